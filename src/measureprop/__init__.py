@@ -1,0 +1,42 @@
+"""Graph-based semi-supervised learning: give it a few labels, and it labels the rest."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from measureprop._checks import InputError, UnreachedWarning
+
+if TYPE_CHECKING:
+    from measureprop.estimators import (
+        BNSM,
+        S3PCM,
+        MeasurePropagation,
+        PoissonLearning,
+        SquaredLossPropagation,
+        suggest_labels,
+    )
+
+__version__ = version("measureprop")
+__all__ = [
+    "BNSM",
+    "S3PCM",
+    "InputError",
+    "MeasurePropagation",
+    "PoissonLearning",
+    "SquaredLossPropagation",
+    "UnreachedWarning",
+    "suggest_labels",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that `measureprop --help` doesn't wait for scikit-learn and numba.
+    if name in __all__:
+        return getattr(import_module("measureprop.estimators"), name)
+    raise AttributeError(f"module 'measureprop' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,65 @@
+"""The package's error class, and checks of single settings."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from types import ModuleType
+from typing import Any
+
+
+class InputError(ValueError):
+    """Data or settings that can't be used; the message names the cause."""
+
+
+class UnreachedWarning(UserWarning):
+    """Some points have no path to a label, so their predictions carry no information from the graph."""
+
+
+def check_number(
+    name: str,
+    value: Any,
+    *,
+    above: float | None = None,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    whole: bool = False,
+    optional: bool = False,
+) -> None:
+    if value is None and optional:
+        return
+    number: Any = value
+    if (
+        isinstance(value, Integral if whole else Real)
+        and not isinstance(value, bool)
+        and math.isfinite(number)
+        and (above is None or number > above)
+        and (at_least is None or number >= at_least)
+        and (at_most is None or number <= at_most)
+    ):
+        return
+    limits = {"above": above, "at least": at_least, "at most": at_most}
+    wanted = " and ".join(f"{word} {limit:g}" for word, limit in limits.items() if limit is not None)
+    raise InputError(f"{name} must be a {'whole ' if whole else ''}number {wanted}; got {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
+
+
+def check_flag(name: str, value: Any) -> None:
+    if isinstance(value, str) or value not in (True, False):
+        raise InputError(f"{name} must be true or false; got {value!r}.")
+
+
+def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs the package {module}. Install the '{extra}' extra: "
+            f'in a checkout, pip install ".[{extra}]".'
+        ) from error

@@ -1,0 +1,171 @@
+"""The one on-disk form of caches, checkpoints and models: .npy arrays plus versioned JSON."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from filelock import FileLock
+
+from measureprop._checks import InputError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+logger = logging.getLogger(__name__)
+Item = TypeVar("Item")
+
+
+class DamagedEntry(InputError):
+    """A stored folder is incomplete or has changed since it was written."""
+
+
+def digest(*parts: Any) -> str:
+    """A key for arrays and JSON-like settings."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            hashed.update(f"{part.dtype}{part.shape}".encode())
+            hashed.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            hashed.update(json.dumps(part, sort_keys=True, default=str).encode())
+    return hashed.hexdigest()[:24]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+
+
+def _checksum(path: Path) -> int:
+    value = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 22):
+            value = zlib.crc32(chunk, value)
+    return value
+
+
+def mapped_zeros(path: Path, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    array = np.lib.format.open_memmap(path, mode="w+", dtype=dtype, shape=tuple(map(int, shape)))
+    # Claim the space now: a disk that fills under a mapping kills the process with SIGBUS.
+    if hasattr(os, "posix_fallocate"):
+        with path.open("r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
+    return np.asarray(array)
+
+
+def scratch_zeros(folder: Path, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """A mapped array whose file has no name, so that not even a killed run leaves it behind."""
+    folder.mkdir(parents=True, exist_ok=True)
+    size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
+    if size == 0:
+        return np.zeros(shape, dtype)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        return np.asarray(np.memmap(file, dtype=dtype, mode="w+", shape=tuple(map(int, shape))))
+
+
+@dataclass
+class Entry:
+    arrays: dict[str, np.ndarray]
+    info: dict[str, Any]
+
+
+class EntryWriter:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.info: dict[str, Any] = {}
+
+    def save(self, **arrays: np.ndarray) -> None:
+        for name, array in arrays.items():
+            with (self.folder / f"{name}.npy").open("wb") as file:
+                # Not np.save: its error on a full disk doesn't say so.
+                array = np.require(array, requirements="C")
+                np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+                file.write(array.reshape(-1).view(np.uint8).data)
+
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        return mapped_zeros(self.folder / f"{name}.npy", shape, dtype)
+
+
+@contextmanager
+def write_entry(folder: Path, kind: str) -> Iterator[EntryWriter]:
+    """Fill a draft beside `folder`, then move it into place. The caller is the only writer."""
+    draft, replaced = (folder.with_name(f".{folder.name}.{state}") for state in ("draft", "replaced"))
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        writer = EntryWriter(draft)
+        yield writer
+        checksums = {path.stem: _checksum(path) for path in sorted(draft.glob("*.npy"))}
+        content = {"kind": kind, "format_version": FORMAT_VERSION, "arrays": checksums, "info": writer.info}
+        (draft / MANIFEST).write_text(json.dumps({**content, "checksum": digest(content)}, indent=1), "utf-8")
+        if folder.exists():
+            shutil.rmtree(replaced, ignore_errors=True)
+            folder.rename(replaced)
+        draft.rename(folder)
+        shutil.rmtree(replaced, ignore_errors=True)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def read_entry(folder: Path, kind: str) -> Entry:
+    try:
+        content = json.loads((folder / MANIFEST).read_text("utf-8-sig"))
+        if content["format_version"] > FORMAT_VERSION:
+            raise ValueError(f"its format version {content['format_version']} needs a newer measureprop")
+        if content.pop("checksum") != digest(content):
+            raise ValueError(f"{MANIFEST} has changed since it was written")
+        if content["kind"] != kind:
+            raise ValueError(f"it holds a {content['kind']}")
+        arrays = {}
+        for name, checksum in content["arrays"].items():
+            path = folder / f"{name}.npy"
+            if _checksum(path) != checksum:
+                raise ValueError(f"{path.name} has changed since it was written")
+            arrays[name] = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedEntry(f"{folder} is not a readable {kind}: {error}.") from error
+    return Entry(arrays, content["info"])
+
+
+@dataclass(frozen=True)
+class Cache:
+    """Entries built once, however many processes ask. Process `rank` of `size` builds its share first."""
+
+    root: Path
+    rank: int = 0
+    size: int = 1
+
+    def _folder(self, kind: str, key: Any) -> Path:
+        return self.root / f"v{FORMAT_VERSION}" / kind / digest(key)
+
+    def has(self, kind: str, key: Any) -> bool:
+        return self._folder(kind, key).exists()
+
+    def get(self, kind: str, key: Any, build: Callable[[EntryWriter], None]) -> Entry:
+        folder = self._folder(kind, key)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if folder.exists():
+                try:
+                    return read_entry(folder, kind)
+                except DamagedEntry as error:
+                    logger.warning("%s Rebuilding it.", error)
+            with write_entry(folder, kind) as writer:
+                build(writer)
+        return read_entry(folder, kind)
+
+    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+        return items[self.rank :: self.size]

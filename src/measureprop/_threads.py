@@ -1,0 +1,95 @@
+"""Compiling with numba, and running compiled code on several threads."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from numbers import Integral
+from typing import Any
+
+import joblib
+import numba
+from threadpoolctl import ThreadpoolController
+
+from measureprop._checks import InputError
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile to run without the GIL, cached across processes where a cache folder is writable."""
+    options = {"nogil": True, "error_model": "numpy", **options}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        return numba.njit(**options)(function)
+
+
+@cache
+def _cores() -> int:
+    return joblib.cpu_count()
+
+
+def thread_count(requested: int | None) -> int:
+    """None is every core, or the share that joblib or a scheduler granted through OMP_NUM_THREADS."""
+    if requested is None:
+        granted = os.environ.get("OMP_NUM_THREADS", "")
+        return min(_cores(), int(granted)) if granted.isdigit() and int(granted) > 0 else _cores()
+    if not isinstance(requested, Integral) or requested == 0:
+        raise InputError(
+            f"The number of threads (n_jobs, n_threads) must be a non-zero whole number; got {requested!r}."
+        )
+    return int(requested) if requested > 0 else max(1, _cores() + 1 + requested)
+
+
+@cache
+def _native_pools() -> ThreadpoolController:
+    import sklearn.neighbors  # noqa: F401  loads OpenMP and both BLAS libraries, so that they are found
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def limit_threads(requested: int | None) -> Iterator[int]:
+    """Bound BLAS and OpenMP, and yield the count for our own threads."""
+    count = thread_count(requested)
+    with _native_pools().limit(limits=count):
+        yield count
+
+
+def row_blocks(n_rows: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+class Team:
+    """Threads that share out tasks. Unlike numba's own pool, it survives fork and concurrent callers."""
+
+    def __init__(self, n_threads: int | None) -> None:
+        self.size = thread_count(n_threads)
+        self._pool = ThreadPoolExecutor(self.size)
+
+    def __enter__(self) -> Team:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown()
+
+    def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+        """Results in the tasks' order, whichever thread produced them."""
+        results: list[Any] = [None] * len(tasks)
+        waiting = iter(range(len(tasks)))
+
+        def work() -> None:
+            try:
+                for index in waiting:
+                    results[index] = function(tasks[index])
+            finally:
+                for _ in waiting:  # after a failure or Ctrl-C the others find nothing left to start
+                    pass
+
+        others = [self._pool.submit(work) for _ in range(min(self.size, len(tasks)) - 1)]
+        work()
+        for other in others:
+            other.result()
+        return results

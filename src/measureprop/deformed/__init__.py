@@ -1,0 +1,1 @@
+"""The deformed kernel of BNSM and the spectral basis of S3PCM."""

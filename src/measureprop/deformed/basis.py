@@ -1,0 +1,72 @@
+"""S3PCM: the deformed kernel within the span of Gaussians at a few control points."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import eigh
+from sklearn.utils.extmath import row_norms
+
+from measureprop._rows import dense
+from measureprop._threads import row_blocks
+from measureprop.deformed.kernel import gaussian
+from measureprop.graph.exact import narrowed, radius
+
+EIGENVALUE_CUTOFF = 1e-10
+BLOCK_VALUES = 1 << 22
+
+
+def control_points(points: Any, count: int) -> np.ndarray:
+    """Farthest-point sampling from the point nearest the mean; ends early once only duplicates remain."""
+    if count >= points.shape[0]:
+        return np.arange(points.shape[0])
+    if not sp.issparse(points) and points.shape[1] > 16:
+        points = narrowed(points, radius(points), np.float32)  # each choice streams all points
+    norms = row_norms(points, squared=True)
+    chosen = [int(np.argmin(norms - 2 * (points @ np.asarray(points.mean(axis=0)).ravel())))]
+    nearest = np.full(len(norms), np.inf, norms.dtype)
+    noise = 16 * np.finfo(norms.dtype).eps
+    while len(chosen) < count:
+        last = chosen[-1]
+        np.minimum(
+            nearest, norms + norms[last] - 2 * (points @ dense(points[last : last + 1])[0]), out=nearest
+        )
+        nearest[last] = 0
+        farthest = int(nearest.argmax())
+        if nearest[farthest] <= noise * norms[farthest]:
+            break
+        chosen.append(farthest)
+    return np.array(chosen)
+
+
+def spectral_basis(controls: Any, sigma: float) -> np.ndarray:
+    """Combinations of the controls' Gaussians that are orthonormal in the kernel's space."""
+    values, vectors = eigh(gaussian(controls, controls, sigma), driver="evd", check_finite=False)
+    kept = values > EIGENVALUE_CUTOFF * values.max()
+    return vectors[:, kept] / np.sqrt(values[kept])
+
+
+def galerkin_matrix(
+    points: Any, penalty: sp.csr_array, controls: Any, sigma: float, basis: np.ndarray
+) -> np.ndarray:
+    """basis' R basis, where R = K_nc' penalty K_nc is the Riemann matrix.
+
+    R itself is never formed: the basis would magnify its rounding errors twice over. A block needs its
+    neighbours' rows too, so points should come in a cache-aware order.
+    """
+    galerkin = np.zeros((basis.shape[1],) * 2)
+    for block in row_blocks(points.shape[0], max(256, BLOCK_VALUES // controls.shape[0])):
+        rows, own = penalty[block], np.arange(block.start, block.stop)
+        needed, local = np.unique(np.concatenate([own, rows.indices]), return_inverse=True)
+        values = gaussian(points if len(needed) == points.shape[0] else points[needed], controls, sigma)
+        rows = sp.csr_array((rows.data, local[len(own) :], rows.indptr), shape=(len(own), len(needed)))
+        galerkin += (values[local[: len(own)]] @ basis).T @ ((rows @ values) @ basis)
+    return (galerkin + galerkin.T) / 2
+
+
+def feature_map(basis: np.ndarray, galerkin: np.ndarray) -> np.ndarray:
+    """F such that the inner products of k_c(x)' F are the deformed kernel."""
+    values, vectors = eigh(galerkin, driver="evd", check_finite=False)
+    return basis @ (vectors / np.sqrt(1 + np.maximum(values, 0)))

@@ -1,0 +1,162 @@
+"""Raw sparse rows as the kernels take them, and single passes over a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from measureprop._checks import InputError
+from measureprop._threads import Team, compiled, row_blocks
+
+Allocate = Callable[[str, tuple[int, ...], Any], np.ndarray]
+MAX_NODES = 2**31 - 1
+
+
+def in_memory(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    return np.zeros(shape, dtype)
+
+
+def frozen(array: Any, dtype: Any = None) -> np.ndarray:
+    """A read-only view, so that arrays in memory and mapped files share one compiled kernel."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+class Csr(NamedTuple):
+    indptr: np.ndarray  # int64: edges may number more than 2**31
+    indices: np.ndarray  # int32
+    data: np.ndarray  # float32 or float64
+
+    @classmethod
+    def of(cls, indptr: Any, indices: Any, data: Any) -> Csr:
+        precision = np.float32 if data.dtype == np.float32 else np.float64
+        return cls(frozen(indptr, np.int64), frozen(indices, np.int32), frozen(data, precision))
+
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> Csr:
+        return cls.of(matrix.indptr, matrix.indices, matrix.data)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.indptr) - 1
+
+    def to_scipy(self) -> sp.csr_array:
+        indptr = self.indptr.astype(np.int32 if len(self.data) <= MAX_NODES else np.int64)
+        return sp.csr_array((self.data.copy(), self.indices.copy(), indptr), shape=(self.n_rows,) * 2)
+
+
+@compiled
+def degrees(edges: Csr) -> np.ndarray:
+    indptr, _, data = edges
+    total = np.zeros(len(indptr) - 1)
+    for i in range(len(total)):
+        for edge in range(indptr[i], indptr[i + 1]):
+            total[i] += data[edge]
+    return total
+
+
+@compiled
+def components(edges: Csr) -> np.ndarray:
+    """Each node's component, named by its lowest node. Reads the edges once, in order, so it suits a file."""
+    indptr, indices, data = edges
+    parent = np.arange(len(indptr) - 1, dtype=np.int32)
+    for i in range(len(parent)):
+        root = i
+        for edge in range(indptr[i], indptr[i + 1]):
+            other = indices[edge]
+            if other < i and data[edge] > 0:
+                while parent[other] != other:
+                    parent[other] = parent[parent[other]]
+                    other = parent[other]
+                parent[max(root, other)] = min(root, other)
+                root = min(root, other)
+    for i in range(len(parent)):
+        parent[i] = parent[parent[i]]
+    return parent
+
+
+def reached(component: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    has_label = np.zeros(len(component), bool)
+    has_label[component[labelled]] = True
+    return has_label[component]
+
+
+@compiled
+def _asymmetric_node(edges: Csr, probe: np.ndarray) -> int:
+    """Compare W x with W'x for a random x: one pass, where transposing would copy the graph."""
+    indptr, indices, data = edges
+    balance = np.zeros(len(probe))
+    for i in range(len(probe)):
+        for edge in range(indptr[i], indptr[i + 1]):
+            balance[i] += data[edge] * probe[indices[edge]]
+            balance[indices[edge]] -= data[edge] * probe[i]
+    for i in range(len(probe)):
+        if abs(balance[i]) > 1e-5 * data[indptr[i] : indptr[i + 1]].sum():
+            return i
+    return -1
+
+
+def as_weights(matrix: Any, name: str) -> sp.csr_array:
+    """Any 2-D matrix of finite, non-negative numbers as CSR, without a copy where it already is."""
+    if np.ndim(matrix) != 2:
+        raise InputError(f"{name} must be a matrix; got {np.ndim(matrix)} dimensions.")
+    matrix = sp.csr_array(matrix)
+    if matrix.nnz and not np.isfinite([matrix.data.min(), matrix.data.max()]).all():
+        raise InputError(f"{name} contains NaN or infinity.")
+    if matrix.nnz and matrix.data.min() < 0:
+        raise InputError(f"Negative values in data: {name} has a negative entry, {matrix.data.min():g}.")
+    if matrix.nnz and not 0 <= matrix.indices.min() <= matrix.indices.max() < matrix.shape[1]:
+        raise InputError(f"{name} is a damaged sparse matrix: a column index is out of range.")
+    return matrix
+
+
+def checked_graph(matrix: Any) -> Csr:
+    weights = as_weights(matrix, "The affinity matrix")
+    if weights.shape[0] != weights.shape[1]:
+        raise InputError(f"The affinity matrix must be square; its shape is {weights.shape}.")
+    if not 0 < weights.shape[0] <= MAX_NODES:
+        raise InputError(f"A graph must have 1 to {MAX_NODES:,} nodes; got {weights.shape[0]:,}.")
+    edges = Csr.from_scipy(weights)
+    node = _asymmetric_node(edges, np.random.default_rng(0).uniform(1, 2, edges.n_rows))
+    if node >= 0:
+        raise InputError(
+            f"The affinity matrix must be symmetric, but row {node} differs from column {node}. "
+            "W.maximum(W.T) makes it so."
+        )
+    return edges
+
+
+def inverse(order: np.ndarray) -> np.ndarray:
+    position = np.empty(len(order), np.int32)
+    position[order] = np.arange(len(order), dtype=np.int32)
+    return position
+
+
+@compiled
+def _copy_rows(
+    source: Csr, order: np.ndarray, position: np.ndarray, target: Any, start: int, stop: int
+) -> None:
+    indptr, indices, data = target
+    for i in range(start, stop):
+        shift = source.indptr[order[i]] - indptr[i]
+        for edge in range(indptr[i], indptr[i + 1]):
+            indices[edge] = position[source.indices[edge + shift]]
+            data[edge] = source.data[edge + shift]
+
+
+def permuted(
+    edges: Csr, order: np.ndarray, allocate: Allocate = in_memory, n_threads: int | None = None
+) -> Csr:
+    """W[order][:, order]. Each row keeps the order of its edges, so sums over it keep their bits."""
+    indptr = allocate("indptr", (edges.n_rows + 1,), np.int64)
+    np.cumsum(np.diff(edges.indptr)[order], out=indptr[1:])
+    indices = allocate("indices", edges.indices.shape, np.int32)
+    data = allocate("data", edges.data.shape, edges.data.dtype)
+    arguments = (edges, frozen(order, np.int32), inverse(order), (indptr, indices, data))
+    with Team(n_threads) as team:
+        team.map(lambda rows: _copy_rows(*arguments, rows.start, rows.stop), row_blocks(edges.n_rows, 65536))
+    return Csr.of(indptr, indices, data)

@@ -1,0 +1,237 @@
+"""The graph that estimators share: weights, their ordering, and what is needed to attach new points."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from measureprop._checks import InputError, check_choice, check_number
+from measureprop._rows import LazyRows, Rows
+from measureprop._threads import limit_threads
+from measureprop.graph.csr import Allocate, Csr, checked_graph, components, in_memory, inverse, permuted
+from measureprop.graph.exact import Neighbors
+from measureprop.graph.health import health_report
+from measureprop.graph.neighbors import SEARCHES, checked_points, exact_is_cheap, search_rows, stream_search
+from measureprop.graph.ordering import ORDERS, order_in_pieces
+from measureprop.graph.space import COVARIANCES, METRICS, Space
+from measureprop.graph.walk import walk_search
+from measureprop.graph.weights import BANDWIDTH_RULES, Similarity, symmetrised
+
+ORDER_FROM = 20_000  # the rows of fewer nodes stay in the cache in any order
+WALK_VALUES = 1 << 29  # a walk holds every point in memory
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphSettings:
+    n_neighbors: int = 10
+    metric: str = "euclidean"
+    covariance: str = "none"
+    bandwidth: float | str = "rms"
+    search: str = "auto"
+    ordering: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_number("n_neighbors", self.n_neighbors, at_least=1, whole=True)
+        check_choice("metric", self.metric, METRICS)
+        check_choice("covariance", self.covariance, COVARIANCES)
+        check_choice("search", self.search, SEARCHES)
+        check_choice("ordering", self.ordering, ("auto", "none", *ORDERS))
+        if isinstance(self.bandwidth, str):
+            check_choice("bandwidth, unless a number,", self.bandwidth, BANDWIDTH_RULES)
+        else:
+            check_number("bandwidth", self.bandwidth, above=0)
+
+
+@dataclass
+class Geometry:
+    rows: Rows
+    space: Space
+    similarity: Similarity
+
+
+@dataclass
+class SearchedRows(LazyRows):
+    """New rows whose neighbours in a graph are already known."""
+
+    rows: Rows
+    neighbors: Neighbors
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.shape
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.rows[rows]
+
+
+def ordered(
+    edges: Csr,
+    method: str,
+    n_threads: int | None,
+    allocate: Allocate = in_memory,
+    pieces: np.ndarray | None = None,
+) -> tuple[Csr, np.ndarray | None]:
+    if method == "auto":
+        method = "multilevel" if edges.n_rows >= ORDER_FROM else "none"
+    if method == "none":
+        return edges, None
+    order = ORDERS[method](edges) if pieces is None else order_in_pieces(edges, pieces, method)
+    return permuted(edges, order, allocate, n_threads), order
+
+
+def warn_of_vanishing_weights(neighbors: Neighbors, similarity: Similarity) -> None:
+    sample = neighbors.distances[:: max(1, len(neighbors.distances) // 10_000)]
+    if similarity.given and (median := np.median(similarity.weights(sample))) < 1e-6:
+        warnings.warn(
+            f"With bandwidth={similarity.bandwidth:g} the median weight is {median:.1e}, so labels will barely "
+            "spread. bandwidth='rms' takes it from the data.",
+            stacklevel=3,
+        )
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    """A symmetric weighted graph over the training points.
+
+    Make one with `Graph.build` or `Graph.from_weights`, and hand it to any estimator as
+    `fit(X, y, graph=graph)`. Nodes are numbered as the caller's rows, whatever order they are stored in.
+    """
+
+    _edges: Csr
+    _order: np.ndarray | None  # the caller's number of each stored node
+    _component: np.ndarray
+    _geometry: Geometry | None = None
+    _notes: dict[str, float] | None = None
+
+    @classmethod
+    def build(
+        cls,
+        X: Any,
+        *,
+        n_neighbors: int = 10,
+        metric: str = "euclidean",
+        covariance: str = "none",
+        bandwidth: float | str = "rms",
+        search: str = "auto",
+        ordering: str = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = 0,
+    ) -> Graph:
+        """The symmetrised k-nearest-neighbour graph, with weights exp(-(distance / bandwidth)^2).
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+        n_neighbors : int
+        metric : {"euclidean", "cosine"}
+            "cosine" measures Euclidean distance between rows scaled to unit length.
+        covariance : {"none", "diagonal", "full"}
+            Leave the columns as they are, standardise them, or whiten them.
+        bandwidth : {"rms", "mean", "local"} or float
+            The root mean square of the neighbour distances; sqrt(2) times their mean; for each point half the
+            distance to its farthest neighbour, the two directions of an edge being averaged; or this number.
+        search : {"auto", "exact", "approximate"}
+        ordering : {"auto", "none", "multilevel", "overlap", "rcm"}
+            The order of storage, which changes speed alone. "auto" is "multilevel" for large graphs.
+        n_jobs : int, default all cores
+        random_state : int, RandomState or None
+            Seeds the approximate search.
+        """
+        GraphSettings(
+            n_neighbors=n_neighbors,
+            metric=metric,
+            covariance=covariance,
+            bandwidth=bandwidth,
+            search=search,
+            ordering=ordering,
+        )
+        X = X if isinstance(X, LazyRows) else checked_points(X)
+        with limit_threads(n_jobs) as n_threads:
+            space = Space.fit(X, metric, covariance)
+            neighbors, recall = search_rows(X, space, n_neighbors, search, n_threads, random_state)
+        similarity = Similarity.fit(neighbors.distances, bandwidth)
+        warn_of_vanishing_weights(neighbors, similarity)
+        edges, order = ordered(symmetrised(neighbors, similarity, in_memory, X.shape[0]), ordering, n_threads)
+        notes = {"recall": recall, "duplicates": int((neighbors.distances[:, 0] == 0).sum())}
+        return cls(edges, order, components(edges), Geometry(X, space, similarity), notes)
+
+    @classmethod
+    def from_weights(cls, W: Any, *, ordering: str = "auto", n_jobs: int | None = None) -> Graph:
+        """A graph with the given symmetric, non-negative weights. New points can't be attached to it."""
+        GraphSettings(ordering=ordering)
+        edges, order = ordered(checked_graph(W), ordering, n_jobs)
+        return cls(edges, order, components(edges))
+
+    def __repr__(self) -> str:
+        return f"<Graph with {self.n_nodes:,} nodes and {len(self._edges.indices) // 2:,} edges>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_points"}
+
+    @property
+    def n_nodes(self) -> int:
+        return self._edges.n_rows
+
+    @property
+    def weights(self) -> sp.csr_array:
+        """A copy of W."""
+        weights = (self._edges if self._order is None else permuted(self._edges, self._position)).to_scipy()
+        weights.sort_indices()
+        return weights
+
+    def health(self, labelled: Any = None) -> dict[str, float]:
+        """Components, degrees and weights; for a built graph, also duplicate points and the search's recall.
+
+        Given a boolean mask of the labelled nodes, it counts the nodes with no path to a label as well.
+        """
+        if labelled is not None:
+            if np.shape(labelled) != (self.n_nodes,) or np.asarray(labelled).dtype != bool:
+                raise InputError(f"labelled must be a boolean mask of {self.n_nodes} nodes.")
+            labelled = self._to_stored(np.asarray(labelled))
+        return health_report(self._edges, self._component, labelled) | (self._notes or {})
+
+    @cached_property
+    def _position(self) -> np.ndarray:
+        return np.arange(self.n_nodes, dtype=np.int32) if self._order is None else inverse(self._order)
+
+    def _to_stored(self, values: Any) -> Any:
+        return values if self._order is None else values[self._order]
+
+    def _from_stored(self, values: np.ndarray) -> np.ndarray:
+        return values if self._order is None else values[self._position]
+
+    @cached_property
+    def _points(self) -> np.ndarray:
+        assert self._geometry is not None
+        return self._to_stored(self._geometry.space.embed(self._geometry.rows, np.float32))
+
+    def _attach(self, X: Rows, k: int, n_threads: int, in_memory: bool = True) -> Neighbors:
+        """The nearest nodes of new rows."""
+        if isinstance(X, SearchedRows):
+            return X.neighbors
+        if self._geometry is None:
+            raise InputError(
+                "This graph was given as weights, so it has no way to find the neighbours of new rows."
+            )
+        rows, space = self._geometry.rows, self._geometry.space
+        queries = space.embed(X)
+        if not space.sparse:
+            np.clip(queries, -1e100, 1e100, out=queries)  # squares stay finite
+        if (
+            exact_is_cheap(X.shape[0], rows, space)
+            or not in_memory
+            or rows.shape[0] * rows.shape[1] > WALK_VALUES
+        ):
+            return stream_search(queries, rows, space, k, n_threads)
+        found = walk_search(queries, self._points, self._edges, min(k, self.n_nodes), n_threads)
+        return found if self._order is None else Neighbors(self._order[found.indices], found.distances)
+
+
+def knn_graph(X: Any, *, n_neighbors: int = 10, **settings: Any) -> sp.csr_array:
+    """The sparse weights of `Graph.build(X, n_neighbors=n_neighbors, **settings)`."""
+    return Graph.build(X, n_neighbors=n_neighbors, **{"ordering": "none", **settings}).weights

@@ -1,0 +1,180 @@
+"""A numba type for one tile of a row, held in vector registers, and the operations that kernels use on it.
+
+A row array has the shape (nodes, tiles, width). Kernels receive `like`, a tuple of `width` zeros: its type
+tells the compiler the width and the precision, so each combination is compiled once and cached.
+An int16 array holds each tile as `width` integers followed by their common float32 scale.
+
+numba checks only a kernel's own file for changes: after editing this one, delete the *.nbi cache files.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from measureprop.propagation.vector_ir import INT32, Vector
+
+CACHE_LINE = 64
+INT16_RANGE = 32767.0
+
+
+class Lanes(types.Type):
+    """Held as an array of short vectors: LLVM would break one vector of, say, 48 floats into scalars."""
+
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        self.part_width = min(width, 8)
+        self.n_parts = width // self.part_width
+        super().__init__(f"Lanes({dtype} x {width})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        part = ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.part_width)
+        super().__init__(manager, lanes, ir.ArrayType(part, lanes.n_parts))
+
+
+def _split(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> list[Vector]:
+    if isinstance(kind, Lanes):
+        return [Vector(builder, part) for part in cgutils.unpack_tuple(builder, value, lanes.n_parts)]
+    return [
+        Vector.splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.part_width)
+    ] * lanes.n_parts
+
+
+def _join(parts: list[Vector]) -> Any:
+    return cgutils.pack_array(parts[0].builder, [part.value for part in parts])
+
+
+def _total(parts: list[Vector]) -> Any:
+    return reduce(operator.add, parts).total()
+
+
+def _largest(parts: list[Vector]) -> Any:
+    return reduce(Vector.maximum, parts).largest()
+
+
+def _lanewise(emit: Callable[..., Any], arity: int, *, name: Any = None, reduces: bool = False) -> Any:
+    """Make a Vector method callable in kernels. Its first operand is Lanes; scalars among the rest spread."""
+
+    def in_kernels_only(*operands: Any) -> Any:
+        raise TypeError("Lanes operations exist only inside compiled kernels.")
+
+    def result(first: Any) -> Any:
+        return (first.dtype if reduces else first) if isinstance(first, Lanes) else None
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        operands = [_split(context, builder, value, kind, signature.args[0]) for value, kind in pairs]
+        return emit(*operands) if reduces else _join(list(map(emit, *operands)))
+
+    name = name or in_kernels_only
+    typers = {1: lambda a: result(a), 2: lambda a, b: result(a), 3: lambda a, b, c: result(a)}
+    type_callable(name)(lambda context: typers[arity])
+    lower_builtin(name, Lanes, *[types.Any] * (arity - 1))(lower)
+    return name
+
+
+for _operator in (operator.add, operator.sub, operator.mul):
+    _lanewise(_operator, 2, name=_operator)
+magnitude = _lanewise(abs, 1)
+maximum = _lanewise(Vector.maximum, 2)
+minimum = _lanewise(Vector.minimum, 2)
+times_plus = _lanewise(Vector.times_plus, 3)
+exp_minus = _lanewise(Vector.exp_minus, 2)
+log = _lanewise(Vector.log, 2)
+total = _lanewise(_total, 1, reduces=True)
+largest = _lanewise(_largest, 1, reduces=True)
+
+
+@intrinsic
+def filled(typing: Any, like: Any, value: Any) -> Any:
+    lanes = Lanes(like.dtype, like.count)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _join(_split(context, builder, values[1], signature.args[1], lanes))
+
+    return lanes(like, value), lower
+
+
+def _tile_bytes(rows: Any, width: int) -> int:
+    return width * rows.dtype.bitwidth // 8 + (4 if rows.dtype == types.int16 else 0)
+
+
+def _locate(context: Any, builder: Any, signature: Any, values: Any, lanes: Lanes) -> tuple[list[Any], Any]:
+    """Pointers to a tile's parts and to the scale behind them, for arguments (_, rows, node, tile)."""
+    kind = signature.args[1]
+    rows = context.make_array(kind)(context, builder, values[1])
+    node, tile = (context.cast(builder, values[k], signature.args[k], types.intp) for k in (2, 3))
+    row = builder.gep(
+        builder.bitcast(rows.data, cgutils.voidptr_t),
+        [builder.mul(node, builder.extract_value(rows.strides, 0))],
+    )
+    start = builder.gep(row, [builder.mul(tile, tile.type(_tile_bytes(kind, lanes.width)))])
+    first = builder.bitcast(
+        start, ir.VectorType(context.get_data_type(kind.dtype), lanes.part_width).as_pointer()
+    )
+    scale = builder.bitcast(builder.gep(start, [INT32(2 * lanes.width)]), ir.FloatType().as_pointer())
+    return [builder.gep(first, [INT32(part)]) for part in range(lanes.n_parts)], scale
+
+
+@intrinsic
+def load(typing: Any, like: Any, rows: Any, node: Any, tile: Any) -> Any:
+    lanes = Lanes(like.dtype, like.count)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointers, scale = _locate(context, builder, signature, values, lanes)
+        parts, wanted = [builder.load(p, align=2) for p in pointers], context.get_value_type(lanes).element
+        if rows.dtype == types.int16:
+            unit = _split(context, builder, builder.load(scale, align=2), types.float32, lanes)[0]
+            return _join([Vector(builder, builder.sitofp(part, wanted)) * unit for part in parts])
+        return _join(
+            [Vector(builder, p if rows.dtype == lanes.dtype else builder.fpext(p, wanted)) for p in parts]
+        )
+
+    return lanes(like, rows, node, tile), lower
+
+
+@intrinsic
+def store(typing: Any, lanes: Any, rows: Any, node: Any, tile: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointers, scale = _locate(context, builder, signature, values, lanes)
+        parts = _split(context, builder, values[0], lanes, lanes)
+        stored = ir.VectorType(context.get_data_type(rows.dtype), lanes.part_width)
+        if rows.dtype == types.int16:
+            size = Vector.splat(builder, _largest(list(map(abs, parts))), lanes.part_width)
+            unit = (size / INT16_RANGE).maximum(1e-37)
+            first = builder.extract_element(unit.value, INT32(0))
+            builder.store(context.cast(builder, first, lanes.dtype, types.float32), scale, align=2)
+            narrowed = [builder.fptosi((part / unit).rounded().value, stored) for part in parts]
+        else:
+            narrowed = [
+                p.value if rows.dtype == lanes.dtype else builder.fptrunc(p.value, stored) for p in parts
+            ]
+        for part, pointer in zip(narrowed, pointers, strict=True):
+            builder.store(part, pointer, align=2)
+        return context.get_dummy_value()
+
+    return types.none(lanes, rows, node, tile), lower
+
+
+@intrinsic
+def prefetch(typing: Any, like: Any, rows: Any, node: Any, tile: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointers, _ = _locate(context, builder, signature, values, Lanes(like.dtype, like.count))
+        start = builder.bitcast(pointers[0], cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [start.type, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for offset in range(0, _tile_bytes(rows, like.count), CACHE_LINE):
+            builder.call(function, [builder.gep(start, [INT32(offset)]), INT32(0), INT32(3), INT32(1)])
+        return context.get_dummy_value()
+
+    return types.none(like, rows, node, tile), lower

@@ -1,0 +1,98 @@
+"""A checked graph with its labels and prior, as every solver takes them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from measureprop._checks import InputError
+from measureprop._storage import digest
+from measureprop.graph.csr import Csr, as_weights, checked_graph, components, reached
+
+NODE_PRIOR_FLOOR = 1e-4
+
+
+def checked_labels(R: Any, n_nodes: int, name: str = "R") -> sp.csr_array:
+    labels = as_weights(R, name).astype(np.float64)
+    labels.sum_duplicates()
+    labels.eliminate_zeros()
+    if labels.shape[0] != n_nodes:
+        raise InputError(f"{name} has {labels.shape[0]} rows, but there are {n_nodes} points.")
+    sums = labels.sum(axis=1)
+    wrong = np.flatnonzero((sums > 0) & (np.abs(sums - 1) > 1e-3))
+    if len(wrong):
+        raise InputError(
+            f"Each row of {name} must sum to 1, or be all zero if unlabelled; "
+            f"row {wrong[0]} sums to {sums[wrong[0]]:g}."
+        )
+    labels.data /= np.repeat(sums, np.diff(labels.indptr))
+    return labels
+
+
+def floored(probabilities: np.ndarray) -> np.ndarray:
+    """A classifier's zeros would veto a class whatever the graph says."""
+    probabilities = np.maximum(probabilities, NODE_PRIOR_FLOOR)
+    return probabilities / probabilities.sum(axis=1, keepdims=True)
+
+
+def checked_prior(prior: Any, n_nodes: int, n_classes: int) -> np.ndarray:
+    if prior is None:
+        return np.full(n_classes, 1 / n_classes)
+    try:
+        prior = np.asarray(prior, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"prior must be an array of probabilities; got {prior!r}.") from error
+    if prior.shape not in ((n_classes,), (n_nodes, n_classes)):
+        raise InputError(
+            f"prior must have the shape ({n_classes},) or ({n_nodes}, {n_classes}); got {prior.shape}."
+        )
+    if not np.isfinite(prior).all() or prior.min() < 0 or prior.sum(axis=-1).min() == 0:
+        raise InputError("prior must be finite and non-negative, with some mass in every row.")
+    prior = prior / prior.sum(axis=-1, keepdims=True)
+    if prior.ndim == 1 and prior.min() < 1e-12:
+        raise InputError("A class prior must be strictly positive (at least 1e-12) for every class.")
+    if prior.ndim == 2:
+        vetoing = prior.min(axis=1) < 1e-20
+        prior[vetoing] = floored(prior[vetoing])
+    return prior
+
+
+@dataclass
+class Problem:
+    edges: Csr
+    labels: sp.csr_array
+    prior: np.ndarray  # (classes,) or (nodes, classes)
+    component: np.ndarray
+
+    @classmethod
+    def checked(cls, W: Any, R: Any, prior: Any) -> Problem:
+        edges = checked_graph(W)
+        labels = checked_labels(R, edges.n_rows)
+        if not labels.nnz:
+            raise InputError("There are no labelled nodes: every row of R is zero.")
+        return cls(edges, labels, checked_prior(prior, *labels.shape), components(edges))
+
+    @property
+    def n_classes(self) -> int:
+        return self.labels.shape[1]
+
+    @property
+    def centre(self) -> np.ndarray:
+        """The distribution that the solvers store deviations from."""
+        return self.prior if self.prior.ndim == 1 else np.full(self.n_classes, 1 / self.n_classes)
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        return np.diff(self.labels.indptr) > 0
+
+    @cached_property
+    def cut_off(self) -> np.ndarray:
+        """Nodes whose component holds no label."""
+        return ~reached(self.component, self.labelled)
+
+    def key(self, *settings: Any) -> str:
+        return digest(*self.edges, *Csr.from_scipy(self.labels), self.prior, *settings)

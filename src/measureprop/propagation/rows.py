@@ -1,0 +1,92 @@
+"""How a (nodes, classes) array is laid out for the kernels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from measureprop._checks import InputError
+
+WIDEST_TILE = 64
+STORAGE = ("float32", "float64", "int16")
+
+
+def storage_name(dtype: Any) -> str:
+    try:
+        if (name := np.dtype(np.float32 if dtype is None else dtype).name) in STORAGE:
+            return name
+    except TypeError:
+        pass
+    raise InputError(f"dtype must be one of {', '.join(STORAGE)}; got {dtype!r}.")
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Rows are cut into equal tiles. Spare lanes copy class 0, so a row's extremes need no mask."""
+
+    n_classes: int
+    storage: str
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.n_classes // WIDEST_TILE)
+
+    @property
+    def width(self) -> int:
+        if self.n_classes <= 4:
+            return 2 if self.n_classes <= 2 else 4
+        return 8 * -(-self.n_classes // (8 * self.tiles))
+
+    @property
+    def arithmetic(self) -> np.dtype:
+        return np.dtype(np.float64 if self.storage == "float64" else np.float32)
+
+    @property
+    def like(self) -> tuple[Any, ...]:
+        return (self.arithmetic.type(0),) * self.width
+
+    @property
+    def resolution(self) -> float:
+        """The least change of a stored number near 1."""
+        return 2.0**-14 if self.storage == "int16" else float(np.finfo(self.arithmetic).eps)
+
+    @property
+    def tiny(self) -> float:
+        """A row smaller than this has faded: its digits are about to be lost to underflow."""
+        return 1e-290 if self.storage == "float64" else 1e-30
+
+    @property
+    def row_bytes(self) -> int:
+        return int(np.prod(self.shape(1))) * np.dtype(self.storage).itemsize
+
+    def shape(self, n_rows: int) -> tuple[int, int, int]:
+        return n_rows, self.tiles, self.width + (2 if self.storage == "int16" else 0)
+
+    def padded(self, values: np.ndarray, spare: float | None = None) -> np.ndarray:
+        """(rows, classes) as tiles in the precision of the arithmetic."""
+        tiled = np.empty((len(values), self.tiles * self.width), self.arithmetic)
+        tiled[:, : self.n_classes] = values
+        tiled[:, self.n_classes :] = values[:, :1] if spare is None else spare
+        return tiled.reshape(len(values), self.tiles, self.width)
+
+    def packed(self, values: np.ndarray) -> np.ndarray:
+        """(rows, classes) as it is stored."""
+        tiled = self.padded(values)
+        if self.storage != "int16":
+            return tiled
+        unit = np.maximum(np.abs(tiled).max(axis=2, keepdims=True) / 32767, np.float32(1e-37))
+        return np.concatenate([np.rint(tiled / unit).astype(np.int16), unit.view(np.int16)], axis=2)
+
+    def unpacked(self, rows: np.ndarray) -> np.ndarray:
+        if self.storage == "int16":
+            rows = rows[:, :, :-2] * np.ascontiguousarray(rows[:, :, -2:]).view(np.float32)
+        return rows.reshape(len(rows), self.tiles * self.width)[:, : self.n_classes]

@@ -1,0 +1,78 @@
+import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from sklearn.base import clone
+from sklearn.datasets import make_moons
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from measureprop import BNSM, S3PCM, MeasurePropagation, PoissonLearning, SquaredLossPropagation
+from measureprop.estimators import SupervisedMLP
+
+ESTIMATORS = [
+    MeasurePropagation(),
+    MeasurePropagation(prior=LogisticRegression(), nu=0.1),
+    SquaredLossPropagation(),
+    PoissonLearning(),
+    BNSM(),
+    S3PCM(),
+    SupervisedMLP(hidden_units=32, n_updates=150, random_state=0),
+]
+pytestmark = pytest.mark.filterwarnings("ignore::measureprop.UnreachedWarning")
+
+
+def expected_failures(estimator):
+    if estimator.unlabeled == -1:
+        return {"check_classifiers_classes": "It uses -1 as a class, which is the default unlabelled marker."}
+    return {}
+
+
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_the_expected_failure_passes_with_another_marker(estimator):
+    from sklearn.utils.estimator_checks import check_classifiers_classes
+
+    check_classifiers_classes(type(estimator).__name__, clone(estimator).set_params(unlabeled=None))
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_pipeline_search_pickle_pandas_and_sparse(estimator):
+    X, truth = make_moons(150, noise=0.05, random_state=0)
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    y = pd.Series(np.where(np.arange(150) % 3, -1, truth))
+    pipeline = make_pipeline(StandardScaler(), clone(estimator))
+    search = GridSearchCV(pipeline, {f"{pipeline.steps[-1][0]}__n_jobs": [1, 2]}, cv=3).fit(frame, y)
+    assert search.best_score_ > 0.7  # two thirds of the rows are unlabelled, and don't count as errors
+    assert (pickle.loads(pickle.dumps(search)).predict(frame) == search.predict(frame)).all()
+    from_sparse = clone(estimator).fit(sp.csr_matrix(X), y).predict(sp.csr_matrix(X))
+    assert np.mean(from_sparse == clone(estimator).fit(X, y).predict(X)) > 0.9
+
+
+def test_the_library_loads_nothing_of_the_application():
+    code = (
+        "import sys; from measureprop import *; import measureprop.speech, measureprop.features;"
+        "print([m for m in ('hydra', 'mlflow', 'matplotlib', 'torch', 'pynndescent') if m in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
+def test_examples_in_the_docs_run(page):
+    text = (Path(__file__).parents[2] / page).read_text("utf-8")
+    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    assert examples
+    exec("\n".join(examples), {})
