@@ -89,6 +89,10 @@ class PropagationClassifier(GraphClassifier):
     ) -> Solution:
         raise NotImplementedError
 
+    def _n_arrays(self) -> int:
+        """How many arrays of rows the solver keeps, for estimates of memory and disk."""
+        return 4 if getattr(self, "solver", "cg") == "cg" else 2
+
     def _check_settings(self) -> None:
         super()._check_settings()
         check_choice("affinity", self.affinity, ("knn", "precomputed"))
@@ -293,6 +297,9 @@ class MeasurePropagation(PropagationClassifier):
         self, problem: Problem, workspace: Workspace, init: Any, callback: Callback | None
     ) -> Solution:
         return solve_measures(problem, self._settings(), workspace, init, callback)
+
+    def _n_arrays(self) -> int:
+        return 2 + self.momentum + hasattr(self.prior, "fit")
 
     @property
     def objective_(self) -> float:

@@ -56,11 +56,14 @@ class GraphStore:
         )
         return Space(entry.arrays.get("centre"), entry.arrays.get("transform"), **entry.info)
 
+    def has_neighbors(self) -> bool:
+        return self.cache.has("neighbors", self._neighbors_key)
+
     def neighbors(self) -> Entry:
         space, key, search = self._space(), self._neighbors_key, self.settings.search
         k = min(self.settings.n_neighbors, self.rows.shape[0] - 1)
         shards = None
-        if self.shard_rows and not self.cache.has("neighbors", key):
+        if self.shard_rows and not self.has_neighbors():
             shards = ShardedSearch(
                 self.rows, space, k, search, self.shard_rows, self.n_threads, self.cache, key
             )

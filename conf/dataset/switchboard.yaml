@@ -1,0 +1,18 @@
+# @package _global_
+defaults:
+  - override /features: plp
+dataset:
+  name: switchboard
+  _target_: measureprop.datasets.switchboard.Switchboard
+  root: null
+  stp_root: null # null: under root
+  segments: null # a table of segment, conversation, side, start, end
+  diacritics: "_.*$" # a pattern to strip from labels
+  unknown_labels: drop # or keep
+  holdout: 0.2 # of the labelled utterances; half as many again are the dev set
+  unlabeled_fraction: 1.0
+  skip_unreadable: false
+  min_duration: 0.03 # seconds
+  posteriors: npy # ark or none
+fraction: 1.0
+corpus_sample_rate: 8000

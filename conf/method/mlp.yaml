@@ -1,0 +1,12 @@
+# @package _global_
+method:
+  name: mlp
+  _target_: measureprop.estimators.SupervisedMLP
+  hidden_units: 256
+  l2: 0.3
+  standardize: true
+  n_updates: 600
+  random_state: ${seed}
+paper_grid: # the paper tunes these two, but gives no values
+  hidden_units: [128, 512]
+  l2: [0.03, 0.3, 1.0, 3.0]

@@ -1,0 +1,17 @@
+# @package _global_
+method:
+  name: mp
+  _target_: measureprop.MeasurePropagation
+  mu: 0.1
+  nu: 1e-4
+  alpha: 1.0
+  prior: null # or a list of class probabilities
+  momentum: true
+  induction_neighbors: 50
+  tol: 1e-5
+  max_iter: 1000
+  dtype: float32
+  random_state: ${seed}
+paper_grid:
+  mu: [1e-8, 1e-4, 0.01, 0.1]
+  nu: [0.1, 0.01, 1e-4, 1e-6, 1e-8] # falling, which suits warm starts

@@ -1,0 +1,3 @@
+method: {}
+graph: {}
+folds: 3

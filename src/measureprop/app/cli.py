@@ -1,0 +1,71 @@
+"""The entry point of `measureprop` and `run.py`. Slow imports wait until there is work, so --help is quick."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from measureprop.app import console
+from measureprop.app.cluster import Cluster
+
+_PACKAGED = Path(__file__).resolve().parents[1] / "conf"
+CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).resolve().parents[3] / "conf"
+
+
+class SweepHook(Callback):
+    """Hydra calls this before a multirun's first job."""
+
+    sweep: Any = None
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        from measureprop.app.sweep import Sweep
+
+        with console.ending_on_mistakes():
+            Cluster.join().refuse("A sweep")
+            SweepHook.sweep = Sweep.start(config)
+
+
+def _job(config: DictConfig) -> float | None:
+    """Returns the accuracy that a Hydra sweeper may optimise: dev, and never test."""
+    console.set_up_logging()
+    launch = HydraConfig.get()
+    if launch.mode == RunMode.MULTIRUN:
+        from measureprop.app.sweep import run_sweep_job
+
+        return run_sweep_job(config, launch)
+    from measureprop.app.job import run_job
+    from measureprop.app.schema import read_settings
+
+    cluster, folder = Cluster.join(), Path(launch.runtime.output_dir)
+    with console.ending_on_mistakes(), console.progress_bars():
+        result = run_job(read_settings(config), folder, cluster=cluster)
+    if result is None:
+        return None
+    console.print_summary(result, folder)
+    return result["metrics"].get("dev_accuracy")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a scheduler's kill is recorded
+    with console.ending_on_mistakes():
+        cluster = Cluster.join()
+    if cluster.rank:
+        console.fall_silent()
+        sys.argv += ["hydra.run.dir=.", "hydra.output_subdir=null"]
+    with cluster.ending_together(), console.ending_on_mistakes():
+        try:
+            hydra.main(str(CONFIG_DIR), "config", version_base="1.3")(_job)()
+        except BaseException:
+            if SweepHook.sweep:
+                SweepHook.sweep.finish(interrupted=True)
+            raise
+        if SweepHook.sweep and not SweepHook.sweep.finish():
+            sys.exit(1)

@@ -1,0 +1,64 @@
+"""This process's place among MPI ranks, if it was started by mpiexec or srun."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from measureprop._checks import InputError, import_extra
+
+
+@dataclass(frozen=True)
+class Cluster:
+    comm: Any = None
+    rank: int = 0
+    size: int = 1
+    ranks_on_host: int = 1
+
+    @staticmethod
+    @cache
+    def join() -> Cluster:
+        sizes = (os.environ.get(name, "1") for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"))
+        if all(size == "1" for size in sizes) and not (
+            "PMIX_RANK" in os.environ and os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1"
+        ):
+            return Cluster()
+        mpi = import_extra("mpi4py.MPI", extra="mpi", purpose="Running on several ranks")
+        world = mpi.COMM_WORLD
+        if world.size == 1:
+            raise InputError(
+                "Several ranks were started, but mpi4py sees one: it was built for another MPI than the launcher."
+            )
+        return Cluster(world, world.rank, world.size, world.Split_type(mpi.COMM_TYPE_SHARED).size)
+
+    def refuse(self, what: str) -> None:
+        if self.size > 1:
+            raise InputError(f"{what} can't be divided among MPI ranks. Run it without mpiexec.")
+
+    def wait_for_all(self) -> None:
+        """Sleeping, where MPI's own barrier would keep a core busy."""
+        if self.size > 1:
+            arrival = self.comm.Ibarrier()
+            while not arrival.Test():
+                time.sleep(0.02)
+
+    @contextmanager
+    def ending_together(self) -> Iterator[None]:
+        """The others would wait for ever on a rank that has failed."""
+        try:
+            yield
+        except BaseException as error:
+            if self.size > 1 and getattr(error, "code", 1):
+                if not isinstance(error, SystemExit):
+                    traceback.print_exc()
+                sys.stderr.flush()
+                time.sleep(1)  # lets the launcher pass the message on, and rank 0 record a shared failure
+                self.comm.Abort(1)
+            raise

@@ -1,0 +1,89 @@
+"""Saving a fitted model with its feature settings, and applying it to new data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from measureprop._checks import InputError
+from measureprop._storage import MANIFEST, read_entry, write_entry
+from measureprop._threads import limit_threads
+from measureprop.app.schema import Settings, build_features
+from measureprop.datasets.dataset import Dataset, Labelling
+from measureprop.estimators.predictors import Predictor
+from measureprop.estimators.saved import decode, encode
+
+
+@dataclass
+class SavedModel:
+    method: str
+    predictor: Predictor
+    classes: np.ndarray
+    n_columns: int
+    features: Any
+    learnt: dict[str, Any]
+
+    def label(self, rows: Any, n_threads: int) -> Labelling:
+        if rows.shape[1] != self.n_columns:
+            raise InputError(
+                f"The model was fitted on rows of {self.n_columns} numbers, but these have {rows.shape[1]}."
+            )
+        with limit_threads(n_threads):
+            scores = self.predictor.scores(rows, n_threads)
+        predicted = self.classes[scores.argmax(axis=1)]
+        return Labelling(
+            self.classes,
+            lambda block: self.predictor.probabilities(scores[block]),
+            predicted,
+            np.ptp(scores, axis=1) > 0,
+        )
+
+
+def check_destination(path: str) -> Path:
+    """Saving replaces the folder, so it may hold nothing but an earlier model."""
+    folder = Path(path).expanduser().resolve()
+    if folder.exists():
+        names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else {folder.name}
+        is_model = MANIFEST in names and all(
+            name == MANIFEST or name.startswith("model.") and name.endswith(".npy") for name in names
+        )
+        if names and not is_model:
+            raise InputError(
+                f"save_model={path} holds other files. Name a new folder, or an earlier model to replace."
+            )
+    return folder
+
+
+def save_model(path: str, estimator: Any, dataset: Dataset, settings: Settings) -> Path:
+    folder = check_destination(path)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{folder.name}.lock")), write_entry(folder, "model") as writer:
+        content = {
+            "predictor": estimator._predictor,
+            "classes": dataset.classes[estimator.classes_],
+            "learnt": dataset.learnt,
+        }
+        options = settings.options
+        writer.info.update(content=encode(content, writer), n_columns=int(dataset.rows.shape[1]))
+        writer.info.update(method=options.method["name"], features=options.features, data=dataset.title)
+    return folder
+
+
+def load_model(path: str) -> SavedModel:
+    entry = read_entry(Path(path).expanduser(), "model")
+    features = entry.info["features"]
+    if not features.get("_target_", "measureprop.features.").startswith("measureprop.features."):
+        raise InputError(
+            f"{path} asks for features from outside measureprop ({features['_target_']}), which aren't loaded."
+        )
+    content = decode(entry.info["content"], entry)
+    return SavedModel(
+        method=entry.info["method"],
+        n_columns=entry.info["n_columns"],
+        features=build_features(features),
+        **content,
+    )

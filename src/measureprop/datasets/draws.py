@@ -1,0 +1,35 @@
+"""Choosing which rows of the pool keep their labels."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from measureprop._checks import InputError
+from measureprop.datasets.dataset import POOL, Dataset
+
+
+def draw_labelled(
+    dataset: Dataset, *, fraction: float, labels_per_class: int | None, seed: int
+) -> np.ndarray:
+    """Sorted rows. For one seed, a larger draw contains a smaller one."""
+    pool = np.random.default_rng(seed).permutation(np.flatnonzero(dataset.split == POOL))
+    if not len(pool):
+        raise InputError(f"{dataset.title} has no labelled rows to learn from.")
+    if labels_per_class is None:
+        drawn = pool[: round(fraction * len(pool))]
+    else:
+        labels = dataset.labels[pool]
+        drawn = np.concatenate([pool[labels == label][:labels_per_class] for label in np.unique(labels)])
+    if len(np.unique(dataset.labels[drawn])) < 2:
+        raise InputError(
+            f"The {len(drawn)} labels drawn from a pool of {len(pool):,} hold fewer than two classes. "
+            "Raise fraction, use labels_per_class, or label another class."
+        )
+    return np.sort(drawn)
+
+
+def given_labels(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """The y that a method sees: -1 outside `rows`."""
+    y = np.full(len(dataset.labels), -1, np.int32)
+    y[rows] = dataset.labels[rows]
+    return y

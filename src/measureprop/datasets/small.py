@@ -1,0 +1,36 @@
+"""The small sets that come with scikit-learn."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sklearn.datasets import load_breast_cancer, load_digits, make_moons
+
+from measureprop._checks import check_number
+from measureprop.datasets.dataset import Context, Dataset, fully_labelled
+
+
+@dataclass(frozen=True)
+class Digits:
+    def load(self, context: Context) -> Dataset:
+        return fully_labelled(*load_digits(return_X_y=True), "UCI handwritten digits", context)
+
+
+@dataclass(frozen=True)
+class BreastCancer:
+    def load(self, context: Context) -> Dataset:
+        return fully_labelled(*load_breast_cancer(return_X_y=True), "Wisconsin breast cancer", context)
+
+
+@dataclass(frozen=True)
+class Moons:
+    n_samples: int = 500
+    noise: float = 0.05
+
+    def __post_init__(self) -> None:
+        check_number("n_samples", self.n_samples, at_least=4, whole=True)
+        check_number("noise", self.noise, at_least=0)
+
+    def load(self, context: Context) -> Dataset:
+        X, y = make_moons(self.n_samples, noise=self.noise, random_state=0)
+        return fully_labelled(X, y, "Two moons (generated)", context)

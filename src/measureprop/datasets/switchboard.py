@@ -1,0 +1,149 @@
+"""Switchboard-1, labelled by the ICSI Switchboard Transcription Project (STP)."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from measureprop._checks import InputError, check_choice
+from measureprop.datasets.dataset import Context, Dataset, existing_folder
+from measureprop.datasets.partly_labelled_speech import PartlyLabelledSpeech
+from measureprop.datasets.recordings import Recording, audio_by_name, files_under, report_faults
+from measureprop.datasets.table_files import read_table
+from measureprop.datasets.table_numbers import numbers_of
+from measureprop.speech.alignments import Segment, read_alignments
+from measureprop.speech.phones import PHONES_61
+
+CONVERSATION = re.compile(r"(?:sw)?0*(\d{4})", re.IGNORECASE)
+STP_SEGMENT = re.compile(r"sw0?(\d{4})([ab])-.+", re.IGNORECASE)
+SILENCES = ("h#", "sil", "sp", "pau")
+EXPECTED = "Switchboard's two-channel files, such as sw02001.sph"
+EXPECTED_STP = "STP label files, such as sw2073B-ws96-i-0025.phn"
+Place = tuple[str, int, float, float]  # conversation, channel, start, end
+logger = logging.getLogger(__name__)
+
+
+def _side(conversation: str, channel: int) -> str:
+    return f"sw0{conversation}-{'AB'[channel]}"
+
+
+def _read_places(path: Path) -> dict[str, Place]:
+    table = read_table(path, ["segment", "conversation", "side", "start", "end"])
+    times = numbers_of(table, [table.find("start"), table.find("end")], "auto")
+    columns = (table.text(table.find(name)) for name in ("segment", "conversation", "side"))
+    places = {}
+    for row, segment, conversation, side, (start, end) in zip(
+        table.cells.index, *columns, times.tolist(), strict=True
+    ):
+        number = CONVERSATION.fullmatch(conversation)
+        if not number or side.upper() not in ("A", "B") or not 0 <= start < end:
+            raise InputError(
+                f"{path}, row {row}: expected a conversation like sw02001, side A or B, and start < end."
+            )
+        places[segment.casefold()] = (number[1], "AB".index(side.upper()), start, end)
+    return places
+
+
+@dataclass(frozen=True, kw_only=True)
+class Switchboard(PartlyLabelledSpeech):
+    stp_root: str | None = None
+    segments: str | None = None
+    diacritics: str | None = "_.*$"
+    unknown_labels: str = "drop"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("unknown_labels", self.unknown_labels, ("drop", "keep"))
+        try:
+            re.compile(self.diacritics or "")
+        except re.error as error:
+            raise InputError(f"diacritics must be a regular expression: {error}.") from error
+
+    def _labelled(
+        self, stp: Path, conversations: dict[str, Path], places: dict[str, Place], context: Context
+    ) -> tuple[list[Recording], list[str]]:
+        files = files_under(stp, context.ignored)
+        audio = {Path(name).name.casefold(): path for name, path in audio_by_name(files, stp).items()}
+        labels = {
+            p.stem: p for p in files if p.suffix.lower() in (".phn", ".lab") and STP_SEGMENT.fullmatch(p.stem)
+        }
+        if not labels and context.learnt is None:
+            raise InputError(f"{stp} holds no {EXPECTED_STP}. Set dataset.stp_root.")
+        recordings, faults = [], []
+        for name, path in sorted(labels.items()):
+            number, side = STP_SEGMENT.findall(name)[0]
+            speaker, place = _side(number, "AB".index(side.upper())), places.get(name.casefold())
+            try:
+                alignment = read_alignments(path)[0]
+            except InputError as error:
+                faults.append(str(error))
+                continue
+            if name.casefold() in audio:
+                recordings.append(Recording(name, audio[name.casefold()], speaker, alignment=alignment))
+            elif place and place[0] in conversations:
+                recordings.append(
+                    Recording(name, conversations[place[0]], speaker, place[1], place[2:], alignment)
+                )
+            else:
+                faults.append(
+                    f"{path} has no audio of its own, and dataset.segments places it in no conversation."
+                )
+        report_faults(faults, self.skip_unreadable)
+        return recordings, faults
+
+    def load(self, context: Context) -> Dataset:
+        context.frame_features()
+        root = existing_folder(self.root, "dataset.root", f"the folder of {EXPECTED}")
+        stp = existing_folder(self.stp_root or self.root, "dataset.stp_root", f"the folder of {EXPECTED_STP}")
+        audio = audio_by_name(files_under(root, context.ignored), root)
+        conversations = {
+            m[1]: path for name, path in audio.items() if (m := CONVERSATION.fullmatch(Path(name).name))
+        }
+        if not conversations and self.unlabeled_fraction:
+            raise InputError(f"{root} holds none of {EXPECTED}. dataset.unlabeled_fraction=0 uses STP alone.")
+        places = _read_places(Path(self.segments).expanduser()) if self.segments else {}
+        labelled, faults = self._labelled(stp, conversations, places, context)
+        covered = defaultdict(list)
+        for recording in labelled:
+            if place := places.get(recording.name.casefold()):
+                covered[_side(*place[:2])].append(Segment(*place[2:], ""))
+        if self.unlabeled_fraction and (unplaced := len(labelled) - sum(map(len, covered.values()))):
+            logger.warning(
+                "dataset.segments doesn't place %d STP segment(s), so they may be in the graph twice.",
+                unplaced,
+            )
+        sides = [
+            Recording(_side(number, channel), path, _side(number, channel), channel)
+            for number, path in sorted(conversations.items())
+            for channel in (0, 1)
+        ]
+        unknown: Counter[str] = Counter()
+
+        def rename(label: str) -> str:
+            phone = re.sub(self.diacritics or "", "", label.lower())
+            if phone in SILENCES:
+                return "sil"
+            if phone and phone.split("_")[0] not in PHONES_61:
+                unknown[label] += 1
+                return phone if self.unknown_labels == "keep" else ""
+            return phone
+
+        dataset = self._dataset(
+            labelled + sides,
+            context,
+            title=f"Switchboard layout at {root.name}",
+            rename=rename,
+            faults=faults,
+            covered=covered,
+        )
+        dataset.details["unknown_labels"] = dict(unknown.most_common())
+        if unknown:
+            logger.warning(
+                "Unknown labels (dataset.unknown_labels=%s): %s",
+                self.unknown_labels,
+                dict(unknown.most_common(20)),
+            )
+        return dataset

@@ -1,0 +1,186 @@
+"""A user's own table, with a column of labels that is mostly empty."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from measureprop._checks import InputError, check_choice, check_number
+from measureprop._storage import digest
+from measureprop._threads import row_blocks
+from measureprop.datasets.dataset import POOL, TEST, UNLABELED, Context, Dataset, Labelling, matrix_digest
+from measureprop.datasets.table_files import Table, plain, read_table, write_table
+from measureprop.datasets.table_numbers import numbers_of
+
+DECIMAL_MARKS = {"auto": "auto", "point": ".", "comma": ","}
+LEAST_HELD_OUT = 5
+OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached")
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class TableOrigin:
+    ids: dict[str, np.ndarray]
+    given: np.ndarray
+
+    def describe_rows(self, rows: Any) -> dict[str, Any]:
+        return {name: values[rows] for name, values in self.ids.items()}
+
+    def write_predictions(self, folder: Path, labelling: Labelling) -> Path:
+        confidence = [
+            labelling.probabilities(block).max(axis=1) for block in row_blocks(len(self.given), 16384)
+        ]
+        columns = {
+            "given_label": self.given,
+            "prediction": labelling.predicted,
+            "confidence": np.concatenate(confidence).round(6),
+            "reached": labelling.reached,
+        }
+        return write_table(folder / "predictions.csv", self.ids | columns)
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserTable:
+    path: str | None = None
+    label_column: str | int | None = None
+    id_columns: list[str] | str | None = None  # None: those named id, ..._id or nothing
+    sheet: str | None = None
+    decimal: str = "auto"
+    unlabeled: str | int | None = None  # a marker besides the empty cell
+    edges: str | None = None
+    holdout: float = 0.2
+
+    def __post_init__(self) -> None:
+        check_choice("decimal", self.decimal, DECIMAL_MARKS)
+        check_number("holdout", self.holdout, at_least=0, at_most=0.9)
+
+    def _id_columns(self, table: Table, label: int | None) -> list[int]:
+        if self.id_columns is None:
+            return [
+                i
+                for i, name in enumerate(table.names)
+                if re.fullmatch(r"|(.* )?id|unnamed: 0", plain(name)) and i != label
+            ]
+        return [
+            table.find(name)
+            for name in ([self.id_columns] if isinstance(self.id_columns, str) else self.id_columns)
+        ]
+
+    def _given_labels(self, table: Table, column: int | None) -> np.ndarray:
+        if column is None:
+            return np.full(len(table.cells), "", object)
+        given = table.text(column)
+        given[given == str(self.unlabeled if self.unlabeled is not None else "")] = ""
+        names = set(given) - {""}
+        if len({name.casefold() for name in names}) < len(names):
+            logger.warning(
+                "Some labels differ only in letter case, and are kept apart: %s", sorted(names)[:20]
+            )
+        if "" not in given and "-1" in names:
+            logger.warning(
+                "No label is empty, and -1 counts as a class. If it means unlabelled, set dataset.unlabeled=-1."
+            )
+        return given
+
+    def _split(self, labels: np.ndarray, seed: int) -> np.ndarray:
+        """Holds out the same share of each class, and never a class's last label."""
+        split = np.where(labels < 0, UNLABELED, POOL).astype(np.int8)
+        shuffled = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(labels >= 0))
+        members = (shuffled[labels[shuffled] == label] for label in np.unique(labels[shuffled]))
+        held = [
+            row for rows in members for row in rows[: min(round(self.holdout * len(rows)), len(rows) - 1)]
+        ]
+        if len(held) >= LEAST_HELD_OUT:
+            split[held] = TEST
+        elif self.holdout and len(shuffled):
+            logger.warning(
+                "%d labels are too few to hold some out, so no accuracy is reported.", len(shuffled)
+            )
+        return split
+
+    def _weights(self, path: Path, nodes: np.ndarray) -> sp.csr_array:
+        if (repeated := Counter(nodes).most_common(1)[0])[1] > 1:
+            raise InputError(
+                f"dataset.edges names rows by their first id column, but {repeated[0]!r} occurs twice there."
+            )
+        table = read_table(path, ["source", "target"])
+        ends = []
+        for name in ("source", "target"):
+            named = table.text(table.find(name))
+            ends.append(pd.Index(nodes).get_indexer(named))
+            for row in np.flatnonzero(ends[-1] < 0)[:1]:
+                raise InputError(
+                    f"{path}, row {table.cells.index[row]}: the {name} {named[row]!r} is no row of the table."
+                )
+        weights = np.ones(len(table.cells))
+        if "weight" in map(plain, table.names):
+            weights = numbers_of(table, [table.find("weight")], DECIMAL_MARKS[self.decimal])[:, 0]
+        if weights.min() < 0:
+            raise InputError(
+                f"{path}, row {table.cells.index[weights.argmin()]}: a weight must not be negative."
+            )
+        edges = pd.DataFrame({"a": np.minimum(*ends), "b": np.maximum(*ends), "weight": weights}).query(
+            "a != b"
+        )
+        edges = edges.groupby(["a", "b"], as_index=False).max()
+        upper = sp.csr_array((edges.weight, (edges.a, edges.b)), shape=(len(nodes), len(nodes)))
+        return sp.csr_array(upper + upper.T)
+
+    def load(self, context: Context) -> Dataset:
+        context.refuse_features()
+        saved = None if context.learnt is None else context.learnt.get("columns")
+        if not self.path or (self.label_column is None and not saved):
+            raise InputError("dataset=table needs dataset.path=FILE and dataset.label_column=NAME.")
+        path = Path(self.path).expanduser()
+        table = read_table(path, saved[:1] if saved else [str(self.label_column)], self.sheet)
+        label = None if self.label_column is None else table.find(str(self.label_column))
+        ids = self._id_columns(table, label)
+        columns = (
+            [table.find(name) for name in saved]
+            if saved
+            else [i for i in range(len(table.names)) if i not in (label, *ids)]
+        )
+        if not columns and not self.edges:
+            raise InputError(
+                f"{path} has no feature columns. Add some, or give a graph with dataset.edges=FILE."
+            )
+        advice = "Mend them, or name columns that aren't features in dataset.id_columns=[a,b]."
+        rows = (
+            numbers_of(table, columns, DECIMAL_MARKS[self.decimal], advice)
+            if columns
+            else np.zeros((len(table.cells), 1))
+        )
+        given = self._given_labels(table, label)
+        classes = np.array(sorted(set(given) - {""}), str)
+        labels = pd.Index(classes).get_indexer(given).astype(np.int32)
+        names = [table.names[i] or "id" for i in ids]
+        carried = {
+            f"input_{n}" if n in OUR_COLUMNS else n: table.text(i) for n, i in zip(names, ids, strict=True)
+        }
+        carried = carried or {"row": np.arange(len(rows))}
+        weights = (
+            self._weights(Path(self.edges).expanduser(), next(iter(carried.values())).astype(str))
+            if self.edges
+            else None
+        )
+        return Dataset(
+            rows=rows,
+            labels=labels,
+            classes=classes,
+            split=self._split(labels, context.seed),
+            fingerprint=digest(rows, None if weights is None else matrix_digest(weights)),
+            title=path.name,
+            details={"id_columns": names, "has_features": bool(columns)},
+            weights=weights,
+            origin=TableOrigin(carried, given),
+            exports=True,
+            learnt={"columns": [table.names[i] for i in columns]},
+        )

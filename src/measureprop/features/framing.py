@@ -1,0 +1,57 @@
+"""The frame grid that all features share: 25 ms windows every 10 ms, whole windows only."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import correlate1d
+
+from measureprop._checks import InputError, check_number
+from measureprop._threads import row_blocks
+
+WINDOW_SECONDS, STEP_SECONDS = 0.025, 0.01
+
+
+def window_and_step(sample_rate: float) -> tuple[int, int]:
+    return int(WINDOW_SECONDS * sample_rate + 0.5), int(STEP_SECONDS * sample_rate + 0.5)
+
+
+def frame_count(n_samples: int, sample_rate: float) -> int:
+    window, step = window_and_step(sample_rate)
+    return max(0, (n_samples - window) // step + 1)
+
+
+def frame_centres(n_frames: int, sample_rate: float) -> np.ndarray:
+    window, step = window_and_step(sample_rate)
+    return (np.arange(n_frames) * step + window / 2) / sample_rate
+
+
+def checked_samples(samples: Any, sample_rate: float) -> np.ndarray:
+    check_number("sample_rate", sample_rate, at_least=2000)
+    samples = np.asarray(samples)
+    if samples.ndim != 1:
+        raise InputError(f"samples must be one channel, of shape (n_samples,); got {samples.shape}.")
+    if samples.dtype.kind != "f":
+        raise InputError(f"samples must be floats in [-1, 1]; got {samples.dtype}. Divide int16 by 32768.")
+    if not np.isfinite(samples).all():
+        raise InputError("samples contain NaN or infinity.")
+    if not frame_count(len(samples), sample_rate):
+        raise InputError(f"{len(samples)} samples are too short for one 25 ms frame.")
+    return samples
+
+
+def stretches(n_samples: int, sample_rate: float) -> Iterator[slice]:
+    """Overlapping stretches whose frames are the recording's, so that a long one needs little memory."""
+    window, step = window_and_step(sample_rate)
+    for frames in row_blocks(frame_count(n_samples, sample_rate), 2000):
+        yield slice(frames.start * step, (frames.stop - 1) * step + window)
+
+
+def with_deltas(frames: np.ndarray, order: int) -> np.ndarray:
+    """Append the regression slope over five frames, then its slope, and so on."""
+    parts = [frames]
+    for _ in range(order):
+        parts.append(correlate1d(parts[-1], np.arange(-2, 3) / 10, axis=0, mode="nearest"))
+    return np.hstack(parts)

@@ -1,0 +1,56 @@
+"""The settings that turn a recording into rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from measureprop._checks import check_choice, check_number
+from measureprop.features.cepstra import N_CEPSTRA, mfcc, plp
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameFeatures:
+    """In order: `extract`, deltas, normalisation, principal components, context."""
+
+    sample_rate: int = 16000
+    deltas: int = 0
+    normalize: str = "none"
+    n_components: int | None = None
+    context: int = 0
+
+    threads_itself: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        check_number("sample_rate", self.sample_rate, at_least=4000, at_most=192_000, whole=True)
+        check_number("deltas", self.deltas, at_least=0, at_most=3, whole=True)
+        check_choice("normalize", self.normalize, ("none", "speaker", "utterance"))
+        check_number("n_components", self.n_components, at_least=1, whole=True, optional=True)
+        check_number("context", self.context, at_least=0, at_most=50, whole=True)
+
+    @property
+    def expected_width(self) -> int:
+        """Numbers per stored frame, for estimates."""
+        return self.n_components or N_CEPSTRA * (1 + self.deltas)
+
+    def extraction_key(self) -> list[Any]:
+        """All that `extract` depends on, besides the samples."""
+        return [type(self).__name__, self.sample_rate]
+
+    def prepare(self) -> None:
+        """Load what `extract` needs, so that a failure here isn't blamed on a recording."""
+
+    def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
+        raise NotImplementedError
+
+
+class Mfcc(FrameFeatures):
+    def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
+        return mfcc(samples, self.sample_rate).astype(np.float32)
+
+
+class Plp(FrameFeatures):
+    def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
+        return plp(samples, self.sample_rate).astype(np.float32)
