@@ -13,11 +13,8 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from measureprop.app import console
+from measureprop.app import CONFIG_DIR, console
 from measureprop.app.cluster import Cluster
-
-_PACKAGED = Path(__file__).resolve().parents[1] / "conf"
-CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).resolve().parents[3] / "conf"
 
 
 class SweepHook(Callback):

@@ -55,10 +55,13 @@ class Cluster:
         try:
             yield
         except BaseException as error:
-            if self.size > 1 and getattr(error, "code", 1):
+            if self.size > 1 and getattr(error, "code", 1) not in (0, None):
                 if not isinstance(error, SystemExit):
                     traceback.print_exc()
                 sys.stderr.flush()
                 time.sleep(1)  # lets the launcher pass the message on, and rank 0 record a shared failure
                 self.comm.Abort(1)
             raise
+
+
+ALONE = Cluster()

@@ -93,12 +93,7 @@ def ui_command(uri: str) -> str:
         return uri
     program = Path(sys.executable).with_name("mlflow")
     return shlex.join(
-        [
-            *([str(program)] if program.exists() else [sys.executable, "-m", "mlflow"]),
-            "ui",
-            "--backend-store-uri",
-            uri,
-        ]
+        [*([str(program)] if program.exists() else [sys.executable, "-m", "mlflow"]), "ui", "--backend-store-uri", uri]
     )
 
 
@@ -107,9 +102,7 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
     out.print(f"{result['method']} on {data['title']}", style="bold")
     if data["caveat"]:
         out.print(data["caveat"], style="yellow")
-    lines = {
-        "rows": f"{data['graph_rows']:,} x {data['columns']}, {result['labels']['count']:,} labels given"
-    }
+    lines = {"rows": f"{data['graph_rows']:,} x {data['columns']}, {result['labels']['count']:,} labels given"}
     if graph := result["graph"]:
         recall = f", neighbour recall {graph['recall']:.3f}" if "recall" in graph else ""
         lines["graph"] = (
@@ -119,9 +112,7 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
         lines["chosen"] = ", ".join(f"{name}={value}" for name, value in result["chosen"].items())
     if "iterations" in metrics:
         certificate = (
-            f", objective {metrics['objective']:.6g}, gap at most {metrics['gap']:.2g}"
-            if "gap" in metrics
-            else ""
+            f", objective {metrics['objective']:.6g}, gap at most {metrics['gap']:.2g}" if "gap" in metrics else ""
         )
         lines["solver"] = (
             f"{metrics['iterations']} iterations, {'' if metrics['converged'] else 'not '}converged{certificate}"
@@ -130,10 +121,6 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
         if name in metrics:
             lines[name.replace("_", " ")] = f"{metrics[name]:.4f}"
     lines["seconds"] = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in result["seconds"].items())
-    lines |= {
-        "peak memory": f"{metrics['peak_memory_mb']:,.0f} MB",
-        **result["outputs"],
-        "run folder": str(folder),
-    }
+    lines |= {"peak memory": f"{metrics['peak_memory_mb']:,.0f} MB", **result["outputs"], "run folder": str(folder)}
     for name, line in (lines | {"MLflow": ui_command(result["mlflow"]["uri"])}).items():
         out.print(f"  {name:<14} {line}")

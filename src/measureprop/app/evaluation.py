@@ -13,9 +13,7 @@ from measureprop.datasets.dataset import POOL, TEST, Dataset
 def predicted(estimator: Any, dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     if hasattr(estimator, "transduction_"):
         return estimator.transduction_[rows]
-    return np.concatenate(
-        [estimator.predict(dataset.rows[rows[block]]) for block in row_blocks(len(rows), 16384)]
-    )
+    return np.concatenate([estimator.predict(dataset.rows[rows[block]]) for block in row_blocks(len(rows), 16384)])
 
 
 def held_out_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:
@@ -25,12 +23,8 @@ def held_out_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:
 
 def confusion(dataset: Dataset, truth: np.ndarray, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The scored classes, and how often each (row) was taken for each (column)."""
-    names, fold = np.unique(
-        dataset.classes if dataset.scored_as is None else dataset.scored_as, return_inverse=True
-    )
-    return names, np.bincount(fold[truth] * len(names) + fold[guess], minlength=len(names) ** 2).reshape(
-        len(names), -1
-    )
+    names, fold = np.unique(dataset.classes if dataset.scored_as is None else dataset.scored_as, return_inverse=True)
+    return names, np.bincount(fold[truth] * len(names) + fold[guess], minlength=len(names) ** 2).reshape(len(names), -1)
 
 
 def accuracy(dataset: Dataset, truth: np.ndarray, guess: np.ndarray) -> float:

@@ -14,9 +14,9 @@ from measureprop._checks import InputError
 from measureprop._storage import digest
 from measureprop._threads import limit_threads
 from measureprop.app import plots
-from measureprop.app.cluster import Cluster
+from measureprop.app.cluster import ALONE, Cluster
 from measureprop.app.evaluation import accuracy, accuracy_on, confusion, held_out_rows, predicted
-from measureprop.app.meters import MemoryMeter, Stopwatch
+from measureprop.app.meters import MemoryMeter
 from measureprop.app.models import check_destination, load_model, save_model
 from measureprop.app.schema import Settings
 from measureprop.app.stages import Stages
@@ -67,9 +67,7 @@ class Job:
         given = draw_labelled(
             dataset, fraction=options.fraction, labels_per_class=options.labels_per_class, seed=options.seed
         )
-        missed = dataset.classes[
-            np.setdiff1d(np.arange(len(dataset.classes)), dataset.labels[given])
-        ].tolist()
+        missed = dataset.classes[np.setdiff1d(np.arange(len(dataset.classes)), dataset.labels[given])].tolist()
         if missed:
             logger.warning(
                 "No label was drawn for %d class(es), so they can't be predicted: %s",
@@ -78,9 +76,7 @@ class Job:
             )
         self.findings["labels"] = {"count": len(given), "missed_classes": missed}
         if options.save_model and dataset.weights is not None:
-            raise InputError(
-                "A model on dataset.edges can't place new rows in its graph, so it can't be saved."
-            )
+            raise InputError("A model on dataset.edges can't place new rows in its graph, so it can't be saved.")
         estimator, graph = settings.estimator(), settings.graph
         if options.tune.method or options.tune.graph:
             with stage("tune"):
@@ -105,16 +101,12 @@ class Job:
         cells = tune(self.stages, given)
         best = max(cells, key=lambda cell: cell.accuracy)
         self.findings["chosen"] = best.settings
-        self.findings["grid"] = [
-            {**c.settings, "accuracy": c.accuracy, "iterations": c.iterations} for c in cells
-        ]
+        self.findings["grid"] = [{**c.settings, "accuracy": c.accuracy, "iterations": c.iterations} for c in cells]
         on_dev = (self.dataset.split == DEV).any()
         if not on_dev:
             self.metrics["cv_accuracy"] = best.accuracy
         title = "Dev accuracy" if on_dev else "Cross-validated accuracy"
-        self._picture(
-            "grid", title, plots.grid_heat_map, [c.settings for c in cells], [c.accuracy for c in cells]
-        )
+        self._picture("grid", title, plots.grid_heat_map, [c.settings for c in cells], [c.accuracy for c in cells])
         return self.stages.settings.estimator(best.method), self.stages.settings.graph_with(best.graph)
 
     def _evaluate(self, estimator: Any, y: np.ndarray, graph: Any) -> None:
@@ -136,18 +128,11 @@ class Job:
         elif len(test := held_out_rows(dataset, y)):
             self._score(dataset.labels[test], predicted(estimator, dataset, test))
         if dataset.rows.shape[1] == 2 and dataset.weights is None and isinstance(dataset.rows, np.ndarray):
-            self._picture(
-                "contours", "Decision regions", plots.decision_contours, dataset.rows, y, estimator.predict
-            )
+            self._picture("contours", "Decision regions", plots.decision_contours, dataset.rows, y, estimator.predict)
 
     def _score(self, truth: np.ndarray, guess: np.ndarray) -> None:
-        self.metrics["test_accuracy"], self.findings["test_rows"] = (
-            accuracy(self.dataset, truth, guess),
-            len(truth),
-        )
-        self._picture(
-            "confusion", "Test confusions", plots.confusion_matrix, *confusion(self.dataset, truth, guess)
-        )
+        self.metrics["test_accuracy"], self.findings["test_rows"] = (accuracy(self.dataset, truth, guess), len(truth))
+        self._picture("confusion", "Test confusions", plots.confusion_matrix, *confusion(self.dataset, truth, guess))
 
     def _hand_over(self, estimator: Any, exports: bool) -> None:
         dataset, settings = self.dataset, self.stages.settings
@@ -165,9 +150,7 @@ class Job:
             self.outputs["model"] = str(save_model(settings.options.save_model, estimator, dataset, settings))
         if settings.options.suggest:
             open_to_labels = np.isin(dataset.split, (POOL, UNLABELED))
-            rows = suggest_labels(
-                estimator, dataset.rows, settings.options.suggest, candidates=open_to_labels
-            )
+            rows = suggest_labels(estimator, dataset.rows, settings.options.suggest, candidates=open_to_labels)
             probabilities = estimator._training_probabilities(dataset.rows, rows)
             columns = dataset.origin.describe_rows(rows) if dataset.origin else {"row": rows}
             columns["prediction"] = dataset.classes[estimator.classes_[probabilities.argmax(axis=1)]]
@@ -229,10 +212,7 @@ class Job:
             for name, value in (self.metrics | finals).items()
         ]
         curves = [
-            (n, getattr(p, n), p.iteration)
-            for p in self.history
-            if p.gap is not None
-            for n in ("objective", "gap")
+            (n, getattr(p, n), p.iteration) for p in self.history if p.gap is not None for n in ("objective", "gap")
         ]
         run.log_curves(curves + points)
         run.describe({f"chosen.{name}": value for name, value in self.findings["chosen"].items()})
@@ -249,34 +229,28 @@ def write_result(folder: Path, result: dict[str, Any]) -> Path:
 
 
 def config_key(settings: Settings) -> str:
-    return digest(
-        {name: value for name, value in settings.as_dict().items() if name not in WITHOUT_EFFECT_ON_RESULTS}
-    )
+    return digest({name: value for name, value in settings.as_dict().items() if name not in WITHOUT_EFFECT_ON_RESULTS})
 
 
 def run_job(
     settings: Settings,
     folder: Path,
     *,
-    cluster: Cluster | None = None,
+    cluster: Cluster = ALONE,
     store: Store | None = None,
     parent: str | None = None,
     skip_finished: bool = False,
     with_pictures: bool = True,
 ) -> dict[str, Any] | None:
     """The content of result.json; None on all ranks but the first."""
-    options, cluster = settings.options, cluster or Cluster()
+    options = settings.options
     if options.save_model:
         check_destination(options.save_model)
     if options.load_model:
         cluster.refuse("load_model")
         if options.save_model or options.suggest or options.tune.method or options.tune.graph:
-            raise InputError(
-                "load_model only applies a model: it can't be combined with save_model, suggest or tune."
-            )
-    stages = Stages(
-        settings, cluster, Stopwatch(), load_model(options.load_model) if options.load_model else None
-    )
+            raise InputError("load_model only applies a model: it can't be combined with save_model, suggest or tune.")
+    stages = Stages(settings, cluster, load_model(options.load_model) if options.load_model else None)
     job = Job(stages, folder, with_pictures)
     with limit_threads(stages.n_threads), MemoryMeter() as memory:
         if cluster.rank:

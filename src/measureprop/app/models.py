@@ -49,12 +49,10 @@ def check_destination(path: str) -> Path:
     if folder.exists():
         names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else {folder.name}
         is_model = MANIFEST in names and all(
-            name == MANIFEST or name.startswith("model.") and name.endswith(".npy") for name in names
+            name == MANIFEST or (name.startswith("model.") and name.endswith(".npy")) for name in names
         )
         if names and not is_model:
-            raise InputError(
-                f"save_model={path} holds other files. Name a new folder, or an earlier model to replace."
-            )
+            raise InputError(f"save_model={path} holds other files. Name a new folder, or an earlier model to replace.")
     return folder
 
 
@@ -82,8 +80,5 @@ def load_model(path: str) -> SavedModel:
         )
     content = decode(entry.info["content"], entry)
     return SavedModel(
-        method=entry.info["method"],
-        n_columns=entry.info["n_columns"],
-        features=build_features(features),
-        **content,
+        method=entry.info["method"], n_columns=entry.info["n_columns"], features=build_features(features), **content
     )

@@ -44,9 +44,7 @@ class Plan:
         return f"Graph {graph}, solver {solver}: about {_size(self.memory)} of memory and {disk} of disk."
 
 
-def make_plan(
-    n_rows: int, n_columns: int, k: int, layout: Layout, n_arrays: int, limit: int, n_ranks: int = 1
-) -> Plan:
+def make_plan(n_rows: int, n_columns: int, k: int, layout: Layout, n_arrays: int, limit: int, n_ranks: int = 1) -> Plan:
     """`n_arrays` is how many (rows, classes) arrays the solver keeps. `limit` holds for each rank."""
     resident = n_rows * RESIDENT_BYTES_PER_ROW
     search_row = 12 * n_columns + 70 * (k + 9)  # the points in both precisions, and NN-descent's heaps

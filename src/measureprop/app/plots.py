@@ -28,9 +28,7 @@ def save(figure: Figure, path: Path, title: str, caveat: str = "") -> Path:
 def confusion_matrix(names: np.ndarray, counts: np.ndarray) -> Figure:
     figure = Figure((7.5, 7))
     axes = figure.subplots(gridspec_kw={"left": 0.12, "right": 1.0, "top": 0.94, "bottom": 0.15})
-    image = axes.imshow(
-        counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), cmap="Blues", vmin=0, vmax=1
-    )
+    image = axes.imshow(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), cmap="Blues", vmin=0, vmax=1)
     if len(names) <= 64:
         labels = [_literal(name)[:12] for name in names]
         axes.set_xticks(range(len(names)), labels, rotation=90, fontsize=7)
@@ -56,27 +54,15 @@ def grid_heat_map(cells: Sequence[dict[str, Any]], accuracies: Sequence[float]) 
     """The last setting runs along the columns, and all the others along the rows."""
     *others, last = cells[0]
     columns = list(dict.fromkeys(str(cell[last]) for cell in cells))
-    table = (
-        np.reshape(accuracies, (-1, len(columns)))
-        if len(cells) % len(columns) == 0
-        else np.array([accuracies])
-    )
+    table = np.reshape(accuracies, (-1, len(columns))) if len(cells) % len(columns) == 0 else np.array([accuracies])
     figure = Figure((3.5 + 0.9 * table.shape[1], min(1.8 + 0.4 * len(table), 40)), layout="constrained")
     axes = figure.subplots()
     axes.imshow(table, cmap="YlGn", aspect="auto", vmax=table.max() + 0.4 * np.ptp(table))
     for (row, column), value in np.ndenumerate(table):
         axes.text(
-            column,
-            row,
-            f"{value:.3f}",
-            ha="center",
-            va="center",
-            weight="bold" if value == table.max() else None,
+            column, row, f"{value:.3f}", ha="center", va="center", weight="bold" if value == table.max() else None
         )
-    rows = [
-        ", ".join(f"{name.split('.')[1]}={cell[name]}" for name in others)
-        for cell in cells[:: table.shape[1]]
-    ]
+    rows = [", ".join(f"{name.split('.')[1]}={cell[name]}" for name in others) for cell in cells[:: table.shape[1]]]
     axes.set_yticks(range(len(table)), rows)
     axes.set_xticks(range(len(columns)), columns)
     axes.set_xlabel(last)
@@ -100,9 +86,7 @@ def decision_contours(X: np.ndarray, y: np.ndarray, predict: Callable[[np.ndarra
     decided = predict(np.column_stack([xs.ravel(), ys.ravel()])).reshape(xs.shape)
     figure = Figure((6.5, 5), layout="constrained")
     axes = figure.subplots()
-    axes.contourf(
-        xs, ys, decided % 10, levels=np.arange(11) - 0.5, cmap="tab10", vmin=-0.5, vmax=9.5, alpha=0.3
-    )
+    axes.contourf(xs, ys, decided % 10, levels=np.arange(11) - 0.5, cmap="tab10", vmin=-0.5, vmax=9.5, alpha=0.3)
     draw_points(axes, X, y)
     return figure
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+from hydra import compose, initialize_config_dir
+from hydra.errors import HydraException
 from hydra.utils import get_class
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -14,6 +16,7 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field, TypeAdapter, Valida
 
 from measureprop._checks import InputError, check_number
 from measureprop._threads import thread_count
+from measureprop.app import CONFIG_DIR
 from measureprop.graph.graph import GraphSettings
 
 Count = Annotated[int, Field(ge=1, strict=True)]
@@ -70,11 +73,7 @@ def _validated(kind: Any, values: dict[str, Any], prefix: str) -> Any:
         if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):
             raise InputError(f"{prefix}{cause}") from None
         key = ".".join(map(str, fault["loc"][: 1 if prefix else None]))
-        reason = (
-            "is not a setting"
-            if fault["type"] == "extra_forbidden"
-            else f"is refused: {fault['msg'].lower()}"
-        )
+        reason = "is not a setting" if fault["type"] == "extra_forbidden" else f"is refused: {fault['msg'].lower()}"
         raise InputError(f"{prefix}{key}={fault['input']!r} {reason}.") from None
 
 
@@ -104,9 +103,7 @@ def build_estimator(node: dict[str, Any], group: str = "method") -> Any:
         if isinstance(value, dict) and "_target_" in value:
             arguments[name] = build_estimator(value, f"{group}.{name}")
     estimator = kind(**arguments)
-    check = getattr(estimator, "_check_settings", None) or getattr(
-        estimator, "_validate_params", lambda: None
-    )
+    check = getattr(estimator, "_check_settings", None) or getattr(estimator, "_validate_params", lambda: None)
     try:
         check()
     except (ValueError, AttributeError) as error:
@@ -147,8 +144,7 @@ def read_settings(config: DictConfig) -> Settings:
     for name in (*options.method, *options.tune.method):
         if name in (*GRAPH_PARAMETERS, *SET_BY_THE_RUN):
             raise InputError(
-                f"method.{name} has no effect here"
-                + (f"; set graph.{name}." if name in GRAPH_PARAMETERS else ".")
+                f"method.{name} has no effect here" + (f"; set graph.{name}." if name in GRAPH_PARAMETERS else ".")
             )
     source, features = build_component(options.dataset, "dataset"), build_features(options.features)
     settings = Settings(options, source, features, build_component(options.graph, "graph", GraphOptions))
@@ -158,3 +154,12 @@ def read_settings(config: DictConfig) -> Settings:
             for choice in choices:
                 build({name: choice})
     return settings
+
+
+def compose_settings(overrides: list[str]) -> Settings:
+    """The settings that these command-line overrides give."""
+    try:
+        with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+            return read_settings(compose("config", overrides))
+    except HydraException as error:
+        raise InputError(str(error).splitlines()[0]) from None

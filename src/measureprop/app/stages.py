@@ -15,7 +15,7 @@ import numpy as np
 from measureprop._checks import InputError
 from measureprop._progress import listener
 from measureprop._storage import Cache
-from measureprop.app.cluster import Cluster
+from measureprop.app.cluster import ALONE, Cluster
 from measureprop.app.meters import Stopwatch
 from measureprop.app.plan import Plan, check_disk, default_limit, make_plan
 from measureprop.app.schema import GraphOptions, Settings
@@ -32,8 +32,8 @@ logger = logging.getLogger(__name__)
 
 
 class Stages:
-    def __init__(self, settings: Settings, cluster: Cluster, watch: Stopwatch, saved: Any = None) -> None:
-        self.settings, self.cluster, self.watch, self.saved = settings, cluster, watch, saved
+    def __init__(self, settings: Settings, cluster: Cluster = ALONE, saved: Any = None) -> None:
+        self.settings, self.cluster, self.watch, self.saved = settings, cluster, Stopwatch(), saved
         options = settings.options
         self.n_threads = settings.n_threads(cluster.ranks_on_host)
         self.cache = Cache(
@@ -58,13 +58,7 @@ class Stages:
         layout = Layout(max(n_classes, 2), storage_name(getattr(estimator, "dtype", None)))
         n_arrays = estimator._n_arrays() if isinstance(estimator, PropagationClassifier) else 0
         return make_plan(
-            n_rows,
-            n_columns,
-            self.settings.graph.n_neighbors,
-            layout,
-            n_arrays,
-            self.limit,
-            self.cluster.size,
+            n_rows, n_columns, self.settings.graph.n_neighbors, layout, n_arrays, self.limit, self.cluster.size
         )
 
     def _check_size(self, n_rows: int, n_columns: int, stored_bytes: int) -> None:
@@ -115,9 +109,7 @@ class Stages:
         if options not in self._graphs:
             dataset, store = self.dataset, self._store(options, self.plan)
             if options.temporal_weight and dataset.follows is None:
-                raise InputError(
-                    "graph.temporal_weight joins consecutive frames, so it needs a speech data set."
-                )
+                raise InputError("graph.temporal_weight joins consecutive frames, so it needs a speech data set.")
             if dataset.weights is not None:
                 graph = Graph.from_weights(dataset.weights, ordering=options.ordering, n_jobs=self.n_threads)
             else:
@@ -150,19 +142,13 @@ class Stages:
             else Workspace(**shared)
         )
 
-    def fit(
-        self, estimator: Any, y: np.ndarray, options: GraphOptions, history: list[Progress] | None = None
-    ) -> None:
+    def fit(self, estimator: Any, y: np.ndarray, options: GraphOptions, history: list[Progress] | None = None) -> None:
         rows, _ = self.dataset.rows, self.plan
         estimator.set_params(n_jobs=self.n_threads)
         if not isinstance(estimator, PropagationClassifier):
             if not self.dataset.details.get("has_features", True):
-                raise InputError(
-                    "This method needs feature columns; with edges alone use mp, sq_loss or poisson."
-                )
-            estimator.fit(
-                rows, y, **({"graph": self.graph(options)} if isinstance(estimator, GraphClassifier) else {})
-            )
+                raise InputError("This method needs feature columns; with edges alone use mp, sq_loss or poisson.")
+            estimator.fit(rows, y, **({"graph": self.graph(options)} if isinstance(estimator, GraphClassifier) else {}))
             return
         report = listener.get() or (lambda *_: None)
 

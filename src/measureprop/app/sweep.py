@@ -78,9 +78,7 @@ def summarise(outcomes: list[dict[str, Any]]) -> pd.DataFrame:
     varied = [name for name in settings if name != "seed" and settings[name].nunique() > 1]
     scores = pd.DataFrame([outcome["metrics"] for outcome in outcomes])
     scores = scores[[name for name in ("dev_accuracy", "cv_accuracy", "test_accuracy") if name in scores]]
-    groups = scores.assign(runs=1).groupby(
-        [settings[name] for name in varied] or [0] * len(scores), sort=False
-    )
+    groups = scores.assign(runs=1).groupby([settings[name] for name in varied] or [0] * len(scores), sort=False)
     table = pd.concat(
         [groups.runs.sum(), *(groups[n].agg(["mean", "std"]).add_prefix(f"{n}_") for n in scores)], axis=1
     )
@@ -104,8 +102,7 @@ class Sweep:
         """A repeated sweep goes on under its first parent."""
         store, overrides = Store(Path(str(config.results_dir)).resolve()), list(config.hydra.overrides.task)
         key = digest(
-            sorted(o for o in overrides if o.partition("=")[0] not in WITHOUT_EFFECT_ON_RESULTS),
-            code_version(),
+            sorted(o for o in overrides if o.partition("=")[0] not in WITHOUT_EFFECT_ON_RESULTS), code_version()
         )
         parent = None if config.force else store.find(finished=False, sweep_key=key)
         parent = parent or store.start(f"sweep {' '.join(overrides)}"[:200], sweep_key=key)
@@ -133,9 +130,7 @@ class Sweep:
             for caveat in sorted({outcome["caveat"] for outcome in finished} - {""}):
                 console.out.print(caveat, style="yellow")
         if failed := len(outcomes) - len(finished):
-            console.out.print(
-                f"{failed} of {len(outcomes)} jobs failed; their causes are above.", style="red"
-            )
+            console.out.print(f"{failed} of {len(outcomes)} jobs failed; their causes are above.", style="red")
         self.store.client.set_terminated(
             self.parent.id, "KILLED" if interrupted else "FAILED" if failed else "FINISHED"
         )

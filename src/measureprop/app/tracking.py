@@ -72,7 +72,7 @@ def _provenance() -> dict[str, str]:
 
 
 def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         nested = isinstance(value, dict) and value and all(str(key).isidentifier() for key in value)
         flat |= flattened(value, f"{prefix}{name}.") if nested else {f"{prefix}{name}": value}
@@ -113,9 +113,7 @@ class Store:
         for name in ("mlflow", "alembic"):
             logging.getLogger(name).setLevel(logging.WARNING)
         results_dir.mkdir(parents=True, exist_ok=True)
-        self.uri = (
-            os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{(results_dir / 'mlflow.db').as_posix()}"
-        )
+        self.uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{(results_dir / 'mlflow.db').as_posix()}"
         local = self.uri.startswith("sqlite:///")
         database = Path(self.uri.removeprefix("sqlite:///")) if local else results_dir / "mlflow.db"
         try:
@@ -123,28 +121,20 @@ class Store:
                 self.client = MlflowClient(self.uri)
                 found = self.client.get_experiment_by_name(EXPERIMENT)
                 if found and found.lifecycle_stage == "deleted":
-                    raise InputError(
-                        f"The MLflow experiment '{EXPERIMENT}' in {self.uri} is deleted. Restore it, or move results_dir."
-                    )
+                    raise InputError(f"The experiment '{EXPERIMENT}' in {self.uri} is deleted. Restore it.")
                 artifacts = None if self.uri.startswith("http") else (results_dir / "artifacts").as_uri()
-                self.experiment = (
-                    found.experiment_id if found else self.client.create_experiment(EXPERIMENT, artifacts)
-                )
+                self.experiment = found.experiment_id if found else self.client.create_experiment(EXPERIMENT, artifacts)
         except (InputError, OSError):
             raise
         except Exception as error:  # MLflow passes on its database driver's errors
-            raise InputError(
-                f"Can't open the MLflow store {self.uri}: {str(error).splitlines()[0]}"
-            ) from error
+            raise InputError(f"Can't open the MLflow store {self.uri}: {str(error).splitlines()[0]}") from error
         self._mark_the_dead()
 
     def _mark_the_dead(self) -> None:
         """A process that was killed outright could not close its run."""
         for run in self.client.search_runs([self.experiment], "attributes.status = 'RUNNING'"):
             tags = run.data.tags
-            if tags.get("host") == socket.gethostname() and not psutil.pid_exists(
-                int(tags.get("pid", os.getpid()))
-            ):
+            if tags.get("host") == socket.gethostname() and not psutil.pid_exists(int(tags.get("pid", os.getpid()))):
                 self.client.set_terminated(run.info.run_id, "KILLED")
 
     def find(self, *, finished: bool = True, **tags: str) -> Run | None:
@@ -158,15 +148,10 @@ class Store:
     def finished_json(self, name: str, **tags: str) -> Any:
         """None if there is no such run, or its file is gone."""
         with suppress(OSError, MlflowException, ValueError):
-            return run.read_json(name) if (run := self.find(**tags)) else None
+            return run.read_json(name) if (run := self.find(finished=True, **tags)) else None
 
     def start(self, name: str, parent: str | None = None, **tags: str) -> Run:
-        tags = (
-            _provenance()
-            | tags
-            | {"pid": str(os.getpid())}
-            | ({"mlflow.parentRunId": parent} if parent else {})
-        )
+        tags = _provenance() | tags | {"pid": str(os.getpid())} | ({"mlflow.parentRunId": parent} if parent else {})
         return Run(self.client, self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id)
 
     @contextmanager

@@ -33,9 +33,7 @@ def _combinations(grid: dict[str, list[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
 
-def _trials(
-    dataset: Dataset, given: np.ndarray, n_folds: int, seed: int
-) -> list[tuple[np.ndarray, np.ndarray]]:
+def _trials(dataset: Dataset, given: np.ndarray, n_folds: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """(rows to learn from, rows to score) pairs."""
     if len(dev := np.flatnonzero(dataset.split == DEV)):
         return [(given, dev)]
@@ -47,10 +45,7 @@ def _trials(
             "There is no dev set, and too few labels a class to cross-validate. Add labels or use tune=none."
         )
     by_class = shuffled[np.argsort(dataset.labels[shuffled], kind="stable")]
-    return [
-        (np.setdiff1d(given, by_class[fold::n_folds]), np.sort(by_class[fold::n_folds]))
-        for fold in range(n_folds)
-    ]
+    return [(np.setdiff1d(given, by_class[fold::n_folds]), np.sort(by_class[fold::n_folds])) for fold in range(n_folds)]
 
 
 def tune(stages: Stages, given: np.ndarray) -> list[Cell]:
@@ -68,9 +63,7 @@ def tune(stages: Stages, given: np.ndarray) -> list[Cell]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UnreachedWarning)  # the final fit says so once
             stages.fit(
-                estimator.set_params(**cell.method),
-                given_labels(dataset, learnt),
-                settings.graph_with(cell.graph),
+                estimator.set_params(**cell.method), given_labels(dataset, learnt), settings.graph_with(cell.graph)
             )
         cell.accuracy += accuracy_on(estimator, dataset, scored) * len(scored) / total
         cell.iterations += int(getattr(estimator, "n_iter_", 0))

@@ -8,9 +8,12 @@ from measureprop._checks import InputError
 from measureprop.datasets.dataset import POOL, Dataset
 
 
-def draw_labelled(
-    dataset: Dataset, *, fraction: float, labels_per_class: int | None, seed: int
-) -> np.ndarray:
+def draw_per_class(shuffled: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    labels = labels[shuffled]
+    return np.concatenate([shuffled[labels == label][:count] for label in np.unique(labels)])
+
+
+def draw_labelled(dataset: Dataset, *, fraction: float, labels_per_class: int | None, seed: int) -> np.ndarray:
     """Sorted rows. For one seed, a larger draw contains a smaller one."""
     pool = np.random.default_rng(seed).permutation(np.flatnonzero(dataset.split == POOL))
     if not len(pool):
@@ -18,8 +21,7 @@ def draw_labelled(
     if labels_per_class is None:
         drawn = pool[: round(fraction * len(pool))]
     else:
-        labels = dataset.labels[pool]
-        drawn = np.concatenate([pool[labels == label][:labels_per_class] for label in np.unique(labels)])
+        drawn = draw_per_class(pool, dataset.labels, labels_per_class)
     if len(np.unique(dataset.labels[drawn])) < 2:
         raise InputError(
             f"The {len(drawn)} labels drawn from a pool of {len(pool):,} hold fewer than two classes. "

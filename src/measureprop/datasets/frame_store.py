@@ -56,9 +56,7 @@ def read_recording(recording: Recording) -> tuple[np.ndarray, int]:
     if recording.span is None:
         return samples, rate
     if recording.span[1] > len(samples) / rate + STEP_SECONDS:
-        raise InputError(
-            f"{recording.name} ends at {recording.span[1]:g} s, after the end of {recording.path}."
-        )
+        raise InputError(f"{recording.name} ends at {recording.span[1]:g} s, after the end of {recording.path}.")
     return samples[round(recording.span[0] * rate) : round(recording.span[1] * rate)], rate
 
 
@@ -80,17 +78,9 @@ class _Builder:
         groups = [r.speaker if by_speaker else r.name for r in recordings]
         numbers: dict[str, int] = {}
         self.groups = [numbers.setdefault(group, len(numbers)) for group in groups]
-        settings = {
-            k: v for k, v in asdict(self.features).items() if k in ("deltas", "normalize", "n_components")
-        }
+        settings = {k: v for k, v in asdict(self.features).items() if k in ("deltas", "normalize", "n_components")}
         self.key = digest(
-            self.contents,
-            self.features.extraction_key(),
-            settings,
-            self.groups,
-            n_fitted,
-            self.projection,
-            skip,
+            self.contents, self.features.extraction_key(), settings, self.groups, n_fitted, self.projection, skip
         )
 
     def _extracted(self, index: int) -> Entry:
@@ -148,9 +138,7 @@ class _Builder:
         moments: dict[int, Moments] = defaultdict(Moments)
 
         def frames_of(index: int) -> np.ndarray:
-            return with_deltas(
-                self._extracted(index).arrays["frames"].astype(np.float32), self.features.deltas
-            )
+            return with_deltas(self._extracted(index).arrays["frames"].astype(np.float32), self.features.deltas)
 
         def normalised(index: int) -> np.ndarray:
             return moments[self.groups[index]].standardised(frames_of(index)) if moments else frames_of(index)
@@ -166,15 +154,9 @@ class _Builder:
         width = (frames_of(kept[0]) if projection is None else projection).shape[1]
         frames = writer.allocate("frames", (offsets[-1], width), np.float32)
         for start, stop, index in zip(offsets, offsets[1:], kept, strict=False):
-            frames[start:stop] = (
-                normalised(index) if projection is None else project(normalised(index), projection)
-            )
-        writer.save(
-            offsets=offsets, kept=np.array(kept), **({} if projection is None else {"projection": projection})
-        )
-        writer.save(
-            **{name: np.array([facts[index][name] for index in kept]) for name in ("duration", "sample_rate")}
-        )
+            frames[start:stop] = normalised(index) if projection is None else project(normalised(index), projection)
+        writer.save(offsets=offsets, kept=np.array(kept), **({} if projection is None else {"projection": projection}))
+        writer.save(**{name: np.array([facts[index][name] for index in kept]) for name in ("duration", "sample_rate")})
         writer.info["faults"] = faults
 
 

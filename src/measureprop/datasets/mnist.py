@@ -51,9 +51,7 @@ def read_mnist(root: str | None) -> tuple[np.ndarray, np.ndarray]:
     try:
         X, y = fetch_openml("mnist_784", version=1, return_X_y=True, as_frame=False, n_retries=1)
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"Can't fetch MNIST from OpenML. Set dataset.root or MNIST_ROOT to {EXPECTED}."
-        ) from error
+        raise InputError(f"Can't fetch MNIST from OpenML. Set dataset.root or MNIST_ROOT to {EXPECTED}.") from error
     return X.astype(np.uint8), y.astype(int)
 
 

@@ -48,15 +48,12 @@ class PartlyLabelledSpeech:
         n_test, n_dev = round(self.holdout * len(shuffled)), round(self.holdout * len(shuffled) / 2)
         if self.holdout and len(shuffled) and not n_test:
             logger.warning(
-                "%d labelled recording(s) are too few to hold one out, so no accuracy is reported.",
-                len(shuffled),
+                "%d labelled recording(s) are too few to hold one out, so no accuracy is reported.", len(shuffled)
             )
         roles[shuffled[:n_test]], roles[shuffled[n_test : n_test + n_dev]] = TEST, DEV
         return roles
 
-    def _segments(
-        self, store: FrameStore, rename: Callable[[str], str]
-    ) -> tuple[list[list[Segment]], list[str]]:
+    def _segments(self, store: FrameStore, rename: Callable[[str], str]) -> tuple[list[list[Segment]], list[str]]:
         segments, faults = [], []
         for index in range(len(store.recordings)):
             try:

@@ -113,7 +113,5 @@ def match_alignments(
     if orphans:
         logger.warning("%d alignment(s) match no audio and are unused, such as %s.", len(orphans), orphans[0])
     if surplus:
-        logger.warning(
-            "%d second alignment(s) of a recording are unused, such as %s.", len(surplus), surplus[0]
-        )
+        logger.warning("%d second alignment(s) of a recording are unused, such as %s.", len(surplus), surplus[0])
     return matched, faults

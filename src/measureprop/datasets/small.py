@@ -13,13 +13,15 @@ from measureprop.datasets.dataset import Context, Dataset, fully_labelled
 @dataclass(frozen=True)
 class Digits:
     def load(self, context: Context) -> Dataset:
-        return fully_labelled(*load_digits(return_X_y=True), "UCI handwritten digits", context)
+        X, y = load_digits(return_X_y=True)
+        return fully_labelled(X, y, "UCI handwritten digits", context)
 
 
 @dataclass(frozen=True)
 class BreastCancer:
     def load(self, context: Context) -> Dataset:
-        return fully_labelled(*load_breast_cancer(return_X_y=True), "Wisconsin breast cancer", context)
+        X, y = load_breast_cancer(return_X_y=True)
+        return fully_labelled(X, y, "Wisconsin breast cancer", context)
 
 
 @dataclass(frozen=True)

@@ -53,11 +53,7 @@ class Speech(PartlyLabelledSpeech):
             for name, path in audio.items()
         ]
         dataset = self._dataset(
-            recordings,
-            context,
-            title=root.name,
-            rename=lambda label: self.label_map.get(label, label),
-            faults=faults,
+            recordings, context, title=root.name, rename=lambda label: self.label_map.get(label, label), faults=faults
         )
         dataset.caveat = self.caveat
         return dataset

@@ -39,9 +39,7 @@ class SpeechOrigin:
         for run in np.split(present, np.flatnonzero(np.diff(present) > 1) + 1):
             start = round(float(centres[run[0]]) - STEP_SECONDS / 2, 4) if run[0] else 0.0
             end = float(
-                self.store.durations[index]
-                if run[-1] == len(centres) - 1
-                else centres[run[-1]] + STEP_SECONDS / 2
+                self.store.durations[index] if run[-1] == len(centres) - 1 else centres[run[-1]] + STEP_SECONDS / 2
             )
             segments += merge_frames(posteriors[run], labelling.classes, centres[run], (start, end), shortest)
         return posteriors, segments

@@ -35,9 +35,7 @@ class TableOrigin:
         return {name: values[rows] for name, values in self.ids.items()}
 
     def write_predictions(self, folder: Path, labelling: Labelling) -> Path:
-        confidence = [
-            labelling.probabilities(block).max(axis=1) for block in row_blocks(len(self.given), 16384)
-        ]
+        confidence = [labelling.probabilities(block).max(axis=1) for block in row_blocks(len(self.given), 16384)]
         columns = {
             "given_label": self.given,
             "prediction": labelling.predicted,
@@ -70,8 +68,7 @@ class UserTable:
                 if re.fullmatch(r"|(.* )?id|unnamed: 0", plain(name)) and i != label
             ]
         return [
-            table.find(name)
-            for name in ([self.id_columns] if isinstance(self.id_columns, str) else self.id_columns)
+            table.find(name) for name in ([self.id_columns] if isinstance(self.id_columns, str) else self.id_columns)
         ]
 
     def _given_labels(self, table: Table, column: int | None) -> np.ndarray:
@@ -81,9 +78,7 @@ class UserTable:
         given[given == str(self.unlabeled if self.unlabeled is not None else "")] = ""
         names = set(given) - {""}
         if len({name.casefold() for name in names}) < len(names):
-            logger.warning(
-                "Some labels differ only in letter case, and are kept apart: %s", sorted(names)[:20]
-            )
+            logger.warning("Some labels differ only in letter case, and are kept apart: %s", sorted(names)[:20])
         if "" not in given and "-1" in names:
             logger.warning(
                 "No label is empty, and -1 counts as a class. If it means unlabelled, set dataset.unlabeled=-1."
@@ -95,15 +90,11 @@ class UserTable:
         split = np.where(labels < 0, UNLABELED, POOL).astype(np.int8)
         shuffled = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(labels >= 0))
         members = (shuffled[labels[shuffled] == label] for label in np.unique(labels[shuffled]))
-        held = [
-            row for rows in members for row in rows[: min(round(self.holdout * len(rows)), len(rows) - 1)]
-        ]
+        held = [row for rows in members for row in rows[: min(round(self.holdout * len(rows)), len(rows) - 1)]]
         if len(held) >= LEAST_HELD_OUT:
             split[held] = TEST
         elif self.holdout and len(shuffled):
-            logger.warning(
-                "%d labels are too few to hold some out, so no accuracy is reported.", len(shuffled)
-            )
+            logger.warning("%d labels are too few to hold some out, so no accuracy is reported.", len(shuffled))
         return split
 
     def _weights(self, path: Path, nodes: np.ndarray) -> sp.csr_array:
@@ -124,12 +115,8 @@ class UserTable:
         if "weight" in map(plain, table.names):
             weights = numbers_of(table, [table.find("weight")], DECIMAL_MARKS[self.decimal])[:, 0]
         if weights.min() < 0:
-            raise InputError(
-                f"{path}, row {table.cells.index[weights.argmin()]}: a weight must not be negative."
-            )
-        edges = pd.DataFrame({"a": np.minimum(*ends), "b": np.maximum(*ends), "weight": weights}).query(
-            "a != b"
-        )
+            raise InputError(f"{path}, row {table.cells.index[weights.argmin()]}: a weight must not be negative.")
+        edges = pd.DataFrame({"a": np.minimum(*ends), "b": np.maximum(*ends), "weight": weights}).query("a != b")
         edges = edges.groupby(["a", "b"], as_index=False).max()
         upper = sp.csr_array((edges.weight, (edges.a, edges.b)), shape=(len(nodes), len(nodes)))
         return sp.csr_array(upper + upper.T)
@@ -149,9 +136,7 @@ class UserTable:
             else [i for i in range(len(table.names)) if i not in (label, *ids)]
         )
         if not columns and not self.edges:
-            raise InputError(
-                f"{path} has no feature columns. Add some, or give a graph with dataset.edges=FILE."
-            )
+            raise InputError(f"{path} has no feature columns. Add some, or give a graph with dataset.edges=FILE.")
         advice = "Mend them, or name columns that aren't features in dataset.id_columns=[a,b]."
         rows = (
             numbers_of(table, columns, DECIMAL_MARKS[self.decimal], advice)
@@ -162,9 +147,7 @@ class UserTable:
         classes = np.array(sorted(set(given) - {""}), str)
         labels = pd.Index(classes).get_indexer(given).astype(np.int32)
         names = [table.names[i] or "id" for i in ids]
-        carried = {
-            f"input_{n}" if n in OUR_COLUMNS else n: table.text(i) for n, i in zip(names, ids, strict=True)
-        }
+        carried = {f"input_{n}" if n in OUR_COLUMNS else n: table.text(i) for n, i in zip(names, ids, strict=True)}
         carried = carried or {"row": np.arange(len(rows))}
         weights = (
             self._weights(Path(self.edges).expanduser(), next(iter(carried.values())).astype(str))

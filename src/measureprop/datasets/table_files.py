@@ -63,11 +63,7 @@ def _listed(names: Sequence[Any]) -> str:
 def _header_row(rows: Iterable[Sequence[Any]], wanted: Sequence[str]) -> tuple[int, int]:
     """(how many cells are filled, row) of the fullest row that names the wanted columns; titles name less."""
     keys = {plain(name) for name in wanted}
-    found = [
-        (sum(bool(_as_text(c)) for c in row), -i)
-        for i, row in enumerate(rows)
-        if keys <= set(map(plain, row))
-    ]
+    found = [(sum(bool(_as_text(c)) for c in row), -i) for i, row in enumerate(rows) if keys <= set(map(plain, row))]
     filled, row = max(found, default=(0, 0))
     return filled, -row
 
@@ -116,25 +112,16 @@ def _read_delimited(path: Path, wanted: Sequence[str]) -> Table:
 
 def _read_excel(path: Path, wanted: Sequence[str], sheet: str | None) -> Table:
     import_extra("openpyxl", extra="tables", purpose=f"Reading {path.name}")
-    options: dict[str, Any] = {
-        "header": None,
-        "dtype": object,
-        "keep_default_na": False,
-        "engine": "openpyxl",
-    }
+    options: dict[str, Any] = {"header": None, "dtype": object, "keep_default_na": False, "engine": "openpyxl"}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and other things that hold no data
         sheets = pd.read_excel(path, sheet_name=[sheet] if sheet else None, **options)
-    headers = {
-        name: _header_row(grid.head(HEADER_SEARCH_ROWS).to_numpy(), wanted) for name, grid in sheets.items()
-    }
+    headers = {name: _header_row(grid.head(HEADER_SEARCH_ROWS).to_numpy(), wanted) for name, grid in sheets.items()}
     names = [name for name, (filled, _) in headers.items() if filled]
     if not names:
         raise _no_header(path, wanted, next(iter(sheets.values())).head(1).to_numpy().tolist())
     if len(names) > 1:
-        raise InputError(
-            f"{path} has several sheets that fit ({_listed(names)}); choose one with dataset.sheet."
-        )
+        raise InputError(f"{path} has several sheets that fit ({_listed(names)}); choose one with dataset.sheet.")
     grid = sheets[names[0]]
     return _under_header(path, grid.set_axis(grid.index + 1).iloc[headers[names[0]][1] :])
 
@@ -149,9 +136,7 @@ def _read_arrays(path: Path) -> pd.DataFrame:
             elif array.ndim > 1:
                 columns |= {f"{name}_{i}": column for i, column in enumerate(array.reshape(len(array), -1).T)}
     if len(lengths := Counter(map(len, columns.values()))) > 1:
-        raise InputError(
-            f"The arrays of {path} must have the same number of rows; they have {sorted(lengths)}."
-        )
+        raise InputError(f"The arrays of {path} must have the same number of rows; they have {sorted(lengths)}.")
     return pd.DataFrame(columns)
 
 
@@ -168,9 +153,7 @@ def read_table(path: Path, wanted: Sequence[str], sheet: str | None = None) -> T
                 import_extra("pyarrow", extra="tables", purpose=f"Reading {path.name}")
             frame = _read_arrays(path) if suffix == ".npz" else pd.read_parquet(path)
             frame = frame.reset_index(drop=not any(frame.index.names))
-            table = Table(
-                path, [str(name).strip() for name in frame.columns], frame.set_axis(frame.index + 1)
-            )
+            table = Table(path, [str(name).strip() for name in frame.columns], frame.set_axis(frame.index + 1))
         elif suffix in (".xls", ".ods"):
             raise InputError(f"{path} is in a format that isn't read. Save it as xlsx or CSV.")
         else:
@@ -192,8 +175,6 @@ def _defused(cell: Any) -> Any:
 
 def write_table(path: Path, columns: dict[str, Any]) -> Path:
     frame = pd.DataFrame({_defused(name): values for name, values in columns.items()})
-    frame = frame.apply(
-        lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(_defused)
-    )
+    frame = frame.apply(lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(_defused))
     frame.to_csv(path, index=False, encoding="utf-8", lineterminator="\n")
     return path

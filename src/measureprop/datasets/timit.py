@@ -37,7 +37,7 @@ SAMPLE_ROLES = (
 )
 FULL_SPEAKER_COUNTS = [462, 50, 24]
 BUNDLED_SAMPLE = Path(__file__).resolve().parents[3] / "data" / "timit-sample"
-EXPECTED = "a TIMIT tree, such as TRAIN/DR1/FCJF0/SX37.WAV with SX37.PHN beside it (in either case), or dr1-fvmh0/sx26.wav"
+EXPECTED = "a TIMIT tree: TRAIN/DR1/FCJF0/SX37.WAV with SX37.PHN beside it (in either case), or dr1-fvmh0/sx26.wav"
 
 
 @dataclass(frozen=True)
@@ -61,15 +61,13 @@ class Timit:
         for path in files_under(root):
             speaker = re.fullmatch(r"(?:dr\d-)?([fm][a-z]{3}\d)", path.parent.name.lower())
             sentence, suffix = path.name.lower().split(".")[0], path.suffix.lower()
-            if speaker and re.fullmatch(r"s[aix]\d+" if self.include_sa else r"s[ix]\d+", sentence):
-                if suffix in AUDIO_SUFFIXES or suffix == ".phn":
-                    (labels if suffix == ".phn" else audio).setdefault((speaker[1], sentence), path)
+            wanted = re.fullmatch(r"s[aix]\d+" if self.include_sa else r"s[ix]\d+", sentence)
+            if speaker and wanted and suffix in (*AUDIO_SUFFIXES, ".phn"):
+                (labels if suffix == ".phn" else audio).setdefault((speaker[1], sentence), path)
         if not audio:
             raise InputError(f"{root} holds no TIMIT utterances. Expected {EXPECTED}.")
-        for key in sorted(audio.keys() ^ labels.keys()):
-            raise InputError(
-                f"{audio[key]} has no .phn file." if key in audio else f"{labels[key]} has no audio file."
-            )
+        if (key := min(audio.keys() ^ labels.keys(), default=None)) is not None:
+            raise InputError(f"{audio[key]} has no .phn file." if key in audio else f"{labels[key]} has no audio file.")
         return [
             Recording("/".join(key), audio[key], key[0], alignment=read_alignments(labels[key])[0])
             for key in sorted(audio)
@@ -89,10 +87,7 @@ class Timit:
             )
         recordings = sorted((r for r in recordings if r.speaker in roles), key=lambda r: roles[r.speaker])
         store = load_frames(recordings, context, n_fitted=sum(roles[r.speaker] != TEST for r in recordings))
-        labels, split = (
-            _labels(store),
-            store.per_frame(np.array([roles[r.speaker] for r in recordings], np.int8)),
-        )
+        labels, split = (_labels(store), store.per_frame(np.array([roles[r.speaker] for r in recordings], np.int8)))
         inside, outside = (
             np.flatnonzero((labels >= 0) & (split != TEST)),
             np.flatnonzero((labels >= 0) & (split == TEST)),
@@ -104,10 +99,7 @@ class Timit:
                 f"The {len(roles)}-speaker sample, not the corpus: not comparable with published figures.",
             )
         elif counts != FULL_SPEAKER_COUNTS:
-            title, caveat = (
-                "Part of TIMIT",
-                f"Train, dev and test have {counts} speakers, not {FULL_SPEAKER_COUNTS}.",
-            )
+            title, caveat = ("Part of TIMIT", f"Train, dev and test have {counts} speakers, not {FULL_SPEAKER_COUNTS}.")
         return Dataset(
             rows=store.rows(inside),
             labels=labels[inside],
@@ -116,10 +108,7 @@ class Timit:
             fingerprint=digest(store.key, inside, outside),
             title=title,
             caveat=caveat,
-            details={
-                "is_sample": is_sample,
-                "speakers": dict(zip(("train", "dev", "test"), counts, strict=True)),
-            },
+            details={"is_sample": is_sample, "speakers": dict(zip(("train", "dev", "test"), counts, strict=True))},
             outside_rows=store.rows(outside),
             outside_labels=labels[outside],
             scored_as=np.array([FOLD_48_TO_39.get(phone, phone) for phone in PHONES_48]),
@@ -145,8 +134,6 @@ def _labels(store: FrameStore) -> np.ndarray:
     for index, recording in enumerate(store.recordings):
         segments = store.segments(index)
         if unknown := {segment.label for segment in segments} - set(PHONES_61):
-            raise InputError(
-                f"The .phn file of {recording.path} holds {min(unknown)!r}, which is not a TIMIT phone."
-            )
+            raise InputError(f"The .phn file of {recording.path} holds {min(unknown)!r}, which is not a TIMIT phone.")
         labels.append(frame_labels(segments, store.centres(index), codes))
     return np.concatenate(labels)

@@ -30,9 +30,7 @@ def control_points(points: Any, count: int) -> np.ndarray:
     noise = 16 * np.finfo(norms.dtype).eps
     while len(chosen) < count:
         last = chosen[-1]
-        np.minimum(
-            nearest, norms + norms[last] - 2 * (points @ dense(points[last : last + 1])[0]), out=nearest
-        )
+        np.minimum(nearest, norms + norms[last] - 2 * (points @ dense(points[last : last + 1])[0]), out=nearest)
         nearest[last] = 0
         farthest = int(nearest.argmax())
         if nearest[farthest] <= noise * norms[farthest]:
@@ -48,9 +46,7 @@ def spectral_basis(controls: Any, sigma: float) -> np.ndarray:
     return vectors[:, kept] / np.sqrt(values[kept])
 
 
-def galerkin_matrix(
-    points: Any, penalty: sp.csr_array, controls: Any, sigma: float, basis: np.ndarray
-) -> np.ndarray:
+def galerkin_matrix(points: Any, penalty: sp.csr_array, controls: Any, sigma: float, basis: np.ndarray) -> np.ndarray:
     """basis' R basis, where R = K_nc' penalty K_nc is the Riemann matrix.
 
     R itself is never formed: the basis would magnify its rounding errors twice over. A block needs its

@@ -63,7 +63,7 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
 
     def _encode(self, y: Any, n_rows: int, soft_labels: Any = None) -> sp.csr_array:
         self.classes_, labels = encode_labels(y, self.unlabeled, n_rows, soft_labels)
-        vars(self).pop("_predictor", None)  # it belongs to the old classes
+        self.__dict__.pop("_predictor", None)  # it belongs to the old classes
         self._labelled = np.diff(labels.indptr) > 0
         return labels
 
@@ -99,16 +99,12 @@ class GraphClassifier(PartlyLabelledClassifier):
 
     def _graph_for(self, X: Rows, graph: Graph | None) -> Graph:
         if graph is None:
-            return Graph.build(
-                X, **self._graph_settings(), n_jobs=self.n_jobs, random_state=self.random_state
-            )
+            return Graph.build(X, **self._graph_settings(), n_jobs=self.n_jobs, random_state=self.random_state)
         if not isinstance(graph, Graph):
             raise InputError(f"graph must be a Graph, not {type(graph).__name__}; see Graph.from_weights.")
         expected = graph._geometry.rows.shape if graph._geometry else (graph.n_nodes, X.shape[1])
         if tuple(X.shape) != tuple(expected):
-            raise InputError(
-                f"The graph was built for rows of shape {expected}, but X has the shape {X.shape}."
-            )
+            raise InputError(f"The graph was built for rows of shape {expected}, but X has the shape {X.shape}.")
         return graph
 
     def _warn_of_unreached(self) -> None:

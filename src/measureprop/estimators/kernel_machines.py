@@ -93,9 +93,7 @@ class KernelMachine(GraphClassifier):
             self.graph_ = graph = self._graph_for(X, graph)
             space = graph._geometry.space if graph._geometry else Space.fit(X, self.metric, self.covariance)
             points = graph._to_stored(space.embed(X))
-            self.sigma_ = (
-                self.sigma_factor * total_spread(points) if self.sigma is None else float(self.sigma)
-            )
+            self.sigma_ = self.sigma_factor * total_spread(points) if self.sigma is None else float(self.sigma)
             normalized = self.laplacian == "normalized"
             penalty = laplacian(graph._edges.to_scipy(), normalized=normalized, power=self.laplacian_power)
             if self.gamma is None:
@@ -114,9 +112,7 @@ class KernelMachine(GraphClassifier):
     def _conclude(self, predictor: KernelExpansion, decisions: np.ndarray, rows: np.ndarray) -> None:
         self._predictor, self._decisions = predictor, decisions
         self.transduction_ = self.classes_[both_sides(decisions).argmax(axis=1)]
-        self.unreached_ = ~self.graph_._from_stored(
-            reached(self.graph_._component, self.graph_._position[rows])
-        )
+        self.unreached_ = ~self.graph_._from_stored(reached(self.graph_._component, self.graph_._position[rows]))
         self._warn_of_unreached()
 
     def _training_probabilities(self, X: Rows, rows: Any) -> np.ndarray:
@@ -168,12 +164,7 @@ class BNSM(KernelMachine):
             C,
             ridge,
         )
-        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (
-            n_neighbors,
-            metric,
-            covariance,
-            bandwidth,
-        )
+        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (n_neighbors, metric, covariance, bandwidth)
         self.unlabeled, self.n_jobs, self.random_state = unlabeled, n_jobs, random_state
 
     def _check_settings(self) -> None:
@@ -241,12 +232,7 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
             C,
             ridge,
         )
-        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (
-            n_neighbors,
-            metric,
-            covariance,
-            bandwidth,
-        )
+        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (n_neighbors, metric, covariance, bandwidth)
         self.unlabeled, self.n_jobs, self.random_state = unlabeled, n_jobs, random_state
 
     def _check_settings(self) -> None:

@@ -52,12 +52,7 @@ class SupervisedMLP(PartlyLabelledClassifier):
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
-        self.hidden_units, self.l2, self.standardize, self.n_updates = (
-            hidden_units,
-            l2,
-            standardize,
-            n_updates,
-        )
+        self.hidden_units, self.l2, self.standardize, self.n_updates = (hidden_units, l2, standardize, n_updates)
         self.unlabeled, self.n_jobs, self.random_state = unlabeled, n_jobs, random_state
 
     def _check_settings(self) -> None:

@@ -83,9 +83,7 @@ class NeighborVote:
         exponents = self.graph._geometry.similarity.exponents(distances)
         weights = np.exp(exponents - exponents.max(axis=1, keepdims=True))
         indptr = np.arange(len(indices) + 1) * indices.shape[1]
-        return sp.csr_array(
-            (weights.ravel(), indices.flatten(), indptr), shape=(len(indices), self.graph.n_nodes)
-        )
+        return sp.csr_array((weights.ravel(), indices.flatten(), indptr), shape=(len(indices), self.graph.n_nodes))
 
     def scores(self, X: Rows, n_threads: int) -> np.ndarray:
         votes = self._votes(X, n_threads)

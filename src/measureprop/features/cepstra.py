@@ -67,9 +67,7 @@ def plp(samples: Any, sample_rate: int) -> np.ndarray:
     window, step = window_and_step(sample_rate)
     filters, blocks = _loudness_filters(sample_rate), []
     for stretch in stretches(len(samples), sample_rate):
-        frames = np.lib.stride_tricks.sliding_window_view(
-            samples[stretch].astype(float) * INT16_SCALE, window
-        )[::step]
+        frames = np.lib.stride_tricks.sliding_window_view(samples[stretch].astype(float) * INT16_SCALE, window)[::step]
         frames = frames - frames.mean(axis=1, keepdims=True)
         frames -= PRE_EMPHASIS * np.hstack([frames[:, :1], frames[:, :-1]])
         power = np.abs(np.fft.rfft(frames * np.hamming(window), _fft_size(sample_rate))) ** 2

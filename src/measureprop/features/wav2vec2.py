@@ -34,11 +34,7 @@ class Wav2Vec2(FrameFeatures):
     @cached_property
     def _local_files(self) -> list[str]:
         folder = Path(self.model)
-        return (
-            [file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()]
-            if folder.is_dir()
-            else []
-        )
+        return [file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()] if folder.is_dir() else []
 
     def extraction_key(self) -> list[Any]:
         return [*super().extraction_key(), self._local_files or self.model, self.layer, self.chunk_seconds]
@@ -53,20 +49,14 @@ class Wav2Vec2(FrameFeatures):
             preprocess = transformers.AutoFeatureExtractor.from_pretrained(self.model)
             network = transformers.AutoModel.from_pretrained(self.model).float().eval()
         except (OSError, ValueError) as error:
-            raise InputError(
-                f"Can't load the speech encoder {self.model!r}: {str(error).splitlines()[0]}"
-            ) from error
+            raise InputError(f"Can't load the speech encoder {self.model!r}: {str(error).splitlines()[0]}") from error
         if getattr(preprocess, "sampling_rate", None) != self.sample_rate:
-            raise InputError(
-                f"{self.model} needs features.sample_rate={getattr(preprocess, 'sampling_rate', None)}."
-            )
+            raise InputError(f"{self.model} needs features.sample_rate={getattr(preprocess, 'sampling_rate', None)}.")
         network = network.get_encoder() if network.config.is_encoder_decoder else network
         stack = getattr(network, "encoder", network)
         if hasattr(stack, "layers"):
             if self.layer > len(stack.layers):
-                raise InputError(
-                    f"layer must be at most {len(stack.layers)} for {self.model}; got {self.layer}."
-                )
+                raise InputError(f"layer must be at most {len(stack.layers)} for {self.model}; got {self.layer}.")
             # One layer more than needed: some encoders normalise the output of their last.
             stack.layers = stack.layers[: self.layer + 1]
         return preprocess, network
@@ -83,11 +73,7 @@ class Wav2Vec2(FrameFeatures):
             states = network(**inputs, output_hidden_states=True).hidden_states[self.layer][0].numpy()
         heard = getattr(preprocess, "n_samples", len(samples))  # Whisper pads to a fixed length
         stride = getattr(network.config, "inputs_to_logits_ratio", None) or heard / len(states)
-        place = (
-            np.arange(frame_count(len(samples), self.sample_rate))
-            * window_and_step(self.sample_rate)[1]
-            / stride
-        )
+        place = np.arange(frame_count(len(samples), self.sample_rate)) * window_and_step(self.sample_rate)[1] / stride
         before = np.minimum(place.astype(int), len(states) - 1)
         share = (place % 1)[:, None]
         return (1 - share) * states[before] + share * states[np.minimum(before + 1, len(states) - 1)]

@@ -137,9 +137,7 @@ def inverse(order: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _copy_rows(
-    source: Csr, order: np.ndarray, position: np.ndarray, target: Any, start: int, stop: int
-) -> None:
+def _copy_rows(source: Csr, order: np.ndarray, position: np.ndarray, target: Any, start: int, stop: int) -> None:
     indptr, indices, data = target
     for i in range(start, stop):
         shift = source.indptr[order[i]] - indptr[i]
@@ -148,9 +146,7 @@ def _copy_rows(
             data[edge] = source.data[edge + shift]
 
 
-def permuted(
-    edges: Csr, order: np.ndarray, allocate: Allocate = in_memory, n_threads: int | None = None
-) -> Csr:
+def permuted(edges: Csr, order: np.ndarray, allocate: Allocate = in_memory, n_threads: int | None = None) -> Csr:
     """W[order][:, order]. Each row keeps the order of its edges, so sums over it keep their bits."""
     indptr = allocate("indptr", (edges.n_rows + 1,), np.int64)
     np.cumsum(np.diff(edges.indptr)[order], out=indptr[1:])

@@ -74,9 +74,7 @@ def _keep_nearest(products: np.ndarray, half_norms: np.ndarray, first: int, indi
                 hits += norms[column] - stretch[column] < worst
             for column in range(len(stretch) if hits else 0):
                 if norms[column] - stretch[column] < worst:
-                    insert_sorted(
-                        indices[row], keys[row], first + start + column, norms[column] - stretch[column]
-                    )
+                    insert_sorted(indices[row], keys[row], first + start + column, norms[column] - stretch[column])
                     worst = keys[row, -1]
 
 
@@ -118,9 +116,7 @@ def _by_products(queries: np.ndarray, points: np.ndarray, k: int, team: Team, dt
 
     team.map(search, row_blocks(len(queries), 512))
     if dtype == np.float32 and doubtful.any():  # rounding may have kept a true neighbour off the shortlist
-        best.indices[doubtful], best.distances[doubtful] = _by_products(
-            queries[doubtful], points, k, team, np.float64
-        )
+        best.indices[doubtful], best.distances[doubtful] = _by_products(queries[doubtful], points, k, team, np.float64)
     return best
 
 

@@ -70,11 +70,7 @@ class SearchedRows(LazyRows):
 
 
 def ordered(
-    edges: Csr,
-    method: str,
-    n_threads: int | None,
-    allocate: Allocate = in_memory,
-    pieces: np.ndarray | None = None,
+    edges: Csr, method: str, n_threads: int | None, allocate: Allocate = in_memory, pieces: np.ndarray | None = None
 ) -> tuple[Csr, np.ndarray | None]:
     if method == "auto":
         method = "multilevel" if edges.n_rows >= ORDER_FROM else "none"
@@ -215,18 +211,12 @@ class Graph:
         if isinstance(X, SearchedRows):
             return X.neighbors
         if self._geometry is None:
-            raise InputError(
-                "This graph was given as weights, so it has no way to find the neighbours of new rows."
-            )
+            raise InputError("This graph was given as weights, so it has no way to find the neighbours of new rows.")
         rows, space = self._geometry.rows, self._geometry.space
         queries = space.embed(X)
         if not space.sparse:
             np.clip(queries, -1e100, 1e100, out=queries)  # squares stay finite
-        if (
-            exact_is_cheap(X.shape[0], rows, space)
-            or not in_memory
-            or rows.shape[0] * rows.shape[1] > WALK_VALUES
-        ):
+        if exact_is_cheap(X.shape[0], rows, space) or not in_memory or rows.shape[0] * rows.shape[1] > WALK_VALUES:
             return stream_search(queries, rows, space, k, n_threads)
         found = walk_search(queries, self._points, self._edges, min(k, self.n_nodes), n_threads)
         return found if self._order is None else Neighbors(self._order[found.indices], found.distances)

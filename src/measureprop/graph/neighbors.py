@@ -27,11 +27,7 @@ logger = logging.getLogger(__name__)
 
 def exact_is_cheap(n_queries: int, rows: Rows, space: Space) -> bool:
     n_points, n_columns = rows.shape
-    return (
-        space.sparse
-        or n_columns <= TREE_DIMENSIONS
-        or n_queries * n_points * (n_columns + 30) <= EXACT_BUDGET
-    )
+    return space.sparse or n_columns <= TREE_DIMENSIONS or n_queries * n_points * (n_columns + 30) <= EXACT_BUDGET
 
 
 def _descent(points: np.ndarray, k: int, n_threads: int, random_state: Any) -> Neighbors:
@@ -82,12 +78,7 @@ def search_rows(
     """The neighbours of every row, and their recall."""
     n = rows.shape[0]
     k, everyone = min(k, n - 1), np.arange(n)
-    if (
-        search == "exact"
-        or space.sparse
-        or n < 10 * k + 20
-        or (search == "auto" and exact_is_cheap(n, rows, space))
-    ):
+    if search == "exact" or space.sparse or n < 10 * k + 20 or (search == "auto" and exact_is_cheap(n, rows, space)):
         points = space.embed(rows)
         return exact_search(points, points, k + 1, n_threads).without(everyone), 1.0
     points, sample = space.embed(rows, np.float32), recall_sample(n)

@@ -118,12 +118,12 @@ def _multilevel_order(edges: Csr) -> np.ndarray:
     Every stretch of the result is a compact region, so it suits caches of any size, and MPI ranks.
     """
     edges = Csr.of(edges.indptr, edges.indices, np.ones(len(edges.indices), np.float32))
-    size = np.ones(edges.n_rows)
+    size: np.ndarray = np.ones(edges.n_rows)
     levels: list[np.ndarray] = []
     while len(edges.indices):
         group = _group_nodes(edges, size, not levels)
         edges = Csr.of(*_contract(edges, group, *_sort_by(group, int(group.max()) + 1)))
-        size = np.bincount(group, size)
+        size = np.bincount(group, size).astype(float)
         levels.append(group)
     order = np.arange(edges.n_rows, dtype=np.int32)
     for group in reversed(levels):

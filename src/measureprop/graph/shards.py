@@ -31,15 +31,7 @@ class ShardedSearch:
     """Every shard is a cache entry: a killed search keeps its progress, and ranks can share the work."""
 
     def __init__(
-        self,
-        rows: Rows,
-        space: Space,
-        k: int,
-        search: str,
-        shard_rows: int,
-        n_threads: int,
-        cache: Cache,
-        key: Any,
+        self, rows: Rows, space: Space, k: int, search: str, shard_rows: int, n_threads: int, cache: Cache, key: Any
     ) -> None:
         self.rows, self.space, self.k, self.search = rows, space, k, search
         self.shard_rows, self.n_threads, self.cache, self.key = shard_rows, n_threads, cache, key
@@ -48,9 +40,7 @@ class ShardedSearch:
 
     def _cluster(self, writer: EntryWriter) -> None:
         n = self.rows.shape[0]
-        size = min(
-            n, max(SAMPLE_PER_CLUSTER * self.n_clusters, 20_000), max(self.shard_rows, 4 * self.n_clusters)
-        )
+        size = min(n, max(SAMPLE_PER_CLUSTER * self.n_clusters, 20_000), max(self.shard_rows, 4 * self.n_clusters))
         sample = np.sort(np.random.default_rng(0).choice(n, size, replace=False))
         kmeans = KMeans(self.n_clusters, n_init=1, max_iter=30, random_state=0)
         centres = kmeans.fit(self.space.embed(self.rows[sample], np.float32)).cluster_centers_.astype(float)
@@ -85,15 +75,11 @@ class ShardedSearch:
     def merge(self, writer: EntryWriter) -> float:
         """Write everyone's neighbours; returns their recall."""
         shape = (self.rows.shape[0], self.k)
-        best = Neighbors(
-            writer.allocate("indices", shape, np.int32), writer.allocate("distances", shape, np.float32)
-        )
+        best = Neighbors(writer.allocate("indices", shape, np.int32), writer.allocate("distances", shape, np.float32))
         best.indices[:], best.distances[:] = -1, np.inf
         for cluster in range(self.n_clusters):
             shard = self._shard(cluster).arrays
             merge_into(best, shard["members"], Neighbors(shard["indices"], shard["distances"]))
         sample = recall_sample(shape[0])
-        truth = stream_search(
-            self.space.embed(self.rows[sample]), self.rows, self.space, self.k + 1, self.n_threads
-        )
+        truth = stream_search(self.space.embed(self.rows[sample]), self.rows, self.space, self.k + 1, self.n_threads)
         return recall_of(best, truth, sample)

@@ -42,13 +42,9 @@ class Space:
     @classmethod
     def fit(cls, rows: Rows, metric: str = "euclidean", covariance: str = "none") -> Space:
         n_rows, n_columns = rows.shape
-        sparse = (
-            sp.issparse(rows) and n_rows * n_columns > DENSE_VALUES and rows.nnz < 0.1 * n_rows * n_columns
-        )
+        sparse = sp.issparse(rows) and n_rows * n_columns > DENSE_VALUES and rows.nnz < 0.1 * n_rows * n_columns
         if sparse and covariance == "full":
-            raise InputError(
-                "covariance='full' would make the sparse features dense; use 'diagonal' or 'none'."
-            )
+            raise InputError("covariance='full' would make the sparse features dense; use 'diagonal' or 'none'.")
         if covariance == "none" and (sparse or metric == "cosine"):
             return cls(None, None, metric == "cosine", sparse)
         origin = dense(rows[:1]).astype(float)[0]  # makes the variance of a constant column exactly 0

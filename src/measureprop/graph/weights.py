@@ -33,9 +33,7 @@ class Similarity:
             return cls(None, k, given=False)
         power = 2 if rule == "rms" else 1
         blocks = (distances[block].astype(float) for block in row_blocks(len(distances), BLOCK))
-        total, count = np.sum(
-            [(np.sum(d[np.isfinite(d)] ** power), np.isfinite(d).sum()) for d in blocks], axis=0
-        )
+        total, count = np.sum([(np.sum(d[np.isfinite(d)] ** power), np.isfinite(d).sum()) for d in blocks], axis=0)
         bandwidth = (total / count) ** (1 / power) * (1 if rule == "rms" else 2**0.5)
         return cls(float(bandwidth) or 1.0, k, given=False)
 
@@ -54,7 +52,8 @@ class Similarity:
 def _piece(neighbors: Neighbors, similarity: Similarity, rows: slice) -> sp.csr_array:
     """Rows of the symmetrised graph, from one pass over all the lists."""
     n = len(neighbors.indices)
-    outgoing, incoming = [], []
+    outgoing: list[tuple[np.ndarray, ...]] = []
+    incoming: list[tuple[np.ndarray, ...]] = []
     for block in row_blocks(n, BLOCK):
         targets, weights = neighbors.indices[block], similarity.weights(neighbors.distances[block])
         sources = np.broadcast_to(np.arange(block.start, block.stop, dtype=np.int32)[:, None], targets.shape)
@@ -77,9 +76,7 @@ def _chain_piece(follows: np.ndarray, weight: float, rows: slice) -> sp.csr_arra
     earlier = nodes[follows[rows]]
     later = nodes[np.append(follows[rows.start + 1 : rows.stop + 1], False)[: len(nodes)]]
     near, far = np.concatenate([earlier, later]) - rows.start, np.concatenate([earlier - 1, later + 1])
-    return sp.csr_array(
-        (np.full(len(near), weight, np.float32), (near, far)), shape=(len(nodes), len(follows))
-    )
+    return sp.csr_array((np.full(len(near), weight, np.float32), (near, far)), shape=(len(nodes), len(follows)))
 
 
 def symmetrised(

@@ -21,9 +21,7 @@ def normalise_class_mass(solution: Solution) -> None:
     """Class mass normalisation (Zhu, Ghahramani and Lafferty, 2003)."""
     readout, free = solution._readout, ~solution._problem.labelled & ~solution.unreached
     if free.any():
-        mean = sum(
-            solution._values(block)[free[block]].sum(axis=0, dtype=float) for block in solution._blocks()
-        )
+        mean = sum(solution._values(block)[free[block]].sum(axis=0, dtype=float) for block in solution._blocks())
         factor = _proportions(solution) / np.maximum(readout.base + readout.gain * mean / free.sum(), 1e-12)
         solution._readout = Readout(readout.base * factor, readout.gain * factor)
 

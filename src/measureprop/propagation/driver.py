@@ -131,9 +131,7 @@ class Checkpoints:
         return 0
 
     def save_if_due(self, state: Iteration, iteration: int) -> None:
-        if not any(
-            self.workspace.from_all(time.monotonic() - self.last_saved >= self.workspace.checkpoint_seconds)
-        ):
+        if not any(self.workspace.from_all(time.monotonic() - self.last_saved >= self.workspace.checkpoint_seconds)):
             return
         with write_entry(self.folder / str(iteration), "checkpoint") as writer:
             writer.save(**state.arrays)
@@ -145,12 +143,7 @@ class Checkpoints:
 
 
 def iterate(
-    state: Iteration,
-    workspace: Workspace,
-    *,
-    max_iter: int,
-    callback: Callback | None,
-    problem: Callable[[], str],
+    state: Iteration, workspace: Workspace, *, max_iter: int, callback: Callback | None, problem: Callable[[], str]
 ) -> tuple[int, bool]:
     """Advance until settled. Returns (iterations, settled). `problem` gives the key of the checkpoints."""
     checkpoints = Checkpoints(workspace, workspace.checkpoints, problem()) if workspace.checkpoints else None

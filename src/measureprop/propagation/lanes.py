@@ -45,9 +45,7 @@ class _LanesModel(models.PrimitiveModel):
 def _split(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> list[Vector]:
     if isinstance(kind, Lanes):
         return [Vector(builder, part) for part in cgutils.unpack_tuple(builder, value, lanes.n_parts)]
-    return [
-        Vector.splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.part_width)
-    ] * lanes.n_parts
+    return [Vector.splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.part_width)] * lanes.n_parts
 
 
 def _join(parts: list[Vector]) -> Any:
@@ -115,13 +113,10 @@ def _locate(context: Any, builder: Any, signature: Any, values: Any, lanes: Lane
     rows = context.make_array(kind)(context, builder, values[1])
     node, tile = (context.cast(builder, values[k], signature.args[k], types.intp) for k in (2, 3))
     row = builder.gep(
-        builder.bitcast(rows.data, cgutils.voidptr_t),
-        [builder.mul(node, builder.extract_value(rows.strides, 0))],
+        builder.bitcast(rows.data, cgutils.voidptr_t), [builder.mul(node, builder.extract_value(rows.strides, 0))]
     )
     start = builder.gep(row, [builder.mul(tile, tile.type(_tile_bytes(kind, lanes.width)))])
-    first = builder.bitcast(
-        start, ir.VectorType(context.get_data_type(kind.dtype), lanes.part_width).as_pointer()
-    )
+    first = builder.bitcast(start, ir.VectorType(context.get_data_type(kind.dtype), lanes.part_width).as_pointer())
     scale = builder.bitcast(builder.gep(start, [INT32(2 * lanes.width)]), ir.FloatType().as_pointer())
     return [builder.gep(first, [INT32(part)]) for part in range(lanes.n_parts)], scale
 
@@ -136,9 +131,7 @@ def load(typing: Any, like: Any, rows: Any, node: Any, tile: Any) -> Any:
         if rows.dtype == types.int16:
             unit = _split(context, builder, builder.load(scale, align=2), types.float32, lanes)[0]
             return _join([Vector(builder, builder.sitofp(part, wanted)) * unit for part in parts])
-        return _join(
-            [Vector(builder, p if rows.dtype == lanes.dtype else builder.fpext(p, wanted)) for p in parts]
-        )
+        return _join([Vector(builder, p if rows.dtype == lanes.dtype else builder.fpext(p, wanted)) for p in parts])
 
     return lanes(like, rows, node, tile), lower
 
@@ -156,9 +149,7 @@ def store(typing: Any, lanes: Any, rows: Any, node: Any, tile: Any) -> Any:
             builder.store(context.cast(builder, first, lanes.dtype, types.float32), scale, align=2)
             narrowed = [builder.fptosi((part / unit).rounded().value, stored) for part in parts]
         else:
-            narrowed = [
-                p.value if rows.dtype == lanes.dtype else builder.fptrunc(p.value, stored) for p in parts
-            ]
+            narrowed = [p.value if rows.dtype == lanes.dtype else builder.fptrunc(p.value, stored) for p in parts]
         for part, pointer in zip(narrowed, pointers, strict=True):
             builder.store(part, pointer, align=2)
         return context.get_dummy_value()

@@ -64,9 +64,7 @@ class _LinearIteration:
 
     def _jacobi(self, target: np.ndarray) -> bool:
         self.workspace.exchange(self.arrays["values"])
-        return not self._sweep(jacobi_step, self.system, self.arrays["values"], target, self.limits.node_tol)[
-            0
-        ]
+        return not self._sweep(jacobi_step, self.system, self.arrays["values"], target, self.limits.node_tol)[0]
 
     def _descend(self, length: float) -> tuple[bool, float]:
         arrays = (*self.arrays.values(), self.spare)
@@ -108,9 +106,7 @@ class _LinearIteration:
         return settled and self.limits.tol > 0, None, None
 
 
-def _system(
-    edges: Any, diagonal: np.ndarray, driven: np.ndarray, source: Any, mu: float, layout: Layout
-) -> System:
+def _system(edges: Any, diagonal: np.ndarray, driven: np.ndarray, source: Any, mu: float, layout: Layout) -> System:
     """`source(nodes)` gives the right-hand side at those of this process's nodes that are `driven`."""
     nodes = np.flatnonzero(driven & (diagonal > 1e-300))
     source_row = np.full(len(diagonal), -1, np.int32)
@@ -128,9 +124,7 @@ def solve_squared_loss(
     init: Solution | None = None,
     callback: Callback | None = None,
 ) -> Solution:
-    if init is not None and (
-        type(init) is not Solution or init._problem.labels.shape != problem.labels.shape
-    ):
+    if init is not None and (type(init) is not Solution or init._problem.labels.shape != problem.labels.shape):
         raise InputError("init must be an SQ-Loss solution with the same nodes and classes.")
     edges = workspace.take_part(problem.edges)
     labels, labelled = problem.labels[workspace.own], problem.labelled[workspace.own]
@@ -139,17 +133,13 @@ def solve_squared_loss(
 
     def source(nodes: np.ndarray) -> np.ndarray:
         pull = labels[nodes].toarray() - labelled[nodes, None] * problem.centre
-        return (
-            pull + settings.nu * (problem.prior[workspace.own][nodes] - problem.centre) if per_node else pull
-        )
+        return pull + settings.nu * (problem.prior[workspace.own][nodes] - problem.centre) if per_node else pull
 
     def solve(settings: SquaredLossSettings) -> Solution:
         layout = Layout(problem.n_classes, settings.dtype)
         system = _system(edges, diagonal, labelled | per_node, source, settings.mu, layout)
         with Team(workspace.n_threads) as team:
-            state = _LinearIteration(
-                system, layout, workspace, team, settings, cg=settings.solver == "cg", polish=True
-            )
+            state = _LinearIteration(system, layout, workspace, team, settings, cg=settings.solver == "cg", polish=True)
             if init is not None:
                 init._copy_into(state.arrays["values"], layout, init._rows(), workspace.own, problem)
             n_iter, settled = iterate(
@@ -165,16 +155,12 @@ def solve_squared_loss(
     return solve_without_underflow(solve, settings, workspace)
 
 
-def solve_poisson(
-    problem: Problem, limits: Limits, workspace: Workspace, callback: Callback | None = None
-) -> Solution:
+def solve_poisson(problem: Problem, limits: Limits, workspace: Workspace, callback: Callback | None = None) -> Solution:
     """Solve L u = r - mean(r) in each component, with the degree-weighted mean of u at zero."""
     layout = Layout(problem.n_classes, limits.dtype)
     nodes = np.flatnonzero(problem.labelled)
     names, home = np.unique(problem.component[nodes], return_inverse=True)
-    label_mean = sp.csr_array(
-        (1 / np.bincount(home)[home], (home, nodes)), (len(names), len(problem.labelled))
-    )
+    label_mean = sp.csr_array((1 / np.bincount(home)[home], (home, nodes)), (len(names), len(problem.labelled)))
     label_mean = (label_mean @ problem.labels).toarray()
     part = np.minimum(np.searchsorted(names, problem.component), len(names) - 1)
 
@@ -187,11 +173,7 @@ def solve_poisson(
     with Team(workspace.n_threads) as team:
         state = _LinearIteration(system, layout, workspace, team, limits, cg=True, polish=False)
         n_iter, settled = iterate(
-            state,
-            workspace,
-            max_iter=limits.max_iter,
-            callback=callback,
-            problem=lambda: problem.key(asdict(limits)),
+            state, workspace, max_iter=limits.max_iter, callback=callback, problem=lambda: problem.key(asdict(limits))
         )
 
     # The iteration keeps each component's degree-weighted mean at zero. Where a component's labels all
@@ -229,9 +211,5 @@ def squared_loss(
     `solver` is "cg" (preconditioned conjugate gradients) or "jacobi" (the paper's iteration).
     The other parameters are those of `measure_propagation`.
     """
-    settings = SquaredLossSettings(
-        mu=mu, nu=nu, tol=tol, max_iter=max_iter, dtype=storage_name(dtype), solver=solver
-    )
-    return solve_squared_loss(
-        Problem.checked(W, R, prior), settings, Workspace(n_threads, schedule), init, callback
-    )
+    settings = SquaredLossSettings(mu=mu, nu=nu, tol=tol, max_iter=max_iter, dtype=storage_name(dtype), solver=solver)
+    return solve_squared_loss(Problem.checked(W, R, prior), settings, Workspace(n_threads, schedule), init, callback)

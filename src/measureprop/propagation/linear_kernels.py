@@ -43,9 +43,7 @@ def jacobi_step(
                 change = max(change, largest(magnitude(value - load(like, old, i, tile))))
                 size = max(size, largest(magnitude(value)))
         if not moving and not change <= tol * size + system.tiny:
-            moving = (
-                0.0 if change <= tol * (size + coupling * neighbor_size(like, system.edges, old, i)) else 1.0
-            )
+            moving = 0.0 if change <= tol * (size + coupling * neighbor_size(like, system.edges, old, i)) else 1.0
     return (moving,)
 
 
@@ -66,15 +64,7 @@ def apply_system(
 
 @row_kernel
 def descend(
-    like: Any,
-    system: System,
-    arrays: Any,
-    length: float,
-    tol: float,
-    scratch: Any,
-    start: int,
-    stop: int,
-    step: int,
+    like: Any, system: System, arrays: Any, length: float, tol: float, scratch: Any, start: int, stop: int, step: int
 ) -> tuple[float, float]:
     """Move along the direction. Returns whether some row's residual is still large, and the residuals' norm."""
     values, residual, direction, image = arrays

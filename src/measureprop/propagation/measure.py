@@ -47,7 +47,7 @@ def _label_ratios(labels: sp.csr_array, centre: np.ndarray, layout: Layout) -> C
     return Csr.from_scipy(labels @ spread)
 
 
-class _Steps:
+class HalfSteps:
     """The two half-steps on one process's part of a problem."""
 
     def __init__(self, problem: Problem, settings: MeasureSettings, workspace: Workspace, team: Team) -> None:
@@ -58,9 +58,7 @@ class _Steps:
         if problem.prior.ndim == 2:
             node_prior = workspace.zeros(layout)
             for block in row_blocks(edges.n_rows, BLOCK):
-                node_prior[block] = layout.packed(
-                    np.log(problem.n_classes * problem.prior[workspace.own][block])
-                )
+                node_prior[block] = layout.packed(np.log(problem.n_classes * problem.prior[workspace.own][block]))
         labels = problem.labels
         self.label_entropy = float(labels.data @ np.log(labels.data / problem.centre[labels.indices]))
         self.model = Model(
@@ -85,14 +83,12 @@ class _Steps:
         """Returns (some row moves, the step opposes the momentum, objective, gap)."""
         objective = self.label_entropy + self.p(logs, excess, step.measure)
         self.workspace.exchange(excess)
-        sums = self.workspace.sweep(
-            self.team, self.layout, q_step, self.model, (logs, excess, previous), step
-        )
+        sums = self.workspace.sweep(self.team, self.layout, q_step, self.model, (logs, excess, previous), step)
         return bool(sums[0]), bool(sums[1] < 0), float(objective + sums[2]), float(sums[3])
 
 
-class _Alternation:
-    def __init__(self, steps: _Steps, settings: MeasureSettings, measure: bool) -> None:
+class Alternation:
+    def __init__(self, steps: HalfSteps, settings: MeasureSettings, measure: bool) -> None:
         self.steps, self.settings, self.measure = steps, settings, measure or settings.stop == "gap"
         names = ("logs", "previous") if settings.momentum else ("logs",)
         self.arrays = {name: steps.workspace.zeros(steps.layout) for name in names}
@@ -132,7 +128,7 @@ class MeasureSolution(Solution):
     def _rows(self) -> np.ndarray:
         if self._stored is None:
             with Team(self._n_threads) as team:
-                steps = _Steps(self._problem, self._settings, Workspace(), team)
+                steps = HalfSteps(self._problem, self._settings, Workspace(), team)
                 self._stored = steps.workspace.zeros(self._layout)
                 steps.p(self._logs, self._stored)
         return self._stored
@@ -141,9 +137,7 @@ class MeasureSolution(Solution):
     def q(self) -> np.ndarray:
         q = np.empty(self._problem.labels.shape, self._precision)
         for block in self._blocks():
-            q[block] = softmax(
-                self._layout.unpacked(self._logs[block]) + np.log(self._problem.centre), axis=1
-            )
+            q[block] = softmax(self._layout.unpacked(self._logs[block]) + np.log(self._problem.centre), axis=1)
         return q
 
     @cached_property
@@ -151,7 +145,7 @@ class MeasureSolution(Solution):
         self._stored = None  # one step rebuilds it; meanwhile its room goes to the float64 rows
         logs = np.require(self._logs, requirements="W")
         with Team(self._n_threads) as team:
-            steps = _Steps(self._problem, replace(self._settings, dtype="float64"), Workspace(), team)
+            steps = HalfSteps(self._problem, replace(self._settings, dtype="float64"), Workspace(), team)
             excess = steps.workspace.zeros(steps.layout)
             _, _, objective, gap = steps.both(logs, excess, logs[:0], Step(0.0, 0.0, True, False))
         objective = max(objective, 0.0)
@@ -180,8 +174,8 @@ def solve_measures(
 
     def solve(settings: MeasureSettings) -> MeasureSolution:
         with Team(workspace.n_threads) as team:
-            steps = _Steps(problem, settings, workspace, team)
-            state = _Alternation(steps, settings, measure=callback is not None)
+            steps = HalfSteps(problem, settings, workspace, team)
+            state = Alternation(steps, settings, measure=callback is not None)
             if init is not None:
                 init._copy_into(state.arrays["logs"], steps.layout, init._logs, workspace.own, problem)
             n_iter, settled = iterate(
@@ -195,9 +189,7 @@ def solve_measures(
             state.arrays.clear()
             steps.p(logs, state.excess)
         readout = Readout(problem.centre, problem.centre)
-        solution = MeasureSolution(
-            problem, steps.layout, workspace.assemble(state.excess), readout, n_iter, settled
-        )
+        solution = MeasureSolution(problem, steps.layout, workspace.assemble(state.excess), readout, n_iter, settled)
         solution._logs, solution._settings = workspace.assemble(logs), settings
         solution._n_threads = workspace.n_threads
         return solution
@@ -253,15 +245,6 @@ def measure_propagation(
         Called with a `Progress` after each iteration.
     """
     settings = MeasureSettings(
-        mu=mu,
-        nu=nu,
-        alpha=alpha,
-        tol=tol,
-        max_iter=max_iter,
-        dtype=storage_name(dtype),
-        momentum=momentum,
-        stop=stop,
+        mu=mu, nu=nu, alpha=alpha, tol=tol, max_iter=max_iter, dtype=storage_name(dtype), momentum=momentum, stop=stop
     )
-    return solve_measures(
-        Problem.checked(W, R, prior), settings, Workspace(n_threads, schedule), init, callback
-    )
+    return solve_measures(Problem.checked(W, R, prior), settings, Workspace(n_threads, schedule), init, callback)

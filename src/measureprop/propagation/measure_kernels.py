@@ -59,15 +59,7 @@ def _closed_mean(like: Any, model: Model, rows: np.ndarray, i: int, tile: int) -
 
 @row_kernel
 def p_step(
-    like: Any,
-    model: Model,
-    logs: Any,
-    excess: Any,
-    measure: bool,
-    scratch: Any,
-    start: int,
-    stop: int,
-    step: int,
+    like: Any, model: Model, logs: Any, excess: Any, measure: bool, scratch: Any, start: int, stop: int, step: int
 ) -> tuple[float]:
     """Write p given q. Returns these rows' part of the objective."""
     objective = 0.0
@@ -149,9 +141,7 @@ def q_step(
                 store(new, previous, i, tile)
                 if not labelled:
                     agreement += degree * total(move * prior * stride)
-                new = minimum(
-                    maximum(times_plus(stride, options.momentum, new), -model.log_limit), model.log_limit
-                )
+                new = minimum(maximum(times_plus(stride, options.momentum, new), -model.log_limit), model.log_limit)
             if options.commit:
                 store(new, logs, i, tile)
         if options.measure:

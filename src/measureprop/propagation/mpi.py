@@ -41,21 +41,14 @@ class MpiWorkspace(Workspace):
         wanted = np.split(border, np.searchsorted(border, starts[1:]))
         asked = self.comm.alltoall(wanted)
         self._outgoing = np.concatenate(asked) - self.own.start
-        self._sent_counts, self._received_counts = (
-            [len(rows) for rows in asked],
-            [len(rows) for rows in wanted],
-        )
-        return Csr.of(
-            edges.indptr[self.own.start : self.own.stop + 1] - first, indices, edges.data[first:last]
-        )
+        self._sent_counts, self._received_counts = ([len(rows) for rows in asked], [len(rows) for rows in wanted])
+        return Csr.of(edges.indptr[self.own.start : self.own.stop + 1] - first, indices, edges.data[first:last])
 
     def _stretch(self, edges: Csr, rank: int) -> slice:
         """Equal work, where a row costs about as much as ten edges."""
         places = np.unique(np.linspace(0, edges.n_rows, 100_001).astype(np.int64))
         work = edges.indptr[places] + 10 * places
-        start, stop = places[
-            np.searchsorted(work, [work[-1] * k // self.comm.size for k in (rank, rank + 1)])
-        ]
+        start, stop = places[np.searchsorted(work, [work[-1] * k // self.comm.size for k in (rank, rank + 1)])]
         return slice(int(start), int(stop))
 
     def exchange(self, rows: np.ndarray) -> None:
@@ -63,9 +56,7 @@ class MpiWorkspace(Workspace):
 
         row = MPI.BYTE.Create_contiguous(rows.shape[1] * rows.shape[2] * rows.itemsize).Commit()
         outgoing = rows.take(self._outgoing, axis=0)
-        self.comm.Alltoallv(
-            [outgoing, self._sent_counts, row], [rows[self.n_own :], self._received_counts, row]
-        )
+        self.comm.Alltoallv([outgoing, self._sent_counts, row], [rows[self.n_own :], self._received_counts, row])
         row.Free()
         self.bytes_sent += outgoing.nbytes
 

@@ -47,9 +47,7 @@ def checked_prior(prior: Any, n_nodes: int, n_classes: int) -> np.ndarray:
     except (TypeError, ValueError) as error:
         raise InputError(f"prior must be an array of probabilities; got {prior!r}.") from error
     if prior.shape not in ((n_classes,), (n_nodes, n_classes)):
-        raise InputError(
-            f"prior must have the shape ({n_classes},) or ({n_nodes}, {n_classes}); got {prior.shape}."
-        )
+        raise InputError(f"prior must have the shape ({n_classes},) or ({n_nodes}, {n_classes}); got {prior.shape}.")
     if not np.isfinite(prior).all() or prior.min() < 0 or prior.sum(axis=-1).min() == 0:
         raise InputError("prior must be finite and non-negative, with some mass in every row.")
     prior = prior / prior.sum(axis=-1, keepdims=True)

@@ -119,12 +119,8 @@ class Solution:
             p[block] = self._readout.probabilities(self._readout.scores(self._values(block)))
         return p
 
-    def _copy_into(
-        self, target: np.ndarray, layout: Layout, source: np.ndarray, own: slice, problem: Problem
-    ) -> None:
+    def _copy_into(self, target: np.ndarray, layout: Layout, source: np.ndarray, own: slice, problem: Problem) -> None:
         """Start another solve from these rows; components without a label start from the prior."""
         for block in row_blocks(own.stop - own.start, BLOCK):
             nodes = slice(own.start + block.start, own.start + block.stop)
-            target[block] = layout.packed(
-                self._layout.unpacked(source[nodes]) * ~problem.cut_off[nodes, None]
-            )
+            target[block] = layout.packed(self._layout.unpacked(source[nodes]) * ~problem.cut_off[nodes, None])

@@ -29,17 +29,13 @@ class Vector:
     def splat(cls, builder: Any, scalar: Any, width: int) -> Vector:
         empty = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
         first = builder.insert_element(empty, scalar, INT32(0))
-        return cls(
-            builder, builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(INT32, width), None))
-        )
+        return cls(builder, builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(INT32, width), None)))
 
     def wrap(self, value: Any) -> Vector:
         return Vector(self.builder, value)
 
     def _operand(self, other: Vector | float) -> Any:
-        return (
-            other.value if isinstance(other, Vector) else ir.Constant(self.value.type, [other] * self.width)
-        )
+        return other.value if isinstance(other, Vector) else ir.Constant(self.value.type, [other] * self.width)
 
     def _call(self, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])

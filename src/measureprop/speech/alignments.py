@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,28 +50,22 @@ class Alignment:
                 f"audio ends at {duration:.2f} s. Was it made for another file or sample rate?"
             )
         segments = sorted(Segment(start * unit, end * unit, label) for start, end, label in self.segments)
-        for earlier, later in zip(segments, segments[1:], strict=False):
+        for earlier, later in pairwise(segments):
             if later.start < earlier.end - 0.011:  # a CTM's rounding can overlap by a frame
-                raise InputError(
-                    f"{self.path}: {earlier.label!r} and {later.label!r} overlap at {later.start:.2f} s."
-                )
+                raise InputError(f"{self.path}: {earlier.label!r} and {later.label!r} overlap at {later.start:.2f} s.")
         return segments
 
 
 def _number(field: str) -> float:
     """NaN unless the field is a time."""
     return (
-        float(field.replace(",", "."))
-        if re.fullmatch(r"(-0|\+?\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", field)
-        else np.nan
+        float(field.replace(",", ".")) if re.fullmatch(r"(-0|\+?\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", field) else np.nan
     )
 
 
 def _segment(path: Path, line: tuple[int, str], start: float, end: float, label: str, form: str) -> Segment:
     if not 0 <= start <= end < np.inf:
-        raise InputError(
-            f"{path}, line {line[0]}: expected '{form}' with times in order; got {line[1][:60]!r}."
-        )
+        raise InputError(f"{path}, line {line[0]}: expected '{form}' with times in order; got {line[1][:60]!r}.")
     return Segment(start, end, label)
 
 
@@ -82,9 +77,7 @@ def _start_end_lines(path: Path, lines: Lines) -> list[Segment]:
         start, end, label = [*line[1].split(), "", ""][:3]
         centre = re.fullmatch(r"[^-+]+-(.+)\+[^-+]+", label)  # a triphone; TIMIT's ax-h has no plus
         segments.append(
-            _segment(
-                path, line, _number(start), _number(end), centre[1] if centre else label, "start end label"
-            )
+            _segment(path, line, _number(start), _number(end), centre[1] if centre else label, "start end label")
         )
     return segments
 
@@ -93,9 +86,7 @@ def _mlf(path: Path, lines: Lines) -> list[Alignment]:
     entries: dict[str, Lines] = {}
     for number, line in lines[1:]:
         if "->" in line or "=>" in line:
-            raise InputError(
-                f"{path}, line {number}: entries that point to a folder aren't read; list the labels."
-            )
+            raise InputError(f"{path}, line {number}: entries that point to a folder aren't read; list the labels.")
         if line.startswith('"'):
             entry = entries.setdefault(line.strip('"').replace("\\", "/"), [])
         elif not entries:
@@ -111,9 +102,7 @@ def _xlabel(path: Path, lines: Lines) -> list[Segment]:
         if not line[1].startswith("#"):
             end, _colour, text = [*line[1].split(None, 2), "", ""][:3]
             tokens = re.sub(r"[\x00-\x1f]", " ", text.split(";")[0]).split()
-            segments.append(
-                _segment(path, line, start, _number(end), tokens[0] if tokens else "", "end colour label")
-            )
+            segments.append(_segment(path, line, start, _number(end), tokens[0] if tokens else "", "end colour label"))
             start = segments[-1].end
     return segments
 
@@ -134,21 +123,14 @@ def _textgrid(path: Path, text: str, tier: str | None) -> list[Segment]:
         tiers = textgrid_io.parseTextgridStr(text.rstrip() + "\n", includeEmptyIntervals=True)["tiers"]
         intervals = {t["name"]: t for t in tiers if t["class"] == "IntervalTier"}
         segments = {
-            name: [Segment(float(a), float(b), label) for a, b, label in t["entries"]]
-            for name, t in intervals.items()
+            name: [Segment(float(a), float(b), label) for a, b, label in t["entries"]] for name, t in intervals.items()
         }
     except Exception as error:  # praatio raises whatever its string handling runs into
         raise InputError(f"{path} is not a readable TextGrid: {error}") from error
-    names = [
-        name
-        for name in intervals
-        if (name.casefold() == tier.casefold() if tier else "phon" in name.casefold())
-    ]
+    names = [name for name in intervals if (name.casefold() == tier.casefold() if tier else "phon" in name.casefold())]
     names = names or ([] if tier else list(intervals))
     if len(names) != 1:
-        raise InputError(
-            f"{path} has the interval tiers {list(intervals)}; name the one to use with dataset.tier."
-        )
+        raise InputError(f"{path} has the interval tiers {list(intervals)}; name the one to use with dataset.tier.")
     return segments[names[0]]
 
 

@@ -1,0 +1,25 @@
+"""Exact against approximate search in a fresh process, where pynndescent has to be imported: generated points of 182
+numbers near a 12-dimensional subspace, at the size where `search="auto"` changes over."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from benchmarks.harness import Bench, Row, in_fresh_process, seconds, timed
+from measureprop.graph import nearest_neighbors
+from measureprop.graph.neighbors import EXACT_BUDGET
+
+
+def search_time(n: int, search: str) -> float:
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, 12)) @ rng.normal(size=(12, 182)) + rng.normal(size=(n, 182))
+    return timed(nearest_neighbors, X, search=search)[0]
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    n = bench.size(int((EXACT_BUDGET / (182 + 30)) ** 0.5))
+    yield seconds(
+        f"{n:,} points: exact / approximate", *(in_fresh_process(search_time, n, s) for s in ("exact", "approximate"))
+    )

@@ -1,0 +1,49 @@
+"""The ordinary command, from audio to TextGrids, with `memory_limit=2.5GB`: the speech tree plus unlabelled,
+perturbed copies of it (speed and noise) up to 4 million frames. Copies are not new speech, so this shows cost and
+not accuracy."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import soundfile
+from scipy.signal import resample_poly
+
+from benchmarks.harness import Bench, Row, at_most, run_command
+from measureprop.datasets.recordings import audio_by_name, files_under
+from measureprop.speech.audio import audio_seconds, read_audio
+
+
+def add_copies(root: Path, seconds_wanted: float) -> None:
+    originals, rng = audio_by_name(files_under(root), root), np.random.default_rng(0)
+    total, copy = sum(map(audio_seconds, originals.values())), 0
+    while total < seconds_wanted:
+        name = list(originals)[copy % len(originals)]
+        samples, rate = read_audio(originals[name], "mix")
+        samples = resample_poly(samples, rng.integers(18, 23), 20)
+        samples += rng.normal(scale=samples.std() * rng.uniform(0.01, 0.1), size=len(samples))
+        path = (
+            root
+            / f"copy{copy // len(originals)}"
+            / f"{Path(name).parent.name}-{copy // len(originals)}"
+            / f"{copy}.wav"
+        )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(path, samples.clip(-1, 1), rate)
+        total, copy = total + len(samples) / rate, copy + 1
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
+        root = Path(shutil.copytree(bench.speech(), Path(folder, "speech"), copy_function=shutil.copyfile))
+        root.chmod(0o755)
+        add_copies(root, bench.size(40_200))
+        result = run_command(Path(folder, "results"), "dataset=speech", f"dataset.root={root}", "memory_limit=2.5GB")
+    yield Row(f"frames, from {bench.speech().name}", f"{result['data']['graph_rows']:,}")
+    yield Row("seconds", ", ".join(f"{stage} {time:.0f}" for stage, time in result["seconds"].items()))
+    yield Row("neighbour recall", f"{result['graph']['recall']:.3f}")
+    yield at_most("peak anonymous memory, GB", result["metrics"]["peak_anonymous_mb"] / 1000, 4)

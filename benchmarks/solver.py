@@ -1,0 +1,131 @@
+"""Measure propagation as users get it (float32, momentum, per-node stopping) on the 10-NN graph of 1.4 million
+generated uniform points in six dimensions: 48 classes, 1% labelled, mu = 0.01, nu = 1e-4. An iteration's time is
+the least of several."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from benchmarks.graphs import problem_on, reordered, uniform_graph
+from benchmarks.harness import Bench, Row, at_least, at_most, in_fresh_process, iteration_times, least, seconds, timed
+from measureprop import MeasurePropagation
+from measureprop._threads import Team, row_blocks
+from measureprop.app.meters import MemoryMeter
+from measureprop.graph.ordering import ORDERS
+from measureprop.propagation import Progress, measure_propagation, squared_loss
+from measureprop.propagation.driver import Workspace
+from measureprop.propagation.problem import Problem
+
+MU, NU, N_CLASSES = 0.01, 1e-4, 48
+
+
+def scipy_iteration(problem: Problem) -> float:
+    V = (problem.edges.to_scipy() + sp.eye_array(problem.edges.n_rows, dtype=np.float32)) * np.float32(MU)
+    degree, labels = V.sum(axis=1)[:, None], problem.labels.tocoo()
+    q = np.full(labels.shape, 1 / N_CLASSES, np.float32)
+
+    def iterate() -> None:
+        p = V @ np.log(q)
+        p /= degree + np.float32(NU)
+        np.exp(p, out=p)
+        p /= p.sum(axis=1, keepdims=True)
+        mixed = V @ p
+        mixed[labels.row, labels.col] += labels.data
+        np.divide(mixed, degree + problem.labelled[:, None], out=q)
+
+    return least(2, iterate)
+
+
+def streaming(problem: Problem) -> float:
+    """Read and write each of the three arrays once, and read the graph once."""
+    arrays = [np.ones((problem.edges.n_rows, N_CLASSES), np.float32) for _ in range(3)]
+    indptr, indices, data = problem.edges
+
+    def touch(rows: slice) -> None:
+        for array in arrays:
+            np.negative(array[rows], out=array[rows])
+        edges = slice(indptr[rows.start], indptr[rows.stop])
+        indices[edges].max(), data[edges].max()
+
+    with Team(None) as team:
+        return least(5, team.map, touch, row_blocks(problem.edges.n_rows, 32768))
+
+
+def plain_iterations_to(objective: float, problem: Problem, most: int) -> int:
+    steps: list[Progress] = []
+
+    def note(step: Any) -> None:
+        steps.append(step)
+        if step.objective <= objective:
+            raise StopIteration
+
+    with suppress(StopIteration):
+        measure_propagation(
+            problem.edges.to_scipy(), problem.labels, mu=MU, nu=NU, momentum=False, tol=0, max_iter=most, callback=note
+        )
+    return len(steps) - 1
+
+
+def peak_arrays(bench: Bench) -> float:
+    problem = problem_on(*uniform_graph(bench.size(1_400_000), bench.cache), N_CLASSES)
+    W, R = problem.edges.to_scipy(), problem.labels
+    small = measure_propagation(W[:2000][:, :2000], R[:2000], max_iter=1)
+    small.labels, small.objective  # noqa: B018  loads the compiled code
+    with MemoryMeter() as memory:
+        before = memory.resident
+        solution = measure_propagation(W, R, mu=MU, nu=NU, max_iter=3)
+        solution.labels, solution.objective  # noqa: B018
+    return (memory.resident - before) / (4 * R.shape[0] * R.shape[1])
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    edges, classes = uniform_graph(bench.size(1_400_000), bench.cache)
+    shuffled = problem_on(edges, classes, N_CLASSES)
+
+    def iteration(problem: Problem, *where: Any, n: int = 6) -> float:
+        return min(iteration_times(problem, Workspace(*where), n))
+
+    slow, costs = iteration(shuffled, n=3), {}
+    yield seconds("one iteration, shuffled", slow)
+    for method in ("overlap", "rcm", "multilevel"):
+        ORDERS[method](uniform_graph(2000, bench.cache)[0])
+        finding, order = timed(ORDERS[method], edges)
+        moving, ordered = timed(reordered, shuffled, order)
+        costs[method], fast = finding + moving, iteration(ordered)
+        yield seconds(f"order `{method}`: ordering / one iteration", costs[method], fast)
+    rounds = [(iteration(ordered, 1, n=4), iteration(ordered, 2)) for _ in range(2)]
+    one, two = np.min(rounds, axis=0)
+    yield seconds(
+        "one iteration on one thread / two / two, rows interleaved", one, two, iteration(ordered, 2, "interleaved")
+    )
+    yield seconds(
+        "one iteration with 2 / 10 classes", *(iteration(problem_on(ordered.edges, classes[order], n)) for n in (2, 10))
+    )
+    scipy_ordered, scipy_shuffled, stream = (scipy_iteration(ordered), scipy_iteration(shuffled), streaming(ordered))
+    yield seconds("plain float32 SciPy iteration, ordered / shuffled", scipy_ordered, scipy_shuffled)
+    yield at_least("SciPy's iteration over ours, both ordered", scipy_ordered / fast, 4)
+    yield at_most(f"our iteration over streaming the arrays once ({stream:.3f} s)", fast / stream, 2)
+    yield at_least("one thread over two", one / two, 1.8)
+    yield at_least("shuffled over ordered", slow / fast, 2)
+    yield at_most("ordering, in shuffled iterations", costs["multilevel"] / slow, 10)
+
+    y = np.where(shuffled.labelled, classes, -1)
+    whole, model = timed(MeasurePropagation(mu=MU, nu=NU, affinity="precomputed").fit, edges.to_scipy(), y)
+    yield seconds(
+        f"`fit` from the shuffled graph, ordering included ({model.n_iter_} iterations, converged: {model.converged_})",
+        whole,
+    )
+    # To a part in 10,000 only: float32 sums resolve no better. This flatters SciPy.
+    count = plain_iterations_to(model.objective_ * 1.0001, ordered, 1000)
+    what = f"SciPy to within 1e-4 of that objective over `fit` (extrapolated from {count} plain iterations, shuffled)"
+    yield at_least(what, count * scipy_shuffled / whole, 30)
+    linear, solution = timed(squared_loss, ordered.edges.to_scipy(), ordered.labels, mu=MU, nu=NU)
+    yield seconds(f"SQ-Loss on the ordered graph ({solution.n_iter} iterations)", linear)
+    yield at_most(
+        "peak memory beyond the graph, in float32 arrays of nodes x classes", in_fresh_process(peak_arrays, bench), 3.5
+    )

@@ -1,0 +1,48 @@
+"""python -m experiments [NAME ...] [KEY=VALUE ...]
+
+Runs what the MLflow store lacks, then draws the figures and the report from the store.
+
+names:  {names}
+keys:   quick=true         a small form, written to results/quick unless results_dir is given
+        results_dir=DIR
+        speech_root=DIR    a tree for dataset=speech (or SPEECH_ROOT)
+        force=true         repeat finished work
+        draw_only=true     run nothing
+Any other key, such as threads=4, goes to every job. TIMIT_ROOT, SWITCHBOARD_ROOT and MNIST_ROOT name the corpora.
+"""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+
+from measureprop import InputError
+from measureprop.app import console
+
+NAMES = ("threads", "timit_fractions", "unlabelled_speech", "theory", "thesis", "benchmark_sets", "few_labels")
+
+
+def main(arguments: list[str]) -> None:
+    if {"-h", "--help"} & set(arguments):
+        console.out.print(str(__doc__).format(names=" ".join(NAMES)))
+        return
+    from experiments.lab import Lab
+    from experiments.report import write_report
+
+    names = [argument for argument in arguments if "=" not in argument]
+    if unknown := set(names) - set(NAMES):
+        raise InputError(f"No experiment is named {min(unknown)!r}. Choose from {', '.join(NAMES)}.")
+    lab = Lab([argument for argument in arguments if "=" in argument])
+    modules = {name: import_module(f"experiments.{name}") for name in NAMES}
+    for name in () if lab.draw_only else names or NAMES:
+        console.out.print(f"== {name}", style="bold")
+        lab.conduct(name, modules[name].run)
+    for line in write_report(lab, modules):
+        console.out.print(f"Skipped in {line}", style="yellow")
+    console.out.print(f"Report: {lab.folder / 'report.html'}\nMLflow: {console.ui_command(lab.store.uri)}")
+
+
+if __name__ == "__main__":
+    console.set_up_logging()
+    with console.ending_on_mistakes():
+        main(sys.argv[1:])

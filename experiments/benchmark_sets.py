@@ -1,0 +1,119 @@
+"""Six benchmark sets (2011, Table 4).
+
+As in the article, settings are chosen on the first split's unlabelled rows, and the other splits are averaged. The
+splits are the book's twelve (for OPT, twelve random draws), where the authors drew their own. Our search is
+coarser: 5, 10, 50 or 100 neighbours, two metrics, three bandwidths, and then mu and nu on the three best graphs.
+SQ-Loss has class mass normalisation; LapRLS is `BNSM(loss="squared")`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from experiments.findings import LABELS, Findings, Verdict, mean_and_deviation, paired, panels, published
+from experiments.lab import Lab, Record
+from measureprop import BNSM, MeasurePropagation, SquaredLossPropagation
+from measureprop.app.stages import Stages
+from measureprop.datasets.dataset import POOL, Context
+from measureprop.datasets.draws import draw_per_class, given_labels
+from measureprop.graph import Graph
+
+SETS = ("usps", "digit1", "bci", "text", "coil", "opt")
+PROPAGATION = [{"mu": mu, "nu": mu * ratio} for mu in (0.01, 1e-4, 1) for ratio in (1e-4, 1e-6, 1e-2, 1)]
+KERNELS = [{"sigma_factor": s, "deformation": d} for s in (0.7, 0.35, 2) for d in (1e4, 1e2, 1e6)]
+METHODS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
+    "mp": (MeasurePropagation(), PROPAGATION),
+    "sq_loss": (SquaredLossPropagation(class_mass_normalization=True), PROPAGATION),
+    "laprls": (BNSM(loss="squared", laplacian="normalized"), KERNELS),
+}
+
+
+def _splits(stages: Stages, n_labels: int, count: int) -> Iterator[np.ndarray]:
+    dataset, source = stages.dataset, stages.settings.source
+    for split in range(count):
+        if dataset.tests_on_hidden:
+            rows = draw_per_class(
+                np.random.default_rng(split).permutation(len(dataset.labels)), dataset.labels, n_labels // 10
+            )
+        else:
+            rows = np.flatnonzero(
+                replace(source, n_labels=n_labels, split=split).load(Context(stages.cache)).split == POOL
+            )
+        yield given_labels(dataset, rows)
+
+
+def tuned_on_first_split(stages: Stages, name: str, quick: bool) -> Iterator[Record]:
+    X, truth = stages.dataset.rows, stages.dataset.labels
+    shapes = list(product((10,) if quick else (5, 10, 50, 100), ("euclidean", "cosine"), ("local", "rms", "narrow")))
+
+    @cache
+    def graph(k: int, metric: str, bandwidth: Any) -> Graph:
+        if bandwidth == "narrow":  # near the article's: a third of a neighbour distance, under a root of two
+            bandwidth = 0.47 * graph(k, metric, "rms")._geometry.similarity.bandwidth  # type: ignore[union-attr, operator]
+        return Graph.build(X, n_neighbors=k, metric=metric, bandwidth=bandwidth)
+
+    def score(model: Any, shape: Any, settings: dict[str, Any], y: np.ndarray) -> float:
+        return 100 * float(
+            np.mean((model.set_params(**settings).fit(X, y, graph=graph(*shape)).transduction_ == truth)[y < 0])
+        )
+
+    for n_labels, (method, (model, grid)) in product((10, 100), METHODS.items()):
+        first, *others = _splits(stages, n_labels, 3 if quick else 12)
+        tried = shapes[:: 3 if method == "laprls" else 1]
+        ranked = [shape for _, shape in sorted((-score(model, shape, grid[0], first), shape) for shape in tried)]
+        cells = list(product(ranked[: 1 if quick or method == "laprls" else 3], grid[:: 4 if quick else 1]))
+        shape, settings = cells[np.argmax([score(model, shape, settings, first) for shape, settings in cells])]
+        for split, y in enumerate(others, start=1):
+            chosen = " ".join([*map(str, shape), *(f"{key}={value:g}" for key, value in settings.items())])
+            yield {
+                "set": name,
+                "labels": n_labels,
+                "method": method,
+                "seed": split,
+                "accuracy": score(model, shape, settings, y),
+                "chosen": chosen,
+            }
+
+
+def run(lab: Lab) -> Iterator[Record]:
+    for name in ("bci", "opt") if lab.quick else SETS:
+        with lab.if_available(name):
+            data = ["dataset=digits"] if name == "opt" else ["dataset=chapelle", f"dataset.subset={name}"]
+            yield from lab.measure(tuned_on_first_split, name, lab.quick, on=lab.stages(*data))
+
+
+def findings(frame: pd.DataFrame) -> Findings:
+    theirs = published("benchmark_sets")
+    figure, axes = panels(2)
+    tables = {}
+    for panel, (labels, runs) in zip(axes, frame.groupby("labels"), strict=True):
+        means = runs.pivot_table("accuracy", "set", "method", sort=False).rename(columns=LABELS)
+        means.plot.bar(
+            ax=panel,
+            rot=0,
+            title=f"{labels} labels",
+            ylabel="accuracy, %",
+            xlabel="",
+            legend=labels == 10,
+            ylim=(0, 100),
+        )
+        ours, printed = (mean_and_deviation(rows, "method", "set") for rows in (runs, theirs[theirs.labels == labels]))
+        tables[f"{labels} labels: ours (published)"] = ours + " (" + printed[ours.columns] + ")"
+    mp = frame.query("method == 'mp' and labels == 100").groupby("set", sort=False).accuracy.mean()
+    off = mp - theirs.query("method == 'mp' and labels == 100").set_index("set").accuracy[mp.index]
+    by = frame.pivot_table("accuracy", ["set", "labels", "seed"], "method")
+    verdicts = [
+        Verdict(f"MP on {name} at 100 labels, within 2 points", abs(gap) <= 2, f"{gap:+.1f}")
+        for name, gap in off.items()
+    ]
+    verdicts += [
+        paired(f"MP beats {LABELS[other]}, over all sets", by.mp, by[other]) for other in ("sq_loss", "laprls")
+    ]
+    return Findings({"benchmark_sets": (figure, "Accuracy on the unlabelled rows", frame)}, tables, verdicts)

@@ -1,0 +1,158 @@
+"""Beyond the papers: accuracy against the number of labels.
+
+Every method with the settings that the command gives it for that data set, on the same five label draws. Settings
+were chosen on TIMIT's dev speakers, and for MNIST on other draws. BNSM can't take these sizes. The peers keep their
+own weights and defaults; on TIMIT they can't label new rows, so their graph includes the test frames.
+wav2vec2-base-960h was trained on 960 hours of transcribed speech, so its rows rest on far more supervision than the
+labels counted here. For suggestions, a first draw is doubled with rows from `suggest_labels` or with random ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.semi_supervised import LabelSpreading
+
+from experiments.findings import Findings, draw_curves, mean_and_deviation, paired, panels
+from experiments.lab import Lab, Record
+from measureprop import suggest_labels
+from measureprop._checks import import_extra
+from measureprop.app.evaluation import accuracy, accuracy_on, held_out_rows
+from measureprop.app.stages import Stages
+from measureprop.datasets.dataset import POOL, Dataset
+from measureprop.datasets.draws import draw_labelled, given_labels
+from measureprop.graph import nearest_neighbors
+
+METHODS = ("mp", "sq_loss", "poisson", "mp_prior", "mlp", "s3pcm")
+PEER = "GraphLearning Poisson"
+
+
+def _draws(dataset: Dataset, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[tuple[Record, np.ndarray]]:
+    """An amount is a fraction of the pool, or a whole number a class."""
+    for amount in amounts:
+        for seed in range(n_seeds):
+            rows = draw_labelled(dataset, fraction=amount, labels_per_class=amount if amount >= 1 else None, seed=seed)
+            yield {"labels": len(rows), "seed": seed}, given_labels(dataset, rows)
+
+
+def _tested(stages: Stages, model: Any, y: np.ndarray) -> float:
+    dataset = stages.dataset
+    if dataset.outside_labels is None:
+        return 100 * accuracy_on(model, dataset, held_out_rows(dataset, y))
+    return 100 * accuracy(
+        dataset, dataset.outside_labels, model.predict(stages.outside_rows(model, stages.settings.graph))
+    )
+
+
+def ours(stages: Stages, method: str, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
+    model = stages.settings.estimator()
+    for row, y in _draws(stages.dataset, amounts, n_seeds):
+        if hasattr(model, "relabel") and hasattr(model, "graph_"):
+            model.relabel(y)
+        else:
+            stages.fit(model.set_params(random_state=row["seed"]), y, stages.settings.graph)
+        yield {"method": method, **row, "accuracy": _tested(stages, model, y)}
+
+
+def peers(stages: Stages, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
+    graphlearning, dataset = import_extra("graphlearning", extra="benchmarks", purpose="It"), stages.dataset
+    X, truth = dataset.rows[:], dataset.labels
+    if dataset.outside_rows is not None and dataset.outside_labels is not None:
+        # The peers get our standardised coordinates.
+        geometry: Any = stages.graph(stages.settings.graph)._geometry
+        X, truth = (
+            geometry.space.embed(np.vstack([X, dataset.outside_rows[:]])),
+            np.append(truth, dataset.outside_labels),
+        )
+    indices, distances = nearest_neighbors(X, n_neighbors=10)
+    indices, distances = np.c_[np.arange(len(X)), indices], np.c_[np.zeros(len(X)), distances]
+    W = graphlearning.weightmatrix.knn(None, 10, knn_data=(indices, distances))
+    connectivity = sp.csr_matrix(
+        (np.ones(10 * len(X)), indices[:, :10].ravel(), 10 * np.arange(len(X) + 1))
+    )  # as kernel="knn"
+
+    def poisson(y: np.ndarray) -> np.ndarray:
+        classes, codes = np.unique(y[y >= 0], return_inverse=True)
+        return classes[graphlearning.ssl.poisson(W).fit_predict(np.flatnonzero(y >= 0), codes)]
+
+    def spreading(y: np.ndarray) -> np.ndarray:
+        return LabelSpreading(kernel=lambda *_: connectivity.copy()).fit(X[:, :1], y).transduction_
+
+    solvers: dict[str, Callable[[np.ndarray], np.ndarray]] = {PEER: poisson, "scikit-learn LabelSpreading": spreading}
+    for row, y in _draws(dataset, amounts, n_seeds):
+        test = held_out_rows(dataset, y) if len(y) == len(X) else np.arange(len(y), len(X))
+        for name, solve in solvers.items():
+            guess = solve(np.pad(y, (0, len(X) - len(y)), constant_values=-1))
+            yield {"method": name, **row, "accuracy": 100 * accuracy(dataset, truth[test], guess[test])}
+
+
+def suggestions(stages: Stages, amount: float, n_seeds: int) -> Iterator[Record]:
+    dataset, model = stages.dataset, stages.settings.estimator()
+    for row, y in _draws(dataset, (amount,), n_seeds):
+        stages.fit(model, y, stages.settings.graph)
+        free = (dataset.split == POOL) & (y < 0)
+        suggested = suggest_labels(model, dataset.rows, row["labels"], candidates=free)
+        random = np.random.default_rng([row["seed"], 3]).choice(np.flatnonzero(free), row["labels"], replace=False)
+        for name, rows in (("suggested", suggested), ("random", random)):
+            more = given_labels(dataset, np.append(np.flatnonzero(y >= 0), rows))
+            stages.fit(model, more, stages.settings.graph)
+            yield {
+                "choice": name,
+                "seed": row["seed"],
+                "labels": 2 * row["labels"],
+                "accuracy": _tested(stages, model, more),
+            }
+
+
+def run(lab: Lab) -> Iterator[Record]:
+    n_seeds, fractions = (2, (0.005, 0.01)) if lab.quick else (5, (0.005, 0.05))
+    tasks: dict[str, tuple[list[str], tuple[Any, ...]]] = {"TIMIT, MFCC": (["dataset=timit"], fractions)}
+    if not lab.quick:
+        tasks |= {"TIMIT, PLP": (["dataset=timit", "features=plp"], fractions)}
+        tasks |= {
+            "TIMIT, wav2vec2": (["dataset=timit", "features=wav2vec2"], fractions),
+            "MNIST": (["dataset=mnist"], (1, 3, 10)),
+        }
+    for task, (data, amounts) in tasks.items():
+        with lab.if_available(task):
+            for method in METHODS:
+                rows = lab.measure(ours, method, amounts, n_seeds, on=lab.stages(*data, f"method={method}"))
+                yield from ({"task": task, **row} for row in rows)
+            with lab.if_available(f"the peers on {task}"):
+                yield from ({"task": task, **row} for row in lab.measure(peers, amounts, n_seeds, on=lab.stages(*data)))
+    for task, amount in (("digits", 2), ("timit", 0.01)):
+        yield from (
+            {"task": task, **row} for row in lab.measure(suggestions, amount, n_seeds, on=lab.stages(f"dataset={task}"))
+        )
+
+
+def findings(frame: pd.DataFrame) -> Findings:
+    runs, choices = frame.dropna(subset="method"), frame.dropna(subset="choice")
+    figure, axes = panels(min(2, runs.task.nunique()), 4.4, rows=-(-runs.task.nunique() // 2))
+    found = Findings({"few_labels": (figure, "Accuracy against the number of labels", runs)})
+    for panel in axes[runs.task.nunique() :]:
+        panel.remove()
+    for panel, (task, rows) in zip(axes, runs.groupby("task", sort=False), strict=False):
+        draw_curves(panel, rows, "labels", log=True)
+        panel.set(title=task, xlabel="labels")
+        found.tables[f"{task}, by number of labels"] = mean_and_deviation(rows, "method", "labels")
+        by = rows.pivot_table("accuracy", ["labels", "seed"], "method")
+        our, other, claim = (
+            ("poisson", PEER, "our Poisson learning beats GraphLearning's")
+            if task == "MNIST"
+            else ("mp_prior", "mlp", "MP with the MLP as prior beats the MLP")
+        )
+        for labels in rows.labels.unique() if other in by else ():
+            found.verdicts.append(
+                paired(f"{task}, {labels} labels: {claim}", by[our].loc[labels], by[other].loc[labels])
+            )
+    axes[0].legend(fontsize=8)
+    found.tables["MP after doubling the labels"] = mean_and_deviation(choices, ["task", "labels"], "choice")
+    for task, rows in choices.groupby("task"):
+        by = rows.pivot_table("accuracy", "seed", "choice")
+        found.verdicts.append(paired(f"{task}: suggested labels beat random ones", by.suggested, by.random))
+    return found

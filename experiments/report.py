@@ -1,0 +1,93 @@
+"""The figures and the report, drawn from the MLflow records alone."""
+
+from __future__ import annotations
+
+import base64
+import re
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pandas as pd
+from markdown_it import MarkdownIt
+
+from experiments.findings import Findings
+from experiments.lab import Lab
+from measureprop.app import plots
+
+WORDS = {True: "reproduced", False: "**not reproduced**", None: "not testable on this data"}
+INTRODUCTION = """# Reproduction report
+
+Written by `python -m experiments` from its MLflow records. Accuracies are in percent, as mean ± standard deviation
+over seeds. A claim that one method beats another counts as reproduced when the 95% interval of the paired difference
+lies above zero. A verdict speaks for the data named in its section, which may be far smaller than the paper's.
+Published figures are from Subramanya and Bilmes (JMLR, 2011) and from Malone, Zhang and Nehama (2019); the folder
+`experiments/published` gives the place of each."""
+STYLE = """body{font:16px/1.5 system-ui,sans-serif;max-width:62rem;margin:2rem auto;padding:0 1rem;color:#222}
+img{max-width:100%}table{border-collapse:collapse;display:block;overflow-x:auto;margin:1rem 0;font-size:14px}
+td,th{border:1px solid #ccc;padding:.25rem .6rem;text-align:left}th{background:#f3f3f3}h2{margin-top:3rem}"""
+
+
+def _table(frame: pd.DataFrame) -> str:
+    def cell(value: Any) -> str:
+        parts = value if isinstance(value, tuple) else (value,)
+        return " ".join(
+            "" if pd.isna(part) else f"{part:.4g}" if isinstance(part, float) else str(part) for part in parts
+        ).strip()
+
+    frame = frame.reset_index(drop=not any(frame.index.names))
+    rows = [
+        list(map(cell, frame.columns)),
+        ["---"] * frame.shape[1],
+        *(list(map(cell, row)) for row in frame.itertuples(index=False)),
+    ]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _section(folder: Path, record: dict[str, Any], findings: Findings) -> list[str]:
+    data = " ".join(record["data"])
+    parts = [f"**Data.** {data}", f"**Command.** `{record['command']}`, on {record['hardware']}."]
+    for name, (figure, title, frame) in findings.figures.items():
+        for suffix in ("png", "pdf"):
+            plots.save(
+                figure, folder / f"{name}.{suffix}", title, data + " Quick form." * ("quick=true" in record["command"])
+            )
+        frame.dropna(axis=1, how="all").to_csv(folder / f"{name}.csv", index=False, float_format="%.6g")
+        parts.append(f"![{title}](figures/{name}.png)")
+    for title, frame in findings.tables.items():
+        parts += [f"**{title}**", _table(frame)]
+    verdicts = [
+        (claim, WORDS[None if holds is None else bool(holds)], evidence) for claim, holds, evidence in findings.verdicts
+    ]
+    return [*parts, _table(pd.DataFrame(verdicts, columns=["claim", "verdict", "evidence"]))]
+
+
+def write_report(lab: Lab, modules: dict[str, ModuleType]) -> list[str]:
+    """Returns what was skipped."""
+    figures, parts, skipped = lab.folder / "figures", [INTRODUCTION], []
+    figures.mkdir(exist_ok=True)
+    for name, module in modules.items():
+        title, _, about = str(module.__doc__).partition("\n\n")
+        parts += [f"## {title.rstrip('.')}", about.strip()]
+        record = lab.store.finished_json("table.json", experiment=name)
+        if record is None:
+            parts.append(f"Not run yet: `python -m experiments {name}`.")
+            continue
+        if record["rows"]:
+            parts += _section(figures, record, module.findings(pd.DataFrame(record["rows"])))
+        parts += [f"*Skipped:* {line}" for line in record["skipped"]]
+        skipped += [f"{name}: {line}" for line in record["skipped"]]
+    text = "\n\n".join(parts) + "\n"
+    (lab.folder / "report.md").write_text(text, "utf-8")
+
+    def inline(match: re.Match[str]) -> str:
+        return f'src="data:image/png;base64,{base64.b64encode((lab.folder / match[1]).read_bytes()).decode()}"'
+
+    body = re.sub(
+        r'src="(figures/\w+\.png)"', inline, MarkdownIt("commonmark", {"html": False}).enable("table").render(text)
+    )
+    head = (
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>measureprop report</title><style>{STYLE}</style>'
+    )
+    (lab.folder / "report.html").write_text(f"{head}\n{body}</html>\n", "utf-8")
+    return skipped

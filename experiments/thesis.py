@@ -1,0 +1,137 @@
+"""The thesis (2019): deformed kernels.
+
+Two moons with 67 points to train on, one a class labelled, and 33 to test; the thesis's two timing tables, in seconds;
+and its three micro-benchmarks, with numba in Cython's place. Its times are from the authors' machine.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numba
+import numpy as np
+import pandas as pd
+from scipy.linalg.blas import dgemm
+from sklearn.datasets import make_moons
+
+from benchmarks.harness import least
+from benchmarks.kernels import STAGES, stage_times
+from experiments.findings import Findings, Verdict, panels, published
+from experiments.lab import Lab, Record
+from measureprop import BNSM, S3PCM
+from measureprop.app.plots import draw_points, plane_around
+from measureprop.app.stages import Stages
+from measureprop.datasets.draws import draw_per_class
+
+
+def moons(n_seeds: int) -> Iterator[Record]:
+    models = {"supervised": BNSM(gamma=0), "BNSM": BNSM(), "S3PCM": S3PCM(), "S3PCM, c = sqrt(n)": S3PCM(n_controls=8)}
+    for seed in range(n_seeds):
+        X, truth = make_moons(100, noise=0.05, random_state=seed)
+        y, rows = np.full(67, -1), draw_per_class(np.arange(67), truth, 1)
+        y[rows] = truth[rows]
+        for name, model in models.items():
+            guess = model.fit(X[:67], y).predict(X[67:])
+            agreement = np.mean(guess == BNSM().fit(X[:67], y).predict(X[67:]))
+            yield {
+                "part": "scores",
+                "model": name,
+                "seed": seed,
+                "accuracy": 100 * np.mean(guess == truth[67:]),
+                "agreement": 100 * agreement,
+            }
+            if seed == 0 and "sqrt" not in name:
+                plane = np.column_stack([axis.ravel() for axis in plane_around(X, 40)])
+                for (a, b), value in zip(plane, model.decision_function(plane), strict=True):
+                    yield {"part": "plane", "model": name, "x": a, "y": b, "value": value}
+        if seed == 0:
+            yield from (
+                {"part": "points", "x": a, "y": b, "value": int(label)} for (a, b), label in zip(X, y, strict=False)
+            )
+
+
+def stage_table(stages: Stages, name: str) -> Iterator[Record]:
+    yield {
+        "part": "stages",
+        "data": name,
+        "code": "ours",
+        **dict(zip(STAGES, stage_times(stages.dataset.rows), strict=True)),
+    }
+
+
+def hamming(a: Any, b: Any) -> int:
+    count = 0
+    for i in range(len(a)):
+        count += a[i] != b[i]
+    return count
+
+
+def micro_benchmarks() -> Iterator[Record]:
+    rng, fast_hamming = np.random.default_rng(0), numba.njit(hamming)
+    A, tall, row = np.asfortranarray(rng.random((800, 800))), rng.random((20_000, 30)), rng.random(30)
+    a, b = rng.bytes(200_000), rng.bytes(200_000)
+    contests = {
+        "BLAS dgemm / numpy.dot": (lambda: dgemm(1.0, A, A), lambda: np.dot(A, A)),
+        "apply_along_axis / broadcasting": (lambda: np.apply_along_axis(np.add, 1, tall, row), lambda: tall + row),
+        "Hamming loop in Python / compiled": (lambda: hamming(a, b), lambda: fast_hamming(a, b)),
+    }
+    for contest, (first, second) in contests.items():
+        yield {"part": "micro", "contest": contest, "first": least(20, first), "second": least(20, second)}
+
+
+def run(lab: Lab) -> Iterator[Record]:
+    lab.uses("Two moons (generated)")
+    yield from lab.measure(moons, 2 if lab.quick else 10)
+    yield from lab.measure(micro_benchmarks)
+    yield from lab.measure(stage_table, "breast cancer", on=lab.stages("dataset=breast_cancer"))
+    with lab.if_available("the MNIST timings"):
+        yield from lab.measure(stage_table, "MNIST", on=lab.stages("dataset=mnist", "dataset.n_samples=3000"))
+
+
+def findings(frame: pd.DataFrame) -> Findings:
+    part = {name: rows.dropna(axis=1, how="all").drop(columns="part") for name, rows in frame.groupby("part")}
+    scores, figures = part["scores"].groupby("model", sort=False)[["accuracy", "agreement"]].mean(), {}
+    for name, title, models in (
+        ("thesis_supervised", "What the unlabelled points add", ["supervised", "BNSM"]),
+        ("thesis_contours", "Decision functions on two moons", ["BNSM", "S3PCM"]),
+    ):
+        figure, axes = panels(2, 3.9)
+        for panel, model in zip(axes, models, strict=True):
+            plane = part["plane"].query("model == @model").pivot_table("value", "y", "x")
+            panel.contourf(plane.columns, plane.index, plane, 14, cmap="RdBu_r", alpha=0.5)
+            panel.contour(plane.columns, plane.index, plane, [0], colors="k")
+            draw_points(panel, part["points"][["x", "y"]].to_numpy(), part["points"].value.to_numpy(int))
+            panel.set_title(model)
+        figures[name] = (figure, title, pd.concat([part["points"], part["plane"][part["plane"].model.isin(models)]]))
+    micro = part["micro"].assign(ratio=lambda rows: rows["first"] / rows["second"])
+    blas, expansion, loop = micro.ratio
+    both, small = scores.accuracy[["BNSM", "S3PCM"]], scores.agreement.iloc[-1]
+    verdicts = [
+        Verdict(
+            "Unlabelled points improve the decision",
+            both.min() > scores.accuracy.supervised,
+            f"{both.min():.1f} against {scores.accuracy.supervised:.1f}",
+        ),
+        Verdict(
+            "Both kernels score 100 on two moons", both.min() == 100, f"means of {both.BNSM:.1f} and {both.S3PCM:.1f}"
+        ),
+        Verdict(
+            "S3PCM gives BNSM's output with at most sqrt(n) controls",
+            small == 100,
+            f"{small:.1f}% of predictions agree",
+        ),
+        Verdict("numpy.dot beats calling BLAS (by over 10%)", blas > 1.1, f"ratio {blas:.2f}"),
+        Verdict(
+            "apply_along_axis is about as fast as broadcasting (within 2 times)",
+            expansion < 2,
+            f"ratio {expansion:.0f}",
+        ),
+        Verdict("Compiling speeds up the Hamming loop", loop > 1.1, f"ratio {loop:.0f}"),
+    ]
+    stages = pd.concat([published("thesis"), part["stages"]]).sort_values("data", kind="stable")
+    return Findings(
+        figures,
+        {"Two moons: test accuracy, and agreement with BNSM": scores, "Stages": stages, "Micro-benchmarks": micro},
+        verdicts,
+    )

@@ -1,0 +1,74 @@
+from itertools import product
+
+import pytest
+
+from measureprop import InputError
+from measureprop.app import CONFIG_DIR
+from measureprop.app.plan import check_disk, make_plan
+from measureprop.app.schema import compose_settings
+from measureprop.propagation.rows import Layout
+
+
+def choices(group):
+    return sorted(path.stem for path in (CONFIG_DIR / group).glob("*.yaml"))
+
+
+def test_every_config_composes():
+    cases = [[f"{group}={name}"] for group in ("dataset", "features", "tune") for name in choices(group)]
+    cases += [[f"method={name}", "tune=paper"] for name in choices("method")]
+    for overrides in cases:
+        assert compose_settings(overrides).estimator() is not None
+
+
+def test_every_tuned_file_is_reached():
+    known = {"_".join(triple): triple for triple in product(*map(choices, ("dataset", "features", "method")))}
+    for name in choices("tuned"):
+        dataset, features, method = known[name]
+        overrides = [f"dataset={dataset}", f"features={features}", f"method={method}"]
+        assert compose_settings(overrides).options != compose_settings([*overrides, "~tuned"]).options
+
+
+def test_data_sets_choose_their_features_and_the_command_line_wins():
+    assert compose_settings(["dataset=switchboard"]).features.sample_rate == 8000
+    assert compose_settings(["dataset=timit", "features=plp"]).features.deltas == 2
+    assert compose_settings(["dataset=timit", "method.mu=0.5"]).estimator().mu == 0.5
+    assert compose_settings(["dataset=timit", "method=mp_no_entropy"]).estimator().nu == 0
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ("fraction=5%", "fraction='5%'"),
+        ("fraction=1.5", "fraction=1.5"),
+        ("seed=-1", "seed"),
+        ("threads=0", "threads"),
+        ("memory_limit=lots", "memory_limit"),
+        ("fractoin=0.1", "fractoin"),
+        ("+fractoin=0.1", "fractoin"),
+        ("method=magic", "magic"),
+        ("method.mu=-1", "mu must"),
+        ("method.max_iter=1.5", "max_iter must"),
+        ("+method.moo=1", "method.moo"),
+        ("+method.n_neighbors=5", "graph.n_neighbors"),
+        ("method=mp_prior +method.prior.l2=-1", "l2 must"),
+        ("graph.n_neighbors=0", "graph.n_neighbors"),
+        ("graph.metric=manhattan", "graph.metric"),
+        ("dataset=timit features.context=wide", "features.context"),
+        ("dataset=timit dataset.include_sa=maybe", "dataset.include_sa"),
+        ("+tune.method.mu=[0.1,-1]", "mu must"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(overrides, cause):
+    with pytest.raises(InputError, match=cause):
+        compose_settings(overrides.split())
+
+
+def test_the_plan_moves_to_disk_and_then_refuses(tmp_path):
+    job = (120_000_000, 273, 10, Layout(53, "float32"), 3)
+    roomy, tight = make_plan(*job, limit=10**12), make_plan(*job, limit=18 * 10**9)
+    assert not roomy.shard_rows and not roomy.solves_on_disk
+    assert tight.shard_rows and tight.solves_on_disk and tight.memory <= 18e9
+    with pytest.raises(InputError, match=r"memory_limit is 1\.0 GB"):
+        make_plan(*job, limit=10**9)
+    with pytest.raises(InputError, match="of disk"):
+        check_disk(tmp_path, 10**18)

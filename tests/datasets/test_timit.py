@@ -1,0 +1,80 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import soundfile
+from numpy.testing import assert_allclose, assert_array_equal
+
+from measureprop import InputError
+from measureprop.datasets import timit
+from measureprop.datasets.draws import draw_labelled
+from measureprop.datasets.timit import Timit
+from measureprop.features.recipes import Mfcc
+from tests.helpers import SAMPLE
+
+# Real speakers: two of train, one of dev, one of the core test, and one of the rest of TEST.
+SPEAKERS = [("train", "fcjf0"), ("train", "mdac0"), ("test", "faks0"), ("test", "mdab0"), ("test", "mrjo0")]
+LAYOUTS = {
+    "lower": ("timit/{part}/dr1/{speaker}/{sentence}", {".wav": "NIST"}),
+    "upper": ("TIMIT/{part}/DR1/{speaker}/{sentence}", {".WAV": "NIST"}),
+    "kaggle": ("DATA/{part}/DR1/{speaker}/{sentence}", {".WAV": "NIST", ".WAV.wav": "WAV"}),
+    "nltk": ("timit/dr1-{speaker}/{sentence}", {".wav": "WAV", ".sph": "NIST"}),
+}
+
+
+def lay_out(root, layout):
+    pattern, copies = LAYOUTS[layout]
+    case = str.upper if pattern[0].isupper() else str.lower
+    for (part, speaker), source in zip(
+        SPEAKERS[: 4 if layout == "nltk" else 5], sorted(SAMPLE.glob("dr*")), strict=False
+    ):
+        for sentence, audio in zip(("sa1", "si1", "sx2"), sorted(source.glob("*.flac")), strict=False):
+            stem = root / case(pattern.format(part=part, speaker=speaker, sentence=sentence))
+            stem.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(audio.with_suffix(".phn"), f"{stem}{case('.phn')}")
+            for suffix, container in copies.items():
+                soundfile.write(f"{stem}{suffix}", *soundfile.read(audio, dtype="int16"), format=container)
+    return str(root)
+
+
+def test_every_layout_gives_the_same_frames(tmp_path, context):
+    first, *others = (Timit(lay_out(tmp_path / layout, layout)).load(context) for layout in LAYOUTS)
+    assert first.details == {"is_sample": False, "speakers": {"train": 2, "dev": 1, "test": 1}}
+    assert first.title == "Part of TIMIT" and len(first.origin.store.recordings) == 8
+    for other in others:
+        assert_array_equal(other.rows[:], first.rows[:])
+        assert_array_equal(other.outside_rows[:], first.outside_rows[:])
+        assert_array_equal(other.labels, first.labels)
+    assert len(Timit(str(tmp_path / "upper"), include_sa=True).load(context).origin.store.recordings) == 12
+
+
+def test_the_sample_is_known_by_its_speakers(tmp_path, context, monkeypatch):
+    monkeypatch.setenv("TIMIT_ROOT", str(shutil.copytree(SAMPLE, tmp_path / "elsewhere")))
+    dataset = Timit().load(context)
+    assert dataset.details == {"is_sample": True, "speakers": {"train": 11, "dev": 2, "test": 3}}
+    assert dataset.rows.shape[1] == 182 and len(set(dataset.scored_as)) == 39
+    assert np.mean(dataset.scored_as[dataset.outside_labels] == "sil") == pytest.approx(0.23, abs=0.005)
+    small, large = (draw_labelled(dataset, fraction=f, labels_per_class=None, seed=1) for f in (0.005, 0.05))
+    assert set(small) < set(large) and not dataset.split[large].any()
+    assert (len(timit.CORE_TEST), len(timit.STANDARD_DEV)) == (24, 50)
+
+
+def test_speaker_normalisation(context):
+    store = Timit().load(replace(context, features=Mfcc(normalize="speaker"))).origin.store
+    frames = store.frames[store.per_frame([r.speaker for r in store.recordings]) == "marc0"]
+    assert_allclose([frames.mean(axis=0), frames.std(axis=0) - 1], 0, atol=1e-4)
+
+
+def test_a_wrong_root_is_an_error_and_never_the_sample(tmp_path, context, monkeypatch):
+    for root in (tmp_path, tmp_path / "absent"):
+        with pytest.raises(InputError, match="TRAIN/DR1"):
+            Timit(str(root)).load(context)
+    with pytest.raises(InputError, match="both TRAIN and TEST"):
+        Timit(lay_out(tmp_path, "lower") + "/timit/train").load(context)
+    next(tmp_path.rglob("si1.phn")).unlink()
+    with pytest.raises(InputError, match=r"si1\.wav has no \.phn"):
+        Timit(str(tmp_path)).load(context)
+    monkeypatch.setattr(timit, "BUNDLED_SAMPLE", tmp_path / "absent")
+    with pytest.raises(InputError, match="LDC93S1"):
+        Timit().load(context)

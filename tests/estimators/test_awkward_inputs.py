@@ -1,0 +1,123 @@
+"""Inputs that break other libraries."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
+
+from measureprop import BNSM, S3PCM, MeasurePropagation, PoissonLearning, SquaredLossPropagation, UnreachedWarning
+from measureprop.estimators import SupervisedMLP
+from tests.helpers import few_labels, path_graph
+
+TRUTH = np.repeat([0, 1], 20)
+B = np.random.default_rng(0).normal(size=(40, 2)) + 12 * TRUTH[:, None]
+Y = few_labels(TRUTH, 2)
+PROPAGATORS = [MeasurePropagation, SquaredLossPropagation, PoissonLearning]
+propagators = pytest.mark.parametrize("kind", PROPAGATORS)
+on_graphs = pytest.mark.parametrize("kind", [*PROPAGATORS, BNSM, S3PCM])
+everyone = pytest.mark.parametrize("kind", [*PROPAGATORS, BNSM, S3PCM, SupervisedMLP])
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@on_graphs
+def test_an_island_without_labels(kind):
+    with pytest.warns(UnreachedWarning, match="20 of 60") as caught:
+        model = kind().fit(np.vstack([B, B[:20] - 50]), np.append(Y, np.full(20, -1)))
+    assert len(caught) == 1 and caught[0].filename == __file__
+    assert_array_equal(model.unreached_, np.arange(60) >= 40)
+    assert_array_equal(model.transduction_[:40], TRUTH)
+    if kind in PROPAGATORS:
+        assert_allclose(model.label_distributions_[40:], 0.5)
+
+
+@everyone
+@pytest.mark.parametrize(
+    "X",
+    [B * 1000, B / 1000, B + 1e5, (B + 1e5).astype(np.float32), np.c_[B, np.full(40, 0.1)], (B * 10).astype(int)],
+    ids=["large", "small", "offset", "offset float32", "constant column", "integers"],
+)
+def test_scale_and_offset_change_no_label(kind, X):
+    assert_array_equal(kind(random_state=0).fit(X, Y).predict(X), TRUTH)
+
+
+@everyone
+@pytest.mark.parametrize("distance", [1e6, 1e200])
+def test_a_very_far_query(kind, distance):
+    model, far = kind().fit(B, Y), [[distance, -distance]]
+    if hasattr(model, "predict_proba"):
+        assert model.predict_proba(far).sum() == pytest.approx(1)
+    else:
+        assert np.isfinite(model.decision_function(far)).all()
+
+
+@on_graphs
+def test_copies_of_one_point(kind):
+    X = np.vstack([B, np.repeat(B[Y == 0][:1], 12, axis=0)])
+    model = kind(n_neighbors=7).fit(X, np.append(Y, np.full(12, -1)))
+    assert np.isfinite(model.graph_.weights.data).all() and not model.graph_.weights.diagonal().any()
+    assert_array_equal(model.transduction_, np.append(TRUTH, np.zeros(12)))
+
+
+@on_graphs
+def test_more_neighbours_than_points_and_all_points_equal(kind):
+    assert_array_equal(kind(n_neighbors=100).fit(B, Y).transduction_, TRUTH)
+    assert set(kind().fit(np.ones((40, 2)), Y).predict(B)) <= {0, 1}
+
+
+@propagators
+def test_a_long_path(kind):
+    y = np.r_[0, np.full(198, -1), 1]
+    model = kind(affinity="precomputed").fit(path_graph(200), y)
+    assert model.converged_
+    assert_array_equal(model.transduction_, np.repeat([0, 1], 100))
+    assert_array_equal(model.predict(sp.eye_array(200, format="csr")[[3, 190]]), [0, 1])
+    with pytest.warns(ConvergenceWarning, match="max_iter"), pytest.warns(UnreachedWarning):
+        assert not kind(affinity="precomputed", max_iter=5).fit(path_graph(200), y).converged_
+
+
+@everyone
+@pytest.mark.parametrize("marker", [-1, None, np.nan])
+@pytest.mark.parametrize("container", [list, np.array, lambda y: np.array(y, object), pd.Series, pd.Categorical])
+@pytest.mark.parametrize("names", [("NA", "None"), (3, 7)])
+def test_labels_of_any_type(kind, marker, container, names):
+    y = container([marker if label < 0 else names[label] for label in Y])
+    model = kind(**({"n_updates": 60, "random_state": 0} if kind is SupervisedMLP else {})).fit(B, y)
+    assert model.predict(B).tolist() == [names[label] for label in TRUTH]
+    assert model.score(B, y) == 1
+
+
+@everyone
+def test_minus_one_as_a_class(kind):
+    y = np.where(Y < 0, 0, 2 * Y - 1)
+    assert_array_equal(kind(unlabeled=0, random_state=0).fit(B, y).predict(B), 2 * TRUTH - 1)
+    with pytest.raises(ValueError, match=r"only one class.*unlabeled="):
+        kind().fit(B, 2 * TRUTH - 1)
+
+
+@everyone
+def test_no_labels_and_missing_values(kind):
+    with pytest.raises(ValueError, match="no labelled rows"):
+        kind().fit(B, np.full(40, -1))
+    for bad in (np.nan, np.inf):
+        X = B.copy()
+        X[7, 1] = bad
+        with pytest.raises(ValueError, match="NaN or infinity, first at row 7, column 1"):
+            kind().fit(X, Y)
+
+
+@propagators
+@pytest.mark.parametrize(
+    ("W", "cause"),
+    [(-path_graph(40), "negative"), (sp.triu(path_graph(40)), "symmetric"), (path_graph(41)[:40], "square")],
+)
+def test_a_bad_affinity(kind, W, cause):
+    with pytest.raises(ValueError, match=cause):
+        kind(affinity="precomputed").fit(W, Y)
+
+
+@on_graphs
+def test_a_graph_over_other_rows(kind):
+    with pytest.raises(ValueError, match="graph was built for"):
+        kind().fit(B[:30], TRUTH[:30], graph=kind().fit(B, Y).graph_)

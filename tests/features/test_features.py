@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import python_speech_features
+from numpy.testing import assert_allclose, assert_array_equal
+
+from measureprop import InputError
+from measureprop._rows import ContextRows
+from measureprop.features import mfcc, plp
+from measureprop.features.framing import with_deltas
+from measureprop.features.wav2vec2 import Wav2Vec2
+from measureprop.speech import read_audio
+from tests.helpers import SAMPLE
+
+SPEECH = read_audio(SAMPLE / "dr1-fvmh0" / "si836.flac")[0]
+
+
+def test_mfcc_and_deltas_of_a_long_recording_match_the_library():
+    samples = np.tile(SPEECH, 7)
+    ours = mfcc(samples, 16000)
+    assert ours.shape == (1 + (len(samples) - 400) // 160, 13) and len(ours) > 2000
+    assert_allclose(
+        ours, python_speech_features.mfcc(samples.astype(float) * 32768, winfunc=np.hamming)[: len(ours)], atol=1e-8
+    )
+    assert_allclose(with_deltas(ours, 1)[:, 13:], python_speech_features.delta(ours, 2), atol=1e-10)
+
+
+@pytest.mark.parametrize(("name", "channel"), [("pcm16_ref", None), ("ulaw_2ch_8k_ref", 1)])
+def test_plp_matches_kaldi(shared, name, channel):
+    reference = np.loadtxt(shared / "reference" / f"plp_{name}{'_channel1' if channel else ''}.txt")
+    assert_allclose(
+        plp(*read_audio(shared / f"data/format-samples/sphere-made/{name}.wav", channel)), reference, rtol=0, atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("features", [mfcc, plp])
+@pytest.mark.parametrize("rate", [8000, 16000, 44100])
+def test_silence_is_finite_at_any_rate(features, rate):
+    frames = features(np.zeros(rate), rate)
+    assert frames.shape == (98, 13) and np.isfinite(frames).all()
+
+
+@pytest.mark.parametrize("features", [mfcc, plp])
+@pytest.mark.parametrize(
+    ("samples", "cause"),
+    [
+        (np.zeros((900, 2)), "one channel"),
+        (np.zeros(900, np.int16), "floats"),
+        (np.zeros(9), "too short"),
+        (np.full(900, np.nan), "NaN"),
+    ],
+)
+def test_bad_samples(features, samples, cause):
+    with pytest.raises(InputError, match=cause):
+        features(samples, 16000)
+
+
+def test_context_never_crosses_utterances():
+    rows = ContextRows(np.arange(5.0)[:, None], np.array([0, 2, 5]), np.array([0, 1, 2, 4]), 1)
+    assert_array_equal(rows[:], [[0, 0, 1], [0, 1, 1], [2, 2, 3], [3, 4, 4]])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_wav2vec2_states_lie_on_the_frame_grid():
+    transformers, torch = pytest.importorskip("transformers"), pytest.importorskip("torch")
+    recipe = Wav2Vec2()
+    frames = recipe.extract(SPEECH, 2).astype(float)
+    assert frames.shape == (len(mfcc(SPEECH, 16000)), 768)
+    inputs = transformers.AutoFeatureExtractor.from_pretrained(recipe.model)(
+        SPEECH, sampling_rate=16000, return_tensors="pt"
+    )
+    with torch.inference_mode():
+        states = transformers.AutoModel.from_pretrained(recipe.model)(
+            **inputs, output_hidden_states=True
+        ).hidden_states[4][0]
+    assert_allclose(frames[::2], states.numpy(), atol=0.05)
+    chunked = Wav2Vec2(chunk_seconds=1.5).extract(SPEECH, 2).astype(float)
+    agreement = [np.corrcoef(np.roll(chunked, shift, axis=0).ravel(), frames.ravel())[0, 1] for shift in (-1, 0, 1)]
+    assert np.argmax(agreement) == 1 and agreement[1] > 0.9
+    with pytest.raises(InputError, match="at most 12"):
+        Wav2Vec2(layer=13).extract(SPEECH, 2)
+
+
+def test_another_encoder_from_a_folder(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"d_model": 24, "encoder_layers": 2, "decoder_layers": 1}
+    transformers.WhisperModel(transformers.WhisperConfig(**sizes)).save_pretrained(tmp_path)
+    transformers.WhisperFeatureExtractor().save_pretrained(tmp_path)
+    assert Wav2Vec2(model=str(tmp_path), layer=1).extract(SPEECH, 1).shape == (len(mfcc(SPEECH, 16000)), 24)

@@ -1,0 +1,151 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial.distance import cdist
+from sklearn.datasets import load_digits
+
+from measureprop import MeasurePropagation
+from measureprop._storage import Cache
+from measureprop.graph import Graph, knn_graph, nearest_neighbors, neighbors, order_nodes
+from measureprop.graph.graph import GraphSettings
+from measureprop.graph.stored import GraphStore
+from tests.helpers import few_labels, random_problem
+
+DIGITS, TRUTH = load_digits(return_X_y=True)
+
+
+def points(n, d, seed=0):
+    return np.random.default_rng(seed).normal(size=(n, d))
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        points(1500, 20),
+        points(2500, 3),
+        points(300, 20) * 1e30,
+        points(300, 20) * 1e-30,
+        np.vstack([points(200, 20), points(200, 20, 1) + 1e5]),  # too far apart for float32 products
+        np.repeat(points(30, 12), 14, axis=0),
+    ],
+    ids=["blocks", "tree", "huge", "tiny", "far clusters", "duplicates"],
+)
+def test_exact_search(X):
+    indices, distances = nearest_neighbors(X, n_neighbors=7)
+    table = cdist(X, X) + np.diag(np.full(len(X), np.inf))
+    assert_allclose(distances, np.sort(table, axis=1)[:, :7], rtol=1e-9)
+    assert_allclose(np.take_along_axis(table, indices, axis=1), distances, rtol=1e-9)
+
+
+def test_large_sparse_input_stays_sparse():
+    X = sp.random_array((300, 20_000), density=0.01, rng=0, format="csr")
+    graph = Graph.build(X, metric="cosine")
+    assert graph._geometry.space.sparse
+    nearest = np.argsort(cdist(X.toarray(), X.toarray(), "cosine"), axis=1)[:, 1]
+    assert_array_equal(graph.weights.argmax(axis=1), nearest)
+
+
+def test_approximate_search_reports_its_recall():
+    graph = Graph.build(DIGITS, search="approximate")
+    found, exact = nearest_neighbors(DIGITS, search="approximate")[1], nearest_neighbors(DIGITS)[1]
+    recall = np.mean(found <= exact[:, -1:] * 1.0001)
+    assert recall > 0.97
+    assert graph.health()["recall"] == pytest.approx(recall, abs=0.01)
+
+
+def test_walking_the_graph_finds_new_points_neighbours(monkeypatch):
+    graph, queries = Graph.build(DIGITS[:1500], ordering="multilevel"), DIGITS[1500:]
+    exact = graph._attach(queries, 10, 2)
+    monkeypatch.setattr(neighbors, "EXACT_BUDGET", 0)
+    monkeypatch.setattr("measureprop.graph.walk.ENTRANCES", 40)
+    walked = graph._attach(queries, 10, 2)
+    assert np.mean(walked.distances <= exact.distances[:, -1:] * 1.0001) > 0.98
+    assert_allclose(np.linalg.norm(DIGITS[walked.indices] - queries[:, None], axis=2), walked.distances, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "metric"),
+    [
+        ({}, "euclidean"),
+        ({"covariance": "diagonal"}, "seuclidean"),
+        ({"covariance": "full"}, "mahalanobis"),
+        ({"metric": "cosine"}, "cosine"),
+    ],
+)
+def test_weights_follow_the_definition(options, metric):
+    X = points(80, 4) @ points(4, 4, 1) + 1
+    squares = cdist(X, X, metric) ** (1 if metric == "cosine" else 2) + np.diag(np.full(80, np.inf))
+    near = squares <= np.sort(squares, axis=1)[:, 4:5]
+    assert_allclose(
+        knn_graph(X, n_neighbors=5, **options).toarray(),
+        np.exp(-squares / squares[near].mean()) * (near | near.T),
+        rtol=1e-5,
+        atol=1e-11,
+    )
+
+
+def test_the_printed_similarity_warns():
+    X = points(300, 60)
+    with pytest.warns(UserWarning, match="singular"), pytest.warns(UserWarning, match="median weight"):
+        Graph.build(np.hstack([X, X[:, :1] - X[:, 1:2]]), covariance="full", bandwidth=1.0)
+
+
+def test_health_report():
+    X = np.vstack([points(30, 2), points(20, 2) + 100, np.full((3, 2), 100.0)])
+    graph = Graph.build(X, n_neighbors=5, ordering="rcm")
+    report = graph.health(np.arange(53) == 0)
+    assert [report[name] for name in ("components", "unreached", "duplicates", "degree_min")] == [2, 23, 3, 5]
+    assert report["edges"] == graph.weights.nnz / 2
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_components_orders_and_algorithm_1(seed):
+    W, _ = random_problem(seed, n=70, density=0.04)
+    assert Graph.from_weights(W).health()["components"] == connected_components(W)[0]
+    for method in ("multilevel", "rcm"):
+        assert sorted(order_nodes(W, method=method)) == list(range(70))
+    joined = (W.toarray() > 0).astype(int)
+    expected = [0]
+    while len(expected) < 70:
+        shared = (joined @ joined)[expected[-1]]
+        shared[expected] = -1
+        expected.append(shared.argmax())
+    assert_array_equal(order_nodes(W, method="overlap"), expected)
+
+
+def test_the_default_order_keeps_neighbours_close():
+    W = knn_graph(points(5000, 3))
+    order = order_nodes(W)
+    assert np.median(np.abs(np.subtract(*W[order][:, order].nonzero()))) < 40
+
+
+@pytest.mark.parametrize("ordering", ["multilevel", "overlap", "rcm"])
+def test_users_never_see_the_order(ordering):
+    y, prior = few_labels(TRUTH, 3), np.random.default_rng(0).dirichlet(np.full(10, 50.0), len(TRUTH))
+    graphs = Graph.build(DIGITS, ordering="none"), Graph.build(DIGITS, ordering=ordering)
+    plain, ordered = (MeasurePropagation(prior=prior).fit(DIGITS, y, graph=graph) for graph in graphs)
+    assert (graphs[0].weights != graphs[1].weights).nnz == 0
+    assert_allclose(ordered.label_distributions_, plain.label_distributions_, atol=1e-6)
+    assert_allclose(ordered.predict_proba(DIGITS[:50] + 1), plain.predict_proba(DIGITS[:50] + 1), atol=1e-6)
+
+
+@pytest.mark.parametrize("bandwidth", ["rms", "local"])
+def test_a_graph_built_in_shards_is_nearly_the_whole_one(tmp_path, bandwidth):
+    X = DIGITS + points(*DIGITS.shape) * 0.01  # no ties
+    store = GraphStore(
+        X, "digits", GraphSettings(ordering="multilevel", bandwidth=bandwidth), Cache(tmp_path), 2, shard_rows=400
+    )
+    graph, whole = store.graph(store.neighbors()), knn_graph(X, bandwidth=bandwidth)
+    assert graph.health()["recall"] > 0.95
+    assert abs(graph.weights - graph.weights.T).max() == 0
+    assert abs(graph.weights - whole).sum() < 0.06 * whole.sum()
+
+
+@pytest.mark.parametrize("shard_rows", [None, 40])
+def test_temporal_edges_stop_at_an_utterances_end(tmp_path, shard_rows):
+    follows = np.arange(400) % 50 > 0
+    store = GraphStore(points(400, 3), "x", GraphSettings(), Cache(tmp_path), 1, shard_rows)
+    added = store.graph(store.neighbors(), (follows, 2.0)).weights - store.graph(store.neighbors()).weights
+    assert_allclose(added.toarray(), np.diag(2.0 * follows[1:], 1) + np.diag(2.0 * follows[1:], -1), atol=1e-6)

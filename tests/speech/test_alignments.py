@@ -1,0 +1,86 @@
+from itertools import groupby, product
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from measureprop import InputError
+from measureprop.features.framing import frame_centres
+from measureprop.speech.alignments import frame_labels, read_alignments
+from measureprop.speech.phones import PHONES_39, PHONES_48, PHONES_61
+from measureprop.speech.segments import merge_frames
+
+EXPECTED = [(0, 0.25, "sil"), (0.25, 0.5, "ax-h"), (0.5, 1, "é")]
+FORMS = {
+    "timit": "0 4000 sil\n4000 8000 ax-h\n8000 16000 é\n",
+    "htk": "0 2500000 sil -3.5\n2500000 5000000 ax-h -1 word\n5000000 10000000 b-é+d\n///\n0 10000000 other\n",
+    "mlf": '#!MLF!#\n"*/a.lab"\n0 2500000 sil\n2500000 5000000 ax-h\n5000000 10000000 é\n.\n',
+    "xlabel": "signal a\nseparator ;\n#\n 0.25 121 sil\n\n# note\n 0.5 121 ax-h;x\n 1.0 121 é more\n",
+    "ctm": ";; note\na 1 0.50 0.50 é_E 0.9\na 1 0 0.25 sil\na 1 0.25 0.25 ax-h_B\n",
+    "seconds": "0\t0,25\tsil\n0,25\t0,5\tax-h\n0,5\t1\té",
+    "textgrid": 'File type = "ooTextFile"\nObject class = "TextGrid"\n\n0\n1\n<exists>\n2\n'
+    '"IntervalTier"\n"words"\n0\n1\n1\n'
+    '0\n1\n"w"\n"IntervalTier"\n"Phones"\n0\n1\n3\n0\n0.25\n"sil"\n0.25\n0.5\n"ax-h"\n0.5\n1\n"é"',
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")]
+)
+def test_every_form_is_told_by_content(tmp_path, form, encoding, newline):
+    (tmp_path / "a.lab").write_text(FORMS[form], encoding, newline=newline)
+    (alignment,) = read_alignments(tmp_path / "a.lab")
+    assert [(round(a, 6), round(b, 6), label) for a, b, label in alignment.in_seconds(1.0, 16000)] == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("0 4000 a\n9000 8000 b", "line 2"),
+        ("just a transcript", "line 1"),
+        ("0 4000 a\n4000 44100 b", "audio ends at 1.00 s"),
+        ("0 9000 a\n4000 16000 b", "overlap"),
+        ('#!MLF!#\n"*" -> folder', "point to a folder"),
+        (FORMS["textgrid"].replace("Phones", "other"), "dataset.tier"),
+        (FORMS["textgrid"][:-12], "TextGrid"),
+    ],
+)
+def test_faults_name_the_file_and_the_cause(tmp_path, text, cause):
+    (tmp_path / "a.lab").write_text(text, "utf-8")
+    with pytest.raises(InputError, match=rf"a\.lab.*{cause}"):
+        read_alignments(tmp_path / "a.lab")[0].in_seconds(1.0, 16000)
+
+
+def test_five_real_formats_give_the_same_frames(shared):
+    paths = sorted((shared / "data/format-samples/labels-made").iterdir())
+    alignments = [read_alignments(path)[0].in_seconds(11.765, 16000) for path in paths]
+    codes = {label: code for code, label in enumerate({segment.label for segment in alignments[0]})}
+    frames = [frame_labels(a, frame_centres(1175, 16000), codes | {"h#": codes["sil"]}) for a in alignments]
+    assert len(frames) == 5 and frames[0].min() >= 0
+    assert_array_equal(frames, [frames[0]] * 5)
+
+
+def test_other_tools_files(shared):
+    from praatio import textgrid
+
+    for path in (shared / "data/format-samples/textgrid").glob("*.TextGrid"):
+        tier = textgrid.openTextgrid(str(path), includeEmptyIntervals=True).tiers[0]
+        assert read_alignments(path, tier.name)[0].segments == [tuple(entry) for entry in tier.entries]
+    for path in (shared / "data/format-samples/lhotse").glob("*.ctm"):
+        assert read_alignments(path)[0].segments[0] == (0.1, pytest.approx(0.18), "transcript")
+
+
+def test_phone_sets():
+    assert [len(set(phones)) for phones in (PHONES_61, PHONES_48, PHONES_39)] == [61, 48, 39]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_merged_segments_are_the_best_with_the_minimum_duration(seed):
+    p = np.random.default_rng(seed).dirichlet(np.ones(2), 11)
+    allowed = [path for path in product((0, 1), repeat=11) if min(len(list(run)) for _, run in groupby(path)) >= 3]
+    best = max(allowed, key=lambda path: np.log(p[np.arange(11), path]).sum())
+    centres = frame_centres(11, 16000)
+    segments = merge_frames(p, np.array(["a", "b"]), centres, (0, 0.125), 3)
+    assert (segments[0].start, segments[-1].end) == (0, 0.125)
+    assert_array_equal(frame_labels([s[:3] for s in segments], centres, {"a": 0, "b": 1}), best)

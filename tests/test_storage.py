@@ -1,0 +1,56 @@
+import errno
+import json
+import resource
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from measureprop._storage import Cache, DamagedEntry, read_entry, write_entry
+
+
+@pytest.mark.parametrize("damage", ["flip", "cut", "remove", "manifest"])
+def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
+    def get():
+        return Cache(tmp_path).get("thing", 1, lambda writer: writer.save(a=np.arange(100))).arrays["a"].tolist()
+
+    get()
+    path = next(tmp_path.rglob("manifest.json" if damage == "manifest" else "a.npy"))
+    data = path.read_bytes()
+    path.unlink() if damage == "remove" else path.write_bytes(data[:-20] + b"x" * 20 * (damage == "flip"))
+    assert get() == list(range(100))
+
+
+def test_an_entry_is_built_once_however_many_ask(tmp_path):
+    builds = []
+
+    def build(writer):
+        builds.append(time.sleep(0.1))
+        writer.save(a=np.ones(3))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: Cache(tmp_path).get("thing", 1, build).arrays["a"].sum(), range(4))) == [3] * 4
+    assert len(builds) == 1
+
+
+@pytest.mark.parametrize("how", ["save", "allocate"])
+def test_a_write_that_runs_out_of_room_leaves_the_old_entry(tmp_path, how):
+    with write_entry(tmp_path / "entry", "thing") as writer:
+        writer.save(a=np.ones(3))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**7, limits[1]))
+    try:
+        with pytest.raises(OSError) as caught, write_entry(tmp_path / "entry", "thing") as writer:
+            writer.save(a=np.zeros(10**7)) if how == "save" else writer.allocate("a", (10**7,), float)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert caught.value.errno == errno.EFBIG
+    assert [path.name for path in tmp_path.iterdir()] == ["entry"]
+    assert len(read_entry(tmp_path / "entry", "thing").arrays["a"]) == 3
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(DamagedEntry, match="newer measureprop"):
+        read_entry(tmp_path, "model")
