@@ -32,7 +32,7 @@ def uniform_graph(n: int, cache: Cache) -> tuple[Csr, np.ndarray]:
         rng = np.random.default_rng(0)
         X = rng.random((n, 6))
         X, shuffle = X[KDTree(X).indices], rng.permutation(n)  # the search is quicker in the tree's order
-        edges = permuted(Csr.from_scipy(knn_graph(X)), shuffle)
+        edges = permuted(Csr.from_scipy(knn_graph(X, bandwidth="rms")), shuffle)
         writer.save(**edges._asdict(), classes=KDTree(rng.random((48, 6))).query(X[shuffle])[1])
 
     arrays = cache.get("uniform_graph", n, build).arrays

@@ -4,7 +4,7 @@ defaults:
   - features: none
   - method: mp
   - dataset: digits
-  - optional tuned: ${dataset}_${features}_${method}
+  - optional tuned: ${features}_${method}
   - tune: none
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

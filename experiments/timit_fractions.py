@@ -13,7 +13,7 @@ import pandas as pd
 from experiments.findings import LABELS, Findings, draw_curves, mean_and_deviation, paired, panels, published
 from experiments.lab import Lab, Record
 
-PROTOCOL = ["dataset=timit", "~tuned", "features.normalize=none"]
+PROTOCOL = ["dataset=timit", "~tuned", "features.normalize=none", "graph.metric=euclidean", "graph.bandwidth=rms"]
 
 
 def run(lab: Lab) -> Iterator[Record]:

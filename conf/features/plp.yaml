@@ -9,3 +9,4 @@ features:
   context: 3 # frames on each side
 graph:
   covariance: diagonal
+  metric: cosine

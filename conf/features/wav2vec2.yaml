@@ -13,3 +13,4 @@ features:
 graph:
   metric: cosine
   covariance: none # principal components are weighted by their variance
+  bandwidth: rms

@@ -2,11 +2,11 @@
 method:
   name: mlp
   _target_: measureprop.estimators.SupervisedMLP
-  hidden_units: 256
-  l2: 0.3
+  hidden_units: 512
+  l2: 1.0
   standardize: true
-  n_updates: 600
+  n_updates: 400
   random_state: ${seed}
 paper_grid: # the paper tunes these two, but gives no values
   hidden_units: [128, 512]
-  l2: [0.03, 0.3, 1.0, 3.0]
+  l2: [0.1, 1.0, 3.0]

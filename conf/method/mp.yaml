@@ -2,7 +2,7 @@
 method:
   name: mp
   _target_: measureprop.MeasurePropagation
-  mu: 0.1
+  mu: 0.01
   nu: 1e-4
   alpha: 1.0
   prior: null # or a list of class probabilities
@@ -14,4 +14,4 @@ method:
   random_state: ${seed}
 paper_grid:
   mu: [1e-8, 1e-4, 0.01, 0.1]
-  nu: [0.1, 0.01, 1e-4, 1e-6, 1e-8] # falling, which suits warm starts
+  nu: ${oc.select:corpus_nu_grid,[0.1, 0.01, 1e-4, 1e-6, 1e-8]} # falling, which suits warm starts

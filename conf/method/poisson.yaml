@@ -8,7 +8,5 @@ method:
   max_iter: 1000
   dtype: float32
   random_state: ${seed}
-graph:
-  bandwidth: local
 paper_grid:
   balance_classes: [false, true]

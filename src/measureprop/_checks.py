@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import math
+import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
 from types import ModuleType
@@ -16,6 +18,14 @@ class InputError(ValueError):
 
 class UnreachedWarning(UserWarning):
     """Some points have no path to a label, so their predictions carry no information from the graph."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Blames the first caller outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("measureprop."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def check_number(

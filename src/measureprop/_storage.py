@@ -5,12 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
+import mmap
 import os
 import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -73,7 +74,11 @@ def scratch_zeros(folder: Path, shape: tuple[int, ...], dtype: Any) -> np.ndarra
     with tempfile.TemporaryFile(dir=folder) as file:
         if hasattr(os, "posix_fallocate"):
             os.posix_fallocate(file.fileno(), 0, size)
-        return np.asarray(np.memmap(file, dtype=dtype, mode="w+", shape=tuple(map(int, shape))))
+        file.truncate(size)
+        mapping = mmap.mmap(file.fileno(), size)
+    with suppress(AttributeError, OSError):  # Linux only: far fewer page faults, and larger reads
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapping, dtype).reshape(shape)
 
 
 @dataclass

@@ -1,5 +1,3 @@
-from itertools import product
-
 import pytest
 
 from measureprop import InputError
@@ -21,10 +19,8 @@ def test_every_config_composes():
 
 
 def test_every_tuned_file_is_reached():
-    known = {"_".join(triple): triple for triple in product(*map(choices, ("dataset", "features", "method")))}
     for name in choices("tuned"):
-        dataset, features, method = known[name]
-        overrides = [f"dataset={dataset}", f"features={features}", f"method={method}"]
+        overrides = [f"{key}={value}" for key, value in zip(("features", "method"), name.split("_", 1), strict=True)]
         assert compose_settings(overrides).options != compose_settings([*overrides, "~tuned"]).options
 
 

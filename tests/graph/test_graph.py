@@ -41,7 +41,7 @@ def test_exact_search(X):
 
 def test_large_sparse_input_stays_sparse():
     X = sp.random_array((300, 20_000), density=0.01, rng=0, format="csr")
-    graph = Graph.build(X, metric="cosine")
+    graph = Graph.build(X, metric="cosine", bandwidth="rms")
     assert graph._geometry.space.sparse
     nearest = np.argsort(cdist(X.toarray(), X.toarray(), "cosine"), axis=1)[:, 1]
     assert_array_equal(graph.weights.argmax(axis=1), nearest)
@@ -79,11 +79,19 @@ def test_weights_follow_the_definition(options, metric):
     squares = cdist(X, X, metric) ** (1 if metric == "cosine" else 2) + np.diag(np.full(80, np.inf))
     near = squares <= np.sort(squares, axis=1)[:, 4:5]
     assert_allclose(
-        knn_graph(X, n_neighbors=5, **options).toarray(),
+        knn_graph(X, n_neighbors=5, bandwidth="rms", **options).toarray(),
         np.exp(-squares / squares[near].mean()) * (near | near.T),
         rtol=1e-5,
         atol=1e-11,
     )
+
+
+def test_local_bandwidths():
+    X = points(80, 4)
+    squares = cdist(X, X) ** 2 + np.diag(np.full(80, np.inf))
+    reach = np.sort(squares, axis=1)[:, 4:5]
+    one_way = np.exp(-4 * squares / reach) * (squares <= reach)
+    assert_allclose(knn_graph(X, n_neighbors=5).toarray(), (one_way + one_way.T) / 2, rtol=1e-5)
 
 
 def test_the_printed_similarity_warns():

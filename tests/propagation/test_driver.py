@@ -65,7 +65,7 @@ def test_edge_offsets_beyond_32_bits(tmp_path):
         arrays.append(np.memmap(tmp_path / name, values.dtype, "w+", shape=skipped + len(values)))  # a sparse file
         arrays[-1][skipped:] = values
     problem.edges = Csr.of(problem.edges.indptr + skipped, *arrays)
-    assert_array_equal(solve_measures(problem, MEASURE, Workspace()).p, measure_propagation(W, R).p)
+    assert_array_equal(solve_measures(problem, MEASURE, Workspace()).p, measure_propagation(W, R, mu=0.1).p)
 
 
 def test_a_failing_task_is_raised():

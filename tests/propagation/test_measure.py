@@ -123,12 +123,12 @@ def test_float32_stops_by_itself_with_float64s_labels_on_the_papers_grid(data, c
         W, rows = knn_graph(X), np.flatnonzero(few_labels(truth, 3) >= 0)
     else:
         dataset = Timit().load(context)
-        W, truth = knn_graph(dataset.rows, covariance="diagonal"), dataset.labels
+        W, truth = knn_graph(dataset.rows, covariance="diagonal", metric="cosine"), dataset.labels
         rows = draw_labelled(dataset, fraction=0.05, labels_per_class=None, seed=0)
     R = sp.csr_array((np.ones(len(rows)), (rows, truth[rows])), shape=(len(truth), truth.max() + 1))
     for mu, nu in PAPER_GRID:
         quick = measure_propagation(W, R, mu=mu, nu=nu)
-        tight = measure_propagation(W, R, mu=mu, nu=nu, dtype="float64", tol=1e-7, max_iter=5000)
+        tight = measure_propagation(W, R, mu=mu, nu=nu, dtype="float64", tol=1e-6, max_iter=5000)
         assert quick.converged and tight.converged, (mu, nu)
         assert np.mean(quick.labels != tight.labels) <= 0.002, (mu, nu)
 

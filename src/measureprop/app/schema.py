@@ -41,6 +41,7 @@ class Options(BaseModel):
     tune: Tune
     paper_grid: Grid = {}
     corpus_sample_rate: int | None = None
+    corpus_nu_grid: list[float] | None = None
     fraction: Annotated[float, Field(gt=0, le=1, strict=True)]
     labels_per_class: Count | None
     seed: Annotated[int, Field(ge=0, lt=2**32, strict=True)]
@@ -132,7 +133,7 @@ class Settings:
         return build_component(self.options.graph | changes, "graph", GraphOptions)
 
     def as_dict(self) -> dict[str, Any]:
-        return self.options.model_dump(mode="json", exclude={"paper_grid", "corpus_sample_rate"})
+        return self.options.model_dump(mode="json", exclude={"paper_grid", "corpus_sample_rate", "corpus_nu_grid"})
 
 
 def read_settings(config: DictConfig) -> Settings:

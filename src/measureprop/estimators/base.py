@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from measureprop._checks import InputError, UnreachedWarning
+from measureprop._checks import InputError, UnreachedWarning, warn
 from measureprop._rows import LazyRows, Rows
 from measureprop._threads import limit_threads, thread_count
 from measureprop.estimators.labels import encode_labels, split_labels
@@ -109,9 +108,8 @@ class GraphClassifier(PartlyLabelledClassifier):
 
     def _warn_of_unreached(self) -> None:
         if count := int(self.unreached_.sum()):
-            warnings.warn(
+            warn(
                 f"{count} of {len(self.unreached_)} points were reached by no label; unreached_ marks them. "
                 "Label some of them or raise n_neighbors.",
-                UnreachedWarning,
-                stacklevel=4,
+                UnreachedWarning
             )

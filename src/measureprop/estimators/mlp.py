@@ -44,10 +44,10 @@ class SupervisedMLP(PartlyLabelledClassifier):
     def __init__(
         self,
         *,
-        hidden_units: int = 256,
-        l2: float = 0.3,
+        hidden_units: int = 512,
+        l2: float = 1.0,
         standardize: bool = True,
-        n_updates: int = 600,
+        n_updates: int = 400,
         unlabeled: Any = -1,
         n_jobs: int | None = None,
         random_state: Any = None,

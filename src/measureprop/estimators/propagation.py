@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from measureprop._checks import InputError, check_choice, check_flag, check_number
+from measureprop._checks import InputError, check_choice, check_flag, check_number, warn
 from measureprop._rows import Rows
 from measureprop._threads import limit_threads, row_blocks
 from measureprop.estimators.base import GraphClassifier
@@ -160,7 +159,7 @@ class PropagationClassifier(GraphClassifier):
                 if solution._underflowed
                 else f"raise max_iter from {self.max_iter}"
             )
-            warnings.warn(f"{type(self).__name__} did not converge: {cause}.", ConvergenceWarning, stacklevel=3)
+            warn(f"{type(self).__name__} did not converge: {cause}.", ConvergenceWarning)
         return self
 
     def _fitted_prior(self, X: Rows, labels: sp.csr_array) -> tuple[np.ndarray, ClassifierPrior | None]:
@@ -230,7 +229,7 @@ class MeasurePropagation(PropagationClassifier):
     def __init__(
         self,
         *,
-        mu: float = 0.1,
+        mu: float = 0.01,
         nu: float = 1e-4,
         alpha: float = 1.0,
         prior: Any = None,
@@ -239,7 +238,7 @@ class MeasurePropagation(PropagationClassifier):
         n_neighbors: int = 10,
         metric: str = "euclidean",
         covariance: str = "none",
-        bandwidth: float | str = "rms",
+        bandwidth: float | str = "local",
         affinity: str = "knn",
         induction_neighbors: int = 10,
         tol: float = 1e-5,
@@ -295,7 +294,7 @@ class SquaredLossPropagation(PropagationClassifier):
     def __init__(
         self,
         *,
-        mu: float = 0.1,
+        mu: float = 0.01,
         nu: float = 1e-4,
         prior: Any = None,
         solver: str = "cg",
@@ -304,7 +303,7 @@ class SquaredLossPropagation(PropagationClassifier):
         n_neighbors: int = 10,
         metric: str = "euclidean",
         covariance: str = "none",
-        bandwidth: float | str = "rms",
+        bandwidth: float | str = "local",
         affinity: str = "knn",
         induction_neighbors: int = 10,
         tol: float = 1e-5,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop._checks import InputError, check_choice, check_number
+from measureprop._checks import InputError, check_choice, check_number, warn
 from measureprop._rows import LazyRows, Rows
 from measureprop._threads import limit_threads
 from measureprop.graph.csr import Allocate, Csr, checked_graph, components, in_memory, inverse, permuted
@@ -31,7 +30,7 @@ class GraphSettings:
     n_neighbors: int = 10
     metric: str = "euclidean"
     covariance: str = "none"
-    bandwidth: float | str = "rms"
+    bandwidth: float | str = "local"
     search: str = "auto"
     ordering: str = "auto"
 
@@ -83,10 +82,9 @@ def ordered(
 def warn_of_vanishing_weights(neighbors: Neighbors, similarity: Similarity) -> None:
     sample = neighbors.distances[:: max(1, len(neighbors.distances) // 10_000)]
     if similarity.given and (median := np.median(similarity.weights(sample))) < 1e-6:
-        warnings.warn(
+        warn(
             f"With bandwidth={similarity.bandwidth:g} the median weight is {median:.1e}, so labels will barely "
-            "spread. bandwidth='rms' takes it from the data.",
-            stacklevel=3,
+            "spread. bandwidth='local' or 'rms' takes it from the data."
         )
 
 
@@ -112,7 +110,7 @@ class Graph:
         n_neighbors: int = 10,
         metric: str = "euclidean",
         covariance: str = "none",
-        bandwidth: float | str = "rms",
+        bandwidth: float | str = "local",
         search: str = "auto",
         ordering: str = "auto",
         n_jobs: int | None = None,
@@ -128,9 +126,10 @@ class Graph:
             "cosine" measures Euclidean distance between rows scaled to unit length.
         covariance : {"none", "diagonal", "full"}
             Leave the columns as they are, standardise them, or whiten them.
-        bandwidth : {"rms", "mean", "local"} or float
-            The root mean square of the neighbour distances; sqrt(2) times their mean; for each point half the
-            distance to its farthest neighbour, the two directions of an edge being averaged; or this number.
+        bandwidth : {"local", "rms", "mean"} or float
+            "local" gives each point half the distance to its farthest neighbour and averages the two directions of
+            an edge, which keeps hubs from dominating. The others are one bandwidth for all: the root mean square of
+            the neighbour distances, sqrt(2) times their mean, or this number.
         search : {"auto", "exact", "approximate"}
         ordering : {"auto", "none", "multilevel", "overlap", "rcm"}
             The order of storage, which changes speed alone. "auto" is "multilevel" for large graphs.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.preprocessing import normalize
 
-from measureprop._checks import InputError
+from measureprop._checks import InputError, warn
 from measureprop._rows import Rows, blocks_of, dense
 
 METRICS = ("euclidean", "cosine")
@@ -24,10 +23,9 @@ def _whitening(covariance: np.ndarray) -> np.ndarray:
     variances, axes = np.linalg.eigh(covariance / np.outer(spread, spread))
     kept = variances > 1e-10 * variances.max()
     if not kept.all():
-        warnings.warn(
+        warn(
             f"The covariance is singular (rank {kept.sum()} of {len(kept)}), and whitening magnifies noise. "
-            "covariance='diagonal' is usually far more accurate.",
-            stacklevel=2,
+            "covariance='diagonal' is usually far more accurate."
         )
     return axes[:, kept] / np.sqrt(variances[kept]) / spread[:, None] if kept.any() else np.eye(len(kept))
 

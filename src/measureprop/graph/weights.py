@@ -11,7 +11,7 @@ from measureprop._threads import row_blocks
 from measureprop.graph.csr import Allocate, Csr
 from measureprop.graph.exact import Neighbors
 
-BANDWIDTH_RULES = ("rms", "mean", "local")
+BANDWIDTH_RULES = ("local", "rms", "mean")
 LEAST_WEIGHT = 1e-12  # keeps an outlier attached
 BLOCK = 1 << 18
 

@@ -194,7 +194,7 @@ def squared_loss(
     W: Any,
     R: Any,
     *,
-    mu: float = 0.1,
+    mu: float = 0.01,
     nu: float = 1e-4,
     prior: Any = None,
     tol: float = 1e-5,

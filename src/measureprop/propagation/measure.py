@@ -201,7 +201,7 @@ def measure_propagation(
     W: Any,
     R: Any,
     *,
-    mu: float = 0.1,
+    mu: float = 0.01,
     nu: float = 1e-4,
     alpha: float = 1.0,
     prior: Any = None,

@@ -19,6 +19,7 @@ from measureprop._text import read_text
 ALIGNMENT_SUFFIXES = (".textgrid", ".phn", ".lab", ".xlabel", ".rec", ".ctm", ".mlf")  # by precedence
 HTK_UNIT = 1e-7
 OVERRUN_SECONDS = 0.25  # aligners pad their last frames
+TIER_SIZE = re.compile(r'"(?:Interval|Text)Tier"\s*\n(?:.*\S.*\n\s*){3}\D*(\d+)')  # after its name, start and end
 Lines = list[tuple[int, str]]
 
 
@@ -127,6 +128,9 @@ def _textgrid(path: Path, text: str, tier: str | None) -> list[Segment]:
         }
     except Exception as error:  # praatio raises whatever its string handling runs into
         raise InputError(f"{path} is not a readable TextGrid: {error}") from error
+    declared = [int(size) for size in TIER_SIZE.findall(text)]
+    if len(declared) != len(tiers) or any(len(t["entries"]) < size for t, size in zip(tiers, declared, strict=True)):
+        raise InputError(f"{path} is a TextGrid cut short: it has fewer intervals than it declares.")
     names = [name for name in intervals if (name.casefold() == tier.casefold() if tier else "phon" in name.casefold())]
     names = names or ([] if tier else list(intervals))
     if len(names) != 1:

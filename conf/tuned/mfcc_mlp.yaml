@@ -1,0 +1,4 @@
+# @package _global_
+# Chosen on the TIMIT sample's dev speakers.
+method:
+  l2: 2.0

@@ -1,0 +1,4 @@
+# @package _global_
+# Chosen on the TIMIT sample's dev speakers.
+method:
+  nu: 0.01
