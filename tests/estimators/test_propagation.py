@@ -77,7 +77,9 @@ def test_sq_loss_with_a_prior_for_each_node():
     W, R = random_problem(0)
     prior = np.random.default_rng(0).dirichlet(np.ones(3), 40)
     system = np.diag(R.sum(axis=1) + 0.2 + 0.1 * W.sum(axis=1)) - 0.1 * W.toarray()
-    assert_allclose(squared_loss(W, R, mu=0.1, nu=0.2, prior=prior).p, np.linalg.solve(system, R + 0.2 * prior), atol=1e-5)
+    assert_allclose(
+        squared_loss(W, R, mu=0.1, nu=0.2, prior=prior).p, np.linalg.solve(system, R + 0.2 * prior), atol=1e-5
+    )
 
 
 def test_class_mass_normalisation():

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import eigh
 from sklearn.utils.extmath import row_norms
 
 from measureprop._rows import dense
@@ -41,7 +40,7 @@ def control_points(points: Any, count: int) -> np.ndarray:
 
 def spectral_basis(controls: Any, sigma: float) -> np.ndarray:
     """Combinations of the controls' Gaussians that are orthonormal in the kernel's space."""
-    values, vectors = eigh(gaussian(controls, controls, sigma), driver="evd", check_finite=False)
+    values, vectors = np.linalg.eigh(gaussian(controls, controls, sigma))  # SciPy's BLAS threads would fight NumPy's
     kept = values > EIGENVALUE_CUTOFF * values.max()
     return vectors[:, kept] / np.sqrt(values[kept])
 
@@ -64,5 +63,5 @@ def galerkin_matrix(points: Any, penalty: sp.csr_array, controls: Any, sigma: fl
 
 def feature_map(basis: np.ndarray, galerkin: np.ndarray) -> np.ndarray:
     """F such that the inner products of k_c(x)' F are the deformed kernel."""
-    values, vectors = eigh(galerkin, driver="evd", check_finite=False)
+    values, vectors = np.linalg.eigh(galerkin)
     return basis @ (vectors / np.sqrt(1 + np.maximum(values, 0)))

@@ -111,5 +111,5 @@ class GraphClassifier(PartlyLabelledClassifier):
             warn(
                 f"{count} of {len(self.unreached_)} points were reached by no label; unreached_ marks them. "
                 "Label some of them or raise n_neighbors.",
-                UnreachedWarning
+                UnreachedWarning,
             )

@@ -10,7 +10,7 @@ from measureprop._checks import check_number
 from measureprop.propagation.driver import Workspace
 from measureprop.propagation.solution import Solution
 
-INT16_TOL = 2e-4  # below this, rounding to 16 bits keeps rows moving for ever
+INT16_TOL = 5e-4  # below this, rounding to 16 bits keeps rows moving for ever
 
 
 @dataclass(frozen=True, kw_only=True)
