@@ -47,6 +47,7 @@ def check(dataset):
         "Survey, spring\nkind\n\n" + CLEAN.replace("\n008", "\n,,,\n\n008") + "\n\n",
         CLEAN.replace("id,", " ID ,").replace("kind", "Kind "),
         CLEAN.replace("\n", ",\n"),
+        CLEAN + "Total,3.8,1209.75,\n",
         CLEAN.replace("0.5,\n", "0.5\n"),
     ],
 )

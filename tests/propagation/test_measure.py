@@ -146,6 +146,14 @@ def test_a_signal_that_underflows_is_recovered_or_reported(solver):
     assert not long.converged and long.unreached[200] and not long.unreached[5]
 
 
+@pytest.mark.parametrize("solver", [measure_propagation, squared_loss])
+def test_a_branch_behind_an_exact_tie_is_reached(solver):
+    W = weights_of([(0, 2, 1), (1, 2, 1), (2, 3, 1), (3, 4, 1), (4, 5, 1)], 6)
+    s = solver(W, np.eye(6, 2))
+    assert s.converged and not s.unreached.any()
+    assert_allclose(s.p[2:], 0.5, atol=1e-6)
+
+
 def test_a_warm_start_saves_iterations_and_forgets_old_labels():
     W, R = random_problem(3)
     cold = measure_propagation(W, R, nu=0)

@@ -117,10 +117,10 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
         lines["solver"] = (
             f"{metrics['iterations']} iterations, {'' if metrics['converged'] else 'not '}converged{certificate}"
         )
-    for name in ("dev_accuracy", "test_accuracy"):
+    for name in ("cv_accuracy", "dev_accuracy", "test_accuracy", "label_agreement"):
         if name in metrics:
             lines[name.replace("_", " ")] = f"{metrics[name]:.4f}"
     lines["seconds"] = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in result["seconds"].items())
     lines |= {"peak memory": f"{metrics['peak_memory_mb']:,.0f} MB", **result["outputs"], "run folder": str(folder)}
     for name, line in (lines | {"MLflow": ui_command(result["mlflow"]["uri"])}).items():
-        out.print(f"  {name:<14} {line}")
+        out.print(f"  {name:<15} {line}")

@@ -107,6 +107,8 @@ def match_alignments(
                     surplus.append(f"{path}, as {matched[name].path.name} is used")
                 elif any(segment.label for segment in alignment.segments):
                     matched[name] = alignment
+                else:
+                    logger.warning("%s holds no labels for %s, which counts as unlabelled.", path, name)
         except InputError as error:
             faults.append(str(error))
     report_faults(faults, skip)

@@ -45,6 +45,11 @@ class TableOrigin:
         return write_table(folder / "predictions.csv", self.ids | columns)
 
 
+def _ends_in_totals(table: Table, rows: np.ndarray) -> bool:
+    named = any(re.match(r"(grand )?(total|sum)", plain(cell)) for cell in table.cells.iloc[-1])
+    return named and len(rows) > 2 and np.allclose(rows[-1], rows[:-1].sum(axis=0), rtol=1e-3)
+
+
 @dataclass(frozen=True, kw_only=True)
 class UserTable:
     path: str | None = None
@@ -143,6 +148,9 @@ class UserTable:
             if columns
             else np.zeros((len(table.cells), 1))
         )
+        if _ends_in_totals(table, rows):
+            logger.warning("Row %d holds the columns' totals, and is left out.", table.cells.index[-1])
+            rows, table.cells = rows[:-1], table.cells.iloc[:-1]
         given = self._given_labels(table, label)
         classes = np.array(sorted(set(given) - {""}), str)
         labels = pd.Index(classes).get_indexer(given).astype(np.int32)

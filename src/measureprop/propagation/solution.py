@@ -89,16 +89,24 @@ class Solution:
         if not faded.any() or problem.n_classes == 1:
             return np.zeros_like(faded)
         faded &= ~problem.cut_off & ~problem.labelled
-        # An exact tie is zero as well, but lies beside a label or a neighbour with a clear signal.
-        indptr, indices, _ = problem.edges
-        nodes = np.flatnonzero(faded)
+        # An exact tie is zero as well, but lies beside a label, a clear signal or, once settled, another tie.
+        ties = np.zeros_like(faded)
+        while len(found := self._beside_signal(np.flatnonzero(faded), ties)):
+            faded[found], ties[found] = False, True
+            if not self._settled:
+                break
+        return faded
+
+    def _beside_signal(self, nodes: np.ndarray, ties: np.ndarray) -> np.ndarray:
+        indptr, indices, _ = self._problem.edges
+        found = [nodes[:0]]
         for block in row_blocks(len(nodes), BLOCK):
             starts = indptr[nodes[block]]
             counts = indptr[nodes[block] + 1] - starts
             around = indices[np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())]
-            clear = (np.abs(self._values(around)).max(axis=1) > tiny**0.5) | problem.labelled[around]
-            faded[np.repeat(nodes[block], counts)[clear]] = False
-        return faded
+            clear = np.abs(self._values(around)).max(axis=1) > 10 * self._layout.tiny**0.5
+            found.append(np.repeat(nodes[block], counts)[clear | self._problem.labelled[around] | ties[around]])
+        return np.concatenate(found)
 
     @property
     def _underflowed(self) -> bool:
