@@ -1,6 +1,6 @@
 """The paper's size on a generated band graph, not on speech: 120 million nodes, 53 classes, 5% labelled, graph and
-measures in mapped files (`dtype=int16`). The paper's plain iteration runs at mu = 1e-4, nu = 0.1, a quick corner of
-its grid."""
+measures in mapped files (`dtype=int16`). Two plain iterations and the final p-step are run at mu = 0.01, nu = 1e-4:
+this measures cost, and is not a converged solve."""
 
 from __future__ import annotations
 
@@ -32,14 +32,15 @@ def measure(bench: Bench) -> Iterator[Row]:
         )
         yield Row("nodes, mean degree, classes", f"{n:,}, {len(problem.edges.indices) / n:.1f}, {N_CLASSES}")
         yield seconds("generating the graph", making)
-        settings = replace(DEFAULTS, mu=1e-4, nu=0.1, dtype="int16", momentum=False, max_iter=8)
+        settings = replace(DEFAULTS, dtype="int16", momentum=False, max_iter=2)
         times = [time.perf_counter()]
         solution = solve_measures(
             problem, settings, Workspace(folder=scratch), callback=lambda _: times.append(time.perf_counter())
         )
         yield seconds("each iteration (the first includes set-up)", *np.diff(times))
-        yield Row("converged", str(solution.converged))
-        yield Row("nodes given their stretch's class", f"{np.mean(solution.labels == truth):.4f}")
+        sample = slice(n // 2, n // 2 + n // 20)
+        right = np.mean(solution._values(sample).argmax(axis=1) == truth[sample])
+        yield Row("nodes already given their stretch's class, in a twentieth of the graph", f"{right:.3f}")
     yield Row("peak anonymous memory", f"{memory.anonymous / 1e9:.1f} GB")
     yield Row(
         "disk: graph, measures", f"{sum(array.nbytes for array in problem.edges) / 1e9:.1f} GB, {measures / 1e9:.1f} GB"

@@ -42,7 +42,9 @@ def measure(bench: Bench) -> Iterator[Row]:
         root = Path(shutil.copytree(bench.speech(), Path(folder, "speech"), copy_function=shutil.copyfile))
         root.chmod(0o755)
         add_copies(root, bench.size(40_200))
-        result = run_command(Path(folder, "results"), "dataset=speech", f"dataset.root={root}", "memory_limit=2.5GB")
+        result = run_command(
+            Path(folder, "results"), "dataset=speech", f"dataset.root={root}", "memory_limit=2.5GB", "dataset.holdout=0"
+        )
     yield Row(f"frames, from {bench.speech().name}", f"{result['data']['graph_rows']:,}")
     yield Row("seconds", ", ".join(f"{stage} {time:.0f}" for stage, time in result["seconds"].items()))
     yield Row("neighbour recall", f"{result['graph']['recall']:.3f}")

@@ -2,8 +2,9 @@
 
 As in the article, settings are chosen on the first split's unlabelled rows, and the other splits are averaged. The
 splits are the book's twelve (for OPT, twelve random draws), where the authors drew their own. Our search is
-coarser: 5, 10, 50 or 100 neighbours, two metrics, three bandwidths, and then mu and nu on the three best graphs.
-SQ-Loss has class mass normalisation; LapRLS is `BNSM(loss="squared")`.
+coarser: 5, 10, 50 or 100 neighbours, two metrics, three bandwidths, and then mu and nu on the four best graphs. The
+best score on one split favours erratic settings, so the finalists are ranked on random subsets of that split's
+labels. SQ-Loss has class mass normalisation; LapRLS is `BNSM(loss="squared")`.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from measureprop.datasets.dataset import POOL, Context
 from measureprop.datasets.draws import draw_per_class, given_labels
 from measureprop.graph import Graph
 
+Cell = tuple[Any, dict[str, Any]]
 SETS = ("usps", "digit1", "bci", "text", "coil", "opt")
 PROPAGATION = [{"mu": mu, "nu": mu * ratio} for mu in (0.01, 1e-4, 1) for ratio in (1e-4, 1e-6, 1e-2, 1)]
 KERNELS = [{"sigma_factor": s, "deformation": d} for s in (0.7, 0.35, 2) for d in (1e4, 1e2, 1e6)]
@@ -49,6 +51,13 @@ def _splits(stages: Stages, n_labels: int, count: int) -> Iterator[np.ndarray]:
         yield given_labels(dataset, rows)
 
 
+def _thinned(y: np.ndarray, count: int) -> list[np.ndarray]:
+    """Draws that keep 70% of y's labels, and one of each class. Their class proportions vary, as other splits' do."""
+    kept = np.random.default_rng(0).random((count, len(y))) < 0.7
+    kept[:, np.unique(y, return_index=True)[1]] = True
+    return list(np.where(kept, y, -1))
+
+
 def tuned_on_first_split(stages: Stages, name: str, quick: bool) -> Iterator[Record]:
     X, truth = stages.dataset.rows, stages.dataset.labels
     shapes = list(product((10,) if quick else (5, 10, 50, 100), ("euclidean", "cosine"), ("local", "rms", "narrow")))
@@ -59,27 +68,25 @@ def tuned_on_first_split(stages: Stages, name: str, quick: bool) -> Iterator[Rec
             bandwidth = 0.47 * graph(k, metric, "rms")._geometry.similarity.bandwidth  # type: ignore[union-attr, operator]
         return Graph.build(X, n_neighbors=k, metric=metric, bandwidth=bandwidth)
 
-    def score(model: Any, shape: Any, settings: dict[str, Any], y: np.ndarray) -> float:
-        return 100 * float(
-            np.mean((model.set_params(**settings).fit(X, y, graph=graph(*shape)).transduction_ == truth)[y < 0])
-        )
+    def guess(model: Any, cell: Cell, y: np.ndarray) -> np.ndarray:
+        return model.set_params(**cell[1]).fit(X, y, graph=graph(*cell[0])).transduction_[y < 0]
+
+    def best(model: Any, cells: list[Cell], draws: list[np.ndarray], count: int) -> list[Cell]:
+        scores = [np.mean([np.mean(guess(model, cell, y) == truth[y < 0]) for y in draws]) for cell in cells]
+        return [cells[place] for place in np.argsort(scores, kind="stable")[::-1][:count]]
 
     for n_labels, (method, (model, grid)) in product((10, 100), METHODS.items()):
         first, *others = _splits(stages, n_labels, 3 if quick else 12)
-        tried = shapes[:: 3 if method == "laprls" else 1]
-        ranked = [shape for _, shape in sorted((-score(model, shape, grid[0], first), shape) for shape in tried)]
-        cells = list(product(ranked[: 1 if quick or method == "laprls" else 3], grid[:: 4 if quick else 1]))
-        shape, settings = cells[np.argmax([score(model, shape, settings, first) for shape, settings in cells])]
+        slow = quick or method == "laprls"
+        graphs = best(model, [(shape, grid[0]) for shape in shapes[:: 3 if slow else 1]], [first], 1 if slow else 4)
+        cells = [(shape, settings) for shape, _ in graphs for settings in grid[:: 4 if quick else 1]]
+        (cell,) = best(model, best(model, cells, [first], 2 if slow else 16), _thinned(first, 2 if slow else 6), 1)
+        chosen = " ".join([*map(str, cell[0]), *(f"{key}={value:g}" for key, value in cell[1].items())])
         for split, y in enumerate(others, start=1):
-            chosen = " ".join([*map(str, shape), *(f"{key}={value:g}" for key, value in settings.items())])
-            yield {
-                "set": name,
-                "labels": n_labels,
-                "method": method,
-                "seed": split,
-                "accuracy": score(model, shape, settings, y),
-                "chosen": chosen,
-            }
+            predicted, hidden = guess(model, cell, y), truth[y < 0]
+            skew = np.abs(np.bincount(predicted, minlength=hidden.max() + 1) - np.bincount(hidden)).sum() / 2
+            scores = {"accuracy": 100 * np.mean(predicted == hidden), "skew": 100 * skew / len(hidden)}
+            yield {"set": name, "labels": n_labels, "method": method, "seed": split, **scores, "chosen": chosen}
 
 
 def run(lab: Lab) -> Iterator[Record]:
@@ -106,6 +113,12 @@ def findings(frame: pd.DataFrame) -> Findings:
         )
         ours, printed = (mean_and_deviation(rows, "method", "set") for rows in (runs, theirs[theirs.labels == labels]))
         tables[f"{labels} labels: ours (published)"] = ours + " (" + printed[ours.columns] + ")"
+    details = frame.query("method == 'mp' and labels == 100").groupby("set", sort=False)
+    tables["MP at 100 labels: its settings, its error, and the error that wrong class proportions alone force"] = (
+        details.agg(
+            chosen=("chosen", "first"), error=("accuracy", lambda values: 100 - values.mean()), forced=("skew", "mean")
+        )
+    )
     mp = frame.query("method == 'mp' and labels == 100").groupby("set", sort=False).accuracy.mean()
     off = mp - theirs.query("method == 'mp' and labels == 100").set_index("set").accuracy[mp.index]
     by = frame.pivot_table("accuracy", ["set", "labels", "seed"], "method")

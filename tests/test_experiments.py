@@ -47,5 +47,5 @@ def test_verdicts_need_a_clear_paired_difference(gains, holds):
 def test_the_benchmark_table_is_written(tmp_path):
     benchmarks(["giant", "speech", "--quick", "--results-dir", str(tmp_path), "--speech-root", ""])
     sections = json.loads((tmp_path / "benchmarks.json").read_text("utf-8"))
-    assert list(sections) == ["giant"] and ["converged", "True", "", None] in sections["giant"]["rows"]
+    assert list(sections) == ["giant"] and sections["giant"]["rows"][0][1] == "1,200,000, 10.8, 53"
     assert "reduced sizes" in (tmp_path / "benchmarks.md").read_text("utf-8")
