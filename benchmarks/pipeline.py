@@ -43,7 +43,12 @@ def measure(bench: Bench) -> Iterator[Row]:
         root.chmod(0o755)
         add_copies(root, bench.size(40_200))
         result = run_command(
-            Path(folder, "results"), "dataset=speech", f"dataset.root={root}", "memory_limit=2.5GB", "dataset.holdout=0"
+            Path(folder, "results"),
+            "dataset=speech",
+            f"dataset.root={root}",
+            "memory_limit=2.5GB",
+            "dataset.holdout=0",
+            "dataset.posteriors=none",
         )
     yield Row(f"frames, from {bench.speech().name}", f"{result['data']['graph_rows']:,}")
     yield Row("seconds", ", ".join(f"{stage} {time:.0f}" for stage, time in result["seconds"].items()))

@@ -5,6 +5,7 @@ defaults:
   - method: mp
   - dataset: digits
   - optional tuned: ${features}_${method}
+  - optional tuned/datasets: ${dataset}_${method}
   - tune: none
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

@@ -114,7 +114,7 @@ def _by_products(queries: np.ndarray, points: np.ndarray, k: int, team: Team, dt
         size = np.einsum("ij,ij->i", block, block) + half_norms[indices[:, k - 1]]
         doubtful[rows] = ~(keys[:, -1] - keys[:, k - 1] > 16 * np.finfo(dtype).eps * size)
 
-    team.map(search, row_blocks(len(queries), 512))
+    team.map(search, row_blocks(len(queries), 512 if len(queries) > 2048 else 128))
     if dtype == np.float32 and doubtful.any():  # rounding may have kept a true neighbour off the shortlist
         best.indices[doubtful], best.distances[doubtful] = _by_products(queries[doubtful], points, k, team, np.float64)
     return best

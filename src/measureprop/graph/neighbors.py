@@ -18,8 +18,8 @@ from measureprop.graph.exact import TREE_DIMENSIONS, Neighbors, exact_search, me
 from measureprop.graph.space import Space
 
 SEARCHES = ("auto", "exact", "approximate")
-# Exact search costs queries x points x (dimensions + 30). At this much it takes about as long as importing
-# and running pynndescent; `python -m benchmarks crossover` measures both.
+# Exact search costs queries x points x (dimensions + 30). Up to this much, some seconds, that beats risking the
+# minutes that pynndescent compiles for on first use; `python -m benchmarks crossover` times both.
 EXACT_BUDGET = 8e11
 RECALL_SAMPLE = 256
 logger = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def _descent(points: np.ndarray, k: int, n_threads: int, random_state: Any) -> N
         # Descent finds its nearest few far more reliably when it is asked for more.
         index = NNDescent(
             narrowed(points, unit, np.float32),
-            n_neighbors=min(k + 8, len(points) - 1),
+            n_neighbors=min(k + 6, len(points) - 1),
             n_jobs=min(n_threads, numba.config.NUMBA_NUM_THREADS),
             random_state=random_state,
         )

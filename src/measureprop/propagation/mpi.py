@@ -41,6 +41,7 @@ class MpiWorkspace(Workspace):
         wanted = np.split(border, np.searchsorted(border, starts[1:]))
         asked = self.comm.alltoall(wanted)
         self._outgoing = np.concatenate(asked) - self.own.start
+        self._buffer: np.ndarray = np.empty(0)
         self._sent_counts, self._received_counts = ([len(rows) for rows in asked], [len(rows) for rows in wanted])
         return Csr.of(edges.indptr[self.own.start : self.own.stop + 1] - first, indices, edges.data[first:last])
 
@@ -55,7 +56,9 @@ class MpiWorkspace(Workspace):
         from mpi4py import MPI
 
         row = MPI.BYTE.Create_contiguous(rows.shape[1] * rows.shape[2] * rows.itemsize).Commit()
-        outgoing = rows.take(self._outgoing, axis=0)
+        if self._buffer.shape[1:] != rows.shape[1:] or self._buffer.dtype != rows.dtype:
+            self._buffer = np.empty((len(self._outgoing), *rows.shape[1:]), rows.dtype)
+        outgoing = rows.take(self._outgoing, axis=0, out=self._buffer, mode="clip")  # "raise" would copy twice
         self.comm.Alltoallv([outgoing, self._sent_counts, row], [rows[self.n_own :], self._received_counts, row])
         row.Free()
         self.bytes_sent += outgoing.nbytes
