@@ -2,9 +2,8 @@
 
 As in the article, settings are chosen on the first split's unlabelled rows, and the other splits are averaged. The
 splits are the book's twelve (for OPT, twelve random draws), where the authors drew their own. Our search is
-coarser: 5, 10, 50 or 100 neighbours, two metrics, three bandwidths, and then mu and nu on the four best graphs. The
-best score on one split favours erratic settings, so the finalists are ranked on random subsets of that split's
-labels. SQ-Loss has class mass normalisation; LapRLS is `BNSM(loss="squared")`.
+coarser: 5, 10, 50 or 100 neighbours, two metrics, three bandwidths, and then mu and nu on the three best graphs.
+SQ-Loss has class mass normalisation; LapRLS is `BNSM(loss="squared")`.
 """
 
 from __future__ import annotations
@@ -22,6 +21,7 @@ from experiments.findings import LABELS, Findings, Verdict, mean_and_deviation, 
 from experiments.lab import Lab, Record
 from measureprop import BNSM, MeasurePropagation, SquaredLossPropagation
 from measureprop.app.stages import Stages
+from measureprop.datasets.chapelle import Chapelle
 from measureprop.datasets.dataset import POOL, Context
 from measureprop.datasets.draws import draw_per_class, given_labels
 from measureprop.graph import Graph
@@ -37,10 +37,10 @@ METHODS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
 }
 
 
-def _splits(stages: Stages, n_labels: int, count: int) -> Iterator[np.ndarray]:
+def label_splits(stages: Stages, n_labels: int, count: int) -> Iterator[np.ndarray]:
     dataset, source = stages.dataset, stages.settings.source
     for split in range(count):
-        if dataset.tests_on_hidden:
+        if not isinstance(source, Chapelle):
             rows = draw_per_class(
                 np.random.default_rng(split).permutation(len(dataset.labels)), dataset.labels, n_labels // 10
             )
@@ -49,13 +49,6 @@ def _splits(stages: Stages, n_labels: int, count: int) -> Iterator[np.ndarray]:
                 replace(source, n_labels=n_labels, split=split).load(Context(stages.cache)).split == POOL
             )
         yield given_labels(dataset, rows)
-
-
-def _thinned(y: np.ndarray, count: int) -> list[np.ndarray]:
-    """Draws that keep 70% of y's labels, and one of each class. Their class proportions vary, as other splits' do."""
-    kept = np.random.default_rng(0).random((count, len(y))) < 0.7
-    kept[:, np.unique(y, return_index=True)[1]] = True
-    return list(np.where(kept, y, -1))
 
 
 def tuned_on_first_split(stages: Stages, name: str, quick: bool) -> Iterator[Record]:
@@ -71,16 +64,15 @@ def tuned_on_first_split(stages: Stages, name: str, quick: bool) -> Iterator[Rec
     def guess(model: Any, cell: Cell, y: np.ndarray) -> np.ndarray:
         return model.set_params(**cell[1]).fit(X, y, graph=graph(*cell[0])).transduction_[y < 0]
 
-    def best(model: Any, cells: list[Cell], draws: list[np.ndarray], count: int) -> list[Cell]:
-        scores = [np.mean([np.mean(guess(model, cell, y) == truth[y < 0]) for y in draws]) for cell in cells]
-        return [cells[place] for place in np.argsort(scores, kind="stable")[::-1][:count]]
+    def best(model: Any, cells: list[Cell], y: np.ndarray, count: int) -> list[Cell]:
+        return sorted(cells, key=lambda cell: -np.mean(guess(model, cell, y) == truth[y < 0]))[:count]
 
     for n_labels, (method, (model, grid)) in product((10, 100), METHODS.items()):
-        first, *others = _splits(stages, n_labels, 3 if quick else 12)
+        first, *others = label_splits(stages, n_labels, 3 if quick else 12)
         slow = quick or method == "laprls"
-        graphs = best(model, [(shape, grid[0]) for shape in shapes[:: 3 if slow else 1]], [first], 1 if slow else 4)
+        graphs = best(model, [(shape, grid[0]) for shape in shapes[:: 3 if slow else 1]], first, 1 if slow else 3)
         cells = [(shape, settings) for shape, _ in graphs for settings in grid[:: 4 if quick else 1]]
-        (cell,) = best(model, best(model, cells, [first], 2 if slow else 16), _thinned(first, 2 if slow else 6), 1)
+        (cell,) = best(model, cells, first, 1)
         chosen = " ".join([*map(str, cell[0]), *(f"{key}={value:g}" for key, value in cell[1].items())])
         for split, y in enumerate(others, start=1):
             predicted, hidden = guess(model, cell, y), truth[y < 0]

@@ -74,7 +74,7 @@ def progress_bars() -> Iterator[None]:
 
     def report(what: str, done: int, total: int) -> None:
         if what not in tasks:
-            tasks[what] = bars.add_task(what)
+            tasks[what] = bars.add_task(what, total=None)
         bars.update(tasks[what], completed=done, total=total or None)
         if total and done >= total:
             bars.remove_task(tasks.pop(what))
