@@ -15,7 +15,7 @@ from measureprop import InputError
 from measureprop.app import console
 
 USUAL = ("solver", "mnist", "neighbors", "crossover", "kernels", "growth", "ranks", "precision", "speech")
-LONG = ("pipeline", "giant")
+LONG = ("paging", "pipeline", "giant")
 
 
 def render(sections: dict[str, dict]) -> str:

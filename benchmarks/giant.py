@@ -1,47 +1,32 @@
-"""The paper's size on a generated band graph, not on speech: 120 million nodes, 53 classes, 5% labelled, graph and
-measures in mapped files (`dtype=int16`). Two plain iterations and the final p-step are run at mu = 0.01, nu = 1e-4:
-this measures cost, and is not a converged solve."""
+"""The ordinary command at the paper's size, on a generated band graph and not on speech: 53 classes, 5% labelled, the
+default `memory_limit`, `method.dtype=int16`, plain iteration, no checkpoints. mu = 1e-4 and nu = 0.1 is the corner of
+the paper's grid that settles soonest; the defaults need many more iterations, at the same cost each."""
 
 from __future__ import annotations
 
-import time
+import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
+from pathlib import Path
 
-import numpy as np
-
-from benchmarks.graphs import band_problem
-from benchmarks.harness import DEFAULTS, Bench, Row, seconds, timed
-from measureprop._storage import scratch_zeros
-from measureprop.app.meters import MemoryMeter
-from measureprop.app.plan import check_disk
-from measureprop.propagation.driver import Workspace
-from measureprop.propagation.measure import solve_measures
-from measureprop.propagation.rows import Layout
-
-N_CLASSES = 53
+from benchmarks.harness import Bench, Row, run_command, seconds, stage_seconds
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    n, scratch = bench.size(120_000_000), bench.folder / "scratch"  # its files have no names, so none is left
-    measures = 2 * n * Layout(N_CLASSES, "int16").row_bytes
-    check_disk(scratch, measures + 96 * n)
-    with MemoryMeter() as memory:
-        making, (problem, truth) = timed(
-            band_problem, n, N_CLASSES, lambda _, *array: scratch_zeros(scratch, *array), 0.05
+    with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
+        result, disk = run_command(
+            Path(folder),
+            "dataset=band",
+            f"dataset.n_nodes={bench.size(120_000_000)}",
+            *(f"method.{setting}" for setting in ("mu=1e-4", "nu=0.1", "dtype=int16", "momentum=false")),
+            "checkpoint_seconds=null",
         )
-        yield Row("nodes, mean degree, classes", f"{n:,}, {len(problem.edges.indices) / n:.1f}, {N_CLASSES}")
-        yield seconds("generating the graph", making)
-        settings = replace(DEFAULTS, dtype="int16", momentum=False, max_iter=2)
-        times = [time.perf_counter()]
-        solution = solve_measures(
-            problem, settings, Workspace(folder=scratch), callback=lambda _: times.append(time.perf_counter())
-        )
-        yield seconds("each iteration (the first includes set-up)", *np.diff(times))
-        sample = slice(n // 2, n // 2 + n // 20)
-        right = np.mean(solution._values(sample).argmax(axis=1) == truth[sample])
-        yield Row("nodes already given their stretch's class, in a twentieth of the graph", f"{right:.3f}")
-    yield Row("peak anonymous memory", f"{memory.anonymous / 1e9:.1f} GB")
+    graph, metrics = result["graph"], result["metrics"]
     yield Row(
-        "disk: graph, measures", f"{sum(array.nbytes for array in problem.edges) / 1e9:.1f} GB, {measures / 1e9:.1f} GB"
+        "nodes, mean degree, classes", f"{graph['nodes']:,}, {graph['degree_mean']:.1f}, {result['data']['classes']}"
     )
+    yield Row("iterations", f"{metrics['iterations']}, {'' if metrics['converged'] else 'not '}converged")
+    yield seconds("one iteration, median", metrics["seconds_per_iteration"])
+    yield stage_seconds(result)
+    yield Row("unlabelled nodes given their stretch's class", f"{metrics['test_accuracy']:.4f}")
+    yield Row("peak anonymous memory", f"{metrics['peak_anonymous_mb'] / 1000:.1f} GB")
+    yield Row("peak disk", f"{disk / 1e9:.1f} GB")

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.spatial import KDTree
 
-from measureprop._storage import Cache, EntryWriter
+from measureprop._cache import Cache
+from measureprop._storage import EntryWriter, digest
 from measureprop._threads import compiled
+from measureprop.datasets.dataset import POOL, Context, Dataset
 from measureprop.graph import knn_graph
 from measureprop.graph.csr import Allocate, Csr, components, in_memory, permuted
 from measureprop.propagation.problem import Problem, checked_prior
@@ -55,9 +58,7 @@ def _band_edges(n: int, strides: np.ndarray, indptr: Any, indices: Any, data: An
         indptr[i + 1] = used
 
 
-def band_problem(
-    n: int, n_classes: int, allocate: Allocate = in_memory, share: float = 0.01
-) -> tuple[Problem, np.ndarray]:
+def band_graph(n: int, n_classes: int, allocate: Allocate = in_memory) -> tuple[Csr, np.ndarray]:
     """A graph of any size in one pass: a node joins each of 24 others within 20,000 places with chance 0.45.
 
     Its locality is that of an ordered graph. Also returns the true classes, which are equal stretches.
@@ -67,8 +68,38 @@ def band_problem(
     _band_edges(n, strides, indptr, np.zeros(0, np.int32), np.zeros(0, np.float32))
     indices, data = allocate("indices", (indptr[-1],), np.int32), allocate("data", (indptr[-1],), np.float32)
     _band_edges(n, strides, indptr, indices, data)
-    classes = np.repeat(np.arange(n_classes, dtype=np.int8), -(-n // n_classes))[:n]
-    return problem_on(Csr.of(indptr, indices, data), classes, n_classes, share), classes
+    return Csr.of(indptr, indices, data), np.repeat(np.arange(n_classes, dtype=np.int32), -(-n // n_classes))[:n]
+
+
+def band_problem(n: int, n_classes: int) -> Problem:
+    return problem_on(*band_graph(n, n_classes), n_classes)
+
+
+@dataclass(frozen=True)
+class BandGraph:
+    """`dataset=band` of the ordinary command."""
+
+    n_nodes: int
+    n_classes: int
+
+    def load(self, context: Context) -> Dataset:
+        n, key = self.n_nodes, [self.n_nodes, self.n_classes]
+        arrays = context.cache.get(
+            "band_graph", key, lambda writer: writer.save(classes=band_graph(n, self.n_classes, writer.allocate)[1])
+        ).arrays
+        # Offsets as narrow as the indices, or SciPy would widen those in memory.
+        weights = sp.csr_array((arrays["data"], arrays["indices"], arrays["indptr"].astype(np.int32)), (n, n))
+        return Dataset(
+            rows=np.zeros((n, 1), np.float32),
+            labels=arrays["classes"],
+            classes=np.arange(self.n_classes),
+            split=np.full(n, POOL, np.int8),
+            fingerprint=digest("band", key),
+            title="a generated band graph",
+            details={"has_features": False},
+            tests_on_hidden=True,
+            weights=weights,
+        )
 
 
 def reordered(problem: Problem, order: np.ndarray) -> Problem:

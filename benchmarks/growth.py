@@ -9,14 +9,14 @@ from itertools import pairwise
 from benchmarks.graphs import band_problem
 from benchmarks.harness import Bench, Row, at_most, in_fresh_process, iteration_times
 from measureprop.app.meters import MemoryMeter
-from measureprop.propagation.driver import Workspace
+from measureprop.propagation.workspace import Workspace
 
 
 def time_and_memory(n: int) -> tuple[float, float]:
-    iteration_times(band_problem(2000, 48)[0], Workspace(), 1)
+    iteration_times(band_problem(2000, 48), Workspace(), 1)
     with MemoryMeter() as memory:
         before = memory.resident
-        fastest = min(iteration_times(band_problem(n, 48)[0], Workspace(), 4))
+        fastest = min(iteration_times(band_problem(n, 48), Workspace(), 4))
     return fastest, (memory.resident - before) / 1e9
 
 

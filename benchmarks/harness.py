@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import platform
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -18,11 +19,11 @@ from typing import Any, NamedTuple
 import psutil
 
 from measureprop import InputError
-from measureprop._storage import Cache
+from measureprop._cache import Cache
 from measureprop._threads import Team, thread_count
-from measureprop.propagation.driver import Workspace
 from measureprop.propagation.measure import Alternation, HalfSteps, MeasureSettings
 from measureprop.propagation.problem import Problem
+from measureprop.propagation.workspace import Workspace
 
 DEFAULTS = MeasureSettings(
     mu=0.01, nu=1e-4, alpha=1, tol=1e-5, max_iter=1000, dtype="float32", momentum=True, stop="nodes"
@@ -89,17 +90,24 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def run_command(results_dir: Path, *overrides: str) -> dict[str, Any]:
-    """result.json of the ordinary command."""
-    folder = results_dir / "run"
-    line = [
-        sys.executable,
-        str(Path(__file__).parents[1] / "run.py"),
-        f"results_dir={results_dir}",
-        f"hydra.run.dir={folder}",
-    ]
-    subprocess.run([*line, *overrides], check=True, stdout=subprocess.DEVNULL)
-    return json.loads((folder / "result.json").read_text("utf-8"))
+def run_command(results_dir: Path, *overrides: str) -> tuple[dict[str, Any], int]:
+    """result.json of the ordinary command, and the most bytes by which it filled the disk."""
+    folder, here = results_dir / "run", Path(__file__).parent
+    results_dir.mkdir(exist_ok=True)
+    line = [sys.executable, str(here.parent / "run.py"), f"--config-dir={here / 'conf'}"]
+    line += [f"results_dir={results_dir}", f"hydra.run.dir={folder}", *overrides]
+    before = most = shutil.disk_usage(results_dir).used
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            most = max(most, shutil.disk_usage(results_dir).used)
+            time.sleep(0.2)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, line)
+    return json.loads((folder / "result.json").read_text("utf-8")), most - before
+
+
+def stage_seconds(result: dict[str, Any]) -> Row:
+    return Row("seconds by stage", ", ".join(f"{stage} {time:,.0f}" for stage, time in result["seconds"].items()))
 
 
 def iteration_times(problem: Problem, workspace: Workspace, n_iter: int, **changes: Any) -> list[float]:

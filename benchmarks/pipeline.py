@@ -13,7 +13,7 @@ import numpy as np
 import soundfile
 from scipy.signal import resample_poly
 
-from benchmarks.harness import Bench, Row, at_most, run_command
+from benchmarks.harness import Bench, Row, at_most, run_command, stage_seconds
 from measureprop.datasets.recordings import audio_by_name, files_under
 from measureprop.speech.audio import audio_seconds, read_audio
 
@@ -42,7 +42,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         root = Path(shutil.copytree(bench.speech(), Path(folder, "speech"), copy_function=shutil.copyfile))
         root.chmod(0o755)
         add_copies(root, bench.size(40_200))
-        result = run_command(
+        result, disk = run_command(
             Path(folder, "results"),
             "dataset=speech",
             f"dataset.root={root}",
@@ -51,6 +51,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             "dataset.posteriors=none",
         )
     yield Row(f"frames, from {bench.speech().name}", f"{result['data']['graph_rows']:,}")
-    yield Row("seconds", ", ".join(f"{stage} {time:.0f}" for stage, time in result["seconds"].items()))
+    yield stage_seconds(result)
     yield Row("neighbour recall", f"{result['graph']['recall']:.3f}")
+    yield Row("peak disk", f"{disk / 1e9:.1f} GB")
     yield at_most("peak anonymous memory, GB", result["metrics"]["peak_anonymous_mb"] / 1000, 4)

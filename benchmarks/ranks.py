@@ -1,4 +1,5 @@
-"""One-thread MPI ranks on one machine, on the ordered graph of `solver` (1.4 million generated points, 48 classes)."""
+"""One-thread MPI ranks on one machine, on the graph of `solver` (1.4 million generated points, 48 classes), ordered
+and divided as the command does it. An iteration's time is the least of ten."""
 
 from __future__ import annotations
 
@@ -12,8 +13,9 @@ from pathlib import Path
 from benchmarks.graphs import problem_on, reordered, uniform_graph
 from benchmarks.harness import Bench, Row, at_least, iteration_times, seconds
 from measureprop import InputError
-from measureprop._storage import Cache
+from measureprop._cache import Cache
 from measureprop.graph.ordering import ORDERS
+from measureprop.graph.partition import partitioned
 from measureprop.propagation.mpi import MpiWorkspace
 
 N_ITER = 10
@@ -35,7 +37,8 @@ if __name__ == "__main__":
 
     problem = problem_on(*uniform_graph(int(sys.argv[2]), Cache(Path(sys.argv[1]))), 48)
     workspace = MpiWorkspace(1, comm=COMM_WORLD, common=Path(sys.argv[1]))
-    fastest = min(iteration_times(reordered(problem, ORDERS["multilevel"](problem.edges)), workspace, N_ITER))
+    order = partitioned(problem.edges, ORDERS["multilevel"](problem.edges), COMM_WORLD.size, 1)
+    fastest = min(iteration_times(reordered(problem, order), workspace, N_ITER))
     sent = sum(workspace.from_all(workspace.bytes_sent)) / (N_ITER + 2)
     if COMM_WORLD.rank == 0:
         print(json.dumps([fastest, sent]))

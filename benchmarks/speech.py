@@ -15,7 +15,7 @@ from benchmarks.harness import Bench, Row, run_command
 def measure(bench: Bench) -> Iterator[Row]:
     for features in ("mfcc", "plp"):
         with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
-            result = run_command(
+            result, _ = run_command(
                 Path(folder), "dataset=speech", f"dataset.root={bench.speech()}", f"features={features}"
             )
             grids = [

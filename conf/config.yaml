@@ -17,7 +17,7 @@ threads: null # null: all cores
 results_dir: results
 cache_dir: null # null: <results_dir>/cache
 memory_limit: null # such as 8GB; null: three quarters of the machine's memory
-checkpoint_seconds: 600
+checkpoint_seconds: 600 # null: no checkpoints
 export: true # write labels for the user's own speech or table
 suggest: 0 # how many rows or stretches to propose for labelling
 save_model: null # a folder to write the fitted model to

@@ -18,7 +18,7 @@ from experiments.findings import Findings, Verdict, panels, published
 from experiments.lab import Lab, Record
 from measureprop.app.stages import Stages
 from measureprop.graph.ordering import ORDERS
-from measureprop.propagation.driver import Workspace
+from measureprop.propagation.workspace import Workspace
 
 VARIANTS = {
     "unordered": (None, "interleaved"),

@@ -29,7 +29,7 @@ def results_dir(tmp_path_factory):
 
 @pytest.fixture
 def context(results_dir):
-    from measureprop._storage import Cache
+    from measureprop._cache import Cache
     from measureprop.datasets.dataset import Context
     from measureprop.features.recipes import Mfcc
 

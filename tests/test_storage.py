@@ -3,11 +3,13 @@ import json
 import resource
 import time
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import numpy as np
 import pytest
 
-from measureprop._storage import Cache, DamagedEntry, read_entry, write_entry
+from measureprop._cache import Cache
+from measureprop._storage import DamagedEntry, read_entry, write_entry
 
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove", "manifest"])
@@ -54,3 +56,34 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(DamagedEntry, match="newer measureprop"):
         read_entry(tmp_path, "model")
+
+
+def test_interrupted_work_in_parts_keeps_its_progress(tmp_path):
+    starts = []
+
+    def squares(block):
+        starts.append(block.start)
+        if starts == [0, 4, 8]:
+            raise KeyboardInterrupt
+        return {"a": np.arange(block.start, block.stop) ** 2}
+
+    with pytest.raises(KeyboardInterrupt):
+        Cache(tmp_path).get_by_rows("thing", 1, 10, 4, squares)
+    assert Cache(tmp_path).get_by_rows("thing", 1, 10, 4, squares).arrays["a"].tolist() == [n**2 for n in range(10)]
+    assert starts == [0, 4, 8, 8] and len(list(tmp_path.rglob("*.npy"))) == 1
+
+
+def test_each_rank_builds_its_own_parts(tmp_path):
+    built, together = [], Barrier(2, timeout=30)
+
+    def on_rank(rank):
+        def compute(block):
+            together.wait()
+            built.append((rank, block.start))
+            return {"a": np.full(block.stop - block.start, rank)}
+
+        return Cache(tmp_path, rank, 2).get_by_rows("thing", 1, 8, 2, compute).arrays["a"].tolist()
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(on_rank, range(2))) == [[0, 0, 1, 1] * 2] * 2
+    assert sorted(built) == [(0, 0), (0, 4), (1, 2), (1, 6)]

@@ -48,6 +48,19 @@ class ContextRows(LazyRows):
         return self.frames[window].reshape(len(centres), self.shape[1])
 
 
+@dataclass
+class Subset(LazyRows):
+    rows: Rows
+    members: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.members), self.rows.shape[1]
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.rows[self.members[rows]]
+
+
 def dense(block: Any) -> np.ndarray:
     return block.toarray() if sp.issparse(block) else block
 

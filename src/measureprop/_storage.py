@@ -4,27 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import json
-import logging
 import mmap
 import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from measureprop._checks import InputError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-logger = logging.getLogger(__name__)
-Item = TypeVar("Item")
 
 
 class DamagedEntry(InputError):
@@ -143,34 +139,3 @@ def read_entry(folder: Path, kind: str) -> Entry:
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedEntry(f"{folder} is not a readable {kind}: {error}.") from error
     return Entry(arrays, content["info"])
-
-
-@dataclass(frozen=True)
-class Cache:
-    """Entries built once, however many processes ask. Process `rank` of `size` builds its share first."""
-
-    root: Path
-    rank: int = 0
-    size: int = 1
-
-    def _folder(self, kind: str, key: Any) -> Path:
-        return self.root / f"v{FORMAT_VERSION}" / kind / digest(key)
-
-    def has(self, kind: str, key: Any) -> bool:
-        return self._folder(kind, key).exists()
-
-    def get(self, kind: str, key: Any, build: Callable[[EntryWriter], None]) -> Entry:
-        folder = self._folder(kind, key)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            if folder.exists():
-                try:
-                    return read_entry(folder, kind)
-                except DamagedEntry as error:
-                    logger.warning("%s Rebuilding it.", error)
-            with write_entry(folder, kind) as writer:
-                build(writer)
-        return read_entry(folder, kind)
-
-    def share(self, items: Sequence[Item]) -> Sequence[Item]:
-        return items[self.rank :: self.size]

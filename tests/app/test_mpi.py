@@ -18,19 +18,23 @@ from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 from sklearn.datasets import load_digits
+from sklearn.naive_bayes import GaussianNB
 from measureprop import MeasurePropagation, PoissonLearning, SquaredLossPropagation
 from measureprop.graph import Graph
-from measureprop.propagation.mpi import MpiWorkspace
+from measureprop.propagation import mpi
 from tests.helpers import few_labels
 
 X, truth = load_digits(return_X_y=True)
 y, graph, comm = few_labels(truth, 3), Graph.build(X, ordering="multilevel", n_jobs=1), MPI.COMM_WORLD
-jacobi = SquaredLossPropagation(solver="jacobi", nu=0.01)
-for model in MeasurePropagation(), SquaredLossPropagation(), jacobi, PoissonLearning():
+jacobi = SquaredLossPropagation(solver="jacobi", nu=0.01, prior=GaussianNB(var_smoothing=0.1))
+with_prior = MeasurePropagation(nu=0.01, prior=jacobi.prior)
+mpi.MESSAGE_BYTES = 1000
+for model in MeasurePropagation(), with_prior, SquaredLossPropagation(), jacobi, PoissonLearning():
     alone = model.set_params(n_jobs=1).fit(X, y, graph=graph).label_distributions_
-    workspace = MpiWorkspace(1, comm=comm, common=Path(sys.argv[1]))
-    together = model._fit(X, y, graph, None, None, workspace).label_distributions_
-    np.testing.assert_allclose(together, alone, atol=1e-3 if isinstance(model, PoissonLearning) else 2e-5)
+    for storage in {"folder": Path(sys.argv[1]), "n_pieces": 3}, {}:
+        workspace = mpi.MpiWorkspace(1, comm=comm, common=Path(sys.argv[1]), **storage)
+        together = model._fit(X, y, graph, None, None, workspace).label_distributions_
+        np.testing.assert_allclose(together, alone, atol=1e-3 if isinstance(model, PoissonLearning) else 2e-5)
     assert comm.size == 1 or (workspace.n_held < 0.8 * len(X) and workspace.bytes_sent > 0)
 """
 
@@ -43,7 +47,12 @@ def test_ranks_match_the_answer_in_memory(tmp_path, ranks):
 
 
 def test_the_ordinary_command_on_two_ranks(tmp_path, run):
-    overrides = ["dataset=speech", f"dataset.root={speech_tree(tmp_path / 'speech')}", "memory_limit=12MB"]
+    overrides = [
+        "dataset=speech",
+        f"dataset.root={speech_tree(tmp_path / 'speech')}",
+        "memory_limit=2MB",
+        "graph.search=exact",
+    ]
     outcome = command(*overrides, prefix=[MPIEXEC, "-n", "2"], cwd=tmp_path)
     assert outcome.returncode == 0 and outcome.stdout.count("test accuracy") == 1, outcome
     (folder,) = (tmp_path / "results/runs").iterdir()

@@ -185,8 +185,9 @@ def test_speech_is_labelled_and_its_model_applied(run, tmp_path):
 def test_a_run_from_disk_agrees_with_one_in_memory(run, tmp_path, dtype, caplog):
     speech = "dataset=speech", f"dataset.root={speech_tree(tmp_path)}"
     with caplog.at_level("INFO", "measureprop"):
-        small, _ = run(*speech, "memory_limit=1.9MB", "features.context=0", f"method.dtype={dtype}")
+        small, _ = run(*speech, "memory_limit=1.05MB", "features.context=0", f"method.dtype={dtype}")
     assert "in shards" in caplog.text and "solver on disk" in caplog.text
+    assert ("pieces" in caplog.text) == (dtype == "float32")
     assert small["graph"]["recall"] > 0.85 and small["metrics"]["converged"]
     assert small["metrics"]["test_accuracy"] == pytest.approx(
         run(*speech, "features.context=0")[0]["metrics"]["test_accuracy"], abs=0.03

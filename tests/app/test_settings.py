@@ -2,9 +2,7 @@ import pytest
 
 from measureprop import InputError
 from measureprop.app import CONFIG_DIR
-from measureprop.app.plan import check_disk, make_plan
 from measureprop.app.schema import compose_settings
-from measureprop.propagation.rows import Layout
 
 
 def choices(group):
@@ -57,14 +55,3 @@ def test_data_sets_choose_their_features_and_the_command_line_wins():
 def test_mistakes_are_refused_before_any_work(overrides, cause):
     with pytest.raises(InputError, match=cause):
         compose_settings(overrides.split())
-
-
-def test_the_plan_moves_to_disk_and_then_refuses(tmp_path):
-    job = (120_000_000, 273, 10, Layout(53, "float32"), 3)
-    roomy, tight = make_plan(*job, limit=10**12), make_plan(*job, limit=18 * 10**9)
-    assert not roomy.shard_rows and not roomy.solves_on_disk
-    assert tight.shard_rows and tight.solves_on_disk and tight.memory <= 18e9
-    with pytest.raises(InputError, match=r"memory_limit is 1\.0 GB"):
-        make_plan(*job, limit=10**9)
-    with pytest.raises(InputError, match="of disk"):
-        check_disk(tmp_path, 10**18)

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy.signal import resample_poly
 
 from measureprop import InputError
-from measureprop._storage import Cache
+from measureprop._cache import Cache
 from measureprop.datasets.dataset import DEV, POOL, TEST
 from measureprop.datasets.speech import Speech
 from measureprop.datasets.switchboard import Switchboard

@@ -7,10 +7,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
 from measureprop import MeasurePropagation
-from measureprop._storage import Cache
 from measureprop.graph import Graph, knn_graph, nearest_neighbors, neighbors, order_nodes
-from measureprop.graph.graph import GraphSettings
-from measureprop.graph.stored import GraphStore
 from tests.helpers import few_labels, random_problem
 
 DIGITS, TRUTH = load_digits(return_X_y=True)
@@ -55,12 +52,15 @@ def test_approximate_search_reports_its_recall():
     assert graph.health()["recall"] == pytest.approx(recall, abs=0.01)
 
 
-def test_walking_the_graph_finds_new_points_neighbours(monkeypatch):
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_walking_the_graph_finds_new_points_neighbours(monkeypatch, in_memory):
     graph, queries = Graph.build(DIGITS[:1500], ordering="multilevel"), DIGITS[1500:]
     exact = graph._attach(queries, 10, 2)
     monkeypatch.setattr(neighbors, "EXACT_BUDGET", 0)
     monkeypatch.setattr("measureprop.graph.walk.ENTRANCES", 40)
-    walked = graph._attach(queries, 10, 2)
+    monkeypatch.setattr("measureprop.graph.graph.STREAM_VALUES", 64 * 200)
+    walked = graph._attach(queries, 10, 2, in_memory)
+    assert ("_points" in vars(graph)) == in_memory and (np.diff(np.sort(walked.indices)) > 0).all()
     assert np.mean(walked.distances <= exact.distances[:, -1:] * 1.0001) > 0.98
     assert_allclose(np.linalg.norm(DIGITS[walked.indices] - queries[:, None], axis=2), walked.distances, rtol=1e-5)
 
@@ -137,23 +137,3 @@ def test_users_never_see_the_order(ordering):
     assert (graphs[0].weights != graphs[1].weights).nnz == 0
     assert_allclose(ordered.label_distributions_, plain.label_distributions_, atol=1e-6)
     assert_allclose(ordered.predict_proba(DIGITS[:50] + 1), plain.predict_proba(DIGITS[:50] + 1), atol=1e-6)
-
-
-@pytest.mark.parametrize("bandwidth", ["rms", "local"])
-def test_a_graph_built_in_shards_is_nearly_the_whole_one(tmp_path, bandwidth):
-    X = DIGITS + points(*DIGITS.shape) * 0.01  # no ties
-    store = GraphStore(
-        X, "digits", GraphSettings(ordering="multilevel", bandwidth=bandwidth), Cache(tmp_path), 2, shard_rows=400
-    )
-    graph, whole = store.graph(store.neighbors()), knn_graph(X, bandwidth=bandwidth)
-    assert graph.health()["recall"] > 0.95
-    assert abs(graph.weights - graph.weights.T).max() == 0
-    assert abs(graph.weights - whole).sum() < 0.06 * whole.sum()
-
-
-@pytest.mark.parametrize("shard_rows", [None, 40])
-def test_temporal_edges_stop_at_an_utterances_end(tmp_path, shard_rows):
-    follows = np.arange(400) % 50 > 0
-    store = GraphStore(points(400, 3), "x", GraphSettings(), Cache(tmp_path), 1, shard_rows)
-    added = store.graph(store.neighbors(), (follows, 2.0)).weights - store.graph(store.neighbors()).weights
-    assert_allclose(added.toarray(), np.diag(2.0 * follows[1:], 1) + np.diag(2.0 * follows[1:], -1), atol=1e-6)

@@ -1,14 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from measureprop._threads import Team
 from measureprop.graph.csr import Csr
+from measureprop.graph.partition import stretches
 from measureprop.propagation import measure_propagation
-from measureprop.propagation.driver import Workspace
 from measureprop.propagation.linear import SquaredLossSettings, solve_squared_loss
 from measureprop.propagation.measure import MeasureSettings, solve_measures
 from measureprop.propagation.problem import Problem
+from measureprop.propagation.workspace import Workspace
 from tests.helpers import random_problem
 
 LIMITS = {"mu": 0.1, "nu": 1e-4, "tol": 1e-5, "max_iter": 1000, "dtype": "float32"}
@@ -23,10 +26,36 @@ SOLVERS = pytest.mark.parametrize(
 
 
 @SOLVERS
-def test_mapped_rows_give_the_same_bits_and_leave_no_files(solve, settings, tmp_path):
-    problem = Problem.checked(*random_problem(0), None)
-    assert_array_equal(solve(problem, settings, Workspace(folder=tmp_path)).p, solve(problem, settings, Workspace()).p)
+@pytest.mark.parametrize("n_pieces", [1, 4, 500])
+def test_mapped_rows_give_the_same_bits_and_leave_no_files(solve, settings, n_pieces, tmp_path, monkeypatch):
+    monkeypatch.setattr("measureprop.propagation.workspace.COPY_WINDOW", 17)
+    problem, on_disk = Problem.checked(*random_problem(0), None), Workspace(folder=tmp_path, n_pieces=n_pieces)
+    assert_array_equal(solve(problem, settings, on_disk).p, solve(problem, settings, Workspace()).p)
     assert not list(tmp_path.iterdir())
+
+
+def test_passes_to_and_fro_keep_the_sums(tmp_path):
+    problem, settings = Problem.checked(*random_problem(0, n=9000, density=0.001), None), replace(MEASURE, max_iter=9)
+    in_memory, on_disk = [], []
+    solve_measures(problem, settings, Workspace(), callback=in_memory.append)
+    solve_measures(problem, settings, Workspace(folder=tmp_path, n_pieces=2), callback=on_disk.append)
+    assert on_disk == in_memory
+
+
+def test_a_piece_reads_only_its_own_rows_and_its_own_copies(tmp_path):
+    edges, workspace = Problem.checked(*random_problem(0), None).edges, Workspace(folder=tmp_path, n_pieces=3)
+    local, last_copy = workspace.take_part(edges), edges.n_rows - 1
+    for piece in stretches(edges, 3):
+        targets = np.unique(local.indices[local.indptr[piece.start] : local.indptr[piece.stop]])
+        copies = targets[(targets < piece.start) | (targets >= piece.stop)]
+        assert_array_equal(copies, last_copy + 1 + np.arange(len(copies)))
+        last_copy = copies[-1]
+    assert last_copy == workspace.n_held - 1
+
+
+def test_a_solve_without_checkpoints_does_not_hash_the_graph(tmp_path, monkeypatch):
+    monkeypatch.setattr(Problem, "key", None)
+    assert solve_measures(Problem.checked(*random_problem(0), None), MEASURE, Workspace(checkpoints=tmp_path)).converged
 
 
 @SOLVERS
@@ -46,7 +75,7 @@ def test_an_interrupted_solve_resumes_to_the_same_bits(solve, settings, damaged,
     if damaged:
         path = next(tmp_path.rglob("*.npy"))
         path.write_bytes(path.read_bytes()[:-4] + b"oops")
-    steps = []
+    steps, workspace = [], replace(workspace, folder=tmp_path, n_pieces=2)  # storage may differ on resuming
     resumed, straight = (
         solve(problem, settings, workspace, callback=steps.append),
         solve(problem, settings, Workspace()),

@@ -24,7 +24,10 @@ def held_out_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:
 def confusion(dataset: Dataset, truth: np.ndarray, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The scored classes, and how often each (row) was taken for each (column)."""
     names, fold = np.unique(dataset.classes if dataset.scored_as is None else dataset.scored_as, return_inverse=True)
-    return names, np.bincount(fold[truth] * len(names) + fold[guess], minlength=len(names) ** 2).reshape(len(names), -1)
+    counts = np.zeros(len(names) ** 2, np.int64)
+    for block in row_blocks(len(truth), 1 << 22):
+        counts += np.bincount(fold[truth[block]] * len(names) + fold[guess[block]], minlength=len(counts))
+    return names, counts.reshape(len(names), -1)
 
 
 def accuracy(dataset: Dataset, truth: np.ndarray, guess: np.ndarray) -> float:

@@ -52,7 +52,7 @@ class Job:
 
     @property
     def leads(self) -> bool:
-        """Other ranks only take part in the solves."""
+        """Other ranks only take part in the searches and the solves."""
         return self.stages.cluster.rank == 0
 
     def _picture(self, name: str, title: str, draw: Any, *arguments: Any) -> None:
@@ -87,15 +87,16 @@ class Job:
         if self.leads:
             with stage("evaluate"):
                 self._evaluate(estimator, y, graph)
-        exports = dataset.exports and options.export
-        if dataset.exports and (exports or options.save_model or options.suggest):
+        elif dataset.outside_rows is not None:
+            stages.outside_rows(estimator, graph)  # this rank's share of the test rows' neighbours
+        if stages.refits:
             everything = np.flatnonzero(dataset.split != UNLABELED)
             if len(everything) > len(given):
                 with stage("refit"):
                     stages.fit(estimator, given_labels(dataset, everything), graph)
         if self.leads:
             with stage("export"):
-                self._hand_over(estimator, exports)
+                self._hand_over(estimator, dataset.exports and options.export)
 
     def _tuned(self, given: np.ndarray) -> tuple[Any, Any]:
         cells = tune(self.stages, given)
@@ -115,6 +116,8 @@ class Job:
             self.findings["graph"] = estimator.graph_.health(y >= 0)
         if hasattr(estimator, "converged_"):
             self.metrics.update(iterations=estimator.n_iter_, converged=int(estimator.converged_))
+        if len(self.stages.iteration_seconds):
+            self.metrics["seconds_per_iteration"] = float(np.median(self.stages.iteration_seconds))
         if self.stages.cluster.size > 1:
             self.metrics.update(ranks=self.stages.cluster.size, bytes_exchanged=self.stages.bytes_sent)
         if self.stages.plan.certifies and hasattr(estimator, "gap_"):
@@ -179,7 +182,7 @@ class Job:
         dataset, model = self.dataset, self.stages.saved
         self.findings["labels"] = {"count": 0, "missed_classes": []}
         with self.stages.watch.stage("predict"):
-            labelling = model.label(dataset.rows, self.stages.n_threads)
+            labelling = model.label(dataset.rows, self.stages.n_threads, self.stages.scratch)
         if (known := dataset.labels >= 0).any():
             # Not test_accuracy: nothing says that the model has not seen these labels.
             truth = dataset.classes[dataset.labels[known]].astype(str)

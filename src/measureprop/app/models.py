@@ -10,12 +10,14 @@ import numpy as np
 from filelock import FileLock
 
 from measureprop._checks import InputError
-from measureprop._storage import MANIFEST, read_entry, write_entry
-from measureprop._threads import limit_threads
+from measureprop._progress import tracked
+from measureprop._storage import MANIFEST, read_entry, scratch_zeros, write_entry
+from measureprop._threads import limit_threads, row_blocks
 from measureprop.app.schema import Settings, build_features
 from measureprop.datasets.dataset import Dataset, Labelling
 from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.saved import decode, encode
+from measureprop.graph.neighbors import STREAM_VALUES
 
 
 @dataclass
@@ -27,19 +29,22 @@ class SavedModel:
     features: Any
     learnt: dict[str, Any]
 
-    def label(self, rows: Any, n_threads: int) -> Labelling:
+    def label(self, rows: Any, n_threads: int, scratch: Path | None = None) -> Labelling:
+        """With `scratch`, the scores are kept in a mapped file there."""
         if rows.shape[1] != self.n_columns:
             raise InputError(
                 f"The model was fitted on rows of {self.n_columns} numbers, but these have {rows.shape[1]}."
             )
+        shape = (rows.shape[0], len(self.classes))
+        scores = scratch_zeros(scratch, shape, float) if scratch else np.empty(shape)
+        best, reached = np.empty(len(scores), np.int32), np.empty(len(scores), bool)
+        blocks = row_blocks(len(scores), STREAM_VALUES // max(self.n_columns, len(self.classes)) + 1)
         with limit_threads(n_threads):
-            scores = self.predictor.scores(rows, n_threads)
-        predicted = self.classes[scores.argmax(axis=1)]
+            for block in tracked(blocks, "labelling", len(blocks)):
+                scores[block] = self.predictor.scores(rows[block], n_threads)
+                best[block], reached[block] = scores[block].argmax(axis=1), np.ptp(scores[block], axis=1) > 0
         return Labelling(
-            self.classes,
-            lambda block: self.predictor.probabilities(scores[block]),
-            predicted,
-            np.ptp(scores, axis=1) > 0,
+            self.classes, lambda block: self.predictor.probabilities(scores[block]), self.classes[best], reached
         )
 
 

@@ -49,7 +49,7 @@ class Options(BaseModel):
     results_dir: str
     cache_dir: str | None
     memory_limit: Annotated[ByteSize, Field(gt=0)] | None
-    checkpoint_seconds: Annotated[float, Field(ge=0)]
+    checkpoint_seconds: Annotated[float, Field(ge=0)] | None
     export: bool
     suggest: Annotated[int, Field(ge=0, strict=True)]
     save_model: str | None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import shutil
+import time
 import uuid
 from dataclasses import asdict
 from functools import cached_property
@@ -12,21 +13,22 @@ from typing import Any
 
 import numpy as np
 
+from measureprop._cache import Cache
 from measureprop._checks import InputError
 from measureprop._progress import listener
-from measureprop._storage import Cache
 from measureprop.app.cluster import ALONE, Cluster
 from measureprop.app.meters import Stopwatch
-from measureprop.app.plan import Plan, check_disk, default_limit, make_plan
+from measureprop.app.plan import Demand, Plan, bytes_under, check_disk, default_limit, make_plan
 from measureprop.app.schema import GraphOptions, Settings
-from measureprop.datasets.dataset import Context, Dataset
-from measureprop.estimators.base import GraphClassifier
+from measureprop.datasets.dataset import POOL, UNLABELED, Context, Dataset
+from measureprop.estimators.base import GraphClassifier, PartlyLabelledClassifier
 from measureprop.estimators.propagation import PropagationClassifier
 from measureprop.graph.graph import Graph, GraphSettings
 from measureprop.graph.stored import GraphStore
-from measureprop.propagation.driver import Progress, Workspace
+from measureprop.propagation.driver import Progress
 from measureprop.propagation.mpi import MpiWorkspace
 from measureprop.propagation.rows import Layout, storage_name
+from measureprop.propagation.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
@@ -43,28 +45,60 @@ class Stages:
         self.scratch = settings.results_dir / "scratch"
         self._common = self.scratch / (cluster.comm.bcast(uuid.uuid4().hex) if cluster.comm else "unused")
         self._graphs: dict[GraphOptions, tuple[GraphStore, Graph]] = {}
-        self.bytes_sent = 0
+        self._checkpoints = self.cache.root / "checkpoints"
+        self.bytes_sent = self._n_solves = 0
+        self.iteration_seconds: np.ndarray = np.zeros(0)
+
+    @property
+    def refits(self) -> bool:
+        """Whatever is handed to the user comes from a second fit, on all labels."""
+        options = self.settings.options
+        return self.dataset.exports and bool(options.export or options.save_model or options.suggest)
 
     def clean_up(self) -> None:
         if self.cluster.size > 1 and self.cluster.rank == 0:
             shutil.rmtree(self._common, ignore_errors=True)
 
-    def _plan(self, n_rows: int, n_columns: int, n_classes: int) -> Plan:
-        estimator = self.settings.estimator()
-        if hasattr(estimator, "_check_size") and not self.saved:
+    def _plan(self, n_rows: int, n_columns: int, n_classes: int, n_labelled: int = 0, searches: bool = True) -> Plan:
+        estimator, options = self.settings.estimator(), self.settings.options
+        ours, propagates = isinstance(estimator, PartlyLabelledClassifier), isinstance(estimator, PropagationClassifier)
+        if hasattr(estimator, "_check_size"):
             estimator._check_size(n_rows)
-        if not isinstance(estimator, PropagationClassifier):
-            self.cluster.refuse(f"method={self.settings.options.method['name']}")
+        if not propagates:
+            self.cluster.refuse(f"method={options.method['name']}")
         layout = Layout(max(n_classes, 2), storage_name(getattr(estimator, "dtype", None)))
-        n_arrays = estimator._n_arrays() if isinstance(estimator, PropagationClassifier) else 0
-        return make_plan(
-            n_rows, n_columns, self.settings.graph.n_neighbors, layout, n_arrays, self.limit, self.cluster.size
+        priors = 2 * layout.n_classes * layout.arithmetic.itemsize * hasattr(getattr(estimator, "prior", None), "fit")
+        warm_start = 2 * layout.row_bytes * bool(options.tune.method or options.tune.graph)
+        demand = Demand(
+            n_rows=n_rows,
+            n_columns=n_columns,
+            n_neighbors=self.settings.graph.n_neighbors if searches and isinstance(estimator, GraphClassifier) else 0,
+            layout=layout,
+            n_arrays=estimator._n_arrays() if propagates else 0,
+            other_row_bytes=priors + warm_start if propagates else 0,
+            method_memory=estimator._memory_needed(n_rows, n_columns, n_labelled) if ours else 0,
+            n_ranks=self.cluster.size,
+            checkpoints=options.checkpoint_seconds is not None,
+        )
+        return make_plan(demand, self.limit)
+
+    def _check_disk(self, plan: Plan, data_bytes: int = 0, has_graph: bool = False) -> None:
+        """What an interrupted run has already stored counts towards the need."""
+        root, kept = self.cache.root, data_bytes + plan.graph_disk * (not has_graph)
+        if not has_graph:
+            check_disk((root, kept + plan.building_disk - bytes_under(self.cache.parts_folder("neighbors"))))
+        check_disk(
+            (root, kept + plan.checkpoint_disk - bytes_under(self._checkpoints)),
+            (self.scratch, plan.solver_disk),
+            advice="method.dtype=int16 halves the solver's share, and checkpoint_seconds=null drops the checkpoints'.",
         )
 
-    def _check_size(self, n_rows: int, n_columns: int, stored_bytes: int) -> None:
+    def _check_size(self, n_rows: int, n_columns: int, n_classes: int, data_bytes: int) -> None:
         """From the audio headers alone, before hours go into features."""
-        plan = self._plan(n_rows, n_columns, n_classes=2)
-        check_disk(self.cache.root, stored_bytes + plan.graph_disk + plan.solver_disk)
+        if self.saved:
+            check_disk((self.cache.root, data_bytes))
+        else:
+            self._check_disk(self._plan(n_rows, n_columns, n_classes), data_bytes)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -82,11 +116,15 @@ class Stages:
 
     @cached_property
     def plan(self) -> Plan:
-        rows = self.dataset.rows
+        dataset, options, rows = self.dataset, self.settings.options, self.dataset.rows
         n_columns = rows.nnz // rows.shape[0] + 1 if hasattr(rows, "nnz") else rows.shape[1]
-        plan = self._plan(rows.shape[0], n_columns, len(self.dataset.classes))
-        is_built = self._store(self.settings.graph, plan).has_neighbors()
-        check_disk(self.cache.root, plan.solver_disk + (0 if is_built else plan.graph_disk))
+        drawn = (options.labels_per_class or 0) * len(dataset.classes) or options.fraction * np.sum(
+            dataset.split == POOL
+        )
+        n_labelled = int(np.sum(dataset.split != UNLABELED) if self.refits else drawn)
+        plan = self._plan(rows.shape[0], n_columns, len(dataset.classes), n_labelled, dataset.weights is None)
+        has_graph = not plan.graph_disk or self._store(self.settings.graph, plan).has_neighbors()
+        self._check_disk(plan, has_graph=has_graph)
         if plan.shard_rows or plan.solves_on_disk or plan.memory > 1e9:
             logger.info("%s", plan.describe())
         return plan
@@ -103,6 +141,7 @@ class Stages:
             self.n_threads,
             plan.shard_rows,
             self.scratch,
+            self.cluster.size * plan.n_pieces,
         )
 
     def graph(self, options: GraphOptions) -> Graph:
@@ -111,7 +150,8 @@ class Stages:
             if options.temporal_weight and dataset.follows is None:
                 raise InputError("graph.temporal_weight joins consecutive frames, so it needs a speech data set.")
             if dataset.weights is not None:
-                graph = Graph.from_weights(dataset.weights, ordering=options.ordering, n_jobs=self.n_threads)
+                with self.watch.stage("graph"):
+                    graph = store.given(dataset.weights)
             else:
                 with self.watch.stage("neighbors"):
                     found = store.neighbors()
@@ -130,17 +170,17 @@ class Stages:
             return store.searched(graph, self.dataset.outside_rows, estimator.induction_neighbors)
 
     def _workspace(self) -> Workspace:
+        seconds = self.settings.options.checkpoint_seconds
         shared: dict[str, Any] = {
             "n_threads": self.n_threads,
             "folder": self.scratch if self.plan.solves_on_disk else None,
-            "checkpoints": self.cache.root / "checkpoints",
-            "checkpoint_seconds": self.settings.options.checkpoint_seconds,
+            "n_pieces": self.plan.n_pieces,
         }
-        return (
-            MpiWorkspace(comm=self.cluster.comm, common=self._common, **shared)
-            if self.cluster.comm
-            else Workspace(**shared)
-        )
+        if seconds is not None:
+            shared.update(checkpoints=self._checkpoints, checkpoint_seconds=seconds)
+        if not self.cluster.comm:
+            return Workspace(**shared)
+        return MpiWorkspace(comm=self.cluster.comm, common=self._common / str(self._n_solves), **shared)
 
     def fit(self, estimator: Any, y: np.ndarray, options: GraphOptions, history: list[Progress] | None = None) -> None:
         rows, _ = self.dataset.rows, self.plan
@@ -152,14 +192,21 @@ class Stages:
             return
         report = listener.get() or (lambda *_: None)
 
+        ends: list[float] = []
+
         def note(progress: Progress) -> None:
             report("iterations", progress.iteration, 0)
             assert history is not None
             if history and progress.iteration <= history[-1].iteration:  # the solve began again in float64
                 history.clear()
             history.append(progress)
+            ends.append(time.perf_counter())
 
         workspace = self._workspace()
         estimator._fit(rows, y, self.graph(options), None, None if history is None else note, workspace)
+        self.iteration_seconds = np.diff(ends)
         self.bytes_sent = sum(workspace.from_all(getattr(workspace, "bytes_sent", 0)))
+        if self.cluster.size > 1 and self.cluster.rank == 0:
+            shutil.rmtree(self._common / str(self._n_solves - 1), ignore_errors=True)
+        self._n_solves += 1
         report("iterations", 1, 1)

@@ -10,9 +10,10 @@ from typing import Any, Protocol
 import numpy as np
 import scipy.sparse as sp
 
+from measureprop._cache import Cache
 from measureprop._checks import InputError
 from measureprop._rows import Rows
-from measureprop._storage import Cache, digest
+from measureprop._storage import digest
 from measureprop.features.recipes import FrameFeatures
 
 POOL, DEV, TEST, UNLABELED = range(4)
@@ -28,7 +29,7 @@ class Context:
     n_threads: int = 1
     learnt: dict[str, Any] | None = None  # `Dataset.learnt` of the saved model that is being applied
     ignored: Path | None = None  # our own output, should it lie within the data's folder
-    check_size: Callable[[int, int, int], object] = lambda n_rows, n_columns, stored_bytes: None
+    check_size: Callable[[int, int, int, int], object] = lambda n_rows, n_columns, n_classes, stored_bytes: None
 
     def frame_features(self) -> FrameFeatures:
         if self.features is None:

@@ -124,10 +124,12 @@ class _Builder:
                 for f in team.map(self._attempt, indices[batch])
             ]
 
-    def check_size(self) -> None:
+    def check_size(self, n_classes: int) -> None:
         seconds = sum(r.span[1] - r.span[0] if r.span else audio_seconds(r.path) for r in self.recordings)
         n_frames, width = int(seconds / STEP_SECONDS), self.features.expected_width
-        self.context.check_size(n_frames, width * (2 * self.features.context + 1), 6 * n_frames * width)
+        cached = np.mean([self.context.cache.has("features", self._file_key(i)) for i in range(len(self.recordings))])
+        stored_bytes = int((6 - 2 * cached) * n_frames * width)  # all frames in float32, and half as much by file
+        self.context.check_size(n_frames, width * (2 * self.features.context + 1), n_classes, stored_bytes)
 
     def assemble(self, writer: EntryWriter) -> None:
         facts = self.extract(range(len(self.recordings)))
@@ -161,12 +163,17 @@ class _Builder:
 
 
 def load_frames(
-    recordings: list[Recording], context: Context, *, n_fitted: int | None = None, skip: bool = False
+    recordings: list[Recording],
+    context: Context,
+    *,
+    n_classes: int = 2,
+    n_fitted: int | None = None,
+    skip: bool = False,
 ) -> FrameStore:
-    """Principal components, if asked for, are fitted on the first `n_fitted` recordings."""
+    """`n_classes` enters the estimate of the run's size. Principal components are fitted on the first `n_fitted`."""
     builder, cache = _Builder(recordings, context, n_fitted or len(recordings), skip), context.cache
     if not cache.has("frames", builder.key):
-        builder.check_size()
+        builder.check_size(n_classes)
         if cache.size > 1:
             builder.extract(cache.share(range(len(recordings))))
     entry = cache.get("frames", builder.key, builder.assemble)

@@ -76,7 +76,10 @@ class PartlyLabelledSpeech:
         covered: dict[str, list[Segment]] | None = None,
     ) -> Dataset:
         """`covered` holds stretches to leave out, because other recordings already stand for them."""
-        store = load_frames(self._with_unlabelled_share(recordings), context, skip=self.skip_unreadable)
+        names = {segment.label for r in recordings if r.alignment for segment in r.alignment.segments}
+        n_classes = len(set(map(rename, names)) - {""})
+        recordings = self._with_unlabelled_share(recordings)
+        store = load_frames(recordings, context, n_classes=n_classes, skip=self.skip_unreadable)
         segments, more_faults = self._segments(store, rename)
         classes = sorted({segment.label for alignment in segments for segment in alignment})
         codes = {name: code for code, name in enumerate(classes)}

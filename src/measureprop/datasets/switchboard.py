@@ -58,6 +58,14 @@ class Switchboard(PartlyLabelledSpeech):
         except re.error as error:
             raise InputError(f"diacritics must be a regular expression: {error}.") from error
 
+    def _phone(self, label: str) -> str:
+        phone = re.sub(self.diacritics or "", "", label.lower())
+        return "sil" if phone in SILENCES else phone
+
+    def _is_known(self, label: str) -> bool:
+        phone = self._phone(label)
+        return phone in ("", "sil") or phone.split("_")[0] in PHONES_61
+
     def _labelled(
         self, stp: Path, conversations: dict[str, Path], places: dict[str, Place], context: Context
     ) -> tuple[list[Recording], list[str]]:
@@ -107,22 +115,13 @@ class Switchboard(PartlyLabelledSpeech):
             for number, path in sorted(conversations.items())
             for channel in (0, 1)
         ]
-        unknown: Counter[str] = Counter()
-
-        def rename(label: str) -> str:
-            phone = re.sub(self.diacritics or "", "", label.lower())
-            if phone in SILENCES:
-                return "sil"
-            if phone and phone.split("_")[0] not in PHONES_61:
-                unknown[label] += 1
-                return phone if self.unknown_labels == "keep" else ""
-            return phone
-
+        names = (segment.label for r in labelled if r.alignment for segment in r.alignment.segments)
+        unknown = Counter(name for name in names if not self._is_known(name))
         dataset = self._dataset(
             labelled + sides,
             context,
             title=f"Switchboard layout at {root.name}",
-            rename=rename,
+            rename=lambda label: self._phone(label) if self.unknown_labels == "keep" or self._is_known(label) else "",
             faults=faults,
             covered=covered,
         )

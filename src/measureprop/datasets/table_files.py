@@ -107,6 +107,9 @@ def _read_delimited(path: Path, wanted: Sequence[str]) -> Table:
     last = next(row for row in reversed(rows) if row)[-1]
     if "\n" in last and not re.search(r'"\s*$', text):
         raise InputError(f"{path}, row {header + len(rows)}: a quotation mark is left open.")
+    width = max(map(len, rows))
+    for row in rows:
+        row += [""] * (width - len(row))
     return _under_header(path, pd.DataFrame(rows, index=np.arange(len(rows)) + header + 1, dtype=object))
 
 

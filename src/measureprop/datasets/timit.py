@@ -86,7 +86,8 @@ class Timit:
                 f"holds both TRAIN and TEST: {EXPECTED}."
             )
         recordings = sorted((r for r in recordings if r.speaker in roles), key=lambda r: roles[r.speaker])
-        store = load_frames(recordings, context, n_fitted=sum(roles[r.speaker] != TEST for r in recordings))
+        n_fitted = sum(roles[r.speaker] != TEST for r in recordings)
+        store = load_frames(recordings, context, n_classes=len(PHONES_48), n_fitted=n_fitted)
         labels, split = (_labels(store), store.per_frame(np.array([roles[r.speaker] for r in recordings], np.int8)))
         inside, outside = (
             np.flatnonzero((labels >= 0) & (split != TEST)),

@@ -35,6 +35,10 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
     def _check_settings(self) -> None:
         thread_count(self.n_jobs)
 
+    def _memory_needed(self, n_rows: int, n_columns: int, n_labelled: int) -> int:
+        """Bytes that `fit` can't move to disk, for a run's estimate."""
+        return 0
+
     def _checked_rows(self, X: Any, *, reset: bool) -> Rows:
         if isinstance(X, LazyRows):
             return validate_data(self, X, reset=reset, skip_check_array=True)

@@ -75,6 +75,9 @@ class KernelMachine(GraphClassifier):
     def _check_size(self, n_rows: int) -> None:
         """Refuse, before any work, what would not fit."""
 
+    def _memory_needed(self, n_rows: int, n_columns: int, n_labelled: int) -> int:
+        return n_rows * (16 * n_columns + 1000)  # the points before and after ordering, and copies of the Laplacian
+
     def _fit_kernel(self, X: Rows, space: Space, points: Any, penalty: Any, labels: sp.csr_array) -> None:
         """`points` and `penalty` are in the graph's stored order."""
         raise NotImplementedError
@@ -178,6 +181,9 @@ class BNSM(KernelMachine):
                 f"limit is max_samples={self.max_samples:,} rows. Use S3PCM (method=s3pcm), whose memory is linear."
             )
 
+    def _memory_needed(self, n_rows: int, n_columns: int, n_labelled: int) -> int:
+        return super()._memory_needed(n_rows, n_columns, n_labelled) + 16 * n_rows**2
+
     def _fit_kernel(self, X: Rows, space: Space, points: Any, penalty: Any, labels: sp.csr_array) -> None:
         kernel = DeformedKernel(points, penalty, self.sigma_)
         rows, training = self._training_set(labels)
@@ -239,9 +245,15 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         super()._check_settings()
         check_number("n_controls", self.n_controls, at_least=1, whole=True, optional=True)
 
+    def _controls_for(self, n_rows: int) -> int:
+        return min(self.n_controls or min(2000, int(np.ceil(4 * np.sqrt(n_rows)))), n_rows)
+
+    def _memory_needed(self, n_rows: int, n_columns: int, n_labelled: int) -> int:
+        return super()._memory_needed(n_rows, n_columns, n_labelled) + 16 * n_labelled * self._controls_for(n_rows)
+
     def _fit_kernel(self, X: Rows, space: Space, points: Any, penalty: Any, labels: sp.csr_array) -> None:
         n = points.shape[0]
-        chosen = control_points(points, self.n_controls or min(2000, int(np.ceil(4 * np.sqrt(n)))))
+        chosen = control_points(points, self._controls_for(n))
         controls = points[chosen]
         basis = spectral_basis(controls, self.sigma_)
         mapping = feature_map(basis, galerkin_matrix(points, penalty, controls, self.sigma_, basis))

@@ -62,6 +62,9 @@ class SupervisedMLP(PartlyLabelledClassifier):
         check_number("n_updates", self.n_updates, at_least=1, whole=True)
         check_flag("standardize", self.standardize)
 
+    def _memory_needed(self, n_rows: int, n_columns: int, n_labelled: int) -> int:
+        return 24 * n_labelled * n_columns  # the training set, plain and scaled, in both precisions
+
     def fit(self, X: Any, y: Any) -> Self:
         """Train on the rows of X, of shape (n_samples, n_features), whose y is not the unlabelled marker."""
         self._check_settings()

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from measureprop._checks import InputError, check_choice, check_flag, check_number, warn
-from measureprop._rows import Rows
+from measureprop._rows import Rows, Subset, blocks_of
 from measureprop._threads import limit_threads, row_blocks
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.labels import labelled_rows
@@ -20,13 +20,14 @@ from measureprop.estimators.predictors import ClassifierPrior, NeighborVote
 from measureprop.graph.csr import degrees
 from measureprop.graph.graph import Graph
 from measureprop.propagation.balance import balance_classes, normalise_class_mass
-from measureprop.propagation.driver import Callback, Workspace
+from measureprop.propagation.driver import Callback
 from measureprop.propagation.linear import SquaredLossSettings, solve_poisson, solve_squared_loss
 from measureprop.propagation.measure import MeasureSettings, solve_measures
 from measureprop.propagation.problem import Problem, checked_prior
-from measureprop.propagation.rows import storage_name
+from measureprop.propagation.rows import Layout, storage_name
 from measureprop.propagation.solution import BLOCK, Solution
 from measureprop.propagation.stopping import Limits
+from measureprop.propagation.workspace import Workspace
 
 _SHARED_PARAMETERS = """n_neighbors, metric, covariance, bandwidth
         How the graph is built; see `Graph.build`. Unused when `fit` is given a graph.
@@ -90,6 +91,10 @@ class PropagationClassifier(GraphClassifier):
         """How many arrays of rows the solver keeps, for estimates of memory and disk."""
         return 4 if getattr(self, "solver", "cg") == "cg" else 2
 
+    def _memory_needed(self, n_rows: int, n_columns: int, n_labelled: int) -> int:
+        prior = getattr(self, "prior", None)
+        return SupervisedMLP()._memory_needed(n_rows, n_columns, n_labelled) if hasattr(prior, "fit") else 0
+
     def _check_settings(self) -> None:
         super()._check_settings()
         check_choice("affinity", self.affinity, ("knn", "precomputed"))
@@ -132,13 +137,9 @@ class PropagationClassifier(GraphClassifier):
             graph = (
                 Graph.from_weights(X, n_jobs=self.n_jobs) if precomputed and not graph else self._graph_for(X, graph)
             )
-            prior, classifier = self._fitted_prior(X, labels)
-        problem = Problem(
-            graph._edges,
-            graph._to_stored(labels),
-            prior if prior.ndim == 1 else graph._to_stored(prior),
-            graph._component,
-        )
+            classifier = self._fitted_prior(X, labels)
+            prior = self._stored_prior(X, labels, graph, classifier, workspace)
+        problem = Problem(graph._edges, graph._to_stored(labels), prior, graph._component)
         init = self._take_last_solution(graph, problem)
         self._solution = solution = self._solve(problem, workspace, init, callback)
         self.graph_, self._formed = graph, dict[str, np.ndarray]()
@@ -162,10 +163,10 @@ class PropagationClassifier(GraphClassifier):
             warn(f"{type(self).__name__} did not converge: {cause}.", ConvergenceWarning)
         return self
 
-    def _fitted_prior(self, X: Rows, labels: sp.csr_array) -> tuple[np.ndarray, ClassifierPrior | None]:
+    def _fitted_prior(self, X: Rows, labels: sp.csr_array) -> ClassifierPrior | None:
         prior: Any = getattr(self, "prior", None)
         if not hasattr(prior, "fit"):
-            return checked_prior(prior, *labels.shape), None
+            return None
         rows, self.prior_ = labelled_rows(labels), clone(prior)
         unseeded = [k for k, value in self.prior_.get_params().items() if k.endswith("random_state") and value is None]
         self.prior_.set_params(**dict.fromkeys(unseeded, self.random_state))
@@ -173,8 +174,21 @@ class PropagationClassifier(GraphClassifier):
             self.prior_.set_params(n_jobs=self.n_jobs)
         self.prior_.fit(X[rows], labels[rows].argmax(axis=1))
         fitted = self.prior_._predictor if isinstance(self.prior_, SupervisedMLP) else self.prior_
-        classifier = ClassifierPrior(fitted, np.asarray(self.prior_.classes_), labels.shape[1])
-        return classifier(X), classifier
+        return ClassifierPrior(fitted, np.asarray(self.prior_.classes_), labels.shape[1])
+
+    def _stored_prior(
+        self, X: Rows, labels: sp.csr_array, graph: Graph, classifier: ClassifierPrior | None, workspace: Workspace
+    ) -> np.ndarray:
+        if classifier is None:
+            prior = checked_prior(getattr(self, "prior", None), *labels.shape)
+            return prior if prior.ndim == 1 else graph._to_stored(prior)
+        own = workspace.own_nodes(graph._edges)
+        nodes = graph._numbers_of(np.arange(own.start, own.stop, dtype=np.int32))
+        precision = Layout(labels.shape[1], storage_name(self.dtype)).arithmetic
+        prior = workspace.allocate((len(nodes), labels.shape[1]), precision)
+        for where, block in blocks_of(Subset(X, nodes)):
+            prior[where] = classifier(block)
+        return workspace.assemble(prior)
 
     def _take_last_solution(self, graph: Graph, problem: Problem) -> Solution | None:
         """A start for the next solve, if it is wanted and fits; otherwise its rows are freed."""
@@ -264,7 +278,7 @@ class MeasurePropagation(PropagationClassifier):
         return solve_measures(problem, self._settings(), workspace, init, callback)
 
     def _n_arrays(self) -> int:
-        return 2 + self.momentum + hasattr(self.prior, "fit")
+        return 2 + self.momentum
 
     @property
     def objective_(self) -> float:

@@ -10,19 +10,27 @@ import numpy as np
 import scipy.sparse as sp
 
 from measureprop._checks import InputError, check_choice, check_number, warn
-from measureprop._rows import LazyRows, Rows
-from measureprop._threads import limit_threads
+from measureprop._rows import LazyRows, Rows, Subset
+from measureprop._threads import limit_threads, row_blocks
 from measureprop.graph.csr import Allocate, Csr, checked_graph, components, in_memory, inverse, permuted
 from measureprop.graph.exact import Neighbors
 from measureprop.graph.health import health_report
-from measureprop.graph.neighbors import SEARCHES, checked_points, exact_is_cheap, search_rows, stream_search
+from measureprop.graph.neighbors import (
+    SEARCHES,
+    STREAM_VALUES,
+    checked_points,
+    exact_is_cheap,
+    search_rows,
+    stream_search,
+)
 from measureprop.graph.ordering import ORDERS, order_in_pieces
+from measureprop.graph.partition import partitioned
 from measureprop.graph.space import COVARIANCES, METRICS, Space
-from measureprop.graph.walk import walk_search
+from measureprop.graph.walk import walk_search, walk_search_on_disk
 from measureprop.graph.weights import BANDWIDTH_RULES, Similarity, symmetrised
 
 ORDER_FROM = 20_000  # the rows of fewer nodes stay in the cache in any order
-WALK_VALUES = 1 << 29  # a walk holds every point in memory
+WALK_VALUES = 1 << 29  # up to this many, a walk holds every point in memory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,14 +77,25 @@ class SearchedRows(LazyRows):
 
 
 def ordered(
-    edges: Csr, method: str, n_threads: int | None, allocate: Allocate = in_memory, pieces: np.ndarray | None = None
+    edges: Csr,
+    method: str,
+    n_threads: int | None,
+    allocate: Allocate = in_memory,
+    pieces: np.ndarray | None = None,
+    n_parts: int = 1,
 ) -> tuple[Csr, np.ndarray | None]:
+    """`pieces` are groups of nodes to order one at a time; `n_parts` is how many stretches the solver will work in."""
     if method == "auto":
-        method = "multilevel" if edges.n_rows >= ORDER_FROM else "none"
+        method = "multilevel" if edges.n_rows >= ORDER_FROM or n_parts > 1 else "none"
     if method == "none":
         return edges, None
     order = ORDERS[method](edges) if pieces is None else order_in_pieces(edges, pieces, method)
+    order = order if n_parts == 1 else partitioned(edges, order, n_parts, n_threads)
     return permuted(edges, order, allocate, n_threads), order
+
+
+def search_notes(neighbors: Neighbors, recall: float) -> dict[str, float]:
+    return {"recall": recall, "duplicates": int((neighbors.distances[:, 0] == 0).sum())}
 
 
 def warn_of_vanishing_weights(neighbors: Neighbors, similarity: Similarity) -> None:
@@ -152,8 +171,7 @@ class Graph:
         similarity = Similarity.fit(neighbors.distances, bandwidth)
         warn_of_vanishing_weights(neighbors, similarity)
         edges, order = ordered(symmetrised(neighbors, similarity, in_memory, X.shape[0]), ordering, n_threads)
-        notes = {"recall": recall, "duplicates": int((neighbors.distances[:, 0] == 0).sum())}
-        return cls(edges, order, components(edges), Geometry(X, space, similarity), notes)
+        return cls(edges, order, components(edges), Geometry(X, space, similarity), search_notes(neighbors, recall))
 
     @classmethod
     def from_weights(cls, W: Any, *, ordering: str = "auto", n_jobs: int | None = None) -> Graph:
@@ -194,6 +212,9 @@ class Graph:
     def _position(self) -> np.ndarray:
         return np.arange(self.n_nodes, dtype=np.int32) if self._order is None else inverse(self._order)
 
+    def _numbers_of(self, stored: np.ndarray) -> np.ndarray:
+        return stored if self._order is None else self._order[stored]
+
     def _to_stored(self, values: Any) -> Any:
         return values if self._order is None else values[self._order]
 
@@ -203,7 +224,8 @@ class Graph:
     @cached_property
     def _points(self) -> np.ndarray:
         assert self._geometry is not None
-        return self._to_stored(self._geometry.space.embed(self._geometry.rows, np.float32))
+        rows = Subset(self._geometry.rows, self._numbers_of(np.arange(self.n_nodes)))
+        return self._geometry.space.embed(rows, np.float32)
 
     def _attach(self, X: Rows, k: int, n_threads: int, in_memory: bool = True) -> Neighbors:
         """The nearest nodes of new rows."""
@@ -212,13 +234,25 @@ class Graph:
         if self._geometry is None:
             raise InputError("This graph was given as weights, so it has no way to find the neighbours of new rows.")
         rows, space = self._geometry.rows, self._geometry.space
-        queries = space.embed(X)
-        if not space.sparse:
-            np.clip(queries, -1e100, 1e100, out=queries)  # squares stay finite
-        if exact_is_cheap(X.shape[0], rows, space) or not in_memory or rows.shape[0] * rows.shape[1] > WALK_VALUES:
-            return stream_search(queries, rows, space, k, n_threads)
-        found = walk_search(queries, self._points, self._edges, min(k, self.n_nodes), n_threads)
-        return found if self._order is None else Neighbors(self._order[found.indices], found.distances)
+        exact, k = exact_is_cheap(X.shape[0], rows, space), min(k, self.n_nodes)
+
+        def read(nodes: np.ndarray) -> np.ndarray:
+            return space.embed(rows[self._numbers_of(nodes)])
+
+        found = Neighbors.none_yet(X.shape[0], k)
+        for block in row_blocks(X.shape[0], X.shape[0] if space.sparse else STREAM_VALUES // X.shape[1] + 1):
+            queries = space.embed(X[block])
+            if not space.sparse:
+                np.clip(queries, -1e100, 1e100, out=queries)  # squares stay finite
+            if exact:
+                found.indices[block], found.distances[block] = stream_search(queries, rows, space, k, n_threads)
+                continue
+            if in_memory and rows.shape[0] * rows.shape[1] <= WALK_VALUES:
+                nodes, found.distances[block] = walk_search(queries, self._points, self._edges, k, n_threads)
+            else:
+                nodes, found.distances[block] = walk_search_on_disk(queries, read, self._edges, k, n_threads)
+            found.indices[block] = self._numbers_of(nodes)
+        return found
 
 
 def knn_graph(X: Any, *, n_neighbors: int = 10, **settings: Any) -> sp.csr_array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 import warnings
 from typing import Any
 
@@ -22,6 +23,7 @@ SEARCHES = ("auto", "exact", "approximate")
 # minutes that pynndescent compiles for on first use; `python -m benchmarks crossover` times both.
 EXACT_BUDGET = 8e11
 RECALL_SAMPLE = 256
+STREAM_VALUES = 1 << 24
 logger = logging.getLogger(__name__)
 
 
@@ -30,8 +32,14 @@ def exact_is_cheap(n_queries: int, rows: Rows, space: Space) -> bool:
     return space.sparse or n_columns <= TREE_DIMENSIONS or n_queries * n_points * (n_columns + 30) <= EXACT_BUDGET
 
 
+def searches_exactly(rows: Rows, space: Space, k: int, search: str) -> bool:
+    n = rows.shape[0]
+    return search == "exact" or space.sparse or n < 10 * k + 20 or (search == "auto" and exact_is_cheap(n, rows, space))
+
+
 def _descent(points: np.ndarray, k: int, n_threads: int, random_state: Any) -> Neighbors:
-    logger.info("Searching with pynndescent; its first use on a machine compiles for a minute or two.")
+    if "pynndescent" not in sys.modules:
+        logger.info("Searching with pynndescent; its first use on a machine compiles for a minute or two.")
     from pynndescent import NNDescent
 
     unit = radius(points)
@@ -56,7 +64,7 @@ def _descent(points: np.ndarray, k: int, n_threads: int, random_state: Any) -> N
 def stream_search(queries: Any, rows: Rows, space: Space, k: int, n_threads: int) -> Neighbors:
     """Exact search that holds only a part of `rows` at a time."""
     best = Neighbors.none_yet(queries.shape[0], min(k, rows.shape[0]))
-    for block in row_blocks(rows.shape[0], rows.shape[0] if space.sparse else (1 << 24) // rows.shape[1] + 1):
+    for block in row_blocks(rows.shape[0], rows.shape[0] if space.sparse else STREAM_VALUES // rows.shape[1] + 1):
         found = exact_search(queries, space.embed(rows[block]), k, n_threads)
         merge_into(best, np.arange(queries.shape[0]), Neighbors(found.indices + block.start, found.distances))
     return best
@@ -78,7 +86,7 @@ def search_rows(
     """The neighbours of every row, and their recall."""
     n = rows.shape[0]
     k, everyone = min(k, n - 1), np.arange(n)
-    if search == "exact" or space.sparse or n < 10 * k + 20 or (search == "auto" and exact_is_cheap(n, rows, space)):
+    if searches_exactly(rows, space, k, search):
         points = space.embed(rows)
         return exact_search(points, points, k + 1, n_threads).without(everyone), 1.0
     points, sample = space.embed(rows, np.float32), recall_sample(n)

@@ -2,84 +2,90 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.cluster import KMeans
 
-from measureprop._progress import tracked
-from measureprop._rows import Rows, blocks_of
-from measureprop._storage import Cache, Entry, EntryWriter
+from measureprop._cache import Cache
+from measureprop._rows import Rows, Subset, blocks_of
+from measureprop._storage import Entry, EntryWriter
 from measureprop.graph.exact import Neighbors, exact_search, merge_into
 from measureprop.graph.neighbors import recall_of, recall_sample, search_rows, stream_search
 from measureprop.graph.space import Space
 
-OVERLAP = 3  # each row joins its nearest clusters, so that most neighbours across a border still meet
+FEW_CLUSTERS = 16
 SAMPLE_PER_CLUSTER = 256
 
 
-class _Subset:
-    def __init__(self, rows: Rows, members: np.ndarray) -> None:
-        self.rows, self.members, self.shape = rows, members, (len(members), rows.shape[1])
-
-    def __getitem__(self, block: Any) -> Any:
-        return self.rows[self.members[block]]
-
-
+@dataclass
 class ShardedSearch:
-    """Every shard is a cache entry: a killed search keeps its progress, and ranks can share the work."""
+    rows: Rows
+    space: Space
+    k: int
+    search: str
+    shard_rows: int
+    n_threads: int
+    cache: Cache
+    key: Any
 
-    def __init__(
-        self, rows: Rows, space: Space, k: int, search: str, shard_rows: int, n_threads: int, cache: Cache, key: Any
-    ) -> None:
-        self.rows, self.space, self.k, self.search = rows, space, k, search
-        self.shard_rows, self.n_threads, self.cache, self.key = shard_rows, n_threads, cache, key
-        self.n_clusters = max(OVERLAP + 1, -(-2 * OVERLAP * rows.shape[0] // shard_rows))
-        self.clusters = cache.get("clusters", key, self._cluster).arrays["clusters"]
+    def _clusters_for(self, overlap: int) -> int:
+        """The mean cluster fills half a shard, which leaves room for the large ones."""
+        return max(4, -(-2 * overlap * self.rows.shape[0] // self.shard_rows))
 
-    def _cluster(self, writer: EntryWriter) -> None:
+    @property
+    def overlap(self) -> int:
+        """Each row joins this many of its nearest clusters, so that most neighbours across a border still meet."""
+        return 2 if self._clusters_for(2) <= FEW_CLUSTERS else 3
+
+    @property
+    def n_clusters(self) -> int:
+        return self._clusters_for(self.overlap)
+
+    def _find_centres(self, writer: EntryWriter) -> None:
         n = self.rows.shape[0]
         size = min(n, max(SAMPLE_PER_CLUSTER * self.n_clusters, 20_000), max(self.shard_rows, 4 * self.n_clusters))
         sample = np.sort(np.random.default_rng(0).choice(n, size, replace=False))
-        kmeans = KMeans(self.n_clusters, n_init=1, max_iter=30, random_state=0)
-        centres = kmeans.fit(self.space.embed(self.rows[sample], np.float32)).cluster_centers_.astype(float)
-        clusters = writer.allocate("clusters", (n, OVERLAP), np.int32)
-        for where, block in blocks_of(self.rows):
-            clusters[where] = exact_search(self.space.embed(block), centres, OVERLAP, self.n_threads).indices
+        points = self.space.embed(Subset(self.rows, sample), np.float32)
+        writer.save(centres=KMeans(self.n_clusters, n_init=1, max_iter=30, random_state=0).fit(points).cluster_centers_)
+
+    @cached_property
+    def clusters(self) -> np.ndarray:
+        """Each row's clusters, nearest first."""
+        centres = self.cache.get("centres", self.key, self._find_centres).arrays["centres"].astype(float)
+
+        def assign(block: slice) -> dict[str, np.ndarray]:
+            parts = blocks_of(Subset(self.rows, np.arange(block.start, block.stop)))
+            found = [exact_search(self.space.embed(part), centres, self.overlap, self.n_threads) for _, part in parts]
+            return {"clusters": np.concatenate([nearest.indices for nearest in found])}
+
+        return self.cache.get_by_rows("membership", self.key, self.rows.shape[0], 1 << 22, assign).arrays["clusters"]
 
     def _search_cluster(self, cluster: int, writer: EntryWriter) -> None:
-        members = np.flatnonzero(self.clusters.ravel() == cluster) // OVERLAP
+        members = np.flatnonzero(self.clusters.ravel() == cluster) // self.overlap
         found = Neighbors.none_yet(len(members), self.k, np.float32)
         # A cluster too large for memory is cut in stretches of consecutive rows, at some cost in recall.
         for part in np.array_split(np.arange(len(members)), max(1, -(-len(members) // self.shard_rows))):
             if len(part) > 1:
-                local, _ = search_rows(
-                    _Subset(self.rows, members[part]), self.space, self.k, self.search, self.n_threads, 0
-                )
+                nodes = members[part]
+                local, _ = search_rows(Subset(self.rows, nodes), self.space, self.k, self.search, self.n_threads, 0)
                 width = local.indices.shape[1]
-                found.indices[part, :width], found.distances[part, :width] = (
-                    members[part][local.indices],
-                    local.distances,
-                )
+                found.indices[part, :width], found.distances[part, :width] = nodes[local.indices], local.distances
         writer.save(members=members, **found._asdict())
 
-    def _shard(self, cluster: int) -> Entry:
-        return self.cache.get("shard", [self.key, cluster], partial(self._search_cluster, cluster))
-
-    def search_own_share(self) -> None:
-        share = self.cache.share(range(self.n_clusters))
-        for cluster in tracked(share, "neighbour shards", len(share)):
-            self._shard(cluster)
-
-    def merge(self, writer: EntryWriter) -> float:
-        """Write everyone's neighbours; returns their recall."""
+    def _merge(self, shards: Iterator[Entry], writer: EntryWriter) -> None:
         shape = (self.rows.shape[0], self.k)
         best = Neighbors(writer.allocate("indices", shape, np.int32), writer.allocate("distances", shape, np.float32))
         best.indices[:], best.distances[:] = -1, np.inf
-        for cluster in range(self.n_clusters):
-            shard = self._shard(cluster).arrays
-            merge_into(best, shard["members"], Neighbors(shard["indices"], shard["distances"]))
+        for shard in shards:
+            merge_into(best, shard.arrays["members"], Neighbors(shard.arrays["indices"], shard.arrays["distances"]))
         sample = recall_sample(shape[0])
         truth = stream_search(self.space.embed(self.rows[sample]), self.rows, self.space, self.k + 1, self.n_threads)
-        return recall_of(best, truth, sample)
+        writer.info["recall"] = recall_of(best, truth, sample)
+        writer.save(pieces=self.clusters[:, 0])
+
+    def neighbors(self) -> Entry:
+        return self.cache.get_in_parts("neighbors", self.key, self.n_clusters, self._search_cluster, self._merge)

@@ -3,25 +3,42 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from measureprop._cache import Cache
 from measureprop._rows import Rows
-from measureprop._storage import Cache, Entry, EntryWriter, digest, scratch_zeros
-from measureprop.graph.csr import Csr, components, in_memory
+from measureprop._storage import Entry, EntryWriter, digest, scratch_zeros
+from measureprop.graph.csr import Csr, checked_graph, components, in_memory
 from measureprop.graph.exact import Neighbors
-from measureprop.graph.graph import Geometry, Graph, GraphSettings, SearchedRows, ordered, warn_of_vanishing_weights
-from measureprop.graph.neighbors import search_rows
+from measureprop.graph.graph import (
+    Geometry,
+    Graph,
+    GraphSettings,
+    SearchedRows,
+    ordered,
+    search_notes,
+    warn_of_vanishing_weights,
+)
+from measureprop.graph.neighbors import search_rows, searches_exactly, stream_search
 from measureprop.graph.shards import ShardedSearch
 from measureprop.graph.space import Space
 from measureprop.graph.weights import Similarity, symmetrised
 
+LEAST_SHARD_ROWS = 256
+MOST_SHARD_ROWS = 1 << 20  # NN-descent slows down beyond this
+QUERY_BLOCK = 1 << 16
+
 
 @dataclass
 class GraphStore:
-    """`shard_rows` bounds how many rows are searched or joined at once; None does all of them in memory."""
+    """`shard_rows` bounds how many rows are searched or joined at once; None does all of them in memory.
+
+    `n_parts` is how many stretches the solver will work in. The cache's processes share the searches.
+    """
 
     rows: Rows
     fingerprint: str
@@ -30,12 +47,28 @@ class GraphStore:
     n_threads: int
     shard_rows: int | None = None
     scratch: Path | None = None
+    n_parts: int = 1
+
+    @property
+    def _k(self) -> int:
+        return min(self.settings.n_neighbors, self.rows.shape[0] - 1)
+
+    @cached_property
+    def _search_shard_rows(self) -> int | None:
+        """None if the search needs no shards: it is exact, or one process does it in memory."""
+        if self.settings.search == "exact" or not (self.shard_rows or self.cache.size > 1):
+            return None
+        if not self.shard_rows and searches_exactly(self.rows, self._space, self._k, self.settings.search):
+            return None
+        share = max(-(-self.rows.shape[0] // self.cache.size), LEAST_SHARD_ROWS)
+        return min(self.shard_rows or MOST_SHARD_ROWS, share)
 
     @property
     def _neighbors_key(self) -> str:
         settings = {k: v for k, v in asdict(self.settings).items() if k not in ("bandwidth", "ordering")}
-        return digest(self.fingerprint, settings, self.shard_rows)
+        return digest(self.fingerprint, settings, self._search_shard_rows)
 
+    @cached_property
     def _space(self) -> Space:
         def build(writer: EntryWriter) -> None:
             space = Space.fit(self.rows, self.settings.metric, self.settings.covariance)
@@ -49,25 +82,27 @@ class GraphStore:
         return self.cache.has("neighbors", self._neighbors_key)
 
     def neighbors(self) -> Entry:
-        space, key, search = self._space(), self._neighbors_key, self.settings.search
-        k = min(self.settings.n_neighbors, self.rows.shape[0] - 1)
-        shards = None
-        if self.shard_rows and not self.has_neighbors():
-            shards = ShardedSearch(self.rows, space, k, search, self.shard_rows, self.n_threads, self.cache, key)
-            shards.search_own_share()
+        rows, space, k, key, search = self.rows, self._space, self._k, self._neighbors_key, self.settings.search
+        if shard_rows := self._search_shard_rows:
+            return ShardedSearch(rows, space, k, search, shard_rows, self.n_threads, self.cache, key).neighbors()
 
-        def build(writer: EntryWriter) -> None:
-            if self.shard_rows:
-                sharded = shards or ShardedSearch(
-                    self.rows, space, k, search, self.shard_rows, self.n_threads, self.cache, key
-                )
-                writer.info["recall"] = sharded.merge(writer)
-                writer.save(pieces=sharded.clusters[:, 0])
-            else:
-                found, writer.info["recall"] = search_rows(self.rows, space, k, search, self.n_threads, 0)
-                writer.save(**found._asdict())
+        def search_block(block: slice) -> dict[str, np.ndarray]:
+            found = stream_search(space.embed(rows[block]), rows, space, k + 1, self.n_threads)
+            return found.without(np.arange(block.start, block.stop))._asdict()
 
-        return self.cache.get("neighbors", key, build)
+        def search_all(writer: EntryWriter) -> None:
+            found, writer.info["recall"] = search_rows(rows, space, k, search, self.n_threads, 0)
+            writer.save(**found._asdict())
+
+        if self.shard_rows or self.cache.size > 1:
+            return self.cache.get_by_rows("neighbors", key, rows.shape[0], QUERY_BLOCK, search_block)
+        return self.cache.get("neighbors", key, search_all)
+
+    def _save_ordered(self, edges: Csr, pieces: np.ndarray | None, writer: EntryWriter) -> None:
+        if self.shard_rows and pieces is None:
+            pieces = np.arange(edges.n_rows, dtype=np.int32) // (4 * self.shard_rows)
+        edges, order = ordered(edges, self.settings.ordering, self.n_threads, writer.allocate, pieces, self.n_parts)
+        writer.save(component=components(edges), **(edges._asdict() if order is None else {"order": order}))
 
     def graph(self, found: Entry, chain: tuple[np.ndarray, float] | None = None) -> Graph:
         neighbors = Neighbors(found.arrays["indices"], found.arrays["distances"])
@@ -79,23 +114,34 @@ class GraphStore:
             similarity = Similarity.fit(neighbors.distances, self.settings.bandwidth)
             piece_rows = 4 * self.shard_rows if self.shard_rows else self.rows.shape[0]
             edges = symmetrised(neighbors, similarity, on_disk if self.shard_rows else in_memory, piece_rows, chain)
-            pieces = found.arrays.get("pieces")
-            edges, order = ordered(edges, self.settings.ordering, self.n_threads, writer.allocate, pieces)
-            writer.save(component=components(edges), **(edges._asdict() if order is None else {"order": order}))
-            notes = {"recall": found.info["recall"], "duplicates": int((neighbors.distances[:, 0] == 0).sum())}
-            writer.info.update(similarity=asdict(similarity), notes=notes)
+            self._save_ordered(edges, found.arrays.get("pieces") if self.shard_rows else None, writer)
+            recall = found.info.get("recall", 1.0)  # an exact search by blocks notes none
+            writer.info.update(similarity=asdict(similarity), notes=search_notes(neighbors, recall))
 
-        key = [self._neighbors_key, asdict(self.settings), chain and digest(*chain)]
+        key = [self._neighbors_key, asdict(self.settings), chain and digest(*chain), self.n_parts]
         entry = self.cache.get("graph", key, build)
-        geometry = Geometry(self.rows, self._space(), Similarity(**entry.info["similarity"]))
+        geometry = Geometry(self.rows, self._space, Similarity(**entry.info["similarity"]))
         warn_of_vanishing_weights(neighbors, geometry.similarity)
-        edges = Csr.of(*(entry.arrays[name] for name in Csr._fields))
-        return Graph(edges, entry.arrays.get("order"), entry.arrays["component"], geometry, entry.info["notes"])
+        return Graph(*_graph_arrays(entry), geometry, entry.info["notes"])
+
+    def given(self, weights: Any) -> Graph:
+        """The data set's own graph, which its fingerprint covers."""
+        if self.settings.ordering == "none":
+            return Graph.from_weights(weights, ordering="none")
+        key = [self.fingerprint, self.settings.ordering, self.shard_rows, self.n_parts]
+        entry = self.cache.get("graph", key, lambda writer: self._save_ordered(checked_graph(weights), None, writer))
+        return Graph(*_graph_arrays(entry))
 
     def searched(self, graph: Graph, new_rows: Rows, k: int) -> SearchedRows:
         """The data set's rows outside the graph, with their neighbours in it."""
 
-        def build(writer: EntryWriter) -> None:
-            writer.save(**graph._attach(new_rows, k, self.n_threads, in_memory=not self.shard_rows)._asdict())
+        def search_block(block: slice) -> dict[str, np.ndarray]:
+            return graph._attach(new_rows[block], k, self.n_threads, in_memory=not self.shard_rows)._asdict()
 
-        return SearchedRows(new_rows, Neighbors(**self.cache.get("queries", [self._neighbors_key, k], build).arrays))
+        key, n_rows = [self._neighbors_key, k], new_rows.shape[0]
+        found = self.cache.get_by_rows("queries", key, n_rows, QUERY_BLOCK, search_block)
+        return SearchedRows(new_rows, Neighbors(**found.arrays))
+
+
+def _graph_arrays(entry: Entry) -> tuple[Csr, np.ndarray | None, np.ndarray]:
+    return Csr.of(*(entry.arrays[name] for name in Csr._fields)), entry.arrays.get("order"), entry.arrays["component"]

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
-from measureprop._threads import Team, compiled, row_blocks
+from measureprop._rows import BLOCK_VALUES
+from measureprop._threads import Team, compiled, limit_threads, row_blocks
 from measureprop.graph.csr import Csr
 from measureprop.graph.exact import Neighbors, exact_search, insert_sorted, squared_distance
 
 ENTRANCES = 8192
 BEAM = 96
+SEEN_SLOTS = 8192
+
+
+def _entrances(queries: np.ndarray, n_nodes: int, read: Callable, k: int, n_threads: int) -> np.ndarray:
+    """For each query, the nearest of evenly spaced nodes."""
+    entrances = np.unique(np.linspace(0, n_nodes - 1, max(ENTRANCES, k)).astype(np.int32))
+    return entrances[exact_search(queries, read(entrances), k, n_threads).indices]
 
 
 @compiled
@@ -35,9 +45,8 @@ def _walk(edges: Csr, points: np.ndarray, queries: np.ndarray, starts: np.ndarra
 
 
 def walk_search(queries: np.ndarray, points: np.ndarray, edges: Csr, k: int, n_threads: int) -> Neighbors:
-    """Best-first search from the nearest of evenly spaced nodes. `points` are in the graph's order."""
-    entrances = np.unique(np.linspace(0, len(points) - 1, max(ENTRANCES, k)).astype(np.int32))
-    starts = entrances[exact_search(queries, points[entrances], k, n_threads).indices]
+    """Best-first search. `points` are in the graph's order."""
+    starts = _entrances(queries, len(points), points.__getitem__, k, n_threads)
     starts.flags.writeable = False  # the same type as the graph's own lists
     best = Neighbors.none_yet(len(queries), max(BEAM, 2 * k))
 
@@ -46,4 +55,59 @@ def walk_search(queries: np.ndarray, points: np.ndarray, edges: Csr, k: int, n_t
 
     with Team(n_threads) as team:
         team.map(search, row_blocks(len(queries), 1024))
+    return Neighbors(best.indices[:, :k].copy(), best.distances[:, :k].copy())
+
+
+@compiled
+def _offer(queries: np.ndarray, pairs: np.ndarray, points: np.ndarray, best: Neighbors, expanded: np.ndarray) -> None:
+    """Each pair is (query, node, the node's row in `points`)."""
+    for row, node, place in pairs:
+        distance = np.sqrt(squared_distance(queries[row], points[place]))
+        if distance < best.distances[row, -1] and node not in best.indices[row]:
+            rank = insert_sorted(best.indices[row], best.distances[row], node, distance)
+            for later in range(expanded.shape[1] - 1, rank, -1):
+                expanded[row, later] = expanded[row, later - 1]
+            expanded[row, rank] = False
+
+
+@compiled
+def _expand(edges: Csr, nodes: np.ndarray, expanded: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(queries, nodes) to measure next: new neighbours of each query's best nodes that haven't been expanded yet.
+
+    `seen` may forget a node, which only costs measuring it again.
+    """
+    rows: list[int] = []
+    found = []
+    for row in range(len(nodes)):
+        enough = len(rows) + 32
+        for rank, node in enumerate(nodes[row]):
+            if node >= 0 and not expanded[row, rank] and len(rows) < enough:
+                expanded[row, rank] = True
+                for other in edges.indices[edges.indptr[node] : edges.indptr[node + 1]]:
+                    if seen[row, other % SEEN_SLOTS] != other:
+                        seen[row, other % SEEN_SLOTS] = other
+                        rows.append(row)
+                        found.append(other)
+    return np.array(rows), np.array(found)
+
+
+def walk_search_on_disk(
+    queries: np.ndarray, read: Callable[[np.ndarray], np.ndarray], edges: Csr, k: int, n_threads: int
+) -> Neighbors:
+    """The same search where `read(nodes)` must fetch the points: queries step together, and share each read."""
+    starts = _entrances(queries, edges.n_rows, read, k, n_threads)
+    best = Neighbors.none_yet(len(queries), max(BEAM, 2 * k))
+
+    def search(block: slice) -> None:
+        beam = Neighbors(best.indices[block], best.distances[block])
+        expanded = np.zeros(beam.indices.shape, bool)
+        seen = np.full((len(expanded), SEEN_SLOTS), -1, np.int32)
+        rows, nodes = np.arange(len(expanded)).repeat(starts.shape[1]), starts[block].ravel()
+        while len(nodes):
+            distinct, places = np.unique(nodes, return_inverse=True)
+            _offer(queries[block], np.column_stack([rows, nodes, places]), read(distinct), beam, expanded)
+            rows, nodes = _expand(edges, beam.indices, expanded, seen)
+
+    with limit_threads(1), Team(n_threads) as team:
+        team.map(search, row_blocks(len(queries), min(128, 1 + BLOCK_VALUES // (64 * queries.shape[1]))))
     return Neighbors(best.indices[:, :k].copy(), best.distances[:, :k].copy())

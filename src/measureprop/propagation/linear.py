@@ -11,12 +11,13 @@ import scipy.sparse as sp
 from measureprop._checks import InputError, check_choice, check_number
 from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import degrees, frozen
-from measureprop.propagation.driver import Callback, Workspace, iterate
+from measureprop.propagation.driver import Callback, iterate
 from measureprop.propagation.linear_kernels import System, apply_system, descend, jacobi_step, redirect
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.rows import Layout, storage_name
 from measureprop.propagation.solution import BLOCK, Readout, Solution
 from measureprop.propagation.stopping import Limits, solve_without_underflow
+from measureprop.propagation.workspace import Workspace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,12 +107,14 @@ class _LinearIteration:
         return settled and self.limits.tol > 0, None, None
 
 
-def _system(edges: Any, diagonal: np.ndarray, driven: np.ndarray, source: Any, mu: float, layout: Layout) -> System:
+def _system(
+    edges: Any, diagonal: np.ndarray, driven: np.ndarray, source: Any, mu: float, layout: Layout, workspace: Workspace
+) -> System:
     """`source(nodes)` gives the right-hand side at those of this process's nodes that are `driven`."""
     nodes = np.flatnonzero(driven & (diagonal > 1e-300))
     source_row = np.full(len(diagonal), -1, np.int32)
     source_row[nodes] = np.arange(len(nodes))
-    rows = np.empty((len(nodes), layout.tiles, layout.width), layout.arithmetic)
+    rows = workspace.allocate((len(nodes), layout.tiles, layout.width), layout.arithmetic)
     for block in row_blocks(len(nodes), BLOCK):
         rows[block] = layout.padded(source(nodes[block]) / diagonal[nodes[block], None])
     return System(edges, frozen(diagonal), source_row, rows, float(mu), layout.tiny)
@@ -137,7 +140,7 @@ def solve_squared_loss(
 
     def solve(settings: SquaredLossSettings) -> Solution:
         layout = Layout(problem.n_classes, settings.dtype)
-        system = _system(edges, diagonal, labelled | per_node, source, settings.mu, layout)
+        system = _system(edges, diagonal, labelled | per_node, source, settings.mu, layout, workspace)
         with Team(workspace.n_threads) as team:
             state = _LinearIteration(system, layout, workspace, team, settings, cg=settings.solver == "cg", polish=True)
             if init is not None:
@@ -150,7 +153,8 @@ def solve_squared_loss(
                 problem=lambda: problem.key(asdict(settings)),
             )
         readout = Readout(problem.centre, np.ones(problem.n_classes))
-        return Solution(problem, layout, workspace.assemble(state.arrays["values"]), readout, n_iter, settled)
+        values = workspace.assemble(state.arrays["values"][: workspace.n_own])
+        return Solution(problem, layout, values, readout, n_iter, settled)
 
     return solve_without_underflow(solve, settings, workspace)
 
@@ -168,7 +172,7 @@ def solve_poisson(problem: Problem, limits: Limits, workspace: Workspace, callba
     own, degree = workspace.own, degrees(edges)
     labels, part, within = problem.labels[own], part[own], ~problem.cut_off[own]
     system = _system(
-        edges, degree, problem.labelled[own], lambda i: labels[i].toarray() - label_mean[part[i]], 1, layout
+        edges, degree, problem.labelled[own], lambda i: labels[i].toarray() - label_mean[part[i]], 1, layout, workspace
     )
     with Team(workspace.n_threads) as team:
         state = _LinearIteration(system, layout, workspace, team, limits, cg=True, polish=False)
@@ -178,11 +182,14 @@ def solve_poisson(problem: Problem, limits: Limits, workspace: Workspace, callba
 
     # The iteration keeps each component's degree-weighted mean at zero. Where a component's labels all
     # agree there is no source and u is zero, so it takes those labels instead.
-    values, blocks = state.arrays["values"], row_blocks(workspace.n_own, BLOCK)
+    values, blocks = state.arrays["values"][: workspace.n_own], row_blocks(workspace.n_own, BLOCK)
     peaks = [np.abs(layout.unpacked(values[block])).max(axis=1) @ degree[block] for block in blocks]
     peak, volume = np.sum(workspace.from_all([sum(peaks), degree.sum()]), axis=0)
     scale = peak / volume if peak > 0 else 1.0
-    disagreement = np.bincount(home, np.abs(problem.labels[nodes].toarray() - label_mean[home]).max(axis=1))
+    disagreement = np.zeros(len(names))
+    for block in row_blocks(len(nodes), BLOCK):
+        differences = np.abs(problem.labels[nodes[block]].toarray() - label_mean[home[block]])
+        np.add.at(disagreement, home[block], differences.max(axis=1))
     for block in blocks:
         unanimous = block.start + np.flatnonzero(within[block] & (disagreement[part[block]] < 1e-12))
         values[unanimous] = layout.packed(scale * (label_mean[part[unanimous]] - 1 / problem.n_classes))

@@ -13,12 +13,13 @@ from scipy.special import softmax
 from measureprop._checks import InputError, check_choice, check_flag, check_number
 from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import Csr, degrees, frozen
-from measureprop.propagation.driver import Callback, Workspace, iterate
+from measureprop.propagation.driver import Callback, iterate
 from measureprop.propagation.measure_kernels import Model, Step, p_step, q_step
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.rows import Layout, storage_name
 from measureprop.propagation.solution import BLOCK, Readout, Solution
 from measureprop.propagation.stopping import Limits, solve_without_underflow
+from measureprop.propagation.workspace import Workspace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +57,7 @@ class HalfSteps:
         edges = workspace.take_part(problem.edges)
         node_prior = np.zeros(layout.shape(0), layout.storage)
         if problem.prior.ndim == 2:
-            node_prior = workspace.zeros(layout)
+            node_prior = workspace.allocate(layout.shape(edges.n_rows), layout.storage)
             for block in row_blocks(edges.n_rows, BLOCK):
                 node_prior[block] = layout.packed(np.log(problem.n_classes * problem.prior[workspace.own][block]))
         labels = problem.labels
@@ -102,7 +103,8 @@ class Alternation:
         moving, opposed, objective, gap = self.steps.both(logs, self.excess, previous, step)
         if opposed and streak > 1:
             # The kernel has already applied the momentum, which saves a pass in all other iterations.
-            logs[:] = previous
+            own = slice(self.steps.workspace.n_own)
+            logs[own] = previous[own]
             streak = 0
         self.scalars["streak"] = streak + 1
         settled = tol > 0 and (gap <= tol * objective if self.settings.stop == "gap" else not moving)
@@ -188,9 +190,10 @@ def solve_measures(
             logs = state.arrays.get("previous", state.arrays["logs"])
             state.arrays.clear()
             steps.p(logs, state.excess)
+        excess, logs = (workspace.assemble(rows[: workspace.n_own]) for rows in (state.excess, logs))
         readout = Readout(problem.centre, problem.centre)
-        solution = MeasureSolution(problem, steps.layout, workspace.assemble(state.excess), readout, n_iter, settled)
-        solution._logs, solution._settings = workspace.assemble(logs), settings
+        solution = MeasureSolution(problem, steps.layout, excess, readout, n_iter, settled)
+        solution._logs, solution._settings = logs, settings
         solution._n_threads = workspace.n_threads
         return solution
 

@@ -13,7 +13,11 @@ import numpy as np
 from measureprop._storage import mapped_zeros
 from measureprop._threads import row_blocks
 from measureprop.graph.csr import Csr
-from measureprop.propagation.driver import Workspace
+from measureprop.graph.partition import stretches
+from measureprop.propagation.borders import copy_rows, edge_range, localise
+from measureprop.propagation.workspace import Workspace
+
+MESSAGE_BYTES = 1 << 20  # small enough to be sent while it is still in the processor's cache
 
 
 @dataclass(kw_only=True)
@@ -27,57 +31,55 @@ class MpiWorkspace(Workspace):
     common: Path
     bytes_sent: int = 0
 
-    def take_part(self, edges: Csr) -> Csr:
-        self.own = self._stretch(edges, self.comm.rank)
-        first, last = edges.indptr[self.own.start], edges.indptr[self.own.stop]
-        indices = np.array(edges.indices[first:last])
-        foreign = (indices < self.own.start) | (indices >= self.own.stop)
-        border, slots = np.unique(indices[foreign], return_inverse=True)
-        indices -= self.own.start
-        indices[foreign] = self.n_own + slots
-        self.n_held, self._n_nodes = self.n_own + len(border), edges.n_rows
+    def own_nodes(self, edges: Csr) -> slice:
+        return stretches(edges, self.comm.size)[self.comm.rank]
 
-        starts = self.from_all(self.own.start)
-        wanted = np.split(border, np.searchsorted(border, starts[1:]))
-        asked = self.comm.alltoall(wanted)
-        self._outgoing = np.concatenate(asked) - self.own.start
-        self._buffer: np.ndarray = np.empty(0)
-        self._sent_counts, self._received_counts = ([len(rows) for rows in asked], [len(rows) for rows in wanted])
-        return Csr.of(edges.indptr[self.own.start : self.own.stop + 1] - first, indices, edges.data[first:last])
-
-    def _stretch(self, edges: Csr, rank: int) -> slice:
-        """Equal work, where a row costs about as much as ten edges."""
-        places = np.unique(np.linspace(0, edges.n_rows, 100_001).astype(np.int64))
-        work = edges.indptr[places] + 10 * places
-        start, stop = places[np.searchsorted(work, [work[-1] * k // self.comm.size for k in (rank, rank + 1)])]
-        return slice(int(start), int(stop))
+    def _own_edges(self, edges: Csr) -> Csr:
+        span = edge_range(edges, self.own)
+        targets = self.allocate((span.stop - span.start,), np.int32)
+        border = localise(edges, self.own, 0, self.n_own, targets)
+        self.n_held += len(border)
+        cuts = np.searchsorted(border, self.from_all(self.own.start)[1:])
+        self._incoming = self.n_own + np.array([0, *cuts, len(border)])  # where each rank's rows are kept
+        self._outgoing = [asked - self.own.start for asked in self.comm.alltoall(np.split(border, cuts))]
+        return Csr.of(edges.indptr[self.own.start : self.own.stop + 1] - span.start, targets, edges.data[span])
 
     def exchange(self, rows: np.ndarray) -> None:
         from mpi4py import MPI
 
-        row = MPI.BYTE.Create_contiguous(rows.shape[1] * rows.shape[2] * rows.itemsize).Commit()
-        if self._buffer.shape[1:] != rows.shape[1:] or self._buffer.dtype != rows.dtype:
-            self._buffer = np.empty((len(self._outgoing), *rows.shape[1:]), rows.dtype)
-        outgoing = rows.take(self._outgoing, axis=0, out=self._buffer, mode="clip")  # "raise" would copy twice
-        self.comm.Alltoallv([outgoing, self._sent_counts, row], [rows[self.n_own :], self._received_counts, row])
-        row.Free()
-        self.bytes_sent += outgoing.nbytes
+        length = max(1, MESSAGE_BYTES // (rows.shape[1] * rows.shape[2] * rows.itemsize))
+        buffer = np.empty((length, *rows.shape[1:]), rows.dtype)
+        rank, size = self.comm.rank, self.comm.size
+        for shift in range(1, size):
+            target, source = (rank + shift) % size, (rank - shift) % size
+            outgoing, copies = self._outgoing[target], rows[slice(*self._incoming[source : source + 2])]
+            for start in range(0, max(len(outgoing), len(copies)), length):
+                sent, received = outgoing[start : start + length], copies[start : start + length]
+                message = copy_rows(rows, sent, buffer[: len(sent)])
+                self.comm.Sendrecv(
+                    [message, MPI.BYTE],
+                    target if len(sent) else MPI.PROC_NULL,
+                    recvbuf=[received, MPI.BYTE],
+                    source=source if len(received) else MPI.PROC_NULL,
+                )
+                self.bytes_sent += message.nbytes
+        super().exchange(rows)
 
     def from_all(self, value: Any) -> list[Any]:
         return self.comm.allgather(value)
 
-    def assemble(self, rows: np.ndarray) -> np.ndarray:
-        path = self.common / f"{self.comm.bcast(uuid.uuid4().hex)}.npy"
-        shape = (self._n_nodes, *rows.shape[1:])
+    def assemble(self, own_rows: np.ndarray) -> np.ndarray:
+        path, counts = self.common / f"{self.comm.bcast(uuid.uuid4().hex)}.npy", self.from_all(len(own_rows))
         if self.comm.rank == 0:
             self.common.mkdir(parents=True, exist_ok=True)
-            mapped_zeros(path, shape, rows.dtype)
+            mapped_zeros(path, (sum(counts), *own_rows.shape[1:]), own_rows.dtype)
         self.comm.barrier()
         # Written, not mapped: on a network disk, ranks that share a page would overwrite one another.
         with path.open("r+b") as file:
-            file.seek(-(self._n_nodes - self.own.start) * shape[1] * shape[2] * rows.itemsize, os.SEEK_END)
-            for block in row_blocks(self.n_own, 1 << 20):
-                file.write(rows[block].data)
+            row_bytes = int(np.prod(own_rows.shape[1:])) * own_rows.itemsize
+            file.seek(-sum(counts[self.comm.rank :]) * row_bytes, os.SEEK_END)
+            for block in row_blocks(len(own_rows), 1 << 20):
+                file.write(own_rows[block].data)
             file.flush()
             os.fsync(file.fileno())
         self.comm.barrier()

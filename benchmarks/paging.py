@@ -1,0 +1,78 @@
+"""Plain iteration from disk where not even one array of measures fits in memory: the 10-NN graph of 5.6 million
+generated uniform points in six dimensions, 64 classes, with all the machine's memory occupied but for the room shown.
+The graph is ordered and divided the same way throughout."""
+
+from __future__ import annotations
+
+import multiprocessing
+from collections.abc import Iterator
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks.graphs import problem_on, uniform_graph
+from benchmarks.harness import Bench, Row, iteration_times, seconds
+from measureprop._cache import Cache
+from measureprop._storage import Entry, EntryWriter
+from measureprop.graph.csr import Csr
+from measureprop.graph.graph import ordered
+from measureprop.propagation.rows import Layout
+from measureprop.propagation.workspace import Workspace
+
+N_CLASSES, N_PIECES = 64, 8
+PATIENCE = 240  # seconds
+
+
+def divided_graph(n: int, cache: Cache) -> Entry:
+    def build(writer: EntryWriter) -> None:
+        edges, classes = uniform_graph(n, cache)
+        _, order = ordered(edges, "multilevel", None, writer.allocate, n_parts=N_PIECES)
+        writer.save(classes=classes[order])
+
+    return cache.get("divided_graph", [n, N_PIECES], build)
+
+
+def iterate(bench: Bench, n: int, n_pieces: int, room: int | None, report: Connection) -> None:
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory does run out, this process goes
+    arrays = divided_graph(n, bench.cache).arrays
+    problem = problem_on(Csr.of(*(arrays[name] for name in Csr._fields)), arrays["classes"], N_CLASSES)
+    ballast = []
+    while room and psutil.virtual_memory().available > room:
+        ballast.append(np.ones(1 << 24, np.uint8))
+    report.send(None)
+    workspace = Workspace(folder=bench.folder / "scratch", n_pieces=n_pieces)
+    report.send((float(np.mean(iteration_times(problem, workspace, 2, momentum=False))), workspace.n_held))
+
+
+def patiently(*arguments: object) -> tuple[float, int] | None:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=iterate, args=(*arguments, theirs))
+    process.start()
+    theirs.close()
+    try:
+        ours.recv()
+        return ours.recv() if ours.poll(PATIENCE) else None
+    finally:
+        process.kill()
+        process.join()
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    n = bench.size(5_600_000)
+    divided_graph(n, bench.cache)
+    array = n * Layout(N_CLASSES, "float32").row_bytes
+    room = None if bench.quick else int(0.75 * array)
+    yield Row("one array / room in memory", f"{array / 1e9:.2f} / {(room or 0) / 1e9:.2f} GB")
+    cases = ("with all memory free", 1, None), ("in that room, as one piece", 1, room), ("in pieces", N_PIECES, room)
+    for what, n_pieces, granted in cases:
+        if outcome := patiently(bench, n, n_pieces, granted):
+            yield seconds(f"one iteration {what}", outcome[0])
+        else:
+            yield Row(f"one iteration {what}", f"given up: four take over {PATIENCE} s")
+    if outcome:
+        yield Row(f"rows held in {N_PIECES} pieces, over nodes", f"{outcome[1] / n:.2f}")

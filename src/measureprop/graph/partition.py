@@ -1,0 +1,88 @@
+"""Dividing a graph into stretches of equal work with few edges between them, for MPI ranks and for the disk."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+
+from measureprop._threads import Team, compiled, row_blocks
+from measureprop.graph.csr import Csr
+
+ROW_COST = 10  # updating a row costs about as much as reading this many edges
+N_CHUNKS = 512
+SMOOTHING_STEPS = 8
+
+
+def stretches(edges: Csr, count: int) -> list[slice]:
+    """Consecutive rows of equal work."""
+    places = np.unique(np.linspace(0, edges.n_rows, 100_001).astype(np.int64))
+    work = edges.indptr[places] - edges.indptr[0] + ROW_COST * places
+    cuts = places[np.searchsorted(work, [work[-1] * k // count for k in range(count + 1)])]
+    return [slice(*bounds) for bounds in pairwise(cuts.tolist())]
+
+
+@compiled
+def _ties_between(edges: Csr, nodes: np.ndarray, chunk: np.ndarray, n_chunks: int) -> np.ndarray:
+    ties = np.zeros((n_chunks, n_chunks))
+    for i in nodes:
+        for j in edges.indices[edges.indptr[i] : edges.indptr[i + 1]]:
+            if chunk[j] >= 0:
+                ties[chunk[i], chunk[j]] += 1
+    return ties
+
+
+@compiled
+def _local_means(edges: Csr, nodes: np.ndarray, values: np.ndarray, means: np.ndarray) -> None:
+    for place, i in enumerate(nodes):
+        total, count = values[i], 1
+        for j in edges.indices[edges.indptr[i] : edges.indptr[i + 1]]:
+            if not np.isnan(values[j]):
+                total, count = total + values[j], count + 1
+        means[place] = total / count
+
+
+def _coarse_axis(edges: Csr, members: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Each node's value in the Fiedler vector of the graph between chunks of the order; NaN for other nodes."""
+    chunks = np.array_split(members, min(N_CHUNKS, len(members)))
+    chunk = np.full(edges.n_rows, -1, np.int16)
+    for number, within in enumerate(chunks):
+        chunk[within] = number
+    ties = _ties_between(edges, nodes, chunk, len(chunks))
+    ties += 1e-3 * ties.mean() + 1e-9  # or a chunk that is a component of its own would be the whole answer
+    scale = 1 / np.sqrt(ties.sum(axis=1))
+    axis = scale * np.linalg.eigh(ties * np.outer(scale, scale))[1][:, -2]
+    return np.append(axis, np.nan).astype(np.float32)[chunk]
+
+
+def _bisect(edges: Csr, members: np.ndarray, share: float, team: Team) -> int:
+    """Move to the front a region with `share` of the work, keeping the order on each side. Returns its size."""
+    nodes = np.sort(members)  # so that a mapped graph is read from front to back
+    values, means = _coarse_axis(edges, members, nodes), np.empty(len(nodes), np.float32)
+    # Chunks have ragged borders. Averaging over neighbours irons the cut flat, and leaves a third of its edges.
+    for _ in range(SMOOTHING_STEPS):
+        team.map(lambda part: _local_means(edges, nodes[part], values, means[part]), row_blocks(len(nodes), 65536))
+        values[nodes] = means
+    ranked = nodes[np.argsort(means)]
+    work = np.cumsum(np.diff(edges.indptr)[ranked] + ROW_COST)
+    in_front = np.zeros(edges.n_rows, bool)
+    in_front[ranked[: np.searchsorted(work, share * work[-1], side="right")]] = True
+    in_front = in_front[members]
+    members[:] = np.concatenate([members[in_front], members[~in_front]])
+    return int(in_front.sum())
+
+
+def partitioned(edges: Csr, order: np.ndarray, n_parts: int, n_threads: int | None = None) -> np.ndarray:
+    """A cache-aware `order`, rearranged so that few edges join its `n_parts` stretches.
+
+    This is recursive spectral bisection. It only streams the edges, where METIS would need them in memory.
+    """
+    order = np.array(order, np.int32)
+    waiting = [(order, n_parts)]
+    with Team(n_threads) as team:
+        while waiting:
+            members, count = waiting.pop()
+            if count > 1 and len(members) > 1:
+                size = _bisect(edges, members, (count // 2) / count, team)
+                waiting += [(members[:size], count // 2), (members[size:], count - count // 2)]
+    return order

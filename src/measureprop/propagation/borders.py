@@ -1,0 +1,48 @@
+"""Border rows: those outside a stretch that its edges lead to. With copies of them, it needs nothing else."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from measureprop._checks import InputError
+from measureprop._threads import compiled
+from measureprop.graph.csr import MAX_NODES, Csr
+
+
+@compiled
+def _mark(targets: np.ndarray, marked: np.ndarray) -> None:
+    for target in targets:
+        marked[target] = True
+
+
+@compiled
+def _renumber(targets: np.ndarray, slot: np.ndarray, renumbered: np.ndarray) -> None:
+    for edge, target in enumerate(targets):
+        renumbered[edge] = slot[target]
+
+
+def edge_range(edges: Csr, rows: slice) -> slice:
+    return slice(int(edges.indptr[rows.start]), int(edges.indptr[rows.stop]))
+
+
+def localise(edges: Csr, rows: slice, first_own: int, first_copy: int, renumbered: np.ndarray) -> np.ndarray:
+    """The border of `rows`, ascending.
+
+    `renumbered` receives their edges' targets as they are once `rows` are stored from `first_own` on, and the
+    border's copies from `first_copy` on.
+    """
+    targets = edges.indices[edge_range(edges, rows)]
+    outside = np.zeros(max(int(targets.max(initial=0)) + 1, rows.stop), bool)
+    _mark(targets, outside)
+    outside[rows] = False
+    border, slot = np.flatnonzero(outside), np.empty(len(outside), np.int32)
+    if first_copy + len(border) > MAX_NODES:
+        raise InputError(f"One process would hold more than {MAX_NODES:,} rows. Use more ranks or more memory.")
+    slot[rows] = np.arange(first_own, first_own + rows.stop - rows.start, dtype=np.int32)
+    slot[border] = np.arange(first_copy, first_copy + len(border), dtype=np.int32)
+    _renumber(targets, slot, renumbered)
+    return border.astype(np.int32)
+
+
+def copy_rows(source: np.ndarray, rows: np.ndarray, target: np.ndarray) -> np.ndarray:
+    return source.take(rows, axis=0, out=target, mode="clip")  # "raise" would copy twice

@@ -1,0 +1,67 @@
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from measureprop import InputError
+from measureprop.app.plan import Demand, check_disk, default_limit, make_plan
+from measureprop.propagation.rows import Layout
+from tests.helpers import speech_tree
+
+SWITCHBOARD = Demand(n_rows=120_000_000, n_columns=273, n_neighbors=10, layout=Layout(53, "float32"), n_arrays=3)
+ARRAY = 120_000_000 * 56 * 4
+
+
+def test_the_plan_moves_to_disk_and_then_refuses():
+    roomy, tight = make_plan(SWITCHBOARD, 10**12), make_plan(SWITCHBOARD, 18 * 10**9)
+    assert not roomy.shard_rows and not roomy.solves_on_disk and roomy.n_pieces == 1
+    assert tight.shard_rows and tight.solves_on_disk and tight.memory <= 18e9
+    assert 2 * ARRAY / tight.n_pieces < 18e9 - 80 * 120e6
+    with pytest.raises(InputError, match=r"memory_limit is 1\.0 GB"):
+        make_plan(SWITCHBOARD, 10**9)
+
+
+def test_ranks_bring_the_solve_into_memory():
+    assert not make_plan(replace(SWITCHBOARD, n_ranks=32), 18 * 10**9).solves_on_disk
+
+
+def test_checkpoints_count_towards_the_disk():
+    assert make_plan(SWITCHBOARD, 10**12).checkpoint_disk == 4 * ARRAY
+    assert make_plan(replace(SWITCHBOARD, checkpoints=False), 10**12).checkpoint_disk == 0
+
+
+@pytest.mark.parametrize("method", ["bnsm", "s3pcm", "mlp", "mp_prior"])
+def test_a_method_that_cannot_work_from_disk_is_refused(run, method):
+    with pytest.raises(InputError, match=r"method=mp, sq_loss and poisson need less"):
+        run(f"method={method}", "fraction=0.9", "memory_limit=2MB")
+
+
+def leave_free(monkeypatch, n_bytes):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=n_bytes))
+
+
+def test_folders_on_one_disk_share_its_room(tmp_path, monkeypatch):
+    leave_free(monkeypatch, 3 * 10**9)
+    check_disk((tmp_path / "a", 2 * 10**9))
+    with pytest.raises(InputError, match=r"about 4\.0 GB of disk.*has 3\.0 GB free"):
+        check_disk((tmp_path / "a", 2 * 10**9), (tmp_path / "b", 2 * 10**9))
+
+
+def test_speech_is_refused_before_any_features(run, tmp_path, monkeypatch):
+    speech = "dataset=speech", f"dataset.root={speech_tree(tmp_path / 'speech')}", f"cache_dir={tmp_path / 'cache'}"
+    leave_free(monkeypatch, 3 * 10**6)  # enough if there were only two classes
+    with pytest.raises(InputError, match="checkpoint_seconds=null"):
+        run(*speech)
+    assert not list((tmp_path / "cache").rglob("*.npy"))
+    assert run(*speech, "checkpoint_seconds=null")[0]["metrics"]["converged"]
+
+
+@pytest.mark.parametrize(
+    ("line", "path"), [("0::/job/step", "job/memory.max"), ("4:memory:/job/step", "memory/job/memory.limit_in_bytes")]
+)
+def test_a_schedulers_limit_is_the_default(tmp_path, line, path):
+    (tmp_path / "cgroup").write_text(f"1:cpu:/\n{line}\n")
+    (tmp_path / path).parent.mkdir(parents=True)
+    (tmp_path / path).write_text("4000000\n")
+    assert default_limit(tmp_path / "cgroup", tmp_path) == 3_000_000
