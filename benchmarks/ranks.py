@@ -1,5 +1,6 @@
 """One-thread MPI ranks on one machine, on the graph of `solver` (1.4 million generated points, 48 classes), ordered
-and divided as the command does it. An iteration's time is the least of ten."""
+and divided as the command does it. The three cases take turns within one job, so that they meet the same load; an
+iteration's time is the least of 96."""
 
 from __future__ import annotations
 
@@ -10,35 +11,50 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.graphs import problem_on, reordered, uniform_graph
 from benchmarks.harness import Bench, Row, at_least, iteration_times, seconds
 from measureprop import InputError
 from measureprop._cache import Cache
+from measureprop.app.cluster import Cluster
 from measureprop.graph.ordering import ORDERS
 from measureprop.graph.partition import partitioned
 from measureprop.propagation.mpi import MpiWorkspace
+from measureprop.propagation.workspace import Workspace
 
-N_ITER = 10
+N_TURNS, N_ITER = 12, 8
 
 
 def measure(bench: Bench) -> Iterator[Row]:
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
     if not mpiexec:
         raise InputError("It needs mpiexec and the 'mpi' extra.")
-    program = [sys.executable, "-m", "benchmarks.ranks", str(bench.cache.root), str(bench.size(1_400_000))]
-    (one, _), (two, sent) = (json.loads(subprocess.check_output([mpiexec, "-n", n, *program])) for n in "12")
-    yield seconds("one iteration on one rank / two", one, two)
+    program = [sys.executable, "-m", "mpi4py", "-m", "benchmarks.ranks", str(bench.cache.root)]
+    times, sent = json.loads(subprocess.check_output([mpiexec, "-n", "2", *program, str(bench.size(1_400_000))]))
+    (one, two, threads), medians = np.min(times, axis=1), np.median(times, axis=1)
+    yield seconds("one iteration on one rank / two ranks / one rank of two threads", one, two, threads)
+    yield seconds("their medians", *medians)
     yield Row("exchanged in each iteration", f"{sent / 1e6:.1f} MB")
     yield at_least("one rank over two", one / two, 1.6)
 
 
-if __name__ == "__main__":
-    from mpi4py.MPI import COMM_WORLD
+def take_turns(cache: Cache, n: int) -> None:
+    cluster, shuffled = Cluster.join(), problem_on(*uniform_graph(n, cache), 48)
+    order = ORDERS["multilevel"](shuffled.edges)
+    whole, divided = (reordered(shuffled, partitioned(shuffled.edges, order, n_parts, 1)) for n_parts in (1, 2))
+    together = MpiWorkspace(1, comm=cluster.comm, common=cache.root)
+    times: list[list[float]] = [[], [], []]
+    for _ in range(N_TURNS):
+        times[1] += iteration_times(divided, together, N_ITER)
+        if cluster.rank == 0:
+            times[0] += iteration_times(whole, Workspace(1), N_ITER)
+            times[2] += iteration_times(whole, Workspace(2), N_ITER)
+        cluster.wait_for_all()
+    sent = sum(together.from_all(together.bytes_sent)) / (N_TURNS * (N_ITER + 2))
+    if cluster.rank == 0:
+        print(json.dumps([times, sent]))
 
-    problem = problem_on(*uniform_graph(int(sys.argv[2]), Cache(Path(sys.argv[1]))), 48)
-    workspace = MpiWorkspace(1, comm=COMM_WORLD, common=Path(sys.argv[1]))
-    order = partitioned(problem.edges, ORDERS["multilevel"](problem.edges), COMM_WORLD.size, 1)
-    fastest = min(iteration_times(reordered(problem, order), workspace, N_ITER))
-    sent = sum(workspace.from_all(workspace.bytes_sent)) / (N_ITER + 2)
-    if COMM_WORLD.rank == 0:
-        print(json.dumps([fastest, sent]))
+
+if __name__ == "__main__":
+    take_turns(Cache(Path(sys.argv[1])), int(sys.argv[2]))

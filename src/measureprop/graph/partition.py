@@ -11,7 +11,7 @@ from measureprop.graph.csr import Csr
 
 ROW_COST = 10  # updating a row costs about as much as reading this many edges
 N_CHUNKS = 512
-SMOOTHING_STEPS = 8
+SMOOTHING_STEPS = 12
 
 
 def stretches(edges: Csr, count: int) -> list[slice]:

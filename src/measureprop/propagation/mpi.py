@@ -17,7 +17,7 @@ from measureprop.graph.partition import stretches
 from measureprop.propagation.borders import copy_rows, edge_range, localise
 from measureprop.propagation.workspace import Workspace
 
-MESSAGE_BYTES = 1 << 20  # small enough to be sent while it is still in the processor's cache
+MESSAGE_BYTES = 1 << 24  # bounds the buffer; smaller messages are slower
 
 
 @dataclass(kw_only=True)
@@ -39,6 +39,7 @@ class MpiWorkspace(Workspace):
         targets = self.allocate((span.stop - span.start,), np.int32)
         border = localise(edges, self.own, 0, self.n_own, targets)
         self.n_held += len(border)
+        self._buffer = np.empty(MESSAGE_BYTES, np.uint8)
         cuts = np.searchsorted(border, self.from_all(self.own.start)[1:])
         self._incoming = self.n_own + np.array([0, *cuts, len(border)])  # where each rank's rows are kept
         self._outgoing = [asked - self.own.start for asked in self.comm.alltoall(np.split(border, cuts))]
@@ -47,8 +48,8 @@ class MpiWorkspace(Workspace):
     def exchange(self, rows: np.ndarray) -> None:
         from mpi4py import MPI
 
-        length = max(1, MESSAGE_BYTES // (rows.shape[1] * rows.shape[2] * rows.itemsize))
-        buffer = np.empty((length, *rows.shape[1:]), rows.dtype)
+        length = MESSAGE_BYTES // (rows.shape[1] * rows.shape[2] * rows.itemsize)
+        buffer = np.ndarray((length, *rows.shape[1:]), rows.dtype, self._buffer)
         rank, size = self.comm.rank, self.comm.size
         for shift in range(1, size):
             target, source = (rank + shift) % size, (rank - shift) % size
