@@ -14,7 +14,7 @@ from benchmarks.harness import Bench, Row, hardware
 from measureprop import InputError
 from measureprop.app import console
 
-USUAL = ("solver", "mnist", "neighbors", "crossover", "kernels", "growth", "ranks", "precision", "speech")
+USUAL = ("solver", "mnist", "neighbors", "crossover", "kernels", "growth", "ranks", "precision", "speech", "projection")
 LONG = ("paging", "pipeline", "giant")
 
 

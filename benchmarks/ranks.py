@@ -1,6 +1,7 @@
 """One-thread MPI ranks on one machine, on the graph of `solver` (1.4 million generated points, 48 classes), ordered
-and divided as the command does it. The three cases take turns within one job, so that they meet the same load; an
-iteration's time is the least of 96."""
+and divided as the command does it. The cases take turns within one job, so that they meet the same load; an
+iteration's time is the least of 96. Ranks wait for the slower core, where threads share out their work as they go:
+leaving out the exchange, which gives wrong answers, shows how much of the loss is the machine's."""
 
 from __future__ import annotations
 
@@ -32,11 +33,17 @@ def measure(bench: Bench) -> Iterator[Row]:
         raise InputError("It needs mpiexec and the 'mpi' extra.")
     program = [sys.executable, "-m", "mpi4py", "-m", "benchmarks.ranks", str(bench.cache.root)]
     times, sent = json.loads(subprocess.check_output([mpiexec, "-n", "2", *program, str(bench.size(1_400_000))]))
-    (one, two, threads), medians = np.min(times, axis=1), np.median(times, axis=1)
-    yield seconds("one iteration on one rank / two ranks / one rank of two threads", one, two, threads)
-    yield seconds("their medians", *medians)
+    (one, two, *controls), medians = np.min(times, axis=1), np.median(times, axis=1)
+    yield seconds("one iteration on one rank / two", one, two)
+    yield seconds("on two ranks without the exchange / on one rank of two threads", *controls)
+    yield seconds("the medians of those four", *medians)
     yield Row("exchanged in each iteration", f"{sent / 1e6:.1f} MB")
     yield at_least("one rank over two", one / two, 1.6)
+
+
+class WithoutExchange(MpiWorkspace):
+    def exchange(self, rows: np.ndarray) -> None:
+        pass
 
 
 def take_turns(cache: Cache, n: int) -> None:
@@ -44,12 +51,13 @@ def take_turns(cache: Cache, n: int) -> None:
     order = ORDERS["multilevel"](shuffled.edges)
     whole, divided = (reordered(shuffled, partitioned(shuffled.edges, order, n_parts, 1)) for n_parts in (1, 2))
     together = MpiWorkspace(1, comm=cluster.comm, common=cache.root)
-    times: list[list[float]] = [[], [], []]
+    times: list[list[float]] = [[], [], [], []]
     for _ in range(N_TURNS):
         times[1] += iteration_times(divided, together, N_ITER)
+        times[2] += iteration_times(divided, WithoutExchange(1, comm=cluster.comm, common=cache.root), N_ITER)
         if cluster.rank == 0:
             times[0] += iteration_times(whole, Workspace(1), N_ITER)
-            times[2] += iteration_times(whole, Workspace(2), N_ITER)
+            times[3] += iteration_times(whole, Workspace(2), N_ITER)
         cluster.wait_for_all()
     sent = sum(together.from_all(together.bytes_sent)) / (N_TURNS * (N_ITER + 2))
     if cluster.rank == 0:

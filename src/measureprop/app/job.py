@@ -31,6 +31,7 @@ from measureprop.estimators import suggest_labels
 from measureprop.propagation.driver import Progress
 
 RESULT_VERSION = 1
+MOST_DRAWN_ROWS = 100_000
 WITHOUT_EFFECT_ON_RESULTS = ("threads", "results_dir", "cache_dir", "checkpoint_seconds", "force")
 logger = logging.getLogger(__name__)
 
@@ -130,7 +131,8 @@ class Job:
             self._score(dataset.outside_labels, estimator.predict(self.stages.outside_rows(estimator, graph)))
         elif len(test := held_out_rows(dataset, y)):
             self._score(dataset.labels[test], predicted(estimator, dataset, test))
-        if dataset.rows.shape[1] == 2 and dataset.weights is None and isinstance(dataset.rows, np.ndarray):
+        is_plane = dataset.rows.shape[1] == 2 and dataset.weights is None and isinstance(dataset.rows, np.ndarray)
+        if is_plane and len(y) <= MOST_DRAWN_ROWS:
             self._picture("contours", "Decision regions", plots.decision_contours, dataset.rows, y, estimator.predict)
 
     def _score(self, truth: np.ndarray, guess: np.ndarray) -> None:

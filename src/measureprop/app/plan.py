@@ -69,10 +69,13 @@ class Plan:
     def disk(self) -> int:
         return self.graph_disk + max(self.building_disk, self.solver_disk + self.checkpoint_disk)
 
+    @property
+    def solver_place(self) -> str:
+        return f"on disk{f' in {self.n_pieces} pieces' * (self.n_pieces > 1)}" if self.solves_on_disk else "in memory"
+
     def describe(self) -> str:
         graph = f"Graph in shards of {self.shard_rows:,} rows, solver" if self.building_disk else "Solver"
-        solver = f"on disk{f' in {self.n_pieces} pieces' * (self.n_pieces > 1)}" if self.solves_on_disk else "in memory"
-        return f"{graph} {solver}: about {_size(self.memory)} of memory and {_size(self.disk)} of disk."
+        return f"{graph} {self.solver_place}: about {_size(self.memory)} of memory and {_size(self.disk)} of disk."
 
 
 def make_plan(demand: Demand, limit: int) -> Plan:

@@ -21,6 +21,8 @@ from measureprop.features.statistics import Moments, principal_components, proje
 from measureprop.speech.alignments import Segment
 from measureprop.speech.audio import audio_seconds, read_audio, resampled
 
+STORED_BYTES_PER_VALUE = 6  # all frames in float32, and about half as much again by file, without deltas
+
 
 @dataclass
 class FrameStore:
@@ -128,7 +130,7 @@ class _Builder:
         seconds = sum(r.span[1] - r.span[0] if r.span else audio_seconds(r.path) for r in self.recordings)
         n_frames, width = int(seconds / STEP_SECONDS), self.features.expected_width
         cached = np.mean([self.context.cache.has("features", self._file_key(i)) for i in range(len(self.recordings))])
-        stored_bytes = int((6 - 2 * cached) * n_frames * width)  # all frames in float32, and half as much by file
+        stored_bytes = int(STORED_BYTES_PER_VALUE * (1 - cached / 3) * n_frames * width)
         self.context.check_size(n_frames, width * (2 * self.features.context + 1), n_classes, stored_bytes)
 
     def assemble(self, writer: EntryWriter) -> None:

@@ -16,12 +16,12 @@ import scipy.sparse as sp
 from measureprop._checks import InputError, check_choice, check_number
 from measureprop._storage import digest
 from measureprop._threads import row_blocks
-from measureprop.datasets.dataset import POOL, TEST, UNLABELED, Context, Dataset, Labelling, matrix_digest
+from measureprop.datasets.dataset import Context, Dataset, Labelling, matrix_digest
+from measureprop.datasets.draws import split_with_holdout
 from measureprop.datasets.table_files import Table, plain, read_table, write_table
 from measureprop.datasets.table_numbers import numbers_of
 
 DECIMAL_MARKS = {"auto": "auto", "point": ".", "comma": ","}
-LEAST_HELD_OUT = 5
 OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached")
 logger = logging.getLogger(__name__)
 
@@ -90,18 +90,6 @@ class UserTable:
             )
         return given
 
-    def _split(self, labels: np.ndarray, seed: int) -> np.ndarray:
-        """Holds out the same share of each class, and never a class's last label."""
-        split = np.where(labels < 0, UNLABELED, POOL).astype(np.int8)
-        shuffled = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(labels >= 0))
-        members = (shuffled[labels[shuffled] == label] for label in np.unique(labels[shuffled]))
-        held = [row for rows in members for row in rows[: min(round(self.holdout * len(rows)), len(rows) - 1)]]
-        if len(held) >= LEAST_HELD_OUT:
-            split[held] = TEST
-        elif self.holdout and len(shuffled):
-            logger.warning("%d labels are too few to hold some out, so no accuracy is reported.", len(shuffled))
-        return split
-
     def _weights(self, path: Path, nodes: np.ndarray) -> sp.csr_array:
         if (repeated := Counter(nodes).most_common(1)[0])[1] > 1:
             raise InputError(
@@ -166,7 +154,7 @@ class UserTable:
             rows=rows,
             labels=labels,
             classes=classes,
-            split=self._split(labels, context.seed),
+            split=split_with_holdout(labels, self.holdout, context.seed),
             fingerprint=digest(rows, None if weights is None else matrix_digest(weights)),
             title=path.name,
             details={"id_columns": names, "has_features": bool(columns)},
