@@ -1,6 +1,6 @@
 """**A projection, not a measurement:** the command's own estimate for the full Switchboard job, 120 million frames of
-273 numbers with 10 neighbours and 53 classes, at the default `memory_limit`. Memory is for each machine; disk is shared,
-and includes checkpoints and the frames."""
+273 numbers with 10 neighbours and 53 classes, at the default `memory_limit`. Memory is for each machine; disk is
+shared, and includes checkpoints and the frames."""
 
 from __future__ import annotations
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,36 @@ class Subset(LazyRows):
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         return self.rows[self.members[rows]]
+
+
+def in_source_order(sources: np.ndarray, window: int) -> Iterator[np.ndarray]:
+    """Places in `sources`, a window at a time, sorted by what they point to.
+
+    Reading a file beyond memory at random costs a disk access a row. This way it costs a pass a window.
+    """
+    for block in row_blocks(len(sources), window):
+        yield block.start + np.argsort(sources[block])
+
+
+@dataclass
+class ReadAhead:
+    """Serves consecutive slices from a window of rows, which `read` fetches from the places `sources` in a file."""
+
+    read: Callable[[np.ndarray], np.ndarray]
+    sources: np.ndarray
+    window: int
+    _start: int = 0
+    _held: np.ndarray | None = None
+
+    def __call__(self, rows: slice) -> np.ndarray:
+        if self._held is None or not self._start <= rows.start <= rows.stop <= self._start + len(self._held):
+            self._start, self._held = rows.start, None
+            places = np.argsort(self.sources[rows.start : max(rows.stop, rows.start + self.window)])
+            like = self.read(np.zeros(1, int))
+            self._held = np.empty((len(places), like.shape[1]), like.dtype)
+            for block in row_blocks(len(places), 16384):
+                self._held[places[block]] = self.read(rows.start + places[block])
+        return self._held[rows.start - self._start : rows.stop - self._start].copy()
 
 
 def dense(block: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs mpiexec")
 
 SOLVE = """
 import sys
+from contextlib import suppress
 from pathlib import Path
 import numpy as np
 from mpi4py import MPI
@@ -36,6 +37,19 @@ for model in MeasurePropagation(), with_prior, SquaredLossPropagation(), jacobi,
         together = model._fit(X, y, graph, None, None, workspace).label_distributions_
         np.testing.assert_allclose(together, alone, atol=1e-3 if isinstance(model, PoissonLearning) else 2e-5)
     assert comm.size == 1 or (workspace.n_held < 0.8 * len(X) and workspace.bytes_sent > 0)
+
+def interrupt(progress):
+    if progress.iteration == 7:
+        raise KeyboardInterrupt
+
+model, steps = MeasurePropagation(n_jobs=1), []
+straight = model._fit(X, y, graph, None, None, workspace).label_distributions_
+workspace.checkpoints, workspace.checkpoint_seconds = Path(sys.argv[1], "checkpoints"), 0
+with suppress(KeyboardInterrupt):
+    model._fit(X, y, graph, None, interrupt, workspace)
+workspace.checkpoint_seconds = 600
+np.testing.assert_array_equal(model._fit(X, y, graph, None, steps.append, workspace).label_distributions_, straight)
+assert steps[0].iteration == 8
 """
 
 

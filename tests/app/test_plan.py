@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from measureprop import InputError
-from measureprop.app.plan import Demand, check_disk, default_limit, make_plan
+from measureprop.app.budget import check_disk, machine_memory
+from measureprop.app.plan import Demand, make_plan
 from measureprop.propagation.rows import Layout
 from tests.helpers import speech_tree
 
@@ -26,6 +27,11 @@ def test_ranks_bring_the_solve_into_memory():
     assert not make_plan(replace(SWITCHBOARD, n_ranks=32), 18 * 10**9).solves_on_disk
 
 
+def test_the_copy_of_a_given_graphs_edges_counts():
+    given = replace(SWITCHBOARD, n_neighbors=0, n_given_edges=10**9, stores_graph=False, checkpoints=False)
+    assert make_plan(given, 18 * 10**9).disk == 3 * ARRAY + 4 * 10**9
+
+
 def test_checkpoints_count_towards_the_disk():
     assert make_plan(SWITCHBOARD, 10**12).checkpoint_disk == 4 * ARRAY
     assert make_plan(replace(SWITCHBOARD, checkpoints=False), 10**12).checkpoint_disk == 0
@@ -35,6 +41,12 @@ def test_checkpoints_count_towards_the_disk():
 def test_a_method_that_cannot_work_from_disk_is_refused(run, method):
     with pytest.raises(InputError, match=r"method=mp, sq_loss and poisson need less"):
         run(f"method={method}", "fraction=0.9", "memory_limit=2MB")
+
+
+def test_a_limit_beyond_the_machine_is_refused(run, monkeypatch):
+    monkeypatch.setattr("measureprop.app.budget.machine_memory", lambda: 10**6)
+    with pytest.raises(InputError, match=r"only 1\.0 MB\. Lower memory_limit"):
+        run("memory_limit=1GB")
 
 
 def leave_free(monkeypatch, n_bytes):
@@ -64,4 +76,4 @@ def test_a_schedulers_limit_is_the_default(tmp_path, line, path):
     (tmp_path / "cgroup").write_text(f"1:cpu:/\n{line}\n")
     (tmp_path / path).parent.mkdir(parents=True)
     (tmp_path / path).write_text("4000000\n")
-    assert default_limit(tmp_path / "cgroup", tmp_path) == 3_000_000
+    assert machine_memory(tmp_path / "cgroup", tmp_path) == 4_000_000

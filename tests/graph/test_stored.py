@@ -18,7 +18,8 @@ X = load_digits().data + np.random.default_rng(0).normal(scale=0.01, size=(1797,
 
 
 @pytest.mark.parametrize(("bandwidth", "shard_rows"), [("rms", 400), ("local", 400), ("local", 1000)])
-def test_a_graph_built_in_shards_is_nearly_the_whole_one(tmp_path, bandwidth, shard_rows):
+def test_a_graph_built_in_shards_is_nearly_the_whole_one(tmp_path, monkeypatch, bandwidth, shard_rows):
+    monkeypatch.setattr("measureprop.graph.shards.OPEN_SHARDS", 5)
     settings = GraphSettings(ordering="multilevel", bandwidth=bandwidth)
     store = GraphStore(X, "digits", settings, Cache(tmp_path), 2, shard_rows)
     graph, whole = store.graph(store.neighbors()), knn_graph(X, bandwidth=bandwidth)
@@ -26,6 +27,7 @@ def test_a_graph_built_in_shards_is_nearly_the_whole_one(tmp_path, bandwidth, sh
     assert abs(graph.weights - graph.weights.T).max() == 0
     assert abs(graph.weights - whole).sum() < 0.06 * whole.sum()
     assert not list(tmp_path.glob("*/*-part/*/*.npy"))
+    assert replace(store, shard_rows=300).has_neighbors() and not replace(store, shard_rows=None).has_neighbors()
 
 
 @pytest.mark.parametrize(("search", "shard_rows", "ranks"), [("exact", 300, 1), ("auto", None, 3)])

@@ -42,6 +42,9 @@ class Cluster:
         if self.size > 1:
             raise InputError(f"{what} can't be divided among MPI ranks. Run it without mpiexec.")
 
+    def from_all(self, value: Any) -> list[Any]:
+        return self.comm.allgather(value) if self.comm else [value]
+
     def wait_for_all(self) -> None:
         """Sleeping, where MPI's own barrier would keep a core busy."""
         if self.size > 1:

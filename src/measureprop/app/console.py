@@ -21,6 +21,7 @@ from measureprop._progress import listener
 out = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
 side = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 logger = logging.getLogger("measureprop")
+DISK_FULL = "The disk is full ({}). Free some space or move results_dir; finished stages are kept."
 
 
 class _Handler(logging.Handler):
@@ -44,7 +45,9 @@ def explain(error: BaseException) -> str | None:
     if isinstance(error, InputError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return f"The disk is full ({error.strerror}). Free some space or move results_dir; finished stages are kept."
+        return DISK_FULL.format(error.strerror)
+    if "database or disk is full" in str(error):  # SQLite's words, within MLflow's error
+        return DISK_FULL.format("the MLflow store can't grow")
     if isinstance(error, OSError) and error.filename:
         return f"{error.strerror}: {error.filename}"
     if isinstance(error, MemoryError):

@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import logging
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from measureprop._checks import InputError
+from measureprop._rows import ReadAhead
 from measureprop._storage import digest
 from measureprop._threads import limit_threads
 from measureprop.app import plots
@@ -142,11 +144,14 @@ class Job:
     def _hand_over(self, estimator: Any, exports: bool) -> None:
         dataset, settings = self.dataset, self.stages.settings
         if exports:
-            everyone = np.arange(len(dataset.labels))
+            everyone, plan = np.arange(len(dataset.labels)), self.stages.plan
+            read: Any = partial(estimator._training_probabilities, dataset.rows)
+            if plan.n_pieces > 1:
+                read = ReadAhead(read, estimator.graph_._position, plan.window_rows)
             self._write(
                 Labelling(
                     dataset.classes[estimator.classes_],
-                    lambda rows: estimator._training_probabilities(dataset.rows, rows),
+                    read,
                     dataset.classes[predicted(estimator, dataset, everyone)],
                     ~getattr(estimator, "unreached_", everyone < 0),
                 )

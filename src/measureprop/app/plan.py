@@ -1,15 +1,8 @@
-"""Deciding, before the work, what stays in memory and whether the rest fits on the disk."""
+"""Deciding, before the work, what stays in memory and how much disk the rest takes."""
 
 from __future__ import annotations
 
-import shutil
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-
-import psutil
 
 from measureprop._checks import InputError
 from measureprop.graph.stored import LEAST_SHARD_ROWS, MOST_SHARD_ROWS
@@ -18,23 +11,7 @@ from measureprop.propagation.rows import Layout
 RESIDENT_BYTES_PER_ROW = 80  # labels, splits, degrees, the order and the like, which never go to disk
 
 
-def _granted(memberships: Path, root: Path) -> Iterator[int]:
-    """The memory limits of this process's control groups and their parents, in either version of the layout."""
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
-        _, controller, group = line.split(":", 2)
-        if controller in ("", "memory"):
-            for folder in (Path(group[1:]), *Path(group[1:]).parents):
-                with suppress(OSError, ValueError):
-                    name = "memory.limit_in_bytes" if controller else "memory.max"
-                    yield int((root / controller / folder / name).read_text())
-
-
-def default_limit(memberships: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
-    """Three quarters of the machine's memory, or of what a container or a scheduler grants."""
-    return min([psutil.virtual_memory().total, *_granted(memberships, root)]) * 3 // 4
-
-
-def _size(n_bytes: float) -> str:
+def size_text(n_bytes: float) -> str:
     return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.1f} MB"
 
 
@@ -45,6 +22,8 @@ class Demand:
     n_rows: int
     n_columns: int
     n_neighbors: int  # 0 if no graph has to be searched for
+    n_given_edges: int = 0  # both directions, of a graph that the data set brings
+    stores_graph: bool = True
     layout: Layout
     n_arrays: int  # of (rows, classes), kept by the solver
     other_row_bytes: int = 0  # priors and warm starts, which go wherever the solver's arrays do
@@ -58,6 +37,7 @@ class Plan:
     shard_rows: int | None  # None: the graph is built in memory
     solves_on_disk: bool
     n_pieces: int  # in which each rank goes over its rows
+    window_rows: int  # how many rows of probabilities may be held at once
     certifies: bool  # there is room for the float64 step behind the objective and the gap
     memory: int
     graph_disk: int
@@ -75,7 +55,9 @@ class Plan:
 
     def describe(self) -> str:
         graph = f"Graph in shards of {self.shard_rows:,} rows, solver" if self.building_disk else "Solver"
-        return f"{graph} {self.solver_place}: about {_size(self.memory)} of memory and {_size(self.disk)} of disk."
+        return (
+            f"{graph} {self.solver_place}: about {size_text(self.memory)} of memory and {size_text(self.disk)} of disk."
+        )
 
 
 def make_plan(demand: Demand, limit: int) -> Plan:
@@ -87,8 +69,8 @@ def make_plan(demand: Demand, limit: int) -> Plan:
     if least > limit:
         hint = " method=mp, sq_loss and poisson need less." * (demand.method_memory > limit - resident > 0)
         raise InputError(
-            f"{n:,} rows need at least {_size(least)} of memory even when working from disk, but memory_limit is "
-            f"{_size(limit)}. Raise it, or use less data.{hint}"
+            f"{n:,} rows need at least {size_text(least)} of memory even when working from disk, but memory_limit is "
+            f"{size_text(limit)}. Raise it, or use less data.{hint}"
         )
     free = limit - resident
     shard_rows = min(1 << (free // search_row).bit_length() - 1, MOST_SHARD_ROWS) if n * search_row > free else None
@@ -103,7 +85,8 @@ def make_plan(demand: Demand, limit: int) -> Plan:
     if on_disk and held // n_ranks > free:
         n_pieces = 1 << (2 * array // (n_ranks * free)).bit_length()
         held += bordered - array
-    renumbered_edges = n * 6 * k * ((n_ranks > 1) + (n_pieces > 1))
+    n_edges = demand.n_given_edges or n * k * 3 // 2  # a symmetrised graph has a mean degree of about 1.5 k
+    renumbered_edges = 4 * n_edges * ((n_ranks > 1) + (n_pieces > 1))
     solver_disk = demand.n_arrays * held + n * demand.other_row_bytes + renumbered_edges if on_disk else 0
     if n_ranks > 1:
         solver_disk += 4 * array  # two arrays put together for all to read, of this solve and the last
@@ -111,32 +94,11 @@ def make_plan(demand: Demand, limit: int) -> Plan:
         shard_rows=shard_rows,
         solves_on_disk=on_disk,
         n_pieces=n_pieces,
+        window_rows=max(free // (8 * demand.layout.n_classes + 64), 1),
         certifies=2 * array + n * Layout(demand.layout.n_classes, "float64").row_bytes <= free and not on_disk,
         memory=resident + max((shard_rows or n) * search_row * bool(k), demand.method_memory + solver * (not on_disk)),
-        graph_disk=n * (24 * k + 16) if k else 0,  # the neighbour lists, and a mean degree of 1.5 k
+        graph_disk=n * (12 * k + 16) + 8 * n_edges if demand.stores_graph else 0,  # the neighbour lists too
         building_disk=n * (16 * k + 24) if k and shard_rows else 0,  # the shards, and then the unordered graph
         solver_disk=solver_disk,
         checkpoint_disk=2 * max(demand.n_arrays - 1, 0) * array * demand.checkpoints,  # the old one and the new
     )
-
-
-def bytes_under(folder: Path) -> int:
-    total = 0
-    for path in folder.rglob("*.npy"):
-        with suppress(OSError):  # another process may be replacing it
-            total += path.stat().st_size
-    return total
-
-
-def check_disk(*needs: tuple[Path, int], advice: str = "") -> None:
-    """Folders on one file system share its room."""
-    by_device: dict[int, int] = defaultdict(int)
-    for folder, n_bytes in needs:
-        folder.mkdir(parents=True, exist_ok=True)
-        by_device[folder.stat().st_dev] += max(n_bytes, 0)
-    for folder, _ in needs:
-        if (needed := by_device[folder.stat().st_dev]) > (free := shutil.disk_usage(folder).free):
-            raise InputError(
-                f"This run needs about {_size(needed)} of disk, but {folder} has {_size(free)} free. "
-                f"Free some, or move results_dir. {advice}".strip()
-            )

@@ -16,18 +16,18 @@ import numpy as np
 from measureprop._cache import Cache
 from measureprop._checks import InputError
 from measureprop._progress import listener
+from measureprop.app.budget import Budget, check_disk
 from measureprop.app.cluster import ALONE, Cluster
 from measureprop.app.meters import Stopwatch
-from measureprop.app.plan import Demand, Plan, bytes_under, check_disk, default_limit, make_plan
+from measureprop.app.plan import Plan
 from measureprop.app.schema import GraphOptions, Settings
 from measureprop.datasets.dataset import POOL, UNLABELED, Context, Dataset
-from measureprop.estimators.base import GraphClassifier, PartlyLabelledClassifier
+from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.propagation import PropagationClassifier
 from measureprop.graph.graph import Graph, GraphSettings
 from measureprop.graph.stored import GraphStore
 from measureprop.propagation.driver import Progress
 from measureprop.propagation.mpi import MpiWorkspace
-from measureprop.propagation.rows import Layout, storage_name
 from measureprop.propagation.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -41,11 +41,10 @@ class Stages:
         self.cache = Cache(
             Path(options.cache_dir or settings.results_dir / "cache").resolve(), cluster.rank, cluster.size
         )
-        self.limit = int(options.memory_limit or default_limit() // cluster.ranks_on_host)
         self.scratch = settings.results_dir / "scratch"
-        self._common = self.scratch / (cluster.comm.bcast(uuid.uuid4().hex) if cluster.comm else "unused")
+        self._common = self.scratch / cluster.from_all(uuid.uuid4().hex)[0]
         self._graphs: dict[GraphOptions, tuple[GraphStore, Graph]] = {}
-        self._checkpoints = self.cache.root / "checkpoints"
+        self.budget = Budget(settings, cluster, self.cache, self.scratch)
         self.bytes_sent = self._n_solves = 0
         self.iteration_seconds: np.ndarray = np.zeros(0)
 
@@ -59,46 +58,12 @@ class Stages:
         if self.cluster.size > 1 and self.cluster.rank == 0:
             shutil.rmtree(self._common, ignore_errors=True)
 
-    def _plan(self, n_rows: int, n_columns: int, n_classes: int, n_labelled: int = 0, searches: bool = True) -> Plan:
-        estimator, options = self.settings.estimator(), self.settings.options
-        ours, propagates = isinstance(estimator, PartlyLabelledClassifier), isinstance(estimator, PropagationClassifier)
-        if hasattr(estimator, "_check_size"):
-            estimator._check_size(n_rows)
-        if not propagates:
-            self.cluster.refuse(f"method={options.method['name']}")
-        layout = Layout(max(n_classes, 2), storage_name(getattr(estimator, "dtype", None)))
-        priors = 2 * layout.n_classes * layout.arithmetic.itemsize * hasattr(getattr(estimator, "prior", None), "fit")
-        warm_start = 2 * layout.row_bytes * bool(options.tune.method or options.tune.graph)
-        demand = Demand(
-            n_rows=n_rows,
-            n_columns=n_columns,
-            n_neighbors=self.settings.graph.n_neighbors if searches and isinstance(estimator, GraphClassifier) else 0,
-            layout=layout,
-            n_arrays=estimator._n_arrays() if propagates else 0,
-            other_row_bytes=priors + warm_start if propagates else 0,
-            method_memory=estimator._memory_needed(n_rows, n_columns, n_labelled) if ours else 0,
-            n_ranks=self.cluster.size,
-            checkpoints=options.checkpoint_seconds is not None,
-        )
-        return make_plan(demand, self.limit)
-
-    def _check_disk(self, plan: Plan, data_bytes: int = 0, has_graph: bool = False) -> None:
-        """What an interrupted run has already stored counts towards the need."""
-        root, kept = self.cache.root, data_bytes + plan.graph_disk * (not has_graph)
-        if not has_graph:
-            check_disk((root, kept + plan.building_disk - bytes_under(self.cache.parts_folder("neighbors"))))
-        check_disk(
-            (root, kept + plan.checkpoint_disk - bytes_under(self._checkpoints)),
-            (self.scratch, plan.solver_disk),
-            advice="method.dtype=int16 halves the solver's share, and checkpoint_seconds=null drops the checkpoints'.",
-        )
-
     def _check_size(self, n_rows: int, n_columns: int, n_classes: int, data_bytes: int) -> None:
         """From the audio headers alone, before hours go into features."""
         if self.saved:
             check_disk((self.cache.root, data_bytes))
         else:
-            self._check_disk(self._plan(n_rows, n_columns, n_classes), data_bytes)
+            self.budget.check_disk(self.budget.plan(n_rows, n_columns, n_classes), data_bytes)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -118,13 +83,12 @@ class Stages:
     def plan(self) -> Plan:
         dataset, options, rows = self.dataset, self.settings.options, self.dataset.rows
         n_columns = rows.nnz // rows.shape[0] + 1 if hasattr(rows, "nnz") else rows.shape[1]
-        drawn = (options.labels_per_class or 0) * len(dataset.classes) or options.fraction * np.sum(
-            dataset.split == POOL
-        )
-        n_labelled = int(np.sum(dataset.split != UNLABELED) if self.refits else drawn)
-        plan = self._plan(rows.shape[0], n_columns, len(dataset.classes), n_labelled, dataset.weights is None)
+        n_classes, n_drawn = len(dataset.classes), options.fraction * np.sum(dataset.split == POOL)
+        n_drawn = (options.labels_per_class or 0) * n_classes or n_drawn
+        n_labelled = int(np.sum(dataset.split != UNLABELED) if self.refits else n_drawn)
+        plan = self.budget.plan(rows.shape[0], n_columns, n_classes, n_labelled, dataset.weights)
         has_graph = not plan.graph_disk or self._store(self.settings.graph, plan).has_neighbors()
-        self._check_disk(plan, has_graph=has_graph)
+        self.budget.check_disk(plan, has_graph=has_graph)
         if plan.shard_rows or plan.solves_on_disk or plan.memory > 1e9:
             logger.info("%s", plan.describe())
         return plan
@@ -177,7 +141,7 @@ class Stages:
             "n_pieces": self.plan.n_pieces,
         }
         if seconds is not None:
-            shared.update(checkpoints=self._checkpoints, checkpoint_seconds=seconds)
+            shared.update(checkpoints=self.budget.checkpoints, checkpoint_seconds=seconds)
         if not self.cluster.comm:
             return Workspace(**shared)
         return MpiWorkspace(comm=self.cluster.comm, common=self._common / str(self._n_solves), **shared)

@@ -46,7 +46,7 @@ class Labelling:
     """A model's answer for a data set's rows, read a block at a time."""
 
     classes: np.ndarray
-    probabilities: Callable[[Any], np.ndarray]
+    probabilities: Callable[[slice], np.ndarray]
     predicted: np.ndarray
     reached: np.ndarray
 

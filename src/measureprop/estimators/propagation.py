@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from measureprop._checks import InputError, check_choice, check_flag, check_number, warn
-from measureprop._rows import Rows, Subset, blocks_of
+from measureprop._rows import Rows, Subset, blocks_of, in_source_order
 from measureprop._threads import limit_threads, row_blocks
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.labels import labelled_rows
@@ -29,6 +29,7 @@ from measureprop.propagation.solution import BLOCK, Solution
 from measureprop.propagation.stopping import Limits
 from measureprop.propagation.workspace import Workspace
 
+PRIOR_WINDOW = 1 << 22  # rows
 _SHARED_PARAMETERS = """n_neighbors, metric, covariance, bandwidth
         How the graph is built; see `Graph.build`. Unused when `fit` is given a graph.
     affinity : {"knn", "precomputed"}
@@ -186,8 +187,9 @@ class PropagationClassifier(GraphClassifier):
         nodes = graph._numbers_of(np.arange(own.start, own.stop, dtype=np.int32))
         precision = Layout(labels.shape[1], storage_name(self.dtype)).arithmetic
         prior = workspace.allocate((len(nodes), labels.shape[1]), precision)
-        for where, block in blocks_of(Subset(X, nodes)):
-            prior[where] = classifier(block)
+        for places in in_source_order(nodes, PRIOR_WINDOW):
+            for where, block in blocks_of(Subset(X, nodes[places])):
+                prior[places[where]] = classifier(block)
         return workspace.assemble(prior)
 
     def _take_last_solution(self, graph: Graph, problem: Problem) -> Solution | None:

@@ -46,9 +46,10 @@ def suggest_labels(
         raise InputError(f"X and candidates must have the {len(free)} rows that the model was fitted on.")
     rows = np.flatnonzero(free if candidates is None else free & np.asarray(candidates, bool))
     margin = np.empty(len(rows))
+    visits = np.argsort(model.graph_._position[rows] if hasattr(model, "graph_") else rows)  # as they lie on disk
     for block in row_blocks(len(rows), 16384):
-        best = np.sort(model._training_probabilities(X, rows[block]), axis=1)
-        margin[block] = best[:, -1] - best[:, -2]
+        best = np.sort(model._training_probabilities(X, rows[visits[block]]), axis=1)
+        margin[visits[block]] = best[:, -1] - best[:, -2]
     unsure = np.argsort(margin, kind="stable")[: max(SHORTLIST * n_suggestions, len(rows) // 2)]
     if len(rows) <= n_suggestions:
         return rows[unsure]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from measureprop._checks import InputError
+from measureprop._rows import in_source_order
 from measureprop._threads import Team, compiled, row_blocks
 
 Allocate = Callable[[str, tuple[int, ...], Any], np.ndarray]
@@ -137,22 +139,32 @@ def inverse(order: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _copy_rows(source: Csr, order: np.ndarray, position: np.ndarray, target: Any, start: int, stop: int) -> None:
+def _copy_rows(source: Csr, order: np.ndarray, position: np.ndarray, target: Any, rows: np.ndarray) -> None:
     indptr, indices, data = target
-    for i in range(start, stop):
+    for i in rows:
         shift = source.indptr[order[i]] - indptr[i]
         for edge in range(indptr[i], indptr[i + 1]):
             indices[edge] = position[source.indices[edge + shift]]
             data[edge] = source.data[edge + shift]
 
 
-def permuted(edges: Csr, order: np.ndarray, allocate: Allocate = in_memory, n_threads: int | None = None) -> Csr:
-    """W[order][:, order]. Each row keeps the order of its edges, so sums over it keep their bits."""
+def permuted(
+    edges: Csr,
+    order: np.ndarray,
+    allocate: Allocate = in_memory,
+    n_threads: int | None = None,
+    window: int | None = None,
+) -> Csr:
+    """W[order][:, order]. Each row keeps the order of its edges, so sums over it keep their bits.
+
+    With `window`, so many rows are fetched in each pass over a graph on disk.
+    """
     indptr = allocate("indptr", (edges.n_rows + 1,), np.int64)
     np.cumsum(np.diff(edges.indptr)[order], out=indptr[1:])
     indices = allocate("indices", edges.indices.shape, np.int32)
     data = allocate("data", edges.data.shape, edges.data.dtype)
-    arguments = (edges, frozen(order, np.int32), inverse(order), (indptr, indices, data))
+    copy = partial(_copy_rows, edges, frozen(order, np.int32), inverse(order), (indptr, indices, data))
     with Team(n_threads) as team:
-        team.map(lambda rows: _copy_rows(*arguments, rows.start, rows.stop), row_blocks(edges.n_rows, 65536))
+        for rows in in_source_order(order, window) if window else [np.arange(edges.n_rows)]:
+            team.map(copy, [rows[block] for block in row_blocks(len(rows), 65536)])
     return Csr.of(indptr, indices, data)

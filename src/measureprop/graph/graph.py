@@ -90,8 +90,9 @@ def ordered(
     if method == "none":
         return edges, None
     order = ORDERS[method](edges) if pieces is None else order_in_pieces(edges, pieces, method)
+    window = None if pieces is None else int(np.bincount(pieces).max())
     order = order if n_parts == 1 else partitioned(edges, order, n_parts, n_threads)
-    return permuted(edges, order, allocate, n_threads), order
+    return permuted(edges, order, allocate, n_threads, window), order
 
 
 def search_notes(neighbors: Neighbors, recall: float) -> dict[str, float]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from sklearn.cluster import KMeans
 from measureprop._cache import Cache
 from measureprop._rows import Rows, Subset, blocks_of
 from measureprop._storage import Entry, EntryWriter
+from measureprop._threads import row_blocks
 from measureprop.graph.exact import Neighbors, exact_search, merge_into
 from measureprop.graph.neighbors import recall_of, recall_sample, search_rows, stream_search
 from measureprop.graph.space import Space
 
 FEW_CLUSTERS = 16
+OPEN_SHARDS = 48  # each holds three files open
 SAMPLE_PER_CLUSTER = 256
 
 
@@ -55,14 +58,15 @@ class ShardedSearch:
     @cached_property
     def clusters(self) -> np.ndarray:
         """Each row's clusters, nearest first."""
-        centres = self.cache.get("centres", self.key, self._find_centres).arrays["centres"].astype(float)
+        key = [self.key, self.n_clusters]
+        centres = self.cache.get("centres", key, self._find_centres).arrays["centres"].astype(float)
 
         def assign(block: slice) -> dict[str, np.ndarray]:
             parts = blocks_of(Subset(self.rows, np.arange(block.start, block.stop)))
             found = [exact_search(self.space.embed(part), centres, self.overlap, self.n_threads) for _, part in parts]
             return {"clusters": np.concatenate([nearest.indices for nearest in found])}
 
-        return self.cache.get_by_rows("membership", self.key, self.rows.shape[0], 1 << 22, assign).arrays["clusters"]
+        return self.cache.get_by_rows("membership", key, self.rows.shape[0], 1 << 22, assign).arrays["clusters"]
 
     def _search_cluster(self, cluster: int, writer: EntryWriter) -> None:
         members = np.flatnonzero(self.clusters.ravel() == cluster) // self.overlap
@@ -80,8 +84,11 @@ class ShardedSearch:
         shape = (self.rows.shape[0], self.k)
         best = Neighbors(writer.allocate("indices", shape, np.int32), writer.allocate("distances", shape, np.float32))
         best.indices[:], best.distances[:] = -1, np.inf
-        for shard in shards:
-            merge_into(best, shard.arrays["members"], Neighbors(shard.arrays["indices"], shard.arrays["distances"]))
+        # A shard's members lie all over the lists, so several shards share each pass over those.
+        while batch := [shard.arrays for shard in islice(shards, OPEN_SHARDS)]:
+            for window, shard in product(row_blocks(shape[0], self.shard_rows), batch):
+                part = slice(*np.searchsorted(shard["members"], [window.start, window.stop]))
+                merge_into(best, shard["members"][part], Neighbors(shard["indices"][part], shard["distances"][part]))
         sample = recall_sample(shape[0])
         truth = stream_search(self.space.embed(self.rows[sample]), self.rows, self.space, self.k + 1, self.n_threads)
         writer.info["recall"] = recall_of(best, truth, sample)

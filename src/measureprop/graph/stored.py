@@ -12,7 +12,7 @@ import numpy as np
 from measureprop._cache import Cache
 from measureprop._rows import Rows
 from measureprop._storage import Entry, EntryWriter, digest, scratch_zeros
-from measureprop.graph.csr import Csr, checked_graph, components, in_memory
+from measureprop.graph.csr import Csr, checked_graph, components, in_memory, inverse
 from measureprop.graph.exact import Neighbors
 from measureprop.graph.graph import (
     Geometry,
@@ -66,7 +66,8 @@ class GraphStore:
     @property
     def _neighbors_key(self) -> str:
         settings = {k: v for k, v in asdict(self.settings).items() if k not in ("bandwidth", "ordering")}
-        return digest(self.fingerprint, settings, self._search_shard_rows)
+        # Not the shards' size: hours of search should outlast a change of memory_limit or of ranks.
+        return digest(self.fingerprint, settings, self._search_shard_rows and "in shards")
 
     @cached_property
     def _space(self) -> Space:
@@ -98,9 +99,16 @@ class GraphStore:
             return self.cache.get_by_rows("neighbors", key, rows.shape[0], QUERY_BLOCK, search_block)
         return self.cache.get("neighbors", key, search_all)
 
-    def _save_ordered(self, edges: Csr, pieces: np.ndarray | None, writer: EntryWriter) -> None:
-        if self.shard_rows and pieces is None:
-            pieces = np.arange(edges.n_rows, dtype=np.int32) // (4 * self.shard_rows)
+    @property
+    def _piece_rows(self) -> int:
+        """How many rows' edges are in memory at once."""
+        return 4 * self.shard_rows if self.shard_rows else self.rows.shape[0]
+
+    def _save_ordered(self, edges: Csr, clusters: np.ndarray | None, writer: EntryWriter) -> None:
+        pieces = None
+        if self.shard_rows:  # each piece costs a pass over the edges, so it takes as many clusters as fit
+            rank = np.arange(edges.n_rows, dtype=np.int32)
+            pieces = (rank if clusters is None else inverse(np.argsort(clusters, kind="stable"))) // self._piece_rows
         edges, order = ordered(edges, self.settings.ordering, self.n_threads, writer.allocate, pieces, self.n_parts)
         writer.save(component=components(edges), **(edges._asdict() if order is None else {"order": order}))
 
@@ -112,9 +120,10 @@ class GraphStore:
 
         def build(writer: EntryWriter) -> None:
             similarity = Similarity.fit(neighbors.distances, self.settings.bandwidth)
-            piece_rows = 4 * self.shard_rows if self.shard_rows else self.rows.shape[0]
-            edges = symmetrised(neighbors, similarity, on_disk if self.shard_rows else in_memory, piece_rows, chain)
-            self._save_ordered(edges, found.arrays.get("pieces") if self.shard_rows else None, writer)
+            edges = symmetrised(
+                neighbors, similarity, on_disk if self.shard_rows else in_memory, self._piece_rows, chain
+            )
+            self._save_ordered(edges, found.arrays.get("pieces"), writer)
             recall = found.info.get("recall", 1.0)  # an exact search by blocks notes none
             writer.info.update(similarity=asdict(similarity), notes=search_notes(neighbors, recall))
 
