@@ -28,10 +28,17 @@ def test_four_runs_at_once_on_a_fresh_store(tmp_path):
     assert len(list(tmp_path.glob("results/runs/*/contours.png"))) == 4
 
 
-@pytest.mark.parametrize("mistake", ["fractoin=0.1", "dataset=timit dataset.root=nowhere"])
+@pytest.mark.parametrize(
+    "mistake", ["fractoin=0.1", "dataset=timit dataset.root=nowhere", "results_dir=/dev/null/results"]
+)
 def test_a_mistake_ends_in_a_line_or_two(tmp_path, mistake):
     run = command(*mistake.split(), cwd=tmp_path)
     assert run.returncode and "Traceback" not in run.stderr and len(run.stderr.splitlines()) < 10
+
+
+def test_a_disk_that_is_full_from_the_start(tmp_path):
+    run = command(prefix=["sh", "-c", 'ulimit -f 0; exec "$@"', "sh"], cwd=tmp_path)
+    assert run.returncode == 2 and "The disk is full" in run.stderr and "Traceback" not in run.stderr
 
 
 def test_a_sweep_survives_a_failure_and_skips_what_finished(tmp_path):

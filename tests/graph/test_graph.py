@@ -8,6 +8,8 @@ from sklearn.datasets import load_digits
 
 from measureprop import MeasurePropagation
 from measureprop.graph import Graph, knn_graph, nearest_neighbors, neighbors, order_nodes
+from measureprop.graph.exact import Neighbors
+from measureprop.graph.walk import beam_width
 from tests.helpers import few_labels, random_problem
 
 DIGITS, TRUTH = load_digits(return_X_y=True)
@@ -63,6 +65,17 @@ def test_walking_the_graph_finds_new_points_neighbours(monkeypatch, in_memory):
     assert ("_points" in vars(graph)) == in_memory and (np.diff(np.sort(walked.indices)) > 0).all()
     assert np.mean(walked.distances <= exact.distances[:, -1:] * 1.0001) > 0.98
     assert_allclose(np.linalg.norm(DIGITS[walked.indices] - queries[:, None], axis=2), walked.distances, rtol=1e-5)
+
+
+def test_the_beam_widens_until_enough_is_found():
+    truth = Neighbors(np.zeros((10, 1)), np.ones((10, 1)))
+
+    def walk_needing(needed):
+        return lambda width: truth._replace(distances=truth.distances + (width < needed))
+
+    assert [beam_width(walk_needing(needed), truth) for needed in (1, 300)] == [96, 384]
+    with pytest.warns(UserWarning, match="Only 0%"):
+        assert beam_width(walk_needing(10**6), truth) == 768
 
 
 @pytest.mark.parametrize(

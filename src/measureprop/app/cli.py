@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,35 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from measureprop.app import CONFIG_DIR, console
 from measureprop.app.cluster import Cluster
 
 
+def _check_room(config: DictConfig) -> None:
+    """Hydra writes its own files first, and would fail with a traceback."""
+    if isinstance(folder := OmegaConf.select(config, "results_dir", throw_on_resolution_failure=False), str):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(1 << 20))
+
+
 class SweepHook(Callback):
-    """Hydra calls this before a multirun's first job."""
+    """Hydra calls this before a run, or a multirun's first job."""
 
     sweep: Any = None
+
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        with console.ending_on_mistakes():
+            _check_room(config)
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         from measureprop.app.sweep import Sweep
 
         with console.ending_on_mistakes():
             Cluster.join().refuse("A sweep")
+            _check_room(config)
             SweepHook.sweep = Sweep.start(config)
 
 

@@ -107,11 +107,17 @@ class Run:
             return json.loads(Path(self.client.download_artifacts(self.id, name, folder)).read_text("utf-8"))
 
 
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    """MLflow logs a database's error at length, and then raises it too."""
+    return not record.exc_info
+
+
 class Store:
     def __init__(self, results_dir: Path) -> None:
         os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         for name in ("mlflow", "alembic"):
             logging.getLogger(name).setLevel(logging.WARNING)
+        logging.getLogger("mlflow.store.db.utils").addFilter(_has_no_traceback)
         results_dir.mkdir(parents=True, exist_ok=True)
         self.uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{(results_dir / 'mlflow.db').as_posix()}"
         local = self.uri.startswith("sqlite:///")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,13 +20,14 @@ from measureprop.graph.neighbors import (
     STREAM_VALUES,
     checked_points,
     exact_is_cheap,
+    recall_sample,
     search_rows,
     stream_search,
 )
 from measureprop.graph.ordering import ORDERS, order_in_pieces
 from measureprop.graph.partition import partitioned
 from measureprop.graph.space import COVARIANCES, METRICS, Space
-from measureprop.graph.walk import walk_search, walk_search_on_disk
+from measureprop.graph.walk import beam_width, walk_search, walk_search_on_disk
 from measureprop.graph.weights import BANDWIDTH_RULES, Similarity, symmetrised
 
 ORDER_FROM = 20_000  # the rows of fewer nodes stay in the cache in any order
@@ -235,24 +236,29 @@ class Graph:
         if self._geometry is None:
             raise InputError("This graph was given as weights, so it has no way to find the neighbours of new rows.")
         rows, space = self._geometry.rows, self._geometry.space
-        exact, k = exact_is_cheap(X.shape[0], rows, space), min(k, self.n_nodes)
+        k = min(k, self.n_nodes)
+
+        def embedded(which: Any) -> Any:
+            queries = space.embed(X[which])
+            return queries if space.sparse else np.clip(queries, -1e100, 1e100, out=queries)  # squares stay finite
 
         def read(nodes: np.ndarray) -> np.ndarray:
             return space.embed(rows[self._numbers_of(nodes)])
 
+        def walk(queries: np.ndarray, width: int) -> Neighbors:
+            if in_memory and rows.shape[0] * rows.shape[1] <= WALK_VALUES:
+                nodes, distances = walk_search(queries, self._points, self._edges, k, n_threads, width)
+            else:
+                nodes, distances = walk_search_on_disk(queries, read, self._edges, k, n_threads, width)
+            return Neighbors(self._numbers_of(nodes), distances)
+
+        search = partial(stream_search, rows=rows, space=space, k=k, n_threads=n_threads)
+        if not exact_is_cheap(X.shape[0], rows, space):
+            sample = embedded(recall_sample(X.shape[0]))
+            search = partial(walk, width=beam_width(partial(walk, sample), search(sample)))
         found = Neighbors.none_yet(X.shape[0], k)
         for block in row_blocks(X.shape[0], X.shape[0] if space.sparse else STREAM_VALUES // X.shape[1] + 1):
-            queries = space.embed(X[block])
-            if not space.sparse:
-                np.clip(queries, -1e100, 1e100, out=queries)  # squares stay finite
-            if exact:
-                found.indices[block], found.distances[block] = stream_search(queries, rows, space, k, n_threads)
-                continue
-            if in_memory and rows.shape[0] * rows.shape[1] <= WALK_VALUES:
-                nodes, found.distances[block] = walk_search(queries, self._points, self._edges, k, n_threads)
-            else:
-                nodes, found.distances[block] = walk_search_on_disk(queries, read, self._edges, k, n_threads)
-            found.indices[block] = self._numbers_of(nodes)
+            found.indices[block], found.distances[block] = search(embedded(block))
         return found
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from measureprop._checks import warn
 from measureprop._rows import BLOCK_VALUES
 from measureprop._threads import Team, compiled, limit_threads, row_blocks
 from measureprop.graph.csr import Csr
@@ -13,7 +14,20 @@ from measureprop.graph.exact import Neighbors, exact_search, insert_sorted, squa
 
 ENTRANCES = 8192
 BEAM = 96
+WIDEST_BEAM = 8 * BEAM
+WANTED_RECALL = 0.9
 SEEN_SLOTS = 8192
+
+
+def beam_width(walk: Callable[[int], Neighbors], truth: Neighbors) -> int:
+    """The narrowest beam with which `walk` finds enough of `truth`. Near-duplicates make a graph hard to walk."""
+    width = max(BEAM, 2 * truth.indices.shape[1])
+    while (recall := np.mean(walk(width).distances <= truth.distances[:, -1:] * (1 + 1e-4))) < WANTED_RECALL:
+        if width >= WIDEST_BEAM:
+            warn(f"Only {recall:.0%} of the new rows' true neighbours are found; the others are somewhat farther.")
+            break
+        width *= 2
+    return width
 
 
 def _entrances(queries: np.ndarray, n_nodes: int, read: Callable, k: int, n_threads: int) -> np.ndarray:
@@ -44,11 +58,11 @@ def _walk(edges: Csr, points: np.ndarray, queries: np.ndarray, starts: np.ndarra
             frontier = edges.indices[edges.indptr[nodes[place]] : edges.indptr[nodes[place] + 1]]
 
 
-def walk_search(queries: np.ndarray, points: np.ndarray, edges: Csr, k: int, n_threads: int) -> Neighbors:
-    """Best-first search. `points` are in the graph's order."""
+def walk_search(queries: np.ndarray, points: np.ndarray, edges: Csr, k: int, n_threads: int, width: int) -> Neighbors:
+    """Best-first search that keeps `width` candidates. `points` are in the graph's order."""
     starts = _entrances(queries, len(points), points.__getitem__, k, n_threads)
     starts.flags.writeable = False  # the same type as the graph's own lists
-    best = Neighbors.none_yet(len(queries), max(BEAM, 2 * k))
+    best = Neighbors.none_yet(len(queries), width)
 
     def search(rows: slice) -> None:
         _walk(edges, points, queries[rows], starts[rows], Neighbors(best.indices[rows], best.distances[rows]))
@@ -92,11 +106,11 @@ def _expand(edges: Csr, nodes: np.ndarray, expanded: np.ndarray, seen: np.ndarra
 
 
 def walk_search_on_disk(
-    queries: np.ndarray, read: Callable[[np.ndarray], np.ndarray], edges: Csr, k: int, n_threads: int
+    queries: np.ndarray, read: Callable[[np.ndarray], np.ndarray], edges: Csr, k: int, n_threads: int, width: int
 ) -> Neighbors:
     """The same search where `read(nodes)` must fetch the points: queries step together, and share each read."""
     starts = _entrances(queries, edges.n_rows, read, k, n_threads)
-    best = Neighbors.none_yet(len(queries), max(BEAM, 2 * k))
+    best = Neighbors.none_yet(len(queries), width)
 
     def search(block: slice) -> None:
         beam = Neighbors(best.indices[block], best.distances[block])
