@@ -66,7 +66,7 @@ class Dataset:
     labels: np.ndarray  # indices into `classes`; -1 where unknown
     classes: np.ndarray
     split: np.ndarray  # POOL, DEV, TEST or UNLABELED for each row
-    fingerprint: str  # of all rows, and so of neither labels nor seed
+    fingerprint: str  # of all rows and any weights, and so of neither labels nor seed
     title: str
     caveat: str = ""  # must accompany every figure measured on this data
     details: dict[str, Any] = field(default_factory=dict)
