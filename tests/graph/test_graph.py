@@ -60,7 +60,7 @@ def test_walking_the_graph_finds_new_points_neighbours(monkeypatch, in_memory):
     exact = graph._attach(queries, 10, 2)
     monkeypatch.setattr(neighbors, "EXACT_BUDGET", 0)
     monkeypatch.setattr("measureprop.graph.walk.ENTRANCES", 40)
-    monkeypatch.setattr("measureprop.graph.graph.STREAM_VALUES", 64 * 200)
+    monkeypatch.setattr("measureprop.graph.neighbors.STREAM_VALUES", 64 * 200)
     walked = graph._attach(queries, 10, 2, in_memory)
     assert ("_points" in vars(graph)) == in_memory and (np.diff(np.sort(walked.indices)) > 0).all()
     assert np.mean(walked.distances <= exact.distances[:, -1:] * 1.0001) > 0.98

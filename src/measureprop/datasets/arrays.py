@@ -11,7 +11,6 @@ import numpy as np
 from measureprop._checks import InputError, check_number
 from measureprop._rows import blocks_of
 from measureprop._storage import file_digest
-from measureprop._threads import row_blocks
 from measureprop.datasets.dataset import Context, Dataset, Labelling
 from measureprop.datasets.draws import split_with_holdout
 
@@ -21,9 +20,7 @@ class ArrayOrigin:
         return {"row": rows}
 
     def write_predictions(self, folder: Path, labelling: Labelling) -> Path:
-        confidence = np.empty(len(labelling.predicted), np.float32)
-        for block in row_blocks(len(confidence), 16384):
-            confidence[block] = labelling.probabilities(block).max(axis=1)
+        confidence = labelling.confidence().astype(np.float32)
         draft = folder / "predictions.draft.npz"
         try:
             np.savez(draft, prediction=labelling.predicted, confidence=confidence, reached=labelling.reached)

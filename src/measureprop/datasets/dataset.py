@@ -14,6 +14,7 @@ from measureprop._cache import Cache
 from measureprop._checks import InputError
 from measureprop._rows import Rows
 from measureprop._storage import digest
+from measureprop._threads import row_blocks
 from measureprop.features.recipes import FrameFeatures
 
 POOL, DEV, TEST, UNLABELED = range(4)
@@ -49,6 +50,9 @@ class Labelling:
     probabilities: Callable[[slice], np.ndarray]
     predicted: np.ndarray
     reached: np.ndarray
+
+    def confidence(self) -> np.ndarray:
+        return np.concatenate([self.probabilities(rows).max(axis=1) for rows in row_blocks(len(self.predicted), 16384)])
 
 
 class Origin(Protocol):

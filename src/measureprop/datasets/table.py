@@ -15,7 +15,6 @@ import scipy.sparse as sp
 
 from measureprop._checks import InputError, check_choice, check_number
 from measureprop._storage import digest
-from measureprop._threads import row_blocks
 from measureprop.datasets.dataset import Context, Dataset, Labelling, matrix_digest
 from measureprop.datasets.draws import split_with_holdout
 from measureprop.datasets.table_files import Table, plain, read_table, write_table
@@ -35,11 +34,10 @@ class TableOrigin:
         return {name: values[rows] for name, values in self.ids.items()}
 
     def write_predictions(self, folder: Path, labelling: Labelling) -> Path:
-        confidence = [labelling.probabilities(block).max(axis=1) for block in row_blocks(len(self.given), 16384)]
         columns = {
             "given_label": self.given,
             "prediction": labelling.predicted,
-            "confidence": np.concatenate(confidence).round(6),
+            "confidence": labelling.confidence().round(6),
             "reached": labelling.reached,
         }
         return write_table(folder / "predictions.csv", self.ids | columns)

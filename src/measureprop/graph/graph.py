@@ -11,17 +11,17 @@ import scipy.sparse as sp
 
 from measureprop._checks import InputError, check_choice, check_number, warn
 from measureprop._rows import LazyRows, Rows, Subset
-from measureprop._threads import limit_threads, row_blocks
+from measureprop._threads import limit_threads
 from measureprop.graph.csr import Allocate, Csr, checked_graph, components, in_memory, inverse, permuted
 from measureprop.graph.exact import Neighbors
 from measureprop.graph.health import health_report
 from measureprop.graph.neighbors import (
     SEARCHES,
-    STREAM_VALUES,
     checked_points,
     exact_is_cheap,
     recall_sample,
     search_rows,
+    stream_blocks,
     stream_search,
 )
 from measureprop.graph.ordering import ORDERS, order_in_pieces
@@ -257,7 +257,7 @@ class Graph:
             sample = embedded(recall_sample(X.shape[0]))
             search = partial(walk, width=beam_width(partial(walk, sample), search(sample)))
         found = Neighbors.none_yet(X.shape[0], k)
-        for block in row_blocks(X.shape[0], X.shape[0] if space.sparse else STREAM_VALUES // X.shape[1] + 1):
+        for block in stream_blocks(X, space):
             found.indices[block], found.distances[block] = search(embedded(block))
         return found
 

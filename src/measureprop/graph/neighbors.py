@@ -61,10 +61,15 @@ def _descent(points: np.ndarray, k: int, n_threads: int, random_state: Any) -> N
     return found
 
 
+def stream_blocks(rows: Rows, space: Space) -> list[slice]:
+    """As many rows as may be embedded at once; sparse ones stay small."""
+    return row_blocks(rows.shape[0], rows.shape[0] if space.sparse else STREAM_VALUES // rows.shape[1] + 1)
+
+
 def stream_search(queries: Any, rows: Rows, space: Space, k: int, n_threads: int) -> Neighbors:
     """Exact search that holds only a part of `rows` at a time."""
     best = Neighbors.none_yet(queries.shape[0], min(k, rows.shape[0]))
-    for block in row_blocks(rows.shape[0], rows.shape[0] if space.sparse else STREAM_VALUES // rows.shape[1] + 1):
+    for block in stream_blocks(rows, space):
         found = exact_search(queries, space.embed(rows[block]), k, n_threads)
         merge_into(best, np.arange(queries.shape[0]), Neighbors(found.indices + block.start, found.distances))
     return best
@@ -74,10 +79,14 @@ def recall_sample(n_rows: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(n_rows, min(RECALL_SAMPLE, n_rows), replace=False))
 
 
+def share_found(distances: np.ndarray, truth: Neighbors) -> float:
+    """The share of neighbours that are no farther than the true k-th."""
+    return float(np.mean(distances <= truth.distances[:, -1:] * (1 + 1e-4)))
+
+
 def recall_of(found: Neighbors, truth: Neighbors, sample: np.ndarray) -> float:
-    """The share of the sample's neighbours that are no farther than the true k-th; `truth` includes self."""
-    farthest = truth.without(sample).distances[:, -1:]
-    return float(np.mean(found.distances[sample] <= farthest * (1 + 1e-4)))
+    """The recall of the sample's neighbours; `truth` includes self."""
+    return share_found(found.distances[sample], truth.without(sample))
 
 
 def search_rows(

@@ -11,6 +11,7 @@ from measureprop._rows import BLOCK_VALUES
 from measureprop._threads import Team, compiled, limit_threads, row_blocks
 from measureprop.graph.csr import Csr
 from measureprop.graph.exact import Neighbors, exact_search, insert_sorted, squared_distance
+from measureprop.graph.neighbors import share_found
 
 ENTRANCES = 8192
 BEAM = 96
@@ -22,7 +23,7 @@ SEEN_SLOTS = 8192
 def beam_width(walk: Callable[[int], Neighbors], truth: Neighbors) -> int:
     """The narrowest beam with which `walk` finds enough of `truth`. Near-duplicates make a graph hard to walk."""
     width = max(BEAM, 2 * truth.indices.shape[1])
-    while (recall := np.mean(walk(width).distances <= truth.distances[:, -1:] * (1 + 1e-4))) < WANTED_RECALL:
+    while (recall := share_found(walk(width).distances, truth)) < WANTED_RECALL:
         if width >= WIDEST_BEAM:
             warn(f"Only {recall:.0%} of the new rows' true neighbours are found; the others are somewhat farther.")
             break
