@@ -9,6 +9,7 @@ from scipy.special import rel_entr, softmax
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "data" / "timit-sample"
+V1 = ROOT / "tests" / "data" / "v1"  # what the first release offered and wrote
 
 
 def weights_of(edges, n):

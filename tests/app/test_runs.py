@@ -10,10 +10,9 @@ from sklearn.datasets import make_moons
 
 from measureprop import InputError
 from measureprop.app import job
-from measureprop.app.models import load_model
 from measureprop.app.stages import Stages
 from measureprop.app.tracking import Store
-from tests.helpers import ROOT, SAMPLE, few_labels, speech_tree
+from tests.helpers import SAMPLE, few_labels, speech_tree
 
 METHODS = ["mp", "mp_no_entropy", "mp_prior", "sq_loss", "poisson", "mlp", "bnsm", "s3pcm"]
 FOREST = "method=mp_prior method.prior._target_=sklearn.ensemble.RandomForestClassifier"
@@ -133,12 +132,6 @@ def test_saving_a_model_destroys_nothing(run, tmp_path):
         with pytest.raises(InputError, match="holds other files"):
             run(f"save_model={path}")
     assert (tmp_path / "thesis.tex").read_text() == "precious"
-
-
-@pytest.mark.parametrize("name", ["mp_prior", "s3pcm"])
-def test_models_of_format_version_1_still_open(name):
-    X, truth = make_moons(200, noise=0.05, random_state=7)
-    assert np.mean(load_model(str(ROOT / "tests/data/models-v1" / name)).label(X, 1).predicted == truth) > 0.95
 
 
 def test_a_users_own_edges(run, tmp_path):
