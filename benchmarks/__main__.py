@@ -14,7 +14,18 @@ from benchmarks.harness import Bench, Row, hardware
 from measureprop import InputError
 from measureprop.app import console
 
-USUAL = ("solver", "mnist", "neighbors", "crossover", "kernels", "growth", "ranks", "precision", "speech", "projection")
+USUAL = (
+    "solver",
+    "mnist",
+    "neighbors",
+    "crossover",
+    "kernels",
+    "growth",
+    "ranks",
+    "precision",
+    "speech",
+    "projection",
+)
 LONG = ("paging", "pipeline", "giant")
 
 
@@ -37,27 +48,39 @@ def render(sections: dict[str, dict]) -> str:
         ]
         lines += ["| measure | result | target | met |", "|---|---|---|---|"]
         for what, value, target, met in section["rows"]:
-            lines.append(f"| {what} | {value} | {target} | {'' if met is None else 'yes' if met else '**no**'} |")
+            lines.append(
+                f"| {what} | {value} | {target} | {'' if met is None else 'yes' if met else '**no**'} |"
+            )
     return "\n".join(lines) + "\n"
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"default: {' '.join(USUAL)}; on request: {' '.join(LONG)}")
-    parser.add_argument("--results-dir", type=Path, help="default: results, or results/quick with --quick")
-    parser.add_argument("--speech-root", default=os.environ.get("SPEECH_ROOT"), help="a tree for dataset=speech")
+    parser.add_argument(
+        "names", nargs="*", help=f"default: {' '.join(USUAL)}; on request: {' '.join(LONG)}"
+    )
+    parser.add_argument(
+        "--results-dir", type=Path, help="default: results, or results/quick with --quick"
+    )
+    parser.add_argument(
+        "--speech-root", default=os.environ.get("SPEECH_ROOT"), help="a tree for dataset=speech"
+    )
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
     options = parser.parse_args(arguments)
     if unknown := set(options.names) - {*USUAL, *LONG}:
         parser.error(f"no benchmark is named {min(unknown)}")
-    folder = (options.results_dir or Path("results/quick" if options.quick else "results")).resolve()
+    folder = (
+        options.results_dir or Path("results/quick" if options.quick else "results")
+    ).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     bench, record = Bench(folder, options.speech_root, options.quick), folder / "benchmarks.json"
     for name in options.names or USUAL:
         module, rows = import_module(f"benchmarks.{name}"), list[Row]()
         try:
             for row in module.measure(bench):
-                console.out.print(f"{name}: {row.what}: {row.value}{' (missed)' * (row.met is False)}")
+                console.out.print(
+                    f"{name}: {row.what}: {row.value}{' (missed)' * (row.met is False)}"
+                )
                 rows.append(row)
         except InputError as error:
             console.out.print(f"{name}: skipped. {error}")

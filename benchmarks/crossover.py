@@ -21,5 +21,6 @@ def search_time(n: int, search: str) -> float:
 def measure(bench: Bench) -> Iterator[Row]:
     n = bench.size(int((EXACT_BUDGET / (182 + 30)) ** 0.5))
     yield seconds(
-        f"{n:,} points: exact / approximate", *(in_fresh_process(search_time, n, s) for s in ("exact", "approximate"))
+        f"{n:,} points: exact / approximate",
+        *(in_fresh_process(search_time, n, s) for s in ("exact", "approximate")),
     )

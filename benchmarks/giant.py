@@ -17,14 +17,20 @@ def measure(bench: Bench) -> Iterator[Row]:
             Path(folder),
             "dataset=band",
             f"dataset.n_nodes={bench.size(120_000_000)}",
-            *(f"method.{setting}" for setting in ("mu=1e-4", "nu=0.1", "dtype=int16", "momentum=false")),
+            *(
+                f"method.{setting}"
+                for setting in ("mu=1e-4", "nu=0.1", "dtype=int16", "momentum=false")
+            ),
             "checkpoint_seconds=null",
         )
     graph, metrics = result["graph"], result["metrics"]
     yield Row(
-        "nodes, mean degree, classes", f"{graph['nodes']:,}, {graph['degree_mean']:.1f}, {result['data']['classes']}"
+        "nodes, mean degree, classes",
+        f"{graph['nodes']:,}, {graph['degree_mean']:.1f}, {result['data']['classes']}",
     )
-    yield Row("iterations", f"{metrics['iterations']}, {'' if metrics['converged'] else 'not '}converged")
+    yield Row(
+        "iterations", f"{metrics['iterations']}, {'' if metrics['converged'] else 'not '}converged"
+    )
     yield seconds("one iteration, median", metrics["seconds_per_iteration"])
     yield stage_seconds(result)
     yield Row("unlabelled nodes given their stretch's class", f"{metrics['test_accuracy']:.4f}")

@@ -23,8 +23,12 @@ N_STRIDES = 12
 
 def problem_on(edges: Csr, classes: np.ndarray, n_classes: int, share: float = 0.01) -> Problem:
     """A random share of the nodes is labelled."""
-    rows = np.unique(np.random.default_rng(0).integers(0, edges.n_rows, int(share * edges.n_rows))).astype(np.int32)
-    labels = sp.csr_array((np.ones(len(rows)), (rows, classes[rows] % n_classes)), shape=(edges.n_rows, n_classes))
+    rows = np.unique(
+        np.random.default_rng(0).integers(0, edges.n_rows, int(share * edges.n_rows))
+    ).astype(np.int32)
+    labels = sp.csr_array(
+        (np.ones(len(rows)), (rows, classes[rows] % n_classes)), shape=(edges.n_rows, n_classes)
+    )
     return Problem(edges, labels, checked_prior(None, *labels.shape), components(edges))
 
 
@@ -34,7 +38,10 @@ def uniform_graph(n: int, cache: Cache) -> tuple[Csr, np.ndarray]:
     def build(writer: EntryWriter) -> None:
         rng = np.random.default_rng(0)
         X = rng.random((n, 6))
-        X, shuffle = X[KDTree(X).indices], rng.permutation(n)  # the search is quicker in the tree's order
+        X, shuffle = (
+            X[KDTree(X).indices],
+            rng.permutation(n),
+        )  # the search is quicker in the tree's order
         edges = permuted(Csr.from_scipy(knn_graph(X, bandwidth="rms")), shuffle)
         writer.save(**edges._asdict(), classes=KDTree(rng.random((48, 6))).query(X[shuffle])[1])
 
@@ -50,7 +57,9 @@ def _band_edges(n: int, strides: np.ndarray, indptr: Any, indices: Any, data: An
         for stride in strides:
             j = i + stride
             mixed = np.uint64(min(i, j) * 40_009 + abs(stride)) * np.uint64(0x9E3779B97F4A7C15)
-            draw = ((mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(40)) / 2**24
+            draw = (
+                (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93) >> np.uint64(40)
+            ) / 2**24
             if 0 <= j < n and draw < 0.45:
                 if len(indices):
                     indices[used], data[used] = j, 0.1 + draw
@@ -66,9 +75,14 @@ def band_graph(n: int, n_classes: int, allocate: Allocate = in_memory) -> tuple[
     strides = 1 + np.random.default_rng(0).choice(min(BAND, n // 100), N_STRIDES, replace=False)
     strides, indptr = np.sort(np.append(strides, -strides)), allocate("indptr", (n + 1,), np.int64)
     _band_edges(n, strides, indptr, np.zeros(0, np.int32), np.zeros(0, np.float32))
-    indices, data = allocate("indices", (indptr[-1],), np.int32), allocate("data", (indptr[-1],), np.float32)
+    indices, data = (
+        allocate("indices", (indptr[-1],), np.int32),
+        allocate("data", (indptr[-1],), np.float32),
+    )
     _band_edges(n, strides, indptr, indices, data)
-    return Csr.of(indptr, indices, data), np.repeat(np.arange(n_classes, dtype=np.int32), -(-n // n_classes))[:n]
+    return Csr.of(indptr, indices, data), np.repeat(
+        np.arange(n_classes, dtype=np.int32), -(-n // n_classes)
+    )[:n]
 
 
 def band_problem(n: int, n_classes: int) -> Problem:
@@ -85,10 +99,14 @@ class BandGraph:
     def load(self, context: Context) -> Dataset:
         n, key = self.n_nodes, [self.n_nodes, self.n_classes]
         arrays = context.cache.get(
-            "band_graph", key, lambda writer: writer.save(classes=band_graph(n, self.n_classes, writer.allocate)[1])
+            "band_graph",
+            key,
+            lambda writer: writer.save(classes=band_graph(n, self.n_classes, writer.allocate)[1]),
         ).arrays
         # Offsets as narrow as the indices, or SciPy would widen those in memory.
-        weights = sp.csr_array((arrays["data"], arrays["indices"], arrays["indptr"].astype(np.int32)), (n, n))
+        weights = sp.csr_array(
+            (arrays["data"], arrays["indices"], arrays["indptr"].astype(np.int32)), (n, n)
+        )
         return Dataset(
             rows=np.zeros((n, 1), np.float32),
             labels=arrays["classes"],

@@ -21,7 +21,10 @@ def time_and_memory(n: int) -> tuple[float, float]:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    results = {n: in_fresh_process(time_and_memory, n) for n in map(bench.size, (140_000, 1_400_000, 14_000_000))}
+    results = {
+        n: in_fresh_process(time_and_memory, n)
+        for n in map(bench.size, (140_000, 1_400_000, 14_000_000))
+    }
     for n, (time, memory) in results.items():
         yield Row(f"{n:,} nodes: one iteration, peak memory", f"{time:.3g} s, {memory:.3g} GB")
     for small, large in pairwise(results):

@@ -46,7 +46,10 @@ def at_most(what: str, value: float, target: float) -> Row:
 
 
 def seconds(what: str, *values: float) -> Row:
-    return Row(what, " / ".join(f"{value:.3g}" if value < 1000 else f"{value:,.0f}" for value in values) + " s")
+    return Row(
+        what,
+        " / ".join(f"{value:.3g}" if value < 1000 else f"{value:,.0f}" for value in values) + " s",
+    )
 
 
 @dataclass
@@ -64,7 +67,9 @@ class Bench:
 
     def speech(self) -> Path:
         if not self.speech_root:
-            raise InputError("It needs speech: give --speech-root or SPEECH_ROOT (see data/README.md).")
+            raise InputError(
+                "It needs speech: give --speech-root or SPEECH_ROOT (see data/README.md)."
+            )
         return Path(self.speech_root)
 
 
@@ -107,10 +112,15 @@ def run_command(results_dir: Path, *overrides: str) -> tuple[dict[str, Any], int
 
 
 def stage_seconds(result: dict[str, Any]) -> Row:
-    return Row("seconds by stage", ", ".join(f"{stage} {time:,.0f}" for stage, time in result["seconds"].items()))
+    return Row(
+        "seconds by stage",
+        ", ".join(f"{stage} {time:,.0f}" for stage, time in result["seconds"].items()),
+    )
 
 
-def iteration_times(problem: Problem, workspace: Workspace, n_iter: int, **changes: Any) -> list[float]:
+def iteration_times(
+    problem: Problem, workspace: Workspace, n_iter: int, **changes: Any
+) -> list[float]:
     """Seconds for each iteration of the solver, after two that compile it and touch its memory."""
     settings = replace(DEFAULTS, **changes)
     with Team(workspace.n_threads) as team:

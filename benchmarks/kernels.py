@@ -11,7 +11,16 @@ from sklearn.datasets import load_breast_cancer, make_moons
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
-from benchmarks.harness import Bench, Row, at_least, at_most, in_fresh_process, least, seconds, timed
+from benchmarks.harness import (
+    Bench,
+    Row,
+    at_least,
+    at_most,
+    in_fresh_process,
+    least,
+    seconds,
+    timed,
+)
 from benchmarks.mnist import hidden_accuracy, task
 from measureprop import BNSM, S3PCM
 from measureprop.app.meters import MemoryMeter
@@ -46,7 +55,12 @@ def fit_all_of_mnist(n: int) -> tuple[float, float, float, float]:
     X, y, truth = task(n)
     with MemoryMeter() as memory:
         fitting, model = timed(S3PCM(random_state=0).fit, X, y)
-    return (fitting, timed(model.relabel, y)[0], memory.resident / 1e9, hidden_accuracy(model.transduction_, y, truth))
+    return (
+        fitting,
+        timed(model.relabel, y)[0],
+        memory.resident / 1e9,
+        hidden_accuracy(model.transduction_, y, truth),
+    )
 
 
 def svm_accuracy(X: Any, y: np.ndarray, truth: np.ndarray) -> float:
@@ -62,23 +76,34 @@ def measure(bench: Bench) -> Iterator[Row]:
     yield seconds("whole fit there: BNSM / S3PCM", slow, fast)
     yield at_least("BNSM's time over S3PCM's", slow / fast, 5)
     yield seconds(
-        "after the graph: BNSM / S3PCM", *(least(3, m.fit, X, y, graph=exact.graph_) for m in (exact, reduced))
+        "after the graph: BNSM / S3PCM",
+        *(least(3, m.fit, X, y, graph=exact.graph_) for m in (exact, reduced)),
     )
     scores = [hidden_accuracy(model.transduction_, y, truth) for model in (exact, reduced)] + [
         svm_accuracy(X, y, truth)
     ]
-    yield Row("accuracy there: BNSM / S3PCM / supervised SVM", " / ".join(f"{score:.3f}" for score in scores))
+    yield Row(
+        "accuracy there: BNSM / S3PCM / supervised SVM",
+        " / ".join(f"{score:.3f}" for score in scores),
+    )
 
     n = bench.size(70_000)
     fitting, relabelling, gigabytes, accuracy = in_fresh_process(fit_all_of_mnist, n)
     yield seconds(f"S3PCM on {n:,} images: `fit` / `relabel`", fitting, relabelling)
     yield at_most("its peak memory, GB", gigabytes, 3)
-    yield Row("accuracy there: S3PCM / supervised SVM", f"{accuracy:.3f} / {svm_accuracy(*task(n)):.3f}")
+    yield Row(
+        "accuracy there: S3PCM / supervised SVM", f"{accuracy:.3f} / {svm_accuracy(*task(n)):.3f}"
+    )
 
     times = []
     for n in (bench.size(100_000), bench.size(1_000_000)):
         X, truth = make_moons(n, noise=0.1, random_state=0)
-        graph, y = Graph.build(X, n_neighbors=6, bandwidth="mean"), np.where(np.arange(n) < 20, truth, -1)
+        graph, y = (
+            Graph.build(X, n_neighbors=6, bandwidth="mean"),
+            np.where(np.arange(n) < 20, truth, -1),
+        )
         times.append(least(2, S3PCM(n_controls=100).fit, X, y, graph=graph))
-    yield seconds(f"after the graph, 100 controls, {n // 10:,} / {n:,} generated two-moons points", *times)
+    yield seconds(
+        f"after the graph, 100 controls, {n // 10:,} / {n:,} generated two-moons points", *times
+    )
     yield at_most("growth of that time over growth of the size", times[1] / times[0] / 10, 1.3)

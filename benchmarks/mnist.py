@@ -30,7 +30,11 @@ def hidden_accuracy(guess: np.ndarray, y: np.ndarray, truth: np.ndarray) -> floa
 
 def fit_from_pixels(ours: bool, n: int) -> tuple[float, float]:
     X, y, truth = task(n)
-    model = MeasurePropagation(random_state=0) if ours else LabelSpreading(kernel="knn", n_neighbors=10, n_jobs=-1)
+    model = (
+        MeasurePropagation(random_state=0)
+        if ours
+        else LabelSpreading(kernel="knn", n_neighbors=10, n_jobs=-1)
+    )
     return timed(model.fit, X, y)[0], hidden_accuracy(model.transduction_, y, truth)
 
 
@@ -44,14 +48,19 @@ def measure(bench: Bench) -> Iterator[Row]:
     )
     yield seconds("`fit`: MeasurePropagation / scikit-learn's LabelSpreading", ours, theirs)
     yield at_least("LabelSpreading's time over ours", theirs / ours, 4)
-    yield at_least("our accuracy, against LabelSpreading's", our_accuracy, round(their_accuracy, 4), digits=4)
+    yield at_least(
+        "our accuracy, against LabelSpreading's", our_accuracy, round(their_accuracy, 4), digits=4
+    )
     model, rows, peer_weights = (
         SquaredLossPropagation(affinity="precomputed"),
         np.flatnonzero(y >= 0),
         sp.csr_matrix(W, dtype=float),
     )
     ours = least(3, model.fit, W, y)
-    runs = [timed(lambda: graphlearning.ssl.laplace(peer_weights).fit_predict(rows, y[rows])) for _ in range(2)]
+    runs = [
+        timed(lambda: graphlearning.ssl.laplace(peer_weights).fit_predict(rows, y[rows]))
+        for _ in range(2)
+    ]
     theirs, guess = min(runs, key=lambda run: run[0])
     yield seconds("on one graph: SQ-Loss / GraphLearning's Laplace learning", ours, theirs)
     yield Row(

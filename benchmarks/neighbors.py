@@ -23,9 +23,13 @@ def measure(bench: Bench) -> Iterator[Row]:
 
     n_threads = thread_count(None)
     rows = (
-        Speech(root=str(bench.speech())).load(Context(bench.cache, Mfcc(deltas=1, context=3), n_threads=n_threads)).rows
+        Speech(root=str(bench.speech()))
+        .load(Context(bench.cache, Mfcc(deltas=1, context=3), n_threads=n_threads))
+        .rows
     )
-    X = Space.fit(rows, covariance="diagonal").embed(rows, np.float32)[: bench.size(len(rows.centres))]
+    X = Space.fit(rows, covariance="diagonal").embed(rows, np.float32)[
+        : bench.size(len(rows.centres))
+    ]
     sample = np.random.default_rng(1).choice(len(X), min(1000, len(X)), replace=False)
     truth = exact_search(X[sample], X, 11, n_threads)
     nearest_neighbors(X[:60_000], search="approximate")
@@ -38,8 +42,14 @@ def measure(bench: Bench) -> Iterator[Row]:
     )
     for asked in (14, 16, 18, 20, 30):
         theirs, index = timed(NNDescent, X, n_neighbors=asked, n_jobs=n_threads, random_state=0)
-        recall = recall_of(Neighbors(*(array[:, 1:11] for array in index.neighbor_graph)), truth, sample)
+        recall = recall_of(
+            Neighbors(*(array[:, 1:11] for array in index.neighbor_graph)), truth, sample
+        )
         yield Row(f"pynndescent alone, asked for {asked}", f"{theirs:.1f} s, recall {recall:.3f}")
         if recall >= 0.95:
             break
-    yield at_most("our time over that of pynndescent's first setting with a recall of 0.95", ours / theirs, 1.2)
+    yield at_most(
+        "our time over that of pynndescent's first setting with a recall of 0.95",
+        ours / theirs,
+        1.2,
+    )

@@ -37,15 +37,21 @@ def divided_graph(n: int, cache: Cache) -> Entry:
 
 def iterate(bench: Bench, n: int, n_pieces: int, room: int | None, report: Connection) -> None:
     with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")  # if memory does run out, this process goes
+        Path("/proc/self/oom_score_adj").write_text(
+            "1000"
+        )  # if memory does run out, this process goes
     arrays = divided_graph(n, bench.cache).arrays
-    problem = problem_on(Csr.of(*(arrays[name] for name in Csr._fields)), arrays["classes"], N_CLASSES)
+    problem = problem_on(
+        Csr.of(*(arrays[name] for name in Csr._fields)), arrays["classes"], N_CLASSES
+    )
     ballast = []
     while room and psutil.virtual_memory().available > room:
         ballast.append(np.ones(1 << 24, np.uint8))
     report.send(None)
     workspace = Workspace(folder=bench.folder / "scratch", n_pieces=n_pieces)
-    report.send((float(np.mean(iteration_times(problem, workspace, 2, momentum=False))), workspace.n_held))
+    report.send(
+        (float(np.mean(iteration_times(problem, workspace, 2, momentum=False))), workspace.n_held)
+    )
 
 
 def patiently(*arguments: object) -> tuple[float, int] | None:
@@ -68,7 +74,11 @@ def measure(bench: Bench) -> Iterator[Row]:
     array = n * Layout(N_CLASSES, "float32").row_bytes
     room = None if bench.quick else int(0.75 * array)
     yield Row("one array / room in memory", f"{array / 1e9:.2f} / {(room or 0) / 1e9:.2f} GB")
-    cases = ("with all memory free", 1, None), ("in that room, as one piece", 1, room), ("in pieces", N_PIECES, room)
+    cases = (
+        ("with all memory free", 1, None),
+        ("in that room, as one piece", 1, room),
+        ("in pieces", N_PIECES, room),
+    )
     for what, n_pieces, granted in cases:
         if outcome := patiently(bench, n, n_pieces, granted):
             yield seconds(f"one iteration {what}", outcome[0])

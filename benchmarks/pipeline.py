@@ -39,7 +39,9 @@ def add_copies(root: Path, seconds_wanted: float) -> None:
 
 def measure(bench: Bench) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
-        root = Path(shutil.copytree(bench.speech(), Path(folder, "speech"), copy_function=shutil.copyfile))
+        root = Path(
+            shutil.copytree(bench.speech(), Path(folder, "speech"), copy_function=shutil.copyfile)
+        )
         root.chmod(0o755)
         add_copies(root, bench.size(40_200))
         result, disk = run_command(

@@ -32,7 +32,9 @@ def measure(bench: Bench) -> Iterator[Row]:
     if not mpiexec:
         raise InputError("It needs mpiexec and the 'mpi' extra.")
     program = [sys.executable, "-m", "mpi4py", "-m", "benchmarks.ranks", str(bench.cache.root)]
-    times, sent = json.loads(subprocess.check_output([mpiexec, "-n", "2", *program, str(bench.size(1_400_000))]))
+    times, sent = json.loads(
+        subprocess.check_output([mpiexec, "-n", "2", *program, str(bench.size(1_400_000))])
+    )
     (one, two, *controls), medians = np.min(times, axis=1), np.median(times, axis=1)
     yield seconds("one iteration on one rank / two", one, two)
     yield seconds("on two ranks without the exchange / on one rank of two threads", *controls)
@@ -49,12 +51,16 @@ class WithoutExchange(MpiWorkspace):
 def take_turns(cache: Cache, n: int) -> None:
     cluster, shuffled = Cluster.join(), problem_on(*uniform_graph(n, cache), 48)
     order = ORDERS["multilevel"](shuffled.edges)
-    whole, divided = (reordered(shuffled, partitioned(shuffled.edges, order, n_parts, 1)) for n_parts in (1, 2))
+    whole, divided = (
+        reordered(shuffled, partitioned(shuffled.edges, order, n_parts, 1)) for n_parts in (1, 2)
+    )
     together = MpiWorkspace(1, comm=cluster.comm, common=cache.root)
     times: list[list[float]] = [[], [], [], []]
     for _ in range(N_TURNS):
         times[1] += iteration_times(divided, together, N_ITER)
-        times[2] += iteration_times(divided, WithoutExchange(1, comm=cluster.comm, common=cache.root), N_ITER)
+        times[2] += iteration_times(
+            divided, WithoutExchange(1, comm=cluster.comm, common=cache.root), N_ITER
+        )
         if cluster.rank == 0:
             times[0] += iteration_times(whole, Workspace(1), N_ITER)
             times[3] += iteration_times(whole, Workspace(2), N_ITER)

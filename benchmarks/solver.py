@@ -12,7 +12,17 @@ import numpy as np
 import scipy.sparse as sp
 
 from benchmarks.graphs import problem_on, reordered, uniform_graph
-from benchmarks.harness import Bench, Row, at_least, at_most, in_fresh_process, iteration_times, least, seconds, timed
+from benchmarks.harness import (
+    Bench,
+    Row,
+    at_least,
+    at_most,
+    in_fresh_process,
+    iteration_times,
+    least,
+    seconds,
+    timed,
+)
 from measureprop import MeasurePropagation
 from measureprop._threads import Team, row_blocks
 from measureprop.app.meters import MemoryMeter
@@ -25,7 +35,9 @@ MU, NU, N_CLASSES = 0.01, 1e-4, 48
 
 
 def scipy_iteration(problem: Problem) -> float:
-    V = (problem.edges.to_scipy() + sp.eye_array(problem.edges.n_rows, dtype=np.float32)) * np.float32(MU)
+    V = (
+        problem.edges.to_scipy() + sp.eye_array(problem.edges.n_rows, dtype=np.float32)
+    ) * np.float32(MU)
     degree, labels = V.sum(axis=1)[:, None], problem.labels.tocoo()
     q = np.full(labels.shape, 1 / N_CLASSES, np.float32)
 
@@ -66,7 +78,14 @@ def plain_iterations_to(objective: float, problem: Problem, most: int) -> int:
 
     with suppress(StopIteration):
         measure_propagation(
-            problem.edges.to_scipy(), problem.labels, mu=MU, nu=NU, momentum=False, tol=0, max_iter=most, callback=note
+            problem.edges.to_scipy(),
+            problem.labels,
+            mu=MU,
+            nu=NU,
+            momentum=False,
+            tol=0,
+            max_iter=most,
+            callback=note,
         )
     return len(steps) - 1
 
@@ -101,21 +120,35 @@ def measure(bench: Bench) -> Iterator[Row]:
     rounds = [(iteration(ordered, 1, n=4), iteration(ordered, 2)) for _ in range(2)]
     one, two = np.min(rounds, axis=0)
     yield seconds(
-        "one iteration on one thread / two / two, rows interleaved", one, two, iteration(ordered, 2, "interleaved")
+        "one iteration on one thread / two / two, rows interleaved",
+        one,
+        two,
+        iteration(ordered, 2, "interleaved"),
     )
     yield seconds(
-        "one iteration with 2 / 10 classes", *(iteration(problem_on(ordered.edges, classes[order], n)) for n in (2, 10))
+        "one iteration with 2 / 10 classes",
+        *(iteration(problem_on(ordered.edges, classes[order], n)) for n in (2, 10)),
     )
-    scipy_ordered, scipy_shuffled, stream = (scipy_iteration(ordered), scipy_iteration(shuffled), streaming(ordered))
-    yield seconds("plain float32 SciPy iteration, ordered / shuffled", scipy_ordered, scipy_shuffled)
+    scipy_ordered, scipy_shuffled, stream = (
+        scipy_iteration(ordered),
+        scipy_iteration(shuffled),
+        streaming(ordered),
+    )
+    yield seconds(
+        "plain float32 SciPy iteration, ordered / shuffled", scipy_ordered, scipy_shuffled
+    )
     yield at_least("SciPy's iteration over ours, both ordered", scipy_ordered / fast, 4)
-    yield at_most(f"our iteration over streaming the arrays once ({stream:.3f} s)", fast / stream, 2)
+    yield at_most(
+        f"our iteration over streaming the arrays once ({stream:.3f} s)", fast / stream, 2
+    )
     yield at_least("one thread over two", one / two, 1.8)
     yield at_least("shuffled over ordered", slow / fast, 2)
     yield at_most("ordering, in shuffled iterations", costs["multilevel"] / slow, 10)
 
     y = np.where(shuffled.labelled, classes, -1)
-    whole, model = timed(MeasurePropagation(mu=MU, nu=NU, affinity="precomputed").fit, edges.to_scipy(), y)
+    whole, model = timed(
+        MeasurePropagation(mu=MU, nu=NU, affinity="precomputed").fit, edges.to_scipy(), y
+    )
     yield seconds(
         f"`fit` from the shuffled graph, ordering included ({model.n_iter_} iterations, converged: {model.converged_})",
         whole,
@@ -127,5 +160,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     linear, solution = timed(squared_loss, ordered.edges.to_scipy(), ordered.labels, mu=MU, nu=NU)
     yield seconds(f"SQ-Loss on the ordered graph ({solution.n_iter} iterations)", linear)
     yield at_most(
-        "peak memory beyond the graph, in float32 arrays of nodes x classes", in_fresh_process(peak_arrays, bench), 3.5
+        "peak memory beyond the graph, in float32 arrays of nodes x classes",
+        in_fresh_process(peak_arrays, bench),
+        3.5,
     )

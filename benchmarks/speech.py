@@ -16,7 +16,10 @@ def measure(bench: Bench) -> Iterator[Row]:
     for features in ("mfcc", "plp"):
         with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
             result, _ = run_command(
-                Path(folder), "dataset=speech", f"dataset.root={bench.speech()}", f"features={features}"
+                Path(folder),
+                "dataset=speech",
+                f"dataset.root={bench.speech()}",
+                f"features={features}",
             )
             grids = [
                 textgrid.openTextgrid(str(path), includeEmptyIntervals=True)

@@ -19,7 +19,15 @@ from importlib import import_module
 from measureprop import InputError
 from measureprop.app import console
 
-NAMES = ("threads", "timit_fractions", "unlabelled_speech", "theory", "thesis", "benchmark_sets", "few_labels")
+NAMES = (
+    "threads",
+    "timit_fractions",
+    "unlabelled_speech",
+    "theory",
+    "thesis",
+    "benchmark_sets",
+    "few_labels",
+)
 
 
 def main(arguments: list[str]) -> None:
@@ -31,7 +39,9 @@ def main(arguments: list[str]) -> None:
 
     names = [argument for argument in arguments if "=" not in argument]
     if unknown := set(names) - set(NAMES):
-        raise InputError(f"No experiment is named {min(unknown)!r}. Choose from {', '.join(NAMES)}.")
+        raise InputError(
+            f"No experiment is named {min(unknown)!r}. Choose from {', '.join(NAMES)}."
+        )
     lab = Lab([argument for argument in arguments if "=" in argument])
     modules = {name: import_module(f"experiments.{name}") for name in NAMES}
     for name in () if lab.draw_only else names or NAMES:
@@ -39,7 +49,9 @@ def main(arguments: list[str]) -> None:
         lab.conduct(name, modules[name].run)
     for line in write_report(lab, modules):
         console.out.print(f"Skipped in {line}", style="yellow")
-    console.out.print(f"Report: {lab.folder / 'report.html'}\nMLflow: {console.ui_command(lab.store.uri)}")
+    console.out.print(
+        f"Report: {lab.folder / 'report.html'}\nMLflow: {console.ui_command(lab.store.uri)}"
+    )
 
 
 if __name__ == "__main__":

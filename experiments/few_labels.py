@@ -31,11 +31,18 @@ METHODS = ("mp", "sq_loss", "poisson", "mp_prior", "mlp", "s3pcm")
 PEER = "GraphLearning Poisson"
 
 
-def _draws(dataset: Dataset, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[tuple[Record, np.ndarray]]:
+def _draws(
+    dataset: Dataset, amounts: tuple[Any, ...], n_seeds: int
+) -> Iterator[tuple[Record, np.ndarray]]:
     """An amount is a fraction of the pool, or a whole number a class."""
     for amount in amounts:
         for seed in range(n_seeds):
-            rows = draw_labelled(dataset, fraction=amount, labels_per_class=amount if amount >= 1 else None, seed=seed)
+            rows = draw_labelled(
+                dataset,
+                fraction=amount,
+                labels_per_class=amount if amount >= 1 else None,
+                seed=seed,
+            )
             yield {"labels": len(rows), "seed": seed}, given_labels(dataset, rows)
 
 
@@ -44,7 +51,9 @@ def _tested(stages: Stages, model: Any, y: np.ndarray) -> float:
     if dataset.outside_labels is None:
         return 100 * accuracy_on(model, dataset, held_out_rows(dataset, y))
     return 100 * accuracy(
-        dataset, dataset.outside_labels, model.predict(stages.outside_rows(model, stages.settings.graph))
+        dataset,
+        dataset.outside_labels,
+        model.predict(stages.outside_rows(model, stages.settings.graph)),
     )
 
 
@@ -59,7 +68,10 @@ def ours(stages: Stages, method: str, amounts: tuple[Any, ...], n_seeds: int) ->
 
 
 def peers(stages: Stages, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
-    graphlearning, dataset = import_extra("graphlearning", extra="benchmarks", purpose="It"), stages.dataset
+    graphlearning, dataset = (
+        import_extra("graphlearning", extra="benchmarks", purpose="It"),
+        stages.dataset,
+    )
     X, truth = dataset.rows[:], dataset.labels
     if dataset.outside_rows is not None and dataset.outside_labels is not None:
         # The peers get our standardised coordinates.
@@ -82,12 +94,19 @@ def peers(stages: Stages, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Re
     def spreading(y: np.ndarray) -> np.ndarray:
         return LabelSpreading(kernel=lambda *_: connectivity.copy()).fit(X[:, :1], y).transduction_
 
-    solvers: dict[str, Callable[[np.ndarray], np.ndarray]] = {PEER: poisson, "scikit-learn LabelSpreading": spreading}
+    solvers: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+        PEER: poisson,
+        "scikit-learn LabelSpreading": spreading,
+    }
     for row, y in _draws(dataset, amounts, n_seeds):
         test = held_out_rows(dataset, y) if len(y) == len(X) else np.arange(len(y), len(X))
         for name, solve in solvers.items():
             guess = solve(np.pad(y, (0, len(X) - len(y)), constant_values=-1))
-            yield {"method": name, **row, "accuracy": 100 * accuracy(dataset, truth[test], guess[test])}
+            yield {
+                "method": name,
+                **row,
+                "accuracy": 100 * accuracy(dataset, truth[test], guess[test]),
+            }
 
 
 def suggestions(stages: Stages, amount: float, n_seeds: int) -> Iterator[Record]:
@@ -96,7 +115,9 @@ def suggestions(stages: Stages, amount: float, n_seeds: int) -> Iterator[Record]
         stages.fit(model, y, stages.settings.graph)
         free = (dataset.split == POOL) & (y < 0)
         suggested = suggest_labels(model, dataset.rows, row["labels"], candidates=free)
-        random = np.random.default_rng([row["seed"], 3]).choice(np.flatnonzero(free), row["labels"], replace=False)
+        random = np.random.default_rng([row["seed"], 3]).choice(
+            np.flatnonzero(free), row["labels"], replace=False
+        )
         for name, rows in (("suggested", suggested), ("random", random)):
             more = given_labels(dataset, np.append(np.flatnonzero(y >= 0), rows))
             stages.fit(model, more, stages.settings.graph)
@@ -110,7 +131,9 @@ def suggestions(stages: Stages, amount: float, n_seeds: int) -> Iterator[Record]
 
 def run(lab: Lab) -> Iterator[Record]:
     n_seeds, fractions = (2, (0.005, 0.01)) if lab.quick else (5, (0.005, 0.05))
-    tasks: dict[str, tuple[list[str], tuple[Any, ...]]] = {"TIMIT, MFCC": (["dataset=timit"], fractions)}
+    tasks: dict[str, tuple[list[str], tuple[Any, ...]]] = {
+        "TIMIT, MFCC": (["dataset=timit"], fractions)
+    }
     if not lab.quick:
         tasks |= {"TIMIT, PLP": (["dataset=timit", "features=plp"], fractions)}
         tasks |= {
@@ -120,13 +143,19 @@ def run(lab: Lab) -> Iterator[Record]:
     for task, (data, amounts) in tasks.items():
         with lab.if_available(task):
             for method in METHODS:
-                rows = lab.measure(ours, method, amounts, n_seeds, on=lab.stages(*data, f"method={method}"))
+                rows = lab.measure(
+                    ours, method, amounts, n_seeds, on=lab.stages(*data, f"method={method}")
+                )
                 yield from ({"task": task, **row} for row in rows)
             with lab.if_available(f"the peers on {task}"):
-                yield from ({"task": task, **row} for row in lab.measure(peers, amounts, n_seeds, on=lab.stages(*data)))
+                yield from (
+                    {"task": task, **row}
+                    for row in lab.measure(peers, amounts, n_seeds, on=lab.stages(*data))
+                )
     for task, amount in (("digits", 2), ("timit", 0.01)):
         yield from (
-            {"task": task, **row} for row in lab.measure(suggestions, amount, n_seeds, on=lab.stages(f"dataset={task}"))
+            {"task": task, **row}
+            for row in lab.measure(suggestions, amount, n_seeds, on=lab.stages(f"dataset={task}"))
         )
 
 
@@ -148,11 +177,17 @@ def findings(frame: pd.DataFrame) -> Findings:
         )
         for labels in rows.labels.unique() if other in by else ():
             found.verdicts.append(
-                paired(f"{task}, {labels} labels: {claim}", by[our].loc[labels], by[other].loc[labels])
+                paired(
+                    f"{task}, {labels} labels: {claim}", by[our].loc[labels], by[other].loc[labels]
+                )
             )
     axes[0].legend(fontsize=8)
-    found.tables["MP after doubling the labels"] = mean_and_deviation(choices, ["task", "labels"], "choice")
+    found.tables["MP after doubling the labels"] = mean_and_deviation(
+        choices, ["task", "labels"], "choice"
+    )
     for task, rows in choices.groupby("task"):
         by = rows.pivot_table("accuracy", "seed", "choice")
-        found.verdicts.append(paired(f"{task}: suggested labels beat random ones", by.suggested, by.random))
+        found.verdicts.append(
+            paired(f"{task}: suggested labels beat random ones", by.suggested, by.random)
+        )
     return found

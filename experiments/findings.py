@@ -31,7 +31,9 @@ class Verdict(NamedTuple):
 
 @dataclass
 class Findings:
-    figures: dict[str, tuple[Figure, str, pd.DataFrame]] = field(default_factory=dict)  # with its title and its data
+    figures: dict[str, tuple[Figure, str, pd.DataFrame]] = field(
+        default_factory=dict
+    )  # with its title and its data
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
 
@@ -57,7 +59,9 @@ def mean_and_deviation(frame: pd.DataFrame, rows: Any, columns: Any) -> pd.DataF
     def cell(values: pd.Series) -> str:
         return f"{values.mean():.1f}" + (f" ± {values.std():.1f}" if len(values) > 1 else "")
 
-    return frame.pivot_table("accuracy", rows, columns, aggfunc=cell, sort=False).rename(index=LABELS)
+    return frame.pivot_table("accuracy", rows, columns, aggfunc=cell, sort=False).rename(
+        index=LABELS
+    )
 
 
 def panels(n: int, height: float = 4.2, rows: int = 1) -> tuple[Figure, Any]:
@@ -68,7 +72,13 @@ def panels(n: int, height: float = 4.2, rows: int = 1) -> tuple[Figure, Any]:
 def draw_curves(axes: Any, frame: pd.DataFrame, x: str, *, log: bool = False) -> None:
     for method, runs in frame.groupby("method", sort=False):
         curve = runs.groupby(x).accuracy.agg(["mean", "std"])
-        colour = f"C{list(LABELS).index(method)}" if method in LABELS else "k" if "Poisson" in method else "0.6"
+        colour = (
+            f"C{list(LABELS).index(method)}"
+            if method in LABELS
+            else "k"
+            if "Poisson" in method
+            else "0.6"
+        )
         style = "o-" if method in LABELS else "x--"
         axes.errorbar(
             curve.index,
@@ -82,7 +92,9 @@ def draw_curves(axes: Any, frame: pd.DataFrame, x: str, *, log: bool = False) ->
         )
     if log:
         axes.set_xscale("log")
-        axes.set_xticks(sorted(set(frame[x])), [f"{value:g}" for value in sorted(set(frame[x]))], fontsize=8)
+        axes.set_xticks(
+            sorted(set(frame[x])), [f"{value:g}" for value in sorted(set(frame[x]))], fontsize=8
+        )
         axes.minorticks_off()
     axes.set_ylabel("accuracy, % (mean and deviation)")
     axes.grid(alpha=0.3)

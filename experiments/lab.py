@@ -33,7 +33,9 @@ class Lab:
             if value not in ("true", "false"):
                 raise InputError(f"{name} must be true or false; got {value!r}.")
         self.quick, self.force, self.draw_only = (value == "true" for value in flags.values())
-        self.folder = Path(keys.pop("results_dir", "results/quick" if self.quick else "results")).resolve()
+        self.folder = Path(
+            keys.pop("results_dir", "results/quick" if self.quick else "results")
+        ).resolve()
         self.speech_root = keys.pop("speech_root", os.environ.get("SPEECH_ROOT"))
         self.overrides = [f"{name}={value}" for name, value in keys.items()]
         self.n_threads = self.settings().n_threads()
@@ -42,7 +44,9 @@ class Lab:
         self._notes: dict[str, list[str]] = {}
 
     def settings(self, *overrides: str) -> Settings:
-        return compose_settings([*overrides, f"results_dir='{self.folder}'", "export=false", *self.overrides])
+        return compose_settings(
+            [*overrides, f"results_dir='{self.folder}'", "export=false", *self.overrides]
+        )
 
     def stages(self, *overrides: str) -> Stages:
         stages = Stages(self.settings(*overrides))
@@ -67,14 +71,21 @@ class Lab:
     def job(self, *overrides: str) -> Record:
         """result.json of the ordinary command."""
         folder = self.folder / "runs" / datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")
-        options: dict[str, Any] = {"skip_finished": not self.force, "with_pictures": "tune=paper" in overrides}
-        result = run_job(self.settings(*overrides), folder, store=self.store, parent=self._parent, **options)
+        options: dict[str, Any] = {
+            "skip_finished": not self.force,
+            "with_pictures": "tune=paper" in overrides,
+        }
+        result = run_job(
+            self.settings(*overrides), folder, store=self.store, parent=self._parent, **options
+        )
         assert result is not None
         self.uses(result["data"]["title"], result["data"]["caveat"])
         console.out.print(f"{' '.join(overrides)}: {result['metrics']['test_accuracy']:.4f}")
         return result
 
-    def tuned_once(self, overrides: list[str], seeds: Iterable[int]) -> Iterator[tuple[int, Record]]:
+    def tuned_once(
+        self, overrides: list[str], seeds: Iterable[int]
+    ) -> Iterator[tuple[int, Record]]:
         """The paper's grid is searched on the first seed's dev set, and its winner serves all seeds."""
         choice = ["tune=paper", *(self._quick_grid(overrides) if self.quick else [])]
         for seed in seeds:
@@ -89,7 +100,11 @@ class Lab:
         ]
 
     def measure(
-        self, function: Callable[..., Iterable[Record]], *arguments: Any, on: Stages | None = None, curves: Any = None
+        self,
+        function: Callable[..., Iterable[Record]],
+        *arguments: Any,
+        on: Stages | None = None,
+        curves: Any = None,
     ) -> list[Record]:
         """The rows that `function([on,] *arguments)` yields. `curves(row)` gives (name, value, step) points to log."""
         source = file_digest(Path(inspect.getfile(function)))
@@ -98,7 +113,9 @@ class Lab:
             {k: v for k, v in on.settings.as_dict().items() if k not in WITHOUT_EFFECT_ON_RESULTS},
         ]
         key = digest(function.__name__, source, code_version(), arguments, data, hardware())
-        name = " ".join(map(str, [function.__name__, *([on.dataset.title] if on else []), *arguments]))
+        name = " ".join(
+            map(str, [function.__name__, *([on.dataset.title] if on else []), *arguments])
+        )
         if self.force or (rows := self.store.finished_json("rows.json", measure_key=key)) is None:
             console.out.print(name)
             with self.store.recording(name, self._parent, measure_key=key) as run:
@@ -109,7 +126,9 @@ class Lab:
 
     def conduct(self, name: str, experiment: Callable[[Lab], Iterable[Record]]) -> None:
         self._notes = {"data": [], "skipped": []}
-        logging.getLogger("measureprop").setLevel(logging.ERROR)  # the records keep what was missed or unconverged
+        logging.getLogger("measureprop").setLevel(
+            logging.ERROR
+        )  # the records keep what was missed or unconverged
         with (
             self.store.recording(f"experiment {name}", experiment=name) as run,
             warnings.catch_warnings(),
@@ -118,10 +137,18 @@ class Lab:
             warnings.simplefilter("ignore")
             self._parent = run.id
             rows = list(experiment(self))
-            command = " ".join(["python -m experiments", name, *["quick=true"] * self.quick, *self.overrides])
+            command = " ".join(
+                ["python -m experiments", name, *["quick=true"] * self.quick, *self.overrides]
+            )
             run.log_json(
                 "table.json",
-                {"format_version": 1, "rows": rows, "command": command, "hardware": hardware(), **self._notes},
+                {
+                    "format_version": 1,
+                    "rows": rows,
+                    "command": command,
+                    "hardware": hardware(),
+                    **self._notes,
+                },
             )
 
 

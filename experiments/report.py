@@ -32,7 +32,8 @@ def _table(frame: pd.DataFrame) -> str:
     def cell(value: Any) -> str:
         parts = value if isinstance(value, tuple) else (value,)
         return " ".join(
-            "" if pd.isna(part) else f"{part:.4g}" if isinstance(part, float) else str(part) for part in parts
+            "" if pd.isna(part) else f"{part:.4g}" if isinstance(part, float) else str(part)
+            for part in parts
         ).strip()
 
     frame = frame.reset_index(drop=not any(frame.index.names))
@@ -50,14 +51,20 @@ def _section(folder: Path, record: dict[str, Any], findings: Findings) -> list[s
     for name, (figure, title, frame) in findings.figures.items():
         for suffix in ("png", "pdf"):
             plots.save(
-                figure, folder / f"{name}.{suffix}", title, data + " Quick form." * ("quick=true" in record["command"])
+                figure,
+                folder / f"{name}.{suffix}",
+                title,
+                data + " Quick form." * ("quick=true" in record["command"]),
             )
-        frame.dropna(axis=1, how="all").to_csv(folder / f"{name}.csv", index=False, float_format="%.6g")
+        frame.dropna(axis=1, how="all").to_csv(
+            folder / f"{name}.csv", index=False, float_format="%.6g"
+        )
         parts.append(f"![{title}](figures/{name}.png)")
     for title, frame in findings.tables.items():
         parts += [f"**{title}**", _table(frame)]
     verdicts = [
-        (claim, WORDS[None if holds is None else bool(holds)], evidence) for claim, holds, evidence in findings.verdicts
+        (claim, WORDS[None if holds is None else bool(holds)], evidence)
+        for claim, holds, evidence in findings.verdicts
     ]
     return [*parts, _table(pd.DataFrame(verdicts, columns=["claim", "verdict", "evidence"]))]
 
@@ -84,10 +91,10 @@ def write_report(lab: Lab, modules: dict[str, ModuleType]) -> list[str]:
         return f'src="data:image/png;base64,{base64.b64encode((lab.folder / match[1]).read_bytes()).decode()}"'
 
     body = re.sub(
-        r'src="(figures/\w+\.png)"', inline, MarkdownIt("commonmark", {"html": False}).enable("table").render(text)
+        r'src="(figures/\w+\.png)"',
+        inline,
+        MarkdownIt("commonmark", {"html": False}).enable("table").render(text),
     )
-    head = (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>measureprop report</title><style>{STYLE}</style>'
-    )
+    head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>measureprop report</title><style>{STYLE}</style>'
     (lab.folder / "report.html").write_text(f"{head}\n{body}</html>\n", "utf-8")
     return skipped

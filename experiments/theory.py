@@ -34,7 +34,10 @@ def digits(n: int) -> tuple[sp.csr_array, np.ndarray]:
 
 def bounds(n: int) -> Iterator[Record]:
     pair = sp.csr_array([[0.0, 1], [1, 0]]), np.array([[1.0, 0], [0, 0]])
-    for name, (W, R), mu, nu in (("digits, mu = 0.1", digits(n), 0.1, 0.01), ("two nodes, mu = 10", pair, 10, 0)):
+    for name, (W, R), mu, nu in (
+        ("digits, mu = 0.1", digits(n), 0.1, 0.01),
+        ("two nodes, mu = 10", pair, 10, 0),
+    ):
         minimum, labelled, degree = (
             measure_propagation(W, R, mu=mu, nu=nu, **TIGHT).objective,
             R.sum(axis=1),
@@ -64,7 +67,12 @@ def alphas(n: int, most: int) -> Iterator[Record]:
             + mu * edges.data @ rel_entr(s.p[edges.row], s.p[edges.col]).sum(axis=1)
             + nu * rel_entr(s.p, 0.1).sum()
         )
-        yield {"alpha": alpha, "largest p - q": np.abs(s.p - s.q).max(), "min C2": s.objective, "C1 at p": c1}
+        yield {
+            "alpha": alpha,
+            "largest p - q": np.abs(s.p - s.q).max(),
+            "min C2": s.objective,
+            "C1 at p": c1,
+        }
 
 
 def run(lab: Lab) -> Iterator[Record]:
@@ -78,11 +86,20 @@ def findings(frame: pd.DataFrame) -> Findings:
     gaps, sweep = frame.dropna(subset="problem"), frame.dropna(subset="alpha").dropna(axis=1)
     first, axes = panels(2)
     for panel, (problem, steps) in zip(axes, gaps.groupby("problem", sort=False), strict=True):
-        steps.plot(x="iteration", y=["true", "printed", "corrected"], ax=panel, logy=True, title=problem, ylabel="gap")
+        steps.plot(
+            x="iteration",
+            y=["true", "printed", "corrected"],
+            ax=panel,
+            logy=True,
+            title=problem,
+            ylabel="gap",
+        )
     second, (left, right) = panels(2)
     sweep.plot(x="alpha", y="largest p - q", ax=left, loglog=True, marker="o")
     sweep.plot(x="alpha", y=["min C2", "C1 at p"], ax=right, logx=True, marker="o")
-    broken = {name: int((gaps[name] < gaps.true - 1e-10).sum()) for name in ("printed", "corrected")}
+    broken = {
+        name: int((gaps[name] < gaps.true - 1e-10).sum()) for name in ("printed", "corrected")
+    }
     apart, excess = sweep["largest p - q"], sweep["C1 at p"] - sweep["min C2"]
     rises = int((gaps.groupby("problem").true.diff() > 1e-12).sum())
     verdicts = [
@@ -97,10 +114,20 @@ def findings(frame: pd.DataFrame) -> Findings:
             f"violated at {broken['printed']} of {len(gaps)} iterates",
         ),
         Verdict(
-            "The bound holds once its weights include mu", not broken["corrected"], f"violated at {broken['corrected']}"
+            "The bound holds once its weights include mu",
+            not broken["corrected"],
+            f"violated at {broken['corrected']}",
         ),
-        Verdict("min C2 never exceeds C1 (3.3)", (excess > 0).all(), f"C1 lies at least {excess.min():.2g} above"),
-        Verdict("alpha = 1 gives p = q", apart.iloc[0] < 1e-6, f"they differ by up to {apart.iloc[0]:.2f}"),
+        Verdict(
+            "min C2 never exceeds C1 (3.3)",
+            (excess > 0).all(),
+            f"C1 lies at least {excess.min():.2g} above",
+        ),
+        Verdict(
+            "alpha = 1 gives p = q",
+            apart.iloc[0] < 1e-6,
+            f"they differ by up to {apart.iloc[0]:.2f}",
+        ),
         Verdict(
             "Some finite alpha gives p = q (3.5)",
             apart.min() < 1e-6,

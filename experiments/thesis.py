@@ -26,7 +26,12 @@ from measureprop.datasets.draws import draw_per_class
 
 
 def moons(n_seeds: int) -> Iterator[Record]:
-    models = {"supervised": BNSM(gamma=0), "BNSM": BNSM(), "S3PCM": S3PCM(), "S3PCM, c = sqrt(n)": S3PCM(n_controls=8)}
+    models = {
+        "supervised": BNSM(gamma=0),
+        "BNSM": BNSM(),
+        "S3PCM": S3PCM(),
+        "S3PCM, c = sqrt(n)": S3PCM(n_controls=8),
+    }
     for seed in range(n_seeds):
         X, truth = make_moons(100, noise=0.05, random_state=seed)
         y, rows = np.full(67, -1), draw_per_class(np.arange(67), truth, 1)
@@ -47,7 +52,8 @@ def moons(n_seeds: int) -> Iterator[Record]:
                     yield {"part": "plane", "model": name, "x": a, "y": b, "value": value}
         if seed == 0:
             yield from (
-                {"part": "points", "x": a, "y": b, "value": int(label)} for (a, b), label in zip(X, y, strict=False)
+                {"part": "points", "x": a, "y": b, "value": int(label)}
+                for (a, b), label in zip(X, y, strict=False)
             )
 
 
@@ -69,15 +75,27 @@ def hamming(a: Any, b: Any) -> int:
 
 def micro_benchmarks() -> Iterator[Record]:
     rng, fast_hamming = np.random.default_rng(0), numba.njit(hamming)
-    A, tall, row = np.asfortranarray(rng.random((800, 800))), rng.random((20_000, 30)), rng.random(30)
+    A, tall, row = (
+        np.asfortranarray(rng.random((800, 800))),
+        rng.random((20_000, 30)),
+        rng.random(30),
+    )
     a, b = rng.bytes(200_000), rng.bytes(200_000)
     contests = {
         "BLAS dgemm / numpy.dot": (lambda: dgemm(1.0, A, A), lambda: np.dot(A, A)),
-        "apply_along_axis / broadcasting": (lambda: np.apply_along_axis(np.add, 1, tall, row), lambda: tall + row),
+        "apply_along_axis / broadcasting": (
+            lambda: np.apply_along_axis(np.add, 1, tall, row),
+            lambda: tall + row,
+        ),
         "Hamming loop in Python / compiled": (lambda: hamming(a, b), lambda: fast_hamming(a, b)),
     }
     for contest, (first, second) in contests.items():
-        yield {"part": "micro", "contest": contest, "first": least(20, first), "second": least(20, second)}
+        yield {
+            "part": "micro",
+            "contest": contest,
+            "first": least(20, first),
+            "second": least(20, second),
+        }
 
 
 def run(lab: Lab) -> Iterator[Record]:
@@ -86,12 +104,20 @@ def run(lab: Lab) -> Iterator[Record]:
     yield from lab.measure(micro_benchmarks)
     yield from lab.measure(stage_table, "breast cancer", on=lab.stages("dataset=breast_cancer"))
     with lab.if_available("the MNIST timings"):
-        yield from lab.measure(stage_table, "MNIST", on=lab.stages("dataset=mnist", "dataset.n_samples=3000"))
+        yield from lab.measure(
+            stage_table, "MNIST", on=lab.stages("dataset=mnist", "dataset.n_samples=3000")
+        )
 
 
 def findings(frame: pd.DataFrame) -> Findings:
-    part = {name: rows.dropna(axis=1, how="all").drop(columns="part") for name, rows in frame.groupby("part")}
-    scores, figures = part["scores"].groupby("model", sort=False)[["accuracy", "agreement"]].mean(), {}
+    part = {
+        name: rows.dropna(axis=1, how="all").drop(columns="part")
+        for name, rows in frame.groupby("part")
+    }
+    scores, figures = (
+        part["scores"].groupby("model", sort=False)[["accuracy", "agreement"]].mean(),
+        {},
+    )
     for name, title, models in (
         ("thesis_supervised", "What the unlabelled points add", ["supervised", "BNSM"]),
         ("thesis_contours", "Decision functions on two moons", ["BNSM", "S3PCM"]),
@@ -101,9 +127,15 @@ def findings(frame: pd.DataFrame) -> Findings:
             plane = part["plane"].query("model == @model").pivot_table("value", "y", "x")
             panel.contourf(plane.columns, plane.index, plane, 14, cmap="RdBu_r", alpha=0.5)
             panel.contour(plane.columns, plane.index, plane, [0], colors="k")
-            draw_points(panel, part["points"][["x", "y"]].to_numpy(), part["points"].value.to_numpy(int))
+            draw_points(
+                panel, part["points"][["x", "y"]].to_numpy(), part["points"].value.to_numpy(int)
+            )
             panel.set_title(model)
-        figures[name] = (figure, title, pd.concat([part["points"], part["plane"][part["plane"].model.isin(models)]]))
+        figures[name] = (
+            figure,
+            title,
+            pd.concat([part["points"], part["plane"][part["plane"].model.isin(models)]]),
+        )
     micro = part["micro"].assign(ratio=lambda rows: rows["first"] / rows["second"])
     blas, expansion, loop = micro.ratio
     both, small = scores.accuracy[["BNSM", "S3PCM"]], scores.agreement.iloc[-1]
@@ -114,7 +146,9 @@ def findings(frame: pd.DataFrame) -> Findings:
             f"{both.min():.1f} against {scores.accuracy.supervised:.1f}",
         ),
         Verdict(
-            "Both kernels score 100 on two moons", both.min() == 100, f"means of {both.BNSM:.1f} and {both.S3PCM:.1f}"
+            "Both kernels score 100 on two moons",
+            both.min() == 100,
+            f"means of {both.BNSM:.1f} and {both.S3PCM:.1f}",
         ),
         Verdict(
             "S3PCM gives BNSM's output with at most sqrt(n) controls",
@@ -132,6 +166,10 @@ def findings(frame: pd.DataFrame) -> Findings:
     stages = pd.concat([published("thesis"), part["stages"]]).sort_values("data", kind="stable")
     return Findings(
         figures,
-        {"Two moons: test accuracy, and agreement with BNSM": scores, "Stages": stages, "Micro-benchmarks": micro},
+        {
+            "Two moons: test accuracy, and agreement with BNSM": scores,
+            "Stages": stages,
+            "Micro-benchmarks": micro,
+        },
         verdicts,
     )

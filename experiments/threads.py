@@ -31,18 +31,27 @@ def speed_ups(stages: Stages, generated_nodes: int, cores: int, repeats: int) ->
     if generated_nodes:
         name, (edges, classes) = "generated, shuffled", uniform_graph(generated_nodes, stages.cache)
     else:
-        name, edges, classes = (stages.dataset.title, stages.graph(stages.settings.graph)._edges, stages.dataset.labels)
+        name, edges, classes = (
+            stages.dataset.title,
+            stages.graph(stages.settings.graph)._edges,
+            stages.dataset.labels,
+        )
     problem = problem_on(edges, classes, 48, 0.05)
     for variant, (method, schedule) in VARIANTS.items():
         ordering, ordered = 0.0, problem
         if method:
             reordered(
-                small := problem_on(*uniform_graph(2000, stages.cache), 48), ORDERS[method](small.edges)
+                small := problem_on(*uniform_graph(2000, stages.cache), 48),
+                ORDERS[method](small.edges),
             )  # compiles
-            ordering, ordered = timed(lambda method: reordered(problem, ORDERS[method](edges)), method)
+            ordering, ordered = timed(
+                lambda method: reordered(problem, ORDERS[method](edges)), method
+            )
         one = 0.0
         for threads in range(1, cores + 1):
-            times = iteration_times(ordered, Workspace(threads, schedule), 3 * repeats, momentum=False)
+            times = iteration_times(
+                ordered, Workspace(threads, schedule), 3 * repeats, momentum=False
+            )
             seconds = min(sum(times[run : run + 3]) for run in range(0, len(times), 3))
             one = one or seconds
             graph = f"{name} ({edges.n_rows:,} nodes)"
@@ -61,12 +70,17 @@ def run(lab: Lab) -> Iterator[Record]:
     cores = min(lab.n_threads, joblib.cpu_count(only_physical_cores=True))
 
     def curves(row: Record) -> list[tuple[str, float, int]]:
-        return [(f"{name}.{row['order']}", row[name], row["threads"]) for name in ("speed_up", "seconds", "charged")]
+        return [
+            (f"{name}.{row['order']}", row[name], row["threads"])
+            for name in ("speed_up", "seconds", "charged")
+        ]
 
     for generated in (0, 50_000 if lab.quick else 1_400_000) if stages.dataset.caveat else (0,):
         if generated:
             lab.uses("Generated 10-NN graph of uniform points in six dimensions")
-        yield from lab.measure(speed_ups, generated, cores, 2 if lab.quick else 10, on=stages, curves=curves)
+        yield from lab.measure(
+            speed_ups, generated, cores, 2 if lab.quick else 10, on=stages, curves=curves
+        )
 
 
 def findings(frame: pd.DataFrame) -> Findings:
@@ -80,9 +94,16 @@ def findings(frame: pd.DataFrame) -> Findings:
             right.semilogy(curve.threads, curve.seconds, f"C{number}o-")
             right.semilogy(curve.threads, curve.charged, f"C{number}x--")
         left.set(title=graph, xlabel="threads", ylabel="speed-up", xticks=counts)
-        right.set(title="dashed: with the ordering charged", xlabel="threads", ylabel="seconds", xticks=counts)
+        right.set(
+            title="dashed: with the ordering charged",
+            xlabel="threads",
+            ylabel="seconds",
+            xticks=counts,
+        )
     axes[0].legend()
-    most = frame[(frame.graph == frame.graph.iloc[-1]) & (frame.threads == frame.threads.max())].set_index("order")
+    most = frame[
+        (frame.graph == frame.graph.iloc[-1]) & (frame.threads == frame.threads.max())
+    ].set_index("order")
     ordered, plain = most.loc["Algorithm 1"], most.loc["unordered"]
     where = f"{plain.threads} thread(s), {plain.graph}"
     verdicts = [
@@ -98,9 +119,16 @@ def findings(frame: pd.DataFrame) -> Findings:
         ),
         Verdict(
             "It keeps the speed-up near linear up to 16 threads",
-            ordered.speed_up > max(0.85 * plain.threads, plain.speed_up) if plain.threads >= 16 else None,
+            ordered.speed_up > max(0.85 * plain.threads, plain.speed_up)
+            if plain.threads >= 16
+            else None,
             f"{ordered.speed_up:.2f} against {plain.speed_up:.2f} unordered; {where}",
         ),
     ]
-    tables = {"Measured": frame, "Published, on 16 cores and the full TIMIT graph": published("threads")}
-    return Findings({"threads": (figure, "Three iterations against threads", frame)}, tables, verdicts)
+    tables = {
+        "Measured": frame,
+        "Published, on 16 cores and the full TIMIT graph": published("threads"),
+    }
+    return Findings(
+        {"threads": (figure, "Three iterations against threads", frame)}, tables, verdicts
+    )

@@ -10,17 +10,32 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from experiments.findings import LABELS, Findings, draw_curves, mean_and_deviation, paired, panels, published
+from experiments.findings import (
+    LABELS,
+    Findings,
+    draw_curves,
+    mean_and_deviation,
+    paired,
+    panels,
+    published,
+)
 from experiments.lab import Lab, Record
 
-PROTOCOL = ["dataset=timit", "~tuned", "features.normalize=none", "graph.metric=euclidean", "graph.bandwidth=rms"]
+PROTOCOL = [
+    "dataset=timit",
+    "~tuned",
+    "features.normalize=none",
+    "graph.metric=euclidean",
+    "graph.bandwidth=rms",
+]
 
 
 def run(lab: Lab) -> Iterator[Record]:
     for method in ("mp", "mp_no_entropy", "sq_loss", "mlp"):
         for fraction in (0.005, 0.05) if lab.quick else (0.005, 0.01, 0.05, 0.1, 0.25, 0.3):
             for seed, result in lab.tuned_once(
-                [*PROTOCOL, f"method={method}", f"fraction={fraction}"], range(2 if lab.quick else 4)
+                [*PROTOCOL, f"method={method}", f"fraction={fraction}"],
+                range(2 if lab.quick else 4),
             ):
                 yield {
                     "method": method,
@@ -47,6 +62,12 @@ def findings(frame: pd.DataFrame) -> Findings:
     verdicts.append(paired("MP beats the MLP at the smallest fraction", fewest.mp, fewest.mlp))
     tables = {
         "Measured": mean_and_deviation(frame, "method", "fraction"),
-        "Published, on the full corpus": mean_and_deviation(published("timit"), "method", "fraction"),
+        "Published, on the full corpus": mean_and_deviation(
+            published("timit"), "method", "fraction"
+        ),
     }
-    return Findings({"timit_fractions": (figure, "Phone accuracy on the test speakers", frame)}, tables, verdicts)
+    return Findings(
+        {"timit_fractions": (figure, "Phone accuracy on the test speakers", frame)},
+        tables,
+        verdicts,
+    )

@@ -11,7 +11,14 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from experiments.findings import Findings, draw_curves, mean_and_deviation, paired, panels, published
+from experiments.findings import (
+    Findings,
+    draw_curves,
+    mean_and_deviation,
+    paired,
+    panels,
+    published,
+)
 from experiments.lab import Lab, Record, chosen_overrides
 
 CAVEAT = (
@@ -24,7 +31,11 @@ OPTIONAL = {"stp_root": "STP_ROOT", "segments": "STP_SEGMENTS"}
 def run(lab: Lab) -> Iterator[Record]:
     if root := os.environ.get("SWITCHBOARD_ROOT"):
         data = ["dataset=switchboard", f"dataset.root='{root}'"]
-        data += [f"dataset.{key}='{os.environ[name]}'" for key, name in OPTIONAL.items() if name in os.environ]
+        data += [
+            f"dataset.{key}='{os.environ[name]}'"
+            for key, name in OPTIONAL.items()
+            if name in os.environ
+        ]
         shares = [0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1]
     else:
         lab.skip(
@@ -44,7 +55,9 @@ def run(lab: Lab) -> Iterator[Record]:
         ]
         data, shares = [*data, "paper_grid.nu=[0.1,0.01,1e-4,1e-8]"], [0, 0.4, 1]
     for method in ("mp", "sq_loss"):
-        ((_, tuned),) = lab.tuned_once([*data, f"method={method}", "dataset.unlabeled_fraction=0"], [0])
+        ((_, tuned),) = lab.tuned_once(
+            [*data, f"method={method}", "dataset.unlabeled_fraction=0"], [0]
+        )
         for share in (0, 0.1) if lab.quick else shares:
             for seed in range(2 if lab.quick else 10):
                 result = lab.job(
@@ -54,14 +67,25 @@ def run(lab: Lab) -> Iterator[Record]:
                     f"dataset.unlabeled_fraction={share}",
                     f"seed={seed}",
                 )
-                accuracy, nodes = 100 * result["metrics"]["test_accuracy"], result["data"]["graph_rows"]
-                yield {"method": method, "share": float(share), "nodes": nodes, "seed": seed, "accuracy": accuracy}
+                accuracy, nodes = (
+                    100 * result["metrics"]["test_accuracy"],
+                    result["data"]["graph_rows"],
+                )
+                yield {
+                    "method": method,
+                    "share": float(share),
+                    "nodes": nodes,
+                    "seed": seed,
+                    "accuracy": accuracy,
+                }
 
 
 def findings(frame: pd.DataFrame) -> Findings:
     figure, (axes,) = panels(1, 4.8)
     draw_curves(axes, frame, "share")
-    axes.set_xlabel(f"share of the unlabelled speech ({frame.nodes.min():,} to {frame.nodes.max():,} nodes)")
+    axes.set_xlabel(
+        f"share of the unlabelled speech ({frame.nodes.min():,} to {frame.nodes.max():,} nodes)"
+    )
     axes.legend()
     by = frame.pivot_table("accuracy", ["share", "seed"], "method")
     verdicts = [
@@ -74,4 +98,8 @@ def findings(frame: pd.DataFrame) -> Findings:
             published("switchboard"), "method", "share"
         ),
     }
-    return Findings({"unlabelled_speech": (figure, "Phone accuracy on held-out utterances", frame)}, tables, verdicts)
+    return Findings(
+        {"unlabelled_speech": (figure, "Phone accuracy on held-out utterances", frame)},
+        tables,
+        verdicts,
+    )

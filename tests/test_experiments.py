@@ -17,19 +17,31 @@ from tests.helpers import speech_tree
 
 def test_a_small_form_runs_once_and_draws_from_the_store(tmp_path, capsys):
     root, folder = speech_tree(tmp_path / "speech"), tmp_path / "results"
-    arguments = ["theory", "unlabelled_speech", "quick=true", f"results_dir={folder}", f"speech_root={root}"]
+    arguments = [
+        "theory",
+        "unlabelled_speech",
+        "quick=true",
+        f"results_dir={folder}",
+        f"speech_root={root}",
+    ]
     experiments(arguments)
     assert "SWITCHBOARD_ROOT" in capsys.readouterr().out
     report = (folder / "report.md").read_text("utf-8")
     assert "| The printed bound holds (3.2) | **not reproduced**" in report
     assert "| The bound holds once its weights include mu | reproduced" in report
     assert (folder / "report.html").read_text("utf-8").count("data:image/png") == 3
-    assert {path.suffix for path in folder.glob("figures/unlabelled_speech.*")} == {".png", ".pdf", ".csv"}
+    assert {path.suffix for path in folder.glob("figures/unlabelled_speech.*")} == {
+        ".png",
+        ".pdf",
+        ".csv",
+    }
 
     store = Store(folder)
     before = len(store.client.search_runs([store.experiment]))
     experiments(arguments)
-    assert len(store.client.search_runs([store.experiment])) == before + 2  # the two tables, and no job
+    assert (
+        len(store.client.search_runs([store.experiment])) == before + 2
+    )  # the two tables, and no job
     (folder / "report.md").unlink()
     experiments([f"results_dir={folder}", "draw_only=true"])
     assert (folder / "report.md").read_text("utf-8") == report
@@ -50,7 +62,8 @@ def test_an_unknown_experiment():
 
 
 @pytest.mark.parametrize(
-    ("gains", "holds"), [([1.0, 1.1, 0.9], True), ([3.0, -2.0, 1.0], False), ([-1.0, -1.1], False), ([1.0], None)]
+    ("gains", "holds"),
+    [([1.0, 1.1, 0.9], True), ([3.0, -2.0, 1.0], False), ([-1.0, -1.1], False), ([1.0], None)],
 )
 def test_verdicts_need_a_clear_paired_difference(gains, holds):
     base = pd.Series(range(0, 10 * len(gains), 10)).rename_axis("seed")

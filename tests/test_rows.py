@@ -8,7 +8,9 @@ SOURCES = np.random.default_rng(0).permutation(100)
 
 def test_each_window_is_visited_in_the_order_of_its_sources():
     windows = list(in_source_order(SOURCES, 30))
-    assert [sorted(places) for places in windows] == [list(range(a, min(a + 30, 100))) for a in range(0, 100, 30)]
+    assert [sorted(places) for places in windows] == [
+        list(range(a, min(a + 30, 100))) for a in range(0, 100, 30)
+    ]
     assert all((np.diff(SOURCES[places]) > 0).all() for places in windows)
 
 
@@ -20,7 +22,11 @@ def test_reading_ahead_gives_the_same_rows_in_few_ascending_passes():
         return values[rows]
 
     ahead = ReadAhead(read, SOURCES, 40)
-    for rows in (*(slice(start, start + 10) for start in range(0, 100, 10)), slice(5, 5), slice(3, 90)):
+    for rows in (
+        *(slice(start, start + 10) for start in range(0, 100, 10)),
+        slice(5, 5),
+        slice(3, 90),
+    ):
         assert_array_equal(ahead(rows), values[rows])
     assert [len(places) for places in passes if len(places) > 1] == [40, 40, 20, 40, 87]
     assert all((np.diff(places) > 0).all() for places in passes)

@@ -15,12 +15,19 @@ from measureprop._storage import DamagedEntry, read_entry, write_entry
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove", "manifest"])
 def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
     def get():
-        return Cache(tmp_path).get("thing", 1, lambda writer: writer.save(a=np.arange(100))).arrays["a"].tolist()
+        return (
+            Cache(tmp_path)
+            .get("thing", 1, lambda writer: writer.save(a=np.arange(100)))
+            .arrays["a"]
+            .tolist()
+        )
 
     get()
     path = next(tmp_path.rglob("manifest.json" if damage == "manifest" else "a.npy"))
     data = path.read_bytes()
-    path.unlink() if damage == "remove" else path.write_bytes(data[:-20] + b"x" * 20 * (damage == "flip"))
+    path.unlink() if damage == "remove" else path.write_bytes(
+        data[:-20] + b"x" * 20 * (damage == "flip")
+    )
     assert get() == list(range(100))
 
 
@@ -32,7 +39,14 @@ def test_an_entry_is_built_once_however_many_ask(tmp_path):
         writer.save(a=np.ones(3))
 
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda _: Cache(tmp_path).get("thing", 1, build).arrays["a"].sum(), range(4))) == [3] * 4
+        assert (
+            list(
+                pool.map(
+                    lambda _: Cache(tmp_path).get("thing", 1, build).arrays["a"].sum(), range(4)
+                )
+            )
+            == [3] * 4
+        )
     assert len(builds) == 1
 
 
@@ -44,7 +58,9 @@ def test_a_write_that_runs_out_of_room_leaves_the_old_entry(tmp_path, how):
     resource.setrlimit(resource.RLIMIT_FSIZE, (10**7, limits[1]))
     try:
         with pytest.raises(OSError) as caught, write_entry(tmp_path / "entry", "thing") as writer:
-            writer.save(a=np.zeros(10**7)) if how == "save" else writer.allocate("a", (10**7,), float)
+            writer.save(a=np.zeros(10**7)) if how == "save" else writer.allocate(
+                "a", (10**7,), float
+            )
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert caught.value.errno == errno.EFBIG
@@ -69,7 +85,9 @@ def test_interrupted_work_in_parts_keeps_its_progress(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         Cache(tmp_path).get_by_rows("thing", 1, 10, 4, squares)
-    assert Cache(tmp_path).get_by_rows("thing", 1, 10, 4, squares).arrays["a"].tolist() == [n**2 for n in range(10)]
+    assert Cache(tmp_path).get_by_rows("thing", 1, 10, 4, squares).arrays["a"].tolist() == [
+        n**2 for n in range(10)
+    ]
     assert starts == [0, 4, 8, 8] and len(list(tmp_path.rglob("*.npy"))) == 1
 
 

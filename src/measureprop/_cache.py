@@ -14,7 +14,15 @@ import numpy as np
 from filelock import FileLock
 
 from measureprop._progress import tracked
-from measureprop._storage import FORMAT_VERSION, DamagedEntry, Entry, EntryWriter, digest, read_entry, write_entry
+from measureprop._storage import (
+    FORMAT_VERSION,
+    DamagedEntry,
+    Entry,
+    EntryWriter,
+    digest,
+    read_entry,
+    write_entry,
+)
 from measureprop._threads import row_blocks
 
 logger = logging.getLogger(__name__)
@@ -82,7 +90,12 @@ class Cache:
         return whole
 
     def get_by_rows(
-        self, kind: str, key: Any, n_rows: int, most_rows: int, compute: Callable[[slice], dict[str, np.ndarray]]
+        self,
+        kind: str,
+        key: Any,
+        n_rows: int,
+        most_rows: int,
+        compute: Callable[[slice], dict[str, np.ndarray]],
     ) -> Entry:
         """Arrays of `n_rows` rows, of which `compute` gives at most `most_rows` at a time."""
         blocks = row_blocks(n_rows, min(most_rows, -(-n_rows // self.size)))
@@ -92,7 +105,9 @@ class Cache:
             for block, part in zip(blocks, parts, strict=True):
                 for name, values in part.arrays.items():
                     if name not in arrays:
-                        arrays[name] = writer.allocate(name, (n_rows, *values.shape[1:]), values.dtype)
+                        arrays[name] = writer.allocate(
+                            name, (n_rows, *values.shape[1:]), values.dtype
+                        )
                     arrays[name][block] = values
 
         def build_part(number: int, writer: EntryWriter) -> None:

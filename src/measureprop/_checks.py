@@ -51,12 +51,16 @@ def check_number(
     ):
         return
     limits = {"above": above, "at least": at_least, "at most": at_most}
-    wanted = " and ".join(f"{word} {limit:g}" for word, limit in limits.items() if limit is not None)
+    wanted = " and ".join(
+        f"{word} {limit:g}" for word, limit in limits.items() if limit is not None
+    )
     raise InputError(f"{name} must be a {'whole ' if whole else ''}number {wanted}; got {value!r}.")
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if not any(value is choice or (isinstance(value, str) and value == choice) for choice in choices):
+    if not any(
+        value is choice or (isinstance(value, str) and value == choice) for choice in choices
+    ):
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 

@@ -81,7 +81,9 @@ class ReadAhead:
     _held: np.ndarray | None = None
 
     def __call__(self, rows: slice) -> np.ndarray:
-        if self._held is None or not self._start <= rows.start <= rows.stop <= self._start + len(self._held):
+        if self._held is None or not self._start <= rows.start <= rows.stop <= self._start + len(
+            self._held
+        ):
             self._start, self._held = rows.start, None
             places = np.argsort(self.sources[rows.start : max(rows.stop, rows.start + self.window)])
             like = self.read(np.zeros(1, int))

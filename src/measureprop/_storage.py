@@ -93,7 +93,9 @@ class EntryWriter:
             with (self.folder / f"{name}.npy").open("wb") as file:
                 # Not np.save: its error on a full disk doesn't say so.
                 array = np.require(array, requirements="C")
-                np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+                np.lib.format.write_array_header_1_0(
+                    file, np.lib.format.header_data_from_array_1_0(array)
+                )
                 file.write(array.reshape(-1).view(np.uint8).data)
 
     def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -103,15 +105,24 @@ class EntryWriter:
 @contextmanager
 def write_entry(folder: Path, kind: str) -> Iterator[EntryWriter]:
     """Fill a draft beside `folder`, then move it into place. The caller is the only writer."""
-    draft, replaced = (folder.with_name(f".{folder.name}.{state}") for state in ("draft", "replaced"))
+    draft, replaced = (
+        folder.with_name(f".{folder.name}.{state}") for state in ("draft", "replaced")
+    )
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     try:
         writer = EntryWriter(draft)
         yield writer
         checksums = {path.stem: _checksum(path) for path in sorted(draft.glob("*.npy"))}
-        content = {"kind": kind, "format_version": FORMAT_VERSION, "arrays": checksums, "info": writer.info}
-        (draft / MANIFEST).write_text(json.dumps({**content, "checksum": digest(content)}, indent=1), "utf-8")
+        content = {
+            "kind": kind,
+            "format_version": FORMAT_VERSION,
+            "arrays": checksums,
+            "info": writer.info,
+        }
+        (draft / MANIFEST).write_text(
+            json.dumps({**content, "checksum": digest(content)}, indent=1), "utf-8"
+        )
         if folder.exists():
             shutil.rmtree(replaced, ignore_errors=True)
             folder.rename(replaced)
@@ -125,7 +136,9 @@ def read_entry(folder: Path, kind: str) -> Entry:
     try:
         content = json.loads((folder / MANIFEST).read_text("utf-8-sig"))
         if content["format_version"] > FORMAT_VERSION:
-            raise ValueError(f"its format version {content['format_version']} needs a newer measureprop")
+            raise ValueError(
+                f"its format version {content['format_version']} needs a newer measureprop"
+            )
         if content.pop("checksum") != digest(content):
             raise ValueError(f"{MANIFEST} has changed since it was written")
         if content["kind"] != kind:

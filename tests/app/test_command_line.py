@@ -21,7 +21,9 @@ def records(results_dir):
 
 def test_four_runs_at_once_on_a_fresh_store(tmp_path):
     with ThreadPoolExecutor(4) as pool:
-        runs = list(pool.map(lambda seed: command("dataset=moons", f"seed={seed}", cwd=tmp_path), range(4)))
+        runs = list(
+            pool.map(lambda seed: command("dataset=moons", f"seed={seed}", cwd=tmp_path), range(4))
+        )
     assert [run.returncode for run in runs] == [0] * 4, runs
     assert f"ui --backend-store-uri sqlite:///{tmp_path}/results/mlflow.db" in runs[0].stdout
     assert [record.info.status for record in records(tmp_path / "results")] == ["FINISHED"] * 4
@@ -29,7 +31,8 @@ def test_four_runs_at_once_on_a_fresh_store(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "mistake", ["fractoin=0.1", "dataset=timit dataset.root=nowhere", "results_dir=/dev/null/results"]
+    "mistake",
+    ["fractoin=0.1", "dataset=timit dataset.root=nowhere", "results_dir=/dev/null/results"],
 )
 def test_a_mistake_ends_in_a_line_or_two(tmp_path, mistake):
     run = command(*mistake.split(), cwd=tmp_path)
@@ -38,19 +41,27 @@ def test_a_mistake_ends_in_a_line_or_two(tmp_path, mistake):
 
 def test_a_disk_that_is_full_from_the_start(tmp_path):
     run = command(prefix=["sh", "-c", 'ulimit -f 0; exec "$@"', "sh"], cwd=tmp_path)
-    assert run.returncode == 2 and "The disk is full" in run.stderr and "Traceback" not in run.stderr
+    assert (
+        run.returncode == 2 and "The disk is full" in run.stderr and "Traceback" not in run.stderr
+    )
 
 
 def test_a_sweep_survives_a_failure_and_skips_what_finished(tmp_path):
     sweep = ["-m", "method=sq_loss", "method.mu=0.1,-1", "seed=0,1", f"results_dir={tmp_path}"]
     first, again = command(*sweep), command(*sweep)
-    assert first.returncode == 1 and "2 of 4 jobs failed" in first.stdout and "Traceback" not in first.stdout
+    assert (
+        first.returncode == 1
+        and "2 of 4 jobs failed" in first.stdout
+        and "Traceback" not in first.stdout
+    )
     assert again.stdout.count("skipped") == 2
     *children, parent = records(tmp_path)
     assert [child.data.tags["mlflow.parentRunId"] for child in children] == [parent.info.run_id] * 2
     assert "test_accuracy" not in parent.data.metrics
     table = pd.read_csv(max(tmp_path.rglob("runs/*/summary.csv")))
-    assert table.test_accuracy_mean[0] == pytest.approx(sum(c.data.metrics["test_accuracy"] for c in children) / 2)
+    assert table.test_accuracy_mean[0] == pytest.approx(
+        sum(c.data.metrics["test_accuracy"] for c in children) / 2
+    )
     assert "skipped" not in command(*sweep[:2], "seed=0", sweep[-1], "force=true").stdout
 
 
@@ -64,7 +75,12 @@ def test_launchers(tmp_path, launcher):
 
 
 def test_the_best_setting_is_chosen_on_dev_for_each_method():
-    scores = [("mp", 1, 0.5, 0.1), ("mp", 2, 0.4, 0.9), ("sq_loss", 1, 0.2, 0.9), ("sq_loss", 2, 0.3, 0.1)]
+    scores = [
+        ("mp", 1, 0.5, 0.1),
+        ("mp", 2, 0.4, 0.9),
+        ("sq_loss", 1, 0.2, 0.9),
+        ("sq_loss", 2, 0.3, 0.1),
+    ]
     outcomes = [
         {
             "overrides": {"method": m, "method.mu": mu, "seed": seed},
@@ -78,7 +94,13 @@ def test_the_best_setting_is_chosen_on_dev_for_each_method():
 
 def test_a_killed_run_resumes_to_the_same_answer(tmp_path, run):
     overrides = ["method.tol=0", "method.max_iter=600"]
-    line = [sys.executable, str(ROOT / "run.py"), *overrides, f"results_dir={tmp_path}", "checkpoint_seconds=0"]
+    line = [
+        sys.executable,
+        str(ROOT / "run.py"),
+        *overrides,
+        f"results_dir={tmp_path}",
+        "checkpoint_seconds=0",
+    ]
     with subprocess.Popen(line) as process:
         while process.poll() is None and not list(tmp_path.glob("cache/checkpoints/*/[1-9]?")):
             time.sleep(0.005)

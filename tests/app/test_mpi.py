@@ -71,12 +71,19 @@ def test_the_ordinary_command_on_two_ranks(tmp_path, run):
     assert outcome.returncode == 0 and outcome.stdout.count("test accuracy") == 1, outcome
     (folder,) = (tmp_path / "results/runs").iterdir()
     metrics = json.loads((folder / "result.json").read_text())["metrics"]
-    assert metrics["ranks"] == 2 and metrics["test_accuracy"] == run(*overrides)[0]["metrics"]["test_accuracy"]
-    assert len(list(folder.rglob("*.TextGrid"))) == 6 and not list(tmp_path.glob("results/scratch/*"))
+    assert (
+        metrics["ranks"] == 2
+        and metrics["test_accuracy"] == run(*overrides)[0]["metrics"]["test_accuracy"]
+    )
+    assert len(list(folder.rglob("*.TextGrid"))) == 6 and not list(
+        tmp_path.glob("results/scratch/*")
+    )
 
 
 def test_a_failing_rank_ends_the_job(tmp_path):
     program = [sys.executable, str(ROOT / "run.py")]
     line = [MPIEXEC, "-n", "1", *program, ":", "-n", "1", *program, "method.mu=-1"]
-    run = subprocess.run(line, capture_output=True, text=True, cwd=tmp_path, timeout=120, check=False)
+    run = subprocess.run(
+        line, capture_output=True, text=True, cwd=tmp_path, timeout=120, check=False
+    )
     assert run.returncode and "mu must be" in run.stderr

@@ -10,7 +10,9 @@ from measureprop.app.plan import Demand, make_plan
 from measureprop.propagation.rows import Layout
 from tests.helpers import speech_tree
 
-SWITCHBOARD = Demand(n_rows=120_000_000, n_columns=273, n_neighbors=10, layout=Layout(53, "float32"), n_arrays=3)
+SWITCHBOARD = Demand(
+    n_rows=120_000_000, n_columns=273, n_neighbors=10, layout=Layout(53, "float32"), n_arrays=3
+)
 ARRAY = 120_000_000 * 56 * 4
 
 
@@ -28,7 +30,9 @@ def test_ranks_bring_the_solve_into_memory():
 
 
 def test_the_copy_of_a_given_graphs_edges_counts():
-    given = replace(SWITCHBOARD, n_neighbors=0, n_given_edges=10**9, stores_graph=False, checkpoints=False)
+    given = replace(
+        SWITCHBOARD, n_neighbors=0, n_given_edges=10**9, stores_graph=False, checkpoints=False
+    )
     assert make_plan(given, 18 * 10**9).disk == 3 * ARRAY + 4 * 10**9
 
 
@@ -61,7 +65,11 @@ def test_folders_on_one_disk_share_its_room(tmp_path, monkeypatch):
 
 
 def test_speech_is_refused_before_any_features(run, tmp_path, monkeypatch):
-    speech = "dataset=speech", f"dataset.root={speech_tree(tmp_path / 'speech')}", f"cache_dir={tmp_path / 'cache'}"
+    speech = (
+        "dataset=speech",
+        f"dataset.root={speech_tree(tmp_path / 'speech')}",
+        f"cache_dir={tmp_path / 'cache'}",
+    )
     leave_free(monkeypatch, 3 * 10**6)  # enough if there were only two classes
     with pytest.raises(InputError, match="checkpoint_seconds=null"):
         run(*speech)
@@ -70,7 +78,11 @@ def test_speech_is_refused_before_any_features(run, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("line", "path"), [("0::/job/step", "job/memory.max"), ("4:memory:/job/step", "memory/job/memory.limit_in_bytes")]
+    ("line", "path"),
+    [
+        ("0::/job/step", "job/memory.max"),
+        ("4:memory:/job/step", "memory/job/memory.limit_in_bytes"),
+    ],
 )
 def test_a_schedulers_limit_is_the_default(tmp_path, line, path):
     (tmp_path / "cgroup").write_text(f"1:cpu:/\n{line}\n")

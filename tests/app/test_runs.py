@@ -26,15 +26,29 @@ def test_the_main_job_and_its_record(run, results_dir, monkeypatch):
     record = client.get_run(run_id)
     assert record.info.status == "FINISHED" and "sample" in record.data.tags["data.caveat"]
     assert record.data.params["features.context"] == "3"
-    assert {"version.numba", "mlflow.source.git.commit", "data.fingerprint"} <= record.data.tags.keys()
+    assert {
+        "version.numba",
+        "mlflow.source.git.commit",
+        "data.fingerprint",
+    } <= record.data.tags.keys()
     assert result["metrics"].items() <= record.data.metrics.items()
     assert len(client.get_metric_history(run_id, "gap")) == result["metrics"]["iterations"] + 1
-    assert {file.path for file in client.list_artifacts(run_id)} == {"confusion.png", "convergence.png", "result.json"}
+    assert {file.path for file in client.list_artifacts(run_id)} == {
+        "confusion.png",
+        "convergence.png",
+        "result.json",
+    }
 
-    for work in ("datasets.frame_store.read_recording", "graph.stored.search_rows", "graph.graph.stream_search"):
+    for work in (
+        "datasets.frame_store.read_recording",
+        "graph.stored.search_rows",
+        "graph.graph.stream_search",
+    ):
         monkeypatch.setattr(f"measureprop.{work}", None)  # all of it is cached now, for every seed
     assert run("dataset=timit")[0]["metrics"]["objective"] == result["metrics"]["objective"]
-    assert run("dataset=timit", "seed=1")[0]["metrics"]["objective"] != result["metrics"]["objective"]
+    assert (
+        run("dataset=timit", "seed=1")[0]["metrics"]["objective"] != result["metrics"]["objective"]
+    )
 
 
 def test_dev_and_test_labels_change_no_prediction(run, tmp_path, monkeypatch):
@@ -42,13 +56,18 @@ def test_dev_and_test_labels_change_no_prediction(run, tmp_path, monkeypatch):
     for speaker in ("marc0", "ftlg0", "fvmh0", "maeb0", "fblv0"):
         for path in root.glob(f"*{speaker}/*.phn"):
             rows = map(str.split, path.read_text().splitlines())
-            path.write_text("".join(f"{a} {b} {label if label == 'q' else 'oy'}\n" for a, b, label in rows))
+            path.write_text(
+                "".join(f"{a} {b} {label if label == 'q' else 'oy'}\n" for a, b, label in rows)
+            )
     guesses, evaluate = [], job.Job._evaluate
 
     def spy(self, estimator, y, graph):
         evaluate(self, estimator, y, graph)
         guesses.append(
-            np.append(estimator.transduction_, estimator.predict(self.stages.outside_rows(estimator, graph)))
+            np.append(
+                estimator.transduction_,
+                estimator.predict(self.stages.outside_rows(estimator, graph)),
+            )
         )
 
     monkeypatch.setattr(job.Job, "_evaluate", spy)
@@ -66,14 +85,18 @@ def test_every_method_scores_hidden_rows_only(run, method):
 
 def test_kernel_machines_on_speech(run):
     assert (
-        run("method=s3pcm", "dataset=timit", "fraction=0.01", "method.n_controls=150")[0]["metrics"]["test_accuracy"]
+        run("method=s3pcm", "dataset=timit", "fraction=0.01", "method.n_controls=150")[0][
+            "metrics"
+        ]["test_accuracy"]
         > 0.3
     )
     with pytest.raises(InputError, match="S3PCM"):
         run("method=bnsm", "dataset=timit")
 
 
-@pytest.mark.parametrize(("error", "status"), [(RuntimeError, "FAILED"), (KeyboardInterrupt, "KILLED")])
+@pytest.mark.parametrize(
+    ("error", "status"), [(RuntimeError, "FAILED"), (KeyboardInterrupt, "KILLED")]
+)
 def test_failed_and_interrupted_runs_are_marked(run, results_dir, monkeypatch, error, status):
     def fail(*_):
         raise error
@@ -88,11 +111,22 @@ def test_failed_and_interrupted_runs_are_marked(run, results_dir, monkeypatch, e
 def test_tuning_scores_the_test_set_once(run, results_dir):
     result, folder = run("tune=paper", with_pictures=True)
     best = max(result["grid"], key=lambda cell: cell["accuracy"])
-    assert len(result["grid"]) == 20 and result["chosen"].items() <= best.items() and (folder / "grid.png").exists()
+    assert (
+        len(result["grid"]) == 20
+        and result["chosen"].items() <= best.items()
+        and (folder / "grid.png").exists()
+    )
     assert best["accuracy"] < 1  # a fold's labels did not leak into its warm start
     direct, _ = run(*(f"{name}={value}" for name, value in result["chosen"].items()))
     assert direct["metrics"]["test_accuracy"] == result["metrics"]["test_accuracy"]
-    assert len(Store(results_dir).client.get_metric_history(result["mlflow"]["run_id"], "test_accuracy")) == 1
+    assert (
+        len(
+            Store(results_dir).client.get_metric_history(
+                result["mlflow"]["run_id"], "test_accuracy"
+            )
+        )
+        == 1
+    )
     with pytest.raises(InputError, match="too few labels"):
         run("tune=paper", "labels_per_class=1")
 
@@ -102,24 +136,39 @@ def moons_table(tmp_path):
     X, truth = make_moons(300, noise=0.05, random_state=0)
     names, y = np.array(["=up", "down"]), few_labels(truth, 15)
     frame = pd.DataFrame(
-        {"id": [f"r{i}" for i in range(300)], "a": X[:, 0], "b": X[:, 1], "kind": np.where(y < 0, "", names[y])}
+        {
+            "id": [f"r{i}" for i in range(300)],
+            "a": X[:, 0],
+            "b": X[:, 1],
+            "kind": np.where(y < 0, "", names[y]),
+        }
     )
     frame.to_csv(tmp_path / "train.csv", index=False)
     frame[["b", "id", "a"]].to_csv(tmp_path / "new.csv", index=False, sep=";", decimal=",")
-    return ["dataset=table", f"dataset.path={tmp_path / 'train.csv'}", "dataset.label_column=kind"], np.array(
-        ["'=up", "down"]
-    )[truth]
+    return [
+        "dataset=table",
+        f"dataset.path={tmp_path / 'train.csv'}",
+        "dataset.label_column=kind",
+    ], np.array(["'=up", "down"])[truth]
 
 
 @pytest.mark.parametrize(
-    "method", ["method=mp", "method=mp_prior", FOREST, "method=poisson", "method=s3pcm", "method=mlp"]
+    "method",
+    ["method=mp", "method=mp_prior", FOREST, "method=poisson", "method=s3pcm", "method=mlp"],
 )
 def test_a_table_is_labelled_and_its_model_applied(run, moons_table, tmp_path, method):
     overrides, truth = moons_table
-    result, folder = run(*overrides, *method.split(), f"save_model={tmp_path / 'model'}", "suggest=4")
-    _, applied = run("dataset=table", f"dataset.path={tmp_path / 'new.csv'}", f"load_model={tmp_path / 'model'}")
+    result, folder = run(
+        *overrides, *method.split(), f"save_model={tmp_path / 'model'}", "suggest=4"
+    )
+    _, applied = run(
+        "dataset=table", f"dataset.path={tmp_path / 'new.csv'}", f"load_model={tmp_path / 'model'}"
+    )
     assert result["test_rows"] == 6 and "refit" in result["seconds"]
-    for output in (pd.read_csv(folder / "predictions.csv"), pd.read_csv(applied / "predictions.csv")):
+    for output in (
+        pd.read_csv(folder / "predictions.csv"),
+        pd.read_csv(applied / "predictions.csv"),
+    ):
         assert output.id.tolist() == [f"r{i}" for i in range(300)]
         assert np.mean(output.prediction == truth) > 0.85
         assert output.reached.all() and output.confidence.between(0.5, 1).all()
@@ -145,27 +194,44 @@ def test_a_users_own_edges(run, tmp_path):
             f"dataset.edges={tmp_path}/edges.csv",
         )
     output = pd.read_csv(folder / "predictions.csv")
-    assert output.prediction[:4].tolist() == list("xxyy") and output.reached.tolist() == [True] * 4 + [False]
+    assert output.prediction[:4].tolist() == list("xxyy") and output.reached.tolist() == [
+        True
+    ] * 4 + [False]
 
 
 def test_speech_is_labelled_and_its_model_applied(run, tmp_path):
     root, model = speech_tree(tmp_path / "speech"), tmp_path / "model"
-    options = ["features=plp", "features.n_components=20", "suggest=3", "tune=temporal", f"save_model={model}"]
+    options = [
+        "features=plp",
+        "features.n_components=20",
+        "suggest=3",
+        "tune=temporal",
+        f"save_model={model}",
+    ]
     result, folder = run("dataset=speech", f"dataset.root={root}", *options, with_pictures=True)
     assert result["metrics"]["test_accuracy"] > 0.2 and (folder / "utterance.png").exists()
     grids = sorted(folder.rglob("*.TextGrid"))
     assert [path.stem for path in grids] == [
         p.stem for p in sorted(root.rglob("*.flac")) if not p.with_suffix(".phn").exists()
     ]
-    phones = [textgrid.openTextgrid(str(path), includeEmptyIntervals=True).tiers[0].entries for path in grids]
-    assert all(label and end - start > 0.0299 for entries in phones for start, end, label in entries)
-    assert len((folder / "predictions/phones.ctm").read_text().splitlines()) == sum(map(len, phones))
+    phones = [
+        textgrid.openTextgrid(str(path), includeEmptyIntervals=True).tiers[0].entries
+        for path in grids
+    ]
+    assert all(
+        label and end - start > 0.0299 for entries in phones for start, end, label in entries
+    )
+    assert len((folder / "predictions/phones.ctm").read_text().splitlines()) == sum(
+        map(len, phones)
+    )
     assert_allclose(np.load(grids[0].with_suffix(".npy")).sum(axis=1), 1, atol=1e-5)
     assert list(pd.read_csv(folder / "suggestions.csv"))[:3] == ["recording", "start", "end"]
 
     kaldiio = pytest.importorskip("kaldiio")
     new = speech_tree(tmp_path / "new", ["dr2-faem0"], n_labelled=2)
-    applied, folder = run("dataset=speech", f"dataset.root={new}", f"load_model={model}", "dataset.posteriors=ark")
+    applied, folder = run(
+        "dataset=speech", f"dataset.root={new}", f"load_model={model}", "dataset.posteriors=ark"
+    )
     assert applied["metrics"]["label_agreement"] > 0.2
     assert (
         len(dict(kaldiio.load_ark(str(folder / "predictions/posteriors.ark"))))
@@ -178,7 +244,9 @@ def test_speech_is_labelled_and_its_model_applied(run, tmp_path):
 def test_a_run_from_disk_agrees_with_one_in_memory(run, tmp_path, dtype, caplog):
     speech = "dataset=speech", f"dataset.root={speech_tree(tmp_path)}"
     with caplog.at_level("INFO", "measureprop"):
-        small, _ = run(*speech, "memory_limit=1.05MB", "features.context=0", f"method.dtype={dtype}")
+        small, _ = run(
+            *speech, "memory_limit=1.05MB", "features.context=0", f"method.dtype={dtype}"
+        )
     assert "in shards" in caplog.text and "solver on disk" in caplog.text
     assert ("pieces" in caplog.text) == (dtype == "float32")
     assert small["graph"]["recall"] > 0.85 and small["metrics"]["converged"]

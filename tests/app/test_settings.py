@@ -10,7 +10,9 @@ def choices(group):
 
 
 def test_every_config_composes():
-    cases = [[f"{group}={name}"] for group in ("dataset", "features", "tune") for name in choices(group)]
+    cases = [
+        [f"{group}={name}"] for group in ("dataset", "features", "tune") for name in choices(group)
+    ]
     cases += [[f"method={name}", "tune=paper"] for name in choices("method")]
     for overrides in cases:
         assert compose_settings(overrides).estimator() is not None
@@ -18,8 +20,13 @@ def test_every_config_composes():
 
 def test_every_tuned_file_is_reached():
     for name in choices("tuned"):
-        overrides = [f"{key}={value}" for key, value in zip(("features", "method"), name.split("_", 1), strict=True)]
-        assert compose_settings(overrides).options != compose_settings([*overrides, "~tuned"]).options
+        overrides = [
+            f"{key}={value}"
+            for key, value in zip(("features", "method"), name.split("_", 1), strict=True)
+        ]
+        assert (
+            compose_settings(overrides).options != compose_settings([*overrides, "~tuned"]).options
+        )
 
 
 def test_data_sets_choose_their_features_and_the_command_line_wins():

@@ -55,21 +55,35 @@ def test_faults_are_named(load, arguments, message):
         load(**arguments)
 
 
-@pytest.mark.parametrize(("length", "message"), [(0, "not a .npy file"), (20, "cut short"), (-8, "cut short")])
+@pytest.mark.parametrize(
+    ("length", "message"), [(0, "not a .npy file"), (20, "cut short"), (-8, "cut short")]
+)
 def test_a_file_cut_short(load, tmp_path, length, message):
     load()
     (tmp_path / "X.npy").write_bytes((tmp_path / "X.npy").read_bytes()[:length])
     with pytest.raises(InputError, match=message):
-        UserArrays(path=str(tmp_path / "X.npy"), labels=str(tmp_path / "y.npy")).load(Context(Cache(tmp_path)))
+        UserArrays(path=str(tmp_path / "X.npy"), labels=str(tmp_path / "y.npy")).load(
+            Context(Cache(tmp_path))
+        )
 
 
-@pytest.mark.parametrize("stored", [lambda X: np.asfortranarray(X, np.float16), lambda X: X.astype(">i2")])
+@pytest.mark.parametrize(
+    "stored", [lambda X: np.asfortranarray(X, np.float16), lambda X: X.astype(">i2")]
+)
 def test_arrays_are_labelled_from_disk_and_their_model_applied(run, load, tmp_path, stored):
     X, truth = load_digits(return_X_y=True)
     load(stored(X), few_labels(truth, 10))
     arrays, model = ["dataset=arrays", f"dataset.path={tmp_path / 'X.npy'}"], tmp_path / "model"
-    options = f"dataset.labels={tmp_path / 'y.npy'}", "memory_limit=1MB", f"save_model={model}", "suggest=3"
+    options = (
+        f"dataset.labels={tmp_path / 'y.npy'}",
+        "memory_limit=1MB",
+        f"save_model={model}",
+        "suggest=3",
+    )
     for result, _ in run(*arrays, *options), run(*arrays, f"load_model={model}"):
         with np.load(result["outputs"]["predictions"]) as output:
             assert np.mean(output["prediction"] == truth) > 0.9
-            assert output["reached"].all() and 0.1 < output["confidence"].min() <= output["confidence"].max() <= 1
+            assert (
+                output["reached"].all()
+                and 0.1 < output["confidence"].min() <= output["confidence"].max() <= 1
+            )

@@ -24,7 +24,10 @@ def test_whole_utterances_are_held_out_by_seed(tmp_path, context):
     assert first.fingerprint == second.fingerprint and (first.split != second.split).any()
     assert not np.isin(replace(source, holdout=0).load(context).split, (DEV, TEST)).any()
     shares = [
-        {r.name for r in replace(source, unlabeled_fraction=f).load(context).origin.store.recordings}
+        {
+            r.name
+            for r in replace(source, unlabeled_fraction=f).load(context).origin.store.recordings
+        }
         for f in (0, 0.5, 1)
     ]
     assert shares[0] < shares[1] < shares[2]
@@ -39,19 +42,30 @@ def test_stereo_at_44100_and_digital_silence(tmp_path, context):
         Speech(root=str(root)).load(context)
     features = Mfcc(normalize="utterance")
     store = Speech(root=str(root), channel=0).load(replace(context, features=features)).origin.store
-    frames = dict(zip((r.name for r in store.recordings), np.split(store.frames, store.offsets[1:-1]), strict=True))
+    frames = dict(
+        zip(
+            (r.name for r in store.recordings),
+            np.split(store.frames, store.offsets[1:-1]),
+            strict=True,
+        )
+    )
     assert np.corrcoef(frames["wide"].ravel(), frames["dr1-fvmh0/si836"].ravel())[0, 1] > 0.95
     assert np.isfinite(frames["zeros"]).all()
 
 
 def test_a_bad_file_is_named_and_finished_features_are_kept(tmp_path, context, monkeypatch):
-    root, context = speech_tree(tmp_path / "speech"), replace(context, cache=Cache(tmp_path / "cache"))
+    root, context = (
+        speech_tree(tmp_path / "speech"),
+        replace(context, cache=Cache(tmp_path / "cache")),
+    )
     (root / "broken.wav").write_bytes(b"junk")
     with pytest.raises(InputError, match=r"(?s)broken\.wav.*skip_unreadable"):
         Speech(root=str(root)).load(context)
     monkeypatch.setattr(Mfcc, "extract", None)
     dataset = Speech(root=str(root), skip_unreadable=True).load(context)
-    assert len(dataset.origin.store.recordings) == 16 and "broken.wav" in dataset.details["skipped"][0]
+    assert (
+        len(dataset.origin.store.recordings) == 16 and "broken.wav" in dataset.details["skipped"][0]
+    )
 
 
 def test_alignments_in_another_folder_or_one_file(tmp_path, context):
@@ -64,7 +78,10 @@ def test_alignments_in_another_folder_or_one_file(tmp_path, context):
             shutil.move(path, root / "labels" / path.parent.name)
         else:
             rows = map(str.split, path.read_text().splitlines())
-            lines += [f"{path.stem} 1 {int(a) / 16000} {(int(b) - int(a)) / 16000} {label}\n" for a, b, label in rows]
+            lines += [
+                f"{path.stem} 1 {int(a) / 16000} {(int(b) - int(a)) / 16000} {label}\n"
+                for a, b, label in rows
+            ]
             path.unlink()
     (root / "all.ctm").write_text("".join(lines))
     assert_array_equal(Speech(root=str(root)).load(context).labels, expected)
@@ -84,7 +101,10 @@ def switchboard_tree(root, utterances):
                 "?" if i == 3 else label.upper() if label == "h#" else label + "_vl" * (i % 4 == 1)
                 for i, (_, _, label) in enumerate(rows)
             ]
-            body = "".join(f"{int(row[1]) / 16000:.6f} 121 {label}\n" for row, label in zip(rows, labels, strict=True))
+            body = "".join(
+                f"{int(row[1]) / 16000:.6f} 121 {label}\n"
+                for row, label in zip(rows, labels, strict=True)
+            )
             (root / "stp" / f"{name}.phn").write_text(f"signal {name}\nnfields 1\n#\n{body}")
             table.append(f"{name}\tsw02001\t{'AB'[side]}\t{start}\t{start + len(samples) / 8000}")
             if number < 5:
@@ -97,7 +117,11 @@ def switchboard_tree(root, utterances):
 
 @pytest.mark.parametrize("audio", ["timit", "librispeech"])
 def test_switchboard(tmp_path, context, request, run, audio):
-    folder = SAMPLE if audio == "timit" else request.getfixturevalue("shared") / "data/librispeech-mini/labeled"
+    folder = (
+        SAMPLE
+        if audio == "timit"
+        else request.getfixturevalue("shared") / "data/librispeech-mini/labeled"
+    )
     n_frames = switchboard_tree(tmp_path, sorted(folder.rglob("*.flac"))[:13])
     context = replace(context, features=Plp(sample_rate=8000, deltas=2, context=3))
     with pytest.raises(InputError, match="has no audio of its own"):
@@ -109,6 +133,11 @@ def test_switchboard(tmp_path, context, request, run, audio):
     assert "sil" in dataset.classes and not any("_" in name for name in dataset.classes)
     assert any("_vl" in name for name in replace(source, diacritics=None).load(context).classes)
     assert replace(source, unlabeled_fraction=0).load(context).details["unlabelled_recordings"] == 0
-    result, folder = run("dataset=switchboard", f"dataset.root={tmp_path}", f"dataset.segments={source.segments}")
+    result, folder = run(
+        "dataset=switchboard", f"dataset.root={tmp_path}", f"dataset.segments={source.segments}"
+    )
     assert result["metrics"]["test_accuracy"] > 0.15
-    assert sorted(path.name for path in folder.rglob("*.TextGrid")) == ["sw02001-A.TextGrid", "sw02001-B.TextGrid"]
+    assert sorted(path.name for path in folder.rglob("*.TextGrid")) == [
+        "sw02001-A.TextGrid",
+        "sw02001-B.TextGrid",
+    ]

@@ -29,8 +29,14 @@ def load(tmp_path, context):
 
 def check(dataset):
     assert_array_equal(dataset.rows, ROWS)
-    assert dataset.origin.given.tolist() == LABELS and dataset.classes.tolist() == ["NA", "None", "café"]
-    assert [values.tolist() for values in dataset.origin.ids.values()] == [["007", "008", "009", "010"]]
+    assert dataset.origin.given.tolist() == LABELS and dataset.classes.tolist() == [
+        "NA",
+        "None",
+        "café",
+    ]
+    assert [values.tolist() for values in dataset.origin.ids.values()] == [
+        ["007", "008", "009", "010"]
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -59,13 +65,15 @@ def test_files_as_people_save_them(load, content, encoding):
 def test_binary_formats(load, tmp_path, suffix):
     pytest.importorskip({"xlsx": "openpyxl", "parquet": "pyarrow", "npz": "numpy"}[suffix])
     path, ids = tmp_path / f"t.{suffix}", ["007", "008", "009", "010"]
-    frame = pd.DataFrame(ROWS, columns=["a", "b"]).assign(id=ids, kind=[label or None for label in LABELS])
+    frame = pd.DataFrame(ROWS, columns=["a", "b"]).assign(
+        id=ids, kind=[label or None for label in LABELS]
+    )
     if suffix == "npz":
         np.savez(path, X=ROWS, id=ids, kind=LABELS)
     else:
-        frame.to_excel(path, startrow=2, startcol=1, index=False) if suffix == "xlsx" else frame.set_index(
-            "id"
-        ).to_parquet(path)
+        frame.to_excel(
+            path, startrow=2, startcol=1, index=False
+        ) if suffix == "xlsx" else frame.set_index("id").to_parquet(path)
     check(load(None, path.name))
     with pytest.raises(InputError, match="Can't read"):
         load("junk", path.name)
@@ -93,14 +101,17 @@ def test_faults_are_located(load, content, cause):
 
 
 def test_an_ambiguous_comma_can_be_settled(load):
-    assert [load("a;kind\n1,234;x\n2;y\n", decimal=mark).rows[0, 0] for mark in ("comma", "point")] == [1.234, 1234]
+    assert [
+        load("a;kind\n1,234;x\n2;y\n", decimal=mark).rows[0, 0] for mark in ("comma", "point")
+    ] == [1.234, 1234]
 
 
 def test_an_edge_list(load, tmp_path):
     edges = tmp_path / "edges.csv"
     edges.write_text("Source;Target;Weight\n007;008;0,5\n008;007;0,5\n010;009;2\n")
     assert_array_equal(
-        load(CLEAN, edges=str(edges)).weights.toarray(), [[0, 0.5, 0, 0], [0.5, 0, 0, 0], [0, 0, 0, 2], [0, 0, 2, 0]]
+        load(CLEAN, edges=str(edges)).weights.toarray(),
+        [[0, 0.5, 0, 0], [0.5, 0, 0, 0], [0, 0, 0, 2], [0, 0, 2, 0]],
     )
     edges.write_text("source,target\n007,11\n")
     with pytest.raises(InputError, match="row 2: the target '11' is no row"):

@@ -14,7 +14,13 @@ from measureprop.features.recipes import Mfcc
 from tests.helpers import SAMPLE
 
 # Real speakers: two of train, one of dev, one of the core test, and one of the rest of TEST.
-SPEAKERS = [("train", "fcjf0"), ("train", "mdac0"), ("test", "faks0"), ("test", "mdab0"), ("test", "mrjo0")]
+SPEAKERS = [
+    ("train", "fcjf0"),
+    ("train", "mdac0"),
+    ("test", "faks0"),
+    ("test", "mdab0"),
+    ("test", "mrjo0"),
+]
 LAYOUTS = {
     "lower": ("timit/{part}/dr1/{speaker}/{sentence}", {".wav": "NIST"}),
     "upper": ("TIMIT/{part}/DR1/{speaker}/{sentence}", {".WAV": "NIST"}),
@@ -29,12 +35,16 @@ def lay_out(root, layout):
     for (part, speaker), source in zip(
         SPEAKERS[: 4 if layout == "nltk" else 5], sorted(SAMPLE.glob("dr*")), strict=False
     ):
-        for sentence, audio in zip(("sa1", "si1", "sx2"), sorted(source.glob("*.flac")), strict=False):
+        for sentence, audio in zip(
+            ("sa1", "si1", "sx2"), sorted(source.glob("*.flac")), strict=False
+        ):
             stem = root / case(pattern.format(part=part, speaker=speaker, sentence=sentence))
             stem.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(audio.with_suffix(".phn"), f"{stem}{case('.phn')}")
             for suffix, container in copies.items():
-                soundfile.write(f"{stem}{suffix}", *soundfile.read(audio, dtype="int16"), format=container)
+                soundfile.write(
+                    f"{stem}{suffix}", *soundfile.read(audio, dtype="int16"), format=container
+                )
     return str(root)
 
 
@@ -46,7 +56,10 @@ def test_every_layout_gives_the_same_frames(tmp_path, context):
         assert_array_equal(other.rows[:], first.rows[:])
         assert_array_equal(other.outside_rows[:], first.outside_rows[:])
         assert_array_equal(other.labels, first.labels)
-    assert len(Timit(str(tmp_path / "upper"), include_sa=True).load(context).origin.store.recordings) == 12
+    assert (
+        len(Timit(str(tmp_path / "upper"), include_sa=True).load(context).origin.store.recordings)
+        == 12
+    )
 
 
 def test_the_sample_is_known_by_its_speakers(tmp_path, context, monkeypatch):
@@ -54,8 +67,12 @@ def test_the_sample_is_known_by_its_speakers(tmp_path, context, monkeypatch):
     dataset = Timit().load(context)
     assert dataset.details == {"is_sample": True, "speakers": {"train": 11, "dev": 2, "test": 3}}
     assert dataset.rows.shape[1] == 182 and len(set(dataset.scored_as)) == 39
-    assert np.mean(dataset.scored_as[dataset.outside_labels] == "sil") == pytest.approx(0.23, abs=0.005)
-    small, large = (draw_labelled(dataset, fraction=f, labels_per_class=None, seed=1) for f in (0.005, 0.05))
+    assert np.mean(dataset.scored_as[dataset.outside_labels] == "sil") == pytest.approx(
+        0.23, abs=0.005
+    )
+    small, large = (
+        draw_labelled(dataset, fraction=f, labels_per_class=None, seed=1) for f in (0.005, 0.05)
+    )
     assert set(small) < set(large) and not dataset.split[large].any()
     assert (len(timit.CORE_TEST), len(timit.STANDARD_DEV)) == (24, 50)
 

@@ -17,25 +17,36 @@ def test_oracle(oracle, number):
     X, Z, sigma = np.array(problem["X"]), np.array(problem["Z"]), problem["sigma"]
     normalized, everyone = problem["laplacian_kind"] == "normalised", np.arange(len(X))
     M = problem["gamma"] * laplacian(
-        weights_of(problem["edges"], len(X)), normalized=normalized, power=problem["laplacian_power"]
+        weights_of(problem["edges"], len(X)),
+        normalized=normalized,
+        power=problem["laplacian_power"],
     )
     close = {"rtol": 0, "atol": problem["accuracy"]["atol_gram"]}
     kernel = DeformedKernel(X, M, sigma)
-    gram, across = (kernel.training_gram(everyone), gaussian(Z, X, sigma) @ kernel.expansion(everyone, np.eye(len(X))))
+    gram, across = (
+        kernel.training_gram(everyone),
+        gaussian(Z, X, sigma) @ kernel.expansion(everyone, np.eye(len(X))),
+    )
     assert_allclose(gram, problem["gram_XX"], **close)
     assert_allclose(across, problem["gram_ZX"], **close)
-    assert_allclose(gaussian(Z, Z, sigma) - across @ M @ gaussian(X, Z, sigma), problem["gram_ZZ"], **close)
+    assert_allclose(
+        gaussian(Z, Z, sigma) - across @ M @ gaussian(X, Z, sigma), problem["gram_ZZ"], **close
+    )
     assert penalty_trace(M, X, sigma) == pytest.approx(np.trace(M @ kernel.gram))
 
     rows, y = problem["labelled"], np.array(problem["y"])
     gram, ridge = gram[np.ix_(rows, rows)], problem["gamma_A"] * len(rows)
     assert_allclose(
-        across[:, rows] @ np.linalg.solve(gram + ridge * np.eye(len(rows)), y), problem["laprls_Z"], **close
+        across[:, rows] @ np.linalg.solve(gram + ridge * np.eye(len(rows)), y),
+        problem["laprls_Z"],
+        **close,
     )
     scale = gram.diagonal().mean() - gram.mean()  # our C applies to the rescaled kernel
     coefficients, intercept = machine.fit_gram(gram, y[:, None], "hinge", scale / (2 * ridge), 0)
     assert_allclose(
-        across[:, rows] @ coefficients[:, 0] + intercept, problem["lapsvm_Z"], atol=problem["accuracy"]["atol_svm"]
+        across[:, rows] @ coefficients[:, 0] + intercept,
+        problem["lapsvm_Z"],
+        atol=problem["accuracy"]["atol_svm"],
     )
 
     controls = X[problem["s3pcm"]["controls"]]
@@ -46,12 +57,19 @@ def test_oracle(oracle, number):
     assert_allclose(on_Z @ on_X.T, problem["s3pcm"]["gram_ZX"], **close)
 
 
-@pytest.mark.parametrize("options", [{}, {"loss": "squared"}, {"laplacian": "normalized", "laplacian_power": 2}])
+@pytest.mark.parametrize(
+    "options", [{}, {"loss": "squared"}, {"laplacian": "normalized", "laplacian_power": 2}]
+)
 def test_every_point_as_a_control_gives_bnsm(options):
     X, truth = load_digits(return_X_y=True)
     y = few_labels(truth[:200], 2)
-    exact, reduced = BNSM(**options).fit(X[:200], y), S3PCM(n_controls=200, **options).fit(X[:200], y)
-    assert_allclose(reduced.decision_function(X[150:300]), exact.decision_function(X[150:300]), atol=1e-4)
+    exact, reduced = (
+        BNSM(**options).fit(X[:200], y),
+        S3PCM(n_controls=200, **options).fit(X[:200], y),
+    )
+    assert_allclose(
+        reduced.decision_function(X[150:300]), exact.decision_function(X[150:300]), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("kind", [BNSM, S3PCM])
@@ -65,14 +83,18 @@ def test_summing_over_blocks_changes_nothing(monkeypatch):
     X, truth = make_moons(900, noise=0.1, random_state=0)
     whole = S3PCM(n_controls=30).fit(X, few_labels(truth, 3)).decision_function(X)
     monkeypatch.setattr(basis, "BLOCK_VALUES", 1)
-    assert_allclose(S3PCM(n_controls=30).fit(X, few_labels(truth, 3)).decision_function(X), whole, atol=1e-4)
+    assert_allclose(
+        S3PCM(n_controls=30).fit(X, few_labels(truth, 3)).decision_function(X), whole, atol=1e-4
+    )
 
 
 def test_relabelling_reuses_the_basis_and_equals_a_new_fit(monkeypatch):
     X, truth = load_digits(return_X_y=True)
     model, fresh = S3PCM().fit(X, few_labels(truth % 2, 5)), S3PCM().fit(X, few_labels(truth, 5))
     monkeypatch.setattr("measureprop.estimators.kernel_machines.galerkin_matrix", None)
-    assert_allclose(model.relabel(few_labels(truth, 5)).decision_function(X), fresh.decision_function(X))
+    assert_allclose(
+        model.relabel(few_labels(truth, 5)).decision_function(X), fresh.decision_function(X)
+    )
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared"])

@@ -7,7 +7,14 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
-from measureprop import BNSM, S3PCM, MeasurePropagation, PoissonLearning, SquaredLossPropagation, UnreachedWarning
+from measureprop import (
+    BNSM,
+    S3PCM,
+    MeasurePropagation,
+    PoissonLearning,
+    SquaredLossPropagation,
+    UnreachedWarning,
+)
 from measureprop.estimators import SupervisedMLP
 from tests.helpers import few_labels, path_graph
 
@@ -35,7 +42,14 @@ def test_an_island_without_labels(kind):
 @everyone
 @pytest.mark.parametrize(
     "X",
-    [B * 1000, B / 1000, B + 1e5, (B + 1e5).astype(np.float32), np.c_[B, np.full(40, 0.1)], (B * 10).astype(int)],
+    [
+        B * 1000,
+        B / 1000,
+        B + 1e5,
+        (B + 1e5).astype(np.float32),
+        np.c_[B, np.full(40, 0.1)],
+        (B * 10).astype(int),
+    ],
     ids=["large", "small", "offset", "offset float32", "constant column", "integers"],
 )
 def test_scale_and_offset_change_no_label(kind, X):
@@ -56,7 +70,9 @@ def test_a_very_far_query(kind, distance):
 def test_copies_of_one_point(kind):
     X = np.vstack([B, np.repeat(B[Y == 0][:1], 12, axis=0)])
     model = kind(n_neighbors=7).fit(X, np.append(Y, np.full(12, -1)))
-    assert np.isfinite(model.graph_.weights.data).all() and not model.graph_.weights.diagonal().any()
+    assert (
+        np.isfinite(model.graph_.weights.data).all() and not model.graph_.weights.diagonal().any()
+    )
     assert_array_equal(model.transduction_, np.append(TRUTH, np.zeros(12)))
 
 
@@ -64,7 +80,9 @@ def test_copies_of_one_point(kind):
 def test_more_neighbours_than_points_and_all_points_equal(kind):
     model = kind(n_neighbors=100).fit(B, Y)
     assert model.graph_.health()["degree_min"] == 39
-    assert np.mean(model.transduction_ == TRUTH) > 0.9  # the complete graph also ties the two blobs together
+    assert (
+        np.mean(model.transduction_ == TRUTH) > 0.9
+    )  # the complete graph also ties the two blobs together
     assert set(kind().fit(np.ones((40, 2)), Y).predict(B)) <= {0, 1}
 
 
@@ -81,11 +99,15 @@ def test_a_long_path(kind):
 
 @everyone
 @pytest.mark.parametrize("marker", [-1, None, np.nan])
-@pytest.mark.parametrize("container", [list, np.array, lambda y: np.array(y, object), pd.Series, pd.Categorical])
+@pytest.mark.parametrize(
+    "container", [list, np.array, lambda y: np.array(y, object), pd.Series, pd.Categorical]
+)
 @pytest.mark.parametrize("names", [("NA", "None"), (3, 7)])
 def test_labels_of_any_type(kind, marker, container, names):
     y = container([marker if label < 0 else names[label] for label in Y])
-    model = kind(**({"n_updates": 60, "random_state": 0} if kind is SupervisedMLP else {})).fit(B, y)
+    model = kind(**({"n_updates": 60, "random_state": 0} if kind is SupervisedMLP else {})).fit(
+        B, y
+    )
     assert model.predict(B).tolist() == [names[label] for label in TRUTH]
     assert model.score(B, y) == 1
 
@@ -112,7 +134,11 @@ def test_no_labels_and_missing_values(kind):
 @propagators
 @pytest.mark.parametrize(
     ("W", "cause"),
-    [(-path_graph(40), "negative"), (sp.triu(path_graph(40)), "symmetric"), (path_graph(41)[:40], "square")],
+    [
+        (-path_graph(40), "negative"),
+        (sp.triu(path_graph(40)), "symmetric"),
+        (path_graph(41)[:40], "square"),
+    ],
 )
 def test_a_bad_affinity(kind, W, cause):
     with pytest.raises(ValueError, match=cause):

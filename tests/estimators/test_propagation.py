@@ -43,7 +43,9 @@ def test_induction_is_nadaraya_watson():
     distances = cdist(queries, points)
     weights = np.exp(-((distances / 20) ** 2)) * (distances <= np.sort(distances, axis=1)[:, 49:50])
     assert_allclose(
-        model.predict_proba(queries), weights @ model.label_distributions_ / weights.sum(axis=1)[:, None], atol=1e-6
+        model.predict_proba(queries),
+        weights @ model.label_distributions_ / weights.sum(axis=1)[:, None],
+        atol=1e-6,
     )
 
 
@@ -78,7 +80,9 @@ def test_sq_loss_with_a_prior_for_each_node():
     prior = np.random.default_rng(0).dirichlet(np.ones(3), 40)
     system = np.diag(R.sum(axis=1) + 0.2 + 0.1 * W.sum(axis=1)) - 0.1 * W.toarray()
     assert_allclose(
-        squared_loss(W, R, mu=0.1, nu=0.2, prior=prior).p, np.linalg.solve(system, R + 0.2 * prior), atol=1e-5
+        squared_loss(W, R, mu=0.1, nu=0.2, prior=prior).p,
+        np.linalg.solve(system, R + 0.2 * prior),
+        atol=1e-5,
     )
 
 
@@ -86,10 +90,14 @@ def test_class_mass_normalisation():
     plain = SquaredLossPropagation().fit(X, Y).label_distributions_
     expected = plain / plain[Y < 0].sum(axis=0)
     model = SquaredLossPropagation(class_mass_normalization=True).fit(X, Y)
-    assert_allclose(model.label_distributions_, expected / expected.sum(axis=1, keepdims=True), atol=1e-6)
+    assert_allclose(
+        model.label_distributions_, expected / expected.sum(axis=1, keepdims=True), atol=1e-6
+    )
 
 
-@pytest.mark.parametrize(("dtype", "tol", "atol"), [("float64", 1e-12, 1e-9), ("float32", 1e-5, 1e-3)])
+@pytest.mark.parametrize(
+    ("dtype", "tol", "atol"), [("float64", 1e-12, 1e-9), ("float32", 1e-5, 1e-3)]
+)
 def test_poisson_against_a_dense_solve_in_each_component(dtype, tol, atol):
     parts = [random_problem(seed, density=0.4)[0] for seed in (0, 1)]
     y = np.full((2, 40), -1)
@@ -97,10 +105,14 @@ def test_poisson_against_a_dense_solve_in_each_component(dtype, tol, atol):
     expected = []
     for W, labels in zip(parts, y, strict=True):
         source, degree = np.zeros((40, 3)), W.sum(axis=1)
-        source[labels >= 0] = np.eye(3)[labels[labels >= 0]] - np.eye(3)[labels[labels >= 0]].mean(axis=0)
+        source[labels >= 0] = np.eye(3)[labels[labels >= 0]] - np.eye(3)[labels[labels >= 0]].mean(
+            axis=0
+        )
         u = np.linalg.pinv(np.diag(degree) - W.toarray()) @ source
         expected.append(u - degree @ u / degree.sum())
-    model = PoissonLearning(affinity="precomputed", dtype=dtype, tol=tol).fit(sp.block_diag(parts), y.ravel())
+    model = PoissonLearning(affinity="precomputed", dtype=dtype, tol=tol).fit(
+        sp.block_diag(parts), y.ravel()
+    )
     assert_allclose(model.potentials_, np.vstack(expected), atol=atol)
 
 
@@ -110,11 +122,15 @@ def test_poisson_against_graphlearning():
     peer = graphlearning.ssl.poisson(
         sp.csr_matrix(model.graph_.weights, dtype=float), solver="conjugate_gradient", tol=1e-8
     )
-    assert np.mean(peer.fit_predict(np.flatnonzero(Y >= 0), Y[Y >= 0]) == model.transduction_) > 0.998
+    assert (
+        np.mean(peer.fit_predict(np.flatnonzero(Y >= 0), Y[Y >= 0]) == model.transduction_) > 0.998
+    )
 
 
 def test_balancing_evens_out_the_classes():
-    counts = np.bincount(PoissonLearning(balance_classes=True).fit(X, few_labels(TRUTH, 1)).transduction_)
+    counts = np.bincount(
+        PoissonLearning(balance_classes=True).fit(X, few_labels(TRUTH, 1)).transduction_
+    )
     assert_allclose(counts, len(X) / 10, rtol=0.15)
 
 
@@ -133,8 +149,17 @@ def test_suggestions_are_new_distinct_rows_that_beat_random_ones():
         suggested = suggest_labels(MeasurePropagation().fit(X, y, graph=graph), X, 20)
         assert len(set(suggested)) == 20 and (y[suggested] < 0).all()
         scores = []
-        for rows in (suggested, np.random.default_rng(seed).choice(np.flatnonzero(y < 0), 20, replace=False)):
+        for rows in (
+            suggested,
+            np.random.default_rng(seed).choice(np.flatnonzero(y < 0), 20, replace=False),
+        ):
             more = np.where(np.isin(np.arange(len(y)), rows), TRUTH, y)
-            scores.append(np.mean((MeasurePropagation().fit(X, more, graph=graph).transduction_ == TRUTH)[more < 0]))
+            scores.append(
+                np.mean(
+                    (MeasurePropagation().fit(X, more, graph=graph).transduction_ == TRUTH)[
+                        more < 0
+                    ]
+                )
+            )
         gains.append(scores[0] - scores[1])
     assert np.mean(gains) > 0.01

@@ -33,7 +33,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::measureprop.UnreachedWarning")
 
 def expected_failures(estimator):
     if estimator.unlabeled == -1:
-        return {"check_classifiers_classes": "It uses -1 as a class, which is the default unlabelled marker."}
+        return {
+            "check_classifiers_classes": "It uses -1 as a class, which is the default unlabelled marker."
+        }
     return {}
 
 
@@ -55,8 +57,12 @@ def test_pipeline_search_pickle_pandas_and_sparse(estimator):
     frame = pd.DataFrame(X, columns=["a", "b"])
     y = pd.Series(np.where(np.arange(150) % 3, -1, truth))
     pipeline = make_pipeline(StandardScaler(), clone(estimator))
-    search = GridSearchCV(pipeline, {f"{pipeline.steps[-1][0]}__n_jobs": [1, 2]}, cv=3).fit(frame, y)
-    assert search.best_score_ > 0.7  # two thirds of the rows are unlabelled, and don't count as errors
+    search = GridSearchCV(pipeline, {f"{pipeline.steps[-1][0]}__n_jobs": [1, 2]}, cv=3).fit(
+        frame, y
+    )
+    assert (
+        search.best_score_ > 0.7
+    )  # two thirds of the rows are unlabelled, and don't count as errors
     assert (pickle.loads(pickle.dumps(search)).predict(frame) == search.predict(frame)).all()
     from_sparse = clone(estimator).fit(sp.csr_matrix(X), y).predict(sp.csr_matrix(X))
     assert np.mean(from_sparse == clone(estimator).fit(X, y).predict(X)) > 0.9

@@ -19,7 +19,9 @@ def test_mfcc_and_deltas_of_a_long_recording_match_the_library():
     ours = mfcc(samples, 16000)
     assert ours.shape == (1 + (len(samples) - 400) // 160, 13) and len(ours) > 2000
     assert_allclose(
-        ours, python_speech_features.mfcc(samples.astype(float) * 32768, winfunc=np.hamming)[: len(ours)], atol=1e-8
+        ours,
+        python_speech_features.mfcc(samples.astype(float) * 32768, winfunc=np.hamming)[: len(ours)],
+        atol=1e-8,
     )
     assert_allclose(with_deltas(ours, 1)[:, 13:], python_speech_features.delta(ours, 2), atol=1e-10)
 
@@ -28,7 +30,10 @@ def test_mfcc_and_deltas_of_a_long_recording_match_the_library():
 def test_plp_matches_kaldi(shared, name, channel):
     reference = np.loadtxt(shared / "reference" / f"plp_{name}{'_channel1' if channel else ''}.txt")
     assert_allclose(
-        plp(*read_audio(shared / f"data/format-samples/sphere-made/{name}.wav", channel)), reference, rtol=0, atol=1e-3
+        plp(*read_audio(shared / f"data/format-samples/sphere-made/{name}.wav", channel)),
+        reference,
+        rtol=0,
+        atol=1e-3,
     )
 
 
@@ -74,7 +79,10 @@ def test_wav2vec2_states_lie_on_the_frame_grid():
         ).hidden_states[4][0]
     assert_allclose(frames[::2], states.numpy(), atol=0.05)
     chunked = Wav2Vec2(chunk_seconds=1.5).extract(SPEECH, 2).astype(float)
-    agreement = [np.corrcoef(np.roll(chunked, shift, axis=0).ravel(), frames.ravel())[0, 1] for shift in (-1, 0, 1)]
+    agreement = [
+        np.corrcoef(np.roll(chunked, shift, axis=0).ravel(), frames.ravel())[0, 1]
+        for shift in (-1, 0, 1)
+    ]
     assert np.argmax(agreement) == 1 and agreement[1] > 0.9
     with pytest.raises(InputError, match="at most 12"):
         Wav2Vec2(layer=13).extract(SPEECH, 2)
@@ -85,4 +93,7 @@ def test_another_encoder_from_a_folder(tmp_path):
     sizes = {"d_model": 24, "encoder_layers": 2, "decoder_layers": 1}
     transformers.WhisperModel(transformers.WhisperConfig(**sizes)).save_pretrained(tmp_path)
     transformers.WhisperFeatureExtractor().save_pretrained(tmp_path)
-    assert Wav2Vec2(model=str(tmp_path), layer=1).extract(SPEECH, 1).shape == (len(mfcc(SPEECH, 16000)), 24)
+    assert Wav2Vec2(model=str(tmp_path), layer=1).extract(SPEECH, 1).shape == (
+        len(mfcc(SPEECH, 16000)),
+        24,
+    )

@@ -26,7 +26,9 @@ def points(n, d, seed=0):
         points(2500, 3),
         points(300, 20) * 1e30,
         points(300, 20) * 1e-30,
-        np.vstack([points(200, 20), points(200, 20, 1) + 1e5]),  # too far apart for float32 products
+        np.vstack(
+            [points(200, 20), points(200, 20, 1) + 1e5]
+        ),  # too far apart for float32 products
         np.repeat(points(30, 12), 14, axis=0),
     ],
     ids=["blocks", "tree", "huge", "tiny", "far clusters", "duplicates"],
@@ -64,7 +66,11 @@ def test_walking_the_graph_finds_new_points_neighbours(monkeypatch, in_memory):
     walked = graph._attach(queries, 10, 2, in_memory)
     assert ("_points" in vars(graph)) == in_memory and (np.diff(np.sort(walked.indices)) > 0).all()
     assert np.mean(walked.distances <= exact.distances[:, -1:] * 1.0001) > 0.98
-    assert_allclose(np.linalg.norm(DIGITS[walked.indices] - queries[:, None], axis=2), walked.distances, rtol=1e-5)
+    assert_allclose(
+        np.linalg.norm(DIGITS[walked.indices] - queries[:, None], axis=2),
+        walked.distances,
+        rtol=1e-5,
+    )
 
 
 def test_the_beam_widens_until_enough_is_found():
@@ -109,7 +115,10 @@ def test_local_bandwidths():
 
 def test_the_printed_similarity_warns():
     X = points(300, 60)
-    with pytest.warns(UserWarning, match="singular"), pytest.warns(UserWarning, match="median weight"):
+    with (
+        pytest.warns(UserWarning, match="singular"),
+        pytest.warns(UserWarning, match="median weight"),
+    ):
         Graph.build(np.hstack([X, X[:, :1] - X[:, 1:2]]), covariance="full", bandwidth=1.0)
 
 
@@ -117,7 +126,12 @@ def test_health_report():
     X = np.vstack([points(30, 2), points(20, 2) + 100, np.full((3, 2), 100.0)])
     graph = Graph.build(X, n_neighbors=5, ordering="rcm")
     report = graph.health(np.arange(53) == 0)
-    assert [report[name] for name in ("components", "unreached", "duplicates", "degree_min")] == [2, 23, 3, 5]
+    assert [report[name] for name in ("components", "unreached", "duplicates", "degree_min")] == [
+        2,
+        23,
+        3,
+        5,
+    ]
     assert report["edges"] == graph.weights.nnz / 2
 
 
@@ -144,9 +158,16 @@ def test_the_default_order_keeps_neighbours_close():
 
 @pytest.mark.parametrize("ordering", ["multilevel", "overlap", "rcm"])
 def test_users_never_see_the_order(ordering):
-    y, prior = few_labels(TRUTH, 3), np.random.default_rng(0).dirichlet(np.full(10, 50.0), len(TRUTH))
+    y, prior = (
+        few_labels(TRUTH, 3),
+        np.random.default_rng(0).dirichlet(np.full(10, 50.0), len(TRUTH)),
+    )
     graphs = Graph.build(DIGITS, ordering="none"), Graph.build(DIGITS, ordering=ordering)
-    plain, ordered = (MeasurePropagation(prior=prior).fit(DIGITS, y, graph=graph) for graph in graphs)
+    plain, ordered = (
+        MeasurePropagation(prior=prior).fit(DIGITS, y, graph=graph) for graph in graphs
+    )
     assert (graphs[0].weights != graphs[1].weights).nnz == 0
     assert_allclose(ordered.label_distributions_, plain.label_distributions_, atol=1e-6)
-    assert_allclose(ordered.predict_proba(DIGITS[:50] + 1), plain.predict_proba(DIGITS[:50] + 1), atol=1e-6)
+    assert_allclose(
+        ordered.predict_proba(DIGITS[:50] + 1), plain.predict_proba(DIGITS[:50] + 1), atol=1e-6
+    )

@@ -10,7 +10,11 @@ from measureprop.app import CONFIG_DIR
 
 PACKAGES = ("", ".estimators", ".graph", ".propagation", ".speech", ".features")
 GROUPS = ("dataset", "features", "graph", "method", "tune")
-MADE_BY_THE_LIBRARY = ("Graph", "Solution", "MeasureSolution")  # their constructors take internal types
+MADE_BY_THE_LIBRARY = (
+    "Graph",
+    "Solution",
+    "MeasureSolution",
+)  # their constructors take internal types
 
 
 def parameters(function):
@@ -50,7 +54,9 @@ def signatures():
             path = f"{module.__name__}:{name}"
             found[path] = [] if inspect.isclass(exported) else parameters(exported)
             if inspect.isclass(exported):
-                found |= {f"{path}.{member}": listed for member, listed in class_members(exported).items()}
+                found |= {
+                    f"{path}.{member}": listed for member, listed in class_members(exported).items()
+                }
     return found
 
 
@@ -78,6 +84,8 @@ def command_line():
             choice = f"{group}={path.stem}"
             keys = keys_of(choice)
             found[choice] = {
-                key: value for key, value in keys.items() if key.startswith(group) or defaults.get(key, ...) != value
+                key: value
+                for key, value in keys.items()
+                if key.startswith(group) or defaults.get(key, ...) != value
             }
     return found

@@ -26,7 +26,10 @@ TRAIN_SPEECH = "dataset=speech dataset.root=inputs/train dataset.holdout=0"
 NEW_SPEECH = "dataset=speech dataset.root=inputs/new"
 SMALL_PRIOR = "method=mp_prior +method.prior.hidden_units=16"
 TABLE_MODELS = {
-    **{name: f"method={name}" for name in ("mp", "mp_no_entropy", "sq_loss", "poisson", "bnsm", "s3pcm")},
+    **{
+        name: f"method={name}"
+        for name in ("mp", "mp_no_entropy", "sq_loss", "poisson", "bnsm", "s3pcm")
+    },
     "mlp": "method=mlp method.hidden_units=16",
     "mp_prior": SMALL_PRIOR,
     "mp_logistic_prior": "method=mp_prior method.prior._target_=sklearn.linear_model.LogisticRegression",
@@ -39,7 +42,9 @@ SPEECH_MODELS = {
 }
 # Each model's name, the command that fitted it, and the command that applies it.
 MODELS = [(name, f"{TRAIN_TABLE} {method}", NEW_TABLE) for name, method in TABLE_MODELS.items()]
-MODELS += [(name, f"{TRAIN_SPEECH} {features}", NEW_SPEECH) for name, features in SPEECH_MODELS.items()]
+MODELS += [
+    (name, f"{TRAIN_SPEECH} {features}", NEW_SPEECH) for name, features in SPEECH_MODELS.items()
+]
 ENDLESS = f"{TRAIN_TABLE} export=false method.tol=0 method.max_iter=300"
 INTERRUPTED = {name: f"{ENDLESS} method={name}" for name in ("mp", "sq_loss", "poisson")}
 TONES = {"low": 300, "mid": 900, "high": 2500}
@@ -52,7 +57,9 @@ def write_tones(path, names, labelled):
     path.parent.mkdir(parents=True, exist_ok=True)
     soundfile.write(path, samples + rng.normal(scale=0.02, size=len(samples)), 16000)
     if labelled:
-        lines = [f"{3200 * place} {3200 * (place + 1)} {name}\n" for place, name in enumerate(names)]
+        lines = [
+            f"{3200 * place} {3200 * (place + 1)} {name}\n" for place, name in enumerate(names)
+        ]
         path.with_suffix(".phn").write_text("".join(lines))
 
 
@@ -62,7 +69,9 @@ def write_inputs(folder):
     write_tones(folder / "new/ccc.flac", ["mid", "high", "low"], labelled=False)
     X, truth = make_moons(160, noise=0.08, random_state=0)
     kinds = np.where(np.arange(160) < 30, np.array(["upper", "lower"])[truth], "")
-    table = pd.DataFrame({"id": np.arange(160), "a": X[:, 0].round(4), "b": X[:, 1].round(4), "kind": kinds})
+    table = pd.DataFrame(
+        {"id": np.arange(160), "a": X[:, 0].round(4), "b": X[:, 1].round(4), "kind": kinds}
+    )
     table[:120].to_csv(folder / "train.csv", index=False)
     table[120:].drop(columns="kind").to_csv(folder / "new.csv", index=False)
 
@@ -79,15 +88,21 @@ def record(release, work):
         run(f"{fitting} save_model=models/{name} results_dir=other hydra.run.dir=fitted/{name}")
         run(f"{applying} load_model=models/{name} results_dir=other hydra.run.dir=applied/{name}")
     for name, overrides in INTERRUPTED.items():
-        with subprocess.Popen(line(f"{overrides} results_dir={name} checkpoint_seconds=0"), cwd=work) as process:
-            while process.poll() is None and not list(work.glob(f"{name}/cache/checkpoints/*/[1-9]?")):
+        with subprocess.Popen(
+            line(f"{overrides} results_dir={name} checkpoint_seconds=0"), cwd=work
+        ) as process:
+            while process.poll() is None and not list(
+                work.glob(f"{name}/cache/checkpoints/*/[1-9]?")
+            ):
                 time.sleep(0.001)
             process.kill()
         shutil.copytree(work / name / "cache/checkpoints", work / "checkpoints" / name)
     run(f"{TRAIN_TABLE} hydra.run.dir=results/runs/table")
     run("-m dataset=digits method=sq_loss seed=0,1 hydra.sweep.dir=results/runs/sweep")
     run("method=mp dataset=timit fraction=0.05 results_dir=other hydra.run.dir=main")
-    (work / "interface.json").write_text(json.dumps({"signatures": signatures(), "keys": command_line()}, indent=1))
+    (work / "interface.json").write_text(
+        json.dumps({"signatures": signatures(), "keys": command_line()}, indent=1)
+    )
 
 
 def keep(work, target):
@@ -95,8 +110,12 @@ def keep(work, target):
     for name in ("inputs", "models", "checkpoints", "results"):
         shutil.copytree(work / name, target / name, ignore=unwanted)
     for name in ("fitted", "applied"):
-        shutil.copytree(work / name, target / name, ignore=shutil.ignore_patterns(".*", "*.png", "result.json"))
-    shutil.make_archive(target / "results", "gztar", target, "results")  # an MLflow store is mostly empty pages
+        shutil.copytree(
+            work / name, target / name, ignore=shutil.ignore_patterns(".*", "*.png", "result.json")
+        )
+    shutil.make_archive(
+        target / "results", "gztar", target, "results"
+    )  # an MLflow store is mostly empty pages
     shutil.rmtree(target / "results")
     shutil.copy(work / "main/result.json", target / "main-result.json")
     shutil.copy(work / "interface.json", target)

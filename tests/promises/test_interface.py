@@ -29,4 +29,6 @@ def test_every_released_signature_still_takes_its_arguments():
 @pytest.mark.parametrize("choice", RELEASED["keys"])
 def test_every_released_key_keeps_its_default(choice):
     today = keys_of(choice)
-    assert {key: today.get(key, "missing") for key in RELEASED["keys"][choice]} == RELEASED["keys"][choice]
+    assert {key: today.get(key, "missing") for key in RELEASED["keys"][choice]} == RELEASED["keys"][
+        choice
+    ]

@@ -39,7 +39,9 @@ def without_confidence(ctm):
     return [line.split()[:-1] for line in ctm.read_text().splitlines()]
 
 
-@pytest.mark.parametrize(("name", "fitting", "applying"), MODELS, ids=[model[0] for model in MODELS])
+@pytest.mark.parametrize(
+    ("name", "fitting", "applying"), MODELS, ids=[model[0] for model in MODELS]
+)
 def test_a_saved_model_and_a_new_fit_answer_as_they_did(run, tmp_path, name, fitting, applying):
     if name == "wav2vec2":
         pytest.importorskip("transformers")
@@ -88,7 +90,9 @@ def test_a_store_keeps_its_records_and_takes_new_ones(run, tmp_path):
     folder = tmp_path / "results"
     with closing(sqlite3.connect(folder / "mlflow.db")) as database, database:
         # MLflow keeps absolute paths, and this store was recorded elsewhere.
-        database.execute("UPDATE experiments SET artifact_location = ?", [(folder / "artifacts").as_uri()])
+        database.execute(
+            "UPDATE experiments SET artifact_location = ?", [(folder / "artifacts").as_uri()]
+        )
     run(*TRAIN_TABLE.split(), f"results_dir={folder}")
 
     store = Store(folder)

@@ -27,23 +27,36 @@ SOLVERS = pytest.mark.parametrize(
 
 @SOLVERS
 @pytest.mark.parametrize("n_pieces", [1, 4, 500])
-def test_mapped_rows_give_the_same_bits_and_leave_no_files(solve, settings, n_pieces, tmp_path, monkeypatch):
+def test_mapped_rows_give_the_same_bits_and_leave_no_files(
+    solve, settings, n_pieces, tmp_path, monkeypatch
+):
     monkeypatch.setattr("measureprop.propagation.workspace.COPY_WINDOW", 17)
-    problem, on_disk = Problem.checked(*random_problem(0), None), Workspace(folder=tmp_path, n_pieces=n_pieces)
+    problem, on_disk = (
+        Problem.checked(*random_problem(0), None),
+        Workspace(folder=tmp_path, n_pieces=n_pieces),
+    )
     assert_array_equal(solve(problem, settings, on_disk).p, solve(problem, settings, Workspace()).p)
     assert not list(tmp_path.iterdir())
 
 
 def test_passes_to_and_fro_keep_the_sums(tmp_path):
-    problem, settings = Problem.checked(*random_problem(0, n=9000, density=0.001), None), replace(MEASURE, max_iter=9)
+    problem, settings = (
+        Problem.checked(*random_problem(0, n=9000, density=0.001), None),
+        replace(MEASURE, max_iter=9),
+    )
     in_memory, on_disk = [], []
     solve_measures(problem, settings, Workspace(), callback=in_memory.append)
-    solve_measures(problem, settings, Workspace(folder=tmp_path, n_pieces=2), callback=on_disk.append)
+    solve_measures(
+        problem, settings, Workspace(folder=tmp_path, n_pieces=2), callback=on_disk.append
+    )
     assert on_disk == in_memory
 
 
 def test_a_piece_reads_only_its_own_rows_and_its_own_copies(tmp_path):
-    edges, workspace = Problem.checked(*random_problem(0), None).edges, Workspace(folder=tmp_path, n_pieces=3)
+    edges, workspace = (
+        Problem.checked(*random_problem(0), None).edges,
+        Workspace(folder=tmp_path, n_pieces=3),
+    )
     local, last_copy = workspace.take_part(edges), edges.n_rows - 1
     for piece in stretches(edges, 3):
         targets = np.unique(local.indices[local.indptr[piece.start] : local.indptr[piece.stop]])
@@ -55,7 +68,9 @@ def test_a_piece_reads_only_its_own_rows_and_its_own_copies(tmp_path):
 
 def test_a_solve_without_checkpoints_does_not_hash_the_graph(tmp_path, monkeypatch):
     monkeypatch.setattr(Problem, "key", None)
-    assert solve_measures(Problem.checked(*random_problem(0), None), MEASURE, Workspace(checkpoints=tmp_path)).converged
+    assert solve_measures(
+        Problem.checked(*random_problem(0), None), MEASURE, Workspace(checkpoints=tmp_path)
+    ).converged
 
 
 @SOLVERS
@@ -75,7 +90,10 @@ def test_an_interrupted_solve_resumes_to_the_same_bits(solve, settings, damaged,
     if damaged:
         path = next(tmp_path.rglob("*.npy"))
         path.write_bytes(path.read_bytes()[:-4] + b"oops")
-    steps, workspace = [], replace(workspace, folder=tmp_path, n_pieces=2)  # storage may differ on resuming
+    steps, workspace = (
+        [],
+        replace(workspace, folder=tmp_path, n_pieces=2),
+    )  # storage may differ on resuming
     resumed, straight = (
         solve(problem, settings, workspace, callback=steps.append),
         solve(problem, settings, Workspace()),
@@ -91,10 +109,14 @@ def test_edge_offsets_beyond_32_bits(tmp_path):
     problem, skipped = Problem.checked(W, R, None), 2**31 + 5
     arrays = []
     for name, values in (("indices", problem.edges.indices), ("data", problem.edges.data)):
-        arrays.append(np.memmap(tmp_path / name, values.dtype, "w+", shape=skipped + len(values)))  # a sparse file
+        arrays.append(
+            np.memmap(tmp_path / name, values.dtype, "w+", shape=skipped + len(values))
+        )  # a sparse file
         arrays[-1][skipped:] = values
     problem.edges = Csr.of(problem.edges.indptr + skipped, *arrays)
-    assert_array_equal(solve_measures(problem, MEASURE, Workspace()).p, measure_propagation(W, R, mu=0.1).p)
+    assert_array_equal(
+        solve_measures(problem, MEASURE, Workspace()).p, measure_propagation(W, R, mu=0.1).p
+    )
 
 
 def test_a_failing_task_is_raised():

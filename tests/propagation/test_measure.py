@@ -13,12 +13,21 @@ from measureprop.datasets.draws import draw_labelled
 from measureprop.datasets.timit import Timit
 from measureprop.graph import knn_graph
 from measureprop.propagation import measure_propagation, squared_loss
-from tests.helpers import few_labels, objective, path_graph, random_problem, textbook_iteration, weights_of
+from tests.helpers import (
+    few_labels,
+    objective,
+    path_graph,
+    random_problem,
+    textbook_iteration,
+    weights_of,
+)
 
 TIGHT = {"dtype": "float64", "tol": 1e-13, "max_iter": 50_000}
 PAPER_GRID = [(mu, nu) for mu in (1e-8, 1e-4, 0.01, 0.1) for nu in (1e-8, 1e-6, 1e-4, 0.01, 0.1)]
 seeded = settings(max_examples=30, deadline=None, derandomize=True, database=None)
-problems = given(st.integers(0, 10**6), st.sampled_from([1e-4, 0.1, 10.0]), st.sampled_from([0.0, 1e-4, 0.1]))
+problems = given(
+    st.integers(0, 10**6), st.sampled_from([1e-4, 0.1, 10.0]), st.sampled_from([0.0, 1e-4, 0.1])
+)
 
 
 @pytest.mark.parametrize("momentum", [True, False])
@@ -56,7 +65,14 @@ def test_rows_are_distributions(seed, mu, nu):
 def test_plain_iteration_never_raises_the_objective(seed, mu, nu):
     steps = []
     measure_propagation(
-        *random_problem(seed), mu=mu, nu=nu, momentum=False, dtype="float64", tol=0, max_iter=30, callback=steps.append
+        *random_problem(seed),
+        mu=mu,
+        nu=nu,
+        momentum=False,
+        dtype="float64",
+        tol=0,
+        max_iter=30,
+        callback=steps.append,
     )
     assert [step.iteration for step in steps] == list(range(1, 31))
     assert np.diff([step.objective for step in steps]).max() < 1e-12
@@ -68,7 +84,9 @@ def test_certificate_bounds_the_true_gap(seed, mu, nu):
     W, R = random_problem(seed)
     minimum = measure_propagation(W, R, mu=mu, nu=nu, **TIGHT).objective
     steps = []
-    measure_propagation(W, R, mu=mu, nu=nu, dtype="float64", tol=0, max_iter=20, callback=steps.append)
+    measure_propagation(
+        W, R, mu=mu, nu=nu, dtype="float64", tol=0, max_iter=20, callback=steps.append
+    )
     steps += [measure_propagation(W, R, mu=mu, nu=nu, max_iter=n) for n in (1, 5, 1000)]
     for step in steps:
         assert -1e-11 <= step.objective - minimum <= step.gap + 1e-11
@@ -94,10 +112,20 @@ def test_permuting_nodes_permutes_the_answer(seed, mu, nu):
 def test_plain_iteration_is_the_papers(n_classes, dtype, atol, per_node):
     W, R = random_problem(1, n=90, n_classes=n_classes)
     prior = (
-        np.random.default_rng(0).dirichlet(np.ones(n_classes), 90) if per_node else np.full(n_classes, 1 / n_classes)
+        np.random.default_rng(0).dirichlet(np.ones(n_classes), 90)
+        if per_node
+        else np.full(n_classes, 1 / n_classes)
     )
     s = measure_propagation(
-        W, sp.csr_array(R), mu=0.3, nu=0.05, prior=prior, momentum=False, tol=0, max_iter=4, dtype=dtype
+        W,
+        sp.csr_array(R),
+        mu=0.3,
+        nu=0.05,
+        prior=prior,
+        momentum=False,
+        tol=0,
+        max_iter=4,
+        dtype=dtype,
     )
     p, q = textbook_iteration(W, R, 0.3, 0.05, prior, 4)
     assert (s.n_iter, s.converged) == (4, False)
@@ -113,7 +141,9 @@ def test_same_bits_at_any_thread_count_and_from_concurrent_callers(solver):
         answers = list(pool.map(lambda n: solver(W, R, n_threads=n, max_iter=40).p, (1, 2, 3, 16)))
     for answer in answers[1:]:
         assert_array_equal(answer, answers[0])
-    assert_allclose(solver(W, R, n_threads=3, max_iter=40, schedule="interleaved").p, answers[0], atol=1e-6)
+    assert_allclose(
+        solver(W, R, n_threads=3, max_iter=40, schedule="interleaved").p, answers[0], atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("data", ["digits", "timit"])
@@ -161,7 +191,9 @@ def test_a_warm_start_saves_iterations_and_forgets_old_labels():
     assert warm.n_iter < cold.n_iter
     assert_allclose(warm.p, cold.p, atol=1e-3)
     two = sp.block_diag([W, W], format="csr")
-    moved = measure_propagation(two, np.vstack([0 * R, R]), nu=0, init=measure_propagation(two, np.vstack([R, R])))
+    moved = measure_propagation(
+        two, np.vstack([0 * R, R]), nu=0, init=measure_propagation(two, np.vstack([R, R]))
+    )
     assert_allclose(moved.p[:40], 1 / 3)
 
 
@@ -173,7 +205,9 @@ def test_the_gap_as_a_stopping_rule():
 def test_weights_far_below_float32s_range():
     W, R = random_problem(2)
     assert_allclose(
-        measure_propagation(W * 1e-60, R, mu=1e59, alpha=1e-60).p, measure_propagation(W, R, mu=0.1).p, atol=1e-4
+        measure_propagation(W * 1e-60, R, mu=1e59, alpha=1e-60).p,
+        measure_propagation(W, R, mu=0.1).p,
+        atol=1e-4,
     )
 
 

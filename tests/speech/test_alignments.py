@@ -26,12 +26,15 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
-    ("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")]
+    ("encoding", "newline"),
+    [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")],
 )
 def test_every_form_is_told_by_content(tmp_path, form, encoding, newline):
     (tmp_path / "a.lab").write_text(FORMS[form], encoding, newline=newline)
     (alignment,) = read_alignments(tmp_path / "a.lab")
-    assert [(round(a, 6), round(b, 6), label) for a, b, label in alignment.in_seconds(1.0, 16000)] == EXPECTED
+    assert [
+        (round(a, 6), round(b, 6), label) for a, b, label in alignment.in_seconds(1.0, 16000)
+    ] == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -56,7 +59,10 @@ def test_five_real_formats_give_the_same_frames(shared):
     paths = sorted((shared / "data/format-samples/labels-made").iterdir())
     alignments = [read_alignments(path)[0].in_seconds(11.765, 16000) for path in paths]
     codes = {label: code for code, label in enumerate({segment.label for segment in alignments[0]})}
-    frames = [frame_labels(a, frame_centres(1175, 16000), codes | {"h#": codes["sil"]}) for a in alignments]
+    frames = [
+        frame_labels(a, frame_centres(1175, 16000), codes | {"h#": codes["sil"]})
+        for a in alignments
+    ]
     assert len(frames) == 5 and frames[0].min() >= 0
     assert_array_equal(frames, [frames[0]] * 5)
 
@@ -66,7 +72,9 @@ def test_other_tools_files(shared):
 
     for path in (shared / "data/format-samples/textgrid").glob("*.TextGrid"):
         tier = textgrid.openTextgrid(str(path), includeEmptyIntervals=True).tiers[0]
-        assert read_alignments(path, tier.name)[0].segments == [tuple(entry) for entry in tier.entries]
+        assert read_alignments(path, tier.name)[0].segments == [
+            tuple(entry) for entry in tier.entries
+        ]
     for path in (shared / "data/format-samples/lhotse").glob("*.ctm"):
         assert read_alignments(path)[0].segments[0] == (0.1, pytest.approx(0.18), "transcript")
 
@@ -78,7 +86,11 @@ def test_phone_sets():
 @pytest.mark.parametrize("seed", range(4))
 def test_merged_segments_are_the_best_with_the_minimum_duration(seed):
     p = np.random.default_rng(seed).dirichlet(np.ones(2), 11)
-    allowed = [path for path in product((0, 1), repeat=11) if min(len(list(run)) for _, run in groupby(path)) >= 3]
+    allowed = [
+        path
+        for path in product((0, 1), repeat=11)
+        if min(len(list(run)) for _, run in groupby(path)) >= 3
+    ]
     best = max(allowed, key=lambda path: np.log(p[np.arange(11), path]).sum())
     centres = frame_centres(11, 16000)
     segments = merge_frames(p, np.array(["a", "b"]), centres, (0, 0.125), 3)

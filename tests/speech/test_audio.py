@@ -37,7 +37,8 @@ def test_a_channel_is_chosen_or_asked_for(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"not audio at all", b"NIST_1A\n   1024\nend_head\n", None, "no samples", "missing"]
+    "content",
+    [b"", b"not audio at all", b"NIST_1A\n   1024\nend_head\n", None, "no samples", "missing"],
 )
 def test_unusable_files_are_named(tmp_path, content):
     path = tmp_path / "bad.wav"
@@ -58,7 +59,11 @@ def edited_sphere(path, old, new):
 
 def test_absurd_headers_are_refused(tmp_path):
     with pytest.raises(InputError, match="hours of audio"):
-        read_audio(edited_sphere(tmp_path / "a.sph", b"sample_count -i 4000", b"sample_count -i 4000000000000000"))
+        read_audio(
+            edited_sphere(
+                tmp_path / "a.sph", b"sample_count -i 4000", b"sample_count -i 4000000000000000"
+            )
+        )
     with pytest.raises(InputError, match="samples a second"):
         read_audio(write(tmp_path / "slow.wav", rate=1))
 
@@ -73,13 +78,20 @@ def shorten_stream(samples):
     """A minimal shorten v2 encoder: one 16-bit channel in one block of first differences."""
 
     def rice(value, width):
-        return "0" * (value >> width) + "1" + (format(value % (1 << width), f"0{width}b") if width else "")
+        return (
+            "0" * (value >> width)
+            + "1"
+            + (format(value % (1 << width), f"0{width}b") if width else "")
+        )
 
     def long(value):
         return rice(value.bit_length(), 2) + rice(value, value.bit_length())
 
     bits = "".join(map(long, (5, 1, len(samples), 0, 0, 0))) + rice(1, 2) + rice(10, 3)
-    bits += "".join(rice(2 * d if d >= 0 else -2 * d - 1, 11) for d in np.diff(samples.astype(int), prepend=0).tolist())
+    bits += "".join(
+        rice(2 * d if d >= 0 else -2 * d - 1, 11)
+        for d in np.diff(samples.astype(int), prepend=0).tolist()
+    )
     bits += rice(4, 2)
     bits += "0" * (-len(bits) % 32)
     return b"ajkg\x02" + int(bits, 2).to_bytes(len(bits) // 8, "big")
@@ -97,7 +109,11 @@ def test_shorten_needs_its_extra_and_then_reads(tmp_path, monkeypatch):
 
 def test_real_sphere_files(shared):
     folder = shared / "data/format-samples"
-    for name, reference in (("pcm16_le", "pcm16"), ("pcm16_be", "pcm16"), ("ulaw_2ch_8k", "ulaw_2ch_8k")):
+    for name, reference in (
+        ("pcm16_le", "pcm16"),
+        ("pcm16_be", "pcm16"),
+        ("ulaw_2ch_8k", "ulaw_2ch_8k"),
+    ):
         expected, rate = soundfile.read(folder / f"sphere-made/{reference}_ref.wav", always_2d=True)
         for channel, column in enumerate(expected.T):
             samples, found = read_audio(folder / f"sphere-made/{name}.sph", channel)

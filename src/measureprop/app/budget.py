@@ -33,7 +33,9 @@ def _granted(memberships: Path, root: Path) -> Iterator[int]:
                     yield int((root / controller / folder / name).read_text())
 
 
-def machine_memory(memberships: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> int:
+def machine_memory(
+    memberships: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
+) -> int:
     """Or less, if that is all that a container or a scheduler grants."""
     return min([psutil.virtual_memory().total, *_granted(memberships, root)])
 
@@ -75,15 +77,25 @@ class Budget:
     def checkpoints(self) -> Path:
         return self.cache.root / "checkpoints"
 
-    def _demand(self, n_rows: int, n_columns: int, n_classes: int, n_labelled: int, weights: Any) -> Demand:
+    def _demand(
+        self, n_rows: int, n_columns: int, n_classes: int, n_labelled: int, weights: Any
+    ) -> Demand:
         estimator, options = self.settings.estimator(), self.settings.options
-        ours, propagates = isinstance(estimator, PartlyLabelledClassifier), isinstance(estimator, PropagationClassifier)
+        ours, propagates = (
+            isinstance(estimator, PartlyLabelledClassifier),
+            isinstance(estimator, PropagationClassifier),
+        )
         if hasattr(estimator, "_check_size"):
             estimator._check_size(n_rows)
         if not propagates:
             self.cluster.refuse(f"method={options.method['name']}")
         layout = Layout(max(n_classes, 2), storage_name(getattr(estimator, "dtype", None)))
-        priors = 2 * layout.n_classes * layout.arithmetic.itemsize * hasattr(getattr(estimator, "prior", None), "fit")
+        priors = (
+            2
+            * layout.n_classes
+            * layout.arithmetic.itemsize
+            * hasattr(getattr(estimator, "prior", None), "fit")
+        )
         warm_start = 2 * layout.row_bytes * bool(options.tune.method or options.tune.graph)
         k = max(options.tune.graph.get("n_neighbors", [self.settings.graph.n_neighbors]))
         has_graph = isinstance(estimator, GraphClassifier)
@@ -101,7 +113,9 @@ class Budget:
             checkpoints=options.checkpoint_seconds is not None,
         )
 
-    def plan(self, n_rows: int, n_columns: int, n_classes: int, n_labelled: int = 0, weights: Any = None) -> Plan:
+    def plan(
+        self, n_rows: int, n_columns: int, n_classes: int, n_labelled: int = 0, weights: Any = None
+    ) -> Plan:
         limit = int(self.settings.options.memory_limit or self.memory * 3 // 4)
         plan = make_plan(self._demand(n_rows, n_columns, n_classes, n_labelled, weights), limit)
         if plan.memory > self.memory:
@@ -115,7 +129,12 @@ class Budget:
         """What an interrupted run has already stored counts towards the need."""
         root, kept = self.cache.root, data_bytes + plan.graph_disk * (not has_graph)
         if not has_graph:
-            check_disk((root, kept + plan.building_disk - _bytes_under(self.cache.parts_folder("neighbors"))))
+            check_disk(
+                (
+                    root,
+                    kept + plan.building_disk - _bytes_under(self.cache.parts_folder("neighbors")),
+                )
+            )
         check_disk(
             (root, kept + plan.checkpoint_disk - _bytes_under(self.checkpoints)),
             (self.scratch, plan.solver_disk),

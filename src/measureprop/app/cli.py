@@ -20,7 +20,9 @@ from measureprop.app.cluster import Cluster
 
 def _check_room(config: DictConfig) -> None:
     """Hydra writes its own files first, and would fail with a traceback."""
-    if isinstance(folder := OmegaConf.select(config, "results_dir", throw_on_resolution_failure=False), str):
+    if isinstance(
+        folder := OmegaConf.select(config, "results_dir", throw_on_resolution_failure=False), str
+    ):
         Path(folder).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(bytes(1 << 20))
@@ -65,7 +67,9 @@ def _job(config: DictConfig) -> float | None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a scheduler's kill is recorded
+    signal.signal(
+        signal.SIGTERM, signal.default_int_handler
+    )  # so that a scheduler's kill is recorded
     with console.ending_on_mistakes():
         cluster = Cluster.join()
     if cluster.rank:

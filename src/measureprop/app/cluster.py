@@ -62,7 +62,9 @@ class Cluster:
                 if not isinstance(error, SystemExit):
                     traceback.print_exc()
                 sys.stderr.flush()
-                time.sleep(1)  # lets the launcher pass the message on, and rank 0 record a shared failure
+                time.sleep(
+                    1
+                )  # lets the launcher pass the message on, and rank 0 record a shared failure
                 self.comm.Abort(1)
             raise
 

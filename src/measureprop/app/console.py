@@ -13,7 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TextColumn,
+    TimeElapsedColumn,
+)
 
 from measureprop._checks import InputError
 from measureprop._progress import listener
@@ -27,7 +34,9 @@ DISK_FULL = "The disk is full ({}). Free some space or move results_dir; finishe
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         serious = record.levelno >= logging.WARNING
-        side.print(f"{'Warning: ' * serious}{record.getMessage()}", style="yellow" if serious else "dim")
+        side.print(
+            f"{'Warning: ' * serious}{record.getMessage()}", style="yellow" if serious else "dim"
+        )
 
 
 def set_up_logging() -> None:
@@ -71,8 +80,15 @@ def ending_on_mistakes() -> Iterator[None]:
 
 @contextmanager
 def progress_bars() -> Iterator[None]:
-    columns = TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    bars = Progress(*columns, console=side, transient=True, disable=side.quiet or not side.is_terminal)
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+    )
+    bars = Progress(
+        *columns, console=side, transient=True, disable=side.quiet or not side.is_terminal
+    )
     tasks: dict[str, TaskID] = {}
 
     def report(what: str, done: int, total: int) -> None:
@@ -96,7 +112,12 @@ def ui_command(uri: str) -> str:
         return uri
     program = Path(sys.executable).with_name("mlflow")
     return shlex.join(
-        [*([str(program)] if program.exists() else [sys.executable, "-m", "mlflow"]), "ui", "--backend-store-uri", uri]
+        [
+            *([str(program)] if program.exists() else [sys.executable, "-m", "mlflow"]),
+            "ui",
+            "--backend-store-uri",
+            uri,
+        ]
     )
 
 
@@ -105,7 +126,9 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
     out.print(f"{result['method']} on {data['title']}", style="bold")
     if data["caveat"]:
         out.print(data["caveat"], style="yellow")
-    lines = {"rows": f"{data['graph_rows']:,} x {data['columns']}, {result['labels']['count']:,} labels given"}
+    lines = {
+        "rows": f"{data['graph_rows']:,} x {data['columns']}, {result['labels']['count']:,} labels given"
+    }
     if graph := result["graph"]:
         recall = f", neighbour recall {graph['recall']:.3f}" if "recall" in graph else ""
         lines["graph"] = (
@@ -115,7 +138,9 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
         lines["chosen"] = ", ".join(f"{name}={value}" for name, value in result["chosen"].items())
     if "iterations" in metrics:
         certificate = (
-            f", objective {metrics['objective']:.6g}, gap at most {metrics['gap']:.2g}" if "gap" in metrics else ""
+            f", objective {metrics['objective']:.6g}, gap at most {metrics['gap']:.2g}"
+            if "gap" in metrics
+            else ""
         )
         lines["solver"] = (
             f"{metrics['iterations']} iterations, {'' if metrics['converged'] else 'not '}converged{certificate}"
@@ -123,7 +148,13 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
     for name in ("cv_accuracy", "dev_accuracy", "test_accuracy", "label_agreement"):
         if name in metrics:
             lines[name.replace("_", " ")] = f"{metrics[name]:.4f}"
-    lines["seconds"] = ", ".join(f"{stage} {seconds:.1f}" for stage, seconds in result["seconds"].items())
-    lines |= {"peak memory": f"{metrics['peak_memory_mb']:,.0f} MB", **result["outputs"], "run folder": str(folder)}
+    lines["seconds"] = ", ".join(
+        f"{stage} {seconds:.1f}" for stage, seconds in result["seconds"].items()
+    )
+    lines |= {
+        "peak memory": f"{metrics['peak_memory_mb']:,.0f} MB",
+        **result["outputs"],
+        "run folder": str(folder),
+    }
     for name, line in (lines | {"MLflow": ui_command(result["mlflow"]["uri"])}).items():
         out.print(f"  {name:<15} {line}")

@@ -47,7 +47,9 @@ class Job:
     history: list[Progress] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
     outputs: dict[str, str] = field(default_factory=dict)
-    findings: dict[str, Any] = field(default_factory=lambda: {"graph": None, "chosen": {}, "grid": []})
+    findings: dict[str, Any] = field(
+        default_factory=lambda: {"graph": None, "chosen": {}, "grid": []}
+    )
 
     @property
     def dataset(self) -> Dataset:
@@ -68,9 +70,14 @@ class Job:
         stages, dataset = self.stages, self.dataset
         settings, options, stage = stages.settings, stages.settings.options, stages.watch.stage
         given = draw_labelled(
-            dataset, fraction=options.fraction, labels_per_class=options.labels_per_class, seed=options.seed
+            dataset,
+            fraction=options.fraction,
+            labels_per_class=options.labels_per_class,
+            seed=options.seed,
         )
-        missed = dataset.classes[np.setdiff1d(np.arange(len(dataset.classes)), dataset.labels[given])].tolist()
+        missed = dataset.classes[
+            np.setdiff1d(np.arange(len(dataset.classes)), dataset.labels[given])
+        ].tolist()
         if missed:
             logger.warning(
                 "No label was drawn for %d class(es), so they can't be predicted: %s",
@@ -79,7 +86,9 @@ class Job:
             )
         self.findings["labels"] = {"count": len(given), "missed_classes": missed}
         if options.save_model and dataset.weights is not None:
-            raise InputError("A model on dataset.edges can't place new rows in its graph, so it can't be saved.")
+            raise InputError(
+                "A model on dataset.edges can't place new rows in its graph, so it can't be saved."
+            )
         estimator, graph = settings.estimator(), settings.graph
         if options.tune.method or options.tune.graph:
             with stage("tune"):
@@ -105,13 +114,23 @@ class Job:
         cells = tune(self.stages, given)
         best = max(cells, key=lambda cell: cell.accuracy)
         self.findings["chosen"] = best.settings
-        self.findings["grid"] = [{**c.settings, "accuracy": c.accuracy, "iterations": c.iterations} for c in cells]
+        self.findings["grid"] = [
+            {**c.settings, "accuracy": c.accuracy, "iterations": c.iterations} for c in cells
+        ]
         on_dev = (self.dataset.split == DEV).any()
         if not on_dev:
             self.metrics["cv_accuracy"] = best.accuracy
         title = "Dev accuracy" if on_dev else "Cross-validated accuracy"
-        self._picture("grid", title, plots.grid_heat_map, [c.settings for c in cells], [c.accuracy for c in cells])
-        return self.stages.settings.estimator(best.method), self.stages.settings.graph_with(best.graph)
+        self._picture(
+            "grid",
+            title,
+            plots.grid_heat_map,
+            [c.settings for c in cells],
+            [c.accuracy for c in cells],
+        )
+        return self.stages.settings.estimator(best.method), self.stages.settings.graph_with(
+            best.graph
+        )
 
     def _evaluate(self, estimator: Any, y: np.ndarray, graph: Any) -> None:
         dataset = self.dataset
@@ -122,7 +141,9 @@ class Job:
         if len(self.stages.iteration_seconds):
             self.metrics["seconds_per_iteration"] = float(np.median(self.stages.iteration_seconds))
         if self.stages.cluster.size > 1:
-            self.metrics.update(ranks=self.stages.cluster.size, bytes_exchanged=self.stages.bytes_sent)
+            self.metrics.update(
+                ranks=self.stages.cluster.size, bytes_exchanged=self.stages.bytes_sent
+            )
         if self.stages.plan.certifies and hasattr(estimator, "gap_"):
             self.metrics.update(objective=estimator.objective_, gap=estimator.gap_)
         if self.history and self.history[0].gap is not None:
@@ -130,16 +151,38 @@ class Job:
         if len(dev := np.flatnonzero(dataset.split == DEV)):
             self.metrics["dev_accuracy"] = accuracy_on(estimator, dataset, dev)
         if dataset.outside_labels is not None:
-            self._score(dataset.outside_labels, estimator.predict(self.stages.outside_rows(estimator, graph)))
+            self._score(
+                dataset.outside_labels,
+                estimator.predict(self.stages.outside_rows(estimator, graph)),
+            )
         elif len(test := held_out_rows(dataset, y)):
             self._score(dataset.labels[test], predicted(estimator, dataset, test))
-        is_plane = dataset.rows.shape[1] == 2 and dataset.weights is None and isinstance(dataset.rows, np.ndarray)
+        is_plane = (
+            dataset.rows.shape[1] == 2
+            and dataset.weights is None
+            and isinstance(dataset.rows, np.ndarray)
+        )
         if is_plane and len(y) <= MOST_DRAWN_ROWS:
-            self._picture("contours", "Decision regions", plots.decision_contours, dataset.rows, y, estimator.predict)
+            self._picture(
+                "contours",
+                "Decision regions",
+                plots.decision_contours,
+                dataset.rows,
+                y,
+                estimator.predict,
+            )
 
     def _score(self, truth: np.ndarray, guess: np.ndarray) -> None:
-        self.metrics["test_accuracy"], self.findings["test_rows"] = (accuracy(self.dataset, truth, guess), len(truth))
-        self._picture("confusion", "Test confusions", plots.confusion_matrix, *confusion(self.dataset, truth, guess))
+        self.metrics["test_accuracy"], self.findings["test_rows"] = (
+            accuracy(self.dataset, truth, guess),
+            len(truth),
+        )
+        self._picture(
+            "confusion",
+            "Test confusions",
+            plots.confusion_matrix,
+            *confusion(self.dataset, truth, guess),
+        )
 
     def _hand_over(self, estimator: Any, exports: bool) -> None:
         dataset, settings = self.dataset, self.stages.settings
@@ -157,13 +200,19 @@ class Job:
                 )
             )
         if settings.options.save_model:
-            self.outputs["model"] = str(save_model(settings.options.save_model, estimator, dataset, settings))
+            self.outputs["model"] = str(
+                save_model(settings.options.save_model, estimator, dataset, settings)
+            )
         if settings.options.suggest:
             open_to_labels = np.isin(dataset.split, (POOL, UNLABELED))
-            rows = suggest_labels(estimator, dataset.rows, settings.options.suggest, candidates=open_to_labels)
+            rows = suggest_labels(
+                estimator, dataset.rows, settings.options.suggest, candidates=open_to_labels
+            )
             probabilities = estimator._training_probabilities(dataset.rows, rows)
             columns = dataset.origin.describe_rows(rows) if dataset.origin else {"row": rows}
-            columns["prediction"] = dataset.classes[estimator.classes_[probabilities.argmax(axis=1)]]
+            columns["prediction"] = dataset.classes[
+                estimator.classes_[probabilities.argmax(axis=1)]
+            ]
             columns["confidence"] = probabilities.max(axis=1).round(6)
             self.files.append(write_table(self.folder / "suggestions.csv", columns))
             self.outputs["suggestions"] = str(self.files[-1])
@@ -175,14 +224,22 @@ class Job:
             logger.warning("Every recording already has an alignment, so no labels are written.")
             return
         if path is None:
-            columns = {"row": np.arange(len(labelling.predicted)), "prediction": labelling.predicted}
+            columns = {
+                "row": np.arange(len(labelling.predicted)),
+                "prediction": labelling.predicted,
+            }
             path = write_table(self.folder / "predictions.csv", columns)
         self.outputs["predictions"] = str(path)
         if isinstance(origin, SpeechOrigin) and origin.wanted and self.with_pictures:
             index = origin.wanted[0]
             posteriors, segments = origin.labelled(index, labelling)
             recording = origin.store.recordings[index]
-            signal = *read_recording(recording), segments, origin.store.centres(index), posteriors.max(axis=1)
+            signal = (
+                *read_recording(recording),
+                segments,
+                origin.store.centres(index),
+                posteriors.max(axis=1),
+            )
             self._picture("utterance", f"Model-labelled {recording.name}", plots.utterance, *signal)
 
     def apply(self) -> None:
@@ -193,17 +250,23 @@ class Job:
         if (known := dataset.labels >= 0).any():
             # Not test_accuracy: nothing says that the model has not seen these labels.
             truth = dataset.classes[dataset.labels[known]].astype(str)
-            self.metrics["label_agreement"] = float(np.mean(truth == labelling.predicted[known].astype(str)))
+            self.metrics["label_agreement"] = float(
+                np.mean(truth == labelling.predicted[known].astype(str))
+            )
         with self.stages.watch.stage("export"):
             self._write(labelling)
 
     def record(self, run: Run, store: Store, memory: MemoryMeter) -> dict[str, Any]:
         stages = self.stages
         memory.sample()
-        self.metrics.update(peak_memory_mb=memory.resident / 1e6, peak_anonymous_mb=memory.anonymous / 1e6)
+        self.metrics.update(
+            peak_memory_mb=memory.resident / 1e6, peak_anonymous_mb=memory.anonymous / 1e6
+        )
         result = {
             "format_version": RESULT_VERSION,
-            "method": stages.saved.method if stages.saved else stages.settings.options.method["name"],
+            "method": stages.saved.method
+            if stages.saved
+            else stages.settings.options.method["name"],
             "metrics": self.metrics,
             "seconds": stages.watch.seconds,
             "data": self.dataset.description(),
@@ -222,7 +285,10 @@ class Job:
             for name, value in (self.metrics | finals).items()
         ]
         curves = [
-            (n, getattr(p, n), p.iteration) for p in self.history if p.gap is not None for n in ("objective", "gap")
+            (n, getattr(p, n), p.iteration)
+            for p in self.history
+            if p.gap is not None
+            for n in ("objective", "gap")
         ]
         run.log_curves(curves + points)
         run.describe({f"chosen.{name}": value for name, value in self.findings["chosen"].items()})
@@ -239,7 +305,13 @@ def write_result(folder: Path, result: dict[str, Any]) -> Path:
 
 
 def config_key(settings: Settings) -> str:
-    return digest({name: value for name, value in settings.as_dict().items() if name not in WITHOUT_EFFECT_ON_RESULTS})
+    return digest(
+        {
+            name: value
+            for name, value in settings.as_dict().items()
+            if name not in WITHOUT_EFFECT_ON_RESULTS
+        }
+    )
 
 
 def run_job(
@@ -259,8 +331,12 @@ def run_job(
     if options.load_model:
         cluster.refuse("load_model")
         if options.save_model or options.suggest or options.tune.method or options.tune.graph:
-            raise InputError("load_model only applies a model: it can't be combined with save_model, suggest or tune.")
-    stages = Stages(settings, cluster, load_model(options.load_model) if options.load_model else None)
+            raise InputError(
+                "load_model only applies a model: it can't be combined with save_model, suggest or tune."
+            )
+    stages = Stages(
+        settings, cluster, load_model(options.load_model) if options.load_model else None
+    )
     job = Job(stages, folder, with_pictures)
     with limit_threads(stages.n_threads), MemoryMeter() as memory:
         if cluster.rank:
@@ -277,7 +353,9 @@ def run_job(
             with store.recording(name, parent, config_key=config_key(settings)) as run:
                 run.describe(settings.as_dict() | {"threads": stages.n_threads})
                 data = job.dataset.description()
-                run.describe(tags={f"data.{name}": data[name] for name in ("title", "caveat", "fingerprint")})
+                run.describe(
+                    tags={f"data.{name}": data[name] for name in ("title", "caveat", "fingerprint")}
+                )
                 job.apply() if stages.saved else job.train()
                 result = job.record(run, store, memory)
             cluster.wait_for_all()
@@ -294,4 +372,8 @@ def _finished(stages: Stages, store: Store) -> dict[str, Any] | None:
     earlier = store.finished_json(
         "result.json", **tags, **{"data.fingerprint": stages.dataset.description()["fingerprint"]}
     )
-    return earlier if earlier and all(Path(path).exists() for path in earlier["outputs"].values()) else None
+    return (
+        earlier
+        if earlier and all(Path(path).exists() for path in earlier["outputs"].values())
+        else None
+    )

@@ -38,13 +38,21 @@ class SavedModel:
         shape = (rows.shape[0], len(self.classes))
         scores = scratch_zeros(scratch, shape, float) if scratch else np.empty(shape)
         best, reached = np.empty(len(scores), np.int32), np.empty(len(scores), bool)
-        blocks = row_blocks(len(scores), STREAM_VALUES // max(self.n_columns, len(self.classes)) + 1)
+        blocks = row_blocks(
+            len(scores), STREAM_VALUES // max(self.n_columns, len(self.classes)) + 1
+        )
         with limit_threads(n_threads):
             for block in tracked(blocks, "labelling", len(blocks)):
                 scores[block] = self.predictor.scores(rows[block], n_threads)
-                best[block], reached[block] = scores[block].argmax(axis=1), np.ptp(scores[block], axis=1) > 0
+                best[block], reached[block] = (
+                    scores[block].argmax(axis=1),
+                    np.ptp(scores[block], axis=1) > 0,
+                )
         return Labelling(
-            self.classes, lambda block: self.predictor.probabilities(scores[block]), self.classes[best], reached
+            self.classes,
+            lambda block: self.predictor.probabilities(scores[block]),
+            self.classes[best],
+            reached,
         )
 
 
@@ -54,10 +62,13 @@ def check_destination(path: str) -> Path:
     if folder.exists():
         names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else {folder.name}
         is_model = MANIFEST in names and all(
-            name == MANIFEST or (name.startswith("model.") and name.endswith(".npy")) for name in names
+            name == MANIFEST or (name.startswith("model.") and name.endswith(".npy"))
+            for name in names
         )
         if names and not is_model:
-            raise InputError(f"save_model={path} holds other files. Name a new folder, or an earlier model to replace.")
+            raise InputError(
+                f"save_model={path} holds other files. Name a new folder, or an earlier model to replace."
+            )
     return folder
 
 
@@ -72,7 +83,9 @@ def save_model(path: str, estimator: Any, dataset: Dataset, settings: Settings) 
         }
         options = settings.options
         writer.info.update(content=encode(content, writer), n_columns=int(dataset.rows.shape[1]))
-        writer.info.update(method=options.method["name"], features=options.features, data=dataset.title)
+        writer.info.update(
+            method=options.method["name"], features=options.features, data=dataset.title
+        )
     return folder
 
 
@@ -85,5 +98,8 @@ def load_model(path: str) -> SavedModel:
         )
     content = decode(entry.info["content"], entry)
     return SavedModel(
-        method=entry.info["method"], n_columns=entry.info["n_columns"], features=build_features(features), **content
+        method=entry.info["method"],
+        n_columns=entry.info["n_columns"],
+        features=build_features(features),
+        **content,
     )

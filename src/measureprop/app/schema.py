@@ -74,7 +74,11 @@ def _validated(kind: Any, values: dict[str, Any], prefix: str) -> Any:
         if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):
             raise InputError(f"{prefix}{cause}") from None
         key = ".".join(map(str, fault["loc"][: 1 if prefix else None]))
-        reason = "is not a setting" if fault["type"] == "extra_forbidden" else f"is refused: {fault['msg'].lower()}"
+        reason = (
+            "is not a setting"
+            if fault["type"] == "extra_forbidden"
+            else f"is refused: {fault['msg'].lower()}"
+        )
         raise InputError(f"{prefix}{key}={fault['input']!r} {reason}.") from None
 
 
@@ -82,7 +86,9 @@ def _arguments(node: dict[str, Any], group: str, default: Any = None) -> tuple[A
     try:
         kind = default or get_class(node["_target_"])
     except (ImportError, ValueError, KeyError) as error:
-        raise InputError(f"{group}._target_ must name a class; got {node.get('_target_')!r}.") from error
+        raise InputError(
+            f"{group}._target_ must name a class; got {node.get('_target_')!r}."
+        ) from error
     arguments = {name: value for name, value in node.items() if name not in ("name", "_target_")}
     if unknown := arguments.keys() - inspect.signature(kind).parameters.keys():
         raise InputError(f"{group}.{min(unknown)} is not a setting of {kind.__name__}.")
@@ -104,7 +110,9 @@ def build_estimator(node: dict[str, Any], group: str = "method") -> Any:
         if isinstance(value, dict) and "_target_" in value:
             arguments[name] = build_estimator(value, f"{group}.{name}")
     estimator = kind(**arguments)
-    check = getattr(estimator, "_check_settings", None) or getattr(estimator, "_validate_params", lambda: None)
+    check = getattr(estimator, "_check_settings", None) or getattr(
+        estimator, "_validate_params", lambda: None
+    )
     try:
         check()
     except (ValueError, AttributeError) as error:
@@ -133,7 +141,9 @@ class Settings:
         return build_component(self.options.graph | changes, "graph", GraphOptions)
 
     def as_dict(self) -> dict[str, Any]:
-        return self.options.model_dump(mode="json", exclude={"paper_grid", "corpus_sample_rate", "corpus_nu_grid"})
+        return self.options.model_dump(
+            mode="json", exclude={"paper_grid", "corpus_sample_rate", "corpus_nu_grid"}
+        )
 
 
 def read_settings(config: DictConfig) -> Settings:
@@ -145,12 +155,18 @@ def read_settings(config: DictConfig) -> Settings:
     for name in (*options.method, *options.tune.method):
         if name in (*GRAPH_PARAMETERS, *SET_BY_THE_RUN):
             raise InputError(
-                f"method.{name} has no effect here" + (f"; set graph.{name}." if name in GRAPH_PARAMETERS else ".")
+                f"method.{name} has no effect here"
+                + (f"; set graph.{name}." if name in GRAPH_PARAMETERS else ".")
             )
     source, features = build_component(options.dataset, "dataset"), build_features(options.features)
-    settings = Settings(options, source, features, build_component(options.graph, "graph", GraphOptions))
+    settings = Settings(
+        options, source, features, build_component(options.graph, "graph", GraphOptions)
+    )
     settings.estimator()
-    for grid, build in ((options.tune.method, settings.estimator), (options.tune.graph, settings.graph_with)):
+    for grid, build in (
+        (options.tune.method, settings.estimator),
+        (options.tune.graph, settings.graph_with),
+    ):
         for name, choices in grid.items():
             for choice in choices:
                 build({name: choice})

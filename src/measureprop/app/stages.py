@@ -39,7 +39,9 @@ class Stages:
         options = settings.options
         self.n_threads = settings.n_threads(cluster.ranks_on_host)
         self.cache = Cache(
-            Path(options.cache_dir or settings.results_dir / "cache").resolve(), cluster.rank, cluster.size
+            Path(options.cache_dir or settings.results_dir / "cache").resolve(),
+            cluster.rank,
+            cluster.size,
         )
         self.scratch = settings.results_dir / "scratch"
         self._common = self.scratch / cluster.from_all(uuid.uuid4().hex)[0]
@@ -52,7 +54,9 @@ class Stages:
     def refits(self) -> bool:
         """Whatever is handed to the user comes from a second fit, on all labels."""
         options = self.settings.options
-        return self.dataset.exports and bool(options.export or options.save_model or options.suggest)
+        return self.dataset.exports and bool(
+            options.export or options.save_model or options.suggest
+        )
 
     def clean_up(self) -> None:
         if self.cluster.size > 1 and self.cluster.rank == 0:
@@ -112,7 +116,9 @@ class Stages:
         if options not in self._graphs:
             dataset, store = self.dataset, self._store(options, self.plan)
             if options.temporal_weight and dataset.follows is None:
-                raise InputError("graph.temporal_weight joins consecutive frames, so it needs a speech data set.")
+                raise InputError(
+                    "graph.temporal_weight joins consecutive frames, so it needs a speech data set."
+                )
             if dataset.weights is not None:
                 with self.watch.stage("graph"):
                     graph = store.given(dataset.weights)
@@ -120,7 +126,11 @@ class Stages:
                 with self.watch.stage("neighbors"):
                     found = store.neighbors()
                 with self.watch.stage("graph"):
-                    chain = None if dataset.follows is None else (dataset.follows, options.temporal_weight)
+                    chain = (
+                        None
+                        if dataset.follows is None
+                        else (dataset.follows, options.temporal_weight)
+                    )
                     graph = store.graph(found, chain if options.temporal_weight else None)
             self._graphs = {options: (store, graph)}
         return self._graphs[options][1]
@@ -144,15 +154,31 @@ class Stages:
             shared.update(checkpoints=self.budget.checkpoints, checkpoint_seconds=seconds)
         if not self.cluster.comm:
             return Workspace(**shared)
-        return MpiWorkspace(comm=self.cluster.comm, common=self._common / str(self._n_solves), **shared)
+        return MpiWorkspace(
+            comm=self.cluster.comm, common=self._common / str(self._n_solves), **shared
+        )
 
-    def fit(self, estimator: Any, y: np.ndarray, options: GraphOptions, history: list[Progress] | None = None) -> None:
+    def fit(
+        self,
+        estimator: Any,
+        y: np.ndarray,
+        options: GraphOptions,
+        history: list[Progress] | None = None,
+    ) -> None:
         rows, _ = self.dataset.rows, self.plan
         estimator.set_params(n_jobs=self.n_threads)
         if not isinstance(estimator, PropagationClassifier):
             if not self.dataset.details.get("has_features", True):
-                raise InputError("This method needs feature columns; with edges alone use mp, sq_loss or poisson.")
-            estimator.fit(rows, y, **({"graph": self.graph(options)} if isinstance(estimator, GraphClassifier) else {}))
+                raise InputError(
+                    "This method needs feature columns; with edges alone use mp, sq_loss or poisson."
+                )
+            estimator.fit(
+                rows,
+                y,
+                **(
+                    {"graph": self.graph(options)} if isinstance(estimator, GraphClassifier) else {}
+                ),
+            )
             return
         report = listener.get() or (lambda *_: None)
 
@@ -161,13 +187,17 @@ class Stages:
         def note(progress: Progress) -> None:
             report("iterations", progress.iteration, 0)
             assert history is not None
-            if history and progress.iteration <= history[-1].iteration:  # the solve began again in float64
+            if (
+                history and progress.iteration <= history[-1].iteration
+            ):  # the solve began again in float64
                 history.clear()
             history.append(progress)
             ends.append(time.perf_counter())
 
         workspace = self._workspace()
-        estimator._fit(rows, y, self.graph(options), None, None if history is None else note, workspace)
+        estimator._fit(
+            rows, y, self.graph(options), None, None if history is None else note, workspace
+        )
         self.iteration_seconds = np.diff(ends)
         self.bytes_sent = sum(workspace.from_all(getattr(workspace, "bytes_sent", 0)))
         if self.cluster.size > 1 and self.cluster.rank == 0:

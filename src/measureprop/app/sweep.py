@@ -53,15 +53,21 @@ def run_sweep_job(config: DictConfig, launch: Any) -> float | None:
         settings = read_settings(config)
         launcher, turn = launch.launcher["_target_"], nullcontext()
         if "submitit" in launcher and launcher.endswith("LocalLauncher"):
-            settings.options.threads = settings.options.threads or launch.launcher.cpus_per_task or 1
+            settings.options.threads = (
+                settings.options.threads or launch.launcher.cpus_per_task or 1
+            )
             turn = _core_slot(sweep_folder, max(1, thread_count(None) // settings.n_threads()))  # type: ignore[assignment]
         parent = (sweep_folder / PARENT_FILE).read_text()
         with turn, console.progress_bars() if "BasicLauncher" in launcher else nullcontext():
-            result = run_job(settings, folder, parent=parent, skip_finished=not settings.options.force)
+            result = run_job(
+                settings, folder, parent=parent, skip_finished=not settings.options.force
+            )
         assert result is not None
         outcome |= {"metrics": result["metrics"], "caveat": result["data"]["caveat"]}
         scores = ", ".join(
-            f"{name} {value:.4f}" for name, value in result["metrics"].items() if name.endswith("accuracy")
+            f"{name} {value:.4f}"
+            for name, value in result["metrics"].items()
+            if name.endswith("accuracy")
         )
         line = f"{'skipped, as it has finished before: ' if result.get('skipped') else ''}{scores or 'done'}"
     except Exception as error:
@@ -77,13 +83,20 @@ def summarise(outcomes: list[dict[str, Any]]) -> pd.DataFrame:
     settings = pd.DataFrame([outcome["overrides"] for outcome in outcomes]).fillna("")
     varied = [name for name in settings if name != "seed" and settings[name].nunique() > 1]
     scores = pd.DataFrame([outcome["metrics"] for outcome in outcomes])
-    scores = scores[[name for name in ("dev_accuracy", "cv_accuracy", "test_accuracy") if name in scores]]
-    groups = scores.assign(runs=1).groupby([settings[name] for name in varied] or [0] * len(scores), sort=False)
+    scores = scores[
+        [name for name in ("dev_accuracy", "cv_accuracy", "test_accuracy") if name in scores]
+    ]
+    groups = scores.assign(runs=1).groupby(
+        [settings[name] for name in varied] or [0] * len(scores), sort=False
+    )
     table = pd.concat(
-        [groups.runs.sum(), *(groups[n].agg(["mean", "std"]).add_prefix(f"{n}_") for n in scores)], axis=1
+        [groups.runs.sum(), *(groups[n].agg(["mean", "std"]).add_prefix(f"{n}_") for n in scores)],
+        axis=1,
     )
     table = table.reset_index(drop=not varied)
-    if judge := next((f"{name}_mean" for name in ("dev_accuracy", "cv_accuracy") if name in scores), None):
+    if judge := next(
+        (f"{name}_mean" for name in ("dev_accuracy", "cv_accuracy") if name in scores), None
+    ):
         task = [name for name in varied if not name.lstrip("+").startswith(COMPETING)]
         task = task if len(task) < len(varied) else [name for name in task if name != "method"]
         best = table.groupby(task)[judge].transform("max") if task else table[judge].max()
@@ -100,9 +113,13 @@ class Sweep:
     @classmethod
     def start(cls, config: DictConfig) -> Sweep:
         """A repeated sweep goes on under its first parent."""
-        store, overrides = Store(Path(str(config.results_dir)).resolve()), list(config.hydra.overrides.task)
+        store, overrides = (
+            Store(Path(str(config.results_dir)).resolve()),
+            list(config.hydra.overrides.task),
+        )
         key = digest(
-            sorted(o for o in overrides if o.partition("=")[0] not in WITHOUT_EFFECT_ON_RESULTS), code_version()
+            sorted(o for o in overrides if o.partition("=")[0] not in WITHOUT_EFFECT_ON_RESULTS),
+            code_version(),
         )
         parent = None if config.force else store.find(finished=False, sweep_key=key)
         parent = parent or store.start(f"sweep {' '.join(overrides)}"[:200], sweep_key=key)
@@ -125,12 +142,16 @@ class Sweep:
             shown = table.rename(columns=lambda name: name.replace("_accuracy_", " "))
             console.out.print("\n" + shown.to_string(index=False, float_format="%.4f", na_rep="-"))
             console.out.print(
-                "* the best on dev" if "best" in table else "There is no dev set, so no setting is chosen."
+                "* the best on dev"
+                if "best" in table
+                else "There is no dev set, so no setting is chosen."
             )
             for caveat in sorted({outcome["caveat"] for outcome in finished} - {""}):
                 console.out.print(caveat, style="yellow")
         if failed := len(outcomes) - len(finished):
-            console.out.print(f"{failed} of {len(outcomes)} jobs failed; their causes are above.", style="red")
+            console.out.print(
+                f"{failed} of {len(outcomes)} jobs failed; their causes are above.", style="red"
+            )
         self.store.client.set_terminated(
             self.parent.id, "KILLED" if interrupted else "FAILED" if failed else "FINISHED"
         )

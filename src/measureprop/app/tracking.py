@@ -53,7 +53,9 @@ def _commit() -> str:
     with suppress(OSError, subprocess.CalledProcessError):
         if (PACKAGE.parents[1] / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            return subprocess.check_output(command, cwd=PACKAGE, text=True, stderr=subprocess.DEVNULL).strip()
+            return subprocess.check_output(
+                command, cwd=PACKAGE, text=True, stderr=subprocess.DEVNULL
+            ).strip()
     origin = json.loads(metadata.distribution("measureprop").read_text("direct_url.json") or "{}")
     return origin.get("vcs_info", {}).get("commit_id", "unknown")
 
@@ -83,17 +85,22 @@ class Run:
     def __init__(self, client: MlflowClient, run_id: str) -> None:
         self.client, self.id = client, run_id
 
-    def describe(self, params: dict[str, Any] | None = None, tags: dict[str, Any] | None = None) -> None:
+    def describe(
+        self, params: dict[str, Any] | None = None, tags: dict[str, Any] | None = None
+    ) -> None:
         self.client.log_batch(
             self.id,
-            params=[Param(name, str(value)[:6000]) for name, value in flattened(params or {}).items()],
+            params=[
+                Param(name, str(value)[:6000]) for name, value in flattened(params or {}).items()
+            ],
             tags=[RunTag(name, str(value)[:5000]) for name, value in (tags or {}).items()],
         )
 
     def log_curves(self, points: Iterable[tuple[str, float, int]]) -> None:
         now = int(time.time() * 1000)
         self.client.log_batch(
-            self.id, metrics=[Metric(name, float(value), now, int(step)) for name, value, step in points]
+            self.id,
+            metrics=[Metric(name, float(value), now, int(step)) for name, value, step in points],
         )
 
     def log_file(self, path: Path) -> None:
@@ -104,7 +111,9 @@ class Run:
 
     def read_json(self, name: str) -> Any:
         with tempfile.TemporaryDirectory() as folder:
-            return json.loads(Path(self.client.download_artifacts(self.id, name, folder)).read_text("utf-8"))
+            return json.loads(
+                Path(self.client.download_artifacts(self.id, name, folder)).read_text("utf-8")
+            )
 
 
 def _has_no_traceback(record: logging.LogRecord) -> bool:
@@ -119,7 +128,10 @@ class Store:
             logging.getLogger(name).setLevel(logging.WARNING)
         logging.getLogger("mlflow.store.db.utils").addFilter(_has_no_traceback)
         results_dir.mkdir(parents=True, exist_ok=True)
-        self.uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{(results_dir / 'mlflow.db').as_posix()}"
+        self.uri = (
+            os.environ.get("MLFLOW_TRACKING_URI")
+            or f"sqlite:///{(results_dir / 'mlflow.db').as_posix()}"
+        )
         local = self.uri.startswith("sqlite:///")
         database = Path(self.uri.removeprefix("sqlite:///")) if local else results_dir / "mlflow.db"
         try:
@@ -127,20 +139,32 @@ class Store:
                 self.client = MlflowClient(self.uri)
                 found = self.client.get_experiment_by_name(EXPERIMENT)
                 if found and found.lifecycle_stage == "deleted":
-                    raise InputError(f"The experiment '{EXPERIMENT}' in {self.uri} is deleted. Restore it.")
-                artifacts = None if self.uri.startswith("http") else (results_dir / "artifacts").as_uri()
-                self.experiment = found.experiment_id if found else self.client.create_experiment(EXPERIMENT, artifacts)
+                    raise InputError(
+                        f"The experiment '{EXPERIMENT}' in {self.uri} is deleted. Restore it."
+                    )
+                artifacts = (
+                    None if self.uri.startswith("http") else (results_dir / "artifacts").as_uri()
+                )
+                self.experiment = (
+                    found.experiment_id
+                    if found
+                    else self.client.create_experiment(EXPERIMENT, artifacts)
+                )
         except (InputError, OSError):
             raise
         except Exception as error:  # MLflow passes on its database driver's errors
-            raise InputError(f"Can't open the MLflow store {self.uri}: {str(error).splitlines()[0]}") from error
+            raise InputError(
+                f"Can't open the MLflow store {self.uri}: {str(error).splitlines()[0]}"
+            ) from error
         self._mark_the_dead()
 
     def _mark_the_dead(self) -> None:
         """A process that was killed outright could not close its run."""
         for run in self.client.search_runs([self.experiment], "attributes.status = 'RUNNING'"):
             tags = run.data.tags
-            if tags.get("host") == socket.gethostname() and not psutil.pid_exists(int(tags.get("pid", os.getpid()))):
+            if tags.get("host") == socket.gethostname() and not psutil.pid_exists(
+                int(tags.get("pid", os.getpid()))
+            ):
                 self.client.set_terminated(run.info.run_id, "KILLED")
 
     def find(self, *, finished: bool = True, **tags: str) -> Run | None:
@@ -157,8 +181,16 @@ class Store:
             return run.read_json(name) if (run := self.find(finished=True, **tags)) else None
 
     def start(self, name: str, parent: str | None = None, **tags: str) -> Run:
-        tags = _provenance() | tags | {"pid": str(os.getpid())} | ({"mlflow.parentRunId": parent} if parent else {})
-        return Run(self.client, self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id)
+        tags = (
+            _provenance()
+            | tags
+            | {"pid": str(os.getpid())}
+            | ({"mlflow.parentRunId": parent} if parent else {})
+        )
+        return Run(
+            self.client,
+            self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id,
+        )
 
     @contextmanager
     def recording(self, name: str, parent: str | None = None, **tags: str) -> Iterator[Run]:
@@ -166,8 +198,12 @@ class Store:
         try:
             yield run
         except BaseException as error:
-            with suppress(Exception):  # on a full disk this fails too, and the first error is the one to show
+            with suppress(
+                Exception
+            ):  # on a full disk this fails too, and the first error is the one to show
                 run.describe(tags={"error": f"{type(error).__name__}: {error}"})
-                self.client.set_terminated(run.id, "FAILED" if isinstance(error, Exception) else "KILLED")
+                self.client.set_terminated(
+                    run.id, "FAILED" if isinstance(error, Exception) else "KILLED"
+                )
             raise
         self.client.set_terminated(run.id, "FINISHED")

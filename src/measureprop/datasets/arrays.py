@@ -23,7 +23,12 @@ class ArrayOrigin:
         confidence = labelling.confidence().astype(np.float32)
         draft = folder / "predictions.draft.npz"
         try:
-            np.savez(draft, prediction=labelling.predicted, confidence=confidence, reached=labelling.reached)
+            np.savez(
+                draft,
+                prediction=labelling.predicted,
+                confidence=confidence,
+                reached=labelling.reached,
+            )
             return draft.replace(folder / "predictions.npz")
         finally:
             draft.unlink(missing_ok=True)
@@ -32,22 +37,32 @@ class ArrayOrigin:
 def _mapped(path: Path) -> np.ndarray:
     with path.open("rb") as file:
         if file.read(6) != np.lib.format.MAGIC_PREFIX:
-            raise InputError(f"{path} is not a .npy file from numpy.save. dataset=table reads npz, CSV and Parquet.")
+            raise InputError(
+                f"{path} is not a .npy file from numpy.save. dataset=table reads npz, CSV and Parquet."
+            )
     try:
         return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
     except (ValueError, EOFError) as error:
-        cause = "Save numbers or text, as with astype(str)." if "objects" in str(error) else "Is it cut short?"
+        cause = (
+            "Save numbers or text, as with astype(str)."
+            if "objects" in str(error)
+            else "Is it cut short?"
+        )
         raise InputError(f"Can't read {path}: {str(error).rstrip('.')}. {cause}") from error
 
 
 def _read_rows(path: Path) -> np.ndarray:
     rows = _mapped(path)
     if rows.ndim != 2 or not rows.size or rows.dtype.kind not in "fiub":
-        raise InputError(f"{path} must hold real numbers as rows x features; it holds {rows.dtype} {rows.shape}.")
+        raise InputError(
+            f"{path} must hold real numbers as rows x features; it holds {rows.dtype} {rows.shape}."
+        )
     for where, block in blocks_of(rows):
         if not np.isfinite(block).all():
             row, column = np.argwhere(~np.isfinite(block))[0]
-            raise InputError(f"{path} has NaN or infinity, first at row {where.start + row}, column {column}.")
+            raise InputError(
+                f"{path} has NaN or infinity, first at row {where.start + row}, column {column}."
+            )
     return rows
 
 
@@ -73,11 +88,15 @@ class UserArrays:
             given = np.char.decode(given, errors="replace") if given.dtype.kind == "S" else given
             known = (given != "") & (given != "nan") & (given != marker)
         else:
-            known = ~np.isnan(given) & (given != self.unlabeled if isinstance(self.unlabeled, int) else True)
+            known = ~np.isnan(given) & (
+                given != self.unlabeled if isinstance(self.unlabeled, int) else True
+            )
         classes, codes = np.unique(given[known], return_inverse=True)
         if classes.dtype.kind == "f":
             if (fractional := ~np.isfinite(classes) | (classes != np.round(classes))).any():
-                raise InputError(f"{path} holds {classes[fractional][0]}, but classes are whole numbers or text.")
+                raise InputError(
+                    f"{path} holds {classes[fractional][0]}, but classes are whole numbers or text."
+                )
             classes = classes.astype(np.int64)
         labels = np.full(n_rows, -1, np.int32)
         labels[known] = codes

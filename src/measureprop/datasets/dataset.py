@@ -28,9 +28,13 @@ class Context:
     features: FrameFeatures | None = None
     seed: int = 0
     n_threads: int = 1
-    learnt: dict[str, Any] | None = None  # `Dataset.learnt` of the saved model that is being applied
+    learnt: dict[str, Any] | None = (
+        None  # `Dataset.learnt` of the saved model that is being applied
+    )
     ignored: Path | None = None  # our own output, should it lie within the data's folder
-    check_size: Callable[[int, int, int, int], object] = lambda n_rows, n_columns, n_classes, stored_bytes: None
+    check_size: Callable[[int, int, int, int], object] = (
+        lambda n_rows, n_columns, n_classes, stored_bytes: None
+    )
 
     def frame_features(self) -> FrameFeatures:
         if self.features is None:
@@ -52,7 +56,12 @@ class Labelling:
     reached: np.ndarray
 
     def confidence(self) -> np.ndarray:
-        return np.concatenate([self.probabilities(rows).max(axis=1) for rows in row_blocks(len(self.predicted), 16384)])
+        return np.concatenate(
+            [
+                self.probabilities(rows).max(axis=1)
+                for rows in row_blocks(len(self.predicted), 16384)
+            ]
+        )
 
 
 class Origin(Protocol):
@@ -82,7 +91,9 @@ class Dataset:
     weights: sp.csr_array | None = None  # the user's own graph
     origin: Origin | None = None
     exports: bool = False  # its purpose is to label the user's data
-    learnt: dict[str, Any] = field(default_factory=dict)  # what new data needs to get the same columns
+    learnt: dict[str, Any] = field(
+        default_factory=dict
+    )  # what new data needs to get the same columns
 
     def __post_init__(self) -> None:
         if not self.rows.shape[0] == len(self.labels) == len(self.split):
@@ -95,7 +106,11 @@ class Dataset:
             "title": self.title,
             "caveat": self.caveat,
             "fingerprint": digest(
-                self.fingerprint, self.labels, self.split, self.outside_labels, self.classes.tolist()
+                self.fingerprint,
+                self.labels,
+                self.split,
+                self.outside_labels,
+                self.classes.tolist(),
             ),
             "graph_rows": int(self.rows.shape[0]),
             "columns": int(self.rows.shape[1]),
@@ -109,7 +124,11 @@ class Dataset:
 
 
 def matrix_digest(matrix: Any) -> str:
-    return digest(matrix.indptr, matrix.indices, matrix.data) if sp.issparse(matrix) else digest(matrix)
+    return (
+        digest(matrix.indptr, matrix.indices, matrix.data)
+        if sp.issparse(matrix)
+        else digest(matrix)
+    )
 
 
 def fully_labelled(X: Any, y: np.ndarray, title: str, context: Context) -> Dataset:

@@ -19,11 +19,18 @@ def split_with_holdout(labels: np.ndarray, holdout: float, seed: int) -> np.ndar
     shuffled = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(labels >= 0))
     classes = labels[shuffled]
     members = (shuffled[classes == label] for label in np.unique(classes))
-    held = np.concatenate([shuffled[:0], *(rows[: min(round(holdout * len(rows)), len(rows) - 1)] for rows in members)])
+    held = np.concatenate(
+        [
+            shuffled[:0],
+            *(rows[: min(round(holdout * len(rows)), len(rows) - 1)] for rows in members),
+        ]
+    )
     if len(held) >= LEAST_HELD_OUT:
         split[held] = TEST
     elif holdout and len(shuffled):
-        logger.warning("%d labels are too few to hold some out, so no accuracy is reported.", len(shuffled))
+        logger.warning(
+            "%d labels are too few to hold some out, so no accuracy is reported.", len(shuffled)
+        )
     return split
 
 
@@ -32,7 +39,9 @@ def draw_per_class(shuffled: np.ndarray, labels: np.ndarray, count: int) -> np.n
     return np.concatenate([shuffled[labels == label][:count] for label in np.unique(labels)])
 
 
-def draw_labelled(dataset: Dataset, *, fraction: float, labels_per_class: int | None, seed: int) -> np.ndarray:
+def draw_labelled(
+    dataset: Dataset, *, fraction: float, labels_per_class: int | None, seed: int
+) -> np.ndarray:
     """Sorted rows. For one seed, a larger draw contains a smaller one."""
     pool = np.random.default_rng(seed).permutation(np.flatnonzero(dataset.split == POOL))
     if not len(pool):

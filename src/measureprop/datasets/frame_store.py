@@ -21,7 +21,9 @@ from measureprop.features.statistics import Moments, principal_components, proje
 from measureprop.speech.alignments import Segment
 from measureprop.speech.audio import audio_seconds, read_audio, resampled
 
-STORED_BYTES_PER_VALUE = 6  # all frames in float32, and about half as much again by file, without deltas
+STORED_BYTES_PER_VALUE = (
+    6  # all frames in float32, and about half as much again by file, without deltas
+)
 
 
 @dataclass
@@ -37,11 +39,17 @@ class FrameStore:
     skipped: list[str]
 
     def centres(self, index: int) -> np.ndarray:
-        return frame_centres(self.offsets[index + 1] - self.offsets[index], self.features.sample_rate)
+        return frame_centres(
+            self.offsets[index + 1] - self.offsets[index], self.features.sample_rate
+        )
 
     def segments(self, index: int) -> list[Segment]:
         alignment = self.recordings[index].alignment
-        return alignment.in_seconds(self.durations[index], self.sample_rates[index]) if alignment else []
+        return (
+            alignment.in_seconds(self.durations[index], self.sample_rates[index])
+            if alignment
+            else []
+        )
 
     def rows(self, frames: np.ndarray) -> ContextRows:
         return ContextRows(self.frames, self.offsets, frames, self.features.context)
@@ -58,7 +66,9 @@ def read_recording(recording: Recording) -> tuple[np.ndarray, int]:
     if recording.span is None:
         return samples, rate
     if recording.span[1] > len(samples) / rate + STEP_SECONDS:
-        raise InputError(f"{recording.name} ends at {recording.span[1]:g} s, after the end of {recording.path}.")
+        raise InputError(
+            f"{recording.name} ends at {recording.span[1]:g} s, after the end of {recording.path}."
+        )
     return samples[round(recording.span[0] * rate) : round(recording.span[1] * rate)], rate
 
 
@@ -70,8 +80,15 @@ def _content_key(recording: Recording) -> list[Any]:
 
 
 class _Builder:
-    def __init__(self, recordings: list[Recording], context: Context, n_fitted: int, skip: bool) -> None:
-        self.recordings, self.context, self.n_fitted, self.skip = recordings, context, n_fitted, skip
+    def __init__(
+        self, recordings: list[Recording], context: Context, n_fitted: int, skip: bool
+    ) -> None:
+        self.recordings, self.context, self.n_fitted, self.skip = (
+            recordings,
+            context,
+            n_fitted,
+            skip,
+        )
         self.features = context.frame_features()
         with Team(context.n_threads) as team:
             self.contents = team.map(_content_key, recordings)
@@ -80,9 +97,19 @@ class _Builder:
         groups = [r.speaker if by_speaker else r.name for r in recordings]
         numbers: dict[str, int] = {}
         self.groups = [numbers.setdefault(group, len(numbers)) for group in groups]
-        settings = {k: v for k, v in asdict(self.features).items() if k in ("deltas", "normalize", "n_components")}
+        settings = {
+            k: v
+            for k, v in asdict(self.features).items()
+            if k in ("deltas", "normalize", "n_components")
+        }
         self.key = digest(
-            self.contents, self.features.extraction_key(), settings, self.groups, n_fitted, self.projection, skip
+            self.contents,
+            self.features.extraction_key(),
+            settings,
+            self.groups,
+            n_fitted,
+            self.projection,
+            skip,
         )
 
     def _extracted(self, index: int) -> Entry:
@@ -127,11 +154,20 @@ class _Builder:
             ]
 
     def check_size(self, n_classes: int) -> None:
-        seconds = sum(r.span[1] - r.span[0] if r.span else audio_seconds(r.path) for r in self.recordings)
+        seconds = sum(
+            r.span[1] - r.span[0] if r.span else audio_seconds(r.path) for r in self.recordings
+        )
         n_frames, width = int(seconds / STEP_SECONDS), self.features.expected_width
-        cached = np.mean([self.context.cache.has("features", self._file_key(i)) for i in range(len(self.recordings))])
+        cached = np.mean(
+            [
+                self.context.cache.has("features", self._file_key(i))
+                for i in range(len(self.recordings))
+            ]
+        )
         stored_bytes = int(STORED_BYTES_PER_VALUE * (1 - cached / 3) * n_frames * width)
-        self.context.check_size(n_frames, width * (2 * self.features.context + 1), n_classes, stored_bytes)
+        self.context.check_size(
+            n_frames, width * (2 * self.features.context + 1), n_classes, stored_bytes
+        )
 
     def assemble(self, writer: EntryWriter) -> None:
         facts = self.extract(range(len(self.recordings)))
@@ -142,10 +178,16 @@ class _Builder:
         moments: dict[int, Moments] = defaultdict(Moments)
 
         def frames_of(index: int) -> np.ndarray:
-            return with_deltas(self._extracted(index).arrays["frames"].astype(np.float32), self.features.deltas)
+            return with_deltas(
+                self._extracted(index).arrays["frames"].astype(np.float32), self.features.deltas
+            )
 
         def normalised(index: int) -> np.ndarray:
-            return moments[self.groups[index]].standardised(frames_of(index)) if moments else frames_of(index)
+            return (
+                moments[self.groups[index]].standardised(frames_of(index))
+                if moments
+                else frames_of(index)
+            )
 
         for index in kept if self.features.normalize != "none" else ():
             moments[self.groups[index]].add(frames_of(index))
@@ -158,9 +200,20 @@ class _Builder:
         width = (frames_of(kept[0]) if projection is None else projection).shape[1]
         frames = writer.allocate("frames", (offsets[-1], width), np.float32)
         for start, stop, index in zip(offsets, offsets[1:], kept, strict=False):
-            frames[start:stop] = normalised(index) if projection is None else project(normalised(index), projection)
-        writer.save(offsets=offsets, kept=np.array(kept), **({} if projection is None else {"projection": projection}))
-        writer.save(**{name: np.array([facts[index][name] for index in kept]) for name in ("duration", "sample_rate")})
+            frames[start:stop] = (
+                normalised(index) if projection is None else project(normalised(index), projection)
+            )
+        writer.save(
+            offsets=offsets,
+            kept=np.array(kept),
+            **({} if projection is None else {"projection": projection}),
+        )
+        writer.save(
+            **{
+                name: np.array([facts[index][name] for index in kept])
+                for name in ("duration", "sample_rate")
+            }
+        )
         writer.info["faults"] = faults
 
 

@@ -20,9 +20,13 @@ EXPECTED = "a folder with MNIST's four IDX files, such as train-images-idx3-ubyt
 
 
 def _read_idx(root: Path, part: str, kind: str, n_dimensions: int) -> np.ndarray:
-    paths = sorted(path for path in root.rglob(f"{part}-{kind}?idx{n_dimensions}-ubyte*") if path.is_file())
+    paths = sorted(
+        path for path in root.rglob(f"{part}-{kind}?idx{n_dimensions}-ubyte*") if path.is_file()
+    )
     if not paths:
-        raise InputError(f"{root} has no {part}-{kind}-idx{n_dimensions}-ubyte. Expected {EXPECTED}.")
+        raise InputError(
+            f"{root} has no {part}-{kind}-idx{n_dimensions}-ubyte. Expected {EXPECTED}."
+        )
     try:
         data = paths[0].read_bytes()
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
@@ -42,7 +46,9 @@ def read_mnist(root: str | None) -> tuple[np.ndarray, np.ndarray]:
     if root := root or os.environ.get("MNIST_ROOT"):
         folder = existing_folder(root, "dataset.root (or MNIST_ROOT)", EXPECTED)
         X, y = (
-            np.concatenate([_read_idx(folder, part, kind, n_dimensions) for part in ("train", "t10k")])
+            np.concatenate(
+                [_read_idx(folder, part, kind, n_dimensions) for part in ("train", "t10k")]
+            )
             for kind, n_dimensions in (("images", 3), ("labels", 1))
         )
         if len(X) != len(y):
@@ -51,7 +57,9 @@ def read_mnist(root: str | None) -> tuple[np.ndarray, np.ndarray]:
     try:
         X, y = fetch_openml("mnist_784", version=1, return_X_y=True, as_frame=False, n_retries=1)
     except (OSError, ValueError) as error:
-        raise InputError(f"Can't fetch MNIST from OpenML. Set dataset.root or MNIST_ROOT to {EXPECTED}.") from error
+        raise InputError(
+            f"Can't fetch MNIST from OpenML. Set dataset.root or MNIST_ROOT to {EXPECTED}."
+        ) from error
     return X.astype(np.uint8), y.astype(int)
 
 

@@ -22,7 +22,9 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True, kw_only=True)
 class PartlyLabelledSpeech:
     root: str | None = None
-    holdout: float = 0.2  # the share of labelled utterances to test on; half as many again are the dev set
+    holdout: float = (
+        0.2  # the share of labelled utterances to test on; half as many again are the dev set
+    )
     unlabeled_fraction: float = 1.0
     skip_unreadable: bool = False
     min_duration: float = 0.03
@@ -48,16 +50,22 @@ class PartlyLabelledSpeech:
         n_test, n_dev = round(self.holdout * len(shuffled)), round(self.holdout * len(shuffled) / 2)
         if self.holdout and len(shuffled) and not n_test:
             logger.warning(
-                "%d labelled recording(s) are too few to hold one out, so no accuracy is reported.", len(shuffled)
+                "%d labelled recording(s) are too few to hold one out, so no accuracy is reported.",
+                len(shuffled),
             )
         roles[shuffled[:n_test]], roles[shuffled[n_test : n_test + n_dev]] = TEST, DEV
         return roles
 
-    def _segments(self, store: FrameStore, rename: Callable[[str], str]) -> tuple[list[list[Segment]], list[str]]:
+    def _segments(
+        self, store: FrameStore, rename: Callable[[str], str]
+    ) -> tuple[list[list[Segment]], list[str]]:
         segments, faults = [], []
         for index in range(len(store.recordings)):
             try:
-                named = (segment._replace(label=rename(segment.label)) for segment in store.segments(index))
+                named = (
+                    segment._replace(label=rename(segment.label))
+                    for segment in store.segments(index)
+                )
                 segments.append([segment for segment in named if segment.label])
             except InputError as error:
                 segments.append([])
@@ -76,7 +84,9 @@ class PartlyLabelledSpeech:
         covered: dict[str, list[Segment]] | None = None,
     ) -> Dataset:
         """`covered` holds stretches to leave out, because other recordings already stand for them."""
-        names = {segment.label for r in recordings if r.alignment for segment in r.alignment.segments}
+        names = {
+            segment.label for r in recordings if r.alignment for segment in r.alignment.segments
+        }
         n_classes = len(set(map(rename, names)) - {""})
         recordings = self._with_unlabelled_share(recordings)
         store = load_frames(recordings, context, n_classes=n_classes, skip=self.skip_unreadable)
@@ -88,9 +98,16 @@ class PartlyLabelledSpeech:
             where = slice(*store.offsets[index : index + 2])
             labels[where] = frame_labels(segments[index], store.centres(index), codes)
             if covered and recording.name in covered:
-                keep[where] = frame_labels(covered[recording.name], store.centres(index), {"": 0}) < 0
-        labelled, frames = np.array([bool(alignment) for alignment in segments]), np.flatnonzero(keep)
-        split = np.where(labels < 0, np.int8(UNLABELED), store.per_frame(self._roles(labelled, context.seed)))
+                keep[where] = (
+                    frame_labels(covered[recording.name], store.centres(index), {"": 0}) < 0
+                )
+        labelled, frames = (
+            np.array([bool(alignment) for alignment in segments]),
+            np.flatnonzero(keep),
+        )
+        split = np.where(
+            labels < 0, np.int8(UNLABELED), store.per_frame(self._roles(labelled, context.seed))
+        )
         wanted = np.flatnonzero(~labelled | (context.learnt is not None)).tolist()
         return Dataset(
             rows=store.rows(frames),

@@ -28,7 +28,10 @@ class Recording:
 
 def files_under(root: Path, ignored: Path | None = None) -> list[Path]:
     """Follows links to folders, and leaves out hidden files such as macOS's ._name.wav."""
-    files, seen = [], {ignored.resolve()} if ignored and not root.is_relative_to(ignored.resolve()) else set()
+    files, seen = (
+        [],
+        {ignored.resolve()} if ignored and not root.is_relative_to(ignored.resolve()) else set(),
+    )
     for folder, subfolders, names in os.walk(root, followlinks=True):
         if (real := Path(folder).resolve()) in seen:
             subfolders.clear()
@@ -52,7 +55,9 @@ def audio_by_name(files: Iterable[Path], root: Path) -> dict[str, Path]:
 
 
 def report_faults(faults: list[str], skip: bool) -> None:
-    listed = "".join(f"\n  {fault}" for fault in faults[:10]) + ("\n  ..." if len(faults) > 10 else "")
+    listed = "".join(f"\n  {fault}" for fault in faults[:10]) + (
+        "\n  ..." if len(faults) > 10 else ""
+    )
     if faults and not skip:
         raise InputError(
             f"{len(faults)} unusable file(s):{listed}\nMend them, or set dataset.skip_unreadable=true. "
@@ -84,7 +89,9 @@ class _Directory:
 
         best, *others = sorted(self.by_stem[stem], key=closeness, reverse=True)
         if others and closeness(others[0]) == closeness(best):
-            raise InputError(f"{source}: its labels for {stem!r} could belong to {best} or to {others[0]}.")
+            raise InputError(
+                f"{source}: its labels for {stem!r} could belong to {best} or to {others[0]}."
+            )
         return best
 
 
@@ -100,7 +107,9 @@ def match_alignments(
         relative = PurePosixPath(path.relative_to(root).as_posix())
         try:
             for alignment in read_alignments(path, tier):
-                name = directory.find(relative.parent / alignment.name if alignment.name else relative, path)
+                name = directory.find(
+                    relative.parent / alignment.name if alignment.name else relative, path
+                )
                 if name is None:
                     orphans.append(alignment.name or str(relative))
                 elif name in matched:
@@ -108,12 +117,20 @@ def match_alignments(
                 elif any(segment.label for segment in alignment.segments):
                     matched[name] = alignment
                 else:
-                    logger.warning("%s holds no labels for %s, which counts as unlabelled.", path, name)
+                    logger.warning(
+                        "%s holds no labels for %s, which counts as unlabelled.", path, name
+                    )
         except InputError as error:
             faults.append(str(error))
     report_faults(faults, skip)
     if orphans:
-        logger.warning("%d alignment(s) match no audio and are unused, such as %s.", len(orphans), orphans[0])
+        logger.warning(
+            "%d alignment(s) match no audio and are unused, such as %s.", len(orphans), orphans[0]
+        )
     if surplus:
-        logger.warning("%d second alignment(s) of a recording are unused, such as %s.", len(surplus), surplus[0])
+        logger.warning(
+            "%d second alignment(s) of a recording are unused, such as %s.",
+            len(surplus),
+            surplus[0],
+        )
     return matched, faults

@@ -40,7 +40,8 @@ class Speech(PartlyLabelledSpeech):
             raise InputError(f"{root} holds no audio. Expected {EXPECTED}.")
         if twins := sum(path.suffix.lower() in AUDIO_SUFFIXES for path in files) - len(audio):
             logger.warning(
-                "%d audio file(s) differ from another only in their suffix, and are taken for copies.", twins
+                "%d audio file(s) differ from another only in their suffix, and are taken for copies.",
+                twins,
             )
         alignments, faults = match_alignments(files, root, audio, self.tier, self.skip_unreadable)
         if not alignments and context.learnt is None:
@@ -53,7 +54,11 @@ class Speech(PartlyLabelledSpeech):
             for name, path in audio.items()
         ]
         dataset = self._dataset(
-            recordings, context, title=root.name, rename=lambda label: self.label_map.get(label, label), faults=faults
+            recordings,
+            context,
+            title=root.name,
+            rename=lambda label: self.label_map.get(label, label),
+            faults=faults,
         )
         dataset.caveat = self.caveat
         return dataset

@@ -39,9 +39,13 @@ class SpeechOrigin:
         for run in np.split(present, np.flatnonzero(np.diff(present) > 1) + 1):
             start = round(float(centres[run[0]]) - STEP_SECONDS / 2, 4) if run[0] else 0.0
             end = float(
-                self.store.durations[index] if run[-1] == len(centres) - 1 else centres[run[-1]] + STEP_SECONDS / 2
+                self.store.durations[index]
+                if run[-1] == len(centres) - 1
+                else centres[run[-1]] + STEP_SECONDS / 2
             )
-            segments += merge_frames(posteriors[run], labelling.classes, centres[run], (start, end), shortest)
+            segments += merge_frames(
+                posteriors[run], labelling.classes, centres[run], (start, end), shortest
+            )
         return posteriors, segments
 
     def write_predictions(self, folder: Path, labelling: Labelling) -> Path | None:
@@ -49,11 +53,15 @@ class SpeechOrigin:
             return None
         folder = folder / "predictions"
         folder.mkdir(exist_ok=True)
-        (folder / "classes.txt").write_text("".join(f"{name}\n" for name in labelling.classes), "utf-8")
+        (folder / "classes.txt").write_text(
+            "".join(f"{name}\n" for name in labelling.classes), "utf-8"
+        )
         names = [Path(self.store.recordings[index].name) for index in self.wanted]
         stems_suffice = len({name.name for name in names}) == len(names)
         with (folder / "phones.ctm").open("w", encoding="utf-8") as ctm:
-            for index, name in tracked(zip(self.wanted, names, strict=True), "writing labels", len(names)):
+            for index, name in tracked(
+                zip(self.wanted, names, strict=True), "writing labels", len(names)
+            ):
                 posteriors, segments = self.labelled(index, labelling)
                 if not segments:
                     continue
@@ -64,7 +72,9 @@ class SpeechOrigin:
                 if self.posteriors == "npy":
                     np.save(folder / f"{name}.npy", posteriors)
                 elif self.posteriors == "ark":
-                    kaldiio = import_extra("kaldiio", extra="kaldi", purpose="dataset.posteriors=ark")
+                    kaldiio = import_extra(
+                        "kaldiio", extra="kaldi", purpose="dataset.posteriors=ark"
+                    )
                     kaldiio.save_ark(str(folder / "posteriors.ark"), {key: posteriors}, append=True)
         return folder
 
@@ -72,9 +82,13 @@ class SpeechOrigin:
         frames = self.frames[rows]
         index = np.searchsorted(self.store.offsets, frames, side="right") - 1
         within = frames - self.store.offsets[index]
-        centres = frame_centres(int(within.max(initial=0)) + 1, self.store.features.sample_rate)[within]
+        centres = frame_centres(int(within.max(initial=0)) + 1, self.store.features.sample_rate)[
+            within
+        ]
         return {
             "recording": [self.store.recordings[i].name for i in index],
             "start": np.maximum(centres - SUGGESTED_SECONDS / 2, 0).round(3),
-            "end": np.minimum(centres + SUGGESTED_SECONDS / 2, self.store.durations[index]).round(3),
+            "end": np.minimum(centres + SUGGESTED_SECONDS / 2, self.store.durations[index]).round(
+                3
+            ),
         }

@@ -35,10 +35,14 @@ def _read_places(path: Path) -> dict[str, Place]:
     times = numbers_of(table, [table.find("start"), table.find("end")], "auto")
     columns = (table.text(table.find(name)) for name in ("segment", "conversation", "side"))
     places = {}
-    for row, segment, conversation, side, (start, end) in zip(table.cells.index, *columns, times.tolist(), strict=True):
+    for row, segment, conversation, side, (start, end) in zip(
+        table.cells.index, *columns, times.tolist(), strict=True
+    ):
         number = CONVERSATION.fullmatch(conversation)
         if not number or side.upper() not in ("A", "B") or not 0 <= start < end:
-            raise InputError(f"{path}, row {row}: expected a conversation like sw02001, side A or B, and start < end.")
+            raise InputError(
+                f"{path}, row {row}: expected a conversation like sw02001, side A or B, and start < end."
+            )
         places[segment.casefold()] = (number[1], "AB".index(side.upper()), start, end)
     return places
 
@@ -70,8 +74,14 @@ class Switchboard(PartlyLabelledSpeech):
         self, stp: Path, conversations: dict[str, Path], places: dict[str, Place], context: Context
     ) -> tuple[list[Recording], list[str]]:
         files = files_under(stp, context.ignored)
-        audio = {Path(name).name.casefold(): path for name, path in audio_by_name(files, stp).items()}
-        labels = {p.stem: p for p in files if p.suffix.lower() in (".phn", ".lab") and STP_SEGMENT.fullmatch(p.stem)}
+        audio = {
+            Path(name).name.casefold(): path for name, path in audio_by_name(files, stp).items()
+        }
+        labels = {
+            p.stem: p
+            for p in files
+            if p.suffix.lower() in (".phn", ".lab") and STP_SEGMENT.fullmatch(p.stem)
+        }
         if not labels and context.learnt is None:
             raise InputError(f"{stp} holds no {EXPECTED_STP}. Set dataset.stp_root.")
         recordings, faults = [], []
@@ -84,31 +94,50 @@ class Switchboard(PartlyLabelledSpeech):
                 faults.append(str(error))
                 continue
             if name.casefold() in audio:
-                recordings.append(Recording(name, audio[name.casefold()], speaker, alignment=alignment))
+                recordings.append(
+                    Recording(name, audio[name.casefold()], speaker, alignment=alignment)
+                )
             elif place and place[0] in conversations:
-                recordings.append(Recording(name, conversations[place[0]], speaker, place[1], place[2:], alignment))
+                recordings.append(
+                    Recording(
+                        name, conversations[place[0]], speaker, place[1], place[2:], alignment
+                    )
+                )
             else:
-                faults.append(f"{path} has no audio of its own, and dataset.segments places it in no conversation.")
+                faults.append(
+                    f"{path} has no audio of its own, and dataset.segments places it in no conversation."
+                )
         report_faults(faults, self.skip_unreadable)
         return recordings, faults
 
     def load(self, context: Context) -> Dataset:
         context.frame_features()
         root = existing_folder(self.root, "dataset.root", f"the folder of {EXPECTED}")
-        stp = existing_folder(self.stp_root or self.root, "dataset.stp_root", f"the folder of {EXPECTED_STP}")
+        stp = existing_folder(
+            self.stp_root or self.root, "dataset.stp_root", f"the folder of {EXPECTED_STP}"
+        )
         audio = audio_by_name(files_under(root, context.ignored), root)
-        conversations = {m[1]: path for name, path in audio.items() if (m := CONVERSATION.fullmatch(Path(name).name))}
+        conversations = {
+            m[1]: path
+            for name, path in audio.items()
+            if (m := CONVERSATION.fullmatch(Path(name).name))
+        }
         if not conversations and self.unlabeled_fraction:
-            raise InputError(f"{root} holds none of {EXPECTED}. dataset.unlabeled_fraction=0 uses STP alone.")
+            raise InputError(
+                f"{root} holds none of {EXPECTED}. dataset.unlabeled_fraction=0 uses STP alone."
+            )
         places = _read_places(Path(self.segments).expanduser()) if self.segments else {}
         labelled, faults = self._labelled(stp, conversations, places, context)
         covered = defaultdict(list)
         for recording in labelled:
             if place := places.get(recording.name.casefold()):
                 covered[_side(*place[:2])].append(Segment(*place[2:], ""))
-        if self.unlabeled_fraction and (unplaced := len(labelled) - sum(map(len, covered.values()))):
+        if self.unlabeled_fraction and (
+            unplaced := len(labelled) - sum(map(len, covered.values()))
+        ):
             logger.warning(
-                "dataset.segments doesn't place %d STP segment(s), so they may be in the graph twice.", unplaced
+                "dataset.segments doesn't place %d STP segment(s), so they may be in the graph twice.",
+                unplaced,
             )
         sides = [
             Recording(_side(number, channel), path, _side(number, channel), channel)
@@ -121,13 +150,17 @@ class Switchboard(PartlyLabelledSpeech):
             labelled + sides,
             context,
             title=f"Switchboard layout at {root.name}",
-            rename=lambda label: self._phone(label) if self.unknown_labels == "keep" or self._is_known(label) else "",
+            rename=lambda label: (
+                self._phone(label) if self.unknown_labels == "keep" or self._is_known(label) else ""
+            ),
             faults=faults,
             covered=covered,
         )
         dataset.details["unknown_labels"] = dict(unknown.most_common())
         if unknown:
             logger.warning(
-                "Unknown labels (dataset.unknown_labels=%s): %s", self.unknown_labels, dict(unknown.most_common(20))
+                "Unknown labels (dataset.unknown_labels=%s): %s",
+                self.unknown_labels,
+                dict(unknown.most_common(20)),
             )
         return dataset

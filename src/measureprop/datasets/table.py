@@ -71,7 +71,8 @@ class UserTable:
                 if re.fullmatch(r"|(.* )?id|unnamed: 0", plain(name)) and i != label
             ]
         return [
-            table.find(name) for name in ([self.id_columns] if isinstance(self.id_columns, str) else self.id_columns)
+            table.find(name)
+            for name in ([self.id_columns] if isinstance(self.id_columns, str) else self.id_columns)
         ]
 
     def _given_labels(self, table: Table, column: int | None) -> np.ndarray:
@@ -81,7 +82,9 @@ class UserTable:
         given[given == str(self.unlabeled if self.unlabeled is not None else "")] = ""
         names = set(given) - {""}
         if len({name.casefold() for name in names}) < len(names):
-            logger.warning("Some labels differ only in letter case, and are kept apart: %s", sorted(names)[:20])
+            logger.warning(
+                "Some labels differ only in letter case, and are kept apart: %s", sorted(names)[:20]
+            )
         if "" not in given and "-1" in names:
             logger.warning(
                 "No label is empty, and -1 counts as a class. If it means unlabelled, set dataset.unlabeled=-1."
@@ -106,8 +109,12 @@ class UserTable:
         if "weight" in map(plain, table.names):
             weights = numbers_of(table, [table.find("weight")], DECIMAL_MARKS[self.decimal])[:, 0]
         if weights.min() < 0:
-            raise InputError(f"{path}, row {table.cells.index[weights.argmin()]}: a weight must not be negative.")
-        edges = pd.DataFrame({"a": np.minimum(*ends), "b": np.maximum(*ends), "weight": weights}).query("a != b")
+            raise InputError(
+                f"{path}, row {table.cells.index[weights.argmin()]}: a weight must not be negative."
+            )
+        edges = pd.DataFrame(
+            {"a": np.minimum(*ends), "b": np.maximum(*ends), "weight": weights}
+        ).query("a != b")
         edges = edges.groupby(["a", "b"], as_index=False).max()
         upper = sp.csr_array((edges.weight, (edges.a, edges.b)), shape=(len(nodes), len(nodes)))
         return sp.csr_array(upper + upper.T)
@@ -127,7 +134,9 @@ class UserTable:
             else [i for i in range(len(table.names)) if i not in (label, *ids)]
         )
         if not columns and not self.edges:
-            raise InputError(f"{path} has no feature columns. Add some, or give a graph with dataset.edges=FILE.")
+            raise InputError(
+                f"{path} has no feature columns. Add some, or give a graph with dataset.edges=FILE."
+            )
         advice = "Mend them, or name columns that aren't features in dataset.id_columns=[a,b]."
         rows = (
             numbers_of(table, columns, DECIMAL_MARKS[self.decimal], advice)
@@ -135,13 +144,18 @@ class UserTable:
             else np.zeros((len(table.cells), 1))
         )
         if _ends_in_totals(table, rows):
-            logger.warning("Row %d holds the columns' totals, and is left out.", table.cells.index[-1])
+            logger.warning(
+                "Row %d holds the columns' totals, and is left out.", table.cells.index[-1]
+            )
             rows, table.cells = rows[:-1], table.cells.iloc[:-1]
         given = self._given_labels(table, label)
         classes = np.array(sorted(set(given) - {""}), str)
         labels = pd.Index(classes).get_indexer(given).astype(np.int32)
         names = [table.names[i] or "id" for i in ids]
-        carried = {f"input_{n}" if n in OUR_COLUMNS else n: table.text(i) for n, i in zip(names, ids, strict=True)}
+        carried = {
+            f"input_{n}" if n in OUR_COLUMNS else n: table.text(i)
+            for n, i in zip(names, ids, strict=True)
+        }
         carried = carried or {"row": np.arange(len(rows))}
         weights = (
             self._weights(Path(self.edges).expanduser(), next(iter(carried.values())).astype(str))

@@ -34,7 +34,9 @@ def _as_text(cell: Any) -> str:
         return (cell if isinstance(cell, str) else cell.decode(errors="replace")).strip()
     if cell is None or pd.isna(cell) is True:
         return ""
-    return str(int(cell)) if isinstance(cell, float | np.floating) and cell.is_integer() else str(cell)
+    return (
+        str(int(cell)) if isinstance(cell, float | np.floating) and cell.is_integer() else str(cell)
+    )
 
 
 @dataclass
@@ -49,7 +51,9 @@ class Table:
         ]
         if len(matches) != 1:
             how = "several columns" if matches else "no column"
-            raise InputError(f"{self.path} has {how} named {name!r}. Its columns: {_listed(self.names)}.")
+            raise InputError(
+                f"{self.path} has {how} named {name!r}. Its columns: {_listed(self.names)}."
+            )
         return matches[0]
 
     def text(self, column: int) -> np.ndarray:
@@ -63,7 +67,11 @@ def _listed(names: Sequence[Any]) -> str:
 def _header_row(rows: Iterable[Sequence[Any]], wanted: Sequence[str]) -> tuple[int, int]:
     """(how many cells are filled, row) of the fullest row that names the wanted columns; titles name less."""
     keys = {plain(name) for name in wanted}
-    found = [(sum(bool(_as_text(c)) for c in row), -i) for i, row in enumerate(rows) if keys <= set(map(plain, row))]
+    found = [
+        (sum(bool(_as_text(c)) for c in row), -i)
+        for i, row in enumerate(rows)
+        if keys <= set(map(plain, row))
+    ]
     filled, row = max(found, default=(0, 0))
     return filled, -row
 
@@ -85,7 +93,9 @@ def _under_header(path: Path, grid: pd.DataFrame) -> Table:
             raise InputError(
                 f"{path}, row {row}: it has more cells than the header. Is a delimiter in a cell unquoted?"
             )
-    return Table(path, [names[i] for i in kept], cells.iloc[np.flatnonzero(~blank.all(axis=1)), kept])
+    return Table(
+        path, [names[i] for i in kept], cells.iloc[np.flatnonzero(~blank.all(axis=1)), kept]
+    )
 
 
 def _read_delimited(path: Path, wanted: Sequence[str]) -> Table:
@@ -93,10 +103,14 @@ def _read_delimited(path: Path, wanted: Sequence[str]) -> Table:
     start = text[: 1 << 22]
 
     def reader(source: str, delimiter: str, **options: Any) -> Any:
-        return csv.reader(io.StringIO(source), delimiter=delimiter, skipinitialspace=True, **options)
+        return csv.reader(
+            io.StringIO(source), delimiter=delimiter, skipinitialspace=True, **options
+        )
 
     try:
-        headers = {d: _header_row(islice(reader(start, d), HEADER_SEARCH_ROWS), wanted) for d in DELIMITERS}
+        headers = {
+            d: _header_row(islice(reader(start, d), HEADER_SEARCH_ROWS), wanted) for d in DELIMITERS
+        }
         delimiter = max(DELIMITERS, key=lambda d: headers[d][0])
         filled, header = headers[delimiter]
         if not filled:
@@ -110,21 +124,33 @@ def _read_delimited(path: Path, wanted: Sequence[str]) -> Table:
     width = max(map(len, rows))
     for row in rows:
         row += [""] * (width - len(row))
-    return _under_header(path, pd.DataFrame(rows, index=np.arange(len(rows)) + header + 1, dtype=object))
+    return _under_header(
+        path, pd.DataFrame(rows, index=np.arange(len(rows)) + header + 1, dtype=object)
+    )
 
 
 def _read_excel(path: Path, wanted: Sequence[str], sheet: str | None) -> Table:
     import_extra("openpyxl", extra="tables", purpose=f"Reading {path.name}")
-    options: dict[str, Any] = {"header": None, "dtype": object, "keep_default_na": False, "engine": "openpyxl"}
+    options: dict[str, Any] = {
+        "header": None,
+        "dtype": object,
+        "keep_default_na": False,
+        "engine": "openpyxl",
+    }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and other things that hold no data
         sheets = pd.read_excel(path, sheet_name=[sheet] if sheet else None, **options)
-    headers = {name: _header_row(grid.head(HEADER_SEARCH_ROWS).to_numpy(), wanted) for name, grid in sheets.items()}
+    headers = {
+        name: _header_row(grid.head(HEADER_SEARCH_ROWS).to_numpy(), wanted)
+        for name, grid in sheets.items()
+    }
     names = [name for name, (filled, _) in headers.items() if filled]
     if not names:
         raise _no_header(path, wanted, next(iter(sheets.values())).head(1).to_numpy().tolist())
     if len(names) > 1:
-        raise InputError(f"{path} has several sheets that fit ({_listed(names)}); choose one with dataset.sheet.")
+        raise InputError(
+            f"{path} has several sheets that fit ({_listed(names)}); choose one with dataset.sheet."
+        )
     grid = sheets[names[0]]
     return _under_header(path, grid.set_axis(grid.index + 1).iloc[headers[names[0]][1] :])
 
@@ -137,9 +163,14 @@ def _read_arrays(path: Path) -> pd.DataFrame:
             if array.ndim == 1 or array.shape[1:] == (1,):
                 columns[name] = array.ravel()
             elif array.ndim > 1:
-                columns |= {f"{name}_{i}": column for i, column in enumerate(array.reshape(len(array), -1).T)}
+                columns |= {
+                    f"{name}_{i}": column
+                    for i, column in enumerate(array.reshape(len(array), -1).T)
+                }
     if len(lengths := Counter(map(len, columns.values()))) > 1:
-        raise InputError(f"The arrays of {path} must have the same number of rows; they have {sorted(lengths)}.")
+        raise InputError(
+            f"The arrays of {path} must have the same number of rows; they have {sorted(lengths)}."
+        )
     return pd.DataFrame(columns)
 
 
@@ -156,7 +187,9 @@ def read_table(path: Path, wanted: Sequence[str], sheet: str | None = None) -> T
                 import_extra("pyarrow", extra="tables", purpose=f"Reading {path.name}")
             frame = _read_arrays(path) if suffix == ".npz" else pd.read_parquet(path)
             frame = frame.reset_index(drop=not any(frame.index.names))
-            table = Table(path, [str(name).strip() for name in frame.columns], frame.set_axis(frame.index + 1))
+            table = Table(
+                path, [str(name).strip() for name in frame.columns], frame.set_axis(frame.index + 1)
+            )
         elif suffix in (".xls", ".ods"):
             raise InputError(f"{path} is in a format that isn't read. Save it as xlsx or CSV.")
         else:
@@ -173,11 +206,15 @@ def read_table(path: Path, wanted: Sequence[str], sheet: str | None = None) -> T
 def _defused(cell: Any) -> Any:
     """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
     risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if risky and not re.fullmatch(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?", cell) else cell
+    return (
+        f"'{cell}" if risky and not re.fullmatch(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?", cell) else cell
+    )
 
 
 def write_table(path: Path, columns: dict[str, Any]) -> Path:
     frame = pd.DataFrame({_defused(name): values for name, values in columns.items()})
-    frame = frame.apply(lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(_defused))
+    frame = frame.apply(
+        lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(_defused)
+    )
     frame.to_csv(path, index=False, encoding="utf-8", lineterminator="\n")
     return path

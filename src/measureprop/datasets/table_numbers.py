@@ -54,9 +54,13 @@ def numbers_of(table: Table, columns: Sequence[int], decimal: str, advice: str =
 
     values = read("." if decimal == "auto" else decimal)
     typed = (
-        table.cells.iloc[:, c].tolist() for c in columns if not pd.api.types.is_numeric_dtype(table.cells.iloc[:, c])
+        table.cells.iloc[:, c].tolist()
+        for c in columns
+        if not pd.api.types.is_numeric_dtype(table.cells.iloc[:, c])
     )
-    if decimal == "auto" and any(isinstance(cell, str) and "," in cell for cells in typed for cell in cells):
+    if decimal == "auto" and any(
+        isinstance(cell, str) and "," in cell for cells in typed for cell in cells
+    ):
         other = read(",")
         if np.isfinite(values).all() and np.isfinite(other).all():
             raise InputError(
@@ -66,5 +70,7 @@ def numbers_of(table: Table, columns: Sequence[int], decimal: str, advice: str =
         values = other if np.isfinite(other).sum() > np.isfinite(values).sum() else values
     if len(bad := np.argwhere(~np.isfinite(values))):
         listed = "; ".join(place(*cell) for cell in bad[:5]) + ("; ..." if len(bad) > 5 else "")
-        raise InputError(f"{table.path} has {len(bad):,} missing or non-numeric value(s): {listed}. {advice}".strip())
+        raise InputError(
+            f"{table.path} has {len(bad):,} missing or non-numeric value(s): {listed}. {advice}".strip()
+        )
     return values

@@ -31,7 +31,9 @@ STANDARD_DEV = _speakers("""faks0 fdac1 fjem0 mgwt0 mjar0 mmdb1 mmdm2 mpdf0 fcmh
     fdms0 fedw0 mgjf0 mglb0 mrtk0 mtaa0 mtdt0 mthc0 mwjg0 fnmr0 frew0 fsem0 mbns0 mmjr0 mdls0 mdlf0 mdvc0 mers0
     fmah0 fdrw0 mrcs0 mrjm4 fcal1 mmwh0 fjsj0 majc0 mjsw0 mreb0 fgjd0 fjmg0 mroa0 mteb0 mjfc0 mrjr0 fmml0 mrws1""")
 SAMPLE_ROLES = (
-    dict.fromkeys(_speakers("mcpm0 faem0 falk0 madc0 falr0 mbgt0 fapb0 mbma1 madd0 fbcg1 mbcg0"), POOL)
+    dict.fromkeys(
+        _speakers("mcpm0 faem0 falk0 madc0 falr0 mbgt0 fapb0 mbma1 madd0 fbcg1 mbcg0"), POOL
+    )
     | dict.fromkeys(("marc0", "ftlg0"), DEV)
     | dict.fromkeys(("fvmh0", "maeb0", "fblv0"), TEST)
 )
@@ -67,7 +69,11 @@ class Timit:
         if not audio:
             raise InputError(f"{root} holds no TIMIT utterances. Expected {EXPECTED}.")
         if (key := min(audio.keys() ^ labels.keys(), default=None)) is not None:
-            raise InputError(f"{audio[key]} has no .phn file." if key in audio else f"{labels[key]} has no audio file.")
+            raise InputError(
+                f"{audio[key]} has no .phn file."
+                if key in audio
+                else f"{labels[key]} has no audio file."
+            )
         return [
             Recording("/".join(key), audio[key], key[0], alignment=read_alignments(labels[key])[0])
             for key in sorted(audio)
@@ -85,10 +91,15 @@ class Timit:
                 f"{root} has {counts[POOL]} training and {counts[TEST]} test speakers. Point to the folder that "
                 f"holds both TRAIN and TEST: {EXPECTED}."
             )
-        recordings = sorted((r for r in recordings if r.speaker in roles), key=lambda r: roles[r.speaker])
+        recordings = sorted(
+            (r for r in recordings if r.speaker in roles), key=lambda r: roles[r.speaker]
+        )
         n_fitted = sum(roles[r.speaker] != TEST for r in recordings)
         store = load_frames(recordings, context, n_classes=len(PHONES_48), n_fitted=n_fitted)
-        labels, split = (_labels(store), store.per_frame(np.array([roles[r.speaker] for r in recordings], np.int8)))
+        labels, split = (
+            _labels(store),
+            store.per_frame(np.array([roles[r.speaker] for r in recordings], np.int8)),
+        )
         inside, outside = (
             np.flatnonzero((labels >= 0) & (split != TEST)),
             np.flatnonzero((labels >= 0) & (split == TEST)),
@@ -100,7 +111,10 @@ class Timit:
                 f"The {len(roles)}-speaker sample, not the corpus: not comparable with published figures.",
             )
         elif counts != FULL_SPEAKER_COUNTS:
-            title, caveat = ("Part of TIMIT", f"Train, dev and test have {counts} speakers, not {FULL_SPEAKER_COUNTS}.")
+            title, caveat = (
+                "Part of TIMIT",
+                f"Train, dev and test have {counts} speakers, not {FULL_SPEAKER_COUNTS}.",
+            )
         return Dataset(
             rows=store.rows(inside),
             labels=labels[inside],
@@ -109,7 +123,10 @@ class Timit:
             fingerprint=digest(store.key, inside, outside),
             title=title,
             caveat=caveat,
-            details={"is_sample": is_sample, "speakers": dict(zip(("train", "dev", "test"), counts, strict=True))},
+            details={
+                "is_sample": is_sample,
+                "speakers": dict(zip(("train", "dev", "test"), counts, strict=True)),
+            },
             outside_rows=store.rows(outside),
             outside_labels=labels[outside],
             scored_as=np.array([FOLD_48_TO_39.get(phone, phone) for phone in PHONES_48]),
@@ -126,7 +143,9 @@ def _role(recording: Recording, is_sample: bool) -> int | None:
         return TEST if recording.speaker in CORE_TEST else DEV
     above = recording.path.parents[1]
     part = above.parent if re.fullmatch(r"dr\d", above.name.lower()) else above
-    return None if part.name.lower() == "test" else POOL  # the rest of TEST has no part in the protocol
+    return (
+        None if part.name.lower() == "test" else POOL
+    )  # the rest of TEST has no part in the protocol
 
 
 def _labels(store: FrameStore) -> np.ndarray:
@@ -135,6 +154,8 @@ def _labels(store: FrameStore) -> np.ndarray:
     for index, recording in enumerate(store.recordings):
         segments = store.segments(index)
         if unknown := {segment.label for segment in segments} - set(PHONES_61):
-            raise InputError(f"The .phn file of {recording.path} holds {min(unknown)!r}, which is not a TIMIT phone.")
+            raise InputError(
+                f"The .phn file of {recording.path} holds {min(unknown)!r}, which is not a TIMIT phone."
+            )
         labels.append(frame_labels(segments, store.centres(index), codes))
     return np.concatenate(labels)

@@ -29,7 +29,11 @@ def control_points(points: Any, count: int) -> np.ndarray:
     noise = 16 * np.finfo(norms.dtype).eps
     while len(chosen) < count:
         last = chosen[-1]
-        np.minimum(nearest, norms + norms[last] - 2 * (points @ dense(points[last : last + 1])[0]), out=nearest)
+        np.minimum(
+            nearest,
+            norms + norms[last] - 2 * (points @ dense(points[last : last + 1])[0]),
+            out=nearest,
+        )
         nearest[last] = 0
         farthest = int(nearest.argmax())
         if nearest[farthest] <= noise * norms[farthest]:
@@ -40,12 +44,16 @@ def control_points(points: Any, count: int) -> np.ndarray:
 
 def spectral_basis(controls: Any, sigma: float) -> np.ndarray:
     """Combinations of the controls' Gaussians that are orthonormal in the kernel's space."""
-    values, vectors = np.linalg.eigh(gaussian(controls, controls, sigma))  # SciPy's BLAS threads would fight NumPy's
+    values, vectors = np.linalg.eigh(
+        gaussian(controls, controls, sigma)
+    )  # SciPy's BLAS threads would fight NumPy's
     kept = values > EIGENVALUE_CUTOFF * values.max()
     return vectors[:, kept] / np.sqrt(values[kept])
 
 
-def galerkin_matrix(points: Any, penalty: sp.csr_array, controls: Any, sigma: float, basis: np.ndarray) -> np.ndarray:
+def galerkin_matrix(
+    points: Any, penalty: sp.csr_array, controls: Any, sigma: float, basis: np.ndarray
+) -> np.ndarray:
     """basis' R basis, where R = K_nc' penalty K_nc is the Riemann matrix.
 
     R itself is never formed: the basis would magnify its rounding errors twice over. A block needs its
@@ -55,8 +63,12 @@ def galerkin_matrix(points: Any, penalty: sp.csr_array, controls: Any, sigma: fl
     for block in row_blocks(points.shape[0], max(256, BLOCK_VALUES // controls.shape[0])):
         rows, own = penalty[block], np.arange(block.start, block.stop)
         needed, local = np.unique(np.concatenate([own, rows.indices]), return_inverse=True)
-        values = gaussian(points if len(needed) == points.shape[0] else points[needed], controls, sigma)
-        rows = sp.csr_array((rows.data, local[len(own) :], rows.indptr), shape=(len(own), len(needed)))
+        values = gaussian(
+            points if len(needed) == points.shape[0] else points[needed], controls, sigma
+        )
+        rows = sp.csr_array(
+            (rows.data, local[len(own) :], rows.indptr), shape=(len(own), len(needed))
+        )
         galerkin += (values[local[: len(own)]] @ basis).T @ ((rows @ values) @ basis)
     return (galerkin + galerkin.T) / 2
 

@@ -18,7 +18,9 @@ def gaussian(left: Any, right: Any, sigma: float) -> np.ndarray:
     exponents -= row_norms(left, squared=True)[:, None] / 2
     exponents -= row_norms(right, squared=True) / 2
     exponents /= sigma**2
-    return np.exp(np.clip(exponents, -200, 0, out=exponents), out=exponents)  # the floor avoids slow denormals
+    return np.exp(
+        np.clip(exponents, -200, 0, out=exponents), out=exponents
+    )  # the floor avoids slow denormals
 
 
 def total_spread(points: Any) -> float:
@@ -31,14 +33,18 @@ def laplacian(weights: sp.csr_array, *, normalized: bool = False, power: int = 1
     degree = weights.sum(axis=1, dtype=float)
     single = sp.diags_array(degree) - weights.astype(float)
     if normalized:
-        scale = sp.diags_array(np.divide(1, np.sqrt(degree), out=np.zeros_like(degree), where=degree > 0))
+        scale = sp.diags_array(
+            np.divide(1, np.sqrt(degree), out=np.zeros_like(degree), where=degree > 0)
+        )
         single = scale @ single @ scale
     return sp.csr_array(sp.linalg.matrix_power(sp.csr_array(single), power))
 
 
 @compiled
 def _dense_pair_distances(points: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    return np.array([squared_distance(points[rows[pair]], points[columns[pair]]) for pair in range(len(rows))])
+    return np.array(
+        [squared_distance(points[rows[pair]], points[columns[pair]]) for pair in range(len(rows))]
+    )
 
 
 def penalty_trace(penalty: sp.csr_array, points: Any, sigma: float) -> float:
@@ -46,7 +52,9 @@ def penalty_trace(penalty: sp.csr_array, points: Any, sigma: float) -> float:
     upper = sp.triu(penalty, 1, format="coo")
     if sp.issparse(points):
         pairs = row_blocks(upper.nnz, 65536)
-        squares = np.concatenate([[], *(row_norms(points[upper.row[b]] - points[upper.col[b]], True) for b in pairs)])
+        squares = np.concatenate(
+            [[], *(row_norms(points[upper.row[b]] - points[upper.col[b]], True) for b in pairs)]
+        )
     else:
         squares = _dense_pair_distances(points, upper.row, upper.col)
     return float(penalty.sum() + 2 * upper.data @ np.expm1(-squares / (2 * sigma**2)))

@@ -13,7 +13,9 @@ from sklearn.svm import SVC, LinearSVC
 MOST_DUAL_ROWS = 8000  # beyond this the labelled Gram matrix costs more than a linear solver
 
 
-def fit_gram(gram: np.ndarray, targets: np.ndarray, loss: str, C: float, ridge: float) -> tuple[np.ndarray, np.ndarray]:
+def fit_gram(
+    gram: np.ndarray, targets: np.ndarray, loss: str, C: float, ridge: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Coefficients and intercepts such that `gram @ coefficients + intercepts` fits targets in [-1, 1]."""
     centred = gram - gram.mean(axis=0) - gram.mean(axis=1, keepdims=True) + gram.mean()
     scale = max(centred.diagonal().mean(), 1e-14 * gram.diagonal().mean(), 1e-300)
@@ -23,8 +25,13 @@ def fit_gram(gram: np.ndarray, targets: np.ndarray, loss: str, C: float, ridge: 
         coefficients = np.linalg.solve(centred + ridge * np.eye(len(gram)), targets - intercepts)
     else:
         for column in _mixed(targets):
-            svm = SVC(C=C, kernel="precomputed", tol=1e-5, max_iter=10_000_000).fit(centred, targets[:, column] > 0)
-            coefficients[svm.support_, column], intercepts[column] = svm.dual_coef_[0], svm.intercept_[0]
+            svm = SVC(C=C, kernel="precomputed", tol=1e-5, max_iter=10_000_000).fit(
+                centred, targets[:, column] > 0
+            )
+            coefficients[svm.support_, column], intercepts[column] = (
+                svm.dual_coef_[0],
+                svm.intercept_[0],
+            )
     coefficients = (coefficients - coefficients.mean(axis=0)) / scale
     return coefficients, intercepts - gram.mean(axis=0) @ coefficients
 

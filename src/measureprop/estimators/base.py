@@ -45,7 +45,11 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
         X = sp.csr_array(X) if sp.issparse(X) else X
         values = X.data if sp.issparse(X) else X
-        if values.dtype.kind == "f" and values.size and not np.isfinite([values.min(), values.max()]).all():
+        if (
+            values.dtype.kind == "f"
+            and values.size
+            and not np.isfinite([values.min(), values.max()]).all()
+        ):
             entries = sp.coo_array(X)
             first = np.flatnonzero(~np.isfinite(entries.data))[0]
             raise InputError(
@@ -94,7 +98,10 @@ class GraphClassifier(PartlyLabelledClassifier):
     unreached_: np.ndarray
 
     def _graph_settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("n_neighbors", "metric", "covariance", "bandwidth")}
+        return {
+            name: getattr(self, name)
+            for name in ("n_neighbors", "metric", "covariance", "bandwidth")
+        }
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -102,12 +109,18 @@ class GraphClassifier(PartlyLabelledClassifier):
 
     def _graph_for(self, X: Rows, graph: Graph | None) -> Graph:
         if graph is None:
-            return Graph.build(X, **self._graph_settings(), n_jobs=self.n_jobs, random_state=self.random_state)
+            return Graph.build(
+                X, **self._graph_settings(), n_jobs=self.n_jobs, random_state=self.random_state
+            )
         if not isinstance(graph, Graph):
-            raise InputError(f"graph must be a Graph, not {type(graph).__name__}; see Graph.from_weights.")
+            raise InputError(
+                f"graph must be a Graph, not {type(graph).__name__}; see Graph.from_weights."
+            )
         expected = graph._geometry.rows.shape if graph._geometry else (graph.n_nodes, X.shape[1])
         if tuple(X.shape) != tuple(expected):
-            raise InputError(f"The graph was built for rows of shape {expected}, but X has the shape {X.shape}.")
+            raise InputError(
+                f"The graph was built for rows of shape {expected}, but X has the shape {X.shape}."
+            )
         return graph
 
     def _warn_of_unreached(self) -> None:

@@ -76,9 +76,13 @@ class KernelMachine(GraphClassifier):
         """Refuse, before any work, what would not fit."""
 
     def _memory_needed(self, n_rows: int, n_columns: int, n_labelled: int) -> int:
-        return n_rows * (16 * n_columns + 1000)  # the points before and after ordering, and copies of the Laplacian
+        return n_rows * (
+            16 * n_columns + 1000
+        )  # the points before and after ordering, and copies of the Laplacian
 
-    def _fit_kernel(self, X: Rows, space: Space, points: Any, penalty: Any, labels: sp.csr_array) -> None:
+    def _fit_kernel(
+        self, X: Rows, space: Space, points: Any, penalty: Any, labels: sp.csr_array
+    ) -> None:
         """`points` and `penalty` are in the graph's stored order."""
         raise NotImplementedError
 
@@ -94,14 +98,26 @@ class KernelMachine(GraphClassifier):
         labels = self._encode(y, X.shape[0], soft_labels)
         with limit_threads(self.n_jobs):
             self.graph_ = graph = self._graph_for(X, graph)
-            space = graph._geometry.space if graph._geometry else Space.fit(X, self.metric, self.covariance)
+            space = (
+                graph._geometry.space
+                if graph._geometry
+                else Space.fit(X, self.metric, self.covariance)
+            )
             points = graph._to_stored(space.embed(X))
-            self.sigma_ = self.sigma_factor * total_spread(points) if self.sigma is None else float(self.sigma)
+            self.sigma_ = (
+                self.sigma_factor * total_spread(points)
+                if self.sigma is None
+                else float(self.sigma)
+            )
             normalized = self.laplacian == "normalized"
-            penalty = laplacian(graph._edges.to_scipy(), normalized=normalized, power=self.laplacian_power)
+            penalty = laplacian(
+                graph._edges.to_scipy(), normalized=normalized, power=self.laplacian_power
+            )
             if self.gamma is None:
                 trace = penalty_trace(penalty, points, self.sigma_)
-                self.gamma_ = self.deformation / trace if trace > 1e-12 * penalty.diagonal().sum() else 0.0
+                self.gamma_ = (
+                    self.deformation / trace if trace > 1e-12 * penalty.diagonal().sum() else 0.0
+                )
             else:
                 self.gamma_ = float(self.gamma)
             self._fit_kernel(X, space, points, self.gamma_ * penalty, labels)
@@ -110,12 +126,21 @@ class KernelMachine(GraphClassifier):
     def _training_set(self, labels: sp.csr_array) -> tuple[np.ndarray, tuple[Any, ...]]:
         rows = labelled_rows(labels)
         targets = 2 * labels[rows].toarray() - 1
-        return rows, (targets[:, 1:] if len(self.classes_) == 2 else targets, self.loss, self.C, self.ridge)
+        return rows, (
+            targets[:, 1:] if len(self.classes_) == 2 else targets,
+            self.loss,
+            self.C,
+            self.ridge,
+        )
 
-    def _conclude(self, predictor: KernelExpansion, decisions: np.ndarray, rows: np.ndarray) -> None:
+    def _conclude(
+        self, predictor: KernelExpansion, decisions: np.ndarray, rows: np.ndarray
+    ) -> None:
         self._predictor, self._decisions = predictor, decisions
         self.transduction_ = self.classes_[both_sides(decisions).argmax(axis=1)]
-        self.unreached_ = ~self.graph_._from_stored(reached(self.graph_._component, self.graph_._position[rows]))
+        self.unreached_ = ~self.graph_._from_stored(
+            reached(self.graph_._component, self.graph_._position[rows])
+        )
         self._warn_of_unreached()
 
     def _training_probabilities(self, X: Rows, rows: Any) -> np.ndarray:
@@ -159,7 +184,12 @@ class BNSM(KernelMachine):
         random_state: Any = None,
     ) -> None:
         self.max_samples = max_samples
-        self.sigma, self.sigma_factor, self.gamma, self.deformation = sigma, sigma_factor, gamma, deformation
+        self.sigma, self.sigma_factor, self.gamma, self.deformation = (
+            sigma,
+            sigma_factor,
+            gamma,
+            deformation,
+        )
         self.laplacian, self.laplacian_power, self.loss, self.C, self.ridge = (
             laplacian,
             laplacian_power,
@@ -167,7 +197,12 @@ class BNSM(KernelMachine):
             C,
             ridge,
         )
-        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (n_neighbors, metric, covariance, bandwidth)
+        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (
+            n_neighbors,
+            metric,
+            covariance,
+            bandwidth,
+        )
         self.unlabeled, self.n_jobs, self.random_state = unlabeled, n_jobs, random_state
 
     def _check_settings(self) -> None:
@@ -184,14 +219,18 @@ class BNSM(KernelMachine):
     def _memory_needed(self, n_rows: int, n_columns: int, n_labelled: int) -> int:
         return super()._memory_needed(n_rows, n_columns, n_labelled) + 16 * n_rows**2
 
-    def _fit_kernel(self, X: Rows, space: Space, points: Any, penalty: Any, labels: sp.csr_array) -> None:
+    def _fit_kernel(
+        self, X: Rows, space: Space, points: Any, penalty: Any, labels: sp.csr_array
+    ) -> None:
         kernel = DeformedKernel(points, penalty, self.sigma_)
         rows, training = self._training_set(labels)
         stored = self.graph_._position[rows]
         coefficients, intercepts = fit_gram(kernel.training_gram(stored), *training)
         weights = kernel.expansion(stored, coefficients)
         decisions = self.graph_._from_stored(kernel.gram @ weights + intercepts)
-        self._conclude(KernelExpansion(space, points, self.sigma_, weights, intercepts), decisions, rows)
+        self._conclude(
+            KernelExpansion(space, points, self.sigma_, weights, intercepts), decisions, rows
+        )
 
 
 class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
@@ -230,7 +269,12 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         random_state: Any = None,
     ) -> None:
         self.n_controls = n_controls
-        self.sigma, self.sigma_factor, self.gamma, self.deformation = sigma, sigma_factor, gamma, deformation
+        self.sigma, self.sigma_factor, self.gamma, self.deformation = (
+            sigma,
+            sigma_factor,
+            gamma,
+            deformation,
+        )
         self.laplacian, self.laplacian_power, self.loss, self.C, self.ridge = (
             laplacian,
             laplacian_power,
@@ -238,7 +282,12 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
             C,
             ridge,
         )
-        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (n_neighbors, metric, covariance, bandwidth)
+        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (
+            n_neighbors,
+            metric,
+            covariance,
+            bandwidth,
+        )
         self.unlabeled, self.n_jobs, self.random_state = unlabeled, n_jobs, random_state
 
     def _check_settings(self) -> None:
@@ -249,16 +298,22 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         return min(self.n_controls or min(2000, int(np.ceil(4 * np.sqrt(n_rows)))), n_rows)
 
     def _memory_needed(self, n_rows: int, n_columns: int, n_labelled: int) -> int:
-        return super()._memory_needed(n_rows, n_columns, n_labelled) + 16 * n_labelled * self._controls_for(n_rows)
+        return super()._memory_needed(
+            n_rows, n_columns, n_labelled
+        ) + 16 * n_labelled * self._controls_for(n_rows)
 
-    def _fit_kernel(self, X: Rows, space: Space, points: Any, penalty: Any, labels: sp.csr_array) -> None:
+    def _fit_kernel(
+        self, X: Rows, space: Space, points: Any, penalty: Any, labels: sp.csr_array
+    ) -> None:
         n = points.shape[0]
         chosen = control_points(points, self._controls_for(n))
         controls = points[chosen]
         basis = spectral_basis(controls, self.sigma_)
         mapping = feature_map(basis, galerkin_matrix(points, penalty, controls, self.sigma_, basis))
         self.control_indices_ = self.graph_._to_stored(np.arange(n))[chosen]
-        self._features = KernelExpansion(space, controls, self.sigma_, mapping, np.zeros(mapping.shape[1]))
+        self._features = KernelExpansion(
+            space, controls, self.sigma_, mapping, np.zeros(mapping.shape[1])
+        )
         self._n_features_out, self._rows = mapping.shape[1], X
         self._train(labels)
 

@@ -34,33 +34,47 @@ def split_labels(y: Any, unlabeled: Any, n_rows: int) -> tuple[np.ndarray, np.nd
     if labels.dtype == object:
         texts = sum(isinstance(label, str) for label in labels)
         if 0 < texts < len(labels):
-            raise InputError(f"y mixes text and numbers as classes; only {unlabeled!r}, None and NaN mean unlabelled.")
+            raise InputError(
+                f"y mixes text and numbers as classes; only {unlabeled!r}, None and NaN mean unlabelled."
+            )
         labels = labels if texts else np.array(labels.tolist())
     if labels.dtype.kind == "f" and np.isinf(labels).any():
         raise InputError("Input y contains infinity.")
     return labelled, labels
 
 
-def encode_labels(y: Any, unlabeled: Any, n_rows: int, soft_labels: Any = None) -> tuple[np.ndarray, sp.csr_array]:
+def encode_labels(
+    y: Any, unlabeled: Any, n_rows: int, soft_labels: Any = None
+) -> tuple[np.ndarray, sp.csr_array]:
     """The sorted classes, and each row's distribution over them (zero where unlabelled)."""
     labelled, labels = split_labels(y, unlabeled, n_rows)
     if not len(labels):
         raise InputError(f"There are no labelled rows: every y is {unlabeled!r}, None or NaN.")
     classes, codes = np.unique(labels, return_inverse=True)
-    check_classification_targets(np.repeat(classes, 2))  # one label a class is no sign of regression here
+    check_classification_targets(
+        np.repeat(classes, 2)
+    )  # one label a class is no sign of regression here
     if len(classes) < 2:
         hint = (
             f" Rows with y = {unlabeled!r} count as unlabelled; if that is a class, choose another marker "
             "with unlabeled=."
         )
-        raise InputError(f"The labelled rows hold only one class, {classes[0]}.{'' if labelled.all() else hint}")
+        raise InputError(
+            f"The labelled rows hold only one class, {classes[0]}.{'' if labelled.all() else hint}"
+        )
     indptr = np.concatenate([np.zeros(1, np.int32), np.cumsum(labelled, dtype=np.int32)])
-    distributions = sp.csr_array((np.ones(len(codes)), codes.astype(np.int32), indptr), (n_rows, len(classes)))
+    distributions = sp.csr_array(
+        (np.ones(len(codes)), codes.astype(np.int32), indptr), (n_rows, len(classes))
+    )
     if soft_labels is not None:
         soft = checked_labels(soft_labels, n_rows, "soft_labels")
         if soft.shape[1] != len(classes):
-            raise InputError(f"soft_labels has {soft.shape[1]} columns, but y has {len(classes)} classes.")
-        distributions = sp.csr_array(sp.diags_array(1.0 * (np.diff(soft.indptr) == 0)) @ distributions + soft)
+            raise InputError(
+                f"soft_labels has {soft.shape[1]} columns, but y has {len(classes)} classes."
+            )
+        distributions = sp.csr_array(
+            sp.diags_array(1.0 * (np.diff(soft.indptr) == 0)) @ distributions + soft
+        )
         distributions.eliminate_zeros()
     return classes, distributions
 

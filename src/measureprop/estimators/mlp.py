@@ -52,7 +52,12 @@ class SupervisedMLP(PartlyLabelledClassifier):
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
-        self.hidden_units, self.l2, self.standardize, self.n_updates = (hidden_units, l2, standardize, n_updates)
+        self.hidden_units, self.l2, self.standardize, self.n_updates = (
+            hidden_units,
+            l2,
+            standardize,
+            n_updates,
+        )
         self.unlabeled, self.n_jobs, self.random_state = unlabeled, n_jobs, random_state
 
     def _check_settings(self) -> None:
@@ -84,7 +89,9 @@ class SupervisedMLP(PartlyLabelledClassifier):
             random_state=self.random_state,
         )
         with limit_threads(self.n_jobs), warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # the budget is part of the regularisation
+            warnings.simplefilter(
+                "ignore", ConvergenceWarning
+            )  # the budget is part of the regularisation
             warnings.filterwarnings("ignore", "The number of unique classes")
             warnings.filterwarnings("error", "Training interrupted")  # scikit-learn swallows Ctrl-C
             try:
@@ -98,7 +105,10 @@ class SupervisedMLP(PartlyLabelledClassifier):
             hidden_bias -= scaler.mean_ @ hidden
         if len(self.classes_) == 2:  # one logistic output becomes two softmax ones
             output, output_bias = np.hstack([0 * output, output]), np.append(0, output_bias)
-        self._predictor, self.n_iter_ = Network(hidden, hidden_bias, output, output_bias), network.n_iter_
+        self._predictor, self.n_iter_ = (
+            Network(hidden, hidden_bias, output, output_bias),
+            network.n_iter_,
+        )
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -37,7 +37,10 @@ class Network:
     output_bias: np.ndarray
 
     def scores(self, X: Rows, n_threads: int) -> np.ndarray:
-        hidden = (np.maximum(block @ self.hidden_weights + self.hidden_bias, 0) for _, block in blocks_of(X))
+        hidden = (
+            np.maximum(block @ self.hidden_weights + self.hidden_bias, 0)
+            for _, block in blocks_of(X)
+        )
         return np.concatenate([layer @ self.output_weights + self.output_bias for layer in hidden])
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
@@ -56,7 +59,9 @@ class ClassifierPrior:
         probabilities = np.zeros((X.shape[0], self.n_classes))
         for where, block in blocks_of(X):
             if isinstance(self.classifier, Network):
-                probabilities[where, self.columns] = softmax(self.classifier.scores(block, 1), axis=1)
+                probabilities[where, self.columns] = softmax(
+                    self.classifier.scores(block, 1), axis=1
+                )
             else:
                 probabilities[where, self.columns] = self.classifier.predict_proba(block)
         return floored(probabilities)
@@ -83,7 +88,9 @@ class NeighborVote:
         exponents = self.graph._geometry.similarity.exponents(distances)
         weights = np.exp(exponents - exponents.max(axis=1, keepdims=True))
         indptr = np.arange(len(indices) + 1) * indices.shape[1]
-        return sp.csr_array((weights.ravel(), indices.flatten(), indptr), shape=(len(indices), self.graph.n_nodes))
+        return sp.csr_array(
+            (weights.ravel(), indices.flatten(), indptr), shape=(len(indices), self.graph.n_nodes)
+        )
 
     def scores(self, X: Rows, n_threads: int) -> np.ndarray:
         votes = self._votes(X, n_threads)
@@ -120,8 +127,12 @@ class KernelExpansion:
         widest = max(self.centres.shape[0], 1 if self.space.sparse else X.shape[1])
         for block in row_blocks(X.shape[0], max(1, BLOCK_VALUES // widest)):
             points = self.space.embed(X[block])
-            points = points if self.space.sparse else np.clip(dense(points), -1e100, 1e100, out=points)
-            values[block] = gaussian(points, self.centres, self.sigma) @ self.weights + self.intercepts
+            points = (
+                points if self.space.sparse else np.clip(dense(points), -1e100, 1e100, out=points)
+            )
+            values[block] = (
+                gaussian(points, self.centres, self.sigma) @ self.weights + self.intercepts
+            )
         return values
 
     def scores(self, X: Rows, n_threads: int) -> np.ndarray:

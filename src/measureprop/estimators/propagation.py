@@ -85,7 +85,9 @@ class PropagationClassifier(GraphClassifier):
     def _settings(self) -> Any:
         raise NotImplementedError
 
-    def _solve(self, problem: Problem, workspace: Workspace, init: Any, callback: Callback | None) -> Solution:
+    def _solve(
+        self, problem: Problem, workspace: Workspace, init: Any, callback: Callback | None
+    ) -> Solution:
         raise NotImplementedError
 
     def _n_arrays(self) -> int:
@@ -94,7 +96,11 @@ class PropagationClassifier(GraphClassifier):
 
     def _memory_needed(self, n_rows: int, n_columns: int, n_labelled: int) -> int:
         prior = getattr(self, "prior", None)
-        return SupervisedMLP()._memory_needed(n_rows, n_columns, n_labelled) if hasattr(prior, "fit") else 0
+        return (
+            SupervisedMLP()._memory_needed(n_rows, n_columns, n_labelled)
+            if hasattr(prior, "fit")
+            else 0
+        )
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -104,14 +110,24 @@ class PropagationClassifier(GraphClassifier):
         self._settings()
         prior = getattr(self, "prior", None)
         if hasattr(prior, "fit") and not hasattr(prior, "predict_proba"):
-            raise InputError(f"A classifier used as prior needs predict_proba, which {prior!r} lacks.")
+            raise InputError(
+                f"A classifier used as prior needs predict_proba, which {prior!r} lacks."
+            )
         if hasattr(prior, "fit") and self.affinity == "precomputed":
-            raise InputError("A classifier as prior needs features: use fit(X, y, graph=Graph.from_weights(W)).")
+            raise InputError(
+                "A classifier as prior needs features: use fit(X, y, graph=Graph.from_weights(W))."
+            )
         if hasattr(prior, "_check_settings"):
             prior._check_settings()  # type: ignore[union-attr]
 
     def fit(
-        self, X: Any, y: Any, *, graph: Graph | None = None, soft_labels: Any = None, callback: Callback | None = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        graph: Graph | None = None,
+        soft_labels: Any = None,
+        callback: Callback | None = None,
     ) -> Self:
         """Spread the labels of y over the rows of X.
 
@@ -129,14 +145,18 @@ class PropagationClassifier(GraphClassifier):
         """
         return self._fit(X, y, graph, soft_labels, callback, Workspace(self.n_jobs))
 
-    def _fit(self, X: Any, y: Any, graph: Any, soft_labels: Any, callback: Any, workspace: Workspace) -> Self:
+    def _fit(
+        self, X: Any, y: Any, graph: Any, soft_labels: Any, callback: Any, workspace: Workspace
+    ) -> Self:
         self._check_settings()
         X = self._checked_rows(X, reset=True)
         labels = self._encode(y, X.shape[0], soft_labels)
         precomputed = self.affinity == "precomputed"
         with limit_threads(self.n_jobs):
             graph = (
-                Graph.from_weights(X, n_jobs=self.n_jobs) if precomputed and not graph else self._graph_for(X, graph)
+                Graph.from_weights(X, n_jobs=self.n_jobs)
+                if precomputed and not graph
+                else self._graph_for(X, graph)
             )
             classifier = self._fitted_prior(X, labels)
             prior = self._stored_prior(X, labels, graph, classifier, workspace)
@@ -148,12 +168,19 @@ class PropagationClassifier(GraphClassifier):
         self.unreached_ = graph._from_stored(solution.unreached)
         self.n_iter_, self.converged_ = solution.n_iter, solution.converged
         self._predictor = NeighborVote(
-            graph, solution._rows(), solution._layout, solution._readout, self.induction_neighbors, precomputed
+            graph,
+            solution._rows(),
+            solution._layout,
+            solution._readout,
+            self.induction_neighbors,
+            precomputed,
         )
         if classifier:
             settings = self._settings()
             self._predictor.prior = classifier
-            self._predictor.prior_share = settings.nu / (settings.nu + settings.mu * degrees(graph._edges).mean())
+            self._predictor.prior_share = settings.nu / (
+                settings.nu + settings.mu * degrees(graph._edges).mean()
+            )
         self._warn_of_unreached()
         if not self.converged_ and self.tol > 0:
             cause = (
@@ -169,7 +196,11 @@ class PropagationClassifier(GraphClassifier):
         if not hasattr(prior, "fit"):
             return None
         rows, self.prior_ = labelled_rows(labels), clone(prior)
-        unseeded = [k for k, value in self.prior_.get_params().items() if k.endswith("random_state") and value is None]
+        unseeded = [
+            k
+            for k, value in self.prior_.get_params().items()
+            if k.endswith("random_state") and value is None
+        ]
         self.prior_.set_params(**dict.fromkeys(unseeded, self.random_state))
         if isinstance(self.prior_, SupervisedMLP):
             self.prior_.set_params(n_jobs=self.n_jobs)
@@ -178,7 +209,12 @@ class PropagationClassifier(GraphClassifier):
         return ClassifierPrior(fitted, np.asarray(self.prior_.classes_), labels.shape[1])
 
     def _stored_prior(
-        self, X: Rows, labels: sp.csr_array, graph: Graph, classifier: ClassifierPrior | None, workspace: Workspace
+        self,
+        X: Rows,
+        labels: sp.csr_array,
+        graph: Graph,
+        classifier: ClassifierPrior | None,
+        workspace: Workspace,
     ) -> np.ndarray:
         if classifier is None:
             prior = checked_prior(getattr(self, "prior", None), *labels.shape)
@@ -195,13 +231,19 @@ class PropagationClassifier(GraphClassifier):
     def _take_last_solution(self, graph: Graph, problem: Problem) -> Solution | None:
         """A start for the next solve, if it is wanted and fits; otherwise its rows are freed."""
         last = self.__dict__.pop("_solution", None)
-        if last is None or not getattr(self, "warm_start", False) or last._problem.labels.shape != problem.labels.shape:
+        if (
+            last is None
+            or not getattr(self, "warm_start", False)
+            or last._problem.labels.shape != problem.labels.shape
+        ):
             return None
         return last if np.array_equal(graph._position, self.graph_._position) else None
 
     def _training_probabilities(self, X: Rows, rows: Any) -> np.ndarray:
         readout = self._solution._readout
-        return readout.probabilities(readout.scores(self._solution._values(self.graph_._position[rows])))
+        return readout.probabilities(
+            readout.scores(self._solution._values(self.graph_._position[rows]))
+        )
 
     @property
     def label_distributions_(self) -> np.ndarray:
@@ -266,17 +308,29 @@ class MeasurePropagation(PropagationClassifier):
     ) -> None:
         self.mu, self.nu, self.alpha, self.prior = mu, nu, alpha, prior
         self.momentum, self.warm_start = momentum, warm_start
-        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (n_neighbors, metric, covariance, bandwidth)
+        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (
+            n_neighbors,
+            metric,
+            covariance,
+            bandwidth,
+        )
         self.affinity, self.induction_neighbors = affinity, induction_neighbors
         self.tol, self.max_iter, self.dtype = tol, max_iter, dtype
         self.unlabeled, self.n_jobs, self.random_state = unlabeled, n_jobs, random_state
 
     def _settings(self) -> MeasureSettings:
         return MeasureSettings(
-            mu=self.mu, nu=self.nu, alpha=self.alpha, momentum=self.momentum, stop="nodes", **self._limits()
+            mu=self.mu,
+            nu=self.nu,
+            alpha=self.alpha,
+            momentum=self.momentum,
+            stop="nodes",
+            **self._limits(),
         )
 
-    def _solve(self, problem: Problem, workspace: Workspace, init: Any, callback: Callback | None) -> Solution:
+    def _solve(
+        self, problem: Problem, workspace: Workspace, init: Any, callback: Callback | None
+    ) -> Solution:
         return solve_measures(problem, self._settings(), workspace, init, callback)
 
     def _n_arrays(self) -> int:
@@ -331,7 +385,12 @@ class SquaredLossPropagation(PropagationClassifier):
     ) -> None:
         self.mu, self.nu, self.prior, self.solver = mu, nu, prior, solver
         self.class_mass_normalization, self.warm_start = class_mass_normalization, warm_start
-        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (n_neighbors, metric, covariance, bandwidth)
+        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (
+            n_neighbors,
+            metric,
+            covariance,
+            bandwidth,
+        )
         self.affinity, self.induction_neighbors = affinity, induction_neighbors
         self.tol, self.max_iter, self.dtype = tol, max_iter, dtype
         self.unlabeled, self.n_jobs, self.random_state = unlabeled, n_jobs, random_state
@@ -340,7 +399,9 @@ class SquaredLossPropagation(PropagationClassifier):
         check_flag("class_mass_normalization", self.class_mass_normalization)
         return SquaredLossSettings(mu=self.mu, nu=self.nu, solver=self.solver, **self._limits())
 
-    def _solve(self, problem: Problem, workspace: Workspace, init: Any, callback: Callback | None) -> Solution:
+    def _solve(
+        self, problem: Problem, workspace: Workspace, init: Any, callback: Callback | None
+    ) -> Solution:
         solution = solve_squared_loss(problem, self._settings(), workspace, init, callback)
         if self.class_mass_normalization:
             normalise_class_mass(solution)
@@ -379,7 +440,12 @@ class PoissonLearning(PropagationClassifier):
         random_state: Any = None,
     ) -> None:
         self.balance_classes = balance_classes
-        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (n_neighbors, metric, covariance, bandwidth)
+        self.n_neighbors, self.metric, self.covariance, self.bandwidth = (
+            n_neighbors,
+            metric,
+            covariance,
+            bandwidth,
+        )
         self.affinity, self.induction_neighbors = affinity, induction_neighbors
         self.tol, self.max_iter, self.dtype = tol, max_iter, dtype
         self.unlabeled, self.n_jobs, self.random_state = unlabeled, n_jobs, random_state
@@ -389,7 +455,9 @@ class PoissonLearning(PropagationClassifier):
         check_choice("dtype", storage_name(self.dtype), ("float32", "float64"))
         return Limits(**self._limits())
 
-    def _solve(self, problem: Problem, workspace: Workspace, init: Any, callback: Callback | None) -> Solution:
+    def _solve(
+        self, problem: Problem, workspace: Workspace, init: Any, callback: Callback | None
+    ) -> Solution:
         solution = solve_poisson(problem, self._settings(), workspace, callback)
         if self.balance_classes:
             balance_classes(solution)

@@ -14,7 +14,12 @@ import scipy.sparse as sp
 from measureprop._checks import InputError
 from measureprop._rows import ContextRows
 from measureprop._storage import Entry, EntryWriter
-from measureprop.estimators.predictors import ClassifierPrior, KernelExpansion, NeighborVote, Network
+from measureprop.estimators.predictors import (
+    ClassifierPrior,
+    KernelExpansion,
+    NeighborVote,
+    Network,
+)
 from measureprop.graph.csr import Csr
 from measureprop.graph.graph import Geometry, Graph
 from measureprop.graph.space import Space
@@ -42,7 +47,10 @@ def encode(value: Any, writer: EntryWriter, path: str = "model") -> Any:
     """JSON for `value`; its arrays go to `writer`."""
 
     def tagged(kind: str, parts: dict[str, Any]) -> dict[str, Any]:
-        return {"kind": kind, "parts": {name: encode(part, writer, f"{path}.{name}") for name, part in parts.items()}}
+        return {
+            "kind": kind,
+            "parts": {name: encode(part, writer, f"{path}.{name}") for name, part in parts.items()},
+        }
 
     if value is None or isinstance(value, str | bool | int | float | list):
         return value
@@ -57,11 +65,18 @@ def encode(value: Any, writer: EntryWriter, path: str = "model") -> Any:
         return tagged("edges", value._asdict())
     if sp.issparse(value):
         return tagged(
-            "sparse", {"data": value.data, "indices": value.indices, "indptr": value.indptr, "shape": list(value.shape)}
+            "sparse",
+            {
+                "data": value.data,
+                "indices": value.indices,
+                "indptr": value.indptr,
+                "shape": list(value.shape),
+            },
         )
     if type(value) in _NAMES:
         return tagged(
-            _NAMES[type(value)], {field.name.lstrip("_"): getattr(value, field.name) for field in fields(value)}
+            _NAMES[type(value)],
+            {field.name.lstrip("_"): getattr(value, field.name) for field in fields(value)},
         )
     import skops.io  # a user's own prior; skops stores scikit-learn objects without pickling
 
@@ -72,8 +87,12 @@ def _foreign_classifier(archive: np.ndarray) -> Any:
     import skops.io
 
     unknown = skops.io.get_untrusted_types(data=archive.tobytes())
-    if strangers := [name for name in unknown if not name.startswith(("sklearn.", "numpy.", "scipy.sparse."))]:
-        raise InputError(f"The model's prior holds types from outside scikit-learn, which aren't loaded: {strangers}.")
+    if strangers := [
+        name for name in unknown if not name.startswith(("sklearn.", "numpy.", "scipy.sparse."))
+    ]:
+        raise InputError(
+            f"The model's prior holds types from outside scikit-learn, which aren't loaded: {strangers}."
+        )
     return skops.io.loads(archive.tobytes(), trusted=unknown)
 
 
@@ -86,7 +105,9 @@ def decode(value: Any, entry: Entry) -> Any:
     builders = {
         "dict": dict,
         "edges": Csr.of,
-        "sparse": lambda data, indices, indptr, shape: sp.csr_array((data, indices, indptr), tuple(shape), copy=True),
+        "sparse": lambda data, indices, indptr, shape: sp.csr_array(
+            (data, indices, indptr), tuple(shape), copy=True
+        ),
         "skops": _foreign_classifier,
     }
     if value["kind"] in builders:

@@ -43,10 +43,14 @@ def suggest_labels(
     check_number("n_suggestions", n_suggestions, at_least=1, whole=True)
     X, free = model._checked_rows(X, reset=False), ~model._labelled
     if X.shape[0] != len(free) or (candidates is not None and np.shape(candidates) != free.shape):
-        raise InputError(f"X and candidates must have the {len(free)} rows that the model was fitted on.")
+        raise InputError(
+            f"X and candidates must have the {len(free)} rows that the model was fitted on."
+        )
     rows = np.flatnonzero(free if candidates is None else free & np.asarray(candidates, bool))
     margin = np.empty(len(rows))
-    visits = np.argsort(model.graph_._position[rows] if hasattr(model, "graph_") else rows)  # as they lie on disk
+    visits = np.argsort(
+        model.graph_._position[rows] if hasattr(model, "graph_") else rows
+    )  # as they lie on disk
     for block in row_blocks(len(rows), 16384):
         best = np.sort(model._training_probabilities(X, rows[visits[block]]), axis=1)
         margin[visits[block]] = best[:, -1] - best[:, -2]
@@ -61,10 +65,15 @@ def suggest_labels(
     shortlist = X[rows[unsure]]
     points = (geometry.space if geometry else Space.fit(shortlist)).embed(shortlist, np.float32)
     with limit_threads(model.n_jobs), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # duplicates leave groups empty; filled below
+        warnings.simplefilter(
+            "ignore", ConvergenceWarning
+        )  # duplicates leave groups empty; filled below
         groups = KMeans(n_suggestions, n_init=1, max_iter=20, random_state=rng).fit(points)
         distance = np.concatenate(
-            [groups.transform(points[block]).min(axis=1) for block in row_blocks(points.shape[0], 4096)]
+            [
+                groups.transform(points[block]).min(axis=1)
+                for block in row_blocks(points.shape[0], 4096)
+            ]
         )
     by_distance = np.argsort(distance, kind="stable")
     chosen = by_distance[np.unique(groups.labels_[by_distance], return_index=True)[1]]

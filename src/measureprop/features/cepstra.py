@@ -28,7 +28,9 @@ def mfcc(samples: Any, sample_rate: int) -> np.ndarray:
     blocks = []
     for stretch in stretches(len(samples), sample_rate):
         signal = samples[stretch].astype(float)
-        signal -= PRE_EMPHASIS * np.append(samples[stretch.start - 1] if stretch.start else 0, signal[:-1])
+        signal -= PRE_EMPHASIS * np.append(
+            samples[stretch.start - 1] if stretch.start else 0, signal[:-1]
+        )
         options = {"nfft": _fft_size(sample_rate), "preemph": 0, "winfunc": np.hamming}
         blocks.append(python_speech_features.mfcc(signal * INT16_SCALE, sample_rate, **options))
     return np.concatenate(blocks)
@@ -47,14 +49,18 @@ def _lags_to_cepstra(lags: np.ndarray) -> np.ndarray:
     """Levinson's recursion, then the cepstral one, for all frames at once. Both are (13, frames)."""
     predictor, error = np.zeros_like(lags), lags[0].copy()
     for order in range(1, N_CEPSTRA):
-        reflection = (lags[order] - (predictor[1:order] * lags[order - 1 : 0 : -1]).sum(axis=0)) / error
+        reflection = (
+            lags[order] - (predictor[1:order] * lags[order - 1 : 0 : -1]).sum(axis=0)
+        ) / error
         predictor[1:order] -= reflection * predictor[order - 1 : 0 : -1]
         predictor[order] = reflection
         error *= np.maximum(1 - reflection**2, 1e-5)
     cepstra = np.zeros_like(lags)
     cepstra[0] = np.log(error)
     for n in range(1, N_CEPSTRA):
-        cepstra[n] = predictor[n] + (np.arange(1, n) / n) @ (cepstra[1:n] * predictor[n - 1 : 0 : -1])
+        cepstra[n] = predictor[n] + (np.arange(1, n) / n) @ (
+            cepstra[1:n] * predictor[n - 1 : 0 : -1]
+        )
     return cepstra
 
 
@@ -67,7 +73,9 @@ def plp(samples: Any, sample_rate: int) -> np.ndarray:
     window, step = window_and_step(sample_rate)
     filters, blocks = _loudness_filters(sample_rate), []
     for stretch in stretches(len(samples), sample_rate):
-        frames = np.lib.stride_tricks.sliding_window_view(samples[stretch].astype(float) * INT16_SCALE, window)[::step]
+        frames = np.lib.stride_tricks.sliding_window_view(
+            samples[stretch].astype(float) * INT16_SCALE, window
+        )[::step]
         frames = frames - frames.mean(axis=1, keepdims=True)
         frames -= PRE_EMPHASIS * np.hstack([frames[:, :1], frames[:, :-1]])
         power = np.abs(np.fft.rfft(frames * np.hamming(window), _fft_size(sample_rate))) ** 2

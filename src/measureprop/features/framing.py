@@ -32,9 +32,13 @@ def checked_samples(samples: Any, sample_rate: float) -> np.ndarray:
     check_number("sample_rate", sample_rate, at_least=2000)
     samples = np.asarray(samples)
     if samples.ndim != 1:
-        raise InputError(f"samples must be one channel, of shape (n_samples,); got {samples.shape}.")
+        raise InputError(
+            f"samples must be one channel, of shape (n_samples,); got {samples.shape}."
+        )
     if samples.dtype.kind != "f":
-        raise InputError(f"samples must be floats in [-1, 1]; got {samples.dtype}. Divide int16 by 32768.")
+        raise InputError(
+            f"samples must be floats in [-1, 1]; got {samples.dtype}. Divide int16 by 32768."
+        )
     if not np.isfinite(samples).all():
         raise InputError("samples contain NaN or infinity.")
     if not frame_count(len(samples), sample_rate):

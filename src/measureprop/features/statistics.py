@@ -42,7 +42,9 @@ def principal_components(recordings: Iterable[np.ndarray], n_components: int) ->
         moments.add(frames)
         products = products + frames.T.astype(float) @ frames
     covariance = products / moments.count - np.outer(moments.mean, moments.mean)
-    axes = np.linalg.eigh(covariance / np.outer(moments.spread, moments.spread))[1][:, ::-1][:, :n_components]
+    axes = np.linalg.eigh(covariance / np.outer(moments.spread, moments.spread))[1][:, ::-1][
+        :, :n_components
+    ]
     axes = axes * np.sign(axes.sum(axis=0)) / moments.spread[:, None]
     return np.vstack([axes, -moments.mean @ axes])
 

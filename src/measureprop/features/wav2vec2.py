@@ -34,10 +34,19 @@ class Wav2Vec2(FrameFeatures):
     @cached_property
     def _local_files(self) -> list[str]:
         folder = Path(self.model)
-        return [file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()] if folder.is_dir() else []
+        return (
+            [file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()]
+            if folder.is_dir()
+            else []
+        )
 
     def extraction_key(self) -> list[Any]:
-        return [*super().extraction_key(), self._local_files or self.model, self.layer, self.chunk_seconds]
+        return [
+            *super().extraction_key(),
+            self._local_files or self.model,
+            self.layer,
+            self.chunk_seconds,
+        ]
 
     @cached_property
     def _network(self) -> tuple[Any, Any]:
@@ -49,14 +58,20 @@ class Wav2Vec2(FrameFeatures):
             preprocess = transformers.AutoFeatureExtractor.from_pretrained(self.model)
             network = transformers.AutoModel.from_pretrained(self.model).float().eval()
         except (OSError, ValueError) as error:
-            raise InputError(f"Can't load the speech encoder {self.model!r}: {str(error).splitlines()[0]}") from error
+            raise InputError(
+                f"Can't load the speech encoder {self.model!r}: {str(error).splitlines()[0]}"
+            ) from error
         if getattr(preprocess, "sampling_rate", None) != self.sample_rate:
-            raise InputError(f"{self.model} needs features.sample_rate={getattr(preprocess, 'sampling_rate', None)}.")
+            raise InputError(
+                f"{self.model} needs features.sample_rate={getattr(preprocess, 'sampling_rate', None)}."
+            )
         network = network.get_encoder() if network.config.is_encoder_decoder else network
         stack = getattr(network, "encoder", network)
         if hasattr(stack, "layers"):
             if self.layer > len(stack.layers):
-                raise InputError(f"layer must be at most {len(stack.layers)} for {self.model}; got {self.layer}.")
+                raise InputError(
+                    f"layer must be at most {len(stack.layers)} for {self.model}; got {self.layer}."
+                )
             # One layer more than needed: some encoders normalise the output of their last.
             stack.layers = stack.layers[: self.layer + 1]
         return preprocess, network
@@ -70,13 +85,21 @@ class Wav2Vec2(FrameFeatures):
         preprocess, network = self._network
         inputs = preprocess(samples, sampling_rate=self.sample_rate, return_tensors="pt")
         with torch.inference_mode():
-            states = network(**inputs, output_hidden_states=True).hidden_states[self.layer][0].numpy()
+            states = (
+                network(**inputs, output_hidden_states=True).hidden_states[self.layer][0].numpy()
+            )
         heard = getattr(preprocess, "n_samples", len(samples))  # Whisper pads to a fixed length
         stride = getattr(network.config, "inputs_to_logits_ratio", None) or heard / len(states)
-        place = np.arange(frame_count(len(samples), self.sample_rate)) * window_and_step(self.sample_rate)[1] / stride
+        place = (
+            np.arange(frame_count(len(samples), self.sample_rate))
+            * window_and_step(self.sample_rate)[1]
+            / stride
+        )
         before = np.minimum(place.astype(int), len(states) - 1)
         share = (place % 1)[:, None]
-        return (1 - share) * states[before] + share * states[np.minimum(before + 1, len(states) - 1)]
+        return (1 - share) * states[before] + share * states[
+            np.minimum(before + 1, len(states) - 1)
+        ]
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         self.prepare()
@@ -87,9 +110,12 @@ class Wav2Vec2(FrameFeatures):
         window, step = window_and_step(self.sample_rate)
         chunks = []
         for frames in row_blocks(
-            frame_count(len(samples), self.sample_rate), 2 * int(self.chunk_seconds / STEP_SECONDS / 2)
+            frame_count(len(samples), self.sample_rate),
+            2 * int(self.chunk_seconds / STEP_SECONDS / 2),
         ):
             first = max(0, frames.start - MARGIN_FRAMES)
-            states = self._encode(samples[first * step : (frames.stop + MARGIN_FRAMES - 1) * step + window])
+            states = self._encode(
+                samples[first * step : (frames.stop + MARGIN_FRAMES - 1) * step + window]
+            )
             chunks.append(states[frames.start - first : frames.stop - first].astype(np.float16))
         return np.concatenate(chunks)

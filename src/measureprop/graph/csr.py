@@ -48,7 +48,9 @@ class Csr(NamedTuple):
 
     def to_scipy(self) -> sp.csr_array:
         indptr = self.indptr.astype(np.int32 if len(self.data) <= MAX_NODES else np.int64)
-        return sp.csr_array((self.data.copy(), self.indices.copy(), indptr), shape=(self.n_rows,) * 2)
+        return sp.csr_array(
+            (self.data.copy(), self.indices.copy(), indptr), shape=(self.n_rows,) * 2
+        )
 
 
 @compiled
@@ -110,7 +112,9 @@ def as_weights(matrix: Any, name: str) -> sp.csr_array:
     if matrix.nnz and not np.isfinite([matrix.data.min(), matrix.data.max()]).all():
         raise InputError(f"{name} contains NaN or infinity.")
     if matrix.nnz and matrix.data.min() < 0:
-        raise InputError(f"Negative values in data: {name} has a negative entry, {matrix.data.min():g}.")
+        raise InputError(
+            f"Negative values in data: {name} has a negative entry, {matrix.data.min():g}."
+        )
     if matrix.nnz and not 0 <= matrix.indices.min() <= matrix.indices.max() < matrix.shape[1]:
         raise InputError(f"{name} is a damaged sparse matrix: a column index is out of range.")
     return matrix
@@ -139,7 +143,9 @@ def inverse(order: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _copy_rows(source: Csr, order: np.ndarray, position: np.ndarray, target: Any, rows: np.ndarray) -> None:
+def _copy_rows(
+    source: Csr, order: np.ndarray, position: np.ndarray, target: Any, rows: np.ndarray
+) -> None:
     indptr, indices, data = target
     for i in rows:
         shift = source.indptr[order[i]] - indptr[i]
@@ -163,7 +169,9 @@ def permuted(
     np.cumsum(np.diff(edges.indptr)[order], out=indptr[1:])
     indices = allocate("indices", edges.indices.shape, np.int32)
     data = allocate("data", edges.data.shape, edges.data.dtype)
-    copy = partial(_copy_rows, edges, frozen(order, np.int32), inverse(order), (indptr, indices, data))
+    copy = partial(
+        _copy_rows, edges, frozen(order, np.int32), inverse(order), (indptr, indices, data)
+    )
     with Team(n_threads) as team:
         for rows in in_source_order(order, window) if window else [np.arange(edges.n_rows)]:
             team.map(copy, [rows[block] for block in row_blocks(len(rows), 65536)])

@@ -64,17 +64,26 @@ def merge_into(best: Neighbors, rows: np.ndarray, found: Neighbors) -> None:
 
 
 @compiled
-def _keep_nearest(products: np.ndarray, half_norms: np.ndarray, first: int, indices: Any, keys: Any) -> None:
+def _keep_nearest(
+    products: np.ndarray, half_norms: np.ndarray, first: int, indices: Any, keys: Any
+) -> None:
     for row in range(len(products)):
         line, worst = products[row], keys[row, -1]
         for start in range(0, len(line), 64):
             stretch, norms = line[start : start + 64], half_norms[start : start + 64]
             hits = 0
-            for column in range(len(stretch)):  # no branch, so it vectorises; most stretches have no hit
+            for column in range(
+                len(stretch)
+            ):  # no branch, so it vectorises; most stretches have no hit
                 hits += norms[column] - stretch[column] < worst
             for column in range(len(stretch) if hits else 0):
                 if norms[column] - stretch[column] < worst:
-                    insert_sorted(indices[row], keys[row], first + start + column, norms[column] - stretch[column])
+                    insert_sorted(
+                        indices[row],
+                        keys[row],
+                        first + start + column,
+                        norms[column] - stretch[column],
+                    )
                     worst = keys[row, -1]
 
 
@@ -82,7 +91,9 @@ def _keep_nearest(products: np.ndarray, half_norms: np.ndarray, first: int, indi
 def _rank(queries: np.ndarray, points: np.ndarray, candidates: np.ndarray, best: Neighbors) -> None:
     for row in range(len(queries)):
         for index in candidates[row]:
-            distance = np.sqrt(squared_distance(queries[row], points[index])) if index >= 0 else np.inf
+            distance = (
+                np.sqrt(squared_distance(queries[row], points[index])) if index >= 0 else np.inf
+            )
             if distance < best.distances[row, -1]:
                 insert_sorted(best.indices[row], best.distances[row], index, distance)
 
@@ -97,7 +108,9 @@ def narrowed(points: np.ndarray, unit: float, dtype: Any) -> np.ndarray:
     return np.ascontiguousarray(points / unit, dtype)  # squares would leave float32's range
 
 
-def _by_products(queries: np.ndarray, points: np.ndarray, k: int, team: Team, dtype: Any) -> Neighbors:
+def _by_products(
+    queries: np.ndarray, points: np.ndarray, k: int, team: Team, dtype: Any
+) -> Neighbors:
     """Shortlist by matrix products in `dtype`, then rank the shortlist by true distances."""
     unit = radius(points) if queries is points else max(radius(points), radius(queries))
     narrow = narrowed(points, unit, dtype)
@@ -109,21 +122,29 @@ def _by_products(queries: np.ndarray, points: np.ndarray, k: int, team: Team, dt
         block = narrow[rows] if queries is points else narrowed(queries[rows], unit, dtype)
         indices, keys = Neighbors.none_yet(len(block), k + SPARE_CANDIDATES, dtype)
         for columns in row_blocks(len(points), 1024):
-            _keep_nearest(block @ narrow[columns].T, half_norms[columns], columns.start, indices, keys)
+            _keep_nearest(
+                block @ narrow[columns].T, half_norms[columns], columns.start, indices, keys
+            )
         _rank(queries[rows], points, indices, Neighbors(best.indices[rows], best.distances[rows]))
         size = np.einsum("ij,ij->i", block, block) + half_norms[indices[:, k - 1]]
         doubtful[rows] = ~(keys[:, -1] - keys[:, k - 1] > 16 * np.finfo(dtype).eps * size)
 
     team.map(search, row_blocks(len(queries), 512 if len(queries) > 2048 else 128))
-    if dtype == np.float32 and doubtful.any():  # rounding may have kept a true neighbour off the shortlist
-        best.indices[doubtful], best.distances[doubtful] = _by_products(queries[doubtful], points, k, team, np.float64)
+    if (
+        dtype == np.float32 and doubtful.any()
+    ):  # rounding may have kept a true neighbour off the shortlist
+        best.indices[doubtful], best.distances[doubtful] = _by_products(
+            queries[doubtful], points, k, team, np.float64
+        )
     return best
 
 
 def exact_search(queries: Any, points: Any, k: int, n_threads: int) -> Neighbors:
     k = min(k, points.shape[0])
     if sp.issparse(points) or (points.shape[1] <= TREE_DIMENSIONS and queries.shape[0] > 2048):
-        search = NearestNeighbors(n_neighbors=k, algorithm="brute" if sp.issparse(points) else "kd_tree")
+        search = NearestNeighbors(
+            n_neighbors=k, algorithm="brute" if sp.issparse(points) else "kd_tree"
+        )
         distances, indices = search.set_params(n_jobs=n_threads).fit(points).kneighbors(queries)
         return Neighbors(indices.astype(np.int32), distances.astype(float))
     with limit_threads(1), Team(n_threads) as team:

@@ -12,7 +12,15 @@ import scipy.sparse as sp
 from measureprop._checks import InputError, check_choice, check_number, warn
 from measureprop._rows import LazyRows, Rows, Subset
 from measureprop._threads import limit_threads
-from measureprop.graph.csr import Allocate, Csr, checked_graph, components, in_memory, inverse, permuted
+from measureprop.graph.csr import (
+    Allocate,
+    Csr,
+    checked_graph,
+    components,
+    in_memory,
+    inverse,
+    permuted,
+)
 from measureprop.graph.exact import Neighbors
 from measureprop.graph.health import health_report
 from measureprop.graph.neighbors import (
@@ -172,8 +180,16 @@ class Graph:
             neighbors, recall = search_rows(X, space, n_neighbors, search, n_threads, random_state)
         similarity = Similarity.fit(neighbors.distances, bandwidth)
         warn_of_vanishing_weights(neighbors, similarity)
-        edges, order = ordered(symmetrised(neighbors, similarity, in_memory, X.shape[0]), ordering, n_threads)
-        return cls(edges, order, components(edges), Geometry(X, space, similarity), search_notes(neighbors, recall))
+        edges, order = ordered(
+            symmetrised(neighbors, similarity, in_memory, X.shape[0]), ordering, n_threads
+        )
+        return cls(
+            edges,
+            order,
+            components(edges),
+            Geometry(X, space, similarity),
+            search_notes(neighbors, recall),
+        )
 
     @classmethod
     def from_weights(cls, W: Any, *, ordering: str = "auto", n_jobs: int | None = None) -> Graph:
@@ -195,7 +211,9 @@ class Graph:
     @property
     def weights(self) -> sp.csr_array:
         """A copy of W."""
-        weights = (self._edges if self._order is None else permuted(self._edges, self._position)).to_scipy()
+        weights = (
+            self._edges if self._order is None else permuted(self._edges, self._position)
+        ).to_scipy()
         weights.sort_indices()
         return weights
 
@@ -212,7 +230,9 @@ class Graph:
 
     @cached_property
     def _position(self) -> np.ndarray:
-        return np.arange(self.n_nodes, dtype=np.int32) if self._order is None else inverse(self._order)
+        return (
+            np.arange(self.n_nodes, dtype=np.int32) if self._order is None else inverse(self._order)
+        )
 
     def _numbers_of(self, stored: np.ndarray) -> np.ndarray:
         return stored if self._order is None else self._order[stored]
@@ -234,22 +254,30 @@ class Graph:
         if isinstance(X, SearchedRows):
             return X.neighbors
         if self._geometry is None:
-            raise InputError("This graph was given as weights, so it has no way to find the neighbours of new rows.")
+            raise InputError(
+                "This graph was given as weights, so it has no way to find the neighbours of new rows."
+            )
         rows, space = self._geometry.rows, self._geometry.space
         k = min(k, self.n_nodes)
 
         def embedded(which: Any) -> Any:
             queries = space.embed(X[which])
-            return queries if space.sparse else np.clip(queries, -1e100, 1e100, out=queries)  # squares stay finite
+            return (
+                queries if space.sparse else np.clip(queries, -1e100, 1e100, out=queries)
+            )  # squares stay finite
 
         def read(nodes: np.ndarray) -> np.ndarray:
             return space.embed(rows[self._numbers_of(nodes)])
 
         def walk(queries: np.ndarray, width: int) -> Neighbors:
             if in_memory and rows.shape[0] * rows.shape[1] <= WALK_VALUES:
-                nodes, distances = walk_search(queries, self._points, self._edges, k, n_threads, width)
+                nodes, distances = walk_search(
+                    queries, self._points, self._edges, k, n_threads, width
+                )
             else:
-                nodes, distances = walk_search_on_disk(queries, read, self._edges, k, n_threads, width)
+                nodes, distances = walk_search_on_disk(
+                    queries, read, self._edges, k, n_threads, width
+                )
             return Neighbors(self._numbers_of(nodes), distances)
 
         search = partial(stream_search, rows=rows, space=space, k=k, n_threads=n_threads)

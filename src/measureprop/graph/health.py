@@ -7,7 +7,9 @@ import numpy as np
 from measureprop.graph.csr import Csr, reached
 
 
-def health_report(edges: Csr, component: np.ndarray, labelled: np.ndarray | None) -> dict[str, float]:
+def health_report(
+    edges: Csr, component: np.ndarray, labelled: np.ndarray | None
+) -> dict[str, float]:
     sizes, degree = np.bincount(component), np.diff(edges.indptr)
     weights = edges.data if len(edges.data) else np.zeros(1)
     report = {

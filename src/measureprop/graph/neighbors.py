@@ -15,7 +15,14 @@ from sklearn.utils import check_array
 from measureprop._checks import InputError, check_choice, check_number
 from measureprop._rows import Rows
 from measureprop._threads import limit_threads, row_blocks
-from measureprop.graph.exact import TREE_DIMENSIONS, Neighbors, exact_search, merge_into, narrowed, radius
+from measureprop.graph.exact import (
+    TREE_DIMENSIONS,
+    Neighbors,
+    exact_search,
+    merge_into,
+    narrowed,
+    radius,
+)
 from measureprop.graph.space import Space
 
 SEARCHES = ("auto", "exact", "approximate")
@@ -29,23 +36,36 @@ logger = logging.getLogger(__name__)
 
 def exact_is_cheap(n_queries: int, rows: Rows, space: Space) -> bool:
     n_points, n_columns = rows.shape
-    return space.sparse or n_columns <= TREE_DIMENSIONS or n_queries * n_points * (n_columns + 30) <= EXACT_BUDGET
+    return (
+        space.sparse
+        or n_columns <= TREE_DIMENSIONS
+        or n_queries * n_points * (n_columns + 30) <= EXACT_BUDGET
+    )
 
 
 def searches_exactly(rows: Rows, space: Space, k: int, search: str) -> bool:
     n = rows.shape[0]
-    return search == "exact" or space.sparse or n < 10 * k + 20 or (search == "auto" and exact_is_cheap(n, rows, space))
+    return (
+        search == "exact"
+        or space.sparse
+        or n < 10 * k + 20
+        or (search == "auto" and exact_is_cheap(n, rows, space))
+    )
 
 
 def _descent(points: np.ndarray, k: int, n_threads: int, random_state: Any) -> Neighbors:
     if "pynndescent" not in sys.modules:
-        logger.info("Searching with pynndescent; its first use on a machine compiles for a minute or two.")
+        logger.info(
+            "Searching with pynndescent; its first use on a machine compiles for a minute or two."
+        )
     from pynndescent import NNDescent
 
     unit = radius(points)
     before = numba.get_num_threads()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Failed to correctly find")  # such rows are searched exactly below
+        warnings.filterwarnings(
+            "ignore", "Failed to correctly find"
+        )  # such rows are searched exactly below
         # Descent finds its nearest few far more reliably when it is asked for more.
         index = NNDescent(
             narrowed(points, unit, np.float32),
@@ -57,13 +77,17 @@ def _descent(points: np.ndarray, k: int, n_threads: int, random_state: Any) -> N
     indices, distances = (np.ascontiguousarray(array[:, :k]) for array in index.neighbor_graph)
     found = Neighbors(indices, distances.astype(float) * (1.0 if 1e-6 < unit < 1e6 else unit))
     if (short := (indices < 0).any(axis=1)).any():
-        found.indices[short], found.distances[short] = exact_search(points[short], points, k, n_threads)
+        found.indices[short], found.distances[short] = exact_search(
+            points[short], points, k, n_threads
+        )
     return found
 
 
 def stream_blocks(rows: Rows, space: Space) -> list[slice]:
     """As many rows as may be embedded at once; sparse ones stay small."""
-    return row_blocks(rows.shape[0], rows.shape[0] if space.sparse else STREAM_VALUES // rows.shape[1] + 1)
+    return row_blocks(
+        rows.shape[0], rows.shape[0] if space.sparse else STREAM_VALUES // rows.shape[1] + 1
+    )
 
 
 def stream_search(queries: Any, rows: Rows, space: Space, k: int, n_threads: int) -> Neighbors:
@@ -71,12 +95,18 @@ def stream_search(queries: Any, rows: Rows, space: Space, k: int, n_threads: int
     best = Neighbors.none_yet(queries.shape[0], min(k, rows.shape[0]))
     for block in stream_blocks(rows, space):
         found = exact_search(queries, space.embed(rows[block]), k, n_threads)
-        merge_into(best, np.arange(queries.shape[0]), Neighbors(found.indices + block.start, found.distances))
+        merge_into(
+            best,
+            np.arange(queries.shape[0]),
+            Neighbors(found.indices + block.start, found.distances),
+        )
     return best
 
 
 def recall_sample(n_rows: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).choice(n_rows, min(RECALL_SAMPLE, n_rows), replace=False))
+    return np.sort(
+        np.random.default_rng(0).choice(n_rows, min(RECALL_SAMPLE, n_rows), replace=False)
+    )
 
 
 def share_found(distances: np.ndarray, truth: Neighbors) -> float:
@@ -111,7 +141,12 @@ def checked_points(X: Any) -> Any:
 
 
 def nearest_neighbors(
-    X: Any, *, n_neighbors: int = 10, search: str = "auto", n_jobs: int | None = None, random_state: Any = 0
+    X: Any,
+    *,
+    n_neighbors: int = 10,
+    search: str = "auto",
+    n_jobs: int | None = None,
+    random_state: Any = 0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's nearest other rows by Euclidean distance.
 

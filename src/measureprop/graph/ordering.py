@@ -90,7 +90,9 @@ def _sort_by(key: np.ndarray, n_keys: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @compiled
-def _contract(edges: Csr, group: np.ndarray, members: np.ndarray, starts: np.ndarray) -> tuple[Any, Any, Any]:
+def _contract(
+    edges: Csr, group: np.ndarray, members: np.ndarray, starts: np.ndarray
+) -> tuple[Any, Any, Any]:
     """The graph between groups; each edge counts the ties that it stands for."""
     indptr, indices, ties = edges
     n_groups = len(starts) - 1

@@ -49,7 +49,9 @@ def _coarse_axis(edges: Csr, members: np.ndarray, nodes: np.ndarray) -> np.ndarr
     for number, within in enumerate(chunks):
         chunk[within] = number
     ties = _ties_between(edges, nodes, chunk, len(chunks))
-    ties += 1e-3 * ties.mean() + 1e-9  # or a chunk that is a component of its own would be the whole answer
+    ties += (
+        1e-3 * ties.mean() + 1e-9
+    )  # or a chunk that is a component of its own would be the whole answer
     scale = 1 / np.sqrt(ties.sum(axis=1))
     axis = scale * np.linalg.eigh(ties * np.outer(scale, scale))[1][:, -2]
     return np.append(axis, np.nan).astype(np.float32)[chunk]
@@ -61,7 +63,10 @@ def _bisect(edges: Csr, members: np.ndarray, share: float, team: Team) -> int:
     values, means = _coarse_axis(edges, members, nodes), np.empty(len(nodes), np.float32)
     # Chunks have ragged borders. Averaging over neighbours irons the cut flat, and leaves a third of its edges.
     for _ in range(SMOOTHING_STEPS):
-        team.map(lambda part: _local_means(edges, nodes[part], values, means[part]), row_blocks(len(nodes), 65536))
+        team.map(
+            lambda part: _local_means(edges, nodes[part], values, means[part]),
+            row_blocks(len(nodes), 65536),
+        )
         values[nodes] = means
     ranked = nodes[np.argsort(means)]
     work = np.cumsum(np.diff(edges.indptr)[ranked] + ROW_COST)
@@ -72,7 +77,9 @@ def _bisect(edges: Csr, members: np.ndarray, share: float, team: Team) -> int:
     return int(in_front.sum())
 
 
-def partitioned(edges: Csr, order: np.ndarray, n_parts: int, n_threads: int | None = None) -> np.ndarray:
+def partitioned(
+    edges: Csr, order: np.ndarray, n_parts: int, n_threads: int | None = None
+) -> np.ndarray:
     """A cache-aware `order`, rearranged so that few edges join its `n_parts` stretches.
 
     This is recursive spectral bisection. It only streams the edges, where METIS would need them in memory.

@@ -50,10 +50,18 @@ class ShardedSearch:
 
     def _find_centres(self, writer: EntryWriter) -> None:
         n = self.rows.shape[0]
-        size = min(n, max(SAMPLE_PER_CLUSTER * self.n_clusters, 20_000), max(self.shard_rows, 4 * self.n_clusters))
+        size = min(
+            n,
+            max(SAMPLE_PER_CLUSTER * self.n_clusters, 20_000),
+            max(self.shard_rows, 4 * self.n_clusters),
+        )
         sample = np.sort(np.random.default_rng(0).choice(n, size, replace=False))
         points = self.space.embed(Subset(self.rows, sample), np.float32)
-        writer.save(centres=KMeans(self.n_clusters, n_init=1, max_iter=30, random_state=0).fit(points).cluster_centers_)
+        writer.save(
+            centres=KMeans(self.n_clusters, n_init=1, max_iter=30, random_state=0)
+            .fit(points)
+            .cluster_centers_
+        )
 
     @cached_property
     def clusters(self) -> np.ndarray:
@@ -63,36 +71,59 @@ class ShardedSearch:
 
         def assign(block: slice) -> dict[str, np.ndarray]:
             parts = blocks_of(Subset(self.rows, np.arange(block.start, block.stop)))
-            found = [exact_search(self.space.embed(part), centres, self.overlap, self.n_threads) for _, part in parts]
+            found = [
+                exact_search(self.space.embed(part), centres, self.overlap, self.n_threads)
+                for _, part in parts
+            ]
             return {"clusters": np.concatenate([nearest.indices for nearest in found])}
 
-        return self.cache.get_by_rows("membership", key, self.rows.shape[0], 1 << 22, assign).arrays["clusters"]
+        return self.cache.get_by_rows(
+            "membership", key, self.rows.shape[0], 1 << 22, assign
+        ).arrays["clusters"]
 
     def _search_cluster(self, cluster: int, writer: EntryWriter) -> None:
         members = np.flatnonzero(self.clusters.ravel() == cluster) // self.overlap
         found = Neighbors.none_yet(len(members), self.k, np.float32)
         # A cluster too large for memory is cut in stretches of consecutive rows, at some cost in recall.
-        for part in np.array_split(np.arange(len(members)), max(1, -(-len(members) // self.shard_rows))):
+        for part in np.array_split(
+            np.arange(len(members)), max(1, -(-len(members) // self.shard_rows))
+        ):
             if len(part) > 1:
                 nodes = members[part]
-                local, _ = search_rows(Subset(self.rows, nodes), self.space, self.k, self.search, self.n_threads, 0)
+                local, _ = search_rows(
+                    Subset(self.rows, nodes), self.space, self.k, self.search, self.n_threads, 0
+                )
                 width = local.indices.shape[1]
-                found.indices[part, :width], found.distances[part, :width] = nodes[local.indices], local.distances
+                found.indices[part, :width], found.distances[part, :width] = (
+                    nodes[local.indices],
+                    local.distances,
+                )
         writer.save(members=members, **found._asdict())
 
     def _merge(self, shards: Iterator[Entry], writer: EntryWriter) -> None:
         shape = (self.rows.shape[0], self.k)
-        best = Neighbors(writer.allocate("indices", shape, np.int32), writer.allocate("distances", shape, np.float32))
+        best = Neighbors(
+            writer.allocate("indices", shape, np.int32),
+            writer.allocate("distances", shape, np.float32),
+        )
         best.indices[:], best.distances[:] = -1, np.inf
         # A shard's members lie all over the lists, so several shards share each pass over those.
         while batch := [shard.arrays for shard in islice(shards, OPEN_SHARDS)]:
             for window, shard in product(row_blocks(shape[0], self.shard_rows), batch):
                 part = slice(*np.searchsorted(shard["members"], [window.start, window.stop]))
-                merge_into(best, shard["members"][part], Neighbors(shard["indices"][part], shard["distances"][part]))
+                merge_into(
+                    best,
+                    shard["members"][part],
+                    Neighbors(shard["indices"][part], shard["distances"][part]),
+                )
         sample = recall_sample(shape[0])
-        truth = stream_search(self.space.embed(self.rows[sample]), self.rows, self.space, self.k + 1, self.n_threads)
+        truth = stream_search(
+            self.space.embed(self.rows[sample]), self.rows, self.space, self.k + 1, self.n_threads
+        )
         writer.info["recall"] = recall_of(best, truth, sample)
         writer.save(pieces=self.clusters[:, 0])
 
     def neighbors(self) -> Entry:
-        return self.cache.get_in_parts("neighbors", self.key, self.n_clusters, self._search_cluster, self._merge)
+        return self.cache.get_in_parts(
+            "neighbors", self.key, self.n_clusters, self._search_cluster, self._merge
+        )

@@ -27,7 +27,11 @@ def _whitening(covariance: np.ndarray) -> np.ndarray:
             f"The covariance is singular (rank {kept.sum()} of {len(kept)}), and whitening magnifies noise. "
             "covariance='diagonal' is usually far more accurate."
         )
-    return axes[:, kept] / np.sqrt(variances[kept]) / spread[:, None] if kept.any() else np.eye(len(kept))
+    return (
+        axes[:, kept] / np.sqrt(variances[kept]) / spread[:, None]
+        if kept.any()
+        else np.eye(len(kept))
+    )
 
 
 @dataclass
@@ -40,13 +44,24 @@ class Space:
     @classmethod
     def fit(cls, rows: Rows, metric: str = "euclidean", covariance: str = "none") -> Space:
         n_rows, n_columns = rows.shape
-        sparse = sp.issparse(rows) and n_rows * n_columns > DENSE_VALUES and rows.nnz < 0.1 * n_rows * n_columns
+        sparse = (
+            sp.issparse(rows)
+            and n_rows * n_columns > DENSE_VALUES
+            and rows.nnz < 0.1 * n_rows * n_columns
+        )
         if sparse and covariance == "full":
-            raise InputError("covariance='full' would make the sparse features dense; use 'diagonal' or 'none'.")
+            raise InputError(
+                "covariance='full' would make the sparse features dense; use 'diagonal' or 'none'."
+            )
         if covariance == "none" and (sparse or metric == "cosine"):
             return cls(None, None, metric == "cosine", sparse)
-        origin = dense(rows[:1]).astype(float)[0]  # makes the variance of a constant column exactly 0
-        mean = origin + sum((dense(block) - origin).sum(axis=0) for _, block in blocks_of(rows)) / n_rows
+        origin = dense(rows[:1]).astype(float)[
+            0
+        ]  # makes the variance of a constant column exactly 0
+        mean = (
+            origin
+            + sum((dense(block) - origin).sum(axis=0) for _, block in blocks_of(rows)) / n_rows
+        )
         centred = (dense(block) - mean for _, block in blocks_of(rows))
         transform = None
         if covariance == "diagonal":
@@ -61,9 +76,13 @@ class Space:
             block = sp.csr_array(block, dtype=float)
             block = block if self.transform is None else block @ sp.diags_array(self.transform)
         else:
-            block = np.subtract(dense(block), 0 if self.centre is None else self.centre, dtype=float)
+            block = np.subtract(
+                dense(block), 0 if self.centre is None else self.centre, dtype=float
+            )
             if self.transform is not None:
-                block = block * self.transform if self.transform.ndim == 1 else block @ self.transform
+                block = (
+                    block * self.transform if self.transform.ndim == 1 else block @ self.transform
+                )
         return normalize(block) if self.unit_length else block
 
     def embed(self, rows: Rows, dtype: Any = np.float64) -> Any:

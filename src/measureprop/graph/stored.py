@@ -58,14 +58,18 @@ class GraphStore:
         """None if the search needs no shards: it is exact, or one process does it in memory."""
         if self.settings.search == "exact" or not (self.shard_rows or self.cache.size > 1):
             return None
-        if not self.shard_rows and searches_exactly(self.rows, self._space, self._k, self.settings.search):
+        if not self.shard_rows and searches_exactly(
+            self.rows, self._space, self._k, self.settings.search
+        ):
             return None
         share = max(-(-self.rows.shape[0] // self.cache.size), LEAST_SHARD_ROWS)
         return min(self.shard_rows or MOST_SHARD_ROWS, share)
 
     @property
     def _neighbors_key(self) -> str:
-        settings = {k: v for k, v in asdict(self.settings).items() if k not in ("bandwidth", "ordering")}
+        settings = {
+            k: v for k, v in asdict(self.settings).items() if k not in ("bandwidth", "ordering")
+        }
         # Not the shards' size: hours of search should outlast a change of memory_limit or of ranks.
         return digest(self.fingerprint, settings, self._search_shard_rows and "in shards")
 
@@ -73,19 +77,35 @@ class GraphStore:
     def _space(self) -> Space:
         def build(writer: EntryWriter) -> None:
             space = Space.fit(self.rows, self.settings.metric, self.settings.covariance)
-            writer.save(**{name: value for name, value in vars(space).items() if isinstance(value, np.ndarray)})
+            writer.save(
+                **{
+                    name: value
+                    for name, value in vars(space).items()
+                    if isinstance(value, np.ndarray)
+                }
+            )
             writer.info.update(unit_length=space.unit_length, sparse=bool(space.sparse))
 
-        entry = self.cache.get("space", [self.fingerprint, self.settings.metric, self.settings.covariance], build)
+        entry = self.cache.get(
+            "space", [self.fingerprint, self.settings.metric, self.settings.covariance], build
+        )
         return Space(entry.arrays.get("centre"), entry.arrays.get("transform"), **entry.info)
 
     def has_neighbors(self) -> bool:
         return self.cache.has("neighbors", self._neighbors_key)
 
     def neighbors(self) -> Entry:
-        rows, space, k, key, search = self.rows, self._space, self._k, self._neighbors_key, self.settings.search
+        rows, space, k, key, search = (
+            self.rows,
+            self._space,
+            self._k,
+            self._neighbors_key,
+            self.settings.search,
+        )
         if shard_rows := self._search_shard_rows:
-            return ShardedSearch(rows, space, k, search, shard_rows, self.n_threads, self.cache, key).neighbors()
+            return ShardedSearch(
+                rows, space, k, search, shard_rows, self.n_threads, self.cache, key
+            ).neighbors()
 
         def search_block(block: slice) -> dict[str, np.ndarray]:
             found = stream_search(space.embed(rows[block]), rows, space, k + 1, self.n_threads)
@@ -96,7 +116,9 @@ class GraphStore:
             writer.save(**found._asdict())
 
         if self.shard_rows or self.cache.size > 1:
-            return self.cache.get_by_rows("neighbors", key, rows.shape[0], QUERY_BLOCK, search_block)
+            return self.cache.get_by_rows(
+                "neighbors", key, rows.shape[0], QUERY_BLOCK, search_block
+            )
         return self.cache.get("neighbors", key, search_all)
 
     @property
@@ -106,11 +128,19 @@ class GraphStore:
 
     def _save_ordered(self, edges: Csr, clusters: np.ndarray | None, writer: EntryWriter) -> None:
         pieces = None
-        if self.shard_rows:  # each piece costs a pass over the edges, so it takes as many clusters as fit
+        if (
+            self.shard_rows
+        ):  # each piece costs a pass over the edges, so it takes as many clusters as fit
             rank = np.arange(edges.n_rows, dtype=np.int32)
-            pieces = (rank if clusters is None else inverse(np.argsort(clusters, kind="stable"))) // self._piece_rows
-        edges, order = ordered(edges, self.settings.ordering, self.n_threads, writer.allocate, pieces, self.n_parts)
-        writer.save(component=components(edges), **(edges._asdict() if order is None else {"order": order}))
+            pieces = (
+                rank if clusters is None else inverse(np.argsort(clusters, kind="stable"))
+            ) // self._piece_rows
+        edges, order = ordered(
+            edges, self.settings.ordering, self.n_threads, writer.allocate, pieces, self.n_parts
+        )
+        writer.save(
+            component=components(edges), **(edges._asdict() if order is None else {"order": order})
+        )
 
     def graph(self, found: Entry, chain: tuple[np.ndarray, float] | None = None) -> Graph:
         neighbors = Neighbors(found.arrays["indices"], found.arrays["distances"])
@@ -121,7 +151,11 @@ class GraphStore:
         def build(writer: EntryWriter) -> None:
             similarity = Similarity.fit(neighbors.distances, self.settings.bandwidth)
             edges = symmetrised(
-                neighbors, similarity, on_disk if self.shard_rows else in_memory, self._piece_rows, chain
+                neighbors,
+                similarity,
+                on_disk if self.shard_rows else in_memory,
+                self._piece_rows,
+                chain,
             )
             self._save_ordered(edges, found.arrays.get("pieces"), writer)
             recall = found.info.get("recall", 1.0)  # an exact search by blocks notes none
@@ -138,14 +172,18 @@ class GraphStore:
         if self.settings.ordering == "none":
             return Graph.from_weights(weights, ordering="none")
         key = [self.fingerprint, self.settings.ordering, self.shard_rows, self.n_parts]
-        entry = self.cache.get("graph", key, lambda writer: self._save_ordered(checked_graph(weights), None, writer))
+        entry = self.cache.get(
+            "graph", key, lambda writer: self._save_ordered(checked_graph(weights), None, writer)
+        )
         return Graph(*_graph_arrays(entry))
 
     def searched(self, graph: Graph, new_rows: Rows, k: int) -> SearchedRows:
         """The data set's rows outside the graph, with their neighbours in it."""
 
         def search_block(block: slice) -> dict[str, np.ndarray]:
-            return graph._attach(new_rows[block], k, self.n_threads, in_memory=not self.shard_rows)._asdict()
+            return graph._attach(
+                new_rows[block], k, self.n_threads, in_memory=not self.shard_rows
+            )._asdict()
 
         key, n_rows = [self._neighbors_key, k], new_rows.shape[0]
         found = self.cache.get_by_rows("queries", key, n_rows, QUERY_BLOCK, search_block)
@@ -153,4 +191,8 @@ class GraphStore:
 
 
 def _graph_arrays(entry: Entry) -> tuple[Csr, np.ndarray | None, np.ndarray]:
-    return Csr.of(*(entry.arrays[name] for name in Csr._fields)), entry.arrays.get("order"), entry.arrays["component"]
+    return (
+        Csr.of(*(entry.arrays[name] for name in Csr._fields)),
+        entry.arrays.get("order"),
+        entry.arrays["component"],
+    )

@@ -25,20 +25,26 @@ def beam_width(walk: Callable[[int], Neighbors], truth: Neighbors) -> int:
     width = max(BEAM, 2 * truth.indices.shape[1])
     while (recall := share_found(walk(width).distances, truth)) < WANTED_RECALL:
         if width >= WIDEST_BEAM:
-            warn(f"Only {recall:.0%} of the new rows' true neighbours are found; the others are somewhat farther.")
+            warn(
+                f"Only {recall:.0%} of the new rows' true neighbours are found; the others are somewhat farther."
+            )
             break
         width *= 2
     return width
 
 
-def _entrances(queries: np.ndarray, n_nodes: int, read: Callable, k: int, n_threads: int) -> np.ndarray:
+def _entrances(
+    queries: np.ndarray, n_nodes: int, read: Callable, k: int, n_threads: int
+) -> np.ndarray:
     """For each query, the nearest of evenly spaced nodes."""
     entrances = np.unique(np.linspace(0, n_nodes - 1, max(ENTRANCES, k)).astype(np.int32))
     return entrances[exact_search(queries, read(entrances), k, n_threads).indices]
 
 
 @compiled
-def _walk(edges: Csr, points: np.ndarray, queries: np.ndarray, starts: np.ndarray, best: Neighbors) -> None:
+def _walk(
+    edges: Csr, points: np.ndarray, queries: np.ndarray, starts: np.ndarray, best: Neighbors
+) -> None:
     seen_by = np.zeros(len(points), np.int32)
     for row in range(len(queries)):
         nodes, distances = best.indices[row], best.distances[row]
@@ -59,14 +65,22 @@ def _walk(edges: Csr, points: np.ndarray, queries: np.ndarray, starts: np.ndarra
             frontier = edges.indices[edges.indptr[nodes[place]] : edges.indptr[nodes[place] + 1]]
 
 
-def walk_search(queries: np.ndarray, points: np.ndarray, edges: Csr, k: int, n_threads: int, width: int) -> Neighbors:
+def walk_search(
+    queries: np.ndarray, points: np.ndarray, edges: Csr, k: int, n_threads: int, width: int
+) -> Neighbors:
     """Best-first search that keeps `width` candidates. `points` are in the graph's order."""
     starts = _entrances(queries, len(points), points.__getitem__, k, n_threads)
     starts.flags.writeable = False  # the same type as the graph's own lists
     best = Neighbors.none_yet(len(queries), width)
 
     def search(rows: slice) -> None:
-        _walk(edges, points, queries[rows], starts[rows], Neighbors(best.indices[rows], best.distances[rows]))
+        _walk(
+            edges,
+            points,
+            queries[rows],
+            starts[rows],
+            Neighbors(best.indices[rows], best.distances[rows]),
+        )
 
     with Team(n_threads) as team:
         team.map(search, row_blocks(len(queries), 1024))
@@ -74,7 +88,13 @@ def walk_search(queries: np.ndarray, points: np.ndarray, edges: Csr, k: int, n_t
 
 
 @compiled
-def _offer(queries: np.ndarray, pairs: np.ndarray, points: np.ndarray, best: Neighbors, expanded: np.ndarray) -> None:
+def _offer(
+    queries: np.ndarray,
+    pairs: np.ndarray,
+    points: np.ndarray,
+    best: Neighbors,
+    expanded: np.ndarray,
+) -> None:
     """Each pair is (query, node, the node's row in `points`)."""
     for row, node, place in pairs:
         distance = np.sqrt(squared_distance(queries[row], points[place]))
@@ -86,7 +106,9 @@ def _offer(queries: np.ndarray, pairs: np.ndarray, points: np.ndarray, best: Nei
 
 
 @compiled
-def _expand(edges: Csr, nodes: np.ndarray, expanded: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _expand(
+    edges: Csr, nodes: np.ndarray, expanded: np.ndarray, seen: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """(queries, nodes) to measure next: new neighbours of each query's best nodes that haven't been expanded yet.
 
     `seen` may forget a node, which only costs measuring it again.
@@ -107,7 +129,12 @@ def _expand(edges: Csr, nodes: np.ndarray, expanded: np.ndarray, seen: np.ndarra
 
 
 def walk_search_on_disk(
-    queries: np.ndarray, read: Callable[[np.ndarray], np.ndarray], edges: Csr, k: int, n_threads: int, width: int
+    queries: np.ndarray,
+    read: Callable[[np.ndarray], np.ndarray],
+    edges: Csr,
+    k: int,
+    n_threads: int,
+    width: int,
 ) -> Neighbors:
     """The same search where `read(nodes)` must fetch the points: queries step together, and share each read."""
     starts = _entrances(queries, edges.n_rows, read, k, n_threads)
@@ -120,9 +147,17 @@ def walk_search_on_disk(
         rows, nodes = np.arange(len(expanded)).repeat(starts.shape[1]), starts[block].ravel()
         while len(nodes):
             distinct, places = np.unique(nodes, return_inverse=True)
-            _offer(queries[block], np.column_stack([rows, nodes, places]), read(distinct), beam, expanded)
+            _offer(
+                queries[block],
+                np.column_stack([rows, nodes, places]),
+                read(distinct),
+                beam,
+                expanded,
+            )
             rows, nodes = _expand(edges, beam.indices, expanded, seen)
 
     with limit_threads(1), Team(n_threads) as team:
-        team.map(search, row_blocks(len(queries), min(128, 1 + BLOCK_VALUES // (64 * queries.shape[1]))))
+        team.map(
+            search, row_blocks(len(queries), min(128, 1 + BLOCK_VALUES // (64 * queries.shape[1])))
+        )
     return Neighbors(best.indices[:, :k].copy(), best.distances[:, :k].copy())

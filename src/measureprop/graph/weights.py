@@ -33,7 +33,9 @@ class Similarity:
             return cls(None, k, given=False)
         power = 2 if rule == "rms" else 1
         blocks = (distances[block].astype(float) for block in row_blocks(len(distances), BLOCK))
-        total, count = np.sum([(np.sum(d[np.isfinite(d)] ** power), np.isfinite(d).sum()) for d in blocks], axis=0)
+        total, count = np.sum(
+            [(np.sum(d[np.isfinite(d)] ** power), np.isfinite(d).sum()) for d in blocks], axis=0
+        )
         bandwidth = (total / count) ** (1 / power) * (1 if rule == "rms" else 2**0.5)
         return cls(float(bandwidth) or 1.0, k, given=False)
 
@@ -56,7 +58,9 @@ def _piece(neighbors: Neighbors, similarity: Similarity, rows: slice) -> sp.csr_
     incoming: list[tuple[np.ndarray, ...]] = []
     for block in row_blocks(n, BLOCK):
         targets, weights = neighbors.indices[block], similarity.weights(neighbors.distances[block])
-        sources = np.broadcast_to(np.arange(block.start, block.stop, dtype=np.int32)[:, None], targets.shape)
+        sources = np.broadcast_to(
+            np.arange(block.start, block.stop, dtype=np.int32)[:, None], targets.shape
+        )
         for edges, near, far in ((outgoing, sources, targets), (incoming, targets, sources)):
             inside = (near >= rows.start) & (near < rows.stop) & (far >= 0)
             edges.append((weights[inside], near[inside] - rows.start, far[inside]))
@@ -75,8 +79,13 @@ def _chain_piece(follows: np.ndarray, weight: float, rows: slice) -> sp.csr_arra
     nodes = np.arange(rows.start, rows.stop)
     earlier = nodes[follows[rows]]
     later = nodes[np.append(follows[rows.start + 1 : rows.stop + 1], False)[: len(nodes)]]
-    near, far = np.concatenate([earlier, later]) - rows.start, np.concatenate([earlier - 1, later + 1])
-    return sp.csr_array((np.full(len(near), weight, np.float32), (near, far)), shape=(len(nodes), len(follows)))
+    near, far = (
+        np.concatenate([earlier, later]) - rows.start,
+        np.concatenate([earlier - 1, later + 1]),
+    )
+    return sp.csr_array(
+        (np.full(len(near), weight, np.float32), (near, far)), shape=(len(nodes), len(follows))
+    )
 
 
 def symmetrised(
@@ -92,7 +101,10 @@ def symmetrised(
     """
     n, k = neighbors.indices.shape
     capacity = (2 * n * (k + (chain is not None)),)
-    indptr, indices = allocate("indptr", (n + 1,), np.int64), allocate("indices", capacity, np.int32)
+    indptr, indices = (
+        allocate("indptr", (n + 1,), np.int64),
+        allocate("indices", capacity, np.int32),
+    )
     data = allocate("data", capacity, np.float64 if similarity.given else np.float32)
     for rows in row_blocks(n, piece_rows):
         piece = _piece(neighbors, similarity, rows)
@@ -101,5 +113,8 @@ def symmetrised(
         piece.eliminate_zeros()
         start = indptr[rows.start]
         indptr[rows.start : rows.stop + 1] = start + piece.indptr.astype(np.int64)
-        indices[start : start + piece.nnz], data[start : start + piece.nnz] = piece.indices, piece.data
+        indices[start : start + piece.nnz], data[start : start + piece.nnz] = (
+            piece.indices,
+            piece.data,
+        )
     return Csr.of(indptr, indices[: indptr[-1]], data[: indptr[-1]])

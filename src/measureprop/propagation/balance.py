@@ -21,8 +21,13 @@ def normalise_class_mass(solution: Solution) -> None:
     """Class mass normalisation (Zhu, Ghahramani and Lafferty, 2003)."""
     readout, free = solution._readout, ~solution._problem.labelled & ~solution.unreached
     if free.any():
-        mean = sum(solution._values(block)[free[block]].sum(axis=0, dtype=float) for block in solution._blocks())
-        factor = _proportions(solution) / np.maximum(readout.base + readout.gain * mean / free.sum(), 1e-12)
+        mean = sum(
+            solution._values(block)[free[block]].sum(axis=0, dtype=float)
+            for block in solution._blocks()
+        )
+        factor = _proportions(solution) / np.maximum(
+            readout.base + readout.gain * mean / free.sum(), 1e-12
+        )
         solution._readout = Readout(readout.base * factor, readout.gain * factor)
 
 
@@ -31,7 +36,10 @@ def balance_classes(solution: Solution) -> None:
     nodes = np.flatnonzero(~solution.unreached)
     readout = solution._readout
     scores = readout.scores(solution._values(nodes[:: len(nodes) // SAMPLE + 1])).astype(np.float32)
-    wanted, offset = np.maximum(_proportions(solution), 1e-12), np.zeros(len(readout.base), np.float32)
+    wanted, offset = (
+        np.maximum(_proportions(solution), 1e-12),
+        np.zeros(len(readout.base), np.float32),
+    )
     for sharpness in (1, 4):
         for _ in range(40):
             mass = softmax(sharpness * (scores + offset), axis=1).mean(axis=0, dtype=float)

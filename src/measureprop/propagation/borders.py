@@ -25,7 +25,9 @@ def edge_range(edges: Csr, rows: slice) -> slice:
     return slice(int(edges.indptr[rows.start]), int(edges.indptr[rows.stop]))
 
 
-def localise(edges: Csr, rows: slice, first_own: int, first_copy: int, renumbered: np.ndarray) -> np.ndarray:
+def localise(
+    edges: Csr, rows: slice, first_own: int, first_copy: int, renumbered: np.ndarray
+) -> np.ndarray:
     """The border of `rows`, ascending.
 
     `renumbered` receives their edges' targets as they are once `rows` are stored from `first_own` on, and the
@@ -37,7 +39,9 @@ def localise(edges: Csr, rows: slice, first_own: int, first_copy: int, renumbere
     outside[rows] = False
     border, slot = np.flatnonzero(outside), np.empty(len(outside), np.int32)
     if first_copy + len(border) > MAX_NODES:
-        raise InputError(f"One process would hold more than {MAX_NODES:,} rows. Use more ranks or more memory.")
+        raise InputError(
+            f"One process would hold more than {MAX_NODES:,} rows. Use more ranks or more memory."
+        )
     slot[rows] = np.arange(first_own, first_own + rows.stop - rows.start, dtype=np.int32)
     slot[border] = np.arange(first_copy, first_copy + len(border), dtype=np.int32)
     _renumber(targets, slot, renumbered)

@@ -53,17 +53,26 @@ class Checkpoints:
     @cached_property
     def folder(self) -> Path:
         """Its name hashes the whole graph, so it is only worked out if there are checkpoints."""
-        return self.root / f"{self.problem()}-rows-{self.workspace.own.start}-{self.workspace.own.stop}"
+        return (
+            self.root
+            / f"{self.problem()}-rows-{self.workspace.own.start}-{self.workspace.own.stop}"
+        )
 
     def _saved(self) -> set[int]:
-        return {int(path.name) for path in self.folder.glob("[0-9]*")} if any(self.root.glob("*")) else set()
+        return (
+            {int(path.name) for path in self.folder.glob("[0-9]*")}
+            if any(self.root.glob("*"))
+            else set()
+        )
 
     def discard(self) -> None:
         if any(self.root.glob("*")):
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def restore(self, state: Iteration) -> int:
-        for iteration in sorted(set.intersection(*self.workspace.from_all(self._saved())), reverse=True):
+        for iteration in sorted(
+            set.intersection(*self.workspace.from_all(self._saved())), reverse=True
+        ):
             entry = None
             try:
                 entry = read_entry(self.folder / str(iteration), "checkpoint")
@@ -78,10 +87,16 @@ class Checkpoints:
         return 0
 
     def save_if_due(self, state: Iteration, iteration: int) -> None:
-        if not any(self.workspace.from_all(time.monotonic() - self.last_saved >= self.workspace.checkpoint_seconds)):
+        if not any(
+            self.workspace.from_all(
+                time.monotonic() - self.last_saved >= self.workspace.checkpoint_seconds
+            )
+        ):
             return
         with write_entry(self.folder / str(iteration), "checkpoint") as writer:
-            writer.save(**{name: rows[: self.workspace.n_own] for name, rows in state.arrays.items()})
+            writer.save(
+                **{name: rows[: self.workspace.n_own] for name, rows in state.arrays.items()}
+            )
             writer.info.update(state.scalars)
         self.workspace.from_all(None)
         for older in self._saved() - {iteration}:
@@ -90,10 +105,17 @@ class Checkpoints:
 
 
 def iterate(
-    state: Iteration, workspace: Workspace, *, max_iter: int, callback: Callback | None, problem: Callable[[], str]
+    state: Iteration,
+    workspace: Workspace,
+    *,
+    max_iter: int,
+    callback: Callback | None,
+    problem: Callable[[], str],
 ) -> tuple[int, bool]:
     """Advance until settled. Returns (iterations, settled). `problem` gives the key of the checkpoints."""
-    checkpoints = Checkpoints(workspace, workspace.checkpoints, problem) if workspace.checkpoints else None
+    checkpoints = (
+        Checkpoints(workspace, workspace.checkpoints, problem) if workspace.checkpoints else None
+    )
     done = checkpoints.restore(state) if checkpoints else 0
     settled = False
     while done < max_iter and not settled:

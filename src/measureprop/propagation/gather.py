@@ -30,7 +30,9 @@ def neighbor_sum(like: Any, edges: Csr, rows: np.ndarray, i: int, tile: int, sca
     indptr, indices, weights = edges
     last_edge = np.uint64(len(indices) - 1)
     total = filled(like, 0)
-    for edge in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):  # unsigned: no wrap-around test
+    for edge in range(
+        np.uint64(indptr[i]), np.uint64(indptr[i + 1])
+    ):  # unsigned: no wrap-around test
         prefetch(like, rows, indices[min(edge + np.uint64(EDGES_AHEAD), last_edge)], tile)
         total = times_plus(load(like, rows, indices[edge], tile), weights[edge] * scale, total)
     return total

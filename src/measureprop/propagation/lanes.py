@@ -44,8 +44,12 @@ class _LanesModel(models.PrimitiveModel):
 
 def _split(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> list[Vector]:
     if isinstance(kind, Lanes):
-        return [Vector(builder, part) for part in cgutils.unpack_tuple(builder, value, lanes.n_parts)]
-    return [Vector.splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.part_width)] * lanes.n_parts
+        return [
+            Vector(builder, part) for part in cgutils.unpack_tuple(builder, value, lanes.n_parts)
+        ]
+    return [
+        Vector.splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.part_width)
+    ] * lanes.n_parts
 
 
 def _join(parts: list[Vector]) -> Any:
@@ -60,7 +64,9 @@ def _largest(parts: list[Vector]) -> Any:
     return reduce(Vector.maximum, parts).largest()
 
 
-def _lanewise(emit: Callable[..., Any], arity: int, *, name: Any = None, reduces: bool = False) -> Any:
+def _lanewise(
+    emit: Callable[..., Any], arity: int, *, name: Any = None, reduces: bool = False
+) -> Any:
     """Make a Vector method callable in kernels. Its first operand is Lanes; scalars among the rest spread."""
 
     def in_kernels_only(*operands: Any) -> Any:
@@ -71,7 +77,9 @@ def _lanewise(emit: Callable[..., Any], arity: int, *, name: Any = None, reduces
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values, signature.args, strict=True)
-        operands = [_split(context, builder, value, kind, signature.args[0]) for value, kind in pairs]
+        operands = [
+            _split(context, builder, value, kind, signature.args[0]) for value, kind in pairs
+        ]
         return emit(*operands) if reduces else _join(list(map(emit, *operands)))
 
     name = name or in_kernels_only
@@ -107,17 +115,24 @@ def _tile_bytes(rows: Any, width: int) -> int:
     return width * rows.dtype.bitwidth // 8 + (4 if rows.dtype == types.int16 else 0)
 
 
-def _locate(context: Any, builder: Any, signature: Any, values: Any, lanes: Lanes) -> tuple[list[Any], Any]:
+def _locate(
+    context: Any, builder: Any, signature: Any, values: Any, lanes: Lanes
+) -> tuple[list[Any], Any]:
     """Pointers to a tile's parts and to the scale behind them, for arguments (_, rows, node, tile)."""
     kind = signature.args[1]
     rows = context.make_array(kind)(context, builder, values[1])
     node, tile = (context.cast(builder, values[k], signature.args[k], types.intp) for k in (2, 3))
     row = builder.gep(
-        builder.bitcast(rows.data, cgutils.voidptr_t), [builder.mul(node, builder.extract_value(rows.strides, 0))]
+        builder.bitcast(rows.data, cgutils.voidptr_t),
+        [builder.mul(node, builder.extract_value(rows.strides, 0))],
     )
     start = builder.gep(row, [builder.mul(tile, tile.type(_tile_bytes(kind, lanes.width)))])
-    first = builder.bitcast(start, ir.VectorType(context.get_data_type(kind.dtype), lanes.part_width).as_pointer())
-    scale = builder.bitcast(builder.gep(start, [INT32(2 * lanes.width)]), ir.FloatType().as_pointer())
+    first = builder.bitcast(
+        start, ir.VectorType(context.get_data_type(kind.dtype), lanes.part_width).as_pointer()
+    )
+    scale = builder.bitcast(
+        builder.gep(start, [INT32(2 * lanes.width)]), ir.FloatType().as_pointer()
+    )
     return [builder.gep(first, [INT32(part)]) for part in range(lanes.n_parts)], scale
 
 
@@ -127,11 +142,19 @@ def load(typing: Any, like: Any, rows: Any, node: Any, tile: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointers, scale = _locate(context, builder, signature, values, lanes)
-        parts, wanted = [builder.load(p, align=2) for p in pointers], context.get_value_type(lanes).element
+        parts, wanted = (
+            [builder.load(p, align=2) for p in pointers],
+            context.get_value_type(lanes).element,
+        )
         if rows.dtype == types.int16:
             unit = _split(context, builder, builder.load(scale, align=2), types.float32, lanes)[0]
             return _join([Vector(builder, builder.sitofp(part, wanted)) * unit for part in parts])
-        return _join([Vector(builder, p if rows.dtype == lanes.dtype else builder.fpext(p, wanted)) for p in parts])
+        return _join(
+            [
+                Vector(builder, p if rows.dtype == lanes.dtype else builder.fpext(p, wanted))
+                for p in parts
+            ]
+        )
 
     return lanes(like, rows, node, tile), lower
 
@@ -149,7 +172,10 @@ def store(typing: Any, lanes: Any, rows: Any, node: Any, tile: Any) -> Any:
             builder.store(context.cast(builder, first, lanes.dtype, types.float32), scale, align=2)
             narrowed = [builder.fptosi((part / unit).rounded().value, stored) for part in parts]
         else:
-            narrowed = [p.value if rows.dtype == lanes.dtype else builder.fptrunc(p.value, stored) for p in parts]
+            narrowed = [
+                p.value if rows.dtype == lanes.dtype else builder.fptrunc(p.value, stored)
+                for p in parts
+            ]
         for part, pointer in zip(narrowed, pointers, strict=True):
             builder.store(part, pointer, align=2)
         return context.get_dummy_value()
@@ -165,7 +191,9 @@ def prefetch(typing: Any, like: Any, rows: Any, node: Any, tile: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [start.type, INT32, INT32, INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for offset in range(0, _tile_bytes(rows, like.count), CACHE_LINE):
-            builder.call(function, [builder.gep(start, [INT32(offset)]), INT32(0), INT32(3), INT32(1)])
+            builder.call(
+                function, [builder.gep(start, [INT32(offset)]), INT32(0), INT32(3), INT32(1)]
+            )
         return context.get_dummy_value()
 
     return types.none(like, rows, node, tile), lower

@@ -12,7 +12,13 @@ from measureprop._checks import InputError, check_choice, check_number
 from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import degrees, frozen
 from measureprop.propagation.driver import Callback, iterate
-from measureprop.propagation.linear_kernels import System, apply_system, descend, jacobi_step, redirect
+from measureprop.propagation.linear_kernels import (
+    System,
+    apply_system,
+    descend,
+    jacobi_step,
+    redirect,
+)
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.rows import Layout, storage_name
 from measureprop.propagation.solution import BLOCK, Readout, Solution
@@ -32,7 +38,9 @@ class SquaredLossSettings(Limits):
         check_number("nu", self.nu, at_least=0)
         check_choice("solver", self.solver, ("cg", "jacobi"))
         if self.solver == "cg" and self.dtype == "int16":
-            raise InputError("Conjugate gradients need more than 16 bits: use solver='jacobi' or float32.")
+            raise InputError(
+                "Conjugate gradients need more than 16 bits: use solver='jacobi' or float32."
+            )
 
 
 class _LinearIteration:
@@ -65,7 +73,9 @@ class _LinearIteration:
 
     def _jacobi(self, target: np.ndarray) -> bool:
         self.workspace.exchange(self.arrays["values"])
-        return not self._sweep(jacobi_step, self.system, self.arrays["values"], target, self.limits.node_tol)[0]
+        return not self._sweep(
+            jacobi_step, self.system, self.arrays["values"], target, self.limits.node_tol
+        )[0]
 
     def _descend(self, length: float) -> tuple[bool, float]:
         arrays = (*self.arrays.values(), self.spare)
@@ -91,7 +101,11 @@ class _LinearIteration:
         self._sweep(redirect, residual, direction, norm / self.scalars["norm"])
         self.scalars["norm"] = norm
         # On a singular system, iterating below the rounding error diverges.
-        goal = self.layout.resolution**2 if self.polish else max(self.limits.tol, 8 * self.layout.resolution)
+        goal = (
+            self.layout.resolution**2
+            if self.polish
+            else max(self.limits.tol, 8 * self.layout.resolution)
+        )
         return not moving or norm <= goal**2 * self.scalars["first_norm"]
 
     def advance(self) -> tuple[bool, None, None]:
@@ -108,7 +122,13 @@ class _LinearIteration:
 
 
 def _system(
-    edges: Any, diagonal: np.ndarray, driven: np.ndarray, source: Any, mu: float, layout: Layout, workspace: Workspace
+    edges: Any,
+    diagonal: np.ndarray,
+    driven: np.ndarray,
+    source: Any,
+    mu: float,
+    layout: Layout,
+    workspace: Workspace,
 ) -> System:
     """`source(nodes)` gives the right-hand side at those of this process's nodes that are `driven`."""
     nodes = np.flatnonzero(driven & (diagonal > 1e-300))
@@ -127,7 +147,9 @@ def solve_squared_loss(
     init: Solution | None = None,
     callback: Callback | None = None,
 ) -> Solution:
-    if init is not None and (type(init) is not Solution or init._problem.labels.shape != problem.labels.shape):
+    if init is not None and (
+        type(init) is not Solution or init._problem.labels.shape != problem.labels.shape
+    ):
         raise InputError("init must be an SQ-Loss solution with the same nodes and classes.")
     edges = workspace.take_part(problem.edges)
     labels, labelled = problem.labels[workspace.own], problem.labelled[workspace.own]
@@ -136,15 +158,25 @@ def solve_squared_loss(
 
     def source(nodes: np.ndarray) -> np.ndarray:
         pull = labels[nodes].toarray() - labelled[nodes, None] * problem.centre
-        return pull + settings.nu * (problem.prior[workspace.own][nodes] - problem.centre) if per_node else pull
+        return (
+            pull + settings.nu * (problem.prior[workspace.own][nodes] - problem.centre)
+            if per_node
+            else pull
+        )
 
     def solve(settings: SquaredLossSettings) -> Solution:
         layout = Layout(problem.n_classes, settings.dtype)
-        system = _system(edges, diagonal, labelled | per_node, source, settings.mu, layout, workspace)
+        system = _system(
+            edges, diagonal, labelled | per_node, source, settings.mu, layout, workspace
+        )
         with Team(workspace.n_threads) as team:
-            state = _LinearIteration(system, layout, workspace, team, settings, cg=settings.solver == "cg", polish=True)
+            state = _LinearIteration(
+                system, layout, workspace, team, settings, cg=settings.solver == "cg", polish=True
+            )
             if init is not None:
-                init._copy_into(state.arrays["values"], layout, init._rows(), workspace.own, problem)
+                init._copy_into(
+                    state.arrays["values"], layout, init._rows(), workspace.own, problem
+                )
             n_iter, settled = iterate(
                 state,
                 workspace,
@@ -159,12 +191,16 @@ def solve_squared_loss(
     return solve_without_underflow(solve, settings, workspace)
 
 
-def solve_poisson(problem: Problem, limits: Limits, workspace: Workspace, callback: Callback | None = None) -> Solution:
+def solve_poisson(
+    problem: Problem, limits: Limits, workspace: Workspace, callback: Callback | None = None
+) -> Solution:
     """Solve L u = r - mean(r) in each component, with the degree-weighted mean of u at zero."""
     layout = Layout(problem.n_classes, limits.dtype)
     nodes = np.flatnonzero(problem.labelled)
     names, home = np.unique(problem.component[nodes], return_inverse=True)
-    label_mean = sp.csr_array((1 / np.bincount(home)[home], (home, nodes)), (len(names), len(problem.labelled)))
+    label_mean = sp.csr_array(
+        (1 / np.bincount(home)[home], (home, nodes)), (len(names), len(problem.labelled))
+    )
     label_mean = (label_mean @ problem.labels).toarray()
     part = np.minimum(np.searchsorted(names, problem.component), len(names) - 1)
 
@@ -172,12 +208,22 @@ def solve_poisson(problem: Problem, limits: Limits, workspace: Workspace, callba
     own, degree = workspace.own, degrees(edges)
     labels, part, within = problem.labels[own], part[own], ~problem.cut_off[own]
     system = _system(
-        edges, degree, problem.labelled[own], lambda i: labels[i].toarray() - label_mean[part[i]], 1, layout, workspace
+        edges,
+        degree,
+        problem.labelled[own],
+        lambda i: labels[i].toarray() - label_mean[part[i]],
+        1,
+        layout,
+        workspace,
     )
     with Team(workspace.n_threads) as team:
         state = _LinearIteration(system, layout, workspace, team, limits, cg=True, polish=False)
         n_iter, settled = iterate(
-            state, workspace, max_iter=limits.max_iter, callback=callback, problem=lambda: problem.key(asdict(limits))
+            state,
+            workspace,
+            max_iter=limits.max_iter,
+            callback=callback,
+            problem=lambda: problem.key(asdict(limits)),
         )
 
     # The iteration keeps each component's degree-weighted mean at zero. Where a component's labels all
@@ -191,9 +237,15 @@ def solve_poisson(problem: Problem, limits: Limits, workspace: Workspace, callba
         differences = np.abs(problem.labels[nodes[block]].toarray() - label_mean[home[block]])
         np.add.at(disagreement, home[block], differences.max(axis=1))
     for block in blocks:
-        unanimous = block.start + np.flatnonzero(within[block] & (disagreement[part[block]] < 1e-12))
-        values[unanimous] = layout.packed(scale * (label_mean[part[unanimous]] - 1 / problem.n_classes))
-    readout = Readout(np.zeros(problem.n_classes), np.full(problem.n_classes, 4 / scale), exponential=True)
+        unanimous = block.start + np.flatnonzero(
+            within[block] & (disagreement[part[block]] < 1e-12)
+        )
+        values[unanimous] = layout.packed(
+            scale * (label_mean[part[unanimous]] - 1 / problem.n_classes)
+        )
+    readout = Readout(
+        np.zeros(problem.n_classes), np.full(problem.n_classes, 4 / scale), exponential=True
+    )
     return Solution(problem, layout, workspace.assemble(values), readout, n_iter, settled)
 
 
@@ -218,5 +270,9 @@ def squared_loss(
     `solver` is "cg" (preconditioned conjugate gradients) or "jacobi" (the paper's iteration).
     The other parameters are those of `measure_propagation`.
     """
-    settings = SquaredLossSettings(mu=mu, nu=nu, tol=tol, max_iter=max_iter, dtype=storage_name(dtype), solver=solver)
-    return solve_squared_loss(Problem.checked(W, R, prior), settings, Workspace(n_threads, schedule), init, callback)
+    settings = SquaredLossSettings(
+        mu=mu, nu=nu, tol=tol, max_iter=max_iter, dtype=storage_name(dtype), solver=solver
+    )
+    return solve_squared_loss(
+        Problem.checked(W, R, prior), settings, Workspace(n_threads, schedule), init, callback
+    )

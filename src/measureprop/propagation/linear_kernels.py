@@ -27,7 +27,15 @@ def _coupling(system: System, i: int) -> float:
 
 @row_kernel
 def jacobi_step(
-    like: Any, system: System, old: Any, new: Any, tol: float, scratch: Any, start: int, stop: int, step: int
+    like: Any,
+    system: System,
+    old: Any,
+    new: Any,
+    tol: float,
+    scratch: Any,
+    start: int,
+    stop: int,
+    step: int,
 ) -> tuple[float]:
     """Write the next iterate. Returns whether some row still moves."""
     moving = 0.0
@@ -43,13 +51,24 @@ def jacobi_step(
                 change = max(change, largest(magnitude(value - load(like, old, i, tile))))
                 size = max(size, largest(magnitude(value)))
         if not moving and not change <= tol * size + system.tiny:
-            moving = 0.0 if change <= tol * (size + coupling * neighbor_size(like, system.edges, old, i)) else 1.0
+            moving = (
+                0.0
+                if change <= tol * (size + coupling * neighbor_size(like, system.edges, old, i))
+                else 1.0
+            )
     return (moving,)
 
 
 @row_kernel
 def apply_system(
-    like: Any, system: System, direction: Any, image: Any, scratch: Any, start: int, stop: int, step: int
+    like: Any,
+    system: System,
+    direction: Any,
+    image: Any,
+    scratch: Any,
+    start: int,
+    stop: int,
+    step: int,
 ) -> tuple[float]:
     """image = A direction / diagonal. Returns direction' A direction."""
     curvature = 0.0
@@ -64,7 +83,15 @@ def apply_system(
 
 @row_kernel
 def descend(
-    like: Any, system: System, arrays: Any, length: float, tol: float, scratch: Any, start: int, stop: int, step: int
+    like: Any,
+    system: System,
+    arrays: Any,
+    length: float,
+    tol: float,
+    scratch: Any,
+    start: int,
+    stop: int,
+    step: int,
 ) -> tuple[float, float]:
     """Move along the direction. Returns whether some row's residual is still large, and the residuals' norm."""
     values, residual, direction, image = arrays
@@ -78,7 +105,10 @@ def descend(
             store(rest, residual, i, tile)
             norm += system.diagonal[i] * total(rest * rest)
             if not moving:
-                change, size = max(change, largest(magnitude(rest))), max(size, largest(magnitude(value)))
+                change, size = (
+                    max(change, largest(magnitude(rest))),
+                    max(size, largest(magnitude(value))),
+                )
         if not change <= tol * size + system.tiny:
             moving = 1.0
     return moving, norm
@@ -86,7 +116,14 @@ def descend(
 
 @row_kernel
 def redirect(
-    like: Any, residual: Any, direction: Any, keep: float, scratch: Any, start: int, stop: int, step: int
+    like: Any,
+    residual: Any,
+    direction: Any,
+    keep: float,
+    scratch: Any,
+    start: int,
+    stop: int,
+    step: int,
 ) -> tuple[float]:
     for i in range(start, stop, step):
         for tile in range(direction.shape[1]):

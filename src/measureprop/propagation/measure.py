@@ -38,20 +38,26 @@ class MeasureSettings(Limits):
         check_flag("momentum", self.momentum)
         check_choice("stop", self.stop, ("nodes", "gap"))
         if self.stop == "gap" and self.dtype != "float64":
-            raise InputError("stop='gap' needs dtype='float64': in less precision the gap is rounding noise.")
+            raise InputError(
+                "stop='gap' needs dtype='float64': in less precision the gap is rounding noise."
+            )
 
 
 def _label_ratios(labels: sp.csr_array, centre: np.ndarray, layout: Layout) -> Csr:
     lanes = np.arange(layout.tiles * layout.width)
     classes = np.where(lanes < layout.n_classes, lanes, 0)
-    spread = sp.csr_array((1 / centre[classes], (classes, lanes)), shape=(layout.n_classes, len(lanes)))
+    spread = sp.csr_array(
+        (1 / centre[classes], (classes, lanes)), shape=(layout.n_classes, len(lanes))
+    )
     return Csr.from_scipy(labels @ spread)
 
 
 class HalfSteps:
     """The two half-steps on one process's part of a problem."""
 
-    def __init__(self, problem: Problem, settings: MeasureSettings, workspace: Workspace, team: Team) -> None:
+    def __init__(
+        self, problem: Problem, settings: MeasureSettings, workspace: Workspace, team: Team
+    ) -> None:
         self.workspace, self.team = workspace, team
         self.layout = layout = Layout(problem.n_classes, settings.dtype)
         edges = workspace.take_part(problem.edges)
@@ -59,9 +65,13 @@ class HalfSteps:
         if problem.prior.ndim == 2:
             node_prior = workspace.allocate(layout.shape(edges.n_rows), layout.storage)
             for block in row_blocks(edges.n_rows, BLOCK):
-                node_prior[block] = layout.packed(np.log(problem.n_classes * problem.prior[workspace.own][block]))
+                node_prior[block] = layout.packed(
+                    np.log(problem.n_classes * problem.prior[workspace.own][block])
+                )
         labels = problem.labels
-        self.label_entropy = float(labels.data @ np.log(labels.data / problem.centre[labels.indices]))
+        self.label_entropy = float(
+            labels.data @ np.log(labels.data / problem.centre[labels.indices])
+        )
         self.model = Model(
             edges=edges,
             degree=frozen(degrees(edges)),
@@ -78,13 +88,19 @@ class HalfSteps:
 
     def p(self, logs: np.ndarray, excess: np.ndarray, measure: bool = False) -> float:
         self.workspace.exchange(logs)
-        return self.workspace.sweep(self.team, self.layout, p_step, self.model, logs, excess, measure)[0]
+        return self.workspace.sweep(
+            self.team, self.layout, p_step, self.model, logs, excess, measure
+        )[0]
 
-    def both(self, logs: Any, excess: Any, previous: Any, step: Step) -> tuple[bool, bool, float, float]:
+    def both(
+        self, logs: Any, excess: Any, previous: Any, step: Step
+    ) -> tuple[bool, bool, float, float]:
         """Returns (some row moves, the step opposes the momentum, objective, gap)."""
         objective = self.label_entropy + self.p(logs, excess, step.measure)
         self.workspace.exchange(excess)
-        sums = self.workspace.sweep(self.team, self.layout, q_step, self.model, (logs, excess, previous), step)
+        sums = self.workspace.sweep(
+            self.team, self.layout, q_step, self.model, (logs, excess, previous), step
+        )
         return bool(sums[0]), bool(sums[1] < 0), float(objective + sums[2]), float(sums[3])
 
 
@@ -107,7 +123,9 @@ class Alternation:
             logs[own] = previous[own]
             streak = 0
         self.scalars["streak"] = streak + 1
-        settled = tol > 0 and (gap <= tol * objective if self.settings.stop == "gap" else not moving)
+        settled = tol > 0 and (
+            gap <= tol * objective if self.settings.stop == "gap" else not moving
+        )
         return (settled, objective, gap) if self.measure else (settled, None, None)
 
 
@@ -139,7 +157,9 @@ class MeasureSolution(Solution):
     def q(self) -> np.ndarray:
         q = np.empty(self._problem.labels.shape, self._precision)
         for block in self._blocks():
-            q[block] = softmax(self._layout.unpacked(self._logs[block]) + np.log(self._problem.centre), axis=1)
+            q[block] = softmax(
+                self._layout.unpacked(self._logs[block]) + np.log(self._problem.centre), axis=1
+            )
         return q
 
     @cached_property
@@ -147,7 +167,9 @@ class MeasureSolution(Solution):
         self._stored = None  # one step rebuilds it; meanwhile its room goes to the float64 rows
         logs = np.require(self._logs, requirements="W")
         with Team(self._n_threads) as team:
-            steps = HalfSteps(self._problem, replace(self._settings, dtype="float64"), Workspace(), team)
+            steps = HalfSteps(
+                self._problem, replace(self._settings, dtype="float64"), Workspace(), team
+            )
             excess = steps.workspace.zeros(steps.layout)
             _, _, objective, gap = steps.both(logs, excess, logs[:0], Step(0.0, 0.0, True, False))
         objective = max(objective, 0.0)
@@ -172,14 +194,18 @@ def solve_measures(
     if init is not None and not (
         isinstance(init, MeasureSolution) and init._problem.labels.shape == problem.labels.shape
     ):
-        raise InputError("init must be a measure propagation solution with the same nodes and classes.")
+        raise InputError(
+            "init must be a measure propagation solution with the same nodes and classes."
+        )
 
     def solve(settings: MeasureSettings) -> MeasureSolution:
         with Team(workspace.n_threads) as team:
             steps = HalfSteps(problem, settings, workspace, team)
             state = Alternation(steps, settings, measure=callback is not None)
             if init is not None:
-                init._copy_into(state.arrays["logs"], steps.layout, init._logs, workspace.own, problem)
+                init._copy_into(
+                    state.arrays["logs"], steps.layout, init._logs, workspace.own, problem
+                )
             n_iter, settled = iterate(
                 state,
                 workspace,
@@ -190,7 +216,9 @@ def solve_measures(
             logs = state.arrays.get("previous", state.arrays["logs"])
             state.arrays.clear()
             steps.p(logs, state.excess)
-        excess, logs = (workspace.assemble(rows[: workspace.n_own]) for rows in (state.excess, logs))
+        excess, logs = (
+            workspace.assemble(rows[: workspace.n_own]) for rows in (state.excess, logs)
+        )
         readout = Readout(problem.centre, problem.centre)
         solution = MeasureSolution(problem, steps.layout, excess, readout, n_iter, settled)
         solution._logs, solution._settings = logs, settings
@@ -248,6 +276,15 @@ def measure_propagation(
         Called with a `Progress` after each iteration.
     """
     settings = MeasureSettings(
-        mu=mu, nu=nu, alpha=alpha, tol=tol, max_iter=max_iter, dtype=storage_name(dtype), momentum=momentum, stop=stop
+        mu=mu,
+        nu=nu,
+        alpha=alpha,
+        tol=tol,
+        max_iter=max_iter,
+        dtype=storage_name(dtype),
+        momentum=momentum,
+        stop=stop,
     )
-    return solve_measures(Problem.checked(W, R, prior), settings, Workspace(n_threads, schedule), init, callback)
+    return solve_measures(
+        Problem.checked(W, R, prior), settings, Workspace(n_threads, schedule), init, callback
+    )

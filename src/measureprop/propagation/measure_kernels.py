@@ -11,7 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from measureprop.graph.csr import Csr
-from measureprop.propagation.gather import inlined, neighbor_size, neighbor_sum, row_kernel, row_size
+from measureprop.propagation.gather import (
+    inlined,
+    neighbor_size,
+    neighbor_sum,
+    row_kernel,
+    row_size,
+)
 from measureprop.propagation.lanes import (
     exp_minus,
     filled,
@@ -54,12 +60,22 @@ def _closed_mean(like: Any, model: Model, rows: np.ndarray, i: int, tile: int) -
     degree = model.degree[i] + model.alpha
     scale = 1 / degree if degree > 1e-300 else 0.0
     own = model.alpha * scale if degree > 1e-300 else 1.0
-    return times_plus(load(like, rows, i, tile), own, neighbor_sum(like, model.edges, rows, i, tile, scale))
+    return times_plus(
+        load(like, rows, i, tile), own, neighbor_sum(like, model.edges, rows, i, tile, scale)
+    )
 
 
 @row_kernel
 def p_step(
-    like: Any, model: Model, logs: Any, excess: Any, measure: bool, scratch: Any, start: int, stop: int, step: int
+    like: Any,
+    model: Model,
+    logs: Any,
+    excess: Any,
+    measure: bool,
+    scratch: Any,
+    start: int,
+    stop: int,
+    step: int,
 ) -> tuple[float]:
     """Write p given q. Returns these rows' part of the objective."""
     objective = 0.0
@@ -101,7 +117,14 @@ def _spread_label(like: Any, labels: Csr, i: int, scratch: Any) -> None:
 
 @row_kernel
 def q_step(
-    like: Any, model: Model, arrays: Any, options: Step, scratch: Any, start: int, stop: int, step: int
+    like: Any,
+    model: Model,
+    arrays: Any,
+    options: Step,
+    scratch: Any,
+    start: int,
+    stop: int,
+    step: int,
 ) -> tuple[float, float, float, float]:
     """Write q given p, carried on by momentum where `previous` has rows.
 
@@ -130,7 +153,10 @@ def q_step(
             move = (new - old) * ratio  # the change of q / prior, to first order
             prior = load(like, model.prior, 0, tile)
             if not moving:
-                change, size = max(change, largest(magnitude(move))), max(size, largest(magnitude(offset)))
+                change, size = (
+                    max(change, largest(magnitude(move))),
+                    max(size, largest(magnitude(offset))),
+                )
             if options.measure:
                 rise = largest(new - old) if tile == 0 else max(rise, largest(new - old))
                 mass += total(exp_minus(old, 1) * prior)
@@ -141,7 +167,10 @@ def q_step(
                 store(new, previous, i, tile)
                 if not labelled:
                     agreement += degree * total(move * prior * stride)
-                new = minimum(maximum(times_plus(stride, options.momentum, new), -model.log_limit), model.log_limit)
+                new = minimum(
+                    maximum(times_plus(stride, options.momentum, new), -model.log_limit),
+                    model.log_limit,
+                )
             if options.commit:
                 store(new, logs, i, tile)
         if options.measure:
@@ -150,6 +179,8 @@ def q_step(
             objective += weight * normaliser
             gap += weight * max(rise + normaliser, 0.0)
         if not moving and not change <= options.tol * size + model.tiny:
-            around = neighbor_size(like, model.edges, excess, i) + model.alpha * row_size(like, excess, i)
+            around = neighbor_size(like, model.edges, excess, i) + model.alpha * row_size(
+                like, excess, i
+            )
             moving = 0.0 if change <= options.tol * (size + graph_share * around / degree) else 1.0
     return moving, agreement, objective, gap

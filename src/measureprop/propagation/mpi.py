@@ -41,9 +41,15 @@ class MpiWorkspace(Workspace):
         self.n_held += len(border)
         self._buffer = np.empty(MESSAGE_BYTES, np.uint8)
         cuts = np.searchsorted(border, self.from_all(self.own.start)[1:])
-        self._incoming = self.n_own + np.array([0, *cuts, len(border)])  # where each rank's rows are kept
-        self._outgoing = [asked - self.own.start for asked in self.comm.alltoall(np.split(border, cuts))]
-        return Csr.of(edges.indptr[self.own.start : self.own.stop + 1] - span.start, targets, edges.data[span])
+        self._incoming = self.n_own + np.array(
+            [0, *cuts, len(border)]
+        )  # where each rank's rows are kept
+        self._outgoing = [
+            asked - self.own.start for asked in self.comm.alltoall(np.split(border, cuts))
+        ]
+        return Csr.of(
+            edges.indptr[self.own.start : self.own.stop + 1] - span.start, targets, edges.data[span]
+        )
 
     def exchange(self, rows: np.ndarray) -> None:
         from mpi4py import MPI
@@ -53,7 +59,10 @@ class MpiWorkspace(Workspace):
         rank, size = self.comm.rank, self.comm.size
         for shift in range(1, size):
             target, source = (rank + shift) % size, (rank - shift) % size
-            outgoing, copies = self._outgoing[target], rows[slice(*self._incoming[source : source + 2])]
+            outgoing, copies = (
+                self._outgoing[target],
+                rows[slice(*self._incoming[source : source + 2])],
+            )
             for start in range(0, max(len(outgoing), len(copies)), length):
                 sent, received = outgoing[start : start + length], copies[start : start + length]
                 message = copy_rows(rows, sent, buffer[: len(sent)])
@@ -70,7 +79,10 @@ class MpiWorkspace(Workspace):
         return self.comm.allgather(value)
 
     def assemble(self, own_rows: np.ndarray) -> np.ndarray:
-        path, counts = self.common / f"{self.comm.bcast(uuid.uuid4().hex)}.npy", self.from_all(len(own_rows))
+        path, counts = (
+            self.common / f"{self.comm.bcast(uuid.uuid4().hex)}.npy",
+            self.from_all(len(own_rows)),
+        )
         if self.comm.rank == 0:
             self.common.mkdir(parents=True, exist_ok=True)
             mapped_zeros(path, (sum(counts), *own_rows.shape[1:]), own_rows.dtype)

@@ -47,12 +47,16 @@ def checked_prior(prior: Any, n_nodes: int, n_classes: int) -> np.ndarray:
     except (TypeError, ValueError) as error:
         raise InputError(f"prior must be an array of probabilities; got {prior!r}.") from error
     if prior.shape not in ((n_classes,), (n_nodes, n_classes)):
-        raise InputError(f"prior must have the shape ({n_classes},) or ({n_nodes}, {n_classes}); got {prior.shape}.")
+        raise InputError(
+            f"prior must have the shape ({n_classes},) or ({n_nodes}, {n_classes}); got {prior.shape}."
+        )
     if not np.isfinite(prior).all() or prior.min() < 0 or prior.sum(axis=-1).min() == 0:
         raise InputError("prior must be finite and non-negative, with some mass in every row.")
     prior = prior / prior.sum(axis=-1, keepdims=True)
     if prior.ndim == 1 and prior.min() < 1e-12:
-        raise InputError("A class prior must be strictly positive (at least 1e-12) for every class.")
+        raise InputError(
+            "A class prior must be strictly positive (at least 1e-12) for every class."
+        )
     if prior.ndim == 2:
         vetoing = prior.min(axis=1) < 1e-20
         prior[vetoing] = floored(prior[vetoing])

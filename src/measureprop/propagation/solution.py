@@ -51,7 +51,13 @@ class Solution:
     """
 
     def __init__(
-        self, problem: Problem, layout: Layout, rows: np.ndarray, readout: Readout, n_iter: int, settled: bool
+        self,
+        problem: Problem,
+        layout: Layout,
+        rows: np.ndarray,
+        readout: Readout,
+        n_iter: int,
+        settled: bool,
     ) -> None:
         self._problem, self._layout, self._readout = problem, layout, readout
         self._stored: np.ndarray | None = rows
@@ -103,9 +109,15 @@ class Solution:
         for block in row_blocks(len(nodes), BLOCK):
             starts = indptr[nodes[block]]
             counts = indptr[nodes[block] + 1] - starts
-            around = indices[np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())]
+            around = indices[
+                np.repeat(starts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+            ]
             clear = np.abs(self._values(around)).max(axis=1) > 10 * self._layout.tiny**0.5
-            found.append(np.repeat(nodes[block], counts)[clear | self._problem.labelled[around] | ties[around]])
+            found.append(
+                np.repeat(nodes[block], counts)[
+                    clear | self._problem.labelled[around] | ties[around]
+                ]
+            )
         return np.concatenate(found)
 
     @property
@@ -127,8 +139,12 @@ class Solution:
             p[block] = self._readout.probabilities(self._readout.scores(self._values(block)))
         return p
 
-    def _copy_into(self, target: np.ndarray, layout: Layout, source: np.ndarray, own: slice, problem: Problem) -> None:
+    def _copy_into(
+        self, target: np.ndarray, layout: Layout, source: np.ndarray, own: slice, problem: Problem
+    ) -> None:
         """Start another solve from these rows; components without a label start from the prior."""
         for block in row_blocks(own.stop - own.start, BLOCK):
             nodes = slice(own.start + block.start, own.start + block.stop)
-            target[block] = layout.packed(self._layout.unpacked(source[nodes]) * ~problem.cut_off[nodes, None])
+            target[block] = layout.packed(
+                self._layout.unpacked(source[nodes]) * ~problem.cut_off[nodes, None]
+            )

@@ -29,13 +29,20 @@ class Vector:
     def splat(cls, builder: Any, scalar: Any, width: int) -> Vector:
         empty = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
         first = builder.insert_element(empty, scalar, INT32(0))
-        return cls(builder, builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(INT32, width), None)))
+        return cls(
+            builder,
+            builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(INT32, width), None)),
+        )
 
     def wrap(self, value: Any) -> Vector:
         return Vector(self.builder, value)
 
     def _operand(self, other: Vector | float) -> Any:
-        return other.value if isinstance(other, Vector) else ir.Constant(self.value.type, [other] * self.width)
+        return (
+            other.value
+            if isinstance(other, Vector)
+            else ir.Constant(self.value.type, [other] * self.width)
+        )
 
     def _call(self, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -75,10 +82,14 @@ class Vector:
 
     def total(self) -> Any:
         element = self.value.type.element
-        return self._call("vector.reduce.fadd", element, element(-0.0), self.value, fastmath=("reassoc",))
+        return self._call(
+            "vector.reduce.fadd", element, element(-0.0), self.value, fastmath=("reassoc",)
+        )
 
     def largest(self) -> Any:
-        return self._call("vector.reduce.fmax", self.value.type.element, self.value, fastmath=("nnan", "nsz"))
+        return self._call(
+            "vector.reduce.fmax", self.value.type.element, self.value, fastmath=("nnan", "nsz")
+        )
 
     def rounded(self) -> Vector:
         return self.wrap(self._call("rint", self.value.type, self.value))
@@ -114,12 +125,16 @@ class Vector:
         places = self._integers(self.mantissa_bits)
         raw = builder.bitcast(self.value, places.type)
         power = builder.ashr(builder.sub(raw, self._integers(root_half)), places)
-        mantissa = self.wrap(builder.bitcast(builder.sub(raw, builder.shl(power, places)), self.value.type))
+        mantissa = self.wrap(
+            builder.bitcast(builder.sub(raw, builder.shl(power, places)), self.value.type)
+        )
         near_one = builder.icmp_signed("==", power, self._integers(0))
         rest = self.wrap(builder.select(near_one, minus_one.value, (mantissa - 1.0).value))
         ratio = rest / (rest + 2.0)
         square = ratio.times_plus(ratio, 1e-30)  # the addend keeps it clear of slow denormals
-        series = ratio * square._polynomial([2 / (2 * k + 1) for k in range(5 if self.bits == 32 else 11)])
+        series = ratio * square._polynomial(
+            [2 / (2 * k + 1) for k in range(5 if self.bits == 32 else 11)]
+        )
         if self.bits == 64:
             power = builder.trunc(power, ir.VectorType(INT32, self.width))
         return self.wrap(builder.sitofp(power, self.value.type)).times_plus(math.log(2), series)

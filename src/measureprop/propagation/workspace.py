@@ -36,7 +36,9 @@ class Workspace:
     n_pieces: int = 1
     checkpoints: Path | None = None
     checkpoint_seconds: float = 600.0
-    own: slice = field(init=False)  # the nodes that this process updates; their rows come first, then any copies
+    own: slice = field(
+        init=False
+    )  # the nodes that this process updates; their rows come first, then any copies
     n_held: int = field(init=False)
     _borders: list[np.ndarray] = field(init=False, default_factory=list)
     _backwards: bool = field(init=False, default=False)
@@ -53,7 +55,9 @@ class Workspace:
             return edges
         targets = self.allocate(edges.indices.shape, np.int32)
         for piece in stretches(edges, self.n_pieces):
-            self._borders.append(localise(edges, piece, piece.start, self.n_held, targets[edge_range(edges, piece)]))
+            self._borders.append(
+                localise(edges, piece, piece.start, self.n_held, targets[edge_range(edges, piece)])
+            )
             self.n_held += len(self._borders[-1])
         return Csr.of(edges.indptr, targets, edges.data)
 
@@ -66,7 +70,9 @@ class Workspace:
         starts = list(accumulate(map(len, self._borders), initial=first_copy))
         for window in range(0, first_copy if self._borders else 0, COPY_WINDOW):
             for border, start in zip(self._borders, starts, strict=False):
-                low, high = np.searchsorted(border, np.array([window, min(window + COPY_WINDOW, first_copy)], np.int32))
+                low, high = np.searchsorted(
+                    border, np.array([window, min(window + COPY_WINDOW, first_copy)], np.int32)
+                )
                 copy_rows(rows[:first_copy], border[low:high], rows[start + low : start + high])
 
     def from_all(self, value: Any) -> list[Any]:
@@ -82,7 +88,11 @@ class Workspace:
         return self.own.stop - self.own.start
 
     def allocate(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-        return aligned_zeros(shape, dtype) if self.folder is None else scratch_zeros(self.folder, shape, dtype)
+        return (
+            aligned_zeros(shape, dtype)
+            if self.folder is None
+            else scratch_zeros(self.folder, shape, dtype)
+        )
 
     def zeros(self, layout: Layout) -> np.ndarray:
         return self.allocate(layout.shape(self.n_held), layout.storage)
@@ -94,7 +104,9 @@ class Workspace:
         if self.schedule == "interleaved":
             ranges = [(thread, n, team.size) for thread in range(team.size)]
         else:
-            size = min(max(n // 128, 4096), 65536)  # not tied to the threads, so that sums keep their bits
+            size = min(
+                max(n // 128, 4096), 65536
+            )  # not tied to the threads, so that sums keep their bits
             ranges = [(start, min(start + size, n), 1) for start in range(0, max(n, 1), size)]
         like, scratch = layout.like, (1, layout.tiles, layout.width)
 

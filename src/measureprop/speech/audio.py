@@ -15,7 +15,9 @@ from measureprop._checks import InputError, import_extra
 AUDIO_SUFFIXES = (".wav", ".flac", ".sph")
 SAMPLE_RATES = (1_000, 768_000)
 MOST_SECONDS = 7 * 24 * 3600
-STREAMED_WAV = 0x7FFF0000  # a recorder that can't seek leaves a size at least this large in the header
+STREAMED_WAV = (
+    0x7FFF0000  # a recorder that can't seek leaves a size at least this large in the header
+)
 
 
 def _sphere_header(path: Path) -> dict[str, str]:
@@ -27,9 +29,15 @@ def _sphere_header(path: Path) -> dict[str, str]:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
     if not head.startswith(b"NIST_1A"):
         return {}
-    fields = dict(re.findall(r"^(\w+) +-\w+ +(.*?)\s*$", head.split(b"end_head")[0].decode("latin-1"), re.MULTILINE))
+    fields = dict(
+        re.findall(
+            r"^(\w+) +-\w+ +(.*?)\s*$", head.split(b"end_head")[0].decode("latin-1"), re.MULTILINE
+        )
+    )
     if not all(fields.get(name, "").isdigit() for name in ("sample_count", "sample_rate")):
-        raise InputError(f"{path} has a SPHERE header without a valid sample_count and sample_rate.")
+        raise InputError(
+            f"{path} has a SPHERE header without a valid sample_count and sample_rate."
+        )
     _check_size(path, int(fields["sample_count"]), int(fields["sample_rate"]))
     return fields
 
@@ -40,11 +48,15 @@ def _check_size(path: Path, n_samples: int, rate: int) -> None:
             f"{path} claims {rate:,} samples a second; {SAMPLE_RATES[0]:,} to {SAMPLE_RATES[1]:,} are read."
         )
     if n_samples > MOST_SECONDS * rate:
-        raise InputError(f"{path} claims {n_samples / rate / 3600:,.0f} hours of audio; its header must be damaged.")
+        raise InputError(
+            f"{path} claims {n_samples / rate / 3600:,.0f} hours of audio; its header must be damaged."
+        )
 
 
 def _unshortened(path: Path) -> io.BytesIO:
-    desphere = import_extra("desphere", extra="shorten", purpose=f"{path} is compressed with shorten, which")
+    desphere = import_extra(
+        "desphere", extra="shorten", purpose=f"{path} is compressed with shorten, which"
+    )
     try:
         return io.BytesIO(desphere.transcode_bytes(path.read_bytes()))
     except (desphere.DesphereError, IndexError, ValueError) as error:
@@ -55,7 +67,11 @@ def audio_seconds(path: Path) -> float:
     """The length according to the header; 0 if there is none to read."""
     try:
         header = _sphere_header(path)
-        seconds = int(header["sample_count"]) / int(header["sample_rate"]) if header else soundfile.info(path).duration
+        seconds = (
+            int(header["sample_count"]) / int(header["sample_rate"])
+            if header
+            else soundfile.info(path).duration
+        )
     except (InputError, soundfile.SoundFileError):
         return 0.0
     return seconds if seconds <= MOST_SECONDS else 0.0
@@ -98,10 +114,18 @@ def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.n
                 raise InputError(
                     f"{path} is cut short: it holds {int(sizes[2]):,} of {int(sizes[1]):,} bytes of audio."
                 )
-            while len(block := file.read(1 << 18, "float32", always_2d=True)):  # by blocks: the header may lie
-                blocks.append(block.mean(axis=1) if isinstance(channel, str) else block[:, channel or 0].copy())
+            while len(
+                block := file.read(1 << 18, "float32", always_2d=True)
+            ):  # by blocks: the header may lie
+                blocks.append(
+                    block.mean(axis=1)
+                    if isinstance(channel, str)
+                    else block[:, channel or 0].copy()
+                )
     except soundfile.SoundFileError as error:
-        raise InputError(f"Can't read {path} as audio: {getattr(error, 'error_string', error)}") from error
+        raise InputError(
+            f"Can't read {path} as audio: {getattr(error, 'error_string', error)}"
+        ) from error
     samples = np.concatenate(blocks)[:promised]
     if len(samples) < promised:
         raise InputError(f"{path} is cut short: it holds {len(samples):,} of {promised:,} samples.")

@@ -3,9 +3,14 @@
 PHONES_39 = tuple(
     "aa ae ah aw ay b ch d dh dx eh er ey f g hh ih iy jh k l m n ng ow oy p r s sh sil t th uh uw v w y z".split()  # noqa: SIM905
 )
-FOLD_48_TO_39 = {"ao": "aa", "ax": "ah", "ix": "ih", "el": "l", "en": "n", "zh": "sh"} | dict.fromkeys(
-    ("cl", "vcl", "epi"), "sil"
-)
+FOLD_48_TO_39 = {
+    "ao": "aa",
+    "ax": "ah",
+    "ix": "ih",
+    "el": "l",
+    "en": "n",
+    "zh": "sh",
+} | dict.fromkeys(("cl", "vcl", "epi"), "sil")
 PHONES_48 = tuple(sorted({*PHONES_39, *FOLD_48_TO_39}))
 FOLD_61_TO_48 = (
     {phone: phone for phone in PHONES_48 if phone not in ("cl", "vcl", "sil")}

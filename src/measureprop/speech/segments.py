@@ -46,15 +46,30 @@ def _best_runs(log_p: np.ndarray, shortest: int) -> np.ndarray:
 
 
 def merge_frames(
-    posteriors: np.ndarray, classes: np.ndarray, centres: np.ndarray, span: tuple[float, float], shortest: int
+    posteriors: np.ndarray,
+    classes: np.ndarray,
+    centres: np.ndarray,
+    span: tuple[float, float],
+    shortest: int,
 ) -> list[ScoredSegment]:
     """Segments that cover `span`. A segment's confidence is its label's mean posterior."""
-    labels = _best_runs(np.log(np.maximum(posteriors, 1e-10), dtype=float), max(1, min(shortest, len(posteriors))))
+    labels = _best_runs(
+        np.log(np.maximum(posteriors, 1e-10), dtype=float), max(1, min(shortest, len(posteriors)))
+    )
     starts = np.flatnonzero(np.diff(labels, prepend=-1))
     stops = np.append(starts[1:], len(labels))
-    times = [span[0], *((centres[starts[1:]] + centres[starts[1:] - 1]) / 2).round(4).tolist(), span[1]]
+    times = [
+        span[0],
+        *((centres[starts[1:]] + centres[starts[1:] - 1]) / 2).round(4).tolist(),
+        span[1],
+    ]
     return [
-        ScoredSegment(times[i], times[i + 1], str(classes[labels[a]]), float(posteriors[a:b, labels[a]].mean()))
+        ScoredSegment(
+            times[i],
+            times[i + 1],
+            str(classes[labels[a]]),
+            float(posteriors[a:b, labels[a]].mean()),
+        )
         for i, (a, b) in enumerate(zip(starts, stops, strict=True))
     ]
 
@@ -62,7 +77,11 @@ def merge_frames(
 def write_textgrid(path: Path, segments: list[ScoredSegment]) -> None:
     grid = textgrid.Textgrid()
     grid.addTier(textgrid.IntervalTier("phones", [(s.start, s.end, s.label) for s in segments]))
-    grid.addTier(textgrid.IntervalTier("confidence", [(s.start, s.end, f"{s.confidence:.3f}") for s in segments]))
+    grid.addTier(
+        textgrid.IntervalTier(
+            "confidence", [(s.start, s.end, f"{s.confidence:.3f}") for s in segments]
+        )
+    )
     grid.save(str(path), format="long_textgrid", includeBlankSpaces=True)
 
 
