@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.harness import Bench, Row, in_fresh_process, seconds, timed
 from measureprop.graph import nearest_neighbors
-from measureprop.graph.neighbors import EXACT_BUDGET
+from measureprop.graph.search.neighbors import EXACT_BUDGET
 
 
 def search_time(n: int, search: str) -> float:

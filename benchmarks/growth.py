@@ -9,7 +9,7 @@ from itertools import pairwise
 from benchmarks.graphs import band_problem
 from benchmarks.harness import Bench, Row, at_most, in_fresh_process, iteration_times
 from measureprop.app.meters import MemoryMeter
-from measureprop.propagation.workspace import Workspace
+from measureprop.propagation.cpu.workspace import Workspace
 
 
 def time_and_memory(n: int) -> tuple[float, float]:

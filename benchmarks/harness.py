@@ -21,9 +21,9 @@ import psutil
 from measureprop import InputError
 from measureprop._cache import Cache
 from measureprop._threads import Team, thread_count
+from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.measure import Alternation, HalfSteps, MeasureSettings
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.workspace import Workspace
 
 DEFAULTS = MeasureSettings(
     mu=0.01, nu=1e-4, alpha=1, tol=1e-5, max_iter=1000, dtype="float32", momentum=True, stop="nodes"

@@ -13,8 +13,8 @@ from measureprop.datasets.dataset import Context
 from measureprop.datasets.speech import Speech
 from measureprop.features.recipes import Mfcc
 from measureprop.graph import nearest_neighbors
-from measureprop.graph.exact import Neighbors, exact_search
-from measureprop.graph.neighbors import recall_of
+from measureprop.graph.search.exact import Neighbors, exact_search
+from measureprop.graph.search.neighbors import recall_of
 from measureprop.graph.space import Space
 
 

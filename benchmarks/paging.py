@@ -19,8 +19,8 @@ from measureprop._cache import Cache
 from measureprop._storage import Entry, EntryWriter
 from measureprop.graph.csr import Csr
 from measureprop.graph.graph import ordered
-from measureprop.propagation.rows import Layout
-from measureprop.propagation.workspace import Workspace
+from measureprop.propagation.cpu.layout import Layout
+from measureprop.propagation.cpu.workspace import Workspace
 
 N_CLASSES, N_PIECES = 64, 8
 PATIENCE = 240  # seconds

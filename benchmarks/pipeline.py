@@ -14,7 +14,7 @@ import soundfile
 from scipy.signal import resample_poly
 
 from benchmarks.harness import Bench, Row, at_most, run_command, stage_seconds
-from measureprop.datasets.recordings import audio_by_name, files_under
+from measureprop.datasets.speech.recordings import audio_by_name, files_under
 from measureprop.speech.audio import audio_seconds, read_audio
 
 

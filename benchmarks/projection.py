@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from benchmarks.harness import Bench, Row
 from measureprop.app.plan import Demand, make_plan
-from measureprop.datasets.frame_store import STORED_BYTES_PER_VALUE
-from measureprop.propagation.rows import Layout
+from measureprop.datasets.speech.frames import STORED_BYTES_PER_VALUE
+from measureprop.propagation.cpu.layout import Layout
 
 N_FRAMES, FRAME_WIDTH, CONTEXT_FRAMES = 120_000_000, 39, 7
 CASES = ((1, 128, "float32"), (1, 24, "float32"), (1, 24, "int16"), (8, 32, "int16"))

@@ -21,8 +21,8 @@ from measureprop._cache import Cache
 from measureprop.app.cluster import Cluster
 from measureprop.graph.ordering import ORDERS
 from measureprop.graph.partition import partitioned
-from measureprop.propagation.mpi import MpiWorkspace
-from measureprop.propagation.workspace import Workspace
+from measureprop.propagation.cpu.mpi import MpiWorkspace
+from measureprop.propagation.cpu.workspace import Workspace
 
 N_TURNS, N_ITER = 12, 8
 

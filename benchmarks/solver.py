@@ -28,8 +28,8 @@ from measureprop._threads import Team, row_blocks
 from measureprop.app.meters import MemoryMeter
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation import Progress, measure_propagation, squared_loss
+from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.workspace import Workspace
 
 MU, NU, N_CLASSES = 0.01, 1e-4, 48
 

@@ -18,7 +18,7 @@ from experiments.findings import Findings, Verdict, panels, published
 from experiments.lab import Lab, Record
 from measureprop.app.stages import Stages
 from measureprop.graph.ordering import ORDERS
-from measureprop.propagation.workspace import Workspace
+from measureprop.propagation.cpu.workspace import Workspace
 
 VARIANTS = {
     "unordered": (None, "interleaved"),

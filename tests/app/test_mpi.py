@@ -22,7 +22,7 @@ from sklearn.datasets import load_digits
 from sklearn.naive_bayes import GaussianNB
 from measureprop import MeasurePropagation, PoissonLearning, SquaredLossPropagation
 from measureprop.graph import Graph
-from measureprop.propagation import mpi
+from measureprop.propagation.cpu import mpi
 from tests.helpers import few_labels
 
 X, truth = load_digits(return_X_y=True)

@@ -7,7 +7,7 @@ import pytest
 from measureprop import InputError
 from measureprop.app.budget import check_disk, machine_memory
 from measureprop.app.plan import Demand, make_plan
-from measureprop.propagation.rows import Layout
+from measureprop.propagation.cpu.layout import Layout
 from tests.helpers import speech_tree
 
 SWITCHBOARD = Demand(

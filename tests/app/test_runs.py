@@ -40,7 +40,7 @@ def test_the_main_job_and_its_record(run, results_dir, monkeypatch):
     }
 
     for work in (
-        "datasets.frame_store.read_recording",
+        "datasets.speech.frames.read_recording",
         "graph.stored.search_rows",
         "graph.graph.stream_search",
     ):

@@ -7,9 +7,10 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
 from measureprop import MeasurePropagation
-from measureprop.graph import Graph, knn_graph, nearest_neighbors, neighbors, order_nodes
-from measureprop.graph.exact import Neighbors
-from measureprop.graph.walk import beam_width
+from measureprop.graph import Graph, knn_graph, nearest_neighbors, order_nodes
+from measureprop.graph.search import neighbors
+from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.walk import beam_width
 from tests.helpers import few_labels, random_problem
 
 DIGITS, TRUTH = load_digits(return_X_y=True)
@@ -61,8 +62,8 @@ def test_walking_the_graph_finds_new_points_neighbours(monkeypatch, in_memory):
     graph, queries = Graph.build(DIGITS[:1500], ordering="multilevel"), DIGITS[1500:]
     exact = graph._attach(queries, 10, 2)
     monkeypatch.setattr(neighbors, "EXACT_BUDGET", 0)
-    monkeypatch.setattr("measureprop.graph.walk.ENTRANCES", 40)
-    monkeypatch.setattr("measureprop.graph.neighbors.STREAM_VALUES", 64 * 200)
+    monkeypatch.setattr("measureprop.graph.search.walk.ENTRANCES", 40)
+    monkeypatch.setattr("measureprop.graph.search.neighbors.STREAM_VALUES", 64 * 200)
     walked = graph._attach(queries, 10, 2, in_memory)
     assert ("_points" in vars(graph)) == in_memory and (np.diff(np.sort(walked.indices)) > 0).all()
     assert np.mean(walked.distances <= exact.distances[:, -1:] * 1.0001) > 0.98

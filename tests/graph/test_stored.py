@@ -23,7 +23,7 @@ X = load_digits().data + np.random.default_rng(0).normal(scale=0.01, size=(1797,
 def test_a_graph_built_in_shards_is_nearly_the_whole_one(
     tmp_path, monkeypatch, bandwidth, shard_rows
 ):
-    monkeypatch.setattr("measureprop.graph.shards.OPEN_SHARDS", 5)
+    monkeypatch.setattr("measureprop.graph.search.shards.OPEN_SHARDS", 5)
     settings = GraphSettings(ordering="multilevel", bandwidth=bandwidth)
     store = GraphStore(X, "digits", settings, Cache(tmp_path), 2, shard_rows)
     graph, whole = store.graph(store.neighbors()), knn_graph(X, bandwidth=bandwidth)
@@ -42,7 +42,7 @@ def test_an_exact_search_stays_exact_from_disk_and_on_ranks(
     tmp_path, monkeypatch, search, shard_rows, ranks
 ):
     monkeypatch.setattr("measureprop.graph.stored.QUERY_BLOCK", 250)
-    monkeypatch.setattr("measureprop.graph.neighbors.STREAM_VALUES", 64 * 700)
+    monkeypatch.setattr("measureprop.graph.search.neighbors.STREAM_VALUES", 64 * 700)
 
     def on_rank(rank):
         cache = Cache(tmp_path, rank, ranks)

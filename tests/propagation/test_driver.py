@@ -8,10 +8,10 @@ from measureprop._threads import Team
 from measureprop.graph.csr import Csr
 from measureprop.graph.partition import stretches
 from measureprop.propagation import measure_propagation
+from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.linear import SquaredLossSettings, solve_squared_loss
 from measureprop.propagation.measure import MeasureSettings, solve_measures
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.workspace import Workspace
 from tests.helpers import random_problem
 
 LIMITS = {"mu": 0.1, "nu": 1e-4, "tol": 1e-5, "max_iter": 1000, "dtype": "float32"}
@@ -30,7 +30,7 @@ SOLVERS = pytest.mark.parametrize(
 def test_mapped_rows_give_the_same_bits_and_leave_no_files(
     solve, settings, n_pieces, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("measureprop.propagation.workspace.COPY_WINDOW", 17)
+    monkeypatch.setattr("measureprop.propagation.cpu.workspace.COPY_WINDOW", 17)
     problem, on_disk = (
         Problem.checked(*random_problem(0), None),
         Workspace(folder=tmp_path, n_pieces=n_pieces),

@@ -19,7 +19,7 @@ from measureprop.app.plan import Demand, Plan, make_plan, size_text
 from measureprop.app.schema import Settings
 from measureprop.estimators.base import GraphClassifier, PartlyLabelledClassifier
 from measureprop.estimators.propagation import PropagationClassifier
-from measureprop.propagation.rows import Layout, storage_name
+from measureprop.propagation.cpu.layout import Layout, storage_name
 
 
 def _granted(memberships: Path, root: Path) -> Iterator[int]:

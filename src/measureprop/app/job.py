@@ -26,9 +26,9 @@ from measureprop.app.tracking import Run, Store, code_version
 from measureprop.app.tuning import tune
 from measureprop.datasets.dataset import DEV, POOL, UNLABELED, Dataset, Labelling
 from measureprop.datasets.draws import draw_labelled, given_labels
-from measureprop.datasets.frame_store import read_recording
-from measureprop.datasets.speech_output import SpeechOrigin
-from measureprop.datasets.table_files import write_table
+from measureprop.datasets.speech.frames import read_recording
+from measureprop.datasets.speech.output import SpeechOrigin
+from measureprop.datasets.table.files import write_table
 from measureprop.estimators import suggest_labels
 from measureprop.propagation.driver import Progress
 

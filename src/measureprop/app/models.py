@@ -17,7 +17,7 @@ from measureprop.app.schema import Settings, build_features
 from measureprop.datasets.dataset import Dataset, Labelling
 from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.saved import decode, encode
-from measureprop.graph.neighbors import STREAM_VALUES
+from measureprop.graph.search.neighbors import STREAM_VALUES
 
 
 @dataclass

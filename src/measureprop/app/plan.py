@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from measureprop._checks import InputError
 from measureprop.graph.stored import LEAST_SHARD_ROWS, MOST_SHARD_ROWS
-from measureprop.propagation.rows import Layout
+from measureprop.propagation.cpu.layout import Layout
 
 RESIDENT_BYTES_PER_ROW = (
     80  # labels, splits, degrees, the order and the like, which never go to disk

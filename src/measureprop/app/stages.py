@@ -26,9 +26,9 @@ from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.propagation import PropagationClassifier
 from measureprop.graph.graph import Graph, GraphSettings
 from measureprop.graph.stored import GraphStore
+from measureprop.propagation.cpu.mpi import MpiWorkspace
+from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Progress
-from measureprop.propagation.mpi import MpiWorkspace
-from measureprop.propagation.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 

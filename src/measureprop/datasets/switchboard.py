@@ -10,10 +10,15 @@ from pathlib import Path
 
 from measureprop._checks import InputError, check_choice
 from measureprop.datasets.dataset import Context, Dataset, existing_folder
-from measureprop.datasets.partly_labelled_speech import PartlyLabelledSpeech
-from measureprop.datasets.recordings import Recording, audio_by_name, files_under, report_faults
-from measureprop.datasets.table_files import read_table
-from measureprop.datasets.table_numbers import numbers_of
+from measureprop.datasets.speech.partly_labelled import PartlyLabelledSpeech
+from measureprop.datasets.speech.recordings import (
+    Recording,
+    audio_by_name,
+    files_under,
+    report_faults,
+)
+from measureprop.datasets.table.files import read_table
+from measureprop.datasets.table.numbers import numbers_of
 from measureprop.speech.alignments import Segment, read_alignments
 from measureprop.speech.phones import PHONES_61
 

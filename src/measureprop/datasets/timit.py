@@ -12,9 +12,9 @@ import numpy as np
 from measureprop._checks import InputError
 from measureprop._storage import digest
 from measureprop.datasets.dataset import DEV, POOL, TEST, Context, Dataset, existing_folder
-from measureprop.datasets.frame_store import FrameStore, load_frames
-from measureprop.datasets.recordings import Recording, files_under
-from measureprop.datasets.speech_output import SpeechOrigin
+from measureprop.datasets.speech.frames import FrameStore, load_frames
+from measureprop.datasets.speech.output import SpeechOrigin
+from measureprop.datasets.speech.recordings import Recording, files_under
 from measureprop.speech.alignments import frame_labels, read_alignments
 from measureprop.speech.audio import AUDIO_SUFFIXES
 from measureprop.speech.phones import FOLD_48_TO_39, FOLD_61_TO_48, PHONES_48, PHONES_61

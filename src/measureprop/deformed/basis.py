@@ -11,7 +11,7 @@ from sklearn.utils.extmath import row_norms
 from measureprop._rows import dense
 from measureprop._threads import row_blocks
 from measureprop.deformed.kernel import gaussian
-from measureprop.graph.exact import narrowed, radius
+from measureprop.graph.search.exact import narrowed, radius
 
 EIGENVALUE_CUTOFF = 1e-10
 BLOCK_VALUES = 1 << 22

@@ -10,7 +10,7 @@ from scipy.linalg import lu_factor, lu_solve
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from measureprop._threads import compiled, row_blocks
-from measureprop.graph.exact import squared_distance
+from measureprop.graph.search.exact import squared_distance
 
 
 def gaussian(left: Any, right: Any, sigma: float) -> np.ndarray:

@@ -15,8 +15,8 @@ from measureprop.deformed.kernel import gaussian
 from measureprop.graph.csr import as_weights
 from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
+from measureprop.propagation.cpu.layout import Layout
 from measureprop.propagation.problem import floored
-from measureprop.propagation.rows import Layout
 from measureprop.propagation.solution import Readout
 
 

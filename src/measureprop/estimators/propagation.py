@@ -20,14 +20,14 @@ from measureprop.estimators.predictors import ClassifierPrior, NeighborVote
 from measureprop.graph.csr import degrees
 from measureprop.graph.graph import Graph
 from measureprop.propagation.balance import balance_classes, normalise_class_mass
+from measureprop.propagation.cpu.layout import Layout, storage_name
+from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
 from measureprop.propagation.linear import SquaredLossSettings, solve_poisson, solve_squared_loss
 from measureprop.propagation.measure import MeasureSettings, solve_measures
 from measureprop.propagation.problem import Problem, checked_prior
-from measureprop.propagation.rows import Layout, storage_name
 from measureprop.propagation.solution import BLOCK, Solution
 from measureprop.propagation.stopping import Limits
-from measureprop.propagation.workspace import Workspace
 
 PRIOR_WINDOW = 1 << 22  # rows
 _SHARED_PARAMETERS = """n_neighbors, metric, covariance, bandwidth

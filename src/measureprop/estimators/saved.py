@@ -24,7 +24,7 @@ from measureprop.graph.csr import Csr
 from measureprop.graph.graph import Geometry, Graph
 from measureprop.graph.space import Space
 from measureprop.graph.weights import Similarity
-from measureprop.propagation.rows import Layout
+from measureprop.propagation.cpu.layout import Layout
 from measureprop.propagation.solution import Readout
 
 KINDS: dict[str, Any] = {

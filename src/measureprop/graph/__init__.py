@@ -1,7 +1,7 @@
 """Neighbour search, edge weights and node ordering."""
 
 from measureprop.graph.graph import Graph, knn_graph
-from measureprop.graph.neighbors import nearest_neighbors
 from measureprop.graph.ordering import order_nodes
+from measureprop.graph.search.neighbors import nearest_neighbors
 
 __all__ = ["Graph", "knn_graph", "nearest_neighbors", "order_nodes"]

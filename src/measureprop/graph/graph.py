@@ -21,9 +21,11 @@ from measureprop.graph.csr import (
     inverse,
     permuted,
 )
-from measureprop.graph.exact import Neighbors
 from measureprop.graph.health import health_report
-from measureprop.graph.neighbors import (
+from measureprop.graph.ordering import ORDERS, order_in_pieces
+from measureprop.graph.partition import partitioned
+from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.neighbors import (
     SEARCHES,
     checked_points,
     exact_is_cheap,
@@ -32,10 +34,8 @@ from measureprop.graph.neighbors import (
     stream_blocks,
     stream_search,
 )
-from measureprop.graph.ordering import ORDERS, order_in_pieces
-from measureprop.graph.partition import partitioned
+from measureprop.graph.search.walk import beam_width, walk_search, walk_search_on_disk
 from measureprop.graph.space import COVARIANCES, METRICS, Space
-from measureprop.graph.walk import beam_width, walk_search, walk_search_on_disk
 from measureprop.graph.weights import BANDWIDTH_RULES, Similarity, symmetrised
 
 ORDER_FROM = 20_000  # the rows of fewer nodes stay in the cache in any order

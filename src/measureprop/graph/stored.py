@@ -13,7 +13,6 @@ from measureprop._cache import Cache
 from measureprop._rows import Rows
 from measureprop._storage import Entry, EntryWriter, digest, scratch_zeros
 from measureprop.graph.csr import Csr, checked_graph, components, in_memory, inverse
-from measureprop.graph.exact import Neighbors
 from measureprop.graph.graph import (
     Geometry,
     Graph,
@@ -23,8 +22,9 @@ from measureprop.graph.graph import (
     search_notes,
     warn_of_vanishing_weights,
 )
-from measureprop.graph.neighbors import search_rows, searches_exactly, stream_search
-from measureprop.graph.shards import ShardedSearch
+from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.neighbors import search_rows, searches_exactly, stream_search
+from measureprop.graph.search.shards import ShardedSearch
 from measureprop.graph.space import Space
 from measureprop.graph.weights import Similarity, symmetrised
 

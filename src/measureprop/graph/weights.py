@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from measureprop._threads import row_blocks
 from measureprop.graph.csr import Allocate, Csr
-from measureprop.graph.exact import Neighbors
+from measureprop.graph.search.exact import Neighbors
 
 BANDWIDTH_RULES = ("local", "rms", "mean")
 LEAST_WEIGHT = 1e-12  # keeps an outlier attached

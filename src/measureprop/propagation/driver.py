@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from measureprop._storage import DamagedEntry, read_entry, write_entry
-from measureprop.propagation.workspace import Workspace
+from measureprop.propagation.cpu.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 

@@ -11,19 +11,19 @@ import scipy.sparse as sp
 from measureprop._checks import InputError, check_choice, check_number
 from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import degrees, frozen
-from measureprop.propagation.driver import Callback, iterate
-from measureprop.propagation.linear_kernels import (
+from measureprop.propagation.cpu.layout import Layout, storage_name
+from measureprop.propagation.cpu.linear_kernels import (
     System,
     apply_system,
     descend,
     jacobi_step,
     redirect,
 )
+from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.propagation.driver import Callback, iterate
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.rows import Layout, storage_name
 from measureprop.propagation.solution import BLOCK, Readout, Solution
 from measureprop.propagation.stopping import Limits, solve_without_underflow
-from measureprop.propagation.workspace import Workspace
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,13 +13,13 @@ from scipy.special import softmax
 from measureprop._checks import InputError, check_choice, check_flag, check_number
 from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import Csr, degrees, frozen
+from measureprop.propagation.cpu.layout import Layout, storage_name
+from measureprop.propagation.cpu.measure_kernels import Model, Step, p_step, q_step
+from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback, iterate
-from measureprop.propagation.measure_kernels import Model, Step, p_step, q_step
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.rows import Layout, storage_name
 from measureprop.propagation.solution import BLOCK, Readout, Solution
 from measureprop.propagation.stopping import Limits, solve_without_underflow
-from measureprop.propagation.workspace import Workspace
 
 
 @dataclass(frozen=True, kw_only=True)

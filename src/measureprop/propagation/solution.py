@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import softmax
 
 from measureprop._threads import row_blocks
+from measureprop.propagation.cpu.layout import Layout
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.rows import Layout
 
 BLOCK = 16384
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from measureprop._checks import check_number
+from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.solution import Solution
-from measureprop.propagation.workspace import Workspace
 
 INT16_TOL = 5e-4  # below this, rounding to 16 bits keeps rows moving for ever
 

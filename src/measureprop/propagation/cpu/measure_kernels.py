@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from measureprop.graph.csr import Csr
-from measureprop.propagation.gather import (
+from measureprop.propagation.cpu.gather import (
     inlined,
     neighbor_size,
     neighbor_sum,
     row_kernel,
     row_size,
 )
-from measureprop.propagation.lanes import (
+from measureprop.propagation.cpu.lanes import (
     exp_minus,
     filled,
     largest,

@@ -11,7 +11,7 @@ import numpy as np
 from measureprop._checks import import_extra
 from measureprop._progress import tracked
 from measureprop.datasets.dataset import Labelling
-from measureprop.datasets.frame_store import FrameStore
+from measureprop.datasets.speech.frames import FrameStore
 from measureprop.features.framing import STEP_SECONDS, frame_centres
 from measureprop.speech.segments import ScoredSegment, ctm_lines, merge_frames, write_textgrid
 

@@ -14,7 +14,7 @@ from measureprop._rows import ContextRows
 from measureprop._storage import Entry, EntryWriter, digest, file_digest
 from measureprop._threads import Team, limit_threads, row_blocks
 from measureprop.datasets.dataset import Context
-from measureprop.datasets.recordings import Recording, report_faults
+from measureprop.datasets.speech.recordings import Recording, report_faults
 from measureprop.features.framing import STEP_SECONDS, frame_centres, with_deltas
 from measureprop.features.recipes import FrameFeatures
 from measureprop.features.statistics import Moments, principal_components, project

@@ -11,9 +11,9 @@ import numpy as np
 from measureprop._checks import InputError, check_choice, check_number, import_extra
 from measureprop._storage import digest
 from measureprop.datasets.dataset import DEV, POOL, TEST, UNLABELED, Context, Dataset
-from measureprop.datasets.frame_store import FrameStore, load_frames
-from measureprop.datasets.recordings import Recording, report_faults
-from measureprop.datasets.speech_output import SpeechOrigin
+from measureprop.datasets.speech.frames import FrameStore, load_frames
+from measureprop.datasets.speech.output import SpeechOrigin
+from measureprop.datasets.speech.recordings import Recording, report_faults
 from measureprop.speech.alignments import Segment, frame_labels
 
 logger = logging.getLogger(__name__)

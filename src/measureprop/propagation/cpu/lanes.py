@@ -19,7 +19,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from measureprop.propagation.vector_ir import INT32, Vector
+from measureprop.propagation.cpu.vector_ir import INT32, Vector
 
 CACHE_LINE = 64
 INT16_RANGE = 32767.0

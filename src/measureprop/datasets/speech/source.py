@@ -8,8 +8,13 @@ from pathlib import PurePosixPath
 
 from measureprop._checks import InputError, check_choice
 from measureprop.datasets.dataset import Context, Dataset, existing_folder
-from measureprop.datasets.partly_labelled_speech import PartlyLabelledSpeech
-from measureprop.datasets.recordings import Recording, audio_by_name, files_under, match_alignments
+from measureprop.datasets.speech.partly_labelled import PartlyLabelledSpeech
+from measureprop.datasets.speech.recordings import (
+    Recording,
+    audio_by_name,
+    files_under,
+    match_alignments,
+)
 from measureprop.speech.alignments import ALIGNMENT_SUFFIXES
 from measureprop.speech.audio import AUDIO_SUFFIXES
 

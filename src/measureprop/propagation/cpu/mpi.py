@@ -14,8 +14,8 @@ from measureprop._storage import mapped_zeros
 from measureprop._threads import row_blocks
 from measureprop.graph.csr import Csr
 from measureprop.graph.partition import stretches
-from measureprop.propagation.borders import copy_rows, edge_range, localise
-from measureprop.propagation.workspace import Workspace
+from measureprop.propagation.cpu.borders import copy_rows, edge_range, localise
+from measureprop.propagation.cpu.workspace import Workspace
 
 MESSAGE_BYTES = 1 << 24  # bounds the buffer; smaller messages are slower
 

@@ -15,7 +15,7 @@ from sklearn.utils import check_array
 from measureprop._checks import InputError, check_choice, check_number
 from measureprop._rows import Rows
 from measureprop._threads import limit_threads, row_blocks
-from measureprop.graph.exact import (
+from measureprop.graph.search.exact import (
     TREE_DIMENSIONS,
     Neighbors,
     exact_search,

@@ -10,8 +10,8 @@ from measureprop._checks import warn
 from measureprop._rows import BLOCK_VALUES
 from measureprop._threads import Team, compiled, limit_threads, row_blocks
 from measureprop.graph.csr import Csr
-from measureprop.graph.exact import Neighbors, exact_search, insert_sorted, squared_distance
-from measureprop.graph.neighbors import share_found
+from measureprop.graph.search.exact import Neighbors, exact_search, insert_sorted, squared_distance
+from measureprop.graph.search.neighbors import share_found
 
 ENTRANCES = 8192
 BEAM = 96

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from measureprop.graph.csr import Csr
-from measureprop.propagation.gather import inlined, neighbor_size, neighbor_sum, row_kernel
-from measureprop.propagation.lanes import largest, load, magnitude, store, times_plus, total
+from measureprop.propagation.cpu.gather import inlined, neighbor_size, neighbor_sum, row_kernel
+from measureprop.propagation.cpu.lanes import largest, load, magnitude, store, times_plus, total
 
 
 class System(NamedTuple):

@@ -17,8 +17,8 @@ from measureprop._checks import InputError, check_choice, check_number
 from measureprop._storage import digest
 from measureprop.datasets.dataset import Context, Dataset, Labelling, matrix_digest
 from measureprop.datasets.draws import split_with_holdout
-from measureprop.datasets.table_files import Table, plain, read_table, write_table
-from measureprop.datasets.table_numbers import numbers_of
+from measureprop.datasets.table.files import Table, plain, read_table, write_table
+from measureprop.datasets.table.numbers import numbers_of
 
 DECIMAL_MARKS = {"auto": "auto", "point": ".", "comma": ","}
 OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached")

@@ -10,7 +10,7 @@ import numpy as np
 
 from measureprop._threads import compiled
 from measureprop.graph.csr import Csr
-from measureprop.propagation.lanes import filled, largest, load, magnitude, prefetch, times_plus
+from measureprop.propagation.cpu.lanes import filled, largest, load, magnitude, prefetch, times_plus
 
 EDGES_AHEAD = 24
 inlined = numba.njit(forceinline=True, _nrt=False, error_model="numpy")

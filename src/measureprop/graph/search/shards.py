@@ -15,8 +15,8 @@ from measureprop._cache import Cache
 from measureprop._rows import Rows, Subset, blocks_of
 from measureprop._storage import Entry, EntryWriter
 from measureprop._threads import row_blocks
-from measureprop.graph.exact import Neighbors, exact_search, merge_into
-from measureprop.graph.neighbors import recall_of, recall_sample, search_rows, stream_search
+from measureprop.graph.search.exact import Neighbors, exact_search, merge_into
+from measureprop.graph.search.neighbors import recall_of, recall_sample, search_rows, stream_search
 from measureprop.graph.space import Space
 
 FEW_CLUSTERS = 16

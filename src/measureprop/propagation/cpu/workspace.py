@@ -14,8 +14,8 @@ from measureprop._storage import scratch_zeros
 from measureprop._threads import Team
 from measureprop.graph.csr import Csr
 from measureprop.graph.partition import stretches
-from measureprop.propagation.borders import copy_rows, edge_range, localise
-from measureprop.propagation.rows import Layout, aligned_zeros
+from measureprop.propagation.cpu.borders import copy_rows, edge_range, localise
+from measureprop.propagation.cpu.layout import Layout, aligned_zeros
 
 COPY_WINDOW = 1 << 20  # rows
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from measureprop._checks import InputError
-from measureprop.datasets.table_files import Table
+from measureprop.datasets.table.files import Table
 
 _PATTERNS = {
     mark: re.compile(

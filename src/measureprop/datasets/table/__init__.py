@@ -1,0 +1,5 @@
+"""Reading a user's own table."""
+
+from measureprop.datasets.table.source import UserTable
+
+__all__ = ["UserTable"]
