@@ -8,6 +8,7 @@ import os
 from importlib import import_module
 from pathlib import Path
 
+import pandas as pd
 from filelock import FileLock
 
 from benchmarks.harness import Bench, Row, hardware
@@ -26,14 +27,16 @@ USUAL = (
     "speech",
     "projection",
 )
-LONG = ("paging", "pipeline", "giant")
+LONG = ("release", "paging", "pipeline", "giant")
+MET = {None: "", True: "yes", False: "**no**"}
 
 
 def render(sections: dict[str, dict]) -> str:
     lines = [
         "# Benchmarks",
         "",
-        "Written by `python -m benchmarks`. Each section's figures come from one run of that section.",
+        "Written by `python -m benchmarks`. "
+        "Each section's figures come from one run of that section.",
     ]
     for name in (name for name in (*USUAL, *LONG) if name in sections):
         section = sections[name]
@@ -46,11 +49,9 @@ def render(sections: dict[str, dict]) -> str:
             f"`python -m benchmarks {name}` on {section['hardware']}.",
             "",
         ]
-        lines += ["| measure | result | target | met |", "|---|---|---|---|"]
-        for what, value, target, met in section["rows"]:
-            lines.append(
-                f"| {what} | {value} | {target} | {'' if met is None else 'yes' if met else '**no**'} |"
-            )
+        table = pd.DataFrame(section["rows"], columns=["measure", "result", "target", "met"])
+        table["met"] = [MET[met] for met in table["met"]]
+        lines.append(table.to_markdown(index=False, disable_numparse=True))
     return "\n".join(lines) + "\n"
 
 
@@ -66,6 +67,7 @@ def main(arguments: list[str] | None = None) -> None:
         "--speech-root", default=os.environ.get("SPEECH_ROOT"), help="a tree for dataset=speech"
     )
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
+    parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release")
     options = parser.parse_args(arguments)
     if unknown := set(options.names) - {*USUAL, *LONG}:
         parser.error(f"no benchmark is named {min(unknown)}")
@@ -73,7 +75,10 @@ def main(arguments: list[str] | None = None) -> None:
         options.results_dir or Path("results/quick" if options.quick else "results")
     ).resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    bench, record = Bench(folder, options.speech_root, options.quick), folder / "benchmarks.json"
+    bench, record = (
+        Bench(folder, options.speech_root, options.quick, options.baseline),
+        folder / "benchmarks.json",
+    )
     for name in options.names or USUAL:
         module, rows = import_module(f"benchmarks.{name}"), list[Row]()
         try:
@@ -85,7 +90,9 @@ def main(arguments: list[str] | None = None) -> None:
         except InputError as error:
             console.out.print(f"{name}: skipped. {error}")
             continue
-        about = f"{'**At reduced sizes (--quick).** ' * options.quick}{' '.join(str(module.__doc__).split())}"
+        about = " ".join(str(module.__doc__).split())
+        if options.quick:
+            about = f"**At reduced sizes (--quick).** {about}"
         with FileLock(folder / "benchmarks.lock"):
             sections = json.loads(record.read_text("utf-8")) if record.exists() else {}
             sections[name] = {"about": about, "hardware": hardware(), "rows": rows}

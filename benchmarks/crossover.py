@@ -1,5 +1,6 @@
-"""Exact against approximate search in a fresh process, where pynndescent has to be imported: generated points of 182
-numbers near a 12-dimensional subspace, at the size where `search="auto"` changes over."""
+"""Exact against approximate search in a fresh process, where pynndescent has to be imported:
+generated points of 182 numbers near a 12-dimensional subspace, at the size where `search="auto"`
+changes over."""
 
 from __future__ import annotations
 

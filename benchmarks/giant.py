@@ -1,6 +1,7 @@
-"""The ordinary command at the paper's size, on a generated band graph and not on speech: 53 classes, 5% labelled, the
-default `memory_limit`, `method.dtype=int16`, plain iteration, no checkpoints. mu = 1e-4 and nu = 0.1 is a corner of
-the paper's grid that settles in few iterations; the default mu and nu need many more."""
+"""The ordinary command at the paper's size, on a generated band graph and not on speech: 53
+classes, 5% labelled, the default `memory_limit`, `method.dtype=int16`, plain iteration, no
+checkpoints. mu = 1e-4 and nu = 0.1 is a corner of the paper's grid that settles in few
+iterations; the default mu and nu need many more."""
 
 from __future__ import annotations
 

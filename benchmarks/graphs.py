@@ -10,11 +10,13 @@ import scipy.sparse as sp
 from scipy.spatial import KDTree
 
 from measureprop._cache import Cache
-from measureprop._storage import EntryWriter, digest
+from measureprop._storage import Writer, digest
 from measureprop._threads import compiled
-from measureprop.datasets.dataset import POOL, Context, Dataset
+from measureprop.datasets.dataset import Context, Dataset
+from measureprop.datasets.splits import POOL
 from measureprop.graph import knn_graph
-from measureprop.graph.csr import Allocate, Csr, components, in_memory, permuted
+from measureprop.graph.csr import Allocate, Csr, in_memory, permuted
+from measureprop.graph.stored import StoredGraph
 from measureprop.propagation.problem import Problem, checked_prior
 
 BAND = 20_000
@@ -29,13 +31,13 @@ def problem_on(edges: Csr, classes: np.ndarray, n_classes: int, share: float = 0
     labels = sp.csr_array(
         (np.ones(len(rows)), (rows, classes[rows] % n_classes)), shape=(edges.n_rows, n_classes)
     )
-    return Problem(edges, labels, checked_prior(None, *labels.shape), components(edges))
+    return Problem(StoredGraph.as_given(edges), labels, checked_prior(None, *labels.shape))
 
 
 def uniform_graph(n: int, cache: Cache) -> tuple[Csr, np.ndarray]:
-    """The 10-NN graph of uniform points in six dimensions, shuffled, and each point's of 48 Voronoi cells."""
+    """The shuffled 10-NN graph of uniform points in six dimensions, and 48 Voronoi cells."""
 
-    def build(writer: EntryWriter) -> None:
+    def build(writer: Writer) -> None:
         rng = np.random.default_rng(0)
         X = rng.random((n, 6))
         X, shuffle = (
@@ -68,9 +70,10 @@ def _band_edges(n: int, strides: np.ndarray, indptr: Any, indices: Any, data: An
 
 
 def band_graph(n: int, n_classes: int, allocate: Allocate = in_memory) -> tuple[Csr, np.ndarray]:
-    """A graph of any size in one pass: a node joins each of 24 others within 20,000 places with chance 0.45.
+    """A graph of any size in one pass, with the locality of an ordered one.
 
-    Its locality is that of an ordered graph. Also returns the true classes, which are equal stretches.
+    A node joins each of 24 others within 20,000 places with chance 0.45.
+    Also returns the true classes, which are equal stretches.
     """
     strides = 1 + np.random.default_rng(0).choice(min(BAND, n // 100), N_STRIDES, replace=False)
     strides, indptr = np.sort(np.append(strides, -strides)), allocate("indptr", (n + 1,), np.int64)
@@ -122,4 +125,4 @@ class BandGraph:
 
 def reordered(problem: Problem, order: np.ndarray) -> Problem:
     edges = permuted(problem.edges, order)
-    return Problem(edges, problem.labels[order], problem.prior, components(edges))
+    return Problem(StoredGraph.as_given(edges), problem.labels[order], problem.prior)

@@ -1,5 +1,5 @@
-"""Measure propagation in memory on generated band graphs (mean degree 10.8, 48 classes), each size in a fresh process.
-Memory includes the graph."""
+"""Measure propagation in memory on generated band graphs (mean degree 10.8, 48 classes), each
+size in a fresh process. Memory includes the graph."""
 
 from __future__ import annotations
 

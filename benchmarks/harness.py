@@ -21,9 +21,11 @@ import psutil
 from measureprop import InputError
 from measureprop._cache import Cache
 from measureprop._threads import Team, thread_count
+from measureprop.propagation.cpu.half_steps import HalfSteps
 from measureprop.propagation.cpu.workspace import Workspace
-from measureprop.propagation.measure import Alternation, HalfSteps, MeasureSettings
+from measureprop.propagation.measure import Alternation
 from measureprop.propagation.problem import Problem
+from measureprop.propagation.settings import MeasureSettings
 
 DEFAULTS = MeasureSettings(
     mu=0.01, nu=1e-4, alpha=1, tol=1e-5, max_iter=1000, dtype="float32", momentum=True, stop="nodes"
@@ -57,6 +59,7 @@ class Bench:
     folder: Path
     speech_root: str | None
     quick: bool
+    baseline: Path | None = None
 
     @property
     def cache(self) -> Cache:
@@ -77,7 +80,10 @@ def hardware() -> str:
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     memory = psutil.virtual_memory().total / 2**30
-    return f"{thread_count(None)} cores of {name[1] if name else platform.machine()} with {memory:.0f} GiB"
+    return (
+        f"{thread_count(None)} cores of {name[1] if name else platform.machine()} with "
+        f"{memory:.0f} GiB"
+    )
 
 
 def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
@@ -124,5 +130,7 @@ def iteration_times(
     """Seconds for each iteration of the solver, after two that compile it and touch its memory."""
     settings = replace(DEFAULTS, **changes)
     with Team(workspace.n_threads) as team:
-        state = Alternation(HalfSteps(problem, settings, workspace, team), settings, measure=False)
+        state = Alternation(
+            HalfSteps(problem, settings, workspace, team), settings, with_objective=False
+        )
         return [timed(state.advance)[0] for _ in range(n_iter + 2)][2:]

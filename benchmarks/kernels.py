@@ -1,5 +1,6 @@
-"""BNSM and S3PCM with default settings. MNIST has 10 labels a class, and accuracy is over its other images. The
-thesis's stages are neighbours / Laplacian / Riemann and Galerkin matrices / controls and spectral basis."""
+"""BNSM and S3PCM with default settings. MNIST has 10 labels a class, and accuracy is over its
+other images. The thesis's stages are neighbours / Laplacian / Riemann and Galerkin matrices /
+controls and spectral basis."""
 
 from __future__ import annotations
 
@@ -44,7 +45,9 @@ def stage_times(X: np.ndarray) -> np.ndarray:
         return [
             searching,
             summing,
-            timed(galerkin_matrix, points, penalty, points[chosen], sigma, basis)[0],
+            timed(
+                galerkin_matrix, points, penalty, points[chosen], sigma, basis, graph.compact_blocks
+            )[0],
             choosing + decomposing,
         ]
 

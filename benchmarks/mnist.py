@@ -1,5 +1,5 @@
-"""All 70,000 MNIST images, 10 labels a class, 10 neighbours, default settings, all cores on both sides. `fit` starts
-from pixels in a fresh process, with numba's cache on disk already filled."""
+"""All 70,000 MNIST images, 10 labels a class, 10 neighbours, default settings, all cores on both
+sides. `fit` starts from pixels in a fresh process, with numba's cache on disk already filled."""
 
 from __future__ import annotations
 
@@ -65,6 +65,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     yield seconds("on one graph: SQ-Loss / GraphLearning's Laplace learning", ours, theirs)
     yield Row(
         "their accuracies",
-        f"{hidden_accuracy(model.transduction_, y, truth):.4f} / {hidden_accuracy(guess, y, truth):.4f}",
+        f"{hidden_accuracy(model.transduction_, y, truth):.4f} / "
+        f"{hidden_accuracy(guess, y, truth):.4f}",
     )
     yield at_least("Laplace learning's time over SQ-Loss's", theirs / ours, 3)

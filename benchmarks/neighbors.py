@@ -1,5 +1,5 @@
-"""10 neighbours of every frame of the speech tree (MFCCs, 182 numbers, standardised), with compiled code loaded on both
-sides. Recall is over 1,000 frames, against exact search."""
+"""10 neighbours of every frame of the speech tree (MFCCs, 182 numbers, standardised), with
+compiled code loaded on both sides. Recall is over 1,000 frames, against exact search."""
 
 from __future__ import annotations
 
@@ -27,9 +27,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         .load(Context(bench.cache, Mfcc(deltas=1, context=3), n_threads=n_threads))
         .rows
     )
-    X = Space.fit(rows, covariance="diagonal").embed(rows, np.float32)[
-        : bench.size(len(rows.centres))
-    ]
+    X = Space.fit(rows, covariance="diagonal").embed(rows, np.float32)[: bench.size(rows.shape[0])]
     sample = np.random.default_rng(1).choice(len(X), min(1000, len(X)), replace=False)
     truth = exact_search(X[sample], X, 11, n_threads)
     nearest_neighbors(X[:60_000], search="approximate")

@@ -1,6 +1,7 @@
-"""Plain iteration from disk where not even one array of measures fits in memory: the 10-NN graph of 5.6 million
-generated uniform points in six dimensions, 64 classes, with all the machine's memory occupied but for the room shown.
-The graph is ordered and divided the same way throughout."""
+"""Plain iteration from disk where not even one array of measures fits in memory: the 10-NN graph
+of 5.6 million generated uniform points in six dimensions, 64 classes, with all the machine's
+memory occupied but for the room shown. The graph is ordered and divided the same way
+throughout."""
 
 from __future__ import annotations
 
@@ -16,9 +17,9 @@ import psutil
 from benchmarks.graphs import problem_on, uniform_graph
 from benchmarks.harness import Bench, Row, iteration_times, seconds
 from measureprop._cache import Cache
-from measureprop._storage import Entry, EntryWriter
+from measureprop._storage import Entry, Writer
 from measureprop.graph.csr import Csr
-from measureprop.graph.graph import ordered
+from measureprop.graph.pipeline import Arrangement
 from measureprop.propagation.cpu.layout import Layout
 from measureprop.propagation.cpu.workspace import Workspace
 
@@ -27,12 +28,12 @@ PATIENCE = 240  # seconds
 
 
 def divided_graph(n: int, cache: Cache) -> Entry:
-    def build(writer: EntryWriter) -> None:
+    def build(writer: Writer) -> None:
         edges, classes = uniform_graph(n, cache)
-        _, order = ordered(edges, "multilevel", None, writer.allocate, n_parts=N_PIECES)
-        writer.save(classes=classes[order])
+        Arrangement(method="multilevel", n_parts=N_PIECES).write(edges, writer)
+        writer.save(classes=classes)
 
-    return cache.get("divided_graph", [n, N_PIECES], build)
+    return cache.get("arranged_graph", [n, N_PIECES], build)
 
 
 def iterate(bench: Bench, n: int, n_pieces: int, room: int | None, report: Connection) -> None:
@@ -42,7 +43,9 @@ def iterate(bench: Bench, n: int, n_pieces: int, room: int | None, report: Conne
         )  # if memory does run out, this process goes
     arrays = divided_graph(n, bench.cache).arrays
     problem = problem_on(
-        Csr.of(*(arrays[name] for name in Csr._fields)), arrays["classes"], N_CLASSES
+        Csr.of(*(arrays[name] for name in Csr._fields)),
+        arrays["classes"][arrays["order"]],
+        N_CLASSES,
     )
     ballast = []
     while room and psutil.virtual_memory().available > room:

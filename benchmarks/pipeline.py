@@ -1,6 +1,6 @@
-"""The ordinary command, from audio to TextGrids, with `memory_limit=2.5GB`: the speech tree plus unlabelled,
-perturbed copies of it (speed and noise) up to 4 million frames. Copies are not new speech, so this shows cost and
-not accuracy."""
+"""The ordinary command, from audio to TextGrids, with `memory_limit=2.5GB`: the speech tree plus
+unlabelled, perturbed copies of it (speed and noise) up to 4 million frames. Copies are not new
+speech, so this shows cost and not accuracy."""
 
 from __future__ import annotations
 

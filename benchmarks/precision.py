@@ -1,5 +1,5 @@
-"""Labels that differ from a float64 solve at tol = 1e-7, at worst over the paper's grid of mu and nu, on the
-default graph of `dataset=timit` with 5% of the labels."""
+"""Labels that differ from a float64 solve at tol = 1e-7, at worst over the paper's grid of mu
+and nu, on the default graph of `dataset=timit` with 5% of the labels."""
 
 from __future__ import annotations
 
@@ -11,17 +11,15 @@ import numpy as np
 from benchmarks.harness import Bench, Row, at_most
 from measureprop import MeasurePropagation
 from measureprop.app.schema import compose_settings
-from measureprop.app.stages import Stages
+from measureprop.app.task import Task
 from measureprop.datasets.draws import draw_labelled, given_labels
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    stages = Stages(compose_settings(["dataset=timit", f"results_dir={bench.folder}"]))
-    dataset, graph, grid = (
-        stages.dataset,
-        stages.graph(stages.settings.graph),
-        stages.settings.options.paper_grid,
-    )
+    task = Task.of(compose_settings(["dataset=timit", f"results_dir={bench.folder}"]))
+    dataset = task.dataset
+    graph = task.graph()
+    grid = task.settings.options.paper_grid
     y = given_labels(dataset, draw_labelled(dataset, fraction=0.05, labels_per_class=None, seed=0))
     differences, stopped = [], []
     for mu, nu in list(product(grid["mu"], grid["nu"]))[:: 7 if bench.quick else 1]:

@@ -1,15 +1,17 @@
-"""**A projection, not a measurement:** the command's own estimate for the full Switchboard job, 120 million frames of
-273 numbers with 10 neighbours and 53 classes, at the default `memory_limit`. Memory is for each machine; disk is
-shared, and includes checkpoints and the frames."""
+"""**A projection, not a measurement:** the command's own estimate for the full Switchboard job,
+120 million frames of 273 numbers with 10 neighbours and 53 classes, at the default
+`memory_limit`. Memory is for each machine; disk is shared, and includes checkpoints and the
+frames."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from benchmarks.harness import Bench, Row
-from measureprop.app.plan import Demand, make_plan
+from benchmarks.harness import DEFAULTS, Bench, Row
+from measureprop._plan import Demand, make_plan
 from measureprop.datasets.speech.frames import STORED_BYTES_PER_VALUE
-from measureprop.propagation.cpu.layout import Layout
+from measureprop.propagation.cpu.preparing import solver_footprint
 
 N_FRAMES, FRAME_WIDTH, CONTEXT_FRAMES = 120_000_000, 39, 7
 CASES = ((1, 128, "float32"), (1, 24, "float32"), (1, 24, "int16"), (8, 32, "int16"))
@@ -21,14 +23,15 @@ def measure(bench: Bench) -> Iterator[Row]:
             n_rows=N_FRAMES,
             n_columns=FRAME_WIDTH * CONTEXT_FRAMES,
             n_neighbors=10,
-            layout=Layout(53, dtype),
-            n_arrays=3,
+            n_classes=53,
+            footprint=solver_footprint(replace(DEFAULTS, dtype=dtype), 53),
             n_ranks=machines,
         )
         plan = make_plan(demand, gibibytes * 2**30 * 3 // 4)
         disk = plan.disk + N_FRAMES * FRAME_WIDTH * STORED_BYTES_PER_VALUE
         yield Row(
             f"{machines} x {gibibytes} GiB, {dtype}",
-            f"solver {plan.solver_place}; memory {plan.memory / 1e9:.0f} GB; disk {disk / 1e9:.0f} GB, "
+            f"solver {plan.solver_place}; memory {plan.memory / 1e9:.0f} GB; "
+            f"disk {disk / 1e9:.0f} GB, "
             f"of which checkpoints {plan.checkpoint_disk / 1e9:.0f} GB",
         )

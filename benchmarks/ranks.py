@@ -1,7 +1,8 @@
-"""One-thread MPI ranks on one machine, on the graph of `solver` (1.4 million generated points, 48 classes), ordered
-and divided as the command does it. The cases take turns within one job, so that they meet the same load; an
-iteration's time is the least of 96. Ranks wait for the slower core, where threads share out their work as they go:
-leaving out the exchange, which gives wrong answers, shows how much of the loss is the machine's."""
+"""One-thread MPI ranks on one machine, on the graph of `solver` (1.4 million generated points,
+48 classes), ordered and divided as the command does it. The cases take turns within one job, so
+that they meet the same load; an iteration's time is the least of 96. Ranks wait for the slower
+core, where threads share out their work as they go: leaving out the exchange, which gives wrong
+answers, shows how much of the loss is the machine's."""
 
 from __future__ import annotations
 
@@ -31,7 +32,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
     if not mpiexec:
         raise InputError("It needs mpiexec and the 'mpi' extra.")
-    program = [sys.executable, "-m", "mpi4py", "-m", "benchmarks.ranks", str(bench.cache.root)]
+    program = [sys.executable, "-m", "mpi4py", "-m", "benchmarks.ranks", str(bench.folder)]
     times, sent = json.loads(
         subprocess.check_output([mpiexec, "-n", "2", *program, str(bench.size(1_400_000))])
     )
@@ -48,18 +49,19 @@ class WithoutExchange(MpiWorkspace):
         pass
 
 
-def take_turns(cache: Cache, n: int) -> None:
+def take_turns(folder: Path, n: int) -> None:
+    cache = Cache(folder / "cache")
     cluster, shuffled = Cluster.join(), problem_on(*uniform_graph(n, cache), 48)
     order = ORDERS["multilevel"](shuffled.edges)
     whole, divided = (
         reordered(shuffled, partitioned(shuffled.edges, order, n_parts, 1)) for n_parts in (1, 2)
     )
-    together = MpiWorkspace(1, comm=cluster.comm, common=cache.root)
+    together = MpiWorkspace(1, comm=cluster.comm, common=folder)
     times: list[list[float]] = [[], [], [], []]
     for _ in range(N_TURNS):
         times[1] += iteration_times(divided, together, N_ITER)
         times[2] += iteration_times(
-            divided, WithoutExchange(1, comm=cluster.comm, common=cache.root), N_ITER
+            divided, WithoutExchange(1, comm=cluster.comm, common=folder), N_ITER
         )
         if cluster.rank == 0:
             times[0] += iteration_times(whole, Workspace(1), N_ITER)
@@ -71,4 +73,4 @@ def take_turns(cache: Cache, n: int) -> None:
 
 
 if __name__ == "__main__":
-    take_turns(Cache(Path(sys.argv[1])), int(sys.argv[2]))
+    take_turns(Path(sys.argv[1]), int(sys.argv[2]))

@@ -1,6 +1,6 @@
-"""Measure propagation as users get it (float32, momentum, per-node stopping) on the 10-NN graph of 1.4 million
-generated uniform points in six dimensions: 48 classes, 1% labelled, mu = 0.01, nu = 1e-4. An iteration's time is
-the least of several."""
+"""Measure propagation as users get it (float32, momentum, per-node stopping) on the 10-NN graph
+of 1.4 million generated uniform points in six dimensions: 48 classes, 1% labelled, mu = 0.01, nu
+= 1e-4. An iteration's time is the least of several."""
 
 from __future__ import annotations
 
@@ -150,12 +150,16 @@ def measure(bench: Bench) -> Iterator[Row]:
         MeasurePropagation(mu=MU, nu=NU, affinity="precomputed").fit, edges.to_scipy(), y
     )
     yield seconds(
-        f"`fit` from the shuffled graph, ordering included ({model.n_iter_} iterations, converged: {model.converged_})",
+        f"`fit` from the shuffled graph, ordering included ({model.n_iter_} iterations, "
+        f"converged: {model.converged_})",
         whole,
     )
     # To a part in 10,000 only: float32 sums resolve no better. This flatters SciPy.
     count = plain_iterations_to(model.objective_ * 1.0001, ordered, 1000)
-    what = f"SciPy to within 1e-4 of that objective over `fit` (extrapolated from {count} plain iterations, shuffled)"
+    what = (
+        f"SciPy to within 1e-4 of that objective over `fit` (extrapolated from {count} plain "
+        "iterations, shuffled)"
+    )
     yield at_least(what, count * scipy_shuffled / whole, 30)
     linear, solution = timed(squared_loss, ordered.edges.to_scipy(), ordered.labels, mu=MU, nu=NU)
     yield seconds(f"SQ-Loss on the ordered graph ({solution.n_iter} iterations)", linear)

@@ -1,5 +1,6 @@
-"""`dataset=speech` with default settings, from an empty cache to TextGrids. Accuracy is over the frames of held-out
-utterances, against the tree's own alignments; those of librispeech-mini are forced alignments, not human labels."""
+"""`dataset=speech` with default settings, from an empty cache to TextGrids. Accuracy is over the
+frames of held-out utterances, against the tree's own alignments; those of librispeech-mini are
+forced alignments, not human labels."""
 
 from __future__ import annotations
 
@@ -29,5 +30,6 @@ def measure(bench: Bench) -> Iterator[Row]:
         yield Row(
             f"{features}, {data['graph_rows']:,} frames of {data['title']}",
             f"accuracy {metrics['test_accuracy']:.3f}, {sum(result['seconds'].values()):.0f} s, "
-            f"{metrics['peak_memory_mb'] / 1000:.1f} GB, {len(grids)} TextGrids read back by praatio",
+            f"{metrics['peak_memory_mb'] / 1000:.1f} GB, "
+            f"{len(grids)} TextGrids read back by praatio",
         )

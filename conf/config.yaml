@@ -23,6 +23,9 @@ suggest: 0 # how many rows or stretches to propose for labelling
 save_model: null # a folder to write the fitted model to
 load_model: null # a saved model to apply instead of fitting
 force: false # in a sweep, repeat finished jobs too
+repeat: null # the folder of a past run to run again
+method:
+  supervised: null # true: fit on the labelled rows alone
 
 hydra:
   job:
@@ -44,3 +47,5 @@ hydra:
         measureprop method=mp dataset=timit fraction=0.05
         measureprop dataset=table dataset.path=rows.csv dataset.label_column=species
         measureprop -m method=mp,sq_loss seed=0,1,2
+        measureprop --config-dir my_conf method=my_method
+        measureprop repeat=results/runs/FOLDER

@@ -8,7 +8,8 @@ keys:   quick=true         a small form, written to results/quick unless results
         speech_root=DIR    a tree for dataset=speech (or SPEECH_ROOT)
         force=true         repeat finished work
         draw_only=true     run nothing
-Any other key, such as threads=4, goes to every job. TIMIT_ROOT, SWITCHBOARD_ROOT and MNIST_ROOT name the corpora.
+Any other key, such as threads=4, goes to every job.
+TIMIT_ROOT, SWITCHBOARD_ROOT and MNIST_ROOT name the corpora.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ def main(arguments: list[str]) -> None:
     for line in write_report(lab, modules):
         console.out.print(f"Skipped in {line}", style="yellow")
     console.out.print(
-        f"Report: {lab.folder / 'report.html'}\nMLflow: {console.ui_command(lab.store.uri)}"
+        f"Report: {lab.folder / 'report.html'}\nMLflow: {console.ui_command(lab.store.address())}"
     )
 
 

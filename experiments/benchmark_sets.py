@@ -1,9 +1,10 @@
 """Six benchmark sets (2011, Table 4).
 
-As in the article, settings are chosen on the first split's unlabelled rows, and the other splits are averaged. The
-splits are the book's twelve (for OPT, twelve random draws), where the authors drew their own. Our search is
-coarser: 5, 10, 50 or 100 neighbours, two metrics, three bandwidths, and then mu and nu on the three best graphs.
-SQ-Loss has class mass normalisation; LapRLS is `BNSM(loss="squared")`.
+As in the article, settings are chosen on the first split's unlabelled rows, and the other splits
+are averaged. The splits are the book's twelve (for OPT, twelve random draws), where the authors
+drew their own. Our search is coarser: 5, 10, 50 or 100 neighbours, two metrics, three
+bandwidths, and then mu and nu on the three best graphs. SQ-Loss has class mass normalisation;
+LapRLS is `BNSM(loss="squared")`.
 """
 
 from __future__ import annotations
@@ -28,10 +29,12 @@ from experiments.findings import (
 )
 from experiments.lab import Lab, Record
 from measureprop import BNSM, MeasurePropagation, SquaredLossPropagation
-from measureprop.app.stages import Stages
+from measureprop._cache import Cache
+from measureprop.app.task import Task
 from measureprop.datasets.chapelle import Chapelle
-from measureprop.datasets.dataset import POOL, Context
+from measureprop.datasets.dataset import Context
 from measureprop.datasets.draws import draw_per_class, given_labels
+from measureprop.datasets.splits import POOL
 from measureprop.graph import Graph
 
 Cell = tuple[Any, dict[str, Any]]
@@ -47,8 +50,8 @@ METHODS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
 }
 
 
-def label_splits(stages: Stages, n_labels: int, count: int) -> Iterator[np.ndarray]:
-    dataset, source = stages.dataset, stages.settings.source
+def label_splits(task: Task, n_labels: int, count: int) -> Iterator[np.ndarray]:
+    dataset, source = task.dataset, task.settings.source
     for split in range(count):
         if not isinstance(source, Chapelle):
             rows = draw_per_class(
@@ -58,14 +61,14 @@ def label_splits(stages: Stages, n_labels: int, count: int) -> Iterator[np.ndarr
             )
         else:
             rows = np.flatnonzero(
-                replace(source, n_labels=n_labels, split=split).load(Context(stages.cache)).split
+                replace(source, n_labels=n_labels, split=split).load(Context(Cache(None))).split
                 == POOL
             )
         yield given_labels(dataset, rows)
 
 
-def tuned_on_first_split(stages: Stages, name: str, quick: bool) -> Iterator[Record]:
-    X, truth = stages.dataset.rows, stages.dataset.labels
+def tuned_on_first_split(task: Task, name: str, quick: bool) -> Iterator[Record]:
+    X, truth = task.dataset.rows, task.dataset.labels
     shapes = list(
         product(
             (10,) if quick else (5, 10, 50, 100),
@@ -79,7 +82,7 @@ def tuned_on_first_split(stages: Stages, name: str, quick: bool) -> Iterator[Rec
         if (
             bandwidth == "narrow"
         ):  # near the article's: a third of a neighbour distance, under a root of two
-            bandwidth = 0.47 * graph(k, metric, "rms")._geometry.similarity.bandwidth  # type: ignore[union-attr, operator]
+            bandwidth = 0.47 * graph(k, metric, "rms").geometry.similarity.bandwidth  # type: ignore[union-attr, operator]
         return Graph.build(X, n_neighbors=k, metric=metric, bandwidth=bandwidth)
 
     def guess(model: Any, cell: Cell, y: np.ndarray) -> np.ndarray:
@@ -91,7 +94,7 @@ def tuned_on_first_split(stages: Stages, name: str, quick: bool) -> Iterator[Rec
         ]
 
     for n_labels, (method, (model, grid)) in product((10, 100), METHODS.items()):
-        first, *others = label_splits(stages, n_labels, 3 if quick else 12)
+        first, *others = label_splits(task, n_labels, 3 if quick else 12)
         slow = quick or method == "laprls"
         graphs = best(
             model,
@@ -136,7 +139,7 @@ def run(lab: Lab) -> Iterator[Record]:
                 if name == "opt"
                 else ["dataset=chapelle", f"dataset.subset={name}"]
             )
-            yield from lab.measure(tuned_on_first_split, name, lab.quick, on=lab.stages(*data))
+            yield from lab.measure(tuned_on_first_split, name, lab.quick, on=lab.task(*data))
 
 
 def findings(frame: pd.DataFrame) -> Findings:
@@ -161,7 +164,8 @@ def findings(frame: pd.DataFrame) -> Findings:
         tables[f"{labels} labels: ours (published)"] = ours + " (" + printed[ours.columns] + ")"
     details = frame.query("method == 'mp' and labels == 100").groupby("set", sort=False)
     tables[
-        "MP at 100 labels: its settings, its error, and the error that wrong class proportions alone force"
+        "MP at 100 labels: its settings, its error, "
+        "and the error that wrong class proportions alone force"
     ] = details.agg(
         chosen=("chosen", "first"),
         error=("accuracy", lambda values: 100 - values.mean()),

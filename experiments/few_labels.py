@@ -1,15 +1,17 @@
 """Beyond the papers: accuracy against the number of labels.
 
-Every method with the settings that the command gives it for that data set, on the same five label draws. Settings
-were chosen on TIMIT's dev speakers, and for MNIST on other draws. BNSM can't take these sizes. The peers keep their
-own weights and defaults; on TIMIT they can't label new rows, so their graph includes the test frames.
-wav2vec2-base-960h was trained on 960 hours of transcribed speech, so its rows rest on far more supervision than the
-labels counted here. For suggestions, a first draw is doubled with rows from `suggest_labels` or with random ones.
+Every method with the settings that the command gives it for that data set, on the same five
+label draws. Settings were chosen on TIMIT's dev speakers, and for MNIST on other draws. BNSM
+can't take these sizes. The peers keep their own weights and defaults; on TIMIT they can't label
+new rows, so their graph includes the test frames. wav2vec2-base-960h was trained on 960 hours of
+transcribed speech, so its rows rest on far more supervision than the labels counted here. For
+suggestions, a first draw is doubled with rows from `suggest_labels` or with random ones.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,11 +23,14 @@ from experiments.findings import Findings, draw_curves, mean_and_deviation, pair
 from experiments.lab import Lab, Record
 from measureprop import suggest_labels
 from measureprop._checks import import_extra
-from measureprop.app.evaluation import accuracy, accuracy_on, held_out_rows
-from measureprop.app.stages import Stages
-from measureprop.datasets.dataset import POOL, Dataset
+from measureprop.app.evaluate import confusion, confusion_on_test, held_out_rows
+from measureprop.app.method import Fitted
+from measureprop.app.task import Task
+from measureprop.datasets.dataset import Dataset
 from measureprop.datasets.draws import draw_labelled, given_labels
+from measureprop.datasets.splits import POOL
 from measureprop.graph import nearest_neighbors
+from measureprop.graph.space import Space
 
 METHODS = ("mp", "sq_loss", "poisson", "mp_prior", "mlp", "s3pcm")
 PEER = "GraphLearning Poisson"
@@ -46,38 +51,35 @@ def _draws(
             yield {"labels": len(rows), "seed": seed}, given_labels(dataset, rows)
 
 
-def _tested(stages: Stages, model: Any, y: np.ndarray) -> float:
-    dataset = stages.dataset
-    if dataset.outside_labels is None:
-        return 100 * accuracy_on(model, dataset, held_out_rows(dataset, y))
-    return 100 * accuracy(
-        dataset,
-        dataset.outside_labels,
-        model.predict(stages.outside_rows(model, stages.settings.graph)),
-    )
+def _tested(task: Task, fitted: Fitted, y: np.ndarray) -> float:
+    dataset = task.dataset
+    outside = None
+    if dataset.outside_rows is not None:
+        outside = fitted.posterior_of(dataset.outside_rows, task.runtime)
+    tested = confusion_on_test(dataset, y, fitted.posterior, outside)
+    assert tested is not None
+    return 100 * tested.accuracy
 
 
-def ours(stages: Stages, method: str, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
-    model = stages.settings.estimator()
-    for row, y in _draws(stages.dataset, amounts, n_seeds):
-        if hasattr(model, "relabel") and hasattr(model, "graph_"):
-            model.relabel(y)
-        else:
-            stages.fit(model.set_params(random_state=row["seed"]), y, stages.settings.graph)
-        yield {"method": method, **row, "accuracy": _tested(stages, model, y)}
+def ours(task: Task, method: str, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
+    graph = task.graph()
+    for row, y in _draws(task.dataset, amounts, n_seeds):
+        seeded = task.settings.method.with_changes({"random_state": row["seed"]})
+        fitted = seeded.fit(task.dataset, y, graph, task.runtime)
+        yield {"method": method, **row, "accuracy": _tested(task, fitted, y)}
 
 
-def peers(stages: Stages, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
+def peers(task: Task, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
     graphlearning, dataset = (
         import_extra("graphlearning", extra="benchmarks", purpose="It"),
-        stages.dataset,
+        task.dataset,
     )
     X, truth = dataset.rows[:], dataset.labels
     if dataset.outside_rows is not None and dataset.outside_labels is not None:
         # The peers get our standardised coordinates.
-        geometry: Any = stages.graph(stages.settings.graph)._geometry
+        space = Space.fit(dataset.rows, task.settings.graph.metric, task.settings.graph.covariance)
         X, truth = (
-            geometry.space.embed(np.vstack([X, dataset.outside_rows[:]])),
+            space.embed(np.vstack([X, dataset.outside_rows[:]])),
             np.append(truth, dataset.outside_labels),
         )
     indices, distances = nearest_neighbors(X, n_neighbors=10)
@@ -105,28 +107,26 @@ def peers(stages: Stages, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Re
             yield {
                 "method": name,
                 **row,
-                "accuracy": 100 * accuracy(dataset, truth[test], guess[test]),
+                "accuracy": 100 * confusion(dataset, truth[test], guess[test]).accuracy,
             }
 
 
-def suggestions(stages: Stages, amount: float, n_seeds: int) -> Iterator[Record]:
-    dataset, model = stages.dataset, stages.settings.estimator()
+def suggestions(task: Task, amount: float, n_seeds: int) -> Iterator[Record]:
+    dataset = task.dataset
+    graph = task.graph()
+    fit = partial(task.settings.method.fit, dataset, graph=graph, runtime=task.runtime)
     for row, y in _draws(dataset, (amount,), n_seeds):
-        stages.fit(model, y, stages.settings.graph)
         free = (dataset.split == POOL) & (y < 0)
-        suggested = suggest_labels(model, dataset.rows, row["labels"], candidates=free)
-        random = np.random.default_rng([row["seed"], 3]).choice(
-            np.flatnonzero(free), row["labels"], replace=False
+        count = row["labels"]
+        suggested = suggest_labels(
+            fit(y).posterior, dataset.rows, count, candidates=free, graph=graph
         )
+        rng = np.random.default_rng([row["seed"], 3])
+        random = rng.choice(np.flatnonzero(free), count, replace=False)
         for name, rows in (("suggested", suggested), ("random", random)):
             more = given_labels(dataset, np.append(np.flatnonzero(y >= 0), rows))
-            stages.fit(model, more, stages.settings.graph)
-            yield {
-                "choice": name,
-                "seed": row["seed"],
-                "labels": 2 * row["labels"],
-                "accuracy": _tested(stages, model, more),
-            }
+            accuracy = _tested(task, fit(more), more)
+            yield {"choice": name, "seed": row["seed"], "labels": 2 * count, "accuracy": accuracy}
 
 
 def run(lab: Lab) -> Iterator[Record]:
@@ -144,18 +144,18 @@ def run(lab: Lab) -> Iterator[Record]:
         with lab.if_available(task):
             for method in METHODS:
                 rows = lab.measure(
-                    ours, method, amounts, n_seeds, on=lab.stages(*data, f"method={method}")
+                    ours, method, amounts, n_seeds, on=lab.task(*data, f"method={method}")
                 )
                 yield from ({"task": task, **row} for row in rows)
             with lab.if_available(f"the peers on {task}"):
                 yield from (
                     {"task": task, **row}
-                    for row in lab.measure(peers, amounts, n_seeds, on=lab.stages(*data))
+                    for row in lab.measure(peers, amounts, n_seeds, on=lab.task(*data))
                 )
     for task, amount in (("digits", 2), ("timit", 0.01)):
         yield from (
             {"task": task, **row}
-            for row in lab.measure(suggestions, amount, n_seeds, on=lab.stages(f"dataset={task}"))
+            for row in lab.measure(suggestions, amount, n_seeds, on=lab.task(f"dataset={task}"))
         )
 
 

@@ -43,7 +43,10 @@ def published(name: str) -> pd.DataFrame:
 
 
 def paired(claim: str, better: pd.Series, worse: pd.Series) -> Verdict:
-    """Holds if the 95% interval of the mean difference lies above 0. Differences are first averaged within a seed."""
+    """Holds if the 95% interval of the mean difference lies above 0.
+
+    Differences are first averaged within a seed.
+    """
     differences = (better - worse).dropna().groupby("seed").mean()
     if len(differences) < 2:
         return Verdict(claim, None, "fewer than two paired runs")

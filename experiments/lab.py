@@ -17,12 +17,24 @@ from measureprop import InputError
 from measureprop._storage import digest, file_digest
 from measureprop._threads import limit_threads
 from measureprop.app import console
-from measureprop.app.job import WITHOUT_EFFECT_ON_RESULTS, run_job
+from measureprop.app.record import code_version, recording
+from measureprop.app.run import run
 from measureprop.app.schema import Settings, compose_settings
-from measureprop.app.stages import Stages
-from measureprop.app.tracking import Store, code_version
+from measureprop.app.task import Task
+from measureprop.app.tracking import Store
 
 Record = dict[str, Any]
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """The records keep what was missed or unconverged."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 class Lab:
@@ -48,10 +60,10 @@ class Lab:
             [*overrides, f"results_dir='{self.folder}'", "export=false", *self.overrides]
         )
 
-    def stages(self, *overrides: str) -> Stages:
-        stages = Stages(self.settings(*overrides))
-        self.uses(stages.dataset.title, stages.dataset.caveat)
-        return stages
+    def task(self, *overrides: str) -> Task:
+        task = Task.of(self.settings(*overrides))
+        self.uses(task.dataset.title, task.dataset.caveat)
+        return task
 
     def uses(self, title: str, caveat: str = "") -> None:
         if (line := f"{title}. {caveat}".strip()) not in self._notes["data"]:
@@ -75,10 +87,7 @@ class Lab:
             "skip_finished": not self.force,
             "with_pictures": "tune=paper" in overrides,
         }
-        result = run_job(
-            self.settings(*overrides), folder, store=self.store, parent=self._parent, **options
-        )
-        assert result is not None
+        result = run(self.settings(*overrides), folder, self.store, parent=self._parent, **options)
         self.uses(result["data"]["title"], result["data"]["caveat"])
         console.out.print(f"{' '.join(overrides)}: {result['metrics']['test_accuracy']:.4f}")
         return result
@@ -86,7 +95,7 @@ class Lab:
     def tuned_once(
         self, overrides: list[str], seeds: Iterable[int]
     ) -> Iterator[tuple[int, Record]]:
-        """The paper's grid is searched on the first seed's dev set, and its winner serves all seeds."""
+        """The paper's grid is searched on the first seed's dev set; its winner serves all seeds."""
         choice = ["tune=paper", *(self._quick_grid(overrides) if self.quick else [])]
         for seed in seeds:
             result = self.job(*overrides, *choice, f"seed={seed}")
@@ -103,44 +112,48 @@ class Lab:
         self,
         function: Callable[..., Iterable[Record]],
         *arguments: Any,
-        on: Stages | None = None,
+        on: Task | None = None,
         curves: Any = None,
     ) -> list[Record]:
-        """The rows that `function([on,] *arguments)` yields. `curves(row)` gives (name, value, step) points to log."""
+        """The rows that `function([on,] *arguments)` yields.
+
+        `curves(row)` gives (name, value, step) points to log.
+        """
         source = file_digest(Path(inspect.getfile(function)))
         data = on and [
             on.dataset.description(),
-            {k: v for k, v in on.settings.as_dict().items() if k not in WITHOUT_EFFECT_ON_RESULTS},
+            on.settings.key(),
         ]
         key = digest(function.__name__, source, code_version(), arguments, data, hardware())
         name = " ".join(
             map(str, [function.__name__, *([on.dataset.title] if on else []), *arguments])
         )
-        if self.force or (rows := self.store.finished_json("rows.json", measure_key=key)) is None:
+        if (
+            self.force
+            or (rows := self.store.finished_json("rows.json", {"measure_key": key})) is None
+        ):
             console.out.print(name)
-            with self.store.recording(name, self._parent, measure_key=key) as run:
+            with recording(self.store, name, self._parent, measure_key=key) as run_id:
                 rows = list(function(*([on] if on else []), *arguments))
-                run.log_json("rows.json", rows)
-                run.log_curves(point for row in rows for point in (curves(row) if curves else ()))
+                self.store.log_json(run_id, "rows.json", rows)
+                if curves:
+                    self.store.log_points(run_id, [point for row in rows for point in curves(row)])
         return rows
 
     def conduct(self, name: str, experiment: Callable[[Lab], Iterable[Record]]) -> None:
         self._notes = {"data": [], "skipped": []}
-        logging.getLogger("measureprop").setLevel(
-            logging.ERROR
-        )  # the records keep what was missed or unconverged
         with (
-            self.store.recording(f"experiment {name}", experiment=name) as run,
-            warnings.catch_warnings(),
+            recording(self.store, f"experiment {name}", experiment=name) as run_id,
+            _without_warnings(),
             limit_threads(self.n_threads),
         ):
-            warnings.simplefilter("ignore")
-            self._parent = run.id
+            self._parent = run_id
             rows = list(experiment(self))
             command = " ".join(
                 ["python -m experiments", name, *["quick=true"] * self.quick, *self.overrides]
             )
-            run.log_json(
+            self.store.log_json(
+                run_id,
                 "table.json",
                 {
                     "format_version": 1,

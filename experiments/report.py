@@ -18,14 +18,20 @@ from measureprop.app import plots
 WORDS = {True: "reproduced", False: "**not reproduced**", None: "not testable on this data"}
 INTRODUCTION = """# Reproduction report
 
-Written by `python -m experiments` from its MLflow records. Accuracies are in percent, as mean ± standard deviation
-over seeds. A claim that one method beats another counts as reproduced when the 95% interval of the paired difference
-lies above zero. A verdict speaks for the data named in its section, which may be far smaller than the paper's.
-Published figures are from Subramanya and Bilmes (JMLR, 2011) and from Malone, Zhang and Nehama (2019); the folder
-`experiments/published` gives the place of each."""
-STYLE = """body{font:16px/1.5 system-ui,sans-serif;max-width:62rem;margin:2rem auto;padding:0 1rem;color:#222}
-img{max-width:100%}table{border-collapse:collapse;display:block;overflow-x:auto;margin:1rem 0;font-size:14px}
-td,th{border:1px solid #ccc;padding:.25rem .6rem;text-align:left}th{background:#f3f3f3}h2{margin-top:3rem}"""
+Written by `python -m experiments` from its MLflow records. Accuracies are in percent, as mean ±
+standard deviation over seeds. A claim that one method beats another counts as reproduced when
+the 95% interval of the paired difference lies above zero. A verdict speaks for the data named in
+its section, which may be far smaller than the paper's. Published figures are from Subramanya and
+Bilmes (JMLR, 2011) and from Malone, Zhang and Nehama (2019); the folder `experiments/published`
+gives the place of each."""
+STYLE = """
+body{font:16px/1.5 system-ui,sans-serif;max-width:62rem;margin:2rem auto;padding:0 1rem;color:#222}
+img{max-width:100%}
+table{border-collapse:collapse;display:block;overflow-x:auto;margin:1rem 0;font-size:14px}
+td,th{border:1px solid #ccc;padding:.25rem .6rem;text-align:left}
+th{background:#f3f3f3}
+h2{margin-top:3rem}
+"""
 
 
 def _table(frame: pd.DataFrame) -> str:
@@ -37,12 +43,8 @@ def _table(frame: pd.DataFrame) -> str:
         ).strip()
 
     frame = frame.reset_index(drop=not any(frame.index.names))
-    rows = [
-        list(map(cell, frame.columns)),
-        ["---"] * frame.shape[1],
-        *(list(map(cell, row)) for row in frame.itertuples(index=False)),
-    ]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    text = frame.astype(object).map(cell).set_axis([cell(name) for name in frame.columns], axis=1)
+    return text.to_markdown(index=False, disable_numparse=True)
 
 
 def _section(folder: Path, record: dict[str, Any], findings: Findings) -> list[str]:
@@ -76,7 +78,7 @@ def write_report(lab: Lab, modules: dict[str, ModuleType]) -> list[str]:
     for name, module in modules.items():
         title, _, about = str(module.__doc__).partition("\n\n")
         parts += [f"## {title.rstrip('.')}", about.strip()]
-        record = lab.store.finished_json("table.json", experiment=name)
+        record = lab.store.finished_json("table.json", {"experiment": name})
         if record is None:
             parts.append(f"Not run yet: `python -m experiments {name}`.")
             continue
@@ -88,13 +90,17 @@ def write_report(lab: Lab, modules: dict[str, ModuleType]) -> list[str]:
     (lab.folder / "report.md").write_text(text, "utf-8")
 
     def inline(match: re.Match[str]) -> str:
-        return f'src="data:image/png;base64,{base64.b64encode((lab.folder / match[1]).read_bytes()).decode()}"'
+        picture = base64.b64encode((lab.folder / match[1]).read_bytes()).decode()
+        return f'src="data:image/png;base64,{picture}"'
 
     body = re.sub(
         r'src="(figures/\w+\.png)"',
         inline,
         MarkdownIt("commonmark", {"html": False}).enable("table").render(text),
     )
-    head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>measureprop report</title><style>{STYLE}</style>'
+    head = (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        f"<title>measureprop report</title><style>{STYLE}</style>"
+    )
     (lab.folder / "report.html").write_text(f"{head}\n{body}</html>\n", "utf-8")
     return skipped

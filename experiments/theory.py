@@ -1,8 +1,8 @@
 """The theory (2009, Theorems 3.1 to 3.5).
 
-The true gap of the plain iteration against the bound as printed, whose weights lack mu, and as corrected; then
-p against q, and the minimum of C2 against C1 at that p, as alpha grows. All in float64, with objectives in their
-non-negative form.
+The true gap of the plain iteration against the bound as printed, whose weights lack mu, and as
+corrected; then p against q, and the minimum of C2 against C1 at that p, as alpha grows. All in
+float64, with objectives in their non-negative form.
 """
 
 from __future__ import annotations

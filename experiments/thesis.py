@@ -1,7 +1,8 @@
 """The thesis (2019): deformed kernels.
 
-Two moons with 67 points to train on, one a class labelled, and 33 to test; the thesis's two timing tables, in seconds;
-and its three micro-benchmarks, with numba in Cython's place. Its times are from the authors' machine.
+Two moons with 67 points to train on, one a class labelled, and 33 to test; the thesis's two
+timing tables, in seconds; and its three micro-benchmarks, with numba in Cython's place. Its
+times are from the authors' machine.
 """
 
 from __future__ import annotations
@@ -20,9 +21,15 @@ from benchmarks.kernels import STAGES, stage_times
 from experiments.findings import Findings, Verdict, panels, published
 from experiments.lab import Lab, Record
 from measureprop import BNSM, S3PCM
-from measureprop.app.plots import draw_points, plane_around
-from measureprop.app.stages import Stages
+from measureprop.app.plots import draw_points
+from measureprop.app.task import Task
 from measureprop.datasets.draws import draw_per_class
+
+
+def plane_around(X: np.ndarray) -> np.ndarray:
+    margin = 0.15 * np.ptp(X, axis=0)
+    axes = np.linspace(X.min(axis=0) - margin, X.max(axis=0) + margin, 40).T
+    return np.column_stack([grid.ravel() for grid in np.meshgrid(*axes)])
 
 
 def moons(n_seeds: int) -> Iterator[Record]:
@@ -47,7 +54,7 @@ def moons(n_seeds: int) -> Iterator[Record]:
                 "agreement": 100 * agreement,
             }
             if seed == 0 and "sqrt" not in name:
-                plane = np.column_stack([axis.ravel() for axis in plane_around(X, 40)])
+                plane = plane_around(X)
                 for (a, b), value in zip(plane, model.decision_function(plane), strict=True):
                     yield {"part": "plane", "model": name, "x": a, "y": b, "value": value}
         if seed == 0:
@@ -57,12 +64,12 @@ def moons(n_seeds: int) -> Iterator[Record]:
             )
 
 
-def stage_table(stages: Stages, name: str) -> Iterator[Record]:
+def stage_table(task: Task, name: str) -> Iterator[Record]:
     yield {
         "part": "stages",
         "data": name,
         "code": "ours",
-        **dict(zip(STAGES, stage_times(stages.dataset.rows), strict=True)),
+        **dict(zip(STAGES, stage_times(task.dataset.rows[:]), strict=True)),
     }
 
 
@@ -102,10 +109,10 @@ def run(lab: Lab) -> Iterator[Record]:
     lab.uses("Two moons (generated)")
     yield from lab.measure(moons, 2 if lab.quick else 10)
     yield from lab.measure(micro_benchmarks)
-    yield from lab.measure(stage_table, "breast cancer", on=lab.stages("dataset=breast_cancer"))
+    yield from lab.measure(stage_table, "breast cancer", on=lab.task("dataset=breast_cancer"))
     with lab.if_available("the MNIST timings"):
         yield from lab.measure(
-            stage_table, "MNIST", on=lab.stages("dataset=mnist", "dataset.n_samples=3000")
+            stage_table, "MNIST", on=lab.task("dataset=mnist", "dataset.n_samples=3000")
         )
 
 

@@ -1,8 +1,9 @@
 """Threads and ordering (2009, Figure 1).
 
-Wall time of three plain iterations, the least of ten runs, for every thread count up to the machine's physical cores.
-The paper's threads take rows in turn; our default gives them blocks. The TIMIT sample's graph fits in the processor's
-cache, so beside it stands a generated graph of the paper's size.
+Wall time of three plain iterations, the least of ten runs, for every thread count up to the
+machine's physical cores. The paper's threads take rows in turn; our default gives them blocks.
+The TIMIT sample's graph fits in the processor's cache, so beside it stands a generated graph of
+the paper's size.
 """
 
 from __future__ import annotations
@@ -16,7 +17,8 @@ from benchmarks.graphs import problem_on, reordered, uniform_graph
 from benchmarks.harness import iteration_times, timed
 from experiments.findings import Findings, Verdict, panels, published
 from experiments.lab import Lab, Record
-from measureprop.app.stages import Stages
+from measureprop._cache import Cache
+from measureprop.app.task import Task
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
 
@@ -27,21 +29,24 @@ VARIANTS = {
 }
 
 
-def speed_ups(stages: Stages, generated_nodes: int, cores: int, repeats: int) -> Iterator[Record]:
+def speed_ups(task: Task, generated_nodes: int, cores: int, repeats: int) -> Iterator[Record]:
     if generated_nodes:
-        name, (edges, classes) = "generated, shuffled", uniform_graph(generated_nodes, stages.cache)
-    else:
-        name, edges, classes = (
-            stages.dataset.title,
-            stages.graph(stages.settings.graph)._edges,
-            stages.dataset.labels,
+        name, (edges, classes) = (
+            "generated, shuffled",
+            uniform_graph(generated_nodes, Cache.of(task.runtime)),
         )
+    else:
+        graph_of_task = task.graph()
+        assert graph_of_task is not None
+        name = task.dataset.title
+        edges = graph_of_task.stored.edges
+        classes = task.dataset.labels
     problem = problem_on(edges, classes, 48, 0.05)
     for variant, (method, schedule) in VARIANTS.items():
         ordering, ordered = 0.0, problem
         if method:
             reordered(
-                small := problem_on(*uniform_graph(2000, stages.cache), 48),
+                small := problem_on(*uniform_graph(2000, Cache.of(task.runtime)), 48),
                 ORDERS[method](small.edges),
             )  # compiles
             ordering, ordered = timed(
@@ -66,7 +71,7 @@ def speed_ups(stages: Stages, generated_nodes: int, cores: int, repeats: int) ->
 
 
 def run(lab: Lab) -> Iterator[Record]:
-    stages = lab.stages("dataset=timit", "graph.ordering=none")
+    task = lab.task("dataset=timit", "graph.ordering=none")
     cores = min(lab.n_threads, joblib.cpu_count(only_physical_cores=True))
 
     def curves(row: Record) -> list[tuple[str, float, int]]:
@@ -75,11 +80,11 @@ def run(lab: Lab) -> Iterator[Record]:
             for name in ("speed_up", "seconds", "charged")
         ]
 
-    for generated in (0, 50_000 if lab.quick else 1_400_000) if stages.dataset.caveat else (0,):
+    for generated in (0, 50_000 if lab.quick else 1_400_000) if task.dataset.caveat else (0,):
         if generated:
             lab.uses("Generated 10-NN graph of uniform points in six dimensions")
         yield from lab.measure(
-            speed_ups, generated, cores, 2 if lab.quick else 10, on=stages, curves=curves
+            speed_ups, generated, cores, 2 if lab.quick else 10, on=task, curves=curves
         )
 
 

@@ -1,7 +1,8 @@
 """Accuracy against the labelled fraction of TIMIT (2009, Figure 2a).
 
-The paper's features (MFCCs without speaker normalisation) on a Euclidean 10-NN graph of standardised frames, with one
-bandwidth from the data. Each method's grid is searched on the dev speakers at the first label draw.
+The paper's features (MFCCs without speaker normalisation) on a Euclidean 10-NN graph of
+standardised frames, with one bandwidth from the data. Each method's grid is searched on the dev
+speakers at the first label draw.
 """
 
 from __future__ import annotations

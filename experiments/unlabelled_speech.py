@@ -1,7 +1,8 @@
 """Accuracy against unlabelled speech added (2009, Figure 2b).
 
-PLP features; ten 70/10/20 splits of the labelled utterances, all in the graph. Each method's grid is searched on the
-first split's dev set, without unlabelled speech. On Switchboard the shares are the paper's; a smaller tree gets three.
+PLP features; ten 70/10/20 splits of the labelled utterances, all in the graph. Each method's
+grid is searched on the first split's dev set, without unlabelled speech. On Switchboard the
+shares are the paper's; a smaller tree gets three.
 """
 
 from __future__ import annotations
@@ -39,11 +40,13 @@ def run(lab: Lab) -> Iterator[Record]:
         shares = [0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1]
     else:
         lab.skip(
-            "Switchboard (LDC97S62, with STP labels). Set SWITCHBOARD_ROOT, and STP_ROOT if the labels lie elsewhere."
+            "Switchboard (LDC97S62, with STP labels). Set SWITCHBOARD_ROOT, "
+            "and STP_ROOT if the labels lie elsewhere."
         )
         if not lab.speech_root:
             lab.skip(
-                "its stand-in. Set speech_root= or SPEECH_ROOT to a tree for dataset=speech with some unlabelled files."
+                "its stand-in. Set speech_root= or SPEECH_ROOT to a tree for dataset=speech with "
+                "some unlabelled files."
             )
             return
         data = [

@@ -1,10 +1,14 @@
+import importlib
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# Idle threads that spin would take the cores from the other test process.
+os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
 for name in ("MLFLOW_TRACKING_URI", "TIMIT_ROOT", "MNIST_ROOT"):
     os.environ.pop(name, None)
 
@@ -36,15 +40,50 @@ def context(results_dir):
     return Context(Cache(results_dir / "cache"), Mfcc(deltas=1, context=3), n_threads=2)
 
 
+class Lab:
+    """A user's own folder of configuration and code."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).write_text(text)
+        importlib.invalidate_caches()
+
+
 @pytest.fixture
-def run(results_dir, tmp_path_factory):
-    """Runs the application in this process; returns result.json's content and the run folder."""
-    from measureprop.app.job import run_job
+def lab(tmp_path_factory, monkeypatch):
+    from measureprop.app import user_code
+
+    folder = tmp_path_factory.mktemp("lab")
+    monkeypatch.syspath_prepend(folder)
+    yield Lab(folder)
+    for path in folder.glob("*.py"):
+        sys.modules.pop(path.stem, None)
+    user_code._source_key.cache_clear()
+
+
+@pytest.fixture
+def settings(results_dir, request):
     from measureprop.app.schema import compose_settings
 
-    def run(*overrides, **options):
+    folder = request.getfixturevalue("lab").folder if "lab" in request.fixturenames else None
+    return lambda *overrides: compose_settings([f"results_dir={results_dir}", *overrides], folder)
+
+
+@pytest.fixture
+def run(settings, tmp_path_factory):
+    """Runs the application in this process; returns result.json's content and the run folder."""
+    from measureprop.app.run import run as run_application
+    from measureprop.app.tracking import Store
+
+    def run(*overrides, with_pictures=False, **options):
         folder = tmp_path_factory.mktemp("run")
-        settings = compose_settings([f"results_dir={results_dir}", *overrides])
-        return run_job(settings, folder, **{"with_pictures": False, **options}), folder
+        chosen = settings(*overrides)
+        store = Store(chosen.results_dir)
+        return run_application(
+            chosen, folder, store, with_pictures=with_pictures, **options
+        ), folder
 
     return run

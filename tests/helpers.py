@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +59,7 @@ def objective(W, R, p, q, mu, nu, prior):
 
 
 def speech_tree(folder, speakers=("dr1-fvmh0", "dr1-mcpm0"), n_labelled=5):
-    """Sample utterances as a user's own corpus: all but the first few of each speaker lose their labels."""
+    """Sample utterances as a user's own corpus: each speaker's first few keep their labels."""
     for speaker in speakers:
         (folder / speaker).mkdir(parents=True)
         for number, audio in enumerate(sorted((SAMPLE / speaker).glob("*.flac"))):
@@ -69,8 +67,3 @@ def speech_tree(folder, speakers=("dr1-fvmh0", "dr1-mcpm0"), n_labelled=5):
             if number < n_labelled:
                 shutil.copy(audio.with_suffix(".phn"), folder / speaker)
     return folder
-
-
-def command(*arguments, prefix=(), **options):
-    line = [*prefix, sys.executable, str(ROOT / "run.py"), *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True, timeout=300, check=False, **options)

@@ -21,12 +21,12 @@ def test_reading_ahead_gives_the_same_rows_in_few_ascending_passes():
         passes.append(SOURCES[rows])
         return values[rows]
 
-    ahead = ReadAhead(read, SOURCES, 40)
+    ahead = ReadAhead(SOURCES, 40)
     for rows in (
         *(slice(start, start + 10) for start in range(0, 100, 10)),
         slice(5, 5),
         slice(3, 90),
     ):
-        assert_array_equal(ahead(rows), values[rows])
+        assert_array_equal(ahead.get(rows, read), values[rows])
     assert [len(places) for places in passes if len(places) > 1] == [40, 40, 20, 40, 87]
     assert all((np.diff(places) > 0).all() for places in passes)

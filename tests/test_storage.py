@@ -52,12 +52,15 @@ def test_an_entry_is_built_once_however_many_ask(tmp_path):
 
 @pytest.mark.parametrize("how", ["save", "allocate"])
 def test_a_write_that_runs_out_of_room_leaves_the_old_entry(tmp_path, how):
-    with write_entry(tmp_path / "entry", "thing") as writer:
+    with write_entry(tmp_path / "entry", "thing", 1) as writer:
         writer.save(a=np.ones(3))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (10**7, limits[1]))
     try:
-        with pytest.raises(OSError) as caught, write_entry(tmp_path / "entry", "thing") as writer:
+        with (
+            pytest.raises(OSError) as caught,
+            write_entry(tmp_path / "entry", "thing", 1) as writer,
+        ):
             writer.save(a=np.zeros(10**7)) if how == "save" else writer.allocate(
                 "a", (10**7,), float
             )
@@ -65,13 +68,13 @@ def test_a_write_that_runs_out_of_room_leaves_the_old_entry(tmp_path, how):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert caught.value.errno == errno.EFBIG
     assert [path.name for path in tmp_path.iterdir()] == ["entry"]
-    assert len(read_entry(tmp_path / "entry", "thing").arrays["a"]) == 3
+    assert len(read_entry(tmp_path / "entry", "thing", 1).arrays["a"]) == 3
 
 
 def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "manifest.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(DamagedEntry, match="newer measureprop"):
-        read_entry(tmp_path, "model")
+        read_entry(tmp_path, "model", 2)
 
 
 def test_interrupted_work_in_parts_keeps_its_progress(tmp_path):

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
         SquaredLossPropagation,
         suggest_labels,
     )
+    from measureprop.posterior import Posterior
+    from measureprop.runtime import Runtime
 
 __version__ = version("measureprop")
 __all__ = [
@@ -25,16 +27,21 @@ __all__ = [
     "InputError",
     "MeasurePropagation",
     "PoissonLearning",
+    "Posterior",
+    "Runtime",
     "SquaredLossPropagation",
     "UnreachedWarning",
     "suggest_labels",
 ]
 
 
+_HOMES = {"Posterior": "measureprop.posterior", "Runtime": "measureprop.runtime"}
+
+
 def __getattr__(name: str) -> Any:
     # On first use, so that `measureprop --help` doesn't wait for scikit-learn and numba.
     if name in __all__:
-        return getattr(import_module("measureprop.estimators"), name)
+        return getattr(import_module(_HOMES.get(name, "measureprop.estimators")), name)
     raise AttributeError(f"module 'measureprop' has no attribute {name!r}")
 
 

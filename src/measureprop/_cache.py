@@ -1,79 +1,105 @@
-"""Results that are built once, however many processes ask, and work that processes share over a common disk."""
+"""Results that are built once, however many processes ask, and work shared over a common disk."""
 
 from __future__ import annotations
 
 import logging
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from filelock import FileLock
 
 from measureprop._progress import tracked
-from measureprop._storage import (
-    FORMAT_VERSION,
-    DamagedEntry,
-    Entry,
-    EntryWriter,
-    digest,
-    read_entry,
-    write_entry,
-)
+from measureprop._storage import DamagedEntry, Entry, Writer, digest, read_entry, write_entry
 from measureprop._threads import row_blocks
+from measureprop.runtime import Runtime
 
+CACHE_VERSION = 1
 logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
 class Cache:
-    """Process `rank` of `size` builds its share first, then whatever nobody has begun."""
+    """Process `rank` of `size` builds its share first, then whatever nobody has begun.
 
-    root: Path
+    Without a `root`, entries are built in memory and nothing is kept.
+    """
+
+    root: Path | None
     rank: int = 0
     size: int = 1
 
-    def _folder(self, kind: str, key: Any) -> Path:
-        return self.root / f"v{FORMAT_VERSION}" / kind / digest(key)
+    @classmethod
+    def of(cls, runtime: Runtime) -> Cache:
+        return cls(runtime.cache_path, runtime.rank, runtime.n_ranks)
 
-    def has(self, kind: str, key: Any) -> bool:
-        return self._folder(kind, key).exists()
+    @classmethod
+    @contextmanager
+    def opened(cls, runtime: Runtime, *, on_disk: bool) -> Iterator[Cache]:
+        """The runtime's cache, or a temporary one if it has none and the entries must be files."""
+        if runtime.cache_dir is not None or not on_disk:
+            yield cls.of(runtime)
+            return
+        runtime.scratch_path.mkdir(parents=True, exist_ok=True)
+        # Mapped arrays outlive their files' names.
+        with tempfile.TemporaryDirectory(
+            dir=runtime.scratch_path, ignore_cleanup_errors=True
+        ) as folder:
+            yield cls(Path(folder))
 
-    def get(self, kind: str, key: Any, build: Callable[[EntryWriter], None]) -> Entry:
+    def _folder(self, kind: str, key: object) -> Path:
+        assert self.root is not None
+        return self.root / f"v{CACHE_VERSION}" / kind / digest(key)
+
+    def has(self, kind: str, key: object) -> bool:
+        return self.root is not None and self._folder(kind, key).exists()
+
+    def get(self, kind: str, key: object, build: Callable[[Writer], None]) -> Entry:
+        """The entry of this key, which `build` writes if it is missing or damaged."""
+        if self.root is None:
+            entry = Entry()
+            build(entry)
+            return entry
         folder = self._folder(kind, key)
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if folder.exists():
                 try:
-                    return read_entry(folder, kind)
+                    return read_entry(folder, kind, CACHE_VERSION)
                 except DamagedEntry as error:
                     logger.warning("%s Rebuilding it.", error)
-            with write_entry(folder, kind) as writer:
+            with write_entry(folder, kind, CACHE_VERSION) as writer:
                 build(writer)
-            return read_entry(folder, kind)
+            return read_entry(folder, kind, CACHE_VERSION)
 
-    def _discard(self, kind: str, key: Any) -> None:
-        if (folder := self._folder(kind, key)).exists():
+    def _discard(self, kind: str, key: object) -> None:
+        folder = self._folder(kind, key)
+        if folder.exists():
             with FileLock(folder.with_suffix(".lock")):
                 shutil.rmtree(folder, ignore_errors=True)
 
     def parts_folder(self, kind: str) -> Path:
+        """Where unfinished work of `get_in_parts` lies."""
         return self._folder(f"{kind}-part", None).parent
 
     def share(self, items: Sequence[Item]) -> Sequence[Item]:
+        """This process's part of some work."""
         return items[self.rank :: self.size]
 
     def get_in_parts(
         self,
         kind: str,
-        key: Any,
+        key: object,
         n_parts: int,
-        build_part: Callable[[int, EntryWriter], None],
-        merge: Callable[[Iterator[Entry], EntryWriter], None],
+        build_part: Callable[[int, Writer], None],
+        merge: Callable[[Iterator[Entry], Writer], None],
     ) -> Entry:
         """Each part is an entry until the whole is there, so killed work keeps its progress."""
 
@@ -92,7 +118,7 @@ class Cache:
     def get_by_rows(
         self,
         kind: str,
-        key: Any,
+        key: object,
         n_rows: int,
         most_rows: int,
         compute: Callable[[slice], dict[str, np.ndarray]],
@@ -100,17 +126,16 @@ class Cache:
         """Arrays of `n_rows` rows, of which `compute` gives at most `most_rows` at a time."""
         blocks = row_blocks(n_rows, min(most_rows, -(-n_rows // self.size)))
 
-        def merge(parts: Iterator[Entry], writer: EntryWriter) -> None:
+        def merge(parts: Iterator[Entry], writer: Writer) -> None:
             arrays: dict[str, np.ndarray] = {}
             for block, part in zip(blocks, parts, strict=True):
                 for name, values in part.arrays.items():
                     if name not in arrays:
-                        arrays[name] = writer.allocate(
-                            name, (n_rows, *values.shape[1:]), values.dtype
-                        )
+                        shape = (n_rows, *values.shape[1:])
+                        arrays[name] = writer.allocate(name, shape, values.dtype)
                     arrays[name][block] = values
 
-        def build_part(number: int, writer: EntryWriter) -> None:
+        def build_part(number: int, writer: Writer) -> None:
             writer.save(**compute(blocks[number]))
 
         return self.get_in_parts(kind, key, len(blocks), build_part, merge)

@@ -9,7 +9,12 @@ import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from numpy.random import RandomState
+
+Seed: TypeAlias = "int | RandomState | None"
 
 
 class InputError(ValueError):
@@ -17,20 +22,22 @@ class InputError(ValueError):
 
 
 class UnreachedWarning(UserWarning):
-    """Some points have no path to a label, so their predictions carry no information from the graph."""
+    """Some points have no path to a label, so the graph says nothing about their classes."""
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Blames the first caller outside this package."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_globals.get("__name__", "").startswith("measureprop."):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, category, stacklevel=level)
 
 
 def check_number(
     name: str,
-    value: Any,
+    value: object,
     *,
     above: float | None = None,
     at_least: float | None = None,
@@ -38,6 +45,7 @@ def check_number(
     whole: bool = False,
     optional: bool = False,
 ) -> None:
+    """Refuse anything but a finite number within these limits."""
     if value is None and optional:
         return
     number: Any = value
@@ -57,19 +65,20 @@ def check_number(
     raise InputError(f"{name} must be a {'whole ' if whole else ''}number {wanted}; got {value!r}.")
 
 
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if not any(
-        value is choice or (isinstance(value, str) and value == choice) for choice in choices
-    ):
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """Refuse anything but one of these words."""
+    if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
-def check_flag(name: str, value: Any) -> None:
+def check_flag(name: str, value: object) -> None:
+    """Refuse anything but a truth value."""
     if isinstance(value, str) or value not in (True, False):
         raise InputError(f"{name} must be true or false; got {value!r}.")
 
 
 def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
+    """An optional dependency, or a message that says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

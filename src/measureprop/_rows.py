@@ -1,19 +1,36 @@
-"""Feature rows that are read a block at a time: arrays, sparse matrices, or frames stacked on reading."""
+"""Feature rows that are read a block at a time: arrays, sparse matrices, or stacked frames."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
+from measureprop._checks import InputError
+from measureprop._storage import digest
 from measureprop._threads import row_blocks
 
-Rows = Any  # has `shape`, and gives a matrix for a slice or an index array
+Index: TypeAlias = slice | np.ndarray
+Matrix: TypeAlias = np.ndarray | sp.csr_array
+EVERY_ROW = slice(None)
 BLOCK_VALUES = 1 << 22
+
+
+class Rows(Protocol):
+    """A `Matrix` or `LazyRows`: anything that gives a matrix for a slice or for row numbers."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Any, /) -> Matrix: ...
+
+
+MatrixLike: TypeAlias = ArrayLike | Rows  # what users pass, before it is checked
 
 
 class LazyRows(ABC):
@@ -24,12 +41,12 @@ class LazyRows(ABC):
     def shape(self) -> tuple[int, int]: ...
 
     @abstractmethod
-    def __getitem__(self, rows: Any) -> np.ndarray: ...
+    def __getitem__(self, rows: Index) -> Matrix: ...
 
 
 @dataclass
 class ContextRows(LazyRows):
-    """Each row is a frame beside its neighbours in time. An utterance's first and last frames repeat."""
+    """Each row is a frame beside its neighbours in time. An utterance's end frames repeat."""
 
     frames: np.ndarray  # (frames, coefficients)
     offsets: np.ndarray  # where each utterance starts, and the end
@@ -40,7 +57,7 @@ class ContextRows(LazyRows):
     def shape(self) -> tuple[int, int]:
         return len(self.centres), self.frames.shape[1] * (2 * self.context + 1)
 
-    def __getitem__(self, rows: Any) -> np.ndarray:
+    def __getitem__(self, rows: Index) -> np.ndarray:
         centres = self.centres[rows]
         utterance = np.searchsorted(self.offsets, centres, side="right")[:, None]
         window = centres[:, None] + np.arange(-self.context, self.context + 1)
@@ -50,6 +67,8 @@ class ContextRows(LazyRows):
 
 @dataclass
 class Subset(LazyRows):
+    """Some rows of others."""
+
     rows: Rows
     members: np.ndarray
 
@@ -57,46 +76,87 @@ class Subset(LazyRows):
     def shape(self) -> tuple[int, int]:
         return len(self.members), self.rows.shape[1]
 
-    def __getitem__(self, rows: Any) -> np.ndarray:
+    def __getitem__(self, rows: Index) -> Matrix:
         return self.rows[self.members[rows]]
 
 
-def in_source_order(sources: np.ndarray, window: int) -> Iterator[np.ndarray]:
-    """Places in `sources`, a window at a time, sorted by what they point to.
-
-    Reading a file beyond memory at random costs a disk access a row. This way it costs a pass a window.
-    """
-    for block in row_blocks(len(sources), window):
-        yield block.start + np.argsort(sources[block])
-
-
-@dataclass
-class ReadAhead:
-    """Serves consecutive slices from a window of rows, which `read` fetches from the places `sources` in a file."""
-
-    read: Callable[[np.ndarray], np.ndarray]
-    sources: np.ndarray
-    window: int
-    _start: int = 0
-    _held: np.ndarray | None = None
-
-    def __call__(self, rows: slice) -> np.ndarray:
-        if self._held is None or not self._start <= rows.start <= rows.stop <= self._start + len(
-            self._held
-        ):
-            self._start, self._held = rows.start, None
-            places = np.argsort(self.sources[rows.start : max(rows.stop, rows.start + self.window)])
-            like = self.read(np.zeros(1, int))
-            self._held = np.empty((len(places), like.shape[1]), like.dtype)
-            for block in row_blocks(len(places), 16384):
-                self._held[places[block]] = self.read(rows.start + places[block])
-        return self._held[rows.start - self._start : rows.stop - self._start].copy()
+def row_numbers(rows: Index, n_rows: int) -> np.ndarray:
+    """A slice, a mask or a list as an array of row numbers."""
+    if isinstance(rows, slice):
+        return np.arange(*rows.indices(n_rows))
+    rows = np.asarray(rows)
+    return np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
 
 
 def dense(block: Any) -> np.ndarray:
     return block.toarray() if sp.issparse(block) else block
 
 
-def blocks_of(rows: Rows) -> Iterator[tuple[slice, Any]]:
+def blocks_of(rows: Rows) -> Iterator[tuple[slice, Matrix]]:
+    """Each block's place, and its values."""
     for block in row_blocks(rows.shape[0], max(1, BLOCK_VALUES // rows.shape[1])):
         yield block, rows[block]
+
+
+def values_per_row(rows: Any) -> int:
+    """For estimates of memory."""
+    if sp.issparse(rows):
+        return rows.nnz // rows.shape[0] + 1
+    return rows.shape[1]
+
+
+def check_finite(X: Matrix) -> None:
+    """Name the first value that is NaN or infinite."""
+    values = np.asarray(X.data) if sp.issparse(X) else X
+    if values.dtype.kind != "f" or not values.size:
+        return
+    if not np.isfinite([values.min(), values.max()]).all():
+        entries = sp.coo_array(X)
+        first = np.flatnonzero(~np.isfinite(entries.data))[0]
+        raise InputError(
+            f"X contains NaN or infinity, first at row {entries.row[first]}, "
+            f"column {entries.col[first]}. Impute or drop such values."
+        )
+
+
+def rows_digest(rows: Any) -> str:
+    """A key for the content of rows."""
+    if sp.issparse(rows):
+        return digest(rows.indptr, rows.indices, rows.data)
+    if isinstance(rows, np.ndarray) and (rows.flags.c_contiguous or rows.size <= BLOCK_VALUES):
+        return digest(rows)
+    return digest([rows_digest(np.ascontiguousarray(block)) for _, block in blocks_of(rows)])
+
+
+def in_source_order(sources: np.ndarray, window: int) -> Iterator[np.ndarray]:
+    """Places in `sources`, a window at a time, sorted by what they point to.
+
+    Reading a file beyond memory at random costs a disk access a row. This costs a pass a window.
+    """
+    for block in row_blocks(len(sources), window):
+        yield block.start + np.argsort(sources[block])
+
+
+class ReadAhead:
+    """Serves consecutive slices from a window of rows, which lie at `sources` in a file."""
+
+    def __init__(self, sources: np.ndarray, window: int) -> None:
+        self._sources = sources
+        self._window = window
+        self._start = 0
+        self._held = np.zeros((0, 0))
+
+    def get(self, rows: slice, read: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`read` fetches rows by their numbers."""
+        start, stop, _ = rows.indices(len(self._sources))
+        if not self._start <= start <= stop <= self._start + len(self._held) or not self._held.size:
+            self._fill(start, max(stop, start + self._window), read)
+        return self._held[start - self._start : stop - self._start].copy()
+
+    def _fill(self, start: int, stop: int, read: Callable[[np.ndarray], np.ndarray]) -> None:
+        places = np.argsort(self._sources[start:stop])
+        self._start = start
+        self._held = read(np.zeros(1, int))  # frees the last window, and shows width and type
+        self._held = np.empty((len(places), self._held.shape[1]), self._held.dtype)
+        for block in row_blocks(len(places), 16384):
+            self._held[places[block]] = read(start + places[block])

@@ -11,15 +11,15 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from measureprop._checks import InputError
 
-FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 
 
@@ -27,7 +27,7 @@ class DamagedEntry(InputError):
     """A stored folder is incomplete or has changed since it was written."""
 
 
-def digest(*parts: Any) -> str:
+def digest(*parts: object) -> str:
     """A key for arrays and JSON-like settings."""
     hashed = hashlib.sha256()
     for part in parts:
@@ -52,7 +52,8 @@ def _checksum(path: Path) -> int:
     return value
 
 
-def mapped_zeros(path: Path, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def mapped_zeros(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """A new .npy file, mapped."""
     array = np.lib.format.open_memmap(path, mode="w+", dtype=dtype, shape=tuple(map(int, shape)))
     # Claim the space now: a disk that fills under a mapping kills the process with SIGBUS.
     if hasattr(os, "posix_fallocate"):
@@ -61,7 +62,7 @@ def mapped_zeros(path: Path, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return np.asarray(array)
 
 
-def scratch_zeros(folder: Path, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def scratch_zeros(folder: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """A mapped array whose file has no name, so that not even a killed run leaves it behind."""
     folder.mkdir(parents=True, exist_ok=True)
     size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
@@ -77,52 +78,70 @@ def scratch_zeros(folder: Path, shape: tuple[int, ...], dtype: Any) -> np.ndarra
     return np.frombuffer(mapping, dtype).reshape(shape)
 
 
-@dataclass
-class Entry:
-    arrays: dict[str, np.ndarray]
+class Writer(Protocol):
+    """Takes the content of an entry."""
+
     info: dict[str, Any]
 
+    def save(self, **arrays: np.ndarray) -> None: ...
 
-class EntryWriter:
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """An array of the entry, to be filled in place."""
+
+
+@dataclass
+class Entry:
+    """Named arrays, and JSON beside them. It is also the `Writer` of an entry in memory."""
+
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    info: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, **arrays: np.ndarray) -> None:
+        self.arrays.update(arrays)
+
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        self.arrays[name] = np.zeros(shape, dtype)
+        return self.arrays[name]
+
+
+class FolderWriter:
+    """The `Writer` of an entry on disk."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.info: dict[str, Any] = {}
 
     def save(self, **arrays: np.ndarray) -> None:
         for name, array in arrays.items():
+            # Not np.save: its error on a full disk doesn't say so.
+            array = np.require(array, requirements="C")
+            header = np.lib.format.header_data_from_array_1_0(array)
             with (self.folder / f"{name}.npy").open("wb") as file:
-                # Not np.save: its error on a full disk doesn't say so.
-                array = np.require(array, requirements="C")
-                np.lib.format.write_array_header_1_0(
-                    file, np.lib.format.header_data_from_array_1_0(array)
-                )
+                np.lib.format.write_array_header_1_0(file, header)
                 file.write(array.reshape(-1).view(np.uint8).data)
 
-    def allocate(self, name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         return mapped_zeros(self.folder / f"{name}.npy", shape, dtype)
 
 
 @contextmanager
-def write_entry(folder: Path, kind: str) -> Iterator[EntryWriter]:
+def write_entry(folder: Path, kind: str, version: int) -> Iterator[Writer]:
     """Fill a draft beside `folder`, then move it into place. The caller is the only writer."""
-    draft, replaced = (
-        folder.with_name(f".{folder.name}.{state}") for state in ("draft", "replaced")
-    )
+    draft = folder.with_name(f".{folder.name}.draft")
+    replaced = folder.with_name(f".{folder.name}.replaced")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     try:
-        writer = EntryWriter(draft)
+        writer = FolderWriter(draft)
         yield writer
-        checksums = {path.stem: _checksum(path) for path in sorted(draft.glob("*.npy"))}
-        content = {
+        manifest = {
             "kind": kind,
-            "format_version": FORMAT_VERSION,
-            "arrays": checksums,
+            "format_version": version,
+            "arrays": {path.stem: _checksum(path) for path in sorted(draft.glob("*.npy"))},
             "info": writer.info,
         }
-        (draft / MANIFEST).write_text(
-            json.dumps({**content, "checksum": digest(content)}, indent=1), "utf-8"
-        )
+        manifest["checksum"] = digest(manifest)
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
         if folder.exists():
             shutil.rmtree(replaced, ignore_errors=True)
             folder.rename(replaced)
@@ -132,23 +151,23 @@ def write_entry(folder: Path, kind: str) -> Iterator[EntryWriter]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def read_entry(folder: Path, kind: str) -> Entry:
+def read_entry(folder: Path, kind: str, newest_version: int) -> Entry:
+    """Check an entry, and map its arrays."""
     try:
-        content = json.loads((folder / MANIFEST).read_text("utf-8-sig"))
-        if content["format_version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"its format version {content['format_version']} needs a newer measureprop"
-            )
-        if content.pop("checksum") != digest(content):
+        manifest = json.loads((folder / MANIFEST).read_text("utf-8-sig"))
+        version = manifest["format_version"]
+        if version > newest_version:
+            raise ValueError(f"its format version {version} needs a newer measureprop")
+        if manifest.pop("checksum") != digest(manifest):
             raise ValueError(f"{MANIFEST} has changed since it was written")
-        if content["kind"] != kind:
-            raise ValueError(f"it holds a {content['kind']}")
+        if manifest["kind"] != kind:
+            raise ValueError(f"it holds a {manifest['kind']}")
         arrays = {}
-        for name, checksum in content["arrays"].items():
+        for name, checksum in manifest["arrays"].items():
             path = folder / f"{name}.npy"
             if _checksum(path) != checksum:
                 raise ValueError(f"{path.name} has changed since it was written")
             arrays[name] = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedEntry(f"{folder} is not a readable {kind}: {error}.") from error
-    return Entry(arrays, content["info"])
+    return Entry(arrays, manifest["info"])

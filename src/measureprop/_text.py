@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from bs4.dammit import UnicodeDammit
-
 from measureprop._checks import InputError
 
 
 def read_text(path: Path) -> str:
     """UTF-8, UTF-16 with a byte-order mark, or Windows-1252; any line ends become \\n."""
+    from bs4.dammit import UnicodeDammit  # slow to import
+
     try:
         text = (
             UnicodeDammit(

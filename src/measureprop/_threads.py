@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 import numba
@@ -16,9 +16,12 @@ from threadpoolctl import ThreadpoolController
 
 from measureprop._checks import InputError
 
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile to run without the GIL, cached across processes where a cache folder is writable."""
+    """Compile to run without the GIL, cached on disk where a folder for that is writable."""
     options = {"nogil": True, "error_model": "numpy", **options}
     try:
         return numba.njit(cache=True, **options)(function)
@@ -32,20 +35,23 @@ def _cores() -> int:
 
 
 def thread_count(requested: int | None) -> int:
-    """None is every core, or the share that joblib or a scheduler granted through OMP_NUM_THREADS."""
+    """None is every core, or what joblib or a scheduler granted through OMP_NUM_THREADS."""
     if requested is None:
         granted = os.environ.get("OMP_NUM_THREADS", "")
-        return min(_cores(), int(granted)) if granted.isdigit() and int(granted) > 0 else _cores()
+        if granted.isdigit() and int(granted) > 0:
+            return min(_cores(), int(granted))
+        return _cores()
     if not isinstance(requested, Integral) or requested == 0:
         raise InputError(
-            f"The number of threads (n_jobs, n_threads) must be a non-zero whole number; got {requested!r}."
+            "The number of threads (n_jobs, n_threads) must be a non-zero whole number; "
+            f"got {requested!r}."
         )
     return int(requested) if requested > 0 else max(1, _cores() + 1 + requested)
 
 
 @cache
 def _native_pools() -> ThreadpoolController:
-    import sklearn.neighbors  # noqa: F401  loads OpenMP and both BLAS libraries, so that they are found
+    import sklearn.neighbors  # noqa: F401  loads OpenMP and both BLAS libraries
 
     return ThreadpoolController()
 
@@ -59,11 +65,12 @@ def limit_threads(requested: int | None) -> Iterator[int]:
 
 
 def row_blocks(n_rows: int, size: int) -> list[slice]:
+    """Consecutive slices of at most `size` rows."""
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 
 
 class Team:
-    """Threads that share out tasks. Unlike numba's own pool, it survives fork and concurrent callers."""
+    """Threads that share out tasks. Unlike numba's pool, it survives fork and parallel callers."""
 
     def __init__(self, n_threads: int | None) -> None:
         self.size = thread_count(n_threads)
@@ -75,7 +82,7 @@ class Team:
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown()
 
-    def map(self, function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
         """Results in the tasks' order, whichever thread produced them."""
         results: list[Any] = [None] * len(tasks)
         waiting = iter(range(len(tasks)))
@@ -85,7 +92,8 @@ class Team:
                 for index in waiting:
                     results[index] = function(tasks[index])
             finally:
-                for _ in waiting:  # after a failure or Ctrl-C the others find nothing left to start
+                # After a failure or Ctrl-C, the others find nothing left to start.
+                for _ in waiting:
                     pass
 
         others = [self._pool.submit(work) for _ in range(min(self.size, len(tasks)) - 1)]

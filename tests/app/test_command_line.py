@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
+from omegaconf import OmegaConf
 
 from measureprop.app.sweep import summarise
 from measureprop.app.tracking import Store
-from tests.helpers import ROOT, command
+from tests.commands import command, fresh_command
+from tests.helpers import ROOT, speech_tree
 
 
 def records(results_dir):
@@ -40,7 +42,7 @@ def test_a_mistake_ends_in_a_line_or_two(tmp_path, mistake):
 
 
 def test_a_disk_that_is_full_from_the_start(tmp_path):
-    run = command(prefix=["sh", "-c", 'ulimit -f 0; exec "$@"', "sh"], cwd=tmp_path)
+    run = fresh_command(prefix=["sh", "-c", 'ulimit -f 0; exec "$@"', "sh"], cwd=tmp_path)
     assert (
         run.returncode == 2 and "The disk is full" in run.stderr and "Traceback" not in run.stderr
     )
@@ -68,10 +70,43 @@ def test_a_sweep_survives_a_failure_and_skips_what_finished(tmp_path):
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
 def test_launchers(tmp_path, launcher):
     pytest.importorskip(f"hydra_plugins.hydra_{launcher.split('_')[0]}_launcher")
-    run = command("-m", "method=sq_loss", "seed=0,1", f"hydra/launcher={launcher}", cwd=tmp_path)
+    run = fresh_command(
+        "-m", "method=sq_loss", "seed=0,1", f"hydra/launcher={launcher}", cwd=tmp_path
+    )
     assert run.returncode == 0, run
     *children, _ = records(tmp_path / "results")
     assert [child.data.params["threads"] for child in children] == ["1", "1"]
+
+
+def search(tmp_path, *overrides):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    sweeper = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "hydra.sweeper.sampler.seed=1"]
+    outcome = command(
+        *sweeper, *overrides, f"hydra.sweep.dir={tmp_path / 'sweep'}", "-m", cwd=tmp_path
+    )
+    results = [json.loads(path.read_text()) for path in tmp_path.glob("sweep/*/result.json")]
+    return outcome, results, OmegaConf.load(tmp_path / "sweep/optimization_results.yaml")
+
+
+def test_optuna_optimises_held_out_given_labels_where_there_is_no_dev(tmp_path):
+    outcome, results, found = search(
+        tmp_path, "method=sq_loss", "method.nu=tag(log,interval(1e-6,9))"
+    )
+    assert outcome.returncode == 0 and "cross-validation" in outcome.stdout, outcome
+    best = max(results, key=lambda result: result["metrics"]["cv_accuracy"])
+    assert len({result["metrics"]["cv_accuracy"] for result in results}) > 1
+    assert found.best_value == best["metrics"]["cv_accuracy"] != best["metrics"]["test_accuracy"]
+    assert found.best_value * 90 == pytest.approx(round(found.best_value * 90))  # of 90 labels
+
+
+def test_optuna_goes_on_after_a_failure_and_can_minimise_the_dev_error(tmp_path):
+    tones = ["dataset=speech", f"dataset.root={speech_tree(tmp_path / 'speech')}", "export=false"]
+    outcome, results, found = search(
+        tmp_path, *tones, "method.mu=choice(-1,0.01)", "hydra.sweeper.direction=minimize"
+    )
+    assert outcome.returncode == 1 and "Traceback" not in outcome.stderr, outcome
+    assert found.best_params == {"method.mu": 0.01}
+    assert found.best_value == 1 - results[0]["metrics"]["dev_accuracy"]
 
 
 def test_the_best_setting_is_chosen_on_dev_for_each_method():

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, command, speech_tree
+from tests.commands import fresh_command
+from tests.helpers import ROOT, speech_tree
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 pytest.importorskip("mpi4py")
@@ -15,41 +16,57 @@ pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs mpiexec")
 SOLVE = """
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 import numpy as np
 from mpi4py import MPI
 from sklearn.datasets import load_digits
 from sklearn.naive_bayes import GaussianNB
-from measureprop import MeasurePropagation, PoissonLearning, SquaredLossPropagation
+from measureprop import MeasurePropagation, PoissonLearning, Runtime, SquaredLossPropagation
+from measureprop.estimators import propagation_base
 from measureprop.graph import Graph
 from measureprop.propagation.cpu import mpi
+from measureprop.propagation.cpu.preparing import workspace_for
 from tests.helpers import few_labels
 
 X, truth = load_digits(return_X_y=True)
-y, graph, comm = few_labels(truth, 3), Graph.build(X, ordering="multilevel", n_jobs=1), MPI.COMM_WORLD
+y, comm = few_labels(truth, 3), MPI.COMM_WORLD
+graph = Graph.build(X, ordering="multilevel", n_jobs=1)
+ranks = Runtime(threads=1, comm=comm, cache_dir=sys.argv[1])
 jacobi = SquaredLossPropagation(solver="jacobi", nu=0.01, prior=GaussianNB(var_smoothing=0.1))
 with_prior = MeasurePropagation(nu=0.01, prior=jacobi.prior)
 mpi.MESSAGE_BYTES = 1000
+workspaces = []
+
+def fit(model, runtime, callback=None, **placement):
+    def placed(runtime, plan):
+        workspaces.append(workspace_for(runtime, replace(plan, **placement)))
+        return workspaces[-1]
+
+    propagation_base.workspace_for = placed
+    return model.fit(X, y, graph=graph, runtime=runtime, callback=callback).label_distributions_
+
 for model in MeasurePropagation(), with_prior, SquaredLossPropagation(), jacobi, PoissonLearning():
-    alone = model.set_params(n_jobs=1).fit(X, y, graph=graph).label_distributions_
-    for storage in {"folder": Path(sys.argv[1]), "n_pieces": 3}, {}:
-        workspace = mpi.MpiWorkspace(1, comm=comm, common=Path(sys.argv[1]), **storage)
-        together = model._fit(X, y, graph, None, None, workspace).label_distributions_
-        np.testing.assert_allclose(together, alone, atol=1e-3 if isinstance(model, PoissonLearning) else 2e-5)
-    assert comm.size == 1 or (workspace.n_held < 0.8 * len(X) and workspace.bytes_sent > 0)
+    alone = fit(model, Runtime(threads=1))
+    atol = 1e-3 if isinstance(model, PoissonLearning) else 2e-5
+    for placement in {"solves_on_disk": True, "n_pieces": 3}, {}:
+        np.testing.assert_allclose(fit(model, ranks, **placement), alone, atol=atol)
+    if comm.size > 1:
+        assert workspaces[-1].n_held < 0.8 * len(X) and model.solution_.bytes_exchanged > 0
 
 def interrupt(progress):
     if progress.iteration == 7:
         raise KeyboardInterrupt
 
-model, steps = MeasurePropagation(n_jobs=1), []
-straight = model._fit(X, y, graph, None, None, workspace).label_distributions_
-workspace.checkpoints, workspace.checkpoint_seconds = Path(sys.argv[1], "checkpoints"), 0
+model, steps = MeasurePropagation(), []
+straight = fit(model, ranks)
 with suppress(KeyboardInterrupt):
-    model._fit(X, y, graph, None, interrupt, workspace)
-workspace.checkpoint_seconds = 600
-np.testing.assert_array_equal(model._fit(X, y, graph, None, steps.append, workspace).label_distributions_, straight)
+    fit(model, replace(ranks, checkpoint_seconds=0), interrupt)
+resumed = fit(model, replace(ranks, checkpoint_seconds=600), steps.append)
+np.testing.assert_array_equal(resumed, straight)
 assert steps[0].iteration == 8
+comm.barrier()
+assert not list(Path(sys.argv[1]).rglob("*.npy"))
 """
 
 
@@ -67,7 +84,7 @@ def test_the_ordinary_command_on_two_ranks(tmp_path, run):
         "memory_limit=2MB",
         "graph.search=exact",
     ]
-    outcome = command(*overrides, prefix=[MPIEXEC, "-n", "2"], cwd=tmp_path)
+    outcome = fresh_command(*overrides, prefix=[MPIEXEC, "-n", "2"], cwd=tmp_path)
     assert outcome.returncode == 0 and outcome.stdout.count("test accuracy") == 1, outcome
     (folder,) = (tmp_path / "results/runs").iterdir()
     metrics = json.loads((folder / "result.json").read_text())["metrics"]

@@ -5,13 +5,15 @@ from types import SimpleNamespace
 import pytest
 
 from measureprop import InputError
+from measureprop._plan import Demand, Footprint, make_plan
 from measureprop.app.budget import check_disk, machine_memory
-from measureprop.app.plan import Demand, make_plan
-from measureprop.propagation.cpu.layout import Layout
 from tests.helpers import speech_tree
 
 SWITCHBOARD = Demand(
-    n_rows=120_000_000, n_columns=273, n_neighbors=10, layout=Layout(53, "float32"), n_arrays=3
+    n_rows=120_000_000,
+    n_columns=273,
+    n_neighbors=10,
+    footprint=Footprint(n_arrays=3, array_row=56 * 4),
 )
 ARRAY = 120_000_000 * 56 * 4
 
@@ -48,7 +50,7 @@ def test_a_method_that_cannot_work_from_disk_is_refused(run, method):
 
 
 def test_a_limit_beyond_the_machine_is_refused(run, monkeypatch):
-    monkeypatch.setattr("measureprop.app.budget.machine_memory", lambda: 10**6)
+    monkeypatch.setattr("measureprop.app.task.machine_memory", lambda: 10**6)
     with pytest.raises(InputError, match=r"only 1\.0 MB\. Lower memory_limit"):
         run("memory_limit=1GB")
 

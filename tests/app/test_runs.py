@@ -9,8 +9,8 @@ from praatio import textgrid
 from sklearn.datasets import make_moons
 
 from measureprop import InputError
-from measureprop.app import job
-from measureprop.app.stages import Stages
+from measureprop.app import training
+from measureprop.app.method import Method
 from measureprop.app.tracking import Store
 from tests.helpers import SAMPLE, few_labels, speech_tree
 
@@ -41,8 +41,8 @@ def test_the_main_job_and_its_record(run, results_dir, monkeypatch):
 
     for work in (
         "datasets.speech.frames.read_recording",
-        "graph.stored.search_rows",
-        "graph.graph.stream_search",
+        "graph.pipeline.search_rows",
+        "graph.search.queries.stream_search",
     ):
         monkeypatch.setattr(f"measureprop.{work}", None)  # all of it is cached now, for every seed
     assert run("dataset=timit")[0]["metrics"]["objective"] == result["metrics"]["objective"]
@@ -59,18 +59,13 @@ def test_dev_and_test_labels_change_no_prediction(run, tmp_path, monkeypatch):
             path.write_text(
                 "".join(f"{a} {b} {label if label == 'q' else 'oy'}\n" for a, b, label in rows)
             )
-    guesses, evaluate = [], job.Job._evaluate
+    guesses, score = [], training.confusion_on_test
 
-    def spy(self, estimator, y, graph):
-        evaluate(self, estimator, y, graph)
-        guesses.append(
-            np.append(
-                estimator.transduction_,
-                estimator.predict(self.stages.outside_rows(estimator, graph)),
-            )
-        )
+    def spy(dataset, y, inside, outside):
+        guesses.append(np.append(inside.labels, outside.labels))
+        return score(dataset, y, inside, outside)
 
-    monkeypatch.setattr(job.Job, "_evaluate", spy)
+    monkeypatch.setattr(training, "confusion_on_test", spy)
     true, scrambled = run("dataset=timit")[0], run("dataset=timit", f"dataset.root={root}")[0]
     assert scrambled["metrics"]["test_accuracy"] < 0.05 < true["metrics"]["test_accuracy"]
     assert_array_equal(*guesses)
@@ -98,14 +93,14 @@ def test_kernel_machines_on_speech(run):
     ("error", "status"), [(RuntimeError, "FAILED"), (KeyboardInterrupt, "KILLED")]
 )
 def test_failed_and_interrupted_runs_are_marked(run, results_dir, monkeypatch, error, status):
-    def fail(*_):
+    def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(Stages, "fit", fail)
+    monkeypatch.setattr(Method, "fit", fail)
     with pytest.raises(error):
         run()
     store = Store(results_dir)
-    assert store.client.get_run(store.find(finished=False).id).info.status == status
+    assert store.client.get_run(store.find({}, finished=False)).info.status == status
 
 
 def test_tuning_scores_the_test_set_once(run, results_dir):

@@ -15,7 +15,7 @@ def test_every_config_composes():
     ]
     cases += [[f"method={name}", "tune=paper"] for name in choices("method")]
     for overrides in cases:
-        assert compose_settings(overrides).estimator() is not None
+        assert compose_settings(overrides).method.build() is not None
 
 
 def test_every_tuned_file_is_reached():
@@ -30,10 +30,10 @@ def test_every_tuned_file_is_reached():
 
 
 def test_data_sets_choose_their_features_and_the_command_line_wins():
-    assert compose_settings(["dataset=switchboard"]).features.sample_rate == 8000
-    assert compose_settings(["dataset=timit", "features=plp"]).features.deltas == 2
-    assert compose_settings(["dataset=timit", "method.mu=0.5"]).estimator().mu == 0.5
-    assert compose_settings(["dataset=timit", "method=mp_no_entropy"]).estimator().nu == 0
+    assert compose_settings(["dataset=switchboard"]).features.recipe.sample_rate == 8000
+    assert compose_settings(["dataset=timit", "features=plp"]).features.recipe.deltas == 2
+    assert compose_settings(["dataset=timit", "method.mu=0.5"]).method.build().mu == 0.5
+    assert compose_settings(["dataset=timit", "method=mp_no_entropy"]).method.build().nu == 0
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 
 from measureprop import InputError
 from measureprop.datasets.chapelle import Chapelle
-from measureprop.datasets.dataset import POOL
 from measureprop.datasets.mnist import read_mnist
+from measureprop.datasets.splits import POOL
 
 
 def test_idx_files(tmp_path):

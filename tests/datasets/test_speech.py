@@ -9,8 +9,8 @@ from scipy.signal import resample_poly
 
 from measureprop import InputError
 from measureprop._cache import Cache
-from measureprop.datasets.dataset import DEV, POOL, TEST
 from measureprop.datasets.speech import Speech
+from measureprop.datasets.splits import DEV, POOL, TEST
 from measureprop.datasets.switchboard import Switchboard
 from measureprop.features.recipes import Mfcc, Plp
 from tests.helpers import SAMPLE, speech_tree

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from measureprop import InputError
 from measureprop.datasets.table import UserTable
-from measureprop.datasets.table.files import write_table
+from measureprop.datasets.table.output import write_table
 
 CLEAN = "id,width,höhe,kind\n007,1.5,1200.25,NA\n008,-2,0.5,\n009,3e-1,4,None\n010,4,5,café\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")

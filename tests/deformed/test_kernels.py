@@ -42,7 +42,9 @@ def test_oracle(oracle, number):
         **close,
     )
     scale = gram.diagonal().mean() - gram.mean()  # our C applies to the rescaled kernel
-    coefficients, intercept = machine.fit_gram(gram, y[:, None], "hinge", scale / (2 * ridge), 0)
+    coefficients, intercept = machine.fit_gram(
+        gram, y[:, None], machine.Loss("hinge", scale / (2 * ridge), 0)
+    )
     assert_allclose(
         across[:, rows] @ coefficients[:, 0] + intercept,
         problem["lapsvm_Z"],
@@ -51,7 +53,9 @@ def test_oracle(oracle, number):
 
     controls = X[problem["s3pcm"]["controls"]]
     S = basis.spectral_basis(controls, sigma)
-    mapping = basis.feature_map(S, basis.galerkin_matrix(X, M, controls, sigma, S))
+    mapping = basis.feature_map(
+        S, basis.galerkin_matrix(X, M, controls, sigma, S, lambda _: [everyone])
+    )
     on_X, on_Z = (gaussian(points, controls, sigma) @ mapping for points in (X, Z))
     assert_allclose(on_X @ on_X.T, problem["s3pcm"]["gram_XX"], **close)
     assert_allclose(on_Z @ on_X.T, problem["s3pcm"]["gram_ZX"], **close)

@@ -33,9 +33,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::measureprop.UnreachedWarning")
 
 def expected_failures(estimator):
     if estimator.unlabeled == -1:
-        return {
-            "check_classifiers_classes": "It uses -1 as a class, which is the default unlabelled marker."
-        }
+        return {"check_classifiers_classes": "Its class -1 is the default unlabelled marker."}
     return {}
 
 
@@ -71,7 +69,8 @@ def test_pipeline_search_pickle_pandas_and_sparse(estimator):
 def test_the_library_loads_nothing_of_the_application():
     code = (
         "import sys; from measureprop import *; import measureprop.speech, measureprop.features;"
-        "print([m for m in ('hydra', 'mlflow', 'matplotlib', 'torch', 'pynndescent') if m in sys.modules])"
+        "print([m for m in ('hydra', 'mlflow', 'matplotlib', 'torch', "
+        "'pynndescent') if m in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 

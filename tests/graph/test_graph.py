@@ -6,7 +6,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 
-from measureprop import MeasurePropagation
+from measureprop import MeasurePropagation, Runtime
 from measureprop.graph import Graph, knn_graph, nearest_neighbors, order_nodes
 from measureprop.graph.search import neighbors
 from measureprop.graph.search.exact import Neighbors
@@ -44,7 +44,7 @@ def test_exact_search(X):
 def test_large_sparse_input_stays_sparse():
     X = sp.random_array((300, 20_000), density=0.01, rng=0, format="csr")
     graph = Graph.build(X, metric="cosine", bandwidth="rms")
-    assert graph._geometry.space.sparse
+    assert graph.geometry.space.sparse
     nearest = np.argsort(cdist(X.toarray(), X.toarray(), "cosine"), axis=1)[:, 1]
     assert_array_equal(graph.weights.argmax(axis=1), nearest)
 
@@ -60,12 +60,14 @@ def test_approximate_search_reports_its_recall():
 @pytest.mark.parametrize("in_memory", [True, False])
 def test_walking_the_graph_finds_new_points_neighbours(monkeypatch, in_memory):
     graph, queries = Graph.build(DIGITS[:1500], ordering="multilevel"), DIGITS[1500:]
-    exact = graph._attach(queries, 10, 2)
+    exact = graph.nearest(queries, 10, Runtime())
     monkeypatch.setattr(neighbors, "EXACT_BUDGET", 0)
     monkeypatch.setattr("measureprop.graph.search.walk.ENTRANCES", 40)
     monkeypatch.setattr("measureprop.graph.search.neighbors.STREAM_VALUES", 64 * 200)
-    walked = graph._attach(queries, 10, 2, in_memory)
-    assert ("_points" in vars(graph)) == in_memory and (np.diff(np.sort(walked.indices)) > 0).all()
+    walked = graph.nearest(queries, 10, Runtime(memory_limit=None if in_memory else "1MB"))
+    assert ("points" in vars(graph._finder)) == in_memory and (
+        np.diff(np.sort(walked.indices)) > 0
+    ).all()
     assert np.mean(walked.distances <= exact.distances[:, -1:] * 1.0001) > 0.98
     assert_allclose(
         np.linalg.norm(DIGITS[walked.indices] - queries[:, None], axis=2),

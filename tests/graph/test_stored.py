@@ -1,5 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,93 +7,92 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
-from measureprop._cache import Cache
-from measureprop.graph import knn_graph, order_nodes
+from measureprop import Runtime
+from measureprop._plan import RESIDENT_PER_ROW, Demand
+from measureprop.graph import Graph, knn_graph, order_nodes
 from measureprop.graph.csr import checked_graph, permuted
-from measureprop.graph.graph import GraphSettings
-from measureprop.graph.partition import partitioned, stretches
-from measureprop.graph.stored import GraphStore
+from measureprop.graph.partition import equal_parts, partitioned
+from measureprop.graph.pipeline import Pipeline
+from measureprop.graph.settings import GraphSettings
 
 X = load_digits().data + np.random.default_rng(0).normal(scale=0.01, size=(1797, 64))  # no ties
 
 
+def runtime(folder, shard_rows=None, rank=0, size=1, n_neighbors=10):
+    """With room to search so many rows of X at once."""
+    search_row = Demand(n_rows=len(X), n_columns=64, n_neighbors=n_neighbors).search_row
+    limit = shard_rows and len(X) * RESIDENT_PER_ROW + shard_rows * search_row
+    comm = SimpleNamespace(rank=rank, size=size)
+    return Runtime(threads=1, cache_dir=folder, memory_limit=limit, comm=comm)
+
+
 @pytest.mark.parametrize(
-    ("bandwidth", "shard_rows"), [("rms", 400), ("local", 400), ("local", 1000)]
+    ("bandwidth", "shard_rows"), [("rms", 512), ("local", 512), ("local", 1024)]
 )
 def test_a_graph_built_in_shards_is_nearly_the_whole_one(
     tmp_path, monkeypatch, bandwidth, shard_rows
 ):
     monkeypatch.setattr("measureprop.graph.search.shards.OPEN_SHARDS", 5)
-    settings = GraphSettings(ordering="multilevel", bandwidth=bandwidth)
-    store = GraphStore(X, "digits", settings, Cache(tmp_path), 2, shard_rows)
-    graph, whole = store.graph(store.neighbors()), knn_graph(X, bandwidth=bandwidth)
-    assert graph.health()["recall"] > 0.95
+    graph = Graph.build(
+        X, ordering="multilevel", bandwidth=bandwidth, runtime=runtime(tmp_path, shard_rows)
+    )
+    whole = knn_graph(X, bandwidth=bandwidth)
+    assert 0.95 < graph.health()["recall"] <= 1
     assert abs(graph.weights - graph.weights.T).max() == 0
     assert abs(graph.weights - whole).sum() < 0.06 * whole.sum()
     assert not list(tmp_path.glob("*/*-part/*/*.npy"))
-    assert (
-        replace(store, shard_rows=300).has_neighbors()
-        and not replace(store, shard_rows=None).has_neighbors()
-    )
+    assert Pipeline(X, GraphSettings(), runtime(tmp_path, 256)).has_neighbors()
+    assert not Pipeline(X, GraphSettings(), runtime(tmp_path)).has_neighbors()
 
 
-@pytest.mark.parametrize(("search", "shard_rows", "ranks"), [("exact", 300, 1), ("auto", None, 3)])
+@pytest.mark.parametrize(("search", "shard_rows", "ranks"), [("exact", 256, 1), ("auto", None, 3)])
 def test_an_exact_search_stays_exact_from_disk_and_on_ranks(
     tmp_path, monkeypatch, search, shard_rows, ranks
 ):
-    monkeypatch.setattr("measureprop.graph.stored.QUERY_BLOCK", 250)
+    for module in ("pipeline", "search.queries"):
+        monkeypatch.setattr(f"measureprop.graph.{module}.QUERY_BLOCK", 250)
     monkeypatch.setattr("measureprop.graph.search.neighbors.STREAM_VALUES", 64 * 700)
 
     def on_rank(rank):
-        cache = Cache(tmp_path, rank, ranks)
-        store = GraphStore(
-            X[:1500], "digits", GraphSettings(search=search), cache, 1, shard_rows, n_parts=3
-        )
-        graph = store.graph(store.neighbors())
-        return graph, store.searched(graph, X[1500:], 1).neighbors.indices[:, 0]
+        own = runtime(tmp_path, shard_rows, rank, ranks)
+        graph = Graph.build(X[:1500], search=search, runtime=own, n_parts=3)
+        return graph, graph.nearest(X[1500:], 1, own).indices[:, 0]
 
     with ThreadPoolExecutor(ranks) as pool:
         for graph, nearest in pool.map(on_rank, range(ranks)):
-            assert (
-                abs(graph.weights - knn_graph(X[:1500])).max() < 1e-6
-                and graph.health()["recall"] == 1
-            )
+            assert abs(graph.weights - knn_graph(X[:1500])).max() < 1e-6
+            assert graph.health()["recall"] == 1
             assert_array_equal(
                 nearest, np.linalg.norm(X[1500:, None] - X[:1500], axis=2).argmin(axis=1)
             )
 
 
 def test_ranks_share_an_approximate_search(tmp_path):
-    alone = GraphStore(X, "digits", GraphSettings(search="approximate"), Cache(tmp_path), 1)
-    assert alone._search_shard_rows is None
-    assert replace(alone, cache=Cache(tmp_path, 0, 2))._search_shard_rows == 899
+    settings = GraphSettings(search="approximate")
+    assert Pipeline(X, settings, runtime(tmp_path)).search_shard_rows is None
+    assert Pipeline(X, settings, runtime(tmp_path, size=2)).search_shard_rows == 899
 
 
-@pytest.mark.parametrize("shard_rows", [None, 40])
+@pytest.mark.parametrize("shard_rows", [None, 256])
 def test_temporal_edges_stop_at_an_utterances_end(tmp_path, shard_rows):
-    follows = np.arange(400) % 50 > 0
-    store = GraphStore(X[:400], "x", GraphSettings(), Cache(tmp_path), 1, shard_rows)
-    added = (
-        store.graph(store.neighbors(), (follows, 2.0)).weights
-        - store.graph(store.neighbors()).weights
-    )
-    assert_allclose(
-        added.toarray(), np.diag(2.0 * follows[1:], 1) + np.diag(2.0 * follows[1:], -1), atol=1e-6
-    )
+    follows = np.arange(len(X)) % 50 > 0
+    options = {"follows": follows, "runtime": runtime(tmp_path, shard_rows)}
+    added = knn_graph(X, temporal_weight=2.0, **options) - knn_graph(X, **options)
+    expected = np.diag(2.0 * follows[1:], 1)
+    assert_allclose(added.toarray(), expected + expected.T, atol=1e-6)
 
 
 @pytest.mark.parametrize("ordering", ["auto", "none"])
 def test_given_weights_survive_ordering_in_pieces(tmp_path, ordering):
     weights = knn_graph(X)
-    store = GraphStore(
-        X, "x", GraphSettings(ordering=ordering), Cache(tmp_path), 1, shard_rows=100, n_parts=4
-    )
-    assert (store.given(weights).weights != weights).nnz == 0
+    tight = runtime(tmp_path, 256, n_neighbors=0)
+    graph = Graph.from_weights(weights, ordering=ordering, runtime=tight, n_parts=4)
+    assert (graph.weights != weights).nnz == 0
 
 
 def crossing_edges(edges, n_parts):
     part = np.repeat(
-        np.arange(n_parts), [rows.stop - rows.start for rows in stretches(edges, n_parts)]
+        np.arange(n_parts), [rows.stop - rows.start for rows in equal_parts(edges, n_parts)]
     )
     return np.sum(part.repeat(np.diff(edges.indptr)) != part[edges.indices])
 

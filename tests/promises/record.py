@@ -2,7 +2,7 @@
 
     PYTHONPATH=RELEASE/src python -m tests.promises.record RELEASE tests/data/v1
 
-RELEASE is a checkout of that release. All inputs are generated here, so the files carry no corpus's licence.
+RELEASE is a checkout of that release. The stored inputs are generated, so no licence applies.
 """
 
 import json
@@ -32,8 +32,10 @@ TABLE_MODELS = {
     },
     "mlp": "method=mlp method.hidden_units=16",
     "mp_prior": SMALL_PRIOR,
-    "mp_logistic_prior": "method=mp_prior method.prior._target_=sklearn.linear_model.LogisticRegression",
-    "mp_int16_ordered": "method.dtype=int16 graph.ordering=rcm graph.covariance=full graph.bandwidth=rms",
+    "mp_logistic_prior": "method=mp_prior "
+    "method.prior._target_=sklearn.linear_model.LogisticRegression",
+    "mp_int16_ordered": "method.dtype=int16 graph.ordering=rcm "
+    "graph.covariance=full graph.bandwidth=rms",
 }
 SPEECH_MODELS = {
     "mfcc": "features=mfcc",

@@ -6,12 +6,13 @@ from numpy.testing import assert_array_equal
 
 from measureprop._threads import Team
 from measureprop.graph.csr import Csr
-from measureprop.graph.partition import stretches
+from measureprop.graph.partition import equal_parts
 from measureprop.propagation import measure_propagation
 from measureprop.propagation.cpu.workspace import Workspace
-from measureprop.propagation.linear import SquaredLossSettings, solve_squared_loss
-from measureprop.propagation.measure import MeasureSettings, solve_measures
+from measureprop.propagation.linear import solve_squared_loss
+from measureprop.propagation.measure import solve_measures
 from measureprop.propagation.problem import Problem
+from measureprop.propagation.settings import MeasureSettings, SquaredLossSettings
 from tests.helpers import random_problem
 
 LIMITS = {"mu": 0.1, "nu": 1e-4, "tol": 1e-5, "max_iter": 1000, "dtype": "float32"}
@@ -58,7 +59,7 @@ def test_a_piece_reads_only_its_own_rows_and_its_own_copies(tmp_path):
         Workspace(folder=tmp_path, n_pieces=3),
     )
     local, last_copy = workspace.take_part(edges), edges.n_rows - 1
-    for piece in stretches(edges, 3):
+    for piece in equal_parts(edges, 3):
         targets = np.unique(local.indices[local.indptr[piece.start] : local.indptr[piece.stop]])
         copies = targets[(targets < piece.start) | (targets >= piece.stop)]
         assert_array_equal(copies, last_copy + 1 + np.arange(len(copies)))
@@ -113,7 +114,7 @@ def test_edge_offsets_beyond_32_bits(tmp_path):
             np.memmap(tmp_path / name, values.dtype, "w+", shape=skipped + len(values))
         )  # a sparse file
         arrays[-1][skipped:] = values
-    problem.edges = Csr.of(problem.edges.indptr + skipped, *arrays)
+    problem.graph = replace(problem.graph, edges=Csr.of(problem.edges.indptr + skipped, *arrays))
     assert_array_equal(
         solve_measures(problem, MEASURE, Workspace()).p, measure_propagation(W, R, mu=0.1).p
     )

@@ -1,5 +1,3 @@
-from itertools import groupby, product
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -13,9 +11,11 @@ from measureprop.speech.segments import merge_frames
 EXPECTED = [(0, 0.25, "sil"), (0.25, 0.5, "ax-h"), (0.5, 1, "é")]
 FORMS = {
     "timit": "0 4000 sil\n4000 8000 ax-h\n8000 16000 é\n",
-    "htk": "0 2500000 sil -3.5\n2500000 5000000 ax-h -1 word\n5000000 10000000 b-é+d\n///\n0 10000000 other\n",
+    "htk": "0 2500000 sil -3.5\n2500000 5000000 ax-h -1 word\n"
+    "5000000 10000000 b-é+d\n///\n0 10000000 other\n",
     "mlf": '#!MLF!#\n"*/a.lab"\n0 2500000 sil\n2500000 5000000 ax-h\n5000000 10000000 é\n.\n',
-    "xlabel": "signal a\nseparator ;\n#\n 0.25 121 sil\n\n# note\n 0.5 121 ax-h;x\n 1.0 121 é more\n",
+    "xlabel": "signal a\nseparator ;\n#\n 0.25 121 sil\n\n# note\n"
+    " 0.5 121 ax-h;x\n 1.0 121 é more\n",
     "ctm": ";; note\na 1 0.50 0.50 é_E 0.9\na 1 0 0.25 sil\na 1 0.25 0.25 ax-h_B\n",
     "seconds": "0\t0,25\tsil\n0,25\t0,5\tax-h\n0,5\t1\té",
     "textgrid": 'File type = "ooTextFile"\nObject class = "TextGrid"\n\n0\n1\n<exists>\n2\n'
@@ -83,16 +83,12 @@ def test_phone_sets():
     assert [len(set(phones)) for phones in (PHONES_61, PHONES_48, PHONES_39)] == [61, 48, 39]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_merged_segments_are_the_best_with_the_minimum_duration(seed):
-    p = np.random.default_rng(seed).dirichlet(np.ones(2), 11)
-    allowed = [
-        path
-        for path in product((0, 1), repeat=11)
-        if min(len(list(run)) for _, run in groupby(path)) >= 3
-    ]
-    best = max(allowed, key=lambda path: np.log(p[np.arange(11), path]).sum())
-    centres = frame_centres(11, 16000)
-    segments = merge_frames(p, np.array(["a", "b"]), centres, (0, 0.125), 3)
+def test_merged_segments_give_their_frames_back():
+    labels, centres = np.array(list("aaabbbbaccc")), frame_centres(11, 16000)
+    segments = merge_frames(labels, np.arange(11.0), centres, (0, 0.125))
     assert (segments[0].start, segments[-1].end) == (0, 0.125)
-    assert_array_equal(frame_labels([s[:3] for s in segments], centres, {"a": 0, "b": 1}), best)
+    assert [segment.confidence for segment in segments] == [1, 4.5, 7, 9]
+    codes = {"a": 0, "b": 1, "c": 2}
+    assert_array_equal(
+        frame_labels([s[:3] for s in segments], centres, codes), [codes[x] for x in labels]
+    )

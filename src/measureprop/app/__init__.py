@@ -1,4 +1,4 @@
-"""The command-line application. Nothing in the library imports it, and its Python names may change."""
+"""The command-line application. The library never imports it, and its Python names may change."""
 
 import os
 from pathlib import Path

@@ -2,35 +2,43 @@
 
 from __future__ import annotations
 
+import logging
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import psutil
 
 from measureprop._cache import Cache
 from measureprop._checks import InputError
-from measureprop.app.cluster import Cluster
-from measureprop.app.plan import Demand, Plan, make_plan, size_text
+from measureprop._plan import Demand, Plan, make_plan, size_text
+from measureprop._rows import values_per_row
 from measureprop.app.schema import Settings
-from measureprop.estimators.base import GraphClassifier, PartlyLabelledClassifier
-from measureprop.estimators.propagation import PropagationClassifier
-from measureprop.propagation.cpu.layout import Layout, storage_name
+from measureprop.datasets.dataset import Dataset
+from measureprop.datasets.splits import POOL, UNLABELED
+from measureprop.graph.pipeline import Pipeline
+from measureprop.runtime import Runtime
+
+WORTH_MENTIONING = 1e9  # bytes
+logger = logging.getLogger(__name__)
 
 
 def _granted(memberships: Path, root: Path) -> Iterator[int]:
-    """The memory limits of this process's control groups and their parents, in either version of the layout."""
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+    """The memory limits of this process's control groups and their parents, in either version."""
+    if not memberships.exists():
+        return
+    for line in memberships.read_text().splitlines():
         _, controller, group = line.split(":", 2)
-        if controller in ("", "memory"):
-            for folder in (Path(group[1:]), *Path(group[1:]).parents):
-                with suppress(OSError, ValueError):
-                    name = "memory.limit_in_bytes" if controller else "memory.max"
-                    yield int((root / controller / folder / name).read_text())
+        if controller not in ("", "memory"):
+            continue
+        name = "memory.limit_in_bytes" if controller else "memory.max"
+        for folder in (Path(group[1:]), *Path(group[1:]).parents):
+            with suppress(OSError, ValueError):
+                yield int((root / controller / folder / name).read_text())
 
 
 def machine_memory(
@@ -40,84 +48,79 @@ def machine_memory(
     return min([psutil.virtual_memory().total, *_granted(memberships, root)])
 
 
-def _bytes_under(folder: Path) -> int:
+def _bytes_under(folder: Path | None) -> int:
     total = 0
-    for path in folder.rglob("*.npy"):
+    for path in folder.rglob("*.npy") if folder else ():
         with suppress(OSError):  # another process may be replacing it
             total += path.stat().st_size
     return total
 
 
 def check_disk(*needs: tuple[Path, int], advice: str = "") -> None:
-    """Folders on one file system share its room."""
+    """Refuse if the folders lack room for these bytes. Those on one file system share it."""
     by_device: dict[int, int] = defaultdict(int)
     for folder, n_bytes in needs:
         folder.mkdir(parents=True, exist_ok=True)
         by_device[folder.stat().st_dev] += max(n_bytes, 0)
     for folder, _ in needs:
-        if (needed := by_device[folder.stat().st_dev]) > (free := shutil.disk_usage(folder).free):
+        needed = by_device[folder.stat().st_dev]
+        free = shutil.disk_usage(folder).free
+        if needed > free:
             raise InputError(
-                f"This run needs about {size_text(needed)} of disk, but {folder} has {size_text(free)} free. "
-                f"Free some, or move results_dir. {advice}".strip()
+                f"This run needs about {size_text(needed)} of disk, but {folder} has "
+                f"{size_text(free)} free. Free some, or move results_dir. {advice}".strip()
             )
 
 
-@dataclass
+def labels_everything(settings: Settings, dataset: Dataset) -> bool:
+    """Whatever is handed to the user comes from a second fit, on all labels."""
+    options = settings.options
+    return dataset.exports and bool(options.export or options.save_model or options.suggest)
+
+
+def _most_labels(settings: Settings, dataset: Dataset) -> int:
+    options = settings.options
+    if labels_everything(settings, dataset):
+        return int(np.sum(dataset.split != UNLABELED))
+    if options.labels_per_class:
+        return options.labels_per_class * len(dataset.classes)
+    return int(options.fraction * np.sum(dataset.split == POOL))
+
+
+@dataclass(frozen=True)
 class Budget:
+    """`memory` is what each rank has."""
+
     settings: Settings
-    cluster: Cluster
-    cache: Cache
-    scratch: Path
+    runtime: Runtime
+    memory: int
 
-    def __post_init__(self) -> None:
-        # The least of all ranks: they must arrive at the same plan, whatever machines they are on.
-        self.memory = min(self.cluster.from_all(machine_memory() // self.cluster.ranks_on_host))
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.cache.root / "checkpoints"
-
-    def _demand(
-        self, n_rows: int, n_columns: int, n_classes: int, n_labelled: int, weights: Any
-    ) -> Demand:
-        estimator, options = self.settings.estimator(), self.settings.options
-        ours, propagates = (
-            isinstance(estimator, PartlyLabelledClassifier),
-            isinstance(estimator, PropagationClassifier),
-        )
-        if hasattr(estimator, "_check_size"):
-            estimator._check_size(n_rows)
-        if not propagates:
-            self.cluster.refuse(f"method={options.method['name']}")
-        layout = Layout(max(n_classes, 2), storage_name(getattr(estimator, "dtype", None)))
-        priors = (
-            2
-            * layout.n_classes
-            * layout.arithmetic.itemsize
-            * hasattr(getattr(estimator, "prior", None), "fit")
-        )
-        warm_start = 2 * layout.row_bytes * bool(options.tune.method or options.tune.graph)
-        k = max(options.tune.graph.get("n_neighbors", [self.settings.graph.n_neighbors]))
-        has_graph = isinstance(estimator, GraphClassifier)
-        return Demand(
+    def _plan(
+        self, n_rows: int, n_columns: int, n_classes: int, n_labelled: int, n_edges: int | None
+    ) -> Plan:
+        """`n_edges` is of the data set's own graph, if it has one."""
+        method, tune = self.settings.method, self.settings.options.tune
+        searches = method.takes_graph and n_edges is None
+        n_neighbors = max(tune.graph.get("n_neighbors", [self.settings.graph.n_neighbors]))
+        demand = Demand(
             n_rows=n_rows,
             n_columns=n_columns,
-            n_neighbors=min(k, n_rows) if has_graph and weights is None else 0,
-            n_given_edges=0 if weights is None else weights.nnz,
-            stores_graph=has_graph and (weights is None or self.settings.graph.ordering != "none"),
-            layout=layout,
-            n_arrays=estimator._n_arrays() if propagates else 0,
-            other_row_bytes=priors + warm_start if propagates else 0,
-            method_memory=estimator._memory_needed(n_rows, n_columns, n_labelled) if ours else 0,
-            n_ranks=self.cluster.size,
-            checkpoints=options.checkpoint_seconds is not None,
+            n_classes=n_classes,
+            n_neighbors=min(n_neighbors, n_rows) if searches else 0,
+            n_given_edges=n_edges or 0,
+            stores_graph=searches
+            or (method.takes_graph and self.settings.graph.ordering != "none"),
+            footprint=method.footprint(
+                n_rows=n_rows,
+                n_columns=n_columns,
+                n_classes=n_classes,
+                n_labelled=n_labelled,
+                tuned=tune.has_grid,
+            ),
+            n_ranks=self.runtime.n_ranks,
+            checkpoints=self.runtime.checkpoint_seconds is not None,
         )
-
-    def plan(
-        self, n_rows: int, n_columns: int, n_classes: int, n_labelled: int = 0, weights: Any = None
-    ) -> Plan:
-        limit = int(self.settings.options.memory_limit or self.memory * 3 // 4)
-        plan = make_plan(self._demand(n_rows, n_columns, n_classes, n_labelled, weights), limit)
+        plan = make_plan(demand, self.runtime.memory_bytes)
         if plan.memory > self.memory:
             raise InputError(
                 f"This run would take about {size_text(plan.memory)} of memory, but there is only "
@@ -125,18 +128,48 @@ class Budget:
             )
         return plan
 
-    def check_disk(self, plan: Plan, data_bytes: int = 0, has_graph: bool = False) -> None:
+    def _check_disk(self, plan: Plan, data_bytes: int, has_graph: bool) -> None:
         """What an interrupted run has already stored counts towards the need."""
-        root, kept = self.cache.root, data_bytes + plan.graph_disk * (not has_graph)
+        cache = Cache.of(self.runtime)
+        assert cache.root is not None
+        kept = data_bytes
         if not has_graph:
-            check_disk(
-                (
-                    root,
-                    kept + plan.building_disk - _bytes_under(self.cache.parts_folder("neighbors")),
-                )
-            )
+            kept += plan.graph_disk
+            building = plan.building_disk - _bytes_under(cache.parts_folder("neighbors"))
+            check_disk((cache.root, kept + building))
+        checkpoints = plan.checkpoint_disk - _bytes_under(self.runtime.checkpoint_path)
         check_disk(
-            (root, kept + plan.checkpoint_disk - _bytes_under(self.checkpoints)),
-            (self.scratch, plan.solver_disk),
-            advice="method.dtype=int16 halves the solver's share, and checkpoint_seconds=null drops the checkpoints'.",
+            (cache.root, kept + checkpoints),
+            (self.runtime.scratch_path, plan.solver_disk),
+            advice="method.dtype=int16 halves the solver's share, and checkpoint_seconds=null "
+            "drops the checkpoints'.",
         )
+
+    def check_ahead(self, n_rows: int, n_columns: int, n_classes: int, data_bytes: int) -> None:
+        """Refuse data of about this size, before it is computed."""
+        assert self.runtime.cache_path is not None
+        if self.settings.options.load_model:
+            check_disk((self.runtime.cache_path, data_bytes))
+        else:
+            plan = self._plan(n_rows, n_columns, n_classes, n_labelled=0, n_edges=None)
+            self._check_disk(plan, data_bytes, has_graph=False)
+
+    def plan_for(self, dataset: Dataset) -> Plan:
+        """Where each stage will work. Refuses what can't fit."""
+        plan = self._plan(
+            n_rows=dataset.rows.shape[0],
+            n_columns=values_per_row(dataset.rows),
+            n_classes=len(dataset.classes),
+            n_labelled=_most_labels(self.settings, dataset),
+            n_edges=None if dataset.weights is None else dataset.weights.nnz,
+        )
+        has_graph = not plan.graph_disk
+        if plan.demand.n_neighbors:
+            pipeline = Pipeline(
+                dataset.rows, self.settings.graph, self.runtime, dataset.fingerprint
+            )
+            has_graph = pipeline.has_neighbors()
+        self._check_disk(plan, 0, has_graph)
+        if plan.shard_rows or plan.solves_on_disk or plan.memory > WORTH_MENTIONING:
+            logger.info("%s", plan.describe())
+        return plan

@@ -1,14 +1,17 @@
-"""The entry point of `measureprop` and `run.py`. Slow imports wait until there is work, so --help is quick."""
+"""The entry point of `measureprop` and `run.py`. Slow imports wait, so that --help is quick."""
 
 from __future__ import annotations
 
+import os
 import signal
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hydra
+from hydra.conf import HydraConf
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from hydra.types import RunMode
@@ -16,29 +19,36 @@ from omegaconf import DictConfig, OmegaConf
 
 from measureprop.app import CONFIG_DIR, console
 from measureprop.app.cluster import Cluster
+from measureprop.app.startup import importing, store_opener
+from measureprop.app.summary import print_summary
+
+if TYPE_CHECKING:
+    from measureprop.app.sweep import Sweep
+
+ROOM_FOR_HYDRA = 1 << 20  # bytes
 
 
 def _check_room(config: DictConfig) -> None:
     """Hydra writes its own files first, and would fail with a traceback."""
-    if isinstance(
-        folder := OmegaConf.select(config, "results_dir", throw_on_resolution_failure=False), str
-    ):
+    folder = OmegaConf.select(config, "results_dir", throw_on_resolution_failure=False)
+    if isinstance(folder, str):
         Path(folder).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(bytes(1 << 20))
+            file.write(bytes(ROOM_FOR_HYDRA))
 
 
 class SweepHook(Callback):
     """Hydra calls this before a run, or a multirun's first job."""
 
-    sweep: Any = None
+    sweep: Sweep | None = None
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         with console.ending_on_mistakes():
             _check_room(config)
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        from measureprop.app.sweep import Sweep
+        with importing():
+            from measureprop.app.sweep import Sweep
 
         with console.ending_on_mistakes():
             Cluster.join().refuse("A sweep")
@@ -46,38 +56,80 @@ class SweepHook(Callback):
             SweepHook.sweep = Sweep.start(config)
 
 
-def _job(config: DictConfig) -> float | None:
-    """Returns the accuracy that a Hydra sweeper may optimise: dev, and never test."""
-    console.set_up_logging()
-    launch = HydraConfig.get()
-    if launch.mode == RunMode.MULTIRUN:
-        from measureprop.app.sweep import run_sweep_job
+def _single_run(config: DictConfig, launch: HydraConf) -> float | None:
+    cluster = Cluster.join()
+    folder = Path(launch.runtime.output_dir)
+    with console.ending_on_mistakes(), store_opener(may_fork=cluster.size == 1) as open_store:
+        with importing():
+            from measureprop.app.run import run, take_part
+            from measureprop.app.schema import read_settings
 
-        return run_sweep_job(config, launch)
-    from measureprop.app.job import run_job
-    from measureprop.app.schema import read_settings
-
-    cluster, folder = Cluster.join(), Path(launch.runtime.output_dir)
-    with console.ending_on_mistakes(), console.progress_bars():
-        result = run_job(read_settings(config), folder, cluster=cluster)
-    if result is None:
-        return None
-    console.print_summary(result, folder)
+            settings = read_settings(config)
+        if cluster.rank:
+            take_part(settings, cluster)
+            cluster.wait_for_all()
+            return None
+        with console.progress_bars():
+            result = run(settings, folder, open_store(settings.results_dir), cluster=cluster)
+        cluster.wait_for_all()
+    print_summary(result, folder)
     return result["metrics"].get("dev_accuracy")
 
 
+def _job(config: DictConfig) -> float | None:
+    """Returns what a Hydra sweeper may optimise, which is never a test score."""
+    console.set_up_logging()
+    launch = HydraConfig.get()
+    # Last, so that a folder named like a library doesn't hide it.
+    folders = [s.path for s in launch.runtime.config_sources if s.schema == "file"]
+    for folder in (*folders, launch.runtime.cwd):
+        if folder not in (*sys.path, str(CONFIG_DIR)):
+            sys.path.append(folder)
+    if launch.mode != RunMode.MULTIRUN:
+        return _single_run(config, launch)
+    with importing():
+        from measureprop.app.sweep import run_sweep_job
+
+    return run_sweep_job(config, launch)
+
+
+def _add_overrides(*added: str) -> None:
+    """Beside the user's own: the parser takes no options between overrides."""
+    places = [i for i, word in enumerate(sys.argv) if i and "=" in word and word[0] != "-"]
+    place = places[0] if places else len(sys.argv)
+    sys.argv[place:place] = added
+
+
+def _primary_config() -> str:
+    """With repeat=FOLDER that is the past run's, and other overrides apply to it."""
+    asked = [argument for argument in sys.argv[1:] if argument.startswith("repeat=")]
+    if not asked:
+        return "config"
+    from measureprop.app.repeat import PastRun
+
+    past = PastRun.read(asked[-1].removeprefix("repeat="))
+    sys.argv = [argument for argument in sys.argv if argument not in asked]
+    ConfigStore.instance().store("repeat", past.config())
+    if past.config_dir() and not any(a.startswith(("--config-dir", "-cd")) for a in sys.argv):
+        sys.argv.insert(1, f"--config-dir={past.config_dir()}")
+    os.chdir(past.working_dir() or ".")
+    return "repeat"
+
+
 def main() -> None:
-    signal.signal(
-        signal.SIGTERM, signal.default_int_handler
-    )  # so that a scheduler's kill is recorded
+    """Run the command line."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's kill is recorded too
     with console.ending_on_mistakes():
         cluster = Cluster.join()
     if cluster.rank:
         console.fall_silent()
-        sys.argv += ["hydra.run.dir=.", "hydra.output_subdir=null"]
+        _add_overrides("hydra.run.dir=.", "hydra.output_subdir=null")
+    is_directed = any("hydra.sweeper.direction=" in word for word in sys.argv)
+    if "hydra/sweeper=optuna" in sys.argv and not is_directed:
+        _add_overrides("hydra.sweeper.direction=maximize")  # jobs return an accuracy
     with cluster.ending_together(), console.ending_on_mistakes():
         try:
-            hydra.main(str(CONFIG_DIR), "config", version_base="1.3")(_job)()
+            hydra.main(str(CONFIG_DIR), _primary_config(), version_base="1.3")(_job)()
         except BaseException:
             if SweepHook.sweep:
                 SweepHook.sweep.finish(interrupted=True)

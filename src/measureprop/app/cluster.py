@@ -10,14 +10,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 from measureprop._checks import InputError, import_extra
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
+Value = TypeVar("Value")
+
+
+def _was_launched_as_ranks() -> bool:
+    names = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE"]
+    if "PMIX_RANK" in os.environ:
+        names.append("SLURM_STEP_NUM_TASKS")
+    return any(os.environ.get(name, "1") != "1" for name in names)
 
 
 @dataclass(frozen=True)
 class Cluster:
-    comm: Any = None
+    """By default, one process alone."""
+
+    comm: Intracomm | None = None
     rank: int = 0
     size: int = 1
     ranks_on_host: int = 1
@@ -25,16 +39,15 @@ class Cluster:
     @staticmethod
     @cache
     def join() -> Cluster:
-        sizes = (os.environ.get(name, "1") for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"))
-        if all(size == "1" for size in sizes) and not (
-            "PMIX_RANK" in os.environ and os.environ.get("SLURM_STEP_NUM_TASKS", "1") != "1"
-        ):
+        """This process's cluster. mpi4py is imported only under a launcher."""
+        if not _was_launched_as_ranks():
             return Cluster()
         mpi = import_extra("mpi4py.MPI", extra="mpi", purpose="Running on several ranks")
         world = mpi.COMM_WORLD
         if world.size == 1:
             raise InputError(
-                "Several ranks were started, but mpi4py sees one: it was built for another MPI than the launcher."
+                "Several ranks were started, but mpi4py sees one: "
+                "it was built for another MPI than the launcher."
             )
         return Cluster(world, world.rank, world.size, world.Split_type(mpi.COMM_TYPE_SHARED).size)
 
@@ -42,12 +55,12 @@ class Cluster:
         if self.size > 1:
             raise InputError(f"{what} can't be divided among MPI ranks. Run it without mpiexec.")
 
-    def from_all(self, value: Any) -> list[Any]:
+    def from_all(self, value: Value) -> list[Value]:
         return self.comm.allgather(value) if self.comm else [value]
 
     def wait_for_all(self) -> None:
         """Sleeping, where MPI's own barrier would keep a core busy."""
-        if self.size > 1:
+        if self.comm:
             arrival = self.comm.Ibarrier()
             while not arrival.Test():
                 time.sleep(0.02)
@@ -58,13 +71,12 @@ class Cluster:
         try:
             yield
         except BaseException as error:
-            if self.size > 1 and getattr(error, "code", 1) not in (0, None):
+            if self.comm and getattr(error, "code", 1) not in (0, None):
                 if not isinstance(error, SystemExit):
                     traceback.print_exc()
                 sys.stderr.flush()
-                time.sleep(
-                    1
-                )  # lets the launcher pass the message on, and rank 0 record a shared failure
+                # Lets the launcher pass the message on, and rank 0 record a shared failure.
+                time.sleep(1)
                 self.comm.Abort(1)
             raise
 

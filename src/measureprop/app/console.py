@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.progress import (
@@ -33,14 +32,16 @@ DISK_FULL = "The disk is full ({}). Free some space or move results_dir; finishe
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        serious = record.levelno >= logging.WARNING
-        side.print(
-            f"{'Warning: ' * serious}{record.getMessage()}", style="yellow" if serious else "dim"
-        )
+        if record.levelno >= logging.WARNING:
+            side.print(f"Warning: {record.getMessage()}", style="yellow")
+        else:
+            side.print(record.getMessage(), style="dim")
 
 
 def set_up_logging() -> None:
-    logger.handlers, logger.propagate = [_Handler()], False
+    """Our log and all warnings go to standard error, a line each."""
+    logger.handlers = [_Handler()]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
     warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
 
@@ -50,7 +51,7 @@ def fall_silent() -> None:
 
 
 def explain(error: BaseException) -> str | None:
-    """A line for a failure that the user can mend; None for a fault of ours, which keeps its traceback."""
+    """A line for a failure that the user can mend; None for a fault that needs its traceback."""
     if isinstance(error, InputError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -66,6 +67,7 @@ def explain(error: BaseException) -> str | None:
 
 @contextmanager
 def ending_on_mistakes() -> Iterator[None]:
+    """Exit with one line, for any failure that `explain` knows."""
     try:
         yield
     except KeyboardInterrupt:
@@ -80,6 +82,7 @@ def ending_on_mistakes() -> Iterator[None]:
 
 @contextmanager
 def progress_bars() -> Iterator[None]:
+    """Show the library's progress, on a terminal."""
     columns = (
         TextColumn("{task.description}"),
         BarColumn(),
@@ -111,50 +114,5 @@ def ui_command(uri: str) -> str:
     if uri.startswith("http"):
         return uri
     program = Path(sys.executable).with_name("mlflow")
-    return shlex.join(
-        [
-            *([str(program)] if program.exists() else [sys.executable, "-m", "mlflow"]),
-            "ui",
-            "--backend-store-uri",
-            uri,
-        ]
-    )
-
-
-def print_summary(result: dict[str, Any], folder: Path) -> None:
-    data, metrics = result["data"], result["metrics"]
-    out.print(f"{result['method']} on {data['title']}", style="bold")
-    if data["caveat"]:
-        out.print(data["caveat"], style="yellow")
-    lines = {
-        "rows": f"{data['graph_rows']:,} x {data['columns']}, {result['labels']['count']:,} labels given"
-    }
-    if graph := result["graph"]:
-        recall = f", neighbour recall {graph['recall']:.3f}" if "recall" in graph else ""
-        lines["graph"] = (
-            f"{graph['edges']:,} edges, {graph['components']:,} component(s), {graph['unreached']:,} unreached{recall}"
-        )
-    if result["chosen"]:
-        lines["chosen"] = ", ".join(f"{name}={value}" for name, value in result["chosen"].items())
-    if "iterations" in metrics:
-        certificate = (
-            f", objective {metrics['objective']:.6g}, gap at most {metrics['gap']:.2g}"
-            if "gap" in metrics
-            else ""
-        )
-        lines["solver"] = (
-            f"{metrics['iterations']} iterations, {'' if metrics['converged'] else 'not '}converged{certificate}"
-        )
-    for name in ("cv_accuracy", "dev_accuracy", "test_accuracy", "label_agreement"):
-        if name in metrics:
-            lines[name.replace("_", " ")] = f"{metrics[name]:.4f}"
-    lines["seconds"] = ", ".join(
-        f"{stage} {seconds:.1f}" for stage, seconds in result["seconds"].items()
-    )
-    lines |= {
-        "peak memory": f"{metrics['peak_memory_mb']:,.0f} MB",
-        **result["outputs"],
-        "run folder": str(folder),
-    }
-    for name, line in (lines | {"MLflow": ui_command(result["mlflow"]["uri"])}).items():
-        out.print(f"  {name:<15} {line}")
+    start = [str(program)] if program.exists() else [sys.executable, "-m", "mlflow"]
+    return shlex.join([*start, "ui", "--backend-store-uri", uri])

@@ -1,7 +1,10 @@
-"""Saving a fitted model with its feature settings, and applying it to new data."""
+"""Saving a fitted model with its feature settings, and opening it again."""
 
 from __future__ import annotations
 
+import json
+import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,96 +13,115 @@ import numpy as np
 from filelock import FileLock
 
 from measureprop._checks import InputError
-from measureprop._progress import tracked
-from measureprop._storage import MANIFEST, read_entry, scratch_zeros, write_entry
-from measureprop._threads import limit_threads, row_blocks
-from measureprop.app.schema import Settings, build_features
-from measureprop.datasets.dataset import Dataset, Labelling
+from measureprop._rows import Rows
+from measureprop._storage import MANIFEST, read_entry, write_entry
+from measureprop.app.method import Fitted
+from measureprop.app.schema import Settings
+from measureprop.app.sources import Features, build_features
+from measureprop.app.user_code import targets_in
+from measureprop.datasets.dataset import Dataset
 from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.saved import decode, encode
-from measureprop.graph.search.neighbors import STREAM_VALUES
+from measureprop.posterior import Posterior
+from measureprop.runtime import Runtime
+
+MODEL_VERSION = 2  # 1 had no outside classifiers, and didn't say which nodes were reached
+logger = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class SavedModel:
+    """A predictor, and what new data needs to get the columns that it was fitted on."""
+
     method: str
     predictor: Predictor
     classes: np.ndarray
     n_columns: int
-    features: Any
-    learnt: dict[str, Any]
+    features: Features
+    preprocessing: dict[str, Any]
 
-    def label(self, rows: Any, n_threads: int, scratch: Path | None = None) -> Labelling:
-        """With `scratch`, the scores are kept in a mapped file there."""
+    def posterior_of(self, rows: Rows, runtime: Runtime) -> Posterior:
         if rows.shape[1] != self.n_columns:
             raise InputError(
-                f"The model was fitted on rows of {self.n_columns} numbers, but these have {rows.shape[1]}."
+                f"The model was fitted on rows of {self.n_columns} numbers, "
+                f"but these have {rows.shape[1]}."
             )
-        shape = (rows.shape[0], len(self.classes))
-        scores = scratch_zeros(scratch, shape, float) if scratch else np.empty(shape)
-        best, reached = np.empty(len(scores), np.int32), np.empty(len(scores), bool)
-        blocks = row_blocks(
-            len(scores), STREAM_VALUES // max(self.n_columns, len(self.classes)) + 1
-        )
-        with limit_threads(n_threads):
-            for block in tracked(blocks, "labelling", len(blocks)):
-                scores[block] = self.predictor.scores(rows[block], n_threads)
-                best[block], reached[block] = (
-                    scores[block].argmax(axis=1),
-                    np.ptp(scores[block], axis=1) > 0,
-                )
-        return Labelling(
-            self.classes,
-            lambda block: self.predictor.probabilities(scores[block]),
-            self.classes[best],
-            reached,
-        )
+        return self.predictor.posterior(rows, self.classes, runtime)
+
+
+def _holds_only_a_model(folder: Path) -> bool:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        manifest = json.loads((folder / MANIFEST).read_text("utf-8-sig"))
+        ours = {MANIFEST, *(f"{name}.npy" for name in manifest["arrays"])}
+        return manifest["kind"] == "model" and {path.name for path in folder.iterdir()} <= ours
+    return False
 
 
 def check_destination(path: str) -> Path:
     """Saving replaces the folder, so it may hold nothing but an earlier model."""
     folder = Path(path).expanduser().resolve()
-    if folder.exists():
-        names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else {folder.name}
-        is_model = MANIFEST in names and all(
-            name == MANIFEST or (name.startswith("model.") and name.endswith(".npy"))
-            for name in names
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    if not is_free and not _holds_only_a_model(folder):
+        raise InputError(
+            f"save_model={path} holds other files. "
+            "Name a new folder, or an earlier model to replace."
         )
-        if names and not is_model:
-            raise InputError(
-                f"save_model={path} holds other files. Name a new folder, or an earlier model to replace."
-            )
     return folder
 
 
-def save_model(path: str, estimator: Any, dataset: Dataset, settings: Settings) -> Path:
+def save_model(path: str, fitted: Fitted, dataset: Dataset, settings: Settings) -> Path:
+    """Returns the model's folder."""
     folder = check_destination(path)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f".{folder.name}.lock")), write_entry(folder, "model") as writer:
-        content = {
-            "predictor": estimator._predictor,
-            "classes": dataset.classes[estimator.classes_],
-            "learnt": dataset.learnt,
-        }
-        options = settings.options
-        writer.info.update(content=encode(content, writer), n_columns=int(dataset.rows.shape[1]))
+    content = {
+        "predictor": fitted.predictor,
+        "classes": fitted.posterior.classes,
+        "learnt": dataset.preprocessing,
+    }
+    with (
+        FileLock(folder.with_name(f".{folder.name}.lock")),
+        write_entry(folder, "model", MODEL_VERSION) as writer,
+    ):
         writer.info.update(
-            method=options.method["name"], features=options.features, data=dataset.title
+            content=encode(content, writer),
+            n_columns=int(dataset.rows.shape[1]),
+            method=settings.method.name,
+            features=settings.options.features,
+            features_code=settings.features.code,
+            data=dataset.title,
         )
     return folder
 
 
-def load_model(path: str) -> SavedModel:
-    entry = read_entry(Path(path).expanduser(), "model")
-    features = entry.info["features"]
-    if not features.get("_target_", "measureprop.features.").startswith("measureprop.features."):
+def _features_of(path: str, info: dict[str, Any], settings: Settings) -> Features:
+    """A file never chooses code to run: outside features must be named by the command too."""
+    outside = {
+        target
+        for target in targets_in(info["features"])
+        if not target.startswith("measureprop.features.")
+    }
+    unnamed = outside - set(targets_in(settings.options.features))
+    if unnamed:
         raise InputError(
-            f"{path} asks for features from outside measureprop ({features['_target_']}), which aren't loaded."
+            f"{path} was fitted on features from outside measureprop ({min(unnamed)}). To run that "
+            f"code, add its --config-dir and features={info['features'].get('name', '...')}."
         )
+    features = build_features(info["features"])
+    if info.get("features_code", features.code) != features.code:
+        logger.warning("The code of the model's features has changed since it was fitted.")
+    return features
+
+
+def load_model(path: str, settings: Settings) -> SavedModel:
+    """A model of any format version."""
+    entry = read_entry(Path(path).expanduser(), "model", MODEL_VERSION)
+    features = _features_of(path, entry.info, settings)
     content = decode(entry.info["content"], entry)
     return SavedModel(
         method=entry.info["method"],
+        predictor=content["predictor"],
+        classes=content["classes"],
         n_columns=entry.info["n_columns"],
-        features=build_features(features),
-        **content,
+        features=features,
+        preprocessing=content["learnt"],
     )

@@ -4,157 +4,183 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.signal import spectrogram
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import ConfusionMatrixDisplay
+
+from measureprop.propagation import Progress
+from measureprop.speech.segments import ScoredSegment
 
 PICTURE_SECONDS = 4.0
+MOST_NAMED_CLASSES = 64
+MOST_DRAWN_POINTS = 5000
+N_COLOURS = 10
+CLASS_COLOURS = {"cmap": "tab10", "vmin": -0.5, "vmax": N_COLOURS - 0.5}
 
 
-def _literal(text: Any) -> str:
+def _literal(text: object) -> str:
+    """Matplotlib would read text between dollar signs as mathematics."""
     return str(text).replace("$", r"\$")
 
 
 def save(figure: Figure, path: Path, title: str, caveat: str = "") -> Path:
+    """With the title above and the caveat below."""
     figure.suptitle(_literal(title))
     if caveat:
         figure.supxlabel(_literal(caveat), fontsize=8, style="italic", wrap=True)
-    figure.savefig(
-        path, dpi=120, **({"metadata": {"CreationDate": None}} if path.suffix == ".pdf" else {})
-    )
+    metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
+    figure.savefig(path, dpi=120, metadata=metadata)
     return path
 
 
 def confusion_matrix(names: np.ndarray, counts: np.ndarray) -> Figure:
+    """Each true class's row sums to 1."""
     figure = Figure((7.5, 7))
     axes = figure.subplots(gridspec_kw={"left": 0.12, "right": 1.0, "top": 0.94, "bottom": 0.15})
-    image = axes.imshow(
-        counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), cmap="Blues", vmin=0, vmax=1
-    )
-    if len(names) <= 64:
-        labels = [_literal(name)[:12] for name in names]
-        axes.set_xticks(range(len(names)), labels, rotation=90, fontsize=7)
-        axes.set_yticks(range(len(names)), labels, fontsize=7)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    if len(names) <= MOST_NAMED_CLASSES:
+        axes.tick_params(labelsize=7)
+        labels = [_literal(str(name)[:12]) for name in names]
+        display = ConfusionMatrixDisplay(shares, display_labels=labels).plot(
+            ax=axes, include_values=False, xticks_rotation=90, cmap="Blues", colorbar=False
+        )
+        image = display.im_
+    else:  # the display would make a tick for every class
+        image = axes.imshow(shares, cmap="Blues")
+    image.set_clim(0, 1)
     axes.set(xlabel="predicted", ylabel="true")
     figure.colorbar(image, label="share of the true class", shrink=0.8)
     return figure
 
 
-def convergence(history: Sequence[Any]) -> Figure:
+def convergence(history: Sequence[Progress]) -> Figure:
+    """The objective and the gap at each iteration."""
     figure = Figure((7, 4))
     axes = figure.subplots(gridspec_kw={"bottom": 0.18})
-    for name in ("objective", "gap"):
-        values = np.array([getattr(step, name) for step in history])
-        axes.semilogy(
-            [step.iteration for step in history], np.where(values > 0, values, np.nan), label=name
-        )
+    iterations, objectives, gaps = np.array(history, float).reshape(-1, 3).T
+    for name, values in (("objective", objectives), ("gap", gaps)):
+        axes.semilogy(iterations, np.where(values > 0, values, np.nan), label=name)
     axes.set(xlabel="iteration", ylabel="in working precision")
+    axes.yaxis.set_major_formatter("{x:g}")  # powers of ten would load the mathematics parser
     axes.minorticks_off()
     axes.legend()
     return figure
 
 
-def grid_heat_map(cells: Sequence[dict[str, Any]], accuracies: Sequence[float]) -> Figure:
+def grid_heat_map(cells: Sequence[dict[str, object]], accuracies: Sequence[float]) -> Figure:
     """The last setting runs along the columns, and all the others along the rows."""
     *others, last = cells[0]
-    columns = list(dict.fromkeys(str(cell[last]) for cell in cells))
-    table = (
-        np.reshape(accuracies, (-1, len(columns)))
-        if len(cells) % len(columns) == 0
-        else np.array([accuracies])
-    )
-    figure = Figure(
-        (3.5 + 0.9 * table.shape[1], min(1.8 + 0.4 * len(table), 40)), layout="constrained"
-    )
+    n_columns = sum(all(cell[name] == cells[0][name] for name in others) for cell in cells)
+    if len(cells) % n_columns:  # some value stands twice in the grid
+        n_columns = len(cells)
+    table = np.reshape(accuracies, (-1, n_columns))
+    figure = Figure((3.5 + 0.9 * n_columns, min(1.8 + 0.4 * len(table), 40)), layout="constrained")
     axes = figure.subplots()
     axes.imshow(table, cmap="YlGn", aspect="auto", vmax=table.max() + 0.4 * np.ptp(table))
     for (row, column), value in np.ndenumerate(table):
-        axes.text(
-            column,
-            row,
-            f"{value:.3f}",
-            ha="center",
-            va="center",
-            weight="bold" if value == table.max() else None,
-        )
-    rows = [
-        ", ".join(f"{name.split('.')[1]}={cell[name]}" for name in others)
-        for cell in cells[:: table.shape[1]]
+        weight = "bold" if value == table.max() else None
+        axes.text(column, row, f"{value:.3f}", ha="center", va="center", weight=weight)
+    row_names = [
+        ", ".join(f"{name.partition('.')[2]}={cell[name]}" for name in others)
+        for cell in cells[::n_columns]
     ]
-    axes.set_yticks(range(len(table)), rows)
-    axes.set_xticks(range(len(columns)), columns)
+    axes.set_yticks(range(len(table)), map(_literal, row_names))
+    axes.set_xticks(range(n_columns), [_literal(cell[last]) for cell in cells[:n_columns]])
     axes.set_xlabel(last)
     return figure
 
 
-def plane_around(X: np.ndarray, n: int = 120) -> tuple[np.ndarray, np.ndarray]:
-    margin = 0.15 * np.where(np.ptp(X, axis=0) > 0, np.ptp(X, axis=0), 1)
-    xs, ys = np.linspace(X.min(axis=0) - margin, X.max(axis=0) + margin, n).T
-    grid_x, grid_y = np.meshgrid(xs, ys)
-    return grid_x, grid_y
+def draw_points(axes: Axes, X: np.ndarray, y: np.ndarray) -> None:
+    """Unlabelled points are small and grey."""
+    axes.scatter(*X[y < 0][:MOST_DRAWN_POINTS].T, s=7, c="0.3")
+    axes.scatter(*X[y >= 0].T, s=70, c=y[y >= 0] % N_COLOURS, edgecolors="k", **CLASS_COLOURS)
 
 
-def draw_points(axes: Any, X: np.ndarray, y: np.ndarray) -> None:
-    axes.scatter(*X[y < 0][:5000].T, s=7, c="0.3")
-    axes.scatter(
-        *X[y >= 0].T, s=70, c=y[y >= 0] % 10, cmap="tab10", vmin=-0.5, vmax=9.5, edgecolors="k"
-    )
+class _ColourOfClass(RegressorMixin, BaseEstimator):
+    """As a regressor, so that the display uses our colours for any number of classes."""
+
+    def __init__(self, classify: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.classify = classify
+
+    def fit(self) -> Self:
+        self.fitted_ = True
+        return self
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.classify(X) % N_COLOURS
 
 
-def decision_contours(
-    X: np.ndarray, y: np.ndarray, predict: Callable[[np.ndarray], np.ndarray]
-) -> Figure:
-    xs, ys = plane_around(X)
-    decided = predict(np.column_stack([xs.ravel(), ys.ravel()])).reshape(xs.shape)
+def regions(X: np.ndarray, y: np.ndarray, classify: Callable[[np.ndarray], np.ndarray]) -> Figure:
+    """Where in the plane each class is predicted."""
+    from sklearn.inspection import DecisionBoundaryDisplay  # slow to import
+
     figure = Figure((6.5, 5), layout="constrained")
     axes = figure.subplots()
-    axes.contourf(
-        xs,
-        ys,
-        decided % 10,
-        levels=np.arange(11) - 0.5,
-        cmap="tab10",
-        vmin=-0.5,
-        vmax=9.5,
+    margin = 0.15 * np.where(np.ptp(X, axis=0) > 0, np.ptp(X, axis=0), 1)
+    corners = np.array([X.min(axis=0) - margin, X.max(axis=0) + margin])
+    DecisionBoundaryDisplay.from_estimator(
+        _ColourOfClass(classify).fit(),
+        corners,
+        eps=0,
+        grid_resolution=120,
+        plot_method="pcolormesh",
+        ax=axes,
         alpha=0.3,
+        **CLASS_COLOURS,
     )
     draw_points(axes, X, y)
     return figure
 
 
-def utterance(
-    samples: np.ndarray,
-    rate: int,
-    segments: Sequence[Any],
-    centres: np.ndarray,
-    confidence: np.ndarray,
-) -> Figure:
-    samples = samples[: int(PICTURE_SECONDS * rate)]
-    end = len(samples) / rate
-    figure = Figure((13, 5.5), layout="constrained")
-    top, middle, bottom = figure.subplots(3, sharex=True, height_ratios=[5, 1, 2])
+def _draw_spectrogram(axes: Axes, samples: np.ndarray, rate: int) -> None:
+    from scipy.signal import spectrogram  # slow to import
+
     frequencies, times, power = spectrogram(
-        samples, rate, "hann", int(0.01 * rate), int(0.008 * rate), int(0.03 * rate)
+        samples,
+        rate,
+        "hann",
+        nperseg=int(0.01 * rate),
+        noverlap=int(0.008 * rate),
+        nfft=int(0.03 * rate),
     )
     decibels = 10 * np.log10(power + 1e-14)
-    top.imshow(
+    highest = frequencies[-1] / 1000
+    axes.imshow(
         decibels,
         "Greys",
         aspect="auto",
         origin="lower",
         vmin=decibels.max() - 70,
-        extent=(times[0], times[-1], 0, frequencies[-1] / 1000),
+        extent=(times[0], times[-1], 0, highest),
     )
-    top.set(ylabel="kHz", ylim=(0, min(8, frequencies[-1] / 1000)))
-    for segment in (segment for segment in segments if segment.start < end):
-        middle.axvline(segment.start, color="0.6", linewidth=0.6)
-        centre = (segment.start + min(segment.end, end)) / 2
-        middle.text(
-            centre, 0.5, _literal(segment.label), ha="center", va="center", fontsize=8, rotation=90
-        )
+    axes.set(ylabel="kHz", ylim=(0, min(8, highest)))
+
+
+def utterance(
+    samples: np.ndarray,
+    rate: int,
+    segments: Sequence[ScoredSegment],
+    centres: np.ndarray,
+    confidence: np.ndarray | None,
+) -> Figure:
+    """The first seconds of a recording: its spectrogram, its labels and their confidence."""
+    samples = samples[: int(PICTURE_SECONDS * rate)]
+    end = len(samples) / rate
+    figure = Figure((13, 5.5), layout="constrained")
+    top, middle, bottom = figure.subplots(3, sharex=True, height_ratios=[5, 1, 2])
+    _draw_spectrogram(top, samples, rate)
+    for segment in segments:
+        if segment.start < end:
+            middle.axvline(segment.start, color="0.6", linewidth=0.6)
+            centre = (segment.start + min(segment.end, end)) / 2
+            label = _literal(segment.label)
+            middle.text(centre, 0.5, label, ha="center", va="center", fontsize=8, rotation=90)
     middle.set(yticks=[], ylabel="label")
-    bottom.plot(centres[centres < end], confidence[centres < end])
+    if confidence is not None:
+        bottom.plot(centres[centres < end], confidence[centres < end])
     bottom.set(xlabel="seconds", ylabel="confidence", xlim=(0, end), ylim=(0, 1))
     return figure

@@ -2,42 +2,69 @@
 
 from __future__ import annotations
 
-import inspect
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException
-from hydra.utils import get_class
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
 
-from measureprop._checks import InputError, check_number
+from measureprop._checks import InputError
+from measureprop._storage import digest
 from measureprop._threads import thread_count
 from measureprop.app import CONFIG_DIR
-from measureprop.graph.graph import GraphSettings
+from measureprop.app.components import Node, built_dataclass, validated
+from measureprop.app.method import Method
+from measureprop.app.record import flattened
+from measureprop.app.sources import Features, build_features, build_source
+from measureprop.app.user_code import code_key
+from measureprop.datasets.dataset import Source
+from measureprop.graph.settings import GraphSettings
+
+WITHOUT_EFFECT_ON_RESULTS = (
+    "threads",
+    "results_dir",
+    "cache_dir",
+    "checkpoint_seconds",
+    "force",
+    "repeat",
+)
+ONLY_REFERRED_TO = {"paper_grid", "corpus_sample_rate", "corpus_nu_grid"}
+
+
+def _with_dotted_names(grid: object) -> object:
+    return flattened(grid) if isinstance(grid, dict) else grid
+
 
 Count = Annotated[int, Field(ge=1, strict=True)]
-Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
-GRAPH_PARAMETERS = ("n_neighbors", "metric", "covariance", "bandwidth")
-SET_BY_THE_RUN = ("affinity", "unlabeled", "n_jobs")
+Choices = Annotated[list[Any], Field(min_length=1)]
+Grid = Annotated[dict[str, Choices], BeforeValidator(_with_dotted_names)]
 
 
 class Tune(BaseModel):
+    """The `tune` group."""
+
     model_config = ConfigDict(extra="forbid")
     method: Grid
     graph: Grid
     folds: Annotated[int, Field(ge=2)]
 
+    @property
+    def has_grid(self) -> bool:
+        return bool(self.method or self.graph)
+
 
 class Options(BaseModel):
+    """conf/config.yaml explains each."""
+
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
-    dataset: dict[str, Any]
-    features: dict[str, Any]
-    graph: dict[str, Any]
-    method: dict[str, Any]
+    dataset: Node
+    features: Node
+    graph: Node
+    method: Node
     tune: Tune
     paper_grid: Grid = {}
     corpus_sample_rate: int | None = None
@@ -55,126 +82,97 @@ class Options(BaseModel):
     save_model: str | None
     load_model: str | None
     force: bool
+    repeat: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class GraphOptions(GraphSettings):
-    temporal_weight: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("temporal_weight", self.temporal_weight, at_least=0)
-
-
-def _validated(kind: Any, values: dict[str, Any], prefix: str) -> Any:
-    try:
-        return TypeAdapter(kind).validate_python(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):
-            raise InputError(f"{prefix}{cause}") from None
-        key = ".".join(map(str, fault["loc"][: 1 if prefix else None]))
-        reason = (
-            "is not a setting"
-            if fault["type"] == "extra_forbidden"
-            else f"is refused: {fault['msg'].lower()}"
-        )
-        raise InputError(f"{prefix}{key}={fault['input']!r} {reason}.") from None
-
-
-def _arguments(node: dict[str, Any], group: str, default: Any = None) -> tuple[Any, dict[str, Any]]:
-    try:
-        kind = default or get_class(node["_target_"])
-    except (ImportError, ValueError, KeyError) as error:
-        raise InputError(
-            f"{group}._target_ must name a class; got {node.get('_target_')!r}."
-        ) from error
-    arguments = {name: value for name, value in node.items() if name not in ("name", "_target_")}
-    if unknown := arguments.keys() - inspect.signature(kind).parameters.keys():
-        raise InputError(f"{group}.{min(unknown)} is not a setting of {kind.__name__}.")
-    return kind, arguments
-
-
-def build_component(node: dict[str, Any], group: str, default: Any = None) -> Any:
-    """A data set, a feature recipe or graph options: dataclasses, whose annotations are the schema."""
-    return _validated(*_arguments(node, group, default), f"{group}.")
-
-
-def build_features(node: dict[str, Any]) -> Any:
-    return build_component(node, "features") if "_target_" in node else None
-
-
-def build_estimator(node: dict[str, Any], group: str = "method") -> Any:
-    kind, arguments = _arguments(node, group)
-    for name, value in arguments.items():
-        if isinstance(value, dict) and "_target_" in value:
-            arguments[name] = build_estimator(value, f"{group}.{name}")
-    estimator = kind(**arguments)
-    check = getattr(estimator, "_check_settings", None) or getattr(
-        estimator, "_validate_params", lambda: None
-    )
-    try:
-        check()
-    except (ValueError, AttributeError) as error:
-        raise InputError(f"{group}: {error}") from None
-    return estimator
-
-
-@dataclass
 class Settings:
+    """The options, and the parts of a run that they name."""
+
     options: Options
-    source: Any
-    features: Any
-    graph: GraphOptions
+    source: Source
+    features: Features
+    graph: GraphSettings
+    method: Method
+    user_code: dict[str, str]  # a key for each group that names code from outside
 
     @property
     def results_dir(self) -> Path:
-        return Path(self.options.results_dir).resolve()
+        return Path(self.options.results_dir).expanduser().resolve()
+
+    @property
+    def title(self) -> str:
+        dataset = self.options.dataset
+        return f"{self.method.name} on {dataset.get('name', dataset['_target_'])}"
 
     def n_threads(self, sharing: int = 1) -> int:
+        """For one of `sharing` processes on this machine."""
         return self.options.threads or max(1, thread_count(None) // sharing)
 
-    def estimator(self, changes: dict[str, Any] | None = None) -> Any:
-        return build_estimator(self.options.method | (changes or {}))
-
-    def graph_with(self, changes: dict[str, Any]) -> GraphOptions:
-        return build_component(self.options.graph | changes, "graph", GraphOptions)
+    def graph_with(self, changes: dict[str, Any]) -> GraphSettings:
+        return built_dataclass(GraphSettings, self.options.graph | changes, "graph")
 
     def as_dict(self) -> dict[str, Any]:
-        return self.options.model_dump(
-            mode="json", exclude={"paper_grid", "corpus_sample_rate", "corpus_nu_grid"}
-        )
+        return self.options.model_dump(mode="json", exclude=ONLY_REFERRED_TO)
+
+    def key(self) -> str:
+        """Runs with the same key, data and measureprop give the same results."""
+        settings = self.as_dict()
+        for name in WITHOUT_EFFECT_ON_RESULTS:
+            del settings[name]
+        return digest(settings, self.user_code)
+
+
+def _resolved(config: DictConfig) -> Any:
+    try:
+        return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        if "'paper_grid' not found" in str(error):
+            raise InputError(
+                "tune=paper needs a paper_grid in the method's file. Or give a grid here, "
+                "as in '+tune.method.C=[0.1,1,10]'."
+            ) from None
+        raise InputError(str(error).splitlines()[0]) from None
+
+
+def _user_code(options: Options) -> dict[str, str]:
+    keys = {
+        "dataset": code_key(options.dataset, with_files=False),
+        "features": code_key(options.features),
+        "method": code_key([options.method, options.tune.method]),
+    }
+    return {group: key for group, key in keys.items() if key is not None}
 
 
 def read_settings(config: DictConfig) -> Settings:
-    try:
-        values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    except OmegaConfBaseException as error:
-        raise InputError(str(error).splitlines()[0]) from None
-    options: Options = _validated(Options, values, "")
-    for name in (*options.method, *options.tune.method):
-        if name in (*GRAPH_PARAMETERS, *SET_BY_THE_RUN):
-            raise InputError(
-                f"method.{name} has no effect here"
-                + (f"; set graph.{name}." if name in GRAPH_PARAMETERS else ".")
-            )
-    source, features = build_component(options.dataset, "dataset"), build_features(options.features)
+    """Check the configuration, and every value of its grid."""
+    options = validated(Options, _resolved(config))
     settings = Settings(
-        options, source, features, build_component(options.graph, "graph", GraphOptions)
+        options=options,
+        source=build_source(options.dataset),
+        features=build_features(options.features),
+        graph=built_dataclass(GraphSettings, options.graph, "graph"),
+        method=Method(options.method, options.seed),
+        user_code=_user_code(options),
     )
-    settings.estimator()
-    for grid, build in (
-        (options.tune.method, settings.estimator),
-        (options.tune.graph, settings.graph_with),
-    ):
-        for name, choices in grid.items():
-            for choice in choices:
-                build({name: choice})
+    settings.method.check()
+    for name, choices in options.tune.method.items():
+        for choice in choices:
+            settings.method.with_changes({name: choice}).check()
+    for name, choices in options.tune.graph.items():
+        if not settings.method.takes_graph:
+            raise InputError(
+                f"tune.graph.{name} has no effect: {settings.method.name} has no graph."
+            )
+        for choice in choices:
+            settings.graph_with({name: choice})
     return settings
 
 
-def compose_settings(overrides: list[str]) -> Settings:
+def compose_settings(overrides: list[str], config_dir: Path | None = None) -> Settings:
     """The settings that these command-line overrides give."""
+    if config_dir is not None:
+        overrides = [f"hydra.searchpath=['file://{config_dir}']", *overrides]
     try:
         with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
             return read_settings(compose("config", overrides))

@@ -7,24 +7,30 @@ import os
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from filelock import FileLock, Timeout
+from hydra.conf import HydraConf
 from omegaconf import DictConfig
 
+from measureprop._checks import InputError
 from measureprop._storage import digest
 from measureprop._threads import thread_count
-from measureprop.app import console
-from measureprop.app.job import WITHOUT_EFFECT_ON_RESULTS, run_job
-from measureprop.app.schema import read_settings
-from measureprop.app.tracking import Run, Store, code_version
+from measureprop.app import console, record
+from measureprop.app.run import run
+from measureprop.app.schema import WITHOUT_EFFECT_ON_RESULTS, read_settings
+from measureprop.app.startup import open_store
+from measureprop.app.tracking import Store
 
-PARENT_FILE, OUTCOME_FILE = "parent.txt", "outcome.json"
+Outcome = dict[str, Any]
+PARENT_FILE = "parent.txt"
+OUTCOME_FILE = "outcome.json"
 COMPETING = ("method.", "graph", "features", "tune")  # settings that dev accuracy chooses among
+OBJECTIVES = ("dev_accuracy", "cv_accuracy")
 
 
 @contextmanager
@@ -45,90 +51,126 @@ def _core_slot(folder: Path, n_slots: int) -> Iterator[None]:
         time.sleep(0.2)
 
 
-def run_sweep_job(config: DictConfig, launch: Any) -> float | None:
-    folder, sweep_folder = Path(launch.runtime.output_dir), Path(launch.sweep.dir)
-    overrides = dict(override.partition("=")[::2] for override in launch.overrides.task)
-    outcome: dict[str, Any] = {"overrides": overrides}
-    try:
-        settings = read_settings(config)
-        launcher, turn = launch.launcher["_target_"], nullcontext()
+def _searches(launch: HydraConf) -> bool:
+    """Whether the sweeper chooses its jobs by what they return, as Optuna's does."""
+    return not launch.sweeper["_target_"].endswith("BasicSweeper")
+
+
+def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
+    settings = read_settings(config)
+    options = settings.options
+    if _searches(launch) and options.load_model:
+        raise InputError("load_model fits nothing, so a search has nothing to optimise.")
+    sweep_folder = Path(launch.sweep.dir)
+    launcher = launch.launcher["_target_"]
+    with ExitStack() as stack:
         if "submitit" in launcher and launcher.endswith("LocalLauncher"):
-            settings.options.threads = (
-                settings.options.threads or launch.launcher.cpus_per_task or 1
+            options.threads = options.threads or launch.launcher.cpus_per_task or 1
+            stack.enter_context(
+                _core_slot(sweep_folder, thread_count(None) // options.threads or 1)
             )
-            turn = _core_slot(sweep_folder, max(1, thread_count(None) // settings.n_threads()))  # type: ignore[assignment]
-        parent = (sweep_folder / PARENT_FILE).read_text()
-        with turn, console.progress_bars() if "BasicLauncher" in launcher else nullcontext():
-            result = run_job(
-                settings, folder, parent=parent, skip_finished=not settings.options.force
-            )
-        assert result is not None
-        outcome |= {"metrics": result["metrics"], "caveat": result["data"]["caveat"]}
-        scores = ", ".join(
-            f"{name} {value:.4f}"
-            for name, value in result["metrics"].items()
-            if name.endswith("accuracy")
+        if launcher.endswith("BasicLauncher"):
+            stack.enter_context(console.progress_bars())
+        return run(
+            settings,
+            Path(launch.runtime.output_dir),
+            Store(settings.results_dir),
+            parent=(sweep_folder / PARENT_FILE).read_text(),
+            skip_finished=not options.force,
+            needs_objective=_searches(launch),
         )
-        line = f"{'skipped, as it has finished before: ' if result.get('skipped') else ''}{scores or 'done'}"
+
+
+def _objective(metrics: dict[str, float], launch: HydraConf) -> float:
+    """An accuracy, or for a sweeper that minimises its error. A failed job has the worst."""
+    accuracy = next((metrics[name] for name in OBJECTIVES if name in metrics), 0.0)
+    minimises = "minimize" in str(launch.sweeper.get("direction", ""))
+    return 1 - accuracy if minimises else accuracy
+
+
+def run_sweep_job(config: DictConfig, launch: HydraConf) -> float:
+    """Run one job, and leave its outcome in its folder. Returns its objective."""
+    overrides = dict(override.partition("=")[::2] for override in launch.overrides.task)
+    outcome: Outcome = {"overrides": overrides}
+    try:
+        result = _run_job(config, launch)
     except Exception as error:
         outcome["error"] = console.explain(error) or traceback.format_exc()
         line = f"failed: {outcome['error']}"
+    else:
+        outcome.update(metrics=result["metrics"], caveat=result["data"]["caveat"])
+        scores = {k: v for k, v in result["metrics"].items() if k.endswith("accuracy")}
+        line = ", ".join(f"{name} {value:.4f}" for name, value in scores.items()) or "done"
+        if result.get("skipped"):
+            line = f"skipped, as it has finished before: {line}"
     console.out.print(f"#{launch.job.num} {' '.join(launch.overrides.task)}: {line}")
-    (folder / OUTCOME_FILE).write_text(json.dumps(outcome), "utf-8")
-    return outcome.get("metrics", {}).get("dev_accuracy")
+    (Path(launch.runtime.output_dir) / OUTCOME_FILE).write_text(json.dumps(outcome), "utf-8")
+    return _objective(outcome.get("metrics", {}), launch)
 
 
-def summarise(outcomes: list[dict[str, Any]]) -> pd.DataFrame:
-    """Mean and deviation over seeds. `best` marks, for each method on each task, the highest dev mean."""
+def _best_marks(table: pd.DataFrame, varied: list[str], judge: str) -> pd.Series:
+    """Each method's best setting on each task if settings were swept, and else the best method."""
+    task = [name for name in varied if not name.lstrip("+").startswith(COMPETING)]
+    if len(task) == len(varied):
+        task = [name for name in task if name != "method"]
+    best = table.groupby(task)[judge].transform("max") if task else table[judge].max()
+    return (table[judge] == best).map({True: "*", False: ""})
+
+
+def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
+    """Mean and deviation over seeds. `best` goes by dev or cross-validation, never by test."""
     settings = pd.DataFrame([outcome["overrides"] for outcome in outcomes]).fillna("")
     varied = [name for name in settings if name != "seed" and settings[name].nunique() > 1]
     scores = pd.DataFrame([outcome["metrics"] for outcome in outcomes])
-    scores = scores[
-        [name for name in ("dev_accuracy", "cv_accuracy", "test_accuracy") if name in scores]
-    ]
-    groups = scores.assign(runs=1).groupby(
-        [settings[name] for name in varied] or [0] * len(scores), sort=False
-    )
-    table = pd.concat(
-        [groups.runs.sum(), *(groups[n].agg(["mean", "std"]).add_prefix(f"{n}_") for n in scores)],
-        axis=1,
-    )
-    table = table.reset_index(drop=not varied)
-    if judge := next(
-        (f"{name}_mean" for name in ("dev_accuracy", "cv_accuracy") if name in scores), None
-    ):
-        task = [name for name in varied if not name.lstrip("+").startswith(COMPETING)]
-        task = task if len(task) < len(varied) else [name for name in task if name != "method"]
-        best = table.groupby(task)[judge].transform("max") if task else table[judge].max()
-        table["best"] = (table[judge] == best).map({True: "*", False: ""})
+    names = [name for name in (*OBJECTIVES, "test_accuracy") if name in scores]
+    keys = [settings[name] for name in varied] or [0] * len(scores)
+    groups = scores[names].assign(runs=1).groupby(keys, sort=False)
+    columns = [groups[name].agg(["mean", "std"]).add_prefix(f"{name}_") for name in names]
+    table = pd.concat([groups.runs.sum(), *columns], axis=1).reset_index(drop=not varied)
+    if names and names[0] in OBJECTIVES:
+        table["best"] = _best_marks(table, varied, f"{names[0]}_mean")
     return table
 
 
 @dataclass
 class Sweep:
+    """A multirun, as the process that launches its jobs sees it."""
+
     store: Store
-    parent: Run
+    run_id: str
     folder: Path
 
     @classmethod
     def start(cls, config: DictConfig) -> Sweep:
         """A repeated sweep goes on under its first parent."""
-        store, overrides = (
-            Store(Path(str(config.results_dir)).resolve()),
-            list(config.hydra.overrides.task),
-        )
-        key = digest(
-            sorted(o for o in overrides if o.partition("=")[0] not in WITHOUT_EFFECT_ON_RESULTS),
-            code_version(),
-        )
-        parent = None if config.force else store.find(finished=False, sweep_key=key)
-        parent = parent or store.start(f"sweep {' '.join(overrides)}"[:200], sweep_key=key)
-        parent.describe(tags={"pid": os.getpid()})
-        store.client.update_run(parent.id, "RUNNING")
+        store = open_store(Path(str(config.results_dir)).expanduser().resolve())
+        overrides = list(config.hydra.overrides.task)
+        effective = [o for o in overrides if o.partition("=")[0] not in WITHOUT_EFFECT_ON_RESULTS]
+        tags = {"sweep_key": digest(sorted(effective), record.code_version())}
+        run_id = None if config.force else store.find(tags, finished=False)
+        if run_id is None:
+            run_id = store.start(f"sweep {' '.join(overrides)}"[:200], record.provenance() | tags)
+        store.describe(run_id, tags={"pid": os.getpid()})
+        store.set_status(run_id, "RUNNING")
         folder = Path(config.hydra.sweep.dir).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / PARENT_FILE).write_text(parent.id)
-        return cls(store, parent, folder)
+        (folder / PARENT_FILE).write_text(run_id)
+        return cls(store, run_id, folder)
+
+    def _print_table(self, outcomes: list[Outcome]) -> None:
+        table = summarise(outcomes)
+        table.to_csv(self.folder / "summary.csv", index=False)
+        self.store.log_file(self.run_id, self.folder / "summary.csv")
+        shown = table.rename(columns=lambda name: name.replace("_accuracy_", " "))
+        console.out.print("\n" + shown.to_string(index=False, float_format="%.4f", na_rep="-"))
+        if "dev_accuracy_mean" in table:
+            console.out.print("* the best on dev")
+        elif "best" in table:
+            console.out.print("* the best in cross-validation among the given labels")
+        else:
+            console.out.print("There is no dev set, so no setting is chosen.")
+        for caveat in sorted({outcome["caveat"] for outcome in outcomes} - {""}):
+            console.out.print(caveat, style="yellow")
 
     def finish(self, interrupted: bool = False) -> bool:
         """Print the table. Returns whether every job succeeded."""
@@ -136,24 +178,15 @@ class Sweep:
         outcomes = [json.loads(path.read_text("utf-8")) for path in paths]
         finished = [outcome for outcome in outcomes if "error" not in outcome]
         if finished:
-            table = summarise(finished)
-            table.to_csv(self.folder / "summary.csv", index=False)
-            self.parent.log_file(self.folder / "summary.csv")
-            shown = table.rename(columns=lambda name: name.replace("_accuracy_", " "))
-            console.out.print("\n" + shown.to_string(index=False, float_format="%.4f", na_rep="-"))
+            self._print_table(finished)
+        status = "FINISHED"
+        n_failed = len(outcomes) - len(finished)
+        if n_failed:
+            status = "FAILED"
             console.out.print(
-                "* the best on dev"
-                if "best" in table
-                else "There is no dev set, so no setting is chosen."
+                f"{n_failed} of {len(outcomes)} jobs failed; their causes are above.", style="red"
             )
-            for caveat in sorted({outcome["caveat"] for outcome in finished} - {""}):
-                console.out.print(caveat, style="yellow")
-        if failed := len(outcomes) - len(finished):
-            console.out.print(
-                f"{failed} of {len(outcomes)} jobs failed; their causes are above.", style="red"
-            )
-        self.store.client.set_terminated(
-            self.parent.id, "KILLED" if interrupted else "FAILED" if failed else "FINISHED"
-        )
-        console.out.print(f"Folder: {self.folder}\nMLflow: {console.ui_command(self.store.uri)}")
-        return not failed
+        self.store.set_status(self.run_id, "KILLED" if interrupted else status)
+        console.out.print(f"Folder: {self.folder}")
+        console.out.print(f"MLflow: {console.ui_command(self.store.address())}")
+        return not n_failed

@@ -1,24 +1,27 @@
-"""Choosing settings on the dev set, or by cross-validation among the given labels. Never on test rows."""
+"""Choosing settings on dev, or by cross-validation among the given labels. Never on test rows."""
 
 from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
-from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.model_selection import ParameterGrid, StratifiedKFold
 
 from measureprop._checks import InputError, UnreachedWarning
-from measureprop._progress import tracked
-from measureprop.app.evaluation import accuracy_on
-from measureprop.app.stages import Stages
-from measureprop.datasets.dataset import DEV, Dataset
+from measureprop._progress import report_progress
+from measureprop.app.evaluate import accuracy_on
+from measureprop.app.task import Task
+from measureprop.datasets.dataset import Dataset
 from measureprop.datasets.draws import given_labels
+from measureprop.datasets.splits import DEV
 
 
 @dataclass
 class Cell:
+    """One combination of the grid, and how it did."""
+
     graph: dict[str, Any]
     method: dict[str, Any]
     accuracy: float = 0.0
@@ -26,64 +29,59 @@ class Cell:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {
-            f"{group}.{k}": v
-            for group in ("graph", "method")
-            for k, v in getattr(self, group).items()
-        }
+        graph = {f"graph.{name}": value for name, value in self.graph.items()}
+        return graph | {f"method.{name}": value for name, value in self.method.items()}
 
 
-def _combinations(grid: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+class Fold(NamedTuple):
+    """The rows to learn from, and those to score."""
+
+    given: np.ndarray
+    scored: np.ndarray
 
 
-def _trials(
-    dataset: Dataset, given: np.ndarray, n_folds: int, seed: int
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """(rows to learn from, rows to score) pairs."""
-    if len(dev := np.flatnonzero(dataset.split == DEV)):
-        return [(given, dev)]
-    shuffled = np.random.default_rng([seed, 2]).permutation(given)
+def _folds(dataset: Dataset, given: np.ndarray, n_folds: int, seed: int) -> list[Fold]:
+    dev = np.flatnonzero(dataset.split == DEV)
+    if len(dev):
+        return [Fold(given, dev)]
     counts = np.bincount(dataset.labels[given])
-    shuffled = shuffled[
-        counts[dataset.labels[shuffled]] > 1
-    ]  # a class's only label is always learnt from
-    if len(shuffled) < n_folds:
+    if counts.max() < 2:
         raise InputError(
-            "There is no dev set, and too few labels a class to cross-validate. Add labels or use tune=none."
+            "There is no dev set, and too few labels a class to cross-validate. "
+            "Add labels, or don't tune."
         )
-    by_class = shuffled[np.argsort(dataset.labels[shuffled], kind="stable")]
-    return [
-        (np.setdiff1d(given, by_class[fold::n_folds]), np.sort(by_class[fold::n_folds]))
-        for fold in range(n_folds)
-    ]
+    spare = given[counts[dataset.labels[given]] > 1]  # a class's only label is always learnt from
+    splitter = StratifiedKFold(min(n_folds, int(counts.max())), shuffle=True, random_state=seed)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        parts = [spare[part] for _, part in splitter.split(spare, dataset.labels[spare])]
+    return [Fold(np.setdiff1d(given, part), part) for part in parts]
 
 
-def tune(stages: Stages, given: np.ndarray) -> list[Cell]:
-    """Every cell of the grid, with its accuracy."""
-    settings, dataset = stages.settings, stages.dataset
-    grids = settings.options.tune
-    cells = [
-        Cell(*pair) for pair in product(_combinations(grids.graph), _combinations(grids.method))
-    ]
-    trials = _trials(dataset, given, grids.folds, settings.options.seed)
-    total = sum(len(scored) for _, scored in trials)
-    estimator = None
-    for (learnt, scored), cell in tracked(product(trials, cells), "grid", len(trials) * len(cells)):
-        if (
-            estimator is None or cell is cells[0]
-        ):  # a start from another fold would know the scored labels
-            estimator = settings.estimator()
-            estimator.set_params(
-                **({"warm_start": True} if hasattr(estimator, "warm_start") else {})
-            )
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UnreachedWarning)  # the final fit says so once
-            stages.fit(
-                estimator.set_params(**cell.method),
-                given_labels(dataset, learnt),
-                settings.graph_with(cell.graph),
-            )
-        cell.accuracy += accuracy_on(estimator, dataset, scored) * len(scored) / total
-        cell.iterations += int(getattr(estimator, "n_iter_", 0))
+def try_grid(task: Task, given: np.ndarray) -> list[Cell]:
+    """Every cell of the grid with its accuracy. Without a grid, the one cell of the settings."""
+    settings, dataset = task.settings, task.dataset
+    grid = settings.options.tune
+    folds = _folds(dataset, given, grid.folds, settings.options.seed)
+    n_scored = sum(len(fold.scored) for fold in folds)
+    n_fits = len(ParameterGrid(grid.graph)) * len(ParameterGrid(grid.method)) * len(folds)
+    n_done = 0
+    cells = []
+    for graph_changes in ParameterGrid(grid.graph):
+        graph = task.graph(settings.graph_with(graph_changes))
+        on_this_graph = [Cell(graph_changes, changes) for changes in ParameterGrid(grid.method)]
+        for fold in folds:
+            y = given_labels(dataset, fold.given)
+            last = None  # a start from another fold would know the scored labels
+            for cell in on_this_graph:
+                method = settings.method.with_changes(cell.method)
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore", UnreachedWarning)  # the final fit says so once
+                    last = method.fit(dataset, y, graph, task.runtime, last=last)
+                accuracy = accuracy_on(last.posterior, dataset, fold.scored)
+                cell.accuracy += accuracy * len(fold.scored) / n_scored
+                cell.iterations += last.solution.n_iter if last.solution else 0
+                n_done += 1
+                report_progress("grid", n_done, n_fits)
+        cells += on_this_graph
     return cells

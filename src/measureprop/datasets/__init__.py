@@ -1,1 +1,5 @@
-"""One module per source of data. Each has a dataclass of settings whose `load` returns a Dataset."""
+"""The `Dataset`, and its sources: each a dataclass of settings whose `load` returns one."""
+
+from measureprop.datasets.dataset import Dataset
+
+__all__ = ["Dataset"]

@@ -4,30 +4,32 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from measureprop._checks import InputError, check_number
 from measureprop._rows import blocks_of
 from measureprop._storage import file_digest
-from measureprop.datasets.dataset import Context, Dataset, Labelling
-from measureprop.datasets.draws import split_with_holdout
+from measureprop.datasets.dataset import Context, Dataset
+from measureprop.datasets.splits import split_with_holdout
+from measureprop.posterior import Posterior
 
 
 class ArrayOrigin:
-    def describe_rows(self, rows: np.ndarray) -> dict[str, Any]:
+    """Rows that are known by their numbers, and too many for a CSV file."""
+
+    def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {"row": rows}
 
-    def write_predictions(self, folder: Path, labelling: Labelling) -> Path:
-        confidence = labelling.confidence().astype(np.float32)
+    def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
+        confidence = posterior.confidence().astype(np.float32)
         draft = folder / "predictions.draft.npz"
         try:
             np.savez(
                 draft,
-                prediction=labelling.predicted,
+                prediction=posterior.labels,
                 confidence=confidence,
-                reached=labelling.reached,
+                reached=posterior.reached,
             )
             return draft.replace(folder / "predictions.npz")
         finally:
@@ -38,7 +40,8 @@ def _mapped(path: Path) -> np.ndarray:
     with path.open("rb") as file:
         if file.read(6) != np.lib.format.MAGIC_PREFIX:
             raise InputError(
-                f"{path} is not a .npy file from numpy.save. dataset=table reads npz, CSV and Parquet."
+                f"{path} is not a .npy file from numpy.save. dataset=table reads npz, "
+                "CSV and Parquet."
             )
     try:
         return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
@@ -68,6 +71,8 @@ def _read_rows(path: Path) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class UserArrays:
+    """`dataset=arrays`."""
+
     path: str | None = None
     labels: str | None = None
     unlabeled: int | str | None = -1
@@ -81,7 +86,8 @@ class UserArrays:
         given = _mapped(path)
         if given.shape not in ((n_rows,), (n_rows, 1)) or given.dtype.kind not in "fiubUS":
             raise InputError(
-                f"{path} must hold a number or text for each of {n_rows:,} rows; it holds {given.dtype} {given.shape}."
+                f"{path} must hold a number or text for each of {n_rows:,} rows; "
+                f"it holds {given.dtype} {given.shape}."
             )
         given, marker = given.reshape(n_rows), "" if self.unlabeled is None else str(self.unlabeled)
         if given.dtype.kind in "US":
@@ -104,7 +110,7 @@ class UserArrays:
 
     def load(self, context: Context) -> Dataset:
         context.refuse_features()
-        if not self.path or not (self.labels or context.learnt is not None):
+        if not self.path or not (self.labels or context.preprocessing is not None):
             raise InputError("dataset=arrays needs dataset.path=X.npy and dataset.labels=y.npy.")
         path = Path(self.path).expanduser()
         rows = _read_rows(path)

@@ -5,19 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array
 
 from measureprop._cache import Cache
-from measureprop._checks import InputError
-from measureprop._rows import Rows
+from measureprop._checks import InputError, check_number
+from measureprop._labels import classes_and_codes
+from measureprop._rows import Matrix, MatrixLike, Rows, check_finite, rows_digest
 from measureprop._storage import digest
-from measureprop._threads import row_blocks
+from measureprop.datasets.splits import DEV, POOL, TEST, UNLABELED, split_with_holdout
 from measureprop.features.recipes import FrameFeatures
+from measureprop.posterior import Posterior
 
-POOL, DEV, TEST, UNLABELED = range(4)
+
+def _accept_any_size(n_rows: int, n_columns: int, n_classes: int, stored_bytes: int) -> None:
+    pass
 
 
 @dataclass
@@ -26,15 +32,12 @@ class Context:
 
     cache: Cache
     features: FrameFeatures | None = None
+    features_code: str | None = None  # a key for the user's own code and settings behind them
     seed: int = 0
     n_threads: int = 1
-    learnt: dict[str, Any] | None = (
-        None  # `Dataset.learnt` of the saved model that is being applied
-    )
+    preprocessing: dict[str, Any] | None = None  # of the saved model that is being applied
     ignored: Path | None = None  # our own output, should it lie within the data's folder
-    check_size: Callable[[int, int, int, int], object] = (
-        lambda n_rows, n_columns, n_classes, stored_bytes: None
-    )
+    check_size: Callable[[int, int, int, int], None] = _accept_any_size
 
     def frame_features(self) -> FrameFeatures:
         if self.features is None:
@@ -46,37 +49,54 @@ class Context:
             raise InputError("This data set is not audio, so it needs features=none.")
 
 
-@dataclass
-class Labelling:
-    """A model's answer for a data set's rows, read a block at a time."""
+class Source(Protocol):
+    """The settings of a data set."""
 
-    classes: np.ndarray
-    probabilities: Callable[[slice], np.ndarray]
-    predicted: np.ndarray
-    reached: np.ndarray
-
-    def confidence(self) -> np.ndarray:
-        return np.concatenate(
-            [
-                self.probabilities(rows).max(axis=1)
-                for rows in row_blocks(len(self.predicted), 16384)
-            ]
-        )
+    def load(self, context: Context) -> Dataset: ...
 
 
 class Origin(Protocol):
     """The user's files behind the rows."""
 
-    def write_predictions(self, folder: Path, labelling: Labelling) -> Path | None: ...
+    def write_predictions(self, folder: Path, posterior: Posterior) -> Path: ...
 
-    def describe_rows(self, rows: np.ndarray) -> dict[str, Any]:
+    def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Columns that let the user find these rows."""
+
+
+def checked_rows(X: MatrixLike) -> Matrix:
+    """Finite numbers, as an array or a sparse matrix."""
+    try:
+        rows = check_array(X, accept_sparse="csr", ensure_all_finite=False)
+    except (ValueError, TypeError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"X must be numbers of the shape (rows, features): {cause}") from error
+    if sp.issparse(rows):
+        rows = sp.csr_array(rows)
+    check_finite(rows)
+    return rows
+
+
+def _checked_part(name: str, mask: ArrayLike | None, labels: np.ndarray) -> np.ndarray:
+    if mask is None:
+        return np.zeros(len(labels), bool)
+    mask = np.asarray(mask)
+    if mask.shape != labels.shape or mask.dtype != bool:
+        raise InputError(f"{name} must be a boolean mask of {len(labels)} rows.")
+    if (labels[mask] < 0).any():
+        raise InputError(f"Every {name} row needs a label to be scored against.")
+    return mask
 
 
 @dataclass(kw_only=True)
 class Dataset:
+    """Rows, their known labels, and what each row is for.
+
+    Make one with `Dataset.from_arrays`. The fields serve the built-in sources, and may change.
+    """
+
     rows: Rows  # the nodes of the graph
-    labels: np.ndarray  # indices into `classes`; -1 where unknown
+    labels: np.ndarray  # places in `classes`; -1 where unknown
     classes: np.ndarray
     split: np.ndarray  # POOL, DEV, TEST or UNLABELED for each row
     fingerprint: str  # of all rows and any weights, and so of neither labels nor seed
@@ -87,31 +107,98 @@ class Dataset:
     outside_rows: Rows | None = None  # test rows that stay out of the graph
     outside_labels: np.ndarray | None = None
     scored_as: np.ndarray | None = None  # each class's name when scoring
+    groups: np.ndarray | None = None  # each row's utterance, or the like
     follows: np.ndarray | None = None  # whether a row is the next frame after the row before
     weights: sp.csr_array | None = None  # the user's own graph
     origin: Origin | None = None
     exports: bool = False  # its purpose is to label the user's data
-    learnt: dict[str, Any] = field(
-        default_factory=dict
-    )  # what new data needs to get the same columns
+    preprocessing: dict[str, Any] = field(default_factory=dict)  # gives new data the same columns
 
     def __post_init__(self) -> None:
         if not self.rows.shape[0] == len(self.labels) == len(self.split):
-            raise ValueError("rows, labels and split differ in length.")
+            raise InputError("A data set's rows, labels and split must have the same length.")
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: MatrixLike,
+        y: ArrayLike,
+        *,
+        dev: ArrayLike | None = None,
+        test: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        unlabeled: object = -1,
+        holdout: float = 0.2,
+        seed: int = 0,
+        title: str = "arrays",
+    ) -> Self:
+        """A data set whose rows are all in the graph. If some lack a label, a run exports theirs.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : array of shape (n_samples,)
+            Classes, with `unlabeled`, None or NaN for the rest.
+        dev : bool array of shape (n_samples,), optional
+            The rows that settings are chosen on. Without any, the given labels are cross-validated.
+        test : bool array of shape (n_samples,), optional
+            The rows that the result is scored on. By default those whose labels the run hides, if
+            every row has a label, and otherwise the share `holdout` of the labelled ones.
+        groups : array of shape (n_samples,), optional
+            Passed on to a method whose `fit` takes `groups`.
+        unlabeled : object
+        holdout : float
+        seed : int
+            Chooses the rows held out.
+        title : str
+            Names the data in every result.
+        """
+        check_number("holdout", holdout, at_least=0, at_most=0.9)
+        rows = checked_rows(X)
+        try:
+            classes, labels = classes_and_codes(y, unlabeled, rows.shape[0])
+        except ValueError as error:
+            raise InputError(str(error)) from error
+        is_dev = _checked_part("dev", dev, labels)
+        is_test = _checked_part("test", test, labels)
+        if (is_dev & is_test).any():
+            raise InputError("No row may be in both dev and test.")
+        if groups is not None and np.shape(groups) != labels.shape:
+            raise InputError(f"groups must have one entry for each of {len(labels)} rows.")
+
+        is_complete = bool((labels >= 0).all())
+        holds_out = test is None and not is_complete
+        split = split_with_holdout(np.where(is_dev, -1, labels), holdout if holds_out else 0, seed)
+        split[is_dev] = DEV
+        split[is_test] = TEST
+        return cls(
+            rows=rows,
+            labels=labels,
+            classes=classes.astype(str) if classes.dtype == object else classes,
+            split=split,
+            fingerprint=rows_digest(rows),
+            title=title,
+            tests_on_hidden=test is None and is_complete,
+            groups=None if groups is None else np.asarray(groups),
+            exports=not is_complete,
+        )
+
+    @property
+    def has_features(self) -> bool:
+        """False where the rows only stand for the nodes of a given graph."""
+        return self.details.get("has_features", True)
 
     def description(self) -> dict[str, Any]:
+        """For result.json. Its fingerprint covers the labels and the split too."""
         counts = np.bincount(self.split, minlength=4)
         outside = 0 if self.outside_rows is None else self.outside_rows.shape[0]
+        fingerprint = digest(
+            self.fingerprint, self.labels, self.split, self.outside_labels, self.classes.tolist()
+        )
         return {
             "title": self.title,
             "caveat": self.caveat,
-            "fingerprint": digest(
-                self.fingerprint,
-                self.labels,
-                self.split,
-                self.outside_labels,
-                self.classes.tolist(),
-            ),
+            "fingerprint": fingerprint,
             "graph_rows": int(self.rows.shape[0]),
             "columns": int(self.rows.shape[1]),
             "classes": len(self.classes),
@@ -123,30 +210,14 @@ class Dataset:
         }
 
 
-def matrix_digest(matrix: Any) -> str:
-    return (
-        digest(matrix.indptr, matrix.indices, matrix.data)
-        if sp.issparse(matrix)
-        else digest(matrix)
-    )
-
-
-def fully_labelled(X: Any, y: np.ndarray, title: str, context: Context) -> Dataset:
+def fully_labelled(X: Matrix, y: np.ndarray, title: str, context: Context) -> Dataset:
     """A benchmark set: every row may be drawn as a label, and the rest are scored."""
     context.refuse_features()
-    classes, labels = np.unique(y, return_inverse=True)
-    return Dataset(
-        rows=X,
-        labels=labels.astype(np.int32),
-        classes=classes,
-        split=np.full(len(y), POOL, np.int8),
-        fingerprint=matrix_digest(X),
-        title=title,
-        tests_on_hidden=True,
-    )
+    return Dataset.from_arrays(X, y, unlabeled=None, title=title)
 
 
 def existing_folder(path: str | None, key: str, expected: str) -> Path:
+    """The folder that the setting `key` names."""
     if not path:
         raise InputError(f"Set {key} to {expected}.")
     folder = Path(path).expanduser().resolve()

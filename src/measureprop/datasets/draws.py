@@ -2,39 +2,15 @@
 
 from __future__ import annotations
 
-import logging
-
 import numpy as np
 
 from measureprop._checks import InputError
-from measureprop.datasets.dataset import POOL, TEST, UNLABELED, Dataset
-
-LEAST_HELD_OUT = 5
-logger = logging.getLogger(__name__)
-
-
-def split_with_holdout(labels: np.ndarray, holdout: float, seed: int) -> np.ndarray:
-    """Holds out the same share of each class, and never a class's last label."""
-    split = np.where(labels < 0, np.int8(UNLABELED), np.int8(POOL))
-    shuffled = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(labels >= 0))
-    classes = labels[shuffled]
-    members = (shuffled[classes == label] for label in np.unique(classes))
-    held = np.concatenate(
-        [
-            shuffled[:0],
-            *(rows[: min(round(holdout * len(rows)), len(rows) - 1)] for rows in members),
-        ]
-    )
-    if len(held) >= LEAST_HELD_OUT:
-        split[held] = TEST
-    elif holdout and len(shuffled):
-        logger.warning(
-            "%d labels are too few to hold some out, so no accuracy is reported.", len(shuffled)
-        )
-    return split
+from measureprop.datasets.dataset import Dataset
+from measureprop.datasets.splits import POOL
 
 
 def draw_per_class(shuffled: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` of each class among the rows `shuffled`."""
     labels = labels[shuffled]
     return np.concatenate([shuffled[labels == label][:count] for label in np.unique(labels)])
 
@@ -52,8 +28,8 @@ def draw_labelled(
         drawn = draw_per_class(pool, dataset.labels, labels_per_class)
     if len(np.unique(dataset.labels[drawn])) < 2:
         raise InputError(
-            f"The {len(drawn)} labels drawn from a pool of {len(pool):,} hold fewer than two classes. "
-            "Raise fraction, use labels_per_class, or label another class."
+            f"The {len(drawn)} labels drawn from a pool of {len(pool):,} hold fewer than two "
+            "classes. Raise fraction, use labels_per_class, or label another class."
         )
     return np.sort(drawn)
 

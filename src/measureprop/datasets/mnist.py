@@ -16,6 +16,7 @@ from sklearn.datasets import fetch_openml
 from measureprop._checks import InputError, check_number
 from measureprop.datasets.dataset import Context, Dataset, existing_folder, fully_labelled
 
+PARTS = ("train", "t10k")
 EXPECTED = "a folder with MNIST's four IDX files, such as train-images-idx3-ubyte.gz"
 
 
@@ -36,7 +37,8 @@ def _read_idx(root: Path, part: str, kind: str, n_dimensions: int) -> np.ndarray
     values = np.frombuffer(data, np.uint8, offset=4 + 4 * n_dimensions)
     if magic != 2048 + n_dimensions or math.prod(shape) != len(values):
         raise InputError(
-            f"{paths[0]} is damaged: its header claims the shape {shape}, but {len(values):,} values follow."
+            f"{paths[0]} is damaged: its header claims the shape {shape}, "
+            f"but {len(values):,} values follow."
         )
     return values.reshape(shape[0], -1)
 
@@ -45,12 +47,8 @@ def read_mnist(root: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Pixels (uint8) and digits, the training images first."""
     if root := root or os.environ.get("MNIST_ROOT"):
         folder = existing_folder(root, "dataset.root (or MNIST_ROOT)", EXPECTED)
-        X, y = (
-            np.concatenate(
-                [_read_idx(folder, part, kind, n_dimensions) for part in ("train", "t10k")]
-            )
-            for kind, n_dimensions in (("images", 3), ("labels", 1))
-        )
+        X = np.concatenate([_read_idx(folder, part, "images", 3) for part in PARTS])
+        y = np.concatenate([_read_idx(folder, part, "labels", 1) for part in PARTS])
         if len(X) != len(y):
             raise InputError(f"{folder} holds {len(X):,} images but {len(y):,} labels.")
         return X, y.ravel().astype(int)
@@ -65,6 +63,8 @@ def read_mnist(root: str | None) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class Mnist:
+    """`dataset=mnist`."""
+
     root: str | None = None
     n_samples: int | None = None
 

@@ -12,6 +12,8 @@ from measureprop.datasets.dataset import Context, Dataset, fully_labelled
 
 @dataclass(frozen=True)
 class Digits:
+    """`dataset=digits`."""
+
     def load(self, context: Context) -> Dataset:
         X, y = load_digits(return_X_y=True)
         return fully_labelled(X, y, "UCI handwritten digits", context)
@@ -19,6 +21,8 @@ class Digits:
 
 @dataclass(frozen=True)
 class BreastCancer:
+    """`dataset=breast_cancer`."""
+
     def load(self, context: Context) -> Dataset:
         X, y = load_breast_cancer(return_X_y=True)
         return fully_labelled(X, y, "Wisconsin breast cancer", context)
@@ -26,6 +30,8 @@ class BreastCancer:
 
 @dataclass(frozen=True)
 class Moons:
+    """`dataset=moons`."""
+
     n_samples: int = 500
     noise: float = 0.05
 

@@ -46,7 +46,8 @@ def _read_places(path: Path) -> dict[str, Place]:
         number = CONVERSATION.fullmatch(conversation)
         if not number or side.upper() not in ("A", "B") or not 0 <= start < end:
             raise InputError(
-                f"{path}, row {row}: expected a conversation like sw02001, side A or B, and start < end."
+                f"{path}, row {row}: expected a conversation like sw02001, side A or B, "
+                "and start < end."
             )
         places[segment.casefold()] = (number[1], "AB".index(side.upper()), start, end)
     return places
@@ -87,7 +88,7 @@ class Switchboard(PartlyLabelledSpeech):
             for p in files
             if p.suffix.lower() in (".phn", ".lab") and STP_SEGMENT.fullmatch(p.stem)
         }
-        if not labels and context.learnt is None:
+        if not labels and context.preprocessing is None:
             raise InputError(f"{stp} holds no {EXPECTED_STP}. Set dataset.stp_root.")
         recordings, faults = [], []
         for name, path in sorted(labels.items()):
@@ -110,7 +111,8 @@ class Switchboard(PartlyLabelledSpeech):
                 )
             else:
                 faults.append(
-                    f"{path} has no audio of its own, and dataset.segments places it in no conversation."
+                    f"{path} has no audio of its own, "
+                    "and dataset.segments places it in no conversation."
                 )
         report_faults(faults, self.skip_unreadable)
         return recordings, faults
@@ -141,7 +143,8 @@ class Switchboard(PartlyLabelledSpeech):
             unplaced := len(labelled) - sum(map(len, covered.values()))
         ):
             logger.warning(
-                "dataset.segments doesn't place %d STP segment(s), so they may be in the graph twice.",
+                "dataset.segments doesn't place %d STP segment(s), "
+                "so they may be in the graph twice.",
                 unplaced,
             )
         sides = [

@@ -11,10 +11,11 @@ import numpy as np
 
 from measureprop._checks import InputError
 from measureprop._storage import digest
-from measureprop.datasets.dataset import DEV, POOL, TEST, Context, Dataset, existing_folder
+from measureprop.datasets.dataset import Context, Dataset, existing_folder
 from measureprop.datasets.speech.frames import FrameStore, load_frames
 from measureprop.datasets.speech.output import SpeechOrigin
 from measureprop.datasets.speech.recordings import Recording, files_under
+from measureprop.datasets.splits import DEV, POOL, TEST
 from measureprop.speech.alignments import frame_labels, read_alignments
 from measureprop.speech.audio import AUDIO_SUFFIXES
 from measureprop.speech.phones import FOLD_48_TO_39, FOLD_61_TO_48, PHONES_48, PHONES_61
@@ -25,25 +26,34 @@ def _speakers(names: str) -> frozenset[str]:
 
 
 # The core test set is from the corpus's testset.doc; the dev set is that of Kaldi's TIMIT recipe.
-CORE_TEST = _speakers("""mdab0 mwbt0 felc0 mtas1 mwew0 fpas0 mjmp0 mlnt0 fpkt0 mlll0 mtls0 fjlm0 mbpm0 mklt0 fnlp0
-    mcmj0 mjdh0 fmgd0 mgrt0 mnjm0 fdhc0 mjln0 mpam0 fmld0""")
-STANDARD_DEV = _speakers("""faks0 fdac1 fjem0 mgwt0 mjar0 mmdb1 mmdm2 mpdf0 fcmh0 fkms0 mbdg0 mbwm0 mcsh0 fadg0
-    fdms0 fedw0 mgjf0 mglb0 mrtk0 mtaa0 mtdt0 mthc0 mwjg0 fnmr0 frew0 fsem0 mbns0 mmjr0 mdls0 mdlf0 mdvc0 mers0
-    fmah0 fdrw0 mrcs0 mrjm4 fcal1 mmwh0 fjsj0 majc0 mjsw0 mreb0 fgjd0 fjmg0 mroa0 mteb0 mjfc0 mrjr0 fmml0 mrws1""")
+CORE_TEST = _speakers(
+    """mdab0 mwbt0 felc0 mtas1 mwew0 fpas0 mjmp0 mlnt0 fpkt0 mlll0 mtls0 fjlm0
+    mbpm0 mklt0 fnlp0 mcmj0 mjdh0 fmgd0 mgrt0 mnjm0 fdhc0 mjln0 mpam0 fmld0"""
+)
+STANDARD_DEV = _speakers(
+    """faks0 fdac1 fjem0 mgwt0 mjar0 mmdb1 mmdm2 mpdf0 fcmh0 fkms0 mbdg0 mbwm0 mcsh0
+    fadg0 fdms0 fedw0 mgjf0 mglb0 mrtk0 mtaa0 mtdt0 mthc0 mwjg0 fnmr0 frew0 fsem0
+    mbns0 mmjr0 mdls0 mdlf0 mdvc0 mers0 fmah0 fdrw0 mrcs0 mrjm4 fcal1 mmwh0 fjsj0
+    majc0 mjsw0 mreb0 fgjd0 fjmg0 mroa0 mteb0 mjfc0 mrjr0 fmml0 mrws1"""
+)
+SAMPLE_TRAIN = _speakers("mcpm0 faem0 falk0 madc0 falr0 mbgt0 fapb0 mbma1 madd0 fbcg1 mbcg0")
 SAMPLE_ROLES = (
-    dict.fromkeys(
-        _speakers("mcpm0 faem0 falk0 madc0 falr0 mbgt0 fapb0 mbma1 madd0 fbcg1 mbcg0"), POOL
-    )
+    dict.fromkeys(SAMPLE_TRAIN, POOL)
     | dict.fromkeys(("marc0", "ftlg0"), DEV)
     | dict.fromkeys(("fvmh0", "maeb0", "fblv0"), TEST)
 )
 FULL_SPEAKER_COUNTS = [462, 50, 24]
 BUNDLED_SAMPLE = Path(__file__).resolve().parents[3] / "data" / "timit-sample"
-EXPECTED = "a TIMIT tree: TRAIN/DR1/FCJF0/SX37.WAV with SX37.PHN beside it (in either case), or dr1-fvmh0/sx26.wav"
+EXPECTED = (
+    "a TIMIT tree: TRAIN/DR1/FCJF0/SX37.WAV with SX37.PHN beside it (in either case), "
+    "or dr1-fvmh0/sx26.wav"
+)
 
 
 @dataclass(frozen=True)
 class Timit:
+    """`dataset=timit`."""
+
     root: str | None = None
     include_sa: bool = False
 
@@ -52,8 +62,9 @@ class Timit:
             return existing_folder(given, "dataset.root" if self.root else "TIMIT_ROOT", EXPECTED)
         if not BUNDLED_SAMPLE.is_dir():
             raise InputError(
-                "No TIMIT here. Set dataset.root or TIMIT_ROOT to the corpus (LDC93S1, from the Linguistic Data "
-                "Consortium) or to its free sample: data/timit-sample in a checkout, or NLTK's data package 'timit'."
+                "No TIMIT here. Set dataset.root or TIMIT_ROOT to the corpus (LDC93S1, from the "
+                "Linguistic Data Consortium) or to its free sample: data/timit-sample in a "
+                "checkout, or NLTK's data package 'timit'."
             )
         return BUNDLED_SAMPLE
 
@@ -62,18 +73,18 @@ class Timit:
         labels: dict[tuple[str, str], Path] = {}
         for path in files_under(root):
             speaker = re.fullmatch(r"(?:dr\d-)?([fm][a-z]{3}\d)", path.parent.name.lower())
-            sentence, suffix = path.name.lower().split(".")[0], path.suffix.lower()
+            sentence = path.name.lower().split(".")[0]
+            suffix = path.suffix.lower()
             wanted = re.fullmatch(r"s[aix]\d+" if self.include_sa else r"s[ix]\d+", sentence)
             if speaker and wanted and suffix in (*AUDIO_SUFFIXES, ".phn"):
-                (labels if suffix == ".phn" else audio).setdefault((speaker[1], sentence), path)
+                found = labels if suffix == ".phn" else audio
+                found.setdefault((speaker[1], sentence), path)
         if not audio:
             raise InputError(f"{root} holds no TIMIT utterances. Expected {EXPECTED}.")
-        if (key := min(audio.keys() ^ labels.keys(), default=None)) is not None:
-            raise InputError(
-                f"{audio[key]} has no .phn file."
-                if key in audio
-                else f"{labels[key]} has no audio file."
-            )
+        if audio.keys() - labels.keys():
+            raise InputError(f"{audio[min(audio.keys() - labels.keys())]} has no .phn file.")
+        if labels.keys() - audio.keys():
+            raise InputError(f"{labels[min(labels.keys() - audio.keys())]} has no audio file.")
         return [
             Recording("/".join(key), audio[key], key[0], alignment=read_alignments(labels[key])[0])
             for key in sorted(audio)
@@ -88,33 +99,19 @@ class Timit:
         counts = np.bincount(list(roles.values()), minlength=3).tolist()
         if not counts[POOL] or not counts[TEST]:
             raise InputError(
-                f"{root} has {counts[POOL]} training and {counts[TEST]} test speakers. Point to the folder that "
-                f"holds both TRAIN and TEST: {EXPECTED}."
+                f"{root} has {counts[POOL]} training and {counts[TEST]} test speakers. "
+                f"Point to the folder that holds both TRAIN and TEST: {EXPECTED}."
             )
         recordings = sorted(
             (r for r in recordings if r.speaker in roles), key=lambda r: roles[r.speaker]
         )
         n_fitted = sum(roles[r.speaker] != TEST for r in recordings)
         store = load_frames(recordings, context, n_classes=len(PHONES_48), n_fitted=n_fitted)
-        labels, split = (
-            _labels(store),
-            store.per_frame(np.array([roles[r.speaker] for r in recordings], np.int8)),
-        )
-        inside, outside = (
-            np.flatnonzero((labels >= 0) & (split != TEST)),
-            np.flatnonzero((labels >= 0) & (split == TEST)),
-        )
-        title, caveat = "TIMIT", ""
-        if is_sample:
-            title, caveat = (
-                "TIMIT sample",
-                f"The {len(roles)}-speaker sample, not the corpus: not comparable with published figures.",
-            )
-        elif counts != FULL_SPEAKER_COUNTS:
-            title, caveat = (
-                "Part of TIMIT",
-                f"Train, dev and test have {counts} speakers, not {FULL_SPEAKER_COUNTS}.",
-            )
+        labels = _labels(store)
+        split = store.per_frame(np.array([roles[r.speaker] for r in recordings], np.int8))
+        inside = np.flatnonzero((labels >= 0) & (split != TEST))
+        outside = np.flatnonzero((labels >= 0) & (split == TEST))
+        title, caveat = _title_and_caveat(is_sample, counts)
         return Dataset(
             rows=store.rows(inside),
             labels=labels[inside],
@@ -130,10 +127,21 @@ class Timit:
             outside_rows=store.rows(outside),
             outside_labels=labels[outside],
             scored_as=np.array([FOLD_48_TO_39.get(phone, phone) for phone in PHONES_48]),
+            groups=store.recording_of(inside),
             follows=store.follows(inside),
             origin=SpeechOrigin(store, inside, []),
-            learnt={"projection": store.projection},
+            preprocessing={"projection": store.projection},
         )
+
+
+def _title_and_caveat(is_sample: bool, counts: list[int]) -> tuple[str, str]:
+    if is_sample:
+        caveat = "not the corpus: not comparable with published figures."
+        return "TIMIT sample", f"The {sum(counts)}-speaker sample, {caveat}"
+    if counts != FULL_SPEAKER_COUNTS:
+        caveat = f"Train, dev and test have {counts} speakers, not {FULL_SPEAKER_COUNTS}."
+        return "Part of TIMIT", caveat
+    return "TIMIT", ""
 
 
 def _role(recording: Recording, is_sample: bool) -> int | None:
@@ -143,9 +151,8 @@ def _role(recording: Recording, is_sample: bool) -> int | None:
         return TEST if recording.speaker in CORE_TEST else DEV
     above = recording.path.parents[1]
     part = above.parent if re.fullmatch(r"dr\d", above.name.lower()) else above
-    return (
-        None if part.name.lower() == "test" else POOL
-    )  # the rest of TEST has no part in the protocol
+    is_other_test = part.name.lower() == "test"  # which has no part in the protocol
+    return None if is_other_test else POOL
 
 
 def _labels(store: FrameStore) -> np.ndarray:
@@ -155,7 +162,8 @@ def _labels(store: FrameStore) -> np.ndarray:
         segments = store.segments(index)
         if unknown := {segment.label for segment in segments} - set(PHONES_61):
             raise InputError(
-                f"The .phn file of {recording.path} holds {min(unknown)!r}, which is not a TIMIT phone."
+                f"The .phn file of {recording.path} holds {min(unknown)!r}, "
+                "which is not a TIMIT phone."
             )
         labels.append(frame_labels(segments, store.centres(index), codes))
     return np.concatenate(labels)

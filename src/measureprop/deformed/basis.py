@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.extmath import row_norms
 
-from measureprop._rows import dense
-from measureprop._threads import row_blocks
+from measureprop._rows import Matrix, dense
 from measureprop.deformed.kernel import gaussian
-from measureprop.graph.search.exact import narrowed, radius
+from measureprop.graph.search.exact import narrowed, narrowing_unit
 
 EIGENVALUE_CUTOFF = 1e-10
 BLOCK_VALUES = 1 << 22
 
 
-def control_points(points: Any, count: int) -> np.ndarray:
-    """Farthest-point sampling from the point nearest the mean; ends early once only duplicates remain."""
+def control_points(points: Matrix, count: int) -> np.ndarray:
+    """Farthest-point sampling from the point nearest the mean, until only duplicates remain."""
     if count >= points.shape[0]:
         return np.arange(points.shape[0])
     if not sp.issparse(points) and points.shape[1] > 16:
-        points = narrowed(points, radius(points), np.float32)  # each choice streams all points
+        points = narrowed(
+            points, narrowing_unit(points), np.float32
+        )  # each choice streams all points
     norms = row_norms(points, squared=True)
     chosen = [int(np.argmin(norms - 2 * (points @ np.asarray(points.mean(axis=0)).ravel())))]
     nearest = np.full(len(norms), np.inf, norms.dtype)
@@ -42,33 +43,34 @@ def control_points(points: Any, count: int) -> np.ndarray:
     return np.array(chosen)
 
 
-def spectral_basis(controls: Any, sigma: float) -> np.ndarray:
+def spectral_basis(controls: Matrix, sigma: float) -> np.ndarray:
     """Combinations of the controls' Gaussians that are orthonormal in the kernel's space."""
-    values, vectors = np.linalg.eigh(
-        gaussian(controls, controls, sigma)
-    )  # SciPy's BLAS threads would fight NumPy's
+    # Not SciPy's eigh, whose BLAS threads would fight NumPy's.
+    values, vectors = np.linalg.eigh(gaussian(controls, controls, sigma))
     kept = values > EIGENVALUE_CUTOFF * values.max()
     return vectors[:, kept] / np.sqrt(values[kept])
 
 
 def galerkin_matrix(
-    points: Any, penalty: sp.csr_array, controls: Any, sigma: float, basis: np.ndarray
+    points: Matrix,
+    penalty: sp.csr_array,
+    controls: Matrix,
+    sigma: float,
+    basis: np.ndarray,
+    blocks_of_size: Callable[[int], list[np.ndarray]],
 ) -> np.ndarray:
     """basis' R basis, where R = K_nc' penalty K_nc is the Riemann matrix.
 
-    R itself is never formed: the basis would magnify its rounding errors twice over. A block needs its
-    neighbours' rows too, so points should come in a cache-aware order.
+    R itself is never formed: the basis would magnify its rounding errors twice over. A block of
+    points needs its neighbours' rows too, so `blocks_of_size` should give compact ones.
     """
     galerkin = np.zeros((basis.shape[1],) * 2)
-    for block in row_blocks(points.shape[0], max(256, BLOCK_VALUES // controls.shape[0])):
-        rows, own = penalty[block], np.arange(block.start, block.stop)
+    for own in blocks_of_size(max(256, BLOCK_VALUES // controls.shape[0])):
+        rows = penalty[own]
         needed, local = np.unique(np.concatenate([own, rows.indices]), return_inverse=True)
-        values = gaussian(
-            points if len(needed) == points.shape[0] else points[needed], controls, sigma
-        )
-        rows = sp.csr_array(
-            (rows.data, local[len(own) :], rows.indptr), shape=(len(own), len(needed))
-        )
+        needs_all = len(needed) == points.shape[0]
+        values = gaussian(points if needs_all else points[needed], controls, sigma)
+        rows = sp.csr_array((rows.data, local[len(own) :], rows.indptr), (len(own), len(needed)))
         galerkin += (values[local[: len(own)]] @ basis).T @ ((rows @ values) @ basis)
     return (galerkin + galerkin.T) / 2
 

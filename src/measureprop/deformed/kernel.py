@@ -1,43 +1,38 @@
-"""The Gaussian kernel, the graph penalty that deforms it, and the exact deformed kernel (BNSM)."""
+"""The Gaussian kernel, the graph penalty, and the exact deformed kernel of BNSM."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lu_factor, lu_solve
+from scipy.sparse import csgraph
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
+from measureprop._rows import Matrix
 from measureprop._threads import compiled, row_blocks
 from measureprop.graph.search.exact import squared_distance
 
 
-def gaussian(left: Any, right: Any, sigma: float) -> np.ndarray:
+def gaussian(left: Matrix, right: Matrix, sigma: float) -> np.ndarray:
+    """The kernel between each row of `left` and each of `right`."""
     exponents = safe_sparse_dot(left, right.T, dense_output=True)
     exponents -= row_norms(left, squared=True)[:, None] / 2
     exponents -= row_norms(right, squared=True) / 2
     exponents /= sigma**2
-    return np.exp(
-        np.clip(exponents, -200, 0, out=exponents), out=exponents
-    )  # the floor avoids slow denormals
+    np.clip(exponents, -200, 0, out=exponents)  # the floor avoids slow denormals
+    return np.exp(exponents, out=exponents)
 
 
-def total_spread(points: Any) -> float:
+def total_spread(points: Matrix) -> float:
     """The square root of the summed feature variances."""
     mean = np.asarray(points.mean(axis=0)).ravel()
     return float(np.sqrt(max(row_norms(points, squared=True).mean() - mean @ mean, 0))) or 1.0
 
 
 def laplacian(weights: sp.csr_array, *, normalized: bool = False, power: int = 1) -> sp.csr_array:
-    degree = weights.sum(axis=1, dtype=float)
-    single = sp.diags_array(degree) - weights.astype(float)
-    if normalized:
-        scale = sp.diags_array(
-            np.divide(1, np.sqrt(degree), out=np.zeros_like(degree), where=degree > 0)
-        )
-        single = scale @ single @ scale
-    return sp.csr_array(sp.linalg.matrix_power(sp.csr_array(single), power))
+    """The graph's Laplacian, to this power."""
+    single = sp.csr_array(csgraph.laplacian(weights.astype(float), normed=normalized))
+    return sp.csr_array(sp.linalg.matrix_power(single, power))
 
 
 @compiled
@@ -47,7 +42,7 @@ def _dense_pair_distances(points: np.ndarray, rows: np.ndarray, columns: np.ndar
     )
 
 
-def penalty_trace(penalty: sp.csr_array, points: Any, sigma: float) -> float:
+def penalty_trace(penalty: sp.csr_array, points: Matrix, sigma: float) -> float:
     """trace(penalty K), without forming K."""
     upper = sp.triu(penalty, 1, format="coo")
     if sp.issparse(points):
@@ -63,8 +58,7 @@ def penalty_trace(penalty: sp.csr_array, points: Any, sigma: float) -> float:
 class DeformedKernel:
     """k(x, z) - k_x' (I + M K)^-1 M k_z, for the penalty matrix M over the training points."""
 
-    def __init__(self, points: Any, penalty: Any, sigma: float) -> None:
-        self.points, self.penalty, self.sigma = points, penalty, sigma
+    def __init__(self, points: Matrix, penalty: sp.csr_array, sigma: float) -> None:
         self.gram = gaussian(points, points, sigma)
         system = penalty @ self.gram
         system[np.diag_indices_from(system)] += 1
@@ -77,7 +71,7 @@ class DeformedKernel:
         return (gram + gram.T) / 2
 
     def expansion(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """Weights on plain Gaussians at all points that equal these weights on deformed kernels at `rows`."""
+        """Weights on plain Gaussians at all points, for these on deformed kernels at `rows`."""
         spread = np.zeros((len(self.gram), coefficients.shape[1]))
         spread[rows] = coefficients
         return lu_solve(self._factors, spread, trans=1, check_finite=False)

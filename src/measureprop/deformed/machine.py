@@ -1,10 +1,13 @@
 """Training one-against-the-rest classifiers on a deformed kernel.
 
-Deformation shrinks a kernel by an unknown factor, so it is centred on the labelled points and scaled to
-a mean diagonal of 1. C and the ridge then mean the same for every data set and for both machines.
+Deformation shrinks a kernel by an unknown factor, so it is centred on the labelled points and
+scaled to a mean diagonal of 1. C and the ridge then mean the same for every data set and for both
+machines.
 """
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.linear_model import Ridge
@@ -13,27 +16,12 @@ from sklearn.svm import SVC, LinearSVC
 MOST_DUAL_ROWS = 8000  # beyond this the labelled Gram matrix costs more than a linear solver
 
 
-def fit_gram(
-    gram: np.ndarray, targets: np.ndarray, loss: str, C: float, ridge: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients and intercepts such that `gram @ coefficients + intercepts` fits targets in [-1, 1]."""
-    centred = gram - gram.mean(axis=0) - gram.mean(axis=1, keepdims=True) + gram.mean()
-    scale = max(centred.diagonal().mean(), 1e-14 * gram.diagonal().mean(), 1e-300)
-    centred /= scale
-    coefficients, intercepts = np.zeros(targets.shape), targets.mean(axis=0)
-    if loss == "squared":
-        coefficients = np.linalg.solve(centred + ridge * np.eye(len(gram)), targets - intercepts)
-    else:
-        for column in _mixed(targets):
-            svm = SVC(C=C, kernel="precomputed", tol=1e-5, max_iter=10_000_000).fit(
-                centred, targets[:, column] > 0
-            )
-            coefficients[svm.support_, column], intercepts[column] = (
-                svm.dual_coef_[0],
-                svm.intercept_[0],
-            )
-    coefficients = (coefficients - coefficients.mean(axis=0)) / scale
-    return coefficients, intercepts - gram.mean(axis=0) @ coefficients
+class Loss(NamedTuple):
+    """ "hinge" with its C, or "squared" with its ridge."""
+
+    name: str
+    C: float
+    ridge: float
 
 
 def _mixed(targets: np.ndarray) -> np.ndarray:
@@ -41,24 +29,47 @@ def _mixed(targets: np.ndarray) -> np.ndarray:
     return np.flatnonzero((targets > 0).any(axis=0) & (targets <= 0).any(axis=0))
 
 
+def fit_gram(gram: np.ndarray, targets: np.ndarray, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
+    """(coefficients, intercepts): `gram @ coefficients + intercepts` fits targets in [-1, 1]."""
+    centred = gram - gram.mean(axis=0) - gram.mean(axis=1, keepdims=True) + gram.mean()
+    scale = max(centred.diagonal().mean(), 1e-14 * gram.diagonal().mean(), 1e-300)
+    centred /= scale
+    coefficients = np.zeros(targets.shape)
+    intercepts = targets.mean(axis=0)
+    if loss.name == "squared":
+        system = centred + loss.ridge * np.eye(len(gram))
+        coefficients = np.linalg.solve(system, targets - intercepts)
+    else:
+        for column in _mixed(targets):
+            svm = SVC(C=loss.C, kernel="precomputed", tol=1e-5, max_iter=10_000_000)
+            svm.fit(centred, targets[:, column] > 0)
+            coefficients[svm.support_, column] = svm.dual_coef_[0]
+            intercepts[column] = svm.intercept_[0]
+    coefficients = (coefficients - coefficients.mean(axis=0)) / scale
+    return coefficients, intercepts - gram.mean(axis=0) @ coefficients
+
+
 def fit_features(
-    features: np.ndarray, targets: np.ndarray, loss: str, C: float, ridge: float
+    features: np.ndarray, targets: np.ndarray, loss: Loss
 ) -> tuple[np.ndarray, np.ndarray]:
     """The same for explicit features: `features @ weights + intercepts`."""
     mean = features.mean(axis=0)
     centred = features - mean
     if len(features) <= MOST_DUAL_ROWS:
-        coefficients, intercepts = fit_gram(centred @ centred.T, targets, loss, C, ridge)
+        coefficients, intercepts = fit_gram(centred @ centred.T, targets, loss)
         weights = centred.T @ coefficients
         return weights, intercepts - mean @ weights
     scale = np.sqrt(np.einsum("ij,ij->", centred, centred) / len(features)) or 1.0
     centred /= scale
-    weights, intercepts = np.zeros((features.shape[1], targets.shape[1])), targets.mean(axis=0)
-    if loss == "squared":
-        weights[:] = Ridge(ridge).fit(centred, targets).coef_.reshape(targets.shape[1], -1).T
+    weights = np.zeros((features.shape[1], targets.shape[1]))
+    intercepts = targets.mean(axis=0)
+    if loss.name == "squared":
+        ridge = Ridge(loss.ridge).fit(centred, targets)
+        weights[:] = ridge.coef_.reshape(targets.shape[1], -1).T
     else:
         for column in _mixed(targets):
-            svm = LinearSVC(C=C, loss="hinge", tol=0.1, max_iter=100_000, random_state=0)
+            svm = LinearSVC(C=loss.C, loss="hinge", tol=0.1, max_iter=100_000, random_state=0)
             svm.fit(centred, targets[:, column] > 0)
-            weights[:, column], intercepts[column] = svm.coef_[0], svm.intercept_[0]
+            weights[:, column] = svm.coef_[0]
+            intercepts[column] = svm.intercept_[0]
     return weights / scale, intercepts - mean @ weights / scale

@@ -6,80 +6,97 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from measureprop._checks import InputError, UnreachedWarning, warn
-from measureprop._rows import LazyRows, Rows
-from measureprop._threads import limit_threads, thread_count
-from measureprop.estimators.labels import encode_labels, split_labels
+from measureprop._checks import InputError, Seed, UnreachedWarning, warn
+from measureprop._labels import split_labels
+from measureprop._plan import Demand, Footprint, Plan, make_plan
+from measureprop._rows import LazyRows, MatrixLike, Rows, check_finite, values_per_row
+from measureprop._threads import thread_count
+from measureprop.estimators.labels import encode_labels
 from measureprop.estimators.predictors import Predictor
-from measureprop.graph.graph import Graph, GraphSettings
+from measureprop.graph.graph import Graph
+from measureprop.graph.settings import GraphSettings
+from measureprop.posterior import Posterior
+from measureprop.propagation.problem import is_labelled
+from measureprop.runtime import Runtime, runtime_or_default
+
+GRAPH_PARAMETERS = ("n_neighbors", "metric", "covariance", "bandwidth")
 
 
 class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
-    unlabeled: Any
+    """`check_settings`, `footprint` and `predictor_` serve the application, and may change."""
+
+    unlabeled: object
     n_jobs: int | None
     classes_: np.ndarray
-    _predictor: Predictor
+    labelled_: np.ndarray
+    predictor_: Predictor
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_predictor")
+        return hasattr(self, "predictor_")
 
-    def _check_settings(self) -> None:
+    def check_settings(self) -> None:
+        """Raise `InputError` for a parameter that `fit` would refuse."""
         thread_count(self.n_jobs)
 
-    def _memory_needed(self, n_rows: int, n_columns: int, n_labelled: int) -> int:
-        """Bytes that `fit` can't move to disk, for a run's estimate."""
-        return 0
+    def footprint(
+        self, *, n_rows: int, n_columns: int, n_classes: int, n_labelled: int
+    ) -> Footprint:
+        """What `fit` would take on data of this size. Raises `InputError` if that is too large."""
+        return Footprint()
 
-    def _checked_rows(self, X: Any, *, reset: bool) -> Rows:
+    def _checked_rows(self, X: MatrixLike, *, reset: bool) -> Rows:
         if isinstance(X, LazyRows):
             return validate_data(self, X, reset=reset, skip_check_array=True)
-        X = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
-        X = sp.csr_array(X) if sp.issparse(X) else X
-        values = X.data if sp.issparse(X) else X
-        if (
-            values.dtype.kind == "f"
-            and values.size
-            and not np.isfinite([values.min(), values.max()]).all()
-        ):
-            entries = sp.coo_array(X)
-            first = np.flatnonzero(~np.isfinite(entries.data))[0]
-            raise InputError(
-                f"X contains NaN or infinity, first at row {entries.row[first]}, column {entries.col[first]}. "
-                "Impute or drop such values."
-            )
-        return X
+        rows = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        if sp.issparse(rows):
+            rows = sp.csr_array(rows)
+        check_finite(rows)
+        return rows
 
-    def _scores(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        X = self._checked_rows(X, reset=False)
-        with limit_threads(self.n_jobs) as n_threads:
-            return self._predictor.scores(X, n_threads)
-
-    def _training_probabilities(self, X: Rows, rows: Any) -> np.ndarray:
-        """The distributions of some of the rows X that `fit` was given."""
-        return self._predictor.probabilities(self._scores(X[rows]))
-
-    def _encode(self, y: Any, n_rows: int, soft_labels: Any = None) -> sp.csr_array:
+    def _encode(
+        self, y: ArrayLike, n_rows: int, soft_labels: MatrixLike | None = None
+    ) -> sp.csr_array:
         self.classes_, labels = encode_labels(y, self.unlabeled, n_rows, soft_labels)
-        self.__dict__.pop("_predictor", None)  # it belongs to the old classes
-        self._labelled = np.diff(labels.indptr) > 0
+        self.labelled_ = is_labelled(labels)
+        for name in ("predictor_", "posterior_"):  # they belong to the old classes
+            self.__dict__.pop(name, None)
         return labels
 
-    def predict(self, X: Any) -> np.ndarray:
-        """The class of each new row, of shape (n_queries,). For the rows of `fit`, see `transduction_`."""
-        best = self._scores(X).argmax(axis=1)
-        return self.classes_[best]
+    def _footprint_on(self, X: Rows) -> Footprint:
+        return self.footprint(
+            n_rows=X.shape[0],
+            n_columns=values_per_row(X),
+            n_classes=len(self.classes_),
+            n_labelled=int(self.labelled_.sum()),
+        )
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def predict_posterior(self, X: MatrixLike, *, runtime: Runtime | None = None) -> Posterior:
+        """All that the model has to say about new rows: classes, scores and probabilities.
+
+        With a `runtime`, scores beyond its memory limit go to disk, and the rows' neighbours are
+        cached if the graph was.
+        """
+        check_is_fitted(self)
+        rows = self._checked_rows(X, reset=False)
+        runtime = runtime_or_default(runtime, self.n_jobs)
+        return self.predictor_.posterior(rows, self.classes_, runtime)
+
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """The class of each new row. For the rows of `fit`, see `transduction_`."""
+        return self.predict_posterior(X).labels
+
+    def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Accuracy over the labelled rows; unlabelled ones are left out."""
         predicted = self.predict(X)
         labelled, labels = split_labels(y, self.unlabeled, len(predicted))
@@ -90,43 +107,64 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
 
 
 class GraphClassifier(PartlyLabelledClassifier):
+    """A classifier that is fitted on a graph, and so has an answer for each training row."""
+
     n_neighbors: int
     metric: str
     covariance: str
     bandwidth: float | str
-    random_state: Any
-    unreached_: np.ndarray
+    random_state: Seed
+    graph_: Graph
+    posterior_: Posterior
 
     def _graph_settings(self) -> dict[str, Any]:
-        return {
-            name: getattr(self, name)
-            for name in ("n_neighbors", "metric", "covariance", "bandwidth")
-        }
+        return {name: getattr(self, name) for name in GRAPH_PARAMETERS}
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
+    def check_settings(self) -> None:
+        super().check_settings()
         GraphSettings(**self._graph_settings())
 
-    def _graph_for(self, X: Rows, graph: Graph | None) -> Graph:
+    def _check_graph(self, X: Rows, graph: Graph | None) -> None:
         if graph is None:
-            return Graph.build(
-                X, **self._graph_settings(), n_jobs=self.n_jobs, random_state=self.random_state
-            )
+            return
         if not isinstance(graph, Graph):
             raise InputError(
                 f"graph must be a Graph, not {type(graph).__name__}; see Graph.from_weights."
             )
-        expected = graph._geometry.rows.shape if graph._geometry else (graph.n_nodes, X.shape[1])
+        expected = graph.geometry.rows.shape if graph.geometry else (graph.n_nodes, X.shape[1])
         if tuple(X.shape) != tuple(expected):
             raise InputError(
                 f"The graph was built for rows of shape {expected}, but X has the shape {X.shape}."
             )
-        return graph
 
-    def _warn_of_unreached(self) -> None:
-        if count := int(self.unreached_.sum()):
+    def _plan(self, X: Rows, runtime: Runtime, *, given_weights: bool) -> Plan:
+        """For the method alone: `Graph.build` plans its own search."""
+        demand = Demand(
+            n_rows=X.shape[0],
+            n_classes=len(self.classes_),
+            n_neighbors=0 if given_weights else 1,
+            footprint=self._footprint_on(X),
+            n_ranks=runtime.n_ranks,
+        )
+        return make_plan(demand, runtime.memory_bytes)
+
+    def _build_graph(self, X: Rows, runtime: Runtime, n_parts: int | None = None) -> Graph:
+        return Graph.build(
+            X,
+            **self._graph_settings(),
+            random_state=self.random_state,
+            runtime=runtime,
+            n_parts=n_parts,
+        )
+
+    def _set_answers(self, posterior: Posterior, predictor: Predictor) -> None:
+        self.posterior_ = posterior
+        self.predictor_ = predictor
+        self.transduction_ = posterior.labels
+        self.unreached_ = ~posterior.reached
+        if self.unreached_.any():
             warn(
-                f"{count} of {len(self.unreached_)} points were reached by no label; unreached_ marks them. "
-                "Label some of them or raise n_neighbors.",
+                f"{self.unreached_.sum()} of {len(posterior)} points were reached by no label; "
+                "unreached_ marks them. Label some of them or raise n_neighbors.",
                 UnreachedWarning,
             )

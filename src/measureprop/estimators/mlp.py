@@ -3,21 +3,54 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 
-from measureprop._checks import check_flag, check_number
+from measureprop._checks import Seed, check_flag, check_number
+from measureprop._plan import Footprint
+from measureprop._rows import Matrix, MatrixLike
 from measureprop._threads import limit_threads
 from measureprop.estimators.base import PartlyLabelledClassifier
-from measureprop.estimators.labels import labelled_rows
 from measureprop.estimators.predictors import Network
 
 BATCH = 200
+LEAST_EPOCHS = 10
+
+
+def training_bytes(n_labelled: int, n_columns: int) -> int:
+    """The training set, plain and scaled, in both precisions."""
+    return 24 * n_labelled * n_columns
+
+
+def _train(network: MLPClassifier, X: Matrix, y: np.ndarray) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the budget regularises
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        warnings.filterwarnings("error", "Training interrupted")  # scikit-learn swallows Ctrl-C
+        try:
+            network.fit(X, y)
+        except UserWarning as warning:
+            if "interrupted" in str(warning):
+                raise KeyboardInterrupt from None
+            raise
+
+
+def _on_unscaled_input(network: MLPClassifier, scaler: StandardScaler) -> Network:
+    hidden, output = (layer.astype(float) for layer in network.coefs_)
+    hidden_bias, output_bias = (bias.astype(float) for bias in network.intercepts_)
+    hidden /= scaler.scale_[:, None]
+    if scaler.with_mean:
+        hidden_bias -= scaler.mean_ @ hidden
+    if output.shape[1] == 1:  # one logistic output becomes two softmax ones
+        output = np.hstack([np.zeros_like(output), output])
+        output_bias = np.append(0, output_bias)
+    return Network(hidden, hidden_bias, output, output_bias)
 
 
 class SupervisedMLP(PartlyLabelledClassifier):
@@ -31,7 +64,7 @@ class SupervisedMLP(PartlyLabelledClassifier):
     standardize : bool
         Scale each column to unit variance. If False, all columns share one factor.
     n_updates : int
-        The budget of Adam steps; every row is seen at least 10 times, and training ends early on a plateau.
+        The budget of Adam steps. Every row is seen at least 10 times; a plateau ends training.
     unlabeled, n_jobs, random_state
         As in `MeasurePropagation`.
 
@@ -48,70 +81,53 @@ class SupervisedMLP(PartlyLabelledClassifier):
         l2: float = 1.0,
         standardize: bool = True,
         n_updates: int = 400,
-        unlabeled: Any = -1,
+        unlabeled: object = -1,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
-        self.hidden_units, self.l2, self.standardize, self.n_updates = (
-            hidden_units,
-            l2,
-            standardize,
-            n_updates,
-        )
-        self.unlabeled, self.n_jobs, self.random_state = unlabeled, n_jobs, random_state
+        self.hidden_units = hidden_units
+        self.l2 = l2
+        self.standardize = standardize
+        self.n_updates = n_updates
+        self.unlabeled = unlabeled
+        self.n_jobs = n_jobs
+        self.random_state = random_state
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
+    def check_settings(self) -> None:
+        super().check_settings()
         check_number("hidden_units", self.hidden_units, at_least=1, whole=True)
         check_number("l2", self.l2, at_least=0)
         check_number("n_updates", self.n_updates, at_least=1, whole=True)
         check_flag("standardize", self.standardize)
 
-    def _memory_needed(self, n_rows: int, n_columns: int, n_labelled: int) -> int:
-        return 24 * n_labelled * n_columns  # the training set, plain and scaled, in both precisions
+    def footprint(
+        self, *, n_rows: int, n_columns: int, n_classes: int, n_labelled: int
+    ) -> Footprint:
+        return Footprint(fixed=training_bytes(n_labelled, n_columns))
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on the rows of X, of shape (n_samples, n_features), whose y is not the unlabelled marker."""
-        self._check_settings()
-        X = self._checked_rows(X, reset=True)
-        labels = self._encode(y, X.shape[0])
-        rows = labelled_rows(labels)
-        X = X[rows].astype(float)
-        scaler = StandardScaler(with_mean=not sp.issparse(X)).fit(X)
+    def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
+        """Train on those rows of X, of shape (n_samples, n_features), that y has a label for."""
+        self.check_settings()
+        rows = self._checked_rows(X, reset=True)
+        labels = self._encode(y, rows.shape[0])
+        training = rows[np.flatnonzero(self.labelled_)].astype(float)
+        scaler = StandardScaler(with_mean=not sp.issparse(training)).fit(training)
         if not self.standardize:
             scaler.scale_[:] = np.sqrt(scaler.var_.mean()) or 1.0
-        epochs = max(10, self.n_updates // -(-len(rows) // BATCH))
+        n_batches = -(-training.shape[0] // BATCH)
         network = MLPClassifier(
             (self.hidden_units,),
             alpha=self.l2,
-            batch_size=min(BATCH, len(rows)),
-            max_iter=epochs,
+            batch_size=min(BATCH, training.shape[0]),
+            max_iter=max(LEAST_EPOCHS, self.n_updates // n_batches),
             random_state=self.random_state,
         )
-        with limit_threads(self.n_jobs), warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", ConvergenceWarning
-            )  # the budget is part of the regularisation
-            warnings.filterwarnings("ignore", "The number of unique classes")
-            warnings.filterwarnings("error", "Training interrupted")  # scikit-learn swallows Ctrl-C
-            try:
-                network.fit(scaler.transform(X).astype(np.float32), labels.indices)
-            except UserWarning as warning:
-                raise (KeyboardInterrupt() if "interrupted" in str(warning) else warning) from None
-        hidden, output = (layer.astype(float) for layer in network.coefs_)
-        hidden_bias, output_bias = (bias.astype(float) for bias in network.intercepts_)
-        hidden /= scaler.scale_[:, None]
-        if scaler.with_mean:
-            hidden_bias -= scaler.mean_ @ hidden
-        if len(self.classes_) == 2:  # one logistic output becomes two softmax ones
-            output, output_bias = np.hstack([0 * output, output]), np.append(0, output_bias)
-        self._predictor, self.n_iter_ = (
-            Network(hidden, hidden_bias, output, output_bias),
-            network.n_iter_,
-        )
+        with limit_threads(self.n_jobs):
+            _train(network, scaler.transform(training).astype(np.float32), labels.indices)
+        self.predictor_ = _on_unscaled_input(network, scaler)
+        self.n_iter_ = network.n_iter_
         return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Each row's distribution, of shape (n_queries, n_classes)."""
-        scores = self._scores(X)
-        return self._predictor.probabilities(scores)
+        return self.predict_posterior(X).probabilities()

@@ -1,56 +1,207 @@
 """Predictors as .npy arrays plus JSON.
 
-The names in KINDS, and their fields, are the file format: a change to them needs a new format version.
+Each codec spells out a kind's name and its parts. Those are the file format, whatever the classes
+call them: a change to them needs a new format version, and a way to read the old one.
 """
 
 from __future__ import annotations
 
-from dataclasses import fields
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from measureprop._checks import InputError
-from measureprop._rows import ContextRows
-from measureprop._storage import Entry, EntryWriter
-from measureprop.estimators.predictors import (
-    ClassifierPrior,
-    KernelExpansion,
-    NeighborVote,
-    Network,
-)
+from measureprop._rows import ContextRows, LazyRows
+from measureprop._storage import Entry, Writer
+from measureprop.estimators.outside import OutsideClassifier
+from measureprop.estimators.predictors import KernelExpansion, Network
+from measureprop.estimators.prior import ClassifierPrior
+from measureprop.estimators.vote import NeighborVote
 from measureprop.graph.csr import Csr
-from measureprop.graph.graph import Geometry, Graph
+from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
+from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import Similarity
-from measureprop.propagation.cpu.layout import Layout
+from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout
 
-KINDS: dict[str, Any] = {
-    "classifier_prior": ClassifierPrior,
-    "context_rows": ContextRows,
-    "geometry": Geometry,
-    "graph": Graph,
-    "kernel_expansion": KernelExpansion,
-    "layout": Layout,
-    "neighbor_vote": NeighborVote,
-    "network": Network,
-    "readout": Readout,
-    "similarity": Similarity,
-    "space": Space,
+Parts = dict[str, Any]
+TRUSTED_PACKAGES = ("sklearn.", "numpy.", "scipy.sparse.")
+
+
+class Codec(NamedTuple):
+    """Between the instances of a class and their named parts."""
+
+    kind: type
+    parts_of: Callable[[Any], Parts]
+    build: Callable[[Parts], object]
+
+
+def _by_attributes(kind: type, **attributes: str) -> Codec:
+    """For a class whose constructor takes its attributes: `part="attribute"`."""
+    return Codec(
+        kind,
+        lambda value: {part: getattr(value, name) for part, name in attributes.items()},
+        lambda parts: kind(**{name: parts[part] for part, name in attributes.items()}),
+    )
+
+
+def _sparse_parts(matrix: sp.csr_array) -> Parts:
+    return {
+        "data": matrix.data,
+        "indices": matrix.indices,
+        "indptr": matrix.indptr,
+        "shape": list(matrix.shape),
+    }
+
+
+def _build_sparse(parts: Parts) -> sp.csr_array:
+    arrays = (parts["data"], parts["indices"], parts["indptr"])
+    return sp.csr_array(arrays, tuple(parts["shape"]), copy=True)
+
+
+def _graph_parts(graph: Graph) -> Parts:
+    return {
+        "edges": graph.stored.edges,
+        "order": graph.stored.order.nodes,
+        "component": graph.stored.component,
+        "geometry": graph.geometry,
+        "notes": graph.notes,
+    }
+
+
+def _build_graph(parts: Parts) -> Graph:
+    stored = StoredGraph(parts["edges"], NodeOrder(parts["order"]), parts["component"])
+    return Graph(stored, parts["geometry"], parts["notes"] or {})
+
+
+def _vote_parts(vote: NeighborVote) -> Parts:
+    return {
+        "graph": vote.graph,
+        "rows": vote.values.tiles,
+        "layout": {"n_classes": vote.values.shape[1], "storage": vote.values.storage},
+        "readout": vote.readout,
+        "reached": vote.reached,
+        "n_neighbors": vote.n_neighbors,
+        "precomputed": vote.precomputed,
+        "prior": vote.prior,
+        "prior_share": vote.prior_share,
+    }
+
+
+def _build_vote(parts: Parts) -> NeighborVote:
+    graph, layout = parts["graph"], parts["layout"]
+    values = NodeValues.from_saved(
+        parts["rows"], layout["n_classes"], layout["storage"], graph.stored.order
+    )
+    reached = parts.get("reached")
+    if reached is None:  # version 1, where a node without a signal shows only as zeros
+        reached = values.per_node(lambda rows: np.count_nonzero(rows, axis=1) > 0, bool)
+    return NeighborVote(
+        graph=graph,
+        values=values,
+        readout=parts["readout"],
+        reached=reached,
+        n_neighbors=parts["n_neighbors"],
+        precomputed=parts["precomputed"],
+        prior=parts["prior"],
+        prior_share=parts["prior_share"],
+    )
+
+
+CODECS = {
+    "dict": Codec(dict, dict, dict),
+    "sparse": Codec(sp.csr_array, _sparse_parts, _build_sparse),
+    "edges": Codec(
+        Csr,
+        lambda edges: {"indptr": edges.indptr, "indices": edges.indices, "data": edges.data},
+        lambda parts: Csr.of(parts["indptr"], parts["indices"], parts["data"]),
+    ),
+    "graph": Codec(Graph, _graph_parts, _build_graph),
+    "neighbor_vote": Codec(NeighborVote, _vote_parts, _build_vote),
+    "layout": Codec(dict, dict, dict),  # version 1's name for that part of a vote
+    "geometry": _by_attributes(Geometry, rows="rows", space="space", similarity="similarity"),
+    "context_rows": _by_attributes(
+        ContextRows, frames="frames", offsets="offsets", centres="centres", context="context"
+    ),
+    "space": _by_attributes(
+        Space, centre="origin", transform="transform", unit_length="unit_length", sparse="sparse"
+    ),
+    "similarity": _by_attributes(
+        Similarity, bandwidth="bandwidth", n_neighbors="n_neighbors", given="given"
+    ),
+    "readout": _by_attributes(Readout, base="base", gain="gain", exponential="exponential"),
+    "classifier_prior": _by_attributes(
+        ClassifierPrior, classifier="classifier", columns="columns", n_classes="n_classes"
+    ),
+    "outside_classifier": _by_attributes(
+        OutsideClassifier,
+        classifier="classifier",
+        columns="columns",
+        n_classes="n_classes",
+        has_probabilities="has_probabilities",
+    ),
+    "network": _by_attributes(
+        Network,
+        hidden_weights="hidden_weights",
+        hidden_bias="hidden_bias",
+        output_weights="output_weights",
+        output_bias="output_bias",
+    ),
+    "kernel_expansion": _by_attributes(
+        KernelExpansion,
+        space="space",
+        centres="centres",
+        sigma="sigma",
+        weights="weights",
+        intercepts="intercepts",
+    ),
 }
-_NAMES = {kind: name for name, kind in KINDS.items()}
 
 
-def encode(value: Any, writer: EntryWriter, path: str = "model") -> Any:
+def _types_of(archive: bytes) -> list[str]:
+    """Those that skops wants vouched for. Anything that isn't scikit-learn's could run code."""
+    import skops.io  # slow to import
+
+    types = skops.io.get_untrusted_types(data=archive)
+    strangers = [name for name in types if not name.startswith(TRUSTED_PACKAGES)]
+    if strangers:
+        raise InputError(
+            f"A saved model can't hold {', '.join(strangers)}: it holds no code, and so no "
+            "classifiers but measureprop's and scikit-learn's."
+        )
+    return types
+
+
+def skops_archive(classifier: object) -> bytes:
+    """A scikit-learn classifier, stored without pickling. Refuses what would not load again."""
+    import skops.io
+    from skops.io.exceptions import UnsupportedTypeException
+
+    try:
+        archive = skops.io.dumps(classifier)
+    except (UnsupportedTypeException, TypeError, RecursionError) as error:
+        raise InputError(
+            f"A saved model can't hold {type(classifier).__name__}: {error}"
+        ) from error
+    _types_of(archive)
+    return archive
+
+
+def _from_skops_archive(archive: bytes) -> object:
+    import skops.io
+
+    return skops.io.loads(archive, trusted=_types_of(archive))
+
+
+def encode(value: object, writer: Writer, path: str = "model") -> Any:
     """JSON for `value`; its arrays go to `writer`."""
 
-    def tagged(kind: str, parts: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "kind": kind,
-            "parts": {name: encode(part, writer, f"{path}.{name}") for name, part in parts.items()},
-        }
+    def tagged(kind: str, parts: Parts) -> Parts:
+        encoded = {name: encode(part, writer, f"{path}.{name}") for name, part in parts.items()}
+        return {"kind": kind, "parts": encoded}
 
     if value is None or isinstance(value, str | bool | int | float | list):
         return value
@@ -59,58 +210,21 @@ def encode(value: Any, writer: EntryWriter, path: str = "model") -> Any:
     if isinstance(value, np.ndarray):
         writer.save(**{path: value})
         return {"kind": "array", "name": path}
-    if isinstance(value, dict):
-        return tagged("dict", value)
-    if isinstance(value, Csr):
-        return tagged("edges", value._asdict())
-    if sp.issparse(value):
-        return tagged(
-            "sparse",
-            {
-                "data": value.data,
-                "indices": value.indices,
-                "indptr": value.indptr,
-                "shape": list(value.shape),
-            },
-        )
-    if type(value) in _NAMES:
-        return tagged(
-            _NAMES[type(value)],
-            {field.name.lstrip("_"): getattr(value, field.name) for field in fields(value)},
-        )
-    import skops.io  # a user's own prior; skops stores scikit-learn objects without pickling
-
-    return tagged("skops", {"archive": np.frombuffer(skops.io.dumps(value), np.uint8)})
-
-
-def _foreign_classifier(archive: np.ndarray) -> Any:
-    import skops.io
-
-    unknown = skops.io.get_untrusted_types(data=archive.tobytes())
-    if strangers := [
-        name for name in unknown if not name.startswith(("sklearn.", "numpy.", "scipy.sparse."))
-    ]:
-        raise InputError(
-            f"The model's prior holds types from outside scikit-learn, which aren't loaded: {strangers}."
-        )
-    return skops.io.loads(archive.tobytes(), trusted=unknown)
+    for name, codec in CODECS.items():
+        if isinstance(value, codec.kind):
+            return tagged(name, codec.parts_of(value))
+    if isinstance(value, LazyRows):
+        return encode(value[:], writer, path)
+    return tagged("skops", {"archive": np.frombuffer(skops_archive(value), np.uint8)})
 
 
 def decode(value: Any, entry: Entry) -> Any:
+    """What `encode` was given, in this or any earlier version of the format."""
     if not isinstance(value, dict):
         return value
     if value["kind"] == "array":
         return entry.arrays[value["name"]]
     parts = {name: decode(part, entry) for name, part in value["parts"].items()}
-    builders = {
-        "dict": dict,
-        "edges": Csr.of,
-        "sparse": lambda data, indices, indptr, shape: sp.csr_array(
-            (data, indices, indptr), tuple(shape), copy=True
-        ),
-        "skops": _foreign_classifier,
-    }
-    if value["kind"] in builders:
-        return builders[value["kind"]](**parts)  # type: ignore[operator]
-    kind = KINDS[value["kind"]]
-    return kind(**{field.name: parts[field.name.lstrip("_")] for field in fields(kind)})
+    if value["kind"] == "skops":
+        return _from_skops_archive(parts["archive"].tobytes())
+    return CODECS[value["kind"]].build(parts)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import python_speech_features
+from numpy.typing import ArrayLike
 
-from measureprop.features.framing import checked_samples, stretches, window_and_step
+from measureprop.features.framing import checked_samples, chunks, window_and_step
 
 N_CEPSTRA = 13
 N_BANDS = 23
@@ -19,17 +18,17 @@ def _fft_size(sample_rate: float) -> int:
     return 1 << (window_and_step(sample_rate)[0] - 1).bit_length()
 
 
-def mfcc(samples: Any, sample_rate: int) -> np.ndarray:
+def mfcc(samples: ArrayLike, sample_rate: int) -> np.ndarray:
     """13 MFCCs for each 25 ms Hamming window, every 10 ms; the first is the log energy.
 
     `samples` is one channel in [-1, 1]. Returns an array of shape (n_frames, 13).
     """
     samples = checked_samples(samples, sample_rate)
     blocks = []
-    for stretch in stretches(len(samples), sample_rate):
-        signal = samples[stretch].astype(float)
+    for chunk in chunks(len(samples), sample_rate):
+        signal = samples[chunk].astype(float)
         signal -= PRE_EMPHASIS * np.append(
-            samples[stretch.start - 1] if stretch.start else 0, signal[:-1]
+            samples[chunk.start - 1] if chunk.start else 0, signal[:-1]
         )
         options = {"nfft": _fft_size(sample_rate), "preemph": 0, "winfunc": np.hamming}
         blocks.append(python_speech_features.mfcc(signal * INT16_SCALE, sample_rate, **options))
@@ -37,7 +36,7 @@ def mfcc(samples: Any, sample_rate: int) -> np.ndarray:
 
 
 def _loudness_filters(sample_rate: float) -> np.ndarray:
-    """Triangles evenly spaced in mel, each scaled by the ear's sensitivity at its centre: (bins, bands)."""
+    """Triangles evenly spaced in mel, scaled by the ear's sensitivity there: (bins, bands)."""
     mel = 1127 * np.log1p(np.fft.rfftfreq(_fft_size(sample_rate), 1 / sample_rate) / 700)
     edges, spacing = np.linspace(1127 * np.log1p(20 / 700), mel[-1], N_BANDS + 2, retstep=True)
     triangles = np.maximum(0, 1 - np.abs(mel[:, None] - edges[1:-1]) / spacing)
@@ -46,8 +45,9 @@ def _loudness_filters(sample_rate: float) -> np.ndarray:
 
 
 def _lags_to_cepstra(lags: np.ndarray) -> np.ndarray:
-    """Levinson's recursion, then the cepstral one, for all frames at once. Both are (13, frames)."""
-    predictor, error = np.zeros_like(lags), lags[0].copy()
+    """Levinson's recursion, then the cepstral one, on arrays of the shape (13, frames)."""
+    predictor = np.zeros_like(lags)
+    error = lags[0].copy()
     for order in range(1, N_CEPSTRA):
         reflection = (
             lags[order] - (predictor[1:order] * lags[order - 1 : 0 : -1]).sum(axis=0)
@@ -64,17 +64,19 @@ def _lags_to_cepstra(lags: np.ndarray) -> np.ndarray:
     return cepstra
 
 
-def plp(samples: Any, sample_rate: int) -> np.ndarray:
-    """13 PLP cepstra (Hermansky, 1990), c0 first, as Kaldi computes them with a Hamming window and no dither.
+def plp(samples: ArrayLike, sample_rate: int) -> np.ndarray:
+    """13 PLP cepstra (Hermansky, 1990), c0 first.
 
+    They are Kaldi's, with a Hamming window and no dither.
     `samples` is one channel in [-1, 1]. Returns an array of shape (n_frames, 13).
     """
     samples = checked_samples(samples, sample_rate)
     window, step = window_and_step(sample_rate)
-    filters, blocks = _loudness_filters(sample_rate), []
-    for stretch in stretches(len(samples), sample_rate):
+    filters = _loudness_filters(sample_rate)
+    blocks = []
+    for chunk in chunks(len(samples), sample_rate):
         frames = np.lib.stride_tricks.sliding_window_view(
-            samples[stretch].astype(float) * INT16_SCALE, window
+            samples[chunk].astype(float) * INT16_SCALE, window
         )[::step]
         frames = frames - frames.mean(axis=1, keepdims=True)
         frames -= PRE_EMPHASIS * np.hstack([frames[:, :1], frames[:, :-1]])

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.ndimage import correlate1d
 
 from measureprop._checks import InputError, check_number
 from measureprop._threads import row_blocks
 
-WINDOW_SECONDS, STEP_SECONDS = 0.025, 0.01
+WINDOW_SECONDS = 0.025
+STEP_SECONDS = 0.01
+CHUNK_FRAMES = 2000
 
 
 def window_and_step(sample_rate: float) -> tuple[int, int]:
@@ -28,7 +30,7 @@ def frame_centres(n_frames: int, sample_rate: float) -> np.ndarray:
     return (np.arange(n_frames) * step + window / 2) / sample_rate
 
 
-def checked_samples(samples: Any, sample_rate: float) -> np.ndarray:
+def checked_samples(samples: ArrayLike, sample_rate: float) -> np.ndarray:
     check_number("sample_rate", sample_rate, at_least=2000)
     samples = np.asarray(samples)
     if samples.ndim != 1:
@@ -46,10 +48,10 @@ def checked_samples(samples: Any, sample_rate: float) -> np.ndarray:
     return samples
 
 
-def stretches(n_samples: int, sample_rate: float) -> Iterator[slice]:
-    """Overlapping stretches whose frames are the recording's, so that a long one needs little memory."""
+def chunks(n_samples: int, sample_rate: float) -> Iterator[slice]:
+    """Overlapping chunks whose frames are the recording's, so a long one needs little memory."""
     window, step = window_and_step(sample_rate)
-    for frames in row_blocks(frame_count(n_samples, sample_rate), 2000):
+    for frames in row_blocks(frame_count(n_samples, sample_rate), CHUNK_FRAMES):
         yield slice(frames.start * step, (frames.stop - 1) * step + window)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class FrameFeatures:
     n_components: int | None = None
     context: int = 0
 
-    threads_itself: ClassVar[bool] = False
+    threads_itself: ClassVar[bool] = False  # if so, recordings take turns
 
     def __post_init__(self) -> None:
         check_number("sample_rate", self.sample_rate, at_least=4000, at_most=192_000, whole=True)
@@ -35,7 +35,7 @@ class FrameFeatures:
         """Numbers per stored frame, for estimates."""
         return self.n_components or N_CEPSTRA * (1 + self.deltas)
 
-    def extraction_key(self) -> list[Any]:
+    def extraction_key(self) -> list[object]:
         """All that `extract` depends on, besides the samples."""
         return [type(self).__name__, self.sample_rate]
 
@@ -43,14 +43,19 @@ class FrameFeatures:
         """Load what `extract` needs, so that a failure here isn't blamed on a recording."""
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
+        """One row for each frame of the 10 ms grid."""
         raise NotImplementedError
 
 
 class Mfcc(FrameFeatures):
+    """Mel-frequency cepstra."""
+
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         return mfcc(samples, self.sample_rate).astype(np.float32)
 
 
 class Plp(FrameFeatures):
+    """Perceptual linear prediction cepstra."""
+
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         return plp(samples, self.sample_rate).astype(np.float32)

@@ -3,51 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from sklearn.preprocessing import StandardScaler
+
+LEAST_SPREAD = 1e-5  # below this a column is constant, as in digital silence
 
 
-@dataclass
-class Moments:
-    count: int = 0
-    total: Any = 0.0
-    squares: Any = 0.0
+def _spread(scaler: StandardScaler) -> np.ndarray:
+    return np.where(scaler.scale_ > LEAST_SPREAD, scaler.scale_, 1)
 
-    def add(self, frames: np.ndarray) -> None:
-        self.count += len(frames)
-        self.total = self.total + frames.sum(axis=0, dtype=float)
-        self.squares = self.squares + np.einsum("ij,ij->j", frames, frames, dtype=float)
 
-    @property
-    def mean(self) -> np.ndarray:
-        return self.total / self.count
-
-    @property
-    def spread(self) -> np.ndarray:
-        """1 for a constant column, as in digital silence."""
-        spread = np.sqrt(np.maximum(self.squares / self.count - self.mean**2, 0))
-        return np.where(spread > 1e-5, spread, 1)
-
-    def standardised(self, frames: np.ndarray) -> np.ndarray:
-        return ((frames - self.mean) / self.spread).astype(np.float32)
+def standardised(frames: np.ndarray, scaler: StandardScaler) -> np.ndarray:
+    """In float32, after centring in float64."""
+    return ((frames - scaler.mean_) / _spread(scaler)).astype(np.float32)
 
 
 def principal_components(recordings: Iterable[np.ndarray], n_components: int) -> np.ndarray:
-    """A matrix for `project` that standardises the columns and keeps the directions of most variance."""
-    moments = Moments()
-    products: Any = 0.0
+    """A matrix for `project` that standardises and keeps the directions of most variance."""
+    scaler = StandardScaler()
+    products = np.zeros(())
     for frames in recordings:
-        moments.add(frames)
-        products = products + frames.T.astype(float) @ frames
-    covariance = products / moments.count - np.outer(moments.mean, moments.mean)
-    axes = np.linalg.eigh(covariance / np.outer(moments.spread, moments.spread))[1][:, ::-1][
-        :, :n_components
-    ]
-    axes = axes * np.sign(axes.sum(axis=0)) / moments.spread[:, None]
-    return np.vstack([axes, -moments.mean @ axes])
+        frames = frames.astype(float)
+        scaler.partial_fit(frames)
+        products = products + frames.T @ frames
+    mean = scaler.mean_
+    spread = _spread(scaler)
+    covariance = products / scaler.n_samples_seen_ - np.outer(mean, mean)
+    _, axes = np.linalg.eigh(covariance / np.outer(spread, spread))
+    axes = axes[:, ::-1][:, :n_components]
+    axes = axes * np.sign(axes.sum(axis=0)) / spread[:, None]
+    return np.vstack([axes, -mean @ axes])
 
 
 def project(frames: np.ndarray, projection: np.ndarray) -> np.ndarray:
+    """The last row of `projection` is an offset."""
     return frames @ projection[:-1] + projection[-1]

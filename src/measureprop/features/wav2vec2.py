@@ -20,6 +20,8 @@ MARGIN_FRAMES = 100  # heard on both sides of a chunk, then dropped
 
 @dataclass(frozen=True, kw_only=True)
 class Wav2Vec2(FrameFeatures):
+    """The states after one layer of a Hugging Face model, given by its name or its folder."""
+
     model: str = "facebook/wav2vec2-base-960h"
     layer: int = 4
     chunk_seconds: float = 15.0
@@ -40,7 +42,7 @@ class Wav2Vec2(FrameFeatures):
             else []
         )
 
-    def extraction_key(self) -> list[Any]:
+    def extraction_key(self) -> list[object]:
         return [
             *super().extraction_key(),
             self._local_files or self.model,
@@ -63,7 +65,8 @@ class Wav2Vec2(FrameFeatures):
             ) from error
         if getattr(preprocess, "sampling_rate", None) != self.sample_rate:
             raise InputError(
-                f"{self.model} needs features.sample_rate={getattr(preprocess, 'sampling_rate', None)}."
+                f"{self.model} needs "
+                f"features.sample_rate={getattr(preprocess, 'sampling_rate', None)}."
             )
         network = network.get_encoder() if network.config.is_encoder_decoder else network
         stack = getattr(network, "encoder", network)

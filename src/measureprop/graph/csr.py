@@ -4,24 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import DTypeLike
 
 from measureprop._checks import InputError
-from measureprop._rows import in_source_order
+from measureprop._rows import MatrixLike, in_source_order
 from measureprop._threads import Team, compiled, row_blocks
 
-Allocate = Callable[[str, tuple[int, ...], Any], np.ndarray]
+Allocate = Callable[[str, tuple[int, ...], DTypeLike], np.ndarray]
 MAX_NODES = 2**31 - 1
 
 
-def in_memory(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def in_memory(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return np.zeros(shape, dtype)
 
 
-def frozen(array: Any, dtype: Any = None) -> np.ndarray:
+def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """A read-only view, so that arrays in memory and mapped files share one compiled kernel."""
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
@@ -29,17 +30,19 @@ def frozen(array: Any, dtype: Any = None) -> np.ndarray:
 
 
 class Csr(NamedTuple):
+    """Compressed sparse rows."""
+
     indptr: np.ndarray  # int64: edges may number more than 2**31
     indices: np.ndarray  # int32
     data: np.ndarray  # float32 or float64
 
     @classmethod
-    def of(cls, indptr: Any, indices: Any, data: Any) -> Csr:
+    def of(cls, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray) -> Csr:
         precision = np.float32 if data.dtype == np.float32 else np.float64
         return cls(frozen(indptr, np.int64), frozen(indices, np.int32), frozen(data, precision))
 
     @classmethod
-    def from_scipy(cls, matrix: Any) -> Csr:
+    def from_scipy(cls, matrix: sp.csr_array) -> Csr:
         return cls.of(matrix.indptr, matrix.indices, matrix.data)
 
     @property
@@ -65,7 +68,7 @@ def degrees(edges: Csr) -> np.ndarray:
 
 @compiled
 def components(edges: Csr) -> np.ndarray:
-    """Each node's component, named by its lowest node. Reads the edges once, in order, so it suits a file."""
+    """Each node's component, named by its lowest node. Reads the edges once, in order."""
     indptr, indices, data = edges
     parent = np.arange(len(indptr) - 1, dtype=np.int32)
     for i in range(len(parent)):
@@ -84,6 +87,7 @@ def components(edges: Csr) -> np.ndarray:
 
 
 def reached(component: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    """Which nodes share a component with a labelled one."""
     has_label = np.zeros(len(component), bool)
     has_label[component[labelled]] = True
     return has_label[component]
@@ -104,11 +108,12 @@ def _asymmetric_node(edges: Csr, probe: np.ndarray) -> int:
     return -1
 
 
-def as_weights(matrix: Any, name: str) -> sp.csr_array:
-    """Any 2-D matrix of finite, non-negative numbers as CSR, without a copy where it already is."""
-    if np.ndim(matrix) != 2:
-        raise InputError(f"{name} must be a matrix; got {np.ndim(matrix)} dimensions.")
-    matrix = sp.csr_array(matrix)
+def as_weights(given: MatrixLike, name: str) -> sp.csr_array:
+    """Any matrix of finite, non-negative numbers as CSR, without a copy where it already is."""
+    n_dimensions = np.ndim(given)  # type: ignore[arg-type]
+    if n_dimensions != 2:
+        raise InputError(f"{name} must be a matrix; got {n_dimensions} dimensions.")
+    matrix = sp.csr_array(given)
     if matrix.nnz and not np.isfinite([matrix.data.min(), matrix.data.max()]).all():
         raise InputError(f"{name} contains NaN or infinity.")
     if matrix.nnz and matrix.data.min() < 0:
@@ -120,7 +125,7 @@ def as_weights(matrix: Any, name: str) -> sp.csr_array:
     return matrix
 
 
-def checked_graph(matrix: Any) -> Csr:
+def checked_graph(matrix: MatrixLike) -> Csr:
     weights = as_weights(matrix, "The affinity matrix")
     if weights.shape[0] != weights.shape[1]:
         raise InputError(f"The affinity matrix must be square; its shape is {weights.shape}.")
@@ -144,7 +149,11 @@ def inverse(order: np.ndarray) -> np.ndarray:
 
 @compiled
 def _copy_rows(
-    source: Csr, order: np.ndarray, position: np.ndarray, target: Any, rows: np.ndarray
+    source: Csr,
+    order: np.ndarray,
+    position: np.ndarray,
+    target: tuple[np.ndarray, np.ndarray, np.ndarray],
+    rows: np.ndarray,
 ) -> None:
     indptr, indices, data = target
     for i in rows:

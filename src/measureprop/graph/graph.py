@@ -1,120 +1,40 @@
-"""The graph that estimators share: weights, their ordering, and what is needed to attach new points."""
+"""The graph that estimators share."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
-from measureprop._checks import InputError, check_choice, check_number, warn
-from measureprop._rows import LazyRows, Rows, Subset
-from measureprop._threads import limit_threads
-from measureprop.graph.csr import (
-    Allocate,
-    Csr,
-    checked_graph,
-    components,
-    in_memory,
-    inverse,
-    permuted,
-)
+from measureprop._checks import InputError, Seed, check_number
+from measureprop._rows import LazyRows, MatrixLike, Rows
+from measureprop._threads import row_blocks
+from measureprop.graph.csr import checked_graph, permuted, reached
 from measureprop.graph.health import health_report
-from measureprop.graph.ordering import ORDERS, order_in_pieces
-from measureprop.graph.partition import partitioned
+from measureprop.graph.pipeline import Pipeline, store_given
 from measureprop.graph.search.exact import Neighbors
-from measureprop.graph.search.neighbors import (
-    SEARCHES,
-    checked_points,
-    exact_is_cheap,
-    recall_sample,
-    search_rows,
-    stream_blocks,
-    stream_search,
-)
-from measureprop.graph.search.walk import beam_width, walk_search, walk_search_on_disk
-from measureprop.graph.space import COVARIANCES, METRICS, Space
-from measureprop.graph.weights import BANDWIDTH_RULES, Similarity, symmetrised
-
-ORDER_FROM = 20_000  # the rows of fewer nodes stay in the cache in any order
-WALK_VALUES = 1 << 29  # up to this many, a walk holds every point in memory
+from measureprop.graph.search.neighbors import checked_points
+from measureprop.graph.search.queries import NodeFinder
+from measureprop.graph.settings import GraphSettings
+from measureprop.graph.stored import Geometry, StoredGraph
+from measureprop.graph.weights import TemporalEdges
+from measureprop.runtime import Runtime, runtime_or_default
 
 
-@dataclass(frozen=True, kw_only=True)
-class GraphSettings:
-    n_neighbors: int = 10
-    metric: str = "euclidean"
-    covariance: str = "none"
-    bandwidth: float | str = "local"
-    search: str = "auto"
-    ordering: str = "auto"
-
-    def __post_init__(self) -> None:
-        check_number("n_neighbors", self.n_neighbors, at_least=1, whole=True)
-        check_choice("metric", self.metric, METRICS)
-        check_choice("covariance", self.covariance, COVARIANCES)
-        check_choice("search", self.search, SEARCHES)
-        check_choice("ordering", self.ordering, ("auto", "none", *ORDERS))
-        if isinstance(self.bandwidth, str):
-            check_choice("bandwidth, unless a number,", self.bandwidth, BANDWIDTH_RULES)
-        else:
-            check_number("bandwidth", self.bandwidth, above=0)
+def _checked_mask(name: str, mask: ArrayLike | None, n_nodes: int) -> np.ndarray:
+    mask = np.asarray(mask)
+    if mask.shape != (n_nodes,) or mask.dtype != bool:
+        raise InputError(f"{name} must be a boolean mask of {n_nodes} nodes.")
+    return mask
 
 
-@dataclass
-class Geometry:
-    rows: Rows
-    space: Space
-    similarity: Similarity
-
-
-@dataclass
-class SearchedRows(LazyRows):
-    """New rows whose neighbours in a graph are already known."""
-
-    rows: Rows
-    neighbors: Neighbors
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.rows.shape
-
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        return self.rows[rows]
-
-
-def ordered(
-    edges: Csr,
-    method: str,
-    n_threads: int | None,
-    allocate: Allocate = in_memory,
-    pieces: np.ndarray | None = None,
-    n_parts: int = 1,
-) -> tuple[Csr, np.ndarray | None]:
-    """`pieces` are groups of nodes to order one at a time; `n_parts` is how many stretches the solver will work in."""
-    if method == "auto":
-        method = "multilevel" if edges.n_rows >= ORDER_FROM or n_parts > 1 else "none"
-    if method == "none":
-        return edges, None
-    order = ORDERS[method](edges) if pieces is None else order_in_pieces(edges, pieces, method)
-    window = None if pieces is None else int(np.bincount(pieces).max())
-    order = order if n_parts == 1 else partitioned(edges, order, n_parts, n_threads)
-    return permuted(edges, order, allocate, n_threads, window), order
-
-
-def search_notes(neighbors: Neighbors, recall: float) -> dict[str, float]:
-    return {"recall": recall, "duplicates": int((neighbors.distances[:, 0] == 0).sum())}
-
-
-def warn_of_vanishing_weights(neighbors: Neighbors, similarity: Similarity) -> None:
-    sample = neighbors.distances[:: max(1, len(neighbors.distances) // 10_000)]
-    if similarity.given and (median := np.median(similarity.weights(sample))) < 1e-6:
-        warn(
-            f"With bandwidth={similarity.bandwidth:g} the median weight is {median:.1e}, so labels will barely "
-            "spread. bandwidth='local' or 'rms' takes it from the data."
-        )
+def _checked_parts(n_parts: int | None, runtime: Runtime) -> int:
+    check_number("n_parts", n_parts, at_least=1, whole=True, optional=True)
+    return n_parts or runtime.n_ranks
 
 
 @dataclass(eq=False, repr=False)
@@ -122,19 +42,19 @@ class Graph:
     """A symmetric weighted graph over the training points.
 
     Make one with `Graph.build` or `Graph.from_weights`, and hand it to any estimator as
-    `fit(X, y, graph=graph)`. Nodes are numbered as the caller's rows, whatever order they are stored in.
+    `fit(X, y, graph=graph)`. Nodes are numbered as the caller's rows, whatever order they are
+    stored in. The fields, `nearest`, `reached_from` and `compact_blocks` serve the estimators,
+    and may change.
     """
 
-    _edges: Csr
-    _order: np.ndarray | None  # the caller's number of each stored node
-    _component: np.ndarray
-    _geometry: Geometry | None = None
-    _notes: dict[str, float] | None = None
+    stored: StoredGraph
+    geometry: Geometry | None = None  # None if the weights were given
+    notes: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def build(
         cls,
-        X: Any,
+        X: MatrixLike,
         *,
         n_neighbors: int = 10,
         metric: str = "euclidean",
@@ -142,154 +62,146 @@ class Graph:
         bandwidth: float | str = "local",
         search: str = "auto",
         ordering: str = "auto",
+        temporal_weight: float = 0.0,
+        follows: ArrayLike | None = None,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: Seed = 0,
+        runtime: Runtime | None = None,
+        cache_key: str | None = None,
+        n_parts: int | None = None,
     ) -> Graph:
         """The symmetrised k-nearest-neighbour graph, with weights exp(-(distance / bandwidth)^2).
 
         Parameters
         ----------
         X : array or sparse matrix of shape (n_samples, n_features)
+            It may be memory-mapped.
         n_neighbors : int
         metric : {"euclidean", "cosine"}
             "cosine" measures Euclidean distance between rows scaled to unit length.
         covariance : {"none", "diagonal", "full"}
             Leave the columns as they are, standardise them, or whiten them.
         bandwidth : {"local", "rms", "mean"} or float
-            "local" gives each point half the distance to its farthest neighbour and averages the two directions of
-            an edge, which keeps hubs from dominating. The others are one bandwidth for all: the root mean square of
-            the neighbour distances, sqrt(2) times their mean, or this number.
+            "local" gives each point half the distance to its farthest neighbour and averages the
+            two directions of an edge, which keeps hubs from dominating. The others are one
+            bandwidth for all: the root mean square of the neighbour distances, sqrt(2) times their
+            mean, or this number.
         search : {"auto", "exact", "approximate"}
         ordering : {"auto", "none", "multilevel", "overlap", "rcm"}
-            The order of storage, which changes speed alone. "auto" is "multilevel" for large graphs.
+            The order of storage, which changes speed alone. "auto" is "multilevel" for large
+            graphs.
+        temporal_weight : float
+            The weight added between a row and the one before it, wherever `follows` is true.
+        follows : bool array of shape (n_samples,), optional
+            Whether each row is the next in time after the row before it.
         n_jobs : int, default all cores
         random_state : int, RandomState or None
             Seeds the approximate search.
+        runtime : Runtime, optional
+            A cache, a memory limit or MPI ranks.
+        cache_key : str, optional
+            A name for the content of X, which spares reading it all to look it up in the cache.
+        n_parts : int, default the number of ranks
+            Store the nodes as so many parts with few edges between them, for a solver that works
+            on one part at a time. An estimator that builds its own graph chooses this itself.
         """
-        GraphSettings(
+        settings = GraphSettings(
             n_neighbors=n_neighbors,
             metric=metric,
             covariance=covariance,
             bandwidth=bandwidth,
             search=search,
             ordering=ordering,
+            temporal_weight=temporal_weight,
         )
-        X = X if isinstance(X, LazyRows) else checked_points(X)
-        with limit_threads(n_jobs) as n_threads:
-            space = Space.fit(X, metric, covariance)
-            neighbors, recall = search_rows(X, space, n_neighbors, search, n_threads, random_state)
-        similarity = Similarity.fit(neighbors.distances, bandwidth)
-        warn_of_vanishing_weights(neighbors, similarity)
-        edges, order = ordered(
-            symmetrised(neighbors, similarity, in_memory, X.shape[0]), ordering, n_threads
-        )
-        return cls(
-            edges,
-            order,
-            components(edges),
-            Geometry(X, space, similarity),
-            search_notes(neighbors, recall),
-        )
+        runtime = runtime_or_default(runtime, n_jobs)
+        rows = X if isinstance(X, LazyRows) else checked_points(X)
+        temporal = None
+        if temporal_weight:
+            follows = _checked_mask("With temporal_weight, follows", follows, rows.shape[0])
+            temporal = TemporalEdges(np.append(False, follows[1:]), temporal_weight)
+        pipeline = Pipeline(rows, settings, runtime, cache_key, random_state)
+        return cls(*pipeline.run(temporal, _checked_parts(n_parts, runtime)))
 
     @classmethod
-    def from_weights(cls, W: Any, *, ordering: str = "auto", n_jobs: int | None = None) -> Graph:
-        """A graph with the given symmetric, non-negative weights. New points can't be attached to it."""
+    def from_weights(
+        cls,
+        W: MatrixLike,
+        *,
+        ordering: str = "auto",
+        n_jobs: int | None = None,
+        runtime: Runtime | None = None,
+        cache_key: str | None = None,
+        n_parts: int | None = None,
+    ) -> Graph:
+        """A graph with the given symmetric, non-negative weights. New rows can't be placed in it.
+
+        The other parameters are those of `build`.
+        """
         GraphSettings(ordering=ordering)
-        edges, order = ordered(checked_graph(W), ordering, n_jobs)
-        return cls(edges, order, components(edges))
+        runtime = runtime_or_default(runtime, n_jobs)
+        n_parts = _checked_parts(n_parts, runtime)
+        return cls(store_given(checked_graph(W), ordering, runtime, n_parts, cache_key))
 
     def __repr__(self) -> str:
-        return f"<Graph with {self.n_nodes:,} nodes and {len(self._edges.indices) // 2:,} edges>"
+        n_edges = len(self.stored.edges.indices) // 2
+        return f"<Graph with {self.n_nodes:,} nodes and {n_edges:,} edges>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_points"}
+        return {name: value for name, value in vars(self).items() if name != "_finder"}
 
     @property
     def n_nodes(self) -> int:
-        return self._edges.n_rows
+        """How many rows the graph is over."""
+        return self.stored.edges.n_rows
 
     @property
     def weights(self) -> sp.csr_array:
         """A copy of W."""
-        weights = (
-            self._edges if self._order is None else permuted(self._edges, self._position)
-        ).to_scipy()
+        edges = self.stored.edges
+        if self.stored.order.places is not None:
+            edges = permuted(edges, self.stored.order.places)
+        weights = edges.to_scipy()
         weights.sort_indices()
         return weights
 
-    def health(self, labelled: Any = None) -> dict[str, float]:
-        """Components, degrees and weights; for a built graph, also duplicate points and the search's recall.
+    def health(self, labelled: ArrayLike | None = None) -> dict[str, float]:
+        """Components, degrees and weights; for a built graph, also duplicates and search recall.
 
-        Given a boolean mask of the labelled nodes, it counts the nodes with no path to a label as well.
+        Given a boolean mask of the labelled nodes, it also counts those with no path to a label.
         """
+        report = health_report(self.stored.edges, self.stored.component)
         if labelled is not None:
-            if np.shape(labelled) != (self.n_nodes,) or np.asarray(labelled).dtype != bool:
-                raise InputError(f"labelled must be a boolean mask of {self.n_nodes} nodes.")
-            labelled = self._to_stored(np.asarray(labelled))
-        return health_report(self._edges, self._component, labelled) | (self._notes or {})
+            labelled = _checked_mask("labelled", labelled, self.n_nodes)
+            report["unreached"] = int(np.sum(~self.reached_from(labelled)))
+        return report | self.notes
+
+    def reached_from(self, labelled: np.ndarray) -> np.ndarray:
+        """Which nodes have a path to one in this mask."""
+        order = self.stored.order
+        return order.from_stored(reached(self.stored.component, order.to_stored(labelled)))
+
+    def compact_blocks(self, size: int) -> list[np.ndarray]:
+        """All nodes, in blocks that share most of their neighbours."""
+        places = np.arange(self.n_nodes)
+        return [
+            self.stored.order.nodes_at(places[block]) for block in row_blocks(len(places), size)
+        ]
 
     @cached_property
-    def _position(self) -> np.ndarray:
-        return (
-            np.arange(self.n_nodes, dtype=np.int32) if self._order is None else inverse(self._order)
-        )
-
-    def _numbers_of(self, stored: np.ndarray) -> np.ndarray:
-        return stored if self._order is None else self._order[stored]
-
-    def _to_stored(self, values: Any) -> Any:
-        return values if self._order is None else values[self._order]
-
-    def _from_stored(self, values: np.ndarray) -> np.ndarray:
-        return values if self._order is None else values[self._position]
-
-    @cached_property
-    def _points(self) -> np.ndarray:
-        assert self._geometry is not None
-        rows = Subset(self._geometry.rows, self._numbers_of(np.arange(self.n_nodes)))
-        return self._geometry.space.embed(rows, np.float32)
-
-    def _attach(self, X: Rows, k: int, n_threads: int, in_memory: bool = True) -> Neighbors:
-        """The nearest nodes of new rows."""
-        if isinstance(X, SearchedRows):
-            return X.neighbors
-        if self._geometry is None:
+    def _finder(self) -> NodeFinder:
+        if self.geometry is None:
             raise InputError(
-                "This graph was given as weights, so it has no way to find the neighbours of new rows."
+                "This graph was given as weights, so it can't find the neighbours of new rows."
             )
-        rows, space = self._geometry.rows, self._geometry.space
-        k = min(k, self.n_nodes)
+        return NodeFinder(self.stored, self.geometry)
 
-        def embedded(which: Any) -> Any:
-            queries = space.embed(X[which])
-            return (
-                queries if space.sparse else np.clip(queries, -1e100, 1e100, out=queries)
-            )  # squares stay finite
-
-        def read(nodes: np.ndarray) -> np.ndarray:
-            return space.embed(rows[self._numbers_of(nodes)])
-
-        def walk(queries: np.ndarray, width: int) -> Neighbors:
-            if in_memory and rows.shape[0] * rows.shape[1] <= WALK_VALUES:
-                nodes, distances = walk_search(
-                    queries, self._points, self._edges, k, n_threads, width
-                )
-            else:
-                nodes, distances = walk_search_on_disk(
-                    queries, read, self._edges, k, n_threads, width
-                )
-            return Neighbors(self._numbers_of(nodes), distances)
-
-        search = partial(stream_search, rows=rows, space=space, k=k, n_threads=n_threads)
-        if not exact_is_cheap(X.shape[0], rows, space):
-            sample = embedded(recall_sample(X.shape[0]))
-            search = partial(walk, width=beam_width(partial(walk, sample), search(sample)))
-        found = Neighbors.none_yet(X.shape[0], k)
-        for block in stream_blocks(X, space):
-            found.indices[block], found.distances[block] = search(embedded(block))
-        return found
+    def nearest(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
+        """The `k` nearest nodes of each new row."""
+        return self._finder.nearest(X, k, runtime)
 
 
-def knn_graph(X: Any, *, n_neighbors: int = 10, **settings: Any) -> sp.csr_array:
+def knn_graph(X: MatrixLike, *, n_neighbors: int = 10, **settings: Any) -> sp.csr_array:
     """The sparse weights of `Graph.build(X, n_neighbors=n_neighbors, **settings)`."""
-    return Graph.build(X, n_neighbors=n_neighbors, **{"ordering": "none", **settings}).weights
+    settings.setdefault("ordering", "none")
+    return Graph.build(X, n_neighbors=n_neighbors, **settings).weights

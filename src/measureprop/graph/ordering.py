@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from measureprop._checks import check_choice
+from measureprop._rows import MatrixLike
 from measureprop._threads import compiled
 from measureprop.graph.csr import Csr, checked_graph
 
 
 @compiled
 def _overlap_order(edges: Csr) -> np.ndarray:
-    """The paper's Algorithm 1: next comes the unvisited node that shares most neighbours with this one."""
+    """The paper's Algorithm 1: go on to the unvisited node with most neighbours in common."""
     indptr, indices, _ = edges
     n = len(indptr) - 1
     order = np.empty(n, np.int32)
@@ -36,31 +37,36 @@ def _overlap_order(edges: Csr) -> np.ndarray:
                     shared[other] += 1
         while lowest_unvisited < n and shared[lowest_unvisited] < 0:
             lowest_unvisited += 1
-        node, most = lowest_unvisited, 0
+        node = lowest_unvisited
+        most = 0
         for other in touched[:n_touched]:
             if shared[other] > most or (shared[other] == most and other < node):
-                node, most = other, shared[other]
+                node = other
+                most = shared[other]
             shared[other] = 0
     return order
 
 
 @compiled
 def _group_nodes(edges: Csr, size: np.ndarray, whole_stars: bool) -> np.ndarray:
-    """Group each node with all its free neighbours, or else with the one most densely tied to it."""
+    """Group each node with all its free neighbours, or else with the most densely tied one."""
     indptr, indices, ties = edges
     group = np.full(len(size), -1, np.int32)
     n_groups = 0
     for i in range(len(size)):
         if group[i] >= 0:
             continue
-        best, best_density, n_free = -1, 0.0, 0
+        best = -1
+        best_density = 0.0
+        n_free = 0
         for edge in range(indptr[i], indptr[i + 1]):
             j = indices[edge]
             n_free += group[j] < 0
-            # A taken neighbour must be much better than a free one, or a few groups swallow the rest.
+            # A taken neighbour must be much better, or a few groups swallow the rest.
             density = ties[edge] / size[j] * (1.0 if group[j] < 0 else 0.3)
             if j != i and density > best_density:
-                best, best_density = j, density
+                best = j
+                best_density = density
         if whole_stars and 2 * n_free >= indptr[i + 1] - indptr[i]:
             for j in indices[indptr[i] : indptr[i + 1]]:
                 if group[j] < 0:
@@ -92,7 +98,7 @@ def _sort_by(key: np.ndarray, n_keys: int) -> tuple[np.ndarray, np.ndarray]:
 @compiled
 def _contract(
     edges: Csr, group: np.ndarray, members: np.ndarray, starts: np.ndarray
-) -> tuple[Any, Any, Any]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The graph between groups; each edge counts the ties that it stands for."""
     indptr, indices, ties = edges
     n_groups = len(starts) - 1
@@ -108,7 +114,9 @@ def _contract(
                 if slot[other] >= new_indptr[g]:
                     new_ties[slot[other]] += ties[edge]
                 elif other != g:
-                    slot[other], new_indices[used], new_ties[used] = used, other, ties[edge]
+                    slot[other] = used
+                    new_indices[used] = other
+                    new_ties[used] = ties[edge]
                     used += 1
         new_indptr[g + 1] = used
     return new_indptr, new_indices[:used], new_ties[:used]
@@ -117,7 +125,7 @@ def _contract(
 def _multilevel_order(edges: Csr) -> np.ndarray:
     """Merge tightly tied nodes level by level, then list the leaves of the merge tree.
 
-    Every stretch of the result is a compact region, so it suits caches of any size, and MPI ranks.
+    Every run of the result is a compact region, so it suits caches of any size, and MPI ranks.
     """
     edges = Csr.of(edges.indptr, edges.indices, np.ones(len(edges.indices), np.float32))
     size: np.ndarray = np.ones(edges.n_rows)
@@ -133,22 +141,22 @@ def _multilevel_order(edges: Csr) -> np.ndarray:
     return order
 
 
-ORDERS = {
+ORDERS: dict[str, Callable[[Csr], np.ndarray]] = {
     "multilevel": _multilevel_order,
     "overlap": _overlap_order,
     "rcm": lambda edges: reverse_cuthill_mckee(edges.to_scipy(), symmetric_mode=True),
 }
 
 
-def order_nodes(W: Any, *, method: str = "multilevel") -> np.ndarray:
+def order_nodes(W: MatrixLike, *, method: str = "multilevel") -> np.ndarray:
     """A permutation such that `W[order][:, order]` is quick to iterate over.
 
     Parameters
     ----------
     W : symmetric sparse matrix of shape (n_nodes, n_nodes)
     method : {"multilevel", "overlap", "rcm"}
-        "multilevel" is the fastest end to end, "overlap" is Algorithm 1 of Subramanya and Bilmes (2009),
-        and "rcm" is reverse Cuthill-McKee.
+        "multilevel" is the fastest end to end, "overlap" is Algorithm 1 of Subramanya and Bilmes
+        (2009), and "rcm" is reverse Cuthill-McKee.
 
     Returns
     -------
@@ -159,7 +167,9 @@ def order_nodes(W: Any, *, method: str = "multilevel") -> np.ndarray:
 
 
 @compiled
-def _induced(edges: Csr, members: np.ndarray, local: np.ndarray) -> tuple[Any, Any, Any]:
+def _induced(
+    edges: Csr, members: np.ndarray, local: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The edges among `members`; `local` numbers them and is -1 elsewhere."""
     indptr = np.zeros(len(members) + 1, np.int64)
     indices = np.empty((edges.indptr[members + 1] - edges.indptr[members]).sum(), np.int32)

@@ -1,4 +1,4 @@
-"""Dividing a graph into stretches of equal work with few edges between them, for MPI ranks and for the disk."""
+"""Dividing a graph into parts of equal work with few edges between, for ranks and the disk."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ N_CHUNKS = 512
 SMOOTHING_STEPS = 12
 
 
-def stretches(edges: Csr, count: int) -> list[slice]:
+def equal_parts(edges: Csr, count: int) -> list[slice]:
     """Consecutive rows of equal work."""
     places = np.unique(np.linspace(0, edges.n_rows, 100_001).astype(np.int64))
     work = edges.indptr[places] - edges.indptr[0] + ROW_COST * places
@@ -35,33 +35,35 @@ def _ties_between(edges: Csr, nodes: np.ndarray, chunk: np.ndarray, n_chunks: in
 @compiled
 def _local_means(edges: Csr, nodes: np.ndarray, values: np.ndarray, means: np.ndarray) -> None:
     for place, i in enumerate(nodes):
-        total, count = values[i], 1
+        total = values[i]
+        count = 1
         for j in edges.indices[edges.indptr[i] : edges.indptr[i + 1]]:
             if not np.isnan(values[j]):
-                total, count = total + values[j], count + 1
+                total += values[j]
+                count += 1
         means[place] = total / count
 
 
 def _coarse_axis(edges: Csr, members: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """Each node's value in the Fiedler vector of the graph between chunks of the order; NaN for other nodes."""
+    """The Fiedler vector of the graph between chunks of the order, by node; NaN for the rest."""
     chunks = np.array_split(members, min(N_CHUNKS, len(members)))
     chunk = np.full(edges.n_rows, -1, np.int16)
     for number, within in enumerate(chunks):
         chunk[within] = number
     ties = _ties_between(edges, nodes, chunk, len(chunks))
-    ties += (
-        1e-3 * ties.mean() + 1e-9
-    )  # or a chunk that is a component of its own would be the whole answer
+    # Otherwise a chunk that is a component of its own would be the whole answer.
+    ties += 1e-3 * ties.mean() + 1e-9
     scale = 1 / np.sqrt(ties.sum(axis=1))
     axis = scale * np.linalg.eigh(ties * np.outer(scale, scale))[1][:, -2]
     return np.append(axis, np.nan).astype(np.float32)[chunk]
 
 
 def _bisect(edges: Csr, members: np.ndarray, share: float, team: Team) -> int:
-    """Move to the front a region with `share` of the work, keeping the order on each side. Returns its size."""
+    """Move a region with `share` of the work to the front, keeping its order. Returns its size."""
     nodes = np.sort(members)  # so that a mapped graph is read from front to back
-    values, means = _coarse_axis(edges, members, nodes), np.empty(len(nodes), np.float32)
-    # Chunks have ragged borders. Averaging over neighbours irons the cut flat, and leaves a third of its edges.
+    values = _coarse_axis(edges, members, nodes)
+    means = np.empty(len(nodes), np.float32)
+    # Chunks have ragged borders. Averaging over neighbours leaves a third of the cut's edges.
     for _ in range(SMOOTHING_STEPS):
         team.map(
             lambda part: _local_means(edges, nodes[part], values, means[part]),
@@ -80,9 +82,9 @@ def _bisect(edges: Csr, members: np.ndarray, share: float, team: Team) -> int:
 def partitioned(
     edges: Csr, order: np.ndarray, n_parts: int, n_threads: int | None = None
 ) -> np.ndarray:
-    """A cache-aware `order`, rearranged so that few edges join its `n_parts` stretches.
+    """A cache-aware `order`, rearranged so that few edges join its `n_parts` parts.
 
-    This is recursive spectral bisection. It only streams the edges, where METIS would need them in memory.
+    This is recursive spectral bisection. It streams the edges, which METIS would need in memory.
     """
     order = np.array(order, np.int32)
     waiting = [(order, n_parts)]

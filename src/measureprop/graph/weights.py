@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,11 +17,22 @@ LEAST_WEIGHT = 1e-12  # keeps an outlier attached
 BLOCK = 1 << 18
 
 
+def _mean_power(distances: np.ndarray, power: int) -> float:
+    total = 0.0
+    count = 0
+    for block in row_blocks(len(distances), BLOCK):
+        values = distances[block].astype(float)
+        values = values[np.isfinite(values)]
+        total += np.sum(values**power)
+        count += len(values)
+    return total / count
+
+
 @dataclass
 class Similarity:
-    """exp(-(distance / bandwidth)^2). With no bandwidth, each point's is half the distance to its k-th neighbour."""
+    """exp(-(distance / bandwidth)^2)."""
 
-    bandwidth: float | None
+    bandwidth: float | None  # None: for each point, half the distance to its farthest neighbour
     n_neighbors: int
     given: bool  # a given bandwidth is applied as it is, even where the weights vanish
 
@@ -31,12 +43,10 @@ class Similarity:
             return cls(float(rule), k, given=True)
         if rule == "local":
             return cls(None, k, given=False)
-        power = 2 if rule == "rms" else 1
-        blocks = (distances[block].astype(float) for block in row_blocks(len(distances), BLOCK))
-        total, count = np.sum(
-            [(np.sum(d[np.isfinite(d)] ** power), np.isfinite(d).sum()) for d in blocks], axis=0
-        )
-        bandwidth = (total / count) ** (1 / power) * (1 if rule == "rms" else 2**0.5)
+        if rule == "rms":
+            bandwidth = _mean_power(distances, 2) ** 0.5
+        else:
+            bandwidth = _mean_power(distances, 1) * 2**0.5
         return cls(float(bandwidth) or 1.0, k, given=False)
 
     def exponents(self, distances: np.ndarray) -> np.ndarray:
@@ -48,73 +58,84 @@ class Similarity:
 
     def weights(self, distances: np.ndarray) -> np.ndarray:
         weights = np.exp(self.exponents(distances))
-        return weights if self.given else np.maximum(weights, LEAST_WEIGHT).astype(np.float32)
+        if self.given:
+            return weights
+        return np.maximum(weights, LEAST_WEIGHT).astype(np.float32)
+
+
+class TemporalEdges(NamedTuple):
+    """Where `follows[i]`, points i - 1 and i gain `weight`."""
+
+    follows: np.ndarray
+    weight: float
+
+    def piece(self, rows: slice) -> sp.csr_array:
+        nodes = np.arange(rows.start, rows.stop)
+        is_followed = np.append(self.follows[rows.start + 1 : rows.stop + 1], False)[: len(nodes)]
+        followers = nodes[self.follows[rows]]
+        followed = nodes[is_followed]
+        near = np.concatenate([followers, followed]) - rows.start
+        far = np.concatenate([followers - 1, followed + 1])
+        weights = np.full(len(near), self.weight, np.float32)
+        return sp.csr_array((weights, (near, far)), shape=(len(nodes), len(self.follows)))
+
+
+class _EdgeList:
+    """Collects the edges that start within `rows`."""
+
+    def __init__(self, rows: slice, n_nodes: int) -> None:
+        self.rows = rows
+        self.n_nodes = n_nodes
+        self.parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def add(self, near: np.ndarray, far: np.ndarray, weights: np.ndarray) -> None:
+        inside = (near >= self.rows.start) & (near < self.rows.stop) & (far >= 0)
+        self.parts.append((weights[inside], near[inside] - self.rows.start, far[inside]))
+
+    def pop_matrix(self) -> sp.csr_array:
+        weights, near, far = map(np.concatenate, zip(*self.parts, strict=True))
+        self.parts.clear()
+        shape = (self.rows.stop - self.rows.start, self.n_nodes)
+        return sp.csr_array((weights, (near, far)), shape=shape)
 
 
 def _piece(neighbors: Neighbors, similarity: Similarity, rows: slice) -> sp.csr_array:
     """Rows of the symmetrised graph, from one pass over all the lists."""
     n = len(neighbors.indices)
-    outgoing: list[tuple[np.ndarray, ...]] = []
-    incoming: list[tuple[np.ndarray, ...]] = []
+    outgoing = _EdgeList(rows, n)
+    incoming = _EdgeList(rows, n)
     for block in row_blocks(n, BLOCK):
-        targets, weights = neighbors.indices[block], similarity.weights(neighbors.distances[block])
-        sources = np.broadcast_to(
-            np.arange(block.start, block.stop, dtype=np.int32)[:, None], targets.shape
-        )
-        for edges, near, far in ((outgoing, sources, targets), (incoming, targets, sources)):
-            inside = (near >= rows.start) & (near < rows.stop) & (far >= 0)
-            edges.append((weights[inside], near[inside] - rows.start, far[inside]))
-
-    def matrix(edges: list[tuple[np.ndarray, ...]]) -> sp.csr_array:
-        weights, near, far = map(np.concatenate, zip(*edges, strict=True))
-        edges.clear()
-        return sp.csr_array((weights, (near, far)), shape=(rows.stop - rows.start, n))
-
+        targets = neighbors.indices[block]
+        sources = np.arange(block.start, block.stop, dtype=np.int32)[:, None]
+        sources = np.broadcast_to(sources, targets.shape)
+        weights = similarity.weights(neighbors.distances[block])
+        outgoing.add(sources, targets, weights)
+        incoming.add(targets, sources, weights)
     if similarity.bandwidth is None:
-        return (matrix(outgoing) + matrix(incoming)) * np.float32(0.5)
-    return matrix(outgoing).maximum(matrix(incoming))
-
-
-def _chain_piece(follows: np.ndarray, weight: float, rows: slice) -> sp.csr_array:
-    nodes = np.arange(rows.start, rows.stop)
-    earlier = nodes[follows[rows]]
-    later = nodes[np.append(follows[rows.start + 1 : rows.stop + 1], False)[: len(nodes)]]
-    near, far = (
-        np.concatenate([earlier, later]) - rows.start,
-        np.concatenate([earlier - 1, later + 1]),
-    )
-    return sp.csr_array(
-        (np.full(len(near), weight, np.float32), (near, far)), shape=(len(nodes), len(follows))
-    )
+        return (outgoing.pop_matrix() + incoming.pop_matrix()) * np.float32(0.5)
+    return outgoing.pop_matrix().maximum(incoming.pop_matrix())
 
 
 def symmetrised(
     neighbors: Neighbors,
     similarity: Similarity,
     allocate: Allocate,
-    piece_rows: int,
-    chain: tuple[np.ndarray, float] | None = None,
+    piece_rows: int | None = None,
+    temporal: TemporalEdges | None = None,
 ) -> Csr:
-    """Join two points if either lists the other.
-
-    `chain` is (follows, weight): where `follows[i]`, points i - 1 and i gain that much weight.
-    """
+    """Join two points if either lists the other, `piece_rows` points at a time."""
     n, k = neighbors.indices.shape
-    capacity = (2 * n * (k + (chain is not None)),)
-    indptr, indices = (
-        allocate("indptr", (n + 1,), np.int64),
-        allocate("indices", capacity, np.int32),
-    )
-    data = allocate("data", capacity, np.float64 if similarity.given else np.float32)
-    for rows in row_blocks(n, piece_rows):
+    capacity = 2 * n * (k if temporal is None else k + 1)
+    indptr = allocate("indptr", (n + 1,), np.int64)
+    indices = allocate("indices", (capacity,), np.int32)
+    data = allocate("data", (capacity,), np.float64 if similarity.given else np.float32)
+    for rows in row_blocks(n, piece_rows or n):
         piece = _piece(neighbors, similarity, rows)
-        if chain is not None:
-            piece = piece + _chain_piece(*chain, rows)
+        if temporal is not None:
+            piece = piece + temporal.piece(rows)
         piece.eliminate_zeros()
         start = indptr[rows.start]
         indptr[rows.start : rows.stop + 1] = start + piece.indptr.astype(np.int64)
-        indices[start : start + piece.nnz], data[start : start + piece.nnz] = (
-            piece.indices,
-            piece.data,
-        )
+        indices[start : start + piece.nnz] = piece.indices
+        data[start : start + piece.nnz] = piece.data
     return Csr.of(indptr, indices[: indptr[-1]], data[: indptr[-1]])

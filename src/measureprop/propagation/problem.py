@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 
 from measureprop._checks import InputError
+from measureprop._rows import MatrixLike
 from measureprop._storage import digest
-from measureprop.graph.csr import Csr, as_weights, checked_graph, components, reached
+from measureprop.graph.csr import Csr, as_weights, checked_graph, reached
+from measureprop.graph.stored import StoredGraph
+from measureprop.propagation.settings import Limits
 
 NODE_PRIOR_FLOOR = 1e-4
 
 
-def checked_labels(R: Any, n_nodes: int, name: str = "R") -> sp.csr_array:
+def checked_labels(R: MatrixLike, n_nodes: int, name: str = "R") -> sp.csr_array:
+    """A distribution over the classes for each labelled node, and zeros for the rest."""
     labels = as_weights(R, name).astype(np.float64)
     labels.sum_duplicates()
     labels.eliminate_zeros()
@@ -33,22 +37,28 @@ def checked_labels(R: Any, n_nodes: int, name: str = "R") -> sp.csr_array:
     return labels
 
 
+def is_labelled(labels: sp.csr_array) -> np.ndarray:
+    return np.diff(labels.indptr) > 0
+
+
 def floored(probabilities: np.ndarray) -> np.ndarray:
     """A classifier's zeros would veto a class whatever the graph says."""
     probabilities = np.maximum(probabilities, NODE_PRIOR_FLOOR)
     return probabilities / probabilities.sum(axis=1, keepdims=True)
 
 
-def checked_prior(prior: Any, n_nodes: int, n_classes: int) -> np.ndarray:
-    if prior is None:
+def checked_prior(given: ArrayLike | None, n_nodes: int, n_classes: int) -> np.ndarray:
+    """One distribution for all nodes, or one for each."""
+    if given is None:
         return np.full(n_classes, 1 / n_classes)
     try:
-        prior = np.asarray(prior, float)
+        prior = np.asarray(given, float)
     except (TypeError, ValueError) as error:
-        raise InputError(f"prior must be an array of probabilities; got {prior!r}.") from error
+        raise InputError(f"prior must be an array of probabilities; got {given!r}.") from error
     if prior.shape not in ((n_classes,), (n_nodes, n_classes)):
         raise InputError(
-            f"prior must have the shape ({n_classes},) or ({n_nodes}, {n_classes}); got {prior.shape}."
+            f"prior must have the shape ({n_classes},) or ({n_nodes}, {n_classes}); "
+            f"got {prior.shape}."
         )
     if not np.isfinite(prior).all() or prior.min() < 0 or prior.sum(axis=-1).min() == 0:
         raise InputError("prior must be finite and non-negative, with some mass in every row.")
@@ -65,36 +75,46 @@ def checked_prior(prior: Any, n_nodes: int, n_classes: int) -> np.ndarray:
 
 @dataclass
 class Problem:
-    edges: Csr
+    """The rows of `labels` and `prior` are in the order of the graph's edges."""
+
+    graph: StoredGraph
     labels: sp.csr_array
     prior: np.ndarray  # (classes,) or (nodes, classes)
-    component: np.ndarray
 
     @classmethod
-    def checked(cls, W: Any, R: Any, prior: Any) -> Problem:
+    def checked(cls, W: MatrixLike, R: MatrixLike, prior: ArrayLike | None) -> Problem:
         edges = checked_graph(W)
         labels = checked_labels(R, edges.n_rows)
         if not labels.nnz:
             raise InputError("There are no labelled nodes: every row of R is zero.")
-        return cls(edges, labels, checked_prior(prior, *labels.shape), components(edges))
+        return cls(StoredGraph.as_given(edges), labels, checked_prior(prior, *labels.shape))
+
+    @property
+    def edges(self) -> Csr:
+        return self.graph.edges
 
     @property
     def n_classes(self) -> int:
         return self.labels.shape[1]
 
     @property
-    def centre(self) -> np.ndarray:
+    def has_node_priors(self) -> bool:
+        return self.prior.ndim == 2
+
+    @property
+    def baseline(self) -> np.ndarray:
         """The distribution that the solvers store deviations from."""
-        return self.prior if self.prior.ndim == 1 else np.full(self.n_classes, 1 / self.n_classes)
+        return np.full(self.n_classes, 1 / self.n_classes) if self.has_node_priors else self.prior
 
     @cached_property
     def labelled(self) -> np.ndarray:
-        return np.diff(self.labels.indptr) > 0
+        return is_labelled(self.labels)
 
     @cached_property
     def cut_off(self) -> np.ndarray:
         """Nodes whose component holds no label."""
-        return ~reached(self.component, self.labelled)
+        return ~reached(self.graph.component, self.labelled)
 
-    def key(self, *settings: Any) -> str:
-        return digest(*self.edges, *Csr.from_scipy(self.labels), self.prior, *settings)
+    def key(self, settings: Limits) -> str:
+        """The name of this solve's checkpoints."""
+        return digest(*self.edges, *Csr.from_scipy(self.labels), self.prior, asdict(settings))

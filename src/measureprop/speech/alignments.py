@@ -59,7 +59,8 @@ class Alignment:
             unit = HTK_UNIT if is_htk else 1 / sample_rate
         if last * unit > duration + OVERRUN_SECONDS:
             raise InputError(
-                f"{self.path}{f' ({self.name})' if self.name else ''} has labels up to {last * unit:.2f} s, but its "
+                f"{self.path}{f' ({self.name})' if self.name else ''} has labels up to "
+                f"{last * unit:.2f} s, but its "
                 f"audio ends at {duration:.2f} s. Was it made for another file or sample rate?"
             )
         segments = sorted(
@@ -68,7 +69,8 @@ class Alignment:
         for earlier, later in pairwise(segments):
             if later.start < earlier.end - 0.011:  # a CTM's rounding can overlap by a frame
                 raise InputError(
-                    f"{self.path}: {earlier.label!r} and {later.label!r} overlap at {later.start:.2f} s."
+                    f"{self.path}: {earlier.label!r} and {later.label!r} overlap at "
+                    f"{later.start:.2f} s."
                 )
         return segments
 
@@ -117,7 +119,8 @@ def _mlf(path: Path, lines: Lines) -> list[Alignment]:
     for number, line in lines[1:]:
         if "->" in line or "=>" in line:
             raise InputError(
-                f"{path}, line {number}: entries that point to a folder aren't read; list the labels."
+                f"{path}, line {number}: entries that point to a folder aren't read; "
+                "list the labels."
             )
         if line.startswith('"'):
             entry = entries.setdefault(line.strip('"').replace("\\", "/"), [])
@@ -188,7 +191,8 @@ def _textgrid(path: Path, text: str, tier: str | None) -> list[Segment]:
     names = names or ([] if tier else list(intervals))
     if len(names) != 1:
         raise InputError(
-            f"{path} has the interval tiers {list(intervals)}; name the one to use with dataset.tier."
+            f"{path} has the interval tiers {list(intervals)}; "
+            "name the one to use with dataset.tier."
         )
     return segments[names[0]]
 

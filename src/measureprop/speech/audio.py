@@ -45,11 +45,13 @@ def _sphere_header(path: Path) -> dict[str, str]:
 def _check_size(path: Path, n_samples: int, rate: int) -> None:
     if not SAMPLE_RATES[0] <= rate <= SAMPLE_RATES[1]:
         raise InputError(
-            f"{path} claims {rate:,} samples a second; {SAMPLE_RATES[0]:,} to {SAMPLE_RATES[1]:,} are read."
+            f"{path} claims {rate:,} samples a second; "
+            f"{SAMPLE_RATES[0]:,} to {SAMPLE_RATES[1]:,} are read."
         )
     if n_samples > MOST_SECONDS * rate:
         raise InputError(
-            f"{path} claims {n_samples / rate / 3600:,.0f} hours of audio; its header must be damaged."
+            f"{path} claims {n_samples / rate / 3600:,.0f} hours of audio; "
+            "its header must be damaged."
         )
 
 
@@ -81,7 +83,8 @@ def _check_channel(path: Path, channel: Any, n_channels: int) -> None:
     if channel == "mix" or (channel is None and n_channels == 1) or channel in range(n_channels):
         return
     raise InputError(
-        f"{path} has {n_channels} channel{'s' * (n_channels > 1)}. Choose one with channel=0 to {n_channels - 1}, "
+        f"{path} has {n_channels} channel{'s' * (n_channels > 1)}. "
+        f"Choose one with channel=0 to {n_channels - 1}, "
         "or their mean with channel=mix (dataset.channel on the command line)."
     )
 
@@ -112,7 +115,8 @@ def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.n
             sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
             if sizes and int(sizes[2]) + 1 < int(sizes[1]) < STREAMED_WAV:
                 raise InputError(
-                    f"{path} is cut short: it holds {int(sizes[2]):,} of {int(sizes[1]):,} bytes of audio."
+                    f"{path} is cut short: it holds {int(sizes[2]):,} of {int(sizes[1]):,} bytes "
+                    "of audio."
                 )
             while len(
                 block := file.read(1 << 18, "float32", always_2d=True)

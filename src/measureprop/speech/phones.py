@@ -1,8 +1,8 @@
 """TIMIT's phones, folded as by Lee and Hon (1989): 61 transcribed, 48 to learn, 39 to score."""
 
-PHONES_39 = tuple(
-    "aa ae ah aw ay b ch d dh dx eh er ey f g hh ih iy jh k l m n ng ow oy p r s sh sil t th uh uw v w y z".split()  # noqa: SIM905
-)
+_PHONES_39 = """aa ae ah aw ay b ch d dh dx eh er ey f g hh ih iy jh k
+    l m n ng ow oy p r s sh sil t th uh uw v w y z"""
+PHONES_39 = tuple(_PHONES_39.split())
 FOLD_48_TO_39 = {
     "ao": "aa",
     "ax": "ah",

@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.preprocessing import StandardScaler
 
 from measureprop._checks import InputError
 from measureprop._progress import tracked
 from measureprop._rows import ContextRows
-from measureprop._storage import Entry, EntryWriter, digest, file_digest
+from measureprop._storage import Entry, Writer, digest, file_digest
 from measureprop._threads import Team, limit_threads, row_blocks
 from measureprop.datasets.dataset import Context
 from measureprop.datasets.speech.recordings import Recording, report_faults
 from measureprop.features.framing import STEP_SECONDS, frame_centres, with_deltas
 from measureprop.features.recipes import FrameFeatures
-from measureprop.features.statistics import Moments, principal_components, project
+from measureprop.features.statistics import principal_components, project, standardised
 from measureprop.speech.alignments import Segment
 from measureprop.speech.audio import audio_seconds, read_audio, resampled
 
-STORED_BYTES_PER_VALUE = (
-    6  # all frames in float32, and about half as much again by file, without deltas
-)
+# All frames in float32, and about half as much again by file, without deltas.
+STORED_BYTES_PER_VALUE = 6
+FILES_PER_THREAD = 8  # between reports of progress
 
 
 @dataclass
 class FrameStore:
+    """All recordings' frames, one after another; `offsets` says where each starts."""
+
     recordings: list[Recording]  # those that could be read
     frames: np.ndarray
     offsets: np.ndarray
@@ -54,14 +58,18 @@ class FrameStore:
     def rows(self, frames: np.ndarray) -> ContextRows:
         return ContextRows(self.frames, self.offsets, frames, self.features.context)
 
-    def per_frame(self, values: Any) -> np.ndarray:
+    def per_frame(self, values: ArrayLike) -> np.ndarray:
         return np.repeat(values, np.diff(self.offsets))
+
+    def recording_of(self, frames: np.ndarray) -> np.ndarray:
+        return (np.searchsorted(self.offsets, frames, side="right") - 1).astype(np.int32)
 
     def follows(self, frames: np.ndarray) -> np.ndarray:
         return (np.diff(frames, prepend=-2) == 1) & ~np.isin(frames, self.offsets)
 
 
 def read_recording(recording: Recording) -> tuple[np.ndarray, int]:
+    """Its samples and their rate."""
     samples, rate = read_audio(recording.path, recording.channel)
     if recording.span is None:
         return samples, rate
@@ -72,39 +80,44 @@ def read_recording(recording: Recording) -> tuple[np.ndarray, int]:
     return samples[round(recording.span[0] * rate) : round(recording.span[1] * rate)], rate
 
 
-def _content_key(recording: Recording) -> list[Any]:
+def _content_key(recording: Recording) -> list[object]:
     try:
         return [file_digest(recording.path), recording.channel, recording.span]
     except OSError as error:
         return [str(error)]  # reported when the file is read
 
 
+def _group_numbers(recordings: list[Recording], normalize: str) -> list[int]:
+    """Recordings of one number are normalised together."""
+    numbers: dict[str, int] = {}
+    names = [r.speaker if normalize == "speaker" else r.name for r in recordings]
+    return [numbers.setdefault(name, len(numbers)) for name in names]
+
+
 class _Builder:
     def __init__(
         self, recordings: list[Recording], context: Context, n_fitted: int, skip: bool
     ) -> None:
-        self.recordings, self.context, self.n_fitted, self.skip = (
-            recordings,
-            context,
-            n_fitted,
-            skip,
-        )
-        self.features = context.frame_features()
+        self.recordings = recordings
+        self.context = context
+        self.n_fitted = n_fitted
+        self.skip = skip
+        self.features = features = context.frame_features()
+        self.extraction_key = features.extraction_key()
+        if context.features_code:
+            self.extraction_key = [*self.extraction_key, context.features_code]
         with Team(context.n_threads) as team:
             self.contents = team.map(_content_key, recordings)
-        self.projection = (context.learnt or {}).get("projection")
-        by_speaker = self.features.normalize == "speaker"
-        groups = [r.speaker if by_speaker else r.name for r in recordings]
-        numbers: dict[str, int] = {}
-        self.groups = [numbers.setdefault(group, len(numbers)) for group in groups]
+        self.projection = (context.preprocessing or {}).get("projection")
+        self.groups = _group_numbers(recordings, features.normalize)
         settings = {
-            k: v
-            for k, v in asdict(self.features).items()
-            if k in ("deltas", "normalize", "n_components")
+            "deltas": features.deltas,
+            "normalize": features.normalize,
+            "n_components": features.n_components,
         }
         self.key = digest(
             self.contents,
-            self.features.extraction_key(),
+            self.extraction_key,
             settings,
             self.groups,
             n_fitted,
@@ -112,15 +125,20 @@ class _Builder:
             skip,
         )
 
+    def _file_key(self, index: int) -> list[object]:
+        return [self.contents[index], self.extraction_key]
+
+    def _is_cached(self, index: int) -> bool:
+        return self.context.cache.has("features", self._file_key(index))
+
     def _extracted(self, index: int) -> Entry:
         recording = self.recordings[index]
 
-        def build(writer: EntryWriter) -> None:
+        def build(writer: Writer) -> None:
             samples, rate = read_recording(recording)
+            at_our_rate = resampled(samples, rate, self.features.sample_rate)
             try:
-                frames = self.features.extract(
-                    resampled(samples, rate, self.features.sample_rate), self.context.n_threads
-                )
+                frames = self.features.extract(at_our_rate, self.context.n_threads)
             except InputError as error:
                 raise InputError(f"{recording.path}: {error}") from error
             writer.save(frames=frames)
@@ -128,91 +146,79 @@ class _Builder:
 
         return self.context.cache.get("features", self._file_key(index), build)
 
-    def _file_key(self, index: int) -> list[Any]:
-        return [self.contents[index], self.features.extraction_key()]
-
-    def _attempt(self, index: int) -> dict[str, Any] | str:
+    def _facts_or_fault(self, index: int) -> dict[str, float] | str:
         try:
             return self._extracted(index).info
         except InputError as error:
             return str(error)
 
-    def extract(self, indices: Any) -> list[Any]:
+    def extract(self, indices: Sequence[int]) -> list[dict[str, float] | str]:
         """Each recording's facts, or its fault."""
-        if not all(self.context.cache.has("features", self._file_key(index)) for index in indices):
+        if not all(map(self._is_cached, indices)):
             self.features.prepare()
-        alone = self.features.threads_itself
-        with (
-            limit_threads(self.context.n_threads if alone else 1),
-            Team(1 if alone else self.context.n_threads) as team,
-        ):
-            batches = row_blocks(len(indices), 8 * team.size)
-            return [
-                f
-                for batch in tracked(batches, "features", len(batches))
-                for f in team.map(self._attempt, indices[batch])
-            ]
+        n_threads = self.context.n_threads
+        n_at_once = 1 if self.features.threads_itself else n_threads
+        outcomes = []
+        with limit_threads(n_threads // n_at_once), Team(n_at_once) as team:
+            batches = row_blocks(len(indices), FILES_PER_THREAD * n_at_once)
+            for batch in tracked(batches, "features", len(batches)):
+                outcomes += team.map(self._facts_or_fault, indices[batch])
+        return outcomes
 
     def check_size(self, n_classes: int) -> None:
+        """From the audio headers alone, before hours go into features."""
         seconds = sum(
             r.span[1] - r.span[0] if r.span else audio_seconds(r.path) for r in self.recordings
         )
-        n_frames, width = int(seconds / STEP_SECONDS), self.features.expected_width
-        cached = np.mean(
-            [
-                self.context.cache.has("features", self._file_key(i))
-                for i in range(len(self.recordings))
-            ]
-        )
-        stored_bytes = int(STORED_BYTES_PER_VALUE * (1 - cached / 3) * n_frames * width)
-        self.context.check_size(
-            n_frames, width * (2 * self.features.context + 1), n_classes, stored_bytes
-        )
+        n_frames = int(seconds / STEP_SECONDS)
+        width = self.features.expected_width
+        cached_share = np.mean([self._is_cached(index) for index in range(len(self.recordings))])
+        stored_bytes = int(STORED_BYTES_PER_VALUE * (1 - cached_share / 3) * n_frames * width)
+        n_columns = width * (2 * self.features.context + 1)
+        self.context.check_size(n_frames, n_columns, n_classes, stored_bytes)
 
-    def assemble(self, writer: EntryWriter) -> None:
-        facts = self.extract(range(len(self.recordings)))
-        faults = [fact for fact in facts if isinstance(fact, str)]
-        kept = [index for index, fact in enumerate(facts) if not isinstance(fact, str)]
+    def _frames_of(self, index: int) -> np.ndarray:
+        frames = self._extracted(index).arrays["frames"].astype(np.float32)
+        return with_deltas(frames, self.features.deltas)
+
+    def assemble(self, writer: Writer) -> None:
+        outcomes = self.extract(range(len(self.recordings)))
+        faults = [outcome for outcome in outcomes if isinstance(outcome, str)]
+        kept = {index: facts for index, facts in enumerate(outcomes) if isinstance(facts, dict)}
         if faults and not (self.skip and kept):
             report_faults(faults, skip=False)
-        moments: dict[int, Moments] = defaultdict(Moments)
 
-        def frames_of(index: int) -> np.ndarray:
-            return with_deltas(
-                self._extracted(index).arrays["frames"].astype(np.float32), self.features.deltas
-            )
+        scalers: dict[int, StandardScaler] = defaultdict(StandardScaler)
+        if self.features.normalize != "none":
+            for index in kept:
+                scalers[self.groups[index]].partial_fit(self._frames_of(index).astype(float))
 
         def normalised(index: int) -> np.ndarray:
-            return (
-                moments[self.groups[index]].standardised(frames_of(index))
-                if moments
-                else frames_of(index)
-            )
+            frames = self._frames_of(index)
+            return standardised(frames, scalers[self.groups[index]]) if scalers else frames
 
-        for index in kept if self.features.normalize != "none" else ():
-            moments[self.groups[index]].add(frames_of(index))
         projection = self.projection
         if self.features.n_components and projection is None:
-            projection = principal_components(
-                (normalised(i) for i in kept if i < self.n_fitted), self.features.n_components
-            )
-        offsets = np.cumsum([0, *(facts[index]["n_frames"] for index in kept)])
-        width = (frames_of(kept[0]) if projection is None else projection).shape[1]
+            fitted_on = (normalised(index) for index in kept if index < self.n_fitted)
+            projection = principal_components(fitted_on, self.features.n_components)
+        if projection is None:
+            width = self._frames_of(min(kept)).shape[1]
+        else:
+            width = projection.shape[1]
+            writer.save(projection=projection)
+
+        offsets = np.cumsum([0, *(facts["n_frames"] for facts in kept.values())])
         frames = writer.allocate("frames", (offsets[-1], width), np.float32)
-        for start, stop, index in zip(offsets, offsets[1:], kept, strict=False):
-            frames[start:stop] = (
-                normalised(index) if projection is None else project(normalised(index), projection)
+        for place, index in enumerate(kept):
+            own = normalised(index)
+            frames[offsets[place] : offsets[place + 1]] = (
+                own if projection is None else project(own, projection)
             )
         writer.save(
             offsets=offsets,
-            kept=np.array(kept),
-            **({} if projection is None else {"projection": projection}),
-        )
-        writer.save(
-            **{
-                name: np.array([facts[index][name] for index in kept])
-                for name in ("duration", "sample_rate")
-            }
+            kept=np.array(list(kept)),
+            duration=np.array([facts["duration"] for facts in kept.values()]),
+            sample_rate=np.array([facts["sample_rate"] for facts in kept.values()]),
         )
         writer.info["faults"] = faults
 
@@ -225,8 +231,13 @@ def load_frames(
     n_fitted: int | None = None,
     skip: bool = False,
 ) -> FrameStore:
-    """`n_classes` enters the estimate of the run's size. Principal components are fitted on the first `n_fitted`."""
-    builder, cache = _Builder(recordings, context, n_fitted or len(recordings), skip), context.cache
+    """The recordings' features, computed unless they are cached.
+
+    `n_classes` enters the estimate of the run's size. Principal components are fitted on the first
+    `n_fitted` recordings. With `skip`, unreadable ones are left out.
+    """
+    builder = _Builder(recordings, context, n_fitted or len(recordings), skip)
+    cache = context.cache
     if not cache.has("frames", builder.key):
         builder.check_size(n_classes)
         if cache.size > 1:

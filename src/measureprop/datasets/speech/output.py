@@ -2,93 +2,123 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from measureprop._checks import import_extra
 from measureprop._progress import tracked
-from measureprop.datasets.dataset import Labelling
 from measureprop.datasets.speech.frames import FrameStore
 from measureprop.features.framing import STEP_SECONDS, frame_centres
+from measureprop.posterior import Posterior
 from measureprop.speech.segments import ScoredSegment, ctm_lines, merge_frames, write_textgrid
 
 SUGGESTED_SECONDS = 0.5
 
 
+class LabelledRecording(NamedTuple):
+    """Frames that aren't rows of the data set have zeros and no segment."""
+
+    probabilities: np.ndarray
+    segments: list[ScoredSegment]
+
+
 @dataclass
 class SpeechOrigin:
+    """The recordings that the rows are frames of."""
+
     store: FrameStore
     frames: np.ndarray  # the frame of each row, ascending
     wanted: list[int]  # the recordings to label
     min_duration: float = 0.03
     posteriors: str = "npy"
 
-    def labelled(self, index: int, labelling: Labelling) -> tuple[np.ndarray, list[ScoredSegment]]:
-        """A recording's posteriors and segments. Frames that aren't rows have zeros and no segment."""
-        first, stop = self.store.offsets[index : index + 2]
-        rows = slice(*np.searchsorted(self.frames, [first, stop]))
-        present, centres = self.frames[rows] - first, self.store.centres(index)
-        posteriors = np.zeros((stop - first, len(labelling.classes)), np.float32)
-        if not len(present):
-            return posteriors, []
-        posteriors[present] = labelling.probabilities(rows)
-        segments, shortest = [], int(np.ceil(self.min_duration / STEP_SECONDS - 1e-6))
-        for run in np.split(present, np.flatnonzero(np.diff(present) > 1) + 1):
-            start = round(float(centres[run[0]]) - STEP_SECONDS / 2, 4) if run[0] else 0.0
-            end = float(
-                self.store.durations[index]
-                if run[-1] == len(centres) - 1
-                else centres[run[-1]] + STEP_SECONDS / 2
-            )
-            segments += merge_frames(
-                posteriors[run], labelling.classes, centres[run], (start, end), shortest
-            )
-        return posteriors, segments
+    @property
+    def min_frames(self) -> int:
+        return int(np.ceil(self.min_duration / STEP_SECONDS - 1e-6))
 
-    def write_predictions(self, folder: Path, labelling: Labelling) -> Path | None:
-        if not self.wanted:
-            return None
+    def _sequences_of(self, index: int) -> list[slice]:
+        first, stop = np.searchsorted(self.frames, self.store.offsets[index : index + 2])
+        gaps = first + 1 + np.flatnonzero(np.diff(self.frames[first:stop]) > 1)
+        return [slice(a, b) for a, b in pairwise([first, *gaps, stop]) if b > a]
+
+    def sequences(self) -> Iterator[slice]:
+        """The runs of rows that are consecutive frames of a wanted recording."""
+        for index in self.wanted:
+            yield from self._sequences_of(index)
+
+    def _span(self, index: int, frames: np.ndarray, centres: np.ndarray) -> tuple[float, float]:
+        """A recording's first and last frames reach to its ends."""
+        start = 0.0
+        end = self.store.durations[index]
+        if frames[0] > 0:
+            start = round(float(centres[frames[0]]) - STEP_SECONDS / 2, 4)
+        if frames[-1] < len(centres) - 1:
+            end = centres[frames[-1]] + STEP_SECONDS / 2
+        return start, float(end)
+
+    def labelled(self, index: int, posterior: Posterior) -> LabelledRecording:
+        centres = self.store.centres(index)
+        probabilities = np.zeros((len(centres), len(posterior.classes)), np.float32)
+        segments = []
+        for rows in self._sequences_of(index):
+            frames = self.frames[rows] - self.store.offsets[index]
+            probabilities[frames] = posterior.probabilities(rows)
+            best = posterior.best(rows)
+            confidence = probabilities[frames, best]
+            if not posterior.has_probabilities:
+                confidence[:] = np.nan
+            span = self._span(index, frames, centres)
+            segments += merge_frames(posterior.classes[best], confidence, centres[frames], span)
+        return LabelledRecording(probabilities, segments)
+
+    def _keys(self) -> list[str]:
+        """The wanted recordings' names in a CTM or an archive, which can't hold spaces."""
+        names = [Path(self.store.recordings[index].name) for index in self.wanted]
+        stems = [name.name for name in names]
+        if len(set(stems)) < len(stems):
+            stems = ["_".join(name.parts) for name in names]
+        return ["_".join(stem.split()) for stem in stems]
+
+    def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
         folder = folder / "predictions"
         folder.mkdir(exist_ok=True)
-        (folder / "classes.txt").write_text(
-            "".join(f"{name}\n" for name in labelling.classes), "utf-8"
-        )
-        names = [Path(self.store.recordings[index].name) for index in self.wanted]
-        stems_suffice = len({name.name for name in names}) == len(names)
+        classes = "".join(f"{name}\n" for name in posterior.classes)
+        (folder / "classes.txt").write_text(classes, "utf-8")
+        wanted = list(zip(self.wanted, self._keys(), strict=True))
         with (folder / "phones.ctm").open("w", encoding="utf-8") as ctm:
-            for index, name in tracked(
-                zip(self.wanted, names, strict=True), "writing labels", len(names)
-            ):
-                posteriors, segments = self.labelled(index, labelling)
+            for index, key in tracked(wanted, "writing labels", len(wanted)):
+                probabilities, segments = self.labelled(index, posterior)
                 if not segments:
                     continue
-                key = "_".join((name.name if stems_suffice else "_".join(name.parts)).split())
+                name = self.store.recordings[index].name
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 write_textgrid(folder / f"{name}.TextGrid", segments)
                 ctm.write(ctm_lines(key, segments))
                 if self.posteriors == "npy":
-                    np.save(folder / f"{name}.npy", posteriors)
+                    np.save(folder / f"{name}.npy", probabilities)
                 elif self.posteriors == "ark":
                     kaldiio = import_extra(
                         "kaldiio", extra="kaldi", purpose="dataset.posteriors=ark"
                     )
-                    kaldiio.save_ark(str(folder / "posteriors.ark"), {key: posteriors}, append=True)
+                    kaldiio.save_ark(
+                        str(folder / "posteriors.ark"), {key: probabilities}, append=True
+                    )
         return folder
 
-    def describe_rows(self, rows: np.ndarray) -> dict[str, Any]:
+    def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         frames = self.frames[rows]
-        index = np.searchsorted(self.store.offsets, frames, side="right") - 1
-        within = frames - self.store.offsets[index]
-        centres = frame_centres(int(within.max(initial=0)) + 1, self.store.features.sample_rate)[
-            within
-        ]
+        indices = self.store.recording_of(frames)
+        within = frames - self.store.offsets[indices]
+        n_frames = int(within.max(initial=0)) + 1
+        centres = frame_centres(n_frames, self.store.features.sample_rate)[within]
+        ends = np.minimum(centres + SUGGESTED_SECONDS / 2, self.store.durations[indices])
         return {
-            "recording": [self.store.recordings[i].name for i in index],
+            "recording": np.array([self.store.recordings[index].name for index in indices], object),
             "start": np.maximum(centres - SUGGESTED_SECONDS / 2, 0).round(3),
-            "end": np.minimum(centres + SUGGESTED_SECONDS / 2, self.store.durations[index]).round(
-                3
-            ),
+            "end": ends.round(3),
         }

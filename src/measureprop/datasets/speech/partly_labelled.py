@@ -1,4 +1,4 @@
-"""What `dataset=speech` and `dataset=switchboard` share: some recordings have alignments, the rest want them."""
+"""What `dataset=speech` and `dataset=switchboard` share: only some recordings have alignments."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ class PartlyLabelledSpeech:
         faults: list[str],
         covered: dict[str, list[Segment]] | None = None,
     ) -> Dataset:
-        """`covered` holds stretches to leave out, because other recordings already stand for them."""
+        """`covered` holds stretches to leave out, as other recordings already stand for them."""
         names = {
             segment.label for r in recordings if r.alignment for segment in r.alignment.segments
         }
@@ -108,7 +108,7 @@ class PartlyLabelledSpeech:
         split = np.where(
             labels < 0, np.int8(UNLABELED), store.per_frame(self._roles(labelled, context.seed))
         )
-        wanted = np.flatnonzero(~labelled | (context.learnt is not None)).tolist()
+        wanted = np.flatnonzero(~labelled | (context.preprocessing is not None)).tolist()
         return Dataset(
             rows=store.rows(frames),
             labels=labels[frames],
@@ -122,8 +122,9 @@ class PartlyLabelledSpeech:
                 "minutes": float(store.durations.sum() / 60),
                 "skipped": [*faults, *store.skipped, *more_faults],
             },
+            groups=store.recording_of(frames),
             follows=store.follows(frames),
             origin=SpeechOrigin(store, frames, wanted, self.min_duration, self.posteriors),
             exports=True,
-            learnt={"projection": store.projection},
+            preprocessing={"projection": store.projection},
         )

@@ -43,7 +43,7 @@ def files_under(root: Path, ignored: Path | None = None) -> list[Path]:
 
 
 def audio_by_name(files: Iterable[Path], root: Path) -> dict[str, Path]:
-    """Files that differ only in their audio suffixes (a.wav, a.sph, a.WAV.wav) count as one recording."""
+    """Files that differ only in audio suffixes (a.wav, a.sph, a.WAV.wav) are one recording."""
     found: dict[str, Path] = {}
     for path in files:
         if path.suffix.lower() in AUDIO_SUFFIXES:
@@ -60,8 +60,8 @@ def report_faults(faults: list[str], skip: bool) -> None:
     )
     if faults and not skip:
         raise InputError(
-            f"{len(faults)} unusable file(s):{listed}\nMend them, or set dataset.skip_unreadable=true. "
-            "Features already computed are kept."
+            f"{len(faults)} unusable file(s):{listed}\n"
+            "Mend them, or set dataset.skip_unreadable=true. Features already computed are kept."
         )
     if faults:
         logger.warning("Skipped %d unusable file(s):%s", len(faults), listed)

@@ -45,13 +45,15 @@ class Speech(PartlyLabelledSpeech):
             raise InputError(f"{root} holds no audio. Expected {EXPECTED}.")
         if twins := sum(path.suffix.lower() in AUDIO_SUFFIXES for path in files) - len(audio):
             logger.warning(
-                "%d audio file(s) differ from another only in their suffix, and are taken for copies.",
+                "%d audio file(s) differ from another only in their suffix, "
+                "and are taken for copies.",
                 twins,
             )
         alignments, faults = match_alignments(files, root, audio, self.tier, self.skip_unreadable)
-        if not alignments and context.learnt is None:
+        if not alignments and context.preprocessing is None:
             raise InputError(
-                f"None of the {len(audio)} recordings under {root} has an alignment ({', '.join(ALIGNMENT_SUFFIXES)}). "
+                f"None of the {len(audio)} recordings under {root} has an alignment "
+                f"({', '.join(ALIGNMENT_SUFFIXES)}). "
                 "Label a few, or apply a saved model with load_model=."
             )
         recordings = [

@@ -65,7 +65,7 @@ def _listed(names: Sequence[Any]) -> str:
 
 
 def _header_row(rows: Iterable[Sequence[Any]], wanted: Sequence[str]) -> tuple[int, int]:
-    """(how many cells are filled, row) of the fullest row that names the wanted columns; titles name less."""
+    """(filled cells, row) of the fullest row that names the wanted columns; titles name less."""
     keys = {plain(name) for name in wanted}
     found = [
         (sum(bool(_as_text(c)) for c in row), -i)
@@ -78,12 +78,13 @@ def _header_row(rows: Iterable[Sequence[Any]], wanted: Sequence[str]) -> tuple[i
 
 def _no_header(path: Path, wanted: Sequence[str], first_row: Any) -> InputError:
     return InputError(
-        f"{path} has no header row with {_listed([repr(n) for n in wanted])}. It begins: {str(first_row)[:120]}"
+        f"{path} has no header row with {_listed([repr(n) for n in wanted])}. It begins: "
+        f"{str(first_row)[:120]}"
     )
 
 
 def _under_header(path: Path, grid: pd.DataFrame) -> Table:
-    """`grid` starts with the header. Blank rows, and columns with neither name nor content, are dropped."""
+    """`grid` starts with the header. Blank rows, and blank columns without a name, are dropped."""
     names, cells = [_as_text(name) for name in grid.iloc[0]], grid.iloc[1:]
     blank = cells.isna() | cells.apply(lambda column: column.astype(str).str.strip() == "")
     kept = [i for i, name in enumerate(names) if name or not blank.iloc[:, i].all()]
@@ -91,7 +92,8 @@ def _under_header(path: Path, grid: pd.DataFrame) -> Table:
         if not names[i] and not any(names[i:]):
             row = cells.index[~blank.iloc[:, i]][0]
             raise InputError(
-                f"{path}, row {row}: it has more cells than the header. Is a delimiter in a cell unquoted?"
+                f"{path}, row {row}: it has more cells than the header. "
+                "Is a delimiter in a cell unquoted?"
             )
     return Table(
         path, [names[i] for i in kept], cells.iloc[np.flatnonzero(~blank.all(axis=1)), kept]
@@ -201,20 +203,3 @@ def read_table(path: Path, wanted: Sequence[str], sheet: str | None = None) -> T
     if table.cells.empty:
         raise InputError(f"{path} has a header but no rows.")
     return table
-
-
-def _defused(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
-    risky = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return (
-        f"'{cell}" if risky and not re.fullmatch(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?", cell) else cell
-    )
-
-
-def write_table(path: Path, columns: dict[str, Any]) -> Path:
-    frame = pd.DataFrame({_defused(name): values for name, values in columns.items()})
-    frame = frame.apply(
-        lambda column: column if pd.api.types.is_numeric_dtype(column) else column.map(_defused)
-    )
-    frame.to_csv(path, index=False, encoding="utf-8", lineterminator="\n")
-    return path

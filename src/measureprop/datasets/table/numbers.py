@@ -13,7 +13,8 @@ from measureprop.datasets.table.files import Table
 
 _PATTERNS = {
     mark: re.compile(
-        rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{grouping} '\u2019\u00a0\u202f]\d{{3}})+)(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
+        rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{grouping} '\u2019\u00a0\u202f]\d{{3}})+)"
+        rf"(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
     )
     for mark, grouping in ((".", ","), (",", "."))
 }
@@ -42,7 +43,7 @@ def _column(cells: pd.Series, mark: str) -> np.ndarray:
 
 
 def numbers_of(table: Table, columns: Sequence[int], decimal: str, advice: str = "") -> np.ndarray:
-    """With `decimal="auto"`, the mark under which the whole table reads; if both do and differ, an error."""
+    """With `decimal="auto"`, the mark under which the whole table reads, if only one does."""
 
     def read(mark: str) -> np.ndarray:
         return np.column_stack([_column(table.cells.iloc[:, column], mark) for column in columns])
@@ -64,13 +65,15 @@ def numbers_of(table: Table, columns: Sequence[int], decimal: str, advice: str =
         other = read(",")
         if np.isfinite(values).all() and np.isfinite(other).all():
             raise InputError(
-                f"{table.path}: {place(*np.argwhere(values != other)[0])}, where the comma may mark decimals or "
+                f"{table.path}: {place(*np.argwhere(values != other)[0])}, "
+                "where the comma may mark decimals or "
                 "thousands. Set dataset.decimal=comma or dataset.decimal=point."
             )
         values = other if np.isfinite(other).sum() > np.isfinite(values).sum() else values
     if len(bad := np.argwhere(~np.isfinite(values))):
         listed = "; ".join(place(*cell) for cell in bad[:5]) + ("; ..." if len(bad) > 5 else "")
         raise InputError(
-            f"{table.path} has {len(bad):,} missing or non-numeric value(s): {listed}. {advice}".strip()
+            f"{table.path} has {len(bad):,} missing or non-numeric value(s): "
+            f"{listed}. {advice}".strip()
         )
     return values

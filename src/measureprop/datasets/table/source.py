@@ -7,40 +7,22 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
 from measureprop._checks import InputError, check_choice, check_number
+from measureprop._rows import rows_digest
 from measureprop._storage import digest
-from measureprop.datasets.dataset import Context, Dataset, Labelling, matrix_digest
-from measureprop.datasets.draws import split_with_holdout
-from measureprop.datasets.table.files import Table, plain, read_table, write_table
+from measureprop.datasets.dataset import Context, Dataset
+from measureprop.datasets.splits import split_with_holdout
+from measureprop.datasets.table.files import Table, plain, read_table
 from measureprop.datasets.table.numbers import numbers_of
+from measureprop.datasets.table.output import OUR_COLUMNS, TableOrigin
 
 DECIMAL_MARKS = {"auto": "auto", "point": ".", "comma": ","}
-OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached")
 logger = logging.getLogger(__name__)
-
-
-@dataclass
-class TableOrigin:
-    ids: dict[str, np.ndarray]
-    given: np.ndarray
-
-    def describe_rows(self, rows: Any) -> dict[str, Any]:
-        return {name: values[rows] for name, values in self.ids.items()}
-
-    def write_predictions(self, folder: Path, labelling: Labelling) -> Path:
-        columns = {
-            "given_label": self.given,
-            "prediction": labelling.predicted,
-            "confidence": labelling.confidence().round(6),
-            "reached": labelling.reached,
-        }
-        return write_table(folder / "predictions.csv", self.ids | columns)
 
 
 def _ends_in_totals(table: Table, rows: np.ndarray) -> bool:
@@ -87,14 +69,16 @@ class UserTable:
             )
         if "" not in given and "-1" in names:
             logger.warning(
-                "No label is empty, and -1 counts as a class. If it means unlabelled, set dataset.unlabeled=-1."
+                "No label is empty, and -1 counts as a class. If it means unlabelled, "
+                "set dataset.unlabeled=-1."
             )
         return given
 
     def _weights(self, path: Path, nodes: np.ndarray) -> sp.csr_array:
         if (repeated := Counter(nodes).most_common(1)[0])[1] > 1:
             raise InputError(
-                f"dataset.edges names rows by their first id column, but {repeated[0]!r} occurs twice there."
+                "dataset.edges names rows by their first id column, "
+                f"but {repeated[0]!r} occurs twice there."
             )
         table = read_table(path, ["source", "target"])
         ends = []
@@ -103,7 +87,8 @@ class UserTable:
             ends.append(pd.Index(nodes).get_indexer(named))
             for row in np.flatnonzero(ends[-1] < 0)[:1]:
                 raise InputError(
-                    f"{path}, row {table.cells.index[row]}: the {name} {named[row]!r} is no row of the table."
+                    f"{path}, row {table.cells.index[row]}: "
+                    f"the {name} {named[row]!r} is no row of the table."
                 )
         weights = np.ones(len(table.cells))
         if "weight" in map(plain, table.names):
@@ -121,7 +106,7 @@ class UserTable:
 
     def load(self, context: Context) -> Dataset:
         context.refuse_features()
-        saved = None if context.learnt is None else context.learnt.get("columns")
+        saved = None if context.preprocessing is None else context.preprocessing.get("columns")
         if not self.path or (self.label_column is None and not saved):
             raise InputError("dataset=table needs dataset.path=FILE and dataset.label_column=NAME.")
         path = Path(self.path).expanduser()
@@ -167,11 +152,11 @@ class UserTable:
             labels=labels,
             classes=classes,
             split=split_with_holdout(labels, self.holdout, context.seed),
-            fingerprint=digest(rows, None if weights is None else matrix_digest(weights)),
+            fingerprint=digest(rows, None if weights is None else rows_digest(weights)),
             title=path.name,
             details={"id_columns": names, "has_features": bool(columns)},
             weights=weights,
             origin=TableOrigin(carried, given),
             exports=True,
-            learnt={"columns": [table.names[i] for i in columns]},
+            preprocessing={"columns": [table.names[i] for i in columns]},
         )

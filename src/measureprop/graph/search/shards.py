@@ -1,4 +1,4 @@
-"""Neighbour search over more rows than memory holds: overlapping clusters, searched one at a time."""
+"""Neighbour search over more rows than memory holds: overlapping clusters, one at a time."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, product
-from typing import Any
 
 import numpy as np
 from sklearn.cluster import KMeans
 
 from measureprop._cache import Cache
 from measureprop._rows import Rows, Subset, blocks_of
-from measureprop._storage import Entry, EntryWriter
+from measureprop._storage import Entry, Writer
 from measureprop._threads import row_blocks
 from measureprop.graph.search.exact import Neighbors, exact_search, merge_into
 from measureprop.graph.search.neighbors import recall_of, recall_sample, search_rows, stream_search
@@ -24,8 +23,10 @@ OPEN_SHARDS = 48  # each holds three files open
 SAMPLE_PER_CLUSTER = 256
 
 
-@dataclass
+@dataclass(kw_only=True)
 class ShardedSearch:
+    """Each cluster's search is a part in the cache, so ranks share them and a kill loses one."""
+
     rows: Rows
     space: Space
     k: int
@@ -33,7 +34,7 @@ class ShardedSearch:
     shard_rows: int
     n_threads: int
     cache: Cache
-    key: Any
+    key: str
 
     def _clusters_for(self, overlap: int) -> int:
         """The mean cluster fills half a shard, which leaves room for the large ones."""
@@ -41,14 +42,14 @@ class ShardedSearch:
 
     @property
     def overlap(self) -> int:
-        """Each row joins this many of its nearest clusters, so that most neighbours across a border still meet."""
+        """How many clusters each row joins, so that most neighbours across a border still meet."""
         return 2 if self._clusters_for(2) <= FEW_CLUSTERS else 3
 
     @property
     def n_clusters(self) -> int:
         return self._clusters_for(self.overlap)
 
-    def _find_centres(self, writer: EntryWriter) -> None:
+    def _find_centres(self, writer: Writer) -> None:
         n = self.rows.shape[0]
         size = min(
             n,
@@ -81,10 +82,10 @@ class ShardedSearch:
             "membership", key, self.rows.shape[0], 1 << 22, assign
         ).arrays["clusters"]
 
-    def _search_cluster(self, cluster: int, writer: EntryWriter) -> None:
+    def _search_cluster(self, cluster: int, writer: Writer) -> None:
         members = np.flatnonzero(self.clusters.ravel() == cluster) // self.overlap
         found = Neighbors.none_yet(len(members), self.k, np.float32)
-        # A cluster too large for memory is cut in stretches of consecutive rows, at some cost in recall.
+        # A cluster too large for memory is cut into runs of rows, at some cost in recall.
         for part in np.array_split(
             np.arange(len(members)), max(1, -(-len(members) // self.shard_rows))
         ):
@@ -94,19 +95,18 @@ class ShardedSearch:
                     Subset(self.rows, nodes), self.space, self.k, self.search, self.n_threads, 0
                 )
                 width = local.indices.shape[1]
-                found.indices[part, :width], found.distances[part, :width] = (
-                    nodes[local.indices],
-                    local.distances,
-                )
+                found.indices[part, :width] = nodes[local.indices]
+                found.distances[part, :width] = local.distances
         writer.save(members=members, **found._asdict())
 
-    def _merge(self, shards: Iterator[Entry], writer: EntryWriter) -> None:
+    def _merge(self, shards: Iterator[Entry], writer: Writer) -> None:
         shape = (self.rows.shape[0], self.k)
         best = Neighbors(
             writer.allocate("indices", shape, np.int32),
             writer.allocate("distances", shape, np.float32),
         )
-        best.indices[:], best.distances[:] = -1, np.inf
+        best.indices[:] = -1
+        best.distances[:] = np.inf
         # A shard's members lie all over the lists, so several shards share each pass over those.
         while batch := [shard.arrays for shard in islice(shards, OPEN_SHARDS)]:
             for window, shard in product(row_blocks(shape[0], self.shard_rows), batch):

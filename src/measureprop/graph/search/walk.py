@@ -1,4 +1,4 @@
-"""Approximate neighbours of new points, by walking the graph itself: no separate index to build or store."""
+"""Approximate neighbours of new points, by walking the graph itself instead of an index."""
 
 from __future__ import annotations
 
@@ -18,15 +18,17 @@ BEAM = 96
 WIDEST_BEAM = 8 * BEAM
 WANTED_RECALL = 0.9
 SEEN_SLOTS = 8192
+NODES_PER_STEP = 32
 
 
 def beam_width(walk: Callable[[int], Neighbors], truth: Neighbors) -> int:
-    """The narrowest beam with which `walk` finds enough of `truth`. Near-duplicates make a graph hard to walk."""
+    """The narrowest beam with which `walk` finds enough of `truth`; near-duplicates widen it."""
     width = max(BEAM, 2 * truth.indices.shape[1])
     while (recall := share_found(walk(width).distances, truth)) < WANTED_RECALL:
         if width >= WIDEST_BEAM:
             warn(
-                f"Only {recall:.0%} of the new rows' true neighbours are found; the others are somewhat farther."
+                f"Only {recall:.0%} of the new rows' true neighbours are found; "
+                "the others are somewhat farther."
             )
             break
         width *= 2
@@ -34,7 +36,11 @@ def beam_width(walk: Callable[[int], Neighbors], truth: Neighbors) -> int:
 
 
 def _entrances(
-    queries: np.ndarray, n_nodes: int, read: Callable, k: int, n_threads: int
+    queries: np.ndarray,
+    n_nodes: int,
+    read: Callable[[np.ndarray], np.ndarray],
+    k: int,
+    n_threads: int,
 ) -> np.ndarray:
     """For each query, the nearest of evenly spaced nodes."""
     entrances = np.unique(np.linspace(0, n_nodes - 1, max(ENTRANCES, k)).astype(np.int32))
@@ -47,9 +53,12 @@ def _walk(
 ) -> None:
     seen_by = np.zeros(len(points), np.int32)
     for row in range(len(queries)):
-        nodes, distances = best.indices[row], best.distances[row]
-        seen, expanded = 2 * row + 1, 2 * row + 2
-        frontier, place = starts[row], 0
+        nodes = best.indices[row]
+        distances = best.distances[row]
+        seen = 2 * row + 1
+        expanded = seen + 1
+        frontier = starts[row]
+        place = 0
         while True:
             for node in frontier:
                 if seen_by[node] < seen:
@@ -79,7 +88,7 @@ def walk_search(
             points,
             queries[rows],
             starts[rows],
-            Neighbors(best.indices[rows], best.distances[rows]),
+            best.rows(rows),
         )
 
     with Team(n_threads) as team:
@@ -109,14 +118,14 @@ def _offer(
 def _expand(
     edges: Csr, nodes: np.ndarray, expanded: np.ndarray, seen: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(queries, nodes) to measure next: new neighbours of each query's best nodes that haven't been expanded yet.
+    """(queries, nodes) to measure next: the neighbours of each query's best unexpanded nodes.
 
     `seen` may forget a node, which only costs measuring it again.
     """
     rows: list[int] = []
     found = []
     for row in range(len(nodes)):
-        enough = len(rows) + 32
+        enough = len(rows) + NODES_PER_STEP
         for rank, node in enumerate(nodes[row]):
             if node >= 0 and not expanded[row, rank] and len(rows) < enough:
                 expanded[row, rank] = True
@@ -136,15 +145,16 @@ def walk_search_on_disk(
     n_threads: int,
     width: int,
 ) -> Neighbors:
-    """The same search where `read(nodes)` must fetch the points: queries step together, and share each read."""
+    """The same where `read(nodes)` must fetch the points: queries step together and share reads."""
     starts = _entrances(queries, edges.n_rows, read, k, n_threads)
     best = Neighbors.none_yet(len(queries), width)
 
     def search(block: slice) -> None:
-        beam = Neighbors(best.indices[block], best.distances[block])
+        beam = best.rows(block)
         expanded = np.zeros(beam.indices.shape, bool)
         seen = np.full((len(expanded), SEEN_SLOTS), -1, np.int32)
-        rows, nodes = np.arange(len(expanded)).repeat(starts.shape[1]), starts[block].ravel()
+        rows = np.arange(len(expanded)).repeat(starts.shape[1])
+        nodes = starts[block].ravel()
         while len(nodes):
             distinct, places = np.unique(nodes, return_inverse=True)
             _offer(

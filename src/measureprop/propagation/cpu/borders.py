@@ -1,4 +1,4 @@
-"""Border rows: those outside a stretch that its edges lead to. With copies of them, it needs nothing else."""
+"""Border rows: those outside a part that its edges lead to. It needs only copies of them."""
 
 from __future__ import annotations
 
@@ -26,18 +26,19 @@ def edge_range(edges: Csr, rows: slice) -> slice:
 
 
 def localise(
-    edges: Csr, rows: slice, first_own: int, first_copy: int, renumbered: np.ndarray
+    edges: Csr, rows: slice, *, first_own: int, first_copy: int, renumbered: np.ndarray
 ) -> np.ndarray:
     """The border of `rows`, ascending.
 
-    `renumbered` receives their edges' targets as they are once `rows` are stored from `first_own` on, and the
-    border's copies from `first_copy` on.
+    `renumbered` receives their edges' targets as they are once `rows` are stored from `first_own`
+    on, and the border's copies from `first_copy` on.
     """
     targets = edges.indices[edge_range(edges, rows)]
     outside = np.zeros(max(int(targets.max(initial=0)) + 1, rows.stop), bool)
     _mark(targets, outside)
     outside[rows] = False
-    border, slot = np.flatnonzero(outside), np.empty(len(outside), np.int32)
+    border = np.flatnonzero(outside)
+    slot = np.empty(len(outside), np.int32)
     if first_copy + len(border) > MAX_NODES:
         raise InputError(
             f"One process would hold more than {MAX_NODES:,} rows. Use more ranks or more memory."

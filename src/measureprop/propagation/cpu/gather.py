@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
@@ -12,12 +12,13 @@ from measureprop._threads import compiled
 from measureprop.graph.csr import Csr
 from measureprop.propagation.cpu.lanes import filled, largest, load, magnitude, prefetch, times_plus
 
+TileType: TypeAlias = tuple[np.floating, ...]  # see lanes.py
 EDGES_AHEAD = 24
 inlined = numba.njit(forceinline=True, _nrt=False, error_model="numpy")
 
 
 def row_kernel(function: Callable[..., Any]) -> Any:
-    """A kernel ends in the arguments (scratch, start, stop, step) and returns a tuple of sums over its rows.
+    """A kernel ends in the arguments (scratch, start, stop, step), and returns sums over its rows.
 
     It allocates nothing, so reference counting is off: threads would contend for the counts.
     """
@@ -25,31 +26,32 @@ def row_kernel(function: Callable[..., Any]) -> Any:
 
 
 @inlined
-def neighbor_sum(like: Any, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float) -> Any:
+def neighbor_sum(
+    tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float
+) -> Any:
     """sum_j scale W_ij rows_j. Each weight is scaled in float64 first, as W may span any range."""
     indptr, indices, weights = edges
     last_edge = np.uint64(len(indices) - 1)
-    total = filled(like, 0)
-    for edge in range(
-        np.uint64(indptr[i]), np.uint64(indptr[i + 1])
-    ):  # unsigned: no wrap-around test
-        prefetch(like, rows, indices[min(edge + np.uint64(EDGES_AHEAD), last_edge)], tile)
-        total = times_plus(load(like, rows, indices[edge], tile), weights[edge] * scale, total)
+    total = filled(tile_type, 0)
+    # Unsigned, so that numba leaves out its test for negative indices.
+    for edge in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+        prefetch(tile_type, rows, indices[min(edge + np.uint64(EDGES_AHEAD), last_edge)], tile)
+        total = times_plus(load(tile_type, rows, indices[edge], tile), weights[edge] * scale, total)
     return total
 
 
 @inlined
-def row_size(like: Any, rows: np.ndarray, i: int) -> float:
+def row_size(tile_type: TileType, rows: np.ndarray, i: int) -> float:
     size = 0.0
     for tile in range(rows.shape[1]):
-        size = max(size, largest(magnitude(load(like, rows, i, tile))))
+        size = max(size, largest(magnitude(load(tile_type, rows, i, tile))))
     return size
 
 
 @inlined
-def neighbor_size(like: Any, edges: Csr, rows: np.ndarray, i: int) -> float:
+def neighbor_size(tile_type: TileType, edges: Csr, rows: np.ndarray, i: int) -> float:
     """sum_j W_ij max |rows_j|: the scale of a row whose neighbours cancel one another."""
     size = 0.0
     for edge in range(edges.indptr[i], edges.indptr[i + 1]):
-        size += edges.data[edge] * row_size(like, rows, edges.indices[edge])
+        size += edges.data[edge] * row_size(tile_type, rows, edges.indices[edge])
     return size

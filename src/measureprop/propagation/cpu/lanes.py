@@ -1,10 +1,10 @@
-"""A numba type for one tile of a row, held in vector registers, and the operations that kernels use on it.
+"""A numba type for one tile of a row, held in vector registers, and its operations.
 
-A row array has the shape (nodes, tiles, width). Kernels receive `like`, a tuple of `width` zeros: its type
-tells the compiler the width and the precision, so each combination is compiled once and cached.
-An int16 array holds each tile as `width` integers followed by their common float32 scale.
+A row array has the shape (nodes, tiles, width). Kernels receive `tile_type`, a tuple of `width`
+zeros: its type tells the compiler the width and the precision, so each combination is compiled once
+and cached. An int16 array holds each tile as `width` integers followed by their float32 scale.
 
-numba checks only a kernel's own file for changes: after editing this one, delete the *.nbi cache files.
+numba checks only a kernel's own file for changes: after editing this one, delete the *.nbi files.
 """
 
 from __future__ import annotations
@@ -19,18 +19,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from measureprop.propagation.cpu.layout import CACHE_LINE, INT16_RANGE, VECTOR_WIDTH
 from measureprop.propagation.cpu.vector_ir import INT32, Vector
-
-CACHE_LINE = 64
-INT16_RANGE = 32767.0
 
 
 class Lanes(types.Type):
-    """Held as an array of short vectors: LLVM would break one vector of, say, 48 floats into scalars."""
+    """An array of short vectors: LLVM would break one vector of, say, 48 floats into scalars."""
 
     def __init__(self, dtype: Any, width: int) -> None:
-        self.dtype, self.width = dtype, width
-        self.part_width = min(width, 8)
+        self.dtype = dtype
+        self.width = width
+        self.part_width = min(width, VECTOR_WIDTH)
         self.n_parts = width // self.part_width
         super().__init__(f"Lanes({dtype} x {width})")
 
@@ -67,7 +66,7 @@ def _largest(parts: list[Vector]) -> Any:
 def _lanewise(
     emit: Callable[..., Any], arity: int, *, name: Any = None, reduces: bool = False
 ) -> Any:
-    """Make a Vector method callable in kernels. Its first operand is Lanes; scalars among the rest spread."""
+    """Make a Vector method callable in kernels, on Lanes first; scalars after that spread."""
 
     def in_kernels_only(*operands: Any) -> Any:
         raise TypeError("Lanes operations exist only inside compiled kernels.")
@@ -102,13 +101,13 @@ largest = _lanewise(_largest, 1, reduces=True)
 
 
 @intrinsic
-def filled(typing: Any, like: Any, value: Any) -> Any:
-    lanes = Lanes(like.dtype, like.count)
+def filled(typing: Any, tile_type: Any, value: Any) -> Any:
+    lanes = Lanes(tile_type.dtype, tile_type.count)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _join(_split(context, builder, values[1], signature.args[1], lanes))
 
-    return lanes(like, value), lower
+    return lanes(tile_type, value), lower
 
 
 def _tile_bytes(rows: Any, width: int) -> int:
@@ -118,7 +117,7 @@ def _tile_bytes(rows: Any, width: int) -> int:
 def _locate(
     context: Any, builder: Any, signature: Any, values: Any, lanes: Lanes
 ) -> tuple[list[Any], Any]:
-    """Pointers to a tile's parts and to the scale behind them, for arguments (_, rows, node, tile)."""
+    """Pointers to a tile's parts and to its scale, for arguments (_, rows, node, tile)."""
     kind = signature.args[1]
     rows = context.make_array(kind)(context, builder, values[1])
     node, tile = (context.cast(builder, values[k], signature.args[k], types.intp) for k in (2, 3))
@@ -137,8 +136,8 @@ def _locate(
 
 
 @intrinsic
-def load(typing: Any, like: Any, rows: Any, node: Any, tile: Any) -> Any:
-    lanes = Lanes(like.dtype, like.count)
+def load(typing: Any, tile_type: Any, rows: Any, node: Any, tile: Any) -> Any:
+    lanes = Lanes(tile_type.dtype, tile_type.count)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointers, scale = _locate(context, builder, signature, values, lanes)
@@ -156,7 +155,7 @@ def load(typing: Any, like: Any, rows: Any, node: Any, tile: Any) -> Any:
             ]
         )
 
-    return lanes(like, rows, node, tile), lower
+    return lanes(tile_type, rows, node, tile), lower
 
 
 @intrinsic
@@ -167,7 +166,7 @@ def store(typing: Any, lanes: Any, rows: Any, node: Any, tile: Any) -> Any:
         stored = ir.VectorType(context.get_data_type(rows.dtype), lanes.part_width)
         if rows.dtype == types.int16:
             size = Vector.splat(builder, _largest(list(map(abs, parts))), lanes.part_width)
-            unit = (size / INT16_RANGE).maximum(1e-37)
+            unit = (size / float(INT16_RANGE)).maximum(1e-37)
             first = builder.extract_element(unit.value, INT32(0))
             builder.store(context.cast(builder, first, lanes.dtype, types.float32), scale, align=2)
             narrowed = [builder.fptosi((part / unit).rounded().value, stored) for part in parts]
@@ -184,16 +183,18 @@ def store(typing: Any, lanes: Any, rows: Any, node: Any, tile: Any) -> Any:
 
 
 @intrinsic
-def prefetch(typing: Any, like: Any, rows: Any, node: Any, tile: Any) -> Any:
+def prefetch(typing: Any, tile_type: Any, rows: Any, node: Any, tile: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointers, _ = _locate(context, builder, signature, values, Lanes(like.dtype, like.count))
+        pointers, _ = _locate(
+            context, builder, signature, values, Lanes(tile_type.dtype, tile_type.count)
+        )
         start = builder.bitcast(pointers[0], cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [start.type, INT32, INT32, INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for offset in range(0, _tile_bytes(rows, like.count), CACHE_LINE):
+        for offset in range(0, _tile_bytes(rows, tile_type.count), CACHE_LINE):
             builder.call(
                 function, [builder.gep(start, [INT32(offset)]), INT32(0), INT32(3), INT32(1)]
             )
         return context.get_dummy_value()
 
-    return types.none(like, rows, node, tile), lower
+    return types.none(tile_type, rows, node, tile), lower

@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from measureprop._checks import InputError
-
+BLOCK_ROWS = 16384
+CACHE_LINE = 64  # bytes
 WIDEST_TILE = 64
-STORAGE = ("float32", "float64", "int16")
+VECTOR_WIDTH = 8
+INT16_RANGE = 32767
+SCALE_LANES = 2  # an int16 tile ends in its float32 scale
 
 
-def storage_name(dtype: Any) -> str:
-    try:
-        if (name := np.dtype(np.float32 if dtype is None else dtype).name) in STORAGE:
-            return name
-    except TypeError:
-        pass
-    raise InputError(f"dtype must be one of {', '.join(STORAGE)}; got {dtype!r}.")
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An array that starts on a cache line."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
@@ -44,14 +38,15 @@ class Layout:
     def width(self) -> int:
         if self.n_classes <= 4:
             return 2 if self.n_classes <= 2 else 4
-        return 8 * -(-self.n_classes // (8 * self.tiles))
+        return VECTOR_WIDTH * -(-self.n_classes // (VECTOR_WIDTH * self.tiles))
 
     @property
     def arithmetic(self) -> np.dtype:
         return np.dtype(np.float64 if self.storage == "float64" else np.float32)
 
     @property
-    def like(self) -> tuple[Any, ...]:
+    def tile_type(self) -> tuple[np.floating, ...]:
+        """A value whose type tells a kernel the width and the precision."""
         return (self.arithmetic.type(0),) * self.width
 
     @property
@@ -65,11 +60,18 @@ class Layout:
         return 1e-290 if self.storage == "float64" else 1e-30
 
     @property
+    def log_limit(self) -> float:
+        """Logarithms stay within plus and minus this, so that exp can't overflow."""
+        return 600.0 if self.storage == "float64" else 60.0
+
+    @property
     def row_bytes(self) -> int:
         return int(np.prod(self.shape(1))) * np.dtype(self.storage).itemsize
 
     def shape(self, n_rows: int) -> tuple[int, int, int]:
-        return n_rows, self.tiles, self.width + (2 if self.storage == "int16" else 0)
+        if self.storage == "int16":
+            return n_rows, self.tiles, self.width + SCALE_LANES
+        return n_rows, self.tiles, self.width
 
     def padded(self, values: np.ndarray, spare: float | None = None) -> np.ndarray:
         """(rows, classes) as tiles in the precision of the arithmetic."""
@@ -83,10 +85,12 @@ class Layout:
         tiled = self.padded(values)
         if self.storage != "int16":
             return tiled
-        unit = np.maximum(np.abs(tiled).max(axis=2, keepdims=True) / 32767, np.float32(1e-37))
+        unit = np.maximum(np.abs(tiled).max(axis=2, keepdims=True) / INT16_RANGE, np.float32(1e-37))
         return np.concatenate([np.rint(tiled / unit).astype(np.int16), unit.view(np.int16)], axis=2)
 
     def unpacked(self, rows: np.ndarray) -> np.ndarray:
+        """Stored rows as (rows, classes)."""
         if self.storage == "int16":
-            rows = rows[:, :, :-2] * np.ascontiguousarray(rows[:, :, -2:]).view(np.float32)
+            unit = np.ascontiguousarray(rows[:, :, -SCALE_LANES:]).view(np.float32)
+            rows = rows[:, :, :-SCALE_LANES] * unit
         return rows.reshape(len(rows), self.tiles * self.width)[:, : self.n_classes]

@@ -1,17 +1,27 @@
-"""Row kernels for (diagonal - mu W) x = source, the system behind SQ-Loss and Poisson learning."""
+"""Row kernels for (diagonal - mu W) x = source, which is SQ-Loss and Poisson learning."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from measureprop.graph.csr import Csr
-from measureprop.propagation.cpu.gather import inlined, neighbor_size, neighbor_sum, row_kernel
+from measureprop.propagation.cpu.gather import (
+    TileType,
+    inlined,
+    neighbor_size,
+    neighbor_sum,
+    row_kernel,
+)
 from measureprop.propagation.cpu.lanes import largest, load, magnitude, store, times_plus, total
+
+LEAST_DIAGONAL = 1e-300
 
 
 class System(NamedTuple):
+    """The matrix and the right-hand side."""
+
     edges: Csr
     diagonal: np.ndarray
     source_row: np.ndarray  # each node's row in `source`, or -1
@@ -22,17 +32,17 @@ class System(NamedTuple):
 
 @inlined
 def _coupling(system: System, i: int) -> float:
-    return system.mu / system.diagonal[i] if system.diagonal[i] > 1e-300 else 0.0
+    return system.mu / system.diagonal[i] if system.diagonal[i] > LEAST_DIAGONAL else 0.0
 
 
 @row_kernel
 def jacobi_step(
-    like: Any,
+    tile_type: TileType,
     system: System,
-    old: Any,
-    new: Any,
+    old: np.ndarray,
+    new: np.ndarray,
     tol: float,
-    scratch: Any,
+    scratch: np.ndarray,
     start: int,
     stop: int,
     step: int,
@@ -43,29 +53,27 @@ def jacobi_step(
         coupling = _coupling(system, i)
         change = size = 0.0
         for tile in range(old.shape[1]):
-            value = neighbor_sum(like, system.edges, old, i, tile, coupling)
+            value = neighbor_sum(tile_type, system.edges, old, i, tile, coupling)
             if system.source_row[i] >= 0:
-                value = value + load(like, system.source, system.source_row[i], tile)
+                value = value + load(tile_type, system.source, system.source_row[i], tile)
             store(value, new, i, tile)
             if not moving:
-                change = max(change, largest(magnitude(value - load(like, old, i, tile))))
+                change = max(change, largest(magnitude(value - load(tile_type, old, i, tile))))
                 size = max(size, largest(magnitude(value)))
         if not moving and not change <= tol * size + system.tiny:
-            moving = (
-                0.0
-                if change <= tol * (size + coupling * neighbor_size(like, system.edges, old, i))
-                else 1.0
-            )
+            around = coupling * neighbor_size(tile_type, system.edges, old, i)
+            if not change <= tol * (size + around):
+                moving = 1.0
     return (moving,)
 
 
 @row_kernel
 def apply_system(
-    like: Any,
+    tile_type: TileType,
     system: System,
-    direction: Any,
-    image: Any,
-    scratch: Any,
+    direction: np.ndarray,
+    image: np.ndarray,
+    scratch: np.ndarray,
     start: int,
     stop: int,
     step: int,
@@ -74,8 +82,10 @@ def apply_system(
     curvature = 0.0
     for i in range(start, stop, step):
         for tile in range(direction.shape[1]):
-            own = load(like, direction, i, tile)
-            value = own - neighbor_sum(like, system.edges, direction, i, tile, _coupling(system, i))
+            own = load(tile_type, direction, i, tile)
+            value = own - neighbor_sum(
+                tile_type, system.edges, direction, i, tile, _coupling(system, i)
+            )
             store(value, image, i, tile)
             curvature += system.diagonal[i] * total(own * value)
     return (curvature,)
@@ -83,32 +93,34 @@ def apply_system(
 
 @row_kernel
 def descend(
-    like: Any,
+    tile_type: TileType,
     system: System,
-    arrays: Any,
+    arrays: tuple[np.ndarray, ...],
     length: float,
     tol: float,
-    scratch: Any,
+    scratch: np.ndarray,
     start: int,
     stop: int,
     step: int,
 ) -> tuple[float, float]:
-    """Move along the direction. Returns whether some row's residual is still large, and the residuals' norm."""
+    """Move along the direction. Returns whether some residual is still large, and their norm."""
     values, residual, direction, image = arrays
     moving = norm = 0.0
     for i in range(start, stop, step):
         change = size = 0.0
         for tile in range(values.shape[1]):
-            value = times_plus(load(like, direction, i, tile), length, load(like, values, i, tile))
-            rest = times_plus(load(like, image, i, tile), -length, load(like, residual, i, tile))
+            value = times_plus(
+                load(tile_type, direction, i, tile), length, load(tile_type, values, i, tile)
+            )
+            rest = times_plus(
+                load(tile_type, image, i, tile), -length, load(tile_type, residual, i, tile)
+            )
             store(value, values, i, tile)
             store(rest, residual, i, tile)
             norm += system.diagonal[i] * total(rest * rest)
             if not moving:
-                change, size = (
-                    max(change, largest(magnitude(rest))),
-                    max(size, largest(magnitude(value))),
-                )
+                change = max(change, largest(magnitude(rest)))
+                size = max(size, largest(magnitude(value)))
         if not change <= tol * size + system.tiny:
             moving = 1.0
     return moving, norm
@@ -116,17 +128,19 @@ def descend(
 
 @row_kernel
 def redirect(
-    like: Any,
-    residual: Any,
-    direction: Any,
+    tile_type: TileType,
+    residual: np.ndarray,
+    direction: np.ndarray,
     keep: float,
-    scratch: Any,
+    scratch: np.ndarray,
     start: int,
     stop: int,
     step: int,
 ) -> tuple[float]:
     for i in range(start, stop, step):
         for tile in range(direction.shape[1]):
-            value = times_plus(load(like, direction, i, tile), keep, load(like, residual, i, tile))
+            value = times_plus(
+                load(tile_type, direction, i, tile), keep, load(tile_type, residual, i, tile)
+            )
             store(value, direction, i, tile)
     return (0.0,)

@@ -4,67 +4,70 @@ from __future__ import annotations
 
 import os
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
 from measureprop._storage import mapped_zeros
 from measureprop._threads import row_blocks
 from measureprop.graph.csr import Csr
-from measureprop.graph.partition import stretches
+from measureprop.graph.partition import equal_parts
 from measureprop.propagation.cpu.borders import copy_rows, edge_range, localise
 from measureprop.propagation.cpu.workspace import Workspace
 
+if TYPE_CHECKING:
+    from mpi4py.MPI import Intracomm
+
 MESSAGE_BYTES = 1 << 24  # bounds the buffer; smaller messages are slower
+Value = TypeVar("Value")
 
 
 @dataclass(kw_only=True)
 class MpiWorkspace(Workspace):
-    """Each rank updates one stretch of the ordered graph, and keeps copies of the rows that border on it.
+    """Each rank updates one part of the ordered graph, and keeps copies of the rows on its border.
 
     `common` is a folder that all ranks see; the finished rows are put together there.
     """
 
-    comm: Any
+    comm: Intracomm
     common: Path
-    bytes_sent: int = 0
+
+    @classmethod
+    def like(cls, workspace: Workspace, *, comm: Intracomm, common: Path) -> Self:
+        settings = {f.name: getattr(workspace, f.name) for f in fields(workspace) if f.init}
+        return cls(comm=comm, common=common, **settings)
 
     def own_nodes(self, edges: Csr) -> slice:
-        return stretches(edges, self.comm.size)[self.comm.rank]
+        return equal_parts(edges, self.comm.size)[self.comm.rank]
 
     def _own_edges(self, edges: Csr) -> Csr:
         span = edge_range(edges, self.own)
         targets = self.allocate((span.stop - span.start,), np.int32)
-        border = localise(edges, self.own, 0, self.n_own, targets)
+        border = localise(edges, self.own, first_own=0, first_copy=self.n_own, renumbered=targets)
         self.n_held += len(border)
         self._buffer = np.empty(MESSAGE_BYTES, np.uint8)
         cuts = np.searchsorted(border, self.from_all(self.own.start)[1:])
-        self._incoming = self.n_own + np.array(
-            [0, *cuts, len(border)]
-        )  # where each rank's rows are kept
-        self._outgoing = [
-            asked - self.own.start for asked in self.comm.alltoall(np.split(border, cuts))
-        ]
-        return Csr.of(
-            edges.indptr[self.own.start : self.own.stop + 1] - span.start, targets, edges.data[span]
-        )
+        self._incoming = self.n_own + np.array([0, *cuts, len(border)])  # each rank's first copy
+        asked_for = self.comm.alltoall(np.split(border, cuts))
+        self._outgoing = [nodes - self.own.start for nodes in asked_for]
+        indptr = edges.indptr[self.own.start : self.own.stop + 1] - span.start
+        return Csr.of(indptr, targets, edges.data[span])
 
     def exchange(self, rows: np.ndarray) -> None:
         from mpi4py import MPI
 
         length = MESSAGE_BYTES // (rows.shape[1] * rows.shape[2] * rows.itemsize)
-        buffer = np.ndarray((length, *rows.shape[1:]), rows.dtype, self._buffer)
-        rank, size = self.comm.rank, self.comm.size
-        for shift in range(1, size):
-            target, source = (rank + shift) % size, (rank - shift) % size
-            outgoing, copies = (
-                self._outgoing[target],
-                rows[slice(*self._incoming[source : source + 2])],
-            )
+        buffer: np.ndarray = np.ndarray((length, *rows.shape[1:]), rows.dtype, self._buffer)
+        for shift in range(1, self.comm.size):
+            target = (self.comm.rank + shift) % self.comm.size
+            source = (self.comm.rank - shift) % self.comm.size
+            outgoing = self._outgoing[target]
+            copies = rows[self._incoming[source] : self._incoming[source + 1]]
             for start in range(0, max(len(outgoing), len(copies)), length):
-                sent, received = outgoing[start : start + length], copies[start : start + length]
+                sent = outgoing[start : start + length]
+                received = copies[start : start + length]
                 message = copy_rows(rows, sent, buffer[: len(sent)])
                 self.comm.Sendrecv(
                     [message, MPI.BYTE],
@@ -75,19 +78,23 @@ class MpiWorkspace(Workspace):
                 self.bytes_sent += message.nbytes
         super().exchange(rows)
 
-    def from_all(self, value: Any) -> list[Any]:
+    def from_all(self, value: Value) -> list[Value]:
         return self.comm.allgather(value)
 
     def assemble(self, own_rows: np.ndarray) -> np.ndarray:
-        path, counts = (
-            self.common / f"{self.comm.bcast(uuid.uuid4().hex)}.npy",
-            self.from_all(len(own_rows)),
-        )
+        name = self.comm.bcast(uuid.uuid4().hex)
+        counts = self.from_all(len(own_rows))
+        # Each rank opens the file under a name of its own, and removes that once it has mapped it.
+        # A network disk keeps a removed file only for the machine that removed it.
+        paths = [self.common / f"{name}.{rank}.npy" for rank in range(self.comm.size)]
         if self.comm.rank == 0:
             self.common.mkdir(parents=True, exist_ok=True)
-            mapped_zeros(path, (sum(counts), *own_rows.shape[1:]), own_rows.dtype)
+            mapped_zeros(paths[0], (sum(counts), *own_rows.shape[1:]), own_rows.dtype)
+            for path in paths[1:]:
+                path.hardlink_to(paths[0])
         self.comm.barrier()
-        # Written, not mapped: on a network disk, ranks that share a page would overwrite one another.
+        path = paths[self.comm.rank]
+        # Written, not mapped: on a network disk, ranks that share a page overwrite one another.
         with path.open("r+b") as file:
             row_bytes = int(np.prod(own_rows.shape[1:])) * own_rows.itemsize
             file.seek(-sum(counts[self.comm.rank :]) * row_bytes, os.SEEK_END)
@@ -96,4 +103,6 @@ class MpiWorkspace(Workspace):
             file.flush()
             os.fsync(file.fileno())
         self.comm.barrier()
-        return np.asarray(np.load(path, mmap_mode="c"))
+        rows = np.asarray(np.load(path, mmap_mode="c"))
+        path.unlink()
+        return rows

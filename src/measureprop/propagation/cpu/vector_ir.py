@@ -1,6 +1,6 @@
 """Arithmetic on LLVM vectors, with exp and log as polynomials.
 
-Only generic vector instructions are used; LLVM maps them to SSE, AVX or NEON for the processor at hand.
+Only generic vector instructions are used, which LLVM maps to SSE, AVX or NEON.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ class Vector:
     """An LLVM vector of floats; each operation emits an instruction."""
 
     def __init__(self, builder: Any, value: Any) -> None:
-        self.builder, self.value = builder, value
+        self.builder = builder
+        self.value = value
         self.width = value.type.count
         self.bits = 32 if isinstance(value.type.element, ir.FloatType) else 64
         self.mantissa_bits = 23 if self.bits == 32 else 52
@@ -104,9 +105,9 @@ class Vector:
         return value
 
     def exp_minus(self, shift: Vector | float) -> Vector:
-        """exp(x) - shift: with shift 1 it is expm1, exact near 0. Needs |x| < 87 (708 in float64)."""
+        """exp(x) - shift, for |x| < 87 (708 in float64). With shift 1 it is exact near 0."""
         builder = self.builder
-        # Adding this rounds x / ln 2 to a whole number, and leaves it with the exponent bias in the low bits.
+        # Adding this rounds x / ln 2, and leaves it with the exponent bias in the low bits.
         rounder = 1.5 * 2.0**self.mantissa_bits + (127 if self.bits == 32 else 1023)
         biased = self.times_plus(1 / math.log(2), rounder)
         power = biased - rounder
@@ -119,7 +120,7 @@ class Vector:
         return (rest * rest._polynomial(terms)).times_plus(scale, scale - shift)
 
     def log(self, minus_one: Vector) -> Vector:
-        """log(x) for positive, normal x. Near 1 it reads `minus_one`, x - 1 before rounding, as log1p does."""
+        """log(x) for positive, normal x. Near 1 it reads `minus_one`, x - 1 before rounding."""
         builder = self.builder
         root_half = int(np.array(math.sqrt(0.5), f"f{self.bits // 8}").view(f"i{self.bits // 8}"))
         places = self._integers(self.mantissa_bits)

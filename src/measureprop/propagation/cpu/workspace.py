@@ -2,46 +2,62 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from measureprop._checks import check_choice
 from measureprop._storage import scratch_zeros
-from measureprop._threads import Team
+from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import Csr
-from measureprop.graph.partition import stretches
+from measureprop.graph.partition import equal_parts
 from measureprop.propagation.cpu.borders import copy_rows, edge_range, localise
 from measureprop.propagation.cpu.layout import Layout, aligned_zeros
 
 COPY_WINDOW = 1 << 20  # rows
+# The blocks of a pass are not tied to the threads, so that its sums keep their bits.
+N_BLOCKS = 128
+LEAST_BLOCK_ROWS = 4096
+MOST_BLOCK_ROWS = 65536
+Value = TypeVar("Value")
 
 
 @dataclass
 class Workspace:
     """Threads, storage and checkpoints of one process that holds the whole graph.
 
-    With `folder` the rows are memory-mapped files there. Where even one array of them exceeds memory, every far edge
-    would cost a read from disk; then each of `n_pieces` stretches gets copies of its border rows, side by side.
-    With `checkpoints` the state is saved under that folder every `checkpoint_seconds`, and an interrupted solve of
-    the same problem goes on from it.
+    With `folder` the rows are memory-mapped files there. Where even one array of them exceeds
+    memory, every far edge would cost a read from disk; then each of `n_pieces` parts gets copies
+    of its border rows, side by side, and a solution is read `window_rows` at a time.
+
+    With `checkpoints` the state is saved under that folder every `checkpoint_seconds`, and an
+    interrupted solve of the same problem goes on from it.
     """
 
     n_threads: int | None = None
     schedule: str = "blocked"
     folder: Path | None = None
     n_pieces: int = 1
+    window_rows: int | None = None
     checkpoints: Path | None = None
     checkpoint_seconds: float = 600.0
-    own: slice = field(
-        init=False
-    )  # the nodes that this process updates; their rows come first, then any copies
-    n_held: int = field(init=False)
+    own: slice = field(init=False)  # the nodes that this process updates
+    n_held: int = field(init=False)  # their rows, and after them any copies
+    bytes_sent: int = field(init=False, default=0)
     _borders: list[np.ndarray] = field(init=False, default_factory=list)
     _backwards: bool = field(init=False, default=False)
+
+    def __post_init__(self) -> None:
+        check_choice("schedule", self.schedule, ("blocked", "interleaved"))
+
+    @property
+    def n_own(self) -> int:
+        return self.own.stop - self.own.start
 
     def own_nodes(self, edges: Csr) -> slice:
         return slice(0, edges.n_rows)
@@ -49,16 +65,22 @@ class Workspace:
     def take_part(self, edges: Csr) -> Csr:
         """The rows that this process updates, their columns numbered as it stores them."""
         self.own = self.own_nodes(edges)
-        self.n_held, self._borders = self.n_own, []
+        self.n_held = self.n_own
+        self._borders = []
         edges = self._own_edges(edges)
         if self.n_pieces == 1:
             return edges
         targets = self.allocate(edges.indices.shape, np.int32)
-        for piece in stretches(edges, self.n_pieces):
-            self._borders.append(
-                localise(edges, piece, piece.start, self.n_held, targets[edge_range(edges, piece)])
+        for piece in equal_parts(edges, self.n_pieces):
+            border = localise(
+                edges,
+                piece,
+                first_own=piece.start,
+                first_copy=self.n_held,
+                renumbered=targets[edge_range(edges, piece)],
             )
-            self.n_held += len(self._borders[-1])
+            self._borders.append(border)
+            self.n_held += len(border)
         return Csr.of(edges.indptr, targets, edges.data)
 
     def _own_edges(self, edges: Csr) -> Csr:
@@ -66,16 +88,17 @@ class Workspace:
 
     def exchange(self, rows: np.ndarray) -> None:
         """Refresh the copies of border rows, in one pass over the originals."""
+        if not self._borders:
+            return
         first_copy = self.n_held - sum(map(len, self._borders))
         starts = list(accumulate(map(len, self._borders), initial=first_copy))
-        for window in range(0, first_copy if self._borders else 0, COPY_WINDOW):
+        for window in row_blocks(first_copy, COPY_WINDOW):
+            bounds = np.array([window.start, window.stop], np.int32)  # or the borders are widened
             for border, start in zip(self._borders, starts, strict=False):
-                low, high = np.searchsorted(
-                    border, np.array([window, min(window + COPY_WINDOW, first_copy)], np.int32)
-                )
+                low, high = np.searchsorted(border, bounds)
                 copy_rows(rows[:first_copy], border[low:high], rows[start + low : start + high])
 
-    def from_all(self, value: Any) -> list[Any]:
+    def from_all(self, value: Value) -> list[Value]:
         """Every process's value, in a fixed order."""
         return [value]
 
@@ -83,37 +106,38 @@ class Workspace:
         """The rows of the whole graph."""
         return own_rows
 
-    @property
-    def n_own(self) -> int:
-        return self.own.stop - self.own.start
-
-    def allocate(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-        return (
-            aligned_zeros(shape, dtype)
-            if self.folder is None
-            else scratch_zeros(self.folder, shape, dtype)
-        )
+    def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        if self.folder is None:
+            return aligned_zeros(shape, dtype)
+        return scratch_zeros(self.folder, shape, dtype)
 
     def zeros(self, layout: Layout) -> np.ndarray:
         return self.allocate(layout.shape(self.n_held), layout.storage)
 
-    def sweep(self, team: Team, layout: Layout, kernel: Any, *arguments: Any) -> np.ndarray:
-        """Run a row kernel over this process's rows, and add up the sums of all processes."""
-        check_choice("schedule", self.schedule, ("blocked", "interleaved"))
+    def _tasks(self, n_threads: int) -> list[range]:
         n = self.n_own
         if self.schedule == "interleaved":
-            ranges = [(thread, n, team.size) for thread in range(team.size)]
-        else:
-            size = min(
-                max(n // 128, 4096), 65536
-            )  # not tied to the threads, so that sums keep their bits
-            ranges = [(start, min(start + size, n), 1) for start in range(0, max(n, 1), size)]
-        like, scratch = layout.like, (1, layout.tiles, layout.width)
+            return [range(thread, n, n_threads) for thread in range(n_threads)]
+        size = min(max(n // N_BLOCKS, LEAST_BLOCK_ROWS), MOST_BLOCK_ROWS)
+        return [range(start, min(start + size, n)) for start in range(0, max(n, 1), size)]
 
-        def run(rows: tuple[int, int, int]) -> Any:
-            return kernel(like, *arguments, aligned_zeros(scratch, layout.arithmetic), *rows)
+    def sweep(
+        self,
+        team: Team,
+        layout: Layout,
+        kernel: Callable[..., tuple[float, ...]],
+        *arguments: object,
+    ) -> np.ndarray:
+        """Run a row kernel over this process's rows, and add up the sums of all processes."""
+        tile_type = layout.tile_type
+        scratch_shape = (1, layout.tiles, layout.width)
 
-        # On disk, passes go to and fro: each starts among the pages that the last one left in memory.
-        way = -1 if self._backwards else 1
+        def run(rows: range) -> tuple[float, ...]:
+            scratch = aligned_zeros(scratch_shape, layout.arithmetic)
+            return kernel(tile_type, *arguments, scratch, rows.start, rows.stop, rows.step)
+
+        tasks = self._tasks(team.size)
+        # On disk, passes go to and fro: each starts among the pages that the last left in memory.
+        sums = team.map(run, tasks[::-1])[::-1] if self._backwards else team.map(run, tasks)
         self._backwards = self.folder is not None and not self._backwards
-        return np.sum(self.from_all(np.sum(team.map(run, ranges[::way])[::way], axis=0)), axis=0)
+        return np.sum(self.from_all(np.sum(sums, axis=0)), axis=0)

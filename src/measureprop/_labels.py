@@ -1,0 +1,72 @@
+"""From a user's partly missing labels to classes."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from measureprop._checks import InputError
+
+
+def _typed(labels: np.ndarray, unlabeled: object) -> np.ndarray:
+    """Python objects as text or as numbers."""
+    n_texts = sum(isinstance(label, str) for label in labels)
+    if 0 < n_texts < len(labels):
+        raise InputError(
+            f"y mixes text and numbers as classes; only {unlabeled!r}, "
+            "None and NaN mean unlabelled."
+        )
+    return labels if n_texts else np.array(labels.tolist())
+
+
+def split_labels(
+    y: ArrayLike | None, unlabeled: object, n_rows: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mask of labelled rows, and their labels in the type that they have without markers."""
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    given = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    if given.ndim != 1:
+        given = column_or_1d(given, warn=True)
+    if len(given) != n_rows:
+        raise InputError(
+            f"X and y have inconsistent numbers of samples: {n_rows} and {len(given)}."
+        )
+    labelled = ~pd.isna(given)
+    if given.dtype.kind == "U":  # NumPy turns the markers in an array of strings into text
+        labelled &= given != "nan"
+    if unlabeled is not None:
+        labelled[labelled] = given[labelled] != unlabeled
+        if given.dtype.kind in "OU":
+            labelled[labelled] = given[labelled] != str(unlabeled)
+    labels = given[labelled]
+    if labels.dtype == object:
+        labels = _typed(labels, unlabeled)
+    if labels.dtype.kind == "f" and np.isinf(labels).any():
+        raise InputError("Input y contains infinity.")
+    return labelled, labels
+
+
+def classes_and_codes(
+    y: ArrayLike | None, unlabeled: object, n_rows: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's place among them, or -1."""
+    labelled, labels = split_labels(y, unlabeled, n_rows)
+    if not len(labels):
+        raise InputError(f"There are no labelled rows: every y is {unlabeled!r}, None or NaN.")
+    classes, places = np.unique(labels, return_inverse=True)
+    check_classification_targets(np.repeat(classes, 2))  # one label a class is no regression here
+    if len(classes) < 2:
+        message = f"The labelled rows hold only one class, {classes[0]}."
+        if not labelled.all():
+            message += (
+                f" Rows with y = {unlabeled!r} count as unlabelled; if that is a class, "
+                "choose another marker with unlabeled=."
+            )
+        raise InputError(message)
+    codes = np.full(n_rows, -1, np.int32)
+    codes[labelled] = places
+    return classes, codes

@@ -1,0 +1,79 @@
+"""Accuracy on rows whose labels the method did not see."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from measureprop._threads import row_blocks
+from measureprop.datasets.dataset import Dataset
+from measureprop.datasets.splits import POOL, TEST
+from measureprop.posterior import Posterior
+
+
+class Confusion(NamedTuple):
+    """How often each scored class (row) was taken for each (column)."""
+
+    names: np.ndarray
+    counts: np.ndarray
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.counts.trace() / self.n_rows)
+
+
+def held_out_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:
+    """The test rows within the graph, if the method is given `y`."""
+    held_out = dataset.split == TEST
+    if dataset.tests_on_hidden:
+        held_out |= (dataset.split == POOL) & (y < 0)
+    return np.flatnonzero(held_out)
+
+
+def guesses(posterior: Posterior, dataset: Dataset, rows: np.ndarray | slice) -> np.ndarray:
+    """Places in `dataset.classes`, which may hold more classes than the method saw."""
+    places = pd.Index(dataset.classes).get_indexer(posterior.classes).astype(np.int32)
+    return places[posterior.best(rows)]
+
+
+def confusion(dataset: Dataset, truth: np.ndarray, guess: np.ndarray) -> Confusion:
+    """Both are places in `dataset.classes`."""
+    scored_as = dataset.classes if dataset.scored_as is None else dataset.scored_as
+    names, scored = np.unique(scored_as, return_inverse=True)
+    counts = np.zeros(len(names) ** 2, np.int64)
+    for block in row_blocks(len(truth), 1 << 22):
+        cells = scored[truth[block]] * len(names) + scored[guess[block]]
+        counts += np.bincount(cells, minlength=len(counts))
+    return Confusion(names, counts.reshape(len(names), -1))
+
+
+def accuracy_on(posterior: Posterior, dataset: Dataset, rows: np.ndarray) -> float:
+    """On some of the data set's own rows."""
+    return confusion(dataset, dataset.labels[rows], guesses(posterior, dataset, rows)).accuracy
+
+
+def confusion_on_test(
+    dataset: Dataset, y: np.ndarray, inside: Posterior, outside: Posterior | None
+) -> Confusion | None:
+    """`outside` is for the test rows outside the graph. None if there are no test rows."""
+    if outside is not None and dataset.outside_labels is not None:
+        return confusion(dataset, dataset.outside_labels, guesses(outside, dataset, slice(None)))
+    rows = held_out_rows(dataset, y)
+    if not len(rows):
+        return None
+    return confusion(dataset, dataset.labels[rows], guesses(inside, dataset, rows))
+
+
+def label_agreement(posterior: Posterior, dataset: Dataset) -> float | None:
+    """Not an accuracy: nothing says that a saved model has not seen these labels."""
+    known = np.flatnonzero(dataset.labels >= 0)
+    if not len(known):
+        return None
+    given = dataset.classes.astype(str)[dataset.labels[known]]
+    return float(np.mean(given == posterior.classes.astype(str)[posterior.best(known)]))

@@ -1,0 +1,70 @@
+"""What the user takes away: labels, and suggestions of what to label next."""
+
+from __future__ import annotations
+
+import logging
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from measureprop.app import plots
+from measureprop.app.report import Report
+from measureprop.datasets.dataset import Dataset, Origin
+from measureprop.datasets.speech.frames import read_recording
+from measureprop.datasets.speech.output import SpeechOrigin
+from measureprop.datasets.splits import POOL, UNLABELED
+from measureprop.datasets.table.output import TableOrigin, write_table
+from measureprop.estimators import suggest_labels
+from measureprop.graph.graph import Graph
+from measureprop.posterior import Posterior
+
+logger = logging.getLogger(__name__)
+
+
+def _numbered_rows(dataset: Dataset) -> TableOrigin:
+    given = np.full(len(dataset.labels), "", object)
+    known = dataset.labels >= 0
+    given[known] = dataset.classes[dataset.labels[known]]
+    return TableOrigin({"row": np.arange(len(given))}, given)
+
+
+def _utterance(origin: SpeechOrigin, posterior: Posterior) -> Figure:
+    index = origin.wanted[0]
+    probabilities, segments = origin.labelled(index, posterior)
+    confidence = probabilities.max(axis=1) if posterior.has_probabilities else None
+    samples, rate = read_recording(origin.store.recordings[index])
+    return plots.utterance(samples, rate, segments, origin.store.centres(index), confidence)
+
+
+def write_predictions(posterior: Posterior, dataset: Dataset, report: Report) -> None:
+    """In the form that suits the user's input."""
+    origin: Origin | None = dataset.origin
+    if isinstance(origin, SpeechOrigin) and not origin.wanted:
+        if dataset.exports:
+            logger.warning("Every recording already has an alignment, so no labels are written.")
+            return
+        origin = None
+    origin = origin or _numbered_rows(dataset)
+    report.outputs["predictions"] = str(origin.write_predictions(report.folder, posterior))
+    if isinstance(origin, SpeechOrigin):
+        name = origin.store.recordings[origin.wanted[0]].name
+        report.picture("utterance", f"Model-labelled {name}", lambda: _utterance(origin, posterior))
+
+
+def write_suggestions(
+    posterior: Posterior,
+    dataset: Dataset,
+    y: np.ndarray,
+    graph: Graph | None,
+    count: int,
+    report: Report,
+) -> None:
+    """`y` is what the method was given."""
+    candidates = np.isin(dataset.split, (POOL, UNLABELED)) & (y < 0)
+    rows = suggest_labels(posterior, dataset.rows, count, candidates=candidates, graph=graph)
+    columns = dataset.origin.describe_rows(rows) if dataset.origin else {"row": rows}
+    columns["prediction"] = posterior.classes[posterior.best(rows)]
+    columns["confidence"] = posterior.confidence(rows).round(6)
+    path = write_table(report.folder / "suggestions.csv", columns)
+    report.files.append(path)
+    report.outputs["suggestions"] = str(path)

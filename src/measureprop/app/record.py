@@ -1,0 +1,167 @@
+"""What a run leaves behind: result.json, and its record in MLflow."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import socket
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from measureprop._storage import digest, file_digest
+
+if TYPE_CHECKING:
+    from measureprop.app.tracking import Store
+    from measureprop.propagation import Progress
+
+Result = dict[str, Any]
+RESULT_VERSION = 1
+RECORD_VERSION = 1
+PACKAGE = Path(__file__).resolve().parents[1]
+LIBRARIES = (
+    "measureprop",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "numba",
+    "pynndescent",
+    "hydra-core",
+    "mlflow",
+    "torch",
+    "transformers",
+)
+
+
+@cache
+def code_version() -> str:
+    """A key for measureprop's own source."""
+    return digest([file_digest(path) for path in sorted(PACKAGE.rglob("*.py"))])
+
+
+@cache
+def _commit() -> str:
+    """Of the checkout, or of the git URL that the package was installed from."""
+    with suppress(OSError, subprocess.CalledProcessError):
+        if (PACKAGE.parents[1] / ".git").exists():
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            return subprocess.check_output(
+                command, cwd=PACKAGE, text=True, stderr=subprocess.DEVNULL
+            ).strip()
+    origin = json.loads(metadata.distribution("measureprop").read_text("direct_url.json") or "{}")
+    return origin.get("vcs_info", {}).get("commit_id", "unknown")
+
+
+@cache
+def versions() -> dict[str, str]:
+    """Of Python, the libraries, and under "source" measureprop's own code."""
+    found = {"source": code_version(), "python": platform.python_version()}
+    for name in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+def versions_in(tags: dict[str, str]) -> dict[str, str]:
+    """The same, as an MLflow record holds them."""
+    prefix = "version."
+    found = {name.removeprefix(prefix): tags[name] for name in tags if name.startswith(prefix)}
+    if "code_version" in tags:
+        found["source"] = tags["code_version"]
+    return found
+
+
+def provenance() -> dict[str, str]:
+    """The tags of every record."""
+    tags = {f"version.{name}": value for name, value in versions().items() if name != "source"}
+    return tags | {
+        "mlflow.source.git.commit": _commit(),
+        "code_version": code_version(),
+        "record_version": str(RECORD_VERSION),
+        "host": socket.gethostname(),
+        "pid": str(os.getpid()),
+    }
+
+
+def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under dotted names."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        if isinstance(value, dict) and value and all(str(key).isidentifier() for key in value):
+            flat |= flattened(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def run_key(settings_key: str, needs_objective: bool) -> str:
+    """A run that has no objective can't stand in for one that needs it."""
+    return digest(settings_key, "objective") if needs_objective else settings_key
+
+
+@contextmanager
+def recording(store: Store, name: str, parent: str | None = None, **tags: str) -> Iterator[str]:
+    """Yields the id of a new MLflow run, and closes it with the status that it earned."""
+    if parent:
+        tags["mlflow.parentRunId"] = parent
+    run_id = store.start(name, provenance() | tags)
+    try:
+        yield run_id
+    except BaseException as error:
+        with suppress(Exception):  # on a full disk this fails too, and the first error is the news
+            store.describe(run_id, tags={"error": f"{type(error).__name__}: {error}"})
+            store.set_status(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
+        raise
+    store.set_status(run_id, "FINISHED")
+
+
+def describe_data(store: Store, run_id: str, data: dict[str, Any]) -> None:
+    names = ("title", "caveat", "fingerprint")
+    store.describe(run_id, tags={f"data.{name}": data[name] for name in names})
+
+
+def write_result(folder: Path, result: Result) -> Path:
+    """result.json appears whole, or not at all."""
+    draft = folder / "result.json.draft"
+    draft.write_text(json.dumps(result, indent=1), "utf-8")
+    return draft.replace(folder / "result.json")
+
+
+def log_result(
+    store: Store, run_id: str, result: Result, curve: Sequence[Progress], files: Sequence[Path]
+) -> None:
+    """The result's numbers as metrics, its choices as parameters, and its files as artifacts."""
+    points = []
+    for step in curve:
+        if step.objective is not None and step.gap is not None:
+            points.append(("objective", step.objective, step.iteration))
+            points.append(("gap", step.gap, step.iteration))
+    # A curve ends in its certified value, which is then the one that MLflow lists.
+    end = result["metrics"].get("iterations", 0) + 1
+    for name, value in result["metrics"].items():
+        points.append((name, value, end if name in ("objective", "gap") else 0))
+    for part in ("seconds", "graph"):
+        points += [(f"{part}.{name}", value, 0) for name, value in (result[part] or {}).items()]
+    store.log_points(run_id, points)
+    store.describe(run_id, {f"chosen.{name}": value for name, value in result["chosen"].items()})
+    for path in files:
+        store.log_file(run_id, path)
+
+
+def finished_result(
+    store: Store, key: str, describe_data: Callable[[], dict[str, Any]]
+) -> Result | None:
+    """Of an earlier run with this key, on the same code and data, whose outputs are still there."""
+    tags = {"config_key": key, "code_version": code_version()}
+    if store.find(tags) is None:
+        return None
+    tags["data.fingerprint"] = describe_data()["fingerprint"]
+    earlier = store.finished_json("result.json", tags)
+    if earlier and all(Path(path).exists() for path in earlier["outputs"].values()):
+        return earlier
+    return None

@@ -1,0 +1,204 @@
+"""One run, from top to bottom: load, plan, tune, fit, score, refine, export, record."""
+
+from __future__ import annotations
+
+import logging
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from measureprop._checks import InputError
+from measureprop._progress import stage, timing_stages
+from measureprop._threads import limit_threads
+from measureprop.app import export, record, training
+from measureprop.app.budget import labels_everything
+from measureprop.app.cluster import ALONE, Cluster
+from measureprop.app.evaluate import label_agreement
+from measureprop.app.meters import MemoryMeter
+from measureprop.app.method import History
+from measureprop.app.models import SavedModel, check_destination, load_model, save_model
+from measureprop.app.record import Result
+from measureprop.app.repeat import PastRun
+from measureprop.app.report import Report
+from measureprop.app.schema import Settings
+from measureprop.app.task import Task, budget_for, load_dataset
+from measureprop.datasets.dataset import Dataset
+from measureprop.datasets.draws import given_labels
+from measureprop.datasets.speech.output import SpeechOrigin
+from measureprop.datasets.speech.partly_labelled import PartlyLabelledSpeech
+from measureprop.datasets.splits import UNLABELED
+from measureprop.posterior import Posterior
+from measureprop.refine.duration import with_minimum_duration
+from measureprop.runtime import Runtime
+
+if TYPE_CHECKING:
+    from measureprop.app.tracking import Store
+
+logger = logging.getLogger(__name__)
+
+
+def refuse_the_impossible(settings: Settings, cluster: Cluster) -> None:
+    """Whatever the settings alone show that the run could not give."""
+    options, method, source = settings.options, settings.method, settings.source
+    if options.load_model:
+        cluster.refuse("load_model")
+        if options.save_model or options.suggest or options.tune.has_grid:
+            raise InputError(
+                "load_model only applies a model: it can't go with save_model, suggest or tune."
+            )
+        return
+    if not method.runs_on_ranks:
+        cluster.refuse(f"method={method.name}")
+    if options.save_model:
+        check_destination(options.save_model)
+        method.require_saving()
+    if options.suggest:
+        method.require_probabilities("suggest")
+    if options.export and isinstance(source, PartlyLabelledSpeech) and source.posteriors != "none":
+        method.require_probabilities("Writing posteriors (dataset.posteriors=none omits them)")
+
+
+def refined(posterior: Posterior, dataset: Dataset) -> Posterior:
+    """What is exported, as against what the method answered."""
+    origin = dataset.origin
+    if isinstance(origin, SpeechOrigin) and origin.wanted:
+        return with_minimum_duration(posterior, origin.sequences(), origin.min_frames)
+    return posterior
+
+
+def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
+    """All ranks tune and fit; the first alone describes and exports."""
+    settings, runtime, dataset = task.settings, task.runtime, task.dataset
+    options = settings.options
+    exports = dataset.exports and options.export
+    if exports and not settings.method.gives_probabilities:
+        logger.warning(
+            "%s has no predict_proba, so no confidence is written.", settings.method.name
+        )
+
+    given = training.draw(task, report)
+    choice = training.tune(task, given, report, needs_objective)
+    method = settings.method.with_changes(choice.method)
+    graph = task.graph(settings.graph_with(choice.graph))
+
+    y = given_labels(dataset, given)
+    history = History()
+    with stage("fit"):
+        fitted = method.fit(dataset, y, graph, runtime, history=history)
+    with stage("evaluate"):
+        training.score(task, fitted, y, report)
+        if runtime.rank == 0:
+            training.describe_fit(task, fitted, graph, y, history, report)
+
+    if labels_everything(settings, dataset) and np.sum(dataset.split != UNLABELED) > len(given):
+        del fitted  # makes room
+        y = given_labels(dataset, np.flatnonzero(dataset.split != UNLABELED))
+        with stage("refit"):
+            fitted = method.fit(dataset, y, graph, runtime)
+    if runtime.rank:
+        return
+
+    with stage("export"):
+        if exports:
+            export.write_predictions(refined(fitted.posterior, dataset), dataset, report)
+        if options.save_model:
+            report.outputs["model"] = str(save_model(options.save_model, fitted, dataset, settings))
+        if options.suggest:
+            export.write_suggestions(fitted.posterior, dataset, y, graph, options.suggest, report)
+
+
+def apply_and_export(model: SavedModel, dataset: Dataset, runtime: Runtime, report: Report) -> None:
+    """Label every row with a saved model."""
+    with stage("predict"):
+        posterior = model.posterior_of(dataset.rows, runtime)
+        agreement = label_agreement(posterior, dataset)
+    if agreement is not None:
+        report.metrics["label_agreement"] = agreement
+    with stage("export"):
+        export.write_predictions(refined(posterior, dataset), dataset, report)
+
+
+def take_part(settings: Settings, cluster: Cluster) -> None:
+    """A run as any rank but the first sees it."""
+    refuse_the_impossible(settings, cluster)
+    budget = budget_for(settings, cluster)
+    with limit_threads(budget.runtime.threads):
+        task = Task.planned(budget, load_dataset(budget, settings.features))
+        fit_and_export(task, Report(Path(), task.dataset, with_pictures=False), False)
+
+
+def run(
+    settings: Settings,
+    folder: Path,
+    store: Store,
+    *,
+    cluster: Cluster = ALONE,
+    parent: str | None = None,
+    skip_finished: bool = False,
+    needs_objective: bool = False,
+    with_pictures: bool = True,
+) -> Result:
+    """Run into `folder`, record it in `store`, and return the content of result.json.
+
+    `parent` is the MLflow run of its sweep. With `skip_finished`, an earlier run of the same
+    settings, code and data stands in for it. With `needs_objective`, it reports an accuracy that a
+    search may optimise, even without dev rows.
+    """
+    options = settings.options
+    refuse_the_impossible(settings, cluster)
+    past = PastRun.read(options.repeat) if options.repeat else None
+    model = load_model(options.load_model, settings) if options.load_model else None
+    budget = budget_for(settings, cluster)
+    key = record.run_key(settings.key(), needs_objective)
+    folder.mkdir(parents=True, exist_ok=True)
+
+    @cache
+    def load() -> Dataset:
+        if model is None:
+            return load_dataset(budget, settings.features)
+        return load_dataset(budget, model.features, model.preprocessing)
+
+    with limit_threads(budget.runtime.threads), MemoryMeter() as memory, timing_stages() as seconds:
+        if skip_finished and model is None:  # a model can change under its name
+            earlier = record.finished_result(store, key, lambda: load().description())
+            if earlier is not None:
+                record.write_result(folder, earlier)
+                return earlier | {"skipped": True}
+
+        with record.recording(store, settings.title, parent, config_key=key) as run_id:
+            store.describe(
+                run_id, record.flattened(settings.as_dict() | {"threads": budget.runtime.threads})
+            )
+            dataset = load()
+            data = dataset.description()
+            record.describe_data(store, run_id, data)
+            report = Report(folder, dataset, with_pictures)
+            if past is not None:
+                report.findings["repeats"] = past.compare(store, data, settings.user_code)
+
+            if model is None:
+                fit_and_export(Task.planned(budget, dataset), report, needs_objective)
+            else:
+                apply_and_export(model, dataset, budget.runtime, report)
+
+            report.metrics.update(memory.peaks())
+            if past is not None:
+                report.findings["repeats"]["scores"] = past.changed_scores(report.metrics)
+            result = {
+                "format_version": record.RESULT_VERSION,
+                "method": model.method if model else settings.method.name,
+                "metrics": report.metrics,
+                "seconds": seconds,
+                "data": data,
+                **report.findings,
+                "outputs": report.outputs,
+                "config": settings.as_dict(),
+                "versions": record.versions(),
+                "user_code": settings.user_code,
+                "mlflow": {"uri": store.address(), "run_id": run_id},
+            }
+            path = record.write_result(folder, result)
+            record.log_result(store, run_id, result, report.curve, [*report.files, path])
+    return result

@@ -1,0 +1,53 @@
+"""Writing a model's labels for rows as CSV."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from measureprop.posterior import Posterior
+
+OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+HARMLESS = re.compile(r"[-+]|[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")  # a lone sign, or a number
+
+
+def _defused(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and not HARMLESS.fullmatch(cell):
+        return f"'{cell}"
+    return cell
+
+
+def write_table(path: Path, columns: dict[str, np.ndarray]) -> Path:
+    """A UTF-8 CSV file in which text stays text."""
+    frame = pd.DataFrame({_defused(name): values for name, values in columns.items()})
+    for name in frame.columns:
+        if not pd.api.types.is_numeric_dtype(frame[name]):
+            frame[name] = frame[name].map(_defused)
+    frame.to_csv(path, index=False, encoding="utf-8", lineterminator="\n")
+    return path
+
+
+@dataclass
+class TableOrigin:
+    """The columns that name the rows, and the labels that came with them."""
+
+    ids: dict[str, np.ndarray]
+    given: np.ndarray
+
+    def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: values[rows] for name, values in self.ids.items()}
+
+    def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
+        columns = {
+            "given_label": self.given,
+            "prediction": posterior.labels,
+            "confidence": posterior.confidence().round(6),
+            "reached": posterior.reached,
+        }
+        return write_table(folder / "predictions.csv", self.ids | columns)

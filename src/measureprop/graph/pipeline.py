@@ -1,0 +1,265 @@
+"""The one way a graph is built: space, neighbours, weights, order.
+
+Each step goes through the runtime's cache, which may be none, and works in pieces where the memory
+limit asks for that.
+"""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+from sklearn.utils import check_random_state
+
+from measureprop._cache import Cache
+from measureprop._checks import Seed, warn
+from measureprop._plan import LEAST_SHARD_ROWS, MOST_SHARD_ROWS, Demand, make_plan
+from measureprop._progress import stage
+from measureprop._rows import Rows, rows_digest, values_per_row
+from measureprop._storage import Entry, Writer, digest, scratch_zeros
+from measureprop._threads import limit_threads
+from measureprop.graph.csr import Allocate, Csr, components, in_memory, inverse, permuted
+from measureprop.graph.ordering import ORDERS, order_in_pieces
+from measureprop.graph.partition import partitioned
+from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.neighbors import search_rows, searches_exactly, stream_search
+from measureprop.graph.search.queries import QUERY_BLOCK
+from measureprop.graph.search.shards import ShardedSearch
+from measureprop.graph.settings import GraphSettings
+from measureprop.graph.space import Space
+from measureprop.graph.stored import Geometry, StoredGraph
+from measureprop.graph.weights import Similarity, TemporalEdges, symmetrised
+from measureprop.runtime import Runtime
+
+ORDER_FROM = 20_000  # the rows of fewer nodes stay in the processor's cache in any order
+SHARDS_PER_PIECE = 4  # a row's edges take a fraction of the memory that searching for them does
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arrangement:
+    """How a graph's nodes are put in order."""
+
+    method: str
+    n_parts: int = 1  # that the solver will work in
+    piece_rows: int | None = None  # how many rows' edges may be in memory at once
+    n_threads: int | None = None
+
+    def _order(self, edges: Csr, clusters: np.ndarray | None) -> np.ndarray | None:
+        method = self.method
+        if method == "auto":
+            method = "multilevel" if edges.n_rows >= ORDER_FROM or self.n_parts > 1 else "none"
+        if method == "none":
+            return None
+        if self.piece_rows is None:
+            order = ORDERS[method](edges)
+        else:
+            # Each piece costs a pass over the edges, so it takes as many clusters as fit.
+            rank = np.arange(edges.n_rows, dtype=np.int32)
+            if clusters is not None:
+                rank = inverse(np.argsort(clusters, kind="stable"))
+            order = order_in_pieces(edges, rank // self.piece_rows, method)
+        if self.n_parts > 1:
+            order = partitioned(edges, order, self.n_parts, self.n_threads)
+        return order
+
+    def write(self, edges: Csr, writer: Writer, clusters: np.ndarray | None = None) -> None:
+        """Write the arrays of a `StoredGraph`. `clusters` are groups of nearby nodes, if known."""
+        order = self._order(edges, clusters)
+        if order is None:
+            writer.save(**edges._asdict())
+        else:
+            edges = permuted(edges, order, writer.allocate, self.n_threads, self.piece_rows)
+            writer.save(order=order)
+        writer.save(component=components(edges))
+
+
+def _piece_rows(shard_rows: int | None) -> int | None:
+    return None if shard_rows is None else SHARDS_PER_PIECE * shard_rows
+
+
+def store_given(
+    edges: Csr, ordering: str, runtime: Runtime, n_parts: int, cache_key: str | None
+) -> StoredGraph:
+    """The last step alone, for a graph whose weights are given."""
+    if ordering == "none":
+        return StoredGraph.as_given(edges)
+    shard_rows = make_plan(Demand(n_rows=edges.n_rows), runtime.memory_bytes).shard_rows
+    arrangement = Arrangement(
+        method=ordering,
+        n_parts=n_parts,
+        piece_rows=_piece_rows(shard_rows),
+        n_threads=runtime.n_threads,
+    )
+    if cache_key is None and runtime.cache_dir is not None:
+        cache_key = digest(*edges)
+    with stage("graph"), Cache.opened(runtime, on_disk=shard_rows is not None) as cache:
+        key = [cache_key, ordering, shard_rows, n_parts]
+        entry = cache.get("graph", key, lambda writer: arrangement.write(edges, writer))
+    return StoredGraph.from_entry(entry)
+
+
+def _on_disk(folder: Path) -> Allocate:
+    def allocate(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        return scratch_zeros(folder, shape, dtype)
+
+    return allocate
+
+
+def _warn_of_vanishing_weights(neighbors: Neighbors, similarity: Similarity) -> None:
+    if not similarity.given:
+        return
+    sample = neighbors.distances[:: max(1, len(neighbors.distances) // 10_000)]
+    median = np.median(similarity.weights(sample))
+    if median < 1e-6:
+        warn(
+            f"With bandwidth={similarity.bandwidth:g} the median weight is {median:.1e}, so labels "
+            "will barely spread. bandwidth='local' or 'rms' takes it from the data."
+        )
+
+
+@dataclass
+class Pipeline:
+    """Builds the neighbour graph of `rows`. The runtime's ranks share the search."""
+
+    rows: Rows
+    settings: GraphSettings
+    runtime: Runtime
+    cache_key: str | None = None  # of the rows
+    random_state: Seed = 0
+
+    def __post_init__(self) -> None:
+        n_rows = self.rows.shape[0]
+        self.k = min(self.settings.n_neighbors, n_rows - 1)
+        demand = Demand(n_rows=n_rows, n_columns=values_per_row(self.rows), n_neighbors=self.k)
+        self.shard_rows = make_plan(demand, self.runtime.memory_bytes).shard_rows
+        if self.runtime.cache_dir is not None:
+            self.cache_key = self.cache_key or rows_digest(self.rows)
+            self.random_state = self._seed_to_cache_under()
+
+    def _seed_to_cache_under(self) -> int:
+        if self.random_state is None:
+            return 0
+        if isinstance(self.random_state, Integral):
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    @cached_property
+    def space(self) -> Space:
+        metric, covariance = self.settings.metric, self.settings.covariance
+
+        def build(writer: Writer) -> None:
+            space = Space.fit(self.rows, metric, covariance)
+            arrays = {"centre": space.origin, "transform": space.transform}
+            writer.save(**{name: array for name, array in arrays.items() if array is not None})
+            writer.info.update(unit_length=space.unit_length, sparse=space.sparse)
+
+        entry = Cache.of(self.runtime).get("space", [self.cache_key, metric, covariance], build)
+        return Space(entry.arrays.get("centre"), entry.arrays.get("transform"), **entry.info)
+
+    @cached_property
+    def search_shard_rows(self) -> int | None:
+        """None if the search needs no shards: it is exact, or one process does it in memory."""
+        n_ranks = self.runtime.n_ranks
+        if self.settings.search == "exact" or (not self.shard_rows and n_ranks == 1):
+            return None
+        if not self.shard_rows and searches_exactly(
+            self.rows, self.space, self.k, self.settings.search
+        ):
+            return None
+        share = max(-(-self.rows.shape[0] // n_ranks), LEAST_SHARD_ROWS)
+        return min(self.shard_rows or MOST_SHARD_ROWS, share)
+
+    @property
+    def neighbors_key(self) -> str:
+        names = ("n_neighbors", "metric", "covariance", "search")
+        settings = {name: getattr(self.settings, name) for name in names}
+        if self.random_state:
+            settings["random_state"] = self.random_state
+        # Not the shards' size: hours of search should outlast a change of memory_limit or ranks.
+        return digest(self.cache_key, settings, self.search_shard_rows and "in shards")
+
+    def has_neighbors(self) -> bool:
+        return Cache.of(self.runtime).has("neighbors", self.neighbors_key)
+
+    def _search(self, cache: Cache) -> Entry:
+        rows = self.rows
+        n_threads = self.runtime.n_threads
+        if self.search_shard_rows:
+            search = ShardedSearch(
+                rows=rows,
+                space=self.space,
+                k=self.k,
+                search=self.settings.search,
+                shard_rows=self.search_shard_rows,
+                n_threads=n_threads,
+                cache=cache,
+                key=self.neighbors_key,
+            )
+            return search.neighbors()
+
+        def search_block(block: slice) -> dict[str, np.ndarray]:
+            queries = self.space.embed(rows[block])
+            found = stream_search(queries, rows, self.space, self.k + 1, n_threads)
+            return found.without(np.arange(block.start, block.stop))._asdict()
+
+        def search_all(writer: Writer) -> None:
+            found, recall = search_rows(
+                rows, self.space, self.k, self.settings.search, n_threads, self.random_state
+            )
+            writer.save(**found._asdict())
+            writer.info["recall"] = recall
+
+        if self.shard_rows or self.runtime.n_ranks > 1:
+            return cache.get_by_rows(
+                "neighbors", self.neighbors_key, rows.shape[0], QUERY_BLOCK, search_block
+            )
+        return cache.get("neighbors", self.neighbors_key, search_all)
+
+    def _join(
+        self, cache: Cache, found: Entry, temporal: TemporalEdges | None, n_parts: int
+    ) -> Entry:
+        neighbors = Neighbors.from_entry(found)
+        arrangement = Arrangement(
+            method=self.settings.ordering,
+            n_parts=n_parts,
+            piece_rows=_piece_rows(self.shard_rows),
+            n_threads=self.runtime.n_threads,
+        )
+
+        def build(writer: Writer) -> None:
+            similarity = Similarity.fit(neighbors.distances, self.settings.bandwidth)
+            allocate = _on_disk(self.runtime.scratch_path) if self.shard_rows else in_memory
+            edges = symmetrised(neighbors, similarity, allocate, arrangement.piece_rows, temporal)
+            arrangement.write(edges, writer, found.arrays.get("pieces"))
+            notes = {
+                "recall": found.info.get("recall", 1.0),  # an exact search by blocks notes none
+                "duplicates": int((neighbors.distances[:, 0] == 0).sum()),
+            }
+            writer.info.update(similarity=asdict(similarity), notes=notes)
+
+        settings = asdict(self.settings)
+        del settings["temporal_weight"]  # it is part of `temporal`
+        key = [self.neighbors_key, settings, temporal and digest(*temporal), n_parts]
+        return cache.get("graph", key, build)
+
+    def run(
+        self, temporal: TemporalEdges | None, n_parts: int
+    ) -> tuple[StoredGraph, Geometry, dict[str, float]]:
+        """The graph, what it was built from, and notes on the search."""
+        with (
+            limit_threads(self.runtime.threads),
+            Cache.opened(self.runtime, on_disk=self.shard_rows is not None) as cache,
+        ):
+            with stage("neighbors"):
+                found = self._search(cache)
+            with stage("graph"):
+                entry = self._join(cache, found, temporal, n_parts)
+        similarity = Similarity(**entry.info["similarity"])
+        _warn_of_vanishing_weights(Neighbors.from_entry(found), similarity)
+        cache_key = None if self.runtime.cache_dir is None else self.neighbors_key
+        geometry = Geometry(self.rows, self.space, similarity, cache_key)
+        return StoredGraph.from_entry(entry), geometry, entry.info["notes"]

@@ -1,0 +1,92 @@
+"""The nearest nodes of new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import numpy as np
+
+from measureprop._cache import Cache
+from measureprop._plan import SEARCHED_PER_VALUE
+from measureprop._progress import stage, tracked
+from measureprop._rows import Index, Matrix, Rows, Subset, rows_digest
+from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.neighbors import (
+    exact_is_cheap,
+    recall_sample,
+    stream_blocks,
+    stream_search,
+)
+from measureprop.graph.search.walk import beam_width, walk_search, walk_search_on_disk
+from measureprop.graph.stored import Geometry, StoredGraph
+from measureprop.runtime import Runtime
+
+QUERY_BLOCK = 1 << 16
+WALK_VALUES = 1 << 29  # up to this many, a walk holds every point in memory
+
+
+class NodeFinder:
+    """Searches exactly where that is cheap, and otherwise walks the graph."""
+
+    def __init__(self, graph: StoredGraph, geometry: Geometry) -> None:
+        self.graph = graph
+        self.geometry = geometry
+
+    @cached_property
+    def points(self) -> np.ndarray:
+        """Every node's coordinates, in stored order."""
+        nodes = self.graph.order.nodes_at(np.arange(self.graph.edges.n_rows))
+        return self.geometry.space.embed(Subset(self.geometry.rows, nodes), np.float32)
+
+    def _points_at(self, places: np.ndarray) -> np.ndarray:
+        return self.geometry.space.embed(self.geometry.rows[self.graph.order.nodes_at(places)])
+
+    def _walk(self, queries: np.ndarray, width: int, *, k: int, runtime: Runtime) -> Neighbors:
+        n_rows, n_columns = self.geometry.rows.shape
+        most_values = WALK_VALUES
+        if runtime.memory_bytes is not None:
+            most_values = min(most_values, runtime.memory_bytes // SEARCHED_PER_VALUE)
+        edges = self.graph.edges
+        if n_rows * n_columns <= most_values:
+            found = walk_search(queries, self.points, edges, k, runtime.n_threads, width)
+        else:
+            found = walk_search_on_disk(
+                queries, self._points_at, edges, k, runtime.n_threads, width
+            )
+        return Neighbors(self.graph.order.nodes_at(found.indices), found.distances)
+
+    def _searcher(self, X: Rows, k: int, runtime: Runtime) -> Callable[[Index], Neighbors]:
+        """A function from some rows of X to their neighbours, by the method that suits all of X."""
+        rows, space = self.geometry.rows, self.geometry.space
+        search: Callable[[Matrix], Neighbors] = partial(
+            stream_search, rows=rows, space=space, k=k, n_threads=runtime.n_threads
+        )
+        if not exact_is_cheap(X.shape[0], rows, space):
+            sample = space.embed_queries(X[recall_sample(X.shape[0])])
+            walk = partial(self._walk, k=k, runtime=runtime)
+            search = partial(walk, width=beam_width(partial(walk, sample), search(sample)))
+        return lambda which: search(space.embed_queries(X[which]))
+
+    def _search(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
+        search = self._searcher(X, k, runtime)
+        found = Neighbors.none_yet(X.shape[0], k)
+        blocks = stream_blocks(X, self.geometry.space)
+        for block in tracked(blocks, "placing new rows", len(blocks)):
+            found.indices[block], found.distances[block] = search(block)
+        return found
+
+    def nearest(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
+        """Where the graph is cached, so is the answer, and the runtime's ranks share the search."""
+        k = min(k, self.graph.edges.n_rows)
+        if self.geometry.cache_key is None or runtime.cache_dir is None:
+            return self._search(X, k, runtime)
+
+        def search_block(block: slice) -> dict[str, np.ndarray]:
+            return self._search(X[block], k, runtime)._asdict()
+
+        with stage("neighbors"):
+            key = [self.geometry.cache_key, k, rows_digest(X)]
+            cache = Cache.of(runtime)
+            entry = cache.get_by_rows("queries", key, X.shape[0], QUERY_BLOCK, search_block)
+        return Neighbors.from_entry(entry)

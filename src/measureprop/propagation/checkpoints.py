@@ -1,0 +1,85 @@
+"""Saving a solver's state, and going on from it."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+import time
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from measureprop._storage import DamagedEntry, Entry, read_entry, write_entry
+from measureprop.propagation.cpu.workspace import Workspace
+
+CHECKPOINT_VERSION = 1
+logger = logging.getLogger(__name__)
+
+
+class State(Protocol):
+    """All that a checkpoint needs. The keys of both are part of its format."""
+
+    arrays: dict[str, np.ndarray]
+    scalars: dict[str, Any]
+
+
+class Checkpoints:
+    """A process's saved states. The older goes only when every process has written the newer."""
+
+    def __init__(self, workspace: Workspace, root: Path, problem_key: Callable[[], str]) -> None:
+        self.workspace = workspace
+        self.root = root
+        self.problem_key = problem_key
+        self.last_saved = time.monotonic()
+
+    @cached_property
+    def folder(self) -> Path:
+        """Its name hashes the whole graph, so it is only worked out if there are checkpoints."""
+        own = self.workspace.own
+        return self.root / f"{self.problem_key()}-rows-{own.start}-{own.stop}"
+
+    def _saved(self) -> set[int]:
+        if not any(self.root.glob("*")):
+            return set()
+        return {int(path.name) for path in self.folder.glob("[0-9]*")}
+
+    def discard(self) -> None:
+        if any(self.root.glob("*")):
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _read(self, iteration: int) -> Entry | None:
+        try:
+            return read_entry(self.folder / str(iteration), "checkpoint", CHECKPOINT_VERSION)
+        except DamagedEntry as error:
+            logger.warning("%s Ignoring it.", error)
+            return None
+
+    def restore(self, state: State) -> int:
+        """Load the latest state that every process has. Returns its iteration, or 0."""
+        n_own = self.workspace.n_own
+        common = set.intersection(*self.workspace.from_all(self._saved()))
+        for iteration in sorted(common, reverse=True):
+            entry = self._read(iteration)
+            if all(self.workspace.from_all(entry is not None)) and entry is not None:
+                for name, array in entry.arrays.items():
+                    state.arrays[name][:n_own] = array[:n_own]
+                state.scalars.update(entry.info)
+                logger.info("Resuming from the checkpoint at iteration %d.", iteration)
+                return iteration
+        return 0
+
+    def save_if_due(self, state: State, iteration: int) -> None:
+        is_due = time.monotonic() - self.last_saved >= self.workspace.checkpoint_seconds
+        if not any(self.workspace.from_all(is_due)):
+            return
+        n_own = self.workspace.n_own
+        with write_entry(self.folder / str(iteration), "checkpoint", CHECKPOINT_VERSION) as writer:
+            writer.save(**{name: rows[:n_own] for name, rows in state.arrays.items()})
+            writer.info.update(state.scalars)
+        self.workspace.from_all(None)  # waits for the other processes
+        for older in self._saved() - {iteration}:
+            shutil.rmtree(self.folder / str(older), ignore_errors=True)
+        self.last_saved = time.monotonic()

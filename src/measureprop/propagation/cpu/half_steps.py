@@ -1,0 +1,139 @@
+"""The two half-steps of measure propagation, on one process's part of a problem."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from measureprop._threads import Team, row_blocks
+from measureprop.graph.csr import Csr, degrees, frozen
+from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
+from measureprop.propagation.cpu.measure_kernels import Model, Step, p_step, q_step
+from measureprop.propagation.cpu.values import NodeValues
+from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.propagation.problem import Problem
+from measureprop.propagation.settings import MeasureSettings
+
+
+class StepSums(NamedTuple):
+    """The objective and the gap are those of the q that came in, if the step measures them."""
+
+    moving: bool
+    opposes_momentum: bool
+    objective: float
+    gap: float
+
+
+def _label_ratios(labels: sp.csr_array, baseline: np.ndarray, layout: Layout) -> Csr:
+    lanes = np.arange(layout.tiles * layout.width)
+    classes = np.where(lanes < layout.n_classes, lanes, 0)
+    shape = (layout.n_classes, len(lanes))
+    to_lanes = sp.csr_array((1 / baseline[classes], (classes, lanes)), shape=shape)
+    return Csr.from_scipy(labels @ to_lanes)
+
+
+def _node_prior(problem: Problem, layout: Layout, workspace: Workspace) -> np.ndarray:
+    if not problem.has_node_priors:
+        return np.zeros(layout.shape(0), layout.storage)
+    prior = problem.prior[workspace.own]
+    logs = workspace.allocate(layout.shape(len(prior)), layout.storage)
+    for block in row_blocks(len(prior), BLOCK_ROWS):
+        logs[block] = layout.packed(np.log(problem.n_classes * prior[block]))
+    return logs
+
+
+class HalfSteps:
+    """`logs` is log(q / baseline), and `excess` is p / baseline - 1."""
+
+    def __init__(
+        self, problem: Problem, settings: MeasureSettings, workspace: Workspace, team: Team
+    ) -> None:
+        self.workspace = workspace
+        self.team = team
+        self.layout = layout = Layout(problem.n_classes, settings.dtype)
+        edges = workspace.take_part(problem.edges)
+        labels = problem.labels
+        ratios = labels.data / problem.baseline[labels.indices]
+        self.label_entropy = float(labels.data @ np.log(ratios))
+        self.model = Model(
+            edges=edges,
+            degree=frozen(degrees(edges)),
+            labels=_label_ratios(labels[workspace.own], problem.baseline, layout),
+            prior=layout.padded(problem.baseline[None], spare=0),
+            node_prior=_node_prior(problem, layout, workspace),
+            mu=float(settings.mu),
+            nu=float(settings.nu),
+            alpha=float(settings.alpha),
+            resolution=layout.resolution,
+            tiny=layout.tiny,
+            log_limit=layout.log_limit,
+        )
+
+    def zeros(self) -> np.ndarray:
+        return self.workspace.zeros(self.layout)
+
+    def update_p(self, logs: np.ndarray, excess: np.ndarray, with_objective: bool = False) -> float:
+        """Returns this half's part of the objective."""
+        self.workspace.exchange(logs)
+        (objective,) = self.workspace.sweep(
+            self.team, self.layout, p_step, self.model, logs, excess, with_objective
+        )
+        return objective
+
+    def update_both(
+        self, logs: np.ndarray, excess: np.ndarray, previous: np.ndarray, step: Step
+    ) -> StepSums:
+        """`previous` is the last q before momentum; without rows, there is no momentum."""
+        objective = self.label_entropy + self.update_p(logs, excess, step.with_objective)
+        self.workspace.exchange(excess)
+        moving, agreement, q_objective, gap = self.workspace.sweep(
+            self.team, self.layout, q_step, self.model, (logs, excess, previous), step
+        )
+        return StepSums(
+            moving=bool(moving),
+            opposes_momentum=bool(agreement < 0),
+            objective=float(objective + q_objective),
+            gap=float(gap),
+        )
+
+
+class Measures(NodeValues):
+    """The values are the `excess` of p. It follows from `logs` in one step, so it can give way."""
+
+    def __init__(
+        self,
+        excess: np.ndarray,
+        logs: np.ndarray,
+        problem: Problem,
+        settings: MeasureSettings,
+        workspace: Workspace,
+    ) -> None:
+        layout = Layout(problem.n_classes, settings.dtype)
+        super().__init__(excess, layout, problem.graph.order, workspace.window_rows)
+        self.logs = NodeValues(logs, layout, problem.graph.order)
+        self._problem = problem
+        self._settings = settings
+        self._n_threads = workspace.n_threads
+
+    @property
+    def tiles(self) -> np.ndarray:
+        if len(self._tiles) == 0:
+            with Team(self._n_threads) as team:
+                steps = HalfSteps(self._problem, self._settings, Workspace(), team)
+                excess = steps.zeros()
+                steps.update_p(self.logs.tiles, excess)
+            self._tiles = excess
+        return self._tiles
+
+    def objective_and_gap(self) -> tuple[float, float]:
+        """From one more step in float64, whose rows take the room of p's."""
+        self._tiles = np.zeros(0)
+        logs = np.require(self.logs.tiles, requirements="W")
+        step = Step(momentum=0.0, tol=0.0, with_objective=True, commit=False)
+        with Team(self._n_threads) as team:
+            steps = HalfSteps(self._problem, self._settings.in_float64(), Workspace(), team)
+            sums = steps.update_both(logs, steps.zeros(), logs[:0], step)
+        objective = max(sums.objective, 0.0)
+        return objective, min(sums.gap, objective)  # the minimum is never negative

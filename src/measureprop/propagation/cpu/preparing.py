@@ -1,0 +1,86 @@
+"""From a graph, labels and a prior in the caller's order to what the solvers work on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse as sp
+
+from measureprop._plan import Footprint, Plan
+from measureprop._rows import in_source_order
+from measureprop._threads import row_blocks
+from measureprop.graph.stored import StoredGraph
+from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
+from measureprop.propagation.cpu.mpi import MpiWorkspace
+from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.propagation.problem import Problem
+from measureprop.propagation.settings import Limits
+from measureprop.runtime import Runtime
+
+PRIOR_WINDOW = 1 << 22  # rows
+
+
+def solver_footprint(
+    settings: Limits, n_classes: int, *, node_priors: bool = False, warm_start: bool = False
+) -> Footprint:
+    """What a solver with these settings holds for each node."""
+    layout = Layout(max(n_classes, 2), settings.dtype)
+    other_row = 0
+    if node_priors:
+        other_row += 2 * layout.n_classes * layout.arithmetic.itemsize  # as given, and in tiles
+    if warm_start:
+        other_row += 2 * layout.row_bytes
+    return Footprint(
+        n_arrays=settings.n_arrays,
+        array_row=layout.row_bytes,
+        other_row=other_row,
+        certificate_row=2 * layout.row_bytes + Layout(layout.n_classes, "float64").row_bytes,
+    )
+
+
+def workspace_for(runtime: Runtime, plan: Plan, schedule: str = "blocked") -> Workspace:
+    """Where a solver works under this plan."""
+    workspace = Workspace(
+        n_threads=runtime.threads,
+        schedule=schedule,
+        folder=runtime.scratch_path if plan.solves_on_disk else None,
+        n_pieces=plan.n_pieces,
+        window_rows=plan.window_rows if plan.n_pieces > 1 else None,
+        checkpoints=runtime.checkpoint_path,
+        checkpoint_seconds=runtime.checkpoint_seconds or 0.0,
+    )
+    if runtime.comm is None:
+        return workspace
+    return MpiWorkspace.like(workspace, comm=runtime.comm, common=runtime.scratch_path)
+
+
+def _computed_prior(
+    prior_of: Callable[[np.ndarray], np.ndarray],
+    graph: StoredGraph,
+    layout: Layout,
+    workspace: Workspace,
+) -> np.ndarray:
+    """Each process computes its own nodes' priors, asking for them in the order of their rows."""
+    own = workspace.own_nodes(graph.edges)
+    nodes = graph.order.nodes_at(np.arange(own.start, own.stop, dtype=np.int32))
+    prior = workspace.allocate((len(nodes), layout.n_classes), layout.arithmetic)
+    for window in in_source_order(nodes, PRIOR_WINDOW):
+        for block in row_blocks(len(window), BLOCK_ROWS):
+            prior[window[block]] = prior_of(nodes[window[block]])
+    return workspace.assemble(prior)
+
+
+def stored_problem(
+    graph: StoredGraph,
+    labels: sp.csr_array,
+    prior: np.ndarray | Callable[[np.ndarray], np.ndarray],
+    settings: Limits,
+    workspace: Workspace,
+) -> Problem:
+    """`prior` is one distribution, one for each node, or a function from nodes to theirs."""
+    if isinstance(prior, np.ndarray):
+        stored = prior if prior.ndim == 1 else graph.order.to_stored(prior)
+    else:
+        stored = _computed_prior(prior, graph, Layout(labels.shape[1], settings.dtype), workspace)
+    return Problem(graph, graph.order.to_stored(labels), stored)

@@ -1,0 +1,91 @@
+"""A solver's rows, as the rest of the program reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Self
+
+import numpy as np
+
+from measureprop._rows import Index, ReadAhead, row_numbers
+from measureprop._threads import row_blocks
+from measureprop.graph.stored import NodeOrder
+from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
+from measureprop.propagation.problem import Problem
+
+
+class NodeValues:
+    """`values[nodes]` is a plain (nodes, classes) array, by the caller's numbers for the nodes.
+
+    With `window`, the rows exceed memory, and slices are served from so many that are read ahead.
+    """
+
+    def __init__(
+        self, tiles: np.ndarray, layout: Layout, order: NodeOrder, window: int | None = None
+    ) -> None:
+        self._tiles = tiles
+        self.n_nodes = len(tiles)
+        self.layout = layout
+        self.order = order
+        self._ahead = None
+        if window and order.places is not None:
+            self._ahead = ReadAhead(order.places, window)
+
+    @classmethod
+    def from_saved(cls, tiles: np.ndarray, n_classes: int, storage: str, order: NodeOrder) -> Self:
+        return cls(tiles, Layout(n_classes, storage), order)
+
+    @property
+    def tiles(self) -> np.ndarray:
+        return self._tiles
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_nodes, self.layout.n_classes
+
+    @property
+    def storage(self) -> str:
+        return self.layout.storage
+
+    @property
+    def precision(self) -> np.dtype:
+        return self.layout.arithmetic
+
+    def at(self, places: Index) -> np.ndarray:
+        """By place in storage."""
+        return self.layout.unpacked(self.tiles[places])
+
+    def _read(self, nodes: Index) -> np.ndarray:
+        return self.at(self.order.places_of(nodes))
+
+    def __getitem__(self, nodes: Index) -> np.ndarray:
+        if self._ahead and isinstance(nodes, slice) and nodes.step is None:
+            return self._ahead.get(nodes, self._read)
+        return self._read(nodes)
+
+    def per_node(self, function: Callable[[np.ndarray], np.ndarray], dtype: type) -> np.ndarray:
+        """One number for each node, which `function` makes from a block of rows."""
+        numbers: np.ndarray = np.empty(self.n_nodes, dtype)
+        for block in row_blocks(self.n_nodes, BLOCK_ROWS):
+            numbers[block] = function(self.at(block))
+        return self.order.from_stored(numbers)
+
+    def reading_order(self, nodes: np.ndarray) -> np.ndarray:
+        """The order in which `nodes` are quickest to read."""
+        return np.argsort(row_numbers(self.order.places_of(nodes), self.n_nodes))
+
+    def blocks_to_read(self, nodes: np.ndarray) -> Iterator[np.ndarray]:
+        """The same, a block at a time."""
+        order = self.reading_order(nodes)
+        return (order[block] for block in row_blocks(len(order), BLOCK_ROWS))
+
+    def can_start(self, problem: Problem) -> bool:
+        """Whether a solve of this problem has the same rows."""
+        return self.shape == problem.labels.shape and self.order.same_as(problem.graph.order)
+
+    def copy_into(self, target: np.ndarray, problem: Problem, storage: str, own: slice) -> None:
+        """Start another solve's `own` places from these rows, or from zero where no label leads."""
+        layout = Layout(problem.n_classes, storage)
+        for block in row_blocks(own.stop - own.start, BLOCK_ROWS):
+            places = slice(own.start + block.start, own.start + block.stop)
+            target[block] = layout.packed(self.at(places) * ~problem.cut_off[places, None])

@@ -1,0 +1,131 @@
+"""The solvers as functions of a weight matrix and label distributions."""
+
+from __future__ import annotations
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from measureprop._plan import Demand, make_plan
+from measureprop._rows import MatrixLike
+from measureprop.propagation.cpu.preparing import solver_footprint, workspace_for
+from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.propagation.driver import Callback
+from measureprop.propagation.linear import solve_squared_loss
+from measureprop.propagation.measure import MeasureSolution, solve_measures
+from measureprop.propagation.problem import Problem
+from measureprop.propagation.settings import (
+    Limits,
+    MeasureSettings,
+    SquaredLossSettings,
+    storage_name,
+)
+from measureprop.propagation.solution import Solution
+from measureprop.runtime import Runtime, runtime_or_default
+
+
+def _workspace(problem: Problem, settings: Limits, runtime: Runtime, schedule: str) -> Workspace:
+    demand = Demand(
+        n_rows=problem.edges.n_rows,
+        n_classes=problem.n_classes,
+        footprint=solver_footprint(
+            settings, problem.n_classes, node_priors=problem.has_node_priors
+        ),
+        n_ranks=runtime.n_ranks,
+    )
+    return workspace_for(runtime, make_plan(demand, runtime.memory_bytes), schedule)
+
+
+def measure_propagation(
+    W: MatrixLike,
+    R: MatrixLike,
+    *,
+    mu: float = 0.01,
+    nu: float = 1e-4,
+    alpha: float = 1.0,
+    prior: ArrayLike | None = None,
+    tol: float = 1e-5,
+    max_iter: int = 1000,
+    dtype: DTypeLike = "float32",
+    n_threads: int | None = None,
+    momentum: bool = True,
+    stop: str = "nodes",
+    schedule: str = "blocked",
+    init: MeasureSolution | None = None,
+    callback: Callback | None = None,
+    runtime: Runtime | None = None,
+) -> MeasureSolution:
+    """Minimise sum KL(r_i||q_i) + mu sum (W + alpha I)_ij KL(p_i||q_j) + nu sum KL(p_i||prior).
+
+    Parameters
+    ----------
+    W : symmetric sparse matrix of shape (n_nodes, n_nodes)
+        Non-negative weights, used as given and in the given order; see `order_nodes`.
+    R : array or sparse matrix of shape (n_nodes, n_classes)
+        Label distributions. A zero row is unlabelled.
+    mu, nu, alpha : float
+        The weights of the graph, of the prior, and of each node's edge to itself.
+    prior : array of shape (n_classes,) or (n_nodes, n_classes), default uniform
+    tol : float
+        Stop when every node changes by less than this share of its signal. 0 runs `max_iter`
+        iterations.
+    max_iter : int
+    dtype : {"float32", "float64", "int16"}
+        How the measures are stored. A solve whose signal underflows is repeated in float64.
+    n_threads : int, default all cores
+    momentum : bool
+        False gives the paper's plain iteration.
+    stop : {"nodes", "gap"}
+        "gap" is the paper's test, gap <= tol * objective. It needs float64, and doesn't certify
+        labels.
+    schedule : {"blocked", "interleaved"}
+        Threads take blocks of rows, or single rows in turn as in the paper. Only "blocked"
+        promises the same bits at every thread count.
+    init : MeasureSolution, optional
+        A solution on the same nodes to start from.
+    callback : callable, optional
+        Called with a `Progress` after each iteration.
+    runtime : Runtime, optional
+        A memory limit, checkpoints or MPI ranks.
+    """
+    settings = MeasureSettings(
+        mu=mu,
+        nu=nu,
+        alpha=alpha,
+        tol=tol,
+        max_iter=max_iter,
+        dtype=storage_name(dtype),
+        momentum=momentum,
+        stop=stop,
+    )
+    problem = Problem.checked(W, R, prior)
+    workspace = _workspace(problem, settings, runtime_or_default(runtime, n_threads), schedule)
+    return solve_measures(problem, settings, workspace, init, callback)
+
+
+def squared_loss(
+    W: MatrixLike,
+    R: MatrixLike,
+    *,
+    mu: float = 0.01,
+    nu: float = 1e-4,
+    prior: ArrayLike | None = None,
+    tol: float = 1e-5,
+    max_iter: int = 1000,
+    dtype: DTypeLike = "float32",
+    n_threads: int | None = None,
+    solver: str = "cg",
+    schedule: str = "blocked",
+    init: Solution | None = None,
+    callback: Callback | None = None,
+    runtime: Runtime | None = None,
+) -> Solution:
+    """Minimise sum |p_i - r_i|^2 + mu trace(p' L p) + nu sum |p_i - prior|^2.
+
+    `solver` is "cg" (preconditioned conjugate gradients) or "jacobi" (the paper's iteration).
+    The other parameters are those of `measure_propagation`.
+    """
+    settings = SquaredLossSettings(
+        mu=mu, nu=nu, tol=tol, max_iter=max_iter, dtype=storage_name(dtype), solver=solver
+    )
+    problem = Problem.checked(W, R, prior)
+    workspace = _workspace(problem, settings, runtime_or_default(runtime, n_threads), schedule)
+    return solve_squared_loss(problem, settings, workspace, init, callback)

@@ -1,0 +1,112 @@
+"""The solvers' settings. Their fields are part of a checkpoint's key."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from measureprop._checks import InputError, check_choice, check_flag, check_number
+
+STORAGE = ("float32", "float64", "int16")
+INT16_TOL = 5e-4  # below this, rounding to 16 bits keeps rows moving for ever
+
+
+def storage_name(dtype: DTypeLike | None) -> str:
+    try:
+        name = np.dtype(np.float32 if dtype is None else dtype).name
+    except TypeError:
+        name = ""
+    if name not in STORAGE:
+        raise InputError(f"dtype must be one of {', '.join(STORAGE)}; got {dtype!r}.")
+    return name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """When a solve ends, and in what precision it runs."""
+
+    tol: float
+    max_iter: int
+    dtype: str
+
+    def __post_init__(self) -> None:
+        check_number("tol", self.tol, at_least=0)
+        check_number("max_iter", self.max_iter, at_least=1, whole=True)
+
+    @property
+    def node_tol(self) -> float:
+        return max(float(self.tol), INT16_TOL if self.dtype == "int16" else 0.0)
+
+    @property
+    def n_arrays(self) -> int:
+        """How many arrays of nodes x classes the solver keeps."""
+        raise NotImplementedError
+
+    def in_float64(self) -> Self:
+        return replace(self, dtype="float64")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasureSettings(Limits):
+    """`measure_propagation` explains each."""
+
+    mu: float
+    nu: float
+    alpha: float
+    momentum: bool
+    stop: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("mu", self.mu, above=0)
+        check_number("nu", self.nu, at_least=0)
+        check_number("alpha", self.alpha, at_least=0)
+        check_flag("momentum", self.momentum)
+        check_choice("stop", self.stop, ("nodes", "gap"))
+        if self.stop == "gap" and self.dtype != "float64":
+            raise InputError(
+                "stop='gap' needs dtype='float64': in less precision the gap is rounding noise."
+            )
+
+    @property
+    def n_arrays(self) -> int:
+        return 3 if self.momentum else 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class SquaredLossSettings(Limits):
+    """`squared_loss` explains each."""
+
+    mu: float
+    nu: float
+    solver: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("mu", self.mu, above=0)
+        check_number("nu", self.nu, at_least=0)
+        check_choice("solver", self.solver, ("cg", "jacobi"))
+        if self.solver == "cg" and self.dtype == "int16":
+            raise InputError(
+                "Conjugate gradients need more than 16 bits: use solver='jacobi' or float32."
+            )
+
+    @property
+    def n_arrays(self) -> int:
+        return 4 if self.solver == "cg" else 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoissonSettings(Limits):
+    """Poisson learning has no weights to set."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("dtype", self.dtype, ("float32", "float64"))
+
+    @property
+    def n_arrays(self) -> int:
+        return 4

@@ -1,0 +1,1 @@
+"""Steps between a method and its output. Each takes a `Posterior` and gives a `Posterior`."""

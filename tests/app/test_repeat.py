@@ -1,0 +1,71 @@
+import json
+import shutil
+
+import pytest
+
+from tests.commands import command
+from tests.helpers import V1
+
+TABLE = ["dataset=table", "dataset.path=train.csv", "dataset.label_column=kind"]
+
+
+def result_in(folder):
+    return json.loads((folder / "result.json").read_text())
+
+
+def test_a_repeat_from_elsewhere_and_what_it_notices(tmp_path):
+    (tmp_path / "conf/method").mkdir(parents=True)
+    (tmp_path / "conf/method/own.yaml").write_text("_target_: own.Own\nsupervised: true")
+    (tmp_path / "conf/own.py").write_text("from sklearn.tree import ExtraTreeClassifier as Own")
+    shutil.copy(V1 / "inputs/train.csv", tmp_path)
+    first = tmp_path / "results/first"
+    options = [
+        "--config-dir=conf",
+        "method=own",
+        "seed=3",
+        "save_model=model",
+        f"hydra.run.dir={first}",
+    ]
+    assert command(*options, *TABLE, cwd=tmp_path).returncode == 0
+    shutil.rmtree(tmp_path / "model")
+    (tmp_path / "conf/method/own.yaml").write_text("_target_: something.Else")
+
+    same = command("repeat=../results/first", cwd=tmp_path / "conf")
+    assert "the same data, code and versions" in same.stdout and not same.stderr, same
+    (again,) = (tmp_path / "results/runs").iterdir()
+    assert (again / "predictions.csv").read_text() == (first / "predictions.csv").read_text()
+    assert not (tmp_path / "model").exists()
+
+    (tmp_path / "conf/own.py").write_text("from sklearn.dummy import DummyClassifier as Own")
+    (tmp_path / "train.csv").write_text((tmp_path / "train.csv").read_text() + "999,0,0,\n")
+    result = result_in(again)
+    result["versions"]["numpy"] = "0.1"
+    (again / "result.json").write_text(json.dumps(result))
+    changed = command(f"repeat={again}", "threads=1")
+    for news in ("data has changed", "code of the method has changed", "numpy was 0.1"):
+        assert news in changed.stdout and news in changed.stderr
+    assert "test_accuracy was" in changed.stdout
+
+
+def test_a_run_of_the_first_release(tmp_path):
+    shutil.unpack_archive(V1 / "results.tar.gz", tmp_path, filter="data")
+    sweep = tmp_path / "results/runs/sweep"
+    outcome = command(f"repeat={sweep / '1'}", f"hydra.run.dir={tmp_path / 'again'}")
+    assert "measureprop's code has changed" in outcome.stdout, outcome
+    assert "data has changed" not in outcome.stdout
+    now, then = result_in(tmp_path / "again"), result_in(sweep / "1")
+    assert now["metrics"]["test_accuracy"] == pytest.approx(
+        then["metrics"]["test_accuracy"], abs=0.002
+    )
+    assert now["config"]["seed"] == 1
+    assert f"such as {sweep / '0'}" in command(f"repeat={sweep}").stderr
+
+
+@pytest.mark.parametrize(
+    "content", [None, "{", "[]", '{"format_version": 1}', '{"format_version": 99}']
+)
+def test_a_folder_that_cannot_be_repeated(tmp_path, content):
+    if content:
+        (tmp_path / "result.json").write_text(content)
+    outcome = command(f"repeat={tmp_path}")
+    assert outcome.returncode == 2 and len(outcome.stderr.splitlines()) == 1

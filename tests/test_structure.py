@@ -1,0 +1,53 @@
+"""The rules that keep the parts apart."""
+
+import ast
+
+from tests.helpers import ROOT
+
+PACKAGE = ROOT / "src" / "measureprop"
+MODULES = {
+    path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text("utf-8"))
+    for path in PACKAGE.rglob("*.py")
+}
+OF_OTHER_LIBRARIES = {"_asdict", "_replace", "_exit", "_validate_params"}
+
+
+def imports(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def is_private(name):
+    return name.startswith("_") and not name.startswith("__")
+
+
+def test_no_module_reads_anothers_private_names():
+    found = []
+    for path, tree in MODULES.items():
+        own = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
+        found += [(path, name) for name in imports(tree) if is_private(name.rpartition(".")[2])]
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Attribute) and is_private(node.attr):
+                is_own = ast.unparse(node.value) in ("self", "super()") or node.attr in own
+                if not is_own and node.attr not in OF_OTHER_LIBRARIES:
+                    found.append((path, node.attr))
+    assert not found
+
+
+def test_only_the_application_knows_its_libraries():
+    theirs = ("measureprop.app", "hydra", "omegaconf", "mlflow", "rich", "matplotlib")
+    library = {path: tree for path, tree in MODULES.items() if not path.startswith("app/")}
+    assert not [
+        path for path, tree in library.items() if any(n.startswith(theirs) for n in imports(tree))
+    ]
+
+
+def test_the_layout_and_the_stored_order_stay_inside():
+    inside = ("graph/", "propagation/cpu/")
+    words = {"Layout", "to_stored", "from_stored", "places_of", "nodes_at"}
+    for path, tree in MODULES.items():
+        used = {getattr(node, "id", getattr(node, "attr", None)) for node in ast.walk(tree)}
+        assert path.startswith(inside) or not used & words, path
