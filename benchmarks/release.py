@@ -1,7 +1,7 @@
 """This checkout against an earlier release (`--baseline`, a checkout of it), taking turns. The main
-job is `method=mp dataset=timit fraction=0.05` with its caches filled: the median wall time of five.
+job is `method=mp dataset=timit fraction=0.05` with its caches filled: the median wall time of 11.
 The solver runs 12 iterations on a generated band graph of 1.4 million nodes and 48 classes, in a
-fresh process: the least of five."""
+fresh process: the least of 11."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from benchmarks.graphs import band_problem
 from benchmarks.harness import Bench, Row, at_most, seconds, timed
 from measureprop import InputError
 
-N_TURNS = 5
+N_TURNS = 11
 # Through the public interface alone, so that it runs on either side.
 SOLVE = """
 import hashlib, json, resource, sys, time

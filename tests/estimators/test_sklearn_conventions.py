@@ -75,8 +75,9 @@ def test_the_library_loads_nothing_of_the_application():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
-def test_examples_in_the_docs_run(page):
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/examples.md"])
+def test_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     text = (Path(__file__).parents[2] / page).read_text("utf-8")
     examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     assert examples

@@ -6,8 +6,6 @@ An estimator needs `fit(X, y)` and `predict(X)`. All else is used where it is th
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -28,7 +26,10 @@ from measureprop.estimators.base import (
 from measureprop.estimators.mlp import SupervisedMLP
 from measureprop.estimators.outside import (
     OutsideClassifier,
+    estimators_in,
+    is_scikit_learns,
     plain_copy,
+    refusals_as_input_errors,
     seed_unseeded,
     transduced_posterior,
 )
@@ -73,18 +74,8 @@ class Fitted:
         return self.predictor.posterior(rows, self.posterior.classes, runtime)
 
 
-def _parts_of(estimator: Any) -> list[Any]:
-    """The estimator, and those within it."""
-    values = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
-    return [estimator, *(value for value in values if hasattr(value, "fit"))]
-
-
-def _is_scikit_learns(estimator: Any) -> bool:
-    return all(type(part).__module__.startswith("sklearn.") for part in _parts_of(estimator))
-
-
 def _check_settings(estimator: Any) -> None:
-    for part in _parts_of(estimator):
+    for part in estimators_in(estimator):
         try:
             if isinstance(part, PartlyLabelledClassifier):
                 part.check_settings()
@@ -187,9 +178,9 @@ class Method:
                     raise InputError(f"method.{name} has no effect here.")
         if self._is_supervised and isinstance(estimator, GraphClassifier):
             raise InputError(f"method.supervised=true doesn't suit {kind}, which needs all rows.")
-        modules = [type(part).__module__ for part in _parts_of(estimator)]
+        modules = [type(part).__module__ for part in estimators_in(estimator)]
         knows_unlabelled = any(module.startswith("sklearn.semi_supervised") for module in modules)
-        if _is_scikit_learns(estimator) and not (knows_unlabelled or self._is_supervised):
+        if is_scikit_learns(estimator) and not (knows_unlabelled or self._is_supervised):
             raise InputError(
                 f"{kind} would learn the unlabelled rows as a class. Set method.supervised=true, "
                 "so that it is fitted on the labelled rows alone."
@@ -233,16 +224,6 @@ class Method:
         settings = estimator.get_params(deep=False) | {"warm_start": True}
         return last.estimator.set_params(**settings)
 
-    @contextmanager
-    def _explaining_refusals(self) -> Iterator[None]:
-        """The user's own code keeps its traceback."""
-        try:
-            yield
-        except (ValueError, TypeError) as error:
-            if isinstance(error, InputError) or not _is_scikit_learns(self._sample):
-                raise
-            raise InputError(f"method={self.name}: {error}") from error
-
     def fit(
         self,
         dataset: Dataset,
@@ -272,9 +253,9 @@ class Method:
         seen = np.unique(y[y >= 0])
         codes = np.where(y < 0, -1, np.searchsorted(seen, y))
         X = dataset.rows if isinstance(rows, slice) else Subset(dataset.rows, rows)
-        with self._explaining_refusals():
+        with refusals_as_input_errors(estimator):
             estimator.fit(plain_copy(X), codes[rows], **extras)
-            return self._fitted_of_outsider(estimator, dataset, dataset.classes[seen], runtime)
+        return self._fitted_of_outsider(estimator, dataset, dataset.classes[seen], runtime)
 
     def _fitted_of_outsider(
         self, estimator: Any, dataset: Dataset, classes: np.ndarray, runtime: Runtime

@@ -53,6 +53,10 @@ def confusion_matrix(names: np.ndarray, counts: np.ndarray) -> Figure:
         image = axes.imshow(shares, cmap="Blues")
     image.set_clim(0, 1)
     axes.set(xlabel="predicted", ylabel="true")
+    # Left to itself, Matplotlib would measure every tick label again to place each of these.
+    axes.set_title("", y=1)
+    axes.xaxis.set_label_coords(0.5, -0.1)
+    axes.yaxis.set_label_coords(-0.11, 0.5)
     figure.colorbar(image, label="share of the true class", shrink=0.8)
     return figure
 

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, cast
 if TYPE_CHECKING:
     from measureprop.app.tracking import Store
 
+NEEDED_BY_BOTH = ("pandas", "pydantic.main", "scipy.sparse")  # imported once, before the fork
 _served: Store | None = None  # in the helper process
 
 
@@ -84,6 +85,9 @@ def store_opener(*, may_fork: bool) -> Iterator[Callable[[Path], Store]]:
     if not (may_fork and sys.platform == "linux" and threading.active_count() == 1):
         yield open_store
         return
+    with importing():
+        for name in NEEDED_BY_BOTH:
+            import_module(name)
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _start_helper) as helper:
         helper.submit(_import_mlflow)
 

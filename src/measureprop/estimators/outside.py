@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +20,28 @@ def plain_copy(rows: Rows) -> Matrix:
     """An ordinary array or sparse matrix, which other people's code may write to."""
     values = rows[:]
     return values.copy() if sp.issparse(values) else np.array(values)
+
+
+def estimators_in(estimator: Any) -> list[Any]:
+    """The estimator, and those within it."""
+    values = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
+    return [estimator, *(value for value in values if hasattr(value, "fit"))]
+
+
+def is_scikit_learns(estimator: Any) -> bool:
+    """Through and through."""
+    return all(type(part).__module__.startswith("sklearn.") for part in estimators_in(estimator))
+
+
+@contextmanager
+def refusals_as_input_errors(estimator: Any) -> Iterator[None]:
+    """scikit-learn's objections to data or settings; the user's own code keeps its traceback."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        if isinstance(error, InputError) or not is_scikit_learns(estimator):
+            raise
+        raise InputError(f"{type(estimator).__name__}: {error}") from error
 
 
 def seed_unseeded(classifier: Any, seed: Seed) -> None:
@@ -48,10 +72,14 @@ class OutsideClassifier:
     def _refusal(self, what: str) -> InputError:
         return InputError(f"{type(self.classifier).__name__}.{what}")
 
+    def _ask(self, method: str, block: Matrix) -> np.ndarray:
+        with refusals_as_input_errors(self.classifier):
+            return np.asarray(getattr(self.classifier, method)(plain_copy(block)))
+
     def best(self, X: Rows) -> np.ndarray:
         best = np.empty(X.shape[0], np.int32)
         for where, block in blocks_of(X):
-            predicted = np.asarray(self.classifier.predict(plain_copy(block)))
+            predicted = self._ask("predict", block)
             if predicted.shape not in ((block.shape[0],), (block.shape[0], 1)):
                 raise self._refusal(
                     f"predict gave the shape {predicted.shape} for {block.shape[0]} rows; "
@@ -73,7 +101,7 @@ class OutsideClassifier:
             return np.eye(self.n_classes)[self.best(X)]
         probabilities = np.zeros((X.shape[0], self.n_classes))
         for where, block in blocks_of(X):
-            given = np.asarray(self.classifier.predict_proba(plain_copy(block)), float)
+            given = self._ask("predict_proba", block).astype(float)
             expected = (block.shape[0], len(self.columns))
             if given.shape != expected:
                 raise self._refusal(

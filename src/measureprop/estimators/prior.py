@@ -12,7 +12,12 @@ from sklearn.base import clone
 from measureprop._checks import InputError, Seed
 from measureprop._rows import Rows, Subset
 from measureprop.estimators.mlp import SupervisedMLP
-from measureprop.estimators.outside import OutsideClassifier, plain_copy, seed_unseeded
+from measureprop.estimators.outside import (
+    OutsideClassifier,
+    plain_copy,
+    refusals_as_input_errors,
+    seed_unseeded,
+)
 from measureprop.estimators.predictors import Network
 from measureprop.propagation.problem import floored, is_labelled
 
@@ -64,7 +69,8 @@ def fit_prior(
         classifier.set_params(n_jobs=threads).fit(X[rows], y)
         model = classifier.predictor_
     else:
-        classifier.fit(plain_copy(Subset(X, rows)), y)
+        with refusals_as_input_errors(classifier):
+            classifier.fit(plain_copy(Subset(X, rows)), y)
         model = classifier
     columns = np.asarray(getattr(classifier, "classes_", np.unique(y)))
     return classifier, ClassifierPrior(model, columns, labels.shape[1])
