@@ -10,6 +10,17 @@ from sklearn.utils.validation import column_or_1d
 
 from measureprop._checks import InputError
 
+MOST_CLASSES = 5000
+
+
+def check_class_count(n_classes: int, what: str) -> None:
+    """Every row holds a number for each class, and scoring one for each pair of them."""
+    if n_classes > MOST_CLASSES:
+        raise InputError(
+            f"{what} have {n_classes:,} different values, but the limit is {MOST_CLASSES:,} "
+            "classes. Are they measurements or ids, rather than classes?"
+        )
+
 
 def _typed(labels: np.ndarray, unlabeled: object) -> np.ndarray:
     """Python objects as text or as numbers."""
@@ -28,6 +39,8 @@ def split_labels(
     """The mask of labelled rows, and their labels in the type that they have without markers."""
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
+    if isinstance(y, np.ma.MaskedArray):
+        y = np.where(np.ma.getmaskarray(y), np.array(None), y.data.astype(object))
     given = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
     if given.ndim != 1:
         given = column_or_1d(given, warn=True)
@@ -59,6 +72,7 @@ def classes_and_codes(
         raise InputError(f"There are no labelled rows: every y is {unlabeled!r}, None or NaN.")
     classes, places = np.unique(labels, return_inverse=True)
     check_classification_targets(np.repeat(classes, 2))  # one label a class is no regression here
+    check_class_count(len(classes), "The labels in y")
     if len(classes) < 2:
         message = f"The labelled rows hold only one class, {classes[0]}."
         if not labelled.all():

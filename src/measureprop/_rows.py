@@ -80,6 +80,38 @@ class Subset(LazyRows):
         return self.rows[self.members[rows]]
 
 
+def some_rows(rows: Rows, members: np.ndarray) -> Rows:
+    """Without a copy, unless they are sparse. `members` are ascending."""
+    if len(members) == rows.shape[0]:
+        return rows
+    return rows[members] if sp.issparse(rows) else Subset(rows, members)
+
+
+def refuse_damaged(matrix: Any, name: str) -> None:
+    """SciPy trusts a sparse matrix's offsets, and NumPy would use the values under a mask."""
+    if np.ma.is_masked(matrix):
+        raise InputError(f"{name} has masked values. Fill them, or drop their rows.")
+    if not sp.issparse(matrix) or matrix.ndim != 2:
+        return
+    indices = []
+    if matrix.format in ("csr", "csc", "bsr"):
+        n_lines, width = matrix.shape[::-1] if matrix.format == "csc" else matrix.shape
+        if matrix.format == "bsr":
+            n_lines //= matrix.blocksize[0]
+            width //= matrix.blocksize[1]
+        offsets = matrix.indptr
+        room = min(len(matrix.indices), len(matrix.data))
+        is_ordered = len(offsets) == n_lines + 1 and (offsets[1:] >= offsets[:-1]).all()
+        if not is_ordered or offsets[0] != 0 or offsets[-1] > room:
+            raise InputError(f"{name} is a damaged sparse matrix: its indptr is out of order.")
+        indices = [(matrix.indices[: offsets[-1]], width)]
+    elif matrix.format == "coo":
+        indices = list(zip(matrix.coords, matrix.shape, strict=True))
+    for values, limit in indices:
+        if len(values) and not 0 <= values.min() <= values.max() < limit:
+            raise InputError(f"{name} is a damaged sparse matrix: an index is out of range.")
+
+
 def row_numbers(rows: Index, n_rows: int) -> np.ndarray:
     """A slice, a mask or a list as an array of row numbers."""
     if isinstance(rows, slice):

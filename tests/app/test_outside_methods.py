@@ -119,7 +119,8 @@ def test_without_probabilities_labels_are_still_exported(run, name, caplog):
     assert "no predict_proba" in caplog.text
     _, folder = run(*TONES, f"method={name}", "dataset.posteriors=none", with_pictures=True)
     (tier,) = textgrid.openTextgrid(str(folder / "predictions/bb.TextGrid"), False).tiers
-    assert [interval.label for interval in tier.entries] == ["high", "low", "mid"]
+    long = [label for start, end, label in tier.entries if end - start > 0.1]
+    assert long == ["high", "low", "mid"]
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from measureprop.estimators.saved import decode, encode
 from measureprop.posterior import Posterior
 from measureprop.runtime import Runtime
 
-MODEL_VERSION = 2  # 1 had no outside classifiers, and didn't say which nodes were reached
+MODEL_VERSION = 2  # 1 had no outside classifiers, merged no copies, and kept no `reached`
 logger = logging.getLogger(__name__)
 
 

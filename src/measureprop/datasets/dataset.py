@@ -14,8 +14,8 @@ from sklearn.utils import check_array
 
 from measureprop._cache import Cache
 from measureprop._checks import InputError, check_number
-from measureprop._labels import classes_and_codes
-from measureprop._rows import Matrix, MatrixLike, Rows, check_finite, rows_digest
+from measureprop._labels import check_class_count, classes_and_codes
+from measureprop._rows import Matrix, MatrixLike, Rows, check_finite, refuse_damaged, rows_digest
 from measureprop._storage import digest
 from measureprop.datasets.splits import DEV, POOL, TEST, UNLABELED, split_with_holdout
 from measureprop.features.recipes import FrameFeatures
@@ -66,6 +66,7 @@ class Origin(Protocol):
 
 def checked_rows(X: MatrixLike) -> Matrix:
     """Finite numbers, as an array or a sparse matrix."""
+    refuse_damaged(X, "X")
     try:
         rows = check_array(X, accept_sparse="csr", ensure_all_finite=False)
     except (ValueError, TypeError) as error:
@@ -115,6 +116,7 @@ class Dataset:
     preprocessing: dict[str, Any] = field(default_factory=dict)  # gives new data the same columns
 
     def __post_init__(self) -> None:
+        check_class_count(len(self.classes), f"The labels of {self.title}")
         if not self.rows.shape[0] == len(self.labels) == len(self.split):
             raise InputError("A data set's rows, labels and split must have the same length.")
 

@@ -11,6 +11,7 @@ from sklearn.utils.extmath import row_norms
 from measureprop._rows import Matrix, dense
 from measureprop.deformed.kernel import gaussian
 from measureprop.graph.search.exact import narrowed, narrowing_unit
+from measureprop.graph.space import is_ordinary
 
 EIGENVALUE_CUTOFF = 1e-10
 BLOCK_VALUES = 1 << 22
@@ -20,6 +21,9 @@ def control_points(points: Matrix, count: int) -> np.ndarray:
     """Farthest-point sampling from the point nearest the mean, until only duplicates remain."""
     if count >= points.shape[0]:
         return np.arange(points.shape[0])
+    ordinary = np.flatnonzero(is_ordinary(row_norms(points)))
+    if len(ordinary) < points.shape[0]:  # a wild row would drown the others' distances
+        return ordinary[control_points(points[ordinary], count)]
     if not sp.issparse(points) and points.shape[1] > 16:
         points = narrowed(
             points, narrowing_unit(points), np.float32

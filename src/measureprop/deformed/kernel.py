@@ -11,6 +11,7 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 from measureprop._rows import Matrix
 from measureprop._threads import compiled, row_blocks
 from measureprop.graph.search.exact import squared_distance
+from measureprop.graph.space import is_ordinary
 
 
 def gaussian(left: Matrix, right: Matrix, sigma: float) -> np.ndarray:
@@ -24,7 +25,10 @@ def gaussian(left: Matrix, right: Matrix, sigma: float) -> np.ndarray:
 
 
 def total_spread(points: Matrix) -> float:
-    """The square root of the summed feature variances."""
+    """The square root of the summed feature variances, without any wild rows."""
+    ordinary = is_ordinary(row_norms(points))
+    if not ordinary.all():
+        points = points[ordinary]
     mean = np.asarray(points.mean(axis=0)).ravel()
     return float(np.sqrt(max(row_norms(points, squared=True).mean() - mean @ mean, 0))) or 1.0
 

@@ -15,7 +15,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from measureprop._checks import InputError, Seed, UnreachedWarning, warn
 from measureprop._labels import split_labels
 from measureprop._plan import Demand, Footprint, Plan, make_plan
-from measureprop._rows import LazyRows, MatrixLike, Rows, check_finite, values_per_row
+from measureprop._rows import (
+    LazyRows,
+    MatrixLike,
+    Rows,
+    check_finite,
+    refuse_damaged,
+    values_per_row,
+)
 from measureprop._threads import thread_count
 from measureprop.estimators.labels import encode_labels
 from measureprop.estimators.predictors import Predictor
@@ -58,6 +65,7 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
     def _checked_rows(self, X: MatrixLike, *, reset: bool) -> Rows:
         if isinstance(X, LazyRows):
             return validate_data(self, X, reset=reset, skip_check_array=True)
+        refuse_damaged(X, "X")
         rows = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
         if sp.issparse(rows):
             rows = sp.csr_array(rows)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from measureprop._checks import InputError, Seed, check_choice, check_number
 from measureprop._plan import Footprint
-from measureprop._rows import Matrix, MatrixLike, Rows
+from measureprop._rows import Matrix, MatrixLike, Rows, some_rows
 from measureprop._threads import limit_threads
 from measureprop.deformed.basis import control_points, feature_map, galerkin_matrix, spectral_basis
 from measureprop.deformed.kernel import DeformedKernel, laplacian, penalty_trace, total_spread
@@ -23,6 +23,7 @@ from measureprop.estimators.predictors import KernelExpansion, both_sides
 from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
 from measureprop.posterior import TablePosterior
+from measureprop.propagation.problem import is_labelled
 from measureprop.runtime import Runtime, runtime_or_default
 
 MOST_DEFAULT_CONTROLS = 2000
@@ -60,7 +61,7 @@ _SHARED_PARAMETERS = """sigma : float, optional
 
 
 class KernelMachine(GraphClassifier):
-    """A new machine implements `_kernel_bytes` and `_fit_kernel`."""
+    """A new machine implements `_kernel_bytes` and `_fit_kernel`, on the distinct rows."""
 
     sigma: float | None
     sigma_factor: float
@@ -124,15 +125,19 @@ class KernelMachine(GraphClassifier):
             self.graph_ = graph or self._build_graph(rows, runtime)
             geometry = self.graph_.geometry
             space = geometry.space if geometry else Space.fit(rows, self.metric, self.covariance)
+            self._distinct_graph, self._copies = self.graph_.without_copies()
+            rows = some_rows(rows, self._copies.first)
             points = space.embed(rows)
             self.sigma_ = float(self.sigma or self.sigma_factor * total_spread(points))
             penalty = laplacian(
-                self.graph_.weights,
+                self._distinct_graph.weights,
                 normalized=self.laplacian == "normalized",
                 power=self.laplacian_power,
             )
             self.gamma_ = self._gamma_for(penalty, points)
-            self._fit_kernel(rows, space, points, self.gamma_ * penalty, labels)
+            self._fit_kernel(
+                rows, space, points, self.gamma_ * penalty, self._copies.merged(labels)
+            )
         return self
 
     def _gamma_for(self, penalty: sp.csr_array, points: Matrix) -> float:
@@ -147,13 +152,13 @@ class KernelMachine(GraphClassifier):
 
     def _targets(self, labels: sp.csr_array) -> np.ndarray:
         """In [-1, 1] for the labelled rows; two classes share one column."""
-        targets = 2 * labels[np.flatnonzero(self.labelled_)].toarray() - 1
+        targets = 2 * labels[np.flatnonzero(is_labelled(labels))].toarray() - 1
         return targets[:, 1:] if len(self.classes_) == 2 else targets
 
     def _set_decisions(self, predictor: KernelExpansion, decisions: np.ndarray) -> None:
         posterior = TablePosterior(
             self.classes_,
-            both_sides(decisions),
+            both_sides(decisions)[self._copies.of_row],
             predictor.probabilities,
             self.graph_.reached_from(self.labelled_),
         )
@@ -234,7 +239,7 @@ class BNSM(KernelMachine):
         self, X: Rows, space: Space, points: Matrix, penalty: sp.csr_array, labels: sp.csr_array
     ) -> None:
         kernel = DeformedKernel(points, penalty, self.sigma_)
-        labelled = np.flatnonzero(self.labelled_)
+        labelled = np.flatnonzero(is_labelled(labels))
         gram = kernel.training_gram(labelled)
         coefficients, intercepts = fit_gram(gram, self._targets(labels), self._loss())
         weights = kernel.expansion(labelled, coefficients)
@@ -309,11 +314,12 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
     def _fit_kernel(
         self, X: Rows, space: Space, points: Matrix, penalty: sp.csr_array, labels: sp.csr_array
     ) -> None:
-        self.control_indices_ = control_points(points, self._n_controls_for(points.shape[0]))
-        controls = points[self.control_indices_]
+        chosen = control_points(points, self._n_controls_for(points.shape[0]))
+        self.control_indices_ = self._copies.first[chosen]
+        controls = points[chosen]
         basis = spectral_basis(controls, self.sigma_)
         galerkin = galerkin_matrix(
-            points, penalty, controls, self.sigma_, basis, self.graph_.compact_blocks
+            points, penalty, controls, self.sigma_, basis, self._distinct_graph.compact_blocks
         )
         mapping = feature_map(basis, galerkin)
         self._n_features_out = mapping.shape[1]
@@ -323,7 +329,7 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         self._train(labels)
 
     def _train(self, labels: sp.csr_array) -> None:
-        features = self._features.values(self._rows[np.flatnonzero(self.labelled_)])
+        features = self._features.values(self._rows[np.flatnonzero(is_labelled(labels))])
         weights, intercepts = fit_features(features, self._targets(labels), self._loss())
         predictor = replace(
             self._features, weights=self._features.weights @ weights, intercepts=intercepts
@@ -336,7 +342,7 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         self.check_settings()
         labels = self._encode(y, self.graph_.n_nodes, soft_labels)
         with limit_threads(self.n_jobs):
-            self._train(labels)
+            self._train(self._copies.merged(labels))
         return self
 
     def transform(self, X: MatrixLike) -> np.ndarray:

@@ -97,7 +97,7 @@ class KernelExpansion(Formula):
         if not self.space.sparse:
             widest = max(widest, X.shape[1])
         for block in row_blocks(X.shape[0], max(1, BLOCK_VALUES // widest)):
-            kernel = gaussian(self.space.embed_queries(X[block]), self.centres, self.sigma)
+            kernel = gaussian(self.space.embed(X[block]), self.centres, self.sigma)
             values[block] = kernel @ self.weights + self.intercepts
         return values
 

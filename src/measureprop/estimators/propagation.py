@@ -284,4 +284,4 @@ class PoissonLearning(PropagationClassifier):
     def potentials_(self) -> np.ndarray:
         """The solution u, of shape (n_samples, n_classes)."""
         check_is_fitted(self)
-        return np.array(self.solution_.values[:])
+        return self.solution_.values[:] * np.float64(self.solution_.unit)

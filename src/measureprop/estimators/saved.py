@@ -40,11 +40,16 @@ class Codec(NamedTuple):
 
 
 def _by_attributes(kind: type, **attributes: str) -> Codec:
-    """For a class whose constructor takes its attributes: `part="attribute"`."""
+    """For a class whose constructor takes its attributes: `part="attribute"`.
+
+    A part that an earlier version lacked takes the constructor's default.
+    """
     return Codec(
         kind,
         lambda value: {part: getattr(value, name) for part, name in attributes.items()},
-        lambda parts: kind(**{name: parts[part] for part, name in attributes.items()}),
+        lambda parts: kind(
+            **{name: parts[part] for part, name in attributes.items() if part in parts}
+        ),
     )
 
 
@@ -66,6 +71,7 @@ def _graph_parts(graph: Graph) -> Parts:
     return {
         "edges": graph.stored.edges,
         "order": graph.stored.order.nodes,
+        "places": graph.stored.order.shared_places,
         "component": graph.stored.component,
         "geometry": graph.geometry,
         "notes": graph.notes,
@@ -73,7 +79,8 @@ def _graph_parts(graph: Graph) -> Parts:
 
 
 def _build_graph(parts: Parts) -> Graph:
-    stored = StoredGraph(parts["edges"], NodeOrder(parts["order"]), parts["component"])
+    order = NodeOrder(parts["order"], parts.get("places"))
+    stored = StoredGraph(parts["edges"], order, parts["component"])
     return Graph(stored, parts["geometry"], parts["notes"] or {})
 
 
@@ -122,7 +129,9 @@ CODECS = {
     "graph": Codec(Graph, _graph_parts, _build_graph),
     "neighbor_vote": Codec(NeighborVote, _vote_parts, _build_vote),
     "layout": Codec(dict, dict, dict),  # version 1's name for that part of a vote
-    "geometry": _by_attributes(Geometry, rows="rows", space="space", similarity="similarity"),
+    "geometry": _by_attributes(
+        Geometry, rows="rows", space="space", similarity="similarity", searched="searched"
+    ),
     "context_rows": _by_attributes(
         ContextRows, frames="frames", offsets="offsets", centres="centres", context="context"
     ),

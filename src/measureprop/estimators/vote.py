@@ -74,7 +74,11 @@ class NeighborVote:
     def _votes(self, X: Rows, runtime: Runtime) -> sp.csr_array:
         if self.precomputed:
             return as_weights(X[:], "The affinity matrix").astype(float)
-        return self._weights_of(self.graph.nearest(X, self.n_neighbors, runtime))
+        votes = self._weights_of(self.graph.nearest(X, self.n_neighbors, runtime))
+        assert self.graph.geometry is not None
+        has_direction = self.graph.geometry.space.has_direction(X)
+        votes.data *= np.repeat(has_direction, np.diff(votes.indptr))
+        return votes
 
     def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
         shape = (X.shape[0], len(classes))

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from measureprop._checks import InputError
-from measureprop._rows import MatrixLike, in_source_order
+from measureprop._rows import MatrixLike, in_source_order, refuse_damaged
 from measureprop._threads import Team, compiled, row_blocks
 
 Allocate = Callable[[str, tuple[int, ...], DTypeLike], np.ndarray]
@@ -67,15 +67,19 @@ def degrees(edges: Csr) -> np.ndarray:
 
 
 @compiled
-def components(edges: Csr) -> np.ndarray:
-    """Each node's component, named by its lowest node. Reads the edges once, in order."""
+def components(edges: Csr, degree: np.ndarray | None = None, share: float = 0.0) -> np.ndarray:
+    """Each node's component, named by its lowest node. Reads the edges once, in order.
+
+    With `degree`, an edge counts only if it holds more than `share` of each of its ends' degrees.
+    """
     indptr, indices, data = edges
     parent = np.arange(len(indptr) - 1, dtype=np.int32)
     for i in range(len(parent)):
         root = i
         for edge in range(indptr[i], indptr[i + 1]):
             other = indices[edge]
-            if other < i and data[edge] > 0:
+            least = 0.0 if degree is None else share * max(degree[i], degree[other])
+            if other < i and data[edge] > least:
                 while parent[other] != other:
                     parent[other] = parent[parent[other]]
                     other = parent[other]
@@ -113,6 +117,7 @@ def as_weights(given: MatrixLike, name: str) -> sp.csr_array:
     n_dimensions = np.ndim(given)  # type: ignore[arg-type]
     if n_dimensions != 2:
         raise InputError(f"{name} must be a matrix; got {n_dimensions} dimensions.")
+    refuse_damaged(given, name)
     matrix = sp.csr_array(given)
     if matrix.nnz and not np.isfinite([matrix.data.min(), matrix.data.max()]).all():
         raise InputError(f"{name} contains NaN or infinity.")
@@ -120,8 +125,6 @@ def as_weights(given: MatrixLike, name: str) -> sp.csr_array:
         raise InputError(
             f"Negative values in data: {name} has a negative entry, {matrix.data.min():g}."
         )
-    if matrix.nnz and not 0 <= matrix.indices.min() <= matrix.indices.max() < matrix.shape[1]:
-        raise InputError(f"{name} is a damaged sparse matrix: a column index is out of range.")
     return matrix
 
 

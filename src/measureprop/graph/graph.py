@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from measureprop._checks import InputError, Seed, check_number
 from measureprop._rows import LazyRows, MatrixLike, Rows
 from measureprop._threads import row_blocks
+from measureprop.graph.copies import Copies
 from measureprop.graph.csr import checked_graph, permuted, reached
 from measureprop.graph.health import health_report
 from measureprop.graph.pipeline import Pipeline, store_given
@@ -20,7 +21,7 @@ from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import checked_points
 from measureprop.graph.search.queries import NodeFinder
 from measureprop.graph.settings import GraphSettings
-from measureprop.graph.stored import Geometry, StoredGraph
+from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import TemporalEdges
 from measureprop.runtime import Runtime, runtime_or_default
 
@@ -43,8 +44,8 @@ class Graph:
 
     Make one with `Graph.build` or `Graph.from_weights`, and hand it to any estimator as
     `fit(X, y, graph=graph)`. Nodes are numbered as the caller's rows, whatever order they are
-    stored in. The fields, `nearest`, `reached_from` and `compact_blocks` serve the estimators,
-    and may change.
+    stored in. Identical rows count as one point, and get one answer. `n_nodes`, `weights` and
+    `health` are for users; the other members serve the estimators, and may change.
     """
 
     stored: StoredGraph
@@ -153,17 +154,41 @@ class Graph:
     @property
     def n_nodes(self) -> int:
         """How many rows the graph is over."""
-        return self.stored.edges.n_rows
+        places = self.stored.order.places
+        return self.stored.edges.n_rows if places is None else len(places)
 
     @property
     def weights(self) -> sp.csr_array:
-        """A copy of W."""
+        """A copy of W. Of identical rows, the first has the point's edges and one to each other."""
+        order = self.stored.order
+        if order.shared_places is not None:
+            return self._weights_with_copies()
         edges = self.stored.edges
-        if self.stored.order.places is not None:
-            edges = permuted(edges, self.stored.order.places)
+        if order.places is not None:
+            edges = permuted(edges, order.places)
         weights = edges.to_scipy()
         weights.sort_indices()
         return weights
+
+    def _weights_with_copies(self) -> sp.csr_array:
+        distinct, copies = self.without_copies()
+        among_points = distinct.weights.tocoo()
+        firsts = copies.first[copies.of_row]
+        others = np.flatnonzero(firsts != np.arange(len(firsts))).astype(np.int32)
+        near = np.concatenate([copies.first[among_points.row], others, firsts[others]])
+        far = np.concatenate([copies.first[among_points.col], firsts[others], others])
+        weights = np.append(among_points.data, np.ones(2 * len(others), among_points.dtype))
+        return sp.csr_array((weights, (near, far)), shape=(len(firsts), len(firsts)))
+
+    def without_copies(self) -> tuple[Graph, Copies]:
+        """The graph over the distinct rows alone, and which those are."""
+        order = self.stored.order
+        if order.nodes is None or order.shared_places is None:
+            return self, Copies(np.arange(self.n_nodes), np.arange(self.n_nodes))
+        first = np.sort(order.nodes)
+        points = np.searchsorted(first, order.nodes).astype(np.int32)
+        distinct = Graph(replace(self.stored, order=NodeOrder(points)))
+        return distinct, Copies(first, points[order.shared_places])
 
     def health(self, labelled: ArrayLike | None = None) -> dict[str, float]:
         """Components, degrees and weights; for a built graph, also duplicates and search recall.
@@ -171,6 +196,7 @@ class Graph:
         Given a boolean mask of the labelled nodes, it also counts those with no path to a label.
         """
         report = health_report(self.stored.edges, self.stored.component)
+        report.update(points=report["nodes"], nodes=self.n_nodes)
         if labelled is not None:
             labelled = _checked_mask("labelled", labelled, self.n_nodes)
             report["unreached"] = int(np.sum(~self.reached_from(labelled)))
@@ -183,7 +209,7 @@ class Graph:
 
     def compact_blocks(self, size: int) -> list[np.ndarray]:
         """All nodes, in blocks that share most of their neighbours."""
-        places = np.arange(self.n_nodes)
+        places = np.arange(self.stored.edges.n_rows)
         return [
             self.stored.order.nodes_at(places[block]) for block in row_blocks(len(places), size)
         ]

@@ -1,4 +1,4 @@
-"""The one way a graph is built: space, neighbours, weights, order.
+"""The one way a graph is built: distinct points, neighbours, weights, order.
 
 Each step goes through the runtime's cache, which may be none, and works in pieces where the memory
 limit asks for that.
@@ -6,8 +6,8 @@ limit asks for that.
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
 
@@ -16,25 +16,27 @@ from numpy.typing import DTypeLike
 from sklearn.utils import check_random_state
 
 from measureprop._cache import Cache
-from measureprop._checks import Seed, warn
+from measureprop._checks import Seed, UnreachedWarning, warn
 from measureprop._plan import LEAST_SHARD_ROWS, MOST_SHARD_ROWS, Demand, make_plan
 from measureprop._progress import stage
-from measureprop._rows import Rows, rows_digest, values_per_row
+from measureprop._rows import Rows, rows_digest, some_rows, values_per_row
 from measureprop._storage import Entry, Writer, digest, scratch_zeros
 from measureprop._threads import limit_threads
 from measureprop.graph.csr import Allocate, Csr, components, in_memory, inverse, permuted
 from measureprop.graph.ordering import ORDERS, order_in_pieces
 from measureprop.graph.partition import partitioned
+from measureprop.graph.points import Points, write_points
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import search_rows, searches_exactly, stream_search
 from measureprop.graph.search.queries import QUERY_BLOCK
 from measureprop.graph.search.shards import ShardedSearch
 from measureprop.graph.settings import GraphSettings
-from measureprop.graph.space import Space
 from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.graph.weights import Similarity, TemporalEdges, symmetrised
 from measureprop.runtime import Runtime
 
+SEARCH_VERSION = 2  # part of the cache's keys: raise it when the neighbours found would change
+LEAST_RECALL = 0.7
 ORDER_FROM = 20_000  # the rows of fewer nodes stay in the processor's cache in any order
 SHARDS_PER_PIECE = 4  # a row's edges take a fraction of the memory that searching for them does
 
@@ -121,6 +123,20 @@ def _warn_of_vanishing_weights(neighbors: Neighbors, similarity: Similarity) -> 
         )
 
 
+def _warn_of_lost_neighbors(notes: dict[str, float]) -> None:
+    if notes["zero_rows"]:
+        warn(
+            f"{notes['zero_rows']} row(s) are all zero, which has no direction for "
+            "metric='cosine'. They get no neighbours.",
+            UnreachedWarning,
+        )
+    if notes["recall"] < LEAST_RECALL:
+        warn(
+            f"The approximate search found only {notes['recall']:.0%} of the true neighbours. "
+            "search='exact' finds all, in quadratic time."
+        )
+
+
 @dataclass
 class Pipeline:
     """Builds the neighbour graph of `rows`. The runtime's ranks share the search."""
@@ -133,12 +149,26 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         n_rows = self.rows.shape[0]
-        self.k = min(self.settings.n_neighbors, n_rows - 1)
-        demand = Demand(n_rows=n_rows, n_columns=values_per_row(self.rows), n_neighbors=self.k)
+        demand = Demand(
+            n_rows=n_rows,
+            n_columns=values_per_row(self.rows),
+            n_neighbors=min(self.settings.n_neighbors, n_rows - 1),
+        )
         self.shard_rows = make_plan(demand, self.runtime.memory_bytes).shard_rows
         if self.runtime.cache_dir is not None:
             self.cache_key = self.cache_key or rows_digest(self.rows)
             self.random_state = self._seed_to_cache_under()
+
+        metric, covariance = self.settings.metric, self.settings.covariance
+        write = partial(write_points, self.rows, metric, covariance)
+        with stage("neighbors"), limit_threads(self.runtime.threads):
+            entry = Cache.of(self.runtime).get(
+                "points", [self.cache_key, metric, covariance], write
+            )
+        self.points = Points.from_entry(entry)
+        self.space = self.points.space
+        self.searched = some_rows(self.rows, self.points.searched)
+        self.k = min(self.settings.n_neighbors, self.searched.shape[0] - 1)
 
     def _seed_to_cache_under(self) -> int:
         if self.random_state is None:
@@ -148,29 +178,16 @@ class Pipeline:
         return int(check_random_state(self.random_state).randint(2**31))
 
     @cached_property
-    def space(self) -> Space:
-        metric, covariance = self.settings.metric, self.settings.covariance
-
-        def build(writer: Writer) -> None:
-            space = Space.fit(self.rows, metric, covariance)
-            arrays = {"centre": space.origin, "transform": space.transform}
-            writer.save(**{name: array for name, array in arrays.items() if array is not None})
-            writer.info.update(unit_length=space.unit_length, sparse=space.sparse)
-
-        entry = Cache.of(self.runtime).get("space", [self.cache_key, metric, covariance], build)
-        return Space(entry.arrays.get("centre"), entry.arrays.get("transform"), **entry.info)
-
-    @cached_property
     def search_shard_rows(self) -> int | None:
         """None if the search needs no shards: it is exact, or one process does it in memory."""
         n_ranks = self.runtime.n_ranks
         if self.settings.search == "exact" or (not self.shard_rows and n_ranks == 1):
             return None
         if not self.shard_rows and searches_exactly(
-            self.rows, self.space, self.k, self.settings.search
+            self.searched, self.space, self.k, self.settings.search
         ):
             return None
-        share = max(-(-self.rows.shape[0] // n_ranks), LEAST_SHARD_ROWS)
+        share = max(-(-self.searched.shape[0] // n_ranks), LEAST_SHARD_ROWS)
         return min(self.shard_rows or MOST_SHARD_ROWS, share)
 
     @property
@@ -180,14 +197,18 @@ class Pipeline:
         if self.random_state:
             settings["random_state"] = self.random_state
         # Not the shards' size: hours of search should outlast a change of memory_limit or ranks.
-        return digest(self.cache_key, settings, self.search_shard_rows and "in shards")
+        return digest(
+            SEARCH_VERSION, self.cache_key, settings, self.search_shard_rows and "in shards"
+        )
 
     def has_neighbors(self) -> bool:
         return Cache.of(self.runtime).has("neighbors", self.neighbors_key)
 
     def _search(self, cache: Cache) -> Entry:
-        rows = self.rows
+        rows = self.searched
         n_threads = self.runtime.n_threads
+        if self.k == 0:
+            return Entry(Neighbors.none_yet(1, 1)._asdict())
         if self.search_shard_rows:
             search = ShardedSearch(
                 rows=rows,
@@ -233,13 +254,19 @@ class Pipeline:
         def build(writer: Writer) -> None:
             similarity = Similarity.fit(neighbors.distances, self.settings.bandwidth)
             allocate = _on_disk(self.runtime.scratch_path) if self.shard_rows else in_memory
-            edges = symmetrised(neighbors, similarity, allocate, arrangement.piece_rows, temporal)
-            arrangement.write(edges, writer, found.arrays.get("pieces"))
-            notes = {
-                "recall": found.info.get("recall", 1.0),  # an exact search by blocks notes none
-                "duplicates": int((neighbors.distances[:, 0] == 0).sum()),
-            }
-            writer.info.update(similarity=asdict(similarity), notes=notes)
+            edges = symmetrised(
+                neighbors,
+                similarity,
+                self.points.copies,
+                allocate,
+                arrangement.piece_rows,
+                temporal,
+            )
+            clusters = found.arrays.get("pieces")
+            if clusters is not None:
+                clusters = np.pad(clusters, (0, edges.n_rows - len(clusters)))
+            arrangement.write(edges, writer, clusters)
+            writer.info["similarity"] = asdict(similarity)
 
         settings = asdict(self.settings)
         del settings["temporal_weight"]  # it is part of `temporal`
@@ -261,5 +288,10 @@ class Pipeline:
         similarity = Similarity(**entry.info["similarity"])
         _warn_of_vanishing_weights(Neighbors.from_entry(found), similarity)
         cache_key = None if self.runtime.cache_dir is None else self.neighbors_key
-        geometry = Geometry(self.rows, self.space, similarity, cache_key)
-        return StoredGraph.from_entry(entry), geometry, entry.info["notes"]
+        searched = None if self.searched is self.rows else self.points.searched
+        geometry = Geometry(self.rows, self.space, similarity, searched, cache_key)
+        # An exact search by blocks notes no recall.
+        notes = self.points.notes | {"recall": found.info.get("recall", 1.0)}
+        _warn_of_lost_neighbors(notes)
+        stored = StoredGraph.from_entry(entry)
+        return replace(stored, order=stored.order.over(self.points.copies)), geometry, notes

@@ -10,6 +10,8 @@ from measureprop.graph.search.neighbors import SEARCHES
 from measureprop.graph.space import COVARIANCES, METRICS
 from measureprop.graph.weights import BANDWIDTH_RULES
 
+MOST_NEIGHBORS = 10_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class GraphSettings:
@@ -24,7 +26,9 @@ class GraphSettings:
     temporal_weight: float = 0.0
 
     def __post_init__(self) -> None:
-        check_number("n_neighbors", self.n_neighbors, at_least=1, whole=True)
+        check_number(
+            "n_neighbors", self.n_neighbors, at_least=1, at_most=MOST_NEIGHBORS, whole=True
+        )
         check_choice("metric", self.metric, METRICS)
         check_choice("covariance", self.covariance, COVARIANCES)
         check_choice("search", self.search, SEARCHES)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
-from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.extmath import row_norms
 
 from measureprop._checks import InputError, warn
 from measureprop._rows import Matrix, Rows, blocks_of, dense, values_per_row
@@ -16,7 +17,39 @@ METRICS = ("euclidean", "cosine")
 COVARIANCES = ("none", "diagonal", "full")
 DENSE_VALUES = 1 << 22  # a sparse matrix this small is treated as a dense one
 SPARSE_SHARE = 0.1  # and so is one with more of its values set
-FARTHEST_QUERY = 1e100  # whose square is still finite
+FARTHEST = 1e100  # whose square is still finite
+WILD_FACTOR = 1000
+
+
+def unit_rows(block: Matrix) -> Matrix:
+    """Float rows scaled to length 1, however large or small. A row of zeros stays one."""
+
+    def divided(by: np.ndarray) -> Matrix:
+        by = np.where(by > 0, by, 1)
+        return sp.diags_array(1 / by) @ block if sp.issparse(block) else block / by[:, None]
+
+    lengths = row_norms(block)
+    extreme = (lengths < 1 / FARTHEST) | (lengths > FARTHEST)  # their squares may be out of range
+    if extreme.any():
+        block = divided(np.where(extreme, dense(abs(block).max(axis=1)).ravel(), 1))
+        lengths = row_norms(block)
+    return divided(lengths)
+
+
+def is_ordinary(sizes: np.ndarray) -> np.ndarray:
+    """False for those so far beyond the others that they would decide any mean."""
+    positive = sizes[sizes > 0]
+    return sizes <= WILD_FACTOR * (np.quantile(positive, 0.9, method="lower") if len(positive) else 0)
+
+
+def _without_wild_means(mean: np.ndarray, rows: Rows) -> np.ndarray:
+    """One wild value drags its column's mean so far that centring would cost the rest digits."""
+    n_rows, n_columns = rows.shape
+    n_sampled = np.clip(DENSE_VALUES // n_columns, 16, 256)
+    sample = dense(rows[np.arange(0, n_rows, max(1, n_rows // n_sampled))]).astype(float)
+    median = np.median(sample, axis=0)
+    spread = np.median(np.abs(sample - median).max(axis=1))
+    return np.where(np.abs(mean - median) <= WILD_FACTOR * spread, mean, median)
 
 
 def _stays_sparse(rows: Rows) -> bool:
@@ -70,7 +103,9 @@ class Space:
             scaler.partial_fit(dense(block) - first_row)  # a constant column becomes exactly 0
         mean = first_row + scaler.mean_
         transform = None
-        if covariance == "diagonal":
+        if covariance == "none":  # distances don't depend on the origin
+            mean = _without_wild_means(mean, rows)
+        elif covariance == "diagonal":
             transform = 1 / scaler.scale_
         elif covariance == "full":
             transform = _whitening(rows, mean)
@@ -89,7 +124,11 @@ class Space:
                 block *= self.transform
             elif self.transform is not None:
                 block = block @ self.transform
-        return normalize(block) if self.unit_length else block
+        if self.unit_length:
+            return unit_rows(block)
+        if not self.sparse:
+            np.clip(block, -FARTHEST, FARTHEST, out=block)
+        return block
 
     def embed(self, rows: Rows, dtype: DTypeLike = np.float64) -> Matrix:
         """Centres in float64 before it narrows, so that a large offset costs no digits."""
@@ -98,12 +137,16 @@ class Space:
             return self._embed_block(rows[:])
         points = np.empty((n_rows, self._embed_block(rows[:1]).shape[1]), dtype)
         for where, block in blocks_of(rows):
-            points[where] = self._embed_block(block)
+            largest = np.finfo(points.dtype).max
+            np.clip(self._embed_block(block), -largest, largest, out=points[where])
         return points
 
-    def embed_queries(self, rows: Rows) -> Matrix:
-        """New rows, which may lie anywhere."""
-        points = self.embed(rows)
-        if not self.sparse:
-            np.clip(points, -FARTHEST_QUERY, FARTHEST_QUERY, out=points)
-        return points
+    def has_direction(self, rows: Rows) -> np.ndarray:
+        """False for a row that is zero where only directions count: it is equally near to all."""
+        has_direction = np.ones(rows.shape[0], bool)
+        if not self.unit_length:
+            return has_direction
+        for where, block in [(slice(None), rows[:])] if self.sparse else blocks_of(rows):
+            differs = block != 0 if self.origin is None else dense(block) != self.origin
+            has_direction[where] = differs.sum(axis=1) > 0
+        return has_direction

@@ -9,8 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from measureprop._threads import row_blocks
+from measureprop.graph.copies import Copies
 from measureprop.graph.csr import Allocate, Csr
 from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.space import is_ordinary
 
 BANDWIDTH_RULES = ("local", "rms", "mean")
 LEAST_WEIGHT = 1e-12  # keeps an outlier attached
@@ -23,9 +25,10 @@ def _mean_power(distances: np.ndarray, power: int) -> float:
     for block in row_blocks(len(distances), BLOCK):
         values = distances[block].astype(float)
         values = values[np.isfinite(values)]
+        values = values[is_ordinary(values)]
         total += np.sum(values**power)
         count += len(values)
-    return total / count
+    return total / max(count, 1)
 
 
 @dataclass
@@ -64,20 +67,22 @@ class Similarity:
 
 
 class TemporalEdges(NamedTuple):
-    """Where `follows[i]`, points i - 1 and i gain `weight`."""
+    """Where `follows[i]`, the points of rows i - 1 and i gain `weight`."""
 
     follows: np.ndarray
     weight: float
 
-    def piece(self, rows: slice) -> sp.csr_array:
-        nodes = np.arange(rows.start, rows.stop)
-        is_followed = np.append(self.follows[rows.start + 1 : rows.stop + 1], False)[: len(nodes)]
-        followers = nodes[self.follows[rows]]
-        followed = nodes[is_followed]
-        near = np.concatenate([followers, followed]) - rows.start
-        far = np.concatenate([followers - 1, followed + 1])
-        weights = np.full(len(near), self.weight, np.float32)
-        return sp.csr_array((weights, (near, far)), shape=(len(nodes), len(self.follows)))
+    def piece(self, rows: slice, copies: Copies) -> sp.csr_array:
+        edges = _EdgeList(rows, len(copies.first))
+        for block in row_blocks(len(self.follows), BLOCK):
+            followers = block.start + np.flatnonzero(self.follows[block])
+            later = copies.of_row[followers]
+            earlier = copies.of_row[followers - 1]
+            differ = later != earlier
+            weights = np.full(differ.sum(), self.weight, np.float32)
+            edges.add(later[differ], earlier[differ], weights)
+            edges.add(earlier[differ], later[differ], weights)
+        return edges.pop_matrix()
 
 
 class _EdgeList:
@@ -99,12 +104,13 @@ class _EdgeList:
         return sp.csr_array((weights, (near, far)), shape=shape)
 
 
-def _piece(neighbors: Neighbors, similarity: Similarity, rows: slice) -> sp.csr_array:
+def _piece(
+    neighbors: Neighbors, similarity: Similarity, rows: slice, n_points: int
+) -> sp.csr_array:
     """Rows of the symmetrised graph, from one pass over all the lists."""
-    n = len(neighbors.indices)
-    outgoing = _EdgeList(rows, n)
-    incoming = _EdgeList(rows, n)
-    for block in row_blocks(n, BLOCK):
+    outgoing = _EdgeList(rows, n_points)
+    incoming = _EdgeList(rows, n_points)
+    for block in row_blocks(len(neighbors.indices), BLOCK):
         targets = neighbors.indices[block]
         sources = np.arange(block.start, block.stop, dtype=np.int32)[:, None]
         sources = np.broadcast_to(sources, targets.shape)
@@ -119,20 +125,26 @@ def _piece(neighbors: Neighbors, similarity: Similarity, rows: slice) -> sp.csr_
 def symmetrised(
     neighbors: Neighbors,
     similarity: Similarity,
+    copies: Copies,
     allocate: Allocate,
     piece_rows: int | None = None,
     temporal: TemporalEdges | None = None,
 ) -> Csr:
-    """Join two points if either lists the other, `piece_rows` points at a time."""
-    n, k = neighbors.indices.shape
-    capacity = 2 * n * (k if temporal is None else k + 1)
+    """Join two points if either lists the other, `piece_rows` points at a time.
+
+    The last points may have no lists.
+    """
+    n = len(copies.first)
+    capacity = 2 * neighbors.indices.size
+    if temporal is not None:
+        capacity += 2 * len(temporal.follows)
     indptr = allocate("indptr", (n + 1,), np.int64)
     indices = allocate("indices", (capacity,), np.int32)
     data = allocate("data", (capacity,), np.float64 if similarity.given else np.float32)
     for rows in row_blocks(n, piece_rows or n):
-        piece = _piece(neighbors, similarity, rows)
+        piece = _piece(neighbors, similarity, rows, n)
         if temporal is not None:
-            piece = piece + temporal.piece(rows)
+            piece = piece + temporal.piece(rows, copies)
         piece.eliminate_zeros()
         start = indptr[rows.start]
         indptr[rows.start : rows.stop + 1] = start + piece.indptr.astype(np.int64)

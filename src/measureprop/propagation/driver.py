@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
 from measureprop._progress import report_progress
 from measureprop.propagation.checkpoints import Checkpoints, State
 from measureprop.propagation.cpu.fading import find_unreached
@@ -106,12 +108,14 @@ def finished(
 
 
 def solve_without_underflow(
-    solve: Callable[[AnyLimits], AnySolution], settings: AnyLimits, workspace: Workspace
+    solve: Callable[[AnyLimits], AnySolution], settings: AnyLimits, asked: str, workspace: Workspace
 ) -> AnySolution:
-    """Repeat in float64 if the signal faded on its way; on disk there may be no room to."""
+    """Repeat in float64 if the signal faded on its way; on disk there may be no room to.
+
+    Its distributions come out in the precision of the dtype that was `asked` for.
+    """
     solution = solve(settings)
-    if settings.dtype == "float64" or workspace.folder or not solution.underflowed:
-        return solution
-    precision = solution.precision
-    del solution  # makes room
-    return replace(solve(settings.in_float64()), precision=precision)
+    if solution.underflowed and settings.dtype != "float64" and not workspace.folder:
+        del solution  # makes room
+        solution = solve(settings.in_float64())
+    return replace(solution, precision=np.dtype("float64" if asked == "float64" else "float32"))

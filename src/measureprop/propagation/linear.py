@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from measureprop.propagation.driver import (
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import Limits, PoissonSettings, SquaredLossSettings
 from measureprop.propagation.solution import Readout, Solution
+from measureprop.propagation.stiffness import for_weak_edges, for_weak_labels
 
 POISSON_SHARPNESS = 4  # a typical row's largest potential, as it enters the softmax
 
@@ -125,7 +127,8 @@ def solve_squared_loss(
         readout = Readout(base=problem.baseline, gain=np.ones(problem.n_classes))
         return finished(Solution, values, readout, ending, problem, workspace)
 
-    return solve_without_underflow(solve, settings, workspace)
+    suited = for_weak_labels(problem, settings, own_weight=0, may_widen=workspace.folder is None)
+    return solve_without_underflow(solve, suited, settings.dtype, workspace)
 
 
 class _LabelledComponents:
@@ -155,6 +158,12 @@ def solve_poisson(
 ) -> Solution:
     """Solve L u = r - mean(r) in each component, with the degree-weighted mean of u at zero."""
     components = _LabelledComponents(problem)
+    suited = for_weak_edges(problem, settings, may_widen=workspace.folder is None)
+    is_resolvable = suited is settings or suited.dtype == "float64"
+    settings = suited
+    # Potentials are inverse to the weights, and must stay within float32's range.
+    heaviest = float(problem.edges.data.max(initial=0))
+    unit = 1.0 if heaviest == 0 or 1e-6 < heaviest < 1e6 else 1 / heaviest
     with Team(workspace.n_threads) as team:
         steps = LinearSteps(problem, settings, workspace, team)
         own = workspace.own
@@ -164,7 +173,9 @@ def solve_poisson(
             diagonal=steps.degree,
             mu=1,
             driven=problem.labelled[own],
-            source=lambda nodes: labels[nodes].toarray() - components.mean_label[component[nodes]],
+            source=lambda nodes: (
+                (labels[nodes].toarray() - components.mean_label[component[nodes]]) / unit
+            ),
         )
         state = _LinearIteration(steps, settings, cg=True, singular=True)
         ending = iterate(state, problem, settings, workspace, callback)
@@ -182,4 +193,6 @@ def solve_poisson(
         gain=np.full(problem.n_classes, POISSON_SHARPNESS / scale),
         exponential=True,
     )
-    return finished(Solution, steps.assembled(potentials), readout, ending, problem, workspace)
+    ending = ending._replace(settled=ending.settled and is_resolvable)
+    solution = finished(Solution, steps.assembled(potentials), readout, ending, problem, workspace)
+    return replace(solution, unit=unit)

@@ -25,6 +25,7 @@ from measureprop.propagation.driver import (
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 from measureprop.propagation.solution import Readout, Solution
+from measureprop.propagation.stiffness import for_weak_labels
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -141,4 +142,9 @@ def solve_measures(
         readout = Readout(base=problem.baseline, gain=problem.baseline)
         return finished(MeasureSolution, values, readout, ending, problem, workspace)
 
-    return solve_without_underflow(solve, settings, workspace)
+    suited = settings
+    if settings.stop == "nodes":
+        suited = for_weak_labels(
+            problem, settings, own_weight=settings.alpha, may_widen=workspace.folder is None
+        )
+    return solve_without_underflow(solve, suited, settings.dtype, workspace)

@@ -70,6 +70,7 @@ class Solution:
     faded: bool  # some unreached node has a path to a label
     precision: np.dtype
     bytes_exchanged: int
+    unit: float = 1.0  # of the values
 
     @property
     def underflowed(self) -> bool:
@@ -98,7 +99,7 @@ class SolutionPosterior(Posterior):
     """A solution under the names of its classes."""
 
     def __init__(self, solution: Solution, classes: np.ndarray) -> None:
-        super().__init__(classes, solution.values.n_nodes)
+        super().__init__(classes, solution.values.shape[0])
         self.reached = ~solution.unreached
         self._solution = solution
 

@@ -13,6 +13,7 @@ from measureprop._checks import Seed
 from measureprop.graph.search.exact import Neighbors, exact_search, narrowed, narrowing_unit
 
 SPARE_NEIGHBORS = 6  # descent finds its nearest few far more reliably when it is asked for more
+FARTHEST = 1e12
 logger = logging.getLogger(__name__)
 
 
@@ -24,12 +25,17 @@ def descent_search(points: np.ndarray, k: int, n_threads: int, random_state: See
         )
     from pynndescent import NNDescent
 
-    unit = narrowing_unit(points)
+    # By a typical row, and with wild values drawn in, so that all squares fit into float32.
+    sample = points[:: len(points) // 1000 + 1]
+    unit = narrowing_unit(np.median(np.abs(sample).max(axis=1), keepdims=True))
+    narrow = narrowed(points, unit, np.float32)
+    if narrowing_unit(narrow) > FARTHEST:
+        narrow = np.clip(narrow, -FARTHEST, FARTHEST)
     threads_before = numba.get_num_threads()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to correctly find")  # mended below
         index = NNDescent(
-            narrowed(points, unit, np.float32),
+            narrow,
             n_neighbors=min(k + SPARE_NEIGHBORS, len(points) - 1),
             n_jobs=min(n_threads, numba.config.NUMBA_NUM_THREADS),
             random_state=random_state,

@@ -17,6 +17,7 @@ TREE_DIMENSIONS = 8
 SPARE_CANDIDATES = 6
 MANY_QUERIES = 2048
 SCAN_WIDTH = 64
+LONG_LIST = 128  # beyond this, sorting beats inserting
 
 
 class Neighbors(NamedTuple):
@@ -102,13 +103,54 @@ def _keep_nearest(
 
 @compiled
 def _rank(queries: np.ndarray, points: np.ndarray, candidates: np.ndarray, best: Neighbors) -> None:
+    distances = np.empty(candidates.shape[1])
     for row in range(len(queries)):
-        for index in candidates[row]:
-            if index < 0:
-                continue
-            distance = np.sqrt(squared_distance(queries[row], points[index]))
-            if distance < best.distances[row, -1]:
-                insert_sorted(best.indices[row], best.distances[row], index, distance)
+        for place, index in enumerate(candidates[row]):
+            distances[place] = np.inf
+            if index >= 0:
+                distances[place] = np.sqrt(squared_distance(queries[row], points[index]))
+        nearest = np.argsort(distances, kind="mergesort")
+        for rank in range(best.indices.shape[1]):
+            best.indices[row, rank] = candidates[row, nearest[rank]]
+            best.distances[row, rank] = distances[nearest[rank]]
+
+
+def nearest_of(first: Neighbors, second: Neighbors, k: int) -> Neighbors:
+    """Of two lists that share no index. Unlike `merge_into`, it suits long lists."""
+    indices = np.hstack([first.indices, second.indices])
+    distances = np.hstack([first.distances, second.distances])
+    kept = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return Neighbors(np.take_along_axis(indices, kept, 1), np.take_along_axis(distances, kept, 1))
+
+
+def _shortlist(
+    block: np.ndarray, points: np.ndarray, half_norms: np.ndarray, size: int
+) -> Neighbors:
+    """Its "distances" only rank the points: they are half the squares, less a row's constant."""
+    found = Neighbors.none_yet(len(block), size, block.dtype)
+    if size <= LONG_LIST:
+        for columns in row_blocks(len(points), 1024):
+            products = block @ points[columns].T
+            _keep_nearest(products, half_norms[columns], columns.start, *found)
+        return found
+    for columns in row_blocks(len(points), max(4 * size, 16384)):
+        keys = half_norms[columns] - block @ points[columns].T
+        kept = np.argpartition(keys, min(size, keys.shape[1]) - 1, axis=1)[:, :size]
+        more = Neighbors((columns.start + kept).astype(np.int32), np.take_along_axis(keys, kept, 1))
+        found = nearest_of(found, more, size)
+    return found
+
+
+def _by_differences(queries: np.ndarray, points: np.ndarray, k: int, team: Team) -> Neighbors:
+    """Slow, but right wherever the points lie."""
+    best = Neighbors.none_yet(len(queries), k)
+
+    def search(rows: slice) -> None:
+        everyone = np.tile(np.arange(len(points), dtype=np.int32), (rows.stop - rows.start, 1))
+        _rank(queries[rows], points, everyone, best.rows(rows))
+
+    team.map(search, row_blocks(len(queries), 8))
+    return best
 
 
 def narrowing_unit(*arrays: np.ndarray) -> float:
@@ -133,18 +175,20 @@ def _by_products(
 
     def search(rows: slice) -> None:
         block = narrow[rows] if queries is points else narrowed(queries[rows], unit, dtype)
-        indices, keys = Neighbors.none_yet(len(block), k + SPARE_CANDIDATES, dtype)
-        for columns in row_blocks(len(points), 1024):
-            products = block @ narrow[columns].T
-            _keep_nearest(products, half_norms[columns], columns.start, indices, keys)
+        indices, keys = _shortlist(block, narrow, half_norms, k + SPARE_CANDIDATES)
         _rank(queries[rows], points, indices, best.rows(rows))
         size = np.einsum("ij,ij->i", block, block) + half_norms[indices[:, k - 1]]
-        doubtful[rows] = ~(keys[:, -1] - keys[:, k - 1] > 16 * np.finfo(dtype).eps * size)
+        error = 16 * np.finfo(dtype).eps * size + np.finfo(dtype).tiny
+        doubtful[rows] = ~(keys[:, -1] - keys[:, k - 1] > error)
+        if dtype == np.float64:  # a tie is no doubt, where the error is nothing to the distance
+            doubtful[rows] &= error > 1e-9 * (best.distances[rows, -1] / unit) ** 2
 
     team.map(search, row_blocks(len(queries), 512 if len(queries) > MANY_QUERIES else 128))
-    if dtype == np.float32 and doubtful.any():
-        # Rounding may have kept a true neighbour off the shortlist.
-        again = _by_products(queries[doubtful], points, k, team, np.float64)
+    if doubtful.any():  # rounding may have kept a true neighbour off the shortlist
+        if dtype == np.float32:
+            again = _by_products(queries[doubtful], points, k, team, np.float64)
+        else:
+            again = _by_differences(queries[doubtful], points, k, team)
         best.indices[doubtful], best.distances[doubtful] = again
     return best
 

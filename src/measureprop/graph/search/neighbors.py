@@ -7,10 +7,10 @@ import scipy.sparse as sp
 from sklearn.utils import check_array
 
 from measureprop._checks import InputError, Seed, check_choice, check_number
-from measureprop._rows import Matrix, MatrixLike, Rows
+from measureprop._rows import Matrix, MatrixLike, Rows, refuse_damaged
 from measureprop._threads import limit_threads, row_blocks
 from measureprop.graph.search.descent import descent_search
-from measureprop.graph.search.exact import TREE_DIMENSIONS, Neighbors, exact_search, merge_into
+from measureprop.graph.search.exact import TREE_DIMENSIONS, Neighbors, exact_search, nearest_of
 from measureprop.graph.space import Space
 
 SEARCHES = ("auto", "exact", "approximate")
@@ -19,6 +19,7 @@ SEARCHES = ("auto", "exact", "approximate")
 # `python -m benchmarks crossover` times both.
 EXACT_BUDGET = 8e11
 PAIR_COST = 30
+USUAL_NEIGHBORS = 32
 RECALL_SAMPLE = 256
 STREAM_VALUES = 1 << 24
 
@@ -35,7 +36,8 @@ def searches_exactly(rows: Rows, space: Space, k: int, search: str) -> bool:
     too_few_for_descent = n_rows < 10 * k + 20
     if search == "exact" or space.sparse or too_few_for_descent:
         return True
-    return search == "auto" and exact_is_cheap(n_rows, rows, space)
+    descent_cost = max(1, (k // USUAL_NEIGHBORS) ** 2)  # it compares all pairs within a list
+    return search == "auto" and exact_is_cheap(n_rows // descent_cost, rows, space)
 
 
 def stream_blocks(rows: Rows, space: Space) -> list[slice]:
@@ -50,11 +52,8 @@ def stream_search(queries: Matrix, rows: Rows, space: Space, k: int, n_threads: 
     best = Neighbors.none_yet(queries.shape[0], min(k, rows.shape[0]))
     for block in stream_blocks(rows, space):
         found = exact_search(queries, space.embed(rows[block]), k, n_threads)
-        merge_into(
-            best,
-            np.arange(queries.shape[0]),
-            Neighbors(found.indices + block.start, found.distances),
-        )
+        found = Neighbors(found.indices + block.start, found.distances)
+        best = nearest_of(best, found, best.indices.shape[1])
     return best
 
 
@@ -91,6 +90,7 @@ def search_rows(
 
 
 def checked_points(X: MatrixLike) -> Matrix:
+    refuse_damaged(X, "X")
     points = check_array(X, accept_sparse="csr", input_name="X")
     if points.shape[0] < 2:
         raise InputError("A neighbour graph needs at least 2 points; got 1 sample.")

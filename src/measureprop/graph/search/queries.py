@@ -10,7 +10,7 @@ import numpy as np
 from measureprop._cache import Cache
 from measureprop._plan import SEARCHED_PER_VALUE
 from measureprop._progress import stage, tracked
-from measureprop._rows import Index, Matrix, Rows, Subset, rows_digest
+from measureprop._rows import Index, Matrix, Rows, Subset, rows_digest, some_rows
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import (
     exact_is_cheap,
@@ -23,6 +23,7 @@ from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.runtime import Runtime
 
 QUERY_BLOCK = 1 << 16
+OFF_THE_SPHERE = 4.0
 WALK_VALUES = 1 << 29  # up to this many, a walk holds every point in memory
 
 
@@ -32,15 +33,30 @@ class NodeFinder:
     def __init__(self, graph: StoredGraph, geometry: Geometry) -> None:
         self.graph = graph
         self.geometry = geometry
+        self.searched = geometry.rows
+        if geometry.searched is not None:
+            self.searched = some_rows(geometry.rows, geometry.searched)
+
+    def _embedded(self, rows: Rows, dtype: type = np.float64) -> np.ndarray:
+        points = self.geometry.space.embed(rows, dtype)
+        if self.geometry.searched is not None:  # a walk may start anywhere, even at a row of zeros
+            points[~self.geometry.space.has_direction(rows)] = OFF_THE_SPHERE
+        return points
+
+    def _exactly(self, queries: Matrix, *, k: int, runtime: Runtime) -> Neighbors:
+        found = stream_search(queries, self.searched, self.geometry.space, k, runtime.n_threads)
+        if self.geometry.searched is None:
+            return found
+        return Neighbors(self.geometry.searched[found.indices], found.distances)
 
     @cached_property
     def points(self) -> np.ndarray:
         """Every node's coordinates, in stored order."""
         nodes = self.graph.order.nodes_at(np.arange(self.graph.edges.n_rows))
-        return self.geometry.space.embed(Subset(self.geometry.rows, nodes), np.float32)
+        return self._embedded(Subset(self.geometry.rows, nodes), np.float32)
 
     def _points_at(self, places: np.ndarray) -> np.ndarray:
-        return self.geometry.space.embed(self.geometry.rows[self.graph.order.nodes_at(places)])
+        return self._embedded(self.geometry.rows[self.graph.order.nodes_at(places)])
 
     def _walk(self, queries: np.ndarray, width: int, *, k: int, runtime: Runtime) -> Neighbors:
         n_rows, n_columns = self.geometry.rows.shape
@@ -58,15 +74,13 @@ class NodeFinder:
 
     def _searcher(self, X: Rows, k: int, runtime: Runtime) -> Callable[[Index], Neighbors]:
         """A function from some rows of X to their neighbours, by the method that suits all of X."""
-        rows, space = self.geometry.rows, self.geometry.space
-        search: Callable[[Matrix], Neighbors] = partial(
-            stream_search, rows=rows, space=space, k=k, n_threads=runtime.n_threads
-        )
-        if not exact_is_cheap(X.shape[0], rows, space):
-            sample = space.embed_queries(X[recall_sample(X.shape[0])])
+        space = self.geometry.space
+        search: Callable[[Matrix], Neighbors] = partial(self._exactly, k=k, runtime=runtime)
+        if not exact_is_cheap(X.shape[0], self.searched, space):
+            sample = space.embed(X[recall_sample(X.shape[0])])
             walk = partial(self._walk, k=k, runtime=runtime)
             search = partial(walk, width=beam_width(partial(walk, sample), search(sample)))
-        return lambda which: search(space.embed_queries(X[which]))
+        return lambda which: search(space.embed(X[which]))
 
     def _search(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
         search = self._searcher(X, k, runtime)
@@ -78,7 +92,7 @@ class NodeFinder:
 
     def nearest(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
         """Where the graph is cached, so is the answer, and the runtime's ranks share the search."""
-        k = min(k, self.graph.edges.n_rows)
+        k = min(k, self.searched.shape[0])
         if self.geometry.cache_key is None or runtime.cache_dir is None:
             return self._search(X, k, runtime)
 

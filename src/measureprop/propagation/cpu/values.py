@@ -41,7 +41,9 @@ class NodeValues:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.n_nodes, self.layout.n_classes
+        """As the caller sees it, with a row for every copy."""
+        places = self.order.places
+        return self.n_nodes if places is None else len(places), self.layout.n_classes
 
     @property
     def storage(self) -> str:
@@ -81,7 +83,8 @@ class NodeValues:
 
     def can_start(self, problem: Problem) -> bool:
         """Whether a solve of this problem has the same rows."""
-        return self.shape == problem.labels.shape and self.order.same_as(problem.graph.order)
+        stored_shape = (self.n_nodes, self.layout.n_classes)
+        return stored_shape == problem.labels.shape and self.order.same_as(problem.graph.order)
 
     def copy_into(self, target: np.ndarray, problem: Problem, storage: str, own: slice) -> None:
         """Start another solve's `own` places from these rows, or from zero where no label leads."""

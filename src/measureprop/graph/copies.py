@@ -1,0 +1,107 @@
+"""Identical rows, which count as one point. Left apart, they fill one another's neighbour lists."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from measureprop._rows import Matrix, Rows, blocks_of
+from measureprop._threads import compiled
+from measureprop.graph.space import unit_rows
+
+
+class Copies(NamedTuple):
+    """Which rows are the same point."""
+
+    first: np.ndarray  # the first row of each point
+    of_row: np.ndarray  # each row's point
+
+    @property
+    def n_repeated(self) -> int:
+        """How many rows have a twin."""
+        counts = np.bincount(self.of_row)
+        return int(counts[counts > 1].sum())
+
+    def merged(self, values: Matrix) -> Matrix:
+        """For each point: whether any of its rows is in a mask, or their mean distribution.
+
+        Rows of zeros are no distributions, and don't count.
+        """
+        n_rows = len(self.of_row)
+        if len(self.first) == n_rows:
+            return values[self.first]
+        shape = (len(self.first), n_rows)
+        summing = sp.csr_array((np.ones(n_rows), (self.of_row, np.arange(n_rows))), shape)
+        if values.dtype == bool:
+            return summing @ values > 0
+        sums = summing @ values
+        means = sp.diags_array(1 / np.maximum(sums.sum(axis=1), 1e-300)) @ sums
+        return sp.csr_array(means) if sp.issparse(means) else means
+
+
+@compiled
+def _mixed(bits: np.uint64, column: int) -> np.uint64:
+    """MurmurHash3's finaliser, which spreads every bit of a value and of its place over all 64."""
+    mixed = bits ^ (np.uint64(column + 1) * np.uint64(0x9E3779B97F4A7C15))
+    mixed = (mixed ^ (mixed >> np.uint64(33))) * np.uint64(0xFF51AFD7ED558CCD)
+    mixed = (mixed ^ (mixed >> np.uint64(33))) * np.uint64(0xC4CEB9FE1A85EC53)
+    return mixed ^ (mixed >> np.uint64(33))
+
+
+@compiled
+def _hash_dense(bits: np.ndarray, hashes: np.ndarray) -> None:
+    for row in range(len(bits)):
+        total = np.uint64(0)
+        for column in range(bits.shape[1]):
+            total += _mixed(bits[row, column], column)
+        hashes[row] = total
+
+
+@compiled
+def _hash_sparse(
+    indptr: np.ndarray, columns: np.ndarray, bits: np.ndarray, hashes: np.ndarray
+) -> None:
+    for row in range(len(hashes)):
+        total = np.uint64(0)
+        for entry in range(indptr[row], indptr[row + 1]):
+            total += _mixed(bits[entry], columns[entry])
+        hashes[row] = total
+
+
+def _hashes(rows: Rows, by_direction: bool) -> np.ndarray:
+    def comparable(block: Matrix) -> Matrix:
+        block = block.astype(float)
+        if by_direction:  # rounded, as scaling leaves noise in the last digits
+            block = unit_rows(block).astype(np.float32).astype(float)
+        return block
+
+    hashes = np.empty(rows.shape[0], np.uint64)
+    if sp.issparse(rows):
+        matrix = sp.csr_array(comparable(rows[:]))
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        _hash_sparse(matrix.indptr, matrix.indices, matrix.data.view(np.uint64), hashes)
+        return hashes
+    for where, block in blocks_of(rows):
+        values = np.ascontiguousarray(comparable(block))
+        values += 0.0  # turns -0.0 into 0.0
+        _hash_dense(values.view(np.uint64), hashes[where])
+    return hashes
+
+
+def find_copies(rows: Rows, *, by_direction: bool) -> Copies:
+    """Points are numbered by their first rows. `by_direction` also joins multiples of a row.
+
+    Rows are compared by a 64-bit hash: among 100 million, one false pair has a chance of 3e-4.
+    """
+    hashes = _hashes(rows, by_direction)
+    by_hash = np.argsort(hashes, kind="stable").astype(np.int32)
+    hashes = hashes[by_hash]
+    starts = np.append(True, hashes[1:] != hashes[:-1])
+    first_of_row = np.empty(len(hashes), np.int32)
+    first_of_row[by_hash] = by_hash[starts][np.cumsum(starts, dtype=np.int32) - 1]
+    is_first = first_of_row == np.arange(len(hashes), dtype=np.int32)
+    number = np.cumsum(is_first, dtype=np.int32) - 1
+    return Copies(np.flatnonzero(is_first).astype(np.int32), number[first_of_row])
