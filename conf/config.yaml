@@ -32,9 +32,9 @@ hydra:
     name: measureprop
     chdir: false
   run:
-    dir: ${results_dir}/runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+    dir: ${measureprop.expanduser:${results_dir}}/runs/${now:%Y-%m-%d_%H-%M-%S_%f}
   sweep:
-    dir: ${results_dir}/runs/${now:%Y-%m-%d_%H-%M-%S_%f}_sweep
+    dir: ${measureprop.expanduser:${results_dir}}/runs/${now:%Y-%m-%d_%H-%M-%S_%f}_sweep
     subdir: ${hydra.job.num}
   callbacks:
     sweep:

@@ -34,6 +34,16 @@ h2{margin-top:3rem}
 """
 
 
+def _text(text: str) -> str:
+    """Text that holds users' paths, escaped so that Markdown leaves it as it is."""
+    return re.sub(r"([\\`*_\[\]<>|&~])", r"\\\1", " ".join(text.split()))
+
+
+def _code(text: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
 def _table(frame: pd.DataFrame) -> str:
     def cell(value: Any) -> str:
         parts = value if isinstance(value, tuple) else (value,)
@@ -49,7 +59,10 @@ def _table(frame: pd.DataFrame) -> str:
 
 def _section(folder: Path, record: dict[str, Any], findings: Findings) -> list[str]:
     data = " ".join(record["data"])
-    parts = [f"**Data.** {data}", f"**Command.** `{record['command']}`, on {record['hardware']}."]
+    parts = [
+        f"**Data.** {_text(data)}",
+        f"**Command.** {_code(record['command'])}, on {record['hardware']}.",
+    ]
     for name, (figure, title, frame) in findings.figures.items():
         for suffix in ("png", "pdf"):
             plots.save(
@@ -84,7 +97,7 @@ def write_report(lab: Lab, modules: dict[str, ModuleType]) -> list[str]:
             continue
         if record["rows"]:
             parts += _section(figures, record, module.findings(pd.DataFrame(record["rows"])))
-        parts += [f"*Skipped:* {line}" for line in record["skipped"]]
+        parts += [f"*Skipped:* {_text(line)}" for line in record["skipped"]]
         skipped += [f"{name}: {line}" for line in record["skipped"]]
     text = "\n\n".join(parts) + "\n"
     (lab.folder / "report.md").write_text(text, "utf-8")

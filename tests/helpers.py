@@ -7,6 +7,7 @@ from scipy.special import rel_entr, softmax
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "data" / "timit-sample"
+FAULTS = ROOT / "tests" / "data" / "faults"  # files as people really save them
 V1 = ROOT / "tests" / "data" / "v1"  # what the first release offered and wrote
 
 
@@ -67,3 +68,17 @@ def speech_tree(folder, speakers=("dr1-fvmh0", "dr1-mcpm0"), n_labelled=5):
             if number < n_labelled:
                 shutil.copy(audio.with_suffix(".phn"), folder / speaker)
     return folder
+
+
+def damaged_copies(path, folder, count):
+    """The file cut short, or with a few bytes changed, dropped or repeated."""
+    rng = np.random.default_rng(0)
+    content = path.read_bytes()
+    copy = folder / path.name
+    for _ in range(count):
+        start = rng.integers(len(content))
+        stop = start + rng.integers(1, 12)
+        middles = [b"", rng.bytes(stop - start), content[start:stop] * 2, b'"', b"\n", b"e999"]
+        middle = middles[rng.integers(len(middles))]
+        copy.write_bytes(content[:start] + (middle + content[stop:]) * int(rng.random() < 0.8))
+        yield copy

@@ -9,6 +9,9 @@ dataset:
   segments: null # a table of segment, conversation, side, start, end
   diacritics: "_.*$" # a pattern to strip from labels
   unknown_labels: drop # or keep
+  empty_label: null # such as sil: the class of empty intervals; null leaves them unlabelled
+  label_rate: null # steps a second of alignments in whole numbers; null: samples, or HTK's 100 ns
+  encoding: null # of the label files; null: UTF-8, UTF-16 or Windows-1252
   holdout: 0.2 # of the labelled utterances; half as many again are the dev set
   unlabeled_fraction: 1.0
   skip_unreadable: false

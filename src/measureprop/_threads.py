@@ -29,18 +29,35 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
         return numba.njit(**options)(function)
 
 
+@contextmanager
+def importing_compiled(purpose: str) -> Iterator[None]:
+    """Other libraries' numba code, unlike ours, won't import without a folder to cache it in."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "cannot cache function" not in str(error):
+            raise
+        raise InputError(
+            f"{purpose} compiles code, but no folder for that is writable. "
+            "Set NUMBA_CACHE_DIR to one that is."
+        ) from error
+
+
+def granted_threads() -> int | None:
+    """What joblib or a scheduler granted this process through OMP_NUM_THREADS."""
+    granted = os.environ.get("OMP_NUM_THREADS", "")
+    return int(granted) if granted.isdecimal() and int(granted) > 0 else None
+
+
 @cache
 def _cores() -> int:
     return joblib.cpu_count()
 
 
 def thread_count(requested: int | None) -> int:
-    """None is every core, or what joblib or a scheduler granted through OMP_NUM_THREADS."""
+    """None is every core, or as many of them as were granted."""
     if requested is None:
-        granted = os.environ.get("OMP_NUM_THREADS", "")
-        if granted.isdigit() and int(granted) > 0:
-            return min(_cores(), int(granted))
-        return _cores()
+        return min(_cores(), granted_threads() or _cores())
     if not isinstance(requested, Integral) or requested == 0:
         raise InputError(
             "The number of threads (n_jobs, n_threads) must be a non-zero whole number; "

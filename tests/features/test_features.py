@@ -97,3 +97,17 @@ def test_another_encoder_from_a_folder(tmp_path):
         len(mfcc(SPEECH, 16000)),
         24,
     )
+
+
+def test_an_encoder_that_pools_its_states_keeps_time(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    pytest.importorskip("torch").manual_seed(0)
+    sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 32}
+    config = transformers.SEWConfig(num_hidden_layers=2, num_conv_pos_embeddings=2, **sizes)
+    transformers.SEWModel(config).save_pretrained(tmp_path)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(tmp_path)
+    click = np.zeros(48000, np.float32)
+    click[32000:32800] = np.random.default_rng(0).uniform(-0.5, 0.5, 800)
+    frames = Wav2Vec2(model=str(tmp_path), layer=0).extract(click, 1).astype(float)
+    change = np.linalg.norm(frames - np.median(frames, axis=0), axis=1)[20:-20]
+    assert 20 + change.argmax() == pytest.approx(202, abs=6)

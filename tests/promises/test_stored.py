@@ -20,7 +20,7 @@ def among_the_inputs(monkeypatch):
     monkeypatch.chdir(V1)
 
 
-def assert_same_files(folder, expected):
+def assert_same_files(folder, expected, tolerance=1e-3):
     paths = [path for path in expected.rglob("*") if path.is_file()]
     assert paths
     for path in paths:
@@ -28,7 +28,7 @@ def assert_same_files(folder, expected):
         if path.suffix == ".csv":
             pd.testing.assert_frame_equal(pd.read_csv(ours), pd.read_csv(path), atol=1e-4)
         elif path.suffix == ".npy":
-            assert_allclose(np.load(ours), np.load(path), atol=1e-3)
+            assert_allclose(np.load(ours), np.load(path), atol=tolerance)
         elif path.suffix == ".ctm":
             assert without_confidence(ours) == without_confidence(path)
         else:
@@ -48,10 +48,12 @@ def test_a_saved_model_and_a_new_fit_answer_as_they_did(run, tmp_path, name, fit
     _, folder = run(*applying.split(), f"load_model=models/{name}")
     assert_same_files(folder, V1 / "applied" / name)
 
-    _, folder = run(*fitting.split(), f"save_model={tmp_path / 'model'}")
-    assert_same_files(folder, V1 / "fitted" / name)
+    result, folder = run(*fitting.split(), f"save_model={tmp_path / 'model'}")
+    # Repeated rows are one point now. That moves probabilities near them, and no label here.
+    tolerance = 0.1 if (result["graph"] or {}).get("duplicates") else 1e-3
+    assert_same_files(folder, V1 / "fitted" / name, tolerance)
     _, folder = run(*applying.split(), f"load_model={tmp_path / 'model'}")
-    assert_same_files(folder, V1 / "applied" / name)
+    assert_same_files(folder, V1 / "applied" / name, tolerance)
 
 
 @pytest.mark.parametrize("method", INTERRUPTED)

@@ -73,7 +73,7 @@ def test_other_tools_files(shared):
     for path in (shared / "data/format-samples/textgrid").glob("*.TextGrid"):
         tier = textgrid.openTextgrid(str(path), includeEmptyIntervals=True).tiers[0]
         assert read_alignments(path, tier.name)[0].segments == [
-            tuple(entry) for entry in tier.entries
+            (start, end, " ".join(label.split())) for start, end, label in tier.entries
         ]
     for path in (shared / "data/format-samples/lhotse").glob("*.ctm"):
         assert read_alignments(path)[0].segments[0] == (0.1, pytest.approx(0.18), "transcript")

@@ -18,6 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from measureprop.app import CONFIG_DIR, console
+from measureprop.app.arguments import anchor_paths, as_typed
 from measureprop.app.cluster import Cluster
 from measureprop.app.startup import importing, store_opener
 from measureprop.app.summary import print_summary
@@ -27,12 +28,17 @@ if TYPE_CHECKING:
 
 ROOM_FOR_HYDRA = 1 << 20  # bytes
 
+OmegaConf.register_new_resolver(
+    "measureprop.expanduser", lambda path: str(Path(str(path)).expanduser()), replace=True
+)
+
 
 def _check_room(config: DictConfig) -> None:
     """Hydra writes its own files first, and would fail with a traceback."""
     folder = OmegaConf.select(config, "results_dir", throw_on_resolution_failure=False)
     if isinstance(folder, str):
-        Path(folder).mkdir(parents=True, exist_ok=True)
+        folder = Path(folder).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(bytes(ROOM_FOR_HYDRA))
 
@@ -80,6 +86,8 @@ def _job(config: DictConfig) -> float | None:
     """Returns what a Hydra sweeper may optimise, which is never a test score."""
     console.set_up_logging()
     launch = HydraConfig.get()
+    if launch.job.chdir:
+        anchor_paths(config, launch.runtime.cwd)
     # Last, so that a folder named like a library doesn't hide it.
     folders = [s.path for s in launch.runtime.config_sources if s.schema == "file"]
     for folder in (*folders, launch.runtime.cwd):
@@ -129,7 +137,10 @@ def main() -> None:
         _add_overrides("hydra.sweeper.direction=maximize")  # jobs return an accuracy
     with cluster.ending_together(), console.ending_on_mistakes():
         try:
-            hydra.main(str(CONFIG_DIR), _primary_config(), version_base="1.3")(_job)()
+            primary = _primary_config()
+            is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))
+            sys.argv[1:] = [as_typed(argument, is_sweep=is_sweep) for argument in sys.argv[1:]]
+            hydra.main(str(CONFIG_DIR), primary, version_base="1.3")(_job)()
         except BaseException:
             if SweepHook.sweep:
                 SweepHook.sweep.finish(interrupted=True)

@@ -35,6 +35,7 @@ class Cluster:
     rank: int = 0
     size: int = 1
     ranks_on_host: int = 1
+    ranks_on_cores: int = 1  # fewer, where the launcher binds ranks to cores of their own
 
     @staticmethod
     @cache
@@ -49,7 +50,10 @@ class Cluster:
                 "Several ranks were started, but mpi4py sees one: "
                 "it was built for another MPI than the launcher."
             )
-        return Cluster(world, world.rank, world.size, world.Split_type(mpi.COMM_TYPE_SHARED).size)
+        host = world.Split_type(mpi.COMM_TYPE_SHARED)
+        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+        n_sharing = sum(bool(cores & others) for others in host.allgather(cores))
+        return Cluster(world, world.rank, world.size, host.size, n_sharing)
 
     def refuse(self, what: str) -> None:
         if self.size > 1:

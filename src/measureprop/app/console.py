@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import errno
 import logging
+import os
 import shlex
+import subprocess
 import sys
 import warnings
 from collections.abc import Iterator
@@ -115,4 +117,5 @@ def ui_command(uri: str) -> str:
         return uri
     program = Path(sys.executable).with_name("mlflow")
     start = [str(program)] if program.exists() else [sys.executable, "-m", "mlflow"]
-    return shlex.join([*start, "ui", "--backend-store-uri", uri])
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join([*start, "ui", "--backend-store-uri", uri])

@@ -7,6 +7,7 @@ import logging
 import numpy as np
 from matplotlib.figure import Figure
 
+from measureprop._text import printable
 from measureprop.app import plots
 from measureprop.app.report import Report
 from measureprop.datasets.dataset import Dataset, Origin
@@ -47,7 +48,7 @@ def write_predictions(posterior: Posterior, dataset: Dataset, report: Report) ->
     origin = origin or _numbered_rows(dataset)
     report.outputs["predictions"] = str(origin.write_predictions(report.folder, posterior))
     if isinstance(origin, SpeechOrigin):
-        name = origin.store.recordings[origin.wanted[0]].name
+        name = printable(origin.store.recordings[origin.wanted[0]].name)
         report.picture("utterance", f"Model-labelled {name}", lambda: _utterance(origin, posterior))
 
 

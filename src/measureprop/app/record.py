@@ -120,9 +120,13 @@ def recording(store: Store, name: str, parent: str | None = None, **tags: str) -
     store.set_status(run_id, "FINISHED")
 
 
+def _data_tags(data: dict[str, Any], *names: str) -> dict[str, str]:
+    return {f"data.{name}": data[name] for name in names if name in data}
+
+
 def describe_data(store: Store, run_id: str, data: dict[str, Any]) -> None:
-    names = ("title", "caveat", "fingerprint")
-    store.describe(run_id, tags={f"data.{name}": data[name] for name in names})
+    tags = _data_tags(data, "title", "caveat", "fingerprint", "names_fingerprint")
+    store.describe(run_id, tags=tags)
 
 
 def write_result(folder: Path, result: Result) -> Path:
@@ -153,15 +157,30 @@ def log_result(
         store.log_file(run_id, path)
 
 
+def _followed(path: str, old_folder: str, new_folder: Path) -> str:
+    if not Path(path).is_relative_to(old_folder):
+        return path
+    return str(new_folder / Path(path).relative_to(old_folder))
+
+
 def finished_result(
-    store: Store, key: str, describe_data: Callable[[], dict[str, Any]]
+    store: Store, key: str, describe_data: Callable[[], dict[str, Any]], results_dir: Path
 ) -> Result | None:
     """Of an earlier run with this key, on the same code and data, whose outputs are still there."""
     tags = {"config_key": key, "code_version": code_version()}
     if store.find(tags) is None:
         return None
-    tags["data.fingerprint"] = describe_data()["fingerprint"]
+    data = describe_data()
+    tags |= _data_tags(data, "fingerprint", "names_fingerprint")
     earlier = store.finished_json("result.json", tags)
-    if earlier and all(Path(path).exists() for path in earlier["outputs"].values()):
-        return earlier
-    return None
+    if earlier is None:
+        return None
+    # The results folder may have been moved or copied since.
+    outputs = {
+        name: _followed(path, earlier["results_dir"], results_dir)
+        for name, path in earlier["outputs"].items()
+    }
+    if not all(Path(path).exists() for path in outputs.values()):
+        return None
+    earlier["mlflow"]["uri"] = store.address()
+    return earlier | {"outputs": outputs, "results_dir": str(results_dir)}

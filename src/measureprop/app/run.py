@@ -162,7 +162,9 @@ def run(
 
     with limit_threads(budget.runtime.threads), MemoryMeter() as memory, timing_stages() as seconds:
         if skip_finished and model is None:  # a model can change under its name
-            earlier = record.finished_result(store, key, lambda: load().description())
+            earlier = record.finished_result(
+                store, key, lambda: load().description(), settings.results_dir
+            )
             if earlier is not None:
                 record.write_result(folder, earlier)
                 return earlier | {"skipped": True}
@@ -194,6 +196,7 @@ def run(
                 "data": data,
                 **report.findings,
                 "outputs": report.outputs,
+                "results_dir": str(settings.results_dir),
                 "config": settings.as_dict(),
                 "versions": record.versions(),
                 "user_code": settings.user_code,

@@ -14,8 +14,9 @@ from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
 
 from measureprop._checks import InputError
 from measureprop._storage import digest
-from measureprop._threads import thread_count
+from measureprop._threads import granted_threads, thread_count
 from measureprop.app import CONFIG_DIR
+from measureprop.app.arguments import as_typed
 from measureprop.app.components import Node, built_dataclass, validated
 from measureprop.app.method import Method
 from measureprop.app.record import flattened
@@ -106,7 +107,9 @@ class Settings:
         return f"{self.method.name} on {dataset.get('name', dataset['_target_'])}"
 
     def n_threads(self, sharing: int = 1) -> int:
-        """For one of `sharing` processes on this machine."""
+        """For one of `sharing` processes on the same cores. A grant is each process's own."""
+        if granted_threads():
+            sharing = 1
         return self.options.threads or max(1, thread_count(None) // sharing)
 
     def graph_with(self, changes: dict[str, Any]) -> GraphSettings:
@@ -171,6 +174,7 @@ def read_settings(config: DictConfig) -> Settings:
 
 def compose_settings(overrides: list[str], config_dir: Path | None = None) -> Settings:
     """The settings that these command-line overrides give."""
+    overrides = [as_typed(override) for override in overrides]
     if config_dir is not None:
         overrides = [f"hydra.searchpath=['file://{config_dir}']", *overrides]
     try:

@@ -2,17 +2,65 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from measureprop.app.console import out, ui_command
 
 SCORES = ("cv_accuracy", "dev_accuracy", "test_accuracy", "label_agreement")
+MOST_NAMES = 12
+
+
+def _names(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:MOST_NAMES])
+    return f"{shown} and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else shown
+
+
+def _speech_lines(data: dict[str, Any]) -> dict[str, str]:
+    labelled, unlabelled = data["labelled_recordings"], data["unlabelled_recordings"]
+    n_found = data["recordings_found"] + len(data.get("left_out_media", []))
+    alignments = f"{data['labelled_minutes']:.1f} of {data['minutes']:.1f} minutes labelled"
+    if data.get("tiers"):
+        alignments += f", tier {_names(list(data['tiers']))}"
+    n_unused = sum(map(len, data.get("unused_alignments", {}).values()))
+    if n_unused:
+        alignments += f", {n_unused:,} unused"
+    return {
+        "recordings": f"{n_found:,} found: {labelled:,} labelled, {unlabelled:,} unlabelled, "
+        f"{n_found - labelled - unlabelled:,} left out",
+        "alignments": alignments,
+        "classes": f"{data['classes']:,}: {_names(list(data['frames_by_class']))}",
+    }
+
+
+def _table_lines(data: dict[str, Any]) -> dict[str, str]:
+    roles = {
+        "label": [data["label_column"]] if data["label_column"] else [],
+        "ids": data["id_columns"],
+        "features": data["feature_columns"],
+        "unused": data["unused_columns"],
+    }
+    lines = {"columns": "; ".join(f"{role} {_names(own)}" for role, own in roles.items() if own)}
+    if data["rows_by_class"]:
+        lines["classes"] = f"{data['classes']:,}: {_names(list(data['rows_by_class']))}"
+    return lines
+
+
+def _understood_lines(data: dict[str, Any]) -> dict[str, str]:
+    """How the user's own files were read, so that a misreading shows."""
+    if "frames_by_class" in data:
+        return _speech_lines(data)
+    return _table_lines(data) if "rows_by_class" in data else {}
 
 
 def _graph_line(graph: dict[str, float]) -> str:
     line = f"{graph['edges']:,} edges, {graph['components']:,} component(s), "
     line += f"{graph['unreached']:,} unreached"
+    if graph.get("duplicates"):
+        line += f", {graph['duplicates']:,} repeated row(s)"
+    if graph.get("zero_rows"):
+        line += f", {graph['zero_rows']:,} zero row(s)"
     if "recall" in graph:
         line += f", neighbour recall {graph['recall']:.3f}"
     return line
@@ -42,7 +90,8 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
     if data["caveat"]:
         out.print(data["caveat"], style="yellow")
     size = f"{data['graph_rows']:,} x {data['columns']}"
-    lines = {"rows": f"{size}, {result['labels']['count']:,} labels given"}
+    lines = _understood_lines(data)
+    lines["rows"] = f"{size}, {result['labels']['count']:,} labels given"
     if result["graph"]:
         lines["graph"] = _graph_line(result["graph"])
     if result["chosen"]:

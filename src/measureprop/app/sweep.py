@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 import time
 import traceback
@@ -15,7 +16,7 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 from hydra.conf import HydraConf
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from measureprop._checks import InputError
 from measureprop._storage import digest
@@ -31,6 +32,7 @@ PARENT_FILE = "parent.txt"
 OUTCOME_FILE = "outcome.json"
 COMPETING = ("method.", "graph", "features", "tune")  # settings that dev accuracy chooses among
 OBJECTIVES = ("dev_accuracy", "cv_accuracy")
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -56,12 +58,34 @@ def _searches(launch: HydraConf) -> bool:
     return not launch.sweeper["_target_"].endswith("BasicSweeper")
 
 
+def _own_model_folder(wanted: str, sweep_folder: Path, job_number: int) -> str:
+    """The first job to ask for a folder gets it, and the others one with their number."""
+    folder = Path(wanted).expanduser().resolve()
+    claim = sweep_folder / f".model-{digest(str(folder))}"
+    with FileLock(f"{claim}.lock"):
+        if not claim.exists():
+            claim.write_text(str(job_number))
+        if claim.read_text() == str(job_number):
+            return wanted
+    own = f"{folder}-{job_number}"
+    logger.warning("Another job saves its model in %s, so this one uses %s.", wanted, own)
+    return own
+
+
+def _apart_from_seed(config: DictConfig) -> str:
+    """Hydra reads the YAML files anew for each job, so they can change during a sweep."""
+    names = [str(name) for name in config if name not in ("seed", *WITHOUT_EFFECT_ON_RESULTS)]
+    return digest(OmegaConf.to_yaml(OmegaConf.masked_copy(config, names)))
+
+
 def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
     settings = read_settings(config)
     options = settings.options
     if _searches(launch) and options.load_model:
         raise InputError("load_model fits nothing, so a search has nothing to optimise.")
-    sweep_folder = Path(launch.sweep.dir)
+    sweep_folder = Path(launch.runtime.cwd, launch.sweep.dir)
+    if options.save_model:
+        options.save_model = _own_model_folder(options.save_model, sweep_folder, launch.job.num)
     launcher = launch.launcher["_target_"]
     with ExitStack() as stack:
         if "submitit" in launcher and launcher.endswith("LocalLauncher"):
@@ -91,7 +115,7 @@ def _objective(metrics: dict[str, float], launch: HydraConf) -> float:
 def run_sweep_job(config: DictConfig, launch: HydraConf) -> float:
     """Run one job, and leave its outcome in its folder. Returns its objective."""
     overrides = dict(override.partition("=")[::2] for override in launch.overrides.task)
-    outcome: Outcome = {"overrides": overrides}
+    outcome: Outcome = {"overrides": overrides, "config": _apart_from_seed(config)}
     try:
         result = _run_job(config, launch)
     except Exception as error:
@@ -121,6 +145,15 @@ def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
     """Mean and deviation over seeds. `best` goes by dev or cross-validation, never by test."""
     settings = pd.DataFrame([outcome["overrides"] for outcome in outcomes]).fillna("")
     varied = [name for name in settings if name != "seed" and settings[name].nunique() > 1]
+    configs = pd.Series([outcome.get("config", "") for outcome in outcomes])
+    same_command = configs.groupby([settings[name] for name in varied] or [0] * len(configs))
+    edits = same_command.transform(lambda keys: pd.factorize(keys)[0])
+    if edits.any():
+        logger.warning(
+            "The configuration was edited during the sweep; `edit` keeps its forms apart."
+        )
+        settings["edit"] = edits
+        varied.append("edit")
     scores = pd.DataFrame([outcome["metrics"] for outcome in outcomes])
     names = [name for name in (*OBJECTIVES, "test_accuracy") if name in scores]
     keys = [settings[name] for name in varied] or [0] * len(scores)

@@ -29,7 +29,7 @@ def budget_for(settings: Settings, cluster: Cluster = ALONE) -> Budget:
     memory = min(cluster.from_all(machine_memory() // cluster.ranks_on_host))
     cache_dir = Path(options.cache_dir or settings.results_dir / "cache")
     runtime = Runtime(
-        threads=settings.n_threads(cluster.ranks_on_host),
+        threads=settings.n_threads(cluster.ranks_on_cores),
         memory_limit=int(options.memory_limit or DEFAULT_MEMORY_SHARE * memory),
         cache_dir=cache_dir.expanduser().resolve(),
         scratch_dir=settings.results_dir / "scratch",
@@ -51,7 +51,6 @@ def load_dataset(
         seed=settings.options.seed,
         n_threads=budget.runtime.n_threads,
         preprocessing=preprocessing,
-        ignored=settings.results_dir,
         check_size=budget.check_ahead,
     )
     with stage("data"):

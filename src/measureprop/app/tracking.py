@@ -20,8 +20,9 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from measureprop._checks import InputError
+from measureprop.app import store_location as location
+from measureprop.app.store_location import EXPERIMENT
 
-EXPERIMENT = "measureprop"
 LONGEST_PARAM = 6000
 LONGEST_TAG = 5000
 
@@ -44,19 +45,24 @@ class Store:
     def __init__(self, results_dir: Path) -> None:
         _quieten()
         results_dir.mkdir(parents=True, exist_ok=True)
-        database = results_dir / "mlflow.db"
-        self._uri = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{database.as_posix()}"
-        if self._uri.startswith("sqlite:///"):
-            database = Path(self._uri.removeprefix("sqlite:///"))
+        own = results_dir / "mlflow.db"
+        self._uri = location.named_uri() or location.uri_of(own)
         try:
-            with FileLock(f"{database}.lock"):  # processes that create one store together break it
+            location.check_reachable(self._uri)
+            database = location.database_of(self._uri)
+            # Processes that create one store together break it.
+            with FileLock(f"{database or own}.lock"):
+                if database:
+                    location.set_aside_if_unfinished(database)
                 self.client = MlflowClient(self._uri)
                 self.experiment = self._experiment(results_dir)
+                if database == own:
+                    location.point_to_artifacts(own, (results_dir / "artifacts").as_uri())
         except (InputError, OSError):
             raise
         except Exception as error:  # MLflow passes on its database driver's errors
-            cause = str(error).splitlines()[0]
-            raise InputError(f"Can't open the MLflow store {self._uri}: {cause}") from error
+            cause = location.without_password(str(error).splitlines()[0])
+            raise InputError(f"Can't open the MLflow store {self.address()}: {cause}") from error
         self._mark_the_dead()
 
     def _experiment(self, results_dir: Path) -> str:
@@ -67,7 +73,7 @@ class Store:
             return self.client.create_experiment(EXPERIMENT, artifacts)
         if found.lifecycle_stage == "deleted":
             raise InputError(
-                f"The experiment '{EXPERIMENT}' in {self._uri} is deleted. Restore it."
+                f"The experiment '{EXPERIMENT}' in {self.address()} is deleted. Restore it."
             )
         return found.experiment_id
 
@@ -80,7 +86,7 @@ class Store:
                 self.set_status(run.info.run_id, "KILLED")
 
     def address(self) -> str:
-        return self._uri
+        return location.without_password(self._uri)
 
     def start(self, name: str, tags: dict[str, str]) -> str:
         return self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id

@@ -10,6 +10,7 @@ import numpy as np
 from measureprop._checks import InputError, check_number
 from measureprop._rows import blocks_of
 from measureprop._storage import file_digest
+from measureprop._text import composed, printable
 from measureprop.datasets.dataset import Context, Dataset
 from measureprop.datasets.splits import split_with_holdout
 from measureprop.posterior import Posterior
@@ -54,6 +55,11 @@ def _mapped(path: Path) -> np.ndarray:
         raise InputError(f"Can't read {path}: {str(error).rstrip('.')}. {cause}") from error
 
 
+def _composed(labels: np.ndarray) -> np.ndarray:
+    spellings, places = np.unique(labels, return_inverse=True)
+    return np.array([composed(label) for label in spellings.tolist()])[places]
+
+
 def _read_rows(path: Path) -> np.ndarray:
     rows = _mapped(path)
     if rows.ndim != 2 or not rows.size or rows.dtype.kind not in "fiub":
@@ -92,6 +98,7 @@ class UserArrays:
         given, marker = given.reshape(n_rows), "" if self.unlabeled is None else str(self.unlabeled)
         if given.dtype.kind in "US":
             given = np.char.decode(given, errors="replace") if given.dtype.kind == "S" else given
+            given = _composed(given)
             known = (given != "") & (given != "nan") & (given != marker)
         else:
             known = ~np.isnan(given) & (
@@ -123,7 +130,7 @@ class UserArrays:
             classes=classes,
             split=split_with_holdout(labels, self.holdout, context.seed),
             fingerprint=file_digest(path),
-            title=path.name,
+            title=printable(path.name),
             origin=ArrayOrigin(),
             exports=True,
         )

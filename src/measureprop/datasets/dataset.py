@@ -36,7 +36,6 @@ class Context:
     seed: int = 0
     n_threads: int = 1
     preprocessing: dict[str, Any] | None = None  # of the saved model that is being applied
-    ignored: Path | None = None  # our own output, should it lie within the data's folder
     check_size: Callable[[int, int, int, int], None] = _accept_any_size
 
     def frame_features(self) -> FrameFeatures:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from measureprop._checks import InputError, check_choice
+from measureprop._text import printable
 from measureprop.datasets.dataset import Context, Dataset, existing_folder
 from measureprop.datasets.speech.partly_labelled import PartlyLabelledSpeech
 from measureprop.datasets.speech.recordings import (
@@ -19,12 +20,14 @@ from measureprop.datasets.speech.recordings import (
 )
 from measureprop.datasets.table.files import read_table
 from measureprop.datasets.table.numbers import numbers_of
-from measureprop.speech.alignments import Segment, read_alignments
+from measureprop.speech.alignments import read_alignments
 from measureprop.speech.phones import PHONES_61
+from measureprop.speech.segments import Segment
 
 CONVERSATION = re.compile(r"(?:sw)?0*(\d{4})", re.IGNORECASE)
 STP_SEGMENT = re.compile(r"sw0?(\d{4})([ab])-.+", re.IGNORECASE)
 SILENCES = ("h#", "sil", "sp", "pau")
+STP_PHONES = ("lg",)  # beyond TIMIT's
 EXPECTED = "Switchboard's two-channel files, such as sw02001.sph"
 EXPECTED_STP = "STP label files, such as sw2073B-ws96-i-0025.phn"
 Place = tuple[str, int, float, float]  # conversation, channel, start, end
@@ -55,6 +58,8 @@ def _read_places(path: Path) -> dict[str, Place]:
 
 @dataclass(frozen=True, kw_only=True)
 class Switchboard(PartlyLabelledSpeech):
+    """`dataset=switchboard`."""
+
     stp_root: str | None = None
     segments: str | None = None
     diacritics: str | None = "_.*$"
@@ -74,12 +79,12 @@ class Switchboard(PartlyLabelledSpeech):
 
     def _is_known(self, label: str) -> bool:
         phone = self._phone(label)
-        return phone in ("", "sil") or phone.split("_")[0] in PHONES_61
+        return phone in ("", "sil", *STP_PHONES) or phone.split("_")[0] in PHONES_61
 
     def _labelled(
         self, stp: Path, conversations: dict[str, Path], places: dict[str, Place], context: Context
     ) -> tuple[list[Recording], list[str]]:
-        files = files_under(stp, context.ignored)
+        files = files_under(stp)
         audio = {
             Path(name).name.casefold(): path for name, path in audio_by_name(files, stp).items()
         }
@@ -90,12 +95,13 @@ class Switchboard(PartlyLabelledSpeech):
         }
         if not labels and context.preprocessing is None:
             raise InputError(f"{stp} holds no {EXPECTED_STP}. Set dataset.stp_root.")
-        recordings, faults = [], []
+        recordings = []
+        faults = []
         for name, path in sorted(labels.items()):
             number, side = STP_SEGMENT.findall(name)[0]
             speaker, place = _side(number, "AB".index(side.upper())), places.get(name.casefold())
             try:
-                alignment = read_alignments(path)[0]
+                alignment = read_alignments(path, encoding=self.encoding)[0]
             except InputError as error:
                 faults.append(str(error))
                 continue
@@ -123,7 +129,7 @@ class Switchboard(PartlyLabelledSpeech):
         stp = existing_folder(
             self.stp_root or self.root, "dataset.stp_root", f"the folder of {EXPECTED_STP}"
         )
-        audio = audio_by_name(files_under(root, context.ignored), root)
+        audio = audio_by_name(files_under(root), root)
         conversations = {
             m[1]: path
             for name, path in audio.items()
@@ -157,7 +163,7 @@ class Switchboard(PartlyLabelledSpeech):
         dataset = self._dataset(
             labelled + sides,
             context,
-            title=f"Switchboard layout at {root.name}",
+            title=f"Switchboard layout at {printable(root.name)}",
             rename=lambda label: (
                 self._phone(label) if self.unknown_labels == "keep" or self._is_known(label) else ""
             ),

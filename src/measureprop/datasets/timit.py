@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import PositiveFloat
 
 from measureprop._checks import InputError
 from measureprop._storage import digest
@@ -17,7 +18,7 @@ from measureprop.datasets.speech.output import SpeechOrigin
 from measureprop.datasets.speech.recordings import Recording, files_under
 from measureprop.datasets.splits import DEV, POOL, TEST
 from measureprop.speech.alignments import frame_labels, read_alignments
-from measureprop.speech.audio import AUDIO_SUFFIXES
+from measureprop.speech.audio import FIRST_CHOICE_SUFFIXES
 from measureprop.speech.phones import FOLD_48_TO_39, FOLD_61_TO_48, PHONES_48, PHONES_61
 
 
@@ -56,6 +57,7 @@ class Timit:
 
     root: str | None = None
     include_sa: bool = False
+    label_rate: PositiveFloat | None = None
 
     def _root(self) -> Path:
         if given := self.root or os.environ.get("TIMIT_ROOT"):
@@ -76,7 +78,7 @@ class Timit:
             sentence = path.name.lower().split(".")[0]
             suffix = path.suffix.lower()
             wanted = re.fullmatch(r"s[aix]\d+" if self.include_sa else r"s[ix]\d+", sentence)
-            if speaker and wanted and suffix in (*AUDIO_SUFFIXES, ".phn"):
+            if speaker and wanted and suffix in (*FIRST_CHOICE_SUFFIXES, ".phn"):
                 found = labels if suffix == ".phn" else audio
                 found.setdefault((speaker[1], sentence), path)
         if not audio:
@@ -107,7 +109,7 @@ class Timit:
         )
         n_fitted = sum(roles[r.speaker] != TEST for r in recordings)
         store = load_frames(recordings, context, n_classes=len(PHONES_48), n_fitted=n_fitted)
-        labels = _labels(store)
+        labels = _labels(store, self.label_rate)
         split = store.per_frame(np.array([roles[r.speaker] for r in recordings], np.int8))
         inside = np.flatnonzero((labels >= 0) & (split != TEST))
         outside = np.flatnonzero((labels >= 0) & (split == TEST))
@@ -155,11 +157,11 @@ def _role(recording: Recording, is_sample: bool) -> int | None:
     return None if is_other_test else POOL
 
 
-def _labels(store: FrameStore) -> np.ndarray:
+def _labels(store: FrameStore, label_rate: float | None) -> np.ndarray:
     codes = {phone: PHONES_48.index(folded) for phone, folded in FOLD_61_TO_48.items()}
     labels = []
     for index, recording in enumerate(store.recordings):
-        segments = store.segments(index)
+        segments = store.segments(index, label_rate)
         if unknown := {segment.label for segment in segments} - set(PHONES_61):
             raise InputError(
                 f"The .phn file of {recording.path} holds {min(unknown)!r}, "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,8 @@ from measureprop._threads import row_blocks
 from measureprop.features.framing import STEP_SECONDS, checked_samples, frame_count, window_and_step
 from measureprop.features.recipes import FrameFeatures
 
+PROBE_SECONDS = 4
+DEFAULT_MODEL = "facebook/wav2vec2-base-960h"
 MARGIN_FRAMES = 100  # heard on both sides of a chunk, then dropped
 
 
@@ -22,7 +25,7 @@ MARGIN_FRAMES = 100  # heard on both sides of a chunk, then dropped
 class Wav2Vec2(FrameFeatures):
     """The states after one layer of a Hugging Face model, given by its name or its folder."""
 
-    model: str = "facebook/wav2vec2-base-960h"
+    model: str = DEFAULT_MODEL
     layer: int = 4
     chunk_seconds: float = 15.0
 
@@ -43,12 +46,14 @@ class Wav2Vec2(FrameFeatures):
         )
 
     def extraction_key(self) -> list[object]:
-        return [
+        key = [
             *super().extraction_key(),
             self._local_files or self.model,
             self.layer,
             self.chunk_seconds,
         ]
+        # Caches may hold other models' states by the timing that their configuration claims.
+        return key if self.model == DEFAULT_MODEL else [*key, "measured timing"]
 
     @cached_property
     def _network(self) -> tuple[Any, Any]:
@@ -82,27 +87,42 @@ class Wav2Vec2(FrameFeatures):
     def prepare(self) -> None:
         _ = self._network
 
-    def _encode(self, samples: np.ndarray) -> np.ndarray:
+    def _states(self, samples: np.ndarray) -> np.ndarray:
         import torch
 
         preprocess, network = self._network
         inputs = preprocess(samples, sampling_rate=self.sample_rate, return_tensors="pt")
         with torch.inference_mode():
-            states = (
-                network(**inputs, output_hidden_states=True).hidden_states[self.layer][0].numpy()
-            )
-        heard = getattr(preprocess, "n_samples", len(samples))  # Whisper pads to a fixed length
-        stride = getattr(network.config, "inputs_to_logits_ratio", None) or heard / len(states)
-        place = (
-            np.arange(frame_count(len(samples), self.sample_rate))
-            * window_and_step(self.sample_rate)[1]
-            / stride
-        )
-        before = np.minimum(place.astype(int), len(states) - 1)
-        share = (place % 1)[:, None]
-        return (1 - share) * states[before] + share * states[
-            np.minimum(before + 1, len(states) - 1)
-        ]
+            return network(**inputs, output_hidden_states=True).hidden_states[self.layer][0].numpy()
+
+    @cached_property
+    def _timing(self) -> tuple[float, float]:
+        """In samples: the first state's centre, and the stride.
+
+        Measured, because an encoder's configuration may tell of another layer's stride.
+        """
+        preprocess, network = self._network
+        window, step = window_and_step(self.sample_rate)
+        noise = np.random.default_rng(0).uniform(-0.1, 0.1, PROBE_SECONDS * self.sample_rate)
+        n_states = len(self._states(noise.astype(np.float32)))
+        # Whisper pads to that length, and centres its first window on 0.
+        if hasattr(preprocess, "n_samples"):
+            return 0.0, preprocess.n_samples / n_states
+        finest = math.prod(getattr(network.config, "conv_stride", [step]))
+        stride = finest * max(1, round(len(noise) / n_states / finest))
+        return window / 2 + (stride - finest) / 2, stride  # a wider stride pools finer states
+
+    def _encode(self, samples: np.ndarray) -> np.ndarray:
+        """The states, interpolated at the centres of our frames."""
+        states = self._states(samples)
+        first_centre, stride = self._timing
+        window, step = window_and_step(self.sample_rate)
+        centres = np.arange(frame_count(len(samples), self.sample_rate)) * step + window / 2
+        places = np.clip((centres - first_centre) / stride, 0, len(states) - 1)
+        before = places.astype(int)
+        after = np.minimum(before + 1, len(states) - 1)
+        share = (places - before)[:, None]
+        return (1 - share) * states[before] + share * states[after]
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         self.prepare()

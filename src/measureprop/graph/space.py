@@ -39,7 +39,9 @@ def unit_rows(block: Matrix) -> Matrix:
 def is_ordinary(sizes: np.ndarray) -> np.ndarray:
     """False for those so far beyond the others that they would decide any mean."""
     positive = sizes[sizes > 0]
-    return sizes <= WILD_FACTOR * (np.quantile(positive, 0.9, method="lower") if len(positive) else 0)
+    return sizes <= WILD_FACTOR * (
+        np.quantile(positive, 0.9, method="lower") if len(positive) else 0
+    )
 
 
 def _without_wild_means(mean: np.ndarray, rows: Rows) -> np.ndarray:

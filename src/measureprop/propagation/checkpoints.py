@@ -6,11 +6,13 @@ import logging
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from filelock import FileLock
 
 from measureprop._storage import DamagedEntry, Entry, read_entry, write_entry
 from measureprop.propagation.cpu.workspace import Workspace
@@ -41,6 +43,10 @@ class Checkpoints:
         own = self.workspace.own
         return self.root / f"{self.problem_key()}-rows-{own.start}-{own.stop}"
 
+    def _turn(self) -> FileLock:
+        """Identical runs share a folder. Never wait for other processes while holding this."""
+        return FileLock(f"{self.folder}.lock")
+
     def _saved(self) -> set[int]:
         if not any(self.root.glob("*")):
             return set()
@@ -48,11 +54,16 @@ class Checkpoints:
 
     def discard(self) -> None:
         if any(self.root.glob("*")):
-            shutil.rmtree(self.folder, ignore_errors=True)
+            with self._turn() as lock:
+                shutil.rmtree(self.folder, ignore_errors=True)
+            with suppress(OSError):
+                Path(lock.lock_file).unlink()
 
     def _read(self, iteration: int) -> Entry | None:
+        path = self.folder / str(iteration)
         try:
-            return read_entry(self.folder / str(iteration), "checkpoint", CHECKPOINT_VERSION)
+            with self._turn():
+                return read_entry(path, "checkpoint", CHECKPOINT_VERSION) if path.exists() else None
         except DamagedEntry as error:
             logger.warning("%s Ignoring it.", error)
             return None
@@ -76,10 +87,12 @@ class Checkpoints:
         if not any(self.workspace.from_all(is_due)):
             return
         n_own = self.workspace.n_own
-        with write_entry(self.folder / str(iteration), "checkpoint", CHECKPOINT_VERSION) as writer:
+        path = self.folder / str(iteration)
+        with self._turn(), write_entry(path, "checkpoint", CHECKPOINT_VERSION) as writer:
             writer.save(**{name: rows[:n_own] for name, rows in state.arrays.items()})
             writer.info.update(state.scalars)
         self.workspace.from_all(None)  # waits for the other processes
-        for older in self._saved() - {iteration}:
-            shutil.rmtree(self.folder / str(older), ignore_errors=True)
+        with self._turn():
+            for older in self._saved() - {iteration}:
+                shutil.rmtree(self.folder / str(older), ignore_errors=True)
         self.last_saved = time.monotonic()

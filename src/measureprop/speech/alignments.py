@@ -1,21 +1,23 @@
-"""Time-aligned labels: TIMIT, HTK, MLF, xlabel, CTM and TextGrid, told apart by content."""
+"""Time-aligned labels, whose format is told by content, and how they fit their audio."""
 
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from praatio.utilities import textgrid_io
 
 from measureprop._checks import InputError
-from measureprop._text import read_text
+from measureprop._text import composed, read_text
+from measureprop.speech import label_lines, textgrid
+from measureprop.speech.label_lines import Line
+from measureprop.speech.segments import UNREACHED, Segment
 
+# By precedence.
 ALIGNMENT_SUFFIXES = (
     ".textgrid",
     ".phn",
@@ -24,202 +26,171 @@ ALIGNMENT_SUFFIXES = (
     ".rec",
     ".ctm",
     ".mlf",
-)  # by precedence
-HTK_UNIT = 1e-7
+    ".phones",
+    ".txt",
+)
+HTK_RATE = 10_000_000  # steps of time in a second
+OTHER_RATES = (1, 100, 1000, 8000, 10_000, 11_025, 16_000, 20_000, 22_050, 32_000, 44_100, 48_000)
 OVERRUN_SECONDS = 0.25  # aligners pad their last frames
-TIER_SIZE = re.compile(
-    r'"(?:Interval|Text)Tier"\s*\n(?:.*\S.*\n\s*){3}\D*(\d+)'
-)  # after its name, start and end
-Lines = list[tuple[int, str]]
+OVERLAP_SECONDS = 0.011  # a CTM's rounding can overlap by a frame
+SHORTEST_TYPICAL_SECONDS = 0.005
 
 
-class Segment(NamedTuple):
-    start: float
-    end: float
-    label: str
+class Untimed(InputError):
+    """A transcript without times, as forced aligners take them."""
 
 
 @dataclass
 class Alignment:
+    """The labels of one recording, as their file gives them."""
+
     path: Path
     segments: list[Segment]
-    unit: (
-        float | None
-    )  # seconds per step of time; None for whole numbers that may be samples or HTK's steps
+    rate: float | None  # steps of time in a second; None for whole numbers, which don't say
     name: str | None = None  # the recording, in a file that holds several
+    tier: str | None = None
 
-    def in_seconds(self, duration: float, sample_rate: float) -> list[Segment]:
-        """The segments in order, checked against their recording."""
+    def __post_init__(self) -> None:
+        self.segments = [Segment(start, end, _plain(label)) for start, end, label in self.segments]
+
+    def _where(self) -> str:
+        return f"{self.path} ({self.name})" if self.name else str(self.path)
+
+    def _rate_of_whole_numbers(self, last: float, duration: float, sample_rate: float) -> float:
+        """Samples, unless they only fit as HTK's steps. Refuses if another rate fits better."""
+        typical = np.median([segment.end - segment.start for segment in self.segments])
+        overruns = last / sample_rate > duration + OVERRUN_SECONDS
+        if overruns and typical / HTK_RATE >= SHORTEST_TYPICAL_SECONDS:
+            return HTK_RATE
+        if not overruns and last / sample_rate >= 0.9 * duration:
+            return sample_rate
+        fitting = min(OTHER_RATES, key=lambda rate: abs(last / rate - duration))
+        slack = 1 if fitting == 1 else min(OVERRUN_SECONDS, 0.1 * duration)
+        fits = fitting != sample_rate and abs(last / fitting - duration) <= slack
+        if fits or typical / sample_rate < SHORTEST_TYPICAL_SECONDS:
+            guess = f"They fit at {fitting:,} a second. " if fits else ""
+            raise InputError(
+                f"{self._where()}: as samples, its times end at {last / sample_rate:.3g} s, but "
+                f"its audio ends at {duration:.2f} s. {guess}Set dataset.label_rate to the steps "
+                f"in a second: {sample_rate:g} for this audio's samples, 1 for seconds."
+            )
+        return sample_rate
+
+    def in_seconds(
+        self, duration: float, sample_rate: float, label_rate: float | None = None
+    ) -> list[Segment]:
+        """The segments in order, checked against their audio. `label_rate` is for whole numbers."""
         if not self.segments:
             return []
-        unit, last = self.unit, max(segment.end for segment in self.segments)
-        if unit is None:
-            typical = np.median([segment.end - segment.start for segment in self.segments])
-            is_htk = last / sample_rate > duration + OVERRUN_SECONDS and typical * HTK_UNIT >= 0.005
-            unit = HTK_UNIT if is_htk else 1 / sample_rate
+        last = max(segment.end for segment in self.segments)
+        rate = self.rate or label_rate or self._rate_of_whole_numbers(last, duration, sample_rate)
+        unit = 1 / rate
         if last * unit > duration + OVERRUN_SECONDS:
             raise InputError(
-                f"{self.path}{f' ({self.name})' if self.name else ''} has labels up to "
-                f"{last * unit:.2f} s, but its "
-                f"audio ends at {duration:.2f} s. Was it made for another file or sample rate?"
+                f"{self._where()} has labels up to {last * unit:.2f} s, but its audio ends at "
+                f"{duration:.2f} s. Was it made for another file or sample rate?"
             )
-        segments = sorted(
-            Segment(start * unit, end * unit, label) for start, end, label in self.segments
-        )
-        for earlier, later in pairwise(segments):
-            if later.start < earlier.end - 0.011:  # a CTM's rounding can overlap by a frame
+        segments = sorted(Segment(s.start * unit, s.end * unit, s.label) for s in self.segments)
+        for earlier, later in pairwise(
+            segment for segment in segments if segment.end > segment.start
+        ):
+            if later.start < earlier.end - OVERLAP_SECONDS:
                 raise InputError(
-                    f"{self.path}: {earlier.label!r} and {later.label!r} overlap at "
-                    f"{later.start:.2f} s."
+                    f"{self.path}: {earlier.label!r} and {later.label!r} overlap "
+                    f"at {later.start:.2f} s."
                 )
         return segments
 
 
-def _number(field: str) -> float:
-    """NaN unless the field is a time."""
-    return (
-        float(field.replace(",", "."))
-        if re.fullmatch(r"(-0|\+?\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?", field)
-        else np.nan
-    )
+def _plain(label: str) -> str:
+    """On one line, in one Unicode form, and without Kaldi's mark of the place in the word."""
+    return re.sub(r"(?<=.)_[BIES]$", "", composed(" ".join(label.split())))
 
 
-def _segment(
-    path: Path, line: tuple[int, str], start: float, end: float, label: str, form: str
-) -> Segment:
-    if not 0 <= start <= end < np.inf:
-        raise InputError(
-            f"{path}, line {line[0]}: expected '{form}' with times in order; got {line[1][:60]!r}."
-        )
-    return Segment(start, end, label)
-
-
-def _start_end_lines(path: Path, lines: Lines) -> list[Segment]:
-    segments = []
-    for line in lines:
-        if line[1] == "///":  # HTK's alternatives: the first is the best
-            break
-        start, end, label = [*line[1].split(), "", ""][:3]
-        centre = re.fullmatch(r"[^-+]+-(.+)\+[^-+]+", label)  # a triphone; TIMIT's ax-h has no plus
-        segments.append(
-            _segment(
-                path,
-                line,
-                _number(start),
-                _number(end),
-                centre[1] if centre else label,
-                "start end label",
-            )
-        )
-    return segments
-
-
-def _mlf(path: Path, lines: Lines) -> list[Alignment]:
-    entries: dict[str, Lines] = {}
-    for number, line in lines[1:]:
-        if "->" in line or "=>" in line:
-            raise InputError(
-                f"{path}, line {number}: entries that point to a folder aren't read; "
-                "list the labels."
-            )
-        if line.startswith('"'):
-            entry = entries.setdefault(line.strip('"').replace("\\", "/"), [])
-        elif not entries:
-            raise InputError(
-                f"{path}, line {number}: expected a quoted file name; got {line[:60]!r}."
-            )
-        elif line != ".":
-            entry.append((number, line))
+def _of_all_speakers(speakers: list[list[Segment]]) -> list[Segment]:
+    """Where several speak at once, no label is right."""
+    if len(speakers) == 1:
+        return speakers[0]
+    spoken = [segment for segments in speakers for segment in segments if segment.label.strip()]
+    times = np.unique([time for segment in spoken for time in segment[:2]])
+    heard: list[list[str]] = [[] for _ in times[1:]]
+    for start, end, label in spoken:
+        for place in range(*np.searchsorted(times, [start, end])):
+            heard[place].append(label)
     return [
-        Alignment(path, _start_end_lines(path, entry), HTK_UNIT, name)
-        for name, entry in entries.items()
+        Segment(float(start), float(end), labels[0] if len(set(labels)) == 1 else UNREACHED)
+        for (start, end), labels in zip(pairwise(times), heard, strict=True)
+        if labels
     ]
 
 
-def _xlabel(path: Path, lines: Lines) -> list[Segment]:
-    segments, start = [], 0.0
-    for line in lines:
-        if not line[1].startswith("#"):
-            end, _colour, text = [*line[1].split(None, 2), "", ""][:3]
-            tokens = re.sub(r"[\x00-\x1f]", " ", text.split(";")[0]).split()
-            segments.append(
-                _segment(
-                    path, line, start, _number(end), tokens[0] if tokens else "", "end colour label"
-                )
-            )
-            start = segments[-1].end
-    return segments
-
-
-def _ctm(path: Path, lines: Lines) -> list[Alignment]:
-    recordings: dict[str, list[Segment]] = defaultdict(list)
-    for line in lines:
-        name, _channel, start, length, label = [*line[1].split(), *[""] * 4][:5]
-        phone = re.sub(r"_[BIES]$", "", label)  # Kaldi marks the place in the word
-        times = _number(start), _number(start) + _number(length)
-        recordings[name].append(
-            _segment(path, line, *times, phone, "id channel start duration label")
-        )
-    return [Alignment(path, segments, 1.0, name) for name, segments in recordings.items()]
-
-
-def _textgrid(path: Path, text: str, tier: str | None) -> list[Segment]:
-    try:
-        # praatio drops the last interval of a short file that doesn't end in a newline.
-        tiers = textgrid_io.parseTextgridStr(text.rstrip() + "\n", includeEmptyIntervals=True)[
-            "tiers"
-        ]
-        intervals = {t["name"]: t for t in tiers if t["class"] == "IntervalTier"}
-        segments = {
-            name: [Segment(float(a), float(b), label) for a, b, label in t["entries"]]
-            for name, t in intervals.items()
-        }
-    except Exception as error:  # praatio raises whatever its string handling runs into
-        raise InputError(f"{path} is not a readable TextGrid: {error}") from error
-    declared = [int(size) for size in TIER_SIZE.findall(text)]
-    if len(declared) != len(tiers) or any(
-        len(t["entries"]) < size for t, size in zip(tiers, declared, strict=True)
-    ):
+def _of_channel(
+    channels: dict[str, list[Segment]], wanted: int | str | None, where: str
+) -> list[Segment]:
+    """A CTM calls channels A, B, ... or counts them from 1, or from 0 if there is a 0."""
+    names = sorted(channels)
+    is_lettered = all(re.fullmatch("[A-Ha-h]", name) for name in names)
+    if wanted == "mix" or (len(names) == 1 and (wanted is None or not is_lettered)):
+        return _of_all_speakers(list(channels.values()))
+    if not isinstance(wanted, int) or not (is_lettered or all(map(str.isdecimal, names))):
         raise InputError(
-            f"{path} is a TextGrid cut short: it has fewer intervals than it declares."
+            f"{where} has the channels {', '.join(names)}. Choose one with dataset.channel: "
+            "0 for A or 1, 1 for B or 2, or mix."
         )
-    names = [
-        name
-        for name in intervals
-        if (name.casefold() == tier.casefold() if tier else "phon" in name.casefold())
-    ]
-    names = names or ([] if tier else list(intervals))
-    if len(names) != 1:
-        raise InputError(
-            f"{path} has the interval tiers {list(intervals)}; "
-            "name the one to use with dataset.tier."
-        )
-    return segments[names[0]]
+    name = chr(ord("a") + wanted) if is_lettered else str(wanted if "0" in names else wanted + 1)
+    return [segment for own in names if own.lower() == name for segment in channels[own]]
 
 
-def _is_ctm(fields: list[str]) -> bool:
-    return len(fields) >= 5 and not np.isnan([_number(fields[2]), _number(fields[3])]).any()
+def _refuse_binary(path: Path) -> None:
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(12) == b"ooBinaryFile":
+            raise InputError(f"{path} is a binary TextGrid. In Praat, save it as a text file.")
 
 
-def read_alignments(path: Path, tier: str | None = None) -> list[Alignment]:
+def is_audacity_export(path: Path) -> bool:
+    """Most .txt files beside audio are transcripts or notes."""
+    with suppress(OSError), path.open("rb") as file:
+        start = file.read(200).replace(b"\0", b"")
+        return bool(re.match(rb"\W*\d+[.,]\d+\t\d+[.,]\d+(\t|\s*$)", start))
+    return False
+
+
+def read_alignments(
+    path: Path,
+    tier: str | None = None,
+    *,
+    channel: int | str | None = None,
+    encoding: str | None = None,
+) -> list[Alignment]:
     """One alignment, or for MLF and CTM one for each recording named."""
-    text = read_text(path)
-    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), start=1)]
-    lines = [(number, line) for number, line in lines if line and not line.startswith(";;")]
-    content = [line for _, line in lines]
+    _refuse_binary(path)
+    text = read_text(path, encoding)
+    lines = [Line(number, line.strip()) for number, line in enumerate(text.split("\n"), start=1)]
+    lines = [line for line in lines if line.text and not line.text.startswith(";;")]
+    texts = [line.text for line in lines]
+    suffix = path.suffix.lower()
     if not lines:
-        return [Alignment(path, [], 1.0)]
-    if "ooTextFile" in content[0]:
-        return [Alignment(path, _textgrid(path, text, tier), 1.0)]
-    if content[0] == "#!MLF!#":
-        return _mlf(path, lines)
-    if "#" in content:
-        return [Alignment(path, _xlabel(path, lines[content.index("#") :]), 1.0)]
-    if _is_ctm(content[0].split()):
-        return _ctm(path, lines)
-    segments = _start_end_lines(path, lines)
-    in_seconds = any(re.search("[.,]", field) for line in content for field in line.split()[:2])
-    return [Alignment(path, segments, 1.0 if in_seconds else None)]
+        return [Alignment(path, [], 1)]
+    if textgrid.is_textgrid(texts[0]):
+        tiers = textgrid.chosen_tiers(textgrid.interval_tiers(text, path), tier, path)
+        segments = _of_all_speakers([chosen.segments for chosen in tiers])
+        return [Alignment(path, segments, 1, tier=tiers[0].name.rpartition(" - ")[2])]
+    if texts[0] == "#!MLF!#":
+        entries = label_lines.mlf_entries(path, lines[1:])
+        return [Alignment(path, segments, HTK_RATE, name) for name, segments in entries.items()]
+    if "#" in texts:
+        return [Alignment(path, label_lines.xlabel_segments(path, lines[texts.index("#") :]), 1)]
+    # A CTM's id and channel can be numbers, and so can an HTK label and its score.
+    could_be_htk = suffix != ".ctm" and all(map(label_lines.starts_with_times, lines))
+    if label_lines.looks_like_ctm(lines[0]) and not could_be_htk:
+        return [
+            Alignment(path, _of_channel(channels, channel, f"{path} ({name})"), 1, name)
+            for name, channels in label_lines.ctm_entries(path, lines).items()
+        ]
+    if suffix == ".lab" and not any(re.match(r"-?\d\S*\s+-?\d", text) for text in texts):
+        raise Untimed(f"{path} has no times: expected 'start end label' on line {lines[0].number}.")
+    rate = 1 if label_lines.has_decimal_times(lines) else None
+    return [Alignment(path, label_lines.start_end_segments(path, lines), rate)]
 
 
 def frame_labels(
@@ -227,11 +198,8 @@ def frame_labels(
 ) -> np.ndarray:
     """The code of the label at each frame's centre, or -1."""
     labels = np.full(len(centres), -1, np.int32)
-    centres = (
-        centres + 1e-5
-    )  # a boundary on a centre falls the same way, however its format rounds it
+    centres = centres + 1e-5  # a boundary on a centre falls one way, however its format rounds it
     for start, end, label in segments:
-        labels[np.searchsorted(centres, start) : np.searchsorted(centres, end)] = codes.get(
-            label, -1
-        )
+        first, stop = centres.searchsorted((start, end))
+        labels[first:stop] = codes.get(label, -1)
     return labels

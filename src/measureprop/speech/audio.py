@@ -1,96 +1,140 @@
-"""WAV, FLAC and NIST SPHERE, told apart by content."""
+"""Audio files, whose format is told by content."""
 
 from __future__ import annotations
 
 import io
+import os
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import soundfile
 
 from measureprop._checks import InputError, import_extra
+from measureprop._threads import importing_compiled
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".sph")
+FIRST_CHOICE_SUFFIXES = (".wav", ".flac", ".sph")
+AUDIO_SUFFIXES = (
+    *FIRST_CHOICE_SUFFIXES,
+    *(".aif", ".aiff", ".aifc", ".au", ".caf", ".rf64", ".w64"),
+    *(".ogg", ".oga", ".opus", ".mp3"),
+)
 SAMPLE_RATES = (1_000, 768_000)
 MOST_SECONDS = 7 * 24 * 3600
-STREAMED_WAV = (
-    0x7FFF0000  # a recorder that can't seek leaves a size at least this large in the header
-)
+HEADER_BYTES = 1 << 16
+BLOCK_SAMPLES = 1 << 18
+# A program that writes to a pipe can't go back to fill in the length.
+STREAMED_WAV = 0x7FFF0000  # it leaves a size of at least this, or of 0
+STREAMED_SAMPLES = 1 << 62  # and libsndfile reports at least this for such a FLAC
 
 
-def _sphere_header(path: Path) -> dict[str, str]:
-    """Empty for any other format."""
+class _Stream(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        """soundfile seeks around each read where it can, which fails without a known length."""
+        return False
+
+
+def _head(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            head = file.read(1 << 16)
+            return file.read(HEADER_BYTES)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
+
+
+def _sphere_header(path: Path, head: bytes) -> dict[str, str]:
+    """Empty for any other format."""
     if not head.startswith(b"NIST_1A"):
         return {}
-    fields = dict(
-        re.findall(
-            r"^(\w+) +-\w+ +(.*?)\s*$", head.split(b"end_head")[0].decode("latin-1"), re.MULTILINE
-        )
-    )
-    if not all(fields.get(name, "").isdigit() for name in ("sample_count", "sample_rate")):
+    text = head.split(b"end_head")[0].decode("latin-1")
+    fields = dict(re.findall(r"^(\w+) +-\w+ +(.*?)\s*$", text, re.MULTILINE))
+    count, rate = fields.get("sample_count", "0"), fields.get("sample_rate", "")
+    if not (count.isdecimal() and rate.isdecimal()):
         raise InputError(
             f"{path} has a SPHERE header without a valid sample_count and sample_rate."
         )
-    _check_size(path, int(fields["sample_count"]), int(fields["sample_rate"]))
+    _check_size(path, int(count), int(rate))
     return fields
 
 
 def _check_size(path: Path, n_samples: int, rate: int) -> None:
-    if not SAMPLE_RATES[0] <= rate <= SAMPLE_RATES[1]:
+    lowest, highest = SAMPLE_RATES
+    if not lowest <= rate <= highest:
         raise InputError(
-            f"{path} claims {rate:,} samples a second; "
-            f"{SAMPLE_RATES[0]:,} to {SAMPLE_RATES[1]:,} are read."
+            f"{path} claims {rate:,} samples a second; {lowest:,} to {highest:,} are read."
         )
     if n_samples > MOST_SECONDS * rate:
-        raise InputError(
-            f"{path} claims {n_samples / rate / 3600:,.0f} hours of audio; "
-            "its header must be damaged."
-        )
+        hours = n_samples / rate / 3600
+        raise InputError(f"{path} claims {hours:,.0f} hours of audio; its header must be damaged.")
 
 
 def _unshortened(path: Path) -> io.BytesIO:
-    desphere = import_extra(
-        "desphere", extra="shorten", purpose=f"{path} is compressed with shorten, which"
-    )
+    purpose = f"{path} is compressed with shorten, which"
+    desphere = import_extra("desphere", extra="shorten", purpose=purpose)
     try:
         return io.BytesIO(desphere.transcode_bytes(path.read_bytes()))
     except (desphere.DesphereError, IndexError, ValueError) as error:
         raise InputError(f"Can't decompress {path}: {error}") from error
 
 
+def _source(path: Path, head: bytes) -> io.BytesIO | bytes | str:
+    """What libsndfile can open."""
+    if "shorten" in _sphere_header(path, head).get("sample_coding", ""):
+        return _unshortened(path)
+    if head.startswith(b"RIFF") and b"data\0\0\0\0" in head[:4096]:
+        first = head.index(b"data\0\0\0\0") + 8
+        ends_there = int.from_bytes(head[4:8], "little") + 8 <= first
+        if ends_there and len(head) > first:
+            content = bytearray(path.read_bytes())
+            content[4:8] = content[first - 4 : first] = b"\xff" * 4
+            return io.BytesIO(content)
+    return os.fsencode(path) if os.name == "posix" else str(path)  # its name needn't be UTF-8
+
+
 def audio_seconds(path: Path) -> float:
     """The length according to the header; 0 if there is none to read."""
     try:
-        header = _sphere_header(path)
-        seconds = (
-            int(header["sample_count"]) / int(header["sample_rate"])
-            if header
-            else soundfile.info(path).duration
-        )
+        head = _head(path)
+        header = _sphere_header(path, head)
+        if header:
+            return int(header.get("sample_count", 0)) / int(header["sample_rate"])
+        with _Stream(_source(path, head)) as file:
+            seconds = file.frames / file.samplerate
     except (InputError, soundfile.SoundFileError):
         return 0.0
     return seconds if seconds <= MOST_SECONDS else 0.0
 
 
-def _check_channel(path: Path, channel: Any, n_channels: int) -> None:
+def _check_channel(path: Path, channel: int | str | None, n_channels: int) -> None:
     if channel == "mix" or (channel is None and n_channels == 1) or channel in range(n_channels):
         return
+    count = "1 channel" if n_channels == 1 else f"{n_channels} channels"
     raise InputError(
-        f"{path} has {n_channels} channel{'s' * (n_channels > 1)}. "
-        f"Choose one with channel=0 to {n_channels - 1}, "
+        f"{path} has {count}. Choose one with channel=0 to {n_channels - 1}, "
         "or their mean with channel=mix (dataset.channel on the command line)."
     )
 
 
+def _promised_samples(file: soundfile.SoundFile, path: Path, head: bytes) -> int | None:
+    """None where the header doesn't know. libsndfile trims a cut file's count, but logs that."""
+    header = _sphere_header(path, head)
+    if header:
+        return int(header.get("sample_count", 0)) or None
+    if file.subtype.startswith("MPEG") or file.frames >= STREAMED_SAMPLES:
+        return None
+    sizes = re.search(
+        r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE
+    )
+    if sizes and int(sizes[2]) + 1 < int(sizes[1]) < STREAMED_WAV:
+        raise InputError(
+            f"{path} is cut short: it holds {int(sizes[2]):,} of {int(sizes[1]):,} bytes of audio."
+        )
+    count = re.search(r"^ +Frames +: (\d+)", file.extra_info, re.MULTILINE)
+    return max(file.frames, int(count[1])) if count and file.format == "RF64" else file.frames
+
+
 def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.ndarray, int]:
-    """One channel of a WAV, FLAC or SPHERE file.
+    """One channel of a WAV, FLAC, SPHERE, AIFF, Ogg, Opus or MP3 file.
 
     Parameters
     ----------
@@ -104,34 +148,25 @@ def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.n
     sample_rate : int
     """
     path = Path(path)
-    header = _sphere_header(path)
-    source = _unshortened(path) if "shorten" in header.get("sample_coding", "") else path
+    head = _head(path)
     blocks = [np.zeros(0, np.float32)]
     try:
-        with soundfile.SoundFile(source) as file:
-            rate, promised = file.samplerate, int(header.get("sample_count", file.frames))
-            _check_size(path, promised, rate)
+        with _Stream(_source(path, head)) as file:
+            rate = file.samplerate
+            promised = _promised_samples(file, path, head)
+            _check_size(path, promised or 0, rate)
             _check_channel(path, channel, file.channels)
-            sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE)
-            if sizes and int(sizes[2]) + 1 < int(sizes[1]) < STREAMED_WAV:
-                raise InputError(
-                    f"{path} is cut short: it holds {int(sizes[2]):,} of {int(sizes[1]):,} bytes "
-                    "of audio."
-                )
-            while len(
-                block := file.read(1 << 18, "float32", always_2d=True)
-            ):  # by blocks: the header may lie
-                blocks.append(
-                    block.mean(axis=1)
-                    if isinstance(channel, str)
-                    else block[:, channel or 0].copy()
-                )
+            # By blocks, as the header may lie.
+            while len(block := file.read(BLOCK_SAMPLES, "float32", always_2d=True)):
+                is_mixed = isinstance(channel, str)
+                blocks.append(block.mean(axis=1) if is_mixed else block[:, channel or 0].copy())
     except soundfile.SoundFileError as error:
-        raise InputError(
-            f"Can't read {path} as audio: {getattr(error, 'error_string', error)}"
-        ) from error
+        cause = getattr(error, "error_string", error)
+        if "does not exist" in str(cause):  # the MP3 decoder's words for any failure
+            cause = "it is damaged."
+        raise InputError(f"Can't read {path} as audio: {cause}") from error
     samples = np.concatenate(blocks)[:promised]
-    if len(samples) < promised:
+    if promised and len(samples) < promised:
         raise InputError(f"{path} is cut short: it holds {len(samples):,} of {promised:,} samples.")
     if not len(samples):
         raise InputError(f"{path} is empty: it holds no samples.")
@@ -141,8 +176,10 @@ def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.n
 
 
 def resampled(samples: np.ndarray, rate: int, wanted: int) -> np.ndarray:
+    """The same sound at the `wanted` rate."""
     if rate == wanted:
         return samples
-    import librosa  # slow to import
+    with importing_compiled("Resampling"):
+        from librosa import resample  # slow to import
 
-    return librosa.resample(samples, orig_sr=rate, target_sr=wanted)
+    return resample(samples, orig_sr=rate, target_sr=wanted)

@@ -1,4 +1,4 @@
-"""From labelled frames to segments, and writing them."""
+"""Segments: merging frames into them, and writing them."""
 
 from __future__ import annotations
 
@@ -7,6 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 from praatio import textgrid
+
+UNREACHED = "<unreached>"  # stands where no label had a path to the frames, and reads back as none
+
+
+class Segment(NamedTuple):
+    """An empty label is none."""
+
+    start: float
+    end: float
+    label: str
 
 
 class ScoredSegment(NamedTuple):

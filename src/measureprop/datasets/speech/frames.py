@@ -20,11 +20,12 @@ from measureprop.datasets.speech.recordings import Recording, report_faults
 from measureprop.features.framing import STEP_SECONDS, frame_centres, with_deltas
 from measureprop.features.recipes import FrameFeatures
 from measureprop.features.statistics import principal_components, project, standardised
-from measureprop.speech.alignments import Segment
 from measureprop.speech.audio import audio_seconds, read_audio, resampled
+from measureprop.speech.segments import Segment
 
 # All frames in float32, and about half as much again by file, without deltas.
 STORED_BYTES_PER_VALUE = 6
+READER_VERSION = 2
 FILES_PER_THREAD = 8  # between reports of progress
 
 
@@ -47,13 +48,11 @@ class FrameStore:
             self.offsets[index + 1] - self.offsets[index], self.features.sample_rate
         )
 
-    def segments(self, index: int) -> list[Segment]:
+    def segments(self, index: int, label_rate: float | None = None) -> list[Segment]:
         alignment = self.recordings[index].alignment
-        return (
-            alignment.in_seconds(self.durations[index], self.sample_rates[index])
-            if alignment
-            else []
-        )
+        if alignment is None:
+            return []
+        return alignment.in_seconds(self.durations[index], self.sample_rates[index], label_rate)
 
     def rows(self, frames: np.ndarray) -> ContextRows:
         return ContextRows(self.frames, self.offsets, frames, self.features.context)
@@ -220,7 +219,7 @@ class _Builder:
             duration=np.array([facts["duration"] for facts in kept.values()]),
             sample_rate=np.array([facts["sample_rate"] for facts in kept.values()]),
         )
-        writer.info["faults"] = faults
+        writer.info.update(faults=faults, reader=READER_VERSION)
 
 
 def load_frames(
@@ -242,7 +241,11 @@ def load_frames(
         builder.check_size(n_classes)
         if cache.size > 1:
             builder.extract(cache.share(range(len(recordings))))
-    entry = cache.get("frames", builder.key, builder.assemble)
+    key = builder.key
+    entry = cache.get("frames", key, builder.assemble)
+    if entry.info["faults"] and entry.info.get("reader") != READER_VERSION:
+        key = digest(key, READER_VERSION)  # what was skipped then may be readable now
+        entry = cache.get("frames", key, builder.assemble)
     report_faults(entry.info["faults"], skip)
     arrays = entry.arrays
     return FrameStore(
@@ -253,6 +256,6 @@ def load_frames(
         sample_rates=arrays["sample_rate"],
         features=builder.features,
         projection=arrays.get("projection"),
-        key=digest(builder.key, builder.features.context),
+        key=digest(key, builder.features.context),
         skipped=entry.info["faults"],
     )

@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 
 from measureprop._checks import import_extra
 from measureprop._progress import tracked
+from measureprop._text import printable
 from measureprop.datasets.speech.frames import FrameStore
+from measureprop.datasets.speech.matching import plain_key
 from measureprop.features.framing import STEP_SECONDS, frame_centres
 from measureprop.posterior import Posterior
-from measureprop.speech.segments import ScoredSegment, ctm_lines, merge_frames, write_textgrid
+from measureprop.speech.segments import (
+    UNREACHED,
+    ScoredSegment,
+    ctm_lines,
+    merge_frames,
+    write_textgrid,
+)
 
 SUGGESTED_SECONDS = 0.5
 
@@ -72,22 +82,25 @@ class SpeechOrigin:
             confidence = probabilities[frames, best]
             if not posterior.has_probabilities:
                 confidence[:] = np.nan
+            reached = posterior.reached[rows]
+            labels = np.where(reached, posterior.classes[best].astype(str), UNREACHED)
             span = self._span(index, frames, centres)
-            segments += merge_frames(posterior.classes[best], confidence, centres[frames], span)
+            segments += merge_frames(labels, confidence * reached, centres[frames], span)
         return LabelledRecording(probabilities, segments)
 
     def _keys(self) -> list[str]:
-        """The wanted recordings' names in a CTM or an archive, which can't hold spaces."""
-        names = [Path(self.store.recordings[index].name) for index in self.wanted]
-        stems = [name.name for name in names]
-        if len(set(stems)) < len(stems):
-            stems = ["_".join(name.parts) for name in names]
-        return ["_".join(stem.split()) for stem in stems]
+        """Distinct names for the wanted recordings in a CTM or an archive, as short as can be."""
+        names = [self.store.recordings[index].name for index in self.wanted]
+        for keys in ([Path(name).name for name in names], names):
+            keys = [plain_key(key) for key in keys]
+            if len(set(keys)) == len(keys):
+                return keys
+        return [quote(os.fsencode(name), safe="") for name in names]
 
     def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
         folder = folder / "predictions"
         folder.mkdir(exist_ok=True)
-        classes = "".join(f"{name}\n" for name in posterior.classes)
+        classes = "".join(" ".join(str(name).split()) + "\n" for name in posterior.classes)
         (folder / "classes.txt").write_text(classes, "utf-8")
         wanted = list(zip(self.wanted, self._keys(), strict=True))
         with (folder / "phones.ctm").open("w", encoding="utf-8") as ctm:
@@ -118,7 +131,9 @@ class SpeechOrigin:
         centres = frame_centres(n_frames, self.store.features.sample_rate)[within]
         ends = np.minimum(centres + SUGGESTED_SECONDS / 2, self.store.durations[indices])
         return {
-            "recording": np.array([self.store.recordings[index].name for index in indices], object),
+            "recording": np.array(
+                [printable(self.store.recordings[index].name) for index in indices], object
+            ),
             "start": np.maximum(centres - SUGGESTED_SECONDS / 2, 0).round(3),
             "end": ends.round(3),
         }

@@ -1,23 +1,29 @@
-"""Finding audio files, and the alignments that belong to them."""
+"""Finding the audio files of a tree."""
 
 from __future__ import annotations
 
 import logging
 import os
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from measureprop._checks import InputError
-from measureprop.speech.alignments import ALIGNMENT_SUFFIXES, Alignment, read_alignments
-from measureprop.speech.audio import AUDIO_SUFFIXES
+from measureprop.speech.alignments import Alignment
+from measureprop.speech.audio import AUDIO_SUFFIXES, FIRST_CHOICE_SUFFIXES
 
+UNREAD_MEDIA = frozenset(
+    """.3gp .aac .ac3 .amr .ape .avi .gsm .m4a .m4b .mka .mkv .mov .mp2 .mp4 .mpeg .mpg .nist .pcm
+    .raw .shn .snd .spx .voc .webm .wma .wmv .wv .wv1 .wv2""".split()  # noqa: SIM905
+)
+MOST_LISTED = 10
 logger = logging.getLogger(__name__)
 
 
 @dataclass
 class Recording:
+    """A file, or one channel or stretch of it."""
+
     name: str  # unique in its corpus, and a relative path for output
     path: Path
     speaker: str
@@ -26,111 +32,83 @@ class Recording:
     alignment: Alignment | None = None
 
 
-def files_under(root: Path, ignored: Path | None = None) -> list[Path]:
-    """Follows links to folders, and leaves out hidden files such as macOS's ._name.wav."""
-    files, seen = (
-        [],
-        {ignored.resolve()} if ignored and not root.is_relative_to(ignored.resolve()) else set(),
-    )
+def _our_output(subfolders: list[str], names: list[str]) -> set[str]:
+    """The subfolders that some run wrote, by what lies beside them."""
+    if "mlflow.db" in names:
+        return {"artifacts", "cache", "scratch", "predictions"}
+    if ".hydra" in subfolders or "result.json" in names:
+        return {"predictions"}
+    return set()
+
+
+def files_under(root: Path) -> list[Path]:
+    """Follows links to folders. Leaves out our own output, and hidden files such as ._a.wav."""
+    files = []
+    seen = set()
     for folder, subfolders, names in os.walk(root, followlinks=True):
-        if (real := Path(folder).resolve()) in seen:
+        real = Path(folder).resolve()
+        if real in seen:
             subfolders.clear()
             continue
         seen.add(real)
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        files += [Path(folder, name) for name in names if not name.startswith(".")]
+        ours = _our_output(subfolders, names)
+        subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name not in ours)
+        files += [Path(folder, name) for name in names if name[0] != "."]
     return sorted(files)
 
 
 def audio_by_name(files: Iterable[Path], root: Path) -> dict[str, Path]:
-    """Files that differ only in audio suffixes (a.wav, a.sph, a.WAV.wav) are one recording."""
+    """Files that differ only in audio suffixes (a.wav, a.mp3, a.WAV.wav) are one recording."""
+
+    def rank(path: Path) -> int:
+        suffix = path.suffix.lower()
+        return 0 if suffix in FIRST_CHOICE_SUFFIXES else AUDIO_SUFFIXES.index(suffix)
+
     found: dict[str, Path] = {}
     for path in files:
-        if path.suffix.lower() in AUDIO_SUFFIXES:
-            name = path.relative_to(root)
-            while name.suffix.lower() in AUDIO_SUFFIXES:
-                name = name.with_suffix("")
-            found.setdefault(name.as_posix(), path)
+        if path.suffix.lower() not in AUDIO_SUFFIXES:
+            continue
+        name = path.relative_to(root)
+        while name.suffix.lower() in AUDIO_SUFFIXES:
+            name = name.with_suffix("")
+        found[name.as_posix()] = min(found.get(name.as_posix(), path), path, key=rank)
     return found
 
 
+def left_out_media(files: list[Path], audio: dict[str, Path]) -> list[str]:
+    """Warns of the sound files that no recording stands for, and returns them."""
+    used = set(audio.values())
+    copies = [path for path in files if path.suffix.lower() in AUDIO_SUFFIXES and path not in used]
+    if copies:
+        logger.warning(
+            "%d audio file(s) differ from another only in their suffix, and are taken for copies, "
+            "such as %s.",
+            len(copies),
+            copies[0],
+        )
+    unread = [path for path in files if path.suffix.lower() in UNREAD_MEDIA]
+    if unread:
+        logger.warning(
+            "%d media file(s) are in formats that aren't read, and are left out, such as %s. "
+            "Convert them to WAV or FLAC.",
+            len(unread),
+            unread[0],
+        )
+    return [str(path) for path in (*copies, *unread)]
+
+
+def listed(lines: list[str]) -> str:
+    """The first few, each on an indented line."""
+    shown = [*lines[:MOST_LISTED], "..."] if len(lines) > MOST_LISTED else lines
+    return "".join(f"\n  {line}" for line in shown)
+
+
 def report_faults(faults: list[str], skip: bool) -> None:
-    listed = "".join(f"\n  {fault}" for fault in faults[:10]) + (
-        "\n  ..." if len(faults) > 10 else ""
-    )
+    """Stop at unusable files or, with `skip`, warn of them."""
     if faults and not skip:
         raise InputError(
-            f"{len(faults)} unusable file(s):{listed}\n"
+            f"{len(faults)} unusable file(s):{listed(faults)}\n"
             "Mend them, or set dataset.skip_unreadable=true. Features already computed are kept."
         )
     if faults:
-        logger.warning("Skipped %d unusable file(s):%s", len(faults), listed)
-
-
-class _Directory:
-    """Finds the recording that a label file, an MLF entry or a CTM id means."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self.by_stem: dict[str, list[str]] = defaultdict(list)
-        self.by_id = {name.replace("/", "_").casefold(): name for name in names}
-        for name in names:
-            self.by_stem[PurePosixPath(name).name.casefold()].append(name)
-
-    def find(self, wanted: PurePosixPath, source: Path) -> str | None:
-        stem = wanted.name.casefold()
-        while stem not in self.by_stem and stem not in self.by_id and "." in stem:
-            stem = stem.rsplit(".", 1)[0]
-        if stem not in self.by_stem:
-            return self.by_id.get(stem)
-
-        def closeness(name: str) -> tuple[bool, int]:
-            folder = PurePosixPath(name).parent
-            return folder == wanted.parent, len(set(folder.parts) & set(wanted.parent.parts))
-
-        best, *others = sorted(self.by_stem[stem], key=closeness, reverse=True)
-        if others and closeness(others[0]) == closeness(best):
-            raise InputError(
-                f"{source}: its labels for {stem!r} could belong to {best} or to {others[0]}."
-            )
-        return best
-
-
-def match_alignments(
-    files: Iterable[Path], root: Path, names: Iterable[str], tier: str | None, skip: bool
-) -> tuple[dict[str, Alignment], list[str]]:
-    """The alignment of each recording that has one, and the faults of the label files skipped."""
-    directory = _Directory(list(names))
-    paths = [path for path in files if path.suffix.lower() in ALIGNMENT_SUFFIXES]
-    matched: dict[str, Alignment] = {}
-    faults, orphans, surplus = [], [], []
-    for path in sorted(paths, key=lambda path: ALIGNMENT_SUFFIXES.index(path.suffix.lower())):
-        relative = PurePosixPath(path.relative_to(root).as_posix())
-        try:
-            for alignment in read_alignments(path, tier):
-                name = directory.find(
-                    relative.parent / alignment.name if alignment.name else relative, path
-                )
-                if name is None:
-                    orphans.append(alignment.name or str(relative))
-                elif name in matched:
-                    surplus.append(f"{path}, as {matched[name].path.name} is used")
-                elif any(segment.label for segment in alignment.segments):
-                    matched[name] = alignment
-                else:
-                    logger.warning(
-                        "%s holds no labels for %s, which counts as unlabelled.", path, name
-                    )
-        except InputError as error:
-            faults.append(str(error))
-    report_faults(faults, skip)
-    if orphans:
-        logger.warning(
-            "%d alignment(s) match no audio and are unused, such as %s.", len(orphans), orphans[0]
-        )
-    if surplus:
-        logger.warning(
-            "%d second alignment(s) of a recording are unused, such as %s.",
-            len(surplus),
-            surplus[0],
-        )
-    return matched, faults
+        logger.warning("Skipped %d unusable file(s):%s", len(faults), listed(faults))

@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
-import logging
+from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import PurePosixPath
 
 from measureprop._checks import InputError, check_choice
+from measureprop._text import printable
 from measureprop.datasets.dataset import Context, Dataset, existing_folder
+from measureprop.datasets.speech.label_map import DEFAULT_MAP, read_label_map
+from measureprop.datasets.speech.matching import match_alignments
 from measureprop.datasets.speech.partly_labelled import PartlyLabelledSpeech
 from measureprop.datasets.speech.recordings import (
     Recording,
     audio_by_name,
     files_under,
-    match_alignments,
+    left_out_media,
+    report_faults,
 )
-from measureprop.speech.alignments import ALIGNMENT_SUFFIXES
-from measureprop.speech.audio import AUDIO_SUFFIXES
+from measureprop.speech.alignments import ALIGNMENT_SUFFIXES, read_alignments
 
-EXPECTED = "a folder of WAV, FLAC or SPHERE files, some of them with alignments of the same name"
-logger = logging.getLogger(__name__)
+EXPECTED = "a folder of audio files, some of them with alignments of the same name"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Speech(PartlyLabelledSpeech):
+    """`dataset=speech`."""
+
     channel: int | str | None = None
     tier: str | None = None
     speakers: str = "folder"
-    label_map: dict[str, str] = field(default_factory=lambda: {"h#": "sil"})
+    label_map: dict[str, str] | str = field(default_factory=DEFAULT_MAP.copy)
     caveat: str = ""
 
     def __post_init__(self) -> None:
@@ -36,39 +41,51 @@ class Speech(PartlyLabelledSpeech):
         if isinstance(self.channel, str):
             check_choice("channel, unless a number,", self.channel, ("mix",))
 
+    def _speaker(self, name: str) -> str:
+        return PurePosixPath(name).parent.name if self.speakers == "folder" else name
+
     def load(self, context: Context) -> Dataset:
         context.frame_features()
+        label_map = read_label_map(self.label_map, self.encoding)
         root = existing_folder(self.root, "dataset.root", EXPECTED)
-        files = files_under(root, context.ignored)
+        files = files_under(root)
         audio = audio_by_name(files, root)
+        left_out = left_out_media(files, audio)
         if not audio:
-            raise InputError(f"{root} holds no audio. Expected {EXPECTED}.")
-        if twins := sum(path.suffix.lower() in AUDIO_SUFFIXES for path in files) - len(audio):
-            logger.warning(
-                "%d audio file(s) differ from another only in their suffix, "
-                "and are taken for copies.",
-                twins,
-            )
-        alignments, faults = match_alignments(files, root, audio, self.tier, self.skip_unreadable)
-        if not alignments and context.preprocessing is None:
+            raise InputError(f"{root} holds no audio that can be read. Expected {EXPECTED}.")
+
+        read = partial(
+            read_alignments, tier=self.tier, channel=self.channel, encoding=self.encoding
+        )
+        matches = match_alignments(files, root, list(audio), read, tier_is_given=bool(self.tier))
+        report_faults(matches.faults, self.skip_unreadable)
+        matches.warn()
+        if not matches.alignments and context.preprocessing is None:
             raise InputError(
                 f"None of the {len(audio)} recordings under {root} has an alignment "
-                f"({', '.join(ALIGNMENT_SUFFIXES)}). "
-                "Label a few, or apply a saved model with load_model=."
+                f"({', '.join(ALIGNMENT_SUFFIXES)}). Label a few, or apply a saved model with "
+                "load_model=."
             )
         recordings = [
-            Recording(name, path, self._speaker(name), self.channel, alignment=alignments.get(name))
+            Recording(
+                name,
+                path,
+                self._speaker(name),
+                self.channel,
+                alignment=matches.alignments.get(name),
+            )
             for name, path in audio.items()
         ]
         dataset = self._dataset(
             recordings,
             context,
-            title=root.name,
-            rename=lambda label: self.label_map.get(label, label),
-            faults=faults,
+            title=printable(root.name),
+            rename=lambda label: label_map.get(label, label),
+            faults=matches.faults,
         )
         dataset.caveat = self.caveat
+        tiers = Counter(one.tier for one in matches.alignments.values() if one.tier is not None)
+        dataset.details.update(
+            tiers=dict(tiers), left_out_media=left_out, unused_alignments=dict(matches.unused)
+        )
         return dataset
-
-    def _speaker(self, name: str) -> str:
-        return PurePosixPath(name).parent.name if self.speakers == "folder" else name

@@ -6,155 +6,207 @@ import csv
 import io
 import re
 import warnings
-import zipfile
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from measureprop._checks import InputError, import_extra
-from measureprop._text import read_text
+from measureprop._text import composed, read_text
 
 HEADER_SEARCH_ROWS = 200
+HEADER_SEARCH_CHARACTERS = 1 << 22
+MOST_COLUMNS = 100_000
 DELIMITERS = (",", ";", "\t", "|")
 
 
-def plain(name: Any) -> str:
+def plain(name: object) -> str:
     """A column name without the differences that nobody means."""
-    return " ".join(str(name).replace("_", " ").split()).casefold()
+    return composed(" ".join(str(name).replace("_", " ").split())).casefold()
 
 
-def _as_text(cell: Any) -> str:
-    if isinstance(cell, str | bytes):
-        return (cell if isinstance(cell, str) else cell.decode(errors="replace")).strip()
+def _as_text(cell: object) -> str:
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="replace")
+    if isinstance(cell, str):
+        return cell.strip()
     if cell is None or pd.isna(cell) is True:
         return ""
-    return (
-        str(int(cell)) if isinstance(cell, float | np.floating) and cell.is_integer() else str(cell)
-    )
+    if isinstance(cell, float | np.floating) and cell.is_integer():
+        return str(int(cell))
+    return str(cell)
+
+
+def _listed(names: Sequence[object]) -> str:
+    shown = ", ".join(str(name)[:40] for name in names[:12])
+    return f"{shown}, ..." if len(names) > 12 else shown
 
 
 @dataclass
 class Table:
+    """Cells under a header."""
+
     path: Path
     names: list[str]
     cells: pd.DataFrame  # columns by position; the index is the row number that the user sees
+    delimiter: str | None = None  # of a text file
+    n_index_columns: int = 0  # the first ones, which were a data frame's index
+
+    @cached_property
+    def _columns_by_name(self) -> dict[str, list[int]]:
+        columns = defaultdict(list)
+        for column, name in enumerate(self.names):
+            columns[plain(name)].append(column)
+        return columns
+
+    def find_all(self, name: str) -> list[int]:
+        """The columns of exactly this name or, failing that, of nearly this name."""
+        alike = self._columns_by_name.get(plain(name), [])
+        found = [column for column in alike if self.names[column] == name] or alike
+        if not found:
+            raise InputError(
+                f"{self.path} has no column named {name!r}. Its columns: {_listed(self.names)}."
+            )
+        return found
 
     def find(self, name: str) -> int:
-        matches = [i for i, own in enumerate(self.names) if own == name] or [
-            i for i, own in enumerate(self.names) if plain(own) == plain(name)
-        ]
-        if len(matches) != 1:
-            how = "several columns" if matches else "no column"
-            raise InputError(
-                f"{self.path} has {how} named {name!r}. Its columns: {_listed(self.names)}."
-            )
-        return matches[0]
+        first, *others = self.find_all(name)
+        if others:
+            raise InputError(f"{self.path} has several columns named {name!r}.")
+        return first
 
     def text(self, column: int) -> np.ndarray:
         return np.array([_as_text(cell) for cell in self.cells.iloc[:, column].tolist()], object)
 
 
-def _listed(names: Sequence[Any]) -> str:
-    return ", ".join(str(name)[:40] for name in names[:12]) + (", ..." if len(names) > 12 else "")
+class _Header(NamedTuple):
+    width: int  # up to its last name
+    row: int
 
 
-def _header_row(rows: Iterable[Sequence[Any]], wanted: Sequence[str]) -> tuple[int, int]:
-    """(filled cells, row) of the fullest row that names the wanted columns; titles name less."""
+def _find_header(rows: Iterable[Sequence[object]], wanted: Sequence[str]) -> _Header | None:
+    """The first row that names the wanted columns and is as wide as any later one that does.
+
+    A title is narrower. A row of data may hold a column's name, but comes later.
+    """
     keys = {plain(name) for name in wanted}
-    found = [
-        (sum(bool(_as_text(c)) for c in row), -i)
-        for i, row in enumerate(rows)
-        if keys <= set(map(plain, row))
-    ]
-    filled, row = max(found, default=(0, 0))
-    return filled, -row
+    found = []
+    for number, row in enumerate(islice(rows, HEADER_SEARCH_ROWS)):
+        texts = [_as_text(cell) for cell in row]
+        if keys <= set(map(plain, texts)):
+            filled = [place for place, text in enumerate(texts) if text]
+            found.append(_Header(filled[-1] + 1 if len(filled) > 1 else len(filled), number))
+    return max(found, key=lambda header: header.width, default=None)
 
 
-def _no_header(path: Path, wanted: Sequence[str], first_row: Any) -> InputError:
+def _no_header(path: Path, wanted: Sequence[str], first_row: object) -> InputError:
+    names = _listed([repr(name) for name in wanted])
+    return InputError(f"{path} has no header row with {names}. It begins: {str(first_row)[:120]}")
+
+
+def _too_many_cells(path: Path, row: int) -> InputError:
     return InputError(
-        f"{path} has no header row with {_listed([repr(n) for n in wanted])}. It begins: "
-        f"{str(first_row)[:120]}"
+        f"{path}, row {row}: it has more cells than the header. Is a delimiter in a cell unquoted?"
     )
+
+
+def _check_width(path: Path, n_columns: int) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise InputError(
+            f"{path} has {n_columns:,} columns, but a table's limit is {MOST_COLUMNS:,}. "
+            "dataset=arrays takes more."
+        )
 
 
 def _under_header(path: Path, grid: pd.DataFrame) -> Table:
     """`grid` starts with the header. Blank rows, and blank columns without a name, are dropped."""
-    names, cells = [_as_text(name) for name in grid.iloc[0]], grid.iloc[1:]
-    blank = cells.isna() | cells.apply(lambda column: column.astype(str).str.strip() == "")
-    kept = [i for i, name in enumerate(names) if name or not blank.iloc[:, i].all()]
-    for i in kept:
-        if not names[i] and not any(names[i:]):
-            row = cells.index[~blank.iloc[:, i]][0]
-            raise InputError(
-                f"{path}, row {row}: it has more cells than the header. "
-                "Is a delimiter in a cell unquoted?"
-            )
-    return Table(
-        path, [names[i] for i in kept], cells.iloc[np.flatnonzero(~blank.all(axis=1)), kept]
-    )
+    names = [_as_text(name) for name in grid.iloc[0]]
+    cells = grid.iloc[1:]
+    blank = np.frompyfunc(lambda cell: not _as_text(cell), 1, 1)(cells.to_numpy()).astype(bool)
+    width = max((column + 1 for column, name in enumerate(names) if name), default=0)
+    overfull = np.flatnonzero(~blank[:, width:].all(axis=1))
+    if len(overfull):
+        raise _too_many_cells(path, cells.index[overfull[0]])
+    kept = [column for column in range(width) if names[column] or not blank[:, column].all()]
+    filled_rows = np.flatnonzero(~blank.all(axis=1))
+    return Table(path, [names[column] for column in kept], cells.iloc[filled_rows, kept])
 
 
-def _read_delimited(path: Path, wanted: Sequence[str]) -> Table:
-    text = read_text(path)
-    start = text[: 1 << 22]
+def _rows_of(text: str, delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
 
-    def reader(source: str, delimiter: str, **options: Any) -> Any:
-        return csv.reader(
-            io.StringIO(source), delimiter=delimiter, skipinitialspace=True, **options
-        )
 
+def _delimiter_and_header(text: str, wanted: Sequence[str], path: Path) -> tuple[str, _Header]:
+    start = text[:HEADER_SEARCH_CHARACTERS]
+    headers = {}
+    for delimiter in DELIMITERS:
+        rows: list[list[str]] = []
+        with suppress(csv.Error):  # under a wrong delimiter, a long line is one oversized cell
+            rows.extend(islice(_rows_of(start, delimiter), HEADER_SEARCH_ROWS))
+        header = _find_header(rows, wanted)
+        if header is not None:
+            headers[delimiter] = header
+    if headers:
+        return max(headers.items(), key=lambda found: found[1].width)
+    if len(text) > len(start) and "\n" not in start:
+        raise InputError(f"{path} has a first line beyond the limit of {len(start):,} characters.")
+    raise _no_header(path, wanted, start.strip().partition("\n")[0])
+
+
+def _read_delimited(path: Path, wanted: Sequence[str], encoding: str | None) -> Table:
+    text = read_text(path, encoding)
+    delimiter, header = _delimiter_and_header(text, wanted, path)
+    _check_width(path, header.width)
+    rows: list[list[str]] = []
+    last_cell = ""
     try:
-        headers = {
-            d: _header_row(islice(reader(start, d), HEADER_SEARCH_ROWS), wanted) for d in DELIMITERS
-        }
-        delimiter = max(DELIMITERS, key=lambda d: headers[d][0])
-        filled, header = headers[delimiter]
-        if not filled:
-            raise _no_header(path, wanted, text.strip().partition("\n")[0])
-        rows = list(islice(reader(text, delimiter), header, None))
+        for row in islice(_rows_of(text, delimiter), header.row, None):
+            if any(cell.strip() for cell in row[header.width :]):
+                raise _too_many_cells(path, header.row + len(rows) + 1)
+            last_cell = row[-1] if row else last_cell
+            rows.append(row[: header.width] + [""] * (header.width - len(row)))
     except csv.Error as error:
-        raise InputError(f"Can't read {path}: {error}. Is a quotation mark left open?") from error
-    last = next(row for row in reversed(rows) if row)[-1]
-    if "\n" in last and not re.search(r'"\s*$', text):
-        raise InputError(f"{path}, row {header + len(rows)}: a quotation mark is left open.")
-    width = max(map(len, rows))
-    for row in rows:
-        row += [""] * (width - len(row))
-    return _under_header(
-        path, pd.DataFrame(rows, index=np.arange(len(rows)) + header + 1, dtype=object)
-    )
+        raise InputError(
+            f"{path}, row {header.row + len(rows) + 1}: {error}. Is a quotation mark left open?"
+        ) from error
+    if "\n" in last_cell and not text.rstrip().endswith('"'):
+        raise InputError(f"{path}, row {header.row + len(rows)}: a quotation mark is left open.")
+    numbers = np.arange(len(rows)) + header.row + 1
+    table = _under_header(path, pd.DataFrame(rows, index=numbers, dtype=object))
+    table.delimiter = delimiter
+    return table
 
 
 def _read_excel(path: Path, wanted: Sequence[str], sheet: str | None) -> Table:
     import_extra("openpyxl", extra="tables", purpose=f"Reading {path.name}")
-    options: dict[str, Any] = {
-        "header": None,
-        "dtype": object,
-        "keep_default_na": False,
-        "engine": "openpyxl",
-    }
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about styles and other things that hold no data
-        sheets = pd.read_excel(path, sheet_name=[sheet] if sheet else None, **options)
-    headers = {
-        name: _header_row(grid.head(HEADER_SEARCH_ROWS).to_numpy(), wanted)
-        for name, grid in sheets.items()
-    }
-    names = [name for name, (filled, _) in headers.items() if filled]
-    if not names:
-        raise _no_header(path, wanted, next(iter(sheets.values())).head(1).to_numpy().tolist())
-    if len(names) > 1:
-        raise InputError(
-            f"{path} has several sheets that fit ({_listed(names)}); choose one with dataset.sheet."
+    with warnings.catch_warnings(action="ignore"):  # about styles and the like, which hold no data
+        sheets = pd.read_excel(
+            path,
+            sheet_name=[sheet] if sheet else None,
+            header=None,
+            dtype=object,
+            keep_default_na=False,
+            engine="openpyxl",
         )
-    grid = sheets[names[0]]
-    return _under_header(path, grid.set_axis(grid.index + 1).iloc[headers[names[0]][1] :])
+    found = {name: _find_header(grid.to_numpy(), wanted) for name, grid in sheets.items()}
+    headers = {name: header for name, header in found.items() if header is not None}
+    if not headers:
+        raise _no_header(path, wanted, next(iter(sheets.values())).head(1).to_numpy().tolist())
+    if len(headers) > 1:
+        raise InputError(
+            f"{path} has several sheets that fit ({_listed(list(headers))}); "
+            "choose one with dataset.sheet."
+        )
+    name, header = headers.popitem()
+    grid = sheets[name]
+    return _under_header(path, grid.set_axis(grid.index + 1).iloc[header.row :])
 
 
 def _read_arrays(path: Path) -> pd.DataFrame:
@@ -162,44 +214,63 @@ def _read_arrays(path: Path) -> pd.DataFrame:
     columns = {}
     with np.load(path, allow_pickle=False) as arrays:
         for name, array in arrays.items():
+            if array.dtype.kind == "U":  # NumPy turns a NaN among strings into text
+                array = np.where(array == "nan", "", array)
             if array.ndim == 1 or array.shape[1:] == (1,):
                 columns[name] = array.ravel()
             elif array.ndim > 1:
-                columns |= {
-                    f"{name}_{i}": column
-                    for i, column in enumerate(array.reshape(len(array), -1).T)
-                }
-    if len(lengths := Counter(map(len, columns.values()))) > 1:
+                flat = array.reshape(len(array), -1)
+                _check_width(path, flat.shape[1])
+                columns |= {f"{name}_{place}": column for place, column in enumerate(flat.T)}
+    lengths = sorted(set(map(len, columns.values())))
+    if len(lengths) > 1:
         raise InputError(
-            f"The arrays of {path} must have the same number of rows; they have {sorted(lengths)}."
+            f"The arrays of {path} must have the same number of rows; they have {lengths}."
         )
     return pd.DataFrame(columns)
 
 
-def read_table(path: Path, wanted: Sequence[str], sheet: str | None = None) -> Table:
+def _from_frame(path: Path, frame: pd.DataFrame) -> Table:
+    """An index that does more than count the rows becomes the first columns."""
+    index = frame.index
+    names = [str(name).strip() for name in frame.columns]
+    index_names = ["" if name is None else str(name) for name in index.names]
+    if not any(index_names) and index.equals(pd.RangeIndex(len(frame))):
+        index_names = []
+    cells = frame.reset_index(drop=not index_names, allow_duplicates=True)
+    cells = cells.set_axis(cells.index + 1)
+    return Table(path, index_names + names, cells, n_index_columns=len(index_names))
+
+
+def _read_binary(path: Path, wanted: Sequence[str], sheet: str | None) -> Table:
+    suffix = path.suffix.lower()
+    try:
+        if suffix == ".npz":
+            return _from_frame(path, _read_arrays(path))
+        if suffix in (".xlsx", ".xlsm"):
+            return _read_excel(path, wanted, sheet)
+        import_extra("pyarrow", extra="tables", purpose=f"Reading {path.name}")
+        return _from_frame(path, pd.read_parquet(path))
+    except InputError:
+        raise
+    except Exception as error:  # each library raises whatever the damage makes it run into
+        cause = re.sub(r"\s+", " ", str(error)) or type(error).__name__
+        raise InputError(f"Can't read {path}: {cause}") from error
+
+
+def read_table(
+    path: Path, wanted: Sequence[str], sheet: str | None = None, encoding: str | None = None
+) -> Table:
     """The header of a text file or a sheet is the row that names the `wanted` columns."""
     if not path.is_file():
         raise InputError(f"{path} is not a file. Expected CSV, TSV, Parquet, xlsx or npz.")
     suffix = path.suffix.lower()
-    try:
-        if suffix in (".xlsx", ".xlsm"):
-            table = _read_excel(path, wanted, sheet)
-        elif suffix in (".parquet", ".pq", ".npz"):
-            if suffix != ".npz":
-                import_extra("pyarrow", extra="tables", purpose=f"Reading {path.name}")
-            frame = _read_arrays(path) if suffix == ".npz" else pd.read_parquet(path)
-            frame = frame.reset_index(drop=not any(frame.index.names))
-            table = Table(
-                path, [str(name).strip() for name in frame.columns], frame.set_axis(frame.index + 1)
-            )
-        elif suffix in (".xls", ".ods"):
-            raise InputError(f"{path} is in a format that isn't read. Save it as xlsx or CSV.")
-        else:
-            table = _read_delimited(path, wanted)
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        raise InputError(f"Can't read {path}: {error}") from error
+    if suffix in (".xls", ".ods"):
+        raise InputError(f"{path} is in a format that isn't read. Save it as xlsx or CSV.")
+    if suffix in (".xlsx", ".xlsm", ".parquet", ".pq", ".npz"):
+        table = _read_binary(path, wanted, sheet)
+    else:
+        table = _read_delimited(path, wanted, encoding)
     if table.cells.empty:
         raise InputError(f"{path} has a header but no rows.")
     return table

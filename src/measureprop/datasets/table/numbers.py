@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -11,69 +12,104 @@ import pandas as pd
 from measureprop._checks import InputError
 from measureprop.datasets.table.files import Table
 
-_PATTERNS = {
-    mark: re.compile(
-        rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:[{grouping} '\u2019\u00a0\u202f]\d{{3}})+)"
-        rf"(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?"
-    )
-    for mark, grouping in ((".", ","), (",", "."))
-}
+DECIMAL_MARKS = {"auto": "auto", "point": ".", "comma": ","}
 _WORDS = {"true": 1.0, "false": 0.0}
+_SPACERS = " '\u2019\u00a0\u202f"
+_DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+
+
+def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
+    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping}{_SPACERS}]\d{{3}})+"
+    return re.compile(rf"[-+]?(?:\d*|{grouped})(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?")
+
+
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
 def _parse(cell: object, mark: str) -> float:
+    """NaN unless the cell is a number."""
+    if isinstance(cell, int | float | np.integer | np.floating | np.bool_):
+        return float(cell)
     if not isinstance(cell, str):
-        return float(cell) if isinstance(cell, int | float | np.number | np.bool_) else np.nan  # type: ignore[arg-type]
-    cell = cell.strip().replace("\u2212", "-")
-    if not _PATTERNS[mark].fullmatch(cell):
-        return _WORDS.get(cell.lower(), np.nan)
-    try:
-        return float(re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(mark, "."))
-    except ValueError:
         return np.nan
+    cell = cell.strip().replace("\u2212", "-")
+    if _PATTERNS[mark].fullmatch(cell):
+        with suppress(ValueError):
+            return float(re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(mark, "."))
+    return _WORDS.get(cell.lower(), np.nan)
 
 
 def _column(cells: pd.Series, mark: str) -> np.ndarray:
-    if mark == "." or pd.api.types.is_numeric_dtype(cells):
-        try:
-            return cells.to_numpy(dtype=float, na_value=np.nan)
-        except (ValueError, TypeError):
-            pass
+    if mark == "." or cells.dtype.kind in "biufmM":
+        with suppress(ValueError, TypeError):
+            # As a number, a missing date would be the earliest there is.
+            return np.where(cells.isna(), np.nan, cells.to_numpy(dtype=float, na_value=np.nan))
     return np.array([_parse(cell, mark) for cell in cells.tolist()])
+
+
+def _read(table: Table, columns: Sequence[int], mark: str) -> np.ndarray:
+    return np.column_stack([_column(table.cells.iloc[:, column], mark) for column in columns])
+
+
+def _typed_cells(table: Table, column: int) -> list[str]:
+    cells = table.cells.iloc[:, column]
+    if pd.api.types.is_numeric_dtype(cells):
+        return []
+    return [cell.strip() for cell in cells.tolist() if isinstance(cell, str)]
+
+
+def _points_may_group(table: Table, columns: Sequence[int]) -> bool:
+    """1.200 is a thousand and more where the comma is the decimal mark.
+
+    That is likely if every point in the table could be one, and if the file has semicolons or
+    mixes such cells with whole numbers, which a fixed count of decimals would not.
+    """
+    if table.delimiter == ",":
+        return False
+    is_likely = False
+    for column in columns:
+        cells = _typed_cells(table, column)
+        dotted = [cell for cell in cells if "." in cell]
+        if not all(map(_DOTTED_THOUSANDS.fullmatch, dotted)):
+            return False
+        if dotted and (table.delimiter == ";" or len(dotted) < len(cells)):
+            is_likely = True
+    return is_likely
+
+
+def _place(table: Table, row: int, column: int) -> str:
+    cell = table.text(column)[row]
+    content = repr(cell[:30]) if cell else "empty"
+    return f"row {table.cells.index[row]}, column {table.names[column]!r} is {content}"
+
+
+def _by_either_mark(table: Table, columns: Sequence[int]) -> np.ndarray:
+    by_point = _read(table, columns, ".")
+    has_commas = any("," in cell for column in columns for cell in _typed_cells(table, column))
+    if not has_commas and not _points_may_group(table, columns):
+        return by_point
+    by_comma = _read(table, columns, ",")
+    if np.isfinite(by_point).all() and np.isfinite(by_comma).all():
+        row, column = np.argwhere(by_point != by_comma)[0]
+        raise InputError(
+            f"{table.path}: {_place(table, row, columns[column])}, where the mark may stand for "
+            "decimals or for thousands. Name the decimal mark with dataset.decimal=comma or "
+            "dataset.decimal=point."
+        )
+    return by_comma if np.isfinite(by_comma).sum() > np.isfinite(by_point).sum() else by_point
 
 
 def numbers_of(table: Table, columns: Sequence[int], decimal: str, advice: str = "") -> np.ndarray:
     """With `decimal="auto"`, the mark under which the whole table reads, if only one does."""
-
-    def read(mark: str) -> np.ndarray:
-        return np.column_stack([_column(table.cells.iloc[:, column], mark) for column in columns])
-
-    def place(row: int, column: int) -> str:
-        cell = table.text(columns[column])[row]
-        content = repr(cell[:30]) if cell else "empty"
-        return f"row {table.cells.index[row]}, column {table.names[columns[column]]!r} is {content}"
-
-    values = read("." if decimal == "auto" else decimal)
-    typed = (
-        table.cells.iloc[:, c].tolist()
-        for c in columns
-        if not pd.api.types.is_numeric_dtype(table.cells.iloc[:, c])
-    )
-    if decimal == "auto" and any(
-        isinstance(cell, str) and "," in cell for cells in typed for cell in cells
-    ):
-        other = read(",")
-        if np.isfinite(values).all() and np.isfinite(other).all():
-            raise InputError(
-                f"{table.path}: {place(*np.argwhere(values != other)[0])}, "
-                "where the comma may mark decimals or "
-                "thousands. Set dataset.decimal=comma or dataset.decimal=point."
-            )
-        values = other if np.isfinite(other).sum() > np.isfinite(values).sum() else values
-    if len(bad := np.argwhere(~np.isfinite(values))):
-        listed = "; ".join(place(*cell) for cell in bad[:5]) + ("; ..." if len(bad) > 5 else "")
+    mark = DECIMAL_MARKS[decimal]
+    values = _by_either_mark(table, columns) if mark == "auto" else _read(table, columns, mark)
+    bad = np.argwhere(~np.isfinite(values))
+    if len(bad):
+        places = [_place(table, row, columns[column]) for row, column in bad[:5]]
+        if len(bad) > len(places):
+            places.append("...")
         raise InputError(
             f"{table.path} has {len(bad):,} missing or non-numeric value(s): "
-            f"{listed}. {advice}".strip()
+            f"{'; '.join(places)}. {advice}".strip()
         )
     return values

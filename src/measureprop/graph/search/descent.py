@@ -3,18 +3,36 @@
 from __future__ import annotations
 
 import logging
+import os
 import sys
 import warnings
+from functools import cache
 
 import numba
 import numpy as np
 
-from measureprop._checks import Seed
+from measureprop._checks import InputError, Seed
+from measureprop._threads import importing_compiled
 from measureprop.graph.search.exact import Neighbors, exact_search, narrowed, narrowing_unit
 
 SPARE_NEIGHBORS = 6  # descent finds its nearest few far more reliably when it is asked for more
 FARTHEST = 1e12
 logger = logging.getLogger(__name__)
+
+
+@cache
+def _first_searcher() -> int:
+    return os.getpid()
+
+
+def _refuse_after_fork() -> None:
+    """GNU OpenMP would kill the process."""
+    was_forked = _first_searcher() != os.getpid()
+    if was_forked and sys.platform == "linux" and numba.threading_layer() == "omp":
+        raise InputError(
+            "An approximate search can't run in a process that was forked after another. Start "
+            "workers with 'spawn' or joblib, or set NUMBA_THREADING_LAYER=workqueue."
+        )
 
 
 def descent_search(points: np.ndarray, k: int, n_threads: int, random_state: Seed) -> Neighbors:
@@ -23,7 +41,9 @@ def descent_search(points: np.ndarray, k: int, n_threads: int, random_state: See
         logger.info(
             "Searching with pynndescent; its first use on a machine compiles for a minute or two."
         )
-    from pynndescent import NNDescent
+    with importing_compiled("The approximate search"):
+        from pynndescent import NNDescent
+    _refuse_after_fork()
 
     # By a typical row, and with wild values drawn in, so that all squares fit into float32.
     sample = points[:: len(points) // 1000 + 1]

@@ -1,0 +1,78 @@
+"""Overrides as people type them, in the form that Hydra's grammar needs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+
+PATH_KEYS = (
+    *("results_dir", "cache_dir", "save_model", "load_model"),
+    *("dataset.path", "dataset.root", "dataset.labels", "dataset.edges"),
+    *("dataset.segments", "dataset.stp_root"),
+)
+TEXT_KEYS = (
+    *PATH_KEYS,
+    *("dataset.label_column", "dataset.sheet", "dataset.tier", "dataset.empty_label"),
+    *("dataset.caveat", "dataset.encoding", "features.model", "hydra.run.dir", "hydra.sweep.dir"),
+)
+LABEL_MAP = "dataset.label_map"
+
+
+def _parsed(argument: str) -> Override | None:
+    try:
+        return OverridesParser.create().parse_override(argument)
+    except HydraException:
+        return None
+
+
+def _as_text(value: str) -> str:
+    """A value that Hydra reads as text already stays, as does null."""
+    parsed = _parsed(f"key={value}")
+    if parsed and not parsed.is_sweep_override() and isinstance(parsed.value(), str | None):
+        return value
+    return QuotedString(value, Quote.single).with_quotes()
+
+
+def _each_as_text(values: str) -> str:
+    return ",".join(_as_text(value.strip()) for value in values.split(","))
+
+
+def _is_understood(name: str, parsed: Override | None, is_sweep: bool) -> bool:
+    if parsed is None:
+        return False
+    if name not in TEXT_KEYS:
+        return True
+    if parsed.is_sweep_override():
+        return is_sweep  # in a single run, the comma is part of the name
+    return isinstance(parsed.value(), str | None)
+
+
+def as_typed(argument: str, *, is_sweep: bool = False) -> str:
+    """Quote a value that Hydra would refuse, such as données.csv, or take for a number."""
+    key, equals, value = argument.partition("=")
+    name = key.lstrip("+")
+    if not equals or key.startswith(("-", "~")):
+        return argument
+    parsed = _parsed(argument)
+    if name.startswith(LABEL_MAP):  # it takes new keys without a plus
+        key = f"++{name}"
+        argument = f"{key}={value}"
+    if _is_understood(name, parsed, is_sweep):
+        return argument
+    if name not in TEXT_KEYS and value.startswith("[") and value.endswith("]"):
+        return f"{key}=[{_each_as_text(value[1:-1])}]"
+    if is_sweep and not value.startswith("{"):
+        return f"{key}={_each_as_text(value)}"
+    return f"{key}={_as_text(value)}"
+
+
+def anchor_paths(config: DictConfig, start: str) -> None:
+    """Under hydra.job.chdir=true, relative paths still mean those of the folder `start`."""
+    for key in (*PATH_KEYS, LABEL_MAP):
+        value = OmegaConf.select(config, key, throw_on_resolution_failure=False)
+        if isinstance(value, str) and not value.startswith("{"):
+            OmegaConf.update(config, key, str(start / Path(value).expanduser()))

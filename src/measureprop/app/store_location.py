@@ -1,0 +1,104 @@
+"""Where the MLflow store is: a database in the results folder, or a server."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import requests
+import sqlalchemy
+
+from measureprop._checks import InputError
+
+EXPERIMENT = "measureprop"
+PATIENCE_SECONDS = 5
+DATABASE_PORTS = {"postgresql": 5432, "mysql": 3306, "mssql": 1433}
+
+
+def uri_of(database: Path) -> str:
+    """With characters such as ? and % quoted."""
+    return sqlalchemy.URL.create("sqlite", database=database.as_posix()).render_as_string()
+
+
+def database_of(uri: str) -> Path | None:
+    """The file, if the store is one."""
+    if not uri.startswith("sqlite:///"):
+        return None
+    return Path(sqlalchemy.make_url(uri).database or "")
+
+
+def without_password(text: str) -> str:
+    """Text in which addresses can be shown and stored."""
+    text = re.sub(r"(://[^:/@\s]*):\S*@", r"\1:***@", text)
+    return re.sub(r"(?i)\b(password|pwd|token)=[^&;\s]+", r"\1=***", text)
+
+
+def named_uri() -> str | None:
+    """MLFLOW_TRACKING_URI. A server's login moves to variables that no error message repeats."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI")
+    login = re.fullmatch(r"(https?://)([^:/@]*):(.*)@(.*)", uri or "")
+    if login:
+        scheme, user, password, server = login.groups()
+        uri = scheme + server
+        os.environ.update(
+            MLFLOW_TRACKING_URI=uri,
+            MLFLOW_TRACKING_USERNAME=unquote(user),
+            MLFLOW_TRACKING_PASSWORD=unquote(password),
+        )
+    return uri
+
+
+def check_reachable(uri: str) -> None:
+    """MLflow itself would try for minutes, in silence."""
+    address = urlsplit(uri)
+    default_port = DATABASE_PORTS.get(address.scheme.partition("+")[0])
+    try:
+        if address.scheme in ("http", "https"):
+            with suppress(requests.exceptions.SSLError):  # MLflow has its own settings for that
+                requests.get(f"{uri.rstrip('/')}/health", timeout=PATIENCE_SECONDS)
+        elif default_port and address.hostname:
+            server = (address.hostname, address.port or default_port)
+            socket.create_connection(server, PATIENCE_SECONDS).close()
+    except OSError as error:
+        raise InputError(
+            f"The MLflow store {without_password(uri)} doesn't answer. Start it, or unset "
+            "MLFLOW_TRACKING_URI to record in results_dir."
+        ) from error
+
+
+def set_aside_if_unfinished(database: Path) -> None:
+    """MLflow can't finish a database whose creation was interrupted. Its last step adds a row."""
+    if not database.exists():
+        return
+    with closing(sqlite3.connect(database)) as connection:
+        tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+        is_finished = any(
+            connection.execute(f"SELECT 1 FROM {table}").fetchone()
+            for table in tables & {"experiments", "runs"}
+        )
+    if not is_finished:
+        database.replace(f"{database}.unfinished")
+
+
+def point_to_artifacts(database: Path, artifacts: str) -> None:
+    """MLflow keeps absolute addresses, which must follow a folder that was moved or copied."""
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        names = {"name": EXPERIMENT, "new": artifacts}
+        (names["old"],) = connection.execute(
+            "SELECT artifact_location FROM experiments WHERE name = :name", names
+        ).fetchone()
+        if names["old"] == artifacts or not re.fullmatch("file:.*/artifacts", names["old"]):
+            return
+        connection.execute(
+            "UPDATE experiments SET artifact_location = :new WHERE name = :name", names
+        )
+        connection.execute(
+            "UPDATE runs SET artifact_uri = :new || substr(artifact_uri, length(:old) + 1) "
+            "WHERE instr(artifact_uri, :old || '/') = 1",
+            names,
+        )

@@ -1,0 +1,59 @@
+"""`dataset.label_map`: a mapping, one typed on the command line, or a file."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import yaml
+
+from measureprop._checks import InputError
+from measureprop._text import composed, read_text
+
+DEFAULT_MAP = {"h#": "sil"}
+_NAME = r"""\s*('[^']*'|"[^"]*"|[^,]*?)\s*"""
+_PAIR = re.compile(rf"{_NAME}:(?!:){_NAME}(?:,|$)")
+
+
+def _typed(text: str) -> dict[str, str]:
+    def unquoted(name: str) -> str:
+        is_quoted = len(name) > 1 and name[0] == name[-1] and name[0] in "'\""
+        return name[1:-1] if is_quoted else name
+
+    body = text[1:-1].strip()
+    if _PAIR.sub("", body):
+        raise InputError(f"dataset.label_map={text} must look like {{old:new,old:new}}.")
+    return {unquoted(old): unquoted(new) for old, new in _PAIR.findall(body)}
+
+
+def _from_file(path: Path, encoding: str | None) -> dict[str, str]:
+    text = read_text(path, encoding)
+    if path.suffix.lower() in (".yaml", ".yml", ".json"):
+        try:
+            mapping = yaml.load(text, yaml.BaseLoader)  # in which the phone "n" is no boolean
+        except yaml.YAMLError as error:
+            raise InputError(f"Can't read {path}: {' '.join(str(error).split())}") from error
+        if not isinstance(mapping, dict) or not all(isinstance(v, str) for v in mapping.values()):
+            raise InputError(f"{path} must map each old label to a new one.")
+        return mapping
+    mapping = {}
+    for number, line in enumerate(text.split("\n"), start=1):
+        delimiter = next((mark for mark in "\t;," if mark in line), None)
+        names = [name.strip() for name in line.split(delimiter)]
+        if not any(names):
+            continue
+        if len(names) < 2 or any(names[2:]):
+            raise InputError(f"{path}, line {number}: expected 'old new'; got {line[:60]!r}.")
+        mapping[names[0]] = names[1]
+    return mapping
+
+
+def read_label_map(given: dict[str, str] | str, encoding: str | None) -> dict[str, str]:
+    """Text adds to the default, as an override of a mapping does."""
+    if isinstance(given, dict):
+        mapping = given
+    elif given.startswith("{") and given.endswith("}"):
+        mapping = DEFAULT_MAP | _typed(given)
+    else:
+        mapping = DEFAULT_MAP | _from_file(Path(given).expanduser(), encoding)
+    return {composed(old): composed(" ".join(new.split())) for old, new in mapping.items()}

@@ -1,0 +1,147 @@
+"""Folders of speech as people keep them."""
+
+import os
+import shutil
+import sys
+import unicodedata
+
+import numpy as np
+import pytest
+import soundfile
+
+from measureprop import InputError
+from measureprop.datasets.speech import Speech
+from measureprop.speech.alignments import read_alignments
+from measureprop.speech.segments import UNREACHED
+from tests.helpers import FAULTS
+
+TREES = FAULTS / "trees"
+
+
+@pytest.fixture
+def details(context):
+    def details(root, **options):
+        return Speech(root=str(root), holdout=0, **options).load(context).details
+
+    return details
+
+
+@pytest.fixture
+def plain(tmp_path):
+    """a.wav with a.TextGrid, and u.wav."""
+    return shutil.copytree(TREES / "plain", tmp_path / "plain")
+
+
+def test_empty_pauses(run, details, caplog):
+    assert set(details(TREES / "empty_pauses")["frames_by_class"]) == {"a", "i"}
+    assert "dataset.empty_label=sil" in caplog.text
+    _, folder = run(
+        "dataset=speech", f"dataset.root={TREES}/empty_pauses", "dataset.empty_label=sil"
+    )
+    segments = read_alignments(folder / "predictions/u2.TextGrid")[0].segments
+    assert [segment.label for segment in segments] == ["sil", "a", "i", "sil"]
+
+
+def test_transcripts_are_passed_over_with_one_note(details, caplog):
+    assert details(TREES / "mfa")["labelled_recordings"] == 1
+    assert caplog.text.count("transcripts without times") == 1
+
+
+def test_other_formats_are_read_or_counted(details, plain, caplog):
+    assert details(TREES / "with_mp3")["unlabelled_recordings"] == 2
+    samples, rate = soundfile.read(plain / "u.wav")
+    soundfile.write(plain / "b.aiff", samples, rate)
+    soundfile.write(plain / "c.ogg", samples, rate)
+    soundfile.write(plain / "d.opus", samples, rate, format="OGG", subtype="OPUS")
+    (plain / "e.m4a").write_bytes(b"")
+    found = details(plain)
+    assert found["unlabelled_recordings"] == 4 and len(found["left_out_media"]) == 1
+    assert "1 media file(s)" in caplog.text
+
+
+def test_labels_never_go_to_another_speaker(details, tmp_path):
+    root = shutil.copytree(TREES / "wrong_speaker", tmp_path / "tree")
+    (root / "anna/s2.mp3").unlink()
+    found = details(root)
+    assert found["labelled_recordings"] == 1
+    assert found["unused_alignments"] == {"match no audio": ["anna/s2.TextGrid"]}
+
+
+def test_labels_in_a_tree_of_their_own(details, plain):
+    for speaker in ("anna", "bob"):
+        (plain / "wav" / speaker).mkdir(parents=True)
+        shutil.copy(plain / "a.wav", plain / "wav" / speaker / "s.wav")
+    for speaker in ("anna", "carl"):
+        (plain / "lab" / speaker).mkdir(parents=True)
+        shutil.copy(plain / "a.TextGrid", plain / "lab" / speaker / "s.TextGrid")
+    found = details(plain)
+    assert found["labelled_recordings"] == 2
+    assert found["unused_alignments"] == {"match no audio": ["lab/carl/s.TextGrid"]}
+
+
+def test_names_match_in_any_unicode_form(details, plain):
+    (plain / "a.wav").rename(plain / unicodedata.normalize("NFD", "é.wav"))
+    (plain / "a.TextGrid").rename(plain / unicodedata.normalize("NFC", "é.TextGrid"))
+    assert details(plain)["labelled_recordings"] == 1
+
+
+def test_words_are_no_phones(details, plain, caplog):
+    words = (plain / "a.TextGrid").read_text().replace("phones", "words").replace('"lo"', '"low"')
+    (plain / "u.TextGrid").write_text(words)
+    found = details(plain)
+    assert set(found["frames_by_class"]) == {"hi", "lo"} and found["tiers"] == {"phones": 1}
+    assert "u.TextGrid has only 'words'" in caplog.text
+
+
+@pytest.mark.parametrize(("tree", "rate"), [("wrong_rate", 16000), ("whole_seconds", 1)])
+def test_times_in_another_unit(details, tree, rate):
+    with pytest.raises(InputError, match=rf"fit at {rate:,} a second.*dataset\.label_rate"):
+        details(TREES / tree)
+    found = details(TREES / tree, label_rate=rate)
+    assert found["labelled_minutes"] == pytest.approx(found["minutes"] - 0.01, rel=0.05)
+
+
+def test_our_own_output_is_input_only_once_it_is_moved_out(run, details, plain):
+    _, folder = run("dataset=speech", f"dataset.root={plain}")
+    shutil.copytree(folder, plain / "first/runs/1")
+    assert details(plain)["labelled_recordings"] == 1
+    shutil.copy(folder / "predictions/u.TextGrid", plain)
+    assert details(plain)["labelled_recordings"] == 2
+
+
+def test_audacitys_own_export_but_no_notes(details, plain):
+    (plain / "u.txt").write_text("0.000000\t0.600000\tlong pause\n")
+    (plain / "a.txt").write_text("Recorded in the kitchen.\n")
+    assert set(details(plain)["frames_by_class"]) == {"hi", "lo", "long pause"}
+
+
+def test_letter_case_is_kept_with_a_warning(details, caplog):
+    assert set(details(TREES / "case_labels")["frames_by_class"]) == {"Lo", "lo", "hi"}
+    assert "Lo and lo" in caplog.text
+
+
+@pytest.mark.parametrize("content", ["lo\tə\nhi\tn\n", "lo ə\nhi n\n", "lo,ə\r\nhi,n\r\n"])
+def test_a_label_map_in_a_file(details, plain, content):
+    (plain / "map.tsv").write_text(content, "utf-8")
+    assert set(details(plain, label_map=str(plain / "map.tsv"))["frames_by_class"]) == {"ə", "n"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_every_recording_gets_a_key_of_its_own(run, tmp_path):
+    root = shutil.copytree(TREES / "key_clash", tmp_path / "tree")
+    shutil.copy(root / "a.wav", root / os.fsdecode(b"caf\xe9.wav"))
+    (root / "a.TextGrid").write_text((root / "a.TextGrid").read_text().replace('"lo"', '"l\no"'))
+    _, folder = run("dataset=speech", f"dataset.root={root}", "suggest=3")
+    lines = (folder / "predictions/phones.ctm").read_text("utf-8").splitlines()
+    assert len({line.split()[0] for line in lines}) == 3
+    assert (folder / "predictions/classes.txt").read_text().splitlines() == ["hi", "l o"]
+
+
+def test_frames_that_no_label_reached_are_marked(run, plain):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 32000)
+    soundfile.write(plain / "noise.wav", noise, 16000)
+    result, folder = run("dataset=speech", f"dataset.root={plain}", "graph.n_neighbors=3")
+    assert result["graph"]["unreached"] > 100
+    segments = read_alignments(folder / "predictions/noise.TextGrid")[0].segments
+    assert UNREACHED in {segment.label for segment in segments}
+    assert UNREACHED in (folder / "predictions/phones.ctm").read_text()

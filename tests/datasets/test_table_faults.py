@@ -1,0 +1,119 @@
+"""Tables that are easily misread."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from measureprop import InputError
+from measureprop.datasets.table import UserTable
+from measureprop.datasets.table.files import read_table
+from measureprop.datasets.table.output import write_table
+from tests.helpers import FAULTS, damaged_copies
+
+TABLES = FAULTS / "tables"
+
+
+@pytest.fixture
+def load(context):
+    def load(path, label_column="kind", **options):
+        table = UserTable(path=str(TABLES / path), label_column=label_column, **options)
+        return table.load(replace(context, features=None))
+
+    return load
+
+
+def test_a_value_named_like_its_column_is_no_header(load):
+    assert load("header_stolen.csv", "spam").rows.shape == (7, 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        ("marker_float.csv", {"unlabeled": -1}, [0, 1, -1, -1]),
+        ("float_labels.csv", {}, [0, 0, 1, -1]),
+        ("n.npz", {}, [0, 1, -1]),
+        ("nfd.csv", {}, [0, 0, 1, -1]),
+    ],
+)
+def test_labels_compare_by_what_they_mean(load, name, options, expected):
+    assert load(name, **options).labels.tolist() == expected
+
+
+def test_points_that_may_be_thousands(load):
+    with pytest.raises(InputError, match=r"dataset\.decimal"):
+        load("dot_thousands.csv")
+    assert load("dot_thousands.csv", decimal="comma").rows[:, 0].tolist() == [1200, 950, 12500]
+
+
+@pytest.mark.parametrize(
+    ("name", "last_ids"),
+    [
+        ("index2.csv", ["2", "2", "2"]),
+        ("index3.csv", ["2", "3"]),
+        ("idx.parquet", ["9"]),
+        ("idx2.parquet", ["s3"]),
+        ("dupid.csv", ["B", "Q"]),
+    ],
+)
+def test_ids_are_kept_and_are_no_features(load, name, last_ids):
+    dataset = load(name)
+    assert dataset.details["feature_columns"] == ["x"]
+    assert [ids[-1] for ids in dataset.origin.ids.values()] == last_ids
+
+
+def test_a_row_of_totals_and_averages_is_left_out(load):
+    dataset = load("tot2.csv")
+    assert dataset.rows.tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert dataset.details["totals_rows"] == 1
+
+
+def test_another_encoding(load, caplog):
+    load("cp1251.csv")
+    assert "dataset.encoding" in caplog.text
+    expected = pd.read_csv(TABLES / "cp1251.csv", encoding="cp1251").kind
+    assert load("cp1251.csv", encoding="cp1251").origin.given.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("flip.xlsx", r"Can't read.*flip\.xlsx"), ("date.parquet", "'d' is empty")]
+)
+def test_faults_are_named(load, name, cause):
+    with pytest.raises(InputError, match=cause):
+        load(name)
+
+
+def test_a_wide_table(load, tmp_path):
+    rows = np.random.default_rng(0).random((2, 7000))
+    pd.DataFrame(rows).assign(kind=["a", "b"]).to_csv(tmp_path / "t.csv", index=False)
+    assert np.array_equal(load(tmp_path / "t.csv").rows, rows)
+
+
+def test_a_continuous_column_is_no_label(load, tmp_path):
+    pd.DataFrame({"x": 1, "kind": np.arange(20_000) / 7}).to_csv(tmp_path / "t.csv", index=False)
+    with pytest.raises(InputError, match=r"'kind'.*20,000.*5,000"):
+        load(tmp_path / "t.csv")
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(
+    st.lists(st.from_regex(r"[+-]|[aé0]([aé0,;\"' \n|\t]*[aé0\"])?", fullmatch=True), min_size=1)
+)
+def test_what_we_write_reads_back(tmp_path_factory, labels):
+    path = tmp_path_factory.getbasetemp() / "ours.csv"
+    write_table(path, {"row": np.arange(len(labels)), "label": np.array(labels, object)})
+    table = read_table(path, ["label"])
+    assert table.text(table.find("label")).tolist() == labels
+
+
+@pytest.mark.parametrize(
+    "name", ["tot2.csv", "dot_thousands.csv", "idx.parquet", "n.npz", "flip.xlsx"]
+)
+def test_damage_gives_an_input_error_or_finite_rows(load, name, tmp_path):
+    for copy in damaged_copies(TABLES / name, tmp_path, 60):
+        with suppress(InputError):
+            assert np.isfinite(load(copy).rows).all()
