@@ -1,10 +1,13 @@
 import json
+from html import escape
 from importlib.util import find_spec
 
 import pandas as pd
 import pytest
+from markdown_it import MarkdownIt
 
 from benchmarks.__main__ import main as benchmarks
+from experiments import report
 from experiments.__main__ import main as experiments
 from experiments.benchmark_sets import label_splits
 from experiments.findings import paired
@@ -78,3 +81,9 @@ def test_the_benchmark_table_is_written(tmp_path):
     sections = json.loads((tmp_path / "benchmarks.json").read_text("utf-8"))
     assert list(sections) == ["giant"] and sections["giant"]["rows"][0][1] == "1,200,000, 10.8, 53"
     assert "reduced sizes" in (tmp_path / "benchmarks.md").read_text("utf-8")
+
+
+def test_a_path_in_the_report_stays_text():
+    path = "/data/*a*/[b](c)/`d`/<e>"
+    html = MarkdownIt().render(f"{report._text(path)} {report._code(path)}")
+    assert html == f"<p>{escape(path)} <code>{escape(path)}</code></p>\n"

@@ -189,9 +189,20 @@ def test_a_users_own_edges(run, tmp_path):
             f"dataset.edges={tmp_path}/edges.csv",
         )
     output = pd.read_csv(folder / "predictions.csv")
-    assert output.prediction[:4].tolist() == list("xxyy") and output.reached.tolist() == [
-        True
-    ] * 4 + [False]
+    assert output.prediction[:4].tolist() == list("xxyy")
+    assert output.reached.tolist() == [True] * 4 + [False]
+
+
+@pytest.mark.filterwarnings("ignore::measureprop.UnreachedWarning")
+def test_a_saved_model_knows_what_no_label_reached(run, tmp_path):
+    x = np.r_[np.arange(40), 1000 + np.arange(20)]
+    kind = np.where(x == 0, "a", np.where(x == 39, "b", ""))
+    pd.DataFrame({"x": x, "kind": kind}).to_csv(tmp_path / "t.csv", index=False)
+    table = ["dataset=table", f"dataset.path={tmp_path}/t.csv", "dataset.label_column=kind"]
+    _, fitted = run(*table, "method.prior=[0.6,0.4]", f"save_model={tmp_path}/model")
+    _, applied = run(*table, f"load_model={tmp_path}/model")
+    for folder in fitted, applied:
+        assert pd.read_csv(folder / "predictions.csv").reached.tolist() == (x < 1000).tolist()
 
 
 def test_speech_is_labelled_and_its_model_applied(run, tmp_path):

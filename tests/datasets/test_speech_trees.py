@@ -120,7 +120,7 @@ def test_letter_case_is_kept_with_a_warning(details, caplog):
     assert "Lo and lo" in caplog.text
 
 
-@pytest.mark.parametrize("content", ["lo\tə\nhi\tn\n", "lo ə\nhi n\n", "lo,ə\r\nhi,n\r\n"])
+@pytest.mark.parametrize("content", ["lo\tə\nhi\tn\n", "lo ə\nhi n\n", '"lo","ə"\r\n"hi","n"\r\n'])
 def test_a_label_map_in_a_file(details, plain, content):
     (plain / "map.tsv").write_text(content, "utf-8")
     assert set(details(plain, label_map=str(plain / "map.tsv"))["frames_by_class"]) == {"ə", "n"}

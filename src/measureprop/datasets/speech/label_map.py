@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import re
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from measureprop._checks import InputError
 from measureprop._text import composed, read_text
 
 DEFAULT_MAP = {"h#": "sil"}
+LONGEST_LINE = 10_000
 _NAME = r"""\s*('[^']*'|"[^"]*"|[^,]*?)\s*"""
 _PAIR = re.compile(rf"{_NAME}:(?!:){_NAME}(?:,|$)")
 
@@ -26,26 +28,33 @@ def _typed(text: str) -> dict[str, str]:
     return {unquoted(old): unquoted(new) for old, new in _PAIR.findall(body)}
 
 
-def _from_file(path: Path, encoding: str | None) -> dict[str, str]:
-    text = read_text(path, encoding)
-    if path.suffix.lower() in (".yaml", ".yml", ".json"):
-        try:
-            mapping = yaml.load(text, yaml.BaseLoader)  # in which the phone "n" is no boolean
-        except yaml.YAMLError as error:
-            raise InputError(f"Can't read {path}: {' '.join(str(error).split())}") from error
-        if not isinstance(mapping, dict) or not all(isinstance(v, str) for v in mapping.values()):
-            raise InputError(f"{path} must map each old label to a new one.")
-        return mapping
+def _from_yaml(text: str, path: Path) -> dict[str, str]:
+    try:
+        mapping = yaml.load(text, yaml.BaseLoader)  # in which the phone "n" is no boolean
+    except yaml.YAMLError as error:
+        raise InputError(f"Can't read {path}: {' '.join(str(error).split())}") from error
+    if not isinstance(mapping, dict) or not all(isinstance(v, str) for v in mapping.values()):
+        raise InputError(f"{path} must map each old label to a new one.")
+    return mapping
+
+
+def _from_lines(text: str, path: Path) -> dict[str, str]:
+    delimiter = max("\t;, ", key=lambda mark: sum(mark in line for line in text.split("\n")))
     mapping = {}
     for number, line in enumerate(text.split("\n"), start=1):
-        delimiter = next((mark for mark in "\t;," if mark in line), None)
-        names = [name.strip() for name in line.split(delimiter)]
+        cells = next(csv.reader([line[:LONGEST_LINE]], delimiter=delimiter, skipinitialspace=True))
+        names = [name.strip() for name in cells]
         if not any(names):
             continue
         if len(names) < 2 or any(names[2:]):
             raise InputError(f"{path}, line {number}: expected 'old new'; got {line[:60]!r}.")
         mapping[names[0]] = names[1]
     return mapping
+
+
+def _from_file(path: Path, encoding: str | None) -> dict[str, str]:
+    is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json")
+    return (_from_yaml if is_yaml else _from_lines)(read_text(path, encoding), path)
 
 
 def read_label_map(given: dict[str, str] | str, encoding: str | None) -> dict[str, str]:

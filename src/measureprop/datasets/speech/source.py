@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +24,7 @@ from measureprop.datasets.speech.recordings import (
 from measureprop.speech.alignments import ALIGNMENT_SUFFIXES, read_alignments
 
 EXPECTED = "a folder of audio files, some of them with alignments of the same name"
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +67,12 @@ class Speech(PartlyLabelledSpeech):
                 f"None of the {len(audio)} recordings under {root} has an alignment "
                 f"({', '.join(ALIGNMENT_SUFFIXES)}). Label a few, or apply a saved model with "
                 "load_model=."
+            )
+        labels = {s.label for one in matches.alignments.values() for s in one.segments}
+        renamed = set(label_map) - set(DEFAULT_MAP)
+        if labels and renamed and not renamed & labels:
+            logger.warning(
+                "dataset.label_map names no label of the alignments, so it has no effect."
             )
         recordings = [
             Recording(
