@@ -40,10 +40,11 @@ def uniform_graph(n: int, cache: Cache) -> tuple[Csr, np.ndarray]:
     def build(writer: Writer) -> None:
         rng = np.random.default_rng(0)
         X = rng.random((n, 6))
+        # The search is quicker in the tree's order.
         X, shuffle = (
             X[KDTree(X).indices],
             rng.permutation(n),
-        )  # the search is quicker in the tree's order
+        )
         edges = permuted(Csr.from_scipy(knn_graph(X, bandwidth="rms")), shuffle)
         writer.save(**edges._asdict(), classes=KDTree(rng.random((48, 6))).query(X[shuffle])[1])
 

@@ -38,9 +38,8 @@ def divided_graph(n: int, cache: Cache) -> Entry:
 
 def iterate(bench: Bench, n: int, n_pieces: int, room: int | None, report: Connection) -> None:
     with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text(
-            "1000"
-        )  # if memory does run out, this process goes
+        # If memory does run out, this process goes.
+        Path("/proc/self/oom_score_adj").write_text("1000")
     arrays = divided_graph(n, bench.cache).arrays
     problem = problem_on(
         Csr.of(*(arrays[name] for name in Csr._fields)),

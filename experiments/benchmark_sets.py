@@ -79,9 +79,8 @@ def tuned_on_first_split(task: Task, name: str, quick: bool) -> Iterator[Record]
 
     @cache
     def graph(k: int, metric: str, bandwidth: Any) -> Graph:
-        if (
-            bandwidth == "narrow"
-        ):  # near the article's: a third of a neighbour distance, under a root of two
+        # Near the article's: a third of a neighbour distance, under a root of two.
+        if bandwidth == "narrow":
             bandwidth = 0.47 * graph(k, metric, "rms").geometry.similarity.bandwidth  # type: ignore[union-attr, operator]
         return Graph.build(X, n_neighbors=k, metric=metric, bandwidth=bandwidth)
 

@@ -85,9 +85,10 @@ def peers(task: Task, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record
     indices, distances = nearest_neighbors(X, n_neighbors=10)
     indices, distances = np.c_[np.arange(len(X)), indices], np.c_[np.zeros(len(X)), distances]
     W = graphlearning.weightmatrix.knn(None, 10, knn_data=(indices, distances))
+    # As kernel="knn".
     connectivity = sp.csr_matrix(
         (np.ones(10 * len(X)), indices[:, :10].ravel(), 10 * np.arange(len(X) + 1))
-    )  # as kernel="knn"
+    )
 
     def poisson(y: np.ndarray) -> np.ndarray:
         classes, codes = np.unique(y[y >= 0], return_inverse=True)

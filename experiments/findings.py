@@ -31,9 +31,8 @@ class Verdict(NamedTuple):
 
 @dataclass
 class Findings:
-    figures: dict[str, tuple[Figure, str, pd.DataFrame]] = field(
-        default_factory=dict
-    )  # with its title and its data
+    # With its title and its data.
+    figures: dict[str, tuple[Figure, str, pd.DataFrame]] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
 

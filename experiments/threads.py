@@ -45,10 +45,11 @@ def speed_ups(task: Task, generated_nodes: int, cores: int, repeats: int) -> Ite
     for variant, (method, schedule) in VARIANTS.items():
         ordering, ordered = 0.0, problem
         if method:
+            # Compiles.
             reordered(
                 small := problem_on(*uniform_graph(2000, Cache.of(task.runtime)), 48),
                 ORDERS[method](small.edges),
-            )  # compiles
+            )
             ordering, ordered = timed(
                 lambda method: reordered(problem, ORDERS[method](edges)), method
             )

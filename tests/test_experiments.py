@@ -43,9 +43,8 @@ def test_a_small_form_runs_once_and_draws_from_the_store(tmp_path, capsys):
     store = Store(folder)
     before = len(store.client.search_runs([store.experiment]))
     experiments(arguments)
-    assert (
-        len(store.client.search_runs([store.experiment])) == before + 2
-    )  # the two tables, and no job
+    # The two tables, and no job.
+    assert len(store.client.search_runs([store.experiment])) == before + 2
     (folder / "report.md").unlink()
     experiments([f"results_dir={folder}", "draw_only=true"])
     assert (folder / "report.md").read_text("utf-8") == report

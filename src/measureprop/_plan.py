@@ -142,9 +142,8 @@ class Plan:
             total += demand.solver_bytes(self.n_pieces)
             total += n_renumberings * RENUMBERED_PER_EDGE * demand.n_edges
         if demand.n_ranks > 1:
-            total += (
-                4 * demand.array
-            )  # two put together for all to read, of this solve and the last
+            # Two put together for all to read, of this solve and the last.
+            total += 4 * demand.array
         return total
 
     @property

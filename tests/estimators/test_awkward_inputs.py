@@ -80,9 +80,8 @@ def test_copies_of_one_point(kind):
 def test_more_neighbours_than_points_and_all_points_equal(kind):
     model = kind(n_neighbors=100).fit(B, Y)
     assert model.graph_.health()["degree_min"] == 39
-    assert (
-        np.mean(model.transduction_ == TRUTH) > 0.9
-    )  # the complete graph also ties the two blobs together
+    # The complete graph also ties the two blobs together.
+    assert np.mean(model.transduction_ == TRUTH) > 0.9
     assert set(kind().fit(np.ones((40, 2)), Y).predict(B)) <= {0, 1}
 
 

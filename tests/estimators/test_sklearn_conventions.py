@@ -58,9 +58,8 @@ def test_pipeline_search_pickle_pandas_and_sparse(estimator):
     search = GridSearchCV(pipeline, {f"{pipeline.steps[-1][0]}__n_jobs": [1, 2]}, cv=3).fit(
         frame, y
     )
-    assert (
-        search.best_score_ > 0.7
-    )  # two thirds of the rows are unlabelled, and don't count as errors
+    # Two thirds of the rows are unlabelled, and don't count as errors.
+    assert search.best_score_ > 0.7
     assert (pickle.loads(pickle.dumps(search)).predict(frame) == search.predict(frame)).all()
     from_sparse = clone(estimator).fit(sp.csr_matrix(X), y).predict(sp.csr_matrix(X))
     assert np.mean(from_sparse == clone(estimator).fit(X, y).predict(X)) > 0.9

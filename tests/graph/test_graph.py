@@ -27,9 +27,8 @@ def points(n, d, seed=0):
         points(2500, 3),
         points(300, 20) * 1e30,
         points(300, 20) * 1e-30,
-        np.vstack(
-            [points(200, 20), points(200, 20, 1) + 1e5]
-        ),  # too far apart for float32 products
+        # Too far apart for float32 products.
+        np.vstack([points(200, 20), points(200, 20, 1) + 1e5]),
         np.repeat(points(30, 12), 14, axis=0),
     ],
     ids=["blocks", "tree", "huge", "tiny", "far clusters", "duplicates"],

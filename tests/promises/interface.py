@@ -10,11 +10,12 @@ from measureprop.app import CONFIG_DIR
 
 PACKAGES = ("", ".estimators", ".graph", ".propagation", ".speech", ".features")
 GROUPS = ("dataset", "features", "graph", "method", "tune")
+# Their constructors take internal types.
 MADE_BY_THE_LIBRARY = (
     "Graph",
     "Solution",
     "MeasureSolution",
-)  # their constructors take internal types
+)
 
 
 def parameters(function):

@@ -115,9 +115,8 @@ def keep(work, target):
         shutil.copytree(
             work / name, target / name, ignore=shutil.ignore_patterns(".*", "*.png", "result.json")
         )
-    shutil.make_archive(
-        target / "results", "gztar", target, "results"
-    )  # an MLflow store is mostly empty pages
+    # An MLflow store is mostly empty pages.
+    shutil.make_archive(target / "results", "gztar", target, "results")
     shutil.rmtree(target / "results")
     shutil.copy(work / "main/result.json", target / "main-result.json")
     shutil.copy(work / "interface.json", target)

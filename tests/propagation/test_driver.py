@@ -91,10 +91,11 @@ def test_an_interrupted_solve_resumes_to_the_same_bits(solve, settings, damaged,
     if damaged:
         path = next(tmp_path.rglob("*.npy"))
         path.write_bytes(path.read_bytes()[:-4] + b"oops")
+    # Storage may differ on resuming.
     steps, workspace = (
         [],
         replace(workspace, folder=tmp_path, n_pieces=2),
-    )  # storage may differ on resuming
+    )
     resumed, straight = (
         solve(problem, settings, workspace, callback=steps.append),
         solve(problem, settings, Workspace()),
@@ -110,9 +111,8 @@ def test_edge_offsets_beyond_32_bits(tmp_path):
     problem, skipped = Problem.checked(W, R, None), 2**31 + 5
     arrays = []
     for name, values in (("indices", problem.edges.indices), ("data", problem.edges.data)):
-        arrays.append(
-            np.memmap(tmp_path / name, values.dtype, "w+", shape=skipped + len(values))
-        )  # a sparse file
+        # A sparse file.
+        arrays.append(np.memmap(tmp_path / name, values.dtype, "w+", shape=skipped + len(values)))
         arrays[-1][skipped:] = values
     problem.graph = replace(problem.graph, edges=Csr.of(problem.edges.indptr + skipped, *arrays))
     assert_array_equal(

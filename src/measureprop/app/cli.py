@@ -96,7 +96,7 @@ def _job(config: DictConfig) -> float | None:
     if launch.mode != RunMode.MULTIRUN:
         return _single_run(config, launch)
     with importing():
-        from measureprop.app.sweep import run_sweep_job
+        from measureprop.app.sweep_job import run_sweep_job
 
     return run_sweep_job(config, launch)
 

@@ -25,9 +25,8 @@ def control_points(points: Matrix, count: int) -> np.ndarray:
     if len(ordinary) < points.shape[0]:  # a wild row would drown the others' distances
         return ordinary[control_points(points[ordinary], count)]
     if not sp.issparse(points) and points.shape[1] > 16:
-        points = narrowed(
-            points, narrowing_unit(points), np.float32
-        )  # each choice streams all points
+        # Each choice streams all points.
+        points = narrowed(points, narrowing_unit(points), np.float32)
     norms = row_norms(points, squared=True)
     chosen = [int(np.argmin(norms - 2 * (points @ np.asarray(points.mean(axis=0)).ravel())))]
     nearest = np.full(len(norms), np.inf, norms.dtype)

@@ -1,0 +1,127 @@
+"""One job of a Hydra multirun, which fails alone and leaves its outcome in its folder."""
+
+from __future__ import annotations
+
+import json
+import logging
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from hydra.conf import HydraConf
+from omegaconf import DictConfig, OmegaConf
+
+from measureprop._checks import InputError
+from measureprop._storage import digest
+from measureprop._threads import thread_count
+from measureprop.app import console, record
+from measureprop.app.run import run
+from measureprop.app.schema import WITHOUT_EFFECT_ON_RESULTS, read_settings
+from measureprop.app.tracking import Store
+
+Outcome = dict[str, Any]
+PARENT_FILE = "parent.txt"
+OUTCOME_FILE = "outcome.json"
+OBJECTIVES = ("dev_accuracy", "cv_accuracy")
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def _core_slot(folder: Path, n_slots: int) -> Iterator[None]:
+    """submitit's local launcher starts all jobs at once; they take turns here."""
+    while True:
+        for slot in range(n_slots):
+            lock = FileLock(folder / f".slot-{slot}.lock", blocking=False)
+            try:
+                lock.acquire()
+            except Timeout:
+                continue
+            try:
+                yield
+            finally:
+                lock.release()
+            return
+        time.sleep(0.2)
+
+
+def _searches(launch: HydraConf) -> bool:
+    """Whether the sweeper chooses its jobs by what they return, as Optuna's does."""
+    return not launch.sweeper["_target_"].endswith("BasicSweeper")
+
+
+def _own_model_folder(wanted: str, sweep_folder: Path, job_number: int) -> str:
+    """The first job to ask for a folder gets it, and the others one with their number."""
+    folder = Path(wanted).expanduser().resolve()
+    claim = sweep_folder / f".model-{digest(str(folder))}"
+    with FileLock(f"{claim}.lock"):
+        if not claim.exists():
+            claim.write_text(str(job_number))
+        if claim.read_text() == str(job_number):
+            return wanted
+    own = f"{folder}-{job_number}"
+    logger.warning("Another job saves its model in %s, so this one uses %s.", wanted, own)
+    return own
+
+
+def _apart_from_seed(config: DictConfig) -> str:
+    """Hydra reads the YAML files anew for each job, so they can change during a sweep."""
+    names = [str(name) for name in config if name not in ("seed", *WITHOUT_EFFECT_ON_RESULTS)]
+    return digest(OmegaConf.to_yaml(OmegaConf.masked_copy(config, names)))
+
+
+def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
+    settings = read_settings(config)
+    options = settings.options
+    if _searches(launch) and options.load_model:
+        raise InputError("load_model fits nothing, so a search has nothing to optimise.")
+    sweep_folder = Path(launch.runtime.cwd, launch.sweep.dir)
+    if options.save_model:
+        options.save_model = _own_model_folder(options.save_model, sweep_folder, launch.job.num)
+    launcher = launch.launcher["_target_"]
+    with ExitStack() as stack:
+        if "submitit" in launcher and launcher.endswith("LocalLauncher"):
+            options.threads = options.threads or launch.launcher.cpus_per_task or 1
+            stack.enter_context(
+                _core_slot(sweep_folder, thread_count(None) // options.threads or 1)
+            )
+        if launcher.endswith("BasicLauncher"):
+            stack.enter_context(console.progress_bars())
+        return run(
+            settings,
+            Path(launch.runtime.output_dir),
+            Store(settings.results_dir),
+            parent=(sweep_folder / PARENT_FILE).read_text(),
+            skip_finished=not options.force,
+            needs_objective=_searches(launch),
+        )
+
+
+def _objective(metrics: dict[str, float], launch: HydraConf) -> float:
+    """An accuracy, or for a sweeper that minimises its error. A failed job has the worst."""
+    accuracy = next((metrics[name] for name in OBJECTIVES if name in metrics), 0.0)
+    minimises = "minimize" in str(launch.sweeper.get("direction", ""))
+    return 1 - accuracy if minimises else accuracy
+
+
+def run_sweep_job(config: DictConfig, launch: HydraConf) -> float:
+    """Run one job, and leave its outcome in its folder. Returns its objective."""
+    overrides = dict(override.partition("=")[::2] for override in launch.overrides.task)
+    outcome: Outcome = {"overrides": overrides, "config": _apart_from_seed(config)}
+    try:
+        result = _run_job(config, launch)
+    except Exception as error:
+        outcome["error"] = console.explain(error) or traceback.format_exc()
+        line = f"failed: {outcome['error']}"
+    else:
+        outcome.update(metrics=result["metrics"], caveat=result["data"]["caveat"])
+        scores = {k: v for k, v in result["metrics"].items() if k.endswith("accuracy")}
+        line = ", ".join(f"{name} {value:.4f}" for name, value in scores.items()) or "done"
+        if result.get("skipped"):
+            line = f"skipped, as it has finished before: {line}"
+    console.out.print(f"#{launch.job.num} {' '.join(launch.overrides.task)}: {line}")
+    (Path(launch.runtime.output_dir) / OUTCOME_FILE).write_text(json.dumps(outcome), "utf-8")
+    return _objective(outcome.get("metrics", {}), launch)
