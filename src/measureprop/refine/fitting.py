@@ -1,0 +1,76 @@
+"""Choosing a decoder's settings on labels that the method did not see."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+from measureprop.posterior import Posterior
+from measureprop.refine.calibration import fit_weights, views_of
+from measureprop.refine.decoder import Decoder
+from measureprop.refine.phonotactics import Phonotactics
+from measureprop.refine.sequences import edit_distance, runs, spelled
+
+SCALES = (0.3, 0.5, 0.8)
+BALANCES = (0.3, 0.6, 0.9)
+LEAST_RUN = 20
+LEAST_RUN_FRAMES = 500
+MOST_RUN = 2000
+MOST_RUN_FRAMES = 20_000
+MOST_WEIGHED_VALUES = 100_000  # rows x classes; a handful of weights needs no more
+
+
+def _every(n_rows: int, n_classes: int) -> slice:
+    """An even sample."""
+    return slice(None, None, max(1, n_rows // max(MOST_WEIGHED_VALUES // n_classes, 500)))
+
+
+def _stretches(follows: np.ndarray, is_held_out: np.ndarray) -> list[slice]:
+    """Spread over all the held-out frames, however long their recordings are."""
+    pieces = [
+        slice(start, min(start + MOST_RUN, run.stop))
+        for run in runs(follows, is_held_out)
+        for start in range(run.start, run.stop - LEAST_RUN + 1, MOST_RUN)
+    ]
+    n_frames = sum(piece.stop - piece.start for piece in pieces)
+    return pieces[:: -(-n_frames // MOST_RUN_FRAMES)] if n_frames >= LEAST_RUN_FRAMES else []
+
+
+def fit_decoder(
+    posterior: Posterior,
+    phonotactics: Phonotactics,
+    held_out: np.ndarray,
+    follows: np.ndarray,
+    shortest: int,
+) -> Decoder:
+    """`held_out` has places in `posterior.classes`, and -1 for all other rows."""
+    n_classes = len(posterior.classes)
+    rows = np.flatnonzero(held_out >= 0)
+    rows = rows[_every(len(rows), n_classes)]
+    views = views_of(posterior.log_odds(rows), np.log(phonotactics.prior))
+    usual = Decoder(phonotactics=phonotactics, frame_weights=fit_weights(views, held_out[rows]))
+    stretches = _stretches(follows, held_out >= 0)
+    if not stretches:
+        return usual
+
+    n_states = int(np.clip(shortest, 1, LEAST_RUN))
+    calibrated = [usual.calibrated(posterior.log_odds(stretch)) for stretch in stretches]
+    truths = [held_out[stretch] for stretch in stretches]
+    truth = np.concatenate(truths)
+    n_segments = sum(len(spelled(labels)) for labels in truths)
+
+    def errors(decoder: Decoder) -> float:
+        """The share of wrong frames plus the phone error rate."""
+        guesses = [decoder.path(frames, n_states) // n_states for frames in calibrated]
+        n_edits = sum(map(edit_distance, truths, guesses))
+        return np.mean(np.concatenate(guesses) != truth) + n_edits / n_segments
+
+    grid = product(SCALES, BALANCES)
+    best = min(
+        (replace(usual, scale=scale, balance=balance) for scale, balance in grid), key=errors
+    )
+    views = np.concatenate([best.sequence_views(frames, n_states) for frames in calibrated], axis=1)
+    sample = _every(len(truth), n_classes)
+    return replace(best, sequence_weights=fit_weights(views[:, sample], truth[sample]))

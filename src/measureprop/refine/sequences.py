@@ -1,0 +1,49 @@
+"""Runs of consecutive frames, and how two labellings of one compare."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+
+def runs(follows: np.ndarray, within: np.ndarray) -> list[slice]:
+    """The longest stretches of consecutive frames that lie wholly in the mask `within`."""
+    joined = follows[1:] & within[1:] & within[:-1]
+    starts = np.flatnonzero(within & np.append(True, ~joined))
+    stops = np.flatnonzero(within & np.append(~joined, True)) + 1
+    return [slice(*ends) for ends in zip(starts.tolist(), stops.tolist(), strict=True)]
+
+
+def runs_touching(follows: np.ndarray, wanted: np.ndarray) -> list[slice]:
+    """The whole stretches of consecutive frames that hold any of the mask `wanted`."""
+    starts = [0, *(np.flatnonzero(~follows[1:]) + 1).tolist(), len(follows)]
+    return [slice(start, stop) for start, stop in pairwise(starts) if wanted[start:stop].any()]
+
+
+def boundaries(labels: np.ndarray) -> np.ndarray:
+    """The first frames of all segments but the first."""
+    return np.flatnonzero(labels[1:] != labels[:-1]) + 1
+
+
+def spelled(labels: np.ndarray) -> list[int]:
+    """One label for each segment."""
+    return labels[np.append(0, boundaries(labels))].tolist()
+
+
+def edit_distance(truth: np.ndarray, guess: np.ndarray) -> int:
+    """Between the segments of two labellings of the same frames."""
+    return Levenshtein.distance(spelled(truth), spelled(guess))
+
+
+def n_matched(first: np.ndarray, second: np.ndarray, tolerance: int) -> int:
+    """How many of two sorted lists of boundaries can be paired, each at most once."""
+    count = place = 0
+    for boundary in first:
+        while place < len(second) and second[place] < boundary - tolerance:
+            place += 1
+        if place < len(second) and second[place] <= boundary + tolerance:
+            count += 1
+            place += 1
+    return count
