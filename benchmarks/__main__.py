@@ -27,7 +27,7 @@ USUAL = (
     "speech",
     "projection",
 )
-LONG = ("release", "paging", "pipeline", "giant")
+LONG = ("phones", "release", "paging", "pipeline", "giant")
 MET = {None: "", True: "yes", False: "**no**"}
 
 

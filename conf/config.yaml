@@ -12,6 +12,7 @@ defaults:
 
 fraction: 0.05 # the share of the label pool that keeps its labels
 labels_per_class: null # if set, overrides fraction
+draw: rows # or utterances: what fraction is a share of
 seed: 0 # the label draw and any random split; never the graph
 threads: null # null: all cores
 results_dir: results
@@ -19,6 +20,7 @@ cache_dir: null # null: <results_dir>/cache
 memory_limit: null # such as 8GB; null: three quarters of the machine's memory
 checkpoint_seconds: 600 # null: no checkpoints
 export: true # write labels for the user's own speech or table
+decoder: sequence # for speech; min_duration: the method's own probabilities, in segments no shorter than that
 suggest: 0 # how many rows or stretches to propose for labelling
 save_model: null # a folder to write the fitted model to
 load_model: null # a saved model to apply instead of fitting

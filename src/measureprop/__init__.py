@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         S3PCM,
         MeasurePropagation,
         PoissonLearning,
+        SelfTrained,
         SquaredLossPropagation,
         suggest_labels,
     )
@@ -29,6 +30,7 @@ __all__ = [
     "PoissonLearning",
     "Posterior",
     "Runtime",
+    "SelfTrained",
     "SquaredLossPropagation",
     "UnreachedWarning",
     "suggest_labels",

@@ -58,11 +58,15 @@ class ContextRows(LazyRows):
         return len(self.centres), self.frames.shape[1] * (2 * self.context + 1)
 
     def __getitem__(self, rows: Index) -> np.ndarray:
+        return self.around(rows, np.arange(-self.context, self.context + 1))
+
+    def around(self, rows: Index, distances: np.ndarray) -> np.ndarray:
+        """The frames at these distances from each row's own, side by side."""
         centres = self.centres[rows]
         utterance = np.searchsorted(self.offsets, centres, side="right")[:, None]
-        window = centres[:, None] + np.arange(-self.context, self.context + 1)
+        window = centres[:, None] + distances
         window = np.clip(window, self.offsets[utterance - 1], self.offsets[utterance] - 1)
-        return self.frames[window].reshape(len(centres), self.shape[1])
+        return self.frames[window].reshape(len(centres), len(distances) * self.frames.shape[1])
 
 
 @dataclass

@@ -36,6 +36,7 @@ def test_the_main_job_and_its_record(run, results_dir, monkeypatch):
     assert {file.path for file in client.list_artifacts(run_id)} == {
         "confusion.png",
         "convergence.png",
+        "phones.csv",
         "result.json",
     }
 

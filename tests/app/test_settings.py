@@ -20,10 +20,8 @@ def test_every_config_composes():
 
 def test_every_tuned_file_is_reached():
     for name in choices("tuned"):
-        overrides = [
-            f"{key}={value}"
-            for key, value in zip(("features", "method"), name.split("_", 1), strict=True)
-        ]
+        features = max((kind for kind in choices("features") if name.startswith(kind)), key=len)
+        overrides = [f"features={features}", f"method={name.removeprefix(features + '_')}"]
         assert (
             compose_settings(overrides).options != compose_settings([*overrides, "~tuned"]).options
         )

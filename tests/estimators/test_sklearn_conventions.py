@@ -16,7 +16,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from measureprop import BNSM, S3PCM, MeasurePropagation, PoissonLearning, SquaredLossPropagation
+from measureprop import (
+    BNSM,
+    S3PCM,
+    MeasurePropagation,
+    PoissonLearning,
+    SelfTrained,
+    SquaredLossPropagation,
+)
 from measureprop.estimators import SupervisedMLP
 
 ESTIMATORS = [
@@ -26,6 +33,7 @@ ESTIMATORS = [
     PoissonLearning(),
     BNSM(),
     S3PCM(),
+    SelfTrained(hidden_units=24, n_steps=40, round_steps=20, n_rounds=1, noise=0.3, random_state=0),
     SupervisedMLP(hidden_units=32, n_updates=150, random_state=0),
 ]
 pytestmark = pytest.mark.filterwarnings("ignore::measureprop.UnreachedWarning")

@@ -84,6 +84,8 @@ def test_wav2vec2_states_lie_on_the_frame_grid():
         for shift in (-1, 0, 1)
     ]
     assert np.argmax(agreement) == 1 and agreement[1] > 0.9
+    both = Wav2Vec2(layer=[1, 4]).extract(SPEECH, 2)
+    assert_allclose(both[:, 768:], frames, atol=0.01)
     with pytest.raises(InputError, match="at most 12"):
         Wav2Vec2(layer=13).extract(SPEECH, 2)
 

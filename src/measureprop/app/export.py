@@ -13,11 +13,12 @@ from measureprop.app.report import Report
 from measureprop.datasets.dataset import Dataset, Origin
 from measureprop.datasets.speech.frames import read_recording
 from measureprop.datasets.speech.output import SpeechOrigin
-from measureprop.datasets.splits import POOL, UNLABELED
+from measureprop.datasets.splits import POOL, TEST, UNLABELED
 from measureprop.datasets.table.output import TableOrigin, write_table
 from measureprop.estimators import suggest_labels
 from measureprop.graph.graph import Graph
 from measureprop.posterior import Posterior
+from measureprop.speech.segments import merge_frames
 
 logger = logging.getLogger(__name__)
 
@@ -29,12 +30,29 @@ def _numbered_rows(dataset: Dataset) -> TableOrigin:
     return TableOrigin({"row": np.arange(len(given))}, given)
 
 
-def _utterance(origin: SpeechOrigin, posterior: Posterior) -> Figure:
-    index = origin.wanted[0]
-    probabilities, segments = origin.labelled(index, posterior)
+def _utterance(
+    origin: SpeechOrigin, index: int, posterior: Posterior, truth: np.ndarray | None = None
+) -> Figure:
+    """`truth` names the class of each of the recording's frames."""
+    probabilities, segments = origin.labelled(index, posterior, whole=truth is not None)
     confidence = probabilities.max(axis=1) if posterior.has_probabilities else None
     samples, rate = read_recording(origin.store.recordings[index])
-    return plots.utterance(samples, rate, segments, origin.store.centres(index), confidence)
+    centres = origin.store.centres(index)
+    tiers = {"model": segments}
+    if truth is not None:
+        span = (0, len(samples) / rate)
+        tiers["true"] = merge_frames(truth, np.ones(len(truth)), centres, span)
+    return plots.utterance(samples, rate, tiers, centres, confidence)
+
+
+def draw_test_utterance(decoded: Posterior, dataset: Dataset, report: Report) -> None:
+    """The first one, with its true phones."""
+    origin = dataset.origin
+    assert isinstance(origin, SpeechOrigin) and dataset.groups is not None
+    index = int(dataset.groups[np.argmax(dataset.split == TEST)])
+    truth = np.append(dataset.classes, "")[dataset.labels[dataset.groups == index]]
+    title = f"Model-labelled and true phones of {printable(origin.store.recordings[index].name)}"
+    report.picture("test_utterance", title, lambda: _utterance(origin, index, decoded, truth))
 
 
 def write_predictions(posterior: Posterior, dataset: Dataset, report: Report) -> None:
@@ -48,8 +66,11 @@ def write_predictions(posterior: Posterior, dataset: Dataset, report: Report) ->
     origin = origin or _numbered_rows(dataset)
     report.outputs["predictions"] = str(origin.write_predictions(report.folder, posterior))
     if isinstance(origin, SpeechOrigin):
-        name = printable(origin.store.recordings[origin.wanted[0]].name)
-        report.picture("utterance", f"Model-labelled {name}", lambda: _utterance(origin, posterior))
+        index = origin.wanted[0]
+        name = printable(origin.store.recordings[index].name)
+        report.picture(
+            "utterance", f"Model-labelled {name}", lambda: _utterance(origin, index, posterior)
+        )
 
 
 def write_suggestions(

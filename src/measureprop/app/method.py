@@ -241,6 +241,7 @@ class Method:
             "graph": graph,
             "runtime": runtime,
             "groups": None if dataset.groups is None else dataset.groups[rows],
+            "follows": None if self._is_supervised else dataset.follows,
             "callback": history.add if history and self._is_ours else None,
         }
         extras = {k: v for k, v in offered.items() if v is not None and self._fit_takes(k)}

@@ -23,9 +23,11 @@ from measureprop.datasets.dataset import Dataset
 from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.saved import decode, encode
 from measureprop.posterior import Posterior
+from measureprop.refine.decoder import Decoder
+from measureprop.refine.phonotactics import Phonotactics
 from measureprop.runtime import Runtime
 
-MODEL_VERSION = 2  # 1 had no outside classifiers, merged no copies, and kept no `reached`
+MODEL_VERSION = 2  # 1 had no outside classifiers, merged copies, `reached` or decoder
 logger = logging.getLogger(__name__)
 
 
@@ -39,6 +41,7 @@ class SavedModel:
     n_columns: int
     features: Features
     preprocessing: dict[str, Any]
+    decoder: Decoder | None
 
     def posterior_of(self, rows: Rows, runtime: Runtime) -> Posterior:
         if rows.shape[1] != self.n_columns:
@@ -47,6 +50,31 @@ class SavedModel:
                 f"but these have {rows.shape[1]}."
             )
         return self.predictor.posterior(rows, self.classes, runtime)
+
+
+def _decoder_parts(decoder: Decoder) -> dict[str, Any]:
+    """These names are the file format, whatever the classes call them."""
+    return {
+        "prior": decoder.phonotactics.prior,
+        "mean_frames": decoder.phonotactics.mean_frames,
+        "bigram": decoder.phonotactics.bigram,
+        "frame_weights": decoder.frame_weights,
+        "scale": decoder.scale,
+        "balance": decoder.balance,
+        "sequence_weights": decoder.sequence_weights,
+    }
+
+
+def _build_decoder(parts: dict[str, Any]) -> Decoder:
+    return Decoder(
+        phonotactics=Phonotactics(
+            prior=parts["prior"], mean_frames=parts["mean_frames"], bigram=np.array(parts["bigram"])
+        ),
+        frame_weights=parts["frame_weights"],
+        scale=parts["scale"],
+        balance=parts["balance"],
+        sequence_weights=parts["sequence_weights"],
+    )
 
 
 def _holds_only_a_model(folder: Path) -> bool:
@@ -69,7 +97,9 @@ def check_destination(path: str) -> Path:
     return folder
 
 
-def save_model(path: str, fitted: Fitted, dataset: Dataset, settings: Settings) -> Path:
+def save_model(
+    path: str, fitted: Fitted, decoder: Decoder | None, dataset: Dataset, settings: Settings
+) -> Path:
     """Returns the model's folder."""
     folder = check_destination(path)
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -77,6 +107,7 @@ def save_model(path: str, fitted: Fitted, dataset: Dataset, settings: Settings) 
         "predictor": fitted.predictor,
         "classes": fitted.posterior.classes,
         "learnt": dataset.preprocessing,
+        "decoder": decoder and _decoder_parts(decoder),
     }
     with (
         FileLock(folder.with_name(f".{folder.name}.lock")),
@@ -117,6 +148,7 @@ def load_model(path: str, settings: Settings) -> SavedModel:
     entry = read_entry(Path(path).expanduser(), "model", MODEL_VERSION)
     features = _features_of(path, entry.info, settings)
     content = decode(entry.info["content"], entry)
+    decodes = content.get("decoder") and settings.options.decoder == "sequence"
     return SavedModel(
         method=entry.info["method"],
         predictor=content["predictor"],
@@ -124,4 +156,5 @@ def load_model(path: str, settings: Settings) -> SavedModel:
         n_columns=entry.info["n_columns"],
         features=features,
         preprocessing=content["learnt"],
+        decoder=_build_decoder(content["decoder"]) if decodes else None,
     )

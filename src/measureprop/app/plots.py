@@ -164,27 +164,37 @@ def _draw_spectrogram(axes: Axes, samples: np.ndarray, rate: int) -> None:
     axes.set(ylabel="kHz", ylim=(0, min(8, highest)))
 
 
+def _draw_tier(axes: Axes, segments: Sequence[ScoredSegment], start: float, end: float) -> None:
+    for segment in segments:
+        if segment.start < end and segment.end > start:
+            axes.axvline(segment.start - start, color="0.6", linewidth=0.6)
+            centre = (max(segment.start, start) + min(segment.end, end)) / 2 - start
+            label = _literal(segment.label)
+            axes.text(centre, 0.5, label, ha="center", va="center", fontsize=8, rotation=90)
+
+
 def utterance(
     samples: np.ndarray,
     rate: int,
-    segments: Sequence[ScoredSegment],
+    tiers: dict[str, list[ScoredSegment]],
     centres: np.ndarray,
     confidence: np.ndarray | None,
 ) -> Figure:
-    """The first seconds of a recording: its spectrogram, its labels and their confidence."""
-    samples = samples[: int(PICTURE_SECONDS * rate)]
-    end = len(samples) / rate
+    """A few seconds from where the first tier starts: spectrogram, labels and confidence."""
+    first = next(iter(tiers.values()))
+    start = max(0, min(first[0].start if first else 0, len(samples) / rate - PICTURE_SECONDS))
+    samples = samples[int(start * rate) :][: int(PICTURE_SECONDS * rate)]
+    end = start + len(samples) / rate
     figure = Figure((13, 5.5), layout="constrained")
-    top, middle, bottom = figure.subplots(3, sharex=True, height_ratios=[5, 1, 2])
+    heights = [5, *[1] * len(tiers), 2]
+    top, *middle, bottom = figure.subplots(len(heights), sharex=True, height_ratios=heights)
     _draw_spectrogram(top, samples, rate)
-    for segment in segments:
-        if segment.start < end:
-            middle.axvline(segment.start, color="0.6", linewidth=0.6)
-            centre = (segment.start + min(segment.end, end)) / 2
-            label = _literal(segment.label)
-            middle.text(centre, 0.5, label, ha="center", va="center", fontsize=8, rotation=90)
-    middle.set(yticks=[], ylabel="label")
+    for axes, (name, segments) in zip(middle, tiers.items(), strict=True):
+        _draw_tier(axes, segments, start, end)
+        axes.set(yticks=[], ylabel=name)
     if confidence is not None:
-        bottom.plot(centres[centres < end], confidence[centres < end])
-    bottom.set(xlabel="seconds", ylabel="confidence", xlim=(0, end), ylim=(0, 1))
+        shown = (start <= centres) & (centres < end)
+        bottom.plot(centres[shown] - start, confidence[shown])
+    unit = f"seconds after {start:.1f}" if start else "seconds"
+    bottom.set(xlabel=unit, ylabel="confidence", xlim=(0, end - start), ylim=(0, 1))
     return figure

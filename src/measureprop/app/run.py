@@ -12,7 +12,7 @@ import numpy as np
 from measureprop._checks import InputError
 from measureprop._progress import stage, timing_stages
 from measureprop._threads import limit_threads
-from measureprop.app import export, record, training
+from measureprop.app import decoding, export, record, training
 from measureprop.app.budget import labels_everything
 from measureprop.app.cluster import ALONE, Cluster
 from measureprop.app.evaluate import label_agreement
@@ -26,11 +26,8 @@ from measureprop.app.schema import Settings
 from measureprop.app.task import Task, budget_for, load_dataset
 from measureprop.datasets.dataset import Dataset
 from measureprop.datasets.draws import given_labels
-from measureprop.datasets.speech.output import SpeechOrigin
 from measureprop.datasets.speech.partly_labelled import PartlyLabelledSpeech
 from measureprop.datasets.splits import UNLABELED
-from measureprop.posterior import Posterior
-from measureprop.refine.duration import with_minimum_duration
 from measureprop.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -42,6 +39,8 @@ logger = logging.getLogger(__name__)
 def refuse_the_impossible(settings: Settings, cluster: Cluster) -> None:
     """Whatever the settings alone show that the run could not give."""
     options, method, source = settings.options, settings.method, settings.source
+    if options.draw == "utterances" and options.labels_per_class:
+        raise InputError("draw=utterances goes with fraction, not with labels_per_class.")
     if options.load_model:
         cluster.refuse("load_model")
         if options.save_model or options.suggest or options.tune.has_grid:
@@ -58,14 +57,6 @@ def refuse_the_impossible(settings: Settings, cluster: Cluster) -> None:
         method.require_probabilities("suggest")
     if options.export and isinstance(source, PartlyLabelledSpeech) and source.posteriors != "none":
         method.require_probabilities("Writing posteriors (dataset.posteriors=none omits them)")
-
-
-def refined(posterior: Posterior, dataset: Dataset) -> Posterior:
-    """What is exported, as against what the method answered."""
-    origin = dataset.origin
-    if isinstance(origin, SpeechOrigin) and origin.wanted:
-        return with_minimum_duration(posterior, origin.sequences(), origin.min_frames)
-    return posterior
 
 
 def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
@@ -88,23 +79,34 @@ def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
     with stage("fit"):
         fitted = method.fit(dataset, y, graph, runtime, history=history)
     with stage("evaluate"):
-        training.score(task, fitted, y, report)
+        outside = training.score(task, fitted, y, report)
         if runtime.rank == 0:
             training.describe_fit(task, fitted, graph, y, history, report)
+    decoder = decoding.choose_decoder(
+        task,
+        fitted.posterior,
+        y,
+        lambda fewer: method.fit(dataset, fewer, graph, runtime).posterior,
+    )
+    if runtime.rank == 0:
+        decoding.score_segments(dataset, fitted.posterior, outside, decoder, report)
 
     if labels_everything(settings, dataset) and np.sum(dataset.split != UNLABELED) > len(given):
         del fitted  # makes room
         y = given_labels(dataset, np.flatnonzero(dataset.split != UNLABELED))
         with stage("refit"):
             fitted = method.fit(dataset, y, graph, runtime)
+        decoder = decoding.recounted(decoder, dataset, y, fitted.posterior)
     if runtime.rank:
         return
 
     with stage("export"):
         if exports:
-            export.write_predictions(refined(fitted.posterior, dataset), dataset, report)
+            exported = decoding.for_export(fitted.posterior, decoder, dataset)
+            export.write_predictions(exported, dataset, report)
         if options.save_model:
-            report.outputs["model"] = str(save_model(options.save_model, fitted, dataset, settings))
+            folder = save_model(options.save_model, fitted, decoder, dataset, settings)
+            report.outputs["model"] = str(folder)
         if options.suggest:
             export.write_suggestions(fitted.posterior, dataset, y, graph, options.suggest, report)
 
@@ -117,7 +119,8 @@ def apply_and_export(model: SavedModel, dataset: Dataset, runtime: Runtime, repo
     if agreement is not None:
         report.metrics["label_agreement"] = agreement
     with stage("export"):
-        export.write_predictions(refined(posterior, dataset), dataset, report)
+        exported = decoding.for_export(posterior, model.decoder, dataset)
+        export.write_predictions(exported, dataset, report)
 
 
 def take_part(settings: Settings, cluster: Cluster) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException
@@ -72,6 +72,8 @@ class Options(BaseModel):
     corpus_nu_grid: list[float] | None = None
     fraction: Annotated[float, Field(gt=0, le=1, strict=True)]
     labels_per_class: Count | None
+    draw: Literal["rows", "utterances"] = "rows"
+    decoder: Literal["sequence", "min_duration"] = "sequence"
     seed: Annotated[int, Field(ge=0, lt=2**32, strict=True)]
     threads: Count | None
     results_dir: str

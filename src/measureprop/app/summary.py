@@ -74,6 +74,18 @@ def _solver_line(metrics: dict[str, float]) -> str:
     return line
 
 
+def _segments_line(metrics: dict[str, float]) -> str:
+    names = {
+        "decoded_accuracy": "accuracy",
+        "phone_error_rate": "phone error rate",
+        "boundary_f1": "boundary F1",
+        "calibration_error": "calibration error",
+    }
+    return ", ".join(
+        f"{text} {metrics[name]:.4f}" for name, text in names.items() if name in metrics
+    )
+
+
 def _repeat_lines(repeats: dict[str, Any]) -> dict[str, str]:
     earlier = [f"{name} was {value:.4f}" for name, value in repeats["scores"].items()]
     return {
@@ -101,6 +113,8 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
     for name in SCORES:
         if name in metrics:
             lines[name.replace("_", " ")] = f"{metrics[name]:.4f}"
+    if "decoded_accuracy" in metrics:
+        lines["test segments"] = _segments_line(metrics)
     if "repeats" in result:
         lines |= _repeat_lines(result["repeats"])
     lines["seconds"] = ", ".join(f"{name} {time:.1f}" for name, time in result["seconds"].items())

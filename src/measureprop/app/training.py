@@ -16,6 +16,7 @@ from measureprop.app.tuning import Cell, try_grid
 from measureprop.datasets.draws import draw_labelled
 from measureprop.datasets.splits import DEV
 from measureprop.graph.graph import Graph
+from measureprop.posterior import Posterior
 from measureprop.propagation import MeasureSolution
 from measureprop.runtime import Runtime
 
@@ -31,6 +32,7 @@ def draw(task: Task, report: Report) -> np.ndarray:
         fraction=options.fraction,
         labels_per_class=options.labels_per_class,
         seed=options.seed,
+        whole_groups=options.draw == "utterances",
     )
     missed = np.delete(dataset.classes, np.unique(dataset.labels[given])).tolist()
     if missed:
@@ -89,14 +91,17 @@ def describe_fit(
         report.picture("convergence", "Convergence", lambda: plots.convergence(history.steps))
 
 
-def score(task: Task, fitted: Fitted, y: np.ndarray, report: Report) -> None:
-    """Accuracy on dev and test. All ranks take part, as they share the test rows' search."""
+def score(task: Task, fitted: Fitted, y: np.ndarray, report: Report) -> Posterior | None:
+    """Accuracy on dev and test. All ranks take part, as they share the test rows' search.
+
+    Returns the answer for the test rows outside the graph, if there are any.
+    """
     dataset = task.dataset
     outside = None
     if dataset.outside_rows is not None:
         outside = fitted.posterior_of(dataset.outside_rows, task.runtime)
     if task.runtime.rank:
-        return
+        return None
     dev = np.flatnonzero(dataset.split == DEV)
     if len(dev):
         report.metrics["dev_accuracy"] = accuracy_on(fitted.posterior, dataset, dev)
@@ -106,6 +111,7 @@ def score(task: Task, fitted: Fitted, y: np.ndarray, report: Report) -> None:
         report.findings["test_rows"] = tested.n_rows
         report.picture("confusion", "Test confusions", lambda: plots.confusion_matrix(*tested))
     _draw_regions(task, fitted, y, report)
+    return outside
 
 
 def _draw_regions(task: Task, fitted: Fitted, y: np.ndarray, report: Report) -> None:

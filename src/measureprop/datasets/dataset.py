@@ -106,6 +106,7 @@ class Dataset:
     tests_on_hidden: bool = False  # pool rows that a draw leaves unlabelled are the test set
     outside_rows: Rows | None = None  # test rows that stay out of the graph
     outside_labels: np.ndarray | None = None
+    outside_follows: np.ndarray | None = None
     scored_as: np.ndarray | None = None  # each class's name when scoring
     groups: np.ndarray | None = None  # each row's utterance, or the like
     follows: np.ndarray | None = None  # whether a row is the next frame after the row before

@@ -128,6 +128,7 @@ class Timit:
             },
             outside_rows=store.rows(outside),
             outside_labels=labels[outside],
+            outside_follows=store.follows(outside),
             scored_as=np.array([FOLD_48_TO_39.get(phone, phone) for phone in PHONES_48]),
             groups=store.recording_of(inside),
             follows=store.follows(inside),

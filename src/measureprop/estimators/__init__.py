@@ -7,6 +7,7 @@ from measureprop.estimators.propagation import (
     PoissonLearning,
     SquaredLossPropagation,
 )
+from measureprop.estimators.self_trained import SelfTrained
 from measureprop.estimators.suggest import suggest_labels
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "S3PCM",
     "MeasurePropagation",
     "PoissonLearning",
+    "SelfTrained",
     "SquaredLossPropagation",
     "SupervisedMLP",
     "suggest_labels",

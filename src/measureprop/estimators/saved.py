@@ -15,6 +15,8 @@ import scipy.sparse as sp
 from measureprop._checks import InputError
 from measureprop._rows import ContextRows, LazyRows
 from measureprop._storage import Entry, Writer
+from measureprop.estimators.fusion import Fusion
+from measureprop.estimators.noisy_network import NoisyNetwork
 from measureprop.estimators.outside import OutsideClassifier
 from measureprop.estimators.predictors import KernelExpansion, Network
 from measureprop.estimators.prior import ClassifierPrior
@@ -158,6 +160,12 @@ CODECS = {
         hidden_bias="hidden_bias",
         output_weights="output_weights",
         output_bias="output_bias",
+    ),
+    "noisy_network": _by_attributes(
+        NoisyNetwork, mean="mean", scale="scale", widths="widths", parameters="parameters"
+    ),
+    "fusion": _by_attributes(
+        Fusion, network="network", window="window", vote="vote", graph_weight="graph_weight"
     ),
     "kernel_expansion": _by_attributes(
         KernelExpansion,

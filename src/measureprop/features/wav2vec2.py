@@ -23,18 +23,25 @@ MARGIN_FRAMES = 100  # heard on both sides of a chunk, then dropped
 
 @dataclass(frozen=True, kw_only=True)
 class Wav2Vec2(FrameFeatures):
-    """The states after one layer of a Hugging Face model, given by its name or its folder."""
+    """The states after a layer of a Hugging Face model, or after several, side by side."""
 
     model: str = DEFAULT_MODEL
-    layer: int = 4
+    layer: int | list[int] = 4
     chunk_seconds: float = 15.0
 
     threads_itself: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_number("layer", self.layer, at_least=0, whole=True)
+        if not self._layers:
+            raise InputError("layer must name at least one.")
+        for layer in self._layers:
+            check_number("layer", layer, at_least=0, whole=True)
         check_number("chunk_seconds", self.chunk_seconds, at_least=1, at_most=28)
+
+    @property
+    def _layers(self) -> list[int]:
+        return self.layer if isinstance(self.layer, list) else [self.layer]
 
     @cached_property
     def _local_files(self) -> list[str]:
@@ -76,12 +83,12 @@ class Wav2Vec2(FrameFeatures):
         network = network.get_encoder() if network.config.is_encoder_decoder else network
         stack = getattr(network, "encoder", network)
         if hasattr(stack, "layers"):
-            if self.layer > len(stack.layers):
+            if max(self._layers) > len(stack.layers):
                 raise InputError(
                     f"layer must be at most {len(stack.layers)} for {self.model}; got {self.layer}."
                 )
             # One layer more than needed: some encoders normalise the output of their last.
-            stack.layers = stack.layers[: self.layer + 1]
+            stack.layers = stack.layers[: max(self._layers) + 1]
         return preprocess, network
 
     def prepare(self) -> None:
@@ -93,7 +100,8 @@ class Wav2Vec2(FrameFeatures):
         preprocess, network = self._network
         inputs = preprocess(samples, sampling_rate=self.sample_rate, return_tensors="pt")
         with torch.inference_mode():
-            return network(**inputs, output_hidden_states=True).hidden_states[self.layer][0].numpy()
+            states = network(**inputs, output_hidden_states=True).hidden_states
+        return np.hstack([states[layer][0].numpy() for layer in self._layers])
 
     @cached_property
     def _timing(self) -> tuple[float, float]:

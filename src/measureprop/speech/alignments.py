@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import numpy as np
 from measureprop._checks import InputError
 from measureprop._text import composed, read_text
 from measureprop.speech import label_lines, textgrid
+from measureprop.speech.filling import without_model_labels
 from measureprop.speech.label_lines import Line
 from measureprop.speech.segments import UNREACHED, Segment
 
@@ -48,7 +49,9 @@ class Alignment:
     segments: list[Segment]
     rate: float | None  # steps of time in a second; None for whole numbers, which don't say
     name: str | None = None  # the recording, in a file that holds several
-    tier: str | None = None
+    tier: str | None = None  # without any speaker's name
+    tiers: list[textgrid.Tier] = field(default_factory=list)  # all of a TextGrid's
+    tier_to_fill: str = "phones"
 
     def __post_init__(self) -> None:
         self.segments = [Segment(start, end, _plain(label)) for start, end, label in self.segments]
@@ -141,6 +144,17 @@ def _of_channel(
     return [segment for own in names if own.lower() == name for segment in channels[own]]
 
 
+def _of_textgrid(text: str, path: Path, wanted: str | None) -> Alignment:
+    tiers = textgrid.read_tiers(text, path)
+    chosen = textgrid.chosen_tiers(tiers, wanted, path)
+    given = [without_model_labels(tier, tiers) for tier in chosen]
+    kept = [given[chosen.index(tier)] if tier in chosen else tier for tier in tiers]
+    kind = chosen[0].name.rpartition(" - ")[2]
+    segments = _of_all_speakers([tier.segments for tier in given])
+    tier_to_fill = chosen[0].name if len(chosen) == 1 else kind
+    return Alignment(path, segments, 1, tier=kind, tiers=kept, tier_to_fill=tier_to_fill)
+
+
 def _refuse_binary(path: Path) -> None:
     with suppress(OSError), path.open("rb") as file:
         if file.read(12) == b"ooBinaryFile":
@@ -172,9 +186,7 @@ def read_alignments(
     if not lines:
         return [Alignment(path, [], 1)]
     if textgrid.is_textgrid(texts[0]):
-        tiers = textgrid.chosen_tiers(textgrid.interval_tiers(text, path), tier, path)
-        segments = _of_all_speakers([chosen.segments for chosen in tiers])
-        return [Alignment(path, segments, 1, tier=tiers[0].name.rpartition(" - ")[2])]
+        return [_of_textgrid(text, path, tier)]
     if texts[0] == "#!MLF!#":
         entries = label_lines.mlf_entries(path, lines[1:])
         return [Alignment(path, segments, HTK_RATE, name) for name, segments in entries.items()]

@@ -1,4 +1,4 @@
-"""Reading the interval tiers of a TextGrid as Praat does: as a stream of numbers and strings.
+"""Reading the tiers of a TextGrid as Praat does: as a stream of numbers and strings.
 
 Everything else in the file is comment, so the long, short and chronological forms read alike.
 praatio, which writes our TextGrids, misreads signs and exponents and drops tiers of one name.
@@ -28,10 +28,11 @@ POINT = (float, str)
 
 
 class Tier(NamedTuple):
-    """An interval tier."""
+    """A point is a segment that ends where it starts."""
 
     name: str
     segments: list[Segment]
+    has_points: bool = False
 
 
 class _Tokens:
@@ -60,6 +61,13 @@ class _Tokens:
             raise self.damaged()
         return [self.waiting.popleft() for _ in kinds]
 
+    def extend(self, tier: Tier) -> None:
+        if tier.has_points:
+            time, label = self.take(*POINT)
+            tier.segments.append(Segment(time, time, label))
+        else:
+            tier.segments.append(Segment(*self.take(*INTERVAL)))
+
 
 def _tiers_in_turn(tokens: _Tokens) -> list[Tier]:
     _, kind = tokens.take(str, str)
@@ -67,46 +75,38 @@ def _tiers_in_turn(tokens: _Tokens) -> list[Tier]:
         raise InputError(f"{tokens.path} holds a Praat {kind}, not one TextGrid.")
     tokens.take(float, float)
     n_declared = tokens.take(float)[0] if tokens.waiting else 0
-    tiers = []
-    n_read = 0
-    while tokens.waiting or n_read < n_declared:
+    tiers: list[Tier] = []
+    while tokens.waiting or len(tiers) < n_declared:
         kind, name, _, _, size = tokens.take(str, str, float, float, float)
-        shape = INTERVAL if kind == "IntervalTier" else POINT
-        entries = []
-        while tokens.has(*shape):
-            entries.append(tokens.take(*shape))
-        if len(entries) < size or kind not in ("IntervalTier", "TextTier"):
+        tier = Tier(name, [], kind != "IntervalTier")
+        while tokens.has(*(POINT if tier.has_points else INTERVAL)):
+            tokens.extend(tier)
+        if len(tier.segments) < size or kind not in ("IntervalTier", "TextTier"):
             raise tokens.damaged()
-        if shape is INTERVAL:
-            tiers.append(Tier(name, [Segment(*entry) for entry in entries]))
-        n_read += 1
+        tiers.append(tier)
     return tiers
 
 
 def _tiers_by_time(tokens: _Tokens) -> list[Tier]:
     *_, n_declared = tokens.take(str, float, float, float)
-    tiers: dict[float, Tier | None] = {}
+    tiers: dict[float, Tier] = {}
     while len(tiers) < n_declared:
         kind, name, _, _ = tokens.take(str, str, float, float)
-        tiers[len(tiers) + 1] = Tier(name, []) if kind == "IntervalTier" else None
+        tiers[len(tiers) + 1] = Tier(name, [], kind != "IntervalTier")
     while tokens.waiting:
         (number,) = tokens.take(float)
         if number not in tiers:
             raise tokens.damaged()
-        tier = tiers[number]
-        if tier is None:
-            tokens.take(*POINT)
-        else:
-            tier.segments.append(Segment(*tokens.take(*INTERVAL)))
-    return [tier for tier in tiers.values() if tier is not None]
+        tokens.extend(tiers[number])
+    return list(tiers.values())
 
 
 def is_textgrid(first_line: str) -> bool:
     return "ooTextFile" in first_line or "Praat chronological TextGrid" in first_line
 
 
-def interval_tiers(text: str, path: Path) -> list[Tier]:
-    """In the file's order; point tiers are left out."""
+def read_tiers(text: str, path: Path) -> list[Tier]:
+    """In the file's order."""
     tokens = _Tokens(text, path)
     if tokens.has(str) and "chronological" in str(tokens.waiting[0]):
         tiers = _tiers_by_time(tokens)
@@ -131,6 +131,7 @@ def chosen_tiers(tiers: list[Tier], wanted: str | None, path: Path) -> list[Tier
     def kind_of(tier: Tier) -> str:
         return tier.name.rpartition(" - ")[2].strip().casefold()
 
+    tiers = [tier for tier in tiers if not tier.has_points]
     if wanted:
         chosen = [tier for tier in tiers if tier.name.casefold() == wanted.casefold()]
         chosen = chosen or [tier for tier in tiers if kind_of(tier) == wanted.casefold()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -19,19 +19,30 @@ from measureprop.datasets.speech.frames import FrameStore
 from measureprop.datasets.speech.matching import plain_key
 from measureprop.features.framing import STEP_SECONDS, frame_centres
 from measureprop.posterior import Posterior
+from measureprop.speech.filling import write_filled
 from measureprop.speech.segments import (
     UNREACHED,
     ScoredSegment,
+    Segment,
     ctm_lines,
     merge_frames,
     write_textgrid,
 )
+from measureprop.speech.textgrid import Tier
 
+Span = tuple[float, float]  # seconds
 SUGGESTED_SECONDS = 0.5
 
 
+class PartlyLabelled(NamedTuple):
+    """A recording's given segments, and the stretches that are still to be labelled."""
+
+    given: list[Segment]
+    gaps: list[Segment]
+
+
 class LabelledRecording(NamedTuple):
-    """Frames that aren't rows of the data set have zeros and no segment."""
+    """Frames that weren't to be labelled have zeros and no segment."""
 
     probabilities: np.ndarray
     segments: list[ScoredSegment]
@@ -46,22 +57,36 @@ class SpeechOrigin:
     wanted: list[int]  # the recordings to label
     min_duration: float = 0.03
     posteriors: str = "npy"
+    unfinished: dict[int, PartlyLabelled] = field(default_factory=dict)  # some of the wanted
 
     @property
     def min_frames(self) -> int:
         return int(np.ceil(self.min_duration / STEP_SECONDS - 1e-6))
 
-    def _sequences_of(self, index: int) -> list[slice]:
+    def _runs_of(self, index: int) -> list[slice]:
         first, stop = np.searchsorted(self.frames, self.store.offsets[index : index + 2])
         gaps = first + 1 + np.flatnonzero(np.diff(self.frames[first:stop]) > 1)
         return [slice(a, b) for a, b in pairwise([first, *gaps, stop]) if b > a]
 
-    def sequences(self) -> Iterator[slice]:
-        """The runs of rows that are consecutive frames of a wanted recording."""
-        for index in self.wanted:
-            yield from self._sequences_of(index)
+    def _stretches_of(self, index: int, *, whole: bool = False) -> Iterator[tuple[slice, Span]]:
+        """The runs of rows that are to be labelled, and their times."""
+        centres = self.store.centres(index)
+        offset = self.store.offsets[index]
+        if whole or index not in self.unfinished:
+            for rows in self._runs_of(index):
+                yield rows, self._span(index, self.frames[rows] - offset, centres)
+            return
+        for start, end, _ in self.unfinished[index].gaps:
+            first, stop = np.searchsorted(self.frames, offset + centres.searchsorted((start, end)))
+            if stop > first:
+                yield slice(first, stop), (start, end)
 
-    def _span(self, index: int, frames: np.ndarray, centres: np.ndarray) -> tuple[float, float]:
+    def sequences(self) -> Iterator[slice]:
+        """The runs of rows that are consecutive frames to label."""
+        for index in self.wanted:
+            yield from (rows for rows, _ in self._stretches_of(index))
+
+    def _span(self, index: int, frames: np.ndarray, centres: np.ndarray) -> Span:
         """A recording's first and last frames reach to its ends."""
         start = 0.0
         end = self.store.durations[index]
@@ -71,11 +96,14 @@ class SpeechOrigin:
             end = centres[frames[-1]] + STEP_SECONDS / 2
         return start, float(end)
 
-    def labelled(self, index: int, posterior: Posterior) -> LabelledRecording:
+    def labelled(
+        self, index: int, posterior: Posterior, *, whole: bool = False
+    ) -> LabelledRecording:
+        """`whole` includes the stretches that were given."""
         centres = self.store.centres(index)
         probabilities = np.zeros((len(centres), len(posterior.classes)), np.float32)
         segments = []
-        for rows in self._sequences_of(index):
+        for rows, span in self._stretches_of(index, whole=whole):
             frames = self.frames[rows] - self.store.offsets[index]
             probabilities[frames] = posterior.probabilities(rows)
             best = posterior.best(rows)
@@ -84,7 +112,6 @@ class SpeechOrigin:
                 confidence[:] = np.nan
             reached = posterior.reached[rows]
             labels = np.where(reached, posterior.classes[best].astype(str), UNREACHED)
-            span = self._span(index, frames, centres)
             segments += merge_frames(labels, confidence * reached, centres[frames], span)
         return LabelledRecording(probabilities, segments)
 
@@ -96,6 +123,15 @@ class SpeechOrigin:
             if len(set(keys)) == len(keys):
                 return keys
         return [quote(os.fsencode(name), safe="") for name in names]
+
+    def _write_textgrid(self, path: Path, index: int, segments: list[ScoredSegment]) -> None:
+        alignment = self.store.recordings[index].alignment
+        if alignment is None or index not in self.unfinished:
+            write_textgrid(path, segments)
+            return
+        tiers = alignment.tiers or [Tier(alignment.tier_to_fill, self.unfinished[index].given)]
+        duration = float(self.store.durations[index])
+        write_filled(path, tiers, alignment.tier_to_fill, segments, duration)
 
     def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
         folder = folder / "predictions"
@@ -110,7 +146,7 @@ class SpeechOrigin:
                     continue
                 name = self.store.recordings[index].name
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                write_textgrid(folder / f"{name}.TextGrid", segments)
+                self._write_textgrid(folder / f"{name}.TextGrid", index, segments)
                 ctm.write(ctm_lines(key, segments))
                 if self.posteriors == "npy":
                     np.save(folder / f"{name}.npy", probabilities)

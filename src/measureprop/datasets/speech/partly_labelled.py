@@ -14,21 +14,22 @@ from measureprop._storage import digest
 from measureprop._text import check_encoding, composed, warn_of_letter_case
 from measureprop.datasets.dataset import Context, Dataset
 from measureprop.datasets.speech.frames import FrameStore, load_frames
-from measureprop.datasets.speech.output import SpeechOrigin
+from measureprop.datasets.speech.output import PartlyLabelled, SpeechOrigin
 from measureprop.datasets.speech.recordings import Recording, listed, report_faults
 from measureprop.datasets.splits import DEV, POOL, TEST, UNLABELED
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.speech.alignments import frame_labels
 from measureprop.speech.segments import UNREACHED, Segment
 
-LONGEST_PAUSE = 3.0  # seconds; a longer empty stretch looks like speech that is yet to be labelled
+LONGEST_PAUSE = 5.0  # seconds; a longer empty stretch looks like speech that is yet to be labelled
+LEAST_TO_FILL = 0.5  # seconds; shorter gaps alone don't make a recording partly labelled
 NOTABLE_PAUSE_SHARE = 0.02
 logger = logging.getLogger(__name__)
 
 
 def _empty_stretches(segments: list[Segment], duration: float) -> list[Segment]:
     """Empty intervals, and the gaps that other formats leave in their place."""
-    filled = [segment for segment in segments if segment.label and segment.end > segment.start]
+    filled = [s for s in segments if s.label and s.end > s.start]
     starts = [0.0, *(segment.end for segment in filled)]
     ends = [*(segment.start for segment in filled), duration]
     gaps = (Segment(start, end, "") for start, end in zip(starts, ends, strict=True))
@@ -39,8 +40,7 @@ def _seconds(segments: list[Segment]) -> float:
     return sum(segment.end - segment.start for segment in segments)
 
 
-def _warn_of_pauses(empty: list[Segment], labelled_seconds: float) -> None:
-    pauses = [gap for gap in empty if gap.end - gap.start <= LONGEST_PAUSE]
+def _warn_of_pauses(pauses: list[Segment], labelled_seconds: float) -> None:
     if pauses and _seconds(pauses) >= NOTABLE_PAUSE_SHARE * labelled_seconds:
         logger.warning(
             "%d empty stretch(es) in the alignments, %.1f s in all, look like pauses. They count "
@@ -98,11 +98,12 @@ class PartlyLabelledSpeech:
 
     def _segments(
         self, store: FrameStore, rename: Callable[[str], str]
-    ) -> tuple[list[list[Segment]], list[str]]:
-        """Each recording's labelled segments, and the faults of those that were skipped."""
+    ) -> tuple[list[list[Segment]], dict[int, PartlyLabelled], list[str]]:
+        """Each recording's labelled segments, those with more to label, and any skipped faults."""
+        unfinished = {}
         alignments: list[list[Segment]] = []
         faults = []
-        empty = []
+        all_pauses = []
         barely_covered = []
         for index, recording in enumerate(store.recordings):
             try:
@@ -115,12 +116,18 @@ class PartlyLabelledSpeech:
                 barely_covered.append(
                     f"{recording.alignment.path}: {given[-1].end:.2f} of {duration:.2f} s"
                 )
-            known = (segment for segment in given if segment.label not in ("", UNREACHED))
+            known = [segment for segment in given if segment.label not in ("", UNREACHED)]
             renamed = [segment._replace(label=rename(segment.label)) for segment in known]
-            gaps = _empty_stretches(given, duration)
-            if self.empty_label:
-                renamed += [gap._replace(label=composed(self.empty_label)) for gap in gaps]
-            empty += gaps
+            pauses = [
+                gap._replace(label=composed(self.empty_label or ""))
+                for gap in _empty_stretches(given, duration)
+                if gap.end - gap.start <= LONGEST_PAUSE
+            ]
+            all_pauses += pauses
+            renamed += pauses
+            gaps = _empty_stretches(sorted(known + pauses), duration)
+            if any(gap.end - gap.start >= LEAST_TO_FILL for gap in gaps):
+                unfinished[index] = PartlyLabelled(known, gaps)
             alignments.append([segment for segment in renamed if segment.label])
         report_faults(faults, self.skip_unreadable)
         if barely_covered:
@@ -130,8 +137,8 @@ class PartlyLabelledSpeech:
                 listed(barely_covered),
             )
         if not self.empty_label:
-            _warn_of_pauses(empty, sum(map(_seconds, alignments)))
-        return alignments, faults
+            _warn_of_pauses(all_pauses, sum(map(_seconds, alignments)))
+        return alignments, unfinished, faults
 
     def _dataset(
         self,
@@ -150,7 +157,7 @@ class PartlyLabelledSpeech:
         check_class_count(n_classes, f"The labels of {title}")
         recordings = self._with_unlabelled_share(recordings)
         store = load_frames(recordings, context, n_classes=n_classes, skip=self.skip_unreadable)
-        alignments, more_faults = self._segments(store, rename)
+        alignments, unfinished, more_faults = self._segments(store, rename)
         classes = sorted({segment.label for segments in alignments for segment in segments})
         warn_of_letter_case(set(classes))
 
@@ -168,7 +175,9 @@ class PartlyLabelledSpeech:
         roles = store.per_frame(self._roles(labelled, context.seed))
         split = np.where(labels < 0, np.int8(UNLABELED), roles)
         applies_a_model = context.preprocessing is not None
-        wanted = np.flatnonzero(~labelled | applies_a_model).tolist()
+        if applies_a_model:
+            unfinished = {}  # it labels every recording afresh
+        wanted = sorted({*np.flatnonzero(~labelled | applies_a_model).tolist(), *unfinished})
         counts = np.bincount(labels[labels >= 0], minlength=len(classes))
         return Dataset(
             rows=store.rows(frames),
@@ -189,7 +198,9 @@ class PartlyLabelledSpeech:
             },
             groups=store.recording_of(frames),
             follows=store.follows(frames),
-            origin=SpeechOrigin(store, frames, wanted, self.min_duration, self.posteriors),
+            origin=SpeechOrigin(
+                store, frames, wanted, self.min_duration, self.posteriors, unfinished
+            ),
             exports=True,
             preprocessing={"projection": store.projection},
         )

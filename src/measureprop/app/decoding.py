@@ -1,0 +1,156 @@
+"""The steps of a run on speech that turn frames into segments, and score those."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from measureprop._progress import stage
+from measureprop.app.budget import labels_everything
+from measureprop.app.export import draw_test_utterance
+from measureprop.app.phone_scores import score_phones
+from measureprop.app.report import Report
+from measureprop.app.task import Task
+from measureprop.datasets.dataset import Dataset
+from measureprop.datasets.speech.output import SpeechOrigin
+from measureprop.datasets.splits import DEV, TEST
+from measureprop.datasets.table.output import write_table
+from measureprop.posterior import Posterior
+from measureprop.refine.decoder import Decoder
+from measureprop.refine.duration import with_minimum_duration
+from measureprop.refine.fitting import fit_decoder
+from measureprop.refine.phonotactics import Phonotactics
+from measureprop.refine.sequences import runs_touching
+
+HELD_OUT_PARTS = 4  # without a dev set, one in so many stretches of the labels is held out
+MOST_STRETCH_ROWS = 300
+LEAST_STRETCHES = 16
+
+
+@dataclass(frozen=True)
+class SpeechFrames:
+    """What decoding needs of a data set."""
+
+    dataset: Dataset
+    origin: SpeechOrigin
+    follows: np.ndarray
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> SpeechFrames | None:
+        if not isinstance(dataset.origin, SpeechOrigin) or dataset.follows is None:
+            return None
+        return cls(dataset, dataset.origin, dataset.follows)
+
+    def _places(self, y: np.ndarray, posterior: Posterior) -> np.ndarray:
+        """From the data set's classes to those that the method saw, or -1."""
+        places = pd.Index(posterior.classes).get_indexer(self.dataset.classes)
+        return np.append(places, -1).astype(np.int32)[y]
+
+    def phonotactics(self, y: np.ndarray, posterior: Posterior) -> Phonotactics:
+        return Phonotactics.count(self._places(y, posterior), self.follows, len(posterior.classes))
+
+    def fit_decoder(self, y: np.ndarray, posterior: Posterior, held_out: np.ndarray) -> Decoder:
+        return fit_decoder(
+            posterior,
+            self.phonotactics(y, posterior),
+            self._places(held_out, posterior),
+            self.follows,
+            self.origin.min_frames,
+        )
+
+    def decoded(
+        self, posterior: Posterior, decoder: Decoder | None, sequences: Iterable[slice]
+    ) -> Posterior:
+        if decoder is None:
+            return with_minimum_duration(posterior, sequences, self.origin.min_frames)
+        return decoder.apply(posterior, sequences, self.origin.min_frames)
+
+
+def _stretches_to_hold_out(y: np.ndarray) -> np.ndarray:
+    """Single frames would be too easy beside their labelled neighbours. Every class is kept."""
+    given = np.flatnonzero(y >= 0)
+    length = np.clip(len(given) // LEAST_STRETCHES, 1, MOST_STRETCH_ROWS)
+    is_held_out = np.arange(len(given)) // length % HELD_OUT_PARTS == 1
+    is_held_out &= np.isin(y[given], y[given[~is_held_out]])
+    return given[is_held_out]
+
+
+def choose_decoder(
+    task: Task, posterior: Posterior, y: np.ndarray, fit: Callable[[np.ndarray], Posterior]
+) -> Decoder | None:
+    """On the dev set or else by another `fit`, in which all ranks take part.
+
+    None leaves only the minimum duration, as where no label can be spared.
+    """
+    speech = SpeechFrames.of(task.dataset)
+    if speech is None or task.settings.options.decoder != "sequence":
+        return None
+    is_tested = task.dataset.outside_rows is not None or (task.dataset.split == TEST).any()
+    if not is_tested and not labels_everything(task.settings, task.dataset):
+        return None
+    labels = task.dataset.labels
+    rows = np.flatnonzero((task.dataset.split == DEV) & np.isin(labels, y))
+    fewer = y
+    if not len(rows):
+        rows = _stretches_to_hold_out(y)
+        if not len(rows):
+            return None
+        fewer = y.copy()
+        fewer[rows] = -1
+        with stage("calibration fit"):
+            posterior = fit(fewer)
+    if task.runtime.rank:
+        return None
+    held_out = np.full(len(y), -1, np.int32)
+    held_out[rows] = labels[rows]
+    with stage("decode"):
+        return recounted(speech.fit_decoder(fewer, posterior, held_out), task.dataset, y, posterior)
+
+
+def recounted(
+    decoder: Decoder | None, dataset: Dataset, y: np.ndarray, posterior: Posterior
+) -> Decoder | None:
+    """The same settings, for a fit on more labels."""
+    speech = SpeechFrames.of(dataset)
+    if speech is None or decoder is None:
+        return None
+    return replace(decoder, phonotactics=speech.phonotactics(y, posterior))
+
+
+def for_export(posterior: Posterior, decoder: Decoder | None, dataset: Dataset) -> Posterior:
+    """What is exported, as against what the method answered."""
+    speech = SpeechFrames.of(dataset)
+    if speech is None or not speech.origin.wanted:
+        return posterior
+    with stage("decode"):
+        return speech.decoded(posterior, decoder, speech.origin.sequences())
+
+
+def score_segments(
+    dataset: Dataset,
+    inside: Posterior,
+    outside: Posterior | None,
+    decoder: Decoder | None,
+    report: Report,
+) -> None:
+    """Decode the test utterances as an export would. `outside` is for those outside the graph."""
+    speech = SpeechFrames.of(dataset)
+    if speech is None:
+        return
+    posterior, follows = inside, speech.follows
+    labels = np.where(dataset.split == TEST, dataset.labels, -1)
+    if outside is not None:
+        assert dataset.outside_labels is not None and dataset.outside_follows is not None
+        posterior, labels, follows = outside, dataset.outside_labels, dataset.outside_follows
+    if not (labels >= 0).any():
+        return
+    with stage("decode"):
+        decoded = speech.decoded(posterior, decoder, runs_touching(follows, labels >= 0))
+        scores = score_phones(decoded, dataset, labels, follows)
+    if outside is None:
+        draw_test_utterance(decoded, dataset, report)
+    report.metrics.update(scores.metrics)
+    report.files.append(write_table(report.folder / "phones.csv", scores.table))

@@ -1,0 +1,103 @@
+"""How good the exported segments are, on test utterances."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from measureprop.app.evaluate import guesses
+from measureprop.datasets.dataset import Dataset
+from measureprop.features.framing import STEP_SECONDS
+from measureprop.posterior import Posterior
+from measureprop.refine.sequences import boundaries, n_matched, runs, spelled
+
+BOUNDARY_SECONDS = 0.02
+CONFIDENCE_BINS = 10
+EDITS = {"replace": "substituted", "delete": "deleted", "insert": "inserted"}
+
+
+@dataclass(frozen=True)
+class PhoneScores:
+    """Over all phones, and the columns of a table with a row for each."""
+
+    metrics: dict[str, float]
+    table: dict[str, np.ndarray]
+
+
+def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
+    """The mean gap between confidence and accuracy, over equal bins of confidence."""
+    bins = np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(bins))
+
+
+def _segment_confidence(posterior: Posterior, rows: np.ndarray, follows: np.ndarray) -> np.ndarray:
+    """For each frame, what the confidence tier shows there."""
+
+    def of_label(block: np.ndarray) -> np.ndarray:
+        return posterior.probabilities(block)[np.arange(len(block)), posterior.best(block)]
+
+    starts = ~follows[rows] | (np.diff(rows, prepend=-2) > 1)
+    starts[boundaries(posterior.best(rows))] = True
+    segment = np.cumsum(starts)
+    sums = np.bincount(segment, posterior.per_row(of_label, rows))
+    return sums[segment] / np.bincount(segment)[segment]
+
+
+def _edit_counts(
+    pairs: list[tuple[np.ndarray, np.ndarray]], n_phones: int
+) -> dict[str, np.ndarray]:
+    counts = {name: np.zeros(n_phones, int) for name in ("segments", *EDITS.values())}
+    for truth, guess in pairs:
+        true_phones, guessed_phones = spelled(truth), spelled(guess)
+        counts["segments"] += np.bincount(true_phones, minlength=n_phones)
+        for edit in Levenshtein.editops(true_phones, guessed_phones):
+            is_extra = edit.tag == "insert"
+            phone = guessed_phones[edit.dest_pos] if is_extra else true_phones[edit.src_pos]
+            counts[EDITS[edit.tag]][phone] += 1
+    return counts
+
+
+def _boundary_f1(pairs: list[tuple[np.ndarray, np.ndarray]]) -> float:
+    tolerance = round(BOUNDARY_SECONDS / STEP_SECONDS)
+    both = [(boundaries(truth), boundaries(guess)) for truth, guess in pairs]
+    n_found = sum(n_matched(true, guessed, tolerance) for true, guessed in both)
+    n_all = sum(len(true) + len(guessed) for true, guessed in both)
+    return 2 * n_found / n_all if n_all else 1.0
+
+
+def score_phones(
+    decoded: Posterior, dataset: Dataset, labels: np.ndarray, follows: np.ndarray
+) -> PhoneScores:
+    """`labels` has the places in `dataset.classes` of the rows to score, and -1 for the rest."""
+    scored_as = dataset.classes if dataset.scored_as is None else dataset.scored_as
+    phones, folded = np.unique(scored_as, return_inverse=True)
+    rows = np.flatnonzero(labels >= 0)
+    truth = folded[labels[rows]]
+    unfolded = guesses(decoded, dataset, rows)
+    guess = folded[unfolded]
+    is_right = truth == guess
+    lengths = [run.stop - run.start for run in runs(follows, labels >= 0)]
+    ends = np.cumsum(lengths)[:-1]
+    pairs = list(zip(np.split(truth, ends), np.split(guess, ends), strict=True))
+
+    counts = _edit_counts(pairs, len(phones))
+    n_edits = sum(counts[name].sum() for name in EDITS.values())
+    metrics = {
+        "decoded_accuracy": float(is_right.mean()),
+        "phone_error_rate": float(n_edits / counts["segments"].sum()),
+        "boundary_f1": _boundary_f1(pairs),
+    }
+    if decoded.has_probabilities:
+        confidence = _segment_confidence(decoded, rows, follows)
+        # A confidence speaks of its own label, and not of the class that it is scored as.
+        metrics["calibration_error"] = calibration_error(confidence, unfolded == labels[rows])
+
+    n_true, n_guessed, n_right = (
+        np.bincount(part, minlength=len(phones)) for part in (truth, guess, truth[is_right])
+    )
+    with np.errstate(invalid="ignore"):
+        recall, precision = (n_right / n_true).round(4), (n_right / n_guessed).round(4)
+    table = {"phone": phones, "frames": n_true, "recall": recall, "precision": precision}
+    return PhoneScores(metrics, table | counts)

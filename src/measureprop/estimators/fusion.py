@@ -1,0 +1,69 @@
+"""A network's answer and a graph's together. They err in different places."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from measureprop._checks import InputError
+from measureprop._rows import ContextRows, Index, LazyRows, Rows
+from measureprop._threads import limit_threads, row_blocks
+from measureprop.estimators.noisy_network import NoisyNetwork
+from measureprop.estimators.predictors import Predictor
+from measureprop.posterior import BLOCK_ROWS, Posterior, TablePosterior
+from measureprop.refine.calibration import log_votes
+from measureprop.runtime import Runtime
+
+
+@dataclass
+class _Windows(LazyRows):
+    rows: ContextRows
+    window: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.shape[0], self.rows.frames.shape[1] * len(self.window)
+
+    def __getitem__(self, rows: Index) -> np.ndarray:
+        return self.rows.around(rows, self.window)
+
+
+def network_rows(X: Rows, window: np.ndarray | None) -> Rows:
+    """Of speech, the network sees the frames at these distances from each row's own."""
+    if window is None:
+        return X
+    if not isinstance(X, ContextRows):
+        raise InputError("This model was fitted on recordings, so it can label only recordings.")
+    return _Windows(X, window)
+
+
+@dataclass(kw_only=True)
+class Fusion:
+    """The network's logits, plus `graph_weight` times the logarithm of the graph's votes."""
+
+    network: NoisyNetwork
+    window: np.ndarray | None
+    vote: Predictor
+    graph_weight: float
+
+    def scores(self, X: Rows, of_graph: Posterior) -> np.ndarray:
+        scores = self.network.logits(network_rows(X, self.window))
+        for block in row_blocks(len(scores), BLOCK_ROWS):
+            scores[block] += self.graph_weight * log_votes(of_graph.log_odds(block))
+        return scores
+
+    def fused(self, X: Rows, of_graph: Posterior, classes: np.ndarray) -> Posterior:
+        """The network answers for every row, so all count as reached."""
+        scores = self.scores(X, of_graph)
+        return TablePosterior(classes, scores, _probabilities, np.ones(len(scores), bool))
+
+    def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
+        of_graph = self.vote.posterior(X, classes, runtime)
+        with limit_threads(runtime.threads):
+            return self.fused(X, of_graph, classes)
+
+
+def _probabilities(scores: np.ndarray) -> np.ndarray:
+    return softmax(scores.astype(float), axis=1)

@@ -1,0 +1,270 @@
+"""A noisy classifier that teaches itself on the unlabelled rows, fused with measure propagation."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+from sklearn.utils import check_random_state
+
+from measureprop._checks import InputError, Seed, UnreachedWarning, check_flag, check_number
+from measureprop._plan import Footprint
+from measureprop._progress import tracked
+from measureprop._rows import ContextRows, Matrix, MatrixLike, Rows
+from measureprop._threads import limit_threads, row_blocks
+from measureprop.estimators.base import GraphClassifier
+from measureprop.estimators.fusion import Fusion, network_rows
+from measureprop.estimators.noisy_network import Trainer, untrained
+from measureprop.estimators.propagation import MeasurePropagation
+from measureprop.graph.graph import Graph
+from measureprop.posterior import BLOCK_ROWS
+from measureprop.refine.calibration import floored_logs
+from measureprop.refine.decoder import Decoder
+from measureprop.refine.phonotactics import Phonotactics
+from measureprop.refine.sequences import runs
+from measureprop.runtime import Runtime, runtime_or_default
+
+BATCH = 256
+TOP_RATE = 3e-3
+ROUND_RATE = 2e-3
+EPOCHS = 30  # at most, as few rows need few steps
+ROUND_EPOCHS = 3
+LEAST_STEPS = 60
+LEAST_GIVEN_SHARE = 0.15  # of each batch
+SHARPENING = 2
+BALANCING_STEPS = 10
+DOUBTED_SEGMENTS = 30  # class shares that are counted on so many a class are half believed
+TEACHER_STATES = 3
+
+
+def _steps_for(n_rows: int, n_epochs: int, most: int) -> int:
+    return min(most, max(LEAST_STEPS, n_epochs * n_rows // BATCH))
+
+
+def _smooth(scores: np.ndarray, phonotactics: Phonotactics, follows: np.ndarray) -> None:
+    """Replace each frame's scores by what its whole sequence says of it."""
+    decoder = Decoder(phonotactics=phonotactics)
+    for run in runs(follows, np.ones(len(follows), bool)):
+        for block in row_blocks(run.stop - run.start, BLOCK_ROWS):
+            own = scores[run][block]
+            own[:] = decoder.sequence_views(floored_logs(own), TEACHER_STATES)[0]
+
+
+def _trust_in_shares(codes: np.ndarray, follows: np.ndarray, n_classes: int) -> float:
+    """The frames of one segment count as one label."""
+    repeats = follows & (codes == np.roll(codes, 1))
+    n_segments = np.sum((codes >= 0) & ~repeats)
+    return n_segments / (n_segments + DOUBTED_SEGMENTS * n_classes)
+
+
+def _as_targets(scores: np.ndarray, shares: np.ndarray, trust: float) -> np.ndarray:
+    """Sharpened, and drawn towards the labels' class shares, so that no class swallows others."""
+    sample = SHARPENING * scores[:: -(-len(scores) // BLOCK_ROWS)].astype(float)
+    offsets = np.zeros(len(shares))
+    for _ in range(BALANCING_STEPS):
+        offsets += np.log(shares / (softmax(sample + offsets, axis=1).mean(axis=0) + 1e-9))
+    for block in row_blocks(len(scores), BLOCK_ROWS):
+        scores[block] = softmax(SHARPENING * scores[block] + trust * offsets, axis=1)
+    return scores
+
+
+class SelfTrained(GraphClassifier):
+    """A perceptron trained on noisy rows, then on its own answers, fused with measure propagation.
+
+    The more labels it is given, the more it assumes that they show each class's share of all rows.
+
+    Parameters
+    ----------
+    hidden_units : int
+        In each of two layers.
+    noise : float
+        The deviation of the noise added to the scaled columns in training.
+    standardize : bool
+        Scale each column to unit variance. If False, all columns share one factor.
+    n_steps, round_steps : int
+        The most steps of training on the labels, and in each round of self-training.
+    n_rounds : int
+        Of self-training; 0 leaves it out.
+    graph_weight : float
+        The say of measure propagation beside the perceptron's; 0 leaves it out of the answer.
+    window : sequence of int
+        For the application's speech data sets: the frames around each one that the perceptron
+        sees. Other rows are used as they are.
+    mu, nu, n_neighbors, metric, covariance, bandwidth, unlabeled, n_jobs
+        As in `MeasurePropagation`.
+    random_state : int, RandomState or None
+
+    Attributes
+    ----------
+    classes_, transduction_, posterior_, labelled_, graph_
+        As in `MeasurePropagation`.
+    """
+
+    def __init__(
+        self,
+        *,
+        hidden_units: int = 256,
+        noise: float = 0.7,
+        standardize: bool = True,
+        n_steps: int = 5000,
+        round_steps: int = 1000,
+        n_rounds: int = 4,
+        graph_weight: float = 1.2,
+        window: Sequence[int] = (-8, -6, -4, -2, -1, 0, 1, 2, 4, 6, 8),
+        mu: float = 0.01,
+        nu: float = 1e-3,
+        n_neighbors: int = 10,
+        metric: str = "euclidean",
+        covariance: str = "none",
+        bandwidth: float | str = "local",
+        unlabeled: object = -1,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        self.hidden_units = hidden_units
+        self.noise = noise
+        self.standardize = standardize
+        self.n_steps = n_steps
+        self.round_steps = round_steps
+        self.n_rounds = n_rounds
+        self.graph_weight = graph_weight
+        self.window = window
+        self.mu = mu
+        self.nu = nu
+        self.n_neighbors = n_neighbors
+        self.metric = metric
+        self.covariance = covariance
+        self.bandwidth = bandwidth
+        self.unlabeled = unlabeled
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def _propagation(self) -> MeasurePropagation:
+        return MeasurePropagation(
+            mu=self.mu,
+            nu=self.nu,
+            n_jobs=self.n_jobs,
+            random_state=self.random_state,
+            **self._graph_settings(),
+        )
+
+    def check_settings(self) -> None:
+        self._propagation().check_settings()
+        check_number("hidden_units", self.hidden_units, at_least=1, whole=True)
+        check_number("noise", self.noise, at_least=0)
+        check_flag("standardize", self.standardize)
+        check_number("n_steps", self.n_steps, at_least=1, whole=True)
+        check_number("round_steps", self.round_steps, at_least=1, whole=True)
+        check_number("n_rounds", self.n_rounds, at_least=0, whole=True)
+        check_number("graph_weight", self.graph_weight, at_least=0)
+        window = np.asarray(self.window)
+        if window.ndim != 1 or window.dtype.kind != "i":
+            raise InputError(f"window must be a list of whole numbers; got {self.window!r}.")
+
+    def footprint(
+        self, *, n_rows: int, n_columns: int, n_classes: int, n_labelled: int
+    ) -> Footprint:
+        footprint = self._propagation().footprint(
+            n_rows=n_rows, n_columns=n_columns, n_classes=n_classes, n_labelled=n_labelled
+        )
+        tables = (
+            2 * np.dtype(np.float32).itemsize * n_rows * n_classes
+        )  # one round's, and the next's
+        return replace(footprint, fixed=footprint.fixed + tables)
+
+    def _batch(
+        self,
+        X: Rows,
+        given: np.ndarray,
+        codes: np.ndarray,
+        targets: np.ndarray | None,
+        rng: np.random.Generator,
+    ) -> tuple[Matrix, np.ndarray]:
+        """Given labels and, if there are `targets`, any rows with those."""
+        share = 1 if targets is None else max(LEAST_GIVEN_SHARE, len(given) / len(codes))
+        rows = given[rng.integers(len(given), size=round(share * BATCH))]
+        wanted = (codes[rows, None] == np.arange(len(self.classes_))).astype(np.float32)
+        if targets is not None:
+            others = rng.integers(len(codes), size=BATCH - len(rows))
+            rows = np.concatenate([rows, others])
+            wanted = np.concatenate([wanted, targets[others]])
+        return X[rows], wanted
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        *,
+        graph: Graph | None = None,
+        follows: ArrayLike | None = None,
+        runtime: Runtime | None = None,
+    ) -> Self:
+        """Learn from all rows of X, and from the labels that y has.
+
+        Parameters
+        ----------
+        X, y, graph, runtime
+            As in `MeasurePropagation.fit`.
+        follows : bool array of shape (n_samples,), optional
+            For speech: whether each row is the frame after the row before. The answers that the
+            perceptron learns from are then smoothed over time.
+        """
+        self.check_settings()
+        runtime = runtime_or_default(runtime, self.n_jobs)
+        rows = self._checked_rows(X, reset=True)
+        labels = self._encode(y, rows.shape[0])
+        codes = np.full(rows.shape[0], -1)
+        codes[self.labelled_] = labels.indices
+        follows = np.zeros(len(codes), bool) if follows is None else np.asarray(follows)
+        if follows.shape != codes.shape or follows.dtype != bool:
+            raise InputError(f"follows must be a boolean mask of {len(codes)} rows.")
+        with warnings.catch_warnings(action="ignore", category=UnreachedWarning):
+            propagation = self._propagation().fit(rows, codes, graph=graph, runtime=runtime)
+        with limit_threads(runtime.threads):
+            fusion = self._trained(rows, codes, follows, propagation)
+            posterior = fusion.fused(rows, propagation.posterior_, self.classes_)
+        self.graph_ = propagation.graph_
+        self._set_answers(posterior, fusion)
+        return self
+
+    def _trained(
+        self, X: Rows, codes: np.ndarray, follows: np.ndarray, propagation: MeasurePropagation
+    ) -> Fusion:
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        n_classes = len(self.classes_)
+        window = np.array(self.window) if isinstance(X, ContextRows) else None
+        seen = network_rows(X, window)
+        network = untrained(
+            seen, [seen.shape[1], *[self.hidden_units] * 2, n_classes], self.standardize, rng
+        )
+        fusion = Fusion(
+            network=network,
+            window=window,
+            vote=propagation.predictor_,
+            graph_weight=self.graph_weight,
+        )
+        trainer = Trainer(network, self.noise, rng)
+        given = np.flatnonzero(codes >= 0)
+        batch = partial(self._batch, seen, given, codes, rng=rng)
+        trainer.train(partial(batch, None), _steps_for(len(given), EPOCHS, self.n_steps), TOP_RATE)
+
+        phonotactics = Phonotactics.count(codes, follows, n_classes)
+        trust = _trust_in_shares(codes, follows, n_classes)
+        round_steps = _steps_for(len(codes), ROUND_EPOCHS, self.round_steps)
+        for _ in tracked(range(self.n_rounds), "self-training", self.n_rounds):
+            scores = fusion.scores(X, propagation.posterior_)
+            if follows.any() and n_classes > 1:
+                _smooth(scores, phonotactics, follows)
+            targets = _as_targets(scores, phonotactics.prior, trust)
+            trainer.train(partial(batch, targets), round_steps, ROUND_RATE)
+        return fusion
+
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
+        """Each new row's distribution, of shape (n_queries, n_classes)."""
+        return self.predict_posterior(X).probabilities()
