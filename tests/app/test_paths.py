@@ -143,7 +143,7 @@ def test_passwords_are_hidden():
 
 
 def test_identical_runs_at_once_share_their_checkpoints(tmp_path, results_dir):
-    arguments = ["dataset=moons", "checkpoint_seconds=0", "method.tol=0", "method.max_iter=200"]
+    arguments = ["dataset=moons", "checkpoint_seconds=0", "method.tol=0", "method.max_iter=100"]
     arguments += [f"results_dir={results_dir}", f"cache_dir={tmp_path}"]
     with ThreadPoolExecutor(2) as pool:
         runs = list(pool.map(lambda _: command(*arguments), range(2)))

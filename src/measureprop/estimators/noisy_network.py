@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.preprocessing import StandardScaler
 
-from measureprop._rows import Matrix, Rows, blocks_of
+from measureprop._rows import Matrix, Rows, blocks_of, dense
 from measureprop._threads import compiled
 
 DROPOUT = 0.2
@@ -18,10 +18,6 @@ WEIGHT_DECAY = 0.02
 WARM_UP_SHARE = 0.15
 SCALED_ROWS = 20_000
 RANDOM_POOL = 1 << 20  # stretches of it are reused, as random numbers are slow to make
-
-
-def _dense(block: Matrix) -> np.ndarray:
-    return block if isinstance(block, np.ndarray) else block.toarray()
 
 
 @dataclass
@@ -44,7 +40,7 @@ class NoisyNetwork:
         return layers
 
     def inputs(self, block: Matrix) -> np.ndarray:
-        return ((_dense(block) - self.mean) / self.scale).astype(np.float32, copy=False)
+        return ((dense(block) - self.mean) / self.scale).astype(np.float32, copy=False)
 
     def logits(self, X: Rows) -> np.ndarray:
         *hidden, (weights, biases) = self.layers(self.parameters)
@@ -62,7 +58,7 @@ def untrained(
     X: Rows, widths: list[int], standardize: bool, rng: np.random.Generator
 ) -> NoisyNetwork:
     """Its inputs are scaled by a sample of X: each by its own spread, or all by their mean."""
-    sample = _dense(X[np.arange(0, X.shape[0], -(-X.shape[0] // SCALED_ROWS))])
+    sample = dense(X[np.arange(0, X.shape[0], -(-X.shape[0] // SCALED_ROWS))])
     scaler = StandardScaler().fit(sample.astype(float))
     if not standardize:
         scaler.scale_[:] = np.sqrt(scaler.var_.mean()) or 1.0
