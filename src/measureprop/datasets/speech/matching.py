@@ -42,7 +42,11 @@ class _Directory:
     def __init__(self, names: list[str], label_files: Iterable[PurePosixPath]) -> None:
         self.by_stem: dict[str, list[str]] = defaultdict(list)
         self.by_key: dict[str, list[str]] = defaultdict(list)
+        self.folder_of = {name: _folded(name).parent for name in names}
+        self.by_stem_and_part: dict[tuple[str, str], list[str]] = defaultdict(list)
         for name in names:
+            for part in set(self.folder_of[name].parts):
+                self.by_stem_and_part[_folded(name).name, part].append(name)
             self.by_stem[_folded(name).name].append(name)
             for key in {
                 plain_key(name),
@@ -50,7 +54,7 @@ class _Directory:
                 quote(os.fsencode(name), safe=""),
             }:
                 self.by_key[str(_folded(key))].append(name)
-        audio_folders = {_folded(name).parent for name in names}
+        audio_folders = set(self.folder_of.values())
         self.audio_parts = {part for folder in audio_folders for part in folder.parts}
         # Such as lab/, where lab/anna stands beside wav/anna: its subfolders name speakers.
         label_folders = {_folded(path).parent for path in label_files} - audio_folders
@@ -58,9 +62,14 @@ class _Directory:
 
     def _contradicts(self, folder: PurePosixPath, name: str) -> bool:
         """Whether a label file's folder belongs to other audio than this."""
-        foreign = set(folder.parts) - set(_folded(name).parent.parts)
+        foreign = set(folder.parts) - set(self.folder_of[name].parts)
         names_a_speaker = folder.parent in self.mirrors and folder.name in foreign
         return names_a_speaker or bool(foreign & self.audio_parts)
+
+    def _with_stem(self, stem: str, folder: PurePosixPath) -> list[str]:
+        """Every speaker may have this stem, so only those in the most telling folder are tried."""
+        narrowed = (self.by_stem_and_part.get((stem, part)) for part in folder.parts)
+        return min(filter(None, narrowed), key=len, default=self.by_stem.get(stem, []))
 
     def find(self, file: PurePosixPath, entry: str | None, source: Path) -> str | None:
         exact = file.parent / entry if entry else file
@@ -68,14 +77,14 @@ class _Directory:
         stem = wanted.name
         while stem not in self.by_stem and stem not in self.by_key and "." in stem:
             stem = stem.rsplit(".", 1)[0]
-        candidates = self.by_stem.get(stem) or self.by_key.get(stem, [])
+        candidates = self._with_stem(stem, wanted.parent) or self.by_key.get(stem, [])
         if entry is None:
             candidates = [name for name in candidates if not self._contradicts(wanted.parent, name)]
         if not candidates:
             return None
 
         def closeness(name: str) -> tuple[bool, int, bool]:
-            folder = _folded(name).parent
+            folder = self.folder_of[name]
             n_shared = len(set(folder.parts) & set(wanted.parent.parts))
             return folder == wanted.parent, n_shared, str(exact).startswith(name)
 
