@@ -27,7 +27,7 @@ USUAL = (
     "speech",
     "projection",
 )
-LONG = ("phones", "release", "paging", "pipeline", "giant")
+LONG = ("phones", "timit_phones", "release", "paging", "pipeline", "giant")
 MET = {None: "", True: "yes", False: "**no**"}
 
 

@@ -5,6 +5,7 @@ method:
   hidden_units: 256
   noise: 0.7
   standardize: true
+  n_epochs: 30
   n_steps: 5000
   round_steps: 1000
   n_rounds: 4

@@ -33,7 +33,6 @@ from measureprop.runtime import Runtime, runtime_or_default
 BATCH = 256
 TOP_RATE = 3e-3
 ROUND_RATE = 2e-3
-EPOCHS = 30  # at most, as few rows need few steps
 ROUND_EPOCHS = 3
 LEAST_STEPS = 60
 LEAST_GIVEN_SHARE = 0.15  # of each batch
@@ -87,6 +86,8 @@ class SelfTrained(GraphClassifier):
         The deviation of the noise added to the scaled columns in training.
     standardize : bool
         Scale each column to unit variance. If False, all columns share one factor.
+    n_epochs : int
+        The most passes over the labels before self-training. More noise needs more.
     n_steps, round_steps : int
         The most steps of training on the labels, and in each round of self-training.
     n_rounds : int
@@ -112,6 +113,7 @@ class SelfTrained(GraphClassifier):
         hidden_units: int = 256,
         noise: float = 0.7,
         standardize: bool = True,
+        n_epochs: int = 30,
         n_steps: int = 5000,
         round_steps: int = 1000,
         n_rounds: int = 4,
@@ -130,6 +132,7 @@ class SelfTrained(GraphClassifier):
         self.hidden_units = hidden_units
         self.noise = noise
         self.standardize = standardize
+        self.n_epochs = n_epochs
         self.n_steps = n_steps
         self.round_steps = round_steps
         self.n_rounds = n_rounds
@@ -159,6 +162,7 @@ class SelfTrained(GraphClassifier):
         check_number("hidden_units", self.hidden_units, at_least=1, whole=True)
         check_number("noise", self.noise, at_least=0)
         check_flag("standardize", self.standardize)
+        check_number("n_epochs", self.n_epochs, at_least=1, whole=True)
         check_number("n_steps", self.n_steps, at_least=1, whole=True)
         check_number("round_steps", self.round_steps, at_least=1, whole=True)
         check_number("n_rounds", self.n_rounds, at_least=0, whole=True)
@@ -252,7 +256,9 @@ class SelfTrained(GraphClassifier):
         trainer = Trainer(network, self.noise, rng)
         given = np.flatnonzero(codes >= 0)
         batch = partial(self._batch, seen, given, codes, rng=rng)
-        trainer.train(partial(batch, None), _steps_for(len(given), EPOCHS, self.n_steps), TOP_RATE)
+        trainer.train(
+            partial(batch, None), _steps_for(len(given), self.n_epochs, self.n_steps), TOP_RATE
+        )
 
         phonotactics = Phonotactics.count(codes, follows, n_classes)
         trust = _trust_in_shares(codes, follows, n_classes)
