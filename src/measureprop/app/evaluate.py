@@ -42,10 +42,15 @@ def guesses(posterior: Posterior, dataset: Dataset, rows: np.ndarray | slice) ->
     return places[posterior.best(rows)]
 
 
+def scored_classes(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """The names that are scored, and the place among them of each of `dataset.classes`."""
+    scored_as = dataset.classes if dataset.scored_as is None else dataset.scored_as
+    return np.unique(scored_as, return_inverse=True)
+
+
 def confusion(dataset: Dataset, truth: np.ndarray, guess: np.ndarray) -> Confusion:
     """Both are places in `dataset.classes`."""
-    scored_as = dataset.classes if dataset.scored_as is None else dataset.scored_as
-    names, scored = np.unique(scored_as, return_inverse=True)
+    names, scored = scored_classes(dataset)
     counts = np.zeros(len(names) ** 2, np.int64)
     for block in row_blocks(len(truth), 1 << 22):
         cells = scored[truth[block]] * len(names) + scored[guess[block]]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from measureprop.app.evaluate import guesses
+from measureprop.app.evaluate import guesses, scored_classes
 from measureprop.datasets.dataset import Dataset
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.posterior import Posterior
@@ -71,8 +71,7 @@ def score_phones(
     decoded: Posterior, dataset: Dataset, labels: np.ndarray, follows: np.ndarray
 ) -> PhoneScores:
     """`labels` has the places in `dataset.classes` of the rows to score, and -1 for the rest."""
-    scored_as = dataset.classes if dataset.scored_as is None else dataset.scored_as
-    phones, folded = np.unique(scored_as, return_inverse=True)
+    phones, folded = scored_classes(dataset)
     rows = np.flatnonzero(labels >= 0)
     truth = folded[labels[rows]]
     unfolded = guesses(decoded, dataset, rows)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from scipy.special import log_softmax
 
 VOTE_FLOOR = 0.3  # of the mean vote
 RIDGE = 2.0  # keeps the weights finite where a few held-out rows are all right
@@ -10,14 +11,9 @@ MOST_STEPS = 30
 LEAST_LOG = -30.0
 
 
-def log_softmax(scores: np.ndarray) -> np.ndarray:
-    shifted = scores - scores.max(axis=1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-
-
 def floored_logs(scores: np.ndarray) -> np.ndarray:
     """Log probabilities, of which none vetoes its class."""
-    return np.maximum(log_softmax(np.asarray(scores, float)), LEAST_LOG)
+    return np.maximum(log_softmax(np.asarray(scores, float), axis=1), LEAST_LOG)
 
 
 def log_votes(log_odds: np.ndarray) -> np.ndarray:
@@ -43,7 +39,7 @@ def views_of(log_odds: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
 
 def combined(views: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Log probabilities."""
-    return log_softmax(np.tensordot(weights, views, 1))
+    return log_softmax(np.tensordot(weights, views, 1), axis=1)
 
 
 def fit_weights(views: np.ndarray, truth: np.ndarray) -> np.ndarray:
