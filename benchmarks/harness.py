@@ -21,9 +21,9 @@ import psutil
 from measureprop import InputError
 from measureprop._cache import Cache
 from measureprop._threads import Team, thread_count
+from measureprop.propagation.alternation import Alternation
 from measureprop.propagation.cpu.half_steps import HalfSteps
 from measureprop.propagation.cpu.workspace import Workspace
-from measureprop.propagation.measure import Alternation
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 
@@ -131,6 +131,6 @@ def iteration_times(
     settings = replace(DEFAULTS, **changes)
     with Team(workspace.n_threads) as team:
         state = Alternation(
-            HalfSteps(problem, settings, workspace, team), settings, with_objective=False
+            problem, HalfSteps(problem, settings, workspace, team), settings, with_objective=False
         )
         return [timed(state.advance)[0] for _ in range(n_iter + 2)][2:]

@@ -17,7 +17,7 @@ from filelock import FileLock
 from measureprop._storage import DamagedEntry, Entry, read_entry, write_entry
 from measureprop.propagation.cpu.workspace import Workspace
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2  # version 1 lacks the scalars of `Pace`, which then start afresh
 logger = logging.getLogger(__name__)
 
 

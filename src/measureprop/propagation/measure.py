@@ -1,10 +1,9 @@
-"""Measure propagation (Subramanya and Bilmes, 2009): alternating minimisation with momentum."""
+"""Measure propagation (Subramanya and Bilmes, 2009), from a problem to its solution."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.special import softmax
@@ -12,12 +11,11 @@ from scipy.special import softmax
 from measureprop._checks import InputError
 from measureprop._threads import Team, row_blocks
 from measureprop.posterior import BLOCK_ROWS
+from measureprop.propagation.alternation import Alternation
 from measureprop.propagation.cpu.half_steps import HalfSteps, Measures
-from measureprop.propagation.cpu.measure_kernels import Step
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import (
     Callback,
-    Outcome,
     finished,
     iterate,
     solve_without_underflow,
@@ -63,55 +61,6 @@ class MeasureSolution(Solution):
         return self._objective_and_gap[1]
 
 
-class Alternation:
-    """Nesterov's momentum on log q, restarted whenever a step opposes it."""
-
-    def __init__(self, steps: HalfSteps, settings: MeasureSettings, with_objective: bool) -> None:
-        self.steps = steps
-        self.settings = settings
-        self.with_objective = with_objective or settings.stop == "gap"
-        self.arrays = {"logs": steps.zeros()}
-        if settings.momentum:
-            self.arrays["previous"] = steps.zeros()
-        self.scalars: dict[str, Any] = {"streak": 0}
-        self.excess = steps.zeros()
-
-    def advance(self) -> Outcome:
-        logs = self.arrays["logs"]
-        previous = self.arrays.get("previous", logs[:0])
-        streak = self.scalars["streak"]
-        step = Step(
-            momentum=streak / (streak + 3),
-            tol=self.settings.node_tol,
-            with_objective=self.with_objective,
-            commit=True,
-        )
-        sums = self.steps.update_both(logs, self.excess, previous, step)
-        if sums.opposes_momentum and streak > 1:
-            # The kernel has already applied the momentum, which saves a pass in other iterations.
-            own = slice(self.steps.workspace.n_own)
-            logs[own] = previous[own]
-            streak = 0
-        self.scalars["streak"] = streak + 1
-
-        if self.settings.tol == 0:
-            settled = False
-        elif self.settings.stop == "gap":
-            settled = sums.gap <= self.settings.tol * sums.objective
-        else:
-            settled = not sums.moving
-        if self.with_objective:
-            return Outcome(settled, sums.objective, sums.gap)
-        return Outcome(settled)
-
-    def finish(self) -> tuple[np.ndarray, np.ndarray]:
-        """The last q without momentum, and its p. Frees the other arrays."""
-        logs = self.arrays.get("previous", self.arrays["logs"])
-        self.arrays.clear()
-        self.steps.update_p(logs, self.excess)
-        return self.excess, logs
-
-
 def solve_measures(
     problem: Problem,
     settings: MeasureSettings,
@@ -130,7 +79,7 @@ def solve_measures(
     def solve(settings: MeasureSettings) -> MeasureSolution:
         with Team(workspace.n_threads) as team:
             steps = HalfSteps(problem, settings, workspace, team)
-            state = Alternation(steps, settings, with_objective=callback is not None)
+            state = Alternation(problem, steps, settings, with_objective=callback is not None)
             if isinstance(init, MeasureSolution):
                 start = init.values.logs
                 start.copy_into(state.arrays["logs"], problem, settings.dtype, workspace.own)

@@ -10,7 +10,14 @@ import scipy.sparse as sp
 from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import Csr, degrees, frozen
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
-from measureprop.propagation.cpu.measure_kernels import Model, Step, p_step, q_step
+from measureprop.propagation.cpu.measure_kernels import (
+    MEASURING,
+    Model,
+    Step,
+    p_step,
+    q_step,
+    undecided_rows,
+)
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
@@ -21,9 +28,11 @@ class StepSums(NamedTuple):
     """The objective and the gap are those of the q that came in, if the step measures them."""
 
     moving: bool
-    opposes_momentum: bool
+    agreement: float
+    energy: float
     objective: float
     gap: float
+    by_group: np.ndarray | None  # the scratch rows that each group's q-step filled
 
 
 def _label_ratios(labels: sp.csr_array, baseline: np.ndarray, layout: Layout) -> Csr:
@@ -57,15 +66,21 @@ class HalfSteps:
         labels = problem.labels
         ratios = labels.data / problem.baseline[labels.indices]
         self.label_entropy = float(labels.data @ np.log(ratios))
+        degree = frozen(degrees(edges))
+        mean_degree = float(workspace.add_up(degree.sum())) / problem.edges.n_rows
+        mean_tie = settings.mu * (mean_degree + settings.alpha) or 1.0
+        # About the least share of any error that a half-step removes, with the prior's help alone.
+        self.prior_share = float(settings.nu / (settings.nu + mean_tie))
         self.model = Model(
             edges=edges,
-            degree=frozen(degrees(edges)),
+            degree=degree,
             labels=_label_ratios(labels[workspace.own], problem.baseline, layout),
             prior=layout.padded(problem.baseline[None], spare=0),
             node_prior=_node_prior(problem, layout, workspace),
             mu=float(settings.mu),
             nu=float(settings.nu),
             alpha=float(settings.alpha),
+            per_unit=float(1 / mean_tie),
             resolution=layout.resolution,
             tiny=layout.tiny,
             log_limit=layout.log_limit,
@@ -83,20 +98,40 @@ class HalfSteps:
         return objective
 
     def update_both(
-        self, logs: np.ndarray, excess: np.ndarray, previous: np.ndarray, step: Step
+        self,
+        logs: np.ndarray,
+        excess: np.ndarray,
+        previous: np.ndarray,
+        step: Step,
+        groups: list[slice] | None = None,
     ) -> StepSums:
-        """`previous` is the last q before momentum; without rows, there is no momentum."""
+        """With `groups`, stretches of the nodes, it also sums what the coarse level needs."""
         objective = self.label_entropy + self.update_p(logs, excess, step.with_objective)
         self.workspace.exchange(excess)
-        moving, agreement, q_objective, gap = self.workspace.sweep(
-            self.team, self.layout, q_step, self.model, (logs, excess, previous), step
-        )
+        arguments = self.model, (logs, excess, previous), step._replace(by_group=bool(groups))
+        by_group = None
+        if groups:
+            sums, by_group = self.workspace.sweep_groups(
+                self.team, self.layout, groups, q_step, lambda _: arguments
+            )
+        else:
+            sums = self.workspace.sweep(self.team, self.layout, q_step, *arguments)
+        moving, agreement, energy, q_objective, gap = sums
         return StepSums(
             moving=bool(moving),
-            opposes_momentum=bool(agreement < 0),
+            agreement=float(agreement),
+            energy=float(energy),
             objective=float(objective + q_objective),
             gap=float(gap),
+            by_group=by_group,
         )
+
+    def undecided_share(self, before: np.ndarray, logs: np.ndarray, n_strides: float) -> float:
+        """The share of nodes whose best class so many more strides like the last would change."""
+        undecided, n_nodes = self.workspace.sweep(
+            self.team, self.layout, undecided_rows, before, logs, n_strides
+        )
+        return undecided / n_nodes
 
 
 class Measures(NodeValues):
@@ -131,7 +166,7 @@ class Measures(NodeValues):
         """From one more step in float64, whose rows take the room of p's."""
         self._tiles = np.zeros(0)
         logs = np.require(self.logs.tiles, requirements="W")
-        step = Step(momentum=0.0, tol=0.0, with_objective=True, commit=False)
+        step = Step(MEASURING, with_objective=True)
         with Team(self._n_threads) as team:
             steps = HalfSteps(self._problem, self._settings.in_float64(), Workspace(), team)
             sums = steps.update_both(logs, steps.zeros(), logs[:0], step)

@@ -88,7 +88,7 @@ def _lanewise(
     return name
 
 
-for _operator in (operator.add, operator.sub, operator.mul):
+for _operator in (operator.add, operator.sub, operator.mul, operator.truediv):
     _lanewise(_operator, 2, name=_operator)
 magnitude = _lanewise(abs, 1)
 maximum = _lanewise(Vector.maximum, 2)

@@ -11,6 +11,7 @@ BLOCK_ROWS = 16384
 CACHE_LINE = 64  # bytes
 WIDEST_TILE = 64
 VECTOR_WIDTH = 8
+SCRATCH_ROWS = 7
 INT16_RANGE = 32767
 SCALE_LANES = 2  # an int16 tile ends in its float32 scale
 
@@ -73,6 +74,10 @@ class Layout:
             return n_rows, self.tiles, self.width + SCALE_LANES
         return n_rows, self.tiles, self.width
 
+    def scratch(self) -> np.ndarray:
+        """Working rows for one call of a kernel."""
+        return aligned_zeros((SCRATCH_ROWS, self.tiles, self.width), self.arithmetic)
+
     def padded(self, values: np.ndarray, spare: float | None = None) -> np.ndarray:
         """(rows, classes) as tiles in the precision of the arithmetic."""
         tiled = np.empty((len(values), self.tiles * self.width), self.arithmetic)
@@ -93,4 +98,8 @@ class Layout:
         if self.storage == "int16":
             unit = np.ascontiguousarray(rows[:, :, -SCALE_LANES:]).view(np.float32)
             rows = rows[:, :, :-SCALE_LANES] * unit
+        return self.as_classes(rows)
+
+    def as_classes(self, rows: np.ndarray) -> np.ndarray:
+        """The inverse of `padded`."""
         return rows.reshape(len(rows), self.tiles * self.width)[:, : self.n_classes]

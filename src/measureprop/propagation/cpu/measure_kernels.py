@@ -33,6 +33,16 @@ from measureprop.propagation.cpu.lanes import (
     total,
 )
 
+# The kinds of q-step, and what each writes.
+MEASURING = 0  # nothing
+PLAIN = 1  # v to `logs`
+NESTEROV = 2  # v + momentum (v - previous) to `logs`, and v to `previous`
+HEAVY_BALL = 3  # u + push (v - u) + momentum (u - previous) to `previous`
+REACH = 0.5  # the heavy ball lands at most so far from v: beyond that, exp is far from linear
+# The rows of `scratch`: four for the node in hand, and three sums for the coarse level.
+LABEL, VOTES, NEW, NEW_Q, GRADIENT, MASS, ANCHOR = range(7)
+Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # logs, excess and previous
+
 
 class Model(NamedTuple):
     """What stays the same throughout a solve."""
@@ -45,18 +55,21 @@ class Model(NamedTuple):
     mu: float
     nu: float
     alpha: float
+    per_unit: float  # 1 / (mu mean degree), which keeps the coarse level's sums within range
     resolution: float
     tiny: float
     log_limit: float  # logs stay within plus and minus this, so that exp can't overflow
 
 
 class Step(NamedTuple):
-    """The options of one q-step."""
+    """The options of one q-step, which finds the plain iteration's next log q, v, from u."""
 
-    momentum: float
-    tol: float
-    with_objective: bool  # also sum the objective and the gap
-    commit: bool  # write the new q
+    kind: int  # one of those above
+    tol: float = 0.0
+    with_objective: bool = False  # also sum the objective and the gap
+    push: float = 1.0
+    momentum: float = 0.0
+    by_group: bool = False  # also fill the rows GRADIENT, MASS and ANCHOR of `scratch`
 
 
 @inlined
@@ -116,54 +129,145 @@ def p_step(
 
 
 @inlined
-def _spread_label(tile_type: TileType, labels: Csr, i: int, scratch: np.ndarray) -> None:
+def is_labelled(model: Model, i: int) -> bool:
+    return model.labels.indptr[i + 1] > model.labels.indptr[i]
+
+
+@inlined
+def spread_label(tile_type: TileType, labels: Csr, i: int, scratch: np.ndarray) -> None:
     for tile in range(scratch.shape[1]):
-        store(filled(tile_type, 0), scratch, 0, tile)
+        store(filled(tile_type, 0), scratch, LABEL, tile)
     for entry in range(labels.indptr[i], labels.indptr[i + 1]):
         lane = labels.indices[entry]
-        scratch[0, lane // len(tile_type), lane % len(tile_type)] = labels.data[entry]
+        scratch[LABEL, lane // len(tile_type), lane % len(tile_type)] = labels.data[entry]
+
+
+@inlined
+def freedom(tile_type: TileType, model: Model, i: int, scratch: np.ndarray, tile: int) -> Any:
+    """How far each class of a labelled node follows its neighbours: the label holds its own."""
+    tie = filled(tile_type, min(max(model.mu * (model.degree[i] + model.alpha), 1e-30), 1e30))
+    return tie / (load(tile_type, scratch, LABEL, tile) + tie)
+
+
+@inlined
+def bounded(model: Model, logs: Any) -> Any:
+    return minimum(maximum(logs, -model.log_limit), model.log_limit)
+
+
+@inlined
+def _add(tile_type: TileType, values: Any, scratch: np.ndarray, row: int, tile: int) -> None:
+    store(load(tile_type, scratch, row, tile) + values, scratch, row, tile)
+
+
+@inlined
+def _nesterov(
+    tile_type: TileType, model: Model, arrays: Arrays, options: Step, scratch: np.ndarray, i: int
+) -> float:
+    """Returns how well the step agrees with the momentum."""
+    logs, _, previous = arrays
+    agreement = filled(tile_type, 0)
+    for tile in range(logs.shape[1]):
+        new = load(tile_type, scratch, NEW, tile)
+        stride = new - load(tile_type, previous, i, tile)
+        move = (new - load(tile_type, logs, i, tile)) * load(tile_type, scratch, NEW_Q, tile)
+        agreement = times_plus(move, stride, agreement)
+        store(new, previous, i, tile)
+        store(bounded(model, times_plus(stride, options.momentum, new)), logs, i, tile)
+    return total(agreement)
+
+
+@inlined
+def _sum_for_group(
+    tile_type: TileType, model: Model, scratch: np.ndarray, i: int, tile: int, plain: Any
+) -> None:
+    tie = model.mu * (model.degree[i] + model.alpha)
+    mass = load(tile_type, scratch, NEW_Q, tile) * (tie * model.per_unit)
+    if is_labelled(model, i):
+        follows = freedom(tile_type, model, i, scratch, tile)
+        label = load(tile_type, scratch, LABEL, tile) * load(tile_type, model.prior, 0, tile)
+        voted = load(tile_type, scratch, VOTES, tile) * (tie * model.per_unit)
+        mass = times_plus(label * follows, min(model.per_unit, 1e30), voted * follows)
+        _add(tile_type, voted - voted * follows, scratch, ANCHOR, tile)
+    _add(tile_type, mass * plain, scratch, GRADIENT, tile)
+    _add(tile_type, mass, scratch, MASS, tile)
+
+
+@inlined
+def _heavy_ball(
+    tile_type: TileType,
+    model: Model,
+    arrays: Arrays,
+    options: Step,
+    scratch: np.ndarray,
+    i: int,
+    drift: float,
+) -> tuple[Any, Any]:
+    """Returns, class by class, the step's product with the last stride, and with itself.
+
+    `drift` is the part of the step that all classes share. It only renormalises q.
+    """
+    logs, _, previous = arrays
+    agreement = energy = filled(tile_type, 0)
+    for tile in range(logs.shape[1]):
+        old = load(tile_type, logs, i, tile)
+        new = load(tile_type, scratch, NEW, tile)
+        stride = old - load(tile_type, previous, i, tile)
+        ahead = times_plus(stride, options.momentum, (new - old) * (options.push - 1))
+        store(bounded(model, new + minimum(maximum(ahead, -REACH), REACH)), previous, i, tile)
+        plain = new - old - drift
+        move = plain * load(tile_type, scratch, NEW_Q, tile)
+        agreement = times_plus(move, stride, agreement)
+        energy = times_plus(move, plain, energy)
+        if options.by_group:
+            _sum_for_group(tile_type, model, scratch, i, tile, plain)
+    return total(agreement), total(energy)
 
 
 @row_kernel
 def q_step(
     tile_type: TileType,
     model: Model,
-    arrays: tuple[np.ndarray, ...],
+    arrays: Arrays,
     options: Step,
     scratch: np.ndarray,
     start: int,
     stop: int,
     step: int,
-) -> tuple[float, float, float, float]:
-    """Write q given p, carried on by momentum where `previous` has rows.
+) -> tuple[float, float, float, float, float]:
+    """Write q given p.
 
-    Returns whether some row still moves, how well the step agrees with the momentum, and these
-    rows' parts of the objective and the gap at the q that came in.
+    Returns whether some row still moves, how well the plain step agrees with the momentum, its
+    squared length, and these rows' parts of the objective and the gap at the q that came in.
     """
-    logs, excess, previous = arrays
-    moving = agreement = objective = gap = 0.0
+    logs, excess, _ = arrays
+    moving = agreement = energy = objective = gap = 0.0
     least_ratio = math.exp(-model.log_limit)
     for i in range(start, stop, step):
         degree = model.degree[i] + model.alpha
-        labelled = model.labels.indptr[i + 1] > model.labels.indptr[i]
+        labelled = is_labelled(model, i)
         weight = labelled + model.mu * degree
         graph_share = model.mu * degree / weight if labelled else 1.0
         if labelled:
-            _spread_label(tile_type, model.labels, i, scratch)
+            spread_label(tile_type, model.labels, i, scratch)
         change = size = rise = mass = 0.0
+        drifts = filled(tile_type, 0)
         for tile in range(logs.shape[1]):
             offset = maximum(_closed_mean(tile_type, model, excess, i, tile), model.resolution - 1)
             ratio = offset + 1
+            prior = load(tile_type, model.prior, 0, tile)
             if labelled:
+                store(ratio * prior, scratch, VOTES, tile)
                 ratio = times_plus(
-                    load(tile_type, scratch, 0, tile), 1 / weight, ratio * graph_share
+                    load(tile_type, scratch, LABEL, tile), 1 / weight, ratio * graph_share
                 )
                 ratio = maximum(ratio, least_ratio)
                 offset = ratio - 1
             new = log(ratio, offset)
             old = load(tile_type, logs, i, tile)
             move = (new - old) * ratio  # the change of q / prior, to first order
-            prior = load(tile_type, model.prior, 0, tile)
+            drifts = times_plus(move, prior, drifts)
+            store(new, scratch, NEW, tile)
+            store(ratio * prior, scratch, NEW_Q, tile)
             if not moving:
                 change = max(change, largest(magnitude(move)))
                 size = max(size, largest(magnitude(offset)))
@@ -171,18 +275,17 @@ def q_step(
                 rise = largest(new - old) if tile == 0 else max(rise, largest(new - old))
                 mass += total(exp_minus(old, 1) * prior)
                 if labelled:
-                    objective -= total(load(tile_type, scratch, 0, tile) * prior * old)
-            if len(previous):
-                stride = new - load(tile_type, previous, i, tile)
-                store(new, previous, i, tile)
-                if not labelled:
-                    agreement += degree * total(move * prior * stride)
-                new = minimum(
-                    maximum(times_plus(stride, options.momentum, new), -model.log_limit),
-                    model.log_limit,
-                )
-            if options.commit:
-                store(new, logs, i, tile)
+                    objective -= total(load(tile_type, scratch, LABEL, tile) * prior * old)
+        if options.kind == HEAVY_BALL:
+            sums = _heavy_ball(tile_type, model, arrays, options, scratch, i, total(drifts))
+            agreement += weight * sums[0]
+            energy += weight * sums[1]
+        elif options.kind == NESTEROV:
+            own_agreement = _nesterov(tile_type, model, arrays, options, scratch, i)
+            agreement += 0.0 if labelled else degree * own_agreement
+        elif options.kind == PLAIN:
+            for tile in range(logs.shape[1]):
+                store(load(tile_type, scratch, NEW, tile), logs, i, tile)
         if options.with_objective:
             # Momentum leaves q unnormalised. p doesn't depend on that; these sums correct for it.
             normaliser = math.log1p(max(mass, model.resolution - 1))
@@ -194,4 +297,30 @@ def q_step(
             )
             if not change <= options.tol * (size + graph_share * around / degree):
                 moving = 1.0
-    return moving, agreement, objective, gap
+    return moving, agreement, energy, objective, gap
+
+
+@row_kernel
+def undecided_rows(
+    tile_type: TileType,
+    before: np.ndarray,
+    logs: np.ndarray,
+    n_strides: float,
+    scratch: np.ndarray,
+    start: int,
+    stop: int,
+    step: int,
+) -> tuple[float, float]:
+    """How many rows' largest value would move to another class, and how many rows there are."""
+    undecided = n_rows = 0.0
+    for i in range(start, stop, step):
+        top_now = top_later = top_of_sum = filled(tile_type, -np.inf)
+        for tile in range(logs.shape[1]):
+            now = load(tile_type, logs, i, tile)
+            later = times_plus(now - load(tile_type, before, i, tile), n_strides, now)
+            top_now = maximum(top_now, now)
+            top_later = maximum(top_later, later)
+            top_of_sum = maximum(top_of_sum, now + later)
+        undecided += largest(top_of_sum) < largest(top_now) + largest(top_later)
+        n_rows += 1
+    return undecided, n_rows

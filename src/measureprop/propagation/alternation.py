@@ -1,0 +1,139 @@
+"""One iteration of measure propagation: which kind of step it takes, and when it has settled."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from measureprop.propagation.cpu.coarse import CoarseLevel
+from measureprop.propagation.cpu.half_steps import HalfSteps, StepSums
+from measureprop.propagation.cpu.measure_kernels import HEAVY_BALL, NESTEROV, PLAIN, Step
+from measureprop.propagation.driver import Outcome
+from measureprop.propagation.pace import Pace
+from measureprop.propagation.problem import Problem
+from measureprop.propagation.settings import MeasureSettings
+
+LEAST_NODES = 512  # on fewer, a pass costs less than the coarse level adds to it
+FADING_PRIOR = 1e-3
+OPENING_PASSES = 2  # the first steps are too long to extrapolate
+# The worst of many nodes says little about the rest. So on a large graph the heavy ball may stop at
+# a multiple of `tol`, if hardly any label would change in the strides that are still to come.
+MOST_SLACK = 100.0
+STRICT_NODES = 3000
+SLACK_PER_SHARE = 1e4  # less where errors are slow to go, as a step then shows less of them
+MOST_UNDECIDED = 3e-4
+STRIDES_TO_COME = 1.5  # times as many as an error that decays at the expected rate would take
+
+
+class Alternation:
+    """A heavy ball with a coarse correction, or Nesterov's momentum wherever that fails."""
+
+    def __init__(
+        self, problem: Problem, steps: HalfSteps, settings: MeasureSettings, with_objective: bool
+    ) -> None:
+        self.problem = problem
+        self.steps = steps
+        self.settings = settings
+        self.with_objective = with_objective or settings.stop == "gap"
+        self.arrays = {"logs": steps.zeros()}
+        if settings.momentum:
+            self.arrays["previous"] = steps.zeros()
+        n_nodes = problem.edges.n_rows
+        self.scalars: dict[str, Any] = {
+            "streak": 0,
+            "opening": OPENING_PASSES,
+            "slack": min((n_nodes / STRICT_NODES) ** 2, MOST_SLACK),
+            "pace": asdict(self._first_pace()),
+        }
+        self.excess = steps.zeros()
+
+    def _first_pace(self) -> Pace:
+        labelled = self.problem.labelled
+        pace = Pace.first(self.steps.prior_share, float(labelled.mean()))
+        # Without alpha, p and q can drift apart in ways that the coarse level only makes worse.
+        pace.working &= len(labelled) >= LEAST_NODES and bool(self.settings.alpha > 0)
+        return pace
+
+    @cached_property
+    def coarse(self) -> CoarseLevel:
+        return CoarseLevel(self.problem, self.steps)
+
+    def _update(self, step: Step, groups: list[slice] | None = None) -> StepSums:
+        logs = self.arrays["logs"]
+        previous = self.arrays.get("previous", logs[:0])
+        step = step._replace(with_objective=self.with_objective)
+        return self.steps.update_both(logs, self.excess, previous, step, groups)
+
+    def _nesterov(self, pace: Pace) -> StepSums:
+        """The momentum starts afresh whenever a step opposes it."""
+        streak = self.scalars["streak"]
+        sums = self._update(Step(NESTEROV, self.settings.node_tol, momentum=streak / (streak + 3)))
+        if sums.agreement < 0 and streak > pace.least_streak:
+            # The kernel has already applied the momentum, which saves a pass in other iterations.
+            own = slice(self.steps.workspace.n_own)
+            self.arrays["logs"][own] = self.arrays["previous"][own]
+            streak = 0
+        self.scalars["streak"] = streak + 1
+        return sums
+
+    def _drowned(self, pace: Pace) -> bool:
+        """A signal that the prior has made very faint comes sooner from a new start, without the
+        coarse level, than out of the rounding in its shifts."""
+        may_be = pace.coarse_share > 0 and self.steps.prior_share > FADING_PRIOR
+        return may_be and self.coarse.moves_faint_rows(self.arrays["logs"])
+
+    def _heavy_ball(self, pace: Pace) -> StepSums:
+        slack = min(self.scalars["slack"], SLACK_PER_SHARE * pace.slowest)
+        tol = max(slack * self.settings.tol, self.settings.node_tol)
+        push, momentum = pace.next_weights()
+        step = Step(HEAVY_BALL, tol, push=push, momentum=momentum)
+        sums = self._update(step, self.coarse.groups if pace.coarse_share else None)
+        logs, previous = self.arrays["previous"], self.arrays["logs"]
+        self.arrays.update(logs=logs, previous=previous)
+        if sums.by_group is not None:
+            self.coarse.correct(logs, sums.by_group, push * pace.coarse_share)
+        if not sums.moving and tol > self.settings.node_tol:
+            undecided = self.steps.undecided_share(previous, logs, STRIDES_TO_COME / pace.decay)
+            if undecided > MOST_UNDECIDED:
+                sums = sums._replace(moving=True)
+                self.scalars["slack"] = slack / math.sqrt(2)
+        pace.observe(math.sqrt(max(sums.energy, 0.0)), sums.agreement)
+        if not pace.working and sums.moving and self._drowned(pace):
+            logs[:] = 0
+            pace = self._first_pace()
+            pace.coarse_share = 0.0
+        self.scalars.update(streak=0, pace=asdict(pace))
+        return sums
+
+    def advance(self) -> Outcome:
+        pace = Pace(**self.scalars["pace"])
+        if not self.settings.momentum:
+            sums = self._update(Step(PLAIN, self.settings.node_tol))
+        elif not pace.working:
+            sums = self._nesterov(pace)
+        elif self.scalars["opening"]:
+            self.scalars["opening"] -= 1
+            sums = self._update(Step(NESTEROV, self.settings.node_tol))
+        else:
+            sums = self._heavy_ball(pace)
+
+        if self.settings.tol == 0:
+            settled = False
+        elif self.settings.stop == "gap":
+            settled = sums.gap <= self.settings.tol * sums.objective
+        else:
+            settled = not sums.moving
+        if self.with_objective:
+            return Outcome(settled, sums.objective, sums.gap)
+        return Outcome(settled)
+
+    def finish(self) -> tuple[np.ndarray, np.ndarray]:
+        """The last q that the momentum hasn't carried on, and its p. Frees the other arrays."""
+        logs = self.arrays.get("previous", self.arrays["logs"])
+        self.arrays.clear()
+        self.steps.update_p(logs, self.excess)
+        return self.excess, logs

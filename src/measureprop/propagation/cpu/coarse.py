@@ -1,0 +1,177 @@
+"""A correction that moves whole stretches of the nodes at once; docs/methods.md derives it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from measureprop._threads import compiled, row_blocks
+from measureprop.graph.csr import Csr
+from measureprop.propagation.cpu.gather import TileType, row_kernel, row_size
+from measureprop.propagation.cpu.half_steps import HalfSteps
+from measureprop.propagation.cpu.lanes import load, store
+from measureprop.propagation.cpu.measure_kernels import (
+    ANCHOR,
+    GRADIENT,
+    MASS,
+    Model,
+    bounded,
+    freedom,
+    is_labelled,
+    spread_label,
+)
+from measureprop.propagation.problem import Problem
+
+MOST_GROUPS = 128
+LEAST_GROUP_ROWS = 1024
+LABEL_HOLD = 3.0  # times its edges' weight: they pull both ways, and its own p is the sharpest
+LEAST_HOLD = 1e-5  # keeps a class still where it has next to no mass
+LONGEST_SHIFT = 0.5
+FAINT = 1e-4  # of the mean row
+TASK_WORK = 1 << 22  # in classes x groups^3
+
+
+@compiled
+def _ties_from(edges: Csr, start: int, stop: int, group_rows: int, n_groups: int) -> np.ndarray:
+    """The weight from these nodes to each group."""
+    ties = np.zeros(n_groups)
+    for edge in range(edges.indptr[start], edges.indptr[stop]):
+        ties[np.uint32(edges.indices[edge]) // np.uint32(group_rows)] += edges.data[edge]
+    return ties
+
+
+@compiled
+def _cholesky_solve(matrix: np.ndarray, values: np.ndarray) -> None:
+    """In place. LAPACK's bits can depend on its thread count."""
+    n = len(values)
+    for i in range(n):
+        row = matrix[i, i:]
+        for k in range(i):
+            above, weight = matrix[k, i:], matrix[k, i]
+            for j in range(n - i):
+                row[j] -= weight * above[j]
+            values[i] -= weight * values[k]
+        scale = 1 / np.sqrt(row[0])
+        row *= scale
+        values[i] *= scale
+    for i in range(n - 1, -1, -1):
+        for j in range(i + 1, n):
+            values[i] -= matrix[i, j] * values[j]
+        values[i] /= matrix[i, i]
+
+
+@compiled
+def _solve_classes(
+    ties: np.ndarray, density: np.ndarray, hold: np.ndarray, shifts: np.ndarray
+) -> None:
+    """Turn each class's gradient into its shift. The last three are (classes, groups)."""
+    n = len(ties)
+    matrix = np.empty((n, n))
+    for y in range(len(shifts)):
+        for i in range(n):
+            # The larger density errs towards a stiffer system, and so a shorter step.
+            for j in range(n):
+                matrix[i, j] = -ties[i, j] * max(density[y, i], density[y, j])
+            matrix[i, i] = hold[y, i] - matrix[i].sum()
+        _cholesky_solve(matrix, shifts[y])
+
+
+@row_kernel
+def _shift_rows(
+    tile_type: TileType,
+    model: Model,
+    logs: np.ndarray,
+    left_out: np.ndarray,
+    shift: np.ndarray,
+    scratch: np.ndarray,
+    start: int,
+    stop: int,
+    step: int,
+) -> tuple[float]:
+    for i in range(start, stop, step):
+        if left_out[i]:
+            continue
+        labelled = is_labelled(model, i)
+        if labelled:
+            spread_label(tile_type, model.labels, i, scratch)
+        for tile in range(logs.shape[1]):
+            own = load(tile_type, shift, 0, tile)
+            if labelled:
+                own = own * freedom(tile_type, model, i, scratch, tile)
+            store(bounded(model, load(tile_type, logs, i, tile) + own), logs, i, tile)
+    return (0.0,)
+
+
+@row_kernel
+def _faint_rows(
+    tile_type: TileType,
+    logs: np.ndarray,
+    left_out: np.ndarray,
+    least_size: float,
+    scratch: np.ndarray,
+    start: int,
+    stop: int,
+    step: int,
+) -> tuple[float, float]:
+    """The sum of the rows' sizes, and how many are under `least_size`."""
+    sizes = n_faint = 0.0
+    for i in range(start, stop, step):
+        size = row_size(tile_type, logs, i)
+        sizes += size
+        n_faint += size < least_size and not left_out[i]
+    return sizes, n_faint
+
+
+class CoarseLevel:
+    """The graph between `groups`, which are equal stretches of the stored order."""
+
+    def __init__(self, problem: Problem, steps: HalfSteps) -> None:
+        self.steps = steps
+        workspace = steps.workspace
+        n_nodes = problem.edges.n_rows
+        group_rows = max(LEAST_GROUP_ROWS, -(-n_nodes // MOST_GROUPS))
+        self.groups = row_blocks(n_nodes, group_rows)
+        self.sizes = np.array([group.stop - group.start for group in self.groups])
+        # These follow the prior rather than their group.
+        self.left_out = steps.model.degree < steps.model.nu / steps.model.mu
+        self.left_out |= problem.cut_off[workspace.own]
+        ties = np.zeros((len(self.groups), len(self.groups)))
+
+        def add_ties(part: tuple[int, slice]) -> None:
+            number, rows = part
+            start, stop = workspace.own.start + rows.start, workspace.own.start + rows.stop
+            ties[number] = _ties_from(problem.edges, start, stop, group_rows, len(ties))
+
+        steps.team.map(add_ties, workspace.own_parts(self.groups))
+        # An edge joins p to q in both directions.
+        self.ties = 2 * steps.model.mu * steps.model.per_unit * workspace.add_up(ties)
+        np.fill_diagonal(self.ties, 0)
+
+    def correct(self, logs: np.ndarray, by_group: np.ndarray, share: float) -> None:
+        """Add `share` of the Newton step that shifts each group's classes as one."""
+        steps = self.steps
+        layout, model = steps.layout, steps.model
+        shifts, mass, anchor = (
+            layout.as_classes(by_group[:, row]).T.copy() for row in (GRADIENT, MASS, ANCHOR)
+        )
+        usual_mass = layout.as_classes(model.prior).T * self.sizes
+        hold = LABEL_HOLD * anchor + model.nu * model.per_unit * mass + LEAST_HOLD * usual_mass
+        density = mass / self.sizes
+        steps.team.map(
+            lambda some: _solve_classes(self.ties, density[some], hold[some], shifts[some]),
+            row_blocks(len(shifts), max(1, TASK_WORK // len(self.ties) ** 3)),
+        )
+        tiles = layout.padded(np.clip(share * shifts.T, -LONGEST_SHIFT, LONGEST_SHIFT))
+        steps.workspace.sweep_groups(
+            steps.team,
+            layout,
+            self.groups,
+            _shift_rows,
+            lambda number: (model, logs, self.left_out, tiles[number : number + 1]),
+        )
+
+    def moves_faint_rows(self, logs: np.ndarray) -> bool:
+        steps = self.steps
+        arguments = steps.team, steps.layout, _faint_rows, logs, self.left_out
+        sizes, _ = steps.workspace.sweep(*arguments, 0.0)
+        _, n_faint = steps.workspace.sweep(*arguments, FAINT * sizes / self.sizes.sum())
+        return n_faint > 0
