@@ -102,7 +102,7 @@ def test_odd_graphs_reach_the_optimum_and_never_take_much_longer(
     options = {"mu": cell[0], "nu": cell[1], "alpha": alpha, "prior": prior, "n_threads": 1}
     alone = nesterov_alone(W, R, **options)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(coarse, "LEAST_GROUP_ROWS", 150)
+        patch.setattr(coarse, "LEAST_GROUP_BITS", 7)
         solution = measure_propagation(W, R, max_iter=2 * alone.n_iter + 50, **options)
     assert np.isfinite(solution.p).all()
     if alone.converged:

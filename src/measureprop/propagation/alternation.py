@@ -62,11 +62,11 @@ class Alternation:
     def coarse(self) -> CoarseLevel:
         return CoarseLevel(self.problem, self.steps)
 
-    def _update(self, step: Step, groups: list[slice] | None = None) -> StepSums:
+    def _update(self, step: Step) -> StepSums:
         logs = self.arrays["logs"]
         previous = self.arrays.get("previous", logs[:0])
         step = step._replace(with_objective=self.with_objective)
-        return self.steps.update_both(logs, self.excess, previous, step, groups)
+        return self.steps.update_both(logs, self.excess, previous, step)
 
     def _nesterov(self, pace: Pace) -> StepSums:
         """The momentum starts afresh whenever a step opposes it."""
@@ -90,8 +90,8 @@ class Alternation:
         slack = min(self.scalars["slack"], SLACK_PER_SHARE * pace.slowest)
         tol = max(slack * self.settings.tol, self.settings.node_tol)
         push, momentum = pace.next_weights()
-        step = Step(HEAVY_BALL, tol, push=push, momentum=momentum)
-        sums = self._update(step, self.coarse.groups if pace.coarse_share else None)
+        bits = self.coarse.group_bits if pace.coarse_share else 0
+        sums = self._update(Step(HEAVY_BALL, tol, push=push, momentum=momentum, group_bits=bits))
         logs, previous = self.arrays["previous"], self.arrays["logs"]
         self.arrays.update(logs=logs, previous=previous)
         if sums.by_group is not None:

@@ -16,13 +16,14 @@ from measureprop.propagation.cpu.measure_kernels import (
     Model,
     bounded,
     freedom,
+    group_of,
     is_labelled,
     spread_label,
 )
 from measureprop.propagation.problem import Problem
 
 MOST_GROUPS = 128
-LEAST_GROUP_ROWS = 1024
+LEAST_GROUP_BITS = 10  # a group is 2^bits nodes
 LABEL_HOLD = 3.0  # times its edges' weight: they pull both ways, and its own p is the sharpest
 LEAST_HOLD = 1e-5  # keeps a class still where it has next to no mass
 LONGEST_SHIFT = 0.5
@@ -31,11 +32,11 @@ TASK_WORK = 1 << 22  # in classes x groups^3
 
 
 @compiled
-def _ties_from(edges: Csr, start: int, stop: int, group_rows: int, n_groups: int) -> np.ndarray:
+def _ties_from(edges: Csr, start: int, stop: int, group_bits: int, n_groups: int) -> np.ndarray:
     """The weight from these nodes to each group."""
     ties = np.zeros(n_groups)
     for edge in range(edges.indptr[start], edges.indptr[stop]):
-        ties[np.uint32(edges.indices[edge]) // np.uint32(group_rows)] += edges.data[edge]
+        ties[edges.indices[edge] >> group_bits] += edges.data[edge]
     return ties
 
 
@@ -81,7 +82,8 @@ def _shift_rows(
     model: Model,
     logs: np.ndarray,
     left_out: np.ndarray,
-    shift: np.ndarray,
+    shifts: np.ndarray,
+    group_bits: int,
     scratch: np.ndarray,
     start: int,
     stop: int,
@@ -94,7 +96,7 @@ def _shift_rows(
         if labelled:
             spread_label(tile_type, model.labels, i, scratch)
         for tile in range(logs.shape[1]):
-            own = load(tile_type, shift, 0, tile)
+            own = load(tile_type, shifts, group_of(model, i, group_bits), tile)
             if labelled:
                 own = own * freedom(tile_type, model, i, scratch, tile)
             store(bounded(model, load(tile_type, logs, i, tile) + own), logs, i, tile)
@@ -122,26 +124,26 @@ def _faint_rows(
 
 
 class CoarseLevel:
-    """The graph between `groups`, which are equal stretches of the stored order."""
+    """The graph between groups, which are equal stretches of the stored order."""
 
     def __init__(self, problem: Problem, steps: HalfSteps) -> None:
         self.steps = steps
         workspace = steps.workspace
         n_nodes = problem.edges.n_rows
-        group_rows = max(LEAST_GROUP_ROWS, -(-n_nodes // MOST_GROUPS))
-        self.groups = row_blocks(n_nodes, group_rows)
-        self.sizes = np.array([group.stop - group.start for group in self.groups])
+        self.group_bits = max(LEAST_GROUP_BITS, ((n_nodes - 1) // MOST_GROUPS).bit_length())
+        groups = row_blocks(n_nodes, 1 << self.group_bits)
+        self.sizes = np.array([group.stop - group.start for group in groups])
         # These follow the prior rather than their group.
         self.left_out = steps.model.degree < steps.model.nu / steps.model.mu
         self.left_out |= problem.cut_off[workspace.own]
-        ties = np.zeros((len(self.groups), len(self.groups)))
 
-        def add_ties(part: tuple[int, slice]) -> None:
-            number, rows = part
-            start, stop = workspace.own.start + rows.start, workspace.own.start + rows.stop
-            ties[number] = _ties_from(problem.edges, start, stop, group_rows, len(ties))
+        def own_ties(group: slice) -> np.ndarray:
+            start, stop = np.clip(
+                [group.start, group.stop], workspace.own.start, workspace.own.stop
+            )
+            return _ties_from(problem.edges, start, stop, self.group_bits, len(groups))
 
-        steps.team.map(add_ties, workspace.own_parts(self.groups))
+        ties = np.array(steps.team.map(own_ties, groups))
         # An edge joins p to q in both directions.
         self.ties = 2 * steps.model.mu * steps.model.per_unit * workspace.add_up(ties)
         np.fill_diagonal(self.ties, 0)
@@ -161,13 +163,8 @@ class CoarseLevel:
             row_blocks(len(shifts), max(1, TASK_WORK // len(self.ties) ** 3)),
         )
         tiles = layout.padded(np.clip(share * shifts.T, -LONGEST_SHIFT, LONGEST_SHIFT))
-        steps.workspace.sweep_groups(
-            steps.team,
-            layout,
-            self.groups,
-            _shift_rows,
-            lambda number: (model, logs, self.left_out, tiles[number : number + 1]),
-        )
+        arguments = model, logs, self.left_out, tiles, self.group_bits
+        steps.workspace.sweep(steps.team, layout, _shift_rows, *arguments)
 
     def moves_faint_rows(self, logs: np.ndarray) -> bool:
         steps = self.steps

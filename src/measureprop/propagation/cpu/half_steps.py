@@ -9,9 +9,11 @@ import scipy.sparse as sp
 
 from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import Csr, degrees, frozen
-from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
+from measureprop.propagation.cpu.layout import BLOCK_ROWS, SCRATCH_ROWS, Layout
 from measureprop.propagation.cpu.measure_kernels import (
     MEASURING,
+    N_GROUP_SUMS,
+    Arrays,
     Model,
     Step,
     p_step,
@@ -32,7 +34,7 @@ class StepSums(NamedTuple):
     energy: float
     objective: float
     gap: float
-    by_group: np.ndarray | None  # the scratch rows that each group's q-step filled
+    by_group: np.ndarray | None  # (groups, N_GROUP_SUMS, tiles, width)
 
 
 def _label_ratios(labels: sp.csr_array, baseline: np.ndarray, layout: Layout) -> Csr:
@@ -61,6 +63,7 @@ class HalfSteps:
     ) -> None:
         self.workspace = workspace
         self.team = team
+        self.n_nodes = problem.edges.n_rows
         self.layout = layout = Layout(problem.n_classes, settings.dtype)
         edges = workspace.take_part(problem.edges)
         labels = problem.labels
@@ -73,6 +76,7 @@ class HalfSteps:
         self.prior_share = float(settings.nu / (settings.nu + mean_tie))
         self.model = Model(
             edges=edges,
+            first_node=int(workspace.own.start),
             degree=degree,
             labels=_label_ratios(labels[workspace.own], problem.baseline, layout),
             prior=layout.padded(problem.baseline[None], spare=0),
@@ -97,25 +101,36 @@ class HalfSteps:
         )
         return objective
 
+    def _update_q_by_group(self, arrays: Arrays, step: Step) -> tuple[np.ndarray, np.ndarray]:
+        layout, workspace = self.layout, self.workspace
+
+        def run(rows: range) -> tuple[tuple[float, ...], slice, np.ndarray]:
+            first = (workspace.own.start + rows.start) >> step.group_bits
+            last = (workspace.own.start + rows.stop - 1) >> step.group_bits
+            scratch = layout.scratch(N_GROUP_SUMS * (last + 1 - first))
+            bounds = rows.start, rows.stop, rows.step
+            sums = q_step(layout.tile_type, self.model, arrays, step, scratch, *bounds)
+            return sums, slice(first, last + 1), scratch[SCRATCH_ROWS:]
+
+        results = workspace.map_blocks(self.team, run)
+        n_groups = -(-self.n_nodes >> step.group_bits)
+        by_group = np.zeros((n_groups, N_GROUP_SUMS, layout.tiles, layout.width))
+        for _, groups, rows in results:
+            by_group[groups] += rows.reshape(by_group[groups].shape)
+        sums = np.sum([result[0] for result in results], axis=0)
+        return workspace.add_up(sums), workspace.add_up(by_group)
+
     def update_both(
-        self,
-        logs: np.ndarray,
-        excess: np.ndarray,
-        previous: np.ndarray,
-        step: Step,
-        groups: list[slice] | None = None,
+        self, logs: np.ndarray, excess: np.ndarray, previous: np.ndarray, step: Step
     ) -> StepSums:
-        """With `groups`, stretches of the nodes, it also sums what the coarse level needs."""
         objective = self.label_entropy + self.update_p(logs, excess, step.with_objective)
         self.workspace.exchange(excess)
-        arguments = self.model, (logs, excess, previous), step._replace(by_group=bool(groups))
+        arrays = logs, excess, previous
         by_group = None
-        if groups:
-            sums, by_group = self.workspace.sweep_groups(
-                self.team, self.layout, groups, q_step, lambda _: arguments
-            )
+        if step.group_bits:
+            sums, by_group = self._update_q_by_group(arrays, step)
         else:
-            sums = self.workspace.sweep(self.team, self.layout, q_step, *arguments)
+            sums = self.workspace.sweep(self.team, self.layout, q_step, self.model, arrays, step)
         moving, agreement, energy, q_objective, gap = sums
         return StepSums(
             moving=bool(moving),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,14 +13,14 @@ BLOCK_ROWS = 16384
 CACHE_LINE = 64  # bytes
 WIDEST_TILE = 64
 VECTOR_WIDTH = 8
-SCRATCH_ROWS = 7
+SCRATCH_ROWS = 4
 INT16_RANGE = 32767
 SCALE_LANES = 2  # an int16 tile ends in its float32 scale
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """An array that starts on a cache line."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
@@ -31,21 +33,21 @@ class Layout:
     n_classes: int
     storage: str
 
-    @property
+    @cached_property
     def tiles(self) -> int:
         return -(-self.n_classes // WIDEST_TILE)
 
-    @property
+    @cached_property
     def width(self) -> int:
         if self.n_classes <= 4:
             return 2 if self.n_classes <= 2 else 4
         return VECTOR_WIDTH * -(-self.n_classes // (VECTOR_WIDTH * self.tiles))
 
-    @property
+    @cached_property
     def arithmetic(self) -> np.dtype:
         return np.dtype(np.float64 if self.storage == "float64" else np.float32)
 
-    @property
+    @cached_property
     def tile_type(self) -> tuple[np.floating, ...]:
         """A value whose type tells a kernel the width and the precision."""
         return (self.arithmetic.type(0),) * self.width
@@ -74,9 +76,9 @@ class Layout:
             return n_rows, self.tiles, self.width + SCALE_LANES
         return n_rows, self.tiles, self.width
 
-    def scratch(self) -> np.ndarray:
+    def scratch(self, n_more: int = 0) -> np.ndarray:
         """Working rows for one call of a kernel."""
-        return aligned_zeros((SCRATCH_ROWS, self.tiles, self.width), self.arithmetic)
+        return aligned_zeros((SCRATCH_ROWS + n_more, self.tiles, self.width), self.arithmetic)
 
     def padded(self, values: np.ndarray, spare: float | None = None) -> np.ndarray:
         """(rows, classes) as tiles in the precision of the arithmetic."""

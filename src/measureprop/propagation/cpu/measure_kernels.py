@@ -32,6 +32,7 @@ from measureprop.propagation.cpu.lanes import (
     times_plus,
     total,
 )
+from measureprop.propagation.cpu.layout import SCRATCH_ROWS
 
 # The kinds of q-step, and what each writes.
 MEASURING = 0  # nothing
@@ -39,8 +40,9 @@ PLAIN = 1  # v to `logs`
 NESTEROV = 2  # v + momentum (v - previous) to `logs`, and v to `previous`
 HEAVY_BALL = 3  # u + push (v - u) + momentum (u - previous) to `previous`
 REACH = 0.5  # the heavy ball lands at most so far from v: beyond that, exp is far from linear
-# The rows of `scratch`: four for the node in hand, and three sums for the coarse level.
-LABEL, VOTES, NEW, NEW_Q, GRADIENT, MASS, ANCHOR = range(7)
+LABEL, VOTES, NEW, NEW_Q = range(SCRATCH_ROWS)  # the rows of `scratch` for the node in hand
+N_GROUP_SUMS = 3  # and after those, for each group of nodes that is met:
+GRADIENT, MASS, ANCHOR = range(N_GROUP_SUMS)
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # logs, excess and previous
 
 
@@ -48,6 +50,7 @@ class Model(NamedTuple):
     """What stays the same throughout a solve."""
 
     edges: Csr
+    first_node: int  # the place of row 0 in the whole graph
     degree: np.ndarray
     labels: Csr  # r / prior; the spare lanes repeat class 0
     prior: np.ndarray  # one row; 0 in the spare lanes
@@ -69,7 +72,7 @@ class Step(NamedTuple):
     with_objective: bool = False  # also sum the objective and the gap
     push: float = 1.0
     momentum: float = 0.0
-    by_group: bool = False  # also fill the rows GRADIENT, MASS and ANCHOR of `scratch`
+    group_bits: int = 0  # if not 0, also take the sums of each group of 2^group_bits nodes
 
 
 @inlined
@@ -129,6 +132,11 @@ def p_step(
 
 
 @inlined
+def group_of(model: Model, i: int, group_bits: int) -> int:
+    return (model.first_node + i) >> group_bits
+
+
+@inlined
 def is_labelled(model: Model, i: int) -> bool:
     return model.labels.indptr[i + 1] > model.labels.indptr[i]
 
@@ -178,7 +186,7 @@ def _nesterov(
 
 @inlined
 def _sum_for_group(
-    tile_type: TileType, model: Model, scratch: np.ndarray, i: int, tile: int, plain: Any
+    tile_type: TileType, model: Model, scratch: np.ndarray, sums: int, i: int, tile: int, plain: Any
 ) -> None:
     tie = model.mu * (model.degree[i] + model.alpha)
     mass = load(tile_type, scratch, NEW_Q, tile) * (tie * model.per_unit)
@@ -187,9 +195,9 @@ def _sum_for_group(
         label = load(tile_type, scratch, LABEL, tile) * load(tile_type, model.prior, 0, tile)
         voted = load(tile_type, scratch, VOTES, tile) * (tie * model.per_unit)
         mass = times_plus(label * follows, min(model.per_unit, 1e30), voted * follows)
-        _add(tile_type, voted - voted * follows, scratch, ANCHOR, tile)
-    _add(tile_type, mass * plain, scratch, GRADIENT, tile)
-    _add(tile_type, mass, scratch, MASS, tile)
+        _add(tile_type, voted - voted * follows, scratch, sums + ANCHOR, tile)
+    _add(tile_type, mass * plain, scratch, sums + GRADIENT, tile)
+    _add(tile_type, mass, scratch, sums + MASS, tile)
 
 
 @inlined
@@ -199,12 +207,14 @@ def _heavy_ball(
     arrays: Arrays,
     options: Step,
     scratch: np.ndarray,
+    sums: int,
     i: int,
     drift: float,
 ) -> tuple[Any, Any]:
     """Returns, class by class, the step's product with the last stride, and with itself.
 
-    `drift` is the part of the step that all classes share. It only renormalises q.
+    `drift` is the part of the step that all classes share. It only renormalises q. `sums` is where
+    the node's group starts in `scratch`.
     """
     logs, _, previous = arrays
     agreement = energy = filled(tile_type, 0)
@@ -218,8 +228,8 @@ def _heavy_ball(
         move = plain * load(tile_type, scratch, NEW_Q, tile)
         agreement = times_plus(move, stride, agreement)
         energy = times_plus(move, plain, energy)
-        if options.by_group:
-            _sum_for_group(tile_type, model, scratch, i, tile, plain)
+        if options.group_bits:
+            _sum_for_group(tile_type, model, scratch, sums, i, tile, plain)
     return total(agreement), total(energy)
 
 
@@ -241,6 +251,7 @@ def q_step(
     """
     logs, excess, _ = arrays
     moving = agreement = energy = objective = gap = 0.0
+    first_group = group_of(model, start, options.group_bits)
     least_ratio = math.exp(-model.log_limit)
     for i in range(start, stop, step):
         degree = model.degree[i] + model.alpha
@@ -277,9 +288,13 @@ def q_step(
                 if labelled:
                     objective -= total(load(tile_type, scratch, LABEL, tile) * prior * old)
         if options.kind == HEAVY_BALL:
-            sums = _heavy_ball(tile_type, model, arrays, options, scratch, i, total(drifts))
-            agreement += weight * sums[0]
-            energy += weight * sums[1]
+            group = group_of(model, i, options.group_bits) - first_group
+            sums = SCRATCH_ROWS + N_GROUP_SUMS * group
+            products = _heavy_ball(
+                tile_type, model, arrays, options, scratch, sums, i, total(drifts)
+            )
+            agreement += weight * products[0]
+            energy += weight * products[1]
         elif options.kind == NESTEROV:
             own_agreement = _nesterov(tile_type, model, arrays, options, scratch, i)
             agreement += 0.0 if labelled else degree * own_agreement

@@ -25,8 +25,6 @@ N_BLOCKS = 128
 LEAST_BLOCK_ROWS = 4096
 MOST_BLOCK_ROWS = 65536
 Value = TypeVar("Value")
-Task = TypeVar("Task")
-Kernel = Callable[..., tuple[float, ...]]
 
 
 @dataclass
@@ -116,68 +114,36 @@ class Workspace:
     def zeros(self, layout: Layout) -> np.ndarray:
         return self.allocate(layout.shape(self.n_held), layout.storage)
 
-    def _tasks(self, n_threads: int, rows: slice, block_rows: int) -> list[range]:
-        if self.schedule == "interleaved":
-            return [range(rows.start + thread, rows.stop, n_threads) for thread in range(n_threads)]
-        starts = range(rows.start, rows.stop, block_rows)
-        return [
-            range(start, min(start + block_rows, rows.stop)) for start in starts or [rows.start]
-        ]
-
-    def _run(self, team: Team, task: Callable[[Task], Value], tasks: list[Task]) -> list[Value]:
-        # On disk, passes go to and fro: each starts among the pages that the last left in memory.
-        results = team.map(task, tasks[::-1])[::-1] if self._backwards else team.map(task, tasks)
-        self._backwards = self.folder is not None and not self._backwards
-        return results
-
     def add_up(self, values: np.ndarray) -> np.ndarray:
         """The sum of every process's values."""
         return np.sum(self.from_all(values), axis=0)
 
-    def sweep(self, team: Team, layout: Layout, kernel: Kernel, *arguments: object) -> np.ndarray:
+    def _tasks(self, n_threads: int) -> list[range]:
+        n = self.n_own
+        if self.schedule == "interleaved":
+            return [range(thread, n, n_threads) for thread in range(n_threads)]
+        size = min(max(n // N_BLOCKS, LEAST_BLOCK_ROWS), MOST_BLOCK_ROWS)
+        return [range(start, min(start + size, n)) for start in range(0, max(n, 1), size)]
+
+    def map_blocks(self, team: Team, function: Callable[[range], Value]) -> list[Value]:
+        """One pass over this process's rows."""
+        tasks = self._tasks(team.size)
+        # On disk, passes go to and fro: each starts among the pages that the last left in memory.
+        backwards = self._backwards
+        self._backwards = self.folder is not None and not backwards
+        return team.map(function, tasks[::-1])[::-1] if backwards else team.map(function, tasks)
+
+    def sweep(
+        self,
+        team: Team,
+        layout: Layout,
+        kernel: Callable[..., tuple[float, ...]],
+        *arguments: object,
+    ) -> np.ndarray:
         """Run a row kernel over this process's rows, and add up the sums of all processes."""
         tile_type = layout.tile_type
 
         def run(rows: range) -> tuple[float, ...]:
             return kernel(tile_type, *arguments, layout.scratch(), rows.start, rows.stop, rows.step)
 
-        size = min(max(self.n_own // N_BLOCKS, LEAST_BLOCK_ROWS), MOST_BLOCK_ROWS)
-        tasks = self._tasks(team.size, slice(0, self.n_own), size)
-        return self.add_up(np.sum(self._run(team, run, tasks), axis=0))
-
-    def own_parts(self, groups: list[slice]) -> list[tuple[int, slice]]:
-        """The number of each stretch of nodes that this process has a part of, and those rows."""
-        first, last = self.own.start, self.own.stop
-        return [
-            (number, slice(max(group.start, first) - first, min(group.stop, last) - first))
-            for number, group in enumerate(groups)
-            if group.start < last and group.stop > first
-        ]
-
-    def sweep_groups(
-        self,
-        team: Team,
-        layout: Layout,
-        groups: list[slice],
-        kernel: Kernel,
-        arguments_of: Callable[[int], tuple[object, ...]],
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The same for stretches of the nodes. Also adds up what each leaves in its scratch."""
-        tile_type = layout.tile_type
-
-        def run(task: tuple[int, range]) -> tuple[tuple[float, ...], np.ndarray]:
-            number, rows = task
-            scratch = layout.scratch()
-            bounds = rows.start, rows.stop, rows.step
-            return kernel(tile_type, *arguments_of(number), scratch, *bounds), scratch
-
-        tasks = [
-            (number, rows)
-            for number, part in self.own_parts(groups) or [(0, slice(0, 0))]
-            for rows in self._tasks(team.size, part, MOST_BLOCK_ROWS)
-        ]
-        sums, scratches = zip(*self._run(team, run, tasks), strict=True)
-        by_group = np.zeros((len(groups), *scratches[0].shape))
-        for (number, _), scratch in zip(tasks, scratches, strict=True):
-            by_group[number] += scratch
-        return self.add_up(np.sum(sums, axis=0)), self.add_up(by_group)
+        return self.add_up(np.sum(self.map_blocks(team, run), axis=0))
