@@ -25,7 +25,8 @@ from sklearn.naive_bayes import GaussianNB
 from measureprop import MeasurePropagation, PoissonLearning, Runtime, SquaredLossPropagation
 from measureprop.estimators import propagation_base
 from measureprop.graph import Graph
-from measureprop.propagation.cpu import mpi
+from measureprop.propagation import alternation
+from measureprop.propagation.cpu import coarse, mpi
 from measureprop.propagation.cpu.preparing import workspace_for
 from tests.helpers import few_labels
 
@@ -36,6 +37,8 @@ ranks = Runtime(threads=1, comm=comm, cache_dir=sys.argv[1])
 jacobi = SquaredLossPropagation(solver="jacobi", nu=0.01, prior=GaussianNB(var_smoothing=0.1))
 with_prior = MeasurePropagation(nu=0.01, prior=jacobi.prior)
 mpi.MESSAGE_BYTES = 1000
+alternation.LEAST_NODES = 0
+coarse.ORDER_FROM, coarse.LEAST_GROUP_BITS = 0, 8  # the ranks' borders cut through groups
 workspaces = []
 
 def fit(model, runtime, callback=None, **placement):

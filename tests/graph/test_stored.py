@@ -8,8 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
 from measureprop import Runtime
+from measureprop._cache import Cache
 from measureprop._plan import RESIDENT_PER_ROW, Demand
-from measureprop.graph import Graph, knn_graph, order_nodes
+from measureprop._storage import digest
+from measureprop.graph import Graph, knn_graph, nearest_neighbors, order_nodes
 from measureprop.graph.csr import checked_graph, permuted
 from measureprop.graph.partition import equal_parts, partitioned
 from measureprop.graph.pipeline import Pipeline
@@ -115,3 +117,25 @@ def test_parts_have_few_edges_between_them(n_parts):
 def test_any_graph_can_be_divided(weights):
     n = weights.shape[0]
     assert sorted(partitioned(checked_graph(weights), np.arange(n), 4)) == list(range(n))
+
+
+def test_the_first_releases_lists_are_used_only_while_its_solve_is_unfinished(tmp_path):
+    settings = {"n_neighbors": 10, "metric": "euclidean", "covariance": "none", "search": "auto"}
+    first_key = digest("rows", settings, None)
+    lists = nearest_neighbors(X[::-1])  # not the ones that a search would find
+    Cache(tmp_path).get(
+        "neighbors", first_key, lambda writer: writer.save(indices=lists[0], distances=lists[1])
+    )
+
+    def pipeline():
+        return Pipeline(
+            X,
+            GraphSettings(),
+            Runtime(cache_dir=tmp_path, checkpoint_seconds=600),
+            cache_key="rows",
+        )
+
+    assert not pipeline().has_neighbors()
+    (tmp_path / "checkpoints/a-solve/7").mkdir(parents=True)
+    graph, _, _ = pipeline().run(None, 1)
+    assert (graph.edges.to_scipy() != knn_graph(X[::-1])).nnz == 0

@@ -102,7 +102,9 @@ def test_odd_graphs_reach_the_optimum_and_never_take_much_longer(
     options = {"mu": cell[0], "nu": cell[1], "alpha": alpha, "prior": prior, "n_threads": 1}
     alone = nesterov_alone(W, R, **options)
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(alternation, "LEAST_NODES", 0)
         patch.setattr(coarse, "LEAST_GROUP_BITS", 7)
+        patch.setattr(coarse, "ORDER_FROM", N + seed % 2)  # five groups, or one
         solution = measure_propagation(W, R, max_iter=2 * alone.n_iter + 50, **options)
     assert np.isfinite(solution.p).all()
     if alone.converged:

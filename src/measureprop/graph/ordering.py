@@ -12,6 +12,8 @@ from measureprop._rows import MatrixLike
 from measureprop._threads import compiled
 from measureprop.graph.csr import Csr, checked_graph
 
+ORDER_FROM = 20_000  # the rows of fewer nodes stay in the processor's cache in any order
+
 
 @compiled
 def _overlap_order(edges: Csr) -> np.ndarray:

@@ -23,7 +23,7 @@ from measureprop._rows import Rows, rows_digest, some_rows, values_per_row
 from measureprop._storage import Entry, Writer, digest, scratch_zeros
 from measureprop._threads import limit_threads
 from measureprop.graph.csr import Allocate, Csr, components, in_memory, inverse, permuted
-from measureprop.graph.ordering import ORDERS, order_in_pieces
+from measureprop.graph.ordering import ORDER_FROM, ORDERS, order_in_pieces
 from measureprop.graph.partition import partitioned
 from measureprop.graph.points import Points, write_points
 from measureprop.graph.search.exact import Neighbors
@@ -37,7 +37,6 @@ from measureprop.runtime import Runtime
 
 SEARCH_VERSION = 2  # part of the cache's keys: raise it when the neighbours found would change
 LEAST_RECALL = 0.7
-ORDER_FROM = 20_000  # the rows of fewer nodes stay in the processor's cache in any order
 SHARDS_PER_PIECE = 4  # a row's edges take a fraction of the memory that searching for them does
 
 
@@ -190,16 +189,25 @@ class Pipeline:
         share = max(-(-self.searched.shape[0] // n_ranks), LEAST_SHARD_ROWS)
         return min(self.shard_rows or MOST_SHARD_ROWS, share)
 
-    @property
+    @cached_property
     def neighbors_key(self) -> str:
         names = ("n_neighbors", "metric", "covariance", "search")
         settings = {name: getattr(self.settings, name) for name in names}
+        # Not the shards' size: hours of search should outlast a change of memory_limit or ranks.
+        in_shards = self.search_shard_rows and "in shards"
+        first_key = digest(self.cache_key, settings, in_shards)
         if self.random_state:
             settings["random_state"] = self.random_state
-        # Not the shards' size: hours of search should outlast a change of memory_limit or ranks.
-        return digest(
-            SEARCH_VERSION, self.cache_key, settings, self.search_shard_rows and "in shards"
-        )
+        key = digest(SEARCH_VERSION, self.cache_key, settings, in_shards)
+        cache = Cache.of(self.runtime)
+        return first_key if not cache.has("neighbors", key) and self._resumes(first_key) else key
+
+    def _resumes(self, first_key: str) -> bool:
+        """A solve that the first release left unfinished can go on only with the lists it had."""
+        folder = self.runtime.checkpoint_path
+        if folder is None or self.searched is not self.rows:
+            return False
+        return Cache.of(self.runtime).has("neighbors", first_key) and any(folder.glob("*/[0-9]*"))
 
     def has_neighbors(self) -> bool:
         return Cache.of(self.runtime).has("neighbors", self.neighbors_key)

@@ -17,7 +17,7 @@ from measureprop.propagation.pace import Pace
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 
-LEAST_NODES = 512  # on fewer, a pass costs less than the coarse level adds to it
+LEAST_NODES = 2000  # on fewer, the bookkeeping costs about as much as the passes that it saves
 FADING_PRIOR = 1e-3
 OPENING_PASSES = 2  # the first steps are too long to extrapolate
 # The worst of many nodes says little about the rest. So on a large graph the heavy ball may stop at

@@ -35,8 +35,23 @@ def _refuse_after_fork() -> None:
         )
 
 
-def descent_search(points: np.ndarray, k: int, n_threads: int, random_state: Seed) -> Neighbors:
-    """Each point's `k` nearest, itself included."""
+def in_range(points: np.ndarray) -> tuple[np.ndarray, float]:
+    """The points in float32, and their unit.
+
+    By a typical row, and with wild values drawn in, so that all squares fit.
+    """
+    sample = points[:: len(points) // 1000 + 1]
+    unit = narrowing_unit(np.median(np.abs(sample).max(axis=1), keepdims=True))
+    narrow = narrowed(points, unit, np.float32)
+    if narrowing_unit(narrow) > FARTHEST:
+        narrow = np.clip(narrow, -FARTHEST, FARTHEST)
+    return narrow, unit
+
+
+def nn_descent(
+    points: np.ndarray, k: int, n_threads: int, random_state: Seed, **options: int
+) -> Neighbors:
+    """pynndescent's lists for points that are `in_range`. Some may be short."""
     if "pynndescent" not in sys.modules:
         logger.info(
             "Searching with pynndescent; its first use on a machine compiles for a minute or two."
@@ -45,26 +60,32 @@ def descent_search(points: np.ndarray, k: int, n_threads: int, random_state: See
         from pynndescent import NNDescent
     _refuse_after_fork()
 
-    # By a typical row, and with wild values drawn in, so that all squares fit into float32.
-    sample = points[:: len(points) // 1000 + 1]
-    unit = narrowing_unit(np.median(np.abs(sample).max(axis=1), keepdims=True))
-    narrow = narrowed(points, unit, np.float32)
-    if narrowing_unit(narrow) > FARTHEST:
-        narrow = np.clip(narrow, -FARTHEST, FARTHEST)
     threads_before = numba.get_num_threads()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Failed to correctly find")  # mended below
+        warnings.filterwarnings("ignore", "Failed to correctly find")
         index = NNDescent(
-            narrow,
-            n_neighbors=min(k + SPARE_NEIGHBORS, len(points) - 1),
+            points,
+            n_neighbors=min(k, len(points) - 1),
             n_jobs=min(n_threads, numba.config.NUMBA_NUM_THREADS),
             random_state=random_state,
+            **options,
         )
     numba.set_num_threads(threads_before)
-    indices, distances = index.neighbor_graph
-    found = Neighbors(np.ascontiguousarray(indices[:, :k]), distances[:, :k].astype(float) * unit)
+    return Neighbors(*index.neighbor_graph)
+
+
+def completed(found: Neighbors, points: np.ndarray, n_threads: int) -> Neighbors:
+    """Short lists are replaced by exact ones, in place."""
     short = (found.indices < 0).any(axis=1)
     if short.any():
-        mended = exact_search(points[short], points, k, n_threads)
+        mended = exact_search(points[short], points, found.indices.shape[1], n_threads)
         found.indices[short], found.distances[short] = mended
     return found
+
+
+def descent_search(points: np.ndarray, k: int, n_threads: int, random_state: Seed) -> Neighbors:
+    """Each point's `k` nearest, itself included."""
+    narrow, unit = in_range(points)
+    indices, distances = nn_descent(narrow, k + SPARE_NEIGHBORS, n_threads, random_state)
+    found = Neighbors(np.ascontiguousarray(indices[:, :k]), distances[:, :k].astype(float) * unit)
+    return completed(found, points, n_threads)

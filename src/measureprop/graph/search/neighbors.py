@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_array
@@ -11,24 +13,26 @@ from measureprop._rows import Matrix, MatrixLike, Rows, refuse_damaged
 from measureprop._threads import limit_threads, row_blocks
 from measureprop.graph.search.descent import descent_search
 from measureprop.graph.search.exact import TREE_DIMENSIONS, Neighbors, exact_search, nearest_of
+from measureprop.graph.search.sequence import is_sequence, sequence_search
 from measureprop.graph.space import Space
 
 SEARCHES = ("auto", "exact", "approximate")
-# Exact search costs queries x points x (dimensions + PAIR_COST). Up to this much, some seconds,
-# that beats risking the minutes that pynndescent compiles for on first use;
-# `python -m benchmarks crossover` times both.
-EXACT_BUDGET = 8e11
+# Exact search costs queries x points x (dimensions + PAIR_COST). Up to this much, a few seconds, it
+# is about as quick as importing and running pynndescent: see `python -m benchmarks crossover`.
+EXACT_BUDGET = 2.5e11
 PAIR_COST = 30
 USUAL_NEIGHBORS = 32
 RECALL_SAMPLE = 256
+PAIR_EVERY = 8  # of those rows is compared with the next, to tell whether they are in time order
+LEAST_SEQUENCE_RECALL = 0.9  # below this, the shortcut for such rows has failed
 STREAM_VALUES = 1 << 24
 
 
-def exact_is_cheap(n_queries: int, rows: Rows, space: Space) -> bool:
+def exact_is_cheap(n_queries: int, rows: Rows, space: Space, budget: float) -> bool:
     n_points, n_columns = rows.shape
     if space.sparse or n_columns <= TREE_DIMENSIONS:
         return True
-    return n_queries * n_points * (n_columns + PAIR_COST) <= EXACT_BUDGET
+    return n_queries * n_points * (n_columns + PAIR_COST) <= budget
 
 
 def searches_exactly(rows: Rows, space: Space, k: int, search: str) -> bool:
@@ -37,7 +41,7 @@ def searches_exactly(rows: Rows, space: Space, k: int, search: str) -> bool:
     if search == "exact" or space.sparse or too_few_for_descent:
         return True
     descent_cost = max(1, (k // USUAL_NEIGHBORS) ** 2)  # it compares all pairs within a list
-    return search == "auto" and exact_is_cheap(n_rows // descent_cost, rows, space)
+    return search == "auto" and exact_is_cheap(n_rows // descent_cost, rows, space, EXACT_BUDGET)
 
 
 def stream_blocks(rows: Rows, space: Space) -> list[slice]:
@@ -73,20 +77,38 @@ def recall_of(found: Neighbors, truth: Neighbors, sample: np.ndarray) -> float:
     return share_found(found.distances[sample], truth.without(sample))
 
 
+def _search_approximately(
+    points: np.ndarray, k: int, n_threads: int, random_state: Seed
+) -> tuple[Neighbors, float]:
+    n = len(points)
+    sample = recall_sample(n)
+    paired = np.arange(0, len(sample) - 1, PAIR_EVERY)
+    following = sample[paired] + 1
+    truth = exact_search(points[np.append(sample, following)], points, k + 1, n_threads)
+    of_sample = truth.rows(slice(len(sample)))
+    of_following = truth.rows(slice(len(sample), None)).without(following)
+
+    def tried(search: Callable[..., Neighbors]) -> tuple[Neighbors, float]:
+        found = search(points, k + 1, n_threads, random_state).without(np.arange(n))
+        return found, recall_of(found, of_sample, sample)
+
+    if is_sequence(of_sample.without(sample).indices[paired], of_following.indices):
+        found, recall = tried(sequence_search)
+        if recall >= LEAST_SEQUENCE_RECALL:
+            return found, recall
+    return tried(descent_search)
+
+
 def search_rows(
     rows: Rows, space: Space, k: int, search: str, n_threads: int, random_state: Seed
 ) -> tuple[Neighbors, float]:
     """The neighbours of every row, and their recall."""
     n = rows.shape[0]
     k = min(k, n - 1)
-    everyone = np.arange(n)
     if searches_exactly(rows, space, k, search):
         points = space.embed(rows)
-        return exact_search(points, points, k + 1, n_threads).without(everyone), 1.0
-    points = space.embed(rows, np.float32)
-    sample = recall_sample(n)
-    found = descent_search(points, k + 1, n_threads, random_state).without(everyone)
-    return found, recall_of(found, exact_search(points[sample], points, k + 1, n_threads), sample)
+        return exact_search(points, points, k + 1, n_threads).without(np.arange(n)), 1.0
+    return _search_approximately(space.embed(rows, np.float32), k, n_threads, random_state)
 
 
 def checked_points(X: MatrixLike) -> Matrix:

@@ -23,6 +23,7 @@ from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.runtime import Runtime
 
 QUERY_BLOCK = 1 << 16
+EXACT_QUERY_BUDGET = 8e11  # see `exact_is_cheap`
 OFF_THE_SPHERE = 4.0
 WALK_VALUES = 1 << 29  # up to this many, a walk holds every point in memory
 
@@ -76,7 +77,7 @@ class NodeFinder:
         """A function from some rows of X to their neighbours, by the method that suits all of X."""
         space = self.geometry.space
         search: Callable[[Matrix], Neighbors] = partial(self._exactly, k=k, runtime=runtime)
-        if not exact_is_cheap(X.shape[0], self.searched, space):
+        if not exact_is_cheap(X.shape[0], self.searched, space, EXACT_QUERY_BUDGET):
             sample = space.embed(X[recall_sample(X.shape[0])])
             walk = partial(self._walk, k=k, runtime=runtime)
             search = partial(walk, width=beam_width(partial(walk, sample), search(sample)))

@@ -6,6 +6,7 @@ import numpy as np
 
 from measureprop._threads import compiled, row_blocks
 from measureprop.graph.csr import Csr
+from measureprop.graph.ordering import ORDER_FROM
 from measureprop.propagation.cpu.gather import TileType, row_kernel, row_size
 from measureprop.propagation.cpu.half_steps import HalfSteps
 from measureprop.propagation.cpu.lanes import load, store
@@ -131,6 +132,8 @@ class CoarseLevel:
         workspace = steps.workspace
         n_nodes = problem.edges.n_rows
         self.group_bits = max(LEAST_GROUP_BITS, ((n_nodes - 1) // MOST_GROUPS).bit_length())
+        if n_nodes < ORDER_FROM:  # one group, so that no order changes the answer
+            self.group_bits = n_nodes.bit_length()
         groups = row_blocks(n_nodes, 1 << self.group_bits)
         self.sizes = np.array([group.stop - group.start for group in groups])
         # These follow the prior rather than their group.

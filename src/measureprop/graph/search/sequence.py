@@ -1,0 +1,79 @@
+"""Rows in time order: where row i is near row j, row i + 1 tends to be near row j + 1.
+
+So a rough search in fewer dimensions is enough, if each row then learns from those beside it.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from measureprop._checks import Seed
+from measureprop._threads import Team, compiled, row_blocks
+from measureprop.graph.search.descent import completed, in_range, nn_descent
+from measureprop.graph.search.exact import Neighbors, insert_sorted, squared_distance
+
+STEPPED_FROM = 8  # the rows beside so many of the nearest are tried too
+KEPT_VARIANCE = 0.96
+COVARIANCE_ROWS = 20_000
+SPARE_NEIGHBORS = 4
+ROUGH_DESCENT = {"n_trees": 4, "n_iters": 5}
+LEAST_PERSISTENCE = 0.25
+BLOCK_ROWS = 4096  # not tied to the threads, so that the lists don't depend on them
+
+
+def is_sequence(own: np.ndarray, of_next: np.ndarray) -> bool:
+    """From the neighbours of some rows, and of the row after each."""
+    persists = (own[:, :, None] + 1 == of_next[:, None, :]).any(axis=2)
+    return bool(persists.mean() >= LEAST_PERSISTENCE)
+
+
+@compiled
+def _offer(
+    points: np.ndarray, row: int, candidates: np.ndarray, shift: int, best: Neighbors
+) -> None:
+    indices, squares = best.indices[row], best.distances[row]
+    for candidate in candidates:
+        other = candidate + shift
+        if candidate >= 0 and 0 <= other < len(points) and other not in indices:
+            square = squared_distance(points[row], points[other])
+            if square < squares[-1]:
+                insert_sorted(indices, squares, other, square)
+
+
+@compiled
+def _improve(points: np.ndarray, guesses: np.ndarray, rows: slice, best: Neighbors) -> None:
+    """Each row inherits from the one before, and then from the one after, so that finds travel."""
+    for row in range(rows.start, rows.stop):
+        _offer(points, row, guesses[row], 0, best)
+        if row > rows.start:
+            _offer(points, row, best.indices[row - 1], 1, best)
+    for row in range(rows.stop - 1, rows.start - 1, -1):
+        if row < rows.stop - 1:
+            _offer(points, row, best.indices[row + 1], -1, best)
+        nearest = best.indices[row, :STEPPED_FROM].copy()
+        _offer(points, row, nearest, 1, best)
+        _offer(points, row, nearest, -1, best)
+
+
+def follow_in_time(points: np.ndarray, guesses: np.ndarray, k: int, n_threads: int) -> Neighbors:
+    """The `k` nearest among each row's `guesses`, and those that the rows beside it suggest."""
+    best = Neighbors.none_yet(len(points), max(k, guesses.shape[1]))
+    with Team(n_threads) as team:
+        blocks = row_blocks(len(points), BLOCK_ROWS)
+        team.map(lambda rows: _improve(points, guesses, rows, best), blocks)
+    return Neighbors(np.ascontiguousarray(best.indices[:, :k]), np.sqrt(best.distances[:, :k]))
+
+
+def _principal_components(points: np.ndarray) -> np.ndarray:
+    sample = points[:: len(points) // COVARIANCE_ROWS + 1].astype(float)
+    sample -= sample.mean(axis=0)
+    variances, axes = np.linalg.eigh(sample.T @ sample)
+    n_dropped = np.searchsorted(np.cumsum(variances), (1 - KEPT_VARIANCE) * variances.sum())
+    return points @ axes[:, n_dropped:].astype(points.dtype)
+
+
+def sequence_search(points: np.ndarray, k: int, n_threads: int, random_state: Seed) -> Neighbors:
+    """Each point's `k` nearest, itself included."""
+    rough = _principal_components(in_range(points)[0])
+    found = nn_descent(rough, k + SPARE_NEIGHBORS, n_threads, random_state, **ROUGH_DESCENT)
+    return completed(follow_in_time(points, found.indices, k, n_threads), points, n_threads)
