@@ -17,6 +17,7 @@ from measureprop.app import console
 
 USUAL = (
     "solver",
+    "threads",
     "mnist",
     "neighbors",
     "crossover",
@@ -27,7 +28,7 @@ USUAL = (
     "speech",
     "projection",
 )
-LONG = ("phones", "timit_phones", "release", "paging", "pipeline", "giant")
+LONG = ("convergence", "phones", "timit_phones", "release", "paging", "pipeline", "giant")
 MET = {None: "", True: "yes", False: "**no**"}
 
 
@@ -68,6 +69,7 @@ def main(arguments: list[str] | None = None) -> None:
     )
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
     parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release")
+    parser.add_argument("--giant-nodes", type=int, default=Bench.giant_nodes)
     options = parser.parse_args(arguments)
     if unknown := set(options.names) - {*USUAL, *LONG}:
         parser.error(f"no benchmark is named {min(unknown)}")
@@ -76,7 +78,7 @@ def main(arguments: list[str] | None = None) -> None:
     ).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     bench, record = (
-        Bench(folder, options.speech_root, options.quick, options.baseline),
+        Bench(folder, options.speech_root, options.quick, options.baseline, options.giant_nodes),
         folder / "benchmarks.json",
     )
     for name in options.names or USUAL:

@@ -1,7 +1,8 @@
-"""The ordinary command at the paper's size, on a generated band graph and not on speech: 53
-classes, 5% labelled, the default `memory_limit`, `method.dtype=int16`, plain iteration, no
-checkpoints. mu = 1e-4 and nu = 0.1 is a corner of the paper's grid that settles in few
-iterations; the default mu and nu need many more."""
+"""The ordinary command to convergence at the default mu and nu, on a generated band graph: 53
+classes, 5% labelled, the default `memory_limit`, `method.dtype=int16`, no checkpoints. A band graph
+is easier than speech: its degree is lower, its edges stay within 20,000 places, and it has no
+clusters that labels are slow to enter. `--giant-nodes` sets the size; the paper's is 120
+million."""
 
 from __future__ import annotations
 
@@ -17,11 +18,8 @@ def measure(bench: Bench) -> Iterator[Row]:
         result, disk = run_command(
             Path(folder),
             "dataset=band",
-            f"dataset.n_nodes={bench.size(120_000_000)}",
-            *(
-                f"method.{setting}"
-                for setting in ("mu=1e-4", "nu=0.1", "dtype=int16", "momentum=false")
-            ),
+            f"dataset.n_nodes={bench.size(bench.giant_nodes)}",
+            "method.dtype=int16",
             "checkpoint_seconds=null",
         )
     graph, metrics = result["graph"], result["metrics"]

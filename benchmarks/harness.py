@@ -21,7 +21,7 @@ import psutil
 from measureprop import InputError
 from measureprop._cache import Cache
 from measureprop._threads import Team, thread_count
-from measureprop.propagation.alternation import Alternation
+from measureprop.propagation.alternation import OPENING_PASSES, Alternation
 from measureprop.propagation.cpu.half_steps import HalfSteps
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
@@ -30,6 +30,7 @@ from measureprop.propagation.settings import MeasureSettings
 DEFAULTS = MeasureSettings(
     mu=0.01, nu=1e-4, alpha=1, tol=1e-5, max_iter=1000, dtype="float32", momentum=True, stop="nodes"
 )
+UNTIMED = OPENING_PASSES + 1
 
 
 class Row(NamedTuple):
@@ -60,6 +61,7 @@ class Bench:
     speech_root: str | None
     quick: bool
     baseline: Path | None = None
+    giant_nodes: int = 120_000_000
 
     @property
     def cache(self) -> Cache:
@@ -127,10 +129,10 @@ def stage_seconds(result: dict[str, Any]) -> Row:
 def iteration_times(
     problem: Problem, workspace: Workspace, n_iter: int, **changes: Any
 ) -> list[float]:
-    """Seconds for each iteration of the solver, after two that compile it and touch its memory."""
+    """Seconds for each iteration of the solver, after the opening ones, which compile it too."""
     settings = replace(DEFAULTS, **changes)
     with Team(workspace.n_threads) as team:
         state = Alternation(
             problem, HalfSteps(problem, settings, workspace, team), settings, with_objective=False
         )
-        return [timed(state.advance)[0] for _ in range(n_iter + 2)][2:]
+        return [timed(state.advance)[0] for _ in range(n_iter + UNTIMED)][UNTIMED:]

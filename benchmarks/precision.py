@@ -1,4 +1,4 @@
-"""Labels that differ from a float64 solve at tol = 1e-7, at worst over the paper's grid of mu
+"""Labels that differ from a float64 solve at tol = 1e-9, at worst over the paper's grid of mu
 and nu, on the default graph of `dataset=timit` with 5% of the labels."""
 
 from __future__ import annotations
@@ -27,14 +27,14 @@ def measure(bench: Bench) -> Iterator[Row]:
             MeasurePropagation(mu=mu, nu=nu, dtype=dtype, tol=tol, max_iter=2000).fit(
                 dataset.rows, y, graph=graph
             )
-            for dtype, tol in (("float64", 1e-7), ("float32", 1e-5), ("int16", 1e-5))
+            for dtype, tol in (("float64", 1e-9), ("float32", 1e-5), ("int16", 1e-5))
         )
         differences.append(
             [100 * np.mean(model.transduction_ != tight.transduction_) for model in others]
         )
         stopped.append(all(model.converged_ for model in others))
     worst = np.max(differences, axis=0)
-    yield at_most(f"float32 on the {dataset.title}, %", worst[0], 0.2)
+    yield at_most(f"float32 on the {dataset.title}, %", worst[0], 0.1)
     yield Row(
         "int16, %: worst / median", f"{worst[1]:.2f} / {np.median(differences, axis=0)[1]:.2f}"
     )

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.graphs import problem_on, reordered, uniform_graph
-from benchmarks.harness import Bench, Row, at_least, iteration_times, seconds
+from benchmarks.harness import UNTIMED, Bench, Row, at_least, iteration_times, seconds
 from measureprop import InputError
 from measureprop._cache import Cache
 from measureprop.app.cluster import Cluster
@@ -67,7 +67,7 @@ def take_turns(folder: Path, n: int) -> None:
             times[0] += iteration_times(whole, Workspace(1), N_ITER)
             times[3] += iteration_times(whole, Workspace(2), N_ITER)
         cluster.wait_for_all()
-    sent = sum(together.from_all(together.bytes_sent)) / (N_TURNS * (N_ITER + 2))
+    sent = sum(together.from_all(together.bytes_sent)) / (N_TURNS * (N_ITER + UNTIMED))
     if cluster.rank == 0:
         print(json.dumps([times, sent]))
 

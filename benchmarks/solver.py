@@ -1,4 +1,4 @@
-"""Measure propagation as users get it (float32, momentum, per-node stopping) on the 10-NN graph
+"""Measure propagation as users get it (float32, accelerated, per-node stopping) on the 10-NN graph
 of 1.4 million generated uniform points in six dimensions: 48 classes, 1% labelled, mu = 0.01, nu
 = 1e-4. An iteration's time is the least of several."""
 
@@ -117,14 +117,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         moving, ordered = timed(reordered, shuffled, order)
         costs[method], fast = finding + moving, iteration(ordered)
         yield seconds(f"order `{method}`: ordering / one iteration", costs[method], fast)
-    rounds = [(iteration(ordered, 1, n=4), iteration(ordered, 2)) for _ in range(2)]
-    one, two = np.min(rounds, axis=0)
-    yield seconds(
-        "one iteration on one thread / two / two, rows interleaved",
-        one,
-        two,
-        iteration(ordered, 2, "interleaved"),
-    )
+    yield seconds("one iteration, rows interleaved", iteration(ordered, None, "interleaved"))
     yield seconds(
         "one iteration with 2 / 10 classes",
         *(iteration(problem_on(ordered.edges, classes[order], n)) for n in (2, 10)),
@@ -141,7 +134,6 @@ def measure(bench: Bench) -> Iterator[Row]:
     yield at_most(
         f"our iteration over streaming the arrays once ({stream:.3f} s)", fast / stream, 2
     )
-    yield at_least("one thread over two", one / two, 1.8)
     yield at_least("shuffled over ordered", slow / fast, 2)
     yield at_most("ordering, in shuffled iterations", costs["multilevel"] / slow, 10)
 
