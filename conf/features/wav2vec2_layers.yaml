@@ -2,5 +2,5 @@
 defaults: [wav2vec2, _self_]
 features:
   name: wav2vec2_layers
-  layer: [2, 4, 6]
-  n_components: 192
+  layer: [1, 2, 3, 4, 5, 6, 7, 8]
+  n_components: 256

@@ -1,11 +1,12 @@
 # @package _global_
-# Chosen on the TIMIT sample's dev speakers.
+# Chosen on held-out speakers of the TIMIT sample, none of them its test speakers.
 method:
   nu: 0.01
   standardize: false
-  noise: 2.5
+  noise: 2.0
   graph_weight: 0.2
   window: [-1, 0, 1]
   n_epochs: 1000
-  n_steps: 1500
-  n_rounds: 1
+  n_steps: 1000
+  n_rounds: 2
+  frame_weight: 1.0

@@ -46,9 +46,8 @@ def _steps_for(n_rows: int, n_epochs: int, most: int) -> int:
     return min(most, max(LEAST_STEPS, n_epochs * n_rows // BATCH))
 
 
-def _smooth(scores: np.ndarray, phonotactics: Phonotactics, follows: np.ndarray) -> None:
+def _smooth(scores: np.ndarray, decoder: Decoder, follows: np.ndarray) -> None:
     """Replace each frame's scores by what its whole sequence says of it."""
-    decoder = Decoder(phonotactics=phonotactics)
     for run in runs(follows, np.ones(len(follows), bool)):
         for block in row_blocks(run.stop - run.start, BLOCK_ROWS):
             own = scores[run][block]
@@ -97,6 +96,9 @@ class SelfTrained(GraphClassifier):
     window : sequence of int
         For the application's speech data sets: the frames around each one that the perceptron
         sees. Other rows are used as they are.
+    frame_weight : float
+        The say of a frame's own evidence when the answers are smoothed over time. Features that
+        have heard their context need more.
     mu, nu, n_neighbors, metric, covariance, bandwidth, unlabeled, n_jobs
         As in `MeasurePropagation`.
     random_state : int, RandomState or None
@@ -119,6 +121,7 @@ class SelfTrained(GraphClassifier):
         n_rounds: int = 4,
         graph_weight: float = 1.2,
         window: Sequence[int] = (-8, -6, -4, -2, -1, 0, 1, 2, 4, 6, 8),
+        frame_weight: float = 0.5,
         mu: float = 0.01,
         nu: float = 1e-3,
         n_neighbors: int = 10,
@@ -138,6 +141,7 @@ class SelfTrained(GraphClassifier):
         self.n_rounds = n_rounds
         self.graph_weight = graph_weight
         self.window = window
+        self.frame_weight = frame_weight
         self.mu = mu
         self.nu = nu
         self.n_neighbors = n_neighbors
@@ -167,6 +171,7 @@ class SelfTrained(GraphClassifier):
         check_number("round_steps", self.round_steps, at_least=1, whole=True)
         check_number("n_rounds", self.n_rounds, at_least=0, whole=True)
         check_number("graph_weight", self.graph_weight, at_least=0)
+        check_number("frame_weight", self.frame_weight, above=0, at_most=10)
         window = np.asarray(self.window)
         if window.ndim != 1 or window.dtype.kind != "i":
             raise InputError(f"window must be a list of whole numbers; got {self.window!r}.")
@@ -266,7 +271,9 @@ class SelfTrained(GraphClassifier):
         for _ in tracked(range(self.n_rounds), "self-training", self.n_rounds):
             scores = fusion.scores(X, propagation.posterior_)
             if follows.any() and n_classes > 1:
-                _smooth(scores, phonotactics, follows)
+                _smooth(
+                    scores, Decoder(phonotactics=phonotactics, scale=self.frame_weight), follows
+                )
             targets = _as_targets(scores, phonotactics.prior, trust)
             trainer.train(partial(batch, targets), round_steps, ROUND_RATE)
         return fusion

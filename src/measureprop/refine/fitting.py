@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from measureprop.refine.decoder import Decoder
 from measureprop.refine.phonotactics import Phonotactics
 from measureprop.refine.sequences import edit_distance, runs, spelled
 
-SCALES = (0.3, 0.5, 0.8)
-BALANCES = (0.3, 0.6, 0.9)
+SCALES = (0.3, 0.5, 0.8, 1.3)
+BALANCES = (0.0, 0.3, 0.6, 0.9)
 LEAST_RUN = 20
 LEAST_RUN_FRAMES = 500
 MOST_RUN = 2000
@@ -67,10 +66,8 @@ def fit_decoder(
         n_edits = sum(map(edit_distance, truths, guesses))
         return np.mean(np.concatenate(guesses) != truth) + n_edits / n_segments
 
-    grid = product(SCALES, BALANCES)
-    best = min(
-        (replace(usual, scale=scale, balance=balance) for scale, balance in grid), key=errors
-    )
+    best = min((replace(usual, scale=scale) for scale in SCALES), key=errors)
+    best = min((replace(best, balance=balance) for balance in BALANCES), key=errors)
     views = np.concatenate([best.sequence_views(frames, n_states) for frames in calibrated], axis=1)
     sample = _every(len(truth), n_classes)
     return replace(best, sequence_weights=fit_weights(views[:, sample], truth[sample]))
