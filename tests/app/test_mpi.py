@@ -25,8 +25,8 @@ from sklearn.naive_bayes import GaussianNB
 from measureprop import MeasurePropagation, PoissonLearning, Runtime, SquaredLossPropagation
 from measureprop.estimators import propagation_base
 from measureprop.graph import Graph
-from measureprop.propagation import alternation
-from measureprop.propagation.cpu import coarse, mpi
+from measureprop.propagation import alternation, linear
+from measureprop.propagation.cpu import groups, mpi
 from measureprop.propagation.cpu.preparing import workspace_for
 from tests.helpers import few_labels
 
@@ -38,7 +38,8 @@ jacobi = SquaredLossPropagation(solver="jacobi", nu=0.01, prior=GaussianNB(var_s
 with_prior = MeasurePropagation(nu=0.01, prior=jacobi.prior)
 mpi.MESSAGE_BYTES = 1000
 alternation.LEAST_NODES = 0
-coarse.ORDER_FROM, coarse.LEAST_GROUP_BITS = 0, 8  # the ranks' borders cut through groups
+linear.ORDER_FROM = groups.ORDER_FROM = 0
+groups.LEAST_GROUP_BITS = 8  # the ranks' borders cut through groups
 workspaces = []
 
 def fit(model, runtime, callback=None, **placement):

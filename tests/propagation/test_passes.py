@@ -7,11 +7,12 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
+from measureprop import PoissonLearning
 from measureprop.graph import knn_graph, order_nodes
-from measureprop.propagation import alternation, measure_propagation, pace
-from measureprop.propagation.cpu import coarse
+from measureprop.propagation import alternation, linear, measure_propagation, pace
+from measureprop.propagation.cpu import coarse, groups
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.measure import solve_measures
 from measureprop.propagation.problem import Problem
@@ -103,8 +104,8 @@ def test_odd_graphs_reach_the_optimum_and_never_take_much_longer(
     alone = nesterov_alone(W, R, **options)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(alternation, "LEAST_NODES", 0)
-        patch.setattr(coarse, "LEAST_GROUP_BITS", 7)
-        patch.setattr(coarse, "ORDER_FROM", N + seed % 2)  # five groups, or one
+        patch.setattr(groups, "LEAST_GROUP_BITS", 7)
+        patch.setattr(groups, "ORDER_FROM", N + seed % 2)  # five groups, or one
         solution = measure_propagation(W, R, max_iter=2 * alone.n_iter + 50, **options)
     assert np.isfinite(solution.p).all()
     if alone.converged:
@@ -165,3 +166,25 @@ def test_the_same_bits_on_any_threads_from_disk_and_after_resuming(cloud, dtype,
     resumed = solve_measures(problem, limits, workspace, callback=steps.append)
     assert steps[0].iteration == 18 and resumed.converged
     assert_array_equal(resumed.p, straight.p)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-30])
+def test_poisson_learning_takes_fewer_passes_to_the_same_potentials(monkeypatch, scale):
+    rng = np.random.default_rng(0)
+    n, size = 20_480, 1024
+    first = np.repeat(np.arange(n), 4)
+    second = first // size * size + rng.integers(size, size=len(first))
+    second[:: size * 2] = (first[:: size * 2] + size) % n  # a ring of clusters
+    clusters = joined(first, second, np.ones(len(first)), n)
+    W = scale * sp.block_diag([clusters, path_graph(5), path_graph(5)], format="csr")
+    y = np.full(n + 10, -1)
+    y[[0, 5000, 15_000, n, n + 4]] = [0, 1, 2, 0, 1]
+    with_coarse = PoissonLearning(affinity="precomputed").fit(W, y)
+    monkeypatch.setattr(linear, "ORDER_FROM", np.inf)
+    without = PoissonLearning(affinity="precomputed").fit(W, y)
+    assert with_coarse.converged_ and with_coarse.n_iter_ < 0.8 * without.n_iter_
+    tight = (
+        PoissonLearning(affinity="precomputed", dtype="float64", tol=1e-12).fit(W, y).potentials_
+    )
+    assert_allclose(with_coarse.potentials_, tight, atol=1e-3 * np.abs(tight).max())
+    assert_array_equal(with_coarse.unreached_, np.arange(n + 10) >= n + 5)

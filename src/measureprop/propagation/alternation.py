@@ -18,7 +18,7 @@ from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 
 LEAST_NODES = 2000  # on fewer, the bookkeeping costs about as much as the passes that it saves
-FADING_PRIOR = 1e-3
+FADING_PRIOR = 1e-3  # a prior with less of a share can't do without the coarse level
 OPENING_PASSES = 2  # the first steps are too long to extrapolate
 # The worst of many nodes says little about the rest. So on a large graph the heavy ball may stop at
 # a multiple of `tol`, if hardly any label would change in the strides that are still to come.
@@ -45,7 +45,7 @@ class Alternation:
         n_nodes = problem.edges.n_rows
         self.scalars: dict[str, Any] = {
             "streak": 0,
-            "opening": OPENING_PASSES,
+            "passes": 0,
             "slack": min((n_nodes / STRICT_NODES) ** 2, MOST_SLACK),
             "pace": asdict(self._first_pace()),
         }
@@ -80,11 +80,12 @@ class Alternation:
         self.scalars["streak"] = streak + 1
         return sums
 
-    def _drowned(self, pace: Pace) -> bool:
+    def _should_start_again(self, pace: Pace) -> bool:
         """A signal that the prior has made very faint comes sooner from a new start, without the
         coarse level, than out of the rounding in its shifts."""
         may_be = pace.coarse_share > 0 and self.steps.prior_share > FADING_PRIOR
-        return may_be and self.coarse.moves_faint_rows(self.arrays["logs"])
+        has_time = self.scalars["passes"] < self.settings.max_iter / 3
+        return may_be and has_time and self.coarse.moves_faint_rows(self.arrays["logs"])
 
     def _heavy_ball(self, pace: Pace) -> StepSums:
         slack = min(self.scalars["slack"], SLACK_PER_SHARE * pace.slowest)
@@ -102,7 +103,7 @@ class Alternation:
                 sums = sums._replace(moving=True)
                 self.scalars["slack"] = slack / math.sqrt(2)
         pace.observe(math.sqrt(max(sums.energy, 0.0)), sums.agreement)
-        if not pace.working and sums.moving and self._drowned(pace):
+        if not pace.working and sums.moving and self._should_start_again(pace):
             logs[:] = 0
             pace = self._first_pace()
             pace.coarse_share = 0.0
@@ -115,11 +116,11 @@ class Alternation:
             sums = self._update(Step(PLAIN, self.settings.node_tol))
         elif not pace.working:
             sums = self._nesterov(pace)
-        elif self.scalars["opening"]:
-            self.scalars["opening"] -= 1
+        elif self.scalars["passes"] < OPENING_PASSES:
             sums = self._update(Step(NESTEROV, self.settings.node_tol))
         else:
             sums = self._heavy_ball(pace)
+        self.scalars["passes"] += 1
 
         if self.settings.tol == 0:
             settled = False

@@ -17,7 +17,7 @@ from filelock import FileLock
 from measureprop._storage import DamagedEntry, Entry, read_entry, write_entry
 from measureprop.propagation.cpu.workspace import Workspace
 
-CHECKPOINT_VERSION = 2  # version 1 lacks the scalars of `Pace`, which then start afresh
+CHECKPOINT_VERSION = 2  # the scalars that version 1 lacks keep their first values
 logger = logging.getLogger(__name__)
 
 

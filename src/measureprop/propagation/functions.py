@@ -65,14 +65,15 @@ def measure_propagation(
         The weights of the graph, of the prior, and of each node's edge to itself.
     prior : array of shape (n_classes,) or (n_nodes, n_classes), default uniform
     tol : float
-        Stop when every node changes by less than this share of its signal. 0 runs `max_iter`
-        iterations.
+        Stop when every node changes by less than this share of its signal. With `momentum`, a
+        large graph may stop at up to 100 times that, once its labels have settled. 0 runs
+        `max_iter` iterations.
     max_iter : int
     dtype : {"float32", "float64", "int16"}
         How the measures are stored. A solve whose signal underflows is repeated in float64.
     n_threads : int, default all cores
     momentum : bool
-        False gives the paper's plain iteration.
+        Accelerate by momentum and a coarse correction. False gives the paper's plain iteration.
     stop : {"nodes", "gap"}
         "gap" is the paper's test, gap <= tol * objective. It needs float64, and doesn't certify
         labels.

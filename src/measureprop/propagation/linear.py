@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import scipy.sparse as sp
 
 from measureprop._checks import InputError
 from measureprop._threads import Team, row_blocks
+from measureprop.graph.ordering import ORDER_FROM
 from measureprop.posterior import BLOCK_ROWS
+from measureprop.propagation.cpu.coarse_potentials import CoarsePotentials
 from measureprop.propagation.cpu.linear_steps import Descent, LinearSteps
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import (
@@ -44,6 +47,10 @@ class _LinearIteration:
         self.spare = steps.zeros()
         self.scalars: dict[str, Any] = {"phase": "start" if cg else "jacobi"}
 
+    @cached_property
+    def coarse(self) -> CoarsePotentials:
+        return CoarsePotentials(self.steps)
+
     def _descend(self, length: float) -> Descent:
         return self.steps.descend([*self.arrays.values(), self.spare], length)
 
@@ -53,7 +60,11 @@ class _LinearIteration:
         residual -= values
         direction[:] = residual
         norm = self._descend(0.0).residual_norm
-        self.scalars.update(phase="cg", norm=norm, first_norm=norm)
+        # On SQ-Loss, whose labels and prior already hold every cluster, it doesn't pay.
+        is_coarse = self.singular and self.steps.problem.edges.n_rows >= ORDER_FROM and norm > 0
+        if is_coarse:
+            norm = self.coarse.redirect(residual, direction, norm, last_norm=np.inf)
+        self.scalars.update(phase="cg", norm=norm, first_norm=norm, is_coarse=is_coarse)
 
     def _conjugate(self) -> bool:
         """One step; True when more of them would not help."""
@@ -63,7 +74,10 @@ class _LinearIteration:
         if not (curvature > 0 and last_norm > 0):
             return True
         moving, norm = self._descend(last_norm / curvature)
-        self.steps.redirect(residual, direction, norm / last_norm)
+        if self.scalars.get("is_coarse"):  # never in a checkpoint of version 1
+            norm = self.coarse.redirect(residual, direction, norm, last_norm)
+        else:
+            self.steps.redirect(residual, direction, norm / last_norm)
         self.scalars["norm"] = norm
         goal = self.steps.resolution**2
         if self.singular:  # iterating below the rounding error would diverge

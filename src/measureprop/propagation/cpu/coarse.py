@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from measureprop._threads import compiled, row_blocks
-from measureprop.graph.csr import Csr
-from measureprop.graph.ordering import ORDER_FROM
 from measureprop.propagation.cpu.gather import TileType, row_kernel, row_size
+from measureprop.propagation.cpu.groups import Groups, cholesky_solve
 from measureprop.propagation.cpu.half_steps import HalfSteps
 from measureprop.propagation.cpu.lanes import load, store
 from measureprop.propagation.cpu.measure_kernels import (
@@ -23,42 +22,11 @@ from measureprop.propagation.cpu.measure_kernels import (
 )
 from measureprop.propagation.problem import Problem
 
-MOST_GROUPS = 128
-LEAST_GROUP_BITS = 10  # a group is 2^bits nodes
 LABEL_HOLD = 3.0  # times its edges' weight: they pull both ways, and its own p is the sharpest
 LEAST_HOLD = 1e-5  # keeps a class still where it has next to no mass
 LONGEST_SHIFT = 0.5
 FAINT = 1e-4  # of the mean row
 TASK_WORK = 1 << 22  # in classes x groups^3
-
-
-@compiled
-def _ties_from(edges: Csr, start: int, stop: int, group_bits: int, n_groups: int) -> np.ndarray:
-    """The weight from these nodes to each group."""
-    ties = np.zeros(n_groups)
-    for edge in range(edges.indptr[start], edges.indptr[stop]):
-        ties[edges.indices[edge] >> group_bits] += edges.data[edge]
-    return ties
-
-
-@compiled
-def _cholesky_solve(matrix: np.ndarray, values: np.ndarray) -> None:
-    """In place. LAPACK's bits can depend on its thread count."""
-    n = len(values)
-    for i in range(n):
-        row = matrix[i, i:]
-        for k in range(i):
-            above, weight = matrix[k, i:], matrix[k, i]
-            for j in range(n - i):
-                row[j] -= weight * above[j]
-            values[i] -= weight * values[k]
-        scale = 1 / np.sqrt(row[0])
-        row *= scale
-        values[i] *= scale
-    for i in range(n - 1, -1, -1):
-        for j in range(i + 1, n):
-            values[i] -= matrix[i, j] * values[j]
-        values[i] /= matrix[i, i]
 
 
 @compiled
@@ -74,7 +42,7 @@ def _solve_classes(
             for j in range(n):
                 matrix[i, j] = -ties[i, j] * max(density[y, i], density[y, j])
             matrix[i, i] = hold[y, i] - matrix[i].sum()
-        _cholesky_solve(matrix, shifts[y])
+        cholesky_solve(matrix, shifts[y].reshape(n, 1))
 
 
 @row_kernel
@@ -125,31 +93,18 @@ def _faint_rows(
 
 
 class CoarseLevel:
-    """The graph between groups, which are equal stretches of the stored order."""
+    """Measure propagation's objective, as a function of one shift for each group and class."""
 
     def __init__(self, problem: Problem, steps: HalfSteps) -> None:
         self.steps = steps
-        workspace = steps.workspace
-        n_nodes = problem.edges.n_rows
-        self.group_bits = max(LEAST_GROUP_BITS, ((n_nodes - 1) // MOST_GROUPS).bit_length())
-        if n_nodes < ORDER_FROM:  # one group, so that no order changes the answer
-            self.group_bits = n_nodes.bit_length()
-        groups = row_blocks(n_nodes, 1 << self.group_bits)
-        self.sizes = np.array([group.stop - group.start for group in groups])
+        groups = Groups(problem.edges, steps.workspace, steps.team)
+        self.group_bits = groups.bits
+        self.sizes = groups.sizes
+        # An edge joins p to q in both directions.
+        self.ties = 2 * steps.model.mu * steps.model.per_unit * groups.ties
         # These follow the prior rather than their group.
         self.left_out = steps.model.degree < steps.model.nu / steps.model.mu
-        self.left_out |= problem.cut_off[workspace.own]
-
-        def own_ties(group: slice) -> np.ndarray:
-            start, stop = np.clip(
-                [group.start, group.stop], workspace.own.start, workspace.own.stop
-            )
-            return _ties_from(problem.edges, start, stop, self.group_bits, len(groups))
-
-        ties = np.array(steps.team.map(own_ties, groups))
-        # An edge joins p to q in both directions.
-        self.ties = 2 * steps.model.mu * steps.model.per_unit * workspace.add_up(ties)
-        np.fill_diagonal(self.ties, 0)
+        self.left_out |= problem.cut_off[steps.workspace.own]
 
     def correct(self, logs: np.ndarray, by_group: np.ndarray, share: float) -> None:
         """Add `share` of the Newton step that shifts each group's classes as one."""

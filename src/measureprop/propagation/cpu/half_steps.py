@@ -9,11 +9,10 @@ import scipy.sparse as sp
 
 from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import Csr, degrees, frozen
-from measureprop.propagation.cpu.layout import BLOCK_ROWS, SCRATCH_ROWS, Layout
+from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.cpu.measure_kernels import (
     MEASURING,
     N_GROUP_SUMS,
-    Arrays,
     Model,
     Step,
     p_step,
@@ -21,7 +20,7 @@ from measureprop.propagation.cpu.measure_kernels import (
     undecided_rows,
 )
 from measureprop.propagation.cpu.values import NodeValues
-from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.propagation.cpu.workspace import Grouping, Workspace
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 
@@ -101,36 +100,18 @@ class HalfSteps:
         )
         return objective
 
-    def _update_q_by_group(self, arrays: Arrays, step: Step) -> tuple[np.ndarray, np.ndarray]:
-        layout, workspace = self.layout, self.workspace
-
-        def run(rows: range) -> tuple[tuple[float, ...], slice, np.ndarray]:
-            first = (workspace.own.start + rows.start) >> step.group_bits
-            last = (workspace.own.start + rows.stop - 1) >> step.group_bits
-            scratch = layout.scratch(N_GROUP_SUMS * (last + 1 - first))
-            bounds = rows.start, rows.stop, rows.step
-            sums = q_step(layout.tile_type, self.model, arrays, step, scratch, *bounds)
-            return sums, slice(first, last + 1), scratch[SCRATCH_ROWS:]
-
-        results = workspace.map_blocks(self.team, run)
-        n_groups = -(-self.n_nodes >> step.group_bits)
-        by_group = np.zeros((n_groups, N_GROUP_SUMS, layout.tiles, layout.width))
-        for _, groups, rows in results:
-            by_group[groups] += rows.reshape(by_group[groups].shape)
-        sums = np.sum([result[0] for result in results], axis=0)
-        return workspace.add_up(sums), workspace.add_up(by_group)
-
     def update_both(
         self, logs: np.ndarray, excess: np.ndarray, previous: np.ndarray, step: Step
     ) -> StepSums:
         objective = self.label_entropy + self.update_p(logs, excess, step.with_objective)
         self.workspace.exchange(excess)
-        arrays = logs, excess, previous
+        sweep = self.team, self.layout, q_step, self.model, (logs, excess, previous), step
         by_group = None
-        if step.group_bits:
-            sums, by_group = self._update_q_by_group(arrays, step)
+        if bits := step.group_bits:
+            grouping = Grouping(-(-self.n_nodes >> bits), bits, N_GROUP_SUMS)
+            sums, by_group = self.workspace.sweep_by_group(*sweep, grouping=grouping)
         else:
-            sums = self.workspace.sweep(self.team, self.layout, q_step, self.model, arrays, step)
+            sums = self.workspace.sweep(*sweep)
         moving, agreement, energy, q_objective, gap = sums
         return StepSums(
             moving=bool(moving),

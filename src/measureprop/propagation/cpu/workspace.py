@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,7 +17,7 @@ from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import Csr
 from measureprop.graph.partition import equal_parts
 from measureprop.propagation.cpu.borders import copy_rows, edge_range, localise
-from measureprop.propagation.cpu.layout import Layout, aligned_zeros
+from measureprop.propagation.cpu.layout import SCRATCH_ROWS, Layout, aligned_zeros
 
 COPY_WINDOW = 1 << 20  # rows
 # The blocks of a pass are not tied to the threads, so that its sums keep their bits.
@@ -25,6 +25,14 @@ N_BLOCKS = 128
 LEAST_BLOCK_ROWS = 4096
 MOST_BLOCK_ROWS = 65536
 Value = TypeVar("Value")
+
+
+class Grouping(NamedTuple):
+    """Each of `n_groups` stretches of 2^`bits` nodes has `n_sums` rows of sums."""
+
+    n_groups: int
+    bits: int
+    n_sums: int
 
 
 @dataclass
@@ -125,7 +133,7 @@ class Workspace:
         size = min(max(n // N_BLOCKS, LEAST_BLOCK_ROWS), MOST_BLOCK_ROWS)
         return [range(start, min(start + size, n)) for start in range(0, max(n, 1), size)]
 
-    def map_blocks(self, team: Team, function: Callable[[range], Value]) -> list[Value]:
+    def _map_blocks(self, team: Team, function: Callable[[range], Value]) -> list[Value]:
         """One pass over this process's rows."""
         tasks = self._tasks(team.size)
         # On disk, passes go to and fro: each starts among the pages that the last left in memory.
@@ -146,4 +154,31 @@ class Workspace:
         def run(rows: range) -> tuple[float, ...]:
             return kernel(tile_type, *arguments, layout.scratch(), rows.start, rows.stop, rows.step)
 
-        return self.add_up(np.sum(self.map_blocks(team, run), axis=0))
+        return self.add_up(np.sum(self._map_blocks(team, run), axis=0))
+
+    def sweep_by_group(
+        self,
+        team: Team,
+        layout: Layout,
+        kernel: Callable[..., tuple[float, ...]],
+        *arguments: object,
+        grouping: Grouping,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The same for a kernel that also takes sums by group, in further rows of its scratch.
+
+        Those come back as (groups, sums, tiles, width).
+        """
+        n_groups, bits, n_sums = grouping
+
+        def run(rows: range) -> tuple[tuple[float, ...], slice, np.ndarray]:
+            first = (self.own.start + rows.start) >> bits
+            last = (self.own.start + rows.stop - 1) >> bits
+            scratch = layout.scratch(n_sums * (last + 1 - first))
+            sums = kernel(layout.tile_type, *arguments, scratch, rows.start, rows.stop, rows.step)
+            return sums, slice(first, last + 1), scratch[SCRATCH_ROWS:]
+
+        results = self._map_blocks(team, run)
+        by_group = np.zeros((n_groups, n_sums, layout.tiles, layout.width))
+        for _, groups, rows in results:
+            by_group[groups] += rows.reshape(by_group[groups].shape)
+        return self.add_up(np.sum([result[0] for result in results], axis=0)), self.add_up(by_group)
