@@ -1,1 +1,1 @@
-"""Finding nearest neighbours: exactly, by NN-descent, along time, in shards, or by walking a graph."""
+"""Finding nearest neighbours: exactly, by NN-descent, along time, in shards, or by a walk."""
