@@ -11,7 +11,7 @@ import numpy as np
 
 from measureprop.propagation.cpu.coarse import CoarseLevel
 from measureprop.propagation.cpu.half_steps import HalfSteps, StepSums
-from measureprop.propagation.cpu.measure_kernels import HEAVY_BALL, NESTEROV, PLAIN, Step
+from measureprop.propagation.cpu.measure_model import HEAVY_BALL, NESTEROV, PLAIN, Step
 from measureprop.propagation.driver import Outcome
 from measureprop.propagation.pace import Pace
 from measureprop.propagation.problem import Problem

@@ -9,7 +9,7 @@ from measureprop.propagation.cpu.gather import TileType, row_kernel, row_size
 from measureprop.propagation.cpu.groups import Groups, cholesky_solve
 from measureprop.propagation.cpu.half_steps import HalfSteps
 from measureprop.propagation.cpu.lanes import load, store
-from measureprop.propagation.cpu.measure_kernels import (
+from measureprop.propagation.cpu.measure_model import (
     ANCHOR,
     GRADIENT,
     MASS,

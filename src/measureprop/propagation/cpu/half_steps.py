@@ -10,15 +10,9 @@ import scipy.sparse as sp
 from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import Csr, degrees, frozen
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
-from measureprop.propagation.cpu.measure_kernels import (
-    MEASURING,
-    N_GROUP_SUMS,
-    Model,
-    Step,
-    p_step,
-    q_step,
-    undecided_rows,
-)
+from measureprop.propagation.cpu.measure_kernels import p_step, q_step
+from measureprop.propagation.cpu.measure_model import MEASURING, N_GROUP_SUMS, Model, Step
+from measureprop.propagation.cpu.momentum_kernels import undecided_rows
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.cpu.workspace import Grouping, Workspace
 from measureprop.propagation.problem import Problem
