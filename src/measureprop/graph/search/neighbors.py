@@ -19,7 +19,7 @@ from measureprop.graph.space import Space
 SEARCHES = ("auto", "exact", "approximate")
 # Exact search costs queries x points x (dimensions + PAIR_COST). Up to this much, a few seconds, it
 # is about as quick as importing and running pynndescent: see `python -m benchmarks crossover`.
-EXACT_BUDGET = 2.5e11
+EXACT_BUDGET = 3e11
 PAIR_COST = 30
 USUAL_NEIGHBORS = 32
 RECALL_SAMPLE = 256
