@@ -50,6 +50,7 @@ class Alternation:
             "pace": asdict(self._first_pace()),
         }
         self.excess = steps.zeros()
+        self.holds_plain_step = True  # in `previous`, or else in `logs`
 
     def _first_pace(self) -> Pace:
         labelled = self.problem.labelled
@@ -65,6 +66,7 @@ class Alternation:
     def _update(self, step: Step) -> StepSums:
         logs = self.arrays["logs"]
         previous = self.arrays.get("previous", logs[:0])
+        self.holds_plain_step = step.kind != HEAVY_BALL
         step = step._replace(with_objective=self.with_objective)
         return self.steps.update_both(logs, self.excess, previous, step)
 
@@ -133,8 +135,10 @@ class Alternation:
         return Outcome(settled)
 
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
-        """The last q that the momentum hasn't carried on, and its p. Frees the other arrays."""
+        """The last plain step's q, and its p. Frees the other arrays."""
         logs = self.arrays.get("previous", self.arrays["logs"])
         self.arrays.clear()
+        if not self.holds_plain_step:  # which has a far smaller gap than the q that it started from
+            self.steps.update_q(logs, self.excess, logs[:0], Step(PLAIN))
         self.steps.update_p(logs, self.excess)
         return self.excess, logs

@@ -98,6 +98,13 @@ class HalfSteps:
         self, logs: np.ndarray, excess: np.ndarray, previous: np.ndarray, step: Step
     ) -> StepSums:
         objective = self.label_entropy + self.update_p(logs, excess, step.with_objective)
+        sums = self.update_q(logs, excess, previous, step)
+        return sums._replace(objective=float(objective + sums.objective))
+
+    def update_q(
+        self, logs: np.ndarray, excess: np.ndarray, previous: np.ndarray, step: Step
+    ) -> StepSums:
+        """Its objective is only this half's part."""
         self.workspace.exchange(excess)
         sweep = self.team, self.layout, q_step, self.model, (logs, excess, previous), step
         by_group = None
@@ -106,12 +113,12 @@ class HalfSteps:
             sums, by_group = self.workspace.sweep_by_group(*sweep, grouping=grouping)
         else:
             sums = self.workspace.sweep(*sweep)
-        moving, agreement, energy, q_objective, gap = sums
+        moving, agreement, energy, objective, gap = sums
         return StepSums(
             moving=bool(moving),
             agreement=float(agreement),
             energy=float(energy),
-            objective=float(objective + q_objective),
+            objective=float(objective),
             gap=float(gap),
             by_group=by_group,
         )
