@@ -81,7 +81,7 @@ def merge_into(best: Neighbors, rows: np.ndarray, found: Neighbors) -> None:
 
 
 @compiled
-def _keep_nearest(
+def keep_nearest(
     products: np.ndarray, half_norms: np.ndarray, first: int, indices: np.ndarray, keys: np.ndarray
 ) -> None:
     for row in range(len(products)):
@@ -123,7 +123,7 @@ def nearest_of(first: Neighbors, second: Neighbors, k: int) -> Neighbors:
     return Neighbors(np.take_along_axis(indices, kept, 1), np.take_along_axis(distances, kept, 1))
 
 
-def _shortlist(
+def shortlist(
     block: np.ndarray, points: np.ndarray, half_norms: np.ndarray, size: int
 ) -> Neighbors:
     """Its "distances" only rank the points: they are half the squares, less a row's constant."""
@@ -131,7 +131,7 @@ def _shortlist(
     if size <= LONG_LIST:
         for columns in row_blocks(len(points), 1024):
             products = block @ points[columns].T
-            _keep_nearest(products, half_norms[columns], columns.start, *found)
+            keep_nearest(products, half_norms[columns], columns.start, *found)
         return found
     for columns in row_blocks(len(points), max(4 * size, 16384)):
         keys = half_norms[columns] - block @ points[columns].T
@@ -175,7 +175,7 @@ def _by_products(
 
     def search(rows: slice) -> None:
         block = narrow[rows] if queries is points else narrowed(queries[rows], unit, dtype)
-        indices, keys = _shortlist(block, narrow, half_norms, k + SPARE_CANDIDATES)
+        indices, keys = shortlist(block, narrow, half_norms, k + SPARE_CANDIDATES)
         _rank(queries[rows], points, indices, best.rows(rows))
         size = np.einsum("ij,ij->i", block, block) + half_norms[indices[:, k - 1]]
         error = 16 * np.finfo(dtype).eps * size + np.finfo(dtype).tiny

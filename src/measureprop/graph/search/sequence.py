@@ -6,17 +6,18 @@ So a rough search in fewer dimensions is enough, if each row then learns from th
 from __future__ import annotations
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from measureprop._checks import Seed
-from measureprop._threads import Team, compiled, row_blocks
-from measureprop.graph.search.descent import completed, in_range, nn_descent
+from measureprop._threads import Team, compiled, limit_threads, row_blocks
+from measureprop.graph.search.cells import cell_search
+from measureprop.graph.search.descent import completed, in_range
 from measureprop.graph.search.exact import Neighbors, insert_sorted, squared_distance
 
 STEPPED_FROM = 8  # the rows beside so many of the nearest are tried too
 KEPT_VARIANCE = 0.96
 COVARIANCE_ROWS = 20_000
-SPARE_NEIGHBORS = 4
-ROUGH_DESCENT = {"n_trees": 4, "n_iters": 5}
+SPARE_NEIGHBORS = 7
 LEAST_PERSISTENCE = 0.25
 BLOCK_ROWS = 4096  # not tied to the threads, so that the lists don't depend on them
 
@@ -74,6 +75,8 @@ def _principal_components(points: np.ndarray) -> np.ndarray:
 
 def sequence_search(points: np.ndarray, k: int, n_threads: int, random_state: Seed) -> Neighbors:
     """Each point's `k` nearest, itself included."""
-    rough = _principal_components(in_range(points)[0])
-    found = nn_descent(rough, k + SPARE_NEIGHBORS, n_threads, random_state, **ROUGH_DESCENT)
-    return completed(follow_in_time(points, found.indices, k, n_threads), points, n_threads)
+    rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
+    with limit_threads(1), Team(n_threads) as team:
+        rough = _principal_components(in_range(points)[0])
+        guesses = cell_search(rough, k + SPARE_NEIGHBORS, rng, team)
+    return completed(follow_in_time(points, guesses, k, n_threads), points, n_threads)

@@ -1,0 +1,82 @@
+"""A rough search by matrix products: each point meets the points of the few cells nearest to it."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.sparse as sp
+
+from measureprop._threads import Team, row_blocks
+from measureprop.graph.search.exact import Neighbors, keep_nearest, shortlist
+
+CELLS_PER_ROOT = 2.0  # times the root of the number of points
+SAMPLE_PER_CELL = 24
+N_ROUNDS = 3
+N_PROBES = 8
+BLOCK_ROWS = 32768  # not tied to the threads, so that the lists don't depend on them
+MOST_PRODUCTS = 1 << 18  # at a time, so that they stay in the processor's cache
+
+
+def _half_norms(points: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", points, points) / 2
+
+
+def _nearest_cells(points: np.ndarray, centres: np.ndarray, n: int, team: Team) -> np.ndarray:
+    norms = _half_norms(centres)
+    blocks = row_blocks(len(points), 512)
+    return np.vstack(
+        team.map(lambda rows: shortlist(points[rows], centres, norms, n).indices, blocks)
+    )
+
+
+def _centres(points: np.ndarray, rng: np.random.Generator, team: Team) -> np.ndarray:
+    """A few rounds of k-means on a sample."""
+    n_cells = int(CELLS_PER_ROOT * len(points) ** 0.5)
+    sample = points[rng.permutation(len(points))[: SAMPLE_PER_CELL * n_cells]]
+    centres = sample[:n_cells]
+    for _ in range(N_ROUNDS):
+        _, cell, sizes = np.unique(
+            _nearest_cells(sample, centres, 1, team), return_inverse=True, return_counts=True
+        )
+        cell = cell.ravel()
+        averaging = sp.csr_array((1 / sizes[cell], (cell, np.arange(len(sample)))))
+        centres = (averaging @ sample).astype(points.dtype)
+    return centres
+
+
+def _by_cell(cells: np.ndarray, n_cells: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of `cells` in the order of the cells that they name, and where each cell starts."""
+    order = np.argsort(cells.astype(np.min_scalar_type(n_cells)), axis=None, kind="stable")
+    sizes = np.bincount(cells.ravel(), minlength=n_cells)
+    return order // cells.shape[1], np.append(0, np.cumsum(sizes))
+
+
+def cell_search(points: np.ndarray, k: int, rng: np.random.Generator, team: Team) -> np.ndarray:
+    """Guesses at each float32 point's `k` nearest; -1 where its cells hold too few."""
+    centres = _centres(points, rng, team)
+    probes = _nearest_cells(points, centres, min(N_PROBES, len(centres)), team)
+    members, starts = _by_cell(probes[:, :1], len(centres))
+    in_order = points[members]
+    half_norms = _half_norms(in_order)
+    best = Neighbors.none_yet(len(points), k, points.dtype)
+
+    def search(block: slice) -> None:
+        """In the order of the cells, a block's points ask for the same few."""
+        own = best.rows(block)
+        cells = probes[members[block]]
+        # Its own cell first, so that less of the rest gets into a point's list.
+        for some_cells in cells[:, :1], cells[:, 1:]:
+            askers, bounds = _by_cell(some_cells, len(centres))
+            for cell in np.flatnonzero(np.diff(bounds) * np.diff(starts)):
+                targets = slice(starts[cell], starts[cell + 1])
+                step = MOST_PRODUCTS // (targets.stop - targets.start) + 1
+                for first in range(bounds[cell], bounds[cell + 1], step):
+                    rows = askers[first : min(first + step, bounds[cell + 1])]
+                    products = in_order[block][rows] @ in_order[targets].T
+                    lists = own.indices[rows], own.distances[rows]
+                    keep_nearest(products, half_norms[targets], targets.start, *lists)
+                    own.indices[rows], own.distances[rows] = lists
+
+    team.map(search, row_blocks(len(points), BLOCK_ROWS))
+    guesses = np.empty_like(best.indices)
+    guesses[members] = np.append(members, -1).astype(np.int32)[best.indices]
+    return guesses
