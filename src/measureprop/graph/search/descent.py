@@ -48,9 +48,7 @@ def in_range(points: np.ndarray) -> tuple[np.ndarray, float]:
     return narrow, unit
 
 
-def nn_descent(
-    points: np.ndarray, k: int, n_threads: int, random_state: Seed, **options: int
-) -> Neighbors:
+def _nn_descent(points: np.ndarray, k: int, n_threads: int, random_state: Seed) -> Neighbors:
     """pynndescent's lists for points that are `in_range`. Some may be short."""
     if "pynndescent" not in sys.modules:
         logger.info(
@@ -62,13 +60,12 @@ def nn_descent(
 
     threads_before = numba.get_num_threads()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Failed to correctly find")
+        warnings.filterwarnings("ignore", "Failed to correctly find")  # see `completed`
         index = NNDescent(
             points,
             n_neighbors=min(k, len(points) - 1),
             n_jobs=min(n_threads, numba.config.NUMBA_NUM_THREADS),
             random_state=random_state,
-            **options,
         )
     numba.set_num_threads(threads_before)
     return Neighbors(*index.neighbor_graph)
@@ -86,6 +83,6 @@ def completed(found: Neighbors, points: np.ndarray, n_threads: int) -> Neighbors
 def descent_search(points: np.ndarray, k: int, n_threads: int, random_state: Seed) -> Neighbors:
     """Each point's `k` nearest, itself included."""
     narrow, unit = in_range(points)
-    indices, distances = nn_descent(narrow, k + SPARE_NEIGHBORS, n_threads, random_state)
+    indices, distances = _nn_descent(narrow, k + SPARE_NEIGHBORS, n_threads, random_state)
     found = Neighbors(np.ascontiguousarray(indices[:, :k]), distances[:, :k].astype(float) * unit)
     return completed(found, points, n_threads)

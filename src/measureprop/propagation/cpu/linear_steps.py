@@ -96,7 +96,7 @@ class LinearSteps:
         peak = 0.0
         for block in row_blocks(self.workspace.n_own, BLOCK_ROWS):
             peak += np.abs(self.layout.unpacked(values[block])).max(axis=1) @ self.degree[block]
-        peak, volume = np.sum(self.workspace.from_all([peak, self.degree.sum()]), axis=0)
+        peak, volume = self.workspace.add_up(np.array([peak, self.degree.sum()]))
         return peak / volume if peak > 0 else 0.0
 
     def overwrite(
