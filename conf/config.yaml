@@ -22,6 +22,9 @@ checkpoint_seconds: 600 # null: no checkpoints
 export: true # write labels for the user's own speech or table
 decoder: sequence # for speech; min_duration: the method's own probabilities, in segments no shorter than that
 suggest: 0 # how many rows or stretches to propose for labelling
+suspects: 0 # how many of the given labels to list as most likely wrong
+calibrate: null # confidences of rows, by further fits; null: yes, except on over 200,000 rows that aren't exported
+supervised_baseline: true # score a quick supervised model on the same labels
 save_model: null # a folder to write the fitted model to
 load_model: null # a saved model to apply instead of fitting
 force: false # in a sweep, repeat finished jobs too

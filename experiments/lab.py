@@ -37,6 +37,9 @@ def _without_warnings() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
+ACCURACY_ALONE = ("export=false", "calibrate=false", "supervised_baseline=false")
+
+
 class Lab:
     def __init__(self, overrides: list[str]) -> None:
         keys = dict(override.split("=", 1) for override in overrides)
@@ -57,7 +60,7 @@ class Lab:
 
     def settings(self, *overrides: str) -> Settings:
         return compose_settings(
-            [*overrides, f"results_dir='{self.folder}'", "export=false", *self.overrides]
+            [*overrides, f"results_dir='{self.folder}'", *ACCURACY_ALONE, *self.overrides]
         )
 
     def task(self, *overrides: str) -> Task:

@@ -5,6 +5,7 @@ dataset:
   path: null
   label_column: null
   id_columns: null # null: those named like an id or a row number
+  categorical_columns: null # besides those of text: numbers that are codes
   sheet: null
   decimal: auto # point or comma
   encoding: null # such as cp1251; null: UTF-8, UTF-16 or Windows-1252

@@ -12,6 +12,8 @@ method:
   loss: hinge # or squared
   C: 100.0
   ridge: 1e-3
+  class_weight: null # balanced, or by class as in '{rare:5}'
+  class_proportions: null # each class's known share of the rows, as in '{a:0.9,b:0.1}'
   random_state: ${seed}
 graph:
   n_neighbors: 6

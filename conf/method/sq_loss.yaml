@@ -7,6 +7,8 @@ method:
   prior: null
   solver: cg # or jacobi
   class_mass_normalization: false
+  class_weight: null # balanced, or by class as in '{rare:5}'
+  class_proportions: null # each class's known share of the rows, as in '{a:0.9,b:0.1}'
   induction_neighbors: 50
   tol: 1e-5
   max_iter: 1000

@@ -12,12 +12,16 @@ if TYPE_CHECKING:
     from measureprop.estimators import (
         BNSM,
         S3PCM,
+        Calibrated,
         MeasurePropagation,
         PoissonLearning,
+        PoissonMBO,
         SelfTrained,
         SquaredLossPropagation,
         suggest_labels,
+        suspect_labels,
     )
+    from measureprop.model_selection import LabelledKFold, labelled_scorer
     from measureprop.posterior import Posterior
     from measureprop.runtime import Runtime
 
@@ -25,19 +29,29 @@ __version__ = version("measureprop")
 __all__ = [
     "BNSM",
     "S3PCM",
+    "Calibrated",
     "InputError",
+    "LabelledKFold",
     "MeasurePropagation",
     "PoissonLearning",
+    "PoissonMBO",
     "Posterior",
     "Runtime",
     "SelfTrained",
     "SquaredLossPropagation",
     "UnreachedWarning",
+    "labelled_scorer",
     "suggest_labels",
+    "suspect_labels",
 ]
 
 
-_HOMES = {"Posterior": "measureprop.posterior", "Runtime": "measureprop.runtime"}
+_HOMES = {
+    "Posterior": "measureprop.posterior",
+    "Runtime": "measureprop.runtime",
+    "LabelledKFold": "measureprop.model_selection",
+    "labelled_scorer": "measureprop.model_selection",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import logging
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 
 from measureprop._checks import InputError
 
 MOST_BYTES = 10**9
+MOST_LISTED = 12
 logger = logging.getLogger(__name__)
 
 
@@ -67,6 +69,12 @@ def composed(text: str) -> str:
 def printable(name: str) -> str:
     """A file's name as text, with any bytes that aren't UTF-8 spelled out."""
     return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
+def listed(names: Sequence[str]) -> str:
+    """For a message: the first few, and a count of the rest."""
+    shown = ", ".join(names[:MOST_LISTED])
+    return f"{shown} and {len(names) - MOST_LISTED:,} more" if len(names) > MOST_LISTED else shown
 
 
 def warn_of_letter_case(labels: set[str]) -> None:

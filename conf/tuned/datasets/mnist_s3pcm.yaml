@@ -1,4 +1,4 @@
 # @package _global_
-# Chosen on the first 10,000 images, with label draws that no result uses.
+# The local basis needs no tuning here. For method.basis=gaussian, method.sigma_factor=0.7 is best.
 method:
-  sigma_factor: 0.7
+  basis: auto

@@ -75,7 +75,9 @@ def check_disk(*needs: tuple[Path, int], advice: str = "") -> None:
 def labels_everything(settings: Settings, dataset: Dataset) -> bool:
     """Whatever is handed to the user comes from a second fit, on all labels."""
     options = settings.options
-    return dataset.exports and bool(options.export or options.save_model or options.suggest)
+    return dataset.exports and bool(
+        options.export or options.save_model or options.suggest or options.suspects
+    )
 
 
 def _most_labels(settings: Settings, dataset: Dataset) -> int:

@@ -11,23 +11,23 @@ import pandas as pd
 from measureprop._progress import stage
 from measureprop.app.budget import labels_everything
 from measureprop.app.export import draw_test_utterance
+from measureprop.app.folds import dev_rows, stretch_length
 from measureprop.app.phone_scores import score_phones
 from measureprop.app.report import Report
 from measureprop.app.task import Task
 from measureprop.datasets.dataset import Dataset
 from measureprop.datasets.speech.output import SpeechOrigin
-from measureprop.datasets.splits import DEV, TEST
+from measureprop.datasets.splits import TEST
 from measureprop.datasets.table.output import write_table
 from measureprop.posterior import Posterior
 from measureprop.refine.decoder import Decoder
 from measureprop.refine.duration import with_minimum_duration
 from measureprop.refine.fitting import fit_decoder
+from measureprop.refine.held_out import without
 from measureprop.refine.phonotactics import Phonotactics
 from measureprop.refine.sequences import runs_touching
 
 HELD_OUT_PARTS = 4  # without a dev set, one in so many stretches of the labels is held out
-MOST_STRETCH_ROWS = 300
-LEAST_STRETCHES = 16
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,7 @@ class SpeechFrames:
 def _stretches_to_hold_out(y: np.ndarray) -> np.ndarray:
     """Single frames would be too easy beside their labelled neighbours. Every class is kept."""
     given = np.flatnonzero(y >= 0)
-    length = np.clip(len(given) // LEAST_STRETCHES, 1, MOST_STRETCH_ROWS)
-    is_held_out = np.arange(len(given)) // length % HELD_OUT_PARTS == 1
+    is_held_out = np.arange(len(given)) // stretch_length(len(given)) % HELD_OUT_PARTS == 1
     is_held_out &= np.isin(y[given], y[given[~is_held_out]])
     return given[is_held_out]
 
@@ -92,14 +91,13 @@ def choose_decoder(
     if not is_tested and not labels_everything(task.settings, task.dataset):
         return None
     labels = task.dataset.labels
-    rows = np.flatnonzero((task.dataset.split == DEV) & np.isin(labels, y))
+    rows = dev_rows(task.dataset, y)
     fewer = y
     if not len(rows):
         rows = _stretches_to_hold_out(y)
         if not len(rows):
             return None
-        fewer = y.copy()
-        fewer[rows] = -1
+        fewer = without(y, rows)
         with stage("calibration fit"):
             posterior = fit(fewer)
     if task.runtime.rank:

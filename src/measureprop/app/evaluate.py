@@ -27,6 +27,38 @@ class Confusion(NamedTuple):
     def accuracy(self) -> float:
         return float(self.counts.trace() / self.n_rows)
 
+    @property
+    def majority_accuracy(self) -> float:
+        """Of always naming the commonest class of these rows."""
+        return float(self.counts.sum(axis=1).max() / self.n_rows)
+
+    def by_class(self) -> dict[str, np.ndarray]:
+        """The columns of a table, with NaN where there is nothing to count."""
+        n_true, n_guessed = self.counts.sum(axis=1), self.counts.sum(axis=0)
+        n_right = self.counts.diagonal()
+        with np.errstate(invalid="ignore"):
+            return {
+                "class": self.names,
+                "rows": n_true,
+                "recall": n_right / n_true,
+                "precision": n_right / n_guessed,
+                "f1": 2 * n_right / (n_true + n_guessed),
+            }
+
+    @property
+    def recall_by_class(self) -> dict[str, float]:
+        """Of the classes that have rows."""
+        recalls = zip(self.names, self.by_class()["recall"], strict=True)
+        return {str(name): float(recall) for name, recall in recalls if not np.isnan(recall)}
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return float(np.nanmean(self.by_class()["recall"]))
+
+    @property
+    def macro_f1(self) -> float:
+        return float(np.nanmean(self.by_class()["f1"]))
+
 
 def held_out_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:
     """The test rows within the graph, if the method is given `y`."""

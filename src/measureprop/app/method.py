@@ -6,7 +6,7 @@ An estimator needs `fit(X, y)` and `predict(X)`. All else is used where it is th
 from __future__ import annotations
 
 import time
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ import numpy as np
 from measureprop._checks import InputError, check_flag
 from measureprop._plan import Footprint
 from measureprop._rows import Rows, Subset
+from measureprop.app.class_settings import keyed_by_place
 from measureprop.app.components import Node, built, check_keys, parameters_of, target_of, without
 from measureprop.datasets.dataset import Dataset
 from measureprop.estimators.base import (
@@ -23,6 +24,7 @@ from measureprop.estimators.base import (
     GraphClassifier,
     PartlyLabelledClassifier,
 )
+from measureprop.estimators.kernel_machines import S3PCM
 from measureprop.estimators.mlp import SupervisedMLP
 from measureprop.estimators.outside import (
     OutsideClassifier,
@@ -161,6 +163,15 @@ class Method:
         """A parameter named `warm_start` is not enough: a forest with it would never refit."""
         return getattr(self._sample, "supports_warm_start", False) is True
 
+    @property
+    def uses_unlabelled_rows(self) -> bool:
+        return not (self._is_supervised or isinstance(self._sample, SupervisedMLP))
+
+    @property
+    def relabels(self) -> bool:
+        """Most of its fit doesn't depend on the labels."""
+        return isinstance(self._sample, S3PCM)
+
     def check(self) -> None:
         """Refuse, before any work, what could not be fitted or would be fitted wrongly."""
         estimator = self._sample
@@ -246,7 +257,7 @@ class Method:
         }
         extras = {k: v for k, v in offered.items() if v is not None and self._fit_takes(k)}
         if self._is_ours:
-            estimator.set_params(n_jobs=runtime.threads)
+            estimator.set_params(n_jobs=runtime.threads, **self._by_class(dataset, y))
             estimator.fit(dataset.rows, y, **extras)
             return _fitted_of_ours(estimator, dataset, runtime)
 
@@ -257,6 +268,20 @@ class Method:
         with refusals_as_input_errors(estimator):
             estimator.fit(plain_copy(X), codes[rows], **extras)
         return self._fitted_of_outsider(estimator, dataset, dataset.classes[seen], runtime)
+
+    def relabel(self, last: Fitted, dataset: Dataset, y: np.ndarray, runtime: Runtime) -> Fitted:
+        """As `fit`, for a method that `relabels`. `last` stays as it is."""
+        estimator = copy(last.estimator).set_params(**self._by_class(dataset, y))
+        return _fitted_of_ours(estimator.relabel(y), dataset, runtime)
+
+    def _by_class(self, dataset: Dataset, y: np.ndarray) -> dict[str, Any]:
+        """The settings that speak of classes, from their names to the numbers in y."""
+        settings = self._sample.get_params(deep=False)
+        return {
+            name: keyed_by_place(name, settings[name], dataset.classes, np.unique(y[y >= 0]))
+            for name in ("class_weight", "class_proportions")
+            if isinstance(settings.get(name), dict | list)
+        }
 
     def _fitted_of_outsider(
         self, estimator: Any, dataset: Dataset, classes: np.ndarray, runtime: Runtime

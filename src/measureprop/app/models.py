@@ -23,11 +23,12 @@ from measureprop.datasets.dataset import Dataset
 from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.saved import decode, encode
 from measureprop.posterior import Posterior
+from measureprop.refine.calibration import Calibration
 from measureprop.refine.decoder import Decoder
 from measureprop.refine.phonotactics import Phonotactics
 from measureprop.runtime import Runtime
 
-MODEL_VERSION = 2  # 1 had no outside classifiers, merged copies, `reached` or decoder
+MODEL_VERSION = 2  # docs/development.md lists what 1 lacks
 logger = logging.getLogger(__name__)
 
 
@@ -42,6 +43,7 @@ class SavedModel:
     features: Features
     preprocessing: dict[str, Any]
     decoder: Decoder | None
+    calibration: Calibration | None
 
     def posterior_of(self, rows: Rows, runtime: Runtime) -> Posterior:
         if rows.shape[1] != self.n_columns:
@@ -49,7 +51,8 @@ class SavedModel:
                 f"The model was fitted on rows of {self.n_columns} numbers, "
                 f"but these have {rows.shape[1]}."
             )
-        return self.predictor.posterior(rows, self.classes, runtime)
+        posterior = self.predictor.posterior(rows, self.classes, runtime)
+        return self.calibration.apply(posterior) if self.calibration else posterior
 
 
 def _decoder_parts(decoder: Decoder) -> dict[str, Any]:
@@ -98,7 +101,13 @@ def check_destination(path: str) -> Path:
 
 
 def save_model(
-    path: str, fitted: Fitted, decoder: Decoder | None, dataset: Dataset, settings: Settings
+    path: str,
+    fitted: Fitted,
+    dataset: Dataset,
+    settings: Settings,
+    *,
+    decoder: Decoder | None,
+    calibration: Calibration | None,
 ) -> Path:
     """Returns the model's folder."""
     folder = check_destination(path)
@@ -108,6 +117,7 @@ def save_model(
         "classes": fitted.posterior.classes,
         "learnt": dataset.preprocessing,
         "decoder": decoder and _decoder_parts(decoder),
+        "calibration": calibration,
     }
     with (
         FileLock(folder.with_name(f".{folder.name}.lock")),
@@ -157,4 +167,5 @@ def load_model(path: str, settings: Settings) -> SavedModel:
         features=features,
         preprocessing=content["learnt"],
         decoder=_build_decoder(content["decoder"]) if decodes else None,
+        calibration=None if settings.options.calibrate is False else content.get("calibration"),
     )

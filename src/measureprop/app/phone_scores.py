@@ -11,10 +11,10 @@ from measureprop.app.evaluate import guesses, scored_classes
 from measureprop.datasets.dataset import Dataset
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.posterior import Posterior
-from measureprop.refine.sequences import boundaries, n_matched, runs, spelled
+from measureprop.refine.calibration import calibration_error
+from measureprop.refine.sequences import boundaries, n_matched, runs, segment_starts, spelled
 
 BOUNDARY_SECONDS = 0.02
-CONFIDENCE_BINS = 10
 EDITS = {"replace": "substituted", "delete": "deleted", "insert": "inserted"}
 
 
@@ -26,21 +26,13 @@ class PhoneScores:
     table: dict[str, np.ndarray]
 
 
-def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
-    """The mean gap between confidence and accuracy, over equal bins of confidence."""
-    bins = np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
-    return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(bins))
-
-
 def _segment_confidence(posterior: Posterior, rows: np.ndarray, follows: np.ndarray) -> np.ndarray:
     """For each frame, what the confidence tier shows there."""
 
     def of_label(block: np.ndarray) -> np.ndarray:
         return posterior.probabilities(block)[np.arange(len(block)), posterior.best(block)]
 
-    starts = ~follows[rows] | (np.diff(rows, prepend=-2) > 1)
-    starts[boundaries(posterior.best(rows))] = True
-    segment = np.cumsum(starts)
+    segment = np.cumsum(segment_starts(rows, posterior.best(rows), follows))
     sums = np.bincount(segment, posterior.per_row(of_label, rows))
     return sums[segment] / np.bincount(segment)[segment]
 

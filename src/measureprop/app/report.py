@@ -30,7 +30,7 @@ class Report:
 
     def __post_init__(self) -> None:
         labels = {"count": 0, "missed_classes": []}
-        self.findings = {"graph": None, "chosen": {}, "grid": [], "labels": labels}
+        self.findings = {"graph": None, "chosen": {}, "grid": [], "labels": labels, "notes": []}
 
     def picture(self, name: str, title: str, draw: Callable[[], Figure]) -> None:
         if not self.with_pictures:

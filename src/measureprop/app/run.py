@@ -1,4 +1,4 @@
-"""One run, from top to bottom: load, plan, tune, fit, score, refine, export, record."""
+"""One run, from top to bottom: load, plan, choose, calibrate, fit, score, export, record."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ import numpy as np
 from measureprop._checks import InputError
 from measureprop._progress import stage, timing_stages
 from measureprop._threads import limit_threads
-from measureprop.app import decoding, export, record, training
+from measureprop.app import auto, confidence, decoding, export, record, training
 from measureprop.app.budget import labels_everything
 from measureprop.app.cluster import ALONE, Cluster
 from measureprop.app.evaluate import label_agreement
+from measureprop.app.folds import Learner
 from measureprop.app.meters import MemoryMeter
 from measureprop.app.method import History
 from measureprop.app.models import SavedModel, check_destination, load_model, save_model
@@ -23,6 +24,7 @@ from measureprop.app.record import Result
 from measureprop.app.repeat import PastRun
 from measureprop.app.report import Report
 from measureprop.app.schema import Settings
+from measureprop.app.suspects import write_suspects
 from measureprop.app.task import Task, budget_for, load_dataset
 from measureprop.datasets.dataset import Dataset
 from measureprop.datasets.draws import given_labels
@@ -38,25 +40,43 @@ logger = logging.getLogger(__name__)
 
 def refuse_the_impossible(settings: Settings, cluster: Cluster) -> None:
     """Whatever the settings alone show that the run could not give."""
-    options, method, source = settings.options, settings.method, settings.source
+    options, source = settings.options, settings.source
     if options.draw == "utterances" and options.labels_per_class:
         raise InputError("draw=utterances goes with fraction, not with labels_per_class.")
     if options.load_model:
         cluster.refuse("load_model")
-        if options.save_model or options.suggest or options.tune.has_grid:
+        if options.save_model or options.suggest or options.suspects or options.tune.has_grid:
             raise InputError(
-                "load_model only applies a model: it can't go with save_model, suggest or tune."
+                "load_model only applies a model: "
+                "it can't go with save_model, suggest, suspects or tune."
             )
         return
-    if not method.runs_on_ranks:
-        cluster.refuse(f"method={method.name}")
     if options.save_model:
         check_destination(options.save_model)
-        method.require_saving()
-    if options.suggest:
-        method.require_probabilities("suggest")
-    if options.export and isinstance(source, PartlyLabelledSpeech) and source.posteriors != "none":
-        method.require_probabilities("Writing posteriors (dataset.posteriors=none omits them)")
+    writes_posteriors = isinstance(source, PartlyLabelledSpeech) and source.posteriors != "none"
+    for method in settings.possible_methods:
+        if not method.runs_on_ranks:
+            cluster.refuse(f"method={method.name}")
+        if options.save_model:
+            method.require_saving()
+        for output in ("suggest", "suspects"):
+            if getattr(options, output):
+                method.require_probabilities(output)
+        if options.export and writes_posteriors:
+            method.require_probabilities("Writing posteriors (dataset.posteriors=none omits them)")
+
+
+def _choose_learner(
+    task: Task, given: np.ndarray, report: Report, needs_objective: bool
+) -> Learner:
+    """By tuning, or among the candidates of method=auto."""
+    settings = task.settings
+    choice = training.tune(task, given, report, needs_objective)
+    method = settings.method.with_changes(choice.method)
+    graph = task.graph(settings.graph_with(choice.graph))
+    if settings.candidates:
+        method = auto.choose(task, graph, given_labels(task.dataset, given), report)
+    return Learner(task, method, graph)
 
 
 def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
@@ -64,29 +84,24 @@ def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
     settings, runtime, dataset = task.settings, task.runtime, task.dataset
     options = settings.options
     exports = dataset.exports and options.export
-    if exports and not settings.method.gives_probabilities:
-        logger.warning(
-            "%s has no predict_proba, so no confidence is written.", settings.method.name
-        )
-
     given = training.draw(task, report)
-    choice = training.tune(task, given, report, needs_objective)
-    method = settings.method.with_changes(choice.method)
-    graph = task.graph(settings.graph_with(choice.graph))
+    learner = _choose_learner(task, given, report, needs_objective)
+    method, graph = learner.method, learner.graph
+    if exports and not method.gives_probabilities:
+        logger.warning("%s has no predict_proba, so no confidence is written.", method.name)
 
     y = given_labels(dataset, given)
+    calibrations = confidence.calibrate(learner, y, report)
     history = History()
     with stage("fit"):
-        fitted = method.fit(dataset, y, graph, runtime, history=history)
+        fitted = learner.fit(y, history)
     with stage("evaluate"):
-        outside = training.score(task, fitted, y, report)
+        outside = training.score(task, method, fitted, y, report)
         if runtime.rank == 0:
+            confidence.score_confidence(calibrations.applied(fitted.posterior), dataset, y, report)
             training.describe_fit(task, fitted, graph, y, history, report)
     decoder = decoding.choose_decoder(
-        task,
-        fitted.posterior,
-        y,
-        lambda fewer: method.fit(dataset, fewer, graph, runtime).posterior,
+        task, fitted.posterior, y, lambda fewer: learner.fit(fewer).posterior
     )
     if runtime.rank == 0:
         decoding.score_segments(dataset, fitted.posterior, outside, decoder, report)
@@ -95,20 +110,32 @@ def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
         del fitted  # makes room
         y = given_labels(dataset, np.flatnonzero(dataset.split != UNLABELED))
         with stage("refit"):
-            fitted = method.fit(dataset, y, graph, runtime)
+            fitted = learner.fit(y)
         decoder = decoding.recounted(decoder, dataset, y, fitted.posterior)
+        calibrations = calibrations.recounted(y)
+    if options.suspects:
+        write_suspects(learner, y, options.suspects, report)
     if runtime.rank:
         return
 
     with stage("export"):
+        posterior = calibrations.applied(fitted.posterior)
         if exports:
-            exported = decoding.for_export(fitted.posterior, decoder, dataset)
-            export.write_predictions(exported, dataset, report)
+            export.write_predictions(
+                decoding.for_export(posterior, decoder, dataset), dataset, report
+            )
         if options.save_model:
-            folder = save_model(options.save_model, fitted, decoder, dataset, settings)
+            folder = save_model(
+                options.save_model,
+                fitted,
+                dataset,
+                settings,
+                decoder=decoder,
+                calibration=calibrations.of_new_rows,
+            )
             report.outputs["model"] = str(folder)
         if options.suggest:
-            export.write_suggestions(fitted.posterior, dataset, y, graph, options.suggest, report)
+            export.write_suggestions(posterior, dataset, y, graph, options.suggest, report)
 
 
 def apply_and_export(model: SavedModel, dataset: Dataset, runtime: Runtime, report: Report) -> None:

@@ -17,6 +17,7 @@ from measureprop._storage import digest
 from measureprop._threads import granted_threads, thread_count
 from measureprop.app import CONFIG_DIR
 from measureprop.app.arguments import as_typed
+from measureprop.app.candidates import Candidates
 from measureprop.app.components import Node, built_dataclass, validated
 from measureprop.app.method import Method
 from measureprop.app.record import flattened
@@ -82,6 +83,9 @@ class Options(BaseModel):
     checkpoint_seconds: Annotated[float, Field(ge=0)] | None
     export: bool
     suggest: Annotated[int, Field(ge=0, strict=True)]
+    suspects: Annotated[int, Field(ge=0, strict=True)] = 0
+    calibrate: bool | None = None
+    supervised_baseline: bool = True
     save_model: str | None
     load_model: str | None
     force: bool
@@ -97,11 +101,16 @@ class Settings:
     features: Features
     graph: GraphSettings
     method: Method
+    candidates: Candidates | None  # of method=auto, for which `method` only stands in
     user_code: dict[str, str]  # a key for each group that names code from outside
 
     @property
     def results_dir(self) -> Path:
         return Path(self.options.results_dir).expanduser().resolve()
+
+    @property
+    def possible_methods(self) -> list[Method]:
+        return self.candidates.methods if self.candidates else [self.method]
 
     @property
     def title(self) -> str:
@@ -152,12 +161,21 @@ def _user_code(options: Options) -> dict[str, str]:
 def read_settings(config: DictConfig) -> Settings:
     """Check the configuration, and every value of its grid."""
     options = validated(Options, _resolved(config))
+    method, candidates = Method(options.method, options.seed), None
+    if "candidates" in options.method and "_target_" not in options.method:
+        if options.tune.has_grid:
+            raise InputError(
+                "method=auto can't go with tune. Add the settings to try as method.candidates."
+            )
+        candidates = Candidates.of(options.method, options.seed)
+        method = candidates.stand_in(method.name)
     settings = Settings(
         options=options,
         source=build_source(options.dataset),
         features=build_features(options.features),
         graph=built_dataclass(GraphSettings, options.graph, "graph"),
-        method=Method(options.method, options.seed),
+        method=method,
+        candidates=candidates,
         user_code=_user_code(options),
     )
     settings.method.check()

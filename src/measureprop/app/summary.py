@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from measureprop._text import listed
 from measureprop.app.console import out, ui_command
 
 SCORES = ("cv_accuracy", "dev_accuracy", "test_accuracy", "label_agreement")
-MOST_NAMES = 12
-
-
-def _names(names: Sequence[str]) -> str:
-    shown = ", ".join(names[:MOST_NAMES])
-    return f"{shown} and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else shown
 
 
 def _speech_lines(data: dict[str, Any]) -> dict[str, str]:
@@ -22,7 +19,7 @@ def _speech_lines(data: dict[str, Any]) -> dict[str, str]:
     n_found = data["recordings_found"] + len(data.get("left_out_media", []))
     alignments = f"{data['labelled_minutes']:.1f} of {data['minutes']:.1f} minutes labelled"
     if data.get("tiers"):
-        alignments += f", tier {_names(list(data['tiers']))}"
+        alignments += f", tier {listed(list(data['tiers']))}"
     n_unused = sum(map(len, data.get("unused_alignments", {}).values()))
     if n_unused:
         alignments += f", {n_unused:,} unused"
@@ -30,7 +27,7 @@ def _speech_lines(data: dict[str, Any]) -> dict[str, str]:
         "recordings": f"{n_found:,} found: {labelled:,} labelled, {unlabelled:,} unlabelled, "
         f"{n_found - labelled - unlabelled:,} left out",
         "alignments": alignments,
-        "classes": f"{data['classes']:,}: {_names(list(data['frames_by_class']))}",
+        "classes": f"{data['classes']:,}: {listed(list(data['frames_by_class']))}",
     }
 
 
@@ -39,11 +36,15 @@ def _table_lines(data: dict[str, Any]) -> dict[str, str]:
         "label": [data["label_column"]] if data["label_column"] else [],
         "ids": data["id_columns"],
         "features": data["feature_columns"],
+        "categorical": data["categorical_columns"],
         "unused": data["unused_columns"],
     }
-    lines = {"columns": "; ".join(f"{role} {_names(own)}" for role, own in roles.items() if own)}
+    lines = {"columns": "; ".join(f"{role} {listed(own)}" for role, own in roles.items() if own)}
+    if data["missing_values"]:
+        gaps = [f"{name} {count:,}" for name, count in data["missing_values"].items()]
+        lines["gaps filled"] = listed(gaps)
     if data["rows_by_class"]:
-        lines["classes"] = f"{data['classes']:,}: {_names(list(data['rows_by_class']))}"
+        lines["classes"] = f"{data['classes']:,}: {listed(list(data['rows_by_class']))}"
     return lines
 
 
@@ -74,6 +75,12 @@ def _solver_line(metrics: dict[str, float]) -> str:
     return line
 
 
+def _named_scores(metrics: dict[str, float], names: dict[str, str]) -> str:
+    return ", ".join(
+        f"{text} {metrics[name]:.4f}" for name, text in names.items() if name in metrics
+    )
+
+
 def _segments_line(metrics: dict[str, float]) -> str:
     names = {
         "decoded_accuracy": "accuracy",
@@ -81,9 +88,34 @@ def _segments_line(metrics: dict[str, float]) -> str:
         "boundary_f1": "boundary F1",
         "calibration_error": "calibration error",
     }
-    return ", ".join(
-        f"{text} {metrics[name]:.4f}" for name, text in names.items() if name in metrics
-    )
+    return _named_scores(metrics, names)
+
+
+def _test_lines(result: dict[str, Any]) -> dict[str, str]:
+    metrics = result["metrics"]
+    names = {"balanced_accuracy": "balanced accuracy", "macro_f1": "macro F1"}
+    if "decoded_accuracy" not in metrics:
+        names["calibration_error"] = "calibration error"
+    baselines = {"majority_accuracy": "the commonest class"}
+    if "supervised_model" in result:
+        baselines["supervised_accuracy"] = result["supervised_model"]
+    recalls = sorted(result["recall_by_class"].items(), key=lambda item: item[1])
+    return {
+        "baselines": _named_scores(metrics, baselines),
+        "test scores": _named_scores(metrics, names),
+        "recall": listed([f"{name} {recall:.2f}" for name, recall in recalls]),
+    }
+
+
+def _print_candidates(result: dict[str, Any]) -> None:
+    table = pd.DataFrame(result["candidates"])
+    table["chosen"] = np.where(table.method == result["chosen"]["method"], "*", "")
+    if "skipped" in table:
+        table["skipped"] = table["skipped"].fillna("")
+    judged_on = "cross-validation" if "cv_accuracy" in result["metrics"] else "the dev rows"
+    out.print(f"Candidates, by {judged_on}", style="bold")
+    formats = {"seconds": "{:.1f}".format}
+    out.print(table.to_string(index=False, formatters=formats, float_format="%.4f", na_rep="-"))
 
 
 def _repeat_lines(repeats: dict[str, Any]) -> dict[str, str]:
@@ -98,6 +130,8 @@ def _repeat_lines(repeats: dict[str, Any]) -> dict[str, str]:
 def print_summary(result: dict[str, Any], folder: Path) -> None:
     """`result` is the content of result.json."""
     data, metrics = result["data"], result["metrics"]
+    if "candidates" in result:
+        _print_candidates(result)
     out.print(f"{result['method']} on {data['title']}", style="bold")
     if data["caveat"]:
         out.print(data["caveat"], style="yellow")
@@ -113,6 +147,8 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
     for name in SCORES:
         if name in metrics:
             lines[name.replace("_", " ")] = f"{metrics[name]:.4f}"
+    if "recall_by_class" in result:
+        lines |= _test_lines(result)
     if "decoded_accuracy" in metrics:
         lines["test segments"] = _segments_line(metrics)
     if "repeats" in result:
@@ -124,3 +160,5 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
     lines["MLflow"] = ui_command(result["mlflow"]["uri"])
     for name, line in lines.items():
         out.print(f"  {name:<15} {line}")
+    for note in result.get("notes", []):
+        out.print(note, style="yellow")

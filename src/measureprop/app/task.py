@@ -72,7 +72,8 @@ class Task:
         settings = budget.settings
         if settings.method.needs_features and not dataset.has_features:
             raise InputError(
-                "This method needs feature columns; with edges alone use mp, sq_loss or poisson."
+                "This method needs feature columns; with edges alone use mp, sq_loss, poisson "
+                "or mbo."
             )
         if settings.options.save_model and dataset.weights is not None:
             raise InputError(

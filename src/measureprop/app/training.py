@@ -9,10 +9,11 @@ import numpy as np
 from measureprop._progress import stage
 from measureprop.app import plots
 from measureprop.app.evaluate import accuracy_on, confusion_on_test, guesses
-from measureprop.app.method import Fitted, History
+from measureprop.app.method import Fitted, History, Method
 from measureprop.app.report import Report
 from measureprop.app.task import Task
 from measureprop.app.tuning import Cell, try_grid
+from measureprop.app.verdicts import judge
 from measureprop.datasets.draws import draw_labelled
 from measureprop.datasets.splits import DEV
 from measureprop.graph.graph import Graph
@@ -48,6 +49,7 @@ def draw(task: Task, report: Report) -> np.ndarray:
 def tune(task: Task, given: np.ndarray, report: Report, needs_objective: bool) -> Cell:
     """The grid's best cell. With `needs_objective`, a run without dev rows is cross-validated."""
     has_grid = task.settings.options.tune.has_grid
+    needs_objective &= task.settings.candidates is None  # choosing among them gives one
     has_dev = (task.dataset.split == DEV).any()
     if not has_grid and (has_dev or not needs_objective):
         return Cell(graph={}, method={})
@@ -91,7 +93,9 @@ def describe_fit(
         report.picture("convergence", "Convergence", lambda: plots.convergence(history.steps))
 
 
-def score(task: Task, fitted: Fitted, y: np.ndarray, report: Report) -> Posterior | None:
+def score(
+    task: Task, method: Method, fitted: Fitted, y: np.ndarray, report: Report
+) -> Posterior | None:
     """Accuracy on dev and test. All ranks take part, as they share the test rows' search.
 
     Returns the answer for the test rows outside the graph, if there are any.
@@ -110,6 +114,7 @@ def score(task: Task, fitted: Fitted, y: np.ndarray, report: Report) -> Posterio
         report.metrics["test_accuracy"] = tested.accuracy
         report.findings["test_rows"] = tested.n_rows
         report.picture("confusion", "Test confusions", lambda: plots.confusion_matrix(*tested))
+        judge(task, method, tested, y, report)
     _draw_regions(task, fitted, y, report)
     return outside
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import ParameterGrid, StratifiedKFold
+from sklearn.model_selection import ParameterGrid
 
 from measureprop._checks import InputError, UnreachedWarning
 from measureprop._progress import report_progress
@@ -16,6 +16,7 @@ from measureprop.app.task import Task
 from measureprop.datasets.dataset import Dataset
 from measureprop.datasets.draws import given_labels
 from measureprop.datasets.splits import DEV
+from measureprop.refine.held_out import stratified_parts
 
 
 @dataclass
@@ -44,17 +45,12 @@ def _folds(dataset: Dataset, given: np.ndarray, n_folds: int, seed: int) -> list
     dev = np.flatnonzero(dataset.split == DEV)
     if len(dev):
         return [Fold(given, dev)]
-    counts = np.bincount(dataset.labels[given])
-    if counts.max() < 2:
+    parts = stratified_parts(given_labels(dataset, given), n_folds, seed)
+    if not parts:
         raise InputError(
             "There is no dev set, and too few labels a class to cross-validate. "
             "Add labels, or don't tune."
         )
-    spare = given[counts[dataset.labels[given]] > 1]  # a class's only label is always learnt from
-    splitter = StratifiedKFold(min(n_folds, int(counts.max())), shuffle=True, random_state=seed)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")
-        parts = [spare[part] for _, part in splitter.split(spare, dataset.labels[spare])]
     return [Fold(np.setdiff1d(given, part), part) for part in parts]
 
 

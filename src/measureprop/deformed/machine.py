@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.linear_model import Ridge
 from sklearn.svm import SVC, LinearSVC
+from sklearn.utils.extmath import row_norms
 
 MOST_DUAL_ROWS = 8000  # beyond this the labelled Gram matrix costs more than a linear solver
 
@@ -29,47 +30,52 @@ def _mixed(targets: np.ndarray) -> np.ndarray:
     return np.flatnonzero((targets > 0).any(axis=0) & (targets <= 0).any(axis=0))
 
 
-def fit_gram(gram: np.ndarray, targets: np.ndarray, loss: Loss) -> tuple[np.ndarray, np.ndarray]:
+def fit_gram(
+    gram: np.ndarray, targets: np.ndarray, loss: Loss, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """(coefficients, intercepts): `gram @ coefficients + intercepts` fits targets in [-1, 1]."""
-    centred = gram - gram.mean(axis=0) - gram.mean(axis=1, keepdims=True) + gram.mean()
-    scale = max(centred.diagonal().mean(), 1e-14 * gram.diagonal().mean(), 1e-300)
+    weights = np.ones(len(gram)) if weights is None else weights
+    shares = weights / weights.sum()
+    means = shares @ gram
+    centred = gram - means - means[:, None] + means @ shares
+    scale = max(shares @ centred.diagonal(), 1e-14 * gram.diagonal().mean(), 1e-300)
     centred /= scale
     coefficients = np.zeros(targets.shape)
-    intercepts = targets.mean(axis=0)
+    intercepts = shares @ targets
     if loss.name == "squared":
-        system = centred + loss.ridge * np.eye(len(gram))
+        system = centred + np.diag(loss.ridge / weights)
         coefficients = np.linalg.solve(system, targets - intercepts)
     else:
         for column in _mixed(targets):
             svm = SVC(C=loss.C, kernel="precomputed", tol=1e-5, max_iter=10_000_000)
-            svm.fit(centred, targets[:, column] > 0)
+            svm.fit(centred, targets[:, column] > 0, sample_weight=weights)
             coefficients[svm.support_, column] = svm.dual_coef_[0]
             intercepts[column] = svm.intercept_[0]
-    coefficients = (coefficients - coefficients.mean(axis=0)) / scale
-    return coefficients, intercepts - gram.mean(axis=0) @ coefficients
+    coefficients = (coefficients - np.outer(shares, coefficients.sum(axis=0))) / scale
+    return coefficients, intercepts - means @ coefficients
 
 
 def fit_features(
-    features: np.ndarray, targets: np.ndarray, loss: Loss
+    features: np.ndarray, targets: np.ndarray, loss: Loss, weights: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The same for explicit features: `features @ weights + intercepts`."""
-    mean = features.mean(axis=0)
+    """The same for explicit features: `features @ slopes + intercepts`."""
+    mean = np.average(features, axis=0, weights=weights)
     centred = features - mean
     if len(features) <= MOST_DUAL_ROWS:
-        coefficients, intercepts = fit_gram(centred @ centred.T, targets, loss)
-        weights = centred.T @ coefficients
-        return weights, intercepts - mean @ weights
-    scale = np.sqrt(np.einsum("ij,ij->", centred, centred) / len(features)) or 1.0
+        coefficients, intercepts = fit_gram(centred @ centred.T, targets, loss, weights)
+        slopes = centred.T @ coefficients
+        return slopes, intercepts - mean @ slopes
+    scale = np.sqrt(np.average(row_norms(centred, squared=True), weights=weights)) or 1.0
     centred /= scale
-    weights = np.zeros((features.shape[1], targets.shape[1]))
-    intercepts = targets.mean(axis=0)
+    slopes = np.zeros((features.shape[1], targets.shape[1]))
+    intercepts = np.average(targets, axis=0, weights=weights)
     if loss.name == "squared":
-        ridge = Ridge(loss.ridge).fit(centred, targets)
-        weights[:] = ridge.coef_.reshape(targets.shape[1], -1).T
+        ridge = Ridge(loss.ridge).fit(centred, targets, sample_weight=weights)
+        slopes[:] = ridge.coef_.reshape(targets.shape[1], -1).T
     else:
         for column in _mixed(targets):
             svm = LinearSVC(C=loss.C, loss="hinge", tol=0.1, max_iter=100_000, random_state=0)
-            svm.fit(centred, targets[:, column] > 0)
-            weights[:, column] = svm.coef_[0]
+            svm.fit(centred, targets[:, column] > 0, sample_weight=weights)
+            slopes[:, column] = svm.coef_[0]
             intercepts[column] = svm.intercept_[0]
-    return weights / scale, intercepts - mean @ weights / scale
+    return slopes / scale, intercepts - mean @ slopes / scale

@@ -1,5 +1,6 @@
 """The scikit-learn estimators."""
 
+from measureprop.estimators.calibrated import Calibrated, suspect_labels
 from measureprop.estimators.kernel_machines import BNSM, S3PCM
 from measureprop.estimators.mlp import SupervisedMLP
 from measureprop.estimators.propagation import (
@@ -9,14 +10,18 @@ from measureprop.estimators.propagation import (
 )
 from measureprop.estimators.self_trained import SelfTrained
 from measureprop.estimators.suggest import suggest_labels
+from measureprop.estimators.threshold import PoissonMBO
 
 __all__ = [
     "BNSM",
     "S3PCM",
+    "Calibrated",
     "MeasurePropagation",
     "PoissonLearning",
+    "PoissonMBO",
     "SelfTrained",
     "SquaredLossPropagation",
     "SupervisedMLP",
     "suggest_labels",
+    "suspect_labels",
 ]

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from measureprop._checks import InputError, Seed, UnreachedWarning, warn
 from measureprop._labels import split_labels
 from measureprop._plan import Demand, Footprint, Plan, make_plan
+from measureprop._proportions import checked_proportions, warn_unless_kept
 from measureprop._rows import (
     LazyRows,
     MatrixLike,
@@ -26,6 +27,7 @@ from measureprop._rows import (
 from measureprop._threads import thread_count
 from measureprop.estimators.labels import encode_labels
 from measureprop.estimators.predictors import Predictor
+from measureprop.estimators.weights import check_class_weight, weigh_labels
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import GraphSettings
 from measureprop.posterior import Posterior
@@ -124,6 +126,10 @@ class GraphClassifier(PartlyLabelledClassifier):
     random_state: Seed
     graph_: Graph
     posterior_: Posterior
+    class_proportions_: Any
+    # For a method that has no such parameters:
+    class_weight: Any = None
+    class_proportions: Any = None
 
     def _graph_settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in GRAPH_PARAMETERS}
@@ -131,6 +137,19 @@ class GraphClassifier(PartlyLabelledClassifier):
     def check_settings(self) -> None:
         super().check_settings()
         GraphSettings(**self._graph_settings())
+        check_class_weight(self.class_weight)
+
+    def _weigh(
+        self, labels: sp.csr_array, sample_weight: ArrayLike | None
+    ) -> tuple[sp.csr_array, np.ndarray | None]:
+        labels, weights = weigh_labels(labels, self.classes_, self.class_weight, sample_weight)
+        self.labelled_ = is_labelled(labels)
+        self.class_proportions_ = self._proportions_for(labels)
+        return labels, weights
+
+    def _proportions_for(self, labels: sp.csr_array) -> np.ndarray | None:
+        """The shares of the rows that the classes must get, if any."""
+        return checked_proportions(self.class_proportions, self.classes_)
 
     def _check_graph(self, X: Rows, graph: Graph | None) -> None:
         if graph is None:
@@ -170,6 +189,8 @@ class GraphClassifier(PartlyLabelledClassifier):
         self.predictor_ = predictor
         self.transduction_ = posterior.labels
         self.unreached_ = ~posterior.reached
+        if self.class_proportions is not None:
+            warn_unless_kept(posterior.best(posterior.reached), self.class_proportions_)
         if self.unreached_.any():
             warn(
                 f"{self.unreached_.sum()} of {len(posterior)} points were reached by no label; "

@@ -12,162 +12,20 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from measureprop._checks import InputError, Seed, check_choice, check_number
-from measureprop._plan import Footprint
-from measureprop._rows import Matrix, MatrixLike, Rows, some_rows
+from measureprop._rows import Matrix, MatrixLike, Rows
 from measureprop._threads import limit_threads
 from measureprop.deformed.basis import control_points, feature_map, galerkin_matrix, spectral_basis
-from measureprop.deformed.kernel import DeformedKernel, laplacian, penalty_trace, total_spread
-from measureprop.deformed.machine import Loss, fit_features, fit_gram
-from measureprop.estimators.base import GraphClassifier
-from measureprop.estimators.predictors import KernelExpansion, both_sides
-from measureprop.graph.graph import Graph
+from measureprop.deformed.kernel import DeformedKernel
+from measureprop.deformed.local import cluster_centres, memberships, smooth_features
+from measureprop.deformed.machine import fit_features, fit_gram
+from measureprop.estimators.kernel_base import TWO_FLOATS, KernelMachine, PointLabels
+from measureprop.estimators.predictors import Expansion, KernelExpansion, LocalExpansion
 from measureprop.graph.space import Space
-from measureprop.posterior import TablePosterior
-from measureprop.propagation.problem import is_labelled
-from measureprop.runtime import Runtime, runtime_or_default
 
 MOST_DEFAULT_CONTROLS = 2000
-TWO_FLOATS = 16  # bytes
-LAPLACIAN_BYTES_PER_ROW = 1000  # with its copies
-_SHARED_PARAMETERS = """sigma : float, optional
-        The width of the Gaussian kernel. By default `sigma_factor` times the root of the summed
-        variances.
-    sigma_factor : float
-    gamma : float, optional
-        The weight of the graph penalty M. By default `deformation / trace(M K)`. 0 is a supervised
-        machine.
-    deformation : float
-    laplacian : {"unnormalized", "normalized"}
-    laplacian_power : int
-    loss : {"hinge", "squared"}
-        A support vector machine (LapSVM) or least squares (LapRLS); one against the rest for
-        several classes.
-    C, ridge : float
-        The regularisation of each loss, on a kernel centred and scaled to a mean diagonal of 1.
-    n_neighbors, metric, covariance, bandwidth, unlabeled, n_jobs, random_state
-        As in `MeasurePropagation`. The kernel uses the same coordinates as the graph.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-    transduction_ : ndarray of shape (n_samples,)
-    posterior_ : Posterior
-        Of the training rows. Its probabilities rank rows, but aren't calibrated.
-    labelled_ : bool ndarray of shape (n_samples,)
-    unreached_ : bool ndarray of shape (n_samples,)
-        Rows with no path to a label. Only the Gaussian kernel speaks for them.
-    sigma_, gamma_ : float
-    graph_ : Graph"""
-
-
-class KernelMachine(GraphClassifier):
-    """A new machine implements `_kernel_bytes` and `_fit_kernel`, on the distinct rows."""
-
-    sigma: float | None
-    sigma_factor: float
-    gamma: float | None
-    deformation: float
-    laplacian: str
-    laplacian_power: int
-    loss: str
-    C: float
-    ridge: float
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{shared}", _SHARED_PARAMETERS)
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        for name in ("sigma", "sigma_factor", "C", "ridge"):
-            check_number(name, getattr(self, name), above=0, optional=name == "sigma")
-        check_number("gamma", self.gamma, at_least=0, optional=True)
-        check_number("deformation", self.deformation, at_least=0)
-        check_number("laplacian_power", self.laplacian_power, at_least=1, whole=True)
-        check_choice("laplacian", self.laplacian, ("unnormalized", "normalized"))
-        check_choice("loss", self.loss, ("hinge", "squared"))
-
-    def _kernel_bytes(self, n_rows: int, n_labelled: int) -> int:
-        raise NotImplementedError
-
-    def _fit_kernel(
-        self, X: Rows, space: Space, points: Matrix, penalty: sp.csr_array, labels: sp.csr_array
-    ) -> None:
-        raise NotImplementedError
-
-    def footprint(
-        self, *, n_rows: int, n_columns: int, n_classes: int, n_labelled: int
-    ) -> Footprint:
-        per_row = TWO_FLOATS * n_columns + LAPLACIAN_BYTES_PER_ROW
-        return Footprint(fixed=n_rows * per_row + self._kernel_bytes(n_rows, n_labelled))
-
-    def fit(
-        self,
-        X: MatrixLike,
-        y: ArrayLike,
-        *,
-        graph: Graph | None = None,
-        soft_labels: MatrixLike | None = None,
-        runtime: Runtime | None = None,
-    ) -> Self:
-        """Deform the kernel with all rows of X and train on the labelled ones.
-
-        The parameters are those of `MeasurePropagation.fit`. The hinge loss takes a soft label as
-        the class that holds more than half of it. Only the graph can work from disk.
-        """
-        self.check_settings()
-        runtime = runtime_or_default(runtime, self.n_jobs)
-        rows = self._checked_rows(X, reset=True)
-        labels = self._encode(y, rows.shape[0], soft_labels)
-        self._check_graph(rows, graph)
-        self._plan(rows, runtime, given_weights=False)  # refuses what would not fit
-        with limit_threads(runtime.threads):
-            self.graph_ = graph or self._build_graph(rows, runtime)
-            geometry = self.graph_.geometry
-            space = geometry.space if geometry else Space.fit(rows, self.metric, self.covariance)
-            self._distinct_graph, self._copies = self.graph_.without_copies()
-            rows = some_rows(rows, self._copies.first)
-            points = space.embed(rows)
-            self.sigma_ = float(self.sigma or self.sigma_factor * total_spread(points))
-            penalty = laplacian(
-                self._distinct_graph.weights,
-                normalized=self.laplacian == "normalized",
-                power=self.laplacian_power,
-            )
-            self.gamma_ = self._gamma_for(penalty, points)
-            self._fit_kernel(
-                rows, space, points, self.gamma_ * penalty, self._copies.merged(labels)
-            )
-        return self
-
-    def _gamma_for(self, penalty: sp.csr_array, points: Matrix) -> float:
-        if self.gamma is not None:
-            return float(self.gamma)
-        trace = penalty_trace(penalty, points, self.sigma_)
-        is_noise = trace <= 1e-12 * penalty.diagonal().sum()
-        return 0.0 if is_noise else self.deformation / trace
-
-    def _loss(self) -> Loss:
-        return Loss(self.loss, self.C, self.ridge)
-
-    def _targets(self, labels: sp.csr_array) -> np.ndarray:
-        """In [-1, 1] for the labelled rows; two classes share one column."""
-        targets = 2 * labels[np.flatnonzero(is_labelled(labels))].toarray() - 1
-        return targets[:, 1:] if len(self.classes_) == 2 else targets
-
-    def _set_decisions(self, predictor: KernelExpansion, decisions: np.ndarray) -> None:
-        posterior = TablePosterior(
-            self.classes_,
-            both_sides(decisions)[self._copies.of_row],
-            predictor.probabilities,
-            self.graph_.reached_from(self.labelled_),
-        )
-        self._set_answers(posterior, predictor)
-
-    def decision_function(self, X: MatrixLike) -> np.ndarray:
-        """A column for each class; for two classes one number a row, positive for the second."""
-        scores = self.predict_posterior(X).scores()
-        return scores[:, 1] if len(self.classes_) == 2 else scores
+DEFAULT_SIGMA_FACTOR = 0.35
+FEW_COLUMNS = 10
+BUMP_BYTES_PER_ROW = 1000  # with their product by the Laplacian
 
 
 class BNSM(KernelMachine):
@@ -187,7 +45,7 @@ class BNSM(KernelMachine):
         *,
         max_samples: int = 12_000,
         sigma: float | None = None,
-        sigma_factor: float = 0.35,
+        sigma_factor: float = DEFAULT_SIGMA_FACTOR,
         gamma: float | None = None,
         deformation: float = 1e6,
         laplacian: str = "unnormalized",
@@ -195,6 +53,8 @@ class BNSM(KernelMachine):
         loss: str = "hinge",
         C: float = 100.0,
         ridge: float = 1e-3,
+        class_weight: Any = None,
+        class_proportions: Any = None,
         n_neighbors: int = 6,
         metric: str = "euclidean",
         covariance: str = "none",
@@ -213,6 +73,8 @@ class BNSM(KernelMachine):
         self.loss = loss
         self.C = C
         self.ridge = ridge
+        self.class_weight = class_weight
+        self.class_proportions = class_proportions
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.covariance = covariance
@@ -236,14 +98,15 @@ class BNSM(KernelMachine):
         return n_bytes
 
     def _fit_kernel(
-        self, X: Rows, space: Space, points: Matrix, penalty: sp.csr_array, labels: sp.csr_array
+        self, X: Rows, space: Space, points: Matrix, penalty: sp.csr_array, labels: PointLabels
     ) -> None:
         kernel = DeformedKernel(points, penalty, self.sigma_)
-        labelled = np.flatnonzero(is_labelled(labels))
-        gram = kernel.training_gram(labelled)
-        coefficients, intercepts = fit_gram(gram, self._targets(labels), self._loss())
-        weights = kernel.expansion(labelled, coefficients)
-        predictor = KernelExpansion(space, points, self.sigma_, weights, intercepts)
+        gram = kernel.training_gram(labels.points)
+        coefficients, intercepts = fit_gram(gram, labels.targets, self._loss(), labels.weights)
+        weights = kernel.expansion(labels.points, coefficients)
+        predictor = KernelExpansion(
+            space=space, centres=points, sigma=self.sigma_, weights=weights, intercepts=intercepts
+        )
         self._set_decisions(predictor, kernel.gram @ weights + intercepts)
 
 
@@ -255,18 +118,26 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
     Parameters
     ----------
     n_controls : int, optional
-        By default 4 sqrt(n_samples), and at most 2,000. With every row as a control it is BNSM.
+        By default 4 sqrt(n_samples), twice that for the local basis, and at most 2,000. With every
+        row as a control, the Gaussian basis is BNSM.
+    basis : {"auto", "gaussian", "local"}
+        "gaussian" is the thesis's: Gaussians of one width, at controls that lie far apart. "local"
+        has narrow bumps around k-means centres, which follow the graph in many dimensions, and
+        makes no use of `sigma`, `sigma_factor` and `gamma`. "auto" is "local" for dense rows of
+        more than ten columns, unless one of those three is set or every row is a control.
     {shared}
+    basis_ : str
     control_indices_ : ndarray of shape (n_controls,)
-        The training rows chosen as controls.
+        The training rows chosen as controls, or that belong most to each centre.
     """
 
     def __init__(
         self,
         *,
         n_controls: int | None = None,
+        basis: str = "auto",
         sigma: float | None = None,
-        sigma_factor: float = 0.35,
+        sigma_factor: float = DEFAULT_SIGMA_FACTOR,
         gamma: float | None = None,
         deformation: float = 1e6,
         laplacian: str = "unnormalized",
@@ -274,6 +145,8 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         loss: str = "hinge",
         C: float = 100.0,
         ridge: float = 1e-3,
+        class_weight: Any = None,
+        class_proportions: Any = None,
         n_neighbors: int = 6,
         metric: str = "euclidean",
         covariance: str = "none",
@@ -283,6 +156,7 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         random_state: Seed = None,
     ) -> None:
         self.n_controls = n_controls
+        self.basis = basis
         self.sigma = sigma
         self.sigma_factor = sigma_factor
         self.gamma = gamma
@@ -292,6 +166,8 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         self.loss = loss
         self.C = C
         self.ridge = ridge
+        self.class_weight = class_weight
+        self.class_proportions = class_proportions
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.covariance = covariance
@@ -303,18 +179,45 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
     def check_settings(self) -> None:
         super().check_settings()
         check_number("n_controls", self.n_controls, at_least=1, whole=True, optional=True)
+        check_choice("basis", self.basis, ("auto", "gaussian", "local"))
 
-    def _n_controls_for(self, n_rows: int) -> int:
-        default = min(MOST_DEFAULT_CONTROLS, int(np.ceil(4 * np.sqrt(n_rows))))
-        return min(self.n_controls or default, n_rows)
+    def _n_controls_for(self, n_rows: int, basis: str) -> int:
+        default = 4 * np.sqrt(n_rows)
+        if basis != "gaussian":
+            default = max(default, min(2 * default, n_rows / 2))
+        return min(self.n_controls or min(MOST_DEFAULT_CONTROLS, int(np.ceil(default))), n_rows)
 
     def _kernel_bytes(self, n_rows: int, n_labelled: int) -> int:
-        return TWO_FLOATS * n_labelled * self._n_controls_for(n_rows)
+        bumps = 0 if self.basis == "gaussian" else BUMP_BYTES_PER_ROW * n_rows
+        return TWO_FLOATS * n_labelled * self._n_controls_for(n_rows, self.basis) + bumps
+
+    def _basis_for(self, points: Matrix) -> str:
+        if self.basis != "auto":
+            return self.basis
+        n_points, n_columns = points.shape
+        shapes_gaussians = (
+            self.sigma is not None
+            or self.gamma is not None
+            or self.sigma_factor != DEFAULT_SIGMA_FACTOR
+        )
+        is_exact = self._n_controls_for(n_points, "gaussian") == n_points
+        if shapes_gaussians or is_exact or sp.issparse(points):
+            return "gaussian"
+        return "local" if n_columns > FEW_COLUMNS else "gaussian"
 
     def _fit_kernel(
-        self, X: Rows, space: Space, points: Matrix, penalty: sp.csr_array, labels: sp.csr_array
+        self, X: Rows, space: Space, points: Matrix, penalty: sp.csr_array, labels: PointLabels
     ) -> None:
-        chosen = control_points(points, self._n_controls_for(points.shape[0]))
+        self.basis_ = self._basis_for(points)
+        self._bumps: sp.csr_array | None = None  # at the training rows, for a local basis
+        build = self._local_features if self.basis_ == "local" else self._gaussian_features
+        self._features = build(space, points, penalty)
+        self._n_features_out = self._features.weights.shape[1]
+        self._rows = X
+        self._train(labels)
+
+    def _gaussian_features(self, space: Space, points: Matrix, penalty: sp.csr_array) -> Expansion:
+        chosen = control_points(points, self._n_controls_for(points.shape[0], self.basis_))
         self.control_indices_ = self._copies.first[chosen]
         controls = points[chosen]
         basis = spectral_basis(controls, self.sigma_)
@@ -322,27 +225,47 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
             points, penalty, controls, self.sigma_, basis, self._distinct_graph.compact_blocks
         )
         mapping = feature_map(basis, galerkin)
-        self._n_features_out = mapping.shape[1]
-        no_offsets = np.zeros(self._n_features_out)
-        self._features = KernelExpansion(space, controls, self.sigma_, mapping, no_offsets)
-        self._rows = X
-        self._train(labels)
-
-    def _train(self, labels: sp.csr_array) -> None:
-        features = self._features.values(self._rows[np.flatnonzero(is_labelled(labels))])
-        weights, intercepts = fit_features(features, self._targets(labels), self._loss())
-        predictor = replace(
-            self._features, weights=self._features.weights @ weights, intercepts=intercepts
+        return KernelExpansion(
+            space=space,
+            centres=controls,
+            sigma=self.sigma_,
+            weights=mapping,
+            intercepts=np.zeros(mapping.shape[1]),
         )
-        self._set_decisions(predictor, predictor.values(self._rows))
 
-    def relabel(self, y: ArrayLike, *, soft_labels: MatrixLike | None = None) -> Self:
+    def _local_features(self, space: Space, points: Matrix, penalty: sp.csr_array) -> Expansion:
+        centres = cluster_centres(points, self._n_controls_for(points.shape[0], self.basis_))
+        self._bumps = memberships(points, centres)
+        self.control_indices_ = self._copies.first[self._bumps.argmax(axis=0)]
+        mapping = smooth_features(self._bumps, penalty, self.deformation)
+        return LocalExpansion(
+            space=space, centres=centres, weights=mapping, intercepts=np.zeros(mapping.shape[1])
+        )
+
+    def _train(self, labels: PointLabels) -> None:
+        features = self._features.values(self._rows[labels.points])
+        slopes, intercepts = fit_features(features, labels.targets, self._loss(), labels.weights)
+        predictor = replace(
+            self._features, weights=self._features.weights @ slopes, intercepts=intercepts
+        )
+        if self._bumps is None:
+            self._set_decisions(predictor, predictor.values(self._rows))
+        else:
+            self._set_decisions(predictor, self._bumps @ predictor.weights + intercepts)
+
+    def relabel(
+        self,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        soft_labels: MatrixLike | None = None,
+    ) -> Self:
         """Train on new labels for the same rows, keeping the graph, the controls and the basis."""
         check_is_fitted(self)
         self.check_settings()
         labels = self._encode(y, self.graph_.n_nodes, soft_labels)
         with limit_threads(self.n_jobs):
-            self._train(self._copies.merged(labels))
+            self._train(self._of_points(*self._weigh(labels, sample_weight)))
         return self
 
     def transform(self, X: MatrixLike) -> np.ndarray:

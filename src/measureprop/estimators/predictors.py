@@ -21,6 +21,7 @@ from measureprop._rows import (
 )
 from measureprop._threads import limit_threads, row_blocks
 from measureprop.deformed.kernel import gaussian
+from measureprop.deformed.local import memberships
 from measureprop.graph.space import Space
 from measureprop.posterior import Posterior
 from measureprop.runtime import Runtime
@@ -81,15 +82,17 @@ class Network(Formula):
         return softmax(scores, axis=1)
 
 
-@dataclass
-class KernelExpansion(Formula):
-    """A weighted sum of Gaussians."""
+@dataclass(kw_only=True)
+class Expansion(Formula):
+    """A weighted sum of functions, one for each centre."""
 
     space: Space
     centres: Matrix
-    sigma: float
     weights: np.ndarray
     intercepts: np.ndarray
+
+    @abstractmethod
+    def functions(self, points: Matrix) -> Matrix: ...
 
     def values(self, X: Rows) -> np.ndarray:
         values = np.empty((X.shape[0], self.weights.shape[1]))
@@ -97,8 +100,8 @@ class KernelExpansion(Formula):
         if not self.space.sparse:
             widest = max(widest, X.shape[1])
         for block in row_blocks(X.shape[0], max(1, BLOCK_VALUES // widest)):
-            kernel = gaussian(self.space.embed(X[block]), self.centres, self.sigma)
-            values[block] = kernel @ self.weights + self.intercepts
+            functions = self.functions(self.space.embed(X[block]))
+            values[block] = functions @ self.weights + self.intercepts
         return values
 
     def scores(self, X: Rows) -> np.ndarray:
@@ -107,6 +110,23 @@ class KernelExpansion(Formula):
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         """Not calibrated: a way to rank rows by confidence."""
         return softmax(2 * scores, axis=1)
+
+
+@dataclass(kw_only=True)
+class KernelExpansion(Expansion):
+    """Of Gaussians of one width."""
+
+    sigma: float
+
+    def functions(self, points: Matrix) -> Matrix:
+        return gaussian(points, self.centres, self.sigma)
+
+
+class LocalExpansion(Expansion):
+    """Of bumps that reach only the nearest points."""
+
+    def functions(self, points: Matrix) -> Matrix:
+        return memberships(points, self.centres)
 
 
 def both_sides(decisions: np.ndarray) -> np.ndarray:

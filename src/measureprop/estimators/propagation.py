@@ -11,6 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from measureprop._checks import Seed, check_flag
 from measureprop.estimators.propagation_base import PropagationClassifier
+from measureprop.estimators.weights import mean_label_by_group, mixed_in_logs
+from measureprop.graph.graph import Graph
 from measureprop.propagation.balance import with_balanced_classes, with_class_mass_normalised
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
@@ -45,12 +47,14 @@ class MeasurePropagation(PropagationClassifier):
         times `tol`, once its labels have settled. False gives the paper's plain iteration.
     warm_start : bool
         Start from the last solution when the rows and classes are the same.
+    {classes}
     {shared}
     objective_, gap_ : float
         The objective, and a bound on its distance from the minimum; computed when first read.
     """
 
     supports_warm_start = True
+    _mix = staticmethod(mixed_in_logs)
     solution_: MeasureSolution
 
     def __init__(
@@ -62,6 +66,8 @@ class MeasurePropagation(PropagationClassifier):
         prior: Any = None,
         momentum: bool = True,
         warm_start: bool = False,
+        class_weight: Any = None,
+        class_proportions: Any = None,
         n_neighbors: int = 10,
         metric: str = "euclidean",
         covariance: str = "none",
@@ -81,6 +87,8 @@ class MeasurePropagation(PropagationClassifier):
         self.prior = prior
         self.momentum = momentum
         self.warm_start = warm_start
+        self.class_weight = class_weight
+        self.class_proportions = class_proportions
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.covariance = covariance
@@ -142,6 +150,7 @@ class SquaredLossPropagation(PropagationClassifier):
         Preconditioned conjugate gradients, or the paper's iteration.
     class_mass_normalization : bool
         Rescale the classes so that their masses over the unlabelled rows follow the labels'.
+    {classes}
     {shared}
     """
 
@@ -156,6 +165,8 @@ class SquaredLossPropagation(PropagationClassifier):
         solver: str = "cg",
         class_mass_normalization: bool = False,
         warm_start: bool = False,
+        class_weight: Any = None,
+        class_proportions: Any = None,
         n_neighbors: int = 10,
         metric: str = "euclidean",
         covariance: str = "none",
@@ -175,6 +186,8 @@ class SquaredLossPropagation(PropagationClassifier):
         self.solver = solver
         self.class_mass_normalization = class_mass_normalization
         self.warm_start = warm_start
+        self.class_weight = class_weight
+        self.class_proportions = class_proportions
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.covariance = covariance
@@ -210,8 +223,8 @@ class SquaredLossPropagation(PropagationClassifier):
 
     def _adjusted(self, solution: Solution, labels: sp.csr_array) -> Solution:
         if self.class_mass_normalization:
-            return with_class_mass_normalised(solution, labels)
-        return solution
+            solution = with_class_mass_normalised(solution, labels)
+        return super()._adjusted(solution, labels)
 
     def _prior_share(self, mean_degree: float) -> float:
         return self.nu / (self.nu + self.mu * mean_degree)
@@ -227,6 +240,7 @@ class PoissonLearning(PropagationClassifier):
     ----------
     balance_classes : bool
         Shift the potentials so that the predicted classes follow the labels' proportions.
+    {classes}
     {shared}
     potentials_ : ndarray of shape (n_samples, n_classes)
         The solution u. In a component whose labels all agree, a multiple of that label, centred.
@@ -236,6 +250,8 @@ class PoissonLearning(PropagationClassifier):
         self,
         *,
         balance_classes: bool = False,
+        class_weight: Any = None,
+        class_proportions: Any = None,
         n_neighbors: int = 10,
         metric: str = "euclidean",
         covariance: str = "none",
@@ -250,6 +266,8 @@ class PoissonLearning(PropagationClassifier):
         random_state: Seed = None,
     ) -> None:
         self.balance_classes = balance_classes
+        self.class_weight = class_weight
+        self.class_proportions = class_proportions
         self.n_neighbors = n_neighbors
         self.metric = metric
         self.covariance = covariance
@@ -278,8 +296,13 @@ class PoissonLearning(PropagationClassifier):
 
     def _adjusted(self, solution: Solution, labels: sp.csr_array) -> Solution:
         if self.balance_classes:
-            return with_balanced_classes(solution, labels)
-        return solution
+            solution = with_balanced_classes(solution, labels)
+        return super()._adjusted(solution, labels)
+
+    def _neutral_label(
+        self, labels: sp.csr_array, weights: np.ndarray, graph: Graph, prior: object
+    ) -> np.ndarray:
+        return mean_label_by_group(labels, weights, graph.components)
 
     @property
     def potentials_(self) -> np.ndarray:

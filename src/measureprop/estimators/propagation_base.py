@@ -26,8 +26,10 @@ from measureprop.estimators.prior import (
     is_classifier,
 )
 from measureprop.estimators.vote import NeighborVote
+from measureprop.estimators.weights import mixed, weakened
 from measureprop.graph.csr import degrees
 from measureprop.graph.graph import Graph
+from measureprop.propagation.balance import with_proportions
 from measureprop.propagation.cpu.preparing import solver_footprint, stored_problem, workspace_for
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
@@ -36,6 +38,13 @@ from measureprop.propagation.settings import Limits
 from measureprop.propagation.solution import Solution, SolutionPosterior
 from measureprop.runtime import Runtime, runtime_or_default
 
+Prior = np.ndarray | Callable[[np.ndarray], np.ndarray]  # the function takes row numbers
+_CLASS_PARAMETERS = """class_weight : "balanced" or mapping from class to weight, optional
+        Multiplies the votes of each class's labels. "balanced" gives all classes the same total,
+        which finds rare classes at some cost in plain accuracy.
+    class_proportions : mapping from class to share, or array of shape (n_classes,), optional
+        Each class's known share of all rows, or its count. Scores are shifted until the
+        predictions have these shares. New rows get the same shift."""
 _SHARED_PARAMETERS = """n_neighbors, metric, covariance, bandwidth
         How the graph is built; see `Graph.build`. Unused when `fit` is given a graph.
     affinity : {"knn", "precomputed"}
@@ -52,7 +61,7 @@ _SHARED_PARAMETERS = """n_neighbors, metric, covariance, bandwidth
         The value of y that marks an unlabelled row. None and NaN always do.
     n_jobs : int, default all cores
     random_state : int, RandomState or None
-        Seeds the approximate neighbour search of large inputs, and a prior without a seed.
+        Seeds the approximate neighbour search of large inputs, and whatever else is random.
 
     Attributes
     ----------
@@ -62,6 +71,8 @@ _SHARED_PARAMETERS = """n_neighbors, metric, covariance, bandwidth
     label_distributions_ : ndarray of shape (n_samples, n_classes)
     posterior_ : Posterior
         The same for any training rows asked for, without forming the whole table.
+    class_proportions_ : ndarray of shape (n_classes,), or None
+        The shares that the classes were held to.
     labelled_ : bool ndarray of shape (n_samples,)
     unreached_ : bool ndarray of shape (n_samples,)
         Rows that no label reached; they hold the prior.
@@ -75,6 +86,7 @@ class PropagationClassifier(GraphClassifier):
     """A new method implements `_settings` and `_solve`."""
 
     supports_warm_start: ClassVar[bool] = False  # a fit after `set_params` may start from the last
+    _mix = staticmethod(mixed)
 
     affinity: str
     induction_neighbors: int
@@ -87,7 +99,9 @@ class PropagationClassifier(GraphClassifier):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{shared}", _SHARED_PARAMETERS)
+        if cls.__doc__:
+            cls.__doc__ = cls.__doc__.replace("{classes}", _CLASS_PARAMETERS)
+            cls.__doc__ = cls.__doc__.replace("{shared}", _SHARED_PARAMETERS)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -108,7 +122,18 @@ class PropagationClassifier(GraphClassifier):
         raise NotImplementedError
 
     def _adjusted(self, solution: Solution, labels: sp.csr_array) -> Solution:
-        return solution
+        if self.class_proportions_ is None:
+            return solution
+        return with_proportions(solution, self.class_proportions_)
+
+    def _neutral_label(
+        self, labels: sp.csr_array, weights: np.ndarray, graph: Graph, prior: Prior
+    ) -> np.ndarray:
+        """What a label would say that had no vote: one row, or one for each label."""
+        rows = np.flatnonzero(self.labelled_)
+        if isinstance(prior, np.ndarray):
+            return prior if prior.ndim == 1 else prior[rows]
+        return prior(rows)
 
     def _prior_share(self, mean_degree: float) -> float:
         """The say of a new row's own prior, against its neighbours'."""
@@ -144,6 +169,7 @@ class PropagationClassifier(GraphClassifier):
         X: MatrixLike,
         y: ArrayLike,
         *,
+        sample_weight: ArrayLike | None = None,
         graph: Graph | None = None,
         soft_labels: MatrixLike | None = None,
         callback: Callback | None = None,
@@ -156,6 +182,9 @@ class PropagationClassifier(GraphClassifier):
         X : array or sparse matrix of shape (n_samples, n_features)
         y : array of shape (n_samples,)
             Classes, with `unlabeled`, None or NaN for the rest.
+        sample_weight : array of shape (n_samples,), optional
+            The strength of each label's vote, against the heaviest. 0 makes a row unlabelled. The
+            graph is over all rows alike, so the weights of unlabelled rows play no part.
         graph : Graph, optional
             A graph already built over these rows.
         soft_labels : array or sparse matrix of shape (n_samples, n_classes), optional
@@ -168,7 +197,7 @@ class PropagationClassifier(GraphClassifier):
         self.check_settings()
         runtime = runtime_or_default(runtime, self.n_jobs)
         rows = self._checked_rows(X, reset=True)
-        labels = self._encode(y, rows.shape[0], soft_labels)
+        labels, weights = self._weigh(self._encode(y, rows.shape[0], soft_labels), sample_weight)
         self._check_graph(rows, graph)
         precomputed = self.affinity == "precomputed"
         given_weights = precomputed if graph is None else graph.geometry is None
@@ -182,7 +211,11 @@ class PropagationClassifier(GraphClassifier):
                 graph = self._build_graph(rows, runtime, plan.n_parts)
             classifier = self._fit_classifier(rows, labels, runtime)
             prior = self._prior_of(rows, classifier)
-            problem = stored_problem(graph.stored, labels, prior, self._settings(), workspace)
+            votes = labels
+            if weights is not None:
+                neutral = self._neutral_label(labels, weights, graph, prior)
+                votes = weakened(labels, weights, neutral, self._mix)
+            problem = stored_problem(graph.stored, votes, prior, self._settings(), workspace)
         solution = self._solve(problem, workspace, self._pop_warm_start(problem), callback)
 
         self.graph_ = graph
@@ -204,9 +237,7 @@ class PropagationClassifier(GraphClassifier):
         )
         return prior
 
-    def _prior_of(
-        self, X: Rows, classifier: ClassifierPrior | None
-    ) -> np.ndarray | Callable[[np.ndarray], np.ndarray]:
+    def _prior_of(self, X: Rows, classifier: ClassifierPrior | None) -> Prior:
         if classifier is None:
             return checked_prior(self.prior, X.shape[0], len(self.classes_))
         return lambda nodes: classifier(Subset(X, nodes))

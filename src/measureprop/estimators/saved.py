@@ -18,7 +18,7 @@ from measureprop._storage import Entry, Writer
 from measureprop.estimators.fusion import Fusion
 from measureprop.estimators.noisy_network import NoisyNetwork
 from measureprop.estimators.outside import OutsideClassifier
-from measureprop.estimators.predictors import KernelExpansion, Network
+from measureprop.estimators.predictors import KernelExpansion, LocalExpansion, Network
 from measureprop.estimators.prior import ClassifierPrior
 from measureprop.estimators.vote import NeighborVote
 from measureprop.graph.csr import Csr
@@ -28,6 +28,7 @@ from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import Similarity
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout
+from measureprop.refine.calibration import Calibration
 
 Parts = dict[str, Any]
 TRUSTED_PACKAGES = ("sklearn.", "numpy.", "scipy.sparse.")
@@ -144,6 +145,7 @@ CODECS = {
         Similarity, bandwidth="bandwidth", n_neighbors="n_neighbors", given="given"
     ),
     "readout": _by_attributes(Readout, base="base", gain="gain", exponential="exponential"),
+    "calibration": _by_attributes(Calibration, weights="weights", log_prior="log_prior"),
     "classifier_prior": _by_attributes(
         ClassifierPrior, classifier="classifier", columns="columns", n_classes="n_classes"
     ),
@@ -174,6 +176,9 @@ CODECS = {
         sigma="sigma",
         weights="weights",
         intercepts="intercepts",
+    ),
+    "local_expansion": _by_attributes(
+        LocalExpansion, space="space", centres="centres", weights="weights", intercepts="intercepts"
     ),
 }
 

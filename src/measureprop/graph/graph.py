@@ -202,6 +202,11 @@ class Graph:
             report["unreached"] = int(np.sum(~self.reached_from(labelled)))
         return report | self.notes
 
+    @property
+    def components(self) -> np.ndarray:
+        """A number for each node, shared by those that a path joins."""
+        return self.stored.order.from_stored(self.stored.component)
+
     def reached_from(self, labelled: np.ndarray) -> np.ndarray:
         """Which nodes have a path to one in this mask."""
         order = self.stored.order

@@ -145,7 +145,7 @@ def solve_squared_loss(
     return solve_without_underflow(solve, suited, settings.dtype, workspace)
 
 
-class _LabelledComponents:
+class LabelledComponents:
     """The components that hold a label: the mean label of each, and whether its labels agree."""
 
     def __init__(self, problem: Problem) -> None:
@@ -171,7 +171,7 @@ def solve_poisson(
     callback: Callback | None = None,
 ) -> Solution:
     """Solve L u = r - mean(r) in each component, with the degree-weighted mean of u at zero."""
-    components = _LabelledComponents(problem)
+    components = LabelledComponents(problem)
     suited = for_weak_edges(problem, settings, may_widen=workspace.folder is None)
     is_resolvable = suited is settings or suited.dtype == "float64"
     settings = suited

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import numpy as np
 from scipy.special import log_softmax
 
+from measureprop._rows import EVERY_ROW, Index
+from measureprop.posterior import Posterior, PosteriorView
+
+CONFIDENCE_BINS = 10
 VOTE_FLOOR = 0.3  # of the mean vote
 RIDGE = 2.0  # keeps the weights finite where a few held-out rows are all right
 MOST_STEPS = 30
 LEAST_LOG = -30.0
+MOST_FITTED_VALUES = 1 << 20
 
 
 def floored_logs(scores: np.ndarray) -> np.ndarray:
@@ -67,3 +75,62 @@ def fit_weights(views: np.ndarray, truth: np.ndarray) -> np.ndarray:
         weights = weights - step
         loss, logs = attempt
     return weights
+
+
+def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
+    """The mean gap between confidence and accuracy, over equal bins of confidence."""
+    bins = np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(bins))
+
+
+def log_shares(classes: np.ndarray, n_classes: int) -> np.ndarray:
+    """Of each class among these labels, smoothed."""
+    counts = np.bincount(classes, minlength=n_classes) + 1
+    return np.log(counts / counts.sum())
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """From a method's log odds for a row to probabilities."""
+
+    weights: np.ndarray
+    log_prior: np.ndarray
+
+    @classmethod
+    def fit(cls, log_odds: np.ndarray, truth: np.ndarray) -> Self:
+        """On rows whose labels the method did not see."""
+        log_prior = log_shares(truth, log_odds.shape[1])
+        every = log_odds.size // MOST_FITTED_VALUES + 1
+        views = views_of(log_odds[::every], log_prior)
+        return cls(fit_weights(views, truth[::every]), log_prior)
+
+    def without_prior(self) -> Self:
+        return replace(self, log_prior=np.zeros_like(self.log_prior))
+
+    def log_probabilities(self, log_odds: np.ndarray) -> np.ndarray:
+        return combined(views_of(log_odds, self.log_prior), self.weights)
+
+    def apply(self, posterior: Posterior) -> Posterior:
+        """Each row keeps its class, and its confidence is the probability of that class."""
+        return _CalibratedPosterior(posterior, self)
+
+
+class _CalibratedPosterior(PosteriorView):
+    def __init__(self, source: Posterior, calibration: Calibration) -> None:
+        super().__init__(source, source.classes)
+        self._calibration = calibration
+
+    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        return self._calibration.log_probabilities(self._source.log_odds(rows))
+
+    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        return np.exp(self.scores(rows))
+
+    def log_odds(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        return Posterior.log_odds(self, rows)
+
+    def confidence(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        def of_own_class(block: np.ndarray) -> np.ndarray:
+            return self.probabilities(block)[np.arange(len(block)), self.best(block)]
+
+        return self.per_row(of_own_class, rows)

@@ -47,3 +47,8 @@ def n_matched(first: np.ndarray, second: np.ndarray, tolerance: int) -> int:
             count += 1
             place += 1
     return count
+
+
+def segment_starts(rows: np.ndarray, labels: np.ndarray, follows: np.ndarray) -> np.ndarray:
+    """Which of these frames begin a run of consecutive ones with the same label."""
+    return ~follows[rows] | (np.diff(rows, prepend=-2) > 1) | (np.diff(labels, prepend=-1) != 0)

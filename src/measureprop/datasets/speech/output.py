@@ -159,17 +159,26 @@ class SpeechOrigin:
                     )
         return folder
 
-    def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def _spans(
+        self, rows: np.ndarray, before: float, after: float | np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """From so many seconds before the centre of each row's frame to so many after."""
         frames = self.frames[rows]
         indices = self.store.recording_of(frames)
         within = frames - self.store.offsets[indices]
         n_frames = int(within.max(initial=0)) + 1
         centres = frame_centres(n_frames, self.store.features.sample_rate)[within]
-        ends = np.minimum(centres + SUGGESTED_SECONDS / 2, self.store.durations[indices])
         return {
             "recording": np.array(
                 [printable(self.store.recordings[index].name) for index in indices], object
             ),
-            "start": np.maximum(centres - SUGGESTED_SECONDS / 2, 0).round(3),
-            "end": ends.round(3),
+            "start": np.maximum(centres - before, 0).round(3),
+            "end": np.minimum(centres + after, self.store.durations[indices]).round(3),
         }
+
+    def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return self._spans(rows, SUGGESTED_SECONDS / 2, SUGGESTED_SECONDS / 2)
+
+    def describe_segments(self, first: np.ndarray, lengths: np.ndarray) -> dict[str, np.ndarray]:
+        """Of so many frames from each of the rows `first`."""
+        return self._spans(first, STEP_SECONDS / 2, STEP_SECONDS * (lengths - 0.5))

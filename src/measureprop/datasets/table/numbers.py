@@ -14,6 +14,23 @@ from measureprop.datasets.table.files import Table
 
 DECIMAL_MARKS = {"auto": "auto", "point": ".", "comma": ","}
 _WORDS = {"true": 1.0, "false": 0.0}
+_GAPS = {
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "n.a.",
+    "nan",
+    "null",
+    "none",
+    "missing",
+    "?",
+    ".",
+    "-",
+    "--",
+    "\u2013",
+}
+_CURRENCIES = " \u00a0\u202f$€£¥"
 _SPACERS = " '\u2019\u00a0\u202f"
 _DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
@@ -32,11 +49,30 @@ def _parse(cell: object, mark: str) -> float:
         return float(cell)
     if not isinstance(cell, str):
         return np.nan
-    cell = cell.strip().replace("\u2212", "-")
+    cell = cell.strip().replace("\u2212", "-").strip(_CURRENCIES)
+    cell = re.sub(r"^-[$€£¥]", "-", cell)
+    if cell.endswith("%"):
+        return _parse(cell.rstrip("%"), mark) / 100
     if _PATTERNS[mark].fullmatch(cell):
         with suppress(ValueError):
             return float(re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(mark, "."))
     return _WORDS.get(cell.lower(), np.nan)
+
+
+def is_gap(cell: str) -> bool:
+    """Among numbers, these stand for a missing one."""
+    return cell.casefold() in _GAPS
+
+
+def looks_numeric(cell: str) -> bool:
+    """Under either decimal mark."""
+    is_infinite = cell.lstrip("+-") in ("inf", "infinity")
+    return is_infinite or not all(np.isnan(_parse(cell, mark)) for mark in ".,")
+
+
+def plain_numbers(table: Table, column: int) -> np.ndarray:
+    """A quick look, with NaN for any cell that is no number with a decimal point."""
+    return _column(table.cells.iloc[:, column], ".")
 
 
 def _column(cells: pd.Series, mark: str) -> np.ndarray:
@@ -55,7 +91,8 @@ def _typed_cells(table: Table, column: int) -> list[str]:
     cells = table.cells.iloc[:, column]
     if pd.api.types.is_numeric_dtype(cells):
         return []
-    return [cell.strip() for cell in cells.tolist() if isinstance(cell, str)]
+    typed = [cell.strip(_CURRENCIES + "%\t") for cell in cells.tolist() if isinstance(cell, str)]
+    return [cell for cell in typed if not is_gap(cell)]
 
 
 def _points_may_group(table: Table, columns: Sequence[int]) -> bool:
@@ -89,8 +126,9 @@ def _by_either_mark(table: Table, columns: Sequence[int]) -> np.ndarray:
     if not has_commas and not _points_may_group(table, columns):
         return by_point
     by_comma = _read(table, columns, ",")
-    if np.isfinite(by_point).all() and np.isfinite(by_comma).all():
-        row, column = np.argwhere(by_point != by_comma)[0]
+    differences = np.argwhere(np.isfinite(by_point) & (by_point != by_comma))
+    if len(differences) and (np.isfinite(by_point) == np.isfinite(by_comma)).all():
+        row, column = differences[0]
         raise InputError(
             f"{table.path}: {_place(table, row, columns[column])}, where the mark may stand for "
             "decimals or for thousands. Name the decimal mark with dataset.decimal=comma or "
@@ -99,17 +137,28 @@ def _by_either_mark(table: Table, columns: Sequence[int]) -> np.ndarray:
     return by_comma if np.isfinite(by_comma).sum() > np.isfinite(by_point).sum() else by_point
 
 
-def numbers_of(table: Table, columns: Sequence[int], decimal: str, advice: str = "") -> np.ndarray:
-    """With `decimal="auto"`, the mark under which the whole table reads, if only one does."""
+def numbers_of(
+    table: Table, columns: Sequence[int], decimal: str, advice: str = "", *, gaps: bool = False
+) -> np.ndarray:
+    """With `decimal="auto"`, the mark under which the whole table reads, if only one does.
+
+    With `gaps`, a missing number is NaN, and no fault.
+    """
+    if not columns:
+        return np.empty((len(table.cells), 0))
     mark = DECIMAL_MARKS[decimal]
     values = _by_either_mark(table, columns) if mark == "auto" else _read(table, columns, mark)
-    bad = np.argwhere(~np.isfinite(values))
+    is_bad = ~np.isfinite(values)
+    if gaps:
+        for place in np.flatnonzero(is_bad.any(axis=0)).tolist():
+            is_bad[:, place] &= [not is_gap(cell) for cell in table.text(columns[place])]
+    bad = np.argwhere(is_bad)
     if len(bad):
         places = [_place(table, row, columns[column]) for row, column in bad[:5]]
         if len(bad) > len(places):
             places.append("...")
+        fault = "non-numeric" if gaps else "missing or non-numeric"
         raise InputError(
-            f"{table.path} has {len(bad):,} missing or non-numeric value(s): "
-            f"{'; '.join(places)}. {advice}".strip()
+            f"{table.path} has {len(bad):,} {fault} value(s): {'; '.join(places)}. {advice}".strip()
         )
     return values

@@ -11,7 +11,7 @@ import pandas as pd
 
 from measureprop.posterior import Posterior
 
-OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached")
+OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached", "given_probability")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 HARMLESS = re.compile(r"[-+]|[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")  # a lone sign, or a number
 

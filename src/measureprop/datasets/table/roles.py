@@ -7,6 +7,7 @@ import re
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 
 from measureprop._text import composed, warn_of_letter_case
 from measureprop.datasets.table.files import Table, plain
@@ -17,7 +18,6 @@ ROW_NUMBER_NAME = re.compile(r"index|idx|level \d|row( ?(number|num|no\.?|names?
 SUMMARY_NAME = re.compile(r"(grand )?(total|sum|mean|average|avg)")
 NUMBER = re.compile(r"[-+]?\d{1,30}([.,]\d{0,30})?([eE][-+]?\d{1,2})?", re.ASCII)
 USUAL_MARKERS = ("-1", "-1.0", "NA", "N/A", "#N/A", "nan", "NaN", "null", "NULL", "?", "unknown")
-LEAST_COUNTED_ROWS = 20
 logger = logging.getLogger(__name__)
 
 
@@ -37,19 +37,8 @@ def default_id_columns(table: Table) -> list[int]:
     ]
 
 
-def warn_of_counters(names: list[str], rows: np.ndarray) -> None:
-    """A feature that counts the rows is more likely an id."""
-    counts = (np.diff(rows, axis=0) == 1).all(axis=0)
-    if len(rows) >= LEAST_COUNTED_ROWS and counts.any():
-        logger.warning(
-            "The column %r only counts the rows, but is used as a feature. "
-            "If it is none, name it in dataset.id_columns.",
-            names[counts.argmax()],
-        )
-
-
 def n_summary_rows(table: Table, rows: np.ndarray) -> int:
-    """How many last rows are named like totals, and hold each column's sum or mean."""
+    """How many last rows are named like totals, and hold the columns' sums or means, or gaps."""
     count = 0
     while count < len(rows) - 2:
         if not any(SUMMARY_NAME.match(plain(cell)) for cell in table.cells.iloc[-1 - count]):
@@ -58,10 +47,11 @@ def n_summary_rows(table: Table, rows: np.ndarray) -> int:
         if count > 3:
             return 0
     for n_last in range(count, 0, -1):
-        data, last = rows[:-n_last], rows[-n_last:]
-        is_sum = np.isclose(last, data.sum(axis=0), rtol=1e-3)
-        is_mean = np.isclose(last, data.mean(axis=0), rtol=0.01, atol=0.01 * data.std(axis=0))
-        if (is_sum | is_mean).all():
+        data, last = pd.DataFrame(rows[:-n_last]), rows[-n_last:]
+        is_sum = np.isclose(last, data.sum(), rtol=1e-3)
+        is_mean = np.isclose(last, data.mean(), rtol=0.01, atol=0.01 * data.std(ddof=0).fillna(0))
+        is_total = is_sum | is_mean
+        if (is_total | np.isnan(last)).all() and is_total.any(axis=1).all():
             return n_last
     return 0
 

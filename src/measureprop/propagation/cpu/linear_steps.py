@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from measureprop._rows import Index
 from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import degrees, frozen
 from measureprop.propagation.cpu import linear_kernels as kernels
@@ -98,6 +99,9 @@ class LinearSteps:
             peak += np.abs(self.layout.unpacked(values[block])).max(axis=1) @ self.degree[block]
         peak, volume = self.workspace.add_up(np.array([peak, self.degree.sum()]))
         return peak / volume if peak > 0 else 0.0
+
+    def read(self, values: np.ndarray, nodes: Index) -> np.ndarray:
+        return self.layout.unpacked(values[: self.workspace.n_own][nodes])
 
     def overwrite(
         self, values: np.ndarray, nodes: np.ndarray, rows: Callable[[np.ndarray], np.ndarray]

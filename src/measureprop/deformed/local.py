@@ -1,0 +1,77 @@
+"""S3PCM in many dimensions: narrow bumps around k-means centres, in place of wide Gaussians.
+
+There the farthest points are outliers, and all distances are so alike that no Gaussian of one
+width can follow the graph.
+"""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
+
+from measureprop._rows import Matrix, dense
+from measureprop._threads import row_blocks
+from measureprop.deformed.basis import BLOCK_VALUES, EIGENVALUE_CUTOFF
+from measureprop.graph.space import is_ordinary
+
+POINTS_PER_CENTRE = 40  # that k-means sees
+LLOYD_STEPS = 6
+N_NEAREST = 16  # centres that a point belongs to
+WIDTH_RANK = 3  # a point's bump falls to e^-2 between its nearest centre and this many further
+SMOOTHNESS = 4  # the power of the penalty
+
+
+def _evenly_spaced(items: np.ndarray, count: int) -> np.ndarray:
+    count = min(count, len(items))
+    return items[np.arange(count) * len(items) // count]
+
+
+def cluster_centres(points: Matrix, count: int) -> np.ndarray:
+    """A few steps of k-means. Points are taken by their norms, so their order plays no part."""
+    norms = row_norms(points)
+    ordinary = np.flatnonzero(is_ordinary(norms))
+    sample = _evenly_spaced(ordinary[np.argsort(norms[ordinary])], POINTS_PER_CENTRE * count)
+    unit = norms[sample].max() or 1.0
+    points = points[sample]
+    points /= unit
+    points = points.astype(np.float32)  # twice as quick, and in range at any scale
+    start = dense(points[_evenly_spaced(np.arange(len(sample)), count)])
+    clusters = KMeans(len(start), init=start, n_init=1, max_iter=LLOYD_STEPS, tol=0, copy_x=False)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return clusters.fit(points).cluster_centers_.astype(float) * unit
+
+
+def memberships(points: Matrix, centres: np.ndarray) -> sp.csr_array:
+    """Each point's weights on its nearest centres, which sum to 1."""
+    n_points, n_centres = points.shape[0], len(centres)
+    k = min(N_NEAREST, n_centres)
+    nearest = np.empty((n_points, k), np.int32)
+    excess = np.empty((n_points, k))  # of half the squared distance, over the nearest centre's
+    half_norms = row_norms(centres, squared=True) / 2
+    for block in row_blocks(n_points, max(1, BLOCK_VALUES // n_centres)):
+        costs = half_norms - safe_sparse_dot(points[block], centres.T, dense_output=True)
+        nearest[block] = np.argpartition(costs, k - 1, axis=1)[:, :k]
+        excess[block] = np.take_along_axis(costs, nearest[block], axis=1)
+    excess -= excess.min(axis=1, keepdims=True)
+    width = np.sort(excess, axis=1)[:, [min(WIDTH_RANK, k - 1)]]
+    weights = np.exp(-2 * excess / np.where(width > 0, width, np.inf))
+    weights /= weights.sum(axis=1, keepdims=True)
+    parts = (weights.ravel(), nearest.ravel(), np.arange(n_points + 1) * k)
+    return sp.csr_array(parts, (n_points, n_centres))
+
+
+def smooth_features(bumps: sp.csr_array, penalty: sp.csr_array, deformation: float) -> np.ndarray:
+    """F such that the columns of `bumps @ F` are the graph's modes, the rough ones shrunk."""
+    masses, axes = np.linalg.eigh((bumps.T @ bumps).toarray())
+    kept = masses > EIGENVALUE_CUTOFF * masses.max()
+    orthonormal = axes[:, kept] / np.sqrt(masses[kept])
+    riemann = (bumps.T @ (penalty @ bumps)).toarray()
+    roughness, modes = np.linalg.eigh(orthonormal.T @ riemann @ orthonormal)
+    roughness = np.maximum(roughness, 0)
+    roughness /= roughness.mean() or 1.0
+    return orthonormal @ modes / np.sqrt(1 + deformation * roughness**SMOOTHNESS)

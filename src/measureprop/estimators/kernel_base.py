@@ -1,0 +1,193 @@
+"""What the kernel machines share."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+
+from measureprop._checks import check_choice, check_number
+from measureprop._plan import Footprint
+from measureprop._proportions import SAMPLE_ROWS, offsets_for
+from measureprop._rows import Matrix, MatrixLike, Rows, some_rows
+from measureprop._threads import limit_threads
+from measureprop.deformed.kernel import laplacian, penalty_trace, total_spread
+from measureprop.deformed.machine import Loss
+from measureprop.estimators.base import GraphClassifier
+from measureprop.estimators.predictors import Expansion, both_sides
+from measureprop.graph.graph import Graph
+from measureprop.graph.space import Space
+from measureprop.posterior import TablePosterior
+from measureprop.propagation.problem import is_labelled
+from measureprop.runtime import Runtime, runtime_or_default
+
+TWO_FLOATS = 16  # bytes
+LAPLACIAN_BYTES_PER_ROW = 1000  # with its copies
+_SHARED_PARAMETERS = """sigma : float, optional
+        The width of the Gaussian kernel. By default `sigma_factor` times the root of the summed
+        variances.
+    sigma_factor : float
+    gamma : float, optional
+        The weight of the graph penalty M. By default `deformation / trace(M K)`. 0 is a supervised
+        machine.
+    deformation : float
+    laplacian : {"unnormalized", "normalized"}
+    laplacian_power : int
+    loss : {"hinge", "squared"}
+        A support vector machine (LapSVM) or least squares (LapRLS); one against the rest for
+        several classes.
+    C, ridge : float
+        The regularisation of each loss, on a kernel centred and scaled to a mean diagonal of 1.
+    class_weight : "balanced" or mapping from class to weight, optional
+        Multiplies the loss of each class's labels.
+    class_proportions, n_neighbors, metric, covariance, bandwidth, unlabeled, n_jobs, random_state
+        As in `MeasurePropagation`. The kernel uses the same coordinates as the graph.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    transduction_ : ndarray of shape (n_samples,)
+    posterior_ : Posterior
+        Of the training rows. Its probabilities rank rows, but aren't calibrated.
+    labelled_ : bool ndarray of shape (n_samples,)
+    unreached_ : bool ndarray of shape (n_samples,)
+        Rows with no path to a label. Only the Gaussian kernel speaks for them.
+    sigma_, gamma_ : float
+    graph_ : Graph"""
+
+
+class PointLabels(NamedTuple):
+    """The distinct rows that have a label, and what a machine is to learn there."""
+
+    points: np.ndarray
+    targets: np.ndarray  # in [-1, 1]; two classes share one column
+    weights: np.ndarray | None
+
+
+class KernelMachine(GraphClassifier):
+    """A new machine implements `_kernel_bytes` and `_fit_kernel`, on the distinct rows."""
+
+    sigma: float | None
+    sigma_factor: float
+    gamma: float | None
+    deformation: float
+    laplacian: str
+    laplacian_power: int
+    loss: str
+    C: float
+    ridge: float
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{shared}", _SHARED_PARAMETERS)
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        for name in ("sigma", "sigma_factor", "C", "ridge"):
+            check_number(name, getattr(self, name), above=0, optional=name == "sigma")
+        check_number("gamma", self.gamma, at_least=0, optional=True)
+        check_number("deformation", self.deformation, at_least=0)
+        check_number("laplacian_power", self.laplacian_power, at_least=1, whole=True)
+        check_choice("laplacian", self.laplacian, ("unnormalized", "normalized"))
+        check_choice("loss", self.loss, ("hinge", "squared"))
+
+    def _kernel_bytes(self, n_rows: int, n_labelled: int) -> int:
+        raise NotImplementedError
+
+    def _fit_kernel(
+        self, X: Rows, space: Space, points: Matrix, penalty: sp.csr_array, labels: PointLabels
+    ) -> None:
+        raise NotImplementedError
+
+    def footprint(
+        self, *, n_rows: int, n_columns: int, n_classes: int, n_labelled: int
+    ) -> Footprint:
+        per_row = TWO_FLOATS * n_columns + LAPLACIAN_BYTES_PER_ROW
+        return Footprint(fixed=n_rows * per_row + self._kernel_bytes(n_rows, n_labelled))
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        graph: Graph | None = None,
+        soft_labels: MatrixLike | None = None,
+        runtime: Runtime | None = None,
+    ) -> Self:
+        """Deform the kernel with all rows of X and train on the labelled ones.
+
+        The parameters are those of `MeasurePropagation.fit`, but `sample_weight` multiplies each
+        label's loss. The hinge loss takes a soft label as the class that holds more than half of
+        it. Only the graph can work from disk.
+        """
+        self.check_settings()
+        runtime = runtime_or_default(runtime, self.n_jobs)
+        rows = self._checked_rows(X, reset=True)
+        labels, weights = self._weigh(self._encode(y, rows.shape[0], soft_labels), sample_weight)
+        self._check_graph(rows, graph)
+        self._plan(rows, runtime, given_weights=False)  # refuses what would not fit
+        with limit_threads(runtime.threads):
+            self.graph_ = graph or self._build_graph(rows, runtime)
+            geometry = self.graph_.geometry
+            space = geometry.space if geometry else Space.fit(rows, self.metric, self.covariance)
+            self._distinct_graph, self._copies = self.graph_.without_copies()
+            rows = some_rows(rows, self._copies.first)
+            points = space.embed(rows)
+            self.sigma_ = float(self.sigma or self.sigma_factor * total_spread(points))
+            penalty = laplacian(
+                self._distinct_graph.weights,
+                normalized=self.laplacian == "normalized",
+                power=self.laplacian_power,
+            )
+            self.gamma_ = self._gamma_for(penalty, points)
+            self._fit_kernel(
+                rows, space, points, self.gamma_ * penalty, self._of_points(labels, weights)
+            )
+        return self
+
+    def _gamma_for(self, penalty: sp.csr_array, points: Matrix) -> float:
+        if self.gamma is not None:
+            return float(self.gamma)
+        trace = penalty_trace(penalty, points, self.sigma_)
+        is_noise = trace <= 1e-12 * penalty.diagonal().sum()
+        return 0.0 if is_noise else self.deformation / trace
+
+    def _loss(self) -> Loss:
+        return Loss(self.loss, self.C, self.ridge)
+
+    def _of_points(self, labels: sp.csr_array, weights: np.ndarray | None) -> PointLabels:
+        """Identical rows have the mean of their labels, and of those labels' weights."""
+        if weights is not None:
+            labels = sp.diags_array(weights) @ labels
+        merged = sp.csr_array(self._copies.merged(labels))
+        points = np.flatnonzero(is_labelled(merged))
+        targets = merged[points].toarray()
+        targets = 2 * targets / targets.sum(axis=1, keepdims=True) - 1
+        if weights is not None:
+            n_labels = np.bincount(self._copies.of_row, self.labelled_)
+            weights = np.bincount(self._copies.of_row, weights)[points] / n_labels[points]
+        return PointLabels(points, targets[:, 1:] if len(self.classes_) == 2 else targets, weights)
+
+    def _set_decisions(self, predictor: Expansion, decisions: np.ndarray) -> None:
+        if self.class_proportions_ is not None:
+            sample = self._copies.of_row[:: len(self._copies.of_row) // SAMPLE_ROWS + 1]
+            offsets = offsets_for(both_sides(decisions[sample]), self.class_proportions_)
+            offsets = offsets[-decisions.shape[1] :]  # they sum to 0, as the two sides do
+            predictor = replace(predictor, intercepts=predictor.intercepts + offsets)
+            decisions = decisions + offsets
+        posterior = TablePosterior(
+            self.classes_,
+            both_sides(decisions)[self._copies.of_row],
+            predictor.probabilities,
+            self.graph_.reached_from(self.labelled_),
+        )
+        self._set_answers(posterior, predictor)
+
+    def decision_function(self, X: MatrixLike) -> np.ndarray:
+        """A column for each class; for two classes one number a row, positive for the second."""
+        scores = self.predict_posterior(X).scores()
+        return scores[:, 1] if len(self.classes_) == 2 else scores

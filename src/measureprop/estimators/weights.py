@@ -1,0 +1,107 @@
+"""How much each label counts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+
+from measureprop._checks import InputError, check_number
+from measureprop.propagation.problem import is_labelled
+
+DOUBT = 0.01  # about what a labelled node's neighbours leave of the other classes
+Mix = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+def check_class_weight(class_weight: Any) -> None:
+    if isinstance(class_weight, Mapping):
+        for name, weight in class_weight.items():
+            check_number(f"class_weight of {name!r}", weight, at_least=0)
+    elif class_weight is not None and not (
+        isinstance(class_weight, str) and class_weight == "balanced"
+    ):
+        raise InputError(
+            f"class_weight must be 'balanced' or map classes to weights; got {class_weight!r}."
+        )
+
+
+def _checked_sample_weight(sample_weight: ArrayLike | None, labelled: np.ndarray) -> np.ndarray:
+    if sample_weight is None:
+        return labelled.astype(float)
+    try:
+        weights = np.asarray(sample_weight, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must be numbers: {error}") from error
+    if weights.shape not in ((), labelled.shape):
+        raise InputError(
+            f"sample_weight must have the shape {labelled.shape}; got {weights.shape}."
+        )
+    weights = np.where(labelled, weights, 0)
+    if not np.isfinite(weights).all() or weights.min() < 0:
+        raise InputError("sample_weight must be finite and non-negative on the labelled rows.")
+    return weights
+
+
+def _weights_of_classes(class_weight: Any, classes: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    if class_weight == "balanced":
+        return masses.mean() / np.where(masses > 0, masses, np.inf)
+    names = classes.tolist()
+    strangers = [name for name in class_weight if name not in names]
+    # As in scikit-learn: a fold may lack a class, but then no other class lacks a weight.
+    if strangers and not all(name in class_weight for name in names):
+        raise InputError(f"class_weight names {strangers}, but the classes are {names}.")
+    return np.array([class_weight.get(name, 1) for name in names], float)
+
+
+def weigh_labels(
+    labels: sp.csr_array, classes: np.ndarray, class_weight: Any, sample_weight: ArrayLike | None
+) -> tuple[sp.csr_array, np.ndarray | None]:
+    """The labels without those that weigh nothing, and each row's weight if any was asked for."""
+    if class_weight is None and sample_weight is None:
+        return labels, None
+    weights = _checked_sample_weight(sample_weight, is_labelled(labels))
+    if class_weight is not None:
+        weights *= labels @ _weights_of_classes(class_weight, classes, weights @ labels)
+    if np.count_nonzero(weights @ labels) < 2:
+        raise InputError("The labels whose weight is above zero hold fewer than two classes.")
+    kept = sp.csr_array(sp.diags_array((weights > 0).astype(float)) @ labels)
+    kept.eliminate_zeros()
+    return kept, weights
+
+
+def mixed(labels: np.ndarray, neutral: np.ndarray, strength: np.ndarray) -> np.ndarray:
+    """Votes for a method that averages distributions."""
+    return strength * labels + (1 - strength) * neutral
+
+
+def mixed_in_logs(labels: np.ndarray, neutral: np.ndarray, strength: np.ndarray) -> np.ndarray:
+    """Votes for one that averages their logarithms, where a zero would outvote any weight."""
+    votes = neutral ** (1 - strength) * ((1 + labels / DOUBT) ** strength - strength)
+    return votes / votes.sum(axis=1, keepdims=True)
+
+
+def weakened(
+    labels: sp.csr_array, weights: np.ndarray, neutral: np.ndarray, mix: Mix
+) -> sp.csr_array:
+    """Each label as a vote of its weight: drawn towards `neutral`, the further the lighter it is.
+
+    Weighing the labels' term of the objective would do next to nothing, since it outweighs the
+    graph's so far that labels are as good as fixed. `neutral` is one row, or one for each label.
+    """
+    rows = np.flatnonzero(is_labelled(labels))
+    strength = weights[rows, None] / weights.max()
+    votes = sp.coo_array(mix(labels[rows].toarray(), neutral, strength))
+    return sp.csr_array((votes.data, (rows[votes.row], votes.col)), labels.shape)
+
+
+def mean_label_by_group(
+    labels: sp.csr_array, weights: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    """For each label, the weighted mean of those in its group."""
+    rows = np.flatnonzero(is_labelled(labels))
+    _, group = np.unique(groups[rows], return_inverse=True)
+    sums = (sp.csr_array((weights[rows], (group, np.arange(len(rows))))) @ labels[rows]).toarray()
+    return (sums / sums.sum(axis=1, keepdims=True))[group]
