@@ -28,7 +28,17 @@ USUAL = (
     "speech",
     "projection",
 )
-LONG = ("convergence", "phones", "timit_phones", "release", "paging", "pipeline", "giant")
+LONG = (
+    "tables",
+    "thresholds",
+    "convergence",
+    "phones",
+    "timit_phones",
+    "release",
+    "paging",
+    "pipeline",
+    "giant",
+)
 MET = {None: "", True: "yes", False: "**no**"}
 
 

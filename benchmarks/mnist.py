@@ -16,12 +16,16 @@ from measureprop.datasets.draws import draw_per_class
 from measureprop.datasets.mnist import read_mnist
 
 
+def labels_drawn(truth: np.ndarray, per_class: int, seed: int) -> np.ndarray:
+    y = np.full(len(truth), -1)
+    rows = draw_per_class(np.random.default_rng(seed).permutation(len(truth)), truth, per_class)
+    y[rows] = truth[rows]
+    return y
+
+
 def task(n: int, per_class: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     X, truth = (array[:n] for array in read_mnist(None))
-    y = np.full(n, -1)
-    rows = draw_per_class(np.random.default_rng(0).permutation(n), truth, per_class)
-    y[rows] = truth[rows]
-    return X.astype(np.float32) / 255, y, truth
+    return X.astype(np.float32) / 255, labels_drawn(truth, per_class, 0), truth
 
 
 def hidden_accuracy(guess: np.ndarray, y: np.ndarray, truth: np.ndarray) -> float:

@@ -9,7 +9,7 @@ MODULES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text("utf-8"))
     for path in PACKAGE.rglob("*.py")
 }
-OF_OTHER_LIBRARIES = {"_asdict", "_replace", "_exit", "_validate_params"}
+OF_OTHER_LIBRARIES = {"_asdict", "_replace", "_exit", "_validate_params", "_safe_indexing"}
 
 
 def imports(tree):
@@ -28,7 +28,8 @@ def test_no_module_reads_anothers_private_names():
     found = []
     for path, tree in MODULES.items():
         own = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
-        found += [(path, name) for name in imports(tree) if is_private(name.rpartition(".")[2])]
+        imported = {name.rpartition(".")[2] for name in imports(tree)} - OF_OTHER_LIBRARIES
+        found += [(path, name) for name in imported if is_private(name)]
         for node in ast.walk(tree):
             if isinstance(node, ast.Attribute) and is_private(node.attr):
                 is_own = ast.unparse(node.value) in ("self", "super()") or node.attr in own

@@ -34,3 +34,14 @@ method:
         - _target_: sklearn.linear_model.LogisticRegression
           class_weight: ${method.class_weight}
           max_iter: 200
+    forest_logistic: # the mean of their probabilities
+      _target_: sklearn.ensemble.VotingClassifier
+      supervised: true
+      voting: soft
+      estimators:
+        - - forest
+          - _target_: sklearn.ensemble.RandomForestClassifier
+            class_weight: ${method.class_weight}
+        - - logistic
+          - _target_: sklearn.pipeline.make_pipeline
+            _args_: ${method.candidates.logistic._args_}

@@ -22,7 +22,8 @@ import numpy as np
 from mpi4py import MPI
 from sklearn.datasets import load_digits
 from sklearn.naive_bayes import GaussianNB
-from measureprop import MeasurePropagation, PoissonLearning, Runtime, SquaredLossPropagation
+from measureprop import MeasurePropagation, PoissonLearning, PoissonMBO
+from measureprop import Runtime, SquaredLossPropagation
 from measureprop.estimators import propagation_base
 from measureprop.graph import Graph
 from measureprop.propagation import alternation, linear
@@ -57,6 +58,10 @@ for model in MeasurePropagation(), with_prior, SquaredLossPropagation(), jacobi,
         np.testing.assert_allclose(fit(model, ranks, **placement), alone, atol=atol)
     if comm.size > 1:
         assert workspaces[-1].n_held < 0.8 * len(X) and model.solution_.bytes_exchanged > 0
+
+model = PoissonMBO(n_starts=2, n_rounds=6, random_state=0)
+alone, shared = (fit(model, where).argmax(axis=1) for where in (Runtime(threads=1), ranks))
+assert np.mean(alone == shared) > 0.99
 
 def interrupt(progress):
     if progress.iteration == 7:

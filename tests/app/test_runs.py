@@ -14,7 +14,7 @@ from measureprop.app.method import Method
 from measureprop.app.tracking import Store
 from tests.helpers import SAMPLE, few_labels, speech_tree
 
-METHODS = ["mp", "mp_no_entropy", "mp_prior", "sq_loss", "poisson", "mlp", "bnsm", "s3pcm"]
+METHODS = ["mp", "mp_no_entropy", "mp_prior", "sq_loss", "poisson", "mbo", "mlp", "bnsm", "s3pcm"]
 FOREST = "method=mp_prior method.prior._target_=sklearn.ensemble.RandomForestClassifier"
 
 
@@ -34,6 +34,7 @@ def test_the_main_job_and_its_record(run, results_dir, monkeypatch):
     assert result["metrics"].items() <= record.data.metrics.items()
     assert len(client.get_metric_history(run_id, "gap")) == result["metrics"]["iterations"] + 1
     assert {file.path for file in client.list_artifacts(run_id)} == {
+        "classes.csv",
         "confusion.png",
         "convergence.png",
         "phones.csv",

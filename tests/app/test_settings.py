@@ -13,7 +13,8 @@ def test_every_config_composes():
     cases = [
         [f"{group}={name}"] for group in ("dataset", "features", "tune") for name in choices(group)
     ]
-    cases += [[f"method={name}", "tune=paper"] for name in choices("method")]
+    cases += [[f"method={name}", "tune=paper"] for name in choices("method") if name != "auto"]
+    cases += [["method=auto"]]
     for overrides in cases:
         assert compose_settings(overrides).method.build() is not None
 

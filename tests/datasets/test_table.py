@@ -82,7 +82,6 @@ def test_binary_formats(load, tmp_path, suffix):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (CLEAN.replace("-2", ""), "row 3, column 'width' is empty"),
         ("title\n\n" + CLEAN.replace(",4,None", ",four,None"), "row 6, column 'höhe' is 'four'"),
         (CLEAN.replace("-2", "inf"), "row 3, column 'width'"),
         ("a;kind\n1,234;x\n2;y\n", "dataset.decimal"),

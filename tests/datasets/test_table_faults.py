@@ -79,12 +79,15 @@ def test_another_encoding(load, caplog):
     assert load("cp1251.csv", encoding="cp1251").origin.given.tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize(
-    ("name", "cause"), [("flip.xlsx", r"Can't read.*flip\.xlsx"), ("date.parquet", "'d' is empty")]
-)
-def test_faults_are_named(load, name, cause):
-    with pytest.raises(InputError, match=cause):
-        load(name)
+def test_a_missing_date_is_a_gap(load):
+    dataset = load("date.parquet")
+    assert dataset.details["missing_values"] == {"d": 1}
+    assert dataset.rows[0, 0] < dataset.rows[1, 0] < dataset.rows[2, 0]
+
+
+def test_a_damaged_workbook_is_named(load):
+    with pytest.raises(InputError, match=r"Can't read.*flip\.xlsx"):
+        load("flip.xlsx")
 
 
 def test_a_wide_table(load, tmp_path):

@@ -95,7 +95,8 @@ def test_summing_over_blocks_changes_nothing(monkeypatch):
 def test_relabelling_reuses_the_basis_and_equals_a_new_fit(monkeypatch):
     X, truth = load_digits(return_X_y=True)
     model, fresh = S3PCM().fit(X, few_labels(truth % 2, 5)), S3PCM().fit(X, few_labels(truth, 5))
-    monkeypatch.setattr("measureprop.estimators.kernel_machines.galerkin_matrix", None)
+    for work in ("galerkin_matrix", "smooth_features"):
+        monkeypatch.setattr(f"measureprop.estimators.kernel_machines.{work}", None)
     assert_allclose(
         model.relabel(few_labels(truth, 5)).decision_function(X), fresh.decision_function(X)
     )
@@ -120,3 +121,16 @@ def test_transform_feeds_a_linear_model():
 def test_bnsm_refuses_a_large_input_at_once():
     with pytest.raises(InputError, match=r"700,000 x 700,000.*S3PCM"):
         BNSM().fit(sp.csr_array((700_000, 2)), np.arange(700_000) % 2)
+
+
+def test_the_local_basis_follows_the_graph_in_many_dimensions():
+    X, truth = load_digits(return_X_y=True)
+    models = S3PCM(basis="gaussian"), S3PCM(), BNSM()
+    gaussian, local, exact = (
+        np.mean([m.fit(X, few_labels(truth, 2, seed)).transduction_ == truth for seed in range(3)])
+        for m in models
+    )
+    assert models[1].basis_ == "local"
+    assert local > gaussian + 0.03 and local > exact - 0.03
+    assert_array_equal(models[1].predict(X), models[1].transduction_)
+    assert S3PCM(sigma_factor=0.5).fit(X, few_labels(truth, 2)).basis_ == "gaussian"

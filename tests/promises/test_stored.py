@@ -49,7 +49,10 @@ def test_a_saved_model_and_a_new_fit_answer_as_they_did(run, tmp_path, name, fit
     assert_same_files(folder, V1 / "applied" / name)
 
     result, folder = run(
-        *fitting.split(), "decoder=min_duration", f"save_model={tmp_path / 'model'}"
+        *fitting.split(),
+        "decoder=min_duration",
+        "calibrate=false",
+        f"save_model={tmp_path / 'model'}",
     )
     # Repeated rows are one point now. That moves probabilities near them, and no label here.
     tolerance = 0.1 if (result["graph"] or {}).get("duplicates") else 1e-3

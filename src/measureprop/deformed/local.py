@@ -32,10 +32,11 @@ def _evenly_spaced(items: np.ndarray, count: int) -> np.ndarray:
 
 
 def cluster_centres(points: Matrix, count: int) -> np.ndarray:
-    """A few steps of k-means. Points are taken by their norms, so their order plays no part."""
+    """A few steps of k-means. Points are taken along a fixed line, so their order plays no part."""
     norms = row_norms(points)
     ordinary = np.flatnonzero(is_ordinary(norms))
-    sample = _evenly_spaced(ordinary[np.argsort(norms[ordinary])], POINTS_PER_CENTRE * count)
+    along = points @ np.random.default_rng(0).normal(size=points.shape[1])
+    sample = _evenly_spaced(ordinary[np.argsort(along[ordinary])], POINTS_PER_CENTRE * count)
     unit = norms[sample].max() or 1.0
     points = points[sample]
     points /= unit

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
 
 from measureprop._checks import InputError, Seed
 from measureprop._rows import Rows, Subset
@@ -58,9 +59,18 @@ def check_classifier(prior: object) -> None:
 
 
 def fit_prior(
-    prior: Any, X: Rows, labels: sp.csr_array, *, random_state: Seed, threads: int | None
+    prior: Any,
+    X: Rows,
+    labels: sp.csr_array,
+    *,
+    weights: np.ndarray | None = None,
+    random_state: Seed,
+    threads: int | None,
 ) -> tuple[Any, ClassifierPrior]:
-    """A copy of the classifier fitted on the labelled rows, and the prior that it gives."""
+    """A copy of the classifier fitted on the labelled rows, and the prior that it gives.
+
+    It gets the weights if it takes any.
+    """
     classifier = clone(prior, safe=False)
     seed_unseeded(classifier, random_state)
     rows = np.flatnonzero(is_labelled(labels))
@@ -69,8 +79,11 @@ def fit_prior(
         classifier.set_params(n_jobs=threads).fit(X[rows], y)
         model = classifier.predictor_
     else:
+        extras = {}
+        if weights is not None and has_fit_parameter(classifier, "sample_weight"):
+            extras["sample_weight"] = weights[rows] / weights[rows].mean()
         with refusals_as_input_errors(classifier):
-            classifier.fit(plain_copy(Subset(X, rows)), y)
+            classifier.fit(plain_copy(Subset(X, rows)), y, **extras)
         model = classifier
     columns = np.asarray(getattr(classifier, "classes_", np.unique(y)))
     return classifier, ClassifierPrior(model, columns, labels.shape[1])

@@ -209,7 +209,7 @@ class PropagationClassifier(GraphClassifier):
                 graph = Graph.from_weights(rows, runtime=runtime, n_parts=plan.n_parts)
             elif graph is None:
                 graph = self._build_graph(rows, runtime, plan.n_parts)
-            classifier = self._fit_classifier(rows, labels, runtime)
+            classifier = self._fit_classifier(rows, labels, weights, runtime)
             prior = self._prior_of(rows, classifier)
             votes = labels
             if weights is not None:
@@ -228,12 +228,17 @@ class PropagationClassifier(GraphClassifier):
         return self
 
     def _fit_classifier(
-        self, X: Rows, labels: sp.csr_array, runtime: Runtime
+        self, X: Rows, labels: sp.csr_array, weights: np.ndarray | None, runtime: Runtime
     ) -> ClassifierPrior | None:
         if not is_classifier(self.prior):
             return None
         self.prior_, prior = fit_prior(
-            self.prior, X, labels, random_state=self.random_state, threads=runtime.threads
+            self.prior,
+            X,
+            labels,
+            weights=weights,
+            random_state=self.random_state,
+            threads=runtime.threads,
         )
         return prior
 

@@ -1,0 +1,88 @@
+"""Weights of classes and labels, and known class proportions."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.datasets import make_blobs
+from sklearn.metrics import recall_score
+
+from measureprop import (
+    BNSM,
+    S3PCM,
+    InputError,
+    MeasurePropagation,
+    PoissonLearning,
+    PoissonMBO,
+    SquaredLossPropagation,
+)
+from tests.helpers import few_labels, path_graph
+
+AVERAGING = [MeasurePropagation(), SquaredLossPropagation()]
+ESTIMATORS = [*AVERAGING, PoissonLearning(), BNSM(), S3PCM()]
+SIZES = [510, 66, 24]
+X, TRUTH = make_blobs(SIZES, centers=[[0, 0], [3, 0], [0, 2.5]], random_state=0)
+Y = np.where(np.arange(len(X)) % 4, -1, TRUTH)
+
+
+def rare_recall(model):
+    return recall_score(TRUTH[Y < 0], model.fit(X, Y).transduction_[Y < 0], average=None)[2]
+
+
+@pytest.mark.parametrize("estimator", [*AVERAGING, BNSM(), S3PCM()], ids=repr)
+def test_balanced_weights_find_more_of_a_rare_class(estimator):
+    balanced = clone(estimator).set_params(class_weight="balanced")
+    assert rare_recall(balanced) > rare_recall(clone(estimator)) + 0.1
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_a_class_weight_is_the_sample_weight_of_its_labels(estimator):
+    by_class = clone(estimator).set_params(class_weight={2: 5}).fit(X, Y)
+    by_row = clone(estimator).fit(X, Y, sample_weight=np.where(Y == 2, 5, 1))
+    assert_allclose(by_class.posterior_.scores(), by_row.posterior_.scores(), atol=1e-6)
+
+
+@pytest.mark.parametrize("estimator", [*ESTIMATORS, PoissonMBO(random_state=0)], ids=repr)
+def test_a_label_without_weight_is_no_label(estimator):
+    kept = np.arange(len(X)) % 8 == 0
+    weighted = clone(estimator).fit(X, Y, sample_weight=kept)
+    fewer = clone(estimator).fit(X, np.where(kept, Y, -1))
+    assert_array_equal(weighted.labelled_, kept)
+    assert_array_equal(weighted.transduction_, fewer.transduction_)
+
+
+@pytest.mark.parametrize("estimator", AVERAGING, ids=repr)
+def test_the_heavier_label_wins_more_of_a_path(estimator):
+    model = clone(estimator).set_params(affinity="precomputed")
+    y = [0, *[-1] * 18, 1]
+    shares = [
+        model.fit(path_graph(20), y, sample_weight=[weight, *[1] * 19]).transduction_.mean()
+        for weight in (0.2, 1, 5)
+    ]
+    assert shares[0] > shares[1] == 0.5 > shares[2]
+
+
+@pytest.mark.parametrize("estimator", [*ESTIMATORS, PoissonMBO(random_state=0)], ids=repr)
+def test_known_proportions_are_kept_for_old_and_new_rows(estimator):
+    model = clone(estimator).set_params(class_proportions=dict(enumerate(SIZES)))
+    model.fit(X, few_labels(TRUTH, 3))
+    assert_allclose(np.bincount(model.transduction_), SIZES, atol=6)
+    assert_allclose(np.bincount(model.predict(X + 0.01)), SIZES, atol=25)
+
+
+@pytest.mark.parametrize(
+    ("settings", "weights", "message"),
+    [
+        ({"class_weight": "even"}, None, "class_weight must be"),
+        ({"class_weight": {"a": 2}}, None, r"names \['a'\]"),
+        ({"class_weight": {0: -1}}, None, "class_weight of 0"),
+        ({"class_proportions": [1, 2]}, None, "each of the 3 classes"),
+        ({"class_proportions": {0: 1, 1: 1}}, None, "must name the classes"),
+        ({}, np.ones(3), "shape"),
+        ({}, -np.ones(len(X)), "non-negative"),
+        ({}, Y == 0, "fewer than two classes"),
+    ],
+)
+def test_bad_weights_are_named(settings, weights, message):
+    with pytest.raises(InputError, match=message):
+        MeasurePropagation(**settings).fit(X, Y, sample_weight=weights)
