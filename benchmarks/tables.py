@@ -39,7 +39,7 @@ def data_sets(folder: Path) -> dict[str, list[str]]:
     usps = Task.of(
         compose_settings(["dataset=chapelle", "dataset.subset=usps", f"results_dir={folder}"])
     ).dataset
-    np.save(folder / "usps.npy", usps.rows)
+    np.save(folder / "usps.npy", usps.rows[:])
     np.save(folder / "usps_labels.npy", usps.labels)
 
     def table(name: str, label: str) -> list[str]:

@@ -65,6 +65,7 @@ def compare(name: str, X: np.ndarray, truth: np.ndarray, n_draws: int) -> Iterat
 
 def measure(bench: Bench) -> Iterator[Row]:
     n_draws = 1 if bench.quick else 10
-    yield from compare("scikit-learn's digits", *load_digits(return_X_y=True), n_draws)
+    X, truth = load_digits(return_X_y=True)
+    yield from compare("scikit-learn's digits", X, truth, n_draws)
     X, truth = (array[: bench.size(70_000)] for array in read_mnist(None))
     yield from compare("MNIST", X.astype(np.float32) / 255, truth, n_draws)

@@ -54,3 +54,4 @@ hydra:
         measureprop -m method=mp,sq_loss seed=0,1,2
         measureprop --config-dir my_conf method=my_method
         measureprop repeat=results/runs/FOLDER
+        measureprop figure x=fraction series=method

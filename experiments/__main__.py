@@ -1,15 +1,16 @@
 """python -m experiments [NAME ...] [KEY=VALUE ...]
 
-Runs what the MLflow store lacks, then draws the figures and the report from the store.
+Runs what the MLflow store lacks and writes the trials, then draws the figures and the report from
+the trials. After an interruption, the same command goes on where it stopped.
 
 names:  {names}
 keys:   quick=true         a small form, written to results/quick unless results_dir is given
         results_dir=DIR
-        speech_root=DIR    a tree for dataset=speech (or SPEECH_ROOT)
+        speech_root=DIR    a tree for dataset=speech (or SPEECH_ROOT), to stand in for Switchboard
         force=true         repeat finished work
         draw_only=true     run nothing
 Any other key, such as threads=4, goes to every job.
-TIMIT_ROOT, SWITCHBOARD_ROOT and MNIST_ROOT name the corpora.
+TIMIT_ROOT, SWITCHBOARD_ROOT, LIBRISPEECH_ROOT and MNIST_ROOT name the corpora.
 """
 
 from __future__ import annotations
@@ -22,13 +23,15 @@ from measureprop.app import console
 
 NAMES = (
     "threads",
-    "timit_fractions",
+    "fractions",
     "unlabelled_speech",
+    "benchmark_sets",
+    "causes",
     "theory",
     "thesis",
-    "benchmark_sets",
     "few_labels",
 )
+FORMER_NAMES = {"timit_fractions": "fractions"}
 
 
 def main(arguments: list[str]) -> None:
@@ -38,7 +41,7 @@ def main(arguments: list[str]) -> None:
     from experiments.lab import Lab
     from experiments.report import write_report
 
-    names = [argument for argument in arguments if "=" not in argument]
+    names = [FORMER_NAMES.get(argument, argument) for argument in arguments if "=" not in argument]
     if unknown := set(names) - set(NAMES):
         raise InputError(
             f"No experiment is named {min(unknown)!r}. Choose from {', '.join(NAMES)}."
@@ -48,14 +51,16 @@ def main(arguments: list[str]) -> None:
     for name in () if lab.draw_only else names or NAMES:
         console.out.print(f"== {name}", style="bold")
         lab.conduct(name, modules[name].run)
-    for line in write_report(lab, modules):
+    for stored_as in (*NAMES, *FORMER_NAMES):
+        lab.recover(FORMER_NAMES.get(stored_as, stored_as), stored_as)
+    for line in write_report(lab.folder, modules):
         console.out.print(f"Skipped in {line}", style="yellow")
-    console.out.print(
-        f"Report: {lab.folder / 'report.html'}\nMLflow: {console.ui_command(lab.store.address())}"
-    )
+    console.out.print(f"Report: {lab.folder / 'report.html'}")
+    if not lab.draw_only:
+        console.out.print(f"MLflow: {console.ui_command(lab.store.address())}")
 
 
 if __name__ == "__main__":
     console.set_up_logging()
-    with console.ending_on_mistakes():
+    with console.ending_on_mistakes(), console.progress_bars():
         main(sys.argv[1:])

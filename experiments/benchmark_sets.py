@@ -17,19 +17,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from experiments.findings import (
     LABELS,
     Findings,
     Verdict,
-    mean_and_deviation,
+    draw_accuracy,
+    mean_table,
     paired,
-    panels,
     published,
 )
 from experiments.lab import Lab, Record
 from measureprop import BNSM, MeasurePropagation, SquaredLossPropagation
 from measureprop._cache import Cache
+from measureprop.app.paper_style import legend_above, panels
 from measureprop.app.task import Task
 from measureprop.datasets.chapelle import Chapelle
 from measureprop.datasets.dataset import Context
@@ -37,7 +39,8 @@ from measureprop.datasets.draws import draw_per_class, given_labels
 from measureprop.datasets.splits import POOL
 from measureprop.graph import Graph
 
-Cell = tuple[Any, dict[str, Any]]
+Shape = tuple[int, str, str]  # neighbours, metric and bandwidth
+Cell = tuple[Shape, dict[str, Any]]
 SETS = ("usps", "digit1", "bci", "text", "coil", "opt")
 PROPAGATION = [
     {"mu": mu, "nu": mu * ratio} for mu in (0.01, 1e-4, 1) for ratio in (1e-4, 1e-6, 1e-2, 1)
@@ -47,7 +50,10 @@ METHODS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
     "mp": (MeasurePropagation(), PROPAGATION),
     "sq_loss": (SquaredLossPropagation(class_mass_normalization=True), PROPAGATION),
     "laprls": (BNSM(loss="squared", laplacian="normalized"), KERNELS),
+    "mp_proportions": (MeasurePropagation(), PROPAGATION),
+    "sq_loss_plain": (SquaredLossPropagation(), PROPAGATION),
 }
+IN_THE_ARTICLE = ["mp", "sq_loss", "laprls"]
 
 
 def label_splits(task: Task, n_labels: int, count: int) -> Iterator[np.ndarray]:
@@ -67,15 +73,24 @@ def label_splits(task: Task, n_labels: int, count: int) -> Iterator[np.ndarray]:
         yield given_labels(dataset, rows)
 
 
-def tuned_on_first_split(task: Task, name: str, quick: bool) -> Iterator[Record]:
+def _shapes(quick: bool) -> list[Shape]:
+    n_neighbors = (10,) if quick else (5, 10, 50, 100)
+    return list(product(n_neighbors, ("euclidean", "cosine"), ("local", "rms", "narrow")))
+
+
+def _scores(predicted: np.ndarray, truth: np.ndarray) -> Record:
+    """`skew` is the error that the predicted class proportions alone force."""
+    excess = np.bincount(predicted, minlength=truth.max() + 1) - np.bincount(truth)
+    return {
+        "accuracy": 100 * np.mean(predicted == truth),
+        "skew": 100 * np.abs(excess).sum() / 2 / len(truth),
+    }
+
+
+def tuned_on_first_split(
+    task: Task, label_counts: list[int], methods: list[str], quick: bool
+) -> Iterator[Record]:
     X, truth = task.dataset.rows, task.dataset.labels
-    shapes = list(
-        product(
-            (10,) if quick else (5, 10, 50, 100),
-            ("euclidean", "cosine"),
-            ("local", "rms", "narrow"),
-        )
-    )
 
     @cache
     def graph(k: int, metric: str, bandwidth: Any) -> Graph:
@@ -84,101 +99,74 @@ def tuned_on_first_split(task: Task, name: str, quick: bool) -> Iterator[Record]
             bandwidth = 0.47 * graph(k, metric, "rms").geometry.similarity.bandwidth  # type: ignore[union-attr, operator]
         return Graph.build(X, n_neighbors=k, metric=metric, bandwidth=bandwidth)
 
-    def guess(model: Any, cell: Cell, y: np.ndarray) -> np.ndarray:
-        return model.set_params(**cell[1]).fit(X, y, graph=graph(*cell[0])).transduction_[y < 0]
+    def scores(method: str, cell: Cell, y: np.ndarray) -> Record:
+        shape, settings = cell
+        model = clone(METHODS[method][0]).set_params(**settings)
+        if method == "mp_proportions":
+            model.set_params(class_proportions=np.bincount(y[y >= 0]))
+        return _scores(model.fit(X, y, graph=graph(*shape)).transduction_[y < 0], truth[y < 0])
 
-    def best(model: Any, cells: list[Cell], y: np.ndarray, count: int) -> list[Cell]:
-        return sorted(cells, key=lambda cell: -np.mean(guess(model, cell, y) == truth[y < 0]))[
-            :count
-        ]
+    def ranked(method: str, cells: list[Cell], y: np.ndarray) -> list[Cell]:
+        return sorted(cells, key=lambda cell: -scores(method, cell, y)["accuracy"])
 
-    for n_labels, (method, (model, grid)) in product((10, 100), METHODS.items()):
+    for n_labels, method in product(label_counts, methods):
         first, *others = label_splits(task, n_labels, 3 if quick else 12)
-        slow = quick or method == "laprls"
-        graphs = best(
-            model,
-            [(shape, grid[0]) for shape in shapes[:: 3 if slow else 1]],
-            first,
-            1 if slow else 3,
-        )
-        cells = [
-            (shape, settings) for shape, _ in graphs for settings in grid[:: 4 if quick else 1]
+        grid = METHODS[method][1][:: 4 if quick else 1]
+        shapes, n_kept = _shapes(quick), 3
+        if quick or method == "laprls":
+            shapes, n_kept = shapes[::3], 1
+        kept = ranked(method, [(shape, grid[0]) for shape in shapes], first)[:n_kept]
+        best = ranked(method, [(shape, settings) for shape, _ in kept for settings in grid], first)[
+            0
         ]
-        (cell,) = best(model, cells, first, 1)
-        chosen = " ".join(
-            [*map(str, cell[0]), *(f"{key}={value:g}" for key, value in cell[1].items())]
-        )
+        words = [*map(str, best[0]), *(f"{key}={value:g}" for key, value in best[1].items())]
         for split, y in enumerate(others, start=1):
-            predicted, hidden = guess(model, cell, y), truth[y < 0]
-            skew = (
-                np.abs(
-                    np.bincount(predicted, minlength=hidden.max() + 1) - np.bincount(hidden)
-                ).sum()
-                / 2
-            )
-            scores = {
-                "accuracy": 100 * np.mean(predicted == hidden),
-                "skew": 100 * skew / len(hidden),
-            }
-            yield {
-                "set": name,
-                "labels": n_labels,
-                "method": method,
-                "seed": split,
-                **scores,
-                "chosen": chosen,
-            }
+            row = {"labels": n_labels, "method": method, "seed": split}
+            yield row | scores(method, best, y) | {"chosen": " ".join(words)}
 
 
 def run(lab: Lab) -> Iterator[Record]:
     for name in ("bci", "opt") if lab.quick else SETS:
+        data = (
+            ["dataset=digits"] if name == "opt" else ["dataset=chapelle", f"dataset.subset={name}"]
+        )
         with lab.if_available(name):
-            data = (
-                ["dataset=digits"]
-                if name == "opt"
-                else ["dataset=chapelle", f"dataset.subset={name}"]
+            rows = lab.measure(
+                tuned_on_first_split, [10, 100], IN_THE_ARTICLE, lab.quick, on=lab.task(*data)
             )
-            yield from lab.measure(tuned_on_first_split, name, lab.quick, on=lab.task(*data))
+            yield from ({"set": name, **row} for row in rows)
 
 
 def findings(frame: pd.DataFrame) -> Findings:
     theirs = published("benchmark_sets")
-    figure, axes = panels(2)
+    figure, axes = panels(2, rows=2, height=2, sharey=True)
     tables = {}
-    for panel, (labels, runs) in zip(axes, frame.groupby("labels"), strict=True):
-        means = runs.pivot_table("accuracy", "set", "method", sort=False).rename(columns=LABELS)
-        means.plot.bar(
-            ax=panel,
-            rot=0,
-            title=f"{labels} labels",
-            ylabel="accuracy, %",
-            xlabel="",
-            legend=labels == 10,
-            ylim=(0, 100),
-        )
-        ours, printed = (
-            mean_and_deviation(rows, "method", "set")
-            for rows in (runs, theirs[theirs.labels == labels])
-        )
+    for pair, (labels, runs) in zip(axes.reshape(2, 2), frame.groupby("labels"), strict=True):
+        printed = theirs[theirs.labels == labels].set_index("set").loc[runs.set.unique()]
+        sides = {"Ours": runs, "Published": printed.reset_index()}
+        for panel, (side, rows) in zip(pair, sides.items(), strict=True):
+            draw_accuracy(panel, rows, "set")
+            panel.set_title(f"{side}, {labels} labels")
+        ours, printed = (mean_table(rows, "method", "set") for rows in sides.values())
         tables[f"{labels} labels: ours (published)"] = ours + " (" + printed[ours.columns] + ")"
-    details = frame.query("method == 'mp' and labels == 100").groupby("set", sort=False)
-    tables[
-        "MP at 100 labels: its settings, its error, "
-        "and the error that wrong class proportions alone force"
-    ] = details.agg(
-        chosen=("chosen", "first"),
-        error=("accuracy", lambda values: 100 - values.mean()),
-        forced=("skew", "mean"),
-    )
+    legend_above(figure)
     mp = frame.query("method == 'mp' and labels == 100").groupby("set", sort=False).accuracy.mean()
-    off = mp - theirs.query("method == 'mp' and labels == 100").set_index("set").accuracy[mp.index]
+    printed = theirs.query("method == 'mp' and labels == 100").set_index("set").accuracy
     by = frame.pivot_table("accuracy", ["set", "labels", "seed"], "method")
+    means = theirs.groupby("method").accuracy.mean()
     verdicts = [
-        Verdict(f"MP on {name} at 100 labels, within 2 points", abs(gap) <= 2, f"{gap:+.1f}")
-        for name, gap in off.items()
+        Verdict(
+            f"MP on {name} at 100 labels, within 2 points",
+            abs(accuracy - printed[name]) <= 2,
+            f"{accuracy:.1f}",
+            f"{printed[name]}",
+        )
+        for name, accuracy in mp.items()
     ]
     verdicts += [
-        paired(f"MP beats {LABELS[other]}, over all sets", by.mp, by[other])
+        paired(
+            f"MP beats {LABELS[other]}, over all sets", by.mp, by[other], means.mp - means[other]
+        )
         for other in ("sq_loss", "laprls")
     ]
     return Findings(

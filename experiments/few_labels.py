@@ -19,12 +19,13 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.semi_supervised import LabelSpreading
 
-from experiments.findings import Findings, draw_curves, mean_and_deviation, paired, panels
+from experiments.findings import Findings, draw_accuracy, mean_table, paired
 from experiments.lab import Lab, Record
+from experiments.search import tested_accuracy
 from measureprop import suggest_labels
 from measureprop._checks import import_extra
-from measureprop.app.evaluate import confusion, confusion_on_test, held_out_rows
-from measureprop.app.method import Fitted
+from measureprop.app.evaluate import confusion, held_out_rows
+from measureprop.app.paper_style import legend_above, panels
 from measureprop.app.task import Task
 from measureprop.datasets.dataset import Dataset
 from measureprop.datasets.draws import draw_labelled, given_labels
@@ -32,7 +33,7 @@ from measureprop.datasets.splits import POOL
 from measureprop.graph import nearest_neighbors
 from measureprop.graph.space import Space
 
-METHODS = ("mp", "sq_loss", "poisson", "mp_prior", "mlp", "s3pcm")
+METHODS = ("mp", "sq_loss", "poisson", "mbo", "mp_prior", "mlp", "s3pcm")
 PEER = "GraphLearning Poisson"
 
 
@@ -51,22 +52,12 @@ def _draws(
             yield {"labels": len(rows), "seed": seed}, given_labels(dataset, rows)
 
 
-def _tested(task: Task, fitted: Fitted, y: np.ndarray) -> float:
-    dataset = task.dataset
-    outside = None
-    if dataset.outside_rows is not None:
-        outside = fitted.posterior_of(dataset.outside_rows, task.runtime)
-    tested = confusion_on_test(dataset, y, fitted.posterior, outside)
-    assert tested is not None
-    return 100 * tested.accuracy
-
-
 def ours(task: Task, method: str, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
     graph = task.graph()
     for row, y in _draws(task.dataset, amounts, n_seeds):
         seeded = task.settings.method.with_changes({"random_state": row["seed"]})
         fitted = seeded.fit(task.dataset, y, graph, task.runtime)
-        yield {"method": method, **row, "accuracy": _tested(task, fitted, y)}
+        yield {"method": method, **row, "accuracy": tested_accuracy(task, fitted, y)}
 
 
 def peers(task: Task, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
@@ -126,7 +117,7 @@ def suggestions(task: Task, amount: float, n_seeds: int) -> Iterator[Record]:
         random = rng.choice(np.flatnonzero(free), count, replace=False)
         for name, rows in (("suggested", suggested), ("random", random)):
             more = given_labels(dataset, np.append(np.flatnonzero(y >= 0), rows))
-            accuracy = _tested(task, fit(more), more)
+            accuracy = tested_accuracy(task, fit(more), more)
             yield {"choice": name, "seed": row["seed"], "labels": 2 * count, "accuracy": accuracy}
 
 
@@ -162,14 +153,16 @@ def run(lab: Lab) -> Iterator[Record]:
 
 def findings(frame: pd.DataFrame) -> Findings:
     runs, choices = frame.dropna(subset="method"), frame.dropna(subset="choice")
-    figure, axes = panels(min(2, runs.task.nunique()), 4.4, rows=-(-runs.task.nunique() // 2))
-    found = Findings({"few_labels": (figure, "Accuracy against the number of labels", runs)})
+    figure, axes = panels(2, rows=-(-runs.task.nunique() // 2), height=2.7)
+    found = Findings(
+        {"few_labels": (figure, "Accuracy against the number of labels", runs)}, are_ours=True
+    )
     for panel in axes[runs.task.nunique() :]:
         panel.remove()
     for panel, (task, rows) in zip(axes, runs.groupby("task", sort=False), strict=False):
-        draw_curves(panel, rows, "labels", log=True)
+        draw_accuracy(panel, rows.astype({"labels": int}), "labels")
         panel.set(title=task, xlabel="labels")
-        found.tables[f"{task}, by number of labels"] = mean_and_deviation(rows, "method", "labels")
+        found.tables[f"{task}, by number of labels"] = mean_table(rows, "method", "labels")
         by = rows.pivot_table("accuracy", ["labels", "seed"], "method")
         our, other, claim = (
             ("poisson", PEER, "our Poisson learning beats GraphLearning's")
@@ -179,13 +172,13 @@ def findings(frame: pd.DataFrame) -> Findings:
         for labels in rows.labels.unique() if other in by else ():
             found.verdicts.append(
                 paired(
-                    f"{task}, {labels} labels: {claim}", by[our].loc[labels], by[other].loc[labels]
+                    f"{task}, {labels:.0f} labels: {claim}",
+                    by[our].loc[labels],
+                    by[other].loc[labels],
                 )
             )
-    axes[0].legend(fontsize=8)
-    found.tables["MP after doubling the labels"] = mean_and_deviation(
-        choices, ["task", "labels"], "choice"
-    )
+    legend_above(figure)
+    found.tables["MP after doubling the labels"] = mean_table(choices, ["task", "labels"], "choice")
     for task, rows in choices.groupby("task"):
         by = rows.pivot_table("accuracy", "seed", "choice")
         found.verdicts.append(

@@ -6,27 +6,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-LABELS = {
-    "mp": "MP",
-    "mp_no_entropy": "MP, nu = 0",
-    "sq_loss": "SQ-Loss",
-    "mlp": "MLP",
-    "mp_prior": "MP with MLP prior",
-    "poisson": "Poisson",
-    "s3pcm": "S3PCM",
-    "laprls": "LapRLS",
-}
+from measureprop.app.paper_style import METHODS, draw_curves
+
+LABELS = {name: style.label for name, style in METHODS.items()}
 
 
 class Verdict(NamedTuple):
     claim: str
     holds: bool | None  # None: not testable on this data
     evidence: str
+    published: str = ""
 
 
 @dataclass
@@ -35,13 +28,16 @@ class Findings:
     figures: dict[str, tuple[Figure, str, pd.DataFrame]] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
+    are_ours: bool = False  # the claims are our own conjectures, and none of the papers'
 
 
 def published(name: str) -> pd.DataFrame:
     return pd.read_csv(Path(__file__).parent / "published" / f"{name}.csv")
 
 
-def paired(claim: str, better: pd.Series, worse: pd.Series) -> Verdict:
+def paired(
+    claim: str, better: pd.Series, worse: pd.Series, published: float | None = None
+) -> Verdict:
     """Holds if the 95% interval of the mean difference lies above 0.
 
     Differences are first averaged within a seed.
@@ -53,11 +49,12 @@ def paired(claim: str, better: pd.Series, worse: pd.Series) -> Verdict:
     return Verdict(
         claim,
         bool(differences.mean() > margin),
-        f"{differences.mean():+.2f} ± {margin:.2f} points over {len(differences)} seeds",
+        f"{differences.mean():+.2f} ± {margin:.2f} points over {len(differences)} draws",
+        "" if published is None else f"{published:+.1f}",
     )
 
 
-def mean_and_deviation(frame: pd.DataFrame, rows: Any, columns: Any) -> pd.DataFrame:
+def mean_table(frame: pd.DataFrame, rows: Any, columns: Any) -> pd.DataFrame:
     def cell(values: pd.Series) -> str:
         return f"{values.mean():.1f}" + (f" ± {values.std():.1f}" if len(values) > 1 else "")
 
@@ -66,37 +63,6 @@ def mean_and_deviation(frame: pd.DataFrame, rows: Any, columns: Any) -> pd.DataF
     )
 
 
-def panels(n: int, height: float = 4.2, rows: int = 1) -> tuple[Figure, Any]:
-    figure = Figure((max(7.5, 4.6 * n), height * rows), layout="constrained")
-    return figure, figure.subplots(rows, n, squeeze=False).ravel()
-
-
-def draw_curves(axes: Any, frame: pd.DataFrame, x: str, *, log: bool = False) -> None:
-    for method, runs in frame.groupby("method", sort=False):
-        curve = runs.groupby(x).accuracy.agg(["mean", "std"])
-        colour = (
-            f"C{list(LABELS).index(method)}"
-            if method in LABELS
-            else "k"
-            if "Poisson" in method
-            else "0.6"
-        )
-        style = "o-" if method in LABELS else "x--"
-        axes.errorbar(
-            curve.index,
-            curve["mean"],
-            np.nan_to_num(curve["std"]),
-            fmt=style,
-            color=colour,
-            capsize=2,
-            markersize=4,
-            label=LABELS.get(method, method),
-        )
-    if log:
-        axes.set_xscale("log")
-        axes.set_xticks(
-            sorted(set(frame[x])), [f"{value:g}" for value in sorted(set(frame[x]))], fontsize=8
-        )
-        axes.minorticks_off()
-    axes.set_ylabel("accuracy, % (mean and deviation)")
-    axes.grid(alpha=0.3)
+def draw_accuracy(axes: Any, frame: pd.DataFrame, x: str) -> None:
+    draw_curves(axes, frame, x, "method", "accuracy")
+    axes.set_ylabel("accuracy, %")

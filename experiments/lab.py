@@ -1,25 +1,32 @@
-"""Runs an experiment's parts unless MLflow already holds them, and records its table there."""
+"""Runs an experiment's parts unless MLflow already holds them, and keeps its trials."""
 
 from __future__ import annotations
 
 import inspect
 import logging
 import os
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import hardware
+from experiments.trials import TRIALS_VERSION, read_trials, write_trials
 from measureprop import InputError
 from measureprop._storage import digest, file_digest
 from measureprop._threads import limit_threads
 from measureprop.app import console
-from measureprop.app.record import code_version, recording
-from measureprop.app.run import run
+from measureprop.app.record import (
+    code_version,
+    provenance,
+    recording,
+    versions,
+)
 from measureprop.app.schema import Settings, compose_settings
+from measureprop.app.store_location import named_uri
 from measureprop.app.task import Task
 from measureprop.app.tracking import Store
 
@@ -54,9 +61,13 @@ class Lab:
         self.speech_root = keys.pop("speech_root", os.environ.get("SPEECH_ROOT"))
         self.overrides = [f"{name}={value}" for name, value in keys.items()]
         self.n_threads = self.settings().n_threads()
-        self.store = Store(self.folder)
         self._parent: str | None = None
         self._notes: dict[str, list[str]] = {}
+        self._earlier_seconds = 0.0  # of the parts that an earlier command finished
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.folder)
 
     def settings(self, *overrides: str) -> Settings:
         return compose_settings(
@@ -83,34 +94,6 @@ class Lab:
         except InputError as error:
             self.skip(f"{what}. {error}")
 
-    def job(self, *overrides: str) -> Record:
-        """result.json of the ordinary command."""
-        folder = self.folder / "runs" / datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")
-        options: dict[str, Any] = {
-            "skip_finished": not self.force,
-            "with_pictures": "tune=paper" in overrides,
-        }
-        result = run(self.settings(*overrides), folder, self.store, parent=self._parent, **options)
-        self.uses(result["data"]["title"], result["data"]["caveat"])
-        console.out.print(f"{' '.join(overrides)}: {result['metrics']['test_accuracy']:.4f}")
-        return result
-
-    def tuned_once(
-        self, overrides: list[str], seeds: Iterable[int]
-    ) -> Iterator[tuple[int, Record]]:
-        """The paper's grid is searched on the first seed's dev set; its winner serves all seeds."""
-        choice = ["tune=paper", *(self._quick_grid(overrides) if self.quick else [])]
-        for seed in seeds:
-            result = self.job(*overrides, *choice, f"seed={seed}")
-            choice = chosen_overrides(result) or choice
-            yield seed, result
-
-    def _quick_grid(self, overrides: list[str]) -> list[str]:
-        return [
-            f"paper_grid.{name}={values[1::2] or values}"
-            for name, values in self.settings(*overrides).options.paper_grid.items()
-        ]
-
     def measure(
         self,
         function: Callable[..., Iterable[Record]],
@@ -123,28 +106,28 @@ class Lab:
         `curves(row)` gives (name, value, step) points to log.
         """
         source = file_digest(Path(inspect.getfile(function)))
-        data = on and [
-            on.dataset.description(),
-            on.settings.key(),
-        ]
+        data = on and [on.dataset.description(), on.settings.key()]
         key = digest(function.__name__, source, code_version(), arguments, data, hardware())
-        name = " ".join(
-            map(str, [function.__name__, *([on.dataset.title] if on else []), *arguments])
-        )
-        if (
-            self.force
-            or (rows := self.store.finished_json("rows.json", {"measure_key": key})) is None
-        ):
-            console.out.print(name)
-            with recording(self.store, name, self._parent, measure_key=key) as run_id:
-                rows = list(function(*([on] if on else []), *arguments))
-                self.store.log_json(run_id, "rows.json", rows)
-                if curves:
-                    self.store.log_points(run_id, [point for row in rows for point in curves(row)])
+        tags = {"measure_key": key}
+        rows = None if self.force else self.store.finished_json("rows.json", tags)
+        if rows is not None:
+            self._earlier_seconds += self.store.finished_json("seconds.json", tags) or 0
+            return rows
+        name = " ".join([function.__name__, *([on.settings.title] if on else [])])
+        with recording(self.store, name, self._parent, **tags) as run_id:
+            start = time.perf_counter()
+            rows = list(function(*([on] if on else []), *arguments))
+            seconds = time.perf_counter() - start
+            self.store.log_json(run_id, "rows.json", rows)
+            self.store.log_json(run_id, "seconds.json", seconds)
+            if curves:
+                self.store.log_points(run_id, [point for row in rows for point in curves(row)])
+        console.out.print(f"{name}: {seconds:.0f} s")
         return rows
 
     def conduct(self, name: str, experiment: Callable[[Lab], Iterable[Record]]) -> None:
-        self._notes = {"data": [], "skipped": []}
+        self._notes, self._earlier_seconds = {"data": [], "skipped": []}, 0.0
+        start = time.perf_counter()
         with (
             recording(self.store, f"experiment {name}", experiment=name) as run_id,
             _without_warnings(),
@@ -152,21 +135,24 @@ class Lab:
         ):
             self._parent = run_id
             rows = list(experiment(self))
-            command = " ".join(
-                ["python -m experiments", name, *["quick=true"] * self.quick, *self.overrides]
-            )
-            self.store.log_json(
-                run_id,
-                "table.json",
-                {
-                    "format_version": 1,
-                    "rows": rows,
-                    "command": command,
-                    "hardware": hardware(),
-                    **self._notes,
-                },
-            )
+            command = ["python -m experiments", name, *["quick=true"] * self.quick, *self.overrides]
+            record = {
+                "format_version": TRIALS_VERSION,
+                "rows": rows,
+                "command": " ".join(command),
+                "hardware": hardware(),
+                "seconds": round(self._earlier_seconds + time.perf_counter() - start),
+                "commit": provenance()["mlflow.source.git.commit"],
+                "versions": versions(),
+                **self._notes,
+            }
+            self.store.log_json(run_id, "table.json", record)
+        write_trials(self.folder, name, record)
 
-
-def chosen_overrides(result: Record) -> list[str]:
-    return [f"{name}={value}" for name, value in result["chosen"].items()]
+    def recover(self, name: str, stored_as: str) -> None:
+        """The first release kept an experiment's trials in MLflow alone."""
+        has_store = named_uri() or (self.folder / "mlflow.db").exists()
+        if has_store and read_trials(self.folder, name) is None:
+            record = self.store.finished_json("table.json", {"experiment": stored_as})
+            if record is not None:
+                write_trials(self.folder, name, record)

@@ -1,4 +1,4 @@
-"""The figures and the report, drawn from the MLflow records alone."""
+"""The figures and the report, drawn from the trials alone."""
 
 from __future__ import annotations
 
@@ -12,18 +12,21 @@ import pandas as pd
 from markdown_it import MarkdownIt
 
 from experiments.findings import Findings
-from experiments.lab import Lab
-from measureprop.app import plots
+from experiments.trials import read_trials
+from measureprop.app import paper_style
 
 WORDS = {True: "reproduced", False: "**not reproduced**", None: "not testable on this data"}
+FOR_OUR_CLAIMS = WORDS | {True: "yes", False: "**no**"}
 INTRODUCTION = """# Reproduction report
 
-Written by `python -m experiments` from its MLflow records. Accuracies are in percent, as mean ±
-standard deviation over seeds. A claim that one method beats another counts as reproduced when
-the 95% interval of the paired difference lies above zero. A verdict speaks for the data named in
-its section, which may be far smaller than the paper's. Published figures are from Subramanya and
-Bilmes (JMLR, 2011) and from Malone, Zhang and Nehama (2019); the folder `experiments/published`
-gives the place of each."""
+Written by `python -m experiments` from the files in `trials/`. Accuracies are in percent: in
+tables the mean ± the standard deviation over label draws, in figures the mean and its 95% interval.
+Where settings are searched on dev, the search starts in the paper's grid and steps on, beyond it if
+need be, until no neighbouring setting gains a tenth of a point. A claim that one method beats
+another counts as reproduced when the 95% interval of the paired difference lies above zero. A
+verdict speaks for the data named in its section. Published figures are from Subramanya and Bilmes
+(JMLR, 2011) and from Malone, Zhang and Nehama (2019); the folder `experiments/published` gives the
+place of each."""
 STYLE = """
 body{font:16px/1.5 system-ui,sans-serif;max-width:62rem;margin:2rem auto;padding:0 1rem;color:#222}
 img{max-width:100%}
@@ -57,53 +60,64 @@ def _table(frame: pd.DataFrame) -> str:
     return text.to_markdown(index=False, disable_numparse=True)
 
 
+def _making(record: dict[str, Any]) -> str:
+    if "commit" not in record:
+        return ""
+    commit = re.sub(r"(?<=^\w{7})\w{33}", "", record["commit"])
+    return f", took {record['seconds'] / 60:.1f} minutes at commit {commit}"
+
+
 def _section(folder: Path, record: dict[str, Any], findings: Findings) -> list[str]:
     data = " ".join(record["data"])
+    note = f"{data} Quick form." if "quick=true" in record["command"] else data
     parts = [
         f"**Data.** {_text(data)}",
-        f"**Command.** {_code(record['command'])}, on {record['hardware']}.",
+        f"**Command.** {_code(record['command'])}, on {record['hardware']}{_making(record)}.",
     ]
     for name, (figure, title, frame) in findings.figures.items():
         for suffix in ("png", "pdf"):
-            plots.save(
-                figure,
-                folder / f"{name}.{suffix}",
-                title,
-                data + " Quick form." * ("quick=true" in record["command"]),
-            )
+            paper_style.save(figure, folder / f"{name}.{suffix}", note)
         frame.dropna(axis=1, how="all").to_csv(
             folder / f"{name}.csv", index=False, float_format="%.6g"
         )
-        parts.append(f"![{title}](figures/{name}.png)")
+        parts += [f"**{title}** ([PDF](figures/{name}.pdf))", f"![{title}](figures/{name}.png)"]
     for title, frame in findings.tables.items():
         parts += [f"**{title}**", _table(frame)]
-    verdicts = [
-        (claim, WORDS[None if holds is None else bool(holds)], evidence)
-        for claim, holds, evidence in findings.verdicts
-    ]
-    return [*parts, _table(pd.DataFrame(verdicts, columns=["claim", "verdict", "evidence"]))]
+    words = FOR_OUR_CLAIMS if findings.are_ours else WORDS
+    verdicts = pd.DataFrame(
+        {
+            "claim": verdict.claim,
+            "published": verdict.published or None,
+            "ours": verdict.evidence,
+            "verdict": words[None if verdict.holds is None else bool(verdict.holds)],
+        }
+        for verdict in findings.verdicts
+    )
+    return [*parts, _table(verdicts.dropna(axis=1, how="all"))]
 
 
-def write_report(lab: Lab, modules: dict[str, ModuleType]) -> list[str]:
+def write_report(folder: Path, modules: dict[str, ModuleType]) -> list[str]:
     """Returns what was skipped."""
-    figures, parts, skipped = lab.folder / "figures", [INTRODUCTION], []
-    figures.mkdir(exist_ok=True)
+    figures, parts, skipped = folder / "figures", [INTRODUCTION], []
+    figures.mkdir(parents=True, exist_ok=True)
     for name, module in modules.items():
         title, _, about = str(module.__doc__).partition("\n\n")
         parts += [f"## {title.rstrip('.')}", about.strip()]
-        record = lab.store.finished_json("table.json", {"experiment": name})
-        if record is None:
+        trials = read_trials(folder, name)
+        if trials is None:
             parts.append(f"Not run yet: `python -m experiments {name}`.")
             continue
-        if record["rows"]:
-            parts += _section(figures, record, module.findings(pd.DataFrame(record["rows"])))
+        record, rows = trials
+        if len(rows):
+            with paper_style.in_paper_style():
+                parts += _section(figures, record, module.findings(rows))
         parts += [f"*Skipped:* {_text(line)}" for line in record["skipped"]]
         skipped += [f"{name}: {line}" for line in record["skipped"]]
     text = "\n\n".join(parts) + "\n"
-    (lab.folder / "report.md").write_text(text, "utf-8")
+    (folder / "report.md").write_text(text, "utf-8")
 
     def inline(match: re.Match[str]) -> str:
-        picture = base64.b64encode((lab.folder / match[1]).read_bytes()).decode()
+        picture = base64.b64encode((folder / match[1]).read_bytes()).decode()
         return f'src="data:image/png;base64,{picture}"'
 
     body = re.sub(
@@ -115,5 +129,5 @@ def write_report(lab: Lab, modules: dict[str, ModuleType]) -> list[str]:
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         f"<title>measureprop report</title><style>{STYLE}</style>"
     )
-    (lab.folder / "report.html").write_text(f"{head}\n{body}</html>\n", "utf-8")
+    (folder / "report.html").write_text(f"{head}\n{body}</html>\n", "utf-8")
     return skipped

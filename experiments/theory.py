@@ -16,8 +16,9 @@ import scipy.sparse as sp
 from scipy.special import rel_entr
 from sklearn.datasets import load_digits
 
-from experiments.findings import Findings, Verdict, panels
+from experiments.findings import Findings, Verdict
 from experiments.lab import Lab, Record
+from measureprop.app.paper_style import panels
 from measureprop.datasets.draws import draw_per_class
 from measureprop.graph import knn_graph
 from measureprop.propagation import measure_propagation
@@ -84,19 +85,21 @@ def run(lab: Lab) -> Iterator[Record]:
 
 def findings(frame: pd.DataFrame) -> Findings:
     gaps, sweep = frame.dropna(subset="problem"), frame.dropna(subset="alpha").dropna(axis=1)
-    first, axes = panels(2)
+    first, axes = panels(2, height=2)
     for panel, (problem, steps) in zip(axes, gaps.groupby("problem", sort=False), strict=True):
         steps.plot(
             x="iteration",
             y=["true", "printed", "corrected"],
             ax=panel,
             logy=True,
+            style=["-", ":", "--"],
+            color=["k", "0.3", "0.55"],
             title=problem,
             ylabel="gap",
         )
-    second, (left, right) = panels(2)
-    sweep.plot(x="alpha", y="largest p - q", ax=left, loglog=True, marker="o")
-    sweep.plot(x="alpha", y=["min C2", "C1 at p"], ax=right, logx=True, marker="o")
+    second, (left, right) = panels(2, height=2)
+    sweep.plot(x="alpha", y="largest p - q", ax=left, loglog=True, style="ko-")
+    sweep.plot(x="alpha", y=["min C2", "C1 at p"], ax=right, logx=True, style=["ko-", "ks--"])
     broken = {
         name: int((gaps[name] < gaps.true - 1e-10).sum()) for name in ("printed", "corrected")
     }

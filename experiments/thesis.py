@@ -18,12 +18,14 @@ from sklearn.datasets import make_moons
 
 from benchmarks.harness import least
 from benchmarks.kernels import STAGES, stage_times
-from experiments.findings import Findings, Verdict, panels, published
+from experiments.findings import Findings, Verdict, published
 from experiments.lab import Lab, Record
 from measureprop import BNSM, S3PCM
-from measureprop.app.plots import draw_points
+from measureprop.app.paper_style import panels
 from measureprop.app.task import Task
 from measureprop.datasets.draws import draw_per_class
+
+POINT_STYLES = {-1: (".", 12, "k"), 0: ("s", 45, "w"), 1: ("^", 55, "w")}
 
 
 def plane_around(X: np.ndarray) -> np.ndarray:
@@ -129,14 +131,14 @@ def findings(frame: pd.DataFrame) -> Findings:
         ("thesis_supervised", "What the unlabelled points add", ["supervised", "BNSM"]),
         ("thesis_contours", "Decision functions on two moons", ["BNSM", "S3PCM"]),
     ):
-        figure, axes = panels(2, 3.9)
+        figure, axes = panels(2, height=2.2)
         for panel, model in zip(axes, models, strict=True):
             plane = part["plane"].query("model == @model").pivot_table("value", "y", "x")
             panel.contourf(plane.columns, plane.index, plane, 14, cmap="RdBu_r", alpha=0.5)
             panel.contour(plane.columns, plane.index, plane, [0], colors="k")
-            draw_points(
-                panel, part["points"][["x", "y"]].to_numpy(), part["points"].value.to_numpy(int)
-            )
+            for label, (marker, size, face) in POINT_STYLES.items():
+                points = part["points"][part["points"].value == label]
+                panel.scatter(points.x, points.y, size, face, marker=marker, edgecolors="k")
             panel.set_title(model)
         figures[name] = (
             figure,

@@ -1,9 +1,8 @@
 """Threads and ordering (2009, Figure 1).
 
-Wall time of three plain iterations, the least of ten runs, for every thread count up to the
-machine's physical cores. The paper's threads take rows in turn; our default gives them blocks.
-The TIMIT sample's graph fits in the processor's cache, so beside it stands a generated graph of
-the paper's size.
+Wall time of three plain iterations on the graph of Figure 2a, the least of ten runs, for every
+thread count up to the machine's physical cores. The paper's threads take rows in turn; our
+default gives them blocks. `charged` adds the time to find the order.
 """
 
 from __future__ import annotations
@@ -11,130 +10,111 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import joblib
+import numpy as np
 import pandas as pd
 
 from benchmarks.graphs import problem_on, reordered, uniform_graph
 from benchmarks.harness import iteration_times, timed
-from experiments.findings import Findings, Verdict, panels, published
+from experiments.corpora import PAPER_GRAPH, by_speaker
+from experiments.findings import Findings, Verdict, published
 from experiments.lab import Lab, Record
 from measureprop._cache import Cache
+from measureprop.app.paper_style import draw_curves, legend_above, panels
 from measureprop.app.task import Task
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.propagation.problem import Problem
 
-VARIANTS = {
-    "unordered": (None, "interleaved"),
-    "Algorithm 1": ("overlap", "interleaved"),
-    "our default": ("multilevel", "blocked"),
-}
+ORDERINGS = {"Algorithm 1": "overlap", "our default": "multilevel"}
 
 
-def speed_ups(task: Task, generated_nodes: int, cores: int, repeats: int) -> Iterator[Record]:
-    if generated_nodes:
-        name, (edges, classes) = (
-            "generated, shuffled",
-            uniform_graph(generated_nodes, Cache.of(task.runtime)),
-        )
-    else:
-        graph_of_task = task.graph()
-        assert graph_of_task is not None
-        name = task.dataset.title
-        edges = graph_of_task.stored.edges
-        classes = task.dataset.labels
-    problem = problem_on(edges, classes, 48, 0.05)
-    for variant, (method, schedule) in VARIANTS.items():
-        ordering, ordered = 0.0, problem
-        if method:
-            # Compiles.
-            reordered(
-                small := problem_on(*uniform_graph(2000, Cache.of(task.runtime)), 48),
-                ORDERS[method](small.edges),
-            )
-            ordering, ordered = timed(
-                lambda method: reordered(problem, ORDERS[method](edges)), method
-            )
-        one = 0.0
+def _in_each_order(problem: Problem, cache: Cache) -> Iterator[tuple[str, float, Problem]]:
+    """With the seconds that it takes to get there from time order."""
+    shuffled = np.random.default_rng(0).permutation(problem.edges.n_rows).astype(np.int32)
+    yield "shuffled", 0, reordered(problem, shuffled)
+    yield "time order", 0, problem
+
+    def ordered(problem: Problem, method: str) -> Problem:
+        return reordered(problem, ORDERS[method](problem.edges))
+
+    small = problem_on(*uniform_graph(2000, cache), problem.n_classes)
+    for name, method in ORDERINGS.items():
+        ordered(small, method)  # compiles
+        yield name, *timed(ordered, problem, method)
+
+
+def speed_ups(task: Task, cores: int, repeats: int) -> Iterator[Record]:
+    dataset, graph = task.dataset, task.graph()
+    assert graph is not None
+    # Which class a label has makes no difference to the time.
+    classes = np.maximum(dataset.labels, 0)
+    problem = problem_on(graph.stored.edges, classes, len(dataset.classes), 0.05)
+    for order, ordering, ordered in _in_each_order(problem, Cache.of(task.runtime)):
+        schedule = "blocked" if order == "our default" else "interleaved"
+        on_one = 0.0
         for threads in range(1, cores + 1):
-            times = iteration_times(
-                ordered, Workspace(threads, schedule), 3 * repeats, momentum=False
-            )
-            seconds = min(sum(times[run : run + 3]) for run in range(0, len(times), 3))
-            one = one or seconds
-            graph = f"{name} ({edges.n_rows:,} nodes)"
+            workspace = Workspace(threads, schedule)
+            times = iteration_times(ordered, workspace, 3 * repeats, momentum=False)
+            seconds = float(np.reshape(times, (repeats, 3)).sum(axis=1).min())
+            on_one = on_one or seconds
             yield {
-                "graph": graph,
-                "order": variant,
+                "graph": f"{dataset.title} ({len(classes):,} nodes)",
+                "order": order,
                 "threads": threads,
                 "seconds": seconds,
-                "speed_up": one / seconds,
+                "speed_up": on_one / seconds,
                 "charged": seconds + ordering,
             }
 
 
+def _curves(row: Record) -> list[tuple[str, float, int]]:
+    names = ("speed_up", "seconds", "charged")
+    return [(f"{name}.{row['order']}", row[name], row["threads"]) for name in names]
+
+
 def run(lab: Lab) -> Iterator[Record]:
-    task = lab.task("dataset=timit", "graph.ordering=none")
+    task = lab.task(*by_speaker(lab), *PAPER_GRAPH, "graph.ordering=none")
     cores = min(lab.n_threads, joblib.cpu_count(only_physical_cores=True))
-
-    def curves(row: Record) -> list[tuple[str, float, int]]:
-        return [
-            (f"{name}.{row['order']}", row[name], row["threads"])
-            for name in ("speed_up", "seconds", "charged")
-        ]
-
-    for generated in (0, 50_000 if lab.quick else 1_400_000) if task.dataset.caveat else (0,):
-        if generated:
-            lab.uses("Generated 10-NN graph of uniform points in six dimensions")
-        yield from lab.measure(
-            speed_ups, generated, cores, 2 if lab.quick else 10, on=task, curves=curves
-        )
+    yield from lab.measure(speed_ups, cores, 2 if lab.quick else 10, on=task, curves=_curves)
 
 
 def findings(frame: pd.DataFrame) -> Findings:
-    figure, axes = panels(2, 3.6, rows=frame.graph.nunique())
-    for row, (graph, runs) in enumerate(frame.groupby("graph", sort=False)):
-        left, right = axes[2 * row : 2 * row + 2]
-        counts = sorted(set(runs.threads))
-        left.plot(counts, counts, "k:", label="ideal")
-        for number, (order, curve) in enumerate(runs.groupby("order", sort=False)):
-            left.plot(curve.threads, curve.speed_up, f"C{number}o-", label=order)
-            right.semilogy(curve.threads, curve.seconds, f"C{number}o-")
-            right.semilogy(curve.threads, curve.charged, f"C{number}x--")
-        left.set(title=graph, xlabel="threads", ylabel="speed-up", xticks=counts)
-        right.set(
-            title="dashed: with the ordering charged",
-            xlabel="threads",
-            ylabel="seconds",
-            xticks=counts,
-        )
-    axes[0].legend()
-    most = frame[
-        (frame.graph == frame.graph.iloc[-1]) & (frame.threads == frame.threads.max())
-    ].set_index("order")
-    ordered, plain = most.loc["Algorithm 1"], most.loc["unordered"]
-    where = f"{plain.threads} thread(s), {plain.graph}"
+    runs, theirs = frame[frame.graph == frame.graph.iloc[-1]], published("threads")
+    figure, (times, gains, printed) = panels(3, height=2.2)
+    counts = sorted(set(runs.threads))
+    draw_curves(times, runs, "threads", "order", "seconds")
+    draw_curves(gains, runs, "threads", "order", "speed_up")
+    gains.plot(counts, counts, color="0.85", linewidth=3, zorder=0)
+    times.set(title="Ours", ylabel="seconds for three iterations", ylim=0)
+    gains.set(title="Ours; the ideal is the grey band", ylabel="speed-up")
+    for axes in times, gains:
+        axes.set(xlabel="threads", xscale="linear", xticks=counts[:: len(counts) // 8 + 1])
+    legend_above(figure)
+    printed.bar_label(printed.bar(theirs.order, theirs.speed_up, color="0.7"))
+    printed.set(title="Published, on TIMIT", ylabel="speed-up on 16 threads", ylim=(0, 16))
+
+    most = runs[runs.threads == counts[-1]].set_index("order")
+    ordered, plain = most.loc["Algorithm 1"], most.iloc[-3]
+    where = f"in {plain.name}, on {plain.threads} thread(s)"
+    is_near_linear = ordered.speed_up > max(0.85 * plain.threads, plain.speed_up)
     verdicts = [
         Verdict(
             "Algorithm 1 makes iterations faster",
             ordered.seconds < plain.seconds,
-            f"{ordered.seconds:.3g} s against {plain.seconds:.3g} s; {where}",
+            f"{ordered.seconds:.3g} s against {plain.seconds:.3g} s {where}",
         ),
         Verdict(
             "It pays for itself within three iterations",
             ordered.charged < plain.seconds,
-            f"{ordered.charged:.3g} s against {plain.seconds:.3g} s; {where}",
+            f"{ordered.charged:.3g} s against {plain.seconds:.3g} s {where}",
+            "539 s against 565 s on one thread",
         ),
         Verdict(
             "It keeps the speed-up near linear up to 16 threads",
-            ordered.speed_up > max(0.85 * plain.threads, plain.speed_up)
-            if plain.threads >= 16
-            else None,
-            f"{ordered.speed_up:.2f} against {plain.speed_up:.2f} unordered; {where}",
+            is_near_linear if plain.threads >= 16 else None,
+            f"{ordered.speed_up:.2f} against {plain.speed_up:.2f} {where}",
+            f"{theirs.speed_up[0]} against {theirs.speed_up[1]} on 16",
         ),
     ]
-    tables = {
-        "Measured": frame,
-        "Published, on 16 cores and the full TIMIT graph": published("threads"),
-    }
-    return Findings(
-        {"threads": (figure, "Three iterations against threads", frame)}, tables, verdicts
-    )
+    figures = {"threads": (figure, "Three iterations against threads", frame)}
+    return Findings(figures, {"Ours": frame}, verdicts)

@@ -1,108 +1,76 @@
 """Accuracy against unlabelled speech added (2009, Figure 2b).
 
-PLP features; ten 70/10/20 splits of the labelled utterances, all in the graph. Each method's
-grid is searched on the first split's dev set, without unlabelled speech. On Switchboard the
-shares are the paper's; a smaller tree gets three.
+The paper's protocol: PLP features, on the same kind of graph as above. The labelled utterances are
+split 70/10/20 anew for each draw, and all are in the graph, to which nested shares of the other
+speech are added. Settings are searched on the first split's dev part, afresh for each share.
+Switchboard has 75 labelled minutes, and 256 times as much to add; Mini LibriSpeech adds 3 times as
+much to 75 minutes, or 31 times to 10. Self-training runs at the two ends, untuned.
 """
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 
 import pandas as pd
 
-from experiments.findings import (
-    Findings,
-    draw_curves,
-    mean_and_deviation,
-    paired,
-    panels,
-    published,
-)
-from experiments.lab import Lab, Record, chosen_overrides
+from experiments.corpora import PAPER_GRAPH, with_unlabelled_speech
+from experiments.findings import Findings, draw_accuracy, mean_table, paired, published
+from experiments.lab import Lab, Record
+from experiments.search import Tuner, chosen_settings
+from measureprop.app.paper_style import legend_above, panels
 
-CAVEAT = (
-    "Not Switchboard, and scored against its own alignments (forced ones for librispeech-mini): "
-    "not comparable with published figures."
-)
-OPTIONAL = {"stp_root": "STP_ROOT", "segments": "STP_SEGMENTS"}
+SHARES = (0, 0.1, 0.4, 1)
+ON_SWITCHBOARD = (0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1)
+
+
+def _rows(lab: Lab, data: list[str]) -> Iterator[Record]:
+    shares, n_seeds = (ON_SWITCHBOARD, 10) if "dataset=switchboard" in data else (SHARES, 3)
+    plan = {"mp": shares, "sq_loss": shares, "self_trained": (0, 1)}
+    if lab.quick:
+        plan, n_seeds = {"mp": shares[:2], "sq_loss": shares[:2]}, 2
+    tuner = Tuner(lab, n_seeds)
+    for method, own_shares in plan.items():
+        for share in own_shares:
+            overrides = [*data, *PAPER_GRAPH, f"dataset.unlabeled_fraction={share}"]
+            yield from ({"share": float(share), **row} for row in tuner.rows(method, overrides))
 
 
 def run(lab: Lab) -> Iterator[Record]:
-    if root := os.environ.get("SWITCHBOARD_ROOT"):
-        data = ["dataset=switchboard", f"dataset.root='{root}'"]
-        data += [
-            f"dataset.{key}='{os.environ[name]}'"
-            for key, name in OPTIONAL.items()
-            if name in os.environ
-        ]
-        shares = [0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1]
-    else:
-        lab.skip(
-            "Switchboard (LDC97S62, with STP labels). Set SWITCHBOARD_ROOT, "
-            "and STP_ROOT if the labels lie elsewhere."
-        )
-        if not lab.speech_root:
-            lab.skip(
-                "its stand-in. Set speech_root= or SPEECH_ROOT to a tree for dataset=speech with "
-                "some unlabelled files."
-            )
-            return
-        data = [
-            "dataset=speech",
-            f"dataset.root='{lab.speech_root}'",
-            "features=plp",
-            f"dataset.caveat='{CAVEAT}'",
-            "~tuned",
-        ]
-        data, shares = [*data, "paper_grid.nu=[0.1,0.01,1e-4,1e-8]"], [0, 0.4, 1]
-    for method in ("mp", "sq_loss"):
-        ((_, tuned),) = lab.tuned_once(
-            [*data, f"method={method}", "dataset.unlabeled_fraction=0"], [0]
-        )
-        for share in (0, 0.1) if lab.quick else shares:
-            for seed in range(2 if lab.quick else 10):
-                result = lab.job(
-                    *data,
-                    f"method={method}",
-                    *chosen_overrides(tuned),
-                    f"dataset.unlabeled_fraction={share}",
-                    f"seed={seed}",
-                )
-                accuracy, nodes = (
-                    100 * result["metrics"]["test_accuracy"],
-                    result["data"]["graph_rows"],
-                )
-                yield {
-                    "method": method,
-                    "share": float(share),
-                    "nodes": nodes,
-                    "seed": seed,
-                    "accuracy": accuracy,
-                }
+    for labelled, data in with_unlabelled_speech(lab).items():
+        with lab.if_available(labelled):
+            yield from ({"labelled": labelled, **row} for row in _rows(lab, data))
 
 
 def findings(frame: pd.DataFrame) -> Findings:
-    figure, (axes,) = panels(1, 4.8)
-    draw_curves(axes, frame, "share")
-    axes.set_xlabel(
-        f"share of the unlabelled speech ({frame.nodes.min():,} to {frame.nodes.max():,} nodes)"
+    if "labelled" not in frame:  # as the first release stored it
+        frame = frame.assign(labelled="all labels")
+    tested, theirs = frame.dropna(subset="accuracy"), published("switchboard")
+    printed = theirs.pivot_table("accuracy", "share", "method")
+    figure, axes = panels(tested.labelled.nunique() + 1)
+    found = Findings(
+        {"unlabelled_speech": (figure, "Phone accuracy on held-out utterances", tested)}
     )
-    axes.legend()
-    by = frame.pivot_table("accuracy", ["share", "seed"], "method")
-    verdicts = [
-        paired("Unlabelled speech improves MP", by.mp.loc[frame.share.max()], by.mp.loc[0]),
-        paired("MP beats SQ-Loss, over all shares", by.mp, by.sq_loss),
-    ]
-    tables = {
-        "Measured": mean_and_deviation(frame, "method", "share"),
-        "Published, on Switchboard (120 million nodes at share 1)": mean_and_deviation(
-            published("switchboard"), "method", "share"
-        ),
-    }
-    return Findings(
-        {"unlabelled_speech": (figure, "Phone accuracy on held-out utterances", frame)},
-        tables,
-        verdicts,
-    )
+    for panel, (labelled, rows) in zip(axes, tested.groupby("labelled", sort=False), strict=False):
+        draw_accuracy(panel, rows, "share")
+        panel.set_title(f"Ours, {labelled}\n{rows.nodes.min():,} to {rows.nodes.max():,} nodes")
+        found.tables[f"Ours, {labelled}"] = mean_table(rows, "method", "share")
+        by, most = rows.pivot_table("accuracy", ["share", "seed"], "method"), rows.share.max()
+        gain, lead = printed.mp[1] - printed.mp[0], printed.mp[1] - printed.sq_loss[1]
+        found.verdicts += [
+            paired(f"Unlabelled speech improves MP, {labelled}", by.mp[most], by.mp[0], gain),
+            paired(
+                f"MP beats SQ-Loss with all of it, {labelled}", by.mp[most], by.sq_loss[most], lead
+            ),
+        ]
+        if "self_trained" in by:
+            ours = by.self_trained
+            claim = f"Unlabelled speech improves self-training, {labelled}"
+            found.verdicts.append(paired(claim, ours[most], ours[0]))
+    draw_accuracy(axes[-1], theirs, "share")
+    axes[-1].set_title("Published, on Switchboard\nup to 120 million nodes")
+    for panel in axes:
+        panel.set_xlabel("share of the unlabelled speech")
+    legend_above(figure)
+    found.tables["Published, on Switchboard"] = mean_table(theirs, "method", "share")
+    found.tables["Chosen on dev"] = chosen_settings(frame, ["labelled", "share"])
+    return found

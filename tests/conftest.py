@@ -9,7 +9,14 @@ import pytest
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 # Idle threads that spin would take the cores from the other test process.
 os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
-for name in ("MLFLOW_TRACKING_URI", "TIMIT_ROOT", "MNIST_ROOT"):
+for name in (
+    "MLFLOW_TRACKING_URI",
+    "TIMIT_ROOT",
+    "MNIST_ROOT",
+    "LIBRISPEECH_ROOT",
+    "SWITCHBOARD_ROOT",
+    "SPEECH_ROOT",
+):
     os.environ.pop(name, None)
 
 

@@ -1,6 +1,8 @@
 import json
+import shutil
 from html import escape
 from importlib.util import find_spec
+from itertools import product
 
 import pandas as pd
 import pytest
@@ -11,11 +13,13 @@ from experiments import report
 from experiments.__main__ import main as experiments
 from experiments.benchmark_sets import label_splits
 from experiments.findings import paired
+from experiments.search import climb
 from measureprop import InputError
+from measureprop.app.record import recording
 from measureprop.app.schema import compose_settings
 from measureprop.app.task import Task
 from measureprop.app.tracking import Store
-from tests.helpers import speech_tree
+from tests.helpers import ROOT, speech_tree
 
 
 def test_a_small_form_runs_once_and_draws_from_the_store(tmp_path, capsys):
@@ -45,9 +49,48 @@ def test_a_small_form_runs_once_and_draws_from_the_store(tmp_path, capsys):
     experiments(arguments)
     # The two tables, and no job.
     assert len(store.client.search_runs([store.experiment])) == before + 2
-    (folder / "report.md").unlink()
-    experiments([f"results_dir={folder}", "draw_only=true"])
-    assert (folder / "report.md").read_text("utf-8") == report
+    report = (folder / "report.md").read_text("utf-8")
+    clone = shutil.copytree(folder / "trials", tmp_path / "clone" / "trials").parent
+    experiments([f"results_dir={clone}", "draw_only=true"])
+    assert (clone / "report.md").read_text("utf-8") == report
+    assert not (clone / "mlflow.db").exists()
+
+
+def test_the_committed_report_is_that_of_the_committed_trials(tmp_path):
+    shutil.copytree(ROOT / "results" / "trials", tmp_path / "trials")
+    experiments([f"results_dir={tmp_path}", "draw_only=true"])
+    ours, committed = (folder / "report.md" for folder in (tmp_path, ROOT / "results"))
+    assert ours.read_text("utf-8").split() == committed.read_text("utf-8").split()
+
+
+def test_tables_that_the_first_release_stored_are_still_drawn(tmp_path):
+    """It had no trials folder, and another name for one experiment."""
+    store = Store(tmp_path)
+    for name, (x, values, methods) in {
+        "timit_fractions": ("fraction", [0.005, 0.05], ["mp", "mp_no_entropy", "sq_loss", "mlp"]),
+        "unlabelled_speech": ("share", [0.0, 1.0], ["mp", "sq_loss"]),
+    }.items():
+        rows = [
+            {"method": method, x: value, "nodes": 9, "seed": seed, "accuracy": 41.0 + seed}
+            for method, value, seed in product(methods, values, range(2))
+        ]
+        about = {"command": "c", "hardware": "h", "data": ["d"], "skipped": []}
+        with recording(store, f"experiment {name}", experiment=name) as run_id:
+            store.log_json(run_id, "table.json", {"format_version": 1, "rows": rows, **about})
+    experiments(["timit_fractions", f"results_dir={tmp_path}", "draw_only=true"])
+    assert (tmp_path / "report.md").read_text("utf-8").count("41.5 ± 0.7") == 12
+
+
+def test_the_search_leaves_its_start_and_stops_past_the_peak():
+    tried = []
+
+    def score(cell):
+        tried.append(tuple(cell.values()))
+        return -abs(cell["a"] - 5) - abs(cell["b"] - 1)
+
+    ladders = {"a": list(range(9)), "b": list(range(4))}
+    assert climb(score, ladders, {"a": 1, "b": 3}) == {"a": 5, "b": 1}
+    assert {(4, 1), (6, 1), (5, 0), (5, 2)} <= set(tried) and len(set(tried)) == len(tried)
 
 
 @pytest.mark.parametrize("data", [["dataset=digits"], ["dataset=chapelle", "dataset.subset=bci"]])

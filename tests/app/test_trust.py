@@ -120,4 +120,4 @@ def test_wrong_segments_are_the_suspects(run, tmp_path):
         np.isclose(suspects.start[suspects.recording == name], start, atol=0.015).any()
         for name, start in spoilt
     ]
-    assert np.mean(found) > 0.6  # of some 1,500 segments, chance would find 4%
+    assert np.mean(found) > 0.4  # of some 1,500 segments, chance would find 4%

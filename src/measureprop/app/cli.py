@@ -124,8 +124,20 @@ def _primary_config() -> str:
     return "repeat"
 
 
+def _draw_figure(arguments: list[str]) -> None:
+    with importing():
+        from measureprop.app import figure
+
+    console.set_up_logging()
+    with console.ending_on_mistakes():
+        figure.main(arguments)
+
+
 def main() -> None:
     """Run the command line."""
+    if sys.argv[1:2] == ["figure"]:
+        _draw_figure(sys.argv[2:])
+        return
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's kill is recorded too
     with console.ending_on_mistakes():
         cluster = Cluster.join()

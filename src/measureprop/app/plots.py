@@ -22,16 +22,16 @@ N_COLOURS = 10
 CLASS_COLOURS = {"cmap": "tab10", "vmin": -0.5, "vmax": N_COLOURS - 0.5}
 
 
-def _literal(text: object) -> str:
+def literal(text: object) -> str:
     """Matplotlib would read text between dollar signs as mathematics."""
     return str(text).replace("$", r"\$")
 
 
 def save(figure: Figure, path: Path, title: str, caveat: str = "") -> Path:
     """With the title above and the caveat below."""
-    figure.suptitle(_literal(title))
+    figure.suptitle(literal(title))
     if caveat:
-        figure.supxlabel(_literal(caveat), fontsize=8, style="italic", wrap=True)
+        figure.supxlabel(literal(caveat), fontsize=8, style="italic", wrap=True)
     metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
     figure.savefig(path, dpi=120, metadata=metadata)
     return path
@@ -44,7 +44,7 @@ def confusion_matrix(names: np.ndarray, counts: np.ndarray) -> Figure:
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     if len(names) <= MOST_NAMED_CLASSES:
         axes.tick_params(labelsize=7)
-        labels = [_literal(str(name)[:12]) for name in names]
+        labels = [literal(str(name)[:12]) for name in names]
         display = ConfusionMatrixDisplay(shares, display_labels=labels).plot(
             ax=axes, include_values=False, xticks_rotation=90, cmap="Blues", colorbar=False
         )
@@ -92,8 +92,8 @@ def grid_heat_map(cells: Sequence[dict[str, object]], accuracies: Sequence[float
         ", ".join(f"{name.partition('.')[2]}={cell[name]}" for name in others)
         for cell in cells[::n_columns]
     ]
-    axes.set_yticks(range(len(table)), map(_literal, row_names))
-    axes.set_xticks(range(n_columns), [_literal(cell[last]) for cell in cells[:n_columns]])
+    axes.set_yticks(range(len(table)), map(literal, row_names))
+    axes.set_xticks(range(n_columns), [literal(cell[last]) for cell in cells[:n_columns]])
     axes.set_xlabel(last)
     return figure
 
@@ -169,7 +169,7 @@ def _draw_tier(axes: Axes, segments: Sequence[ScoredSegment], start: float, end:
         if segment.start < end and segment.end > start:
             axes.axvline(segment.start - start, color="0.6", linewidth=0.6)
             centre = (max(segment.start, start) + min(segment.end, end)) / 2 - start
-            label = _literal(segment.label)
+            label = literal(segment.label)
             axes.text(centre, 0.5, label, ha="center", va="center", fontsize=8, rotation=90)
 
 

@@ -137,6 +137,21 @@ class Store:
         runs = self.client.search_runs([self.experiment], " and ".join(terms), max_results=1)
         return runs[0].info.run_id if runs else None
 
+    def finished_records(self) -> list[dict[str, Any]]:
+        """The params, metrics and tags of every finished run, the oldest first."""
+        records: list[dict[str, Any]] = []
+        token = None
+        while True:
+            page = self.client.search_runs(
+                [self.experiment],
+                "attributes.status = 'FINISHED'",
+                order_by=["attributes.start_time ASC"],
+                page_token=token,
+            )
+            records += [run.data.to_dictionary() for run in page]
+            if not (token := page.token):
+                return records
+
     def finished_json(self, name: str, tags: dict[str, str]) -> Any:
         """A file of the latest finished run with these tags; None if either is missing."""
         run_id = self.find(tags)

@@ -11,10 +11,9 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from measureprop._checks import InputError
-from measureprop._storage import digest
 from measureprop.datasets.dataset import Context, Dataset, existing_folder
-from measureprop.datasets.speech.frames import FrameStore, load_frames
-from measureprop.datasets.speech.output import SpeechOrigin
+from measureprop.datasets.speech.by_speaker import dataset_by_speaker, frames_by_role
+from measureprop.datasets.speech.frames import FrameStore
 from measureprop.datasets.speech.recordings import Recording, files_under
 from measureprop.datasets.splits import DEV, POOL, TEST
 from measureprop.speech.alignments import frame_labels, read_alignments
@@ -104,37 +103,20 @@ class Timit:
                 f"{root} has {counts[POOL]} training and {counts[TEST]} test speakers. "
                 f"Point to the folder that holds both TRAIN and TEST: {EXPECTED}."
             )
-        recordings = sorted(
-            (r for r in recordings if r.speaker in roles), key=lambda r: roles[r.speaker]
-        )
-        n_fitted = sum(roles[r.speaker] != TEST for r in recordings)
-        store = load_frames(recordings, context, n_classes=len(PHONES_48), n_fitted=n_fitted)
+
+        def role_of(recording: Recording) -> int:
+            return roles[recording.speaker]
+
+        used = [recording for recording in recordings if recording.speaker in roles]
+        store = frames_by_role(used, role_of, context, len(PHONES_48))
         labels = _labels(store, self.label_rate)
-        split = store.per_frame(np.array([roles[r.speaker] for r in recordings], np.int8))
-        inside = np.flatnonzero((labels >= 0) & (split != TEST))
-        outside = np.flatnonzero((labels >= 0) & (split == TEST))
-        title, caveat = _title_and_caveat(is_sample, counts)
-        return Dataset(
-            rows=store.rows(inside),
-            labels=labels[inside],
-            classes=np.array(PHONES_48),
-            split=split[inside],
-            fingerprint=digest(store.key, inside, outside),
-            title=title,
-            caveat=caveat,
-            details={
-                "is_sample": is_sample,
-                "speakers": dict(zip(("train", "dev", "test"), counts, strict=True)),
-            },
-            outside_rows=store.rows(outside),
-            outside_labels=labels[outside],
-            outside_follows=store.follows(outside),
-            scored_as=np.array([FOLD_48_TO_39.get(phone, phone) for phone in PHONES_48]),
-            groups=store.recording_of(inside),
-            follows=store.follows(inside),
-            origin=SpeechOrigin(store, inside, []),
-            preprocessing={"projection": store.projection},
+        dataset = dataset_by_speaker(store, labels, PHONES_48, role_of, keeps_unlabelled=False)
+        dataset.title, dataset.caveat = _title_and_caveat(is_sample, counts)
+        dataset.scored_as = np.array([FOLD_48_TO_39.get(phone, phone) for phone in PHONES_48])
+        dataset.details.update(
+            is_sample=is_sample, speakers=dict(zip(("train", "dev", "test"), counts, strict=True))
         )
+        return dataset
 
 
 def _title_and_caveat(is_sample: bool, counts: list[int]) -> tuple[str, str]:

@@ -23,6 +23,7 @@ POINTS_PER_CENTRE = 40  # that k-means sees
 LLOYD_STEPS = 6
 N_NEAREST = 16  # centres that a point belongs to
 WIDTH_RANK = 3  # a point's bump falls to e^-2 between its nearest centre and this many further
+BLOCK_POINTS = 8192
 SMOOTHNESS = 4  # the power of the penalty
 
 
@@ -66,12 +67,21 @@ def memberships(points: Matrix, centres: np.ndarray) -> sp.csr_array:
     return sp.csr_array(parts, (n_points, n_centres))
 
 
-def smooth_features(bumps: sp.csr_array, penalty: sp.csr_array, deformation: float) -> np.ndarray:
-    """F such that the columns of `bumps @ F` are the graph's modes, the rough ones shrunk."""
-    masses, axes = np.linalg.eigh((bumps.T @ bumps).toarray())
+def smooth_features(
+    bumps: sp.csr_array, penalty: sp.csr_array, deformation: float, blocks: list[np.ndarray]
+) -> np.ndarray:
+    """F such that the columns of `bumps @ F` are the graph's modes, the rough ones shrunk.
+
+    The sums go by `blocks` of points, which stay in the processor's cache if they are compact.
+    """
+    gram, riemann = np.zeros((2, bumps.shape[1], bumps.shape[1]))
+    for block in blocks:
+        by_centre = bumps[block].T.tocsr()
+        gram += (by_centre @ bumps[block]).toarray()
+        riemann += (by_centre @ (penalty[block] @ bumps)).toarray()
+    masses, axes = np.linalg.eigh(gram)
     kept = masses > EIGENVALUE_CUTOFF * masses.max()
     orthonormal = axes[:, kept] / np.sqrt(masses[kept])
-    riemann = (bumps.T @ (penalty @ bumps)).toarray()
     roughness, modes = np.linalg.eigh(orthonormal.T @ riemann @ orthonormal)
     roughness = np.maximum(roughness, 0)
     roughness /= roughness.mean() or 1.0

@@ -16,7 +16,7 @@ from measureprop._rows import Matrix, MatrixLike, Rows
 from measureprop._threads import limit_threads
 from measureprop.deformed.basis import control_points, feature_map, galerkin_matrix, spectral_basis
 from measureprop.deformed.kernel import DeformedKernel
-from measureprop.deformed.local import cluster_centres, memberships, smooth_features
+from measureprop.deformed.local import BLOCK_POINTS, cluster_centres, memberships, smooth_features
 from measureprop.deformed.machine import fit_features, fit_gram
 from measureprop.estimators.kernel_base import TWO_FLOATS, KernelMachine, PointLabels
 from measureprop.estimators.predictors import Expansion, KernelExpansion, LocalExpansion
@@ -237,7 +237,8 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         centres = cluster_centres(points, self._n_controls_for(points.shape[0], self.basis_))
         self._bumps = memberships(points, centres)
         self.control_indices_ = self._copies.first[self._bumps.argmax(axis=0)]
-        mapping = smooth_features(self._bumps, penalty, self.deformation)
+        blocks = self._distinct_graph.compact_blocks(BLOCK_POINTS)
+        mapping = smooth_features(self._bumps, penalty, self.deformation, blocks)
         return LocalExpansion(
             space=space, centres=centres, weights=mapping, intercepts=np.zeros(mapping.shape[1])
         )

@@ -1,0 +1,69 @@
+"""Accuracy against the labelled fraction (2009, Figure 2a).
+
+The paper's protocol: MFCCs without speaker normalisation, a Euclidean 10-NN graph of the training
+and dev speakers, labelled frames drawn at random, and test speakers labelled by their 50 nearest
+nodes. Columns are standardised, with one bandwidth from the data. Each method's settings are
+searched on the dev speakers at the first draw. Self-training, our best method, is not tuned here
+and keeps our own speech defaults. Those were chosen on a few utterances of Mini LibriSpeech,
+without regard to this split of the speakers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from experiments.corpora import PAPER_GRAPH, by_speaker
+from experiments.findings import LABELS, Findings, draw_accuracy, mean_table, paired, published
+from experiments.lab import Lab, Record
+from experiments.search import Tuner, chosen_settings
+from measureprop.app.paper_style import legend_above, panels
+
+FRACTIONS = (0.005, 0.05, 0.1, 0.3)  # those in both the paper and the article
+ON_TIMIT = (0.005, 0.01, 0.05, 0.1, 0.25, 0.3)
+
+
+def run(lab: Lab) -> Iterator[Record]:
+    data = by_speaker(lab)
+    fractions = ON_TIMIT if "dataset=timit" in data else FRACTIONS
+    tuner = Tuner(lab, 2 if lab.quick else 3)
+    methods = ["mp", "mp_no_entropy", "sq_loss", "mlp"]
+    for method in methods if lab.quick else [*methods, "self_trained"]:
+        graph = [] if method == "self_trained" else PAPER_GRAPH
+        for fraction in FRACTIONS[:2] if lab.quick else fractions:
+            for row in tuner.rows(method, [*data, *graph, f"fraction={fraction}"]):
+                yield {"fraction": fraction, **row}
+
+
+def findings(frame: pd.DataFrame) -> Findings:
+    tested, theirs = frame.dropna(subset="accuracy"), published("timit")
+    figure, (left, right) = panels(2, sharey=True)
+    shown = theirs[theirs.accuracy > tested.accuracy.min() - 15]
+    for axes, rows, title in (left, tested, "Ours"), (right, shown, "Published, on TIMIT"):
+        draw_accuracy(axes, rows, "fraction")
+        axes.set(title=title, xlabel="labelled fraction of the training frames")
+        axes.label_outer()
+    for off in theirs.drop(shown.index).itertuples():
+        text = f"{LABELS[off.method]} at {off.fraction}: {off.accuracy}"
+        right.text(0.98, 0.03, text, transform=right.transAxes, ha="right", fontsize=7)
+    legend_above(figure)
+
+    by = tested.pivot_table("accuracy", ["fraction", "seed"], "method")
+    printed = theirs.pivot_table("accuracy", "fraction", "method")
+    verdicts = []
+    for other in ("mp_no_entropy", "sq_loss", "mlp"):
+        leads = printed.mp - printed[other]
+        for fraction in (0.005, by.index[-1][0]):
+            claim = f"MP beats {LABELS[other]} with {100 * fraction:g}% labelled"
+            verdicts.append(
+                paired(claim, by.mp[fraction], by[other][fraction], published=leads.get(fraction))
+            )
+    tables = {
+        "Ours": mean_table(tested, "method", "fraction"),
+        "Published, on TIMIT": mean_table(theirs, "method", "fraction"),
+        "Chosen on dev": chosen_settings(frame, "fraction"),
+    }
+    return Findings(
+        {"fractions": (figure, "Phone accuracy on the test speakers", tested)}, tables, verdicts
+    )

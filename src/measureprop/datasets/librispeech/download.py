@@ -1,0 +1,75 @@
+"""Fetching the audio from its publisher, once."""
+
+from __future__ import annotations
+
+import logging
+import tarfile
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pooch
+import requests
+from filelock import FileLock
+
+from measureprop._checks import InputError
+from measureprop._progress import report_progress
+
+URL = "https://www.openslr.org/resources/31/train-clean-5.tar.gz"
+# As PaddleSpeech's recipe cites it, in dataset/mini_librispeech/mini_librispeech.py.
+CHECKSUM = "md5:5df7d4e78065366204ca6845bb08f490"
+BY_HAND = (
+    "Fetch train-clean-5.tar.gz from openslr.org/31, unpack it, and set dataset.root or "
+    "LIBRISPEECH_ROOT to that folder; or name a mirror with dataset.url."
+)
+MEGABYTE = 1_000_000
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _Bar:
+    """What pooch expects of a progress bar."""
+
+    total: int = 0
+    done: int = 0
+
+    def update(self, n_bytes: int) -> None:
+        self.done += n_bytes
+        report_progress("download, MB", self.done // MEGABYTE, self.total // MEGABYTE)
+
+    def reset(self) -> None:
+        self.done = 0
+
+    def close(self) -> None:
+        pass
+
+
+def _archive(url: str, folder: str) -> str:
+    pooch.get_logger().setLevel(logging.WARNING)
+    downloader = pooch.HTTPDownloader(progressbar=_Bar(), chunk_size=MEGABYTE)
+    try:
+        return pooch.retrieve(url, CHECKSUM, path=folder, downloader=downloader)
+    except requests.RequestException as error:
+        cause = "there is no connection"
+        if not isinstance(error, requests.ConnectionError | requests.Timeout):
+            cause = str(error)
+        raise InputError(f"Can't download Mini LibriSpeech: {cause}. {BY_HAND}") from error
+    except ValueError as error:
+        raise InputError(
+            f"The download is not Mini LibriSpeech, as its checksum differs. {BY_HAND}"
+        ) from error
+
+
+def downloaded(url: str) -> Path:
+    """The corpus in the user's cache, which all results folders share. It appears whole."""
+    cache = Path(pooch.os_cache("measureprop"))
+    folder = cache / "mini-librispeech"
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(cache / "mini-librispeech.lock"):
+        if not folder.exists():
+            logger.info("Downloading Mini LibriSpeech (333 MB, CC BY 4.0) to %s.", folder)
+            with tempfile.TemporaryDirectory(dir=cache) as draft:
+                with tarfile.open(_archive(url, draft)) as archive:
+                    archive.extractall(draft, filter="data")
+                Path(draft, "LibriSpeech").rename(folder)
+    return folder

@@ -1,0 +1,122 @@
+"""On noise that has the names and lengths of the corpus's files."""
+
+import hashlib
+import shutil
+import socket
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+
+from measureprop import InputError
+from measureprop._progress import listener
+from measureprop.datasets.librispeech import LibriSpeech, LibriSpeechUtterances, download, source
+from measureprop.datasets.splits import DEV, POOL, UNLABELED
+
+TABLE = pd.read_csv(source.ALIGNMENTS, sep="\t")
+LENGTHS = TABLE.groupby("utterance").end_sample.max().sort_values()
+
+
+def shortest(speaker, count=1):
+    return LENGTHS[LENGTHS.index.str.startswith(f"{speaker}-")][:count].to_dict()
+
+
+def n_frames(lengths):
+    return sum((length - 400) // 160 + 1 for length in lengths.values())
+
+
+TRAIN, TUNE, TRY = shortest(1088, 4), shortest(32), shortest(19)
+UNALIGNED = {"1088-1-0000": 16_000}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root, rng = tmp_path_factory.mktemp("corpus") / "LibriSpeech", np.random.default_rng(0)
+    others = {"19-1-0000": 16_000, "9999-1-0000": 16_000}  # of a test speaker, and of a stranger
+    for name, length in (TRAIN | TUNE | TRY | UNALIGNED | others).items():
+        folder = root.joinpath("train-clean-5", *name.split("-")[:2])
+        folder.mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / f"{name}.flac", rng.uniform(-0.1, 0.1, length), 16_000)
+    return root
+
+
+def test_the_shipped_alignments():
+    assert (len(LENGTHS), len(TABLE)) == (925, 114_047)
+    assert sorted(set(TABLE.phone)) == source.PHONES
+
+
+def test_speakers_have_their_roles(root, context):
+    dataset = LibriSpeech(root=str(root)).load(context)
+    counts = np.bincount(dataset.split)[[POOL, DEV, UNLABELED]]
+    assert counts.tolist() == [n_frames(TRAIN), n_frames(TUNE), n_frames(UNALIGNED)]
+    (name,) = TRY
+    phones = TABLE[TABLE.utterance == name]
+    centres = 200 + 160 * np.arange(n_frames(TRY))
+    expected = phones.phone.to_numpy()[phones.end_sample.searchsorted(centres)]
+    assert dataset.classes[dataset.outside_labels].tolist() == expected.tolist()
+    assert "forced alignments" in dataset.caveat and "8 utterances in place" in dataset.caveat
+
+
+def test_labelled_minutes_and_shares_of_the_rest(root, context):
+    def load(**settings):
+        return LibriSpeechUtterances(root=str(root), holdout=0, **settings).load(context).details
+
+    assert (load()["labelled_recordings"], load()["unlabelled_recordings"]) == (6, 2)
+    few = load(labelled_minutes=0.01, unlabeled_fraction=0.5)
+    assert (few["labelled_recordings"], few["unlabelled_recordings"]) == (1, 4)
+
+
+def test_a_wrong_root_is_named(root, context, tmp_path, monkeypatch):
+    monkeypatch.setenv("LIBRISPEECH_ROOT", str(tmp_path))
+    with pytest.raises(InputError, match="none of the aligned"):
+        LibriSpeech().load(context)
+    with pytest.raises(InputError, match="test speakers are missing"):
+        LibriSpeech(root=str(root / "train-clean-5" / "1088")).load(context)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(download.pooch, "os_cache", lambda name: tmp_path / name)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    return tmp_path / "measureprop"
+
+
+@pytest.fixture
+def server(root, tmp_path):
+    """The address of the archive on a server of our own, and its file."""
+    archive = shutil.make_archive(tmp_path / "site" / "a", "gztar", root.parent, root.name)
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with HTTPServer(("127.0.0.1", 0), handler) as httpd:
+        Thread(target=httpd.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{httpd.server_port}/a.tar.gz", tmp_path / archive
+        httpd.shutdown()
+
+
+def test_it_is_downloaded_once(server, cache, context, root, monkeypatch):
+    url, archive = server
+    monkeypatch.setattr(
+        download, "CHECKSUM", f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}"
+    )
+    reports = []
+    token = listener.set(lambda what, *_: reports.append(what))
+    fetched = LibriSpeech(url=url).load(context)
+    listener.reset(token)
+    assert "download, MB" in reports
+    archive.unlink()
+    again, local = LibriSpeech(url=url).load(context), LibriSpeech(root=str(root)).load(context)
+    assert fetched.fingerprint == again.fingerprint == local.fingerprint
+
+
+def test_a_failed_download_names_its_cause_and_leaves_nothing(server, cache):
+    url, _ = server
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        offline = f"http://127.0.0.1:{unheard.getsockname()[1]}/a.tar.gz"
+        for address, cause in (url, "checksum"), (f"{url}x", "404"), (offline, "no connection"):
+            with pytest.raises(InputError, match=f"{cause}.*LIBRISPEECH_ROOT"):
+                download.downloaded(address)
+    assert not [path for path in cache.iterdir() if path.suffix != ".lock"]
