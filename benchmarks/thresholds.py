@@ -1,6 +1,7 @@
 """One label a class, ten draws, on one cosine graph of 10 neighbours for each data set. Accuracy
-is in percent, over the other rows. Class sizes are equal, as the labels suggest, for both
-implementations, unless the row says otherwise. GraphLearning's PoissonMBO has its defaults."""
+is in percent, over the other rows. Unless a row says otherwise, both implementations
+have their defaults, and start from equal class sizes, as the labels suggest. Our settings were
+chosen on other draws of MNIST."""
 
 from __future__ import annotations
 

@@ -66,7 +66,8 @@ def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
     data += [*PAPER_GRAPH, "fraction=0.01"]
     graph = lab.task(*data).graph()
     assert graph is not None and graph.geometry is not None
-    bandwidth = float(graph.geometry.similarity.bandwidth)
+    bandwidth = graph.geometry.similarity.bandwidth
+    assert bandwidth is not None
     conditions = {
         "as in Figure 2a": [],
         "10 plain iterations": ["method.max_iter=10"],

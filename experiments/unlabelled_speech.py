@@ -19,13 +19,13 @@ from experiments.lab import Lab, Record
 from experiments.search import Tuner, chosen_settings
 from measureprop.app.paper_style import legend_above, panels
 
-SHARES = (0, 0.1, 0.4, 1)
-ON_SWITCHBOARD = (0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1)
+SHARES = [0, 0.1, 0.4, 1]
+ON_SWITCHBOARD = [0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1]
 
 
 def _rows(lab: Lab, data: list[str]) -> Iterator[Record]:
     shares, n_seeds = (ON_SWITCHBOARD, 10) if "dataset=switchboard" in data else (SHARES, 3)
-    plan = {"mp": shares, "sq_loss": shares, "self_trained": (0, 1)}
+    plan = {"mp": shares, "sq_loss": shares, "self_trained": [0.0, 1.0]}
     if lab.quick:
         plan, n_seeds = {"mp": shares[:2], "sq_loss": shares[:2]}, 2
     tuner = Tuner(lab, n_seeds)

@@ -2,9 +2,9 @@
 method:
   name: mbo
   _target_: measureprop.PoissonMBO
-  class_proportions: null # each class's share of the rows, as in '{a:0.9,b:0.1}'; null: its share of the labels
-  n_starts: 4
-  n_rounds: 23
+  class_proportions: null # each class's share of the rows, as in '{a:0.9,b:0.1}'; null: about its share of the labels
+  n_starts: 8
+  n_rounds: 20
   n_steps: 8
   induction_neighbors: 50
   tol: 1e-5

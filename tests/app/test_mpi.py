@@ -59,7 +59,7 @@ for model in MeasurePropagation(), with_prior, SquaredLossPropagation(), jacobi,
     if comm.size > 1:
         assert workspaces[-1].n_held < 0.8 * len(X) and model.solution_.bytes_exchanged > 0
 
-model = PoissonMBO(n_starts=2, n_rounds=6, random_state=0)
+model = PoissonMBO(n_starts=3, n_rounds=6, random_state=0)
 alone, shared = (fit(model, where).argmax(axis=1) for where in (Runtime(threads=1), ranks))
 assert np.mean(alone == shared) > 0.99
 

@@ -33,7 +33,7 @@ ESTIMATORS = [
     MeasurePropagation(prior=LogisticRegression(), nu=0.1),
     SquaredLossPropagation(),
     PoissonLearning(),
-    PoissonMBO(n_starts=2, n_rounds=5, random_state=0),
+    PoissonMBO(n_starts=3, n_rounds=5, random_state=0),
     Calibrated(MeasurePropagation(), n_folds=2),
     BNSM(),
     S3PCM(),

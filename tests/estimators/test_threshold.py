@@ -29,7 +29,7 @@ def test_sizes_default_to_those_of_the_labels():
     y[[0, 1, 2, 99]] = 0, 0, 0, 1
     model = PoissonMBO(affinity="precomputed", random_state=0).fit(path_graph(100), y)
     assert_allclose(model.class_proportions_, [0.75, 0.25])
-    assert_allclose(model.transduction_.sum(), 25, atol=1)
+    assert_allclose(model.transduction_.sum(), 25, atol=2)
 
 
 def test_a_component_whose_labels_agree_keeps_their_class():
@@ -42,7 +42,7 @@ def test_a_component_whose_labels_agree_keeps_their_class():
 
 
 def test_threads_and_disk_change_no_label(tmp_path):
-    model, y = PoissonMBO(n_starts=2, n_rounds=6, random_state=0), few_labels(TRUTH, 1)
+    model, y = PoissonMBO(n_starts=3, n_rounds=6, random_state=0), few_labels(TRUTH, 1)
     graph = Graph.build(X)
     alone = model.fit(X, y, graph=graph, runtime=Runtime(threads=1)).transduction_
     for runtime in Runtime(threads=2), Runtime(memory_limit="400KB", scratch_dir=tmp_path):

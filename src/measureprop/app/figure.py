@@ -54,6 +54,7 @@ def latex_table(table: pd.DataFrame, corner: str, note: str) -> str:
         for mean, margin in zip(table["mean"], table.margin, strict=True)
     ]
     wide = table.assign(cell=cells).pivot_table("cell", "series", "x", aggfunc="first", sort=False)
+    wide = wide.sort_index(axis="columns")
     styles = paper_style.styles_of(wide.index)
     header = [_as_latex_text(name) for name in (corner, *wide.columns)]
     rows = [

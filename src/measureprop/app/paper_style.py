@@ -138,7 +138,7 @@ def draw_curves(axes: Axes, frame: pd.DataFrame, x: str, series: str, value: str
 
 def legend_above(figure: Figure) -> None:
     """One for all panels, where it hides no curve."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         entries |= {part.get_label(): part for part in axes.containers}
     n_columns = 2 if figure.get_figwidth() == COLUMN_INCHES else 5

@@ -22,6 +22,9 @@ from measureprop.propagation.settings import PoissonSettings, storage_name
 from measureprop.propagation.solution import Solution
 from measureprop.propagation.threshold import Schedule, solve_thresholds
 
+RELATIVE_SLACK = 0.15
+MOST_SLACK = 0.015
+
 
 class PoissonMBO(PropagationClassifier):
     """Threshold dynamics under class sizes, from Poisson learning (after Calder et al., 2020).
@@ -33,9 +36,11 @@ class PoissonMBO(PropagationClassifier):
     Parameters
     ----------
     class_proportions : mapping from class to share, or array of shape (n_classes,), optional
-        Each class's share of all rows, or its count. By default its share of the labels.
+        Each class's share of all rows, or its count. By default its share of the labels, which
+        is only an estimate, and so may be missed by 15% of itself, and at most 1.5% of the rows.
     n_starts : int
-        The first start is without noise. The one that ends in the least normalised cut is kept.
+        The first is without noise. Each further one shakes the best partition so far, and replaces
+        it if it ends in a lower normalised cut.
     n_rounds : int
         How often each start diffuses the classes and assigns them anew.
     n_steps : int
@@ -47,8 +52,8 @@ class PoissonMBO(PropagationClassifier):
         self,
         *,
         class_proportions: Any = None,
-        n_starts: int = 4,
-        n_rounds: int = 23,
+        n_starts: int = 8,
+        n_rounds: int = 20,
         n_steps: int = 8,
         n_neighbors: int = 10,
         metric: str = "euclidean",
@@ -103,10 +108,14 @@ class PoissonMBO(PropagationClassifier):
     ) -> Solution:
         assert self.class_proportions_ is not None
         seed = check_random_state(self.random_state).randint(2**31)
+        slack = np.zeros_like(self.class_proportions_)
+        if self.class_proportions is None:
+            slack = np.minimum(RELATIVE_SLACK * self.class_proportions_, MOST_SLACK)
         return solve_thresholds(
             problem,
             solve_poisson(problem, self._settings(), workspace, callback),
             proportions=self.class_proportions_,
+            slack=slack,
             schedule=Schedule(self.n_starts, self.n_rounds, self.n_steps),
             seed=workspace.from_all(seed)[0],
             settings=self._settings(),

@@ -1,7 +1,8 @@
 """Threshold dynamics (the MBO scheme): diffuse the classes, assign them under their sizes, repeat.
 
-That lowers the cut between the classes, but stops in the nearest minimum. So further starts diffuse
-only a few random seeds of each class, more in each round, and the start with the least cut wins.
+That lowers the cut between the classes, but stops in the nearest minimum. So further starts go on
+from the best partition so far, but diffuse only a few random seeds of each class, more in each round.
+Later ones also deal out the worst pair of classes anew.
 """
 
 from __future__ import annotations
@@ -10,6 +11,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import linear_sum_assignment
+from sklearn.preprocessing import normalize
 
 from measureprop._progress import report_progress
 from measureprop._proportions import MOST_STEPS, SAMPLE_ROWS, offsets_for
@@ -29,6 +33,11 @@ UNSEEDED_SAY = 0.05  # of the mean signal: a node that no seed reaches keeps its
 SETTLING_ROUNDS = 3  # without noise, at the end of each start
 ROUND_SAMPLE_ROWS = 5000  # within the rounds, sizes need only be roughly right
 ROUND_OFFSET_STEPS = 12
+NAMING_STEPS = 8
+LEAST_REACH = 1e-3  # of a label's walks: one that lies astray vetoes no name
+LIKE_SIZES = 1.5  # the ratio up to which two classes may trade names
+FIRST_SCRAMBLED_START = 2
+CLIPPINGS = 5  # each moves the shares off the bounds again, by less
 CLAMP = 1e9  # a label's weight against its neighbours'
 SHARPNESS = 4  # a row's values lie between 0 and 1; so much of them enters the softmax
 
@@ -44,7 +53,7 @@ class Schedule(NamedTuple):
 class _Dynamics:
     """The rounds, on one process's nodes. A partition is an array of their classes."""
 
-    def __init__(self, steps: LinearSteps, proportions: np.ndarray) -> None:
+    def __init__(self, steps: LinearSteps, proportions: np.ndarray, slack: np.ndarray) -> None:
         problem, own = steps.problem, steps.workspace.own
         self.steps = steps
         self.n_classes = problem.n_classes
@@ -75,6 +84,17 @@ class _Dynamics:
         n_fixed = np.bincount(fixed_class[is_fixed], minlength=self.n_classes)
         room = np.maximum(proportions * np.sum(~problem.cut_off) - n_fixed, 1)[self.contested]
         self.wanted = room / room.sum()
+        self.slack = slack[self.contested]
+
+    def _allowed(self, sample: np.ndarray) -> np.ndarray:
+        """The shares that the values would give by themselves, brought within the slack."""
+        shares = np.bincount(sample.argmax(axis=1), minlength=len(self.wanted)) / max(
+            len(sample), 1
+        )
+        for _ in range(CLIPPINGS):
+            shares = np.clip(shares, self.wanted - self.slack, self.wanted + self.slack)
+            shares /= shares.sum()
+        return shares
 
     def offsets(self, n_sampled: int = SAMPLE_ROWS, most_steps: int = MOST_STEPS) -> np.ndarray:
         """For the present values. A class without a label among the free nodes gets the least."""
@@ -82,7 +102,7 @@ class _Dynamics:
         own = self.steps.read(self.values, np.flatnonzero(is_sampled))[:, self.contested]
         sample = np.concatenate(self.steps.workspace.from_all(own))
         offsets = np.zeros(self.n_classes, sample.dtype)
-        offsets[self.contested] = offsets_for(sample, self.wanted, most_steps)
+        offsets[self.contested] = offsets_for(sample, self._allowed(sample), most_steps)
         offsets[self.contested] -= offsets[self.contested].min()
         return offsets
 
@@ -111,47 +131,77 @@ class _Dynamics:
         own = np.bincount(partition, amounts * ~self.cut_off, minlength=self.n_classes)
         return self.steps.workspace.add_up(own)
 
+    def _draws(self, rng: np.random.Generator) -> np.ndarray:
+        """Every process draws for all nodes, so that the draws don't depend on the ranks."""
+        return rng.random(self.steps.problem.edges.n_rows, np.float32)[self.steps.workspace.own]
+
     def seeds(self, partition: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
         """Heights for about this share of the nodes, which give each class its due weight."""
         share = max(share, LEAST_SEEDS * len(self.contested) / self.n_free)
-        # Every process draws for all nodes, so that the seeds don't depend on the ranks.
-        draws = rng.random(self.steps.problem.edges.n_rows, np.float32)
-        is_seed = draws[self.steps.workspace.own] < share
+        is_seed = self._draws(rng) < share
         volume = self._by_class(partition, self.steps.degree)
         seeded = self._by_class(partition, self.steps.degree * is_seed)
         height = volume / np.where(seeded > 0, seeded, np.inf)
         return is_seed * height[partition] + UNSEEDED_SAY
 
-    def normalised_cut(self, partition: np.ndarray) -> float:
-        """The sum over the classes of the share of their edges' weight that leaves them."""
-        self.diffuse(partition, np.ones(len(partition)), 1)
-        staying = np.empty(len(partition))
+    def _received(self, partition: np.ndarray) -> np.ndarray:
+        """How much of each class's present values (column) lies in each part (row)."""
+        sums = np.zeros((self.n_classes, self.n_classes))
+        weights = self.steps.degree * self.is_free
         for block in row_blocks(len(partition), BLOCK_ROWS):
-            rows = self.steps.read(self.values, block)
-            staying[block] = rows[np.arange(len(rows)), partition[block]]
-        volume = self._by_class(partition, self.steps.degree)
-        inner = self._by_class(partition, self.steps.degree * staying)
-        return float(np.sum(1 - inner / np.where(volume > 0, volume, np.inf)))
+            places = (partition[block], np.arange(len(partition[block])))
+            members = sp.csr_array((weights[block], places), (self.n_classes, len(places[1])))
+            sums += members @ self.steps.read(self.values, block)
+        return self.steps.workspace.add_up(sums)[np.ix_(self.contested, self.contested)]
+
+    def leaks(self, partition: np.ndarray) -> np.ndarray:
+        """The share of each class's edges that ends in each other: in sum the normalised cut."""
+        self.diffuse(partition, np.ones(len(partition)), 1)
+        shares = normalize(self._received(partition), "l1")
+        np.fill_diagonal(shares, 0)
+        return shares
+
+    def scrambled(
+        self, partition: np.ndarray, leaks: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The two classes that are worst kept apart, dealt out anew."""
+        pair = np.array(np.unravel_index((leaks + leaks.T).argmax(), leaks.shape))
+        is_second = self._draws(rng) > self.wanted[pair[0]] / self.wanted[pair].sum()
+        classes = self.contested[pair].astype(np.int32)
+        is_dealt = self.is_free & np.isin(partition, classes)
+        return np.where(is_dealt, classes[is_second.astype(int)], partition)
+
+    def renamed(self, partition: np.ndarray) -> np.ndarray:
+        """Parts can trade names as they move, so each takes that of the labels nearest to it."""
+        self.diffuse(partition, np.zeros(len(partition)), NAMING_STEPS)
+        evidence = np.log(normalize(self._received(partition), "l1", axis=0) + LEAST_REACH)
+        differ_in_size = np.abs(np.log(self.wanted / self.wanted[:, None])) > np.log(LIKE_SIZES)
+        _, names = linear_sum_assignment(np.where(differ_in_size, np.inf, -evidence))
+        new_name = np.arange(self.n_classes, dtype=np.int32)
+        new_name[self.contested] = self.contested[names]
+        return np.where(self.is_free, new_name[partition], partition)
 
 
 def _best_partition(dynamics: _Dynamics, schedule: Schedule, seed: int) -> np.ndarray:
-    first = dynamics.assigned(dynamics.offsets())
     rng = np.random.default_rng(seed)
-    everywhere = np.ones(len(first))
+    best = dynamics.assigned(dynamics.offsets())
+    everywhere = np.ones(len(best))
     n_noisy = max(schedule.n_rounds - SETTLING_ROUNDS, 0)
     shares = np.geomspace(FIRST_SEED_SHARE, LAST_SEED_SHARE, n_noisy)
-    best, least_cut = first, np.inf
+    best_leaks = np.array(np.inf)
     for start in range(schedule.n_starts):
-        partition = first
+        is_scrambled = start >= FIRST_SCRAMBLED_START
+        partition = dynamics.scrambled(best, best_leaks, rng) if is_scrambled else best
         for round_ in range(schedule.n_rounds):
             heights = everywhere
             if start > 0 and round_ < n_noisy:
                 heights = dynamics.seeds(partition, shares[round_], rng)
             dynamics.diffuse(partition, heights, schedule.n_steps)
             partition = dynamics.assigned(dynamics.offsets(ROUND_SAMPLE_ROWS, ROUND_OFFSET_STEPS))
-        cut = dynamics.normalised_cut(partition)
-        if cut < least_cut:
-            best, least_cut = partition, cut
+        leaks = dynamics.leaks(partition)
+        if leaks.sum() < best_leaks.sum():
+            best = dynamics.renamed(partition)
+            best_leaks = dynamics.leaks(best)
         report_progress("starts", start + 1, schedule.n_starts)
     return best
 
@@ -161,15 +211,19 @@ def solve_thresholds(
     poisson: Solution,
     *,
     proportions: np.ndarray,
+    slack: np.ndarray,
     schedule: Schedule,
     seed: int,
     settings: PoissonSettings,
     workspace: Workspace,
 ) -> Solution:
-    """From Poisson learning's solution to the best partition, diffused once more."""
+    """From Poisson learning's solution to the best partition, diffused once more.
+
+    Each class's share of the nodes may lie its `slack` from its `proportions`.
+    """
     with Team(workspace.n_threads) as team:
         steps = LinearSteps(problem, settings, workspace, team)
-        dynamics = _Dynamics(steps, proportions)
+        dynamics = _Dynamics(steps, proportions, slack)
         if not dynamics.n_free:
             return poisson
         nodes = np.arange(workspace.n_own)
