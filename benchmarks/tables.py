@@ -122,6 +122,8 @@ def measure(bench: Bench) -> Iterator[Row]:
     folder = bench.folder / "cache" / "tables"
     folder.mkdir(parents=True, exist_ok=True)
     sets = data_sets(folder)
+    yield from command_times(folder, "MNIST", [*MNIST, f"fraction={N_LABELS / 5000}"])
+    yield from command_times(folder, "jobs", [*sets["jobs"], "fraction=0.25"])
     for name, data in sets.items():
         means = mean_scores(folder, data, range(1 if bench.quick else 10))
         singles = means.filter(like="single ")
@@ -141,6 +143,3 @@ def measure(bench: Bench) -> Iterator[Row]:
         )
         found = at_least(f"{name}: flipped labels among mp's suspects", means["suspects"], 0.7)
         yield found if name in SEPARABLE else Row(found.what, found.value)
-
-    yield from command_times(folder, "MNIST", [*MNIST, f"fraction={N_LABELS / 5000}"])
-    yield from command_times(folder, "jobs", [*sets["jobs"], "fraction=0.25"])

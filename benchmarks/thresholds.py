@@ -12,61 +12,71 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.datasets import load_digits
 
-from benchmarks.harness import Bench, Row, at_least, seconds, timed
+from benchmarks.harness import Bench, Row, at_least, least, seconds
 from benchmarks.mnist import hidden_accuracy, labels_drawn
 from measureprop import PoissonLearning, PoissonMBO
 from measureprop._checks import import_extra
 from measureprop.datasets.mnist import read_mnist
 from measureprop.graph import Graph
 
+Fit = Callable[[np.ndarray], np.ndarray]
 
-def compare(name: str, X: np.ndarray, truth: np.ndarray, n_draws: int) -> Iterator[Row]:
-    graphlearning = import_extra("graphlearning", extra="benchmarks", purpose="This benchmark")
-    graph = Graph.build(X, metric="cosine", random_state=0)
-    weights, sizes = sp.csr_matrix(graph.weights, dtype=float), np.bincount(truth)
 
-    def ours(model: Any) -> Callable[[np.ndarray], np.ndarray]:
-        return lambda y: model.fit(X, y, graph=graph).transduction_
+class Contest:
+    """A data set and its graph."""
 
-    def peer(y: np.ndarray) -> np.ndarray:
-        rows = np.flatnonzero(y >= 0)
-        model = graphlearning.ssl.poisson_mbo(weights, np.full(len(sizes), 1 / len(sizes)))
+    def __init__(self, name: str, X: np.ndarray, truth: np.ndarray) -> None:
+        self.name = name
+        self.X = X
+        self.truth = truth
+        self.graph = Graph.build(X, metric="cosine", random_state=0)
+        self.weights = sp.csr_matrix(self.graph.weights, dtype=float)
+        self.sizes = np.bincount(truth)
+
+    def ours(self, model: Any) -> Fit:
+        return lambda y: model.fit(self.X, y, graph=self.graph).transduction_
+
+    def mbo(self, sizes: Any = None) -> Fit:
+        return self.ours(PoissonMBO(class_proportions=sizes, random_state=0))
+
+    def peer(self, y: np.ndarray) -> np.ndarray:
+        graphlearning = import_extra("graphlearning", extra="benchmarks", purpose="This benchmark")
+        rows, n_classes = np.flatnonzero(y >= 0), len(self.sizes)
+        model = graphlearning.ssl.poisson_mbo(self.weights, np.full(n_classes, 1 / n_classes))
         return model.fit_predict(rows, y[rows])
 
-    def means(fit: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float]:
-        """Accuracy and seconds."""
-        draws = []
-        for seed in range(n_draws):
-            y = labels_drawn(truth, 1, seed)
-            time, guess = timed(fit, y)
-            draws.append((100 * hidden_accuracy(guess, y, truth), time))
-        return tuple(np.mean(draws, axis=0))
+    def times(self, repeats: int) -> Row:
+        y = labels_drawn(self.truth, 1, 0)
+        ours, theirs = (least(repeats, fit, y) for fit in (self.mbo(), self.peer))
+        row = seconds(f"{self.name}, the first draw: mbo / GraphLearning's", ours, theirs)
+        return row._replace(target="ours ahead", met=ours < theirs)
 
-    with_true_sizes, _ = means(ours(PoissonMBO(class_proportions=sizes, random_state=0)))
-    accuracy, time = means(ours(PoissonMBO(random_state=0)))
-    peer_accuracy, peer_time = means(peer)
-    if name == "MNIST":
-        yield at_least(f"{name}: mbo", accuracy, 91, digits=1)
-    yield Row(
-        f"{name}: mbo / GraphLearning's",
-        f"{accuracy:.1f} / {peer_accuracy:.1f}",
-        "ours ahead",
-        bool(accuracy > peer_accuracy),
-    )
-    yield seconds(f"{name}: their times", time, peer_time)._replace(
-        target="ours ahead", met=bool(time < peer_time)
-    )
-    yield Row(f"{name}: Poisson learning, its start", f"{means(ours(PoissonLearning()))[0]:.1f}")
-    doubled = PoissonMBO(class_proportions=[2 * sizes[0], *sizes[1:]], random_state=0)
-    yield Row(
-        f"{name}: mbo with the true sizes / with the first class's doubled",
-        f"{with_true_sizes:.1f} / {means(ours(doubled))[0]:.1f}",
-    )
+    def accuracies(self, n_draws: int) -> Iterator[Row]:
+        draws = [labels_drawn(self.truth, 1, seed) for seed in range(n_draws)]
+
+        def mean(fit: Fit) -> float:
+            return 100 * float(np.mean([hidden_accuracy(fit(y), y, self.truth) for y in draws]))
+
+        ours = mean(self.mbo())
+        if self.name == "MNIST":
+            yield at_least(f"{self.name}: mbo", ours, 91, digits=1)
+        theirs = mean(self.peer)
+        what = f"{self.name}: mbo / GraphLearning's"
+        yield Row(what, f"{ours:.1f} / {theirs:.1f}", "ours ahead", ours > theirs)
+        start = mean(self.ours(PoissonLearning()))
+        yield Row(f"{self.name}: Poisson learning, its start", f"{start:.1f}")
+        doubled = [2 * self.sizes[0], *self.sizes[1:]]
+        yield Row(
+            f"{self.name}: mbo with the true sizes / with the first class's doubled",
+            f"{mean(self.mbo(self.sizes)):.1f} / {mean(self.mbo(doubled)):.1f}",
+        )
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    n_draws = 1 if bench.quick else 10
-    X, truth = load_digits(return_X_y=True)
-    yield from compare("scikit-learn's digits", X, truth, n_draws)
+    digits = Contest("scikit-learn's digits", *load_digits(return_X_y=True))
     X, truth = (array[: bench.size(70_000)] for array in read_mnist(None))
-    yield from compare("MNIST", X.astype(np.float32) / 255, truth, n_draws)
+    mnist = Contest("MNIST", X.astype(np.float32) / 255, truth)
+    yield digits.times(repeats=2)  # the first also compiles
+    yield mnist.times(repeats=1)
+    for contest in mnist, digits:
+        yield from contest.accuracies(1 if bench.quick else 10)

@@ -53,10 +53,10 @@ def _draws(
 
 
 def ours(task: Task, method: str, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
-    graph = task.graph()
+    learner = Learner(task, task.settings.method, task.graph())
     for row, y in _draws(task.dataset, amounts, n_seeds):
-        seeded = task.settings.method.with_changes({"random_state": row["seed"]})
-        fitted = seeded.fit(task.dataset, y, graph, task.runtime)
+        learner.method = task.settings.method.with_changes({"random_state": row["seed"]})
+        fitted = learner.fit(y)
         yield {"method": method, **row, "accuracy": tested_accuracy(task, fitted, y)}
 
 

@@ -20,7 +20,7 @@ from experiments.lab import Lab, Record
 from experiments.search import Tuner, chosen_settings
 from measureprop.app.paper_style import legend_above, panels
 
-FRACTIONS = (0.005, 0.05, 0.1, 0.3)  # those in both the paper and the article
+FRACTIONS = (0.005, 0.05, 0.3)
 ON_TIMIT = (0.005, 0.01, 0.05, 0.1, 0.25, 0.3)
 
 

@@ -19,7 +19,7 @@ from experiments.lab import Lab, Record
 from experiments.search import Tuner, chosen_settings
 from measureprop.app.paper_style import legend_above, panels
 
-SHARES = [0, 0.1, 0.4, 1]
+SHARES = [0, 0.25, 1]
 ON_SWITCHBOARD = [0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1]
 
 

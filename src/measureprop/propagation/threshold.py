@@ -1,8 +1,8 @@
 """Threshold dynamics (the MBO scheme): diffuse the classes, assign them under their sizes, repeat.
 
 That lowers the cut between the classes, but stops in the nearest minimum. So further starts go on
-from the best partition so far, but diffuse only a few random seeds of each class, more in each round.
-Later ones also deal out the worst pair of classes anew.
+from the best partition so far, but diffuse only a few random seeds of each class, more in each
+round. Later ones also deal out the worst pair of classes anew.
 """
 
 from __future__ import annotations
