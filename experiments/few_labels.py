@@ -25,6 +25,7 @@ from experiments.search import tested_accuracy
 from measureprop import suggest_labels
 from measureprop._checks import import_extra
 from measureprop.app.evaluate import confusion, held_out_rows
+from measureprop.app.folds import Learner
 from measureprop.app.paper_style import legend_above, panels
 from measureprop.app.task import Task
 from measureprop.datasets.dataset import Dataset
@@ -33,7 +34,7 @@ from measureprop.datasets.splits import POOL
 from measureprop.graph import nearest_neighbors
 from measureprop.graph.space import Space
 
-METHODS = ("mp", "sq_loss", "poisson", "mbo", "mp_prior", "mlp", "s3pcm")
+METHODS = ("mp", "sq_loss", "poisson", "mp_prior", "mlp", "s3pcm")
 PEER = "GraphLearning Poisson"
 
 

@@ -114,7 +114,10 @@ def _metrics(row: Record) -> list[tuple[str, float, int]]:
 
 
 class Tuner:
-    """Searches on the first draw, starting from where its last search for that method ended."""
+    """Searches on the first draw, starting from where its last search for that method ended.
+
+    Only the first search moves mu: at a given nu / mu, it just says how firmly labels are held.
+    """
 
     def __init__(self, lab: Lab, n_seeds: int) -> None:
         self.lab = lab
@@ -124,6 +127,8 @@ class Tuner:
     def rows(self, method: str, overrides: list[str]) -> Iterator[Record]:
         ladders = LADDERS[method]
         cell = self._last.get(method, START)
+        if method in self._last and "mu" in ladders:
+            ladders = ladders | {"mu": [cell["mu"]]}
         for seed in range(self.n_seeds):
             task = self.lab.task(*overrides, f"method={method}", f"seed={seed}")
             rows = self.lab.measure(trials, ladders, cell, on=task, curves=_metrics)
