@@ -20,7 +20,7 @@ from measureprop.app.task import Task
 MOST_ROWS = 20_000  # to learn from, and to score
 MOST_VALUES = 1 << 23  # in the rows that are learnt from
 MOST_FOREST_VALUES = 300_000
-MOST_FOREST_CLASSES = 100
+MOST_FOREST_WORK = 2_000_000  # values times classes: a few tenths of a second
 ROWS_PER_TREE = 4000
 LINEAR_STEPS = 30
 LARGEST = 1e30  # a forest works in float32
@@ -44,7 +44,8 @@ def _plain(block: Matrix) -> Matrix:
 
 
 def _model(X: Rows, n_labels: int, n_classes: int, seed: int) -> tuple[str, Any]:
-    if n_labels * X.shape[1] <= MOST_FOREST_VALUES and n_classes <= MOST_FOREST_CLASSES:
+    n_values = n_labels * X.shape[1]
+    if n_values <= MOST_FOREST_VALUES and n_values * n_classes <= MOST_FOREST_WORK:
         per_tree = min(n_labels, ROWS_PER_TREE)
         return "a random forest", RandomForestClassifier(max_samples=per_tree, random_state=seed)
     scaler = StandardScaler(with_mean=not sp.issparse(X))
