@@ -8,6 +8,7 @@ keys:   quick=true         a small form, written to results/quick unless results
         results_dir=DIR
         speech_root=DIR    a tree for dataset=speech (or SPEECH_ROOT), to stand in for Switchboard
         force=true         repeat finished work
+        minutes=N          start no further part after N minutes, and report what there is
         draw_only=true     run nothing
 Any other key, such as threads=4, goes to every job.
 TIMIT_ROOT, SWITCHBOARD_ROOT, LIBRISPEECH_ROOT and MNIST_ROOT name the corpora.

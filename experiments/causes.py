@@ -94,13 +94,13 @@ def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
 
 def run(lab: Lab) -> Iterator[Record]:
     n_seeds = 2 if lab.quick else 3
-    yield from _perceptrons(lab, n_seeds)
-    with lab.if_available("the question of SQ-Loss"):
-        yield from _propagation(lab, n_seeds)
     with lab.if_available("the question of Text"):
         text = lab.task("dataset=chapelle", "dataset.subset=text")
         for row in lab.measure(tuned_on_first_split, [100], list(TEXT_METHODS), lab.quick, on=text):
             yield {"part": "text", **row}
+    for question, rows in {"the MLP": _perceptrons, "SQ-Loss": _propagation}.items():
+        with lab.if_available(f"the question of {question}"):
+            yield from list(rows(lab, n_seeds))
 
 
 def _on_perceptrons(rows: pd.DataFrame, found: Findings) -> None:

@@ -28,6 +28,7 @@ class Findings:
     figures: dict[str, tuple[Figure, str, pd.DataFrame]] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
+    drawn_data: str = ""  # if the figures show only some of the experiment's
     are_ours: bool = False  # the claims are our own conjectures, and none of the papers'
 
 

@@ -20,6 +20,7 @@ from experiments.lab import Lab, Record
 from experiments.search import Tuner, chosen_settings
 from measureprop.app.paper_style import legend_above, panels
 
+METHODS = ("mp", "sq_loss", "mlp", "self_trained", "mp_no_entropy")
 FRACTIONS = (0.005, 0.05, 0.3)
 ON_TIMIT = (0.005, 0.01, 0.05, 0.1, 0.25, 0.3)
 
@@ -28,12 +29,12 @@ def run(lab: Lab) -> Iterator[Record]:
     data = by_speaker(lab)
     fractions = ON_TIMIT if "dataset=timit" in data else FRACTIONS
     tuner = Tuner(lab, 2 if lab.quick else 3)
-    methods = ["mp", "mp_no_entropy", "sq_loss", "mlp"]
-    for method in methods if lab.quick else [*methods, "self_trained"]:
+    for method in METHODS[:3] if lab.quick else METHODS:
         graph = [] if method == "self_trained" else PAPER_GRAPH
         for fraction in FRACTIONS[:2] if lab.quick else fractions:
-            for row in tuner.rows(method, [*data, *graph, f"fraction={fraction}"]):
-                yield {"fraction": fraction, **row}
+            with lab.if_available(f"{LABELS[method]} at {fraction}"):
+                rows = list(tuner.rows(method, [*data, *graph, f"fraction={fraction}"]))
+                yield from ({"fraction": fraction, **row} for row in rows)
 
 
 def findings(frame: pd.DataFrame) -> Findings:
@@ -52,7 +53,7 @@ def findings(frame: pd.DataFrame) -> Findings:
     by = tested.pivot_table("accuracy", ["fraction", "seed"], "method")
     printed = theirs.pivot_table("accuracy", "fraction", "method")
     verdicts = []
-    for other in ("mp_no_entropy", "sq_loss", "mlp"):
+    for other in by.columns.intersection(printed.columns).drop("mp", errors="ignore"):
         leads = printed.mp - printed[other]
         for fraction in (0.005, by.index[-1][0]):
             claim = f"MP beats {LABELS[other]} with {100 * fraction:g}% labelled"

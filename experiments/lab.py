@@ -8,14 +8,17 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from benchmarks.harness import hardware
 from experiments.trials import TRIALS_VERSION, read_trials, write_trials
 from measureprop import InputError
+from measureprop._checks import check_number
 from measureprop._storage import digest, file_digest
 from measureprop._threads import limit_threads
 from measureprop.app import console
@@ -59,6 +62,10 @@ class Lab:
             keys.pop("results_dir", "results/quick" if self.quick else "results")
         ).resolve()
         self.speech_root = keys.pop("speech_root", os.environ.get("SPEECH_ROOT"))
+        minutes = pd.to_numeric(keys.pop("minutes", "inf"), errors="coerce")
+        check_number("minutes", min(minutes, 1e9), at_least=0)
+        self._is_timed = minutes < float("inf")
+        self._deadline = time.monotonic() + 60 * minutes
         self.overrides = [f"{name}={value}" for name, value in keys.items()]
         self.n_threads = self.settings().n_threads()
         self._parent: str | None = None
@@ -88,7 +95,7 @@ class Lab:
 
     @contextmanager
     def if_available(self, what: str) -> Iterator[None]:
-        """For a part whose data or package may be missing."""
+        """For a part whose data or package may be missing, or for which no time is left."""
         try:
             yield
         except InputError as error:
@@ -113,6 +120,8 @@ class Lab:
         if rows is not None:
             self._earlier_seconds += self.store.finished_json("seconds.json", tags) or 0
             return rows
+        if time.monotonic() > self._deadline:
+            raise InputError("The time given by minutes= ran out; run the command again to add it.")
         name = " ".join([function.__name__, *([on.settings.title] if on else [])])
         with recording(self.store, name, self._parent, **tags) as run_id:
             start = time.perf_counter()
@@ -134,7 +143,10 @@ class Lab:
             limit_threads(self.n_threads),
         ):
             self._parent = run_id
-            rows = list(experiment(self))
+            rows = []
+            with self.if_available("the rest") if self._is_timed else nullcontext():
+                for row in experiment(self):
+                    rows.append(row)
             command = ["python -m experiments", name, *["quick=true"] * self.quick, *self.overrides]
             record = {
                 "format_version": TRIALS_VERSION,

@@ -70,7 +70,9 @@ def _making(record: dict[str, Any]) -> str:
 
 def _section(folder: Path, record: dict[str, Any], findings: Findings) -> list[str]:
     data = " ".join(record["data"])
-    note = f"{data} Quick form." if "quick=true" in record["command"] else data
+    note = findings.drawn_data or data
+    if "quick=true" in record["command"]:
+        note += " Quick form."
     parts = [
         f"**Data.** {_text(data)}",
         f"**Command.** {_code(record['command'])}, on {record['hardware']}{_making(record)}.",

@@ -181,4 +181,5 @@ def findings(frame: pd.DataFrame) -> Findings:
             "Micro-benchmarks": micro,
         },
         verdicts,
+        drawn_data="Two moons (generated). The square and the triangle are the two labels.",
     )

@@ -85,7 +85,7 @@ def findings(frame: pd.DataFrame) -> Findings:
     draw_curves(times, runs, "threads", "order", "seconds")
     draw_curves(gains, runs, "threads", "order", "speed_up")
     gains.plot(counts, counts, color="0.85", linewidth=3, zorder=0)
-    times.set(title="Ours", ylabel="seconds for three iterations", ylim=0)
+    times.set(title="Ours", ylabel="seconds, 3 iterations", ylim=0)
     gains.set(title="Ours; the ideal is the grey band", ylabel="speed-up")
     for axes in times, gains:
         axes.set(xlabel="threads", xscale="linear", xticks=counts[:: len(counts) // 8 + 1])
@@ -99,10 +99,13 @@ def findings(frame: pd.DataFrame) -> Findings:
     is_near_linear = ordered.speed_up > max(0.85 * plain.threads, plain.speed_up)
     verdicts = [
         Verdict(
-            "Algorithm 1 makes iterations faster",
-            ordered.seconds < plain.seconds,
-            f"{ordered.seconds:.3g} s against {plain.seconds:.3g} s {where}",
-        ),
+            f"Algorithm 1 makes iterations faster: against {order}",
+            ordered.seconds < seconds,
+            f"{ordered.seconds:.3g} s against {seconds:.3g} s, on {plain.threads} thread(s)",
+        )
+        for order, seconds in most.seconds.drop(list(ORDERINGS)).items()
+    ]
+    verdicts += [
         Verdict(
             "It pays for itself within three iterations",
             ordered.charged < plain.seconds,

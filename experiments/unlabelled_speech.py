@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from experiments.corpora import PAPER_GRAPH, with_unlabelled_speech
-from experiments.findings import Findings, draw_accuracy, mean_table, paired, published
+from experiments.findings import LABELS, Findings, draw_accuracy, mean_table, paired, published
 from experiments.lab import Lab, Record
 from experiments.search import Tuner, chosen_settings
 from measureprop.app.paper_style import legend_above, panels
@@ -23,22 +23,24 @@ SHARES = [0, 0.25, 1]
 ON_SWITCHBOARD = [0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1]
 
 
-def _rows(lab: Lab, data: list[str]) -> Iterator[Record]:
+def _rows(lab: Lab, labelled: str, data: list[str]) -> Iterator[Record]:
     shares, n_seeds = (ON_SWITCHBOARD, 10) if "dataset=switchboard" in data else (SHARES, 3)
     plan = {"mp": shares, "sq_loss": shares, "self_trained": [0.0, 1.0]}
     if lab.quick:
         plan, n_seeds = {"mp": shares[:2], "sq_loss": shares[:2]}, 2
     tuner = Tuner(lab, n_seeds)
     for method, own_shares in plan.items():
-        for share in own_shares:
-            overrides = [*data, *PAPER_GRAPH, f"dataset.unlabeled_fraction={share}"]
-            yield from ({"share": float(share), **row} for row in tuner.rows(method, overrides))
+        with lab.if_available(f"{LABELS[method]}, {labelled}"):
+            curve = []
+            for share in own_shares:
+                overrides = [*data, *PAPER_GRAPH, f"dataset.unlabeled_fraction={share}"]
+                curve += [{"share": float(share), **row} for row in tuner.rows(method, overrides)]
+            yield from curve
 
 
 def run(lab: Lab) -> Iterator[Record]:
     for labelled, data in with_unlabelled_speech(lab).items():
-        with lab.if_available(labelled):
-            yield from ({"labelled": labelled, **row} for row in _rows(lab, data))
+        yield from ({"labelled": labelled, **row} for row in _rows(lab, labelled, data))
 
 
 def findings(frame: pd.DataFrame) -> Findings:
@@ -55,17 +57,14 @@ def findings(frame: pd.DataFrame) -> Findings:
         panel.set_title(f"Ours, {labelled}\n{rows.nodes.min():,} to {rows.nodes.max():,} nodes")
         found.tables[f"Ours, {labelled}"] = mean_table(rows, "method", "share")
         by, most = rows.pivot_table("accuracy", ["share", "seed"], "method"), rows.share.max()
-        gain, lead = printed.mp[1] - printed.mp[0], printed.mp[1] - printed.sq_loss[1]
-        found.verdicts += [
-            paired(f"Unlabelled speech improves MP, {labelled}", by.mp[most], by.mp[0], gain),
-            paired(
-                f"MP beats SQ-Loss with all of it, {labelled}", by.mp[most], by.sq_loss[most], lead
-            ),
-        ]
-        if "self_trained" in by:
-            ours = by.self_trained
-            claim = f"Unlabelled speech improves self-training, {labelled}"
-            found.verdicts.append(paired(claim, ours[most], ours[0]))
+        gains = printed.loc[1] - printed.loc[0]
+        for method in by:
+            claim = f"Unlabelled speech improves {LABELS[method]}, {labelled}"
+            found.verdicts.append(paired(claim, by[method][most], by[method][0], gains.get(method)))
+        if "sq_loss" in by:
+            claim = f"MP beats SQ-Loss with all of it, {labelled}"
+            lead = printed.mp[1] - printed.sq_loss[1]
+            found.verdicts.append(paired(claim, by.mp[most], by.sq_loss[most], lead))
     draw_accuracy(axes[-1], theirs, "share")
     axes[-1].set_title("Published, on Switchboard\nup to 120 million nodes")
     for panel in axes:
