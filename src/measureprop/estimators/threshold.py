@@ -22,9 +22,6 @@ from measureprop.propagation.settings import PoissonSettings, storage_name
 from measureprop.propagation.solution import Solution
 from measureprop.propagation.threshold import Schedule, solve_thresholds
 
-RELATIVE_SLACK = 0.15
-MOST_SLACK = 0.015
-
 
 class PoissonMBO(PropagationClassifier):
     """Threshold dynamics under class sizes, from Poisson learning (after Calder et al., 2020).
@@ -108,14 +105,11 @@ class PoissonMBO(PropagationClassifier):
     ) -> Solution:
         assert self.class_proportions_ is not None
         seed = check_random_state(self.random_state).randint(2**31)
-        slack = np.zeros_like(self.class_proportions_)
-        if self.class_proportions is None:
-            slack = np.minimum(RELATIVE_SLACK * self.class_proportions_, MOST_SLACK)
         return solve_thresholds(
             problem,
             solve_poisson(problem, self._settings(), workspace, callback),
             proportions=self.class_proportions_,
-            slack=slack,
+            are_known=self.class_proportions is not None,
             schedule=Schedule(self.n_starts, self.n_rounds, self.n_steps),
             seed=workspace.from_all(seed)[0],
             settings=self._settings(),

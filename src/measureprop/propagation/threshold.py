@@ -37,6 +37,8 @@ NAMING_STEPS = 8
 LEAST_REACH = 1e-3  # of a label's walks: one that lies astray vetoes no name
 LIKE_SIZES = 1.5  # the ratio up to which two classes may trade names
 FIRST_SCRAMBLED_START = 2
+RELATIVE_SLACK = 0.15  # of a class's size
+MOST_SLACK = 0.015  # of the nodes
 CLIPPINGS = 5  # each moves the shares off the bounds again, by less
 CLAMP = 1e9  # a label's weight against its neighbours'
 SHARPNESS = 4  # a row's values lie between 0 and 1; so much of them enters the softmax
@@ -53,7 +55,7 @@ class Schedule(NamedTuple):
 class _Dynamics:
     """The rounds, on one process's nodes. A partition is an array of their classes."""
 
-    def __init__(self, steps: LinearSteps, proportions: np.ndarray, slack: np.ndarray) -> None:
+    def __init__(self, steps: LinearSteps, proportions: np.ndarray) -> None:
         problem, own = steps.problem, steps.workspace.own
         self.steps = steps
         self.n_classes = problem.n_classes
@@ -84,7 +86,7 @@ class _Dynamics:
         n_fixed = np.bincount(fixed_class[is_fixed], minlength=self.n_classes)
         room = np.maximum(proportions * np.sum(~problem.cut_off) - n_fixed, 1)[self.contested]
         self.wanted = room / room.sum()
-        self.slack = slack[self.contested]
+        self.slack = np.minimum(RELATIVE_SLACK * self.wanted, MOST_SLACK)
 
     def _allowed(self, sample: np.ndarray) -> np.ndarray:
         """The shares that the values would give by themselves, brought within the slack."""
@@ -211,7 +213,7 @@ def solve_thresholds(
     poisson: Solution,
     *,
     proportions: np.ndarray,
-    slack: np.ndarray,
+    are_known: bool,
     schedule: Schedule,
     seed: int,
     settings: PoissonSettings,
@@ -219,11 +221,12 @@ def solve_thresholds(
 ) -> Solution:
     """From Poisson learning's solution to the best partition, diffused once more.
 
-    Each class's share of the nodes may lie its `slack` from its `proportions`.
+    The search always has some slack in the sizes, or no part could grow before another shrinks.
+    Only `proportions` that `are_known` are then imposed exactly.
     """
     with Team(workspace.n_threads) as team:
         steps = LinearSteps(problem, settings, workspace, team)
-        dynamics = _Dynamics(steps, proportions, slack)
+        dynamics = _Dynamics(steps, proportions)
         if not dynamics.n_free:
             return poisson
         nodes = np.arange(workspace.n_own)
@@ -231,6 +234,11 @@ def solve_thresholds(
             dynamics.values, nodes, lambda nodes: poisson.values.at(dynamics.places[nodes])
         )
         partition = _best_partition(dynamics, schedule, seed)
+        if are_known:
+            dynamics.slack[:] = 0
+            for _ in range(SETTLING_ROUNDS):
+                dynamics.diffuse(partition, np.ones(len(partition)), schedule.n_steps)
+                partition = dynamics.assigned(dynamics.offsets())
         dynamics.diffuse(partition, np.ones(len(partition)), schedule.n_steps)
         offsets = dynamics.offsets().astype(float)
     gain = np.full(problem.n_classes, float(SHARPNESS))
