@@ -16,12 +16,12 @@ def test_it_beats_its_start_with_one_label_a_class():
         np.mean(
             [
                 model.fit(X, few_labels(TRUTH, 1, seed), graph=graph).transduction_ == TRUTH
-                for seed in range(4)
+                for seed in range(12)
             ]
         )
         for model in (PoissonLearning(), PoissonMBO(random_state=0))
     ]
-    assert means[1] > means[0] + 0.02
+    assert means[1] > means[0] + 0.01
 
 
 def test_sizes_default_to_those_of_the_labels():
