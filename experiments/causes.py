@@ -74,22 +74,23 @@ def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
         "30 plain iterations": ["method.max_iter=30"],
         "300 plain iterations": ["method.max_iter=300"],
         "a tenfold bandwidth": [f"graph.bandwidth={10 * bandwidth:.4g}"],
-        "a third of the bandwidth": [f"graph.bandwidth={bandwidth / 3:.4g}"],
         "full covariance": ["graph.covariance=full"],
         "full covariance and no bandwidth, as printed": [
             "graph.covariance=full",
             "graph.bandwidth=1",
         ],
+        "a third of the bandwidth": [f"graph.bandwidth={bandwidth / 3:.4g}"],
     }
     plain = {"mp": "method.momentum=false", "sq_loss": "method.solver=jacobi"}
     for condition in list(conditions)[:2] if lab.quick else conditions:
-        tuner = Tuner(lab, n_seeds)
-        for method in ("mp", "sq_loss"):
-            overrides = [*data, *conditions[condition]]
-            if "plain" in condition:
-                overrides += [plain[method], "method.tol=0"]
-            for row in tuner.rows(method, overrides):
-                yield {"part": "sq_loss", "condition": condition, **row}
+        tuner, rows = Tuner(lab, n_seeds), list[Record]()
+        with lab.if_available(f"SQ-Loss with {condition}"):
+            for method in ("mp", "sq_loss"):
+                overrides = [*data, *conditions[condition]]
+                if "plain" in condition:
+                    overrides += [plain[method], "method.tol=0"]
+                rows += tuner.rows(method, overrides)
+            yield from ({"part": "sq_loss", "condition": condition, **row} for row in rows)
 
 
 def run(lab: Lab) -> Iterator[Record]:

@@ -99,6 +99,7 @@ def _numeric_axis(axes: Axes, values: np.ndarray) -> None:
     """Logarithmic if the values span a decade and would crowd at the left."""
     if values[0] > 0 and values[-1] >= 10 * values[0] and np.median(values) <= 0.55 * values[-1]:
         axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
         if (
             len(values) <= MOST_TICKS
             and np.diff(np.log(values)).min() > np.ptp(np.log(values)) / 12
