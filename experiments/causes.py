@@ -25,16 +25,7 @@ from experiments.findings import LABELS, Findings, Verdict, mean_table, paired, 
 from experiments.lab import Lab, Record
 from experiments.search import Tuner, trials
 
-CLASSIC_MLP = [
-    "~method",
-    "+method._target_=sklearn.pipeline.make_pipeline",
-    "+method.supervised=true",
-]
-CLASSIC_STEPS = (
-    "+method._args_=[{{_target_:sklearn.preprocessing.StandardScaler}},"
-    "{{_target_:sklearn.neural_network.MLPClassifier,hidden_layer_sizes:512,activation:logistic,"
-    "solver:sgd,momentum:0,learning_rate_init:{rate},max_iter:{epochs}}}]"
-)
+NETWORK = "method._args_.1"  # in conf/method/classic_mlp.yaml
 RATES = (0.01, 0.1)
 TEXT_METHODS = {
     "mp": "MP",
@@ -49,8 +40,10 @@ def _perceptrons(lab: Lab, n_seeds: int) -> Iterator[Record]:
     variants = [("our MLP", fraction, ["method=mlp"]) for fraction in (0.005, 0.05)]
     for rate in RATES:
         for epochs, fraction in (10, 0.005), (10, 0.05), (100, 0.005):
-            steps = CLASSIC_STEPS.format(rate=rate, epochs=epochs)
-            variants.append((f"rate {rate}, {epochs} epochs", fraction, [*CLASSIC_MLP, steps]))
+            training = [f"{NETWORK}.learning_rate_init={rate}", f"{NETWORK}.max_iter={epochs}"]
+            variants.append(
+                (f"rate {rate}, {epochs} epochs", fraction, ["method=classic_mlp", *training])
+            )
     for condition, fraction, method in variants:
         for seed in range(n_seeds):
             task = lab.task(*data, *method, f"fraction={fraction}", f"seed={seed}")

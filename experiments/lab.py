@@ -78,7 +78,8 @@ class Lab:
 
     def settings(self, *overrides: str) -> Settings:
         return compose_settings(
-            [*overrides, f"results_dir='{self.folder}'", *ACCURACY_ALONE, *self.overrides]
+            [*overrides, f"results_dir='{self.folder}'", *ACCURACY_ALONE, *self.overrides],
+            Path(__file__).parent / "conf",
         )
 
     def task(self, *overrides: str) -> Task:
