@@ -19,19 +19,28 @@ from measureprop.datasets.splits import DEV
 Cell = dict[str, float]
 Ladders = dict[str, list[float]]
 LEAST_GAIN = 0.1  # points of dev accuracy; less is noise
-MU = [1e-8, 1e-4, 0.01, 0.1, 1, 10]  # the paper's, and two beyond
+# The paper's mu runs from 1e-8 to 0.1. MP feels its logarithm, and float32 ends near 1e-38.
+MU = [1e-32, 1e-16, 1e-8, 1e-4, 0.1, 10, 1000]
+SQ_LOSS_MU = [1e-8, 1e-4, 0.01, 0.1, 1, 10, 100, 1000]
 RATIO = [10.0**power for power in range(-7, 4)]  # nu / mu sets how far a label reaches
 LADDERS: dict[str, Ladders] = {
     "mp": {"nu/mu": RATIO, "mu": MU},
     "mp_no_entropy": {"mu": MU},
-    "sq_loss": {"nu/mu": RATIO, "mu": MU},
+    "sq_loss": {"nu/mu": RATIO, "mu": SQ_LOSS_MU},
     "mlp": {
         "l2": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10],
         "hidden_units": [64, 128, 256, 512, 1024, 2048],
     },
     "self_trained": {},
 }
-START = {"nu/mu": 0.01, "mu": 0.01, "l2": 1, "hidden_units": 512}
+# With few labels, a small nu leaves one class everywhere, and so no slope to climb.
+STARTS: dict[str, Cell] = {
+    "mp": {"nu/mu": 1, "mu": 1e-4},
+    "mp_no_entropy": {"mu": 1e-32},
+    "sq_loss": {"nu/mu": 1, "mu": 0.1},
+    "mlp": {"l2": 1, "hidden_units": 512},
+    "self_trained": {},
+}
 
 
 def climb(score: Callable[[Cell], float], ladders: Ladders, start: Cell) -> Cell:
@@ -44,19 +53,23 @@ def climb(score: Callable[[Cell], float], ladders: Ladders, start: Cell) -> Cell
             scores[key] = score(cell)
         return scores[key]
 
-    def neighbours(cell: Cell) -> Iterator[Cell]:
-        for name, ladder in ladders.items():
-            for place in (ladder.index(cell[name]) - 1, ladder.index(cell[name]) + 1):
-                if 0 <= place < len(ladder):
-                    yield cell | {name: ladder[place]}
-
     best = {name: start[name] for name in ladders}
+    moves = [(name, step) for name in ladders for step in (1, -1)]
     while True:
         to_beat = score_of(best) + LEAST_GAIN
-        better = next((cell for cell in neighbours(best) if score_of(cell) > to_beat), None)
-        if better is None:
+        for name, step in moves:
+            place = ladders[name].index(best[name]) + step
+            if not 0 <= place < len(ladders[name]):
+                continue
+            neighbour = best | {name: ladders[name][place]}
+            if score_of(neighbour) > to_beat:
+                best = neighbour
+                # A move that paid is tried first next time.
+                moves.remove((name, step))
+                moves.insert(0, (name, step))
+                break
+        else:
             return best
-        best = better
 
 
 def _changes(cell: Cell) -> dict[str, Any]:
@@ -84,7 +97,8 @@ def trials(task: Task, ladders: Ladders, start: Cell) -> Iterator[Record]:
         dataset, fraction=options.fraction, labels_per_class=None, seed=options.seed
     )
     y, dev = given_labels(dataset, drawn), np.flatnonzero(dataset.split == DEV)
-    tried: list[tuple[Record, Fitted]] = []
+    rows: list[Record] = []
+    contenders: list[tuple[Record, Fitted]] = []
 
     def score(cell: Cell) -> float:
         method = task.settings.method.with_changes(_changes(cell))
@@ -93,14 +107,18 @@ def trials(task: Task, ladders: Ladders, start: Cell) -> Iterator[Record]:
         row = {"seed": options.seed, "nodes": len(y), "labels": len(drawn), **cell}
         if fitted.solution:
             row |= {"passes": fitted.solution.n_iter, "converged": int(fitted.solution.converged)}
-        tried.append((row | {"dev_accuracy": accuracy}, fitted))
+        rows.append(row | {"dev_accuracy": accuracy})
+        contenders.append((rows[-1], fitted))
+        # A fit is large, and one that is clearly beaten can't win.
+        floor = max(row["dev_accuracy"] for row in rows) - 2 * LEAST_GAIN
+        contenders[:] = [pair for pair in contenders if pair[0]["dev_accuracy"] >= floor]
         return accuracy
 
     best = climb(score, ladders, start)
-    for row, fitted in tried:
+    for row, fitted in contenders:
         if best.items() <= row.items():
             row["accuracy"] = tested_accuracy(task, fitted, y)
-        yield row
+    yield from rows
 
 
 def _metrics(row: Record) -> list[tuple[str, float, int]]:
@@ -114,10 +132,7 @@ def _metrics(row: Record) -> list[tuple[str, float, int]]:
 
 
 class Tuner:
-    """Searches on the first draw, starting from where its last search for that method ended.
-
-    Only the first search moves mu: at a given nu / mu, it just says how firmly labels are held.
-    """
+    """Searches on the first draw, starting from where its last search for that method ended."""
 
     def __init__(self, lab: Lab, n_seeds: int) -> None:
         self.lab = lab
@@ -126,9 +141,7 @@ class Tuner:
 
     def rows(self, method: str, overrides: list[str]) -> Iterator[Record]:
         ladders = LADDERS[method]
-        cell = self._last.get(method, START)
-        if method in self._last and "mu" in ladders:
-            ladders = ladders | {"mu": [cell["mu"]]}
+        cell = self._last.get(method, STARTS[method])
         for seed in range(self.n_seeds):
             task = self.lab.task(*overrides, f"method={method}", f"seed={seed}")
             rows = self.lab.measure(trials, ladders, cell, on=task, curves=_metrics)
