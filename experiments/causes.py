@@ -6,7 +6,9 @@ then the same for more epochs; then `method=mlp`, untuned. The data is that of F
 
 **SQ-Loss.** On 30 minutes of aligned speech, with MFCCs and 1% of the training frames labelled, one
 thing is changed at a time from the graph of Figure 2a: the similarity, its bandwidth, or the
-number of plain iterations. Both methods are tuned anew on dev each time.
+number of plain iterations. Both methods are tuned anew on dev each time. The two sharpest
+similarities all but cut the graph apart, so that convergence takes very long; there, both methods
+stop after 300 accelerated passes.
 
 **Text.** Table 4's protocol at 100 labels. The article gives SQ-Loss class mass normalisation and
 MP nothing of the kind, so here each runs with and without a correction of the class proportions,
@@ -27,6 +29,7 @@ from experiments.search import Tuner, trials
 
 NETWORK = "method._args_.1"  # in conf/method/classic_mlp.yaml
 RATES = (0.01, 0.1)
+CUT_SHORT = "method.max_iter=300"
 TEXT_METHODS = {
     "mp": "MP",
     "mp_proportions": "MP, held to the proportions",
@@ -71,8 +74,9 @@ def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
         "full covariance and no bandwidth, as printed": [
             "graph.covariance=full",
             "graph.bandwidth=1",
+            CUT_SHORT,
         ],
-        "a third of the bandwidth": [f"graph.bandwidth={bandwidth / 3:.4g}"],
+        "a third of the bandwidth": [f"graph.bandwidth={bandwidth / 3:.4g}", CUT_SHORT],
     }
     plain = {"mp": "method.momentum=false", "sq_loss": "method.solver=jacobi"}
     for condition in list(conditions)[:2] if lab.quick else conditions:

@@ -21,13 +21,12 @@ INTRODUCTION = """# Reproduction report
 
 Written by `python -m experiments` from the files in `trials/`. Accuracies are in percent: in
 tables the mean ± the standard deviation over label draws, in figures the mean and its 95% interval.
-Where settings are searched on dev, the search starts in the paper's grid and steps on, beyond it if
-need be, until no neighbouring setting gains a tenth of a point; mu is searched at each
-method's first point only, and nu at every point. A claim that one method beats
-another counts as reproduced when the 95% interval of the paired difference lies above zero. A
-verdict speaks for the data named in its section. Published figures are from Subramanya and Bilmes
-(JMLR, 2011) and from Malone, Zhang and Nehama (2019); the folder `experiments/published` gives the
-place of each."""
+Where settings are searched on dev, each point of a curve has its own search, which steps on, beyond
+the paper's grid if need be, until no neighbouring setting gains a tenth of a point. A claim that
+one method beats another counts as reproduced when the 95% interval of the paired difference lies
+above zero. A verdict speaks for the data named in its section. Published figures are from
+Subramanya and Bilmes (JMLR, 2011) and from Malone, Zhang and Nehama (2019); the folder
+`experiments/published` gives the place of each."""
 STYLE = """
 body{font:16px/1.5 system-ui,sans-serif;max-width:62rem;margin:2rem auto;padding:0 1rem;color:#222}
 img{max-width:100%}
