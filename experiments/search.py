@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,12 @@ from measureprop.datasets.splits import DEV
 Cell = dict[str, float]
 Ladders = dict[str, list[float]]
 LEAST_GAIN = 0.1  # points of dev accuracy; less is noise
-# The paper's mu runs from 1e-8 to 0.1. MP feels its logarithm, and float32 ends near 1e-38.
-MU = [1e-32, 1e-16, 1e-8, 1e-4, 0.1, 10, 1000]
-SQ_LOSS_MU = [1e-8, 1e-4, 0.01, 0.1, 1, 10, 100, 1000]
-RATIO = [10.0**power for power in range(-7, 4)]  # nu / mu sets how far a label reaches
+# The paper's mu runs from 1e-8 to 0.1. MP feels its logarithm.
+MU = [1e-128, 1e-64, 1e-32, 1e-16, 1e-8, 1e-4, 0.1, 10, 1000, 1e5]
+LEAST_MU_IN_FLOAT32 = 1e-32
+SQ_LOSS_MU = [1e-8, 1e-4, 0.01, 0.1, 1, 10, 100, 1000, 1e4]
+# nu / mu sets how far a label reaches. With few labels its peak is narrower than a decade.
+RATIO = [float(f"{digit}e{power}") for power in range(-7, 4) for digit in (1, 3)]
 LADDERS: dict[str, Ladders] = {
     "mp": {"nu/mu": RATIO, "mu": MU},
     "mp_no_entropy": {"mu": MU},
@@ -41,10 +43,17 @@ STARTS: dict[str, Cell] = {
     "mlp": {"l2": 1, "hidden_units": 512},
     "self_trained": {},
 }
+# MP does well at a tiny mu and at a large one, with a valley between that no climb would cross.
+LEAPS: dict[str, list[Cell]] = {"mp": [{"mu": 1e-32}, {"mu": 1000}]}
 
 
-def climb(score: Callable[[Cell], float], ladders: Ladders, start: Cell) -> Cell:
-    """A cell that no neighbour on any ladder beats by `LEAST_GAIN`. Each cell is scored once."""
+def climb(
+    score: Callable[[Cell], float], ladders: Ladders, start: Cell, leaps: Sequence[Cell] = ()
+) -> Cell:
+    """A cell that neither a step on a ladder nor a leap beats by `LEAST_GAIN`.
+
+    Each cell is scored once.
+    """
     scores: dict[tuple[float, ...], float] = {}
 
     def score_of(cell: Cell) -> float:
@@ -69,11 +78,16 @@ def climb(score: Callable[[Cell], float], ladders: Ladders, start: Cell) -> Cell
                 moves.insert(0, (name, step))
                 break
         else:
-            return best
+            landing = max((best | leap for leap in leaps), key=score_of, default=best)
+            if score_of(landing) <= to_beat:
+                return best
+            best = landing
 
 
 def _changes(cell: Cell) -> dict[str, Any]:
-    changes = dict(cell)
+    changes: dict[str, Any] = dict(cell)
+    if cell.get("mu", 1) < LEAST_MU_IN_FLOAT32:
+        changes["dtype"] = "float64"
     if "nu/mu" in changes:
         changes["nu"] = changes.pop("nu/mu") * changes["mu"]
     return changes
@@ -90,7 +104,9 @@ def tested_accuracy(task: Task, fitted: Fitted, y: np.ndarray) -> float:
     return 100 * tested.accuracy
 
 
-def trials(task: Task, ladders: Ladders, start: Cell) -> Iterator[Record]:
+def trials(
+    task: Task, ladders: Ladders, start: Cell, leaps: Sequence[Cell] = ()
+) -> Iterator[Record]:
     """A row for each cell tried on the task's draw. Only the winner's has a test `accuracy`."""
     dataset, options, graph = task.dataset, task.settings.options, task.graph()
     drawn = draw_labelled(
@@ -114,7 +130,7 @@ def trials(task: Task, ladders: Ladders, start: Cell) -> Iterator[Record]:
         contenders[:] = [pair for pair in contenders if pair[0]["dev_accuracy"] >= floor]
         return accuracy
 
-    best = climb(score, ladders, start)
+    best = climb(score, ladders, start, leaps)
     for row, fitted in contenders:
         if best.items() <= row.items():
             row["accuracy"] = tested_accuracy(task, fitted, y)
@@ -140,14 +156,14 @@ class Tuner:
         self._last: dict[str, Cell] = {}
 
     def rows(self, method: str, overrides: list[str]) -> Iterator[Record]:
-        ladders = LADDERS[method]
+        ladders, leaps = LADDERS[method], LEAPS.get(method, [])
         cell = self._last.get(method, STARTS[method])
         for seed in range(self.n_seeds):
             task = self.lab.task(*overrides, f"method={method}", f"seed={seed}")
-            rows = self.lab.measure(trials, ladders, cell, on=task, curves=_metrics)
+            rows = self.lab.measure(trials, ladders, cell, leaps, on=task, curves=_metrics)
             (winner,) = (row for row in rows if "accuracy" in row)
             cell = self._last[method] = {name: winner[name] for name in ladders}
-            ladders = {name: [value] for name, value in cell.items()}
+            ladders, leaps = {name: [value] for name, value in cell.items()}, []
             yield from ({"method": method, **row} for row in rows)
 
 

@@ -81,6 +81,18 @@ def test_tables_that_the_first_release_stored_are_still_drawn(tmp_path):
     assert (tmp_path / "report.md").read_text("utf-8").count("41.5 ± 0.7") == 12
 
 
+def test_the_search_leaps_a_valley_and_climbs_on_from_there():
+    heights = [3, 4, 1, 0, 5, 6, 2]
+    ladders = {"a": list(range(len(heights)))}
+
+    def score(cell):
+        return heights[cell["a"]]
+
+    assert climb(score, ladders, {"a": 0}) == {"a": 1}
+    assert climb(score, ladders, {"a": 0}, leaps=[{"a": 6}]) == {"a": 1}
+    assert climb(score, ladders, {"a": 0}, leaps=[{"a": 4}, {"a": 6}]) == {"a": 5}
+
+
 def test_the_search_leaves_its_start_and_stops_past_the_peak():
     tried = []
 
