@@ -47,10 +47,29 @@ STARTS: dict[str, Cell] = {
 LEAPS: dict[str, list[Cell]] = {"mp": [{"mu": 1e-32}, {"mu": 1000}]}
 
 
+def _uphill(score: Callable[[Cell], float], ladders: Ladders, cell: Cell) -> Cell:
+    moves = [(name, step) for name in ladders for step in (1, -1)]
+    while True:
+        to_beat = score(cell) + LEAST_GAIN
+        for name, step in moves:
+            place = ladders[name].index(cell[name]) + step
+            if not 0 <= place < len(ladders[name]):
+                continue
+            neighbour = cell | {name: ladders[name][place]}
+            if score(neighbour) > to_beat:
+                cell = neighbour
+                # A move that paid is tried first next time.
+                moves.remove((name, step))
+                moves.insert(0, (name, step))
+                break
+        else:
+            return cell
+
+
 def climb(
     score: Callable[[Cell], float], ladders: Ladders, start: Cell, leaps: Sequence[Cell] = ()
 ) -> Cell:
-    """A cell that neither a step on a ladder nor a leap beats by `LEAST_GAIN`.
+    """A cell that no step on a ladder beats by `LEAST_GAIN`, nor a leap and a climb from there.
 
     Each cell is scored once.
     """
@@ -62,26 +81,17 @@ def climb(
             scores[key] = score(cell)
         return scores[key]
 
-    best = {name: start[name] for name in ladders}
-    moves = [(name, step) for name in ladders for step in (1, -1)]
+    best = _uphill(score_of, ladders, {name: start[name] for name in ladders})
     while True:
-        to_beat = score_of(best) + LEAST_GAIN
-        for name, step in moves:
-            place = ladders[name].index(best[name]) + step
-            if not 0 <= place < len(ladders[name]):
-                continue
-            neighbour = best | {name: ladders[name][place]}
-            if score_of(neighbour) > to_beat:
-                best = neighbour
-                # A move that paid is tried first next time.
-                moves.remove((name, step))
-                moves.insert(0, (name, step))
-                break
-        else:
-            landing = max((best | leap for leap in leaps), key=score_of, default=best)
-            if score_of(landing) <= to_beat:
-                return best
-            best = landing
+        landings = []
+        for leap in leaps:
+            # The other settings have their peak elsewhere beyond the valley.
+            others = {name: ladder for name, ladder in ladders.items() if name not in leap}
+            landings.append(_uphill(score_of, others, best | leap))
+        landing = max(landings, key=score_of, default=best)
+        if score_of(landing) <= score_of(best) + LEAST_GAIN:
+            return best
+        best = _uphill(score_of, ladders, landing)
 
 
 def _changes(cell: Cell) -> dict[str, Any]:

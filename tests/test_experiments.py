@@ -93,6 +93,16 @@ def test_the_search_leaps_a_valley_and_climbs_on_from_there():
     assert climb(score, ladders, {"a": 0}, leaps=[{"a": 4}, {"a": 6}]) == {"a": 5}
 
 
+def test_a_leap_is_judged_at_its_own_peak_of_the_other_settings():
+    heights = [[5, 4, 3], [0, 0, 0], [1, 2, 7]]
+    ladders = {"a": [0, 1, 2], "b": [0, 1, 2]}
+
+    def score(cell):
+        return heights[cell["a"]][cell["b"]]
+
+    assert climb(score, ladders, {"a": 0, "b": 0}, leaps=[{"a": 2}]) == {"a": 2, "b": 2}
+
+
 def test_the_search_leaves_its_start_and_stops_past_the_peak():
     tried = []
 
