@@ -85,6 +85,15 @@ def test_a_missing_date_is_a_gap(load):
     assert dataset.rows[0, 0] < dataset.rows[1, 0] < dataset.rows[2, 0]
 
 
+@pytest.mark.parametrize("origin", [pd.Timedelta(0), pd.Timestamp("2024-01-01", tz="UTC")])
+def test_a_gap_among_durations_or_zoned_times_takes_the_median(load, tmp_path, origin):
+    times = origin + pd.to_timedelta([1, None, 3], unit="D")
+    pd.DataFrame({"d": times, "x": 1, "kind": ["a", "b", None]}).to_parquet(tmp_path / "t.parquet")
+    dataset = load(tmp_path / "t.parquet")
+    assert dataset.details["missing_values"] == {"d": 1}
+    assert dataset.rows[1, 0] == pytest.approx(dataset.rows[[0, 2], 0].mean())
+
+
 def test_a_damaged_workbook_is_named(load):
     with pytest.raises(InputError, match=r"Can't read.*flip\.xlsx"):
         load("flip.xlsx")

@@ -45,7 +45,9 @@ def _common(counts: Counter[str]) -> list[str]:
 
 def kind_of(table: Table, column: int) -> str:
     """NUMBERS, CATEGORIES, or in a word or two why the column can't be a feature."""
-    if np.isfinite(plain_numbers(table, column)).all():
+    is_number = np.isfinite(plain_numbers(table, column))
+    # Typed dates and durations are numbers, though their text doesn't look it.
+    if is_number.any() and (is_number | table.cells.iloc[:, column].isna()).all():
         return NUMBERS
     counts = Counter(cell for cell in category_names(table, column) if not is_gap(cell))
     n_filled = counts.total()
