@@ -24,9 +24,10 @@ tables the mean ± the standard deviation over label draws, in figures the mean 
 Where settings are searched on dev, each point of a curve has its own search, which steps on, beyond
 the paper's grid if need be, until no neighbouring setting gains a tenth of a point. A claim that
 one method beats another counts as reproduced when the 95% interval of the paired difference lies
-above zero. A verdict speaks for the data named in its section. Published figures are from
-Subramanya and Bilmes (JMLR, 2011) and from Malone, Zhang and Nehama (2019); the folder
-`experiments/published` gives the place of each."""
+above zero. The intervals leave out the search, which is made once and moves nu by factors of
+three: a lead of half a point may be owed to that. A verdict speaks for the data named in its
+section. Published figures are from Subramanya and Bilmes (JMLR, 2011) and from Malone, Zhang and
+Nehama (2019); the folder `experiments/published` gives the place of each."""
 STYLE = """
 body{font:16px/1.5 system-ui,sans-serif;max-width:62rem;margin:2rem auto;padding:0 1rem;color:#222}
 img{max-width:100%}
