@@ -9,6 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from benchmarks.graphs import band_graph
 from measureprop import PoissonLearning
 from measureprop.graph import knn_graph, order_nodes
 from measureprop.propagation import alternation, linear, measure_propagation, pace
@@ -166,6 +167,21 @@ def test_the_same_bits_on_any_threads_from_disk_and_after_resuming(cloud, dtype,
     resumed = solve_measures(problem, limits, workspace, callback=steps.append)
     assert steps[0].iteration == 18 and resumed.converged
     assert_array_equal(resumed.p, straight.p)
+
+
+@pytest.mark.parametrize(("alpha", "n_in_use", "most_passes"), [(1, 1, 40), (0, 2, 70)])
+def test_rounding_to_16_bits_does_not_keep_a_solve_going(monkeypatch, alpha, n_in_use, most_passes):
+    # A stricter stop stands in for the worst row among a hundred million.
+    monkeypatch.setattr("measureprop.propagation.settings.INT16_TOL", 2.5e-4)
+    monkeypatch.setattr(alternation, "MOST_SLACK", 1)
+    n = 20_000
+    edges, classes = band_graph(n, n_in_use)
+    rows = np.arange(0, n, 20)
+    W, R = edges.to_scipy(), sp.csr_array((np.ones(len(rows)), (rows, classes[rows])), (n, 53))
+    narrow = measure_propagation(W, R, alpha=alpha, dtype="int16", max_iter=most_passes)
+    tight = measure_propagation(W, R, alpha=alpha, dtype="float64", tol=1e-8)
+    assert narrow.converged
+    assert np.mean(narrow.labels != tight.labels) <= 0.001
 
 
 @pytest.mark.parametrize("scale", [1, 1e-30])

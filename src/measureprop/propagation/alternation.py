@@ -27,6 +27,10 @@ STRICT_NODES = 3000
 SLACK_PER_SHARE = 1e4  # less where errors are slow to go, as a step then shows less of them
 MOST_UNDECIDED = 3e-4
 STRIDES_TO_COME = 1.5  # times as many as an error that decays at the expected rate would take
+# Momentum magnifies the rounding to 16 bits, so that among millions of rows some always move. A
+# rest of a few plain steps lets that die away, and shows whether anything else is left.
+RESTING_PASSES = 5
+LEAST_STREAK_TO_REST = 24
 
 
 class Alternation:
@@ -43,11 +47,13 @@ class Alternation:
         if settings.momentum:
             self.arrays["previous"] = steps.zeros()
         n_nodes = problem.edges.n_rows
+        pace = self._first_pace()
         self.scalars: dict[str, Any] = {
             "streak": 0,
             "passes": 0,
+            "plain_until": OPENING_PASSES if pace.working else 0,
             "slack": min((n_nodes / STRICT_NODES) ** 2, MOST_SLACK),
-            "pace": asdict(self._first_pace()),
+            "pace": asdict(pace),
         }
         self.excess = steps.zeros()
         self.holds_plain_step = True  # in `previous`, or else in `logs`
@@ -70,6 +76,10 @@ class Alternation:
         step = step._replace(with_objective=self.with_objective)
         return self.steps.update_both(logs, self.excess, previous, step)
 
+    def _rest_if_rounding(self) -> None:
+        if self.settings.dtype == "int16":
+            self.scalars.update(streak=0, plain_until=self.scalars["passes"] + 1 + RESTING_PASSES)
+
     def _nesterov(self, pace: Pace) -> StepSums:
         """The momentum starts afresh whenever a step opposes it."""
         streak = self.scalars["streak"]
@@ -80,6 +90,9 @@ class Alternation:
             self.arrays["logs"][own] = self.arrays["previous"][own]
             streak = 0
         self.scalars["streak"] = streak + 1
+        # Rests grow rarer, as slow errors need long streaks.
+        if streak >= max(LEAST_STREAK_TO_REST, self.scalars["passes"] / 2):
+            self._rest_if_rounding()
         return sums
 
     def _should_start_again(self, pace: Pace) -> bool:
@@ -105,6 +118,8 @@ class Alternation:
                 sums = sums._replace(moving=True)
                 self.scalars["slack"] = slack / math.sqrt(2)
         pace.observe(math.sqrt(max(sums.energy, 0.0)), sums.agreement)
+        if pace.has_backed_off:
+            self._rest_if_rounding()
         if not pace.working and sums.moving and self._should_start_again(pace):
             logs[:] = 0
             pace = self._first_pace()
@@ -116,12 +131,12 @@ class Alternation:
         pace = Pace(**self.scalars["pace"])
         if not self.settings.momentum:
             sums = self._update(Step(PLAIN, self.settings.node_tol))
-        elif not pace.working:
-            sums = self._nesterov(pace)
-        elif self.scalars["passes"] < OPENING_PASSES:
+        elif self.scalars["passes"] < self.scalars["plain_until"]:
             sums = self._update(Step(NESTEROV, self.settings.node_tol))
-        else:
+        elif pace.working:
             sums = self._heavy_ball(pace)
+        else:
+            sums = self._nesterov(pace)
         self.scalars["passes"] += 1
 
         if self.settings.tol == 0:

@@ -58,6 +58,11 @@ class Pace:
         """A pass should shrink the error by e to this power."""
         return 2 * math.atanh(math.sqrt(self.slowest / self.fastest))
 
+    @property
+    def has_backed_off(self) -> bool:
+        """Whether the step that it last observed made it start its weights afresh."""
+        return self.weight == 0
+
     def next_weights(self) -> tuple[float, float]:
         """The factors of the plain step and of the last stride."""
         width = (self.fastest - self.slowest) / (self.fastest + self.slowest)
