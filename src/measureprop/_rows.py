@@ -128,9 +128,9 @@ def dense(block: Any) -> np.ndarray:
     return block.toarray() if sp.issparse(block) else block
 
 
-def blocks_of(rows: Rows) -> Iterator[tuple[slice, Matrix]]:
+def blocks_of(rows: Rows, n_values: int = BLOCK_VALUES) -> Iterator[tuple[slice, Matrix]]:
     """Each block's place, and its values."""
-    for block in row_blocks(rows.shape[0], max(1, BLOCK_VALUES // rows.shape[1])):
+    for block in row_blocks(rows.shape[0], max(1, n_values // rows.shape[1])):
         yield block, rows[block]
 
 

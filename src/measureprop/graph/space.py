@@ -11,12 +11,13 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import row_norms
 
 from measureprop._checks import InputError, warn
-from measureprop._rows import Matrix, Rows, blocks_of, dense, values_per_row
+from measureprop._rows import BLOCK_VALUES, Matrix, Rows, blocks_of, dense, values_per_row
 
 METRICS = ("euclidean", "cosine")
 COVARIANCES = ("none", "diagonal", "full")
 DENSE_VALUES = 1 << 22  # a sparse matrix this small is treated as a dense one
 SPARSE_SHARE = 0.1  # and so is one with more of its values set
+CACHED_VALUES = 1 << 16  # a block this small stays in the processor's cache from step to step
 FARTHEST = 1e100  # whose square is still finite
 WILD_FACTOR = 1000
 
@@ -100,17 +101,16 @@ class Space:
         if covariance == "none" and (sparse or unit_length):
             return cls(None, None, unit_length, sparse)
         first_row = dense(rows[:1]).astype(float)[0]
+        if covariance == "none":  # distances don't depend on the origin
+            blocks = blocks_of(rows, CACHED_VALUES)
+            total = sum((dense(block) - first_row).sum(axis=0) for _, block in blocks)
+            origin = _without_wild_means(first_row + total / rows.shape[0], rows)
+            return cls(origin, None, unit_length, sparse)
         scaler = StandardScaler(with_std=covariance == "diagonal")
         for _, block in blocks_of(rows):
             scaler.partial_fit(dense(block) - first_row)  # a constant column becomes exactly 0
         mean = first_row + scaler.mean_
-        transform = None
-        if covariance == "none":  # distances don't depend on the origin
-            mean = _without_wild_means(mean, rows)
-        elif covariance == "diagonal":
-            transform = 1 / scaler.scale_
-        elif covariance == "full":
-            transform = _whitening(rows, mean)
+        transform = 1 / scaler.scale_ if covariance == "diagonal" else _whitening(rows, mean)
         return cls(None if sparse else mean, transform, unit_length, sparse)
 
     def _embed_block(self, block: Matrix) -> Matrix:
@@ -138,8 +138,9 @@ class Space:
         if self.sparse or (n_rows * n_columns <= DENSE_VALUES and dtype == np.float64):
             return self._embed_block(rows[:])
         points = np.empty((n_rows, self._embed_block(rows[:1]).shape[1]), dtype)
-        for where, block in blocks_of(rows):
-            largest = np.finfo(points.dtype).max
+        largest = np.finfo(points.dtype).max
+        multiplies = self.transform is not None and self.transform.ndim == 2  # best in large blocks
+        for where, block in blocks_of(rows, BLOCK_VALUES if multiplies else CACHED_VALUES):
             np.clip(self._embed_block(block), -largest, largest, out=points[where])
         return points
 

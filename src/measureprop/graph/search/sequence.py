@@ -65,18 +65,22 @@ def follow_in_time(points: np.ndarray, guesses: np.ndarray, k: int, n_threads: i
     return Neighbors(np.ascontiguousarray(best.indices[:, :k]), np.sqrt(best.distances[:, :k]))
 
 
-def _principal_components(points: np.ndarray) -> np.ndarray:
+def _principal_components(points: np.ndarray, team: Team) -> np.ndarray:
     sample = points[:: len(points) // COVARIANCE_ROWS + 1].astype(float)
     sample -= sample.mean(axis=0)
     variances, axes = np.linalg.eigh(sample.T @ sample)
     n_dropped = np.searchsorted(np.cumsum(variances), (1 - KEPT_VARIANCE) * variances.sum())
-    return points @ axes[:, n_dropped:].astype(points.dtype)
+    kept = axes[:, n_dropped:].astype(points.dtype)
+    rough = np.empty((len(points), kept.shape[1]), points.dtype)
+    blocks = row_blocks(len(points), BLOCK_ROWS)
+    team.map(lambda rows: np.matmul(points[rows], kept, out=rough[rows]), blocks)
+    return rough
 
 
 def sequence_search(points: np.ndarray, k: int, n_threads: int, random_state: Seed) -> Neighbors:
     """Each point's `k` nearest, itself included."""
     rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
     with limit_threads(1), Team(n_threads) as team:
-        rough = _principal_components(in_range(points)[0])
+        rough = _principal_components(in_range(points)[0], team)
         guesses = cell_search(rough, k + SPARE_NEIGHBORS, rng, team)
     return completed(follow_in_time(points, guesses, k, n_threads), points, n_threads)
