@@ -1,5 +1,7 @@
 """What is exported for speech: its scores, and recordings that are labelled bit by bit."""
 
+import weakref
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import soundfile
 from praatio import textgrid
 
 from measureprop import InputError
+from measureprop.app.folds import Learner
 from measureprop.app.task import Task
 from measureprop.datasets.draws import draw_labelled
 from measureprop.datasets.splits import POOL
@@ -38,6 +41,21 @@ def test_decoding_is_scored_and_lowers_the_error_rate(run, tmp_path):
     assert table.frames.sum() == result["test_rows"]
     edits = table.substituted + table.deleted + table.inserted
     assert edits.sum() / table.segments.sum() == pytest.approx(metrics["phone_error_rate"])
+
+
+@pytest.mark.parametrize("options", [[], ["dataset.holdout=0"]])
+def test_no_fit_starts_while_another_holds_its_memory(run, tmp_path, monkeypatch, options):
+    fit, solutions = Learner.fit, []
+
+    def watched(*arguments):
+        assert all(solution() is None for solution in solutions)
+        fitted = fit(*arguments)
+        solutions.append(weakref.ref(fitted.solution))
+        return fitted
+
+    monkeypatch.setattr(Learner, "fit", watched)
+    run("dataset=speech", f"dataset.root={speech_tree(tmp_path / 'speech')}", *options)
+    assert len(solutions) >= 2
 
 
 def test_self_trained_is_saved_with_its_decoder(run, tmp_path):

@@ -77,35 +77,51 @@ def _stretches_to_hold_out(y: np.ndarray) -> np.ndarray:
     return given[is_held_out]
 
 
-def choose_decoder(
-    task: Task, posterior: Posterior, y: np.ndarray, fit: Callable[[np.ndarray], Posterior]
-) -> Decoder | None:
-    """On the dev set or else by another `fit`, in which all ranks take part.
-
-    None leaves only the minimum duration, as where no label can be spared.
-    """
-    speech = SpeechFrames.of(task.dataset)
-    if speech is None or task.settings.options.decoder != "sequence":
-        return None
+def _frames_needing_decoder(task: Task) -> SpeechFrames | None:
     is_tested = task.dataset.outside_rows is not None or (task.dataset.split == TEST).any()
-    if not is_tested and not labels_everything(task.settings, task.dataset):
+    is_used = is_tested or labels_everything(task.settings, task.dataset)
+    if not is_used or task.settings.options.decoder != "sequence":
         return None
-    labels = task.dataset.labels
-    rows = dev_rows(task.dataset, y)
-    fewer = y
-    if not len(rows):
-        rows = _stretches_to_hold_out(y)
-        if not len(rows):
-            return None
-        fewer = without(y, rows)
-        with stage("calibration fit"):
-            posterior = fit(fewer)
-    if task.runtime.rank:
-        return None
+    return SpeechFrames.of(task.dataset)
+
+
+def _chosen_on(
+    rows: np.ndarray, speech: SpeechFrames, posterior: Posterior, y: np.ndarray
+) -> Decoder | None:
+    """`posterior` was fitted on `y` without these rows."""
     held_out = np.full(len(y), -1, np.int32)
-    held_out[rows] = labels[rows]
+    held_out[rows] = speech.dataset.labels[rows]
     with stage("decode"):
-        return recounted(speech.fit_decoder(fewer, posterior, held_out), task.dataset, y, posterior)
+        decoder = speech.fit_decoder(without(y, rows), posterior, held_out)
+        return recounted(decoder, speech.dataset, y, posterior)
+
+
+def choose_without_dev(
+    task: Task, y: np.ndarray, fit: Callable[[np.ndarray], Posterior]
+) -> Decoder | None:
+    """Where there is no dev set, by a `fit` on fewer labels, in which all ranks take part.
+
+    Call it before the main fit: the plan has no room for both. None leaves only the minimum
+    duration, as where no label can be spared.
+    """
+    speech = _frames_needing_decoder(task)
+    if speech is None or len(dev_rows(task.dataset, y)):
+        return None
+    rows = _stretches_to_hold_out(y)
+    if not len(rows):
+        return None
+    with stage("calibration fit"):
+        posterior = fit(without(y, rows))
+    return None if task.runtime.rank else _chosen_on(rows, speech, posterior, y)
+
+
+def choose_on_dev(task: Task, posterior: Posterior, y: np.ndarray) -> Decoder | None:
+    """From the main fit. None where there is no dev set."""
+    speech = _frames_needing_decoder(task)
+    if speech is None:
+        return None
+    rows = dev_rows(task.dataset, y)
+    return _chosen_on(rows, speech, posterior, y) if len(rows) else None
 
 
 def recounted(

@@ -92,6 +92,7 @@ def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
 
     y = given_labels(dataset, given)
     calibrations = confidence.calibrate(learner, y, report)
+    decoder = decoding.choose_without_dev(task, y, lambda fewer: learner.fit(fewer).posterior)
     history = History()
     with stage("fit"):
         fitted = learner.fit(y, history)
@@ -100,10 +101,8 @@ def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
         if runtime.rank == 0:
             confidence.score_confidence(calibrations.applied(fitted.posterior), dataset, y, report)
             training.describe_fit(task, fitted, graph, y, history, report)
-    decoder = decoding.choose_decoder(
-        task, fitted.posterior, y, lambda fewer: learner.fit(fewer).posterior
-    )
     if runtime.rank == 0:
+        decoder = decoder or decoding.choose_on_dev(task, fitted.posterior, y)
         decoding.score_segments(dataset, fitted.posterior, outside, decoder, report)
 
     if labels_everything(settings, dataset) and np.sum(dataset.split != UNLABELED) > len(given):
