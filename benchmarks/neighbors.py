@@ -49,6 +49,7 @@ def on_speech(bench: Bench) -> Iterator[Row]:
     X = Space.fit(rows, "cosine", "diagonal").embed(rows, np.float32)[: bench.size(rows.shape[0])]
     sample, truth = sample_and_truth(X)
     nearest_neighbors(X[:60_000], search="approximate")
+    NNDescent(X[:5000], n_jobs=-1)
     ours, found = timed(nearest_neighbors, X, search="approximate")
     what = f"our recall on {len(X):,} frames of {bench.speech().name} ({ours:.1f} s)"
     yield at_least(what, recall_of(found, truth, sample), 0.95, digits=3)

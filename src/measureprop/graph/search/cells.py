@@ -57,11 +57,12 @@ def cell_search(points: np.ndarray, k: int, rng: np.random.Generator, team: Team
     members, starts = _by_cell(probes[:, :1], len(centres))
     in_order = points[members]
     half_norms = _half_norms(in_order)
-    best = Neighbors.none_yet(len(points), k, points.dtype)
+    row_at = np.append(members, -1).astype(np.int32)
+    guesses = np.empty((len(points), k), np.int32)
 
     def search(block: slice) -> None:
         """In the order of the cells, a block's points ask for the same few."""
-        own = best.rows(block)
+        own = Neighbors.none_yet(block.stop - block.start, k, points.dtype)
         cells = probes[members[block]]
         # Its own cell first, so that less of the rest gets into a point's list.
         for some_cells in cells[:, :1], cells[:, 1:]:
@@ -71,12 +72,9 @@ def cell_search(points: np.ndarray, k: int, rng: np.random.Generator, team: Team
                 step = MOST_PRODUCTS // (targets.stop - targets.start) + 1
                 for first in range(bounds[cell], bounds[cell + 1], step):
                     rows = askers[first : min(first + step, bounds[cell + 1])]
-                    products = in_order[block][rows] @ in_order[targets].T
-                    lists = own.indices[rows], own.distances[rows]
-                    keep_nearest(products, half_norms[targets], targets.start, *lists)
-                    own.indices[rows], own.distances[rows] = lists
+                    products = in_order[block].take(rows, axis=0) @ in_order[targets].T
+                    keep_nearest(products, half_norms[targets], targets.start, rows, own)
+        guesses[members[block]] = row_at[own.indices]
 
     team.map(search, row_blocks(len(points), BLOCK_ROWS))
-    guesses = np.empty_like(best.indices)
-    guesses[members] = np.append(members, -1).astype(np.int32)[best.indices]
     return guesses

@@ -82,12 +82,14 @@ def merge_into(best: Neighbors, rows: np.ndarray, found: Neighbors) -> None:
 
 @compiled
 def keep_nearest(
-    products: np.ndarray, half_norms: np.ndarray, first: int, indices: np.ndarray, keys: np.ndarray
+    products: np.ndarray, half_norms: np.ndarray, first: int, rows: np.ndarray, best: Neighbors
 ) -> None:
-    for row in range(len(products)):
-        worst = keys[row, -1]
+    """Offer the points from `first` on to `best[rows]`, given their products with those rows."""
+    for source, row in enumerate(rows):
+        indices, keys = best.indices[row], best.distances[row]
+        worst = keys[-1]
         for start in range(0, products.shape[1], SCAN_WIDTH):
-            line = products[row, start : start + SCAN_WIDTH]
+            line = products[source, start : start + SCAN_WIDTH]
             norms = half_norms[start : start + SCAN_WIDTH]
             hits = 0
             for column in range(len(line)):  # no branch, so it vectorises; most lines have no hit
@@ -97,8 +99,8 @@ def keep_nearest(
             for column in range(len(line)):
                 key = norms[column] - line[column]
                 if key < worst:
-                    insert_sorted(indices[row], keys[row], first + start + column, key)
-                    worst = keys[row, -1]
+                    insert_sorted(indices, keys, first + start + column, key)
+                    worst = keys[-1]
 
 
 @compiled
@@ -131,7 +133,7 @@ def shortlist(
     if size <= LONG_LIST:
         for columns in row_blocks(len(points), 1024):
             products = block @ points[columns].T
-            keep_nearest(products, half_norms[columns], columns.start, *found)
+            keep_nearest(products, half_norms[columns], columns.start, np.arange(len(block)), found)
         return found
     for columns in row_blocks(len(points), max(4 * size, 16384)):
         keys = half_norms[columns] - block @ points[columns].T
