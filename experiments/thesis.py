@@ -1,8 +1,8 @@
 """The thesis (2019): deformed kernels.
 
 Two moons with 67 points to train on, one a class labelled, and 33 to test; the thesis's two
-timing tables, in seconds; and its three micro-benchmarks, with numba in Cython's place. Its
-times are from the authors' machine.
+timing tables, in seconds; and its three micro-benchmarks, on one thread and with numba in Cython's
+place. Its times are from the authors' machine.
 """
 
 from __future__ import annotations
@@ -15,8 +15,9 @@ import numpy as np
 import pandas as pd
 from scipy.linalg.blas import dgemm
 from sklearn.datasets import make_moons
+from threadpoolctl import threadpool_limits
 
-from benchmarks.harness import least
+from benchmarks.harness import timed
 from benchmarks.kernels import STAGES, stage_times
 from experiments.findings import Findings, Verdict, published
 from experiments.lab import Lab, Record
@@ -99,12 +100,12 @@ def micro_benchmarks() -> Iterator[Record]:
         "Hamming loop in Python / compiled": (lambda: hamming(a, b), lambda: fast_hamming(a, b)),
     }
     for contest, (first, second) in contests.items():
-        yield {
-            "part": "micro",
-            "contest": contest,
-            "first": least(20, first),
-            "second": least(20, second),
-        }
+        # They take turns, so that passing load can't slow all the runs of one side. On one thread,
+        # as NumPy and SciPy each have a BLAS, whose idle threads would slow the other's.
+        with threadpool_limits(1):
+            turns = [(timed(first)[0], timed(second)[0]) for _ in range(20)]
+        least = np.min(turns, axis=0)
+        yield {"part": "micro", "contest": contest, "first": least[0], "second": least[1]}
 
 
 def run(lab: Lab) -> Iterator[Record]:
