@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 from scipy.linalg.blas import dgemm
 from sklearn.datasets import make_moons
-from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import timed
 from benchmarks.kernels import STAGES, stage_times
 from experiments.findings import Findings, Verdict, published
 from experiments.lab import Lab, Record
 from measureprop import BNSM, S3PCM
+from measureprop._threads import limit_threads
 from measureprop.app.paper_style import panels
 from measureprop.app.task import Task
 from measureprop.datasets.draws import draw_per_class
@@ -102,7 +102,7 @@ def micro_benchmarks() -> Iterator[Record]:
     for contest, (first, second) in contests.items():
         # They take turns, so that passing load can't slow all the runs of one side. On one thread,
         # as NumPy and SciPy each have a BLAS, whose idle threads would slow the other's.
-        with threadpool_limits(1):
+        with limit_threads(1):
             turns = [(timed(first)[0], timed(second)[0]) for _ in range(20)]
         least = np.min(turns, axis=0)
         yield {"part": "micro", "contest": contest, "first": least[0], "second": least[1]}

@@ -131,9 +131,10 @@ def shortlist(
     """Its "distances" only rank the points: they are half the squares, less a row's constant."""
     found = Neighbors.none_yet(len(block), size, block.dtype)
     if size <= LONG_LIST:
+        rows = np.arange(len(block))
         for columns in row_blocks(len(points), 1024):
             products = block @ points[columns].T
-            keep_nearest(products, half_norms[columns], columns.start, np.arange(len(block)), found)
+            keep_nearest(products, half_norms[columns], columns.start, rows, found)
         return found
     for columns in row_blocks(len(points), max(4 * size, 16384)):
         keys = half_norms[columns] - block @ points[columns].T
