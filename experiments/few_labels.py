@@ -54,7 +54,7 @@ def _draws(
 
 
 def ours(task: Task, method: str, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
-    learner = Learner(task, task.settings.method, task.graph())
+    learner = Learner(task, task.settings.method)
     for row, y in _draws(task.dataset, amounts, n_seeds):
         learner.method = task.settings.method.with_changes({"random_state": row["seed"]})
         fitted = learner.fit(y)

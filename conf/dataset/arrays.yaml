@@ -1,4 +1,6 @@
 # @package _global_
+defaults:
+  - override /method: auto
 dataset:
   name: arrays
   _target_: measureprop.datasets.arrays.UserArrays

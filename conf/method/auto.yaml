@@ -1,20 +1,20 @@
 # @package _global_
 method:
   name: auto
-  class_weight: balanced # every class counts the same; null: every row does, which favours plain accuracy
+  supervised: null
+  class_weight: balanced # null: every row counts the same, which favours plain accuracy; or by class, as in '{rare:5}'
+  class_proportions: null # each class's known share of the rows, as in '{a:0.9,b:0.1}'
   few_labels: poisson # the candidate to take with under three labels a class
-  candidates: # each is written as in a method's own file; null leaves one out
+  quick: [mp, poisson, logistic] # the only ones tried with over 50 classes, or on many given edges
+  candidates: # each is written as in a method's own file, and gets the two class settings; null leaves one out
     mp:
       _target_: measureprop.MeasurePropagation
-      class_weight: ${method.class_weight}
       induction_neighbors: 50
     sq_loss:
       _target_: measureprop.SquaredLossPropagation
-      class_weight: ${method.class_weight}
       induction_neighbors: 50
     poisson:
       _target_: measureprop.PoissonLearning
-      class_weight: ${method.class_weight}
       induction_neighbors: 50
     mbo:
       _target_: measureprop.PoissonMBO
@@ -25,14 +25,12 @@ method:
     forest:
       _target_: sklearn.ensemble.RandomForestClassifier
       supervised: true
-      class_weight: ${method.class_weight}
     logistic:
       _target_: sklearn.pipeline.make_pipeline
       supervised: true
       _args_:
         - _target_: sklearn.preprocessing.StandardScaler
         - _target_: sklearn.linear_model.LogisticRegression
-          class_weight: ${method.class_weight}
           max_iter: 200
     forest_logistic: # the mean of their probabilities
       _target_: sklearn.ensemble.VotingClassifier
@@ -41,7 +39,9 @@ method:
       estimators:
         - - forest
           - _target_: sklearn.ensemble.RandomForestClassifier
-            class_weight: ${method.class_weight}
         - - logistic
           - _target_: sklearn.pipeline.make_pipeline
-            _args_: ${method.candidates.logistic._args_}
+            _args_:
+              - _target_: sklearn.preprocessing.StandardScaler
+              - _target_: sklearn.linear_model.LogisticRegression
+                max_iter: 200

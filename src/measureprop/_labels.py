@@ -51,6 +51,8 @@ def split_labels(
     labelled = ~pd.isna(given)
     if given.dtype.kind == "U":  # NumPy turns the markers in an array of strings into text
         labelled &= given != "nan"
+    if given.dtype.kind in "OU":
+        labelled[labelled] = np.char.strip(given[labelled].astype(str)) != ""
     if unlabeled is not None:
         labelled[labelled] = given[labelled] != unlabeled
         if given.dtype.kind in "OU":

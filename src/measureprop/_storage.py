@@ -52,6 +52,14 @@ def _checksum(path: Path) -> int:
     return value
 
 
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """Yield a name to write a file or a folder under, which becomes `path` once it is complete."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
+        yield Path(folder, path.name)
+        Path(folder, path.name).replace(path)
+
+
 def mapped_zeros(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """A new .npy file, mapped."""
     array = np.lib.format.open_memmap(path, mode="w+", dtype=dtype, shape=tuple(map(int, shape)))

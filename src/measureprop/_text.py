@@ -1,16 +1,22 @@
-"""Reading text files, and the text in them."""
+"""Reading and writing text files, and the text in them."""
 
 from __future__ import annotations
 
+import codecs
 import logging
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from measureprop._checks import InputError
+from measureprop._storage import drafted
 
 MOST_BYTES = 10**9
 MOST_LISTED = 12
+_NAME = r"""\s*('[^']*'|"[^"]*"|[^,]*?)\s*"""
+_PAIR = re.compile(rf"{_NAME}:(?!:){_NAME}(?:,|$)")
 logger = logging.getLogger(__name__)
 
 
@@ -24,26 +30,27 @@ def check_encoding(encoding: str | None) -> None:
         ) from None
 
 
-def _decoded(content: bytes, path: Path, encoding: str | None) -> str:
+class Text(NamedTuple):
+    """The content of a text file, and the encoding that it was read in."""
+
+    content: str
+    encoding: str  # "ascii" if the file has no other characters, and "utf-8" for any Unicode form
+
+
+def _decoded(content: bytes, path: Path, encoding: str | None) -> tuple[str, str]:
     if encoding:
         try:
-            return content.decode(encoding)
+            return content.decode(encoding), encoding
         except UnicodeError as error:
             raise InputError(f"{path} is not in dataset.encoding={encoding}: {error}.") from error
     from bs4.dammit import UnicodeDammit  # slow to import
 
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
-    if decoded.original_encoding and not decoded.original_encoding.startswith("utf"):
-        logger.warning(
-            "%s is not UTF-8, and was read as %s. If its letters come out wrong, set "
-            "dataset.encoding, such as cp1251.",
-            path,
-            decoded.original_encoding,
-        )
-    return decoded.unicode_markup or ""
+    # Latin-1 accepts every byte, so nothing is guessed, and writing gives the same bytes back.
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    return decoded.unicode_markup or "", decoded.original_encoding or "ascii"
 
 
-def read_text(path: Path, encoding: str | None = None) -> str:
+def read_text(path: Path, encoding: str | None = None) -> Text:
     """By default UTF-8, UTF-16 with a byte-order mark, or Windows-1252. Lines end in \\n."""
     try:
         if path.stat().st_size > MOST_BYTES:
@@ -51,14 +58,47 @@ def read_text(path: Path, encoding: str | None = None) -> str:
                 f"{path} is beyond the limit of {MOST_BYTES / 1e9:g} GB for a text file. "
                 "Parquet and dataset=arrays take more."
             )
-        text = _decoded(path.read_bytes(), path, encoding)
+        text, encoding = _decoded(path.read_bytes(), path, encoding)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
     if "\0" in text:
         raise InputError(
             f"{path} is not text, or is UTF-16 without a byte-order mark. Save it as UTF-8."
         )
-    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
+    if codecs.lookup(encoding).name.startswith("utf"):
+        encoding = "utf-8"
+    return Text(text, "ascii" if text.isascii() else encoding)
+
+
+def common_encoding(encodings: Iterable[str]) -> str:
+    """The encoding for output that draws on several texts: the one they share, or UTF-8."""
+    used = set(encodings) - {"ascii"} or {"ascii"}
+    return used.pop() if len(used) == 1 else "utf-8"
+
+
+def write_text(path: Path, text: str, encoding: str = "utf-8") -> Path:
+    """Write the whole file or none of it, in UTF-8 if `encoding` lacks one of its characters."""
+    try:
+        content = text.encode(encoding)
+    except UnicodeEncodeError:
+        content = text.encode("utf-8")
+    with drafted(path) as draft:
+        draft.write_bytes(content)
+    return path
+
+
+def typed_mapping(text: str, setting: str, example: str) -> dict[str, str]:
+    """Read "{a:b,c:d}", whose names may hold any character, unlike those in Hydra's grammar."""
+
+    def unquoted(name: str) -> str:
+        is_quoted = len(name) > 1 and name[0] == name[-1] and name[0] in "'\""
+        return name[1:-1] if is_quoted else name
+
+    body = text[1:-1].strip()
+    if _PAIR.sub("", body) or not text.endswith("}"):
+        raise InputError(f"{setting}={text} must look like {example}.")
+    return {unquoted(key): unquoted(value) for key, value in _PAIR.findall(body)}
 
 
 def composed(text: str) -> str:

@@ -131,6 +131,28 @@ class PosteriorView(Posterior):
         return self._source.per_row(function, rows, dtype)
 
 
+class _PartlyAnswered(PosteriorView):
+    def __init__(self, source: Posterior, is_unanswered: np.ndarray) -> None:
+        super().__init__(source, source.classes)
+        self.reached = source.reached & ~is_unanswered
+        self._is_unanswered = is_unanswered
+
+    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        uniform = 1 / len(self.classes)
+        return np.where(self._is_unanswered[rows, None], uniform, self._source.probabilities(rows))
+
+    def confidence(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        uniform = 1 / len(self.classes) if self.has_probabilities else np.nan
+        return np.where(self._is_unanswered[rows], uniform, self._source.confidence(rows))
+
+
+def without_answers(posterior: Posterior, is_unanswered: np.ndarray | None) -> Posterior:
+    """The same posterior, but these rows are marked as not reached and have no confidence."""
+    if is_unanswered is None or not is_unanswered.any():
+        return posterior
+    return _PartlyAnswered(posterior, is_unanswered)
+
+
 class TablePosterior(Posterior):
     """Scores that are at hand, in memory or in a mapped file."""
 

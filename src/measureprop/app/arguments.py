@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
+
+from measureprop._checks import InputError
+from measureprop.app import CONFIG_DIR
 
 PATH_KEYS = (
     *("results_dir", "cache_dir", "save_model", "load_model"),
@@ -17,9 +21,13 @@ PATH_KEYS = (
 TEXT_KEYS = (
     *PATH_KEYS,
     *("dataset.label_column", "dataset.sheet", "dataset.tier", "dataset.empty_label"),
+    "dataset.edge_weight",
     *("dataset.caveat", "dataset.encoding", "features.model", "hydra.run.dir", "hydra.sweep.dir"),
 )
 LABEL_MAP = "dataset.label_map"
+AUTO_DATASETS = ("table", "arrays")  # whose files in conf/dataset choose method=auto
+NAME_A_METHOD = "Add method=mp, or another method. Tables and arrays use auto by default."
+CLASS_SETTINGS = ("class_weight", "class_proportions")
 
 
 def _parsed(argument: str) -> Override | None:
@@ -39,6 +47,15 @@ def _as_text(value: str) -> str:
 
 def _each_as_text(values: str) -> str:
     return ",".join(_as_text(value.strip()) for value in values.split(","))
+
+
+def _as_class_mapping(value: str) -> str:
+    """As text where Hydra would refuse a class's name, as in {Föhre:5}, or change it: {1.10:5}."""
+    parsed = _parsed(f"key={value}")
+    mapping = parsed.value() if parsed else None
+    if isinstance(mapping, dict) and all(type(name) in (str, int) for name in mapping):
+        return value
+    return _as_text(value)
 
 
 def _is_understood(name: str, parsed: Override | None, is_sweep: bool) -> bool:
@@ -61,6 +78,9 @@ def as_typed(argument: str, *, is_sweep: bool = False) -> str:
     if name.startswith(LABEL_MAP):  # it takes new keys without a plus
         key = f"++{name}"
         argument = f"{key}={value}"
+    if name.removeprefix("method.") in CLASS_SETTINGS and value.startswith("{"):
+        mappings = re.split(r"(?<=\}),(?=\{)|,(?![^{]*\})", value) if is_sweep else [value]
+        return f"{key}={','.join(map(_as_class_mapping, mappings))}"
     if _is_understood(name, parsed, is_sweep):
         return argument
     if name not in TEXT_KEYS and value.startswith("[") and value.endswith("]"):
@@ -68,6 +88,19 @@ def as_typed(argument: str, *, is_sweep: bool = False) -> str:
     if is_sweep and not value.startswith("{"):
         return f"{key}={_each_as_text(value)}"
     return f"{key}={_as_text(value)}"
+
+
+def check_method_is_named(arguments: list[str]) -> None:
+    """Refuse a single method's setting where the method is auto. Hydra would advise a plus."""
+    given = dict(argument.partition("=")[::2] for argument in arguments)
+    method = given.get("method", "auto" if given.get("dataset") in AUTO_DATASETS else "")
+    if method != "auto":
+        return
+    known = OmegaConf.load(CONFIG_DIR / "method" / "auto.yaml").method
+    for key in given:
+        group, _, name = key.lstrip("+").partition(".")
+        if group == "method" and name and name.partition(".")[0] not in known:
+            raise InputError(f"method=auto has no setting {key.lstrip('+')}. {NAME_A_METHOD}")
 
 
 def anchor_paths(config: DictConfig, start: str) -> None:

@@ -80,7 +80,8 @@ def labels_everything(settings: Settings, dataset: Dataset) -> bool:
     )
 
 
-def _most_labels(settings: Settings, dataset: Dataset) -> int:
+def most_labels(settings: Settings, dataset: Dataset) -> int:
+    """How many labels any fit of the run will be given."""
     options = settings.options
     if labels_everything(settings, dataset):
         return int(np.sum(dataset.split != UNLABELED))
@@ -162,13 +163,17 @@ class Budget:
             n_rows=dataset.rows.shape[0],
             n_columns=values_per_row(dataset.rows),
             n_classes=len(dataset.classes),
-            n_labelled=_most_labels(self.settings, dataset),
+            n_labelled=most_labels(self.settings, dataset),
             n_edges=None if dataset.weights is None else dataset.weights.nnz,
         )
         has_graph = not plan.graph_disk
         if plan.demand.n_neighbors:
             pipeline = Pipeline(
-                dataset.rows, self.settings.graph, self.runtime, dataset.fingerprint
+                dataset.rows,
+                self.settings.graph,
+                self.runtime,
+                dataset.fingerprint,
+                column_scales=dataset.column_scales.scales if dataset.column_scales else None,
             )
             has_graph = pipeline.has_neighbors()
         self._check_disk(plan, 0, has_graph)

@@ -18,7 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from measureprop.app import CONFIG_DIR, console
-from measureprop.app.arguments import anchor_paths, as_typed
+from measureprop.app.arguments import anchor_paths, as_typed, check_method_is_named
 from measureprop.app.cluster import Cluster
 from measureprop.app.startup import importing, store_opener
 from measureprop.app.summary import print_summary
@@ -152,6 +152,7 @@ def main() -> None:
             primary = _primary_config()
             is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))
             sys.argv[1:] = [as_typed(argument, is_sweep=is_sweep) for argument in sys.argv[1:]]
+            check_method_is_named(sys.argv[1:])
             hydra.main(str(CONFIG_DIR), primary, version_base="1.3")(_job)()
         except BaseException:
             if SweepHook.sweep:

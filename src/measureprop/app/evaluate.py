@@ -9,6 +9,7 @@ import pandas as pd
 
 from measureprop._threads import row_blocks
 from measureprop.datasets.dataset import Dataset
+from measureprop.datasets.spelling import matching_names
 from measureprop.datasets.splits import POOL, TEST
 from measureprop.posterior import Posterior
 
@@ -112,5 +113,7 @@ def label_agreement(posterior: Posterior, dataset: Dataset) -> float | None:
     known = np.flatnonzero(dataset.labels >= 0)
     if not len(known):
         return None
-    given = dataset.classes.astype(str)[dataset.labels[known]]
-    return float(np.mean(given == posterior.classes.astype(str)[posterior.best(known)]))
+    names, models_names = dataset.classes.astype(str), posterior.classes.astype(str)
+    spelling = matching_names(names, models_names) if dataset.follows is None else {}
+    given = np.array([spelling.get(name, name) for name in names])[dataset.labels[known]]
+    return float(np.mean(given == models_names[posterior.best(known)]))

@@ -87,6 +87,6 @@ def write_suggestions(
     columns = dataset.origin.describe_rows(rows) if dataset.origin else {"row": rows}
     columns["prediction"] = posterior.classes[posterior.best(rows)]
     columns["confidence"] = posterior.confidence(rows).round(6)
-    path = write_table(report.folder / "suggestions.csv", columns)
+    path = write_table(report.folder / "suggestions.csv", columns, dataset.text_encoding)
     report.files.append(path)
     report.outputs["suggestions"] = str(path)

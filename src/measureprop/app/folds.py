@@ -15,6 +15,7 @@ from measureprop.app.task import Task
 from measureprop.datasets.dataset import Dataset
 from measureprop.datasets.splits import DEV
 from measureprop.graph.graph import Graph
+from measureprop.graph.settings import GraphSettings
 from measureprop.refine.held_out import N_FOLDS, HeldOut, stratified_parts, without
 from measureprop.refine.sequences import segment_starts
 
@@ -24,20 +25,24 @@ LEAST_STRETCHES = 16
 
 @dataclass
 class Learner:
-    """A method on the task's rows and graph, to be fitted on one set of labels after another."""
+    """A method on the task's rows, to be fitted on one set of labels after another."""
 
     task: Task
     method: Method
-    graph: Graph | None
-    _reusable: Fitted | None = None
+    graph_settings: GraphSettings | None = None  # by default the task's
+    _reusable: tuple[Graph | None, Fitted] | None = None
+
+    def graph(self, y: np.ndarray) -> Graph | None:
+        return self.task.graph(self.graph_settings, y) if self.method.takes_graph else None
 
     def fit(self, y: np.ndarray, history: History | None = None) -> Fitted:
         dataset, runtime = self.task.dataset, self.task.runtime
-        if self._reusable is not None:
-            return self.method.relabel(self._reusable, dataset, y, runtime)
-        fitted = self.method.fit(dataset, y, self.graph, runtime, history=history)
+        graph = self.graph(y)
+        if self._reusable is not None and self._reusable[0] is graph:
+            return self.method.relabel(self._reusable[1], dataset, y, runtime)
+        fitted = self.method.fit(dataset, y, graph, runtime, history=history)
         if self.method.relabels:
-            self._reusable = fitted
+            self._reusable = (graph, fitted)
         return fitted
 
     def fits_without(

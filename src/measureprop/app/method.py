@@ -16,6 +16,7 @@ import numpy as np
 from measureprop._checks import InputError, check_flag
 from measureprop._plan import Footprint
 from measureprop._rows import Rows, Subset
+from measureprop.app.arguments import CLASS_SETTINGS
 from measureprop.app.class_settings import keyed_by_place
 from measureprop.app.components import Node, built, check_keys, parameters_of, target_of, without
 from measureprop.datasets.dataset import Dataset
@@ -256,8 +257,9 @@ class Method:
             "callback": history.add if history and self._is_ours else None,
         }
         extras = {k: v for k, v in offered.items() if v is not None and self._fit_takes(k)}
+        self._adapt(estimator, dataset, y)
         if self._is_ours:
-            estimator.set_params(n_jobs=runtime.threads, **self._by_class(dataset, y))
+            estimator.set_params(n_jobs=runtime.threads)
             estimator.fit(dataset.rows, y, **extras)
             return _fitted_of_ours(estimator, dataset, runtime)
 
@@ -267,25 +269,33 @@ class Method:
         X = dataset.rows if isinstance(rows, slice) else Subset(dataset.rows, rows)
         with refusals_as_input_errors(estimator):
             estimator.fit(plain_copy(X), codes[rows], **extras)
-        return self._fitted_of_outsider(estimator, dataset, dataset.classes[seen], runtime)
+        return self._fitted_of_outsider(estimator, dataset, y, runtime)
 
     def relabel(self, last: Fitted, dataset: Dataset, y: np.ndarray, runtime: Runtime) -> Fitted:
         """As `fit`, for a method that `relabels`. `last` stays as it is."""
-        estimator = copy(last.estimator).set_params(**self._by_class(dataset, y))
+        estimator = copy(last.estimator)
+        self._adapt(estimator, dataset, y)
         return _fitted_of_ours(estimator.relabel(y), dataset, runtime)
 
-    def _by_class(self, dataset: Dataset, y: np.ndarray) -> dict[str, Any]:
-        """The settings that speak of classes, from their names to the numbers in y."""
-        settings = self._sample.get_params(deep=False)
-        return {
-            name: keyed_by_place(name, settings[name], dataset.classes, np.unique(y[y >= 0]))
-            for name in ("class_weight", "class_proportions")
-            if isinstance(settings.get(name), dict | list)
-        }
+    def _adapt(self, estimator: Any, dataset: Dataset, y: np.ndarray) -> None:
+        """Turn the settings that speak of classes from their names to the numbers in y."""
+        settings = self._sample.get_params(deep=False) if self._is_ours else {}
+        for name in CLASS_SETTINGS:
+            if isinstance(settings.get(name), dict | list):
+                given = np.unique(y[y >= 0])
+                by_place = keyed_by_place(name, settings[name], dataset.classes, given)
+                estimator.set_params(**{name: by_place})
+
+    def _adjusted(
+        self, predictor: OutsideClassifier, dataset: Dataset, y: np.ndarray
+    ) -> OutsideClassifier:
+        """A candidate of method=auto holds an outside classifier to class proportions here."""
+        return predictor
 
     def _fitted_of_outsider(
-        self, estimator: Any, dataset: Dataset, classes: np.ndarray, runtime: Runtime
+        self, estimator: Any, dataset: Dataset, y: np.ndarray, runtime: Runtime
     ) -> Fitted:
+        classes = dataset.classes[np.unique(y[y >= 0])]
         columns = np.asarray(getattr(estimator, "classes_", np.arange(len(classes))))
         if -1 in columns:
             raise InputError(
@@ -296,8 +306,9 @@ class Method:
             estimator, columns.astype(int), len(classes), self.gives_probabilities
         )
         predictor.best(dataset.rows[:1])  # a mistake shows here, and not within some output
+        predictor = self._adjusted(predictor, dataset, y)
         posterior = None
-        if not self._is_supervised:
+        if not self._is_supervised and predictor.offsets is None:
             posterior = transduced_posterior(predictor, classes, dataset.rows.shape[0])
         if posterior is None:
             posterior = predictor.posterior(dataset.rows, classes, runtime)

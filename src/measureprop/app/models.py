@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +13,23 @@ import numpy as np
 from filelock import FileLock
 
 from measureprop._checks import InputError
-from measureprop._rows import Rows
 from measureprop._storage import MANIFEST, read_entry, write_entry
 from measureprop.app.method import Fitted
 from measureprop.app.schema import Settings
 from measureprop.app.sources import Features, build_features
 from measureprop.app.user_code import targets_in
+from measureprop.datasets.coverage import Coverage
 from measureprop.datasets.dataset import Dataset
 from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.saved import decode, encode
-from measureprop.posterior import Posterior
+from measureprop.estimators.vote import NeighborVote
+from measureprop.posterior import Posterior, without_answers
 from measureprop.refine.calibration import Calibration
 from measureprop.refine.decoder import Decoder
 from measureprop.refine.phonotactics import Phonotactics
 from measureprop.runtime import Runtime
 
-MODEL_VERSION = 2  # docs/development.md lists what 1 lacks
+MODEL_VERSION = 3  # docs/development.md lists what the earlier ones lack
 logger = logging.getLogger(__name__)
 
 
@@ -44,15 +45,30 @@ class SavedModel:
     preprocessing: dict[str, Any]
     decoder: Decoder | None
     calibration: Calibration | None
+    coverage: Coverage | None
 
-    def posterior_of(self, rows: Rows, runtime: Runtime) -> Posterior:
+    def _coverage_for(self, dataset: Dataset) -> Coverage | None:
+        """Before version 3 none was saved, but a propagation model holds its training rows."""
+        vote = self.predictor
+        geometry = vote.graph.geometry if isinstance(vote, NeighborVote) else None
+        if self.coverage or geometry is None or geometry.space.unit_length or self.features.recipe:
+            return self.coverage
+        return Coverage.of(geometry.rows, dataset)
+
+    def posterior_of(self, dataset: Dataset, runtime: Runtime) -> Posterior:
+        """Rows that are unlike any training row are marked as not reached."""
+        rows = dataset.rows
         if rows.shape[1] != self.n_columns:
             raise InputError(
                 f"The model was fitted on rows of {self.n_columns} numbers, "
                 f"but these have {rows.shape[1]}."
             )
+        coverage = self._coverage_for(dataset)
+        is_far = coverage.far_rows(dataset) if coverage else None
         posterior = self.predictor.posterior(rows, self.classes, runtime)
-        return self.calibration.apply(posterior) if self.calibration else posterior
+        if self.calibration:
+            posterior = self.calibration.apply(posterior)
+        return without_answers(without_answers(posterior, is_far), dataset.unplaced)
 
 
 def _decoder_parts(decoder: Decoder) -> dict[str, Any]:
@@ -112,12 +128,15 @@ def save_model(
     """Returns the model's folder."""
     folder = check_destination(path)
     folder.parent.mkdir(parents=True, exist_ok=True)
+    # Speech is normalised by speaker, and under the cosine metric a row's size means nothing.
+    has_units = settings.features.recipe is None and settings.graph.metric != "cosine"
     content = {
         "predictor": fitted.predictor,
         "classes": fitted.posterior.classes,
         "learnt": dataset.preprocessing,
         "decoder": decoder and _decoder_parts(decoder),
         "calibration": calibration,
+        "coverage": asdict(Coverage.of(dataset.rows, dataset)) if has_units else None,
     }
     with (
         FileLock(folder.with_name(f".{folder.name}.lock")),
@@ -168,4 +187,5 @@ def load_model(path: str, settings: Settings) -> SavedModel:
         preprocessing=content["learnt"],
         decoder=_build_decoder(content["decoder"]) if decodes else None,
         calibration=None if settings.options.calibrate is False else content.get("calibration"),
+        coverage=Coverage(**content["coverage"]) if content.get("coverage") else None,
     )

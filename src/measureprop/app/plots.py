@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import ConfusionMatrixDisplay
 
+from measureprop._storage import drafted
 from measureprop.propagation import Progress
 from measureprop.speech.segments import ScoredSegment
 
@@ -33,7 +34,8 @@ def save(figure: Figure, path: Path, title: str, caveat: str = "") -> Path:
     if caveat:
         figure.supxlabel(literal(caveat), fontsize=8, style="italic", wrap=True)
     metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
-    figure.savefig(path, dpi=120, metadata=metadata)
+    with drafted(path) as draft:
+        figure.savefig(draft, dpi=120, metadata=metadata)
     return path
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import platform
+import re
 import socket
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from measureprop._storage import digest, file_digest
+from measureprop._text import write_text
 
 if TYPE_CHECKING:
     from measureprop.app.tracking import Store
@@ -24,6 +26,7 @@ Result = dict[str, Any]
 RESULT_VERSION = 1
 RECORD_VERSION = 1
 PACKAGE = Path(__file__).resolve().parents[1]
+PLAIN_KEY = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 LIBRARIES = (
     "measureprop",
     "numpy",
@@ -92,7 +95,8 @@ def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted names."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
-        if isinstance(value, dict) and value and all(str(key).isidentifier() for key in value):
+        # A mapping from class names stays whole, since MLflow refuses many characters in a key.
+        if isinstance(value, dict) and value and all(map(PLAIN_KEY.fullmatch, map(str, value))):
             flat |= flattened(value, f"{prefix}{name}.")
         else:
             flat[f"{prefix}{name}"] = value
@@ -131,9 +135,7 @@ def describe_data(store: Store, run_id: str, data: dict[str, Any]) -> None:
 
 def write_result(folder: Path, result: Result) -> Path:
     """result.json appears whole, or not at all."""
-    draft = folder / "result.json.draft"
-    draft.write_text(json.dumps(result, indent=1), "utf-8")
-    return draft.replace(folder / "result.json")
+    return write_text(folder / "result.json", json.dumps(result, indent=1))
 
 
 def log_result(

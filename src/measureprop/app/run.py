@@ -12,7 +12,7 @@ import numpy as np
 from measureprop._checks import InputError
 from measureprop._progress import stage, timing_stages
 from measureprop._threads import limit_threads
-from measureprop.app import auto, confidence, decoding, export, record, training
+from measureprop.app import auto, confidence, decoding, export, record, training, verdicts
 from measureprop.app.budget import labels_everything
 from measureprop.app.cluster import ALONE, Cluster
 from measureprop.app.evaluate import label_agreement
@@ -30,6 +30,7 @@ from measureprop.datasets.dataset import Dataset
 from measureprop.datasets.draws import given_labels
 from measureprop.datasets.speech.partly_labelled import PartlyLabelledSpeech
 from measureprop.datasets.splits import UNLABELED
+from measureprop.posterior import without_answers
 from measureprop.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def refuse_the_impossible(settings: Settings, cluster: Cluster) -> None:
         check_destination(options.save_model)
     writes_posteriors = isinstance(source, PartlyLabelledSpeech) and source.posteriors != "none"
     for method in settings.possible_methods:
-        if not method.runs_on_ranks:
+        if not (method.runs_on_ranks or settings.candidates):
             cluster.refuse(f"method={method.name}")
         if options.save_model:
             method.require_saving()
@@ -72,11 +73,10 @@ def _choose_learner(
     """By tuning, or among the candidates of method=auto."""
     settings = task.settings
     choice = training.tune(task, given, report, needs_objective)
-    method = settings.method.with_changes(choice.method)
-    graph = task.graph(settings.graph_with(choice.graph))
     if settings.candidates:
-        method = auto.choose(task, graph, given_labels(task.dataset, given), report)
-    return Learner(task, method, graph)
+        return auto.choose(task, given_labels(task.dataset, given), report)
+    method = settings.method.with_changes(choice.method)
+    return Learner(task, method, settings.graph_with(choice.graph))
 
 
 def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
@@ -86,11 +86,12 @@ def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
     exports = dataset.exports and options.export
     given = training.draw(task, report)
     learner = _choose_learner(task, given, report, needs_objective)
-    method, graph = learner.method, learner.graph
+    task, method = learner.task, learner.method
     if exports and not method.gives_probabilities:
         logger.warning("%s has no predict_proba, so no confidence is written.", method.name)
 
     y = given_labels(dataset, given)
+    graph = learner.graph(y)  # first, so that its time counts as no other stage's
     calibrations = confidence.calibrate(learner, y, report)
     decoder = decoding.choose_without_dev(task, y, lambda fewer: learner.fit(fewer).posterior)
     history = History()
@@ -108,6 +109,7 @@ def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
     if labels_everything(settings, dataset) and np.sum(dataset.split != UNLABELED) > len(given):
         del fitted  # makes room
         y = given_labels(dataset, np.flatnonzero(dataset.split != UNLABELED))
+        graph = learner.graph(y)
         with stage("refit"):
             fitted = learner.fit(y)
         decoder = decoding.recounted(decoder, dataset, y, fitted.posterior)
@@ -118,7 +120,11 @@ def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
         return
 
     with stage("export"):
-        posterior = calibrations.applied(fitted.posterior)
+        posterior = without_answers(calibrations.applied(fitted.posterior), dataset.unplaced)
+        if graph is not None:
+            report.findings["irrelevant_columns"] = [c.name for c in task.irrelevant_columns(y)]
+        if dataset.exports:
+            report.findings["notes"] += verdicts.on_predictions(posterior, dataset, y)
         if exports:
             export.write_predictions(
                 decoding.for_export(posterior, decoder, dataset), dataset, report
@@ -140,10 +146,11 @@ def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
 def apply_and_export(model: SavedModel, dataset: Dataset, runtime: Runtime, report: Report) -> None:
     """Label every row with a saved model."""
     with stage("predict"):
-        posterior = model.posterior_of(dataset.rows, runtime)
+        posterior = model.posterior_of(dataset, runtime)
         agreement = label_agreement(posterior, dataset)
     if agreement is not None:
         report.metrics["label_agreement"] = agreement
+    report.findings["notes"] += verdicts.on_unreached(posterior)
     with stage("export"):
         exported = decoding.for_export(posterior, model.decoder, dataset)
         export.write_predictions(exported, dataset, report)

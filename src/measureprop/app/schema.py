@@ -16,8 +16,9 @@ from measureprop._checks import InputError
 from measureprop._storage import digest
 from measureprop._threads import granted_threads, thread_count
 from measureprop.app import CONFIG_DIR
-from measureprop.app.arguments import as_typed
+from measureprop.app.arguments import NAME_A_METHOD, as_typed, check_method_is_named
 from measureprop.app.candidates import Candidates
+from measureprop.app.class_settings import with_class_mappings
 from measureprop.app.components import Node, built_dataclass, validated
 from measureprop.app.method import Method
 from measureprop.app.record import flattened
@@ -141,6 +142,8 @@ def _resolved(config: DictConfig) -> Any:
     try:
         return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
+        if "'paper_grid' not found" in str(error) and "candidates" in config.method:
+            raise InputError(f"method=auto can't go with tune. {NAME_A_METHOD}") from None
         if "'paper_grid' not found" in str(error):
             raise InputError(
                 "tune=paper needs a paper_grid in the method's file. Or give a grid here, "
@@ -161,12 +164,11 @@ def _user_code(options: Options) -> dict[str, str]:
 def read_settings(config: DictConfig) -> Settings:
     """Check the configuration, and every value of its grid."""
     options = validated(Options, _resolved(config))
+    options.method = with_class_mappings(options.method)
     method, candidates = Method(options.method, options.seed), None
     if "candidates" in options.method and "_target_" not in options.method:
         if options.tune.has_grid:
-            raise InputError(
-                "method=auto can't go with tune. Add the settings to try as method.candidates."
-            )
+            raise InputError(f"method=auto can't go with tune. {NAME_A_METHOD}")
         candidates = Candidates.of(options.method, options.seed)
         method = candidates.stand_in(method.name)
     settings = Settings(
@@ -195,6 +197,7 @@ def read_settings(config: DictConfig) -> Settings:
 def compose_settings(overrides: list[str], config_dir: Path | None = None) -> Settings:
     """The settings that these command-line overrides give."""
     overrides = [as_typed(override) for override in overrides]
+    check_method_is_named(overrides)
     if config_dir is not None:
         overrides = [f"hydra.searchpath=['file://{config_dir}']", *overrides]
     try:

@@ -37,6 +37,7 @@ def _table_lines(data: dict[str, Any]) -> dict[str, str]:
         "ids": data["id_columns"],
         "features": data["feature_columns"],
         "categorical": data["categorical_columns"],
+        "dates": data["date_columns"],
         "unused": data["unused_columns"],
     }
     lines = {"columns": "; ".join(f"{role} {listed(own)}" for role, own in roles.items() if own)}
@@ -113,6 +114,8 @@ def _print_candidates(result: dict[str, Any]) -> None:
     if "skipped" in table:
         table["skipped"] = table["skipped"].fillna("")
     judged_on = "cross-validation" if "cv_accuracy" in result["metrics"] else "the dev rows"
+    if "chosen_on_rows" in result:
+        judged_on += f" in a sample of {result['chosen_on_rows']:,} rows"
     out.print(f"Candidates, by {judged_on}", style="bold")
     formats = {"seconds": "{:.1f}".format}
     out.print(table.to_string(index=False, formatters=formats, float_format="%.4f", na_rep="-"))
@@ -140,6 +143,8 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
     lines["rows"] = f"{size}, {result['labels']['count']:,} labels given"
     if result["graph"]:
         lines["graph"] = _graph_line(result["graph"])
+    if result.get("irrelevant_columns"):
+        lines["not in graph"] = f"{listed(result['irrelevant_columns'])}: unrelated to the classes"
     if result["chosen"]:
         lines["chosen"] = ", ".join(f"{name}={value}" for name, value in result["chosen"].items())
     if "iterations" in metrics:

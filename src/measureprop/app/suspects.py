@@ -48,6 +48,6 @@ def write_suspects(learner: Learner, y: np.ndarray, count: int, report: Report) 
     columns["given_label"] = classes[given]
     columns["prediction"] = classes[logs[listed].argmax(axis=1)]
     columns["given_probability"] = np.exp(logs[listed, given]).round(6)
-    path = write_table(report.folder / "suspects.csv", columns)
+    path = write_table(report.folder / "suspects.csv", columns, dataset.text_encoding)
     report.files.append(path)
     report.outputs["suspects"] = str(path)

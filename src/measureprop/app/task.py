@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from measureprop._cache import Cache
 from measureprop._checks import InputError
 from measureprop._plan import Plan
 from measureprop._progress import stage
+from measureprop._storage import digest
 from measureprop.app.budget import Budget, machine_memory
 from measureprop.app.cluster import ALONE, Cluster
 from measureprop.app.schema import Settings
 from measureprop.app.sources import Features
+from measureprop.datasets.column_scales import Tested
 from measureprop.datasets.dataset import Context, Dataset
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import GraphSettings
@@ -65,6 +69,7 @@ class Task:
     runtime: Runtime
     dataset: Dataset
     plan: Plan
+    _last_graph: dict[str, Graph] = field(default_factory=dict, init=False)
 
     @classmethod
     def planned(cls, budget: Budget, dataset: Dataset) -> Task:
@@ -87,11 +92,32 @@ class Task:
         budget = budget_for(settings)
         return cls.planned(budget, load_dataset(budget, settings.features))
 
-    def graph(self, settings: GraphSettings | None = None) -> Graph | None:
-        """None for a method that takes none."""
+    def irrelevant_columns(self, y: np.ndarray | None) -> list[Tested]:
+        """The table's columns that the graph leaves out when it is given these labels."""
+        dataset = self.dataset
+        if y is None or dataset.column_scales is None or dataset.weights is not None:
+            return []
+        return dataset.column_scales.irrelevant(dataset.rows, y)
+
+    def graph(
+        self, settings: GraphSettings | None = None, y: np.ndarray | None = None
+    ) -> Graph | None:
+        """The graph for a fit on the labels `y`, or None if the method takes no graph.
+
+        The labels choose among a table's columns, so `y` must not hold any that will be scored.
+        """
         if not self.settings.method.takes_graph:
             return None
         settings = settings or self.settings.graph
+        columns = self.dataset.column_scales
+        scales = columns.without(self.irrelevant_columns(y)) if columns else None
+        key = digest(asdict(settings), scales)
+        if key not in self._last_graph:
+            self._last_graph.clear()
+            self._last_graph[key] = self._build_graph(settings, scales)
+        return self._last_graph[key]
+
+    def _build_graph(self, settings: GraphSettings, column_scales: np.ndarray | None) -> Graph:
         dataset = self.dataset
         if settings.temporal_weight and dataset.follows is None:
             raise InputError(
@@ -108,6 +134,7 @@ class Task:
         return Graph.build(
             dataset.rows,
             **asdict(settings),
+            column_scales=column_scales,
             follows=dataset.follows,
             runtime=self.runtime,
             cache_key=dataset.fingerprint,

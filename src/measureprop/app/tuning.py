@@ -64,10 +64,10 @@ def try_grid(task: Task, given: np.ndarray) -> list[Cell]:
     n_done = 0
     cells = []
     for graph_changes in ParameterGrid(grid.graph):
-        graph = task.graph(settings.graph_with(graph_changes))
         on_this_graph = [Cell(graph_changes, changes) for changes in ParameterGrid(grid.method)]
         for fold in folds:
             y = given_labels(dataset, fold.given)
+            graph = task.graph(settings.graph_with(graph_changes), y)
             last = None  # a start from another fold would know the scored labels
             for cell in on_this_graph:
                 method = settings.method.with_changes(cell.method)

@@ -7,13 +7,18 @@ import numpy as np
 from measureprop._progress import stage
 from measureprop._text import listed, printable
 from measureprop.app.baseline import Baseline, supervised_baseline
-from measureprop.app.evaluate import Confusion
+from measureprop.app.evaluate import Confusion, guesses
 from measureprop.app.method import Method
 from measureprop.app.report import Report
 from measureprop.app.task import Task
+from measureprop.datasets.dataset import Dataset
 from measureprop.datasets.table.output import write_table
+from measureprop.posterior import Posterior
 
 POOR_RECALL = 0.1
+LEAST_SWALLOWED = 0.75  # of the unlabelled rows
+LEAST_LEFT_OVER = 1 / 3  # of the share that the other classes have among the labels
+MOST_COUNTED_ROWS = 100_000
 
 
 def _on_classes(tested: Confusion) -> list[str]:
@@ -40,6 +45,35 @@ def _on_baseline(tested: Confusion, baseline: Baseline) -> list[str]:
     ]
 
 
+def on_unreached(posterior: Posterior) -> list[str]:
+    """A sentence on the rows whose predictions mean nothing, if there are any."""
+    n_unreached = np.count_nonzero(~posterior.reached)
+    if not n_unreached:
+        return []
+    return [
+        f"{n_unreached:,} row(s) are marked as not reached: they have no features, no path to a "
+        "label, or values far from those that the model was fitted on."
+    ]
+
+
+def on_predictions(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> list[str]:
+    """What shows without any test rows: a class that has swallowed the others."""
+    notes = on_unreached(posterior)
+    rows = np.flatnonzero((y < 0) & posterior.reached)
+    if not len(rows):
+        return notes
+    counts = np.bincount(guesses(posterior, dataset, rows[:: len(rows) // MOST_COUNTED_ROWS + 1]))
+    largest = counts.argmax()
+    share, of_labels = counts[largest] / counts.sum(), np.mean(y[y >= 0] == largest)
+    if share >= LEAST_SWALLOWED and 1 - share < LEAST_LEFT_OVER * (1 - of_labels):
+        notes.append(
+            f"The class {printable(str(dataset.classes[largest]))} took {share:.0%} of the "
+            f"unlabelled rows, but has {of_labels:.0%} of the labels. If that is too many, label "
+            "more of the others, or give the classes' shares in method.class_proportions."
+        )
+    return notes
+
+
 def judge(task: Task, method: Method, tested: Confusion, y: np.ndarray, report: Report) -> None:
     """`tested` is of `method` on the test rows, when it was given `y`."""
     report.metrics.update(
@@ -48,7 +82,8 @@ def judge(task: Task, method: Method, tested: Confusion, y: np.ndarray, report: 
         majority_accuracy=tested.majority_accuracy,
     )
     report.findings["recall_by_class"] = tested.recall_by_class
-    report.files.append(write_table(report.folder / "classes.csv", tested.by_class()))
+    path = report.folder / "classes.csv"
+    report.files.append(write_table(path, tested.by_class(), task.dataset.text_encoding))
 
     notes = _on_classes(tested)
     if tested.accuracy <= tested.majority_accuracy:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +10,10 @@ import numpy as np
 
 from measureprop._checks import InputError, check_number
 from measureprop._rows import blocks_of
-from measureprop._storage import file_digest
-from measureprop._text import composed, printable
+from measureprop._storage import drafted, file_digest
+from measureprop._text import printable
 from measureprop.datasets.dataset import Context, Dataset
+from measureprop.datasets.label_column import label_meanings
 from measureprop.datasets.splits import split_with_holdout
 from measureprop.posterior import Posterior
 
@@ -24,17 +26,11 @@ class ArrayOrigin:
 
     def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
         confidence = posterior.confidence().astype(np.float32)
-        draft = folder / "predictions.draft.npz"
-        try:
+        with drafted(folder / "predictions.npz") as draft:
             np.savez(
-                draft,
-                prediction=posterior.labels,
-                confidence=confidence,
-                reached=posterior.reached,
+                draft, prediction=posterior.labels, confidence=confidence, reached=posterior.reached
             )
-            return draft.replace(folder / "predictions.npz")
-        finally:
-            draft.unlink(missing_ok=True)
+        return folder / "predictions.npz"
 
 
 def _mapped(path: Path) -> np.ndarray:
@@ -55,9 +51,21 @@ def _mapped(path: Path) -> np.ndarray:
         raise InputError(f"Can't read {path}: {str(error).rstrip('.')}. {cause}") from error
 
 
-def _composed(labels: np.ndarray) -> np.ndarray:
-    spellings, places = np.unique(labels, return_inverse=True)
-    return np.array([composed(label) for label in spellings.tolist()])[places]
+def _class_names(labels: np.ndarray, unlabeled: int | str | None) -> np.ndarray:
+    """Text labels as a table's would be read, with "" for the unlabelled ones."""
+    if labels.dtype.kind == "S":
+        labels = np.char.decode(labels, errors="backslashreplace")
+    spellings, codes = np.unique(labels, return_inverse=True)
+    # NumPy turns the markers NaN and -1 into text.
+    markers = ("nan", "-1") if unlabeled == -1 else ("nan",)
+    cells = ["" if text in markers else text.strip() for text in spellings.tolist()]
+    counts: Counter[str] = Counter()
+    for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
+        counts[cell] += count
+    meanings = label_meanings(
+        counts, None if unlabeled == -1 else "" if unlabeled is None else unlabeled
+    )
+    return np.array([meanings[cell] for cell in cells])[codes]
 
 
 def _read_rows(path: Path) -> np.ndarray:
@@ -95,11 +103,10 @@ class UserArrays:
                 f"{path} must hold a number or text for each of {n_rows:,} rows; "
                 f"it holds {given.dtype} {given.shape}."
             )
-        given, marker = given.reshape(n_rows), "" if self.unlabeled is None else str(self.unlabeled)
+        given = given.reshape(n_rows)
         if given.dtype.kind in "US":
-            given = np.char.decode(given, errors="replace") if given.dtype.kind == "S" else given
-            given = _composed(given)
-            known = (given != "") & (given != "nan") & (given != marker)
+            given = _class_names(given, self.unlabeled)
+            known = given != ""
         else:
             known = ~np.isnan(given) & (
                 given != self.unlabeled if isinstance(self.unlabeled, int) else True

@@ -17,6 +17,7 @@ from measureprop._checks import InputError, check_number
 from measureprop._labels import check_class_count, classes_and_codes
 from measureprop._rows import Matrix, MatrixLike, Rows, check_finite, refuse_damaged, rows_digest
 from measureprop._storage import digest
+from measureprop.datasets.column_scales import ColumnScales
 from measureprop.datasets.splits import DEV, POOL, TEST, UNLABELED, split_with_holdout
 from measureprop.features.recipes import FrameFeatures
 from measureprop.posterior import Posterior
@@ -39,11 +40,20 @@ class Context:
     check_size: Callable[[int, int, int, int], None] = _accept_any_size
 
     def frame_features(self) -> FrameFeatures:
+        if self.features is None and self.preprocessing is not None:
+            raise InputError(
+                "The saved model is for rows of a table or an array, but this data set is speech."
+            )
         if self.features is None:
             raise InputError("This data set is audio, so it needs features=mfcc, plp or wav2vec2.")
         return self.features
 
     def refuse_features(self) -> None:
+        if self.features is not None and self.preprocessing is not None:
+            raise InputError(
+                "The saved model is for speech, but this data set is not. Apply it with "
+                "dataset=speech dataset.root=FOLDER."
+            )
         if self.features is not None:
             raise InputError("This data set is not audio, so it needs features=none.")
 
@@ -114,6 +124,10 @@ class Dataset:
     origin: Origin | None = None
     exports: bool = False  # its purpose is to label the user's data
     preprocessing: dict[str, Any] = field(default_factory=dict)  # gives new data the same columns
+    column_scales: ColumnScales | None = None  # of a table that has more than numbers
+    column_names: list[str] = field(default_factory=list)  # of the first columns: a table's numbers
+    unplaced: np.ndarray | None = None  # rows whose features are missing, or can't be encoded
+    text_encoding: str = "utf-8"  # that the user's text was read in, and is written back in
 
     def __post_init__(self) -> None:
         check_class_count(len(self.classes), f"The labels of {self.title}")

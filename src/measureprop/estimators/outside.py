@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.special import softmax
 
 from measureprop._checks import InputError, Seed
+from measureprop._proportions import SAMPLE_ROWS, offsets_for
 from measureprop._rows import EVERY_ROW, Index, Matrix, Rows, Subset, blocks_of, row_numbers
 from measureprop.posterior import Posterior, PosteriorView, TablePosterior
 from measureprop.runtime import Runtime
+
+LEAST_VOTE = 1e-3  # a forest gives exact zeros, which no offset could move
 
 
 def plain_copy(rows: Rows) -> Matrix:
@@ -68,6 +72,13 @@ class OutsideClassifier:
     columns: np.ndarray
     n_classes: int
     has_probabilities: bool
+    offsets: np.ndarray | None = None  # added to the logarithms of the probabilities
+
+    def with_proportions(self, X: Rows, wanted: np.ndarray) -> OutsideClassifier:
+        """The same classifier, shifted so that each class gets its share `wanted` of these rows."""
+        sample = Subset(X, np.arange(0, X.shape[0], X.shape[0] // SAMPLE_ROWS + 1))
+        logs = np.log(self.probabilities(sample) + LEAST_VOTE)
+        return replace(self, offsets=offsets_for(logs, wanted))
 
     def _refusal(self, what: str) -> InputError:
         return InputError(f"{type(self.classifier).__name__}.{what}")
@@ -77,6 +88,8 @@ class OutsideClassifier:
             return np.asarray(getattr(self.classifier, method)(plain_copy(block)))
 
     def best(self, X: Rows) -> np.ndarray:
+        if self.offsets is not None:
+            return np.concatenate([self.probabilities(b).argmax(axis=1) for _, b in blocks_of(X)])
         best = np.empty(X.shape[0], np.int32)
         for where, block in blocks_of(X):
             predicted = self._ask("predict", block)
@@ -108,10 +121,14 @@ class OutsideClassifier:
                     f"predict_proba gave the shape {given.shape}; expected {expected}, "
                     "a column for each class."
                 )
+            if not np.isfinite(given).all():
+                raise self._refusal("predict_proba gave NaN or infinity.")
             if (given < 0).any():
                 raise self._refusal("predict_proba gave a negative number.")
             probabilities[where, self.columns] = as_distributions(given)[0]
-        return probabilities
+        if self.offsets is None:
+            return probabilities
+        return softmax(np.log(probabilities + LEAST_VOTE) + self.offsets, axis=1)
 
     def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
         return _OutsidePosterior(self, X, classes)

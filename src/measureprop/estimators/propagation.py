@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 from sklearn.utils.validation import check_is_fitted
 
-from measureprop._checks import Seed, check_flag
+from measureprop._checks import InputError, Seed, check_flag
 from measureprop.estimators.propagation_base import PropagationClassifier
 from measureprop.estimators.weights import mean_label_by_group, mixed_in_logs
 from measureprop.graph.graph import Graph
@@ -302,6 +303,13 @@ class PoissonLearning(PropagationClassifier):
     def _neutral_label(
         self, labels: sp.csr_array, weights: np.ndarray, graph: Graph, prior: object
     ) -> np.ndarray:
+        if labels.shape[1] == 2 and isinstance(self.class_weight, Mapping):
+            by_class = {self.class_weight.get(name, 1) for name in self.classes_.tolist()}
+            if len(by_class) > 1:
+                raise InputError(
+                    "On two classes, class_weight would have no effect on Poisson learning, whose "
+                    "sources always balance. Use class_proportions, or measure propagation."
+                )
         return mean_label_by_group(labels, weights, graph.components)
 
     @property

@@ -155,6 +155,7 @@ CODECS = {
         columns="columns",
         n_classes="n_classes",
         has_probabilities="has_probabilities",
+        offsets="offsets",
     ),
     "network": _by_attributes(
         Network,

@@ -18,6 +18,13 @@ class Copies(NamedTuple):
     first: np.ndarray  # the first row of each point
     of_row: np.ndarray  # each row's point
 
+    @classmethod
+    def by_first(cls, first_of_row: np.ndarray) -> Copies:
+        """From the first row of each row's point."""
+        is_first = first_of_row == np.arange(len(first_of_row), dtype=np.int32)
+        number = np.cumsum(is_first, dtype=np.int32) - 1
+        return cls(np.flatnonzero(is_first).astype(np.int32), number[first_of_row])
+
     @property
     def n_repeated(self) -> int:
         """How many rows have a twin."""
@@ -70,9 +77,9 @@ def _hash_sparse(
         hashes[row] = total
 
 
-def _hashes(rows: Rows, by_direction: bool) -> np.ndarray:
+def _hashes(rows: Rows, by_direction: bool, columns: np.ndarray | None) -> np.ndarray:
     def comparable(block: Matrix) -> Matrix:
-        block = block.astype(float)
+        block = (block if columns is None else block[:, columns]).astype(float)
         if by_direction:  # rounded, as scaling leaves noise in the last digits
             block = unit_rows(block).astype(np.float32).astype(float)
         return block
@@ -91,17 +98,16 @@ def _hashes(rows: Rows, by_direction: bool) -> np.ndarray:
     return hashes
 
 
-def find_copies(rows: Rows, *, by_direction: bool) -> Copies:
+def find_copies(rows: Rows, *, by_direction: bool, columns: np.ndarray | None = None) -> Copies:
     """Points are numbered by their first rows. `by_direction` also joins multiples of a row.
 
+    Only `columns` count, if they are given.
     Rows are compared by a 64-bit hash: among 100 million, one false pair has a chance of 3e-4.
     """
-    hashes = _hashes(rows, by_direction)
+    hashes = _hashes(rows, by_direction, columns)
     by_hash = np.argsort(hashes, kind="stable").astype(np.int32)
     hashes = hashes[by_hash]
     starts = np.append(True, hashes[1:] != hashes[:-1])
     first_of_row = np.empty(len(hashes), np.int32)
     first_of_row[by_hash] = by_hash[starts][np.cumsum(starts, dtype=np.int32) - 1]
-    is_first = first_of_row == np.arange(len(hashes), dtype=np.int32)
-    number = np.cumsum(is_first, dtype=np.int32) - 1
-    return Copies(np.flatnonzero(is_first).astype(np.int32), number[first_of_row])
+    return Copies.by_first(first_of_row)

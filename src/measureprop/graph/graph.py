@@ -44,7 +44,7 @@ class Graph:
 
     Make one with `Graph.build` or `Graph.from_weights`, and hand it to any estimator as
     `fit(X, y, graph=graph)`. Nodes are numbered as the caller's rows, whatever order they are
-    stored in. Identical rows count as one point, and get one answer. `n_nodes`, `weights` and
+    stored in. Rows that are identical, or all but so, count as one point. `n_nodes`, `weights` and
     `health` are for users; the other members serve the estimators, and may change.
     """
 
@@ -70,6 +70,7 @@ class Graph:
         runtime: Runtime | None = None,
         cache_key: str | None = None,
         n_parts: int | None = None,
+        column_scales: ArrayLike | None = None,
     ) -> Graph:
         """The symmetrised k-nearest-neighbour graph, with weights exp(-(distance / bandwidth)^2).
 
@@ -105,6 +106,9 @@ class Graph:
         n_parts : int, default the number of ranks
             Store the nodes as so many parts with few edges between them, for a solver that works
             on one part at a time. An estimator that builds its own graph chooses this itself.
+        column_scales : array of shape (n_features,), optional
+            0 leaves a column out of the distances. With covariance="diagonal", any other number
+            multiplies its column instead of standardising it. NaN changes nothing.
         """
         settings = GraphSettings(
             n_neighbors=n_neighbors,
@@ -121,7 +125,10 @@ class Graph:
         if temporal_weight:
             follows = _checked_mask("With temporal_weight, follows", follows, rows.shape[0])
             temporal = TemporalEdges(np.append(False, follows[1:]), temporal_weight)
-        pipeline = Pipeline(rows, settings, runtime, cache_key, random_state)
+        scales = None if column_scales is None else np.asarray(column_scales, float)
+        if scales is not None and (scales.shape != rows.shape[1:] or np.isinf(scales).any()):
+            raise InputError(f"column_scales must be {rows.shape[1]} numbers, one for each column.")
+        pipeline = Pipeline(rows, settings, runtime, cache_key, random_state, scales)
         return cls(*pipeline.run(temporal, _checked_parts(n_parts, runtime)))
 
     @classmethod

@@ -36,6 +36,7 @@ from measureprop.graph.weights import Similarity, TemporalEdges, symmetrised
 from measureprop.runtime import Runtime
 
 SEARCH_VERSION = 2  # part of the cache's keys: raise it when the neighbours found would change
+POINTS_VERSION = 2  # the same, for the distinct points
 LEAST_RECALL = 0.7
 SHARDS_PER_PIECE = 4  # a row's edges take a fraction of the memory that searching for them does
 
@@ -145,6 +146,8 @@ class Pipeline:
     runtime: Runtime
     cache_key: str | None = None  # of the rows
     random_state: Seed = 0
+    column_scales: np.ndarray | None = None
+    merged_points: Points | None = None  # for a second search, once near copies are merged
 
     def __post_init__(self) -> None:
         n_rows = self.rows.shape[0]
@@ -156,18 +159,23 @@ class Pipeline:
         self.shard_rows = make_plan(demand, self.runtime.memory_bytes).shard_rows
         if self.runtime.cache_dir is not None:
             self.cache_key = self.cache_key or rows_digest(self.rows)
+            if self.column_scales is not None:
+                self.cache_key = digest(self.cache_key, self.column_scales)
             self.random_state = self._seed_to_cache_under()
 
-        metric, covariance = self.settings.metric, self.settings.covariance
-        write = partial(write_points, self.rows, metric, covariance)
-        with stage("neighbors"), limit_threads(self.runtime.threads):
-            entry = Cache.of(self.runtime).get(
-                "points", [self.cache_key, metric, covariance], write
-            )
-        self.points = Points.from_entry(entry)
+        self.points = self.merged_points or self._distinct_points()
         self.space = self.points.space
         self.searched = some_rows(self.rows, self.points.searched)
         self.k = min(self.settings.n_neighbors, self.searched.shape[0] - 1)
+
+    def _distinct_points(self) -> Points:
+        settings = self.settings
+        write = partial(
+            write_points, self.rows, settings, self.column_scales, self.runtime.n_threads
+        )
+        key = [POINTS_VERSION, self.cache_key, settings.metric, settings.covariance]
+        with stage("neighbors"), limit_threads(self.runtime.threads):
+            return Points.from_entry(Cache.of(self.runtime).get("points", key, write))
 
     def _seed_to_cache_under(self) -> int:
         if self.random_state is None:
@@ -291,6 +299,13 @@ class Pipeline:
         ):
             with stage("neighbors"):
                 found = self._search(cache)
+            if self.points.copy_radius:
+                again = replace(
+                    self,
+                    cache_key=digest(self.neighbors_key, "merged"),
+                    merged_points=self.points.merged(Neighbors.from_entry(found)),
+                )
+                return again.run(temporal, n_parts)
             with stage("graph"):
                 entry = self._join(cache, found, temporal, n_parts)
         similarity = Similarity(**entry.info["similarity"])

@@ -61,24 +61,24 @@ def _stays_sparse(rows: Rows) -> bool:
     return sp.issparse(rows) and is_large and values_per_row(rows) < SPARSE_SHARE * n_columns
 
 
-def _whitening(rows: Rows, mean: np.ndarray) -> np.ndarray:
+def _whitening(rows: Rows, mean: np.ndarray, is_used: np.ndarray) -> np.ndarray:
     covariance = np.zeros((len(mean), len(mean)))
     for _, block in blocks_of(rows):
-        centred = dense(block) - mean
+        centred = (dense(block) - mean) * is_used
         covariance += centred.T @ centred
     covariance /= rows.shape[0]
     spread = np.sqrt(np.diag(covariance))
     spread[spread == 0] = 1
     variances, axes = np.linalg.eigh(covariance / np.outer(spread, spread))
     kept = variances > 1e-10 * variances.max()
-    if not kept.all():
+    if kept.sum() < is_used.sum():
         warn(
-            f"The covariance is singular (rank {kept.sum()} of {len(kept)}), and whitening "
+            f"The covariance is singular (rank {kept.sum()} of {is_used.sum()}), and whitening "
             "magnifies noise. covariance='diagonal' is usually far more accurate."
         )
     if not kept.any():
         return np.eye(len(kept))
-    return axes[:, kept] / np.sqrt(variances[kept]) / spread[:, None]
+    return axes[:, kept] / np.sqrt(variances[kept]) / spread[:, None] * is_used[:, None]
 
 
 @dataclass
@@ -91,7 +91,17 @@ class Space:
     sparse: bool
 
     @classmethod
-    def fit(cls, rows: Rows, metric: str = "euclidean", covariance: str = "none") -> Space:
+    def fit(
+        cls,
+        rows: Rows,
+        metric: str = "euclidean",
+        covariance: str = "none",
+        column_scales: np.ndarray | None = None,
+    ) -> Space:
+        """`column_scales` is as in `Graph.build`."""
+        scales = np.full(rows.shape[1], np.nan) if column_scales is None else column_scales
+        is_used = scales != 0
+        mask = None if is_used.all() else is_used.astype(float)
         sparse = _stays_sparse(rows)
         unit_length = metric == "cosine"
         if sparse and covariance == "full":
@@ -99,18 +109,21 @@ class Space:
                 "covariance='full' would make the sparse features dense; use 'diagonal' or 'none'."
             )
         if covariance == "none" and (sparse or unit_length):
-            return cls(None, None, unit_length, sparse)
+            return cls(None, mask, unit_length, sparse)
         first_row = dense(rows[:1]).astype(float)[0]
         if covariance == "none":  # distances don't depend on the origin
             blocks = blocks_of(rows, CACHED_VALUES)
             total = sum((dense(block) - first_row).sum(axis=0) for _, block in blocks)
             origin = _without_wild_means(first_row + total / rows.shape[0], rows)
-            return cls(origin, None, unit_length, sparse)
+            return cls(origin, mask, unit_length, sparse)
         scaler = StandardScaler(with_std=covariance == "diagonal")
         for _, block in blocks_of(rows):
             scaler.partial_fit(dense(block) - first_row)  # a constant column becomes exactly 0
         mean = first_row + scaler.mean_
-        transform = 1 / scaler.scale_ if covariance == "diagonal" else _whitening(rows, mean)
+        if covariance == "diagonal":
+            transform = np.where(np.isnan(scales), 1 / scaler.scale_, scales)
+        else:
+            transform = _whitening(rows, mean, is_used)
         return cls(None if sparse else mean, transform, unit_length, sparse)
 
     def _embed_block(self, block: Matrix) -> Matrix:

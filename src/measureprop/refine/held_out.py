@@ -33,10 +33,10 @@ def stratified_parts(y: np.ndarray, n_parts: int, seed: Seed) -> list[np.ndarray
         return [spare[part] for _, part in splitter.split(spare, y[spare])]
 
 
-def enough_of(parts: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+def enough_of(parts: Sequence[np.ndarray], enough: int = ENOUGH_HELD_OUT) -> Sequence[np.ndarray]:
     """The first few, where labels are many: each part costs a fit."""
     n_before = np.cumsum([0, *map(len, parts)])[:-1]
-    return parts[: int(np.sum(n_before < ENOUGH_HELD_OUT))]
+    return parts[: int(np.sum(n_before < enough))]
 
 
 def without(y: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -76,15 +76,13 @@ class HeldOut:
     def calibration(self) -> Calibration:
         return Calibration.fit(self.log_odds, self.truth)
 
-    def log_loss(self, *, balanced: bool) -> float:
-        """Of the answers once they are scaled; from few labels it says more than a count of errors.
+    def losses(self) -> np.ndarray:
+        """Each row's log loss once the answers are scaled, which says more than a count of errors.
 
         They aren't shifted towards any class, so a method still pays for favouring the wrong one.
         """
         calibration = self.calibration().without_prior()
-        logs = self._log_probabilities(calibration)[np.arange(len(self.rows)), self.truth]
-        weights = 1 / np.bincount(self.truth)[self.truth] if balanced else None
-        return -float(np.average(logs, weights=weights))
+        return -self._log_probabilities(calibration)[np.arange(len(self.rows)), self.truth]
 
     def log_probabilities(self) -> np.ndarray:
         return self._log_probabilities(self.calibration())

@@ -178,7 +178,7 @@ def read_alignments(
 ) -> list[Alignment]:
     """One alignment, or for MLF and CTM one for each recording named."""
     _refuse_binary(path)
-    text = read_text(path, encoding)
+    text = read_text(path, encoding).content
     lines = [Line(number, line.strip()) for number, line in enumerate(text.split("\n"), start=1)]
     lines = [line for line in lines if line.text and not line.text.startswith(";;")]
     texts = [line.text for line in lines]

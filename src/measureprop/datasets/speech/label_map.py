@@ -3,29 +3,15 @@
 from __future__ import annotations
 
 import csv
-import re
 from pathlib import Path
 
 import yaml
 
 from measureprop._checks import InputError
-from measureprop._text import composed, read_text
+from measureprop._text import composed, read_text, typed_mapping
 
 DEFAULT_MAP = {"h#": "sil"}
 LONGEST_LINE = 10_000
-_NAME = r"""\s*('[^']*'|"[^"]*"|[^,]*?)\s*"""
-_PAIR = re.compile(rf"{_NAME}:(?!:){_NAME}(?:,|$)")
-
-
-def _typed(text: str) -> dict[str, str]:
-    def unquoted(name: str) -> str:
-        is_quoted = len(name) > 1 and name[0] == name[-1] and name[0] in "'\""
-        return name[1:-1] if is_quoted else name
-
-    body = text[1:-1].strip()
-    if _PAIR.sub("", body):
-        raise InputError(f"dataset.label_map={text} must look like {{old:new,old:new}}.")
-    return {unquoted(old): unquoted(new) for old, new in _PAIR.findall(body)}
 
 
 def _from_yaml(text: str, path: Path) -> dict[str, str]:
@@ -54,7 +40,7 @@ def _from_lines(text: str, path: Path) -> dict[str, str]:
 
 def _from_file(path: Path, encoding: str | None) -> dict[str, str]:
     is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json")
-    return (_from_yaml if is_yaml else _from_lines)(read_text(path, encoding), path)
+    return (_from_yaml if is_yaml else _from_lines)(read_text(path, encoding).content, path)
 
 
 def read_label_map(given: dict[str, str] | str, encoding: str | None) -> dict[str, str]:
@@ -62,7 +48,7 @@ def read_label_map(given: dict[str, str] | str, encoding: str | None) -> dict[st
     if isinstance(given, dict):
         mapping = given
     elif given.startswith("{") and given.endswith("}"):
-        mapping = DEFAULT_MAP | _typed(given)
+        mapping = DEFAULT_MAP | typed_mapping(given, "dataset.label_map", "{old:new,old:new}")
     else:
         mapping = DEFAULT_MAP | _from_file(Path(given).expanduser(), encoding)
     return {composed(old): composed(" ".join(new.split())) for old, new in mapping.items()}

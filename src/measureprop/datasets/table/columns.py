@@ -1,122 +1,172 @@
-"""From a table's columns to features: gaps are filled, categories spread out, and text left out."""
+"""From a table's columns to features: gaps are filled, and categories are spread out."""
 
 from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import OneHotEncoder
 
+from measureprop._checks import InputError
 from measureprop._text import composed, listed
+from measureprop.datasets.table.dates import date_order, days_of
 from measureprop.datasets.table.files import Table
-from measureprop.datasets.table.numbers import is_gap, looks_numeric, plain_numbers
+from measureprop.datasets.table.kinds import (
+    AMOUNTS,
+    CATEGORIES,
+    DATES,
+    NUMBERS,
+    category_names,
+    category_of,
+    common_categories,
+)
+from measureprop.datasets.table.numbers import numbers_of
+from measureprop.datasets.table.units import strip_unit
 
-MOST_CATEGORIES = 50  # of a column; rarer values count as none of them
-LEAST_CATEGORY_SHARE = 0.005  # once standardised, a rarer one would outweigh all other columns
-MOST_GRADES = 12  # as in 1, 2, 3 and "4+"
-ROWS_PER_GRADE = 5
-LEAST_COUNTED_ROWS = 20
-NUMBERS = "numbers"
-CATEGORIES = "categories"
+ADVICE = (
+    "Mend them, or name the column in dataset.categorical_columns=[a,b] or, if it is no feature, "
+    "in dataset.id_columns."
+)
+LEAST_ROWS_TO_REFUSE = 5  # fewer new rows may all be unusual by chance
+
 logger = logging.getLogger(__name__)
 
 
-def category_names(table: Table, column: int) -> np.ndarray:
-    """Without differences of case. An empty cell is a category too."""
-    return np.array([composed(cell).casefold() for cell in table.text(column)], object)
+@dataclass(kw_only=True)
+class Column:
+    """How one column is read and encoded. These names are part of a saved model's format."""
+
+    name: str
+    kind: str
+    unit: str | None = None
+    date_order: str = "auto"
+    median: float | None = None  # fills the gaps; a model of version 1 has none, and refuses gaps
+    filled_share: float = 1.0
+    categories: list[str] | None = None  # those that get a feature each
+    other_category: str | None = None  # of exactly two, the one that is encoded as 0
+
+    @property
+    def width(self) -> int:
+        return 1 if self.categories is None else len(self.categories)
 
 
-def counts_rows(values: np.ndarray) -> bool:
-    """In any order."""
-    return len(values) >= LEAST_COUNTED_ROWS and bool((np.diff(np.sort(values)) == 1).all())
+def saved_columns(parts: dict[str, Any]) -> list[Column]:
+    """The columns of a saved model of any version."""
+    if "encoded_columns" in parts:
+        return [Column(**column) for column in parts["encoded_columns"]]
+    names, medians = parts["columns"], iter(parts.get("medians") or [])
+    return [
+        Column(name=name, kind=NUMBERS, median=next(medians, None))
+        if categories is None
+        else Column(name=name, kind=CATEGORIES, categories=categories)
+        for name, categories in zip(
+            names, parts.get("categories", [None] * len(names)), strict=True
+        )
+    ]
 
 
-def _common(counts: Counter[str]) -> list[str]:
-    """Ties go by name, so that the order of the rows plays no part."""
-    least = max(2, LEAST_CATEGORY_SHARE * counts.total())
-    by_count = sorted(counts, key=lambda name: (-counts[name], name))[:MOST_CATEGORIES]
-    return sorted(name for name in by_count if counts[name] >= least)
-
-
-def kind_of(table: Table, column: int) -> str:
-    """NUMBERS, CATEGORIES, or in a word or two why the column can't be a feature."""
-    is_number = np.isfinite(plain_numbers(table, column))
-    # Typed dates and durations are numbers, though their text doesn't look it.
-    if is_number.any() and (is_number | table.cells.iloc[:, column].isna()).all():
-        return NUMBERS
-    counts = Counter(cell for cell in category_names(table, column) if not is_gap(cell))
-    n_filled = counts.total()
-    if not n_filled:
-        return "empty"
-    n_numeric = sum(count for cell, count in counts.items() if looks_numeric(cell))
-    are_grades = len(counts) <= min(MOST_GRADES, n_filled / ROWS_PER_GRADE)
-    # A slip among numbers is to be reported, and not to turn them into categories.
-    if n_numeric == n_filled or (2 * n_numeric >= n_filled and not are_grades):
-        return NUMBERS
-    n_common = sum(counts[name] for name in _common(counts))
-    if 2 * len(counts) <= n_filled + 1 and 4 * n_common >= n_filled:
-        return CATEGORIES
-    n_words = np.mean([len(cell.split()) for cell in counts])
-    return "free text" if n_words > 3 else "like an id"
-
-
-@dataclass(frozen=True)
+@dataclass
 class Encoding:
-    """What is learnt from the first table. These names are part of a saved model's format."""
+    """A table's feature columns, by their position in it. Numbers come before categories."""
 
-    columns: list[str]
-    categories: list[list[str] | None]  # of each column; None for numbers
-    medians: list[float] | None  # of the columns of numbers; version 1 had none
+    table: Table
+    columns: dict[int, Column]
 
-    @classmethod
-    def fit(
-        cls, table: Table, columns: Sequence[int], categorical: Collection[int], numbers: np.ndarray
-    ) -> Self:
-        """`numbers` holds the columns that aren't categorical, with NaN in their gaps."""
-        categories: list[list[str] | None] = [None] * len(columns)
-        for place, column in enumerate(columns):
-            if column in categorical:
-                counts = Counter(category_names(table, column))
-                common = _common(counts) or sorted(counts)[:1]
-                # One column says all about two values.
-                categories[place] = common[-1:] if len(counts) == 2 else common
-        medians = []
+    def __post_init__(self) -> None:
+        self.numeric = {at: c for at, c in self.columns.items() if c.kind != CATEGORIES}
+        self.categorical = {at: c for at, c in self.columns.items() if c.kind == CATEGORIES}
+
+    def numbers(self, decimal: str, order: str, *, gaps: bool) -> np.ndarray:
+        """The columns that aren't categorical, with NaN in their gaps."""
+        table = self.table
+        numbers = np.empty((len(table.cells), len(self.numeric)))
+        is_date = np.array([column.kind == DATES for column in self.numeric.values()], bool)
+        for index, (at, column) in enumerate(self.numeric.items()):
+            if column.kind == AMOUNTS:
+                column.unit = strip_unit(table, at, column.unit, ADVICE)
+            elif column.kind == DATES:
+                otherwise = column.date_order if order == "auto" else order
+                column.date_order = date_order(table, at, otherwise)
+                numbers[:, index] = days_of(table, at, column.date_order, ADVICE)
+        others = [at for at, column in self.numeric.items() if column.kind != DATES]
+        numbers[:, ~is_date] = numbers_of(table, others, decimal, ADVICE, gaps=gaps)
+        return numbers
+
+    def fit(self, numbers: np.ndarray) -> Self:
+        """Learn the medians and the categories."""
         if numbers.size:
-            imputer = SimpleImputer(strategy="median", keep_empty_features=True)
-            medians = imputer.fit(numbers).statistics_.tolist()
-        return cls([table.names[column] for column in columns], categories, medians)
+            imputer = SimpleImputer(strategy="median", keep_empty_features=True).fit(numbers)
+            for index, column in enumerate(self.numeric.values()):
+                column.median = float(imputer.statistics_[index])
+                column.filled_share = float(np.isfinite(numbers[:, index]).mean())
+        for at, column in self.categorical.items():
+            counts = Counter(category_names(self.table, at))
+            column.filled_share = 1 - counts[""] / counts.total()
+            column.categories = common_categories(counts) or sorted(counts)[:1]
+            if len(counts) == 2:  # one feature says all about two values
+                column.categories = column.categories[-1:]
+                (column.other_category,) = set(counts) - set(column.categories)
+        return self
 
-    @classmethod
-    def from_saved(cls, parts: dict[str, Any]) -> Self:
-        columns = parts["columns"]
-        return cls(columns, parts.get("categories", [None] * len(columns)), parts.get("medians"))
+    def _codes(self, at: int) -> np.ndarray:
+        """Each row's index in the column's categories, or -1."""
+        names = self.columns[at].categories or []
+        # A model of version 2 may tell spellings apart that are one category today.
+        exact = {name: code for code, name in enumerate(names)}
+        alike = {category_of(name): code for name, code in exact.items()}
+        rows, cells = pd.factorize(self.table.text(at))
+        codes = [
+            exact.get(composed(cell).casefold(), alike.get(category_of(cell), -1)) for cell in cells
+        ]
+        return np.array(codes)[rows]
 
-    def rows(self, table: Table, columns: Sequence[int], numbers: np.ndarray) -> np.ndarray:
+    def rows(self, numbers: np.ndarray) -> np.ndarray:
         """The numbers, and then a column of 0 and 1 for each category."""
-        parts = [numbers]
-        if self.medians:
-            parts = [np.where(np.isnan(numbers), self.medians, numbers)]
-        for column, categories in zip(columns, self.categories, strict=True):
-            if categories is not None:
-                encoder = OneHotEncoder(
-                    categories=[categories], handle_unknown="ignore", sparse_output=False
-                )
-                parts.append(encoder.fit_transform(category_names(table, column)[:, None]))
+        medians = np.array([column.median for column in self.numeric.values()], float)
+        parts = [np.where(np.isnan(numbers), medians, numbers)]
+        for at, column in self.categorical.items():
+            parts.append(self._codes(at)[:, None] == np.arange(column.width))
         return np.hstack(parts)
 
+    def without_features(self, numbers: np.ndarray) -> np.ndarray:
+        """Which rows have no feature at all, as a footnote has none."""
+        is_blank = np.isnan(numbers).all(axis=1)
+        for at in self.categorical:
+            is_blank &= self.table.text(at) == ""
+        return is_blank
 
-def warn_of_blank_rows(table: Table, numbers: np.ndarray, categorical: Collection[int]) -> None:
-    """Such as a footnote."""
-    is_blank = np.isnan(numbers).all(axis=1)
-    for column in categorical:
-        is_blank &= table.text(column) == ""
-    if is_blank.any():
-        logger.warning(
-            "All features are missing in row %s, so a prediction there means nothing.",
-            listed([str(row) for row in table.cells.index[is_blank]]),
-        )
+    def _refuse_if_empty(self, column: Column, is_gap: np.ndarray) -> None:
+        if is_gap.all() and len(is_gap) >= LEAST_ROWS_TO_REFUSE and column.filled_share > 0.5:
+            raise InputError(
+                f"{self.table.path}: the column {column.name!r} is empty, but the model relies on "
+                "it. Fill it, or fit a model without it."
+            )
+
+    def check_against_model(self, numbers: np.ndarray) -> np.ndarray:
+        """Refuse a column that a saved model can't use. Returns the rows that it would misread."""
+        for column, values in zip(self.numeric.values(), numbers.T, strict=True):
+            self._refuse_if_empty(column, np.isnan(values))
+        is_misread = np.zeros(len(numbers), bool)
+        for at, column in self.categorical.items():
+            names = category_names(self.table, at)
+            self._refuse_if_empty(column, names == "")
+            is_new = (self._codes(at) < 0) & (names != column.other_category) & (names != "")
+            new = sorted(set(names[is_new]))
+            # Version 2 didn't record the second of two categories, so one new name may be that.
+            may_be_second = column.width == 1 and column.other_category is None and len(new) == 1
+            if not new or may_be_second:
+                continue
+            if is_new.sum() >= LEAST_ROWS_TO_REFUSE and (is_new | (names == "")).all():
+                known = filter(None, [*(column.categories or []), column.other_category])
+                raise InputError(
+                    f"{self.table.path}: the model knows none of the categories in the column "
+                    f"{column.name!r}. They are {listed(new)}; it knows {listed(sorted(known))}."
+                )
+            logger.warning("The model doesn't know %s in the column %r.", listed(new), column.name)
+            if column.other_category is not None:  # they would be taken for that one
+                is_misread |= is_new
+        return is_misread

@@ -20,6 +20,7 @@ import pandas as pd
 
 from measureprop._checks import InputError, import_extra
 from measureprop._text import composed, read_text
+from measureprop.datasets.table.output import as_text_again
 
 HEADER_SEARCH_ROWS = 200
 HEADER_SEARCH_CHARACTERS = 1 << 22
@@ -36,7 +37,7 @@ def _as_text(cell: object) -> str:
     if isinstance(cell, bytes):
         cell = cell.decode(errors="replace")
     if isinstance(cell, str):
-        return cell.strip()
+        return as_text_again(cell.strip())
     if cell is None or pd.isna(cell) is True:
         return ""
     if isinstance(cell, float | np.floating) and cell.is_integer():
@@ -58,6 +59,7 @@ class Table:
     cells: pd.DataFrame  # columns by position; the index is the row number that the user sees
     delimiter: str | None = None  # of a text file
     n_index_columns: int = 0  # the first ones, which were a data frame's index
+    encoding: str = "utf-8"
 
     @cached_property
     def _columns_by_name(self) -> dict[str, list[int]]:
@@ -161,7 +163,7 @@ def _delimiter_and_header(text: str, wanted: Sequence[str], path: Path) -> tuple
 
 
 def _read_delimited(path: Path, wanted: Sequence[str], encoding: str | None) -> Table:
-    text = read_text(path, encoding)
+    text, encoding = read_text(path, encoding)
     delimiter, header = _delimiter_and_header(text, wanted, path)
     _check_width(path, header.width)
     rows: list[list[str]] = []
@@ -180,15 +182,16 @@ def _read_delimited(path: Path, wanted: Sequence[str], encoding: str | None) -> 
         raise InputError(f"{path}, row {header.row + len(rows)}: a quotation mark is left open.")
     numbers = np.arange(len(rows)) + header.row + 1
     table = _under_header(path, pd.DataFrame(rows, index=numbers, dtype=object))
-    table.delimiter = delimiter
+    table.delimiter, table.encoding = delimiter, encoding
     return table
 
 
 def _read_excel(path: Path, wanted: Sequence[str], sheet: str | None) -> Table:
-    import_extra("openpyxl", extra="tables", purpose=f"Reading {path.name}")
+    openpyxl = import_extra("openpyxl", extra="tables", purpose=f"Reading {path.name}")
     with warnings.catch_warnings(action="ignore"):  # about styles and the like, which hold no data
+        workbook = openpyxl.load_workbook(path, data_only=True)
         sheets = pd.read_excel(
-            path,
+            workbook,
             sheet_name=[sheet] if sheet else None,
             header=None,
             dtype=object,
@@ -206,6 +209,10 @@ def _read_excel(path: Path, wanted: Sequence[str], sheet: str | None) -> Table:
         )
     name, header = headers.popitem()
     grid = sheets[name]
+    for merged in workbook[name].merged_cells.ranges:  # the value is stored in the first cell alone
+        row, column = merged.min_row - 1, merged.min_col - 1
+        if header.row < row < len(grid) and column < grid.shape[1]:
+            grid.iloc[row : merged.max_row, column] = grid.iloc[row, column]
     return _under_header(path, grid.set_axis(grid.index + 1).iloc[header.row :])
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from measureprop._text import write_text
 from measureprop.posterior import Posterior
 
 OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached", "given_probability")
@@ -23,14 +24,18 @@ def _defused(cell: object) -> object:
     return cell
 
 
-def write_table(path: Path, columns: dict[str, np.ndarray]) -> Path:
-    """A UTF-8 CSV file in which text stays text."""
+def as_text_again(cell: str) -> str:
+    """Remove the apostrophe that `write_table` puts before text that starts like a formula."""
+    return cell[1:] if cell.startswith("'") and _defused(cell[1:]) == cell else cell
+
+
+def write_table(path: Path, columns: dict[str, np.ndarray], encoding: str = "utf-8") -> Path:
+    """Write a CSV file in which text stays text."""
     frame = pd.DataFrame({_defused(name): values for name, values in columns.items()})
     for name in frame.columns:
         if not pd.api.types.is_numeric_dtype(frame[name]):
             frame[name] = frame[name].map(_defused)
-    frame.to_csv(path, index=False, encoding="utf-8", lineterminator="\n")
-    return path
+    return write_text(path, frame.to_csv(index=False, lineterminator="\n"), encoding)
 
 
 @dataclass
@@ -39,6 +44,7 @@ class TableOrigin:
 
     ids: dict[str, np.ndarray]
     given: np.ndarray
+    encoding: str = "utf-8"
 
     def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {name: values[rows] for name, values in self.ids.items()}
@@ -50,4 +56,4 @@ class TableOrigin:
             "confidence": posterior.confidence().round(6),
             "reached": posterior.reached,
         }
-        return write_table(folder / "predictions.csv", self.ids | columns)
+        return write_table(folder / "predictions.csv", self.ids | columns, self.encoding)

@@ -1,24 +1,24 @@
-"""What a table's columns and last rows are for, and what its labels mean."""
+"""What a table's columns and last rows are for."""
 
 from __future__ import annotations
 
-import logging
 import re
-from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+from scipy.stats import fisher_exact
 
-from measureprop._text import composed, warn_of_letter_case
+from measureprop.datasets.table.columns import Encoding
 from measureprop.datasets.table.files import Table, plain
+from measureprop.datasets.table.kinds import category_names
+from measureprop.datasets.table.output import OUR_COLUMNS
 
 ID_NAME = re.compile(r"|(.*[ .-])?(id|uuid)(\.\d+)?|unnamed: 0(\.\d+)?")
 CAMEL_CASE_ID = re.compile(r".*[a-z](Id|ID)")
 ROW_NUMBER_NAME = re.compile(r"index|idx|level \d|row( ?(number|num|no\.?|names?))?|no\.?|nr\.?|#")
-SUMMARY_NAME = re.compile(r"(grand )?(total|sum|mean|average|avg)")
-NUMBER = re.compile(r"[-+]?\d{1,30}([.,]\d{0,30})?([eE][-+]?\d{1,2})?", re.ASCII)
-USUAL_MARKERS = ("-1", "-1.0", "NA", "N/A", "#N/A", "nan", "NaN", "null", "NULL", "?", "unknown")
-logger = logging.getLogger(__name__)
+SUMMARY_NAME = re.compile(r"(grand |sub)?(total|sum|mean|average|avg)s?\b")
+LEAST_FILLED_RATIO = 0.2  # between the shares of labelled and unlabelled rows that fill a column
+CHANCE_OF_A_FALSE_LEAK = 1e-3
 
 
 def _numbers_the_rows(table: Table, column: int) -> bool:
@@ -37,11 +37,19 @@ def default_id_columns(table: Table) -> list[int]:
     ]
 
 
+def _is_named_like_totals(table: Table, row: int) -> bool:
+    """A word that earlier rows have too is a value, as "average" is among ratings."""
+    return any(
+        SUMMARY_NAME.match(plain(cell)) and cell not in table.cells.iloc[:row, column].tolist()
+        for column, cell in enumerate(table.cells.iloc[row])
+    )
+
+
 def n_summary_rows(table: Table, rows: np.ndarray) -> int:
     """How many last rows are named like totals, and hold the columns' sums or means, or gaps."""
     count = 0
     while count < len(rows) - 2:
-        if not any(SUMMARY_NAME.match(plain(cell)) for cell in table.cells.iloc[-1 - count]):
+        if not _is_named_like_totals(table, len(rows) - 1 - count):
             break
         count += 1
         if count > 3:
@@ -56,28 +64,39 @@ def n_summary_rows(table: Table, rows: np.ndarray) -> int:
     return 0
 
 
-def _meaning(label: str) -> Decimal | str:
-    return Decimal(label.replace(",", ".")) if NUMBER.fullmatch(label) else composed(label)
+def _betrays_labelling(values: np.ndarray, is_gap: np.ndarray, is_labelled: np.ndarray) -> bool:
+    def differ(is_marked: np.ndarray) -> bool:
+        counts = pd.crosstab(is_labelled, is_marked).to_numpy()
+        return counts.shape == (2, 2) and fisher_exact(counts).pvalue < CHANCE_OF_A_FALSE_LEAK
+
+    shares = sorted([np.mean(~is_gap[is_labelled]), np.mean(~is_gap[~is_labelled])])
+    if shares[0] < LEAST_FILLED_RATIO * shares[1] and differ(is_gap):
+        return True
+    # A default such as 0 or "unchecked" can take the place of the gap.
+    is_default = values == values[np.argmin(is_labelled)]
+    return bool(is_default[~is_labelled].all()) and differ(is_default)
 
 
-def labels_of(cells: np.ndarray, unlabeled: object) -> np.ndarray:
-    """One spelling for each class, and "" for no label. Numbers compare as numbers."""
-    spellings = sorted(set(cells), key=lambda label: (len(label), label))
-    names: dict[Decimal | str, str] = {"": ""}
-    if unlabeled is not None:
-        names[_meaning(str(unlabeled))] = ""
-    texts = {label for label in spellings if label and not NUMBER.fullmatch(label)}
-    if texts <= {"nan", "NaN", str(unlabeled)}:  # among numbers, these are no class
-        names.update(nan="", NaN="")
-    name_of = {label: names.setdefault(_meaning(label), composed(label)) for label in spellings}
-    classes = set(name_of.values())
-    warn_of_letter_case(classes)
-    markers = [marker for marker in USUAL_MARKERS if marker in classes]
-    if markers and "" not in classes:
-        logger.warning(
-            "No label is empty, and %s counts as a class. If it means unlabelled, set "
-            "dataset.unlabeled=%s.",
-            markers[0],
-            markers[0],
-        )
-    return np.array([name_of[cell] for cell in cells], object)
+def leaking_columns(encoding: Encoding, numbers: np.ndarray, is_labelled: np.ndarray) -> list[int]:
+    """The columns that are filled in only on the labelled rows, or only on the others.
+
+    Held-out labels would be scored with their help, which the rows to be labelled don't have.
+    """
+    if is_labelled.all() or not is_labelled.any():
+        return []
+    leaking = [
+        at
+        for at, values in zip(encoding.numeric, numbers.T, strict=True)
+        if _betrays_labelling(values, np.isnan(values), is_labelled)
+    ]
+    for at in encoding.categorical:
+        names = category_names(encoding.table, at)
+        if _betrays_labelling(names, names == "", is_labelled):
+            leaking.append(at)
+    return leaking
+
+
+def model_output_columns(table: Table) -> list[int]:
+    """The columns of a predictions.csv that has been joined to the table."""
+    found = [column for column, name in enumerate(table.names) if name in OUR_COLUMNS]
+    return found if len(found) > 1 and "prediction" in table.names else []

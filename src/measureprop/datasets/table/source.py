@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,34 +15,30 @@ from measureprop._checks import InputError, check_choice, check_number
 from measureprop._labels import check_class_count
 from measureprop._rows import rows_digest
 from measureprop._storage import digest
-from measureprop._text import check_encoding, listed, printable
+from measureprop._text import check_encoding, common_encoding, listed, printable
+from measureprop.datasets.column_scales import ColumnScales, Tested
 from measureprop.datasets.dataset import Context, Dataset
+from measureprop.datasets.label_column import Markers, label_meanings
 from measureprop.datasets.splits import split_with_holdout
 from measureprop.datasets.table import roles
-from measureprop.datasets.table.columns import (
-    CATEGORIES,
-    NUMBERS,
-    Encoding,
-    counts_rows,
-    kind_of,
-    warn_of_blank_rows,
-)
-from measureprop.datasets.table.edges import read_weights
+from measureprop.datasets.table.columns import Column, Encoding, saved_columns
+from measureprop.datasets.table.dates import DATE_ORDERS
+from measureprop.datasets.table.edges import ENDS, EdgeList
 from measureprop.datasets.table.files import Table, read_table
-from measureprop.datasets.table.numbers import DECIMAL_MARKS, numbers_of, plain_numbers
+from measureprop.datasets.table.kinds import (
+    CATEGORIES,
+    DATES,
+    FEATURE_KINDS,
+    FREE_TEXT,
+    LIKE_AN_ID,
+    NUMBERS,
+    are_consecutive,
+    kind_of,
+)
+from measureprop.datasets.table.numbers import DECIMAL_MARKS, plain_numbers
 from measureprop.datasets.table.output import OUR_COLUMNS, TableOrigin
 
-ADVICE = (
-    "Mend them, or name the column in dataset.categorical_columns=[a,b] or, if it is no feature, "
-    "in dataset.id_columns."
-)
 logger = logging.getLogger(__name__)
-
-
-class _Features(NamedTuple):
-    rows: np.ndarray
-    encoding: Encoding
-    details: dict[str, Any]  # for result.json
 
 
 def _named(table: Table, names: list[str | int] | str) -> list[int]:
@@ -49,13 +46,11 @@ def _named(table: Table, names: list[str | int] | str) -> list[int]:
     return [column for name in names for column in table.find_all(str(name))]
 
 
-def _of_kind(kinds: dict[int, str], *wanted: str) -> list[int]:
-    return [column for column, kind in kinds.items() if kind in wanted]
-
-
-def _carried(table: Table, columns: list[int]) -> dict[str, np.ndarray]:
-    """The id columns, under names that the output can tell apart."""
-    carried: dict[str, np.ndarray] = {}
+def _carried(
+    table: Table, columns: list[int], first: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """`first` and then these columns, under names that the output can tell apart."""
+    carried = dict(first)
     for column in columns:
         base = table.names[column] or "id"
         if base in OUR_COLUMNS:
@@ -65,6 +60,33 @@ def _carried(table: Table, columns: list[int]) -> dict[str, np.ndarray]:
             name = f"{base}_{len(carried) + 1}" if name == base else f"{name}_"
         carried[name] = table.text(column)
     return carried
+
+
+def _identifies_rows(table: Table, column: int, kind: str) -> bool:
+    """Whether the user could find a row by this column, which the output then repeats."""
+    if kind == DATES:
+        return len(set(table.text(column))) == len(table.cells)
+    return kind in (LIKE_AN_ID, FREE_TEXT) or (
+        kind == NUMBERS and are_consecutive(plain_numbers(table, column))
+    )
+
+
+def _column_scales(encoding: Encoding, rows: np.ndarray) -> ColumnScales | None:
+    """None if all columns are ordinary numbers."""
+    scales = np.full(rows.shape[1], np.nan)
+    tested = []
+    start = 0
+    for column in (encoding.numeric | encoding.categorical).values():
+        features = slice(start, start + column.width)
+        start = features.stop
+        values = np.unique(rows[:, features.start])
+        if column.kind == CATEGORIES or len(values) == 2:
+            # Two rows of different categories differ in one feature of two values, or else in two.
+            scales[features] = 0.5**0.5 if column.width > 1 else 1 / (np.ptp(values) or 1)
+            tested.append(Tested(column.name, features, is_ordered=False))
+        elif column.kind == DATES or are_consecutive(rows[:, features.start]):
+            tested.append(Tested(column.name, features, is_ordered=True))
+    return ColumnScales(scales, tested) if tested else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,117 +99,141 @@ class UserTable:
     sheet: str | None = None
     decimal: str = "auto"
     encoding: str | None = None
-    unlabeled: str | int | float | None = None
+    unlabeled: Markers = None
     edges: str | None = None
     holdout: float = 0.2
     categorical_columns: list[str | int] | str | None = None
+    date_order: str = "auto"
+    edge_weight: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, DECIMAL_MARKS)
+        check_choice("date_order", self.date_order, DATE_ORDERS)
         check_number("holdout", self.holdout, at_least=0, at_most=0.9)
         check_encoding(self.encoding)
 
-    def _id_columns(self, table: Table, label: int | None) -> list[int]:
-        if self.id_columns is None:
-            columns = roles.default_id_columns(table)
-        else:
-            columns = _named(table, self.id_columns)
-        columns += range(table.n_index_columns)
-        return [column for column in dict.fromkeys(columns) if column != label]
+    def _id_columns(self, table: Table, label: int | None, edges: EdgeList | None) -> list[int]:
+        """With edges, the column that names their nodes comes first."""
+        named = self.id_columns
+        ids = roles.default_id_columns(table) if named is None else _named(table, named)
+        ids = [c for c in dict.fromkeys([*ids, *range(table.n_index_columns)]) if c != label]
+        if edges is None or named is not None:
+            return ids
+        others = [column for column in range(len(table.names)) if column not in (label, *ids)]
+        nodes = edges.node_column(table, ids, others)
+        return ids if nodes is None else list(dict.fromkeys([nodes, *ids]))
 
     def _kinds(self, table: Table, columns: list[int]) -> dict[int, str]:
         categorical = _named(table, self.categorical_columns or [])
-        kinds = {c: CATEGORIES if c in categorical else kind_of(table, c) for c in columns}
-        if self.id_columns is None and len(columns) > 1:
-            for column in _of_kind(kinds, NUMBERS):
-                if counts_rows(plain_numbers(table, column)):
-                    kinds[column] = "like an id"
+        model_output = roles.model_output_columns(table)
+        kinds = {}
+        for column in columns:
+            kinds[column] = CATEGORIES if column in categorical else kind_of(table, column)
+            if column in model_output:
+                kinds[column] = "a model's output"
+            elif kinds[column] == NUMBERS and self.id_columns is None and len(columns) > 1:
+                values = plain_numbers(table, column)
+                if are_consecutive(values) and values.min() in (0, 1):
+                    kinds[column] = LIKE_AN_ID
         return kinds
 
-    def _features(self, table: Table, others: list[int], saved: Encoding | None) -> _Features:
+    def _numbers(self, encoding: Encoding, *, gaps: bool) -> np.ndarray:
         """Takes any rows of totals off the table."""
-        if saved is None:
-            kinds = self._kinds(table, others)
+        table = encoding.table
+        numbers = encoding.numbers(self.decimal, self.date_order, gaps=gaps)
+        n_kept = len(numbers) - roles.n_summary_rows(table, numbers)
+        for row in table.cells.index[n_kept:]:
+            logger.warning("Row %d holds the columns' totals, and is left out.", row)
+        table.cells = table.cells.iloc[:n_kept]
+        return numbers[:n_kept]
+
+    def _given_labels(self, table: Table, label: int | None) -> np.ndarray:
+        """Each row's class, or ""."""
+        if label is None:
+            return np.full(len(table.cells), "", object)
+        cells = table.text(label)
+        meanings = label_meanings(Counter(cells), self.unlabeled)
+        n_classes = len(set(meanings.values()) - {""})
+        check_class_count(n_classes, f"The cells of the label column {self.label_column!r}")
+        return np.array([meanings[cell] for cell in cells], object)
+
+    def _for_fitting(
+        self, table: Table, kinds: dict[int, str], label: int | None
+    ) -> tuple[Encoding, np.ndarray, np.ndarray]:
+        """The encoding, its numbers and the labels. `kinds` gains the reasons for leaks."""
+        columns = {
+            at: Column(name=table.names[at], kind=kind)
+            for at, kind in kinds.items()
+            if kind in FEATURE_KINDS
+        }
+        found = Encoding(table, columns)
+        numbers = self._numbers(found, gaps=True)
+        given = self._given_labels(table, label)
+        leaking = roles.leaking_columns(found, numbers, given != "")
+        kinds.update(dict.fromkeys(leaking, "filled in differently on the labelled rows"))
+        numbers = numbers[:, [at not in leaking for at in found.numeric]]
+        kept = {at: column for at, column in columns.items() if at not in leaking}
+        return Encoding(table, kept).fit(numbers), numbers, given
+
+    def _for_model(
+        self, table: Table, saved: list[Column], label: int | None
+    ) -> tuple[Encoding, np.ndarray, np.ndarray]:
+        encoding = Encoding(table, {table.find(column.name): column for column in saved})
+        fills_gaps = all(column.median is not None for column in encoding.numeric.values())
+        numbers = self._numbers(encoding, gaps=fills_gaps)
+        return encoding, numbers, self._given_labels(table, label)
+
+    def _read(self, saved: list[Column]) -> tuple[Table, EdgeList | None]:
+        if not self.path or (self.label_column is None and not saved):
+            raise InputError("dataset=table needs dataset.path=FILE and dataset.label_column=NAME.")
+        wanted = saved[0].name if saved else str(self.label_column)
+        table = read_table(Path(self.path).expanduser(), [wanted], self.sheet, self.encoding)
+        if not self.edges:
+            return table, None
+        edges = read_table(Path(self.edges).expanduser(), ENDS, encoding=self.encoding)
+        return table, EdgeList(edges)
+
+    def load(self, context: Context) -> Dataset:
+        context.refuse_features()
+        learnt = context.preprocessing or {}
+        saved = saved_columns(learnt) if learnt.get("columns") else []
+        table, edges = self._read(saved)
+        n_read = len(table.cells)
+        label = None if self.label_column is None else table.find(str(self.label_column))
+        ids = self._id_columns(table, label, edges)
+        kinds = self._kinds(table, sorted(set(range(len(table.names))) - {label, *ids}))
+        if saved:
+            encoding, numbers, given = self._for_model(table, saved, label)
         else:
-            kinds = {
-                table.find(name): NUMBERS if categories is None else CATEGORIES
-                for name, categories in zip(saved.columns, saved.categories, strict=True)
-            }
-        columns = _of_kind(kinds, NUMBERS, CATEGORIES)
-        numeric, categorical = _of_kind(kinds, NUMBERS), _of_kind(kinds, CATEGORIES)
-        left_out = {table.names[c]: kind for c, kind in kinds.items() if c not in columns}
-        if left_out:
-            reasons = [f"{name!r} ({reason})" for name, reason in left_out.items()]
-            logger.warning("Left out of the features: %s.", listed(reasons))
-        if not columns and not self.edges:
+            encoding, numbers, given = self._for_fitting(table, kinds, label)
+        details = _details(encoding, numbers, kinds, is_fitted=not saved)
+        if not encoding.columns and edges is None:
             raise InputError(
                 f"{table.path} has no feature columns. "
                 "Add some, or give a graph with dataset.edges=FILE."
             )
 
-        fills_gaps = saved is None or saved.medians is not None
-        numbers = numbers_of(table, numeric, self.decimal, ADVICE, gaps=fills_gaps)
-        n_kept = len(numbers) - roles.n_summary_rows(table, numbers)
-        for row in table.cells.index[n_kept:]:
-            logger.warning("Row %d holds the columns' totals, and is left out.", row)
-        table.cells = table.cells.iloc[:n_kept]
-        numbers = numbers[:n_kept]
-
-        encoding = saved or Encoding.fit(table, columns, categorical, numbers)
-        rows = np.zeros((n_kept, 1))
-        if columns:
-            warn_of_blank_rows(table, numbers, categorical)
-            rows = encoding.rows(table, columns, numbers)
-        n_gaps = zip(numeric, np.isnan(numbers).sum(axis=0).tolist(), strict=True)
-        details = {
-            "feature_columns": encoding.columns,
-            "categorical_columns": [table.names[column] for column in categorical],
-            "missing_values": {table.names[column]: count for column, count in n_gaps if count},
-            "left_out_columns": left_out,
-            "unused_columns": [table.names[column] for column in others if column not in columns],
-            "has_features": bool(columns),
-        }
-        return _Features(rows, encoding, details)
-
-    def load(self, context: Context) -> Dataset:
-        context.refuse_features()
-        saved = None
-        if (context.preprocessing or {}).get("columns"):
-            saved = Encoding.from_saved(context.preprocessing or {})
-        if not self.path or (self.label_column is None and not saved):
-            raise InputError("dataset=table needs dataset.path=FILE and dataset.label_column=NAME.")
-        path = Path(self.path).expanduser()
-        wanted = saved.columns[:1] if saved else [str(self.label_column)]
-        table = read_table(path, wanted, self.sheet, self.encoding)
-        n_read = len(table.cells)
-
-        label = None if self.label_column is None else table.find(str(self.label_column))
-        ids = self._id_columns(table, label)
-        others = sorted(set(range(len(table.names))) - {label, *ids})
-        rows, encoding, details = self._features(table, others, saved)
-
-        given = np.full(len(rows), "", object)
-        if label is not None:
-            given = roles.labels_of(table.text(label), self.unlabeled)
+        rows = encoding.rows(numbers) if encoding.columns else np.zeros((len(given), 1))
+        unplaced = encoding.without_features(numbers) & (edges is None)
+        if saved:
+            unplaced |= encoding.check_against_model(numbers)
         classes = np.array(sorted(set(given) - {""}), str)
-        check_class_count(len(classes), f"The cells of the label column {self.label_column!r}")
         labels = pd.Index(classes).get_indexer(given).astype(np.int32)
-        carried = _carried(table, ids) or {"row": np.arange(len(rows))}
+        names = [column for column, kind in kinds.items() if _identifies_rows(table, column, kind)]
+        row_numbers = {} if ids else {"row": np.arange(len(rows))}
+        carried = _carried(table, [*ids, *names], row_numbers)
         weights = None
-        if self.edges:
-            first_ids = next(iter(carried.values()))
-            weights = read_weights(
-                Path(self.edges).expanduser(), first_ids, self.decimal, self.encoding
-            )
-
+        if edges is not None:
+            weights = edges.weights(next(iter(carried.values())), self.edge_weight, self.decimal)
         counts = np.bincount(labels[labels >= 0], minlength=len(classes))
+        text_encoding = common_encoding([table.encoding, learnt.get("text_encoding", "ascii")])
         return Dataset(
             rows=rows,
             labels=labels,
             classes=classes,
             split=split_with_holdout(labels, self.holdout, context.seed),
             fingerprint=digest(rows, None if weights is None else rows_digest(weights)),
-            title=printable(path.name),
+            title=printable(table.path.name),
             details={
                 "label_column": None if label is None else table.names[label],
                 "id_columns": [table.names[column] or "id" for column in ids],
@@ -197,7 +243,36 @@ class UserTable:
                 "names_fingerprint": digest({name: ids.tolist() for name, ids in carried.items()}),
             },
             weights=weights,
-            origin=TableOrigin(carried, given),
+            origin=TableOrigin(carried, given, text_encoding),
             exports=True,
-            preprocessing=asdict(encoding),
+            preprocessing={
+                "columns": details["feature_columns"],
+                "encoded_columns": [asdict(column) for column in encoding.columns.values()],
+                "text_encoding": text_encoding,
+            },
+            column_scales=_column_scales(encoding, rows),
+            column_names=[column.name for column in encoding.numeric.values()],
+            unplaced=unplaced,
+            text_encoding=text_encoding,
         )
+
+
+def _details(
+    encoding: Encoding, numbers: np.ndarray, kinds: dict[int, str], *, is_fitted: bool
+) -> dict[str, Any]:
+    """How the columns were read, for result.json. A fit warns of those that it leaves out."""
+    names = encoding.table.names
+    unused = {names[at]: kind for at, kind in kinds.items() if at not in encoding.columns}
+    if unused and is_fitted:
+        reasons = [f"{name!r} ({reason})" for name, reason in unused.items()]
+        logger.warning("Left out of the features: %s.", listed(reasons))
+    n_gaps = zip(encoding.numeric, np.isnan(numbers).sum(axis=0).tolist(), strict=True)
+    return {
+        "feature_columns": [column.name for column in encoding.columns.values()],
+        "categorical_columns": [names[at] for at in encoding.categorical],
+        "date_columns": [c.name for c in encoding.numeric.values() if c.kind == DATES],
+        "missing_values": {names[at]: count for at, count in n_gaps if count},
+        "left_out_columns": unused if is_fitted else {},
+        "unused_columns": list(unused),
+        "has_features": bool(encoding.columns),
+    }
