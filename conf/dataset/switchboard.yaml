@@ -9,7 +9,7 @@ dataset:
   segments: null # a table of segment, conversation, side, start, end
   diacritics: "_.*$" # a pattern to strip from labels
   unknown_labels: drop # or keep
-  empty_label: null # such as sil: the class of empty intervals; null leaves them unlabelled
+  empty_label: null # the class of quiet blanks; null: sil, unless the corpus has a label for pauses
   label_rate: null # steps a second of alignments in whole numbers; null: samples, or HTK's 100 ns
   encoding: null # of the label files; null: UTF-8, UTF-16 or Windows-1252
   holdout: 0.2 # of the labelled utterances; half as many again are the dev set

@@ -77,14 +77,19 @@ def common_encoding(encodings: Iterable[str]) -> str:
     return used.pop() if len(used) == 1 else "utf-8"
 
 
+def encoding_for(text: str, preferred: str) -> str:
+    """The preferred encoding, or UTF-8 if that lacks one of the text's characters."""
+    try:
+        text.encode(preferred)
+    except UnicodeEncodeError:
+        return "utf-8"
+    return preferred
+
+
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> Path:
     """Write the whole file or none of it, in UTF-8 if `encoding` lacks one of its characters."""
-    try:
-        content = text.encode(encoding)
-    except UnicodeEncodeError:
-        content = text.encode("utf-8")
     with drafted(path) as draft:
-        draft.write_bytes(content)
+        draft.write_bytes(text.encode(encoding_for(text, encoding)))
     return path
 
 

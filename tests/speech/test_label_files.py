@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from measureprop import InputError
 from measureprop.speech.alignments import read_alignments
 from measureprop.speech.audio import read_audio
-from measureprop.speech.segments import ScoredSegment, ctm_lines, write_textgrid
+from measureprop.speech.segments import ScoredSegment, Segment, ctm_lines
+from measureprop.speech.textgrid import TextGrid, Tier, textgrid_text
 from tests.helpers import FAULTS, damaged_copies
 
 LABELS = FAULTS / "labels"
@@ -98,7 +99,8 @@ def test_what_we_write_reads_back(tmp_path_factory, stretches):
         )
     ]
     folder = tmp_path_factory.getbasetemp()
-    write_textgrid(folder / "ours.TextGrid", written)
+    tier = Tier("phones", [Segment(*segment[:3]) for segment in written])
+    (folder / "ours.TextGrid").write_text(textgrid_text(TextGrid([tier], (0, 0))), "utf-8")
     (folder / "ours.ctm").write_text(ctm_lines("a", written), "utf-8")
     for name in ("ours.TextGrid", "ours.ctm"):
         segments = read_alignments(folder / name)[0].segments

@@ -81,8 +81,14 @@ def write_suggestions(
     count: int,
     report: Report,
 ) -> None:
-    """`y` is what the method was given."""
+    """List the rows to label next. Call it before the export, which marks them in TextGrids."""
     candidates = np.isin(dataset.split, (POOL, UNLABELED)) & (y < 0)
+    speech = dataset.origin if isinstance(dataset.origin, SpeechOrigin) else None
+    if speech and speech.wanted:
+        is_open = np.zeros(len(y), bool)
+        for run in speech.sequences():
+            is_open[run] = True
+        candidates &= is_open
     rows = suggest_labels(posterior, dataset.rows, count, candidates=candidates, graph=graph)
     columns = dataset.origin.describe_rows(rows) if dataset.origin else {"row": rows}
     columns["prediction"] = posterior.classes[posterior.best(rows)]
@@ -90,3 +96,9 @@ def write_suggestions(
     path = write_table(report.folder / "suggestions.csv", columns, dataset.text_encoding)
     report.files.append(path)
     report.outputs["suggestions"] = str(path)
+    if speech:
+        speech.suggested = rows
+        columns = speech.describe_suggested_recordings(posterior)
+        path = write_table(report.folder / "suggested_recordings.csv", columns)
+        report.files.append(path)
+        report.outputs["label next"] = str(path)

@@ -125,6 +125,8 @@ def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
             report.findings["irrelevant_columns"] = [c.name for c in task.irrelevant_columns(y)]
         if dataset.exports:
             report.findings["notes"] += verdicts.on_predictions(posterior, dataset, y)
+        if options.suggest:
+            export.write_suggestions(posterior, dataset, y, graph, options.suggest, report)
         if exports:
             export.write_predictions(
                 decoding.for_export(posterior, decoder, dataset), dataset, report
@@ -139,8 +141,6 @@ def fit_and_export(task: Task, report: Report, needs_objective: bool) -> None:
                 calibration=calibrations.of_new_rows,
             )
             report.outputs["model"] = str(folder)
-        if options.suggest:
-            export.write_suggestions(posterior, dataset, y, graph, options.suggest, report)
 
 
 def apply_and_export(model: SavedModel, dataset: Dataset, runtime: Runtime, report: Report) -> None:

@@ -23,6 +23,8 @@ def _speech_lines(data: dict[str, Any]) -> dict[str, str]:
     n_unused = sum(map(len, data.get("unused_alignments", {}).values()))
     if n_unused:
         alignments += f", {n_unused:,} unused"
+    if data.get("blank_pauses"):
+        alignments += f", {data['blank_pauses']:,} quiet blank(s) read as {data['pause_class']}"
     return {
         "recordings": f"{n_found:,} found: {labelled:,} labelled, {unlabelled:,} unlabelled, "
         f"{n_found - labelled - unlabelled:,} left out",

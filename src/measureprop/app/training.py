@@ -8,6 +8,7 @@ import numpy as np
 
 from measureprop._progress import stage
 from measureprop.app import plots
+from measureprop.app.budget import labels_everything
 from measureprop.app.evaluate import accuracy_on, confusion_on_test, guesses
 from measureprop.app.method import Fitted, History, Method
 from measureprop.app.report import Report
@@ -36,7 +37,13 @@ def draw(task: Task, report: Report) -> np.ndarray:
         whole_groups=options.draw == "utterances",
     )
     missed = np.delete(dataset.classes, np.unique(dataset.labels[given])).tolist()
-    if missed:
+    if missed and labels_everything(task.settings, dataset):
+        logger.warning(
+            "The fit that is scored has no label of %d class(es), though the final fit has: %s",
+            len(missed),
+            " ".join(map(str, missed)),
+        )
+    elif missed:
         logger.warning(
             "No label was drawn for %d class(es), so they can't be predicted: %s",
             len(missed),

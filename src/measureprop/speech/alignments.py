@@ -5,22 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from measureprop._checks import InputError
-from measureprop._text import composed, read_text
+from measureprop._text import Text, composed, read_text
 from measureprop.speech import label_lines, textgrid
-from measureprop.speech.filling import without_model_labels
+from measureprop.speech.elan import read_elan_tiers
 from measureprop.speech.label_lines import Line
-from measureprop.speech.segments import UNREACHED, Segment
+from measureprop.speech.model_tiers import Provenance
+from measureprop.speech.segments import OUR_CTM_LINE, UNREACHED, Segment
 
 # By precedence.
 ALIGNMENT_SUFFIXES = (
     ".textgrid",
+    ".eaf",
     ".phn",
     ".lab",
     ".xlabel",
@@ -41,6 +43,14 @@ class Untimed(InputError):
     """A transcript without times, as forced aligners take them."""
 
 
+class NoTierOfLabels(InputError):
+    """A TextGrid in which no tier is plainly the labels'. `template` holds its tiers."""
+
+    def __init__(self, message: str, template: Alignment) -> None:
+        super().__init__(message)
+        self.template = template
+
+
 @dataclass
 class Alignment:
     """The labels of one recording, as their file gives them."""
@@ -50,11 +60,28 @@ class Alignment:
     rate: float | None  # steps of time in a second; None for whole numbers, which don't say
     name: str | None = None  # the recording, in a file that holds several
     tier: str | None = None  # without any speaker's name
-    tiers: list[textgrid.Tier] = field(default_factory=list)  # all of a TextGrid's
-    tier_to_fill: str = "phones"
+    grid: textgrid.TextGrid | None = None  # the user's, without what a model wrote into it
+    tier_names: list[str] = field(default_factory=list)  # of the labels: one for each speaker
+    is_unmarked_export: bool = False  # a model's labels, of which a person may have changed some
+    encoding: str = "ascii"
 
     def __post_init__(self) -> None:
         self.segments = [Segment(start, end, _plain(label)) for start, end, label in self.segments]
+
+    @property
+    def labels(self) -> list[str]:
+        """The text of every segment that a person has labelled."""
+        return [segment.label for segment in self.segments if segment.label not in ("", UNREACHED)]
+
+    def start_time(self, duration: float) -> float:
+        """The file's time at the audio's first sample.
+
+        A piece that Praat extracts with "preserve times" keeps them in its TextGrid, but not in
+        its WAV. It shows in a TextGrid that is as long as the audio, and ends elsewhere.
+        """
+        start, end = self.grid.span if self.grid else (0, 0)
+        misfit = abs(end - start - duration)
+        return start if misfit < min(abs(end - duration), OVERRUN_SECONDS) else 0.0
 
     def _where(self) -> str:
         return f"{self.path} ({self.name})" if self.name else str(self.path)
@@ -85,7 +112,8 @@ class Alignment:
         """The segments in order, checked against their audio. `label_rate` is for whole numbers."""
         if not self.segments:
             return []
-        last = max(segment.end for segment in self.segments)
+        shift = self.start_time(duration)
+        last = max(segment.end for segment in self.segments) - shift
         rate = self.rate or label_rate or self._rate_of_whole_numbers(last, duration, sample_rate)
         unit = 1 / rate
         if last * unit > duration + OVERRUN_SECONDS:
@@ -93,7 +121,10 @@ class Alignment:
                 f"{self._where()} has labels up to {last * unit:.2f} s, but its audio ends at "
                 f"{duration:.2f} s. Was it made for another file or sample rate?"
             )
-        segments = sorted(Segment(s.start * unit, s.end * unit, s.label) for s in self.segments)
+        segments = sorted(
+            Segment((start - shift) * unit, (end - shift) * unit, label)
+            for start, end, label in self.segments
+        )
         for earlier, later in pairwise(
             segment for segment in segments if segment.end > segment.start
         ):
@@ -144,15 +175,43 @@ def _of_channel(
     return [segment for own in names if own.lower() == name for segment in channels[own]]
 
 
-def _of_textgrid(text: str, path: Path, wanted: str | None) -> Alignment:
-    tiers = textgrid.read_tiers(text, path)
-    chosen = textgrid.chosen_tiers(tiers, wanted, path)
-    given = [without_model_labels(tier, tiers) for tier in chosen]
+def _of_tiers(path: Path, chosen: list[textgrid.Tier]) -> Alignment:
+    return Alignment(
+        path,
+        _of_all_speakers([tier.segments for tier in chosen]),
+        1,
+        tier=chosen[0].name.rpartition(" - ")[2],
+        tier_names=[tier.name for tier in chosen],
+    )
+
+
+def _of_textgrid(text: Text, path: Path, wanted: str | None) -> Alignment:
+    grid = textgrid.read_textgrid(text.content, path)
+    provenance = Provenance(grid)
+    tiers = provenance.users_tiers()
+    try:
+        chosen = textgrid.chosen_tiers(tiers, wanted, path)
+    except textgrid.NoSuchTier as error:
+        template = Alignment(path, [], 1, grid=grid._replace(tiers=tiers), encoding=text.encoding)
+        raise NoTierOfLabels(str(error), template) from None
+    given = [provenance.without_model_labels(tier) for tier in chosen]
     kept = [given[chosen.index(tier)] if tier in chosen else tier for tier in tiers]
-    kind = chosen[0].name.rpartition(" - ")[2]
-    segments = _of_all_speakers([tier.segments for tier in given])
-    tier_to_fill = chosen[0].name if len(chosen) == 1 else kind
-    return Alignment(path, segments, 1, tier=kind, tiers=kept, tier_to_fill=tier_to_fill)
+    return replace(
+        _of_tiers(path, given),
+        grid=grid._replace(tiers=kept),
+        is_unmarked_export=provenance.is_unmarked_export,
+    )
+
+
+def _of_elan(path: Path, wanted: str | None) -> Alignment:
+    tiers = read_elan_tiers(path, wanted)
+    try:
+        return replace(
+            _of_tiers(path, textgrid.chosen_tiers(tiers, wanted, path)), encoding="utf-8"
+        )
+    except textgrid.NoSuchTier:
+        message = f"{path} has no tier of {wanted or 'phones'}; name one with dataset.tier."
+        raise NoTierOfLabels(message, Alignment(path, [], 1)) from None
 
 
 def _refuse_binary(path: Path) -> None:
@@ -169,17 +228,11 @@ def is_audacity_export(path: Path) -> bool:
     return False
 
 
-def read_alignments(
-    path: Path,
-    tier: str | None = None,
-    *,
-    channel: int | str | None = None,
-    encoding: str | None = None,
+def _of_text(
+    text: Text, path: Path, tier: str | None, channel: int | str | None
 ) -> list[Alignment]:
-    """One alignment, or for MLF and CTM one for each recording named."""
-    _refuse_binary(path)
-    text = read_text(path, encoding).content
-    lines = [Line(number, line.strip()) for number, line in enumerate(text.split("\n"), start=1)]
+    numbered = enumerate(text.content.split("\n"), start=1)
+    lines = [Line(number, line.strip()) for number, line in numbered]
     lines = [line for line in lines if line.text and not line.text.startswith(";;")]
     texts = [line.text for line in lines]
     suffix = path.suffix.lower()
@@ -195,14 +248,39 @@ def read_alignments(
     # A CTM's id and channel can be numbers, and so can an HTK label and its score.
     could_be_htk = suffix != ".ctm" and all(map(label_lines.starts_with_times, lines))
     if label_lines.looks_like_ctm(lines[0]) and not could_be_htk:
+        is_ours = path.name == "phones.ctm" and all(map(OUR_CTM_LINE.fullmatch, texts))
         return [
-            Alignment(path, _of_channel(channels, channel, f"{path} ({name})"), 1, name)
+            Alignment(
+                path,
+                _of_channel(channels, channel, f"{path} ({name})"),
+                1,
+                name,
+                is_unmarked_export=is_ours,
+            )
             for name, channels in label_lines.ctm_entries(path, lines).items()
         ]
     if suffix == ".lab" and not any(re.match(r"-?\d\S*\s+-?\d", text) for text in texts):
         raise Untimed(f"{path} has no times: expected 'start end label' on line {lines[0].number}.")
     rate = 1 if label_lines.has_decimal_times(lines) else None
     return [Alignment(path, label_lines.start_end_segments(path, lines), rate)]
+
+
+def read_alignments(
+    path: Path,
+    tier: str | None = None,
+    *,
+    channel: int | str | None = None,
+    encoding: str | None = None,
+) -> list[Alignment]:
+    """One alignment, or for MLF and CTM one for each recording named."""
+    if path.suffix.lower() == ".eaf":
+        return [_of_elan(path, tier)]
+    _refuse_binary(path)
+    text = read_text(path, encoding)
+    alignments = _of_text(text, path, tier, channel)
+    for alignment in alignments:
+        alignment.encoding = text.encoding
+    return alignments
 
 
 def frame_labels(

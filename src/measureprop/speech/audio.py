@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +15,17 @@ from measureprop._checks import InputError, import_extra
 from measureprop._threads import importing_compiled
 
 FIRST_CHOICE_SUFFIXES = (".wav", ".flac", ".sph")
+LOSSY_SUFFIXES = (".ogg", ".oga", ".opus", ".mp3")
 AUDIO_SUFFIXES = (
     *FIRST_CHOICE_SUFFIXES,
     *(".aif", ".aiff", ".aifc", ".au", ".caf", ".rf64", ".w64"),
-    *(".ogg", ".oga", ".opus", ".mp3"),
+    *LOSSY_SUFFIXES,
 )
 SAMPLE_RATES = (1_000, 768_000)
 MOST_SECONDS = 7 * 24 * 3600
 HEADER_BYTES = 1 << 16
 BLOCK_SAMPLES = 1 << 18
+LEAST_MIXED_POWER = 0.1  # of the channels' own; two unrelated channels keep half
 # A program that writes to a pipe can't go back to fill in the length.
 STREAMED_WAV = 0x7FFF0000  # it leaves a size of at least this, or of 0
 STREAMED_SAMPLES = 1 << 62  # and libsndfile reports at least this for such a FLAC
@@ -105,6 +108,15 @@ def audio_seconds(path: Path) -> float:
     return seconds if seconds <= MOST_SECONDS else 0.0
 
 
+def count_channels(path: Path) -> int:
+    """The number according to the header; 0 if there is none to read."""
+    try:
+        with _Stream(_source(path, _head(path))) as file:
+            return file.channels
+    except (InputError, soundfile.SoundFileError):
+        return 0
+
+
 def _check_channel(path: Path, channel: int | str | None, n_channels: int) -> None:
     if channel == "mix" or (channel is None and n_channels == 1) or channel in range(n_channels):
         return
@@ -115,12 +127,61 @@ def _check_channel(path: Path, channel: int | str | None, n_channels: int) -> No
     )
 
 
+def _is_lossy(file: soundfile.SoundFile) -> bool:
+    return file.format in ("MP3", "OGG") or file.subtype.startswith("MPEG")
+
+
+def _lossy_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
+    """Decode with FFmpeg, as libsndfile stops at an estimated length or the first stream's end."""
+    import av
+
+    resampler = av.AudioResampler("fltp", rate=rate)
+    try:
+        with path.open("rb") as file, av.open(file, "r", metadata_errors="ignore") as container:
+            for packet in container.demux(audio=0):
+                try:
+                    frames = packet.decode()
+                except av.InvalidDataError:
+                    if not re.search(b"ID3|TAG", bytes(packet)):  # joined MP3s have tags inside
+                        raise
+                    continue
+                yield from (p.to_ndarray().T for f in frames for p in resampler.resample(f))
+            yield from (piece.to_ndarray().T for piece in resampler.resample(None))
+    except (av.FFmpegError, ValueError, IndexError) as error:
+        raise InputError(
+            f"Can't read {path} to its end: it is damaged, or joins streams of different formats."
+        ) from error
+
+
+def _blocks(file: soundfile.SoundFile, path: Path) -> Iterator[np.ndarray]:
+    """The samples of all channels, a block at a time, since the header's count may be wrong."""
+    if _is_lossy(file):
+        yield from _lossy_blocks(path, file.samplerate)
+        return
+    while len(block := file.read(BLOCK_SAMPLES, "float32", always_2d=True)):
+        yield block
+
+
+def _mixed(blocks: Iterator[np.ndarray], path: Path) -> Iterator[np.ndarray]:
+    own_power = mixed_power = 0.0
+    for block in blocks:
+        mixed = block.mean(axis=1)
+        own_power += np.square(block, dtype=float).sum() / block.shape[1]
+        mixed_power += np.square(mixed, dtype=float).sum()
+        yield mixed
+    if mixed_power < LEAST_MIXED_POWER * own_power:
+        raise InputError(
+            f"The channels of {path} cancel when they are mixed, as one is inverted. "
+            "Choose one with channel=0 (dataset.channel on the command line)."
+        )
+
+
 def _promised_samples(file: soundfile.SoundFile, path: Path, head: bytes) -> int | None:
     """None where the header doesn't know. libsndfile trims a cut file's count, but logs that."""
     header = _sphere_header(path, head)
     if header:
         return int(header.get("sample_count", 0)) or None
-    if file.subtype.startswith("MPEG") or file.frames >= STREAMED_SAMPLES:
+    if _is_lossy(file) or file.frames >= STREAMED_SAMPLES:
         return None
     sizes = re.search(
         r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE
@@ -156,10 +217,10 @@ def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.n
             promised = _promised_samples(file, path, head)
             _check_size(path, promised or 0, rate)
             _check_channel(path, channel, file.channels)
-            # By blocks, as the header may lie.
-            while len(block := file.read(BLOCK_SAMPLES, "float32", always_2d=True)):
-                is_mixed = isinstance(channel, str)
-                blocks.append(block.mean(axis=1) if is_mixed else block[:, channel or 0].copy())
+            if isinstance(channel, str):
+                blocks += _mixed(_blocks(file, path), path)
+            else:
+                blocks += (block[:, channel or 0].copy() for block in _blocks(file, path))
     except soundfile.SoundFileError as error:
         cause = getattr(error, "error_string", error)
         if "does not exist" in str(cause):  # the MP3 decoder's words for any failure

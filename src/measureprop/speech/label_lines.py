@@ -11,7 +11,7 @@ from typing import NamedTuple
 from measureprop._checks import InputError
 from measureprop.speech.segments import Segment
 
-_TIME = re.compile(r"(-0|\+?\d++[.,]?\d*+|\.\d++)([eE][-+]?\d++)?", re.ASCII)
+_TIME = re.compile(r"(-0|\+?\d+(?:[.,]\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _FULL_CONTEXT = re.compile(r"[^\^~]+[\^~][^-]+-([^+]+)\+[^=]+=.*")  # HTS: ll^l-c+r=rr@...
 _IN_CONTEXT = re.compile(r"(?:(ax-h|[^-+]+)-)??(ax-h|[^-+]+)(?:\+(ax-h|[^-+]+))?")  # HTK: l-c+r
 _OCTAL_BYTES = re.compile(r"(?:\\[0-3][0-7][0-7])+")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import re
 from typing import NamedTuple
 
 import numpy as np
-from praatio import textgrid
 
 UNREACHED = "<unreached>"  # stands where no label had a path to the frames, and reads back as none
+OUR_CTM_LINE = re.compile(r"\S+ \d+ \d+\.\d{4} \d+\.\d{4} \S+( [01]\.\d{3})?")
+Span = tuple[float, float]  # seconds
 
 
 class Segment(NamedTuple):
@@ -29,7 +30,7 @@ class ScoredSegment(NamedTuple):
 
 
 def merge_frames(
-    labels: np.ndarray, confidence: np.ndarray, centres: np.ndarray, span: tuple[float, float]
+    labels: np.ndarray, confidence: np.ndarray, centres: np.ndarray, span: Span
 ) -> list[ScoredSegment]:
     """Segments that cover `span`, each with the mean confidence of its frames."""
     changes = np.flatnonzero(labels[1:] != labels[:-1]) + 1
@@ -42,20 +43,20 @@ def merge_frames(
     ]
 
 
-def write_textgrid(path: Path, segments: list[ScoredSegment]) -> None:
-    """With the tiers "phones" and, if there is any, "confidence"."""
-    grid = textgrid.Textgrid()
-    grid.addTier(textgrid.IntervalTier("phones", [(s.start, s.end, s.label) for s in segments]))
-    if not np.isnan(segments[0].confidence):
-        confidences = [(s.start, s.end, f"{s.confidence:.3f}") for s in segments]
-        grid.addTier(textgrid.IntervalTier("confidence", confidences))
-    grid.save(str(path), format="long_textgrid", includeBlankSpaces=True)
+def without_overlaps(segments: list[Segment]) -> list[Segment]:
+    """Trim each segment to start after the one before, as the intervals of a tier must."""
+    kept: list[Segment] = []
+    for start, end, label in sorted(segments):
+        start = max(start, kept[-1].end) if kept else start
+        if end > start:
+            kept.append(Segment(start, end, label))
+    return kept
 
 
-def ctm_lines(name: str, segments: list[ScoredSegment]) -> str:
-    """One line for each segment of the recording `name`."""
+def ctm_lines(name: str, segments: list[ScoredSegment], channel: int = 0) -> str:
+    """One line for each segment of the recording `name`. A CTM counts channels from 1."""
     lines = []
     for start, end, label, confidence in segments:
-        line = f"{name} 1 {start:.4f} {end - start:.4f} {'_'.join(label.split())}"
+        line = f"{name} {channel + 1} {start:.4f} {end - start:.4f} {'_'.join(label.split())}"
         lines.append(f"{line}\n" if np.isnan(confidence) else f"{line} {confidence:.3f}\n")
     return "".join(lines)

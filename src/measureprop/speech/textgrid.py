@@ -1,7 +1,8 @@
-"""Reading the tiers of a TextGrid as Praat does: as a stream of numbers and strings.
+"""Reading and writing Praat's TextGrids.
 
-Everything else in the file is comment, so the long, short and chronological forms read alike.
-praatio, which writes our TextGrids, misreads signs and exponents and drops tiers of one name.
+A file is read as Praat reads it: as a stream of numbers and strings. Everything else in it is
+comment, so the long, short and chronological forms read alike. praatio is not used, because it
+misreads signs and exponents, drops tiers of one name, and merges empty intervals.
 """
 
 from __future__ import annotations
@@ -12,13 +13,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from measureprop._checks import InputError
-from measureprop.speech.segments import Segment
+from measureprop.speech.segments import Segment, Span
 
 _TOKEN = re.compile(
     r"""
-    "(?P<string>(?:[^"]++|""|"(?=\S))*+)"
+    "(?P<string>[^"]*(?:(?:""|"(?=[^\s"]))[^"]*)*)"(?!\S)
     | ![^\n]* | \[[^\[\]\n]*\]
-    | (?P<number>[-+]?(?:\d++[.,]?\d*+|\.\d++)(?:[eE][-+]?\d++)?)(?!\S)
+    | (?P<number>[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d+)?)(?!\S)
     | [^\s="]+
     """,
     re.VERBOSE,
@@ -33,6 +34,21 @@ class Tier(NamedTuple):
     name: str
     segments: list[Segment]
     has_points: bool = False
+
+    @property
+    def labelled(self) -> list[Segment]:
+        return [segment for segment in self.segments if segment.label.strip()]
+
+
+class TextGrid(NamedTuple):
+    """Its tiers are in the file's order, with their text and times as the file has them."""
+
+    tiers: list[Tier]
+    span: Span
+
+
+class NoSuchTier(InputError):
+    """No tier is plainly the one that holds the labels."""
 
 
 class _Tokens:
@@ -69,11 +85,11 @@ class _Tokens:
             tier.segments.append(Segment(*self.take(*INTERVAL)))
 
 
-def _tiers_in_turn(tokens: _Tokens) -> list[Tier]:
+def _tiers_in_turn(tokens: _Tokens) -> TextGrid:
     _, kind = tokens.take(str, str)
     if kind != "TextGrid":
         raise InputError(f"{tokens.path} holds a Praat {kind}, not one TextGrid.")
-    tokens.take(float, float)
+    start, end = tokens.take(float, float)
     n_declared = tokens.take(float)[0] if tokens.waiting else 0
     tiers: list[Tier] = []
     while tokens.waiting or len(tiers) < n_declared:
@@ -84,11 +100,11 @@ def _tiers_in_turn(tokens: _Tokens) -> list[Tier]:
         if len(tier.segments) < size or kind not in ("IntervalTier", "TextTier"):
             raise tokens.damaged()
         tiers.append(tier)
-    return tiers
+    return TextGrid(tiers, (start, end))
 
 
-def _tiers_by_time(tokens: _Tokens) -> list[Tier]:
-    *_, n_declared = tokens.take(str, float, float, float)
+def _tiers_by_time(tokens: _Tokens) -> TextGrid:
+    _, start, end, n_declared = tokens.take(str, float, float, float)
     tiers: dict[float, Tier] = {}
     while len(tiers) < n_declared:
         kind, name, _, _ = tokens.take(str, str, float, float)
@@ -98,27 +114,71 @@ def _tiers_by_time(tokens: _Tokens) -> list[Tier]:
         if number not in tiers:
             raise tokens.damaged()
         tokens.extend(tiers[number])
-    return list(tiers.values())
+    return TextGrid(list(tiers.values()), (start, end))
 
 
 def is_textgrid(first_line: str) -> bool:
     return "ooTextFile" in first_line or "Praat chronological TextGrid" in first_line
 
 
-def read_tiers(text: str, path: Path) -> list[Tier]:
-    """In the file's order."""
+def read_textgrid(text: str, path: Path) -> TextGrid:
+    """Parse the content of a TextGrid in any of its text forms. `path` is for messages."""
     tokens = _Tokens(text, path)
     if tokens.has(str) and "chronological" in str(tokens.waiting[0]):
-        tiers = _tiers_by_time(tokens)
+        grid = _tiers_by_time(tokens)
     else:
-        tiers = _tiers_in_turn(tokens)
-    for tier in tiers:
+        grid = _tiers_in_turn(tokens)
+    if not -1e9 < grid.span[0] <= grid.span[1] < 1e9:
+        raise InputError(f"{path} runs from {grid.span[0]:g} to {grid.span[1]:g} s.")
+    for tier in grid.tiers:
         for start, end, label in tier.segments:
             if not -1e9 < start <= end < 1e9:
                 raise InputError(
                     f"{path}: the interval {label!r} runs from {start:g} to {end:g} s."
                 )
-    return tiers
+    return grid
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
+def _covering(segments: list[Segment], span: Span) -> list[Segment]:
+    """Add the empty intervals that Praat needs between the segments, and around them."""
+    intervals = []
+    reached = span[0]
+    for segment in sorted(segments):
+        if segment.start > reached:
+            intervals.append(Segment(reached, segment.start, ""))
+        intervals.append(segment)
+        reached = max(reached, segment.end)
+    return [*intervals, Segment(reached, span[1], "")] if reached < span[1] else intervals
+
+
+def textgrid_text(grid: TextGrid) -> str:
+    """Format a TextGrid in Praat's long form. Its span grows to hold every segment."""
+    times = [*grid.span, *(time for t in grid.tiers for s in t.segments for time in s[:2])]
+    span = min(times), max(times)
+
+    def limits(start: float, end: float, depth: int) -> list[str]:
+        return [f"{' ' * depth}xmin = {float(start)} ", f"{' ' * depth}xmax = {float(end)} "]
+
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *limits(*span, 0)]
+    lines += ["tiers? <exists> ", f"size = {len(grid.tiers)} ", "item []: "]
+    for number, tier in enumerate(grid.tiers, start=1):
+        kind, parts = ("TextTier", "points") if tier.has_points else ("IntervalTier", "intervals")
+        segments = tier.segments if tier.has_points else _covering(tier.segments, span)
+        lines += [f"    item [{number}]:", f'        class = "{kind}" ']
+        lines += [f"        name = {_quoted(tier.name)} ", *limits(*span, 8)]
+        lines.append(f"        {parts}: size = {len(segments)} ")
+        for place, (start, end, label) in enumerate(segments, start=1):
+            lines.append(f"        {parts} [{place}]:")
+            if tier.has_points:
+                lines.append(f"            number = {float(start)} ")
+                lines.append(f"            mark = {_quoted(label)} ")
+            else:
+                lines += [*limits(start, end, 12), f"            text = {_quoted(label)} "]
+    return "\n".join(lines) + "\n"
 
 
 def names_phones(tier_name: str) -> bool:
@@ -139,11 +199,13 @@ def chosen_tiers(tiers: list[Tier], wanted: str | None, path: Path) -> list[Tier
         chosen = [tier for tier in tiers if names_phones(kind_of(tier))]
         chosen = chosen or [tier for tier in tiers if names_phones(tier.name)] or tiers
     names = [tier.name for tier in chosen]
-    if len(set(names)) < len(names):
+    has_one_kind = len(set(map(kind_of, chosen))) == 1
+    if has_one_kind and len(set(names)) < len(names):
         twice = max(names, key=names.count)
         raise InputError(f"{path} has several tiers named {twice!r}. Rename all but one.")
-    if len(set(map(kind_of, chosen))) != 1:
-        raise InputError(
+    if not has_one_kind:
+        is_ambiguous = any(map(names_phones, names))
+        raise (InputError if is_ambiguous else NoSuchTier)(
             f"{path} has the interval tiers {[tier.name for tier in tiers]}; "
             "name the one to use with dataset.tier."
         )

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.preprocessing import StandardScaler
 
+from measureprop._cache import Cache
 from measureprop._checks import InputError
 from measureprop._progress import tracked
 from measureprop._rows import ContextRows
@@ -17,10 +18,17 @@ from measureprop._storage import Entry, Writer, digest, file_digest
 from measureprop._threads import Team, limit_threads, row_blocks
 from measureprop.datasets.dataset import Context
 from measureprop.datasets.speech.recordings import Recording, report_faults
-from measureprop.features.framing import STEP_SECONDS, frame_centres, with_deltas
+from measureprop.features.framing import (
+    STEP_SECONDS,
+    chunks,
+    frame_centres,
+    window_and_step,
+    with_deltas,
+)
 from measureprop.features.recipes import FrameFeatures
 from measureprop.features.statistics import principal_components, project, standardised
-from measureprop.speech.audio import audio_seconds, read_audio, resampled
+from measureprop.speech.audio import LOSSY_SUFFIXES, audio_seconds, read_audio, resampled
+from measureprop.speech.loudness import Loudness, frame_decibels
 from measureprop.speech.segments import Segment
 
 # All frames in float32, and about half as much again by file, without deltas.
@@ -42,6 +50,8 @@ class FrameStore:
     projection: np.ndarray | None
     key: str
     skipped: list[str]
+    cache: Cache
+    contents: list[list[object]]  # a key for the sound of each recording
 
     def centres(self, index: int) -> np.ndarray:
         return frame_centres(
@@ -53,6 +63,20 @@ class FrameStore:
         if alignment is None:
             return []
         return alignment.in_seconds(self.durations[index], self.sample_rates[index], label_rate)
+
+    def loudness(self, index: int, labelled: list[Segment]) -> Loudness:
+        rate = self.features.sample_rate
+
+        def build(writer: Writer) -> None:
+            samples = resampled(*read_recording(self.recordings[index]), rate)
+            pieces = (samples[chunk] for chunk in chunks(len(samples), rate))
+            decibels = [frame_decibels(piece, *window_and_step(rate)) for piece in pieces]
+            writer.save(decibels=np.concatenate(decibels))
+
+        decibels = self.cache.get("loudness", [self.contents[index], rate], build).arrays[
+            "decibels"
+        ]
+        return Loudness(decibels, frame_centres(len(decibels), rate), labelled)
 
     def rows(self, frames: np.ndarray) -> ContextRows:
         return ContextRows(self.frames, self.offsets, frames, self.features.context)
@@ -80,8 +104,11 @@ def read_recording(recording: Recording) -> tuple[np.ndarray, int]:
 
 
 def _content_key(recording: Recording) -> list[object]:
+    # Caches can hold features of such files that were read in part, or whose channels cancel.
+    is_doubted = recording.path.suffix.lower() in LOSSY_SUFFIXES or recording.channel == "mix"
+    version = ["checked"] if is_doubted else []
     try:
-        return [file_digest(recording.path), recording.channel, recording.span]
+        return [file_digest(recording.path), recording.channel, recording.span, *version]
     except OSError as error:
         return [str(error)]  # reported when the file is read
 
@@ -258,4 +285,6 @@ def load_frames(
         projection=arrays.get("projection"),
         key=digest(key, builder.features.context),
         skipped=entry.info["faults"],
+        cache=cache,
+        contents=[builder.contents[index] for index in arrays["kept"]],
     )

@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
@@ -17,10 +17,10 @@ from measureprop.datasets.speech.recordings import listed
 from measureprop.speech.alignments import (
     ALIGNMENT_SUFFIXES,
     Alignment,
+    NoTierOfLabels,
     Untimed,
     is_audacity_export,
 )
-from measureprop.speech.segments import UNREACHED
 from measureprop.speech.textgrid import names_phones
 
 ABOVE_PHONES = re.compile(r"word|wort|^mots?$|^ort|syll|sentence|utter|text|transcr", re.IGNORECASE)
@@ -101,8 +101,14 @@ class Matches:
     """Each labelled recording's alignment, and what became of the other label files."""
 
     alignments: dict[str, Alignment] = field(default_factory=dict)
+    templates: dict[str, Alignment] = field(default_factory=dict)  # TextGrids without labels
+    unmarked_exports: list[str] = field(default_factory=list)  # among the alignments
     faults: list[str] = field(default_factory=list)
     unused: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by reason
+
+    @property
+    def tiers(self) -> Counter[str]:
+        return Counter(one.tier for one in self.alignments.values() if one.tier is not None)
 
     def warn(self) -> None:
         for reason, files in self.unused.items():
@@ -115,13 +121,36 @@ def _is_label_file(path: Path) -> bool:
     return is_audacity_export(path) if suffix == ".txt" else suffix in ALIGNMENT_SUFFIXES
 
 
-def _of_another_level(alignments: list[Alignment]) -> Callable[[Alignment], bool]:
-    """A TextGrid's only tier is taken for its phones, unless the other files show that it isn't."""
-    tiers = {alignment.tier for alignment in alignments}
-    if any(tier and names_phones(tier) for tier in tiers):
-        return lambda alignment: alignment.tier is not None and not names_phones(alignment.tier)
-    above = {tier for tier in tiers if tier and ABOVE_PHONES.search(tier)}
-    return lambda alignment: alignment.tier in above and above != tiers
+class _Level:
+    """Tells tiers of phones from tiers of words and the like, by the corpus as a whole.
+
+    A TextGrid's only tier is taken for its phones, unless the other files show that it isn't.
+    """
+
+    def __init__(self, alignments: list[Alignment], models_tiers: set[str | None]) -> None:
+        tiers = {alignment.tier for alignment in alignments} | models_tiers
+        self.other_tiers = {tier for tier in tiers if tier and not names_phones(tier)}
+        if not any(tier and names_phones(tier) for tier in tiers):
+            above = set(filter(ABOVE_PHONES.search, self.other_tiers))
+            self.other_tiers = above if above != tiers else set()
+        self.phones = {
+            label for one in alignments if one.tier not in self.other_tiers for label in one.labels
+        }
+
+    def holds_phones(self, tier: str, labels: list[str]) -> bool:
+        """Whether a tier that is not named like the others has their labels all the same."""
+        n_phones = sum(label in self.phones for label in labels)
+        return 2 * n_phones > len(labels) and not ABOVE_PHONES.search(tier)
+
+    def is_another(self, alignment: Alignment) -> bool:
+        tier = alignment.tier or ""
+        return tier in self.other_tiers and not self.holds_phones(tier, alignment.labels)
+
+    def may_hold_labels(self, template: Alignment) -> bool:
+        return any(
+            self.holds_phones(tier.name, [segment.label for segment in tier.labelled])
+            for tier in (template.grid.tiers if template.grid else [])
+        )
 
 
 def match_alignments(
@@ -131,8 +160,12 @@ def match_alignments(
     read: Callable[[Path], list[Alignment]],
     *,
     tier_is_given: bool,
+    models_tiers: set[str | None],
 ) -> Matches:
-    """Of several for one recording, the first by the precedence of their suffixes is used."""
+    """Give each recording its alignment: of several, the first by the precedence of suffixes.
+
+    `models_tiers` holds the tier that a saved model was fitted on, if one is being applied.
+    """
     paths = filter(_is_label_file, files)
     relative = {
         path: PurePosixPath(path.relative_to(root).as_posix())
@@ -141,26 +174,47 @@ def match_alignments(
     directory = _Directory(names, relative.values())
     matches = Matches()
     found = []
+    doubts: dict[Path, str] = {}  # why no tier of a file was chosen
     for path, file in relative.items():
         try:
-            found += [(directory.find(file, one.name, path), one) for one in read(path)]
+            try:
+                alignments = read(path)
+            except NoTierOfLabels as error:
+                alignments, doubts[path] = [error.template], str(error)
+            found += [(directory.find(file, one.name, path), one) for one in alignments]
         except Untimed:
             matches.unused["are transcripts without times"].append(str(file))
         except InputError as error:
             matches.faults.append(str(error))
 
-    is_of_another_level = _of_another_level([one for name, one in found if name is not None])
+    level = _Level([one for name, one in found if name and one.labels], models_tiers)
+    has_labels = bool(level.phones or models_tiers)
     for name, alignment in found:
         where = str(relative[alignment.path]) + (f" ({alignment.name})" if alignment.name else "")
+        doubt = doubts.get(alignment.path)
         if name is None:
             matches.unused["match no audio"].append(where)
-        elif not tier_is_given and is_of_another_level(alignment):
+            continue
+        if doubt and (not has_labels or (not tier_is_given and level.may_hold_labels(alignment))):
+            matches.faults.append(doubt)
+            continue
+        if doubt or (not tier_is_given and level.is_another(alignment)):
+            tiers = ", ".join(repr(t.name) for t in alignment.grid.tiers) if alignment.grid else ""
             reason = "lack the tier of phones that others have (see dataset.tier)"
-            matches.unused[reason].append(f"{where} has only {alignment.tier!r}")
+            matches.unused[reason].append(f"{where} has only {tiers or 'other tiers'}")
+            alignment = replace(alignment, segments=[], tier=None, tier_names=[])
+
+        if not alignment.labels:
+            if alignment.grid:
+                matches.templates.setdefault(name, alignment)
+            elif not doubt:
+                matches.unused["hold no labels"].append(where)
         elif name in matches.alignments:
             matches.unused["are a recording's second"].append(where)
-        elif all(segment.label in ("", UNREACHED) for segment in alignment.segments):
-            matches.unused["hold no labels"].append(where)
+        elif alignment.is_unmarked_export and name in matches.templates:
+            matches.unused["repeat a model's labels in a TextGrid"].append(where)
         else:
             matches.alignments[name] = alignment
+            if alignment.is_unmarked_export:
+                matches.unmarked_exports.append(where)
     return matches

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -14,31 +15,24 @@ import numpy as np
 
 from measureprop._checks import import_extra
 from measureprop._progress import tracked
-from measureprop._text import printable
+from measureprop._storage import drafted
+from measureprop._text import encoding_for, printable, write_text
+from measureprop.datasets.speech.filling import Filling, TextGridStyle
 from measureprop.datasets.speech.frames import FrameStore
 from measureprop.datasets.speech.matching import plain_key
 from measureprop.features.framing import STEP_SECONDS, frame_centres
 from measureprop.posterior import Posterior
-from measureprop.speech.filling import write_filled
+from measureprop.speech.model_tiers import SUGGESTION
 from measureprop.speech.segments import (
     UNREACHED,
     ScoredSegment,
     Segment,
+    Span,
     ctm_lines,
     merge_frames,
-    write_textgrid,
 )
-from measureprop.speech.textgrid import Tier
 
-Span = tuple[float, float]  # seconds
 SUGGESTED_SECONDS = 0.5
-
-
-class PartlyLabelled(NamedTuple):
-    """A recording's given segments, and the stretches that are still to be labelled."""
-
-    given: list[Segment]
-    gaps: list[Segment]
 
 
 class LabelledRecording(NamedTuple):
@@ -57,7 +51,9 @@ class SpeechOrigin:
     wanted: list[int]  # the recordings to label
     min_duration: float = 0.03
     posteriors: str = "npy"
-    unfinished: dict[int, PartlyLabelled] = field(default_factory=dict)  # some of the wanted
+    fillings: dict[int, Filling] = field(default_factory=dict)  # of those wanted only in part
+    style: TextGridStyle = field(default_factory=TextGridStyle)
+    suggested: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # rows to label next
 
     @property
     def min_frames(self) -> int:
@@ -72,11 +68,11 @@ class SpeechOrigin:
         """The runs of rows that are to be labelled, and their times."""
         centres = self.store.centres(index)
         offset = self.store.offsets[index]
-        if whole or index not in self.unfinished:
+        if whole or index not in self.fillings:
             for rows in self._runs_of(index):
                 yield rows, self._span(index, self.frames[rows] - offset, centres)
             return
-        for start, end, _ in self.unfinished[index].gaps:
+        for start, end, _ in self.fillings[index].gaps:
             first, stop = np.searchsorted(self.frames, offset + centres.searchsorted((start, end)))
             if stop > first:
                 yield slice(first, stop), (start, end)
@@ -124,40 +120,76 @@ class SpeechOrigin:
                 return keys
         return [quote(os.fsencode(name), safe="") for name in names]
 
-    def _write_textgrid(self, path: Path, index: int, segments: list[ScoredSegment]) -> None:
-        alignment = self.store.recordings[index].alignment
-        if alignment is None or index not in self.unfinished:
-            write_textgrid(path, segments)
-            return
-        tiers = alignment.tiers or [Tier(alignment.tier_to_fill, self.unfinished[index].given)]
-        duration = float(self.store.durations[index])
-        write_filled(path, tiers, alignment.tier_to_fill, segments, duration)
+    def _suggestions(self) -> dict[int, list[Segment]]:
+        """The suggested stretches of each recording, numbered as in suggestions.csv."""
+        stretches = self.describe_rows(self.suggested)
+        indices = self.store.recording_of(self.frames[self.suggested]).tolist()
+        by_recording = defaultdict(list)
+        for place, index in enumerate(indices):
+            start, end = float(stretches["start"][place]), float(stretches["end"][place])
+            by_recording[index].append(Segment(start, end, f"{SUGGESTION}{place + 1}"))
+        return by_recording
 
-    def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
-        folder = folder / "predictions"
-        folder.mkdir(exist_ok=True)
+    def _write_posteriors(self, folder: Path, name: str, key: str, values: np.ndarray) -> None:
+        if self.posteriors == "npy":
+            np.save(folder / f"{name}.npy", values)
+        elif self.posteriors == "ark":
+            kaldiio = import_extra("kaldiio", extra="kaldi", purpose="dataset.posteriors=ark")
+            kaldiio.save_ark(str(folder / "posteriors.ark"), {key: values}, append=True)
+
+    def _write_into(self, folder: Path, posterior: Posterior) -> None:
+        wanted = sorted(zip(self._keys(), self.wanted, strict=True))  # as Kaldi's tools need them
         classes = "".join(" ".join(str(name).split()) + "\n" for name in posterior.classes)
-        (folder / "classes.txt").write_text(classes, "utf-8")
-        wanted = list(zip(self.wanted, self._keys(), strict=True))
-        with (folder / "phones.ctm").open("w", encoding="utf-8") as ctm:
-            for index, key in tracked(wanted, "writing labels", len(wanted)):
+        encoding = encoding_for(classes + "".join(key for key, _ in wanted), self.style.encoding)
+        write_text(folder / "classes.txt", classes, encoding)
+        suggestions = self._suggestions()
+        with (folder / "phones.ctm").open("w", encoding=encoding) as ctm:
+            for key, index in tracked(wanted, "writing labels", len(wanted)):
                 probabilities, segments = self.labelled(index, posterior)
                 if not segments:
                     continue
-                name = self.store.recordings[index].name
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                self._write_textgrid(folder / f"{name}.TextGrid", index, segments)
-                ctm.write(ctm_lines(key, segments))
-                if self.posteriors == "npy":
-                    np.save(folder / f"{name}.npy", probabilities)
-                elif self.posteriors == "ark":
-                    kaldiio = import_extra(
-                        "kaldiio", extra="kaldi", purpose="dataset.posteriors=ark"
-                    )
-                    kaldiio.save_ark(
-                        str(folder / "posteriors.ark"), {key: probabilities}, append=True
-                    )
-        return folder
+                recording = self.store.recordings[index]
+                (folder / recording.name).parent.mkdir(parents=True, exist_ok=True)
+                self.style.write(
+                    folder / f"{recording.name}.TextGrid",
+                    recording,
+                    float(self.store.durations[index]),
+                    segments,
+                    self.fillings.get(index),
+                    suggestions.get(index, []),
+                )
+                channel = recording.channel if isinstance(recording.channel, int) else 0
+                ctm.write(ctm_lines(key, segments, channel))
+                self._write_posteriors(folder, recording.name, key, probabilities)
+
+    def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
+        predictions = folder / "predictions"
+        with drafted(predictions) as draft:
+            draft.mkdir()
+            self._write_into(draft, posterior)
+            if predictions.exists():  # an earlier run's, which the user may have corrected in place
+                spare_names = (folder / f"predictions-{number}" for number in count(1))
+                predictions.rename(next(path for path in spare_names if not path.exists()))
+        return predictions
+
+    def describe_suggested_recordings(self, posterior: Posterior) -> dict[str, np.ndarray]:
+        """The recordings with suggested stretches: first those with most, then the least sure."""
+        indices, counts = np.unique(
+            self.store.recording_of(self.frames[self.suggested]), return_counts=True
+        )
+        rows = [
+            np.concatenate([np.arange(run.start, run.stop) for run, _ in self._stretches_of(index)])
+            for index in indices
+        ]
+        confidence = np.array([posterior.confidence(own).mean() for own in rows])
+        order = np.lexsort((confidence, -counts))
+        names = [printable(self.store.recordings[index].name) for index in indices]
+        return {
+            "recording": np.array(names, object)[order],
+            "suggestions": counts[order],
+            "unlabelled_seconds": (np.array(list(map(len, rows))) * STEP_SECONDS).round(2)[order],
+            "confidence": confidence.round(6)[order],
+        }
 
     def _spans(
         self, rows: np.ndarray, before: float, after: float | np.ndarray

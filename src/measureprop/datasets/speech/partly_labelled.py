@@ -4,51 +4,73 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from measureprop._checks import InputError, check_choice, check_number, import_extra
 from measureprop._labels import check_class_count
 from measureprop._storage import digest
-from measureprop._text import check_encoding, composed, warn_of_letter_case
+from measureprop._text import check_encoding, common_encoding, composed, warn_of_letter_case
 from measureprop.datasets.dataset import Context, Dataset
+from measureprop.datasets.speech.filling import Filling, TextGridStyle, divided
 from measureprop.datasets.speech.frames import FrameStore, load_frames
-from measureprop.datasets.speech.output import PartlyLabelled, SpeechOrigin
+from measureprop.datasets.speech.output import SpeechOrigin
+from measureprop.datasets.speech.pauses import Annotated, Pauses, uncovered
 from measureprop.datasets.speech.recordings import Recording, listed, report_faults
 from measureprop.datasets.splits import DEV, POOL, TEST, UNLABELED
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.speech.alignments import frame_labels
-from measureprop.speech.segments import UNREACHED, Segment
+from measureprop.speech.segments import Segment
 
-LONGEST_PAUSE = 5.0  # seconds; a longer empty stretch looks like speech that is yet to be labelled
-LEAST_TO_FILL = 0.5  # seconds; shorter gaps alone don't make a recording partly labelled
-NOTABLE_PAUSE_SHARE = 0.02
+# Seconds. Shorter gaps alone don't make a recording partly labelled.
+LEAST_TO_FILL = 0.5
+LEAST_SPEECH_TO_FILL = 0.1
 logger = logging.getLogger(__name__)
 
 
-def _empty_stretches(segments: list[Segment], duration: float) -> list[Segment]:
-    """Empty intervals, and the gaps that other formats leave in their place."""
-    filled = [s for s in segments if s.label and s.end > s.start]
-    starts = [0.0, *(segment.end for segment in filled)]
-    ends = [*(segment.start for segment in filled), duration]
-    gaps = (Segment(start, end, "") for start, end in zip(starts, ends, strict=True))
-    return [gap for gap in gaps if gap.end - gap.start > STEP_SECONDS + 1e-3] if filled else []
+def _filling(
+    recording: Annotated, pauses: Pauses, centres: np.ndarray, has_textgrid: bool
+) -> Filling | None:
+    """None for a recording that is labelled throughout."""
+    gaps = uncovered(recording.labelled + pauses.blank_in(recording), recording.duration)
+    quiet = set(recording.quiet_blanks)
+    if not any(
+        gap.end - gap.start >= (LEAST_TO_FILL if gap in quiet else LEAST_SPEECH_TO_FILL)
+        for gap in gaps
+    ):
+        return None
+    if has_textgrid:
+        gaps = divided(gaps, recording.segments, centres)
+    return Filling(gaps, recording.labelled, pauses.spellings_in(recording))
 
 
-def _seconds(segments: list[Segment]) -> float:
-    return sum(segment.end - segment.start for segment in segments)
+def _template_filling(store: FrameStore, index: int, style: TextGridStyle) -> Filling | None:
+    """All of the recording, within any boundaries that its TextGrid has in the tier to fill."""
+    template, duration = store.recordings[index].template, float(store.durations[index])
+    if template is None or not template.segments:
+        return None
+    shift = template.start_time(duration)
+    intervals = [Segment(s.start - shift, s.end - shift, s.label) for s in template.segments]
+    gaps = divided([Segment(0.0, duration, "")], intervals, store.centres(index))
+    return Filling(gaps, [], style.spellings)
 
 
-def _warn_of_pauses(pauses: list[Segment], labelled_seconds: float) -> None:
-    if pauses and _seconds(pauses) >= NOTABLE_PAUSE_SHARE * labelled_seconds:
-        logger.warning(
-            "%d empty stretch(es) in the alignments, %.1f s in all, look like pauses. They count "
-            "as unlabelled, so pauses may come out as phones. dataset.empty_label=sil makes them a "
-            "class.",
-            len(pauses),
-            _seconds(pauses),
-        )
+def _style(
+    recordings: list[Recording], pauses: Pauses, tier: str | None, saved: dict[str, Any]
+) -> TextGridStyle:
+    """The corpus's own or, where it has no labels, that of the saved model's corpus."""
+    alignments = [recording.alignment for recording in recordings if recording.alignment]
+    if not alignments:
+        style = TextGridStyle(**saved.get("style", {}))
+        return replace(style, tier=tier or style.tier)
+    return TextGridStyle(
+        tier or "phones",
+        pauses.spellings_in_new_files(),
+        common_encoding(alignment.encoding for alignment in alignments),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,49 +118,30 @@ class PartlyLabelledSpeech:
         roles[shuffled[n_test : n_test + n_dev]] = DEV
         return roles
 
-    def _segments(
-        self, store: FrameStore, rename: Callable[[str], str]
-    ) -> tuple[list[list[Segment]], dict[int, PartlyLabelled], list[str]]:
-        """Each recording's labelled segments, those with more to label, and any skipped faults."""
-        unfinished = {}
-        alignments: list[list[Segment]] = []
+    def _annotated(self, store: FrameStore) -> tuple[list[Annotated], list[str]]:
+        """Each recording's alignment, checked against its audio, and any skipped faults."""
+        annotated = []
         faults = []
-        all_pauses = []
-        barely_covered = []
-        for index, recording in enumerate(store.recordings):
+        for index, duration in enumerate(store.durations.tolist()):
             try:
-                given = store.segments(index, self.label_rate)
+                segments = store.segments(index, self.label_rate)
             except InputError as error:
-                given = []
+                segments = []
                 faults.append(str(error))
-            duration = float(store.durations[index])
-            if given and recording.alignment and given[-1].end < duration / 2:
-                barely_covered.append(
-                    f"{recording.alignment.path}: {given[-1].end:.2f} of {duration:.2f} s"
-                )
-            known = [segment for segment in given if segment.label not in ("", UNREACHED)]
-            renamed = [segment._replace(label=rename(segment.label)) for segment in known]
-            pauses = [
-                gap._replace(label=composed(self.empty_label or ""))
-                for gap in _empty_stretches(given, duration)
-                if gap.end - gap.start <= LONGEST_PAUSE
-            ]
-            all_pauses += pauses
-            renamed += pauses
-            gaps = _empty_stretches(sorted(known + pauses), duration)
-            if any(gap.end - gap.start >= LEAST_TO_FILL for gap in gaps):
-                unfinished[index] = PartlyLabelled(known, gaps)
-            alignments.append([segment for segment in renamed if segment.label])
+            annotated.append(Annotated(segments, duration, partial(store.loudness, index)))
         report_faults(faults, self.skip_unreadable)
-        if barely_covered:
+        ending_early = [
+            f"{recording.alignment.path}: {own.segments[-1].end:.2f} of {own.duration:.2f} s"
+            for recording, own in zip(store.recordings, annotated, strict=True)
+            if recording.alignment and own.segments and own.segments[-1].end < own.duration / 2
+        ]
+        if ending_early:
             logger.warning(
                 "%d alignment(s) end before the middle of their audio:%s",
-                len(barely_covered),
-                listed(barely_covered),
+                len(ending_early),
+                listed(ending_early),
             )
-        if not self.empty_label:
-            _warn_of_pauses(all_pauses, sum(map(_seconds, alignments)))
-        return alignments, unfinished, faults
+        return annotated, faults
 
     def _dataset(
         self,
@@ -149,35 +152,56 @@ class PartlyLabelledSpeech:
         rename: Callable[[str], str],
         faults: list[str],
         covered: dict[str, list[Segment]] | None = None,
+        tier: str | None = None,
     ) -> Dataset:
-        """`covered` holds stretches to leave out, as other recordings already stand for them."""
+        """Compute the frames of the recordings, and label them from their alignments.
+
+        `covered` holds stretches to leave out, as other recordings already stand for them. `tier`
+        names the tier of new TextGrids, unless that is "phones".
+        """
         n_found = len(recordings)
         names = {s.label for r in recordings if r.alignment for s in r.alignment.segments}
         n_classes = len(set(map(rename, names)) - {""})
         check_class_count(n_classes, f"The labels of {title}")
         recordings = self._with_unlabelled_share(recordings)
         store = load_frames(recordings, context, n_classes=n_classes, skip=self.skip_unreadable)
-        alignments, unfinished, more_faults = self._segments(store, rename)
-        classes = sorted({segment.label for segments in alignments for segment in segments})
+        annotated, more_faults = self._annotated(store)
+        pauses = Pauses(annotated, rename, composed(self.empty_label or ""))
+        alignments = [
+            [s._replace(label=rename(s.label)) for s in own.labelled if rename(s.label)]
+            + pauses.blank_in(own)
+            for own in annotated
+        ]
+        applies_a_model = context.preprocessing is not None
+        silences = [[] if applies_a_model else pauses.unmarked_in(own) for own in annotated]
+        classes = sorted({s.label for segments in alignments + silences for s in segments})
         warn_of_letter_case(set(classes))
 
         codes = {name: code for code, name in enumerate(classes)}
+        labelled = np.array([bool(segments) for segments in alignments])
+        split = store.per_frame(self._roles(labelled, context.seed))
         labels = np.empty(len(store.frames), np.int32)
         is_row = np.ones(len(store.frames), bool)
+        style = _style(store.recordings, pauses, tier, context.preprocessing or {})
+        fillings = {}
         for index, recording in enumerate(store.recordings):
             where = slice(store.offsets[index], store.offsets[index + 1])
             centres = store.centres(index)
-            labels[where] = frame_labels(alignments[index], centres, codes)
+            labels[where] = frame_labels(alignments[index] + silences[index], centres, codes)
+            if silences[index]:  # no person marked these, so they are never scored as truth
+                split[where][frame_labels(silences[index], centres, codes) >= 0] = POOL
             if covered and recording.name in covered:
                 is_row[where] = frame_labels(covered[recording.name], centres, {"": 0}) < 0
+            if annotated[index].labelled:
+                has_textgrid = recording.textgrid is recording.alignment
+                filling = _filling(annotated[index], pauses, centres, has_textgrid)
+            else:
+                filling = _template_filling(store, index, style)
+            if filling:
+                fillings[index] = filling
+        split[labels < 0] = UNLABELED
         frames = np.flatnonzero(is_row)
-        labelled = np.array([bool(segments) for segments in alignments])
-        roles = store.per_frame(self._roles(labelled, context.seed))
-        split = np.where(labels < 0, np.int8(UNLABELED), roles)
-        applies_a_model = context.preprocessing is not None
-        if applies_a_model:
-            unfinished = {}  # it labels every recording afresh
-        wanted = sorted({*np.flatnonzero(~labelled | applies_a_model).tolist(), *unfinished})
+        wanted = sorted({*np.flatnonzero(~labelled | applies_a_model).tolist(), *fillings})
         counts = np.bincount(labels[labels >= 0], minlength=len(classes))
         return Dataset(
             rows=store.rows(frames),
@@ -193,14 +217,17 @@ class PartlyLabelledSpeech:
                 "minutes": float(store.durations.sum() / 60),
                 "labelled_minutes": float(counts.sum() * STEP_SECONDS / 60),
                 "frames_by_class": dict(zip(classes, counts.tolist(), strict=True)),
+                "blank_pauses": sum(len(pauses.blank_in(own)) for own in annotated),
+                "pause_class": pauses.name if pauses.name in codes else None,
                 "skipped": [*faults, *store.skipped, *more_faults],
                 "names_fingerprint": digest([recording.name for recording in store.recordings]),
             },
             groups=store.recording_of(frames),
             follows=store.follows(frames),
             origin=SpeechOrigin(
-                store, frames, wanted, self.min_duration, self.posteriors, unfinished
+                store, frames, wanted, self.min_duration, self.posteriors, fillings, style
             ),
             exports=True,
-            preprocessing={"projection": store.projection},
+            preprocessing={"projection": store.projection, "style": asdict(style)},
+            text_encoding=style.encoding,
         )

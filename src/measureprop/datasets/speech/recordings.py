@@ -30,6 +30,12 @@ class Recording:
     channel: int | str | None = None
     span: tuple[float, float] | None = None  # seconds
     alignment: Alignment | None = None
+    template: Alignment | None = None  # the user's TextGrid, if that holds no labels
+
+    @property
+    def textgrid(self) -> Alignment | None:
+        """The user's TextGrid, which a model's labels are added to."""
+        return self.alignment if self.alignment and self.alignment.grid else self.template
 
 
 def _our_output(subfolders: list[str], names: list[str]) -> set[str]:
@@ -37,7 +43,7 @@ def _our_output(subfolders: list[str], names: list[str]) -> set[str]:
     if "mlflow.db" in names:
         return {"artifacts", "cache", "scratch", "predictions"}
     if ".hydra" in subfolders or "result.json" in names:
-        return {"predictions"}
+        return {name for name in subfolders if name.partition("-")[0] == "predictions"}
     return set()
 
 
