@@ -33,6 +33,7 @@ LONG = (
     "thresholds",
     "convergence",
     "phones",
+    "pauses",
     "timit_phones",
     "release",
     "paging",

@@ -16,4 +16,5 @@ method:
   random_state: ${seed}
 paper_grid:
   mu: [1e-8, 1e-4, 0.01, 0.1]
-  nu: ${oc.select:corpus_nu_grid,[0.1, 0.01, 1e-4, 1e-6, 1e-8]} # falling, which suits warm starts
+  nu: ${corpus_nu_grid}
+corpus_nu_grid: [0.1, 0.01, 1e-4, 1e-6, 1e-8] # falling, which suits warm starts; a data set may have its own

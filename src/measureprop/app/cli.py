@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +60,11 @@ class SweepHook(Callback):
         with console.ending_on_mistakes():
             Cluster.join().refuse("A sweep")
             _check_room(config)
-            SweepHook.sweep = Sweep.start(config)
+        try:
+            with console.ending_on_mistakes(status=1):
+                SweepHook.sweep = Sweep.start(config)
+        except Exception:  # Hydra would only warn, and then launch jobs that all fail
+            sys.exit(traceback.format_exc())
 
 
 def _single_run(config: DictConfig, launch: HydraConf) -> float | None:
@@ -79,6 +84,8 @@ def _single_run(config: DictConfig, launch: HydraConf) -> float | None:
             result = run(settings, folder, open_store(settings.results_dir), cluster=cluster)
         cluster.wait_for_all()
     print_summary(result, folder)
+    if "unrecorded" in result:
+        sys.exit(f"Error: The results are kept in the run folder. {result['unrecorded']}")
     return result["metrics"].get("dev_accuracy")
 
 

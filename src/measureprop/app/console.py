@@ -68,7 +68,7 @@ def explain(error: BaseException) -> str | None:
 
 
 @contextmanager
-def ending_on_mistakes() -> Iterator[None]:
+def ending_on_mistakes(status: int = 2) -> Iterator[None]:
     """Exit with one line, for any failure that `explain` knows."""
     try:
         yield
@@ -79,7 +79,7 @@ def ending_on_mistakes() -> Iterator[None]:
         if (message := explain(error)) is None:
             raise
         print(f"Error: {message}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(status)
 
 
 @contextmanager

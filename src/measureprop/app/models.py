@@ -128,8 +128,9 @@ def save_model(
     """Returns the model's folder."""
     folder = check_destination(path)
     folder.parent.mkdir(parents=True, exist_ok=True)
+    recipe = settings.features.recipe
     # Speech is normalised by speaker, and under the cosine metric a row's size means nothing.
-    has_units = settings.features.recipe is None and settings.graph.metric != "cosine"
+    has_units = recipe is None and settings.graph.metric != "cosine"
     content = {
         "predictor": fitted.predictor,
         "classes": fitted.posterior.classes,
@@ -146,7 +147,7 @@ def save_model(
             content=encode(content, writer),
             n_columns=int(dataset.rows.shape[1]),
             method=settings.method.name,
-            features=settings.options.features,
+            features=settings.options.features | (recipe.pinned_settings() if recipe else {}),
             features_code=settings.features.code,
             data=dataset.title,
         )

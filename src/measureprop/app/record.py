@@ -110,18 +110,17 @@ def run_key(settings_key: str, needs_objective: bool) -> str:
 
 @contextmanager
 def recording(store: Store, name: str, parent: str | None = None, **tags: str) -> Iterator[str]:
-    """Yields the id of a new MLflow run, and closes it with the status that it earned."""
+    """Yields the id of a new MLflow run, and closes it as finished only if its record is whole."""
     if parent:
         tags["mlflow.parentRunId"] = parent
     run_id = store.start(name, provenance() | tags)
     try:
         yield run_id
     except BaseException as error:
-        with suppress(Exception):  # on a full disk this fails too, and the first error is the news
-            store.describe(run_id, tags={"error": f"{type(error).__name__}: {error}"})
-            store.set_status(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
+        store.describe(run_id, tags={"error": f"{type(error).__name__}: {error}"})
+        store.set_status(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
         raise
-    store.set_status(run_id, "FINISHED")
+    store.set_status(run_id, "FAILED" if store.failure() else "FINISHED")
 
 
 def _data_tags(data: dict[str, Any], *names: str) -> dict[str, str]:

@@ -180,7 +180,8 @@ def run(
 
     `parent` is the MLflow run of its sweep. With `skip_finished`, an earlier run of the same
     settings, code and data stands in for it. With `needs_objective`, it reports an accuracy that a
-    search may optimise, even without dev rows.
+    search may optimise, even without dev rows. If the store fails once the run has started, the
+    run goes on, and the result gives the cause under "unrecorded".
     """
     options = settings.options
     refuse_the_impossible(settings, cluster)
@@ -240,4 +241,5 @@ def run(
             }
             path = record.write_result(folder, result)
             record.log_result(store, run_id, result, report.curve, [*report.files, path])
-    return result
+    failure = store.failure()
+    return result | {"unrecorded": failure} if failure else result

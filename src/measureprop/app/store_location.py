@@ -15,9 +15,12 @@ import sqlalchemy
 
 from measureprop._checks import InputError
 
-EXPERIMENT = "measureprop"
 PATIENCE_SECONDS = 5
 DATABASE_PORTS = {"postgresql": 5432, "mysql": 3306, "mssql": 1433}
+
+
+class StoreError(InputError):
+    """The MLflow store can't be reached, read or written."""
 
 
 def uri_of(database: Path) -> str:
@@ -65,7 +68,7 @@ def check_reachable(uri: str) -> None:
             server = (address.hostname, address.port or default_port)
             socket.create_connection(server, PATIENCE_SECONDS).close()
     except OSError as error:
-        raise InputError(
+        raise StoreError(
             f"The MLflow store {without_password(uri)} doesn't answer. Start it, or unset "
             "MLFLOW_TRACKING_URI to record in results_dir."
         ) from error
@@ -85,17 +88,17 @@ def set_aside_if_unfinished(database: Path) -> None:
         database.replace(f"{database}.unfinished")
 
 
-def point_to_artifacts(database: Path, artifacts: str) -> None:
+def point_to_artifacts(database: Path, experiment: str, artifacts: str) -> None:
     """MLflow keeps absolute addresses, which must follow a folder that was moved or copied."""
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        names = {"name": EXPERIMENT, "new": artifacts}
+        names = {"id": experiment, "new": artifacts}
         (names["old"],) = connection.execute(
-            "SELECT artifact_location FROM experiments WHERE name = :name", names
+            "SELECT artifact_location FROM experiments WHERE experiment_id = :id", names
         ).fetchone()
         if names["old"] == artifacts or not re.fullmatch("file:.*/artifacts", names["old"]):
             return
         connection.execute(
-            "UPDATE experiments SET artifact_location = :new WHERE name = :name", names
+            "UPDATE experiments SET artifact_location = :new WHERE experiment_id = :id", names
         )
         connection.execute(
             "UPDATE runs SET artifact_uri = :new || substr(artifact_uri, length(:old) + 1) "

@@ -12,9 +12,11 @@ import pandas as pd
 from omegaconf import DictConfig
 
 from measureprop._storage import digest
+from measureprop._text import write_text
 from measureprop.app import console, record
 from measureprop.app.schema import WITHOUT_EFFECT_ON_RESULTS
 from measureprop.app.startup import open_store
+from measureprop.app.store_location import StoreError
 from measureprop.app.sweep_job import OBJECTIVES, OUTCOME_FILE, PARENT_FILE, Outcome
 from measureprop.app.tracking import Store
 
@@ -55,6 +57,11 @@ def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
     return table
 
 
+def _outcome_files(folder: Path) -> set[tuple[Path, int]]:
+    """Each with the time that it was written."""
+    return {(path, path.stat().st_mtime_ns) for path in folder.rglob(OUTCOME_FILE)}
+
+
 @dataclass
 class Sweep:
     """A multirun, as the process that launches its jobs sees it."""
@@ -62,6 +69,7 @@ class Sweep:
     store: Store
     run_id: str
     folder: Path
+    earlier_outcomes: set[tuple[Path, int]]  # that other sweeps left in the same folder
 
     @classmethod
     def start(cls, config: DictConfig) -> Sweep:
@@ -75,14 +83,16 @@ class Sweep:
             run_id = store.start(f"sweep {' '.join(overrides)}"[:200], record.provenance() | tags)
         store.describe(run_id, tags={"pid": os.getpid()})
         store.set_status(run_id, "RUNNING")
+        if failure := store.failure():
+            raise StoreError(failure)
         folder = Path(config.hydra.sweep.dir).resolve()
         folder.mkdir(parents=True, exist_ok=True)
         (folder / PARENT_FILE).write_text(run_id)
-        return cls(store, run_id, folder)
+        return cls(store, run_id, folder, _outcome_files(folder))
 
     def _print_table(self, outcomes: list[Outcome]) -> None:
         table = summarise(outcomes)
-        table.to_csv(self.folder / "summary.csv", index=False)
+        write_text(self.folder / "summary.csv", table.to_csv(index=False))
         self.store.log_file(self.run_id, self.folder / "summary.csv")
         shown = table.rename(columns=lambda name: name.replace("_accuracy_", " "))
         console.out.print("\n" + shown.to_string(index=False, float_format="%.4f", na_rep="-"))
@@ -97,7 +107,8 @@ class Sweep:
 
     def finish(self, interrupted: bool = False) -> bool:
         """Print the table. Returns whether every job succeeded."""
-        paths = sorted(self.folder.rglob(OUTCOME_FILE), key=lambda path: (len(str(path)), path))
+        own = _outcome_files(self.folder) - self.earlier_outcomes
+        paths = sorted((path for path, _ in own), key=lambda path: (len(str(path)), path))
         outcomes = [json.loads(path.read_text("utf-8")) for path in paths]
         finished = [outcome for outcome in outcomes if "error" not in outcome]
         if finished:
@@ -112,4 +123,8 @@ class Sweep:
         self.store.set_status(self.run_id, "KILLED" if interrupted else status)
         console.out.print(f"Folder: {self.folder}")
         console.out.print(f"MLflow: {console.ui_command(self.store.address())}")
-        return not n_failed
+        causes = [self.store.failure(), *(outcome.get("unrecorded") for outcome in finished)]
+        unrecorded = next(filter(None, causes), None)
+        if unrecorded:
+            console.side.print(f"Error: The results are kept in the folder. {unrecorded}")
+        return not (n_failed or unrecorded)

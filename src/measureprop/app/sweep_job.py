@@ -120,6 +120,8 @@ def run_sweep_job(config: DictConfig, launch: HydraConf) -> float:
         outcome.update(metrics=result["metrics"], caveat=result["data"]["caveat"])
         scores = {k: v for k, v in result["metrics"].items() if k.endswith("accuracy")}
         line = ", ".join(f"{name} {value:.4f}" for name, value in scores.items()) or "done"
+        if "unrecorded" in result:
+            outcome["unrecorded"] = result["unrecorded"]
         if result.get("skipped"):
             line = f"skipped, as it has finished before: {line}"
     console.out.print(f"#{launch.job.num} {' '.join(launch.overrides.task)}: {line}")

@@ -8,8 +8,8 @@ import os
 import socket
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,20 @@ from mlflow.exceptions import MlflowException
 
 from measureprop._checks import InputError
 from measureprop.app import store_location as location
-from measureprop.app.store_location import EXPERIMENT
+from measureprop.app.store_location import StoreError
 
 LONGEST_PARAM = 6000
 LONGEST_TAG = 5000
+LONGEST_CAUSE = 300  # characters
+EXPERIMENT = "measureprop"
+SLOW_FAILURE_SECONDS = 2
+# With MLflow's own settings, a server that has died is tried again for eight minutes.
+MLFLOW_DEFAULTS = {
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+}
 
 
 def _has_no_traceback(record: logging.LogRecord) -> bool:
@@ -33,21 +43,29 @@ def _has_no_traceback(record: logging.LogRecord) -> bool:
 
 
 def _quieten() -> None:
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    for name, value in MLFLOW_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
     for name in ("mlflow", "alembic"):
         logging.getLogger(name).setLevel(logging.WARNING)
     logging.getLogger("mlflow.store.db.utils").addFilter(_has_no_traceback)
 
 
 class Store:
-    """The store in `results_dir`, or the one that MLFLOW_TRACKING_URI names."""
+    """The store in `results_dir`, or the one that MLFLOW_TRACKING_URI names.
+
+    Opening it, starting a run and searching raise a `StoreError` if they fail. Adding to a run
+    does not, so that the work goes on to its end: `failure` tells of it afterwards.
+    """
 
     def __init__(self, results_dir: Path) -> None:
         _quieten()
         results_dir.mkdir(parents=True, exist_ok=True)
         own = results_dir / "mlflow.db"
         self._uri = location.named_uri() or location.uri_of(own)
-        try:
+        self._failure: str | None = None
+        self._is_down = False
+        with self._failing_as("Can't open"):
             location.check_reachable(self._uri)
             database = location.database_of(self._uri)
             # Processes that create one store together break it.
@@ -57,23 +75,51 @@ class Store:
                 self.client = MlflowClient(self._uri)
                 self.experiment = self._experiment(results_dir)
                 if database == own:
-                    location.point_to_artifacts(own, (results_dir / "artifacts").as_uri())
-        except (InputError, OSError):
+                    artifacts = (results_dir / "artifacts").as_uri()
+                    location.point_to_artifacts(own, self.experiment, artifacts)
+            self._mark_the_dead()
+
+    @contextmanager
+    def _failing_as(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
             raise
-        except Exception as error:  # MLflow passes on its database driver's errors
-            cause = location.without_password(str(error).splitlines()[0])
-            raise InputError(f"Can't open the MLflow store {self.address()}: {cause}") from error
-        self._mark_the_dead()
+        except Exception as error:  # MLflow passes on the errors of database drivers and requests
+            cause = location.without_password(str(error).strip().partition("\n")[0])
+            message = f"{what} the MLflow store {self.address()}: {cause[:LONGEST_CAUSE]}"
+            raise StoreError(message) from error
+
+    def _write(self, write: Callable[..., object], *arguments: Any, **options: Any) -> None:
+        """Keep the first failure. After one that took long, waiting again would be in vain."""
+        if self._is_down:
+            return
+        start = time.monotonic()
+        try:
+            with self._failing_as("Can't write to"):
+                write(*arguments, **options)
+        except StoreError as error:
+            self._failure = self._failure or str(error)
+            self._is_down = time.monotonic() - start > SLOW_FAILURE_SECONDS
+
+    def failure(self) -> str | None:
+        """Why something is missing from the latest run's record, if anything is."""
+        return self._failure
 
     def _experiment(self, results_dir: Path) -> str:
-        found = self.client.get_experiment_by_name(EXPERIMENT)
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        number = os.environ.get("MLFLOW_EXPERIMENT_ID")
+        if number and not name:
+            found = self.client.get_experiment(number)
+        else:
+            found = self.client.get_experiment_by_name(name or EXPERIMENT)
         if found is None:
             is_served = self._uri.startswith("http")
             artifacts = None if is_served else (results_dir / "artifacts").as_uri()
-            return self.client.create_experiment(EXPERIMENT, artifacts)
+            return self.client.create_experiment(name or EXPERIMENT, artifacts)
         if found.lifecycle_stage == "deleted":
             raise InputError(
-                f"The experiment '{EXPERIMENT}' in {self.address()} is deleted. Restore it."
+                f"The experiment '{found.name}' in {self.address()} is deleted. Restore it."
             )
         return found.experiment_id
 
@@ -89,13 +135,15 @@ class Store:
         return location.without_password(self._uri)
 
     def start(self, name: str, tags: dict[str, str]) -> str:
-        return self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id
+        self._failure, self._is_down = None, False
+        with self._failing_as("Can't write to"):
+            return self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id
 
     def set_status(self, run_id: str, status: str) -> None:
         if status == "RUNNING":
-            self.client.update_run(run_id, status)
+            self._write(self.client.update_run, run_id, status)
         else:
-            self.client.set_terminated(run_id, status)
+            self._write(self.client.set_terminated, run_id, status)
 
     def describe(
         self,
@@ -103,7 +151,8 @@ class Store:
         params: Mapping[str, object] | None = None,
         tags: Mapping[str, object] | None = None,
     ) -> None:
-        self.client.log_batch(
+        self._write(
+            self.client.log_batch,
             run_id,
             params=[
                 Param(name, str(value)[:LONGEST_PARAM]) for name, value in (params or {}).items()
@@ -115,13 +164,13 @@ class Store:
         """Each point is (metric, value, step)."""
         now = int(time.time() * 1000)
         metrics = [Metric(name, float(value), now, int(step)) for name, value, step in points]
-        self.client.log_batch(run_id, metrics=metrics)
+        self._write(self.client.log_batch, run_id, metrics=metrics)
 
     def log_file(self, run_id: str, path: Path) -> None:
-        self.client.log_artifact(run_id, str(path))
+        self._write(self.client.log_artifact, run_id, str(path))
 
     def log_json(self, run_id: str, name: str, content: object) -> None:
-        self.client.log_text(run_id, json.dumps(content, indent=1), name)
+        self._write(self.client.log_text, run_id, json.dumps(content, indent=1), name)
 
     def tags_of(self, run_id: str) -> dict[str, str]:
         """Empty for a run that is not in this store."""
@@ -134,7 +183,8 @@ class Store:
         terms = [f"tags.`{name}` = '{value}'" for name, value in tags.items()]
         if finished:
             terms.append("attributes.status = 'FINISHED'")
-        runs = self.client.search_runs([self.experiment], " and ".join(terms), max_results=1)
+        with self._failing_as("Can't search"):
+            runs = self.client.search_runs([self.experiment], " and ".join(terms), max_results=1)
         return runs[0].info.run_id if runs else None
 
     def finished_records(self) -> list[dict[str, Any]]:
@@ -142,12 +192,13 @@ class Store:
         records: list[dict[str, Any]] = []
         token = None
         while True:
-            page = self.client.search_runs(
-                [self.experiment],
-                "attributes.status = 'FINISHED'",
-                order_by=["attributes.start_time ASC"],
-                page_token=token,
-            )
+            with self._failing_as("Can't search"):
+                page = self.client.search_runs(
+                    [self.experiment],
+                    "attributes.status = 'FINISHED'",
+                    order_by=["attributes.start_time ASC"],
+                    page_token=token,
+                )
             records += [run.data.to_dictionary() for run in page]
             if not (token := page.token):
                 return records

@@ -39,6 +39,10 @@ class FrameFeatures:
         """All that `extract` depends on, besides the samples."""
         return [type(self).__name__, self.sample_rate]
 
+    def pinned_settings(self) -> dict[str, str]:
+        """The settings that a saved model must add to get the same features later."""
+        return {}
+
     def prepare(self) -> None:
         """Load what `extract` needs, so that a failure here isn't blamed on a recording."""
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from measureprop._checks import InputError, check_number, import_extra
-from measureprop._storage import file_digest
+from measureprop._storage import digest, file_digest
 from measureprop._threads import row_blocks
 from measureprop.features.framing import STEP_SECONDS, checked_samples, frame_count, window_and_step
 from measureprop.features.recipes import FrameFeatures
@@ -26,6 +26,7 @@ class Wav2Vec2(FrameFeatures):
     """The states after a layer of a Hugging Face model, or after several, side by side."""
 
     model: str = DEFAULT_MODEL
+    revision: str | None = None
     layer: int | list[int] = 4
     chunk_seconds: float = 15.0
 
@@ -43,24 +44,36 @@ class Wav2Vec2(FrameFeatures):
     def _layers(self) -> list[int]:
         return self.layer if isinstance(self.layer, list) else [self.layer]
 
+    def _unloadable(self, error: Exception) -> InputError:
+        cause = str(error).strip().partition("\n")[0]
+        return InputError(f"Can't load the speech encoder {self.model!r}: {cause}")
+
     @cached_property
-    def _local_files(self) -> list[str]:
+    def _exact_revision(self) -> str:
+        """The commit of a model on the hub, or a digest of a folder's files."""
         folder = Path(self.model)
-        return (
-            [file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()]
-            if folder.is_dir()
-            else []
-        )
+        if folder.is_dir():
+            found = digest([file_digest(p) for p in sorted(folder.iterdir()) if p.is_file()])
+            if self.revision not in (None, found):
+                raise InputError(
+                    f"The files in {folder} are not those of revision {self.revision}, so they "
+                    "would give other features. Restore them, or fit the model again."
+                )
+            return found
+        hub = import_extra("huggingface_hub", extra="wav2vec2", purpose="features=wav2vec2")
+        try:
+            config = hub.try_to_load_from_cache(self.model, "config.json", revision=self.revision)
+            if not isinstance(config, str):
+                config = hub.hf_hub_download(self.model, "config.json", revision=self.revision)
+        except (OSError, ValueError) as error:
+            raise self._unloadable(error) from error
+        return Path(config).parent.name  # the hub's cache has a folder for each commit
+
+    def pinned_settings(self) -> dict[str, str]:
+        return {"revision": self._exact_revision}
 
     def extraction_key(self) -> list[object]:
-        key = [
-            *super().extraction_key(),
-            self._local_files or self.model,
-            self.layer,
-            self.chunk_seconds,
-        ]
-        # Caches may hold other models' states by the timing that their configuration claims.
-        return key if self.model == DEFAULT_MODEL else [*key, "measured timing"]
+        return [*super().extraction_key(), self._exact_revision, self.layer, self.chunk_seconds]
 
     @cached_property
     def _network(self) -> tuple[Any, Any]:
@@ -68,13 +81,12 @@ class Wav2Vec2(FrameFeatures):
         transformers = import_extra("transformers", extra="wav2vec2", purpose="features=wav2vec2")
         transformers.logging.set_verbosity_error()  # the unused output layer is no news
         transformers.logging.disable_progress_bar()
+        which = {} if Path(self.model).is_dir() else self.pinned_settings()
         try:
-            preprocess = transformers.AutoFeatureExtractor.from_pretrained(self.model)
-            network = transformers.AutoModel.from_pretrained(self.model).float().eval()
+            preprocess = transformers.AutoFeatureExtractor.from_pretrained(self.model, **which)
+            network = transformers.AutoModel.from_pretrained(self.model, **which).float().eval()
         except (OSError, ValueError) as error:
-            raise InputError(
-                f"Can't load the speech encoder {self.model!r}: {str(error).splitlines()[0]}"
-            ) from error
+            raise self._unloadable(error) from error
         if getattr(preprocess, "sampling_rate", None) != self.sample_rate:
             raise InputError(
                 f"{self.model} needs "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import tarfile
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,7 @@ BY_HAND = (
     "LIBRISPEECH_ROOT to that folder; or name a mirror with dataset.url."
 )
 MEGABYTE = 1_000_000
+WAITS = (1, 4, 10)  # seconds before each further attempt
 logger = logging.getLogger(__name__)
 
 
@@ -44,11 +46,29 @@ class _Bar:
         pass
 
 
+def _retrieved(url: str, folder: str) -> str:
+    """Try again after a cut or a server's error, but not after a refusal such as 404."""
+
+    def attempt() -> str:
+        downloader = pooch.HTTPDownloader(progressbar=_Bar(), chunk_size=MEGABYTE)
+        return pooch.retrieve(url, CHECKSUM, path=folder, downloader=downloader)
+
+    for seconds in WAITS:
+        try:
+            return attempt()
+        except (requests.RequestException, ValueError) as error:  # a cut can fail the checksum
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            if status in range(400, 429):
+                raise
+        logger.info("The download failed. Trying again in %d s.", seconds)
+        time.sleep(seconds)
+    return attempt()
+
+
 def _archive(url: str, folder: str) -> str:
     pooch.get_logger().setLevel(logging.WARNING)
-    downloader = pooch.HTTPDownloader(progressbar=_Bar(), chunk_size=MEGABYTE)
     try:
-        return pooch.retrieve(url, CHECKSUM, path=folder, downloader=downloader)
+        return _retrieved(url, folder)
     except requests.RequestException as error:
         cause = "there is no connection"
         if not isinstance(error, requests.ConnectionError | requests.Timeout):
@@ -70,6 +90,8 @@ def downloaded(url: str) -> Path:
             logger.info("Downloading Mini LibriSpeech (333 MB, CC BY 4.0) to %s.", folder)
             with tempfile.TemporaryDirectory(dir=cache) as draft:
                 with tarfile.open(_archive(url, draft)) as archive:
-                    archive.extractall(draft, filter="data")
+                    # Python has this filter from 3.11.4. The checksum vouches for the content.
+                    archive.extraction_filter = getattr(tarfile, "data_filter", None)
+                    archive.extractall(draft)
                 Path(draft, "LibriSpeech").rename(folder)
     return folder

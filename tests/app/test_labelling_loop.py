@@ -1,0 +1,181 @@
+"""Labelling, running, correcting and running again, with pauses left blank or named."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.pauses import frames_right, labelled_recordings, write_tree
+from measureprop import InputError
+from measureprop.datasets.speech import Speech
+from measureprop.speech.segments import Segment
+from measureprop.speech.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
+from tests.helpers import SAMPLE
+
+
+def opened(path):
+    return read_textgrid(path.read_text("utf-8"), path)
+
+
+def tiers_in(path):
+    return {tier.name: tier for tier in opened(path).tiers}
+
+
+def save(path, tiers):
+    path.write_text(textgrid_text(TextGrid(list(tiers), (0, 0))), "utf-8")
+
+
+@pytest.fixture(scope="module")
+def corpus():
+    return labelled_recordings(SAMPLE / "dr1-fvmh0") | labelled_recordings(SAMPLE / "dr1-mcpm0")
+
+
+@pytest.fixture
+def label(run, tmp_path):
+    def label(*overrides, root=tmp_path):
+        speech = ["dataset=speech", f"dataset.root={root}", "supervised_baseline=false"]
+        result, folder = run(*speech, *overrides)
+        return result, folder / "predictions"
+
+    return label
+
+
+@pytest.fixture
+def n_labels(context, tmp_path):
+    def n_labels(**options):
+        return np.sum(Speech(root=str(tmp_path), **options).load(context).labels >= 0)
+
+    return n_labels
+
+
+@pytest.fixture
+def bare(corpus, tmp_path):
+    """Writes a tree with blank pauses, and returns the TextGrid that one recording lacks."""
+    return next(iter(write_tree(corpus, tmp_path, "", 1)))
+
+
+@pytest.mark.parametrize(("share", "most_lost"), [(1, 2), (0.5, 5)])
+def test_blank_pauses_do_as_well_as_named_ones(corpus, label, tmp_path, share, most_lost):
+    exported, reported = {}, {}
+    for pause in ("sil", ""):
+        withheld = write_tree(corpus, tmp_path / f"tree{pause}", pause, share)
+        result, predictions = label(root=tmp_path / f"tree{pause}")
+        exported[pause] = frames_right(withheld, predictions)
+        reported[pause] = 100 * result["metrics"]["decoded_accuracy"]
+        written = {
+            s.label for grid in withheld for s in opened(predictions / grid).tiers[0].segments
+        }
+        assert written & {"sil", ""} == {pause}
+    assert exported[""] > exported["sil"] - most_lost > 20
+    assert reported[""] == pytest.approx(reported["sil"], abs=5)
+
+
+def test_speech_in_a_blank_is_filled_even_with_an_empty_label(corpus, label, tmp_path):
+    withheld = write_tree(corpus, tmp_path, "", 0.5)
+    assert frames_right(withheld, label("dataset.empty_label=sil")[1]) > 25
+
+
+def test_pauses_are_learnt_where_only_running_speech_is_labelled(corpus, label, tmp_path):
+    for audio, segments in corpus.items():
+        name = f"{audio.parent.name}-{audio.stem}"
+        shutil.copy(audio, tmp_path / f"{name}.flac")
+        middle = [segment for segment in segments[8:-8] if segment.label != "sil"]
+        save(tmp_path / f"{name}.TextGrid", [Tier("phones", middle[:10])])
+    _, predictions = label()
+    firsts = [opened(path).tiers[0].segments[0].label for path in predictions.glob("*.TextGrid")]
+    assert firsts.count("") > len(firsts) / 2
+
+
+def test_filled_pauses_are_spelled_as_the_user_spells_them(corpus, label, tmp_path):
+    withheld = write_tree(corpus, tmp_path, "h#", 0.5)
+    _, predictions = label()
+    filled = [grid for grid in withheld if (tmp_path / grid).exists()]
+    written = {s.label for grid in filled for s in opened(predictions / grid).tiers[0].segments}
+    assert written & {"sil", "", "h#"} == {"h#"}
+
+
+def test_only_what_a_person_changed_or_accepted_becomes_a_label(bare, label, n_labels, tmp_path):
+    before = n_labels()
+    shutil.copytree(label()[1], tmp_path, dirs_exist_ok=True)  # with the CTM and the posteriors
+    assert n_labels() == before
+
+    phones, confidence, source = opened(tmp_path / bare).tiers
+    longest = max(phones.labelled, key=lambda segment: segment.end - segment.start)
+    corrected = [s._replace(label="new") if s == longest else s for s in phones.segments]
+    save(tmp_path / bare, [Tier("phones", corrected), confidence, source])
+    assert n_labels() - before == pytest.approx(100 * (longest.end - longest.start), abs=1)
+
+    save(tmp_path / bare, [phones, confidence])
+    assert n_labels() - before == pytest.approx(100 * phones.segments[-1].end, rel=0.2)
+
+
+def test_exports_without_marks_stop_the_run_until_they_are_accepted(bare, n_labels, tmp_path):
+    before = n_labels()
+    phones = [Segment(0, 0.5, "sil"), Segment(0.5, 1, "s")]
+    confidence = [segment._replace(label="0.750") for segment in phones]
+    save(tmp_path / bare, [Tier("phones", phones), Tier("confidence", confidence)])
+    with pytest.raises(InputError, match=r"(?s)a model's labels.*dataset\.accept_exports=true"):
+        n_labels()
+    assert n_labels(accept_exports=True) > before + 90
+
+
+def test_our_ctm_alone_is_no_truth(bare, label, n_labels, tmp_path):
+    shutil.copy(label()[1] / "phones.ctm", tmp_path)
+    with pytest.raises(InputError, match=r"phones\.ctm"):
+        n_labels()
+
+
+WORDS = Tier("words", [Segment(0, 0.3, 'a "b"'), Segment(0.3, 0.6, ""), Segment(0.6, 1, "")])
+OWN_CONFIDENCE = Tier("confidence", [Segment(0.1, 0.2, "0.900"), Segment(0.4, 0.5, "1.000")])
+TONES = Tier("tones", [Segment(0.4, 0.4, "H*"), Segment(0.8, 0.8, "")], has_points=True)
+EMPTY_PHONES = Tier("phones", [Segment(0, 0.731, ""), Segment(0.731, 1, "")])
+SOME_PHONES = Tier(
+    "phones", [Segment(0.3, 0.4, "s"), Segment(0.4, 0.731, ""), Segment(0.731, 1, "")]
+)
+
+
+@pytest.mark.parametrize("phones", [[], [EMPTY_PHONES], [SOME_PHONES]], ids=["no", "empty", "some"])
+def test_the_users_textgrid_comes_back_whole_round_after_round(bare, label, tmp_path, phones):
+    save(tmp_path / bare, [WORDS, OWN_CONFIDENCE, TONES, *phones])
+    model = tmp_path / ".model"
+    for option in (f"save_model={model}", "suggest=100", f"load_model={model}"):
+        _, predictions = label(option)
+        tiers = tiers_in(predictions / bare)
+        ours = ["phones", "confidence'", "label source", *["label next"] * ("sugg" in option)]
+        assert list(tiers) == ["words", "confidence", "tones", *ours]
+        assert tiers["words"].segments[:3] == WORDS.segments and tiers["tones"] == TONES
+        assert tiers["confidence"].labelled == OWN_CONFIDENCE.segments
+        assert len(tiers["phones"].labelled) > 10
+        for own in phones:
+            assert set(own.labelled) <= set(tiers["phones"].segments)
+            assert 0.731 in [segment.start for segment in tiers["phones"].segments]
+        shutil.copy(predictions / bare, tmp_path / bare)
+
+
+def test_a_saved_model_leaves_a_finished_tier_alone(bare, label, tmp_path):
+    label(f"save_model={tmp_path / '.model'}")
+    _, predictions = label(f"load_model={tmp_path / '.model'}")
+    finished = min(path.relative_to(tmp_path) for path in tmp_path.rglob("*.TextGrid"))
+    tiers = tiers_in(predictions / finished)
+    assert tiers["phones"].labelled == tiers_in(tmp_path / finished)["phones"].labelled
+    assert len(tiers["model labels"].labelled) > 10
+
+
+def test_suggestions_name_recordings_and_are_marked_in_them(bare, label):
+    _, predictions = label("suggest=8")
+    stretches = pd.read_csv(predictions.parent / "suggestions.csv")
+    recordings = pd.read_csv(predictions.parent / "suggested_recordings.csv")
+    counts = stretches.recording.value_counts().to_dict()
+    assert dict(zip(recordings.recording, recordings.suggestions, strict=True)) == counts
+    assert recordings.suggestions.is_monotonic_decreasing
+    for name, count in counts.items():
+        assert len(tiers_in(predictions / f"{name}.TextGrid")["label next"].labelled) == count
+
+
+def test_new_files_follow_a_corpus_whose_tier_has_another_name(bare, label, n_labels, tmp_path):
+    for path in tmp_path.rglob("*.TextGrid"):
+        save(path, [opened(path).tiers[0]._replace(name="segments")])
+    before = n_labels()
+    shutil.copy(label()[1] / bare, tmp_path / bare)
+    assert "segments" in tiers_in(tmp_path / bare) and n_labels() == before

@@ -1,0 +1,131 @@
+"""Audio and label files that used to be misread without a word."""
+
+import io
+import shutil
+
+import av
+import numpy as np
+import pytest
+import soundfile
+from pympi import Eaf
+
+from measureprop import InputError
+from measureprop.datasets.speech import Speech
+from measureprop.speech.alignments import read_alignments
+from measureprop.speech.audio import read_audio
+from measureprop.speech.segments import Segment
+from measureprop.speech.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
+from tests.helpers import FAULTS
+
+RATE = 16000
+NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, RATE).astype(np.float32)
+
+
+def variable_rate_mp3(samples, **options):
+    content = io.BytesIO()
+    with av.open(content, "w", "mp3", options=options) as container:
+        stream = container.add_stream("libmp3lame", RATE, {"abr": "1"}, layout="mono")
+        frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
+        frame.sample_rate = RATE
+        container.mux(stream.encode(frame) + stream.encode(None))
+    return content.getvalue()
+
+
+def ogg(samples, subtype):
+    content = io.BytesIO()
+    soundfile.write(content, samples, RATE, format="OGG", subtype=subtype)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "encode"),
+    [
+        ("no_xing.mp3", lambda: variable_rate_mp3(np.append(NOISE, 0 * NOISE), write_xing="0")),
+        ("joined.mp3", lambda: variable_rate_mp3(NOISE) * 2),
+        ("chained.ogg", lambda: ogg(NOISE, "VORBIS") + ogg(NOISE, "VORBIS")),
+        ("chained.opus", lambda: ogg(NOISE, "OPUS") + ogg(NOISE, "OPUS")),
+    ],
+)
+def test_compressed_audio_is_read_to_its_end(tmp_path, name, encode):
+    (tmp_path / name).write_bytes(encode())
+    samples, rate = read_audio(tmp_path / name)
+    assert len(samples) / rate == pytest.approx(2.1, abs=0.12)
+
+
+def test_channels_that_cancel_are_not_mixed(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.column_stack([NOISE, -0.95 * NOISE]), RATE)
+    with pytest.raises(InputError, match="cancel"):
+        read_audio(tmp_path / "a.wav", "mix")
+
+
+@pytest.fixture
+def tree(tmp_path):
+    """a.wav with a.TextGrid, and u.wav."""
+    return shutil.copytree(FAULTS / "trees" / "plain", tmp_path / "plain")
+
+
+@pytest.fixture
+def labels(tree, context):
+    def labels(**options):
+        dataset = Speech(root=str(tree), **options).load(context)
+        return np.append(dataset.classes, "")[dataset.labels].tolist()
+
+    return labels
+
+
+def phones_of(tree):
+    return read_alignments(tree / "a.TextGrid")[0].segments
+
+
+def save(path, tiers, span):
+    path.write_text(textgrid_text(TextGrid(tiers, span)), "utf-8")
+
+
+@pytest.mark.parametrize("shift", [0.2, 12, -0.3])
+def test_preserved_times_are_read_and_written_as_they_are(tree, labels, run, shift):
+    expected, phones = labels(), phones_of(tree)
+    shifted = [Segment(s.start + shift, s.end + shift, s.label) for s in phones]
+    save(tree / "a.TextGrid", [Tier("phones", shifted)], (shift, shifted[-1].end))
+    assert labels() == expected
+
+    span = (shift, shift + soundfile.info(tree / "u.wav").duration)
+    save(tree / "u.TextGrid", [Tier("words", [Segment(*span, "word")])], span)
+    _, folder = run("dataset=speech", f"dataset.root={tree}")
+    grid = read_textgrid((folder / "predictions/u.TextGrid").read_text(), folder)
+    words, filled, *_ = grid.tiers
+    assert grid.span == span and words.segments == [(*span, "word")]
+    assert filled.labelled == filled.segments
+
+
+def test_a_speakers_tier_is_not_put_on_the_other_channel(tree, labels):
+    phones = phones_of(tree)
+    samples, rate = soundfile.read(tree / "a.wav")
+    soundfile.write(tree / "a.wav", np.column_stack([samples, samples[::-1]]), rate)
+    other = [segment._replace(label="other") for segment in phones]
+    save(tree / "a.TextGrid", [Tier("A - phones", phones), Tier("B - phones", other)], (0, 0))
+    with pytest.raises(InputError, match=r"dataset\.tier='A - phones'"):
+        labels(channel=0)
+    assert set(labels(channel=0, tier="A - phones")) == {"", "hi", "lo"}
+
+
+def test_an_elan_file_gives_its_phones(tree, labels):
+    expected = labels()
+    document = Eaf()
+    document.add_tier("phones@A")
+    for start, end, label in phones_of(tree):
+        document.add_annotation("phones@A", round(1000 * start), round(1000 * end), label)
+    document.add_annotation("default", 0, 500, "a translation")
+    document.to_file(str(tree / "a.eaf"))
+    (tree / "a.TextGrid").unlink()
+    assert labels() == expected
+
+
+def test_a_ctm_is_sorted_and_names_its_channel(tree, run):
+    for name in ("a", "u", "z/b", "y/c"):
+        samples, rate = soundfile.read(FAULTS / "trees" / "plain" / "a.wav")
+        (tree / name).parent.mkdir(exist_ok=True)
+        soundfile.write(tree / f"{name}.wav", np.column_stack([samples, samples]), rate)
+    _, folder = run("dataset=speech", f"dataset.root={tree}", "dataset.channel=1")
+    lines = [line.split() for line in (folder / "predictions/phones.ctm").read_text().splitlines()]
+    assert list(dict.fromkeys(fields[0] for fields in lines)) == ["b", "c", "u"]
+    assert {fields[1] for fields in lines} == {"2"}
