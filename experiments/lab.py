@@ -29,7 +29,7 @@ from measureprop.app.record import (
     versions,
 )
 from measureprop.app.schema import Settings, compose_settings
-from measureprop.app.store_location import named_uri
+from measureprop.app.store_location import StoreError, named_uri
 from measureprop.app.task import Task
 from measureprop.app.tracking import Store
 
@@ -132,6 +132,8 @@ class Lab:
             self.store.log_json(run_id, "seconds.json", seconds)
             if curves:
                 self.store.log_points(run_id, [point for row in rows for point in curves(row)])
+        if failure := self.store.failure():  # the record is what lets an experiment be resumed
+            raise StoreError(failure)
         console.out.print(f"{name}: {seconds:.0f} s")
         return rows
 

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -21,6 +21,7 @@ from measureprop._threads import row_blocks
 from measureprop.runtime import Runtime
 
 CACHE_VERSION = 1
+BLOCK_BYTES = 8192  # what a file takes beyond its size: its last block, and its part of a folder
 logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
 
@@ -35,6 +36,7 @@ class Cache:
     root: Path | None
     rank: int = 0
     size: int = 1
+    _used: set[Path] = field(default_factory=set, compare=False)
 
     @classmethod
     def of(cls, runtime: Runtime) -> Cache:
@@ -69,6 +71,7 @@ class Cache:
             return entry
         folder = self._folder(kind, key)
         folder.parent.mkdir(parents=True, exist_ok=True)
+        self._used.add(folder)
         with FileLock(folder.with_suffix(".lock")):
             if folder.exists():
                 try:
@@ -78,6 +81,11 @@ class Cache:
             with write_entry(folder, kind, CACHE_VERSION) as writer:
                 build(writer)
             return read_entry(folder, kind, CACHE_VERSION)
+
+    def used_bytes(self) -> int:
+        """The disk that the entries take which were asked of this object."""
+        files = [path for folder in self._used for path in folder.glob("*")]
+        return sum(path.stat().st_size + BLOCK_BYTES for path in files)
 
     def _discard(self, kind: str, key: object) -> None:
         folder = self._folder(kind, key)

@@ -9,7 +9,6 @@ from measureprop._checks import InputError
 
 LEAST_SHARD_ROWS = 256
 MOST_SHARD_ROWS = 1 << 20  # NN-descent slows down beyond this
-MEAN_DEGREE_PER_NEIGHBOR = 1.5  # of a symmetrised graph
 
 # Bytes, as measured on the benchmarks.
 RESIDENT_PER_ROW = 80  # labels, splits, degrees, the order and the like, which never go to disk
@@ -64,8 +63,9 @@ class Demand:
         return 2 * self.array if self.n_neighbors else self.array
 
     @property
-    def n_edges(self) -> int:
-        return self.n_given_edges or int(self.n_rows * self.n_neighbors * MEAN_DEGREE_PER_NEIGHBOR)
+    def most_edges(self) -> int:
+        """As if no two rows listed each other, so that each neighbour gives two."""
+        return self.n_given_edges or 2 * self.n_rows * self.n_neighbors
 
     @property
     def search_row(self) -> int:
@@ -123,7 +123,7 @@ class Plan:
         if not demand.stores_graph:
             return 0
         per_row = LISTED_PER_NEIGHBOR * demand.n_neighbors + STORED_PER_NODE
-        return demand.n_rows * per_row + STORED_PER_EDGE * demand.n_edges
+        return demand.n_rows * per_row + STORED_PER_EDGE * demand.most_edges
 
     @property
     def building_disk(self) -> int:
@@ -140,7 +140,7 @@ class Plan:
         if self.solves_on_disk:
             n_renumberings = sum(count > 1 for count in (demand.n_ranks, self.n_pieces))
             total += demand.solver_bytes(self.n_pieces)
-            total += n_renumberings * RENUMBERED_PER_EDGE * demand.n_edges
+            total += n_renumberings * RENUMBERED_PER_EDGE * demand.most_edges
         if demand.n_ranks > 1:
             # Two put together for all to read, of this solve and the last.
             total += 4 * demand.array
@@ -163,13 +163,14 @@ class Plan:
             return f"on disk in {self.n_pieces} pieces"
         return "on disk" if self.solves_on_disk else "in memory"
 
-    def describe(self) -> str:
+    def describe(self, other_disk: int = 0) -> str:
+        """`other_disk` is what the data and the exports take."""
         subject = "Solver"
         if self.building_disk:
             subject = f"Graph in shards of {self.shard_rows:,} rows, solver"
         return (
             f"{subject} {self.solver_place}: about {size_text(self.memory)} of memory "
-            f"and {size_text(self.disk)} of disk."
+            f"and at most {size_text(self.disk + other_disk)} of disk."
         )
 
 

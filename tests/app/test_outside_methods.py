@@ -118,7 +118,8 @@ def test_without_probabilities_labels_are_still_exported(run, name, caplog):
     assert set(output.prediction) == {"upper", "lower"} and output.confidence.isna().all()
     assert "no predict_proba" in caplog.text
     _, folder = run(*TONES, f"method={name}", "dataset.posteriors=none", with_pictures=True)
-    (tier,) = textgrid.openTextgrid(str(folder / "predictions/bb.TextGrid"), False).tiers
+    tier, source = textgrid.openTextgrid(str(folder / "predictions/bb.TextGrid"), False).tiers
+    assert source.name == "label source"
     long = [label for start, end, label in tier.entries if end - start > 0.1]
     assert long == ["high", "low", "mid"]
 
@@ -168,8 +169,8 @@ def test_a_refusal_by_scikit_learn_is_one_line(run):
 
 @pytest.mark.parametrize("name", ["soft", "forest"])
 def test_as_a_prior(run, name):
-    plain, _ = run(*TABLE, "method.nu=1")
-    result, _ = run(*TABLE, "method.nu=1", f"+method@method.prior={name}")
+    plain, _ = run(*TABLE, "method=mp", "method.nu=1")
+    result, _ = run(*TABLE, "method=mp", "method.nu=1", f"+method@method.prior={name}")
     assert result["metrics"]["objective"] != plain["metrics"]["objective"]
     assert result["metrics"]["test_accuracy"] > 0.8
 
@@ -202,5 +203,5 @@ def test_warm_starts_only_where_declared_and_never_across_folds(run, name, is_wa
     ],
 )
 def test_a_grid_reaches_estimators_within(run, overrides):
-    result, _ = run(*TABLE, *overrides.split(), with_pictures=True)
+    result, _ = run(*TABLE, "method=mp", *overrides.split(), with_pictures=True)
     assert list(result["chosen"].values()) == [1]

@@ -108,7 +108,7 @@ def test_label_a_little_run_correct_and_run_again(run, long_recording, options, 
     first, folder = run(*speech, with_pictures=not options)
     assert long_recording.read_bytes() == content
     filled = opened(folder / "predictions/long.TextGrid")
-    assert filled.tierNames == ("words", "phones", "tones", "label source", "confidence")
+    assert filled.tierNames == ("words", "phones", "tones", "confidence", "label source")
     for name in "words", "tones":
         assert filled.getTier(name).entries == given.getTier(name).entries
     phones = filled.getTier("phones").entries

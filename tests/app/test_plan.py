@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 from types import SimpleNamespace
@@ -91,3 +92,13 @@ def test_a_schedulers_limit_is_the_default(tmp_path, line, path):
     (tmp_path / path).parent.mkdir(parents=True)
     (tmp_path / path).write_text("4000000\n")
     assert machine_memory(tmp_path / "cgroup", tmp_path) == 4_000_000
+
+
+def test_the_announced_disk_is_an_upper_bound(run, tmp_path, caplog):
+    root, results = speech_tree(tmp_path / "speech"), tmp_path / "results"
+    overrides = [f"dataset.root={root}", f"results_dir={results}", "memory_limit=2MB"]
+    with caplog.at_level("INFO", "measureprop"):
+        _, folder = run("dataset=speech", *overrides, "graph.search=exact")
+    announced = float(re.search(r"at most ([\d.]+) MB of disk", caplog.text)[1])
+    used = sum(path.stat().st_size for where in (results, folder) for path in where.rglob("*"))
+    assert used / 1e6 < announced < 5 * used / 1e6

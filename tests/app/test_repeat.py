@@ -48,7 +48,7 @@ def test_a_repeat_from_elsewhere_and_what_it_notices(tmp_path):
 
 
 def test_a_run_of_the_first_release(tmp_path):
-    shutil.unpack_archive(V1 / "results.tar.gz", tmp_path, filter="data")
+    shutil.unpack_archive(V1 / "results.tar.gz", tmp_path)
     sweep = tmp_path / "results/runs/sweep"
     outcome = command(f"repeat={sweep / '1'}", f"hydra.run.dir={tmp_path / 'again'}")
     assert "measureprop's code has changed" in outcome.stdout, outcome

@@ -201,7 +201,7 @@ def test_a_saved_model_knows_what_no_label_reached(run, tmp_path):
     kind = np.where(x == 0, "a", np.where(x == 39, "b", ""))
     pd.DataFrame({"x": x, "kind": kind}).to_csv(tmp_path / "t.csv", index=False)
     table = ["dataset=table", f"dataset.path={tmp_path}/t.csv", "dataset.label_column=kind"]
-    _, fitted = run(*table, "method.prior=[0.6,0.4]", f"save_model={tmp_path}/model")
+    _, fitted = run(*table, "method=mp", "method.prior=[0.6,0.4]", f"save_model={tmp_path}/model")
     _, applied = run(*table, f"load_model={tmp_path}/model")
     for folder in fitted, applied:
         assert pd.read_csv(folder / "predictions.csv").reached.tolist() == (x < 1000).tolist()

@@ -14,7 +14,7 @@ QUICK = ["method=auto", "method.candidates.mbo=null", "method.candidates.forest=
 
 
 def table_overrides(path):
-    return ["dataset=table", f"dataset.path={path}", "dataset.label_column=kind"]
+    return ["dataset=table", f"dataset.path={path}", "dataset.label_column=kind", "method=mp"]
 
 
 @pytest.fixture(scope="module")

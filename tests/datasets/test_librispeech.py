@@ -81,6 +81,7 @@ def test_a_wrong_root_is_named(root, context, tmp_path, monkeypatch):
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(download.pooch, "os_cache", lambda name: tmp_path / name)
+    monkeypatch.setattr(download, "WAITS", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     return tmp_path / "measureprop"
 
@@ -109,6 +110,23 @@ def test_it_is_downloaded_once(server, cache, context, root, monkeypatch):
     archive.unlink()
     again, local = LibriSpeech(url=url).load(context), LibriSpeech(root=str(root)).load(context)
     assert fetched.fingerprint == again.fingerprint == local.fingerprint
+
+
+def test_a_busy_server_and_a_cut_download_are_tried_again(server, cache, monkeypatch):
+    url, archive = server
+    content = archive.read_bytes()
+    monkeypatch.setattr(download, "CHECKSUM", f"md5:{hashlib.md5(content).hexdigest()}")
+    answers = [(503, b""), (200, content[:100]), (200, content)]
+
+    def answer(handler):
+        status, body = answers.pop(0)
+        handler.send_response(status)
+        handler.send_header("Content-Length", len(content) * bool(body))
+        handler.end_headers()
+        handler.wfile.write(body)
+
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "do_GET", answer)
+    assert list(download.downloaded(url).rglob("*.flac")) and not answers
 
 
 def test_a_failed_download_names_its_cause_and_leaves_nothing(server, cache):

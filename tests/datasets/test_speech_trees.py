@@ -11,11 +11,15 @@ import soundfile
 
 from measureprop import InputError
 from measureprop.datasets.speech import Speech
-from measureprop.speech.alignments import read_alignments
 from measureprop.speech.segments import UNREACHED
+from measureprop.speech.textgrid import read_textgrid
 from tests.helpers import FAULTS
 
 TREES = FAULTS / "trees"
+
+
+def exported_labels(path):
+    return [segment.label for segment in read_textgrid(path.read_text(), path).tiers[0].segments]
 
 
 @pytest.fixture
@@ -32,14 +36,11 @@ def plain(tmp_path):
     return shutil.copytree(TREES / "plain", tmp_path / "plain")
 
 
-def test_empty_pauses(run, details, caplog):
-    assert set(details(TREES / "empty_pauses")["frames_by_class"]) == {"a", "i"}
-    assert "dataset.empty_label=sil" in caplog.text
-    _, folder = run(
-        "dataset=speech", f"dataset.root={TREES}/empty_pauses", "dataset.empty_label=sil"
-    )
-    segments = read_alignments(folder / "predictions/u2.TextGrid")[0].segments
-    assert [segment.label for segment in segments] == ["sil", "a", "i", "sil"]
+@pytest.mark.parametrize(("options", "pause"), [([], ""), (["dataset.empty_label=sil"], "sil")])
+def test_empty_pauses(run, options, pause):
+    result, folder = run("dataset=speech", f"dataset.root={TREES}/empty_pauses", *options)
+    assert set(result["data"]["frames_by_class"]) == {"a", "i", "sil"}
+    assert exported_labels(folder / "predictions/u2.TextGrid") == [pause, "a", "i", pause]
 
 
 def test_transcripts_are_passed_over_with_one_note(details, caplog):
@@ -101,12 +102,10 @@ def test_times_in_another_unit(details, tree, rate):
     assert found["labelled_minutes"] == pytest.approx(found["minutes"] - 0.01, rel=0.05)
 
 
-def test_our_own_output_is_input_only_once_it_is_moved_out(run, details, plain):
+def test_run_folders_are_no_input(run, details, plain):
     _, folder = run("dataset=speech", f"dataset.root={plain}")
     shutil.copytree(folder, plain / "first/runs/1")
-    assert details(plain)["labelled_recordings"] == 1
-    shutil.copy(folder / "predictions/u.TextGrid", plain)
-    assert details(plain)["labelled_recordings"] == 2
+    assert not details(plain)["unused_alignments"]
 
 
 def test_audacitys_own_export_but_no_notes(details, plain):
@@ -142,6 +141,5 @@ def test_frames_that_no_label_reached_are_marked(run, plain):
     soundfile.write(plain / "noise.wav", noise, 16000)
     result, folder = run("dataset=speech", f"dataset.root={plain}", "graph.n_neighbors=3")
     assert result["graph"]["unreached"] > 100
-    segments = read_alignments(folder / "predictions/noise.TextGrid")[0].segments
-    assert UNREACHED in {segment.label for segment in segments}
+    assert UNREACHED in exported_labels(folder / "predictions/noise.TextGrid")
     assert UNREACHED in (folder / "predictions/phones.ctm").read_text()

@@ -20,9 +20,8 @@ def load(tmp_path, context):
     def load(content, name="t.csv", encoding="utf-8", **options):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode(encoding))
-        return UserTable(**{"path": str(tmp_path / name), "label_column": "kind", **options}).load(
-            replace(context, features=None)
-        )
+        usual = {"path": str(tmp_path / name), "label_column": "kind", "unlabeled": ""}
+        return UserTable(**usual | options).load(replace(context, features=None))
 
     return load
 

@@ -61,7 +61,10 @@ def test_a_slip_among_numbers_is_an_error_and_codes_can_be_declared(load):
     values = [*np.linspace(0, 1, N - 1).astype(str), "0.5O"]
     with pytest.raises(InputError, match=r"0\.5O"):
         load({"x": values})
-    assert load({"zone": np.resize([1, 2, 7], N)}, categorical_columns="zone").rows.shape == (N, 3)
+    assert load({"zone": np.resize([1, 2, 7, 2, 1], N)}, categorical_columns="zone").rows.shape == (
+        N,
+        3,
+    )
 
 
 def test_percentages_are_numbers(context):
@@ -74,7 +77,8 @@ def test_a_saved_model_keeps_its_columns(run, tmp_path):
     fitting = ["dataset=table", f"dataset.path={source}", "dataset.label_column=status"]
     result, _ = run(*fitting, f"save_model={tmp_path / 'model'}")
     assert result["data"]["categorical_columns"] == ["plan"] and result["data"]["missing_values"]
-    new = pd.read_csv(source).drop(columns="status").assign(plan="unheard of", x3=np.nan)
+    new = pd.read_csv(source).drop(columns="status")
+    new.loc[:9, ["plan", "x3"]] = "unheard of", np.nan
     new.iloc[:, ::-1].to_csv(tmp_path / "new.csv", index=False)
     _, folder = run(
         "dataset=table", f"dataset.path={tmp_path / 'new.csv'}", f"load_model={tmp_path / 'model'}"

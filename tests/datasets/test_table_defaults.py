@@ -41,15 +41,17 @@ def saved(frame, folder):
 
 @pytest.mark.parametrize(
     "name",
-    ["noise_cat1.csv", "units.csv", "r_na.csv", "minus1.csv", "case.csv", "merged.xlsx"],
+    ["noise_cat1.csv", "units.csv", "r_na.csv", "minus1.csv", "case.csv"],
 )
 def test_the_answer_is_the_clean_tables(label, clean, name):
-    if name.endswith("xlsx"):
-        pytest.importorskip("openpyxl")
     result, found = label(name)
     assert result["data"]["classes"] == 3 and result["data"]["unlabeled_rows"] == 240
-    if name != "merged.xlsx":  # whose rows are sorted
-        assert np.mean(found.prediction.str.lower() == clean) > 0.98
+    assert np.mean(found.prediction.str.lower() == clean) > 0.98
+
+
+def test_a_merged_cell_labels_each_of_its_rows(label):
+    pytest.importorskip("openpyxl")
+    assert sum(label("merged.xlsx")[0]["data"]["rows_by_class"].values()) == 60
 
 
 def test_an_irrelevant_column_of_months_is_left_out_of_the_graph(label):

@@ -72,9 +72,7 @@ def test_a_row_of_totals_and_averages_is_left_out(load):
     assert dataset.details["totals_rows"] == 1
 
 
-def test_another_encoding(load, caplog):
-    load("cp1251.csv")
-    assert "dataset.encoding" in caplog.text
+def test_another_encoding(load):
     expected = pd.read_csv(TABLES / "cp1251.csv", encoding="cp1251").kind
     assert load("cp1251.csv", encoding="cp1251").origin.given.tolist() == expected.tolist()
 

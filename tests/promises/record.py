@@ -34,7 +34,7 @@ TABLE_MODELS = {
     "mp_prior": SMALL_PRIOR,
     "mp_logistic_prior": "method=mp_prior "
     "method.prior._target_=sklearn.linear_model.LogisticRegression",
-    "mp_int16_ordered": "method.dtype=int16 graph.ordering=rcm "
+    "mp_int16_ordered": "method=mp method.dtype=int16 graph.ordering=rcm "
     "graph.covariance=full graph.bandwidth=rms",
 }
 SPEECH_MODELS = {

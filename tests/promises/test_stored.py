@@ -93,7 +93,7 @@ def test_the_main_job_reports_what_it_did(run):
 
 
 def test_a_store_keeps_its_records_and_takes_new_ones(run, tmp_path):
-    shutil.unpack_archive(V1 / "results.tar.gz", tmp_path, filter="data")
+    shutil.unpack_archive(V1 / "results.tar.gz", tmp_path)
     folder = tmp_path / "results"
     with closing(sqlite3.connect(folder / "mlflow.db")) as database, database:
         # MLflow keeps absolute paths, and this store was recorded elsewhere.

@@ -1,4 +1,4 @@
-"""Audio and label files that used to be misread without a word."""
+"""Audio and label files that are easy to misread."""
 
 import io
 import shutil
@@ -101,7 +101,7 @@ def test_a_speakers_tier_is_not_put_on_the_other_channel(tree, labels):
     phones = phones_of(tree)
     samples, rate = soundfile.read(tree / "a.wav")
     soundfile.write(tree / "a.wav", np.column_stack([samples, samples[::-1]]), rate)
-    other = [segment._replace(label="other") for segment in phones]
+    other = [segment._replace(label="other") for segment in phones[:1]]
     save(tree / "a.TextGrid", [Tier("A - phones", phones), Tier("B - phones", other)], (0, 0))
     with pytest.raises(InputError, match=r"dataset\.tier='A - phones'"):
         labels(channel=0)

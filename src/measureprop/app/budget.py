@@ -19,11 +19,17 @@ from measureprop._plan import Demand, Plan, make_plan, size_text
 from measureprop._rows import values_per_row
 from measureprop.app.schema import Settings
 from measureprop.datasets.dataset import Dataset
+from measureprop.datasets.speech.output import SpeechOrigin
 from measureprop.datasets.splits import POOL, UNLABELED
+from measureprop.datasets.table.output import TableOrigin
 from measureprop.graph.pipeline import Pipeline
 from measureprop.runtime import Runtime
 
 WORTH_MENTIONING = 1e9  # bytes
+# Upper bounds on what a run writes beside its cache, in bytes.
+RECORD_BYTES = 5_000_000  # the MLflow store and the pictures
+EXPORTED_PER_ROW = 200  # a table's line, or a frame's part of a TextGrid and a CTM
+EXPORTED_PER_ARRAY_ROW = 40
 logger = logging.getLogger(__name__)
 
 
@@ -90,6 +96,21 @@ def most_labels(settings: Settings, dataset: Dataset) -> int:
     return int(options.fraction * np.sum(dataset.split == POOL))
 
 
+def _output_bytes(settings: Settings, dataset: Dataset) -> int:
+    """An upper bound on the disk that a run's exports, saved model and record take."""
+    options, origin = settings.options, dataset.origin
+    n_rows, n_classes = len(dataset.labels), len(dataset.classes)
+    per_row = 0
+    if dataset.exports and options.export:
+        is_array = not isinstance(origin, SpeechOrigin | TableOrigin | None)
+        per_row = EXPORTED_PER_ARRAY_ROW if is_array else EXPORTED_PER_ROW
+        if isinstance(origin, SpeechOrigin) and origin.posteriors != "none":
+            per_row += 4 * n_classes
+    if options.save_model and settings.method.takes_graph:  # it holds the rows and their answers
+        per_row += 8 * (values_per_row(dataset.rows) + n_classes)
+    return RECORD_BYTES + n_rows * per_row
+
+
 @dataclass(frozen=True)
 class Budget:
     """`memory` is what each rank has."""
@@ -131,7 +152,9 @@ class Budget:
             )
         return plan
 
-    def _check_disk(self, plan: Plan, data_bytes: int, has_graph: bool) -> None:
+    def _check_disk(
+        self, plan: Plan, data_bytes: int, has_graph: bool, output_bytes: int = 0
+    ) -> None:
         """What an interrupted run has already stored counts towards the need."""
         cache = Cache.of(self.runtime)
         assert cache.root is not None
@@ -144,6 +167,7 @@ class Budget:
         check_disk(
             (cache.root, kept + checkpoints),
             (self.runtime.scratch_path, plan.solver_disk),
+            (self.settings.results_dir, output_bytes),
             advice="method.dtype=int16 halves the solver's share, and checkpoint_seconds=null "
             "drops the checkpoints'.",
         )
@@ -176,7 +200,8 @@ class Budget:
                 column_scales=dataset.column_scales.scales if dataset.column_scales else None,
             )
             has_graph = pipeline.has_neighbors()
-        self._check_disk(plan, 0, has_graph)
+        output_bytes = _output_bytes(self.settings, dataset)
+        self._check_disk(plan, 0, has_graph, output_bytes)
         if plan.shard_rows or plan.solves_on_disk or plan.memory > WORTH_MENTIONING:
-            logger.info("%s", plan.describe())
+            logger.info("%s", plan.describe(dataset.cached_bytes + output_bytes))
         return plan

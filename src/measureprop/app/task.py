@@ -58,7 +58,9 @@ def load_dataset(
         check_size=budget.check_ahead,
     )
     with stage("data"):
-        return settings.source.load(context)
+        dataset = settings.source.load(context)
+    dataset.cached_bytes = context.cache.used_bytes()
+    return dataset
 
 
 @dataclass(frozen=True)

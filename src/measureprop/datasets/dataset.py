@@ -128,6 +128,7 @@ class Dataset:
     column_names: list[str] = field(default_factory=list)  # of the first columns: a table's numbers
     unplaced: np.ndarray | None = None  # rows whose features are missing, or can't be encoded
     text_encoding: str = "utf-8"  # that the user's text was read in, and is written back in
+    cached_bytes: int = 0  # of disk, that its features or its graph take in the cache
 
     def __post_init__(self) -> None:
         check_class_count(len(self.classes), f"The labels of {self.title}")

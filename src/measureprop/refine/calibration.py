@@ -77,6 +77,17 @@ def fit_weights(views: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return weights
 
 
+def turns_against_the_method(views: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether these weights for `views_of` mostly rank a row's worst class above its best.
+
+    A few held-out labels that the method gets wrong can teach that, but it holds for no others.
+    """
+    rows = np.arange(views.shape[1])
+    evidence = np.tensordot(weights[:-1], views[:-1], 1)  # without the prior
+    lead = evidence[rows, views[0].argmax(axis=1)] - evidence[rows, views[0].argmin(axis=1)]
+    return bool(np.mean(lead < 0) > 0.5)
+
+
 def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
     """The mean gap between confidence and accuracy, over equal bins of confidence."""
     bins = np.minimum(confidence * CONFIDENCE_BINS, CONFIDENCE_BINS - 1).astype(int)
@@ -102,7 +113,10 @@ class Calibration:
         log_prior = log_shares(truth, log_odds.shape[1])
         every = log_odds.size // MOST_FITTED_VALUES + 1
         views = views_of(log_odds[::every], log_prior)
-        return cls(fit_weights(views, truth[::every]), log_prior)
+        weights = fit_weights(views, truth[::every])
+        if turns_against_the_method(views, weights):
+            weights = np.array([0.0, 0, 0, 1])  # then its answers say no more than the prior
+        return cls(weights, log_prior)
 
     def without_prior(self) -> Self:
         return replace(self, log_prior=np.zeros_like(self.log_prior))

@@ -7,13 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from measureprop.posterior import Posterior
-from measureprop.refine.calibration import fit_weights, views_of
+from measureprop.refine.calibration import fit_weights, turns_against_the_method, views_of
 from measureprop.refine.decoder import Decoder
 from measureprop.refine.phonotactics import Phonotactics
-from measureprop.refine.sequences import edit_distance, runs, spelled
+from measureprop.refine.sequences import edit_distance, runs, segment_starts, spelled
 
 SCALES = (0.3, 0.5, 0.8, 1.3)
 BALANCES = (0.0, 0.3, 0.6, 0.9)
+# Of `views_of`: they keep the method's ranking of the classes, whatever the scale of its answers.
+SAFE_WEIGHTS = np.array([0, 0.4, 0.9, 0])
+ENOUGH_SEGMENTS = 100
 LEAST_RUN = 20
 LEAST_RUN_FRAMES = 500
 MOST_RUN = 2000
@@ -37,6 +40,24 @@ def _stretches(follows: np.ndarray, is_held_out: np.ndarray) -> list[slice]:
     return pieces[:: -(-n_frames // MOST_RUN_FRAMES)] if n_frames >= LEAST_RUN_FRAMES else []
 
 
+def _frame_weights(
+    posterior: Posterior, phonotactics: Phonotactics, held_out: np.ndarray, follows: np.ndarray
+) -> np.ndarray:
+    """The fitted weights, drawn towards safe ones where few segments are held out.
+
+    The frames of a segment are so alike that they count as one observation.
+    """
+    rows = np.flatnonzero(held_out >= 0)
+    n_segments = np.count_nonzero(segment_starts(rows, held_out[rows], follows))
+    rows = rows[_every(len(rows), len(posterior.classes))]
+    views = views_of(posterior.log_odds(rows), np.log(phonotactics.prior))
+    fitted = fit_weights(views, held_out[rows])
+    if turns_against_the_method(views, fitted):
+        return SAFE_WEIGHTS
+    trust = min(n_segments / ENOUGH_SEGMENTS, 1) ** 2
+    return trust * fitted + (1 - trust) * SAFE_WEIGHTS
+
+
 def fit_decoder(
     posterior: Posterior,
     phonotactics: Phonotactics,
@@ -46,10 +67,8 @@ def fit_decoder(
 ) -> Decoder:
     """`held_out` has places in `posterior.classes`, and -1 for all other rows."""
     n_classes = len(posterior.classes)
-    rows = np.flatnonzero(held_out >= 0)
-    rows = rows[_every(len(rows), n_classes)]
-    views = views_of(posterior.log_odds(rows), np.log(phonotactics.prior))
-    usual = Decoder(phonotactics=phonotactics, frame_weights=fit_weights(views, held_out[rows]))
+    weights = _frame_weights(posterior, phonotactics, held_out, follows)
+    usual = Decoder(phonotactics=phonotactics, frame_weights=weights)
     stretches = _stretches(follows, held_out >= 0)
     if not stretches:
         return usual

@@ -18,7 +18,7 @@ from measureprop.datasets.dataset import Context, Dataset
 from measureprop.datasets.speech.filling import Filling, TextGridStyle, divided
 from measureprop.datasets.speech.frames import FrameStore, load_frames
 from measureprop.datasets.speech.output import SpeechOrigin
-from measureprop.datasets.speech.pauses import Annotated, Pauses, uncovered
+from measureprop.datasets.speech.pauses import Annotated, Pauses
 from measureprop.datasets.speech.recordings import Recording, listed, report_faults
 from measureprop.datasets.splits import DEV, POOL, TEST, UNLABELED
 from measureprop.features.framing import STEP_SECONDS
@@ -35,7 +35,7 @@ def _filling(
     recording: Annotated, pauses: Pauses, centres: np.ndarray, has_textgrid: bool
 ) -> Filling | None:
     """None for a recording that is labelled throughout."""
-    gaps = uncovered(recording.labelled + pauses.blank_in(recording), recording.duration)
+    gaps = pauses.gaps_in(recording)
     quiet = set(recording.quiet_blanks)
     if not any(
         gap.end - gap.start >= (LEAST_TO_FILL if gap in quiet else LEAST_SPEECH_TO_FILL)

@@ -24,6 +24,7 @@ LONGEST_PAUSE = 5.0  # seconds; a longer blank could hide faint speech, so the m
 SHORTEST_MEAN_PAUSE = 0.2  # seconds; quiet phones are shorter
 LEAST_QUIET_SHARE = 0.9  # of the segments of a label that stands for pauses
 LEAST_LABELLED_SHARE = 0.25  # of the quiet blanks' time; less is a stray label, and no convention
+LEAST_PAUSE_SHARE = 0.05  # of the labelled time; less is too little to learn pauses from
 MOST_HEARD = 20  # recordings that are listened to, to find the labels of pauses
 
 
@@ -103,7 +104,8 @@ class Pauses:
         labelled_seconds = sum(self._seconds.values())
         blank_seconds = sum(seconds_in(recording.quiet_blanks) for recording in recordings)
         self._are_blank = self._has_name or labelled_seconds <= LEAST_LABELLED_SHARE * blank_seconds
-        self._has_examples = labelled_seconds + blank_seconds > 0
+        all_seconds = sum(seconds_in(recording.labelled) for recording in recordings)
+        self._has_examples = labelled_seconds + blank_seconds > LEAST_PAUSE_SHARE * all_seconds
 
     def _seconds_by_label(self, recordings: list[Annotated]) -> dict[str, float]:
         seconds: dict[str, float] = defaultdict(float)
@@ -118,11 +120,15 @@ class Pauses:
         blanks = recording.quiet_blanks if self._are_blank else []
         return [blank._replace(label=self.name) for blank in blanks]
 
+    def gaps_in(self, recording: Annotated) -> list[Segment]:
+        """The stretches that are neither labelled nor left for pauses."""
+        return uncovered(recording.labelled + self.blank_in(recording), recording.duration)
+
     def unmarked_in(self, recording: Annotated) -> list[Segment]:
-        """Silences within longer blanks, if nothing else shows the model what a pause is."""
+        """Silences within longer blanks, if too little else shows the model what a pause is."""
         if self._has_examples or not recording.labelled:
             return []
-        gaps = uncovered(recording.labelled, recording.duration)
+        gaps = self.gaps_in(recording)
         loudness = recording.loudness() if gaps else None
         silences = [s for gap in gaps if loudness for s in loudness.silences_in(gap)]
         return [silence._replace(label=self.name) for silence in silences]
