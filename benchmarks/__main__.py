@@ -30,6 +30,7 @@ USUAL = (
 )
 LONG = (
     "tables",
+    "columns",
     "thresholds",
     "convergence",
     "phones",

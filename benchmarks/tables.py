@@ -18,6 +18,7 @@ import pandas as pd
 from benchmarks.harness import Bench, Row, at_least, at_most, least, run_command, seconds
 from measureprop import suspect_labels
 from measureprop._checks import import_extra
+from measureprop.app.baseline import supervised_baseline
 from measureprop.app.evaluate import confusion_on_test
 from measureprop.app.method import Method
 from measureprop.app.run import run
@@ -68,21 +69,21 @@ def flipped_among_suspects(task: Task, y: np.ndarray, seed: int) -> float:
     flipped = rng.choice(np.flatnonzero(y >= 0), N_FLIPPED, replace=False)
     y = y.copy()
     y[flipped] = (y[flipped] + rng.integers(1, n_classes, N_FLIPPED)) % n_classes
-    model = task.settings.method.fit(task.dataset, y, task.graph(), task.runtime).estimator
+    model = task.settings.method.fit(task.dataset, y, task.graph(y=y), task.runtime).estimator
     return float(np.isin(suspect_labels(model, task.dataset.rows, y, N_FLIPPED), flipped).mean())
 
 
 def one_draw(folder: Path, data: list[str], seed: int) -> dict[str, Any]:
     """Balanced accuracies in percent, under "single ..." and "auto", and the other scores."""
     overrides = [*data, f"results_dir={folder}", f"seed={seed}", "export=false"]
-    task = Task.of(compose_settings(overrides))
+    task = Task.of(compose_settings([*overrides, "method=mp"]))
     fraction = N_LABELS / int(np.sum(task.dataset.split == POOL))
     given = draw_labelled(task.dataset, fraction=fraction, labels_per_class=None, seed=seed)
     y = given_labels(task.dataset, given)
     scores = {"suspects": flipped_among_suspects(task, y, seed)}
 
     def balanced_accuracy(method: Method) -> float:
-        posterior = method.fit(task.dataset, y, task.graph(), task.runtime).posterior
+        posterior = method.fit(task.dataset, y, task.graph(y=y), task.runtime).posterior
         tested = confusion_on_test(task.dataset, y, posterior, None)
         assert tested is not None
         return 100 * tested.balanced_accuracy
@@ -92,7 +93,9 @@ def one_draw(folder: Path, data: list[str], seed: int) -> dict[str, Any]:
         metrics = run(settings, folder / "run", Store(folder), with_pictures=False)["metrics"]
         scores[f"calibration {name}"] = metrics["calibration_error"]
     scores["auto"] = 100 * metrics["balanced_accuracy"]
-    assert settings.candidates is not None
+    baseline = supervised_baseline(task, y)
+    assert baseline is not None and settings.candidates is not None
+    scores["baseline"] = 100 * baseline.tested.balanced_accuracy
     for method in settings.candidates.methods:
         scores[f"single {method.name} as a candidate"] = balanced_accuracy(method)
     for name in METHODS:
@@ -133,6 +136,9 @@ def measure(bench: Bench) -> Iterator[Row]:
             f"{means['auto']:.1f} / {singles['single mp']:.1f} / {singles.max():.1f}",
             "within 1 of the best",
             bool(means["auto"] >= singles.max() - 1),
+        )
+        yield Row(
+            f"{name}: balanced accuracy of the supervised baseline", f"{means['baseline']:.1f}"
         )
         errors = means[["calibration auto", "calibration mp"]]
         yield Row(

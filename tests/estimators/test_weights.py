@@ -86,3 +86,20 @@ def test_known_proportions_are_kept_for_old_and_new_rows(estimator):
 def test_bad_weights_are_named(settings, weights, message):
     with pytest.raises(InputError, match=message):
         MeasurePropagation(**settings).fit(X, Y, sample_weight=weights)
+
+
+def test_a_class_with_one_label_does_not_flood_the_rest():
+    rows, truth = make_blobs([640, 640, 640, 30], 30, cluster_std=11, random_state=0)
+    y = np.where((np.arange(len(truth)) % 20 == 0) & (truth < 3), truth, -1)
+    y[np.argmax(truth == 3)] = 3
+    in_full = dict(enumerate(1 / np.bincount(y[y >= 0])))
+    flooded, balanced = (
+        np.sum(MeasurePropagation(class_weight=weight).fit(rows, y).transduction_ == 3)
+        for weight in (in_full, "balanced")
+    )
+    assert 1 < balanced < flooded / 2
+
+
+def test_poisson_learning_refuses_weights_that_cannot_act_on_two_classes():
+    with pytest.raises(InputError, match="class_weight"):
+        PoissonLearning(class_weight={0: 100, 1: 1}).fit(X, np.minimum(Y, 1))

@@ -23,7 +23,7 @@ from measureprop.estimators.propagation import PoissonLearning
 from measureprop.graph.graph import Graph
 from measureprop.runtime import Runtime
 
-TREE_WORK = 40_000  # a tree's rows, times the root of the number of columns
+TREE_WORK = 20_000  # a tree's rows, times the root of the number of columns
 LEAST_TREE_ROWS = 500
 BYTES_PER_TREE_NODE = 64  # and 8 for each class
 

@@ -40,8 +40,8 @@ from measureprop.runtime import Runtime, runtime_or_default
 
 Prior = np.ndarray | Callable[[np.ndarray], np.ndarray]  # the function takes row numbers
 _CLASS_PARAMETERS = """class_weight : "balanced" or mapping from class to weight, optional
-        Multiplies the votes of each class's labels. "balanced" gives all classes the same total,
-        which finds rare classes at some cost in plain accuracy.
+        Multiplies the votes of each class's labels. "balanced" weighs a class of n labels by
+        1 / (n + 5), which finds rare classes at some cost in plain accuracy.
     class_proportions : mapping from class to share, or array of shape (n_classes,), optional
         Each class's known share of all rows, or its count. Scores are shifted until the
         predictions have these shares. New rows get the same shift."""

@@ -13,6 +13,9 @@ from measureprop._checks import InputError, check_number
 from measureprop.propagation.problem import is_labelled
 
 DOUBT = 0.01  # about what a labelled node's neighbours leave of the other classes
+# "balanced" weighs as if each class had so many more labels. Otherwise a class's only label would
+# outvote dozens of others, and flood the graph around it.
+IMAGINED_LABELS = 5
 Mix = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -46,8 +49,10 @@ def _checked_sample_weight(sample_weight: ArrayLike | None, labelled: np.ndarray
 
 
 def _weights_of_classes(class_weight: Any, classes: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    """`masses` counts each class's labels. Balanced weights keep the total of all labels."""
     if class_weight == "balanced":
-        return masses.mean() / np.where(masses > 0, masses, np.inf)
+        shares = masses / (masses + IMAGINED_LABELS)
+        return masses.sum() / (shares.sum() or 1) / (masses + IMAGINED_LABELS)
     names = classes.tolist()
     strangers = [name for name in class_weight if name not in names]
     # As in scikit-learn: a fold may lack a class, but then no other class lacks a weight.
@@ -64,7 +69,8 @@ def weigh_labels(
         return labels, None
     weights = _checked_sample_weight(sample_weight, is_labelled(labels))
     if class_weight is not None:
-        weights *= labels @ _weights_of_classes(class_weight, classes, weights @ labels)
+        masses = weights @ labels / (weights[weights > 0].mean() if weights.any() else 1)
+        weights *= labels @ _weights_of_classes(class_weight, classes, masses)
     if np.count_nonzero(weights @ labels) < 2:
         raise InputError("The labels whose weight is above zero hold fewer than two classes.")
     kept = sp.csr_array(sp.diags_array((weights > 0).astype(float)) @ labels)
