@@ -96,8 +96,8 @@ def one_draw(folder: Path, data: list[str], seed: int) -> dict[str, Any]:
     baseline = supervised_baseline(task, y)
     assert baseline is not None and settings.candidates is not None
     scores["baseline"] = 100 * baseline.tested.balanced_accuracy
-    for method in settings.candidates.methods:
-        scores[f"single {method.name} as a candidate"] = balanced_accuracy(method)
+    for candidate in settings.candidates.methods:
+        scores[f"single {candidate.name} as a candidate"] = balanced_accuracy(candidate)
     for name in METHODS:
         method = compose_settings([*overrides, f"method={name}"]).method
         scores[f"single {name}"] = balanced_accuracy(method)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.commands import fresh_command
-from tests.helpers import ROOT, speech_tree
+from tests.helpers import FAULTS, ROOT, speech_tree
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 pytest.importorskip("mpi4py")
@@ -113,3 +113,13 @@ def test_a_failing_rank_ends_the_job(tmp_path):
         line, capture_output=True, text=True, cwd=tmp_path, timeout=120, check=False
     )
     assert run.returncode and "mu must be" in run.stderr
+
+
+def test_auto_chooses_among_the_methods_that_run_on_ranks(tmp_path):
+    table = [f"dataset.path={FAULTS}/defaults/noise_cat1.csv", "dataset.label_column=kind"]
+    outcome = fresh_command("dataset=table", *table, prefix=[MPIEXEC, "-n", "2"], cwd=tmp_path)
+    assert outcome.returncode == 0, outcome
+    result = json.loads(next(tmp_path.glob("results/runs/*/result.json")).read_text())
+    tried = {row["method"] for row in result["candidates"] if "skipped" not in row}
+    assert {"mp", "poisson"} <= tried and "forest" not in tried
+    assert result["metrics"]["test_accuracy"] > 0.9

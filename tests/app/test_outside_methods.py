@@ -38,6 +38,10 @@ class Soft(Nearest):
     def predict_proba(self, X):
         return 0.8 * np.eye(self.y.max() + 1)[self.predict(X)] + 0.2 / (self.y.max() + 1)
 
+class Broken(Nearest):
+    def predict_proba(self, X):
+        return np.full((len(X), self.y.max() + 1), np.nan)
+
 class Asking(Nearest):
     def fit(self, X, y, graph, runtime, groups):
         FITS.append((graph.weights.shape[0] == len(X), runtime.threads, set(groups)))
@@ -71,7 +75,7 @@ _args_:
   - _target_: sklearn.linear_model.LogisticRegression""",
     **{
         name.lower(): f"_target_: own.{name}"
-        for name in ("Nearest", "Naive", "Soft", "Asking", "Cold", "Warm")
+        for name in ("Nearest", "Naive", "Soft", "Broken", "Asking", "Cold", "Warm")
     },
 }
 
@@ -160,6 +164,20 @@ def test_supervised_can_be_said_on_the_command_line(run):
 def test_a_class_that_learns_the_marker_is_caught(run):
     with pytest.raises(InputError, match=r"predict gave -1.*method\.supervised=true"):
         run(*TABLE, "method=naive")
+
+
+def test_probabilities_that_are_not_numbers_are_refused(run):
+    with pytest.raises(InputError, match="predict_proba gave NaN"):
+        run(*TABLE, "method=broken")
+
+
+def test_a_booster_can_be_saved(run, tmp_path):
+    booster = ["method=logistic", "method.supervised=true"]
+    booster.append("method._target_=sklearn.ensemble.GradientBoostingClassifier")
+    _, fitted = run(*TABLE, *booster, f"save_model={tmp_path / 'model'}")
+    _, applied = run(*TABLE, f"load_model={tmp_path / 'model'}")
+    first, second = (pd.read_csv(where / "predictions.csv") for where in (fitted, applied))
+    assert first.prediction.equals(second.prediction)
 
 
 def test_a_refusal_by_scikit_learn_is_one_line(run):

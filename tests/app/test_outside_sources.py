@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from measureprop import InputError
+from measureprop.app import user_code
 from measureprop.app.task import Task
 from measureprop.features.outside import OutsideFeatures
 from tests.commands import command
@@ -196,3 +197,11 @@ def test_one_of_scikit_learns_loaders(lab, run):
 def test_wrong_data_is_named(answering, run, what, cause):
     with pytest.raises(InputError, match=cause):
         run(*answering(what))
+
+
+def test_a_librarys_version_is_part_of_the_key_of_code_that_imports_it(lab, monkeypatch):
+    lab.write("uses_numpy.py", "import numpy\n")
+    before = user_code.code_key({"_target_": "uses_numpy.f"})
+    user_code._source_key.cache_clear()
+    monkeypatch.setattr(user_code.metadata, "version", lambda name: "99")
+    assert user_code.code_key({"_target_": "uses_numpy.f"}) != before

@@ -77,6 +77,7 @@ def test_speech_is_refused_before_any_features(run, tmp_path, monkeypatch):
     with pytest.raises(InputError, match="checkpoint_seconds=null"):
         run(*speech)
     assert not list((tmp_path / "cache").rglob("*.npy"))
+    leave_free(monkeypatch, 9 * 10**6)  # with room for the exports and the record
     assert run(*speech, "checkpoint_seconds=null")[0]["metrics"]["converged"]
 
 

@@ -170,3 +170,10 @@ def test_a_speech_model_says_that_it_is_for_speech(run, label, tmp_path):
     run("dataset=speech", f"dataset.root={FAULTS}/trees/plain", f"save_model={tmp_path / 'm'}")
     with pytest.raises(InputError, match="The saved model is for speech"):
         label("base.csv", f"load_model={tmp_path / 'm'}")
+
+
+def test_a_footnote_changes_no_other_row(label, tmp_path):
+    (tmp_path / "t.csv").write_text((TABLES / "cats.csv").read_text() + ",,,,,\n-,-,-,,,\n")
+    result, found = label(tmp_path / "t.csv")
+    assert result["data"]["columns"] == label("cats.csv")[0]["data"]["columns"]
+    assert found.reached.iloc[-1] == "False"

@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_wine
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import scale
 
 from measureprop import (
     BNSM,
@@ -148,3 +150,17 @@ def test_a_bad_affinity(kind, W, cause):
 def test_a_graph_over_other_rows(kind):
     with pytest.raises(ValueError, match="graph was built for"):
         kind().fit(B[:30], TRUTH[:30], graph=kind().fit(B, Y).graph_)
+
+
+def test_near_copies_count_as_one_row():
+    rows, truth = load_wine(return_X_y=True)
+    y = np.where(np.arange(len(truth)) % 10, -1, truth)
+    copies = np.tile(scale(rows), (15, 1)) + np.random.default_rng(0).normal(0, 1e-6, (2670, 13))
+    found = MeasurePropagation().fit(copies, np.r_[y, np.full(2492, -1)]).transduction_
+    assert np.mean(found == np.tile(truth, 15)) > 0.93
+
+
+def test_empty_text_is_no_class():
+    rows, truth = load_wine(return_X_y=True)
+    y = np.where(np.arange(len(truth)) % 10, "", np.array(list("abc"))[truth])
+    assert MeasurePropagation().fit(scale(rows), y).classes_.tolist() == list("abc")

@@ -101,6 +101,18 @@ def test_another_encoder_from_a_folder(tmp_path):
     )
 
 
+def test_an_encoders_revision_is_in_its_key_and_is_held_to(tmp_path):
+    pytest.importorskip("transformers")
+    pinned = Wav2Vec2().pinned_settings()
+    assert len(pinned["revision"]) == 40 and pinned["revision"] in Wav2Vec2().extraction_key()
+    assert Wav2Vec2(**pinned).extraction_key() == Wav2Vec2().extraction_key()
+    (tmp_path / "config.json").write_text("{}")
+    pinned = Wav2Vec2(model=str(tmp_path)).pinned_settings()
+    (tmp_path / "config.json").write_text("{ }")
+    with pytest.raises(InputError, match="not those of revision"):
+        Wav2Vec2(model=str(tmp_path), **pinned).extraction_key()
+
+
 def test_an_encoder_that_pools_its_states_keeps_time(tmp_path):
     transformers = pytest.importorskip("transformers")
     pytest.importorskip("torch").manual_seed(0)

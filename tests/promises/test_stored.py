@@ -1,4 +1,4 @@
-"""What the first release stored still opens. record.py made these files with that release."""
+"""What the releases stored still opens. record.py and record_v2.py made these files with them."""
 
 import json
 import shutil
@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 
 from measureprop.app.tracking import Store
 from tests.helpers import V1
+from tests.promises import record_v2
 from tests.promises.record import INTERRUPTED, MODELS, TRAIN_TABLE
 
 
@@ -26,7 +27,8 @@ def assert_same_files(folder, expected, tolerance=1e-3):
     for path in paths:
         ours = folder / path.relative_to(expected)
         if path.suffix == ".csv":
-            pd.testing.assert_frame_equal(pd.read_csv(ours), pd.read_csv(path), atol=1e-4)
+            released = pd.read_csv(path)  # later releases may add columns
+            pd.testing.assert_frame_equal(pd.read_csv(ours)[released.columns], released, atol=1e-4)
         elif path.suffix == ".npy":
             assert_allclose(np.load(ours), np.load(path), atol=tolerance)
         elif path.suffix == ".ctm":
@@ -59,6 +61,12 @@ def test_a_saved_model_and_a_new_fit_answer_as_they_did(run, tmp_path, name, fit
     assert_same_files(folder, V1 / "fitted" / name, tolerance)
     _, folder = run(*applying.split(), f"load_model={tmp_path / 'model'}")
     assert_same_files(folder, V1 / "applied" / name, tolerance)
+
+
+@pytest.mark.parametrize("name", record_v2.MODELS)
+def test_a_model_of_version_2_answers_as_it_did(run, name):
+    _, folder = run(*record_v2.MODELS[name][1].split(), f"load_model={record_v2.V2}/models/{name}")
+    assert_same_files(folder, record_v2.V2 / "applied" / name)
 
 
 @pytest.mark.parametrize("method", INTERRUPTED)

@@ -121,3 +121,16 @@ def test_a_long_minimum_duration_against_sure_frames():
     )
     assert np.isfinite(answer.probabilities()).all()
     assert np.diff([0, *boundaries(answer.labels), len(truth)]).min() >= 150
+
+
+@pytest.mark.parametrize("n_segments", [6, 300])
+def test_held_out_labels_never_turn_the_decoder_against_the_method(n_segments):
+    answers = np.repeat(np.arange(n_segments) % 2, 10)
+    posterior = TablePosterior(
+        np.arange(2), 0.1 + 0.8 * np.eye(2)[answers], lambda s: s, answers >= 0
+    )
+    follows = np.arange(len(answers)) > 0
+    decoder = fit_decoder(
+        posterior, Phonotactics.count(answers, follows, 2), 1 - answers, follows, 3
+    )
+    assert np.mean(decoder.apply(posterior, [slice(0, len(answers))], 3).best() == answers) > 0.9

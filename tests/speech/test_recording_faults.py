@@ -129,3 +129,9 @@ def test_a_ctm_is_sorted_and_names_its_channel(tree, run):
     lines = [line.split() for line in (folder / "predictions/phones.ctm").read_text().splitlines()]
     assert list(dict.fromkeys(fields[0] for fields in lines)) == ["b", "c", "u"]
     assert {fields[1] for fields in lines} == {"2"}
+
+
+def test_two_recordings_of_one_name_are_not_taken_for_copies(tree, labels):
+    soundfile.write(tree / "u.flac", np.tile(NOISE, 3), RATE)
+    with pytest.raises(InputError, match=r"u\.flac lasts 3\.00 s.*Rename one"):
+        labels()

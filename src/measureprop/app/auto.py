@@ -58,7 +58,7 @@ def _sampled(contest: _Contest) -> _Contest:
     rng = np.random.default_rng(task.settings.options.seed)
     is_labelled = y >= 0
     is_labelled[np.concatenate(parts)] = True
-    n_labels = min(np.count_nonzero(is_labelled), SAMPLE_LABELS, n_rows // 2)
+    n_labels = min(int(is_labelled.sum()), SAMPLE_LABELS, n_rows // 2)
     rest = y >= 0
     rest[np.concatenate(parts)] = False
     # Part by part, so that each class keeps a label whichever part is held out.

@@ -110,7 +110,7 @@ class Candidate(Method):
         for setting in ("class_weight", "class_proportions"):
             for name in self._unset(estimator, setting):
                 estimator.set_params(**{name: self._for_labels(setting, dataset, y)})
-        n_labels = np.count_nonzero(y >= 0)
+        n_labels = int(np.count_nonzero(y >= 0))
         for forest in self._forests(estimator):
             if (per_tree := _tree_rows(n_labels, dataset.rows.shape[1])) < n_labels:
                 forest.set_params(max_samples=per_tree)

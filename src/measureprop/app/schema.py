@@ -111,7 +111,7 @@ class Settings:
 
     @property
     def possible_methods(self) -> list[Method]:
-        return self.candidates.methods if self.candidates else [self.method]
+        return list(self.candidates.methods) if self.candidates else [self.method]
 
     @property
     def title(self) -> str:

@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
@@ -54,10 +55,19 @@ def _imported_by(path: Path) -> Iterator[str]:
                 yield statement.module.partition(".")[0]
 
 
+_distributions = cache(metadata.packages_distributions)  # it reads every installed one
+
+
+def _versions_of(modules: set[str]) -> dict[str, str]:
+    names = (name for module in modules for name in _distributions().get(module, []))
+    return {name: metadata.version(name) for name in names}
+
+
 @cache  # a process runs the code that it imported, whatever is saved later
 def _source_key(module: str) -> str:
-    """Of a top-level module, and of all that it imports and that isn't installed."""
+    """Of a top-level module, of the user's code that it imports, and of its libraries' versions."""
     files: dict[str, list[str]] = {}
+    libraries = set()
     waiting = [module]
     while waiting:
         name = waiting.pop()
@@ -67,8 +77,10 @@ def _source_key(module: str) -> str:
         files[name] = [file_digest(path) for path in paths]
         if not _is_installed(name):
             imported = {other for path in paths for other in _imported_by(path)}
-            waiting += [other for other in imported if not _is_installed(other)]
-    return digest(files)
+            libraries |= set(filter(_is_installed, imported))
+            waiting += imported - libraries
+    versions = _versions_of(libraries - {PACKAGE, *sys.stdlib_module_names})
+    return digest(files, versions) if versions else digest(files)
 
 
 def _nodes_in(value: object) -> Iterator[dict[str, object]]:

@@ -15,6 +15,7 @@ LOUD = 0.6
 SILENT = 0.3
 LEAST_LOUD_FRAMES = 5  # in a row; fewer are a click
 LEAST_SILENT_FRAMES = 25  # in a row; fewer could be the closure of a stop
+LEAST_OUTER_FRAMES = 8  # at a recording's start or end, where there is no such closure
 LEAST_RANGE = 12  # dB; a recording whose level varies less has no pauses
 MOST_RANGE = 50  # dB; digital silence would put the floor far below the room's noise
 
@@ -59,6 +60,9 @@ class Loudness:
     def silences_in(self, stretch: Segment) -> list[Segment]:
         """Find the parts of a stretch that are too long and too quiet to be anything but pauses."""
         frames = self._frames(stretch)
-        centres = self._centres[frames]
-        runs = _runs(self._levels[frames] < SILENT, LEAST_SILENT_FRAMES)
-        return [Segment(centres[first], centres[stop - 1], "") for first, stop in runs]
+        runs = frames.start + _runs(self._levels[frames] < SILENT, LEAST_OUTER_FRAMES)
+        return [
+            Segment(self._centres[first], self._centres[stop - 1], "")
+            for first, stop in runs
+            if stop - first >= LEAST_SILENT_FRAMES or first == 0 or stop == len(self._levels)
+        ]

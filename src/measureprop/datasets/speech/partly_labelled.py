@@ -133,11 +133,13 @@ class PartlyLabelledSpeech:
         ending_early = [
             f"{recording.alignment.path}: {own.segments[-1].end:.2f} of {own.duration:.2f} s"
             for recording, own in zip(store.recordings, annotated, strict=True)
-            if recording.alignment and own.segments and own.segments[-1].end < own.duration / 2
+            if recording.alignment and not (recording.alignment.rate or self.label_rate)
+            if own.segments and own.segments[-1].end < own.duration / 2
         ]
         if ending_early:
             logger.warning(
-                "%d alignment(s) end before the middle of their audio:%s",
+                "%d alignment(s) end before the middle of their audio, so the rest is filled. If "
+                "their times are not in samples, set dataset.label_rate:%s",
                 len(ending_early),
                 listed(ending_early),
             )

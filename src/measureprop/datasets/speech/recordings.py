@@ -5,18 +5,25 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from measureprop._checks import InputError
 from measureprop.speech.alignments import Alignment
-from measureprop.speech.audio import AUDIO_SUFFIXES, FIRST_CHOICE_SUFFIXES
+from measureprop.speech.audio import (
+    AUDIO_SUFFIXES,
+    FIRST_CHOICE_SUFFIXES,
+    audio_seconds,
+    read_audio,
+)
 
 UNREAD_MEDIA = frozenset(
     """.3gp .aac .ac3 .amr .ape .avi .gsm .m4a .m4b .mka .mkv .mov .mp2 .mp4 .mpeg .mpg .nist .pcm
     .raw .shn .snd .spx .voc .webm .wma .wmv .wv .wv1 .wv2""".split()  # noqa: SIM905
 )
 MOST_LISTED = 10
+COPY_TOLERANCE = 0.25  # seconds; lossy encoders pad the sound
 logger = logging.getLogger(__name__)
 
 
@@ -63,6 +70,22 @@ def files_under(root: Path) -> list[Path]:
     return sorted(files)
 
 
+def _refuse_unless_copies(first: Path, second: Path) -> None:
+    """Only one of the two is labelled, so they must be one recording."""
+    if abs(audio_seconds(first) - audio_seconds(second)) <= COPY_TOLERANCE:
+        return
+    seconds = []
+    for path in (first, second):  # an MP3's header may only estimate its length
+        with suppress(InputError):
+            samples, rate = read_audio(path, 0)
+            seconds.append(len(samples) / rate)
+    if len(seconds) == 2 and abs(seconds[0] - seconds[1]) > COPY_TOLERANCE:
+        raise InputError(
+            f"{first} lasts {seconds[0]:.2f} s and {second} {seconds[1]:.2f} s, but labels for "
+            "both would have the same name. Rename one."
+        )
+
+
 def audio_by_name(files: Iterable[Path], root: Path) -> dict[str, Path]:
     """Files that differ only in audio suffixes (a.wav, a.mp3, a.WAV.wav) are one recording."""
 
@@ -77,7 +100,10 @@ def audio_by_name(files: Iterable[Path], root: Path) -> dict[str, Path]:
         name = path.relative_to(root)
         while name.suffix.lower() in AUDIO_SUFFIXES:
             name = name.with_suffix("")
-        found[name.as_posix()] = min(found.get(name.as_posix(), path), path, key=rank)
+        other = found.setdefault(name.as_posix(), path)
+        if other != path:
+            _refuse_unless_copies(other, path)
+            found[name.as_posix()] = min(other, path, key=rank)
     return found
 
 

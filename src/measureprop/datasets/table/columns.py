@@ -103,8 +103,10 @@ class Encoding:
             for index, column in enumerate(self.numeric.values()):
                 column.median = float(imputer.statistics_[index])
                 column.filled_share = float(np.isfinite(numbers[:, index]).mean())
+        is_data = ~self.without_features(numbers)  # a footnote must not add a category of gaps
         for at, column in self.categorical.items():
-            counts = Counter(category_names(self.table, at))
+            names = category_names(self.table, at)
+            counts = Counter(names[is_data] if is_data.any() else names)
             column.filled_share = 1 - counts[""] / counts.total()
             column.categories = common_categories(counts) or sorted(counts)[:1]
             if len(counts) == 2:  # one feature says all about two values

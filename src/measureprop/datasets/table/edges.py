@@ -47,11 +47,11 @@ class EdgeList:
         if not ids:
             options[None] = np.arange(len(nodes.cells)).astype(str)
         distinct = {c: names for c, names in options.items() if len(set(names)) == len(names)}
-        readings = {
+        readings: dict[int | None, np.ndarray] = {
             c: rows for c, names in distinct.items() if (rows := self._rows(names)).min() >= 0
         }
         named = [c for c in options if c is not None and NODE_NAME.fullmatch(plain(nodes.names[c]))]
-        fitting = [c for c in named if c in readings] or list(readings)
+        fitting = [c for c in readings if c in named] or [*readings]
         if not fitting:  # `weights` will name the first edge at fault
             return next(iter([*named, *ids]), None)
         if any((readings[column] != readings[fitting[0]]).any() for column in fitting):

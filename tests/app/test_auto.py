@@ -1,0 +1,117 @@
+"""`method=auto` as the default for the user's own rows: its settings, its cost and its notes."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_blobs
+
+from measureprop import InputError
+from measureprop.app import auto
+from measureprop.refine.held_out import HeldOut
+from tests.commands import command
+from tests.helpers import FAULTS
+
+TABLES = FAULTS / "defaults"
+FEWER = ["method.candidates.forest_logistic=null", "method.candidates.mbo=null"]
+
+
+def table(name):
+    return ["dataset=table", f"dataset.path={TABLES / name}", "dataset.label_column=kind"]
+
+
+@pytest.fixture
+def arrays(tmp_path):
+    def arrays(X, y):
+        np.save(tmp_path / "X.npy", X)
+        np.save(tmp_path / "y.npy", y)
+        return [
+            "dataset=arrays",
+            f"dataset.path={tmp_path}/X.npy",
+            f"dataset.labels={tmp_path}/y.npy",
+        ]
+
+    return arrays
+
+
+def tried(result):
+    return {row["method"] for row in result["candidates"] if "skipped" not in row}
+
+
+@pytest.mark.parametrize(
+    ("dataset", "method"),
+    [("table", "auto"), ("arrays", "auto"), ("speech", "mp"), ("timit", "mp")],
+)
+def test_the_default_method(settings, dataset, method):
+    assert settings(f"dataset={dataset}").method.name == method
+
+
+def test_a_key_of_mp_says_to_name_that_method(tmp_path):
+    run = command(*table("base.csv"), "method.mu=0.1", cwd=tmp_path)
+    assert run.returncode == 2 and "Add method=mp" in run.stderr
+
+
+def test_many_rows_are_compared_on_a_sample(run, arrays, monkeypatch):
+    monkeypatch.setattr(auto, "SAMPLE_ROWS", 2000)
+    X, truth = make_blobs(5000, 4, centers=4, random_state=0)
+    result, _ = run(*arrays(X, np.where(np.arange(5000) < 200, truth, -1)), *FEWER)
+    assert result["chosen_on_rows"] == pytest.approx(2000, abs=50)
+    assert result["metrics"]["test_accuracy"] > 0.9
+
+
+def test_many_classes_leave_the_quick_candidates(run, arrays):
+    X, truth = make_blobs(900, 8, centers=60, random_state=0)
+    result, _ = run(*arrays(X, np.where(np.arange(900) < 400, truth, -1)), "export=false")
+    assert tried(result) == {"mp", "poisson", "logistic"}
+
+
+def test_a_candidate_beyond_the_memory_limit_is_passed_over(run, arrays):
+    X, truth = make_blobs(900, 4, centers=4, random_state=0)
+    result, _ = run(*arrays(X, np.where(np.arange(900) < 500, truth, -1)), "memory_limit=2MB")
+    assert "mp" in tried(result) and "forest" not in tried(result)
+
+
+@pytest.mark.parametrize("only", ["mp", "forest"])
+def test_class_settings_act_on_whichever_is_chosen(run, arrays, only):
+    X, truth = make_blobs(600, centers=[[0, 0], [1.5, 0]], random_state=0)
+    others = {"mp", "sq_loss", "poisson", "mbo", "forest", "logistic", "forest_logistic"} - {only}
+    overrides = arrays(X, np.where(np.arange(600) < 100, truth, -1))
+    overrides += [f"method.few_labels={only}", *(f"method.candidates.{n}=null" for n in others)]
+
+    def share(*settings):
+        _, folder = run(*overrides, "dataset.holdout=0", "calibrate=false", *settings)
+        return np.load(folder / "predictions.npz")["prediction"].mean()
+
+    assert share("method.class_proportions=[0.8,0.2]") == pytest.approx(0.2, abs=0.02)
+    assert share("method.class_weight={1:20}") != share("method.class_weight=null")
+
+
+@pytest.mark.parametrize(("name", "label"), [("umlauts.csv", "Föhre"), ("devanagari.csv", "नीम")])
+def test_any_class_can_be_named(tmp_path, name, label):
+    run = command(*table(name), "method=mp", f"method.class_weight={{{label}:5}}", cwd=tmp_path)
+    assert run.returncode == 0, run
+    result = json.loads(next(tmp_path.rglob("runs/*/result.json")).read_text())
+    assert result["config"]["method"]["class_weight"] == {label: 5}
+
+
+def test_a_class_called_true_can_be_named(run, tmp_path):
+    rows = pd.read_csv(TABLES / "base.csv").replace({"kind": {"cat": "true"}})
+    rows.to_csv(tmp_path / "t.csv", index=False)
+    overrides = [*table(tmp_path / "t.csv"), "method=mp"]
+    assert run(*overrides, "method.class_weight={true:2}")[0]["metrics"]["test_accuracy"] > 0.9
+    with pytest.raises(InputError, match="names false"):
+        run(*overrides, "method.class_weight={false:2}")
+
+
+def test_a_class_that_swallows_the_rest_is_named_without_a_hold_out(run):
+    classes = sorted(set(pd.read_csv(TABLES / "base.csv").kind.dropna()) - {"cat"})
+    shares = f"method.class_proportions={{cat:98,{classes[0]}:1,{classes[1]}:1}}"
+    result, _ = run(*table("base.csv"), "dataset.holdout=0", "method=mp", shares)
+    assert "The class cat took" in " ".join(result["notes"])
+
+
+def test_a_candidate_gains_nothing_by_being_always_wrong():
+    truth = np.arange(40) % 2
+    wrong = HeldOut(np.arange(40), truth, 1 - truth, -3.0 * np.eye(2)[truth])
+    assert wrong.losses() == pytest.approx(np.log(2))
