@@ -179,3 +179,25 @@ def test_new_files_follow_a_corpus_whose_tier_has_another_name(bare, label, n_la
     before = n_labels()
     shutil.copy(label()[1] / bare, tmp_path / bare)
     assert "segments" in tiers_in(tmp_path / bare) and n_labels() == before
+
+
+def test_an_empty_tier_of_words_is_not_filled_with_phones(bare, label, tmp_path):
+    save(tmp_path / bare, [Tier("words", [Segment(0, 1, "")])])
+    tiers = tiers_in(label()[1] / bare)
+    assert tiers["phones"].labelled and not tiers["words"].labelled
+
+
+def test_the_marks_of_one_tier_outlast_the_filling_of_another(bare, label, n_labels, tmp_path):
+    before = n_labels()
+    shutil.copy(label()[1] / bare, tmp_path / bare)
+    words = Tier("words", [Segment(0.6, 0.8, "one"), Segment(0.8, 1, "two")])
+    save(tmp_path / bare, [*opened(tmp_path / bare).tiers, words])
+    shutil.copy(label("dataset.tier=words")[1] / bare, tmp_path / bare)
+    assert len(tiers_in(tmp_path / bare)["words"].labelled) > 2 and n_labels() == before
+
+
+def test_a_class_of_a_few_frames_does_not_take_over_the_exports(label, tmp_path):
+    withheld = write_tree(labelled_recordings(SAMPLE), tmp_path, "", 1)
+    result, predictions = label()
+    assert result["data"]["frames_by_class"]["eng"] < 10
+    assert frames_right(withheld, predictions) > 100 * result["metrics"]["decoded_accuracy"] - 3

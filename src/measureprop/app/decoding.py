@@ -28,6 +28,7 @@ from measureprop.refine.phonotactics import Phonotactics
 from measureprop.refine.sequences import runs_touching
 
 HELD_OUT_PARTS = 4  # without a dev set, one in so many stretches of the labels is held out
+LEAST_SHARE = 0.1  # of an average class's
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def _chosen_on(
     held_out[rows] = speech.dataset.labels[rows]
     with stage("decode"):
         decoder = speech.fit_decoder(without(y, rows), posterior, held_out)
-        return recounted(decoder, speech.dataset, y, posterior)
+        return replace(decoder, phonotactics=speech.phonotactics(y, posterior))
 
 
 def choose_without_dev(
@@ -127,11 +128,17 @@ def choose_on_dev(task: Task, posterior: Posterior, y: np.ndarray) -> Decoder | 
 def recounted(
     decoder: Decoder | None, dataset: Dataset, y: np.ndarray, posterior: Posterior
 ) -> Decoder | None:
-    """The same settings, for a fit on more labels."""
+    """The same settings, for the final fit on all labels.
+
+    The decoder divides by each class's share, so a class of a few frames can take over whole
+    recordings. No held-out labels are left to show that, so the shares get a floor.
+    """
     speech = SpeechFrames.of(dataset)
     if speech is None or decoder is None:
         return None
-    return replace(decoder, phonotactics=speech.phonotactics(y, posterior))
+    counted = speech.phonotactics(y, posterior)
+    prior = np.maximum(counted.prior, LEAST_SHARE / len(counted.prior))
+    return replace(decoder, phonotactics=replace(counted, prior=prior))
 
 
 def for_export(posterior: Posterior, decoder: Decoder | None, dataset: Dataset) -> Posterior:

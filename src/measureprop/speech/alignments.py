@@ -188,13 +188,14 @@ def _of_tiers(path: Path, chosen: list[textgrid.Tier]) -> Alignment:
 def _of_textgrid(text: Text, path: Path, wanted: str | None) -> Alignment:
     grid = textgrid.read_textgrid(text.content, path)
     provenance = Provenance(grid)
-    tiers = provenance.users_tiers()
     try:
-        chosen = textgrid.chosen_tiers(tiers, wanted, path)
+        chosen = textgrid.chosen_tiers(provenance.users_tiers(), wanted, path)
     except textgrid.NoSuchTier as error:
+        tiers = provenance.tiers_to_keep([])
         template = Alignment(path, [], 1, grid=grid._replace(tiers=tiers), encoding=text.encoding)
         raise NoTierOfLabels(str(error), template) from None
     given = [provenance.without_model_labels(tier) for tier in chosen]
+    tiers = provenance.tiers_to_keep(chosen)
     kept = [given[chosen.index(tier)] if tier in chosen else tier for tier in tiers]
     return replace(
         _of_tiers(path, given),

@@ -35,10 +35,18 @@ def _all_match(tier: Tier, pattern: str) -> bool:
     return all(re.fullmatch(pattern, segment.label) for segment in tier.labelled)
 
 
-def _last_named(tiers: list[Tier], name: str, is_ours: Callable[[Tier], bool]) -> Tier | None:
-    """Where the user has a tier of this name, ours comes later, with apostrophes added."""
-    named = (tier for tier in tiers[::-1] if tier.name.rstrip("'") == name and not tier.has_points)
-    return next(filter(is_ours, named), None)
+def _named(tiers: list[Tier], name: str, is_ours: Callable[[Tier], bool]) -> list[Tier]:
+    """Where the user has a tier of this name, ours has apostrophes added."""
+    named = (tier for tier in tiers if tier.name.rstrip("'") == name and not tier.has_points)
+    return list(filter(is_ours, named))
+
+
+def _marks_in(source: Tier) -> set[tuple[tuple[float, float], str]]:
+    return {(_times(mark), mark.label) for mark in source.segments}
+
+
+def _without(tiers: list[Tier], unwanted: list[Tier]) -> list[Tier]:
+    return [tier for tier in tiers if not any(tier is other for other in unwanted)]
 
 
 def _holds_marks(tier: Tier) -> bool:
@@ -55,31 +63,41 @@ class Provenance:
 
     def __init__(self, grid: TextGrid) -> None:
         self._tiers = grid.tiers
-        self._source = _last_named(grid.tiers, SOURCE_TIER, _holds_marks)
-        marks = self._source.segments if self._source else []
-        self._marks = {_times(mark): mark.label for mark in marks if mark.label != GIVEN}
+        self._sources = _named(grid.tiers, SOURCE_TIER, _holds_marks)
+        comparisons = _named(grid.tiers, COMPARISON_TIER, lambda _: bool(self._sources))
+        # The last marks of a file with a comparison are that tier's, and say nothing of the user's.
+        self._marking = self._sources[:-1] if comparisons else self._sources
+        self._marks = set().union(*map(_marks_in, self._marking))
+        self._ours = [
+            *self._sources,
+            *comparisons,
+            *_named(grid.tiers, CONFIDENCE_TIER, self._holds_our_confidences)[-1:],
+            *_named(grid.tiers, SUGGESTION_TIER, lambda tier: _all_match(tier, SUGGESTION + ".*")),
+        ]
 
     def _holds_our_confidences(self, tier: Tier) -> bool:
-        n_marked = sum(_times(segment) in self._marks for segment in tier.labelled)
-        return _all_match(tier, r"[01]\.\d{3,4}") and 2 * n_marked > len(tier.labelled)
+        filled = {
+            _times(m) for source in self._sources for m in source.segments if m.label != GIVEN
+        }
+        n_filled = sum(_times(segment) in filled for segment in tier.labelled)
+        return _all_match(tier, r"[01]\.\d{3,4}") and 2 * n_filled > len(tier.labelled)
 
     def users_tiers(self) -> list[Tier]:
-        """All but the tiers that each run writes afresh."""
-        ours = [
-            self._source,
-            _last_named(self._tiers, CONFIDENCE_TIER, self._holds_our_confidences),
-            _last_named(self._tiers, SUGGESTION_TIER, lambda t: _all_match(t, SUGGESTION + ".*")),
-            _last_named(self._tiers, COMPARISON_TIER, lambda tier: self._source is not None),
-        ]
-        return [tier for tier in self._tiers if not any(tier is own for own in ours)]
+        """All but the tiers that a run has added."""
+        return _without(self._tiers, self._ours)
+
+    def tiers_to_keep(self, refilled: list[Tier]) -> list[Tier]:
+        """The user's tiers, and the marks of a model's labels in any that won't be filled again."""
+        others = _without(self.users_tiers(), refilled)
+        labels = {(_times(s), _mark(s.label)) for tier in others for s in tier.labelled}
+        needed = [source for source in self._marking if _marks_in(source) & labels]
+        return _without(self._tiers, _without(self._ours, needed))
 
     def without_model_labels(self, tier: Tier) -> Tier:
         """Unlabel the intervals that a run filled, and that nobody has changed or accepted."""
         segments = [
-            segment._replace(label=UNREACHED)
-            if self._marks.get(_times(segment)) == _mark(segment.label)
-            else segment
-            for segment in tier.segments
+            s._replace(label=UNREACHED) if (_times(s), _mark(s.label)) in self._marks else s
+            for s in tier.segments
         ]
         return tier._replace(segments=segments)
 
@@ -96,8 +114,8 @@ class Provenance:
             return bool(is_covered) and _all_match(tier, r"[01]\.\d{3}")
 
         has_phones = any(tier.name == "phones" for tier in self._tiers)
-        confidence = _last_named(self._tiers, CONFIDENCE_TIER, is_theirs)
-        return self._source is None and has_phones and confidence is not None
+        has_confidence = bool(_named(self._tiers, CONFIDENCE_TIER, is_theirs))
+        return has_phones and has_confidence and not self._sources
 
 
 def with_tier(grid: TextGrid, name: str, segments: list[Segment]) -> TextGrid:

@@ -133,6 +133,7 @@ class _Level:
         if not any(tier and names_phones(tier) for tier in tiers):
             above = set(filter(ABOVE_PHONES.search, self.other_tiers))
             self.other_tiers = above if above != tiers else set()
+        self.own_tiers = tiers - self.other_tiers
         self.phones = {
             label for one in alignments if one.tier not in self.other_tiers for label in one.labels
         }
@@ -144,6 +145,8 @@ class _Level:
 
     def is_another(self, alignment: Alignment) -> bool:
         tier = alignment.tier or ""
+        if tier and not alignment.labels:  # an empty tier of words is no place for phones
+            return tier not in self.own_tiers and not names_phones(tier)
         return tier in self.other_tiers and not self.holds_phones(tier, alignment.labels)
 
     def may_hold_labels(self, template: Alignment) -> bool:

@@ -51,7 +51,8 @@ class EdgeList:
             c: rows for c, names in distinct.items() if (rows := self._rows(names)).min() >= 0
         }
         named = [c for c in options if c is not None and NODE_NAME.fullmatch(plain(nodes.names[c]))]
-        fitting = [c for c in readings if c in named] or [*readings]
+        fitting = list(readings)
+        fitting = [column for column in fitting if column in named] or fitting
         if not fitting:  # `weights` will name the first edge at fault
             return next(iter([*named, *ids]), None)
         if any((readings[column] != readings[fitting[0]]).any() for column in fitting):
