@@ -54,7 +54,7 @@ def test_a_store_that_has_stopped_answering_is_waited_for_once(run, monkeypatch)
     for method in ("log_batch", "log_artifact", "set_terminated"):
         monkeypatch.setattr(MlflowClient, method, hanging)
     result, folder = run("dataset=moons")
-    assert result["unrecorded"].endswith("timed out") and len(calls) == 1
+    assert result["unrecorded"].endswith("timed out at length") and len(calls) == 1
     assert (folder / "result.json").exists()
 
 

@@ -86,7 +86,7 @@ class Store:
         except InputError:
             raise
         except Exception as error:  # MLflow passes on the errors of database drivers and requests
-            cause = location.without_password(str(error).strip().partition("\n")[0])
+            cause = location.without_password(" ".join(str(error).partition("[SQL:")[0].split()))
             message = f"{what} the MLflow store {self.address()}: {cause[:LONGEST_CAUSE]}"
             raise StoreError(message) from error
 

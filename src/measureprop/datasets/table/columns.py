@@ -13,6 +13,7 @@ from sklearn.impute import SimpleImputer
 
 from measureprop._checks import InputError
 from measureprop._text import composed, listed
+from measureprop.datasets.coverage import LEAST_ROWS_TO_REFUSE
 from measureprop.datasets.table.dates import date_order, days_of
 from measureprop.datasets.table.files import Table
 from measureprop.datasets.table.kinds import (
@@ -31,7 +32,6 @@ ADVICE = (
     "Mend them, or name the column in dataset.categorical_columns=[a,b] or, if it is no feature, "
     "in dataset.id_columns."
 )
-LEAST_ROWS_TO_REFUSE = 5  # fewer new rows may all be unusual by chance
 
 logger = logging.getLogger(__name__)
 
