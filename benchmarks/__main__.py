@@ -6,14 +6,18 @@ import argparse
 import json
 import os
 from importlib import import_module
+from itertools import groupby
 from pathlib import Path
 
 import pandas as pd
 from filelock import FileLock
 
-from benchmarks.harness import Bench, Row, hardware
+from benchmarks.harness import Bench, Row
+from experiments.report import short_commit
+from experiments.timing import hardware
 from measureprop import InputError
-from measureprop.app import console
+from measureprop.app.report import console
+from measureprop.app.tracking.record import provenance
 
 USUAL = (
     "solver",
@@ -26,46 +30,38 @@ USUAL = (
     "ranks",
     "precision",
     "speech",
+    "release",
     "projection",
 )
 LONG = (
     "tables",
     "columns",
+    "calibration",
     "thresholds",
     "convergence",
     "phones",
     "pauses",
     "timit_phones",
-    "release",
     "paging",
     "pipeline",
     "giant",
 )
-MET = {None: "", True: "yes", False: "**no**"}
 
 
 def render(sections: dict[str, dict]) -> str:
-    lines = [
+    parts = [
         "# Benchmarks",
-        "",
-        "Written by `python -m benchmarks`. "
-        "Each section's figures come from one run of that section.",
+        "Written by `python -m benchmarks`. Each section's figures come from one run of that "
+        "section, at the commit that it names.",
     ]
     for name in (name for name in (*USUAL, *LONG) if name in sections):
         section = sections[name]
-        lines += [
-            "",
-            f"## {name}",
-            "",
-            section["about"],
-            "",
-            f"`python -m benchmarks {name}` on {section['hardware']}.",
-            "",
-        ]
-        table = pd.DataFrame(section["rows"], columns=["measure", "result", "target", "met"])
-        table["met"] = [MET[met] for met in table["met"]]
-        lines.append(table.to_markdown(index=False, disable_numparse=True))
-    return "\n".join(lines) + "\n"
+        command = f"`python -m benchmarks {name}` at commit {section['commit']}"
+        parts += [f"## {name}", section["about"], f"{command}, on {section['hardware']}."]
+        for _, rows in groupby(section["rows"], key=lambda row: list(row[1])):
+            table = pd.DataFrame([{"": what, **cells} for what, cells in rows])
+            parts.append(table.to_markdown(index=False, disable_numparse=True))
+    return "\n\n".join(parts) + "\n"
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -80,7 +76,9 @@ def main(arguments: list[str] | None = None) -> None:
         "--speech-root", default=os.environ.get("SPEECH_ROOT"), help="a tree for dataset=speech"
     )
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
-    parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release")
+    parser.add_argument(
+        "--baseline", type=Path, help="another checkout to take turns with; only prints"
+    )
     parser.add_argument("--giant-nodes", type=int, default=Bench.giant_nodes)
     options = parser.parse_args(arguments)
     if unknown := set(options.names) - {*USUAL, *LONG}:
@@ -93,23 +91,30 @@ def main(arguments: list[str] | None = None) -> None:
         Bench(folder, options.speech_root, options.quick, options.baseline, options.giant_nodes),
         folder / "benchmarks.json",
     )
+    commit = short_commit(provenance()["mlflow.source.git.commit"])
     for name in options.names or USUAL:
         module, rows = import_module(f"benchmarks.{name}"), list[Row]()
         try:
             for row in module.measure(bench):
-                console.out.print(
-                    f"{name}: {row.what}: {row.value}{' (missed)' * (row.met is False)}"
-                )
+                cells = ", ".join(f"{column} {cell}" for column, cell in row.cells.items())
+                console.out.print(f"{name}: {row.what}: {cells}")
                 rows.append(row)
         except InputError as error:
             console.out.print(f"{name}: skipped. {error}")
+            continue
+        if options.baseline:
             continue
         about = " ".join(str(module.__doc__).split())
         if options.quick:
             about = f"**At reduced sizes (--quick).** {about}"
         with FileLock(folder / "benchmarks.lock"):
             sections = json.loads(record.read_text("utf-8")) if record.exists() else {}
-            sections[name] = {"about": about, "hardware": hardware(), "rows": rows}
+            sections[name] = {
+                "about": about,
+                "hardware": hardware(),
+                "commit": commit,
+                "rows": rows,
+            }
             record.write_text(json.dumps(sections, indent=1) + "\n", "utf-8")
             (folder / "benchmarks.md").write_text(render(sections), "utf-8")
 

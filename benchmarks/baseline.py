@@ -1,4 +1,4 @@
-"""Running the same program on this checkout and on an earlier release."""
+"""Running a program on this checkout and, in turns with it, on the one that --baseline names."""
 
 from __future__ import annotations
 
@@ -9,21 +9,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import Bench, Row
-from measureprop import InputError
+from benchmarks.harness import Bench
 
 
-def checkouts(bench: Bench) -> list[Path]:
-    """This one, and the release's."""
-    if bench.baseline is None:
-        raise InputError("It needs --baseline, a checkout of an earlier release.")
-    return [Path(__file__).parents[1], bench.baseline.resolve()]
-
-
-def release_row(bench: Bench) -> Row:
-    commit = ["git", "rev-parse", "--short", "HEAD"]
-    name = subprocess.check_output(commit, cwd=checkouts(bench)[1], text=True)
-    return Row("the release", name.strip())
+def checkouts(bench: Bench) -> dict[str, Path]:
+    """Return the checkouts, each under the suffix that its rows get."""
+    other = {" (baseline)": bench.baseline.resolve()} if bench.baseline else {}
+    return {"": Path(__file__).parents[1]} | other
 
 
 def python_of(checkout: Path, folder: Path, *arguments: str) -> str:
@@ -33,10 +25,10 @@ def python_of(checkout: Path, folder: Path, *arguments: str) -> str:
     )
 
 
-def quickest_turns(bench: Bench, folder: Path, program: str, n_turns: int) -> list[dict[str, Any]]:
-    """Each side's quickest, in fresh processes. The program prints JSON that holds "seconds"."""
-    turns = [
-        [json.loads(python_of(checkout, folder, "-c", program)) for checkout in checkouts(bench)]
-        for _ in range(n_turns)
-    ]
-    return [min(side, key=lambda turn: turn["seconds"]) for side in zip(*turns, strict=True)]
+def quickest_turns(bench: Bench, folder: Path, program: str, n_turns: int) -> dict[str, Any]:
+    """Return each checkout's quickest turn. The program prints JSON that holds "seconds"."""
+    turns: dict[str, list[dict[str, Any]]] = {suffix: [] for suffix in checkouts(bench)}
+    for _ in range(n_turns):
+        for suffix, checkout in checkouts(bench).items():
+            turns[suffix].append(json.loads(python_of(checkout, folder, "-c", program)))
+    return {suffix: min(own, key=lambda turn: turn["seconds"]) for suffix, own in turns.items()}

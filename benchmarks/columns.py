@@ -1,6 +1,5 @@
-"""What one irrelevant column costs `method=mp`: its accuracy in percent on scikit-learn's tables
-as they are / with a random month / with one of 30 random towns / with a random date, as means over
-ten draws of 30 labels, or of 50 for digits."""
+"""What one irrelevant column costs `method=mp`: its accuracy in percent on scikit-learn's tables,
+as means over ten draws of 30 labels, or of 50 for digits."""
 
 from __future__ import annotations
 
@@ -12,11 +11,12 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 
-from benchmarks.harness import Bench, Row
+from benchmarks.harness import Bench, Row, figures
+from measureprop.app.config.schema import compose_settings
 from measureprop.app.run import run
-from measureprop.app.schema import compose_settings
-from measureprop.app.tracking import Store
+from measureprop.app.tracking.store import Store
 
+FORMS = ("as it is", "with a random month", "with one of 30 random towns", "with a random date")
 TABLES = {
     "iris": (load_iris, 30),
     "wine": (load_wine, 30),
@@ -62,4 +62,4 @@ def measure(bench: Bench) -> Iterator[Row]:
             table = pd.DataFrame(rows).add_prefix("x").assign(label=label)
             extras = extra_columns(len(truth), rng)
             draws.append([accuracy(table.assign(**extra), truth, folder) for extra in extras])
-        yield Row(name, " / ".join(f"{mean:.1f}" for mean in np.mean(draws, axis=0)))
+        yield figures(name, FORMS, np.mean(draws, axis=0))

@@ -1,7 +1,6 @@
-"""`measure_propagation` to convergence with default settings, in this checkout and in an earlier
-release (`--baseline`, a checkout of it). They take turns on the same ordered graphs, in fresh
-processes with compiled code loaded: the least of two. Labels are compared with a float64 solve at
-tol = 1e-9; on the grid, the worst cell's. Memory is the peak that the solve adds to its process."""
+"""`measure_propagation` to convergence with default settings, on ordered graphs, in a fresh process
+with compiled code loaded: the least of two runs. Labels are compared with a float64 solve at tol =
+1e-9; on the grid, the worst cell's count. Memory is the peak that the solve adds to its process."""
 
 from __future__ import annotations
 
@@ -15,17 +14,16 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks.baseline import quickest_turns, release_row
-from benchmarks.graphs import problem_on, reordered, uniform_graph
-from benchmarks.harness import Bench, Row
+from benchmarks.baseline import quickest_turns
+from benchmarks.harness import Bench, Row, duration
 from benchmarks.mnist import task as mnist_task
-from measureprop.app.schema import compose_settings
-from measureprop.app.task import Task
+from experiments.graphs import problem_on, reordered, uniform_graph
+from experiments.job import Job
+from measureprop.app.config.schema import compose_settings
 from measureprop.graph import Graph
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation import measure_propagation
 
-MOST_WRONG = 0.001
 # Through the public interface alone, so that it runs on either side.
 SOLVE = """
 import json, time
@@ -57,7 +55,6 @@ class Case(NamedTuple):
     W: sp.csr_array
     R: sp.csr_array
     cells: list[tuple[float, float]]  # mu and nu
-    target: float
 
 
 def _stored(graph: Graph, labels: np.ndarray, rows: np.ndarray) -> tuple[sp.csr_array, ...]:
@@ -66,9 +63,8 @@ def _stored(graph: Graph, labels: np.ndarray, rows: np.ndarray) -> tuple[sp.csr_
     return graph.stored.edges.to_scipy(), graph.stored.order.to_stored(R)
 
 
-def _speech(task: Task, share: float) -> tuple[sp.csr_array, ...]:
-    labels, graph = task.dataset.labels, task.graph()
-    assert graph is not None
+def _speech(job: Job, share: float) -> tuple[sp.csr_array, ...]:
+    labels, graph = job.dataset.labels, job.graph()
     known = np.flatnonzero(labels >= 0)
     return _stored(
         graph,
@@ -78,28 +74,28 @@ def _speech(task: Task, share: float) -> tuple[sp.csr_array, ...]:
 
 
 def cases(bench: Bench) -> Iterator[Case]:
-    def task(*overrides: str) -> Task:
-        return Task.of(compose_settings([*overrides, f"results_dir={bench.folder}"]))
+    def job(*overrides: str) -> Job:
+        return Job.of(compose_settings([*overrides, f"results_dir={bench.folder}"]))
 
-    timit = task("dataset=timit")
+    timit = job("dataset=timit")
     grid = timit.settings.options.paper_grid
     W, R = _speech(timit, 0.05)
     name = f"{timit.dataset.title}, 5% labelled, the paper's grid"
-    yield Case(name, W, R, list(product(grid["mu"], grid["nu"])), 2)
+    yield Case(name, W, R, list(product(grid["mu"], grid["nu"])))
 
     X, y, _ = mnist_task(bench.size(70_000), per_class=1)
     W, R = _stored(Graph.build(X), y, np.flatnonzero(y >= 0))
-    yield Case("MNIST, one label a class, nu = 1e-6", W, R, [(0.01, 1e-6)], 5)
+    yield Case("MNIST, one label a class, nu = 1e-6", W, R, [(0.01, 1e-6)])
 
-    W, R = _speech(task("dataset=speech", f"dataset.root={bench.speech()}"), 0.005)
-    for nu, target in (1e-3, 2), (1e-4, 2.5):
+    W, R = _speech(job("dataset=speech", f"dataset.root={bench.speech()}"), 0.005)
+    for nu in 1e-3, 1e-4:
         name = f"{bench.speech().name}, {W.shape[0]:,} frames, 0.5% labelled, nu = {nu:g}"
-        yield Case(name, W, R, [(0.01, nu)], target)
+        yield Case(name, W, R, [(0.01, nu)])
 
     problem = problem_on(*uniform_graph(bench.size(1_400_000), bench.cache), 48)
     problem = reordered(problem, ORDERS["multilevel"](problem.edges))
     name = f"the generated graph of `solver`, {problem.edges.n_rows:,} nodes"
-    yield Case(name, problem.edges.to_scipy(), problem.labels, [(0.01, 1e-4)], 2.5)
+    yield Case(name, problem.edges.to_scipy(), problem.labels, [(0.01, 1e-4)])
 
 
 def _write(case: Case, folder: Path) -> None:
@@ -114,18 +110,15 @@ def _write(case: Case, folder: Path) -> None:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    yield release_row(bench)
     for case in cases(bench):
         with tempfile.TemporaryDirectory(dir=bench.folder) as name:
             _write(case, Path(name))
-            now, then = quickest_turns(bench, Path(name), SOLVE, 2)
-        gain = then["seconds"] / now["seconds"]
-        yield Row(
-            case.name,
-            f"{gain:.1f} times faster. Now / then: {now['seconds']:.3g} / {then['seconds']:.3g} s, "
-            f"{now['passes']} / {then['passes']} passes, "
-            f"{now['wrong']:.3%} / {then['wrong']:.3%} of the labels differ, "
-            f"{now['memory'] / 1e6:.0f} / {then['memory'] / 1e6:.0f} MB",
-            f"{case.target:g} times, {MOST_WRONG:.1%}",
-            gain >= case.target and now["wrong"] <= MOST_WRONG,
-        )
+            turns = quickest_turns(bench, Path(name), SOLVE, 2)
+        for suffix, turn in turns.items():
+            cells = {
+                "time": duration(turn["seconds"]),
+                "passes": str(turn["passes"]),
+                "labels that differ": f"{turn['wrong']:.3%}",
+                "memory": f"{turn['memory'] / 1e6:.0f} MB",
+            }
+            yield Row(case.name + suffix, cells)

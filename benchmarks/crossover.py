@@ -8,7 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.harness import Bench, Row, in_fresh_process, seconds, timed
+from benchmarks.harness import Bench, Row, durations, in_fresh_process
+from experiments.timing import timed
 from measureprop.graph import nearest_neighbors
 from measureprop.graph.search.neighbors import EXACT_BUDGET
 
@@ -20,8 +21,6 @@ def search_time(n: int, search: str) -> float:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    n = bench.size(int((EXACT_BUDGET / (182 + 30)) ** 0.5))
-    yield seconds(
-        f"{n:,} points: exact / approximate",
-        *(in_fresh_process(search_time, n, s) for s in ("exact", "approximate")),
-    )
+    n, searches = bench.size(int((EXACT_BUDGET / (182 + 30)) ** 0.5)), ("exact", "approximate")
+    times = (in_fresh_process(search_time, n, search) for search in searches)
+    yield durations(f"{n:,} points", searches, times)

@@ -1,6 +1,6 @@
 """The ordinary command to convergence at the default mu and nu, on a generated band graph: 53
 classes, 5% labelled, the default `memory_limit`, `method.dtype=int16`, no checkpoints. A band graph
-is easier than speech: its degree is lower, its edges stay within 20,000 places, and it has no
+is easier than speech: its degree is lower, its edges stay within 20,000 positions, and it has no
 clusters that labels are slow to enter. `--giant-nodes` sets the size; the paper's is 120
 million."""
 
@@ -10,28 +10,25 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Bench, Row, run_command, seconds, stage_seconds
+from benchmarks.harness import Bench, Row, result, run_command, seconds, stage_seconds
 
 
 def measure(bench: Bench) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
-        result, disk = run_command(
+        outcome, disk = run_command(
             Path(folder),
             "dataset=band",
             f"dataset.n_nodes={bench.size(bench.giant_nodes)}",
             "method.dtype=int16",
             "checkpoint_seconds=null",
         )
-    graph, metrics = result["graph"], result["metrics"]
-    yield Row(
-        "nodes, mean degree, classes",
-        f"{graph['nodes']:,}, {graph['degree_mean']:.1f}, {result['data']['classes']}",
-    )
-    yield Row(
-        "iterations", f"{metrics['iterations']}, {'' if metrics['converged'] else 'not '}converged"
-    )
+    graph, metrics = outcome["graph"], outcome["metrics"]
+    yield result("nodes", f"{graph['nodes']:,}")
+    yield result("mean degree", graph["degree_mean"], 1)
+    ending = "converged" if metrics["converged"] else "not converged"
+    yield result("iterations", f"{metrics['iterations']}, {ending}")
     yield seconds("one iteration, median", metrics["seconds_per_iteration"])
-    yield stage_seconds(result)
-    yield Row("unlabelled nodes given their stretch's class", f"{metrics['test_accuracy']:.4f}")
-    yield Row("peak anonymous memory", f"{metrics['peak_anonymous_mb'] / 1000:.1f} GB")
-    yield Row("peak disk", f"{disk / 1e9:.1f} GB")
+    yield from stage_seconds(outcome)
+    yield result("accuracy on the unlabelled nodes, %", 100 * metrics["test_accuracy"])
+    yield result("peak anonymous memory", f"{metrics['peak_anonymous_mb'] / 1000:.1f} GB")
+    yield result("peak disk", f"{disk / 1e9:.1f} GB")

@@ -1,55 +1,23 @@
-"""Generated graphs and labels."""
+"""A generated band graph, which can be made at any size in one pass."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.spatial import KDTree
 
-from measureprop._cache import Cache
-from measureprop._storage import Writer, digest
-from measureprop._threads import compiled
-from measureprop.datasets.dataset import Context, Dataset
-from measureprop.datasets.splits import POOL
-from measureprop.graph import knn_graph
-from measureprop.graph.csr import Allocate, Csr, in_memory, permuted
-from measureprop.graph.stored import StoredGraph
-from measureprop.propagation.problem import Problem, checked_prior
+from experiments.graphs import problem_on
+from measureprop.core.dataset import POOL, Dataset
+from measureprop.graph.csr import Allocate, Csr, in_memory
+from measureprop.propagation.problem import Problem
+from measureprop.runtime.cache import Cache
+from measureprop.runtime.storage import Writer, digest
+from measureprop.runtime.threads import compiled
 
 BAND = 20_000
 N_STRIDES = 12
-
-
-def problem_on(edges: Csr, classes: np.ndarray, n_classes: int, share: float = 0.01) -> Problem:
-    """A random share of the nodes is labelled."""
-    rows = np.unique(
-        np.random.default_rng(0).integers(0, edges.n_rows, int(share * edges.n_rows))
-    ).astype(np.int32)
-    labels = sp.csr_array(
-        (np.ones(len(rows)), (rows, classes[rows] % n_classes)), shape=(edges.n_rows, n_classes)
-    )
-    return Problem(StoredGraph.as_given(edges), labels, checked_prior(None, *labels.shape))
-
-
-def uniform_graph(n: int, cache: Cache) -> tuple[Csr, np.ndarray]:
-    """The shuffled 10-NN graph of uniform points in six dimensions, and 48 Voronoi cells."""
-
-    def build(writer: Writer) -> None:
-        rng = np.random.default_rng(0)
-        X = rng.random((n, 6))
-        # The search is quicker in the tree's order.
-        X, shuffle = (
-            X[KDTree(X).indices],
-            rng.permutation(n),
-        )
-        edges = permuted(Csr.from_scipy(knn_graph(X, bandwidth="rms")), shuffle)
-        writer.save(**edges._asdict(), classes=KDTree(rng.random((48, 6))).query(X[shuffle])[1])
-
-    arrays = cache.get("uniform_graph", n, build).arrays
-    return Csr.of(*(np.array(arrays[name]) for name in Csr._fields)), arrays["classes"]
 
 
 @compiled
@@ -93,37 +61,23 @@ def band_problem(n: int, n_classes: int) -> Problem:
     return problem_on(*band_graph(n, n_classes), n_classes)
 
 
-@dataclass(frozen=True)
-class BandGraph:
-    """`dataset=band` of the ordinary command."""
+def band_dataset(n_nodes: int, n_classes: int, cache_dir: str) -> Dataset:
+    """Make `dataset=band` for the ordinary command. Its graph is mapped from the cache."""
 
-    n_nodes: int
-    n_classes: int
+    def build(writer: Writer) -> None:
+        writer.save(classes=band_graph(n_nodes, n_classes, writer.allocate)[1])
 
-    def load(self, context: Context) -> Dataset:
-        n, key = self.n_nodes, [self.n_nodes, self.n_classes]
-        arrays = context.cache.get(
-            "band_graph",
-            key,
-            lambda writer: writer.save(classes=band_graph(n, self.n_classes, writer.allocate)[1]),
-        ).arrays
-        # Offsets as narrow as the indices, or SciPy would widen those in memory.
-        weights = sp.csr_array(
-            (arrays["data"], arrays["indices"], arrays["indptr"].astype(np.int32)), (n, n)
-        )
-        return Dataset(
-            rows=np.zeros((n, 1), np.float32),
-            labels=arrays["classes"],
-            classes=np.arange(self.n_classes),
-            split=np.full(n, POOL, np.int8),
-            fingerprint=digest("band", key),
-            title="a generated band graph",
-            details={"has_features": False},
-            tests_on_hidden=True,
-            weights=weights,
-        )
-
-
-def reordered(problem: Problem, order: np.ndarray) -> Problem:
-    edges = permuted(problem.edges, order)
-    return Problem(StoredGraph.as_given(edges), problem.labels[order], problem.prior)
+    arrays = Cache(Path(cache_dir)).get("band_graph", [n_nodes, n_classes], build).arrays
+    # The offsets must be as narrow as the indices, or SciPy would widen those in memory.
+    parts = arrays["data"], arrays["indices"], arrays["indptr"].astype(np.int32)
+    return Dataset(
+        rows=np.zeros((n_nodes, 1), np.float32),
+        labels=arrays["classes"],
+        classes=np.arange(n_classes),
+        split=np.full(n_nodes, POOL, np.int8),
+        fingerprint=digest("band", n_nodes, n_classes),
+        title="a generated band graph",
+        details={"has_features": False},
+        tests_on_hidden=True,
+        weights=sp.csr_array(parts, (n_nodes, n_nodes)),
+    )

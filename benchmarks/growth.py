@@ -4,12 +4,12 @@ size in a fresh process. Memory includes the graph."""
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 from benchmarks.graphs import band_problem
-from benchmarks.harness import Bench, Row, at_most, in_fresh_process, iteration_times
-from measureprop.app.meters import MemoryMeter
+from benchmarks.harness import Bench, Row, duration, in_fresh_process
+from experiments.timing import iteration_times
 from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.runtime.resources import MemoryMeter
 
 
 def time_and_memory(n: int) -> tuple[float, float]:
@@ -21,13 +21,7 @@ def time_and_memory(n: int) -> tuple[float, float]:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    results = {
-        n: in_fresh_process(time_and_memory, n)
-        for n in map(bench.size, (140_000, 1_400_000, 14_000_000))
-    }
-    for n, (time, memory) in results.items():
-        yield Row(f"{n:,} nodes: one iteration, peak memory", f"{time:.3g} s, {memory:.3g} GB")
-    for small, large in pairwise(results):
-        for column, what in enumerate(("time", "memory")):
-            growth = results[large][column] / max(results[small][column], 1e-9)
-            yield at_most(f"growth of {what} over growth of size, to {large:,}", growth / 10, 1.3)
+    for n in map(bench.size, (140_000, 1_400_000, 14_000_000)):
+        time, memory = in_fresh_process(time_and_memory, n)
+        cells = {"one iteration": duration(time), "peak memory": f"{memory:.3g} GB"}
+        yield Row(f"{n:,} nodes", cells)

@@ -1,58 +1,48 @@
-"""Timing, and the rows of the table."""
+"""The rows of the tables, and running what they measure in a process of its own."""
 
 from __future__ import annotations
 
 import json
 import multiprocessing
-import platform
-import re
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import psutil
-
 from measureprop import InputError
-from measureprop._cache import Cache
-from measureprop._threads import Team, thread_count
-from measureprop.propagation.alternation import OPENING_PASSES, Alternation
-from measureprop.propagation.cpu.half_steps import HalfSteps
-from measureprop.propagation.cpu.workspace import Workspace
-from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import MeasureSettings
-
-DEFAULTS = MeasureSettings(
-    mu=0.01, nu=1e-4, alpha=1, tol=1e-5, max_iter=1000, dtype="float32", momentum=True, stop="nodes"
-)
-UNTIMED = OPENING_PASSES + 1
+from measureprop.runtime.cache import Cache
 
 
 class Row(NamedTuple):
+    """A line of a table. Consecutive rows with the same column names share a table."""
+
     what: str
-    value: str
-    target: str = ""
-    met: bool | None = None
+    cells: dict[str, str]
 
 
-def at_least(what: str, value: float, target: float, digits: int = 2) -> Row:
-    return Row(what, f"{value:.{digits}f}", f"at least {target:g}", bool(value >= target))
+def result(what: str, value: str | float, digits: int = 2) -> Row:
+    return Row(what, {"result": value if isinstance(value, str) else f"{value:.{digits}f}"})
 
 
-def at_most(what: str, value: float, target: float) -> Row:
-    return Row(what, f"{value:.2f}", f"at most {target:g}", bool(value <= target))
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds < 1000 else f"{seconds:,.0f} s"
 
 
-def seconds(what: str, *values: float) -> Row:
-    return Row(
-        what,
-        " / ".join(f"{value:.3g}" if value < 1000 else f"{value:,.0f}" for value in values) + " s",
-    )
+def seconds(what: str, value: float) -> Row:
+    return result(what, duration(value))
+
+
+def durations(what: str, columns: Iterable[str], values: Iterable[float]) -> Row:
+    return Row(what, dict(zip(columns, map(duration, values), strict=True)))
+
+
+def figures(what: str, columns: Iterable[str], values: Iterable[float], digits: int = 1) -> Row:
+    return Row(what, {c: f"{v:.{digits}f}" for c, v in zip(columns, values, strict=True)})
 
 
 @dataclass
@@ -78,26 +68,6 @@ class Bench:
         return Path(self.speech_root)
 
 
-def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    memory = psutil.virtual_memory().total / 2**30
-    return (
-        f"{thread_count(None)} cores of {name[1] if name else platform.machine()} with "
-        f"{memory:.0f} GiB"
-    )
-
-
-def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = function(*arguments, **options)
-    return time.perf_counter() - start, result
-
-
-def least(repeats: int, function: Callable[..., Any], *arguments: Any, **options: Any) -> float:
-    return min(timed(function, *arguments, **options)[0] for _ in range(repeats))
-
-
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -119,20 +89,6 @@ def run_command(results_dir: Path, *overrides: str) -> tuple[dict[str, Any], int
     return json.loads((folder / "result.json").read_text("utf-8")), most - before
 
 
-def stage_seconds(result: dict[str, Any]) -> Row:
-    return Row(
-        "seconds by stage",
-        ", ".join(f"{stage} {time:,.0f}" for stage, time in result["seconds"].items()),
-    )
-
-
-def iteration_times(
-    problem: Problem, workspace: Workspace, n_iter: int, **changes: Any
-) -> list[float]:
-    """Seconds for each iteration of the solver, after the opening ones, which compile it too."""
-    settings = replace(DEFAULTS, **changes)
-    with Team(workspace.n_threads) as team:
-        state = Alternation(
-            problem, HalfSteps(problem, settings, workspace, team), settings, with_objective=False
-        )
-        return [timed(state.advance)[0] for _ in range(n_iter + UNTIMED)][UNTIMED:]
+def stage_seconds(outcome: dict[str, Any]) -> Iterator[Row]:
+    """Yield the stages of a run that took a second or more."""
+    return (seconds(f"stage `{name}`", t) for name, t in outcome["seconds"].items() if t >= 1)

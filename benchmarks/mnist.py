@@ -1,5 +1,9 @@
-"""All 70,000 MNIST images, 10 labels a class, 10 neighbours, default settings, all cores on both
-sides. `fit` starts from pixels in a fresh process, with numba's cache on disk already filled."""
+"""Speed on all 70,000 MNIST images, with 10 labels a class, 10 neighbours, the estimators'
+defaults, and all cores on both sides. `fit` starts from pixels in a fresh process, with numba's
+cache on disk already filled. Accuracy is of this one draw on a Euclidean graph, and only shows that
+the times are for comparable answers. The figures to quote are the
+[report's](report.md#beyond-the-papers-accuracy-against-the-number-of-labels), which are means of
+five draws on the cosine graph that the command gives MNIST."""
 
 from __future__ import annotations
 
@@ -9,11 +13,12 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.semi_supervised import LabelSpreading
 
-from benchmarks.harness import Bench, Row, at_least, in_fresh_process, least, seconds, timed
+from benchmarks.harness import Bench, Row, duration, in_fresh_process
+from experiments.timing import least, timed
 from measureprop import MeasurePropagation, SquaredLossPropagation
-from measureprop._checks import import_extra
-from measureprop.datasets.draws import draw_per_class
+from measureprop.core.dataset import draw_per_class
 from measureprop.datasets.mnist import read_mnist
+from measureprop.utils.checks import import_extra
 
 
 def labels_drawn(truth: np.ndarray, per_class: int, seed: int) -> np.ndarray:
@@ -42,19 +47,17 @@ def fit_from_pixels(ours: bool, n: int) -> tuple[float, float]:
     return timed(model.fit, X, y)[0], hidden_accuracy(model.transduction_, y, truth)
 
 
+def scored(what: str, time: float, accuracy: float) -> Row:
+    return Row(what, {"time": duration(time), "accuracy, %": f"{100 * accuracy:.1f}"})
+
+
 def measure(bench: Bench) -> Iterator[Row]:
     graphlearning = import_extra("graphlearning", extra="benchmarks", purpose="This benchmark")
     n = bench.size(70_000)
     X, y, truth = task(n)
     W = MeasurePropagation(random_state=0).fit(X, y).graph_.weights
-    (ours, our_accuracy), (theirs, their_accuracy) = (
-        in_fresh_process(fit_from_pixels, side, n) for side in (True, False)
-    )
-    yield seconds("`fit`: MeasurePropagation / scikit-learn's LabelSpreading", ours, theirs)
-    yield at_least("LabelSpreading's time over ours", theirs / ours, 4)
-    yield at_least(
-        "our accuracy, against LabelSpreading's", our_accuracy, round(their_accuracy, 4), digits=4
-    )
+    for name, is_ours in ("MeasurePropagation", True), ("scikit-learn's LabelSpreading", False):
+        yield scored(f"{name}, from pixels", *in_fresh_process(fit_from_pixels, is_ours, n))
     model, rows, peer_weights = (
         SquaredLossPropagation(affinity="precomputed"),
         np.flatnonzero(y >= 0),
@@ -66,10 +69,6 @@ def measure(bench: Bench) -> Iterator[Row]:
         for _ in range(2)
     ]
     theirs, guess = min(runs, key=lambda run: run[0])
-    yield seconds("on one graph: SQ-Loss / GraphLearning's Laplace learning", ours, theirs)
-    yield Row(
-        "their accuracies",
-        f"{hidden_accuracy(model.transduction_, y, truth):.4f} / "
-        f"{hidden_accuracy(guess, y, truth):.4f}",
-    )
-    yield at_least("Laplace learning's time over SQ-Loss's", theirs / ours, 3)
+    yield scored("SQ-Loss, on a given graph", ours, hidden_accuracy(model.transduction_, y, truth))
+    peer = "GraphLearning's Laplace learning, on the same graph"
+    yield scored(peer, theirs, hidden_accuracy(guess, y, truth))

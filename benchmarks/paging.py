@@ -14,14 +14,15 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.graphs import problem_on, uniform_graph
-from benchmarks.harness import Bench, Row, iteration_times, seconds
-from measureprop._cache import Cache
-from measureprop._storage import Entry, Writer
+from benchmarks.harness import Bench, Row, result, seconds
+from experiments.graphs import problem_on, uniform_graph
+from experiments.timing import iteration_times
 from measureprop.graph.csr import Csr
 from measureprop.graph.pipeline import Arrangement
 from measureprop.propagation.cpu.layout import Layout
 from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.runtime.cache import Cache
+from measureprop.runtime.storage import Entry, Writer
 
 N_CLASSES, N_PIECES = 64, 8
 PATIENCE = 240  # seconds
@@ -75,7 +76,8 @@ def measure(bench: Bench) -> Iterator[Row]:
     divided_graph(n, bench.cache)
     array = n * Layout(N_CLASSES, "float32").row_bytes
     room = None if bench.quick else int(0.75 * array)
-    yield Row("one array / room in memory", f"{array / 1e9:.2f} / {(room or 0) / 1e9:.2f} GB")
+    yield result("one array", f"{array / 1e9:.2f} GB")
+    yield result("room in memory", f"{(room or 0) / 1e9:.2f} GB")
     cases = (
         ("with all memory free", 1, None),
         ("in that room, as one piece", 1, room),
@@ -85,6 +87,6 @@ def measure(bench: Bench) -> Iterator[Row]:
         if outcome := patiently(bench, n, n_pieces, granted):
             yield seconds(f"one iteration {what}", outcome[0])
         else:
-            yield Row(f"one iteration {what}", f"given up: four take over {PATIENCE} s")
+            yield result(f"one iteration {what}", f"given up: four take over {PATIENCE} s")
     if outcome:
-        yield Row(f"rows held in {N_PIECES} pieces, over nodes", f"{outcome[1] / n:.2f}")
+        yield result(f"rows held in {N_PIECES} pieces, over nodes", f"{outcome[1] / n:.2f}")

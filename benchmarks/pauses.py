@@ -14,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Bench, Row, run_command
-from measureprop.datasets.speech.recordings import audio_by_name, files_under
+from benchmarks.harness import Bench, Row, figures, run_command
 from measureprop.features.framing import STEP_SECONDS
-from measureprop.speech.alignments import ALIGNMENT_SUFFIXES, frame_labels, read_alignments
-from measureprop.speech.audio import read_audio
-from measureprop.speech.segments import Segment
-from measureprop.speech.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
+from measureprop.speech.corpus.recordings import audio_by_name, files_under
+from measureprop.speech.formats.alignments import ALIGNMENT_SUFFIXES, frame_labels, read_alignments
+from measureprop.speech.formats.audio import read_audio
+from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
 
 TIMIT_SAMPLE = Path(__file__).parents[1] / "data" / "timit-sample"
 PAUSES = ("h#", "pau", "sil", "sp", "")
@@ -74,14 +74,14 @@ def frames_right(withheld: Corpus, predictions: Path) -> float:
     return 100 * float(np.concatenate(are_right).mean())
 
 
-def scores(bench: Bench, corpus: Corpus, pause: str, share: float) -> str:
+def scores(bench: Bench, corpus: Corpus, pause: str, share: float) -> list[float]:
     with tempfile.TemporaryDirectory(dir=bench.folder) as name:
         folder = Path(name)
         withheld = write_tree(corpus, folder / "tree", pause, share)
         overrides = [f"dataset.root={folder / 'tree'}", f"cache_dir={bench.cache.root}"]
         result, _ = run_command(folder / "results", "dataset=speech", *overrides)
         exports = frames_right(withheld, Path(result["outputs"]["predictions"]))
-    return f"exports {exports:.1f}, summary {100 * result['metrics']['decoded_accuracy']:.1f}"
+    return [exports, 100 * result["metrics"]["decoded_accuracy"]]
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -90,4 +90,4 @@ def measure(bench: Bench) -> Iterator[Row]:
         for form, share in (("whole", 1.0), ("half-labelled", 0.5)):
             for pauses, text in (("named", "sil"), ("blank", "")):
                 what = f"{len(corpus)} recordings of {root.name}, {form}, pauses {pauses}"
-                yield Row(what, scores(bench, corpus, text, share))
+                yield figures(what, ("exports", "summary"), scores(bench, corpus, text, share))

@@ -1,7 +1,6 @@
-"""The segments that a run would export, on test utterances: frames right / phone error rate, in
-percent, as means of seeds 0 to 2, each with its own split of `--speech-root`. The alignments of
-librispeech-mini are forced alignments, not human labels. Settings were chosen on the dev utterances
-of seed 0."""
+"""The segments that a run would export, on test utterances, as means of seeds 0 to 2, each with its
+own split of `--speech-root`. The alignments of librispeech-mini are forced alignments, not human
+labels. Settings were chosen on the dev utterances of seed 0."""
 
 from __future__ import annotations
 
@@ -12,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 from joblib import Parallel, delayed
 
-from benchmarks.harness import Bench, Row, at_least, run_command
+from benchmarks.harness import Bench, Row, figures, run_command
 
 SELF_TRAINED = "method=self_trained"
 FEW = "draw=utterances fraction=0.087"  # 10 of librispeech-mini's 115
@@ -30,14 +29,9 @@ def mean_metrics(bench: Bench, *overrides: str) -> pd.Series:
     return pd.DataFrame([result["metrics"] for result, _ in runs]).mean()
 
 
-def scores(what: str, metrics: pd.Series, accuracy: int = 0, errors: int | None = None) -> Row:
-    right, wrong = 100 * metrics.decoded_accuracy, 100 * metrics.phone_error_rate
-    value = f"{right:.1f} / {wrong:.1f}"
-    if not accuracy:
-        return Row(what, value)
-    if errors is None:
-        return Row(what, value, f"at least {accuracy}", bool(right >= accuracy))
-    return Row(what, value, f"{accuracy} / {errors}", bool(right >= accuracy and wrong <= errors))
+def scores(what: str, metrics: pd.Series) -> Row:
+    percentages = 100 * metrics[["decoded_accuracy", "phone_error_rate"]]
+    return figures(what, ("frames right, %", "phone error rate, %"), percentages)
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -47,10 +41,9 @@ def measure(bench: Bench) -> Iterator[Row]:
         root = f"dataset.root={bench.speech()}"
         return mean_metrics(bench, "dataset=speech", root, *overrides.split())
 
-    yield scores(f"{name}, mp", metrics_of("method=mp"), 65, 46)
-    yield scores(f"{name}, self_trained", metrics_of(SELF_TRAINED), 70, 38)
+    yield scores(f"{name}, mp", metrics_of("method=mp"))
+    yield scores(f"{name}, self_trained", metrics_of(SELF_TRAINED))
     few = metrics_of(f"{SELF_TRAINED} {FEW}")
-    yield scores(f"{name}, self_trained, `{FEW}`", few, 56, 55)
+    yield scores(f"{name}, self_trained, `{FEW}`", few)
     alone = metrics_of(f"{CLASSIFIER_ALONE} {FEW}")
     yield scores("the same for its classifier alone", alone)
-    yield at_least("points gained over that", 100 * (few - alone).decoded_accuracy, 4, digits=1)

@@ -13,9 +13,9 @@ import numpy as np
 import soundfile
 from scipy.signal import resample_poly
 
-from benchmarks.harness import Bench, Row, at_most, run_command, stage_seconds
-from measureprop.datasets.speech.recordings import audio_by_name, files_under
-from measureprop.speech.audio import audio_seconds, read_audio
+from benchmarks.harness import Bench, Row, result, run_command, stage_seconds
+from measureprop.speech.corpus.recordings import audio_by_name, files_under
+from measureprop.speech.formats.audio import audio_seconds, read_audio
 
 
 def add_copies(root: Path, seconds_wanted: float) -> None:
@@ -44,7 +44,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         )
         root.chmod(0o755)
         add_copies(root, bench.size(40_200))
-        result, disk = run_command(
+        outcome, disk = run_command(
             Path(folder, "results"),
             "dataset=speech",
             f"dataset.root={root}",
@@ -52,8 +52,10 @@ def measure(bench: Bench) -> Iterator[Row]:
             "dataset.holdout=0",
             "dataset.posteriors=none",
         )
-    yield Row(f"frames, from {bench.speech().name}", f"{result['data']['graph_rows']:,}")
-    yield stage_seconds(result)
-    yield Row("neighbour recall", f"{result['graph']['recall']:.3f}")
-    yield Row("peak disk", f"{disk / 1e9:.1f} GB")
-    yield at_most("peak anonymous memory, GB", result["metrics"]["peak_anonymous_mb"] / 1000, 4)
+    yield result(f"frames, from {bench.speech().name}", f"{outcome['data']['graph_rows']:,}")
+    yield from stage_seconds(outcome)
+    yield result("neighbour recall", outcome["graph"]["recall"], 3)
+    yield result("peak disk", f"{disk / 1e9:.1f} GB")
+    yield result(
+        "peak anonymous memory", f"{outcome['metrics']['peak_anonymous_mb'] / 1000:.2f} GB"
+    )

@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from benchmarks.harness import DEFAULTS, Bench, Row
-from measureprop._plan import Demand, make_plan
-from measureprop.datasets.speech.frames import STORED_BYTES_PER_VALUE
+from benchmarks.harness import Bench, Row
+from experiments.timing import DEFAULTS
 from measureprop.propagation.cpu.preparing import solver_footprint
+from measureprop.runtime.plan import Demand, make_plan
+from measureprop.speech.corpus.frames import STORED_BYTES_PER_VALUE
 
 N_FRAMES, FRAME_WIDTH, CONTEXT_FRAMES = 120_000_000, 39, 7
 CASES = ((1, 128, "float32"), (1, 24, "float32"), (1, 24, "int16"), (8, 32, "int16"))
@@ -29,9 +30,8 @@ def measure(bench: Bench) -> Iterator[Row]:
         )
         plan = make_plan(demand, gibibytes * 2**30 * 3 // 4)
         disk = plan.disk + N_FRAMES * FRAME_WIDTH * STORED_BYTES_PER_VALUE
+        sizes = {"memory": plan.memory, "disk": disk, "of which checkpoints": plan.checkpoint_disk}
+        cells = {name: f"{n_bytes / 1e9:.0f} GB" for name, n_bytes in sizes.items()}
         yield Row(
-            f"{machines} x {gibibytes} GiB, {dtype}",
-            f"solver {plan.solver_place}; memory {plan.memory / 1e9:.0f} GB; "
-            f"disk {disk / 1e9:.0f} GB, "
-            f"of which checkpoints {plan.checkpoint_disk / 1e9:.0f} GB",
+            f"{machines} x {gibibytes} GiB, {dtype}", {"solver": plan.solver_location} | cells
         )

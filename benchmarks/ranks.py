@@ -1,6 +1,6 @@
-"""One-thread MPI ranks on one machine, on the graph of `solver` (1.4 million generated points,
-48 classes), ordered and divided as the command does it. The cases take turns within one job, so
-that they meet the same load; an iteration's time is the least of 96. Ranks wait for the slower
+"""One-thread MPI ranks on one machine, on the graph of `solver` (1.4 million generated points, 48
+classes), ordered and divided as the command does it. The cases take turns within one job, so that
+they meet the same load; the times are those of one iteration, among 96. Ranks wait for the slower
 core, where threads share out their work as they go: leaving out the exchange, which gives wrong
 answers, shows how much of the loss is the machine's."""
 
@@ -15,17 +15,19 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.graphs import problem_on, reordered, uniform_graph
-from benchmarks.harness import UNTIMED, Bench, Row, at_least, iteration_times, seconds
+from benchmarks.harness import Bench, Row, durations, result
+from experiments.graphs import problem_on, reordered, uniform_graph
+from experiments.timing import UNTIMED, iteration_times
 from measureprop import InputError
-from measureprop._cache import Cache
-from measureprop.app.cluster import Cluster
 from measureprop.graph.ordering import ORDERS
 from measureprop.graph.partition import partitioned
 from measureprop.propagation.cpu.mpi import MpiWorkspace
 from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.runtime.cache import Cache
+from measureprop.runtime.cluster import Cluster
 
 N_TURNS, N_ITER = 12, 8
+CASES = ("one rank", "two ranks", "two ranks without the exchange", "one rank of two threads")
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -36,12 +38,9 @@ def measure(bench: Bench) -> Iterator[Row]:
     times, sent = json.loads(
         subprocess.check_output([mpiexec, "-n", "2", *program, str(bench.size(1_400_000))])
     )
-    (one, two, *controls), medians = np.min(times, axis=1), np.median(times, axis=1)
-    yield seconds("one iteration on one rank / two", one, two)
-    yield seconds("on two ranks without the exchange / on one rank of two threads", *controls)
-    yield seconds("the medians of those four", *medians)
-    yield Row("exchanged in each iteration", f"{sent / 1e6:.1f} MB")
-    yield at_least("one rank over two", one / two, 1.6)
+    for case, own in zip(CASES, times, strict=True):
+        yield durations(case, ("least", "median"), (min(own), float(np.median(own))))
+    yield result("exchanged in each iteration", f"{sent / 1e6:.1f} MB")
 
 
 class WithoutExchange(MpiWorkspace):

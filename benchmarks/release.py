@@ -1,8 +1,5 @@
-"""This checkout against an earlier release (`--baseline`, a checkout of it), taking turns. The main
-job is `method=mp dataset=timit fraction=0.05` with its caches filled: the median wall time of
-11."""
-
-from __future__ import annotations
+"""The main job, `method=mp dataset=timit fraction=0.05` on the TIMIT sample, with its caches
+filled: the median wall time of 11 runs."""
 
 import tempfile
 from collections.abc import Iterator
@@ -10,21 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.baseline import checkouts, python_of, release_row
-from benchmarks.harness import Bench, Row, at_most, seconds, timed
+from benchmarks.baseline import checkouts, python_of
+from benchmarks.harness import Bench, Row, seconds
+from experiments.timing import timed
 
 N_TURNS = 11
 JOB = ("method=mp", "dataset=timit", "fraction=0.05")
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    yield release_row(bench)
-    times = []
+    times: dict[str, list[float]] = {suffix: [] for suffix in checkouts(bench)}
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
         for _ in range(N_TURNS + 1):
-            for side, checkout in enumerate(checkouts(bench)):
+            for side, (suffix, checkout) in enumerate(checkouts(bench).items()):
                 command = [str(checkout / "run.py"), *JOB, f"results_dir=side{side}"]
-                times.append(timed(python_of, checkout, Path(folder), *command)[0])
-    ours, theirs = np.median(np.reshape(times, (-1, 2))[1:], axis=0)
-    yield seconds("the main job: now / then", ours, theirs)
-    yield at_most("its time now over then", ours / theirs, 0.65)
+                times[suffix].append(timed(python_of, checkout, Path(folder), *command)[0])
+    for suffix, own in times.items():
+        yield seconds(f"the whole command{suffix}", float(np.median(own[1:])))

@@ -11,25 +11,23 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks.graphs import problem_on, reordered, uniform_graph
 from benchmarks.harness import (
     Bench,
     Row,
-    at_least,
-    at_most,
+    durations,
     in_fresh_process,
-    iteration_times,
-    least,
+    result,
     seconds,
-    timed,
 )
+from experiments.graphs import problem_on, reordered, uniform_graph
+from experiments.timing import iteration_times, least, timed
 from measureprop import MeasurePropagation
-from measureprop._threads import Team, row_blocks
-from measureprop.app.meters import MemoryMeter
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation import Progress, measure_propagation, squared_loss
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
+from measureprop.runtime.resources import MemoryMeter
+from measureprop.runtime.threads import Team, row_blocks
 
 MU, NU, N_CLASSES = 0.01, 1e-4, 48
 
@@ -109,33 +107,21 @@ def measure(bench: Bench) -> Iterator[Row]:
     def iteration(problem: Problem, *where: Any, n: int = 6) -> float:
         return min(iteration_times(problem, Workspace(*where), n))
 
-    slow, costs = iteration(shuffled, n=3), {}
-    yield seconds("one iteration, shuffled", slow)
-    for method in ("overlap", "rcm", "multilevel"):
+    for method in ("overlap", "multilevel"):
         ORDERS[method](uniform_graph(2000, bench.cache)[0])
         finding, order = timed(ORDERS[method], edges)
         moving, ordered = timed(reordered, shuffled, order)
-        costs[method], fast = finding + moving, iteration(ordered)
-        yield seconds(f"order `{method}`: ordering / one iteration", costs[method], fast)
-    yield seconds("one iteration, rows interleaved", iteration(ordered, None, "interleaved"))
-    yield seconds(
-        "one iteration with 2 / 10 classes",
-        *(iteration(problem_on(ordered.edges, classes[order], n)) for n in (2, 10)),
-    )
-    scipy_ordered, scipy_shuffled, stream = (
-        scipy_iteration(ordered),
-        scipy_iteration(shuffled),
-        streaming(ordered),
-    )
-    yield seconds(
-        "plain float32 SciPy iteration, ordered / shuffled", scipy_ordered, scipy_shuffled
-    )
-    yield at_least("SciPy's iteration over ours, both ordered", scipy_ordered / fast, 4)
-    yield at_most(
-        f"our iteration over streaming the arrays once ({stream:.3f} s)", fast / stream, 2
-    )
-    yield at_least("shuffled over ordered", slow / fast, 2)
-    yield at_most("ordering, in shuffled iterations", costs["multilevel"] / slow, 10)
+        times = finding + moving, iteration(ordered)
+        yield durations(f"order `{method}`", ("ordering", "one iteration"), times)
+    orders, scipy_shuffled = ("ordered", "shuffled"), scipy_iteration(shuffled)
+    yield durations("our iteration", orders, (times[1], iteration(shuffled, n=3)))
+    plain = scipy_iteration(ordered), scipy_shuffled
+    yield durations("a plain iteration in float32 with SciPy", orders, plain)
+    yield seconds("our iteration with interleaved rows", iteration(ordered, None, "interleaved"))
+    for n in (2, 10):
+        fewer_classes = problem_on(ordered.edges, classes[order], n)
+        yield seconds(f"our iteration with {n} classes", iteration(fewer_classes))
+    yield seconds("only reading and writing the arrays once", streaming(ordered))
 
     y = np.where(shuffled.labelled, classes, -1)
     whole, model = timed(
@@ -148,15 +134,11 @@ def measure(bench: Bench) -> Iterator[Row]:
     )
     # To a part in 10,000 only: float32 sums resolve no better. This flatters SciPy.
     count = plain_iterations_to(model.objective_ * 1.0001, ordered, 1000)
-    what = (
-        f"SciPy to within 1e-4 of that objective over `fit` (extrapolated from {count} plain "
-        "iterations, shuffled)"
-    )
-    yield at_least(what, count * scipy_shuffled / whole, 30)
+    what = f"SciPy to within 1e-4 of that objective, extrapolated to {count} shuffled iterations"
+    yield seconds(what, count * scipy_shuffled)
     linear, solution = timed(squared_loss, ordered.edges.to_scipy(), ordered.labels, mu=MU, nu=NU)
     yield seconds(f"SQ-Loss on the ordered graph ({solution.n_iter} iterations)", linear)
-    yield at_most(
+    yield result(
         "peak memory beyond the graph, in float32 arrays of nodes x classes",
         in_fresh_process(peak_arrays, bench),
-        3.5,
     )

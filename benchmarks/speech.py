@@ -10,16 +10,13 @@ from pathlib import Path
 
 from praatio import textgrid
 
-from benchmarks.harness import Bench, Row, at_most, run_command
+from benchmarks.harness import Bench, Row, duration, run_command
 
 JOBS = (("mfcc", "mp"), ("plp", "mp"), ("mfcc", "self_trained"))
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    totals = {}
-    decoding = {}
-    for job in JOBS:
-        features, method = job
+    for features, method in JOBS:
         with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
             result, _ = run_command(
                 Path(folder),
@@ -32,16 +29,14 @@ def measure(bench: Bench) -> Iterator[Row]:
                 textgrid.openTextgrid(str(path), includeEmptyIntervals=True)
                 for path in Path(folder).rglob("*.TextGrid")
             ]
-        metrics, data = result["metrics"], result["data"]
-        totals[job] = sum(result["seconds"].values())
-        decoding[job] = result["seconds"]["decode"] + result["seconds"]["export"]
+        metrics, data, seconds = result["metrics"], result["data"], result["seconds"]
+        cells = {
+            "accuracy, %": f"{100 * metrics['test_accuracy']:.1f}",
+            "time": duration(sum(seconds.values())),
+            "of which decoding and writing": duration(seconds["decode"] + seconds["export"]),
+            "peak memory": f"{metrics['peak_memory_mb'] / 1000:.1f} GB",
+            "TextGrids that praatio reads": str(len(grids)),
+        }
         yield Row(
-            f"{method} on {features}, {data['graph_rows']:,} frames of {data['title']}",
-            f"accuracy {metrics['test_accuracy']:.3f}, {totals[job]:.0f} s, "
-            f"{metrics['peak_memory_mb'] / 1000:.1f} GB, "
-            f"{len(grids)} TextGrids read back by praatio",
+            f"{method} on {features}, {data['graph_rows']:,} frames of {data['title']}", cells
         )
-    mp, _, self_trained = JOBS
-    yield at_most("self_trained's time over mp's", totals[self_trained] / totals[mp], 4)
-    rest = totals[mp] - decoding[mp]
-    yield at_most("decoding and writing, over the rest of mp's time", decoding[mp] / rest, 0.1)

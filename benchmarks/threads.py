@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.graphs import problem_on, reordered, uniform_graph
-from benchmarks.harness import Bench, Row, at_least, iteration_times, seconds
-from measureprop._threads import thread_count
+from benchmarks.harness import Bench, Row, durations, figures
+from experiments.graphs import problem_on, reordered, uniform_graph
+from experiments.timing import iteration_times
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.runtime.threads import thread_count
 
 COUNTS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64)
 # The order, the schedule, and whether the pass is accelerated.
@@ -25,7 +26,7 @@ VARIANTS = {
 def measure(bench: Bench) -> Iterator[Row]:
     shuffled = problem_on(*uniform_graph(bench.size(1_400_000), bench.cache), 48)
     counts = [count for count in COUNTS if count <= max(thread_count(None), 2)]
-    yield Row("threads", " / ".join(map(str, counts)))
+    columns = [f"{count} thread(s)" for count in counts]
     for name, (order, schedule, momentum) in VARIANTS.items():
         problem = reordered(shuffled, ORDERS[order](shuffled.edges)) if order else shuffled
         turns = [
@@ -36,6 +37,5 @@ def measure(bench: Bench) -> Iterator[Row]:
             for _ in range(2)
         ]
         times = np.min(turns, axis=0)
-        yield seconds(name, *times)
-        yield Row("its speed-up", " / ".join(f"{gain:.2f}" for gain in times[0] / times))
-    yield at_least("one thread over two, with our default", times[0] / times[1], 1.8)
+        yield durations(name, columns, times)
+        yield figures("its speed-up", columns, times[0] / times, 2)

@@ -1,5 +1,5 @@
 """One label a class, ten draws, on one cosine graph of 10 neighbours for each data set. Accuracy
-is in percent, over the other rows. Unless a row says otherwise, both implementations
+is in percent, over the other rows. Unless a column says otherwise, both implementations
 have their defaults, and start from equal class sizes, as the labels suggest. Our settings were
 chosen on other draws of MNIST."""
 
@@ -12,12 +12,13 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.datasets import load_digits
 
-from benchmarks.harness import Bench, Row, at_least, least, seconds
+from benchmarks.harness import Bench, Row, durations, figures
 from benchmarks.mnist import hidden_accuracy, labels_drawn
+from experiments.timing import least
 from measureprop import PoissonLearning, PoissonMBO
-from measureprop._checks import import_extra
 from measureprop.datasets.mnist import read_mnist
 from measureprop.graph import Graph
+from measureprop.utils.checks import import_extra
 
 Fit = Callable[[np.ndarray], np.ndarray]
 
@@ -47,29 +48,23 @@ class Contest:
 
     def times(self, repeats: int) -> Row:
         y = labels_drawn(self.truth, 1, 0)
-        ours, theirs = (least(repeats, fit, y) for fit in (self.mbo(), self.peer))
-        row = seconds(f"{self.name}, the first draw: mbo / GraphLearning's", ours, theirs)
-        return row._replace(target="ours ahead", met=ours < theirs)
+        times = (least(repeats, fit, y) for fit in (self.mbo(), self.peer))
+        return durations(f"{self.name}, the first draw", ("mbo", "GraphLearning's"), times)
 
-    def accuracies(self, n_draws: int) -> Iterator[Row]:
+    def accuracies(self, n_draws: int) -> Row:
         draws = [labels_drawn(self.truth, 1, seed) for seed in range(n_draws)]
 
         def mean(fit: Fit) -> float:
             return 100 * float(np.mean([hidden_accuracy(fit(y), y, self.truth) for y in draws]))
 
-        ours = mean(self.mbo())
-        if self.name == "MNIST":
-            yield at_least(f"{self.name}: mbo", ours, 91, digits=1)
-        theirs = mean(self.peer)
-        what = f"{self.name}: mbo / GraphLearning's"
-        yield Row(what, f"{ours:.1f} / {theirs:.1f}", "ours ahead", ours > theirs)
-        start = mean(self.ours(PoissonLearning()))
-        yield Row(f"{self.name}: Poisson learning, its start", f"{start:.1f}")
-        doubled = [2 * self.sizes[0], *self.sizes[1:]]
-        yield Row(
-            f"{self.name}: mbo with the true sizes / with the first class's doubled",
-            f"{mean(self.mbo(self.sizes)):.1f} / {mean(self.mbo(doubled)):.1f}",
-        )
+        fits = {
+            "mbo": self.mbo(),
+            "GraphLearning's": self.peer,
+            "Poisson learning, its start": self.ours(PoissonLearning()),
+            "mbo with the true sizes": self.mbo(self.sizes),
+            "with the first class's size doubled": self.mbo([2 * self.sizes[0], *self.sizes[1:]]),
+        }
+        return figures(self.name, fits, map(mean, fits.values()))
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -79,4 +74,4 @@ def measure(bench: Bench) -> Iterator[Row]:
     yield digits.times(repeats=2)  # the first also compiles
     yield mnist.times(repeats=1)
     for contest in mnist, digits:
-        yield from contest.accuracies(1 if bench.quick else 10)
+        yield contest.accuracies(1 if bench.quick else 10)

@@ -20,7 +20,8 @@ import sys
 from importlib import import_module
 
 from measureprop import InputError
-from measureprop.app import console
+from measureprop.app.report import console
+from measureprop.runtime.progress import showing_progress
 
 NAMES = (
     "threads",
@@ -32,7 +33,6 @@ NAMES = (
     "thesis",
     "few_labels",
 )
-FORMER_NAMES = {"timit_fractions": "fractions"}
 
 
 def main(arguments: list[str]) -> None:
@@ -42,7 +42,7 @@ def main(arguments: list[str]) -> None:
     from experiments.lab import Lab
     from experiments.report import write_report
 
-    names = [FORMER_NAMES.get(argument, argument) for argument in arguments if "=" not in argument]
+    names = [argument for argument in arguments if "=" not in argument]
     if unknown := set(names) - set(NAMES):
         raise InputError(
             f"No experiment is named {min(unknown)!r}. Choose from {', '.join(NAMES)}."
@@ -52,8 +52,8 @@ def main(arguments: list[str]) -> None:
     for name in () if lab.draw_only else names or NAMES:
         console.out.print(f"== {name}", style="bold")
         lab.conduct(name, modules[name].run)
-    for stored_as in (*NAMES, *FORMER_NAMES):
-        lab.recover(FORMER_NAMES.get(stored_as, stored_as), stored_as)
+    for name in NAMES:
+        lab.recover(name)
     for line in write_report(lab.folder, modules):
         console.out.print(f"Skipped in {line}", style="yellow")
     console.out.print(f"Report: {lab.folder / 'report.html'}")
@@ -63,5 +63,5 @@ def main(arguments: list[str]) -> None:
 
 if __name__ == "__main__":
     console.set_up_logging()
-    with console.ending_on_mistakes(), console.progress_bars():
+    with console.ending_on_mistakes(), showing_progress():
         main(sys.argv[1:])

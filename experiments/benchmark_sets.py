@@ -28,16 +28,15 @@ from experiments.findings import (
     paired,
     published,
 )
+from experiments.job import Job
 from experiments.lab import Lab, Record
 from measureprop import BNSM, MeasurePropagation, SquaredLossPropagation
-from measureprop._cache import Cache
-from measureprop.app.paper_style import legend_above, panels
-from measureprop.app.task import Task
+from measureprop.app.report.paper_style import legend_above, panels
+from measureprop.core.dataset import POOL, draw_per_class, given_labels
 from measureprop.datasets.chapelle import Chapelle
-from measureprop.datasets.dataset import Context
-from measureprop.datasets.draws import draw_per_class, given_labels
-from measureprop.datasets.splits import POOL
+from measureprop.features.loading import Context
 from measureprop.graph import Graph
+from measureprop.runtime.cache import Cache
 
 Shape = tuple[int, str, str]  # neighbours, metric and bandwidth
 Cell = tuple[Shape, dict[str, Any]]
@@ -56,8 +55,8 @@ METHODS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
 IN_THE_ARTICLE = ["mp", "sq_loss", "laprls"]
 
 
-def label_splits(task: Task, n_labels: int, count: int) -> Iterator[np.ndarray]:
-    dataset, source = task.dataset, task.settings.source
+def label_splits(job: Job, n_labels: int, count: int) -> Iterator[np.ndarray]:
+    dataset, source = job.dataset, job.settings.source
     for split in range(count):
         if not isinstance(source, Chapelle):
             rows = draw_per_class(
@@ -88,9 +87,9 @@ def _scores(predicted: np.ndarray, truth: np.ndarray) -> Record:
 
 
 def tuned_on_first_split(
-    task: Task, label_counts: list[int], methods: list[str], quick: bool
+    job: Job, label_counts: list[int], methods: list[str], quick: bool
 ) -> Iterator[Record]:
-    X, truth = task.dataset.rows, task.dataset.labels
+    X, truth = job.dataset.rows, job.dataset.labels
 
     @cache
     def graph(k: int, metric: str, bandwidth: Any) -> Graph:
@@ -110,7 +109,7 @@ def tuned_on_first_split(
         return sorted(cells, key=lambda cell: -scores(method, cell, y)["accuracy"])
 
     for n_labels, method in product(label_counts, methods):
-        first, *others = label_splits(task, n_labels, 3 if quick else 12)
+        first, *others = label_splits(job, n_labels, 3 if quick else 12)
         grid = METHODS[method][1][:: 4 if quick else 1]
         shapes, n_kept = _shapes(quick), 3
         if quick or method == "laprls":
@@ -132,7 +131,7 @@ def run(lab: Lab) -> Iterator[Record]:
         )
         with lab.if_available(name):
             rows = lab.measure(
-                tuned_on_first_split, [10, 100], IN_THE_ARTICLE, lab.quick, on=lab.task(*data)
+                tuned_on_first_split, [10, 100], IN_THE_ARTICLE, lab.quick, on=lab.job(*data)
             )
             yield from ({"set": name, **row} for row in rows)
 

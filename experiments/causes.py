@@ -49,8 +49,8 @@ def _perceptrons(lab: Lab, n_seeds: int) -> Iterator[Record]:
             )
     for condition, fraction, method in variants:
         for seed in range(n_seeds):
-            task = lab.task(*data, *method, f"fraction={fraction}", f"seed={seed}")
-            (row,) = lab.measure(trials, {}, {}, on=task)
+            job = lab.job(*data, *method, f"fraction={fraction}", f"seed={seed}")
+            (row,) = lab.measure(trials, {}, {}, on=job)
             yield {"part": "mlp", "condition": condition, "fraction": fraction, **row}
 
 
@@ -60,8 +60,8 @@ def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
         data = ["dataset=librispeech_utterances", "features=mfcc", "dataset.labelled_minutes=30"]
         data.append("dataset.unlabeled_fraction=0")
     data += [*PAPER_GRAPH, "fraction=0.01"]
-    graph = lab.task(*data).graph()
-    assert graph is not None and graph.geometry is not None
+    graph = lab.job(*data).graph()
+    assert graph.geometry is not None
     bandwidth = graph.geometry.similarity.bandwidth
     assert bandwidth is not None
     conditions = {
@@ -93,7 +93,7 @@ def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
 def run(lab: Lab) -> Iterator[Record]:
     n_seeds = 2 if lab.quick else 3
     with lab.if_available("the question of Text"):
-        text = lab.task("dataset=chapelle", "dataset.subset=text")
+        text = lab.job("dataset=chapelle", "dataset.subset=text")
         for row in lab.measure(tuned_on_first_split, [100], list(TEXT_METHODS), lab.quick, on=text):
             yield {"part": "text", **row}
     for question, rows in {"the MLP": _perceptrons, "SQ-Loss": _propagation}.items():

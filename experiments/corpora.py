@@ -18,7 +18,7 @@ def by_speaker(lab: Lab) -> list[str]:
         lab.skip("the TIMIT corpus (LDC93S1). Set TIMIT_ROOT to it.")
         if not lab.quick:
             with lab.if_available("Mini LibriSpeech"):
-                lab.task("dataset=librispeech", *PAPER_GRAPH)
+                lab.job("dataset=librispeech", *PAPER_GRAPH)
                 return ["dataset=librispeech"]
     return ["dataset=timit"]
 

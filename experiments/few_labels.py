@@ -11,7 +11,6 @@ suggestions, a first draw is doubled with rows from `suggest_labels` or with ran
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,19 +19,17 @@ import scipy.sparse as sp
 from sklearn.semi_supervised import LabelSpreading
 
 from experiments.findings import Findings, draw_accuracy, mean_table, paired
+from experiments.job import Job
 from experiments.lab import Lab, Record
 from experiments.search import tested_accuracy
 from measureprop import suggest_labels
-from measureprop._checks import import_extra
-from measureprop.app.evaluate import confusion, held_out_rows
-from measureprop.app.folds import Learner
-from measureprop.app.paper_style import legend_above, panels
-from measureprop.app.task import Task
-from measureprop.datasets.dataset import Dataset
-from measureprop.datasets.draws import draw_labelled, given_labels
-from measureprop.datasets.splits import POOL
+from measureprop.app.report.paper_style import legend_above, panels
+from measureprop.core.dataset import POOL, Dataset, draw_labelled, given_labels
 from measureprop.graph import nearest_neighbors
 from measureprop.graph.space import Space
+from measureprop.metrics.confusion import confusion, held_out_rows
+from measureprop.model_selection.learner import Learner
+from measureprop.utils.checks import import_extra
 
 METHODS = ("mp", "sq_loss", "poisson", "mp_prior", "mlp", "s3pcm")
 PEER = "GraphLearning Poisson"
@@ -53,23 +50,23 @@ def _draws(
             yield {"labels": len(rows), "seed": seed}, given_labels(dataset, rows)
 
 
-def ours(task: Task, method: str, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
-    learner = Learner(task, task.settings.method)
-    for row, y in _draws(task.dataset, amounts, n_seeds):
-        learner.method = task.settings.method.with_changes({"random_state": row["seed"]})
+def ours(job: Job, method: str, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
+    learner = Learner(job.task, job.settings.method)
+    for row, y in _draws(job.dataset, amounts, n_seeds):
+        learner.method = job.settings.method.with_changes({"random_state": row["seed"]})
         fitted = learner.fit(y)
-        yield {"method": method, **row, "accuracy": tested_accuracy(task, fitted, y)}
+        yield {"method": method, **row, "accuracy": tested_accuracy(job, fitted, y)}
 
 
-def peers(task: Task, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
+def peers(job: Job, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
     graphlearning, dataset = (
         import_extra("graphlearning", extra="benchmarks", purpose="It"),
-        task.dataset,
+        job.dataset,
     )
     X, truth = dataset.rows[:], dataset.labels
     if dataset.outside_rows is not None and dataset.outside_labels is not None:
         # The peers get our standardised coordinates.
-        space = Space.fit(dataset.rows, task.settings.graph.metric, task.settings.graph.covariance)
+        space = Space.fit(dataset.rows, job.settings.graph.metric, job.settings.graph.covariance)
         X, truth = (
             space.embed(np.vstack([X, dataset.outside_rows[:]])),
             np.append(truth, dataset.outside_labels),
@@ -104,21 +101,20 @@ def peers(task: Task, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record
             }
 
 
-def suggestions(task: Task, amount: float, n_seeds: int) -> Iterator[Record]:
-    dataset = task.dataset
-    graph = task.graph()
-    fit = partial(task.settings.method.fit, dataset, graph=graph, runtime=task.runtime)
+def suggestions(job: Job, amount: float, n_seeds: int) -> Iterator[Record]:
+    dataset = job.dataset
+    graph = job.graph()
     for row, y in _draws(dataset, (amount,), n_seeds):
         free = (dataset.split == POOL) & (y < 0)
         count = row["labels"]
         suggested = suggest_labels(
-            fit(y).posterior, dataset.rows, count, candidates=free, graph=graph
+            job.fit(y).posterior, dataset.rows, count, candidates=free, graph=graph
         )
         rng = np.random.default_rng([row["seed"], 3])
         random = rng.choice(np.flatnonzero(free), count, replace=False)
         for name, rows in (("suggested", suggested), ("random", random)):
             more = given_labels(dataset, np.append(np.flatnonzero(y >= 0), rows))
-            accuracy = tested_accuracy(task, fit(more), more)
+            accuracy = tested_accuracy(job, job.fit(more), more)
             yield {"choice": name, "seed": row["seed"], "labels": 2 * count, "accuracy": accuracy}
 
 
@@ -137,18 +133,18 @@ def run(lab: Lab) -> Iterator[Record]:
         with lab.if_available(task):
             for method in METHODS:
                 rows = lab.measure(
-                    ours, method, amounts, n_seeds, on=lab.task(*data, f"method={method}")
+                    ours, method, amounts, n_seeds, on=lab.job(*data, f"method={method}")
                 )
                 yield from ({"task": task, **row} for row in rows)
             with lab.if_available(f"the peers on {task}"):
                 yield from (
                     {"task": task, **row}
-                    for row in lab.measure(peers, amounts, n_seeds, on=lab.task(*data))
+                    for row in lab.measure(peers, amounts, n_seeds, on=lab.job(*data))
                 )
     for task, amount in (("digits", 2), ("timit", 0.01)):
         yield from (
             {"task": task, **row}
-            for row in lab.measure(suggestions, amount, n_seeds, on=lab.task(f"dataset={task}"))
+            for row in lab.measure(suggestions, amount, n_seeds, on=lab.job(f"dataset={task}"))
         )
 
 

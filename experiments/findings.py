@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-from measureprop.app.paper_style import METHODS, draw_curves
+from measureprop.app.report.paper_style import METHODS, draw_curves
 
 LABELS = {name: style.label for name, style in METHODS.items()}
 

@@ -18,7 +18,7 @@ from experiments.corpora import PAPER_GRAPH, by_speaker
 from experiments.findings import LABELS, Findings, draw_accuracy, mean_table, paired, published
 from experiments.lab import Lab, Record
 from experiments.search import Tuner, chosen_settings
-from measureprop.app.paper_style import legend_above, panels
+from measureprop.app.report.paper_style import legend_above, panels
 
 METHODS = ("mp", "sq_loss", "mlp", "self_trained", "mp_no_entropy")
 FRACTIONS = (0.005, 0.05, 0.3)

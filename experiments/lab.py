@@ -15,23 +15,23 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks.harness import hardware
+from experiments.job import Job
+from experiments.timing import hardware
 from experiments.trials import TRIALS_VERSION, read_trials, write_trials
 from measureprop import InputError
-from measureprop._checks import check_number
-from measureprop._storage import digest, file_digest
-from measureprop._threads import limit_threads
-from measureprop.app import console
-from measureprop.app.record import (
+from measureprop.app.config.schema import Settings, compose_settings
+from measureprop.app.report import console
+from measureprop.app.tracking.record import (
     code_version,
     provenance,
     recording,
     versions,
 )
-from measureprop.app.schema import Settings, compose_settings
-from measureprop.app.store_location import StoreError, named_uri
-from measureprop.app.task import Task
-from measureprop.app.tracking import Store
+from measureprop.app.tracking.store import Store
+from measureprop.app.tracking.store_location import StoreError, named_uri
+from measureprop.runtime.storage import digest, file_digest
+from measureprop.runtime.threads import limit_threads
+from measureprop.utils.checks import check_number
 
 Record = dict[str, Any]
 
@@ -47,6 +47,7 @@ def _without_warnings() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
+STORED_AS = {"fractions": ["timit_fractions"]}  # other tags in MLflow records of version 1
 ACCURACY_ALONE = ("export=false", "calibrate=false", "supervised_baseline=false")
 
 
@@ -82,10 +83,10 @@ class Lab:
             Path(__file__).parent / "conf",
         )
 
-    def task(self, *overrides: str) -> Task:
-        task = Task.of(self.settings(*overrides))
-        self.uses(task.dataset.title, task.dataset.caveat)
-        return task
+    def job(self, *overrides: str) -> Job:
+        job = Job.of(self.settings(*overrides))
+        self.uses(job.dataset.title, job.dataset.caveat)
+        return job
 
     def uses(self, title: str, caveat: str = "") -> None:
         if (line := f"{title}. {caveat}".strip()) not in self._notes["data"]:
@@ -106,7 +107,7 @@ class Lab:
         self,
         function: Callable[..., Iterable[Record]],
         *arguments: Any,
-        on: Task | None = None,
+        on: Job | None = None,
         curves: Any = None,
     ) -> list[Record]:
         """The rows that `function([on,] *arguments)` yields.
@@ -164,10 +165,11 @@ class Lab:
             self.store.log_json(run_id, "table.json", record)
         write_trials(self.folder, name, record)
 
-    def recover(self, name: str, stored_as: str) -> None:
-        """The first release kept an experiment's trials in MLflow alone."""
+    def recover(self, name: str) -> None:
+        """Write the trial files of an experiment whose only record is in MLflow."""
         has_store = named_uri() or (self.folder / "mlflow.db").exists()
-        if has_store and read_trials(self.folder, name) is None:
-            record = self.store.finished_json("table.json", {"experiment": stored_as})
-            if record is not None:
-                write_trials(self.folder, name, record)
+        for tag in (name, *STORED_AS.get(name, ())):
+            if has_store and read_trials(self.folder, name) is None:
+                record = self.store.finished_json("table.json", {"experiment": tag})
+                if record is not None:
+                    write_trials(self.folder, name, record)

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from experiments.findings import Findings
 from experiments.trials import read_trials
-from measureprop.app import paper_style
+from measureprop.app.report import paper_style
 
 WORDS = {True: "reproduced", False: "**not reproduced**", None: "not testable on this data"}
 FOR_OUR_CLAIMS = WORDS | {True: "yes", False: "**no**"}
@@ -61,10 +61,14 @@ def _table(frame: pd.DataFrame) -> str:
     return text.to_markdown(index=False, disable_numparse=True)
 
 
+def short_commit(commit: str) -> str:
+    return re.sub(r"(?<=^\w{7})\w{33}", "", commit)
+
+
 def _making(record: dict[str, Any]) -> str:
     if "commit" not in record:
         return ""
-    commit = re.sub(r"(?<=^\w{7})\w{33}", "", record["commit"])
+    commit = short_commit(record["commit"])
     return f", took {record['seconds'] / 60:.1f} minutes at commit {commit}"
 
 

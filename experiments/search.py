@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from experiments.findings import LABELS
+from experiments.job import Job
 from experiments.lab import Lab, Record
-from measureprop.app.evaluate import accuracy_on, confusion_on_test
-from measureprop.app.method import Fitted
-from measureprop.app.task import Task
-from measureprop.datasets.draws import draw_labelled, given_labels
-from measureprop.datasets.splits import DEV
+from measureprop.core.dataset import DEV, draw_labelled, given_labels
+from measureprop.metrics.confusion import accuracy_on, confusion_on_test
+from measureprop.model_selection.learner import Fitted
 
 Cell = dict[str, float]
 Ladders = dict[str, list[float]]
@@ -103,22 +102,20 @@ def _changes(cell: Cell) -> dict[str, Any]:
     return changes
 
 
-def tested_accuracy(task: Task, fitted: Fitted, y: np.ndarray) -> float:
+def tested_accuracy(job: Job, fitted: Fitted, y: np.ndarray) -> float:
     """In percent."""
-    dataset = task.dataset
+    dataset = job.dataset
     outside = None
     if dataset.outside_rows is not None:
-        outside = fitted.posterior_of(dataset.outside_rows, task.runtime)
+        outside = fitted.posterior_of(dataset.outside_rows, job.runtime)
     tested = confusion_on_test(dataset, y, fitted.posterior, outside)
     assert tested is not None
     return 100 * tested.accuracy
 
 
-def trials(
-    task: Task, ladders: Ladders, start: Cell, leaps: Sequence[Cell] = ()
-) -> Iterator[Record]:
-    """A row for each cell tried on the task's draw. Only the winner's has a test `accuracy`."""
-    dataset, options, graph = task.dataset, task.settings.options, task.graph()
+def trials(job: Job, ladders: Ladders, start: Cell, leaps: Sequence[Cell] = ()) -> Iterator[Record]:
+    """A row for each cell tried on the job's draw. Only the winner's has a test `accuracy`."""
+    dataset, options = job.dataset, job.settings.options
     drawn = draw_labelled(
         dataset, fraction=options.fraction, labels_per_class=None, seed=options.seed
     )
@@ -127,8 +124,8 @@ def trials(
     contenders: list[tuple[Record, Fitted]] = []
 
     def score(cell: Cell) -> float:
-        method = task.settings.method.with_changes(_changes(cell))
-        fitted = method.fit(dataset, y, graph, task.runtime)
+        method = job.settings.method.with_changes(_changes(cell))
+        fitted = job.fit(y, method)
         accuracy = 100 * accuracy_on(fitted.posterior, dataset, dev)
         row = {"seed": options.seed, "nodes": len(y), "labels": len(drawn), **cell}
         if fitted.solution:
@@ -143,7 +140,7 @@ def trials(
     best = climb(score, ladders, start, leaps)
     for row, fitted in contenders:
         if best.items() <= row.items():
-            row["accuracy"] = tested_accuracy(task, fitted, y)
+            row["accuracy"] = tested_accuracy(job, fitted, y)
     yield from rows
 
 
@@ -169,8 +166,8 @@ class Tuner:
         ladders, leaps = LADDERS[method], LEAPS.get(method, [])
         cell = self._last.get(method, STARTS[method])
         for seed in range(self.n_seeds):
-            task = self.lab.task(*overrides, f"method={method}", f"seed={seed}")
-            rows = self.lab.measure(trials, ladders, cell, leaps, on=task, curves=_metrics)
+            job = self.lab.job(*overrides, f"method={method}", f"seed={seed}")
+            rows = self.lab.measure(trials, ladders, cell, leaps, on=job, curves=_metrics)
             (winner,) = (row for row in rows if "accuracy" in row)
             cell = self._last[method] = {name: winner[name] for name in ladders}
             ladders, leaps = {name: [value] for name, value in cell.items()}, []

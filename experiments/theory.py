@@ -18,8 +18,8 @@ from sklearn.datasets import load_digits
 
 from experiments.findings import Findings, Verdict
 from experiments.lab import Lab, Record
-from measureprop.app.paper_style import panels
-from measureprop.datasets.draws import draw_per_class
+from measureprop.app.report.paper_style import panels
+from measureprop.core.dataset import draw_per_class
 from measureprop.graph import knn_graph
 from measureprop.propagation import measure_propagation
 

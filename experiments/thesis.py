@@ -16,16 +16,19 @@ import pandas as pd
 from scipy.linalg.blas import dgemm
 from sklearn.datasets import make_moons
 
-from benchmarks.harness import timed
-from benchmarks.kernels import STAGES, stage_times
 from experiments.findings import Findings, Verdict, published
+from experiments.job import Job
 from experiments.lab import Lab, Record
+from experiments.timing import timed
 from measureprop import BNSM, S3PCM
-from measureprop._threads import limit_threads
-from measureprop.app.paper_style import panels
-from measureprop.app.task import Task
-from measureprop.datasets.draws import draw_per_class
+from measureprop.app.report.paper_style import panels
+from measureprop.core.dataset import draw_per_class
+from measureprop.deformed.basis import control_points, galerkin_matrix, spectral_basis
+from measureprop.deformed.kernel import laplacian, total_spread
+from measureprop.graph.graph import Graph
+from measureprop.runtime.threads import limit_threads
 
+STAGES = ("neighbours", "Laplacian", "Riemann matrix", "spectral basis")
 POINT_STYLES = {-1: (".", 12, "k"), 0: ("s", 45, "w"), 1: ("^", 55, "w")}
 
 
@@ -67,12 +70,34 @@ def moons(n_seeds: int) -> Iterator[Record]:
             )
 
 
-def stage_table(task: Task, name: str) -> Iterator[Record]:
+def stage_times(X: np.ndarray) -> np.ndarray:
+    """The least of three, in the order of STAGES."""
+    points = X - X.mean(axis=0, dtype=float)
+    sigma, count = 0.35 * total_spread(points), int(np.ceil(4 * np.sqrt(len(X))))
+
+    def once() -> list[float]:
+        searching, graph = timed(Graph.build, X, n_neighbors=6, bandwidth="mean")
+        summing, penalty = timed(laplacian, graph.weights)
+        choosing, chosen = timed(control_points, points, count)
+        decomposing, basis = timed(spectral_basis, points[chosen], sigma)
+        return [
+            searching,
+            summing,
+            timed(
+                galerkin_matrix, points, penalty, points[chosen], sigma, basis, graph.compact_blocks
+            )[0],
+            choosing + decomposing,
+        ]
+
+    return np.min([once() for _ in range(3)], axis=0)
+
+
+def stage_table(job: Job, name: str) -> Iterator[Record]:
     yield {
         "part": "stages",
         "data": name,
         "code": "ours",
-        **dict(zip(STAGES, stage_times(task.dataset.rows[:]), strict=True)),
+        **dict(zip(STAGES, stage_times(job.dataset.rows[:]), strict=True)),
     }
 
 
@@ -112,10 +137,10 @@ def run(lab: Lab) -> Iterator[Record]:
     lab.uses("Two moons (generated)")
     yield from lab.measure(moons, 2 if lab.quick else 10)
     yield from lab.measure(micro_benchmarks)
-    yield from lab.measure(stage_table, "breast cancer", on=lab.task("dataset=breast_cancer"))
+    yield from lab.measure(stage_table, "breast cancer", on=lab.job("dataset=breast_cancer"))
     with lab.if_available("the MNIST timings"):
         yield from lab.measure(
-            stage_table, "MNIST", on=lab.task("dataset=mnist", "dataset.n_samples=3000")
+            stage_table, "MNIST", on=lab.job("dataset=mnist", "dataset.n_samples=3000")
         )
 
 

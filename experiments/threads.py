@@ -13,17 +13,17 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from benchmarks.graphs import problem_on, reordered, uniform_graph
-from benchmarks.harness import iteration_times, timed
 from experiments.corpora import PAPER_GRAPH, by_speaker
 from experiments.findings import Findings, Verdict, published
+from experiments.graphs import problem_on, reordered, uniform_graph
+from experiments.job import Job
 from experiments.lab import Lab, Record
-from measureprop._cache import Cache
-from measureprop.app.paper_style import draw_curves, legend_above, panels
-from measureprop.app.task import Task
+from experiments.timing import iteration_times, timed
+from measureprop.app.report.paper_style import draw_curves, legend_above, panels
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
+from measureprop.runtime.cache import Cache
 
 ORDERINGS = {"Algorithm 1": "overlap", "our default": "multilevel"}
 
@@ -43,13 +43,12 @@ def _in_each_order(problem: Problem, cache: Cache) -> Iterator[tuple[str, float,
         yield name, *timed(ordered, problem, method)
 
 
-def speed_ups(task: Task, cores: int, repeats: int) -> Iterator[Record]:
-    dataset, graph = task.dataset, task.graph()
-    assert graph is not None
+def speed_ups(job: Job, cores: int, repeats: int) -> Iterator[Record]:
+    dataset, graph = job.dataset, job.graph()
     # Which class a label has makes no difference to the time.
     classes = np.maximum(dataset.labels, 0)
     problem = problem_on(graph.stored.edges, classes, len(dataset.classes), 0.05)
-    for order, ordering, ordered in _in_each_order(problem, Cache.of(task.runtime)):
+    for order, ordering, ordered in _in_each_order(problem, Cache.of(job.runtime)):
         schedule = "blocked" if order == "our default" else "interleaved"
         on_one = 0.0
         for threads in range(1, cores + 1):
@@ -73,9 +72,9 @@ def _curves(row: Record) -> list[tuple[str, float, int]]:
 
 
 def run(lab: Lab) -> Iterator[Record]:
-    task = lab.task(*by_speaker(lab), *PAPER_GRAPH, "graph.ordering=none")
+    job = lab.job(*by_speaker(lab), *PAPER_GRAPH, "graph.ordering=none")
     cores = min(lab.n_threads, joblib.cpu_count(only_physical_cores=True))
-    yield from lab.measure(speed_ups, cores, 2 if lab.quick else 10, on=task, curves=_curves)
+    yield from lab.measure(speed_ups, cores, 2 if lab.quick else 10, on=job, curves=_curves)
 
 
 def findings(frame: pd.DataFrame) -> Findings:

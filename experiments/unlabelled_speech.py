@@ -17,7 +17,7 @@ from experiments.corpora import PAPER_GRAPH, with_unlabelled_speech
 from experiments.findings import LABELS, Findings, draw_accuracy, mean_table, paired, published
 from experiments.lab import Lab, Record
 from experiments.search import Tuner, chosen_settings
-from measureprop.app.paper_style import legend_above, panels
+from measureprop.app.report.paper_style import legend_above, panels
 
 SHARES = [0, 0.25, 1]
 ON_SWITCHBOARD = [0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1]

@@ -42,9 +42,9 @@ def results_dir(tmp_path_factory):
 
 @pytest.fixture
 def context(results_dir):
-    from measureprop._cache import Cache
-    from measureprop.datasets.dataset import Context
+    from measureprop.features.loading import Context
     from measureprop.features.recipes import Mfcc
+    from measureprop.runtime.cache import Cache
 
     return Context(Cache(results_dir / "cache"), Mfcc(deltas=1, context=3), n_threads=2)
 
@@ -63,7 +63,7 @@ class Lab:
 
 @pytest.fixture
 def lab(tmp_path_factory, monkeypatch):
-    from measureprop.app import user_code
+    from measureprop.app.config import user_code
 
     folder = tmp_path_factory.mktemp("lab")
     monkeypatch.syspath_prepend(folder)
@@ -75,7 +75,7 @@ def lab(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def settings(results_dir, request):
-    from measureprop.app.schema import compose_settings
+    from measureprop.app.config.schema import compose_settings
 
     folder = request.getfixturevalue("lab").folder if "lab" in request.fixturenames else None
     return lambda *overrides: compose_settings([f"results_dir={results_dir}", *overrides], folder)
@@ -85,7 +85,7 @@ def settings(results_dir, request):
 def run(settings, tmp_path_factory):
     """Runs the application in this process; returns result.json's content and the run folder."""
     from measureprop.app.run import run as run_application
-    from measureprop.app.tracking import Store
+    from measureprop.app.tracking.store import Store
 
     def run(*overrides, with_pictures=False, **options):
         folder = tmp_path_factory.mktemp("run")

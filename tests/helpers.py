@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -7,8 +8,14 @@ from scipy.special import rel_entr, softmax
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "data" / "timit-sample"
-FAULTS = ROOT / "tests" / "data" / "faults"  # files as people really save them
-V1 = ROOT / "tests" / "data" / "v1"  # what the first release offered and wrote
+DATA = ROOT / "tests" / "data"
+FAULTS = DATA / "faults"  # files as people really save them
+V1 = DATA / "v1"  # what the first release wrote, and its inputs
+
+
+def code_blocks(page):
+    """The language and the text of each fenced block of a Markdown file."""
+    return re.findall(r"```(\w*)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
 def weights_of(edges, n):

@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
 from measureprop import BNSM, MeasurePropagation, PoissonLearning, suggest_labels
+from measureprop.core.posterior import TablePosterior
 from measureprop.estimators import SupervisedMLP
 from measureprop.graph import Graph
-from measureprop.posterior import TablePosterior
-from measureprop.refine.duration import with_minimum_duration
+from measureprop.speech.decoding.hmm import with_minimum_duration
 from tests.helpers import few_labels
 
 X, TRUTH = (array[:400] for array in load_digits(return_X_y=True))
@@ -21,7 +21,7 @@ Y = np.where(few_labels(TRUTH, 3) < 0, None, NAMES[TRUTH])
 def posteriors(request):
     if request.param is SupervisedMLP:
         return [SupervisedMLP(n_updates=50, random_state=0).fit(X, Y).predict_posterior(X)]
-    model = request.param().fit(X, Y, graph=Graph.build(X, ordering="rcm"))
+    model = request.param().fit(X, Y, graph=Graph.build(X, ordering="multilevel"))
     return [model.posterior_, model.predict_posterior(X)]
 
 

@@ -1,17 +1,17 @@
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from measureprop._rows import ReadAhead, in_source_order
+from measureprop.core.rows import ReadAhead, in_source_order
 
 SOURCES = np.random.default_rng(0).permutation(100)
 
 
 def test_each_window_is_visited_in_the_order_of_its_sources():
     windows = list(in_source_order(SOURCES, 30))
-    assert [sorted(places) for places in windows] == [
+    assert [sorted(positions) for positions in windows] == [
         list(range(a, min(a + 30, 100))) for a in range(0, 100, 30)
     ]
-    assert all((np.diff(SOURCES[places]) > 0).all() for places in windows)
+    assert all((np.diff(SOURCES[positions]) > 0).all() for positions in windows)
 
 
 def test_reading_ahead_gives_the_same_rows_in_few_ascending_passes():
@@ -28,5 +28,5 @@ def test_reading_ahead_gives_the_same_rows_in_few_ascending_passes():
         slice(3, 90),
     ):
         assert_array_equal(ahead.get(rows, read), values[rows])
-    assert [len(places) for places in passes if len(places) > 1] == [40, 40, 20, 40, 87]
-    assert all((np.diff(places) > 0).all() for places in passes)
+    assert [len(positions) for positions in passes if len(positions) > 1] == [40, 40, 20, 40, 87]
+    assert all((np.diff(positions) > 0).all() for positions in passes)

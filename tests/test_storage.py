@@ -8,8 +8,8 @@ from threading import Barrier
 import numpy as np
 import pytest
 
-from measureprop._cache import Cache
-from measureprop._storage import DamagedEntry, read_entry, write_entry
+from measureprop.runtime.cache import Cache
+from measureprop.runtime.storage import DamagedEntry, read_entry, write_entry
 
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove", "manifest"])

@@ -48,7 +48,29 @@ def test_only_the_application_knows_its_libraries():
 
 def test_the_layout_and_the_stored_order_stay_inside():
     inside = ("graph/", "propagation/cpu/")
-    words = {"Layout", "to_stored", "from_stored", "places_of", "nodes_at"}
+    words = {"Layout", "to_stored", "from_stored", "positions_of", "nodes_at"}
     for path, tree in MODULES.items():
         used = {getattr(node, "id", getattr(node, "attr", None)) for node in ast.walk(tree)}
         assert path.startswith(inside) or not used & words, path
+
+
+# A folder imports only from itself and from those before it.
+ORDER = """utils runtime core graph propagation deformed features tables speech datasets predictors
+estimators metrics model_selection labelling app""".split()  # noqa: SIM905
+
+
+def test_the_folders_import_in_order():
+    assert {path.partition("/")[0] for path in MODULES} == {*ORDER, "__init__.py"}
+    wrong = []
+    for path, tree in MODULES.items():
+        if "/" in path:
+            allowed = ORDER[: ORDER.index(path.partition("/")[0]) + 1]
+            ours = [name.split(".") for name in imports(tree) if name.startswith("measureprop.")]
+            wrong += [(path, parts) for parts in ours if parts[1] not in allowed]
+    assert not wrong
+
+
+def test_the_experiments_do_not_import_the_benchmarks():
+    for path in (ROOT / "experiments").glob("*.py"):
+        names = imports(ast.parse(path.read_text("utf-8")))
+        assert not any(name.startswith("benchmarks") for name in names), path

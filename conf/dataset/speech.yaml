@@ -3,7 +3,7 @@ defaults:
   - override /features: mfcc
 dataset:
   name: speech
-  _target_: measureprop.datasets.speech.Speech
+  _target_: measureprop.speech.Corpus
   root: null
   channel: null # 0, 1, ... or mix, for files with several
   tier: null # of a TextGrid; null: the one named like "phones"

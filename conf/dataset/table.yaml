@@ -3,7 +3,7 @@ defaults:
   - override /method: auto
 dataset:
   name: table
-  _target_: measureprop.datasets.table.UserTable
+  _target_: measureprop.tables.Table
   path: null
   label_column: null
   id_columns: null # null: those named like an id or a row number

@@ -9,18 +9,14 @@ method:
   candidates: # each is written as in a method's own file, and gets the two class settings; null leaves one out
     mp:
       _target_: measureprop.MeasurePropagation
-      induction_neighbors: 50
     sq_loss:
       _target_: measureprop.SquaredLossPropagation
-      induction_neighbors: 50
     poisson:
       _target_: measureprop.PoissonLearning
-      induction_neighbors: 50
     mbo:
       _target_: measureprop.PoissonMBO
       n_starts: 1 # further starts pay only with very few labels
       n_rounds: 10
-      induction_neighbors: 50
       random_state: ${seed}
     forest:
       _target_: sklearn.ensemble.RandomForestClassifier

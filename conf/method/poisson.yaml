@@ -2,7 +2,6 @@
 method:
   name: poisson
   _target_: measureprop.PoissonLearning
-  balance_classes: false
   class_weight: null # balanced, or by class as in '{rare:5}'
   class_proportions: null # each class's known share of the rows, as in '{a:0.9,b:0.1}'
   induction_neighbors: 50
@@ -11,4 +10,4 @@ method:
   dtype: float32
   random_state: ${seed}
 paper_grid:
-  balance_classes: [false, true]
+  class_proportions: [null, labels]

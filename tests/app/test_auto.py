@@ -8,8 +8,7 @@ import pytest
 from sklearn.datasets import make_blobs
 
 from measureprop import InputError
-from measureprop.app import auto
-from measureprop.refine.held_out import HeldOut
+from measureprop.model_selection.held_out import HeldOut
 from tests.commands import command
 from tests.helpers import FAULTS
 
@@ -53,7 +52,7 @@ def test_a_key_of_mp_says_to_name_that_method(tmp_path):
 
 
 def test_many_rows_are_compared_on_a_sample(run, arrays, monkeypatch):
-    monkeypatch.setattr(auto, "SAMPLE_ROWS", 2000)
+    monkeypatch.setattr("measureprop.model_selection.best_of.SAMPLE_ROWS", 2000)
     X, truth = make_blobs(5000, 4, centers=4, random_state=0)
     result, _ = run(*arrays(X, np.where(np.arange(5000) < 200, truth, -1)), *FEWER)
     assert result["chosen_on_rows"] == pytest.approx(2000, abs=50)
@@ -113,5 +112,5 @@ def test_a_class_that_swallows_the_rest_is_named_without_a_hold_out(run):
 
 def test_a_candidate_gains_nothing_by_being_always_wrong():
     truth = np.arange(40) % 2
-    wrong = HeldOut(np.arange(40), truth, 1 - truth, -3.0 * np.eye(2)[truth])
+    wrong = HeldOut(np.arange(2), np.arange(40), truth, 1 - truth, -3.0 * np.eye(2)[truth])
     assert wrong.losses() == pytest.approx(np.log(2))

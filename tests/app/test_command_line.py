@@ -11,7 +11,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from measureprop.app.sweep import summarise
-from measureprop.app.tracking import Store
+from measureprop.app.tracking.store import Store
 from tests.commands import command, fresh_command
 from tests.helpers import ROOT, speech_tree
 

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 from measureprop import InputError
-from measureprop.app import figure, paper_style
-from measureprop.app.record import recording
-from measureprop.app.tracking import Store
+from measureprop.app.report import figure, paper_style
+from measureprop.app.tracking.record import recording
+from measureprop.app.tracking.store import Store
 from tests.commands import command
 
 AWKWARD = r"=_50%_of_$x$ & [y]^\z"
@@ -42,7 +42,7 @@ def test_means_intervals_and_text_that_stays_text(folder, tmp_path):
     latex = (tmp_path / "my v1.2.tex").read_text()
     assert r"method / fraction & 0.02 & 0.1 \\" in latex
     assert r"MP & $0.5$ & $0.8 \pm 0.25$ \\" in latex
-    assert r"=\_50\%\_of\_\$x\$ \& {[}y]\textasciicircum{}\textbackslash{}z & -- & $0.6$" in latex
+    assert r"=\_50\%\_of\_\$x\$ \& {[}y]\textasciicircum \textbackslash z & -- & $0.6$" in latex
     pdf = (tmp_path / "my v1.2.pdf").read_bytes()
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
 

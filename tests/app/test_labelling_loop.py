@@ -8,9 +8,9 @@ import pytest
 
 from benchmarks.pauses import frames_right, labelled_recordings, write_tree
 from measureprop import InputError
-from measureprop.datasets.speech import Speech
-from measureprop.speech.segments import Segment
-from measureprop.speech.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
+from measureprop.speech import Corpus
+from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
 from tests.helpers import SAMPLE
 
 
@@ -44,7 +44,7 @@ def label(run, tmp_path):
 @pytest.fixture
 def n_labels(context, tmp_path):
     def n_labels(**options):
-        return np.sum(Speech(root=str(tmp_path), **options).load(context).labels >= 0)
+        return np.sum(Corpus(root=str(tmp_path), **options).load(context).labels >= 0)
 
     return n_labels
 
@@ -115,7 +115,7 @@ def test_exports_without_marks_stop_the_run_until_they_are_accepted(bare, n_labe
     phones = [Segment(0, 0.5, "sil"), Segment(0.5, 1, "s")]
     confidence = [segment._replace(label="0.750") for segment in phones]
     save(tmp_path / bare, [Tier("phones", phones), Tier("confidence", confidence)])
-    with pytest.raises(InputError, match=r"(?s)a model's labels.*dataset\.accept_exports=true"):
+    with pytest.raises(InputError, match=r"(?s)a model's labels.*accept_exports=True"):
         n_labels()
     assert n_labels(accept_exports=True) > before + 90
 

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 from measureprop import InputError
-from measureprop.app.arguments import as_typed
-from measureprop.app.store_location import without_password
+from measureprop.app.config.arguments import as_typed
 from measureprop.app.sweep import summarise
-from measureprop.app.tracking import Store
+from measureprop.app.tracking.store import Store
+from measureprop.app.tracking.store_location import without_password
 from tests.commands import command
 from tests.helpers import FAULTS
 
@@ -151,7 +151,7 @@ def test_identical_runs_at_once_share_their_checkpoints(tmp_path, results_dir):
 
 
 def test_a_grant_of_threads_is_each_ranks_own(settings, monkeypatch):
-    monkeypatch.setattr("measureprop._threads._cores", lambda: 8)
+    monkeypatch.setattr("measureprop.runtime.threads._cores", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert settings().n_threads(2) == 4
     monkeypatch.setenv("OMP_NUM_THREADS", "2")

@@ -8,11 +8,10 @@ import pytest
 import soundfile
 from praatio import textgrid
 
+from experiments.job import Job
 from measureprop import InputError
-from measureprop.app.folds import Learner
-from measureprop.app.task import Task
-from measureprop.datasets.draws import draw_labelled
-from measureprop.datasets.splits import POOL
+from measureprop.core.dataset import POOL, draw_labelled
+from measureprop.model_selection.learner import Learner
 from tests.helpers import SAMPLE, speech_tree
 
 SMALL_NETWORK = [
@@ -47,9 +46,9 @@ def test_decoding_is_scored_and_lowers_the_error_rate(run, tmp_path):
 def test_no_fit_starts_while_another_holds_its_memory(run, tmp_path, monkeypatch, options):
     fit, solutions = Learner.fit, []
 
-    def watched(*arguments):
+    def watched(*arguments, **options):
         assert all(solution() is None for solution in solutions)
-        fitted = fit(*arguments)
+        fitted = fit(*arguments, **options)
         solutions.append(weakref.ref(fitted.solution))
         return fitted
 
@@ -69,7 +68,7 @@ def test_self_trained_is_saved_with_its_decoder(run, tmp_path):
 
 
 def test_whole_utterances_are_drawn(settings, run):
-    dataset = Task.of(settings("dataset=timit")).dataset
+    dataset = Job.of(settings("dataset=timit")).dataset
     small, large = (
         draw_labelled(dataset, fraction=share, labels_per_class=None, seed=0, whole_groups=True)
         for share in (0.05, 0.2)
@@ -118,7 +117,7 @@ def test_label_a_little_run_correct_and_run_again(run, long_recording, options, 
     assert len(phones) > len(kept) + 50 and phones[-1].end == given.maxTimestamp
 
     # Only what the user changes in the filled file becomes a label.
-    monkeypatch.setattr("measureprop.datasets.speech.frames.read_recording", None)
+    monkeypatch.setattr("measureprop.speech.corpus.frames.read_recording", None)
     monkeypatch.setattr("measureprop.graph.pipeline.search_rows", None)
     filled.getTier("phones").insertEntry(phones[-5]._replace(label="new"), "replace", "silence")
     filled.save(str(long_recording), "long_textgrid", True)

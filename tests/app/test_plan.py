@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from measureprop import InputError
-from measureprop._plan import Demand, Footprint, make_plan
-from measureprop.app.budget import check_disk, machine_memory
+from measureprop.runtime.plan import Demand, Footprint, make_plan
+from measureprop.runtime.resources import check_disk, machine_memory
 from tests.helpers import speech_tree
 
 SWITCHBOARD = Demand(
@@ -46,12 +46,12 @@ def test_checkpoints_count_towards_the_disk():
 
 @pytest.mark.parametrize("method", ["bnsm", "s3pcm", "mlp", "mp_prior"])
 def test_a_method_that_cannot_work_from_disk_is_refused(run, method):
-    with pytest.raises(InputError, match=r"method=mp, sq_loss and poisson need less"):
+    with pytest.raises(InputError, match=r"SQ-Loss and Poisson learning need less"):
         run(f"method={method}", "fraction=0.9", "memory_limit=2MB")
 
 
 def test_a_limit_beyond_the_machine_is_refused(run, monkeypatch):
-    monkeypatch.setattr("measureprop.app.task.machine_memory", lambda: 10**6)
+    monkeypatch.setattr("measureprop.runtime.resources.machine_memory", lambda: 10**6)
     with pytest.raises(InputError, match=r"only 1\.0 MB\. Lower memory_limit"):
         run("memory_limit=1GB")
 

@@ -9,9 +9,9 @@ from praatio import textgrid
 from sklearn.datasets import make_moons
 
 from measureprop import InputError
-from measureprop.app import training
-from measureprop.app.method import Method
-from measureprop.app.tracking import Store
+from measureprop.app.tracking.store import Store
+from measureprop.labelling import training
+from measureprop.model_selection.learner import Learner
 from tests.helpers import SAMPLE, few_labels, speech_tree
 
 METHODS = ["mp", "mp_no_entropy", "mp_prior", "sq_loss", "poisson", "mbo", "mlp", "bnsm", "s3pcm"]
@@ -42,7 +42,7 @@ def test_the_main_job_and_its_record(run, results_dir, monkeypatch):
     }
 
     for work in (
-        "datasets.speech.frames.read_recording",
+        "speech.corpus.frames.read_recording",
         "graph.pipeline.search_rows",
         "graph.search.queries.stream_search",
     ):
@@ -98,7 +98,7 @@ def test_failed_and_interrupted_runs_are_marked(run, results_dir, monkeypatch, e
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(Method, "fit", fail)
+    monkeypatch.setattr(Learner, "fit", fail)
     with pytest.raises(error):
         run()
     store = Store(results_dir)

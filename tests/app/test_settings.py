@@ -1,8 +1,8 @@
 import pytest
 
 from measureprop import InputError
-from measureprop.app import CONFIG_DIR
-from measureprop.app.schema import compose_settings
+from measureprop.app.config.schema import compose_settings
+from measureprop.labelling.presets import CONFIG_DIR
 
 
 def choices(group):

@@ -9,8 +9,7 @@ import pytest
 from mlflow import MlflowClient
 from omegaconf import OmegaConf
 
-from measureprop.app import tracking
-from measureprop.app.tracking import Store
+from measureprop.app.tracking.store import Store
 from tests.commands import command
 
 
@@ -50,7 +49,7 @@ def test_a_store_that_has_stopped_answering_is_waited_for_once(run, monkeypatch)
         calls.append(1)
         raise ConnectionError("timed out\nat length")
 
-    monkeypatch.setattr(tracking, "SLOW_FAILURE_SECONDS", -1)
+    monkeypatch.setattr("measureprop.app.tracking.store.SLOW_FAILURE_SECONDS", -1)
     for method in ("log_batch", "log_artifact", "set_terminated"):
         monkeypatch.setattr(MlflowClient, method, hanging)
     result, folder = run("dataset=moons")

@@ -6,7 +6,7 @@ import pytest
 from sklearn.datasets import load_digits, make_classification
 
 from measureprop import InputError
-from measureprop.app.summary import print_summary
+from measureprop.app.report.summary import print_summary
 from tests.helpers import speech_tree
 
 NAMES = np.array(["common", "scarce", "rare"])

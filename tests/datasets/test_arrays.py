@@ -3,9 +3,9 @@ import pytest
 from sklearn.datasets import load_digits
 
 from measureprop import InputError
-from measureprop._cache import Cache
 from measureprop.datasets.arrays import UserArrays
-from measureprop.datasets.dataset import Context
+from measureprop.features.loading import Context
+from measureprop.runtime.cache import Cache
 from tests.helpers import few_labels
 
 ROWS = np.arange(8.0).reshape(4, 2)

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from measureprop import InputError
+from measureprop.core.dataset import POOL
 from measureprop.datasets.chapelle import Chapelle
 from measureprop.datasets.mnist import read_mnist
-from measureprop.datasets.splits import POOL
 
 
 def test_idx_files(tmp_path):

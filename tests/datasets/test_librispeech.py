@@ -13,9 +13,9 @@ import pytest
 import soundfile
 
 from measureprop import InputError
-from measureprop._progress import listener
+from measureprop.core.dataset import DEV, POOL, UNLABELED
 from measureprop.datasets.librispeech import LibriSpeech, LibriSpeechUtterances, download, source
-from measureprop.datasets.splits import DEV, POOL, UNLABELED
+from measureprop.runtime.progress import _listener
 
 TABLE = pd.read_csv(source.ALIGNMENTS, sep="\t")
 LENGTHS = TABLE.groupby("utterance").end_sample.max().sort_values()
@@ -103,9 +103,9 @@ def test_it_is_downloaded_once(server, cache, context, root, monkeypatch):
         download, "CHECKSUM", f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}"
     )
     reports = []
-    token = listener.set(lambda what, *_: reports.append(what))
+    token = _listener.set(lambda what, *_: reports.append(what))
     fetched = LibriSpeech(url=url).load(context)
-    listener.reset(token)
+    _listener.reset(token)
     assert "download, MB" in reports
     archive.unlink()
     again, local = LibriSpeech(url=url).load(context), LibriSpeech(root=str(root)).load(context)

@@ -8,16 +8,16 @@ from numpy.testing import assert_array_equal
 from scipy.signal import resample_poly
 
 from measureprop import InputError
-from measureprop._cache import Cache
-from measureprop.datasets.speech import Speech
-from measureprop.datasets.splits import DEV, POOL, TEST
+from measureprop.core.dataset import DEV, POOL, TEST
 from measureprop.datasets.switchboard import Switchboard
 from measureprop.features.recipes import Mfcc, Plp
+from measureprop.runtime.cache import Cache
+from measureprop.speech import Corpus
 from tests.helpers import SAMPLE, speech_tree
 
 
 def test_whole_utterances_are_held_out_by_seed(tmp_path, context):
-    source = Speech(root=str(speech_tree(tmp_path)))
+    source = Corpus(root=str(speech_tree(tmp_path)))
     first, second = source.load(context), source.load(replace(context, seed=1))
     roles = [set(part) - {3} for part in np.split(first.split, first.origin.store.offsets[1:-1])]
     assert [roles.count({role}) for role in (POOL, DEV, TEST)] == [7, 1, 2]
@@ -39,9 +39,9 @@ def test_stereo_at_44100_and_digital_silence(tmp_path, context):
     soundfile.write(root / "wide.wav", np.tile(resample_poly(samples, 441, 160)[:, None], 2), 44100)
     soundfile.write(root / "zeros.wav", np.zeros(8000), 16000)
     with pytest.raises(InputError, match=r"wide\.wav has 2 channels"):
-        Speech(root=str(root)).load(context)
+        Corpus(root=str(root)).load(context)
     features = Mfcc(normalize="utterance")
-    store = Speech(root=str(root), channel=0).load(replace(context, features=features)).origin.store
+    store = Corpus(root=str(root), channel=0).load(replace(context, features=features)).origin.store
     frames = dict(
         zip(
             (r.name for r in store.recordings),
@@ -60,9 +60,9 @@ def test_a_bad_file_is_named_and_finished_features_are_kept(tmp_path, context, m
     )
     (root / "broken.wav").write_bytes(b"junk")
     with pytest.raises(InputError, match=r"(?s)broken\.wav.*skip_unreadable"):
-        Speech(root=str(root)).load(context)
+        Corpus(root=str(root)).load(context)
     monkeypatch.setattr(Mfcc, "extract", None)
-    dataset = Speech(root=str(root), skip_unreadable=True).load(context)
+    dataset = Corpus(root=str(root), skip_unreadable=True).load(context)
     assert (
         len(dataset.origin.store.recordings) == 16 and "broken.wav" in dataset.details["skipped"][0]
     )
@@ -70,7 +70,7 @@ def test_a_bad_file_is_named_and_finished_features_are_kept(tmp_path, context, m
 
 def test_alignments_in_another_folder_or_one_file(tmp_path, context):
     root = speech_tree(tmp_path / "a")
-    expected = Speech(root=str(root)).load(context).labels
+    expected = Corpus(root=str(root)).load(context).labels
     lines = []
     for number, path in enumerate(sorted(root.rglob("*.phn"))):
         if number % 2:
@@ -84,7 +84,7 @@ def test_alignments_in_another_folder_or_one_file(tmp_path, context):
             ]
             path.unlink()
     (root / "all.ctm").write_text("".join(lines))
-    assert_array_equal(Speech(root=str(root)).load(context).labels, expected)
+    assert_array_equal(Corpus(root=str(root)).load(context).labels, expected)
 
 
 def switchboard_tree(root, utterances):

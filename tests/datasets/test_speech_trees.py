@@ -10,9 +10,9 @@ import pytest
 import soundfile
 
 from measureprop import InputError
-from measureprop.datasets.speech import Speech
-from measureprop.speech.segments import UNREACHED
-from measureprop.speech.textgrid import read_textgrid
+from measureprop.speech import Corpus
+from measureprop.speech.formats.segments import UNREACHED
+from measureprop.speech.formats.textgrid import read_textgrid
 from tests.helpers import FAULTS
 
 TREES = FAULTS / "trees"
@@ -25,7 +25,7 @@ def exported_labels(path):
 @pytest.fixture
 def details(context):
     def details(root, **options):
-        return Speech(root=str(root), holdout=0, **options).load(context).details
+        return Corpus(root=str(root), holdout=0, **options).load(context).details
 
     return details
 
@@ -96,7 +96,7 @@ def test_words_are_no_phones(details, plain, caplog):
 
 @pytest.mark.parametrize(("tree", "rate"), [("wrong_rate", 16000), ("whole_seconds", 1)])
 def test_times_in_another_unit(details, tree, rate):
-    with pytest.raises(InputError, match=rf"fit at {rate:,} a second.*dataset\.label_rate"):
+    with pytest.raises(InputError, match=rf"fit at {rate:,} a second.*Set label_rate"):
         details(TREES / tree)
     found = details(TREES / tree, label_rate=rate)
     assert found["labelled_minutes"] == pytest.approx(found["minutes"] - 0.01, rel=0.05)

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from measureprop import InputError
-from measureprop.datasets.table import UserTable
-from measureprop.datasets.table.output import write_table
+from measureprop.tables import Table
+from measureprop.tables.output import write_table
 
 CLEAN = "id,width,höhe,kind\n007,1.5,1200.25,NA\n008,-2,0.5,\n009,3e-1,4,None\n010,4,5,café\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -21,7 +21,7 @@ def load(tmp_path, context):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode(encoding))
         usual = {"path": str(tmp_path / name), "label_column": "kind", "unlabeled": ""}
-        return UserTable(**usual | options).load(replace(context, features=None))
+        return Table(**usual | options).load(replace(context, features=None))
 
     return load
 
@@ -83,7 +83,7 @@ def test_binary_formats(load, tmp_path, suffix):
     [
         ("title\n\n" + CLEAN.replace(",4,None", ",four,None"), "row 6, column 'höhe' is 'four'"),
         (CLEAN.replace("-2", "inf"), "row 3, column 'width'"),
-        ("a;kind\n1,234;x\n2;y\n", "dataset.decimal"),
+        ("a;kind\n1,234;x\n2;y\n", "decimal='comma'"),
         ("a;kind\n1,5;x\n2.5;y\n", "non-numeric"),
         (CLEAN.replace("1.5", "1,5"), "row 2: it has more cells"),
         (CLEAN.replace("None", '"None'), "quotation mark"),

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from measureprop import InputError
-from measureprop.datasets.table import UserTable
+from measureprop.tables import Table
 from tests.helpers import FAULTS
 
 N = 40
@@ -20,7 +20,7 @@ def load(context, tmp_path):
         frame = pd.DataFrame(columns)
         frame["kind"] = np.resize(["a", "b", ""], len(frame))
         frame.to_csv(tmp_path / "t.csv", index=False)
-        table = UserTable(path=str(tmp_path / "t.csv"), label_column="kind", **options)
+        table = Table(path=str(tmp_path / "t.csv"), label_column="kind", **options)
         return table.load(replace(context, features=None, preprocessing=saved))
 
     return load
@@ -68,7 +68,7 @@ def test_a_slip_among_numbers_is_an_error_and_codes_can_be_declared(load):
 
 
 def test_percentages_are_numbers(context):
-    table = UserTable(path=str(FAULTS / "tables" / "percent.csv"), label_column="kind")
+    table = Table(path=str(FAULTS / "tables" / "percent.csv"), label_column="kind")
     assert table.load(replace(context, features=None)).rows[:, 0].tolist() == [0.12, 0.5]
 
 

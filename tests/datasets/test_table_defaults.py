@@ -168,7 +168,7 @@ def test_a_model_knows_its_categories_in_other_spellings_and_refuses_new_ones(la
 
 def test_a_speech_model_says_that_it_is_for_speech(run, label, tmp_path):
     run("dataset=speech", f"dataset.root={FAULTS}/trees/plain", f"save_model={tmp_path / 'm'}")
-    with pytest.raises(InputError, match="The saved model is for speech"):
+    with pytest.raises(InputError, match="The model is for speech"):
         label("base.csv", f"load_model={tmp_path / 'm'}")
 
 

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from measureprop import InputError
-from measureprop.datasets.table import UserTable
-from measureprop.datasets.table.files import read_table
-from measureprop.datasets.table.output import write_table
+from measureprop.tables import Table
+from measureprop.tables.files import read_cells
+from measureprop.tables.output import write_table
 from tests.helpers import FAULTS, damaged_copies
 
 TABLES = FAULTS / "tables"
@@ -21,7 +21,7 @@ TABLES = FAULTS / "tables"
 @pytest.fixture
 def load(context):
     def load(path, label_column="kind", **options):
-        table = UserTable(path=str(TABLES / path), label_column=label_column, **options)
+        table = Table(path=str(TABLES / path), label_column=label_column, **options)
         return table.load(replace(context, features=None))
 
     return load
@@ -45,7 +45,7 @@ def test_labels_compare_by_what_they_mean(load, name, options, expected):
 
 
 def test_points_that_may_be_thousands(load):
-    with pytest.raises(InputError, match=r"dataset\.decimal"):
+    with pytest.raises(InputError, match="decimal='comma'"):
         load("dot_thousands.csv")
     assert load("dot_thousands.csv", decimal="comma").rows[:, 0].tolist() == [1200, 950, 12500]
 
@@ -63,7 +63,7 @@ def test_points_that_may_be_thousands(load):
 def test_ids_are_kept_and_are_no_features(load, name, last_ids):
     dataset = load(name)
     assert dataset.details["feature_columns"] == ["x"]
-    assert [ids[-1] for ids in dataset.origin.ids.values()] == last_ids
+    assert [str(ids[-1]) for ids in dataset.origin.ids.values()] == last_ids
 
 
 def test_a_row_of_totals_and_averages_is_left_out(load):
@@ -116,7 +116,7 @@ def test_a_continuous_column_is_no_label(load, tmp_path):
 def test_what_we_write_reads_back(tmp_path_factory, labels):
     path = tmp_path_factory.getbasetemp() / "ours.csv"
     write_table(path, {"row": np.arange(len(labels)), "label": np.array(labels, object)})
-    table = read_table(path, ["label"])
+    table = read_cells(path, ["label"])
     assert table.text(table.find("label")).tolist() == labels
 
 

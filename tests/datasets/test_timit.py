@@ -7,8 +7,8 @@ import soundfile
 from numpy.testing import assert_allclose, assert_array_equal
 
 from measureprop import InputError
+from measureprop.core.dataset import draw_labelled
 from measureprop.datasets import timit
-from measureprop.datasets.draws import draw_labelled
 from measureprop.datasets.timit import Timit
 from measureprop.features.recipes import Mfcc
 from tests.helpers import SAMPLE

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.datasets import load_digits
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from measureprop import S3PCM, Calibrated, InputError, MeasurePropagation, suspect_labels
-from measureprop.model_selection import LabelledKFold, labelled_scorer
-from measureprop.refine.calibration import calibration_error
+from measureprop.core.calibration import calibration_error
+from measureprop.model_selection.folds import LabelledKFold, labelled_scorer
 from tests.helpers import few_labels
 
 ALL, ALL_TRUTH = load_digits(return_X_y=True)
@@ -45,8 +44,6 @@ def test_flipped_labels_are_the_suspects(model):
 def test_what_cannot_be_held_out_is_refused():
     with pytest.raises(InputError, match="only one label"):
         Calibrated(MeasurePropagation()).fit(X, few_labels(TRUTH, 1))
-    with pytest.raises(InputError, match="graph estimators"):
-        Calibrated(LogisticRegression()).fit(X, Y)
 
 
 def test_folds_hold_out_each_spare_label_once_and_no_unlabelled_row():

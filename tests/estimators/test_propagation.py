@@ -129,7 +129,7 @@ def test_poisson_against_graphlearning():
 
 def test_balancing_evens_out_the_classes():
     counts = np.bincount(
-        PoissonLearning(balance_classes=True).fit(X, few_labels(TRUTH, 1)).transduction_
+        PoissonLearning(class_proportions="labels").fit(X, few_labels(TRUTH, 1)).transduction_
     )
     assert_allclose(counts, len(X) / 10, rtol=0.15)
 

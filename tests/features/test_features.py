@@ -4,7 +4,7 @@ import python_speech_features
 from numpy.testing import assert_allclose, assert_array_equal
 
 from measureprop import InputError
-from measureprop._rows import ContextRows
+from measureprop.core.rows import ContextRows
 from measureprop.features import mfcc, plp
 from measureprop.features.framing import with_deltas
 from measureprop.features.wav2vec2 import Wav2Vec2

@@ -158,7 +158,7 @@ def test_the_printed_similarity_warns():
 
 def test_health_report():
     X = np.vstack([points(30, 2), points(20, 2) + 100, np.full((3, 2), 100.0)])
-    graph = Graph.build(X, n_neighbors=5, ordering="rcm")
+    graph = Graph.build(X, n_neighbors=5, ordering="overlap")
     report = graph.health(np.arange(53) == 0)
     assert [report[name] for name in ("components", "unreached", "duplicates", "degree_min")] == [
         2,
@@ -173,7 +173,7 @@ def test_health_report():
 def test_components_orders_and_algorithm_1(seed):
     W, _ = random_problem(seed, n=70, density=0.04)
     assert Graph.from_weights(W).health()["components"] == connected_components(W)[0]
-    for method in ("multilevel", "rcm"):
+    for method in ("multilevel",):
         assert sorted(order_nodes(W, method=method)) == list(range(70))
     joined = (W.toarray() > 0).astype(int)
     expected = [0]
@@ -190,7 +190,7 @@ def test_the_default_order_keeps_neighbours_close():
     assert np.median(np.abs(np.subtract(*W[order][:, order].nonzero()))) < 40
 
 
-@pytest.mark.parametrize("ordering", ["multilevel", "overlap", "rcm"])
+@pytest.mark.parametrize("ordering", ["multilevel", "overlap"])
 def test_users_never_see_the_order(ordering):
     y, prior = (
         few_labels(TRUTH, 3),

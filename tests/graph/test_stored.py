@@ -8,14 +8,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
 from measureprop import Runtime
-from measureprop._cache import Cache
-from measureprop._plan import RESIDENT_PER_ROW, Demand
-from measureprop._storage import digest
 from measureprop.graph import Graph, knn_graph, nearest_neighbors, order_nodes
 from measureprop.graph.csr import checked_graph, permuted
 from measureprop.graph.partition import equal_parts, partitioned
 from measureprop.graph.pipeline import Pipeline
 from measureprop.graph.settings import GraphSettings
+from measureprop.runtime.cache import Cache
+from measureprop.runtime.plan import RESIDENT_PER_ROW, Demand
+from measureprop.runtime.storage import digest
 
 X = load_digits().data + np.random.default_rng(0).normal(scale=0.01, size=(1797, 64))  # no ties
 

@@ -1,36 +1,38 @@
-"""What the releases stored still opens. record.py and record_v2.py made these files with them."""
+"""What the releases stored still opens. record.py made these files with the releases themselves."""
 
 import json
 import shutil
-import sqlite3
-from contextlib import closing
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from measureprop.app.tracking import Store
-from tests.helpers import V1
-from tests.promises import record_v2
-from tests.promises.record import INTERRUPTED, MODELS, TRAIN_TABLE
+from experiments.trials import read_trials
+from measureprop import Labeller
+from measureprop.app.tracking.store import Store
+from tests.commands import command
+from tests.helpers import DATA, V1
+from tests.promises.releases import INTERRUPTED, RELEASES
+
+MODELS = [(version, name) for version, release in RELEASES.items() for name in release.models]
 
 
 @pytest.fixture(autouse=True)
 def among_the_inputs(monkeypatch):
-    monkeypatch.chdir(V1)
+    monkeypatch.chdir(DATA)
 
 
-def assert_same_files(folder, expected, tolerance=1e-3):
+def assert_same_files(folder, expected):
     paths = [path for path in expected.rglob("*") if path.is_file()]
     assert paths
     for path in paths:
         ours = folder / path.relative_to(expected)
         if path.suffix == ".csv":
-            released = pd.read_csv(path)  # later releases may add columns
+            released = pd.read_csv(path)  # Later releases may add columns.
             pd.testing.assert_frame_equal(pd.read_csv(ours)[released.columns], released, atol=1e-4)
         elif path.suffix == ".npy":
-            assert_allclose(np.load(ours), np.load(path), atol=tolerance)
+            assert_allclose(np.load(ours), np.load(path), atol=1e-3)
         elif path.suffix == ".ctm":
             assert without_confidence(ours) == without_confidence(path)
         else:
@@ -41,37 +43,28 @@ def without_confidence(ctm):
     return [line.split()[:-1] for line in ctm.read_text().splitlines()]
 
 
-@pytest.mark.parametrize(
-    ("name", "fitting", "applying"), MODELS, ids=[model[0] for model in MODELS]
-)
-def test_a_saved_model_and_a_new_fit_answer_as_they_did(run, tmp_path, name, fitting, applying):
+@pytest.mark.parametrize(("version", "name"), MODELS)
+def test_a_saved_model_answers_as_it_did(run, settings, tmp_path, version, name):
     if name == "wav2vec2":
         pytest.importorskip("transformers")
-    _, folder = run(*applying.split(), f"load_model=models/{name}")
-    assert_same_files(folder, V1 / "applied" / name)
-
-    result, folder = run(
-        *fitting.split(),
-        "decoder=min_duration",
-        "calibrate=false",
-        f"save_model={tmp_path / 'model'}",
+    applying, expected = (
+        RELEASES[version].models[name][1].split(),
+        DATA / version / "applied" / name,
     )
-    # Repeated rows are one point now. That moves probabilities near them, and no label here.
-    tolerance = 0.1 if (result["graph"] or {}).get("duplicates") else 1e-3
-    assert_same_files(folder, V1 / "fitted" / name, tolerance)
-    _, folder = run(*applying.split(), f"load_model={tmp_path / 'model'}")
-    assert_same_files(folder, V1 / "applied" / name, tolerance)
+    _, folder = run(*applying, f"load_model={version}/models/{name}")
+    assert_same_files(folder, expected)
+
+    # It also opens in Python, and loses nothing when it is saved again in today's format.
+    saved = Labeller.load(DATA / version / "models" / name).save(tmp_path / "model")
+    predictions = Labeller.load(saved).predict(settings(*applying).source)
+    predictions.write(tmp_path / "predictions" if predictions.dataset.is_speech else tmp_path)
+    assert_same_files(tmp_path, expected)
 
 
-@pytest.mark.parametrize("name", record_v2.MODELS)
-def test_a_model_of_version_2_answers_as_it_did(run, name):
-    _, folder = run(*record_v2.MODELS[name][1].split(), f"load_model={record_v2.V2}/models/{name}")
-    assert_same_files(folder, record_v2.V2 / "applied" / name)
-
-
+@pytest.mark.parametrize("version", RELEASES)
 @pytest.mark.parametrize("method", INTERRUPTED)
-def test_a_checkpoint_is_resumed(run, tmp_path, method, caplog):
-    shutil.copytree(V1 / "checkpoints" / method, tmp_path / "checkpoints")
+def test_a_checkpoint_is_resumed(run, tmp_path, version, method, caplog):
+    shutil.copytree(DATA / version / "checkpoints" / method, tmp_path / "checkpoints")
     overrides = [*INTERRUPTED[method].split(), f"cache_dir={tmp_path}"]
     with caplog.at_level("INFO", "measureprop"):
         resumed = run(*overrides)[0]["metrics"]
@@ -100,21 +93,41 @@ def test_the_main_job_reports_what_it_did(run):
         assert result["metrics"][name] == pytest.approx(released["metrics"][name], rel=1e-3)
 
 
-def test_a_store_keeps_its_records_and_takes_new_ones(run, tmp_path):
-    shutil.unpack_archive(V1 / "results.tar.gz", tmp_path)
-    folder = tmp_path / "results"
-    with closing(sqlite3.connect(folder / "mlflow.db")) as database, database:
-        # MLflow keeps absolute paths, and this store was recorded elsewhere.
-        database.execute(
-            "UPDATE experiments SET artifact_location = ?", [(folder / "artifacts").as_uri()]
-        )
-    run(*TRAIN_TABLE.split(), f"results_dir={folder}")
+@pytest.fixture(scope="module", params=RELEASES)
+def released(request, tmp_path_factory):
+    """A release's name, and a copy of the results folder that it wrote."""
+    folder = tmp_path_factory.mktemp("released")
+    shutil.unpack_archive(DATA / request.param / "results.tar.gz", folder)
+    return request.param, folder / "results"
 
-    store = Store(folder)
-    assert len(store.client.search_runs([store.experiment])) == 5
-    results = [json.loads(path.read_text()) for path in folder.glob("runs/**/result.json")]
-    assert len(results) == 3
+
+def test_a_store_keeps_its_records(released):
+    store = Store(released[1])
+    results = [json.loads(path.read_text()) for path in released[1].glob("runs/**/result.json")]
+    assert len(results) > 2
     for result in results:
         record = store.client.get_run(result["mlflow"]["run_id"])
         assert record.info.status == "FINISHED" and record.data.tags["record_version"] == "1"
         assert result["metrics"].items() <= record.data.metrics.items()
+
+
+def test_every_kind_of_run_is_repeated_into_its_store(released, tmp_path):
+    version, folder = released
+    firsts = [path for path in folder.glob("runs/**/result.json") if path.parent.name != "1"]
+    assert len(firsts) == len(RELEASES[version].runs)
+    for number, path in enumerate(firsts):
+        first, again = json.loads(path.read_text()), tmp_path / str(number)
+        cwd = V1 if version == "v1" else DATA  # where the release ran
+        done = command(f"repeat={path.parent}", f"hydra.run.dir={again}", cwd=cwd)
+        assert done.returncode == 0, done.stderr
+        result = json.loads((again / "result.json").read_text())
+        assert result["method"] == first["method"] and result["labels"] == first["labels"]
+        for name in first["metrics"].keys() & {"test_accuracy"}:
+            assert result["metrics"][name] == pytest.approx(first["metrics"][name], abs=0.02)
+        assert Store(folder).tags_of(result["mlflow"]["run_id"])
+
+
+def test_trial_files_open(tmp_path):
+    shutil.unpack_archive(DATA / "v2" / "results.tar.gz", tmp_path)
+    record, rows = read_trials(tmp_path / "results", "theory")
+    assert record["format_version"] == 1 and rows.iteration.max() == 60

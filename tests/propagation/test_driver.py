@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from measureprop._threads import Team
 from measureprop.graph.csr import Csr
 from measureprop.graph.partition import equal_parts
 from measureprop.propagation import measure_propagation
@@ -13,6 +12,7 @@ from measureprop.propagation.linear import solve_squared_loss
 from measureprop.propagation.measure import solve_measures
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings, SquaredLossSettings
+from measureprop.runtime.threads import Team
 from tests.helpers import random_problem
 
 LIMITS = {"mu": 0.1, "nu": 1e-4, "tol": 1e-5, "max_iter": 1000, "dtype": "float32"}

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
 from measureprop import InputError
-from measureprop.datasets.draws import draw_labelled
+from measureprop.core.dataset import draw_labelled
 from measureprop.datasets.timit import Timit
 from measureprop.graph import knn_graph
 from measureprop.propagation import measure_propagation, squared_loss

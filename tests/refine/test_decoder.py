@@ -7,14 +7,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
-from measureprop.app.phone_scores import calibration_error
-from measureprop.posterior import TablePosterior
-from measureprop.refine import decoder as decoding
-from measureprop.refine import hmm
-from measureprop.refine.calibration import combined, fit_weights
-from measureprop.refine.fitting import fit_decoder
-from measureprop.refine.phonotactics import Phonotactics
-from measureprop.refine.sequences import boundaries, edit_distance, n_matched, runs
+from measureprop.core.calibration import calibration_error, combined, fit_weights
+from measureprop.core.posterior import TablePosterior
+from measureprop.speech.decoding import decoder as decoding
+from measureprop.speech.decoding import hmm
+from measureprop.speech.decoding.decoder import Phonotactics
+from measureprop.speech.decoding.fitting import fit_decoder
+from measureprop.speech.decoding.sequences import boundaries, edit_distance, n_matched, runs
 
 
 def transitions(stay, bigram, n_states):

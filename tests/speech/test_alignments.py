@@ -4,9 +4,9 @@ from numpy.testing import assert_array_equal
 
 from measureprop import InputError
 from measureprop.features.framing import frame_centres
-from measureprop.speech.alignments import frame_labels, read_alignments
-from measureprop.speech.phones import PHONES_39, PHONES_48, PHONES_61
-from measureprop.speech.segments import merge_frames
+from measureprop.speech.formats.alignments import frame_labels, read_alignments
+from measureprop.speech.formats.phones import PHONES_39, PHONES_48, PHONES_61
+from measureprop.speech.formats.segments import merge_frames
 
 EXPECTED = [(0, 0.25, "sil"), (0.25, 0.5, "ax-h"), (0.5, 1, "é")]
 FORMS = {
@@ -45,7 +45,7 @@ def test_every_form_is_told_by_content(tmp_path, form, encoding, newline):
         ("0 4000 a\n4000 44100 b", "audio ends at 1.00 s"),
         ("0 9000 a\n4000 16000 b", "overlap"),
         ('#!MLF!#\n"*" -> folder', "point to a folder"),
-        (FORMS["textgrid"].replace("Phones", "other"), "dataset.tier"),
+        (FORMS["textgrid"].replace("Phones", "other"), "to use with tier"),
         (FORMS["textgrid"][:-12], "TextGrid"),
     ],
 )

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from measureprop import InputError
-from measureprop.speech.alignments import read_alignments
-from measureprop.speech.audio import read_audio
-from measureprop.speech.segments import ScoredSegment, Segment, ctm_lines
-from measureprop.speech.textgrid import TextGrid, Tier, textgrid_text
+from measureprop.speech.formats.alignments import read_alignments
+from measureprop.speech.formats.audio import read_audio
+from measureprop.speech.formats.segments import ScoredSegment, Segment, ctm_lines
+from measureprop.speech.formats.textgrid import TextGrid, Tier, textgrid_text
 from tests.helpers import FAULTS, damaged_copies
 
 LABELS = FAULTS / "labels"
@@ -60,8 +60,8 @@ def test_a_hyphen_in_a_name_is_no_context(tmp_path):
     [
         ("same_name.TextGrid", "several tiers named 'phones'"),
         ("praat_binary.TextGrid", "binary.*save it as a text file"),
-        ("two_channels.ctm", "dataset.channel"),
-        ("two_channels_turns.ctm", "dataset.channel"),
+        ("two_channels.ctm", "Choose one with channel"),
+        ("two_channels_turns.ctm", "Choose one with channel"),
     ],
 )
 def test_the_ambiguous_is_named(name, cause):

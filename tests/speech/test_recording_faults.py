@@ -10,11 +10,11 @@ import soundfile
 from pympi import Eaf
 
 from measureprop import InputError
-from measureprop.datasets.speech import Speech
-from measureprop.speech.alignments import read_alignments
-from measureprop.speech.audio import read_audio
-from measureprop.speech.segments import Segment
-from measureprop.speech.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
+from measureprop.speech import Corpus
+from measureprop.speech.formats.alignments import read_alignments
+from measureprop.speech.formats.audio import read_audio
+from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
 from tests.helpers import FAULTS
 
 RATE = 16000
@@ -67,7 +67,7 @@ def tree(tmp_path):
 @pytest.fixture
 def labels(tree, context):
     def labels(**options):
-        dataset = Speech(root=str(tree), **options).load(context)
+        dataset = Corpus(root=str(tree), **options).load(context)
         return np.append(dataset.classes, "")[dataset.labels].tolist()
 
     return labels
@@ -103,7 +103,7 @@ def test_a_speakers_tier_is_not_put_on_the_other_channel(tree, labels):
     soundfile.write(tree / "a.wav", np.column_stack([samples, samples[::-1]]), rate)
     other = [segment._replace(label="other") for segment in phones[:1]]
     save(tree / "a.TextGrid", [Tier("A - phones", phones), Tier("B - phones", other)], (0, 0))
-    with pytest.raises(InputError, match=r"dataset\.tier='A - phones'"):
+    with pytest.raises(InputError, match=r"as in tier='A - phones'"):
         labels(channel=0)
     assert set(labels(channel=0, tier="A - phones")) == {"", "hi", "lo"}
 

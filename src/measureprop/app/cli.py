@@ -18,11 +18,13 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from measureprop.app import CONFIG_DIR, console
-from measureprop.app.arguments import anchor_paths, as_typed, check_method_is_named
-from measureprop.app.cluster import Cluster
+from measureprop.app.config.arguments import anchor_paths, as_typed, check_method_is_named
+from measureprop.app.report import console
+from measureprop.app.report.summary import print_summary
 from measureprop.app.startup import importing, store_opener
-from measureprop.app.summary import print_summary
+from measureprop.labelling.presets import CONFIG_DIR
+from measureprop.runtime.cluster import Cluster
+from measureprop.runtime.progress import showing_progress
 
 if TYPE_CHECKING:
     from measureprop.app.sweep import Sweep
@@ -35,7 +37,7 @@ OmegaConf.register_new_resolver(
 
 
 def _check_room(config: DictConfig) -> None:
-    """Hydra writes its own files first, and would fail with a traceback."""
+    """Check that the disk has room for Hydra's own files, as it would fail with a traceback."""
     folder = OmegaConf.select(config, "results_dir", throw_on_resolution_failure=False)
     if isinstance(folder, str):
         folder = Path(folder).expanduser()
@@ -72,15 +74,15 @@ def _single_run(config: DictConfig, launch: HydraConf) -> float | None:
     folder = Path(launch.runtime.output_dir)
     with console.ending_on_mistakes(), store_opener(may_fork=cluster.size == 1) as open_store:
         with importing():
+            from measureprop.app.config.schema import read_settings
             from measureprop.app.run import run, take_part
-            from measureprop.app.schema import read_settings
 
             settings = read_settings(config)
         if cluster.rank:
             take_part(settings, cluster)
             cluster.wait_for_all()
             return None
-        with console.progress_bars():
+        with showing_progress():
             result = run(settings, folder, open_store(settings.results_dir), cluster=cluster)
         cluster.wait_for_all()
     print_summary(result, folder)
@@ -90,7 +92,7 @@ def _single_run(config: DictConfig, launch: HydraConf) -> float | None:
 
 
 def _job(config: DictConfig) -> float | None:
-    """Returns what a Hydra sweeper may optimise, which is never a test score."""
+    """Run one job, and return what a Hydra sweeper may optimise. That is never a test score."""
     console.set_up_logging()
     launch = HydraConfig.get()
     if launch.job.chdir:
@@ -109,18 +111,18 @@ def _job(config: DictConfig) -> float | None:
 
 
 def _add_overrides(*added: str) -> None:
-    """Beside the user's own: the parser takes no options between overrides."""
-    places = [i for i, word in enumerate(sys.argv) if i and "=" in word and word[0] != "-"]
-    place = places[0] if places else len(sys.argv)
-    sys.argv[place:place] = added
+    """Insert overrides next to the user's own, as the parser takes no options between them."""
+    positions = [i for i, word in enumerate(sys.argv) if i and "=" in word and word[0] != "-"]
+    position = positions[0] if positions else len(sys.argv)
+    sys.argv[position:position] = added
 
 
 def _primary_config() -> str:
-    """With repeat=FOLDER that is the past run's, and other overrides apply to it."""
+    """Name the configuration to compose: with repeat=FOLDER, that of the past run."""
     asked = [argument for argument in sys.argv[1:] if argument.startswith("repeat=")]
     if not asked:
         return "config"
-    from measureprop.app.repeat import PastRun
+    from measureprop.app.config.repeat import PastRun
 
     past = PastRun.read(asked[-1].removeprefix("repeat="))
     sys.argv = [argument for argument in sys.argv if argument not in asked]
@@ -133,7 +135,7 @@ def _primary_config() -> str:
 
 def _draw_figure(arguments: list[str]) -> None:
     with importing():
-        from measureprop.app import figure
+        from measureprop.app.report import figure
 
     console.set_up_logging()
     with console.ending_on_mistakes():

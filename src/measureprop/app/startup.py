@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
-    from measureprop.app.tracking import Store
+    from measureprop.app.tracking.store import Store
 
 NEEDED_BY_BOTH = ("pandas", "pydantic.main", "scipy.sparse")  # imported once, before the fork
 _served: Store | None = None  # in the helper process
@@ -24,7 +24,7 @@ _served: Store | None = None  # in the helper process
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Imports make millions of objects and no garbage, so the collector need never visit them."""
+    """Pause the garbage collector, since imports make millions of objects and no garbage."""
     gc.disable()
     try:
         yield
@@ -34,9 +34,9 @@ def importing() -> Iterator[None]:
 
 
 def open_store(results_dir: Path) -> Store:
-    """In this process."""
+    """Open the MLflow store in this process."""
     with importing():
-        from measureprop.app.tracking import Store
+        from measureprop.app.tracking.store import Store
 
         return Store(results_dir)
 
@@ -81,7 +81,10 @@ class _ServedStore:
 
 @contextmanager
 def store_opener(*, may_fork: bool) -> Iterator[Callable[[Path], Store]]:
-    """Yields `open_store`, or its like in a helper that imports MLflow while we import the rest."""
+    """Yield a function that opens the store. On Linux, a helper process imports and serves it.
+
+    MLflow's import then runs beside ours, which shortens a small run by about a fifth.
+    """
     if not (may_fork and sys.platform == "linux" and threading.active_count() == 1):
         yield open_store
         return

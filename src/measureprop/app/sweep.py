@@ -1,31 +1,31 @@
 """A Hydra multirun as a whole: one MLflow parent, and a closing table."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import pandas as pd
 from omegaconf import DictConfig
 
-from measureprop._storage import digest
-from measureprop._text import write_text
-from measureprop.app import console, record
-from measureprop.app.schema import WITHOUT_EFFECT_ON_RESULTS
+from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS
+from measureprop.app.report import console
 from measureprop.app.startup import open_store
-from measureprop.app.store_location import StoreError
 from measureprop.app.sweep_job import OBJECTIVES, OUTCOME_FILE, PARENT_FILE, Outcome
-from measureprop.app.tracking import Store
+from measureprop.app.tracking import record
+from measureprop.app.tracking.store import Store
+from measureprop.app.tracking.store_location import StoreError
+from measureprop.runtime.storage import digest
+from measureprop.utils.text import write_text
 
 COMPETING = ("method.", "graph", "features", "tune")  # settings that dev accuracy chooses among
 logger = logging.getLogger(__name__)
 
 
 def _best_marks(table: pd.DataFrame, varied: list[str], judge: str) -> pd.Series:
-    """Each method's best setting on each task if settings were swept, and else the best method."""
+    """Star each method's best setting if settings were swept, and otherwise the best method."""
     task = [name for name in varied if not name.lstrip("+").startswith(COMPETING)]
     if len(task) == len(varied):
         task = [name for name in task if name != "method"]
@@ -34,7 +34,7 @@ def _best_marks(table: pd.DataFrame, varied: list[str], judge: str) -> pd.Series
 
 
 def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
-    """Mean and deviation over seeds. `best` goes by dev or cross-validation, never by test."""
+    """Tabulate mean and deviation over seeds. `best` goes by validation, never by test."""
     settings = pd.DataFrame([outcome["overrides"] for outcome in outcomes]).fillna("")
     varied = [name for name in settings if name != "seed" and settings[name].nunique() > 1]
     configs = pd.Series([outcome.get("config", "") for outcome in outcomes])
@@ -58,7 +58,7 @@ def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
 
 
 def _outcome_files(folder: Path) -> set[tuple[Path, int]]:
-    """Each with the time that it was written."""
+    """List the jobs' outcome files, each with the time at which it was written."""
     return {(path, path.stat().st_mtime_ns) for path in folder.rglob(OUTCOME_FILE)}
 
 
@@ -72,8 +72,8 @@ class Sweep:
     earlier_outcomes: set[tuple[Path, int]]  # that other sweeps left in the same folder
 
     @classmethod
-    def start(cls, config: DictConfig) -> Sweep:
-        """A repeated sweep goes on under its first parent."""
+    def start(cls, config: DictConfig) -> Self:
+        """Open the sweep's MLflow run. A repeated sweep goes on under its first one."""
         store = open_store(Path(str(config.results_dir)).expanduser().resolve())
         overrides = list(config.hydra.overrides.task)
         effective = [o for o in overrides if o.partition("=")[0] not in WITHOUT_EFFECT_ON_RESULTS]
@@ -117,9 +117,8 @@ class Sweep:
         n_failed = len(outcomes) - len(finished)
         if n_failed:
             status = "FAILED"
-            console.out.print(
-                f"{n_failed} of {len(outcomes)} jobs failed; their causes are above.", style="red"
-            )
+            message = f"{n_failed} of {len(outcomes)} jobs failed; their causes are above."
+            console.out.print(message, style="red")
         self.store.set_status(self.run_id, "KILLED" if interrupted else status)
         console.out.print(f"Folder: {self.folder}")
         console.out.print(f"MLflow: {console.ui_command(self.store.address())}")

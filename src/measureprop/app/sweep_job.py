@@ -1,7 +1,5 @@
 """One job of a Hydra multirun, which fails alone and leaves its outcome in its folder."""
 
-from __future__ import annotations
-
 import json
 import logging
 import time
@@ -15,13 +13,15 @@ from filelock import FileLock, Timeout
 from hydra.conf import HydraConf
 from omegaconf import DictConfig, OmegaConf
 
-from measureprop._checks import InputError
-from measureprop._storage import digest
-from measureprop._threads import thread_count
-from measureprop.app import console, record
+from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS, read_settings
+from measureprop.app.report import console
 from measureprop.app.run import run
-from measureprop.app.schema import WITHOUT_EFFECT_ON_RESULTS, read_settings
-from measureprop.app.tracking import Store
+from measureprop.app.tracking import record
+from measureprop.app.tracking.store import Store
+from measureprop.runtime.progress import showing_progress
+from measureprop.runtime.storage import digest
+from measureprop.runtime.threads import thread_count
+from measureprop.utils.checks import InputError
 
 Outcome = dict[str, Any]
 PARENT_FILE = "parent.txt"
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def _core_slot(folder: Path, n_slots: int) -> Iterator[None]:
-    """submitit's local launcher starts all jobs at once; they take turns here."""
+    """Wait for a free slot, because submitit's local launcher starts all jobs at once."""
     while True:
         for slot in range(n_slots):
             lock = FileLock(folder / f".slot-{slot}.lock", blocking=False)
@@ -54,7 +54,7 @@ def _searches(launch: HydraConf) -> bool:
 
 
 def _own_model_folder(wanted: str, sweep_folder: Path, job_number: int) -> str:
-    """The first job to ask for a folder gets it, and the others one with their number."""
+    """Give a model folder to the first job that asks, and add their number for the others."""
     folder = Path(wanted).expanduser().resolve()
     claim = sweep_folder / f".model-{digest(str(folder))}"
     with FileLock(f"{claim}.lock"):
@@ -68,7 +68,7 @@ def _own_model_folder(wanted: str, sweep_folder: Path, job_number: int) -> str:
 
 
 def _apart_from_seed(config: DictConfig) -> str:
-    """Hydra reads the YAML files anew for each job, so they can change during a sweep."""
+    """Hash a job's settings but the seed. Hydra rereads the YAML files, which may be edited."""
     names = [str(name) for name in config if name not in ("seed", *WITHOUT_EFFECT_ON_RESULTS)]
     return digest(OmegaConf.to_yaml(OmegaConf.masked_copy(config, names)))
 
@@ -85,11 +85,10 @@ def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
     with ExitStack() as stack:
         if "submitit" in launcher and launcher.endswith("LocalLauncher"):
             options.threads = options.threads or launch.launcher.cpus_per_task or 1
-            stack.enter_context(
-                _core_slot(sweep_folder, thread_count(None) // options.threads or 1)
-            )
+            n_slots = thread_count(None) // options.threads or 1
+            stack.enter_context(_core_slot(sweep_folder, n_slots))
         if launcher.endswith("BasicLauncher"):
-            stack.enter_context(console.progress_bars())
+            stack.enter_context(showing_progress())
         return run(
             settings,
             Path(launch.runtime.output_dir),
@@ -101,7 +100,7 @@ def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
 
 
 def _objective(metrics: dict[str, float], launch: HydraConf) -> float:
-    """An accuracy, or for a sweeper that minimises its error. A failed job has the worst."""
+    """Return the accuracy, or the error if the sweeper minimises. A failed job gets the worst."""
     accuracy = next((metrics[name] for name in OBJECTIVES if name in metrics), 0.0)
     minimises = "minimize" in str(launch.sweeper.get("direction", ""))
     return 1 - accuracy if minimises else accuracy

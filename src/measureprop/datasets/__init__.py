@@ -1,5 +1,5 @@
 """The `Dataset`, and its sources: each a dataclass of settings whose `load` returns one."""
 
-from measureprop.datasets.dataset import Dataset
+from measureprop.core.dataset import Dataset
 
 __all__ = ["Dataset"]

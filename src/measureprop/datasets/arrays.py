@@ -1,35 +1,39 @@
 """A user's own rows in a .npy file, which is mapped and so may be larger than memory."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
-from measureprop._checks import InputError, check_number
-from measureprop._rows import blocks_of
-from measureprop._storage import drafted, file_digest
-from measureprop._text import printable
-from measureprop.datasets.dataset import Context, Dataset
-from measureprop.datasets.label_column import label_meanings
-from measureprop.datasets.splits import split_with_holdout
-from measureprop.posterior import Posterior
+from measureprop.core.dataset import Dataset, split_with_holdout
+from measureprop.core.label_column import label_meanings
+from measureprop.core.labels import classes_and_codes, codes_of
+from measureprop.core.posterior import Posterior
+from measureprop.core.rows import MatrixLike, Rows, blocks_of, checked_rows, rows_digest
+from measureprop.features.loading import Context
+from measureprop.runtime.storage import file_digest
+from measureprop.tables.output import prediction_columns
+from measureprop.utils.checks import InputError, check_number, phrase, setting
+from measureprop.utils.text import drafted, printable
 
 
 class ArrayOrigin:
-    """Rows that are known by their numbers, and too many for a CSV file."""
+    """Rows that are known by their numbers, and that may be too many for a CSV file."""
 
     def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {"row": rows}
 
+    def predictions_frame(self, posterior: Posterior) -> pd.DataFrame:
+        return pd.DataFrame(prediction_columns(posterior))
+
     def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
-        confidence = posterior.confidence().astype(np.float32)
+        labels, confidence = posterior.labels, posterior.confidence().astype(np.float32)
         with drafted(folder / "predictions.npz") as draft:
-            np.savez(
-                draft, prediction=posterior.labels, confidence=confidence, reached=posterior.reached
-            )
+            np.savez(draft, prediction=labels, confidence=confidence, reached=posterior.reached)
         return folder / "predictions.npz"
 
 
@@ -37,22 +41,19 @@ def _mapped(path: Path) -> np.ndarray:
     with path.open("rb") as file:
         if file.read(6) != np.lib.format.MAGIC_PREFIX:
             raise InputError(
-                f"{path} is not a .npy file from numpy.save. dataset=table reads npz, "
-                "CSV and Parquet."
+                f"{path} is not a .npy file from numpy.save. Read npz, CSV and Parquet with "
+                f"{phrase(python='read_table', command='dataset=table')}."
             )
     try:
         return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
     except (ValueError, EOFError) as error:
-        cause = (
-            "Save numbers or text, as with astype(str)."
-            if "objects" in str(error)
-            else "Is it cut short?"
-        )
+        has_objects = "objects" in str(error)
+        cause = "Save numbers or text, as with astype(str)." if has_objects else "Is it cut short?"
         raise InputError(f"Can't read {path}: {str(error).rstrip('.')}. {cause}") from error
 
 
 def _class_names(labels: np.ndarray, unlabeled: int | str | None) -> np.ndarray:
-    """Text labels as a table's would be read, with "" for the unlabelled ones."""
+    """Read text labels as a table's are read, with "" for the unlabelled ones."""
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels, errors="backslashreplace")
     spellings, codes = np.unique(labels, return_inverse=True)
@@ -62,9 +63,8 @@ def _class_names(labels: np.ndarray, unlabeled: int | str | None) -> np.ndarray:
     counts: Counter[str] = Counter()
     for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
         counts[cell] += count
-    meanings = label_meanings(
-        counts, None if unlabeled == -1 else "" if unlabeled is None else unlabeled
-    )
+    marker = "" if unlabeled is None else unlabeled
+    meanings = label_meanings(counts, None if marker == -1 else marker)
     return np.array([meanings[cell] for cell in cells])[codes]
 
 
@@ -85,7 +85,7 @@ def _read_rows(path: Path) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class UserArrays:
-    """`dataset=arrays`."""
+    """The source of `dataset=arrays`: rows and labels in two .npy files."""
 
     path: str | None = None
     labels: str | None = None
@@ -96,7 +96,7 @@ class UserArrays:
         check_number("holdout", self.holdout, at_least=0, at_most=0.9)
 
     def _read_labels(self, path: Path, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """The classes, and each row's index into them or -1."""
+        """Return the classes, and each row's class code or -1."""
         given = _mapped(path)
         if given.shape not in ((n_rows,), (n_rows, 1)) or given.dtype.kind not in "fiubUS":
             raise InputError(
@@ -105,39 +105,71 @@ class UserArrays:
             )
         given = given.reshape(n_rows)
         if given.dtype.kind in "US":
-            given = _class_names(given, self.unlabeled)
-            known = given != ""
-        else:
-            known = ~np.isnan(given) & (
-                given != self.unlabeled if isinstance(self.unlabeled, int) else True
-            )
-        classes, codes = np.unique(given[known], return_inverse=True)
+            return codes_of(_class_names(given, self.unlabeled), None, n_rows)
+        marker = self.unlabeled if isinstance(self.unlabeled, int) else None
+        classes, labels = codes_of(given, marker, n_rows)
         if classes.dtype.kind == "f":
-            if (fractional := ~np.isfinite(classes) | (classes != np.round(classes))).any():
+            if (fractional := classes != np.round(classes)).any():
                 raise InputError(
                     f"{path} holds {classes[fractional][0]}, but classes are whole numbers or text."
                 )
             classes = classes.astype(np.int64)
-        labels = np.full(n_rows, -1, np.int32)
-        labels[known] = codes
         return classes, labels
 
     def load(self, context: Context) -> Dataset:
         context.refuse_features()
         if not self.path or not (self.labels or context.preprocessing is not None):
-            raise InputError("dataset=arrays needs dataset.path=X.npy and dataset.labels=y.npy.")
+            raise InputError(
+                f"Set {setting('dataset.path', 'X.npy')} and {setting('dataset.labels', 'y.npy')}."
+            )
         path = Path(self.path).expanduser()
         rows = _read_rows(path)
-        classes, labels = np.zeros(0, int), np.full(len(rows), -1, np.int32)
+        classes, labels = codes_of(None, None, len(rows))
         if self.labels:
             classes, labels = self._read_labels(Path(self.labels).expanduser(), len(rows))
-        return Dataset(
-            rows=rows,
-            labels=labels,
-            classes=classes,
-            split=split_with_holdout(labels, self.holdout, context.seed),
-            fingerprint=file_digest(path),
-            title=printable(path.name),
-            origin=ArrayOrigin(),
-            exports=True,
-        )
+        split = split_with_holdout(labels, self.holdout, context.seed)
+        return _to_label(rows, classes, labels, split, file_digest(path), printable(path.name))
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """A source for arrays in memory, with -1, None or NaN in `y` for an unlabelled row."""
+
+    X: MatrixLike
+    y: ArrayLike | None = None
+    unlabeled: object = -1
+
+    def load(self, context: Context) -> Dataset:
+        context.refuse_features()
+        rows = checked_rows(in_columns_of_model(self.X, context))
+        is_fitted = context.preprocessing is None
+        encode = classes_and_codes if is_fitted else codes_of
+        classes, labels = encode(self.y, self.unlabeled, rows.shape[0])
+        split = split_with_holdout(labels, UserArrays.holdout * is_fitted, context.seed)
+        return _to_label(rows, classes, labels, split, rows_digest(rows), "arrays")
+
+
+def in_columns_of_model(X: Any, context: Context) -> Any:
+    """Put a data frame's columns in the order that the model to be applied was fitted on."""
+    columns = (context.preprocessing or {}).get("columns")
+    if not columns or not isinstance(X, pd.DataFrame):
+        return X
+    X = X.rename(columns=str)
+    if missing := [name for name in columns if name not in X.columns]:
+        raise InputError(f"The model needs the column {missing[0]!r}, which X lacks.")
+    return X[columns]
+
+
+def _to_label(
+    rows: Rows, classes: np.ndarray, labels: np.ndarray, split: np.ndarray, key: str, title: str
+) -> Dataset:
+    return Dataset(
+        rows=rows,
+        labels=labels,
+        classes=classes.astype(str) if classes.dtype == object else classes,
+        split=split,
+        fingerprint=key,
+        title=title,
+        origin=ArrayOrigin(),
+        exports=True,
+    )

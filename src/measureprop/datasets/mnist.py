@@ -1,7 +1,5 @@
 """MNIST: the four IDX files under a root, or else OpenML's copy."""
 
-from __future__ import annotations
-
 import gzip
 import math
 import os
@@ -13,17 +11,17 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import fetch_openml
 
-from measureprop._checks import InputError, check_number
-from measureprop.datasets.dataset import Context, Dataset, existing_folder, fully_labelled
+from measureprop.core.dataset import Dataset
+from measureprop.datasets.small import fully_labelled
+from measureprop.features.loading import Context, existing_folder
+from measureprop.utils.checks import InputError, check_number, setting
 
 PARTS = ("train", "t10k")
 EXPECTED = "a folder with MNIST's four IDX files, such as train-images-idx3-ubyte.gz"
 
 
 def _read_idx(root: Path, part: str, kind: str, n_dimensions: int) -> np.ndarray:
-    paths = sorted(
-        path for path in root.rglob(f"{part}-{kind}?idx{n_dimensions}-ubyte*") if path.is_file()
-    )
+    paths = sorted(filter(Path.is_file, root.rglob(f"{part}-{kind}?idx{n_dimensions}-ubyte*")))
     if not paths:
         raise InputError(
             f"{root} has no {part}-{kind}-idx{n_dimensions}-ubyte. Expected {EXPECTED}."
@@ -44,9 +42,10 @@ def _read_idx(root: Path, part: str, kind: str, n_dimensions: int) -> np.ndarray
 
 
 def read_mnist(root: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """Pixels (uint8) and digits, the training images first."""
+    """Return the pixels (uint8) and the digits, with the training images first."""
+    root_is_given = bool(root)
     if root := root or os.environ.get("MNIST_ROOT"):
-        folder = existing_folder(root, "dataset.root (or MNIST_ROOT)", EXPECTED)
+        folder = existing_folder(root, "dataset.root" if root_is_given else "MNIST_ROOT", EXPECTED)
         X = np.concatenate([_read_idx(folder, part, "images", 3) for part in PARTS])
         y = np.concatenate([_read_idx(folder, part, "labels", 1) for part in PARTS])
         if len(X) != len(y):
@@ -56,14 +55,15 @@ def read_mnist(root: str | None) -> tuple[np.ndarray, np.ndarray]:
         X, y = fetch_openml("mnist_784", version=1, return_X_y=True, as_frame=False, n_retries=1)
     except (OSError, ValueError) as error:
         raise InputError(
-            f"Can't fetch MNIST from OpenML. Set dataset.root or MNIST_ROOT to {EXPECTED}."
+            f"Can't fetch MNIST from OpenML. Set {setting('dataset.root')} or MNIST_ROOT "
+            f"to {EXPECTED}."
         ) from error
     return X.astype(np.uint8), y.astype(int)
 
 
 @dataclass(frozen=True)
 class Mnist:
-    """`dataset=mnist`."""
+    """The source of `dataset=mnist`."""
 
     root: str | None = None
     n_samples: int | None = None

@@ -1,18 +1,19 @@
 """The small sets that come with scikit-learn."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
+import numpy as np
 from sklearn.datasets import load_breast_cancer, load_digits, make_moons
 
-from measureprop._checks import check_number
-from measureprop.datasets.dataset import Context, Dataset, fully_labelled
+from measureprop.core.dataset import Dataset
+from measureprop.core.rows import Matrix
+from measureprop.features.loading import Context
+from measureprop.utils.checks import check_number
 
 
 @dataclass(frozen=True)
 class Digits:
-    """`dataset=digits`."""
+    """The source of `dataset=digits`."""
 
     def load(self, context: Context) -> Dataset:
         X, y = load_digits(return_X_y=True)
@@ -21,7 +22,7 @@ class Digits:
 
 @dataclass(frozen=True)
 class BreastCancer:
-    """`dataset=breast_cancer`."""
+    """The source of `dataset=breast_cancer`."""
 
     def load(self, context: Context) -> Dataset:
         X, y = load_breast_cancer(return_X_y=True)
@@ -30,7 +31,7 @@ class BreastCancer:
 
 @dataclass(frozen=True)
 class Moons:
-    """`dataset=moons`."""
+    """The source of `dataset=moons`."""
 
     n_samples: int = 500
     noise: float = 0.05
@@ -42,3 +43,9 @@ class Moons:
     def load(self, context: Context) -> Dataset:
         X, y = make_moons(self.n_samples, noise=self.noise, random_state=0)
         return fully_labelled(X, y, "Two moons (generated)", context)
+
+
+def fully_labelled(X: Matrix, y: np.ndarray, title: str, context: Context) -> Dataset:
+    """Make a benchmark set, in which any row may be drawn as a label and the rest are scored."""
+    context.refuse_features()
+    return Dataset.from_arrays(X, y, unlabeled=None, title=title)

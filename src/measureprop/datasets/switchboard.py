@@ -1,28 +1,27 @@
 """Switchboard-1, labelled by the ICSI Switchboard Transcription Project (STP)."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from measureprop._checks import InputError, check_choice
-from measureprop._text import printable
-from measureprop.datasets.dataset import Context, Dataset, existing_folder
-from measureprop.datasets.speech.partly_labelled import PartlyLabelledSpeech
-from measureprop.datasets.speech.recordings import (
+from measureprop.core.dataset import Dataset
+from measureprop.features.loading import Context, existing_folder
+from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
+from measureprop.speech.corpus.recordings import (
     Recording,
     audio_by_name,
     files_under,
     report_faults,
 )
-from measureprop.datasets.table.files import read_table
-from measureprop.datasets.table.numbers import numbers_of
-from measureprop.speech.alignments import read_alignments
-from measureprop.speech.phones import PHONES_61
-from measureprop.speech.segments import Segment
+from measureprop.speech.formats.alignments import read_alignments
+from measureprop.speech.formats.phones import PHONES_61
+from measureprop.speech.formats.segments import Segment
+from measureprop.tables.files import read_cells
+from measureprop.tables.numbers import numbers_of
+from measureprop.utils.checks import InputError, check_choice, setting
+from measureprop.utils.text import printable
 
 CONVERSATION = re.compile(r"(?:sw)?0*(\d{4})", re.IGNORECASE)
 STP_SEGMENT = re.compile(r"sw0?(\d{4})([ab])-.+", re.IGNORECASE)
@@ -30,7 +29,7 @@ SILENCES = ("h#", "sil", "sp", "pau")
 STP_PHONES = ("lg",)  # beyond TIMIT's
 EXPECTED = "Switchboard's two-channel files, such as sw02001.sph"
 EXPECTED_STP = "STP label files, such as sw2073B-ws96-i-0025.phn"
-Place = tuple[str, int, float, float]  # conversation, channel, start, end
+Location = tuple[str, int, float, float]  # conversation, channel, start, end
 logger = logging.getLogger(__name__)
 
 
@@ -38,11 +37,11 @@ def _side(conversation: str, channel: int) -> str:
     return f"sw0{conversation}-{'AB'[channel]}"
 
 
-def _read_places(path: Path) -> dict[str, Place]:
-    table = read_table(path, ["segment", "conversation", "side", "start", "end"])
+def _read_locations(path: Path) -> dict[str, Location]:
+    table = read_cells(path, ["segment", "conversation", "side", "start", "end"])
     times = numbers_of(table, [table.find("start"), table.find("end")], "auto")
     columns = (table.text(table.find(name)) for name in ("segment", "conversation", "side"))
-    places = {}
+    locations = {}
     for row, segment, conversation, side, (start, end) in zip(
         table.cells.index, *columns, times.tolist(), strict=True
     ):
@@ -52,13 +51,13 @@ def _read_places(path: Path) -> dict[str, Place]:
                 f"{path}, row {row}: expected a conversation like sw02001, side A or B, "
                 "and start < end."
             )
-        places[segment.casefold()] = (number[1], "AB".index(side.upper()), start, end)
-    return places
+        locations[segment.casefold()] = (number[1], "AB".index(side.upper()), start, end)
+    return locations
 
 
 @dataclass(frozen=True, kw_only=True)
 class Switchboard(PartlyLabelledSpeech):
-    """`dataset=switchboard`."""
+    """The source of `dataset=switchboard`."""
 
     stp_root: str | None = None
     segments: str | None = None
@@ -82,43 +81,44 @@ class Switchboard(PartlyLabelledSpeech):
         return phone in ("", "sil", *STP_PHONES) or phone.split("_")[0] in PHONES_61
 
     def _labelled(
-        self, stp: Path, conversations: dict[str, Path], places: dict[str, Place], context: Context
+        self,
+        stp: Path,
+        conversations: dict[str, Path],
+        locations: dict[str, Location],
+        context: Context,
     ) -> tuple[list[Recording], list[str]]:
         files = files_under(stp)
-        audio = {
-            Path(name).name.casefold(): path for name, path in audio_by_name(files, stp).items()
-        }
+        audio = {Path(n).name.casefold(): path for n, path in audio_by_name(files, stp).items()}
         labels = {
             p.stem: p
             for p in files
             if p.suffix.lower() in (".phn", ".lab") and STP_SEGMENT.fullmatch(p.stem)
         }
         if not labels and context.preprocessing is None:
-            raise InputError(f"{stp} holds no {EXPECTED_STP}. Set dataset.stp_root.")
+            raise InputError(f"{stp} holds no {EXPECTED_STP}. Set {setting('dataset.stp_root')}.")
         recordings = []
         faults = []
         for name, path in sorted(labels.items()):
             number, side = STP_SEGMENT.findall(name)[0]
-            speaker, place = _side(number, "AB".index(side.upper())), places.get(name.casefold())
+            speaker, location = (
+                _side(number, "AB".index(side.upper())),
+                locations.get(name.casefold()),
+            )
             try:
                 alignment = read_alignments(path, encoding=self.encoding)[0]
             except InputError as error:
                 faults.append(str(error))
                 continue
             if name.casefold() in audio:
-                recordings.append(
-                    Recording(name, audio[name.casefold()], speaker, alignment=alignment)
-                )
-            elif place and place[0] in conversations:
-                recordings.append(
-                    Recording(
-                        name, conversations[place[0]], speaker, place[1], place[2:], alignment
-                    )
-                )
+                path = audio[name.casefold()]
+                recordings.append(Recording(name, path, speaker, alignment=alignment))
+            elif location and location[0] in conversations:
+                path, channel = conversations[location[0]], location[1]
+                recordings.append(Recording(name, path, speaker, channel, location[2:], alignment))
             else:
                 faults.append(
                     f"{path} has no audio of its own, "
-                    "and dataset.segments places it in no conversation."
+                    f"and {setting('dataset.segments')} places it in no conversation."
                 )
         report_faults(faults, self.skip_unreadable)
         return recordings, faults
@@ -126,9 +126,8 @@ class Switchboard(PartlyLabelledSpeech):
     def load(self, context: Context) -> Dataset:
         context.frame_features()
         root = existing_folder(self.root, "dataset.root", f"the folder of {EXPECTED}")
-        stp = existing_folder(
-            self.stp_root or self.root, "dataset.stp_root", f"the folder of {EXPECTED_STP}"
-        )
+        stp_root = self.stp_root or self.root
+        stp = existing_folder(stp_root, "dataset.stp_root", f"the folder of {EXPECTED_STP}")
         audio = audio_by_name(files_under(root), root)
         conversations = {
             m[1]: path
@@ -137,21 +136,22 @@ class Switchboard(PartlyLabelledSpeech):
         }
         if not conversations and self.unlabeled_fraction:
             raise InputError(
-                f"{root} holds none of {EXPECTED}. dataset.unlabeled_fraction=0 uses STP alone."
+                f"{root} holds none of {EXPECTED}. "
+                f"{setting('dataset.unlabeled_fraction', 0)} uses STP alone."
             )
-        places = _read_places(Path(self.segments).expanduser()) if self.segments else {}
-        labelled, faults = self._labelled(stp, conversations, places, context)
+        locations = _read_locations(Path(self.segments).expanduser()) if self.segments else {}
+        labelled, faults = self._labelled(stp, conversations, locations, context)
         covered = defaultdict(list)
         for recording in labelled:
-            if place := places.get(recording.name.casefold()):
-                covered[_side(*place[:2])].append(Segment(*place[2:], ""))
+            if location := locations.get(recording.name.casefold()):
+                covered[_side(*location[:2])].append(Segment(*location[2:], ""))
         if self.unlabeled_fraction and (
-            unplaced := len(labelled) - sum(map(len, covered.values()))
+            n_unlocated := len(labelled) - sum(map(len, covered.values()))
         ):
             logger.warning(
-                "dataset.segments doesn't place %d STP segment(s), "
+                "The table of segments doesn't place %d STP segment(s), "
                 "so they may be in the graph twice.",
-                unplaced,
+                n_unlocated,
             )
         sides = [
             Recording(_side(number, channel), path, _side(number, channel), channel)
@@ -173,8 +173,8 @@ class Switchboard(PartlyLabelledSpeech):
         dataset.details["unknown_labels"] = dict(unknown.most_common())
         if unknown:
             logger.warning(
-                "Unknown labels (dataset.unknown_labels=%s): %s",
-                self.unknown_labels,
+                "Unknown labels (%s): %s",
+                setting("dataset.unknown_labels", self.unknown_labels),
                 dict(unknown.most_common(20)),
             )
         return dataset

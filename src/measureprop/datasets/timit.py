@@ -1,7 +1,5 @@
 """TIMIT: the full corpus in any of its layouts, or LDC's 16-speaker sample."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass
@@ -10,15 +8,15 @@ from pathlib import Path
 import numpy as np
 from pydantic import PositiveFloat
 
-from measureprop._checks import InputError
-from measureprop.datasets.dataset import Context, Dataset, existing_folder
-from measureprop.datasets.speech.by_speaker import dataset_by_speaker, frames_by_role
-from measureprop.datasets.speech.frames import FrameStore
-from measureprop.datasets.speech.recordings import Recording, files_under
-from measureprop.datasets.splits import DEV, POOL, TEST
-from measureprop.speech.alignments import frame_labels, read_alignments
-from measureprop.speech.audio import FIRST_CHOICE_SUFFIXES
-from measureprop.speech.phones import FOLD_48_TO_39, FOLD_61_TO_48, PHONES_48, PHONES_61
+from measureprop.core.dataset import DEV, POOL, TEST, Dataset
+from measureprop.features.loading import Context, existing_folder
+from measureprop.speech.corpus.by_speaker import dataset_by_speaker, frames_by_role
+from measureprop.speech.corpus.frames import FrameStore
+from measureprop.speech.corpus.recordings import Recording, files_under
+from measureprop.speech.formats.alignments import frame_labels, read_alignments
+from measureprop.speech.formats.audio import FIRST_CHOICE_SUFFIXES
+from measureprop.speech.formats.phones import FOLD_48_TO_39, FOLD_61_TO_48, PHONES_48, PHONES_61
+from measureprop.utils.checks import InputError, setting
 
 
 def _speakers(names: str) -> frozenset[str]:
@@ -52,7 +50,7 @@ EXPECTED = (
 
 @dataclass(frozen=True)
 class Timit:
-    """`dataset=timit`."""
+    """The source of `dataset=timit`."""
 
     root: str | None = None
     include_sa: bool = False
@@ -63,9 +61,9 @@ class Timit:
             return existing_folder(given, "dataset.root" if self.root else "TIMIT_ROOT", EXPECTED)
         if not BUNDLED_SAMPLE.is_dir():
             raise InputError(
-                "No TIMIT here. Set dataset.root or TIMIT_ROOT to the corpus (LDC93S1, from the "
-                "Linguistic Data Consortium) or to its free sample: data/timit-sample in a "
-                "checkout, or NLTK's data package 'timit'."
+                f"No TIMIT here. Set {setting('dataset.root')} or TIMIT_ROOT to the corpus "
+                "(LDC93S1, from the Linguistic Data Consortium) or to its free sample: "
+                "data/timit-sample in a checkout, or NLTK's data package 'timit'."
             )
         return BUNDLED_SAMPLE
 
@@ -113,9 +111,8 @@ class Timit:
         dataset = dataset_by_speaker(store, labels, PHONES_48, role_of, keeps_unlabelled=False)
         dataset.title, dataset.caveat = _title_and_caveat(is_sample, counts)
         dataset.scored_as = np.array([FOLD_48_TO_39.get(phone, phone) for phone in PHONES_48])
-        dataset.details.update(
-            is_sample=is_sample, speakers=dict(zip(("train", "dev", "test"), counts, strict=True))
-        )
+        speakers = dict(zip(("train", "dev", "test"), counts, strict=True))
+        dataset.details.update(is_sample=is_sample, speakers=speakers)
         return dataset
 
 

@@ -1,14 +1,12 @@
 """S3PCM: the deformed kernel within the span of Gaussians at a few control points."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.extmath import row_norms
 
-from measureprop._rows import Matrix, dense
+from measureprop.core.rows import Matrix, dense
 from measureprop.deformed.kernel import gaussian
 from measureprop.graph.search.exact import narrowed, narrowing_unit
 from measureprop.graph.space import is_ordinary
@@ -18,11 +16,11 @@ BLOCK_VALUES = 1 << 22
 
 
 def control_points(points: Matrix, count: int) -> np.ndarray:
-    """Farthest-point sampling from the point nearest the mean, until only duplicates remain."""
+    """Choose by farthest-point sampling from the point nearest the mean, skipping duplicates."""
     if count >= points.shape[0]:
         return np.arange(points.shape[0])
     ordinary = np.flatnonzero(is_ordinary(row_norms(points)))
-    if len(ordinary) < points.shape[0]:  # a wild row would drown the others' distances
+    if len(ordinary) < points.shape[0]:  # An outlier would cost the others their precision.
         return ordinary[control_points(points[ordinary], count)]
     if not sp.issparse(points) and points.shape[1] > 16:
         # Each choice streams all points.
@@ -33,11 +31,8 @@ def control_points(points: Matrix, count: int) -> np.ndarray:
     noise = 16 * np.finfo(norms.dtype).eps
     while len(chosen) < count:
         last = chosen[-1]
-        np.minimum(
-            nearest,
-            norms + norms[last] - 2 * (points @ dense(points[last : last + 1])[0]),
-            out=nearest,
-        )
+        squares = norms + norms[last] - 2 * (points @ dense(points[last : last + 1])[0])
+        np.minimum(nearest, squares, out=nearest)
         nearest[last] = 0
         farthest = int(nearest.argmax())
         if nearest[farthest] <= noise * norms[farthest]:
@@ -47,7 +42,7 @@ def control_points(points: Matrix, count: int) -> np.ndarray:
 
 
 def spectral_basis(controls: Matrix, sigma: float) -> np.ndarray:
-    """Combinations of the controls' Gaussians that are orthonormal in the kernel's space."""
+    """Find combinations of the controls' Gaussians that are orthonormal in the kernel's space."""
     # Not SciPy's eigh, whose BLAS threads would fight NumPy's.
     values, vectors = np.linalg.eigh(gaussian(controls, controls, sigma))
     kept = values > EIGENVALUE_CUTOFF * values.max()
@@ -62,7 +57,7 @@ def galerkin_matrix(
     basis: np.ndarray,
     blocks_of_size: Callable[[int], list[np.ndarray]],
 ) -> np.ndarray:
-    """basis' R basis, where R = K_nc' penalty K_nc is the Riemann matrix.
+    """Compute basis' R basis, where R = K_nc' penalty K_nc is the Riemann matrix.
 
     R itself is never formed: the basis would magnify its rounding errors twice over. A block of
     points needs its neighbours' rows too, so `blocks_of_size` should give compact ones.
@@ -79,6 +74,6 @@ def galerkin_matrix(
 
 
 def feature_map(basis: np.ndarray, galerkin: np.ndarray) -> np.ndarray:
-    """F such that the inner products of k_c(x)' F are the deformed kernel."""
+    """Return F such that the inner products of k_c(x)' F are the deformed kernel."""
     values, vectors = np.linalg.eigh(galerkin)
     return basis @ (vectors / np.sqrt(1 + np.maximum(values, 0)))

@@ -1,21 +1,19 @@
 """The Gaussian kernel, the graph penalty, and the exact deformed kernel of BNSM."""
 
-from __future__ import annotations
-
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse import csgraph
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from measureprop._rows import Matrix
-from measureprop._threads import compiled, row_blocks
+from measureprop.core.rows import Matrix
 from measureprop.graph.search.exact import squared_distance
 from measureprop.graph.space import is_ordinary
+from measureprop.runtime.threads import compiled, row_blocks
 
 
 def gaussian(left: Matrix, right: Matrix, sigma: float) -> np.ndarray:
-    """The kernel between each row of `left` and each of `right`."""
+    """Compute the kernel between each row of `left` and each of `right`."""
     exponents = safe_sparse_dot(left, right.T, dense_output=True)
     exponents -= row_norms(left, squared=True)[:, None] / 2
     exponents -= row_norms(right, squared=True) / 2
@@ -25,7 +23,7 @@ def gaussian(left: Matrix, right: Matrix, sigma: float) -> np.ndarray:
 
 
 def total_spread(points: Matrix) -> float:
-    """The square root of the summed feature variances, without any wild rows."""
+    """Return the square root of the summed feature variances, leaving out extreme outliers."""
     ordinary = is_ordinary(row_norms(points))
     if not ordinary.all():
         points = points[ordinary]
@@ -34,26 +32,24 @@ def total_spread(points: Matrix) -> float:
 
 
 def laplacian(weights: sp.csr_array, *, normalized: bool = False, power: int = 1) -> sp.csr_array:
-    """The graph's Laplacian, to this power."""
+    """Return the graph's Laplacian, raised to this power."""
     single = sp.csr_array(csgraph.laplacian(weights.astype(float), normed=normalized))
     return sp.csr_array(sp.linalg.matrix_power(single, power))
 
 
 @compiled
 def _dense_pair_distances(points: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    return np.array(
-        [squared_distance(points[rows[pair]], points[columns[pair]]) for pair in range(len(rows))]
-    )
+    pairs = range(len(rows))
+    return np.array([squared_distance(points[rows[i]], points[columns[i]]) for i in pairs])
 
 
 def penalty_trace(penalty: sp.csr_array, points: Matrix, sigma: float) -> float:
-    """trace(penalty K), without forming K."""
+    """Compute trace(penalty K) without forming K."""
     upper = sp.triu(penalty, 1, format="coo")
     if sp.issparse(points):
         pairs = row_blocks(upper.nnz, 65536)
-        squares = np.concatenate(
-            [[], *(row_norms(points[upper.row[b]] - points[upper.col[b]], True) for b in pairs)]
-        )
+        differences = (points[upper.row[block]] - points[upper.col[block]] for block in pairs)
+        squares = np.concatenate([[], *(row_norms(rows, squared=True) for rows in differences)])
     else:
         squares = _dense_pair_distances(points, upper.row, upper.col)
     return float(penalty.sum() + 2 * upper.data @ np.expm1(-squares / (2 * sigma**2)))
@@ -70,12 +66,12 @@ class DeformedKernel:
         self._factors = lu_factor(system.T, overwrite_a=True, check_finite=False)
 
     def training_gram(self, rows: np.ndarray) -> np.ndarray:
-        """The deformed kernel among some training points, in the form that has no cancellation."""
+        """Compute the deformed kernel among some training points, avoiding cancellation."""
         gram = lu_solve(self._factors, self.gram[:, rows], check_finite=False)[rows]
         return (gram + gram.T) / 2
 
     def expansion(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """Weights on plain Gaussians at all points, for these on deformed kernels at `rows`."""
+        """Convert weights on deformed kernels at `rows` to weights on Gaussians at all points."""
         spread = np.zeros((len(self.gram), coefficients.shape[1]))
         spread[rows] = coefficients
         return lu_solve(self._factors, spread, trans=1, check_finite=False)

@@ -4,8 +4,6 @@ There the farthest points are outliers, and all distances are so alike that no G
 width can follow the graph.
 """
 
-from __future__ import annotations
-
 import warnings
 
 import numpy as np
@@ -14,14 +12,14 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from measureprop._rows import Matrix, dense
-from measureprop._threads import row_blocks
+from measureprop.core.rows import Matrix, dense
 from measureprop.deformed.basis import BLOCK_VALUES, EIGENVALUE_CUTOFF
 from measureprop.graph.space import is_ordinary
+from measureprop.runtime.threads import row_blocks
 
-POINTS_PER_CENTRE = 40  # that k-means sees
+POINTS_PER_CENTRE = 40  # k-means is fitted on a sample of so many points for each centre.
 LLOYD_STEPS = 6
-N_NEAREST = 16  # centres that a point belongs to
+N_NEAREST = 16  # Each point has weights on so many centres.
 WIDTH_RANK = 3  # a point's bump falls to e^-2 between its nearest centre and this many further
 BLOCK_POINTS = 8192
 SMOOTHNESS = 4  # the power of the penalty
@@ -33,7 +31,7 @@ def _evenly_spaced(items: np.ndarray, count: int) -> np.ndarray:
 
 
 def cluster_centres(points: Matrix, count: int) -> np.ndarray:
-    """A few steps of k-means. Points are taken along a fixed line, so their order plays no part."""
+    """Run a few steps of k-means, from a start that doesn't depend on the order of the points."""
     norms = row_norms(points)
     ordinary = np.flatnonzero(is_ordinary(norms))
     along = points @ np.random.default_rng(0).normal(size=points.shape[1])
@@ -49,7 +47,7 @@ def cluster_centres(points: Matrix, count: int) -> np.ndarray:
 
 
 def memberships(points: Matrix, centres: np.ndarray) -> sp.csr_array:
-    """Each point's weights on its nearest centres, which sum to 1."""
+    """Return each point's weights on its nearest centres, which sum to 1."""
     n_points, n_centres = points.shape[0], len(centres)
     k = min(N_NEAREST, n_centres)
     nearest = np.empty((n_points, k), np.int32)
@@ -70,7 +68,7 @@ def memberships(points: Matrix, centres: np.ndarray) -> sp.csr_array:
 def smooth_features(
     bumps: sp.csr_array, penalty: sp.csr_array, deformation: float, blocks: list[np.ndarray]
 ) -> np.ndarray:
-    """F such that the columns of `bumps @ F` are the graph's modes, the rough ones shrunk.
+    """Return F such that the columns of `bumps @ F` are the graph's modes, the rough ones shrunk.
 
     The sums go by `blocks` of points, which stay in the processor's cache if they are compact.
     """

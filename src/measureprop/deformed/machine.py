@@ -5,8 +5,6 @@ scaled to a mean diagonal of 1. C and the ridge then mean the same for every dat
 machines.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +16,7 @@ MOST_DUAL_ROWS = 8000  # beyond this the labelled Gram matrix costs more than a 
 
 
 class Loss(NamedTuple):
-    """ "hinge" with its C, or "squared" with its ridge."""
+    """The loss: "hinge" with its C, or "squared" with its ridge."""
 
     name: str
     C: float
@@ -26,14 +24,14 @@ class Loss(NamedTuple):
 
 
 def _mixed(targets: np.ndarray) -> np.ndarray:
-    """The columns with examples on both sides; any other is fitted by its intercept alone."""
+    """Find the columns with examples on both sides. Any other is fitted by its intercept alone."""
     return np.flatnonzero((targets > 0).any(axis=0) & (targets <= 0).any(axis=0))
 
 
 def fit_gram(
     gram: np.ndarray, targets: np.ndarray, loss: Loss, weights: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(coefficients, intercepts): `gram @ coefficients + intercepts` fits targets in [-1, 1]."""
+    """Fit `gram @ coefficients + intercepts` to targets in [-1, 1], and return those two."""
     weights = np.ones(len(gram)) if weights is None else weights
     shares = weights / weights.sum()
     means = shares @ gram
@@ -58,7 +56,7 @@ def fit_gram(
 def fit_features(
     features: np.ndarray, targets: np.ndarray, loss: Loss, weights: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The same for explicit features: `features @ slopes + intercepts`."""
+    """Fit `features @ slopes + intercepts` to targets in [-1, 1], and return those two."""
     mean = np.average(features, axis=0, weights=weights)
     centred = features - mean
     if len(features) <= MOST_DUAL_ROWS:

@@ -1,8 +1,7 @@
 """What all the estimators share: input checks, the graph, prediction and scoring."""
 
-from __future__ import annotations
-
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,13 +9,13 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from measureprop._checks import InputError, Seed, UnreachedWarning, warn
-from measureprop._labels import split_labels
-from measureprop._plan import Demand, Footprint, Plan, make_plan
-from measureprop._proportions import checked_proportions, warn_unless_kept
-from measureprop._rows import (
+from measureprop.core.labels import split_labels
+from measureprop.core.posterior import Posterior
+from measureprop.core.proportions import checked_proportions, warn_unless_kept
+from measureprop.core.rows import (
     LazyRows,
     MatrixLike,
     Rows,
@@ -24,21 +23,23 @@ from measureprop._rows import (
     refuse_damaged,
     values_per_row,
 )
-from measureprop._threads import thread_count
-from measureprop.estimators.labels import encode_labels
-from measureprop.estimators.predictors import Predictor
-from measureprop.estimators.weights import check_class_weight, weigh_labels
+from measureprop.estimators.labels import check_class_weight, encode_labels, weigh_labels
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import GraphSettings
-from measureprop.posterior import Posterior
+from measureprop.predictors.formulas import Predictor
 from measureprop.propagation.problem import is_labelled
-from measureprop.runtime import Runtime, runtime_or_default
+from measureprop.runtime.plan import Demand, Footprint, Plan, Sizes, make_plan
+from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.threads import thread_count
+from measureprop.utils.checks import InputError, Seed, UnreachedWarning, warn
 
 GRAPH_PARAMETERS = ("n_neighbors", "metric", "covariance", "bandwidth")
 
 
 class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
-    """`check_settings`, `footprint` and `predictor_` serve the application, and may change."""
+    """The base of our estimators. `check_settings`, `footprint` and `predictor_` are internal."""
+
+    runs_on_ranks: ClassVar[bool] = False  # whether MPI ranks can share its fit
 
     unlabeled: object
     n_jobs: int | None
@@ -58,10 +59,8 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         """Raise `InputError` for a parameter that `fit` would refuse."""
         thread_count(self.n_jobs)
 
-    def footprint(
-        self, *, n_rows: int, n_columns: int, n_classes: int, n_labelled: int
-    ) -> Footprint:
-        """What `fit` would take on data of this size. Raises `InputError` if that is too large."""
+    def footprint(self, sizes: Sizes) -> Footprint:
+        """Estimate the memory of a fit. Raises `InputError` if the method refuses this size."""
         return Footprint()
 
     def _checked_rows(self, X: MatrixLike, *, reset: bool) -> Rows:
@@ -83,16 +82,8 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
             self.__dict__.pop(name, None)
         return labels
 
-    def _footprint_on(self, X: Rows) -> Footprint:
-        return self.footprint(
-            n_rows=X.shape[0],
-            n_columns=values_per_row(X),
-            n_classes=len(self.classes_),
-            n_labelled=int(self.labelled_.sum()),
-        )
-
     def predict_posterior(self, X: MatrixLike, *, runtime: Runtime | None = None) -> Posterior:
-        """All that the model has to say about new rows: classes, scores and probabilities.
+        """Return the classes, scores and probabilities of new rows, as a `Posterior`.
 
         With a `runtime`, scores beyond its memory limit go to disk, and the rows' neighbours are
         cached if the graph was.
@@ -103,11 +94,16 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         return self.predictor_.posterior(rows, self.classes_, runtime)
 
     def predict(self, X: MatrixLike) -> np.ndarray:
-        """The class of each new row. For the rows of `fit`, see `transduction_`."""
+        """Return the class of each new row. For the rows of `fit`, see `transduction_`."""
         return self.predict_posterior(X).labels
 
+    @available_if(lambda self: not hasattr(self, "decision_function"))
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
+        """Return each new row's distribution, of shape (n_queries, n_classes)."""
+        return self.predict_posterior(X).probabilities()
+
     def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Accuracy over the labelled rows; unlabelled ones are left out."""
+        """Return the accuracy on the labelled rows, leaving out the unlabelled ones."""
         predicted = self.predict(X)
         labelled, labels = split_labels(y, self.unlabeled, len(predicted))
         if not len(labels):
@@ -116,20 +112,23 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         return float(accuracy_score(labels, predicted[labelled], sample_weight=weights))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class GraphClassifier(PartlyLabelledClassifier):
     """A classifier that is fitted on a graph, and so has an answer for each training row."""
 
-    n_neighbors: int
-    metric: str
-    covariance: str
-    bandwidth: float | str
-    random_state: Seed
-    graph_: Graph
-    posterior_: Posterior
-    class_proportions_: Any
-    # For a method that has no such parameters:
-    class_weight: Any = None
-    class_proportions: Any = None
+    n_neighbors: int = 10
+    metric: str = "euclidean"
+    covariance: str = "none"
+    bandwidth: float | str = "local"
+    unlabeled: object = -1
+    n_jobs: int | None = None
+    random_state: Seed = None
+
+    graph_: Graph = field(init=False)
+    posterior_: Posterior = field(init=False)
+    class_proportions_: Any = field(init=False)
+    class_weight: Any = field(default=None, init=False)  # Some subclasses make these parameters.
+    class_proportions: Any = field(default=None, init=False)
 
     def _graph_settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in GRAPH_PARAMETERS}
@@ -149,7 +148,7 @@ class GraphClassifier(PartlyLabelledClassifier):
 
     def _proportions_for(self, labels: sp.csr_array) -> np.ndarray | None:
         """The shares of the rows that the classes must get, if any."""
-        return checked_proportions(self.class_proportions, self.classes_)
+        return checked_proportions(self.class_proportions, self.classes_, labels.sum(axis=0))
 
     def _check_graph(self, X: Rows, graph: Graph | None) -> None:
         if graph is None:
@@ -165,24 +164,20 @@ class GraphClassifier(PartlyLabelledClassifier):
             )
 
     def _plan(self, X: Rows, runtime: Runtime, *, given_weights: bool) -> Plan:
-        """For the method alone: `Graph.build` plans its own search."""
+        """Plan the method's own memory. `Graph.build` plans the neighbour search."""
+        sizes = Sizes(X.shape[0], values_per_row(X), len(self.classes_), int(self.labelled_.sum()))
         demand = Demand(
             n_rows=X.shape[0],
             n_classes=len(self.classes_),
             n_neighbors=0 if given_weights else 1,
-            footprint=self._footprint_on(X),
+            footprint=self.footprint(sizes),
             n_ranks=runtime.n_ranks,
         )
         return make_plan(demand, runtime.memory_bytes)
 
     def _build_graph(self, X: Rows, runtime: Runtime, n_parts: int | None = None) -> Graph:
-        return Graph.build(
-            X,
-            **self._graph_settings(),
-            random_state=self.random_state,
-            runtime=runtime,
-            n_parts=n_parts,
-        )
+        settings: dict[str, Any] = self._graph_settings() | {"random_state": self.random_state}
+        return Graph.build(X, **settings, runtime=runtime, n_parts=n_parts)
 
     def _set_answers(self, posterior: Posterior, predictor: Predictor) -> None:
         self.posterior_ = posterior

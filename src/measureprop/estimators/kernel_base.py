@@ -1,62 +1,29 @@
-"""What the kernel machines share."""
+"""The base class of the kernel machines."""
 
-from __future__ import annotations
-
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from measureprop._checks import check_choice, check_number
-from measureprop._plan import Footprint
-from measureprop._proportions import SAMPLE_ROWS, offsets_for
-from measureprop._rows import Matrix, MatrixLike, Rows, some_rows
-from measureprop._threads import limit_threads
+from measureprop.core.posterior import TablePosterior
+from measureprop.core.proportions import SAMPLE_ROWS, offsets_for
+from measureprop.core.rows import Matrix, MatrixLike, Rows, some_rows
 from measureprop.deformed.kernel import laplacian, penalty_trace, total_spread
 from measureprop.deformed.machine import Loss
 from measureprop.estimators.base import GraphClassifier
-from measureprop.estimators.predictors import Expansion, both_sides
 from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
-from measureprop.posterior import TablePosterior
+from measureprop.predictors.formulas import Expansion, both_sides
 from measureprop.propagation.problem import is_labelled
-from measureprop.runtime import Runtime, runtime_or_default
+from measureprop.runtime.plan import Footprint, Sizes
+from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.threads import limit_threads
+from measureprop.utils.checks import check_choice, check_number
 
 TWO_FLOATS = 16  # bytes
 LAPLACIAN_BYTES_PER_ROW = 1000  # with its copies
-_SHARED_PARAMETERS = """sigma : float, optional
-        The width of the Gaussian kernel. By default `sigma_factor` times the root of the summed
-        variances.
-    sigma_factor : float
-    gamma : float, optional
-        The weight of the graph penalty M. By default `deformation / trace(M K)`. 0 is a supervised
-        machine.
-    deformation : float
-    laplacian : {"unnormalized", "normalized"}
-    laplacian_power : int
-    loss : {"hinge", "squared"}
-        A support vector machine (LapSVM) or least squares (LapRLS); one against the rest for
-        several classes.
-    C, ridge : float
-        The regularisation of each loss, on a kernel centred and scaled to a mean diagonal of 1.
-    class_weight : "balanced" or mapping from class to weight, optional
-        Multiplies the loss of each class's labels.
-    class_proportions, n_neighbors, metric, covariance, bandwidth, unlabeled, n_jobs, random_state
-        As in `MeasurePropagation`. The kernel uses the same coordinates as the graph.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-    transduction_ : ndarray of shape (n_samples,)
-    posterior_ : Posterior
-        Of the training rows. Its probabilities rank rows, but aren't calibrated.
-    labelled_ : bool ndarray of shape (n_samples,)
-    unreached_ : bool ndarray of shape (n_samples,)
-        Rows with no path to a label. Only the Gaussian kernel speaks for them.
-    sigma_, gamma_ : float
-    graph_ : Graph"""
 
 
 class PointLabels(NamedTuple):
@@ -67,22 +34,23 @@ class PointLabels(NamedTuple):
     weights: np.ndarray | None
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class KernelMachine(GraphClassifier):
     """A new machine implements `_kernel_bytes` and `_fit_kernel`, on the distinct rows."""
 
-    sigma: float | None
-    sigma_factor: float
-    gamma: float | None
-    deformation: float
-    laplacian: str
-    laplacian_power: int
-    loss: str
-    C: float
-    ridge: float
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        cls.__doc__ = cls.__doc__ and cls.__doc__.replace("{shared}", _SHARED_PARAMETERS)
+    sigma: float | None = None
+    sigma_factor: float = 0.35
+    gamma: float | None = None
+    deformation: float = 1e6
+    laplacian: str = "unnormalized"
+    laplacian_power: int = 1
+    loss: str = "hinge"
+    C: float = 100.0
+    ridge: float = 1e-3
+    class_weight: Any = None
+    class_proportions: Any = None
+    n_neighbors: int = 6
+    bandwidth: float | str = "mean"
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -102,11 +70,10 @@ class KernelMachine(GraphClassifier):
     ) -> None:
         raise NotImplementedError
 
-    def footprint(
-        self, *, n_rows: int, n_columns: int, n_classes: int, n_labelled: int
-    ) -> Footprint:
-        per_row = TWO_FLOATS * n_columns + LAPLACIAN_BYTES_PER_ROW
-        return Footprint(fixed=n_rows * per_row + self._kernel_bytes(n_rows, n_labelled))
+    def footprint(self, sizes: Sizes) -> Footprint:
+        per_row = TWO_FLOATS * sizes.n_columns + LAPLACIAN_BYTES_PER_ROW
+        kernel = self._kernel_bytes(sizes.n_rows, sizes.n_labelled)
+        return Footprint(fixed=sizes.n_rows * per_row + kernel)
 
     def fit(
         self,
@@ -144,9 +111,8 @@ class KernelMachine(GraphClassifier):
                 power=self.laplacian_power,
             )
             self.gamma_ = self._gamma_for(penalty, points)
-            self._fit_kernel(
-                rows, space, points, self.gamma_ * penalty, self._of_points(labels, weights)
-            )
+            of_points = self._of_points(labels, weights)
+            self._fit_kernel(rows, space, points, self.gamma_ * penalty, of_points)
         return self
 
     def _gamma_for(self, penalty: sp.csr_array, points: Matrix) -> float:
@@ -160,7 +126,7 @@ class KernelMachine(GraphClassifier):
         return Loss(self.loss, self.C, self.ridge)
 
     def _of_points(self, labels: sp.csr_array, weights: np.ndarray | None) -> PointLabels:
-        """Identical rows have the mean of their labels, and of those labels' weights."""
+        """Give identical rows the mean of their labels, and of those labels' weights."""
         if weights is not None:
             labels = sp.diags_array(weights) @ labels
         merged = sp.csr_array(self._copies.merged(labels))
@@ -179,15 +145,12 @@ class KernelMachine(GraphClassifier):
             offsets = offsets[-decisions.shape[1] :]  # they sum to 0, as the two sides do
             predictor = replace(predictor, intercepts=predictor.intercepts + offsets)
             decisions = decisions + offsets
-        posterior = TablePosterior(
-            self.classes_,
-            both_sides(decisions)[self._copies.of_row],
-            predictor.probabilities,
-            self.graph_.reached_from(self.labelled_),
-        )
+        scores = both_sides(decisions)[self._copies.of_row]
+        reached = self.graph_.reached_from(self.labelled_)
+        posterior = TablePosterior(self.classes_, scores, predictor.probabilities, reached)
         self._set_answers(posterior, predictor)
 
     def decision_function(self, X: MatrixLike) -> np.ndarray:
-        """A column for each class; for two classes one number a row, positive for the second."""
+        """Return a column for each class or, for two, a number that is positive for the second."""
         scores = self.predict_posterior(X).scores()
         return scores[:, 1] if len(self.classes_) == 2 else scores

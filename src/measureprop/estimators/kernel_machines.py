@@ -1,9 +1,7 @@
 """Kernel machines whose kernel is deformed by the graph."""
 
-from __future__ import annotations
-
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,77 +9,65 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from measureprop._checks import InputError, Seed, check_choice, check_number
-from measureprop._rows import Matrix, MatrixLike, Rows
-from measureprop._threads import limit_threads
+from measureprop.core.rows import Matrix, MatrixLike, Rows
 from measureprop.deformed.basis import control_points, feature_map, galerkin_matrix, spectral_basis
 from measureprop.deformed.kernel import DeformedKernel
 from measureprop.deformed.local import BLOCK_POINTS, cluster_centres, memberships, smooth_features
 from measureprop.deformed.machine import fit_features, fit_gram
 from measureprop.estimators.kernel_base import TWO_FLOATS, KernelMachine, PointLabels
-from measureprop.estimators.predictors import Expansion, KernelExpansion, LocalExpansion
 from measureprop.graph.space import Space
+from measureprop.predictors.formulas import Expansion, KernelExpansion, LocalExpansion
+from measureprop.runtime.threads import limit_threads
+from measureprop.utils.checks import InputError, check_choice, check_number
 
 MOST_DEFAULT_CONTROLS = 2000
-DEFAULT_SIGMA_FACTOR = 0.35
 FEW_COLUMNS = 10
 BUMP_BYTES_PER_ROW = 1000  # with their product by the Laplacian
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class BNSM(KernelMachine):
-    """The exact deformed kernel of Sindhwani, Niyogi and Belkin (2005).
+    """A kernel machine whose Gaussian kernel is deformed by the graph (LapSVM or LapRLS).
 
-    Time is cubic and memory quadratic in the number of rows.
+    Time is cubic and memory quadratic in the number of rows. Its attributes are `sigma_`, `gamma_`
+    and those of `MeasurePropagation` that don't concern a solver.
 
     Parameters
     ----------
     max_samples : int
         Larger inputs are refused; `S3PCM` takes them. The default needs about 2.3 GB.
-    {shared}
+    sigma, sigma_factor : float
+        The kernel's width. By default it is `sigma_factor` times the root of the summed variances.
+    gamma, deformation : float
+        The weight of the graph penalty M. By default it is `deformation / trace(M K)`, and 0 gives
+        a supervised machine.
+    laplacian : {"unnormalized", "normalized"}
+    laplacian_power : int
+    loss : {"hinge", "squared"}
+        Several classes are learnt one against the rest.
+    C, ridge : float
+        The regularisation of each loss, on a kernel centred and scaled to a mean diagonal of 1.
+    class_weight : "balanced" or mapping from class to weight, optional
+        Multiplies the loss of each class's labels.
+    class_proportions, n_neighbors, metric, covariance, bandwidth, unlabeled, n_jobs, random_state
+        As in `MeasurePropagation`. The kernel uses the same coordinates as the graph.
+
+    References
+    ----------
+    Sindhwani, Niyogi and Belkin (2005). Beyond the point cloud: from transductive to
+    semi-supervised learning. International Conference on Machine Learning 22.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> X, truth = make_moons(300, noise=0.05, random_state=0)
+    >>> y = truth.copy()
+    >>> y[6:] = -1
+    >>> BNSM().fit(X, y).score(X, truth)
+    1.0
     """
 
-    def __init__(
-        self,
-        *,
-        max_samples: int = 12_000,
-        sigma: float | None = None,
-        sigma_factor: float = DEFAULT_SIGMA_FACTOR,
-        gamma: float | None = None,
-        deformation: float = 1e6,
-        laplacian: str = "unnormalized",
-        laplacian_power: int = 1,
-        loss: str = "hinge",
-        C: float = 100.0,
-        ridge: float = 1e-3,
-        class_weight: Any = None,
-        class_proportions: Any = None,
-        n_neighbors: int = 6,
-        metric: str = "euclidean",
-        covariance: str = "none",
-        bandwidth: float | str = "mean",
-        unlabeled: object = -1,
-        n_jobs: int | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.max_samples = max_samples
-        self.sigma = sigma
-        self.sigma_factor = sigma_factor
-        self.gamma = gamma
-        self.deformation = deformation
-        self.laplacian = laplacian
-        self.laplacian_power = laplacian_power
-        self.loss = loss
-        self.C = C
-        self.ridge = ridge
-        self.class_weight = class_weight
-        self.class_proportions = class_proportions
-        self.n_neighbors = n_neighbors
-        self.metric = metric
-        self.covariance = covariance
-        self.bandwidth = bandwidth
-        self.unlabeled = unlabeled
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    max_samples: int = 12_000
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -93,7 +79,7 @@ class BNSM(KernelMachine):
             raise InputError(
                 f"BNSM needs two dense {n_rows:,} x {n_rows:,} matrices ({n_bytes / 1e9:,.1f} GB), "
                 f"and its limit is max_samples={self.max_samples:,} rows. "
-                "Use S3PCM (method=s3pcm), whose memory is linear."
+                "Use S3PCM, whose memory is linear."
             )
         return n_bytes
 
@@ -110,10 +96,12 @@ class BNSM(KernelMachine):
         self._set_decisions(predictor, kernel.gram @ weights + intercepts)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
     """The point cloud machine of Malone, Zhang and Nehama (2019): BNSM on a few control points.
 
-    For a fixed number of controls, time after the graph and memory are linear in the rows.
+    For a fixed number of controls, time after the graph and memory are linear in the rows. It
+    also has the parameters of `BNSM`, except for `max_samples`, and its attributes.
 
     Parameters
     ----------
@@ -125,56 +113,29 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         has narrow bumps around k-means centres, which follow the graph in many dimensions, and
         makes no use of `sigma`, `sigma_factor` and `gamma`. "auto" is "local" for dense rows of
         more than ten columns, unless one of those three is set or every row is a control.
-    {shared}
+
+    Attributes
+    ----------
     basis_ : str
     control_indices_ : ndarray of shape (n_controls,)
         The training rows chosen as controls, or that belong most to each centre.
+
+    References
+    ----------
+    Malone, Zhang and Nehama (2019). A thesis on the machines BNSM and S3PCM.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> X, truth = make_moons(300, noise=0.05, random_state=0)
+    >>> y = truth.copy()
+    >>> y[6:] = -1
+    >>> S3PCM().fit(X, y).score(X, truth)
+    1.0
     """
 
-    def __init__(
-        self,
-        *,
-        n_controls: int | None = None,
-        basis: str = "auto",
-        sigma: float | None = None,
-        sigma_factor: float = DEFAULT_SIGMA_FACTOR,
-        gamma: float | None = None,
-        deformation: float = 1e6,
-        laplacian: str = "unnormalized",
-        laplacian_power: int = 1,
-        loss: str = "hinge",
-        C: float = 100.0,
-        ridge: float = 1e-3,
-        class_weight: Any = None,
-        class_proportions: Any = None,
-        n_neighbors: int = 6,
-        metric: str = "euclidean",
-        covariance: str = "none",
-        bandwidth: float | str = "mean",
-        unlabeled: object = -1,
-        n_jobs: int | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.n_controls = n_controls
-        self.basis = basis
-        self.sigma = sigma
-        self.sigma_factor = sigma_factor
-        self.gamma = gamma
-        self.deformation = deformation
-        self.laplacian = laplacian
-        self.laplacian_power = laplacian_power
-        self.loss = loss
-        self.C = C
-        self.ridge = ridge
-        self.class_weight = class_weight
-        self.class_proportions = class_proportions
-        self.n_neighbors = n_neighbors
-        self.metric = metric
-        self.covariance = covariance
-        self.bandwidth = bandwidth
-        self.unlabeled = unlabeled
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    n_controls: int | None = None
+    basis: str = "auto"
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -195,11 +156,8 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         if self.basis != "auto":
             return self.basis
         n_points, n_columns = points.shape
-        shapes_gaussians = (
-            self.sigma is not None
-            or self.gamma is not None
-            or self.sigma_factor != DEFAULT_SIGMA_FACTOR
-        )
+        widths = (self.sigma, self.gamma, self.sigma_factor)
+        shapes_gaussians = widths != (None, None, KernelMachine.sigma_factor)
         is_exact = self._n_controls_for(n_points, "gaussian") == n_points
         if shapes_gaussians or is_exact or sp.issparse(points):
             return "gaussian"
@@ -221,9 +179,8 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         self.control_indices_ = self._copies.first[chosen]
         controls = points[chosen]
         basis = spectral_basis(controls, self.sigma_)
-        galerkin = galerkin_matrix(
-            points, penalty, controls, self.sigma_, basis, self._distinct_graph.compact_blocks
-        )
+        blocks = self._distinct_graph.compact_blocks
+        galerkin = galerkin_matrix(points, penalty, controls, self.sigma_, basis, blocks)
         mapping = feature_map(basis, galerkin)
         return KernelExpansion(
             space=space,
@@ -239,16 +196,14 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         self.control_indices_ = self._copies.first[self._bumps.argmax(axis=0)]
         blocks = self._distinct_graph.compact_blocks(BLOCK_POINTS)
         mapping = smooth_features(self._bumps, penalty, self.deformation, blocks)
-        return LocalExpansion(
-            space=space, centres=centres, weights=mapping, intercepts=np.zeros(mapping.shape[1])
-        )
+        zeros = np.zeros(mapping.shape[1])
+        return LocalExpansion(space=space, centres=centres, weights=mapping, intercepts=zeros)
 
     def _train(self, labels: PointLabels) -> None:
         features = self._features.values(self._rows[labels.points])
         slopes, intercepts = fit_features(features, labels.targets, self._loss(), labels.weights)
-        predictor = replace(
-            self._features, weights=self._features.weights @ slopes, intercepts=intercepts
-        )
+        weights = self._features.weights @ slopes
+        predictor = replace(self._features, weights=weights, intercepts=intercepts)
         if self._bumps is None:
             self._set_decisions(predictor, predictor.values(self._rows))
         else:
@@ -270,7 +225,7 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         return self
 
     def transform(self, X: MatrixLike) -> np.ndarray:
-        """Features whose inner products are the deformed kernel: at most `n_controls` a row."""
+        """Return up to `n_controls` features, whose inner products are the deformed kernel."""
         check_is_fitted(self)
         with limit_threads(self.n_jobs):
             return self._features.values(self._checked_rows(X, reset=False))

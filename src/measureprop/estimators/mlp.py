@@ -1,8 +1,7 @@
 """The supervised baseline of the 2009 paper."""
 
-from __future__ import annotations
-
 import warnings
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -12,19 +11,19 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 
-from measureprop._checks import Seed, check_flag, check_number
-from measureprop._plan import Footprint
-from measureprop._rows import Matrix, MatrixLike
-from measureprop._threads import limit_threads
+from measureprop.core.rows import Matrix, MatrixLike
 from measureprop.estimators.base import PartlyLabelledClassifier
-from measureprop.estimators.predictors import Network
+from measureprop.predictors.formulas import Network
+from measureprop.runtime.plan import Footprint, Sizes
+from measureprop.runtime.threads import limit_threads
+from measureprop.utils.checks import Seed, check_flag, check_number
 
 BATCH = 200
 LEAST_EPOCHS = 10
 
 
 def training_bytes(n_labelled: int, n_columns: int) -> int:
-    """The training set, plain and scaled, in both precisions."""
+    """Return the size of the training set, which is held plain and scaled, in both precisions."""
     return 24 * n_labelled * n_columns
 
 
@@ -53,6 +52,7 @@ def _on_unscaled_input(network: MLPClassifier, scaler: StandardScaler) -> Networ
     return Network(hidden, hidden_bias, output, output_bias)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SupervisedMLP(PartlyLabelledClassifier):
     """An L2-regularised perceptron with one hidden layer, trained on the labelled rows alone.
 
@@ -67,31 +67,15 @@ class SupervisedMLP(PartlyLabelledClassifier):
         The budget of Adam steps. Every row is seen at least 10 times; a plateau ends training.
     unlabeled, n_jobs, random_state
         As in `MeasurePropagation`.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-    n_iter_ : int
     """
 
-    def __init__(
-        self,
-        *,
-        hidden_units: int = 512,
-        l2: float = 1.0,
-        standardize: bool = True,
-        n_updates: int = 400,
-        unlabeled: object = -1,
-        n_jobs: int | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.hidden_units = hidden_units
-        self.l2 = l2
-        self.standardize = standardize
-        self.n_updates = n_updates
-        self.unlabeled = unlabeled
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    hidden_units: int = 512
+    l2: float = 1.0
+    standardize: bool = True
+    n_updates: int = 400
+    unlabeled: object = -1
+    n_jobs: int | None = None
+    random_state: Seed = None
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -100,10 +84,8 @@ class SupervisedMLP(PartlyLabelledClassifier):
         check_number("n_updates", self.n_updates, at_least=1, whole=True)
         check_flag("standardize", self.standardize)
 
-    def footprint(
-        self, *, n_rows: int, n_columns: int, n_classes: int, n_labelled: int
-    ) -> Footprint:
-        return Footprint(fixed=training_bytes(n_labelled, n_columns))
+    def footprint(self, sizes: Sizes) -> Footprint:
+        return Footprint(fixed=training_bytes(sizes.n_labelled, sizes.n_columns))
 
     def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
         """Train on those rows of X, of shape (n_samples, n_features), that y has a label for."""
@@ -127,7 +109,3 @@ class SupervisedMLP(PartlyLabelledClassifier):
         self.predictor_ = _on_unscaled_input(network, scaler)
         self.n_iter_ = network.n_iter_
         return self
-
-    def predict_proba(self, X: MatrixLike) -> np.ndarray:
-        """Each row's distribution, of shape (n_queries, n_classes)."""
-        return self.predict_posterior(X).probabilities()

@@ -1,226 +1,175 @@
 """Estimators that spread labels over a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import DTypeLike
 from sklearn.utils.validation import check_is_fitted
 
-from measureprop._checks import InputError, Seed, check_flag
+from measureprop.estimators.labels import mean_label_by_group, mixed_in_logs
 from measureprop.estimators.propagation_base import PropagationClassifier
-from measureprop.estimators.weights import mean_label_by_group, mixed_in_logs
 from measureprop.graph.graph import Graph
-from measureprop.propagation.balance import with_balanced_classes, with_class_mass_normalised
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
 from measureprop.propagation.linear import solve_poisson, solve_squared_loss
 from measureprop.propagation.measure import MeasureSolution, solve_measures
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import (
-    MeasureSettings,
-    PoissonSettings,
-    SquaredLossSettings,
-    storage_name,
-)
-from measureprop.propagation.solution import Solution
+from measureprop.propagation.settings import MeasureSettings, PoissonSettings, SquaredLossSettings
+from measureprop.propagation.solution import Solution, with_class_mass_normalised
+from measureprop.utils.checks import InputError, check_flag
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class MeasurePropagation(PropagationClassifier):
-    """Measure propagation (Subramanya and Bilmes, 2009): neighbours agree in KL divergence.
+    """Measure propagation: neighbours get distributions that are close in KL divergence.
 
     Parameters
     ----------
     mu : float
         The weight of the graph against the labels.
     nu : float
-        The pull towards the prior; with a uniform prior, the paper's entropy term.
+        The pull towards the prior. With a uniform prior, this is the paper's entropy term.
     alpha : float
-        The weight that ties each node's two distributions together.
+        The weight that keeps each node's two distributions, p and q, close to one another.
     prior : array of shape (n_classes,) or (n_samples, n_classes), or a classifier, default uniform
         A classifier is copied, fitted on the labelled rows (as `prior_`), and gives each row its
-        own prior. It has a say only if `nu` is comparable to `mu` times a node's degree.
+        own prior. It matters only if `nu` is comparable to `mu` times a node's degree.
     momentum : bool
         Accelerate by momentum and a coarse correction. A large graph may then stop at up to 100
         times `tol`, once its labels have settled. False gives the paper's plain iteration.
     warm_start : bool
         Start from the last solution when the rows and classes are the same.
-    {classes}
-    {shared}
-    objective_, gap_ : float
-        The objective, and a bound on its distance from the minimum; computed when first read.
+    class_weight : "balanced" or mapping from class to weight, optional
+        Multiplies the votes of each class's labels. "balanced" weighs a class of n labels by
+        1 / (n + 5), which finds rare classes at some cost in plain accuracy.
+    class_proportions : mapping, array of shape (n_classes,) or "labels", optional
+        Each class's known share of all rows, or its count. "labels" takes the labels' shares.
+        Scores are shifted until the predictions have these shares, and new rows get that shift.
+    n_neighbors, metric, covariance, bandwidth
+        As in `Graph.build`. They are unused when `fit` is given a graph.
+    affinity : {"knn", "precomputed"}
+        With "precomputed", `fit` takes a symmetric (n_samples, n_samples) matrix of weights, and
+        `predict` a (n_queries, n_samples) one.
+    induction_neighbors : int
+        The number of training rows that vote on a new row.
+    tol, max_iter, dtype
+        As in `measure_propagation`.
+    unlabeled : object
+        The value of y that marks an unlabelled row. None and NaN always do.
+    n_jobs : int, default all cores
+    random_state : int, RandomState or None
+        Seeds the approximate neighbour search of large inputs, and a classifier used as prior.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    transduction_ : ndarray of shape (n_samples,)
+        The class of each training row. A given label can be overruled.
+    posterior_ : Posterior
+        The distributions of any training rows, without forming the whole table.
+    labelled_, unreached_ : bool ndarray of shape (n_samples,)
+        The rows that were given a label, and those that have no path to one.
+    graph_ : Graph
+    n_iter_ : int
+    converged_ : bool
+
+    References
+    ----------
+    Subramanya and Bilmes (2009). Entropic graph regularization in non-parametric semi-supervised
+    classification. Advances in Neural Information Processing Systems 22.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X, truth = load_digits(return_X_y=True)
+    >>> y = truth.copy()
+    >>> y[30:] = -1
+    >>> bool((MeasurePropagation().fit(X, y).transduction_ == truth).mean() > 0.85)
+    True
     """
 
     supports_warm_start = True
     _mix = staticmethod(mixed_in_logs)
-    solution_: MeasureSolution
 
-    def __init__(
-        self,
-        *,
-        mu: float = 0.01,
-        nu: float = 1e-4,
-        alpha: float = 1.0,
-        prior: Any = None,
-        momentum: bool = True,
-        warm_start: bool = False,
-        class_weight: Any = None,
-        class_proportions: Any = None,
-        n_neighbors: int = 10,
-        metric: str = "euclidean",
-        covariance: str = "none",
-        bandwidth: float | str = "local",
-        affinity: str = "knn",
-        induction_neighbors: int = 10,
-        tol: float = 1e-5,
-        max_iter: int = 1000,
-        dtype: DTypeLike = "float32",
-        unlabeled: object = -1,
-        n_jobs: int | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.mu = mu
-        self.nu = nu
-        self.alpha = alpha
-        self.prior = prior
-        self.momentum = momentum
-        self.warm_start = warm_start
-        self.class_weight = class_weight
-        self.class_proportions = class_proportions
-        self.n_neighbors = n_neighbors
-        self.metric = metric
-        self.covariance = covariance
-        self.bandwidth = bandwidth
-        self.affinity = affinity
-        self.induction_neighbors = induction_neighbors
-        self.tol = tol
-        self.max_iter = max_iter
-        self.dtype = dtype
-        self.unlabeled = unlabeled
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    mu: float = 0.01
+    nu: float = 1e-4
+    alpha: float = 1.0
+    prior: Any = None
+    momentum: bool = True
+    warm_start: bool = False
+    class_weight: Any = None
+    class_proportions: Any = None
 
     def _settings(self) -> MeasureSettings:
-        return MeasureSettings(
-            mu=self.mu,
-            nu=self.nu,
-            alpha=self.alpha,
-            momentum=self.momentum,
-            stop="nodes",
-            tol=self.tol,
-            max_iter=self.max_iter,
-            dtype=storage_name(self.dtype),
-        )
+        return MeasureSettings.of(vars(self) | {"stop": "nodes"})
 
-    def _solve(
-        self,
-        problem: Problem,
-        workspace: Workspace,
-        init: Solution | None,
-        callback: Callback | None,
-    ) -> Solution:
-        return solve_measures(problem, self._settings(), workspace, init, callback)
+    def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
+        return solve_measures(problem, self._settings(), workspace, self._start(problem), callback)
 
     def _prior_share(self, mean_degree: float) -> float:
         return self.nu / (self.nu + self.mu * mean_degree)
 
     @property
     def objective_(self) -> float:
-        """The objective at the solution, in float64."""
+        """The objective at the solution. It is computed in float64 when first read."""
         check_is_fitted(self)
-        return self.solution_.objective
+        return cast(MeasureSolution, self.solution_).objective
 
     @property
     def gap_(self) -> float:
         """A bound on how far `objective_` lies above the minimum."""
         check_is_fitted(self)
-        return self.solution_.gap
+        return cast(MeasureSolution, self.solution_).gap
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SquaredLossPropagation(PropagationClassifier):
-    """SQ-Loss (Bengio, Delalleau and Le Roux): neighbours agree in squared distance.
+    """SQ-Loss: neighbours get distributions that are close in squared distance.
+
+    It has the parameters and attributes of `MeasurePropagation`, except for `alpha` and `momentum`.
 
     Parameters
     ----------
-    mu, nu, prior, warm_start
-        As in `MeasurePropagation`.
     solver : {"cg", "jacobi"}
         Preconditioned conjugate gradients, or the paper's iteration.
     class_mass_normalization : bool
         Rescale the classes so that their masses over the unlabelled rows follow the labels'.
-    {classes}
-    {shared}
+
+    References
+    ----------
+    Bengio, Delalleau and Le Roux (2006). Label propagation and quadratic criterion. In
+    Semi-Supervised Learning, MIT Press.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X, truth = load_digits(return_X_y=True)
+    >>> y = truth.copy()
+    >>> y[30:] = -1
+    >>> bool((SquaredLossPropagation().fit(X, y).transduction_ == truth).mean() > 0.8)
+    True
     """
 
     supports_warm_start = True
 
-    def __init__(
-        self,
-        *,
-        mu: float = 0.01,
-        nu: float = 1e-4,
-        prior: Any = None,
-        solver: str = "cg",
-        class_mass_normalization: bool = False,
-        warm_start: bool = False,
-        class_weight: Any = None,
-        class_proportions: Any = None,
-        n_neighbors: int = 10,
-        metric: str = "euclidean",
-        covariance: str = "none",
-        bandwidth: float | str = "local",
-        affinity: str = "knn",
-        induction_neighbors: int = 10,
-        tol: float = 1e-5,
-        max_iter: int = 1000,
-        dtype: DTypeLike = "float32",
-        unlabeled: object = -1,
-        n_jobs: int | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.mu = mu
-        self.nu = nu
-        self.prior = prior
-        self.solver = solver
-        self.class_mass_normalization = class_mass_normalization
-        self.warm_start = warm_start
-        self.class_weight = class_weight
-        self.class_proportions = class_proportions
-        self.n_neighbors = n_neighbors
-        self.metric = metric
-        self.covariance = covariance
-        self.bandwidth = bandwidth
-        self.affinity = affinity
-        self.induction_neighbors = induction_neighbors
-        self.tol = tol
-        self.max_iter = max_iter
-        self.dtype = dtype
-        self.unlabeled = unlabeled
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    mu: float = 0.01
+    nu: float = 1e-4
+    prior: Any = None
+    solver: str = "cg"
+    class_mass_normalization: bool = False
+    warm_start: bool = False
+    class_weight: Any = None
+    class_proportions: Any = None
 
     def _settings(self) -> SquaredLossSettings:
         check_flag("class_mass_normalization", self.class_mass_normalization)
-        return SquaredLossSettings(
-            mu=self.mu,
-            nu=self.nu,
-            solver=self.solver,
-            tol=self.tol,
-            max_iter=self.max_iter,
-            dtype=storage_name(self.dtype),
-        )
+        return SquaredLossSettings.of(vars(self))
 
-    def _solve(
-        self,
-        problem: Problem,
-        workspace: Workspace,
-        init: Solution | None,
-        callback: Callback | None,
-    ) -> Solution:
-        return solve_squared_loss(problem, self._settings(), workspace, init, callback)
+    def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
+        start = self._start(problem)
+        return solve_squared_loss(problem, self._settings(), workspace, start, callback)
 
     def _adjusted(self, solution: Solution, labels: sp.csr_array) -> Solution:
         if self.class_mass_normalization:
@@ -231,74 +180,36 @@ class SquaredLossPropagation(PropagationClassifier):
         return self.nu / (self.nu + self.mu * mean_degree)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class PoissonLearning(PropagationClassifier):
-    """Poisson learning (Calder, Cook, Thorpe and Slepcev, 2020): labels are sources.
+    """Poisson learning, in which labels are sources of a potential. It suits very few labels.
 
-    It suits very few labels. Its probabilities are a softmax of the potentials: they rank rows,
-    but aren't calibrated.
+    Its probabilities are a softmax of the potentials: they rank rows, but aren't calibrated. It has
+    the attributes of `MeasurePropagation`, and its parameters from `class_weight` on.
 
-    Parameters
+    References
     ----------
-    balance_classes : bool
-        Shift the potentials so that the predicted classes follow the labels' proportions.
-    {classes}
-    {shared}
-    potentials_ : ndarray of shape (n_samples, n_classes)
-        The solution u. In a component whose labels all agree, a multiple of that label, centred.
+    Calder, Cook, Thorpe and Slepcev (2020). Poisson learning: graph based semi-supervised learning
+    at very low label rates. International Conference on Machine Learning 37.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X, truth = load_digits(return_X_y=True)
+    >>> y = truth.copy()
+    >>> y[10:] = -1
+    >>> bool((PoissonLearning().fit(X, y).transduction_ == truth).mean() > 0.75)
+    True
     """
 
-    def __init__(
-        self,
-        *,
-        balance_classes: bool = False,
-        class_weight: Any = None,
-        class_proportions: Any = None,
-        n_neighbors: int = 10,
-        metric: str = "euclidean",
-        covariance: str = "none",
-        bandwidth: float | str = "local",
-        affinity: str = "knn",
-        induction_neighbors: int = 10,
-        tol: float = 1e-5,
-        max_iter: int = 1000,
-        dtype: DTypeLike = "float32",
-        unlabeled: object = -1,
-        n_jobs: int | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.balance_classes = balance_classes
-        self.class_weight = class_weight
-        self.class_proportions = class_proportions
-        self.n_neighbors = n_neighbors
-        self.metric = metric
-        self.covariance = covariance
-        self.bandwidth = bandwidth
-        self.affinity = affinity
-        self.induction_neighbors = induction_neighbors
-        self.tol = tol
-        self.max_iter = max_iter
-        self.dtype = dtype
-        self.unlabeled = unlabeled
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    class_weight: Any = None
+    class_proportions: Any = None
 
     def _settings(self) -> PoissonSettings:
-        check_flag("balance_classes", self.balance_classes)
-        return PoissonSettings(tol=self.tol, max_iter=self.max_iter, dtype=storage_name(self.dtype))
+        return PoissonSettings.of(vars(self))
 
-    def _solve(
-        self,
-        problem: Problem,
-        workspace: Workspace,
-        init: Solution | None,
-        callback: Callback | None,
-    ) -> Solution:
+    def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
         return solve_poisson(problem, self._settings(), workspace, callback)
-
-    def _adjusted(self, solution: Solution, labels: sp.csr_array) -> Solution:
-        if self.balance_classes:
-            solution = with_balanced_classes(solution, labels)
-        return super()._adjusted(solution, labels)
 
     def _neutral_label(
         self, labels: sp.csr_array, weights: np.ndarray, graph: Graph, prior: object
@@ -314,6 +225,6 @@ class PoissonLearning(PropagationClassifier):
 
     @property
     def potentials_(self) -> np.ndarray:
-        """The solution u, of shape (n_samples, n_classes)."""
+        """The solution u of the Poisson equation, of shape (n_samples, n_classes)."""
         check_is_fitted(self)
         return self.solution_.values[:] * np.float64(self.solution_.unit)

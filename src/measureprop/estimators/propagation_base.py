@@ -1,107 +1,70 @@
-"""What the estimators that spread labels over a graph share."""
-
-from __future__ import annotations
+"""The base class of the estimators that spread labels over a graph."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, DTypeLike
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from measureprop._checks import InputError, check_choice, check_flag, check_number, warn
-from measureprop._plan import Footprint
-from measureprop._rows import MatrixLike, Rows, Subset
-from measureprop._threads import limit_threads
+from measureprop.core.rows import MatrixLike, Rows, Subset
 from measureprop.estimators.base import GraphClassifier
-from measureprop.estimators.mlp import training_bytes
-from measureprop.estimators.prior import (
-    ClassifierPrior,
-    check_classifier,
-    fit_prior,
-    is_classifier,
-)
-from measureprop.estimators.vote import NeighborVote
-from measureprop.estimators.weights import mixed, weakened
+from measureprop.estimators.labels import mixed, weakened
+from measureprop.estimators.mlp import SupervisedMLP, training_bytes
 from measureprop.graph.csr import degrees
 from measureprop.graph.graph import Graph
-from measureprop.propagation.balance import with_proportions
+from measureprop.predictors.third_party import plain_copy, refusals_as_input_errors, seed_unseeded
+from measureprop.predictors.vote import ClassifierPrior, NeighborVote
 from measureprop.propagation.cpu.preparing import solver_footprint, stored_problem, workspace_for
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
-from measureprop.propagation.problem import Problem, checked_prior
+from measureprop.propagation.problem import Problem, checked_prior, is_labelled
 from measureprop.propagation.settings import Limits
-from measureprop.propagation.solution import Solution, SolutionPosterior
-from measureprop.runtime import Runtime, runtime_or_default
+from measureprop.propagation.solution import Solution, SolutionPosterior, with_proportions
+from measureprop.runtime.plan import Footprint, Sizes
+from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.threads import limit_threads
+from measureprop.utils.checks import InputError, check_choice, check_flag, check_number, warn
 
 Prior = np.ndarray | Callable[[np.ndarray], np.ndarray]  # the function takes row numbers
-_CLASS_PARAMETERS = """class_weight : "balanced" or mapping from class to weight, optional
-        Multiplies the votes of each class's labels. "balanced" weighs a class of n labels by
-        1 / (n + 5), which finds rare classes at some cost in plain accuracy.
-    class_proportions : mapping from class to share, or array of shape (n_classes,), optional
-        Each class's known share of all rows, or its count. Scores are shifted until the
-        predictions have these shares. New rows get the same shift."""
-_SHARED_PARAMETERS = """n_neighbors, metric, covariance, bandwidth
-        How the graph is built; see `Graph.build`. Unused when `fit` is given a graph.
-    affinity : {"knn", "precomputed"}
-        With "precomputed", `fit` takes a symmetric (n_samples, n_samples) matrix of weights and
-        `predict` a (n_queries, n_samples) one.
-    induction_neighbors : int
-        How many training points vote on a new point.
-    tol : float
-        Stop when every node changes by less than this share of its signal.
-    max_iter : int
-    dtype : {"float32", "float64", "int16"}
-        How the solution is stored.
-    unlabeled : object
-        The value of y that marks an unlabelled row. None and NaN always do.
-    n_jobs : int, default all cores
-    random_state : int, RandomState or None
-        Seeds the approximate neighbour search of large inputs, and whatever else is random.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-    transduction_ : ndarray of shape (n_samples,)
-        The class of each training row. A given label can be overruled.
-    label_distributions_ : ndarray of shape (n_samples, n_classes)
-    posterior_ : Posterior
-        The same for any training rows asked for, without forming the whole table.
-    class_proportions_ : ndarray of shape (n_classes,), or None
-        The shares that the classes were held to.
-    labelled_ : bool ndarray of shape (n_samples,)
-    unreached_ : bool ndarray of shape (n_samples,)
-        Rows that no label reached; they hold the prior.
-    graph_ : Graph
-    solution_ : measureprop.propagation.Solution
-    n_iter_ : int
-    converged_ : bool"""
 
 
+def is_classifier(prior: object) -> bool:
+    """Return whether a prior is a classifier, rather than an array of probabilities or None."""
+    return hasattr(prior, "fit")
+
+
+def check_classifier(prior: object) -> None:
+    """Refuse a classifier that can't serve as a prior."""
+    if not hasattr(prior, "predict_proba"):
+        raise InputError(
+            "A classifier used as prior must give probabilities, "
+            f"but {type(prior).__name__} has no predict_proba."
+        )
+    if isinstance(prior, SupervisedMLP):
+        prior.check_settings()
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
 class PropagationClassifier(GraphClassifier):
     """A new method implements `_settings` and `_solve`."""
 
     supports_warm_start: ClassVar[bool] = False  # a fit after `set_params` may start from the last
+    runs_on_ranks = True
     _mix = staticmethod(mixed)
 
-    affinity: str
-    induction_neighbors: int
-    tol: float
-    max_iter: int
-    dtype: DTypeLike
-    # For a method that has no such parameters:
-    prior: Any = None
-    warm_start: bool = False
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        if cls.__doc__:
-            cls.__doc__ = cls.__doc__.replace("{classes}", _CLASS_PARAMETERS)
-            cls.__doc__ = cls.__doc__.replace("{shared}", _SHARED_PARAMETERS)
+    affinity: str = "knn"
+    induction_neighbors: int = 50
+    tol: float = 1e-5
+    max_iter: int = 1000
+    dtype: DTypeLike = "float32"
+    prior: Any = field(default=None, init=False)  # Some subclasses make these parameters.
+    warm_start: bool = field(default=False, init=False)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -112,13 +75,7 @@ class PropagationClassifier(GraphClassifier):
     def _settings(self) -> Limits:
         raise NotImplementedError
 
-    def _solve(
-        self,
-        problem: Problem,
-        workspace: Workspace,
-        init: Solution | None,
-        callback: Callback | None,
-    ) -> Solution:
+    def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
         raise NotImplementedError
 
     def _adjusted(self, solution: Solution, labels: sp.csr_array) -> Solution:
@@ -129,14 +86,14 @@ class PropagationClassifier(GraphClassifier):
     def _neutral_label(
         self, labels: sp.csr_array, weights: np.ndarray, graph: Graph, prior: Prior
     ) -> np.ndarray:
-        """What a label would say that had no vote: one row, or one for each label."""
+        """Return the distribution that a label of weight 0 becomes: one row, or one per label."""
         rows = np.flatnonzero(self.labelled_)
         if isinstance(prior, np.ndarray):
             return prior if prior.ndim == 1 else prior[rows]
         return prior(rows)
 
     def _prior_share(self, mean_degree: float) -> float:
-        """The say of a new row's own prior, against its neighbours'."""
+        """Return the weight of a new row's own prior, against its neighbours' vote."""
         return 0.0
 
     def check_settings(self) -> None:
@@ -153,15 +110,16 @@ class PropagationClassifier(GraphClassifier):
                     "use fit(X, y, graph=Graph.from_weights(W))."
                 )
 
-    def footprint(
-        self, *, n_rows: int, n_columns: int, n_classes: int, n_labelled: int
-    ) -> Footprint:
+    def footprint(self, sizes: Sizes) -> Footprint:
         has_classifier = is_classifier(self.prior)
         footprint = solver_footprint(
-            self._settings(), n_classes, node_priors=has_classifier, warm_start=self.warm_start
+            self._settings(),
+            sizes.n_classes,
+            node_priors=has_classifier,
+            warm_start=self.warm_start,
         )
         if has_classifier:
-            return replace(footprint, fixed=training_bytes(n_labelled, n_columns))
+            return replace(footprint, fixed=training_bytes(sizes.n_labelled, sizes.n_columns))
         return footprint
 
     def fit(
@@ -216,7 +174,10 @@ class PropagationClassifier(GraphClassifier):
                 neutral = self._neutral_label(labels, weights, graph, prior)
                 votes = weakened(labels, weights, neutral, self._mix)
             problem = stored_problem(graph.stored, votes, prior, self._settings(), workspace)
-        solution = self._solve(problem, workspace, self._pop_warm_start(problem), callback)
+        self.__dict__.pop("_distributions", None)
+        if not self.warm_start:
+            self.__dict__.pop("solution_", None)  # This frees its memory for the new one.
+        solution = self._solve(problem, workspace, callback)
 
         self.graph_ = graph
         self.solution_ = self._adjusted(solution, labels)
@@ -230,30 +191,32 @@ class PropagationClassifier(GraphClassifier):
     def _fit_classifier(
         self, X: Rows, labels: sp.csr_array, weights: np.ndarray | None, runtime: Runtime
     ) -> ClassifierPrior | None:
+        """Fit a copy of the prior's classifier on the labelled rows, weighted if it allows."""
         if not is_classifier(self.prior):
             return None
-        self.prior_, prior = fit_prior(
-            self.prior,
-            X,
-            labels,
-            weights=weights,
-            random_state=self.random_state,
-            threads=runtime.threads,
-        )
-        return prior
+        self.prior_ = model = clone(self.prior, safe=False)
+        seed_unseeded(model, self.random_state)
+        rows = np.flatnonzero(is_labelled(labels))
+        y, extras = labels[rows].argmax(axis=1), {}
+        if weights is not None and has_fit_parameter(model, "sample_weight"):
+            extras["sample_weight"] = weights[rows] / weights[rows].mean()
+        if isinstance(model, SupervisedMLP):
+            model = model.set_params(n_jobs=runtime.threads).fit(X[rows], y).predictor_
+        else:
+            with refusals_as_input_errors(model):
+                model.fit(plain_copy(Subset(X, rows)), y, **extras)
+        columns = np.asarray(getattr(self.prior_, "classes_", np.unique(y)))
+        return ClassifierPrior(model, columns, labels.shape[1])
 
     def _prior_of(self, X: Rows, classifier: ClassifierPrior | None) -> Prior:
         if classifier is None:
             return checked_prior(self.prior, X.shape[0], len(self.classes_))
         return lambda nodes: classifier(Subset(X, nodes))
 
-    def _pop_warm_start(self, problem: Problem) -> Solution | None:
-        """The last solution, if it is wanted as a start and fits; otherwise its rows are freed."""
-        last: Solution | None = self.__dict__.pop("solution_", None)
-        self.__dict__.pop("_distributions", None)
-        if last is not None and self.warm_start and last.values.can_start(problem):
-            return last
-        return None
+    def _start(self, problem: Problem) -> Solution | None:
+        """Take the last solution as a warm start, if there is one of the right shape."""
+        last = self.__dict__.pop("solution_", None)
+        return last if last and last.values.can_start(problem) else None
 
     def _vote(self, classifier: ClassifierPrior | None) -> NeighborVote:
         prior_share = 0.0
@@ -275,7 +238,7 @@ class PropagationClassifier(GraphClassifier):
             return
         cause = f"raise max_iter from {self.max_iter}"
         if self.solution_.underflowed:
-            cause = "the signal underflowed before it reached every point; lower nu or use float64"
+            cause = "values underflowed far from the labels; lower nu or use float64"
         warn(f"{type(self).__name__} did not converge: {cause}.", ConvergenceWarning)
 
     @property
@@ -285,7 +248,3 @@ class PropagationClassifier(GraphClassifier):
         if not self._distributions:
             self._distributions.append(self.solution_.distributions(np.float64))
         return self._distributions[0]
-
-    def predict_proba(self, X: MatrixLike) -> np.ndarray:
-        """Each new row's distribution, of shape (n_queries, n_classes)."""
-        return self.predict_posterior(X).probabilities()

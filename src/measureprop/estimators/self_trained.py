@@ -1,10 +1,8 @@
 """A noisy classifier that teaches itself on the unlabelled rows, fused with measure propagation."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -13,32 +11,32 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.utils import check_random_state
 
-from measureprop._checks import InputError, Seed, UnreachedWarning, check_flag, check_number
-from measureprop._plan import Footprint
-from measureprop._progress import tracked
-from measureprop._rows import ContextRows, Matrix, MatrixLike, Rows
-from measureprop._threads import limit_threads, row_blocks
-from measureprop.estimators.base import GraphClassifier
-from measureprop.estimators.fusion import Fusion, network_rows
-from measureprop.estimators.noisy_network import Trainer, untrained
+from measureprop.core.calibration import floored_logs
+from measureprop.core.posterior import BLOCK_ROWS
+from measureprop.core.rows import ContextRows, Matrix, MatrixLike, Rows
+from measureprop.estimators.base import GRAPH_PARAMETERS, GraphClassifier
+from measureprop.estimators.noisy_training import Trainer, untrained
 from measureprop.estimators.propagation import MeasurePropagation
 from measureprop.graph.graph import Graph
-from measureprop.posterior import BLOCK_ROWS
-from measureprop.refine.calibration import floored_logs
-from measureprop.refine.decoder import Decoder
-from measureprop.refine.phonotactics import Phonotactics
-from measureprop.refine.sequences import runs
-from measureprop.runtime import Runtime, runtime_or_default
+from measureprop.predictors.fusion import Fusion, network_rows
+from measureprop.runtime.plan import Footprint, Sizes
+from measureprop.runtime.progress import tracked
+from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.threads import limit_threads, row_blocks
+from measureprop.speech.decoding.decoder import Decoder, Phonotactics
+from measureprop.speech.decoding.sequences import runs
+from measureprop.utils.checks import InputError, UnreachedWarning, check_flag, check_number
 
 BATCH = 256
 TOP_RATE = 3e-3
 ROUND_RATE = 2e-3
 ROUND_EPOCHS = 3
 LEAST_STEPS = 60
-LEAST_GIVEN_SHARE = 0.15  # of each batch
+LEAST_GIVEN_SHARE = 0.15  # At least this share of each batch has given labels.
 SHARPENING = 2
 BALANCING_STEPS = 10
-DOUBTED_SEGMENTS = 30  # class shares that are counted on so many a class are half believed
+# With this many labelled segments per class, the labels' class shares get a weight of one half.
+HALF_WEIGHT_SEGMENTS = 30
 TEACHER_STATES = 3
 
 
@@ -47,22 +45,22 @@ def _steps_for(n_rows: int, n_epochs: int, most: int) -> int:
 
 
 def _smooth(scores: np.ndarray, decoder: Decoder, follows: np.ndarray) -> None:
-    """Replace each frame's scores by what its whole sequence says of it."""
+    """Replace each frame's scores by its log posterior given the whole sequence."""
     for run in runs(follows, np.ones(len(follows), bool)):
         for block in row_blocks(run.stop - run.start, BLOCK_ROWS):
             own = scores[run][block]
             own[:] = decoder.sequence_views(floored_logs(own), TEACHER_STATES)[0]
 
 
-def _trust_in_shares(codes: np.ndarray, follows: np.ndarray, n_classes: int) -> float:
-    """The frames of one segment count as one label."""
+def _weight_of_shares(codes: np.ndarray, follows: np.ndarray, n_classes: int) -> float:
+    """Return how far to rely on the labels' class shares. A segment counts as one label."""
     repeats = follows & (codes == np.roll(codes, 1))
     n_segments = np.sum((codes >= 0) & ~repeats)
-    return n_segments / (n_segments + DOUBTED_SEGMENTS * n_classes)
+    return n_segments / (n_segments + HALF_WEIGHT_SEGMENTS * n_classes)
 
 
 def _as_targets(scores: np.ndarray, shares: np.ndarray, trust: float) -> np.ndarray:
-    """Sharpened, and drawn towards the labels' class shares, so that no class swallows others."""
+    """Sharpen the scores and draw them towards the class shares, so that no class takes over."""
     sample = SHARPENING * scores[:: -(-len(scores) // BLOCK_ROWS)].astype(float)
     offsets = np.zeros(len(shares))
     for _ in range(BALANCING_STEPS):
@@ -72,6 +70,7 @@ def _as_targets(scores: np.ndarray, shares: np.ndarray, trust: float) -> np.ndar
     return scores
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SelfTrained(GraphClassifier):
     """A perceptron trained on noisy rows, then on its own answers, fused with measure propagation.
 
@@ -90,85 +89,50 @@ class SelfTrained(GraphClassifier):
     n_steps, round_steps : int
         The most steps of training on the labels, and in each round of self-training.
     n_rounds : int
-        Of self-training; 0 leaves it out.
+        The number of rounds of self-training.
     graph_weight : float
-        The say of measure propagation beside the perceptron's; 0 leaves it out of the answer.
+        The weight of measure propagation's log votes beside the perceptron's logits.
     window : sequence of int
-        For the application's speech data sets: the frames around each one that the perceptron
-        sees. Other rows are used as they are.
+        For a corpus: the offsets of the frames that the perceptron sees around each one.
     frame_weight : float
-        The say of a frame's own evidence when the answers are smoothed over time. Features that
-        have heard their context need more.
-    mu, nu, n_neighbors, metric, covariance, bandwidth, unlabeled, n_jobs
-        As in `MeasurePropagation`.
-    random_state : int, RandomState or None
+        The weight of a frame's own evidence when the answers are smoothed over time. Features that
+        already include their context need more.
+    mu, nu, n_neighbors, metric, covariance, bandwidth, unlabeled, n_jobs, random_state
+        As in `MeasurePropagation`, and so are the attributes that don't concern a solver.
 
-    Attributes
-    ----------
-    classes_, transduction_, posterior_, labelled_, graph_
-        As in `MeasurePropagation`.
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X, truth = load_digits(return_X_y=True)
+    >>> y = truth.copy()
+    >>> y[100:] = -1
+    >>> SelfTrained(n_rounds=1, random_state=0).fit(X, y).score(X, truth) > 0.8
+    True
     """
 
-    def __init__(
-        self,
-        *,
-        hidden_units: int = 256,
-        noise: float = 0.7,
-        standardize: bool = True,
-        n_epochs: int = 30,
-        n_steps: int = 5000,
-        round_steps: int = 1000,
-        n_rounds: int = 4,
-        graph_weight: float = 1.2,
-        window: Sequence[int] = (-8, -6, -4, -2, -1, 0, 1, 2, 4, 6, 8),
-        frame_weight: float = 0.5,
-        mu: float = 0.01,
-        nu: float = 1e-3,
-        n_neighbors: int = 10,
-        metric: str = "euclidean",
-        covariance: str = "none",
-        bandwidth: float | str = "local",
-        unlabeled: object = -1,
-        n_jobs: int | None = None,
-        random_state: Seed = None,
-    ) -> None:
-        self.hidden_units = hidden_units
-        self.noise = noise
-        self.standardize = standardize
-        self.n_epochs = n_epochs
-        self.n_steps = n_steps
-        self.round_steps = round_steps
-        self.n_rounds = n_rounds
-        self.graph_weight = graph_weight
-        self.window = window
-        self.frame_weight = frame_weight
-        self.mu = mu
-        self.nu = nu
-        self.n_neighbors = n_neighbors
-        self.metric = metric
-        self.covariance = covariance
-        self.bandwidth = bandwidth
-        self.unlabeled = unlabeled
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    hidden_units: int = 256
+    noise: float = 0.7
+    standardize: bool = True
+    n_epochs: int = 30
+    n_steps: int = 5000
+    round_steps: int = 1000
+    n_rounds: int = 4
+    graph_weight: float = 1.2
+    window: Sequence[int] = (-8, -6, -4, -2, -1, 0, 1, 2, 4, 6, 8)
+    frame_weight: float = 0.5
+    mu: float = 0.01
+    nu: float = 1e-3
 
     def _propagation(self) -> MeasurePropagation:
-        return MeasurePropagation(
-            mu=self.mu,
-            nu=self.nu,
-            n_jobs=self.n_jobs,
-            random_state=self.random_state,
-            **self._graph_settings(),
-        )
+        shared = ("mu", "nu", "n_jobs", "random_state", *GRAPH_PARAMETERS)
+        return MeasurePropagation(**{name: getattr(self, name) for name in shared})
 
     def check_settings(self) -> None:
         self._propagation().check_settings()
-        check_number("hidden_units", self.hidden_units, at_least=1, whole=True)
+        for name in ("hidden_units", "n_epochs", "n_steps", "round_steps"):
+            check_number(name, getattr(self, name), at_least=1, whole=True)
         check_number("noise", self.noise, at_least=0)
         check_flag("standardize", self.standardize)
-        check_number("n_epochs", self.n_epochs, at_least=1, whole=True)
-        check_number("n_steps", self.n_steps, at_least=1, whole=True)
-        check_number("round_steps", self.round_steps, at_least=1, whole=True)
         check_number("n_rounds", self.n_rounds, at_least=0, whole=True)
         check_number("graph_weight", self.graph_weight, at_least=0)
         check_number("frame_weight", self.frame_weight, above=0, at_most=10)
@@ -176,15 +140,9 @@ class SelfTrained(GraphClassifier):
         if window.ndim != 1 or window.dtype.kind != "i":
             raise InputError(f"window must be a list of whole numbers; got {self.window!r}.")
 
-    def footprint(
-        self, *, n_rows: int, n_columns: int, n_classes: int, n_labelled: int
-    ) -> Footprint:
-        footprint = self._propagation().footprint(
-            n_rows=n_rows, n_columns=n_columns, n_classes=n_classes, n_labelled=n_labelled
-        )
-        tables = (
-            2 * np.dtype(np.float32).itemsize * n_rows * n_classes
-        )  # one round's, and the next's
+    def footprint(self, sizes: Sizes) -> Footprint:
+        footprint = self._propagation().footprint(sizes)
+        tables = 2 * 4 * sizes.n_rows * sizes.n_classes  # the float32 scores of two rounds
         return replace(footprint, fixed=footprint.fixed + tables)
 
     def _batch(
@@ -195,7 +153,7 @@ class SelfTrained(GraphClassifier):
         targets: np.ndarray | None,
         rng: np.random.Generator,
     ) -> tuple[Matrix, np.ndarray]:
-        """Given labels and, if there are `targets`, any rows with those."""
+        """Draw labelled rows with their labels and, given `targets`, any rows with those."""
         share = 1 if targets is None else max(LEAST_GIVEN_SHARE, len(given) / len(codes))
         rows = given[rng.integers(len(given), size=round(share * BATCH))]
         wanted = (codes[rows, None] == np.arange(len(self.classes_))).astype(np.float32)
@@ -249,35 +207,23 @@ class SelfTrained(GraphClassifier):
         n_classes = len(self.classes_)
         window = np.array(self.window) if isinstance(X, ContextRows) else None
         seen = network_rows(X, window)
-        network = untrained(
-            seen, [seen.shape[1], *[self.hidden_units] * 2, n_classes], self.standardize, rng
-        )
-        fusion = Fusion(
-            network=network,
-            window=window,
-            vote=propagation.predictor_,
-            graph_weight=self.graph_weight,
-        )
+        widths = [seen.shape[1], self.hidden_units, self.hidden_units, n_classes]
+        network = untrained(seen, widths, self.standardize, rng)
+        fusion = Fusion(network, window, propagation.predictor_, self.graph_weight)
         trainer = Trainer(network, self.noise, rng)
         given = np.flatnonzero(codes >= 0)
         batch = partial(self._batch, seen, given, codes, rng=rng)
-        trainer.train(
-            partial(batch, None), _steps_for(len(given), self.n_epochs, self.n_steps), TOP_RATE
-        )
+        n_steps = _steps_for(len(given), self.n_epochs, self.n_steps)
+        trainer.train(partial(batch, None), n_steps, TOP_RATE)
 
         phonotactics = Phonotactics.count(codes, follows, n_classes)
-        trust = _trust_in_shares(codes, follows, n_classes)
+        trust = _weight_of_shares(codes, follows, n_classes)
         round_steps = _steps_for(len(codes), ROUND_EPOCHS, self.round_steps)
         for _ in tracked(range(self.n_rounds), "self-training", self.n_rounds):
             scores = fusion.scores(X, propagation.posterior_)
             if follows.any() and n_classes > 1:
-                _smooth(
-                    scores, Decoder(phonotactics=phonotactics, scale=self.frame_weight), follows
-                )
+                decoder = Decoder(phonotactics=phonotactics, scale=self.frame_weight)
+                _smooth(scores, decoder, follows)
             targets = _as_targets(scores, phonotactics.prior, trust)
             trainer.train(partial(batch, targets), round_steps, ROUND_RATE)
         return fusion
-
-    def predict_proba(self, X: MatrixLike) -> np.ndarray:
-        """Each new row's distribution, of shape (n_queries, n_classes)."""
-        return self.predict_posterior(X).probabilities()

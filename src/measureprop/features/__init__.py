@@ -1,5 +1,5 @@
-"""Speech features: arrays in, arrays out."""
+"""Speech features: functions on samples, and the recipes that a Labeller takes."""
 
-from measureprop.features.cepstra import mfcc, plp
+import lazy_loader
 
-__all__ = ["mfcc", "plp"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

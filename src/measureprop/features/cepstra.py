@@ -1,7 +1,5 @@
 """Mel-frequency and perceptual linear prediction cepstra."""
 
-from __future__ import annotations
-
 import numpy as np
 import python_speech_features
 from numpy.typing import ArrayLike
@@ -19,7 +17,7 @@ def _fft_size(sample_rate: float) -> int:
 
 
 def mfcc(samples: ArrayLike, sample_rate: int) -> np.ndarray:
-    """13 MFCCs for each 25 ms Hamming window, every 10 ms; the first is the log energy.
+    """Compute 13 MFCCs for each 25 ms Hamming window, every 10 ms. The first is the log energy.
 
     `samples` is one channel in [-1, 1]. Returns an array of shape (n_frames, 13).
     """
@@ -27,16 +25,15 @@ def mfcc(samples: ArrayLike, sample_rate: int) -> np.ndarray:
     blocks = []
     for chunk in chunks(len(samples), sample_rate):
         signal = samples[chunk].astype(float)
-        signal -= PRE_EMPHASIS * np.append(
-            samples[chunk.start - 1] if chunk.start else 0, signal[:-1]
-        )
+        before = samples[chunk.start - 1] if chunk.start else 0
+        signal -= PRE_EMPHASIS * np.append(before, signal[:-1])
         options = {"nfft": _fft_size(sample_rate), "preemph": 0, "winfunc": np.hamming}
         blocks.append(python_speech_features.mfcc(signal * INT16_SCALE, sample_rate, **options))
     return np.concatenate(blocks)
 
 
 def _loudness_filters(sample_rate: float) -> np.ndarray:
-    """Triangles evenly spaced in mel, scaled by the ear's sensitivity there: (bins, bands)."""
+    """Return mel triangles scaled by the ear's sensitivity, in the shape (bins, bands)."""
     mel = 1127 * np.log1p(np.fft.rfftfreq(_fft_size(sample_rate), 1 / sample_rate) / 700)
     edges, spacing = np.linspace(1127 * np.log1p(20 / 700), mel[-1], N_BANDS + 2, retstep=True)
     triangles = np.maximum(0, 1 - np.abs(mel[:, None] - edges[1:-1]) / spacing)
@@ -45,39 +42,35 @@ def _loudness_filters(sample_rate: float) -> np.ndarray:
 
 
 def _lags_to_cepstra(lags: np.ndarray) -> np.ndarray:
-    """Levinson's recursion, then the cepstral one, on arrays of the shape (13, frames)."""
+    """Run Levinson's recursion and then the cepstral one, on arrays of shape (13, frames)."""
     predictor = np.zeros_like(lags)
     error = lags[0].copy()
     for order in range(1, N_CEPSTRA):
-        reflection = (
-            lags[order] - (predictor[1:order] * lags[order - 1 : 0 : -1]).sum(axis=0)
-        ) / error
+        predicted = (predictor[1:order] * lags[order - 1 : 0 : -1]).sum(axis=0)
+        reflection = (lags[order] - predicted) / error
         predictor[1:order] -= reflection * predictor[order - 1 : 0 : -1]
         predictor[order] = reflection
         error *= np.maximum(1 - reflection**2, 1e-5)
     cepstra = np.zeros_like(lags)
     cepstra[0] = np.log(error)
     for n in range(1, N_CEPSTRA):
-        cepstra[n] = predictor[n] + (np.arange(1, n) / n) @ (
-            cepstra[1:n] * predictor[n - 1 : 0 : -1]
-        )
+        products = cepstra[1:n] * predictor[n - 1 : 0 : -1]
+        cepstra[n] = predictor[n] + (np.arange(1, n) / n) @ products
     return cepstra
 
 
 def plp(samples: ArrayLike, sample_rate: int) -> np.ndarray:
-    """13 PLP cepstra (Hermansky, 1990), c0 first.
+    """Compute 13 PLP cepstra (Hermansky, 1990) as Kaldi does, with a Hamming window and no dither.
 
-    They are Kaldi's, with a Hamming window and no dither.
-    `samples` is one channel in [-1, 1]. Returns an array of shape (n_frames, 13).
+    `samples` is one channel in [-1, 1]. Returns an array of shape (n_frames, 13), with c0 first.
     """
     samples = checked_samples(samples, sample_rate)
     window, step = window_and_step(sample_rate)
     filters = _loudness_filters(sample_rate)
     blocks = []
     for chunk in chunks(len(samples), sample_rate):
-        frames = np.lib.stride_tricks.sliding_window_view(
-            samples[chunk].astype(float) * INT16_SCALE, window
-        )[::step]
+        signal = samples[chunk].astype(float) * INT16_SCALE
+        frames = np.lib.stride_tricks.sliding_window_view(signal, window)[::step]
         frames = frames - frames.mean(axis=1, keepdims=True)
         frames -= PRE_EMPHASIS * np.hstack([frames[:, :1], frames[:, :-1]])
         power = np.abs(np.fft.rfft(frames * np.hamming(window), _fft_size(sample_rate))) ** 2

@@ -1,19 +1,19 @@
-"""The frame grid that all features share: 25 ms windows every 10 ms, whole windows only."""
+"""The grid of 25 ms windows every 10 ms that all features share, and operations on frames."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.ndimage import correlate1d
+from sklearn.preprocessing import StandardScaler
 
-from measureprop._checks import InputError, check_number
-from measureprop._threads import row_blocks
+from measureprop.runtime.threads import row_blocks
+from measureprop.utils.checks import InputError, check_number
 
 WINDOW_SECONDS = 0.025
 STEP_SECONDS = 0.01
 CHUNK_FRAMES = 2000
+LEAST_SPREAD = 1e-5  # below this a column is constant, as in digital silence
 
 
 def window_and_step(sample_rate: float) -> tuple[int, int]:
@@ -49,7 +49,7 @@ def checked_samples(samples: ArrayLike, sample_rate: float) -> np.ndarray:
 
 
 def chunks(n_samples: int, sample_rate: float) -> Iterator[slice]:
-    """Overlapping chunks whose frames are the recording's, so a long one needs little memory."""
+    """Yield overlapping chunks that hold the recording's frames, so that memory stays small."""
     window, step = window_and_step(sample_rate)
     for frames in row_blocks(frame_count(n_samples, sample_rate), CHUNK_FRAMES):
         yield slice(frames.start * step, (frames.stop - 1) * step + window)
@@ -61,3 +61,34 @@ def with_deltas(frames: np.ndarray, order: int) -> np.ndarray:
     for _ in range(order):
         parts.append(correlate1d(parts[-1], np.arange(-2, 3) / 10, axis=0, mode="nearest"))
     return np.hstack(parts)
+
+
+def _spread(scaler: StandardScaler) -> np.ndarray:
+    return np.where(scaler.scale_ > LEAST_SPREAD, scaler.scale_, 1)
+
+
+def standardised(frames: np.ndarray, scaler: StandardScaler) -> np.ndarray:
+    """Standardise in float64, and return float32."""
+    return ((frames - scaler.mean_) / _spread(scaler)).astype(np.float32)
+
+
+def principal_components(recordings: Iterable[np.ndarray], n_components: int) -> np.ndarray:
+    """Fit a matrix for `project` that standardises and keeps the axes of most variance."""
+    scaler = StandardScaler()
+    products = np.zeros(())
+    for frames in recordings:
+        frames = frames.astype(float)
+        scaler.partial_fit(frames)
+        products = products + frames.T @ frames
+    mean = scaler.mean_
+    spread = _spread(scaler)
+    covariance = products / scaler.n_samples_seen_ - np.outer(mean, mean)
+    _, axes = np.linalg.eigh(covariance / np.outer(spread, spread))
+    axes = axes[:, ::-1][:, :n_components]
+    axes = axes * np.sign(axes.sum(axis=0)) / spread[:, None]
+    return np.vstack([axes, -mean @ axes])
+
+
+def project(frames: np.ndarray, projection: np.ndarray) -> np.ndarray:
+    """Apply a projection whose last row is an offset."""
+    return frames @ projection[:-1] + projection[-1]

@@ -1,19 +1,22 @@
 """The settings that turn a recording into rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
-from measureprop._checks import check_choice, check_number
 from measureprop.features.cepstra import N_CEPSTRA, mfcc, plp
+from measureprop.utils.checks import check_choice, check_number
 
 
 @dataclass(frozen=True, kw_only=True)
 class FrameFeatures:
-    """In order: `extract`, deltas, normalisation, principal components, context."""
+    """A recipe for speech features. Its steps follow `extract`, in the order of the parameters.
+
+    `deltas` orders of slopes are appended, frames are standardised by "speaker" or "utterance" (or
+    "none"), `n_components` principal components are kept, and `context` frames are stacked on each
+    side. Recordings are first resampled to `sample_rate`.
+    """
 
     sample_rate: int = 16000
     deltas: int = 0
@@ -32,34 +35,50 @@ class FrameFeatures:
 
     @property
     def expected_width(self) -> int:
-        """Numbers per stored frame, for estimates."""
+        """The numbers in a stored frame, for estimates of memory and disk."""
         return self.n_components or N_CEPSTRA * (1 + self.deltas)
 
     def extraction_key(self) -> list[object]:
-        """All that `extract` depends on, besides the samples."""
+        """Return all that `extract` depends on, besides the samples."""
         return [type(self).__name__, self.sample_rate]
 
     def pinned_settings(self) -> dict[str, str]:
-        """The settings that a saved model must add to get the same features later."""
+        """Return the settings that a saved model must add to get the same features later."""
         return {}
 
     def prepare(self) -> None:
         """Load what `extract` needs, so that a failure here isn't blamed on a recording."""
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
-        """One row for each frame of the 10 ms grid."""
+        """Compute one row for each frame of the 10 ms grid."""
         raise NotImplementedError
 
 
+@dataclass(frozen=True, kw_only=True)
 class Mfcc(FrameFeatures):
-    """Mel-frequency cepstra."""
+    """Mel-frequency cepstral coefficients, with the settings of `FrameFeatures`.
+
+    Examples
+    --------
+    >>> Mfcc(context=5).deltas
+    1
+    """
+
+    deltas: int = 1
+    normalize: str = "speaker"
+    context: int = 3
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         return mfcc(samples, self.sample_rate).astype(np.float32)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Plp(FrameFeatures):
-    """Perceptual linear prediction cepstra."""
+    """Perceptual linear prediction cepstra, with the settings of `FrameFeatures`."""
+
+    deltas: int = 2
+    normalize: str = "speaker"
+    context: int = 3
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         return plp(samples, self.sample_rate).astype(np.float32)

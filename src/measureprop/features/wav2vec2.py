@@ -1,7 +1,5 @@
 """Hidden states of a pretrained speech encoder, on the 10 ms frame grid."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,25 +8,31 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from measureprop._checks import InputError, check_number, import_extra
-from measureprop._storage import digest, file_digest
-from measureprop._threads import row_blocks
 from measureprop.features.framing import STEP_SECONDS, checked_samples, frame_count, window_and_step
 from measureprop.features.recipes import FrameFeatures
+from measureprop.runtime.storage import digest, file_digest
+from measureprop.runtime.threads import row_blocks
+from measureprop.utils.checks import InputError, check_number, import_extra, setting
 
 PROBE_SECONDS = 4
 DEFAULT_MODEL = "facebook/wav2vec2-base-960h"
-MARGIN_FRAMES = 100  # heard on both sides of a chunk, then dropped
+MARGIN_FRAMES = 100  # So much context is encoded on both sides of a chunk, and then dropped.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Wav2Vec2(FrameFeatures):
-    """The states after a layer of a Hugging Face model, or after several, side by side."""
+    """The hidden states of a Hugging Face `model` after a `layer`, or after several side by side.
+
+    `model` may be a folder. Long recordings are encoded `chunk_seconds` at a time. The other
+    settings are those of `FrameFeatures`. The default model is by Baevski et al. (2020).
+    """
 
     model: str = DEFAULT_MODEL
     revision: str | None = None
     layer: int | list[int] = 4
     chunk_seconds: float = 15.0
+    normalize: str = "speaker"
+    n_components: int | None = 96
 
     threads_itself: ClassVar[bool] = True
 
@@ -60,7 +64,7 @@ class Wav2Vec2(FrameFeatures):
                     "would give other features. Restore them, or fit the model again."
                 )
             return found
-        hub = import_extra("huggingface_hub", extra="wav2vec2", purpose="features=wav2vec2")
+        hub = import_extra("huggingface_hub", extra="wav2vec2", purpose="wav2vec2")
         try:
             config = hub.try_to_load_from_cache(self.model, "config.json", revision=self.revision)
             if not isinstance(config, str):
@@ -77,8 +81,8 @@ class Wav2Vec2(FrameFeatures):
 
     @cached_property
     def _network(self) -> tuple[Any, Any]:
-        import_extra("torch", extra="wav2vec2", purpose="features=wav2vec2")
-        transformers = import_extra("transformers", extra="wav2vec2", purpose="features=wav2vec2")
+        import_extra("torch", extra="wav2vec2", purpose="wav2vec2")
+        transformers = import_extra("transformers", extra="wav2vec2", purpose="wav2vec2")
         transformers.logging.set_verbosity_error()  # the unused output layer is no news
         transformers.logging.disable_progress_bar()
         which = {} if Path(self.model).is_dir() else self.pinned_settings()
@@ -88,10 +92,8 @@ class Wav2Vec2(FrameFeatures):
         except (OSError, ValueError) as error:
             raise self._unloadable(error) from error
         if getattr(preprocess, "sampling_rate", None) != self.sample_rate:
-            raise InputError(
-                f"{self.model} needs "
-                f"features.sample_rate={getattr(preprocess, 'sampling_rate', None)}."
-            )
+            rate = getattr(preprocess, "sampling_rate", None)
+            raise InputError(f"{self.model} needs {setting('features.sample_rate', rate)}.")
         network = network.get_encoder() if network.config.is_encoder_decoder else network
         stack = getattr(network, "encoder", network)
         if hasattr(stack, "layers"):
@@ -117,10 +119,7 @@ class Wav2Vec2(FrameFeatures):
 
     @cached_property
     def _timing(self) -> tuple[float, float]:
-        """In samples: the first state's centre, and the stride.
-
-        Measured, because an encoder's configuration may tell of another layer's stride.
-        """
+        """The first state's centre and the stride, in samples. Configurations can misstate them."""
         preprocess, network = self._network
         window, step = window_and_step(self.sample_rate)
         noise = np.random.default_rng(0).uniform(-0.1, 0.1, PROBE_SECONDS * self.sample_rate)
@@ -133,15 +132,15 @@ class Wav2Vec2(FrameFeatures):
         return window / 2 + (stride - finest) / 2, stride  # a wider stride pools finer states
 
     def _encode(self, samples: np.ndarray) -> np.ndarray:
-        """The states, interpolated at the centres of our frames."""
+        """Return the states, interpolated at the centres of our frames."""
         states = self._states(samples)
         first_centre, stride = self._timing
         window, step = window_and_step(self.sample_rate)
         centres = np.arange(frame_count(len(samples), self.sample_rate)) * step + window / 2
-        places = np.clip((centres - first_centre) / stride, 0, len(states) - 1)
-        before = places.astype(int)
+        positions = np.clip((centres - first_centre) / stride, 0, len(states) - 1)
+        before = positions.astype(int)
         after = np.minimum(before + 1, len(states) - 1)
-        share = (places - before)[:, None]
+        share = (positions - before)[:, None]
         return (1 - share) * states[before] + share * states[after]
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
@@ -157,8 +156,7 @@ class Wav2Vec2(FrameFeatures):
             2 * int(self.chunk_seconds / STEP_SECONDS / 2),
         ):
             first = max(0, frames.start - MARGIN_FRAMES)
-            states = self._encode(
-                samples[first * step : (frames.stop + MARGIN_FRAMES - 1) * step + window]
-            )
+            end = (frames.stop + MARGIN_FRAMES - 1) * step + window
+            states = self._encode(samples[first * step : end])
             chunks.append(states[frames.start - first : frames.stop - first].astype(np.float16))
         return np.concatenate(chunks)

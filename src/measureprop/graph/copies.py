@@ -1,41 +1,36 @@
 """Identical rows, which count as one point. Left apart, they fill one another's neighbour lists."""
 
-from __future__ import annotations
-
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop._rows import Matrix, Rows, blocks_of
-from measureprop._threads import compiled
+from measureprop.core.rows import Matrix, Rows, blocks_of
 from measureprop.graph.space import unit_rows
+from measureprop.runtime.threads import compiled
 
 
 class Copies(NamedTuple):
-    """Which rows are the same point."""
+    """A grouping of rows into points, each of which stands for its identical rows."""
 
     first: np.ndarray  # the first row of each point
     of_row: np.ndarray  # each row's point
 
     @classmethod
-    def by_first(cls, first_of_row: np.ndarray) -> Copies:
-        """From the first row of each row's point."""
+    def by_first(cls, first_of_row: np.ndarray) -> Self:
+        """Make the grouping from the first row of each row's point."""
         is_first = first_of_row == np.arange(len(first_of_row), dtype=np.int32)
         number = np.cumsum(is_first, dtype=np.int32) - 1
         return cls(np.flatnonzero(is_first).astype(np.int32), number[first_of_row])
 
     @property
     def n_repeated(self) -> int:
-        """How many rows have a twin."""
+        """The number of rows that share their point with another."""
         counts = np.bincount(self.of_row)
         return int(counts[counts > 1].sum())
 
     def merged(self, values: Matrix) -> Matrix:
-        """For each point: whether any of its rows is in a mask, or their mean distribution.
-
-        Rows of zeros are no distributions, and don't count.
-        """
+        """Reduce a mask (by any) or distributions (by the mean of the non-zero ones) to points."""
         n_rows = len(self.of_row)
         if len(self.first) == n_rows:
             return values[self.first]
@@ -50,7 +45,7 @@ class Copies(NamedTuple):
 
 @compiled
 def _mixed(bits: np.uint64, column: int) -> np.uint64:
-    """MurmurHash3's finaliser, which spreads every bit of a value and of its place over all 64."""
+    """Hash a value and its column by MurmurHash3's finaliser."""
     mixed = bits ^ (np.uint64(column + 1) * np.uint64(0x9E3779B97F4A7C15))
     mixed = (mixed ^ (mixed >> np.uint64(33))) * np.uint64(0xFF51AFD7ED558CCD)
     mixed = (mixed ^ (mixed >> np.uint64(33))) * np.uint64(0xC4CEB9FE1A85EC53)
@@ -99,9 +94,8 @@ def _hashes(rows: Rows, by_direction: bool, columns: np.ndarray | None) -> np.nd
 
 
 def find_copies(rows: Rows, *, by_direction: bool, columns: np.ndarray | None = None) -> Copies:
-    """Points are numbered by their first rows. `by_direction` also joins multiples of a row.
+    """Group rows that agree in `columns` or, with `by_direction`, are multiples of one another.
 
-    Only `columns` count, if they are given.
     Rows are compared by a 64-bit hash: among 100 million, one false pair has a chance of 3e-4.
     """
     hashes = _hashes(rows, by_direction, columns)

@@ -1,18 +1,16 @@
 """Raw sparse rows as the kernels take them, and single passes over a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from measureprop._checks import InputError
-from measureprop._rows import MatrixLike, in_source_order, refuse_damaged
-from measureprop._threads import Team, compiled, row_blocks
+from measureprop.core.rows import MatrixLike, in_source_order, refuse_damaged
+from measureprop.runtime.threads import Team, compiled, row_blocks
+from measureprop.utils.checks import InputError
 
 Allocate = Callable[[str, tuple[int, ...], DTypeLike], np.ndarray]
 MAX_NODES = 2**31 - 1
@@ -23,7 +21,7 @@ def in_memory(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray
 
 
 def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
-    """A read-only view, so that arrays in memory and mapped files share one compiled kernel."""
+    """Return a read-only view, so that plain and mapped arrays share one compiled kernel."""
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
@@ -37,12 +35,12 @@ class Csr(NamedTuple):
     data: np.ndarray  # float32 or float64
 
     @classmethod
-    def of(cls, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray) -> Csr:
+    def of(cls, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray) -> Self:
         precision = np.float32 if data.dtype == np.float32 else np.float64
         return cls(frozen(indptr, np.int64), frozen(indices, np.int32), frozen(data, precision))
 
     @classmethod
-    def from_scipy(cls, matrix: sp.csr_array) -> Csr:
+    def from_scipy(cls, matrix: sp.csr_array) -> Self:
         return cls.of(matrix.indptr, matrix.indices, matrix.data)
 
     @property
@@ -51,9 +49,7 @@ class Csr(NamedTuple):
 
     def to_scipy(self) -> sp.csr_array:
         indptr = self.indptr.astype(np.int32 if len(self.data) <= MAX_NODES else np.int64)
-        return sp.csr_array(
-            (self.data.copy(), self.indices.copy(), indptr), shape=(self.n_rows,) * 2
-        )
+        return sp.csr_array((self.data.copy(), self.indices.copy(), indptr), (self.n_rows,) * 2)
 
 
 @compiled
@@ -68,7 +64,7 @@ def degrees(edges: Csr) -> np.ndarray:
 
 @compiled
 def components(edges: Csr, degree: np.ndarray | None = None, share: float = 0.0) -> np.ndarray:
-    """Each node's component, named by its lowest node. Reads the edges once, in order.
+    """Name each node's connected component by its lowest node, in one pass over the edges.
 
     With `degree`, an edge counts only if it holds more than `share` of each of its ends' degrees.
     """
@@ -91,7 +87,7 @@ def components(edges: Csr, degree: np.ndarray | None = None, share: float = 0.0)
 
 
 def reached(component: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    """Which nodes share a component with a labelled one."""
+    """Mark the nodes that share a component with a labelled one."""
     has_label = np.zeros(len(component), bool)
     has_label[component[labelled]] = True
     return has_label[component]
@@ -113,7 +109,7 @@ def _asymmetric_node(edges: Csr, probe: np.ndarray) -> int:
 
 
 def as_weights(given: MatrixLike, name: str) -> sp.csr_array:
-    """Any matrix of finite, non-negative numbers as CSR, without a copy where it already is."""
+    """Check a matrix for finite, non-negative numbers, and return it as CSR."""
     n_dimensions = np.ndim(given)  # type: ignore[arg-type]
     if n_dimensions != 2:
         raise InputError(f"{name} must be a matrix; got {n_dimensions} dimensions.")
@@ -173,17 +169,16 @@ def permuted(
     n_threads: int | None = None,
     window: int | None = None,
 ) -> Csr:
-    """W[order][:, order]. Each row keeps the order of its edges, so sums over it keep their bits.
+    """Return W[order][:, order]. Rows keep the order of their edges, so sums keep their bits.
 
-    With `window`, so many rows are fetched in each pass over a graph on disk.
+    With `window`, that many rows are fetched in each pass over a graph on disk.
     """
     indptr = allocate("indptr", (edges.n_rows + 1,), np.int64)
     np.cumsum(np.diff(edges.indptr)[order], out=indptr[1:])
     indices = allocate("indices", edges.indices.shape, np.int32)
     data = allocate("data", edges.data.shape, edges.data.dtype)
-    copy = partial(
-        _copy_rows, edges, frozen(order, np.int32), inverse(order), (indptr, indices, data)
-    )
+    target = (indptr, indices, data)
+    copy = partial(_copy_rows, edges, frozen(order, np.int32), inverse(order), target)
     with Team(n_threads) as team:
         for rows in in_source_order(order, window) if window else [np.arange(edges.n_rows)]:
             team.map(copy, [rows[block] for block in row_blocks(len(rows), 65536)])

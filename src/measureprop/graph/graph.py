@@ -1,4 +1,4 @@
-"""The graph that estimators share."""
+"""The graph that estimators share, and figures on whether labels can spread over it."""
 
 from __future__ import annotations
 
@@ -10,12 +10,9 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from measureprop._checks import InputError, Seed, check_number
-from measureprop._rows import LazyRows, MatrixLike, Rows
-from measureprop._threads import row_blocks
+from measureprop.core.rows import LazyRows, MatrixLike, Rows
 from measureprop.graph.copies import Copies
-from measureprop.graph.csr import checked_graph, permuted, reached
-from measureprop.graph.health import health_report
+from measureprop.graph.csr import Csr, checked_graph, permuted, reached
 from measureprop.graph.pipeline import Pipeline, store_given
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import checked_points
@@ -23,7 +20,30 @@ from measureprop.graph.search.queries import NodeFinder
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import TemporalEdges
-from measureprop.runtime import Runtime, runtime_or_default
+from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.threads import row_blocks
+from measureprop.utils.checks import InputError, Seed, check_number
+
+MEDIAN_SAMPLE = 1_000_000
+
+
+def health_report(edges: Csr, component: np.ndarray) -> dict[str, float]:
+    """Count nodes, edges and components, and give the ranges of the degrees and the weights."""
+    sizes = np.bincount(component)
+    degree = np.diff(edges.indptr)
+    weights = edges.data if len(edges.data) else np.zeros(1)
+    return {
+        "nodes": edges.n_rows,
+        "edges": len(edges.indices) // 2,
+        "components": int(np.count_nonzero(sizes)),
+        "largest_component": int(sizes.max()),
+        "degree_min": int(degree.min()),
+        "degree_mean": float(degree.mean()),
+        "degree_max": int(degree.max()),
+        "weight_min": float(weights.min()),
+        "weight_median": float(np.median(weights[:: len(weights) // MEDIAN_SAMPLE + 1])),
+        "weight_max": float(weights.max()),
+    }
 
 
 def _checked_mask(name: str, mask: ArrayLike | None, n_nodes: int) -> np.ndarray:
@@ -46,6 +66,11 @@ class Graph:
     `fit(X, y, graph=graph)`. Nodes are numbered as the caller's rows, whatever order they are
     stored in. Rows that are identical, or all but so, count as one point. `n_nodes`, `weights` and
     `health` are for users; the other members serve the estimators, and may change.
+
+    Examples
+    --------
+    >>> Graph.build([[0.0], [1.0], [3.0], [4.0]], n_neighbors=1).health()["components"]
+    2
     """
 
     stored: StoredGraph
@@ -72,7 +97,7 @@ class Graph:
         n_parts: int | None = None,
         column_scales: ArrayLike | None = None,
     ) -> Graph:
-        """The symmetrised k-nearest-neighbour graph, with weights exp(-(distance / bandwidth)^2).
+        """Build the symmetrised k-nearest-neighbour graph, with weights exp(-(d / bandwidth)^2).
 
         Parameters
         ----------
@@ -89,7 +114,7 @@ class Graph:
             bandwidth for all: the root mean square of the neighbour distances, sqrt(2) times their
             mean, or this number.
         search : {"auto", "exact", "approximate"}
-        ordering : {"auto", "none", "multilevel", "overlap", "rcm"}
+        ordering : {"auto", "none", "multilevel", "overlap"}
             The order of storage, which changes speed alone. "auto" is "multilevel" for large
             graphs.
         temporal_weight : float
@@ -111,13 +136,7 @@ class Graph:
             multiplies its column instead of standardising it. NaN changes nothing.
         """
         settings = GraphSettings(
-            n_neighbors=n_neighbors,
-            metric=metric,
-            covariance=covariance,
-            bandwidth=bandwidth,
-            search=search,
-            ordering=ordering,
-            temporal_weight=temporal_weight,
+            n_neighbors, metric, covariance, bandwidth, search, ordering, temporal_weight
         )
         runtime = runtime_or_default(runtime, n_jobs)
         rows = X if isinstance(X, LazyRows) else checked_points(X)
@@ -142,7 +161,7 @@ class Graph:
         cache_key: str | None = None,
         n_parts: int | None = None,
     ) -> Graph:
-        """A graph with the given symmetric, non-negative weights. New rows can't be placed in it.
+        """Make a graph from symmetric, non-negative weights. It can't find new rows' neighbours.
 
         The other parameters are those of `build`.
         """
@@ -160,19 +179,19 @@ class Graph:
 
     @property
     def n_nodes(self) -> int:
-        """How many rows the graph is over."""
-        places = self.stored.order.places
-        return self.stored.edges.n_rows if places is None else len(places)
+        """The number of rows that the graph is over."""
+        positions = self.stored.order.positions
+        return self.stored.edges.n_rows if positions is None else len(positions)
 
     @property
     def weights(self) -> sp.csr_array:
-        """A copy of W. Of identical rows, the first has the point's edges and one to each other."""
+        """A copy of W. Of identical rows, the first has all edges, and the others link to it."""
         order = self.stored.order
-        if order.shared_places is not None:
+        if order.shared_positions is not None:
             return self._weights_with_copies()
         edges = self.stored.edges
-        if order.places is not None:
-            edges = permuted(edges, order.places)
+        if order.positions is not None:
+            edges = permuted(edges, order.positions)
         weights = edges.to_scipy()
         weights.sort_indices()
         return weights
@@ -188,17 +207,17 @@ class Graph:
         return sp.csr_array((weights, (near, far)), shape=(len(firsts), len(firsts)))
 
     def without_copies(self) -> tuple[Graph, Copies]:
-        """The graph over the distinct rows alone, and which those are."""
+        """Return the graph over the distinct rows alone, and which rows those are."""
         order = self.stored.order
-        if order.nodes is None or order.shared_places is None:
+        if order.nodes is None or order.shared_positions is None:
             return self, Copies(np.arange(self.n_nodes), np.arange(self.n_nodes))
         first = np.sort(order.nodes)
         points = np.searchsorted(first, order.nodes).astype(np.int32)
         distinct = Graph(replace(self.stored, order=NodeOrder(points)))
-        return distinct, Copies(first, points[order.shared_places])
+        return distinct, Copies(first, points[order.shared_positions])
 
     def health(self, labelled: ArrayLike | None = None) -> dict[str, float]:
-        """Components, degrees and weights; for a built graph, also duplicates and search recall.
+        """Report the components, degrees and weights and, if known, duplicates and search recall.
 
         Given a boolean mask of the labelled nodes, it also counts those with no path to a label.
         """
@@ -211,19 +230,20 @@ class Graph:
 
     @property
     def components(self) -> np.ndarray:
-        """A number for each node, shared by those that a path joins."""
+        """The number of each node's connected component."""
         return self.stored.order.from_stored(self.stored.component)
 
     def reached_from(self, labelled: np.ndarray) -> np.ndarray:
-        """Which nodes have a path to one in this mask."""
+        """Mark the nodes that have a path to one in this mask."""
         order = self.stored.order
         return order.from_stored(reached(self.stored.component, order.to_stored(labelled)))
 
     def compact_blocks(self, size: int) -> list[np.ndarray]:
-        """All nodes, in blocks that share most of their neighbours."""
-        places = np.arange(self.stored.edges.n_rows)
+        """Divide the nodes into blocks that share most of their neighbours."""
+        positions = np.arange(self.stored.edges.n_rows)
         return [
-            self.stored.order.nodes_at(places[block]) for block in row_blocks(len(places), size)
+            self.stored.order.nodes_at(positions[block])
+            for block in row_blocks(len(positions), size)
         ]
 
     @cached_property
@@ -235,11 +255,11 @@ class Graph:
         return NodeFinder(self.stored, self.geometry)
 
     def nearest(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
-        """The `k` nearest nodes of each new row."""
+        """Find the `k` nearest nodes of each new row."""
         return self._finder.nearest(X, k, runtime)
 
 
 def knn_graph(X: MatrixLike, *, n_neighbors: int = 10, **settings: Any) -> sp.csr_array:
-    """The sparse weights of `Graph.build(X, n_neighbors=n_neighbors, **settings)`."""
+    """Return the sparse weights of `Graph.build(X, n_neighbors=n_neighbors, **settings)`."""
     settings.setdefault("ordering", "none")
     return Graph.build(X, n_neighbors=n_neighbors, **settings).weights

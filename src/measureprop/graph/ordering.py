@@ -1,23 +1,20 @@
 """Node orders that keep a node's neighbours in the processor's cache."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from measureprop._checks import check_choice
-from measureprop._rows import MatrixLike
-from measureprop._threads import compiled
+from measureprop.core.rows import MatrixLike
 from measureprop.graph.csr import Csr, checked_graph
+from measureprop.runtime.threads import compiled
+from measureprop.utils.checks import check_choice
 
 ORDER_FROM = 20_000  # the rows of fewer nodes stay in the processor's cache in any order
 
 
 @compiled
 def _overlap_order(edges: Csr) -> np.ndarray:
-    """The paper's Algorithm 1: go on to the unvisited node with most neighbours in common."""
+    """Run the paper's Algorithm 1: go on to the unvisited node with most shared neighbours."""
     indptr, indices, _ = edges
     n = len(indptr) - 1
     order = np.empty(n, np.int32)
@@ -51,8 +48,8 @@ def _overlap_order(edges: Csr) -> np.ndarray:
 
 @compiled
 def _group_nodes(edges: Csr, size: np.ndarray, whole_stars: bool) -> np.ndarray:
-    """Group each node with all its free neighbours, or else with the most densely tied one."""
-    indptr, indices, ties = edges
+    """Group each node with all its ungrouped neighbours, or else with the most densely joined."""
+    indptr, indices, weights = edges
     group = np.full(len(size), -1, np.int32)
     n_groups = 0
     for i in range(len(size)):
@@ -64,8 +61,8 @@ def _group_nodes(edges: Csr, size: np.ndarray, whole_stars: bool) -> np.ndarray:
         for edge in range(indptr[i], indptr[i + 1]):
             j = indices[edge]
             n_free += group[j] < 0
-            # A taken neighbour must be much better, or a few groups swallow the rest.
-            density = ties[edge] / size[j] * (1.0 if group[j] < 0 else 0.3)
+            # A grouped neighbour must be much better, or a few groups would absorb the rest.
+            density = weights[edge] / size[j] * (1.0 if group[j] < 0 else 0.3)
             if j != i and density > best_density:
                 best = j
                 best_density = density
@@ -85,7 +82,7 @@ def _group_nodes(edges: Csr, size: np.ndarray, whole_stars: bool) -> np.ndarray:
 
 @compiled
 def _sort_by(key: np.ndarray, n_keys: int) -> tuple[np.ndarray, np.ndarray]:
-    """A stable counting sort: the order, and where each key starts in it."""
+    """Sort stably by counting. Returns the order, and where each key starts in it."""
     starts = np.zeros(n_keys + 2, np.int64)
     for value in key:
         starts[value + 2] += 1
@@ -101,12 +98,12 @@ def _sort_by(key: np.ndarray, n_keys: int) -> tuple[np.ndarray, np.ndarray]:
 def _contract(
     edges: Csr, group: np.ndarray, members: np.ndarray, starts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The graph between groups; each edge counts the ties that it stands for."""
-    indptr, indices, ties = edges
+    """Build the graph between groups. Each edge weighs as much as those that it stands for."""
+    indptr, indices, weights = edges
     n_groups = len(starts) - 1
     new_indptr = np.zeros(n_groups + 1, np.int64)
     new_indices = np.empty(len(indices), np.int32)
-    new_ties = np.empty(len(indices), np.float32)
+    new_weights = np.empty(len(indices), np.float32)
     slot = np.full(n_groups, -1, np.int64)
     used = 0
     for g in range(n_groups):
@@ -114,18 +111,18 @@ def _contract(
             for edge in range(indptr[i], indptr[i + 1]):
                 other = group[indices[edge]]
                 if slot[other] >= new_indptr[g]:
-                    new_ties[slot[other]] += ties[edge]
+                    new_weights[slot[other]] += weights[edge]
                 elif other != g:
                     slot[other] = used
                     new_indices[used] = other
-                    new_ties[used] = ties[edge]
+                    new_weights[used] = weights[edge]
                     used += 1
         new_indptr[g + 1] = used
-    return new_indptr, new_indices[:used], new_ties[:used]
+    return new_indptr, new_indices[:used], new_weights[:used]
 
 
 def _multilevel_order(edges: Csr) -> np.ndarray:
-    """Merge tightly tied nodes level by level, then list the leaves of the merge tree.
+    """Merge densely joined nodes level by level, then list the leaves of the merge tree.
 
     Every run of the result is a compact region, so it suits caches of any size, and MPI ranks.
     """
@@ -146,19 +143,18 @@ def _multilevel_order(edges: Csr) -> np.ndarray:
 ORDERS: dict[str, Callable[[Csr], np.ndarray]] = {
     "multilevel": _multilevel_order,
     "overlap": _overlap_order,
-    "rcm": lambda edges: reverse_cuthill_mckee(edges.to_scipy(), symmetric_mode=True),
 }
 
 
 def order_nodes(W: MatrixLike, *, method: str = "multilevel") -> np.ndarray:
-    """A permutation such that `W[order][:, order]` is quick to iterate over.
+    """Find a permutation such that `W[order][:, order]` is quick to iterate over.
 
     Parameters
     ----------
     W : symmetric sparse matrix of shape (n_nodes, n_nodes)
-    method : {"multilevel", "overlap", "rcm"}
-        "multilevel" is the fastest end to end, "overlap" is Algorithm 1 of Subramanya and Bilmes
-        (2009), and "rcm" is reverse Cuthill-McKee.
+    method : {"multilevel", "overlap"}
+        "multilevel" is the faster end to end. "overlap" is Algorithm 1 of Subramanya and Bilmes
+        (2009).
 
     Returns
     -------
@@ -172,16 +168,16 @@ def order_nodes(W: MatrixLike, *, method: str = "multilevel") -> np.ndarray:
 def _induced(
     edges: Csr, members: np.ndarray, local: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The edges among `members`; `local` numbers them and is -1 elsewhere."""
+    """Extract the edges among `members`. `local` numbers those, and is -1 elsewhere."""
     indptr = np.zeros(len(members) + 1, np.int64)
     indices = np.empty((edges.indptr[members + 1] - edges.indptr[members]).sum(), np.int32)
     used = 0
-    for place, i in enumerate(members):
+    for index, i in enumerate(members):
         for j in edges.indices[edges.indptr[i] : edges.indptr[i + 1]]:
             if local[j] >= 0:
                 indices[used] = local[j]
                 used += 1
-        indptr[place + 1] = used
+        indptr[index + 1] = used
     return indptr, indices[:used], np.ones(used, np.float32)
 
 

@@ -1,13 +1,11 @@
 """Dividing a graph into parts of equal work with few edges between, for ranks and the disk."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 import numpy as np
 
-from measureprop._threads import Team, compiled, row_blocks
 from measureprop.graph.csr import Csr
+from measureprop.runtime.threads import Team, compiled, row_blocks
 
 ROW_COST = 10  # updating a row costs about as much as reading this many edges
 N_CHUNKS = 512
@@ -15,46 +13,46 @@ SMOOTHING_STEPS = 12
 
 
 def equal_parts(edges: Csr, count: int) -> list[slice]:
-    """Consecutive rows of equal work."""
-    places = np.unique(np.linspace(0, edges.n_rows, 100_001).astype(np.int64))
-    work = edges.indptr[places] - edges.indptr[0] + ROW_COST * places
-    cuts = places[np.searchsorted(work, [work[-1] * k // count for k in range(count + 1)])]
+    """Divide the rows into `count` consecutive parts of equal work."""
+    positions = np.unique(np.linspace(0, edges.n_rows, 100_001).astype(np.int64))
+    work = edges.indptr[positions] - edges.indptr[0] + ROW_COST * positions
+    cuts = positions[np.searchsorted(work, [work[-1] * k // count for k in range(count + 1)])]
     return [slice(*bounds) for bounds in pairwise(cuts.tolist())]
 
 
 @compiled
-def _ties_between(edges: Csr, nodes: np.ndarray, chunk: np.ndarray, n_chunks: int) -> np.ndarray:
-    ties = np.zeros((n_chunks, n_chunks))
+def _edges_between(edges: Csr, nodes: np.ndarray, chunk: np.ndarray, n_chunks: int) -> np.ndarray:
+    counts = np.zeros((n_chunks, n_chunks))
     for i in nodes:
         for j in edges.indices[edges.indptr[i] : edges.indptr[i + 1]]:
             if chunk[j] >= 0:
-                ties[chunk[i], chunk[j]] += 1
-    return ties
+                counts[chunk[i], chunk[j]] += 1
+    return counts
 
 
 @compiled
 def _local_means(edges: Csr, nodes: np.ndarray, values: np.ndarray, means: np.ndarray) -> None:
-    for place, i in enumerate(nodes):
+    for position, i in enumerate(nodes):
         total = values[i]
         count = 1
         for j in edges.indices[edges.indptr[i] : edges.indptr[i + 1]]:
             if not np.isnan(values[j]):
                 total += values[j]
                 count += 1
-        means[place] = total / count
+        means[position] = total / count
 
 
 def _coarse_axis(edges: Csr, members: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """The Fiedler vector of the graph between chunks of the order, by node; NaN for the rest."""
+    """Return each member's value in the Fiedler vector of a coarsened graph, and NaN elsewhere."""
     chunks = np.array_split(members, min(N_CHUNKS, len(members)))
     chunk = np.full(edges.n_rows, -1, np.int16)
     for number, within in enumerate(chunks):
         chunk[within] = number
-    ties = _ties_between(edges, nodes, chunk, len(chunks))
+    counts = _edges_between(edges, nodes, chunk, len(chunks))
     # Otherwise a chunk that is a component of its own would be the whole answer.
-    ties += 1e-3 * ties.mean() + 1e-9
-    scale = 1 / np.sqrt(ties.sum(axis=1))
-    axis = scale * np.linalg.eigh(ties * np.outer(scale, scale))[1][:, -2]
+    counts += 1e-3 * counts.mean() + 1e-9
+    scale = 1 / np.sqrt(counts.sum(axis=1))
+    axis = scale * np.linalg.eigh(counts * np.outer(scale, scale))[1][:, -2]
     return np.append(axis, np.nan).astype(np.float32)[chunk]
 
 
@@ -82,7 +80,7 @@ def _bisect(edges: Csr, members: np.ndarray, share: float, team: Team) -> int:
 def partitioned(
     edges: Csr, order: np.ndarray, n_parts: int, n_threads: int | None = None
 ) -> np.ndarray:
-    """A cache-aware `order`, rearranged so that few edges join its `n_parts` parts.
+    """Rearrange a cache-aware `order` so that few edges join its `n_parts` parts.
 
     This is recursive spectral bisection. It streams the edges, which METIS would need in memory.
     """

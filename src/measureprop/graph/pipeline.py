@@ -4,24 +4,15 @@ Each step goes through the runtime's cache, which may be none, and works in piec
 limit asks for that.
 """
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import DTypeLike
 from sklearn.utils import check_random_state
 
-from measureprop._cache import Cache
-from measureprop._checks import Seed, UnreachedWarning, warn
-from measureprop._plan import LEAST_SHARD_ROWS, MOST_SHARD_ROWS, Demand, make_plan
-from measureprop._progress import stage
-from measureprop._rows import Rows, rows_digest, some_rows, values_per_row
-from measureprop._storage import Entry, Writer, digest, scratch_zeros
-from measureprop._threads import limit_threads
+from measureprop.core.rows import Rows, rows_digest, some_rows, values_per_row
 from measureprop.graph.csr import Allocate, Csr, components, in_memory, inverse, permuted
 from measureprop.graph.ordering import ORDER_FROM, ORDERS, order_in_pieces
 from measureprop.graph.partition import partitioned
@@ -34,6 +25,12 @@ from measureprop.graph.settings import GraphSettings
 from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.graph.weights import Similarity, TemporalEdges, symmetrised
 from measureprop.runtime import Runtime
+from measureprop.runtime.cache import Cache
+from measureprop.runtime.plan import LEAST_SHARD_ROWS, MOST_SHARD_ROWS, Demand, make_plan
+from measureprop.runtime.progress import stage
+from measureprop.runtime.storage import Entry, Writer, digest, scratch_zeros
+from measureprop.runtime.threads import limit_threads
+from measureprop.utils.checks import Seed, UnreachedWarning, warn
 
 SEARCH_VERSION = 2  # part of the cache's keys: raise it when the neighbours found would change
 POINTS_VERSION = 2  # the same, for the distinct points
@@ -41,9 +38,9 @@ LEAST_RECALL = 0.7
 SHARDS_PER_PIECE = 4  # a row's edges take a fraction of the memory that searching for them does
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Arrangement:
-    """How a graph's nodes are put in order."""
+    """The settings by which a graph's nodes are put in order."""
 
     method: str
     n_parts: int = 1  # that the solver will work in
@@ -86,16 +83,11 @@ def _piece_rows(shard_rows: int | None) -> int | None:
 def store_given(
     edges: Csr, ordering: str, runtime: Runtime, n_parts: int, cache_key: str | None
 ) -> StoredGraph:
-    """The last step alone, for a graph whose weights are given."""
+    """Order and store a graph whose weights are given."""
     if ordering == "none":
         return StoredGraph.as_given(edges)
     shard_rows = make_plan(Demand(n_rows=edges.n_rows), runtime.memory_bytes).shard_rows
-    arrangement = Arrangement(
-        method=ordering,
-        n_parts=n_parts,
-        piece_rows=_piece_rows(shard_rows),
-        n_threads=runtime.n_threads,
-    )
+    arrangement = Arrangement(ordering, n_parts, _piece_rows(shard_rows), runtime.n_threads)
     if cache_key is None and runtime.cache_dir is not None:
         cache_key = digest(*edges)
     with stage("graph"), Cache.opened(runtime, on_disk=shard_rows is not None) as cache:
@@ -105,10 +97,7 @@ def store_given(
 
 
 def _on_disk(folder: Path) -> Allocate:
-    def allocate(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        return scratch_zeros(folder, shape, dtype)
-
-    return allocate
+    return lambda name, shape, dtype: scratch_zeros(folder, shape, dtype)
 
 
 def _warn_of_vanishing_weights(neighbors: Neighbors, similarity: Similarity) -> None:
@@ -151,11 +140,8 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         n_rows = self.rows.shape[0]
-        demand = Demand(
-            n_rows=n_rows,
-            n_columns=values_per_row(self.rows),
-            n_neighbors=min(self.settings.n_neighbors, n_rows - 1),
-        )
+        k = min(self.settings.n_neighbors, n_rows - 1)
+        demand = Demand(n_rows=n_rows, n_columns=values_per_row(self.rows), n_neighbors=k)
         self.shard_rows = make_plan(demand, self.runtime.memory_bytes).shard_rows
         if self.runtime.cache_dir is not None:
             self.cache_key = self.cache_key or rows_digest(self.rows)
@@ -170,9 +156,8 @@ class Pipeline:
 
     def _distinct_points(self) -> Points:
         settings = self.settings
-        write = partial(
-            write_points, self.rows, settings, self.column_scales, self.runtime.n_threads
-        )
+        threads = self.runtime.n_threads
+        write = partial(write_points, self.rows, settings, self.column_scales, threads)
         key = [POINTS_VERSION, self.cache_key, settings.metric, settings.covariance]
         with stage("neighbors"), limit_threads(self.runtime.threads):
             return Points.from_entry(Cache.of(self.runtime).get("points", key, write))
@@ -186,7 +171,7 @@ class Pipeline:
 
     @cached_property
     def search_shard_rows(self) -> int | None:
-        """None if the search needs no shards: it is exact, or one process does it in memory."""
+        """The rows in a shard, or None if the search is exact or one process does it in memory."""
         n_ranks = self.runtime.n_ranks
         if self.settings.search == "exact" or (not self.shard_rows and n_ranks == 1):
             return None
@@ -211,7 +196,7 @@ class Pipeline:
         return first_key if not cache.has("neighbors", key) and self._resumes(first_key) else key
 
     def _resumes(self, first_key: str) -> bool:
-        """A solve that the first release left unfinished can go on only with the lists it had."""
+        """Return whether a checkpoint of version 1 needs the neighbour lists it was made on."""
         folder = self.runtime.checkpoint_path
         if folder is None or self.searched is not self.rows:
             return False
@@ -244,40 +229,28 @@ class Pipeline:
             return found.without(np.arange(block.start, block.stop))._asdict()
 
         def search_all(writer: Writer) -> None:
-            found, recall = search_rows(
-                rows, self.space, self.k, self.settings.search, n_threads, self.random_state
-            )
+            search, seed = self.settings.search, self.random_state
+            found, recall = search_rows(rows, self.space, self.k, search, n_threads, seed)
             writer.save(**found._asdict())
             writer.info["recall"] = recall
 
         if self.shard_rows or self.runtime.n_ranks > 1:
-            return cache.get_by_rows(
-                "neighbors", self.neighbors_key, rows.shape[0], QUERY_BLOCK, search_block
-            )
+            key = self.neighbors_key
+            return cache.get_by_rows("neighbors", key, rows.shape[0], QUERY_BLOCK, search_block)
         return cache.get("neighbors", self.neighbors_key, search_all)
 
     def _join(
         self, cache: Cache, found: Entry, temporal: TemporalEdges | None, n_parts: int
     ) -> Entry:
         neighbors = Neighbors.from_entry(found)
-        arrangement = Arrangement(
-            method=self.settings.ordering,
-            n_parts=n_parts,
-            piece_rows=_piece_rows(self.shard_rows),
-            n_threads=self.runtime.n_threads,
-        )
+        piece_rows, copies = _piece_rows(self.shard_rows), self.points.copies
+        ordering, n_threads = self.settings.ordering, self.runtime.n_threads
+        arrangement = Arrangement(ordering, n_parts, piece_rows, n_threads)
 
         def build(writer: Writer) -> None:
             similarity = Similarity.fit(neighbors.distances, self.settings.bandwidth)
             allocate = _on_disk(self.runtime.scratch_path) if self.shard_rows else in_memory
-            edges = symmetrised(
-                neighbors,
-                similarity,
-                self.points.copies,
-                allocate,
-                arrangement.piece_rows,
-                temporal,
-            )
+            edges = symmetrised(neighbors, similarity, copies, allocate, piece_rows, temporal)
             clusters = found.arrays.get("pieces")
             if clusters is not None:
                 clusters = np.pad(clusters, (0, edges.n_rows - len(clusters)))
@@ -292,7 +265,7 @@ class Pipeline:
     def run(
         self, temporal: TemporalEdges | None, n_parts: int
     ) -> tuple[StoredGraph, Geometry, dict[str, float]]:
-        """The graph, what it was built from, and notes on the search."""
+        """Return the graph, what it was built from, and notes on the search."""
         with (
             limit_threads(self.runtime.threads),
             Cache.opened(self.runtime, on_disk=self.shard_rows is not None) as cache,

@@ -1,4 +1,8 @@
-"""The first step of a graph: the distinct points among the rows, and their coordinates."""
+"""The first step of a graph: finding the distinct points among the rows, and their coordinates.
+
+Near copies, such as repeated measurements, are merged too. Left apart, they fill one another's
+neighbour lists, and the graph falls into islands.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +10,72 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
-from measureprop._rows import Rows, some_rows
-from measureprop._storage import Entry, Writer
+from measureprop.core.rows import Rows, dense, some_rows
 from measureprop.graph.copies import Copies, find_copies
 from measureprop.graph.csr import inverse
-from measureprop.graph.near_copies import copy_radius, first_of_groups
 from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.neighbors import stream_search
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.space import Space
+from measureprop.runtime.storage import Entry, Writer
+
+N_PROBES = 128
+MOST_COPIES = 200  # A larger group is a cluster with a structure of its own, and is not merged.
+LEAST_GROUPS = 20  # No group of copies may hold more than one in so many of the points.
+GAP = 3  # the next point is at least this many times as far as the farthest copy
+LARGEST_RADIUS = 0.05  # Copies lie within this share of the usual distance between two rows.
+USUAL_NEIGHBORS = 10
+# At least this share of the rows must have several copies, for any to be merged.
+LEAST_SHARE = 0.02
+LEAST_SHARE_IN_PAIRS = 0.7  # Pairs need this share, as one or two close neighbours occur by chance.
+
+
+def _largest_group(n_points: int) -> int:
+    return min(MOST_COPIES, n_points // LEAST_GROUPS)
+
+
+def copy_radius(points: Rows, space: Space, n_threads: int) -> float:
+    """Estimate the distance within which points are near copies, or return 0 if none are.
+
+    A point has near copies if the distances to its neighbours start tiny, and then jump.
+    """
+    n_points = points.shape[0]
+    most = _largest_group(n_points)
+    if most < 2:
+        return 0.0
+    probes = np.sort(np.random.default_rng(0).choice(n_points, min(N_PROBES, n_points), False))
+    queries = space.embed(points[probes])
+    found = stream_search(queries, points, space, max(most, USUAL_NEIGHBORS) + 1, n_threads)
+    distances = found.distances[:, 1:]
+    squares = (queries[1:] - queries[:-1]) ** 2
+    usual_distance = np.sqrt(np.median(dense(squares.sum(axis=1))))
+
+    inner, outer = distances[:, : most - 1], distances[:, 1:most]
+    is_gap = (outer > GAP * inner) & (inner < LARGEST_RADIUS * usual_distance)
+    n_copies = (is_gap * np.arange(1, most)).max(axis=1)
+    has_copies = n_copies > (0 if np.mean(n_copies > 0) >= LEAST_SHARE_IN_PAIRS else 2)
+    if has_copies.mean() < LEAST_SHARE:
+        return 0.0
+    each = np.arange(len(probes))
+    radius = np.median(distances[each, n_copies - 1][has_copies])
+    spacing = np.median(distances[each, np.where(has_copies, n_copies, USUAL_NEIGHBORS - 1)])
+    # A distant cluster has a gap too, but is no denser than the rest.
+    return float(np.sqrt(radius * spacing)) if GAP * radius < spacing else 0.0
+
+
+def first_of_groups(neighbors: Neighbors, radius: float) -> np.ndarray:
+    """Return, for each point, the first of those that it reaches by steps within `radius`."""
+    n_points = len(neighbors.indices)
+    is_close = (neighbors.distances < radius) & (neighbors.indices >= 0)
+    offsets = np.append(0, np.cumsum(is_close.sum(axis=1)))
+    links = (np.ones(offsets[-1], bool), neighbors.indices[is_close], offsets)
+    _, group = connected_components(sp.csr_array(links, (n_points, n_points)), directed=False)
+    _, first, sizes = np.unique(group, return_index=True, return_counts=True)
+    is_cluster = sizes > 2 * _largest_group(n_points)  # two groups may touch
+    return np.where(is_cluster[group], np.arange(n_points), first[group])
 
 
 def write_points(
@@ -24,7 +85,7 @@ def write_points(
     n_threads: int,
     writer: Writer,
 ) -> None:
-    """What `Points.from_entry` reads."""
+    """Find the distinct points, and write the entry that `Points.from_entry` reads."""
     copies = find_copies(
         rows,
         by_direction=settings.metric == "cosine" and settings.covariance == "none",
@@ -49,7 +110,7 @@ def write_points(
 
 @dataclass(frozen=True, kw_only=True)
 class Points:
-    """Points without a direction come last, and are left out of the search."""
+    """The distinct points. Those without a direction come last, and are not searched."""
 
     space: Space
     copies: Copies
@@ -60,12 +121,8 @@ class Points:
     @classmethod
     def from_entry(cls, entry: Entry) -> Self:
         arrays, info = entry.arrays, entry.info
-        space = Space(
-            origin=arrays.get("origin"),
-            transform=arrays.get("transform"),
-            unit_length=info["unit_length"],
-            sparse=info["sparse"],
-        )
+        origin, transform = arrays.get("origin"), arrays.get("transform")
+        space = Space(origin, transform, info["unit_length"], info["sparse"])
         return cls(
             space=space,
             copies=Copies(arrays["first"], arrays["of_row"]),
@@ -75,7 +132,7 @@ class Points:
         )
 
     def merged(self, neighbors: Neighbors) -> Points:
-        """With each group of near copies as one point. `neighbors` are of the searched points."""
+        """Merge each group of near copies, given the `neighbors` of the searched points."""
         first = np.arange(len(self.copies.first))
         first[: len(self.searched)] = first_of_groups(neighbors, self.copy_radius)
         groups = Copies.by_first(first)

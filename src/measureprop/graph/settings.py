@@ -1,21 +1,22 @@
 """The settings that define a graph."""
 
-from __future__ import annotations
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
-from dataclasses import dataclass
-
-from measureprop._checks import check_choice, check_number
 from measureprop.graph.ordering import ORDERS
 from measureprop.graph.search.neighbors import SEARCHES
 from measureprop.graph.space import COVARIANCES, METRICS
 from measureprop.graph.weights import BANDWIDTH_RULES
+from measureprop.utils.checks import InputError, check_choice, check_number
+from measureprop.utils.text import listed
 
 MOST_NEIGHBORS = 10_000
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class GraphSettings:
-    """`Graph.build` explains each."""
+    """The parameters of `Graph.build` that decide which graph comes out."""
 
     n_neighbors: int = 10
     metric: str = "euclidean"
@@ -38,3 +39,11 @@ class GraphSettings:
             check_choice("bandwidth, unless a number,", self.bandwidth, BANDWIDTH_RULES)
         else:
             check_number("bandwidth", self.bandwidth, above=0)
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        """Return a copy with these settings changed, or raise if one of them doesn't exist."""
+        if unknown := [name for name in changes if name not in asdict(self)]:
+            raise InputError(
+                f"The graph has no setting {unknown[0]!r}; it has {listed([*asdict(self)])}."
+            )
+        return replace(self, **changes)

@@ -1,8 +1,7 @@
 """The coordinates in which neighbours are the nearest by Euclidean distance."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,20 +9,20 @@ from numpy.typing import DTypeLike
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import row_norms
 
-from measureprop._checks import InputError, warn
-from measureprop._rows import BLOCK_VALUES, Matrix, Rows, blocks_of, dense, values_per_row
+from measureprop.core.rows import BLOCK_VALUES, Matrix, Rows, blocks_of, dense, values_per_row
+from measureprop.utils.checks import InputError, warn
 
 METRICS = ("euclidean", "cosine")
 COVARIANCES = ("none", "diagonal", "full")
 DENSE_VALUES = 1 << 22  # a sparse matrix this small is treated as a dense one
-SPARSE_SHARE = 0.1  # and so is one with more of its values set
+SPARSE_SHARE = 0.1  # So is a matrix in which more than this share of the values is set.
 CACHED_VALUES = 1 << 16  # a block this small stays in the processor's cache from step to step
-FARTHEST = 1e100  # whose square is still finite
+FARTHEST = 1e100  # Coordinates are clipped to this, so that their squares stay finite.
 WILD_FACTOR = 1000
 
 
 def unit_rows(block: Matrix) -> Matrix:
-    """Float rows scaled to length 1, however large or small. A row of zeros stays one."""
+    """Scale float rows to length 1, however large or small. A row of zeros stays as it is."""
 
     def divided(by: np.ndarray) -> Matrix:
         by = np.where(by > 0, by, 1)
@@ -38,15 +37,14 @@ def unit_rows(block: Matrix) -> Matrix:
 
 
 def is_ordinary(sizes: np.ndarray) -> np.ndarray:
-    """False for those so far beyond the others that they would decide any mean."""
+    """Mark the sizes that are not so far beyond the others that they would dominate a mean."""
     positive = sizes[sizes > 0]
-    return sizes <= WILD_FACTOR * (
-        np.quantile(positive, 0.9, method="lower") if len(positive) else 0
-    )
+    usual = np.quantile(positive, 0.9, method="lower") if len(positive) else 0
+    return sizes <= WILD_FACTOR * usual
 
 
 def _without_wild_means(mean: np.ndarray, rows: Rows) -> np.ndarray:
-    """One wild value drags its column's mean so far that centring would cost the rest digits."""
+    """Use the median where an outlier moves the mean so far that centring would lose digits."""
     n_rows, n_columns = rows.shape
     n_sampled = np.clip(DENSE_VALUES // n_columns, 16, 256)
     sample = dense(rows[np.arange(0, n_rows, max(1, n_rows // n_sampled))]).astype(float)
@@ -97,8 +95,8 @@ class Space:
         metric: str = "euclidean",
         covariance: str = "none",
         column_scales: np.ndarray | None = None,
-    ) -> Space:
-        """`column_scales` is as in `Graph.build`."""
+    ) -> Self:
+        """Fit the centring and scaling. The parameters are those of `Graph.build`."""
         scales = np.full(rows.shape[1], np.nan) if column_scales is None else column_scales
         is_used = scales != 0
         mask = None if is_used.all() else is_used.astype(float)
@@ -132,9 +130,8 @@ class Space:
             if self.transform is not None:
                 block = block @ sp.diags_array(self.transform)
         else:
-            block = np.subtract(
-                dense(block), 0 if self.origin is None else self.origin, dtype=float
-            )
+            origin = 0 if self.origin is None else self.origin
+            block = np.subtract(dense(block), origin, dtype=float)
             if self.transform is not None and self.transform.ndim == 1:
                 block *= self.transform
             elif self.transform is not None:
@@ -146,7 +143,7 @@ class Space:
         return block
 
     def embed(self, rows: Rows, dtype: DTypeLike = np.float64) -> Matrix:
-        """Centres in float64 before it narrows, so that a large offset costs no digits."""
+        """Return the rows' coordinates. Centring is in float64, so an offset costs no digits."""
         n_rows, n_columns = rows.shape
         if self.sparse or (n_rows * n_columns <= DENSE_VALUES and dtype == np.float64):
             return self._embed_block(rows[:])
@@ -158,7 +155,7 @@ class Space:
         return points
 
     def has_direction(self, rows: Rows) -> np.ndarray:
-        """False for a row that is zero where only directions count: it is equally near to all."""
+        """Mark all rows but those that are zero under the cosine metric, and so have no angle."""
         has_direction = np.ones(rows.shape[0], bool)
         if not self.unit_length:
             return has_direction

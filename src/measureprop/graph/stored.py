@@ -8,60 +8,60 @@ from typing import Self
 
 import numpy as np
 
-from measureprop._rows import Index, Matrix, Rows
-from measureprop._storage import Entry
+from measureprop.core.rows import Index, Matrix, Rows
 from measureprop.graph.copies import Copies
 from measureprop.graph.csr import Csr, components, inverse
 from measureprop.graph.space import Space
 from measureprop.graph.weights import Similarity
+from measureprop.runtime.storage import Entry
 
 
 @dataclass(eq=False)
 class NodeOrder:
-    """Translates between the caller's rows and their places in storage. Copies share a place."""
+    """The mapping between the caller's rows and positions in storage. Copies share a position."""
 
-    nodes: np.ndarray | None = None  # the first row at each place; None if that is the place itself
-    shared_places: np.ndarray | None = None  # each row's place, if there are copies
+    nodes: np.ndarray | None = None  # the first row at each position; None if unpermuted
+    shared_positions: np.ndarray | None = None  # each row's position, if there are copies
 
     @cached_property
-    def places(self) -> np.ndarray | None:
-        if self.shared_places is not None:
-            return self.shared_places
+    def positions(self) -> np.ndarray | None:
+        if self.shared_positions is not None:
+            return self.shared_positions
         return None if self.nodes is None else inverse(self.nodes)
 
     def over(self, copies: Copies) -> NodeOrder:
-        """This order of the points, as one of the rows."""
+        """Turn this order of the distinct points into one of all rows."""
         nodes = self.to_stored(copies.first)
         if len(nodes) < len(copies.of_row):
-            return NodeOrder(nodes, np.asarray(self.places_of(copies.of_row)))
+            return NodeOrder(nodes, np.asarray(self.positions_of(copies.of_row)))
         return NodeOrder(None if (np.diff(nodes) == 1).all() else nodes)
 
-    def places_of(self, nodes: Index) -> Index:
-        return nodes if self.places is None else self.places[nodes]
+    def positions_of(self, nodes: Index) -> Index:
+        return nodes if self.positions is None else self.positions[nodes]
 
-    def nodes_at(self, places: np.ndarray) -> np.ndarray:
-        return places if self.nodes is None else self.nodes[places]
+    def nodes_at(self, positions: np.ndarray) -> np.ndarray:
+        return positions if self.nodes is None else self.nodes[positions]
 
     def to_stored(self, values: Matrix) -> Matrix:
-        """With copies, only a mask or distributions; see `Copies.merged`."""
+        """Put values in stored order. If rows have copies, `Copies.merged` combines theirs."""
         if self.nodes is None:
             return values
-        if self.shared_places is None:
+        if self.shared_positions is None:
             return values[self.nodes]
-        return Copies(self.nodes, self.shared_places).merged(values)
+        return Copies(self.nodes, self.shared_positions).merged(values)
 
     def from_stored(self, values: np.ndarray) -> np.ndarray:
-        return values if self.places is None else values[self.places]
+        return values if self.positions is None else values[self.positions]
 
     def same_as(self, other: NodeOrder) -> bool:
-        if self.places is None or other.places is None:
-            return self.places is other.places
-        return np.array_equal(self.places, other.places)
+        if self.positions is None or other.positions is None:
+            return self.positions is other.positions
+        return np.array_equal(self.positions, other.positions)
 
 
 @dataclass(frozen=True, eq=False)
 class StoredGraph:
-    """`edges` and `component` go by place, not by the caller's numbers."""
+    """A graph whose `edges` and `component` are indexed by position in storage."""
 
     edges: Csr
     order: NodeOrder
@@ -80,7 +80,7 @@ class StoredGraph:
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """What a graph was built from, which places new rows in it."""
+    """The rows and the similarity behind a graph, by which new rows find their neighbours."""
 
     rows: Rows
     space: Space

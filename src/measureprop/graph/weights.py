@@ -1,18 +1,16 @@
-"""From neighbour lists to a symmetric weighted graph."""
-
-from __future__ import annotations
+"""Turning neighbour lists into a symmetric weighted graph."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop._threads import row_blocks
 from measureprop.graph.copies import Copies
 from measureprop.graph.csr import Allocate, Csr
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.space import is_ordinary
+from measureprop.runtime.threads import row_blocks
 
 BANDWIDTH_RULES = ("local", "rms", "mean")
 LEAST_WEIGHT = 1e-12  # keeps an outlier attached
@@ -33,14 +31,14 @@ def _mean_power(distances: np.ndarray, power: int) -> float:
 
 @dataclass
 class Similarity:
-    """exp(-(distance / bandwidth)^2)."""
+    """The edge weight exp(-(distance / bandwidth)^2)."""
 
     bandwidth: float | None  # None: for each point, half the distance to its farthest neighbour
     n_neighbors: int
     given: bool  # a given bandwidth is applied as it is, even where the weights vanish
 
     @classmethod
-    def fit(cls, distances: np.ndarray, rule: float | str) -> Similarity:
+    def fit(cls, distances: np.ndarray, rule: float | str) -> Self:
         k = distances.shape[1]
         if not isinstance(rule, str):
             return cls(float(rule), k, given=True)
@@ -67,7 +65,7 @@ class Similarity:
 
 
 class TemporalEdges(NamedTuple):
-    """Where `follows[i]`, the points of rows i - 1 and i gain `weight`."""
+    """Extra edges of this `weight` between the rows i - 1 and i, wherever `follows[i]`."""
 
     follows: np.ndarray
     weight: float
@@ -107,7 +105,7 @@ class _EdgeList:
 def _piece(
     neighbors: Neighbors, similarity: Similarity, rows: slice, n_points: int
 ) -> sp.csr_array:
-    """Rows of the symmetrised graph, from one pass over all the lists."""
+    """Build some rows of the symmetrised graph, in one pass over all the lists."""
     outgoing = _EdgeList(rows, n_points)
     incoming = _EdgeList(rows, n_points)
     for block in row_blocks(len(neighbors.indices), BLOCK):

@@ -1,7 +1,5 @@
 """One iteration of measure propagation: which kind of step it takes, and when it has settled."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import asdict
 from functools import cached_property
@@ -18,15 +16,15 @@ from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 
 LEAST_NODES = 2000  # on fewer, the bookkeeping costs about as much as the passes that it saves
-FADING_PRIOR = 1e-3  # a prior with less of a share can't do without the coarse level
+FADING_PRIOR = 1e-3  # Under a prior of less weight than this, the coarse level is always needed.
 OPENING_PASSES = 2  # the first steps are too long to extrapolate
 # The worst of many nodes says little about the rest. So on a large graph the heavy ball may stop at
-# a multiple of `tol`, if hardly any label would change in the strides that are still to come.
+# a multiple of `tol`, if hardly any label would change in the steps that are still to come.
 MOST_SLACK = 100.0
 STRICT_NODES = 3000
-SLACK_PER_SHARE = 1e4  # less where errors are slow to go, as a step then shows less of them
+SLACK_PER_SHARE = 1e4  # The slack is at most this times the slowest rate of convergence.
 MOST_UNDECIDED = 3e-4
-STRIDES_TO_COME = 1.5  # times as many as an error that decays at the expected rate would take
+STRIDES_TO_COME = 1.5  # a safety factor on the number of moves that the error is expected to last
 # Momentum magnifies the rounding to 16 bits, so that among millions of rows some always move. A
 # rest of a few plain steps lets that die away, and shows whether anything else is left.
 RESTING_PASSES = 5
@@ -34,7 +32,7 @@ LEAST_STREAK_TO_REST = 24
 
 
 class Alternation:
-    """A heavy ball with a coarse correction, or Nesterov's momentum wherever that fails."""
+    """The iteration: heavy-ball momentum with a coarse correction, or else Nesterov's momentum."""
 
     def __init__(
         self, problem: Problem, steps: HalfSteps, settings: MeasureSettings, with_objective: bool
@@ -56,7 +54,7 @@ class Alternation:
             "pace": asdict(pace),
         }
         self.excess = steps.zeros()
-        self.holds_plain_step = True  # in `previous`, or else in `logs`
+        self.holds_plain_step = True  # False after a heavy-ball step, which stores no plain step.
 
     def _first_pace(self) -> Pace:
         labelled = self.problem.labelled
@@ -81,7 +79,7 @@ class Alternation:
             self.scalars.update(streak=0, plain_until=self.scalars["passes"] + 1 + RESTING_PASSES)
 
     def _nesterov(self, pace: Pace) -> StepSums:
-        """The momentum starts afresh whenever a step opposes it."""
+        """Take a step of Nesterov's momentum, which restarts whenever a step opposes it."""
         streak = self.scalars["streak"]
         sums = self._update(Step(NESTEROV, self.settings.node_tol, momentum=streak / (streak + 3)))
         if sums.agreement < 0 and streak > pace.least_streak:
@@ -96,8 +94,10 @@ class Alternation:
         return sums
 
     def _should_start_again(self, pace: Pace) -> bool:
-        """A signal that the prior has made very faint comes sooner from a new start, without the
-        coarse level, than out of the rounding in its shifts."""
+        """Return whether the coarse shifts' rounding errors may exceed some nodes' tiny values.
+
+        A new start without the coarse level then converges sooner than going on would.
+        """
         may_be = pace.coarse_share > 0 and self.steps.prior_share > FADING_PRIOR
         has_time = self.scalars["passes"] < self.settings.max_iter / 3
         return may_be and has_time and self.coarse.moves_faint_rows(self.arrays["logs"])
@@ -150,10 +150,10 @@ class Alternation:
         return Outcome(settled)
 
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
-        """The last plain step's q, and its p. Frees the other arrays."""
+        """Return p and q after a last plain step, and free the other arrays."""
         logs = self.arrays.get("previous", self.arrays["logs"])
         self.arrays.clear()
-        if not self.holds_plain_step:  # which has a far smaller gap than the q that it started from
+        if not self.holds_plain_step:  # A plain step ends with a far smaller gap.
             self.steps.update_q(logs, self.excess, logs[:0], Step(PLAIN))
         self.steps.update_p(logs, self.excess)
         return self.excess, logs

@@ -1,7 +1,5 @@
 """Saving a solver's state, and going on from it."""
 
-from __future__ import annotations
-
 import logging
 import shutil
 import time
@@ -14,15 +12,15 @@ from typing import Any, Protocol
 import numpy as np
 from filelock import FileLock
 
-from measureprop._storage import DamagedEntry, Entry, read_entry, write_entry
 from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.runtime.storage import DamagedEntry, Entry, read_entry, write_entry
 
 CHECKPOINT_VERSION = 2  # the scalars that version 1 lacks keep their first values
 logger = logging.getLogger(__name__)
 
 
 class State(Protocol):
-    """All that a checkpoint needs. The keys of both are part of its format."""
+    """A solver's state. The keys of both dictionaries are part of the checkpoint format."""
 
     arrays: dict[str, np.ndarray]
     scalars: dict[str, Any]
@@ -39,12 +37,12 @@ class Checkpoints:
 
     @cached_property
     def folder(self) -> Path:
-        """Its name hashes the whole graph, so it is only worked out if there are checkpoints."""
+        """The folder of this problem. Its name hashes the whole graph, so it is computed late."""
         own = self.workspace.own
         return self.root / f"{self.problem_key()}-rows-{own.start}-{own.stop}"
 
     def _turn(self) -> FileLock:
-        """Identical runs share a folder. Never wait for other processes while holding this."""
+        """Lock the folder, which identical runs share. Never wait for other ranks meanwhile."""
         return FileLock(f"{self.folder}.lock")
 
     def _saved(self) -> set[int]:

@@ -1,6 +1,4 @@
-"""The loop that every solver runs in."""
-
-from __future__ import annotations
+"""The loop that every solver runs in, and the tolerance and precision that a problem needs."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,17 +6,57 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from measureprop._progress import report_progress
+from measureprop.graph.csr import components, degrees
 from measureprop.propagation.checkpoints import Checkpoints, State
 from measureprop.propagation.cpu.fading import find_unreached
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import Limits
+from measureprop.propagation.settings import (
+    Limits,
+    MeasureSettings,
+    PoissonSettings,
+    SquaredLossSettings,
+)
 from measureprop.propagation.solution import Readout, Solution
+from measureprop.runtime.progress import report_progress
 
 AnyLimits = TypeVar("AnyLimits", bound=Limits)
 AnySolution = TypeVar("AnySolution", bound=Solution)
+Weighted = TypeVar("Weighted", MeasureSettings, SquaredLossSettings)
+USUAL_RATE = 1e-3  # `tol` is meant for at least this
+FLOAT32_TOL = 1e-6  # below this, rows stop moving only because their steps round to nothing
+TIGHTEST_TOL = 1e-13
+WEAK_SHARE = 1e-4
+
+
+def for_weak_labels(
+    problem: Problem, settings: Weighted, *, own_weight: float, may_widen: bool
+) -> Weighted:
+    """Tighten `tol` where the graph far outweighs labels and prior, as steps are then tiny."""
+    component = problem.graph.component
+    n_labels = np.bincount(component, problem.labelled)
+    sizes = np.bincount(component)
+    volume = np.bincount(component, degrees(problem.edges)) + own_weight * sizes
+    pull = (n_labels + settings.nu * sizes)[n_labels > 0]
+    rate = np.min(pull / (pull + settings.mu * volume[n_labels > 0]))
+    if rate >= USUAL_RATE or settings.tol <= TIGHTEST_TOL:
+        return settings
+    tol = max(float(settings.tol * (rate / USUAL_RATE) ** 2), TIGHTEST_TOL)
+    if tol < FLOAT32_TOL and may_widen:
+        settings = settings.in_float64()
+    return replace(settings, tol=tol)
+
+
+def for_weak_edges(
+    problem: Problem, settings: PoissonSettings, *, may_widen: bool
+) -> PoissonSettings:
+    """Tighten `tol` if there are weak bridges, across which an error leaves almost no residual."""
+    strongly_joined = components(problem.edges, degrees(problem.edges), WEAK_SHARE)
+    if settings.tol == 0 or np.array_equal(strongly_joined, problem.graph.component):
+        return settings
+    dtype = "float64" if may_widen else settings.dtype
+    return replace(settings, tol=min(settings.tol, TIGHTEST_TOL), dtype=dtype)
 
 
 class Progress(NamedTuple):
@@ -37,7 +75,7 @@ Callback = Callable[[Progress], object]
 
 
 class Outcome(NamedTuple):
-    """Of one iteration."""
+    """The result of one iteration."""
 
     settled: bool
     objective: float | None = None
@@ -45,7 +83,7 @@ class Outcome(NamedTuple):
 
 
 class Ending(NamedTuple):
-    """Of all iterations."""
+    """The number of iterations, and whether they stopped by themselves."""
 
     n_iter: int
     settled: bool
@@ -93,7 +131,7 @@ def finished(
     problem: Problem,
     workspace: Workspace,
 ) -> AnySolution:
-    """The solution that an iteration ended in."""
+    """Make the solution that an iteration ended in."""
     unreached, faded = find_unreached(problem, values, ending.settled)
     return kind(
         values=values,
@@ -110,9 +148,9 @@ def finished(
 def solve_without_underflow(
     solve: Callable[[AnyLimits], AnySolution], settings: AnyLimits, asked: str, workspace: Workspace
 ) -> AnySolution:
-    """Repeat in float64 if the signal faded on its way; on disk there may be no room to.
+    """Solve, and repeat in float64 if values underflowed, unless the solver works from disk.
 
-    Its distributions come out in the precision of the dtype that was `asked` for.
+    The distributions come out in the precision of the dtype that was `asked` for.
     """
     solution = solve(settings)
     if solution.underflowed and settings.dtype != "float64" and not workspace.folder:

@@ -1,35 +1,25 @@
 """The solvers as functions of a weight matrix and label distributions."""
 
-from __future__ import annotations
-
 from numpy.typing import ArrayLike, DTypeLike
 
-from measureprop._plan import Demand, make_plan
-from measureprop._rows import MatrixLike
+from measureprop.core.rows import MatrixLike
 from measureprop.propagation.cpu.preparing import solver_footprint, workspace_for
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
 from measureprop.propagation.linear import solve_squared_loss
 from measureprop.propagation.measure import MeasureSolution, solve_measures
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import (
-    Limits,
-    MeasureSettings,
-    SquaredLossSettings,
-    storage_name,
-)
+from measureprop.propagation.settings import Limits, MeasureSettings, SquaredLossSettings
 from measureprop.propagation.solution import Solution
-from measureprop.runtime import Runtime, runtime_or_default
+from measureprop.runtime.plan import Demand, make_plan
+from measureprop.runtime.settings import Runtime, runtime_or_default
 
 
 def _workspace(problem: Problem, settings: Limits, runtime: Runtime, schedule: str) -> Workspace:
+    n_rows, n_classes = problem.labels.shape
+    footprint = solver_footprint(settings, n_classes, node_priors=problem.has_node_priors)
     demand = Demand(
-        n_rows=problem.edges.n_rows,
-        n_classes=problem.n_classes,
-        footprint=solver_footprint(
-            settings, problem.n_classes, node_priors=problem.has_node_priors
-        ),
-        n_ranks=runtime.n_ranks,
+        n_rows=n_rows, n_classes=n_classes, footprint=footprint, n_ranks=runtime.n_ranks
     )
     return workspace_for(runtime, make_plan(demand, runtime.memory_bytes), schedule)
 
@@ -65,12 +55,12 @@ def measure_propagation(
         The weights of the graph, of the prior, and of each node's edge to itself.
     prior : array of shape (n_classes,) or (n_nodes, n_classes), default uniform
     tol : float
-        Stop when every node changes by less than this share of its signal. With `momentum`, a
-        large graph may stop at up to 100 times that, once its labels have settled. 0 runs
-        `max_iter` iterations.
+        Stop when every node changes by less than this share of its distance from the prior. With
+        `momentum`, a large graph may stop at up to 100 times that, once its labels have settled.
+        0 runs `max_iter` iterations.
     max_iter : int
     dtype : {"float32", "float64", "int16"}
-        How the measures are stored. A solve whose signal underflows is repeated in float64.
+        How the measures are stored. A solve whose values underflow is repeated in float64.
     n_threads : int, default all cores
     momentum : bool
         Accelerate by momentum and a coarse correction. False gives the paper's plain iteration.
@@ -86,17 +76,14 @@ def measure_propagation(
         Called with a `Progress` after each iteration.
     runtime : Runtime, optional
         A memory limit, checkpoints or MPI ranks.
+
+    Examples
+    --------
+    >>> path = [[0, 2, 0, 0], [2, 0, 1, 0], [0, 1, 0, 2], [0, 0, 2, 0]]
+    >>> measure_propagation(path, [[1, 0], [0, 0], [0, 0], [0, 1]]).labels.tolist()
+    [0, 0, 1, 1]
     """
-    settings = MeasureSettings(
-        mu=mu,
-        nu=nu,
-        alpha=alpha,
-        tol=tol,
-        max_iter=max_iter,
-        dtype=storage_name(dtype),
-        momentum=momentum,
-        stop=stop,
-    )
+    settings = MeasureSettings.of(locals())
     problem = Problem.checked(W, R, prior)
     workspace = _workspace(problem, settings, runtime_or_default(runtime, n_threads), schedule)
     return solve_measures(problem, settings, workspace, init, callback)
@@ -124,9 +111,7 @@ def squared_loss(
     `solver` is "cg" (preconditioned conjugate gradients) or "jacobi" (the paper's iteration).
     The other parameters are those of `measure_propagation`.
     """
-    settings = SquaredLossSettings(
-        mu=mu, nu=nu, tol=tol, max_iter=max_iter, dtype=storage_name(dtype), solver=solver
-    )
+    settings = SquaredLossSettings.of(locals())
     problem = Problem.checked(W, R, prior)
     workspace = _workspace(problem, settings, runtime_or_default(runtime, n_threads), schedule)
     return solve_squared_loss(problem, settings, workspace, init, callback)

@@ -1,7 +1,5 @@
 """SQ-Loss and Poisson learning: Laplacian systems, by Jacobi steps or conjugate gradients."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,10 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop._checks import InputError
-from measureprop._threads import Team, row_blocks
+from measureprop.core.posterior import BLOCK_ROWS
 from measureprop.graph.ordering import ORDER_FROM
-from measureprop.posterior import BLOCK_ROWS
 from measureprop.propagation.cpu.coarse_potentials import CoarsePotentials
 from measureprop.propagation.cpu.linear_steps import Descent, LinearSteps
 from measureprop.propagation.cpu.workspace import Workspace
@@ -20,15 +16,18 @@ from measureprop.propagation.driver import (
     Callback,
     Outcome,
     finished,
+    for_weak_edges,
+    for_weak_labels,
     iterate,
     solve_without_underflow,
 )
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import Limits, PoissonSettings, SquaredLossSettings
 from measureprop.propagation.solution import Readout, Solution
-from measureprop.propagation.stiffness import for_weak_edges, for_weak_labels
+from measureprop.runtime.threads import Team, row_blocks
+from measureprop.utils.checks import InputError
 
-POISSON_SHARPNESS = 4  # a typical row's largest potential, as it enters the softmax
+POISSON_SHARPNESS = 4  # A typical row's largest potential is scaled to this for the softmax.
 
 
 class _LinearIteration:
@@ -67,7 +66,7 @@ class _LinearIteration:
         self.scalars.update(phase="cg", norm=norm, first_norm=norm, is_coarse=is_coarse)
 
     def _conjugate(self) -> bool:
-        """One step; True when more of them would not help."""
+        """Take a step of conjugate gradients, and return True when more would not help."""
         _, residual, direction = self.arrays.values()
         last_norm = self.scalars["norm"]
         curvature = self.steps.apply(direction, self.spare)
@@ -124,7 +123,7 @@ def solve_squared_loss(
     init: Solution | None = None,
     callback: Callback | None = None,
 ) -> Solution:
-    """`squared_loss` on a checked problem."""
+    """Run `squared_loss` on a checked problem."""
     if init is not None and not (type(init) is Solution and init.values.can_start(problem)):
         raise InputError("init must be an SQ-Loss solution with the same nodes and classes.")
 
@@ -202,11 +201,8 @@ def solve_poisson(
         np.flatnonzero(components.unanimous[component] & ~problem.cut_off[own]),
         lambda nodes: scale * (components.mean_label[component[nodes]] - 1 / problem.n_classes),
     )
-    readout = Readout(
-        base=np.zeros(problem.n_classes),
-        gain=np.full(problem.n_classes, POISSON_SHARPNESS / scale),
-        exponential=True,
-    )
+    gain = np.full(problem.n_classes, POISSON_SHARPNESS / scale)
+    readout = Readout(base=np.zeros(problem.n_classes), gain=gain, exponential=True)
     ending = ending._replace(settled=ending.settled and is_resolvable)
     solution = finished(Solution, steps.assembled(potentials), readout, ending, problem, workspace)
     return replace(solution, unit=unit)

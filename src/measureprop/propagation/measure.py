@@ -1,29 +1,27 @@
 """Measure propagation (Subramanya and Bilmes, 2009), from a problem to its solution."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.special import softmax
 
-from measureprop._checks import InputError
-from measureprop._threads import Team, row_blocks
-from measureprop.posterior import BLOCK_ROWS
+from measureprop.core.posterior import BLOCK_ROWS
 from measureprop.propagation.alternation import Alternation
 from measureprop.propagation.cpu.half_steps import HalfSteps, Measures
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import (
     Callback,
     finished,
+    for_weak_labels,
     iterate,
     solve_without_underflow,
 )
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 from measureprop.propagation.solution import Readout, Solution
-from measureprop.propagation.stiffness import for_weak_labels
+from measureprop.runtime.threads import Team, row_blocks
+from measureprop.utils.checks import InputError
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,7 +66,7 @@ def solve_measures(
     init: Solution | None = None,
     callback: Callback | None = None,
 ) -> MeasureSolution:
-    """`measure_propagation` on a checked problem."""
+    """Run `measure_propagation` on a checked problem."""
     if init is not None and not (
         isinstance(init, MeasureSolution) and init.values.can_start(problem)
     ):
@@ -93,7 +91,6 @@ def solve_measures(
 
     suited = settings
     if settings.stop == "nodes":
-        suited = for_weak_labels(
-            problem, settings, own_weight=settings.alpha, may_widen=workspace.folder is None
-        )
+        in_memory = workspace.folder is None
+        suited = for_weak_labels(problem, settings, own_weight=settings.alpha, may_widen=in_memory)
     return solve_without_underflow(solve, suited, settings.dtype, workspace)

@@ -1,26 +1,25 @@
 """A checked graph with its labels and prior, as every solver takes them."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from measureprop._checks import InputError
-from measureprop._rows import MatrixLike
-from measureprop._storage import digest
+from measureprop.core.rows import MatrixLike
 from measureprop.graph.csr import Csr, as_weights, checked_graph, reached
 from measureprop.graph.stored import StoredGraph
 from measureprop.propagation.settings import Limits
+from measureprop.runtime.storage import digest
+from measureprop.utils.checks import InputError
 
 NODE_PRIOR_FLOOR = 1e-4
 
 
 def checked_labels(R: MatrixLike, n_nodes: int, name: str = "R") -> sp.csr_array:
-    """A distribution over the classes for each labelled node, and zeros for the rest."""
+    """Check and normalise a distribution for each labelled node. The other rows are zero."""
     labels = as_weights(R, name).astype(np.float64)
     labels.sum_duplicates()
     labels.eliminate_zeros()
@@ -42,13 +41,13 @@ def is_labelled(labels: sp.csr_array) -> np.ndarray:
 
 
 def floored(probabilities: np.ndarray) -> np.ndarray:
-    """A classifier's zeros would veto a class whatever the graph says."""
+    """Raise a classifier's zeros to a floor, as they would rule out a class whatever the graph."""
     probabilities = np.maximum(probabilities, NODE_PRIOR_FLOOR)
     return probabilities / probabilities.sum(axis=1, keepdims=True)
 
 
 def checked_prior(given: ArrayLike | None, n_nodes: int, n_classes: int) -> np.ndarray:
-    """One distribution for all nodes, or one for each."""
+    """Check and normalise a prior, which is one distribution for all nodes or one for each."""
     if given is None:
         return np.full(n_classes, 1 / n_classes)
     try:
@@ -75,14 +74,14 @@ def checked_prior(given: ArrayLike | None, n_nodes: int, n_classes: int) -> np.n
 
 @dataclass
 class Problem:
-    """The rows of `labels` and `prior` are in the order of the graph's edges."""
+    """A graph with its labels and prior, whose rows are in the order of the graph's edges."""
 
     graph: StoredGraph
     labels: sp.csr_array
     prior: np.ndarray  # (classes,) or (nodes, classes)
 
     @classmethod
-    def checked(cls, W: MatrixLike, R: MatrixLike, prior: ArrayLike | None) -> Problem:
+    def checked(cls, W: MatrixLike, R: MatrixLike, prior: ArrayLike | None) -> Self:
         edges = checked_graph(W)
         labels = checked_labels(R, edges.n_rows)
         if not labels.nnz:
@@ -116,5 +115,5 @@ class Problem:
         return ~reached(self.graph.component, self.labelled)
 
     def key(self, settings: Limits) -> str:
-        """The name of this solve's checkpoints."""
+        """Return the name of this solve's checkpoints."""
         return digest(*self.edges, *Csr.from_scipy(self.labels), self.prior, asdict(settings))

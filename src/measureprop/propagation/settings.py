@@ -1,14 +1,13 @@
 """The solvers' settings. Their fields are part of a checkpoint's key."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from measureprop._checks import InputError, check_choice, check_flag, check_number
+from measureprop.utils.checks import InputError, check_choice, check_flag, check_number
 
 STORAGE = ("float32", "float64", "int16")
 INT16_TOL = 5e-4  # below this, rounding to 16 bits keeps rows moving for ever
@@ -36,6 +35,13 @@ class Limits:
         check_number("tol", self.tol, at_least=0)
         check_number("max_iter", self.max_iter, at_least=1, whole=True)
 
+    @classmethod
+    def of(cls, parameters: Mapping[str, Any]) -> Self:
+        """Pick the settings from an estimator's parameters, or from a function's arguments."""
+        own = {part.name: parameters[part.name] for part in fields(cls)}
+        own["dtype"] = storage_name(own["dtype"])
+        return cls(**own)
+
     @property
     def node_tol(self) -> float:
         return max(float(self.tol), INT16_TOL if self.dtype == "int16" else 0.0)
@@ -51,7 +57,7 @@ class Limits:
 
 @dataclass(frozen=True, kw_only=True)
 class MeasureSettings(Limits):
-    """`measure_propagation` explains each."""
+    """The settings of `measure_propagation`."""
 
     mu: float
     nu: float
@@ -78,7 +84,7 @@ class MeasureSettings(Limits):
 
 @dataclass(frozen=True, kw_only=True)
 class SquaredLossSettings(Limits):
-    """`squared_loss` explains each."""
+    """The settings of `squared_loss`."""
 
     mu: float
     nu: float
@@ -101,7 +107,7 @@ class SquaredLossSettings(Limits):
 
 @dataclass(frozen=True, kw_only=True)
 class PoissonSettings(Limits):
-    """Poisson learning has no weights to set."""
+    """The settings of Poisson learning, which has no weights to set."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

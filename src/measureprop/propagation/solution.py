@@ -1,31 +1,34 @@
-"""What a solver returns, and how its values become probabilities."""
-
-from __future__ import annotations
+"""A solver's result, how its values become probabilities, and their fit to class proportions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import DTypeLike
 from scipy.special import softmax
 
-from measureprop._rows import EVERY_ROW, Index
-from measureprop._threads import row_blocks
-from measureprop.posterior import BLOCK_ROWS, LEAST_PROBABILITY, Posterior
+from measureprop.core.posterior import BLOCK_ROWS, LEAST_PROBABILITY, Posterior
+from measureprop.core.proportions import SAMPLE_ROWS, label_proportions, offsets_for
+from measureprop.core.rows import EVERY_ROW, Index
 from measureprop.propagation.cpu.values import NodeValues
+from measureprop.propagation.problem import is_labelled
+from measureprop.runtime.threads import row_blocks
+
+LEAST_MASS = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
 class Readout:
-    """Values x stand for the probabilities base + gain x, or for their softmax."""
+    """The mapping from a solver's values x to probabilities: base + gain x, or its softmax."""
 
     base: np.ndarray
     gain: np.ndarray
     exponential: bool = False
 
     def scores(self, values: np.ndarray) -> np.ndarray:
-        """Rank the classes as the probabilities do, but keep differences too faint for those."""
+        """Return scores that rank as the probabilities do, but keep the tiniest differences."""
         return (self.base - self.base.max()) + self.gain * values
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
@@ -70,7 +73,7 @@ class Solution:
     faded: bool  # some unreached node has a path to a label
     precision: np.dtype
     bytes_exchanged: int
-    unit: float = 1.0  # of the values
+    unit: float = 1.0  # The true values are the stored ones times this.
 
     @property
     def underflowed(self) -> bool:
@@ -117,3 +120,33 @@ class SolutionPosterior(Posterior):
 
     def _blocks_to_read(self, rows: np.ndarray) -> Iterator[Index]:
         return self._solution.values.blocks_to_read(rows)
+
+
+def _sampled_scores(solution: Solution) -> np.ndarray:
+    nodes = np.flatnonzero(~solution.unreached)
+    sample = nodes[solution.values.reading_order(nodes)[:: len(nodes) // SAMPLE_ROWS + 1]]
+    return solution.readout.scores(solution.values[sample])
+
+
+def _shifted(solution: Solution, offsets: np.ndarray) -> Solution:
+    readout = solution.readout
+    return replace(solution, readout=replace(readout, base=readout.base + offsets))
+
+
+def with_proportions(solution: Solution, proportions: np.ndarray) -> Solution:
+    """Shift the scores so that each class wins its share of the reached nodes."""
+    return _shifted(solution, offsets_for(_sampled_scores(solution), proportions))
+
+
+def with_class_mass_normalised(solution: Solution, labels: sp.csr_array) -> Solution:
+    """Apply class mass normalisation (Zhu, Ghahramani and Lafferty, 2003)."""
+    free = np.flatnonzero(~is_labelled(labels) & ~solution.unreached)
+    if not len(free):
+        return solution
+    total = np.zeros(labels.shape[1])
+    for block in solution.values.blocks_to_read(free):
+        total += solution.values[free[block]].sum(axis=0, dtype=float)
+    readout = solution.readout
+    mass = readout.base + readout.gain * total / len(free)
+    factor = label_proportions(labels) / np.maximum(mass, LEAST_MASS)
+    return replace(solution, readout=Readout(readout.base * factor, readout.gain * factor))

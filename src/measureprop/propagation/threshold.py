@@ -5,8 +5,6 @@ from the best partition so far, but diffuse only a few random seeds of each clas
 round. Later ones also deal out the worst pair of classes anew.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,37 +13,37 @@ import scipy.sparse as sp
 from scipy.optimize import linear_sum_assignment
 from sklearn.preprocessing import normalize
 
-from measureprop._progress import report_progress
-from measureprop._proportions import MOST_STEPS, SAMPLE_ROWS, offsets_for
-from measureprop._threads import Team, row_blocks
-from measureprop.posterior import BLOCK_ROWS
+from measureprop.core.posterior import BLOCK_ROWS
+from measureprop.core.proportions import MOST_STEPS, SAMPLE_ROWS, offsets_for
 from measureprop.propagation.cpu.linear_steps import LinearSteps
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.linear import LabelledComponents
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import PoissonSettings
 from measureprop.propagation.solution import Readout, Solution
+from measureprop.runtime.progress import report_progress
+from measureprop.runtime.threads import Team, row_blocks
 
-FIRST_SEED_SHARE = 0.002  # of the nodes
+FIRST_SEED_SHARE = 0.002  # This share of the nodes is seeded in a start's first round.
 LAST_SEED_SHARE = 0.05
-LEAST_SEEDS = 10  # for a class of the mean size
-UNSEEDED_SAY = 0.05  # of the mean signal: a node that no seed reaches keeps its class
-SETTLING_ROUNDS = 3  # without noise, at the end of each start
+LEAST_SEEDS = 10  # A class of the mean size gets at least so many seeds.
+UNSEEDED_WEIGHT = 0.05  # Every node keeps this value, so one far from all seeds keeps its class.
+SETTLING_ROUNDS = 3  # Each start ends with so many rounds without random seeds.
 ROUND_SAMPLE_ROWS = 5000  # within the rounds, sizes need only be roughly right
 ROUND_OFFSET_STEPS = 12
 NAMING_STEPS = 8
-LEAST_REACH = 1e-3  # of a label's walks: one that lies astray vetoes no name
-LIKE_SIZES = 1.5  # the ratio up to which two classes may trade names
+LEAST_REACH = 1e-3  # This floor keeps one misplaced label from ruling out a part's class.
+LIKE_SIZES = 1.5  # Two classes may swap parts if their sizes differ by at most this factor.
 FIRST_SCRAMBLED_START = 2
-RELATIVE_SLACK = 0.15  # of a class's size
-MOST_SLACK = 0.015  # of the nodes
-CLIPPINGS = 5  # each moves the shares off the bounds again, by less
+RELATIVE_SLACK = 0.15  # A class's size may be missed by this share of itself,
+MOST_SLACK = 0.015  # but by no more than this share of all nodes.
+CLIPPINGS = 5  # Shares are clipped repeatedly, as normalising moves them off their bounds.
 CLAMP = 1e9  # a label's weight against its neighbours'
-SHARPNESS = 4  # a row's values lie between 0 and 1; so much of them enters the softmax
+SHARPNESS = 4  # The values, between 0 and 1, are multiplied by this for the softmax.
 
 
 class Schedule(NamedTuple):
-    """`PoissonMBO` explains each."""
+    """The numbers of starts, rounds and steps, as in `PoissonMBO`."""
 
     n_starts: int
     n_rounds: int
@@ -59,7 +57,7 @@ class _Dynamics:
         problem, own = steps.problem, steps.workspace.own
         self.steps = steps
         self.n_classes = problem.n_classes
-        self.places = np.arange(own.start, own.stop, dtype=np.int32)
+        self.positions = np.arange(own.start, own.stop, dtype=np.int32)
         self.cut_off = problem.cut_off[own]
         self.values = steps.zeros()
         self.spare = steps.zeros()
@@ -89,18 +87,17 @@ class _Dynamics:
         self.slack = np.minimum(RELATIVE_SLACK * self.wanted, MOST_SLACK)
 
     def _allowed(self, sample: np.ndarray) -> np.ndarray:
-        """The shares that the values would give by themselves, brought within the slack."""
-        shares = np.bincount(sample.argmax(axis=1), minlength=len(self.wanted)) / max(
-            len(sample), 1
-        )
+        """Return the class shares that the values would give, clipped to within the slack."""
+        counts = np.bincount(sample.argmax(axis=1), minlength=len(self.wanted))
+        shares = counts / max(len(sample), 1)
         for _ in range(CLIPPINGS):
             shares = np.clip(shares, self.wanted - self.slack, self.wanted + self.slack)
             shares /= shares.sum()
         return shares
 
     def offsets(self, n_sampled: int = SAMPLE_ROWS, most_steps: int = MOST_STEPS) -> np.ndarray:
-        """For the present values. A class without a label among the free nodes gets the least."""
-        is_sampled = self.is_free & (self.places % (self.n_free // n_sampled + 1) == 0)
+        """Find the offsets that give the present values the allowed class shares."""
+        is_sampled = self.is_free & (self.positions % (self.n_free // n_sampled + 1) == 0)
         own = self.steps.read(self.values, np.flatnonzero(is_sampled))[:, self.contested]
         sample = np.concatenate(self.steps.workspace.from_all(own))
         offsets = np.zeros(self.n_classes, sample.dtype)
@@ -109,14 +106,14 @@ class _Dynamics:
         return offsets
 
     def assigned(self, offsets: np.ndarray) -> np.ndarray:
-        partition = np.empty(len(self.places), np.int32)
+        partition = np.empty(len(self.positions), np.int32)
         for block in row_blocks(len(partition), BLOCK_ROWS):
             partition[block] = (self.steps.read(self.values, block) + offsets).argmax(axis=1)
         partition[self.is_fixed] = self.fixed_class
         return partition
 
     def diffuse(self, partition: np.ndarray, heights: np.ndarray, n_steps: int) -> None:
-        """Start each node at its height in its own class, and walk."""
+        """Give each node its value from `heights` in its own class, and take random-walk steps."""
         heights = np.where(self.cut_off, 0, heights)
 
         def indicators(nodes: np.ndarray) -> np.ndarray:
@@ -134,30 +131,30 @@ class _Dynamics:
         return self.steps.workspace.add_up(own)
 
     def _draws(self, rng: np.random.Generator) -> np.ndarray:
-        """Every process draws for all nodes, so that the draws don't depend on the ranks."""
+        """Draw for all nodes on every process, so that the draws don't depend on the ranks."""
         return rng.random(self.steps.problem.edges.n_rows, np.float32)[self.steps.workspace.own]
 
     def seeds(self, partition: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-        """Heights for about this share of the nodes, which give each class its due weight."""
+        """Choose about this share of the nodes as seeds, weighted to keep each class's volume."""
         share = max(share, LEAST_SEEDS * len(self.contested) / self.n_free)
         is_seed = self._draws(rng) < share
         volume = self._by_class(partition, self.steps.degree)
         seeded = self._by_class(partition, self.steps.degree * is_seed)
         height = volume / np.where(seeded > 0, seeded, np.inf)
-        return is_seed * height[partition] + UNSEEDED_SAY
+        return is_seed * height[partition] + UNSEEDED_WEIGHT
 
     def _received(self, partition: np.ndarray) -> np.ndarray:
-        """How much of each class's present values (column) lies in each part (row)."""
+        """Sum each class's present values (columns) over each part of the partition (rows)."""
         sums = np.zeros((self.n_classes, self.n_classes))
         weights = self.steps.degree * self.is_free
         for block in row_blocks(len(partition), BLOCK_ROWS):
-            places = (partition[block], np.arange(len(partition[block])))
-            members = sp.csr_array((weights[block], places), (self.n_classes, len(places[1])))
+            positions = (partition[block], np.arange(len(partition[block])))
+            members = sp.csr_array((weights[block], positions), (self.n_classes, len(positions[1])))
             sums += members @ self.steps.read(self.values, block)
         return self.steps.workspace.add_up(sums)[np.ix_(self.contested, self.contested)]
 
     def leaks(self, partition: np.ndarray) -> np.ndarray:
-        """The share of each class's edges that ends in each other: in sum the normalised cut."""
+        """Return the share of each class's edges that ends in each other: the normalised cut."""
         self.diffuse(partition, np.ones(len(partition)), 1)
         shares = normalize(self._received(partition), "l1")
         np.fill_diagonal(shares, 0)
@@ -166,7 +163,7 @@ class _Dynamics:
     def scrambled(
         self, partition: np.ndarray, leaks: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """The two classes that are worst kept apart, dealt out anew."""
+        """Reassign the nodes of the two worst separated classes at random between them."""
         pair = np.array(np.unravel_index((leaks + leaks.T).argmax(), leaks.shape))
         is_second = self._draws(rng) > self.wanted[pair[0]] / self.wanted[pair].sum()
         classes = self.contested[pair].astype(np.int32)
@@ -174,7 +171,7 @@ class _Dynamics:
         return np.where(is_dealt, classes[is_second.astype(int)], partition)
 
     def renamed(self, partition: np.ndarray) -> np.ndarray:
-        """Parts can trade names as they move, so each takes that of the labels nearest to it."""
+        """Give each part the class of the labels nearest to it, as parts can swap as they move."""
         self.diffuse(partition, np.zeros(len(partition)), NAMING_STEPS)
         evidence = np.log(normalize(self._received(partition), "l1", axis=0) + LEAST_REACH)
         differ_in_size = np.abs(np.log(self.wanted / self.wanted[:, None])) > np.log(LIKE_SIZES)
@@ -219,7 +216,7 @@ def solve_thresholds(
     settings: PoissonSettings,
     workspace: Workspace,
 ) -> Solution:
-    """From Poisson learning's solution to the best partition, diffused once more.
+    """Go from Poisson learning's solution to the best partition, and diffuse that once more.
 
     The search always has some slack in the sizes, or no part could grow before another shrinks.
     Only `proportions` that `are_known` are then imposed exactly.
@@ -230,9 +227,8 @@ def solve_thresholds(
         if not dynamics.n_free:
             return poisson
         nodes = np.arange(workspace.n_own)
-        steps.overwrite(
-            dynamics.values, nodes, lambda nodes: poisson.values.at(dynamics.places[nodes])
-        )
+        start = poisson.values
+        steps.overwrite(dynamics.values, nodes, lambda nodes: start.at(dynamics.positions[nodes]))
         partition = _best_partition(dynamics, schedule, seed)
         if are_known:
             dynamics.slack[:] = 0
@@ -242,9 +238,5 @@ def solve_thresholds(
         dynamics.diffuse(partition, np.ones(len(partition)), schedule.n_steps)
         offsets = dynamics.offsets().astype(float)
     gain = np.full(problem.n_classes, float(SHARPNESS))
-    return replace(
-        poisson,
-        values=steps.assembled(dynamics.values),
-        readout=Readout(base=gain * offsets, gain=gain, exponential=True),
-        unit=1.0,
-    )
+    readout = Readout(base=gain * offsets, gain=gain, exponential=True)
+    return replace(poisson, values=steps.assembled(dynamics.values), readout=readout, unit=1.0)

@@ -1,5 +1,5 @@
-"""Reading and writing audio and phone labels."""
+"""Reading recordings and their labels, and decoding frames into phones."""
 
-from measureprop.speech.audio import read_audio
+import lazy_loader
 
-__all__ = ["read_audio"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,7 +1,5 @@
 """Fetching the audio from its publisher, once."""
 
-from __future__ import annotations
-
 import logging
 import tarfile
 import tempfile
@@ -13,16 +11,12 @@ import pooch
 import requests
 from filelock import FileLock
 
-from measureprop._checks import InputError
-from measureprop._progress import report_progress
+from measureprop.runtime.progress import report_progress
+from measureprop.utils.checks import InputError, setting
 
 URL = "https://www.openslr.org/resources/31/train-clean-5.tar.gz"
 # As PaddleSpeech's recipe cites it, in dataset/mini_librispeech/mini_librispeech.py.
 CHECKSUM = "md5:5df7d4e78065366204ca6845bb08f490"
-BY_HAND = (
-    "Fetch train-clean-5.tar.gz from openslr.org/31, unpack it, and set dataset.root or "
-    "LIBRISPEECH_ROOT to that folder; or name a mirror with dataset.url."
-)
 MEGABYTE = 1_000_000
 WAITS = (1, 4, 10)  # seconds before each further attempt
 logger = logging.getLogger(__name__)
@@ -30,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class _Bar:
-    """What pooch expects of a progress bar."""
+    """A progress bar in the form that pooch expects."""
 
     total: int = 0
     done: int = 0
@@ -66,6 +60,10 @@ def _retrieved(url: str, folder: str) -> str:
 
 
 def _archive(url: str, folder: str) -> str:
+    by_hand = (
+        f"Fetch train-clean-5.tar.gz from openslr.org/31, unpack it, and set LIBRISPEECH_ROOT or "
+        f"{setting('dataset.root')} to that folder; or name a mirror in {setting('dataset.url')}."
+    )
     pooch.get_logger().setLevel(logging.WARNING)
     try:
         return _retrieved(url, folder)
@@ -73,15 +71,15 @@ def _archive(url: str, folder: str) -> str:
         cause = "there is no connection"
         if not isinstance(error, requests.ConnectionError | requests.Timeout):
             cause = str(error)
-        raise InputError(f"Can't download Mini LibriSpeech: {cause}. {BY_HAND}") from error
+        raise InputError(f"Can't download Mini LibriSpeech: {cause}. {by_hand}") from error
     except ValueError as error:
         raise InputError(
-            f"The download is not Mini LibriSpeech, as its checksum differs. {BY_HAND}"
+            f"The download is not Mini LibriSpeech, as its checksum differs. {by_hand}"
         ) from error
 
 
 def downloaded(url: str) -> Path:
-    """The corpus in the user's cache, which all results folders share. It appears whole."""
+    """Return the corpus's folder in the user's cache, after downloading it if need be."""
     cache = Path(pooch.os_cache("measureprop"))
     folder = cache / "mini-librispeech"
     cache.mkdir(parents=True, exist_ok=True)

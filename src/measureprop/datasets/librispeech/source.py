@@ -1,7 +1,5 @@
 """The corpus under the paper's two protocols: TIMIT's, by speaker, and Switchboard's."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass, replace
@@ -10,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from measureprop._checks import InputError, check_number
-from measureprop._storage import digest
-from measureprop.datasets.dataset import Context, Dataset, existing_folder
+from measureprop.core.dataset import DEV, POOL, TEST, Dataset
 from measureprop.datasets.librispeech.download import URL, downloaded
-from measureprop.datasets.speech.by_speaker import dataset_by_speaker, frames_by_role
-from measureprop.datasets.speech.partly_labelled import PartlyLabelledSpeech
-from measureprop.datasets.speech.recordings import Recording, audio_by_name, files_under
-from measureprop.datasets.splits import DEV, POOL, TEST
-from measureprop.speech.alignments import Alignment, frame_labels
-from measureprop.speech.phones import PHONES_39
-from measureprop.speech.segments import Segment
+from measureprop.features.loading import Context, existing_folder
+from measureprop.runtime.storage import digest
+from measureprop.speech.corpus.by_speaker import dataset_by_speaker, frames_by_role
+from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
+from measureprop.speech.corpus.recordings import Recording, audio_by_name, files_under
+from measureprop.speech.formats.alignments import Alignment, frame_labels
+from measureprop.speech.formats.phones import PHONES_39
+from measureprop.speech.formats.segments import Segment
+from measureprop.utils.checks import InputError, check_number
 
 ALIGNMENTS = Path(__file__).with_name("train-clean-5.tsv.gz")
 SAMPLE_RATE = 16_000
@@ -47,7 +45,7 @@ def _alignments() -> dict[str, Alignment]:
 
 
 def _recordings(root: str | None, url: str) -> list[Recording]:
-    """Speakers of other parts of LibriSpeech, such as dev-clean-2, are passed over."""
+    """List the recordings, without those of other parts of LibriSpeech such as dev-clean-2."""
     if given := root or os.environ.get("LIBRISPEECH_ROOT"):
         folder = existing_folder(given, "dataset.root" if root else "LIBRISPEECH_ROOT", EXPECTED)
     else:
@@ -58,9 +56,8 @@ def _recordings(root: str | None, url: str) -> list[Recording]:
     for path in audio_by_name(files_under(folder), folder).values():
         name = re.fullmatch(r"(\d+)-\d+-\d+", path.stem)
         if name and name[1] in speakers:
-            recordings[name[0]] = Recording(
-                name[0], path, name[1], alignment=alignments.get(name[0])
-            )
+            alignment = alignments.get(name[0])
+            recordings[name[0]] = Recording(name[0], path, name[1], alignment=alignment)
     if not recordings.keys() & alignments.keys():
         raise InputError(f"{folder} holds none of the aligned utterances. Expected {EXPECTED}.")
     return [recordings[name] for name in sorted(recordings)]
@@ -96,9 +93,8 @@ class LibriSpeech:
             frame_labels(store.segments(index), store.centres(index), codes)
             for index in range(len(used))
         ]
-        dataset = dataset_by_speaker(
-            store, np.concatenate(labels), PHONES, _role, keeps_unlabelled=True
-        )
+        joined = np.concatenate(labels)
+        dataset = dataset_by_speaker(store, joined, PHONES, _role, keeps_unlabelled=True)
         dataset.title, dataset.caveat = _title_and_caveat(len(found))
         return dataset
 
@@ -115,7 +111,7 @@ class LibriSpeechUtterances(PartlyLabelledSpeech):
         check_number("labelled_minutes", self.labelled_minutes, above=0)
 
     def _with_few_alignments(self, recordings: list[Recording]) -> list[Recording]:
-        """The choice is nested and doesn't depend on the seed, so that seeds share the graph."""
+        """Keep `labelled_minutes` of alignments: the same for all seeds, which share the graph."""
         minutes, kept = 0.0, set()
         for recording in sorted(recordings, key=lambda recording: digest(recording.name)):
             if recording.alignment and minutes < self.labelled_minutes:
@@ -127,8 +123,7 @@ class LibriSpeechUtterances(PartlyLabelledSpeech):
         context.frame_features()
         found = _recordings(self.root, self.url)
         title, caveat = _title_and_caveat(len(found))
-        dataset = self._dataset(
-            self._with_few_alignments(found), context, title=title, rename=str, faults=[]
-        )
+        recordings = self._with_few_alignments(found)
+        dataset = self._dataset(recordings, context, title=title, rename=str, faults=[])
         dataset.caveat = caveat
         return dataset

@@ -1,19 +1,17 @@
-"""A rough search by matrix products: each point meets the points of the few cells nearest to it."""
-
-from __future__ import annotations
+"""A rough neighbour search, which compares each point with those of the nearest k-means cells."""
 
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop._threads import Team, row_blocks
 from measureprop.graph.search.exact import Neighbors, keep_nearest, shortlist
+from measureprop.runtime.threads import Team, row_blocks
 
-CELLS_PER_ROOT = 2.0  # times the root of the number of points
+CELLS_PER_ROOT = 2.0  # There are this many cells, times the square root of the number of points.
 SAMPLE_PER_CELL = 24
 N_ROUNDS = 3
 N_PROBES = 8
 BLOCK_ROWS = 32768  # not tied to the threads, so that the lists don't depend on them
-MOST_PRODUCTS = 1 << 18  # at a time, so that they stay in the processor's cache
+MOST_PRODUCTS = 1 << 18  # So many inner products stay in the processor's cache.
 
 
 def _half_norms(points: np.ndarray) -> np.ndarray:
@@ -23,20 +21,18 @@ def _half_norms(points: np.ndarray) -> np.ndarray:
 def _nearest_cells(points: np.ndarray, centres: np.ndarray, n: int, team: Team) -> np.ndarray:
     norms = _half_norms(centres)
     blocks = row_blocks(len(points), 512)
-    return np.vstack(
-        team.map(lambda rows: shortlist(points[rows], centres, norms, n).indices, blocks)
-    )
+    found = team.map(lambda rows: shortlist(points[rows], centres, norms, n).indices, blocks)
+    return np.vstack(found)
 
 
 def _centres(points: np.ndarray, rng: np.random.Generator, team: Team) -> np.ndarray:
-    """A few rounds of k-means on a sample."""
+    """Find the cells' centres by a few rounds of k-means on a sample."""
     n_cells = int(CELLS_PER_ROOT * len(points) ** 0.5)
     sample = points[rng.permutation(len(points))[: SAMPLE_PER_CELL * n_cells]]
     centres = sample[:n_cells]
     for _ in range(N_ROUNDS):
-        _, cell, sizes = np.unique(
-            _nearest_cells(sample, centres, 1, team), return_inverse=True, return_counts=True
-        )
+        nearest = _nearest_cells(sample, centres, 1, team)
+        _, cell, sizes = np.unique(nearest, return_inverse=True, return_counts=True)
         cell = cell.ravel()
         averaging = sp.csr_array((1 / sizes[cell], (cell, np.arange(len(sample)))))
         centres = (averaging @ sample).astype(points.dtype)
@@ -44,14 +40,14 @@ def _centres(points: np.ndarray, rng: np.random.Generator, team: Team) -> np.nda
 
 
 def _by_cell(cells: np.ndarray, n_cells: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of `cells` in the order of the cells that they name, and where each cell starts."""
+    """Sort the rows of `cells` by the cells that they name, and return where each cell starts."""
     order = np.argsort(cells.astype(np.min_scalar_type(n_cells)), axis=None, kind="stable")
     sizes = np.bincount(cells.ravel(), minlength=n_cells)
     return order // cells.shape[1], np.append(0, np.cumsum(sizes))
 
 
 def cell_search(points: np.ndarray, k: int, rng: np.random.Generator, team: Team) -> np.ndarray:
-    """Guesses at each float32 point's `k` nearest; -1 where its cells hold too few."""
+    """Guess each float32 point's `k` nearest, with -1 where its cells hold too few."""
     centres = _centres(points, rng, team)
     probes = _nearest_cells(points, centres, min(N_PROBES, len(centres)), team)
     members, starts = _by_cell(probes[:, :1], len(centres))

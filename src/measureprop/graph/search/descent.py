@@ -1,7 +1,5 @@
 """Approximate neighbour search by NN-descent."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys
@@ -11,9 +9,9 @@ from functools import cache
 import numba
 import numpy as np
 
-from measureprop._checks import InputError, Seed
-from measureprop._threads import importing_compiled
 from measureprop.graph.search.exact import Neighbors, exact_search, narrowed, narrowing_unit
+from measureprop.runtime.threads import importing_compiled
+from measureprop.utils.checks import InputError, Seed
 
 SPARE_NEIGHBORS = 6  # descent finds its nearest few far more reliably when it is asked for more
 FARTHEST = 1e12
@@ -26,7 +24,7 @@ def _first_searcher() -> int:
 
 
 def _refuse_after_fork() -> None:
-    """GNU OpenMP would kill the process."""
+    """Raise in a forked process, which GNU OpenMP would otherwise kill."""
     was_forked = _first_searcher() != os.getpid()
     if was_forked and sys.platform == "linux" and numba.threading_layer() == "omp":
         raise InputError(
@@ -36,10 +34,7 @@ def _refuse_after_fork() -> None:
 
 
 def in_range(points: np.ndarray) -> tuple[np.ndarray, float]:
-    """The points in float32, and their unit.
-
-    By a typical row, and with wild values drawn in, so that all squares fit.
-    """
+    """Scale and clip the points so that their squares fit in float32. Also returns the scale."""
     sample = points[:: len(points) // 1000 + 1]
     unit = narrowing_unit(np.median(np.abs(sample).max(axis=1), keepdims=True))
     narrow = narrowed(points, unit, np.float32)
@@ -49,7 +44,7 @@ def in_range(points: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _nn_descent(points: np.ndarray, k: int, n_threads: int, random_state: Seed) -> Neighbors:
-    """pynndescent's lists for points that are `in_range`. Some may be short."""
+    """Run pynndescent on points from `in_range`. Some of its lists may be incomplete."""
     if "pynndescent" not in sys.modules:
         logger.info(
             "Searching with pynndescent; its first use on a machine compiles for a minute or two."
@@ -72,7 +67,7 @@ def _nn_descent(points: np.ndarray, k: int, n_threads: int, random_state: Seed) 
 
 
 def completed(found: Neighbors, points: np.ndarray, n_threads: int) -> Neighbors:
-    """Short lists are replaced by exact ones, in place."""
+    """Replace incomplete lists by exact ones, in place."""
     short = (found.indices < 0).any(axis=1)
     if short.any():
         mended = exact_search(points[short], points, found.indices.shape[1], n_threads)
@@ -81,7 +76,7 @@ def completed(found: Neighbors, points: np.ndarray, n_threads: int) -> Neighbors
 
 
 def descent_search(points: np.ndarray, k: int, n_threads: int, random_state: Seed) -> Neighbors:
-    """Each point's `k` nearest, itself included."""
+    """Find each point's `k` nearest, itself included."""
     narrow, unit = in_range(points)
     indices, distances = _nn_descent(narrow, k + SPARE_NEIGHBORS, n_threads, random_state)
     found = Neighbors(np.ascontiguousarray(indices[:, :k]), distances[:, :k].astype(float) * unit)

@@ -9,9 +9,9 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 from sklearn.neighbors import NearestNeighbors
 
-from measureprop._rows import Matrix
-from measureprop._storage import Entry
-from measureprop._threads import Team, compiled, limit_threads, row_blocks
+from measureprop.core.rows import Matrix
+from measureprop.runtime.storage import Entry
+from measureprop.runtime.threads import Team, compiled, limit_threads, row_blocks
 
 TREE_DIMENSIONS = 8
 SPARE_CANDIDATES = 6
@@ -21,7 +21,7 @@ LONG_LIST = 128  # beyond this, sorting beats inserting
 
 
 class Neighbors(NamedTuple):
-    """Nearest first. A missing neighbour has the index -1 and an infinite distance."""
+    """Neighbour lists, nearest first. A missing one has the index -1 and an infinite distance."""
 
     indices: np.ndarray
     distances: np.ndarray
@@ -56,15 +56,15 @@ squared_distance = compiled(_squared_distance, fastmath={"reassoc", "contract"})
 
 @compiled
 def insert_sorted(indices: np.ndarray, keys: np.ndarray, index: int, key: float) -> int:
-    """Put an entry into a sorted list, pushing out the last. Returns its place."""
-    place = len(keys) - 1
-    while place > 0 and keys[place - 1] > key:
-        indices[place] = indices[place - 1]
-        keys[place] = keys[place - 1]
-        place -= 1
-    indices[place] = index
-    keys[place] = key
-    return place
+    """Insert an entry into a sorted list, pushing out the last. Returns its index."""
+    slot = len(keys) - 1
+    while slot > 0 and keys[slot - 1] > key:
+        indices[slot] = indices[slot - 1]
+        keys[slot] = keys[slot - 1]
+        slot -= 1
+    indices[slot] = index
+    keys[slot] = key
+    return slot
 
 
 @compiled
@@ -73,9 +73,9 @@ def merge_into(best: Neighbors, rows: np.ndarray, found: Neighbors) -> None:
     for source, row in enumerate(rows):
         indices = best.indices[row]
         distances = best.distances[row]
-        for place in range(found.indices.shape[1]):
-            index = found.indices[source, place]
-            distance = found.distances[source, place]
+        for slot in range(found.indices.shape[1]):
+            index = found.indices[source, slot]
+            distance = found.distances[source, slot]
             if distance < distances[-1] and index not in indices:
                 insert_sorted(indices, distances, index, distance)
 
@@ -107,10 +107,10 @@ def keep_nearest(
 def _rank(queries: np.ndarray, points: np.ndarray, candidates: np.ndarray, best: Neighbors) -> None:
     distances = np.empty(candidates.shape[1])
     for row in range(len(queries)):
-        for place, index in enumerate(candidates[row]):
-            distances[place] = np.inf
+        for slot, index in enumerate(candidates[row]):
+            distances[slot] = np.inf
             if index >= 0:
-                distances[place] = np.sqrt(squared_distance(queries[row], points[index]))
+                distances[slot] = np.sqrt(squared_distance(queries[row], points[index]))
         nearest = np.argsort(distances, kind="mergesort")
         for rank in range(best.indices.shape[1]):
             best.indices[row, rank] = candidates[row, nearest[rank]]
@@ -118,7 +118,7 @@ def _rank(queries: np.ndarray, points: np.ndarray, candidates: np.ndarray, best:
 
 
 def nearest_of(first: Neighbors, second: Neighbors, k: int) -> Neighbors:
-    """Of two lists that share no index. Unlike `merge_into`, it suits long lists."""
+    """Merge two lists that share no index. Unlike `merge_into`, this suits long lists."""
     indices = np.hstack([first.indices, second.indices])
     distances = np.hstack([first.distances, second.distances])
     kept = np.argsort(distances, axis=1, kind="stable")[:, :k]
@@ -128,7 +128,7 @@ def nearest_of(first: Neighbors, second: Neighbors, k: int) -> Neighbors:
 def shortlist(
     block: np.ndarray, points: np.ndarray, half_norms: np.ndarray, size: int
 ) -> Neighbors:
-    """Its "distances" only rank the points: they are half the squares, less a row's constant."""
+    """Find candidates by matrix products. Their "distances" are only good for ranking."""
     found = Neighbors.none_yet(len(block), size, block.dtype)
     if size <= LONG_LIST:
         rows = np.arange(len(block))
@@ -145,7 +145,7 @@ def shortlist(
 
 
 def _by_differences(queries: np.ndarray, points: np.ndarray, k: int, team: Team) -> Neighbors:
-    """Slow, but right wherever the points lie."""
+    """Compute all distances directly, which is slow but exact wherever the points lie."""
     best = Neighbors.none_yet(len(queries), k)
 
     def search(rows: slice) -> None:
@@ -157,7 +157,7 @@ def _by_differences(queries: np.ndarray, points: np.ndarray, k: int, team: Team)
 
 
 def narrowing_unit(*arrays: np.ndarray) -> float:
-    """What to divide by, so that squares stay within float32's range."""
+    """Return the divisor that keeps the squares of these values within float32's range."""
     radius = max(max(float(array.max()), -float(array.min())) for array in arrays)
     return 1.0 if radius == 0 or 1e-6 < radius < 1e6 else radius
 
@@ -183,7 +183,7 @@ def _by_products(
         size = np.einsum("ij,ij->i", block, block) + half_norms[indices[:, k - 1]]
         error = 16 * np.finfo(dtype).eps * size + np.finfo(dtype).tiny
         doubtful[rows] = ~(keys[:, -1] - keys[:, k - 1] > error)
-        if dtype == np.float64:  # a tie is no doubt, where the error is nothing to the distance
+        if dtype == np.float64:  # Exact ties need no second search, if the error is tiny.
             doubtful[rows] &= error > 1e-9 * (best.distances[rows, -1] / unit) ** 2
 
     team.map(search, row_blocks(len(queries), 512 if len(queries) > MANY_QUERIES else 128))
@@ -197,7 +197,7 @@ def _by_products(
 
 
 def exact_search(queries: Matrix, points: Matrix, k: int, n_threads: int) -> Neighbors:
-    """Each query's `k` nearest points."""
+    """Find each query's `k` nearest points."""
     k = min(k, points.shape[0])
     suits_a_tree = points.shape[1] <= TREE_DIMENSIONS and queries.shape[0] > MANY_QUERIES
     if sp.issparse(points) or suits_a_tree:

@@ -1,20 +1,16 @@
 """Each point's nearest neighbours: exact for small inputs, approximate for large ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
-import scipy.sparse as sp
-from sklearn.utils import check_array
 
-from measureprop._checks import InputError, Seed, check_choice, check_number
-from measureprop._rows import Matrix, MatrixLike, Rows, refuse_damaged
-from measureprop._threads import limit_threads, row_blocks
+from measureprop.core.rows import Matrix, MatrixLike, Rows, checked_rows
 from measureprop.graph.search.descent import descent_search
 from measureprop.graph.search.exact import TREE_DIMENSIONS, Neighbors, exact_search, nearest_of
 from measureprop.graph.search.sequence import is_sequence, sequence_search
 from measureprop.graph.space import Space
+from measureprop.runtime.threads import limit_threads, row_blocks
+from measureprop.utils.checks import InputError, Seed, check_choice, check_number
 
 SEARCHES = ("auto", "exact", "approximate")
 # Exact search costs queries x points x (dimensions + PAIR_COST). Up to this much, a few seconds, it
@@ -23,7 +19,7 @@ EXACT_BUDGET = 3e11
 PAIR_COST = 30
 USUAL_NEIGHBORS = 32
 RECALL_SAMPLE = 256
-PAIR_EVERY = 8  # of those rows is compared with the next, to tell whether they are in time order
+PAIR_EVERY = 8  # One sampled row in so many is compared with its successor, to detect time order.
 LEAST_SEQUENCE_RECALL = 0.9  # below this, the shortcut for such rows has failed
 STREAM_VALUES = 1 << 24
 
@@ -45,14 +41,14 @@ def searches_exactly(rows: Rows, space: Space, k: int, search: str) -> bool:
 
 
 def stream_blocks(rows: Rows, space: Space) -> list[slice]:
-    """As many rows as may be embedded at once; sparse ones stay small."""
+    """Divide the rows into blocks that are small enough to embed at once."""
     if space.sparse:
         return [slice(0, rows.shape[0])]
     return row_blocks(rows.shape[0], STREAM_VALUES // rows.shape[1] + 1)
 
 
 def stream_search(queries: Matrix, rows: Rows, space: Space, k: int, n_threads: int) -> Neighbors:
-    """Exact search that holds only a part of `rows` at a time."""
+    """Search exactly, holding only a part of `rows` at a time."""
     best = Neighbors.none_yet(queries.shape[0], min(k, rows.shape[0]))
     for block in stream_blocks(rows, space):
         found = exact_search(queries, space.embed(rows[block]), k, n_threads)
@@ -62,18 +58,17 @@ def stream_search(queries: Matrix, rows: Rows, space: Space, k: int, n_threads: 
 
 
 def recall_sample(n_rows: int) -> np.ndarray:
-    return np.sort(
-        np.random.default_rng(0).choice(n_rows, min(RECALL_SAMPLE, n_rows), replace=False)
-    )
+    rng = np.random.default_rng(0)
+    return np.sort(rng.choice(n_rows, min(RECALL_SAMPLE, n_rows), replace=False))
 
 
 def share_found(distances: np.ndarray, truth: Neighbors) -> float:
-    """The share of neighbours that are no farther than the true k-th."""
+    """Return the share of neighbours that are no farther than the true k-th."""
     return float(np.mean(distances <= truth.distances[:, -1:] * (1 + 1e-4)))
 
 
 def recall_of(found: Neighbors, truth: Neighbors, sample: np.ndarray) -> float:
-    """The recall of the sample's neighbours; `truth` includes self."""
+    """Return the recall of the sample's neighbours. `truth` includes each row itself."""
     return share_found(found.distances[sample], truth.without(sample))
 
 
@@ -102,7 +97,7 @@ def _search_approximately(
 def search_rows(
     rows: Rows, space: Space, k: int, search: str, n_threads: int, random_state: Seed
 ) -> tuple[Neighbors, float]:
-    """The neighbours of every row, and their recall."""
+    """Find the neighbours of every row, and estimate their recall."""
     n = rows.shape[0]
     k = min(k, n - 1)
     if searches_exactly(rows, space, k, search):
@@ -112,11 +107,10 @@ def search_rows(
 
 
 def checked_points(X: MatrixLike) -> Matrix:
-    refuse_damaged(X, "X")
-    points = check_array(X, accept_sparse="csr", input_name="X")
+    points = checked_rows(X)
     if points.shape[0] < 2:
         raise InputError("A neighbour graph needs at least 2 points; got 1 sample.")
-    return sp.csr_array(points) if sp.issparse(points) else points
+    return points
 
 
 def nearest_neighbors(
@@ -127,7 +121,7 @@ def nearest_neighbors(
     n_jobs: int | None = None,
     random_state: Seed = 0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's nearest other rows by Euclidean distance.
+    """Find each row's nearest other rows by Euclidean distance.
 
     Parameters
     ----------

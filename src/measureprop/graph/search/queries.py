@@ -1,16 +1,11 @@
-"""The nearest nodes of new rows."""
-
-from __future__ import annotations
+"""Finding the nearest nodes of new rows."""
 
 from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
 
-from measureprop._cache import Cache
-from measureprop._plan import SEARCHED_PER_VALUE
-from measureprop._progress import stage, tracked
-from measureprop._rows import Index, Matrix, Rows, Subset, rows_digest, some_rows
+from measureprop.core.rows import Index, Matrix, Rows, Subset, rows_digest, some_rows
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import (
     exact_is_cheap,
@@ -21,6 +16,9 @@ from measureprop.graph.search.neighbors import (
 from measureprop.graph.search.walk import beam_width, walk_search, walk_search_on_disk
 from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.runtime import Runtime
+from measureprop.runtime.cache import Cache
+from measureprop.runtime.plan import SEARCHED_PER_VALUE
+from measureprop.runtime.progress import stage, tracked
 
 QUERY_BLOCK = 1 << 16
 EXACT_QUERY_BUDGET = 8e11  # see `exact_is_cheap`
@@ -56,8 +54,8 @@ class NodeFinder:
         nodes = self.graph.order.nodes_at(np.arange(self.graph.edges.n_rows))
         return self._embedded(Subset(self.geometry.rows, nodes), np.float32)
 
-    def _points_at(self, places: np.ndarray) -> np.ndarray:
-        return self._embedded(self.geometry.rows[self.graph.order.nodes_at(places)])
+    def _points_at(self, positions: np.ndarray) -> np.ndarray:
+        return self._embedded(self.geometry.rows[self.graph.order.nodes_at(positions)])
 
     def _walk(self, queries: np.ndarray, width: int, *, k: int, runtime: Runtime) -> Neighbors:
         n_rows, n_columns = self.geometry.rows.shape
@@ -68,13 +66,12 @@ class NodeFinder:
         if n_rows * n_columns <= most_values:
             found = walk_search(queries, self.points, edges, k, runtime.n_threads, width)
         else:
-            found = walk_search_on_disk(
-                queries, self._points_at, edges, k, runtime.n_threads, width
-            )
+            read = self._points_at
+            found = walk_search_on_disk(queries, read, edges, k, runtime.n_threads, width)
         return Neighbors(self.graph.order.nodes_at(found.indices), found.distances)
 
     def _searcher(self, X: Rows, k: int, runtime: Runtime) -> Callable[[Index], Neighbors]:
-        """A function from some rows of X to their neighbours, by the method that suits all of X."""
+        """Choose the search that suits all of X, as a function from some of its rows."""
         space = self.geometry.space
         search: Callable[[Matrix], Neighbors] = partial(self._exactly, k=k, runtime=runtime)
         if not exact_is_cheap(X.shape[0], self.searched, space, EXACT_QUERY_BUDGET):
@@ -87,12 +84,12 @@ class NodeFinder:
         search = self._searcher(X, k, runtime)
         found = Neighbors.none_yet(X.shape[0], k)
         blocks = stream_blocks(X, self.geometry.space)
-        for block in tracked(blocks, "placing new rows", len(blocks)):
+        for block in tracked(blocks, "neighbours of new rows", len(blocks)):
             found.indices[block], found.distances[block] = search(block)
         return found
 
     def nearest(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
-        """Where the graph is cached, so is the answer, and the runtime's ranks share the search."""
+        """Find the nearest nodes. If the graph is cached, so are they, and ranks share the work."""
         k = min(k, self.searched.shape[0])
         if self.geometry.cache_key is None or runtime.cache_dir is None:
             return self._search(X, k, runtime)

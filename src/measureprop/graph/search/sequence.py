@@ -3,18 +3,16 @@
 So a rough search in fewer dimensions is enough, if each row then learns from those beside it.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from sklearn.utils import check_random_state
 
-from measureprop._checks import Seed
-from measureprop._threads import Team, compiled, limit_threads, row_blocks
 from measureprop.graph.search.cells import cell_search
 from measureprop.graph.search.descent import completed, in_range
 from measureprop.graph.search.exact import Neighbors, insert_sorted, squared_distance
+from measureprop.runtime.threads import Team, compiled, limit_threads, row_blocks
+from measureprop.utils.checks import Seed
 
-STEPPED_FROM = 8  # the rows beside so many of the nearest are tried too
+STEPPED_FROM = 8  # The predecessors and successors of so many nearest neighbours are tried.
 KEPT_VARIANCE = 0.96
 COVARIANCE_ROWS = 20_000
 SPARE_NEIGHBORS = 7
@@ -23,7 +21,7 @@ BLOCK_ROWS = 4096  # not tied to the threads, so that the lists don't depend on 
 
 
 def is_sequence(own: np.ndarray, of_next: np.ndarray) -> bool:
-    """From the neighbours of some rows, and of the row after each."""
+    """Decide whether rows are in time order, from the neighbours of some and of the next ones."""
     persists = (own[:, :, None] + 1 == of_next[:, None, :]).any(axis=2)
     return bool(persists.mean() >= LEAST_PERSISTENCE)
 
@@ -43,7 +41,7 @@ def _offer(
 
 @compiled
 def _improve(points: np.ndarray, guesses: np.ndarray, rows: slice, best: Neighbors) -> None:
-    """Each row inherits from the one before, and then from the one after, so that finds travel."""
+    """Offer each row the shifted neighbours of the row before, and then of the row after."""
     for row in range(rows.start, rows.stop):
         _offer(points, row, guesses[row], 0, best)
         if row > rows.start:
@@ -57,7 +55,7 @@ def _improve(points: np.ndarray, guesses: np.ndarray, rows: slice, best: Neighbo
 
 
 def follow_in_time(points: np.ndarray, guesses: np.ndarray, k: int, n_threads: int) -> Neighbors:
-    """The `k` nearest among each row's `guesses`, and those that the rows beside it suggest."""
+    """Find the `k` nearest among each row's `guesses`, and those that adjacent rows suggest."""
     best = Neighbors.none_yet(len(points), max(k, guesses.shape[1]))
     with Team(n_threads) as team:
         blocks = row_blocks(len(points), BLOCK_ROWS)
@@ -78,7 +76,7 @@ def _principal_components(points: np.ndarray, team: Team) -> np.ndarray:
 
 
 def sequence_search(points: np.ndarray, k: int, n_threads: int, random_state: Seed) -> Neighbors:
-    """Each point's `k` nearest, itself included."""
+    """Find each point's `k` nearest, itself included."""
     rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
     with limit_threads(1), Team(n_threads) as team:
         rough = _principal_components(in_range(points)[0], team)

@@ -1,7 +1,5 @@
 """Neighbour search over more rows than memory holds: overlapping clusters, one at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +8,13 @@ from itertools import islice, product
 import numpy as np
 from sklearn.cluster import KMeans
 
-from measureprop._cache import Cache
-from measureprop._rows import Rows, Subset, blocks_of
-from measureprop._storage import Entry, Writer
-from measureprop._threads import row_blocks
+from measureprop.core.rows import Rows, Subset, blocks_of
 from measureprop.graph.search.exact import Neighbors, exact_search, merge_into
 from measureprop.graph.search.neighbors import recall_of, recall_sample, search_rows, stream_search
 from measureprop.graph.space import Space
+from measureprop.runtime.cache import Cache
+from measureprop.runtime.storage import Entry, Writer
+from measureprop.runtime.threads import row_blocks
 
 FEW_CLUSTERS = 16
 OPEN_SHARDS = 48  # each holds three files open
@@ -25,7 +23,7 @@ SAMPLE_PER_CLUSTER = 256
 
 @dataclass(kw_only=True)
 class ShardedSearch:
-    """Each cluster's search is a part in the cache, so ranks share them and a kill loses one."""
+    """A search by clusters. Each is cached, so ranks share them and a kill loses only one."""
 
     rows: Rows
     space: Space
@@ -37,12 +35,12 @@ class ShardedSearch:
     key: str
 
     def _clusters_for(self, overlap: int) -> int:
-        """The mean cluster fills half a shard, which leaves room for the large ones."""
+        """Choose so many that the mean cluster fills half a shard, leaving room for large ones."""
         return max(4, -(-2 * overlap * self.rows.shape[0] // self.shard_rows))
 
     @property
     def overlap(self) -> int:
-        """How many clusters each row joins, so that most neighbours across a border still meet."""
+        """The number of clusters that each row joins, so that neighbours across a border meet."""
         return 2 if self._clusters_for(2) <= FEW_CLUSTERS else 3
 
     @property
@@ -51,18 +49,12 @@ class ShardedSearch:
 
     def _find_centres(self, writer: Writer) -> None:
         n = self.rows.shape[0]
-        size = min(
-            n,
-            max(SAMPLE_PER_CLUSTER * self.n_clusters, 20_000),
-            max(self.shard_rows, 4 * self.n_clusters),
-        )
+        wanted = max(SAMPLE_PER_CLUSTER * self.n_clusters, 20_000)
+        size = min(n, wanted, max(self.shard_rows, 4 * self.n_clusters))
         sample = np.sort(np.random.default_rng(0).choice(n, size, replace=False))
         points = self.space.embed(Subset(self.rows, sample), np.float32)
-        writer.save(
-            centres=KMeans(self.n_clusters, n_init=1, max_iter=30, random_state=0)
-            .fit(points)
-            .cluster_centers_
-        )
+        k_means = KMeans(self.n_clusters, n_init=1, max_iter=30, random_state=0)
+        writer.save(centres=k_means.fit(points).cluster_centers_)
 
     @cached_property
     def clusters(self) -> np.ndarray:
@@ -78,22 +70,19 @@ class ShardedSearch:
             ]
             return {"clusters": np.concatenate([nearest.indices for nearest in found])}
 
-        return self.cache.get_by_rows(
-            "membership", key, self.rows.shape[0], 1 << 22, assign
-        ).arrays["clusters"]
+        entry = self.cache.get_by_rows("membership", key, self.rows.shape[0], 1 << 22, assign)
+        return entry.arrays["clusters"]
 
     def _search_cluster(self, cluster: int, writer: Writer) -> None:
         members = np.flatnonzero(self.clusters.ravel() == cluster) // self.overlap
         found = Neighbors.none_yet(len(members), self.k, np.float32)
         # A cluster too large for memory is cut into runs of rows, at some cost in recall.
-        for part in np.array_split(
-            np.arange(len(members)), max(1, -(-len(members) // self.shard_rows))
-        ):
+        n_parts = max(1, -(-len(members) // self.shard_rows))
+        for part in np.array_split(np.arange(len(members)), n_parts):
             if len(part) > 1:
                 nodes = members[part]
-                local, _ = search_rows(
-                    Subset(self.rows, nodes), self.space, self.k, self.search, self.n_threads, 0
-                )
+                rows = Subset(self.rows, nodes)
+                local, _ = search_rows(rows, self.space, self.k, self.search, self.n_threads, 0)
                 width = local.indices.shape[1]
                 found.indices[part, :width] = nodes[local.indices]
                 found.distances[part, :width] = local.distances
@@ -111,15 +100,11 @@ class ShardedSearch:
         while batch := [shard.arrays for shard in islice(shards, OPEN_SHARDS)]:
             for window, shard in product(row_blocks(shape[0], self.shard_rows), batch):
                 part = slice(*np.searchsorted(shard["members"], [window.start, window.stop]))
-                merge_into(
-                    best,
-                    shard["members"][part],
-                    Neighbors(shard["indices"][part], shard["distances"][part]),
-                )
+                found = Neighbors(shard["indices"][part], shard["distances"][part])
+                merge_into(best, shard["members"][part], found)
         sample = recall_sample(shape[0])
-        truth = stream_search(
-            self.space.embed(self.rows[sample]), self.rows, self.space, self.k + 1, self.n_threads
-        )
+        queries = self.space.embed(self.rows[sample])
+        truth = stream_search(queries, self.rows, self.space, self.k + 1, self.n_threads)
         writer.info["recall"] = recall_of(best, truth, sample)
         writer.save(pieces=self.clusters[:, 0])
 

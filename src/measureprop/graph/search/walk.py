@@ -1,17 +1,15 @@
 """Approximate neighbours of new points, by walking the graph itself instead of an index."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
 
-from measureprop._checks import warn
-from measureprop._rows import BLOCK_VALUES
-from measureprop._threads import Team, compiled, limit_threads, row_blocks
+from measureprop.core.rows import BLOCK_VALUES
 from measureprop.graph.csr import Csr
 from measureprop.graph.search.exact import Neighbors, exact_search, insert_sorted, squared_distance
 from measureprop.graph.search.neighbors import share_found
+from measureprop.runtime.threads import Team, compiled, limit_threads, row_blocks
+from measureprop.utils.checks import warn
 
 ENTRANCES = 8192
 BEAM = 96
@@ -22,7 +20,7 @@ NODES_PER_STEP = 32
 
 
 def beam_width(walk: Callable[[int], Neighbors], truth: Neighbors) -> int:
-    """The narrowest beam with which `walk` finds enough of `truth`; near-duplicates widen it."""
+    """Find the narrowest beam with which `walk` finds enough of the true neighbours."""
     width = max(BEAM, 2 * truth.indices.shape[1])
     while (recall := share_found(walk(width).distances, truth)) < WANTED_RECALL:
         if width >= WIDEST_BEAM:
@@ -42,7 +40,7 @@ def _entrances(
     k: int,
     n_threads: int,
 ) -> np.ndarray:
-    """For each query, the nearest of evenly spaced nodes."""
+    """Find where each query starts: the nearest of some evenly spaced nodes."""
     entrances = np.unique(np.linspace(0, n_nodes - 1, max(ENTRANCES, k)).astype(np.int32))
     return entrances[exact_search(queries, read(entrances), k, n_threads).indices]
 
@@ -58,38 +56,32 @@ def _walk(
         seen = 2 * row + 1
         expanded = seen + 1
         frontier = starts[row]
-        place = 0
+        slot = 0
         while True:
             for node in frontier:
                 if seen_by[node] < seen:
                     seen_by[node] = seen
                     distance = np.sqrt(squared_distance(queries[row], points[node]))
                     if distance < distances[-1]:
-                        place = min(place, insert_sorted(nodes, distances, node, distance))
-            while place < len(nodes) and nodes[place] >= 0 and seen_by[nodes[place]] == expanded:
-                place += 1
-            if place == len(nodes) or nodes[place] < 0:
+                        slot = min(slot, insert_sorted(nodes, distances, node, distance))
+            while slot < len(nodes) and nodes[slot] >= 0 and seen_by[nodes[slot]] == expanded:
+                slot += 1
+            if slot == len(nodes) or nodes[slot] < 0:
                 break
-            seen_by[nodes[place]] = expanded
-            frontier = edges.indices[edges.indptr[nodes[place]] : edges.indptr[nodes[place] + 1]]
+            seen_by[nodes[slot]] = expanded
+            frontier = edges.indices[edges.indptr[nodes[slot]] : edges.indptr[nodes[slot] + 1]]
 
 
 def walk_search(
     queries: np.ndarray, points: np.ndarray, edges: Csr, k: int, n_threads: int, width: int
 ) -> Neighbors:
-    """Best-first search that keeps `width` candidates. `points` are in the graph's order."""
+    """Search best first, keeping `width` candidates. `points` are in the graph's order."""
     starts = _entrances(queries, len(points), points.__getitem__, k, n_threads)
     starts.flags.writeable = False  # the same type as the graph's own lists
     best = Neighbors.none_yet(len(queries), width)
 
     def search(rows: slice) -> None:
-        _walk(
-            edges,
-            points,
-            queries[rows],
-            starts[rows],
-            best.rows(rows),
-        )
+        _walk(edges, points, queries[rows], starts[rows], best.rows(rows))
 
     with Team(n_threads) as team:
         team.map(search, row_blocks(len(queries), 1024))
@@ -104,9 +96,9 @@ def _offer(
     best: Neighbors,
     expanded: np.ndarray,
 ) -> None:
-    """Each pair is (query, node, the node's row in `points`)."""
-    for row, node, place in pairs:
-        distance = np.sqrt(squared_distance(queries[row], points[place]))
+    """Add nodes to the queries' beams. Each pair is (query, node, the node's row in `points`)."""
+    for row, node, slot in pairs:
+        distance = np.sqrt(squared_distance(queries[row], points[slot]))
         if distance < best.distances[row, -1] and node not in best.indices[row]:
             rank = insert_sorted(best.indices[row], best.distances[row], node, distance)
             for later in range(expanded.shape[1] - 1, rank, -1):
@@ -118,7 +110,7 @@ def _offer(
 def _expand(
     edges: Csr, nodes: np.ndarray, expanded: np.ndarray, seen: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(queries, nodes) to measure next: the neighbours of each query's best unexpanded nodes.
+    """List the unseen neighbours of each query's best unexpanded nodes, as (queries, nodes).
 
     `seen` may forget a node, which only costs measuring it again.
     """
@@ -145,7 +137,7 @@ def walk_search_on_disk(
     n_threads: int,
     width: int,
 ) -> Neighbors:
-    """The same where `read(nodes)` must fetch the points: queries step together and share reads."""
+    """Search where `read(nodes)` must fetch the points. Queries step together to share reads."""
     starts = _entrances(queries, edges.n_rows, read, k, n_threads)
     best = Neighbors.none_yet(len(queries), width)
 
@@ -156,18 +148,12 @@ def walk_search_on_disk(
         rows = np.arange(len(expanded)).repeat(starts.shape[1])
         nodes = starts[block].ravel()
         while len(nodes):
-            distinct, places = np.unique(nodes, return_inverse=True)
-            _offer(
-                queries[block],
-                np.column_stack([rows, nodes, places]),
-                read(distinct),
-                beam,
-                expanded,
-            )
+            distinct, positions = np.unique(nodes, return_inverse=True)
+            pairs = np.column_stack([rows, nodes, positions])
+            _offer(queries[block], pairs, read(distinct), beam, expanded)
             rows, nodes = _expand(edges, beam.indices, expanded, seen)
 
     with limit_threads(1), Team(n_threads) as team:
-        team.map(
-            search, row_blocks(len(queries), min(128, 1 + BLOCK_VALUES // (64 * queries.shape[1])))
-        )
+        n_at_once = min(128, 1 + BLOCK_VALUES // (64 * queries.shape[1]))
+        team.map(search, row_blocks(len(queries), n_at_once))
     return Neighbors(best.indices[:, :k].copy(), best.distances[:, :k].copy())

@@ -1,12 +1,10 @@
-"""Border rows: those outside a part that its edges lead to. It needs only copies of them."""
-
-from __future__ import annotations
+"""Border rows, which lie outside a part of the graph but have edges into it, and are copied."""
 
 import numpy as np
 
-from measureprop._checks import InputError
-from measureprop._threads import compiled
 from measureprop.graph.csr import MAX_NODES, Csr
+from measureprop.runtime.threads import compiled
+from measureprop.utils.checks import InputError
 
 
 @compiled
@@ -28,10 +26,10 @@ def edge_range(edges: Csr, rows: slice) -> slice:
 def localise(
     edges: Csr, rows: slice, *, first_own: int, first_copy: int, renumbered: np.ndarray
 ) -> np.ndarray:
-    """The border of `rows`, ascending.
+    """Return the ascending border of `rows`, and write their edges' targets to `renumbered`.
 
-    `renumbered` receives their edges' targets as they are once `rows` are stored from `first_own`
-    on, and the border's copies from `first_copy` on.
+    The targets are numbered as if `rows` were stored from `first_own` on, and the copies of the
+    border from `first_copy` on.
     """
     targets = edges.indices[edge_range(edges, rows)]
     outside = np.zeros(max(int(targets.max(initial=0)) + 1, rows.stop), bool)

@@ -1,11 +1,8 @@
-"""A correction that moves whole stretches of the nodes at once; docs/methods.md derives it."""
-
-from __future__ import annotations
+"""A coarse correction, which shifts whole groups of nodes at once. docs/methods.md derives it."""
 
 import numpy as np
 
-from measureprop._threads import compiled, row_blocks
-from measureprop.propagation.cpu.gather import TileType, row_kernel, row_size
+from measureprop.propagation.cpu.gather import RowRange, TileType, row_kernel, row_size
 from measureprop.propagation.cpu.groups import Groups, cholesky_solve
 from measureprop.propagation.cpu.half_steps import HalfSteps
 from measureprop.propagation.cpu.lanes import load, store
@@ -21,26 +18,27 @@ from measureprop.propagation.cpu.measure_model import (
     spread_label,
 )
 from measureprop.propagation.problem import Problem
+from measureprop.runtime.threads import compiled, row_blocks
 
-LABEL_HOLD = 3.0  # times its edges' weight: they pull both ways, and its own p is the sharpest
-LEAST_HOLD = 1e-5  # keeps a class still where it has next to no mass
+LABEL_HOLD = 3.0  # A label resists a shift with about this multiple of its edges' weight.
+LEAST_HOLD = 1e-5  # This ridge keeps a class still in a group where it has next to no mass.
 LONGEST_SHIFT = 0.5
-FAINT = 1e-4  # of the mean row
-TASK_WORK = 1 << 22  # in classes x groups^3
+FAINT = 1e-4  # A row under this share of the mean magnitude is at risk from rounding.
+TASK_WORK = 1 << 22  # the size of a thread's task, in classes x groups^3
 
 
 @compiled
 def _solve_classes(
-    ties: np.ndarray, density: np.ndarray, hold: np.ndarray, shifts: np.ndarray
+    coupling: np.ndarray, density: np.ndarray, hold: np.ndarray, shifts: np.ndarray
 ) -> None:
     """Turn each class's gradient into its shift. The last three are (classes, groups)."""
-    n = len(ties)
+    n = len(coupling)
     matrix = np.empty((n, n))
     for y in range(len(shifts)):
         for i in range(n):
             # The larger density errs towards a stiffer system, and so a shorter step.
             for j in range(n):
-                matrix[i, j] = -ties[i, j] * max(density[y, i], density[y, j])
+                matrix[i, j] = -coupling[i, j] * max(density[y, i], density[y, j])
             matrix[i, i] = hold[y, i] - matrix[i].sum()
         cholesky_solve(matrix, shifts[y].reshape(n, 1))
 
@@ -54,11 +52,9 @@ def _shift_rows(
     shifts: np.ndarray,
     group_bits: int,
     scratch: np.ndarray,
-    start: int,
-    stop: int,
-    step: int,
+    rows: RowRange,
 ) -> tuple[float]:
-    for i in range(start, stop, step):
+    for i in range(*rows):
         if left_out[i]:
             continue
         labelled = is_labelled(model, i)
@@ -79,13 +75,11 @@ def _faint_rows(
     left_out: np.ndarray,
     least_size: float,
     scratch: np.ndarray,
-    start: int,
-    stop: int,
-    step: int,
+    rows: RowRange,
 ) -> tuple[float, float]:
-    """The sum of the rows' sizes, and how many are under `least_size`."""
+    """Return the sum of the rows' magnitudes, and how many are under `least_size`."""
     sizes = n_faint = 0.0
-    for i in range(start, stop, step):
+    for i in range(*rows):
         size = row_size(tile_type, logs, i)
         sizes += size
         n_faint += size < least_size and not left_out[i]
@@ -101,7 +95,7 @@ class CoarseLevel:
         self.group_bits = groups.bits
         self.sizes = groups.sizes
         # An edge joins p to q in both directions.
-        self.ties = 2 * steps.model.mu * steps.model.per_unit * groups.ties
+        self.coupling = 2 * steps.model.mu * steps.model.per_unit * groups.coupling
         # These follow the prior rather than their group.
         self.left_out = steps.model.degree < steps.model.nu / steps.model.mu
         self.left_out |= problem.cut_off[steps.workspace.own]
@@ -110,15 +104,14 @@ class CoarseLevel:
         """Add `share` of the Newton step that shifts each group's classes as one."""
         steps = self.steps
         layout, model = steps.layout, steps.model
-        shifts, mass, anchor = (
-            layout.as_classes(by_group[:, row]).T.copy() for row in (GRADIENT, MASS, ANCHOR)
-        )
+        sums = (by_group[:, row] for row in (GRADIENT, MASS, ANCHOR))
+        shifts, mass, anchor = (layout.as_classes(rows).T.copy() for rows in sums)
         usual_mass = layout.as_classes(model.prior).T * self.sizes
         hold = LABEL_HOLD * anchor + model.nu * model.per_unit * mass + LEAST_HOLD * usual_mass
         density = mass / self.sizes
         steps.team.map(
-            lambda some: _solve_classes(self.ties, density[some], hold[some], shifts[some]),
-            row_blocks(len(shifts), max(1, TASK_WORK // len(self.ties) ** 3)),
+            lambda some: _solve_classes(self.coupling, density[some], hold[some], shifts[some]),
+            row_blocks(len(shifts), max(1, TASK_WORK // len(self.coupling) ** 3)),
         )
         tiles = layout.padded(np.clip(share * shifts.T, -LONGEST_SHIFT, LONGEST_SHIFT))
         arguments = model, logs, self.left_out, tiles, self.group_bits

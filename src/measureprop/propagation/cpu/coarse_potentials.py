@@ -1,21 +1,18 @@
-"""A coarse level for the conjugate gradients of Poisson learning, whose clusters are slow to
-find their levels."""
-
-from __future__ import annotations
+"""A coarse level for Poisson learning, in which whole clusters converge slowly without one."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from measureprop.propagation.cpu.gather import TileType, row_kernel
+from measureprop.propagation.cpu.gather import RowRange, TileType, row_kernel
 from measureprop.propagation.cpu.groups import Groups, cholesky_solve
 from measureprop.propagation.cpu.lanes import load, store, times_plus
 from measureprop.propagation.cpu.layout import SCRATCH_ROWS
 from measureprop.propagation.cpu.linear_steps import LinearSteps
 from measureprop.propagation.cpu.workspace import Grouping
 
-SHARE = 0.5  # of the coarse solution, beside the Jacobi step
-LEAST_HOLD = 1e-6  # of a group's volume; it makes the coarse Laplacian regular
+SHARE = 0.5  # the weight of the coarse solution, beside the Jacobi step
+LEAST_HOLD = 1e-6  # This share of a group's volume makes the coarse Laplacian regular.
 
 
 class Members(NamedTuple):
@@ -28,25 +25,15 @@ class Members(NamedTuple):
 
 @row_kernel
 def _sum_groups(
-    tile_type: TileType,
-    members: Members,
-    residual: np.ndarray,
-    scratch: np.ndarray,
-    start: int,
-    stop: int,
-    step: int,
+    tile_type: TileType, members: Members, residual: np.ndarray, scratch: np.ndarray, rows: RowRange
 ) -> tuple[float]:
     weights, first_node, bits = members
-    for i in range(start, stop, step):
-        row = SCRATCH_ROWS + ((first_node + i) >> bits) - ((first_node + start) >> bits)
+    for i in range(*rows):
+        row = SCRATCH_ROWS + ((first_node + i) >> bits) - ((first_node + rows[0]) >> bits)
         for tile in range(residual.shape[1]):
             so_far = load(tile_type, scratch, row, tile)
-            store(
-                times_plus(load(tile_type, residual, i, tile), weights[i], so_far),
-                scratch,
-                row,
-                tile,
-            )
+            added = times_plus(load(tile_type, residual, i, tile), weights[i], so_far)
+            store(added, scratch, row, tile)
     return (0.0,)
 
 
@@ -57,13 +44,11 @@ def _redirect(
     arrays: tuple[np.ndarray, ...],
     keep: float,
     scratch: np.ndarray,
-    start: int,
-    stop: int,
-    step: int,
+    rows: RowRange,
 ) -> tuple[float]:
     weights, first_node, bits = members
     residual, direction, shifts = arrays
-    for i in range(start, stop, step):
+    for i in range(*rows):
         for tile in range(direction.shape[1]):
             value = load(tile_type, residual, i, tile)
             if weights[i] > 0:
@@ -73,7 +58,7 @@ def _redirect(
 
 
 class CoarsePotentials:
-    """It moves only the largest labelled component, and keeps that one's weighted mean at zero."""
+    """The coarse level of the largest labelled component, whose weighted mean it keeps at zero."""
 
     def __init__(self, steps: LinearSteps) -> None:
         self.steps = steps
@@ -88,18 +73,17 @@ class CoarsePotentials:
         self.shares = volumes[:, None] / volumes.sum()
         self.unit = volumes.sum() / len(component)
         self.members = Members(degree / self.unit, int(workspace.own.start), groups.bits)
-        cuts = groups.ties.sum(axis=1)
-        self.laplacian = np.diag(cuts + LEAST_HOLD * (cuts + volumes.mean())) - groups.ties
+        cuts = groups.coupling.sum(axis=1)
+        self.laplacian = np.diag(cuts + LEAST_HOLD * (cuts + volumes.mean())) - groups.coupling
 
     def redirect(
         self, residual: np.ndarray, direction: np.ndarray, fine_norm: float, last_norm: float
     ) -> float:
-        """As `LinearSteps.redirect`, with the coarse solution added. Returns the new norm."""
+        """Add the coarse solution to the next direction, and return the new norm."""
         steps = self.steps
         where = steps.team, steps.layout
-        _, sums = steps.workspace.sweep_by_group(
-            *where, _sum_groups, self.members, residual, grouping=self.grouping
-        )
+        sweep = *where, _sum_groups, self.members, residual
+        _, sums = steps.workspace.sweep_by_group(*sweep, grouping=self.grouping)
         flows = self.unit * sums.reshape(len(sums), -1)
         flows -= self.shares * flows.sum(axis=0)
         shifts = SHARE * flows

@@ -1,13 +1,11 @@
-"""Finding the nodes at which the labels' signal has not arrived, or has underflowed on the way."""
-
-from __future__ import annotations
+"""Finding the nodes that the labels have not influenced yet, or whose values have underflowed."""
 
 import numpy as np
 
-from measureprop._threads import row_blocks
 from measureprop.propagation.cpu.layout import BLOCK_ROWS
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.problem import Problem
+from measureprop.runtime.threads import row_blocks
 
 
 def _vanishing(values: NodeValues) -> np.ndarray:
@@ -21,20 +19,20 @@ def _vanishing(values: NodeValues) -> np.ndarray:
 
 
 def _beside_signal(
-    places: np.ndarray, ties: np.ndarray, problem: Problem, values: NodeValues
+    positions: np.ndarray, ties: np.ndarray, problem: Problem, values: NodeValues
 ) -> np.ndarray:
-    """Those of `places` that have a label, a clear signal or one of `ties` for a neighbour."""
+    """Select the `positions` that have a labelled, a clearly non-zero or a tied neighbour."""
     indptr, indices, _ = problem.edges
     clear_signal = 10 * values.layout.tiny**0.5
-    found = [places[:0]]
-    for block in row_blocks(len(places), BLOCK_ROWS):
-        starts = indptr[places[block]]
-        counts = indptr[places[block] + 1] - starts
+    found = [positions[:0]]
+    for block in row_blocks(len(positions), BLOCK_ROWS):
+        starts = indptr[positions[block]]
+        counts = indptr[positions[block] + 1] - starts
         shifts = np.repeat(starts - np.cumsum(counts) + counts, counts)
         neighbors = indices[shifts + np.arange(counts.sum())]
-        speaks = np.abs(values.at(neighbors)).max(axis=1) > clear_signal
-        speaks |= problem.labelled[neighbors] | ties[neighbors]
-        found.append(np.repeat(places[block], counts)[speaks])
+        has_signal = np.abs(values.at(neighbors)).max(axis=1) > clear_signal
+        has_signal |= problem.labelled[neighbors] | ties[neighbors]
+        found.append(np.repeat(positions[block], counts)[has_signal])
     return np.concatenate(found)
 
 
@@ -43,7 +41,7 @@ def _faded(problem: Problem, values: NodeValues, settled: bool) -> np.ndarray:
     if not faded.any() or problem.n_classes == 1:
         return np.zeros_like(faded)
     faded &= ~problem.cut_off & ~problem.labelled
-    # An exact tie is zero as well, but lies beside a signal or, once settled, beside another tie.
+    # An exact tie is zero too, but has a non-zero neighbour or, once settled, a tied one.
     ties = np.zeros_like(faded)
     while len(found := _beside_signal(np.flatnonzero(faded), ties, problem, values)):
         faded[found] = False
@@ -54,6 +52,6 @@ def _faded(problem: Problem, values: NodeValues, settled: bool) -> np.ndarray:
 
 
 def find_unreached(problem: Problem, values: NodeValues, settled: bool) -> tuple[np.ndarray, bool]:
-    """The mask of nodes without a signal, and whether any of them has a path to a label."""
+    """Mark the nodes that are still at the prior, and say whether any has a path to a label."""
     faded = _faded(problem, values, settled)
     return problem.graph.order.from_stored(problem.cut_off | faded), bool(faded.any())

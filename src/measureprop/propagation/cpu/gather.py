@@ -1,26 +1,26 @@
 """The inner loop that every solver shares: a weighted sum of the neighbours' rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numba
 import numpy as np
 
-from measureprop._threads import compiled
 from measureprop.graph.csr import Csr
 from measureprop.propagation.cpu.lanes import filled, largest, load, magnitude, prefetch, times_plus
+from measureprop.runtime.threads import compiled
 
 TileType: TypeAlias = tuple[np.floating, ...]  # see lanes.py
+RowRange: TypeAlias = tuple[int, int, int]  # the start, the stop and the step
 EDGES_AHEAD = 24
 inlined = numba.njit(forceinline=True, _nrt=False, error_model="numpy")
 
 
 def row_kernel(function: Callable[..., Any]) -> Any:
-    """A kernel ends in the arguments (scratch, start, stop, step), and returns sums over its rows.
+    """Compile a kernel whose last arguments are its scratch rows and a `RowRange`.
 
-    It allocates nothing, so reference counting is off: threads would contend for the counts.
+    It returns sums over its rows. It allocates nothing, so reference counting is off: threads would
+    contend for the counts.
     """
     return compiled(function, _nrt=False)
 
@@ -29,7 +29,7 @@ def row_kernel(function: Callable[..., Any]) -> Any:
 def neighbor_sum(
     tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float
 ) -> Any:
-    """sum_j scale W_ij rows_j. Each weight is scaled in float64 first, as W may span any range."""
+    """Return sum_j scale W_ij rows_j. Weights are scaled in float64, as W may have any range."""
     indptr, indices, weights = edges
     last_edge = np.uint64(len(indices) - 1)
     total = filled(tile_type, 0)
@@ -50,7 +50,7 @@ def row_size(tile_type: TileType, rows: np.ndarray, i: int) -> float:
 
 @inlined
 def neighbor_size(tile_type: TileType, edges: Csr, rows: np.ndarray, i: int) -> float:
-    """sum_j W_ij max |rows_j|: the scale of a row whose neighbours cancel one another."""
+    """Return sum_j W_ij max |rows_j|, the scale of a row whose neighbours cancel one another."""
     size = 0.0
     for edge in range(edges.indptr[i], edges.indptr[i + 1]):
         size += edges.data[edge] * row_size(tile_type, rows, edges.indices[edge])

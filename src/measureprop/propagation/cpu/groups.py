@@ -1,50 +1,48 @@
-"""Equal stretches of the stored order, which are the nodes of the solvers' coarse levels."""
-
-from __future__ import annotations
+"""Groups of consecutive nodes in stored order, which are the nodes of the coarse levels."""
 
 import numpy as np
 
-from measureprop._threads import Team, compiled, row_blocks
 from measureprop.graph.csr import Csr
 from measureprop.graph.ordering import ORDER_FROM
 from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.runtime.threads import Team, compiled, row_blocks
 
 MOST_GROUPS = 128
 LEAST_GROUP_BITS = 10
 
 
 @compiled
-def _ties_from(edges: Csr, start: int, stop: int, bits: int, n_groups: int) -> np.ndarray:
-    """The weight from these nodes to each group."""
-    ties = np.zeros(n_groups)
+def _coupling_from(edges: Csr, start: int, stop: int, bits: int, n_groups: int) -> np.ndarray:
+    """Sum the weight of the edges from these nodes to each group."""
+    coupling = np.zeros(n_groups)
     for edge in range(edges.indptr[start], edges.indptr[stop]):
-        ties[edges.indices[edge] >> bits] += edges.data[edge]
-    return ties
+        coupling[edges.indices[edge] >> bits] += edges.data[edge]
+    return coupling
 
 
 class Groups:
-    """Each has 2^`bits` nodes. `ties` is the weight between two of them."""
+    """The groups, of 2^`bits` nodes each. `coupling` is the total edge weight between two."""
 
     def __init__(self, edges: Csr, workspace: Workspace, team: Team) -> None:
         n_nodes = edges.n_rows
         self.bits = max(LEAST_GROUP_BITS, ((n_nodes - 1) // MOST_GROUPS).bit_length())
         if n_nodes < ORDER_FROM:  # one group, so that no order changes the answer
             self.bits = n_nodes.bit_length()
-        stretches = row_blocks(n_nodes, 1 << self.bits)
-        self.sizes = np.array([stretch.stop - stretch.start for stretch in stretches])
+        groups = row_blocks(n_nodes, 1 << self.bits)
+        self.sizes = np.array([group.stop - group.start for group in groups])
 
-        def own_ties(stretch: slice) -> np.ndarray:
+        def own_coupling(group: slice) -> np.ndarray:
             own = workspace.own
-            start, stop = np.clip([stretch.start, stretch.stop], own.start, own.stop)
-            return _ties_from(edges, start, stop, self.bits, len(stretches))
+            start, stop = np.clip([group.start, group.stop], own.start, own.stop)
+            return _coupling_from(edges, start, stop, self.bits, len(groups))
 
-        self.ties = workspace.add_up(np.array(team.map(own_ties, stretches)))
-        np.fill_diagonal(self.ties, 0)
+        self.coupling = workspace.add_up(np.array(team.map(own_coupling, groups)))
+        np.fill_diagonal(self.coupling, 0)
 
 
 @compiled
 def cholesky_solve(matrix: np.ndarray, values: np.ndarray) -> None:
-    """In place, for each column of `values`. LAPACK's bits can depend on its thread count."""
+    """Solve in place for each column of `values`. LAPACK's bits depend on its thread count."""
     n, n_columns = values.shape
     for i in range(n):
         row = matrix[i, i:]

@@ -1,13 +1,10 @@
 """The two half-steps of measure propagation, on one process's part of a problem."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import Csr, degrees, frozen
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.cpu.measure_kernels import p_step, q_step
@@ -17,10 +14,11 @@ from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.cpu.workspace import Grouping, Workspace
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
+from measureprop.runtime.threads import Team, row_blocks
 
 
 class StepSums(NamedTuple):
-    """The objective and the gap are those of the q that came in, if the step measures them."""
+    """The sums of a step. The objective and the gap are those of the q that it started from."""
 
     moving: bool
     agreement: float
@@ -49,7 +47,7 @@ def _node_prior(problem: Problem, layout: Layout, workspace: Workspace) -> np.nd
 
 
 class HalfSteps:
-    """`logs` is log(q / baseline), and `excess` is p / baseline - 1."""
+    """The two updates, in which `logs` is log(q / baseline) and `excess` is p / baseline - 1."""
 
     def __init__(
         self, problem: Problem, settings: MeasureSettings, workspace: Workspace, team: Team
@@ -64,9 +62,9 @@ class HalfSteps:
         self.label_entropy = float(labels.data @ np.log(ratios))
         degree = frozen(degrees(edges))
         mean_degree = float(workspace.add_up(degree.sum())) / problem.edges.n_rows
-        mean_tie = settings.mu * (mean_degree + settings.alpha) or 1.0
+        mean_strength = settings.mu * (mean_degree + settings.alpha) or 1.0
         # About the least share of any error that a half-step removes, with the prior's help alone.
-        self.prior_share = float(settings.nu / (settings.nu + mean_tie))
+        self.prior_share = float(settings.nu / (settings.nu + mean_strength))
         self.model = Model(
             edges=edges,
             first_node=int(workspace.own.start),
@@ -77,7 +75,7 @@ class HalfSteps:
             mu=float(settings.mu),
             nu=float(settings.nu),
             alpha=float(settings.alpha),
-            per_unit=float(1 / mean_tie),
+            per_unit=float(1 / mean_strength),
             resolution=layout.resolution,
             tiny=layout.tiny,
             log_limit=layout.log_limit,
@@ -87,11 +85,10 @@ class HalfSteps:
         return self.workspace.zeros(self.layout)
 
     def update_p(self, logs: np.ndarray, excess: np.ndarray, with_objective: bool = False) -> float:
-        """Returns this half's part of the objective."""
+        """Update p, and return this half's part of the objective."""
         self.workspace.exchange(logs)
-        (objective,) = self.workspace.sweep(
-            self.team, self.layout, p_step, self.model, logs, excess, with_objective
-        )
+        arguments = self.model, logs, excess, with_objective
+        (objective,) = self.workspace.sweep(self.team, self.layout, p_step, *arguments)
         return objective
 
     def update_both(
@@ -104,7 +101,7 @@ class HalfSteps:
     def update_q(
         self, logs: np.ndarray, excess: np.ndarray, previous: np.ndarray, step: Step
     ) -> StepSums:
-        """Its objective is only this half's part."""
+        """Update q. The objective among the sums is only this half's part."""
         self.workspace.exchange(excess)
         sweep = self.team, self.layout, q_step, self.model, (logs, excess, previous), step
         by_group = None
@@ -113,26 +110,18 @@ class HalfSteps:
             sums, by_group = self.workspace.sweep_by_group(*sweep, grouping=grouping)
         else:
             sums = self.workspace.sweep(*sweep)
-        moving, agreement, energy, objective, gap = sums
-        return StepSums(
-            moving=bool(moving),
-            agreement=float(agreement),
-            energy=float(energy),
-            objective=float(objective),
-            gap=float(gap),
-            by_group=by_group,
-        )
+        moving, agreement, energy, objective, gap = sums.tolist()
+        return StepSums(bool(moving), agreement, energy, objective, gap, by_group)
 
     def undecided_share(self, before: np.ndarray, logs: np.ndarray, n_strides: float) -> float:
-        """The share of nodes whose best class so many more strides like the last would change."""
-        undecided, n_nodes = self.workspace.sweep(
-            self.team, self.layout, undecided_rows, before, logs, n_strides
-        )
+        """Return the share of nodes whose class would change in `n_strides` more such steps."""
+        arguments = undecided_rows, before, logs, n_strides
+        undecided, n_nodes = self.workspace.sweep(self.team, self.layout, *arguments)
         return undecided / n_nodes
 
 
 class Measures(NodeValues):
-    """The values are the `excess` of p. It follows from `logs` in one step, so it can give way."""
+    """The solution's `excess`, which can be freed and recomputed from `logs` in one step."""
 
     def __init__(
         self,
@@ -160,7 +149,7 @@ class Measures(NodeValues):
         return self._tiles
 
     def objective_and_gap(self) -> tuple[float, float]:
-        """From one more step in float64, whose rows take the room of p's."""
+        """Compute both by one more step in float64, after freeing p to make room for it."""
         self._tiles = np.zeros(0)
         logs = np.require(self.logs.tiles, requirements="W")
         step = Step(MEASURING, with_objective=True)

@@ -7,8 +7,6 @@ and cached. An int16 array holds each tile as `width` integers followed by their
 numba checks only a kernel's own file for changes: after editing this one, delete the *.nbi files.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -43,12 +41,10 @@ class _LanesModel(models.PrimitiveModel):
 
 def _split(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> list[Vector]:
     if isinstance(kind, Lanes):
-        return [
-            Vector(builder, part) for part in cgutils.unpack_tuple(builder, value, lanes.n_parts)
-        ]
-    return [
-        Vector.splat(builder, context.cast(builder, value, kind, lanes.dtype), lanes.part_width)
-    ] * lanes.n_parts
+        parts = cgutils.unpack_tuple(builder, value, lanes.n_parts)
+        return [Vector(builder, part) for part in parts]
+    scalar = context.cast(builder, value, kind, lanes.dtype)
+    return [Vector.splat(builder, scalar, lanes.part_width)] * lanes.n_parts
 
 
 def _join(parts: list[Vector]) -> Any:
@@ -76,9 +72,7 @@ def _lanewise(
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values, signature.args, strict=True)
-        operands = [
-            _split(context, builder, value, kind, signature.args[0]) for value, kind in pairs
-        ]
+        operands = [_split(context, builder, *pair, signature.args[0]) for pair in pairs]
         return emit(*operands) if reduces else _join(list(map(emit, *operands)))
 
     name = name or in_kernels_only
@@ -126,12 +120,10 @@ def _locate(
         [builder.mul(node, builder.extract_value(rows.strides, 0))],
     )
     start = builder.gep(row, [builder.mul(tile, tile.type(_tile_bytes(kind, lanes.width)))])
-    first = builder.bitcast(
-        start, ir.VectorType(context.get_data_type(kind.dtype), lanes.part_width).as_pointer()
-    )
-    scale = builder.bitcast(
-        builder.gep(start, [INT32(2 * lanes.width)]), ir.FloatType().as_pointer()
-    )
+    part_type = ir.VectorType(context.get_data_type(kind.dtype), lanes.part_width)
+    first = builder.bitcast(start, part_type.as_pointer())
+    end = builder.gep(start, [INT32(2 * lanes.width)])
+    scale = builder.bitcast(end, ir.FloatType().as_pointer())
     return [builder.gep(first, [INT32(part)]) for part in range(lanes.n_parts)], scale
 
 
@@ -141,19 +133,14 @@ def load(typing: Any, tile_type: Any, rows: Any, node: Any, tile: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointers, scale = _locate(context, builder, signature, values, lanes)
-        parts, wanted = (
-            [builder.load(p, align=2) for p in pointers],
-            context.get_value_type(lanes).element,
-        )
+        parts = [builder.load(pointer, align=2) for pointer in pointers]
+        wanted = context.get_value_type(lanes).element
         if rows.dtype == types.int16:
             unit = _split(context, builder, builder.load(scale, align=2), types.float32, lanes)[0]
             return _join([Vector(builder, builder.sitofp(part, wanted)) * unit for part in parts])
-        return _join(
-            [
-                Vector(builder, p if rows.dtype == lanes.dtype else builder.fpext(p, wanted))
-                for p in parts
-            ]
-        )
+        if rows.dtype != lanes.dtype:
+            parts = [builder.fpext(part, wanted) for part in parts]
+        return _join([Vector(builder, part) for part in parts])
 
     return lanes(tile_type, rows, node, tile), lower
 
@@ -185,16 +172,14 @@ def store(typing: Any, lanes: Any, rows: Any, node: Any, tile: Any) -> Any:
 @intrinsic
 def prefetch(typing: Any, tile_type: Any, rows: Any, node: Any, tile: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        pointers, _ = _locate(
-            context, builder, signature, values, Lanes(tile_type.dtype, tile_type.count)
-        )
+        lanes = Lanes(tile_type.dtype, tile_type.count)
+        pointers, _ = _locate(context, builder, signature, values, lanes)
         start = builder.bitcast(pointers[0], cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [start.type, INT32, INT32, INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         for offset in range(0, _tile_bytes(rows, tile_type.count), CACHE_LINE):
-            builder.call(
-                function, [builder.gep(start, [INT32(offset)]), INT32(0), INT32(3), INT32(1)]
-            )
+            line = builder.gep(start, [INT32(offset)])
+            builder.call(function, [line, INT32(0), INT32(3), INT32(1)])
         return context.get_dummy_value()
 
     return types.none(tile_type, rows, node, tile), lower

@@ -1,7 +1,5 @@
 """How a (nodes, classes) array is laid out for the kernels."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +17,7 @@ SCALE_LANES = 2  # an int16 tile ends in its float32 scale
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """An array that starts on a cache line."""
+    """Allocate zeros that start on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
@@ -59,12 +57,12 @@ class Layout:
 
     @property
     def tiny(self) -> float:
-        """A row smaller than this has faded: its digits are about to be lost to underflow."""
+        """The magnitude under which a row is about to lose its digits to underflow."""
         return 1e-290 if self.storage == "float64" else 1e-30
 
     @property
     def log_limit(self) -> float:
-        """Logarithms stay within plus and minus this, so that exp can't overflow."""
+        """The bound on the magnitude of a logarithm, so that exp can't overflow."""
         return 600.0 if self.storage == "float64" else 60.0
 
     @property
@@ -77,18 +75,18 @@ class Layout:
         return n_rows, self.tiles, self.width
 
     def scratch(self, n_more: int = 0) -> np.ndarray:
-        """Working rows for one call of a kernel."""
+        """Allocate the working rows for one call of a kernel."""
         return aligned_zeros((SCRATCH_ROWS + n_more, self.tiles, self.width), self.arithmetic)
 
     def padded(self, values: np.ndarray, spare: float | None = None) -> np.ndarray:
-        """(rows, classes) as tiles in the precision of the arithmetic."""
+        """Convert (rows, classes) to tiles in the precision of the arithmetic."""
         tiled = np.empty((len(values), self.tiles * self.width), self.arithmetic)
         tiled[:, : self.n_classes] = values
         tiled[:, self.n_classes :] = values[:, :1] if spare is None else spare
         return tiled.reshape(len(values), self.tiles, self.width)
 
     def packed(self, values: np.ndarray) -> np.ndarray:
-        """(rows, classes) as it is stored."""
+        """Convert (rows, classes) to the stored form."""
         tiled = self.padded(values)
         if self.storage != "int16":
             return tiled
@@ -96,12 +94,12 @@ class Layout:
         return np.concatenate([np.rint(tiled / unit).astype(np.int16), unit.view(np.int16)], axis=2)
 
     def unpacked(self, rows: np.ndarray) -> np.ndarray:
-        """Stored rows as (rows, classes)."""
+        """Convert stored rows to (rows, classes)."""
         if self.storage == "int16":
             unit = np.ascontiguousarray(rows[:, :, -SCALE_LANES:]).view(np.float32)
             rows = rows[:, :, :-SCALE_LANES] * unit
         return self.as_classes(rows)
 
     def as_classes(self, rows: np.ndarray) -> np.ndarray:
-        """The inverse of `padded`."""
+        """Undo `padded`."""
         return rows.reshape(len(rows), self.tiles * self.width)[:, : self.n_classes]

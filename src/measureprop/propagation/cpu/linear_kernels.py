@@ -1,13 +1,12 @@
 """Row kernels for (diagonal - mu W) x = source, which is SQ-Loss and Poisson learning."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
 
 from measureprop.graph.csr import Csr
 from measureprop.propagation.cpu.gather import (
+    RowRange,
     TileType,
     inlined,
     neighbor_size,
@@ -43,13 +42,11 @@ def jacobi_step(
     new: np.ndarray,
     tol: float,
     scratch: np.ndarray,
-    start: int,
-    stop: int,
-    step: int,
+    rows: RowRange,
 ) -> tuple[float]:
     """Write the next iterate. Returns whether some row still moves."""
     moving = 0.0
-    for i in range(start, stop, step):
+    for i in range(*rows):
         coupling = _coupling(system, i)
         change = size = 0.0
         for tile in range(old.shape[1]):
@@ -74,18 +71,15 @@ def apply_system(
     direction: np.ndarray,
     image: np.ndarray,
     scratch: np.ndarray,
-    start: int,
-    stop: int,
-    step: int,
+    rows: RowRange,
 ) -> tuple[float]:
-    """image = A direction / diagonal. Returns direction' A direction."""
+    """Write image = A direction / diagonal, and return direction' A direction."""
     curvature = 0.0
-    for i in range(start, stop, step):
+    for i in range(*rows):
         for tile in range(direction.shape[1]):
             own = load(tile_type, direction, i, tile)
-            value = own - neighbor_sum(
-                tile_type, system.edges, direction, i, tile, _coupling(system, i)
-            )
+            coupling = _coupling(system, i)
+            value = own - neighbor_sum(tile_type, system.edges, direction, i, tile, coupling)
             store(value, image, i, tile)
             curvature += system.diagonal[i] * total(own * value)
     return (curvature,)
@@ -99,22 +93,18 @@ def descend(
     length: float,
     tol: float,
     scratch: np.ndarray,
-    start: int,
-    stop: int,
-    step: int,
+    rows: RowRange,
 ) -> tuple[float, float]:
     """Move along the direction. Returns whether some residual is still large, and their norm."""
     values, residual, direction, image = arrays
     moving = norm = 0.0
-    for i in range(start, stop, step):
+    for i in range(*rows):
         change = size = 0.0
         for tile in range(values.shape[1]):
-            value = times_plus(
-                load(tile_type, direction, i, tile), length, load(tile_type, values, i, tile)
-            )
-            rest = times_plus(
-                load(tile_type, image, i, tile), -length, load(tile_type, residual, i, tile)
-            )
+            value = load(tile_type, values, i, tile)
+            value = times_plus(load(tile_type, direction, i, tile), length, value)
+            rest = load(tile_type, residual, i, tile)
+            rest = times_plus(load(tile_type, image, i, tile), -length, rest)
             store(value, values, i, tile)
             store(rest, residual, i, tile)
             norm += system.diagonal[i] * total(rest * rest)
@@ -133,14 +123,11 @@ def redirect(
     direction: np.ndarray,
     keep: float,
     scratch: np.ndarray,
-    start: int,
-    stop: int,
-    step: int,
+    rows: RowRange,
 ) -> tuple[float]:
-    for i in range(start, stop, step):
+    for i in range(*rows):
         for tile in range(direction.shape[1]):
-            value = times_plus(
-                load(tile_type, direction, i, tile), keep, load(tile_type, residual, i, tile)
-            )
+            value = load(tile_type, residual, i, tile)
+            value = times_plus(load(tile_type, direction, i, tile), keep, value)
             store(value, direction, i, tile)
     return (0.0,)

@@ -1,14 +1,11 @@
 """The passes of the linear solvers, on one process's part of a problem."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from measureprop._rows import Index
-from measureprop._threads import Team, row_blocks
+from measureprop.core.rows import Index
 from measureprop.graph.csr import degrees, frozen
 from measureprop.propagation.cpu import linear_kernels as kernels
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
@@ -16,10 +13,11 @@ from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import Limits
+from measureprop.runtime.threads import Team, row_blocks
 
 
 class Descent(NamedTuple):
-    """What a step along a direction leaves."""
+    """The state of the residual after a step along a direction."""
 
     moving: bool
     residual_norm: float
@@ -49,7 +47,7 @@ class LinearSteps:
         driven: np.ndarray,
         source: Callable[[np.ndarray], np.ndarray],
     ) -> None:
-        """`source(nodes)` gives the right-hand side at this process's nodes that are `driven`."""
+        """Define the system. `source(nodes)` is the right-hand side at the `driven` nodes."""
         layout = self.layout
         nodes = np.flatnonzero(driven & (diagonal > kernels.LEAST_DIAGONAL))
         source_row = np.full(len(diagonal), -1, np.int32)
@@ -57,14 +55,8 @@ class LinearSteps:
         rows = self.workspace.allocate((len(nodes), layout.tiles, layout.width), layout.arithmetic)
         for block in row_blocks(len(nodes), BLOCK_ROWS):
             rows[block] = layout.padded(source(nodes[block]) / diagonal[nodes[block], None])
-        self.system = kernels.System(
-            edges=self.edges,
-            diagonal=frozen(diagonal),
-            source_row=source_row,
-            source=rows,
-            mu=float(mu),
-            tiny=layout.tiny,
-        )
+        diagonal = frozen(diagonal)
+        self.system = kernels.System(self.edges, diagonal, source_row, rows, float(mu), layout.tiny)
 
     def _sweep(self, kernel: Callable[..., tuple[float, ...]], *arguments: object) -> np.ndarray:
         return self.workspace.sweep(self.team, self.layout, kernel, *arguments)
@@ -73,19 +65,19 @@ class LinearSteps:
         return self.workspace.zeros(self.layout)
 
     def jacobi(self, old: np.ndarray, new: np.ndarray) -> bool:
-        """Returns whether some row still moves."""
+        """Take a Jacobi step, and return whether any row still changes by more than `tol`."""
         self.workspace.exchange(old)
         (moving,) = self._sweep(kernels.jacobi_step, self.system, old, new, self.tol)
         return bool(moving)
 
     def apply(self, direction: np.ndarray, image: np.ndarray) -> float:
-        """Returns the curvature along the direction."""
+        """Apply the matrix to a direction, and return the curvature along it."""
         self.workspace.exchange(direction)
         (curvature,) = self._sweep(kernels.apply_system, self.system, direction, image)
         return float(curvature)
 
     def descend(self, arrays: Sequence[np.ndarray], length: float) -> Descent:
-        """`arrays` are the values, the residual, the direction and its image."""
+        """Step along the direction. `arrays` are the values, residual, direction and its image."""
         moving, norm = self._sweep(kernels.descend, self.system, tuple(arrays), length, self.tol)
         return Descent(bool(moving), float(norm))
 
@@ -93,7 +85,7 @@ class LinearSteps:
         self._sweep(kernels.redirect, residual, direction, keep)
 
     def mean_peak(self, values: np.ndarray) -> float:
-        """The degree-weighted mean, over all processes, of each row's largest magnitude."""
+        """Return the degree-weighted mean, over all ranks, of each row's largest magnitude."""
         peak = 0.0
         for block in row_blocks(self.workspace.n_own, BLOCK_ROWS):
             peak += np.abs(self.layout.unpacked(values[block])).max(axis=1) @ self.degree[block]

@@ -1,9 +1,7 @@
-"""The two half-steps of measure propagation over a range of rows; docs/methods.md derives them.
+"""The two half-steps of measure propagation over a range of rows. docs/methods.md derives them.
 
-`logs` holds log(q / prior) and `excess` p / prior - 1, so that a faint signal survives rounding.
+`logs` holds log(q / prior) and `excess` p / prior - 1, so that tiny deviations survive rounding.
 """
-
-from __future__ import annotations
 
 import math
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from measureprop.propagation.cpu.gather import (
+    RowRange,
     TileType,
     inlined,
     neighbor_size,
@@ -52,15 +51,12 @@ from measureprop.propagation.cpu.momentum_kernels import heavy_ball_row, nestero
 
 @inlined
 def _closed_mean(tile_type: TileType, model: Model, rows: np.ndarray, i: int, tile: int) -> Any:
-    """The mean of the rows under W + alpha I; a node with no weight at all keeps its own."""
+    """Return the mean of the rows under W + alpha I. A node without any weight keeps its own."""
     degree = model.degree[i] + model.alpha
     scale = 1 / degree if degree > 1e-300 else 0.0
     own = model.alpha * scale if degree > 1e-300 else 1.0
-    return times_plus(
-        load(tile_type, rows, i, tile),
-        own,
-        neighbor_sum(tile_type, model.edges, rows, i, tile, scale),
-    )
+    of_neighbors = neighbor_sum(tile_type, model.edges, rows, i, tile, scale)
+    return times_plus(load(tile_type, rows, i, tile), own, of_neighbors)
 
 
 @row_kernel
@@ -71,26 +67,23 @@ def p_step(
     excess: np.ndarray,
     with_objective: bool,
     scratch: np.ndarray,
-    start: int,
-    stop: int,
-    step: int,
+    rows: RowRange,
 ) -> tuple[float]:
     """Write p given q. Returns these rows' part of the objective."""
     objective = 0.0
-    for i in range(start, stop, step):
-        tie = model.mu * (model.degree[i] + model.alpha)
-        pull = tie / (tie + model.nu) if model.nu > 0 else 1.0
+    for i in range(*rows):
+        strength = model.mu * (model.degree[i] + model.alpha)
+        pull = strength / (strength + model.nu) if model.nu > 0 else 1.0
         sizes = filled(tile_type, 0)
         for tile in range(logs.shape[1]):
             exponent = _closed_mean(tile_type, model, logs, i, tile) * pull
             if len(model.node_prior):
-                exponent = times_plus(
-                    load(tile_type, model.node_prior, i, tile), 1 - pull, exponent
-                )
+                own_prior = load(tile_type, model.node_prior, i, tile)
+                exponent = times_plus(own_prior, 1 - pull, exponent)
             sizes = maximum(sizes, magnitude(exponent))
             store(exponent, scratch, 0, tile)
         size = largest(sizes)
-        # expm1 keeps a faint row exact; exp keeps the normaliser of a sharp row exact.
+        # expm1 is exact for a row near the prior, and exp for the normaliser of a peaked row.
         shift = 1.0 if size < 1 else 0.0
         masses = filled(tile_type, 0)
         for tile in range(logs.shape[1]):
@@ -102,7 +95,7 @@ def p_step(
         for tile in range(logs.shape[1]):
             store((load(tile_type, scratch, 0, tile) - mass) * scale, excess, i, tile)
         if with_objective:
-            objective -= (tie + model.nu) * (math.log1p(mass) if shift else math.log(mass))
+            objective -= (strength + model.nu) * (math.log1p(mass) if shift else math.log(mass))
     return (objective,)
 
 
@@ -113,9 +106,7 @@ def q_step(
     arrays: Arrays,
     options: Step,
     scratch: np.ndarray,
-    start: int,
-    stop: int,
-    step: int,
+    rows: RowRange,
 ) -> tuple[float, float, float, float, float]:
     """Write q given p.
 
@@ -124,9 +115,9 @@ def q_step(
     """
     logs, excess, _ = arrays
     moving = agreement = energy = objective = gap = 0.0
-    first_group = group_of(model, start, options.group_bits)
+    first_group = group_of(model, rows[0], options.group_bits)
     least_ratio = math.exp(-model.log_limit)
-    for i in range(start, stop, step):
+    for i in range(*rows):
         degree = model.degree[i] + model.alpha
         labelled = is_labelled(model, i)
         weight = labelled + model.mu * degree
@@ -141,9 +132,8 @@ def q_step(
             prior = load(tile_type, model.prior, 0, tile)
             if labelled:
                 store(ratio * prior, scratch, VOTES, tile)
-                ratio = times_plus(
-                    load(tile_type, scratch, LABEL, tile), 1 / weight, ratio * graph_share
-                )
+                label = load(tile_type, scratch, LABEL, tile)
+                ratio = times_plus(label, 1 / weight, ratio * graph_share)
                 ratio = maximum(ratio, least_ratio)
                 offset = ratio - 1
             new = log(ratio, offset)
@@ -163,9 +153,8 @@ def q_step(
         if options.kind == HEAVY_BALL:
             group = group_of(model, i, options.group_bits) - first_group
             sums = SCRATCH_ROWS + N_GROUP_SUMS * group
-            products = heavy_ball_row(
-                tile_type, model, arrays, options, scratch, sums, i, total(drifts)
-            )
+            drift = total(drifts)
+            products = heavy_ball_row(tile_type, model, arrays, options, scratch, sums, i, drift)
             agreement += weight * products[0]
             energy += weight * products[1]
         elif options.kind == NESTEROV:
@@ -180,9 +169,8 @@ def q_step(
             objective += weight * normaliser
             gap += weight * max(rise + normaliser, 0.0)
         if not moving and not change <= options.tol * size + model.tiny:
-            around = neighbor_size(tile_type, model.edges, excess, i) + model.alpha * row_size(
-                tile_type, excess, i
-            )
+            around = neighbor_size(tile_type, model.edges, excess, i)
+            around += model.alpha * row_size(tile_type, excess, i)
             if not change <= options.tol * (size + graph_share * around / degree):
                 moving = 1.0
     return moving, agreement, energy, objective, gap

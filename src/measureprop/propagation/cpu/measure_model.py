@@ -1,23 +1,12 @@
-"""What the kernels of measure propagation are given, and how they read a node's label."""
-
-from __future__ import annotations
+"""The arguments of the kernels of measure propagation, and how they read a node's label."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from measureprop.graph.csr import Csr
-from measureprop.propagation.cpu.gather import (
-    TileType,
-    inlined,
-)
-from measureprop.propagation.cpu.lanes import (
-    filled,
-    load,
-    maximum,
-    minimum,
-    store,
-)
+from measureprop.propagation.cpu.gather import TileType, inlined
+from measureprop.propagation.cpu.lanes import filled, load, maximum, minimum, store
 from measureprop.propagation.cpu.layout import SCRATCH_ROWS
 
 # The kinds of q-step, and what each writes.
@@ -26,16 +15,16 @@ PLAIN = 1  # v to `logs`
 NESTEROV = 2  # v + momentum (v - previous) to `logs`, and v to `previous`
 HEAVY_BALL = 3  # u + push (v - u) + momentum (u - previous) to `previous`
 LABEL, VOTES, NEW, NEW_Q = range(SCRATCH_ROWS)  # the rows of `scratch` for the node in hand
-N_GROUP_SUMS = 3  # and after those, for each group of nodes that is met:
+N_GROUP_SUMS = 3  # After those, each group of nodes has these three rows of sums.
 GRADIENT, MASS, ANCHOR = range(N_GROUP_SUMS)
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # logs, excess and previous
 
 
 class Model(NamedTuple):
-    """What stays the same throughout a solve."""
+    """The graph, the labels and the constants of a solve."""
 
     edges: Csr
-    first_node: int  # the place of row 0 in the whole graph
+    first_node: int  # the position of row 0 in the whole graph
     degree: np.ndarray
     labels: Csr  # r / prior; the spare lanes repeat class 0
     prior: np.ndarray  # one row; 0 in the spare lanes
@@ -81,9 +70,9 @@ def spread_label(tile_type: TileType, labels: Csr, i: int, scratch: np.ndarray) 
 
 @inlined
 def freedom(tile_type: TileType, model: Model, i: int, scratch: np.ndarray, tile: int) -> Any:
-    """How far each class of a labelled node follows its neighbours: the label holds its own."""
-    tie = filled(tile_type, min(max(model.mu * (model.degree[i] + model.alpha), 1e-30), 1e30))
-    return tie / (load(tile_type, scratch, LABEL, tile) + tie)
+    """Return how far each class of a labelled node follows its neighbours, and not the label."""
+    strength = filled(tile_type, min(max(model.mu * (model.degree[i] + model.alpha), 1e-30), 1e30))
+    return strength / (load(tile_type, scratch, LABEL, tile) + strength)
 
 
 @inlined

@@ -1,16 +1,10 @@
-"""Carrying a row on beyond the plain step, which the q-step has left in `scratch`."""
-
-from __future__ import annotations
+"""Adding momentum to the plain step of a row, which the q-step has left in `scratch`."""
 
 from typing import Any
 
 import numpy as np
 
-from measureprop.propagation.cpu.gather import (
-    TileType,
-    inlined,
-    row_kernel,
-)
+from measureprop.propagation.cpu.gather import RowRange, TileType, inlined, row_kernel
 from measureprop.propagation.cpu.lanes import (
     filled,
     largest,
@@ -49,7 +43,7 @@ def _add(tile_type: TileType, values: Any, scratch: np.ndarray, row: int, tile: 
 def nesterov_row(
     tile_type: TileType, model: Model, arrays: Arrays, options: Step, scratch: np.ndarray, i: int
 ) -> float:
-    """Returns how well the step agrees with the momentum."""
+    """Apply Nesterov's momentum, and return its inner product with the plain step."""
     logs, _, previous = arrays
     agreement = filled(tile_type, 0)
     for tile in range(logs.shape[1]):
@@ -66,12 +60,12 @@ def nesterov_row(
 def _sum_for_group(
     tile_type: TileType, model: Model, scratch: np.ndarray, sums: int, i: int, tile: int, plain: Any
 ) -> None:
-    tie = model.mu * (model.degree[i] + model.alpha)
-    mass = load(tile_type, scratch, NEW_Q, tile) * (tie * model.per_unit)
+    strength = model.mu * (model.degree[i] + model.alpha)
+    mass = load(tile_type, scratch, NEW_Q, tile) * (strength * model.per_unit)
     if is_labelled(model, i):
         follows = freedom(tile_type, model, i, scratch, tile)
         label = load(tile_type, scratch, LABEL, tile) * load(tile_type, model.prior, 0, tile)
-        voted = load(tile_type, scratch, VOTES, tile) * (tie * model.per_unit)
+        voted = load(tile_type, scratch, VOTES, tile) * (strength * model.per_unit)
         mass = times_plus(label * follows, min(model.per_unit, 1e30), voted * follows)
         _add(tile_type, voted - voted * follows, scratch, sums + ANCHOR, tile)
     _add(tile_type, mass * plain, scratch, sums + GRADIENT, tile)
@@ -89,10 +83,10 @@ def heavy_ball_row(
     i: int,
     drift: float,
 ) -> tuple[Any, Any]:
-    """Returns, class by class, the step's product with the last stride, and with itself.
+    """Apply the heavy ball. Returns the plain step's products with the last move and with itself.
 
-    `drift` is the part of the step that all classes share. It only renormalises q. `sums` is where
-    the node's group starts in `scratch`.
+    `drift` is the part of the step that all classes share, which only renormalises q. `sums` is
+    where the node's group starts in `scratch`.
     """
     logs, _, previous = arrays
     agreement = energy = filled(tile_type, 0)
@@ -118,13 +112,11 @@ def undecided_rows(
     logs: np.ndarray,
     n_strides: float,
     scratch: np.ndarray,
-    start: int,
-    stop: int,
-    step: int,
+    rows: RowRange,
 ) -> tuple[float, float]:
-    """How many rows' largest value would move to another class, and how many rows there are."""
+    """Count the rows whose best class would change in `n_strides` more moves, and all rows."""
     undecided = n_rows = 0.0
-    for i in range(start, stop, step):
+    for i in range(*rows):
         top_now = top_later = top_of_sum = filled(tile_type, -np.inf)
         for tile in range(logs.shape[1]):
             now = load(tile_type, logs, i, tile)

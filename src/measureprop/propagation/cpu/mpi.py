@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
-from measureprop._storage import mapped_zeros
-from measureprop._threads import row_blocks
 from measureprop.graph.csr import Csr
 from measureprop.graph.partition import equal_parts
 from measureprop.propagation.cpu.borders import copy_rows, edge_range, localise
 from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.runtime.storage import mapped_zeros
+from measureprop.runtime.threads import row_blocks
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm

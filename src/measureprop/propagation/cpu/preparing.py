@@ -1,15 +1,11 @@
-"""From a graph, labels and a prior in the caller's order to what the solvers work on."""
-
-from __future__ import annotations
+"""Preparing a solver's problem and workspace, from a graph and labels in the caller's order."""
 
 from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop._plan import Footprint, Plan
-from measureprop._rows import in_source_order
-from measureprop._threads import row_blocks
+from measureprop.core.rows import in_source_order
 from measureprop.graph.stored import StoredGraph
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.cpu.mpi import MpiWorkspace
@@ -17,6 +13,8 @@ from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import Limits
 from measureprop.runtime import Runtime
+from measureprop.runtime.plan import Footprint, Plan
+from measureprop.runtime.threads import row_blocks
 
 PRIOR_WINDOW = 1 << 22  # rows
 
@@ -24,7 +22,7 @@ PRIOR_WINDOW = 1 << 22  # rows
 def solver_footprint(
     settings: Limits, n_classes: int, *, node_priors: bool = False, warm_start: bool = False
 ) -> Footprint:
-    """What a solver with these settings holds for each node."""
+    """Return the bytes that a solver with these settings holds for each node."""
     layout = Layout(max(n_classes, 2), settings.dtype)
     other_row = 0
     if node_priors:
@@ -40,7 +38,7 @@ def solver_footprint(
 
 
 def workspace_for(runtime: Runtime, plan: Plan, schedule: str = "blocked") -> Workspace:
-    """Where a solver works under this plan."""
+    """Make the workspace in which a solver follows this plan."""
     workspace = Workspace(
         n_threads=runtime.threads,
         schedule=schedule,
@@ -61,7 +59,7 @@ def _computed_prior(
     layout: Layout,
     workspace: Workspace,
 ) -> np.ndarray:
-    """Each process computes its own nodes' priors, asking for them in the order of their rows."""
+    """Compute the priors of this process's own nodes in row order, and assemble them."""
     own = workspace.own_nodes(graph.edges)
     nodes = graph.order.nodes_at(np.arange(own.start, own.stop, dtype=np.int32))
     prior = workspace.allocate((len(nodes), layout.n_classes), layout.arithmetic)
@@ -78,7 +76,7 @@ def stored_problem(
     settings: Limits,
     workspace: Workspace,
 ) -> Problem:
-    """`prior` is one distribution, one for each node, or a function from nodes to theirs."""
+    """Put a problem in stored order. `prior` may be a function from nodes to their priors."""
     if isinstance(prior, np.ndarray):
         stored = prior if prior.ndim == 1 else graph.order.to_stored(prior)
     else:

@@ -1,17 +1,15 @@
 """A solver's rows, as the rest of the program reads them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Self
 
 import numpy as np
 
-from measureprop._rows import Index, ReadAhead, row_numbers
-from measureprop._threads import row_blocks
+from measureprop.core.rows import Index, ReadAhead, row_numbers
 from measureprop.graph.stored import NodeOrder
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.problem import Problem
+from measureprop.runtime.threads import row_blocks
 
 
 class NodeValues:
@@ -28,8 +26,8 @@ class NodeValues:
         self.layout = layout
         self.order = order
         self._ahead = None
-        if window and order.places is not None:
-            self._ahead = ReadAhead(order.places, window)
+        if window and order.positions is not None:
+            self._ahead = ReadAhead(order.positions, window)
 
     @classmethod
     def from_saved(cls, tiles: np.ndarray, n_classes: int, storage: str, order: NodeOrder) -> Self:
@@ -41,9 +39,9 @@ class NodeValues:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """As the caller sees it, with a row for every copy."""
-        places = self.order.places
-        return self.n_nodes if places is None else len(places), self.layout.n_classes
+        """The shape that the caller sees, with a row for every copy."""
+        positions = self.order.positions
+        return self.n_nodes if positions is None else len(positions), self.layout.n_classes
 
     @property
     def storage(self) -> str:
@@ -53,12 +51,12 @@ class NodeValues:
     def precision(self) -> np.dtype:
         return self.layout.arithmetic
 
-    def at(self, places: Index) -> np.ndarray:
-        """By place in storage."""
-        return self.layout.unpacked(self.tiles[places])
+    def at(self, positions: Index) -> np.ndarray:
+        """Read rows by their positions in storage."""
+        return self.layout.unpacked(self.tiles[positions])
 
     def _read(self, nodes: Index) -> np.ndarray:
-        return self.at(self.order.places_of(nodes))
+        return self.at(self.order.positions_of(nodes))
 
     def __getitem__(self, nodes: Index) -> np.ndarray:
         if self._ahead and isinstance(nodes, slice) and nodes.step is None:
@@ -66,29 +64,29 @@ class NodeValues:
         return self._read(nodes)
 
     def per_node(self, function: Callable[[np.ndarray], np.ndarray], dtype: type) -> np.ndarray:
-        """One number for each node, which `function` makes from a block of rows."""
+        """Compute one number for each node, by calling `function` on blocks of rows."""
         numbers: np.ndarray = np.empty(self.n_nodes, dtype)
         for block in row_blocks(self.n_nodes, BLOCK_ROWS):
             numbers[block] = function(self.at(block))
         return self.order.from_stored(numbers)
 
     def reading_order(self, nodes: np.ndarray) -> np.ndarray:
-        """The order in which `nodes` are quickest to read."""
-        return np.argsort(row_numbers(self.order.places_of(nodes), self.n_nodes))
+        """Return the order in which `nodes` are quickest to read."""
+        return np.argsort(row_numbers(self.order.positions_of(nodes), self.n_nodes))
 
     def blocks_to_read(self, nodes: np.ndarray) -> Iterator[np.ndarray]:
-        """The same, a block at a time."""
+        """Yield `reading_order` a block at a time."""
         order = self.reading_order(nodes)
         return (order[block] for block in row_blocks(len(order), BLOCK_ROWS))
 
     def can_start(self, problem: Problem) -> bool:
-        """Whether a solve of this problem has the same rows."""
+        """Return whether a solve of this problem has the same rows, and so can start from these."""
         stored_shape = (self.n_nodes, self.layout.n_classes)
         return stored_shape == problem.labels.shape and self.order.same_as(problem.graph.order)
 
     def copy_into(self, target: np.ndarray, problem: Problem, storage: str, own: slice) -> None:
-        """Start another solve's `own` places from these rows, or from zero where no label leads."""
+        """Copy the `own` rows as another solve's start, with zeros where no label leads."""
         layout = Layout(problem.n_classes, storage)
         for block in row_blocks(own.stop - own.start, BLOCK_ROWS):
-            places = slice(own.start + block.start, own.start + block.stop)
-            target[block] = layout.packed(self.at(places) * ~problem.cut_off[places, None])
+            positions = slice(own.start + block.start, own.start + block.stop)
+            target[block] = layout.packed(self.at(positions) * ~problem.cut_off[positions, None])

@@ -30,20 +30,16 @@ class Vector:
     def splat(cls, builder: Any, scalar: Any, width: int) -> Vector:
         empty = ir.Constant(ir.VectorType(scalar.type, width), ir.Undefined)
         first = builder.insert_element(empty, scalar, INT32(0))
-        return cls(
-            builder,
-            builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(INT32, width), None)),
-        )
+        zeros = ir.Constant(ir.VectorType(INT32, width), None)
+        return cls(builder, builder.shuffle_vector(first, empty, zeros))
 
     def wrap(self, value: Any) -> Vector:
         return Vector(self.builder, value)
 
     def _operand(self, other: Vector | float) -> Any:
-        return (
-            other.value
-            if isinstance(other, Vector)
-            else ir.Constant(self.value.type, [other] * self.width)
-        )
+        if isinstance(other, Vector):
+            return other.value
+        return ir.Constant(self.value.type, [other] * self.width)
 
     def _call(self, name: str, result: Any, *arguments: Any, **flags: Any) -> Any:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -83,14 +79,12 @@ class Vector:
 
     def total(self) -> Any:
         element = self.value.type.element
-        return self._call(
-            "vector.reduce.fadd", element, element(-0.0), self.value, fastmath=("reassoc",)
-        )
+        zero = element(-0.0)
+        return self._call("vector.reduce.fadd", element, zero, self.value, fastmath=("reassoc",))
 
     def largest(self) -> Any:
-        return self._call(
-            "vector.reduce.fmax", self.value.type.element, self.value, fastmath=("nnan", "nsz")
-        )
+        element = self.value.type.element
+        return self._call("vector.reduce.fmax", element, self.value, fastmath=("nnan", "nsz"))
 
     def rounded(self) -> Vector:
         return self.wrap(self._call("rint", self.value.type, self.value))
@@ -105,7 +99,7 @@ class Vector:
         return value
 
     def exp_minus(self, shift: Vector | float) -> Vector:
-        """exp(x) - shift, for |x| < 87 (708 in float64). With shift 1 it is exact near 0."""
+        """Return exp(x) - shift, for |x| < 87 (708 in float64). With shift 1 it is exact near 0."""
         builder = self.builder
         # Adding this rounds x / ln 2, and leaves it with the exponent bias in the low bits.
         rounder = 1.5 * 2.0**self.mantissa_bits + (127 if self.bits == 32 else 1023)
@@ -114,28 +108,26 @@ class Vector:
         ln2_high, ln2_low = 0.693145751953125, 1.42860682030941723212e-6
         rest = power.times_plus(-ln2_low, power.times_plus(-ln2_high, self))
         terms = [1 / math.factorial(k) for k in range(1, 8 if self.bits == 32 else 14)]
-        places = self._integers(self.mantissa_bits)
-        exponent = builder.shl(builder.bitcast(biased.value, places.type), places)
+        n_bits = self._integers(self.mantissa_bits)
+        exponent = builder.shl(builder.bitcast(biased.value, n_bits.type), n_bits)
         scale = self.wrap(builder.bitcast(exponent, self.value.type))
         return (rest * rest._polynomial(terms)).times_plus(scale, scale - shift)
 
     def log(self, minus_one: Vector) -> Vector:
-        """log(x) for positive, normal x. Near 1 it reads `minus_one`, x - 1 before rounding."""
+        """Return log(x) for positive, normal x. Near 1 it uses `minus_one`, the unrounded x - 1."""
         builder = self.builder
         root_half = int(np.array(math.sqrt(0.5), f"f{self.bits // 8}").view(f"i{self.bits // 8}"))
-        places = self._integers(self.mantissa_bits)
-        raw = builder.bitcast(self.value, places.type)
-        power = builder.ashr(builder.sub(raw, self._integers(root_half)), places)
-        mantissa = self.wrap(
-            builder.bitcast(builder.sub(raw, builder.shl(power, places)), self.value.type)
-        )
+        n_bits = self._integers(self.mantissa_bits)
+        raw = builder.bitcast(self.value, n_bits.type)
+        power = builder.ashr(builder.sub(raw, self._integers(root_half)), n_bits)
+        mantissa_bits = builder.sub(raw, builder.shl(power, n_bits))
+        mantissa = self.wrap(builder.bitcast(mantissa_bits, self.value.type))
         near_one = builder.icmp_signed("==", power, self._integers(0))
         rest = self.wrap(builder.select(near_one, minus_one.value, (mantissa - 1.0).value))
         ratio = rest / (rest + 2.0)
         square = ratio.times_plus(ratio, 1e-30)  # the addend keeps it clear of slow denormals
-        series = ratio * square._polynomial(
-            [2 / (2 * k + 1) for k in range(5 if self.bits == 32 else 11)]
-        )
+        n_terms = 5 if self.bits == 32 else 11
+        series = ratio * square._polynomial([2 / (2 * k + 1) for k in range(n_terms)])
         if self.bits == 64:
             power = builder.trunc(power, ir.VectorType(INT32, self.width))
         return self.wrap(builder.sitofp(power, self.value.type)).times_plus(math.log(2), series)

@@ -1,7 +1,5 @@
 """Where a solver's rows live, in memory or in files, and how threads pass over them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -11,13 +9,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from measureprop._checks import check_choice
-from measureprop._storage import scratch_zeros
-from measureprop._threads import Team, row_blocks
 from measureprop.graph.csr import Csr
 from measureprop.graph.partition import equal_parts
 from measureprop.propagation.cpu.borders import copy_rows, edge_range, localise
 from measureprop.propagation.cpu.layout import SCRATCH_ROWS, Layout, aligned_zeros
+from measureprop.runtime.storage import scratch_zeros
+from measureprop.runtime.threads import Team, row_blocks
+from measureprop.utils.checks import check_choice
 
 COPY_WINDOW = 1 << 20  # rows
 # The blocks of a pass are not tied to the threads, so that its sums keep their bits.
@@ -28,7 +26,7 @@ Value = TypeVar("Value")
 
 
 class Grouping(NamedTuple):
-    """Each of `n_groups` stretches of 2^`bits` nodes has `n_sums` rows of sums."""
+    """The shape of sums by group: `n_groups` groups of 2^`bits` nodes, with `n_sums` rows each."""
 
     n_groups: int
     bits: int
@@ -71,7 +69,7 @@ class Workspace:
         return slice(0, edges.n_rows)
 
     def take_part(self, edges: Csr) -> Csr:
-        """The rows that this process updates, their columns numbered as it stores them."""
+        """Return the edges of this process's rows, with targets numbered as it stores them."""
         self.own = self.own_nodes(edges)
         self.n_held = self.n_own
         self._borders = []
@@ -80,12 +78,9 @@ class Workspace:
             return edges
         targets = self.allocate(edges.indices.shape, np.int32)
         for piece in equal_parts(edges, self.n_pieces):
+            own = targets[edge_range(edges, piece)]
             border = localise(
-                edges,
-                piece,
-                first_own=piece.start,
-                first_copy=self.n_held,
-                renumbered=targets[edge_range(edges, piece)],
+                edges, piece, first_own=piece.start, first_copy=self.n_held, renumbered=own
             )
             self._borders.append(border)
             self.n_held += len(border)
@@ -107,11 +102,11 @@ class Workspace:
                 copy_rows(rows[:first_copy], border[low:high], rows[start + low : start + high])
 
     def from_all(self, value: Value) -> list[Value]:
-        """Every process's value, in a fixed order."""
+        """Gather every process's value, in a fixed order."""
         return [value]
 
     def assemble(self, own_rows: np.ndarray) -> np.ndarray:
-        """The rows of the whole graph."""
+        """Join every process's rows into those of the whole graph."""
         return own_rows
 
     def allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -123,7 +118,7 @@ class Workspace:
         return self.allocate(layout.shape(self.n_held), layout.storage)
 
     def add_up(self, values: np.ndarray) -> np.ndarray:
-        """The sum of every process's values."""
+        """Sum every process's values."""
         return np.sum(self.from_all(values), axis=0)
 
     def _tasks(self, n_threads: int) -> list[range]:
@@ -134,7 +129,7 @@ class Workspace:
         return [range(start, min(start + size, n)) for start in range(0, max(n, 1), size)]
 
     def _map_blocks(self, team: Team, function: Callable[[range], Value]) -> list[Value]:
-        """One pass over this process's rows."""
+        """Make one pass over this process's rows."""
         tasks = self._tasks(team.size)
         # On disk, passes go to and fro: each starts among the pages that the last left in memory.
         backwards = self._backwards
@@ -152,7 +147,9 @@ class Workspace:
         tile_type = layout.tile_type
 
         def run(rows: range) -> tuple[float, ...]:
-            return kernel(tile_type, *arguments, layout.scratch(), rows.start, rows.stop, rows.step)
+            return kernel(
+                tile_type, *arguments, layout.scratch(), (rows.start, rows.stop, rows.step)
+            )
 
         return self.add_up(np.sum(self._map_blocks(team, run), axis=0))
 
@@ -164,17 +161,14 @@ class Workspace:
         *arguments: object,
         grouping: Grouping,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The same for a kernel that also takes sums by group, in further rows of its scratch.
-
-        Those come back as (groups, sums, tiles, width).
-        """
+        """Run a kernel that also sums by group, in the shape (groups, sums, tiles, width)."""
         n_groups, bits, n_sums = grouping
 
         def run(rows: range) -> tuple[tuple[float, ...], slice, np.ndarray]:
             first = (self.own.start + rows.start) >> bits
             last = (self.own.start + rows.stop - 1) >> bits
             scratch = layout.scratch(n_sums * (last + 1 - first))
-            sums = kernel(layout.tile_type, *arguments, scratch, rows.start, rows.stop, rows.step)
+            sums = kernel(layout.tile_type, *arguments, scratch, (rows.start, rows.stop, rows.step))
             return sums, slice(first, last + 1), scratch[SCRATCH_ROWS:]
 
         results = self._map_blocks(team, run)

@@ -1,0 +1,46 @@
+"""Solver problems with random labels, and a generated graph to time them on."""
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.spatial import KDTree
+
+from measureprop.graph.csr import Csr, permuted
+from measureprop.graph.graph import knn_graph
+from measureprop.graph.stored import StoredGraph
+from measureprop.propagation.problem import Problem, checked_prior
+from measureprop.runtime.cache import Cache
+from measureprop.runtime.storage import Writer
+
+
+def problem_on(edges: Csr, classes: np.ndarray, n_classes: int, share: float = 0.01) -> Problem:
+    """A random share of the nodes is labelled."""
+    rows = np.unique(
+        np.random.default_rng(0).integers(0, edges.n_rows, int(share * edges.n_rows))
+    ).astype(np.int32)
+    labels = sp.csr_array(
+        (np.ones(len(rows)), (rows, classes[rows] % n_classes)), shape=(edges.n_rows, n_classes)
+    )
+    return Problem(StoredGraph.as_given(edges), labels, checked_prior(None, *labels.shape))
+
+
+def uniform_graph(n: int, cache: Cache) -> tuple[Csr, np.ndarray]:
+    """The shuffled 10-NN graph of uniform points in six dimensions, and 48 Voronoi cells."""
+
+    def build(writer: Writer) -> None:
+        rng = np.random.default_rng(0)
+        X = rng.random((n, 6))
+        # The search is quicker in the tree's order.
+        X, shuffle = (
+            X[KDTree(X).indices],
+            rng.permutation(n),
+        )
+        edges = permuted(Csr.from_scipy(knn_graph(X, bandwidth="rms")), shuffle)
+        writer.save(**edges._asdict(), classes=KDTree(rng.random((48, 6))).query(X[shuffle])[1])
+
+    arrays = cache.get("uniform_graph", n, build).arrays
+    return Csr.of(*(np.array(arrays[name]) for name in Csr._fields)), arrays["classes"]
+
+
+def reordered(problem: Problem, order: np.ndarray) -> Problem:
+    edges = permuted(problem.edges, order)
+    return Problem(StoredGraph.as_given(edges), problem.labels[order], problem.prior)

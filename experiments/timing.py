@@ -1,0 +1,57 @@
+"""Timing functions and the solver's iterations, and naming the machine."""
+
+import platform
+import re
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from measureprop.propagation.alternation import OPENING_PASSES, Alternation
+from measureprop.propagation.cpu.half_steps import HalfSteps
+from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.propagation.problem import Problem
+from measureprop.propagation.settings import MeasureSettings
+from measureprop.runtime.threads import Team, thread_count
+
+DEFAULTS = MeasureSettings(
+    mu=0.01, nu=1e-4, alpha=1, tol=1e-5, max_iter=1000, dtype="float32", momentum=True, stop="nodes"
+)
+
+
+UNTIMED = OPENING_PASSES + 1
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    memory = psutil.virtual_memory().total / 2**30
+    return (
+        f"{thread_count(None)} cores of {name[1] if name else platform.machine()} with "
+        f"{memory:.0f} GiB"
+    )
+
+
+def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = function(*arguments, **options)
+    return time.perf_counter() - start, result
+
+
+def least(repeats: int, function: Callable[..., Any], *arguments: Any, **options: Any) -> float:
+    return min(timed(function, *arguments, **options)[0] for _ in range(repeats))
+
+
+def iteration_times(
+    problem: Problem, workspace: Workspace, n_iter: int, **changes: Any
+) -> list[float]:
+    """Seconds for each iteration of the solver, after the opening ones, which compile it too."""
+    settings = replace(DEFAULTS, **changes)
+    with Team(workspace.n_threads) as team:
+        state = Alternation(
+            problem, HalfSteps(problem, settings, workspace, team), settings, with_objective=False
+        )
+        return [timed(state.advance)[0] for _ in range(n_iter + UNTIMED)][UNTIMED:]

@@ -1,0 +1,1 @@
+"""Turning the command line and the Hydra configuration into library objects."""

@@ -1,0 +1,108 @@
+"""Converting overrides, as people type them, into the form that Hydra's grammar needs."""
+
+import re
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+
+from measureprop.labelling.presets import CONFIG_DIR
+from measureprop.utils.checks import InputError
+
+PATH_KEYS = (
+    *("results_dir", "cache_dir", "save_model", "load_model"),
+    *("dataset.path", "dataset.root", "dataset.labels", "dataset.edges"),
+    *("dataset.segments", "dataset.stp_root"),
+)
+TEXT_KEYS = (
+    *PATH_KEYS,
+    *("dataset.label_column", "dataset.sheet", "dataset.tier", "dataset.empty_label"),
+    "dataset.edge_weight",
+    *("dataset.caveat", "dataset.encoding", "features.model", "hydra.run.dir", "hydra.sweep.dir"),
+)
+LABEL_MAP = "dataset.label_map"
+AUTO_DATASETS = ("table", "arrays")  # whose files in conf/dataset choose method=auto
+NAME_A_METHOD = "Add method=mp, or another method. Tables and arrays use auto by default."
+
+
+def _parsed(argument: str) -> Override | None:
+    try:
+        return OverridesParser.create().parse_override(argument)
+    except HydraException:
+        return None
+
+
+def _as_text(value: str) -> str:
+    """Quote a value, unless Hydra already reads it as text or as null."""
+    parsed = _parsed(f"key={value}")
+    if parsed and not parsed.is_sweep_override() and isinstance(parsed.value(), str | None):
+        return value
+    return QuotedString(value, Quote.single).with_quotes()
+
+
+def _each_as_text(values: str) -> str:
+    return ",".join(_as_text(value.strip()) for value in values.split(","))
+
+
+def _as_class_mapping(value: str) -> str:
+    """Quote a mapping whose keys Hydra would refuse, as in {Föhre:5}, or change, as in {1.10:5}."""
+    parsed = _parsed(f"key={value}")
+    mapping = parsed.value() if parsed else None
+    if isinstance(mapping, dict) and all(type(name) in (str, int) for name in mapping):
+        return value
+    return _as_text(value)
+
+
+def _is_understood(name: str, parsed: Override | None, is_sweep: bool) -> bool:
+    if parsed is None:
+        return False
+    if name not in TEXT_KEYS:
+        return True
+    if parsed.is_sweep_override():
+        return is_sweep  # in a single run, the comma is part of the name
+    return isinstance(parsed.value(), str | None)
+
+
+def as_typed(argument: str, *, is_sweep: bool = False) -> str:
+    """Quote a value that Hydra would refuse, such as données.csv, or take for a number."""
+    key, equals, value = argument.partition("=")
+    name = key.lstrip("+")
+    if not equals or key.startswith(("-", "~")):
+        return argument
+    parsed = _parsed(argument)
+    if name.startswith(LABEL_MAP):  # it takes new keys without a plus
+        key = f"++{name}"
+        argument = f"{key}={value}"
+    if name.startswith("method.class_") and value.startswith("{"):
+        mappings = re.split(r"(?<=\}),(?=\{)|,(?![^{]*\})", value) if is_sweep else [value]
+        return f"{key}={','.join(map(_as_class_mapping, mappings))}"
+    if _is_understood(name, parsed, is_sweep):
+        return argument
+    if name not in TEXT_KEYS and value.startswith("[") and value.endswith("]"):
+        return f"{key}=[{_each_as_text(value[1:-1])}]"
+    if is_sweep and not value.startswith("{"):
+        return f"{key}={_each_as_text(value)}"
+    return f"{key}={_as_text(value)}"
+
+
+def check_method_is_named(arguments: list[str]) -> None:
+    """Refuse a single method's setting where the method is auto. Hydra would advise a plus."""
+    given = dict(argument.partition("=")[::2] for argument in arguments)
+    method = given.get("method", "auto" if given.get("dataset") in AUTO_DATASETS else "")
+    if method != "auto":
+        return
+    known = OmegaConf.load(CONFIG_DIR / "method" / "auto.yaml").method
+    for key in given:
+        group, _, name = key.lstrip("+").partition(".")
+        if group == "method" and name and name.partition(".")[0] not in known:
+            raise InputError(f"method=auto has no setting {key.lstrip('+')}. {NAME_A_METHOD}")
+
+
+def anchor_paths(config: DictConfig, start: str) -> None:
+    """Resolve relative paths from the folder `start`, as hydra.job.chdir=true leaves that."""
+    for key in (*PATH_KEYS, LABEL_MAP):
+        value = OmegaConf.select(config, key, throw_on_resolution_failure=False)
+        if isinstance(value, str) and not value.startswith("{"):
+            OmegaConf.update(config, key, str(start / Path(value).expanduser()))

@@ -1,0 +1,99 @@
+"""Building objects from the configuration, with messages that name the key at fault."""
+
+import sys
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from pydantic import TypeAdapter, ValidationError
+
+from measureprop.labelling.presets import Node
+from measureprop.model_selection.method import parameters_of
+from measureprop.utils.checks import InputError
+
+Kind = TypeVar("Kind")
+HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_convert_", "_recursive_")
+
+
+def validated(kind: type[Kind], values: Node, prefix: str = "") -> Kind:
+    """Build a dataclass or a pydantic model, checking the values against its annotations."""
+    try:
+        return TypeAdapter(kind).validate_python(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+    cause = fault.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
+        raise InputError(f"{prefix}{cause}")
+    path = fault["loc"][:1] if prefix else fault["loc"]
+    key = prefix + ".".join(map(str, path))
+    if fault["type"] == "missing":
+        raise InputError(f"{key} must be set.")
+    if fault["type"] == "extra_forbidden":
+        raise InputError(f"{key}={fault['input']!r} is not a setting.")
+    raise InputError(f"{key}={fault['input']!r} is refused: {fault['msg'].lower()}.")
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error
+
+
+def _why_not(path: str, cause: BaseException) -> str:
+    module, _, name = path.rpartition(".")
+    if module in sys.modules and not hasattr(sys.modules[module], name):
+        return f"doesn't exist: {module} has no {name}."
+    reason = f"can't be imported: {type(cause).__name__}: {cause}."
+    if isinstance(cause, ModuleNotFoundError):
+        reason += " Your own modules are looked for in the --config-dir and the current folder."
+    return reason
+
+
+def target_of(node: Node, key: str) -> Callable[..., Any]:
+    """Import the class or function that the node names."""
+    path = node.get("_target_")
+    if not isinstance(path, str):
+        raise InputError(f"{key}._target_ must name a class or a function; got {path!r}.")
+    try:
+        return instantiate({"_target_": path, "_partial_": True}).func
+    except InstantiationException as error:
+        raise InputError(f"{key}._target_={path} {_why_not(path, _first_cause(error))}") from None
+
+
+def without(node: Node, keys: Collection[str]) -> Node:
+    return {name: value for name, value in node.items() if name not in keys}
+
+
+def check_keys(target: Callable[..., Any], node: Node, key: str) -> None:
+    """Refuse settings that the target doesn't take, here and in the nodes within."""
+    parameters = parameters_of(target)
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+    for name, value in without(node, HYDRA_KEYS).items():
+        if name not in parameters and not takes_any:
+            raise InputError(f"{key}.{name} is not a setting of {target.__name__}.")
+        if isinstance(value, dict) and "_target_" in value:
+            check_keys(target_of(value, f"{key}.{name}"), value, f"{key}.{name}")
+
+
+def built(node: Node, key: str) -> Any:
+    """Call Hydra's `instantiate`, with plain lists and dicts for the arguments."""
+    try:
+        return instantiate(node, _convert_="all")
+    except InstantiationException as error:
+        raise InputError(f"{key}: {_first_cause(error)}") from None
+
+
+def built_arguments(node: Node, key: str) -> Node:
+    """Return the node's settings, with the objects among them built."""
+    settings = without(node, HYDRA_KEYS)
+    return {
+        name: built({name: value}, key)[name] if isinstance(value, dict | list) else value
+        for name, value in settings.items()
+    }
+
+
+def built_dataclass(kind: Any, node: Node, key: str) -> Any:
+    """Build a dataclass from a node, checking the settings against its annotations."""
+    check_keys(kind, node, key)
+    return validated(kind, built_arguments(node, key), f"{key}.")

@@ -1,0 +1,164 @@
+"""Running a past run again from its folder, under today's names, and saying what differs."""
+
+from __future__ import annotations
+
+import json
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from measureprop.app.report.summary import SCORES
+from measureprop.app.tracking import record
+from measureprop.labelling.presets import CONFIG_DIR
+from measureprop.utils.checks import InputError
+
+if TYPE_CHECKING:
+    from measureprop.app.tracking.store import Store
+
+logger = logging.getLogger(__name__)
+# This is the only table of the names that earlier releases stored in their configurations.
+TARGETS = {
+    "measureprop.datasets.speech.Speech": "measureprop.speech.Corpus",
+    "measureprop.datasets.table.UserTable": "measureprop.tables.Table",
+}
+# Each former key and value, and the key and value that have replaced it. None drops the key.
+SETTINGS: dict[tuple[str, object], tuple[str, object] | None] = {
+    **{("_target_", old): ("_target_", new) for old, new in TARGETS.items()},
+    ("ordering", "rcm"): ("ordering", "multilevel"),
+    ("balance_classes", False): None,
+    ("balance_classes", True): ("class_proportions", "labels"),
+}
+
+
+def upgraded(node: Any) -> Any:
+    """Return a configuration, or a part of one, in today's names."""
+    if not isinstance(node, dict):
+        return node
+    kept, replaced = {}, {}
+    for key, value in node.items():
+        choices = value if isinstance(value, list) else [value]  # A list is a grid's values.
+        former = [(key, one) for one in choices if isinstance(one, str | bool)]
+        if not any(pair in SETTINGS for pair in former):
+            kept[key] = upgraded(value)
+            continue
+        pairs = [SETTINGS.get((key, one), (key, one)) for one in choices]
+        values = [pair and pair[1] for pair in pairs]
+        if new := next(filter(None, pairs), None):
+            replaced[new[0]] = values if isinstance(value, list) else values[0]
+    return kept | replaced
+
+
+def _as_literal(value: Any) -> Any:
+    """Escape "${", which is the user's text, as a stored run's interpolations are resolved."""
+    if isinstance(value, dict):
+        return {name: _as_literal(part) for name, part in value.items()}
+    return value.replace("${", r"\${") if isinstance(value, str) else value
+
+
+@dataclass(frozen=True)
+class PastRun:
+    """A run folder, and its result.json."""
+
+    folder: Path
+    result: record.Result
+
+    @classmethod
+    def read(cls, path: str) -> PastRun:
+        folder = Path(path).expanduser().resolve()
+        if folder.is_file():
+            folder = folder.parent
+        if not (folder / "result.json").is_file():
+            jobs = sorted(folder.glob("*/result.json"))
+            advice = f"Name one, such as {jobs[0].parent}." if jobs else "Name such a folder."
+            raise InputError(f"repeat={path} is not the folder of one finished run. {advice}")
+        try:
+            result = json.loads((folder / "result.json").read_text("utf-8-sig"))
+            if result["format_version"] > record.RESULT_VERSION:
+                raise ValueError("it needs a newer measureprop")
+            for part in ("config", "data", "metrics"):
+                dict(result[part])
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"Can't read {folder / 'result.json'}: {error}.") from error
+        return cls(folder, result)
+
+    def _launch(self) -> dict[str, Any]:
+        with suppress(OSError):
+            return dict(OmegaConf.load(self.folder / ".hydra" / "hydra.yaml").hydra.runtime)
+        return {}
+
+    def working_dir(self) -> Path | None:
+        """Return the folder that its relative paths start from, if that is still there."""
+        folder = self._launch().get("cwd")
+        return Path(folder) if folder and Path(folder).is_dir() else None
+
+    def config_dir(self) -> Path | None:
+        """Return its --config-dir, if that is still there."""
+        for source in self._launch().get("config_sources", ()):
+            if source.provider == "command-line" and Path(source.path).is_dir():
+                return Path(source.path)
+        return None
+
+    def config(self) -> DictConfig:
+        """Return its settings, over today's defaults for any that it lacked."""
+        config: Any = OmegaConf.to_container(OmegaConf.load(CONFIG_DIR / "config.yaml"))
+        of_hydra = [entry for entry in config["defaults"] if "override hydra/" in str(entry)]
+        stores = [folder for folder in self.folder.parents if (folder / "mlflow.db").exists()]
+        settings = upgraded(self.result["config"]) | {
+            "repeat": str(self.folder),
+            "results_dir": str(stores[0] if stores else Path(config["results_dir"]).resolve()),
+            "save_model": None,  # that would replace the first run's
+        }
+        if settings.get("cache_dir") and not Path(settings["cache_dir"]).is_dir():
+            settings["cache_dir"] = None
+        config |= _as_literal(settings)
+        return OmegaConf.create(config | {"defaults": ["_self_", *of_hydra]})
+
+    def _changed_versions(self, store: Store) -> list[str]:
+        then = self.result.get("versions")
+        if then is None:
+            then = record.versions_in(store.tags_of(self.result["mlflow"]["run_id"]))
+        if not then:
+            return ["the first run's versions are unknown, as its MLflow record is not here"]
+        now = record.versions()
+        changes = []
+        for name in sorted(then.keys() | now.keys()):
+            if then.get(name) == now.get(name):
+                continue
+            if name == "source":
+                changes.append("measureprop's code has changed")
+            else:
+                changes.append(
+                    f"the version of {name} was {then.get(name, 'none')} "
+                    f"and is {now.get(name, 'none')}"
+                )
+        return changes
+
+    def compare(
+        self, store: Store, data: dict[str, Any], user_code: dict[str, str]
+    ) -> dict[str, Any]:
+        """Warn of every difference in data, code and versions. Returns a part of result.json."""
+        differences = []
+        before = self.result["data"]
+        if before["fingerprint"] != data["fingerprint"]:
+            sizes = [f"{d['title']}, {d['graph_rows']:,} x {d['columns']}" for d in (before, data)]
+            differences.append(f"the data has changed (then {sizes[0]}; now {sizes[1]})")
+        for group, key in self.result.get("user_code", {}).items():
+            if user_code.get(group) != key:
+                differences.append(f"the code of the {group} has changed")
+        differences += self._changed_versions(store)
+        for difference in differences:
+            logger.warning("This differs from the first run: %s.", difference)
+        return {"folder": str(self.folder), "differences": differences}
+
+    def changed_scores(self, metrics: dict[str, float]) -> dict[str, float]:
+        """Return the first run's scores, where they differ from these."""
+        before = self.result["metrics"]
+        return {
+            name: before[name]
+            for name in SCORES
+            if name in before and before[name] != metrics.get(name, before[name])
+        }

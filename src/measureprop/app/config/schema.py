@@ -1,0 +1,222 @@
+"""The types and ranges of the configuration, checked before any work."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from hydra import compose, initialize_config_dir
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
+
+from measureprop.app.config.arguments import NAME_A_METHOD, as_typed, check_method_is_named
+from measureprop.app.config.components import built_dataclass, validated
+from measureprop.app.config.methods import build_method, with_class_mappings
+from measureprop.app.config.repeat import upgraded
+from measureprop.app.config.sources import build_features, build_source
+from measureprop.app.config.user_code import code_key
+from measureprop.app.tracking.record import flattened
+from measureprop.features.loading import Source
+from measureprop.graph.settings import GraphSettings
+from measureprop.labelling.features import Features
+from measureprop.labelling.labeller import Labeller
+from measureprop.labelling.model import Model
+from measureprop.labelling.options import FitOptions
+from measureprop.labelling.presets import CONFIG_DIR, Node
+from measureprop.model_selection.best_of import BestOf
+from measureprop.model_selection.method import Method
+from measureprop.model_selection.tuning import Grid
+from measureprop.runtime.cluster import ALONE, Cluster
+from measureprop.runtime.settings import Runtime
+from measureprop.runtime.storage import digest
+from measureprop.runtime.threads import granted_threads, thread_count
+from measureprop.utils.checks import InputError, naming_configuration_keys
+
+WITHOUT_EFFECT_ON_RESULTS: tuple[str, ...] = ("threads", "results_dir", "cache_dir", "force")
+WITHOUT_EFFECT_ON_RESULTS += ("checkpoint_seconds", "repeat")
+ONLY_REFERRED_TO = {"paper_grid", "corpus_sample_rate", "corpus_nu_grid"}
+
+
+def _with_dotted_names(grid: object) -> object:
+    return flattened(grid) if isinstance(grid, dict) else grid
+
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Choices = Annotated[list[Any], Field(min_length=1)]
+Values = Annotated[dict[str, Choices], BeforeValidator(_with_dotted_names)]
+
+
+class Tune(BaseModel):
+    """The `tune` group."""
+
+    model_config = ConfigDict(extra="forbid")
+    method: Values
+    graph: Values
+    folds: Annotated[int, Field(ge=2)]
+
+
+class Options(BaseModel):
+    """The top-level keys, which conf/config.yaml explains."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    dataset: Node
+    features: Node
+    graph: Node
+    method: Node
+    tune: Tune
+    paper_grid: Values = {}
+    corpus_sample_rate: int | None = None
+    corpus_nu_grid: list[float] | None = None
+    fraction: Annotated[float, Field(gt=0, le=1, strict=True)]
+    labels_per_class: Count | None
+    draw: Literal["rows", "utterances"]
+    decoder: Literal["sequence", "min_duration"]
+    seed: Annotated[int, Field(ge=0, lt=2**32, strict=True)]
+    threads: Count | None
+    results_dir: str
+    cache_dir: str | None
+    memory_limit: Annotated[ByteSize, Field(gt=0)] | None
+    checkpoint_seconds: Annotated[float, Field(ge=0)] | None
+    export: bool
+    suggest: Annotated[int, Field(ge=0, strict=True)]
+    suspects: Annotated[int, Field(ge=0, strict=True)]
+    calibrate: bool | None
+    supervised_baseline: bool
+    save_model: str | None
+    load_model: str | None
+    force: bool
+    repeat: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options, and the parts of a run that they name."""
+
+    options: Options
+    source: Source
+    features: Features
+    graph: GraphSettings
+    method: Method
+    grid: Grid
+    user_code: dict[str, str]  # a key for each group that names third-party code
+
+    @property
+    def results_dir(self) -> Path:
+        return Path(self.options.results_dir).expanduser().resolve()
+
+    @property
+    def title(self) -> str:
+        dataset = self.options.dataset
+        return f"{self.method.name} on {dataset.get('name', dataset['_target_'])}"
+
+    def n_threads(self, sharing: int = 1) -> int:
+        """Return the threads for one of `sharing` processes on the same cores, unless granted."""
+        if granted_threads():
+            sharing = 1
+        return self.options.threads or max(1, thread_count(None) // sharing)
+
+    def fit_options(self) -> FitOptions:
+        options = self.options
+        return FitOptions(
+            fraction=options.fraction,
+            labels_per_class=options.labels_per_class,
+            draw=options.draw,
+            supervised_baseline=options.supervised_baseline,
+            refit=any((options.export, options.save_model, options.suggest, options.suspects)),
+            for_new_rows=bool(options.save_model),
+            output_dir=self.results_dir,
+        )
+
+    def labeller(self, cluster: Cluster = ALONE, model: Model | None = None) -> Labeller:
+        """Build the Labeller that these settings describe, or one that applies a saved model."""
+        options = self.options
+        runtime = Runtime(
+            threads=self.n_threads(cluster.ranks_on_cores),
+            memory_limit=options.memory_limit and int(options.memory_limit),
+            cache_dir=Path(options.cache_dir or self.results_dir / "cache").expanduser().resolve(),
+            scratch_dir=self.results_dir / "scratch",
+            checkpoint_seconds=options.checkpoint_seconds,
+            comm=cluster.comm,
+        )
+        common: dict[str, Any] = {
+            "decoder": options.decoder,
+            "calibrate": options.calibrate,
+            "runtime": runtime,
+            "progress": False,  # The command shows it for the whole run.
+            "random_state": options.seed,
+        }
+        if model is not None:
+            return Labeller.load(model, **common)
+        parts: dict[str, Any] = {"features": self.features, "graph": self.graph, "tune": self.grid}
+        return Labeller(self.method, **parts, **common)
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.options.model_dump(mode="json", exclude=ONLY_REFERRED_TO)
+
+    def key(self) -> str:
+        """Return a key that is equal for settings that give the same results on the same data."""
+        settings = self.as_dict()
+        for name in WITHOUT_EFFECT_ON_RESULTS:
+            del settings[name]
+        return digest(settings, self.user_code)
+
+
+def _resolved(config: DictConfig) -> Any:
+    try:
+        return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        if "'paper_grid' not found" in str(error) and "candidates" in config.method:
+            raise InputError(f"method=auto can't go with tune. {NAME_A_METHOD}") from None
+        if "'paper_grid' not found" in str(error):
+            raise InputError(
+                "tune=paper needs a paper_grid in the method's file. Or give a grid here, "
+                "as in '+tune.method.C=[0.1,1,10]'."
+            ) from None
+        raise InputError(str(error).splitlines()[0]) from None
+
+
+def _user_code(options: Options) -> dict[str, str]:
+    keys = {
+        "dataset": code_key(options.dataset, with_files=False),
+        "features": code_key(options.features),
+        "method": code_key([options.method, options.tune.method]),
+    }
+    return {group: key for group, key in keys.items() if key is not None}
+
+
+@naming_configuration_keys()
+def read_settings(config: DictConfig) -> Settings:
+    """Check the configuration and every value of its grid, and build the parts that it names."""
+    options = validated(Options, _resolved(config))
+    options.method = with_class_mappings(options.method)
+    # A user's own file may be a copy of one from an earlier release.
+    options.dataset = upgraded(options.dataset)
+    settings = Settings(
+        options=options,
+        source=build_source(options.dataset),
+        features=build_features(options.features),
+        graph=built_dataclass(GraphSettings, options.graph, "graph"),
+        method=build_method(options.method),
+        grid=Grid(options.tune.method, options.tune.graph, options.tune.folds),
+        user_code=_user_code(options),
+    )
+    if settings.grid and isinstance(settings.method.estimator, BestOf):
+        raise InputError(f"method=auto can't go with tune. {NAME_A_METHOD}")
+    settings.method.check()
+    settings.grid.check(settings.method, settings.graph)
+    settings.fit_options()
+    return settings
+
+
+def compose_settings(overrides: list[str], config_dir: Path | None = None) -> Settings:
+    """Return the settings that these command-line overrides give."""
+    overrides = [as_typed(override) for override in overrides]
+    check_method_is_named(overrides)
+    if config_dir is not None:
+        overrides = [f"hydra.searchpath=['file://{config_dir}']", *overrides]
+    try:
+        with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+            return read_settings(compose("config", overrides))
+    except HydraException as error:
+        raise InputError(str(error).splitlines()[0]) from None

@@ -1,0 +1,123 @@
+"""Noticing when the user's own code changes."""
+
+import ast
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from pathlib import Path
+
+from measureprop.runtime.storage import digest, file_digest
+
+PACKAGE = "measureprop"
+
+
+def _spec_of(name: str) -> ModuleSpec | None:
+    with suppress(ImportError, ValueError):
+        return find_spec(name)
+    return None
+
+
+def _files_of(name: str) -> list[Path]:
+    """List all the source files of a top-level module or package."""
+    spec = _spec_of(name)
+    if spec is None:
+        return []
+    if spec.submodule_search_locations:
+        folders = map(Path, spec.submodule_search_locations)
+        return [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    return [Path(spec.origin)] if spec.has_location and spec.origin else []
+
+
+def _is_installed(name: str) -> bool:
+    """Return whether a module is an installed library, rather than code that the user edits."""
+    spec = _spec_of(name)
+    if spec is None or name in sys.stdlib_module_names:
+        return True
+    location = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
+    libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("purelib")]
+    return any(map(location.is_relative_to, libraries))
+
+
+def _imported_by(path: Path) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):  # importing it reports that
+        for statement in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(statement, ast.Import):
+                yield from (alias.name.partition(".")[0] for alias in statement.names)
+            elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
+                yield statement.module.partition(".")[0]
+
+
+_distributions = cache(metadata.packages_distributions)  # it reads every installed one
+
+
+def _versions_of(modules: set[str]) -> dict[str, str]:
+    names = (name for module in modules for name in _distributions().get(module, []))
+    return {name: metadata.version(name) for name in names}
+
+
+@cache  # a process runs the code that it imported, whatever is saved later
+def _source_key(module: str) -> str:
+    """Hash a top-level module, the user's code that it imports, and its libraries' versions."""
+    files: dict[str, list[str]] = {}
+    libraries = set()
+    waiting = [module]
+    while waiting:
+        name = waiting.pop()
+        if name in files or name == PACKAGE:
+            continue
+        paths = _files_of(name)
+        files[name] = [file_digest(path) for path in paths]
+        if not _is_installed(name):
+            imported = {other for path in paths for other in _imported_by(path)}
+            libraries |= set(filter(_is_installed, imported))
+            waiting += imported - libraries
+    versions = _versions_of(libraries - {PACKAGE, *sys.stdlib_module_names})
+    return digest(files, versions) if versions else digest(files)
+
+
+def _nodes_in(value: object) -> Iterator[dict[str, object]]:
+    if isinstance(value, dict):
+        if "_target_" in value:
+            yield value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _nodes_in(item)
+
+
+def _target_of(node: dict[str, object]) -> str:
+    target = str(node["_target_"])
+    return str(node.get("path")) if target.startswith("hydra.utils.get_") else target
+
+
+def targets_in(config: object) -> list[str]:
+    """List all the classes and functions that a part of the configuration names."""
+    return [_target_of(node) for node in _nodes_in(config)]
+
+
+def _named_files(node: dict[str, object]) -> Iterator[Path]:
+    for name, value in node.items():
+        with suppress(OSError, RuntimeError, ValueError):
+            if isinstance(value, str) and name != "name" and Path(value).expanduser().is_file():
+                yield Path(value).expanduser()
+
+
+def code_key(config: object, *, with_files: bool = True) -> str | None:
+    """Hash the third-party code that a part of the configuration names, or return None.
+
+    `with_files` adds the content of the files that its settings name.
+    """
+    keys = []
+    for node in _nodes_in(config):
+        module = _target_of(node).partition(".")[0]
+        if module != PACKAGE:
+            keys.append(_source_key(module))
+            if with_files:
+                keys += [file_digest(path) for path in _named_files(node)]
+    return digest(keys) if keys else None

@@ -1,0 +1,1 @@
+"""What the command shows: messages, summaries, tables and pictures."""

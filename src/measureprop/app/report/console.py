@@ -1,0 +1,82 @@
+"""Printing messages, warnings and errors."""
+
+import errno
+import logging
+import os
+import shlex
+import subprocess
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from tqdm import tqdm
+
+from measureprop.utils.checks import InputError
+
+out = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+side = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+logger = logging.getLogger("measureprop")
+DISK_FULL = "The disk is full ({}). Free some space or move results_dir; finished stages are kept."
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        is_warning = record.levelno >= logging.WARNING
+        message = f"Warning: {record.getMessage()}" if is_warning else record.getMessage()
+        with tqdm.external_write_mode(sys.stderr, nolock=True):  # This clears the progress line.
+            side.print(message, style="yellow" if is_warning else "dim")
+
+
+def set_up_logging() -> None:
+    """Send our log and all warnings to standard error, a line each."""
+    logger.handlers = [_Handler()]
+    logger.propagate = False
+    logger.setLevel(logging.INFO)
+    warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
+
+
+def fall_silent() -> None:
+    out.quiet = side.quiet = True
+
+
+def explain(error: BaseException) -> str | None:
+    """Return a line for a failure that the user can mend, or None if it needs its traceback."""
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return DISK_FULL.format(error.strerror)
+    if "database or disk is full" in str(error):  # SQLite's words, within MLflow's error
+        return DISK_FULL.format("the MLflow store can't grow")
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.strerror}: {error.filename}"
+    if isinstance(error, MemoryError):
+        return f"Out of memory ({error}). Set memory_limit lower, so that the run works from disk."
+    return None
+
+
+@contextmanager
+def ending_on_mistakes(status: int = 2) -> Iterator[None]:
+    """Exit with one line, for any failure that `explain` knows."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        side.print("Interrupted.")
+        sys.exit(130)
+    except Exception as error:
+        if (message := explain(error)) is None:
+            raise
+        print(f"Error: {message}", file=sys.stderr)
+        sys.exit(status)
+
+
+def ui_command(uri: str) -> str:
+    """Return the command for MLflow's UI, by its full path, as under `uv run` it isn't on PATH."""
+    if uri.startswith("http"):
+        return uri
+    program = Path(sys.executable).with_name("mlflow")
+    start = [str(program)] if program.exists() else [sys.executable, "-m", "mlflow"]
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join([*start, "ui", "--backend-store-uri", uri])

@@ -1,0 +1,99 @@
+"""A figure and a table of finished runs: the mean over seeds, with its 95% interval.
+
+  measureprop figure x=fraction series=method metric=test_accuracy dataset=timit
+
+keys:
+  x=SETTING        such as fraction, method.nu or graph.n_neighbors
+  series=SETTING   one curve for each of its values (default: method)
+  metric=NAME      any that the runs logged, such as seconds.fit (default: test_accuracy)
+  out=PATH         gets the suffixes .pdf, .png, .csv and .tex (default: in results/figures)
+  results_dir=DIR  where the MLflow store is (default: results)
+Any other key selects runs, as in dataset=timit or method=mp,sq_loss.
+"""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from measureprop.app.report import console, paper_style
+from measureprop.app.report.plots import literal
+from measureprop.app.tracking import store_location
+from measureprop.app.tracking.run_table import select_runs
+from measureprop.app.tracking.store import Store
+from measureprop.tables.output import write_table
+from measureprop.utils.checks import InputError
+
+RULES = ("toprule", "midrule", "bottomrule")
+SUFFIXES = (".pdf", ".png", ".csv", ".tex")
+# pandas escapes the others. At the start of a row, the last two would be options of the line break.
+LATEX_TEXT = str.maketrans({"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "*": "{*}"})
+
+
+def _heading(x: object) -> str:
+    return f"{x:g}" if isinstance(x, float) else str(x)
+
+
+def latex_table(table: pd.DataFrame, corner: str, note: str) -> str:
+    """Return a table with a row for each series and a column for each x. It needs no package."""
+    cells = [
+        f"${mean:.4g}$" if pd.isna(margin) else rf"${mean:.4g} \pm {margin:.2g}$"
+        for mean, margin in zip(table["mean"], table.margin, strict=True)
+    ]
+    wide = table.assign(cell=cells).pivot_table("cell", "series", "x", aggfunc="first", sort=False)
+    wide = wide.sort_index(axis="columns").rename(columns=_heading)
+    wide.insert(0, corner, [style.label for style in paper_style.styles_of(wide.index).values()])
+
+    def as_text(escaped: str) -> str:
+        return " ".join(escaped.split()).translate(LATEX_TEXT)
+
+    styled = wide.fillna("--").style.hide().format(as_text, corner, escape="latex")
+    styled.format_index(as_text, axis="columns", escape="latex")
+    styled.set_table_styles([{"selector": rule, "props": ":hline;"} for rule in RULES])
+    columns = "l" + "r" * table.x.nunique()
+    return f"% {' '.join(note.split())}\n{styled.to_latex(column_format=columns)}"
+
+
+def _opened_store(results_dir: Path) -> Store:
+    if not store_location.named_uri() and not (results_dir / "mlflow.db").exists():
+        raise InputError(f"{results_dir} holds no runs. Run a sweep first, or set results_dir.")
+    return Store(results_dir)
+
+
+def main(arguments: list[str]) -> None:
+    if not arguments or {"-h", "--help"} & set(arguments):
+        console.out.print(str(__doc__).strip())
+        return
+    if strays := [argument for argument in arguments if "=" not in argument]:
+        raise InputError(f"Expected KEY=VALUE, as in x=fraction; got {strays[0]!r}.")
+    keys = dict(argument.lstrip("+").split("=", 1) for argument in arguments)
+    if "x" not in keys:
+        raise InputError("Name the setting that varies along the figure, as in x=fraction.")
+    x, series = keys.pop("x"), keys.pop("series", "method")
+    metric = keys.pop("metric", "test_accuracy")
+    results_dir = Path(keys.pop("results_dir", "results")).expanduser().resolve()
+    name = re.sub(r"\W+", "_", f"{metric}_by_{x}")
+    out = Path(keys.pop("out", results_dir / "figures" / name)).expanduser()
+    out = out.with_suffix("") if out.suffix in SUFFIXES else out
+
+    records = _opened_store(results_dir).finished_records()
+    runs = select_runs(records, x=x, series=series, metric=metric, wanted=keys)
+    table = paper_style.means_and_margins(runs, ["series", "x"], "value")
+    note = " ".join(["Mean and 95% interval over seeds.", *runs.data.unique()])
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with paper_style.in_paper_style():
+        figure, (axes,) = paper_style.panels()
+        paper_style.draw_curves(axes, runs, "x", "series", "value")
+        axes.set(xlabel=literal(x), ylabel=literal(metric.replace("_", " ")))
+        paper_style.legend_above(figure)
+        if series != "method":
+            figure.legends[0].set_title(literal(series))
+        for suffix in (".pdf", ".png"):
+            paper_style.save(figure, Path(f"{out}{suffix}"), note)
+    latex = latex_table(table, f"{series} / {x}", f"{metric}. {note}")
+    Path(f"{out}.tex").write_text(latex, "utf-8")
+    table.columns = [series, x, "runs", f"{metric}_mean", f"{metric}_margin"]
+    write_table(Path(f"{out}.csv"), dict(table.items()))
+    console.out.print(table.to_string(index=False, float_format="%.4g", na_rep="-"))
+    console.out.print(f"{note}\nWritten: {out}{', '.join(SUFFIXES)}")

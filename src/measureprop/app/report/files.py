@@ -1,0 +1,109 @@
+"""The tables and pictures that a run leaves in its folder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from measureprop.app.report import plots
+from measureprop.core.dataset import Dataset
+from measureprop.core.rows import EVERY_ROW
+from measureprop.labelling.decoding import speech_origin
+from measureprop.labelling.predictions import Predictions
+from measureprop.labelling.report import Report
+from measureprop.metrics.confusion import guesses
+from measureprop.model_selection.learner import Fitted
+from measureprop.runtime.progress import stage
+from measureprop.runtime.settings import Runtime
+from measureprop.speech.corpus.frames import read_recording
+from measureprop.speech.corpus.output import LabelledRecording
+from measureprop.speech.formats.segments import merge_frames
+from measureprop.tables.output import write_table
+from measureprop.utils.text import printable
+
+MOST_DRAWN_ROWS = 100_000
+
+
+@dataclass
+class RunFolder:
+    """A run's files. `artifacts` also go to MLflow, and `outputs` are named in the summary."""
+
+    path: Path
+    dataset: Dataset
+    with_pictures: bool
+    artifacts: list[Path] = field(default_factory=list)
+    outputs: dict[str, str] = field(default_factory=dict)
+
+    def picture(self, name: str, title: str, draw: Callable[[], Figure]) -> None:
+        if self.with_pictures:
+            with stage("plots"):
+                path, title = self.path / f"{name}.png", f"{title}, {self.dataset.title}"
+                self.artifacts.append(plots.save(draw(), path, title, self.dataset.caveat))
+
+    def table(self, name: str, columns: Any, *, output: str | None = None) -> None:
+        path = write_table(self.path / f"{name}.csv", dict(columns), self.dataset.text_encoding)
+        self.artifacts.append(path)
+        if output:
+            self.outputs[output] = str(path)
+
+    def _utterance(self, index: int, labelled: LabelledRecording, *, truth: bool) -> Figure:
+        dataset, origin = self.dataset, speech_origin(self.dataset)
+        assert origin is not None
+        samples, rate = read_recording(origin.store.recordings[index])
+        centres, tiers = origin.store.centres(index), {"model": labelled.segments}
+        if truth:
+            phones = np.append(dataset.classes, "")[dataset.labels[dataset.groups == index]]
+            span = (0, len(samples) / rate)
+            tiers["true"] = merge_frames(phones, np.ones(len(phones)), centres, span)
+        has_confidence = not np.isnan([segment.confidence for segment in labelled.segments]).any()
+        confidence = labelled.probabilities.max(axis=1) if has_confidence else None
+        return plots.utterance(samples, rate, tiers, centres, confidence)
+
+    def write_report(self, report: Report) -> None:
+        """Write the details of a fit's scores."""
+        if grid := report.findings["grid"]:
+            cells = [{name: row[name] for name in report.findings["chosen"]} for row in grid]
+            title = ("Cross-validated" if "cv_accuracy" in report.metrics else "Dev") + " accuracy"
+            accuracies = [row["accuracy"] for row in grid]
+            self.picture("grid", title, lambda: plots.grid_heat_map(cells, accuracies))
+        if tested := report.confusion:
+            self.table("classes", tested.by_class())
+            self.picture("confusion", "Test confusions", lambda: plots.confusion_matrix(*tested))
+        if report.curve:
+            self.picture("convergence", "Convergence", lambda: plots.convergence(report.curve))
+        if report.phones:
+            self.table("phones", report.phones)
+        if (example := report.example) and (origin := speech_origin(self.dataset)):
+            name = printable(origin.store.recordings[example[0]].name)
+            title = f"Model-labelled and true phones of {name}"
+            self.picture("test_utterance", title, lambda: self._utterance(*example, truth=True))
+
+    def draw_regions(self, fitted: Fitted, y: np.ndarray, threads: int | None) -> None:
+        """Draw where each class is predicted, if the rows are points in a plane."""
+        dataset, points = self.dataset, self.dataset.rows
+        if not isinstance(points, np.ndarray) or points.shape[1] != 2:
+            return
+        if dataset.weights is not None or len(points) > MOST_DRAWN_ROWS:
+            return
+
+        def classify(plane: np.ndarray) -> np.ndarray:
+            return guesses(fitted.posterior_of(plane, Runtime(threads=threads)), dataset, EVERY_ROW)
+
+        self.picture("contours", "Decision regions", lambda: plots.regions(points, y, classify))
+
+    def write_predictions(
+        self, predictions: Predictions, suggestions: pd.DataFrame | None = None
+    ) -> None:
+        origin = speech_origin(self.dataset) if self.dataset.exports else None
+        folder = self.path / "predictions" if origin else self.path
+        if written := predictions.write(folder, suggestions=suggestions):
+            self.outputs["predictions"] = str(written)
+        if written and origin:
+            index = origin.wanted[0]
+            title = f"Model-labelled {printable(origin.store.recordings[index].name)}"
+            labelled = origin.labelled(index, predictions.posterior)
+            self.picture("utterance", title, lambda: self._utterance(index, labelled, truth=False))

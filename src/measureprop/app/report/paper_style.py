@@ -1,0 +1,152 @@
+"""Figures for print: a column or a page wide, with embedded fonts, and readable in grey."""
+
+import textwrap
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy import stats
+
+from measureprop.app.report.plots import literal
+
+COLUMN_INCHES = 3.3
+PAGE_INCHES = 6.8
+NOTE_LETTERS_PER_INCH = 21
+MOST_TICKS = 8
+SETTINGS = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "legend.fontsize": 7,
+    "legend.frameon": False,
+    "legend.handlelength": 2.8,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 4,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "pdf.fonttype": 42,  # TrueType: publishers refuse the default, Type 3
+}
+
+
+class Style(NamedTuple):
+    """A curve's style. The colours are mostly Okabe and Ito's, and markers work without them."""
+
+    label: str
+    colour: str
+    marker: str
+    line: str
+
+
+METHODS = {
+    "mp": Style("MP", "#0072B2", "o", "-"),
+    "mp_no_entropy": Style("MP, nu = 0", "#56B4E9", "v", ":"),
+    "sq_loss": Style("SQ-Loss", "#D55E00", "s", "--"),
+    "mlp": Style("MLP", "#009E73", "^", "-."),
+    "self_trained": Style("Self-trained", "#000000", "D", "-"),
+    "mp_prior": Style("MP with MLP prior", "#332288", "P", "--"),
+    "poisson": Style("Poisson", "#CC79A7", "X", "-"),
+    "mbo": Style("Poisson MBO", "#882255", "*", "-."),
+    "s3pcm": Style("S3PCM", "#E69F00", "<", ":"),
+    "bnsm": Style("BNSM", "#999933", ">", "--"),
+    "laprls": Style("LapRLS", "#999933", ">", ":"),
+    "auto": Style("Auto", "#44AA99", "p", "-"),
+}
+OTHER_COLOURS = ("#333333", "#999999", "#AA4499", "#117733", "#CC6677")
+OTHER_MARKERS = ("x", "+", "d", "1", "h", "2", "H")
+OTHER_LINES = ("--", ":", "-", "-.")
+
+
+def in_paper_style() -> AbstractContextManager[None]:
+    """Return a context within which figures are to be made and saved."""
+    return matplotlib.rc_context(SETTINGS)
+
+
+def styles_of(names: Iterable[str]) -> dict[str, Style]:
+    """Choose styles. A method keeps its own in every figure, and no other curve takes it."""
+    others = (
+        [options[number % len(options)] for options in (OTHER_COLOURS, OTHER_MARKERS, OTHER_LINES)]
+        for number in count()
+    )
+    return {name: METHODS.get(name) or Style(name, *next(others)) for name in dict.fromkeys(names)}
+
+
+def panels(
+    columns: int = 1, rows: int = 1, height: float = 2.5, **sharing: Any
+) -> tuple[Figure, Any]:
+    """Make panels: one fills a column, and several the page. `height` is a row's, in inches."""
+    width = COLUMN_INCHES if columns == 1 else PAGE_INCHES
+    figure = Figure((width, height * rows + 0.3), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **sharing).ravel()
+
+
+def means_and_margins(frame: pd.DataFrame, by: list[str], value: str) -> pd.DataFrame:
+    """Tabulate the mean and half its 95% interval by Student's t, which is NaN for one run."""
+    groups = frame.groupby(by, sort=False)[value]
+    table = groups.agg(runs="count", mean="mean")
+    table["margin"] = stats.t.ppf(0.975, table.runs - 1) * groups.sem()
+    return table.reset_index()
+
+
+def _numeric_axis(axes: Axes, values: np.ndarray) -> None:
+    """Make the axis logarithmic if the values span a decade and would crowd at the left."""
+    if values[0] > 0 and values[-1] >= 10 * values[0] and np.median(values) <= 0.55 * values[-1]:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        if (
+            len(values) <= MOST_TICKS
+            and np.diff(np.log(values)).min() > np.ptp(np.log(values)) / 12
+        ):
+            axes.set_xticks(values, [f"{value:g}" for value in values])
+            axes.minorticks_off()
+
+
+def draw_curves(axes: Axes, frame: pd.DataFrame, x: str, series: str, value: str) -> None:
+    """Draw means and 95% intervals for each series. Values of x that are text get no line."""
+    table = means_and_margins(frame, [series, x], value)
+    is_numeric = pd.api.types.is_numeric_dtype(table[x])
+    styles = styles_of(table[series])
+    names = pd.Index(table[x].unique())
+    for number, (name, style) in enumerate(styles.items()):
+        curve = table[table[series] == name].sort_values(x)
+        positions = curve[x]
+        if not is_numeric:
+            positions = names.get_indexer(curve[x]) + 0.6 * ((number + 0.5) / len(styles) - 0.5)
+        axes.errorbar(
+            positions,
+            curve["mean"],
+            curve.margin if curve.margin.notna().any() else None,
+            color=style.colour,
+            marker=style.marker,
+            linestyle=style.line if is_numeric else "none",
+            elinewidth=0.6,
+            capsize=1.5,
+            label=literal(style.label),
+        )
+    if is_numeric:
+        _numeric_axis(axes, np.sort(names.to_numpy(float)))
+    else:
+        axes.set_xticks(range(len(names)), [literal(name) for name in names])
+    axes.grid(axis="y", alpha=0.25, linewidth=0.5)
+
+
+def legend_above(figure: Figure) -> None:
+    """Add one legend for all panels, where it hides no curve."""
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        entries |= {part.get_label(): part for part in axes.containers}
+    n_columns = 2 if figure.get_figwidth() == COLUMN_INCHES else 5
+    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=n_columns)
+
+
+def save(figure: Figure, path: Path, note: str) -> None:
+    """Save a figure with `note` in small print below it. The title is left to the caption."""
+    lines = textwrap.fill(note, int(NOTE_LETTERS_PER_INCH * figure.get_figwidth()))
+    figure.supxlabel(literal(lines), fontsize=6, style="italic")
+    metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
+    figure.savefig(path, dpi=150, metadata=metadata)

@@ -1,0 +1,1 @@
+"""Recording runs in result.json and MLflow, and reading them back."""

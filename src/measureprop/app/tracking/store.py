@@ -1,0 +1,215 @@
+"""The MLflow store. Its methods take and give plain data, so another process can serve them."""
+
+import json
+import logging
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+
+from measureprop.app.tracking import store_location as location
+from measureprop.app.tracking.store_location import StoreError
+from measureprop.utils.checks import InputError
+
+LONGEST_PARAM = 6000
+LONGEST_TAG = 5000
+LONGEST_CAUSE = 300  # characters
+EXPERIMENT = "measureprop"
+SLOW_FAILURE_SECONDS = 2
+# With MLflow's own settings, a server that has died is tried again for eight minutes.
+MLFLOW_DEFAULTS = {
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "15",
+}
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    """Filter out MLflow's long log of a database error, which it also raises."""
+    return not record.exc_info
+
+
+def _quieten() -> None:
+    for name, value in MLFLOW_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
+    for name in ("mlflow", "alembic"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    logging.getLogger("mlflow.store.db.utils").addFilter(_has_no_traceback)
+
+
+class Store:
+    """The store in `results_dir`, or the one that MLFLOW_TRACKING_URI names.
+
+    Opening it, starting a run and searching raise a `StoreError` if they fail. Adding to a run
+    does not, so that the work goes on to its end: `failure` tells of it afterwards.
+    """
+
+    def __init__(self, results_dir: Path) -> None:
+        _quieten()
+        results_dir.mkdir(parents=True, exist_ok=True)
+        own = results_dir / "mlflow.db"
+        self._uri = location.named_uri() or location.uri_of(own)
+        self._failure: str | None = None
+        self._is_down = False
+        with self._failing_as("Can't open"):
+            location.check_reachable(self._uri)
+            database = location.database_of(self._uri)
+            # Processes that create one store together break it.
+            with FileLock(f"{database or own}.lock"):
+                if database:
+                    location.set_aside_if_unfinished(database)
+                self.client = MlflowClient(self._uri)
+                self.experiment = self._experiment(results_dir)
+                if database == own:
+                    artifacts = (results_dir / "artifacts").as_uri()
+                    location.point_to_artifacts(own, self.experiment, artifacts)
+            self._mark_the_dead()
+
+    @contextmanager
+    def _failing_as(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # MLflow passes on the errors of database drivers and requests
+            cause = location.without_password(" ".join(str(error).partition("[SQL:")[0].split()))
+            message = f"{what} the MLflow store {self.address()}: {cause[:LONGEST_CAUSE]}"
+            raise StoreError(message) from error
+
+    def _write(self, write: Callable[..., object], *arguments: Any, **options: Any) -> None:
+        """Write, and keep the first failure. After a slow one, further writes aren't tried."""
+        if self._is_down:
+            return
+        start = time.monotonic()
+        try:
+            with self._failing_as("Can't write to"):
+                write(*arguments, **options)
+        except StoreError as error:
+            self._failure = self._failure or str(error)
+            self._is_down = time.monotonic() - start > SLOW_FAILURE_SECONDS
+
+    def failure(self) -> str | None:
+        """Return why something is missing from the latest run's record, if anything is."""
+        return self._failure
+
+    def _experiment(self, results_dir: Path) -> str:
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        number = os.environ.get("MLFLOW_EXPERIMENT_ID")
+        if number and not name:
+            found = self.client.get_experiment(number)
+        else:
+            found = self.client.get_experiment_by_name(name or EXPERIMENT)
+        if found is None:
+            is_served = self._uri.startswith("http")
+            artifacts = None if is_served else (results_dir / "artifacts").as_uri()
+            return self.client.create_experiment(name or EXPERIMENT, artifacts)
+        if found.lifecycle_stage == "deleted":
+            raise InputError(
+                f"The experiment '{found.name}' in {self.address()} is deleted. Restore it."
+            )
+        return found.experiment_id
+
+    def _mark_the_dead(self) -> None:
+        """Mark as killed the runs whose process died before it could close them."""
+        for run in self.client.search_runs([self.experiment], "attributes.status = 'RUNNING'"):
+            tags = run.data.tags
+            is_local = tags.get("host") == socket.gethostname() and "pid" in tags
+            if is_local and not psutil.pid_exists(int(tags["pid"])):
+                self.set_status(run.info.run_id, "KILLED")
+
+    def address(self) -> str:
+        return location.without_password(self._uri)
+
+    def start(self, name: str, tags: dict[str, str]) -> str:
+        self._failure, self._is_down = None, False
+        with self._failing_as("Can't write to"):
+            return self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id
+
+    def set_status(self, run_id: str, status: str) -> None:
+        if status == "RUNNING":
+            self._write(self.client.update_run, run_id, status)
+        else:
+            self._write(self.client.set_terminated, run_id, status)
+
+    def describe(
+        self,
+        run_id: str,
+        params: Mapping[str, object] | None = None,
+        tags: Mapping[str, object] | None = None,
+    ) -> None:
+        self._write(
+            self.client.log_batch,
+            run_id,
+            params=[
+                Param(name, str(value)[:LONGEST_PARAM]) for name, value in (params or {}).items()
+            ],
+            tags=[RunTag(name, str(value)[:LONGEST_TAG]) for name, value in (tags or {}).items()],
+        )
+
+    def log_points(self, run_id: str, points: Sequence[tuple[str, float, int]]) -> None:
+        """Log metrics, each given as (name, value, step)."""
+        now = int(time.time() * 1000)
+        metrics = [Metric(name, float(value), now, int(step)) for name, value, step in points]
+        self._write(self.client.log_batch, run_id, metrics=metrics)
+
+    def log_file(self, run_id: str, path: Path) -> None:
+        self._write(self.client.log_artifact, run_id, str(path))
+
+    def log_json(self, run_id: str, name: str, content: object) -> None:
+        self._write(self.client.log_text, run_id, json.dumps(content, indent=1), name)
+
+    def tags_of(self, run_id: str) -> dict[str, str]:
+        """Return a run's tags, or none for a run that is not in this store."""
+        with suppress(MlflowException):
+            return dict(self.client.get_run(run_id).data.tags)
+        return {}
+
+    def find(self, tags: dict[str, str], *, finished: bool = True) -> str | None:
+        """Return the id of the latest run with these tags."""
+        terms = [f"tags.`{name}` = '{value}'" for name, value in tags.items()]
+        if finished:
+            terms.append("attributes.status = 'FINISHED'")
+        with self._failing_as("Can't search"):
+            runs = self.client.search_runs([self.experiment], " and ".join(terms), max_results=1)
+        return runs[0].info.run_id if runs else None
+
+    def finished_records(self) -> list[dict[str, Any]]:
+        """Return the params, metrics and tags of every finished run, the oldest first."""
+        records: list[dict[str, Any]] = []
+        token = None
+        while True:
+            with self._failing_as("Can't search"):
+                page = self.client.search_runs(
+                    [self.experiment],
+                    "attributes.status = 'FINISHED'",
+                    order_by=["attributes.start_time ASC"],
+                    page_token=token,
+                )
+            records += [run.data.to_dictionary() for run in page]
+            if not (token := page.token):
+                return records
+
+    def finished_json(self, name: str, tags: dict[str, str]) -> Any:
+        """Read a file of the latest finished run with these tags. Returns None if there is none."""
+        run_id = self.find(tags)
+        if run_id is None:
+            return None
+        with (
+            suppress(OSError, MlflowException, ValueError),
+            tempfile.TemporaryDirectory() as folder,
+        ):
+            path = Path(self.client.download_artifacts(run_id, name, folder))
+            return json.loads(path.read_text("utf-8"))
+        return None

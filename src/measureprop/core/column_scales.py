@@ -1,0 +1,114 @@
+"""How much each column of a mixed table counts in the distance between two rows.
+
+Numbers are standardised. Two rows of different categories are one unit apart, since standardising
+a rare category would make it outweigh every number. Even so, a column of categories or dates that
+has nothing to do with the classes cuts the graph into slices, so it is tested and left out.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import chi2
+from sklearn.cluster import KMeans
+from sklearn.neighbors import NearestNeighbors
+
+from measureprop.core.rows import Rows
+
+MOST_TESTED_COLUMNS = 200  # among more, as among word counts, no single one decides the distances
+SAMPLE_ROWS = 2000
+N_BINS = 4  # Dates are divided into so many quantiles for the tests.
+N_CLUSTERS = 12
+N_NEARBY_LABELS = 5
+SIGNIFICANCE = 0.01  # the level of the test against the classes
+FURTHER_SIGNIFICANCE = 0.001  # the level of the two tests against the other columns
+
+
+class TestedColumn(NamedTuple):
+    """A column that counts only if it passes the tests, and the features that encode it."""
+
+    name: str
+    features: slice
+    is_ordered: bool  # a date or a serial number, as opposed to categories
+
+    def codes(self, rows: np.ndarray) -> np.ndarray:
+        """Return a whole number for each row's category, or for its quantile."""
+        values = rows[:, self.features]
+        if self.is_ordered:
+            limits = np.quantile(values, np.arange(1, N_BINS) / N_BINS)
+            return np.searchsorted(limits, values[:, 0])
+        return np.unique(values @ np.arange(1, values.shape[1] + 1), return_inverse=True)[1]
+
+
+def _p_value(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the p-value of Pearson's test that two columns of codes are independent."""
+    first, second = pd.factorize(first)[0], pd.factorize(second)[0]
+    shape = (first.max() + 1, second.max() + 1)
+    if min(shape) < 2:
+        return 1.0
+    counts = np.bincount(first * shape[1] + second, minlength=shape[0] * shape[1]).reshape(shape)
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(first)
+    statistic = ((counts - expected) ** 2 / expected).sum()
+    return float(chi2.sf(statistic, (shape[0] - 1) * (shape[1] - 1)))
+
+
+def _sample(rows: np.ndarray) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(rows)[:SAMPLE_ROWS])
+
+
+def _nearby_pairs(points: np.ndarray) -> np.ndarray:
+    """Pair each point with its nearest ones, in the shape (2, pairs). No pair occurs twice."""
+    search = NearestNeighbors(n_neighbors=min(N_NEARBY_LABELS, len(points) - 1)).fit(points)
+    graph = search.kneighbors_graph()
+    pairs = np.array((graph + graph.T).nonzero())
+    return pairs[:, pairs[0] < pairs[1]]
+
+
+@dataclass(frozen=True)
+class ColumnScales:
+    """`scales` has a factor for each feature, or NaN where it is to be standardised."""
+
+    scales: np.ndarray
+    tested: list[TestedColumn]
+
+    def without(self, columns: list[TestedColumn]) -> np.ndarray:
+        """Return the scales, with 0 for the features of these columns."""
+        scales = self.scales.copy()
+        for column in columns:
+            scales[column.features] = 0
+        return scales
+
+    def irrelevant(self, rows: Rows, y: np.ndarray) -> list[TestedColumn]:
+        """Find the columns that are related neither to the classes in `y` nor to the others."""
+        if not 0 < len(self.tested) <= MOST_TESTED_COLUMNS:
+            return []
+        given = _sample(np.flatnonzero(y >= 0))
+        labelled, classes = rows[given], y[given]
+        doubted = [c for c in self.tested if _p_value(c.codes(labelled), classes) > SIGNIFICANCE]
+        if not doubted:
+            return []
+        sample = rows[_sample(np.arange(len(y)))]
+        spread = sample.std(axis=0)
+        scales = self.without(doubted)
+        scales = np.where(np.isnan(scales), 1 / np.where(spread > 0, spread, np.inf), scales)
+        if not (scales * spread).any():  # there is nothing else to go by
+            return []
+
+        # A few labels can't show that a column matters, but many rows can show that it belongs to
+        # the structure of the rest.
+        with warnings.catch_warnings(action="ignore"):  # about fewer distinct rows than clusters
+            k_means = KMeans(min(N_CLUSTERS, len(sample)), n_init=1, random_state=0)
+            clusters = k_means.fit_predict((sample - sample.mean(axis=0)) * scales)
+        # It may also matter only together with others: then nearby labels agree where it does.
+        near, far = _nearby_pairs((labelled - sample.mean(axis=0)) * scales)
+
+        def least_p_value(column: TestedColumn) -> float:
+            codes = column.codes(labelled)
+            return min(
+                _p_value(column.codes(sample), clusters),
+                _p_value(codes[near] == codes[far], classes[near] == classes[far]),
+            )
+
+        return [column for column in doubted if least_p_value(column) > FURTHER_SIGNIFICANCE]

@@ -1,0 +1,81 @@
+"""Checking that new rows lie within the range of a model's training rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from measureprop.core.dataset import Dataset
+from measureprop.core.rows import Rows, blocks_of, dense
+from measureprop.utils.checks import InputError
+
+SAMPLE_VALUES = 1 << 22
+MARGIN = 0.5  # A value is far if it lies outside a column's range by this share of that range.
+LEAST_ROWS_TO_REFUSE = 5  # fewer new rows may all be unusual by chance
+SHRUNKEN = 0.01  # Values that reach only this share of their usual size are in another unit.
+
+
+def _sample(rows: Rows) -> np.ndarray:
+    n_rows, n_columns = rows.shape
+    count = min(n_rows, max(SAMPLE_VALUES // n_columns, 100))
+    return dense(rows[np.sort(np.random.default_rng(0).permutation(n_rows)[:count])]).astype(float)
+
+
+def _serial_columns(dataset: Dataset) -> list[int]:
+    """Find the dates and serial numbers, which are expected to leave their training range."""
+    tested = dataset.column_scales.tested if dataset.column_scales else []
+    return [column.features.start for column in tested if column.is_ordered]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The range of each column in training. These names are part of a saved model's format."""
+
+    low: np.ndarray
+    high: np.ndarray
+    margin: np.ndarray  # infinite for a column that isn't checked
+    usual_size: np.ndarray  # the median magnitude
+
+    @classmethod
+    def of(cls, rows: Rows, dataset: Dataset) -> Self:
+        """Measure the training `rows`, whose columns `dataset` describes."""
+        sample = _sample(rows)
+        low, high = sample.min(axis=0), sample.max(axis=0)
+        for _, block in blocks_of(rows):
+            low = np.minimum(low, dense(block.min(axis=0)).ravel())
+            high = np.maximum(high, dense(block.max(axis=0)).ravel())
+        margin = MARGIN * (high - low)
+        if dataset.column_names:
+            # The range of a column that is nearly constant says little about its next value.
+            lower, upper = np.quantile(sample, [0.05, 0.95], axis=0)
+            margin[lower == upper] = np.inf
+            margin[len(dataset.column_names) :] = np.inf
+            margin[_serial_columns(dataset)] = np.inf
+        else:  # the columns of an array share their unit
+            margin[:] = margin.max()
+        return cls(low, high, margin, np.median(np.abs(sample), axis=0))
+
+    def _is_outside(self, block: np.ndarray) -> np.ndarray:
+        return (block < self.low - self.margin) | (block > self.high + self.margin)
+
+    def _refuse_other_units(self, dataset: Dataset) -> None:
+        sample = _sample(dataset.rows)
+        largest = np.abs(sample).max(axis=0)
+        is_shrunken = (largest > 0) & (largest < SHRUNKEN * self.usual_size)
+        is_wrong = (self._is_outside(sample).mean(axis=0) > 0.5) | is_shrunken
+        is_wrong &= np.isfinite(self.margin)
+        if len(sample) >= LEAST_ROWS_TO_REFUSE and is_wrong.any():
+            column = int(is_wrong.argmax())
+            name = repr(dataset.column_names[column]) if dataset.column_names else column
+            raise InputError(
+                f"{dataset.title}: the column {name} runs from {sample[:, column].min():.4g} to "
+                f"{sample[:, column].max():.4g}, but the model was fitted on "
+                f"{self.low[column]:.4g} to {self.high[column]:.4g}. Convert its unit, or fit a "
+                "model on rows like these."
+            )
+
+    def far_rows(self, dataset: Dataset) -> np.ndarray:
+        """Mark the rows far outside the range. Raises if a column seems to be in another unit."""
+        self._refuse_other_units(dataset)
+        blocks = blocks_of(dataset.rows)
+        return np.concatenate([self._is_outside(dense(block)).any(axis=1) for _, block in blocks])

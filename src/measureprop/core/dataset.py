@@ -1,0 +1,249 @@
+"""The Dataset that every source produces, the split of its rows, and draws of its labels."""
+
+import logging
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+
+from measureprop.core.column_scales import ColumnScales
+from measureprop.core.labels import check_class_count, classes_and_codes
+from measureprop.core.posterior import Posterior
+from measureprop.core.rows import MatrixLike, Rows, checked_rows, rows_digest
+from measureprop.runtime.storage import digest
+from measureprop.utils.checks import InputError, check_number, setting
+
+POOL = 0  # its label may be given to the method
+DEV = 1  # its label chooses among settings
+TEST = 2  # its label scores the result
+UNLABELED = 3
+LEAST_HELD_OUT = 5
+logger = logging.getLogger(__name__)
+
+
+def split_with_holdout(labels: np.ndarray, holdout: float, seed: int) -> np.ndarray:
+    """Hold out the same share of each class as test rows, but never a class's last label."""
+    split = np.where(labels < 0, np.int8(UNLABELED), np.int8(POOL))
+    shuffled = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(labels >= 0))
+    classes = labels[shuffled]
+    held = [shuffled[:0]]
+    for label in np.unique(classes):
+        members = shuffled[classes == label]
+        held.append(members[: min(round(holdout * len(members)), len(members) - 1)])
+    held_out = np.concatenate(held)
+    if len(held_out) >= LEAST_HELD_OUT:
+        split[held_out] = TEST
+    elif holdout and len(shuffled):
+        logger.warning(
+            "%d labels are too few to hold some out, so no accuracy is reported.", len(shuffled)
+        )
+    return split
+
+
+class Origin(Protocol):
+    """The user's input behind a data set's rows, in whose terms predictions are given back."""
+
+    def write_predictions(self, folder: Path, posterior: Posterior) -> Path: ...
+
+    def predictions_frame(self, posterior: Posterior) -> pd.DataFrame: ...
+
+    def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Return columns by which the user can find these rows."""
+
+
+def _checked_part(name: str, mask: ArrayLike | None, labels: np.ndarray) -> np.ndarray:
+    if mask is None:
+        return np.zeros(len(labels), bool)
+    mask = np.asarray(mask)
+    if mask.shape != labels.shape or mask.dtype != bool:
+        raise InputError(f"{name} must be a boolean mask of {len(labels)} rows.")
+    if (labels[mask] < 0).any():
+        raise InputError(f"Every {name} row needs a label to be scored against.")
+    return mask
+
+
+@dataclass(kw_only=True)
+class Dataset:
+    """Rows, their known labels, and what each row is for.
+
+    Make one with `Dataset.from_arrays`. The fields serve the built-in sources, and may change.
+    """
+
+    rows: Rows  # the nodes of the graph
+    labels: np.ndarray  # each row's index in `classes`, or -1
+    classes: np.ndarray
+    split: np.ndarray  # POOL, DEV, TEST or UNLABELED for each row
+    fingerprint: str  # a key for the rows and any weights, but not for the labels or the seed
+    title: str
+    caveat: str = ""  # must accompany every figure measured on this data
+    details: dict[str, Any] = field(default_factory=dict)
+    tests_on_hidden: bool = False  # pool rows that a draw leaves unlabelled are the test set
+    outside_rows: Rows | None = None  # test rows that stay out of the graph
+    outside_labels: np.ndarray | None = None
+    outside_follows: np.ndarray | None = None
+    scored_as: np.ndarray | None = None  # each class's name when scoring
+    groups: np.ndarray | None = None  # each row's utterance, or the like
+    follows: np.ndarray | None = None  # whether a row is the next frame after the row before
+    weights: sp.csr_array | None = None  # the user's own graph
+    origin: Origin | None = None
+    exports: bool = False  # whether its purpose is to label the user's data
+    preprocessing: dict[str, Any] = field(default_factory=dict)  # gives new data the same columns
+    column_scales: ColumnScales | None = None  # for a table that has more than numbers
+    column_names: list[str] = field(default_factory=list)  # the names of a table's numeric columns
+    lacks_features: np.ndarray | None = None  # rows whose features are missing, or can't be encoded
+    text_encoding: str = "utf-8"  # that the user's text was read in, and is written back in
+    cached_bytes: int = 0  # the disk space that its features or its graph take in the cache
+
+    def __post_init__(self) -> None:
+        check_class_count(len(self.classes), f"The labels of {self.title}")
+        if not self.rows.shape[0] == len(self.labels) == len(self.split):
+            raise InputError("A data set's rows, labels and split must have the same length.")
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: MatrixLike,
+        y: ArrayLike,
+        *,
+        dev: ArrayLike | None = None,
+        test: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        unlabeled: object = -1,
+        holdout: float = 0.2,
+        seed: int = 0,
+        title: str = "arrays",
+    ) -> Self:
+        """Make a data set whose rows are all in the graph. A run labels those that have no label.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : array of shape (n_samples,)
+            Classes, with `unlabeled`, None or NaN for the rest.
+        dev : bool array of shape (n_samples,), optional
+            The rows that settings are chosen on. Without any, the given labels are cross-validated.
+        test : bool array of shape (n_samples,), optional
+            The rows that the result is scored on. By default those whose labels the run hides, if
+            every row has a label, and otherwise the share `holdout` of the labelled ones.
+        groups : array of shape (n_samples,), optional
+            Passed on to a method whose `fit` takes `groups`.
+        unlabeled : object
+        holdout : float
+        seed : int
+            Chooses the rows held out.
+        title : str
+            Names the data in every result.
+        """
+        check_number("holdout", holdout, at_least=0, at_most=0.9)
+        rows = checked_rows(X)
+        try:
+            classes, labels = classes_and_codes(y, unlabeled, rows.shape[0])
+        except ValueError as error:
+            raise InputError(str(error)) from error
+        is_dev = _checked_part("dev", dev, labels)
+        is_test = _checked_part("test", test, labels)
+        if (is_dev & is_test).any():
+            raise InputError("No row may be in both dev and test.")
+        if groups is not None and np.shape(groups) != labels.shape:
+            raise InputError(f"groups must have one entry for each of {len(labels)} rows.")
+
+        is_complete = bool((labels >= 0).all())
+        holds_out = test is None and not is_complete
+        split = split_with_holdout(np.where(is_dev, -1, labels), holdout if holds_out else 0, seed)
+        split[is_dev] = DEV
+        split[is_test] = TEST
+        return cls(
+            rows=rows,
+            labels=labels,
+            classes=classes.astype(str) if classes.dtype == object else classes,
+            split=split,
+            fingerprint=rows_digest(rows),
+            title=title,
+            tests_on_hidden=test is None and is_complete,
+            groups=None if groups is None else np.asarray(groups),
+            exports=not is_complete,
+        )
+
+    @property
+    def is_speech(self) -> bool:
+        """Whether the rows are frames of recordings, in time order."""
+        return self.follows is not None
+
+    @property
+    def has_features(self) -> bool:
+        """Whether the rows hold features, and don't only stand for the nodes of a given graph."""
+        return self.details.get("has_features", True)
+
+    def description(self) -> dict[str, Any]:
+        """Summarise the data for result.json. The fingerprint covers the labels and split too."""
+        counts = np.bincount(self.split, minlength=4)
+        outside = 0 if self.outside_rows is None else self.outside_rows.shape[0]
+        labels = (self.labels, self.split, self.outside_labels, self.classes.tolist())
+        fingerprint = digest(self.fingerprint, *labels)
+        return {
+            "title": self.title,
+            "caveat": self.caveat,
+            "fingerprint": fingerprint,
+            "graph_rows": int(self.rows.shape[0]),
+            "columns": int(self.rows.shape[1]),
+            "classes": len(self.classes),
+            "pool_rows": int(counts[POOL]),
+            "dev_rows": int(counts[DEV]),
+            "test_rows": int(counts[TEST] + outside),
+            "unlabeled_rows": int(counts[UNLABELED]),
+            **self.details,
+        }
+
+
+def draw_per_class(shuffled: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    """Return the first `count` rows of each class among the rows `shuffled`."""
+    labels = labels[shuffled]
+    return np.concatenate([shuffled[labels == label][:count] for label in np.unique(labels)])
+
+
+def _whole_groups(dataset: Dataset, fraction: float, rng: np.random.Generator) -> np.ndarray:
+    if dataset.groups is None:
+        raise InputError(
+            f"{setting('draw', 'utterances')} needs speech or groups, and {dataset.title} "
+            "has neither."
+        )
+    pool = np.flatnonzero(dataset.split == POOL)
+    groups = rng.permutation(np.unique(dataset.groups[pool]))
+    return pool[np.isin(dataset.groups[pool], groups[: max(1, round(fraction * len(groups)))])]
+
+
+def draw_labelled(
+    dataset: Dataset,
+    *,
+    fraction: float,
+    labels_per_class: int | None,
+    seed: int,
+    whole_groups: bool = False,
+) -> np.ndarray:
+    """Return the sorted rows that keep their labels. For one seed, draws of any size are nested."""
+    pool = np.random.default_rng(seed).permutation(np.flatnonzero(dataset.split == POOL))
+    if not len(pool):
+        raise InputError(f"{dataset.title} has no labelled rows to learn from.")
+    if whole_groups:
+        drawn = _whole_groups(dataset, fraction, np.random.default_rng(seed))
+    elif labels_per_class is None:
+        drawn = pool[: round(fraction * len(pool))]
+    else:
+        drawn = draw_per_class(pool, dataset.labels, labels_per_class)
+    if len(np.unique(dataset.labels[drawn])) < 2:
+        raise InputError(
+            f"The {len(drawn)} labels drawn from a pool of {len(pool):,} hold fewer than two "
+            "classes. Raise fraction, use labels_per_class, or label another class."
+        )
+    return np.sort(drawn)
+
+
+def given_labels(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
+    """Return the y that a method sees: the class codes of `rows`, and -1 elsewhere."""
+    y = np.full(len(dataset.labels), -1, np.int32)
+    y[rows] = dataset.labels[rows]
+    return y

@@ -1,0 +1,91 @@
+"""Turning a user's partly missing labels into classes and class codes."""
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from measureprop.utils.checks import InputError
+
+MOST_CLASSES = 5000
+
+
+def check_class_count(n_classes: int, what: str) -> None:
+    """Refuse so many classes that rows x classes, or a confusion matrix, would be too large."""
+    if n_classes > MOST_CLASSES:
+        raise InputError(
+            f"{what} have {n_classes:,} different values, but the limit is {MOST_CLASSES:,} "
+            "classes. Are they measurements or ids, rather than classes?"
+        )
+
+
+def _typed(labels: np.ndarray, unlabeled: object) -> np.ndarray:
+    """Convert an array of Python objects to one of texts or of numbers."""
+    n_texts = sum(isinstance(label, str) for label in labels)
+    if 0 < n_texts < len(labels):
+        raise InputError(
+            f"y mixes text and numbers as classes; only {unlabeled!r}, "
+            "None and NaN mean unlabelled."
+        )
+    return labels if n_texts else np.array(labels.tolist())
+
+
+def split_labels(y: ArrayLike, unlabeled: object, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mask of labelled rows, and their labels in the type they have without markers."""
+    if isinstance(y, np.ma.MaskedArray):
+        y = np.where(np.ma.getmaskarray(y), np.array(None), y.data.astype(object))
+    given = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    if given.ndim != 1:
+        given = column_or_1d(given, warn=True)
+    if len(given) != n_rows:
+        raise InputError(
+            f"X and y have inconsistent numbers of samples: {n_rows} and {len(given)}."
+        )
+    labelled = ~pd.isna(given)
+    if given.dtype.kind == "U":  # NumPy turns the markers in an array of strings into text
+        labelled &= given != "nan"
+    if given.dtype.kind in "OU":
+        labelled[labelled] = np.char.strip(given[labelled].astype(str)) != ""
+    if unlabeled is not None:
+        labelled[labelled] = given[labelled] != unlabeled
+        if given.dtype.kind in "OU":
+            labelled[labelled] = given[labelled] != str(unlabeled)
+    labels = given[labelled]
+    if labels.dtype == object:
+        labels = _typed(labels, unlabeled)
+    if labels.dtype.kind == "f" and np.isinf(labels).any():
+        raise InputError("Input y contains infinity.")
+    return labelled, labels
+
+
+def codes_of(y: ArrayLike | None, unlabeled: object, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes, of which there may be none, and each row's class code or -1."""
+    codes = np.full(n_rows, -1, np.int32)
+    if y is None:
+        return np.zeros(0, int), codes
+    labelled, labels = split_labels(y, unlabeled, n_rows)
+    classes, codes[labelled] = np.unique(labels, return_inverse=True)
+    return classes, codes
+
+
+def classes_and_codes(
+    y: ArrayLike | None, unlabeled: object, n_rows: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted classes, and each row's class code or -1. Raises under two classes."""
+    if y is None:
+        raise InputError("This estimator requires y to be passed, but the target y is None.")
+    classes, codes = codes_of(y, unlabeled, n_rows)
+    if not len(classes):
+        raise InputError(f"There are no labelled rows: every y is {unlabeled!r}, None or NaN.")
+    check_classification_targets(np.repeat(classes, 2))  # one label a class is no regression here
+    check_class_count(len(classes), "The labels in y")
+    if len(classes) < 2:
+        message = f"The labelled rows hold only one class, {classes[0]}."
+        if (codes < 0).any():
+            message += (
+                f" Rows with y = {unlabeled!r} count as unlabelled; if that is a class, "
+                "choose another marker with unlabeled=."
+            )
+        raise InputError(message)
+    return classes, codes

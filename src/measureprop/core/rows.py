@@ -1,0 +1,226 @@
+"""Feature rows that are read a block at a time: arrays, sparse matrices, or stacked frames."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array
+
+from measureprop.runtime.storage import digest
+from measureprop.runtime.threads import row_blocks
+from measureprop.utils.checks import InputError
+
+Index: TypeAlias = slice | np.ndarray
+Matrix: TypeAlias = np.ndarray | sp.csr_array
+EVERY_ROW = slice(None)
+BLOCK_VALUES = 1 << 22
+
+
+class Rows(Protocol):
+    """A `Matrix` or `LazyRows`: anything that gives a matrix for a slice or for row numbers."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Any, /) -> Matrix: ...
+
+
+MatrixLike: TypeAlias = ArrayLike | Rows  # what users pass, before it is checked
+
+
+class LazyRows(ABC):
+    """Rows that were checked when they were made, and that may be too many to hold at once."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: Index) -> Matrix: ...
+
+
+@dataclass
+class ContextRows(LazyRows):
+    """Each row is a frame beside its neighbours in time. An utterance's end frames repeat."""
+
+    frames: np.ndarray  # (frames, coefficients)
+    offsets: np.ndarray  # where each utterance starts, and the end
+    centres: np.ndarray  # the frame of each row
+    context: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.centres), self.frames.shape[1] * (2 * self.context + 1)
+
+    def __getitem__(self, rows: Index) -> np.ndarray:
+        return self.around(rows, np.arange(-self.context, self.context + 1))
+
+    def around(self, rows: Index, distances: np.ndarray) -> np.ndarray:
+        """Return the frames at these offsets from each row's own, side by side."""
+        centres = self.centres[rows]
+        utterance = np.searchsorted(self.offsets, centres, side="right")[:, None]
+        window = centres[:, None] + distances
+        window = np.clip(window, self.offsets[utterance - 1], self.offsets[utterance] - 1)
+        return self.frames[window].reshape(len(centres), len(distances) * self.frames.shape[1])
+
+
+@dataclass
+class Subset(LazyRows):
+    """A selection of rows, which are read only when they are asked for."""
+
+    rows: Rows
+    members: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.members), self.rows.shape[1]
+
+    def __getitem__(self, rows: Index) -> Matrix:
+        return self.rows[self.members[rows]]
+
+
+def some_rows(rows: Rows, members: np.ndarray) -> Rows:
+    """Select the ascending rows `members`, without a copy unless they are sparse."""
+    if len(members) == rows.shape[0]:
+        return rows
+    return rows[members] if sp.issparse(rows) else Subset(rows, members)
+
+
+def refuse_damaged(matrix: Any, name: str) -> None:
+    """Refuse bad sparse offsets and masked values, which SciPy and NumPy would use unchecked."""
+    if np.ma.is_masked(matrix):
+        raise InputError(f"{name} has masked values. Fill them, or drop their rows.")
+    if not sp.issparse(matrix) or matrix.ndim != 2:
+        return
+    indices = []
+    if matrix.format in ("csr", "csc", "bsr"):
+        n_lines, width = matrix.shape[::-1] if matrix.format == "csc" else matrix.shape
+        if matrix.format == "bsr":
+            n_lines //= matrix.blocksize[0]
+            width //= matrix.blocksize[1]
+        offsets = matrix.indptr
+        room = min(len(matrix.indices), len(matrix.data))
+        is_ordered = len(offsets) == n_lines + 1 and (offsets[1:] >= offsets[:-1]).all()
+        if not is_ordered or offsets[0] != 0 or offsets[-1] > room:
+            raise InputError(f"{name} is a damaged sparse matrix: its indptr is out of order.")
+        indices = [(matrix.indices[: offsets[-1]], width)]
+    elif matrix.format == "coo":
+        indices = list(zip(matrix.coords, matrix.shape, strict=True))
+    for values, limit in indices:
+        if len(values) and not 0 <= values.min() <= values.max() < limit:
+            raise InputError(f"{name} is a damaged sparse matrix: an index is out of range.")
+
+
+def row_numbers(rows: Index, n_rows: int) -> np.ndarray:
+    """Convert a slice, a mask or a list to an array of row numbers."""
+    if isinstance(rows, slice):
+        return np.arange(*rows.indices(n_rows))
+    rows = np.asarray(rows)
+    return np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
+
+
+def dense(block: Any) -> np.ndarray:
+    return block.toarray() if sp.issparse(block) else block
+
+
+def blocks_of(rows: Rows, n_values: int = BLOCK_VALUES) -> Iterator[tuple[slice, Matrix]]:
+    """Yield each block's slice and its values."""
+    for block in row_blocks(rows.shape[0], max(1, n_values // rows.shape[1])):
+        yield block, rows[block]
+
+
+def values_per_row(rows: Any) -> int:
+    """Return the mean number of stored values in a row, for estimates of memory."""
+    if sp.issparse(rows):
+        return rows.nnz // rows.shape[0] + 1
+    return rows.shape[1]
+
+
+def check_finite(X: Matrix) -> None:
+    """Raise at the first value that is NaN or infinite, and name its row and column."""
+    values = np.asarray(X.data) if sp.issparse(X) else X
+    if values.dtype.kind != "f" or not values.size:
+        return
+    if not np.isfinite([values.min(), values.max()]).all():
+        entries = sp.coo_array(X)
+        first = np.flatnonzero(~np.isfinite(entries.data))[0]
+        raise InputError(
+            f"X contains NaN or infinity, first at row {entries.row[first]}, "
+            f"column {entries.col[first]}. Impute or drop such values."
+        )
+
+
+def rows_digest(rows: Any) -> str:
+    """Return a cache key for the content of rows."""
+    if sp.issparse(rows):
+        return digest(rows.indptr, rows.indices, rows.data)
+    if isinstance(rows, np.ndarray) and (rows.flags.c_contiguous or rows.size <= BLOCK_VALUES):
+        return digest(rows)
+    return digest([rows_digest(np.ascontiguousarray(block)) for _, block in blocks_of(rows)])
+
+
+def in_source_order(sources: np.ndarray, window: int) -> Iterator[np.ndarray]:
+    """Yield indices into `sources` a window at a time, each sorted by the values of `sources`.
+
+    Reading a file larger than memory at random costs a disk access for each row. In this order it
+    costs one pass over the file for each window.
+    """
+    for block in row_blocks(len(sources), window):
+        yield block.start + np.argsort(sources[block])
+
+
+class ReadAhead:
+    """Serves consecutive slices from a window of rows, which lie at `sources` in a file."""
+
+    def __init__(self, sources: np.ndarray, window: int) -> None:
+        self._sources = sources
+        self._window = window
+        self._start = 0
+        self._held = np.zeros((0, 0))
+
+    def get(self, rows: slice, read: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`read` fetches rows by their numbers."""
+        start, stop, _ = rows.indices(len(self._sources))
+        if not self._start <= start <= stop <= self._start + len(self._held) or not self._held.size:
+            self._fill(start, max(stop, start + self._window), read)
+        return self._held[start - self._start : stop - self._start].copy()
+
+    def _fill(self, start: int, stop: int, read: Callable[[np.ndarray], np.ndarray]) -> None:
+        positions = np.argsort(self._sources[start:stop])
+        self._start = start
+        self._held = read(np.zeros(1, int))  # frees the last window, and shows width and type
+        self._held = np.empty((len(positions), self._held.shape[1]), self._held.dtype)
+        for block in row_blocks(len(positions), 16384):
+            self._held[positions[block]] = read(start + positions[block])
+
+
+def checked_rows(X: MatrixLike) -> Matrix:
+    """Convert X to an array or a sparse matrix of finite numbers, or raise."""
+    refuse_damaged(X, "X")
+    try:
+        rows = check_array(X, accept_sparse="csr", ensure_all_finite=False)
+    except (ValueError, TypeError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"X must be numbers of the shape (rows, features): {cause}") from error
+    if sp.issparse(rows):
+        rows = sp.csr_array(rows)
+    check_finite(rows)
+    return rows
+
+
+@dataclass
+class RawRows(LazyRows):
+    """A data frame or an array of texts, which only the user's own pipeline can interpret."""
+
+    values: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.values), 1
+
+    def __getitem__(self, rows: Index) -> Any:
+        return getattr(self.values, "iloc", self.values)[rows]

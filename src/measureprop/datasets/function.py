@@ -1,0 +1,63 @@
+"""A data set from the user's own code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+from sklearn.utils import Bunch
+
+from measureprop.core.dataset import Dataset
+from measureprop.core.rows import LazyRows, rows_digest
+from measureprop.datasets.arrays import Arrays
+from measureprop.features.loading import Context
+from measureprop.runtime.storage import digest
+from measureprop.utils.checks import InputError, check_number
+
+
+def _keyed_afresh(dataset: Dataset, code: str) -> Dataset:
+    """Add the code and the content to a fingerprint, which the user may have left constant."""
+    content = None if isinstance(dataset.rows, LazyRows) else rows_digest(dataset.rows)
+    return replace(dataset, fingerprint=digest(dataset.fingerprint, code, content))
+
+
+@dataclass(frozen=True, kw_only=True)
+class FunctionSource:
+    """A source whose `function` returns (X, y) or a `Dataset`. `code` is a key for its code."""
+
+    function: Callable[[], Any]
+    title: str
+    code: str
+    unlabeled: int | str | None = -1
+    holdout: float = 0.2
+
+    def __post_init__(self) -> None:
+        check_number("holdout", self.holdout, at_least=0, at_most=0.9)
+
+    def load(self, context: Context) -> Dataset:
+        context.refuse_features()
+        answer = self.function()
+        if isinstance(answer, Dataset):
+            return _keyed_afresh(answer, self.code)
+        if isinstance(answer, Bunch):  # from scikit-learn's loaders
+            answer = (answer.data, answer.target)
+        if not isinstance(answer, tuple | list) or len(answer) != 2:
+            raise InputError(
+                f"The function of the data set {self.title} must return X and y, or a "
+                f"measureprop.datasets.Dataset; it returned {type(answer).__name__}."
+            )
+        X, y = answer
+        if context.preprocessing is not None:
+            rows = Arrays(X, y, self.unlabeled).load(context)
+            return replace(rows, title=self.title, origin=None)
+        dataset = Dataset.from_arrays(
+            X,
+            y,
+            unlabeled=self.unlabeled,
+            holdout=self.holdout,
+            seed=context.seed,
+            title=self.title,
+        )
+        if isinstance(X, pd.DataFrame):
+            dataset.preprocessing = {"columns": [str(name) for name in X.columns]}
+        return dataset

@@ -1,0 +1,1 @@
+"""The Labeller, which takes data from its files to predictions and saved models."""

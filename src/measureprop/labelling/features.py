@@ -1,0 +1,61 @@
+"""The speech features of a model, in the three forms that it needs them in."""
+
+import uuid
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
+
+from measureprop.features.function import FunctionFeatures
+from measureprop.features.recipes import FrameFeatures, Mfcc, Plp
+from measureprop.features.wav2vec2 import Wav2Vec2
+from measureprop.utils.checks import InputError
+
+RECIPES: dict[str, type[FrameFeatures]] = {
+    f"{kind.__module__}.{kind.__name__}": kind for kind in (Mfcc, Plp, Wav2Vec2)
+}
+# What a configuration gets for the keys that it leaves out, whatever its recipe's class.
+PLAIN_FEATURES = asdict(FrameFeatures())
+
+
+@dataclass(frozen=True)
+class Features:
+    """A recipe, its settings as a saved model records them, and a key for its user's code."""
+
+    recipe: FrameFeatures | None = None  # None unless the data is speech
+    settings: dict[str, Any] = field(default_factory=lambda: {"name": "none"})
+    code: str | None = None
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        """Build one of our own recipes. A saved model never chooses other code to run."""
+        target = settings.get("_target_")
+        if target is None:
+            return cls()
+        if target not in RECIPES:
+            raise InputError(
+                f"The model was fitted on features of your own ({target}). Pass the same ones to "
+                "Labeller.load, as features=."
+            )
+        own = {name: value for name, value in settings.items() if name not in ("name", "_target_")}
+        return cls(RECIPES[target](**(PLAIN_FEATURES | own)), settings)
+
+    @classmethod
+    def of(cls, recipe: Any) -> Self:
+        """Describe a recipe, or a function from samples to frames."""
+        if isinstance(recipe, cls):
+            return recipe
+        if callable(recipe):
+            recipe = FunctionFeatures(function=recipe)
+        if not isinstance(recipe, FrameFeatures):
+            raise InputError(f"features must be a name, a recipe or a function; got {recipe!r}.")
+        code = recipe.function if isinstance(recipe, FunctionFeatures) else type(recipe)
+        target = f"{code.__module__}.{getattr(code, '__name__', type(code).__name__)}"
+        is_ours = target in RECIPES
+        names = [part.name for part in fields(recipe if is_ours else FrameFeatures)]
+        names += ["frame_step"] * isinstance(recipe, FunctionFeatures)
+        settings = {"name": target.rpartition(".")[2].lower(), "_target_": target}
+        return cls(recipe, settings | {name: getattr(recipe, name) for name in names})
+
+    def cache_key(self) -> str | None:
+        """Code that has no key may have been edited, so its features are never reused."""
+        is_ours = self.recipe is None or type(self.recipe) in RECIPES.values()
+        return self.code or (None if is_ours else uuid.uuid4().hex)

@@ -1,0 +1,98 @@
+"""Resolving the arguments of a `Labeller` into a source, a method, features and a graph."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from measureprop.core.dataset import Dataset
+from measureprop.datasets.arrays import Arrays
+from measureprop.features.loading import Context, Source
+from measureprop.graph.settings import GraphSettings
+from measureprop.labelling.decoding import speech_origin
+from measureprop.labelling.features import Features
+from measureprop.labelling.model import Model
+from measureprop.labelling.presets import (
+    built_preset,
+    composed_presets,
+    default_choices,
+    preset_name,
+)
+from measureprop.model_selection.best_of import BestOf
+from measureprop.model_selection.method import Method
+from measureprop.runtime.cache import Cache
+from measureprop.runtime.plan import Sizes
+from measureprop.runtime.progress import stage
+from measureprop.runtime.settings import Runtime
+from measureprop.tables.source import table_with_labels
+from measureprop.utils.checks import InputError
+
+
+def source_of(data: Any, y: ArrayLike | None, model: Model | None = None) -> Source | Dataset:
+    """Interpret what was passed as data. `model` is the one to be applied to it, if any."""
+    if isinstance(data, Dataset) or (hasattr(data, "load") and not isinstance(data, pd.DataFrame)):
+        if y is not None:
+            raise InputError("This data holds its own labels, so y can't be given.")
+        return data
+    if isinstance(data, str | Path):
+        raise InputError(f"Read {data} first, with read_corpus or read_table.")
+    if y is None and model is None:
+        raise InputError("Give the labels as y, or name their column in read_table.")
+    is_table = model is None or bool(model.preprocessing.get("columns"))
+    if isinstance(data, pd.DataFrame) and is_table:
+        return table_with_labels(data, y, **({} if model is None else {"holdout": 0}))
+    return Arrays(data, y)
+
+
+def load_dataset(
+    source: Source | Dataset,
+    features: Features,
+    runtime: Runtime,
+    seed: int,
+    check_size: Callable[[Sizes, int], None],
+    preprocessing: dict[str, Any] | None = None,
+) -> Dataset:
+    """Read the data and compute its features. `preprocessing` is of the model to be applied."""
+    if isinstance(source, Dataset):
+        return source
+    context = Context(
+        cache=Cache.of(runtime),
+        features=features.recipe,
+        features_code=features.cache_key(),
+        seed=seed,
+        n_threads=runtime.n_threads,
+        preprocessing=preprocessing,
+        check_size=check_size,
+    )
+    with stage("data"):
+        dataset = source.load(context)
+    dataset.cached_bytes = context.cache.used_bytes()
+    return dataset
+
+
+def with_defaults(
+    source: Source | Dataset, method: Any, features: Any, graph: Any
+) -> tuple[Method, Features, GraphSettings]:
+    """Fill in what is None or only named, as the command does for this kind of data."""
+    is_given = isinstance(method, Method) and isinstance(features, Features)
+    if is_given and isinstance(graph, GraphSettings):
+        return method, features, graph
+    kind = preset_name("dataset", source) or "arrays"
+    if isinstance(source, Dataset) and (speech := speech_origin(source)):
+        kind, features = "speech", features or speech.store.features
+    choices = default_choices(kind)
+    method = choices["method"] if method is None else method
+    features = choices["features"] if features is None else features
+    named = method if isinstance(method, str) else Method.of(method).estimator
+    config = composed_presets(kind, preset_name("features", features), preset_name("method", named))
+    if isinstance(method, str):
+        node = config["method"]
+        method = Method(built_preset(node) if "_target_" in node else BestOf(), method)
+    method = Method.of(method)
+    is_named = isinstance(features, str)
+    features = Features.from_settings(config["features"]) if is_named else Features.of(features)
+    if not isinstance(graph, GraphSettings):
+        graph = GraphSettings(**config["graph"] | method.graph_changes).updated(graph or {})
+    return method, features, graph

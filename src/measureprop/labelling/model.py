@@ -1,0 +1,189 @@
+"""A fitted model without its training state, and the folder that it is saved as."""
+
+import json
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from filelock import FileLock
+
+from measureprop.core.calibration import Calibration
+from measureprop.core.coverage import Coverage
+from measureprop.core.dataset import Dataset
+from measureprop.core.posterior import Posterior, without_answers
+from measureprop.estimators.mlp import SupervisedMLP
+from measureprop.estimators.propagation_base import is_classifier
+from measureprop.labelling.features import Features
+from measureprop.labelling.training import Trained
+from measureprop.model_selection.best_of import BestOf
+from measureprop.model_selection.method import Method
+from measureprop.predictors.codecs import decode, encode, skops_archive
+from measureprop.predictors.formulas import Predictor
+from measureprop.predictors.vote import NeighborVote
+from measureprop.runtime.settings import Runtime
+from measureprop.runtime.storage import MANIFEST, read_entry, write_entry
+from measureprop.speech.decoding.decoder import Decoder, Phonotactics
+from measureprop.utils.checks import InputError
+
+MODEL_VERSION = 3  # docs/development.md lists what the earlier versions lack.
+logger = logging.getLogger(__name__)
+
+
+def _decoder_parts(decoder: Decoder) -> dict[str, Any]:
+    """Flatten a decoder. The names of its fields are part of the file format."""
+    parts = asdict(decoder)
+    return parts.pop("phonotactics") | parts
+
+
+def _build_decoder(parts: dict[str, Any]) -> Decoder:
+    counted = {name: np.array(parts.pop(name)) for name in ("prior", "mean_frames", "bigram")}
+    return Decoder(phonotactics=Phonotactics(**counted), **parts)
+
+
+def _holds_only_a_model(folder: Path) -> bool:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        manifest = json.loads((folder / MANIFEST).read_text("utf-8-sig"))
+        ours = {MANIFEST, *(f"{name}.npy" for name in manifest["arrays"])}
+        return manifest["kind"] == "model" and {path.name for path in folder.iterdir()} <= ours
+    return False
+
+
+def check_destination(path: str | Path) -> Path:
+    """Refuse a folder that holds anything but an earlier model, as saving replaces it."""
+    folder = Path(path).expanduser().resolve()
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    if not is_free and not _holds_only_a_model(folder):
+        raise InputError(
+            f"{path} holds other files. To save a model, name a new folder or an earlier model."
+        )
+    return folder
+
+
+def check_takes_new_rows(dataset: Dataset) -> None:
+    if dataset.weights is not None:
+        raise InputError(
+            "A model on given edges can't find the neighbours of new rows, so it can't be saved "
+            "or applied to other data."
+        )
+
+
+def check_savable(method: Method) -> None:
+    """Raise before any work if a model of this method, or of a candidate, could not be saved."""
+    estimator = method.estimator
+    if isinstance(estimator, BestOf):
+        for candidate in estimator.methods():
+            check_savable(candidate)
+    third_party = getattr(estimator, "prior", None) if method.is_ours else estimator
+    if is_classifier(third_party) and not isinstance(third_party, SupervisedMLP):
+        skops_archive(third_party)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """A predictor, and all that new data needs to get the columns that it was fitted on."""
+
+    method: str
+    title: str  # of the data that it was fitted on
+    predictor: Predictor
+    classes: np.ndarray
+    n_columns: int
+    features: Features
+    preprocessing: dict[str, Any]
+    decoder: Decoder | None
+    calibration: Calibration | None
+    coverage: Coverage | None
+
+    @classmethod
+    def of(cls, trained: Trained, method: str, features: Features) -> Self:
+        task = trained.learner.task
+        dataset = task.dataset
+        check_takes_new_rows(dataset)
+        graph = task.graph_settings.updated(trained.learner.graph_changes)
+        # Speech is normalised by speaker, and under the cosine metric a row's size means nothing.
+        has_units = features.recipe is None and graph.metric != "cosine"
+        return cls(
+            method=method,
+            title=dataset.title,
+            predictor=trained.fitted.predictor,
+            classes=trained.fitted.posterior.classes,
+            n_columns=int(dataset.rows.shape[1]),
+            features=features,
+            preprocessing=dataset.preprocessing,
+            decoder=trained.decoder,
+            calibration=trained.calibrations.of_new_rows,
+            coverage=Coverage.of(dataset.rows, dataset) if has_units else None,
+        )
+
+    def _coverage_for(self, dataset: Dataset) -> Coverage | None:
+        """Return the training ranges. Before version 3, only a model's own rows give them."""
+        vote = self.predictor
+        geometry = vote.graph.geometry if isinstance(vote, NeighborVote) else None
+        if self.coverage or geometry is None or geometry.space.unit_length or self.features.recipe:
+            return self.coverage
+        return Coverage.of(geometry.rows, dataset)
+
+    def posterior_of(self, dataset: Dataset, runtime: Runtime) -> Posterior:
+        """Predict new rows. Those that are unlike any training row are marked as not reached."""
+        rows = dataset.rows
+        if rows.shape[1] != self.n_columns:
+            raise InputError(
+                f"The model was fitted on rows of {self.n_columns} numbers, "
+                f"but these have {rows.shape[1]}."
+            )
+        coverage = self._coverage_for(dataset)
+        is_far = coverage.far_rows(dataset) if coverage else None
+        posterior = self.predictor.posterior(rows, self.classes, runtime)
+        if self.calibration:
+            posterior = self.calibration.apply(posterior)
+        return without_answers(without_answers(posterior, is_far), dataset.lacks_features)
+
+    def save(self, path: str | Path) -> Path:
+        folder = check_destination(path)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        recipe = self.features.recipe
+        content = {
+            "predictor": self.predictor,
+            "classes": self.classes,
+            "learnt": self.preprocessing,
+            "decoder": self.decoder and _decoder_parts(self.decoder),
+            "calibration": self.calibration,
+            "coverage": self.coverage and asdict(self.coverage),
+        }
+        with (
+            FileLock(folder.with_name(f".{folder.name}.lock")),
+            write_entry(folder, "model", MODEL_VERSION) as writer,
+        ):
+            writer.info.update(
+                content=encode(content, writer),
+                n_columns=self.n_columns,
+                method=self.method,
+                features=self.features.settings | (recipe.pinned_settings() if recipe else {}),
+                features_code=self.features.code,
+                data=self.title,
+            )
+        return folder
+
+    @classmethod
+    def read(cls, path: str | Path, build_features: Callable[[dict[str, Any]], Features]) -> Self:
+        """Open a model of any format version. `build_features` gets its stored settings."""
+        entry = read_entry(Path(path).expanduser(), "model", MODEL_VERSION)
+        features = build_features(entry.info["features"])
+        if features.code and entry.info.get("features_code") not in (None, features.code):
+            logger.warning("The code of the model's features has changed since it was fitted.")
+        content = decode(entry.info["content"], entry)
+        return cls(
+            method=entry.info["method"],
+            title=entry.info["data"],
+            predictor=content["predictor"],
+            classes=content["classes"],
+            n_columns=entry.info["n_columns"],
+            features=features,
+            preprocessing=content["learnt"],
+            decoder=_build_decoder(content["decoder"]) if content.get("decoder") else None,
+            calibration=content.get("calibration"),
+            coverage=Coverage(**content["coverage"]) if content.get("coverage") else None,
+        )

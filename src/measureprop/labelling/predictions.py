@@ -1,0 +1,95 @@
+"""A model's labels for a data set, in the terms of the user's input."""
+
+import logging
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from measureprop.core.dataset import Dataset, Origin
+from measureprop.core.posterior import Posterior
+from measureprop.labelling.decoding import decoded, speech_origin
+from measureprop.metrics.notes import on_unreached
+from measureprop.runtime.progress import stage
+from measureprop.speech.corpus.output import SpeechOrigin
+from measureprop.speech.decoding.decoder import Decoder
+from measureprop.tables.output import TableOrigin
+
+logger = logging.getLogger(__name__)
+
+
+def origin_of(dataset: Dataset) -> Origin:
+    """Return the input behind the rows or, for a benchmark, a table of their numbers."""
+    speech = speech_origin(dataset)
+    if dataset.origin and not (speech and not dataset.exports):
+        return dataset.origin
+    given = np.append(dataset.classes.astype(object), "")[dataset.labels]
+    return TableOrigin({"row": np.arange(len(given))}, given)
+
+
+class Predictions:
+    """The result of `Labeller.predict`. Everything in it is model-labelled.
+
+    Attributes
+    ----------
+    labels, confidence, reached : ndarray of shape (n_rows,)
+        Each row's class, the probability that it is right, and whether any label had a path to
+        the row. For speech, a row is a frame of 10 ms.
+    posterior : Posterior
+        The probabilities of all classes.
+    notes : list of str
+        Sentences on rows whose predictions can't be trusted.
+    dataset : Dataset
+    """
+
+    def __init__(self, dataset: Dataset, posterior: Posterior, decoder: Decoder | None) -> None:
+        self.dataset = dataset
+        self.notes = on_unreached(posterior)
+        self.undecoded = self.posterior = posterior
+        self._origin = origin = origin_of(dataset)
+        if isinstance(origin, SpeechOrigin) and origin.wanted:
+            self.posterior = decoded(posterior, decoder, origin, origin.sequences())
+
+    def __repr__(self) -> str:
+        return f"<Predictions for the {len(self.posterior):,} rows of {self.dataset.title}>"
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.posterior.labels
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        if not self.dataset.is_speech or not self.posterior.has_probabilities:
+            return self.posterior.confidence()
+        return self.posterior.probability_of_label()
+
+    @property
+    def reached(self) -> np.ndarray:
+        return self.posterior.reached
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the columns of predictions.csv or, for speech, a row for each labelled segment.
+
+        The frame of a table that was read from a data frame has the same index as that.
+        """
+        return self._origin.predictions_frame(self.posterior)
+
+    def write(self, folder: str | Path, *, suggestions: pd.DataFrame | None = None) -> Path | None:
+        """Write the files that the command writes, and return their path.
+
+        A table gives predictions.csv in `folder`, and an array predictions.npz. Speech gives
+        TextGrids, posteriors and phones.ctm. Those never replace a file: an earlier export in
+        `folder` is first renamed. The `suggestions` of `Labeller.suggest` are marked in a tier.
+        """
+        origin, folder = self._origin, Path(folder).expanduser()
+        if not isinstance(origin, SpeechOrigin):
+            folder.mkdir(parents=True, exist_ok=True)
+        elif not origin.wanted:
+            logger.warning("Every recording already has an alignment, so no labels are written.")
+            return None
+        elif suggestions is not None:
+            origin = replace(origin, suggested=suggestions.index.to_numpy())
+        with stage("export"):
+            return origin.write_predictions(folder, self.posterior)

@@ -1,0 +1,203 @@
+"""The steps of `Labeller.fit`: draw labels, choose, calibrate, fit, score, and fit on all labels.
+
+All MPI ranks take part in every fit. Only the first one scores.
+"""
+
+import logging
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from measureprop.core.dataset import DEV, TEST, UNLABELED, given_labels
+from measureprop.core.posterior import Posterior, without_answers
+from measureprop.labelling.decoding import (
+    decoder_fitted_on,
+    decoder_out_of_fold,
+    recounted,
+    speech_origin,
+)
+from measureprop.labelling.options import FitOptions
+from measureprop.labelling.report import Report
+from measureprop.metrics.confusion import accuracy_on, confusion_on_test, held_out_rows
+from measureprop.metrics.notes import on_predictions
+from measureprop.model_selection.best_of import BestOf
+from measureprop.model_selection.calibration import Calibrations, calibrate
+from measureprop.model_selection.folds import dev_rows, first_folds, validation_folds
+from measureprop.model_selection.learner import Fitted, Learner
+from measureprop.model_selection.method import Method
+from measureprop.model_selection.task import Task
+from measureprop.model_selection.tuning import Grid, try_grid
+from measureprop.propagation.driver import Progress
+from measureprop.runtime.progress import stage
+from measureprop.speech.decoding.decoder import Decoder
+
+MOST_ROWS_TO_CALIBRATE = 200_000  # On more, further fits only to report a score cost too much.
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The final fit, on the labels `y`, and all that was chosen on the way to it."""
+
+    learner: Learner
+    y: np.ndarray
+    fitted: Fitted
+    calibrations: Calibrations
+    decoder: Decoder | None
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        """The calibrated answer for the data's own rows, before any decoding."""
+        lacks_features = self.learner.task.dataset.lacks_features
+        return without_answers(self.calibrations.applied(self.fitted.posterior), lacks_features)
+
+
+@dataclass
+class Training:
+    """One call of `Labeller.fit`, which fills in `report` as it goes."""
+
+    task: Task
+    options: FitOptions
+    calibrates: bool | None
+    decodes: bool
+    report: Report = field(default_factory=Report)
+
+    def _draw(self) -> np.ndarray:
+        dataset = self.task.dataset
+        y = self.options.drawn_labels(dataset, self.task.seed)
+        missed = np.delete(dataset.classes, np.unique(y[y >= 0])).tolist()
+        if missed:
+            message = "No label was drawn for %d class(es), so they can't be predicted: %s"
+            if self.options.refits(dataset):
+                message = (
+                    "The fit that is scored has no label of %d class(es), though the final fit "
+                    "has: %s"
+                )
+            logger.warning(message, len(missed), " ".join(map(str, missed)))
+        self.report.findings["labels"] = {"count": int(np.sum(y >= 0)), "missed_classes": missed}
+        return y
+
+    def _choose(self, best_of: BestOf, y: np.ndarray) -> Learner:
+        learner, table, n_rows = best_of.choose(self.task, y)
+        name, report = learner.method.name, self.report
+        report.findings["chosen"] = {"method": name}
+        if not table:
+            note = (
+                f"{np.sum(y >= 0)} labels are too few to compare methods on, so {name} was taken."
+            )
+            report.notes.append(note)
+            return learner
+        report.findings["candidates"] = table
+        if n_rows < len(y):
+            report.findings["chosen_on_rows"] = n_rows
+        if not len(dev_rows(self.task.dataset, y)):
+            report.metrics["cv_accuracy"] = {r["method"]: r for r in table}[name]["accuracy"]
+        return learner
+
+    def _tune(self, method: Method, grid: Grid, y: np.ndarray) -> Learner:
+        has_dev = (self.task.dataset.split == DEV).any()
+        if not grid and (has_dev or not self.options.cross_validate):
+            return Learner(self.task, method)
+        with stage("tune"):
+            trials = try_grid(self.task, method, y, grid)
+        best = max(trials, key=lambda trial: trial.accuracy)
+        if not has_dev:
+            self.report.metrics["cv_accuracy"] = best.accuracy
+        if grid:
+            self.report.findings["chosen"] = best.settings
+            self.report.findings["grid"] = [
+                {**trial.settings, "accuracy": trial.accuracy, "iterations": trial.iterations}
+                for trial in trials
+            ]
+        return best.learner
+
+    def _calibrate(self, learner: Learner, y: np.ndarray) -> Calibrations:
+        """Calibrate the confidences of rows. Those of speech are calibrated by its decoder."""
+        dataset, options = self.task.dataset, self.options
+        is_used = options.refits(dataset) or options.for_new_rows
+        by_default = is_used or len(y) <= MOST_ROWS_TO_CALIBRATE
+        is_wanted = by_default if self.calibrates is None else self.calibrates
+        if not is_wanted or dataset.is_speech or not learner.method.gives_probabilities:
+            return Calibrations()
+        folds = first_folds(validation_folds(dataset, y, self.task.seed))
+        calibrations = calibrate(learner, y, folds, for_new_rows=options.for_new_rows)
+        if calibrations.of_nodes:
+            self.report.findings["calibrated_on"] = sum(map(len, folds))
+        return calibrations
+
+    def _needs_decoder(self) -> bool:
+        dataset = self.task.dataset
+        is_tested = dataset.outside_rows is not None or (dataset.split == TEST).any()
+        is_used = is_tested or self.options.refits(dataset)
+        return self.decodes and is_used and speech_origin(dataset) is not None
+
+    def _score(self, trained: Trained, outside: Posterior | None) -> None:
+        """Score the fit. `outside` answers for any test rows that are not in the graph."""
+        dataset, report, y = self.task.dataset, self.report, trained.y
+        inside = trained.fitted.posterior
+        if len(dev := np.flatnonzero(dataset.split == DEV)):
+            report.metrics["dev_accuracy"] = accuracy_on(inside, dataset, dev)
+        if tested := confusion_on_test(dataset, y, inside, outside):
+            report.score_rows(tested)
+            if self.options.supervised_baseline:
+                report.score_baseline(trained.learner, y)
+        calibrated = trained.calibrations.applied(inside)
+        report.score_confidence(calibrated, dataset, held_out_rows(dataset, y))
+        if outside is not None and dataset.outside_labels is not None:
+            report.score_segments(outside, trained.decoder, dataset, dataset.outside_labels)
+        elif dataset.is_speech:
+            labels = np.where(dataset.split == TEST, dataset.labels, -1)
+            report.score_segments(inside, trained.decoder, dataset, labels)
+
+    def _fit_and_score(self, learner: Learner, y: np.ndarray) -> Trained:
+        dataset, runtime = self.task.dataset, self.task.runtime
+        graph = learner.graph(y)  # Built first, so that its time counts as no other stage's.
+        # The fits on folds come before the main one, as the plan has room for only one at a time.
+        calibrations = self._calibrate(learner, y)
+        dev, decoder = dev_rows(dataset, y), None
+        if self._needs_decoder() and not len(dev):
+            decoder = decoder_out_of_fold(learner, y)
+        history: list[tuple[Progress, float]] = []
+        with stage("fit"):
+            fitted = learner.fit(y, callback=lambda s: history.append((s, time.perf_counter())))
+        with stage("evaluate"):
+            outside = None
+            if dataset.outside_rows is not None:
+                outside = fitted.posterior_of(dataset.outside_rows, runtime)
+            if self._needs_decoder() and len(dev) and not runtime.rank:
+                decoder = decoder_fitted_on(dev, dataset, fitted.posterior, y)
+            trained = Trained(learner, y, fitted, calibrations, decoder)
+            if not runtime.rank:
+                self._score(trained, outside)
+                self.report.findings["graph"] = graph and graph.health(y >= 0)
+                if fitted.solution is not None:
+                    self.report.describe_solve(fitted.solution, history, learner.task)
+        return trained
+
+    def run(self, method: Method, grid: Grid) -> Trained:
+        dataset, y = self.task.dataset, self._draw()
+        if isinstance(method.estimator, BestOf):
+            learner = self._choose(method.estimator, y)
+        else:
+            learner = self._tune(method, grid, y)
+        if self.options.refits(dataset) and not learner.method.gives_probabilities:
+            logger.warning("%s has no predict_proba, so no confidence is written.", method.name)
+        trained = self._fit_and_score(learner, y)
+
+        labelled = np.flatnonzero(dataset.split != UNLABELED)
+        if self.options.refits(dataset) and len(labelled) > np.sum(y >= 0):
+            calibrations, decoder = trained.calibrations, trained.decoder
+            del trained  # This frees its memory for the next fit.
+            y = given_labels(dataset, labelled)
+            with stage("refit"):
+                fitted = learner.fit(y)
+            decoder = decoder and recounted(decoder, dataset, y, fitted.posterior)
+            trained = Trained(learner, y, fitted, calibrations.recounted(y), decoder)
+        if learner.method.takes_graph:
+            irrelevant = learner.task.irrelevant_columns(y)
+            self.report.findings["irrelevant_columns"] = [column.name for column in irrelevant]
+        if dataset.exports and not self.task.runtime.rank:
+            self.report.notes += on_predictions(trained.posterior, dataset, y)
+        return trained

@@ -1,0 +1,76 @@
+"""A quick supervised model, which shows what the labels achieve without the unlabelled rows."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from measureprop.core.dataset import Dataset
+from measureprop.core.rows import Matrix, Rows, Subset, blocks_of, values_per_row
+from measureprop.metrics.confusion import Confusion, confusion, held_out_rows
+
+MOST_ROWS = 20_000  # to learn from, and to score
+MOST_VALUES = 1 << 23  # in the rows that are learnt from
+MOST_FOREST_VALUES = 300_000
+MOST_FOREST_WORK = 2_000_000  # values times classes: a few tenths of a second
+ROWS_PER_TREE = 4000
+LINEAR_STEPS = 30
+LARGEST = 1e30  # a forest works in float32
+
+
+class Baseline(NamedTuple):
+    """The name of the supervised model, and its confusions on the test rows."""
+
+    name: str
+    tested: Confusion
+
+
+def _sample(rows: np.ndarray, most: int, seed: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
+
+
+def _plain(block: Matrix) -> Matrix:
+    if sp.issparse(block):
+        return sp.csr_matrix(block, dtype=np.float32)
+    return np.clip(block, -LARGEST, LARGEST, dtype=float).astype(np.float32)
+
+
+def _model(X: Rows, n_labels: int, n_classes: int, seed: int) -> tuple[str, Any]:
+    n_values = n_labels * X.shape[1]
+    if n_values <= MOST_FOREST_VALUES and n_values * n_classes <= MOST_FOREST_WORK:
+        per_tree = min(n_labels, ROWS_PER_TREE)
+        return "a random forest", RandomForestClassifier(max_samples=per_tree, random_state=seed)
+    scaler = StandardScaler(with_mean=not sp.issparse(X))
+    return "logistic regression", make_pipeline(scaler, LogisticRegression(max_iter=LINEAR_STEPS))
+
+
+def supervised_baseline(dataset: Dataset, y: np.ndarray, seed: int) -> Baseline | None:
+    """Fit and score the baseline, on a sample if need be. Returns None if it can't be fitted."""
+    given = np.flatnonzero(y >= 0)
+    row_size = max(values_per_row(dataset.rows), len(dataset.classes))
+    learnt = _sample(given, min(MOST_ROWS, MOST_VALUES // row_size), seed)
+    n_classes = len(np.unique(y[learnt]))
+    if not dataset.has_features or n_classes < 2:
+        return None
+    name, model = _model(dataset.rows, len(learnt), n_classes, seed)
+    if len(learnt) < len(given):
+        name += f" on {len(learnt):,} of the labels"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # it stops early on purpose
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        model.fit(_plain(dataset.rows[learnt]), y[learnt])
+
+    X, truth = dataset.rows, dataset.labels
+    if dataset.outside_rows is not None and dataset.outside_labels is not None:
+        X, truth = dataset.outside_rows, dataset.outside_labels
+        scored = _sample(np.arange(len(truth)), MOST_ROWS, seed)
+    else:
+        scored = _sample(held_out_rows(dataset, y), MOST_ROWS, seed)
+    guess = [model.predict(_plain(block)) for _, block in blocks_of(Subset(X, scored))]
+    return Baseline(name, confusion(dataset, truth[scored], np.concatenate(guess)))

@@ -1,0 +1,130 @@
+"""Accuracy on rows whose labels the method did not see."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from measureprop.core.dataset import POOL, TEST, Dataset
+from measureprop.core.posterior import Posterior
+from measureprop.core.spelling import matching_names
+from measureprop.runtime.threads import row_blocks
+
+
+class Confusion(NamedTuple):
+    """How often each scored class (row) was taken for each (column)."""
+
+    names: np.ndarray
+    counts: np.ndarray
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.counts.trace() / self.n_rows)
+
+    @property
+    def majority_accuracy(self) -> float:
+        """The accuracy of always predicting the commonest class of these rows."""
+        return float(self.counts.sum(axis=1).max() / self.n_rows)
+
+    def by_class(self) -> dict[str, np.ndarray]:
+        """Return the columns of a table, with NaN where there is nothing to count."""
+        n_true, n_guessed = self.counts.sum(axis=1), self.counts.sum(axis=0)
+        n_right = self.counts.diagonal()
+        with np.errstate(invalid="ignore"):
+            return {
+                "class": self.names,
+                "rows": n_true,
+                "recall": n_right / n_true,
+                "precision": n_right / n_guessed,
+                "f1": 2 * n_right / (n_true + n_guessed),
+            }
+
+    @property
+    def recall_by_class(self) -> dict[str, float]:
+        """The recall of each class that has rows."""
+        recalls = zip(self.names, self.by_class()["recall"], strict=True)
+        return {str(name): float(recall) for name, recall in recalls if not np.isnan(recall)}
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return float(np.nanmean(self.by_class()["recall"]))
+
+    @property
+    def macro_f1(self) -> float:
+        return float(np.nanmean(self.by_class()["f1"]))
+
+
+def held_out_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:
+    """Return the test rows within the graph, for a method that is given `y`."""
+    held_out = dataset.split == TEST
+    if dataset.tests_on_hidden:
+        held_out |= (dataset.split == POOL) & (y < 0)
+    return np.flatnonzero(held_out)
+
+
+def guesses(posterior: Posterior, dataset: Dataset, rows: np.ndarray | slice) -> np.ndarray:
+    """Return predictions as indices into `dataset.classes`, which may hold unseen classes too."""
+    codes = pd.Index(dataset.classes).get_indexer(posterior.classes).astype(np.int32)
+    return codes[posterior.best(rows)]
+
+
+def scored_classes(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Return the names that are scored, and the index among them of each class of the data."""
+    scored_as = dataset.classes if dataset.scored_as is None else dataset.scored_as
+    return np.unique(scored_as, return_inverse=True)
+
+
+def confusion(dataset: Dataset, truth: np.ndarray, guess: np.ndarray) -> Confusion:
+    """Count the confusions of `guess` with `truth`, which both index `dataset.classes`."""
+    names, scored = scored_classes(dataset)
+    counts = np.zeros(len(names) ** 2, np.int64)
+    for block in row_blocks(len(truth), 1 << 22):
+        cells = scored[truth[block]] * len(names) + scored[guess[block]]
+        counts += np.bincount(cells, minlength=len(counts))
+    return Confusion(names, counts.reshape(len(names), -1))
+
+
+def accuracy_on(posterior: Posterior, dataset: Dataset, rows: np.ndarray) -> float:
+    """Return the accuracy on some of the data set's own rows."""
+    return confusion(dataset, dataset.labels[rows], guesses(posterior, dataset, rows)).accuracy
+
+
+def confusion_on_test(
+    dataset: Dataset, y: np.ndarray, inside: Posterior, outside: Posterior | None
+) -> Confusion | None:
+    """Count the test confusions, if any. `outside` answers for test rows outside the graph."""
+    if outside is not None and dataset.outside_labels is not None:
+        return confusion(dataset, dataset.outside_labels, guesses(outside, dataset, slice(None)))
+    rows = held_out_rows(dataset, y)
+    if not len(rows):
+        return None
+    return confusion(dataset, dataset.labels[rows], guesses(inside, dataset, rows))
+
+
+def in_classes_of_model(dataset: Dataset, classes: np.ndarray) -> Dataset:
+    """Add a model's classes to a data set's, and spell those that both have as the model does."""
+    own, of_model = dataset.classes.astype(str), classes.astype(str)
+    spelling = {} if dataset.is_speech else matching_names(own, of_model)  # Phones keep their case.
+    own = np.array([spelling.get(name, name) for name in own], str)
+    names = np.union1d(own, of_model)
+    labels = np.append(np.searchsorted(names, own), -1)[dataset.labels]
+    scored_as = None
+    if dataset.scored_as is not None:
+        folded = dict(zip(own, dataset.scored_as, strict=True))
+        scored_as = np.array([folded.get(name, name) for name in names])
+    return replace(dataset, classes=names, labels=labels, scored_as=scored_as)
+
+
+def label_agreement(posterior: Posterior, dataset: Dataset) -> float | None:
+    """Return the share of the labels that a model agrees with. It may have been fitted on them."""
+    known = np.flatnonzero(dataset.labels >= 0)
+    if not len(known):
+        return None
+    dataset = in_classes_of_model(dataset, posterior.classes)
+    predicted = posterior.classes.astype(str)[posterior.best(known)]
+    return float(np.mean(dataset.classes[dataset.labels[known]] == predicted))

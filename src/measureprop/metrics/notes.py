@@ -1,0 +1,69 @@
+"""Sentences on what a high accuracy can hide, such as a class that is never found."""
+
+import numpy as np
+
+from measureprop.core.dataset import Dataset
+from measureprop.core.posterior import Posterior
+from measureprop.metrics.baseline import Baseline
+from measureprop.metrics.confusion import Confusion, guesses
+from measureprop.utils.checks import setting
+from measureprop.utils.text import listed, printable
+
+POOR_RECALL = 0.1
+LEAST_SWALLOWED = 0.75  # A class has taken over if it gets this share of the unlabelled rows,
+LEAST_LEFT_OVER = 1 / 3  # and the others get under this part of their share of the labels.
+MOST_COUNTED_ROWS = 100_000
+
+
+def on_classes(tested: Confusion) -> list[str]:
+    recalls = {printable(name): recall for name, recall in tested.recall_by_class.items()}
+    never = [name for name, recall in recalls.items() if recall == 0]
+    hardly = [name for name, recall in recalls.items() if 0 < recall < POOR_RECALL]
+    notes = []
+    if never:
+        notes.append(f"Never found among the test rows: class {listed(never)}.")
+    if hardly:
+        notes.append(f"Found in under {POOR_RECALL:.0%} of its test rows: class {listed(hardly)}.")
+    if tested.accuracy <= tested.majority_accuracy:
+        notes.append("Always naming the commonest class would be as accurate.")
+    return notes
+
+
+def on_baseline(tested: Confusion, baseline: Baseline) -> list[str]:
+    theirs = baseline.tested
+    if theirs.accuracy < tested.accuracy:
+        return []
+    failed = "did not help"
+    if theirs.balanced_accuracy < tested.balanced_accuracy:
+        failed += " the accuracy (though the balanced one is higher)"
+    score = f"{baseline.name} scores {theirs.accuracy:.4f}"
+    return [f"The unlabelled rows {failed}: {score} without them."]
+
+
+def on_unreached(posterior: Posterior) -> list[str]:
+    """Note the rows whose predictions mean nothing, if there are any."""
+    n_unreached = np.count_nonzero(~posterior.reached)
+    if not n_unreached:
+        return []
+    return [
+        f"{n_unreached:,} row(s) are marked as not reached: they have no features, no path to a "
+        "label, or values far from those that the model was fitted on."
+    ]
+
+
+def on_predictions(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> list[str]:
+    """Note what shows without any test rows, such as a class that has taken over the others."""
+    notes = on_unreached(posterior)
+    rows = np.flatnonzero((y < 0) & posterior.reached)
+    if not len(rows):
+        return notes
+    counts = np.bincount(guesses(posterior, dataset, rows[:: len(rows) // MOST_COUNTED_ROWS + 1]))
+    largest = counts.argmax()
+    share, of_labels = counts[largest] / counts.sum(), np.mean(y[y >= 0] == largest)
+    if share >= LEAST_SWALLOWED and 1 - share < LEAST_LEFT_OVER * (1 - of_labels):
+        notes.append(
+            f"The class {printable(str(dataset.classes[largest]))} took {share:.0%} of the "
+            f"unlabelled rows, but has {of_labels:.0%} of the labels. If that is too many, label "
+            f"more of the others, or give their shares in {setting('method.class_proportions')}."
+        )
+    return notes

@@ -1,0 +1,154 @@
+"""Dividing the labels into folds. A fold is an array of the row numbers that it holds out."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import BaseCrossValidator, StratifiedKFold
+from sklearn.utils import _safe_indexing as rows_of  # public, in spite of its name
+
+from measureprop.core.dataset import DEV, Dataset
+from measureprop.core.labels import classes_and_codes, split_labels
+from measureprop.core.rows import MatrixLike
+from measureprop.speech.decoding.sequences import segment_starts
+from measureprop.utils.checks import InputError, Seed, check_number
+
+N_FOLDS = 5
+ENOUGH_HELD_OUT = 2000  # More labels than this would hardly change a calibration.
+MOST_SPAN_FRAMES = 300  # Speech is held out in spans of up to this length.
+LEAST_SPANS = 16
+
+
+def stratified_folds(y: np.ndarray, n_folds: int, seed: Seed) -> list[np.ndarray]:
+    """Divide the labelled rows class by class. A class's only label is in no fold."""
+    given = np.flatnonzero(y >= 0)
+    counts = np.bincount(y[given])
+    if counts.max() < 2:
+        return []
+    spare = given[counts[y[given]] > 1]
+    splitter = StratifiedKFold(min(n_folds, int(counts.max())), shuffle=True, random_state=seed)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        return [spare[fold] for _, fold in splitter.split(spare, y[spare])]
+
+
+def speech_folds(y: np.ndarray, follows: np.ndarray, n_folds: int) -> list[np.ndarray]:
+    """Divide the labelled frames into spans of whole segments, which go to the folds in turn.
+
+    A single frame would be too easy to classify beside its labelled neighbours.
+    """
+    given = np.flatnonzero(y >= 0)
+    starts = segment_starts(given, y[given], follows)
+    first_frame = np.flatnonzero(starts)[np.cumsum(starts) - 1]
+    span_frames = int(np.clip(len(given) // LEAST_SPANS, 1, MOST_SPAN_FRAMES))
+    fold_of = first_frame // span_frames % n_folds
+    folds = (
+        given[(fold_of == number) & np.isin(y[given], y[given[fold_of != number]])]
+        for number in range(n_folds)
+    )
+    return [fold for fold in folds if len(fold)]
+
+
+def folds_of(
+    dataset: Dataset, y: np.ndarray, seed: Seed, n_folds: int = N_FOLDS
+) -> list[np.ndarray]:
+    """Divide the labels in `y` so that every class keeps a label without any one fold."""
+    if dataset.follows is not None:
+        return speech_folds(y, dataset.follows, n_folds)
+    return stratified_folds(y, n_folds, seed)
+
+
+def dev_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:
+    """Return the dev rows whose classes occur in `y`."""
+    return np.flatnonzero((dataset.split == DEV) & np.isin(dataset.labels, np.unique(y[y >= 0])))
+
+
+def validation_folds(
+    dataset: Dataset, y: np.ndarray, seed: Seed, n_folds: int = N_FOLDS
+) -> list[np.ndarray]:
+    """Return the dev rows as the only fold or, if there are none, folds of the labels in `y`."""
+    dev = dev_rows(dataset, y)
+    return [dev] if len(dev) else folds_of(dataset, y, seed, n_folds)
+
+
+def first_folds(folds: list[np.ndarray], enough: int = ENOUGH_HELD_OUT) -> list[np.ndarray]:
+    """Return as many folds as it takes to hold out `enough` labels, since each costs a fit."""
+    n_before = np.cumsum([0, *map(len, folds)])[:-1]
+    return folds[: int(np.sum(n_before < enough))]
+
+
+def without_labels(y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    fewer = y.copy()
+    fewer[rows] = -1
+    return fewer
+
+
+def require_folds(folds: list[np.ndarray]) -> list[np.ndarray]:
+    if not folds:
+        raise InputError("Each class has only one label, so none can be held out.")
+    return folds
+
+
+class LabelledKFold(BaseCrossValidator):
+    """Stratified folds of the labelled rows. The unlabelled rows are in every training set.
+
+    So is a class's only label. There are fewer folds if no class has `n_splits` labels.
+
+    Parameters
+    ----------
+    n_splits : int
+    unlabeled : object
+        The value of y that marks an unlabelled row. None and NaN always do.
+    random_state : int, RandomState or None
+        Shuffles the labels.
+    """
+
+    def __init__(
+        self, n_splits: int = 5, *, unlabeled: object = -1, random_state: Seed = 0
+    ) -> None:
+        check_number("n_splits", n_splits, at_least=2, whole=True)
+        self.n_splits = n_splits
+        self.unlabeled = unlabeled
+        self.random_state = random_state
+
+    def _folds(self, y: Any) -> list[np.ndarray]:
+        _, codes = classes_and_codes(y, self.unlabeled, 0 if y is None else len(y))
+        return require_folds(stratified_folds(codes, self.n_splits, self.random_state))
+
+    def split(
+        self, X: MatrixLike, y: Any = None, groups: object = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the training rows and the test rows of each fold."""
+        for fold in self._folds(y):
+            yield np.delete(np.arange(len(y)), fold), fold
+
+    def get_n_splits(self, X: object = None, y: Any = None, groups: object = None) -> int:
+        """Return the number of folds: for these labels, if they are given."""
+        return self.n_splits if y is None else len(self._folds(y))
+
+
+@dataclass(frozen=True)
+class _LabelledScorer:
+    scorer: Callable[..., float]
+    unlabeled: object
+
+    def __call__(
+        self, estimator: Any, X: MatrixLike, y: Any, sample_weight: ArrayLike | None = None
+    ) -> float:
+        labelled, labels = split_labels(y, self.unlabeled, len(y))
+        if not len(labels):
+            raise InputError("There are no labelled rows to score; split with LabelledKFold.")
+        rows = np.flatnonzero(labelled)
+        extras = {} if sample_weight is None else {"sample_weight": np.asarray(sample_weight)[rows]}
+        return self.scorer(estimator, rows_of(X, rows), labels, **extras)
+
+
+def labelled_scorer(
+    scoring: str | Callable[..., float] = "accuracy", *, unlabeled: object = -1
+) -> Callable[..., float]:
+    """Restrict a scikit-learn scorer, given by name or as a callable, to the labelled rows."""
+    return _LabelledScorer(get_scorer(scoring), unlabeled)

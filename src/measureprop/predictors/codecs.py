@@ -1,0 +1,198 @@
+"""Saving predictors as .npy arrays plus JSON.
+
+The names of the kinds and of their parts are the file format, whatever the classes call them. A
+change to them needs a new format version, and a way to read the old one.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from measureprop.core.calibration import Calibration
+from measureprop.core.rows import ContextRows, LazyRows
+from measureprop.graph.csr import Csr
+from measureprop.graph.graph import Graph
+from measureprop.graph.space import Space
+from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
+from measureprop.graph.weights import Similarity
+from measureprop.predictors.formulas import (
+    CalibratedPredictor,
+    KernelExpansion,
+    LocalExpansion,
+    Network,
+)
+from measureprop.predictors.fusion import Fusion, NoisyNetwork
+from measureprop.predictors.third_party import ThirdPartyClassifier
+from measureprop.predictors.vote import ClassifierPrior, NeighborVote
+from measureprop.propagation.cpu.values import NodeValues
+from measureprop.propagation.solution import Readout
+from measureprop.runtime.storage import Entry, Writer
+from measureprop.utils.checks import InputError
+
+Parts = dict[str, Any]
+VOTE_PARTS = ("graph", "readout", "n_neighbors", "precomputed", "prior", "prior_share")
+TRUSTED_PACKAGES = ("sklearn.", "numpy.", "scipy.sparse.")
+
+
+class Codec(NamedTuple):
+    """A class, with the functions that split an instance into named parts and rebuild it."""
+
+    kind: type
+    parts_of: Callable[[Any], Parts]
+    build: Callable[[Parts], object]
+
+
+def _by_attributes(kind: type, same: str, **renamed: str) -> Codec:
+    """Make the codec of a class whose constructor takes its attributes.
+
+    `same` lists the parts that are named as their attributes, and `renamed` maps the other parts
+    to theirs. A part that an earlier version lacked takes the constructor's default.
+    """
+    attributes = {name: name for name in same.split()} | renamed
+    return Codec(
+        kind,
+        lambda value: {part: getattr(value, name) for part, name in attributes.items()},
+        lambda parts: kind(
+            **{name: parts[part] for part, name in attributes.items() if part in parts}
+        ),
+    )
+
+
+def _sparse_parts(matrix: sp.csr_array) -> Parts:
+    arrays = {name: getattr(matrix, name) for name in ("data", "indices", "indptr")}
+    return arrays | {"shape": list(matrix.shape)}
+
+
+def _build_sparse(parts: Parts) -> sp.csr_array:
+    arrays = (parts["data"], parts["indices"], parts["indptr"])
+    return sp.csr_array(arrays, tuple(parts["shape"]), copy=True)
+
+
+def _graph_parts(graph: Graph) -> Parts:
+    return {
+        "edges": graph.stored.edges,
+        "order": graph.stored.order.nodes,
+        "places": graph.stored.order.shared_positions,
+        "component": graph.stored.component,
+        "geometry": graph.geometry,
+        "notes": graph.notes,
+    }
+
+
+def _build_graph(parts: Parts) -> Graph:
+    order = NodeOrder(parts["order"], parts.get("places"))
+    stored = StoredGraph(parts["edges"], order, parts["component"])
+    return Graph(stored, parts["geometry"], parts["notes"] or {})
+
+
+def _vote_parts(vote: NeighborVote) -> Parts:
+    layout = {"n_classes": vote.values.shape[1], "storage": vote.values.storage}
+    parts = {name: getattr(vote, name) for name in VOTE_PARTS}
+    return parts | {"rows": vote.values.tiles, "layout": layout, "reached": vote.reached}
+
+
+def _build_vote(parts: Parts) -> NeighborVote:
+    graph, layout = parts["graph"], parts["layout"]
+    values = NodeValues.from_saved(parts["rows"], order=graph.stored.order, **layout)
+    reached = parts.get("reached")
+    if reached is None:  # In version 1, an unreached node shows only as zeros.
+        reached = values.per_node(lambda rows: np.count_nonzero(rows, axis=1) > 0, bool)
+    return NeighborVote(values=values, reached=reached, **{n: parts[n] for n in VOTE_PARTS})
+
+
+CODECS = {
+    "dict": Codec(dict, dict, dict),
+    "sparse": Codec(sp.csr_array, _sparse_parts, _build_sparse),
+    "edges": Codec(Csr, Csr._asdict, lambda parts: Csr.of(**parts)),
+    "graph": Codec(Graph, _graph_parts, _build_graph),
+    "neighbor_vote": Codec(NeighborVote, _vote_parts, _build_vote),
+    "layout": Codec(dict, dict, dict),  # version 1's name for that part of a vote
+    "geometry": _by_attributes(Geometry, "rows space similarity searched"),
+    "context_rows": _by_attributes(ContextRows, "frames offsets centres context"),
+    "space": _by_attributes(Space, "transform unit_length sparse", centre="origin"),
+    "similarity": _by_attributes(Similarity, "bandwidth n_neighbors given"),
+    "readout": _by_attributes(Readout, "base gain exponential"),
+    "calibration": _by_attributes(Calibration, "weights log_prior"),
+    "calibrated": _by_attributes(CalibratedPredictor, "source calibration"),
+    "classifier_prior": _by_attributes(ClassifierPrior, "classifier columns n_classes"),
+    "outside_classifier": _by_attributes(
+        ThirdPartyClassifier,
+        "classifier columns n_classes has_probabilities offsets from_decisions",
+    ),
+    "network": _by_attributes(Network, "hidden_weights hidden_bias output_weights output_bias"),
+    "noisy_network": _by_attributes(NoisyNetwork, "mean scale widths parameters"),
+    "fusion": _by_attributes(Fusion, "network window vote graph_weight"),
+    "kernel_expansion": _by_attributes(KernelExpansion, "space centres sigma weights intercepts"),
+    "local_expansion": _by_attributes(LocalExpansion, "space centres weights intercepts"),
+}
+
+
+def _types_of(archive: bytes) -> list[str]:
+    """List the types that skops asks us to trust. Any but scikit-learn's could run code."""
+    import skops.io  # slow to import
+
+    types = skops.io.get_untrusted_types(data=archive)
+    unknown = [name for name in types if not name.startswith(TRUSTED_PACKAGES)]
+    if unknown:
+        raise InputError(
+            f"A saved model can't hold {', '.join(unknown)}: it holds no code, and so no "
+            "classifiers but measureprop's and scikit-learn's."
+        )
+    return types
+
+
+def skops_archive(classifier: object) -> bytes:
+    """Store a scikit-learn classifier without pickling. Raises if it would not load again."""
+    import skops.io
+    from skops.io.exceptions import UnsupportedTypeException
+
+    try:
+        archive = skops.io.dumps(classifier)
+    except (UnsupportedTypeException, TypeError, RecursionError) as error:
+        raise InputError(
+            f"A saved model can't hold {type(classifier).__name__}: {error}"
+        ) from error
+    _types_of(archive)
+    return archive
+
+
+def _from_skops_archive(archive: bytes) -> object:
+    import skops.io
+
+    return skops.io.loads(archive, trusted=_types_of(archive))
+
+
+def encode(value: object, writer: Writer, path: str = "model") -> Any:
+    """Return JSON for `value`, and give its arrays to `writer`."""
+
+    def tagged(kind: str, parts: Parts) -> Parts:
+        encoded = {name: encode(part, writer, f"{path}.{name}") for name, part in parts.items()}
+        return {"kind": kind, "parts": encoded}
+
+    if value is None or isinstance(value, str | bool | int | float | list):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray):
+        writer.save(**{path: value})
+        return {"kind": "array", "name": path}
+    for name, codec in CODECS.items():
+        if isinstance(value, codec.kind):
+            return tagged(name, codec.parts_of(value))
+    if isinstance(value, LazyRows):
+        return encode(value[:], writer, path)
+    return tagged("skops", {"archive": np.frombuffer(skops_archive(value), np.uint8)})
+
+
+def decode(value: Any, entry: Entry) -> Any:
+    """Rebuild what `encode` was given, in this or any earlier version of the format."""
+    if not isinstance(value, dict):
+        return value
+    if value["kind"] == "array":
+        return entry.arrays[value["name"]]
+    parts = {name: decode(part, entry) for name, part in value["parts"].items()}
+    if value["kind"] == "skops":
+        return _from_skops_archive(parts["archive"].tobytes())
+    return CODECS[value["kind"]].build(parts)

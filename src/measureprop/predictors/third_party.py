@@ -1,0 +1,208 @@
+"""A third-party classifier, fitted on the classes 0, 1, ..., as a predictor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.pipeline import Pipeline
+
+from measureprop.core.posterior import Posterior, PosteriorView, TablePosterior
+from measureprop.core.proportions import SAMPLE_ROWS, offsets_for
+from measureprop.core.rows import EVERY_ROW, Index, Matrix, Rows, Subset, blocks_of, row_numbers
+from measureprop.predictors.formulas import both_sides
+from measureprop.runtime import Runtime
+from measureprop.utils.checks import InputError, Seed, phrase
+
+LEAST_VOTE = 1e-3  # a forest gives exact zeros, which no offset could move
+
+
+def plain_copy(rows: Rows) -> Matrix:
+    """Copy rows into an ordinary array or sparse matrix, which third-party code may write to."""
+    values = rows[:]
+    return np.array(values) if isinstance(values, np.ndarray) else values.copy()
+
+
+def estimators_in(estimator: Any) -> list[Any]:
+    """Return the estimator, and every estimator inside it."""
+    values = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
+    return [estimator, *(value for value in values if hasattr(value, "fit"))]
+
+
+def is_from_scikit_learn(estimator: Any) -> bool:
+    """Return whether the estimator, and all estimators inside it, are scikit-learn's."""
+    return all(type(part).__module__.startswith("sklearn.") for part in estimators_in(estimator))
+
+
+def final_step(estimator: Any) -> Any:
+    """Return the last step of a pipeline, or the estimator itself if it is no pipeline."""
+    return final_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+
+
+def supervised_advice() -> str:
+    how = phrase(python="pass Method(..., supervised=True)", command="set method.supervised=true")
+    return f"To fit it on the labelled rows alone, {how}."
+
+
+@contextmanager
+def refusals_as_input_errors(estimator: Any) -> Iterator[None]:
+    """Turn scikit-learn's objections into messages. The user's own code keeps its traceback."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        if isinstance(error, InputError) or not is_from_scikit_learn(estimator):
+            raise
+        raise InputError(f"{type(estimator).__name__}: {error}") from error
+
+
+def seed_unseeded(classifier: Any, seed: Seed) -> None:
+    """Set every `random_state` within a scikit-learn estimator that is still None."""
+    if hasattr(classifier, "get_params"):
+        for name, value in classifier.get_params().items():
+            if name.endswith("random_state") and value is None:
+                classifier.set_params(**{name: seed})
+
+
+def as_distributions(masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Normalise rows, and return which had any mass. The others become uniform."""
+    totals = masses.sum(axis=1, keepdims=True)
+    has_mass = np.isfinite(totals) & (totals > 0)
+    uniform = np.full(masses.shape, 1 / masses.shape[1])
+    return np.divide(masses, totals, out=uniform, where=has_mass), has_mass[:, 0]
+
+
+@dataclass
+class ThirdPartyClassifier:
+    """A fitted classifier whose answers are checked. It has seen only the classes `columns`."""
+
+    classifier: Any
+    columns: np.ndarray
+    n_classes: int
+    has_probabilities: bool
+    offsets: np.ndarray | None = None  # added to the logarithms of the probabilities
+    from_decisions: bool = False  # whether a softmax of decision_function gives the probabilities
+
+    def with_proportions(self, X: Rows, wanted: np.ndarray) -> ThirdPartyClassifier:
+        """Shift the classifier so that each class gets its share `wanted` of these rows."""
+        sample = Subset(X, np.arange(0, X.shape[0], X.shape[0] // SAMPLE_ROWS + 1))
+        logs = np.log(self.probabilities(sample) + LEAST_VOTE)
+        return replace(self, offsets=offsets_for(logs, wanted))
+
+    def _refusal(self, what: str) -> InputError:
+        return InputError(f"{type(self.classifier).__name__}.{what}")
+
+    def _ask(self, method: str, block: Matrix) -> np.ndarray:
+        with refusals_as_input_errors(self.classifier):
+            return np.asarray(getattr(self.classifier, method)(plain_copy(block)))
+
+    def best(self, X: Rows) -> np.ndarray:
+        if self.offsets is not None:
+            return np.concatenate([self.probabilities(b).argmax(axis=1) for _, b in blocks_of(X)])
+        best = np.empty(X.shape[0], np.int32)
+        for where, block in blocks_of(X):
+            predicted = self._ask("predict", block)
+            if predicted.shape not in ((block.shape[0],), (block.shape[0], 1)):
+                raise self._refusal(
+                    f"predict gave the shape {predicted.shape} for {block.shape[0]} rows; "
+                    "expected one class for each."
+                )
+            unknown = predicted[~np.isin(predicted, self.columns)]
+            if len(unknown) and unknown[0] == -1:
+                raise self._refusal(
+                    f"predict gave -1, which marks the unlabelled rows. {supervised_advice()}"
+                )
+            if len(unknown):
+                raise self._refusal(f"predict gave {unknown[0]}, which is no class of its y.")
+            best[where] = predicted.ravel()
+        return best
+
+    def probabilities(self, X: Rows) -> np.ndarray:
+        if not self.has_probabilities:
+            return np.eye(self.n_classes)[self.best(X)]
+        probabilities = np.zeros((X.shape[0], self.n_classes))
+        for where, block in blocks_of(X):
+            if self.from_decisions:
+                decisions = self._ask("decision_function", block).reshape(block.shape[0], -1)
+                given = softmax(both_sides(decisions), axis=1)
+            else:
+                given = self._ask("predict_proba", block).astype(float)
+            expected = (block.shape[0], len(self.columns))
+            if given.shape != expected:
+                raise self._refusal(
+                    f"predict_proba gave the shape {given.shape}; expected {expected}, "
+                    "a column for each class."
+                )
+            if not np.isfinite(given).all():
+                raise self._refusal("predict_proba gave NaN or infinity.")
+            if (given < 0).any():
+                raise self._refusal("predict_proba gave a negative number.")
+            probabilities[where, self.columns] = as_distributions(given)[0]
+        if self.offsets is None:
+            return probabilities
+        return softmax(np.log(probabilities + LEAST_VOTE) + self.offsets, axis=1)
+
+    def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
+        return _ThirdPartyPosterior(self, X, classes)
+
+
+def third_party_predictor(
+    classifier: Any, n_classes: int, use_decisions: bool
+) -> ThirdPartyClassifier:
+    """Wrap a fitted classifier. With `use_decisions`, decision values can give probabilities."""
+    columns = np.asarray(getattr(classifier, "classes_", np.arange(n_classes)), int)
+    has_own = hasattr(classifier, "predict_proba")
+    decides = use_decisions and not has_own and hasattr(classifier, "decision_function")
+    return ThirdPartyClassifier(classifier, columns, n_classes, has_own or decides, None, decides)
+
+
+class _ThirdPartyPosterior(Posterior):
+    def __init__(self, model: ThirdPartyClassifier, X: Rows, classes: np.ndarray) -> None:
+        super().__init__(classes, X.shape[0])
+        self.has_probabilities = model.has_probabilities
+        self._model = model
+        self._X = X
+
+    def _subset(self, rows: Index) -> Subset:
+        return Subset(self._X, row_numbers(rows, len(self)))
+
+    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        return self.probabilities(rows)
+
+    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        return self._model.probabilities(self._subset(rows))
+
+    def best(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        return self._model.best(self._subset(rows))
+
+
+def transduced_posterior(
+    model: ThirdPartyClassifier, classes: np.ndarray, n_rows: int
+) -> Posterior | None:
+    """Return a classifier's own answer for its training rows, as LabelSpreading keeps one.
+
+    `transduction_` without distributions is not used if there is a `predict_proba`, because
+    SelfTrainingClassifier keeps its pseudo-labels under that name.
+    """
+    last = final_step(model.classifier)
+    if isinstance(getattr(last, "posterior_", None), Posterior):
+        return PosteriorView(last.posterior_, classes)
+    labels = getattr(last, "transduction_", None)
+    distributions = getattr(last, "label_distributions_", None)
+    if labels is None or np.shape(labels) != (n_rows,) or not np.isin(labels, model.columns).all():
+        return None
+    if distributions is None and model.has_probabilities:
+        return None
+    best = np.asarray(labels, np.int32)
+    masses = np.zeros((n_rows, model.n_classes))
+    if distributions is None:
+        masses[np.arange(n_rows), best] = 1
+    else:
+        masses[:, model.columns] = distributions
+    probabilities, reached = as_distributions(masses)
+    table = TablePosterior(classes, probabilities, np.asarray, reached)
+    table.has_probabilities = distributions is not None
+    return PosteriorView(table, classes, best)

@@ -1,0 +1,121 @@
+"""Labelling new rows from a solution on a graph, and from a classifier used as prior."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from measureprop.core.posterior import Posterior, TablePosterior
+from measureprop.core.rows import EVERY_ROW, Index, Rows, Subset
+from measureprop.graph.csr import as_weights
+from measureprop.graph.graph import Graph
+from measureprop.graph.search.exact import Neighbors
+from measureprop.predictors.formulas import Network
+from measureprop.predictors.third_party import ThirdPartyClassifier
+from measureprop.propagation.cpu.values import NodeValues
+from measureprop.propagation.problem import floored
+from measureprop.propagation.solution import Readout
+from measureprop.runtime import Runtime
+from measureprop.runtime.storage import scratch_zeros
+from measureprop.runtime.threads import limit_threads, row_blocks
+
+VOTE_BLOCK = 2048  # rows
+MOST_VOTES = 1 << 23  # held at once
+
+
+@dataclass
+class ClassifierPrior:
+    """A fitted classifier's probabilities over all classes, though it has seen only `columns`."""
+
+    classifier: Any  # a Network, or anything with predict_proba
+    columns: np.ndarray
+    n_classes: int
+
+    def __call__(self, X: Rows) -> np.ndarray:
+        if not isinstance(self.classifier, Network):
+            third_party = ThirdPartyClassifier(
+                self.classifier, self.columns, self.n_classes, has_probabilities=True
+            )
+            return floored(third_party.probabilities(X))
+        probabilities = np.zeros((X.shape[0], self.n_classes))
+        probabilities[:, self.columns] = self.classifier.probabilities(self.classifier.scores(X))
+        return floored(probabilities)
+
+
+class _VotePosterior(TablePosterior):
+    def __init__(
+        self, classes: np.ndarray, scores: np.ndarray, readout: Readout, reached: np.ndarray
+    ) -> None:
+        super().__init__(classes, scores, readout.probabilities, reached)
+        self._readout = readout
+
+    def log_odds(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        return self._readout.log_odds(self.scores(rows))
+
+
+@dataclass(kw_only=True)
+class NeighborVote:
+    """Nadaraya-Watson induction: the mean of the nearest nodes' values, weighted by similarity."""
+
+    graph: Graph
+    values: NodeValues
+    readout: Readout
+    reached: np.ndarray  # of the nodes
+    n_neighbors: int
+    precomputed: bool = False  # new rows are their own weights
+    prior: ClassifierPrior | None = None
+    prior_share: float = 0.0
+
+    def _weights_of(self, neighbors: Neighbors) -> sp.csr_array:
+        assert self.graph.geometry is not None
+        n_rows, k = neighbors.indices.shape
+        exponents = self.graph.geometry.similarity.exponents(neighbors.distances)
+        weights = np.exp(exponents - exponents.max(axis=1, keepdims=True))
+        parts = (weights.ravel(), neighbors.indices.flatten(), np.arange(n_rows + 1) * k)
+        return sp.csr_array(parts, shape=(n_rows, self.graph.n_nodes))
+
+    def _mean(self, votes: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+        """Return the neighbours' mean values, and whether a label reached most of their weight."""
+        nodes, local = np.unique(votes.indices, return_inverse=True)
+        votes = sp.csr_array((votes.data, local, votes.indptr), shape=(votes.shape[0], len(nodes)))
+        totals = np.maximum(votes.sum(axis=1), 1e-300)
+        values = votes @ self.values[nodes].astype(float) / totals[:, None]
+        return values, votes @ self.reached[nodes] / totals >= 0.5
+
+    def _scores(self, values: np.ndarray, X: Rows) -> np.ndarray:
+        scores = self.readout.scores(values)
+        if self.prior is None:
+            return scores
+        # As in the p-step: a geometric mean of the neighbours' vote and the point's own prior.
+        from_graph = np.log(np.maximum(self.readout.probabilities(scores), 1e-12))
+        return (1 - self.prior_share) * from_graph + self.prior_share * np.log(self.prior(X))
+
+    def _votes(self, X: Rows, runtime: Runtime) -> sp.csr_array:
+        if self.precomputed:
+            return as_weights(X[:], "The affinity matrix").astype(float)
+        votes = self._weights_of(self.graph.nearest(X, self.n_neighbors, runtime))
+        assert self.graph.geometry is not None
+        has_direction = self.graph.geometry.space.has_direction(X)
+        votes.data *= np.repeat(has_direction, np.diff(votes.indptr))
+        return votes
+
+    def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
+        shape = (X.shape[0], len(classes))
+        limit = runtime.memory_bytes
+        if limit is not None and 8 * shape[0] * shape[1] > limit // 2:
+            scores = scratch_zeros(runtime.scratch_path, shape, float)
+        else:
+            scores = np.empty(shape)
+        reached = np.empty(len(scores), bool)
+        with limit_threads(runtime.threads):
+            for part in row_blocks(len(scores), MOST_VOTES // self.n_neighbors + 1):
+                rows = Subset(X, np.arange(part.start, part.stop))
+                votes = self._votes(rows, runtime)
+                for block in row_blocks(rows.shape[0], VOTE_BLOCK):
+                    values, reached[part][block] = self._mean(votes[block])
+                    scores[part][block] = self._scores(values, Subset(X, rows.members[block]))
+        readout = self.readout
+        if self.prior is not None:  # the scores are logarithms
+            readout = replace(readout, exponential=True)
+        return _VotePosterior(classes, scores, readout, reached)

@@ -1,1 +1,0 @@
-"""Steps between a method and its output. Each takes a `Posterior` and gives a `Posterior`."""

@@ -1,0 +1,213 @@
+"""Deciding, before the work, what stays in memory and how much disk the rest takes."""
+
+import sys
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from measureprop.utils.checks import InputError
+
+LEAST_SHARD_ROWS = 256
+MOST_SHARD_ROWS = 1 << 20  # NN-descent slows down beyond this
+
+# Bytes, as measured on the benchmarks.
+RESIDENT_PER_ROW = 80  # labels, splits, degrees, the order and the like, which never go to disk
+SEARCHED_PER_VALUE = 12  # the points in both precisions
+HEAP_PER_NEIGHBOR = 70  # NN-descent's candidates
+SPARE_NEIGHBORS = 9  # Those heaps hold so many neighbours beyond the ones asked for.
+LISTED_PER_NEIGHBOR = 12  # an index and a distance
+STORED_PER_NODE = 16  # an offset, a position in the order and a component
+STORED_PER_EDGE = 8  # a target and a weight
+SHARDS_PER_NEIGHBOR = 16  # overlapping shards, and later the unordered graph
+SHARDS_PER_ROW = 24
+RENUMBERED_PER_EDGE = 4
+WINDOW_PER_ROW = 64  # the indices that sort a window of rows
+
+
+def size_text(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.1f} MB"
+
+
+class Sizes(NamedTuple):
+    """The dimensions of a fit, which decide how much memory it takes."""
+
+    n_rows: int
+    n_columns: int
+    n_classes: int
+    n_labelled: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Footprint:
+    """The bytes that a method takes beside its graph."""
+
+    fixed: int = 0  # what can't move to disk
+    n_arrays: int = 0  # the number of arrays of rows x classes that the solver keeps
+    array_row: int = 0  # the bytes in a row of such an array
+    other_row: int = 0  # priors and warm starts, which go wherever the solver's arrays do
+    certificate_row: int = 0  # all that the float64 step behind the objective and the gap holds
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demand:
+    """The sizes of a job, from which its plan is made."""
+
+    n_rows: int
+    n_columns: int = 0
+    n_classes: int = 2
+    n_neighbors: int = 0  # 0 if the graph is given, or there is none
+    n_given_edges: int = 0  # both directions
+    stores_graph: bool = True
+    footprint: Footprint = Footprint()
+    n_ranks: int = 1
+    checkpoints: bool = True
+
+    @property
+    def array(self) -> int:
+        return self.n_rows * self.footprint.array_row
+
+    @property
+    def bordered_array(self) -> int:
+        """The bytes of an array with copies of its border rows, which about double it."""
+        return 2 * self.array if self.n_neighbors else self.array
+
+    @property
+    def most_edges(self) -> int:
+        """The number of stored edges if no two rows list each other as neighbours."""
+        return self.n_given_edges or 2 * self.n_rows * self.n_neighbors
+
+    @property
+    def search_row(self) -> int:
+        heaps = HEAP_PER_NEIGHBOR * (self.n_neighbors + SPARE_NEIGHBORS)
+        return heaps + SEARCHED_PER_VALUE * self.n_columns if self.n_neighbors else heaps
+
+    def solver_bytes(self, n_pieces: int) -> int:
+        """Return the solver's bytes over all ranks, with the copies of border rows."""
+        held = self.bordered_array if self.n_ranks > 1 else self.array
+        if n_pieces > 1:
+            held += self.bordered_array - self.array
+        return self.footprint.n_arrays * held + self.n_rows * self.footprint.other_row
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Where each stage works, and the bytes that this takes."""
+
+    demand: Demand
+    free: int  # the bytes of each rank's limit that are left for data that could go to disk
+    shard_rows: int | None  # None: the graph is built in memory
+    solves_on_disk: bool
+    n_pieces: int  # the number of pieces in which each rank goes over its rows
+
+    @property
+    def n_parts(self) -> int:
+        """The number of parts to cut the graph into."""
+        return self.demand.n_ranks * self.n_pieces
+
+    @property
+    def window_rows(self) -> int:
+        """The number of rows of probabilities that may be held at once."""
+        return max(self.free // (8 * self.demand.n_classes + WINDOW_PER_ROW), 1)
+
+    @property
+    def certifies(self) -> bool:
+        """Whether there is room to compute the objective and the gap."""
+        needed = self.demand.n_rows * self.demand.footprint.certificate_row
+        return needed <= self.free and not self.solves_on_disk
+
+    @property
+    def memory(self) -> int:
+        demand = self.demand
+        searching = 0
+        if demand.n_neighbors:
+            searching = (self.shard_rows or demand.n_rows) * demand.search_row
+        solving = demand.footprint.fixed
+        if not self.solves_on_disk:
+            solving += demand.solver_bytes(1) // demand.n_ranks
+        return demand.n_rows * RESIDENT_PER_ROW + max(searching, solving)
+
+    @property
+    def graph_disk(self) -> int:
+        demand = self.demand
+        if not demand.stores_graph:
+            return 0
+        per_row = LISTED_PER_NEIGHBOR * demand.n_neighbors + STORED_PER_NODE
+        return demand.n_rows * per_row + STORED_PER_EDGE * demand.most_edges
+
+    @property
+    def building_disk(self) -> int:
+        """The bytes of disk that are needed only while the graph is being built."""
+        demand = self.demand
+        if not (demand.n_neighbors and self.shard_rows):
+            return 0
+        return demand.n_rows * (SHARDS_PER_NEIGHBOR * demand.n_neighbors + SHARDS_PER_ROW)
+
+    @property
+    def solver_disk(self) -> int:
+        demand = self.demand
+        total = 0
+        if self.solves_on_disk:
+            n_renumberings = sum(count > 1 for count in (demand.n_ranks, self.n_pieces))
+            total += demand.solver_bytes(self.n_pieces)
+            total += n_renumberings * RENUMBERED_PER_EDGE * demand.most_edges
+        if demand.n_ranks > 1:
+            # Two put together for all to read, of this solve and the last.
+            total += 4 * demand.array
+        return total
+
+    @property
+    def checkpoint_disk(self) -> int:
+        """The bytes of an old and a new checkpoint, each of all the solver's arrays but one."""
+        if not self.demand.checkpoints:
+            return 0
+        return 2 * max(self.demand.footprint.n_arrays - 1, 0) * self.demand.array
+
+    @property
+    def disk(self) -> int:
+        return self.graph_disk + max(self.building_disk, self.solver_disk + self.checkpoint_disk)
+
+    @property
+    def solver_location(self) -> str:
+        if self.n_pieces > 1:
+            return f"on disk in {self.n_pieces} pieces"
+        return "on disk" if self.solves_on_disk else "in memory"
+
+    def describe(self, other_disk: int = 0) -> str:
+        """Summarise the plan. `other_disk` is the space that the data and the exports take."""
+        subject = "Solver"
+        if self.building_disk:
+            subject = f"Graph in shards of {self.shard_rows:,} rows, solver"
+        return (
+            f"{subject} {self.solver_location}: about {size_text(self.memory)} of memory "
+            f"and at most {size_text(self.disk + other_disk)} of disk."
+        )
+
+
+def _free_memory(demand: Demand, limit: int) -> int:
+    resident = demand.n_rows * RESIDENT_PER_ROW
+    least = resident + max(LEAST_SHARD_ROWS * demand.search_row, demand.footprint.fixed)
+    if least > limit:
+        advice = "Raise it, or use less data."
+        if demand.footprint.fixed > limit - resident > 0:
+            advice += " Measure propagation, SQ-Loss and Poisson learning need less."
+        raise InputError(
+            f"{demand.n_rows:,} rows need at least {size_text(least)} of memory even when working "
+            f"from disk, but memory_limit is {size_text(limit)}. {advice}"
+        )
+    return limit - resident
+
+
+def make_plan(demand: Demand, limit: int | None) -> Plan:
+    """Plan a job within `limit` bytes for each rank. Without one, all stays in memory."""
+    free = _free_memory(demand, limit or sys.maxsize)
+    shard_rows = None
+    if demand.n_rows * demand.search_row > free:
+        power_of_two = 1 << ((free // demand.search_row).bit_length() - 1)
+        shard_rows = min(power_of_two, MOST_SHARD_ROWS)
+
+    solving = demand.solver_bytes(1) // demand.n_ranks + demand.footprint.fixed
+    on_disk = demand.footprint.n_arrays > 0 and solving > free
+    one_array = demand.bordered_array // demand.n_ranks if demand.n_ranks > 1 else demand.array
+    n_pieces = 1
+    if on_disk and one_array > free:
+        n_pieces = 1 << (2 * demand.array // (demand.n_ranks * free)).bit_length()
+    return Plan(demand, free, shard_rows, on_disk, n_pieces)

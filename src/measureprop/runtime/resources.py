@@ -1,0 +1,106 @@
+"""The memory and the disk space that a machine has, and the memory that a job takes."""
+
+import shutil
+import socket
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from measureprop.runtime.plan import size_text
+from measureprop.runtime.settings import Runtime
+from measureprop.utils.checks import InputError, phrase
+
+SAMPLE_SECONDS = 0.02
+
+
+class MemoryMeter:
+    """Samples the memory of this process. `anonymous` leaves out memory-mapped files."""
+
+    def __init__(self) -> None:
+        self.resident = self.anonymous = 0
+        self._process = psutil.Process()
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+
+    def sample(self) -> None:
+        memory = self._process.memory_info()
+        self.resident = max(self.resident, memory.rss)
+        self.anonymous = max(self.anonymous, memory.rss - getattr(memory, "shared", 0))
+
+    def peaks(self) -> dict[str, float]:
+        self.sample()
+        return {"peak_memory_mb": self.resident / 1e6, "peak_anonymous_mb": self.anonymous / 1e6}
+
+    def _watch(self) -> None:
+        while not self._done.wait(SAMPLE_SECONDS):
+            self.sample()
+
+    def __enter__(self) -> Self:
+        self.sample()
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+
+
+def _granted(memberships: Path, root: Path) -> Iterator[int]:
+    """Yield the memory limits of this process's control groups, in cgroup version 1 or 2."""
+    if not memberships.exists():
+        return
+    for line in memberships.read_text().splitlines():
+        _, controller, group = line.split(":", 2)
+        if controller not in ("", "memory"):
+            continue
+        name = "memory.limit_in_bytes" if controller else "memory.max"
+        for folder in (Path(group[1:]), *Path(group[1:]).parents):
+            with suppress(OSError, ValueError):
+                yield int((root / controller / folder / name).read_text())
+
+
+def machine_memory(
+    memberships: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
+) -> int:
+    """Return the machine's memory in bytes, or less if a container or scheduler grants less."""
+    return min([psutil.virtual_memory().total, *_granted(memberships, root)])
+
+
+def bytes_under(folder: Path | None) -> int:
+    """Return the size of the stored arrays in a folder and its subfolders."""
+    total = 0
+    for path in folder.rglob("*.npy") if folder else ():
+        with suppress(OSError):  # another process may be replacing it
+            total += path.stat().st_size
+    return total
+
+
+def check_disk(*needs: tuple[Path, int], advice: str = "") -> None:
+    """Raise unless each folder has room for its bytes. Folders on one disk share its room."""
+    by_device: dict[int, int] = defaultdict(int)
+    for folder, n_bytes in needs:
+        folder.mkdir(parents=True, exist_ok=True)
+        by_device[folder.stat().st_dev] += max(n_bytes, 0)
+    for folder, _ in needs:
+        needed = by_device[folder.stat().st_dev]
+        free = shutil.disk_usage(folder).free
+        if needed > free:
+            folders = phrase(python="the runtime's cache_dir", command="results_dir")
+            raise InputError(
+                f"This run needs about {size_text(needed)} of disk, but {folder} has "
+                f"{size_text(free)} free. Free some, or move {folders}. {advice}".strip()
+            )
+
+
+def memory_per_rank(runtime: Runtime) -> int:
+    """Return the least memory that any rank has, so that all ranks arrive at the same plan."""
+    if runtime.comm is None:
+        return machine_memory()
+    host = socket.gethostname()
+    own = machine_memory() // runtime.comm.allgather(host).count(host)
+    return min(runtime.comm.allgather(own))

@@ -1,0 +1,171 @@
+"""The one on-disk form of caches, checkpoints and models: .npy arrays plus versioned JSON."""
+
+import hashlib
+import json
+import mmap
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from measureprop.utils.checks import InputError
+
+MANIFEST = "manifest.json"
+
+
+class DamagedEntry(InputError):
+    """A stored folder is incomplete or has changed since it was written."""
+
+
+def digest(*parts: object) -> str:
+    """Return a cache key for arrays and JSON-like settings."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            hashed.update(f"{part.dtype}{part.shape}".encode())
+            hashed.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            hashed.update(json.dumps(part, sort_keys=True, default=str).encode())
+    return hashed.hexdigest()[:24]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+
+
+def _checksum(path: Path) -> int:
+    value = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 22):
+            value = zlib.crc32(chunk, value)
+    return value
+
+
+def mapped_zeros(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Create a .npy file of zeros, and map it into memory."""
+    array = np.lib.format.open_memmap(path, mode="w+", dtype=dtype, shape=tuple(map(int, shape)))
+    # Claim the space now: a disk that fills under a mapping kills the process with SIGBUS.
+    if hasattr(os, "posix_fallocate"):
+        with path.open("r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
+    return np.asarray(array)
+
+
+def scratch_zeros(folder: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Map an array from a file without a name, so that not even a killed run leaves it behind."""
+    folder.mkdir(parents=True, exist_ok=True)
+    size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
+    if size == 0:
+        return np.zeros(shape, dtype)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        file.truncate(size)
+        mapping = mmap.mmap(file.fileno(), size)
+    with suppress(AttributeError, OSError):  # Linux only: far fewer page faults, and larger reads
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapping, dtype).reshape(shape)
+
+
+class Writer(Protocol):
+    """The receiver of an entry's content."""
+
+    info: dict[str, Any]
+
+    def save(self, **arrays: np.ndarray) -> None: ...
+
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """Add an array to the entry, and return it to be filled in place."""
+
+
+@dataclass
+class Entry:
+    """Named arrays, and JSON beside them. It is also the `Writer` of an entry in memory."""
+
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    info: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, **arrays: np.ndarray) -> None:
+        self.arrays.update(arrays)
+
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        self.arrays[name] = np.zeros(shape, dtype)
+        return self.arrays[name]
+
+
+class FolderWriter:
+    """The `Writer` of an entry on disk."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.info: dict[str, Any] = {}
+
+    def save(self, **arrays: np.ndarray) -> None:
+        for name, array in arrays.items():
+            # Not np.save: its error on a full disk doesn't say so.
+            array = np.require(array, requirements="C")
+            header = np.lib.format.header_data_from_array_1_0(array)
+            with (self.folder / f"{name}.npy").open("wb") as file:
+                np.lib.format.write_array_header_1_0(file, header)
+                file.write(array.reshape(-1).view(np.uint8).data)
+
+    def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        return mapped_zeros(self.folder / f"{name}.npy", shape, dtype)
+
+
+@contextmanager
+def write_entry(folder: Path, kind: str, version: int) -> Iterator[Writer]:
+    """Fill a draft beside `folder`, then move it into place. The caller is the only writer."""
+    draft = folder.with_name(f".{folder.name}.draft")
+    replaced = folder.with_name(f".{folder.name}.replaced")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        writer = FolderWriter(draft)
+        yield writer
+        manifest = {
+            "kind": kind,
+            "format_version": version,
+            "arrays": {path.stem: _checksum(path) for path in sorted(draft.glob("*.npy"))},
+            "info": writer.info,
+        }
+        manifest["checksum"] = digest(manifest)
+        (draft / MANIFEST).write_text(json.dumps(manifest, indent=1), "utf-8")
+        if folder.exists():
+            shutil.rmtree(replaced, ignore_errors=True)
+            folder.rename(replaced)
+        draft.rename(folder)
+        shutil.rmtree(replaced, ignore_errors=True)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def read_entry(folder: Path, kind: str, newest_version: int) -> Entry:
+    """Check an entry, and map its arrays."""
+    try:
+        manifest = json.loads((folder / MANIFEST).read_text("utf-8-sig"))
+        version = manifest["format_version"]
+        if version > newest_version:
+            raise ValueError(f"its format version {version} needs a newer measureprop")
+        if manifest.pop("checksum") != digest(manifest):
+            raise ValueError(f"{MANIFEST} has changed since it was written")
+        if manifest["kind"] != kind:
+            raise ValueError(f"it holds a {manifest['kind']}")
+        arrays = {}
+        for name, checksum in manifest["arrays"].items():
+            path = folder / f"{name}.npy"
+            if _checksum(path) != checksum:
+                raise ValueError(f"{path.name} has changed since it was written")
+            arrays[name] = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DamagedEntry(f"{folder} is not a readable {kind}: {error}.") from error
+    return Entry(arrays, manifest["info"])

@@ -1,0 +1,118 @@
+"""Compiling with numba, and running compiled code on several threads."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from numbers import Integral
+from typing import Any, Self, TypeVar
+
+import joblib
+import numba
+from threadpoolctl import ThreadpoolController
+
+from measureprop.utils.checks import InputError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile to run without the GIL, cached on disk where a folder for that is writable."""
+    options = {"nogil": True, "error_model": "numpy", **options}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:
+        return numba.njit(**options)(function)
+
+
+@contextmanager
+def importing_compiled(purpose: str) -> Iterator[None]:
+    """Explain the failure to import another library's numba code without a writable cache."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "cannot cache function" not in str(error):
+            raise
+        raise InputError(
+            f"{purpose} compiles code, but no folder for that is writable. "
+            "Set NUMBA_CACHE_DIR to one that is."
+        ) from error
+
+
+def granted_threads() -> int | None:
+    """Return the threads that joblib or a scheduler granted through OMP_NUM_THREADS."""
+    granted = os.environ.get("OMP_NUM_THREADS", "")
+    return int(granted) if granted.isdecimal() and int(granted) > 0 else None
+
+
+@cache
+def _cores() -> int:
+    return joblib.cpu_count()
+
+
+def thread_count(requested: int | None) -> int:
+    """Resolve `n_jobs`. None is every core, or as many of them as were granted."""
+    if requested is None:
+        return min(_cores(), granted_threads() or _cores())
+    if not isinstance(requested, Integral) or requested == 0:
+        raise InputError(
+            "The number of threads (n_jobs, n_threads) must be a non-zero whole number; "
+            f"got {requested!r}."
+        )
+    return int(requested) if requested > 0 else max(1, _cores() + 1 + requested)
+
+
+@cache
+def _native_pools() -> ThreadpoolController:
+    import sklearn.neighbors  # noqa: F401  loads OpenMP and both BLAS libraries
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def limit_threads(requested: int | None) -> Iterator[int]:
+    """Bound BLAS and OpenMP, and yield the count for our own threads."""
+    count = thread_count(requested)
+    with _native_pools().limit(limits=count):
+        yield count
+
+
+def row_blocks(n_rows: int, size: int) -> list[slice]:
+    """Return consecutive slices of at most `size` rows."""
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+class Team:
+    """Threads that share out tasks. Unlike numba's pool, it survives fork and parallel callers."""
+
+    def __init__(self, n_threads: int | None) -> None:
+        self.size = thread_count(n_threads)
+        self._pool = ThreadPoolExecutor(self.size)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pool.shutdown()
+
+    def map(self, function: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+        """Apply the function to all tasks, and return the results in the tasks' order."""
+        results: list[Any] = [None] * len(tasks)
+        waiting = iter(range(len(tasks)))
+
+        def work() -> None:
+            try:
+                for index in waiting:
+                    results[index] = function(tasks[index])
+            finally:
+                # After a failure or Ctrl-C, the others find nothing left to start.
+                for _ in waiting:
+                    pass
+
+        others = [self._pool.submit(work) for _ in range(min(self.size, len(tasks)) - 1)]
+        work()
+        for other in others:
+            other.result()
+        return results

@@ -1,0 +1,111 @@
+"""What is left to label in a recording, and its TextGrid with a model's labels added."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from measureprop.speech.corpus.recordings import Recording
+from measureprop.speech.formats.model_tiers import (
+    COMPARISON_TIER,
+    SUGGESTION_TIER,
+    with_model_labels,
+    with_tier,
+)
+from measureprop.speech.formats.segments import UNREACHED, ScoredSegment, Segment, without_overlaps
+from measureprop.speech.formats.textgrid import TextGrid, Tier, textgrid_text
+from measureprop.utils.text import common_encoding, write_text
+
+SAME_END = 0.02  # seconds; a TextGrid whose end is this near its audio's is not made longer
+
+
+class Filling(NamedTuple):
+    """The spans of a recording that are still to be labelled, and the labels around them."""
+
+    gaps: list[Segment]
+    given: list[Segment]
+    spellings: dict[str, str]  # the classes that this file writes otherwise than by name
+
+
+def _users_boundaries(segments: list[Segment], centres: np.ndarray) -> np.ndarray:
+    """Return the boundaries in a tier, except those that an earlier run drew between frames."""
+    between_frames = ((centres[1:] + centres[:-1]) / 2).round(4)
+    times = np.array([segment.start for segment in segments[1:]])
+    is_filled = [a.label == b.label == UNREACHED for a, b in pairwise(segments)]
+    # Some programs save times in whole milliseconds, rounded either way.
+    ours = np.concatenate([between_frames + rounding for rounding in (0, -5e-4, 5e-4)]).round(6)
+    return times[~(np.array(is_filled, bool) & np.isin(times.round(6), ours))]
+
+
+def divided(gaps: list[Segment], segments: list[Segment], centres: np.ndarray) -> list[Segment]:
+    """Cut the gaps at the boundaries that the user drew within them, so that these stay."""
+    times = _users_boundaries(segments, centres)
+    return [
+        Segment(float(start), float(end), "")
+        for gap in gaps
+        for start, end in pairwise(
+            [gap.start, *times[(times > gap.start) & (times < gap.end)], gap.end]
+        )
+    ]
+
+
+@dataclass(frozen=True)
+class TextGridStyle:
+    """The conventions of a corpus, which the TextGrids written for it follow."""
+
+    tier: str = "phones"
+    spellings: dict[str, str] = field(default_factory=dict)
+    encoding: str = "utf-8"
+
+    def _grid_to_fill(
+        self, recording: Recording, duration: float, filling: Filling | None
+    ) -> tuple[TextGrid, str]:
+        """Return the user's tiers, and the name of the one that takes the model's labels."""
+        source = recording.textgrid
+        grid = source.grid if source and source.grid else TextGrid([], (0.0, duration))
+        target = self.tier
+        if source and source.tier_names:
+            target = source.tier_names[0] if len(source.tier_names) == 1 else str(source.tier)
+        if source and source is recording.alignment:
+            return grid, target if filling else COMPARISON_TIER
+        if filling and filling.given:  # they are in a file of another format
+            shift = source.start_time(duration) if source else 0.0
+            given = [Segment(s.start + shift, s.end + shift, s.label) for s in filling.given]
+            others = [tier for tier in grid.tiers if tier.name != target or tier.has_points]
+            grid = grid._replace(tiers=[*others, Tier(target, without_overlaps(given))])
+        return grid, target
+
+    def write(
+        self,
+        path: Path,
+        recording: Recording,
+        duration: float,
+        segments: list[ScoredSegment],
+        filling: Filling | None,
+        suggestions: list[Segment],
+    ) -> None:
+        """Write the recording's own TextGrid, or a new one, with `segments` marked as a model's."""
+        grid, target = self._grid_to_fill(recording, duration, filling)
+        source = recording.textgrid
+        shift = source.start_time(duration) if source else 0.0
+        # Shifting there and back must not move a boundary by a rounding error.
+        own_times = {round(t, 7): t for tier in grid.tiers for s in tier.segments for t in s[:2]}
+
+        def in_file(time: float) -> float:
+            if time == duration and abs(time + shift - grid.span[1]) < SAME_END:
+                return grid.span[1]
+            return own_times.get(round(time + shift, 7), round(time + shift, 9))
+
+        spellings = filling.spellings if filling else self.spellings
+        segments = [
+            ScoredSegment(in_file(start), in_file(end), spellings.get(label, label), confidence)
+            for start, end, label, confidence in segments
+        ]
+        grid = with_model_labels(grid, target, [s for s in segments if s.end > s.start] or segments)
+        if suggestions:
+            marked = [Segment(in_file(s.start), in_file(s.end), s.label) for s in suggestions]
+            grid = with_tier(grid, SUGGESTION_TIER, marked)
+        encoding = common_encoding([self.encoding, source.encoding if source else "ascii"])
+        write_text(path, textgrid_text(grid), encoding)

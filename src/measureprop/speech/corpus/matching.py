@@ -1,0 +1,220 @@
+"""Matching alignments to the recordings that they belong to."""
+
+import logging
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from urllib.parse import quote
+
+from measureprop.speech.corpus.recordings import indented_lines
+from measureprop.speech.formats.alignments import (
+    ALIGNMENT_SUFFIXES,
+    Alignment,
+    NoTierOfLabels,
+    Untimed,
+    is_audacity_export,
+)
+from measureprop.speech.formats.textgrid import names_phones
+from measureprop.utils.checks import InputError, setting
+from measureprop.utils.text import composed, printable
+
+ABOVE_PHONES = re.compile(r"word|wort|^mots?$|^ort|syll|sentence|utter|text|transcr", re.IGNORECASE)
+logger = logging.getLogger(__name__)
+
+
+def _folded(name: str | PurePosixPath) -> PurePosixPath:
+    return PurePosixPath(composed(str(name)).casefold())
+
+
+def plain_key(name: str) -> str:
+    """Spell a recording's name so that a CTM or an archive can hold it."""
+    return "_".join(printable(name).replace("/", " ").split())
+
+
+class _Directory:
+    """Finds the recording that a label file, an MLF entry or a CTM id means."""
+
+    def __init__(self, names: list[str], label_files: Iterable[PurePosixPath]) -> None:
+        self.by_stem: dict[str, list[str]] = defaultdict(list)
+        self.by_key: dict[str, list[str]] = defaultdict(list)
+        self.folder_of = {name: _folded(name).parent for name in names}
+        self.by_stem_and_part: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for name in names:
+            for part in set(self.folder_of[name].parts):
+                self.by_stem_and_part[_folded(name).name, part].append(name)
+            self.by_stem[_folded(name).name].append(name)
+            for key in {
+                plain_key(name),
+                plain_key(PurePosixPath(name).name),
+                quote(os.fsencode(name), safe=""),
+            }:
+                self.by_key[str(_folded(key))].append(name)
+        audio_folders = set(self.folder_of.values())
+        self.audio_parts = {part for folder in audio_folders for part in folder.parts}
+        # Such as lab/, where lab/anna stands beside wav/anna: its subfolders name speakers.
+        label_folders = {_folded(path).parent for path in label_files} - audio_folders
+        self.mirrors = {f.parent for f in label_folders if f.name in self.audio_parts}
+
+    def _contradicts(self, folder: PurePosixPath, name: str) -> bool:
+        """Whether a label file's folder belongs to other audio than this."""
+        foreign = set(folder.parts) - set(self.folder_of[name].parts)
+        names_a_speaker = folder.parent in self.mirrors and folder.name in foreign
+        return names_a_speaker or bool(foreign & self.audio_parts)
+
+    def _with_stem(self, stem: str, folder: PurePosixPath) -> list[str]:
+        """List the recordings with this stem, narrowed by folder, as every speaker may have one."""
+        narrowed = (self.by_stem_and_part.get((stem, part)) for part in folder.parts)
+        return min(filter(None, narrowed), key=len, default=self.by_stem.get(stem, []))
+
+    def find(self, file: PurePosixPath, entry: str | None, source: Path) -> str | None:
+        exact = file.parent / entry if entry else file
+        wanted = _folded(exact)
+        stem = wanted.name
+        while stem not in self.by_stem and stem not in self.by_key and "." in stem:
+            stem = stem.rsplit(".", 1)[0]
+        candidates = self._with_stem(stem, wanted.parent) or self.by_key.get(stem, [])
+        if entry is None:
+            candidates = [name for name in candidates if not self._contradicts(wanted.parent, name)]
+        if not candidates:
+            return None
+
+        def closeness(name: str) -> tuple[bool, int, bool]:
+            folder = self.folder_of[name]
+            n_shared = len(set(folder.parts) & set(wanted.parent.parts))
+            return folder == wanted.parent, n_shared, str(exact).startswith(name)
+
+        best, *others = sorted(candidates, key=closeness, reverse=True)
+        if others and closeness(others[0]) == closeness(best):
+            raise InputError(
+                f"{source}: its labels for {stem!r} could belong to {best} or to {others[0]}."
+            )
+        return best
+
+
+@dataclass
+class Matches:
+    """Each labelled recording's alignment, and what became of the other label files."""
+
+    alignments: dict[str, Alignment] = field(default_factory=dict)
+    templates: dict[str, Alignment] = field(default_factory=dict)  # TextGrids without labels
+    unmarked_exports: list[str] = field(default_factory=list)  # among the alignments
+    faults: list[str] = field(default_factory=list)
+    unused: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by reason
+
+    @property
+    def tiers(self) -> Counter[str]:
+        return Counter(one.tier for one in self.alignments.values() if one.tier is not None)
+
+    def warn(self) -> None:
+        for reason, files in self.unused.items():
+            shown = indented_lines(files) if "tier" in reason else f" such as {files[0]}."
+            logger.warning("%d alignment(s) are unused, as they %s:%s", len(files), reason, shown)
+
+
+def _is_label_file(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return is_audacity_export(path) if suffix == ".txt" else suffix in ALIGNMENT_SUFFIXES
+
+
+class _Level:
+    """Tells tiers of phones from tiers of words and the like, by the corpus as a whole.
+
+    A TextGrid's only tier is taken for its phones, unless the other files show that it isn't.
+    """
+
+    def __init__(self, alignments: list[Alignment], models_tiers: set[str | None]) -> None:
+        tiers = {alignment.tier for alignment in alignments} | models_tiers
+        self.other_tiers = {tier for tier in tiers if tier and not names_phones(tier)}
+        if not any(tier and names_phones(tier) for tier in tiers):
+            above = set(filter(ABOVE_PHONES.search, self.other_tiers))
+            self.other_tiers = above if above != tiers else set()
+        self.own_tiers = tiers - self.other_tiers
+        of_phones = (one for one in alignments if one.tier not in self.other_tiers)
+        self.phones = {label for one in of_phones for label in one.labels}
+
+    def holds_phones(self, tier: str, labels: list[str]) -> bool:
+        """Whether a tier that is not named like the others has their labels all the same."""
+        n_phones = sum(label in self.phones for label in labels)
+        return 2 * n_phones > len(labels) and not ABOVE_PHONES.search(tier)
+
+    def is_another(self, alignment: Alignment) -> bool:
+        tier = alignment.tier or ""
+        if tier and not alignment.labels:  # An empty tier of words must not get phones.
+            return tier not in self.own_tiers and not names_phones(tier)
+        return tier in self.other_tiers and not self.holds_phones(tier, alignment.labels)
+
+    def may_hold_labels(self, template: Alignment) -> bool:
+        return any(
+            self.holds_phones(tier.name, [segment.label for segment in tier.labelled])
+            for tier in (template.grid.tiers if template.grid else [])
+        )
+
+
+def match_alignments(
+    files: list[Path],
+    root: Path,
+    names: list[str],
+    read: Callable[[Path], list[Alignment]],
+    *,
+    tier_is_given: bool,
+    models_tiers: set[str | None],
+) -> Matches:
+    """Give each recording its alignment: of several, the first by the precedence of suffixes.
+
+    `models_tiers` holds the tier that a saved model was fitted on, if one is being applied.
+    """
+    paths = filter(_is_label_file, files)
+    relative = {
+        path: PurePosixPath(path.relative_to(root).as_posix())
+        for path in sorted(paths, key=lambda path: ALIGNMENT_SUFFIXES.index(path.suffix.lower()))
+    }
+    directory = _Directory(names, relative.values())
+    matches = Matches()
+    found = []
+    doubts: dict[Path, str] = {}  # why no tier of a file was chosen
+    for path, file in relative.items():
+        try:
+            try:
+                alignments = read(path)
+            except NoTierOfLabels as error:
+                alignments, doubts[path] = [error.template], str(error)
+            found += [(directory.find(file, one.name, path), one) for one in alignments]
+        except Untimed:
+            matches.unused["are transcripts without times"].append(str(file))
+        except InputError as error:
+            matches.faults.append(str(error))
+
+    level = _Level([one for name, one in found if name and one.labels], models_tiers)
+    has_labels = bool(level.phones or models_tiers)
+    for name, alignment in found:
+        where = str(relative[alignment.path]) + (f" ({alignment.name})" if alignment.name else "")
+        doubt = doubts.get(alignment.path)
+        if name is None:
+            matches.unused["match no audio"].append(where)
+            continue
+        if doubt and (not has_labels or (not tier_is_given and level.may_hold_labels(alignment))):
+            matches.faults.append(doubt)
+            continue
+        if doubt or (not tier_is_given and level.is_another(alignment)):
+            tiers = ", ".join(repr(t.name) for t in alignment.grid.tiers) if alignment.grid else ""
+            reason = f"lack the tier of phones that others have (see {setting('dataset.tier')})"
+            matches.unused[reason].append(f"{where} has only {tiers or 'other tiers'}")
+            alignment = replace(alignment, segments=[], tier=None, tier_names=[])
+
+        if not alignment.labels:
+            if alignment.grid:
+                matches.templates.setdefault(name, alignment)
+            elif not doubt:
+                matches.unused["hold no labels"].append(where)
+        elif name in matches.alignments:
+            matches.unused["are a recording's second"].append(where)
+        elif alignment.is_unmarked_export and name in matches.templates:
+            matches.unused["repeat a model's labels in a TextGrid"].append(where)
+        else:
+            matches.alignments[name] = alignment
+            if alignment.is_unmarked_export:
+                matches.unmarked_exports.append(where)
+    return matches

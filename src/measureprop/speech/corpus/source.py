@@ -1,0 +1,194 @@
+"""A user's own tree of audio files, some with alignments."""
+
+import logging
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from measureprop.core.dataset import Dataset
+from measureprop.features.loading import Context, existing_folder
+from measureprop.speech.corpus.label_map import DEFAULT_MAP, read_label_map
+from measureprop.speech.corpus.matching import Matches, match_alignments
+from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
+from measureprop.speech.corpus.recordings import (
+    Recording,
+    audio_by_name,
+    files_under,
+    indented_lines,
+    left_out_media,
+    report_faults,
+)
+from measureprop.speech.formats.alignments import ALIGNMENT_SUFFIXES, read_alignments
+from measureprop.speech.formats.audio import AUDIO_SUFFIXES, count_channels
+from measureprop.speech.formats.textgrid import names_phones
+from measureprop.utils.checks import InputError, check_choice, phrase, setting
+from measureprop.utils.text import printable
+
+EXPECTED = "a folder of audio files, some of them with alignments of the same name"
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Corpus(PartlyLabelledSpeech):
+    """A folder of recordings, some of them with time-aligned labels. Make one with `read_corpus`.
+
+    Parameters
+    ----------
+    root : str or Path
+        Any tree of audio files. A label file belongs to the audio of the same name.
+    channel : int or "mix", optional
+        The channel to read from files that have several.
+    tier : str, optional
+        The tier that holds the labels. By default the one named like "phones".
+    speakers : {"folder", "file"}
+        What counts as one speaker when the features are normalised.
+    label_map : mapping or path
+        Renames labels, besides `h#` to `sil`. An empty name drops a label.
+    empty_label : str, optional
+        The class of quiet blanks. By default `sil`, unless the corpus has a label for pauses.
+    label_rate : float, optional
+        Steps in a second, for whole-number times that are neither samples nor HTK's 100 ns.
+    encoding : str, optional
+        The encoding of label files that are not UTF-8, UTF-16 or Windows-1252.
+    accept_exports : bool
+        Whether exported labels that lack the tier "label source" count as a person's.
+    skip_unreadable : bool
+        Whether to skip files that can't be read, instead of stopping.
+    holdout : float
+        The share of the labelled recordings that the model is scored on, before it is fitted on
+        all of them. Half as many again tune the decoder.
+    unlabeled_fraction : float
+        The share of the unlabelled recordings to use.
+    min_duration : float
+        The length of the shortest segment, in seconds.
+    posteriors : {"npy", "ark", "none"}
+        The format in which each frame's probabilities are written.
+    caveat : str
+        A sentence that is printed with every result.
+    """
+
+    channel: int | str | None = None
+    tier: str | None = None
+    speakers: str = "folder"
+    label_map: dict[str, str] | str = field(default_factory=DEFAULT_MAP.copy)
+    accept_exports: bool = False
+    caveat: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("speakers", self.speakers, ("folder", "file"))
+        if isinstance(self.channel, str):
+            check_choice("channel, unless a number,", self.channel, ("mix",))
+
+    def _speaker(self, name: str) -> str:
+        return PurePosixPath(name).parent.name if self.speakers == "folder" else name
+
+    def _refuse_unmarked_exports(self, matches: Matches) -> None:
+        if matches.unmarked_exports and not self.accept_exports:
+            raise InputError(
+                f"{len(matches.unmarked_exports)} alignment(s) hold a model's labels, and don't "
+                f"show which a person has checked:{indented_lines(matches.unmarked_exports)}\n"
+                "Move away those that nobody has checked. To accept a TextGrid as truth, delete "
+                f"its tier 'confidence'; {setting('dataset.accept_exports', True)} accepts all."
+            )
+
+    def _refuse_speakers_on_one_channel(self, matches: Matches, audio: dict[str, Path]) -> None:
+        if not isinstance(self.channel, int):
+            return
+        for name, alignment in matches.alignments.items():
+            speakers = [tier for tier in alignment.tier_names if tier != alignment.tier]
+            if len(speakers) > 1 and count_channels(audio[name]) > 1:
+                likely = speakers[min(self.channel, len(speakers) - 1)]
+                raise InputError(
+                    f"{alignment.path} has the tiers {speakers}, and its audio has several "
+                    "channels. If each speaker has one, name the tier of channel "
+                    f"{self.channel}, as in {setting('dataset.tier', likely)}. "
+                    f"To use all the speakers, set {setting('dataset.channel', 'mix')}."
+                )
+
+    def _tier_of_new_files(self, matches: Matches) -> str | None:
+        """Name the tier of new TextGrids so that they are read like the user's own."""
+        commonest = next((tier for tier, _ in matches.tiers.most_common(1)), None)
+        return self.tier or (None if commonest is None or names_phones(commonest) else commonest)
+
+    def find_files(self) -> tuple[Path, list[Path]]:
+        """Return the folder and the files in it. Raises if none of them is audio."""
+        root = existing_folder(self.root, "dataset.root", EXPECTED)
+        files = files_under(root)
+        if not any(path.suffix.lower() in AUDIO_SUFFIXES for path in files):
+            left_out_media(files, {})
+            raise InputError(f"{root} holds no audio that can be read. Expected {EXPECTED}.")
+        return root, files
+
+    def load(self, context: Context) -> Dataset:
+        context.frame_features()
+        label_map = read_label_map(self.label_map, self.encoding)
+        root, files = self.find_files()
+        audio = audio_by_name(files, root)
+        left_out = left_out_media(files, audio)
+
+        read = partial(
+            read_alignments, tier=self.tier, channel=self.channel, encoding=self.encoding
+        )
+        saved = context.preprocessing
+        matches = match_alignments(
+            files,
+            root,
+            list(audio),
+            read,
+            tier_is_given=bool(self.tier),
+            models_tiers=set() if saved is None else {saved.get("style", {}).get("tier")},
+        )
+        report_faults(matches.faults, self.skip_unreadable)
+        self._refuse_unmarked_exports(matches)
+        self._refuse_speakers_on_one_channel(matches, audio)
+        matches.warn()
+        if not matches.alignments and context.preprocessing is None:
+            raise InputError(
+                f"None of the {len(audio)} recordings under {root} has an alignment "
+                f"({', '.join(ALIGNMENT_SUFFIXES)}). Label a few, or apply a saved model with "
+                f"{phrase(python='Labeller.load', command='load_model=')}."
+            )
+        labels = {s.label for one in matches.alignments.values() for s in one.segments}
+        renamed = set(label_map) - set(DEFAULT_MAP)
+        if labels and renamed and not renamed & labels:
+            logger.warning(
+                "%s names no label of the alignments, so it has no effect.",
+                setting("dataset.label_map"),
+            )
+        recordings = [
+            Recording(n, path, self._speaker(n), self.channel) for n, path in audio.items()
+        ]
+        for recording in recordings:
+            recording.alignment = matches.alignments.get(recording.name)
+            recording.template = matches.templates.get(recording.name)
+        dataset = self._dataset(
+            recordings,
+            context,
+            title=printable(root.name),
+            rename=lambda label: label_map.get(label, label),
+            faults=matches.faults,
+            tier=self._tier_of_new_files(matches),
+        )
+        dataset.caveat = self.caveat
+        dataset.details.update(
+            tiers=dict(matches.tiers),
+            left_out_media=left_out,
+            unused_alignments=dict(matches.unused),
+        )
+        return dataset
+
+
+def read_corpus(root: str | Path, **options: Any) -> Corpus:
+    """Open a folder of recordings, for a `Labeller`.
+
+    The `options` are the parameters of `Corpus`, which are also the keys of `dataset=speech`. The
+    files are read each time that the corpus is fitted or labelled, so corrections are picked up.
+
+    Examples
+    --------
+    >>> corpus = read_corpus("data/timit-sample", label_map={"pau": "sil"}, holdout=0.1)
+    """
+    corpus = Corpus(root=str(root), **options)
+    return replace(corpus, root=str(corpus.find_files()[0]))

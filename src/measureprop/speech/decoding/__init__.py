@@ -1,0 +1,1 @@
+"""Turning the probabilities of single frames into sequences of phones."""

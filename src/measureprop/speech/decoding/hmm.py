@@ -1,0 +1,165 @@
+"""Viterbi and forward-backward, over classes that are each a chain of states.
+
+A state stays with its class's probability `stay`, and else moves on: to the next state or, from
+the last, to another class's first by `bigram`. So a segment has at least as many frames as states.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from measureprop.core.posterior import Posterior, PosteriorView
+from measureprop.runtime.threads import compiled
+
+# Classes this far behind the best aren't followed into others, which keeps many classes cheap.
+BEAM = 20.0
+NEGLIGIBLE = 1e-7
+FLOOR = 1e-100  # so that long chains can't underflow until the two passes have no state in common
+
+
+@compiled
+def best_path(
+    emissions: np.ndarray, stay: np.ndarray, log_bigram: np.ndarray, n_states: int, before: int
+) -> np.ndarray:
+    """Return the Viterbi path, as class * n_states + state for each frame. It ends a segment.
+
+    `emissions` are logarithms. `before` is the state of the frame before the first, or -1.
+    """
+    n_frames, n_classes = emissions.shape
+    last = n_states - 1
+    log_stay = np.log(stay)
+    log_move = np.log1p(-stay)
+    score = np.full((n_classes, n_states), -np.inf)
+    entry = np.zeros(n_classes)
+    if before >= 0:
+        score[before // n_states, before % n_states] = 0.0
+    moved = np.zeros((n_frames, n_classes, n_states), np.bool_)
+    came_from = np.zeros((n_frames, n_classes), np.int32)
+    for t in range(n_frames):
+        if t > 0 or before >= 0:
+            entry[:] = -np.inf
+            least = score[:, last].max() - BEAM
+            for old in range(n_classes):
+                if score[old, last] > least:
+                    leaving = score[old, last] + log_move[old]
+                    for new in range(n_classes):
+                        if leaving + log_bigram[old, new] > entry[new]:
+                            entry[new] = leaving + log_bigram[old, new]
+                            came_from[t, new] = old
+        for c in range(n_classes):
+            for state in range(last, -1, -1):
+                moving = score[c, state - 1] + log_move[c] if state else entry[c]
+                staying = score[c, state] + log_stay[c]
+                moved[t, c, state] = moving > staying
+                score[c, state] = max(moving, staying) + emissions[t, c]
+
+    path = np.empty(n_frames, np.int64)
+    c = int(np.argmax(score[:, last]))
+    state = last
+    for t in range(n_frames - 1, -1, -1):
+        path[t] = c * n_states + state
+        if moved[t, c, state]:
+            if state == 0:
+                c = came_from[t, c]
+            state = (state - 1) % n_states
+    return path
+
+
+@compiled
+def _spread(weights: np.ndarray, matrix: np.ndarray, result: np.ndarray) -> None:
+    """Write `weights @ matrix` to `result`, skipping the negligible rows."""
+    result[:] = 0.0
+    least = NEGLIGIBLE * weights.max()
+    for row in range(len(weights)):
+        if weights[row] > least:
+            for column in range(len(result)):
+                result[column] += weights[row] * matrix[row, column]
+
+
+@compiled
+def class_posteriors(
+    likelihoods: np.ndarray, stay: np.ndarray, bigram: np.ndarray, n_states: int
+) -> np.ndarray:
+    """Return each frame's class posterior, by forward-backward. The ends may cut segments."""
+    n_frames, n_classes = likelihoods.shape
+    last = n_states - 1
+    move = 1 - stay
+    across = np.empty(n_classes)
+    forward = np.ones((n_frames + 1, n_classes, n_states))
+    for t in range(n_frames):
+        old, new = forward[t], forward[t + 1]
+        _spread(old[:, last] * move, bigram, across)
+        for c in range(n_classes):
+            for state in range(n_states):
+                moving = old[c, state - 1] * move[c] if state else across[c]
+                new[c, state] = (moving + old[c, state] * stay[c]) * likelihoods[t, c]
+        new /= new.sum()
+        new += FLOOR
+
+    posteriors = np.zeros((n_frames, n_classes))
+    backward = np.ones((n_classes, n_states))
+    reverse = bigram.T.copy()
+    for t in range(n_frames - 1, -1, -1):
+        for c in range(n_classes):
+            for state in range(n_states):
+                posteriors[t, c] += forward[t + 1, c, state] * backward[c, state]
+                backward[c, state] *= likelihoods[t, c]
+        posteriors[t] /= posteriors[t].sum()
+        _spread(backward[:, 0], reverse, across)
+        for c in range(n_classes):
+            for state in range(n_states):
+                moving = backward[c, state + 1] if state < last else across[c]
+                backward[c, state] = moving * move[c] + backward[c, state] * stay[c]
+        backward /= backward.sum()
+        backward += FLOOR
+    return posteriors
+
+
+@compiled
+def _best_runs(log_odds: np.ndarray, shortest: int) -> np.ndarray:
+    """Find the most probable labelling in which every run is at least `shortest` frames long.
+
+    Scores are kept relative to the best so far, so that tiny log odds still count after large ones.
+    """
+    n_frames, n_classes = log_odds.shape
+    # Of the best labelling of the first t frames whose last run, complete, is of each class:
+    score = np.full(n_classes, -np.inf)
+    run_start = np.zeros(n_classes, np.int64)
+    # Of the best labelling of the first t frames, for each t:
+    gain = np.zeros(n_frames + 1)  # over that of t - 1
+    last_class = np.zeros(n_frames + 1, np.int64)
+    last_start = np.zeros(n_frames + 1, np.int64)
+    for t in range(shortest, n_frames + 1):
+        start = t - shortest
+        can_start = start == 0 or start >= shortest
+        before = -gain[start + 1 : t].sum()
+        for c in range(n_classes):
+            score[c] += log_odds[t - 1, c]
+            fresh = before + log_odds[start:t, c].sum()
+            if can_start and fresh > score[c]:
+                score[c] = fresh
+                run_start[c] = start
+        last_class[t] = np.argmax(score)
+        last_start[t] = run_start[last_class[t]]
+        gain[t] = score[last_class[t]]
+        score -= gain[t]
+
+    labels = np.empty(n_frames, np.int64)
+    end = n_frames
+    while end > 0:
+        labels[last_start[end] : end] = last_class[end]
+        end = int(last_start[end])
+    return labels
+
+
+def with_minimum_duration(
+    posterior: Posterior, sequences: Iterable[slice], shortest: int
+) -> Posterior:
+    """Relabel these runs of frames so that no segment has fewer than `shortest` frames."""
+    best = np.full(len(posterior), -1, np.int32)
+    for rows in sequences:
+        log_odds = np.asarray(posterior.log_odds(rows), float)
+        best[rows] = _best_runs(log_odds, max(1, min(shortest, len(log_odds))))
+    others = np.flatnonzero(best < 0)
+    best[others] = posterior.best(others)
+    return PosteriorView(posterior, posterior.classes, best)

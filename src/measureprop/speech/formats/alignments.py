@@ -1,0 +1,278 @@
+"""Time-aligned labels, whose format is told by content, and how they fit their audio."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from measureprop.speech.formats import label_lines, textgrid
+from measureprop.speech.formats.elan import read_elan_tiers
+from measureprop.speech.formats.label_lines import Line
+from measureprop.speech.formats.model_tiers import Provenance
+from measureprop.speech.formats.segments import OUR_CTM_LINE, UNREACHED, Segment
+from measureprop.utils.checks import InputError, setting
+from measureprop.utils.text import Text, composed, read_text
+
+# Where a recording has several label files, the first of these suffixes wins.
+ALIGNMENT_SUFFIXES: tuple[str, ...] = (".textgrid", ".eaf", ".phn", ".lab", ".xlabel", ".rec")
+ALIGNMENT_SUFFIXES += (".ctm", ".mlf", ".phones", ".txt")
+HTK_RATE = 10_000_000  # steps of time in a second
+OTHER_RATES = (1, 100, 1000, 8000, 10_000, 11_025, 16_000, 20_000, 22_050, 32_000, 44_100, 48_000)
+OVERRUN_SECONDS = 0.25  # aligners pad their last frames
+OVERLAP_SECONDS = 0.011  # a CTM's rounding can overlap by a frame
+SHORTEST_TYPICAL_SECONDS = 0.005
+
+
+class Untimed(InputError):
+    """A transcript without times, as forced aligners take them."""
+
+
+class NoTierOfLabels(InputError):
+    """A TextGrid in which no tier is plainly the labels'. `template` holds its tiers."""
+
+    def __init__(self, message: str, template: Alignment) -> None:
+        super().__init__(message)
+        self.template = template
+
+
+@dataclass
+class Alignment:
+    """The labels of one recording, as their file gives them."""
+
+    path: Path
+    segments: list[Segment]
+    rate: float | None  # steps of time in a second; None for whole numbers, which don't say
+    name: str | None = None  # the recording, in a file that holds several
+    tier: str | None = None  # without any speaker's name
+    grid: textgrid.TextGrid | None = None  # the user's, without what a model wrote into it
+    tier_names: list[str] = field(default_factory=list)  # of the labels: one for each speaker
+    is_unmarked_export: bool = False  # a model's labels, of which a person may have changed some
+    encoding: str = "ascii"
+
+    def __post_init__(self) -> None:
+        self.segments = [Segment(start, end, _plain(label)) for start, end, label in self.segments]
+
+    @property
+    def labels(self) -> list[str]:
+        """The text of every segment that a person has labelled."""
+        return [segment.label for segment in self.segments if segment.label not in ("", UNREACHED)]
+
+    def start_time(self, duration: float) -> float:
+        """Return the file's time at the audio's first sample.
+
+        A piece that Praat extracts with "preserve times" keeps them in its TextGrid, but not in its
+        WAV. Its TextGrid is then as long as the audio, but ends elsewhere.
+        """
+        start, end = self.grid.span if self.grid else (0, 0)
+        misfit = abs(end - start - duration)
+        return start if misfit < min(abs(end - duration), OVERRUN_SECONDS) else 0.0
+
+    def _where(self) -> str:
+        return f"{self.path} ({self.name})" if self.name else str(self.path)
+
+    def _rate_of_whole_numbers(self, last: float, duration: float, sample_rate: float) -> float:
+        """Take times as samples, unless only HTK's steps fit. Raises if another rate fits best."""
+        typical = np.median([segment.end - segment.start for segment in self.segments])
+        overruns = last / sample_rate > duration + OVERRUN_SECONDS
+        if overruns and typical / HTK_RATE >= SHORTEST_TYPICAL_SECONDS:
+            return HTK_RATE
+        if not overruns and last / sample_rate >= 0.9 * duration:
+            return sample_rate
+        fitting = min(OTHER_RATES, key=lambda rate: abs(last / rate - duration))
+        slack = 1 if fitting == 1 else min(OVERRUN_SECONDS, 0.1 * duration)
+        fits = fitting != sample_rate and abs(last / fitting - duration) <= slack
+        if fits or typical / sample_rate < SHORTEST_TYPICAL_SECONDS:
+            guess = f"They fit at {fitting:,} a second. " if fits else ""
+            raise InputError(
+                f"{self._where()}: as samples, its times end at {last / sample_rate:.3g} s, but "
+                f"its audio ends at {duration:.2f} s. {guess}Set {setting('dataset.label_rate')} "
+                f"to the steps in a second: {sample_rate:g} for its samples, or 1 for seconds."
+            )
+        return sample_rate
+
+    def in_seconds(
+        self, duration: float, sample_rate: float, label_rate: float | None = None
+    ) -> list[Segment]:
+        """Return the sorted segments, checked against their audio. `label_rate` is for integers."""
+        if not self.segments:
+            return []
+        shift = self.start_time(duration)
+        last = max(segment.end for segment in self.segments) - shift
+        rate = self.rate or label_rate or self._rate_of_whole_numbers(last, duration, sample_rate)
+        unit = 1 / rate
+        if last * unit > duration + OVERRUN_SECONDS:
+            raise InputError(
+                f"{self._where()} has labels up to {last * unit:.2f} s, but its audio ends at "
+                f"{duration:.2f} s. Was it made for another file or sample rate?"
+            )
+        segments = sorted(
+            Segment((start - shift) * unit, (end - shift) * unit, label)
+            for start, end, label in self.segments
+        )
+        for earlier, later in pairwise(
+            segment for segment in segments if segment.end > segment.start
+        ):
+            if later.start < earlier.end - OVERLAP_SECONDS:
+                raise InputError(
+                    f"{self.path}: {earlier.label!r} and {later.label!r} overlap "
+                    f"at {later.start:.2f} s."
+                )
+        return segments
+
+
+def _plain(label: str) -> str:
+    """Put a label on one line and in one Unicode form, without Kaldi's word-position mark."""
+    return re.sub(r"(?<=.)_[BIES]$", "", composed(" ".join(label.split())))
+
+
+def _of_all_speakers(speakers: list[list[Segment]]) -> list[Segment]:
+    """Merge the speakers' segments. Where several speak at once, there is no label."""
+    if len(speakers) == 1:
+        return speakers[0]
+    spoken = [segment for segments in speakers for segment in segments if segment.label.strip()]
+    times = np.unique([time for segment in spoken for time in segment[:2]])
+    heard: list[list[str]] = [[] for _ in times[1:]]
+    for start, end, label in spoken:
+        for position in range(*np.searchsorted(times, [start, end])):
+            heard[position].append(label)
+    return [
+        Segment(float(start), float(end), labels[0] if len(set(labels)) == 1 else UNREACHED)
+        for (start, end), labels in zip(pairwise(times), heard, strict=True)
+        if labels
+    ]
+
+
+def _of_channel(
+    channels: dict[str, list[Segment]], wanted: int | str | None, where: str
+) -> list[Segment]:
+    """Select a CTM's channel. They are A, B, ... or count from 1, or from 0 if there is a 0."""
+    names = sorted(channels)
+    is_lettered = all(re.fullmatch("[A-Ha-h]", name) for name in names)
+    if wanted == "mix" or (len(names) == 1 and (wanted is None or not is_lettered)):
+        return _of_all_speakers(list(channels.values()))
+    if not isinstance(wanted, int) or not (is_lettered or all(map(str.isdecimal, names))):
+        raise InputError(
+            f"{where} has the channels {', '.join(names)}. Choose one with "
+            f"{setting('dataset.channel')}: 0 for A or 1, 1 for B or 2, or mix."
+        )
+    name = chr(ord("a") + wanted) if is_lettered else str(wanted if "0" in names else wanted + 1)
+    return [segment for own in names if own.lower() == name for segment in channels[own]]
+
+
+def _of_tiers(path: Path, chosen: list[textgrid.Tier]) -> Alignment:
+    segments, names = _of_all_speakers([t.segments for t in chosen]), [t.name for t in chosen]
+    return Alignment(path, segments, 1, tier=names[0].rpartition(" - ")[2], tier_names=names)
+
+
+def _of_textgrid(text: Text, path: Path, wanted: str | None) -> Alignment:
+    grid = textgrid.read_textgrid(text.content, path)
+    provenance = Provenance(grid)
+    try:
+        chosen = textgrid.chosen_tiers(provenance.users_tiers(), wanted, path)
+    except textgrid.NoSuchTier as error:
+        tiers = provenance.tiers_to_keep([])
+        template = Alignment(path, [], 1, grid=grid._replace(tiers=tiers), encoding=text.encoding)
+        raise NoTierOfLabels(str(error), template) from None
+    given = [provenance.without_model_labels(tier) for tier in chosen]
+    tiers = provenance.tiers_to_keep(chosen)
+    kept = [given[chosen.index(tier)] if tier in chosen else tier for tier in tiers]
+    return replace(
+        _of_tiers(path, given),
+        grid=grid._replace(tiers=kept),
+        is_unmarked_export=provenance.is_unmarked_export,
+    )
+
+
+def _of_elan(path: Path, wanted: str | None) -> Alignment:
+    tiers = read_elan_tiers(path, wanted)
+    try:
+        chosen = textgrid.chosen_tiers(tiers, wanted, path)
+        return replace(_of_tiers(path, chosen), encoding="utf-8")
+    except textgrid.NoSuchTier:
+        key = setting("dataset.tier")
+        message = f"{path} has no tier of {wanted or 'phones'}; name one with {key}."
+        raise NoTierOfLabels(message, Alignment(path, [], 1)) from None
+
+
+def _refuse_binary(path: Path) -> None:
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(12) == b"ooBinaryFile":
+            raise InputError(f"{path} is a binary TextGrid. In Praat, save it as a text file.")
+
+
+def is_audacity_export(path: Path) -> bool:
+    """Tell Audacity's labels from the transcripts and notes that most .txt files are."""
+    with suppress(OSError), path.open("rb") as file:
+        start = file.read(200).replace(b"\0", b"")
+        return bool(re.match(rb"\W*\d+[.,]\d+\t\d+[.,]\d+(\t|\s*$)", start))
+    return False
+
+
+def _of_text(
+    text: Text, path: Path, tier: str | None, channel: int | str | None
+) -> list[Alignment]:
+    numbered = enumerate(text.content.split("\n"), start=1)
+    lines = [Line(number, line.strip()) for number, line in numbered]
+    lines = [line for line in lines if line.text and not line.text.startswith(";;")]
+    texts = [line.text for line in lines]
+    suffix = path.suffix.lower()
+    if not lines:
+        return [Alignment(path, [], 1)]
+    if textgrid.is_textgrid(texts[0]):
+        return [_of_textgrid(text, path, tier)]
+    if texts[0] == "#!MLF!#":
+        entries = label_lines.mlf_entries(path, lines[1:])
+        return [Alignment(path, segments, HTK_RATE, name) for name, segments in entries.items()]
+    if "#" in texts:
+        return [Alignment(path, label_lines.xlabel_segments(path, lines[texts.index("#") :]), 1)]
+    # A CTM's id and channel can be numbers, and so can an HTK label and its score.
+    could_be_htk = suffix != ".ctm" and all(map(label_lines.starts_with_times, lines))
+    if label_lines.looks_like_ctm(lines[0]) and not could_be_htk:
+        is_ours = path.name == "phones.ctm" and all(map(OUR_CTM_LINE.fullmatch, texts))
+        entries = {
+            name: _of_channel(channels, channel, f"{path} ({name})")
+            for name, channels in label_lines.ctm_entries(path, lines).items()
+        }
+        return [
+            Alignment(path, s, 1, name, is_unmarked_export=is_ours) for name, s in entries.items()
+        ]
+    if suffix == ".lab" and not any(re.match(r"-?\d\S*\s+-?\d", text) for text in texts):
+        raise Untimed(f"{path} has no times: expected 'start end label' on line {lines[0].number}.")
+    rate = 1 if label_lines.has_decimal_times(lines) else None
+    return [Alignment(path, label_lines.start_end_segments(path, lines), rate)]
+
+
+def read_alignments(
+    path: Path,
+    tier: str | None = None,
+    *,
+    channel: int | str | None = None,
+    encoding: str | None = None,
+) -> list[Alignment]:
+    """Read a label file's alignment or, from an MLF or a CTM, one for each recording."""
+    if path.suffix.lower() == ".eaf":
+        return [_of_elan(path, tier)]
+    _refuse_binary(path)
+    text = read_text(path, encoding)
+    alignments = _of_text(text, path, tier, channel)
+    for alignment in alignments:
+        alignment.encoding = text.encoding
+    return alignments
+
+
+def frame_labels(
+    segments: Iterable[Segment], centres: np.ndarray, codes: dict[str, int]
+) -> np.ndarray:
+    """Return the class code of the label at each frame's centre, or -1."""
+    labels = np.full(len(centres), -1, np.int32)
+    centres = centres + 1e-5  # a boundary on a centre falls one way, however its format rounds it
+    for start, end, label in segments:
+        first, stop = centres.searchsorted((start, end))
+        labels[first:stop] = codes.get(label, -1)
+    return labels

@@ -1,0 +1,169 @@
+"""Encoding a table's columns as features: gaps are filled, and categories are one-hot encoded."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.impute import SimpleImputer
+
+from measureprop.core.coverage import LEAST_ROWS_TO_REFUSE
+from measureprop.tables.dates import date_order, days_of
+from measureprop.tables.files import Cells
+from measureprop.tables.kinds import (
+    AMOUNTS,
+    CATEGORIES,
+    DATES,
+    NUMBERS,
+    category_names,
+    category_of,
+    common_categories,
+)
+from measureprop.tables.numbers import numbers_of, strip_unit
+from measureprop.utils.checks import InputError, setting
+from measureprop.utils.text import composed, listed
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(kw_only=True)
+class Column:
+    """How one column is read and encoded. These names are part of a saved model's format."""
+
+    name: str
+    kind: str
+    unit: str | None = None
+    date_order: str = "auto"
+    median: float | None = None  # fills the gaps; a model of version 1 has none, and refuses gaps
+    filled_share: float = 1.0
+    categories: list[str] | None = None  # those that get a feature each
+    # If there are just two categories, the one that is encoded as 0.
+    other_category: str | None = None
+
+    @property
+    def width(self) -> int:
+        return 1 if self.categories is None else len(self.categories)
+
+
+def saved_columns(parts: dict[str, Any]) -> list[Column]:
+    """Read the columns of a saved model of any version."""
+    if "encoded_columns" in parts:
+        return [Column(**column) for column in parts["encoded_columns"]]
+    names, medians = parts["columns"], iter(parts.get("medians") or [])
+    return [
+        Column(name=name, kind=NUMBERS, median=next(medians, None))
+        if categories is None
+        else Column(name=name, kind=CATEGORIES, categories=categories)
+        for name, categories in zip(
+            names, parts.get("categories", [None] * len(names)), strict=True
+        )
+    ]
+
+
+@dataclass
+class Encoding:
+    """A table's feature columns, by their position in it. Numbers come before categories."""
+
+    table: Cells
+    columns: dict[int, Column]
+
+    def __post_init__(self) -> None:
+        self.numeric = {at: c for at, c in self.columns.items() if c.kind != CATEGORIES}
+        self.categorical = {at: c for at, c in self.columns.items() if c.kind == CATEGORIES}
+
+    def numbers(self, decimal: str, order: str, *, gaps: bool) -> np.ndarray:
+        """Parse the columns that aren't categorical, with NaN in their gaps."""
+        table = self.table
+        advice = (
+            f"Mend them, or name the column in {setting('dataset.categorical_columns')} or, if it "
+            f"is no feature, in {setting('dataset.id_columns')}."
+        )
+        numbers = np.empty((len(table.cells), len(self.numeric)))
+        is_date = np.array([column.kind == DATES for column in self.numeric.values()], bool)
+        for index, (at, column) in enumerate(self.numeric.items()):
+            if column.kind == AMOUNTS:
+                column.unit = strip_unit(table, at, column.unit, advice)
+            elif column.kind == DATES:
+                otherwise = column.date_order if order == "auto" else order
+                column.date_order = date_order(table, at, otherwise)
+                numbers[:, index] = days_of(table, at, column.date_order, advice)
+        others = [at for at, column in self.numeric.items() if column.kind != DATES]
+        numbers[:, ~is_date] = numbers_of(table, others, decimal, advice, gaps=gaps)
+        return numbers
+
+    def fit(self, numbers: np.ndarray) -> Self:
+        """Learn the medians and the categories."""
+        if numbers.size:
+            imputer = SimpleImputer(strategy="median", keep_empty_features=True).fit(numbers)
+            for index, column in enumerate(self.numeric.values()):
+                column.median = float(imputer.statistics_[index])
+                column.filled_share = float(np.isfinite(numbers[:, index]).mean())
+        is_data = ~self.without_features(numbers)  # a footnote must not add a category of gaps
+        for at, column in self.categorical.items():
+            names = category_names(self.table, at)
+            counts = Counter(names[is_data] if is_data.any() else names)
+            column.filled_share = 1 - counts[""] / counts.total()
+            column.categories = common_categories(counts) or sorted(counts)[:1]
+            if len(counts) == 2:  # one feature says all about two values
+                column.categories = column.categories[-1:]
+                (column.other_category,) = set(counts) - set(column.categories)
+        return self
+
+    def _codes(self, at: int) -> np.ndarray:
+        """Return each row's index in the column's categories, or -1."""
+        names = self.columns[at].categories or []
+        # A model of version 2 may tell spellings apart that are one category today.
+        exact = {name: code for code, name in enumerate(names)}
+        alike = {category_of(name): code for name, code in exact.items()}
+        rows, cells = pd.factorize(self.table.text(at))
+        codes = [exact.get(composed(c).casefold(), alike.get(category_of(c), -1)) for c in cells]
+        return np.array(codes)[rows]
+
+    def rows(self, numbers: np.ndarray) -> np.ndarray:
+        """Return the features: the numbers, and then a column of 0 and 1 for each category."""
+        medians = np.array([column.median for column in self.numeric.values()], float)
+        parts = [np.where(np.isnan(numbers), medians, numbers)]
+        for at, column in self.categorical.items():
+            parts.append(self._codes(at)[:, None] == np.arange(column.width))
+        return np.hstack(parts)
+
+    def without_features(self, numbers: np.ndarray) -> np.ndarray:
+        """Mark the rows that have no feature at all, such as a footnote."""
+        is_blank = np.isnan(numbers).all(axis=1)
+        for at in self.categorical:
+            is_blank &= self.table.text(at) == ""
+        return is_blank
+
+    def _refuse_if_empty(self, column: Column, is_gap: np.ndarray) -> None:
+        if is_gap.all() and len(is_gap) >= LEAST_ROWS_TO_REFUSE and column.filled_share > 0.5:
+            raise InputError(
+                f"{self.table.path}: the column {column.name!r} is empty, but the model relies on "
+                "it. Fill it, or fit a model without it."
+            )
+
+    def check_against_model(self, numbers: np.ndarray) -> np.ndarray:
+        """Refuse a column that a saved model can't use. Returns the rows that it would misread."""
+        for column, values in zip(self.numeric.values(), numbers.T, strict=True):
+            self._refuse_if_empty(column, np.isnan(values))
+        is_misread = np.zeros(len(numbers), bool)
+        for at, column in self.categorical.items():
+            names = category_names(self.table, at)
+            self._refuse_if_empty(column, names == "")
+            is_new = (self._codes(at) < 0) & (names != column.other_category) & (names != "")
+            new = sorted(set(names[is_new]))
+            # Version 2 didn't record the second of two categories, so one new name may be that.
+            may_be_second = column.width == 1 and column.other_category is None and len(new) == 1
+            if not new or may_be_second:
+                continue
+            if is_new.sum() >= LEAST_ROWS_TO_REFUSE and (is_new | (names == "")).all():
+                known = filter(None, [*(column.categories or []), column.other_category])
+                raise InputError(
+                    f"{self.table.path}: the model knows none of the categories in the column "
+                    f"{column.name!r}. They are {listed(new)}; it knows {listed(sorted(known))}."
+                )
+            logger.warning("The model doesn't know %s in the column %r.", listed(new), column.name)
+            if column.other_category is not None:  # they would be taken for that one
+                is_misread |= is_new
+        return is_misread

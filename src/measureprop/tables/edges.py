@@ -1,0 +1,110 @@
+"""A user's own graph over the rows of a table."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from measureprop.core.spelling import matching_names
+from measureprop.tables.files import Cells, plain
+from measureprop.tables.kinds import NUMBERS, kind_of
+from measureprop.tables.numbers import numbers_of
+from measureprop.tables.roles import default_id_columns
+from measureprop.utils.checks import InputError, setting
+from measureprop.utils.text import listed
+
+ENDS = ("source", "target")
+NODE_NAME = re.compile(r"(node|vertex)( ?(id|name))?|id|name|key")
+WEIGHT_NAME = re.compile(r"(edge )?(weight|similarity|affinity|strength)s?|w")
+
+
+@dataclass
+class EdgeList:
+    """A table of `source`, `target` and optionally a weight."""
+
+    table: Cells
+
+    def __post_init__(self) -> None:
+        self._ends = np.column_stack([self.table.text(self.table.find(end)) for end in ENDS])
+        codes, self._names = pd.factorize(self._ends.ravel())
+        self._codes = codes.reshape(self._ends.shape)
+
+    def _rows(self, ids: np.ndarray) -> np.ndarray:
+        """Return the row that each distinct name stands for, or -1. `ids` must be distinct."""
+        matches = matching_names(self._names, ids)
+        return pd.Index(ids).get_indexer([matches.get(name) for name in self._names])
+
+    def node_column(self, nodes: Cells, ids: list[int], others: list[int]) -> int | None:
+        """Find the column of `nodes` whose values the edges name, or None for the row numbers.
+
+        `ids` are its id columns, and `others` any further columns that could be meant.
+        """
+        options: dict[int | None, np.ndarray] = {c: nodes.text(c) for c in (*ids, *others)}
+        if not ids:
+            options[None] = np.arange(len(nodes.cells)).astype(str)
+        distinct = {c: names for c, names in options.items() if len(set(names)) == len(names)}
+        readings: dict[int | None, np.ndarray] = {
+            c: rows for c, names in distinct.items() if (rows := self._rows(names)).min() >= 0
+        }
+        named = [c for c in options if c is not None and NODE_NAME.fullmatch(plain(nodes.names[c]))]
+        fitting = list(readings)
+        fitting = [column for column in fitting if column in named] or fitting
+        if not fitting:  # `weights` will name the first edge at fault
+            return next(iter([*named, *ids]), None)
+        if any((readings[column] != readings[fitting[0]]).any() for column in fitting):
+            meanings = ["the row numbers" if c is None else repr(nodes.names[c]) for c in fitting]
+            raise InputError(
+                f"The nodes of {self.table.path} could be {' or '.join(meanings)} in {nodes.path}. "
+                f"Name the column in {setting('dataset.id_columns')}, or give [] for row numbers."
+            )
+        return fitting[0]
+
+    def _weight_column(self, name: str | None) -> int | None:
+        table = self.table
+        if name is not None:
+            return None if name == "none" else table.find(name)
+        taken = {*map(table.find, ENDS), *default_id_columns(table)}
+        others = [column for column in range(len(table.names)) if column not in taken]
+        named = [column for column in others if WEIGHT_NAME.fullmatch(plain(table.names[column]))]
+        named = [column for column in named if plain(table.names[column]) == "weight"] or named
+        if len(named) == 1:
+            return named[0]
+        numeric = [table.names[column] for column in others if kind_of(table, column) == NUMBERS]
+        if numeric:
+            raise InputError(
+                f"{table.path} has numbers under {listed(numeric)}, which may be weights. "
+                f"Set {setting('dataset.edge_weight', numeric[0])} if a larger one joins two nodes "
+                f"more strongly, or else {setting('dataset.edge_weight', 'none')}."
+            )
+        return None
+
+    def weights(self, ids: np.ndarray, weight_name: str | None, decimal: str) -> sp.csr_array:
+        """Build the symmetric matrix over these ids. Of repeated edges the heaviest counts."""
+        table = self.table
+        nodes = pd.Index(ids.astype(str))
+        if nodes.has_duplicates:
+            raise InputError(
+                "The edges name rows by their id column, "
+                f"but {nodes[nodes.duplicated()][0]!r} occurs twice there."
+            )
+        ends = self._rows(nodes.to_numpy())[self._codes]
+        if (ends < 0).any():
+            edge, end = np.argwhere(ends < 0)[0]
+            raise InputError(
+                f"{table.path}, row {table.cells.index[edge]}: "
+                f"the {ENDS[end]} {self._ends[edge, end]!r} is no row of the table."
+            )
+        column = self._weight_column(weight_name)
+        weights = np.ones(len(ends))
+        if column is not None:
+            weights = numbers_of(table, [column], decimal)[:, 0]
+        if weights.min() < 0:
+            row = table.cells.index[weights.argmin()]
+            raise InputError(f"{table.path}, row {row}: a weight must not be negative.")
+
+        edges = pd.DataFrame({"low": ends.min(axis=1), "high": ends.max(axis=1), "weight": weights})
+        edges = edges[edges.low != edges.high].groupby(["low", "high"], as_index=False).max()
+        upper = sp.csr_array((edges.weight, (edges.low, edges.high)), shape=(len(nodes),) * 2)
+        return sp.csr_array(upper + upper.T)

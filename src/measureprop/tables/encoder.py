@@ -1,0 +1,79 @@
+"""The encoding of a table, as a scikit-learn transformer."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from measureprop.core.dataset import Dataset
+from measureprop.features.loading import Context
+from measureprop.graph.space import Space
+from measureprop.runtime.cache import Cache
+from measureprop.tables.columns import saved_columns
+from measureprop.tables.source import table_with_labels
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TableEncoder(TransformerMixin, BaseEstimator):
+    """Encode a data frame's numbers, dates and categories as a `Labeller` does for its graph.
+
+    Gaps take their column's median, numbers and dates are standardised, and rows of different
+    categories are one unit apart. Ids and free text are dropped. If `fit` is given the labels, it
+    also drops columns that are filled only on the labelled rows, and sets irrelevant categories
+    and dates to zero.
+
+    Parameters
+    ----------
+    id_columns, categorical_columns, decimal, date_order
+        As in `Table`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> frame = pd.DataFrame({"mass": ["2 kg", "4 kg", None, "3 kg"], "side": list("LRLR")})
+    >>> TableEncoder().set_output(transform="pandas").fit_transform(frame).round(1)
+       mass  side=r
+    0  -1.4    -0.5
+    1   1.4     0.5
+    2   0.0    -0.5
+    3   0.0     0.5
+    """
+
+    id_columns: list[str | int] | str | None = None
+    categorical_columns: list[str | int] | str | None = None
+    decimal: str = "auto"
+    date_order: str = "auto"
+
+    def _load(self, X: Any, y: ArrayLike | None, learnt: dict[str, Any] | None) -> Dataset:
+        frame = pd.DataFrame(X).reset_index(drop=True)
+        table = table_with_labels(frame, y, holdout=0, **self.get_params())
+        return table.load(Context(Cache(None), preprocessing=learnt))
+
+    def fit(self, X: pd.DataFrame, y: ArrayLike | None = None) -> Self:
+        """Learn each column's kind, median, categories and scale."""
+        validate_data(self, X, skip_check_array=True)
+        dataset = self._load(X, np.full(len(X), -1) if y is None else y, None)
+        columns, scales = dataset.column_scales, None
+        if columns is not None:
+            irrelevant = [] if y is None else columns.irrelevant(dataset.rows, dataset.labels)
+            scales = columns.without(irrelevant)
+        self.encoding_ = dataset.preprocessing
+        self.space_ = Space.fit(dataset.rows, covariance="diagonal", column_scales=scales)
+        return self
+
+    def transform(self, X: pd.DataFrame) -> np.ndarray:
+        """Return the encoded rows, of shape (n_samples, n_features_out)."""
+        check_is_fitted(self)
+        return self.space_.embed(self._load(X, None, self.encoding_).rows)
+
+    def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
+        """Return the names of the numeric columns, and then `column=category` for each category."""
+        check_is_fitted(self)
+        columns = saved_columns(self.encoding_)
+        names = [column.name for column in columns if column.categories is None]
+        names += [f"{c.name}={category}" for c in columns for category in c.categories or []]
+        return np.array(names, object)

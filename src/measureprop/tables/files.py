@@ -1,0 +1,292 @@
+"""Reading CSV, TSV, Excel, Parquet and npz files as cells under a header."""
+
+import csv
+import io
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from measureprop.tables.output import as_text_again
+from measureprop.utils.checks import InputError, import_extra, setting
+from measureprop.utils.text import composed, listed, read_text
+
+HEADER_SEARCH_ROWS = 200
+HEADER_SEARCH_CHARACTERS = 1 << 22
+MOST_COLUMNS = 100_000
+DELIMITERS = (",", ";", "\t", "|")
+
+
+def plain(name: object) -> str:
+    """Normalise a column name's case, spacing and underscores."""
+    return composed(" ".join(str(name).replace("_", " ").split())).casefold()
+
+
+def _as_text(cell: object) -> str:
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="replace")
+    if isinstance(cell, str):
+        return as_text_again(cell.strip())
+    if cell is None or pd.isna(cell) is True:
+        return ""
+    if isinstance(cell, float | np.floating) and cell.is_integer():
+        return str(int(cell))
+    return str(cell)
+
+
+@dataclass
+class Cells:
+    """Cells under a header."""
+
+    path: Path
+    names: list[str]
+    cells: pd.DataFrame  # columns by position; the index is the row number that the user sees
+    delimiter: str | None = None  # of a text file
+    n_index_columns: int = 0  # the first ones, which were a data frame's index
+    encoding: str = "utf-8"
+    frame_index: pd.Index | None = None  # of the data frame that the cells came from
+
+    def __repr__(self) -> str:
+        return f"<{len(self.cells):,} rows and {len(self.names):,} columns of {self.path.name}>"
+
+    @cached_property
+    def _columns_by_name(self) -> dict[str, list[int]]:
+        columns = defaultdict(list)
+        for column, name in enumerate(self.names):
+            columns[plain(name)].append(column)
+        return columns
+
+    def find_all(self, name: str) -> list[int]:
+        """Find the columns of exactly this name or, failing that, of nearly this name."""
+        alike = self._columns_by_name.get(plain(name), [])
+        found = [column for column in alike if self.names[column] == name] or alike
+        if not found:
+            known = listed([name[:40] for name in self.names])
+            raise InputError(f"{self.path} has no column named {name!r}. Its columns: {known}.")
+        return found
+
+    def find(self, name: str) -> int:
+        first, *others = self.find_all(name)
+        if others:
+            raise InputError(f"{self.path} has several columns named {name!r}.")
+        return first
+
+    def text(self, column: int) -> np.ndarray:
+        return np.array([_as_text(cell) for cell in self.cells.iloc[:, column].tolist()], object)
+
+
+class _Header(NamedTuple):
+    width: int  # up to its last name
+    row: int
+
+
+def _find_header(rows: Iterable[Sequence[object]], wanted: Sequence[str]) -> _Header | None:
+    """Find the first row that names the wanted columns and is as wide as any later one that does.
+
+    A title is narrower. A row of data may hold a column's name, but comes later.
+    """
+    keys = {plain(name) for name in wanted}
+    found = []
+    for number, row in enumerate(islice(rows, HEADER_SEARCH_ROWS)):
+        texts = [_as_text(cell) for cell in row]
+        if keys <= set(map(plain, texts)):
+            filled = [index for index, text in enumerate(texts) if text]
+            found.append(_Header(filled[-1] + 1 if len(filled) > 1 else len(filled), number))
+    return max(found, key=lambda header: header.width, default=None)
+
+
+def _no_header(path: Path, wanted: Sequence[str], first_row: object) -> InputError:
+    names = listed([repr(name) for name in wanted])
+    return InputError(f"{path} has no header row with {names}. It begins: {str(first_row)[:120]}")
+
+
+def _too_many_cells(path: Path, row: int) -> InputError:
+    return InputError(
+        f"{path}, row {row}: it has more cells than the header. Is a delimiter in a cell unquoted?"
+    )
+
+
+def _check_width(path: Path, n_columns: int) -> None:
+    if n_columns > MOST_COLUMNS:
+        raise InputError(
+            f"{path} has {n_columns:,} columns, but a table's limit is {MOST_COLUMNS:,}. "
+            "An array may have more."
+        )
+
+
+def _under_header(path: Path, grid: pd.DataFrame) -> Cells:
+    """Take the first row as the header, and drop blank rows and nameless blank columns."""
+    names = [_as_text(name) for name in grid.iloc[0]]
+    cells = grid.iloc[1:]
+    blank = np.frompyfunc(lambda cell: not _as_text(cell), 1, 1)(cells.to_numpy()).astype(bool)
+    width = max((column + 1 for column, name in enumerate(names) if name), default=0)
+    overfull = np.flatnonzero(~blank[:, width:].all(axis=1))
+    if len(overfull):
+        raise _too_many_cells(path, cells.index[overfull[0]])
+    kept = [column for column in range(width) if names[column] or not blank[:, column].all()]
+    filled_rows = np.flatnonzero(~blank.all(axis=1))
+    return Cells(path, [names[column] for column in kept], cells.iloc[filled_rows, kept])
+
+
+def _rows_of(text: str, delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+
+
+def _delimiter_and_header(text: str, wanted: Sequence[str], path: Path) -> tuple[str, _Header]:
+    start = text[:HEADER_SEARCH_CHARACTERS]
+    headers = {}
+    for delimiter in DELIMITERS:
+        rows: list[list[str]] = []
+        with suppress(csv.Error):  # under a wrong delimiter, a long line is one oversized cell
+            rows.extend(islice(_rows_of(start, delimiter), HEADER_SEARCH_ROWS))
+        header = _find_header(rows, wanted)
+        if header is not None:
+            headers[delimiter] = header
+    if headers:
+        return max(headers.items(), key=lambda found: found[1].width)
+    if len(text) > len(start) and "\n" not in start:
+        raise InputError(f"{path} has a first line beyond the limit of {len(start):,} characters.")
+    raise _no_header(path, wanted, start.strip().partition("\n")[0])
+
+
+def _read_delimited(path: Path, wanted: Sequence[str], encoding: str | None) -> Cells:
+    text, encoding = read_text(path, encoding)
+    delimiter, header = _delimiter_and_header(text, wanted, path)
+    _check_width(path, header.width)
+    rows: list[list[str]] = []
+    last_cell = ""
+    try:
+        for row in islice(_rows_of(text, delimiter), header.row, None):
+            if any(cell.strip() for cell in row[header.width :]):
+                raise _too_many_cells(path, header.row + len(rows) + 1)
+            last_cell = row[-1] if row else last_cell
+            rows.append(row[: header.width] + [""] * (header.width - len(row)))
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, row {header.row + len(rows) + 1}: {error}. Is a quotation mark left open?"
+        ) from error
+    if "\n" in last_cell and not text.rstrip().endswith('"'):
+        raise InputError(f"{path}, row {header.row + len(rows)}: a quotation mark is left open.")
+    numbers = np.arange(len(rows)) + header.row + 1
+    table = _under_header(path, pd.DataFrame(rows, index=numbers, dtype=object))
+    table.delimiter, table.encoding = delimiter, encoding
+    return table
+
+
+def _read_excel(path: Path, wanted: Sequence[str], sheet: str | None) -> Cells:
+    openpyxl = import_extra("openpyxl", extra="tables", purpose=f"Reading {path.name}")
+    with warnings.catch_warnings(action="ignore"):  # about styles and the like, which hold no data
+        workbook = openpyxl.load_workbook(path, data_only=True)
+        sheets = pd.read_excel(
+            workbook,
+            sheet_name=[sheet] if sheet else None,
+            header=None,
+            dtype=object,
+            keep_default_na=False,
+            engine="openpyxl",
+        )
+    found = {name: _find_header(grid.to_numpy(), wanted) for name, grid in sheets.items()}
+    headers = {name: header for name, header in found.items() if header is not None}
+    if not headers:
+        raise _no_header(path, wanted, next(iter(sheets.values())).head(1).to_numpy().tolist())
+    if len(headers) > 1:
+        raise InputError(
+            f"{path} has several sheets that fit ({listed(list(headers))}); "
+            f"choose one with {setting('dataset.sheet')}."
+        )
+    name, header = headers.popitem()
+    grid = sheets[name]
+    for merged in workbook[name].merged_cells.ranges:  # the value is stored in the first cell alone
+        row, column = merged.min_row - 1, merged.min_col - 1
+        if header.row < row < len(grid) and column < grid.shape[1]:
+            grid.iloc[row : merged.max_row, column] = grid.iloc[row, column]
+    return _under_header(path, grid.set_axis(grid.index + 1).iloc[header.row :])
+
+
+def _read_arrays(path: Path) -> pd.DataFrame:
+    """Read an npz file: a 1-D array is a column, and a 2-D array X gives X_0, X_1, ..."""
+    columns = {}
+    with np.load(path, allow_pickle=False) as arrays:
+        for name, array in arrays.items():
+            if array.dtype.kind == "U":  # NumPy turns a NaN among strings into text
+                array = np.where(array == "nan", "", array)
+            if array.ndim == 1 or array.shape[1:] == (1,):
+                columns[name] = array.ravel()
+            elif array.ndim > 1:
+                flat = array.reshape(len(array), -1)
+                _check_width(path, flat.shape[1])
+                columns |= {f"{name}_{index}": column for index, column in enumerate(flat.T)}
+    lengths = sorted(set(map(len, columns.values())))
+    if len(lengths) > 1:
+        raise InputError(
+            f"The arrays of {path} must have the same number of rows; they have {lengths}."
+        )
+    return pd.DataFrame(columns)
+
+
+def _from_frame(path: Path, frame: pd.DataFrame) -> Cells:
+    """Convert a data frame. An index that does more than count the rows becomes columns."""
+    index = frame.index
+    names = [str(name).strip() for name in frame.columns]
+    index_names = ["" if name is None else str(name) for name in index.names]
+    if not any(index_names) and index.equals(pd.RangeIndex(len(frame))):
+        index_names = []
+    cells = frame.reset_index(drop=not index_names, allow_duplicates=True)
+    cells = cells.set_axis(cells.index + 1)
+    return Cells(path, index_names + names, cells, n_index_columns=len(index_names))
+
+
+def _read_binary(path: Path, wanted: Sequence[str], sheet: str | None) -> Cells:
+    suffix = path.suffix.lower()
+    try:
+        if suffix == ".npz":
+            return _from_frame(path, _read_arrays(path))
+        if suffix in (".xlsx", ".xlsm"):
+            return _read_excel(path, wanted, sheet)
+        import_extra("pyarrow", extra="tables", purpose=f"Reading {path.name}")
+        return _from_frame(path, pd.read_parquet(path))
+    except InputError:
+        raise
+    except Exception as error:  # each library raises whatever the damage makes it run into
+        cause = re.sub(r"\s+", " ", str(error)) or type(error).__name__
+        raise InputError(f"Can't read {path}: {cause}") from error
+
+
+def _read_file(path: Path, wanted: Sequence[str], sheet: str | None, encoding: str | None) -> Cells:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Expected CSV, TSV, Parquet, xlsx or npz.")
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".ods"):
+        raise InputError(f"{path} is in a format that isn't read. Save it as xlsx or CSV.")
+    if suffix in (".xlsx", ".xlsm", ".parquet", ".pq", ".npz"):
+        return _read_binary(path, wanted, sheet)
+    return _read_delimited(path, wanted, encoding)
+
+
+def read_cells(
+    source: str | Path | pd.DataFrame | Cells,
+    wanted: Sequence[str],
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> Cells:
+    """Read a table. The header of a text file or sheet is the row that names `wanted` columns."""
+    if isinstance(source, Cells):  # a copy, because encoding drops totals and strips units
+        return replace(source, cells=source.cells.copy(deep=False))
+    if isinstance(source, pd.DataFrame):
+        table = replace(_from_frame(Path("DataFrame"), source.copy()), frame_index=source.index)
+    elif isinstance(source, str | Path):
+        table = _read_file(Path(source).expanduser(), wanted, sheet, encoding)
+    else:
+        raise InputError(f"A table must be a path or a DataFrame; got {type(source).__name__}.")
+    if table.cells.empty:
+        raise InputError(f"{table.path} has a header but no rows.")
+    return table

@@ -1,0 +1,82 @@
+"""What a table's column holds: numbers, dates, categories, or nothing that can be a feature."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from measureprop.core.spelling import folded
+from measureprop.tables.dates import looks_like_date
+from measureprop.tables.files import Cells
+from measureprop.tables.numbers import MOST_UNITS, count_units, is_gap, looks_numeric, plain_numbers
+
+MOST_CATEGORIES = 50  # Only so many values of a column get a feature.
+LEAST_CATEGORY_SHARE = 0.005
+MOST_GRADES = 12  # So few values, such as 1, 2, 3 and "4+", are taken for categories.
+ROWS_PER_GRADE = 5
+LEAST_COUNTED_ROWS = 20
+
+NUMBERS = "numbers"
+AMOUNTS = "numbers with a unit"
+DATES = "dates"
+CATEGORIES = "categories"
+FEATURE_KINDS = (NUMBERS, AMOUNTS, DATES, CATEGORIES)
+LIKE_AN_ID = "like an id"
+FREE_TEXT = "free text"
+
+
+def category_of(cell: str) -> str:
+    """Return one name for all spellings of a category. Gaps are the category ""."""
+    is_answer = cell.casefold() in ("none", "-")
+    return "" if is_gap(cell) and not is_answer else folded(cell)
+
+
+def category_names(table: Cells, column: int) -> np.ndarray:
+    """Return the category of each row."""
+    codes, cells = pd.factorize(table.text(column))
+    return np.array([category_of(cell) for cell in cells], object)[codes]
+
+
+def common_categories(counts: Counter[str]) -> list[str]:
+    """Choose the categories that get a feature. Ties go by name, not by the order of the rows."""
+    least = max(2, LEAST_CATEGORY_SHARE * counts.total())
+    by_count = sorted(counts, key=lambda name: (-counts[name], name))[:MOST_CATEGORIES]
+    return sorted(name for name in by_count if counts[name] >= least)
+
+
+def are_consecutive(values: np.ndarray) -> bool:
+    """Whether they are successive numbers in some order, as row numbers or years are."""
+    return len(values) >= LEAST_COUNTED_ROWS and bool((np.diff(np.sort(values)) == 1).all())
+
+
+def kind_of(table: Cells, column: int) -> str:
+    """Return one of FEATURE_KINDS, or in a word or two why the column can't be a feature."""
+    typed = table.cells.iloc[:, column]
+    if typed.dtype.kind == "M" and typed.notna().any():
+        return DATES
+    is_number = np.isfinite(plain_numbers(table, column))
+    if is_number.any() and (is_number | typed.isna()).all():
+        return NUMBERS
+
+    cells = Counter(cell for cell in table.text(column) if not is_gap(cell))
+    n_filled = cells.total()
+    if not n_filled:
+        return "empty"
+    # A slip among numbers or dates is to be reported, and not to turn them into categories.
+    if 2 * sum(count for cell, count in cells.items() if looks_like_date(cell)) > n_filled:
+        return DATES
+    n_numeric = sum(count for cell, count in cells.items() if looks_numeric(cell.casefold()))
+    counts = Counter(name for name in category_names(table, column) if not is_gap(name))
+    are_grades = len(counts) <= min(MOST_GRADES, n_filled / ROWS_PER_GRADE)
+    units = count_units(cells)
+    are_codes = len(units) > 1 and all(map(str.isalnum, cells))  # as seats are: 12A, 7B
+    have_units = 2 * units.total() > n_filled and len(units) <= MOST_UNITS
+    if have_units and not (are_codes or are_grades):
+        return AMOUNTS
+    if n_numeric == n_filled or (2 * n_numeric >= n_filled and not are_grades):
+        return NUMBERS
+    n_common = sum(counts[name] for name in common_categories(counts))
+    if 2 * len(counts) <= n_filled + 1 and 4 * n_common >= n_filled:
+        return CATEGORIES
+    n_words = np.mean([len(cell.split()) for cell in cells])
+    return FREE_TEXT if n_words > 3 else LIKE_AN_ID

@@ -1,0 +1,88 @@
+"""Writing a model's labels for rows as CSV."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from measureprop.core.posterior import Posterior
+from measureprop.utils.text import write_text
+
+OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached", "given_probability")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+HARMLESS = re.compile(r"[-+]|[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")  # a lone sign, or a number
+
+
+def _defused(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
+    if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and not HARMLESS.fullmatch(cell):
+        return f"'{cell}"
+    return cell
+
+
+def as_text_again(cell: str) -> str:
+    """Remove the apostrophe that `write_table` puts before text that starts like a formula."""
+    return cell[1:] if cell.startswith("'") and _defused(cell[1:]) == cell else cell
+
+
+def write_table(path: Path, columns: dict[str, np.ndarray], encoding: str = "utf-8") -> Path:
+    """Write a CSV file in which text stays text."""
+    frame = pd.DataFrame({_defused(name): values for name, values in columns.items()})
+    for name in frame.columns:
+        if not pd.api.types.is_numeric_dtype(frame[name]):
+            frame[name] = frame[name].map(_defused)
+    return write_text(path, frame.to_csv(index=False, lineterminator="\n"), encoding)
+
+
+def _typed(label: str) -> object:
+    with suppress(ValueError):
+        return json.loads(label.lower())
+    return label
+
+
+def prediction_columns(posterior: Posterior) -> dict[str, np.ndarray]:
+    return {
+        "prediction": posterior.labels,
+        "confidence": posterior.confidence().round(6),
+        "reached": posterior.reached,
+    }
+
+
+@dataclass
+class TableOrigin:
+    """The columns that identify a table's rows, and the labels that came with them."""
+
+    ids: dict[str, np.ndarray]
+    given: np.ndarray  # the name of each row's class, or ""
+    encoding: str = "utf-8"
+    frame_index: pd.Index | None = None
+    has_typed_labels: bool = False  # whether the labels were numbers or truth values, and not text
+
+    def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: values[rows] for name, values in self.ids.items()}
+
+    def _columns(self, posterior: Posterior) -> dict[str, np.ndarray]:
+        return self.ids | {"given_label": self.given} | prediction_columns(posterior)
+
+    def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
+        return write_table(folder / "predictions.csv", self._columns(posterior), self.encoding)
+
+    def predictions_frame(self, posterior: Posterior) -> pd.DataFrame:
+        return self.like_input(pd.DataFrame(self._columns(posterior)))
+
+    def like_input(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Give a frame that is indexed by row number the input's index and type of labels."""
+        for name in frame.columns.intersection(["given_label", "prediction"]):
+            frame[name] = frame[name].astype(object).mask(frame[name] == "")
+            if self.has_typed_labels:
+                frame[name] = frame[name].map(_typed, na_action="ignore")
+            frame[name] = frame[name].infer_objects()
+        if self.frame_index is None:
+            return frame
+        # Without names, as pandas refuses to merge on a name that is both a level and a column.
+        index = self.frame_index[frame.index]
+        return frame.set_axis(index.set_names([None] * index.nlevels))

@@ -1,0 +1,354 @@
+"""A user's own table, with a column of labels that is mostly empty."""
+
+import logging
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from measureprop.core.column_scales import ColumnScales, TestedColumn
+from measureprop.core.dataset import Dataset, split_with_holdout
+from measureprop.core.label_column import Markers, label_meanings
+from measureprop.core.labels import check_class_count, codes_of
+from measureprop.core.rows import rows_digest
+from measureprop.features.loading import Context
+from measureprop.runtime.storage import digest
+from measureprop.tables import roles
+from measureprop.tables.columns import Column, Encoding, saved_columns
+from measureprop.tables.dates import DATE_ORDERS
+from measureprop.tables.edges import ENDS, EdgeList
+from measureprop.tables.files import Cells, plain, read_cells
+from measureprop.tables.kinds import (
+    CATEGORIES,
+    DATES,
+    FEATURE_KINDS,
+    FREE_TEXT,
+    LIKE_AN_ID,
+    NUMBERS,
+    are_consecutive,
+    kind_of,
+)
+from measureprop.tables.numbers import DECIMAL_MARKS, plain_numbers
+from measureprop.tables.output import OUR_COLUMNS, TableOrigin
+from measureprop.utils.checks import InputError, check_choice, check_number, setting
+from measureprop.utils.text import check_encoding, common_encoding, listed, printable
+
+logger = logging.getLogger(__name__)
+
+
+def _named(table: Cells, names: list[str | int] | str) -> list[int]:
+    names = [names] if isinstance(names, str) else names
+    return [column for name in names for column in table.find_all(str(name))]
+
+
+def _carried(
+    table: Cells, columns: list[int], first: dict[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Collect the output's id columns after `first`, under names that differ from one another."""
+    carried = dict(first)
+    for column in columns:
+        base = table.names[column] or "id"
+        if base in OUR_COLUMNS:
+            base = f"input_{base}"
+        name = base
+        while name in carried:
+            name = f"{base}_{len(carried) + 1}" if name == base else f"{name}_"
+        typed = table.cells.iloc[:, column].to_numpy()
+        carried[name] = typed if typed.dtype.kind in "iu" else table.text(column)
+    return carried
+
+
+def _identifies_rows(table: Cells, column: int, kind: str) -> bool:
+    """Whether the user could find a row by this column, which the output then repeats."""
+    if kind == DATES:
+        return len(set(table.text(column))) == len(table.cells)
+    return kind in (LIKE_AN_ID, FREE_TEXT) or (
+        kind == NUMBERS and are_consecutive(plain_numbers(table, column))
+    )
+
+
+def _is_typed(table: Cells, label: int | None) -> bool:
+    """Return whether the labels are numbers or truth values, as a data frame's can be."""
+    cells = [] if label is None else table.cells.iloc[:, label].dropna().tolist()
+    return bool(cells) and all(isinstance(cell, int | float | np.number) for cell in cells)
+
+
+def _column_scales(encoding: Encoding, rows: np.ndarray) -> ColumnScales | None:
+    """Choose how each column counts in distances. Returns None if all are ordinary numbers."""
+    scales = np.full(rows.shape[1], np.nan)
+    tested = []
+    start = 0
+    for column in (encoding.numeric | encoding.categorical).values():
+        features = slice(start, start + column.width)
+        start = features.stop
+        values = np.unique(rows[:, features.start])
+        if column.kind == CATEGORIES or len(values) == 2:
+            # Two rows of different categories differ in one feature of two values, or else in two.
+            scales[features] = 0.5**0.5 if column.width > 1 else 1 / (np.ptp(values) or 1)
+            tested.append(TestedColumn(column.name, features, is_ordered=False))
+        elif column.kind == DATES or are_consecutive(rows[:, features.start]):
+            tested.append(TestedColumn(column.name, features, is_ordered=True))
+    return ColumnScales(scales, tested) if tested else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """A table of mixed columns, of which one holds the labels. Make one with `read_table`.
+
+    Parameters
+    ----------
+    path : str, Path or DataFrame
+        A file may be CSV, TSV, xlsx, Parquet or npz.
+    label_column : str, optional
+        The column of the labels. A table that a fitted model is applied to needs none.
+    id_columns : list of str, optional
+        Columns that are copied to the output and are no features. By default, those named like
+        an id or a row number.
+    categorical_columns : list of str, optional
+        Columns of numbers that are really codes.
+    unlabeled : str, number or list, optional
+        What marks an unlabelled row besides an empty cell. By default a usual marker, such as NA.
+    sheet, encoding : str, optional
+        The sheet of a workbook, and the encoding of a text file that is not UTF-8, UTF-16 or
+        Windows-1252.
+    decimal : {"auto", "point", "comma"}
+    date_order : {"auto", "dmy", "mdy"}
+    edges : str, Path or DataFrame, optional
+        Your own graph, with the columns `source` and `target`.
+    edge_weight : str, optional
+        The column of the edges' weights, or "none". By default the one named like a weight.
+    holdout : float
+        The share of the labels that the model is scored on, before it is fitted on all of them.
+    """
+
+    path: Any = None
+    label_column: str | int | None = None
+    id_columns: list[str | int] | str | None = None
+    sheet: str | None = None
+    decimal: str = "auto"
+    encoding: str | None = None
+    unlabeled: Markers = None
+    edges: Any = None
+    holdout: float = 0.2
+    categorical_columns: list[str | int] | str | None = None
+    date_order: str = "auto"
+    edge_weight: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("decimal", self.decimal, DECIMAL_MARKS)
+        check_choice("date_order", self.date_order, DATE_ORDERS)
+        check_number("holdout", self.holdout, at_least=0, at_most=0.9)
+        check_encoding(self.encoding)
+
+    def _id_columns(self, table: Cells, label: int | None, edges: EdgeList | None) -> list[int]:
+        """Choose the id columns. With edges, the one that names their nodes comes first."""
+        named = self.id_columns
+        ids = roles.default_id_columns(table) if named is None else _named(table, named)
+        ids = [c for c in dict.fromkeys([*ids, *range(table.n_index_columns)]) if c != label]
+        if edges is None or named is not None:
+            return ids
+        others = [column for column in range(len(table.names)) if column not in (label, *ids)]
+        nodes = edges.node_column(table, ids, others)
+        return ids if nodes is None else list(dict.fromkeys([nodes, *ids]))
+
+    def _kinds(self, table: Cells, columns: list[int]) -> dict[int, str]:
+        categorical = _named(table, self.categorical_columns or [])
+        model_output = roles.model_output_columns(table)
+        kinds = {}
+        for column in columns:
+            kinds[column] = CATEGORIES if column in categorical else kind_of(table, column)
+            if column in model_output:
+                kinds[column] = "a model's output"
+            elif kinds[column] == NUMBERS and self.id_columns is None and len(columns) > 1:
+                values = plain_numbers(table, column)
+                if are_consecutive(values) and values.min() in (0, 1):
+                    kinds[column] = LIKE_AN_ID
+        return kinds
+
+    def _numbers(self, encoding: Encoding, *, gaps: bool) -> np.ndarray:
+        """Parse the numeric columns, and remove any rows of totals from the table."""
+        table = encoding.table
+        numbers = encoding.numbers(self.decimal, self.date_order, gaps=gaps)
+        if table.frame_index is not None:  # Its caller expects an answer for every row.
+            return numbers
+        n_kept = len(numbers) - roles.n_summary_rows(table, numbers)
+        for row in table.cells.index[n_kept:]:
+            logger.warning("Row %d holds the columns' totals, and is left out.", row)
+        table.cells = table.cells.iloc[:n_kept]
+        return numbers[:n_kept]
+
+    def _given_labels(self, table: Cells, label: int | None) -> np.ndarray:
+        """Return each row's class, or ""."""
+        if label is None:
+            return np.full(len(table.cells), "", object)
+        cells = table.text(label)
+        meanings = label_meanings(Counter(cells), self.unlabeled)
+        n_classes = len(set(meanings.values()) - {""})
+        check_class_count(n_classes, f"The cells of the label column {self.label_column!r}")
+        return np.array([meanings[cell] for cell in cells], object)
+
+    def _for_fitting(
+        self, table: Cells, kinds: dict[int, str], label: int | None
+    ) -> tuple[Encoding, np.ndarray, np.ndarray]:
+        """Return the encoding, its numbers and the labels. Leaking columns are noted in `kinds`."""
+        columns = {
+            at: Column(name=table.names[at], kind=kind)
+            for at, kind in kinds.items()
+            if kind in FEATURE_KINDS
+        }
+        found = Encoding(table, columns)
+        numbers = self._numbers(found, gaps=True)
+        given = self._given_labels(table, label)
+        leaking = roles.leaking_columns(found, numbers, given != "")
+        kinds.update(dict.fromkeys(leaking, "filled in differently on the labelled rows"))
+        numbers = numbers[:, [at not in leaking for at in found.numeric]]
+        kept = {at: column for at, column in columns.items() if at not in leaking}
+        return Encoding(table, kept).fit(numbers), numbers, given
+
+    def _for_model(
+        self, table: Cells, saved: list[Column], label: int | None
+    ) -> tuple[Encoding, np.ndarray, np.ndarray]:
+        encoding = Encoding(table, {table.find(column.name): column for column in saved})
+        fills_gaps = all(column.median is not None for column in encoding.numeric.values())
+        numbers = self._numbers(encoding, gaps=fills_gaps)
+        return encoding, numbers, self._given_labels(table, label)
+
+    def _read(self, saved: list[Column]) -> tuple[Cells, EdgeList | None]:
+        if self.path is None:
+            raise InputError(f"Set {setting('dataset.path')} to the file of the table.")
+        if self.label_column is None and not saved:
+            raise InputError(f"Set {setting('dataset.label_column')} to the column of the labels.")
+        wanted = saved[0].name if saved else str(self.label_column)
+        table = read_cells(self.path, [wanted], self.sheet, self.encoding)
+        if self.edges is None:
+            return table, None
+        return table, EdgeList(read_cells(self.edges, ENDS, encoding=self.encoding))
+
+    def load(self, context: Context) -> Dataset:
+        context.refuse_features()
+        learnt = context.preprocessing or {}
+        saved = saved_columns(learnt) if learnt.get("columns") else []
+        table, edges = self._read(saved)
+        n_read = len(table.cells)
+        label = None if self.label_column is None else table.find(str(self.label_column))
+        ids = self._id_columns(table, label, edges)
+        kinds = self._kinds(table, sorted(set(range(len(table.names))) - {label, *ids}))
+        if saved:
+            encoding, numbers, given = self._for_model(table, saved, label)
+        else:
+            encoding, numbers, given = self._for_fitting(table, kinds, label)
+        details = _details(encoding, numbers, kinds, is_fitted=not saved)
+        if not encoding.columns and edges is None:
+            raise InputError(
+                f"{table.path} has no feature columns. "
+                f"Add some, or give a graph in {setting('dataset.edges')}."
+            )
+
+        rows = encoding.rows(numbers) if encoding.columns else np.zeros((len(given), 1))
+        lacks_features = encoding.without_features(numbers) & (edges is None)
+        if saved:
+            lacks_features |= encoding.check_against_model(numbers)
+        classes = np.array(sorted(set(given) - {""}), str)
+        labels = pd.Index(classes).get_indexer(given).astype(np.int32)
+        names = [column for column, kind in kinds.items() if _identifies_rows(table, column, kind)]
+        row_numbers = {} if ids else {"row": np.arange(len(rows))}
+        carried = _carried(table, [*ids, *names], row_numbers)
+        weights = None
+        if edges is not None:
+            weights = edges.weights(next(iter(carried.values())), self.edge_weight, self.decimal)
+        counts = np.bincount(labels[labels >= 0], minlength=len(classes))
+        text_encoding = common_encoding([table.encoding, learnt.get("text_encoding", "ascii")])
+        has_typed_labels = learnt.get("has_typed_labels", not learnt and _is_typed(table, label))
+        return Dataset(
+            rows=rows,
+            labels=labels,
+            classes=classes,
+            split=split_with_holdout(labels, self.holdout, context.seed),
+            fingerprint=digest(rows, None if weights is None else rows_digest(weights)),
+            title=printable(table.path.name),
+            details={
+                "label_column": None if label is None else table.names[label],
+                "id_columns": [table.names[column] or "id" for column in ids],
+                **details,
+                "totals_rows": n_read - len(rows),
+                "rows_by_class": dict(zip(classes.tolist(), counts.tolist(), strict=True)),
+                "names_fingerprint": digest({name: ids.tolist() for name, ids in carried.items()}),
+            },
+            weights=weights,
+            origin=TableOrigin(carried, given, text_encoding, table.frame_index, has_typed_labels),
+            exports=True,
+            preprocessing={
+                "columns": details["feature_columns"],
+                "encoded_columns": [asdict(column) for column in encoding.columns.values()],
+                "text_encoding": text_encoding,
+                "has_typed_labels": has_typed_labels,
+            },
+            column_scales=_column_scales(encoding, rows),
+            column_names=[column.name for column in encoding.numeric.values()],
+            lacks_features=lacks_features,
+            text_encoding=text_encoding,
+        )
+
+
+def _details(
+    encoding: Encoding, numbers: np.ndarray, kinds: dict[int, str], *, is_fitted: bool
+) -> dict[str, Any]:
+    """Describe how the columns were read, for result.json. A fit warns of unused ones."""
+    names = encoding.table.names
+    unused = {names[at]: kind for at, kind in kinds.items() if at not in encoding.columns}
+    if unused and is_fitted:
+        reasons = [f"{name!r} ({reason})" for name, reason in unused.items()]
+        logger.warning("Left out of the features: %s.", listed(reasons))
+    n_gaps = zip(encoding.numeric, np.isnan(numbers).sum(axis=0).tolist(), strict=True)
+    return {
+        "feature_columns": [column.name for column in encoding.columns.values()],
+        "categorical_columns": [names[at] for at in encoding.categorical],
+        "date_columns": [c.name for c in encoding.numeric.values() if c.kind == DATES],
+        "missing_values": {names[at]: count for at, count in n_gaps if count},
+        "left_out_columns": unused if is_fitted else {},
+        "unused_columns": list(unused),
+        "has_features": bool(encoding.columns),
+    }
+
+
+def read_table(
+    source: str | Path | pd.DataFrame, label_column: str | int | None = None, **options: Any
+) -> Table:
+    """Read a file or a data frame of numbers, dates and categories, for a `Labeller`.
+
+    The `options` are the parameters of `Table`, which are also the keys of `dataset=table`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> frame = pd.DataFrame({"size": [1.2, 3.4], "colour": ["red", "blue"], "kind": ["a", None]})
+    >>> read_table(frame, label_column="kind").path
+    <2 rows and 3 columns of DataFrame>
+    """
+    table = Table(path=source, label_column=label_column, **options)
+    if (
+        label_column is None
+        and isinstance(source, str | Path)
+        and Path(source).expanduser().is_file()
+    ):
+        return table  # Its header will be found by the names of the model's columns.
+    cells = read_cells(source, [str(label_column)], table.sheet, table.encoding)
+    if label_column is not None:
+        cells.find(str(label_column))
+    return replace(table, path=cells)
+
+
+def table_with_labels(frame: pd.DataFrame, y: ArrayLike | None, **options: Any) -> Table:
+    """Make a table from a frame and separate labels, in which -1, None and NaN mean unlabelled."""
+    if y is None:
+        return read_table(frame, **options)
+    classes, codes = codes_of(y, -1, len(frame))
+    name = "label"
+    while name in map(plain, frame.columns):
+        name += "'"
+    labels = np.append(classes.astype(object), np.array(None))[codes]
+    return read_table(frame.assign(**{name: labels}), name, unlabeled="", **options)

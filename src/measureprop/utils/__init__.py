@@ -1,0 +1,1 @@
+"""Input checks, messages, and text files."""

@@ -1,0 +1,80 @@
+"""The commands with which each release wrote the files in tests/data. They run in that folder."""
+
+from typing import NamedTuple
+
+
+class Release(NamedTuple):
+    """`models` maps a name to the command that fitted the model and the one that applied it."""
+
+    models: dict[str, tuple[str, str]]
+    runs: dict[str, str]  # their folders and their MLflow store are in results.tar.gz
+
+
+TABLE = "dataset=table dataset.path=v1/inputs/train.csv dataset.label_column=kind"
+NEW_TABLE = "dataset=table dataset.path=v1/inputs/new.csv"
+SPEECH = "dataset=speech dataset.root=v1/inputs/train dataset.holdout=0"
+NEW_SPEECH = "dataset=speech dataset.root=v1/inputs/new"
+MIXED = "dataset=table dataset.path=faults/tables/gaps_and_categories.csv"
+CATEGORIES = "dataset=table dataset.path=faults/defaults/cats.csv"
+
+AUTO = f"{MIXED} dataset.label_column=status method=auto"
+NOT_FORESTS = ("mp", "sq_loss", "poisson", "mbo", "logistic", "forest_logistic")
+FOREST_ALONE = " ".join(f"method.candidates.{name}=null" for name in NOT_FORESTS)
+FOREST_ALONE += " method.few_labels=forest +method.candidates.forest.n_estimators=5"
+SMALL_PRIOR = "method=mp_prior +method.prior.hidden_units=16"
+SMALL_NETWORK = "method=self_trained method.hidden_units=16 method.n_steps=200 method.n_rounds=1"
+SWEEP = "-m dataset=digits method=sq_loss seed=0,1"
+
+# Each release was killed during these solves, which left the checkpoints.
+ENDLESS = f"{TABLE} export=false calibrate=false method.tol=0 method.max_iter=300"
+INTERRUPTED = {name: f"{ENDLESS} method={name}" for name in ("mp", "sq_loss", "poisson")}
+
+
+def on_the_table(**methods):
+    return {name: (f"{TABLE} {method}", NEW_TABLE) for name, method in methods.items()}
+
+
+def on_speech(**methods):
+    return {name: (f"{SPEECH} {method}", NEW_SPEECH) for name, method in methods.items()}
+
+
+BOTH = on_the_table(
+    **{name: f"method={name}" for name in ("sq_loss", "poisson", "bnsm", "s3pcm")},
+    mlp="method=mlp method.hidden_units=16",
+    mp_prior=SMALL_PRIOR,
+    mp_logistic_prior="method=mp_prior "
+    "method.prior._target_=sklearn.linear_model.LogisticRegression",
+) | on_speech(
+    plp="features=plp features.n_components=6 method=s3pcm",
+    wav2vec2="features=wav2vec2 features.n_components=6 features.layer=1",
+)
+RELEASES = {
+    "v1": Release(  # commit b1f966b
+        models=BOTH
+        | on_speech(mfcc="features=mfcc")
+        | on_the_table(
+            mp="method=mp",
+            mp_no_entropy="method=mp_no_entropy",
+            mp_int16_ordered="method=mp method.dtype=int16 graph.ordering=rcm "
+            "graph.covariance=full graph.bandwidth=rms",
+        ),
+        runs={"table": TABLE, "sweep": SWEEP},
+    ),
+    "v2": Release(  # commit 044a186
+        models=BOTH
+        | on_speech(speech="", self_trained=SMALL_NETWORK)
+        | on_the_table(mbo="method=mbo", local_basis="method=s3pcm method.basis=local")
+        | {
+            "mp": (f"{CATEGORIES} dataset.label_column=kind", CATEGORIES),
+            "auto": (AUTO, MIXED),
+            "forest": (f"{AUTO} {FOREST_ALONE}", MIXED),
+        },
+        runs={
+            "table": f"{TABLE} graph.ordering=rcm",
+            "auto": f"{TABLE} method=auto",
+            "speech": SPEECH,
+            "tuned": "dataset=moons method=poisson tune=paper",
+            "sweep": SWEEP,
+        },
+    ),
+}
