@@ -13,7 +13,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 from benchmarks.harness import Bench, Row
 from benchmarks.tables import N_LABELS, data_sets
-from measureprop.app.config.schema import compose_settings
+from experiments.job import compose_settings
 from measureprop.core.dataset import POOL
 
 METHODS = ("mp", "auto")

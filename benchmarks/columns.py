@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 
 from benchmarks.harness import Bench, Row, figures
-from measureprop.app.config.schema import compose_settings
+from experiments.job import compose_settings
 from measureprop.app.run import run
 from measureprop.app.tracking.store import Store
 

@@ -18,8 +18,7 @@ from benchmarks.baseline import quickest_turns
 from benchmarks.harness import Bench, Row, duration
 from benchmarks.mnist import task as mnist_task
 from experiments.graphs import problem_on, reordered, uniform_graph
-from experiments.job import Job
-from measureprop.app.config.schema import compose_settings
+from experiments.job import Job, compose_settings
 from measureprop.graph import Graph
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation import measure_propagation

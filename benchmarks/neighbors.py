@@ -14,9 +14,8 @@ import numpy as np
 from benchmarks.baseline import quickest_turns
 from benchmarks.harness import Bench, Row, duration
 from benchmarks.mnist import task as mnist_task
-from experiments.job import Job
+from experiments.job import Job, compose_settings
 from experiments.timing import timed
-from measureprop.app.config.schema import compose_settings
 from measureprop.graph import nearest_neighbors
 from measureprop.graph.search.exact import Neighbors, exact_search
 from measureprop.graph.search.neighbors import recall_of

@@ -9,9 +9,8 @@ from itertools import product
 import numpy as np
 
 from benchmarks.harness import Bench, Row, figures, result
-from experiments.job import Job
+from experiments.job import Job, compose_settings
 from measureprop import MeasurePropagation
-from measureprop.app.config.schema import compose_settings
 from measureprop.core.dataset import draw_labelled, given_labels
 
 

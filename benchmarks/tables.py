@@ -22,10 +22,9 @@ from benchmarks.harness import (
     figures,
     run_command,
 )
-from experiments.job import Job
+from experiments.job import Job, compose_settings
 from experiments.timing import least
 from measureprop import suspect_labels
-from measureprop.app.config.schema import compose_settings
 from measureprop.app.run import run
 from measureprop.app.tracking.store import Store
 from measureprop.core.dataset import POOL, draw_labelled, given_labels

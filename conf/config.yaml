@@ -10,27 +10,49 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-fraction: 0.05 # the share of the label pool that keeps its labels
-labels_per_class: null # if set, overrides fraction
-draw: rows # or utterances: what fraction is a share of
-seed: 0 # the label draw and any random split; never the graph
-threads: null # null: all cores
+# A comment on the line above a key is its entry in docs/configuration.md.
+
+# The share of the label pool that keeps its labels. Your own data and fixed splits set it to 1.
+fraction: 0.05
+# If set, so many labels of each class are drawn in place of `fraction`.
+labels_per_class: null
+# What is drawn: `rows`, as in the paper, or `utterances`, as people label. Scattered frames flatter every method.
+draw: rows
+# Seeds the draw of the labels and any split. It never changes the graph, so seeds share one.
+seed: 0
+# Bounds the threads of the solver, BLAS, torch and the neighbour search. By default all cores.
+threads: null
+# The folder of the runs and of the MLflow store.
 results_dir: results
-cache_dir: null # null: <results_dir>/cache
-memory_limit: null # such as 8GB; null: three quarters of the machine's memory
-checkpoint_seconds: 600 # null: no checkpoints
-export: true # write labels for the user's own speech or table
-decoder: sequence # for speech; min_duration: the method's own probabilities, in segments no shorter than that
-suggest: 0 # how many rows or stretches to propose for labelling
-suspects: 0 # how many of the given labels to list as most likely wrong
-calibrate: null # confidences of rows, by further fits; null: yes, except on over 200,000 rows that aren't exported
-supervised_baseline: true # score a quick supervised model on the same labels
-save_model: null # a folder to write the fitted model to
-load_model: null # a saved model to apply instead of fitting
-force: false # in a sweep, repeat finished jobs too
-repeat: null # the folder of a past run to run again
+# The folder of cached features and graphs. By default `cache` within `results_dir`.
+cache_dir: null
+# A size such as `8GB`, beyond which stages work from disk. By default three quarters of the memory.
+memory_limit: null
+# How often the solver saves its state. With `null` it never does.
+checkpoint_seconds: 600
+# Whether to write predictions for your own speech, table or arrays.
+export: true
+# For speech, `sequence` decodes with the phones' durations and order, and `min_duration` only forbids short segments.
+decoder: sequence
+# How many rows, or half-second spans of speech, to propose for labelling.
+suggest: 0
+# How many of the given labels to list as most likely wrong.
+suspects: 0
+# Whether to calibrate the confidences of rows by further fits. By default yes, except on over 200,000 rows that aren't exported.
+calibrate: null
+# Whether to score a quick supervised model on the same labels.
+supervised_baseline: true
+# A folder to save the fitted model in.
+save_model: null
+# A saved model to apply, in place of fitting one.
+load_model: null
+# Whether a sweep runs its finished jobs again.
+force: false
+# The folder of a past run, to run again with the same settings.
+repeat: null
 method:
-  supervised: null # true: fit on the labelled rows alone
+  # For a classifier of your own, `true` fits it on the labelled rows alone.
+  supervised: null
 
 hydra:
   job:

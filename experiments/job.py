@@ -1,13 +1,19 @@
 """The data, graph and method that some command-line overrides name."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
+from hydra import compose, initialize_config_dir
+from hydra.errors import HydraException
 
-from measureprop.app.config.schema import Settings
+from measureprop import InputError
+from measureprop.app.config.arguments import as_typed, check_method_is_named
+from measureprop.app.config.schema import Settings, read_settings
 from measureprop.core.dataset import Dataset
 from measureprop.graph import Graph
+from measureprop.labelling.presets import CONFIG_DIR
 from measureprop.model_selection.learner import Fitted, Learner
 from measureprop.model_selection.method import Method
 from measureprop.model_selection.task import Task
@@ -40,3 +46,16 @@ class Job:
     def fit(self, y: np.ndarray, method: Method | None = None) -> Fitted:
         """Fit the job's method, or another, on the class codes `y`."""
         return Learner(self.task, method or self.settings.method, keeps_basis=False).fit(y)
+
+
+def compose_settings(overrides: list[str], config_dir: Path | None = None) -> Settings:
+    """Return the settings that these command-line overrides give."""
+    overrides = [as_typed(override) for override in overrides]
+    check_method_is_named(overrides)
+    if config_dir is not None:
+        overrides = [f"hydra.searchpath=['file://{config_dir}']", *overrides]
+    try:
+        with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+            return read_settings(compose("config", overrides))
+    except HydraException as error:
+        raise InputError(str(error).splitlines()[0]) from None

@@ -15,11 +15,11 @@ from typing import Any
 
 import pandas as pd
 
-from experiments.job import Job
+from experiments.job import Job, compose_settings
 from experiments.timing import hardware
 from experiments.trials import TRIALS_VERSION, read_trials, write_trials
 from measureprop import InputError
-from measureprop.app.config.schema import Settings, compose_settings
+from measureprop.app.config.schema import Settings
 from measureprop.app.report import console
 from measureprop.app.tracking.record import (
     code_version,

@@ -13,10 +13,9 @@ from experiments import report
 from experiments.__main__ import main as experiments
 from experiments.benchmark_sets import label_splits
 from experiments.findings import paired
-from experiments.job import Job
+from experiments.job import Job, compose_settings
 from experiments.search import climb
 from measureprop import InputError
-from measureprop.app.config.schema import compose_settings
 from measureprop.app.tracking.record import recording
 from measureprop.app.tracking.store import Store
 from tests.helpers import ROOT, speech_tree

@@ -4,8 +4,12 @@ defaults:
 dataset:
   name: arrays
   _target_: measureprop.datasets.arrays.UserArrays
-  path: null # a .npy file of rows x features; it is mapped, so it may exceed memory
-  labels: null # a .npy file with a label for each row
-  unlabeled: -1 # a marker besides NaN and empty text
+  # A .npy file of rows x features. It is mapped, so it may exceed memory.
+  path: null
+  # A .npy file with a label for each row.
+  labels: null
+  # What marks an unlabelled row, besides NaN and empty text.
+  unlabeled: -1
+  # The share of the labels that the model is scored on, before it is fitted on all of them.
   holdout: 0.2
 fraction: 1.0

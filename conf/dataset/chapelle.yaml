@@ -2,7 +2,10 @@
 dataset:
   name: chapelle
   _target_: measureprop.datasets.chapelle.Chapelle
-  subset: usps # digit1, coil2, bci, g241c, coil, g241n, secstr or text
+  # One of `digit1`, `usps`, `coil2`, `bci`, `g241c`, `coil`, `g241n`, `secstr` and `text`.
+  subset: usps
+  # The number of labels in the official splits.
   n_labels: 100
-  split: null # null: the seed
+  # The number of the official split. By default the seed.
+  split: null
 fraction: 1.0

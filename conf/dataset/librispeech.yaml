@@ -4,5 +4,7 @@ defaults:
 dataset:
   name: librispeech
   _target_: measureprop.datasets.librispeech.LibriSpeech
-  root: null # else LIBRISPEECH_ROOT, else downloaded once
+  # The unpacked corpus. By default `LIBRISPEECH_ROOT`, and failing that it is downloaded once.
+  root: null
+  # Where it is downloaded from.
   url: https://www.openslr.org/resources/31/train-clean-5.tar.gz

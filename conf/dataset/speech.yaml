@@ -5,10 +5,13 @@ dataset:
   name: speech
   _target_: measureprop.speech.Corpus
   root: null
-  channel: null # 0, 1, ... or mix, for files with several
+  # The channel to read from files that have several: `0`, `1`, ... or `mix`. If each speaker has a channel and a tier, name that `tier` too.
+  channel: null
   tier: null # of a TextGrid; null: the one named like "phones"
-  speakers: folder # or file
-  label_map: {"h#": sil} # more as {old:new,old:new}, or a file
+  # With `folder`, files in folders of one name are normalised as one speaker. With `file`, each is its own.
+  speakers: folder
+  # Renames labels, besides `h#` to `sil`: `'{sp:sil,ə:ax}'`, a YAML file, or a file with `old new` on each line. An empty name drops a label.
+  label_map: {"h#": sil}
   accept_exports: false # true: exports without the tier "label source" count as truth
   caveat: "" # printed with every result
   empty_label: null # the class of quiet blanks; null: sil, unless the corpus has a label for pauses
@@ -18,5 +21,6 @@ dataset:
   unlabeled_fraction: 1.0
   skip_unreadable: false
   min_duration: 0.03 # seconds
-  posteriors: npy # ark or none
+  # The format of each frame's probabilities: `npy`, `ark` (with the `kaldi` extra) or `none`.
+  posteriors: npy
 fraction: 1.0

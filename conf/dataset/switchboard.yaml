@@ -4,11 +4,16 @@ defaults:
 dataset:
   name: switchboard
   _target_: measureprop.datasets.switchboard.Switchboard
+  # The folder of the conversations.
   root: null
-  stp_root: null # null: under root
-  segments: null # a table of segment, conversation, side, start, end
-  diacritics: "_.*$" # a pattern to strip from labels
-  unknown_labels: drop # or keep
+  # The folder of STP's label files. By default `root`.
+  stp_root: null
+  # A table of where the labelled segments lie in the conversations.
+  segments: null
+  # A regular expression that is stripped from the labels.
+  diacritics: "_.*$"
+  # Whether to `drop` or `keep` labels that are no TIMIT phone.
+  unknown_labels: drop
   empty_label: null # the class of quiet blanks; null: sil, unless the corpus has a label for pauses
   label_rate: null # steps a second of alignments in whole numbers; null: samples, or HTK's 100 ns
   encoding: null # of the label files; null: UTF-8, UTF-16 or Windows-1252

@@ -4,15 +4,21 @@ defaults:
 dataset:
   name: table
   _target_: measureprop.tables.Table
+  # A CSV, TSV, xlsx, Parquet or npz file.
   path: null
   label_column: null
   id_columns: null # null: those named like an id or a row number
   categorical_columns: null # besides those of text: numbers that are codes
+  # The sheet of a workbook, if several have the label column.
   sheet: null
-  decimal: auto # point or comma
-  encoding: null # such as cp1251; null: UTF-8, UTF-16 or Windows-1252
-  date_order: auto # dmy or mdy, for dates such as 01/02/2024
-  unlabeled: null # a marker or a list of them, besides the empty cell; null: a usual one, such as NA
+  # `point` or `comma`. It is needed only if the whole table reads both ways, as `1,234` and `1.200` can.
+  decimal: auto
+  # The encoding of a text file that is not UTF-8, UTF-16 or Windows-1252, such as `cp1251`.
+  encoding: null
+  # `dmy` or `mdy`. It is needed only if all of a column's dates read both ways.
+  date_order: auto
+  # What marks an unlabelled row besides an empty cell, such as `-1` or `[NA,unknown]`. By default a usual marker. With nothing after the `=`, there is none.
+  unlabeled: null
   edges: null # a table of source, target and optionally weight
   edge_weight: null # the column of the weights, or none; null: the one named like a weight
   holdout: 0.2

@@ -4,6 +4,9 @@ defaults:
 dataset:
   name: timit
   _target_: measureprop.datasets.timit.Timit
-  root: null # else TIMIT_ROOT, else the bundled sample
+  # The corpus. By default `TIMIT_ROOT`, and failing that the bundled sample.
+  root: null
+  # Whether to use the two SA sentences that every speaker reads.
   include_sa: false
-  label_rate: null # 16000 if the audio was resampled, but its .phn files weren't
+  # Set 16000 if the audio was resampled, but its .phn files weren't.
+  label_rate: null

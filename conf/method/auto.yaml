@@ -6,7 +6,8 @@ method:
   class_proportions: null # each class's known share of the rows, as in '{a:0.9,b:0.1}'
   few_labels: poisson # the candidate to take with under three labels a class
   quick: [mp, poisson, logistic] # the only ones tried with over 50 classes, or on many given edges
-  candidates: # each is written as in a method's own file, and gets the two class settings; null leaves one out
+  # Each is written as in a method's own file, and gets the two class settings. `null` leaves one out.
+  candidates:
     mp:
       _target_: measureprop.MeasurePropagation
     sq_loss:

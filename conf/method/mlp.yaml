@@ -2,6 +2,7 @@
 method:
   name: mlp
   _target_: measureprop.estimators.SupervisedMLP
+  # The width of the hidden layer.
   hidden_units: 512
   l2: 1.0
   standardize: true

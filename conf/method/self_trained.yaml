@@ -6,7 +6,9 @@ method:
   noise: 0.7
   standardize: true
   n_epochs: 30
+  # The most steps of training on the labels.
   n_steps: 5000
+  # The most steps in each round of self-training.
   round_steps: 1000
   n_rounds: 4
   graph_weight: 1.2

@@ -1,7 +1,7 @@
 import pytest
 
+from experiments.job import compose_settings
 from measureprop import InputError
-from measureprop.app.config.schema import compose_settings
 from measureprop.labelling.presets import CONFIG_DIR
 
 

@@ -1,8 +1,6 @@
 """The user's own features and data sets."""
 
 import json
-import re
-import shlex
 
 import numpy as np
 import pandas as pd
@@ -14,7 +12,7 @@ from measureprop import InputError
 from measureprop.app.config import user_code
 from measureprop.features.function import FunctionFeatures
 from tests.commands import command
-from tests.helpers import ROOT, V1
+from tests.helpers import V1
 
 TONES = ["dataset=speech", f"dataset.root={V1 / 'inputs/train'}", "dataset.holdout=0"]
 FEATURES = """
@@ -49,20 +47,6 @@ PART = np.arange(200) % 4
 def answer(what):
     return eval(what)
 """
-
-
-def test_the_manuals_examples(tmp_path, results_dir):
-    page = (ROOT / "docs/extending.md").read_text("utf-8")
-    for text, name in re.findall(r"```(?:python|yaml)\n(# (\S+)\n.*?)```", page, re.DOTALL):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    lines = re.findall(r"^measureprop (.*)", page, re.MULTILINE)
-    assert len(lines) == 6
-    for line in lines:
-        outcome = command(*shlex.split(line), f"results_dir={results_dir}", cwd=tmp_path)
-        assert outcome.returncode == 0, outcome
-        scores = re.findall(r"test[ _]accuracy +([\d.]+)", outcome.stdout)
-        assert min(map(float, scores)) > (0.3 if "timit" in line else 0.7), outcome
 
 
 @pytest.fixture

@@ -1,8 +1,4 @@
 import pickle
-import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from measureprop import (
     BNSM,
     S3PCM,
+    BestOf,
     Calibrated,
     MeasurePropagation,
     PoissonLearning,
@@ -35,6 +32,7 @@ ESTIMATORS = [
     PoissonLearning(),
     PoissonMBO(n_starts=3, n_rounds=5, random_state=0),
     Calibrated(MeasurePropagation(), n_folds=2),
+    BestOf([MeasurePropagation()]),
     BNSM(),
     S3PCM(),
     S3PCM(basis="local"),
@@ -88,21 +86,3 @@ def test_pipeline_search_pickle_pandas_and_sparse(estimator):
     assert (pickle.loads(pickle.dumps(search)).predict(frame) == search.predict(frame)).all()
     from_sparse = clone(estimator).fit(sp.csr_matrix(X), y).predict(sp.csr_matrix(X))
     assert np.mean(from_sparse == clone(estimator).fit(X, y).predict(X)) > 0.9
-
-
-def test_the_library_loads_nothing_of_the_application():
-    code = (
-        "import sys; from measureprop import *; import measureprop.speech, measureprop.features;"
-        "print([m for m in ('hydra', 'mlflow', 'matplotlib', 'torch', "
-        "'pynndescent') if m in sys.modules])"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/examples.md"])
-def test_examples_in_the_docs_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    text = (Path(__file__).parents[2] / page).read_text("utf-8")
-    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {})

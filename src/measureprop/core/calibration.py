@@ -142,6 +142,3 @@ class _CalibratedPosterior(PosteriorView):
 
     def log_odds(self, rows: Index = EVERY_ROW) -> np.ndarray:
         return Posterior.log_odds(self, rows)
-
-    def confidence(self, rows: Index = EVERY_ROW) -> np.ndarray:
-        return self.probability_of_label(rows)

@@ -65,10 +65,6 @@ class Posterior(ABC):
         """Return the probability of each row's class, or NaN if the model gives none."""
         if not self.has_probabilities:
             return np.full(len(row_numbers(rows, len(self))), np.nan)
-        return self.per_row(lambda block: self.probabilities(block).max(axis=1), rows)
-
-    def probability_of_label(self, rows: Index = EVERY_ROW) -> np.ndarray:
-        """Return the probability of each row's own class, which need not be the most probable."""
 
         def of_label(block: np.ndarray) -> np.ndarray:
             return self.probabilities(block)[np.arange(len(block)), self.best(block)]
@@ -83,12 +79,7 @@ class Posterior(ABC):
     def reached(self) -> np.ndarray:
         return np.ones(len(self), bool)
 
-    def per_row(
-        self,
-        function: Callable[[np.ndarray], np.ndarray],
-        rows: Index = EVERY_ROW,
-        dtype: type = float,
-    ) -> np.ndarray:
+    def per_row(self, function: Callable, rows: Index, dtype: type = float) -> np.ndarray:
         """Compute one number for each of `rows`, by calling `function` on a block at a time."""
         numbers = row_numbers(rows, len(self))
         values: np.ndarray = np.empty(len(numbers), dtype)
@@ -124,20 +115,12 @@ class PosteriorView(Posterior):
     def best(self, rows: Index = EVERY_ROW) -> np.ndarray:
         return self._source.best(rows) if self._best is None else self._best[rows]
 
-    def confidence(self, rows: Index = EVERY_ROW) -> np.ndarray:
-        return self._source.confidence(rows)
-
     @cached_property
     def reached(self) -> np.ndarray:
         return self._source.reached
 
-    def per_row(
-        self,
-        function: Callable[[np.ndarray], np.ndarray],
-        rows: Index = EVERY_ROW,
-        dtype: type = float,
-    ) -> np.ndarray:
-        return self._source.per_row(function, rows, dtype)
+    def _blocks_to_read(self, rows: np.ndarray) -> Iterator[Index]:
+        return self._source._blocks_to_read(rows)
 
 
 class _PartlyAnswered(PosteriorView):
@@ -149,10 +132,6 @@ class _PartlyAnswered(PosteriorView):
     def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
         uniform = 1 / len(self.classes)
         return np.where(self._is_unanswered[rows, None], uniform, self._source.probabilities(rows))
-
-    def confidence(self, rows: Index = EVERY_ROW) -> np.ndarray:
-        uniform = 1 / len(self.classes) if self.has_probabilities else np.nan
-        return np.where(self._is_unanswered[rows], uniform, self._source.confidence(rows))
 
 
 def without_answers(posterior: Posterior, is_unanswered: np.ndarray | None) -> Posterior:

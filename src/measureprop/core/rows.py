@@ -160,7 +160,8 @@ def rows_digest(rows: Any) -> str:
         return digest(rows.indptr, rows.indices, rows.data)
     if isinstance(rows, np.ndarray) and (rows.flags.c_contiguous or rows.size <= BLOCK_VALUES):
         return digest(rows)
-    return digest([rows_digest(np.ascontiguousarray(block)) for _, block in blocks_of(rows)])
+    blocks = (block for _, block in blocks_of(rows))
+    return digest([rows_digest(b) if sp.issparse(b) else digest(b) for b in blocks])
 
 
 def in_source_order(sources: np.ndarray, window: int) -> Iterator[np.ndarray]:

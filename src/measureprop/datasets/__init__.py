@@ -1,4 +1,4 @@
-"""The `Dataset`, and its sources: each a dataclass of settings whose `load` returns one."""
+"""The `Dataset`, and the named data sets. Each is a class of settings whose `load` returns one."""
 
 from measureprop.core.dataset import Dataset
 

@@ -122,7 +122,8 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
 
     References
     ----------
-    Malone, Zhang and Nehama (2019). A thesis on the machines BNSM and S3PCM.
+    Malone, Zhang and Nehama (2019). A new, general purpose, semi-supervised machine learning
+    algorithm attempted to be implemented at scale in Python. Thesis, Colorado College.
 
     Examples
     --------

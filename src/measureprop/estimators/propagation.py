@@ -145,11 +145,10 @@ class SquaredLossPropagation(PropagationClassifier):
     Examples
     --------
     >>> from sklearn.datasets import load_digits
-    >>> X, truth = load_digits(return_X_y=True)
-    >>> y = truth.copy()
-    >>> y[30:] = -1
-    >>> bool((SquaredLossPropagation().fit(X, y).transduction_ == truth).mean() > 0.8)
-    True
+    >>> X, y = load_digits(return_X_y=True)
+    >>> y[10:] = -1  # The first twenty images show 0 to 9 twice.
+    >>> SquaredLossPropagation().fit(X, y).transduction_[10:15]
+    array([0, 1, 2, 3, 4])
     """
 
     supports_warm_start = True
@@ -195,11 +194,10 @@ class PoissonLearning(PropagationClassifier):
     Examples
     --------
     >>> from sklearn.datasets import load_digits
-    >>> X, truth = load_digits(return_X_y=True)
-    >>> y = truth.copy()
-    >>> y[10:] = -1
-    >>> bool((PoissonLearning().fit(X, y).transduction_ == truth).mean() > 0.75)
-    True
+    >>> X, y = load_digits(return_X_y=True)
+    >>> y[10:] = -1  # The first twenty images show 0 to 9 twice.
+    >>> PoissonLearning().fit(X, y).transduction_[10:15]
+    array([0, 1, 2, 3, 4])
     """
 
     class_weight: Any = None

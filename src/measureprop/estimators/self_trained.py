@@ -79,7 +79,7 @@ class SelfTrained(GraphClassifier):
     Parameters
     ----------
     hidden_units : int
-        In each of two layers.
+        The width of each of the two hidden layers.
     noise : float
         The deviation of the noise added to the scaled columns in training.
     standardize : bool

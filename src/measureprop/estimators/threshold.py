@@ -48,11 +48,10 @@ class PoissonMBO(PropagationClassifier):
     Examples
     --------
     >>> from sklearn.datasets import load_digits
-    >>> X, truth = load_digits(return_X_y=True)
-    >>> y = truth.copy()
-    >>> y[10:] = -1
-    >>> bool((PoissonMBO().fit(X, y).transduction_ == truth).mean() > 0.8)
-    True
+    >>> X, y = load_digits(return_X_y=True)
+    >>> y[10:] = -1  # The first twenty images show 0 to 9 twice.
+    >>> PoissonMBO().fit(X, y).transduction_[10:15]
+    array([0, 1, 2, 3, 4])
     """
 
     class_proportions: Any = None

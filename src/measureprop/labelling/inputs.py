@@ -11,15 +11,10 @@ from measureprop.core.dataset import Dataset
 from measureprop.datasets.arrays import Arrays
 from measureprop.features.loading import Context, Source
 from measureprop.graph.settings import GraphSettings
+from measureprop.labelling import presets
 from measureprop.labelling.decoding import speech_origin
 from measureprop.labelling.features import Features
 from measureprop.labelling.model import Model
-from measureprop.labelling.presets import (
-    built_preset,
-    composed_presets,
-    default_choices,
-    preset_name,
-)
 from measureprop.model_selection.best_of import BestOf
 from measureprop.model_selection.method import Method
 from measureprop.runtime.cache import Cache
@@ -79,17 +74,19 @@ def with_defaults(
     is_given = isinstance(method, Method) and isinstance(features, Features)
     if is_given and isinstance(graph, GraphSettings):
         return method, features, graph
-    kind = preset_name("dataset", source) or "arrays"
+    kind = presets.preset_name("dataset", source) or "arrays"
     if isinstance(source, Dataset) and (speech := speech_origin(source)):
         kind, features = "speech", features or speech.store.features
-    choices = default_choices(kind)
+    choices = presets.default_choices(kind)
     method = choices["method"] if method is None else method
     features = choices["features"] if features is None else features
     named = method if isinstance(method, str) else Method.of(method).estimator
-    config = composed_presets(kind, preset_name("features", features), preset_name("method", named))
+    config = presets.composed_presets(
+        kind, presets.preset_name("features", features), presets.preset_name("method", named)
+    )
     if isinstance(method, str):
         node = config["method"]
-        method = Method(built_preset(node) if "_target_" in node else BestOf(), method)
+        method = Method(presets.built_preset(node) if "_target_" in node else BestOf(), method)
     method = Method.of(method)
     is_named = isinstance(features, str)
     features = Features.from_settings(config["features"]) if is_named else Features.of(features)

@@ -61,9 +61,7 @@ class Predictions:
 
     @cached_property
     def confidence(self) -> np.ndarray:
-        if not self.dataset.is_speech or not self.posterior.has_probabilities:
-            return self.posterior.confidence()
-        return self.posterior.probability_of_label()
+        return self.posterior.confidence()
 
     @property
     def reached(self) -> np.ndarray:

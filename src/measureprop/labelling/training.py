@@ -12,12 +12,7 @@ import numpy as np
 
 from measureprop.core.dataset import DEV, TEST, UNLABELED, given_labels
 from measureprop.core.posterior import Posterior, without_answers
-from measureprop.labelling.decoding import (
-    decoder_fitted_on,
-    decoder_out_of_fold,
-    recounted,
-    speech_origin,
-)
+from measureprop.labelling import decoding
 from measureprop.labelling.options import FitOptions
 from measureprop.labelling.report import Report
 from measureprop.metrics.confusion import accuracy_on, confusion_on_test, held_out_rows
@@ -131,7 +126,7 @@ class Training:
         dataset = self.task.dataset
         is_tested = dataset.outside_rows is not None or (dataset.split == TEST).any()
         is_used = is_tested or self.options.refits(dataset)
-        return self.decodes and is_used and speech_origin(dataset) is not None
+        return self.decodes and is_used and decoding.speech_origin(dataset) is not None
 
     def _score(self, trained: Trained, outside: Posterior | None) -> None:
         """Score the fit. `outside` answers for any test rows that are not in the graph."""
@@ -158,7 +153,7 @@ class Training:
         calibrations = self._calibrate(learner, y)
         dev, decoder = dev_rows(dataset, y), None
         if self._needs_decoder() and not len(dev):
-            decoder = decoder_out_of_fold(learner, y)
+            decoder = decoding.decoder_out_of_fold(learner, y)
         history: list[tuple[Progress, float]] = []
         with stage("fit"):
             fitted = learner.fit(y, callback=lambda s: history.append((s, time.perf_counter())))
@@ -167,7 +162,7 @@ class Training:
             if dataset.outside_rows is not None:
                 outside = fitted.posterior_of(dataset.outside_rows, runtime)
             if self._needs_decoder() and len(dev) and not runtime.rank:
-                decoder = decoder_fitted_on(dev, dataset, fitted.posterior, y)
+                decoder = decoding.decoder_fitted_on(dev, dataset, fitted.posterior, y)
             trained = Trained(learner, y, fitted, calibrations, decoder)
             if not runtime.rank:
                 self._score(trained, outside)
@@ -193,7 +188,7 @@ class Training:
             y = given_labels(dataset, labelled)
             with stage("refit"):
                 fitted = learner.fit(y)
-            decoder = decoder and recounted(decoder, dataset, y, fitted.posterior)
+            decoder = decoder and decoding.recounted(decoder, dataset, y, fitted.posterior)
             trained = Trained(learner, y, fitted, calibrations.recounted(y), decoder)
         if learner.method.takes_graph:
             irrelevant = learner.task.irrelevant_columns(y)

@@ -10,13 +10,7 @@ from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.metrics.confusion import guesses, scored_classes
-from measureprop.speech.decoding.sequences import (
-    boundaries,
-    n_matched,
-    runs,
-    segment_starts,
-    spelled,
-)
+from measureprop.speech.decoding import sequences
 
 BOUNDARY_SECONDS = 0.02
 EDITS = {"replace": "substituted", "delete": "deleted", "insert": "inserted"}
@@ -32,8 +26,8 @@ class PhoneScores:
 
 def _segment_confidence(posterior: Posterior, rows: np.ndarray, follows: np.ndarray) -> np.ndarray:
     """Return, for each frame, the mean confidence of its segment."""
-    segment = np.cumsum(segment_starts(rows, posterior.best(rows), follows))
-    sums = np.bincount(segment, posterior.probability_of_label(rows))
+    segment = np.cumsum(sequences.segment_starts(rows, posterior.best(rows), follows))
+    sums = np.bincount(segment, posterior.confidence(rows))
     return sums[segment] / np.bincount(segment)[segment]
 
 
@@ -42,7 +36,7 @@ def _edit_counts(
 ) -> dict[str, np.ndarray]:
     counts = {name: np.zeros(n_phones, int) for name in ("segments", *EDITS.values())}
     for truth, guess in pairs:
-        true_phones, guessed_phones = spelled(truth), spelled(guess)
+        true_phones, guessed_phones = sequences.spelled(truth), sequences.spelled(guess)
         counts["segments"] += np.bincount(true_phones, minlength=n_phones)
         for edit in Levenshtein.editops(true_phones, guessed_phones):
             is_extra = edit.tag == "insert"
@@ -53,8 +47,8 @@ def _edit_counts(
 
 def _boundary_f1(pairs: list[tuple[np.ndarray, np.ndarray]]) -> float:
     tolerance = round(BOUNDARY_SECONDS / STEP_SECONDS)
-    both = [(boundaries(truth), boundaries(guess)) for truth, guess in pairs]
-    n_found = sum(n_matched(true, guessed, tolerance) for true, guessed in both)
+    both = [(sequences.boundaries(truth), sequences.boundaries(guess)) for truth, guess in pairs]
+    n_found = sum(sequences.n_matched(true, guessed, tolerance) for true, guessed in both)
     n_all = sum(len(true) + len(guessed) for true, guessed in both)
     return 2 * n_found / n_all if n_all else 1.0
 
@@ -69,7 +63,7 @@ def score_phones(
     unfolded = guesses(decoded, dataset, rows)
     guess = folded[unfolded]
     is_right = truth == guess
-    lengths = [run.stop - run.start for run in runs(follows, labels >= 0)]
+    lengths = [run.stop - run.start for run in sequences.runs(follows, labels >= 0)]
     ends = np.cumsum(lengths)[:-1]
     pairs = list(zip(np.split(truth, ends), np.split(guess, ends), strict=True))
 

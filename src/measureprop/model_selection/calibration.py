@@ -1,7 +1,5 @@
 """Calibrating a method's probabilities on labels that it did not see."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
@@ -12,7 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from measureprop.core.calibration import Calibration, log_shares
 from measureprop.core.posterior import Posterior
-from measureprop.core.rows import MatrixLike, Rows
+from measureprop.core.rows import MatrixLike, Rows, Subset
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.graph.graph import Graph
 from measureprop.model_selection.folds import N_FOLDS, first_folds, require_folds, stratified_folds
@@ -39,7 +37,7 @@ class Calibrations(NamedTuple):
     def applied(self, posterior: Posterior) -> Posterior:
         return self.of_nodes.apply(posterior) if self.of_nodes else posterior
 
-    def recounted(self, y: np.ndarray) -> Calibrations:
+    def recounted(self, y: np.ndarray) -> "Calibrations":
         """Keep the weights, but take the class prior from the labels of a later fit."""
         classes, codes = np.unique(y[y >= 0], return_inverse=True)
         log_prior = log_shares(codes, len(classes))
@@ -61,7 +59,7 @@ def calibrate(
         graph = getattr(fitted.estimator, "graph_", None)
         if not for_new_rows or (isinstance(graph, Graph) and graph.geometry is None):
             return as_nodes, as_nodes
-        as_new = fitted.posterior_of(dataset.rows[fold], runtime)
+        as_new = fitted.posterior_of(Subset(dataset.rows, fold), runtime)
         return as_nodes, HeldOut.read(as_new, dataset, fold, np.arange(len(fold)))
 
     with stage("calibrate"):

@@ -21,16 +21,8 @@ from measureprop.estimators.kernel_machines import S3PCM
 from measureprop.graph.graph import Graph
 from measureprop.model_selection.method import Method, settings_of
 from measureprop.model_selection.task import Task
+from measureprop.predictors import third_party
 from measureprop.predictors.formulas import Predictor
-from measureprop.predictors.third_party import (
-    estimators_in,
-    plain_copy,
-    refusals_as_input_errors,
-    seed_unseeded,
-    supervised_advice,
-    third_party_predictor,
-    transduced_posterior,
-)
 from measureprop.propagation.driver import Callback
 from measureprop.propagation.solution import Solution
 from measureprop.runtime.settings import Runtime
@@ -114,11 +106,13 @@ class Learner:
     def _new_estimator(self, y: np.ndarray, start: Fitted | None) -> Any:
         estimator = self.method.build()
         self.method.prepare(estimator, self.task.dataset, y)
-        seed_unseeded(estimator, self.task.seed)
+        third_party.seed_unseeded(estimator, self.task.seed)
         if self.method.is_ours and self.task.runtime.threads and "n_jobs" in settings_of(estimator):
             estimator.set_params(n_jobs=self.task.runtime.threads)
         if not self._keeps_names:
             self._use_class_codes(estimator, np.unique(y[y >= 0]))
+        elif estimator.unlabeled in self.task.dataset.classes.tolist():
+            estimator.set_params(unlabeled=None)  # `BestOf` has another marker than its candidate.
         if start and self.method.starts_warm and type(start.estimator) is type(estimator):
             settings = estimator.get_params(deep=False) | {"warm_start": True}
             return start.estimator.set_params(**settings)
@@ -131,7 +125,7 @@ class Learner:
     def _use_class_codes(self, estimator: Any, given: np.ndarray) -> None:
         """Translate the settings that name classes. A third party counts the given ones from 0."""
         classes = self.task.dataset.classes
-        for part in estimators_in(estimator):
+        for part in third_party.estimators_in(estimator):
             is_ours = isinstance(part, PartlyLabelledClassifier)
             for name, value in settings_of(part).items():
                 if is_ours and name == "unlabeled":
@@ -168,16 +162,18 @@ class Learner:
         # Some classifiers insist on the classes 0, 1, ... without gaps.
         codes = np.where(y < 0, -1, np.searchsorted(np.unique(y[y >= 0]), y))
         X = dataset.rows if isinstance(rows, slice) else Subset(dataset.rows, rows)
-        with refusals_as_input_errors(estimator), warnings.catch_warnings():
+        with third_party.refusals_as_input_errors(estimator), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The number of unique classes")
             if method.may_stop_early:
                 warnings.simplefilter("ignore", ConvergenceWarning)
-            estimator.fit(plain_copy(X), codes[rows], **extras)
+            estimator.fit(third_party.plain_copy(X), codes[rows], **extras)
         if -1 not in getattr(estimator, "classes_", ()):
             return self._read_third_party(estimator, y)
         if method.supervised is not None:
             kind = type(estimator).__name__
-            raise InputError(f"{kind} learnt the unlabelled rows as a class. {supervised_advice()}")
+            raise InputError(
+                f"{kind} learnt the unlabelled rows as a class. {third_party.supervised_advice()}"
+            )
         self.method = replace(method, supervised=True)
         return self.fit(y)
 
@@ -204,12 +200,14 @@ class Learner:
     def _read_third_party(self, estimator: Any, y: np.ndarray) -> Fitted:
         dataset, method = self.task.dataset, self.method
         classes = dataset.classes[np.unique(y[y >= 0])]
-        predictor = third_party_predictor(estimator, len(classes), self.task.is_on_arrays)
+        predictor = third_party.third_party_predictor(
+            estimator, len(classes), self.task.is_on_arrays
+        )
         predictor.best(dataset.rows[:1])  # A mistake shows here, and not halfway through an export.
         predictor = method.adjust(predictor, dataset, y)
         posterior = None
         if not method.is_supervised and predictor.offsets is None:
-            posterior = transduced_posterior(predictor, classes, dataset.rows.shape[0])
+            posterior = third_party.transduced_posterior(predictor, classes, dataset.rows.shape[0])
         if posterior is None:
             posterior = predictor.posterior(dataset.rows, classes, self.task.runtime)
         return Fitted(estimator=estimator, posterior=posterior, predictor=predictor)

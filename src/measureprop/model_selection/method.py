@@ -1,7 +1,5 @@
 """The only module that inspects an estimator, to find out what it is and what it can do."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -90,7 +88,7 @@ class Method:
         object.__setattr__(self, "name", self.name or type(self.estimator).__name__)
 
     @classmethod
-    def of(cls, estimator: Any) -> Method:
+    def of(cls, estimator: Any) -> "Method":
         return estimator if isinstance(estimator, Method) else cls(estimator)
 
     def with_changes(self, changes: dict[str, Any]) -> Self:

@@ -1,9 +1,7 @@
 """A data set together with its graph settings, its runtime and its memory plan."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -71,7 +69,7 @@ class Task:
     is_on_arrays: bool = False  # whether the caller gave X and y, and will see the fitted estimator
     _last_graph: dict[str, Graph] = field(default_factory=dict)  # shared with copies of the task
 
-    def planned_for(self, method: Method) -> Task:
+    def planned_for(self, method: Method) -> Self:
         """Return the task with a plan for another method. Raises if that exceeds the memory."""
         sizes = sizes_of(self.dataset, self.most_labels)
         return replace(self, plan=plan_for(method, self.graph_settings, self.runtime, *sizes))

@@ -1,11 +1,9 @@
 """A third-party classifier, fitted on the classes 0, 1, ..., as a predictor."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -86,7 +84,7 @@ class ThirdPartyClassifier:
     offsets: np.ndarray | None = None  # added to the logarithms of the probabilities
     from_decisions: bool = False  # whether a softmax of decision_function gives the probabilities
 
-    def with_proportions(self, X: Rows, wanted: np.ndarray) -> ThirdPartyClassifier:
+    def with_proportions(self, X: Rows, wanted: np.ndarray) -> Self:
         """Shift the classifier so that each class gets its share `wanted` of these rows."""
         sample = Subset(X, np.arange(0, X.shape[0], X.shape[0] // SAMPLE_ROWS + 1))
         logs = np.log(self.probabilities(sample) + LEAST_VOTE)

@@ -9,18 +9,11 @@ import scipy.sparse as sp
 
 from measureprop.core.posterior import BLOCK_ROWS
 from measureprop.graph.ordering import ORDER_FROM
+from measureprop.propagation import driver
 from measureprop.propagation.cpu.coarse_potentials import CoarsePotentials
 from measureprop.propagation.cpu.linear_steps import Descent, LinearSteps
 from measureprop.propagation.cpu.workspace import Workspace
-from measureprop.propagation.driver import (
-    Callback,
-    Outcome,
-    finished,
-    for_weak_edges,
-    for_weak_labels,
-    iterate,
-    solve_without_underflow,
-)
+from measureprop.propagation.driver import Callback, Outcome
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import Limits, PoissonSettings, SquaredLossSettings
 from measureprop.propagation.solution import Readout, Solution
@@ -135,13 +128,15 @@ def solve_squared_loss(
             if init is not None:
                 start = init.values
                 start.copy_into(state.arrays["values"], problem, settings.dtype, workspace.own)
-            ending = iterate(state, problem, settings, workspace, callback)
+            ending = driver.iterate(state, problem, settings, workspace, callback)
         values = steps.assembled(state.arrays["values"])
         readout = Readout(base=problem.baseline, gain=np.ones(problem.n_classes))
-        return finished(Solution, values, readout, ending, problem, workspace)
+        return driver.finished(Solution, values, readout, ending, problem, workspace)
 
-    suited = for_weak_labels(problem, settings, own_weight=0, may_widen=workspace.folder is None)
-    return solve_without_underflow(solve, suited, settings.dtype, workspace)
+    suited = driver.for_weak_labels(
+        problem, settings, own_weight=0, may_widen=workspace.folder is None
+    )
+    return driver.solve_without_underflow(solve, suited, settings.dtype, workspace)
 
 
 class LabelledComponents:
@@ -171,7 +166,7 @@ def solve_poisson(
 ) -> Solution:
     """Solve L u = r - mean(r) in each component, with the degree-weighted mean of u at zero."""
     components = LabelledComponents(problem)
-    suited = for_weak_edges(problem, settings, may_widen=workspace.folder is None)
+    suited = driver.for_weak_edges(problem, settings, may_widen=workspace.folder is None)
     is_resolvable = suited is settings or suited.dtype == "float64"
     settings = suited
     # Potentials are inverse to the weights, and must stay within float32's range.
@@ -191,7 +186,7 @@ def solve_poisson(
             ),
         )
         state = _LinearIteration(steps, settings, cg=True, singular=True)
-        ending = iterate(state, problem, settings, workspace, callback)
+        ending = driver.iterate(state, problem, settings, workspace, callback)
 
     # Where a component's labels all agree there is no source and u is zero, so it takes that label.
     potentials = state.arrays["values"]
@@ -204,5 +199,7 @@ def solve_poisson(
     gain = np.full(problem.n_classes, POISSON_SHARPNESS / scale)
     readout = Readout(base=np.zeros(problem.n_classes), gain=gain, exponential=True)
     ending = ending._replace(settled=ending.settled and is_resolvable)
-    solution = finished(Solution, steps.assembled(potentials), readout, ending, problem, workspace)
+    solution = driver.finished(
+        Solution, steps.assembled(potentials), readout, ending, problem, workspace
+    )
     return replace(solution, unit=unit)

@@ -7,16 +7,11 @@ import numpy as np
 from scipy.special import softmax
 
 from measureprop.core.posterior import BLOCK_ROWS
+from measureprop.propagation import driver
 from measureprop.propagation.alternation import Alternation
 from measureprop.propagation.cpu.half_steps import HalfSteps, Measures
 from measureprop.propagation.cpu.workspace import Workspace
-from measureprop.propagation.driver import (
-    Callback,
-    finished,
-    for_weak_labels,
-    iterate,
-    solve_without_underflow,
-)
+from measureprop.propagation.driver import Callback
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 from measureprop.propagation.solution import Readout, Solution
@@ -81,16 +76,18 @@ def solve_measures(
             if isinstance(init, MeasureSolution):
                 start = init.values.logs
                 start.copy_into(state.arrays["logs"], problem, settings.dtype, workspace.own)
-            ending = iterate(state, problem, settings, workspace, callback)
+            ending = driver.iterate(state, problem, settings, workspace, callback)
             excess, logs = state.finish()
         excess = workspace.assemble(excess[: workspace.n_own])
         logs = workspace.assemble(logs[: workspace.n_own])
         values = Measures(excess, logs, problem, settings, workspace)
         readout = Readout(base=problem.baseline, gain=problem.baseline)
-        return finished(MeasureSolution, values, readout, ending, problem, workspace)
+        return driver.finished(MeasureSolution, values, readout, ending, problem, workspace)
 
     suited = settings
     if settings.stop == "nodes":
         in_memory = workspace.folder is None
-        suited = for_weak_labels(problem, settings, own_weight=settings.alpha, may_widen=in_memory)
-    return solve_without_underflow(solve, suited, settings.dtype, workspace)
+        suited = driver.for_weak_labels(
+            problem, settings, own_weight=settings.alpha, may_widen=in_memory
+        )
+    return driver.solve_without_underflow(solve, suited, settings.dtype, workspace)

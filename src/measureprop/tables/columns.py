@@ -10,17 +10,9 @@ import pandas as pd
 from sklearn.impute import SimpleImputer
 
 from measureprop.core.coverage import LEAST_ROWS_TO_REFUSE
+from measureprop.tables import kinds
 from measureprop.tables.dates import date_order, days_of
 from measureprop.tables.files import Cells
-from measureprop.tables.kinds import (
-    AMOUNTS,
-    CATEGORIES,
-    DATES,
-    NUMBERS,
-    category_names,
-    category_of,
-    common_categories,
-)
 from measureprop.tables.numbers import numbers_of, strip_unit
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed, listed
@@ -53,9 +45,9 @@ def saved_columns(parts: dict[str, Any]) -> list[Column]:
         return [Column(**column) for column in parts["encoded_columns"]]
     names, medians = parts["columns"], iter(parts.get("medians") or [])
     return [
-        Column(name=name, kind=NUMBERS, median=next(medians, None))
+        Column(name=name, kind=kinds.NUMBERS, median=next(medians, None))
         if categories is None
-        else Column(name=name, kind=CATEGORIES, categories=categories)
+        else Column(name=name, kind=kinds.CATEGORIES, categories=categories)
         for name, categories in zip(
             names, parts.get("categories", [None] * len(names)), strict=True
         )
@@ -70,8 +62,8 @@ class Encoding:
     columns: dict[int, Column]
 
     def __post_init__(self) -> None:
-        self.numeric = {at: c for at, c in self.columns.items() if c.kind != CATEGORIES}
-        self.categorical = {at: c for at, c in self.columns.items() if c.kind == CATEGORIES}
+        self.numeric = {at: c for at, c in self.columns.items() if c.kind != kinds.CATEGORIES}
+        self.categorical = {at: c for at, c in self.columns.items() if c.kind == kinds.CATEGORIES}
 
     def numbers(self, decimal: str, order: str, *, gaps: bool) -> np.ndarray:
         """Parse the columns that aren't categorical, with NaN in their gaps."""
@@ -81,15 +73,15 @@ class Encoding:
             f"is no feature, in {setting('dataset.id_columns')}."
         )
         numbers = np.empty((len(table.cells), len(self.numeric)))
-        is_date = np.array([column.kind == DATES for column in self.numeric.values()], bool)
+        is_date = np.array([column.kind == kinds.DATES for column in self.numeric.values()], bool)
         for index, (at, column) in enumerate(self.numeric.items()):
-            if column.kind == AMOUNTS:
+            if column.kind == kinds.AMOUNTS:
                 column.unit = strip_unit(table, at, column.unit, advice)
-            elif column.kind == DATES:
+            elif column.kind == kinds.DATES:
                 otherwise = column.date_order if order == "auto" else order
                 column.date_order = date_order(table, at, otherwise)
                 numbers[:, index] = days_of(table, at, column.date_order, advice)
-        others = [at for at, column in self.numeric.items() if column.kind != DATES]
+        others = [at for at, column in self.numeric.items() if column.kind != kinds.DATES]
         numbers[:, ~is_date] = numbers_of(table, others, decimal, advice, gaps=gaps)
         return numbers
 
@@ -102,10 +94,10 @@ class Encoding:
                 column.filled_share = float(np.isfinite(numbers[:, index]).mean())
         is_data = ~self.without_features(numbers)  # a footnote must not add a category of gaps
         for at, column in self.categorical.items():
-            names = category_names(self.table, at)
+            names = kinds.category_names(self.table, at)
             counts = Counter(names[is_data] if is_data.any() else names)
             column.filled_share = 1 - counts[""] / counts.total()
-            column.categories = common_categories(counts) or sorted(counts)[:1]
+            column.categories = kinds.common_categories(counts) or sorted(counts)[:1]
             if len(counts) == 2:  # one feature says all about two values
                 column.categories = column.categories[-1:]
                 (column.other_category,) = set(counts) - set(column.categories)
@@ -116,9 +108,11 @@ class Encoding:
         names = self.columns[at].categories or []
         # A model of version 2 may tell spellings apart that are one category today.
         exact = {name: code for code, name in enumerate(names)}
-        alike = {category_of(name): code for name, code in exact.items()}
+        alike = {kinds.category_of(name): code for name, code in exact.items()}
         rows, cells = pd.factorize(self.table.text(at))
-        codes = [exact.get(composed(c).casefold(), alike.get(category_of(c), -1)) for c in cells]
+        codes = [
+            exact.get(composed(c).casefold(), alike.get(kinds.category_of(c), -1)) for c in cells
+        ]
         return np.array(codes)[rows]
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
@@ -149,7 +143,7 @@ class Encoding:
             self._refuse_if_empty(column, np.isnan(values))
         is_misread = np.zeros(len(numbers), bool)
         for at, column in self.categorical.items():
-            names = category_names(self.table, at)
+            names = kinds.category_names(self.table, at)
             self._refuse_if_empty(column, names == "")
             is_new = (self._codes(at) < 0) & (names != column.other_category) & (names != "")
             new = sorted(set(names[is_new]))

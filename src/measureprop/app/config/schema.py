@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from hydra import compose, initialize_config_dir
-from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
 
-from measureprop.app.config.arguments import NAME_A_METHOD, as_typed, check_method_is_named
+from measureprop.app.config.arguments import NAME_A_METHOD
 from measureprop.app.config.components import built_dataclass, validated
 from measureprop.app.config.methods import build_method, with_class_mappings
 from measureprop.app.config.repeat import upgraded
@@ -23,7 +21,7 @@ from measureprop.labelling.features import Features
 from measureprop.labelling.labeller import Labeller
 from measureprop.labelling.model import Model
 from measureprop.labelling.options import FitOptions
-from measureprop.labelling.presets import CONFIG_DIR, Node
+from measureprop.labelling.presets import Node
 from measureprop.model_selection.best_of import BestOf
 from measureprop.model_selection.method import Method
 from measureprop.model_selection.tuning import Grid
@@ -207,16 +205,3 @@ def read_settings(config: DictConfig) -> Settings:
     settings.grid.check(settings.method, settings.graph)
     settings.fit_options()
     return settings
-
-
-def compose_settings(overrides: list[str], config_dir: Path | None = None) -> Settings:
-    """Return the settings that these command-line overrides give."""
-    overrides = [as_typed(override) for override in overrides]
-    check_method_is_named(overrides)
-    if config_dir is not None:
-        overrides = [f"hydra.searchpath=['file://{config_dir}']", *overrides]
-    try:
-        with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            return read_settings(compose("config", overrides))
-    except HydraException as error:
-        raise InputError(str(error).splitlines()[0]) from None

@@ -6,15 +6,7 @@ from dataclasses import fields
 from functools import partial
 from typing import Any
 
-from measureprop.app.config.components import (
-    built,
-    built_arguments,
-    built_dataclass,
-    check_keys,
-    target_of,
-    validated,
-    without,
-)
+from measureprop.app.config import components
 from measureprop.app.config.user_code import code_key, targets_in
 from measureprop.datasets.function import FunctionSource
 from measureprop.features.function import FunctionFeatures
@@ -37,13 +29,13 @@ def _split_off(node: Node, keys: tuple[str, ...], target: Callable[..., Any]) ->
     """Separate our settings from the target's. A name that both know goes to the target."""
     taken = parameters_of(target)
     ours = {name: node[name] for name in keys if name in node and name not in taken}
-    return ours, without(node, ours)
+    return ours, components.without(node, ours)
 
 
 def _bound(target: Callable[..., Any], node: Node, key: str, *first: object) -> Callable[..., Any]:
     """Bind a function's settings, after checking that it can be called with them after `first`."""
-    check_keys(target, node, key)
-    arguments = built_arguments(node, key)
+    components.check_keys(target, node, key)
+    arguments = components.built_arguments(node, key)
     try:
         inspect.signature(target).bind(*first, **arguments)
     except TypeError as error:
@@ -53,27 +45,27 @@ def _bound(target: Callable[..., Any], node: Node, key: str, *first: object) -> 
 
 def build_source(node: Node) -> Source:
     """Build one of our sources, or wrap a function that returns X and y or a `Dataset`."""
-    target = target_of(node, "dataset")
-    settings = without(node, ["name"])
+    target = components.target_of(node, "dataset")
+    settings = components.without(node, ["name"])
     code = code_key(node, with_files=False)  # the data's own content is in its fingerprint
     if inspect.isclass(target) and hasattr(target, "load"):
         if code is not None:
             raise InputError(
                 "dataset._target_ must be a function that returns X and y, or a Dataset."
             )
-        return built_dataclass(target, settings, "dataset")
+        return components.built_dataclass(target, settings, "dataset")
     ours, theirs = _split_off(settings, DATASET_KEYS, target)
     ours["function"] = _bound(target, theirs, "dataset")
     ours["title"] = str(node.get("name", target.__name__))
     ours["code"] = digest(code, theirs)
-    return validated(FunctionSource, ours, "dataset.")
+    return components.validated(FunctionSource, ours, "dataset.")
 
 
 def _extractor(target: Callable[..., Any], node: Node) -> Callable[..., Any]:
     if not inspect.isclass(target):
         return _bound(target, node, "features", "samples")
-    check_keys(target, node, "features")
-    transformer = built(without(node, ["_partial_"]), "features")
+    components.check_keys(target, node, "features")
+    transformer = components.built(components.without(node, ["_partial_"]), "features")
     function = getattr(transformer, "transform", transformer)
     if not callable(function):
         raise InputError(f"features._target_={node['_target_']} has no transform(samples).")
@@ -84,12 +76,14 @@ def build_features(node: Node) -> Features:
     """Build one of our recipes, or wrap a function or transformer from samples to frames."""
     if "_target_" not in node:
         return Features(settings=node)
-    target = target_of(node, "features")
-    settings = without(node, ["name"])
+    target = components.target_of(node, "features")
+    settings = components.without(node, ["name"])
     code = code_key(node)
     if inspect.isclass(target) and issubclass(target, FrameFeatures):
-        recipe = built_dataclass(target, PLAIN_FEATURES | settings, "features")
-        return Features(recipe, node, code and digest(code, without(settings, AFTER_EXTRACTION)))
+        recipe = components.built_dataclass(target, PLAIN_FEATURES | settings, "features")
+        return Features(
+            recipe, node, code and digest(code, components.without(settings, AFTER_EXTRACTION))
+        )
 
     ours, theirs = _split_off(settings, FEATURE_KEYS, target)
     rate_name = next((name for name in RATE_NAMES if name in parameters_of(target)), None)
@@ -99,7 +93,9 @@ def build_features(node: Node) -> Features:
             raise InputError(f"features.{rate_name} and features.sample_rate must be the same.")
     ours["function"] = _extractor(target, theirs)
     ours["title"] = node["_target_"]
-    return Features(validated(FunctionFeatures, ours, "features."), node, digest(code, theirs))
+    return Features(
+        components.validated(FunctionFeatures, ours, "features."), node, digest(code, theirs)
+    )
 
 
 def read_model(path: str, named_features: Node) -> Model:

@@ -8,12 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from measureprop.speech.corpus.recordings import Recording
-from measureprop.speech.formats.model_tiers import (
-    COMPARISON_TIER,
-    SUGGESTION_TIER,
-    with_model_labels,
-    with_tier,
-)
+from measureprop.speech.formats import model_tiers
 from measureprop.speech.formats.segments import UNREACHED, ScoredSegment, Segment, without_overlaps
 from measureprop.speech.formats.textgrid import TextGrid, Tier, textgrid_text
 from measureprop.utils.text import common_encoding, write_text
@@ -69,7 +64,7 @@ class TextGridStyle:
         if source and source.tier_names:
             target = source.tier_names[0] if len(source.tier_names) == 1 else str(source.tier)
         if source and source is recording.alignment:
-            return grid, target if filling else COMPARISON_TIER
+            return grid, target if filling else model_tiers.COMPARISON_TIER
         if filling and filling.given:  # they are in a file of another format
             shift = source.start_time(duration) if source else 0.0
             given = [Segment(s.start + shift, s.end + shift, s.label) for s in filling.given]
@@ -103,9 +98,11 @@ class TextGridStyle:
             ScoredSegment(in_file(start), in_file(end), spellings.get(label, label), confidence)
             for start, end, label, confidence in segments
         ]
-        grid = with_model_labels(grid, target, [s for s in segments if s.end > s.start] or segments)
+        grid = model_tiers.with_model_labels(
+            grid, target, [s for s in segments if s.end > s.start] or segments
+        )
         if suggestions:
             marked = [Segment(in_file(s.start), in_file(s.end), s.label) for s in suggestions]
-            grid = with_tier(grid, SUGGESTION_TIER, marked)
+            grid = model_tiers.with_tier(grid, model_tiers.SUGGESTION_TIER, marked)
         encoding = common_encoding([self.encoding, source.encoding if source else "ascii"])
         write_text(path, textgrid_text(grid), encoding)

@@ -9,16 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.rows import ContextRows
-from measureprop.features.framing import (
-    STEP_SECONDS,
-    chunks,
-    frame_centres,
-    principal_components,
-    project,
-    standardised,
-    window_and_step,
-    with_deltas,
-)
+from measureprop.features import framing
 from measureprop.features.loading import Context
 from measureprop.features.recipes import FrameFeatures
 from measureprop.runtime.cache import Cache
@@ -55,7 +46,7 @@ class FrameStore:
 
     def centres(self, index: int) -> np.ndarray:
         n_frames = self.offsets[index + 1] - self.offsets[index]
-        return frame_centres(n_frames, self.features.sample_rate)
+        return framing.frame_centres(n_frames, self.features.sample_rate)
 
     def segments(self, index: int, label_rate: float | None = None) -> list[Segment]:
         alignment = self.recordings[index].alignment
@@ -68,13 +59,13 @@ class FrameStore:
 
         def build(writer: Writer) -> None:
             samples = resampled(*read_recording(self.recordings[index]), rate)
-            pieces = (samples[chunk] for chunk in chunks(len(samples), rate))
-            decibels = [frame_decibels(piece, *window_and_step(rate)) for piece in pieces]
+            pieces = (samples[chunk] for chunk in framing.chunks(len(samples), rate))
+            decibels = [frame_decibels(piece, *framing.window_and_step(rate)) for piece in pieces]
             writer.save(decibels=np.concatenate(decibels))
 
         entry = self.cache.get("loudness", [self.contents[index], rate], build)
         decibels = entry.arrays["decibels"]
-        return Loudness(decibels, frame_centres(len(decibels), rate), labelled)
+        return Loudness(decibels, framing.frame_centres(len(decibels), rate), labelled)
 
     def rows(self, frames: np.ndarray) -> ContextRows:
         return ContextRows(self.frames, self.offsets, frames, self.features.context)
@@ -94,7 +85,7 @@ def read_recording(recording: Recording) -> tuple[np.ndarray, int]:
     samples, rate = read_audio(recording.path, recording.channel)
     if recording.span is None:
         return samples, rate
-    if recording.span[1] > len(samples) / rate + STEP_SECONDS:
+    if recording.span[1] > len(samples) / rate + framing.STEP_SECONDS:
         raise InputError(
             f"{recording.name} ends at {recording.span[1]:g} s, after the end of {recording.path}."
         )
@@ -183,7 +174,7 @@ class _Builder:
         seconds = sum(
             r.span[1] - r.span[0] if r.span else audio_seconds(r.path) for r in self.recordings
         )
-        n_frames = int(seconds / STEP_SECONDS)
+        n_frames = int(seconds / framing.STEP_SECONDS)
         width = self.features.expected_width
         cached_share = np.mean([self._is_cached(index) for index in range(len(self.recordings))])
         stored_bytes = int(STORED_BYTES_PER_VALUE * (1 - cached_share / 3) * n_frames * width)
@@ -192,7 +183,7 @@ class _Builder:
 
     def _frames_of(self, index: int) -> np.ndarray:
         frames = self._extracted(index).arrays["frames"].astype(np.float32)
-        return with_deltas(frames, self.features.deltas)
+        return framing.with_deltas(frames, self.features.deltas)
 
     def assemble(self, writer: Writer) -> None:
         outcomes = self.extract(range(len(self.recordings)))
@@ -208,12 +199,12 @@ class _Builder:
 
         def normalised(index: int) -> np.ndarray:
             frames = self._frames_of(index)
-            return standardised(frames, scalers[self.groups[index]]) if scalers else frames
+            return framing.standardised(frames, scalers[self.groups[index]]) if scalers else frames
 
         projection = self.projection
         if self.features.n_components and projection is None:
             fitted_on = (normalised(index) for index in kept if index < self.n_fitted)
-            projection = principal_components(fitted_on, self.features.n_components)
+            projection = framing.principal_components(fitted_on, self.features.n_components)
         if projection is None:
             width = self._frames_of(min(kept)).shape[1]
         else:
@@ -224,7 +215,7 @@ class _Builder:
         frames = writer.allocate("frames", (offsets[-1], width), np.float32)
         for number, index in enumerate(kept):
             own = normalised(index)
-            own = own if projection is None else project(own, projection)
+            own = own if projection is None else framing.project(own, projection)
             frames[offsets[number] : offsets[number + 1]] = own
         writer.save(
             offsets=offsets,

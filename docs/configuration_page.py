@@ -1,0 +1,96 @@
+"""The table of configuration keys, from the files in conf/.
+
+A key's meaning is the comment on the line above it. Failing that, it is the parameter's entry in
+the docstring of the file's `_target_`, or else its meaning in an earlier file of the group.
+"""
+
+import inspect
+import re
+from collections import defaultdict
+from pathlib import Path
+from pkgutil import resolve_name
+
+import yaml
+from numpydoc.docscrape import NumpyDocString
+
+from measureprop.graph import Graph
+from measureprop.labelling.presets import CONFIG_DIR
+
+# These files come first in their groups, and so explain the keys that several files have.
+FIRST = ("speech", "table", "arrays", "mfcc", "mp", "none")
+NOT_SETTINGS = ("name", "_target_", "defaults", "hydra")
+INTRODUCTION = """\
+# Configuration keys
+
+Set a key on the command line, as in `method=mp method.nu=0.01`. The defaults below are those of
+each file in `conf/`. Features and data sets bring their own [tuned values](running.md#settings), so
+ask `--cfg job` for those of a whole command. `python -m docs` writes this page from the files and
+the docstrings.
+"""
+
+
+def _documented(target: object) -> dict[str, str]:
+    meanings = {}
+    for names, kind, lines in NumpyDocString(inspect.getdoc(target) or "")["Parameters"]:
+        if lines and not lines[0].startswith("As in"):
+            choices = re.fullmatch(r"{(.*)}", kind)
+            meaning = " ".join([f"One of {choices[1]}." if choices else "", *lines]).strip()
+            meanings |= dict.fromkeys(names.split(", "), re.sub(r'"(\w+)"', r"`\1`", meaning))
+    return meanings
+
+
+def _keys_in(path: Path, group: str) -> tuple[dict[str, object], dict[str, str]]:
+    """Return the file's keys with their defaults, and the meanings that it gives."""
+    text = path.read_text("utf-8")
+    node = yaml.load(text, yaml.BaseLoader)  # Values stay as they were typed.
+    if not group:
+        node["method.supervised"] = node.pop("method")["supervised"]
+    elif "@package _global_" in text:
+        node = node[group]
+        node.pop("supervised", None)
+    target = Graph.build if group == "graph" else node.get("_target_")
+    target = "measureprop.BestOf" if "candidates" in node else target
+    meanings = _documented(resolve_name(target) if isinstance(target, str) else target)
+    meanings |= {key: line for line, key in re.findall(r"^ *# (.*\.)\n *(\w+):", text, re.M)}
+    return {key: value for key, value in node.items() if key not in NOT_SETTINGS}, meanings
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, dict) and any(isinstance(part, dict) for part in value.values()):
+        value = list(value)
+    if isinstance(value, dict) and "_target_" in value:
+        value = value["_target_"].rpartition(".")[2]
+    text = re.sub(r"\$\{oc.select:\w+,(.*)}", r"\1", str(value).replace("'", ""))
+    return f"`{text}`" if text else "empty"
+
+
+def _table(group: str, paths: list[Path]) -> str:
+    known: dict[str, str] = {}
+    uses: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for path in paths:
+        keys, meanings = _keys_in(path, group)
+        known = meanings | known
+        for key, value in keys.items():
+            name = key.rpartition(".")[2]
+            if not (meaning := meanings.get(name) or known.get(name)):
+                raise SystemExit(f"{path} needs a comment above the key {key}.")
+            uses[key, meaning][_shown(value)].append(path.stem)
+    rows = ["| key | default | meaning |", "|---|---|---|"]
+    for (key, meaning), files in uses.items():
+        defaults = [
+            f"{value} in {', '.join(names)}" if len(paths) > 1 else value
+            for value, names in files.items()
+        ]
+        rows.append(f"| `{f'{group}.{key}'.lstrip('.')}` | {'; '.join(defaults)} | {meaning} |")
+    return "\n".join(rows) + "\n"
+
+
+def configuration_page() -> str:
+    parts = [INTRODUCTION, "## Top-level keys\n", _table("", [CONFIG_DIR / "config.yaml"])]
+    for group in ("dataset", "features", "graph", "method", "tune"):
+        paths = sorted((CONFIG_DIR / group).glob("*.yaml"))
+        choices = ", ".join(f"`{path.stem}`" for path in paths)
+        paths.sort(key=lambda path: (*FIRST, path.stem).index(path.stem))
+        parts += [f"## {group}\n", f"`{group}=` takes {choices}.\n"]
+        parts.append(_table(group, paths[:1] if group == "tune" else paths))
+    return "\n".join(parts)

@@ -1,0 +1,61 @@
+"""The constructors, the Labeller and the command have the same defaults."""
+
+import pytest
+
+from measureprop import BestOf
+from measureprop.features import Mfcc, Plp, Wav2Vec2
+from measureprop.labelling.inputs import with_defaults
+from measureprop.labelling.presets import names_in
+from measureprop.speech import Corpus
+from measureprop.tables import Table
+
+VARIANTS = ("auto", "mp_no_entropy", "mp_prior")
+
+
+def described(estimator):
+    """Its parameters, without the seeds, which a run sets."""
+    return {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in estimator.get_params().items()
+        if not name.endswith(("random_state", "steps", "estimators")) and not hasattr(value, "fit")
+    } | {"class": type(estimator), "n_steps": getattr(estimator, "n_steps", None)}
+
+
+@pytest.mark.parametrize("method", sorted(set(names_in("method")) - set(VARIANTS)))
+def test_a_methods_file_has_the_defaults_of_its_class(settings, method):
+    estimator = settings(f"method={method}").method.estimator
+    assert described(estimator) == described(type(estimator)())
+
+
+def test_auto_has_the_defaults_of_best_of(settings):
+    command, library = settings("method=auto").method.estimator, BestOf()
+    for theirs, ours in zip(command.methods(), library.methods(), strict=True):
+        assert theirs.name == ours.name and theirs.class_weight == ours.class_weight
+        assert described(theirs.estimator) == described(ours.estimator)
+    assert list(command.quick) == list(library.quick)
+
+
+def test_the_sources_and_recipes_have_the_defaults_of_their_classes(settings):
+    assert settings("dataset=speech").source == Corpus()
+    assert settings("dataset=table").source == Table()
+    for name, recipe in {"mfcc": Mfcc(), "plp": Plp(), "wav2vec2": Wav2Vec2()}.items():
+        assert settings("dataset=speech", f"features={name}").features.recipe == recipe
+
+
+@pytest.mark.parametrize(
+    ("dataset", "features", "method"),
+    [
+        ("speech", None, None),
+        ("speech", "plp", "mp_prior"),
+        ("speech", None, "s3pcm"),
+        ("speech", "wav2vec2_layers", "self_trained"),
+        ("table", None, "bnsm"),
+        ("switchboard", None, "mp_no_entropy"),
+    ],
+)
+def test_a_name_means_what_it_does_in_the_command(settings, dataset, features, method):
+    named = {"dataset": dataset, "features": features, "method": method}
+    command = settings(*(f"{group}={name}" for group, name in named.items() if name))
+    ours = with_defaults(command.source, method, features, None)
+    assert described(ours[0].estimator) == described(command.method.estimator)
+    assert ours[1].recipe == command.features.recipe and ours[2] == command.graph

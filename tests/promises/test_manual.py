@@ -1,0 +1,119 @@
+"""The examples and commands of the manual run: today's, and those of the last release."""
+
+import doctest
+import json
+import re
+import shlex
+import shutil
+from importlib import import_module
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_moons
+
+from tests.commands import command
+from tests.helpers import DATA, ROOT, SAMPLE, V1, code_blocks
+
+PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUALS = {
+    "today": {page.relative_to(ROOT).as_posix(): code_blocks(page) for page in PAGES},
+    "released": json.loads((DATA / "v2" / "manual.json").read_text("utf-8")),
+}
+FILE_NAME = re.compile(r"# (lab/\S+)\n")
+COMMAND = re.compile(r"^(?:measureprop|python run\.py) (.*)", re.MULTILINE)
+# These need a corpus. Other tests run them on stand-ins, so here they are only composed.
+ONLY_COMPOSED = ("dataset=librispeech", "dataset=switchboard")
+# The same commands, with fewer repetitions.
+SHORTER = {"seed=0,1,2": "seed=0", "n_trials=20": "n_trials=2"}
+
+
+def distinct(extract):
+    """What `extract` finds on each page. A page that gives the same in both manuals counts once."""
+    found = {}
+    for manual, pages in MANUALS.items():
+        for page, blocks in pages.items():
+            if content := extract(blocks):
+                found.setdefault(content, pytest.param(content, id=f"{manual} {page}"))
+    return list(found.values())
+
+
+def program_of(blocks):
+    return "".join(text for kind, text in blocks if kind == "python" and not FILE_NAME.match(text))
+
+
+@pytest.mark.parametrize("program", distinct(program_of))
+def test_the_python_examples_run(program, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "measureprop" in program
+    exec(program, {})
+
+
+def commands_of(blocks):
+    """A page's files and command lines."""
+    files = tuple((found[1], text) for _, text in blocks if (found := FILE_NAME.match(text)))
+    lines = tuple(line for _, text in blocks for line in COMMAND.findall(text))
+    return lines and (files, lines)
+
+
+@pytest.fixture
+def user_folder(tmp_path):
+    """A folder with a small stand-in for each file that the manual names."""
+    for name, tones in {"recordings": "train", "DIR": "train", "NEW": "new"}.items():
+        shutil.copytree(V1 / "inputs" / tones, tmp_path / name)
+    for speaker in SAMPLE.glob("dr*"):
+        (tmp_path / "timit" / speaker.name).mkdir(parents=True)
+        for path in sorted(speaker.glob("si*"))[:2]:
+            shutil.copy(path, tmp_path / "timit" / speaker.name)
+    X, y = make_moons(100, noise=0.05, random_state=0)
+    y[5:] = -1
+    np.save(tmp_path / "X.npy", X)
+    np.save(tmp_path / "y.npy", y)
+    labels = np.array(["a", "b", ""])[y]
+    table = pd.DataFrame(X, columns=["u", "v"]).assign(kind=labels, species=labels)
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    (tmp_path / "lab" / "method").mkdir(parents=True)
+    forest = next(text for _, text in MANUALS["today"]["docs/extending.md"] if "forest" in text)
+    (tmp_path / "lab" / "method" / "forest.yaml").write_text(forest)
+    return tmp_path
+
+
+@pytest.mark.parametrize("page", distinct(commands_of))
+def test_the_commands_run(page, user_folder, settings):
+    files, lines = page
+    for name, text in files:
+        (user_folder / name).parent.mkdir(exist_ok=True)
+        (user_folder / name).write_text(text)
+
+    def run(*arguments):
+        environment = {"TIMIT_ROOT": str(user_folder / "timit")}
+        outcome = command(*arguments, cwd=user_folder, env=environment)
+        assert outcome.returncode == 0, outcome
+
+    for line in lines:
+        for full, short in SHORTER.items():
+            line = line.replace(full, short)
+        arguments = shlex.split(line, comments=True)
+        if arguments[0] in ONLY_COMPOSED:
+            assert settings(*arguments).source
+            continue
+        if "optuna" in line and not find_spec("optuna"):
+            continue
+        if line.startswith("repeat="):
+            run("dataset=moons", "hydra.run.dir=results/runs/FOLDER")
+        run(*arguments)
+
+
+WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT / "src").with_suffix("").parts)
+    for path in sorted(ROOT.glob("src/**/*.py"))
+    if ">>> " in path.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("module", WITH_EXAMPLES)
+def test_the_examples_in_the_docstrings_run(module, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    outcome = doctest.testmod(import_module(module), optionflags=doctest.NORMALIZE_WHITESPACE)
+    assert outcome.attempted and not outcome.failed
