@@ -7,14 +7,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests import shortcuts
 from tests.helpers import ROOT
 
 TIMEOUT = 300
 # Forked from a server that has imported everything, a command starts at once.
 FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(
-    ["measureprop.app.cli", "measureprop.app.sweep", "mlflow.store.tracking.sqlalchemy_store"]
-)
+FORKS.set_forkserver_preload(["tests.warm_up"])
 
 
 def fresh_command(*arguments, prefix=(), **options):
@@ -25,7 +24,7 @@ def fresh_command(*arguments, prefix=(), **options):
     )
 
 
-def _main(arguments, cwd, environment, streams):
+def _main(arguments, cwd, environment, streams, in_full):
     from measureprop.app.cli import main
 
     os.chdir(cwd)
@@ -35,16 +34,20 @@ def _main(arguments, cwd, environment, streams):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
     sys.argv = ["measureprop", *arguments]
     sys.dont_write_bytecode = True  # tests edit modules faster than Python's cache notices
+    if not in_full:
+        shortcuts.copy_empty_stores()
+        shortcuts.skip_pictures()
     main()
 
 
-def command(*arguments, cwd=".", env=None):
+def command(*arguments, cwd=".", env=None, in_full=False):
+    """Only `in_full` draws a run's pictures, and lets MLflow make a new store itself."""
     arguments = [str(argument) for argument in arguments]
     with tempfile.TemporaryDirectory() as folder:
         streams = [Path(folder, "out"), Path(folder, "err")]
         environment = dict(os.environ) | (env or {})
         process = FORKS.Process(
-            target=_main, args=(arguments, Path(cwd).resolve(), environment, streams)
+            target=_main, args=(arguments, Path(cwd).resolve(), environment, streams, in_full)
         )
         process.start()
         process.join(TIMEOUT)

@@ -6,7 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from tests import shortcuts
+
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+if "PYTEST_XDIST_WORKER" in os.environ:  # The other workers need the other cores.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Idle threads that spin would take the cores from the other test process.
 os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
 for name in (
@@ -20,6 +24,12 @@ for name in (
     "SPEECH_ROOT",
 ):
     os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_stores(tmp_path_factory):
+    os.environ[shortcuts.EMPTY_STORE] = str(tmp_path_factory.mktemp("store") / "empty.db")
+    shortcuts.copy_empty_stores()
 
 
 @pytest.fixture(scope="session")

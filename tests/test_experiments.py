@@ -138,11 +138,23 @@ def test_verdicts_need_a_clear_paired_difference(gains, holds):
 
 
 def test_the_benchmark_table_is_written(tmp_path):
-    benchmarks(["giant", "speech", "--quick", "--results-dir", str(tmp_path), "--speech-root", ""])
+    benchmarks(
+        [
+            "giant",
+            "speech",
+            "--quick",
+            "--results-dir",
+            str(tmp_path),
+            "--speech-root",
+            "",
+            "--giant-nodes",
+            "6000000",
+        ]
+    )
     sections = json.loads((tmp_path / "benchmarks.json").read_text("utf-8"))
     assert list(sections) == ["giant"] and sections["giant"]["rows"][0] == [
         "nodes",
-        {"result": "1,200,000"},
+        {"result": "60,000"},
     ]
     assert "reduced sizes" in (tmp_path / "benchmarks.md").read_text("utf-8")
 

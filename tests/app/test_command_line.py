@@ -24,7 +24,10 @@ def records(results_dir):
 def test_four_runs_at_once_on_a_fresh_store(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         runs = list(
-            pool.map(lambda seed: command("dataset=moons", f"seed={seed}", cwd=tmp_path), range(4))
+            pool.map(
+                lambda seed: command("dataset=moons", f"seed={seed}", cwd=tmp_path, in_full=True),
+                range(4),
+            )
         )
     assert [run.returncode for run in runs] == [0] * 4, runs
     assert f"ui --backend-store-uri sqlite:///{tmp_path}/results/mlflow.db" in runs[0].stdout

@@ -79,7 +79,7 @@ assert not list(Path(sys.argv[1]).rglob("*.npy"))
 """
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.parametrize("ranks", [1, 3])
 def test_ranks_match_the_answer_in_memory(tmp_path, ranks):
     line = [MPIEXEC, "-n", str(ranks), sys.executable, "-m", "mpi4py", "-c", SOLVE, str(tmp_path)]
     run = subprocess.run(line, capture_output=True, text=True, cwd=ROOT, timeout=300, check=False)

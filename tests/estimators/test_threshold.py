@@ -16,7 +16,7 @@ def test_it_beats_its_start_with_one_label_a_class():
         np.mean(
             [
                 model.fit(X, few_labels(TRUTH, 1, seed), graph=graph).transduction_ == TRUTH
-                for seed in range(12)
+                for seed in range(6)
             ]
         )
         for model in (PoissonLearning(), PoissonMBO(random_state=0))

@@ -156,7 +156,8 @@ def test_float32_stops_by_itself_with_float64s_labels_on_the_papers_grid(data, c
         W, truth = knn_graph(dataset.rows, covariance="diagonal", metric="cosine"), dataset.labels
         rows = draw_labelled(dataset, fraction=0.05, labels_per_class=None, seed=0)
     R = sp.csr_array((np.ones(len(rows)), (rows, truth[rows])), shape=(len(truth), truth.max() + 1))
-    for mu, nu in PAPER_GRID:
+    # The benchmark `precision` has TIMIT's whole grid.
+    for mu, nu in PAPER_GRID if data == "digits" else list(PAPER_GRID)[::6]:
         quick = measure_propagation(W, R, mu=mu, nu=nu)
         tight = measure_propagation(W, R, mu=mu, nu=nu, dtype="float64", tol=1e-6, max_iter=5000)
         assert quick.converged and tight.converged, (mu, nu)

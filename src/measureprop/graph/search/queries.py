@@ -6,8 +6,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from measureprop.core.rows import Index, Matrix, Rows, Subset, rows_digest, some_rows
-from measureprop.graph.search import neighbors
 from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.neighbors import (
+    exact_is_cheap,
+    recall_sample,
+    stream_blocks,
+    stream_search,
+)
 from measureprop.graph.search.walk import beam_width, walk_search, walk_search_on_disk
 from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.runtime import Runtime
@@ -38,9 +43,7 @@ class NodeFinder:
         return points
 
     def _exactly(self, queries: Matrix, *, k: int, runtime: Runtime) -> Neighbors:
-        found = neighbors.stream_search(
-            queries, self.searched, self.geometry.space, k, runtime.n_threads
-        )
+        found = stream_search(queries, self.searched, self.geometry.space, k, runtime.n_threads)
         if self.geometry.searched is None:
             return found
         return Neighbors(self.geometry.searched[found.indices], found.distances)
@@ -71,8 +74,8 @@ class NodeFinder:
         """Choose the search that suits all of X, as a function from some of its rows."""
         space = self.geometry.space
         search: Callable[[Matrix], Neighbors] = partial(self._exactly, k=k, runtime=runtime)
-        if not neighbors.exact_is_cheap(X.shape[0], self.searched, space, EXACT_QUERY_BUDGET):
-            sample = space.embed(X[neighbors.recall_sample(X.shape[0])])
+        if not exact_is_cheap(X.shape[0], self.searched, space, EXACT_QUERY_BUDGET):
+            sample = space.embed(X[recall_sample(X.shape[0])])
             walk = partial(self._walk, k=k, runtime=runtime)
             search = partial(walk, width=beam_width(partial(walk, sample), search(sample)))
         return lambda which: search(space.embed(X[which]))
@@ -80,7 +83,7 @@ class NodeFinder:
     def _search(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
         search = self._searcher(X, k, runtime)
         found = Neighbors.none_yet(X.shape[0], k)
-        blocks = neighbors.stream_blocks(X, self.geometry.space)
+        blocks = stream_blocks(X, self.geometry.space)
         for block in tracked(blocks, "neighbours of new rows", len(blocks)):
             found.indices[block], found.distances[block] = search(block)
         return found
