@@ -20,6 +20,8 @@ from measureprop.app.tracking.record import recording
 from measureprop.app.tracking.store import Store
 from tests.helpers import ROOT, speech_tree
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_small_form_runs_once_and_draws_from_the_store(tmp_path, capsys):
     root, folder = speech_tree(tmp_path / "speech"), tmp_path / "results"

@@ -15,6 +15,8 @@ from measureprop.app.tracking.store import Store
 from tests.commands import command, fresh_command
 from tests.helpers import ROOT, speech_tree
 
+pytestmark = pytest.mark.slow
+
 
 def records(results_dir):
     store = Store(results_dir)

@@ -9,6 +9,8 @@ from measureprop.app.tracking.record import recording
 from measureprop.app.tracking.store import Store
 from tests.commands import command
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = r"=_50%_of_$x$ & [y]^\z"
 
 

@@ -11,7 +11,7 @@ from tests.helpers import FAULTS, ROOT, speech_tree
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 pytest.importorskip("mpi4py")
-pytestmark = pytest.mark.skipif(not MPIEXEC, reason="needs mpiexec")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not MPIEXEC, reason="needs mpiexec")]
 
 SOLVE = """
 import sys

@@ -17,6 +17,8 @@ from measureprop.app.tracking.store_location import without_password
 from tests.commands import command
 from tests.helpers import FAULTS
 
+pytestmark = pytest.mark.slow
+
 ROWS = "id,x,Größe\n" + "".join(
     f"r{i},{i + 100 * (i >= 15)},{'ab'[i >= 15] * (i % 5 == 0)}\n" for i in range(30)
 )

@@ -6,6 +6,8 @@ import pytest
 from tests.commands import command
 from tests.helpers import V1
 
+pytestmark = pytest.mark.slow
+
 TABLE = ["dataset=table", "dataset.path=train.csv", "dataset.label_column=kind"]
 
 

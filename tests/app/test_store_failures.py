@@ -12,6 +12,8 @@ from omegaconf import OmegaConf
 from measureprop.app.tracking.store import Store
 from tests.commands import command
 
+pytestmark = pytest.mark.slow
+
 
 class Forbidding(BaseHTTPRequestHandler):
     def do_GET(self):

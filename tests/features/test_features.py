@@ -65,6 +65,7 @@ def test_context_never_crosses_utterances():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.slow
 def test_wav2vec2_states_lie_on_the_frame_grid():
     transformers, torch = pytest.importorskip("transformers"), pytest.importorskip("torch")
     recipe = Wav2Vec2()

@@ -80,6 +80,7 @@ def user_folder(tmp_path):
 
 
 @pytest.mark.parametrize("page", distinct(commands_of))
+@pytest.mark.slow
 def test_the_commands_run(page, user_folder, settings):
     files, lines = page
     for name, text in files:

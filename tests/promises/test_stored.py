@@ -15,7 +15,11 @@ from tests.commands import command
 from tests.helpers import DATA, V1
 from tests.promises.releases import INTERRUPTED, RELEASES
 
-MODELS = [(version, name) for version, release in RELEASES.items() for name in release.models]
+MODELS = [
+    pytest.param(version, name, marks=[pytest.mark.slow] * (name == "wav2vec2"))
+    for version, release in RELEASES.items()
+    for name in release.models
+]
 
 
 @pytest.fixture(autouse=True)
@@ -111,6 +115,7 @@ def test_a_store_keeps_its_records(released):
         assert result["metrics"].items() <= record.data.metrics.items()
 
 
+@pytest.mark.slow
 def test_every_kind_of_run_is_repeated_into_its_store(released, tmp_path):
     version, folder = released
     firsts = [path for path in folder.glob("runs/**/result.json") if path.parent.name != "1"]
