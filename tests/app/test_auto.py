@@ -46,6 +46,7 @@ def test_the_default_method(settings, dataset, method):
     assert settings(f"dataset={dataset}").method.name == method
 
 
+@pytest.mark.slow
 def test_a_key_of_mp_says_to_name_that_method(tmp_path):
     run = command(*table("base.csv"), "method.mu=0.1", cwd=tmp_path)
     assert run.returncode == 2 and "Add method=mp" in run.stderr
@@ -87,6 +88,7 @@ def test_class_settings_act_on_whichever_is_chosen(run, arrays, only):
 
 
 @pytest.mark.parametrize(("name", "label"), [("umlauts.csv", "Föhre"), ("devanagari.csv", "नीम")])
+@pytest.mark.slow
 def test_any_class_can_be_named(tmp_path, name, label):
     run = command(*table(name), "method=mp", f"method.class_weight={{{label}:5}}", cwd=tmp_path)
     assert run.returncode == 0, run

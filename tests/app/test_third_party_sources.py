@@ -101,6 +101,7 @@ def test_a_model_with_outside_features_needs_them_named(features, run, tmp_path)
     assert result["metrics"]["label_agreement"] > 0.9
 
 
+@pytest.mark.slow
 def test_an_edit_is_never_answered_from_the_cache_or_skipped(features, lab, tmp_path):
     lab.write("own.py", "from sklearn.naive_bayes import GaussianNB\nclass Own(GaussianNB): pass")
     lab.write("method/own.yaml", "_target_: own.Own\nsupervised: true")

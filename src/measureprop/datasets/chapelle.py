@@ -41,10 +41,8 @@ class Chapelle:
     def load(self, context: Context) -> Dataset:
         folder = _data_folder()
         number = SETS.index(self.subset.lower()) + 1
-        offered = sorted(
-            int(path.stem.split("labeled")[1])
-            for path in folder.glob(f"splits{number}-labeled*.mat")
-        )
+        paths = folder.glob(f"splits{number}-labeled*.mat")
+        offered = sorted(int(path.stem.split("labeled")[1]) for path in paths)
         if self.n_labels not in offered:
             raise InputError(
                 f"{setting('dataset.n_labels')} must be one of {offered} for {self.subset}; "

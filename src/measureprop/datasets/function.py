@@ -50,14 +50,8 @@ class FunctionSource:
         if context.preprocessing is not None:
             rows = Arrays(X, y, self.unlabeled).load(context)
             return replace(rows, title=self.title, origin=None)
-        dataset = Dataset.from_arrays(
-            X,
-            y,
-            unlabeled=self.unlabeled,
-            holdout=self.holdout,
-            seed=context.seed,
-            title=self.title,
-        )
+        split: dict[str, Any] = {"holdout": self.holdout, "seed": context.seed}
+        dataset = Dataset.from_arrays(X, y, unlabeled=self.unlabeled, title=self.title, **split)
         if isinstance(X, pd.DataFrame):
             dataset.preprocessing = {"columns": [str(name) for name in X.columns]}
         return dataset

@@ -42,9 +42,8 @@ def _read_locations(path: Path) -> dict[str, Location]:
     times = numbers_of(table, [table.find("start"), table.find("end")], "auto")
     columns = (table.text(table.find(name)) for name in ("segment", "conversation", "side"))
     locations = {}
-    for row, segment, conversation, side, (start, end) in zip(
-        table.cells.index, *columns, times.tolist(), strict=True
-    ):
+    rows = zip(table.cells.index, *columns, times.tolist(), strict=True)
+    for row, segment, conversation, side, (start, end) in rows:
         number = CONVERSATION.fullmatch(conversation)
         if not number or side.upper() not in ("A", "B") or not 0 <= start < end:
             raise InputError(
@@ -89,21 +88,16 @@ class Switchboard(PartlyLabelledSpeech):
     ) -> tuple[list[Recording], list[str]]:
         files = files_under(stp)
         audio = {Path(n).name.casefold(): path for n, path in audio_by_name(files, stp).items()}
-        labels = {
-            p.stem: p
-            for p in files
-            if p.suffix.lower() in (".phn", ".lab") and STP_SEGMENT.fullmatch(p.stem)
-        }
+        label_files = (path for path in files if path.suffix.lower() in (".phn", ".lab"))
+        labels = {path.stem: path for path in label_files if STP_SEGMENT.fullmatch(path.stem)}
         if not labels and context.preprocessing is None:
             raise InputError(f"{stp} holds no {EXPECTED_STP}. Set {setting('dataset.stp_root')}.")
         recordings = []
         faults = []
         for name, path in sorted(labels.items()):
             number, side = STP_SEGMENT.findall(name)[0]
-            speaker, location = (
-                _side(number, "AB".index(side.upper())),
-                locations.get(name.casefold()),
-            )
+            speaker = _side(number, "AB".index(side.upper()))
+            location = locations.get(name.casefold())
             try:
                 alignment = read_alignments(path, encoding=self.encoding)[0]
             except InputError as error:
@@ -116,10 +110,8 @@ class Switchboard(PartlyLabelledSpeech):
                 path, channel = conversations[location[0]], location[1]
                 recordings.append(Recording(name, path, speaker, channel, location[2:], alignment))
             else:
-                faults.append(
-                    f"{path} has no audio of its own, "
-                    f"and {setting('dataset.segments')} places it in no conversation."
-                )
+                key = setting("dataset.segments")
+                faults.append(f"{path} has no audio of its own, and {key} doesn't locate it.")
         report_faults(faults, self.skip_unreadable)
         return recordings, faults
 
@@ -129,11 +121,8 @@ class Switchboard(PartlyLabelledSpeech):
         stp_root = self.stp_root or self.root
         stp = existing_folder(stp_root, "dataset.stp_root", f"the folder of {EXPECTED_STP}")
         audio = audio_by_name(files_under(root), root)
-        conversations = {
-            m[1]: path
-            for name, path in audio.items()
-            if (m := CONVERSATION.fullmatch(Path(name).name))
-        }
+        matches = {path: CONVERSATION.fullmatch(Path(name).name) for name, path in audio.items()}
+        conversations = {match[1]: path for path, match in matches.items() if match}
         if not conversations and self.unlabeled_fraction:
             raise InputError(
                 f"{root} holds none of {EXPECTED}. "
@@ -145,9 +134,8 @@ class Switchboard(PartlyLabelledSpeech):
         for recording in labelled:
             if location := locations.get(recording.name.casefold()):
                 covered[_side(*location[:2])].append(Segment(*location[2:], ""))
-        if self.unlabeled_fraction and (
-            n_unlocated := len(labelled) - sum(map(len, covered.values()))
-        ):
+        n_unlocated = len(labelled) - sum(map(len, covered.values()))
+        if self.unlabeled_fraction and n_unlocated:
             logger.warning(
                 "The table of segments doesn't place %d STP segment(s), "
                 "so they may be in the graph twice.",
@@ -172,9 +160,6 @@ class Switchboard(PartlyLabelledSpeech):
         )
         dataset.details["unknown_labels"] = dict(unknown.most_common())
         if unknown:
-            logger.warning(
-                "Unknown labels (%s): %s",
-                setting("dataset.unknown_labels", self.unknown_labels),
-                dict(unknown.most_common(20)),
-            )
+            key = setting("dataset.unknown_labels", self.unknown_labels)
+            logger.warning("Unknown labels (%s): %s", key, dict(unknown.most_common(20)))
         return dataset

@@ -35,11 +35,8 @@ STANDARD_DEV = _speakers(
     majc0 mjsw0 mreb0 fgjd0 fjmg0 mroa0 mteb0 mjfc0 mrjr0 fmml0 mrws1"""
 )
 SAMPLE_TRAIN = _speakers("mcpm0 faem0 falk0 madc0 falr0 mbgt0 fapb0 mbma1 madd0 fbcg1 mbcg0")
-SAMPLE_ROLES = (
-    dict.fromkeys(SAMPLE_TRAIN, POOL)
-    | dict.fromkeys(("marc0", "ftlg0"), DEV)
-    | dict.fromkeys(("fvmh0", "maeb0", "fblv0"), TEST)
-)
+SAMPLE_ROLES = dict.fromkeys(SAMPLE_TRAIN, POOL) | dict.fromkeys(("marc0", "ftlg0"), DEV)
+SAMPLE_ROLES |= dict.fromkeys(("fvmh0", "maeb0", "fblv0"), TEST)
 FULL_SPEAKER_COUNTS = [462, 50, 24]
 BUNDLED_SAMPLE = Path(__file__).resolve().parents[3] / "data" / "timit-sample"
 EXPECTED = (

@@ -105,11 +105,8 @@ class KernelMachine(GraphClassifier):
             rows = some_rows(rows, self._copies.first)
             points = space.embed(rows)
             self.sigma_ = float(self.sigma or self.sigma_factor * total_spread(points))
-            penalty = laplacian(
-                self._distinct_graph.weights,
-                normalized=self.laplacian == "normalized",
-                power=self.laplacian_power,
-            )
+            edges, is_normalized = self._distinct_graph.weights, self.laplacian == "normalized"
+            penalty = laplacian(edges, normalized=is_normalized, power=self.laplacian_power)
             self.gamma_ = self._gamma_for(penalty, points)
             of_points = self._of_points(labels, weights)
             self._fit_kernel(rows, space, points, self.gamma_ * penalty, of_points)

@@ -112,12 +112,8 @@ class PropagationClassifier(GraphClassifier):
 
     def footprint(self, sizes: Sizes) -> Footprint:
         has_classifier = is_classifier(self.prior)
-        footprint = solver_footprint(
-            self._settings(),
-            sizes.n_classes,
-            node_priors=has_classifier,
-            warm_start=self.warm_start,
-        )
+        extras = {"node_priors": has_classifier, "warm_start": self.warm_start}
+        footprint = solver_footprint(self._settings(), sizes.n_classes, **extras)
         if has_classifier:
             return replace(footprint, fixed=training_bytes(sizes.n_labelled, sizes.n_columns))
         return footprint

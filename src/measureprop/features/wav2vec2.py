@@ -151,10 +151,8 @@ class Wav2Vec2(FrameFeatures):
         samples = checked_samples(samples, self.sample_rate)
         window, step = window_and_step(self.sample_rate)
         chunks = []
-        for frames in row_blocks(
-            frame_count(len(samples), self.sample_rate),
-            2 * int(self.chunk_seconds / STEP_SECONDS / 2),
-        ):
+        chunk_frames = 2 * int(self.chunk_seconds / STEP_SECONDS / 2)
+        for frames in row_blocks(frame_count(len(samples), self.sample_rate), chunk_frames):
             first = max(0, frames.start - MARGIN_FRAMES)
             end = (frames.stop + MARGIN_FRAMES - 1) * step + window
             states = self._encode(samples[first * step : end])

@@ -241,10 +241,8 @@ class Graph:
     def compact_blocks(self, size: int) -> list[np.ndarray]:
         """Divide the nodes into blocks that share most of their neighbours."""
         positions = np.arange(self.stored.edges.n_rows)
-        return [
-            self.stored.order.nodes_at(positions[block])
-            for block in row_blocks(len(positions), size)
-        ]
+        blocks = row_blocks(len(positions), size)
+        return [self.stored.order.nodes_at(positions[block]) for block in blocks]
 
     @cached_property
     def _finder(self) -> NodeFinder:

@@ -1,7 +1,5 @@
 """Node orders that keep a node's neighbours in the processor's cache."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from measureprop.core.rows import MatrixLike
@@ -140,10 +138,7 @@ def _multilevel_order(edges: Csr) -> np.ndarray:
     return order
 
 
-ORDERS: dict[str, Callable[[Csr], np.ndarray]] = {
-    "multilevel": _multilevel_order,
-    "overlap": _overlap_order,
-}
+ORDERS = {"multilevel": _multilevel_order, "overlap": _overlap_order}
 
 
 def order_nodes(W: MatrixLike, *, method: str = "multilevel") -> np.ndarray:

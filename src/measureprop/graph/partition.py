@@ -63,10 +63,8 @@ def _bisect(edges: Csr, members: np.ndarray, share: float, team: Team) -> int:
     means = np.empty(len(nodes), np.float32)
     # Chunks have ragged borders. Averaging over neighbours leaves a third of the cut's edges.
     for _ in range(SMOOTHING_STEPS):
-        team.map(
-            lambda part: _local_means(edges, nodes[part], values, means[part]),
-            row_blocks(len(nodes), 65536),
-        )
+        parts = row_blocks(len(nodes), 65536)
+        team.map(lambda part: _local_means(edges, nodes[part], values, means[part]), parts)
         values[nodes] = means
     ranked = nodes[np.argsort(means)]
     work = np.cumsum(np.diff(edges.indptr)[ranked] + ROW_COST)

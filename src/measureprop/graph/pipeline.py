@@ -273,11 +273,9 @@ class Pipeline:
             with stage("neighbors"):
                 found = self._search(cache)
             if self.points.copy_radius:
-                again = replace(
-                    self,
-                    cache_key=digest(self.neighbors_key, "merged"),
-                    merged_points=self.points.merged(Neighbors.from_entry(found)),
-                )
+                merged = self.points.merged(Neighbors.from_entry(found))
+                key = digest(self.neighbors_key, "merged")
+                again = replace(self, cache_key=key, merged_points=merged)
                 return again.run(temporal, n_parts)
             with stage("graph"):
                 entry = self._join(cache, found, temporal, n_parts)

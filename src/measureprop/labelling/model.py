@@ -153,10 +153,8 @@ class Model:
             "calibration": self.calibration,
             "coverage": self.coverage and asdict(self.coverage),
         }
-        with (
-            FileLock(folder.with_name(f".{folder.name}.lock")),
-            write_entry(folder, "model", MODEL_VERSION) as writer,
-        ):
+        lock = FileLock(folder.with_name(f".{folder.name}.lock"))
+        with lock, write_entry(folder, "model", MODEL_VERSION) as writer:
             writer.info.update(
                 content=encode(content, writer),
                 n_columns=self.n_columns,

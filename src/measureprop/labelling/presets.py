@@ -25,12 +25,8 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"\d+e-?\d+$
 
 
 def _merged(base: Node, changes: Node) -> Node:
-    return base | {
-        name: _merged(base[name], value)
-        if isinstance(value, dict) and isinstance(base.get(name), dict)
-        else value
-        for name, value in changes.items()
-    }
+    nested = [name for name, value in changes.items() if isinstance(value, dict) and base.get(name)]
+    return base | changes | {name: _merged(base[name], changes[name]) for name in nested}
 
 
 def _read(group: str, name: str) -> Node:

@@ -132,9 +132,8 @@ def suggest_labels(
         rows = posterior.probabilities()
     is_ours = isinstance(model, PartlyLabelledClassifier)
     free = ~model.labelled_ if is_ours else np.ones(len(posterior), bool)
-    if rows.shape[0] != len(free) or (
-        candidates is not None and np.shape(candidates) != free.shape
-    ):
+    shape = free.shape if candidates is None else np.shape(candidates)
+    if rows.shape[0] != len(free) or shape != free.shape:
         raise InputError(
             f"X and candidates must have the {len(free)} rows that the model was fitted on."
         )

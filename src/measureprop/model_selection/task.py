@@ -110,13 +110,8 @@ class Task:
         }
         if dataset.weights is not None:
             return Graph.from_weights(dataset.weights, ordering=settings.ordering, **where)
-        return Graph.build(
-            dataset.rows,
-            **asdict(settings),
-            column_scales=column_scales,
-            follows=dataset.follows,
-            **where,
-        )
+        known: dict[str, Any] = {"column_scales": column_scales, "follows": dataset.follows}
+        return Graph.build(dataset.rows, **asdict(settings), **known, **where)
 
 
 def rows_for(method: Method, X: Any) -> Rows:

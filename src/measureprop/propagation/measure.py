@@ -62,9 +62,8 @@ def solve_measures(
     callback: Callback | None = None,
 ) -> MeasureSolution:
     """Run `measure_propagation` on a checked problem."""
-    if init is not None and not (
-        isinstance(init, MeasureSolution) and init.values.can_start(problem)
-    ):
+    can_start = isinstance(init, MeasureSolution) and init.values.can_start(problem)
+    if init is not None and not can_start:
         raise InputError(
             "init must be a measure propagation solution with the same nodes and classes."
         )

@@ -195,11 +195,8 @@ class Table:
         self, table: Cells, kinds: dict[int, str], label: int | None
     ) -> tuple[Encoding, np.ndarray, np.ndarray]:
         """Return the encoding, its numbers and the labels. Leaking columns are noted in `kinds`."""
-        columns = {
-            at: Column(name=table.names[at], kind=kind)
-            for at, kind in kinds.items()
-            if kind in FEATURE_KINDS
-        }
+        used = {at: kind for at, kind in kinds.items() if kind in FEATURE_KINDS}
+        columns = {at: Column(name=table.names[at], kind=kind) for at, kind in used.items()}
         found = Encoding(table, columns)
         numbers = self._numbers(found, gaps=True)
         given = self._given_labels(table, label)
@@ -330,11 +327,8 @@ def read_table(
     <2 rows and 3 columns of DataFrame>
     """
     table = Table(path=source, label_column=label_column, **options)
-    if (
-        label_column is None
-        and isinstance(source, str | Path)
-        and Path(source).expanduser().is_file()
-    ):
+    is_file = isinstance(source, str | Path) and Path(source).expanduser().is_file()
+    if label_column is None and is_file:
         return table  # Its header will be found by the names of the model's columns.
     cells = read_cells(source, [str(label_column)], table.sheet, table.encoding)
     if label_column is not None:

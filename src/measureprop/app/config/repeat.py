@@ -131,10 +131,8 @@ class PastRun:
             if name == "source":
                 changes.append("measureprop's code has changed")
             else:
-                changes.append(
-                    f"the version of {name} was {then.get(name, 'none')} "
-                    f"and is {now.get(name, 'none')}"
-                )
+                before, after = then.get(name, "none"), now.get(name, "none")
+                changes.append(f"the version of {name} was {before} and is {after}")
         return changes
 
     def compare(
@@ -157,8 +155,5 @@ class PastRun:
     def changed_scores(self, metrics: dict[str, float]) -> dict[str, float]:
         """Return the first run's scores, where they differ from these."""
         before = self.result["metrics"]
-        return {
-            name: before[name]
-            for name in SCORES
-            if name in before and before[name] != metrics.get(name, before[name])
-        }
+        shared = (name for name in SCORES if name in before and name in metrics)
+        return {name: before[name] for name in shared if before[name] != metrics[name]}

@@ -98,10 +98,8 @@ def _numeric_axis(axes: Axes, values: np.ndarray) -> None:
     if values[0] > 0 and values[-1] >= 10 * values[0] and np.median(values) <= 0.55 * values[-1]:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
-        if (
-            len(values) <= MOST_TICKS
-            and np.diff(np.log(values)).min() > np.ptp(np.log(values)) / 12
-        ):
+        logs = np.log(values)
+        if len(values) <= MOST_TICKS and np.diff(logs).min() > np.ptp(logs) / 12:
             axes.set_xticks(values, [f"{value:g}" for value in values])
             axes.minorticks_off()
 

@@ -166,10 +166,8 @@ def finished_result(
     if earlier is None:
         return None
     # The results folder may have been moved or copied since.
-    outputs = {
-        name: _followed(path, earlier["results_dir"], results_dir)
-        for name, path in earlier["outputs"].items()
-    }
+    old = earlier["results_dir"]
+    outputs = {name: _followed(path, old, results_dir) for name, path in earlier["outputs"].items()}
     if not all(Path(path).exists() for path in outputs.values()):
         return None
     earlier["mlflow"]["uri"] = store.address()

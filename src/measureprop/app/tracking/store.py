@@ -4,11 +4,11 @@ import json
 import logging
 import os
 import socket
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import psutil
@@ -206,10 +206,7 @@ class Store:
         run_id = self.find(tags)
         if run_id is None:
             return None
-        with (
-            suppress(OSError, MlflowException, ValueError),
-            tempfile.TemporaryDirectory() as folder,
-        ):
+        with suppress(OSError, MlflowException, ValueError), TemporaryDirectory() as folder:
             path = Path(self.client.download_artifacts(run_id, name, folder))
             return json.loads(path.read_text("utf-8"))
         return None

@@ -78,10 +78,8 @@ def set_aside_if_unfinished(database: Path) -> None:
         return
     with closing(sqlite3.connect(database)) as connection:
         tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
-        is_finished = any(
-            connection.execute(f"SELECT 1 FROM {table}").fetchone()
-            for table in tables & {"experiments", "runs"}
-        )
+        filled = tables & {"experiments", "runs"}
+        is_finished = any(connection.execute(f"SELECT 1 FROM {t}").fetchone() for t in filled)
     if not is_finished:
         database.replace(f"{database}.unfinished")
 

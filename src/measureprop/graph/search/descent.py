@@ -56,12 +56,8 @@ def _nn_descent(points: np.ndarray, k: int, n_threads: int, random_state: Seed) 
     threads_before = numba.get_num_threads()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to correctly find")  # see `completed`
-        index = NNDescent(
-            points,
-            n_neighbors=min(k, len(points) - 1),
-            n_jobs=min(n_threads, numba.config.NUMBA_NUM_THREADS),
-            random_state=random_state,
-        )
+        k, n_jobs = min(k, len(points) - 1), min(n_threads, numba.config.NUMBA_NUM_THREADS)
+        index = NNDescent(points, n_neighbors=k, n_jobs=n_jobs, random_state=random_state)
     numba.set_num_threads(threads_before)
     return Neighbors(*index.neighbor_graph)
 

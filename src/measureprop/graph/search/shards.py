@@ -90,10 +90,8 @@ class ShardedSearch:
 
     def _merge(self, shards: Iterator[Entry], writer: Writer) -> None:
         shape = (self.rows.shape[0], self.k)
-        best = Neighbors(
-            writer.allocate("indices", shape, np.int32),
-            writer.allocate("distances", shape, np.float32),
-        )
+        indices = writer.allocate("indices", shape, np.int32)
+        best = Neighbors(indices, writer.allocate("distances", shape, np.float32))
         best.indices[:] = -1
         best.distances[:] = np.inf
         # A shard's members lie all over the lists, so several shards share each pass over those.

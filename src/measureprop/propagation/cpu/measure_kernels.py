@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from measureprop.propagation.cpu import lanes
 from measureprop.propagation.cpu.gather import (
     RowRange,
     TileType,
@@ -16,18 +17,6 @@ from measureprop.propagation.cpu.gather import (
     neighbor_sum,
     row_kernel,
     row_size,
-)
-from measureprop.propagation.cpu.lanes import (
-    exp_minus,
-    filled,
-    largest,
-    load,
-    log,
-    magnitude,
-    maximum,
-    store,
-    times_plus,
-    total,
 )
 from measureprop.propagation.cpu.layout import SCRATCH_ROWS
 from measureprop.propagation.cpu.measure_model import (
@@ -56,7 +45,7 @@ def _closed_mean(tile_type: TileType, model: Model, rows: np.ndarray, i: int, ti
     scale = 1 / degree if degree > 1e-300 else 0.0
     own = model.alpha * scale if degree > 1e-300 else 1.0
     of_neighbors = neighbor_sum(tile_type, model.edges, rows, i, tile, scale)
-    return times_plus(load(tile_type, rows, i, tile), own, of_neighbors)
+    return lanes.times_plus(lanes.load(tile_type, rows, i, tile), own, of_neighbors)
 
 
 @row_kernel
@@ -74,26 +63,26 @@ def p_step(
     for i in range(*rows):
         strength = model.mu * (model.degree[i] + model.alpha)
         pull = strength / (strength + model.nu) if model.nu > 0 else 1.0
-        sizes = filled(tile_type, 0)
+        sizes = lanes.filled(tile_type, 0)
         for tile in range(logs.shape[1]):
             exponent = _closed_mean(tile_type, model, logs, i, tile) * pull
             if len(model.node_prior):
-                own_prior = load(tile_type, model.node_prior, i, tile)
-                exponent = times_plus(own_prior, 1 - pull, exponent)
-            sizes = maximum(sizes, magnitude(exponent))
-            store(exponent, scratch, 0, tile)
-        size = largest(sizes)
+                own_prior = lanes.load(tile_type, model.node_prior, i, tile)
+                exponent = lanes.times_plus(own_prior, 1 - pull, exponent)
+            sizes = lanes.maximum(sizes, lanes.magnitude(exponent))
+            lanes.store(exponent, scratch, 0, tile)
+        size = lanes.largest(sizes)
         # expm1 is exact for a row near the prior, and exp for the normaliser of a peaked row.
         shift = 1.0 if size < 1 else 0.0
-        masses = filled(tile_type, 0)
+        masses = lanes.filled(tile_type, 0)
         for tile in range(logs.shape[1]):
-            value = exp_minus(load(tile_type, scratch, 0, tile), shift)
-            masses = times_plus(value, load(tile_type, model.prior, 0, tile), masses)
-            store(value, scratch, 0, tile)
-        mass = np.float64(total(masses))
+            value = lanes.exp_minus(lanes.load(tile_type, scratch, 0, tile), shift)
+            masses = lanes.times_plus(value, lanes.load(tile_type, model.prior, 0, tile), masses)
+            lanes.store(value, scratch, 0, tile)
+        mass = np.float64(lanes.total(masses))
         scale = 1 / (mass + shift) if size > model.tiny else 0.0
         for tile in range(logs.shape[1]):
-            store((load(tile_type, scratch, 0, tile) - mass) * scale, excess, i, tile)
+            lanes.store((lanes.load(tile_type, scratch, 0, tile) - mass) * scale, excess, i, tile)
         if with_objective:
             objective -= (strength + model.nu) * (math.log1p(mass) if shift else math.log(mass))
     return (objective,)
@@ -125,35 +114,41 @@ def q_step(
         if labelled:
             spread_label(tile_type, model.labels, i, scratch)
         change = size = rise = mass = 0.0
-        drifts = filled(tile_type, 0)
+        drifts = lanes.filled(tile_type, 0)
         for tile in range(logs.shape[1]):
-            offset = maximum(_closed_mean(tile_type, model, excess, i, tile), model.resolution - 1)
+            offset = lanes.maximum(
+                _closed_mean(tile_type, model, excess, i, tile), model.resolution - 1
+            )
             ratio = offset + 1
-            prior = load(tile_type, model.prior, 0, tile)
+            prior = lanes.load(tile_type, model.prior, 0, tile)
             if labelled:
-                store(ratio * prior, scratch, VOTES, tile)
-                label = load(tile_type, scratch, LABEL, tile)
-                ratio = times_plus(label, 1 / weight, ratio * graph_share)
-                ratio = maximum(ratio, least_ratio)
+                lanes.store(ratio * prior, scratch, VOTES, tile)
+                label = lanes.load(tile_type, scratch, LABEL, tile)
+                ratio = lanes.times_plus(label, 1 / weight, ratio * graph_share)
+                ratio = lanes.maximum(ratio, least_ratio)
                 offset = ratio - 1
-            new = log(ratio, offset)
-            old = load(tile_type, logs, i, tile)
+            new = lanes.log(ratio, offset)
+            old = lanes.load(tile_type, logs, i, tile)
             move = (new - old) * ratio  # the change of q / prior, to first order
-            drifts = times_plus(move, prior, drifts)
-            store(new, scratch, NEW, tile)
-            store(ratio * prior, scratch, NEW_Q, tile)
+            drifts = lanes.times_plus(move, prior, drifts)
+            lanes.store(new, scratch, NEW, tile)
+            lanes.store(ratio * prior, scratch, NEW_Q, tile)
             if not moving:
-                change = max(change, largest(magnitude(move)))
-                size = max(size, largest(magnitude(offset)))
+                change = max(change, lanes.largest(lanes.magnitude(move)))
+                size = max(size, lanes.largest(lanes.magnitude(offset)))
             if options.with_objective:
-                rise = largest(new - old) if tile == 0 else max(rise, largest(new - old))
-                mass += total(exp_minus(old, 1) * prior)
+                rise = (
+                    lanes.largest(new - old) if tile == 0 else max(rise, lanes.largest(new - old))
+                )
+                mass += lanes.total(lanes.exp_minus(old, 1) * prior)
                 if labelled:
-                    objective -= total(load(tile_type, scratch, LABEL, tile) * prior * old)
+                    objective -= lanes.total(
+                        lanes.load(tile_type, scratch, LABEL, tile) * prior * old
+                    )
         if options.kind == HEAVY_BALL:
             group = group_of(model, i, options.group_bits) - first_group
             sums = SCRATCH_ROWS + N_GROUP_SUMS * group
-            drift = total(drifts)
+            drift = lanes.total(drifts)
             products = heavy_ball_row(tile_type, model, arrays, options, scratch, sums, i, drift)
             agreement += weight * products[0]
             energy += weight * products[1]
@@ -162,7 +157,7 @@ def q_step(
             agreement += 0.0 if labelled else degree * own_agreement
         elif options.kind == PLAIN:
             for tile in range(logs.shape[1]):
-                store(load(tile_type, scratch, NEW, tile), logs, i, tile)
+                lanes.store(lanes.load(tile_type, scratch, NEW, tile), logs, i, tile)
         if options.with_objective:
             # Momentum leaves q unnormalised. p doesn't depend on that; these sums correct for it.
             normaliser = math.log1p(max(mass, model.resolution - 1))

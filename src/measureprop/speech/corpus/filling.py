@@ -37,13 +37,8 @@ def _users_boundaries(segments: list[Segment], centres: np.ndarray) -> np.ndarra
 def divided(gaps: list[Segment], segments: list[Segment], centres: np.ndarray) -> list[Segment]:
     """Cut the gaps at the boundaries that the user drew within them, so that these stay."""
     times = _users_boundaries(segments, centres)
-    return [
-        Segment(float(start), float(end), "")
-        for gap in gaps
-        for start, end in pairwise(
-            [gap.start, *times[(times > gap.start) & (times < gap.end)], gap.end]
-        )
-    ]
+    cuts = ([gap.start, *times[(times > gap.start) & (times < gap.end)], gap.end] for gap in gaps)
+    return [Segment(float(start), float(end), "") for own in cuts for start, end in pairwise(own)]
 
 
 @dataclass(frozen=True)

@@ -46,11 +46,8 @@ class _Directory:
             for part in set(self.folder_of[name].parts):
                 self.by_stem_and_part[_folded(name).name, part].append(name)
             self.by_stem[_folded(name).name].append(name)
-            for key in {
-                plain_key(name),
-                plain_key(PurePosixPath(name).name),
-                quote(os.fsencode(name), safe=""),
-            }:
+            quoted = quote(os.fsencode(name), safe="")
+            for key in {plain_key(name), plain_key(PurePosixPath(name).name), quoted}:
                 self.by_key[str(_folded(key))].append(name)
         audio_folders = set(self.folder_of.values())
         self.audio_parts = {part for folder in audio_folders for part in folder.parts}

@@ -173,10 +173,8 @@ class SpeechOrigin:
                     continue
                 recording = self.store.recordings[index]
                 (folder / recording.name).parent.mkdir(parents=True, exist_ok=True)
-                path, seconds = (
-                    folder / f"{recording.name}.TextGrid",
-                    float(self.store.durations[index]),
-                )
+                path = folder / f"{recording.name}.TextGrid"
+                seconds = float(self.store.durations[index])
                 filling, marks = self.fillings.get(index), suggestions.get(index, [])
                 self.style.write(path, recording, seconds, segments, filling, marks)
                 channel = recording.channel if isinstance(recording.channel, int) else 0

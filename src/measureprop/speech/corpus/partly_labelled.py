@@ -35,10 +35,8 @@ def _filling(
     """Find what is left to label, or return None for a recording that is labelled throughout."""
     gaps = pauses.gaps_in(recording)
     quiet = set(recording.quiet_blanks)
-    if not any(
-        gap.end - gap.start >= (LEAST_TO_FILL if gap in quiet else LEAST_SPEECH_TO_FILL)
-        for gap in gaps
-    ):
+    least = {gap: LEAST_TO_FILL if gap in quiet else LEAST_SPEECH_TO_FILL for gap in gaps}
+    if all(gap.end - gap.start < least[gap] for gap in gaps):
         return None
     if has_textgrid:
         gaps = divided(gaps, recording.segments, centres)
@@ -64,11 +62,8 @@ def _style(
     if not alignments:
         style = TextGridStyle(**saved.get("style", {}))
         return replace(style, tier=tier or style.tier)
-    return TextGridStyle(
-        tier or "phones",
-        pauses.spellings_in_new_files(),
-        common_encoding(alignment.encoding for alignment in alignments),
-    )
+    encoding = common_encoding(alignment.encoding for alignment in alignments)
+    return TextGridStyle(tier or "phones", pauses.spellings_in_new_files(), encoding)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -89,11 +89,8 @@ class Pauses:
         self._rename = rename
         self._has_name = bool(empty_label)
         names = {segment.label for recording in recordings for segment in recording.labelled}
-        self._labels = {
-            name
-            for name in names
-            if PAUSE_NAME.fullmatch(name) or PAUSE_NAME.fullmatch(rename(name))
-        }
+        is_pause = PAUSE_NAME.fullmatch
+        self._labels = {name for name in names if is_pause(name) or is_pause(rename(name))}
         if not self._labels and any(recording.blanks for recording in recordings):
             self._labels = _labels_that_sound_like_pauses(recordings)
         self._seconds = self._seconds_by_label(recordings)

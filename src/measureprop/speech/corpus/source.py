@@ -132,13 +132,9 @@ class Corpus(PartlyLabelledSpeech):
             read_alignments, tier=self.tier, channel=self.channel, encoding=self.encoding
         )
         saved = context.preprocessing
+        tiers = set() if saved is None else {saved.get("style", {}).get("tier")}
         matches = match_alignments(
-            files,
-            root,
-            list(audio),
-            read,
-            tier_is_given=bool(self.tier),
-            models_tiers=set() if saved is None else {saved.get("style", {}).get("tier")},
+            files, root, list(audio), read, tier_is_given=bool(self.tier), models_tiers=tiers
         )
         report_faults(matches.faults, self.skip_unreadable)
         self._refuse_unmarked_exports(matches)
@@ -153,10 +149,8 @@ class Corpus(PartlyLabelledSpeech):
         labels = {s.label for one in matches.alignments.values() for s in one.segments}
         renamed = set(label_map) - set(DEFAULT_MAP)
         if labels and renamed and not renamed & labels:
-            logger.warning(
-                "%s names no label of the alignments, so it has no effect.",
-                setting("dataset.label_map"),
-            )
+            key = setting("dataset.label_map")
+            logger.warning("%s names no label of the alignments, so it has no effect.", key)
         recordings = [
             Recording(n, path, self._speaker(n), self.channel) for n, path in audio.items()
         ]
@@ -172,11 +166,8 @@ class Corpus(PartlyLabelledSpeech):
             tier=self._tier_of_new_files(matches),
         )
         dataset.caveat = self.caveat
-        dataset.details.update(
-            tiers=dict(matches.tiers),
-            left_out_media=left_out,
-            unused_alignments=dict(matches.unused),
-        )
+        dataset.details.update(tiers=dict(matches.tiers), left_out_media=left_out)
+        dataset.details["unused_alignments"] = dict(matches.unused)
         return dataset
 
 

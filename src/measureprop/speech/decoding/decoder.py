@@ -46,11 +46,8 @@ class Phonotactics:
         n_segments = frames / mean_frames
         bigram = pairs + PRIOR_SUCCESSORS * n_segments / n_segments.sum()
         np.fill_diagonal(bigram, 0)
-        return cls(
-            prior=frames / frames.sum(),
-            mean_frames=mean_frames,
-            bigram=bigram / np.maximum(bigram.sum(axis=1, keepdims=True), 1e-300),
-        )
+        bigram /= np.maximum(bigram.sum(axis=1, keepdims=True), 1e-300)
+        return cls(prior=frames / frames.sum(), mean_frames=mean_frames, bigram=bigram)
 
     def stay(self, n_states: int) -> np.ndarray:
         """Return the self-loop probability with which a chain of states lasts `mean_frames`."""

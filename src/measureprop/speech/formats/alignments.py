@@ -115,9 +115,7 @@ class Alignment:
             Segment((start - shift) * unit, (end - shift) * unit, label)
             for start, end, label in self.segments
         )
-        for earlier, later in pairwise(
-            segment for segment in segments if segment.end > segment.start
-        ):
+        for earlier, later in pairwise(s for s in segments if s.end > s.start):
             if later.start < earlier.end - OVERLAP_SECONDS:
                 raise InputError(
                     f"{self.path}: {earlier.label!r} and {later.label!r} overlap "
@@ -182,11 +180,8 @@ def _of_textgrid(text: Text, path: Path, wanted: str | None) -> Alignment:
     given = [provenance.without_model_labels(tier) for tier in chosen]
     tiers = provenance.tiers_to_keep(chosen)
     kept = [given[chosen.index(tier)] if tier in chosen else tier for tier in tiers]
-    return replace(
-        _of_tiers(path, given),
-        grid=grid._replace(tiers=kept),
-        is_unmarked_export=provenance.is_unmarked_export,
-    )
+    alignment = replace(_of_tiers(path, given), grid=grid._replace(tiers=kept))
+    return replace(alignment, is_unmarked_export=provenance.is_unmarked_export)
 
 
 def _of_elan(path: Path, wanted: str | None) -> Alignment:

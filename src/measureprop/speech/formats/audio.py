@@ -14,11 +14,8 @@ from measureprop.utils.checks import InputError, import_extra, setting
 
 FIRST_CHOICE_SUFFIXES = (".wav", ".flac", ".sph")
 LOSSY_SUFFIXES = (".ogg", ".oga", ".opus", ".mp3")
-AUDIO_SUFFIXES = (
-    *FIRST_CHOICE_SUFFIXES,
-    *(".aif", ".aiff", ".aifc", ".au", ".caf", ".rf64", ".w64"),
-    *LOSSY_SUFFIXES,
-)
+OTHER_LOSSLESS_SUFFIXES = (".aif", ".aiff", ".aifc", ".au", ".caf", ".rf64", ".w64")
+AUDIO_SUFFIXES = (*FIRST_CHOICE_SUFFIXES, *OTHER_LOSSLESS_SUFFIXES, *LOSSY_SUFFIXES)
 SAMPLE_RATES = (1_000, 768_000)
 MOST_SECONDS = 7 * 24 * 3600
 HEADER_BYTES = 1 << 16
