@@ -42,6 +42,8 @@ LONG = (
     "phones",
     "pauses",
     "timit_phones",
+    "alignment",
+    "transcripts",
     "paging",
     "pipeline",
     "giant",

@@ -86,7 +86,9 @@ def cases(bench: Bench) -> Iterator[Case]:
     W, R = _stored(Graph.build(X), y, np.flatnonzero(y >= 0))
     yield Case("MNIST, one label a class, nu = 1e-6", W, R, [(0.01, 1e-6)])
 
-    W, R = _speech(job("dataset=speech", f"dataset.root={bench.speech()}"), 0.005)
+    W, R = _speech(
+        job("dataset=speech", "dataset.transcripts=none", f"dataset.root={bench.speech()}"), 0.005
+    )
     for nu in 1e-3, 1e-4:
         name = f"{bench.speech().name}, {W.shape[0]:,} frames, 0.5% labelled, nu = {nu:g}"
         yield Case(name, W, R, [(0.01, nu)])

@@ -48,7 +48,12 @@ def searched(what: str, time: float, recall: float) -> Row:
 def on_speech(bench: Bench) -> Iterator[Row]:
     from pynndescent import NNDescent
 
-    job = ["dataset=speech", f"dataset.root={bench.speech()}", f"results_dir={bench.folder}"]
+    job = [
+        "dataset=speech",
+        "dataset.transcripts=none",
+        f"dataset.root={bench.speech()}",
+        f"results_dir={bench.folder}",
+    ]
     rows = Job.of(compose_settings(job)).dataset.rows
     X = Space.fit(rows, "cosine", "diagonal").embed(rows, np.float32)[: bench.size(rows.shape[0])]
     sample, truth = sample_and_truth(X)

@@ -39,7 +39,9 @@ def measure(bench: Bench) -> Iterator[Row]:
 
     def metrics_of(overrides: str) -> pd.Series:
         root = f"dataset.root={bench.speech()}"
-        return mean_metrics(bench, "dataset=speech", root, *overrides.split())
+        return mean_metrics(
+            bench, "dataset=speech", "dataset.transcripts=none", root, *overrides.split()
+        )
 
     yield scores(f"{name}, mp", metrics_of("method=mp"))
     yield scores(f"{name}, self_trained", metrics_of(SELF_TRAINED))

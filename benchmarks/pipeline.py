@@ -47,6 +47,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         outcome, disk = run_command(
             Path(folder, "results"),
             "dataset=speech",
+            "dataset.transcripts=none",
             f"dataset.root={root}",
             "memory_limit=2.5GB",
             "dataset.holdout=0",

@@ -1,4 +1,4 @@
-"""`dataset=speech` with default settings, from an empty cache to TextGrids. Accuracy is over the
+"""`dataset=speech` without transcripts, from an empty cache to TextGrids. Accuracy is over the
 frames of held-out utterances before decoding, against the tree's own alignments; those of
 librispeech-mini are forced alignments, not human labels."""
 
@@ -21,6 +21,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             result, _ = run_command(
                 Path(folder),
                 "dataset=speech",
+                "dataset.transcripts=none",
                 f"dataset.root={bench.speech()}",
                 f"features={features}",
                 f"method={method}",

@@ -37,7 +37,7 @@ def with_unlabelled_speech(lab: Lab) -> dict[str, list[str]]:
     )
     if lab.speech_root:
         tree = [f"dataset.root='{lab.speech_root}'", f"dataset.caveat='{OWN_TREE_CAVEAT}'"]
-        return {"all labels": ["dataset=speech", "features=plp", *tree]}
+        return {"all labels": ["dataset=speech", "dataset.transcripts=none", "features=plp", *tree]}
     if lab.quick:
         lab.skip("its stand-in. The quick form needs speech_root=, a tree for dataset=speech.")
         return {}

@@ -9,7 +9,14 @@ MODULES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text("utf-8"))
     for path in PACKAGE.rglob("*.py")
 }
-OF_OTHER_LIBRARIES = {"_asdict", "_replace", "_exit", "_validate_params", "_safe_indexing"}
+OF_OTHER_LIBRARIES = {
+    "_asdict",
+    "_fields",
+    "_replace",
+    "_exit",
+    "_validate_params",
+    "_safe_indexing",
+}
 
 
 def imports(tree):

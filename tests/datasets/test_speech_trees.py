@@ -43,8 +43,9 @@ def test_empty_pauses(run, options, pause):
     assert exported_labels(folder / "predictions/u2.TextGrid") == [pause, "a", "i", pause]
 
 
-def test_transcripts_are_passed_over_with_one_note(details, caplog):
-    assert details(TREES / "mfa")["labelled_recordings"] == 1
+def test_transcripts_are_used_or_passed_over_with_one_note(details, caplog):
+    assert details(TREES / "mfa")["transcribed_recordings"] == 2 and not caplog.text
+    assert details(TREES / "mfa", transcripts="none")["labelled_recordings"] == 1
     assert caplog.text.count("transcripts without times") == 1
 
 
@@ -89,7 +90,8 @@ def test_names_match_in_any_unicode_form(details, plain):
 def test_words_are_no_phones(details, plain, caplog):
     words = (plain / "a.TextGrid").read_text().replace("phones", "words").replace('"lo"', '"low"')
     (plain / "u.TextGrid").write_text(words)
-    found = details(plain)
+    assert details(plain)["transcribed_recordings"] == 1
+    found = details(plain, transcripts="none")
     assert set(found["frames_by_class"]) == {"hi", "lo"} and found["tiers"] == {"phones": 1}
     assert "u.TextGrid has only 'words'" in caplog.text
 
@@ -111,7 +113,8 @@ def test_run_folders_are_no_input(run, details, plain):
 def test_audacitys_own_export_but_no_notes(details, plain):
     (plain / "u.txt").write_text("0.000000\t0.600000\tlong pause\n")
     (plain / "a.txt").write_text("Recorded in the kitchen.\n")
-    assert set(details(plain)["frames_by_class"]) == {"hi", "lo", "long pause"}
+    frames = details(plain)["frames_by_class"]
+    assert set(filter(frames.get, frames)) == {"hi", "lo", "long pause"}
 
 
 def test_letter_case_is_kept_with_a_warning(details, caplog):

@@ -5,17 +5,17 @@ from scipy.special import log_softmax
 from sklearn.datasets import load_digits
 
 from measureprop import InputError, SelfTrained
-from measureprop.estimators import noisy_training
+from measureprop.core import network as networks
 from tests.helpers import few_labels
 
 
 def test_the_gradient_is_that_of_the_cross_entropy(monkeypatch):
-    monkeypatch.setattr(noisy_training, "DROPOUT", 0)
+    monkeypatch.setattr(networks, "DROPOUT", 0)
     rng = np.random.default_rng(0)
     X, targets = rng.normal(size=(8, 3)), rng.dirichlet(np.ones(4), 8).astype(np.float32)
-    network = noisy_training.untrained(X, [3, 5, 5, 4], True, rng)
+    network = networks.untrained(X, [3, 5, 5, 4], True, rng)
     network.parameters += rng.normal(0, 0.1, network.parameters.shape)
-    trainer = noisy_training.Trainer(network, 0, rng)
+    trainer = networks.Trainer(network, 0, rng)
     trainer._set_gradient(X, targets)
 
     def loss(step):

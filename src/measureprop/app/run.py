@@ -96,6 +96,8 @@ def _apply_and_write(labeller: Labeller, folder: RunFolder) -> Report:
     folder.write_predictions(predictions)
     report = Report(notes=predictions.notes)
     report.findings["labels"] = {"count": 0, "missed_classes": []}
+    if predictions.aligned:
+        report.findings["transcripts"] = predictions.aligned.counts()
     if (agreement := label_agreement(predictions.undecoded, folder.dataset)) is not None:
         report.metrics["label_agreement"] = agreement
     return report

@@ -12,10 +12,10 @@ from scipy.special import softmax
 from sklearn.utils import check_random_state
 
 from measureprop.core.calibration import floored_logs
+from measureprop.core.network import Trainer, untrained
 from measureprop.core.posterior import BLOCK_ROWS
 from measureprop.core.rows import ContextRows, Matrix, MatrixLike, Rows
 from measureprop.estimators.base import GRAPH_PARAMETERS, GraphClassifier
-from measureprop.estimators.noisy_training import Trainer, untrained
 from measureprop.estimators.propagation import MeasurePropagation
 from measureprop.graph.graph import Graph
 from measureprop.predictors.fusion import Fusion, network_rows

@@ -8,6 +8,7 @@ from measureprop.core.rows import values_per_row
 from measureprop.datasets.arrays import ArrayOrigin
 from measureprop.graph.pipeline import Pipeline
 from measureprop.graph.settings import GraphSettings
+from measureprop.labelling.aligning import text_of
 from measureprop.labelling.options import FitOptions
 from measureprop.model_selection.method import Method
 from measureprop.model_selection.task import Task, plan_for, sizes_of
@@ -98,7 +99,7 @@ class Budget:
                 "This method needs feature columns; with edges alone use mp, sq_loss, poisson "
                 "or mbo."
             )
-        most_labels = self.options.most_labels(dataset)
+        most_labels = len(dataset.labels) if text_of(dataset) else self.options.most_labels(dataset)
         plan = self._plan(*sizes_of(dataset, most_labels))
         has_graph = not plan.graph_disk
         if plan.demand.n_neighbors:

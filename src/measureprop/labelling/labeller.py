@@ -18,6 +18,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from measureprop.core.dataset import Dataset
+from measureprop.labelling.aligning import aligned_by_model
 from measureprop.labelling.budget import Budget
 from measureprop.labelling.features import RECIPES, Features
 from measureprop.labelling.inputs import load_dataset, source_of, with_defaults
@@ -193,7 +194,7 @@ class Labeller(BaseEstimator):
             task = budget.task_for(dataset, self.random_state)
             training = Training(task, fit_options, self.calibrate, self.decoder == "sequence")
             self.trained_ = training.run(budget.method, budget.grid)
-        self._name = budget.method.name
+        self._name, self._dataset = budget.method.name, dataset
         self.report_ = training.report
         return self
 
@@ -218,7 +219,8 @@ class Labeller(BaseEstimator):
 
     @property
     def dataset_(self) -> Dataset:
-        return self._fit_for("dataset_").learner.task.dataset
+        self._fit_for("dataset_")
+        return self._dataset
 
     @property
     def estimator_(self) -> Any:
@@ -229,20 +231,23 @@ class Labeller(BaseEstimator):
         with self._working() as runtime:
             if data is None:
                 trained = self._fit_for("predict() without data")
-                return Predictions(self.dataset_, trained.posterior, trained.decoder)
+                posterior, decoder = trained.posterior, trained.decoder
+                return Predictions(self.dataset_, posterior, decoder, trained.aligned)
             model, dataset = self._model, self.prepare(data)
             if self.calibrate is False:
                 model = replace(model, calibration=None)
             with stage("predict"):
                 posterior = model.posterior_of(dataset, runtime)
             decoder = model.decoder if self.decoder == "sequence" else None
-            return Predictions(dataset, posterior, decoder)
+            aligned = aligned_by_model(model.aligner, dataset, runtime)
+            return Predictions(dataset, posterior, decoder, aligned)
 
     def score(self, data: Any = None, y: ArrayLike | None = None) -> dict[str, float]:
         """Return the scores on the labels that `fit` held out or, if given, on those of new data.
 
         The keys are those of the command's metrics, such as "test_accuracy", "balanced_accuracy"
-        and, for speech, "phone_error_rate". With too few labels to hold out, there are none.
+        and, for speech, "phone_error_rate". Those that start with "aligned" hold for recordings
+        that have a transcript. With too few labels to hold out, there are none.
         """
         if data is None:
             self._fit_for("score() without data")
@@ -250,7 +255,8 @@ class Labeller(BaseEstimator):
         decoder = self._model.decoder if self.decoder == "sequence" else None
         with self._working():
             predictions = self.predict(self.prepare(data, y))
-            return scores_on_new_data(predictions.undecoded, predictions.dataset, decoder)
+            dataset, aligned = predictions.dataset, predictions.aligned
+            return scores_on_new_data(predictions.undecoded, dataset, decoder, aligned)
 
     def suggest(self, n: int) -> pd.DataFrame:
         """Return `n` rows, or half-second spans of speech, that are worth labelling next."""

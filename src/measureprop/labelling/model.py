@@ -26,10 +26,11 @@ from measureprop.predictors.formulas import Predictor
 from measureprop.predictors.vote import NeighborVote
 from measureprop.runtime.settings import Runtime
 from measureprop.runtime.storage import MANIFEST, read_entry, write_entry
+from measureprop.speech.alignment.aligner import Aligner
 from measureprop.speech.decoding.decoder import Decoder, Phonotactics
 from measureprop.utils.checks import InputError
 
-MODEL_VERSION = 3  # docs/development.md lists what the earlier versions lack.
+MODEL_VERSION = 4  # docs/development.md lists what the earlier versions lack.
 logger = logging.getLogger(__name__)
 
 
@@ -96,6 +97,7 @@ class Model:
     decoder: Decoder | None
     calibration: Calibration | None
     coverage: Coverage | None
+    aligner: Aligner | None
 
     @classmethod
     def of(cls, trained: Trained, method: str, features: Features) -> Self:
@@ -116,6 +118,7 @@ class Model:
             decoder=trained.decoder,
             calibration=trained.calibrations.of_new_rows,
             coverage=Coverage.of(dataset.rows, dataset) if has_units else None,
+            aligner=trained.aligning.aligner if trained.aligning else None,
         )
 
     def _coverage_for(self, dataset: Dataset) -> Coverage | None:
@@ -152,6 +155,7 @@ class Model:
             "decoder": self.decoder and _decoder_parts(self.decoder),
             "calibration": self.calibration,
             "coverage": self.coverage and asdict(self.coverage),
+            "aligner": self.aligner,
         }
         lock = FileLock(folder.with_name(f".{folder.name}.lock"))
         with lock, write_entry(folder, "model", MODEL_VERSION) as writer:
@@ -184,4 +188,5 @@ class Model:
             decoder=_build_decoder(content["decoder"]) if content.get("decoder") else None,
             calibration=content.get("calibration"),
             coverage=Coverage(**content["coverage"]) if content.get("coverage") else None,
+            aligner=content.get("aligner"),
         )

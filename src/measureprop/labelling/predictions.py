@@ -10,12 +10,16 @@ import pandas as pd
 
 from measureprop.core.dataset import Dataset, Origin
 from measureprop.core.posterior import Posterior
+from measureprop.labelling.aligning import WithAlignedPhones
 from measureprop.labelling.decoding import decoded, speech_origin
 from measureprop.metrics.notes import on_unreached
 from measureprop.runtime.progress import stage
+from measureprop.speech.alignment.corpus import AlignedCorpus
+from measureprop.speech.alignment.doubts import summarised
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.decoding.decoder import Decoder
 from measureprop.tables.output import TableOrigin
+from measureprop.utils.checks import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -40,17 +44,26 @@ class Predictions:
     posterior : Posterior
         The probabilities of all classes.
     notes : list of str
-        Sentences on rows whose predictions can't be trusted.
+        Sentences on rows whose predictions can't be trusted, and on transcripts that weren't used.
     dataset : Dataset
     """
 
-    def __init__(self, dataset: Dataset, posterior: Posterior, decoder: Decoder | None) -> None:
-        self.dataset = dataset
-        self.notes = on_unreached(posterior)
+    def __init__(
+        self,
+        dataset: Dataset,
+        posterior: Posterior,
+        decoder: Decoder | None,
+        aligned: AlignedCorpus | None = None,
+    ) -> None:
+        self.dataset, self.aligned = dataset, aligned
         self.undecoded = self.posterior = posterior
-        self._origin = origin = origin_of(dataset)
+        self.origin = origin = origin_of(dataset)
         if isinstance(origin, SpeechOrigin) and origin.wanted:
             self.posterior = decoded(posterior, decoder, origin, origin.sequences())
+            if aligned is not None:
+                self.posterior = WithAlignedPhones(self.posterior, aligned, dataset)
+                self.origin = replace(origin, aligned=aligned)
+        self.notes = on_unreached(self.posterior) + summarised(aligned.doubts if aligned else [])
 
     def __repr__(self) -> str:
         return f"<Predictions for the {len(self.posterior):,} rows of {self.dataset.title}>"
@@ -72,16 +85,27 @@ class Predictions:
 
         The frame of a table that was read from a data frame has the same index as that.
         """
-        return self._origin.predictions_frame(self.posterior)
+        return self.origin.predictions_frame(self.posterior)
+
+    def words(self) -> pd.DataFrame:
+        """Return the aligned words of the recordings that were labelled, with their times."""
+        if not isinstance(self.origin, SpeechOrigin):
+            raise InputError("Only speech has words.")
+        return self.origin.words_frame()
+
+    def doubts(self) -> pd.DataFrame:
+        """Return the columns of transcripts.csv: where a transcript is most likely wrong."""
+        return (self.aligned or AlignedCorpus({}, [])).doubts_frame()
 
     def write(self, folder: str | Path, *, suggestions: pd.DataFrame | None = None) -> Path | None:
         """Write the files that the command writes, and return their path.
 
         A table gives predictions.csv in `folder`, and an array predictions.npz. Speech gives
-        TextGrids, posteriors and phones.ctm. Those never replace a file: an earlier export in
-        `folder` is first renamed. The `suggestions` of `Labeller.suggest` are marked in a tier.
+        TextGrids, posteriors, phones.ctm and, with transcripts, transcripts.csv. Those never
+        replace a file: an earlier export in `folder` is first renamed. The `suggestions` of
+        `Labeller.suggest` are marked in a tier.
         """
-        origin, folder = self._origin, Path(folder).expanduser()
+        origin, folder = self.origin, Path(folder).expanduser()
         if not isinstance(origin, SpeechOrigin):
             folder.mkdir(parents=True, exist_ok=True)
         elif not origin.wanted:

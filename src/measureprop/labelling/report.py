@@ -8,6 +8,7 @@ import numpy as np
 from measureprop.core.calibration import calibration_error
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior, PosteriorView
+from measureprop.labelling.aligning import WithAlignedPhones, aligned_frames, rows_of
 from measureprop.labelling.decoding import decoded, speech_origin
 from measureprop.metrics.baseline import supervised_baseline
 from measureprop.metrics.confusion import Confusion, confusion, guesses, in_classes_of_model
@@ -19,6 +20,8 @@ from measureprop.propagation.driver import Progress
 from measureprop.propagation.measure import MeasureSolution
 from measureprop.propagation.solution import Solution
 from measureprop.runtime.progress import stage
+from measureprop.speech.alignment.corpus import AlignedCorpus
+from measureprop.speech.alignment.doubts import summarised
 from measureprop.speech.corpus.output import LabelledRecording
 from measureprop.speech.decoding.decoder import Decoder
 from measureprop.speech.decoding.sequences import runs_touching
@@ -89,7 +92,12 @@ class Report:
             self.metrics["calibration_error"] = error
 
     def score_segments(
-        self, posterior: Posterior, decoder: Decoder | None, dataset: Dataset, labels: np.ndarray
+        self,
+        posterior: Posterior,
+        decoder: Decoder | None,
+        dataset: Dataset,
+        labels: np.ndarray,
+        aligned: AlignedCorpus | None = None,
     ) -> None:
         """Decode the test utterances as an export would. `labels` is -1 on all other frames."""
         origin, is_outside = speech_origin(dataset), labels is dataset.outside_labels
@@ -104,6 +112,26 @@ class Report:
         if not is_outside and dataset.groups is not None:
             index = int(dataset.groups[np.argmax(labels >= 0)])
             self.example = (index, origin.labelled(index, segments, whole=True))
+        if aligned is not None:
+            self._score_alignment(
+                WithAlignedPhones(segments, aligned, dataset), aligned, dataset, labels
+            )
+
+    def _score_alignment(
+        self, answers: Posterior, aligned: AlignedCorpus, dataset: Dataset, labels: np.ndarray
+    ) -> None:
+        """Score the test recordings that have a transcript once more, this time with its help."""
+        assert dataset.follows is not None
+        labels = np.where(rows_of(dataset, aligned.recordings), labels, -1)
+        if (labels >= 0).any():
+            scores = score_phones(answers, dataset, labels, dataset.follows).metrics
+            self.metrics["aligned_accuracy"] = scores["decoded_accuracy"]
+            for name in ("phone_error_rate", "boundary_f1"):
+                self.metrics[f"aligned_{name}"] = scores[name]
+
+    def describe_alignment(self, aligned: AlignedCorpus) -> None:
+        self.findings["transcripts"] = aligned.counts()
+        self.notes += summarised(aligned.doubts)
 
     def describe_solve(
         self, solution: Solution, history: list[tuple[Progress, float]], task: Task
@@ -125,15 +153,16 @@ class Report:
 
 
 def scores_on_new_data(
-    posterior: Posterior, dataset: Dataset, decoder: Decoder | None
+    posterior: Posterior, dataset: Dataset, decoder: Decoder | None, aligned: AlignedCorpus | None
 ) -> dict[str, float]:
     """Score a model on all the labels of a data set that it was not fitted on."""
     rows = np.flatnonzero(dataset.labels >= 0)
     if not len(rows):
         raise InputError(f"{dataset.title} has no labels to score against.")
-    dataset, report = in_classes_of_model(dataset, posterior.classes), Report()
+    phones = aligned_frames(aligned, dataset)[0] if aligned else posterior.classes
+    dataset, report = in_classes_of_model(dataset, np.union1d(posterior.classes, phones)), Report()
     posterior = PosteriorView(posterior, posterior.classes.astype(str))
     report.score_rows(confusion(dataset, dataset.labels[rows], guesses(posterior, dataset, rows)))
     report.score_confidence(posterior, dataset, rows)
-    report.score_segments(posterior, decoder, dataset, dataset.labels)
+    report.score_segments(posterior, decoder, dataset, dataset.labels, aligned)
     return report.metrics

@@ -38,6 +38,8 @@ def suggestions_table(trained: Trained, count: int) -> pd.DataFrame:
         for run in speech.sequences():
             is_open[run] = True
         candidates &= is_open
+        if trained.aligning and not candidates.any():  # Every recording has a transcript.
+            candidates = is_open & (trained.aligning.given < 0)
     graph = trained.learner.graph(y)
     with stage("export"):
         rows = suggest_labels(posterior, dataset.rows, count, candidates=candidates, graph=graph)
@@ -60,7 +62,8 @@ def suspects_table(trained: Trained, count: int) -> pd.DataFrame:
     learner, y = trained.learner, trained.y
     dataset = learner.task.dataset
     learner.method.require_probabilities("suspects")
-    folds = folds_of(dataset, y, learner.task.seed)
+    given = trained.aligning.given if trained.aligning else y
+    folds = folds_of(dataset, given, learner.task.seed) if (given >= 0).any() else []
     if not folds:
         logger.warning("No class has a label to spare, so there are no suspects to list.")
         return pd.DataFrame(columns=["given_label", "prediction", "given_probability"])

@@ -1,18 +1,19 @@
-"""The steps of `Labeller.fit`: draw labels, choose, calibrate, fit, score, and fit on all labels.
+"""The steps of `Labeller.fit`: draw labels, align, choose, calibrate, fit, score, and fit again.
 
 All MPI ranks take part in every fit. Only the first one scores.
 """
 
 import logging
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from measureprop.core.dataset import DEV, TEST, UNLABELED, given_labels
+from measureprop.core.dataset import DEV, TEST, UNLABELED, Dataset, given_labels
 from measureprop.core.posterior import Posterior, without_answers
 from measureprop.labelling import decoding
+from measureprop.labelling.aligning import Aligning, text_of
 from measureprop.labelling.options import FitOptions
 from measureprop.labelling.report import Report
 from measureprop.metrics.confusion import accuracy_on, confusion_on_test, held_out_rows
@@ -26,7 +27,10 @@ from measureprop.model_selection.task import Task
 from measureprop.model_selection.tuning import Grid, try_grid
 from measureprop.propagation.driver import Progress
 from measureprop.runtime.progress import stage
+from measureprop.speech.alignment.corpus import AlignedCorpus
+from measureprop.speech.alignment.doubts import summarised
 from measureprop.speech.decoding.decoder import Decoder
+from measureprop.utils.checks import InputError
 
 MOST_ROWS_TO_CALIBRATE = 200_000  # On more, further fits only to report a score cost too much.
 logger = logging.getLogger(__name__)
@@ -41,6 +45,11 @@ class Trained:
     fitted: Fitted
     calibrations: Calibrations
     decoder: Decoder | None
+    aligning: Aligning | None  # If there is one, `y` also holds the aligned frames.
+
+    @property
+    def aligned(self) -> AlignedCorpus | None:
+        return self.aligning.corpus if self.aligning else None
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -61,8 +70,10 @@ class Training:
 
     def _draw(self) -> np.ndarray:
         dataset = self.task.dataset
-        y = self.options.drawn_labels(dataset, self.task.seed)
-        missed = np.delete(dataset.classes, np.unique(y[y >= 0])).tolist()
+        has_only_text = text_of(dataset) and not (dataset.labels >= 0).any()
+        y = dataset.labels if has_only_text else self.options.drawn_labels(dataset, self.task.seed)
+        codes = np.unique(dataset.labels) if text_of(dataset) else np.arange(len(dataset.classes))
+        missed = dataset.classes[np.setdiff1d(codes[codes >= 0], y)].tolist()
         if missed:
             message = "No label was drawn for %d class(es), so they can't be predicted: %s"
             if self.options.refits(dataset):
@@ -144,9 +155,9 @@ class Training:
             report.score_segments(outside, trained.decoder, dataset, dataset.outside_labels)
         elif dataset.is_speech:
             labels = np.where(dataset.split == TEST, dataset.labels, -1)
-            report.score_segments(inside, trained.decoder, dataset, labels)
+            report.score_segments(inside, trained.decoder, dataset, labels, trained.aligned)
 
-    def _fit_and_score(self, learner: Learner, y: np.ndarray) -> Trained:
+    def _fit_and_score(self, learner: Learner, y: np.ndarray, aligning: Aligning | None) -> Trained:
         dataset, runtime = self.task.dataset, self.task.runtime
         graph = learner.graph(y)  # Built first, so that its time counts as no other stage's.
         # The fits on folds come before the main one, as the plan has room for only one at a time.
@@ -163,7 +174,7 @@ class Training:
                 outside = fitted.posterior_of(dataset.outside_rows, runtime)
             if self._needs_decoder() and len(dev) and not runtime.rank:
                 decoder = decoding.decoder_fitted_on(dev, dataset, fitted.posterior, y)
-            trained = Trained(learner, y, fitted, calibrations, decoder)
+            trained = Trained(learner, y, fitted, calibrations, decoder, aligning)
             if not runtime.rank:
                 self._score(trained, outside)
                 self.report.findings["graph"] = graph and graph.health(y >= 0)
@@ -171,25 +182,45 @@ class Training:
                     self.report.describe_solve(fitted.solution, history, learner.task)
         return trained
 
+    def _with_aligned_frames(
+        self, dataset: Dataset, y: np.ndarray, *, is_final: bool, before: Aligning | None = None
+    ) -> tuple[np.ndarray, Aligning | None]:
+        """Align any transcripts, and add their frames to the task's data set and to the labels."""
+        self.task = replace(self.task, dataset=dataset)
+        aligning = Aligning.run(self.task, y, is_final=is_final, before=before)
+        if aligning is not None:
+            dataset, y = aligning.as_labels(dataset)
+            self.task = replace(self.task, dataset=dataset)
+            if is_final:
+                self.report.describe_alignment(aligning.corpus)
+            if not (y >= 0).any():
+                reasons = " ".join(summarised(aligning.corpus.doubts))
+                raise InputError(f"There are no labels, and no transcript could be used. {reasons}")
+        return y, aligning
+
     def run(self, method: Method, grid: Grid) -> Trained:
         dataset, y = self.task.dataset, self._draw()
+        labelled = np.flatnonzero(dataset.split != UNLABELED)
+        refits = self.options.refits(dataset) and len(labelled) > np.sum(y >= 0)
+        y, aligning = self._with_aligned_frames(dataset, y, is_final=not refits)
         if isinstance(method.estimator, BestOf):
             learner = self._choose(method.estimator, y)
         else:
             learner = self._tune(method, grid, y)
         if self.options.refits(dataset) and not learner.method.gives_probabilities:
             logger.warning("%s has no predict_proba, so no confidence is written.", method.name)
-        trained = self._fit_and_score(learner, y)
+        trained = self._fit_and_score(learner, y, aligning)
 
-        labelled = np.flatnonzero(dataset.split != UNLABELED)
-        if self.options.refits(dataset) and len(labelled) > np.sum(y >= 0):
+        if refits:
             calibrations, decoder = trained.calibrations, trained.decoder
             del trained  # This frees its memory for the next fit.
             y = given_labels(dataset, labelled)
+            y, aligning = self._with_aligned_frames(dataset, y, is_final=True, before=aligning)
+            learner.task = replace(learner.task, dataset=self.task.dataset)
             with stage("refit"):
                 fitted = learner.fit(y)
             decoder = decoder and decoding.recounted(decoder, dataset, y, fitted.posterior)
-            trained = Trained(learner, y, fitted, calibrations.recounted(y), decoder)
+            trained = Trained(learner, y, fitted, calibrations.recounted(y), decoder, aligning)
         if learner.method.takes_graph:
             irrelevant = learner.task.irrelevant_columns(y)
             self.report.findings["irrelevant_columns"] = [column.name for column in irrelevant]

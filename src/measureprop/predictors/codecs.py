@@ -4,6 +4,7 @@ The names of the kinds and of their parts are the file format, whatever the clas
 change to them needs a new format version, and a way to read the old one.
 """
 
+import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from measureprop.core.calibration import Calibration
+from measureprop.core.network import NoisyNetwork
 from measureprop.core.rows import ContextRows, LazyRows
 from measureprop.graph.csr import Csr
 from measureprop.graph.graph import Graph
@@ -23,12 +25,16 @@ from measureprop.predictors.formulas import (
     LocalExpansion,
     Network,
 )
-from measureprop.predictors.fusion import Fusion, NoisyNetwork
+from measureprop.predictors.fusion import Fusion
 from measureprop.predictors.third_party import ThirdPartyClassifier
 from measureprop.predictors.vote import ClassifierPrior, NeighborVote
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout
 from measureprop.runtime.storage import Entry, Writer
+from measureprop.speech.alignment.aligner import Aligner
+from measureprop.speech.alignment.gaussians import Gaussians
+from measureprop.speech.alignment.letters import LetterModel
+from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.utils.checks import InputError
 
 Parts = dict[str, Any]
@@ -102,6 +108,15 @@ def _build_vote(parts: Parts) -> NeighborVote:
     return NeighborVote(values=values, reached=reached, **{n: parts[n] for n in VOTE_PARTS})
 
 
+def _lexicon_parts(lexicon: Lexicon) -> Parts:
+    parts = {name: getattr(lexicon, name) for name in ("phones", "pause", "is_phonetic", "letters")}
+    return parts | {"dictionary": np.frombuffer(json.dumps(lexicon.dictionary).encode(), np.uint8)}
+
+
+def _build_lexicon(parts: Parts) -> Lexicon:
+    return Lexicon(**parts | {"dictionary": json.loads(parts["dictionary"].tobytes())})
+
+
 CODECS = {
     "dict": Codec(dict, dict, dict),
     "sparse": Codec(sp.csr_array, _sparse_parts, _build_sparse),
@@ -126,6 +141,10 @@ CODECS = {
     "fusion": _by_attributes(Fusion, "network window vote graph_weight"),
     "kernel_expansion": _by_attributes(KernelExpansion, "space centres sigma weights intercepts"),
     "local_expansion": _by_attributes(LocalExpansion, "space centres weights intercepts"),
+    "aligner": _by_attributes(Aligner, "lexicon gaussians stay detector confidence_weights"),
+    "lexicon": Codec(Lexicon, _lexicon_parts, _build_lexicon),
+    "letter_model": _by_attributes(LetterModel, "words choices n_phones"),
+    "gaussians": _by_attributes(Gaussians, "means variances"),
 }
 
 

@@ -1,52 +1,18 @@
 """The predictor of self-training, which combines a network with a graph's vote."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from scipy.special import softmax
 
 from measureprop.core.calibration import log_votes
+from measureprop.core.network import NoisyNetwork
 from measureprop.core.posterior import BLOCK_ROWS, Posterior, TablePosterior
-from measureprop.core.rows import ContextRows, Index, LazyRows, Matrix, Rows, blocks_of, dense
+from measureprop.core.rows import ContextRows, Index, LazyRows, Rows
 from measureprop.predictors.formulas import Predictor
 from measureprop.runtime import Runtime
 from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import InputError
-
-
-@dataclass
-class NoisyNetwork:
-    """Hidden layers of rectifiers. `parameters` holds each layer's weights and then its biases."""
-
-    mean: np.ndarray
-    scale: np.ndarray
-    widths: np.ndarray  # of the input, the hidden layers and the output
-    parameters: np.ndarray
-
-    def layers(self, values: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Split `parameters`, or an array like it, into each layer's weights and biases."""
-        layers = []
-        start = 0
-        for n_in, n_out in pairwise(self.widths):
-            both = values[start : start + (n_in + 1) * n_out].reshape(n_in + 1, n_out)
-            layers.append((both[:-1], both[-1]))
-            start += both.size
-        return layers
-
-    def inputs(self, block: Matrix) -> np.ndarray:
-        return ((dense(block) - self.mean) / self.scale).astype(np.float32, copy=False)
-
-    def logits(self, X: Rows) -> np.ndarray:
-        *hidden, (weights, biases) = self.layers(self.parameters)
-        logits = np.empty((X.shape[0], len(biases)), np.float32)
-        for where, block in blocks_of(X):
-            # In float64 for single rows and large batches to agree.
-            values = self.inputs(block).astype(float)
-            for layer_weights, layer_biases in hidden:
-                values = np.maximum(values @ layer_weights + layer_biases, 0)
-            logits[where] = values @ weights + biases
-        return logits
 
 
 @dataclass

@@ -106,7 +106,7 @@ def squared_loss(
     callback: Callback | None = None,
     runtime: Runtime | None = None,
 ) -> Solution:
-    """Minimise sum |p_i - r_i|^2 + mu trace(p' L p) + nu sum |p_i - prior|^2.
+    """Minimise sum (p_i - r_i)^2 + mu trace(p' L p) + nu sum (p_i - prior)^2.
 
     `solver` is "cg" (preconditioned conjugate gradients) or "jacobi" (the paper's iteration).
     The other parameters are those of `measure_propagation`.

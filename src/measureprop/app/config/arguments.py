@@ -14,7 +14,7 @@ from measureprop.utils.checks import InputError
 PATH_KEYS = (
     *("results_dir", "cache_dir", "save_model", "load_model"),
     *("dataset.path", "dataset.root", "dataset.labels", "dataset.edges"),
-    *("dataset.segments", "dataset.stp_root"),
+    *("dataset.segments", "dataset.stp_root", "dataset.dictionary"),
 )
 TEXT_KEYS = (
     *PATH_KEYS,

@@ -112,6 +112,8 @@ class PastRun:
             "results_dir": str(stores[0] if stores else Path(config["results_dir"]).resolve()),
             "save_model": None,  # that would replace the first run's
         }
+        if settings["dataset"].get("_target_") == "measureprop.speech.Corpus":
+            settings["dataset"].setdefault("transcripts", "none")  # Earlier runs didn't use them.
         if settings.get("cache_dir") and not Path(settings["cache_dir"]).is_dir():
             settings["cache_dir"] = None
         config |= _as_literal(settings)
@@ -141,7 +143,7 @@ class PastRun:
         """Warn of every difference in data, code and versions. Returns a part of result.json."""
         differences = []
         before = self.result["data"]
-        if before["fingerprint"] != data["fingerprint"]:
+        if any(before.get(key) != data.get(key) for key in ("fingerprint", "text_fingerprint")):
             sizes = [f"{d['title']}, {d['graph_rows']:,} x {d['columns']}" for d in (before, data)]
             differences.append(f"the data has changed (then {sizes[0]}; now {sizes[1]})")
         for group, key in self.result.get("user_code", {}).items():

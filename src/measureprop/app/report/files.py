@@ -20,7 +20,7 @@ from measureprop.model_selection.learner import Fitted
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.speech.corpus.frames import read_recording
-from measureprop.speech.corpus.output import LabelledRecording
+from measureprop.speech.corpus.output import LabelledRecording, SpeechOrigin
 from measureprop.speech.formats.segments import merge_frames
 from measureprop.tables.output import write_table
 from measureprop.utils.text import printable
@@ -98,11 +98,13 @@ class RunFolder:
     def write_predictions(
         self, predictions: Predictions, suggestions: pd.DataFrame | None = None
     ) -> None:
-        origin = speech_origin(self.dataset) if self.dataset.exports else None
+        origin = predictions.origin if isinstance(predictions.origin, SpeechOrigin) else None
         folder = self.path / "predictions" if origin else self.path
         if written := predictions.write(folder, suggestions=suggestions):
             self.outputs["predictions"] = str(written)
         if written and origin:
+            if origin.aligned:
+                self.outputs["doubts"] = str(written / "transcripts.csv")
             index = origin.wanted[0]
             title = f"Model-labelled {printable(origin.store.recordings[index].name)}"
             labelled = origin.labelled(index, predictions.posterior)

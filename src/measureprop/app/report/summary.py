@@ -80,12 +80,12 @@ def _named_scores(metrics: dict[str, float], names: dict[str, str]) -> str:
     return ", ".join(f"{text} {metrics[key]:.4f}" for key, text in names.items() if key in metrics)
 
 
-def _segments_line(metrics: dict[str, float]) -> str:
+def _segments_line(metrics: dict[str, float], prefix: str = "") -> str:
     names = {
-        "decoded_accuracy": "accuracy",
-        "phone_error_rate": "phone error rate",
-        "boundary_f1": "boundary F1",
-        "calibration_error": "calibration error",
+        f"{prefix or 'decoded_'}accuracy": "accuracy",
+        f"{prefix}phone_error_rate": "phone error rate",
+        f"{prefix}boundary_f1": "boundary F1",
+        f"{prefix}calibration_error": "calibration error",
     }
     return _named_scores(metrics, names)
 
@@ -138,6 +138,11 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
         out.print(data["caveat"], style="yellow")
     size = f"{data['graph_rows']:,} x {data['columns']}"
     lines = _understood_lines(data)
+    if counts := result.get("transcripts"):
+        lines["transcripts"] = (
+            f"{counts['aligned']:,} aligned, {counts['not_used']:,} not used, "
+            f"{counts['doubtful_places']:,} doubtful place(s)"
+        )
     lines["rows"] = f"{size}, {result['labels']['count']:,} labels given"
     if result["graph"]:
         lines["graph"] = _graph_line(result["graph"])
@@ -154,6 +159,9 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
         lines |= _test_lines(result)
     if "decoded_accuracy" in metrics:
         lines["test segments"] = _segments_line(metrics)
+    if "aligned_accuracy" in metrics:
+        lines["test segments"] += ": for recordings without a transcript"
+        lines["test aligned"] = f"{_segments_line(metrics, 'aligned_')}: for those with one"
     if "repeats" in result:
         lines |= _repeat_lines(result["repeats"])
     lines["seconds"] = ", ".join(f"{name} {time:.1f}" for name, time in result["seconds"].items())

@@ -25,13 +25,14 @@ class Filling(NamedTuple):
 
 
 def _users_boundaries(segments: list[Segment], centres: np.ndarray) -> np.ndarray:
-    """Return the boundaries in a tier, except those that an earlier run drew between frames."""
+    """Return the boundaries in a tier, except those that an earlier run drew."""
     between_frames = ((centres[1:] + centres[:-1]) / 2).round(4)
     times = np.array([segment.start for segment in segments[1:]])
     is_filled = [a.label == b.label == UNREACHED for a, b in pairwise(segments)]
     # Some programs save times in whole milliseconds, rounded either way.
     ours = np.concatenate([between_frames + rounding for rounding in (0, -5e-4, 5e-4)]).round(6)
-    return times[~(np.array(is_filled, bool) & np.isin(times.round(6), ours))]
+    is_aligned = np.round(1e6 * times) % 1000 == 500  # The aligner's end in half a millisecond.
+    return times[~(np.array(is_filled, bool) & (np.isin(times.round(6), ours) | is_aligned))]
 
 
 def divided(gaps: list[Segment], segments: list[Segment], centres: np.ndarray) -> list[Segment]:
@@ -74,6 +75,7 @@ class TextGridStyle:
         duration: float,
         segments: list[ScoredSegment],
         filling: Filling | None,
+        words: list[Segment],
         suggestions: list[Segment],
     ) -> None:
         """Write the recording's own TextGrid, or a new one, with `segments` marked as a model's."""
@@ -93,9 +95,9 @@ class TextGridStyle:
             ScoredSegment(in_file(start), in_file(end), spellings.get(label, label), confidence)
             for start, end, label, confidence in segments
         ]
-        grid = model_tiers.with_model_labels(
-            grid, target, [s for s in segments if s.end > s.start] or segments
-        )
+        words = [Segment(in_file(start), in_file(end), word) for start, end, word in words]
+        segments = [segment for segment in segments if segment.end > segment.start] or segments
+        grid = model_tiers.with_model_labels(grid, target, segments, words)
         if suggestions:
             marked = [Segment(in_file(s.start), in_file(s.end), s.label) for s in suggestions]
             grid = model_tiers.with_tier(grid, model_tiers.SUGGESTION_TIER, marked)

@@ -18,6 +18,7 @@ from measureprop.speech.formats.alignments import (
     is_audacity_export,
 )
 from measureprop.speech.formats.textgrid import names_phones
+from measureprop.speech.formats.transcripts import holds_text
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed, printable
 
@@ -34,7 +35,7 @@ def plain_key(name: str) -> str:
     return "_".join(printable(name).replace("/", " ").split())
 
 
-class _Directory:
+class Directory:
     """Finds the recording that a label file, an MLF entry or a CTM id means."""
 
     def __init__(self, names: list[str], label_files: Iterable[PurePosixPath]) -> None:
@@ -99,7 +100,25 @@ class Matches:
     templates: dict[str, Alignment] = field(default_factory=dict)  # TextGrids without labels
     unmarked_exports: list[str] = field(default_factory=list)  # among the alignments
     faults: list[str] = field(default_factory=list)
-    unused: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by reason
+    untimed: list[Path] = field(default_factory=list)  # .lab files that hold transcripts
+    _unused: list[tuple[Path, str, str]] = field(default_factory=list)  # with the reason, as shown
+    _transcripts: set[Path] = field(default_factory=set)
+
+    def mark_as_unused(self, path: Path, reason: str, shown: str) -> None:
+        self._unused.append((path, reason, shown))
+
+    def mark_as_used(self, path: Path) -> None:
+        """Record that a file without labels has a use after all, as a transcript."""
+        self._transcripts.add(path)
+
+    @property
+    def unused(self) -> dict[str, list[str]]:
+        """The label files that have no use, by reason."""
+        by_reason = defaultdict(list)
+        for path, reason, shown in self._unused:
+            if path not in self._transcripts:
+                by_reason[reason].append(shown)
+        return by_reason
 
     @property
     def tiers(self) -> Counter[str]:
@@ -122,12 +141,18 @@ class _Level:
     A TextGrid's only tier is taken for its phones, unless the other files show that it isn't.
     """
 
-    def __init__(self, alignments: list[Alignment], models_tiers: set[str | None]) -> None:
+    def __init__(
+        self, alignments: list[Alignment], models_tiers: set[str | None], aligns: bool
+    ) -> None:
         tiers = {alignment.tier for alignment in alignments} | models_tiers
         self.other_tiers = {tier for tier in tiers if tier and not names_phones(tier)}
         if not any(tier and names_phones(tier) for tier in tiers):
             above = set(filter(ABOVE_PHONES.search, self.other_tiers))
             self.other_tiers = above if above != tiers else set()
+        if aligns:
+            self.other_tiers |= {
+                a.tier for a in alignments if a.tier and holds_text(a.tier, a.labels)
+            }
         self.own_tiers = tiers - self.other_tiers
         of_phones = (one for one in alignments if one.tier not in self.other_tiers)
         self.phones = {label for one in of_phones for label in one.labels}
@@ -158,17 +183,19 @@ def match_alignments(
     *,
     tier_is_given: bool,
     models_tiers: set[str | None],
+    aligns: bool = False,
 ) -> Matches:
     """Give each recording its alignment: of several, the first by the precedence of suffixes.
 
     `models_tiers` holds the tier that a saved model was fitted on, if one is being applied.
+    With `aligns`, texts alone can give phones, so a tier of words is never taken for the labels.
     """
     paths = filter(_is_label_file, files)
     relative = {
         path: PurePosixPath(path.relative_to(root).as_posix())
         for path in sorted(paths, key=lambda path: ALIGNMENT_SUFFIXES.index(path.suffix.lower()))
     }
-    directory = _Directory(names, relative.values())
+    directory = Directory(names, relative.values())
     matches = Matches()
     found = []
     doubts: dict[Path, str] = {}  # why no tier of a file was chosen
@@ -180,17 +207,18 @@ def match_alignments(
                 alignments, doubts[path] = [error.template], str(error)
             found += [(directory.find(file, one.name, path), one) for one in alignments]
         except Untimed:
-            matches.unused["are transcripts without times"].append(str(file))
+            matches.untimed.append(path)
+            matches.mark_as_unused(path, "are transcripts without times", str(file))
         except InputError as error:
             matches.faults.append(str(error))
 
-    level = _Level([one for name, one in found if name and one.labels], models_tiers)
-    has_labels = bool(level.phones or models_tiers)
+    level = _Level([one for name, one in found if name and one.labels], models_tiers, aligns)
+    has_labels = bool(level.phones or models_tiers or aligns)
     for name, alignment in found:
         where = str(relative[alignment.path]) + (f" ({alignment.name})" if alignment.name else "")
         doubt = doubts.get(alignment.path)
         if name is None:
-            matches.unused["match no audio"].append(where)
+            matches.mark_as_unused(alignment.path, "match no audio", where)
             continue
         if doubt and (not has_labels or (not tier_is_given and level.may_hold_labels(alignment))):
             matches.faults.append(doubt)
@@ -198,18 +226,20 @@ def match_alignments(
         if doubt or (not tier_is_given and level.is_another(alignment)):
             tiers = ", ".join(repr(t.name) for t in alignment.grid.tiers) if alignment.grid else ""
             reason = f"lack the tier of phones that others have (see {setting('dataset.tier')})"
-            matches.unused[reason].append(f"{where} has only {tiers or 'other tiers'}")
+            matches.mark_as_unused(
+                alignment.path, reason, f"{where} has only {tiers or 'other tiers'}"
+            )
             alignment = replace(alignment, segments=[], tier=None, tier_names=[])
 
         if not alignment.labels:
             if alignment.grid:
                 matches.templates.setdefault(name, alignment)
             elif not doubt:
-                matches.unused["hold no labels"].append(where)
+                matches.mark_as_unused(alignment.path, "hold no labels", where)
         elif name in matches.alignments:
-            matches.unused["are a recording's second"].append(where)
+            matches.mark_as_unused(alignment.path, "are a recording's second", where)
         elif alignment.is_unmarked_export and name in matches.templates:
-            matches.unused["repeat a model's labels in a TextGrid"].append(where)
+            matches.mark_as_unused(alignment.path, "repeat a model's labels in a TextGrid", where)
         else:
             matches.alignments[name] = alignment
             if alignment.is_unmarked_export:

@@ -18,6 +18,8 @@ import pandas as pd
 from measureprop.core.posterior import Posterior
 from measureprop.features.framing import STEP_SECONDS, frame_centres
 from measureprop.runtime.progress import tracked
+from measureprop.speech.alignment.aligner import AlignedSpeech
+from measureprop.speech.alignment.corpus import AlignedCorpus, CorpusText
 from measureprop.speech.corpus.filling import Filling, TextGridStyle
 from measureprop.speech.corpus.frames import FrameStore
 from measureprop.speech.corpus.matching import plain_key
@@ -29,12 +31,16 @@ from measureprop.speech.formats.segments import (
     Span,
     ctm_lines,
     merge_frames,
+    overlaid,
 )
+from measureprop.tables.output import write_table
 from measureprop.utils.checks import InputError, import_extra
 from measureprop.utils.text import encoding_for, listed, printable, write_text
 
 SUGGESTED_SECONDS = 0.5
-EXPORTED_FILE = re.compile(r".*\.(TextGrid|npy)|classes\.txt|phones\.ctm|posteriors\.ark")
+EXPORTED_FILE = re.compile(
+    r".*\.(TextGrid|npy)|classes\.txt|phones\.ctm|posteriors\.ark|transcripts\.csv"
+)
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -76,6 +82,10 @@ class SpeechOrigin:
     posteriors: str = "npy"
     fillings: dict[int, Filling] = field(default_factory=dict)  # of those wanted only in part
     style: TextGridStyle = field(default_factory=TextGridStyle)
+    given: list[list[Segment]] = field(default_factory=list)  # each recording's labels, by class
+    pause: str = "sil"  # the class of pauses
+    text: CorpusText | None = None
+    aligned: AlignedCorpus | None = None
     suggested: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # rows to label next
 
     @property
@@ -115,6 +125,27 @@ class SpeechOrigin:
             end = centres[frames[-1]] + STEP_SECONDS / 2
         return start, float(end)
 
+    def _aligned(self, index: int) -> AlignedSpeech:
+        return (self.aligned and self.aligned.recordings.get(index)) or AlignedSpeech()
+
+    def _new_words(self, index: int) -> list[Segment]:
+        """Return the aligned words, unless they are those of the user's own tier of words."""
+        pieces = self.text.recordings[index].pieces if self.text else []
+        are_the_users = all(piece.is_exact for piece in pieces if piece.words)
+        return (
+            []
+            if are_the_users and self.store.recordings[index].textgrid
+            else self._aligned(index).words
+        )
+
+    def words_frame(self) -> pd.DataFrame:
+        words = [
+            (printable(self.store.recordings[index].name), *word)
+            for index in self.wanted
+            for word in self._aligned(index).words
+        ]
+        return pd.DataFrame(words, columns=["recording", "start", "end", "word"])
+
     def labelled(
         self, index: int, posterior: Posterior, *, whole: bool = False
     ) -> LabelledRecording:
@@ -131,7 +162,8 @@ class SpeechOrigin:
                 confidence[:] = np.nan
             reached = posterior.reached[rows]
             labels = np.where(reached, posterior.classes[best].astype(str), UNREACHED)
-            segments += merge_frames(labels, confidence * reached, centres[frames], span)
+            merged = merge_frames(labels, confidence * reached, centres[frames], span)
+            segments += overlaid(merged, [] if whole else self._aligned(index).phones)
         return LabelledRecording(probabilities, segments)
 
     def _keys(self) -> list[str]:
@@ -165,6 +197,8 @@ class SpeechOrigin:
         classes = "".join(" ".join(str(name).split()) + "\n" for name in posterior.classes)
         encoding = encoding_for(classes + "".join(key for key, _ in wanted), self.style.encoding)
         write_text(folder / "classes.txt", classes, encoding)
+        if self.aligned:
+            write_table(folder / "transcripts.csv", dict(self.aligned.doubts_frame()), encoding)
         suggestions = self._suggestions()
         with (folder / "phones.ctm").open("w", encoding=encoding) as ctm:
             for key, index in tracked(wanted, "writing labels", len(wanted)):
@@ -176,7 +210,8 @@ class SpeechOrigin:
                 path = folder / f"{recording.name}.TextGrid"
                 seconds = float(self.store.durations[index])
                 filling, marks = self.fillings.get(index), suggestions.get(index, [])
-                self.style.write(path, recording, seconds, segments, filling, marks)
+                words = self._new_words(index)
+                self.style.write(path, recording, seconds, segments, filling, words, marks)
                 channel = recording.channel if isinstance(recording.channel, int) else 0
                 ctm.write(ctm_lines(key, segments, channel))
                 self._write_posteriors(folder, recording.name, key, probabilities)

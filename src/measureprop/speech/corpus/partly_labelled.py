@@ -152,7 +152,7 @@ class PartlyLabelledSpeech:
     ) -> Dataset:
         """Compute the frames of the recordings, and label them from their alignments.
 
-        `covered` holds stretches to leave out, as other recordings already stand for them. `tier`
+        `covered` holds spans to leave out, as other recordings already stand for them. `tier`
         names the tier of new TextGrids, unless that is "phones".
         """
         n_found = len(recordings)
@@ -202,7 +202,7 @@ class PartlyLabelledSpeech:
         return Dataset(
             rows=store.rows(frames),
             labels=labels[frames],
-            classes=np.array(classes),
+            classes=np.array(classes, str),
             split=split[frames],
             fingerprint=digest(store.key, frames),
             title=title,
@@ -221,7 +221,15 @@ class PartlyLabelledSpeech:
             groups=store.recording_of(frames),
             follows=store.follows(frames),
             origin=SpeechOrigin(
-                store, frames, wanted, self.min_duration, self.posteriors, fillings, style
+                store,
+                frames,
+                wanted,
+                self.min_duration,
+                self.posteriors,
+                fillings,
+                style,
+                alignments,
+                pauses.name,
             ),
             exports=True,
             preprocessing={"projection": store.projection, "style": asdict(style)},

@@ -4,7 +4,6 @@ Praat users and many aligners leave pauses blank. So does someone who has labell
 recording. The sound tells the two apart.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,10 +13,10 @@ import numpy as np
 
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.speech.formats.loudness import Loudness
+from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.formats.segments import UNREACHED, Segment
 
 PAUSE = "sil"
-PAUSE_NAME = re.compile(r"\W*(sil|silence|sp|pau|pause|h#|<p:?>|<eps>|#|_)\W*", re.IGNORECASE)
 LONGEST_PAUSE = 5.0  # seconds; a longer blank could hide faint speech, so the model labels it
 SHORTEST_MEAN_PAUSE = 0.2  # seconds; quiet phones are shorter
 LEAST_QUIET_SHARE = 0.9  # A label stands for pauses only if this share of its segments is quiet.

@@ -19,8 +19,11 @@ from measureprop.speech.corpus.recordings import (
     left_out_media,
     report_faults,
 )
+from measureprop.speech.corpus.transcribed import TextReader
+from measureprop.speech.corpus.transcripts import Transcripts, find_transcripts
 from measureprop.speech.formats.alignments import ALIGNMENT_SUFFIXES, read_alignments
 from measureprop.speech.formats.audio import AUDIO_SUFFIXES, count_channels
+from measureprop.speech.formats.dictionary import read_dictionary
 from measureprop.speech.formats.textgrid import names_phones
 from measureprop.utils.checks import InputError, check_choice, phrase, setting
 from measureprop.utils.text import printable
@@ -41,6 +44,11 @@ class Corpus(PartlyLabelledSpeech):
         The channel to read from files that have several.
     tier : str, optional
         The tier that holds the labels. By default the one named like "phones".
+    transcripts : {"words", "phones", "none"}
+        What the text beside a recording, or in a tier of words or utterances, holds.
+    dictionary : str or Path, optional
+        Pronunciations in CMUdict's or the Montreal Forced Aligner's format. Without one, they are
+        learnt from the recordings that have both labels and a transcript.
     speakers : {"folder", "file"}
         What counts as one speaker when the features are normalised.
     label_map : mapping or path
@@ -70,6 +78,8 @@ class Corpus(PartlyLabelledSpeech):
 
     channel: int | str | None = None
     tier: str | None = None
+    transcripts: str = "words"
+    dictionary: str | Path | None = None
     speakers: str = "folder"
     label_map: dict[str, str] | str = field(default_factory=DEFAULT_MAP.copy)
     accept_exports: bool = False
@@ -78,6 +88,9 @@ class Corpus(PartlyLabelledSpeech):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("speakers", self.speakers, ("folder", "file"))
+        check_choice("transcripts", self.transcripts, ("words", "phones", "none"))
+        if self.dictionary and self.transcripts != "words":
+            raise InputError(f"A dictionary needs {setting('dataset.transcripts', 'words')}.")
         if isinstance(self.channel, str):
             check_choice("channel, unless a number,", self.channel, ("mix",))
 
@@ -112,6 +125,24 @@ class Corpus(PartlyLabelledSpeech):
         commonest = next((tier for tier, _ in matches.tiers.most_common(1)), None)
         return self.tier or (None if commonest is None or names_phones(commonest) else commonest)
 
+    def _nothing_to_learn_from(
+        self, root: Path, count: int, aligns: bool, has_text: bool
+    ) -> InputError:
+        advice = "Label a few"
+        if aligns:
+            advice = "Nor has any a transcript. Add those, label a few"
+        elif has_text:
+            dictionary, phones = (
+                setting("dataset.dictionary"),
+                setting("dataset.transcripts", "phones"),
+            )
+            advice = f"To align their texts, give {dictionary}, or {phones}. Or label a few"
+        return InputError(
+            f"None of the {count} recordings under {root} has an alignment "
+            f"({', '.join(ALIGNMENT_SUFFIXES)}). {advice}, or apply a saved model with "
+            f"{phrase(python='Labeller.load', command='load_model=')}."
+        )
+
     def find_files(self) -> tuple[Path, list[Path]]:
         """Return the folder and the files in it. Raises if none of them is audio."""
         root = existing_folder(self.root, "dataset.root", EXPECTED)
@@ -124,6 +155,7 @@ class Corpus(PartlyLabelledSpeech):
     def load(self, context: Context) -> Dataset:
         context.frame_features()
         label_map = read_label_map(self.label_map, self.encoding)
+        entries = read_dictionary(Path(self.dictionary).expanduser()) if self.dictionary else {}
         root, files = self.find_files()
         audio = audio_by_name(files, root)
         left_out = left_out_media(files, audio)
@@ -133,22 +165,32 @@ class Corpus(PartlyLabelledSpeech):
         )
         saved = context.preprocessing
         tiers = set() if saved is None else {saved.get("style", {}).get("tier")}
+        was_phonetic = bool(saved and saved.get("is_phonetic")) and not entries
+        is_phonetic = self.transcripts == "phones" or (was_phonetic and self.transcripts == "words")
+        aligns = is_phonetic or bool(entries)
         matches = match_alignments(
-            files, root, list(audio), read, tier_is_given=bool(self.tier), models_tiers=tiers
+            files,
+            root,
+            list(audio),
+            read,
+            tier_is_given=bool(self.tier),
+            models_tiers=tiers,
+            aligns=aligns,
         )
+        transcripts = Transcripts()
+        if self.transcripts != "none":
+            transcripts = find_transcripts(
+                files, root, list(audio), matches, tier=self.tier, encoding=self.encoding
+            )
         report_faults(matches.faults, self.skip_unreadable)
         self._refuse_unmarked_exports(matches)
         self._refuse_speakers_on_one_channel(matches, audio)
         matches.warn()
-        if not matches.alignments and context.preprocessing is None:
-            raise InputError(
-                f"None of the {len(audio)} recordings under {root} has an alignment "
-                f"({', '.join(ALIGNMENT_SUFFIXES)}). Label a few, or apply a saved model with "
-                f"{phrase(python='Labeller.load', command='load_model=')}."
-            )
+        if not matches.alignments and saved is None and not (aligns and transcripts.passages):
+            raise self._nothing_to_learn_from(root, len(audio), aligns, bool(transcripts.passages))
         labels = {s.label for one in matches.alignments.values() for s in one.segments}
         renamed = set(label_map) - set(DEFAULT_MAP)
-        if labels and renamed and not renamed & labels:
+        if labels and renamed and not renamed & labels and not aligns:
             key = setting("dataset.label_map")
             logger.warning("%s names no label of the alignments, so it has no effect.", key)
         recordings = [
@@ -157,18 +199,24 @@ class Corpus(PartlyLabelledSpeech):
         for recording in recordings:
             recording.alignment = matches.alignments.get(recording.name)
             recording.template = matches.templates.get(recording.name)
+
+        def rename(label: str) -> str:
+            return label_map.get(label, label)
+
         dataset = self._dataset(
             recordings,
             context,
             title=printable(root.name),
-            rename=lambda label: label_map.get(label, label),
+            rename=rename,
             faults=matches.faults,
             tier=self._tier_of_new_files(matches),
         )
         dataset.caveat = self.caveat
         dataset.details.update(tiers=dict(matches.tiers), left_out_media=left_out)
         dataset.details["unused_alignments"] = dict(matches.unused)
-        return dataset
+        if not (transcripts.passages or transcripts.faults or (entries and saved is None)):
+            return dataset
+        return TextReader(transcripts, is_phonetic, entries, rename).added_to(dataset, context)
 
 
 def read_corpus(root: str | Path, **options: Any) -> Corpus:

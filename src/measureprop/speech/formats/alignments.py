@@ -209,6 +209,14 @@ def is_audacity_export(path: Path) -> bool:
     return False
 
 
+def _is_transcript(lines: list[Line]) -> bool:
+    """Tell a .lab file of words, which may start with TIMIT's two numbers, from one of labels."""
+    if len(lines) == 1 and re.fullmatch(r"\d+\s+\d+(\s+[^\s\d-]\S*){2}.*", lines[0].text):
+        return True
+    is_timed = any(re.match(r"-?\d\S*\s+-?\d", line.text) for line in lines)
+    return not (is_timed or all(map(label_lines.looks_like_ctm, lines)))
+
+
 def _of_text(
     text: Text, path: Path, tier: str | None, channel: int | str | None
 ) -> list[Alignment]:
@@ -224,6 +232,8 @@ def _of_text(
     if texts[0] == "#!MLF!#":
         entries = label_lines.mlf_entries(path, lines[1:])
         return [Alignment(path, segments, HTK_RATE, name) for name, segments in entries.items()]
+    if suffix == ".lab" and "#" not in texts and _is_transcript(lines):
+        raise Untimed(f"{path} has no times: expected 'start end label' on line {lines[0].number}.")
     if "#" in texts:
         return [Alignment(path, label_lines.xlabel_segments(path, lines[texts.index("#") :]), 1)]
     # A CTM's id and channel can be numbers, and so can an HTK label and its score.
@@ -237,8 +247,6 @@ def _of_text(
         return [
             Alignment(path, s, 1, name, is_unmarked_export=is_ours) for name, s in entries.items()
         ]
-    if suffix == ".lab" and not any(re.match(r"-?\d\S*\s+-?\d", text) for text in texts):
-        raise Untimed(f"{path} has no times: expected 'start end label' on line {lines[0].number}.")
     rate = 1 if label_lines.has_decimal_times(lines) else None
     return [Alignment(path, label_lines.start_end_segments(path, lines), rate)]
 

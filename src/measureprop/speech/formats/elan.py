@@ -1,9 +1,11 @@
 """Reading the tiers of an ELAN file."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.textgrid import Tier, names_phones
+from measureprop.speech.formats.transcripts import UTTERANCE_TIER
 from measureprop.utils.checks import InputError
 
 
@@ -18,17 +20,35 @@ def read_elan_tiers(path: Path, wanted: str | None) -> list[Tier]:
 
     An ELAN file usually holds utterances and glosses, so its only tier is not taken for phones.
     """
-    from pympi import Eaf
 
-    def is_wanted(name: str) -> bool:
-        return wanted.casefold() in name.casefold() if wanted else names_phones(name)
+    def is_wanted(name: str, has_times: bool) -> bool:
+        return has_times and (
+            wanted.casefold() in name.casefold() if wanted else names_phones(name)
+        )
+
+    return _read_tiers(path, is_wanted, wanted)
+
+
+def read_elan_texts(path: Path) -> list[Tier]:
+    """Read the tiers that could hold a transcript. Utterances may have their parent's times."""
+
+    def is_wanted(name: str, has_times: bool) -> bool:
+        return has_times or bool(UTTERANCE_TIER.search(name.partition("@")[0]))
+
+    return _read_tiers(path, is_wanted, None)
+
+
+def _read_tiers(
+    path: Path, is_wanted: Callable[[str, bool], bool], exact: str | None
+) -> list[Tier]:
+    from pympi import Eaf
 
     try:
         document = Eaf(str(path), suppress_version_warning=True)
         annotations = {
-            name: document.get_annotation_data_for_tier(name)
-            for name in filter(is_wanted, document.get_tier_names())
-            if document.tiers[name][0]  # the others only refer to a parent's annotations
+            name: [row[:3] for row in document.get_annotation_data_for_tier(name)]
+            for name in document.get_tier_names()
+            if is_wanted(name, bool(document.tiers[name][0]))
         }
     except Exception as error:  # pympi raises a bare Exception for XML that it can't parse
         raise InputError(f"Can't read {path} as an ELAN file: {error}") from error
@@ -37,5 +57,5 @@ def read_elan_tiers(path: Path, wanted: str | None) -> list[Tier]:
         if any(None in row[:2] or row[0] > row[1] for row in rows):
             raise InputError(f"{path}: the tier {name!r} has annotations without valid times.")
         segments = [Segment(start / 1000, end / 1000, label or "") for start, end, label in rows]
-        tiers.append(Tier(name if name == wanted else _named_as_in_praat(name), sorted(segments)))
+        tiers.append(Tier(name if name == exact else _named_as_in_praat(name), sorted(segments)))
     return tiers

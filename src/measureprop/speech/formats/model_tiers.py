@@ -5,7 +5,7 @@ so an interval whose text or times no longer agree with its mark has been correc
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,6 +16,8 @@ SOURCE_TIER = "label source"
 CONFIDENCE_TIER = "confidence"
 SUGGESTION_TIER = "label next"
 COMPARISON_TIER = "model labels"  # beside a tier that the user has labelled in full
+WORDS_TIER = "words"
+WORD_SOURCE_TIER = "word source"  # It marks the words as "label source" marks the phones.
 GIVEN = "given"
 MODEL = "model: "
 SUGGESTION = "suggestion "
@@ -43,6 +45,11 @@ def _marks_in(source: Tier) -> set[tuple[tuple[float, float], str]]:
     return {(_times(mark), mark.label) for mark in source.segments}
 
 
+def _marks_for(tier: Tier) -> set[tuple[tuple[float, float], str]]:
+    """Return the marks that the tier's labels would have if a model had written them."""
+    return {(_times(segment), _mark(segment.label)) for segment in tier.labelled}
+
+
 def _without(tiers: list[Tier], unwanted: list[Tier]) -> list[Tier]:
     return [tier for tier in tiers if not any(tier is other for other in unwanted)]
 
@@ -66,8 +73,14 @@ class Provenance:
         # The last marks of a file with a comparison are that tier's, and say nothing of the user's.
         self._marking = self._sources[:-1] if comparisons else self._sources
         self._marks = set().union(*map(_marks_in, self._marking))
+        word_sources = _named(grid.tiers, WORD_SOURCE_TIER, _holds_marks)
+        word_marks = [
+            _marks_in(source._replace(segments=source.labelled)) for source in word_sources
+        ]
         self._ours = [
             *self._sources,
+            *word_sources,
+            *_named(grid.tiers, WORDS_TIER, lambda tier: _marks_for(tier) in word_marks)[-1:],
             *comparisons,
             *_named(grid.tiers, CONFIDENCE_TIER, self._holds_our_confidences)[-1:],
             *_named(grid.tiers, SUGGESTION_TIER, lambda tier: _all_match(tier, SUGGESTION + ".*")),
@@ -86,7 +99,7 @@ class Provenance:
     def tiers_to_keep(self, refilled: list[Tier]) -> list[Tier]:
         """Return the user's tiers, and the marks of model labels in any that won't be refilled."""
         others = _without(self.users_tiers(), refilled)
-        labels = {(_times(s), _mark(s.label)) for tier in others for s in tier.labelled}
+        labels = set().union(*map(_marks_for, others))
         needed = [source for source in self._marking if _marks_in(source) & labels]
         return _without(self._tiers, _without(self._ours, needed))
 
@@ -122,8 +135,10 @@ def with_tier(grid: TextGrid, name: str, segments: list[Segment]) -> TextGrid:
     return grid._replace(tiers=[*grid.tiers, Tier(name, without_overlaps(segments))])
 
 
-def with_model_labels(grid: TextGrid, target: str, filling: list[ScoredSegment]) -> TextGrid:
-    """Put `filling` into the tier `target`, or a new one, and add the confidences and marks."""
+def with_model_labels(
+    grid: TextGrid, target: str, filling: list[ScoredSegment], words: Sequence[Segment] = ()
+) -> TextGrid:
+    """Put `filling` into the tier `target`, or a new one. Add any words, confidences and marks."""
     if not any(tier.name == target and not tier.has_points for tier in grid.tiers):
         grid = with_tier(grid, target, [])
         target = grid.tiers[-1].name
@@ -143,7 +158,12 @@ def with_model_labels(grid: TextGrid, target: str, filling: list[ScoredSegment])
 
     marks = [segment._replace(label=GIVEN) for segment in given]
     marks += [segment._replace(label=_mark(segment.label)) for segment in added]
-    if not np.isnan(filling[0].confidence):
-        confidences = [Segment(s.start, s.end, f"{s.confidence:.4f}") for s in filling]
-        grid = with_tier(grid, CONFIDENCE_TIER, confidences)
+    scored = (segment for segment in filling if not np.isnan(segment.confidence))
+    further = {
+        WORDS_TIER: list(words),
+        CONFIDENCE_TIER: [Segment(s.start, s.end, f"{s.confidence:.4f}") for s in scored],
+        WORD_SOURCE_TIER: [word._replace(label=_mark(word.label)) for word in words],
+    }
+    for name, segments in further.items():
+        grid = with_tier(grid, name, segments) if segments else grid
     return with_tier(grid, SOURCE_TIER, marks)

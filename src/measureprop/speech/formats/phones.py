@@ -1,5 +1,10 @@
-"""TIMIT's phones, folded as by Lee and Hon (1989): 61 transcribed, 48 to learn, 39 to score."""
+"""The usual names of pauses, and TIMIT's phones."""
 
+import re
+
+PAUSE_NAME = re.compile(r"\W*(sil|silence|sp|pau|pause|h#|<p:?>|<eps>|#|_)\W*", re.IGNORECASE)
+
+# Lee and Hon (1989) fold the 61 transcribed phones to 48 for learning, and to 39 for scoring.
 _PHONES_39 = """aa ae ah aw ay b ch d dh dx eh er ey f g hh ih iy jh k
     l m n ng ow oy p r s sh sil t th uh uw v w y z"""
 PHONES_39 = tuple(_PHONES_39.split())

@@ -1,12 +1,14 @@
 """Segments: merging frames into them, and writing them."""
 
 import re
+from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 import numpy as np
 
 UNREACHED = "<unreached>"  # stands where no label had a path to the frames, and reads back as none
 OUR_CTM_LINE = re.compile(r"\S+ \d+ \d+\.\d{4} \d+\.\d{4} \S+( [01]\.\d{3})?")
+SLIVER_SECONDS = 0.009
 Span = tuple[float, float]  # seconds
 
 
@@ -38,6 +40,32 @@ def merge_frames(
     return [
         ScoredSegment(times[i], times[i + 1], str(labels[firsts[i]]), float(frames.mean()))
         for i, frames in enumerate(np.split(confidence, changes))
+    ]
+
+
+def overlaid(below: list[ScoredSegment], above: list[ScoredSegment]) -> list[ScoredSegment]:
+    """Cover the span of `below` with the segments `above`, and with its own where there are none.
+
+    Both are sorted. What remains of a segment of `below` must last over `SLIVER_SECONDS`.
+    """
+    start, end = below[0].start, below[-1].end
+    kept = [s for s in _within(above, start, end) if s.end - s.start > SLIVER_SECONDS / 2]
+    if not kept:
+        return below
+    starts, ends = [start, *(s.end for s in kept)], [*(s.start for s in kept), end]
+    for gap in zip(starts, ends, strict=True):
+        if gap[1] - gap[0] > SLIVER_SECONDS:
+            kept += [s for s in _within(below, *gap) if s.end - s.start > SLIVER_SECONDS]
+    kept.sort()
+    times = [start, *(segment.start for segment in kept[1:]), end]
+    return [s._replace(start=times[i], end=times[i + 1]) for i, s in enumerate(kept)]
+
+
+def _within(segments: list[ScoredSegment], start: float, end: float) -> list[ScoredSegment]:
+    first = bisect_right(segments, start, key=lambda segment: segment.end)
+    stop = bisect_left(segments, end, key=lambda segment: segment.start)
+    return [
+        s._replace(start=max(s.start, start), end=min(s.end, end)) for s in segments[first:stop]
     ]
 
 

@@ -1,14 +1,14 @@
-"""Training a perceptron on noisy inputs and soft targets, which scikit-learn's can't take."""
+"""A perceptron that is trained on noisy inputs and soft targets, which scikit-learn's can't be."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.preprocessing import StandardScaler
 
-from measureprop.core.rows import Matrix, Rows, dense
-from measureprop.predictors.fusion import NoisyNetwork
+from measureprop.core.rows import Matrix, Rows, blocks_of, dense
 from measureprop.runtime.threads import compiled
 
 DROPOUT = 0.2
@@ -16,6 +16,40 @@ WEIGHT_DECAY = 0.02
 WARM_UP_SHARE = 0.15
 SCALED_ROWS = 20_000
 RANDOM_POOL = 1 << 20  # Slices of a pool of random numbers are reused, as they are slow to make.
+
+
+@dataclass
+class NoisyNetwork:
+    """Hidden layers of rectifiers. `parameters` holds each layer's weights and then its biases."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    widths: np.ndarray  # of the input, the hidden layers and the output
+    parameters: np.ndarray
+
+    def layers(self, values: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Split `parameters`, or an array like it, into each layer's weights and biases."""
+        layers = []
+        start = 0
+        for n_in, n_out in pairwise(self.widths):
+            both = values[start : start + (n_in + 1) * n_out].reshape(n_in + 1, n_out)
+            layers.append((both[:-1], both[-1]))
+            start += both.size
+        return layers
+
+    def inputs(self, block: Matrix) -> np.ndarray:
+        return ((dense(block) - self.mean) / self.scale).astype(np.float32, copy=False)
+
+    def logits(self, X: Rows) -> np.ndarray:
+        *hidden, (weights, biases) = self.layers(self.parameters)
+        logits = np.empty((X.shape[0], len(biases)), np.float32)
+        for where, block in blocks_of(X):
+            # In float64 for single rows and large batches to agree.
+            values = self.inputs(block).astype(float)
+            for layer_weights, layer_biases in hidden:
+                values = np.maximum(values @ layer_weights + layer_biases, 0)
+            logits[where] = values @ weights + biases
+        return logits
 
 
 def untrained(

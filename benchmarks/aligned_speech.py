@@ -1,0 +1,117 @@
+"""Corpora with transcripts for the benchmarks, and scoring alignments against their labels."""
+
+import shutil
+from collections.abc import Iterable
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from measureprop.speech.formats.alignments import frame_labels, read_alignments
+from measureprop.speech.formats.audio import audio_seconds
+from measureprop.speech.formats.phones import FOLD_48_TO_39, FOLD_61_TO_48, PAUSE_NAME
+from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
+from measureprop.speech.formats.transcripts import plain_passage
+from measureprop.utils.checks import import_extra
+
+LABELLED_SECONDS = 120
+AFFRICATES = {("tcl", "ch"), ("dcl", "jh")}
+COLUMNS = ("frames right, %", "phone error rate, %", "boundaries within 10 ms, %", "20 ms, %")
+
+
+class Utterance(NamedTuple):
+    audio: Path
+    text: str
+    phones: list[Segment]  # empty if the corpus has none
+
+    @property
+    def name(self) -> str:
+        return f"{self.audio.parent.name}/{self.audio.stem}"
+
+
+def cmudict() -> Path:
+    """Return PocketSphinx's copy of CMUdict, which has a BSD licence."""
+    sphinx = import_extra("pocketsphinx", extra="benchmarks", purpose="This benchmark")
+    return Path(sphinx.get_model_path("en-us/cmudict-en-us.dict"))
+
+
+def folded(segments: Iterable[Segment]) -> list[Segment]:
+    """Fold to TIMIT's 39 phones. A closure joins its stop, and `q` and `epi` join a neighbour."""
+    segments = list(segments)
+    names = [segment.label.lower().rstrip("012") for segment in segments]
+    for i in reversed(range(len(names))):
+        name, following = names[i], "".join(names[i + 1 : i + 2])
+        if name.endswith("cl"):
+            names[i] = following if (name, following) in AFFRICATES else name[0]
+        elif name in ("q", "epi"):
+            names[i] = following
+        elif not name or PAUSE_NAME.fullmatch(name):
+            names[i] = "sil"
+        else:
+            names[i] = FOLD_48_TO_39.get(
+                FOLD_61_TO_48.get(name, name), FOLD_61_TO_48.get(name, name)
+            )
+    runs = groupby(zip(names, segments, strict=True), key=lambda pair: pair[0])
+    members = [(name, [segment for _, segment in pairs]) for name, pairs in runs]
+    return [Segment(own[0].start, own[-1].end, name) for name, own in members]
+
+
+def utterances_under(root: Path) -> list[Utterance]:
+    """Read a tree of FLAC files with TIMIT's .txt files, and its .phn files where there are any."""
+    found = []
+    for audio in sorted(root.rglob("*.flac")):
+        text, labels = audio.with_suffix(".txt").read_text("utf-8"), audio.with_suffix(".phn")
+        segments = []
+        if labels.exists():
+            segments = read_alignments(labels)[0].in_seconds(audio_seconds(audio), 16000)
+        found.append(Utterance(audio, plain_passage(text).text.strip(), folded(segments)))
+    return found
+
+
+def two_minutes_of(utterances: list[Utterance], seed: int) -> list[Utterance]:
+    shuffled = [utterances[i] for i in np.random.default_rng(seed).permutation(len(utterances))]
+    seconds = np.cumsum([utterance.phones[-1].end for utterance in shuffled])
+    return shuffled[: int(np.searchsorted(seconds, LABELLED_SECONDS)) + 1]
+
+
+def write_tree(root: Path, utterances: list[Utterance], labelled: list[Utterance]) -> Path:
+    """Write the audio, the texts that aren't empty, and the phones of the `labelled`."""
+    for utterance in utterances:
+        (root / utterance.name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(utterance.audio, root / f"{utterance.name}.flac")
+        if utterance.text:
+            (root / f"{utterance.name}.txt").write_text(utterance.text, "utf-8")
+    for utterance in labelled:
+        grid = TextGrid([Tier("phones", utterance.phones)], (0, utterance.phones[-1].end))
+        (root / f"{utterance.name}.TextGrid").write_text(textgrid_text(grid), "utf-8")
+    return root
+
+
+def exported_phones(path: Path) -> list[Segment]:
+    tiers = read_textgrid(path.read_text("utf-8"), path).tiers if path.exists() else []
+    return next((tier.segments for tier in tiers if tier.name == "phones"), [])
+
+
+def scores(pairs: Iterable[tuple[list[Segment], list[Segment]]]) -> list[float]:
+    """Score true and found phones by `COLUMNS`. Onsets are paired by edit distance."""
+    are_right, n_edits, n_phones, errors = [], 0, 0, []
+    for truth, unfolded in pairs:
+        found = folded(unfolded)
+        centres = np.arange(0.0125, truth[-1].end - 0.0125, 0.01)
+        codes = {label: code for code, label in enumerate({s.label for s in truth})}
+        are_right.append(frame_labels(found, centres, codes) == frame_labels(truth, centres, codes))
+        edits = Levenshtein.editops([s.label for s in truth], [s.label for s in found])
+        n_edits, n_phones = n_edits + len(edits), n_phones + len(truth)
+        for run in edits.as_opcodes():
+            is_paired, shift = run.tag in ("equal", "replace"), run.dest_start - run.src_start
+            paired = range(max(run.src_start, 1), run.src_end) if is_paired else []
+            errors += [abs(truth[i].start - found[i + shift].start) for i in paired]
+    within = [np.mean(np.array(errors) <= seconds + 1e-9) for seconds in (0.01, 0.02)]
+    return [100 * float(x) for x in (np.concatenate(are_right).mean(), n_edits / n_phones, *within)]
+
+
+def scores_of_exports(utterances: list[Utterance], folder: Path) -> list[float]:
+    return scores((u.phones, exported_phones(folder / f"{u.name}.TextGrid")) for u in utterances)

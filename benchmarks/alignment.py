@@ -1,0 +1,121 @@
+"""Aligning the TIMIT sample, which is not the corpus, to its transcripts. The scores are those of
+the exported TextGrids against its human labels, on the 48 utterances of six test speakers. Their
+audio and words take part in training, as a user's would. Labels come from six other speakers, as a
+mean over three draws of two minutes, and settings were chosen on four dev speakers. Phones are
+folded to 39, with closures merged into their stops, so these are not the figures of
+`dataset=timit`. A boundary is the onset of a phone, after pairing the phones by edit distance. The
+dictionary is CMUdict. PocketSphinx uses its pretrained model; `mfa train`, the Montreal Forced
+Aligner's, runs if it is on the PATH, and learns from the same files as we do. Processor time is
+that of the whole command, from an empty cache."""
+
+import os
+import resource
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from benchmarks import aligned_speech
+from benchmarks.aligned_speech import COLUMNS, Utterance, cmudict, write_tree
+from benchmarks.harness import Bench, Row, duration, figures, run_command
+from benchmarks.pauses import TIMIT_SAMPLE
+from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.transcripts import word_key, words_of
+from measureprop.utils.checks import import_extra
+
+DEV_SPEAKERS = ("marc0", "ftlg0", "madd0", "fapb0")
+TEST_SPEAKERS = ("fvmh0", "maeb0", "fblv0", "mbma1", "fbcg1", "mbcg0")
+LABEL_MAP = "dataset.label_map={ao:aa,zh:sh}"  # The folded labels lack these two of CMUdict's.
+
+
+def of_speakers(utterances: list[Utterance], speakers: tuple[str, ...]) -> list[Utterance]:
+    return [utterance for utterance in utterances if utterance.audio.parent.name.endswith(speakers)]
+
+
+def processor_seconds(work: Callable[[], object]) -> float:
+    """Return the processor time of the processes that `work` starts and waits for."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    work()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def ours(
+    bench: Bench, corpus: list[Utterance], labelled: list[Utterance], *overrides: str
+) -> list[float]:
+    with tempfile.TemporaryDirectory(dir=bench.folder) as name:
+        folder = Path(name)
+        data = ["dataset=speech", f"dataset.root={write_tree(folder / 'tree', corpus, labelled)}"]
+        seconds = processor_seconds(lambda: run_command(folder / "results", *data, *overrides))
+        tested = of_speakers(corpus, TEST_SPEAKERS)
+        return [
+            *aligned_speech.scores_of_exports(tested, folder / "results/run/predictions"),
+            seconds,
+        ]
+
+
+def by_pocketsphinx(utterance: Utterance) -> list[Segment]:
+    """Align the words, and then their phones. Words that its dictionary lacks are left out."""
+    sphinx = import_extra("pocketsphinx", extra="benchmarks", purpose="This benchmark")
+    decoder = sphinx.Decoder(lm=None, loglevel="FATAL")
+    words = map(word_key, words_of(utterance.text.replace("-", " ")))
+    decoder.set_align_text(" ".join(filter(decoder.lookup_word, words)))
+    sound = soundfile.read(utterance.audio, dtype="int16")[0].tobytes()
+    for is_second_pass in (False, True):
+        if is_second_pass:
+            decoder.set_alignment()
+        decoder.start_utt()
+        decoder.process_raw(sound, full_utt=True)
+        decoder.end_utt()
+    phones = [(phone.start, phone.name) for word in decoder.get_alignment() for phone in word]
+    # Its frame k is centred on sample 160 k + 205, so the boundary before it lies 80 earlier.
+    times = [0, *((160 * start + 125) / 16000 for start, _ in phones[1:]), utterance.phones[-1].end]
+    return [Segment(times[i], times[i + 1], name) for i, (_, name) in enumerate(phones)]
+
+
+def by_mfa(bench: Bench, corpus: list[Utterance]) -> list[float]:
+    with tempfile.TemporaryDirectory(dir=bench.folder) as name:
+        folder = Path(name)
+        tree = write_tree(folder / "tree", corpus, [])
+        line = ["mfa", "train", tree, shutil.copy(cmudict(), folder), folder / "model.zip"]
+        line += ["--output_directory", folder / "aligned", "--num_jobs", "2", "--quiet"]
+        environment = os.environ | {"MFA_ROOT_DIR": str(folder / "work")}
+        seconds = processor_seconds(
+            lambda: subprocess.run(
+                list(map(str, line)), env=environment, check=True, capture_output=True
+            )
+        )
+        tested = of_speakers(corpus, TEST_SPEAKERS)
+        return [*aligned_speech.scores_of_exports(tested, folder / "aligned"), seconds]
+
+
+def _row(what: str, values: list[float]) -> Row:
+    row = figures(what, COLUMNS, values[: len(COLUMNS)])
+    row.cells["processor time"] = duration(values[-1]) if len(values) > len(COLUMNS) else ""
+    return row
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    corpus = aligned_speech.utterances_under(TIMIT_SAMPLE)
+    held_out = of_speakers(corpus, DEV_SPEAKERS + TEST_SPEAKERS)
+    pool = [utterance for utterance in corpus if utterance not in held_out]
+    draws = [aligned_speech.two_minutes_of(pool, seed) for seed in range(1 if bench.quick else 3)]
+    phonetic = [u._replace(text=" ".join(s.label for s in u.phones)) for u in corpus]
+    dictionary = f"dataset.dictionary={cmudict()}"
+
+    def labelled(utterances: list[Utterance], *overrides: str) -> list[float]:
+        return np.mean([ours(bench, utterances, draw, *overrides) for draw in draws], 0).tolist()
+
+    yield _row("words and dictionary, no labels", ours(bench, corpus, [], dictionary))
+    yield _row("the same with two labelled minutes", labelled(corpus, dictionary, LABEL_MAP))
+    yield _row("phone strings, two minutes", labelled(phonetic, "dataset.transcripts=phones"))
+    yield _row("words without a dictionary, two minutes", labelled(corpus))
+    yield _row("no transcripts, two minutes", labelled(corpus, "dataset.transcripts=none"))
+    pairs = ((u.phones, by_pocketsphinx(u)) for u in of_speakers(corpus, TEST_SPEAKERS))
+    yield _row("PocketSphinx: words and dictionary", aligned_speech.scores(pairs))
+    if shutil.which("mfa"):
+        yield _row("`mfa train`: words and dictionary, no labels", by_mfa(bench, corpus))

@@ -1,0 +1,113 @@
+"""A fitted aligner, and the words and phones that it finds in a recording."""
+
+from dataclasses import dataclass, field
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from measureprop.core.network import NoisyNetwork
+from measureprop.speech.alignment import boundaries
+from measureprop.speech.alignment.doubts import Doubt, doubts_of_path, doubts_of_text, refusal
+from measureprop.speech.alignment.gaussians import Gaussians
+from measureprop.speech.alignment.lexicon import Lexicon
+from measureprop.speech.alignment.paths import FILLER_DEFICIT, Path, Scorer
+from measureprop.speech.alignment.pieces import Speech
+from measureprop.speech.alignment.search import N_STATES
+from measureprop.speech.formats.segments import ScoredSegment, Segment
+
+
+@dataclass
+class AlignedSpeech:
+    """A recording's model-aligned phones and words. They leave out speech that has no text."""
+
+    phones: list[ScoredSegment] = field(default_factory=list)
+    words: list[Segment] = field(default_factory=list)
+    deficits: list[float] = field(default_factory=list)  # of the phones
+    doubts: list[Doubt] = field(default_factory=list)
+
+
+class _Phones(NamedTuple):
+    """The phones of a piece, with their boundaries in frames from its start."""
+
+    codes: np.ndarray
+    words: np.ndarray
+    onsets: np.ndarray
+    deficits: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Aligner:
+    """A hidden Markov model of the phones, which a `Labeller` fits if a corpus has transcripts."""
+
+    lexicon: Lexicon
+    gaussians: Gaussians
+    stay: np.ndarray
+    detector: NoisyNetwork | None = None
+    confidence_weights: np.ndarray  # a phone's log odds of being right are linear in its deficit
+
+    def scorer(self, speech: Speech) -> Scorer:
+        return Scorer(speech, self.lexicon, self.gaussians, self.stay)
+
+    def _spread_evenly(self, path: Path) -> _Phones:
+        """Divide a span among its words' phones, where it is too short to search."""
+        spoken = enumerate(map(self.lexicon.likeliest_phones, path.piece.words))
+        pairs = [(phone, word) for word, phones in spoken for phone in phones]
+        phones, words = np.array(pairs or [(self.lexicon.pause, -1)]).T
+        onsets = np.linspace(0, path.piece.n_frames, len(words) + 1)[1:-1]
+        return _Phones(phones, words, onsets, np.full(len(words), FILLER_DEFICIT))
+
+    def _phones_of(self, path: Path, scorer: Scorer) -> _Phones:
+        codes = path.states // N_STATES
+        is_pause = codes == self.lexicon.pause
+        starts = np.flatnonzero(path.is_onset & ~(is_pause & np.append(False, is_pause[:-1])))
+        expected = boundaries.expected_onsets(
+            codes[starts], scorer.scores(path.piece.frames), self.stay
+        )
+        deficits = np.add.reduceat(path.deficits, starts) / np.diff(starts, append=len(codes))
+        onsets = starts[1:] if expected is None else expected
+        return _Phones(codes[starts], path.words[starts], onsets, deficits)
+
+    def align(self, speech: Speech, min_duration: float) -> AlignedSpeech:
+        """Align a recording's transcript. One that is plainly not its own only gives a doubt."""
+        scorer = self.scorer(speech)
+        if refused := refusal(scorer):
+            return AlignedSpeech(doubts=[refused])
+        aligned = AlignedSpeech()
+        spectrum = boundaries.Spectrum(speech.listen()) if self.detector else None
+        for piece in scorer.pieces:
+            path = scorer.path(piece)
+            if not len(path.states) and (piece.is_exact or not piece.words):
+                phones = self._spread_evenly(path)
+            else:
+                aligned.doubts += doubts_of_path(path, speech, self.lexicon)
+                if not len(path.states):
+                    continue
+                phones = self._phones_of(path, scorer)
+            times = speech.time_before(piece.frames.start + phones.onsets)
+            if self.detector and spectrum:
+                times = boundaries.detected(times, spectrum, self.detector)
+            inner = boundaries.spaced(times, piece.span, min_duration)
+            self._add(aligned, phones, [piece.span[0], *inner, piece.span[1]], piece.words)
+        aligned.doubts += doubts_of_text(aligned.words, speech, self.lexicon)
+        if self.lexicon.is_phonetic:
+            aligned.words.clear()
+        return aligned
+
+    def _add(
+        self, aligned: AlignedSpeech, phones: _Phones, times: list[float], words: list[str]
+    ) -> None:
+        deficits = np.sqrt(np.maximum(phones.deficits, 0))
+        confidences = expit(np.polyval(self.confidence_weights, deficits)).tolist()
+        for i, (start, end) in enumerate(pairwise(times)):
+            if phones.codes[i] != self.lexicon.filler:
+                label = self.lexicon.phones[phones.codes[i]]
+                aligned.phones.append(ScoredSegment(start, end, label, confidences[i]))
+                aligned.deficits.append(float(deficits[i]))
+        for word, group in groupby(range(len(phones.words)), phones.words.__getitem__):
+            members = list(group)
+            if word >= 0:
+                aligned.words.append(
+                    Segment(times[members[0]], times[members[-1] + 1], words[word])
+                )

@@ -1,0 +1,42 @@
+"""A recording as the aligner sees it, and the pieces that it is aligned in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from measureprop.speech.formats.segments import Segment, Span
+
+
+class Piece(NamedTuple):
+    """Some frames of a recording, and the words that are said in them."""
+
+    frames: slice
+    words: list[str]
+    span: Span
+    is_exact: bool = False  # whether a person drew it tightly around one word
+
+    @property
+    def n_frames(self) -> int:
+        return self.frames.stop - self.frames.start
+
+
+@dataclass(kw_only=True)
+class Speech:
+    """A recording, as the aligner sees it."""
+
+    name: str
+    features: np.ndarray
+    centres: np.ndarray
+    listen: Callable[[], np.ndarray]  # returns the samples at 16 kHz
+    pieces: list[Piece] = field(default_factory=list)  # empty without a transcript
+    given: list[Segment] = field(default_factory=list)  # the labels that it may learn from
+
+    def time_before(self, frames: np.ndarray | int) -> np.ndarray:
+        """Return the time at which each of these frames begins. They may be fractions."""
+        step = np.ptp(self.centres) / max(len(self.centres) - 1, 1)
+        return self.centres[0] + step * (np.asarray(frames) - 0.5)
+
+    def frames_in(self, span: Segment | Span) -> slice:
+        return slice(*np.searchsorted(self.centres + 1e-5, span[:2]).tolist())

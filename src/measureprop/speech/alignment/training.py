@@ -1,0 +1,224 @@
+"""Training an aligner on a corpus: from its labels if it has any, and else from a flat start."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from measureprop.runtime.progress import tracked
+from measureprop.runtime.threads import Team, limit_threads, row_blocks
+from measureprop.speech.alignment import search
+from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
+from measureprop.speech.alignment.anchors import MOST_FRAMES
+from measureprop.speech.alignment.boundaries import fit_detector
+from measureprop.speech.alignment.broad_classes import broad_class_means
+from measureprop.speech.alignment.doubts import is_too_long, refusal
+from measureprop.speech.alignment.gaussians import Gaussians, by_phone, powers, statistics_of
+from measureprop.speech.alignment.letters import Example, LetterModel
+from measureprop.speech.alignment.lexicon import Lexicon
+from measureprop.speech.alignment.paths import MOST_CELLS
+from measureprop.speech.alignment.pieces import Piece, Speech
+from measureprop.speech.alignment.search import N_STATES
+from measureprop.speech.formats.phones import PAUSE_NAME
+from measureprop.speech.formats.transcripts import is_spelled_out, word_key
+
+STAY, PAUSE_STAY = 0.65, 0.93  # the self-loop probabilities that hold without labels
+PRIOR_SEGMENTS = 3  # They count as so many segments beside the labelled ones.
+PRIOR_FRAMES, FLAT_PRIOR_FRAMES = 300, 50  # the weight of the pooled variance
+TIED_SCALES = np.linspace(0.05, 0.2, 6)  # In these passes, the states of a phone share a Gaussian.
+UNTIED_SCALES = np.linspace(0.2, 0.3, 4)
+FLAT_START_FRAMES = 90_000  # A quarter of an hour is enough for it.
+GUESS_FRAMES = 10  # the weight that the broad classes keep in each state
+ENOUGH_GIVEN_FRAMES = 2000  # With so many labelled frames there is no flat start.
+LEAST_GIVEN_SHARE = 0.15
+N_ROUNDS = 2
+MOST_EXAMPLE_PHONES = 1000
+LEAST_PHONES_A_LETTER = 0.35
+MOST_PHONES = 300  # The letter model has a choice for each pair of them.
+LEAST_TO_CALIBRATE = 100  # phones
+# The slope and intercept of a phone's confidence where there are no dev recordings, by the source
+# of the phones. They were fitted on the dev speakers of the TIMIT sample.
+CONFIDENCE_WEIGHTS = {"phones": (-0.2, 2.3), "dictionary": (-0.7, 2.1), "letters": (-0.6, 1.6)}
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+def in_parallel(
+    function: Callable[[Item], Outcome], items: Sequence[Item], n_threads: int
+) -> list[Outcome]:
+    outcomes = []
+    with limit_threads(1), Team(n_threads) as team:
+        batches = row_blocks(len(items), 8 * n_threads)
+        for batch in tracked(batches, "recordings", len(batches)):
+            outcomes += team.map(function, items[batch])
+    return outcomes
+
+
+def _example_of(piece: Piece, speech: Speech, lexicon: Lexicon) -> Example | None:
+    """Pair a piece's words with its given phones, as far as those go on without a gap."""
+    reached, phones = piece.span[0], list[int]()
+    for start, end, label in speech.given:
+        if piece.span[0] <= (start + end) / 2 < piece.span[1]:
+            if (phones and start > reached + 0.5) or len(phones) == MOST_EXAMPLE_PHONES:
+                break
+            reached = end
+            if label != lexicon.phones[lexicon.pause] and not PAUSE_NAME.fullmatch(label):
+                phones.append(lexicon.codes[label])
+    words = [part for word in piece.words for part in word_key(word).split("-")]
+    is_cut = reached < piece.span[1] - 0.5 and not piece.is_exact
+    words = words[: len(phones)] if is_cut else words
+    # Labels of words or of other long events are far fewer than the letters.
+    are_phones = is_cut or len(phones) > LEAST_PHONES_A_LETTER * len("".join(words))
+    is_usable = phones and words and are_phones and all(map(is_spelled_out, words))
+    return Example(words, phones, is_cut) if is_usable else None
+
+
+def with_letter_model(lexicon: Lexicon, corpus: list[Speech]) -> Lexicon | None:
+    """Learn the spelling from the labelled recordings. Returns None if they don't show it."""
+    labelled = (speech for speech in corpus if speech.given)
+    found = [_example_of(piece, speech, lexicon) for speech in labelled for piece in speech.pieces]
+    examples = [example for example in found if example]
+    letters = (
+        LetterModel.fit(examples, len(lexicon.phones))
+        if examples and lexicon.filler <= MOST_PHONES
+        else None
+    )
+    return replace(lexicon, letters=letters) if letters and letters.words else None
+
+
+def _given_states(speech: Speech, lexicon: Lexicon) -> np.ndarray:
+    """Give each third of a labelled phone its state, and -1 to the other frames."""
+    states = np.full(len(speech.features), -1)
+    for segment in speech.given:
+        own = states[speech.frames_in(segment)]
+        thirds = (np.arange(len(own)) + 0.5) * N_STATES // max(len(own), 1)
+        own[:] = N_STATES * lexicon.codes[segment.label] + thirds
+    return states
+
+
+def _stay(corpus: list[Speech], lexicon: Lexicon, given: np.ndarray) -> np.ndarray:
+    """Return the self-loop probabilities with which the phones last as long as the labelled."""
+    usual = np.full(lexicon.filler + 1, STAY)
+    usual[[lexicon.pause, lexicon.filler]] = PAUSE_STAY
+    codes = [lexicon.codes[segment.label] for speech in corpus for segment in speech.given]
+    n_visits = N_STATES * (np.bincount(codes, minlength=len(usual)) + PRIOR_SEGMENTS)
+    n_frames = np.append(by_phone(given)[::N_STATES, 0], 0)
+    n_frames += N_STATES * PRIOR_SEGMENTS / (1 - usual)
+    return np.repeat(np.clip(1 - n_visits / n_frames, 0.1, 0.98), N_STATES)
+
+
+def _combined(given: np.ndarray, aligned: np.ndarray) -> np.ndarray:
+    """Add two sets of statistics, with enough weight on the labels for their habits to hold."""
+    least = LEAST_GIVEN_SHARE / (1 - LEAST_GIVEN_SHARE) * aligned[:, 0].sum()
+    return aligned + given * np.clip(least / max(given[:, 0].sum(), 1), 1, 30)
+
+
+class _Training:
+    def __init__(self, corpus: list[Speech], lexicon: Lexicon, n_threads: int) -> None:
+        self.lexicon, self.n_threads = lexicon, n_threads
+        self.n_states = N_STATES * len(lexicon.phones)
+        self.given = np.zeros((self.n_states, 1 + 2 * corpus[0].features.shape[1]))
+        self.transcribed = []
+        for speech in corpus:
+            states = _given_states(speech, lexicon)
+            if speech.given:
+                self.given += statistics_of(speech.features, states, self.n_states)
+            if speech.pieces and np.mean(states < 0) > 0.1 and not is_too_long(speech, lexicon):
+                self.transcribed.append(speech)
+        self.stay = _stay(corpus, lexicon, self.given)
+
+    def _pieces_to_start_on(self) -> list[tuple[np.ndarray, search.Lattice, bool]]:
+        """Return frames, their lattice and whether it goes on beyond them, from all the corpus."""
+        pieces = [(s, piece) for s in self.transcribed for piece in s.pieces if piece.n_frames]
+        n_frames = sum(min(piece.n_frames, MOST_FRAMES) for _, piece in pieces)
+        chosen = []
+        for speech, piece in pieces[:: n_frames // FLAT_START_FRAMES + 1]:
+            frames = speech.features[piece.frames][:MOST_FRAMES]
+            n_words = 1 + int(1.5 * len(piece.words) * len(frames) / piece.n_frames)
+            lattice = self.lexicon.lattice(piece._replace(words=piece.words[:n_words]))
+            if len(frames) * len(lattice.phone) < MOST_CELLS // 3:
+                chosen.append((frames, lattice, piece.n_frames > MOST_FRAMES))
+        return chosen
+
+    def flat_start(self) -> Gaussians:
+        """Run forward-backward from broad classes, trusting the Gaussians more in each pass."""
+        pieces = self._pieces_to_start_on()
+        if not pieces:
+            return Gaussians.fit(self.given, PRIOR_FRAMES)
+        guess = broad_class_means(np.vstack([frames for frames, *_ in pieces]), self.lexicon)
+        gaussians = Gaussians.fit(self.given + 100 * guess, FLAT_PRIOR_FRAMES)
+        prior = self.given + GUESS_FRAMES * guess
+
+        def expected(piece: tuple[np.ndarray, search.Lattice, bool]) -> np.ndarray:
+            frames, lattice, may_stop = piece
+            likelihoods = np.exp(scale * np.maximum(gaussians.log_likelihoods(frames), -100))
+            filler = likelihoods.mean(axis=1, keepdims=True).repeat(N_STATES, axis=1)
+            bins = N_STATES * lattice.phone[:, None] + np.arange(N_STATES)
+            likelihoods = np.hstack([likelihoods, filler]).astype(np.float32)
+            shares = search.occupancies(lattice, likelihoods, self.stay, bins, may_stop)
+            sums = np.zeros_like(self.given)
+            sums[: shares.shape[1]] = shares[:, : self.n_states].T @ powers(frames)
+            return sums
+
+        for number, scale in enumerate([*TIED_SCALES, *UNTIED_SCALES]):  # noqa: B007
+            statistics = sum(in_parallel(expected, pieces, self.n_threads), prior)
+            is_tied = number < len(TIED_SCALES)
+            gaussians = Gaussians.fit(
+                by_phone(statistics) if is_tied else statistics, FLAT_PRIOR_FRAMES
+            )
+        return gaussians
+
+    def re_estimated(self, aligner: Aligner) -> Aligner:
+        """Align the transcripts that fit, and estimate the Gaussians on them and on the labels."""
+
+        def aligned(speech: Speech) -> np.ndarray:
+            scorer, states = aligner.scorer(speech), np.full(len(speech.features), -1)
+            for piece in [] if refusal(scorer) else scorer.pieces:
+                path = scorer.path(piece)
+                states[piece.frames][: len(path.states)] = path.states
+            states[_given_states(speech, self.lexicon) >= 0] = -1
+            return statistics_of(speech.features, states, self.n_states)
+
+        statistics = sum(in_parallel(aligned, self.transcribed, self.n_threads), 0 * self.given)
+        if not statistics.any():
+            return aligner
+        gaussians = Gaussians.fit(_combined(self.given, statistics), PRIOR_FRAMES)
+        return replace(aligner, gaussians=gaussians)
+
+
+def train_aligner(corpus: list[Speech], lexicon: Lexicon, seed: int, n_threads: int) -> Aligner:
+    """Train on the recordings' `given` labels and on their transcripts."""
+    training = _Training(corpus, lexicon, n_threads)
+    has_labels = training.given[:, 0].sum() >= ENOUGH_GIVEN_FRAMES
+    source = "phones" if lexicon.is_phonetic else "letters" if lexicon.letters else "dictionary"
+    aligner = Aligner(
+        lexicon=lexicon,
+        gaussians=Gaussians.fit(training.given, PRIOR_FRAMES)
+        if has_labels
+        else training.flat_start(),
+        stay=training.stay,
+        detector=fit_detector(corpus, seed),
+        confidence_weights=np.array(CONFIDENCE_WEIGHTS[source]),
+    )
+    for _ in range(N_ROUNDS):
+        aligner = training.re_estimated(aligner)
+    return aligner
+
+
+def calibrated(aligner: Aligner, held_out: list[tuple[Speech, AlignedSpeech]]) -> np.ndarray:
+    """Fit the weights of the confidence on recordings whose `given` labels it did not see."""
+    deficits, n_right, n_wrong = [], [], []
+    for speech, aligned in held_out:
+        truth = _given_states(speech, aligner.lexicon) // N_STATES
+        for phone, deficit in zip(aligned.phones, aligned.deficits, strict=True):
+            own = truth[speech.frames_in((phone.start, phone.end))]
+            deficits.append([deficit])
+            n_right.append(np.sum(own == aligner.lexicon.codes[phone.label]))
+            n_wrong.append(np.sum(own >= 0) - n_right[-1])
+    if np.count_nonzero(n_right) < LEAST_TO_CALIBRATE or not any(n_wrong):
+        return aligner.confidence_weights
+    is_right = np.repeat([True, False], len(deficits))
+    fitted = LogisticRegression().fit(2 * deficits, is_right, sample_weight=n_right + n_wrong)
+    return np.append(fitted.coef_, fitted.intercept_)

@@ -1,0 +1,211 @@
+"""Adding a corpus's transcripts and dictionary to its data set, ready for the aligner."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from typing import cast
+
+import numpy as np
+
+from measureprop.core.dataset import Dataset
+from measureprop.features.loading import Context
+from measureprop.features.recipes import Mfcc
+from measureprop.runtime.storage import digest
+from measureprop.speech.alignment import doubts
+from measureprop.speech.alignment.boundaries import SAMPLE_RATE
+from measureprop.speech.alignment.corpus import CorpusText
+from measureprop.speech.alignment.lexicon import Lexicon
+from measureprop.speech.alignment.pieces import Piece, Speech
+from measureprop.speech.corpus.frames import FrameStore, load_frames, read_recording
+from measureprop.speech.corpus.output import SpeechOrigin
+from measureprop.speech.corpus.pauses import uncovered
+from measureprop.speech.corpus.recordings import Recording
+from measureprop.speech.corpus.transcripts import Transcripts
+from measureprop.speech.formats.audio import resampled
+from measureprop.speech.formats.dictionary import spelled_as_labels
+from measureprop.speech.formats.phones import PAUSE_NAME
+from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.transcripts import Passage, word_key, words_of
+from measureprop.utils.checks import InputError, setting
+from measureprop.utils.text import composed, listed, printable
+
+# These are shares of the phones that occur, in the texts or in the labels.
+MOST_FOREIGN_SHARE = 0.25  # If the labels lack more, the two use different sets of phones.
+NOTED_FOREIGN_SHARE = 0.05
+ENOUGH_TO_COMPARE = 100  # labelled phones; fewer may lack any phone by chance
+logger = logging.getLogger(__name__)
+
+
+def _samples(recording: Recording) -> np.ndarray:
+    return resampled(*read_recording(recording), SAMPLE_RATE)
+
+
+def _merged(segments: list[Segment]) -> list[Segment]:
+    """Join adjacent segments of one class, such as a closure and the stop that it is named as."""
+    merged: list[Segment] = []
+    for segment in sorted(segments):
+        if merged and merged[-1].label == segment.label and segment.start - merged[-1].end < 1e-3:
+            segment = segment._replace(start=merged.pop().start)
+        merged.append(segment)
+    return merged
+
+
+def _compare_phones(written: Counter[str], labels: Counter[str], source: str) -> None:
+    """Refuse texts whose phones are not the labels', and warn if they differ in part."""
+    sides = ((written, labels), (labels, written))
+    foreign = [Counter({p: n for p, n in own.items() if p not in other}) for own, other in sides]
+    shares = [f.total() / max(own.total(), 1) for f, (own, _) in zip(foreign, sides, strict=True)]
+    if not labels or not written or max(shares) < NOTED_FOREIGN_SHARE:
+        return
+    only_written, only_labels = (listed([p for p, _ in f.most_common()]) or "none" for f in foreign)
+    message = (
+        f"The phones of {source} differ from the labels'. Only in {source}: {only_written}. Only "
+        f"in the labels: {only_labels}. {setting('dataset.label_map')} renames either."
+    )
+    if labels.total() < ENOUGH_TO_COMPARE and min(shares) < 2 * MOST_FOREIGN_SHARE:
+        return
+    if shares[0] > MOST_FOREIGN_SHARE:
+        raise InputError(message)
+    logger.warning("%s", message)
+
+
+@dataclass
+class TextReader:
+    """Turns the transcripts of a corpus into what the aligner takes."""
+
+    transcripts: Transcripts
+    is_phonetic: bool
+    entries: dict[str, list[list[str]]]  # of the dictionary
+    rename: Callable[[str], str]
+
+    def _tokens(self, passage: Passage) -> list[str]:
+        return composed(passage.text).split() if self.is_phonetic else words_of(passage.text)
+
+    def _spellings(self, labels: Counter[str], pause: str, tokens: Counter[str]) -> dict[str, str]:
+        """Name each phone of the dictionary or the texts as its class is named, or as ""."""
+        in_entries = (p for variants in self.entries.values() for own in variants for p in own)
+        phones = set(tokens if self.is_phonetic else in_entries)
+        # The label map may name a phone as it is written, or as the labels would spell it.
+        spelled = spelled_as_labels({self.rename(phone) for phone in phones} - {""}, labels)
+        names = {phone: spelled.get(self.rename(phone), "") for phone in phones}
+        names = {
+            phone: name if name in labels else self.rename(name) for phone, name in names.items()
+        }
+        return {
+            phone: pause if PAUSE_NAME.fullmatch(name) else name for phone, name in names.items()
+        }
+
+    def _dictionary(self, spellings: dict[str, str]) -> dict[str, list[str]]:
+        def spelled(phones: list[str]) -> str:
+            return "\t".join(filter(None, map(spellings.get, phones)))
+
+        entries = {w: dict.fromkeys(map(spelled, own)) for w, own in self.entries.items()}
+        return {word: kept for word, own in entries.items() if (kept := list(filter(None, own)))}
+
+    def _pieces(
+        self, speech: Speech, store: FrameStore, index: int, spellings: dict[str, str]
+    ) -> list[Piece]:
+        recording, duration = store.recordings[index], float(store.durations[index])
+        source = recording.template or recording.alignment
+        is_in_grid = source and recording.name in self.transcripts.in_textgrid
+        shift = source.start_time(duration) if source and is_in_grid else 0.0
+        pieces = []
+        for passage in self.transcripts.passages.get(recording.name, []):
+            words = self._tokens(passage)
+            if self.is_phonetic:
+                words = [spellings[phone] for phone in words if spellings[phone]]
+            times = np.clip(np.array(passage.span or (0, duration)) - shift, 0, duration).round(9)
+            span = (float(times[0]), float(times[1]) if times[1] < duration - 1e-8 else duration)
+            if words and span[1] > span[0]:
+                is_exact = passage.is_word and (len(words) == 1 or self.is_phonetic)
+                pieces.append(Piece(speech.frames_in(span), words, span, is_exact))
+        gaps = uncovered([Segment(*piece.span, "text") for piece in pieces], duration)
+        if pieces and gaps:  # Quiet ones are pauses. The method labels the others.
+            quiet = filter(store.loudness(index, []).is_quiet, gaps)
+            pieces += [Piece(speech.frames_in(gap), [], (gap.start, gap.end)) for gap in quiet]
+        return sorted(pieces, key=lambda piece: piece.span)
+
+    def _speech(
+        self, origin: SpeechOrigin, context: Context, spellings: dict[str, str]
+    ) -> list[Speech]:
+        store = origin.store
+        recipe = Mfcc(sample_rate=store.features.sample_rate, deltas=2, context=0)
+        own = Context(context.cache, recipe, n_threads=context.n_threads)
+        cepstra = load_frames(store.recordings, own)
+        corpus = []
+        for index, (first, stop) in enumerate(pairwise(cepstra.offsets)):
+            recording = store.recordings[index]
+            speech = Speech(
+                name=printable(recording.name),
+                features=np.asarray(cepstra.frames[first:stop]),
+                centres=cepstra.centres(index),
+                listen=partial(_samples, recording),
+                given=_merged(origin.given[index]),
+            )
+            speech.pieces = self._pieces(speech, store, index, spellings)
+            corpus.append(speech)
+        return corpus
+
+    def _doubts(self, store: FrameStore, corpus: list[Speech]) -> list[doubts.Doubt]:
+        faults = self.transcripts.faults.items()
+        found = [doubts.Doubt(printable(n), 0, 0, why, doubts.UNREADABLE, 200) for n, why in faults]
+        for recording, speech, seconds in zip(
+            store.recordings, corpus, store.durations, strict=True
+        ):
+            if recording.name in self.transcripts.passages and not speech.pieces:
+                found.append(doubts.Doubt(speech.name, 0, float(seconds), "", doubts.EMPTY, 200))
+        return found
+
+    def added_to(self, dataset: Dataset, context: Context) -> Dataset:
+        """Return the data set with its texts, and with their phones among its classes."""
+        origin = cast(SpeechOrigin, dataset.origin)
+        saved = (context.preprocessing or {}).get("phones")
+        labels = Counter(saved or [s.label for own in origin.given for s in _merged(own)])
+        pause = (context.preprocessing or {}).get("pause", origin.pause)
+        passages = self.transcripts.passages
+        tokens = Counter(t for own in passages.values() for p in own for t in self._tokens(p))
+        spellings = self._spellings(labels, pause, tokens)
+        dictionary = {} if self.is_phonetic else self._dictionary(spellings)
+
+        written: Counter[str] = Counter()
+        for token, count in tokens.items():
+            phones = (
+                spellings[token] if self.is_phonetic else dictionary.get(word_key(token), [""])[0]
+            )
+            written.update(dict.fromkeys(phones.split("\t"), count))
+        for silent in ("", pause, *filter(PAUSE_NAME.fullmatch, list(labels))):
+            del written[silent], labels[silent]
+        written.update(dict.fromkeys(set(spellings.values()) - {"", pause}, 0))
+        _compare_phones(
+            written, labels, "the transcripts" if self.is_phonetic else "the dictionary"
+        )
+
+        classes = sorted({*dataset.classes.tolist(), *spellings.values(), pause} - {""})
+        lexicon = Lexicon(
+            phones=classes,
+            pause=classes.index(pause),
+            is_phonetic=self.is_phonetic,
+            dictionary=dictionary,
+        )
+        corpus = self._speech(origin, context, spellings)
+        text = CorpusText(corpus, lexicon, self._doubts(origin.store, corpus))
+        details = dataset.details
+        details["transcribed_recordings"] = sum(bool(speech.pieces) for speech in corpus)
+        details["frames_by_class"] = dict.fromkeys(classes, 0) | details["frames_by_class"]
+        details["text_fingerprint"] = digest(passages, dictionary, self.is_phonetic)
+        details["names_fingerprint"] = digest(
+            details["names_fingerprint"], details["text_fingerprint"]
+        )
+        learnt = {"phones": classes, "pause": pause, "is_phonetic": self.is_phonetic}
+        return replace(
+            dataset,
+            classes=np.array(classes),
+            labels=np.append(np.searchsorted(classes, dataset.classes), -1).astype(np.int32)[
+                dataset.labels
+            ],
+            origin=replace(origin, text=text),
+            preprocessing=dataset.preprocessing | learnt,
+        )
