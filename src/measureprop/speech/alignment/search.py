@@ -78,11 +78,11 @@ def best_path(
 
 @compiled
 def occupancies(
-    lattice: Lattice, likelihoods: np.ndarray, stay: np.ndarray, bins: np.ndarray, may_stop: bool
+    lattice: Lattice, likelihoods: np.ndarray, stay: np.ndarray, bins: np.ndarray, is_open: bool
 ) -> np.ndarray:
     """Return each frame's posterior over the bins. `bins[arc, state]` is a state's bin.
 
-    With `may_stop`, the frames may end before the lattice does. If no path fits, all are zero.
+    With `is_open`, a path may start and end at any node. If no path fits, all are zero.
     """
     source, target, phone, log_weight, _ = lattice
     n_frames, weight = len(likelihoods), np.exp(log_weight)
@@ -91,7 +91,7 @@ def occupancies(
     node = np.zeros(target.max() + 1)
     for t in range(n_frames):
         old, new = forward[t], forward[t + 1]
-        node[:] = 0.0
+        node[:] = t == 0 and is_open
         node[0] = t == 0
         for i, arc in enumerate(emitting):
             node[target[arc]] += old[i, 2] * (1 - stay[N_STATES * phone[arc] + 2])
@@ -110,7 +110,7 @@ def occupancies(
     later = np.zeros((len(emitting), N_STATES))  # the next frame's backward times its likelihood
     for t in range(n_frames - 1, -1, -1):
         is_last = t == n_frames - 1
-        node[:] = is_last and may_stop
+        node[:] = is_last and is_open
         node[-1] = is_last
         for i, arc in enumerate(emitting):
             node[source[arc]] += later[i, 0] * weight[arc]

@@ -30,6 +30,9 @@ PRIOR_FRAMES, FLAT_PRIOR_FRAMES = 300, 50  # the weight of the pooled variance
 TIED_SCALES = np.linspace(0.05, 0.2, 6)  # In these passes, the states of a phone share a Gaussian.
 UNTIED_SCALES = np.linspace(0.2, 0.3, 4)
 FLAT_START_FRAMES = 90_000  # A quarter of an hour is enough for it.
+WINDOW_FRAMES = 1500
+SLACK_FRAMES = 7500  # A window's words may be said so much earlier or later than expected.
+N_WINDOWS = 8  # at each end of a long piece
 GUESS_FRAMES = 10  # the weight that the broad classes keep in each state
 ENOUGH_GIVEN_FRAMES = 2000  # With so many labelled frames there is no flat start.
 LEAST_GIVEN_SHARE = 0.15
@@ -115,6 +118,23 @@ def _combined(given: np.ndarray, aligned: np.ndarray) -> np.ndarray:
     return aligned + given * np.clip(least / max(given[:, 0].sum(), 1), 1, 30)
 
 
+def _windows_of(piece: Piece) -> list[Piece]:
+    """Cut a long piece into windows, each with the words that might be said in it, and more.
+
+    Far from the ends of the piece, a word's position in the text says too little about its time.
+    """
+    starts = np.arange(0, piece.n_frames - WINDOW_FRAMES + 1, WINDOW_FRAMES)
+    if len(starts) > 2 * N_WINDOWS:
+        starts = np.append(starts[:N_WINDOWS], starts[-N_WINDOWS:])
+    windows = []
+    for start in starts.tolist():
+        reach = np.array([start - SLACK_FRAMES, start + WINDOW_FRAMES + SLACK_FRAMES])
+        first, stop = np.maximum(reach * len(piece.words) // piece.n_frames, 0)
+        frames = slice(piece.frames.start + start, piece.frames.start + start + WINDOW_FRAMES)
+        windows.append(piece._replace(frames=frames, words=piece.words[first:stop]))
+    return windows
+
+
 class _Training:
     def __init__(self, corpus: list[Speech], lexicon: Lexicon, n_threads: int) -> None:
         self.lexicon, self.n_threads = lexicon, n_threads
@@ -131,15 +151,19 @@ class _Training:
 
     def _pieces_to_start_on(self) -> list[tuple[np.ndarray, search.Lattice, bool]]:
         """Return frames, their lattice and whether it goes on beyond them, from all the corpus."""
-        pieces = [(s, piece) for s in self.transcribed for piece in s.pieces if piece.n_frames]
-        n_frames = sum(min(piece.n_frames, MOST_FRAMES) for _, piece in pieces)
+        parts = [
+            (speech, part, piece.n_frames > MOST_FRAMES)
+            for speech in self.transcribed
+            for piece in speech.pieces
+            for part in (_windows_of(piece) if piece.n_frames > MOST_FRAMES else [piece])
+            if part.n_frames
+        ]
+        n_frames = sum(part.n_frames for _, part, _ in parts)
         chosen = []
-        for speech, piece in pieces[:: n_frames // FLAT_START_FRAMES + 1]:
-            frames = speech.features[piece.frames][:MOST_FRAMES]
-            n_words = 1 + int(1.5 * len(piece.words) * len(frames) / piece.n_frames)
-            lattice = self.lexicon.lattice(piece._replace(words=piece.words[:n_words]))
-            if len(frames) * len(lattice.phone) < MOST_CELLS // 3:
-                chosen.append((frames, lattice, piece.n_frames > MOST_FRAMES))
+        for speech, part, is_open in parts[:: n_frames // FLAT_START_FRAMES + 1]:
+            lattice = self.lexicon.lattice(part)
+            if part.n_frames * len(lattice.phone) < MOST_CELLS // 3:
+                chosen.append((speech.features[part.frames], lattice, is_open))
         return chosen
 
     def flat_start(self) -> Gaussians:
@@ -152,12 +176,12 @@ class _Training:
         prior = self.given + GUESS_FRAMES * guess
 
         def expected(piece: tuple[np.ndarray, search.Lattice, bool]) -> np.ndarray:
-            frames, lattice, may_stop = piece
+            frames, lattice, is_open = piece
             likelihoods = np.exp(scale * np.maximum(gaussians.log_likelihoods(frames), -100))
             filler = likelihoods.mean(axis=1, keepdims=True).repeat(N_STATES, axis=1)
             bins = N_STATES * lattice.phone[:, None] + np.arange(N_STATES)
             likelihoods = np.hstack([likelihoods, filler]).astype(np.float32)
-            shares = search.occupancies(lattice, likelihoods, self.stay, bins, may_stop)
+            shares = search.occupancies(lattice, likelihoods, self.stay, bins, is_open)
             sums = np.zeros_like(self.given)
             sums[: shares.shape[1]] = shares[:, : self.n_states].T @ powers(frames)
             return sums

@@ -1,0 +1,224 @@
+"""Corpora with transcripts, from the files to the TextGrids, on real speech."""
+
+import shutil
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+from numpy.testing import assert_array_equal
+
+from benchmarks.aligned_speech import (
+    cmudict,
+    exported_phones,
+    scores,
+    scores_of_exports,
+    utterances_under,
+    write_tree,
+)
+from measureprop import InputError, Labeller, MeasurePropagation
+from measureprop.core.dataset import TEST
+from measureprop.speech import read_corpus
+from measureprop.speech.alignment import doubts
+from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
+from measureprop.speech.formats.transcripts import word_key, words_of
+from tests.helpers import SAMPLE
+
+SPEAKERS = ("dr1-fvmh0", "dr1-mcpm0", "dr2-faem0")
+
+
+@pytest.fixture(scope="module")
+def corpus():
+    return [utterance for name in SPEAKERS for utterance in utterances_under(SAMPLE / name)]
+
+
+@pytest.fixture(scope="module")
+def dictionary(corpus, tmp_path_factory):
+    """A part of CMUdict, which has the corpus's words except for "platform"."""
+    if not find_spec("pocketsphinx"):
+        pytest.skip("needs the benchmarks extra")
+    words = {word_key(word) for u in corpus for word in words_of(u.text)} - {"platform"}
+    lines = cmudict().read_text("utf-8").splitlines()
+    kept = [line for line in lines if line.split()[0].partition("(")[0] in words] + lines[::150]
+    path = tmp_path_factory.mktemp("dictionary") / "words.dict"
+    path.write_text("\n".join(kept), "utf-8")
+    return path
+
+
+def as_phones(utterances):
+    return [u._replace(text=" ".join(s.label for s in u.phones)) for u in utterances]
+
+
+def fitted(root, **options):
+    return Labeller(calibrate=False).fit(read_corpus(root, **{"holdout": 0} | options))
+
+
+def tiers_in(path):
+    return {tier.name: tier for tier in read_textgrid(path.read_text("utf-8"), path).tiers}
+
+
+def save(path, tiers):
+    path.write_text(textgrid_text(TextGrid(list(tiers), (0, 0))), "utf-8")
+
+
+def test_a_dictionary_needs_no_labels_and_faults_stop_no_other_file(corpus, dictionary, tmp_path):
+    texts = {
+        1: corpus[12].text,
+        3: " \n",
+        4: corpus[4].text.replace("spray", "1984"),
+        5: corpus[5].text * 30,
+        6: "",
+    }
+    faulty = [u._replace(text=texts.get(i, u.text)) for i, u in enumerate(corpus)]
+    predictions = fitted(write_tree(tmp_path / "in", faulty, []), dictionary=dictionary).predict()
+    out = predictions.write(tmp_path / "out")
+
+    frames, error_rate, _, within_20_ms = scores_of_exports(corpus[7:], out)
+    assert frames > 72 and error_rate < 22 and within_20_ms > 72
+    assert scores_of_exports([corpus[i] for i in (1, 3, 5, 6)], out)[0] > 35
+    tiers = tiers_in(out / f"{corpus[0].name}.TextGrid")
+    assert list(tiers) == ["phones", "words", "confidence", "word source", "label source"]
+    assert [s.label for s in tiers["words"].labelled] == words_of(corpus[0].text)
+    assert {s.start for s in tiers["words"].labelled} < {s.start for s in tiers["phones"].segments}
+    assert "words" not in tiers_in(out / f"{corpus[1].name}.TextGrid")
+
+    table = pd.read_csv(out / "transcripts.csv", encoding="utf-8-sig")
+    assert table.doubt.is_monotonic_decreasing and len(table) == len(predictions.doubts())
+    whole = {1: doubts.NOT_ITS_OWN, 3: doubts.EMPTY, 5: doubts.TOO_LONG}
+    named = table[table.doubt >= 100].set_index("recording").problem.to_dict()
+    assert named == {corpus[i].name: problem for i, problem in whole.items()}
+    notes = " ".join(predictions.notes)
+    assert all(part in notes for part in (*named, "1984", "platform"))
+
+
+def test_spelling_is_learnt_from_the_labelled_recordings(corpus, tmp_path):
+    root, frames = write_tree(tmp_path / "in", corpus, corpus[6:]), {}
+    for transcripts in ("words", "none"):
+        out = fitted(root, transcripts=transcripts).predict().write(tmp_path / transcripts)
+        frames[transcripts] = scores_of_exports(corpus[:6], out)[0]
+    assert frames["words"] > frames["none"] + 10
+
+
+def test_aligned_frames_teach_the_method(corpus, tmp_path):
+    bare, frames = [u._replace(text="") for u in corpus[::6]], {}
+    texts = as_phones([u for u in corpus if u not in corpus[::6]])
+    root = write_tree(tmp_path / "in", texts + bare, corpus[1:3])
+    for transcripts in ("phones", "none"):
+        out = fitted(root, transcripts=transcripts).predict().write(tmp_path / transcripts)
+        frames[transcripts] = scores_of_exports(bare, out)[0]
+    assert frames["phones"] > frames["none"] + 10
+
+
+def test_texts_that_teach_no_spelling_change_nothing(corpus, tmp_path, caplog):
+    texts = [u._replace(text="") for u in corpus[:3]] + corpus[3:5]
+    root = write_tree(tmp_path, texts, corpus[:3])
+    with_texts, without = (fitted(root, transcripts=t).predict() for t in ("words", "none"))
+    pd.testing.assert_frame_equal(with_texts.to_frame(), without.to_frame())
+    assert "The transcripts are not used" in caplog.text
+
+
+def test_held_out_labels_train_nothing(corpus, tmp_path):
+    def first_fit(labelled):
+        """Returns the held-out recordings, and the labels that the scored fit learnt from."""
+        seen = []
+
+        class Recorder(MeasurePropagation):
+            def fit(self, X, y, **options):
+                seen.append(np.array(y))
+                return super().fit(X, y, **options)
+
+        root = write_tree(tmp_path / "in", corpus[:10], labelled)
+        dataset = Labeller(Recorder(), calibrate=False).fit(read_corpus(root)).dataset_
+        return set(dataset.groups[dataset.split == TEST]), dataset.split == TEST, seen[0]
+
+    held_out, is_test, y = first_fit(corpus[:8])
+    assert held_out and (y[is_test] == -1).all() and (y[-100:] >= 0).all()
+
+    def scrambled(u):
+        labels = [segment.label for segment in u.phones][::-1]
+        return u._replace(
+            phones=[s._replace(label=x) for s, x in zip(u.phones, labels, strict=True)]
+        )
+
+    changed = [scrambled(u) if i in held_out else u for i, u in enumerate(corpus[:8])]
+    again, _, y_again = first_fit(changed)
+    assert again == held_out
+    assert_array_equal(y_again, y)
+
+
+def test_the_command_scores_with_and_without_the_transcripts(corpus, run, tmp_path):
+    root = write_tree(tmp_path, as_phones(corpus), corpus[:16])
+    speech = ["dataset=speech", f"dataset.root={root}", "supervised_baseline=false"]
+    result, folder = run(*speech, "dataset.transcripts=phones", "suggest=2", "suspects=2")
+    metrics = result["metrics"]
+    assert metrics["aligned_accuracy"] > 0.8 > metrics["decoded_accuracy"]
+    assert metrics["aligned_phone_error_rate"] < 0.05
+    assert result["transcripts"]["not_used"] == 0
+    assert scores_of_exports(corpus[16:], folder / "predictions")[0] > 80
+
+
+def test_a_saved_model_aligns_new_recordings(corpus, dictionary, tmp_path):
+    root = write_tree(tmp_path / "in", corpus[:16], corpus[:12])
+    labeller = fitted(root, dictionary=dictionary, label_map={"ao": "aa"})
+    labeller.save(tmp_path / "model")
+    new = read_corpus(write_tree(tmp_path / "new", corpus[16:], []))
+    predictions = Labeller.load(tmp_path / "model").predict(new)
+    pd.testing.assert_frame_equal(predictions.to_frame(), labeller.predict(new).to_frame())
+    assert scores_of_exports(corpus[16:], predictions.write(tmp_path / "out"))[0] > 68
+    assert predictions.words().word.tolist() == [w for u in corpus[16:] for w in words_of(u.text)]
+
+
+def test_another_set_of_phones_is_listed(corpus, tmp_path):
+    (tmp_path / "ipa.dict").write_text("the ð ə\nin ɪ n\nto t u\non ɑ n\n", "utf-8")
+    with pytest.raises(InputError, match=r"Only in the dictionary: .*ð.*Only in the labels: .*ih"):
+        fitted(write_tree(tmp_path, corpus[:8], corpus[:6]), dictionary=tmp_path / "ipa.dict")
+
+
+def test_the_users_words_keep_their_times(corpus, dictionary, tmp_path):
+    root = write_tree(tmp_path / "in", corpus[:12], [])
+    first = fitted(root, dictionary=dictionary).predict().write(tmp_path / "first")
+    grid = f"{corpus[0].name}.TextGrid"
+    words = tiers_in(first / grid)["words"].labelled
+    own = Tier("words", [Segment(round(s.start, 2), round(s.end, 2), s.label) for s in words])
+    save(root / grid, [own])
+
+    tiers = tiers_in(fitted(root, dictionary=dictionary).predict().write(tmp_path / "out") / grid)
+    assert list(tiers) == ["words", "phones", "confidence", "label source"]
+    assert tiers["words"].labelled == own.segments
+    assert {s.start for s in own.segments} < {s.start for s in tiers["phones"].segments}
+
+
+def test_exports_moved_beside_their_audio_teach_nothing(corpus, dictionary, tmp_path):
+    root = write_tree(tmp_path / "in", corpus[:12], [])
+    first = fitted(root, dictionary=dictionary).predict().write(tmp_path / "first")
+    grids = [path.relative_to(first) for path in first.rglob("*.TextGrid")]
+    for grid in grids:
+        shutil.copy(first / grid, root / grid)
+    labeller = fitted(root, dictionary=dictionary)
+    assert (labeller.dataset_.labels < 0).all()
+    second = labeller.predict().write(tmp_path / "second")
+    assert all(tiers_in(first / grid) == tiers_in(second / grid) for grid in grids)
+
+
+@pytest.mark.slow
+def test_a_long_recording_with_a_part_unwritten_and_a_part_unspoken(dictionary, tmp_path):
+    said = [u for speaker in sorted(SAMPLE.glob("dr*-m*"))[:6] for u in utterances_under(speaker)]
+    written = said[:10] + said[15:30] + utterances_under(SAMPLE / SPEAKERS[0])[:5] + said[30:]
+    sounds = [soundfile.read(utterance.audio)[0] for utterance in said]
+    soundfile.write(tmp_path / "long.wav", np.concatenate(sounds), 16000)
+    (tmp_path / "long.txt").write_text("\n".join(u.text for u in written), "utf-8")
+
+    predictions = fitted(tmp_path, dictionary=cmudict()).predict()
+    found = exported_phones(predictions.write(tmp_path / "out") / "long.TextGrid")
+    starts = np.cumsum([0, *map(len, sounds)]) / 16000
+    pairs = [
+        (u.phones, [Segment(s.start - start, s.end - start, s.label) for s in found])
+        for u, start in zip(said, starts, strict=False)
+        if u in written
+    ]
+    assert scores(pairs)[0] > 68
+    places = predictions.doubts().groupby("problem").start
+    assert places.get_group(doubts.NOT_WRITTEN).between(starts[10] - 1, starts[15]).any()
+    assert places.get_group(doubts.NOT_SPOKEN).between(starts[29], starts[31]).any()

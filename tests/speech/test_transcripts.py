@@ -1,0 +1,150 @@
+"""Finding and reading transcripts and dictionaries, as people keep them."""
+
+import shutil
+import unicodedata
+from collections import Counter
+
+import pytest
+from pympi import Eaf
+
+from measureprop import InputError
+from measureprop.speech import Corpus
+from measureprop.speech.formats.dictionary import read_dictionary, spelled_as_labels
+from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.textgrid import TextGrid, Tier, textgrid_text
+from measureprop.speech.formats.transcripts import timed_passages, word_key, words_of
+from tests.helpers import FAULTS
+
+
+@pytest.fixture
+def tree(tmp_path):
+    """a.wav with the labels lo and hi, and u.wav, which lasts 0.6 s."""
+    return shutil.copytree(FAULTS / "trees/plain", tmp_path / "plain")
+
+
+@pytest.fixture
+def pieces(context, tree):
+    def pieces(**options):
+        text = Corpus(root=str(tree), holdout=0, **options).load(context).origin.text
+        found = text.recordings[1].pieces if text else []
+        return [(" ".join(piece.words), *piece.span) for piece in found if piece.words]
+
+    return pieces
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("Don\u2019t ask -- 'really', well-known!", ["Don't", "ask", "really", "well-known"]),
+        ("«Привет», \u2014 сказал\u00a0он…", ["Привет", "сказал", "он"]),
+        ("नमस्ते दुनिया।", ["नमस्ते", "दुनिया"]),
+        (unicodedata.normalize("NFD", "¿Qué tal?"), ["Qué", "tal"]),
+        ("so [clears throat] 42", ["so", "[clears throat]", "42"]),
+    ],
+)
+def test_punctuation_is_no_part_of_a_word(text, words):
+    assert words_of(text) == words
+
+
+def test_case_does_not_matter():
+    assert word_key("STRASSE") == word_key("Straße")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("u.txt", b"high low\n"),
+        ("u.TXT", b"\xef\xbb\xbfhigh,\r\n\r\nlow.\r\n"),
+        ("u.txt", "high low".encode("utf-16")),
+        ("u.txt", b"0 9600 high low.\n"),
+        ("u.lab", b"high low"),
+        ("u.lab", b"0 9600 high low\n"),
+        ("19-198.trans.txt", b"a low high\nu high low\nabsent low\n"),
+        ("texts/u.txt", b"high low"),
+    ],
+)
+def test_a_text_beside_the_audio(tree, pieces, caplog, name, content):
+    (tree / name).parent.mkdir(exist_ok=True)
+    (tree / name).write_bytes(content)
+    assert pieces() == [("high low", 0, 0.6)] and not caplog.text
+    assert pieces(transcripts="none") == []
+
+
+def test_texts_of_no_recording_are_no_transcripts(tree, pieces):
+    (tree / "README.txt").write_text("Recorded in the kitchen.")
+    assert pieces() == []
+
+
+@pytest.mark.parametrize("tier", ["words", "Utterances", "Anna"])
+def test_a_tier_bounds_the_search_and_beats_a_text_file(tree, pieces, tier):
+    (tree / "u.txt").write_text("other words")
+    translation = Tier("translation", [Segment(0, 0.6, "hoch tief")])
+    grid = TextGrid([translation, Tier(tier, [Segment(0.1, 0.5, "high low")])], (0, 0.6))
+    (tree / "u.TextGrid").write_text(textgrid_text(grid))
+    assert pieces() == [("high low", 0.1, 0.5)]
+
+
+def test_elan_texts_may_have_their_parents_times(tree, pieces):
+    document = Eaf()
+    document.add_linguistic_type("text", "Symbolic_Association", timealignable=False)
+    document.add_tier("ref@A")
+    document.add_annotation("ref@A", 100, 500, "story.001")
+    for name, text in {"tx@A": "high low", "ft@A": "hoch tief"}.items():
+        document.add_tier(name, "text", parent="ref@A")
+        document.add_ref_annotation(name, "ref@A", 300, text)
+    document.to_file(str(tree / "u.eaf"))
+    assert pieces() == [("high low", 0.1, 0.5)]
+
+
+def test_speech_in_overlap_is_left_out():
+    anna = Tier("anna - utterances", [Segment(0, 1, "one two"), Segment(2, 3, "five six")])
+    bob = Tier("bob - utterances", [Segment(1, 2, "three four"), Segment(2.2, 3, "oh no")])
+    assert [passage.text for passage in timed_passages([anna, bob])] == ["one two", "three four"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ";;; CMUdict\nREAD  R IY1 D\nREAD(2)  R EH1 D\n!EXCLAMATION-POINT  EH2 K S\nIT'S  IH1 T S",
+        "read R IY1 D\nread(2) R EH1 D # past\nit's IH1 T S\n",
+        "\ufeffread\tR IY1 D\r\nread\tR EH1 D\r\n\r\nit\u2019s\tIH1 T S\r\n<unk>\tspn\r\n",
+        "read\t1\t0.1\t1.0\t1.0\tR IY1 D\nread\t0.4\t0.1\t1\t1\tR EH1 D\nit's\t0.99\tIH1 T S\n",
+    ],
+)
+def test_dictionaries(tmp_path, content):
+    (tmp_path / "words.dict").write_bytes(content.encode())
+    entries = read_dictionary(tmp_path / "words.dict")
+    assert entries["read"] == [["R", "IY1", "D"], ["R", "EH1", "D"]]
+    assert entries["it's"] == [["IH1", "T", "S"]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [("a AH\nb\n", "line 2: expected a word and its"), ("", "no words")]
+)
+def test_a_faulty_dictionary_is_named(tmp_path, content, message):
+    (tmp_path / "words.dict").write_text(content)
+    with pytest.raises(InputError, match=rf"words\.dict.*{message}"):
+        read_dictionary(tmp_path / "words.dict")
+
+
+@pytest.mark.parametrize(
+    ("phones", "labels", "spelled"),
+    [
+        ("AH0 AH1 ZH", "ah t", "ah ah zh"),
+        ("ah t", "AH0 AH0 AH1 T", "AH0 T"),
+        ("AH0 AH1", "AH0 AH1", "AH0 AH1"),
+        ("s S", "s t", "s S"),  # SAMPA tells phones apart by case.
+        ("a1 a4", "a1 i3", "a1 a4"),  # These digits are tones.
+    ],
+)
+def test_phones_are_spelled_as_the_labels_spell_them(phones, labels, spelled):
+    spellings = spelled_as_labels(phones.split(), Counter(labels.split()))
+    assert [spellings[phone] for phone in phones.split()] == spelled.split()
+
+
+def test_texts_alone_are_refused_with_advice(tree, pieces):
+    (tree / "a.TextGrid").unlink()
+    (tree / "u.txt").write_text("hi lo")
+    with pytest.raises(InputError, match="To align their texts, give dictionary"):
+        pieces()
+    assert pieces(transcripts="phones") == [("hi lo", 0, 0.6)]
