@@ -61,7 +61,7 @@ def ours(
 def by_pocketsphinx(utterance: Utterance) -> list[Segment]:
     """Align the words, and then their phones. Words that its dictionary lacks are left out."""
     sphinx = import_extra("pocketsphinx", extra="benchmarks", purpose="This benchmark")
-    decoder = sphinx.Decoder(lm=None, loglevel="FATAL")
+    decoder = sphinx.Decoder(lm=None, bestpath=False, loglevel="FATAL")
     words = map(word_key, words_of(utterance.text.replace("-", " ")))
     decoder.set_align_text(" ".join(filter(decoder.lookup_word, words)))
     sound = soundfile.read(utterance.audio, dtype="int16")[0].tobytes()

@@ -171,7 +171,7 @@ def test_a_saved_model_aligns_new_recordings(corpus, dictionary, tmp_path):
 
 
 def test_another_set_of_phones_is_listed(corpus, tmp_path):
-    (tmp_path / "ipa.dict").write_text("the ð ə\nin ɪ n\nto t u\non ɑ n\n", "utf-8")
+    (tmp_path / "ipa.dict").write_text("the ð ə\nin ɨ n\nto t u\non ɒ n\n", "utf-8")
     with pytest.raises(InputError, match=r"Only in the dictionary: .*ð.*Only in the labels: .*ih"):
         fitted(write_tree(tmp_path, corpus[:8], corpus[:6]), dictionary=tmp_path / "ipa.dict")
 

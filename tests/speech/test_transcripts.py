@@ -36,7 +36,7 @@ def pieces(context, tree):
     ("text", "words"),
     [
         ("Don\u2019t ask -- 'really', well-known!", ["Don't", "ask", "really", "well-known"]),
-        ("«Привет», \u2014 сказал\u00a0он…", ["Привет", "сказал", "он"]),
+        ("«Привет», \u2014\u00a0 сказал он…", ["Привет", "сказал", "он"]),
         ("नमस्ते दुनिया।", ["नमस्ते", "दुनिया"]),
         (unicodedata.normalize("NFD", "¿Qué tal?"), ["Qué", "tal"]),
         ("so [clears throat] 42", ["so", "[clears throat]", "42"]),

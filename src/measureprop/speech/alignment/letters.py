@@ -15,8 +15,8 @@ N_ROUNDS = 15
 SHARES_BY_LENGTH = (0.2, 0.75, 0.05)  # At first, a letter has 0, 1 or 2 phones so often.
 CONTEXTS = ((0, 0), (0, 1), (1, 1), (1, 2), (2, 2), (2, 3), (3, 3))  # letters before and after
 BACK_OFF = 0.7  # the weight of the shorter context in Witten-Bell smoothing
-MOST_CHOICES = 6
-LEAST_PROBABILITY = 0.01
+MOST_CHOICES = 10
+LEAST_PROBABILITY = 0.002
 # A text that explains its phones less than this share as well as the median one is not theirs.
 LEAST_FIT = 0.4
 UNSPOKEN = -1

@@ -13,7 +13,7 @@ from measureprop.speech.formats.transcripts import is_spelled_out, word_key
 
 MOST_EXAMPLES = 8000  # So many of a dictionary's entries teach the guesses for unknown words.
 # All costs are in nats.
-PAUSE_COST = 2.0
+PAUSE_COST = 4.0
 PAUSE_COST_WITHIN_PHONES = 8.0  # A text of phones doesn't show where its words end.
 SKIP_COST = 30.0  # of leaving out a word
 

@@ -13,8 +13,8 @@ from measureprop.speech.alignment.lexicon import SKIP_COST, Lexicon, backwards
 from measureprop.speech.alignment.pieces import Piece, Speech
 from measureprop.speech.alignment.search import N_STATES, Lattice
 
-SCALE = 0.3  # Frames are not independent, so their log likelihoods count only so much.
-SCALE_WITH_LETTERS = 0.15  # A letter model's weights must count for more than a dictionary's.
+# Frames are not independent, so their log likelihoods count only so much.
+SCALE, SCALE_WITHOUT_TEXT = 0.15, 0.3
 FILLER_COST = 12.0  # in nats, for each use
 FILLER_DEFICIT = 5.0  # for each frame
 CROWDED = 0.2  # With more phones than this to a frame, some of the words were never spoken.
@@ -44,18 +44,14 @@ class Scorer:
     gaussians: Gaussians
     stay: np.ndarray  # of each state, and of the filler's three
 
-    @property
-    def _scale(self) -> float:
-        return SCALE_WITH_LETTERS if self.lexicon.letters else SCALE
-
     @cached_property
     def _log_likelihoods(self) -> np.ndarray:
         return self.gaussians.log_likelihoods(self.speech.features)
 
     @cached_property
     def _heard(self) -> np.ndarray:
-        scores, log_entry = np.float32(SCALE) * self._log_likelihoods, -np.log(self.lexicon.filler)
-        return search.free_path(scores, self.stay[:-N_STATES], log_entry)
+        scores = np.float32(SCALE_WITHOUT_TEXT) * self._log_likelihoods
+        return search.free_path(scores, self.stay[:-N_STATES], -np.log(self.lexicon.filler))
 
     @cached_property
     def pieces(self) -> list[Piece]:
@@ -71,7 +67,7 @@ class Scorer:
         if piece.n_frames * len(lattice.phone) > MOST_CELLS:
             return Path(piece, *np.zeros((4, 0), int))
         scores = self.scores(piece.frames)
-        arcs, states = search.best_path(lattice, np.float32(self._scale) * scores, self.stay)
+        arcs, states = search.best_path(lattice, np.float32(SCALE) * scores, self.stay)
         deficits = -scores[np.arange(len(states)), states]
         return Path(piece, states, lattice.word[arcs], np.diff(arcs, prepend=-1) != 0, deficits)
 
@@ -87,7 +83,7 @@ class Scorer:
         if not len(path.states):
             return FILLER_DEFICIT * path.piece.n_frames
         n_skipped = len(path.piece.words) - len(np.unique(path.words[path.words >= 0]))
-        return float(np.maximum(path.deficits, 0).sum()) + n_skipped * SKIP_COST / self._scale
+        return float(np.maximum(path.deficits, 0).sum()) + n_skipped * SKIP_COST / SCALE
 
     def losses(self) -> tuple[float, float]:
         """Return the summed deficits of the text, and of its phones in the opposite order.

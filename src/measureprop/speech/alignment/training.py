@@ -26,7 +26,7 @@ from measureprop.speech.formats.transcripts import is_spelled_out, word_key
 
 STAY, PAUSE_STAY = 0.65, 0.93  # the self-loop probabilities that hold without labels
 PRIOR_SEGMENTS = 3  # They count as so many segments beside the labelled ones.
-PRIOR_FRAMES, FLAT_PRIOR_FRAMES = 300, 50  # the weight of the pooled variance
+PRIOR_FRAMES, FLAT_PRIOR_FRAMES = 100, 50  # the weight of the pooled variance
 TIED_SCALES = np.linspace(0.05, 0.2, 6)  # In these passes, the states of a phone share a Gaussian.
 UNTIED_SCALES = np.linspace(0.2, 0.3, 4)
 FLAT_START_FRAMES = 90_000  # A quarter of an hour is enough for it.
