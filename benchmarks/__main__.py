@@ -36,6 +36,9 @@ USUAL = (
 LONG = (
     "tables",
     "columns",
+    "texts",
+    "cora",
+    "one_sided",
     "calibration",
     "thresholds",
     "convergence",

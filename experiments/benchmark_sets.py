@@ -96,7 +96,7 @@ def tuned_on_first_split(
         # Near the article's: a third of a neighbour distance, under a root of two.
         if bandwidth == "narrow":
             bandwidth = 0.47 * graph(k, metric, "rms").geometry.similarity.bandwidth  # type: ignore[union-attr, operator]
-        return Graph.build(X, n_neighbors=k, metric=metric, bandwidth=bandwidth)
+        return Graph.build(X, n_neighbors=k, metric=metric, bandwidth=bandwidth, one_sided=1)
 
     def scores(method: str, cell: Cell, y: np.ndarray) -> Record:
         shape, settings = cell

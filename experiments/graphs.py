@@ -34,7 +34,7 @@ def uniform_graph(n: int, cache: Cache) -> tuple[Csr, np.ndarray]:
             X[KDTree(X).indices],
             rng.permutation(n),
         )
-        edges = permuted(Csr.from_scipy(knn_graph(X, bandwidth="rms")), shuffle)
+        edges = permuted(Csr.from_scipy(knn_graph(X, bandwidth="rms", one_sided=1)), shuffle)
         writer.save(**edges._asdict(), classes=KDTree(rng.random((48, 6))).query(X[shuffle])[1])
 
     arrays = cache.get("uniform_graph", n, build).arrays

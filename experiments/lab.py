@@ -48,6 +48,7 @@ def _without_warnings() -> Iterator[None]:
 
 
 STORED_AS = {"fractions": ["timit_fractions"]}  # other tags in MLflow records of version 1
+PAPERS_GRAPH = "graph.one_sided=1"
 ACCURACY_ALONE = ("export=false", "calibrate=false", "supervised_baseline=false")
 
 
@@ -79,7 +80,13 @@ class Lab:
 
     def settings(self, *overrides: str) -> Settings:
         return compose_settings(
-            [*overrides, f"results_dir='{self.folder}'", *ACCURACY_ALONE, *self.overrides],
+            [
+                PAPERS_GRAPH,
+                *overrides,
+                f"results_dir='{self.folder}'",
+                *ACCURACY_ALONE,
+                *self.overrides,
+            ],
             Path(__file__).parent / "conf",
         )
 

@@ -30,7 +30,7 @@ def digits(n: int) -> tuple[sp.csr_array, np.ndarray]:
     X, truth = (array[:n] for array in load_digits(return_X_y=True))
     R, rows = np.zeros((n, 10)), draw_per_class(np.arange(n), truth, 3)
     R[rows, truth[rows]] = 1
-    return knn_graph(X, bandwidth="rms"), R
+    return knn_graph(X, bandwidth="rms", one_sided=1), R
 
 
 def bounds(n: int) -> Iterator[Record]:

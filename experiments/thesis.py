@@ -76,7 +76,7 @@ def stage_times(X: np.ndarray) -> np.ndarray:
     sigma, count = 0.35 * total_spread(points), int(np.ceil(4 * np.sqrt(len(X))))
 
     def once() -> list[float]:
-        searching, graph = timed(Graph.build, X, n_neighbors=6, bandwidth="mean")
+        searching, graph = timed(Graph.build, X, n_neighbors=6, bandwidth="mean", one_sided=1)
         summing, penalty = timed(laplacian, graph.weights)
         choosing, chosen = timed(control_points, points, count)
         decomposing, basis = timed(spectral_basis, points[chosen], sigma)

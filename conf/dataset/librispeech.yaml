@@ -8,3 +8,5 @@ dataset:
   root: null
   # Where it is downloaded from.
   url: https://www.openslr.org/resources/31/train-clean-5.tar.gz
+graph:
+  one_sided: 1.0

@@ -13,3 +13,5 @@ dataset:
   holdout: 0.2 # of the labelled utterances; half as many again are the dev set
   unlabeled_fraction: 1.0
 fraction: 1.0
+graph:
+  one_sided: 1.0

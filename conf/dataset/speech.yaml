@@ -26,3 +26,5 @@ dataset:
   # The format of each frame's probabilities: `npy`, `ark` (with the `kaldi` extra) or `none`.
   posteriors: npy
 fraction: 1.0
+graph:
+  one_sided: 1.0

@@ -25,3 +25,5 @@ dataset:
 fraction: 1.0
 corpus_sample_rate: 8000
 corpus_nu_grid: [0.1, 0.01, 1e-4, 1e-8]
+graph:
+  one_sided: 1.0

@@ -9,6 +9,9 @@ dataset:
   label_column: null
   id_columns: null # null: those named like an id or a row number
   categorical_columns: null # besides those of text: numbers that are codes
+  text_columns: null
+  text_model: null # a sentence encoder; null: TF-IDF
+  split_column: null # train, dev or test
   # The sheet of a workbook, if several have the label column.
   sheet: null
   # `point` or `comma`. It is needed only if the whole table reads both ways, as `1,234` and `1.200` can.

@@ -10,3 +10,5 @@ dataset:
   include_sa: false
   # Set 16000 if the audio was resampled, but its .phn files weren't.
   label_rate: null
+graph:
+  one_sided: 1.0

@@ -4,9 +4,10 @@ method:
   supervised: null
   class_weight: balanced # null: every row counts the same, which favours plain accuracy; or by class, as in '{rare:5}'
   class_proportions: null # each class's known share of the rows, as in '{a:0.9,b:0.1}'
-  few_labels: poisson # the candidate to take with under three labels a class
-  quick: [mp, poisson, logistic] # the only ones tried with over 50 classes, or on many given edges
-  # Each is written as in a method's own file, and gets the two class settings. `null` leaves one out.
+  # The candidate to take with under three labels a class. By default `mp_smoothed` for text and for features beside edges, and otherwise `poisson`.
+  few_labels: null
+  quick: [mp, poisson, mp_smoothed, logistic] # the only ones tried with over 50 classes, or on many given edges
+  # Each is written as in a method's own file, and gets the two class settings. It may have keys of the graph too. `null` leaves one out.
   candidates:
     mp:
       _target_: measureprop.MeasurePropagation
@@ -19,6 +20,30 @@ method:
       n_starts: 1 # further starts pay only with very few labels
       n_rounds: 10
       random_state: ${seed}
+    mp_logistic:
+      _target_: measureprop.MeasurePropagation
+      nu: auto
+      prior:
+        _target_: sklearn.pipeline.make_pipeline
+        _args_:
+          - _target_: sklearn.preprocessing.StandardScaler
+          - _target_: sklearn.linear_model.LogisticRegression
+            max_iter: 200
+    mp_weighted:
+      _target_: measureprop.MeasurePropagation
+      covariance: weighted
+    mp_cosine:
+      _target_: measureprop.MeasurePropagation
+      metric: cosine
+    smoothed:
+      _target_: measureprop.SmoothedFeatures
+      metric: cosine
+    mp_smoothed:
+      _target_: measureprop.MeasurePropagation
+      metric: cosine
+      nu: auto
+      prior:
+        _target_: measureprop.SmoothedFeatures
     forest:
       _target_: sklearn.ensemble.RandomForestClassifier
       supervised: true

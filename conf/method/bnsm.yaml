@@ -26,6 +26,7 @@ method:
 graph:
   n_neighbors: 6
   bandwidth: mean
+  one_sided: 1.0
 paper_grid: # the thesis gives no values
   sigma_factor: [0.2, 0.35, 0.7, 1.4]
   deformation: [1e2, 1e4, 1e6]

@@ -19,6 +19,7 @@ method:
 graph:
   n_neighbors: 6
   bandwidth: mean
+  one_sided: 1.0
 paper_grid: # the thesis gives no values
   basis: [gaussian]
   sigma_factor: [0.2, 0.35, 0.7, 1.4]

@@ -5,6 +5,7 @@ from .estimators import MeasurePropagation as MeasurePropagation
 from .estimators import PoissonLearning as PoissonLearning
 from .estimators import PoissonMBO as PoissonMBO
 from .estimators import SelfTrained as SelfTrained
+from .estimators import SmoothedFeatures as SmoothedFeatures
 from .estimators import SquaredLossPropagation as SquaredLossPropagation
 from .labelling.labeller import Labeller as Labeller
 from .labelling.predictions import Predictions as Predictions

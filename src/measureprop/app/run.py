@@ -75,6 +75,7 @@ def _fit_and_write(
     suspects = _fit(labeller, dataset, settings, cross_validate)
     folder.write_report(labeller.report_)
     folder.draw_regions(labeller.trained_.fitted, labeller.trained_.y, settings.n_threads())
+    folder.draw_overview(labeller.trained_, suspects)
     if suspects is not None:
         folder.table("suspects", suspects, output="suspects")
     if options.suggest:

@@ -2,20 +2,23 @@
 
 Numbers are standardised. Two rows of different categories are one unit apart, since standardising
 a rare category would make it outweigh every number. Even so, a column of categories or dates that
-has nothing to do with the classes cuts the graph into slices, so it is tested and left out.
+has nothing to do with the classes cuts the graph into slices, so it is tested and left out. So is
+a column of text, which counts as much as all the others together.
 """
 
 import warnings
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.stats import chi2
+import scipy.sparse as sp
+from scipy.stats import binom, chi2
 from sklearn.cluster import KMeans
 from sklearn.neighbors import NearestNeighbors
 
 from measureprop.core.rows import Rows
+from measureprop.utils.checks import InputError
 
 MOST_TESTED_COLUMNS = 200  # among more, as among word counts, no single one decides the distances
 SAMPLE_ROWS = 2000
@@ -23,6 +26,8 @@ N_BINS = 4  # Dates are divided into so many quantiles for the tests.
 N_CLUSTERS = 12
 N_NEARBY_LABELS = 5
 SIGNIFICANCE = 0.01  # the level of the test against the classes
+TEXT_SIGNIFICANCE = 0.05
+LEAST_WEIGHT = 0.02  # of the heaviest column's, in squared distances
 FURTHER_SIGNIFICANCE = 0.001  # the level of the two tests against the other columns
 
 
@@ -66,12 +71,46 @@ def _nearby_pairs(points: np.ndarray) -> np.ndarray:
     return pairs[:, pairs[0] < pairs[1]]
 
 
+def _tells_classes_apart(points: np.ndarray, classes: np.ndarray) -> bool:
+    """Test whether nearby labelled points share their class more often than by chance."""
+    near, far = _nearby_pairs(points)
+    counts = np.bincount(classes)
+    by_chance = (counts * (counts - 1)).sum() / (len(classes) * (len(classes) - 1))
+    n_alike = np.sum(classes[near] == classes[far])
+    return by_chance == 0 or binom.sf(n_alike - 1, len(near), by_chance) < TEXT_SIGNIFICANCE
+
+
 @dataclass(frozen=True)
 class ColumnScales:
     """`scales` has a factor for each feature, or NaN where it is to be standardised."""
 
     scales: np.ndarray
     tested: list[TestedColumn]
+    texts: list[TestedColumn] = field(default_factory=list)
+
+    @classmethod
+    def standard(cls, rows: Rows) -> Self:
+        return cls(np.full(rows.shape[1], np.nan), [])
+
+    def weighted(self, rows: Rows, y: np.ndarray) -> np.ndarray:
+        """Return scales that weigh each column by the share of its variance that `y` explains."""
+        if sp.issparse(rows):
+            raise InputError("covariance='weighted' needs dense features.")
+        given = _sample(np.flatnonzero(y >= 0))
+        labelled, classes = pd.DataFrame(rows[given], dtype=float), y[given]
+        deviations = labelled - labelled.groupby(classes).transform("mean")
+        within = np.square(deviations.to_numpy()).sum(axis=0)
+        total = np.array(labelled.var())
+        n_free = len(given) - len(np.unique(classes))  # This corrects for chance.
+        within = within / n_free if n_free else total.copy()
+        for column in (*self.tested, *self.texts):
+            within[column.features] = within[column.features].sum()
+            total[column.features] = total[column.features].sum()
+        explained = np.maximum(total - within, 0) / np.where(total > 0, total, 1)
+        weights = np.sqrt(explained / explained.max() + LEAST_WEIGHT) if explained.any() else 1
+        spread = rows[_sample(np.arange(len(y)))].std(axis=0, dtype=float)
+        standardising = 1 / np.where(spread > 0, spread, np.inf)
+        return weights * np.where(np.isnan(self.scales), standardising, self.scales)
 
     def without(self, columns: list[TestedColumn]) -> np.ndarray:
         """Return the scales, with 0 for the features of these columns."""
@@ -81,6 +120,18 @@ class ColumnScales:
         return scales
 
     def irrelevant(self, rows: Rows, y: np.ndarray) -> list[TestedColumn]:
+        """Find the columns that would only add noise to the distances, given the labels `y`."""
+        others = self._unrelated(rows, y)
+        if not self.texts:
+            return others
+        given = _sample(np.flatnonzero(y >= 0))
+        labelled, classes = rows[given], y[given]
+        texts = [
+            c for c in self.texts if not _tells_classes_apart(labelled[:, c.features], classes)
+        ]
+        return others + texts if self.without(others + texts).any() else others
+
+    def _unrelated(self, rows: Rows, y: np.ndarray) -> list[TestedColumn]:
         """Find the columns that are related neither to the classes in `y` nor to the others."""
         if not 0 < len(self.tested) <= MOST_TESTED_COLUMNS:
             return []

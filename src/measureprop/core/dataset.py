@@ -1,7 +1,7 @@
 """The Dataset that every source produces, the split of its rows, and draws of its labels."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -11,9 +11,11 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from measureprop.core.column_scales import ColumnScales
+from measureprop.core.edges import weights_of
+from measureprop.core.feature_kinds import are_counts, have_unit_length
 from measureprop.core.labels import check_class_count, classes_and_codes
 from measureprop.core.posterior import Posterior
-from measureprop.core.rows import MatrixLike, Rows, checked_rows, rows_digest
+from measureprop.core.rows import MatrixLike, RawRows, Rows, checked_rows, rows_digest
 from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError, check_number, setting
 
@@ -21,6 +23,7 @@ POOL = 0  # its label may be given to the method
 DEV = 1  # its label chooses among settings
 TEST = 2  # its label scores the result
 UNLABELED = 3
+SPARE = 4  # a fixed split has no part for it, so only the final fit gets its label
 LEAST_HELD_OUT = 5
 logger = logging.getLogger(__name__)
 
@@ -76,7 +79,7 @@ class Dataset:
     rows: Rows  # the nodes of the graph
     labels: np.ndarray  # each row's index in `classes`, or -1
     classes: np.ndarray
-    split: np.ndarray  # POOL, DEV, TEST or UNLABELED for each row
+    split: np.ndarray  # POOL, DEV, TEST, UNLABELED or SPARE for each row
     fingerprint: str  # a key for the rows and any weights, but not for the labels or the seed
     title: str
     caveat: str = ""  # must accompany every figure measured on this data
@@ -109,6 +112,7 @@ class Dataset:
         X: MatrixLike,
         y: ArrayLike,
         *,
+        edges: MatrixLike | None = None,
         dev: ArrayLike | None = None,
         test: ArrayLike | None = None,
         groups: ArrayLike | None = None,
@@ -124,6 +128,8 @@ class Dataset:
         X : array, data frame or sparse matrix of shape (n_samples, n_features)
         y : array of shape (n_samples,)
             Classes, with `unlabeled`, None or NaN for the rest.
+        edges : array of shape (n_edges, 2) or (n_edges, 3), or sparse matrix, optional
+            Your own graph: pairs of row numbers with any weights, or an adjacency matrix.
         dev : bool array of shape (n_samples,), optional
             The rows that settings are chosen on. Without any, the given labels are cross-validated.
         test : bool array of shape (n_samples,), optional
@@ -156,7 +162,7 @@ class Dataset:
         split = split_with_holdout(np.where(is_dev, -1, labels), holdout if holds_out else 0, seed)
         split[is_dev] = DEV
         split[is_test] = TEST
-        return cls(
+        dataset = cls(
             rows=rows,
             labels=labels,
             classes=classes.astype(str) if classes.dtype == object else classes,
@@ -167,6 +173,24 @@ class Dataset:
             groups=None if groups is None else np.asarray(groups),
             exports=not is_complete,
         )
+        return dataset.with_edges(edges)
+
+    def with_edges(self, edges: MatrixLike | None, name: str = "edges") -> Self:
+        """Return the data set with a graph as `from_arrays` takes it, which errors call `name`."""
+        if edges is None:
+            return self
+        weights = weights_of(edges, len(self.labels), name)
+        key = digest(self.fingerprint, rows_digest(weights))
+        return replace(self, weights=weights, fingerprint=key)
+
+    @property
+    def text_features(self) -> list[slice]:
+        """The features that stand for text: a table's, or else all if they look like it."""
+        if self.column_scales and self.column_scales.texts:
+            return [column.features for column in self.column_scales.texts]
+        is_numeric = not (self.is_speech or isinstance(self.rows, RawRows))
+        are_text = is_numeric and (are_counts(self.rows) or have_unit_length(self.rows))
+        return [slice(0, self.rows.shape[1])] if are_text else []
 
     @property
     def is_speech(self) -> bool:

@@ -1,21 +1,26 @@
 """A user's own rows in a .npy file, which is mapped and so may be larger than memory."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, is_zipfile
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from measureprop.core.dataset import Dataset, split_with_holdout
 from measureprop.core.label_column import label_meanings
 from measureprop.core.labels import classes_and_codes, codes_of
 from measureprop.core.posterior import Posterior
-from measureprop.core.rows import MatrixLike, Rows, blocks_of, checked_rows, rows_digest
+from measureprop.core.rows import Matrix, MatrixLike, Rows, blocks_of, checked_rows, rows_digest
 from measureprop.features.loading import Context
 from measureprop.runtime.storage import file_digest
+from measureprop.tables.edges import ENDS, EdgeList
+from measureprop.tables.files import read_cells
 from measureprop.tables.output import prediction_columns
 from measureprop.utils.checks import InputError, check_number, phrase, setting
 from measureprop.utils.text import drafted, printable
@@ -41,7 +46,8 @@ def _mapped(path: Path) -> np.ndarray:
     with path.open("rb") as file:
         if file.read(6) != np.lib.format.MAGIC_PREFIX:
             raise InputError(
-                f"{path} is not a .npy file from numpy.save. Read npz, CSV and Parquet with "
+                f"{path} is not a .npy file from numpy.save, or a sparse matrix from "
+                "scipy.sparse.save_npz. Read other npz files, CSV and Parquet with "
                 f"{phrase(python='read_table', command='dataset=table')}."
             )
     try:
@@ -50,6 +56,14 @@ def _mapped(path: Path) -> np.ndarray:
         has_objects = "objects" in str(error)
         cause = "Save numbers or text, as with astype(str)." if has_objects else "Is it cut short?"
         raise InputError(f"Can't read {path}: {str(error).rstrip('.')}. {cause}") from error
+
+
+def _matrix(path: Path) -> Matrix:
+    """Read a .npy file, or a sparse matrix that `scipy.sparse.save_npz` wrote."""
+    if is_zipfile(path):
+        with suppress(ValueError, KeyError, BadZipFile):
+            return sp.csr_array(sp.load_npz(path))
+    return _mapped(path)
 
 
 def _class_names(labels: np.ndarray, unlabeled: int | str | None) -> np.ndarray:
@@ -68,8 +82,10 @@ def _class_names(labels: np.ndarray, unlabeled: int | str | None) -> np.ndarray:
     return np.array([meanings[cell] for cell in cells])[codes]
 
 
-def _read_rows(path: Path) -> np.ndarray:
-    rows = _mapped(path)
+def _read_rows(path: Path) -> Matrix:
+    rows = _matrix(path)
+    if sp.issparse(rows):
+        return checked_rows(rows)
     if rows.ndim != 2 or not rows.size or rows.dtype.kind not in "fiub":
         raise InputError(
             f"{path} must hold real numbers as rows x features; it holds {rows.dtype} {rows.shape}."
@@ -85,12 +101,13 @@ def _read_rows(path: Path) -> np.ndarray:
 
 @dataclass(frozen=True, kw_only=True)
 class UserArrays:
-    """The source of `dataset=arrays`: rows and labels in two .npy files."""
+    """The source of `dataset=arrays`: rows, labels and any edges, each in a file."""
 
     path: str | None = None
     labels: str | None = None
     unlabeled: int | str | None = -1
     holdout: float = 0.2
+    edges: str | None = None
 
     def __post_init__(self) -> None:
         check_number("holdout", self.holdout, at_least=0, at_most=0.9)
@@ -124,11 +141,18 @@ class UserArrays:
             )
         path = Path(self.path).expanduser()
         rows = _read_rows(path)
-        classes, labels = codes_of(None, None, len(rows))
+        classes, labels = codes_of(None, None, rows.shape[0])
         if self.labels:
-            classes, labels = self._read_labels(Path(self.labels).expanduser(), len(rows))
+            classes, labels = self._read_labels(Path(self.labels).expanduser(), rows.shape[0])
         split = split_with_holdout(labels, self.holdout, context.seed)
-        return _to_label(rows, classes, labels, split, file_digest(path), printable(path.name))
+        dataset = _to_label(rows, classes, labels, split, file_digest(path), printable(path.name))
+        if not self.edges:
+            return dataset
+        path = Path(self.edges).expanduser()
+        if path.suffix.lower() in (".npy", ".npz"):
+            return dataset.with_edges(_matrix(path), str(path))
+        table = EdgeList(read_cells(path, ENDS))
+        return dataset.with_edges(table.weights(np.arange(len(labels)), None, "auto"))
 
 
 @dataclass(frozen=True)

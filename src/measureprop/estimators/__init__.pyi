@@ -5,4 +5,5 @@ from .propagation import MeasurePropagation as MeasurePropagation
 from .propagation import PoissonLearning as PoissonLearning
 from .propagation import SquaredLossPropagation as SquaredLossPropagation
 from .self_trained import SelfTrained as SelfTrained
+from .smoothed import SmoothedFeatures as SmoothedFeatures
 from .threshold import PoissonMBO as PoissonMBO

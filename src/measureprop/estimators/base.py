@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from measureprop.core.column_scales import ColumnScales
 from measureprop.core.labels import split_labels
 from measureprop.core.posterior import Posterior
 from measureprop.core.proportions import checked_proportions, warn_unless_kept
@@ -23,9 +24,14 @@ from measureprop.core.rows import (
     refuse_damaged,
     values_per_row,
 )
-from measureprop.estimators.labels import check_class_weight, encode_labels, weigh_labels
+from measureprop.estimators.labels import (
+    check_class_weight,
+    class_codes,
+    encode_labels,
+    weigh_labels,
+)
 from measureprop.graph.graph import Graph
-from measureprop.graph.settings import GraphSettings
+from measureprop.graph.settings import WEIGHTED, GraphSettings
 from measureprop.predictors.formulas import Predictor
 from measureprop.propagation.problem import is_labelled
 from measureprop.runtime.plan import Demand, Footprint, Plan, Sizes, make_plan
@@ -33,7 +39,7 @@ from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import thread_count
 from measureprop.utils.checks import InputError, Seed, UnreachedWarning, warn
 
-GRAPH_PARAMETERS = ("n_neighbors", "metric", "covariance", "bandwidth")
+GRAPH_PARAMETERS = ("n_neighbors", "metric", "covariance", "bandwidth", "one_sided")
 
 
 class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
@@ -120,6 +126,7 @@ class GraphClassifier(PartlyLabelledClassifier):
     metric: str = "euclidean"
     covariance: str = "none"
     bandwidth: float | str = "local"
+    one_sided: float = 0.2
     unlabeled: object = -1
     n_jobs: int | None = None
     random_state: Seed = None
@@ -175,8 +182,13 @@ class GraphClassifier(PartlyLabelledClassifier):
         )
         return make_plan(demand, runtime.memory_bytes)
 
-    def _build_graph(self, X: Rows, runtime: Runtime, n_parts: int | None = None) -> Graph:
+    def _build_graph(
+        self, X: Rows, labels: sp.csr_array, runtime: Runtime, n_parts: int | None = None
+    ) -> Graph:
         settings: dict[str, Any] = self._graph_settings() | {"random_state": self.random_state}
+        if self.covariance == WEIGHTED:
+            scales = ColumnScales.standard(X).weighted(X, class_codes(labels))
+            settings |= {"covariance": "diagonal", "column_scales": scales}
         return Graph.build(X, **settings, runtime=runtime, n_parts=n_parts)
 
     def _set_answers(self, posterior: Posterior, predictor: Predictor) -> None:

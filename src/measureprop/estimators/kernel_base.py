@@ -14,6 +14,7 @@ from measureprop.deformed.kernel import laplacian, penalty_trace, total_spread
 from measureprop.deformed.machine import Loss
 from measureprop.estimators.base import GraphClassifier
 from measureprop.graph.graph import Graph
+from measureprop.graph.settings import GraphSettings
 from measureprop.graph.space import Space
 from measureprop.predictors.formulas import Expansion, both_sides
 from measureprop.propagation.problem import is_labelled
@@ -51,6 +52,7 @@ class KernelMachine(GraphClassifier):
     class_proportions: Any = None
     n_neighbors: int = 6
     bandwidth: float | str = "mean"
+    one_sided: float = 1.0
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -98,9 +100,10 @@ class KernelMachine(GraphClassifier):
         self._check_graph(rows, graph)
         self._plan(rows, runtime, given_weights=False)  # refuses what would not fit
         with limit_threads(runtime.threads):
-            self.graph_ = graph or self._build_graph(rows, runtime)
+            self.graph_ = graph or self._build_graph(rows, labels, runtime)
             geometry = self.graph_.geometry
-            space = geometry.space if geometry else Space.fit(rows, self.metric, self.covariance)
+            covariance = GraphSettings(covariance=self.covariance).resolved().covariance
+            space = geometry.space if geometry else Space.fit(rows, self.metric, covariance)
             self._distinct_graph, self._copies = self.graph_.without_copies()
             rows = some_rows(rows, self._copies.first)
             points = space.embed(rows)

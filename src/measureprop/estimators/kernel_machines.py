@@ -49,7 +49,7 @@ class BNSM(KernelMachine):
         The regularisation of each loss, on a kernel centred and scaled to a mean diagonal of 1.
     class_weight : "balanced" or mapping from class to weight, optional
         Multiplies the loss of each class's labels.
-    class_proportions, n_neighbors, metric, covariance, bandwidth, unlabeled, n_jobs, random_state
+    class_proportions, unlabeled, n_jobs, random_state, and the graph's parameters
         As in `MeasurePropagation`. The kernel uses the same coordinates as the graph.
 
     References

@@ -132,3 +132,10 @@ def mean_label_by_group(
     _, group = np.unique(groups[rows], return_inverse=True)
     sums = (sp.csr_array((weights[rows], (group, np.arange(len(rows))))) @ labels[rows]).toarray()
     return (sums / sums.sum(axis=1, keepdims=True))[group]
+
+
+def class_codes(labels: sp.csr_array) -> np.ndarray:
+    """Return each row's likeliest class, or -1 if it has no label."""
+    rows, codes = np.flatnonzero(is_labelled(labels)), np.full(labels.shape[0], -1)
+    codes[rows] = labels[rows].argmax(axis=1)
+    return codes

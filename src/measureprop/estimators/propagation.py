@@ -29,8 +29,9 @@ class MeasurePropagation(PropagationClassifier):
     ----------
     mu : float
         The weight of the graph against the labels.
-    nu : float
-        The pull towards the prior. With a uniform prior, this is the paper's entropy term.
+    nu : float or "auto"
+        The pull towards the prior. With a uniform prior, this is the paper's entropy term. "auto"
+        is `mu` times the mean degree, so that a node's prior counts as much as its neighbours.
     alpha : float
         The weight that keeps each node's two distributions, p and q, close to one another.
     prior : array of shape (n_classes,) or (n_samples, n_classes), or a classifier, default uniform
@@ -47,7 +48,7 @@ class MeasurePropagation(PropagationClassifier):
     class_proportions : mapping, array of shape (n_classes,) or "labels", optional
         Each class's known share of all rows, or its count. "labels" takes the labels' shares.
         Scores are shifted until the predictions have these shares, and new rows get that shift.
-    n_neighbors, metric, covariance, bandwidth
+    n_neighbors, metric, covariance, bandwidth, one_sided
         As in `Graph.build`. They are unused when `fit` is given a graph.
     affinity : {"knn", "precomputed"}
         With "precomputed", `fit` takes a symmetric (n_samples, n_samples) matrix of weights, and
@@ -94,7 +95,7 @@ class MeasurePropagation(PropagationClassifier):
     _mix = staticmethod(mixed_in_logs)
 
     mu: float = 0.01
-    nu: float = 1e-4
+    nu: float | str = 1e-4
     alpha: float = 1.0
     prior: Any = None
     momentum: bool = True
@@ -102,14 +103,20 @@ class MeasurePropagation(PropagationClassifier):
     class_weight: Any = None
     class_proportions: Any = None
 
-    def _settings(self) -> MeasureSettings:
-        return MeasureSettings.of(vars(self) | {"stop": "nodes"})
+    def _settings(self, graph: Graph | None = None) -> MeasureSettings:
+        given = vars(self) | {"stop": "nodes"}
+        if isinstance(self.nu, str) and self.nu == "auto":
+            mu = MeasureSettings.of(given | {"nu": 0}).mu
+            given["nu"] = mu * ((graph and graph.stored.mean_degree) or 1)
+        return MeasureSettings.of(given)
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
-        return solve_measures(problem, self._settings(), workspace, self._start(problem), callback)
+        settings = self._settings(self.graph_)
+        return solve_measures(problem, settings, workspace, self._start(problem), callback)
 
-    def _prior_share(self, mean_degree: float) -> float:
-        return self.nu / (self.nu + self.mu * mean_degree)
+    def _prior_share(self) -> float:
+        settings = self._settings(self.graph_)
+        return settings.nu / (settings.nu + settings.mu * self.graph_.stored.mean_degree)
 
     @property
     def objective_(self) -> float:
@@ -175,8 +182,8 @@ class SquaredLossPropagation(PropagationClassifier):
             solution = with_class_mass_normalised(solution, labels)
         return super()._adjusted(solution, labels)
 
-    def _prior_share(self, mean_degree: float) -> float:
-        return self.nu / (self.nu + self.mu * mean_degree)
+    def _prior_share(self) -> float:
+        return self.nu / (self.nu + self.mu * self.graph_.stored.mean_degree)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -14,16 +14,16 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from measureprop.core.rows import MatrixLike, Rows, Subset
 from measureprop.estimators.base import GraphClassifier
-from measureprop.estimators.labels import mixed, weakened
+from measureprop.estimators.labels import class_codes, mixed, weakened
 from measureprop.estimators.mlp import SupervisedMLP, training_bytes
-from measureprop.graph.csr import degrees
+from measureprop.estimators.smoothed import SmoothedFeatures
 from measureprop.graph.graph import Graph
 from measureprop.predictors.third_party import plain_copy, refusals_as_input_errors, seed_unseeded
 from measureprop.predictors.vote import ClassifierPrior, NeighborVote
 from measureprop.propagation.cpu.preparing import solver_footprint, stored_problem, workspace_for
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
-from measureprop.propagation.problem import Problem, checked_prior, is_labelled
+from measureprop.propagation.problem import Problem, checked_prior, floored, is_labelled
 from measureprop.propagation.settings import Limits
 from measureprop.propagation.solution import Solution, SolutionPosterior, with_proportions
 from measureprop.runtime.plan import Footprint, Sizes
@@ -46,7 +46,7 @@ def check_classifier(prior: object) -> None:
             "A classifier used as prior must give probabilities, "
             f"but {type(prior).__name__} has no predict_proba."
         )
-    if isinstance(prior, SupervisedMLP):
+    if isinstance(prior, SupervisedMLP | SmoothedFeatures):
         prior.check_settings()
 
 
@@ -92,7 +92,7 @@ class PropagationClassifier(GraphClassifier):
             return prior if prior.ndim == 1 else prior[rows]
         return prior(rows)
 
-    def _prior_share(self, mean_degree: float) -> float:
+    def _prior_share(self) -> float:
         """Return the weight of a new row's own prior, against its neighbours' vote."""
         return 0.0
 
@@ -114,6 +114,8 @@ class PropagationClassifier(GraphClassifier):
         has_classifier = is_classifier(self.prior)
         extras = {"node_priors": has_classifier, "warm_start": self.warm_start}
         footprint = solver_footprint(self._settings(), sizes.n_classes, **extras)
+        if isinstance(self.prior, SmoothedFeatures):
+            return replace(footprint, fixed=self.prior.footprint(sizes).fixed)
         if has_classifier:
             return replace(footprint, fixed=training_bytes(sizes.n_labelled, sizes.n_columns))
         return footprint
@@ -162,7 +164,8 @@ class PropagationClassifier(GraphClassifier):
             if graph is None and precomputed:
                 graph = Graph.from_weights(rows, runtime=runtime, n_parts=plan.n_parts)
             elif graph is None:
-                graph = self._build_graph(rows, runtime, plan.n_parts)
+                graph = self._build_graph(rows, labels, runtime, plan.n_parts)
+            self.graph_ = graph
             classifier = self._fit_classifier(rows, labels, weights, runtime)
             prior = self._prior_of(rows, classifier)
             votes = labels
@@ -175,7 +178,6 @@ class PropagationClassifier(GraphClassifier):
             self.__dict__.pop("solution_", None)  # This frees its memory for the new one.
         solution = self._solve(problem, workspace, callback)
 
-        self.graph_ = graph
         self.solution_ = self._adjusted(solution, labels)
         self.n_iter_ = solution.n_iter
         self.converged_ = solution.converged
@@ -196,7 +198,14 @@ class PropagationClassifier(GraphClassifier):
         y, extras = labels[rows].argmax(axis=1), {}
         if weights is not None and has_fit_parameter(model, "sample_weight"):
             extras["sample_weight"] = weights[rows] / weights[rows].mean()
-        if isinstance(model, SupervisedMLP):
+        if isinstance(model, SmoothedFeatures):
+            every = None if weights is None else weights * is_labelled(labels)
+            model.set_params(unlabeled=-1)
+            model.fit(
+                X, class_codes(labels), sample_weight=every, graph=self.graph_, runtime=runtime
+            )
+            model = model.classifier_
+        elif isinstance(model, SupervisedMLP):
             model = model.set_params(n_jobs=runtime.threads).fit(X[rows], y).predictor_
         else:
             with refusals_as_input_errors(model):
@@ -207,6 +216,12 @@ class PropagationClassifier(GraphClassifier):
     def _prior_of(self, X: Rows, classifier: ClassifierPrior | None) -> Prior:
         if classifier is None:
             return checked_prior(self.prior, X.shape[0], len(self.classes_))
+        if isinstance(self.prior_, SmoothedFeatures):
+            of_nodes, classes = (
+                self.prior_.posterior_,
+                np.eye(len(self.classes_))[classifier.columns],
+            )
+            return lambda nodes: floored(of_nodes.probabilities(nodes) @ classes)
         return lambda nodes: classifier(Subset(X, nodes))
 
     def _start(self, problem: Problem) -> Solution | None:
@@ -215,9 +230,6 @@ class PropagationClassifier(GraphClassifier):
         return last if last and last.values.can_start(problem) else None
 
     def _vote(self, classifier: ClassifierPrior | None) -> NeighborVote:
-        prior_share = 0.0
-        if classifier is not None:
-            prior_share = self._prior_share(degrees(self.graph_.stored.edges).mean())
         return NeighborVote(
             graph=self.graph_,
             values=self.solution_.values,
@@ -226,7 +238,7 @@ class PropagationClassifier(GraphClassifier):
             n_neighbors=self.induction_neighbors,
             precomputed=self.affinity == "precomputed",
             prior=classifier,
-            prior_share=prior_share,
+            prior_share=0.0 if classifier is None else self._prior_share(),
         )
 
     def _warn_unless_converged(self) -> None:

@@ -97,7 +97,7 @@ class SelfTrained(GraphClassifier):
     frame_weight : float
         The weight of a frame's own evidence when the answers are smoothed over time. Features that
         already include their context need more.
-    mu, nu, n_neighbors, metric, covariance, bandwidth, unlabeled, n_jobs, random_state
+    mu, nu, n_neighbors, metric, covariance, bandwidth, one_sided, unlabeled, n_jobs, random_state
         As in `MeasurePropagation`, and so are the attributes that don't concern a solver.
 
     Examples

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from measureprop.features.framing import STEP_SECONDS, checked_samples, frame_count, window_and_step
+from measureprop.features.pretrained import exact_revision, loading
 from measureprop.features.recipes import FrameFeatures
-from measureprop.runtime.storage import digest, file_digest
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import InputError, check_number, import_extra, setting
 
@@ -48,30 +48,9 @@ class Wav2Vec2(FrameFeatures):
     def _layers(self) -> list[int]:
         return self.layer if isinstance(self.layer, list) else [self.layer]
 
-    def _unloadable(self, error: Exception) -> InputError:
-        cause = str(error).strip().partition("\n")[0]
-        return InputError(f"Can't load the speech encoder {self.model!r}: {cause}")
-
     @cached_property
     def _exact_revision(self) -> str:
-        """The commit of a model on the hub, or a digest of a folder's files."""
-        folder = Path(self.model)
-        if folder.is_dir():
-            found = digest([file_digest(p) for p in sorted(folder.iterdir()) if p.is_file()])
-            if self.revision not in (None, found):
-                raise InputError(
-                    f"The files in {folder} are not those of revision {self.revision}, so they "
-                    "would give other features. Restore them, or fit the model again."
-                )
-            return found
-        hub = import_extra("huggingface_hub", extra="wav2vec2", purpose="wav2vec2")
-        try:
-            config = hub.try_to_load_from_cache(self.model, "config.json", revision=self.revision)
-            if not isinstance(config, str):
-                config = hub.hf_hub_download(self.model, "config.json", revision=self.revision)
-        except (OSError, ValueError) as error:
-            raise self._unloadable(error) from error
-        return Path(config).parent.name  # the hub's cache has a folder for each commit
+        return exact_revision(self.model, self.revision, extra="wav2vec2")
 
     def pinned_settings(self) -> dict[str, str]:
         return {"revision": self._exact_revision}
@@ -86,11 +65,9 @@ class Wav2Vec2(FrameFeatures):
         transformers.logging.set_verbosity_error()  # the unused output layer is no news
         transformers.logging.disable_progress_bar()
         which = {} if Path(self.model).is_dir() else self.pinned_settings()
-        try:
+        with loading(self.model):
             preprocess = transformers.AutoFeatureExtractor.from_pretrained(self.model, **which)
             network = transformers.AutoModel.from_pretrained(self.model, **which).float().eval()
-        except (OSError, ValueError) as error:
-            raise self._unloadable(error) from error
         if getattr(preprocess, "sampling_rate", None) != self.sample_rate:
             rate = getattr(preprocess, "sampling_rate", None)
             raise InputError(f"{self.model} needs {setting('features.sample_rate', rate)}.")

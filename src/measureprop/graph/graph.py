@@ -17,7 +17,7 @@ from measureprop.graph.pipeline import Pipeline, store_given
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import checked_points
 from measureprop.graph.search.queries import NodeFinder
-from measureprop.graph.settings import GraphSettings
+from measureprop.graph.settings import WEIGHTED, GraphSettings
 from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import TemporalEdges
 from measureprop.runtime.settings import Runtime, runtime_or_default
@@ -86,6 +86,7 @@ class Graph:
         metric: str = "euclidean",
         covariance: str = "none",
         bandwidth: float | str = "local",
+        one_sided: float = 0.2,
         search: str = "auto",
         ordering: str = "auto",
         temporal_weight: float = 0.0,
@@ -107,12 +108,16 @@ class Graph:
         metric : {"euclidean", "cosine"}
             "cosine" measures Euclidean distance between rows scaled to unit length.
         covariance : {"none", "diagonal", "full"}
-            Leave the columns as they are, standardise them, or whiten them.
+            Leave the columns as they are, standardise them, or whiten them. The estimators also
+            take "weighted", which weighs standardised columns by how much the labels explain.
         bandwidth : {"local", "rms", "mean"} or float
             "local" gives each point half the distance to its farthest neighbour and averages the
             two directions of an edge, which keeps hubs from dominating. The others are one
             bandwidth for all: the root mean square of the neighbour distances, sqrt(2) times their
             mean, or this number.
+        one_sided : float
+            The factor on an edge that only one of its ends lists. Such edges lead to hubs, which
+            carry one class everywhere. 1 gives the paper's graph.
         search : {"auto", "exact", "approximate"}
         ordering : {"auto", "none", "multilevel", "overlap"}
             The order of storage, which changes speed alone. "auto" is "multilevel" for large
@@ -136,8 +141,10 @@ class Graph:
             multiplies its column instead of standardising it. NaN changes nothing.
         """
         settings = GraphSettings(
-            n_neighbors, metric, covariance, bandwidth, search, ordering, temporal_weight
+            n_neighbors, metric, covariance, bandwidth, search, ordering, temporal_weight, one_sided
         )
+        if covariance == WEIGHTED:
+            raise InputError("covariance='weighted' needs labels, so set it on an estimator.")
         runtime = runtime_or_default(runtime, n_jobs)
         rows = X if isinstance(X, LazyRows) else checked_points(X)
         temporal = None

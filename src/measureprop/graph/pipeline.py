@@ -250,7 +250,15 @@ class Pipeline:
         def build(writer: Writer) -> None:
             similarity = Similarity.fit(neighbors.distances, self.settings.bandwidth)
             allocate = _on_disk(self.runtime.scratch_path) if self.shard_rows else in_memory
-            edges = symmetrised(neighbors, similarity, copies, allocate, piece_rows, temporal)
+            edges = symmetrised(
+                neighbors,
+                similarity,
+                copies,
+                allocate,
+                piece_rows,
+                temporal,
+                self.settings.one_sided,
+            )
             clusters = found.arrays.get("pieces")
             if clusters is not None:
                 clusters = np.pad(clusters, (0, edges.n_rows - len(clusters)))
@@ -259,6 +267,8 @@ class Pipeline:
 
         settings = asdict(self.settings)
         del settings["temporal_weight"]  # it is part of `temporal`
+        if settings["one_sided"] == 1:  # That is the graph of a stored key without this setting.
+            del settings["one_sided"]
         key = [self.neighbors_key, settings, temporal and digest(*temporal), n_parts]
         return cache.get("graph", key, build)
 

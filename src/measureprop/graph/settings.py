@@ -12,6 +12,7 @@ from measureprop.utils.checks import InputError, check_choice, check_number
 from measureprop.utils.text import listed
 
 MOST_NEIGHBORS = 10_000
+WEIGHTED = "weighted"  # This covariance depends on labels, so a fit resolves it to column scales.
 
 
 @dataclass(frozen=True)
@@ -25,20 +26,26 @@ class GraphSettings:
     search: str = "auto"
     ordering: str = "auto"
     temporal_weight: float = 0.0
+    one_sided: float = 0.2
 
     def __post_init__(self) -> None:
         check_number(
             "n_neighbors", self.n_neighbors, at_least=1, at_most=MOST_NEIGHBORS, whole=True
         )
         check_choice("metric", self.metric, METRICS)
-        check_choice("covariance", self.covariance, COVARIANCES)
+        check_choice("covariance", self.covariance, (*COVARIANCES, WEIGHTED))
         check_choice("search", self.search, SEARCHES)
         check_choice("ordering", self.ordering, ("auto", "none", *ORDERS))
         check_number("temporal_weight", self.temporal_weight, at_least=0)
+        check_number("one_sided", self.one_sided, above=0, at_most=1)
         if isinstance(self.bandwidth, str):
             check_choice("bandwidth, unless a number,", self.bandwidth, BANDWIDTH_RULES)
         else:
             check_number("bandwidth", self.bandwidth, above=0)
+
+    def resolved(self) -> Self:
+        """Return the settings for `Graph.build`, once any weights are in its `column_scales`."""
+        return replace(self, covariance="diagonal") if self.covariance == WEIGHTED else self
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
         """Return a copy with these settings changed, or raise if one of them doesn't exist."""

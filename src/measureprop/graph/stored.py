@@ -10,7 +10,7 @@ import numpy as np
 
 from measureprop.core.rows import Index, Matrix, Rows
 from measureprop.graph.copies import Copies
-from measureprop.graph.csr import Csr, components, inverse
+from measureprop.graph.csr import Csr, components, degrees, inverse
 from measureprop.graph.space import Space
 from measureprop.graph.weights import Similarity
 from measureprop.runtime.storage import Entry
@@ -66,6 +66,10 @@ class StoredGraph:
     edges: Csr
     order: NodeOrder
     component: np.ndarray
+
+    @cached_property
+    def mean_degree(self) -> float:
+        return float(degrees(self.edges).mean())
 
     @classmethod
     def as_given(cls, edges: Csr) -> Self:

@@ -103,7 +103,7 @@ class _EdgeList:
 
 
 def _piece(
-    neighbors: Neighbors, similarity: Similarity, rows: slice, n_points: int
+    neighbors: Neighbors, similarity: Similarity, rows: slice, n_points: int, one_sided: float
 ) -> sp.csr_array:
     """Build some rows of the symmetrised graph, in one pass over all the lists."""
     outgoing = _EdgeList(rows, n_points)
@@ -115,9 +115,13 @@ def _piece(
         weights = similarity.weights(neighbors.distances[block])
         outgoing.add(sources, targets, weights)
         incoming.add(targets, sources, weights)
-    if similarity.bandwidth is None:
-        return (outgoing.pop_matrix() + incoming.pop_matrix()) * np.float32(0.5)
-    return outgoing.pop_matrix().maximum(incoming.pop_matrix())
+    listed, listing = outgoing.pop_matrix(), incoming.pop_matrix()
+    is_local = similarity.bandwidth is None
+    joined = (listed + listing) * np.float32(0.5) if is_local else listed.maximum(listing)
+    if one_sided == 1:
+        return joined
+    mutual = joined.multiply((listed != 0).multiply(listing != 0))
+    return (joined * joined.dtype.type(one_sided)).maximum(mutual)
 
 
 def symmetrised(
@@ -127,6 +131,7 @@ def symmetrised(
     allocate: Allocate,
     piece_rows: int | None = None,
     temporal: TemporalEdges | None = None,
+    one_sided: float = 1.0,
 ) -> Csr:
     """Join two points if either lists the other, `piece_rows` points at a time.
 
@@ -140,7 +145,7 @@ def symmetrised(
     indices = allocate("indices", (capacity,), np.int32)
     data = allocate("data", (capacity,), np.float64 if similarity.given else np.float32)
     for rows in row_blocks(n, piece_rows or n):
-        piece = _piece(neighbors, similarity, rows, n)
+        piece = _piece(neighbors, similarity, rows, n, one_sided)
         if temporal is not None:
             piece = piece + temporal.piece(rows, copies)
         piece.eliminate_zeros()

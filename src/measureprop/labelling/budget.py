@@ -105,7 +105,11 @@ class Budget:
         if plan.demand.n_neighbors:
             scales = dataset.column_scales.scales if dataset.column_scales else None
             has_graph = Pipeline(
-                dataset.rows, self.graph, self.runtime, dataset.fingerprint, column_scales=scales
+                dataset.rows,
+                self.graph.resolved(),
+                self.runtime,
+                dataset.fingerprint,
+                column_scales=scales,
             ).has_neighbors()
         outputs = self._output_bytes(dataset)
         self._check_disk(plan, 0, has_graph, outputs)

@@ -17,6 +17,7 @@ from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior, without_answers
 from measureprop.estimators.mlp import SupervisedMLP
 from measureprop.estimators.propagation_base import is_classifier
+from measureprop.estimators.smoothed import SmoothedFeatures
 from measureprop.labelling.features import Features
 from measureprop.labelling.training import Trained
 from measureprop.model_selection.best_of import BestOf
@@ -79,7 +80,7 @@ def check_savable(method: Method) -> None:
         for candidate in estimator.methods():
             check_savable(candidate)
     third_party = getattr(estimator, "prior", None) if method.is_ours else estimator
-    if is_classifier(third_party) and not isinstance(third_party, SupervisedMLP):
+    if is_classifier(third_party) and not isinstance(third_party, SupervisedMLP | SmoothedFeatures):
         skops_archive(third_party)
 
 

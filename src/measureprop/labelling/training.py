@@ -91,7 +91,8 @@ class Training:
         report.findings["chosen"] = {"method": name}
         if not table:
             note = (
-                f"{np.sum(y >= 0)} labels are too few to compare methods on, so {name} was taken."
+                f"{np.sum(y >= 0)} labels are too few to compare methods on, so {name} was taken, "
+                "as the default for such data."
             )
             report.notes.append(note)
             return learner

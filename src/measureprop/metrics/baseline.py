@@ -9,10 +9,10 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.dataset import Dataset
-from measureprop.core.rows import Matrix, Rows, Subset, blocks_of, values_per_row
+from measureprop.core.feature_kinds import linear_scaler
+from measureprop.core.rows import Matrix, Subset, blocks_of, values_per_row
 from measureprop.metrics.confusion import Confusion, confusion, held_out_rows
 
 MOST_ROWS = 20_000  # to learn from, and to score
@@ -41,12 +41,12 @@ def _plain(block: Matrix) -> Matrix:
     return np.clip(block, -LARGEST, LARGEST, dtype=float).astype(np.float32)
 
 
-def _model(X: Rows, n_labels: int, n_classes: int, seed: int) -> tuple[str, Any]:
-    n_values = n_labels * X.shape[1]
-    if n_values <= MOST_FOREST_VALUES and n_values * n_classes <= MOST_FOREST_WORK:
+def _model(dataset: Dataset, n_labels: int, n_classes: int, seed: int) -> tuple[str, Any]:
+    n_values, texts = n_labels * dataset.rows.shape[1], dataset.text_features
+    if not texts and n_values <= MOST_FOREST_VALUES and n_values * n_classes <= MOST_FOREST_WORK:
         per_tree = min(n_labels, ROWS_PER_TREE)
         return "a random forest", RandomForestClassifier(max_samples=per_tree, random_state=seed)
-    scaler = StandardScaler(with_mean=not sp.issparse(X))
+    scaler = linear_scaler(dataset.rows, texts)
     return "logistic regression", make_pipeline(scaler, LogisticRegression(max_iter=LINEAR_STEPS))
 
 
@@ -58,7 +58,7 @@ def supervised_baseline(dataset: Dataset, y: np.ndarray, seed: int) -> Baseline 
     n_classes = len(np.unique(y[learnt]))
     if not dataset.has_features or n_classes < 2:
         return None
-    name, model = _model(dataset.rows, len(learnt), n_classes, seed)
+    name, model = _model(dataset, len(learnt), n_classes, seed)
     if len(learnt) < len(given):
         name += f" on {len(learnt):,} of the labels"
     with warnings.catch_warnings():

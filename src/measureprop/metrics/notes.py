@@ -1,6 +1,7 @@
 """Sentences on what a high accuracy can hide, such as a class that is never found."""
 
 import numpy as np
+from scipy.special import bdtrc
 
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior
@@ -12,6 +13,11 @@ from measureprop.utils.text import listed, printable
 POOR_RECALL = 0.1
 LEAST_SWALLOWED = 0.75  # A class has taken over if it gets this share of the unlabelled rows,
 LEAST_LEFT_OVER = 1 / 3  # and the others get under this part of their share of the labels.
+COLLAPSED_SHARE = (
+    0.25  # A class has collapsed if it gets under this part of its share of the labels,
+)
+CHANCE_OF_A_COLLAPSE = 0.01  # and so many labels would hardly be drawn from so few rows.
+LEAST_EXPECTED_ROWS = 10
 MOST_COUNTED_ROWS = 100_000
 
 
@@ -66,4 +72,25 @@ def on_predictions(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> lis
             f"unlabelled rows, but has {of_labels:.0%} of the labels. If that is too many, label "
             f"more of the others, or give their shares in {setting('method.class_proportions')}."
         )
-    return notes
+        return notes
+    return notes + _on_collapse(counts, np.bincount(y[y >= 0]), dataset.classes)
+
+
+def _on_collapse(predicted: np.ndarray, given: np.ndarray, classes: np.ndarray) -> list[str]:
+    """Note the classes that get far fewer rows than labels. Both arguments count by class."""
+    shares = np.pad(predicted, (0, len(classes)))[: len(given)] / predicted.sum()
+    of_labels = given / given.sum()
+    is_unlikely = bdtrc(given - 1, given.sum(), shares) < CHANCE_OF_A_COLLAPSE / len(given)
+    is_due = of_labels * predicted.sum() >= LEAST_EXPECTED_ROWS
+    collapsed = np.flatnonzero((shares < COLLAPSED_SHARE * of_labels) & is_unlikely & is_due)
+    if not len(collapsed):
+        return []
+    described = [
+        f"{printable(str(classes[code]))} ({shares[code]:.1%} of the unlabelled rows, "
+        f"{of_labels[code]:.1%} of the labels)"
+        for code in collapsed
+    ]
+    return [
+        f"Nearly no rows went to the class {listed(described)}. Unless it is that rare, it has "
+        f"collapsed: set {setting('method.class_proportions', 'labels')}, or give the true shares."
+    ]

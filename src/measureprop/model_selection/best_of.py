@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from measureprop.core.rows import MatrixLike, values_per_row
 from measureprop.estimators.labels import check_class_weight
 from measureprop.graph.graph import Graph
+from measureprop.graph.settings import WEIGHTED
 from measureprop.metrics.confusion import confusion
 from measureprop.model_selection.candidates import Candidate, default_candidates
 from measureprop.model_selection.folds import dev_rows, first_folds, validation_folds
@@ -125,24 +126,27 @@ def _score(candidate: Candidate, contest: _Contest) -> dict[str, Any]:
 class BestOf(Wrapper):
     """The best of several classifiers, by cross-validation on the labels. This is `method=auto`.
 
-    All candidates get the same folds and the same graph, and the least log loss wins. Large
-    inputs are compared on a sample, and candidates that would exceed the memory are passed over.
+    All candidates get the same folds, and the least log loss wins. They share a graph, except as
+    far as they have graph parameters of their own. Large inputs are compared on a sample, and
+    candidates that would exceed the memory are passed over.
 
     Parameters
     ----------
     candidates : list or dict of classifiers, Pipelines or Methods, optional
-        By default "mp", "sq_loss", "poisson", "mbo", "forest", "logistic" and "forest_logistic".
+        By default four methods on one graph, measure propagation on other graphs and with priors,
+        smoothed features, and three supervised classifiers.
     class_weight : "balanced", mapping from class to weight, or None
         Weighs the classes in the comparison, and in every candidate that has no weights yet.
     class_proportions : mapping from class to share, or "labels", optional
         As in `MeasurePropagation`. They are imposed on whichever candidate is chosen.
     few_labels : str, optional
         The name of the candidate to take without a comparison, under three labels a class. By
-        default "poisson" if there is one, and otherwise the first.
+        default "mp_smoothed" for text and for features beside a given graph, and else "poisson".
+        If there is no such candidate, it is the first.
     quick : list of str
         The names of the only candidates to try with over 50 classes, or on a large given graph.
         If none has such a name, all are tried.
-    n_neighbors, metric, covariance, bandwidth, unlabeled, n_jobs
+    n_neighbors, metric, covariance, bandwidth, one_sided, unlabeled, n_jobs
         As in `MeasurePropagation`.
     random_state : int, RandomState or None
         Shuffles the labels, and seeds the candidates that have no seed.
@@ -153,7 +157,8 @@ class BestOf(Wrapper):
     estimator_ : estimator
         The chosen candidate, fitted on all labels.
     results_ : DataFrame
-        Each candidate's log loss, accuracies and seconds, or the reason why it was skipped.
+        Each candidate's changes to the graph, and its log loss, accuracies and seconds or the
+        reason why it was skipped.
     classes_, transduction_, label_distributions_, posterior_, labelled_
         As in `MeasurePropagation`.
 
@@ -173,11 +178,12 @@ class BestOf(Wrapper):
     class_weight: Any = "balanced"
     class_proportions: Any = None
     few_labels: str | None = None
-    quick: Sequence[str] = ("mp", "poisson", "logistic")
+    quick: Sequence[str] = ("mp", "poisson", "mp_smoothed", "logistic")
     n_neighbors: int = 10
     metric: str = "euclidean"
     covariance: str = "none"
     bandwidth: float | str = "local"
+    one_sided: float = 0.2
     unlabeled: object = -1
     n_jobs: int | None = None
     random_state: Seed = 0
@@ -203,8 +209,31 @@ class BestOf(Wrapper):
             )
         return list(methods.values())
 
-    def _by_preference(self) -> list[Candidate]:
-        return sorted(self.methods(), key=lambda one: one.name != (self.few_labels or "poisson"))
+    def _by_preference(self, task: Task | None = None) -> list[Candidate]:
+        """Return the candidates, starting with the best guess for this kind of data."""
+        names = [self.few_labels, "poisson"]
+        if task is not None:
+            graph, dataset = task.given_graph, task.dataset
+            has_edges = dataset.weights is not None or (graph and graph.geometry is None)
+            if has_edges or dataset.text_features:
+                names.insert(1, "mp_smoothed")
+        return sorted(self.methods(), key=lambda one: [one.name != name for name in names])
+
+    def _passed_over(self, task: Task, contest: _Contest) -> Iterator[tuple[str, str]]:
+        """Yield the candidates that could be fitted but aren't worth it, each with the reason."""
+        methods, n_classes = self.methods(), len(np.unique(contest.y[contest.y >= 0]))
+        is_costly = n_classes > MOST_CLASSES or len(contest.y) > 2 * SAMPLE_ROWS
+        is_costly &= any(method.name in self.quick for method in methods)
+        for number, method in enumerate(methods):
+            graph = method.graph_in(task)
+            same = [other.name for other in methods[:number] if method.repeats(other, task)]
+            is_weighted = graph and graph.covariance == WEIGHTED != task.graph_settings.covariance
+            if same:
+                yield method.name, f"It is the same as {same[0]} here."
+            elif is_costly and method.name not in self.quick:
+                yield method.name, f"It is not in {setting('method.quick')}."
+            elif is_weighted and contest.task is not task:
+                yield method.name, "A graph for each fold would take too long."
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -229,7 +258,7 @@ class BestOf(Wrapper):
         """Compare the candidates on the task's dev rows or, without any, on folds of `y`."""
         methods, given = self.methods(), y[y >= 0]
         objections = {method.name: method.objection(task, y) for method in methods}
-        usable = [method for method in self._by_preference() if not objections[method.name]]
+        usable = [method for method in self._by_preference(task) if not objections[method.name]]
         if not usable:
             raise InputError(f"No candidate suits this data. {objections[methods[0].name]}")
         folds, n_classes = validation_folds(task.dataset, y, task.seed), len(np.unique(given))
@@ -239,10 +268,8 @@ class BestOf(Wrapper):
 
         contest = _sampled(_Contest(task, y, folds))
         contest = contest._replace(folds=first_folds(contest.folds, ENOUGH_TO_COMPARE))
-        is_costly = n_classes > MOST_CLASSES or len(contest.y) > 2 * SAMPLE_ROWS
-        if is_costly and any(method.name in self.quick for method in methods):
-            for name in objections.keys() - set(self.quick):
-                objections[name] = objections[name] or f"It is not in {setting('method.quick')}."
+        for name, reason in self._passed_over(task, contest):
+            objections[name] = objections[name] or reason
         if any(method.takes_graph for method in usable):
             contest.task.graph(contest.y)  # Built first, so that its time counts as no candidate's.
         table = []
@@ -250,7 +277,9 @@ class BestOf(Wrapper):
             for method in methods:
                 objection = objections[method.name]
                 scores = {"skipped": objection} if objection else _score(method, contest)
-                table.append({"method": method.name} | scores)
+                changes = method.graph_changes if method.graph_in(task) else {}
+                graph = ", ".join(f"{name}={value}" for name, value in changes.items())
+                table.append({"method": method.name, "graph": graph} | scores)
         best = int(np.argmin([row.get("log_loss", np.inf) for row in table]))
         if "skipped" in table[best]:
             raise InputError(f"No candidate suits this data. {table[best]['skipped']}")

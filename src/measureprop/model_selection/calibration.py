@@ -1,6 +1,7 @@
 """Calibrating a method's probabilities on labels that it did not see."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -17,6 +18,7 @@ from measureprop.model_selection.folds import N_FOLDS, first_folds, require_fold
 from measureprop.model_selection.held_out import HeldOut, fit_without_each_fold
 from measureprop.model_selection.learner import Fitted, Learner, Wrapper
 from measureprop.model_selection.method import Method
+from measureprop.model_selection.suspects import contradicted_rows
 from measureprop.model_selection.task import rows_for, task_on_arrays
 from measureprop.predictors.formulas import CalibratedPredictor
 from measureprop.predictors.third_party import final_step
@@ -33,6 +35,7 @@ class Calibrations(NamedTuple):
 
     of_nodes: Calibration | None = None  # None leaves the method's own probabilities.
     of_new_rows: Calibration | None = None
+    contradicted: Sequence[int] = ()  # the rows whose labels the fits on folds found unlikely
 
     def applied(self, posterior: Posterior) -> Posterior:
         return self.of_nodes.apply(posterior) if self.of_nodes else posterior
@@ -41,7 +44,8 @@ class Calibrations(NamedTuple):
         """Keep the weights, but take the class prior from the labels of a later fit."""
         classes, codes = np.unique(y[y >= 0], return_inverse=True)
         log_prior = log_shares(codes, len(classes))
-        return Calibrations(*(part and replace(part, log_prior=log_prior) for part in self))
+        both = (part and replace(part, log_prior=log_prior) for part in self[:2])
+        return Calibrations(next(both), next(both), self.contradicted)
 
 
 def calibrate(
@@ -65,7 +69,8 @@ def calibrate(
     with stage("calibrate"):
         as_nodes, as_new = zip(*fit_without_each_fold([learner], y, folds, read)[0], strict=True)
         of_new_rows = HeldOut.joined(as_new).calibration() if for_new_rows else None
-        return Calibrations(HeldOut.joined(as_nodes).calibration(), of_new_rows)
+        held = HeldOut.joined(as_nodes)
+        return Calibrations(held.calibration(), of_new_rows, contradicted_rows(held))
 
 
 class Calibrated(Wrapper):

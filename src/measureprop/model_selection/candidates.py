@@ -5,19 +5,25 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import RandomForestClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.dataset import Dataset
+from measureprop.core.feature_kinds import linear_scaler
 from measureprop.core.proportions import checked_proportions
+from measureprop.core.rows import Rows
+from measureprop.estimators.base import GRAPH_PARAMETERS
 from measureprop.estimators.propagation import (
     MeasurePropagation,
     PoissonLearning,
     SquaredLossPropagation,
 )
+from measureprop.estimators.smoothed import SmoothedFeatures
 from measureprop.estimators.threshold import PoissonMBO
+from measureprop.graph.settings import GraphSettings
 from measureprop.model_selection.learner import CLASS_SETTINGS, by_class_code
 from measureprop.model_selection.method import Method, settings_of
 from measureprop.model_selection.task import Task
@@ -31,7 +37,7 @@ BYTES_PER_TREE_NODE = 64  # Each class adds 8.
 
 
 def default_candidates() -> dict[str, Any]:
-    """Return the four graph methods and three supervised ones that `BestOf` tries by default."""
+    """Return what `BestOf` tries by default. Those that share a graph stand together."""
     forest = RandomForestClassifier()
     logistic = make_pipeline(StandardScaler(), LogisticRegression(max_iter=200))
     return {
@@ -39,6 +45,11 @@ def default_candidates() -> dict[str, Any]:
         "sq_loss": SquaredLossPropagation(),
         "poisson": PoissonLearning(),
         "mbo": PoissonMBO(n_starts=1, n_rounds=10),  # Further starts pay only with very few labels.
+        "mp_logistic": MeasurePropagation(nu="auto", prior=logistic),
+        "mp_weighted": MeasurePropagation(covariance="weighted"),
+        "mp_cosine": MeasurePropagation(metric="cosine"),
+        "smoothed": SmoothedFeatures(metric="cosine"),
+        "mp_smoothed": MeasurePropagation(metric="cosine", nu="auto", prior=SmoothedFeatures()),
         "forest": forest,
         "logistic": logistic,
         "forest_logistic": VotingClassifier(
@@ -61,6 +72,21 @@ def _unset(estimator: Any, parameter: str) -> list[str]:
 def _forests(estimator: Any) -> list[RandomForestClassifier]:
     forests = [p for p in estimators_in(estimator) if isinstance(p, RandomForestClassifier)]
     return [forest for forest in forests if forest.bootstrap and forest.max_samples is None]
+
+
+def _suited_to_text(estimator: Any, rows: Rows, texts: list[slice]) -> Any:
+    """Keep a pipeline from standardising text, and a forest from losing other columns among it."""
+    if isinstance(estimator, Pipeline) and repr(estimator[0]) == repr(StandardScaler()):
+        estimator.steps[0] = (estimator.steps[0][0], linear_scaler(rows, texts))
+    elif isinstance(estimator, RandomForestClassifier) and texts and texts[0].start:
+        others = ColumnTransformer([("others", "passthrough", slice(0, texts[0].start))])
+        return make_pipeline(others, estimator)
+    elif isinstance(estimator, VotingClassifier):
+        voters = estimator.estimators
+        estimator.estimators = [(name, _suited_to_text(one, rows, texts)) for name, one in voters]
+    elif isinstance(estimator, MeasurePropagation):
+        estimator.prior = _suited_to_text(estimator.prior, rows, texts)
+    return estimator
 
 
 @dataclass(frozen=True)
@@ -90,6 +116,23 @@ class Candidate(Method):
             return "Class proportions need probabilities."
         return None
 
+    def graph_in(self, task: Task) -> GraphSettings | None:
+        """Return the settings of the graph that it would build, if it builds one."""
+        is_given = task.given_graph is not None or task.dataset.weights is not None
+        if is_given or not self.takes_graph:
+            return None
+        return task.graph_settings.updated(self.graph_changes)
+
+    def repeats(self, other: "Candidate", task: Task) -> bool:
+        """Return whether the two differ only in settings of the graph that have no effect here."""
+        if not self.graph_changes or type(self.estimator) is not type(other.estimator):
+            return False
+        own, others = (
+            {k: repr(v) for k, v in settings_of(one.estimator).items() if k not in GRAPH_PARAMETERS}
+            for one in (self, other)
+        )
+        return own == others and self.graph_in(task) == other.graph_in(task)
+
     def footprint(self, sizes: Sizes) -> Footprint:
         footprint = super().footprint(sizes)
         n_trees = sum(forest.n_estimators for forest in _forests(self.estimator))
@@ -105,14 +148,16 @@ class Candidate(Method):
         by_code = by_class_code(parameter, value, dataset.classes, np.unique(y[y >= 0]))
         return dict(zip(dataset.classes[list(by_code)].tolist(), by_code.values(), strict=True))
 
-    def prepare(self, estimator: Any, dataset: Dataset, y: np.ndarray) -> None:
+    def prepared(self, estimator: Any, dataset: Dataset, y: np.ndarray) -> Any:
         for parameter in CLASS_SETTINGS:
-            for name in _unset(estimator, parameter):
+            # A prior is fitted with the weights of the method that it serves.
+            for name in (n for n in _unset(estimator, parameter) if not n.startswith("prior__")):
                 estimator.set_params(**{name: self._by_name(parameter, dataset, y)})
         n_labels = int(np.count_nonzero(y >= 0))
         for forest in _forests(estimator):
             if (per_tree := _tree_rows(n_labels, dataset.rows.shape[1])) < n_labels:
                 forest.set_params(max_samples=per_tree)
+        return _suited_to_text(estimator, dataset.rows, dataset.text_features)
 
     def adjust(
         self, predictor: ThirdPartyClassifier, dataset: Dataset, y: np.ndarray

@@ -18,6 +18,7 @@ from measureprop.core.rows import Rows, Subset
 from measureprop.core.spelling import matching_names
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.kernel_machines import S3PCM
+from measureprop.estimators.smoothed import SmoothedFeatures
 from measureprop.graph.graph import Graph
 from measureprop.model_selection.method import Method, settings_of
 from measureprop.model_selection.task import Task
@@ -104,8 +105,10 @@ class Learner:
         return self.task.graph(y, **(self.method.graph_changes | self.graph_changes))
 
     def _new_estimator(self, y: np.ndarray, start: Fitted | None) -> Any:
-        estimator = self.method.build()
-        self.method.prepare(estimator, self.task.dataset, y)
+        estimator = self.method.prepared(self.method.build(), self.task.dataset, y)
+        for part in third_party.estimators_in(estimator):
+            if isinstance(part, SmoothedFeatures) and part.column_scales is None:
+                part.set_params(column_scales=self.task.column_scales(y))
         third_party.seed_unseeded(estimator, self.task.seed)
         if self.method.is_ours and self.task.runtime.threads and "n_jobs" in settings_of(estimator):
             estimator.set_params(n_jobs=self.task.runtime.threads)

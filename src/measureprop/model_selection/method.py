@@ -139,6 +139,8 @@ class Method:
 
     @property
     def needs_features(self) -> bool:
+        if self.is_ours and hasattr(getattr(self.estimator, "prior", None), "fit"):
+            return True
         return not (self.runs_on_ranks or (self.takes_graph and not self.is_ours))
 
     @property
@@ -188,8 +190,9 @@ class Method:
         n_given = sizes.n_labelled if self.is_supervised else sizes.n_rows
         return Footprint(fixed=BYTES_PER_PLAIN_VALUE * n_given * sizes.n_columns)
 
-    def prepare(self, estimator: Any, dataset: Dataset, y: np.ndarray) -> None:
-        """Let a subclass set parameters that depend on the data, before each fit."""
+    def prepared(self, estimator: Any, dataset: Dataset, y: np.ndarray) -> Any:
+        """Let a subclass adapt a fresh estimator to the data, before each fit."""
+        return estimator
 
     def adjust(
         self, predictor: ThirdPartyClassifier, dataset: Dataset, y: np.ndarray

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
 from measureprop.graph.graph import Graph
+from measureprop.graph.settings import WEIGHTED
 from measureprop.model_selection.held_out import HeldOut, out_of_fold
 from measureprop.speech.decoding.sequences import segment_starts
 from measureprop.utils.checks import Seed, check_number
@@ -39,6 +40,13 @@ def rank_suspects(held: HeldOut, count: int, follows: np.ndarray | None = None) 
     return Suspects(held.rows[starts[ranked]], lengths[ranked], columns)
 
 
+def contradicted_rows(held: HeldOut) -> list[int]:
+    """Return the rows for which another class is over ten times as likely as the given one."""
+    logs = held.log_probabilities()
+    leads = logs.max(axis=1) - logs[np.arange(len(logs)), held.truth]
+    return held.rows[leads > np.log(10)].tolist()
+
+
 def suspect_labels(
     model: Any, X: Any, y: ArrayLike, n: int, *, random_state: Seed = 0
 ) -> np.ndarray:
@@ -67,6 +75,7 @@ def suspect_labels(
     """
     check_number("n", n, at_least=1, whole=True)
     graph = getattr(model, "graph_", None)
-    graph = graph if isinstance(graph, Graph) else None
+    knows_labels = getattr(model, "covariance", None) == WEIGHTED
+    graph = graph if isinstance(graph, Graph) and not (knows_labels and graph.geometry) else None
     held = out_of_fold(model, X, y, graph=graph, random_state=random_state)
     return rank_suspects(held, n).first_rows

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from measureprop.core.column_scales import TestedColumn
+from measureprop.core.column_scales import ColumnScales, TestedColumn
 from measureprop.core.dataset import POOL, UNLABELED, Dataset
 from measureprop.core.labels import classes_and_codes
 from measureprop.core.rows import LazyRows, RawRows, Rows, checked_rows, values_per_row
@@ -16,7 +16,7 @@ from measureprop.estimators.base import GRAPH_PARAMETERS, PartlyLabelledClassifi
 from measureprop.estimators.labels import checked_sample_weight
 from measureprop.graph.csr import as_weights
 from measureprop.graph.graph import Graph
-from measureprop.graph.settings import GraphSettings
+from measureprop.graph.settings import WEIGHTED, GraphSettings
 from measureprop.model_selection.method import Method
 from measureprop.predictors.third_party import final_step
 from measureprop.runtime.plan import Demand, Plan, Sizes, make_plan
@@ -81,16 +81,24 @@ class Task:
             return []
         return dataset.column_scales.irrelevant(dataset.rows, y)
 
+    def column_scales(self, y: np.ndarray | None) -> np.ndarray | None:
+        """Return how much each feature of a mixed table counts, in a fit on these labels."""
+        columns = self.dataset.column_scales
+        return columns.without(self.irrelevant_columns(y)) if columns else None
+
     def graph(self, y: np.ndarray | None = None, **changes: Any) -> Graph:
         """Return the graph for a fit on `y`, with these changes to its settings.
 
-        The labels choose among a table's columns, so `y` must hold none that will be scored.
+        The labels choose and weigh the columns, so `y` must hold none that will be scored.
         """
         if self.given_graph is not None:
             return self.given_graph
         settings = replace(self.graph_settings, **changes)
-        columns = self.dataset.column_scales
-        scales = columns.without(self.irrelevant_columns(y)) if columns else None
+        scales = self.column_scales(y)
+        if settings.covariance == WEIGHTED and y is not None and self.dataset.weights is None:
+            columns = self.dataset.column_scales or ColumnScales.standard(self.dataset.rows)
+            scales = columns.weighted(self.dataset.rows, y)
+        settings = settings.resolved()
         rows = [self.dataset.fingerprint, len(self.dataset.labels), self.plan.n_parts]
         key = digest(asdict(settings), scales, rows)
         if key not in self._last_graph:

@@ -1,4 +1,4 @@
-"""Reading and encoding tables of numbers, dates and categories."""
+"""Reading and encoding tables of numbers, dates, categories and text."""
 
 import lazy_loader
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +10,12 @@ import pandas as pd
 from sklearn.impute import SimpleImputer
 
 from measureprop.core.coverage import LEAST_ROWS_TO_REFUSE
+from measureprop.features.loading import Context
+from measureprop.features.texts import encoded_texts
 from measureprop.tables import kinds
 from measureprop.tables.dates import date_order, days_of
 from measureprop.tables.files import Cells
-from measureprop.tables.numbers import numbers_of, strip_unit
+from measureprop.tables.numbers import is_gap, numbers_of, strip_unit
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed, listed
 
@@ -33,10 +35,11 @@ class Column:
     categories: list[str] | None = None  # those that get a feature each
     # If there are just two categories, the one that is encoded as 0.
     other_category: str | None = None
+    n_features: int = 1  # unless it holds categories
 
     @property
     def width(self) -> int:
-        return 1 if self.categories is None else len(self.categories)
+        return self.n_features if self.categories is None else len(self.categories)
 
 
 def saved_columns(parts: dict[str, Any]) -> list[Column]:
@@ -56,14 +59,40 @@ def saved_columns(parts: dict[str, Any]) -> list[Column]:
 
 @dataclass
 class Encoding:
-    """A table's feature columns, by their position in it. Numbers come before categories."""
+    """A table's feature columns, by their position in it. Numbers come first, and texts last."""
 
     table: Cells
     columns: dict[int, Column]
+    text_rows: list[np.ndarray] = field(default_factory=list)  # set by `encode_texts`
 
     def __post_init__(self) -> None:
-        self.numeric = {at: c for at, c in self.columns.items() if c.kind != kinds.CATEGORIES}
         self.categorical = {at: c for at, c in self.columns.items() if c.kind == kinds.CATEGORIES}
+        self.textual = {at: c for at, c in self.columns.items() if c.kind == kinds.FREE_TEXT}
+        others = self.categorical | self.textual
+        self.numeric = {at: column for at, column in self.columns.items() if at not in others}
+
+    def texts(self, at: int) -> np.ndarray:
+        """Return a column's texts, with "" for a gap."""
+        return np.array(["" if is_gap(cell) else cell for cell in self.table.text(at)], object)
+
+    def encode_texts(
+        self, context: Context, model: str | None, learnt: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Compute the features of the texts. Returns what was learnt, by the column's number."""
+        learnt = dict(learnt)
+        for number, (at, column) in enumerate(self.textual.items()):
+            texts, key = self.texts(at), str(number)
+            if key in learnt:
+                self._refuse_if_empty(column, texts == "")
+            elif len(set(texts) - {""}) < 2:
+                raise InputError(
+                    f"{self.table.path}: the texts in the column {column.name!r} are all empty or "
+                    "identical, so they can't tell any rows apart."
+                )
+            rows, learnt[key] = encoded_texts(texts, context, model, learnt.get(key))
+            column.n_features = rows.shape[1]
+            self.text_rows.append(rows)
+        return learnt
 
     def numbers(self, decimal: str, order: str, *, gaps: bool) -> np.ndarray:
         """Parse the columns that aren't categorical, with NaN in their gaps."""
@@ -92,6 +121,8 @@ class Encoding:
             for index, column in enumerate(self.numeric.values()):
                 column.median = float(imputer.statistics_[index])
                 column.filled_share = float(np.isfinite(numbers[:, index]).mean())
+        for at, column in self.textual.items():
+            column.filled_share = float(np.mean(self.texts(at) != ""))
         is_data = ~self.without_features(numbers)  # a footnote must not add a category of gaps
         for at, column in self.categorical.items():
             names = kinds.category_names(self.table, at)
@@ -116,22 +147,24 @@ class Encoding:
         return np.array(codes)[rows]
 
     def rows(self, numbers: np.ndarray) -> np.ndarray:
-        """Return the features: the numbers, and then a column of 0 and 1 for each category."""
+        """Return the features: the numbers, a column of 0 and 1 for each category, and texts."""
         medians = np.array([column.median for column in self.numeric.values()], float)
         parts = [np.where(np.isnan(numbers), medians, numbers)]
         for at, column in self.categorical.items():
             parts.append(self._codes(at)[:, None] == np.arange(column.width))
-        return np.hstack(parts)
+        return np.hstack(parts + self.text_rows)
 
     def without_features(self, numbers: np.ndarray) -> np.ndarray:
         """Mark the rows that have no feature at all, such as a footnote."""
         is_blank = np.isnan(numbers).all(axis=1)
         for at in self.categorical:
             is_blank &= self.table.text(at) == ""
+        for rows in self.text_rows:
+            is_blank &= ~rows.any(axis=1)
         return is_blank
 
-    def _refuse_if_empty(self, column: Column, is_gap: np.ndarray) -> None:
-        if is_gap.all() and len(is_gap) >= LEAST_ROWS_TO_REFUSE and column.filled_share > 0.5:
+    def _refuse_if_empty(self, column: Column, is_empty: np.ndarray) -> None:
+        if is_empty.all() and len(is_empty) >= LEAST_ROWS_TO_REFUSE and column.filled_share > 0.5:
             raise InputError(
                 f"{self.table.path}: the column {column.name!r} is empty, but the model relies on "
                 "it. Fill it, or fit a model without it."

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from measureprop.core.edges import undirected
 from measureprop.core.spelling import matching_names
 from measureprop.tables.files import Cells, plain
 from measureprop.tables.kinds import NUMBERS, kind_of
@@ -104,7 +105,4 @@ class EdgeList:
             row = table.cells.index[weights.argmin()]
             raise InputError(f"{table.path}, row {row}: a weight must not be negative.")
 
-        edges = pd.DataFrame({"low": ends.min(axis=1), "high": ends.max(axis=1), "weight": weights})
-        edges = edges[edges.low != edges.high].groupby(["low", "high"], as_index=False).max()
-        upper = sp.csr_array((edges.weight, (edges.low, edges.high)), shape=(len(nodes),) * 2)
-        return sp.csr_array(upper + upper.T)
+        return undirected(ends, weights, len(nodes))

@@ -14,21 +14,22 @@ from measureprop.features.loading import Context
 from measureprop.graph.space import Space
 from measureprop.runtime.cache import Cache
 from measureprop.tables.columns import saved_columns
+from measureprop.tables.kinds import CATEGORIES, FREE_TEXT
 from measureprop.tables.source import table_with_labels
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class TableEncoder(TransformerMixin, BaseEstimator):
-    """Encode a data frame's numbers, dates and categories as a `Labeller` does for its graph.
+    """Encode a data frame's columns as a `Labeller` does for its graph.
 
     Gaps take their column's median, numbers and dates are standardised, and rows of different
-    categories are one unit apart. Ids and free text are dropped. If `fit` is given the labels, it
-    also drops columns that are filled only on the labelled rows, and sets irrelevant categories
-    and dates to zero.
+    categories are one unit apart. Texts become rows of unit length, and ids are dropped. If `fit`
+    is given the labels, it also drops columns that are filled only on the labelled rows, and sets
+    irrelevant categories, dates and texts to zero.
 
     Parameters
     ----------
-    id_columns, categorical_columns, decimal, date_order
+    id_columns, categorical_columns, text_columns, text_model, decimal, date_order
         As in `Table`.
 
     Examples
@@ -45,6 +46,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     id_columns: list[str | int] | str | None = None
     categorical_columns: list[str | int] | str | None = None
+    text_columns: list[str | int] | str | None = None
+    text_model: str | None = None
     decimal: str = "auto"
     date_order: str = "auto"
 
@@ -71,9 +74,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return self.space_.embed(self._load(X, None, self.encoding_).rows)
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
-        """Return the names of the numeric columns, and then `column=category` for each category."""
+        """Return the names of the numbers, then `column=category`, and then `text[0]` and so on."""
         check_is_fitted(self)
         columns = saved_columns(self.encoding_)
-        names = [column.name for column in columns if column.categories is None]
+        names = [column.name for column in columns if column.kind not in (CATEGORIES, FREE_TEXT)]
         names += [f"{c.name}={category}" for c in columns for category in c.categories or []]
+        texts = [column for column in columns if column.kind == FREE_TEXT]
+        names += [f"{text.name}[{number}]" for text in texts for number in range(text.width)]
         return np.array(names, object)

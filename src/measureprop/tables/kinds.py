@@ -1,5 +1,6 @@
-"""What a table's column holds: numbers, dates, categories, or nothing that can be a feature."""
+"""What a table's column holds: numbers, dates, categories, text, or nothing of use."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -15,14 +16,18 @@ LEAST_CATEGORY_SHARE = 0.005
 MOST_GRADES = 12  # So few values, such as 1, 2, 3 and "4+", are taken for categories.
 ROWS_PER_GRADE = 5
 LEAST_COUNTED_ROWS = 20
+MOST_WORDS_OF_A_NAME = 3
+# The scripts that put no spaces between words: Thai and Lao, Tibetan, Burmese, Khmer, kana and Han.
+UNSPACED = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 
 NUMBERS = "numbers"
 AMOUNTS = "numbers with a unit"
 DATES = "dates"
 CATEGORIES = "categories"
-FEATURE_KINDS = (NUMBERS, AMOUNTS, DATES, CATEGORIES)
-LIKE_AN_ID = "like an id"
 FREE_TEXT = "free text"
+FEATURE_KINDS = (NUMBERS, AMOUNTS, DATES, CATEGORIES, FREE_TEXT)
+LIKE_AN_ID = "like an id"
+UNNAMED_TEXT = "text that was not named"
 
 
 def category_of(cell: str) -> str:
@@ -47,6 +52,12 @@ def common_categories(counts: Counter[str]) -> list[str]:
 def are_consecutive(values: np.ndarray) -> bool:
     """Whether they are successive numbers in some order, as row numbers or years are."""
     return len(values) >= LEAST_COUNTED_ROWS and bool((np.diff(np.sort(values)) == 1).all())
+
+
+def holds_words(table: Cells, column: int) -> bool:
+    """Return whether most cells start with a word, unlike codes such as A17."""
+    starts = [cell.split()[0] for cell in table.text(column) if cell.strip()]
+    return 2 * sum(not re.search(r"\d", start) for start in starts) > len(starts)
 
 
 def kind_of(table: Cells, column: int) -> str:
@@ -78,5 +89,5 @@ def kind_of(table: Cells, column: int) -> str:
     n_common = sum(counts[name] for name in common_categories(counts))
     if 2 * len(counts) <= n_filled + 1 and 4 * n_common >= n_filled:
         return CATEGORIES
-    n_words = np.mean([len(cell.split()) for cell in cells])
-    return FREE_TEXT if n_words > 3 else LIKE_AN_ID
+    n_words = np.mean([len(cell.split()) + len(UNSPACED.findall(cell)) / 2 for cell in cells])
+    return FREE_TEXT if n_words > MOST_WORDS_OF_A_NAME else LIKE_AN_ID

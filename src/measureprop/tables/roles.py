@@ -87,7 +87,7 @@ def leaking_columns(encoding: Encoding, numbers: np.ndarray, is_labelled: np.nda
         for at, values in zip(encoding.numeric, numbers.T, strict=True)
         if _betrays_labelling(values, np.isnan(values), is_labelled)
     ]
-    for at in encoding.categorical:
+    for at in encoding.categorical | encoding.textual:
         names = category_names(encoding.table, at)
         if _betrays_labelling(names, names == "", is_labelled):
             leaking.append(at)

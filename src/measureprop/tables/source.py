@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from measureprop.core.column_scales import ColumnScales, TestedColumn
 from measureprop.core.dataset import Dataset, split_with_holdout
 from measureprop.core.label_column import Markers, label_meanings
 from measureprop.core.labels import check_class_count, codes_of
@@ -20,6 +19,7 @@ from measureprop.runtime.storage import digest
 from measureprop.tables import roles
 from measureprop.tables.columns import Column, Encoding, saved_columns
 from measureprop.tables.dates import DATE_ORDERS
+from measureprop.tables.details import column_details
 from measureprop.tables.edges import ENDS, EdgeList
 from measureprop.tables.files import Cells, plain, read_cells
 from measureprop.tables.kinds import (
@@ -29,13 +29,17 @@ from measureprop.tables.kinds import (
     FREE_TEXT,
     LIKE_AN_ID,
     NUMBERS,
+    UNNAMED_TEXT,
     are_consecutive,
+    holds_words,
     kind_of,
 )
 from measureprop.tables.numbers import DECIMAL_MARKS, plain_numbers
 from measureprop.tables.output import OUR_COLUMNS, TableOrigin
+from measureprop.tables.scales import column_scales
+from measureprop.tables.split import fixed_split
 from measureprop.utils.checks import InputError, check_choice, check_number, setting
-from measureprop.utils.text import check_encoding, common_encoding, listed, printable
+from measureprop.utils.text import check_encoding, common_encoding, printable
 
 logger = logging.getLogger(__name__)
 
@@ -66,7 +70,7 @@ def _identifies_rows(table: Cells, column: int, kind: str) -> bool:
     """Whether the user could find a row by this column, which the output then repeats."""
     if kind == DATES:
         return len(set(table.text(column))) == len(table.cells)
-    return kind in (LIKE_AN_ID, FREE_TEXT) or (
+    return kind in (LIKE_AN_ID, FREE_TEXT, UNNAMED_TEXT) or (
         kind == NUMBERS and are_consecutive(plain_numbers(table, column))
     )
 
@@ -75,24 +79,6 @@ def _is_typed(table: Cells, label: int | None) -> bool:
     """Return whether the labels are numbers or truth values, as a data frame's can be."""
     cells = [] if label is None else table.cells.iloc[:, label].dropna().tolist()
     return bool(cells) and all(isinstance(cell, int | float | np.number) for cell in cells)
-
-
-def _column_scales(encoding: Encoding, rows: np.ndarray) -> ColumnScales | None:
-    """Choose how each column counts in distances. Returns None if all are ordinary numbers."""
-    scales = np.full(rows.shape[1], np.nan)
-    tested = []
-    start = 0
-    for column in (encoding.numeric | encoding.categorical).values():
-        features = slice(start, start + column.width)
-        start = features.stop
-        values = np.unique(rows[:, features.start])
-        if column.kind == CATEGORIES or len(values) == 2:
-            # Two rows of different categories differ in one feature of two values, or else in two.
-            scales[features] = 0.5**0.5 if column.width > 1 else 1 / (np.ptp(values) or 1)
-            tested.append(TestedColumn(column.name, features, is_ordered=False))
-        elif column.kind == DATES or are_consecutive(rows[:, features.start]):
-            tested.append(TestedColumn(column.name, features, is_ordered=True))
-    return ColumnScales(scales, tested) if tested else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +96,13 @@ class Table:
         an id or a row number.
     categorical_columns : list of str, optional
         Columns of numbers that are really codes.
+    text_columns : list of str, optional
+        The columns of free text. By default those whose cells have several words, and differ.
+    text_model : str, optional
+        The name or the folder of a sentence encoder, such as "all-MiniLM-L6-v2". It needs the
+        `text` extra. By default texts are encoded by TF-IDF.
+    split_column : str, optional
+        A column that holds train, dev or test for the labelled rows. It replaces `holdout`.
     unlabeled : str, number or list, optional
         What marks an unlabelled row besides an empty cell. By default a usual marker, such as NA.
     sheet, encoding : str, optional
@@ -137,6 +130,9 @@ class Table:
     categorical_columns: list[str | int] | str | None = None
     date_order: str = "auto"
     edge_weight: str | None = None
+    text_columns: list[str | int] | str | None = None
+    text_model: str | None = None
+    split_column: str | None = None
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, DECIMAL_MARKS)
@@ -149,6 +145,7 @@ class Table:
         named = self.id_columns
         ids = roles.default_id_columns(table) if named is None else _named(table, named)
         ids = [c for c in dict.fromkeys([*ids, *range(table.n_index_columns)]) if c != label]
+        ids = [column for column in ids if column not in _named(table, self.text_columns or [])]
         if edges is None or named is not None:
             return ids
         others = [column for column in range(len(table.names)) if column not in (label, *ids)]
@@ -167,7 +164,22 @@ class Table:
                 values = plain_numbers(table, column)
                 if are_consecutive(values) and values.min() in (0, 1):
                     kinds[column] = LIKE_AN_ID
-        return kinds
+        return kinds | self._texts(table, kinds)
+
+    def _texts(self, table: Cells, kinds: dict[int, str]) -> dict[int, str]:
+        """Return the changes to `kinds` that follow from what is to be read as text."""
+        if self.text_columns is not None:
+            named = _named(table, self.text_columns)
+            if taken := [table.names[column] for column in named if column not in kinds]:
+                raise InputError(f"The column {taken[0]!r} has another role, so it can't be text.")
+            others = {c: UNNAMED_TEXT for c, kind in kinds.items() if kind == FREE_TEXT}
+            return others | dict.fromkeys(named, FREE_TEXT)
+        has_features = self.edges is not None or set(kinds.values()) & set(FEATURE_KINDS)
+        if has_features:
+            return {}
+        # With nothing else to go by, short texts such as names or titles are meant as features.
+        short = [column for column, kind in kinds.items() if kind == LIKE_AN_ID]
+        return {column: FREE_TEXT for column in short if holds_words(table, column)}
 
     def _numbers(self, encoding: Encoding, *, gaps: bool) -> np.ndarray:
         """Parse the numeric columns, and remove any rows of totals from the table."""
@@ -214,6 +226,22 @@ class Table:
         numbers = self._numbers(encoding, gaps=fills_gaps)
         return encoding, numbers, self._given_labels(table, label)
 
+    def _refuse_without_features(self, encoding: Encoding, kinds: dict[int, str]) -> None:
+        table = encoding.table
+        if self.text_model and not encoding.textual:
+            raise InputError(
+                f"{table.path} has no column of free text for {setting('dataset.text_model')}. "
+                f"Name one in {setting('dataset.text_columns')}."
+            )
+        varied = (at for at in encoding.columns if len(set(table.text(at)) - {""}) > 1)
+        if self.edges is None and next(varied, None) is None:
+            kinds = kinds | dict.fromkeys(encoding.columns, "the same or empty throughout")
+            reasons = "".join(f" {table.names[at]!r} is {why}." for at, why in [*kinds.items()][:5])
+            raise InputError(
+                f"{table.path} has no feature columns.{reasons} "
+                f"Add some, or give a graph in {setting('dataset.edges')}."
+            )
+
     def _read(self, saved: list[Column]) -> tuple[Cells, EdgeList | None]:
         if self.path is None:
             raise InputError(f"Set {setting('dataset.path')} to the file of the table.")
@@ -233,18 +261,16 @@ class Table:
         n_read = len(table.cells)
         label = None if self.label_column is None else table.find(str(self.label_column))
         ids = self._id_columns(table, label, edges)
-        kinds = self._kinds(table, sorted(set(range(len(table.names))) - {label, *ids}))
+        parts = None if self.split_column is None else table.find(str(self.split_column))
+        kinds = self._kinds(table, sorted(set(range(len(table.names))) - {label, parts, *ids}))
         if saved:
             encoding, numbers, given = self._for_model(table, saved, label)
         else:
             encoding, numbers, given = self._for_fitting(table, kinds, label)
-        details = _details(encoding, numbers, kinds, is_fitted=not saved)
-        if not encoding.columns and edges is None:
-            raise InputError(
-                f"{table.path} has no feature columns. "
-                f"Add some, or give a graph in {setting('dataset.edges')}."
-            )
-
+        if not saved:
+            self._refuse_without_features(encoding, kinds)
+        details = column_details(encoding, numbers, kinds, is_fitted=not saved)
+        texts = encoding.encode_texts(context, self.text_model, learnt.get("texts", {}))
         rows = encoding.rows(numbers) if encoding.columns else np.zeros((len(given), 1))
         lacks_features = encoding.without_features(numbers) & (edges is None)
         if saved:
@@ -264,7 +290,9 @@ class Table:
             rows=rows,
             labels=labels,
             classes=classes,
-            split=split_with_holdout(labels, self.holdout, context.seed),
+            split=split_with_holdout(labels, self.holdout, context.seed)
+            if parts is None or saved
+            else fixed_split(table, parts, labels),
             fingerprint=digest(rows, None if weights is None else rows_digest(weights)),
             title=printable(table.path.name),
             details={
@@ -281,41 +309,21 @@ class Table:
             preprocessing={
                 "columns": details["feature_columns"],
                 "encoded_columns": [asdict(column) for column in encoding.columns.values()],
+                "texts": texts,
                 "text_encoding": text_encoding,
                 "has_typed_labels": has_typed_labels,
             },
-            column_scales=_column_scales(encoding, rows),
+            column_scales=column_scales(encoding, rows),
             column_names=[column.name for column in encoding.numeric.values()],
             lacks_features=lacks_features,
             text_encoding=text_encoding,
         )
 
 
-def _details(
-    encoding: Encoding, numbers: np.ndarray, kinds: dict[int, str], *, is_fitted: bool
-) -> dict[str, Any]:
-    """Describe how the columns were read, for result.json. A fit warns of unused ones."""
-    names = encoding.table.names
-    unused = {names[at]: kind for at, kind in kinds.items() if at not in encoding.columns}
-    if unused and is_fitted:
-        reasons = [f"{name!r} ({reason})" for name, reason in unused.items()]
-        logger.warning("Left out of the features: %s.", listed(reasons))
-    n_gaps = zip(encoding.numeric, np.isnan(numbers).sum(axis=0).tolist(), strict=True)
-    return {
-        "feature_columns": [column.name for column in encoding.columns.values()],
-        "categorical_columns": [names[at] for at in encoding.categorical],
-        "date_columns": [c.name for c in encoding.numeric.values() if c.kind == DATES],
-        "missing_values": {names[at]: count for at, count in n_gaps if count},
-        "left_out_columns": unused if is_fitted else {},
-        "unused_columns": list(unused),
-        "has_features": bool(encoding.columns),
-    }
-
-
 def read_table(
     source: str | Path | pd.DataFrame, label_column: str | int | None = None, **options: Any
 ) -> Table:
-    """Read a file or a data frame of numbers, dates and categories, for a `Labeller`.
+    """Read a file or a data frame of numbers, dates, categories and text, for a `Labeller`.
 
     The `options` are the parameters of `Table`, which are also the keys of `dataset=table`.
 

@@ -19,11 +19,11 @@ PATH_KEYS = (
 TEXT_KEYS = (
     *PATH_KEYS,
     *("dataset.label_column", "dataset.sheet", "dataset.tier", "dataset.empty_label"),
-    "dataset.edge_weight",
+    *("dataset.edge_weight", "dataset.split_column", "dataset.text_model"),
     *("dataset.caveat", "dataset.encoding", "features.model", "hydra.run.dir", "hydra.sweep.dir"),
 )
 LABEL_MAP = "dataset.label_map"
-AUTO_DATASETS = ("table", "arrays")  # whose files in conf/dataset choose method=auto
+AUTO_DATASETS = ("table", "arrays", "cora")  # whose files in conf/dataset choose method=auto
 NAME_A_METHOD = "Add method=mp, or another method. Tables and arrays use auto by default."
 
 

@@ -28,7 +28,7 @@ class _AutoKeys(BaseModel):
     supervised: None = None
     class_weight: Literal["balanced"] | dict[Any, NonNegativeFloat] | None
     class_proportions: Literal["labels"] | dict[Any, Share] | list[Share] | None = None
-    few_labels: str
+    few_labels: str | None
     quick: list[str] | None = None
     candidates: dict[str, Node | None]
 
@@ -47,7 +47,7 @@ def with_class_mappings(node: Node) -> Node:
     return read
 
 
-def _estimator(node: Node, changes: dict[str, Any]) -> Any:
+def _estimator(node: Node, is_candidate: bool, changes: dict[str, Any]) -> Any:
     """Build it afresh from its settings, so that a class needs no `set_params` to be tuned."""
     node, within = deepcopy(without(node, OUR_KEYS)), {}
     for name, value in changes.items():
@@ -63,24 +63,26 @@ def _estimator(node: Node, changes: dict[str, Any]) -> Any:
     check_keys(target_of(node, "method"), node, "method")
     estimator = set_nested(built(node, "method"), within)
     for name in node if isinstance(estimator, PartlyLabelledClassifier) else ():
-        if name in GRAPH_PARAMETERS:
+        if name in GRAPH_PARAMETERS and not is_candidate:
             raise InputError(f"method.{name} has no effect here; set graph.{name}.")
         if name in SET_BY_THE_RUN:
             raise InputError(f"method.{name} has no effect here.")
     return estimator
 
 
-def build_method(node: Node) -> Method:
+def build_method(node: Node, *, is_candidate: bool = False) -> Method:
     if "candidates" in node and "_target_" not in node:
         keys = validated(_AutoKeys, node, "method.")
+        nodes = {name: one for name, one in keys.candidates.items() if one is not None}
         best_of = BestOf(
-            {name: build_method(one) for name, one in keys.candidates.items() if one is not None},
+            {name: build_method(one, is_candidate=True) for name, one in nodes.items()},
             class_weight=keys.class_weight,
             class_proportions=keys.class_proportions,
             few_labels=keys.few_labels,
             quick=keys.quick or (),
         )
         return Method(best_of, keys.name)
-    estimator = _estimator(node, {})
+    make = partial(_estimator, node, is_candidate)
+    estimator = make({})
     name = str(node.get("name") or node["_target_"].rpartition(".")[2])
-    return Method(estimator, name, node.get("supervised") or False, make=partial(_estimator, node))
+    return Method(estimator, name, node.get("supervised") or False, make=make)

@@ -10,11 +10,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from measureprop.app.report import plots
+from measureprop.app.report.overview import overview
 from measureprop.core.dataset import Dataset
 from measureprop.core.rows import EVERY_ROW
 from measureprop.labelling.decoding import speech_origin
 from measureprop.labelling.predictions import Predictions
 from measureprop.labelling.report import Report
+from measureprop.labelling.training import Trained
 from measureprop.metrics.confusion import guesses
 from measureprop.model_selection.learner import Fitted
 from measureprop.runtime.progress import stage
@@ -22,7 +24,7 @@ from measureprop.runtime.settings import Runtime
 from measureprop.speech.corpus.frames import read_recording
 from measureprop.speech.corpus.output import LabelledRecording, SpeechOrigin
 from measureprop.speech.formats.segments import merge_frames
-from measureprop.tables.output import write_table
+from measureprop.tables.output import TableOrigin, write_table
 from measureprop.utils.text import printable
 
 MOST_DRAWN_ROWS = 100_000
@@ -94,6 +96,12 @@ class RunFolder:
             return guesses(fitted.posterior_of(plane, Runtime(threads=threads)), dataset, EVERY_ROW)
 
         self.picture("contours", "Decision regions", lambda: plots.regions(points, y, classify))
+
+    def draw_overview(self, trained: Trained, suspects: pd.DataFrame | None) -> None:
+        """Draw a table's rows. Unless `suspects` were listed, calibration has found some."""
+        if isinstance(self.dataset.origin, TableOrigin):
+            rows = trained.calibrations.contradicted if suspects is None else list(suspects.index)
+            self.picture("rows", "Model-labelled rows", lambda: overview(trained, rows))
 
     def write_predictions(
         self, predictions: Predictions, suggestions: pd.DataFrame | None = None

@@ -37,6 +37,7 @@ def _table_lines(data: dict[str, Any]) -> dict[str, str]:
         "ids": data["id_columns"],
         "features": data["feature_columns"],
         "categorical": data["categorical_columns"],
+        "text": data.get("text_columns"),
         "dates": data["date_columns"],
         "unused": data["unused_columns"],
     }

@@ -1,0 +1,82 @@
+"""A picture of a table's rows in two dimensions, with their predictions and given labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from measureprop.app.report.plots import literal
+from measureprop.core.rows import dense
+from measureprop.estimators.smoothed import smoothed
+from measureprop.graph.space import Space
+from measureprop.labelling.training import Trained
+from measureprop.metrics.confusion import guesses
+from measureprop.utils.text import printable
+
+MOST_ROWS, MOST_LABELS, MOST_SUSPECTS = 1200, 250, 30
+MOST_NAMED_CLASSES = 20
+N_PROBES, N_STEPS = 32, 12  # Noise that is smoothed over given edges shows their communities.
+
+
+def _shown_rows(y: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+    shuffled = np.random.default_rng(0).permutation(len(y))
+    labelled = shuffled[y[shuffled] >= 0][: max(MOST_LABELS, MOST_ROWS - np.sum(y < 0))]
+    unlabelled = shuffled[y[shuffled] < 0][: MOST_ROWS - len(labelled)]
+    return np.unique(np.concatenate([suspects, labelled, unlabelled]))
+
+
+def _coordinates(trained: Trained, rows: np.ndarray) -> np.ndarray:
+    """Place the rows so that those which the graph would join are near one another."""
+    task, graph = trained.learner.task, trained.learner.graph(trained.y)
+    dataset = task.dataset
+    if dataset.weights is not None:
+        noise = np.random.default_rng(0).standard_normal((len(trained.y), N_PROBES), np.float32)
+        points = smoothed(dataset.weights, noise, N_STEPS, 0)[rows]
+    elif dataset.rows.shape[1] <= 2:
+        return np.pad(dense(dataset.rows[rows]), ((0, 0), (0, 2 - dataset.rows.shape[1])))
+    elif graph and graph.geometry:
+        points = graph.geometry.space.embed(dataset.rows[rows])
+    else:
+        space = Space.fit(
+            dataset.rows[rows], "euclidean", "diagonal", task.column_scales(trained.y)
+        )
+        points = space.embed(dataset.rows[rows])
+    from sklearn.manifold import TSNE  # slow to import
+
+    points = points / (np.abs(points).max() or 1)
+    start = "pca" if np.ptp(points, axis=0).any() else "random"
+    perplexity = min(30, (len(rows) - 1) / 3)
+    layout = TSNE(perplexity=perplexity, max_iter=400, angle=0.8, init=start, random_state=0)
+    return layout.fit_transform(points)
+
+
+def overview(trained: Trained, suspects: Sequence[int]) -> Figure:
+    """Draw a sample of the rows by t-SNE. `suspects` are the rows of doubtful labels."""
+    dataset, marked = trained.learner.task.dataset, np.array(suspects[:MOST_SUSPECTS], int)
+    rows = _shown_rows(trained.y, marked)
+    points, given = _coordinates(trained, rows), trained.y[rows]
+    predicted = guesses(trained.posterior, dataset, rows)
+    by_size = np.argsort(-np.bincount(predicted, minlength=len(dataset.classes)), kind="stable")
+    palette = np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))  # the strong colours first
+    colours = palette[np.argsort(by_size) % len(palette)]
+
+    figure = Figure((10, 7), layout="constrained")
+    axes, is_given = figure.subplots(), given >= 0
+    axes.scatter(*points[~is_given].T, s=14, c=colours[predicted[~is_given]], alpha=0.7, lw=0)
+    axes.scatter(*points[is_given].T, s=45, c=colours[given[is_given]], edgecolors="black", lw=0.8)
+    axes.scatter(*points[np.isin(rows, marked)].T, s=200, facecolors="none", edgecolors="red", lw=2)
+    shown = f"{len(rows):,} of {len(trained.y):,} rows. Similar rows lie near one another."
+    axes.set(xticks=[], yticks=[], xlabel=shown)
+
+    def key(label: object, size: int, face: object, edge: str) -> Line2D:
+        name = literal(printable(str(label))[:32])
+        return Line2D([], [], ls="", marker="o", ms=size, mfc=face, mec=edge, label=f" {name}")
+
+    keys = [key(dataset.classes[c], 7, colours[c], "none") for c in by_size[:MOST_NAMED_CLASSES]]
+    if len(by_size) > MOST_NAMED_CLASSES:
+        keys.append(key(f"and {len(by_size) - MOST_NAMED_CLASSES} smaller", 7, "none", "none"))
+    keys += [key("given label", 7, "white", "black"), key("suspect label", 12, "none", "red")]
+    figure.legend(handles=keys, loc="outside right center", frameon=False, fontsize=9)
+    return figure

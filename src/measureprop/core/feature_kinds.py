@@ -1,0 +1,53 @@
+"""Recognising features of text, in which a row's direction matters, and its length doesn't."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.compose import ColumnTransformer
+from sklearn.preprocessing import Normalizer, StandardScaler
+from sklearn.utils.extmath import row_norms
+
+from measureprop.core.rows import Matrix, Rows, values_per_row
+
+SAMPLE_VALUES = 1 << 22
+LEAST_TEXT_COLUMNS = 50
+MOST_FILLED_SHARE = 0.1  # of word counts
+TEXT_WEIGHT = 10  # Beside standardised numbers, rows of unit length would be regularised too much.
+
+
+def sample_of(rows: Rows, n_values: int = SAMPLE_VALUES) -> Matrix:
+    """Return a seeded random sample of the rows, as floats."""
+    count = max(n_values // values_per_row(rows), 500)
+    if count >= rows.shape[0]:
+        return rows[:].astype(float)
+    return rows[np.sort(np.random.default_rng(0).choice(rows.shape[0], count, False))].astype(float)
+
+
+def are_counts(rows: Rows) -> bool:
+    """Return whether the features are like word counts: many, mostly zero, and never negative."""
+    if rows.shape[1] < LEAST_TEXT_COLUMNS:
+        return False
+    sample = sample_of(rows, 0)
+    filled = (sample != 0).sum(axis=0) / sample.shape[0]
+    # A table of many categories is mostly zero too, but its numbers are filled throughout.
+    has_numbers = not sp.issparse(sample) and filled.max() > 0.9
+    return bool(sample.min() >= 0 and filled.mean() < MOST_FILLED_SHARE and not has_numbers)
+
+
+def have_unit_length(rows: Rows) -> bool:
+    """Return whether the features are like embeddings: many, and of length 1 unless all zero."""
+    if rows.shape[1] < LEAST_TEXT_COLUMNS:
+        return False
+    lengths = row_norms(sample_of(rows, 0))
+    return bool(np.allclose(lengths[lengths > 0], 1, atol=0.01))
+
+
+def linear_scaler(rows: Rows, texts: list[slice]) -> Any:
+    """Return the transformer to put before a linear model. `texts` are the features of text."""
+    standard = StandardScaler(with_mean=not sp.issparse(rows))
+    parts = [(f"text {number}", Normalizer(), features) for number, features in enumerate(texts)]
+    weights = {name: TEXT_WEIGHT for name, *_ in parts}
+    if not parts:
+        return standard
+    return ColumnTransformer(parts, remainder=standard, transformer_weights=weights)

@@ -1,0 +1,177 @@
+"""A classifier on features that are smoothed over the graph."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import ArrayLike
+from sklearn.decomposition import TruncatedSVD
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import Normalizer, StandardScaler, normalize
+from sklearn.utils.validation import check_is_fitted
+
+from measureprop.core.feature_kinds import are_counts, have_unit_length, sample_of
+from measureprop.core.posterior import TablePosterior
+from measureprop.core.rows import MatrixLike, Rows, blocks_of, dense, some_rows
+from measureprop.estimators.base import GraphClassifier
+from measureprop.estimators.labels import class_codes
+from measureprop.graph.graph import Graph
+from measureprop.predictors.third_party import ThirdPartyClassifier
+from measureprop.runtime.plan import Footprint, Sizes
+from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.threads import limit_threads
+from measureprop.utils.checks import InputError, check_number
+
+SELF_LOOP = 0.25  # of the mean degree, so that the scale of the weights doesn't matter
+MOST_VALUES = 1 << 25  # Wide features that would be more are reduced to `N_COMPONENTS` first.
+N_COMPONENTS = 256
+MOST_ITERATIONS = 1000
+
+
+def smoothed(
+    weights: sp.csr_array, features: np.ndarray, n_steps: int, restart: float
+) -> np.ndarray:
+    """Mix each row with its neighbours', as personalised PageRank does. Rows get unit length."""
+    loops = SELF_LOOP * (weights.sum() / len(features) or 1) * sp.eye_array(len(features))
+    adjacency = weights + loops
+    scale = sp.diags_array(adjacency.sum(axis=1) ** -0.5)
+    step = sp.csr_array((1 - restart) * (scale @ adjacency @ scale), dtype=features.dtype)
+    mixed, own = features, restart * features
+    for _ in range(n_steps):
+        mixed = step @ mixed
+        mixed += own
+    return normalize(mixed)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SmoothedFeatures(GraphClassifier):
+    """Logistic regression on features that are smoothed over the graph.
+
+    It suits a given graph whose nodes have features, such as papers with words and citations. It
+    can also be the `prior` of `MeasurePropagation`, whose graph it then uses. Word counts are
+    weighted by TF-IDF, rows of unit length stay as they are, and other features are standardised.
+    A new row has no edges, so it is classified by its own features.
+
+    Parameters
+    ----------
+    n_steps : int
+        How many edges away a node's features reach.
+    restart : float
+        The share of its own features that a node gets back in each step.
+    C : float
+        The inverse strength of the regularisation, as in `LogisticRegression`.
+    column_scales : array of shape (n_features,), optional
+        As in `Graph.build`.
+    class_weight, class_proportions, unlabeled, n_jobs, random_state, and the graph's parameters
+        As in `MeasurePropagation`.
+
+    Attributes
+    ----------
+    classes_, transduction_, posterior_, labelled_, graph_
+        As in `MeasurePropagation`.
+
+    References
+    ----------
+    Wu et al. (2019). Simplifying graph convolutional networks. ICML 36.
+
+    Gasteiger, Bojchevski and Günnemann (2019). Predict then propagate: graph neural networks meet
+    personalized PageRank. ICLR.
+
+    Examples
+    --------
+    >>> from measureprop.graph import Graph
+    >>> words = [[1, 0], [0, 0], [0, 1], [0, 0]]
+    >>> links = Graph.from_weights([[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]])
+    >>> SmoothedFeatures().fit(words, [0, -1, 1, -1], graph=links).transduction_
+    array([0, 0, 1, 1])
+    """
+
+    n_steps: int = 10
+    restart: float = 0.1
+    C: float = 10.0
+    column_scales: Any = None
+    class_weight: Any = None
+    class_proportions: Any = None
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        check_number("n_steps", self.n_steps, at_least=0, whole=True)
+        check_number("restart", self.restart, at_least=0, at_most=1)
+        check_number("C", self.C, above=0)
+
+    def footprint(self, sizes: Sizes) -> Footprint:
+        width = min(sizes.n_columns, max(N_COMPONENTS, MOST_VALUES // sizes.n_rows))
+        return Footprint(fixed=sizes.n_rows * (20 * width + 16 * sizes.n_classes))
+
+    def _scaler(self, X: Rows) -> Any:
+        sample = sample_of(X)
+        if are_counts(X):
+            return TfidfTransformer().fit(sample)
+        if have_unit_length(X):
+            return Normalizer().fit(sample)
+        scaler = StandardScaler(with_mean=not sp.issparse(sample)).fit(sample)
+        if self.column_scales is not None:
+            scales = np.asarray(self.column_scales, float)
+            if scales.shape != scaler.scale_.shape:
+                raise InputError(f"column_scales must be {X.shape[1]} numbers.")
+            given = 1 / np.maximum(scales, 1e-30)
+            scaler.scale_ = np.where(np.isnan(scales), scaler.scale_, given)
+        return scaler
+
+    def _encoder(self, X: Rows) -> Pipeline:
+        """Fit the steps from a row to the features of unit length that are smoothed."""
+        steps = [self._scaler(X)]
+        sample = steps[0].transform(sample_of(X))
+        if min(sample.shape) > N_COMPONENTS and X.shape[0] * X.shape[1] > MOST_VALUES:
+            steps.append(TruncatedSVD(N_COMPONENTS, n_iter=2, random_state=0).fit(sample))
+            sample = steps[-1].transform(sample[:1])
+        return make_pipeline(*steps, Normalizer().fit(sample))
+
+    def fit(
+        self,
+        X: MatrixLike,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        graph: Graph | None = None,
+        runtime: Runtime | None = None,
+    ) -> Self:
+        """Smooth and classify. The parameters are those of `MeasurePropagation.fit`."""
+        self.check_settings()
+        runtime = runtime_or_default(runtime, self.n_jobs)
+        rows = self._checked_rows(X, reset=True)
+        labels, weights = self._weigh(self._encode(y, rows.shape[0]), sample_weight)
+        self._check_graph(rows, graph)
+        self._plan(rows, runtime, given_weights=graph is not None)  # refuses what would not fit
+        with limit_threads(runtime.threads):
+            self.graph_ = graph or self._build_graph(rows, labels, runtime)
+            distinct, copies = self.graph_.without_copies()
+            encoder, points = self._encoder(rows), some_rows(rows, copies.first)
+            blocks = (dense(encoder.transform(block)) for _, block in blocks_of(points))
+            features = np.vstack([block.astype(np.float32) for block in blocks])
+            features = smoothed(distinct.weights, features, self.n_steps, self.restart)
+
+            given = np.flatnonzero(self.labelled_)
+            linear = LogisticRegression(C=self.C, max_iter=MOST_ITERATIONS).fit(
+                features[copies.of_row[given]].astype(float),
+                class_codes(labels)[given],
+                None if weights is None else weights[given] / weights[given].mean(),
+            )
+            self.classifier_ = Pipeline([*encoder.steps, ("logistic", linear)])
+            of_nodes = ThirdPartyClassifier(linear, linear.classes_, len(self.classes_), True)
+            if self.class_proportions_ is not None:
+                of_nodes = of_nodes.with_proportions(features, self.class_proportions_)
+            table = of_nodes.probabilities(features)[copies.of_row]
+        has_features = np.count_nonzero(features, axis=1)[copies.of_row] > 0
+        posterior = TablePosterior(self.classes_, table, np.asarray, has_features)
+        self._set_answers(posterior, replace(of_nodes, classifier=self.classifier_))
+        return self
+
+    @property
+    def label_distributions_(self) -> np.ndarray:
+        """Each training row's distribution, of shape (n_samples, n_classes)."""
+        check_is_fitted(self)
+        return self.posterior_.probabilities()

@@ -1,0 +1,37 @@
+"""Pinning a pretrained model, so that cached features and saved models stay true to it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from measureprop.runtime.storage import digest, file_digest
+from measureprop.utils.checks import InputError, import_extra
+
+
+@contextmanager
+def loading(model: str) -> Iterator[None]:
+    """Turn a failure to find or read the model into a message."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"Can't load the encoder {model!r}: {cause}") from error
+
+
+def exact_revision(model: str, revision: str | None, *, extra: str) -> str:
+    """Return the commit of a model on the hub, or a digest of a folder's files."""
+    folder = Path(model)
+    if folder.is_dir():
+        found = digest([file_digest(p) for p in sorted(folder.iterdir()) if p.is_file()])
+        if revision not in (None, found):
+            raise InputError(
+                f"The files in {folder} are not those of revision {revision}, so they "
+                "would give other features. Restore them, or fit the model again."
+            )
+        return found
+    hub = import_extra("huggingface_hub", extra=extra, purpose="A pretrained encoder")
+    with loading(model):
+        config = hub.try_to_load_from_cache(model, "config.json", revision=revision)
+        if not isinstance(config, str):
+            config = hub.hf_hub_download(model, "config.json", revision=revision)
+    return Path(config).parent.name  # the hub's cache has a folder for each commit

@@ -1,0 +1,84 @@
+"""Encoding a column of texts, by TF-IDF or by a pretrained sentence encoder."""
+
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from measureprop.features.loading import Context
+from measureprop.features.pretrained import exact_revision, loading
+from measureprop.features.tfidf import Tfidf
+from measureprop.runtime.progress import stage
+from measureprop.runtime.storage import Writer, digest
+from measureprop.utils.checks import import_extra
+
+TFIDF_VERSION = 1  # part of the cache's keys
+BATCH_TEXTS = 1024  # So many are encoded between two reports of progress, and cached together.
+
+
+@dataclass(frozen=True)
+class SentenceEncoder:
+    """A model of the sentence-transformers library. These names are part of a saved model."""
+
+    model: str
+    revision: str
+
+    @classmethod
+    def named(cls, model: str) -> Self:
+        folder = Path(model).expanduser()
+        if folder.is_dir():
+            model = str(folder.resolve())
+        elif "/" not in model:
+            model = f"sentence-transformers/{model}"
+        return cls(model, exact_revision(model, None, extra="text"))
+
+    def _load(self, n_threads: int) -> Any:
+        library = import_extra("sentence_transformers", extra="text", purpose="A sentence encoder")
+        import torch
+        import transformers
+
+        torch.set_num_threads(n_threads)
+        transformers.logging.disable_progress_bar()
+        revision = exact_revision(self.model, self.revision, extra="text")
+        with loading(self.model):
+            return library.SentenceTransformer(self.model, revision=revision)
+
+    def encode(self, texts: np.ndarray, context: Context) -> np.ndarray:
+        """Return rows of unit length, or of zeros for an empty text."""
+        network = cache(lambda: self._load(context.n_threads))
+
+        def batch(rows: slice) -> dict[str, np.ndarray]:
+            options = {"normalize_embeddings": True, "show_progress_bar": False}
+            return {"rows": network().encode(texts[rows].tolist(), **options)}
+
+        key = [self.revision, digest(texts.tolist())]
+        entry = context.cache.get_by_rows("embeddings", key, len(texts), BATCH_TEXTS, batch)
+        return entry.arrays["rows"] * (texts != "")[:, None]
+
+
+def _fitted_tfidf(texts: np.ndarray, context: Context) -> Tfidf:
+    def build(writer: Writer) -> None:
+        fitted = Tfidf.fit(texts)
+        writer.save(weights=fitted.weights, components=fitted.components)
+        writer.info["terms"] = fitted.terms
+
+    entry = context.cache.get("tfidf", [TFIDF_VERSION, digest(texts.tolist())], build)
+    return Tfidf(entry.info["terms"], **entry.arrays)
+
+
+def encoded_texts(
+    texts: np.ndarray, context: Context, model: str | None, learnt: dict[str, Any] | None
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """Return the texts' features, and what a later call needs as `learnt` to give the same."""
+    # In the order of their length, a batch needs little padding, and the rows' order is moot.
+    distinct = np.array(sorted(set(texts), key=lambda text: (len(text), text)), object)
+    rows = pd.Index(distinct).get_indexer(texts)
+    with stage("features"):
+        if "model" in (learnt or {}) or (model and not learnt):
+            encoder = SentenceEncoder(**learnt) if learnt else SentenceEncoder.named(str(model))
+            return encoder.encode(distinct, context)[rows], asdict(encoder)
+        tfidf = Tfidf(**learnt) if learnt else _fitted_tfidf(distinct, context)
+        return tfidf.encode(distinct)[rows], vars(tfidf)

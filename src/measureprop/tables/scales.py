@@ -1,0 +1,30 @@
+"""Choosing how much each of a table's columns counts in the distance between two rows."""
+
+import numpy as np
+
+from measureprop.core.column_scales import ColumnScales, TestedColumn
+from measureprop.tables.columns import Encoding
+from measureprop.tables.kinds import CATEGORIES, DATES, are_consecutive
+
+
+def column_scales(encoding: Encoding, rows: np.ndarray) -> ColumnScales | None:
+    """Choose how each column counts in distances. Returns None if all are ordinary numbers."""
+    scales = np.full(rows.shape[1], np.nan)
+    tested = []
+    start = 0
+    for column in (encoding.numeric | encoding.categorical).values():
+        features = slice(start, start + column.width)
+        start = features.stop
+        values = np.unique(rows[:, features.start])
+        if column.kind == CATEGORIES or len(values) == 2:
+            # Two rows of different categories differ in one feature of two values, or else in two.
+            scales[features] = 0.5**0.5 if column.width > 1 else 1 / (np.ptp(values) or 1)
+            tested.append(TestedColumn(column.name, features, is_ordered=False))
+        elif column.kind == DATES or are_consecutive(rows[:, features.start]):
+            tested.append(TestedColumn(column.name, features, is_ordered=True))
+    texts, n_others = [], len(encoding.numeric | encoding.categorical)
+    for column in encoding.textual.values():
+        texts.append(TestedColumn(column.name, slice(start, start + column.width), False))
+        scales[texts[-1].features] = (max(n_others, 1) / len(encoding.textual)) ** 0.5
+        start += column.width
+    return ColumnScales(scales, tested, texts) if tested or texts else None
