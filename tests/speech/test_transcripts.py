@@ -39,7 +39,7 @@ def pieces(context, tree):
         ("«Привет», \u2014\u00a0 сказал он…", ["Привет", "сказал", "он"]),
         ("नमस्ते दुनिया।", ["नमस्ते", "दुनिया"]),
         (unicodedata.normalize("NFD", "¿Qué tal?"), ["Qué", "tal"]),
-        ("so [clears throat] 42", ["so", "[clears throat]", "42"]),
+        ("so 👨\u200d💻 [clears throat] 42", ["so", "[clears throat]", "42"]),
     ],
 )
 def test_punctuation_is_no_part_of_a_word(text, words):

@@ -47,7 +47,7 @@ def words_of(text: str) -> list[str]:
     words: list[str] = []
     for number, part in enumerate(re.split(f"({_NOTE})", composed(text))):
         words += [part] if number % 2 else _WORD.findall("".join(map(_in_a_word, part)))
-    return words
+    return [word for word in words if any(map(str.isalnum, word))]
 
 
 def word_key(word: str) -> str:
