@@ -63,7 +63,7 @@ def test_many_rows_are_compared_on_a_sample(run, arrays, monkeypatch):
 def test_many_classes_leave_the_quick_candidates(run, arrays):
     X, truth = make_blobs(900, 8, centers=60, random_state=0)
     result, _ = run(*arrays(X, np.where(np.arange(900) < 400, truth, -1)), "export=false")
-    assert tried(result) == {"mp", "poisson", "logistic"}
+    assert tried(result) == {"mp", "poisson", "mp_smoothed", "logistic"}
 
 
 def test_a_candidate_beyond_the_memory_limit_is_passed_over(run, arrays):

@@ -114,7 +114,8 @@ def test_tuning_scores_the_test_set_once(run, results_dir):
         and (folder / "grid.png").exists()
     )
     assert best["accuracy"] < 1  # a fold's labels did not leak into its warm start
-    direct, _ = run(*(f"{name}={value}" for name, value in result["chosen"].items()))
+    chosen = (f"{name}={value}" for name, value in result["chosen"].items())
+    direct, _ = run(*chosen, "graph.one_sided=1")
     assert direct["metrics"]["test_accuracy"] == result["metrics"]["test_accuracy"]
     assert (
         len(

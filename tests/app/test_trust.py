@@ -10,7 +10,8 @@ from measureprop.app.report.summary import print_summary
 from tests.helpers import speech_tree
 
 NAMES = np.array(["common", "scarce", "rare"])
-QUICK = ["method=auto", "method.candidates.mbo=null", "method.candidates.forest=null"]
+LEFT_OUT = "mbo forest mp_logistic mp_weighted mp_cosine smoothed mp_smoothed"
+QUICK = ["method=auto", *(f"method.candidates.{name}=null" for name in LEFT_OUT.split())]
 
 
 def table_overrides(path):

@@ -48,10 +48,10 @@ def test_text_and_ids_are_named_and_left_out(load, caplog):
         "ticket": [f"T-{number}" for number in range(N)],
         "counter": np.arange(N)[::-1],
     }
-    dataset = load(columns)
-    assert dataset.rows.shape == (N, 1) and "'remark' (free text)" in caplog.text
+    dataset = load(columns, text_columns=[])
+    assert dataset.rows.shape == (N, 1) and "'remark' (text that was not named)" in caplog.text
     assert dataset.details["left_out_columns"] == {
-        "remark": "free text",
+        "remark": "text that was not named",
         "ticket": "like an id",
         "counter": "like an id",
     }

@@ -132,7 +132,7 @@ def test_weights_follow_the_definition(options, metric):
     squares = cdist(X, X, metric) ** (1 if metric == "cosine" else 2) + np.diag(np.full(80, np.inf))
     near = squares <= np.sort(squares, axis=1)[:, 4:5]
     assert_allclose(
-        knn_graph(X, n_neighbors=5, bandwidth="rms", **options).toarray(),
+        knn_graph(X, n_neighbors=5, bandwidth="rms", one_sided=1, **options).toarray(),
         np.exp(-squares / squares[near].mean()) * (near | near.T),
         rtol=1e-5,
         atol=1e-11,
@@ -144,7 +144,9 @@ def test_local_bandwidths():
     squares = cdist(X, X) ** 2 + np.diag(np.full(80, np.inf))
     reach = np.sort(squares, axis=1)[:, 4:5]
     one_way = np.exp(-4 * squares / reach) * (squares <= reach)
-    assert_allclose(knn_graph(X, n_neighbors=5).toarray(), (one_way + one_way.T) / 2, rtol=1e-5)
+    assert_allclose(
+        knn_graph(X, n_neighbors=5, one_sided=1).toarray(), (one_way + one_way.T) / 2, rtol=1e-5
+    )
 
 
 def test_the_printed_similarity_warns():

@@ -69,7 +69,7 @@ def test_a_saved_model_answers_as_it_did(run, settings, tmp_path, version, name)
 @pytest.mark.parametrize("method", INTERRUPTED)
 def test_a_checkpoint_is_resumed(run, tmp_path, version, method, caplog):
     shutil.copytree(DATA / version / "checkpoints" / method, tmp_path / "checkpoints")
-    overrides = [*INTERRUPTED[method].split(), f"cache_dir={tmp_path}"]
+    overrides = [*INTERRUPTED[method].split(), f"cache_dir={tmp_path}", "graph.one_sided=1"]
     with caplog.at_level("INFO", "measureprop"):
         resumed = run(*overrides)[0]["metrics"]
     assert "Resuming from the checkpoint" in caplog.text
