@@ -8,6 +8,8 @@ import pytest
 from sklearn.datasets import make_blobs
 
 from measureprop import InputError
+from measureprop.app.report import files
+from measureprop.app.report.overview import overview
 from measureprop.model_selection.held_out import HeldOut
 from tests.commands import command
 from tests.helpers import FAULTS
@@ -116,3 +118,20 @@ def test_a_candidate_gains_nothing_by_being_always_wrong():
     truth = np.arange(40) % 2
     wrong = HeldOut(np.arange(2), np.arange(40), truth, 1 - truth, -3.0 * np.eye(2)[truth])
     assert wrong.losses() == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize("extra", [[], ["suspects=1"]])
+def test_a_table_leaves_a_picture_that_rings_a_wrong_label(run, tmp_path, monkeypatch, extra):
+    X, truth = make_blobs(120, 5, centers=3, random_state=0)
+    labels = np.where(np.arange(120) < 60, np.array(["a", "$b$", "_c"])[truth], "")
+    labels[7] = "a" if labels[7] != "a" else "_c"
+    pd.DataFrame(X).add_prefix("x").assign(kind=labels).to_csv(tmp_path / "rows.csv", index=False)
+    drawn = []
+    monkeypatch.setattr(
+        files, "overview", lambda *given: drawn.append(overview(*given)) or drawn[0]
+    )
+    table = ["dataset=table", f"dataset.path={tmp_path}/rows.csv", "dataset.label_column=kind"]
+    _, folder = run(*table, "method=mp", "dataset.holdout=0", *extra, with_pictures=True)
+    unlabelled, given, ringed = (dots.get_offsets() for dots in drawn[0].axes[0].collections)
+    assert (len(unlabelled), len(given)) == (60, 60) and ringed.tolist() == [given[7].tolist()]
+    assert (folder / "rows.png").exists()

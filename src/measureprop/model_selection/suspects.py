@@ -41,10 +41,11 @@ def rank_suspects(held: HeldOut, count: int, follows: np.ndarray | None = None) 
 
 
 def contradicted_rows(held: HeldOut) -> list[int]:
-    """Return the rows for which another class is over ten times as likely as the given one."""
+    """Return the rows for which another class is over ten times as likely, worst first."""
     logs = held.log_probabilities()
     leads = logs.max(axis=1) - logs[np.arange(len(logs)), held.truth]
-    return held.rows[leads > np.log(10)].tolist()
+    ranked = np.argsort(-leads, kind="stable")
+    return held.rows[ranked[leads[ranked] > np.log(10)]].tolist()
 
 
 def suspect_labels(

@@ -76,7 +76,14 @@ def overview(trained: Trained, suspects: Sequence[int]) -> Figure:
 
     keys = [key(dataset.classes[c], 7, colours[c], "none") for c in by_size[:MOST_NAMED_CLASSES]]
     if len(by_size) > MOST_NAMED_CLASSES:
-        keys.append(key(f"and {len(by_size) - MOST_NAMED_CLASSES} smaller", 7, "none", "none"))
+        keys.append(
+            key(
+                f"and {len(by_size) - MOST_NAMED_CLASSES} smaller, in the same colours",
+                7,
+                "none",
+                "none",
+            )
+        )
     keys += [key("given label", 7, "white", "black"), key("suspect label", 12, "none", "red")]
     figure.legend(handles=keys, loc="outside right center", frameon=False, fontsize=9)
     return figure
