@@ -18,7 +18,12 @@ from measureprop.estimators.labels import class_codes, mixed, weakened
 from measureprop.estimators.mlp import SupervisedMLP, training_bytes
 from measureprop.estimators.smoothed import SmoothedFeatures
 from measureprop.graph.graph import Graph
-from measureprop.predictors.third_party import plain_copy, refusals_as_input_errors, seed_unseeded
+from measureprop.predictors.third_party import (
+    allowing_many_classes,
+    plain_copy,
+    refusals_as_input_errors,
+    seed_unseeded,
+)
 from measureprop.predictors.vote import ClassifierPrior, NeighborVote
 from measureprop.propagation.cpu.preparing import solver_footprint, stored_problem, workspace_for
 from measureprop.propagation.cpu.workspace import Workspace
@@ -199,16 +204,13 @@ class PropagationClassifier(GraphClassifier):
         if weights is not None and has_fit_parameter(model, "sample_weight"):
             extras["sample_weight"] = weights[rows] / weights[rows].mean()
         if isinstance(model, SmoothedFeatures):
-            every = None if weights is None else weights * is_labelled(labels)
-            model.set_params(unlabeled=-1)
-            model.fit(
-                X, class_codes(labels), sample_weight=every, graph=self.graph_, runtime=runtime
-            )
+            options = {"sample_weight": weights, "graph": self.graph_, "runtime": runtime}
+            model.set_params(unlabeled=-1).fit(X, class_codes(labels), **options)
             model = model.classifier_
         elif isinstance(model, SupervisedMLP):
             model = model.set_params(n_jobs=runtime.threads).fit(X[rows], y).predictor_
         else:
-            with refusals_as_input_errors(model):
+            with refusals_as_input_errors(model), allowing_many_classes():
                 model.fit(plain_copy(Subset(X, rows)), y, **extras)
         columns = np.asarray(getattr(self.prior_, "classes_", np.unique(y)))
         return ClassifierPrior(model, columns, labels.shape[1])
@@ -217,10 +219,8 @@ class PropagationClassifier(GraphClassifier):
         if classifier is None:
             return checked_prior(self.prior, X.shape[0], len(self.classes_))
         if isinstance(self.prior_, SmoothedFeatures):
-            of_nodes, classes = (
-                self.prior_.posterior_,
-                np.eye(len(self.classes_))[classifier.columns],
-            )
+            of_nodes = self.prior_.posterior_
+            classes = np.eye(len(self.classes_))[classifier.columns]
             return lambda nodes: floored(of_nodes.probabilities(nodes) @ classes)
         return lambda nodes: classifier(Subset(X, nodes))
 

@@ -19,7 +19,7 @@ from measureprop.core.rows import MatrixLike, Rows, blocks_of, dense, some_rows
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.labels import class_codes
 from measureprop.graph.graph import Graph
-from measureprop.predictors.third_party import ThirdPartyClassifier
+from measureprop.predictors.third_party import ThirdPartyClassifier, allowing_many_classes
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import limit_threads
@@ -146,7 +146,7 @@ class SmoothedFeatures(GraphClassifier):
         labels, weights = self._weigh(self._encode(y, rows.shape[0]), sample_weight)
         self._check_graph(rows, graph)
         self._plan(rows, runtime, given_weights=graph is not None)  # refuses what would not fit
-        with limit_threads(runtime.threads):
+        with limit_threads(runtime.threads), allowing_many_classes():
             self.graph_ = graph or self._build_graph(rows, labels, runtime)
             distinct, copies = self.graph_.without_copies()
             encoder, points = self._encoder(rows), some_rows(rows, copies.first)

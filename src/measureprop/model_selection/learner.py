@@ -165,8 +165,7 @@ class Learner:
         # Some classifiers insist on the classes 0, 1, ... without gaps.
         codes = np.where(y < 0, -1, np.searchsorted(np.unique(y[y >= 0]), y))
         X = dataset.rows if isinstance(rows, slice) else Subset(dataset.rows, rows)
-        with third_party.refusals_as_input_errors(estimator), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The number of unique classes")
+        with third_party.refusals_as_input_errors(estimator), third_party.allowing_many_classes():
             if method.may_stop_early:
                 warnings.simplefilter("ignore", ConvergenceWarning)
             estimator.fit(third_party.plain_copy(X), codes[rows], **extras)

@@ -1,5 +1,6 @@
 """A third-party classifier, fitted on the classes 0, 1, ..., as a predictor."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -55,6 +56,14 @@ def refusals_as_input_errors(estimator: Any) -> Iterator[None]:
         if isinstance(error, InputError) or not is_from_scikit_learn(estimator):
             raise
         raise InputError(f"{type(estimator).__name__}: {error}") from error
+
+
+@contextmanager
+def allowing_many_classes() -> Iterator[None]:
+    """Silence scikit-learn's guess that one or two labels a class are meant for regression."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        yield
 
 
 def seed_unseeded(classifier: Any, seed: Seed) -> None:

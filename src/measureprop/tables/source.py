@@ -267,7 +267,6 @@ class Table:
             encoding, numbers, given = self._for_model(table, saved, label)
         else:
             encoding, numbers, given = self._for_fitting(table, kinds, label)
-        if not saved:
             self._refuse_without_features(encoding, kinds)
         details = column_details(encoding, numbers, kinds, is_fitted=not saved)
         texts = encoding.encode_texts(context, self.text_model, learnt.get("texts", {}))
@@ -277,6 +276,10 @@ class Table:
             lacks_features |= encoding.check_against_model(numbers)
         classes = np.array(sorted(set(given) - {""}), str)
         labels = pd.Index(classes).get_indexer(given).astype(np.int32)
+        if parts is None or saved:
+            split = split_with_holdout(labels, self.holdout, context.seed)
+        else:
+            split = fixed_split(table, parts, labels)
         names = [column for column, kind in kinds.items() if _identifies_rows(table, column, kind)]
         row_numbers = {} if ids else {"row": np.arange(len(rows))}
         carried = _carried(table, [*ids, *names], row_numbers)
@@ -290,9 +293,7 @@ class Table:
             rows=rows,
             labels=labels,
             classes=classes,
-            split=split_with_holdout(labels, self.holdout, context.seed)
-            if parts is None or saved
-            else fixed_split(table, parts, labels),
+            split=split,
             fingerprint=digest(rows, None if weights is None else rows_digest(weights)),
             title=printable(table.path.name),
             details={
