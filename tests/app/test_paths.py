@@ -116,7 +116,8 @@ def test_the_summary_says_what_was_understood(tmp_path, results_dir):
     out = command(*TABLE, "dataset.path=t.csv", f"results_dir={results_dir}", cwd=tmp_path).stdout
     assert "label Größe; ids id; features x" in out and "2 repeated row(s)" in out
     tree = f"dataset.root={FAULTS}/trees/mfa"
-    out = command("dataset=speech", tree, f"results_dir={results_dir}").stdout
+    untranscribed = "dataset=speech", tree, "dataset.transcripts=none"
+    out = command(*untranscribed, f"results_dir={results_dir}").stdout
     assert "2 found: 1 labelled, 1 unlabelled, 0 left out" in out
     assert "tier phones, 2 unused" in out and "2: hi, lo" in out
 
