@@ -26,6 +26,8 @@ threads: null
 results_dir: results
 # The folder of cached features and graphs. By default `cache` within `results_dir`.
 cache_dir: null
+# A device of torch, such as `cuda`, for pretrained encoders and the exact search.
+device: cpu
 # A size such as `8GB`, beyond which stages work from disk. By default three quarters of the memory.
 memory_limit: null
 # How often the solver saves its state. With `null` it never does.

@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from measureprop.propagation.alternation import OPENING_PASSES, Alternation
+from measureprop.propagation.cpu.coarse import measure_hierarchy
 from measureprop.propagation.cpu.half_steps import HalfSteps
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
@@ -51,7 +52,7 @@ def iteration_times(
     """Seconds for each iteration of the solver, after the opening ones, which compile it too."""
     settings = replace(DEFAULTS, **changes)
     with Team(workspace.n_threads) as team:
-        state = Alternation(
-            problem, HalfSteps(problem, settings, workspace, team), settings, with_objective=False
-        )
+        hierarchy = measure_hierarchy(problem, settings, workspace) if settings.momentum else None
+        steps = HalfSteps(problem, settings, workspace, team)
+        state = Alternation(problem, steps, settings, hierarchy, with_objective=False)
         return [timed(state.advance)[0] for _ in range(n_iter + UNTIMED)][UNTIMED:]

@@ -40,7 +40,7 @@ def test_a_memory_limit_moves_the_work_to_disk_and_leaves_nothing(kind, tmp_path
     with pytest.raises(InputError, match=r"memory_limit is 0\.7 MB"):
         kind().fit(rows, y, runtime=runtime)
     model = kind().fit(rows, y, runtime=Runtime(memory_limit="0.9MB", scratch_dir=tmp_path))
-    assert 0.8 < model.graph_.health()["recall"] < 1  # searched in shards
+    assert model.graph_.health()["recall"] > 0.95
     assert isinstance(model.solution_.values.tiles.base.base.obj, mmap.mmap)
     assert_array_equal(model.transduction_, kind().fit(rows, y, graph=model.graph_).transduction_)
     assert not list(tmp_path.iterdir())

@@ -26,8 +26,7 @@ from measureprop import MeasurePropagation, PoissonLearning, PoissonMBO
 from measureprop import Runtime, SquaredLossPropagation
 from measureprop.estimators import propagation_base
 from measureprop.graph import Graph
-from measureprop.propagation import alternation, linear
-from measureprop.propagation.cpu import groups, mpi
+from measureprop.propagation.cpu import mpi
 from measureprop.propagation.cpu.preparing import workspace_for
 from tests.helpers import few_labels
 
@@ -38,9 +37,6 @@ ranks = Runtime(threads=1, comm=comm, cache_dir=sys.argv[1])
 jacobi = SquaredLossPropagation(solver="jacobi", nu=0.01, prior=GaussianNB(var_smoothing=0.1))
 with_prior = MeasurePropagation(nu=0.01, prior=jacobi.prior)
 mpi.MESSAGE_BYTES = 1000
-alternation.LEAST_NODES = 0
-linear.ORDER_FROM = groups.ORDER_FROM = 0
-groups.LEAST_GROUP_BITS = 8  # the ranks' borders cut through groups
 workspaces = []
 
 def fit(model, runtime, callback=None, **placement):

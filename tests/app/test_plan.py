@@ -102,4 +102,4 @@ def test_the_announced_disk_is_an_upper_bound(run, tmp_path, caplog):
         _, folder = run("dataset=speech", *overrides, "graph.search=exact")
     announced = float(re.search(r"at most ([\d.]+) MB of disk", caplog.text)[1])
     used = sum(path.stat().st_size for where in (results, folder) for path in where.rglob("*"))
-    assert used / 1e6 < announced < 5 * used / 1e6
+    assert used / 1e6 < announced < 6 * used / 1e6

@@ -95,7 +95,7 @@ def test_a_long_path(kind):
     assert_array_equal(model.transduction_, np.repeat([0, 1], 100))
     assert_array_equal(model.predict(sp.eye_array(200, format="csr")[[3, 190]]), [0, 1])
     with pytest.warns(ConvergenceWarning, match="max_iter"), pytest.warns(UnreachedWarning):
-        assert not kind(affinity="precomputed", max_iter=5).fit(path_graph(200), y).converged_
+        assert not kind(affinity="precomputed", max_iter=1).fit(path_graph(200), y).converged_
 
 
 @everyone

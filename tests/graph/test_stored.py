@@ -31,10 +31,7 @@ def runtime(folder, shard_rows=None, rank=0, size=1, n_neighbors=10):
 @pytest.mark.parametrize(
     ("bandwidth", "shard_rows"), [("rms", 512), ("local", 512), ("local", 1024)]
 )
-def test_a_graph_built_in_shards_is_nearly_the_whole_one(
-    tmp_path, monkeypatch, bandwidth, shard_rows
-):
-    monkeypatch.setattr("measureprop.graph.search.shards.OPEN_SHARDS", 5)
+def test_a_graph_built_in_shards_is_nearly_the_whole_one(tmp_path, bandwidth, shard_rows):
     graph = Graph.build(
         X, ordering="multilevel", bandwidth=bandwidth, runtime=runtime(tmp_path, shard_rows)
     )
@@ -42,7 +39,7 @@ def test_a_graph_built_in_shards_is_nearly_the_whole_one(
     assert 0.95 < graph.health()["recall"] <= 1
     assert abs(graph.weights - graph.weights.T).max() == 0
     assert abs(graph.weights - whole).sum() < 0.06 * whole.sum()
-    assert not list(tmp_path.glob("*/*-part/*/*.npy"))
+    assert not [*tmp_path.glob("*/*-part/*/*.npy"), *tmp_path.glob("*/index/*/*.npy")]
     assert Pipeline(X, GraphSettings(), runtime(tmp_path, 256)).has_neighbors()
     assert not Pipeline(X, GraphSettings(), runtime(tmp_path)).has_neighbors()
 
@@ -53,7 +50,7 @@ def test_an_exact_search_stays_exact_from_disk_and_on_ranks(
 ):
     for module in ("pipeline", "search.queries"):
         monkeypatch.setattr(f"measureprop.graph.{module}.QUERY_BLOCK", 250)
-    monkeypatch.setattr("measureprop.graph.search.neighbors.STREAM_VALUES", 64 * 700)
+    monkeypatch.setattr("measureprop.graph.search.streaming.STREAM_VALUES", 64 * 700)
 
     def on_rank(rank):
         own = runtime(tmp_path, shard_rows, rank, ranks)
@@ -119,9 +116,10 @@ def test_any_graph_can_be_divided(weights):
     assert sorted(partitioned(checked_graph(weights), np.arange(n), 4)) == list(range(n))
 
 
-def test_the_first_releases_lists_are_used_only_while_its_solve_is_unfinished(tmp_path):
+@pytest.mark.parametrize("version", [(), (2,)])
+def test_an_older_releases_lists_are_used_only_while_its_solve_is_unfinished(tmp_path, version):
     settings = {"n_neighbors": 10, "metric": "euclidean", "covariance": "none", "search": "auto"}
-    first_key = digest("rows", settings, None)
+    first_key = digest(*version, "rows", settings, None)
     lists = nearest_neighbors(X[::-1])  # not the ones that a search would find
     Cache(tmp_path).get(
         "neighbors", first_key, lambda writer: writer.save(indices=lists[0], distances=lists[1])

@@ -180,8 +180,8 @@ def test_the_library_loads_nothing_of_the_application(tmp_path):
     code = (
         "import sys; from measureprop import *; from measureprop.speech import *;"
         f"Labeller().fit(read_corpus({str(TONES)!r})).predict().write('out');"
-        "print([m for m in ('hydra', 'omegaconf', 'mlflow', 'matplotlib', 'torch', "
-        "'pynndescent') if m in sys.modules])"
+        "print([m for m in ('hydra', 'omegaconf', 'mlflow', 'matplotlib', 'torch') "
+        "if m in sys.modules])"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=tmp_path)
     assert printed.strip() == "[]" and [path.name for path in tmp_path.iterdir()] == ["out"]

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from measureprop.graph.csr import Csr
 from measureprop.propagation.cpu.gather import neighbor_sum
-from measureprop.propagation.cpu.lanes import exp_minus, load, log, store
+from measureprop.runtime.lanes import exp_minus, load, log, store
 from tests.helpers import path_graph
 
 

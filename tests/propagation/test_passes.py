@@ -1,73 +1,29 @@
-"""The accelerated iteration: fewer passes than Nesterov's momentum alone, to the same optimum."""
+"""The accelerated solvers: passes that don't grow with the graph, to the same optimum."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_moons
 
 from benchmarks.graphs import band_graph
-from measureprop import PoissonLearning
-from measureprop.graph import knn_graph, order_nodes
-from measureprop.propagation import alternation, linear, measure_propagation, pace
-from measureprop.propagation.cpu import coarse, groups
+from measureprop import MeasurePropagation, PoissonLearning, SquaredLossPropagation
+from measureprop.graph import Graph, knn_graph, order_nodes
+from measureprop.propagation import alternation, measure_propagation, pace
+from measureprop.propagation.cpu import coarse
+from measureprop.propagation.cpu.gradients import linear_hierarchy
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.measure import solve_measures
 from measureprop.propagation.problem import Problem
 from tests.helpers import path_graph
+from tests.propagation.optima import joined
 from tests.propagation.test_driver import MEASURE
-from tests.propagation.test_measure import PAPER_GRID
-
-N = 600
-
-
-def joined(first, second, weights, n=N):
-    upper = sp.csr_array((weights * (first != second), (first, second)), (n, n))
-    return upper + upper.T
-
-
-def chain(rng):
-    return joined(np.arange(N - 1), np.arange(1, N), rng.uniform(0.2, 1, N - 1))
-
-
-def tree_with_hubs(rng):
-    parents = (np.arange(1, N) * rng.random(N - 1) ** 3).astype(int)
-    return joined(np.arange(1, N), parents, 10 ** rng.uniform(-2, 1, N - 1))
-
-
-def islands(rng):
-    first = np.repeat(np.arange(N), 3)
-    return joined(first, first // 50 * 50 + rng.integers(50, size=len(first)), np.ones(len(first)))
-
-
-def bridged_islands(rng):
-    return islands(rng) + joined(*rng.integers(N, size=(2, 30)), np.full(30, 0.1))
-
-
-def shuffled_grid(rng):
-    order = rng.permutation(N)
-    return sp.csr_array(sp.kronsum(path_graph(20), path_graph(30)))[order][:, order]
-
-
-def with_outliers(rng):
-    scale = sp.diags_array(np.where(rng.random(N) < 0.02, 1e-9, 1))
-    return scale @ shuffled_grid(rng) @ scale
-
-
-ODD_GRAPHS = [chain, tree_with_hubs, islands, bridged_islands, shuffled_grid, with_outliers]
 
 
 def labels_at(rows, classes, n):
     return sp.csr_array((np.ones(len(rows)), (rows, classes)), (n, classes.max() + 1))
-
-
-def nesterov_alone(*arguments, **options):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(alternation, "LEAST_NODES", np.inf)
-        return measure_propagation(*arguments, **options)
 
 
 @pytest.fixture(scope="module")
@@ -85,56 +41,42 @@ def cloud_problem(cloud, n_labels):
     return W, labels_at(rows, classes[rows], len(classes))
 
 
-@pytest.mark.parametrize("graph", ODD_GRAPHS)
-@settings(max_examples=20, deadline=None, derandomize=True, phases=[Phase.generate])
-@given(
-    seed=st.integers(0, 10**6),
-    cell=st.sampled_from([*PAPER_GRID, (1.0, 0.0)]),
-    n_labels=st.sampled_from([3, 30, 300]),
-    prior_shape=st.sampled_from([None, (), (N,)]),
-    alpha=st.sampled_from([0.0, 0.01, 1.0]),
-)
-def test_odd_graphs_reach_the_optimum_and_never_take_much_longer(
-    graph, seed, cell, n_labels, prior_shape, alpha
-):
-    rng = np.random.default_rng(seed)
-    W = graph(rng)
-    R = labels_at(rng.choice(N, n_labels, replace=False), np.arange(n_labels) % 3, N)
-    prior = None if prior_shape is None else rng.dirichlet(np.ones(3), prior_shape)
-    options = {"mu": cell[0], "nu": cell[1], "alpha": alpha, "prior": prior, "n_threads": 1}
-    alone = nesterov_alone(W, R, **options)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(alternation, "LEAST_NODES", 0)
-        patch.setattr(groups, "LEAST_GROUP_BITS", 7)
-        patch.setattr(groups, "ORDER_FROM", N + seed % 2)  # five groups, or one
-        solution = measure_propagation(W, R, max_iter=2 * alone.n_iter + 50, **options)
-    assert np.isfinite(solution.p).all()
-    if alone.converged:
-        assert solution.converged
-        assert solution.objective <= alone.objective * (1 + 1e-3) + 1e-9
-        assert solution.objective - solution.gap <= alone.objective * (1 + 1e-9)
-
-
 @pytest.mark.parametrize(("n_labels", "nu"), [(1000, 1e-3), (100, 1e-4), (12, 1e-6)])
 def test_passes_do_not_grow_as_labels_get_fewer(cloud, n_labels, nu):
     W, R = cloud_problem(cloud, n_labels)
     solution = measure_propagation(W, R, nu=nu)
-    tight = nesterov_alone(W, R, nu=nu, dtype="float64", tol=1e-8, max_iter=5000)
+    tight = measure_propagation(W, R, nu=nu, dtype="float64", tol=1e-8)
     assert solution.converged and tight.converged
-    assert solution.n_iter < min(90, nesterov_alone(W, R, nu=nu).n_iter / 2)
+    assert solution.n_iter < 60
     assert np.mean(solution.labels != tight.labels) <= 0.001
+
+
+@pytest.mark.parametrize("method", [MeasurePropagation, SquaredLossPropagation, PoissonLearning])
+def test_long_moons_take_few_passes(method):
+    X, truth = make_moons(30_000, noise=0.05, random_state=0)
+    y, graph = np.where(np.arange(len(X)) < 10, truth, -1), Graph.build(X)
+    model = method().fit(X, y, graph=graph)
+    assert model.converged_ and model.n_iter_ <= 130
+    assert np.mean(model.transduction_ == truth) > 0.99
+
+
+def test_a_graph_in_no_order_takes_as_few_passes(cloud):
+    W, R = cloud_problem(cloud, 12)
+    order = np.random.default_rng(0).permutation(W.shape[0])
+    shuffled = measure_propagation(W[order][:, order], R[order], nu=1e-6)
+    assert shuffled.converged and shuffled.n_iter < 60
 
 
 @pytest.mark.parametrize(
     ("module", "name", "value"), [(pace, "FASTEST", 0.3), (coarse, "LABEL_HOLD", 0.0)]
 )
-def test_a_solve_that_diverges_falls_back(cloud, monkeypatch, module, name, value):
+def test_a_solve_that_diverges_recovers(cloud, monkeypatch, module, name, value):
     W, R = cloud_problem(cloud, 1000)
-    alone = nesterov_alone(W, R, nu=1e-6)
+    usual = measure_propagation(W, R, nu=1e-6)
     monkeypatch.setattr(module, name, value)
     solution = measure_propagation(W, R, nu=1e-6)
-    assert solution.converged and solution.n_iter < 1.5 * alone.n_iter
-    assert solution.objective == pytest.approx(alone.objective, rel=1e-5)
+    assert solution.converged and solution.n_iter < 200
+    assert solution.objective == pytest.approx(usual.objective, rel=1e-4)
 
 
 def test_nodes_that_no_label_leads_to_keep_the_prior(cloud):
@@ -184,23 +126,37 @@ def test_rounding_to_16_bits_does_not_keep_a_solve_going(monkeypatch, alpha, n_i
     assert np.mean(narrow.labels != tight.labels) <= 0.001
 
 
-@pytest.mark.parametrize("scale", [1, 1e-30])
-def test_poisson_learning_takes_fewer_passes_to_the_same_potentials(monkeypatch, scale):
+def ring_of_clusters(n_clusters, size, bridge):
     rng = np.random.default_rng(0)
-    n, size = 20_480, 1024
-    first = np.repeat(np.arange(n), 4)
+    n = n_clusters * size
+    first = np.repeat(np.arange(n), 5)
     second = first // size * size + rng.integers(size, size=len(first))
-    second[:: size * 2] = (first[:: size * 2] + size) % n  # a ring of clusters
-    clusters = joined(first, second, np.ones(len(first)), n)
-    W = scale * sp.block_diag([clusters, path_graph(5), path_graph(5)], format="csr")
+    ends = np.arange(0, n, size)
+    bridges = joined(ends, (ends + size + 1) % n, bridge * rng.uniform(0.3, 3, n_clusters), n)
+    return joined(first, second, np.ones(len(first)), n) + bridges
+
+
+def test_no_aggregate_spans_a_weak_bridge():
+    W = ring_of_clusters(12, 500, 0.01)
+    problem = Problem.checked(W, labels_at([0, 3000], np.arange(2), 6000), None)
+    aggregate = linear_hierarchy(problem, Workspace()).aggregate
+    assert len({*zip(aggregate, np.arange(6000) // 500, strict=True)}) == aggregate.max() + 1 < 600
+
+
+@pytest.mark.parametrize("scale", [1, 1e-30])
+def test_poisson_learning_sees_the_error_across_weak_bridges(scale):
+    n = 9000
+    parts = [ring_of_clusters(6, 1500, 0.01), path_graph(5), path_graph(5)]
+    W = scale * sp.block_diag(parts, format="csr")
     y = np.full(n + 10, -1)
-    y[[0, 5000, 15_000, n, n + 4]] = [0, 1, 2, 0, 1]
-    with_coarse = PoissonLearning(affinity="precomputed").fit(W, y)
-    monkeypatch.setattr(linear, "ORDER_FROM", np.inf)
-    without = PoissonLearning(affinity="precomputed").fit(W, y)
-    assert with_coarse.converged_ and with_coarse.n_iter_ < 0.8 * without.n_iter_
-    tight = (
-        PoissonLearning(affinity="precomputed", dtype="float64", tol=1e-12).fit(W, y).potentials_
-    )
-    assert_allclose(with_coarse.potentials_, tight, atol=1e-3 * np.abs(tight).max())
-    assert_array_equal(with_coarse.unreached_, np.arange(n + 10) >= n + 5)
+    y[[0, 1, 3003, n - 2, n, n + 4]] = [0, 0, 2, 1, 0, 1]
+    model = PoissonLearning(affinity="precomputed").fit(W, y)
+    assert model.converged_ and model.n_iter_ < 40
+    # Across a bridge the potentials differ by the flow over its weight; within a cluster, hardly.
+    cluster = sp.csr_array((np.ones(n), (np.arange(n) // 1500, np.arange(n))))
+    laplacian = sp.csgraph.laplacian((cluster @ W[:n, :n] @ cluster.T).toarray())
+    sources = (np.eye(3)[y[:n]] - [0.5, 0.25, 0.25]) * (y[:n, None] >= 0)
+    expected = np.linalg.pinv(laplacian, rcond=1e-9) @ (cluster @ sources)
+    means = cluster @ model.potentials_[:n] / 1500
+    assert_allclose(means, expected, atol=0.02 * np.abs(expected).max())
+    assert_array_equal(model.unreached_, np.arange(n + 10) >= n + 5)

@@ -247,6 +247,8 @@ class PropagationClassifier(GraphClassifier):
         cause = f"raise max_iter from {self.max_iter}"
         if self.solution_.underflowed:
             cause = "values underflowed far from the labels; lower nu or use float64"
+        elif self.n_iter_ < self.max_iter:
+            cause = "rounding hides the flow along the weakest edges; raise nu or use float64"
         warn(f"{type(self).__name__} did not converge: {cause}.", ConvergenceWarning)
 
     @property

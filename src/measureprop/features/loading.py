@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from measureprop.core.dataset import Dataset
 from measureprop.features.recipes import FrameFeatures
 from measureprop.runtime.cache import Cache
+from measureprop.runtime.devices import CPU
 from measureprop.runtime.plan import Sizes
 from measureprop.utils.checks import InputError, phrase, setting
 
@@ -23,6 +24,7 @@ class Context:
     n_threads: int = 1
     preprocessing: dict[str, Any] | None = None  # of the fitted model, if one is being applied
     check_size: Callable[[Sizes, int], None] = lambda sizes, stored_bytes: None
+    device: str = CPU  # for pretrained encoders
 
     def frame_features(self) -> FrameFeatures:
         """Return the features that a source of audio must compute."""

@@ -49,6 +49,9 @@ class FrameFeatures:
     def prepare(self) -> None:
         """Load what `extract` needs, so that a failure here isn't blamed on a recording."""
 
+    def move_to(self, device: str) -> None:
+        """Put what `prepare` has loaded on a device of torch, if it can run there."""
+
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         """Compute one row for each frame of the 10 ms grid."""
         raise NotImplementedError

@@ -35,20 +35,20 @@ class SentenceEncoder:
             model = f"sentence-transformers/{model}"
         return cls(model, exact_revision(model, None, extra="text"))
 
-    def _load(self, n_threads: int) -> Any:
+    def _load(self, context: Context) -> Any:
         library = import_extra("sentence_transformers", extra="text", purpose="A sentence encoder")
         import torch
         import transformers
 
-        torch.set_num_threads(n_threads)
+        torch.set_num_threads(context.n_threads)
         transformers.logging.disable_progress_bar()
         revision = exact_revision(self.model, self.revision, extra="text")
         with loading(self.model):
-            return library.SentenceTransformer(self.model, revision=revision)
+            return library.SentenceTransformer(self.model, revision=revision, device=context.device)
 
     def encode(self, texts: np.ndarray, context: Context) -> np.ndarray:
         """Return rows of unit length, or of zeros for an empty text."""
-        network = cache(lambda: self._load(context.n_threads))
+        network = cache(lambda: self._load(context))
 
         def batch(rows: slice) -> dict[str, np.ndarray]:
             options = {"normalize_embeddings": True, "show_progress_bar": False}

@@ -85,14 +85,17 @@ class Wav2Vec2(FrameFeatures):
     def prepare(self) -> None:
         _ = self._network
 
+    def move_to(self, device: str) -> None:
+        self._network[1].to(device)
+
     def _states(self, samples: np.ndarray) -> np.ndarray:
         import torch
 
         preprocess, network = self._network
         inputs = preprocess(samples, sampling_rate=self.sample_rate, return_tensors="pt")
         with torch.inference_mode():
-            states = network(**inputs, output_hidden_states=True).hidden_states
-        return np.hstack([states[layer][0].numpy() for layer in self._layers])
+            states = network(**inputs.to(network.device), output_hidden_states=True).hidden_states
+        return np.hstack([states[layer][0].cpu().numpy() for layer in self._layers])
 
     @cached_property
     def _timing(self) -> tuple[float, float]:

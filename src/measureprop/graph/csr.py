@@ -47,35 +47,36 @@ class Csr(NamedTuple):
     def n_rows(self) -> int:
         return len(self.indptr) - 1
 
+    @property
+    def n_edges(self) -> int:
+        return int(self.indptr[-1] - self.indptr[0])
+
     def to_scipy(self) -> sp.csr_array:
         indptr = self.indptr.astype(np.int32 if len(self.data) <= MAX_NODES else np.int64)
         return sp.csr_array((self.data.copy(), self.indices.copy(), indptr), (self.n_rows,) * 2)
 
 
 @compiled
-def degrees(edges: Csr) -> np.ndarray:
-    indptr, _, data = edges
-    total = np.zeros(len(indptr) - 1)
+def _add_rows(edges: Csr, total: np.ndarray) -> None:
     for i in range(len(total)):
-        for edge in range(indptr[i], indptr[i + 1]):
-            total[i] += data[edge]
+        for edge in range(edges.indptr[i], edges.indptr[i + 1]):
+            total[i] += edges.data[edge]
+
+
+def degrees(edges: Csr) -> np.ndarray:
+    total = np.zeros(edges.n_rows)
+    _add_rows(edges, total)
     return total
 
 
 @compiled
-def components(edges: Csr, degree: np.ndarray | None = None, share: float = 0.0) -> np.ndarray:
-    """Name each node's connected component by its lowest node, in one pass over the edges.
-
-    With `degree`, an edge counts only if it holds more than `share` of each of its ends' degrees.
-    """
+def _join_trees(edges: Csr, parent: np.ndarray) -> None:
     indptr, indices, data = edges
-    parent = np.arange(len(indptr) - 1, dtype=np.int32)
     for i in range(len(parent)):
         root = i
         for edge in range(indptr[i], indptr[i + 1]):
             other = indices[edge]
-            least = 0.0 if degree is None else share * max(degree[i], degree[other])
-            if other < i and data[edge] > least:
+            if other < i and data[edge] > 0:
                 while parent[other] != other:
                     parent[other] = parent[parent[other]]
                     other = parent[other]
@@ -83,6 +84,12 @@ def components(edges: Csr, degree: np.ndarray | None = None, share: float = 0.0)
                 root = min(root, other)
     for i in range(len(parent)):
         parent[i] = parent[parent[i]]
+
+
+def components(edges: Csr) -> np.ndarray:
+    """Name each node's connected component by its lowest node, in one pass over the edges."""
+    parent = np.arange(edges.n_rows, dtype=np.int32)
+    _join_trees(edges, parent)
     return parent
 
 

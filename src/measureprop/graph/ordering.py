@@ -4,6 +4,7 @@ import numpy as np
 
 from measureprop.core.rows import MatrixLike
 from measureprop.graph.csr import Csr, checked_graph
+from measureprop.graph.merging import contracted, group_nodes, sort_by
 from measureprop.runtime.threads import compiled
 from measureprop.utils.checks import check_choice
 
@@ -44,81 +45,6 @@ def _overlap_order(edges: Csr) -> np.ndarray:
     return order
 
 
-@compiled
-def _group_nodes(edges: Csr, size: np.ndarray, whole_stars: bool) -> np.ndarray:
-    """Group each node with all its ungrouped neighbours, or else with the most densely joined."""
-    indptr, indices, weights = edges
-    group = np.full(len(size), -1, np.int32)
-    n_groups = 0
-    for i in range(len(size)):
-        if group[i] >= 0:
-            continue
-        best = -1
-        best_density = 0.0
-        n_free = 0
-        for edge in range(indptr[i], indptr[i + 1]):
-            j = indices[edge]
-            n_free += group[j] < 0
-            # A grouped neighbour must be much better, or a few groups would absorb the rest.
-            density = weights[edge] / size[j] * (1.0 if group[j] < 0 else 0.3)
-            if j != i and density > best_density:
-                best = j
-                best_density = density
-        if whole_stars and 2 * n_free >= indptr[i + 1] - indptr[i]:
-            for j in indices[indptr[i] : indptr[i + 1]]:
-                if group[j] < 0:
-                    group[j] = n_groups
-        elif best >= 0 and group[best] >= 0:
-            group[i] = group[best]
-            continue
-        elif best >= 0:
-            group[best] = n_groups
-        group[i] = n_groups
-        n_groups += 1
-    return group
-
-
-@compiled
-def _sort_by(key: np.ndarray, n_keys: int) -> tuple[np.ndarray, np.ndarray]:
-    """Sort stably by counting. Returns the order, and where each key starts in it."""
-    starts = np.zeros(n_keys + 2, np.int64)
-    for value in key:
-        starts[value + 2] += 1
-    starts = np.cumsum(starts)
-    order = np.empty(len(key), np.int32)
-    for i, value in enumerate(key):
-        order[starts[value + 1]] = i
-        starts[value + 1] += 1
-    return order, starts[:-1]
-
-
-@compiled
-def _contract(
-    edges: Csr, group: np.ndarray, members: np.ndarray, starts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Build the graph between groups. Each edge weighs as much as those that it stands for."""
-    indptr, indices, weights = edges
-    n_groups = len(starts) - 1
-    new_indptr = np.zeros(n_groups + 1, np.int64)
-    new_indices = np.empty(len(indices), np.int32)
-    new_weights = np.empty(len(indices), np.float32)
-    slot = np.full(n_groups, -1, np.int64)
-    used = 0
-    for g in range(n_groups):
-        for i in members[starts[g] : starts[g + 1]]:
-            for edge in range(indptr[i], indptr[i + 1]):
-                other = group[indices[edge]]
-                if slot[other] >= new_indptr[g]:
-                    new_weights[slot[other]] += weights[edge]
-                elif other != g:
-                    slot[other] = used
-                    new_indices[used] = other
-                    new_weights[used] = weights[edge]
-                    used += 1
-        new_indptr[g + 1] = used
-    return new_indptr, new_indices[:used], new_weights[:used]
-
-
 def _multilevel_order(edges: Csr) -> np.ndarray:
     """Merge densely joined nodes level by level, then list the leaves of the merge tree.
 
@@ -128,13 +54,14 @@ def _multilevel_order(edges: Csr) -> np.ndarray:
     size: np.ndarray = np.ones(edges.n_rows)
     levels: list[np.ndarray] = []
     while len(edges.indices):
-        group = _group_nodes(edges, size, not levels)
-        edges = Csr.of(*_contract(edges, group, *_sort_by(group, int(group.max()) + 1)))
+        group = np.full(edges.n_rows, -1, np.int32)
+        n_groups = group_nodes(edges, size, np.zeros(edges.n_rows), not levels, group)
+        edges = contracted(edges, group, n_groups)
         size = np.bincount(group, size).astype(float)
         levels.append(group)
     order = np.arange(edges.n_rows, dtype=np.int32)
     for group in reversed(levels):
-        order, _ = _sort_by(np.argsort(order).astype(np.int32)[group], len(order))
+        order, _ = sort_by(np.argsort(order).astype(np.int32)[group], len(order))
     return order
 
 
@@ -178,7 +105,7 @@ def _induced(
 
 def order_in_pieces(edges: Csr, piece: np.ndarray, method: str) -> np.ndarray:
     """Order each piece on its own, so that only one piece's edges are in memory at a time."""
-    order, starts = _sort_by(np.array(piece, np.int32), int(piece.max()) + 1)
+    order, starts = sort_by(np.array(piece, np.int32), int(piece.max()) + 1)
     local = np.full(edges.n_rows, -1, np.int32)
     for members in np.split(order, starts[1:-1]):
         if len(members):

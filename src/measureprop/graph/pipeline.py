@@ -10,17 +10,18 @@ from numbers import Integral
 from pathlib import Path
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from measureprop.core.rows import Rows, rows_digest, some_rows, values_per_row
 from measureprop.graph.csr import Allocate, Csr, components, in_memory, inverse, permuted
 from measureprop.graph.ordering import ORDER_FROM, ORDERS, order_in_pieces
 from measureprop.graph.partition import partitioned
 from measureprop.graph.points import Points, write_points
+from measureprop.graph.search.approximate import ApproximateSearch
 from measureprop.graph.search.exact import Neighbors
-from measureprop.graph.search.neighbors import search_rows, searches_exactly, stream_search
+from measureprop.graph.search.neighbors import search_rows, searches_exactly, seed_of
 from measureprop.graph.search.queries import QUERY_BLOCK
-from measureprop.graph.search.shards import ShardedSearch
+from measureprop.graph.search.shards import neighbors_in_shards
+from measureprop.graph.search.streaming import stream_search
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.graph.weights import Similarity, TemporalEdges, symmetrised
@@ -32,10 +33,11 @@ from measureprop.runtime.storage import Entry, Writer, digest, scratch_zeros
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import Seed, UnreachedWarning, warn
 
-SEARCH_VERSION = 2  # part of the cache's keys: raise it when the neighbours found would change
+SEARCH_VERSION = 3  # part of the cache's keys: raise it when the neighbours found would change
 POINTS_VERSION = 2  # the same, for the distinct points
 LEAST_RECALL = 0.7
-SHARDS_PER_PIECE = 4  # a row's edges take a fraction of the memory that searching for them does
+SHARDS_PER_PIECE = 4  # A row's edges take a fraction of the memory that searching for them does,
+SHARDS_PER_WINDOW = 3  # and so do its coordinates alone.
 
 
 @dataclass(frozen=True)
@@ -167,17 +169,16 @@ class Pipeline:
             return 0
         if isinstance(self.random_state, Integral):
             return int(self.random_state)
-        return int(check_random_state(self.random_state).randint(2**31))
+        return seed_of(self.random_state)
 
     @cached_property
     def search_shard_rows(self) -> int | None:
         """The rows in a shard, or None if the search is exact or one process does it in memory."""
         n_ranks = self.runtime.n_ranks
-        if self.settings.search == "exact" or (not self.shard_rows and n_ranks == 1):
+        if not self.shard_rows and n_ranks == 1:
             return None
-        if not self.shard_rows and searches_exactly(
-            self.searched, self.space, self.k, self.settings.search
-        ):
+        search, in_memory = self.settings.search, not self.shard_rows
+        if searches_exactly(self.searched, self.space, self.k, search, in_memory):
             return None
         share = max(-(-self.searched.shape[0] // n_ranks), LEAST_SHARD_ROWS)
         return min(self.shard_rows or MOST_SHARD_ROWS, share)
@@ -188,49 +189,50 @@ class Pipeline:
         settings = {name: getattr(self.settings, name) for name in names}
         # Not the shards' size: hours of search should outlast a change of memory_limit or ranks.
         in_shards = self.search_shard_rows and "in shards"
-        first_key = digest(self.cache_key, settings, in_shards)
+        older = [digest(self.cache_key, settings, in_shards)] if self.searched is self.rows else []
         if self.random_state:
             settings["random_state"] = self.random_state
-        key = digest(SEARCH_VERSION, self.cache_key, settings, in_shards)
-        cache = Cache.of(self.runtime)
-        return first_key if not cache.has("neighbors", key) and self._resumes(first_key) else key
-
-    def _resumes(self, first_key: str) -> bool:
-        """Return whether a checkpoint of version 1 needs the neighbour lists it was made on."""
-        folder = self.runtime.checkpoint_path
-        if folder is None or self.searched is not self.rows:
-            return False
-        return Cache.of(self.runtime).has("neighbors", first_key) and any(folder.glob("*/[0-9]*"))
+        *older, key = (
+            *older,
+            *(
+                digest(version, self.cache_key, settings, in_shards)
+                for version in (2, SEARCH_VERSION)
+            ),
+        )
+        cache, folder = Cache.of(self.runtime), self.runtime.checkpoint_path
+        if cache.has("neighbors", key) or folder is None or not any(folder.glob("*/[0-9]*")):
+            return key
+        # An older release's checkpoint needs the neighbour lists that it was made on.
+        return next((each for each in reversed(older) if cache.has("neighbors", each)), key)
 
     def has_neighbors(self) -> bool:
         return Cache.of(self.runtime).has("neighbors", self.neighbors_key)
 
-    def _search(self, cache: Cache) -> Entry:
+    def search(self, cache: Cache) -> Entry:
+        """Find the neighbours of the distinct points."""
         rows = self.searched
-        n_threads = self.runtime.n_threads
+        n_threads, device = self.runtime.n_threads, self.runtime.device
         if self.k == 0:
             return Entry(Neighbors.none_yet(1, 1)._asdict())
         if self.search_shard_rows:
-            search = ShardedSearch(
+            search = ApproximateSearch(
                 rows=rows,
                 space=self.space,
                 k=self.k,
-                search=self.settings.search,
-                shard_rows=self.search_shard_rows,
+                window=SHARDS_PER_WINDOW * self.shard_rows if self.shard_rows else rows.shape[0],
                 n_threads=n_threads,
-                cache=cache,
-                key=self.neighbors_key,
+                seed=seed_of(self.random_state),
             )
-            return search.neighbors()
+            return neighbors_in_shards(search, self.search_shard_rows, cache, self.neighbors_key)
 
         def search_block(block: slice) -> dict[str, np.ndarray]:
             queries = self.space.embed(rows[block])
-            found = stream_search(queries, rows, self.space, self.k + 1, n_threads)
+            found = stream_search(queries, rows, self.space, self.k + 1, n_threads, device)
             return found.without(np.arange(block.start, block.stop))._asdict()
 
         def search_all(writer: Writer) -> None:
             search, seed = self.settings.search, self.random_state
-            found, recall = search_rows(rows, self.space, self.k, search, n_threads, seed)
+            found, recall = search_rows(rows, self.space, self.k, search, n_threads, seed, device)
             writer.save(**found._asdict())
             writer.info["recall"] = recall
 
@@ -281,7 +283,7 @@ class Pipeline:
             Cache.opened(self.runtime, on_disk=self.shard_rows is not None) as cache,
         ):
             with stage("neighbors"):
-                found = self._search(cache)
+                found = self.search(cache)
             if self.points.copy_radius:
                 merged = self.points.merged(Neighbors.from_entry(found))
                 key = digest(self.neighbors_key, "merged")

@@ -17,7 +17,7 @@ from measureprop.core.rows import Rows, dense, some_rows
 from measureprop.graph.copies import Copies, find_copies
 from measureprop.graph.csr import inverse
 from measureprop.graph.search.exact import Neighbors
-from measureprop.graph.search.neighbors import stream_search
+from measureprop.graph.search.streaming import stream_search
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.space import Space
 from measureprop.runtime.storage import Entry, Writer

@@ -58,6 +58,7 @@ def load_dataset(
         features_code=features.cache_key(),
         seed=seed,
         n_threads=runtime.n_threads,
+        device=runtime.device,
         preprocessing=preprocessing,
         check_size=check_size,
     )

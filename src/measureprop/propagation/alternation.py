@@ -2,141 +2,119 @@
 
 import math
 from dataclasses import asdict
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from measureprop.propagation.cpu.coarse import CoarseLevel
+from measureprop.propagation.cpu.coarse import CoarseCorrection
 from measureprop.propagation.cpu.half_steps import HalfSteps, StepSums
-from measureprop.propagation.cpu.measure_model import HEAVY_BALL, NESTEROV, PLAIN, Step
+from measureprop.propagation.cpu.measure_model import HEAVY_BALL, PLAIN, Step
 from measureprop.propagation.driver import Outcome
+from measureprop.propagation.hierarchy import Hierarchy
 from measureprop.propagation.pace import Pace
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 
-LEAST_NODES = 2000  # on fewer, the bookkeeping costs about as much as the passes that it saves
-FADING_PRIOR = 1e-3  # Under a prior of less weight than this, the coarse level is always needed.
 OPENING_PASSES = 2  # the first steps are too long to extrapolate
-# The worst of many nodes says little about the rest. So on a large graph the heavy ball may stop at
-# a multiple of `tol`, if hardly any label would change in the steps that are still to come.
+MOST_PRIOR = 0.75  # Under a prior of more weight than this, plain steps end in a dozen passes.
+# The worst of many nodes says little about the rest. So a large graph may stop at a multiple of
+# `tol`, if hardly any label would change in the steps that are still to come.
 MOST_SLACK = 100.0
 STRICT_NODES = 3000
 SLACK_PER_SHARE = 1e4  # The slack is at most this times the slowest rate of convergence.
 MOST_UNDECIDED = 3e-4
 STRIDES_TO_COME = 1.5  # a safety factor on the number of moves that the error is expected to last
-# Momentum magnifies the rounding to 16 bits, so that among millions of rows some always move. A
-# rest of a few plain steps lets that die away, and shows whether anything else is left.
-RESTING_PASSES = 5
-LEAST_STREAK_TO_REST = 24
+ROUNDING = 8  # With momentum, a row that has converged still moves by so many rounding errors.
+NEGLIGIBLE = 0.1  # A move under this share of `tol` is as good as none,
+HIDDEN_ERROR = 1e-3  # unless it could hide an error of this share of the signal.
+# Once the steps no longer shrink, faint nodes still take passes. But the range of float32 ends
+# before so many times the passes that it took to get there, so after those only noise is left.
+PATIENCE = 5
+LEAST_PATIENCE = 100
 
 
 class Alternation:
-    """The iteration: heavy-ball momentum with a coarse correction, or else Nesterov's momentum."""
+    """The iteration: plain steps, or the heavy ball with a coarse correction."""
 
     def __init__(
-        self, problem: Problem, steps: HalfSteps, settings: MeasureSettings, with_objective: bool
+        self,
+        problem: Problem,
+        steps: HalfSteps,
+        settings: MeasureSettings,
+        hierarchy: Hierarchy | None,
+        with_objective: bool,
     ) -> None:
-        self.problem = problem
         self.steps = steps
         self.settings = settings
         self.with_objective = with_objective or settings.stop == "gap"
+        harmless = HIDDEN_ERROR * (hierarchy.rates.least if hierarchy else 1)
+        rounding = ROUNDING * steps.layout.resolution
+        self.noise = max(rounding, min(NEGLIGIBLE * settings.tol, harmless))
+        self.harmless_noise = min(self.noise, harmless)
+        self.coarse = CoarseCorrection(hierarchy, steps) if hierarchy else None
         self.arrays = {"logs": steps.zeros()}
         if settings.momentum:
             self.arrays["previous"] = steps.zeros()
-        n_nodes = problem.edges.n_rows
-        pace = self._first_pace()
+        is_held = steps.prior_share > MOST_PRIOR and settings.nu > settings.mu * settings.alpha
+        self.is_plain = not settings.momentum or (is_held and not hierarchy)
+        aggregate_size = hierarchy.mean_size if hierarchy else math.inf
+        pace = Pace.first(steps.prior_share, float(problem.labelled.mean()), aggregate_size)
         self.scalars: dict[str, Any] = {
-            "streak": 0,
             "passes": 0,
-            "plain_until": OPENING_PASSES if pace.working else 0,
-            "slack": min((n_nodes / STRICT_NODES) ** 2, MOST_SLACK),
+            # Rows whose noise exceeds this rest, or it would swamp the faint ones that still move.
+            "worst_change": 0.0,
+            "least_energy": 0.0,
+            "last_progress": 0,  # the pass in which the steps last halved
+            "slack": min((problem.edges.n_rows / STRICT_NODES) ** 2, MOST_SLACK),
             "pace": asdict(pace),
         }
         self.excess = steps.zeros()
-        self.holds_plain_step = True  # False after a heavy-ball step, which stores no plain step.
+        self.last_start: np.ndarray | None = None  # of a heavy-ball step, which keeps no plain step
 
-    def _first_pace(self) -> Pace:
-        labelled = self.problem.labelled
-        pace = Pace.first(self.steps.prior_share, float(labelled.mean()))
-        # Without alpha, p and q can drift apart in ways that the coarse level only makes worse.
-        pace.working &= len(labelled) >= LEAST_NODES and bool(self.settings.alpha > 0)
-        return pace
+    def _plain(self, tol: float) -> StepSums:
+        logs, self.last_start = self.arrays["logs"], None
+        step = Step(PLAIN, tol, self.with_objective)
+        return self.steps.update_both((logs, self.excess, logs[:0]), step)
 
-    @cached_property
-    def coarse(self) -> CoarseLevel:
-        return CoarseLevel(self.problem, self.steps)
-
-    def _update(self, step: Step) -> StepSums:
-        logs = self.arrays["logs"]
-        previous = self.arrays.get("previous", logs[:0])
-        self.holds_plain_step = step.kind != HEAVY_BALL
-        step = step._replace(with_objective=self.with_objective)
-        return self.steps.update_both(logs, self.excess, previous, step)
-
-    def _rest_if_rounding(self) -> None:
-        if self.settings.dtype == "int16":
-            self.scalars.update(streak=0, plain_until=self.scalars["passes"] + 1 + RESTING_PASSES)
-
-    def _nesterov(self, pace: Pace) -> StepSums:
-        """Take a step of Nesterov's momentum, which restarts whenever a step opposes it."""
-        streak = self.scalars["streak"]
-        sums = self._update(Step(NESTEROV, self.settings.node_tol, momentum=streak / (streak + 3)))
-        if sums.agreement < 0 and streak > pace.least_streak:
-            # The kernel has already applied the momentum, which saves a pass in other iterations.
-            own = slice(self.steps.workspace.n_own)
-            self.arrays["logs"][own] = self.arrays["previous"][own]
-            streak = 0
-        self.scalars["streak"] = streak + 1
-        # Rests grow rarer, as slow errors need long streaks.
-        if streak >= max(LEAST_STREAK_TO_REST, self.scalars["passes"] / 2):
-            self._rest_if_rounding()
-        return sums
-
-    def _should_start_again(self, pace: Pace) -> bool:
-        """Return whether the coarse shifts' rounding errors may exceed some nodes' tiny values.
-
-        A new start without the coarse level then converges sooner than going on would.
-        """
-        may_be = pace.coarse_share > 0 and self.steps.prior_share > FADING_PRIOR
-        has_time = self.scalars["passes"] < self.settings.max_iter / 3
-        return may_be and has_time and self.coarse.moves_faint_rows(self.arrays["logs"])
-
-    def _heavy_ball(self, pace: Pace) -> StepSums:
+    def _heavy_ball(self) -> StepSums:
+        pace, settings = Pace(**self.scalars["pace"]), self.settings
         slack = min(self.scalars["slack"], SLACK_PER_SHARE * pace.slowest)
-        tol = max(slack * self.settings.tol, self.settings.node_tol)
+        tol = max(slack * settings.tol, settings.node_tol)
         push, momentum = pace.next_weights()
-        bits = self.coarse.group_bits if pace.coarse_share else 0
-        sums = self._update(Step(HEAVY_BALL, tol, push=push, momentum=momentum, group_bits=bits))
-        logs, previous = self.arrays["previous"], self.arrays["logs"]
-        self.arrays.update(logs=logs, previous=previous)
-        if sums.by_group is not None:
-            self.coarse.correct(logs, sums.by_group, push * pace.coarse_share)
-        if not sums.moving and tol > self.settings.node_tol:
-            undecided = self.steps.undecided_share(previous, logs, STRIDES_TO_COME / pace.decay)
+        ceiling = self.scalars["worst_change"] / self.harmless_noise or math.inf
+        step = Step(HEAVY_BALL, tol, self.with_objective, push, momentum, self.noise, ceiling)
+        before, logs = self.arrays["logs"], self.arrays["previous"]
+        sums = self.steps.update_both(
+            (before, self.excess, logs), step, self.coarse.sums if self.coarse else None
+        )
+        self.arrays.update(logs=logs, previous=before)
+        self.last_start = before
+        self.scalars["worst_change"] = sums.moving or self.scalars["worst_change"]
+        moving, energy = bool(sums.moving), sums.energy
+        if self.coarse:
+            is_shifting, more = self.coarse.correct(logs, push * pace.coarse_share, step)
+            moving, energy = moving or is_shifting, energy + pace.coarse_share * more
+        if not moving and tol > settings.node_tol:
+            undecided = self.steps.undecided_share(before, logs, STRIDES_TO_COME / pace.decay)
             if undecided > MOST_UNDECIDED:
-                sums = sums._replace(moving=True)
+                moving = True
                 self.scalars["slack"] = slack / math.sqrt(2)
-        pace.observe(math.sqrt(max(sums.energy, 0.0)), sums.agreement)
-        if pace.has_backed_off:
-            self._rest_if_rounding()
-        if not pace.working and sums.moving and self._should_start_again(pace):
-            logs[:] = 0
-            pace = self._first_pace()
-            pace.coarse_share = 0.0
-        self.scalars.update(streak=0, pace=asdict(pace))
-        return sums
+        if sums.energy > self.noise**2 * sums.signal:
+            pace.observe(math.sqrt(max(energy, 0.0)), sums.agreement)
+            if not 0 < self.scalars["least_energy"] < 4 * energy:
+                self.scalars.update(least_energy=energy, last_progress=self.scalars["passes"])
+        self.scalars["pace"] = asdict(pace)
+        return sums._replace(moving=moving)
 
     def advance(self) -> Outcome:
-        pace = Pace(**self.scalars["pace"])
-        if not self.settings.momentum:
-            sums = self._update(Step(PLAIN, self.settings.node_tol))
-        elif self.scalars["passes"] < self.scalars["plain_until"]:
-            sums = self._update(Step(NESTEROV, self.settings.node_tol))
-        elif pace.working:
-            sums = self._heavy_ball(pace)
+        if self.is_plain:
+            sums = self._plain(self.settings.node_tol)
+        elif self.scalars["passes"] < OPENING_PASSES:
+            # A small plain step doesn't show that the coarse levels have nothing to correct.
+            sums = self._plain(self.settings.node_tol)
+            sums = sums._replace(moving=sums.moving or self.coarse is not None)
         else:
-            sums = self._nesterov(pace)
+            sums = self._heavy_ball()
         self.scalars["passes"] += 1
 
         if self.settings.tol == 0:
@@ -145,15 +123,18 @@ class Alternation:
             settled = sums.gap <= self.settings.tol * sums.objective
         else:
             settled = not sums.moving
+        patience = PATIENCE * self.scalars["last_progress"] + LEAST_PATIENCE
+        is_stuck = self.scalars["passes"] > patience and not self.is_plain
         if self.with_objective:
-            return Outcome(settled, sums.objective, sums.gap)
-        return Outcome(settled)
+            return Outcome(settled, sums.objective, sums.gap, is_stuck)
+        return Outcome(settled, is_stuck=is_stuck)
 
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
         """Return p and q after a last plain step, and free the other arrays."""
-        logs = self.arrays.get("previous", self.arrays["logs"])
+        logs = self.arrays["logs"]
+        if self.last_start is not None:  # A plain step ends with a far smaller gap.
+            logs = self.last_start
+            self.steps.update_q((logs, self.excess, logs[:0]), Step(PLAIN))
         self.arrays.clear()
-        if not self.holds_plain_step:  # A plain step ends with a far smaller gap.
-            self.steps.update_q(logs, self.excess, logs[:0], Step(PLAIN))
         self.steps.update_p(logs, self.excess)
         return self.excess, logs

@@ -6,21 +6,29 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from filelock import FileLock
 
+from measureprop.propagation.cpu.layout import BLOCK_ROWS, stored_as
 from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.propagation.problem import Problem
+from measureprop.propagation.settings import Limits
 from measureprop.runtime.storage import DamagedEntry, Entry, read_entry, write_entry
+from measureprop.runtime.threads import row_blocks
 
-CHECKPOINT_VERSION = 2  # the scalars that version 1 lacks keep their first values
+CHECKPOINT_VERSION = 3
 logger = logging.getLogger(__name__)
 
 
 class State(Protocol):
-    """A solver's state. The keys of both dictionaries are part of the checkpoint format."""
+    """A solver's state. The keys of both dictionaries are part of the checkpoint format.
+
+    The first array is the iterate, which is all that is taken from an older version's checkpoint.
+    """
 
     arrays: dict[str, np.ndarray]
     scalars: dict[str, Any]
@@ -29,17 +37,36 @@ class State(Protocol):
 class Checkpoints:
     """A process's saved states. The older goes only when every process has written the newer."""
 
-    def __init__(self, workspace: Workspace, root: Path, problem_key: Callable[[], str]) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        root: Path,
+        problem: Problem,
+        settings: Limits,
+        former: Callable[[], list[Limits]],
+    ) -> None:
         self.workspace = workspace
         self.root = root
-        self.problem_key = problem_key
+        self.problem = problem
+        self.settings = settings
+        self.former = former
         self.last_saved = time.monotonic()
+
+    def _folder_for(self, settings: Limits) -> Path:
+        own = self.workspace.own
+        return self.root / f"{self.problem.key(settings)}-rows-{own.start}-{own.stop}"
 
     @cached_property
     def folder(self) -> Path:
         """The folder of this problem. Its name hashes the whole graph, so it is computed late."""
-        own = self.workspace.own
-        return self.root / f"{self.problem_key()}-rows-{own.start}-{own.stop}"
+        folder = self._folder_for(self.settings)
+        if folder.exists() or not any(self.root.glob("*/")):
+            return folder
+        former = {each for settings in self.former() for each in (settings, settings.in_float64())}
+        for older in map(self._folder_for, former - {self.settings}):
+            if older.exists():
+                return older
+        return folder
 
     def _turn(self) -> FileLock:
         """Lock the folder, which identical runs share. Never wait for other ranks meanwhile."""
@@ -66,16 +93,24 @@ class Checkpoints:
             logger.warning("%s Ignoring it.", error)
             return None
 
+    def _load(self, entry: Entry, state: State) -> None:
+        # Each version names its scalars differently.
+        if entry.info.keys() == state.scalars.keys() and entry.arrays.keys() == state.arrays.keys():
+            state.scalars.update(entry.info)
+            names = list(state.arrays)
+        else:
+            names = list(state.arrays)[:1]
+        for name, block in product(names, row_blocks(self.workspace.n_own, BLOCK_ROWS)):
+            rows = entry.arrays[name][block]
+            state.arrays[name][block] = stored_as(rows, self.problem.n_classes, self.settings.dtype)
+
     def restore(self, state: State) -> int:
         """Load the latest state that every process has. Returns its iteration, or 0."""
-        n_own = self.workspace.n_own
         common = set.intersection(*self.workspace.from_all(self._saved()))
         for iteration in sorted(common, reverse=True):
             entry = self._read(iteration)
             if all(self.workspace.from_all(entry is not None)) and entry is not None:
-                for name, array in entry.arrays.items():
-                    state.arrays[name][:n_own] = array[:n_own]
-                state.scalars.update(entry.info)
+                self._load(entry, state)
                 logger.info("Resuming from the checkpoint at iteration %d.", iteration)
                 return iteration
         return 0

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from measureprop.graph.csr import components, degrees
+from measureprop.graph.csr import degrees
 from measureprop.propagation.checkpoints import Checkpoints, State
 from measureprop.propagation.cpu.fading import find_unreached
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.propagation.hierarchy import Hierarchy
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import (
     Limits,
     MeasureSettings,
-    PoissonSettings,
     SquaredLossSettings,
 )
 from measureprop.propagation.solution import Readout, Solution
@@ -27,13 +27,16 @@ Weighted = TypeVar("Weighted", MeasureSettings, SquaredLossSettings)
 USUAL_RATE = 1e-3  # `tol` is meant for at least this
 FLOAT32_TOL = 1e-6  # below this, rows stop moving only because their steps round to nothing
 TIGHTEST_TOL = 1e-13
-WEAK_SHARE = 1e-4
+FLOAT32_RATE = 3e-5  # A slower error is worth float64, if there is memory for that.
+LEAST_FLOAT32_RATE = 1e-6  # A slower error can't be told from rounding at all.
+LEAST_FLOAT64_RATE = 2e-15
+SATURATED = 1e8  # the most by which the lightest edge is allowed to outweigh a label
 
 
 def for_weak_labels(
-    problem: Problem, settings: Weighted, *, own_weight: float, may_widen: bool
+    problem: Problem, settings: Weighted, *, own_weight: float, workspace: Workspace
 ) -> Weighted:
-    """Tighten `tol` where the graph far outweighs labels and prior, as steps are then tiny."""
+    """Tighten `tol` where the graph far outweighs labels and prior, as plain steps are tiny."""
     component = problem.graph.component
     n_labels = np.bincount(component, problem.labelled)
     sizes = np.bincount(component)
@@ -43,20 +46,26 @@ def for_weak_labels(
     if rate >= USUAL_RATE or settings.tol <= TIGHTEST_TOL:
         return settings
     tol = max(float(settings.tol * (rate / USUAL_RATE) ** 2), TIGHTEST_TOL)
-    if tol < FLOAT32_TOL and may_widen:
+    if tol < FLOAT32_TOL and not workspace.folder:
         settings = settings.in_float64()
     return replace(settings, tol=tol)
 
 
-def for_weak_edges(
-    problem: Problem, settings: PoissonSettings, *, may_widen: bool
-) -> PoissonSettings:
-    """Tighten `tol` if there are weak bridges, across which an error leaves almost no residual."""
-    strongly_joined = components(problem.edges, degrees(problem.edges), WEAK_SHARE)
-    if settings.tol == 0 or np.array_equal(strongly_joined, problem.graph.component):
+def resolving(settings: AnyLimits, rate: float, workspace: Workspace) -> AnyLimits:
+    """Widen the arithmetic if its rounding could hide an error that shrinks at this rate."""
+    return settings.in_float64() if rate < FLOAT32_RATE and not workspace.folder else settings
+
+
+def saturated(problem: Problem, settings: Weighted) -> Weighted:
+    """Lower mu where even the lightest edge outweighs a label so far that more changes nothing."""
+    weights = problem.edges.data
+    if not len(weights) or settings.mu * float(weights[0]) <= SATURATED:
         return settings
-    dtype = "float64" if may_widen else settings.dtype
-    return replace(settings, tol=min(settings.tol, TIGHTEST_TOL), dtype=dtype)
+    mu = min(settings.mu, SATURATED / float(weights.min(initial=np.inf, where=weights > 0)))
+    changes: dict[str, Any] = {"mu": mu}
+    if isinstance(settings, MeasureSettings):
+        changes["alpha"] = min(settings.mu * settings.alpha, SATURATED) / mu
+    return replace(settings, **changes)
 
 
 class Progress(NamedTuple):
@@ -80,6 +89,7 @@ class Outcome(NamedTuple):
     settled: bool
     objective: float | None = None
     gap: float | None = None
+    is_stuck: bool = False  # Only rounding errors keep the iteration from settling.
 
 
 class Ending(NamedTuple):
@@ -87,6 +97,12 @@ class Ending(NamedTuple):
 
     n_iter: int
     settled: bool
+
+    def unless_hidden(self, hierarchy: Hierarchy | None, settings: Limits) -> Self:
+        """Withdraw `settled` if the rounding could hide an error across some weak cut."""
+        least = LEAST_FLOAT64_RATE if settings.dtype == "float64" else LEAST_FLOAT32_RATE
+        is_hidden = hierarchy is not None and hierarchy.rates.most < least
+        return self._replace(settled=self.settled and not is_hidden)
 
 
 class Iteration(State, Protocol):
@@ -101,16 +117,21 @@ def iterate(
     settings: Limits,
     workspace: Workspace,
     callback: Callback | None,
+    former: Callable[[], list[Limits]],
 ) -> Ending:
-    """Advance until settled, from a checkpoint if there is one."""
+    """Advance until settled, from a checkpoint if there is one.
+
+    `former` gives the settings that a checkpoint of version 1 or 2 may have been saved under.
+    """
     checkpoints = None
     done = 0
     if workspace.checkpoints:
-        checkpoints = Checkpoints(workspace, workspace.checkpoints, lambda: problem.key(settings))
+        checkpoints = Checkpoints(workspace, workspace.checkpoints, problem, settings, former)
         done = checkpoints.restore(state)
-    settled = False
-    while done < settings.max_iter and not settled:
-        settled, objective, gap = state.advance()
+    may_give_up = settings.dtype == "float32" and settings.tol > 0 and not workspace.folder
+    settled = is_stuck = False
+    while done < settings.max_iter and not settled and not (is_stuck and may_give_up):
+        settled, objective, gap, is_stuck = state.advance()
         done += 1
         if checkpoints and not settled:
             checkpoints.save_if_due(state, done)
@@ -145,15 +166,16 @@ def finished(
     )
 
 
-def solve_without_underflow(
+def solve_in_enough_precision(
     solve: Callable[[AnyLimits], AnySolution], settings: AnyLimits, asked: str, workspace: Workspace
 ) -> AnySolution:
-    """Solve, and repeat in float64 if values underflowed, unless the solver works from disk.
+    """Solve, and repeat in float64 after an underflow or a stall, unless that is on disk.
 
     The distributions come out in the precision of the dtype that was `asked` for.
     """
     solution = solve(settings)
-    if solution.underflowed and settings.dtype != "float64" and not workspace.folder:
+    gave_up = not solution.settled and solution.n_iter < settings.max_iter
+    if (solution.underflowed or gave_up) and settings.dtype != "float64" and not workspace.folder:
         del solution  # makes room
         solution = solve(settings.in_float64())
     return replace(solution, precision=np.dtype("float64" if asked == "float64" else "float32"))

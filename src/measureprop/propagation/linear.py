@@ -1,17 +1,15 @@
 """SQ-Loss and Poisson learning: Laplacian systems, by Jacobi steps or conjugate gradients."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from measureprop.core.posterior import BLOCK_ROWS
-from measureprop.graph.ordering import ORDER_FROM
 from measureprop.propagation import driver
-from measureprop.propagation.cpu.coarse_potentials import CoarsePotentials
-from measureprop.propagation.cpu.linear_steps import Descent, LinearSteps
+from measureprop.propagation.cpu.gradients import ConjugateGradients, linear_hierarchy
+from measureprop.propagation.cpu.linear_steps import LinearSteps
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback, Outcome
 from measureprop.propagation.problem import Problem
@@ -23,71 +21,19 @@ from measureprop.utils.checks import InputError
 POISSON_SHARPNESS = 4  # A typical row's largest potential is scaled to this for the softmax.
 
 
-class _LinearIteration:
-    """Jacobi steps, optionally after preconditioned conjugate gradients on all classes at once.
+class _Jacobi:
+    """The paper's iteration."""
 
-    Conjugate gradients weigh nodes by their signal and so neglect faint ones; the Jacobi steps that
-    follow apply the per-node test to the true residual. A singular system gets none of those.
-    """
-
-    def __init__(self, steps: LinearSteps, limits: Limits, *, cg: bool, singular: bool) -> None:
+    def __init__(self, steps: LinearSteps) -> None:
         self.steps = steps
-        self.limits = limits
-        self.singular = singular
-        names = ("values", "residual", "direction") if cg else ("values",)
-        self.arrays = {name: steps.zeros() for name in names}
+        self.arrays = {"values": steps.zeros()}
         self.spare = steps.zeros()
-        self.scalars: dict[str, Any] = {"phase": "start" if cg else "jacobi"}
-
-    @cached_property
-    def coarse(self) -> CoarsePotentials:
-        return CoarsePotentials(self.steps)
-
-    def _descend(self, length: float) -> Descent:
-        return self.steps.descend([*self.arrays.values(), self.spare], length)
-
-    def _start(self) -> None:
-        values, residual, direction = self.arrays.values()
-        self.steps.jacobi(values, residual)
-        residual -= values
-        direction[:] = residual
-        norm = self._descend(0.0).residual_norm
-        # On SQ-Loss, whose labels and prior already hold every cluster, it doesn't pay.
-        is_coarse = self.singular and self.steps.problem.edges.n_rows >= ORDER_FROM and norm > 0
-        if is_coarse:
-            norm = self.coarse.redirect(residual, direction, norm, last_norm=np.inf)
-        self.scalars.update(phase="cg", norm=norm, first_norm=norm, is_coarse=is_coarse)
-
-    def _conjugate(self) -> bool:
-        """Take a step of conjugate gradients, and return True when more would not help."""
-        _, residual, direction = self.arrays.values()
-        last_norm = self.scalars["norm"]
-        curvature = self.steps.apply(direction, self.spare)
-        if not (curvature > 0 and last_norm > 0):
-            return True
-        moving, norm = self._descend(last_norm / curvature)
-        if self.scalars.get("is_coarse"):  # never in a checkpoint of version 1
-            norm = self.coarse.redirect(residual, direction, norm, last_norm)
-        else:
-            self.steps.redirect(residual, direction, norm / last_norm)
-        self.scalars["norm"] = norm
-        goal = self.steps.resolution**2
-        if self.singular:  # iterating below the rounding error would diverge
-            goal = max(self.limits.tol, 8 * self.steps.resolution)
-        return not moving or norm <= goal**2 * self.scalars["first_norm"]
+        self.scalars: dict[str, Any] = {}
 
     def advance(self) -> Outcome:
-        if self.scalars["phase"] == "start":
-            self._start()
-        if self.scalars["phase"] == "jacobi":
-            settled = not self.steps.jacobi(self.arrays["values"], self.spare)
-            self.arrays["values"], self.spare = self.spare, self.arrays["values"]
-        else:
-            settled = self._conjugate()
-            if settled and not self.singular:
-                self.scalars["phase"] = "jacobi"
-                settled = False
-        return Outcome(settled and self.limits.tol > 0)
+        moving = self.steps.jacobi(self.arrays["values"], self.spare)
+        self.arrays["values"], self.spare = self.spare, self.arrays["values"]
+        return Outcome(not moving and self.steps.tol > 0)
 
 
 def _set_squared_loss(steps: LinearSteps, problem: Problem, settings: SquaredLossSettings) -> None:
@@ -102,7 +48,7 @@ def _set_squared_loss(steps: LinearSteps, problem: Problem, settings: SquaredLos
         return pull
 
     steps.set_system(
-        diagonal=labelled + settings.nu + settings.mu * steps.degree,
+        ground=labelled + float(settings.nu),
         mu=settings.mu,
         driven=labelled | problem.has_node_priors,
         source=source,
@@ -124,19 +70,31 @@ def solve_squared_loss(
         with Team(workspace.n_threads) as team:
             steps = LinearSteps(problem, settings, workspace, team)
             _set_squared_loss(steps, problem, settings)
-            state = _LinearIteration(steps, settings, cg=settings.solver == "cg", singular=False)
+            state = ConjugateGradients(steps, hierarchy) if is_accelerated else _Jacobi(steps)
             if init is not None:
                 start = init.values
                 start.copy_into(state.arrays["values"], problem, settings.dtype, workspace.own)
-            ending = driver.iterate(state, problem, settings, workspace, callback)
+            ending = driver.iterate(state, problem, settings, workspace, callback, former)
+        ending = ending.unless_hidden(hierarchy, settings)
         values = steps.assembled(state.arrays["values"])
         readout = Readout(base=problem.baseline, gain=np.ones(problem.n_classes))
         return driver.finished(Solution, values, readout, ending, problem, workspace)
 
-    suited = driver.for_weak_labels(
-        problem, settings, own_weight=0, may_widen=workspace.folder is None
-    )
-    return driver.solve_without_underflow(solve, suited, settings.dtype, workspace)
+    def for_plain_steps() -> SquaredLossSettings:
+        return driver.for_weak_labels(problem, settings, own_weight=0, workspace=workspace)
+
+    def former() -> list[Limits]:
+        return [for_plain_steps()]
+
+    hierarchy = None
+    if is_accelerated := settings.solver == "cg":
+        suited = driver.saturated(problem, settings)
+        weights = {"of_label": 1 / suited.mu, "of_prior": suited.nu / suited.mu}
+        if hierarchy := linear_hierarchy(problem, workspace, **weights):
+            suited = driver.resolving(suited, hierarchy.rates.least, workspace)
+    else:
+        suited = for_plain_steps()
+    return driver.solve_in_enough_precision(solve, suited, settings.dtype, workspace)
 
 
 class LabelledComponents:
@@ -166,9 +124,9 @@ def solve_poisson(
 ) -> Solution:
     """Solve L u = r - mean(r) in each component, with the degree-weighted mean of u at zero."""
     components = LabelledComponents(problem)
-    suited = driver.for_weak_edges(problem, settings, may_widen=workspace.folder is None)
-    is_resolvable = suited is settings or suited.dtype == "float64"
-    settings = suited
+    former: list[Limits] = [settings, replace(settings, tol=min(settings.tol, driver.TIGHTEST_TOL))]
+    if hierarchy := linear_hierarchy(problem, workspace):
+        settings = driver.resolving(settings, hierarchy.rates.most, workspace)
     # Potentials are inverse to the weights, and must stay within float32's range.
     heaviest = float(problem.edges.data.max(initial=0))
     unit = 1.0 if heaviest == 0 or 1e-6 < heaviest < 1e6 else 1 / heaviest
@@ -178,15 +136,15 @@ def solve_poisson(
         labels = problem.labels[own]
         component = components.of_node[own]
         steps.set_system(
-            diagonal=steps.degree,
+            ground=np.zeros(workspace.n_own),
             mu=1,
-            driven=problem.labelled[own],
+            driven=problem.labelled[own] & ~components.unanimous[component],
             source=lambda nodes: (
                 (labels[nodes].toarray() - components.mean_label[component[nodes]]) / unit
             ),
         )
-        state = _LinearIteration(steps, settings, cg=True, singular=True)
-        ending = driver.iterate(state, problem, settings, workspace, callback)
+        state = ConjugateGradients(steps, hierarchy)
+        ending = driver.iterate(state, problem, settings, workspace, callback, lambda: former)
 
     # Where a component's labels all agree there is no source and u is zero, so it takes that label.
     potentials = state.arrays["values"]
@@ -198,7 +156,7 @@ def solve_poisson(
     )
     gain = np.full(problem.n_classes, POISSON_SHARPNESS / scale)
     readout = Readout(base=np.zeros(problem.n_classes), gain=gain, exponential=True)
-    ending = ending._replace(settled=ending.settled and is_resolvable)
+    ending = ending.unless_hidden(hierarchy, settings)
     solution = driver.finished(
         Solution, steps.assembled(potentials), readout, ending, problem, workspace
     )

@@ -9,11 +9,12 @@ from scipy.special import softmax
 from measureprop.core.posterior import BLOCK_ROWS
 from measureprop.propagation import driver
 from measureprop.propagation.alternation import Alternation
+from measureprop.propagation.cpu.coarse import measure_hierarchy
 from measureprop.propagation.cpu.half_steps import HalfSteps, Measures
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import MeasureSettings
+from measureprop.propagation.settings import Limits, MeasureSettings
 from measureprop.propagation.solution import Readout, Solution
 from measureprop.runtime.threads import Team, row_blocks
 from measureprop.utils.checks import InputError
@@ -71,22 +72,33 @@ def solve_measures(
     def solve(settings: MeasureSettings) -> MeasureSolution:
         with Team(workspace.n_threads) as team:
             steps = HalfSteps(problem, settings, workspace, team)
-            state = Alternation(problem, steps, settings, with_objective=callback is not None)
+            state = Alternation(problem, steps, settings, hierarchy, callback is not None)
             if isinstance(init, MeasureSolution):
                 start = init.values.logs
                 start.copy_into(state.arrays["logs"], problem, settings.dtype, workspace.own)
-            ending = driver.iterate(state, problem, settings, workspace, callback)
+            ending = driver.iterate(state, problem, settings, workspace, callback, former)
             excess, logs = state.finish()
+        ending = ending.unless_hidden(hierarchy, settings)
         excess = workspace.assemble(excess[: workspace.n_own])
         logs = workspace.assemble(logs[: workspace.n_own])
         values = Measures(excess, logs, problem, settings, workspace)
         readout = Readout(base=problem.baseline, gain=problem.baseline)
         return driver.finished(MeasureSolution, values, readout, ending, problem, workspace)
 
-    suited = settings
-    if settings.stop == "nodes":
-        in_memory = workspace.folder is None
-        suited = driver.for_weak_labels(
-            problem, settings, own_weight=settings.alpha, may_widen=in_memory
-        )
-    return driver.solve_without_underflow(solve, suited, settings.dtype, workspace)
+    def for_plain_steps() -> MeasureSettings:
+        if settings.stop == "gap":
+            return settings
+        alpha = settings.alpha
+        return driver.for_weak_labels(problem, settings, own_weight=alpha, workspace=workspace)
+
+    def former() -> list[Limits]:
+        return [for_plain_steps()]
+
+    hierarchy = None
+    if settings.momentum:
+        suited = driver.saturated(problem, settings)
+        if hierarchy := measure_hierarchy(problem, suited, workspace):
+            suited = driver.resolving(suited, hierarchy.rates.least, workspace)
+    else:
+        suited = for_plain_steps()
+    return driver.solve_in_enough_precision(solve, suited, settings.dtype, workspace)

@@ -63,13 +63,12 @@ class _Dynamics:
         self.spare = steps.zeros()
 
         labels, labelled = problem.labels[own], problem.labelled[own]
-        diagonal = np.where(labelled, CLAMP * np.where(steps.degree > 0, steps.degree, 1), 0)
-        diagonal += steps.degree
+        ground = np.where(labelled, CLAMP * np.where(steps.degree > 0, steps.degree, 1), 0)
         steps.set_system(
-            diagonal=diagonal,
+            ground=ground,
             mu=1,
             driven=labelled,
-            source=lambda nodes: labels[nodes].toarray() * diagonal[nodes, None],
+            source=lambda nodes: labels[nodes].toarray() * ground[nodes, None],
         )
 
         # A component whose labels agree has no boundary to move, and so keeps their class.

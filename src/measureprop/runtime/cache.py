@@ -85,7 +85,7 @@ class Cache:
         files = [path for folder in self._used for path in folder.glob("*")]
         return sum(path.stat().st_size + BLOCK_BYTES for path in files)
 
-    def _discard(self, kind: str, key: object) -> None:
+    def discard(self, kind: str, key: object) -> None:
         folder = self._folder(kind, key)
         if folder.exists():
             with FileLock(folder.with_suffix(".lock")):
@@ -118,7 +118,7 @@ class Cache:
                 part(number)
         whole = self.get(kind, key, lambda writer: merge(map(part, range(n_parts)), writer))
         for number in own:
-            self._discard(f"{kind}-part", [key, number, n_parts])
+            self.discard(f"{kind}-part", [key, number, n_parts])
         return whole
 
     def get_by_rows(

@@ -7,17 +7,18 @@ from typing import NamedTuple
 from measureprop.utils.checks import InputError
 
 LEAST_SHARD_ROWS = 256
-MOST_SHARD_ROWS = 1 << 20  # NN-descent slows down beyond this
+MOST_SHARD_ROWS = 1 << 22  # an interruption loses at most one shard
 
 # Bytes, as measured on the benchmarks.
 RESIDENT_PER_ROW = 80  # labels, splits, degrees, the order and the like, which never go to disk
-SEARCHED_PER_VALUE = 12  # the points in both precisions
-HEAP_PER_NEIGHBOR = 70  # NN-descent's candidates
-SPARE_NEIGHBORS = 9  # Those heaps hold so many neighbours beyond the ones asked for.
+SEARCHED_PER_VALUE = 12  # the points, in both precisions or with their index
+JOINED_PER_NEIGHBOR = 70  # the guesses and the lists, and later the edges while they are joined
+SPARE_NEIGHBORS = 9  # All that takes the room of so many neighbours more.
+INDEXED_PER_VALUE = 9  # the points and their index, if that needs all dimensions
 LISTED_PER_NEIGHBOR = 12  # an index and a distance
 STORED_PER_NODE = 16  # an offset, a position in the order and a component
 STORED_PER_EDGE = 8  # a target and a weight
-SHARDS_PER_NEIGHBOR = 16  # overlapping shards, and later the unordered graph
+SHARDS_PER_NEIGHBOR = 16  # the shards' lists, and later the unordered graph
 SHARDS_PER_ROW = 24
 RENUMBERED_PER_EDGE = 4
 WINDOW_PER_ROW = 64  # the indices that sort a window of rows
@@ -76,9 +77,14 @@ class Demand:
         return self.n_given_edges or 2 * self.n_rows * self.n_neighbors
 
     @property
+    def coarsening_bytes(self) -> int:
+        """The bytes of two successive coarse graphs, which about equal those of the graph."""
+        return STORED_PER_EDGE * self.most_edges
+
+    @property
     def search_row(self) -> int:
-        heaps = HEAP_PER_NEIGHBOR * (self.n_neighbors + SPARE_NEIGHBORS)
-        return heaps + SEARCHED_PER_VALUE * self.n_columns if self.n_neighbors else heaps
+        lists = JOINED_PER_NEIGHBOR * (self.n_neighbors + SPARE_NEIGHBORS)
+        return lists + SEARCHED_PER_VALUE * self.n_columns if self.n_neighbors else lists
 
     def solver_bytes(self, n_pieces: int) -> int:
         """Return the solver's bytes over all ranks, with the copies of border rows."""
@@ -102,6 +108,11 @@ class Plan:
     def n_parts(self) -> int:
         """The number of parts to cut the graph into."""
         return self.demand.n_ranks * self.n_pieces
+
+    @property
+    def coarsens_on_disk(self) -> bool:
+        """Whether the coarse graphs that a solver's hierarchy is built through exceed memory."""
+        return self.solves_on_disk or self.demand.coarsening_bytes > self.free
 
     @property
     def window_rows(self) -> int:
@@ -139,7 +150,8 @@ class Plan:
         demand = self.demand
         if not (demand.n_neighbors and self.shard_rows):
             return 0
-        return demand.n_rows * (SHARDS_PER_NEIGHBOR * demand.n_neighbors + SHARDS_PER_ROW)
+        lists = SHARDS_PER_NEIGHBOR * demand.n_neighbors + SHARDS_PER_ROW
+        return demand.n_rows * (lists + INDEXED_PER_VALUE * demand.n_columns)
 
     @property
     def solver_disk(self) -> int:
@@ -149,6 +161,9 @@ class Plan:
             n_renumberings = sum(count > 1 for count in (demand.n_ranks, self.n_pieces))
             total += demand.solver_bytes(self.n_pieces)
             total += n_renumberings * RENUMBERED_PER_EDGE * demand.most_edges
+        if self.coarsens_on_disk and demand.footprint.n_arrays:
+            # A file claims all the room that it may need.
+            total = max(total, 2 * demand.coarsening_bytes)
         if demand.n_ranks > 1:
             # Two put together for all to read, of this solve and the last.
             total += 4 * demand.array

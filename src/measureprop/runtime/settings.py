@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from measureprop.runtime.devices import CPU, check_device
 from measureprop.runtime.threads import thread_count
 from measureprop.utils.checks import InputError, check_number
 
@@ -39,6 +40,8 @@ class Runtime:
     comm : mpi4py communicator, optional
         The MPI ranks that share the work. All must make the same calls, with the same
         `memory_limit` and with folders that they all see.
+    device : str, default "cpu"
+        A device of torch, such as "cuda", for pretrained encoders and the exact search.
     """
 
     threads: int | None = None
@@ -47,9 +50,11 @@ class Runtime:
     scratch_dir: str | Path | None = None
     checkpoint_seconds: float | None = None
     comm: Intracomm | None = None
+    device: str = CPU
 
     def __post_init__(self) -> None:
         thread_count(self.threads)
+        check_device(str(self.device))
         check_number("memory_limit", self.memory_bytes, above=0, optional=True)
         check_number("checkpoint_seconds", self.checkpoint_seconds, at_least=0, optional=True)
         if self.cache_dir is None and self.checkpoint_seconds is not None:

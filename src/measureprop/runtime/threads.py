@@ -20,11 +20,17 @@ Result = TypeVar("Result")
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compile to run without the GIL, cached on disk where a folder for that is writable."""
-    options = {"nogil": True, "error_model": "numpy", **options}
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:
         return numba.njit(**options)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a kernel's helper. Python can't call it, which saves compiling a wrapper."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(forceinline=True, error_model="numpy", **options)(function)
 
 
 @contextmanager

@@ -32,7 +32,7 @@ from measureprop.runtime.threads import granted_threads, thread_count
 from measureprop.utils.checks import InputError, naming_configuration_keys
 
 WITHOUT_EFFECT_ON_RESULTS: tuple[str, ...] = ("threads", "results_dir", "cache_dir", "force")
-WITHOUT_EFFECT_ON_RESULTS += ("checkpoint_seconds", "repeat")
+WITHOUT_EFFECT_ON_RESULTS += ("checkpoint_seconds", "device", "repeat")
 ONLY_REFERRED_TO = {"paper_grid", "corpus_sample_rate", "corpus_nu_grid"}
 
 
@@ -72,6 +72,7 @@ class Options(BaseModel):
     decoder: Literal["sequence", "min_duration"]
     seed: Annotated[int, Field(ge=0, lt=2**32, strict=True)]
     threads: Count | None
+    device: str
     results_dir: str
     cache_dir: str | None
     memory_limit: Annotated[ByteSize, Field(gt=0)] | None
@@ -136,6 +137,7 @@ class Settings:
             scratch_dir=self.results_dir / "scratch",
             checkpoint_seconds=options.checkpoint_seconds,
             comm=cluster.comm,
+            device=options.device,
         )
         common: dict[str, Any] = {
             "decoder": options.decoder,

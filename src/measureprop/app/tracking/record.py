@@ -27,7 +27,7 @@ RESULT_VERSION = 1
 RECORD_VERSION = 1
 PACKAGE = Path(__file__).resolve().parents[2]
 PLAIN_KEY = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-LIBRARIES = """measureprop numpy scipy scikit-learn numba pynndescent hydra-core mlflow torch
+LIBRARIES = """measureprop numpy scipy scikit-learn numba hydra-core mlflow torch
     transformers""".split()  # noqa: SIM905
 
 

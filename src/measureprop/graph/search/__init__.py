@@ -1,1 +1,1 @@
-"""Finding nearest neighbours: exactly, by NN-descent, along time, in shards, or by a walk."""
+"""Finding nearest neighbours: exactly, through an index of cells, or by a walk over the graph."""

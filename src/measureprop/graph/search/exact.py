@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from sklearn.neighbors import NearestNeighbors
 
 from measureprop.core.rows import Matrix
+from measureprop.runtime.devices import CPU
 from measureprop.runtime.storage import Entry
 from measureprop.runtime.threads import Team, compiled, limit_threads, row_blocks
 
@@ -17,6 +18,8 @@ TREE_DIMENSIONS = 8
 SPARE_CANDIDATES = 6
 MANY_QUERIES = 2048
 SCAN_WIDTH = 64
+DEVICE_COLUMNS = 1 << 19  # A GPU holds so many points at once,
+DEVICE_PRODUCTS = 1 << 28  # and so many of their products with queries.
 LONG_LIST = 128  # beyond this, sorting beats inserting
 
 
@@ -68,19 +71,6 @@ def insert_sorted(indices: np.ndarray, keys: np.ndarray, index: int, key: float)
 
 
 @compiled
-def merge_into(best: Neighbors, rows: np.ndarray, found: Neighbors) -> None:
-    """Keep the nearest of what `best[rows]` holds and what was `found` for those rows."""
-    for source, row in enumerate(rows):
-        indices = best.indices[row]
-        distances = best.distances[row]
-        for slot in range(found.indices.shape[1]):
-            index = found.indices[source, slot]
-            distance = found.distances[source, slot]
-            if distance < distances[-1] and index not in indices:
-                insert_sorted(indices, distances, index, distance)
-
-
-@compiled
 def keep_nearest(
     products: np.ndarray, half_norms: np.ndarray, first: int, rows: np.ndarray, best: Neighbors
 ) -> None:
@@ -104,21 +94,26 @@ def keep_nearest(
 
 
 @compiled
-def _rank(queries: np.ndarray, points: np.ndarray, candidates: np.ndarray, best: Neighbors) -> None:
-    distances = np.empty(candidates.shape[1])
+def _measure(
+    queries: np.ndarray, points: np.ndarray, candidates: np.ndarray, squares: np.ndarray
+) -> None:
     for row in range(len(queries)):
-        for slot, index in enumerate(candidates[row]):
-            distances[slot] = np.inf
-            if index >= 0:
-                distances[slot] = np.sqrt(squared_distance(queries[row], points[index]))
-        nearest = np.argsort(distances, kind="mergesort")
-        for rank in range(best.indices.shape[1]):
-            best.indices[row, rank] = candidates[row, nearest[rank]]
-            best.distances[row, rank] = distances[nearest[rank]]
+        for slot in range(candidates.shape[1]):
+            if candidates[row, slot] >= 0:
+                squares[row, slot] = squared_distance(queries[row], points[candidates[row, slot]])
+
+
+def _rank(queries: np.ndarray, points: np.ndarray, candidates: np.ndarray, best: Neighbors) -> None:
+    distances = np.full(candidates.shape, np.inf)
+    _measure(queries, points, candidates, distances)
+    np.sqrt(distances, out=distances)
+    nearest = np.argsort(distances, axis=1, kind="stable")[:, : best.indices.shape[1]]
+    best.indices[:] = np.take_along_axis(candidates, nearest, 1)
+    best.distances[:] = np.take_along_axis(distances, nearest, 1)
 
 
 def nearest_of(first: Neighbors, second: Neighbors, k: int) -> Neighbors:
-    """Merge two lists that share no index. Unlike `merge_into`, this suits long lists."""
+    """Merge two lists that share no index."""
     indices = np.hstack([first.indices, second.indices])
     distances = np.hstack([first.distances, second.distances])
     kept = np.argsort(distances, axis=1, kind="stable")[:, :k]
@@ -141,6 +136,23 @@ def shortlist(
         kept = np.argpartition(keys, min(size, keys.shape[1]) - 1, axis=1)[:, :size]
         more = Neighbors((columns.start + kept).astype(np.int32), np.take_along_axis(keys, kept, 1))
         found = nearest_of(found, more, size)
+    return found
+
+
+def _shortlists_on(
+    device: str, queries: np.ndarray, points: np.ndarray, half_norms: np.ndarray, size: int
+) -> Neighbors:
+    """Do the work of `shortlist` through torch, for all queries."""
+    import torch
+
+    found = Neighbors.none_yet(len(queries), size, queries.dtype)
+    for columns in row_blocks(len(points), DEVICE_COLUMNS):
+        held, norms = (torch.tensor(part[columns], device=device) for part in (points, half_norms))
+        for rows in row_blocks(len(queries), DEVICE_PRODUCTS // len(held)):
+            keys = torch.addmm(norms, torch.tensor(queries[rows], device=device), held.T, alpha=-1)
+            keys, indices = keys.topk(min(size, len(held)), largest=False)
+            more = Neighbors(columns.start + indices.cpu().numpy(), keys.cpu().numpy())
+            found.indices[rows], found.distances[rows] = nearest_of(found.rows(rows), more, size)
     return found
 
 
@@ -167,7 +179,12 @@ def narrowed(points: np.ndarray, unit: float, dtype: DTypeLike) -> np.ndarray:
 
 
 def _by_products(
-    queries: np.ndarray, points: np.ndarray, k: int, team: Team, dtype: type[np.floating]
+    queries: np.ndarray,
+    points: np.ndarray,
+    k: int,
+    team: Team,
+    dtype: type[np.floating],
+    device: str = CPU,
 ) -> Neighbors:
     """Shortlist by matrix products in `dtype`, then rank the shortlist by true distances."""
     unit = narrowing_unit(points) if queries is points else narrowing_unit(points, queries)
@@ -175,10 +192,17 @@ def _by_products(
     half_norms = np.einsum("ij,ij->i", narrow, narrow) / 2
     best = Neighbors.none_yet(len(queries), k)
     doubtful = np.zeros(len(queries), bool)
+    n_listed, listed = k + SPARE_CANDIDATES, None
+    if device != CPU:
+        listed = _shortlists_on(
+            device, narrowed(queries, unit, dtype), narrow, half_norms, n_listed
+        )
 
     def search(rows: slice) -> None:
         block = narrow[rows] if queries is points else narrowed(queries[rows], unit, dtype)
-        indices, keys = shortlist(block, narrow, half_norms, k + SPARE_CANDIDATES)
+        indices, keys = (
+            listed.rows(rows) if listed else shortlist(block, narrow, half_norms, n_listed)
+        )
         _rank(queries[rows], points, indices, best.rows(rows))
         size = np.einsum("ij,ij->i", block, block) + half_norms[indices[:, k - 1]]
         error = 16 * np.finfo(dtype).eps * size + np.finfo(dtype).tiny
@@ -196,8 +220,10 @@ def _by_products(
     return best
 
 
-def exact_search(queries: Matrix, points: Matrix, k: int, n_threads: int) -> Neighbors:
-    """Find each query's `k` nearest points."""
+def exact_search(
+    queries: Matrix, points: Matrix, k: int, n_threads: int, device: str = CPU
+) -> Neighbors:
+    """Find each query's `k` nearest points. A `device` takes over the matrix products."""
     k = min(k, points.shape[0])
     suits_a_tree = points.shape[1] <= TREE_DIMENSIONS and queries.shape[0] > MANY_QUERIES
     if sp.issparse(points) or suits_a_tree:
@@ -206,4 +232,4 @@ def exact_search(queries: Matrix, points: Matrix, k: int, n_threads: int) -> Nei
         distances, indices = search.fit(points).kneighbors(queries)
         return Neighbors(indices.astype(np.int32), distances.astype(float))
     with limit_threads(1), Team(n_threads) as team:
-        return _by_products(queries, points, k, team, np.float32)
+        return _by_products(queries, points, k, team, np.float32, device)

@@ -1,27 +1,23 @@
 """Each point's nearest neighbours: exact for small inputs, approximate for large ones."""
 
-from collections.abc import Callable
-
 import numpy as np
+from sklearn.utils import check_random_state
 
 from measureprop.core.rows import Matrix, MatrixLike, Rows, checked_rows
-from measureprop.graph.search.descent import descent_search
-from measureprop.graph.search.exact import TREE_DIMENSIONS, Neighbors, exact_search, nearest_of
-from measureprop.graph.search.sequence import is_sequence, sequence_search
+from measureprop.graph.search.approximate import ApproximateSearch
+from measureprop.graph.search.exact import TREE_DIMENSIONS, Neighbors, exact_search
 from measureprop.graph.space import Space
-from measureprop.runtime.threads import limit_threads, row_blocks
+from measureprop.runtime.devices import CPU
+from measureprop.runtime.storage import Entry
+from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, Seed, check_choice, check_number
 
 SEARCHES = ("auto", "exact", "approximate")
-# Exact search costs queries x points x (dimensions + PAIR_COST). Up to this much, a few seconds, it
-# is about as quick as importing and running pynndescent: see `python -m benchmarks crossover`.
+# Exact search costs queries x points x (dimensions + PAIR_COST). Up to this much it takes a few
+# seconds, which its certainty is worth: see `python -m benchmarks crossover`.
 EXACT_BUDGET = 3e11
 PAIR_COST = 30
 USUAL_NEIGHBORS = 32
-RECALL_SAMPLE = 256
-PAIR_EVERY = 8  # One sampled row in so many is compared with its successor, to detect time order.
-LEAST_SEQUENCE_RECALL = 0.9  # below this, the shortcut for such rows has failed
-STREAM_VALUES = 1 << 24
 
 
 def exact_is_cheap(n_queries: int, rows: Rows, space: Space, budget: float) -> bool:
@@ -31,79 +27,41 @@ def exact_is_cheap(n_queries: int, rows: Rows, space: Space, budget: float) -> b
     return n_queries * n_points * (n_columns + PAIR_COST) <= budget
 
 
-def searches_exactly(rows: Rows, space: Space, k: int, search: str) -> bool:
+def searches_exactly(rows: Rows, space: Space, k: int, search: str, in_memory: bool = True) -> bool:
     n_rows = rows.shape[0]
-    too_few_for_descent = n_rows < 10 * k + 20
-    if search == "exact" or space.sparse or too_few_for_descent:
+    if search == "exact" or space.sparse or n_rows < 10 * k + 20:
         return True
-    descent_cost = max(1, (k // USUAL_NEIGHBORS) ** 2)  # it compares all pairs within a list
-    return search == "auto" and exact_is_cheap(n_rows // descent_cost, rows, space, EXACT_BUDGET)
+    list_cost = max(1, k // USUAL_NEIGHBORS)  # Long lists slow the approximate search more.
+    is_cheap = exact_is_cheap(n_rows // list_cost, rows, space, EXACT_BUDGET)
+    return search == "auto" and in_memory and is_cheap
 
 
-def stream_blocks(rows: Rows, space: Space) -> list[slice]:
-    """Divide the rows into blocks that are small enough to embed at once."""
-    if space.sparse:
-        return [slice(0, rows.shape[0])]
-    return row_blocks(rows.shape[0], STREAM_VALUES // rows.shape[1] + 1)
-
-
-def stream_search(queries: Matrix, rows: Rows, space: Space, k: int, n_threads: int) -> Neighbors:
-    """Search exactly, holding only a part of `rows` at a time."""
-    best = Neighbors.none_yet(queries.shape[0], min(k, rows.shape[0]))
-    for block in stream_blocks(rows, space):
-        found = exact_search(queries, space.embed(rows[block]), k, n_threads)
-        found = Neighbors(found.indices + block.start, found.distances)
-        best = nearest_of(best, found, best.indices.shape[1])
-    return best
-
-
-def recall_sample(n_rows: int) -> np.ndarray:
-    rng = np.random.default_rng(0)
-    return np.sort(rng.choice(n_rows, min(RECALL_SAMPLE, n_rows), replace=False))
-
-
-def share_found(distances: np.ndarray, truth: Neighbors) -> float:
-    """Return the share of neighbours that are no farther than the true k-th."""
-    return float(np.mean(distances <= truth.distances[:, -1:] * (1 + 1e-4)))
-
-
-def recall_of(found: Neighbors, truth: Neighbors, sample: np.ndarray) -> float:
-    """Return the recall of the sample's neighbours. `truth` includes each row itself."""
-    return share_found(found.distances[sample], truth.without(sample))
-
-
-def _search_approximately(
-    points: np.ndarray, k: int, n_threads: int, random_state: Seed
-) -> tuple[Neighbors, float]:
-    n = len(points)
-    sample = recall_sample(n)
-    paired = np.arange(0, len(sample) - 1, PAIR_EVERY)
-    following = sample[paired] + 1
-    truth = exact_search(points[np.append(sample, following)], points, k + 1, n_threads)
-    of_sample = truth.rows(slice(len(sample)))
-    of_following = truth.rows(slice(len(sample), None)).without(following)
-
-    def tried(search: Callable[..., Neighbors]) -> tuple[Neighbors, float]:
-        found = search(points, k + 1, n_threads, random_state).without(np.arange(n))
-        return found, recall_of(found, of_sample, sample)
-
-    if is_sequence(of_sample.without(sample).indices[paired], of_following.indices):
-        found, recall = tried(sequence_search)
-        if recall >= LEAST_SEQUENCE_RECALL:
-            return found, recall
-    return tried(descent_search)
+def seed_of(random_state: Seed) -> int:
+    return int(check_random_state(random_state).randint(2**31))
 
 
 def search_rows(
-    rows: Rows, space: Space, k: int, search: str, n_threads: int, random_state: Seed
+    rows: Rows,
+    space: Space,
+    k: int,
+    search: str,
+    n_threads: int,
+    random_state: Seed,
+    device: str = CPU,
 ) -> tuple[Neighbors, float]:
-    """Find the neighbours of every row, and estimate their recall."""
+    """Find the neighbours of every row in memory, and estimate their recall."""
     n = rows.shape[0]
     k = min(k, n - 1)
     if searches_exactly(rows, space, k, search):
         points = space.embed(rows)
-        return exact_search(points, points, k + 1, n_threads).without(np.arange(n)), 1.0
-    return _search_approximately(space.embed(rows, np.float32), k, n_threads, random_state)
+        return exact_search(points, points, k + 1, n_threads, device).without(np.arange(n)), 1.0
+    approximate = ApproximateSearch(
+        rows=rows, space=space, k=k, window=n, n_threads=n_threads, seed=seed_of(random_state)
+    )
+    prepared = Entry()
+    approximate.prepare(prepared)
+    found = approximate.lists(prepared, slice(0, n))
+    return found, approximate.recall(prepared, found)
 
 
 def checked_points(X: MatrixLike) -> Matrix:

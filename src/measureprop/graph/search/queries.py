@@ -7,12 +7,8 @@ import numpy as np
 
 from measureprop.core.rows import Index, Matrix, Rows, Subset, rows_digest, some_rows
 from measureprop.graph.search.exact import Neighbors
-from measureprop.graph.search.neighbors import (
-    exact_is_cheap,
-    recall_sample,
-    stream_blocks,
-    stream_search,
-)
+from measureprop.graph.search.neighbors import exact_is_cheap
+from measureprop.graph.search.streaming import stream_blocks, stream_search
 from measureprop.graph.search.walk import beam_width, walk_search, walk_search_on_disk
 from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.runtime import Runtime
@@ -22,6 +18,7 @@ from measureprop.runtime.progress import stage, tracked
 
 QUERY_BLOCK = 1 << 16
 EXACT_QUERY_BUDGET = 8e11  # see `exact_is_cheap`
+SAMPLE_ROWS = 256  # whose exact neighbours choose the width of the walk
 OFF_THE_SPHERE = 4.0
 WALK_VALUES = 1 << 29  # up to this many, a walk holds every point in memory
 
@@ -43,7 +40,8 @@ class NodeFinder:
         return points
 
     def _exactly(self, queries: Matrix, *, k: int, runtime: Runtime) -> Neighbors:
-        found = stream_search(queries, self.searched, self.geometry.space, k, runtime.n_threads)
+        where = runtime.n_threads, runtime.device
+        found = stream_search(queries, self.searched, self.geometry.space, k, *where)
         if self.geometry.searched is None:
             return found
         return Neighbors(self.geometry.searched[found.indices], found.distances)
@@ -75,7 +73,8 @@ class NodeFinder:
         space = self.geometry.space
         search: Callable[[Matrix], Neighbors] = partial(self._exactly, k=k, runtime=runtime)
         if not exact_is_cheap(X.shape[0], self.searched, space, EXACT_QUERY_BUDGET):
-            sample = space.embed(X[recall_sample(X.shape[0])])
+            some = np.random.default_rng(0).choice(X.shape[0], min(SAMPLE_ROWS, X.shape[0]), False)
+            sample = space.embed(X[np.sort(some)])
             walk = partial(self._walk, k=k, runtime=runtime)
             search = partial(walk, width=beam_width(partial(walk, sample), search(sample)))
         return lambda which: search(space.embed(X[which]))

@@ -7,7 +7,7 @@ import numpy as np
 from measureprop.core.rows import BLOCK_VALUES
 from measureprop.graph.csr import Csr
 from measureprop.graph.search.exact import Neighbors, exact_search, insert_sorted, squared_distance
-from measureprop.graph.search.neighbors import share_found
+from measureprop.graph.search.streaming import share_within
 from measureprop.runtime.threads import Team, compiled, limit_threads, row_blocks
 from measureprop.utils.checks import warn
 
@@ -22,7 +22,7 @@ NODES_PER_STEP = 32
 def beam_width(walk: Callable[[int], Neighbors], truth: Neighbors) -> int:
     """Find the narrowest beam with which `walk` finds enough of the true neighbours."""
     width = max(BEAM, 2 * truth.indices.shape[1])
-    while (recall := share_found(walk(width).distances, truth)) < WANTED_RECALL:
+    while (recall := share_within(walk(width).distances, truth.distances[:, -1:])) < WANTED_RECALL:
         if width >= WIDEST_BEAM:
             warn(
                 f"Only {recall:.0%} of the new rows' true neighbours are found; "

@@ -3,17 +3,15 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numba
 import numpy as np
 
 from measureprop.graph.csr import Csr
-from measureprop.propagation.cpu.lanes import filled, largest, load, magnitude, prefetch, times_plus
-from measureprop.runtime.threads import compiled
+from measureprop.runtime.lanes import filled, largest, load, magnitude, prefetch, times_plus
+from measureprop.runtime.threads import compiled, inlined
 
 TileType: TypeAlias = tuple[np.floating, ...]  # see lanes.py
 RowRange: TypeAlias = tuple[int, int, int]  # the start, the stop and the step
 EDGES_AHEAD = 24
-inlined = numba.njit(forceinline=True, _nrt=False, error_model="numpy")
 
 
 def row_kernel(function: Callable[..., Any]) -> Any:
@@ -37,6 +35,22 @@ def neighbor_sum(
     for edge in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
         prefetch(tile_type, rows, indices[min(edge + np.uint64(EDGES_AHEAD), last_edge)], tile)
         total = times_plus(load(tile_type, rows, indices[edge], tile), weights[edge] * scale, total)
+    return total
+
+
+@inlined
+def neighbor_pull(
+    tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float
+) -> Any:
+    """Return sum_j scale W_ij (rows_j - rows_i), which keeps its digits between like rows."""
+    indptr, indices, weights = edges
+    last_edge = np.uint64(len(indices) - 1)
+    own = load(tile_type, rows, i, tile)
+    total = filled(tile_type, 0)
+    for edge in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+        prefetch(tile_type, rows, indices[min(edge + np.uint64(EDGES_AHEAD), last_edge)], tile)
+        difference = load(tile_type, rows, indices[edge], tile) - own
+        total = times_plus(difference, weights[edge] * scale, total)
     return total
 
 

@@ -8,10 +8,10 @@ import scipy.sparse as sp
 from measureprop.graph.csr import Csr, degrees, frozen
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.cpu.measure_kernels import p_step, q_step
-from measureprop.propagation.cpu.measure_model import MEASURING, N_GROUP_SUMS, Model, Step
-from measureprop.propagation.cpu.momentum_kernels import undecided_rows
+from measureprop.propagation.cpu.measure_model import MEASURING, Arrays, Model, Step, Sums
+from measureprop.propagation.cpu.momentum_kernels import EDGE_RATE, undecided_rows
 from measureprop.propagation.cpu.values import NodeValues
-from measureprop.propagation.cpu.workspace import Grouping, Workspace
+from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 from measureprop.runtime.threads import Team, row_blocks
@@ -20,12 +20,12 @@ from measureprop.runtime.threads import Team, row_blocks
 class StepSums(NamedTuple):
     """The sums of a step. The objective and the gap are those of the q that it started from."""
 
-    moving: bool
-    agreement: float
-    energy: float
+    moving: float  # roughly the largest change among the rows that still move, or 0 if none does
+    agreement: float  # the inner product of the plain step with the last move
+    energy: float  # the squared length of the plain step
+    signal: float  # the squared length of the rows, to which their rounding errors are proportional
     objective: float
     gap: float
-    by_group: np.ndarray | None  # (groups, N_GROUP_SUMS, tiles, width)
 
 
 def _label_ratios(labels: sp.csr_array, baseline: np.ndarray, layout: Layout) -> Csr:
@@ -54,7 +54,6 @@ class HalfSteps:
     ) -> None:
         self.workspace = workspace
         self.team = team
-        self.n_nodes = problem.edges.n_rows
         self.layout = layout = Layout(problem.n_classes, settings.dtype)
         edges = workspace.take_part(problem.edges)
         labels = problem.labels
@@ -62,24 +61,25 @@ class HalfSteps:
         self.label_entropy = float(labels.data @ np.log(ratios))
         degree = frozen(degrees(edges))
         mean_degree = float(workspace.add_up(degree.sum())) / problem.edges.n_rows
-        mean_strength = settings.mu * (mean_degree + settings.alpha) or 1.0
-        # About the least share of any error that a half-step removes, with the prior's help alone.
-        self.prior_share = float(settings.nu / (settings.nu + mean_strength))
+        # The volume of a node that mostly hears itself is made up for, as in `boost`.
+        volume = min(mean_degree + settings.alpha, EDGE_RATE * mean_degree)
+        # About the least share of any error that a step removes, with the prior's help alone.
+        self.prior_share = float(settings.nu / (settings.nu + settings.mu * volume or 1.0))
         self.model = Model(
             edges=edges,
-            first_node=int(workspace.own.start),
             degree=degree,
             labels=_label_ratios(labels[workspace.own], problem.baseline, layout),
-            prior=layout.padded(problem.baseline[None], spare=0),
+            prior=np.vstack([layout.padded(problem.baseline[None], spare) for spare in (0, None)]),
             node_prior=_node_prior(problem, layout, workspace),
             mu=float(settings.mu),
             nu=float(settings.nu),
             alpha=float(settings.alpha),
-            per_unit=float(1 / mean_strength),
             resolution=layout.resolution,
             tiny=layout.tiny,
             log_limit=layout.log_limit,
         )
+        no_rows = np.zeros((0, layout.tiles, layout.width), layout.arithmetic)
+        self.no_sums = Sums(frozen(np.zeros(0, np.int32)), no_rows, no_rows, np.zeros(0), 0.0)
 
     def zeros(self) -> np.ndarray:
         return self.workspace.zeros(self.layout)
@@ -91,27 +91,18 @@ class HalfSteps:
         (objective,) = self.workspace.sweep(self.team, self.layout, p_step, *arguments)
         return objective
 
-    def update_both(
-        self, logs: np.ndarray, excess: np.ndarray, previous: np.ndarray, step: Step
-    ) -> StepSums:
+    def update_both(self, arrays: Arrays, step: Step, coarse: Sums | None = None) -> StepSums:
+        logs, excess, _ = arrays
         objective = self.label_entropy + self.update_p(logs, excess, step.with_objective)
-        sums = self.update_q(logs, excess, previous, step)
+        sums = self.update_q(arrays, step, coarse)
         return sums._replace(objective=float(objective + sums.objective))
 
-    def update_q(
-        self, logs: np.ndarray, excess: np.ndarray, previous: np.ndarray, step: Step
-    ) -> StepSums:
-        """Update q. The objective among the sums is only this half's part."""
-        self.workspace.exchange(excess)
-        sweep = self.team, self.layout, q_step, self.model, (logs, excess, previous), step
-        by_group = None
-        if bits := step.group_bits:
-            grouping = Grouping(-(-self.n_nodes >> bits), bits, N_GROUP_SUMS)
-            sums, by_group = self.workspace.sweep_by_group(*sweep, grouping=grouping)
-        else:
-            sums = self.workspace.sweep(*sweep)
-        moving, agreement, energy, objective, gap = sums.tolist()
-        return StepSums(bool(moving), agreement, energy, objective, gap, by_group)
+    def update_q(self, arrays: Arrays, step: Step, coarse: Sums | None = None) -> StepSums:
+        """Update q, and add to the `coarse` sums. The objective is only this half's part."""
+        self.workspace.exchange(arrays[1])
+        sums = None if step.kind == MEASURING else coarse or self.no_sums
+        arguments = self.model, arrays, step, sums
+        return StepSums(*self.workspace.sweep(self.team, self.layout, q_step, *arguments).tolist())
 
     def undecided_share(self, before: np.ndarray, logs: np.ndarray, n_strides: float) -> float:
         """Return the share of nodes whose class would change in `n_strides` more such steps."""
@@ -155,6 +146,6 @@ class Measures(NodeValues):
         step = Step(MEASURING, with_objective=True)
         with Team(self._n_threads) as team:
             steps = HalfSteps(self._problem, self._settings.in_float64(), Workspace(), team)
-            sums = steps.update_both(logs, steps.zeros(), logs[:0], step)
+            sums = steps.update_both((logs, steps.zeros(), logs[:0]), step)
         objective = max(sums.objective, 0.0)
         return objective, min(sums.gap, objective)  # the minimum is never negative

@@ -1,27 +1,16 @@
 """How a (nodes, classes) array is laid out for the kernels."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import DTypeLike
+
+from measureprop.runtime.lanes import INT16_RANGE, VECTOR_WIDTH, aligned_zeros
 
 BLOCK_ROWS = 16384
-CACHE_LINE = 64  # bytes
 WIDEST_TILE = 64
-VECTOR_WIDTH = 8
-SCRATCH_ROWS = 4
-INT16_RANGE = 32767
+SCRATCH_ROWS = 3
 SCALE_LANES = 2  # an int16 tile ends in its float32 scale
-
-
-def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """Allocate zeros that start on a cache line."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % CACHE_LINE
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -74,9 +63,9 @@ class Layout:
             return n_rows, self.tiles, self.width + SCALE_LANES
         return n_rows, self.tiles, self.width
 
-    def scratch(self, n_more: int = 0) -> np.ndarray:
+    def scratch(self) -> np.ndarray:
         """Allocate the working rows for one call of a kernel."""
-        return aligned_zeros((SCRATCH_ROWS + n_more, self.tiles, self.width), self.arithmetic)
+        return aligned_zeros((SCRATCH_ROWS, self.tiles, self.width), self.arithmetic)
 
     def padded(self, values: np.ndarray, spare: float | None = None) -> np.ndarray:
         """Convert (rows, classes) to tiles in the precision of the arithmetic."""
@@ -103,3 +92,10 @@ class Layout:
     def as_classes(self, rows: np.ndarray) -> np.ndarray:
         """Undo `padded`."""
         return rows.reshape(len(rows), self.tiles * self.width)[:, : self.n_classes]
+
+
+def stored_as(rows: np.ndarray, n_classes: int, storage: str) -> np.ndarray:
+    """Convert stored rows to another storage."""
+    if rows.dtype == storage:
+        return rows
+    return Layout(n_classes, storage).packed(Layout(n_classes, rows.dtype.name).unpacked(rows))

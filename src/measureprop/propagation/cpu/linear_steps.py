@@ -1,7 +1,7 @@
 """The passes of the linear solvers, on one process's part of a problem."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +16,8 @@ from measureprop.propagation.settings import Limits
 from measureprop.runtime.threads import Team, row_blocks
 
 
-class Descent(NamedTuple):
-    """The state of the residual after a step along a direction."""
-
-    moving: bool
-    residual_norm: float
-
-
 class LinearSteps:
-    """Passes over (diagonal - mu W) x = source. Call `set_system` before any."""
+    """Passes over (ground + mu L) x = source. Call `set_system` before any."""
 
     def __init__(self, problem: Problem, limits: Limits, workspace: Workspace, team: Team) -> None:
         self.problem = problem
@@ -35,31 +28,30 @@ class LinearSteps:
         self.edges = workspace.take_part(problem.edges)
         self.degree = degrees(self.edges)
 
-    @property
-    def resolution(self) -> float:
-        return self.layout.resolution
-
     def set_system(
         self,
         *,
-        diagonal: np.ndarray,
+        ground: np.ndarray,
         mu: float,
         driven: np.ndarray,
         source: Callable[[np.ndarray], np.ndarray],
     ) -> None:
         """Define the system. `source(nodes)` is the right-hand side at the `driven` nodes."""
         layout = self.layout
+        diagonal = ground + mu * self.degree
         nodes = np.flatnonzero(driven & (diagonal > kernels.LEAST_DIAGONAL))
         source_row = np.full(len(diagonal), -1, np.int32)
         source_row[nodes] = np.arange(len(nodes))
         rows = self.workspace.allocate((len(nodes), layout.tiles, layout.width), layout.arithmetic)
         for block in row_blocks(len(nodes), BLOCK_ROWS):
             rows[block] = layout.padded(source(nodes[block]) / diagonal[nodes[block], None])
-        diagonal = frozen(diagonal)
-        self.system = kernels.System(self.edges, diagonal, source_row, rows, float(mu), layout.tiny)
+        parts = frozen(ground, float), frozen(diagonal), source_row, rows
+        self.system = kernels.System(self.edges, *parts, float(mu), layout.tiny)
 
-    def _sweep(self, kernel: Callable[..., tuple[float, ...]], *arguments: object) -> np.ndarray:
-        return self.workspace.sweep(self.team, self.layout, kernel, *arguments)
+    def sweep(self, kernel: Callable[..., tuple[float]], *arguments: object, **how: Any) -> float:
+        """Run a kernel on the system, and return its result for all rows."""
+        where = self.team, self.layout
+        return float(self.workspace.sweep(*where, kernel, self.system, *arguments, **how)[0])
 
     def zeros(self) -> np.ndarray:
         return self.workspace.zeros(self.layout)
@@ -67,22 +59,7 @@ class LinearSteps:
     def jacobi(self, old: np.ndarray, new: np.ndarray) -> bool:
         """Take a Jacobi step, and return whether any row still changes by more than `tol`."""
         self.workspace.exchange(old)
-        (moving,) = self._sweep(kernels.jacobi_step, self.system, old, new, self.tol)
-        return bool(moving)
-
-    def apply(self, direction: np.ndarray, image: np.ndarray) -> float:
-        """Apply the matrix to a direction, and return the curvature along it."""
-        self.workspace.exchange(direction)
-        (curvature,) = self._sweep(kernels.apply_system, self.system, direction, image)
-        return float(curvature)
-
-    def descend(self, arrays: Sequence[np.ndarray], length: float) -> Descent:
-        """Step along the direction. `arrays` are the values, residual, direction and its image."""
-        moving, norm = self._sweep(kernels.descend, self.system, tuple(arrays), length, self.tol)
-        return Descent(bool(moving), float(norm))
-
-    def redirect(self, residual: np.ndarray, direction: np.ndarray, keep: float) -> None:
-        self._sweep(kernels.redirect, residual, direction, keep)
+        return bool(self.sweep(kernels.jacobi_step, old, new, self.tol))
 
     def mean_peak(self, values: np.ndarray) -> float:
         """Return the degree-weighted mean, over all ranks, of each row's largest magnitude."""

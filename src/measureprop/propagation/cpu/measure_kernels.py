@@ -8,34 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from measureprop.propagation.cpu import lanes
 from measureprop.propagation.cpu.gather import (
     RowRange,
     TileType,
-    inlined,
     neighbor_size,
     neighbor_sum,
     row_kernel,
     row_size,
 )
-from measureprop.propagation.cpu.layout import SCRATCH_ROWS
 from measureprop.propagation.cpu.measure_model import (
+    FLICKER,
     HEAVY_BALL,
     LABEL,
-    N_GROUP_SUMS,
-    NESTEROV,
     NEW,
-    NEW_Q,
     PLAIN,
-    VOTES,
+    RATIO,
+    WEIGHTS,
     Arrays,
     Model,
     Step,
-    group_of,
+    Sums,
     is_labelled,
     spread_label,
 )
-from measureprop.propagation.cpu.momentum_kernels import heavy_ball_row, nesterov_row
+from measureprop.propagation.cpu.momentum_kernels import boost, heavy_ball_row, moved_by_more
+from measureprop.runtime import lanes
+from measureprop.runtime.threads import inlined
+
+ROUNDING = 2  # A step carries so many rounding errors, so no test is stricter than that.
 
 
 @inlined
@@ -77,7 +77,8 @@ def p_step(
         masses = lanes.filled(tile_type, 0)
         for tile in range(logs.shape[1]):
             value = lanes.exp_minus(lanes.load(tile_type, scratch, 0, tile), shift)
-            masses = lanes.times_plus(value, lanes.load(tile_type, model.prior, 0, tile), masses)
+            prior = lanes.load(tile_type, model.prior, WEIGHTS, tile)
+            masses = lanes.times_plus(value, prior, masses)
             lanes.store(value, scratch, 0, tile)
         mass = np.float64(lanes.total(masses))
         scale = 1 / (mass + shift) if size > model.tiny else 0.0
@@ -94,17 +95,16 @@ def q_step(
     model: Model,
     arrays: Arrays,
     options: Step,
+    sums: Sums | None,
     scratch: np.ndarray,
     rows: RowRange,
-) -> tuple[float, float, float, float, float]:
-    """Write q given p.
+) -> tuple[float, float, float, float, float, float]:
+    """Write q given p, and return these rows' parts of `StepSums`.
 
-    Returns whether some row still moves, how well the plain step agrees with the momentum, its
-    squared length, and these rows' parts of the objective and the gap at the q that came in.
+    If `sums` is None the step only measures, and the kernel takes half as long to compile.
     """
     logs, excess, _ = arrays
-    moving = agreement = energy = objective = gap = 0.0
-    first_group = group_of(model, rows[0], options.group_bits)
+    moving = agreement = energy = signal = objective = gap = 0.0
     least_ratio = math.exp(-model.log_limit)
     for i in range(*rows):
         degree = model.degree[i] + model.alpha
@@ -113,29 +113,28 @@ def q_step(
         graph_share = model.mu * degree / weight if labelled else 1.0
         if labelled:
             spread_label(tile_type, model.labels, i, scratch)
-        change = size = rise = mass = 0.0
-        drifts = lanes.filled(tile_type, 0)
+        rise = mass = 0.0
+        drifts = changes = sizes = lanes.filled(tile_type, 0)
         for tile in range(logs.shape[1]):
             offset = lanes.maximum(
                 _closed_mean(tile_type, model, excess, i, tile), model.resolution - 1
             )
             ratio = offset + 1
-            prior = lanes.load(tile_type, model.prior, 0, tile)
+            prior = lanes.load(tile_type, model.prior, WEIGHTS, tile)
             if labelled:
-                lanes.store(ratio * prior, scratch, VOTES, tile)
                 label = lanes.load(tile_type, scratch, LABEL, tile)
+                # Not ratio - 1, which would lose a weak label's whole effect to rounding.
+                offset = lanes.times_plus(label - 1, 1 / weight, offset * graph_share)
                 ratio = lanes.times_plus(label, 1 / weight, ratio * graph_share)
                 ratio = lanes.maximum(ratio, least_ratio)
-                offset = ratio - 1
             new = lanes.log(ratio, offset)
             old = lanes.load(tile_type, logs, i, tile)
             move = (new - old) * ratio  # the change of q / prior, to first order
             drifts = lanes.times_plus(move, prior, drifts)
+            changes = lanes.maximum(changes, lanes.magnitude(move))
+            sizes = lanes.maximum(sizes, lanes.magnitude(offset))
             lanes.store(new, scratch, NEW, tile)
-            lanes.store(ratio * prior, scratch, NEW_Q, tile)
-            if not moving:
-                change = max(change, lanes.largest(lanes.magnitude(move)))
-                size = max(size, lanes.largest(lanes.magnitude(offset)))
+            lanes.store(ratio, scratch, RATIO, tile)
             if options.with_objective:
                 rise = (
                     lanes.largest(new - old) if tile == 0 else max(rise, lanes.largest(new - old))
@@ -145,16 +144,22 @@ def q_step(
                     objective -= lanes.total(
                         lanes.load(tile_type, scratch, LABEL, tile) * prior * old
                     )
-        if options.kind == HEAVY_BALL:
-            group = group_of(model, i, options.group_bits) - first_group
-            sums = SCRATCH_ROWS + N_GROUP_SUMS * group
+        change, size = np.float64(lanes.largest(changes)), np.float64(lanes.largest(sizes))
+        if sums is None:
+            pass
+        elif options.kind == HEAVY_BALL:
+            noise = options.noise * size + FLICKER * model.tiny
+            is_resting = change <= noise and not moved_by_more(tile_type, arrays, scratch, i, noise)
+            is_resting |= size > options.ceiling
             drift = lanes.total(drifts)
-            products = heavy_ball_row(tile_type, model, arrays, options, scratch, sums, i, drift)
-            agreement += weight * products[0]
-            energy += weight * products[1]
-        elif options.kind == NESTEROV:
-            own_agreement = nesterov_row(tile_type, model, arrays, options, scratch, i)
-            agreement += 0.0 if labelled else degree * own_agreement
+            products = heavy_ball_row(
+                tile_type, model, arrays, options, sums, scratch, i, drift, is_resting
+            )
+            agreement += products[0]
+            energy += products[1]
+            signal += weight * min(size, 1.0) ** 2
+            if len(sums.slot):
+                sums.sizes[sums.slot[i]] += size * model.mu * degree * sums.per_unit
         elif options.kind == PLAIN:
             for tile in range(logs.shape[1]):
                 lanes.store(lanes.load(tile_type, scratch, NEW, tile), logs, i, tile)
@@ -163,9 +168,11 @@ def q_step(
             normaliser = math.log1p(max(mass, model.resolution - 1))
             objective += weight * normaliser
             gap += weight * max(rise + normaliser, 0.0)
-        if not moving and not change <= options.tol * size + model.tiny:
-            around = neighbor_size(tile_type, model.edges, excess, i)
-            around += model.alpha * row_size(tile_type, excess, i)
-            if not change <= options.tol * (size + graph_share * around / degree):
-                moving = 1.0
-    return moving, agreement, energy, objective, gap
+        if not change <= moving:
+            tol = max(options.tol / boost(model, i), min(options.tol, ROUNDING * model.resolution))
+            if not change <= tol * size + FLICKER * model.tiny:
+                around = neighbor_size(tile_type, model.edges, excess, i)
+                around += model.alpha * row_size(tile_type, excess, i)
+                if not change <= tol * (size + graph_share * around / degree):
+                    moving = change
+    return moving, agreement, energy, signal, objective, gap

@@ -1,22 +1,23 @@
 """The arguments of the kernels of measure propagation, and how they read a node's label."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from measureprop.graph.csr import Csr
-from measureprop.propagation.cpu.gather import TileType, inlined
-from measureprop.propagation.cpu.lanes import filled, load, maximum, minimum, store
+from measureprop.propagation.cpu.gather import TileType
 from measureprop.propagation.cpu.layout import SCRATCH_ROWS
+from measureprop.runtime.lanes import filled, load, maximum, minimum, store
+from measureprop.runtime.threads import inlined
 
 # The kinds of q-step, and what each writes.
 MEASURING = 0  # nothing
 PLAIN = 1  # v to `logs`
-NESTEROV = 2  # v + momentum (v - previous) to `logs`, and v to `previous`
-HEAVY_BALL = 3  # u + push (v - u) + momentum (u - previous) to `previous`
-LABEL, VOTES, NEW, NEW_Q = range(SCRATCH_ROWS)  # the rows of `scratch` for the node in hand
-N_GROUP_SUMS = 3  # After those, each group of nodes has these three rows of sums.
-GRADIENT, MASS, ANCHOR = range(N_GROUP_SUMS)
+HEAVY_BALL = 2  # u + push (v - u) + momentum (u - previous) to `previous`
+LABEL, NEW, RATIO = range(SCRATCH_ROWS)  # the rows of `scratch` for the node in hand
+WEIGHTS, BASELINE = range(2)  # the rows of `Model.prior`
+FLICKER = 10  # Rows under `tiny` are set to zero, so those within this factor never come to rest.
 Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]  # logs, excess and previous
 
 
@@ -24,15 +25,13 @@ class Model(NamedTuple):
     """The graph, the labels and the constants of a solve."""
 
     edges: Csr
-    first_node: int  # the position of row 0 in the whole graph
     degree: np.ndarray
     labels: Csr  # r / prior; the spare lanes repeat class 0
-    prior: np.ndarray  # one row; 0 in the spare lanes
+    prior: np.ndarray  # WEIGHTS has 0 in the spare lanes, and BASELINE repeats class 0 there
     node_prior: np.ndarray  # log(classes * prior) for each node, or no rows
     mu: float
     nu: float
     alpha: float
-    per_unit: float  # 1 / (mu mean degree), which keeps the coarse level's sums within range
     resolution: float
     tiny: float
     log_limit: float  # logs stay within plus and minus this, so that exp can't overflow
@@ -46,12 +45,20 @@ class Step(NamedTuple):
     with_objective: bool = False  # also sum the objective and the gap
     push: float = 1.0
     momentum: float = 0.0
-    group_bits: int = 0  # if not 0, also take the sums of each group of 2^group_bits nodes
+    # A row that moves by no more than this share of its signal rests, and takes the plain step.
+    # Momentum would magnify its errors, and send them out in waves that outlast a faint signal.
+    noise: float = 0.0
+    ceiling: float = math.inf  # A row with a stronger signal rests as well.
 
 
-@inlined
-def group_of(model: Model, i: int, group_bits: int) -> int:
-    return (model.first_node + i) >> group_bits
+class Sums(NamedTuple):
+    """What a step adds up for the coarse levels, by slot. Without those, `slot` is empty."""
+
+    slot: np.ndarray
+    gradients: np.ndarray
+    masses: np.ndarray
+    sizes: np.ndarray
+    per_unit: float  # turns mu times a weight into the units of the hierarchy
 
 
 @inlined
@@ -69,10 +76,18 @@ def spread_label(tile_type: TileType, labels: Csr, i: int, scratch: np.ndarray) 
 
 
 @inlined
+def graph_share(model: Model, i: int) -> float:
+    """Return how far a node follows its neighbours, and not the prior."""
+    pull = 2 * model.mu * model.degree[i]
+    return pull / (pull + model.nu) if pull > 0 else 0.0
+
+
+@inlined
 def freedom(tile_type: TileType, model: Model, i: int, scratch: np.ndarray, tile: int) -> Any:
     """Return how far each class of a labelled node follows its neighbours, and not the label."""
     strength = filled(tile_type, min(max(model.mu * (model.degree[i] + model.alpha), 1e-30), 1e30))
-    return strength / (load(tile_type, scratch, LABEL, tile) + strength)
+    label = load(tile_type, scratch, LABEL, tile) * load(tile_type, model.prior, BASELINE, tile)
+    return strength / (label + strength)
 
 
 @inlined

@@ -1,75 +1,67 @@
-"""Adding momentum to the plain step of a row, which the q-step has left in `scratch`."""
+"""The accelerated step of measure propagation: momentum, and the shifts of the coarse levels."""
 
 from typing import Any
 
 import numpy as np
 
-from measureprop.propagation.cpu.gather import RowRange, TileType, inlined, row_kernel
-from measureprop.propagation.cpu.lanes import (
+from measureprop.propagation.cpu.gather import RowRange, TileType, row_kernel
+from measureprop.propagation.cpu.measure_model import (
+    NEW,
+    RATIO,
+    WEIGHTS,
+    Arrays,
+    Model,
+    Step,
+    Sums,
+    bounded,
+    freedom,
+    graph_share,
+    is_labelled,
+    spread_label,
+)
+from measureprop.runtime.lanes import (
     filled,
     largest,
     load,
+    magnitude,
     maximum,
     minimum,
     store,
     times_plus,
     total,
 )
-from measureprop.propagation.cpu.measure_model import (
-    ANCHOR,
-    GRADIENT,
-    LABEL,
-    MASS,
-    NEW,
-    NEW_Q,
-    VOTES,
-    Arrays,
-    Model,
-    Step,
-    bounded,
-    freedom,
-    is_labelled,
-)
+from measureprop.runtime.threads import inlined
 
 REACH = 0.5  # the heavy ball lands at most so far from v: beyond that, exp is far from linear
+RARE = 0.01
+EDGE_RATE = 3.0  # A step removes at most about this share of an error, per share of its edges.
 
 
 @inlined
-def _add(tile_type: TileType, values: Any, scratch: np.ndarray, row: int, tile: int) -> None:
-    store(load(tile_type, scratch, row, tile) + values, scratch, row, tile)
+def boost(model: Model, i: int) -> float:
+    """Return the factor that makes up for the short steps of a node that mostly hears itself."""
+    pull = EDGE_RATE * model.degree[i] + model.nu / model.mu
+    if is_labelled(model, i) or not pull > 0:
+        return 1.0
+    return min(max((model.degree[i] + model.alpha) / pull, 1.0), 1e-3 / model.resolution)
 
 
 @inlined
-def nesterov_row(
-    tile_type: TileType, model: Model, arrays: Arrays, options: Step, scratch: np.ndarray, i: int
-) -> float:
-    """Apply Nesterov's momentum, and return its inner product with the plain step."""
+def moved_by_more(
+    tile_type: TileType, arrays: Arrays, scratch: np.ndarray, i: int, bound: float
+) -> bool:
+    """Return whether a row's last move changed q / prior by more than `bound`."""
     logs, _, previous = arrays
-    agreement = filled(tile_type, 0)
+    strides = filled(tile_type, 0)
     for tile in range(logs.shape[1]):
-        new = load(tile_type, scratch, NEW, tile)
-        stride = new - load(tile_type, previous, i, tile)
-        move = (new - load(tile_type, logs, i, tile)) * load(tile_type, scratch, NEW_Q, tile)
-        agreement = times_plus(move, stride, agreement)
-        store(new, previous, i, tile)
-        store(bounded(model, times_plus(stride, options.momentum, new)), logs, i, tile)
-    return total(agreement)
+        stride = load(tile_type, logs, i, tile) - load(tile_type, previous, i, tile)
+        strides = maximum(strides, magnitude(stride) * load(tile_type, scratch, RATIO, tile))
+    return largest(strides) > bound
 
 
 @inlined
-def _sum_for_group(
-    tile_type: TileType, model: Model, scratch: np.ndarray, sums: int, i: int, tile: int, plain: Any
-) -> None:
-    strength = model.mu * (model.degree[i] + model.alpha)
-    mass = load(tile_type, scratch, NEW_Q, tile) * (strength * model.per_unit)
-    if is_labelled(model, i):
-        follows = freedom(tile_type, model, i, scratch, tile)
-        label = load(tile_type, scratch, LABEL, tile) * load(tile_type, model.prior, 0, tile)
-        voted = load(tile_type, scratch, VOTES, tile) * (strength * model.per_unit)
-        mass = times_plus(label * follows, min(model.per_unit, 1e30), voted * follows)
-        _add(tile_type, voted - voted * follows, scratch, sums + ANCHOR, tile)
-    _add(tile_type, mass * plain, scratch, sums + GRADIENT, tile)
-    _add(tile_type, mass, scratch, sums + MASS, tile)
+def _add(tile_type: TileType, values: Any, sums: np.ndarray, row: int, tile: int) -> None:
+    store(load(tile_type, sums, row, tile) + values, sums, row, tile)
 
 
 @inlined
@@ -78,31 +70,74 @@ def heavy_ball_row(
     model: Model,
     arrays: Arrays,
     options: Step,
+    sums: Sums,
     scratch: np.ndarray,
-    sums: int,
     i: int,
     drift: float,
+    is_resting: bool,
 ) -> tuple[Any, Any]:
-    """Apply the heavy ball. Returns the plain step's products with the last move and with itself.
+    """Apply the heavy ball to the plain step in `scratch`.
 
-    `drift` is the part of the step that all classes share, which only renormalises q. `sums` is
-    where the node's group starts in `scratch`.
+    `drift` is the part of that step that all classes share, which only renormalises q. Returns
+    the products of the rest with the last move and with itself. A resting row takes the plain
+    step, and its products don't count.
     """
     logs, _, previous = arrays
+    labelled = is_labelled(model, i)
+    weight = labelled + model.mu * (model.degree[i] + model.alpha)
+    volume = min(weight * sums.per_unit, 1e30) * graph_share(model, i)
+    longer = boost(model, i)
+    momentum, push = (0.0, 0.0) if is_resting else (options.momentum, options.push * longer - 1)
     agreement = energy = filled(tile_type, 0)
     for tile in range(logs.shape[1]):
         old = load(tile_type, logs, i, tile)
         new = load(tile_type, scratch, NEW, tile)
         stride = old - load(tile_type, previous, i, tile)
-        ahead = times_plus(stride, options.momentum, (new - old) * (options.push - 1))
-        store(bounded(model, new + minimum(maximum(ahead, -REACH), REACH)), previous, i, tile)
         plain = new - old - drift
-        move = plain * load(tile_type, scratch, NEW_Q, tile)
+        ahead = times_plus(stride, momentum, plain * push)
+        store(bounded(model, new + minimum(maximum(ahead, -REACH), REACH)), previous, i, tile)
+        ratio = load(tile_type, scratch, RATIO, tile)
+        # A class that has all but vanished is mostly rounding, and must not set the pace.
+        move = (
+            plain
+            * ratio
+            * minimum(ratio * (1 / RARE), 1)
+            * load(tile_type, model.prior, WEIGHTS, tile)
+        )
         agreement = times_plus(move, stride, agreement)
         energy = times_plus(move, plain, energy)
-        if options.group_bits:
-            _sum_for_group(tile_type, model, scratch, sums, i, tile, plain)
-    return total(agreement), total(energy)
+        if len(sums.slot):
+            mass = ratio * volume
+            if labelled:
+                mass = mass * freedom(tile_type, model, i, scratch, tile)
+            _add(tile_type, mass * plain, sums.gradients, sums.slot[i], tile)
+            _add(tile_type, mass, sums.masses, sums.slot[i], tile)
+    weight *= not is_resting
+    return weight * total(agreement), weight * longer * total(energy)
+
+
+@row_kernel
+def shift_rows(
+    tile_type: TileType,
+    model: Model,
+    logs: np.ndarray,
+    aggregate: np.ndarray,
+    shifts: np.ndarray,
+    scratch: np.ndarray,
+    rows: RowRange,
+) -> tuple[float]:
+    """Add its aggregate's shift to each row, as far as the row follows its neighbours."""
+    for i in range(*rows):
+        labelled = is_labelled(model, i)
+        if labelled:
+            spread_label(tile_type, model.labels, i, scratch)
+        share = graph_share(model, i)
+        for tile in range(logs.shape[1]):
+            shift = load(tile_type, shifts, aggregate[i], tile) * share
+            if labelled:
+                shift = shift * freedom(tile_type, model, i, scratch, tile)
+            store(bounded(model, load(tile_type, logs, i, tile) + shift), logs, i, tile)
+    return (0.0,)
 
 
 @row_kernel

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -80,6 +81,9 @@ class MpiWorkspace(Workspace):
 
     def from_all(self, value: Value) -> list[Value]:
         return self.comm.allgather(value)
+
+    def from_first(self, compute: Callable[[], Value]) -> Value:
+        return self.comm.bcast(compute() if self.comm.rank == 0 else None)
 
     def assemble(self, own_rows: np.ndarray) -> np.ndarray:
         name = self.comm.bcast(uuid.uuid4().hex)

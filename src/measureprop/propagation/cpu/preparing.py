@@ -43,6 +43,7 @@ def workspace_for(runtime: Runtime, plan: Plan, schedule: str = "blocked") -> Wo
         n_threads=runtime.threads,
         schedule=schedule,
         folder=runtime.scratch_path if plan.solves_on_disk else None,
+        graph_folder=runtime.scratch_path if plan.coarsens_on_disk else None,
         n_pieces=plan.n_pieces,
         window_rows=plan.window_rows if plan.n_pieces > 1 else None,
         checkpoints=runtime.checkpoint_path,

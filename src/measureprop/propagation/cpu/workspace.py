@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike
 from measureprop.graph.csr import Csr
 from measureprop.graph.partition import equal_parts
 from measureprop.propagation.cpu.borders import copy_rows, edge_range, localise
-from measureprop.propagation.cpu.layout import SCRATCH_ROWS, Layout, aligned_zeros
+from measureprop.propagation.cpu.layout import Layout
+from measureprop.runtime.lanes import aligned_zeros
 from measureprop.runtime.storage import scratch_zeros
 from measureprop.runtime.threads import Team, row_blocks
 from measureprop.utils.checks import check_choice
@@ -25,14 +26,6 @@ MOST_BLOCK_ROWS = 65536
 Value = TypeVar("Value")
 
 
-class Grouping(NamedTuple):
-    """The shape of sums by group: `n_groups` groups of 2^`bits` nodes, with `n_sums` rows each."""
-
-    n_groups: int
-    bits: int
-    n_sums: int
-
-
 @dataclass
 class Workspace:
     """Threads, storage and checkpoints of one process that holds the whole graph.
@@ -41,6 +34,8 @@ class Workspace:
     memory, every far edge would cost a read from disk; then each of `n_pieces` parts gets copies
     of its border rows, side by side, and a solution is read `window_rows` at a time.
 
+    With `graph_folder` the coarse graphs that a hierarchy is built through are mapped files there.
+
     With `checkpoints` the state is saved under that folder every `checkpoint_seconds`, and an
     interrupted solve of the same problem goes on from it.
     """
@@ -48,6 +43,7 @@ class Workspace:
     n_threads: int | None = None
     schedule: str = "blocked"
     folder: Path | None = None
+    graph_folder: Path | None = None
     n_pieces: int = 1
     window_rows: int | None = None
     checkpoints: Path | None = None
@@ -105,6 +101,10 @@ class Workspace:
         """Gather every process's value, in a fixed order."""
         return [value]
 
+    def from_first(self, compute: Callable[[], Value]) -> Value:
+        """Compute a value on the first process, and give it to all."""
+        return compute()
+
     def assemble(self, own_rows: np.ndarray) -> np.ndarray:
         """Join every process's rows into those of the whole graph."""
         return own_rows
@@ -114,6 +114,11 @@ class Workspace:
             return aligned_zeros(shape, dtype)
         return scratch_zeros(self.folder, shape, dtype)
 
+    def allocate_graph(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        if self.graph_folder is None:
+            return np.zeros(shape, dtype)
+        return scratch_zeros(self.graph_folder, shape, dtype)
+
     def zeros(self, layout: Layout) -> np.ndarray:
         return self.allocate(layout.shape(self.n_held), layout.storage)
 
@@ -121,7 +126,8 @@ class Workspace:
         """Sum every process's values."""
         return np.sum(self.from_all(values), axis=0)
 
-    def _tasks(self, n_threads: int) -> list[range]:
+    def tasks(self, n_threads: int) -> list[range]:
+        """Divide this process's rows as every pass does."""
         n = self.n_own
         if self.schedule == "interleaved":
             return [range(thread, n, n_threads) for thread in range(n_threads)]
@@ -130,7 +136,7 @@ class Workspace:
 
     def _map_blocks(self, team: Team, function: Callable[[range], Value]) -> list[Value]:
         """Make one pass over this process's rows."""
-        tasks = self._tasks(team.size)
+        tasks = self.tasks(team.size)
         # On disk, passes go to and fro: each starts among the pages that the last left in memory.
         backwards = self._backwards
         self._backwards = self.folder is not None and not backwards
@@ -142,8 +148,9 @@ class Workspace:
         layout: Layout,
         kernel: Callable[..., tuple[float, ...]],
         *arguments: object,
+        combine: Callable[..., np.ndarray] = np.sum,
     ) -> np.ndarray:
-        """Run a row kernel over this process's rows, and add up the sums of all processes."""
+        """Run a row kernel over this process's rows, and combine the results of all processes."""
         tile_type = layout.tile_type
 
         def run(rows: range) -> tuple[float, ...]:
@@ -151,28 +158,4 @@ class Workspace:
                 tile_type, *arguments, layout.scratch(), (rows.start, rows.stop, rows.step)
             )
 
-        return self.add_up(np.sum(self._map_blocks(team, run), axis=0))
-
-    def sweep_by_group(
-        self,
-        team: Team,
-        layout: Layout,
-        kernel: Callable[..., tuple[float, ...]],
-        *arguments: object,
-        grouping: Grouping,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Run a kernel that also sums by group, in the shape (groups, sums, tiles, width)."""
-        n_groups, bits, n_sums = grouping
-
-        def run(rows: range) -> tuple[tuple[float, ...], slice, np.ndarray]:
-            first = (self.own.start + rows.start) >> bits
-            last = (self.own.start + rows.stop - 1) >> bits
-            scratch = layout.scratch(n_sums * (last + 1 - first))
-            sums = kernel(layout.tile_type, *arguments, scratch, (rows.start, rows.stop, rows.step))
-            return sums, slice(first, last + 1), scratch[SCRATCH_ROWS:]
-
-        results = self._map_blocks(team, run)
-        by_group = np.zeros((n_groups, n_sums, layout.tiles, layout.width))
-        for _, groups, rows in results:
-            by_group[groups] += rows.reshape(by_group[groups].shape)
-        return self.add_up(np.sum([result[0] for result in results], axis=0)), self.add_up(by_group)
+        return combine(self.from_all(combine(self._map_blocks(team, run), axis=0)), axis=0)

@@ -160,6 +160,7 @@ class _Builder:
         """Extract features, and return each recording's duration and size, or its error message."""
         if not all(map(self._is_cached, indices)):
             self.features.prepare()
+            self.features.move_to(self.context.device)
         n_threads = self.context.n_threads
         n_at_once = 1 if self.features.threads_itself else n_threads
         outcomes = []

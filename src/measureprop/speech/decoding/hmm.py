@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from measureprop.core.posterior import Posterior, PosteriorView
-from measureprop.runtime.threads import compiled
+from measureprop.runtime.threads import compiled, inlined
 
 # Classes this far behind the best aren't followed into others, which keeps many classes cheap.
 BEAM = 20.0
@@ -17,28 +17,27 @@ NEGLIGIBLE = 1e-7
 FLOOR = 1e-100  # so that long chains can't underflow until the two passes have no state in common
 
 
-@compiled
-def best_path(
-    emissions: np.ndarray, stay: np.ndarray, log_bigram: np.ndarray, n_states: int, before: int
-) -> np.ndarray:
-    """Return the Viterbi path, as class * n_states + state for each frame. It ends a segment.
+# The kernels use plain loops, as array expressions take several times as long to compile.
 
-    `emissions` are logarithms. `before` is the state of the frame before the first, or -1.
-    """
-    n_frames, n_classes = emissions.shape
-    last = n_states - 1
-    log_stay = np.log(stay)
-    log_move = np.log1p(-stay)
-    score = np.full((n_classes, n_states), -np.inf)
-    entry = np.zeros(n_classes)
-    if before >= 0:
-        score[before // n_states, before % n_states] = 0.0
-    moved = np.zeros((n_frames, n_classes, n_states), np.bool_)
-    came_from = np.zeros((n_frames, n_classes), np.int32)
-    for t in range(n_frames):
-        if t > 0 or before >= 0:
-            entry[:] = -np.inf
-            least = score[:, last].max() - BEAM
+
+@compiled
+def _viterbi(
+    emissions: np.ndarray,
+    logs: tuple[np.ndarray, np.ndarray, np.ndarray],
+    has_past: bool,
+    scores: tuple[np.ndarray, np.ndarray],
+    moved: np.ndarray,
+    came_from: np.ndarray,
+) -> None:
+    log_stay, log_move, log_bigram = logs
+    score, entry = scores
+    n_classes, last = score.shape[0], score.shape[1] - 1
+    for t in range(len(emissions)):
+        if t > 0 or has_past:
+            least = -np.inf
+            for c in range(n_classes):
+                entry[c] = -np.inf
+                least = max(least, score[c, last] - BEAM)
             for old in range(n_classes):
                 if score[old, last] > least:
                     leaving = score[old, last] + log_move[old]
@@ -53,66 +52,109 @@ def best_path(
                 moved[t, c, state] = moving > staying
                 score[c, state] = max(moving, staying) + emissions[t, c]
 
-    path = np.empty(n_frames, np.int64)
-    c = int(np.argmax(score[:, last]))
-    state = last
-    for t in range(n_frames - 1, -1, -1):
+
+@compiled
+def _trace_back(moved: np.ndarray, came_from: np.ndarray, c: int, path: np.ndarray) -> None:
+    n_states = moved.shape[2]
+    state = n_states - 1
+    for t in range(len(path) - 1, -1, -1):
         path[t] = c * n_states + state
         if moved[t, c, state]:
             if state == 0:
                 c = came_from[t, c]
             state = (state - 1) % n_states
+
+
+def best_path(
+    emissions: np.ndarray, stay: np.ndarray, log_bigram: np.ndarray, n_states: int, before: int
+) -> np.ndarray:
+    """Return the Viterbi path, as class * n_states + state for each frame. It ends a segment.
+
+    `emissions` are logarithms. `before` is the state of the frame before the first, or -1.
+    """
+    n_frames, n_classes = emissions.shape
+    score = np.full((n_classes, n_states), -np.inf)
+    if before >= 0:
+        score.flat[before] = 0.0
+    moved = np.zeros((n_frames, n_classes, n_states), bool)
+    came_from = np.zeros((n_frames, n_classes), np.int32)
+    with np.errstate(divide="ignore"):
+        logs = np.log(stay), np.log1p(-stay), log_bigram
+    _viterbi(emissions, logs, before >= 0, (score, np.zeros(n_classes)), moved, came_from)
+    path = np.empty(n_frames, np.int64)
+    _trace_back(moved, came_from, int(score[:, -1].argmax()), path)
     return path
 
 
-@compiled
+@inlined
 def _spread(weights: np.ndarray, matrix: np.ndarray, result: np.ndarray) -> None:
     """Write `weights @ matrix` to `result`, skipping the negligible rows."""
-    result[:] = 0.0
-    least = NEGLIGIBLE * weights.max()
+    least = 0.0
+    for row in range(len(weights)):
+        result[row] = 0.0
+        least = max(least, NEGLIGIBLE * weights[row])
     for row in range(len(weights)):
         if weights[row] > least:
             for column in range(len(result)):
                 result[column] += weights[row] * matrix[row, column]
 
 
+@inlined
+def _normalise(states: np.ndarray, total: float) -> None:
+    for c in range(states.shape[0]):
+        for state in range(states.shape[1]):
+            states[c, state] = states[c, state] / total + FLOOR
+
+
 @compiled
+def _forward_backward(
+    likelihoods: np.ndarray,
+    stay: np.ndarray,
+    bigrams: tuple[np.ndarray, np.ndarray],
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    posteriors: np.ndarray,
+) -> None:
+    forward, backward, ends, across = scratch
+    n_classes, n_states = backward.shape
+    last = n_states - 1
+    for t in range(len(likelihoods)):
+        old, new, total = forward[t], forward[t + 1], 0.0
+        for c in range(n_classes):
+            ends[c] = old[c, last] * (1 - stay[c])
+        _spread(ends, bigrams[0], across)
+        for c in range(n_classes):
+            for state in range(n_states):
+                moving = old[c, state - 1] * (1 - stay[c]) if state else across[c]
+                new[c, state] = (moving + old[c, state] * stay[c]) * likelihoods[t, c]
+                total += new[c, state]
+        _normalise(new, total)
+
+    for t in range(len(likelihoods) - 1, -1, -1):
+        for c in range(n_classes):
+            for state in range(n_states):
+                posteriors[t, c] += forward[t + 1, c, state] * backward[c, state]
+                backward[c, state] *= likelihoods[t, c]
+            ends[c] = backward[c, 0]
+        _spread(ends, bigrams[1], across)
+        total = 0.0
+        for c in range(n_classes):
+            for state in range(n_states):
+                moving = backward[c, state + 1] if state < last else across[c]
+                backward[c, state] = moving * (1 - stay[c]) + backward[c, state] * stay[c]
+                total += backward[c, state]
+        _normalise(backward, total)
+
+
 def class_posteriors(
     likelihoods: np.ndarray, stay: np.ndarray, bigram: np.ndarray, n_states: int
 ) -> np.ndarray:
     """Return each frame's class posterior, by forward-backward. The ends may cut segments."""
     n_frames, n_classes = likelihoods.shape
-    last = n_states - 1
-    move = 1 - stay
-    across = np.empty(n_classes)
-    forward = np.ones((n_frames + 1, n_classes, n_states))
-    for t in range(n_frames):
-        old, new = forward[t], forward[t + 1]
-        _spread(old[:, last] * move, bigram, across)
-        for c in range(n_classes):
-            for state in range(n_states):
-                moving = old[c, state - 1] * move[c] if state else across[c]
-                new[c, state] = (moving + old[c, state] * stay[c]) * likelihoods[t, c]
-        new /= new.sum()
-        new += FLOOR
-
+    forward, backward = np.ones((n_frames + 1, n_classes, n_states)), np.ones((n_classes, n_states))
+    scratch = forward, backward, np.empty(n_classes), np.empty(n_classes)
     posteriors = np.zeros((n_frames, n_classes))
-    backward = np.ones((n_classes, n_states))
-    reverse = bigram.T.copy()
-    for t in range(n_frames - 1, -1, -1):
-        for c in range(n_classes):
-            for state in range(n_states):
-                posteriors[t, c] += forward[t + 1, c, state] * backward[c, state]
-                backward[c, state] *= likelihoods[t, c]
-        posteriors[t] /= posteriors[t].sum()
-        _spread(backward[:, 0], reverse, across)
-        for c in range(n_classes):
-            for state in range(n_states):
-                moving = backward[c, state + 1] if state < last else across[c]
-                backward[c, state] = moving * move[c] + backward[c, state] * stay[c]
-        backward /= backward.sum()
-        backward += FLOOR
-    return posteriors
+    _forward_backward(likelihoods, stay, (bigram, bigram.T.copy()), scratch, posteriors)
+    return posteriors / posteriors.sum(axis=1, keepdims=True)
 
 
 @compiled

@@ -78,9 +78,13 @@ class Vector:
         return self._pick("<", other)
 
     def total(self) -> Any:
-        element = self.value.type.element
-        zero = element(-0.0)
-        return self._call("vector.reduce.fadd", element, zero, self.value, fastmath=("reassoc",))
+        """Add the lanes by halves. Left to choose, LLVM may round two copies of a loop apart."""
+        builder, value, width = self.builder, self.value, self.width
+        while (width := width // 2) > 0:
+            lanes = (range(width), range(width, 2 * width))
+            masks = (ir.Constant(ir.VectorType(INT32, width), list(half)) for half in lanes)
+            value = builder.fadd(*[builder.shuffle_vector(value, value, mask) for mask in masks])
+        return builder.extract_element(value, INT32(0))
 
     def largest(self) -> Any:
         element = self.value.type.element

@@ -7,18 +7,32 @@ and cached. An int16 array holds each tile as `width` integers followed by their
 numba checks only a kernel's own file for changes: after editing this one, delete the *.nbi files.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import DTypeLike
 
-from measureprop.propagation.cpu.layout import CACHE_LINE, INT16_RANGE, VECTOR_WIDTH
-from measureprop.propagation.cpu.vector_ir import INT32, Vector
+from measureprop.runtime.vector_ir import INT32, Vector
+
+CACHE_LINE = 64  # bytes
+VECTOR_WIDTH = 8
+INT16_RANGE = 32767
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Allocate zeros that start on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 class Lanes(types.Type):

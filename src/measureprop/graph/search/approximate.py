@@ -1,0 +1,188 @@
+"""The approximate search, in memory or from disk: guesses from an index of cells, then refined.
+
+A sample with exact neighbours decides how many dimensions and probes the guesses need, so that the
+recall is about the same on any data and at any size.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from measureprop.core.rows import Rows
+from measureprop.graph.csr import frozen
+from measureprop.graph.search.cells import BLOCK_ROWS, Builder, CellIndex
+from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.refining import is_sequence, refine
+from measureprop.graph.search.streaming import share_within, stream_search
+from measureprop.graph.space import Space
+from measureprop.runtime.storage import Entry, Writer
+from measureprop.runtime.threads import Team, limit_threads, row_blocks
+
+CELL_ROWS = 192
+WANTED_RECALL = 0.965
+PROBES = [round(20 * 2 ** (step / 3)) for step in range(14)]  # tried in turn; three steps double
+LEAST_GAIN = (
+    0.15  # If doubling the probes finds less of what was missed, the guesses are too rough.
+)
+SPARE_NEIGHBORS = 13  # Guesses are rough, so there are so many more, or half as many again.
+SAMPLE_ROWS = 256  # So many rows choose the effort, and as many others measure the recall.
+PAIR_EVERY = 8  # One of those in so many is compared with its successor, to detect time order.
+RUN = 8  # In time order, a sampled row is searched with so many on either side.
+KEPT_SHARE = 0.9  # The guesses use the components that hold so much of a neighbour's distance.
+COVARIANCE_ROWS = 20_000
+FARTHEST = 1e15  # Coordinates are clipped to this, so that their squares fit in float32.
+EMBEDDED_VALUES = 1 << 17
+REFINED_ROWS = 4096
+AS_THEY_ARE = Space(None, None, unit_length=False, sparse=False)
+
+
+@dataclass(frozen=True)
+class Searcher:
+    """Searches any of the rows that it has indexed. Its lists of `k` include the row itself."""
+
+    points: np.ndarray
+    axes: np.ndarray | None  # the principal components, unless all dimensions are used
+    index: CellIndex
+    homes: np.ndarray
+    k: int
+    follows_time: bool
+    window: int  # Rows are read at random only within so many consecutive ones.
+
+    def _guesses(self, rows: np.ndarray, n_probes: int, team: Team) -> np.ndarray:
+        width = self.k + max(SPARE_NEIGHBORS, self.k // 2)
+        guesses = np.empty((len(rows), width), np.int32)
+        by_cell = np.argsort(self.homes[rows], kind="stable")  # Then a block asks for the same few.
+
+        def guess(block: slice) -> None:
+            queries = _rough(self.points, self.axes, rows[by_cell[block]])
+            guesses[by_cell[block]] = self.index.nearest(queries, width, n_probes)
+
+        team.map(guess, row_blocks(len(rows), BLOCK_ROWS))
+        return guesses
+
+    def search(self, rows: np.ndarray, n_probes: int, team: Team) -> Neighbors:
+        guesses = self._guesses(rows, n_probes, team)
+        # Along time, the runners-up of one row often lead to the next row's nearest.
+        width = guesses.shape[1] if self.follows_time else self.k
+        best = Neighbors.none_yet(len(rows), width, np.float32)
+        for window in row_blocks(len(self.points), self.window):
+
+            def improve(block: slice, window: slice = window) -> None:
+                lists = rows[block], guesses[block], best.rows(block)
+                refine(self.points, window, *lists, follows_time=self.follows_time)
+
+            team.map(improve, row_blocks(len(rows), REFINED_ROWS))
+        found = Neighbors(best.indices[:, : self.k], np.sqrt(best.distances[:, : self.k]))
+        if len(short := np.flatnonzero(found.indices[:, -1] < 0)):
+            exact = _exactly(self.points, rows[short], self.k, team)
+            found.indices[short], found.distances[short] = exact
+        return found
+
+    def enough_probes(self, sample: np.ndarray, truth: Neighbors, team: Team) -> int | None:
+        """Find how many probes give the sample its recall, or None if it needs more dimensions."""
+        reach = RUN * self.follows_time
+        runs = sample[:, None] + np.arange(-reach, reach + 1)
+        rows = np.unique(np.clip(runs, 0, len(self.points) - 1))
+        missed = []
+        for n_probes in PROBES:
+            n_probes += 8 * self.k // CELL_ROWS  # Long lists span many cells.
+            found = self.search(rows, n_probes, team).without(rows)
+            distances = found.distances[np.searchsorted(rows, sample)]
+            missed.append(1 - share_within(distances, truth.distances[:, -1:]))
+            if missed[-1] <= 1 - WANTED_RECALL:
+                break
+            has_stalled = len(missed) > 3 and missed[-1] > (1 - LEAST_GAIN) * missed[-4]
+            if has_stalled and self.axes is not None:
+                return None
+        return n_probes
+
+
+def _rough(points: np.ndarray, axes: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
+    return points[rows] if axes is None else points[rows] @ axes
+
+
+def _exactly(points: np.ndarray, rows: np.ndarray, k: int, team: Team) -> Neighbors:
+    return stream_search(points[rows], points, AS_THEY_ARE, k, team.size, embedded=True)
+
+
+def _write_points(rows: Rows, space: Space, writer: Writer, team: Team) -> np.ndarray:
+    """Write the coordinates in float32, in a unit that suits its range."""
+    n_rows = rows.shape[0]
+    sample = space.embed(rows[np.arange(0, n_rows, n_rows // 1000 + 1)])
+    writer.info["unit"] = unit = 2.0 ** int(np.frexp(np.median(np.abs(sample).max(axis=1)))[1])
+    points = writer.allocate("points", (n_rows, sample.shape[1]), np.float32)
+
+    def write(block: slice) -> None:
+        np.clip(space.embed(rows[block]) / unit, -FARTHEST, FARTHEST, out=points[block])
+
+    team.map(write, row_blocks(n_rows, max(EMBEDDED_VALUES // rows.shape[1], 64)))
+    return frozen(points)
+
+
+def _principal_axes(points: np.ndarray, steps: np.ndarray) -> np.ndarray | None:
+    """Return the first principal components, if few hold most of the usual step's square."""
+    sample = points[:: len(points) // COVARIANCE_ROWS + 1]
+    if sample.shape[1] > len(sample) // 8:  # Finding them would cost more than they save.
+        return None
+    sample = sample - sample.mean(axis=0)
+    axes = np.linalg.eigh((sample.T @ sample).astype(float))[1][:, ::-1]
+    squares = np.cumsum((steps @ axes) ** 2, axis=1)
+    shares = squares / np.maximum(squares[:, -1:], np.finfo(float).tiny)
+    n_kept = 1 + np.count_nonzero(np.median(shares, axis=0) < KEPT_SHARE)
+    return axes[:, :n_kept].astype(np.float32) if n_kept < KEPT_SHARE * len(axes) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApproximateSearch:
+    """The search for each row's `k` nearest others. `window` rows fit in memory."""
+
+    rows: Rows
+    space: Space
+    k: int
+    window: int
+    n_threads: int
+    seed: int
+
+    def prepare(self, writer: Writer) -> None:
+        """Write all that `lists` needs: the points, their index, and the number of probes."""
+        n_rows = self.rows.shape[0] - 1  # so that each has a successor
+        sample = np.random.default_rng(0).choice(n_rows, min(2 * SAMPLE_ROWS, n_rows), False)
+        choosing, measuring = slice(0, None, 2), slice(1, None, 2)
+        with limit_threads(1), Team(self.n_threads) as team:
+            points = _write_points(self.rows, self.space, writer, team)
+            asked = np.append(sample, sample[::PAIR_EVERY] + 1)
+            truth = _exactly(points, asked, self.k + 1, team).without(asked)
+            own, of_next = truth.rows(slice(len(sample))), truth.rows(slice(len(sample), None))
+            follows_time = is_sequence(own.indices[::PAIR_EVERY], of_next.indices)
+            builder = Builder(np.random.default_rng(self.seed), team, self.window)
+            for axes in _principal_axes(points, points[own.indices[:, -1]] - points[sample]), None:
+                read = partial(_rough, points, axes)
+                index, homes = builder.build(read, len(points), CELL_ROWS, writer.allocate)
+                searcher = Searcher(
+                    points, axes, index, homes, self.k + 1, follows_time, self.window
+                )
+                if n_probes := searcher.enough_probes(sample[choosing], own.rows(choosing), team):
+                    break
+        arrays = index.arrays() | ({} if axes is None else {"axes": axes})
+        del arrays["values0"]  # It was written in place.
+        writer.save(homes=homes, sample=sample[measuring], truth=own.distances[measuring], **arrays)
+        writer.info.update(n_probes=n_probes, follows_time=follows_time)
+
+    def lists(self, prepared: Entry, rows: slice) -> Neighbors:
+        """Find the neighbours of some rows."""
+        arrays, info = prepared.arrays, prepared.info
+        indexed = arrays.get("axes"), CellIndex.from_arrays(arrays), arrays["homes"]
+        points = frozen(arrays["points"])
+        searcher = Searcher(points, *indexed, self.k + 1, info["follows_time"], self.window)
+        numbers = np.arange(rows.start, rows.stop)
+        with limit_threads(1), Team(self.n_threads) as team:
+            found = searcher.search(numbers, info["n_probes"], team).without(numbers)
+        return Neighbors(found.indices, found.distances.astype(float) * info["unit"])
+
+    def recall(self, prepared: Entry, found: Neighbors) -> float:
+        """Estimate the recall of all rows' lists."""
+        farthest = prepared.arrays["truth"][:, -1:] * prepared.info["unit"]
+        return share_within(found.distances[prepared.arrays["sample"]], farthest)
