@@ -23,7 +23,6 @@ USUAL = (
     "solver",
     "threads",
     "mnist",
-    "neighbors",
     "crossover",
     "kernels",
     "growth",
@@ -31,6 +30,7 @@ USUAL = (
     "precision",
     "speech",
     "release",
+    "first_run",
     "projection",
 )
 LONG = (
@@ -42,6 +42,9 @@ LONG = (
     "calibration",
     "thresholds",
     "convergence",
+    "moons",
+    "neighbors",
+    "hosts",
     "phones",
     "pauses",
     "timit_phones",

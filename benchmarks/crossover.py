@@ -1,4 +1,4 @@
-"""Exact against approximate search in a fresh process, where pynndescent has to be imported:
+"""Exact against approximate search in a fresh process, with compiled code on disk:
 generated points of 182 numbers near a 12-dimensional subspace, at the size where `search="auto"`
 changes over."""
 

@@ -1,87 +1,128 @@
-"""10 neighbours of every row, with compiled code loaded on both sides. Recall is over 2,000 rows,
-against exact search. The frames are those of `dataset=speech` (MFCCs, 182 numbers at unit length).
-pynndescent is asked for more neighbours until it reaches a recall of 0.95. MNIST's images have no
-order in time to exploit; there the least of three runs counts."""
+"""10 neighbours of every row. Recall is over 2,000 rows, against exact search. The frames are those
+of `dataset=librispeech` (MFCCs, 182 numbers at unit length), and the time is that of the graph's
+search alone. With the memory limit, the work goes through files, which the system may keep in its
+cache. The wide rows are 200,000 of those frames, drawn at random, each with more context. There
+our time is that of a new process with nothing compiled. Each of FAISS's indexes is searched with
+the least effort that reaches a recall of 0.95; its time is that of training and adding all rows,
+plus ten times that of searching for a tenth of them."""
 
 from __future__ import annotations
 
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.baseline import quickest_turns
-from benchmarks.harness import Bench, Row, duration
+from benchmarks.harness import Bench, Row, duration, in_fresh_process
 from benchmarks.mnist import task as mnist_task
 from experiments.job import Job, compose_settings
 from experiments.timing import timed
+from measureprop import Runtime
 from measureprop.graph import nearest_neighbors
+from measureprop.graph.pipeline import Pipeline
 from measureprop.graph.search.exact import Neighbors, exact_search
-from measureprop.graph.search.neighbors import recall_of
-from measureprop.graph.space import Space
+from measureprop.graph.search.streaming import share_within
+from measureprop.graph.settings import GraphSettings
+from measureprop.graph.space import Space, unit_rows
+from measureprop.runtime.cache import Cache
 from measureprop.runtime.threads import thread_count
+from measureprop.utils.checks import import_extra
 
-SEARCH = """
-import json, time
-import numpy as np
-from measureprop.graph import nearest_neighbors
-
-X, sample, farthest = np.load("X.npy"), np.load("sample.npy"), np.load("farthest.npy")
-nearest_neighbors(X[:5000], search="approximate")
-start = time.perf_counter()
-_, distances = nearest_neighbors(X, search="approximate")
-seconds = time.perf_counter() - start
-print(json.dumps({"seconds": seconds, "recall": np.mean(distances[sample] <= 1.0001 * farthest)}))
-"""
+FAISS_INDEXES = (
+    "IVF1024,SQ8",
+    "IVF1024,PQ96x4fs,RFlat",
+    "IVF1024,PQ192x4fs,RFlat",
+    "PCAR128,IVF1024,PQ128x4fs,RFlat",
+    "HNSW32",
+)
+FAISS_RECALL = 0.95
+EFFORTS = [round(8 * 2 ** (step / 3)) for step in range(19)]
 
 
-def sample_and_truth(X: np.ndarray) -> tuple[np.ndarray, Neighbors]:
-    sample = np.random.default_rng(1).choice(len(X), min(2000, len(X)), replace=False)
-    return sample, exact_search(X[sample], X, 11, thread_count(None))
+class Truth:
+    """The exact neighbours of a sample of the rows."""
+
+    def __init__(self, X: np.ndarray) -> None:
+        self.sample = np.random.default_rng(1).choice(len(X), min(2000, len(X)), replace=False)
+        self.farthest = exact_search(X[self.sample], X, 11, thread_count(None)).distances[:, -1:]
+
+    def row(self, what: str, time: float, distances: np.ndarray) -> Row:
+        recall = share_within(distances, self.farthest)
+        return Row(what, {"time": duration(time), "recall": f"{recall:.3f}"})
 
 
-def searched(what: str, time: float, recall: float) -> Row:
-    return Row(what, {"time": duration(time), "recall": f"{recall:.3f}"})
+def graphs_search(
+    X: np.ndarray, memory_limit: int | None, bench: Bench
+) -> tuple[float, np.ndarray]:
+    with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
+        runtime = Runtime(memory_limit=memory_limit, scratch_dir=folder)
+        pipeline = Pipeline(X, GraphSettings(search="approximate"), runtime)
+        with Cache.opened(runtime, on_disk=memory_limit is not None) as cache:
+            time, entry = timed(pipeline.search, cache)
+        distances = np.zeros((len(X), 10))
+        distances[pipeline.points.searched] = Neighbors.from_entry(entry).distances
+    return time, distances[pipeline.points.copies.first[pipeline.points.copies.of_row]]
 
 
-def on_speech(bench: Bench) -> Iterator[Row]:
-    from pynndescent import NNDescent
+def on_speech(X: np.ndarray, bench: Bench) -> Iterator[Row]:
+    tenth, whole = Truth(X[: len(X) // 10]), Truth(X)
+    graphs_search(X[:5000], None, bench)  # to load the compiled code
+    time, distances = graphs_search(X[: len(X) // 10], None, bench)
+    yield tenth.row(f"{len(distances):,} frames", time, distances[tenth.sample])
+    for limit, how in (None, ""), (X.nbytes // 3, ", with memory for a third of them"):
+        time, distances = graphs_search(X, limit, bench)
+        yield whole.row(f"{len(X):,} frames{how}", time, distances[whole.sample])
 
-    job = [
-        "dataset=speech",
-        "dataset.transcripts=none",
-        f"dataset.root={bench.speech()}",
-        f"results_dir={bench.folder}",
-    ]
-    rows = Job.of(compose_settings(job)).dataset.rows
-    X = Space.fit(rows, "cosine", "diagonal").embed(rows, np.float32)[: bench.size(rows.shape[0])]
-    sample, truth = sample_and_truth(X)
-    nearest_neighbors(X[:60_000], search="approximate")
-    NNDescent(X[:5000], n_jobs=-1)
-    ours, found = timed(nearest_neighbors, X, search="approximate")
-    what = f"ours, on {len(X):,} frames of {bench.speech().name}"
-    yield searched(what, ours, recall_of(found, truth, sample))
-    for asked in range(15, 31):
-        theirs, index = timed(NNDescent, X, n_neighbors=asked, n_jobs=-1, random_state=0)
-        lists = Neighbors(*(array[:, 1:11] for array in index.neighbor_graph))
-        recall = recall_of(lists, truth, sample)
-        yield searched(f"pynndescent alone, asked for {asked}", theirs, recall)
-        if recall >= 0.95:
+
+def timed_search(path: Path) -> tuple[float, np.ndarray]:
+    X = np.load(path)
+    time, (_, distances) = timed(nearest_neighbors, X, search="approximate")
+    return time, distances
+
+
+def with_faiss(X: np.ndarray, truth: Truth, description: str) -> Row:
+    faiss = import_extra("faiss", extra="benchmarks", purpose="This benchmark")
+    index = faiss.index_factory(X.shape[1], description)
+    training, _ = timed(index.train, X[: len(X) // 5])
+    adding, _ = timed(index.add, X)
+    tuning = "k_factor_rf=4," * description.endswith("RFlat")
+    tuning += "efSearch" if description.startswith("HNSW") else "nprobe"
+    for effort in EFFORTS:
+        faiss.ParameterSpace().set_index_parameters(index, f"{tuning}={effort}")
+        found = index.search(X[truth.sample], 11)[1][:, 1:]
+        distances = np.linalg.norm(X[found] - X[truth.sample, None], axis=2)
+        if share_within(distances, truth.farthest) >= FAISS_RECALL:
             break
+    time = training + adding + 10 * timed(index.search, X[: len(X) // 10], 11)[0]
+    return truth.row(f"FAISS `{description}`, {tuning}={effort}", time, distances)
 
 
-def on_mnist(bench: Bench) -> Iterator[Row]:
-    X, _, _ = mnist_task(bench.size(70_000))
-    sample, truth = sample_and_truth(X)
-    with tempfile.TemporaryDirectory(dir=bench.folder) as name:
-        for stem, array in ("X", X), ("sample", sample), ("farthest", truth.distances[:, -1:]):
-            np.save(Path(name, stem), array)
-        turns = quickest_turns(bench, Path(name), SEARCH, 3)
-    for suffix, turn in turns.items():
-        yield searched(f"ours, on {len(X):,} MNIST images{suffix}", turn["seconds"], turn["recall"])
+def on_wide_rows(frames: np.ndarray, bench: Bench) -> Iterator[Row]:
+    rows = np.random.default_rng(0).choice(len(frames) - 14, bench.size(200_000), replace=False)
+    X = unit_rows(np.hstack([frames[rows], frames[rows + 7], frames[rows + 14, :20]]))
+    truth = Truth(X)
+    with (
+        tempfile.TemporaryDirectory(dir=bench.folder) as folder,
+        patch.dict(os.environ, NUMBA_CACHE_DIR=folder),
+    ):
+        np.save(path := Path(folder, "X.npy"), X)
+        time, distances = in_fresh_process(timed_search, path)
+    what = f"{len(X):,} rows of {X.shape[1]} numbers in no order, first use"
+    yield truth.row(what, time, distances[truth.sample])
+    for description in FAISS_INDEXES[-1 if bench.quick else 0 :]:
+        yield with_faiss(X, truth, description)
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    yield from on_speech(bench)
-    yield from on_mnist(bench)
+    job = ["dataset=librispeech", f"results_dir={bench.folder}"]
+    rows = Job.of(compose_settings(job)).dataset.rows
+    X = Space.fit(rows, "cosine", "diagonal").embed(rows, np.float32)[: bench.size(rows.shape[0])]
+    yield from on_speech(X, bench)
+    yield from on_wide_rows(X, bench)
+    images, _, _ = mnist_task(bench.size(70_000))
+    time, (_, distances) = timed(nearest_neighbors, images, search="approximate")
+    truth = Truth(images)
+    yield truth.row(f"{len(images):,} MNIST images", time, distances[truth.sample])

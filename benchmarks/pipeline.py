@@ -1,5 +1,5 @@
-"""The ordinary command, from audio to TextGrids, with `memory_limit=2.5GB`: the speech tree plus
-unlabelled, perturbed copies of it (speed and noise) up to 4 million frames. Copies are not new
+"""The ordinary command, from audio to TextGrids, with `memory_limit=8GB`: the speech tree plus
+unlabelled, perturbed copies of it (speed and noise) up to 20 million frames. Copies are not new
 speech, so this shows cost and not accuracy."""
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ import numpy as np
 import soundfile
 from scipy.signal import resample_poly
 
-from benchmarks.harness import Bench, Row, result, run_command, stage_seconds
+from benchmarks.harness import Bench, Row, result, run_command, seconds, stage_seconds
+from experiments.timing import timed
 from measureprop.speech.corpus.recordings import audio_by_name, files_under
 from measureprop.speech.formats.audio import audio_seconds, read_audio
 
@@ -43,18 +44,21 @@ def measure(bench: Bench) -> Iterator[Row]:
             shutil.copytree(bench.speech(), Path(folder, "speech"), copy_function=shutil.copyfile)
         )
         root.chmod(0o755)
-        add_copies(root, bench.size(40_200))
-        outcome, disk = run_command(
+        add_copies(root, bench.size(201_000))
+        whole, (outcome, disk) = timed(
+            run_command,
             Path(folder, "results"),
             "dataset=speech",
             "dataset.transcripts=none",
             f"dataset.root={root}",
-            "memory_limit=2.5GB",
+            "memory_limit=8GB",
             "dataset.holdout=0",
             "dataset.posteriors=none",
         )
     yield result(f"frames, from {bench.speech().name}", f"{outcome['data']['graph_rows']:,}")
+    yield seconds("the whole command", whole)
     yield from stage_seconds(outcome)
+    yield result("passes of the final fit", f"{outcome['metrics']['iterations']:.0f}")
     yield result("neighbour recall", outcome["graph"]["recall"], 3)
     yield result("peak disk", f"{disk / 1e9:.1f} GB")
     yield result(

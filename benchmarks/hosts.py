@@ -1,0 +1,77 @@
+"""The ordinary command on two MPI ranks that can reach each other only over TCP: each runs in a
+network namespace of its own, with its own host name, and a virtual cable joins the two. They share
+the machine's disk. The job is the TIMIT sample's recordings with a tenth of their labels, and an
+approximate search. Its labels are compared with those of one process. It needs Linux and root."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import Bench, Row, result
+from measureprop import InputError
+
+ROOT = Path(__file__).parents[1]
+HOSTS = {"measureprop-a": "10.213.0.1", "measureprop-b": "10.213.0.2"}
+JOB = "dataset=speech", "dataset.transcripts=none", "fraction=0.1", "graph.search=approximate"
+# mpiexec calls this as it would ssh: with options, a host, and the command to run there.
+LAUNCHER = """#!/bin/sh
+while [ "${1#-}" != "$1" ]; do shift; done
+host=$1; shift
+exec ip netns exec "$host" unshare --uts sh -c "hostname $host; $*"
+"""
+
+
+def ip(*words: str) -> str:
+    return subprocess.check_output(["ip", *words], text=True)
+
+
+def cabled_hosts() -> ExitStack:
+    """Make the namespaces, which go when the result is closed."""
+    with ExitStack() as stack:
+        for host in HOSTS:
+            ip("netns", "add", host)
+            stack.callback(ip, "netns", "delete", host)
+        first, second = HOSTS
+        ip("-n", first, "link", "add", "cable", "type", "veth", "peer", "cable", "netns", second)
+        for host, address in HOSTS.items():
+            ip("-n", host, "address", "add", f"{address}/30", "dev", "cable")
+            for link in "lo", "cable":
+                ip("-n", host, "link", "set", link, "up")
+        return stack.pop_all()
+
+
+def labels_of(launch: list[str], folder: Path) -> np.ndarray:
+    job = [*JOB, f"dataset.root={ROOT}/data/timit-sample", "dataset.posteriors=npy"]
+    job += [f"results_dir={folder}", f"hydra.run.dir={folder}/run"]
+    command = [*launch, sys.executable, str(ROOT / "run.py"), *job]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=300)
+    posteriors = sorted(folder.glob("run/predictions/**/*.npy"))
+    return np.concatenate([np.load(path).argmax(axis=1) for path in posteriors])
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent)
+    if not mpiexec or not shutil.which("ip") or os.geteuid() != 0:
+        raise InputError("It needs root, iproute2, the 'mpi' extra and the package mpich.")
+    first = next(iter(HOSTS))
+    with tempfile.TemporaryDirectory(dir=bench.folder) as name, cabled_hosts():
+        (launcher := Path(name, "launcher")).write_text(LAUNCHER, "utf-8")
+        launcher.chmod(0o755)
+        launch = ["ip", "netns", "exec", first, "env", "FI_PROVIDER=tcp", "UCX_TLS=tcp,self"]
+        launch += [mpiexec, "-launcher", "ssh", "-launcher-exec", str(launcher), "-iface", "cable"]
+        apart = labels_of([*launch, "-hosts", ",".join(HOSTS), "-n", "2"], Path(name, "two"))
+        (link,) = json.loads(ip("-n", first, "-json", "-stats", "link", "show", "cable"))
+        alone = labels_of([], Path(name, "one"))
+    n_bytes = link["stats64"]["rx"]["bytes"] + link["stats64"]["tx"]["bytes"]
+    yield result("sent over the cable", f"{n_bytes / 1e6:.0f} MB")
+    yield result(
+        "frames that differ from one process's", f"{np.sum(apart != alone)} of {len(alone):,}"
+    )
