@@ -23,8 +23,8 @@ MANUALS = {
 }
 FILE_NAME = re.compile(r"# (lab/\S+)\n")
 COMMAND = re.compile(r"^(?:measureprop|python run\.py) (.*)", re.MULTILINE)
-# These need a corpus. Other tests run them on stand-ins, so here they are only composed.
-ONLY_COMPOSED = ("dataset=librispeech", "dataset=switchboard")
+# These need a corpus or a GPU. Other tests use stand-ins, so here they are only composed.
+ONLY_COMPOSED = ("dataset=librispeech", "dataset=switchboard", "device=cuda")
 # The same commands, with fewer repetitions.
 SHORTER = {"seed=0,1,2": "seed=0", "n_trials=20": "n_trials=2"}
 

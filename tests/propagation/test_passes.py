@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_moons
 
 from benchmarks.graphs import band_graph
-from measureprop import MeasurePropagation, PoissonLearning, SquaredLossPropagation
+from measureprop import MeasurePropagation, PoissonLearning, Runtime, SquaredLossPropagation
 from measureprop.graph import Graph, knn_graph, order_nodes
 from measureprop.propagation import alternation, measure_propagation, pace
 from measureprop.propagation.cpu import coarse
@@ -160,3 +160,21 @@ def test_poisson_learning_sees_the_error_across_weak_bridges(scale):
     means = cluster @ model.potentials_[:n] / 1500
     assert_allclose(means, expected, atol=0.02 * np.abs(expected).max())
     assert_array_equal(model.unreached_, np.arange(n + 10) >= n + 5)
+
+
+def test_scattered_aggregates_take_fewer_tasks_instead_of_more_memory(monkeypatch):
+    monkeypatch.setattr("measureprop.propagation.cpu.workspace.LEAST_BLOCK_ROWS", 16)
+    monkeypatch.setattr("measureprop.propagation.cpu.multilevel.LEAST_MEMORY", 0)
+    order = np.random.default_rng(0).permutation(6000)
+    W = ring_of_clusters(12, 500, 0.01)[order][:, order]
+    problem = Problem.checked(W, labels_at(np.arange(40), np.arange(40), 6000), None)
+    workspace = Workspace()
+    assert solve_measures(problem, MEASURE, workspace).converged
+    assert 8 <= len(workspace.tasks(1)) <= 16
+
+
+def test_a_solve_widens_only_within_the_memory_limit():
+    W, R = ring_of_clusters(12, 500, 1e-3), labels_at([0, 3000], np.arange(2) * 49, 6000)
+    assert measure_propagation(W, R, nu=0).values.storage == "float64"
+    tight = measure_propagation(W, R, nu=0, max_iter=5, runtime=Runtime(memory_limit="6MB"))
+    assert tight.values.storage == "float32"

@@ -38,7 +38,7 @@ class MeasurePropagation(PropagationClassifier):
         A classifier is copied, fitted on the labelled rows (as `prior_`), and gives each row its
         own prior. It matters only if `nu` is comparable to `mu` times a node's degree.
     momentum : bool
-        Accelerate by momentum and a coarse correction. A large graph may then stop at up to 100
+        Accelerate by momentum and a multilevel correction. A large graph may then stop at up to 100
         times `tol`, once its labels have settled. False gives the paper's plain iteration.
     warm_start : bool
         Start from the last solution when the rows and classes are the same.

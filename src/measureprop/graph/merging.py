@@ -103,7 +103,7 @@ def _contract(
             i = order[member]
             for edge in range(indptr[i], indptr[i + 1]):
                 other = group[indices[edge]]
-                if weights[edge] > 0:
+                if other >= 0 and weights[edge] > 0:
                     # Written either way and then kept or not, as a branch would be mispredicted.
                     new_indices[used] = other
                     used += sums[other] == 0

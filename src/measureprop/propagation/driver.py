@@ -53,7 +53,7 @@ def for_weak_labels(
 
 def resolving(settings: AnyLimits, rate: float, workspace: Workspace) -> AnyLimits:
     """Widen the arithmetic if its rounding could hide an error that shrinks at this rate."""
-    return settings.in_float64() if rate < FLOAT32_RATE and not workspace.folder else settings
+    return settings.in_float64() if rate < FLOAT32_RATE and workspace.may_widen else settings
 
 
 def saturated(problem: Problem, settings: Weighted) -> Weighted:
@@ -128,7 +128,7 @@ def iterate(
     if workspace.checkpoints:
         checkpoints = Checkpoints(workspace, workspace.checkpoints, problem, settings, former)
         done = checkpoints.restore(state)
-    may_give_up = settings.dtype == "float32" and settings.tol > 0 and not workspace.folder
+    may_give_up = settings.dtype == "float32" and settings.tol > 0 and workspace.may_widen
     settled = is_stuck = False
     while done < settings.max_iter and not settled and not (is_stuck and may_give_up):
         settled, objective, gap, is_stuck = state.advance()
@@ -169,13 +169,13 @@ def finished(
 def solve_in_enough_precision(
     solve: Callable[[AnyLimits], AnySolution], settings: AnyLimits, asked: str, workspace: Workspace
 ) -> AnySolution:
-    """Solve, and repeat in float64 after an underflow or a stall, unless that is on disk.
+    """Solve, and repeat in float64 after an underflow or a stall, if that fits in memory.
 
     The distributions come out in the precision of the dtype that was `asked` for.
     """
     solution = solve(settings)
     gave_up = not solution.settled and solution.n_iter < settings.max_iter
-    if (solution.underflowed or gave_up) and settings.dtype != "float64" and not workspace.folder:
+    if (solution.underflowed or gave_up) and settings.dtype != "float64" and workspace.may_widen:
         del solution  # makes room
         solution = solve(settings.in_float64())
     return replace(solution, precision=np.dtype("float64" if asked == "float64" else "float32"))

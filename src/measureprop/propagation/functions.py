@@ -60,10 +60,10 @@ def measure_propagation(
         0 runs `max_iter` iterations.
     max_iter : int
     dtype : {"float32", "float64", "int16"}
-        How the measures are stored. A solve whose values underflow is repeated in float64.
+        How the measures are stored. A solve that needs float64 turns to it, if memory allows.
     n_threads : int, default all cores
     momentum : bool
-        Accelerate by momentum and a coarse correction. False gives the paper's plain iteration.
+        Accelerate by momentum and a multilevel correction. False gives the paper's plain iteration.
     stop : {"nodes", "gap"}
         "gap" is the paper's test, gap <= tol * objective. It needs float64, and doesn't certify
         labels.

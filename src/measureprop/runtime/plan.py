@@ -45,7 +45,12 @@ class Footprint:
     n_arrays: int = 0  # the number of arrays of rows x classes that the solver keeps
     array_row: int = 0  # the bytes in a row of such an array
     other_row: int = 0  # priors and warm starts, which go wherever the solver's arrays do
-    certificate_row: int = 0  # all that the float64 step behind the objective and the gap holds
+    float64_row: int = 0  # `array_row`, if the solver turns out to need float64
+
+    @property
+    def certificate_row(self) -> int:
+        """All that the float64 step behind the objective and the gap holds."""
+        return 2 * self.array_row + self.float64_row
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +118,13 @@ class Plan:
     def coarsens_on_disk(self) -> bool:
         """Whether the coarse graphs that a solver's hierarchy is built through exceed memory."""
         return self.solves_on_disk or self.demand.coarsening_bytes > self.free
+
+    @property
+    def may_widen(self) -> bool:
+        """Whether the solver's arrays would also fit in memory in float64."""
+        demand, footprint = self.demand, self.demand.footprint
+        wider = demand.solver_bytes(1) * footprint.float64_row // max(footprint.array_row, 1)
+        return not self.solves_on_disk and wider // demand.n_ranks + footprint.fixed <= self.free
 
     @property
     def window_rows(self) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from measureprop.graph.csr import degrees
 from measureprop.propagation.cpu.half_steps import HalfSteps
-from measureprop.propagation.cpu.measure_model import FLICKER, Step, Sums
+from measureprop.propagation.cpu.measure_model import FLICKER, WEIGHTS, Step, Sums
 from measureprop.propagation.cpu.momentum_kernels import shift_rows
 from measureprop.propagation.cpu.multilevel import CoarseLevels, shared_hierarchy
 from measureprop.propagation.cpu.workspace import Workspace
@@ -67,6 +67,7 @@ class CoarseCorrection:
         """
         steps, levels, sums = self.steps, self.levels, self.sums
         gradients, masses, sizes = map(levels.collect, (sums.gradients, sums.masses, sums.sizes))
+        # Aggregates that rest, or whose values underflow, have only noise to report.
         flicker = FLICKER * steps.layout.tiny * self.volume
         gradients *= (sizes > flicker) & (sizes / self.volume <= step.ceiling)
         densities = np.maximum(masses / self.volume, LEAST_DENSITY)
@@ -74,7 +75,7 @@ class CoarseCorrection:
         allowed = max(step.tol, self.least_tol) * sizes + flicker
         moving = not (np.abs(shifts * masses) <= allowed).all()
         by_class = np.einsum("ij,ij->j", gradients, shifts, dtype=float)
-        energy = float((by_class * steps.model.prior[0].ravel()).sum()) / sums.per_unit
+        energy = float((by_class * steps.model.prior[WEIGHTS].ravel()).sum()) / sums.per_unit
         rows = levels.as_rows(np.clip(share * shifts, -LONGEST_SHIFT, LONGEST_SHIFT))
         arguments = steps.model, logs, levels.aggregate, rows
         steps.workspace.sweep(steps.team, steps.layout, shift_rows, *arguments)

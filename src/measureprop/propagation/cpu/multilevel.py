@@ -21,10 +21,15 @@ LEAST_SHRINKAGE = 16
 SHRINKAGE_PER_CLASS = 2
 MOST_SHRINKAGE = 100
 ROWS_PER_AGGREGATE = 12  # An aggregate takes about as much memory as so many rows of an array.
-MEMORY_SHARE = 0.1  # The aggregates may take this share of one array,
+MEMORY_SHARE = 0.1  # The aggregates, and their slots, may each take this share of one array,
 BYTES_PER_NODE = 12  # or these bytes for each node,
 LEAST_MEMORY = 1 << 24  # or these in all.
+FEW_TASKS = 16  # To save slots, a pass is divided into no fewer than half as many tasks.
 THREADED_WORK = 20_000  # A cycle over fewer edges is over before another thread has woken.
+
+
+def _memory(n_nodes: int, row_bytes: int) -> float:
+    return max(MEMORY_SHARE * n_nodes * row_bytes, BYTES_PER_NODE * n_nodes, LEAST_MEMORY)
 
 
 def _budget(problem: Problem) -> Budget:
@@ -32,8 +37,7 @@ def _budget(problem: Problem) -> Budget:
     n_nodes, row_bytes = problem.edges.n_rows, Layout(problem.n_classes, "float32").row_bytes
     work = problem.edges.n_edges + ROW_COST * n_nodes
     shrinkage = min(LEAST_SHRINKAGE + SHRINKAGE_PER_CLASS * problem.n_classes, MOST_SHRINKAGE)
-    memory = max(MEMORY_SHARE * n_nodes * row_bytes, BYTES_PER_NODE * n_nodes, LEAST_MEMORY)
-    return Budget(work / shrinkage, memory / (ROWS_PER_AGGREGATE * row_bytes))
+    return Budget(work / shrinkage, _memory(n_nodes, row_bytes) / (ROWS_PER_AGGREGATE * row_bytes))
 
 
 def shared_hierarchy(
@@ -69,20 +73,30 @@ class CoarseLevels:
         n_aggregates = hierarchy.n_aggregates
         own = hierarchy.aggregate[workspace.own]
         own = np.where(own < 0, np.int32(n_aggregates), own)
+        touched = self._touched(own)
         slot = np.empty(len(own), np.int32)
-        slot_of = np.empty(n_aggregates + 1, np.int32)
-        touched, n_slots = [], 0
-        for task in workspace.tasks(team.size):
+        slot_of, n_slots = np.empty(n_aggregates + 1, np.int32), 0
+        for task, aggregates in zip(workspace.tasks(team.size), touched, strict=True):
             rows = slice(task.start, task.stop, task.step)
-            touched.append(np.unique(own[rows]))
-            slot_of[touched[-1]] = n_slots + np.arange(len(touched[-1]))
+            slot_of[aggregates] = n_slots + np.arange(len(aggregates))
             slot[rows] = slot_of[own[rows]]
-            n_slots += len(touched[-1])
+            n_slots += len(aggregates)
         self.aggregate, self.slot, self.n_slots = frozen(own), frozen(slot), n_slots
         of_slot = np.concatenate(workspace.from_all(np.concatenate(touched)))
         ones = np.ones(len(of_slot), layout.arithmetic)
         shape = (n_aggregates + 1, len(of_slot))
         self._adding = sp.csr_array((ones, (of_slot, np.arange(len(of_slot)))), shape)[:-1]
+
+    def _touched(self, own: np.ndarray) -> list[np.ndarray]:
+        """List each task's aggregates. Where those are scattered, tasks grow to share slots."""
+        workspace, row_bytes = self.workspace, self.layout.row_bytes
+        most_slots = _memory(len(own), row_bytes) / (2 * row_bytes)
+        while True:
+            tasks = workspace.tasks(self.team.size)
+            touched = self.team.map(lambda t: np.unique(own[t.start : t.stop : t.step]), tasks)
+            if sum(map(len, touched)) <= most_slots or workspace.block_rows * FEW_TASKS > len(own):
+                return touched
+            workspace.block_rows *= 2
 
     def slots(self) -> np.ndarray:
         """Allocate a row of sums for each slot."""

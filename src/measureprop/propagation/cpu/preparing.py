@@ -33,7 +33,7 @@ def solver_footprint(
         n_arrays=settings.n_arrays,
         array_row=layout.row_bytes,
         other_row=other_row,
-        certificate_row=2 * layout.row_bytes + Layout(layout.n_classes, "float64").row_bytes,
+        float64_row=Layout(layout.n_classes, "float64").row_bytes,
     )
 
 
@@ -44,6 +44,7 @@ def workspace_for(runtime: Runtime, plan: Plan, schedule: str = "blocked") -> Wo
         schedule=schedule,
         folder=runtime.scratch_path if plan.solves_on_disk else None,
         graph_folder=runtime.scratch_path if plan.coarsens_on_disk else None,
+        has_room_to_widen=plan.may_widen,
         n_pieces=plan.n_pieces,
         window_rows=plan.window_rows if plan.n_pieces > 1 else None,
         checkpoints=runtime.checkpoint_path,

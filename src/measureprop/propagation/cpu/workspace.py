@@ -44,12 +44,14 @@ class Workspace:
     schedule: str = "blocked"
     folder: Path | None = None
     graph_folder: Path | None = None
+    has_room_to_widen: bool = True
     n_pieces: int = 1
     window_rows: int | None = None
     checkpoints: Path | None = None
     checkpoint_seconds: float = 600.0
     own: slice = field(init=False)  # the nodes that this process updates
     n_held: int = field(init=False)  # their rows, and after them any copies
+    block_rows: int = field(init=False)  # in one task of a pass
     bytes_sent: int = field(init=False, default=0)
     _borders: list[np.ndarray] = field(init=False, default_factory=list)
     _backwards: bool = field(init=False, default=False)
@@ -61,6 +63,11 @@ class Workspace:
     def n_own(self) -> int:
         return self.own.stop - self.own.start
 
+    @property
+    def may_widen(self) -> bool:
+        """Whether a solver may turn to float64 by itself."""
+        return self.has_room_to_widen and self.folder is None
+
     def own_nodes(self, edges: Csr) -> slice:
         return slice(0, edges.n_rows)
 
@@ -68,6 +75,7 @@ class Workspace:
         """Return the edges of this process's rows, with targets numbered as it stores them."""
         self.own = self.own_nodes(edges)
         self.n_held = self.n_own
+        self.block_rows = min(max(self.n_own // N_BLOCKS, LEAST_BLOCK_ROWS), MOST_BLOCK_ROWS)
         self._borders = []
         edges = self._own_edges(edges)
         if self.n_pieces == 1:
@@ -128,10 +136,9 @@ class Workspace:
 
     def tasks(self, n_threads: int) -> list[range]:
         """Divide this process's rows as every pass does."""
-        n = self.n_own
+        n, size = self.n_own, self.block_rows
         if self.schedule == "interleaved":
             return [range(thread, n, n_threads) for thread in range(n_threads)]
-        size = min(max(n // N_BLOCKS, LEAST_BLOCK_ROWS), MOST_BLOCK_ROWS)
         return [range(start, min(start + size, n)) for start in range(0, max(n, 1), size)]
 
     def _map_blocks(self, team: Team, function: Callable[[range], Value]) -> list[Value]:
