@@ -1,6 +1,6 @@
 """The ordinary command on two MPI ranks that can reach each other only over TCP: each runs in a
 network namespace of its own, with its own host name, and a virtual cable joins the two. They share
-the machine's disk. The job is the TIMIT sample's recordings with a tenth of their labels, and an
+the machine's disk. The job is the TIMIT sample's recordings, of which 20 keep their labels, with an
 approximate search. Its labels are compared with those of one process. It needs Linux and root."""
 
 import json
@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,7 +21,7 @@ from measureprop import InputError
 
 ROOT = Path(__file__).parents[1]
 HOSTS = {"measureprop-a": "10.213.0.1", "measureprop-b": "10.213.0.2"}
-JOB = "dataset=speech", "dataset.transcripts=none", "fraction=0.1", "graph.search=approximate"
+JOB = "dataset=speech", "dataset.transcripts=none", "graph.search=approximate"
 # mpiexec calls this as it would ssh: with options, a host, and the command to run there.
 LAUNCHER = """#!/bin/sh
 while [ "${1#-}" != "$1" ]; do shift; done
@@ -45,11 +46,14 @@ def cabled_hosts() -> ExitStack:
             ip("-n", host, "address", "add", f"{address}/30", "dev", "cable")
             for link in "lo", "cable":
                 ip("-n", host, "link", "set", link, "up")
+        # MPI ignores a link that the kernel has not yet reported as running.
+        while not all("state UP" in ip("-n", host, "link", "show", "cable") for host in HOSTS):
+            time.sleep(0.1)
         return stack.pop_all()
 
 
 def labels_of(launch: list[str], folder: Path) -> np.ndarray:
-    job = [*JOB, f"dataset.root={ROOT}/data/timit-sample", "dataset.posteriors=npy"]
+    job = [*JOB, f"dataset.root={folder.parent}/speech"]
     job += [f"results_dir={folder}", f"hydra.run.dir={folder}/run"]
     command = [*launch, sys.executable, str(ROOT / "run.py"), *job]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=300)
@@ -63,6 +67,9 @@ def measure(bench: Bench) -> Iterator[Row]:
         raise InputError("It needs root, iproute2, the 'mpi' extra and the package mpich.")
     first = next(iter(HOSTS))
     with tempfile.TemporaryDirectory(dir=bench.folder) as name, cabled_hosts():
+        speech = shutil.copytree(ROOT / "data/timit-sample", Path(name, "speech"))
+        for labels in sorted(speech.glob("*/*.phn"))[20:]:
+            labels.unlink()
         (launcher := Path(name, "launcher")).write_text(LAUNCHER, "utf-8")
         launcher.chmod(0o755)
         launch = ["ip", "netns", "exec", first, "env", "FI_PROVIDER=tcp", "UCX_TLS=tcp,self"]
