@@ -1,5 +1,5 @@
-"""The ordinary command, from audio to TextGrids, with `memory_limit=8GB`: the speech tree plus
-unlabelled, perturbed copies of it (speed and noise) up to 20 million frames. Copies are not new
+"""The ordinary command, from audio to TextGrids, with `memory_limit=2.5GB`: the speech tree plus
+unlabelled, perturbed copies of it (speed and noise) up to 4 million frames. Copies are not new
 speech, so this shows cost and not accuracy."""
 
 from __future__ import annotations
@@ -44,14 +44,14 @@ def measure(bench: Bench) -> Iterator[Row]:
             shutil.copytree(bench.speech(), Path(folder, "speech"), copy_function=shutil.copyfile)
         )
         root.chmod(0o755)
-        add_copies(root, bench.size(201_000))
+        add_copies(root, bench.size(40_200))
         whole, (outcome, disk) = timed(
             run_command,
             Path(folder, "results"),
             "dataset=speech",
             "dataset.transcripts=none",
             f"dataset.root={root}",
-            "memory_limit=8GB",
+            "memory_limit=2.5GB",
             "dataset.holdout=0",
             "dataset.posteriors=none",
         )
