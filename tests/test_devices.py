@@ -5,9 +5,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from measureprop import InputError, Runtime
+from measureprop.features.loading import Context
 from measureprop.features.wav2vec2 import Wav2Vec2
 from measureprop.graph import Graph
 from measureprop.graph.search import exact
+from measureprop.runtime.cache import Cache
 from measureprop.speech import read_corpus
 from tests.helpers import FAULTS
 
@@ -43,9 +45,9 @@ def test_an_encoder_gives_the_same_features(monkeypatch, device):
         Wav2Vec2, "move_to", lambda *given: moves.append(given[1]) or move_to(*given)
     )
     recipe = Wav2Vec2(layer=1, n_components=None)
+    corpus = read_corpus(FAULTS / "trees/plain")
     usual, moved = (
-        read_corpus(FAULTS / "trees/plain", features=recipe, runtime=Runtime(device=name)).rows[:]
-        for name in ("cpu", device)
+        corpus.load(Context(Cache(None), recipe, device=name)).rows[:] for name in ("cpu", device)
     )
     assert moves[-1] == device
     np.testing.assert_allclose(moved, usual, atol=0.05)

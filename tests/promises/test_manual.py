@@ -96,7 +96,7 @@ def test_the_commands_run(page, user_folder, settings):
         for full, short in SHORTER.items():
             line = line.replace(full, short)
         arguments = shlex.split(line, comments=True)
-        if arguments[0] in ONLY_COMPOSED:
+        if set(arguments) & set(ONLY_COMPOSED):
             assert settings(*arguments).source
             continue
         if "optuna" in line and not find_spec("optuna"):

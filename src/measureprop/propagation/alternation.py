@@ -31,6 +31,10 @@ HIDDEN_ERROR = 1e-3  # unless it could hide an error of this share of the signal
 # before so many times the passes that it took to get there, so after those only noise is left.
 PATIENCE = 5
 LEAST_PATIENCE = 100
+# Rounding to 16 bits is close to the tolerance, so with momentum some of millions of rows always
+# move. Once the steps are down to rounding, all rows rest now and then, to show what else is left.
+RESTING_PASSES = 5
+PASSES_BETWEEN_RESTS = 15
 
 
 class Alternation:
@@ -61,6 +65,7 @@ class Alternation:
         pace = Pace.first(steps.prior_share, float(problem.labelled.mean()), aggregate_size)
         self.scalars: dict[str, Any] = {
             "passes": 0,
+            "rest_until": 0,
             # Rows whose noise exceeds this rest, or it would swamp the faint ones that still move.
             "worst_change": 0.0,
             "least_energy": 0.0,
@@ -75,6 +80,12 @@ class Alternation:
         logs, self.last_start = self.arrays["logs"], None
         step = Step(PLAIN, tol, self.with_objective)
         return self.steps.update_both((logs, self.excess, logs[:0]), step)
+
+    def _rest_if_due(self, pace: Pace) -> None:
+        since = max(self.scalars["rest_until"], self.scalars["last_progress"])
+        if self.scalars["passes"] >= since + PASSES_BETWEEN_RESTS:
+            self.scalars["rest_until"] = self.scalars["passes"] + 1 + RESTING_PASSES
+            pace.weight = 0.0
 
     def _heavy_ball(self) -> StepSums:
         pace, settings = Pace(**self.scalars["pace"]), self.settings
@@ -91,6 +102,7 @@ class Alternation:
         self.last_start = before
         self.scalars["worst_change"] = sums.moving or self.scalars["worst_change"]
         moving, energy = bool(sums.moving), sums.energy
+        is_shifting = False
         if self.coarse:
             is_shifting, more = self.coarse.correct(logs, push * pace.coarse_share, step)
             moving, energy = moving or is_shifting, energy + pace.coarse_share * more
@@ -103,11 +115,13 @@ class Alternation:
             pace.observe(math.sqrt(max(energy, 0.0)), sums.agreement)
             if not 0 < self.scalars["least_energy"] < 4 * energy:
                 self.scalars.update(least_energy=energy, last_progress=self.scalars["passes"])
+        elif settings.dtype == "int16" and sums.moving and not is_shifting:
+            self._rest_if_due(pace)
         self.scalars["pace"] = asdict(pace)
         return sums._replace(moving=moving)
 
     def advance(self) -> Outcome:
-        if self.is_plain:
+        if self.is_plain or self.scalars["passes"] < self.scalars["rest_until"]:
             sums = self._plain(self.settings.node_tol)
         elif self.scalars["passes"] < OPENING_PASSES:
             # A small plain step doesn't show that the coarse levels have nothing to correct.
