@@ -15,6 +15,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from sklearn.preprocessing import normalize
 
 from benchmarks.harness import Bench, Row, duration, in_fresh_process
 from benchmarks.mnist import task as mnist_task
@@ -26,7 +27,7 @@ from measureprop.graph.pipeline import Pipeline
 from measureprop.graph.search.exact import Neighbors, exact_search
 from measureprop.graph.search.streaming import share_within
 from measureprop.graph.settings import GraphSettings
-from measureprop.graph.space import Space, unit_rows
+from measureprop.graph.space import Space
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.threads import thread_count
 from measureprop.utils.checks import import_extra
@@ -102,7 +103,7 @@ def with_faiss(X: np.ndarray, truth: Truth, description: str) -> Row:
 
 def on_wide_rows(frames: np.ndarray, bench: Bench) -> Iterator[Row]:
     rows = np.random.default_rng(0).choice(len(frames) - 14, bench.size(200_000), replace=False)
-    X = unit_rows(np.hstack([frames[rows], frames[rows + 7], frames[rows + 14, :20]]))
+    X = normalize(np.hstack([frames[rows], frames[rows + 7], frames[rows + 14, :20]]))
     truth = Truth(X)
     with (
         tempfile.TemporaryDirectory(dir=bench.folder) as folder,
