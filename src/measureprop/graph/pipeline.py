@@ -192,13 +192,8 @@ class Pipeline:
         older = [digest(self.cache_key, settings, in_shards)] if self.searched is self.rows else []
         if self.random_state:
             settings["random_state"] = self.random_state
-        *older, key = (
-            *older,
-            *(
-                digest(version, self.cache_key, settings, in_shards)
-                for version in (2, SEARCH_VERSION)
-            ),
-        )
+        older.append(digest(2, self.cache_key, settings, in_shards))
+        key = digest(SEARCH_VERSION, self.cache_key, settings, in_shards)
         cache, folder = Cache.of(self.runtime), self.runtime.checkpoint_path
         if cache.has("neighbors", key) or folder is None or not any(folder.glob("*/[0-9]*")):
             return key
