@@ -81,7 +81,9 @@ def main(arguments: list[str] | None = None) -> None:
         "--results-dir", type=Path, help="default: results, or results/quick with --quick"
     )
     parser.add_argument(
-        "--speech-root", default=os.environ.get("SPEECH_ROOT"), help="a tree for dataset=speech"
+        "--speech-root",
+        default=os.environ.get("SPEECH_ROOT"),
+        help="a tree for dataset=speech, in place of Mini LibriSpeech",
     )
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
     parser.add_argument(

@@ -86,11 +86,10 @@ def cases(bench: Bench) -> Iterator[Case]:
     W, R = _stored(Graph.build(X), y, np.flatnonzero(y >= 0))
     yield Case("MNIST, one label a class, nu = 1e-6", W, R, [(0.01, 1e-6)])
 
-    W, R = _speech(
-        job("dataset=speech", "dataset.transcripts=none", f"dataset.root={bench.speech()}"), 0.005
-    )
+    root = bench.speech(whole=not bench.quick)
+    W, R = _speech(job("dataset=speech", "dataset.transcripts=none", f"dataset.root={root}"), 0.005)
     for nu in 1e-3, 1e-4:
-        name = f"{bench.speech().name}, {W.shape[0]:,} frames, 0.5% labelled, nu = {nu:g}"
+        name = f"{root.name}, {W.shape[0]:,} frames, 0.5% labelled, nu = {nu:g}"
         yield Case(name, W, R, [(0.01, nu)])
 
     problem = problem_on(*uniform_graph(bench.size(1_400_000), bench.cache), 48)

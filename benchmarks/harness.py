@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from measureprop import InputError
+from benchmarks.librispeech import write_librispeech
 from measureprop.runtime.cache import Cache
 
 
@@ -60,12 +60,16 @@ class Bench:
     def size(self, full: int) -> int:
         return full // 100 if self.quick else full
 
-    def speech(self) -> Path:
-        if not self.speech_root:
-            raise InputError(
-                "It needs speech: give --speech-root or SPEECH_ROOT (see data/README.md)."
-            )
-        return Path(self.speech_root)
+    def speech(self, *, whole: bool = False) -> Path:
+        """Return `--speech-root`, or else librispeech-mini, or all of Mini LibriSpeech."""
+        if self.speech_root:
+            return Path(self.speech_root)
+        root = self.folder / "cache" / ("Mini LibriSpeech" if whole else "librispeech-mini")
+        if not root.exists():
+            unfinished = root.with_suffix(".unfinished")
+            write_librispeech(unfinished, whole=whole)
+            unfinished.rename(root)
+        return root
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:

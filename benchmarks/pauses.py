@@ -85,7 +85,7 @@ def scores(bench: Bench, corpus: Corpus, pause: str, share: float) -> list[float
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    for root in [TIMIT_SAMPLE, *([bench.speech()] if bench.speech_root else [])]:
+    for root in [TIMIT_SAMPLE, bench.speech()]:
         corpus = labelled_recordings(root)
         for form, share in (("whole", 1.0), ("half-labelled", 0.5)):
             for pauses, text in (("named", "sil"), ("blank", "")):

@@ -1,6 +1,6 @@
-"""The ordinary command, from audio to TextGrids, with `memory_limit=2.5GB`: the speech tree plus
-unlabelled, perturbed copies of it (speed and noise) up to 4 million frames. Copies are not new
-speech, so this shows cost and not accuracy."""
+"""The ordinary command, from audio to TextGrids, with `memory_limit=8GB`: all of Mini LibriSpeech,
+with the 32 labelled minutes of librispeech-mini, plus unlabelled, perturbed copies of it (speed and
+noise) up to 20 million frames. Copies are not new speech, so this shows cost and not accuracy."""
 
 from __future__ import annotations
 
@@ -40,22 +40,21 @@ def add_copies(root: Path, seconds_wanted: float) -> None:
 
 def measure(bench: Bench) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
-        root = Path(
-            shutil.copytree(bench.speech(), Path(folder, "speech"), copy_function=shutil.copyfile)
-        )
+        originals, root = bench.speech(whole=not bench.quick), Path(folder, "speech")
+        shutil.copytree(originals, root, copy_function=shutil.copyfile)
         root.chmod(0o755)
-        add_copies(root, bench.size(40_200))
+        add_copies(root, bench.size(201_000))
         whole, (outcome, disk) = timed(
             run_command,
             Path(folder, "results"),
             "dataset=speech",
             "dataset.transcripts=none",
             f"dataset.root={root}",
-            "memory_limit=2.5GB",
+            "memory_limit=8GB",
             "dataset.holdout=0",
             "dataset.posteriors=none",
         )
-    yield result(f"frames, from {bench.speech().name}", f"{outcome['data']['graph_rows']:,}")
+    yield result(f"frames, from {originals.name}", f"{outcome['data']['graph_rows']:,}")
     yield seconds("the whole command", whole)
     yield from stage_seconds(outcome)
     yield result("passes of the final fit", f"{outcome['metrics']['iterations']:.0f}")

@@ -139,7 +139,8 @@ def test_verdicts_need_a_clear_paired_difference(gains, holds):
     assert paired("claim", base + gains, base).holds is holds
 
 
-def test_the_benchmark_table_is_written(tmp_path):
+def test_the_benchmark_table_is_written(tmp_path, monkeypatch):
+    monkeypatch.setenv("LIBRISPEECH_ROOT", str(tmp_path / "missing"))  # so `speech` is skipped
     benchmarks(
         [
             "giant",
@@ -147,8 +148,6 @@ def test_the_benchmark_table_is_written(tmp_path):
             "--quick",
             "--results-dir",
             str(tmp_path),
-            "--speech-root",
-            "",
             "--giant-nodes",
             "6000000",
         ]

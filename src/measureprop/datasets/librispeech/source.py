@@ -44,7 +44,7 @@ def _alignments() -> dict[str, Alignment]:
     }
 
 
-def _recordings(root: str | None, url: str) -> list[Recording]:
+def find_recordings(root: str | None, url: str) -> list[Recording]:
     """List the recordings, without those of other parts of LibriSpeech such as dev-clean-2."""
     if given := root or os.environ.get("LIBRISPEECH_ROOT"):
         folder = existing_folder(given, "dataset.root" if root else "LIBRISPEECH_ROOT", EXPECTED)
@@ -82,7 +82,7 @@ class LibriSpeech:
 
     def load(self, context: Context) -> Dataset:
         context.frame_features()
-        found = _recordings(self.root, self.url)
+        found = find_recordings(self.root, self.url)
         aligned_roles = {_role(recording) for recording in found if recording.alignment}
         if not {POOL, TEST} <= aligned_roles:
             raise InputError(f"The training or the test speakers are missing. Expected {EXPECTED}.")
@@ -121,7 +121,7 @@ class LibriSpeechUtterances(PartlyLabelledSpeech):
 
     def load(self, context: Context) -> Dataset:
         context.frame_features()
-        found = _recordings(self.root, self.url)
+        found = find_recordings(self.root, self.url)
         title, caveat = _title_and_caveat(len(found))
         recordings = self._with_few_alignments(found)
         dataset = self._dataset(recordings, context, title=title, rename=str, faults=[])

@@ -1,0 +1,38 @@
+"""Writing the utterances of `dataset=librispeech` as a user's folder, for `dataset=speech`."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+
+from measureprop.datasets.librispeech.download import URL
+from measureprop.datasets.librispeech.source import find_recordings
+
+# The utterances of librispeech-mini, and which of them keep their alignments.
+SUBSET = Path(__file__).with_name("librispeech-mini.tsv")
+
+
+def _transcripts(chapter: Path) -> dict[str, str]:
+    lines = (
+        line
+        for path in chapter.glob("*.trans.txt")
+        for line in path.read_text("utf-8").splitlines()
+    )
+    return dict(line.split(" ", 1) for line in lines)
+
+
+def write_librispeech(root: Path, *, whole: bool) -> None:
+    """Write librispeech-mini and, if `whole`, the corpus's other utterances without labels."""
+    parts = pd.read_csv(SUBSET, sep="\t", index_col="utterance").part
+    for recording in find_recordings(None, URL):
+        if not whole and recording.name not in parts:
+            continue
+        part = parts.get(recording.name, "unlabelled")
+        audio = root / part / recording.speaker / recording.path.name
+        audio.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(recording.path, audio)
+        text = _transcripts(recording.path.parent)[recording.name]
+        audio.with_suffix(".txt").write_text(f"{text}\n", "utf-8")
+        if part == "labelled":
+            lines = (f"{s.start} {s.end} {s.label}\n" for s in recording.alignment.segments)
+            audio.with_suffix(".phn").write_text("".join(lines), "utf-8")
