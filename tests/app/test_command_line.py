@@ -64,6 +64,9 @@ def test_a_sweep_survives_a_failure_and_skips_what_finished(tmp_path):
     assert again.stdout.count("skipped") == 2
     *children, parent = records(tmp_path)
     assert [child.data.tags["mlflow.parentRunId"] for child in children] == [parent.info.run_id] * 2
+    assert {child.info.run_name for child in children} == {f"method.mu=0.1 seed={s}" for s in "01"}
+    (logged,) = children[0].inputs.dataset_inputs
+    assert logged.dataset.name == children[0].data.tags["data.title"]
     assert "test_accuracy" not in parent.data.metrics
     table = pd.read_csv(max(tmp_path.rglob("runs/*/summary.csv")))
     assert table.test_accuracy_mean[0] == pytest.approx(

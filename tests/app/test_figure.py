@@ -40,11 +40,13 @@ def test_means_intervals_and_text_that_stays_text(folder, tmp_path):
     figure.main(["x=fraction", "dataset=digits", f"results_dir={folder}", f"out={out}.pdf"])
     table = pd.read_csv(f"{out}.csv")
     assert table.method.tolist() == [f"'{AWKWARD}", "mp", "mp"]
-    assert table.iloc[2, 1:].tolist() == pytest.approx([0.1, 3, 0.8, 4.3027 * 0.1 / 3**0.5], 1e-4)
+    assert table.verdict.fillna("").tolist() == ["too few seeds", "", "best"]
+    assert table.difference[0] == pytest.approx(0.6 - 0.7)  # from the one seed that both have
+    assert table.iloc[2, 1:5].tolist() == pytest.approx([0.1, 3, 0.8, 4.3027 * 0.1 / 3**0.5], 1e-4)
     latex = (tmp_path / "my v1.2.tex").read_text()
     assert r"method / fraction & 0.02 & 0.1 \\" in latex
-    assert r"MP & $0.5$ & $0.8 \pm 0.25$ \\" in latex
-    assert r"=\_50\%\_of\_\$x\$ \& {[}y]\textasciicircum \textbackslash z & -- & $0.6$" in latex
+    assert r"MP & $0.500$ & $0.800 \pm 0.248$ \\" in latex
+    assert r"=\_50\%\_of\_\$x\$ \& {[}y]\textasciicircum \textbackslash z & -- & $0.600$" in latex
     pdf = (tmp_path / "my v1.2.pdf").read_bytes()
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
 

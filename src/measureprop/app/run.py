@@ -120,16 +120,17 @@ def run(
     *,
     cluster: Cluster = ALONE,
     parent: str | None = None,
+    name: str = "",
     skip_finished: bool = False,
     needs_objective: bool = False,
     with_pictures: bool = True,
 ) -> Result:
     """Run into the folder `path`, record it in `store`, and return the content of result.json.
 
-    `parent` is the MLflow run of its sweep. With `skip_finished`, an earlier run of the same
-    settings, code and data stands in for it. With `needs_objective`, it reports an accuracy that a
-    search may optimise, even without dev rows. If the store fails once the run has started, the
-    run goes on, and the result gives the cause under "unrecorded".
+    `parent` is the MLflow run of its sweep, and `name` what the sweep varied. With `skip_finished`,
+    an earlier run of the same settings, code and data stands in for it. With `needs_objective`, it
+    reports an accuracy that a search may optimise, even without dev rows. If the store fails once
+    the run has started, the run goes on, and the result gives the cause under "unrecorded".
     """
     options = settings.options
     refuse_the_impossible(settings, cluster)
@@ -150,7 +151,7 @@ def run(
                 record.write_result(path, earlier)
                 return earlier | {"skipped": True}
 
-        with record.recording(store, settings.title, parent, config_key=key) as run_id:
+        with record.recording(store, name or settings.title, parent, config_key=key) as run_id:
             store.describe(run_id, record.flattened(settings.as_dict() | {"threads": threads}))
             folder = RunFolder(path, load(), with_pictures)
             data = folder.dataset.description()

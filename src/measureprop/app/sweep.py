@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Self
 
 import pandas as pd
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 
 from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS
-from measureprop.app.report import console
+from measureprop.app.report import comparison, console
 from measureprop.app.startup import open_store
 from measureprop.app.sweep_job import OBJECTIVES, OUTCOME_FILE, PARENT_FILE, Outcome
 from measureprop.app.tracking import record
@@ -24,13 +25,35 @@ COMPETING = ("method.", "graph", "features", "tune")  # settings that dev accura
 logger = logging.getLogger(__name__)
 
 
+def _competes(name: str) -> bool:
+    return name.lstrip("+").startswith(COMPETING)
+
+
 def _best_marks(table: pd.DataFrame, varied: list[str], judge: str) -> pd.Series:
     """Star each method's best setting if settings were swept, and otherwise the best method."""
-    task = [name for name in varied if not name.lstrip("+").startswith(COMPETING)]
+    task = [name for name in varied if not _competes(name)]
     if len(task) == len(varied):
         task = [name for name in task if name != "method"]
     best = table.groupby(task)[judge].transform("max") if task else table[judge].max()
     return (table[judge] == best).map({True: "*", False: ""})
+
+
+def _comparisons(
+    settings: pd.DataFrame, scores: pd.DataFrame, varied: list[str], entries: pd.Series
+) -> pd.DataFrame:
+    """Compare the methods and settings that had the same data and labels.
+
+    The first of the `scores` picks the best, and the last is compared.
+    """
+    task = [name for name in varied if name != "method" and not _competes(name)]
+    runs = {
+        "contest": settings.groupby(task).ngroup() if task else 0,
+        "entry": entries,
+        "seed": settings.get("seed", ""),
+        "merit": scores.iloc[:, 0],
+        "value": scores.iloc[:, -1],
+    }
+    return comparison.against_the_best(pd.DataFrame(runs), scores.columns[-1])
 
 
 def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
@@ -54,6 +77,8 @@ def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
     table = pd.concat([groups.runs.sum(), *columns], axis=1).reset_index(drop=not varied)
     if names and names[0] in OBJECTIVES:
         table["best"] = _best_marks(table, varied, f"{names[0]}_mean")
+    if names and len(compared := _comparisons(settings, scores[names], varied, groups.ngroup())):
+        table = table.join(compared)
     return table
 
 
@@ -80,14 +105,16 @@ class Sweep:
         tags = {"sweep_key": digest(sorted(effective), record.code_version())}
         run_id = None if config.force else store.find(tags, finished=False)
         if run_id is None:
-            run_id = store.start(f"sweep {' '.join(overrides)}"[:200], record.provenance() | tags)
+            run_id = store.start(f"sweep {' '.join(overrides)}", record.provenance() | tags)
         store.describe(run_id, tags={"pid": os.getpid()})
         store.set_status(run_id, "RUNNING")
         if failure := store.failure():
             raise StoreError(failure)
         folder = Path(config.hydra.sweep.dir).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / PARENT_FILE).write_text(run_id)
+        parsed = OverridesParser.create().parse_overrides(overrides)
+        fixed = [one.get_key_element() for one in parsed if not one.is_sweep_override()]
+        (folder / PARENT_FILE).write_text(json.dumps({"run_id": run_id, "fixed": fixed}), "utf-8")
         return cls(store, run_id, folder, _outcome_files(folder))
 
     def _print_table(self, outcomes: list[Outcome]) -> None:
@@ -95,13 +122,17 @@ class Sweep:
         write_text(self.folder / "summary.csv", table.to_csv(index=False))
         self.store.log_file(self.run_id, self.folder / "summary.csv")
         shown = table.rename(columns=lambda name: name.replace("_accuracy_", " "))
-        console.out.print("\n" + shown.to_string(index=False, float_format="%.4f", na_rep="-"))
+        console.out.print("\n" + comparison.as_printed(shown, ".4f"))
         if "dev_accuracy_mean" in table:
             console.out.print("* the best on dev")
         elif "best" in table:
             console.out.print("* the best in cross-validation among the given labels")
         else:
             console.out.print("There is no dev set, so no setting is chosen.")
+        if "verdict" in table:
+            metric = [name for name in table if name.endswith("_mean")][-1].removesuffix("_mean")
+            best = "the best in validation" if "best" in table else "the highest mean"
+            console.out.print(comparison.explanation(table, metric, best))
         for caveat in sorted({outcome["caveat"] for outcome in outcomes} - {""}):
             console.out.print(caveat, style="yellow")
 

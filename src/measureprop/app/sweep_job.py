@@ -24,7 +24,7 @@ from measureprop.runtime.threads import thread_count
 from measureprop.utils.checks import InputError
 
 Outcome = dict[str, Any]
-PARENT_FILE = "parent.txt"
+PARENT_FILE = "parent.json"  # the sweep's MLflow run, and the keys that it doesn't vary
 OUTCOME_FILE = "outcome.json"
 OBJECTIVES = ("dev_accuracy", "cv_accuracy")
 logger = logging.getLogger(__name__)
@@ -81,6 +81,8 @@ def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
     sweep_folder = Path(launch.runtime.cwd, launch.sweep.dir)
     if options.save_model:
         options.save_model = _own_model_folder(options.save_model, sweep_folder, launch.job.num)
+    parent = json.loads((sweep_folder / PARENT_FILE).read_text("utf-8"))
+    varied = [one for one in launch.overrides.task if one.partition("=")[0] not in parent["fixed"]]
     launcher = launch.launcher["_target_"]
     with ExitStack() as stack:
         if "submitit" in launcher and launcher.endswith("LocalLauncher"):
@@ -93,7 +95,8 @@ def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
             settings,
             Path(launch.runtime.output_dir),
             Store(settings.results_dir),
-            parent=(sweep_folder / PARENT_FILE).read_text(),
+            parent=parent["run_id"],
+            name=" ".join(varied),
             skip_finished=not options.force,
             needs_objective=_searches(launch),
         )

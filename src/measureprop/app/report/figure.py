@@ -1,4 +1,5 @@
 """A figure and a table of finished runs: the mean over seeds, with its 95% interval.
+The table also compares each series with the best one at the same x, paired by seed.
 
   measureprop figure x=fraction series=method metric=test_accuracy dataset=timit
 
@@ -14,9 +15,10 @@ Any other key selects runs, as in dataset=timit or method=mp,sq_loss.
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from measureprop.app.report import console, paper_style
+from measureprop.app.report import comparison, console, paper_style
 from measureprop.app.report.plots import literal
 from measureprop.app.tracking import store_location
 from measureprop.app.tracking.run_table import select_runs
@@ -25,6 +27,7 @@ from measureprop.tables.output import write_table
 from measureprop.utils.checks import InputError
 
 RULES = ("toprule", "midrule", "bottomrule")
+MOST_DECIMALS = 8
 SUFFIXES = (".pdf", ".png", ".csv", ".tex")
 # pandas escapes the others. At the start of a row, the last two would be options of the line break.
 LATEX_TEXT = str.maketrans({"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "*": "{*}"})
@@ -34,10 +37,25 @@ def _heading(x: object) -> str:
     return f"{x:g}" if isinstance(x, float) else str(x)
 
 
+def _decimals(means: pd.Series) -> int:
+    """Return the decimals that give the smallest mean three significant digits."""
+    sizes = means[np.isfinite(means) & (means != 0)].abs()
+    return int(np.clip(2 - np.floor(np.log10(sizes.min())), 0, MOST_DECIMALS)) if len(sizes) else 0
+
+
+def _with_comparisons(table: pd.DataFrame, runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+    entries = runs.groupby(["series", "x"], sort=False).ngroup()
+    merits = comparison.sign_of(metric) * runs.value
+    rivals = runs.assign(contest=runs.x, entry=entries, merit=merits)
+    compared = comparison.against_the_best(rivals, metric)
+    return table.join(compared) if len(compared) else table
+
+
 def latex_table(table: pd.DataFrame, corner: str, note: str) -> str:
     """Return a table with a row for each series and a column for each x. It needs no package."""
+    form = f".{_decimals(table['mean'])}f"
     cells = [
-        f"${mean:.4g}$" if pd.isna(margin) else rf"${mean:.4g} \pm {margin:.2g}$"
+        f"${mean:{form}}$" if pd.isna(margin) else rf"${mean:{form}} \pm {margin:{form}}$"
         for mean, margin in zip(table["mean"], table.margin, strict=True)
     ]
     wide = table.assign(cell=cells).pivot_table("cell", "series", "x", aggfunc="first", sort=False)
@@ -93,7 +111,11 @@ def main(arguments: list[str]) -> None:
             paper_style.save(figure, Path(f"{out}{suffix}"), note)
     latex = latex_table(table, f"{series} / {x}", f"{metric}. {note}")
     Path(f"{out}.tex").write_text(latex, "utf-8")
+    form = f".{min(_decimals(table['mean']) + 1, MOST_DECIMALS)}f"
     table.columns = [series, x, "runs", f"{metric}_mean", f"{metric}_margin"]
+    table = _with_comparisons(table, runs, metric)
     write_table(Path(f"{out}.csv"), dict(table.items()))
-    console.out.print(table.to_string(index=False, float_format="%.4g", na_rep="-"))
+    console.out.print(comparison.as_printed(table, form))
+    if "verdict" in table:
+        console.out.print(comparison.explanation(table, metric, f"the best mean at the same {x}"))
     console.out.print(f"{note}\nWritten: {out}{', '.join(SUFFIXES)}")

@@ -117,8 +117,11 @@ def _data_tags(data: dict[str, Any], *names: str) -> dict[str, str]:
 
 
 def describe_data(store: Store, run_id: str, data: dict[str, Any]) -> None:
+    """Record a data set's description as the run's tags, and as its input."""
     tags = _data_tags(data, "title", "caveat", "fingerprint", "names_fingerprint")
     store.describe(run_id, tags=tags)
+    sizes = {"num_rows": data["graph_rows"], "num_columns": data["columns"]}
+    store.log_input(run_id, data["title"], data["fingerprint"], sizes)
 
 
 def write_result(folder: Path, result: Result) -> Path:

@@ -74,7 +74,7 @@ def _as_numbers_if_all_are(texts: pd.Series) -> pd.Series:
 def select_runs(
     records: list[dict[str, Any]], *, x: str, series: str, metric: str, wanted: dict[str, str]
 ) -> pd.DataFrame:
-    """Return the columns series, x, value and data. Of a repeated run, the latest counts."""
+    """Return the columns series, x, seed, value and data. Of repeated runs, the latest counts."""
     if x == series:
         raise InputError(f"x and series are both {x!r}. Choose another series, such as dataset.")
     records = [record for record in records if "seed" in record["params"]]
@@ -97,6 +97,7 @@ def select_runs(
         {
             "series": settings[series],
             "x": _as_numbers_if_all_are(settings[x]),
+            "seed": settings.seed,
             "value": metrics[metric][settings.index],
             "data": (tags["data.title"] + ". " + tags["data.caveat"].fillna("")).str.strip(),
         }

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from measureprop.app.tracking import store_location as location
@@ -23,6 +23,8 @@ from measureprop.utils.checks import InputError
 
 LONGEST_PARAM = 6000
 LONGEST_TAG = 5000
+LONGEST_NAME = 250
+LONGEST_DIGEST = 36
 LONGEST_CAUSE = 300  # characters
 EXPERIMENT = "measureprop"
 SLOW_FAILURE_SECONDS = 2
@@ -135,7 +137,8 @@ class Store:
     def start(self, name: str, tags: dict[str, str]) -> str:
         self._failure, self._is_down = None, False
         with self._failing_as("Can't write to"):
-            return self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id
+            run = self.client.create_run(self.experiment, tags=tags, run_name=name[:LONGEST_NAME])
+        return run.info.run_id
 
     def set_status(self, run_id: str, status: str) -> None:
         if status == "RUNNING":
@@ -157,6 +160,20 @@ class Store:
             ],
             tags=[RunTag(name, str(value)[:LONGEST_TAG]) for name, value in (tags or {}).items()],
         )
+
+    def log_input(self, run_id: str, name: str, fingerprint: str, profile: dict[str, int]) -> None:
+        """Log a data set as the run's input, which MLflow shows in its list of runs."""
+        identity = name[:LONGEST_NAME], fingerprint[:LONGEST_DIGEST]
+        dataset = Dataset(*identity, "code", json.dumps({"tags": {}}), None, json.dumps(profile))
+        inputs = [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
+
+        def log() -> None:
+            try:
+                self.client.log_inputs(run_id, inputs)
+            except MlflowException:  # Another job may have added the data set at the same moment.
+                self.client.log_inputs(run_id, inputs)
+
+        self._write(log)
 
     def log_points(self, run_id: str, points: Sequence[tuple[str, float, int]]) -> None:
         """Log metrics, each given as (name, value, step)."""

@@ -1,0 +1,88 @@
+"""Whether one method is better than another: their paired difference over the seeds they share."""
+
+import re
+from collections.abc import Hashable
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+LEAST_SEEDS = 3  # Two that happen to agree would give an interval of no width.
+LOWER_IS_BETTER = re.compile(r"seconds|error|_mb$|^iterations$|^objective$|^gap$")
+BEST, TOO_FEW, UNCLEAR = "best", "too few seeds", "no clear difference"
+
+
+class Difference(NamedTuple):
+    """A mean difference, and half its 95% interval by Student's t, which is NaN for one seed."""
+
+    mean: float
+    margin: float
+    n_seeds: int
+
+    @classmethod
+    def between(cls, first: pd.Series, second: pd.Series) -> Self:
+        """Subtract scores whose index has the level "seed". Each seed counts once."""
+        differences = (first - second).dropna().groupby("seed").mean()
+        n_seeds = len(differences)
+        margin = stats.t.ppf(0.975, n_seeds - 1) * differences.sem() if n_seeds > 1 else np.nan
+        return cls(float(differences.mean()), float(margin), n_seeds)
+
+    def verdict(self, metric: str) -> str:
+        if self.n_seeds < LEAST_SEEDS:
+            return TOO_FEW
+        if abs(self.mean) <= self.margin:
+            return UNCLEAR
+        return "better" if self.mean * sign_of(metric) > 0 else "worse"
+
+
+def sign_of(metric: str) -> int:
+    """Return 1 for a metric such as accuracy, and -1 for one such as time."""
+    return -1 if LOWER_IS_BETTER.search(metric) else 1
+
+
+def against_the_best(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Compare each entry of a table with the best of its rivals. One without rivals is left out.
+
+    A run has a `seed` and a `value` of the metric. Runs of one `entry` are averaged, and entries of
+    one `contest` are rivals. The best is the one with the highest mean `merit`.
+    """
+    rows: dict[Hashable, tuple[float, float, int, str]] = {}
+    for _, own in runs.dropna(subset=["value", "merit"]).groupby("contest"):
+        scores = own.pivot_table("value", "seed", "entry")
+        best = own.groupby("entry").merit.mean().idxmax()
+        for entry in scores if scores.shape[1] > 1 else ():
+            found = Difference.between(scores[entry], scores[best])
+            if entry == best:
+                rows[entry] = np.nan, np.nan, found.n_seeds, BEST
+            else:
+                rows[entry] = *found, found.verdict(metric)
+    columns = ["difference", "difference_margin", "shared_seeds", "verdict"]
+    table = pd.DataFrame(rows.values(), list(rows), columns)
+    return table.astype({"shared_seeds": "Int64"})
+
+
+def explanation(table: pd.DataFrame, metric: str, best: str) -> str:
+    """Explain the columns that `against_the_best` has added to a table."""
+    text = (
+        f"The difference is in {metric}, from {best}, paired by seed. "
+        "Its margin is half the 95% interval, with no correction for the number of comparisons."
+    )
+    if (table.verdict == TOO_FEW).any():
+        text += f" A verdict takes at least {LEAST_SEEDS} shared seeds, as in seed=0,1,2,3,4."
+    return text
+
+
+def as_printed(table: pd.DataFrame, float_format: str) -> str:
+    """Lay out a table, with its differences and their margins in one column."""
+    if "verdict" in table:
+        cells = [
+            ""
+            if pd.isna(mean)
+            else f"{mean:+{float_format}}"
+            + ("" if pd.isna(margin) else f" ± {margin:{float_format}}")
+            for mean, margin in zip(table.difference, table.difference_margin, strict=True)
+        ]
+        table = table.assign(difference=cells, verdict=table.verdict.fillna(""))
+        table = table.drop(columns=["difference_margin", "shared_seeds"])
+    return table.to_string(index=False, float_format=f"%{float_format}", na_rep="-")
