@@ -1,6 +1,6 @@
-"""The segments that a run would export, on test utterances, as means of seeds 0 to 2, each with its
-own split of `--speech-root`. The alignments of librispeech-mini are forced alignments, not human
-labels. Settings were chosen on the dev utterances of seed 0."""
+"""The segments that a run would export, as means of seeds 0 to 2 on the same test utterances. The
+alignments of librispeech-mini are forced alignments, not human labels. Settings were chosen on the
+dev utterances of seed 0."""
 
 from __future__ import annotations
 
@@ -38,10 +38,8 @@ def measure(bench: Bench) -> Iterator[Row]:
     name = bench.speech().name
 
     def metrics_of(overrides: str) -> pd.Series:
-        root = f"dataset.root={bench.speech()}"
-        return mean_metrics(
-            bench, "dataset=speech", "dataset.transcripts=none", root, *overrides.split()
-        )
+        data = ["dataset=speech", f"dataset.root={bench.speech()}", "dataset.test_seed=0"]
+        return mean_metrics(bench, *data, "dataset.transcripts=none", *overrides.split())
 
     yield scores(f"{name}, mp", metrics_of("method=mp"))
     yield scores(f"{name}, self_trained", metrics_of(SELF_TRAINED))

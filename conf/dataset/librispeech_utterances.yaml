@@ -11,6 +11,7 @@ dataset:
   # So many minutes of utterances keep their alignments. Switchboard has 75.
   labelled_minutes: 75
   holdout: 0.2 # of the labelled utterances; half as many again are the dev set
+  test_seed: null
   unlabeled_fraction: 1.0
 fraction: 1.0
 graph:

@@ -20,6 +20,7 @@ dataset:
   label_rate: null # steps a second of alignments in whole numbers; null: samples, or HTK's 100 ns
   encoding: null # of the label files; null: UTF-8, UTF-16 or Windows-1252
   holdout: 0.2 # of the labelled utterances; half as many again are the dev set
+  test_seed: null
   unlabeled_fraction: 1.0
   skip_unreadable: false
   min_duration: 0.03 # seconds

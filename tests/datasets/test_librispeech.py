@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import socket
+from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from threading import Thread
@@ -13,7 +14,7 @@ import pytest
 import soundfile
 
 from measureprop import InputError
-from measureprop.core.dataset import DEV, POOL, UNLABELED
+from measureprop.core.dataset import DEV, POOL, TEST, UNLABELED
 from measureprop.datasets.librispeech import LibriSpeech, LibriSpeechUtterances, download, source
 from measureprop.runtime.progress import _listener
 
@@ -68,6 +69,17 @@ def test_labelled_minutes_and_shares_of_the_rest(root, context):
     assert (load()["labelled_recordings"], load()["unlabelled_recordings"]) == (6, 2)
     few = load(labelled_minutes=0.01, unlabeled_fraction=0.5)
     assert (few["labelled_recordings"], few["unlabelled_recordings"]) == (1, 4)
+
+
+def test_seeds_can_share_their_test_recordings(root, context):
+    def splits(**settings):
+        data = LibriSpeechUtterances(root=str(root), holdout=0.34, **settings)
+        return np.array([data.load(replace(context, seed=seed)).split for seed in range(4)])
+
+    free, fixed = splits(), splits(test_seed=0)
+    assert len(np.unique(free == TEST, axis=0)) > 1
+    assert len(np.unique(fixed == TEST, axis=0)) == 1 < len(np.unique(fixed == DEV, axis=0))
+    assert (fixed[0] == free[0]).all()
 
 
 def test_a_wrong_root_is_named(root, context, tmp_path, monkeypatch):

@@ -72,6 +72,7 @@ class PartlyLabelledSpeech:
 
     root: str | None = None
     holdout: float = 0.2
+    test_seed: int | None = None
     unlabeled_fraction: float = 1.0
     skip_unreadable: bool = False
     min_duration: float = 0.03
@@ -82,6 +83,7 @@ class PartlyLabelledSpeech:
 
     def __post_init__(self) -> None:
         check_number("holdout", self.holdout, at_least=0, at_most=0.5)
+        check_number("test_seed", self.test_seed, at_least=0, whole=True, optional=True)
         check_number("unlabeled_fraction", self.unlabeled_fraction, at_least=0, at_most=1)
         check_number("min_duration", self.min_duration, at_least=0)
         check_number("label_rate", self.label_rate, above=0, optional=True)
@@ -99,7 +101,10 @@ class PartlyLabelledSpeech:
 
     def _roles(self, labelled: np.ndarray, seed: int) -> np.ndarray:
         roles = np.where(labelled, POOL, UNLABELED).astype(np.int8)
-        shuffled = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(labelled))
+        shuffled, for_test = (
+            np.random.default_rng([own, 1]).permutation(np.flatnonzero(labelled))
+            for own in (seed, seed if self.test_seed is None else self.test_seed)
+        )
         n_test = round(self.holdout * len(shuffled))
         n_dev = round(self.holdout * len(shuffled) / 2)
         if self.holdout and len(shuffled) and not n_test:
@@ -107,8 +112,8 @@ class PartlyLabelledSpeech:
                 "%d labelled recording(s) are too few to hold one out, so no accuracy is reported.",
                 len(shuffled),
             )
-        roles[shuffled[:n_test]] = TEST
-        roles[shuffled[n_test : n_test + n_dev]] = DEV
+        roles[for_test[:n_test]] = TEST
+        roles[shuffled[roles[shuffled] != TEST][:n_dev]] = DEV
         return roles
 
     def _annotated(self, store: FrameStore) -> tuple[list[Annotated], list[str]]:

@@ -66,6 +66,8 @@ class Corpus(PartlyLabelledSpeech):
     holdout : float
         The share of the labelled recordings that the model is scored on, before it is fitted on
         all of them. Half as many again tune the decoder.
+    test_seed : int, optional
+        Picks the recordings that are scored, so that all seeds share them. By default `seed` does.
     unlabeled_fraction : float
         The share of the unlabelled recordings to use.
     min_duration : float
