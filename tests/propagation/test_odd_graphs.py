@@ -68,6 +68,17 @@ def test_squared_loss(graph, seed, n_labels, weights):
     assert_labels(model, dense_squared_loss(W, y, mu, nu))
 
 
+@on_odd_graphs(4, weights=st.sampled_from(WEIGHTS))
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_jacobi_claims_convergence_only_at_the_optimum(graph, seed, n_labels, weights):
+    (W, y), (mu, nu) = problem(graph, seed, n_labels), weights
+    model = SquaredLossPropagation(mu=mu, nu=nu, solver="jacobi", affinity="precomputed", n_jobs=1)
+    if model.fit(W, y).converged_:
+        assert_labels(model, dense_squared_loss(W, y, mu, nu))
+    else:
+        assert nu < mu  # Under a strong prior it must get there.
+
+
 @on_odd_graphs(6, weights=st.sampled_from(WEIGHTS), alpha=st.sampled_from([1, 0.01, 0]))
 def test_measure_propagation(graph, seed, n_labels, weights, alpha):
     (W, y), (mu, nu) = problem(graph, seed, n_labels), weights
