@@ -1,17 +1,18 @@
 """Six benchmark sets (2011, Table 4).
 
-As in the article, settings are chosen on the first split's unlabelled rows, and the other splits
-are averaged. The splits are the book's twelve (for OPT, twelve random draws), where the authors
-drew their own. Our search is coarser: 5, 10, 50 or 100 neighbours, two metrics, three
+The article chooses settings on one split's unlabelled rows, and averages the other splits. The
+result depends much on that split, so here each takes its turn, and a split's score is the mean over
+the eleven others' choices. The splits are the book's twelve (for OPT, twelve random draws), where
+the authors drew their own. Our search is coarser: 5, 10, 50 or 100 neighbours, two metrics, three
 bandwidths, and then mu and nu on the three best graphs. SQ-Loss has class mass normalisation;
-LapRLS is `BNSM(loss="squared")`.
+LapRLS is `BNSM(loss="squared")`. The untuned row is `MeasurePropagation()`, with our own graph.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -39,7 +40,7 @@ from measureprop.graph import Graph
 from measureprop.runtime.cache import Cache
 
 Shape = tuple[int, str, str]  # neighbours, metric and bandwidth
-Cell = tuple[Shape, dict[str, Any]]
+Cell = tuple[Shape, int]  # a graph, and a place in the method's list of settings
 SETS = ("usps", "digit1", "bci", "text", "coil", "opt")
 PROPAGATION = [
     {"mu": mu, "nu": mu * ratio} for mu in (0.01, 1e-4, 1) for ratio in (1e-4, 1e-6, 1e-2, 1)
@@ -53,6 +54,9 @@ METHODS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
     "sq_loss_plain": (SquaredLossPropagation(), PROPAGATION),
 }
 IN_THE_ARTICLE = ["mp", "sq_loss", "laprls"]
+UNTUNED = "MP, untuned"
+LABEL_COUNTS = [10, 100]
+CLOSE = 2  # points
 
 
 def label_splits(job: Job, n_labels: int, count: int) -> Iterator[np.ndarray]:
@@ -72,6 +76,10 @@ def label_splits(job: Job, n_labels: int, count: int) -> Iterator[np.ndarray]:
         yield given_labels(dataset, rows)
 
 
+def _n_splits(quick: bool) -> int:
+    return 3 if quick else 12
+
+
 def _shapes(quick: bool) -> list[Shape]:
     n_neighbors = (10,) if quick else (5, 10, 50, 100)
     return list(product(n_neighbors, ("euclidean", "cosine"), ("local", "rms", "narrow")))
@@ -86,9 +94,23 @@ def _scores(predicted: np.ndarray, truth: np.ndarray) -> Record:
     }
 
 
-def tuned_on_first_split(
+def _chosen(score: Callable[[Cell, int], Record], method: str, split: int, quick: bool) -> Cell:
+    """Rank the graphs at the first settings, and then try all settings on the best of them."""
+
+    def ranked(cells: Iterable[Cell]) -> list[Cell]:
+        return sorted(cells, key=lambda cell: -score(cell, split)["accuracy"])
+
+    shapes, n_kept = _shapes(quick), 3
+    if quick or method == "laprls":
+        shapes, n_kept = shapes[::3], 1
+    kept = [shape for shape, _ in ranked(product(shapes, [0]))[:n_kept]]
+    return ranked(product(kept, range(0, len(METHODS[method][1]), 4 if quick else 1)))[0]
+
+
+def tuned_on_each_split(
     job: Job, label_counts: list[int], methods: list[str], quick: bool
 ) -> Iterator[Record]:
+    """Yield a row for each split. `least` and `most` are the means at the worst and best choice."""
     X, truth = job.dataset.rows, job.dataset.labels
 
     @cache
@@ -98,30 +120,42 @@ def tuned_on_first_split(
             bandwidth = 0.47 * graph(k, metric, "rms").geometry.similarity.bandwidth  # type: ignore[union-attr, operator]
         return Graph.build(X, n_neighbors=k, metric=metric, bandwidth=bandwidth, one_sided=1)
 
-    def scores(method: str, cell: Cell, y: np.ndarray) -> Record:
-        shape, settings = cell
-        model = clone(METHODS[method][0]).set_params(**settings)
+    @cache
+    def splits(n_labels: int) -> list[np.ndarray]:
+        return list(label_splits(job, n_labels, _n_splits(quick)))
+
+    @cache
+    def scores(method: str, n_labels: int, cell: Cell, split: int) -> Record:
+        (shape, number), y = cell, splits(n_labels)[split]
+        estimator, grid = METHODS[method]
+        model = clone(estimator).set_params(**grid[number])
         if method == "mp_proportions":
             model.set_params(class_proportions=np.bincount(y[y >= 0]))
         return _scores(model.fit(X, y, graph=graph(*shape)).transduction_[y < 0], truth[y < 0])
 
-    def ranked(method: str, cells: list[Cell], y: np.ndarray) -> list[Cell]:
-        return sorted(cells, key=lambda cell: -scores(method, cell, y)["accuracy"])
-
     for n_labels, method in product(label_counts, methods):
-        first, *others = label_splits(job, n_labels, 3 if quick else 12)
-        grid = METHODS[method][1][:: 4 if quick else 1]
-        shapes, n_kept = _shapes(quick), 3
-        if quick or method == "laprls":
-            shapes, n_kept = shapes[::3], 1
-        kept = ranked(method, [(shape, grid[0]) for shape in shapes], first)[:n_kept]
-        best = ranked(method, [(shape, settings) for shape, _ in kept for settings in grid], first)[
-            0
-        ]
-        words = [*map(str, best[0]), *(f"{key}={value:g}" for key, value in best[1].items())]
-        for split, y in enumerate(others, start=1):
-            row = {"labels": n_labels, "method": method, "seed": split}
-            yield row | scores(method, best, y) | {"chosen": " ".join(words)}
+        score = partial(scores, method, n_labels)
+        numbers = range(_n_splits(quick))
+        choices = [_chosen(score, method, split, quick) for split in numbers]
+        runs = pd.DataFrame(
+            {"tuned_on": tuned_on, "seed": split, **score(cell, split)}
+            for (tuned_on, cell), split in product(enumerate(choices), numbers)
+            if split != tuned_on
+        )
+        by_choice = runs.groupby("tuned_on").accuracy.mean()
+        about = {"least": by_choice.min(), "most": by_choice.max()}
+        for split, means in runs.groupby("seed")[["accuracy", "skew"]].mean().iterrows():
+            yield {"labels": n_labels, "method": method, "seed": split, **means, **about}
+
+
+def untuned(job: Job, label_counts: list[int], quick: bool) -> Iterator[Record]:
+    X, truth = job.dataset.rows, job.dataset.labels
+    graph = Graph.build(X)
+    for n_labels in label_counts:
+        for split, y in enumerate(label_splits(job, n_labels, _n_splits(quick))):
+            found = MeasurePropagation().fit(X, y, graph=graph).transduction_
+            row = {"labels": n_labels, "method": UNTUNED, "seed": split}
+            yield row | _scores(found[y < 0], truth[y < 0])
 
 
 def run(lab: Lab) -> Iterator[Record]:
@@ -130,9 +164,9 @@ def run(lab: Lab) -> Iterator[Record]:
             ["dataset=digits"] if name == "opt" else ["dataset=chapelle", f"dataset.subset={name}"]
         )
         with lab.if_available(name):
-            rows = lab.measure(
-                tuned_on_first_split, [10, 100], IN_THE_ARTICLE, lab.quick, on=lab.job(*data)
-            )
+            job = lab.job(*data)
+            rows = lab.measure(tuned_on_each_split, LABEL_COUNTS, IN_THE_ARTICLE, lab.quick, on=job)
+            rows += lab.measure(untuned, LABEL_COUNTS, lab.quick, on=job)
             yield from ({"set": name, **row} for row in rows)
 
 
@@ -147,20 +181,27 @@ def findings(frame: pd.DataFrame) -> Findings:
             draw_accuracy(panel, rows, "set")
             panel.set_title(f"{side}, {labels} labels")
         ours, printed = (mean_table(rows, "method", "set") for rows in sides.values())
-        tables[f"{labels} labels: ours (published)"] = ours + " (" + printed[ours.columns] + ")"
+        tables[f"{labels} labels: ours (published)"] = ours + (
+            " (" + printed.reindex_like(ours) + ")"
+        ).fillna("")
     legend_above(figure)
-    mp = frame.query("method == 'mp' and labels == 100").groupby("set", sort=False).accuracy.mean()
-    printed = theirs.query("method == 'mp' and labels == 100").set_index("set").accuracy
+    mp, printed = (
+        rows[rows.method == "mp"].groupby(["labels", "set"], sort=False) for rows in (frame, theirs)
+    )
+    if "least" in frame:  # Earlier trials were tuned on one split.
+        ranges = mp[["least", "most"]].first().map("{:.1f}".format).agg(" to ".join, axis=1)
+        tables["MP's mean, by the split that it is tuned on"] = ranges.unstack(sort=False)
     by = frame.pivot_table("accuracy", ["set", "labels", "seed"], "method")
     means = theirs.groupby("method").accuracy.mean()
+    ours, printed = mp.accuracy.mean().sort_index(), printed.accuracy.mean()
     verdicts = [
         Verdict(
-            f"MP on {name} at 100 labels, within 2 points",
-            abs(accuracy - printed[name]) <= 2,
+            f"MP on {name} at {labels} labels, within {CLOSE} points",
+            abs(accuracy - printed[labels, name]) <= CLOSE,
             f"{accuracy:.1f}",
-            f"{printed[name]}",
+            f"{printed[labels, name]}",
         )
-        for name, accuracy in mp.items()
+        for (labels, name), accuracy in ours.items()
     ]
     verdicts += [
         paired(

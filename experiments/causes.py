@@ -1,14 +1,11 @@
 """Why some claims are not reproduced.
 
-**The MLP.** The paper doesn't say how its perceptron was trained. We try what was usual then: 512
-sigmoid units and plain stochastic gradient descent for ten epochs, whatever the number of labels;
-then the same for more epochs; then `method=mlp`, untuned. The data is that of Figure 2a.
-
-**SQ-Loss.** On 30 minutes of aligned speech, with MFCCs and 1% of the training frames labelled, one
-thing is changed at a time from the graph of Figure 2a: the similarity, its bandwidth, or the
-number of plain iterations. Both methods are tuned anew on dev each time. The two sharpest
-similarities all but cut the graph apart, so that convergence takes very long; there, both methods
-stop after 300 accelerated passes.
+**SQ-Loss.** We found no cause for MP's published lead. On 30 minutes of aligned speech, with MFCCs
+and 1% of the training frames labelled, one thing is changed at a time from the graph of Figure 2a:
+the similarity, its bandwidth, or how far the plain iteration gets. An iteration of MP crosses two
+edges and one of SQ-Loss one, so they are stopped after equally many hops. Both methods are tuned
+anew on dev each time. The two sharpest similarities all but cut the graph apart, so that
+convergence takes very long; there, both methods stop after 300 accelerated passes.
 
 **Text.** Table 4's protocol at 100 labels. The article gives SQ-Loss class mass normalisation and
 MP nothing of the kind, so here each runs with and without a correction of the class proportions,
@@ -21,15 +18,14 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from experiments.benchmark_sets import tuned_on_first_split
-from experiments.corpora import PAPER_GRAPH, by_speaker
+from experiments.benchmark_sets import tuned_on_each_split
+from experiments.corpora import PAPER_GRAPH
 from experiments.findings import LABELS, Findings, Verdict, mean_table, paired, published
 from experiments.lab import Lab, Record
-from experiments.search import Tuner, trials
+from experiments.search import Tuner
 
-NETWORK = "method._args_.1"  # in conf/method/classic_mlp.yaml
-RATES = (0.01, 0.1)
 CUT_SHORT = "method.max_iter=300"
+HOPS = {"20 hops": 20, "40 hops": 40}
 TEXT_METHODS = {
     "mp": "MP",
     "mp_proportions": "MP, held to the proportions",
@@ -38,27 +34,11 @@ TEXT_METHODS = {
 }
 
 
-def _perceptrons(lab: Lab, n_seeds: int) -> Iterator[Record]:
-    data = [*by_speaker(lab), *PAPER_GRAPH]
-    variants = [("our MLP", fraction, ["method=mlp"]) for fraction in (0.005, 0.05)]
-    for rate in RATES:
-        for epochs, fraction in (10, 0.005), (10, 0.05), (100, 0.005):
-            training = [f"{NETWORK}.learning_rate_init={rate}", f"{NETWORK}.max_iter={epochs}"]
-            variants.append(
-                (f"rate {rate}, {epochs} epochs", fraction, ["method=classic_mlp", *training])
-            )
-    for condition, fraction, method in variants:
-        for seed in range(n_seeds):
-            job = lab.job(*data, *method, f"fraction={fraction}", f"seed={seed}")
-            (row,) = lab.measure(trials, {}, {}, on=job)
-            yield {"part": "mlp", "condition": condition, "fraction": fraction, **row}
-
-
 def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
     data = ["dataset=timit"]
     if not lab.quick:
         data = ["dataset=librispeech_utterances", "features=mfcc", "dataset.labelled_minutes=30"]
-        data.append("dataset.unlabeled_fraction=0")
+        data += ["dataset.unlabeled_fraction=0", "dataset.test_seed=0"]
     data += [*PAPER_GRAPH, "fraction=0.01"]
     graph = lab.job(*data).graph()
     assert graph.geometry is not None
@@ -66,9 +46,7 @@ def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
     assert bandwidth is not None
     conditions = {
         "as in Figure 2a": [],
-        "10 plain iterations": ["method.max_iter=10"],
-        "30 plain iterations": ["method.max_iter=30"],
-        "300 plain iterations": ["method.max_iter=300"],
+        **{condition: [] for condition in HOPS},
         "a tenfold bandwidth": [f"graph.bandwidth={10 * bandwidth:.4g}"],
         "full covariance": ["graph.covariance=full"],
         "full covariance and no bandwidth, as printed": [
@@ -84,8 +62,9 @@ def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
         with lab.if_available(f"SQ-Loss with {condition}"):
             for method in ("mp", "sq_loss"):
                 overrides = [*data, *conditions[condition]]
-                if "plain" in condition:
-                    overrides += [plain[method], "method.tol=0"]
+                if condition in HOPS:
+                    n_iterations = HOPS[condition] // (2 if method == "mp" else 1)
+                    overrides += [plain[method], "method.tol=0", f"method.max_iter={n_iterations}"]
                 rows += tuner.rows(method, overrides)
             yield from ({"part": "sq_loss", "condition": condition, **row} for row in rows)
 
@@ -94,26 +73,15 @@ def run(lab: Lab) -> Iterator[Record]:
     n_seeds = 2 if lab.quick else 3
     with lab.if_available("the question of Text"):
         text = lab.job("dataset=chapelle", "dataset.subset=text")
-        for row in lab.measure(tuned_on_first_split, [100], list(TEXT_METHODS), lab.quick, on=text):
+        for row in lab.measure(tuned_on_each_split, [100], list(TEXT_METHODS), lab.quick, on=text):
             yield {"part": "text", **row}
-    for question, rows in {"the MLP": _perceptrons, "SQ-Loss": _propagation}.items():
-        with lab.if_available(f"the question of {question}"):
-            yield from list(rows(lab, n_seeds))
+    with lab.if_available("the question of SQ-Loss"):
+        yield from list(_propagation(lab, n_seeds))
 
 
 def _on_perceptrons(rows: pd.DataFrame, found: Findings) -> None:
+    """Only the trials of version 0.1 have these."""
     found.tables["The MLP, by labelled fraction"] = mean_table(rows, "condition", "fraction")
-    means = rows.pivot_table("accuracy", "condition", "fraction", sort=False)
-    printed = published("timit").query("method == 'mlp'").set_index("fraction").accuracy
-    for condition, (few, more) in means.dropna().iterrows():
-        found.verdicts.append(
-            Verdict(
-                f"The MLP loses over 20 points from 5% to 0.5% labelled: {condition}",
-                more - few > 20,
-                f"{more:.1f} to {few:.1f}",
-                f"{printed[0.05]} to {printed[0.005]}",
-            )
-        )
 
 
 def _on_propagation(rows: pd.DataFrame, found: Findings) -> None:
@@ -127,7 +95,7 @@ def _on_propagation(rows: pd.DataFrame, found: Findings) -> None:
 def _on_text(rows: pd.DataFrame, found: Findings) -> None:
     found.tables["Text: accuracy, and the error that wrong class proportions alone force"] = (
         rows.groupby("method", sort=False)
-        .agg(accuracy=("accuracy", "mean"), forced=("skew", "mean"), chosen=("chosen", "first"))
+        .agg(accuracy=("accuracy", "mean"), forced=("skew", "mean"))
         .rename(index=TEXT_METHODS)
     )
     printed = published("benchmark_sets").set_index(["set", "labels", "method"]).accuracy

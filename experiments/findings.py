@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy import stats
 
+from measureprop.app.report.comparison import Difference
 from measureprop.app.report.paper_style import METHODS, draw_curves
 
 LABELS = {name: style.label for name, style in METHODS.items()}
+SIZE_FACTOR = 2  # A difference has the published size if it is within this factor of it.
 
 
 class Verdict(NamedTuple):
@@ -20,6 +21,7 @@ class Verdict(NamedTuple):
     holds: bool | None  # None: not testable on this data
     evidence: str
     published: str = ""
+    size: str = ""  # "smaller" or "larger", if the claim holds in its sign alone
 
 
 @dataclass
@@ -39,20 +41,18 @@ def published(name: str) -> pd.DataFrame:
 def paired(
     claim: str, better: pd.Series, worse: pd.Series, published: float | None = None
 ) -> Verdict:
-    """Holds if the 95% interval of the mean difference lies above 0.
-
-    Differences are first averaged within a seed.
-    """
-    differences = (better - worse).dropna().groupby("seed").mean()
-    if len(differences) < 2:
+    """Judge a claim by the mean difference: by its 95% interval, and by the published size."""
+    found = Difference.between(better, worse)
+    if found.n_seeds < 2:
         return Verdict(claim, None, "fewer than two paired runs")
-    margin = stats.t.ppf(0.975, len(differences) - 1) * differences.sem()
-    return Verdict(
-        claim,
-        bool(differences.mean() > margin),
-        f"{differences.mean():+.2f} ± {margin:.2f} points over {len(differences)} draws",
-        "" if published is None else f"{published:+.1f}",
-    )
+    holds = found.mean > found.margin
+    evidence = f"{found.mean:+.2f} ± {found.margin:.2f} points over {found.n_seeds} draws"
+    if published is None:
+        return Verdict(claim, holds, evidence)
+    size = ""
+    if holds and not published / SIZE_FACTOR <= found.mean <= published * SIZE_FACTOR:
+        size = "smaller" if found.mean < published else "larger"
+    return Verdict(claim, holds, evidence, f"{published:+.1f}", size)
 
 
 def mean_table(frame: pd.DataFrame, rows: Any, columns: Any) -> pd.DataFrame:

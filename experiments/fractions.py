@@ -5,7 +5,13 @@ and dev speakers, labelled frames drawn at random, and test speakers labelled by
 nodes. Columns are standardised, with one bandwidth from the data. Each method's settings are
 searched on the dev speakers at the first draw. Self-training, our best method, is not tuned here
 and keeps our own speech defaults. Those were chosen on a few utterances of Mini LibriSpeech,
-without regard to this split of the speakers.
+without regard to this split of the speakers. Its features and graph are not the paper's, so its
+lead over MP is not that of the method alone.
+
+The fractions are of the aligned training frames. The graph holds other speech too, so a table gives
+their share of its nodes. MP with nu = 0 is run to convergence, where few labels let one class take
+over; the entropy term prevents that, as stopping early would. The published MLP at 0.5% scores
+about what always answering silence does, so we take it for a failed baseline.
 """
 
 from __future__ import annotations
@@ -65,6 +71,9 @@ def findings(frame: pd.DataFrame) -> Findings:
         "Published, on TIMIT": mean_table(theirs, "method", "fraction"),
         "Chosen on dev": chosen_settings(frame, "fraction"),
     }
+    if "labels" in tested:  # The first release didn't store their number.
+        shares = 100 * (tested.labels / tested.nodes).groupby(tested.fraction).mean()
+        tables["Labelled share of the graph's nodes, %"] = shares.round(2).to_frame("share")
     return Findings(
         {"fractions": (figure, "Phone accuracy on the test speakers", tested)}, tables, verdicts
     )

@@ -23,6 +23,7 @@ from measureprop.app.config.schema import Settings
 from measureprop.app.report import console
 from measureprop.app.tracking.record import (
     code_version,
+    describe_data,
     provenance,
     recording,
     versions,
@@ -86,8 +87,7 @@ class Lab:
                 f"results_dir='{self.folder}'",
                 *ACCURACY_ALONE,
                 *self.overrides,
-            ],
-            Path(__file__).parent / "conf",
+            ]
         )
 
     def job(self, *overrides: str) -> Job:
@@ -116,10 +116,11 @@ class Lab:
         *arguments: Any,
         on: Job | None = None,
         curves: Any = None,
+        varied: str = "",
     ) -> list[Record]:
         """The rows that `function([on,] *arguments)` yields.
 
-        `curves(row)` gives (name, value, step) points to log.
+        `curves(row)` gives (name, value, step) points to log, and `varied` ends the run's name.
         """
         source = file_digest(Path(inspect.getfile(function)))
         data = on and [on.dataset.description(), on.settings.key()]
@@ -131,8 +132,10 @@ class Lab:
             return rows
         if time.monotonic() > self._deadline:
             raise InputError("The time given by minutes= ran out; run the command again to add it.")
-        name = " ".join([function.__name__, *([on.settings.title] if on else [])])
+        name = " ".join([function.__name__, *([on.settings.title] if on else []), varied]).strip()
         with recording(self.store, name, self._parent, **tags) as run_id:
+            if on:
+                describe_data(self.store, run_id, on.dataset.description())
             start = time.perf_counter()
             rows = list(function(*([on] if on else []), *arguments))
             seconds = time.perf_counter() - start

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from measureprop.model_selection.learner import Fitted
 
 Cell = dict[str, float]
 Ladders = dict[str, list[float]]
+VARIED = re.compile(r"[\w.]*(fraction|minutes|max_iter|covariance)=")  # shown in a run's name
 LEAST_GAIN = 0.1  # points of dev accuracy; less is noise
 # The paper's mu runs from 1e-8 to 0.1. MP feels its logarithm.
 MU = [1e-128, 1e-64, 1e-32, 1e-16, 1e-8, 1e-4, 0.1, 10, 1000, 1e5]
@@ -167,7 +169,10 @@ class Tuner:
         cell = self._last.get(method, STARTS[method])
         for seed in range(self.n_seeds):
             job = self.lab.job(*overrides, f"method={method}", f"seed={seed}")
-            rows = self.lab.measure(trials, ladders, cell, leaps, on=job, curves=_metrics)
+            varied = " ".join([*(one for one in overrides if VARIED.match(one)), f"seed={seed}"])
+            rows = self.lab.measure(
+                trials, ladders, cell, leaps, on=job, curves=_metrics, varied=varied
+            )
             (winner,) = (row for row in rows if "accuracy" in row)
             cell = self._last[method] = {name: winner[name] for name in ladders}
             ladders, leaps = {name: [value] for name, value in cell.items()}, []

@@ -93,6 +93,7 @@ def findings(frame: pd.DataFrame) -> Findings:
     printed.set(title="Published, on TIMIT", ylabel="speed-up on 16 threads", ylim=(0, 16))
 
     most = runs[runs.threads == counts[-1]].set_index("order")
+    alone = runs[runs.threads == 1].set_index("order")
     ordered, plain = most.loc["Algorithm 1"], most.iloc[-3]
     where = f"in {plain.name}, on {plain.threads} thread(s)"
     is_near_linear = ordered.speed_up > max(0.85 * plain.threads, plain.speed_up)
@@ -107,8 +108,9 @@ def findings(frame: pd.DataFrame) -> Findings:
     verdicts += [
         Verdict(
             "It pays for itself within three iterations",
-            ordered.charged < plain.seconds,
-            f"{ordered.charged:.3g} s against {plain.seconds:.3g} s {where}",
+            alone.charged["Algorithm 1"] < alone.seconds[plain.name],
+            f"{alone.charged['Algorithm 1']:.3g} s against {alone.seconds[plain.name]:.3g} s "
+            f"in {plain.name}, on one thread",
             "539 s against 565 s on one thread",
         ),
         Verdict(

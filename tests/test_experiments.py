@@ -139,6 +139,12 @@ def test_verdicts_need_a_clear_paired_difference(gains, holds):
     assert paired("claim", base + gains, base).holds is holds
 
 
+@pytest.mark.parametrize(("published", "size"), [(1.5, ""), (7.0, "smaller"), (0.1, "larger")])
+def test_verdicts_judge_the_size_too(published, size):
+    base = pd.Series([10.0, 20.0, 30.0]).rename_axis("seed")
+    assert paired("claim", base * 1.005 + 0.9, base, published).size == size
+
+
 def test_the_benchmark_table_is_written(tmp_path, monkeypatch):
     monkeypatch.setenv("LIBRISPEECH_ROOT", str(tmp_path / "missing"))  # so `speech` is skipped
     benchmarks(
