@@ -33,6 +33,6 @@ def write_librispeech(root: Path, *, whole: bool) -> None:
         shutil.copyfile(recording.path, audio)
         text = _transcripts(recording.path.parent)[recording.name]
         audio.with_suffix(".txt").write_text(f"{text}\n", "utf-8")
-        if part == "labelled":
+        if recording.alignment and part == "labelled":
             lines = (f"{s.start} {s.end} {s.label}\n" for s in recording.alignment.segments)
             audio.with_suffix(".phn").write_text("".join(lines), "utf-8")
