@@ -1,6 +1,7 @@
 """The data, graph and method that some command-line overrides name."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -47,10 +48,12 @@ class Job:
         return Learner(self.task, method or self.settings.method, keeps_basis=False).fit(y)
 
 
-def compose_settings(overrides: list[str]) -> Settings:
+def compose_settings(overrides: list[str], config_dir: Path | None = None) -> Settings:
     """Return the settings that these command-line overrides give."""
     overrides = [as_typed(override) for override in overrides]
     check_method_is_named(overrides)
+    if config_dir is not None:
+        overrides = [f"hydra.searchpath=['file://{config_dir}']", *overrides]
     try:
         with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
             return read_settings(compose("config", overrides))
