@@ -161,7 +161,8 @@ class Lab:
             with self.if_available("the rest") if self._is_timed else nullcontext():
                 for row in experiment(self):
                     rows.append(row)
-            command = ["python -m experiments", name, *["quick=true"] * self.quick, *self.overrides]
+            shown = [one for one in self.overrides if not one.startswith("cache_dir=")]
+            command = ["python -m experiments", name, *["quick=true"] * self.quick, *shown]
             record = {
                 "format_version": TRIALS_VERSION,
                 "rows": rows,

@@ -18,7 +18,8 @@ from measureprop.model_selection.learner import Fitted
 
 Cell = dict[str, float]
 Ladders = dict[str, list[float]]
-VARIED = re.compile(r"[\w.]*(fraction|minutes|max_iter|covariance)=")  # shown in a run's name
+# The overrides that a run's name shows.
+VARIED = re.compile(r"[\w.]*(fraction|minutes|max_iter|covariance|bandwidth)=")
 LEAST_GAIN = 0.1  # points of dev accuracy; less is noise
 # The paper's mu runs from 1e-8 to 0.1. MP feels its logarithm.
 MU = [1e-128, 1e-64, 1e-32, 1e-16, 1e-8, 1e-4, 0.1, 10, 1000, 1e5]

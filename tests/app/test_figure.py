@@ -78,6 +78,7 @@ def test_a_sweep_becomes_a_figure(tmp_path):
     assert command(*sweep, cwd=tmp_path).returncode == 0
     outcome = command("figure", "x=method.nu", "method.mu=1e-2", cwd=tmp_path)
     assert outcome.returncode == 0, outcome
+    assert " 0.1 " in outcome.stdout  # The settings aren't rounded like the scores.
     ours = pd.read_csv(tmp_path / "results/figures/test_accuracy_by_method_nu.csv")
     (summary,) = tmp_path.glob("results/runs/*/summary.csv")
     expected = pd.read_csv(summary).test_accuracy_mean.tolist()

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 import soundfile
 
+from benchmarks.harness import Bench
 from measureprop import InputError
 from measureprop.core.dataset import DEV, POOL, TEST, UNLABELED
 from measureprop.datasets.librispeech import LibriSpeech, LibriSpeechUtterances, download, source
@@ -80,6 +81,24 @@ def test_seeds_can_share_their_test_recordings(root, context):
     assert len(np.unique(free == TEST, axis=0)) > 1
     assert len(np.unique(fixed == TEST, axis=0)) == 1 < len(np.unique(fixed == DEV, axis=0))
     assert (fixed[0] == free[0]).all()
+
+
+def test_the_benchmarks_write_their_listed_subset(root, tmp_path, monkeypatch):
+    corpus = shutil.copytree(root, tmp_path / "corpus")
+    for audio in list(corpus.rglob("*.flac")):
+        with audio.with_name("chapter.trans.txt").open("a") as file:
+            file.write(f"{audio.stem} SOME WORDS\n")
+    first, second = list(TRAIN)[:2]
+    subset = tmp_path / "subset.tsv"
+    subset.write_text(f"utterance\tpart\n{first}\tlabelled\n{second}\tunlabelled\n")
+    monkeypatch.setattr("benchmarks.librispeech.SUBSET", subset)
+    monkeypatch.setenv("LIBRISPEECH_ROOT", str(corpus))
+    for whole, n_recordings in (False, 2), (True, 8):
+        tree = Bench(tmp_path, None, quick=False).speech(whole=whole)
+        assert len(list(tree.rglob("*.flac"))) == n_recordings
+        assert {path.read_text() for path in tree.rglob("*.txt")} == {"SOME WORDS\n"}
+        (labels,) = tree.rglob("*.phn")
+        assert labels.read_text().split()[2::3] == TABLE.phone[TABLE.utterance == first].tolist()
 
 
 def test_a_wrong_root_is_named(root, context, tmp_path, monkeypatch):

@@ -115,7 +115,7 @@ def main(arguments: list[str]) -> None:
     table.columns = [series, x, "runs", f"{metric}_mean", f"{metric}_margin"]
     table = _with_comparisons(table, runs, metric)
     write_table(Path(f"{out}.csv"), dict(table.items()))
-    console.out.print(comparison.as_printed(table, form))
+    console.out.print(comparison.as_printed(table.assign(**{x: table[x].map(_heading)}), form))
     if "verdict" in table:
         console.out.print(comparison.explanation(table, metric, f"the best mean at the same {x}"))
     console.out.print(f"{note}\nWritten: {out}{', '.join(SUFFIXES)}")
