@@ -87,9 +87,11 @@ def _on_perceptrons(rows: pd.DataFrame, found: Findings) -> None:
 def _on_propagation(rows: pd.DataFrame, found: Findings) -> None:
     table = mean_table(rows, "condition", "method").rename(columns=LABELS)
     found.tables["MP and SQ-Loss, by condition"] = table
+    printed = published("timit").query("fraction == 0.01").set_index("method").accuracy
+    lead = printed.mp - printed.sq_loss
     for condition, runs in rows.groupby("condition", sort=False):
         by = runs.pivot_table("accuracy", "seed", "method")
-        found.verdicts.append(paired(f"MP beats SQ-Loss: {condition}", by.mp, by.sq_loss))
+        found.verdicts.append(paired(f"MP beats SQ-Loss: {condition}", by.mp, by.sq_loss, lead))
 
 
 def _on_text(rows: pd.DataFrame, found: Findings) -> None:
