@@ -8,14 +8,14 @@ method:
   n_epochs: 30
   # The most steps of training on the labels.
   n_steps: 5000
-  # The most steps in each round of self-training. By default 1,000, or one for every 500 rows if that is more.
-  round_steps: null
+  # The most steps in each round of self-training.
+  round_steps: 1000
   n_rounds: 4
   graph_weight: 1.2
   window: [-8, -6, -4, -2, -1, 0, 1, 2, 4, 6, 8] # the frames that the perceptron sees
   frame_weight: 0.5
   mu: 0.01
-  nu: null
+  nu: 1e-3
   random_state: ${seed}
 paper_grid: # ours: neither paper has this method
   noise: [0.6, 1.0]

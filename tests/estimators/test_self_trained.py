@@ -6,7 +6,6 @@ from sklearn.datasets import load_digits
 
 from measureprop import InputError, SelfTrained
 from measureprop.core import network as networks
-from measureprop.estimators import self_trained
 from tests.helpers import few_labels
 
 
@@ -40,24 +39,3 @@ def test_unlabelled_rows_help_and_a_seed_repeats():
     assert_array_equal(model.posterior_.scores(), again.posterior_.scores())
     with pytest.raises(InputError, match="follows must be"):
         model.fit(X, y, follows=[True])
-
-
-@pytest.mark.parametrize(
-    ("n_labels", "given", "nu", "steps"),
-    [(30, {}, 2.5e-4, 12), (300, {}, 1e-3, 12), (30, {"nu": 0.1, "round_steps": 5}, 0.1, 5)],
-)
-def test_nu_and_the_rounds_follow_the_data_unless_given(monkeypatch, n_labels, given, nu, steps):
-    monkeypatch.setattr(self_trained, "USUAL_ROWS", 300)
-    monkeypatch.setattr(self_trained, "USUAL_ROUND_STEPS", 3)
-    used = {}
-    solve = self_trained.MeasurePropagation.fit
-
-    def fit(propagation, *data, **options):
-        used["nu"] = propagation.nu
-        return solve(propagation, *data, **options)
-
-    monkeypatch.setattr(self_trained.MeasurePropagation, "fit", fit)
-    monkeypatch.setattr(networks.Trainer, "train", lambda _, batch, n, rate: used.update(steps=n))
-    X, truth = (part[:1200] for part in load_digits(return_X_y=True))
-    SelfTrained(n_rounds=1, **given).fit(X, few_labels(truth, n_labels // 10))
-    assert used == pytest.approx({"nu": nu, "steps": steps})

@@ -32,10 +32,6 @@ TOP_RATE = 3e-3
 ROUND_RATE = 2e-3
 ROUND_EPOCHS = 3
 LEAST_STEPS = 60
-USUAL_ROWS = 500_000  # The next two defaults suit up to so many rows.
-USUAL_ROUND_STEPS = 1000
-USUAL_NU = 1e-3
-USUAL_LABELLED_SHARE = 1 / 6  # With this share of labels, the usual nu suits any number of rows.
 LEAST_GIVEN_SHARE = 0.15  # At least this share of each batch has given labels.
 SHARPENING = 2
 BALANCING_STEPS = 10
@@ -46,16 +42,6 @@ TEACHER_STATES = 3
 
 def _steps_for(n_rows: int, n_epochs: int, most: int) -> int:
     return min(most, max(LEAST_STEPS, n_epochs * n_rows // BATCH))
-
-
-def _round_steps_for(n_rows: int) -> int:
-    """Lengthen the rounds with the data, or the perceptron would never see most rows."""
-    return round(USUAL_ROUND_STEPS * max(n_rows / USUAL_ROWS, 1))
-
-
-def _nu_for(n_rows: int, n_labels: int) -> float:
-    """Weaken the prior on a large graph with few labels, where each must reach further."""
-    return USUAL_NU * min(max(USUAL_ROWS, n_labels / USUAL_LABELLED_SHARE) / n_rows, 1)
 
 
 def _smooth(scores: np.ndarray, decoder: Decoder, follows: np.ndarray) -> None:
@@ -100,11 +86,8 @@ class SelfTrained(GraphClassifier):
         Scale each column to unit variance. If False, all columns share one factor.
     n_epochs : int
         The most passes over the labels before self-training. More noise needs more.
-    n_steps : int
-        The most steps of training on the labels.
-    round_steps : int, optional
-        The most steps in each round of self-training. By default 1,000, or one for every 500 rows
-        if that is more.
+    n_steps, round_steps : int
+        The most steps of training on the labels, and in each round of self-training.
     n_rounds : int
         The number of rounds of self-training.
     graph_weight : float
@@ -114,10 +97,7 @@ class SelfTrained(GraphClassifier):
     frame_weight : float
         The weight of a frame's own evidence when the answers are smoothed over time. Features that
         already include their context need more.
-    nu : float, optional
-        Measure propagation's pull towards the prior. By default 1e-3, and less on over 500,000
-        rows of which few are labelled.
-    mu, n_neighbors, metric, covariance, bandwidth, one_sided, unlabeled, n_jobs, random_state
+    mu, nu, n_neighbors, metric, covariance, bandwidth, one_sided, unlabeled, n_jobs, random_state
         As in `MeasurePropagation`, and so are the attributes that don't concern a solver.
 
     Examples
@@ -135,24 +115,22 @@ class SelfTrained(GraphClassifier):
     standardize: bool = True
     n_epochs: int = 30
     n_steps: int = 5000
-    round_steps: int | None = None
+    round_steps: int = 1000
     n_rounds: int = 4
     graph_weight: float = 1.2
     window: Sequence[int] = (-8, -6, -4, -2, -1, 0, 1, 2, 4, 6, 8)
     frame_weight: float = 0.5
     mu: float = 0.01
-    nu: float | None = None
+    nu: float = 1e-3
 
-    def _propagation(self, usual_nu: float = USUAL_NU) -> MeasurePropagation:
-        shared = ("mu", "n_jobs", "random_state", *GRAPH_PARAMETERS)
-        nu = usual_nu if self.nu is None else self.nu
-        return MeasurePropagation(nu=nu, **{name: getattr(self, name) for name in shared})
+    def _propagation(self) -> MeasurePropagation:
+        shared = ("mu", "nu", "n_jobs", "random_state", *GRAPH_PARAMETERS)
+        return MeasurePropagation(**{name: getattr(self, name) for name in shared})
 
     def check_settings(self) -> None:
         self._propagation().check_settings()
-        for name in ("hidden_units", "n_epochs", "n_steps"):
+        for name in ("hidden_units", "n_epochs", "n_steps", "round_steps"):
             check_number(name, getattr(self, name), at_least=1, whole=True)
-        check_number("round_steps", self.round_steps, at_least=1, whole=True, optional=True)
         check_number("noise", self.noise, at_least=0)
         check_flag("standardize", self.standardize)
         check_number("n_rounds", self.n_rounds, at_least=0, whole=True)
@@ -213,9 +191,8 @@ class SelfTrained(GraphClassifier):
         follows = np.zeros(len(codes), bool) if follows is None else np.asarray(follows)
         if follows.shape != codes.shape or follows.dtype != bool:
             raise InputError(f"follows must be a boolean mask of {len(codes)} rows.")
-        propagation = self._propagation(_nu_for(len(codes), len(labels.indices)))
         with warnings.catch_warnings(action="ignore", category=UnreachedWarning):
-            propagation.fit(rows, codes, graph=graph, runtime=runtime)
+            propagation = self._propagation().fit(rows, codes, graph=graph, runtime=runtime)
         with limit_threads(runtime.threads):
             fusion = self._trained(rows, codes, follows, propagation)
             posterior = fusion.fused(rows, propagation.posterior_, self.classes_)
@@ -241,8 +218,7 @@ class SelfTrained(GraphClassifier):
 
         phonotactics = Phonotactics.count(codes, follows, n_classes)
         trust = _weight_of_shares(codes, follows, n_classes)
-        most = self.round_steps or _round_steps_for(len(codes))
-        round_steps = _steps_for(len(codes), ROUND_EPOCHS, most)
+        round_steps = _steps_for(len(codes), ROUND_EPOCHS, self.round_steps)
         for _ in tracked(range(self.n_rounds), "self-training", self.n_rounds):
             scores = fusion.scores(X, propagation.posterior_)
             if follows.any() and n_classes > 1:
