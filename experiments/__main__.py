@@ -25,6 +25,7 @@ from measureprop.runtime.progress import showing_progress
 
 NAMES = (
     "threads",
+    "printed_grid",
     "fractions",
     "unlabelled_speech",
     "benchmark_sets",

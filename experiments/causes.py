@@ -65,7 +65,7 @@ def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
                 if condition in HOPS:
                     n_iterations = HOPS[condition] // (2 if method == "mp" else 1)
                     overrides += [plain[method], "method.tol=0", f"method.max_iter={n_iterations}"]
-                rows += tuner.rows(method, overrides)
+                rows += tuner.rows(method, overrides, condition)
             yield from ({"part": "sq_loss", "condition": condition, **row} for row in rows)
 
 

@@ -13,13 +13,14 @@ SWITCHBOARD_OPTIONS = {"stp_root": "STP_ROOT", "segments": "STP_SEGMENTS"}
 
 
 def by_speaker(lab: Lab) -> list[str]:
-    """The TIMIT corpus, else Mini LibriSpeech, else the TIMIT sample."""
+    """The TIMIT corpus, else the aligned part of Mini LibriSpeech, else the TIMIT sample."""
     if not os.environ.get("TIMIT_ROOT"):
         lab.skip("the TIMIT corpus (LDC93S1). Set TIMIT_ROOT to it.")
         if not lab.quick:
             with lab.if_available("Mini LibriSpeech"):
-                lab.job("dataset=librispeech", *PAPER_GRAPH)
-                return ["dataset=librispeech"]
+                data = ["dataset=librispeech", "dataset.include_unaligned=false"]
+                lab.job(*data, *PAPER_GRAPH)
+                return data
     return ["dataset=timit"]
 
 

@@ -24,11 +24,8 @@ tables the mean ± the standard deviation over label draws, in figures the mean 
 A claim that one method beats another counts as reproduced when the 95% interval of the paired
 difference lies above zero, and the difference is between half and twice the published one.
 
-Where settings are searched on dev, each point of a curve has its own search, which steps on, beyond
-the paper's grid if need be, until no neighbouring setting gains a tenth of a point. The intervals
-leave out the search, which is made once and moves nu by factors of three: a lead of half a point
-may be owed to that. We revised the search three times after seeing test scores. Its leaps in mu
-serve MP alone, so any bias is unlikely to favour SQ-Loss.
+Where settings are searched on dev, each point of a curve has its own search. It is made once, at
+the first draw, so the intervals leave out its variation.
 
 A verdict speaks for the data named in its section. Published figures are from Subramanya and Bilmes
 (JMLR, 2011) and from Malone, Zhang and Nehama (2019); the folder `experiments/published` gives the

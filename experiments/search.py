@@ -1,10 +1,10 @@
-"""Choosing settings on the dev rows, in a grid that widens while its best cell is on an edge."""
+"""Choosing settings on the dev rows: in the paper's grid, or by a climb that may leave it."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,38 +18,12 @@ from measureprop.model_selection.learner import Fitted
 
 Cell = dict[str, float]
 Ladders = dict[str, list[float]]
-# The overrides that a run's name shows.
-VARIED = re.compile(r"[\w.]*(fraction|minutes|max_iter|covariance|bandwidth)=")
+Score = Callable[[Cell], float]
 LEAST_GAIN = 0.1  # points of dev accuracy; less is noise
-# The paper's mu runs from 1e-8 to 0.1. MP feels its logarithm.
-MU = [1e-128, 1e-64, 1e-32, 1e-16, 1e-8, 1e-4, 0.1, 10, 1000, 1e5]
 LEAST_MU_IN_FLOAT32 = 1e-32
-SQ_LOSS_MU = [1e-8, 1e-4, 0.01, 0.1, 1, 10, 100, 1000, 1e4]
-# nu / mu sets how far a label reaches. With few labels its peak is narrower than a decade.
-RATIO = [float(f"{digit}e{power}") for power in range(-7, 4) for digit in (1, 3)]
-LADDERS: dict[str, Ladders] = {
-    "mp": {"nu/mu": RATIO, "mu": MU},
-    "mp_no_entropy": {"mu": MU},
-    "sq_loss": {"nu/mu": RATIO, "mu": SQ_LOSS_MU},
-    "mlp": {
-        "l2": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10],
-        "hidden_units": [64, 128, 256, 512, 1024, 2048],
-    },
-    "self_trained": {},
-}
-# With few labels, a small nu leaves one class everywhere, and so no slope to climb.
-STARTS: dict[str, Cell] = {
-    "mp": {"nu/mu": 1, "mu": 1e-4},
-    "mp_no_entropy": {"mu": 1e-32},
-    "sq_loss": {"nu/mu": 1, "mu": 0.1},
-    "mlp": {"l2": 1, "hidden_units": 512},
-    "self_trained": {},
-}
-# MP does well at a tiny mu and at a large one, with a valley between that no climb would cross.
-LEAPS: dict[str, list[Cell]] = {"mp": [{"mu": 1e-32}, {"mu": 1000}]}
 
 
-def _uphill(score: Callable[[Cell], float], ladders: Ladders, cell: Cell) -> Cell:
+def _uphill(score: Score, ladders: Ladders, cell: Cell) -> Cell:
     moves = [(name, step) for name in ladders for step in (1, -1)]
     while True:
         to_beat = score(cell) + LEAST_GAIN
@@ -68,32 +42,83 @@ def _uphill(score: Callable[[Cell], float], ladders: Ladders, cell: Cell) -> Cel
             return cell
 
 
-def climb(
-    score: Callable[[Cell], float], ladders: Ladders, start: Cell, leaps: Sequence[Cell] = ()
-) -> Cell:
-    """A cell that no step on a ladder beats by `LEAST_GAIN`, nor a leap and a climb from there.
+class Grid(NamedTuple):
+    """A search that tries every cell."""
 
-    Each cell is scored once.
-    """
-    scores: dict[tuple[float, ...], float] = {}
+    cells: list[Cell]
 
-    def score_of(cell: Cell) -> float:
-        key = tuple(cell.values())
-        if key not in scores:
-            scores[key] = score(cell)
-        return scores[key]
+    def best(self, score: Score) -> Cell:
+        return max(self.cells, key=score)
 
-    best = _uphill(score_of, ladders, {name: start[name] for name in ladders})
-    while True:
-        landings = []
-        for leap in leaps:
-            # The other settings have their peak elsewhere beyond the valley.
-            others = {name: ladder for name, ladder in ladders.items() if name not in leap}
-            landings.append(_uphill(score_of, others, best | leap))
-        landing = max(landings, key=score_of, default=best)
-        if score_of(landing) <= score_of(best) + LEAST_GAIN:
-            return best
-        best = _uphill(score_of, ladders, landing)
+    def starting_at(self, cell: Cell) -> Grid:
+        return self
+
+
+class Climb(NamedTuple):
+    """A search that steps along the ladders of settings for as long as the score rises."""
+
+    ladders: Ladders
+    start: Cell
+    leaps: Sequence[Cell] = ()
+
+    def best(self, score: Score) -> Cell:
+        """Find a cell that no step beats by `LEAST_GAIN`, nor a leap and a climb from there."""
+        scores: dict[tuple[float, ...], float] = {}
+
+        def scored_once(cell: Cell) -> float:
+            key = tuple(cell.values())
+            if key not in scores:
+                scores[key] = score(cell)
+            return scores[key]
+
+        best = _uphill(scored_once, self.ladders, self.start)
+        while True:
+            landings = []
+            for leap in self.leaps:
+                # The other settings have their peak elsewhere beyond the valley.
+                others = {name: ladder for name, ladder in self.ladders.items() if name not in leap}
+                landings.append(_uphill(scored_once, others, best | leap))
+            landing = max(landings, key=scored_once, default=best)
+            if scored_once(landing) <= scored_once(best) + LEAST_GAIN:
+                return best
+            best = _uphill(scored_once, self.ladders, landing)
+
+    def starting_at(self, cell: Cell) -> Climb:
+        return self._replace(start=cell)
+
+
+Search = Grid | Climb
+UNTUNED = Grid([{}])
+
+PRINTED_MU = [1e-8, 1e-4, 0.01, 0.1]
+PRINTED_NU = [1e-8, 1e-6, 1e-4, 0.01, 0.1]
+# nu / mu sets how far a label reaches. With few labels its peak, near 1, is narrower than a decade.
+PRINTED_GRID = Grid(
+    [{"mu": mu, "nu": nu} for mu, nu in product(PRINTED_MU, PRINTED_NU) if 0.005 < nu / mu < 50]
+)
+PRINTED_MU_ALONE = Grid([{"mu": mu} for mu in PRINTED_MU])
+RATIOS = [float(f"{digit}e{power}") for power in range(-7, 4) for digit in (1, 3)]
+# With few labels, a small nu leaves one class everywhere, and so no slope to climb.
+CLIMBS = {
+    "mp": Climb(
+        {"nu/mu": RATIOS, "mu": [1e-128, 1e-64, 1e-32, 1e-16, 1e-8, 1e-4, 0.1, 10, 1000, 1e5]},
+        {"nu/mu": 1, "mu": 1e-4},
+        # MP does well at a tiny mu and at a large one, and no climb would cross the valley between.
+        leaps=[{"mu": 1e-32}, {"mu": 1000}],
+    ),
+    "sq_loss": Climb(
+        {"nu/mu": RATIOS, "mu": [1e-8, 1e-4, 0.01, 0.1, 1, 10, 100, 1000, 1e4]},
+        {"nu/mu": 1, "mu": 0.1},
+    ),
+    "mlp": Climb(
+        {
+            "l2": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10],
+            "hidden_units": [64, 128, 256, 512, 1024],
+        },
+        {"l2": 1, "hidden_units": 512},
+    ),
+}
+SEARCHED = ("nu/mu", "mu", "nu", "l2", "hidden_units")
 
 
 def _changes(cell: Cell) -> dict[str, Any]:
@@ -116,7 +141,7 @@ def tested_accuracy(job: Job, fitted: Fitted, y: np.ndarray) -> float:
     return 100 * tested.accuracy
 
 
-def trials(job: Job, ladders: Ladders, start: Cell, leaps: Sequence[Cell] = ()) -> Iterator[Record]:
+def trials(job: Job, search: Search) -> Iterator[Record]:
     """A row for each cell tried on the job's draw. Only the winner's has a test `accuracy`."""
     dataset, options = job.dataset, job.settings.options
     drawn = draw_labelled(
@@ -140,7 +165,7 @@ def trials(job: Job, ladders: Ladders, start: Cell, leaps: Sequence[Cell] = ()) 
         contenders[:] = [pair for pair in contenders if pair[0]["dev_accuracy"] >= floor]
         return accuracy
 
-    best = climb(score, ladders, start, leaps)
+    best = search.best(score)
     for row, fitted in contenders:
         if best.items() <= row.items():
             row["accuracy"] = tested_accuracy(job, fitted, y)
@@ -158,39 +183,37 @@ def _metrics(row: Record) -> list[tuple[str, float, int]]:
 
 
 class Tuner:
-    """Searches on the first draw, starting from where its last search for that method ended."""
+    """Searches on the first draw of labels, and gives the other draws the winning cell."""
 
-    def __init__(self, lab: Lab, n_seeds: int) -> None:
+    def __init__(self, lab: Lab, n_seeds: int, searches: Mapping[str, Search] = CLIMBS) -> None:
         self.lab = lab
         self.n_seeds = n_seeds
-        self._last: dict[str, Cell] = {}
+        self._searches = dict(searches)
 
-    def rows(self, method: str, overrides: list[str]) -> Iterator[Record]:
-        ladders, leaps = LADDERS[method], LEAPS.get(method, [])
-        cell = self._last.get(method, STARTS[method])
+    def rows(self, method: str, overrides: list[str], varied: str) -> list[Record]:
+        """Run one point of a curve, whose runs in MLflow are named after what is `varied`."""
+        search, rows = self._searches.get(method, UNTUNED), list[Record]()
         for seed in range(self.n_seeds):
             job = self.lab.job(*overrides, f"method={method}", f"seed={seed}")
-            varied = " ".join([*(one for one in overrides if VARIED.match(one)), f"seed={seed}"])
-            rows = self.lab.measure(
-                trials, ladders, cell, leaps, on=job, curves=_metrics, varied=varied
-            )
-            (winner,) = (row for row in rows if "accuracy" in row)
-            cell = self._last[method] = {name: winner[name] for name in ladders}
-            ladders, leaps = {name: [value] for name, value in cell.items()}, []
-            yield from ({"method": method, **row} for row in rows)
+            name = f"{varied} seed={seed}"
+            tried = self.lab.measure(trials, search, on=job, curves=_metrics, varied=name)
+            rows += ({"method": method, **row} for row in tried)
+            if seed == 0:
+                (winner,) = (row for row in tried if "accuracy" in row)
+                cell = {name: winner[name] for name in SEARCHED if name in winner}
+                # The next point of the curve has its peak nearby.
+                self._searches[method], search = search.starting_at(cell), Grid([cell])
+        return rows
 
 
 def chosen_settings(frame: pd.DataFrame, by: Any) -> pd.DataFrame:
-    """The winners of the first draw. A star marks a value at the end of its ladder."""
+    """Tabulate the winners of the first draw."""
 
-    def described(row: pd.Series) -> str:
-        return ", ".join(
-            f"{name} {row[name]:g}{'*' * (row[name] in (ladder[0], ladder[-1]))}"
-            for name, ladder in LADDERS[row.method].items()
-            if name in row
-        )
+    def described(row: pd.Series) -> str | None:
+        settings = row.reindex(SEARCHED).dropna()
+        return ", ".join(f"{name} {value:g}" for name, value in settings.items()) or None
 
     winners = frame[frame.accuracy.notna() & (frame.seed == 0)]
     winners = winners.assign(chosen=winners.apply(described, axis=1))
     table = winners.pivot_table("chosen", by, "method", aggfunc="first", sort=False)
-    return table.drop(columns="self_trained", errors="ignore").rename(columns=LABELS)
+    return table.rename(columns=LABELS)

@@ -1,10 +1,12 @@
 """Accuracy against unlabelled speech added (2009, Figure 2b).
 
-The paper's protocol: PLP features, on the same kind of graph as above. The labelled utterances are
-split 70/10/20 anew for each draw, and all are in the graph, to which nested shares of the other
-speech are added. Settings are searched on the first split's dev part, afresh for each share.
+The paper's protocol: PLP features, on the same kind of graph as above. A fifth of the labelled
+utterances are the test set of every draw, and each draw splits the others anew into training and
+dev. All are in the graph, to which nested shares of the other speech are added. Settings are
+searched on the first draw's dev part, afresh for each share.
 Switchboard has 75 labelled minutes, and 256 times as much to add; Mini LibriSpeech adds 3 times as
-much to 75 minutes, or 31 times to 10. Self-training runs at the two ends, untuned.
+much to 75 minutes, or 31 times to 10. Self-training is in neither paper. It runs at the two
+ends, untuned, with our own speech defaults: MFCCs normalised by speaker, on a cosine graph.
 """
 
 from __future__ import annotations
@@ -33,8 +35,11 @@ def _rows(lab: Lab, labelled: str, data: list[str]) -> Iterator[Record]:
         with lab.if_available(f"{LABELS[method]}, {labelled}"):
             curve = []
             for share in own_shares:
-                overrides = [*data, *PAPER_GRAPH, f"dataset.unlabeled_fraction={share}"]
-                curve += [{"share": float(share), **row} for row in tuner.rows(method, overrides)]
+                varied = f"dataset.unlabeled_fraction={share}"
+                overrides = [*data, "dataset.test_seed=0", varied]
+                overrides += ["features=mfcc"] if method == "self_trained" else PAPER_GRAPH
+                rows = tuner.rows(method, overrides, f"{labelled} {varied}")
+                curve += [{"share": float(share), **row} for row in rows]
             yield from curve
 
 

@@ -14,7 +14,7 @@ from experiments.__main__ import main as experiments
 from experiments.benchmark_sets import label_splits
 from experiments.findings import paired
 from experiments.job import Job, compose_settings
-from experiments.search import climb
+from experiments.search import Climb
 from measureprop import InputError
 from measureprop.app.tracking.record import recording
 from measureprop.app.tracking.store import Store
@@ -89,9 +89,9 @@ def test_the_search_leaps_a_valley_and_climbs_on_from_there():
     def score(cell):
         return heights[cell["a"]]
 
-    assert climb(score, ladders, {"a": 0}) == {"a": 1}
-    assert climb(score, ladders, {"a": 0}, leaps=[{"a": 6}]) == {"a": 1}
-    assert climb(score, ladders, {"a": 0}, leaps=[{"a": 4}, {"a": 6}]) == {"a": 5}
+    assert Climb(ladders, {"a": 0}).best(score) == {"a": 1}
+    assert Climb(ladders, {"a": 0}, leaps=[{"a": 6}]).best(score) == {"a": 1}
+    assert Climb(ladders, {"a": 0}, leaps=[{"a": 4}, {"a": 6}]).best(score) == {"a": 5}
 
 
 def test_a_leap_is_judged_at_its_own_peak_of_the_other_settings():
@@ -101,7 +101,7 @@ def test_a_leap_is_judged_at_its_own_peak_of_the_other_settings():
     def score(cell):
         return heights[cell["a"]][cell["b"]]
 
-    assert climb(score, ladders, {"a": 0, "b": 0}, leaps=[{"a": 2}]) == {"a": 2, "b": 2}
+    assert Climb(ladders, {"a": 0, "b": 0}, leaps=[{"a": 2}]).best(score) == {"a": 2, "b": 2}
 
 
 def test_the_search_leaves_its_start_and_stops_past_the_peak():
@@ -112,7 +112,7 @@ def test_the_search_leaves_its_start_and_stops_past_the_peak():
         return -abs(cell["a"] - 5) - abs(cell["b"] - 1)
 
     ladders = {"a": list(range(9)), "b": list(range(4))}
-    assert climb(score, ladders, {"a": 1, "b": 3}) == {"a": 5, "b": 1}
+    assert Climb(ladders, {"a": 1, "b": 3}).best(score) == {"a": 5, "b": 1}
     assert {(4, 1), (6, 1), (5, 0), (5, 2)} <= set(tried) and len(set(tried)) == len(tried)
 
 

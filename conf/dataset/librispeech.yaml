@@ -8,5 +8,7 @@ dataset:
   root: null
   # Where it is downloaded from.
   url: https://www.openslr.org/resources/31/train-clean-5.tar.gz
+  # Whether the graph also holds the speech that has no alignment, of which TIMIT has none.
+  include_unaligned: true
 graph:
   one_sided: 1.0

@@ -46,6 +46,8 @@ class Style(NamedTuple):
 METHODS = {
     "mp": Style("MP", "#0072B2", "o", "-"),
     "mp_no_entropy": Style("MP, nu = 0", "#56B4E9", "v", ":"),
+    "mp_short": Style("MP, 20 iterations", "#AA4499", "d", "-"),
+    "mp_short_no_entropy": Style("MP, 20 iterations, nu = 0", "#DDAA33", "x", ":"),
     "sq_loss": Style("SQ-Loss", "#D55E00", "s", "--"),
     "mlp": Style("MLP", "#009E73", "^", "-."),
     "self_trained": Style("Self-trained", "#000000", "D", "-"),
@@ -57,8 +59,8 @@ METHODS = {
     "laprls": Style("LapRLS", "#999933", ">", ":"),
     "auto": Style("Auto", "#44AA99", "p", "-"),
 }
-OTHER_COLOURS = ("#333333", "#999999", "#AA4499", "#117733", "#CC6677")
-OTHER_MARKERS = ("x", "+", "d", "1", "h", "2", "H")
+OTHER_COLOURS = ("#333333", "#999999", "#661100", "#117733", "#CC6677")
+OTHER_MARKERS = ("+", "h", "1", "8", "2", "H", "3")
 OTHER_LINES = ("--", ":", "-", "-.")
 
 

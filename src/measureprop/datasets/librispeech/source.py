@@ -18,7 +18,7 @@ from measureprop.speech.corpus.recordings import Recording, audio_by_name, files
 from measureprop.speech.formats.alignments import Alignment, frame_labels
 from measureprop.speech.formats.phones import PHONES_39
 from measureprop.speech.formats.segments import Segment
-from measureprop.utils.checks import InputError, check_number
+from measureprop.utils.checks import InputError, check_flag, check_number
 
 ALIGNMENTS = Path(__file__).with_name("train-clean-5.tsv.gz")
 SAMPLE_RATE = 16_000
@@ -79,6 +79,10 @@ class LibriSpeech:
 
     root: str | None = None
     url: str = URL
+    include_unaligned: bool = True
+
+    def __post_init__(self) -> None:
+        check_flag("include_unaligned", self.include_unaligned)
 
     def load(self, context: Context) -> Dataset:
         context.frame_features()
@@ -94,7 +98,9 @@ class LibriSpeech:
             for index in range(len(used))
         ]
         joined = np.concatenate(labels)
-        dataset = dataset_by_speaker(store, joined, PHONES, _role, keeps_unlabelled=True)
+        dataset = dataset_by_speaker(
+            store, joined, PHONES, _role, keeps_unlabelled=self.include_unaligned
+        )
         dataset.title, dataset.caveat = _title_and_caveat(len(found))
         return dataset
 

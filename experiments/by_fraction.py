@@ -1,0 +1,65 @@
+"""Curves of accuracy against the labelled fraction, which two experiments measure and judge."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pandas as pd
+
+from experiments.findings import LABELS, Findings, draw_accuracy, mean_table, paired, published
+from experiments.lab import Record
+from experiments.search import Tuner, chosen_settings
+from measureprop.app.report.paper_style import legend_above, panels
+
+MOST_POINTS_SHOWN = 15  # A score further than this below MP's would flatten the other curves.
+
+
+def curve(
+    tuner: Tuner, method: str, overrides: list[str], fractions: Iterable[float]
+) -> Iterator[Record]:
+    for fraction in fractions:
+        with tuner.lab.if_available(f"{LABELS[method]} at {fraction}"):
+            varied = f"fraction={fraction}"
+            rows = tuner.rows(method, [*overrides, varied], varied)
+            yield from ({"fraction": fraction, **row} for row in rows)
+
+
+def _draw(axes: Any, rows: pd.DataFrame, title: str) -> None:
+    """Draw the curves, and write the points that lie off the scale."""
+    means = rows.groupby(["method", "fraction"]).accuracy.transform("mean")
+    is_off = means < means[rows.method == "mp"].min() - MOST_POINTS_SHOWN
+    draw_accuracy(axes, rows[~is_off], "fraction")
+    off = rows[is_off].groupby(["method", "fraction"]).accuracy.mean().reset_index()
+    lines = [f"{LABELS[o.method]} at {o.fraction}: {o.accuracy:.1f}" for o in off.itertuples()]
+    axes.text(0.98, 0.03, "\n".join(lines), transform=axes.transAxes, ha="right", fontsize=7)
+    axes.set(title=title, xlabel="labelled fraction of the training frames")
+    axes.label_outer()
+
+
+def findings_of(frame: pd.DataFrame, name: str, claims: dict[str, tuple[str, str]]) -> Findings:
+    """Draw the figure `name`, and judge each claim that one method beats another."""
+    tested, theirs = frame.dropna(subset="accuracy"), published("timit")
+    figure, (left, right) = panels(2, sharey=True)
+    _draw(left, tested, "Ours")
+    _draw(right, theirs, "Published, on TIMIT")
+    legend_above(figure)
+    found = Findings({name: (figure, "Phone accuracy on the test speakers", tested)})
+    found.tables = {
+        "Ours": mean_table(tested, "method", "fraction"),
+        "Chosen on dev": chosen_settings(frame, "fraction"),
+    }
+    ours = tested.pivot_table("accuracy", ["fraction", "seed"], "method")
+    printed = theirs.pivot_table("accuracy", "fraction", "method")
+    # The paper doesn't say how long MP iterated, so its curves stand for both variants.
+    printed = printed.assign(mp_short=printed.mp, mp_short_no_entropy=printed.mp_no_entropy)
+    for claim, (better, worse) in claims.items():
+        if better in ours and worse in ours:
+            leads = (printed[better] - printed[worse]).dropna()
+            for fraction in leads.index.intersection(tested.fraction.unique()):
+                scores = ours.loc[fraction]
+                in_full = f"{claim}, {100 * fraction:g}% labelled"
+                found.verdicts.append(
+                    paired(in_full, scores[better], scores[worse], leads[fraction])
+                )
+    return found
