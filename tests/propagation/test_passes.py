@@ -14,6 +14,7 @@ from measureprop.graph import Graph, knn_graph, order_nodes
 from measureprop.propagation import alternation, measure_propagation, pace
 from measureprop.propagation.cpu import coarse
 from measureprop.propagation.cpu.gradients import linear_hierarchy
+from measureprop.propagation.cpu.half_steps import HalfSteps
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.measure import solve_measures
 from measureprop.propagation.problem import Problem
@@ -77,6 +78,18 @@ def test_a_solve_that_diverges_recovers(cloud, monkeypatch, module, name, value)
     solution = measure_propagation(W, R, nu=1e-6)
     assert solution.converged and solution.n_iter < 200
     assert solution.objective == pytest.approx(usual.objective, rel=1e-4)
+
+
+def test_swings_too_faint_to_show_in_the_length_of_a_step_are_damped(cloud, monkeypatch):
+    """As those of a vanishing class in a few of a million nodes are."""
+    W, R = cloud_problem(cloud, 100)
+    expected = measure_propagation(W, R)
+    update = HalfSteps.update_both
+    monkeypatch.setattr(HalfSteps, "update_both", lambda *given: update(*given)._replace(energy=0))
+    monkeypatch.setattr(pace, "COARSE_SHARE", 3.0)
+    solution = measure_propagation(W, R, max_iter=300)
+    assert solution.converged
+    assert np.mean(solution.labels != expected.labels) <= 0.001
 
 
 def test_nodes_that_no_label_leads_to_keep_the_prior(cloud):

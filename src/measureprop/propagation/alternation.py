@@ -35,6 +35,9 @@ LEAST_PATIENCE = 100
 # move. Once the steps are down to rounding, all rows rest now and then, to show what else is left.
 RESTING_PASSES = 5
 PASSES_BETWEEN_RESTS = 15
+# Rows cycle if their worst change has not halved in the passes that should cut its log by this.
+CYCLE_DECAY = 5.0
+LEAST_CYCLE_PASSES = 10
 
 
 class Alternation:
@@ -70,6 +73,8 @@ class Alternation:
             "worst_change": 0.0,
             "least_energy": 0.0,
             "last_progress": 0,  # the pass in which the steps last halved
+            "least_change": 0.0,  # of `worst_change`,
+            "change_fell": 0,  # and the pass in which that last halved
             "slack": min((problem.edges.n_rows / STRICT_NODES) ** 2, MOST_SLACK),
             "pace": asdict(pace),
         }
@@ -86,6 +91,16 @@ class Alternation:
         if self.scalars["passes"] >= since + PASSES_BETWEEN_RESTS:
             self.scalars["rest_until"] = self.scalars["passes"] + 1 + RESTING_PASSES
             pace.weight = 0.0
+
+    def _damp_if_cycling(self, pace: Pace, worst_change: float) -> None:
+        """Shorten the steps if a few rows keep swinging, too faintly for `Pace` to observe."""
+        scalars = self.scalars
+        if 0 < scalars["least_change"] < 2 * worst_change:
+            waited = scalars["passes"] - scalars["change_fell"]
+            if waited < max(CYCLE_DECAY / pace.decay, LEAST_CYCLE_PASSES):
+                return
+            pace.back_off()
+        scalars.update(least_change=worst_change, change_fell=scalars["passes"])
 
     def _heavy_ball(self) -> StepSums:
         pace, settings = Pace(**self.scalars["pace"]), self.settings
@@ -117,6 +132,8 @@ class Alternation:
                 self.scalars.update(least_energy=energy, last_progress=self.scalars["passes"])
         elif settings.dtype == "int16" and sums.moving and not is_shifting:
             self._rest_if_due(pace)
+        elif settings.dtype != "int16" and sums.moving:
+            self._damp_if_cycling(pace, sums.moving)
         self.scalars["pace"] = asdict(pace)
         return sums._replace(moving=moving)
 

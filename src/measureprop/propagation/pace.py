@@ -71,7 +71,7 @@ class Pace:
         self.n_passes += 1
         self.agreement += agreement / max(length * length, 1e-300)
         if not 0 < length < MOST_GROWTH * self.first_length:
-            self._back_off()
+            self.back_off()
         elif self.n_passes >= max(REVIEW_DECAY / self.decay, LEAST_REVIEW_PASSES):
             self._review(length)
 
@@ -93,9 +93,9 @@ class Pace:
             share = (1 - kept) * (kept - (self.weight - 1)) / (kept * push)
             self.slowest = max(min(share, self.slowest), self.slowest / 8, self.least_slowest)
         elif decay < POOR_PROGRESS * self.decay:
-            self._back_off()
+            self.back_off()
 
-    def _back_off(self) -> None:
+    def back_off(self) -> None:
         """Start again with shorter steps, and above all a weaker coarse correction."""
         self.caution *= 1.25
         self.coarse_share /= 2
