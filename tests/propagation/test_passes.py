@@ -82,14 +82,14 @@ def test_a_solve_that_diverges_recovers(cloud, monkeypatch, module, name, value)
 
 def test_swings_too_faint_to_show_in_the_length_of_a_step_are_damped(cloud, monkeypatch):
     """As those of a vanishing class in a few of a million nodes are."""
-    W, R = cloud_problem(cloud, 100)
-    expected = measure_propagation(W, R)
+    W, R = cloud_problem(cloud, 1000)
+    usual = measure_propagation(W, R, nu=1e-6)
     update = HalfSteps.update_both
     monkeypatch.setattr(HalfSteps, "update_both", lambda *given: update(*given)._replace(energy=0))
-    monkeypatch.setattr(pace, "COARSE_SHARE", 3.0)
-    solution = measure_propagation(W, R, max_iter=300)
+    monkeypatch.setattr(pace, "FASTEST", 0.3)
+    solution = measure_propagation(W, R, nu=1e-6, max_iter=200)
     assert solution.converged
-    assert np.mean(solution.labels != expected.labels) <= 0.001
+    assert solution.objective == pytest.approx(usual.objective, rel=1e-4)
 
 
 def test_nodes_that_no_label_leads_to_keep_the_prior(cloud):
