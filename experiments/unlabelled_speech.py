@@ -27,7 +27,7 @@ ON_SWITCHBOARD = [0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1]
 
 def _rows(lab: Lab, labelled: str, data: list[str]) -> Iterator[Record]:
     shares, n_seeds = (ON_SWITCHBOARD, 10) if "dataset=switchboard" in data else (SHARES, 3)
-    plan = {"mp": shares, "sq_loss": shares, "self_trained": [0.0, 1.0]}
+    plan = {"self_trained": [0.0, 1.0], "mp": shares, "sq_loss": shares}
     if lab.quick:
         plan, n_seeds = {"mp": shares[:2], "sq_loss": shares[:2]}, 2
     tuner = Tuner(lab, n_seeds)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.special import softmax
 from sklearn.preprocessing import StandardScaler
 
@@ -40,12 +41,12 @@ class NoisyNetwork:
     def inputs(self, block: Matrix) -> np.ndarray:
         return ((dense(block) - self.mean) / self.scale).astype(np.float32, copy=False)
 
-    def logits(self, X: Rows) -> np.ndarray:
+    def logits(self, X: Rows, precision: DTypeLike = np.float64) -> np.ndarray:
+        """Score the rows. In float32 it is quicker, but a row's result depends on its batch."""
         *hidden, (weights, biases) = self.layers(self.parameters)
         logits = np.empty((X.shape[0], len(biases)), np.float32)
         for where, block in blocks_of(X):
-            # In float64 for single rows and large batches to agree.
-            values = self.inputs(block).astype(float)
+            values = self.inputs(block).astype(precision, copy=False)
             for layer_weights, layer_biases in hidden:
                 values = np.maximum(values @ layer_weights + layer_biases, 0)
             logits[where] = values @ weights + biases

@@ -51,6 +51,7 @@ class ContextRows(LazyRows):
     offsets: np.ndarray  # where each utterance starts, and the end
     centres: np.ndarray  # the frame of each row
     context: int
+    speakers: np.ndarray | None = None  # a number for each utterance, from 0
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -4,27 +4,27 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 from sklearn.utils import check_random_state
 
-from measureprop.core.calibration import floored_logs
 from measureprop.core.network import Trainer, untrained
-from measureprop.core.posterior import BLOCK_ROWS
+from measureprop.core.posterior import Posterior
 from measureprop.core.rows import ContextRows, Matrix, MatrixLike, Rows
 from measureprop.estimators.base import GRAPH_PARAMETERS, GraphClassifier
 from measureprop.estimators.propagation import MeasurePropagation
+from measureprop.estimators.teacher import Teacher, neighbors_votes
 from measureprop.graph.graph import Graph
+from measureprop.predictors.adaptation import MOST_COEFFICIENTS, SpeakerAdaptation, can_adapt
 from measureprop.predictors.fusion import Fusion, network_rows
+from measureprop.predictors.vote import NeighborVote
+from measureprop.propagation.solution import SolutionPosterior
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.progress import tracked
 from measureprop.runtime.settings import Runtime, runtime_or_default
-from measureprop.runtime.threads import limit_threads, row_blocks
-from measureprop.speech.decoding.decoder import Decoder, Phonotactics
-from measureprop.speech.decoding.sequences import runs
+from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, UnreachedWarning, check_flag, check_number
 
 BATCH = 256
@@ -32,42 +32,14 @@ TOP_RATE = 3e-3
 ROUND_RATE = 2e-3
 ROUND_EPOCHS = 3
 LEAST_STEPS = 60
+USUAL_ROUND_STEPS = 1000
+ROWS_PER_ROUND_STEP = 1000  # Over four rounds, the perceptron then sees each row about once.
 LEAST_GIVEN_SHARE = 0.15  # At least this share of each batch has given labels.
-SHARPENING = 2
-BALANCING_STEPS = 10
-# With this many labelled segments per class, the labels' class shares get a weight of one half.
-HALF_WEIGHT_SEGMENTS = 30
-TEACHER_STATES = 3
+N_TABLES = 5  # of rows x classes in float32, at the peak of a round
 
 
 def _steps_for(n_rows: int, n_epochs: int, most: int) -> int:
     return min(most, max(LEAST_STEPS, n_epochs * n_rows // BATCH))
-
-
-def _smooth(scores: np.ndarray, decoder: Decoder, follows: np.ndarray) -> None:
-    """Replace each frame's scores by its log posterior given the whole sequence."""
-    for run in runs(follows, np.ones(len(follows), bool)):
-        for block in row_blocks(run.stop - run.start, BLOCK_ROWS):
-            own = scores[run][block]
-            own[:] = decoder.sequence_views(floored_logs(own), TEACHER_STATES)[0]
-
-
-def _weight_of_shares(codes: np.ndarray, follows: np.ndarray, n_classes: int) -> float:
-    """Return how far to rely on the labels' class shares. A segment counts as one label."""
-    repeats = follows & (codes == np.roll(codes, 1))
-    n_segments = np.sum((codes >= 0) & ~repeats)
-    return n_segments / (n_segments + HALF_WEIGHT_SEGMENTS * n_classes)
-
-
-def _as_targets(scores: np.ndarray, shares: np.ndarray, trust: float) -> np.ndarray:
-    """Sharpen the scores and draw them towards the class shares, so that no class takes over."""
-    sample = SHARPENING * scores[:: -(-len(scores) // BLOCK_ROWS)].astype(float)
-    offsets = np.zeros(len(shares))
-    for _ in range(BALANCING_STEPS):
-        offsets += np.log(shares / (softmax(sample + offsets, axis=1).mean(axis=0) + 1e-9))
-    for block in row_blocks(len(scores), BLOCK_ROWS):
-        scores[block] = softmax(SHARPENING * scores[block] + trust * offsets, axis=1)
-    return scores
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -86,17 +58,22 @@ class SelfTrained(GraphClassifier):
         Scale each column to unit variance. If False, all columns share one factor.
     n_epochs : int
         The most passes over the labels before self-training. More noise needs more.
-    n_steps, round_steps : int
-        The most steps of training on the labels, and in each round of self-training.
+    n_steps : int
+        The most steps of training on the labels.
+    round_steps : int, optional
+        The most steps in each round of self-training. By default 1,000, or one for every 1,000 rows
+        if that is more.
     n_rounds : int
         The number of rounds of self-training.
     graph_weight : float
-        The weight of measure propagation's log votes beside the perceptron's logits.
+        The weight of the graph's log votes beside the perceptron's logits.
     window : sequence of int
         For a corpus: the offsets of the frames that the perceptron sees around each one.
     frame_weight : float
         The weight of a frame's own evidence when the answers are smoothed over time. Features that
         already include their context need more.
+    adapt : bool
+        For a corpus of cepstra: fit a linear transform to each speaker, from unlabelled speech too.
     mu, nu, n_neighbors, metric, covariance, bandwidth, one_sided, unlabeled, n_jobs, random_state
         As in `MeasurePropagation`, and so are the attributes that don't concern a solver.
 
@@ -115,11 +92,12 @@ class SelfTrained(GraphClassifier):
     standardize: bool = True
     n_epochs: int = 30
     n_steps: int = 5000
-    round_steps: int = 1000
+    round_steps: int | None = None
     n_rounds: int = 4
     graph_weight: float = 1.2
     window: Sequence[int] = (-8, -6, -4, -2, -1, 0, 1, 2, 4, 6, 8)
     frame_weight: float = 0.5
+    adapt: bool = True
     mu: float = 0.01
     nu: float = 1e-3
 
@@ -129,8 +107,11 @@ class SelfTrained(GraphClassifier):
 
     def check_settings(self) -> None:
         self._propagation().check_settings()
-        for name in ("hidden_units", "n_epochs", "n_steps", "round_steps"):
+        for name in ("hidden_units", "n_epochs", "n_steps"):
             check_number(name, getattr(self, name), at_least=1, whole=True)
+        if self.round_steps is not None:
+            check_number("round_steps", self.round_steps, at_least=1, whole=True)
+        check_flag("adapt", self.adapt)
         check_number("noise", self.noise, at_least=0)
         check_flag("standardize", self.standardize)
         check_number("n_rounds", self.n_rounds, at_least=0, whole=True)
@@ -142,7 +123,8 @@ class SelfTrained(GraphClassifier):
 
     def footprint(self, sizes: Sizes) -> Footprint:
         footprint = self._propagation().footprint(sizes)
-        tables = 2 * 4 * sizes.n_rows * sizes.n_classes  # the float32 scores of two rounds
+        adapted_width = self.adapt * min(sizes.n_columns, MOST_COEFFICIENTS)
+        tables = 4 * sizes.n_rows * (N_TABLES * sizes.n_classes + adapted_width)
         return replace(footprint, fixed=footprint.fixed + tables)
 
     def _batch(
@@ -193,37 +175,49 @@ class SelfTrained(GraphClassifier):
             raise InputError(f"follows must be a boolean mask of {len(codes)} rows.")
         with warnings.catch_warnings(action="ignore", category=UnreachedWarning):
             propagation = self._propagation().fit(rows, codes, graph=graph, runtime=runtime)
-        with limit_threads(runtime.threads):
-            fusion = self._trained(rows, codes, follows, propagation)
-            posterior = fusion.fused(rows, propagation.posterior_, self.classes_)
         self.graph_ = propagation.graph_
+        teacher = Teacher(codes, follows, len(self.classes_), self.frame_weight)
+        with limit_threads(runtime.threads):
+            posterior, fusion = self._self_trained(rows, teacher, propagation)
         self._set_answers(posterior, fusion)
         return self
 
-    def _trained(
-        self, X: Rows, codes: np.ndarray, follows: np.ndarray, propagation: MeasurePropagation
-    ) -> Fusion:
-        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        n_classes = len(self.classes_)
-        window = np.array(self.window) if isinstance(X, ContextRows) else None
-        seen = network_rows(X, window)
-        widths = [seen.shape[1], self.hidden_units, self.hidden_units, n_classes]
-        network = untrained(seen, widths, self.standardize, rng)
-        fusion = Fusion(network, window, propagation.predictor_, self.graph_weight)
-        trainer = Trainer(network, self.noise, rng)
+    def _supervised(self, seen: Rows, codes: np.ndarray, rng: np.random.Generator) -> Trainer:
+        """Train a new perceptron on the given labels alone."""
+        widths = [seen.shape[1], self.hidden_units, self.hidden_units, len(self.classes_)]
+        trainer = Trainer(untrained(seen, widths, self.standardize, rng), self.noise, rng)
         given = np.flatnonzero(codes >= 0)
-        batch = partial(self._batch, seen, given, codes, rng=rng)
         n_steps = _steps_for(len(given), self.n_epochs, self.n_steps)
-        trainer.train(partial(batch, None), n_steps, TOP_RATE)
+        trainer.train(partial(self._batch, seen, given, codes, None, rng), n_steps, TOP_RATE)
+        return trainer
 
-        phonotactics = Phonotactics.count(codes, follows, n_classes)
-        trust = _weight_of_shares(codes, follows, n_classes)
-        round_steps = _steps_for(len(codes), ROUND_EPOCHS, self.round_steps)
+    def _self_trained(
+        self, X: Rows, teacher: Teacher, propagation: MeasurePropagation
+    ) -> tuple[Posterior, Fusion]:
+        """Return the answers for the rows of X, and the predictor for new ones."""
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
+        codes, of_graph = teacher.codes, propagation.posterior_
+        window = np.array(self.window) if isinstance(X, ContextRows) else None
+        trainer = self._supervised(network_rows(X, window), codes, rng)
+        vote = cast(NeighborVote, propagation.predictor_)
+        fusion = Fusion(trainer.network, window, vote, self.graph_weight)
+        if self.adapt and can_adapt(X):
+            targets = teacher.targets(fusion.scores(X, of_graph, np.float32))
+            fusion.adaptation = SpeakerAdaptation.fit(X, targets)
+            X = fusion.adaptation.adapted(X, targets)
+            # A new perceptron doesn't inherit the mistakes that the first made on unadapted frames.
+            trainer = self._supervised(network_rows(X, window), codes, rng)
+            fusion.network = trainer.network
+
+        batch = partial(self._batch, network_rows(X, window), np.flatnonzero(codes >= 0), codes)
+        most_steps = self.round_steps or max(USUAL_ROUND_STEPS, len(codes) // ROWS_PER_ROUND_STEP)
+        n_steps = _steps_for(len(codes), ROUND_EPOCHS, most_steps)
         for _ in tracked(range(self.n_rounds), "self-training", self.n_rounds):
-            scores = fusion.scores(X, propagation.posterior_)
-            if follows.any() and n_classes > 1:
-                decoder = Decoder(phonotactics=phonotactics, scale=self.frame_weight)
-                _smooth(scores, decoder, follows)
-            targets = _as_targets(scores, phonotactics.prior, trust)
-            trainer.train(partial(batch, targets), round_steps, ROUND_RATE)
-        return fusion
+            targets = teacher.targets(fusion.scores(X, of_graph, np.float32))
+            trainer.train(partial(batch, targets, rng), n_steps, ROUND_RATE)
+            # Without time to smooth over, a new vote would only echo the perceptron's mistakes.
+            if teacher.smooths:
+                votes = neighbors_votes(targets, self.graph_.stored, like=propagation.solution_)
+                of_graph = SolutionPosterior(votes, self.classes_)
+                fusion.vote = replace(vote, values=votes.values, readout=votes.readout)
+        return fusion.fused(X, of_graph, self.classes_), fusion

@@ -19,6 +19,7 @@ from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
 from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import Similarity
+from measureprop.predictors.adaptation import SpeakerAdaptation
 from measureprop.predictors.formulas import (
     CalibratedPredictor,
     KernelExpansion,
@@ -138,7 +139,8 @@ CODECS = {
     ),
     "network": _by_attributes(Network, "hidden_weights hidden_bias output_weights output_bias"),
     "noisy_network": _by_attributes(NoisyNetwork, "mean scale widths parameters"),
-    "fusion": _by_attributes(Fusion, "network window vote graph_weight"),
+    "fusion": _by_attributes(Fusion, "network window vote graph_weight adaptation"),
+    "speaker_adaptation": _by_attributes(SpeakerAdaptation, "centre scale means precisions"),
     "kernel_expansion": _by_attributes(KernelExpansion, "space centres sigma weights intercepts"),
     "local_expansion": _by_attributes(LocalExpansion, "space centres weights intercepts"),
     "aligner": _by_attributes(Aligner, "lexicon gaussians stay detector confidence_weights"),

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.special import softmax
 
 from measureprop.core.calibration import log_votes
 from measureprop.core.network import NoisyNetwork
 from measureprop.core.posterior import BLOCK_ROWS, Posterior, TablePosterior
 from measureprop.core.rows import ContextRows, Index, LazyRows, Rows
+from measureprop.predictors.adaptation import SpeakerAdaptation, can_adapt
 from measureprop.predictors.formulas import Predictor
 from measureprop.runtime import Runtime
 from measureprop.runtime.threads import limit_threads, row_blocks
@@ -45,9 +47,10 @@ class Fusion:
     window: np.ndarray | None
     vote: Predictor
     graph_weight: float
+    adaptation: SpeakerAdaptation | None = None  # if the network was trained on adapted frames
 
-    def scores(self, X: Rows, of_graph: Posterior) -> np.ndarray:
-        scores = self.network.logits(network_rows(X, self.window))
+    def scores(self, X: Rows, of_graph: Posterior, precision: DTypeLike = np.float64) -> np.ndarray:
+        scores = self.network.logits(network_rows(X, self.window), precision)
         for block in row_blocks(len(scores), BLOCK_ROWS):
             scores[block] += self.graph_weight * log_votes(of_graph.log_odds(block))
         return scores
@@ -60,6 +63,9 @@ class Fusion:
     def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
         of_graph = self.vote.posterior(X, classes, runtime)
         with limit_threads(runtime.threads):
+            if self.adaptation and can_adapt(X):
+                first_guess = softmax(self.scores(X, of_graph), axis=1)
+                X = self.adaptation.adapted(X, first_guess)
             return self.fused(X, of_graph, classes)
 
 

@@ -68,7 +68,8 @@ class FrameStore:
         return Loudness(decibels, framing.frame_centres(len(decibels), rate), labelled)
 
     def rows(self, frames: np.ndarray) -> ContextRows:
-        return ContextRows(self.frames, self.offsets, frames, self.features.context)
+        speakers = np.array(_group_numbers(self.recordings, self.features.normalize))
+        return ContextRows(self.frames, self.offsets, frames, self.features.context, speakers)
 
     def per_frame(self, values: ArrayLike) -> np.ndarray:
         return np.repeat(values, np.diff(self.offsets))

@@ -1,0 +1,86 @@
+"""Turning a self-trained model's scores into the targets and votes of its next round."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.special import softmax
+
+from measureprop.core.calibration import floored_logs
+from measureprop.core.posterior import BLOCK_ROWS
+from measureprop.graph.csr import degrees
+from measureprop.graph.stored import StoredGraph
+from measureprop.propagation.cpu.layout import Layout
+from measureprop.propagation.cpu.values import NodeValues
+from measureprop.propagation.solution import Readout, Solution
+from measureprop.runtime.threads import row_blocks
+from measureprop.speech.decoding.decoder import Decoder, Phonotactics
+from measureprop.speech.decoding.sequences import runs
+
+SHARPENING = 2
+BALANCING_STEPS = 10
+# With this many labelled segments per class, the labels' class shares get a weight of one half.
+HALF_WEIGHT_SEGMENTS = 30
+N_STATES = 3
+
+
+@dataclass
+class Teacher:
+    """What the labels say of the classes' shares and, for speech, of their order and durations."""
+
+    codes: np.ndarray  # of the given classes, and -1 for the other rows
+    follows: np.ndarray
+    n_classes: int
+    frame_weight: float
+
+    @property
+    def smooths(self) -> bool:
+        return bool(self.follows.any()) and self.n_classes > 1
+
+    @cached_property
+    def _phonotactics(self) -> Phonotactics:
+        return Phonotactics.count(self.codes, self.follows, self.n_classes)
+
+    def _smooth(self, scores: np.ndarray) -> None:
+        """Replace each frame's scores by its log posterior given the whole sequence."""
+        decoder = Decoder(phonotactics=self._phonotactics, scale=self.frame_weight)
+        for run in runs(self.follows, np.ones(len(scores), bool)):
+            for block in row_blocks(run.stop - run.start, BLOCK_ROWS):
+                own = scores[run][block]
+                own[:] = decoder.sequence_views(floored_logs(own), N_STATES)[0]
+
+    def _offsets(self, scores: np.ndarray) -> np.ndarray:
+        """Return shifts towards the labels' class shares, which grow with the number of labels."""
+        sample = SHARPENING * scores[:: -(-len(scores) // BLOCK_ROWS)].astype(float)
+        offsets = np.zeros(self.n_classes)
+        for _ in range(BALANCING_STEPS):
+            shares = softmax(sample + offsets, axis=1).mean(axis=0)
+            offsets += np.log(self._phonotactics.prior / (shares + 1e-9))
+        repeats = self.follows & (self.codes == np.roll(self.codes, 1))
+        n_segments = np.sum((self.codes >= 0) & ~repeats)
+        return offsets * (n_segments / (n_segments + HALF_WEIGHT_SEGMENTS * self.n_classes))
+
+    def targets(self, scores: np.ndarray) -> np.ndarray:
+        """Turn scores, in place, into sharp probabilities in which no class takes over."""
+        if self.smooths:
+            self._smooth(scores)
+        offsets = self._offsets(scores)
+        for block in row_blocks(len(scores), BLOCK_ROWS):
+            scores[block] = softmax(SHARPENING * scores[block] + offsets, axis=1)
+        given = np.flatnonzero(self.codes >= 0)
+        scores[given] = 0
+        scores[given, self.codes[given]] = 1
+        return scores
+
+
+def neighbors_votes(targets: np.ndarray, graph: StoredGraph, like: Solution) -> Solution:
+    """Give each node the mean of its neighbours' targets, or equal votes if it has no neighbour."""
+    n_classes = targets.shape[1]
+    weights = graph.edges.to_scipy()
+    weights.data /= np.repeat(degrees(graph.edges) + 1e-300, np.diff(weights.indptr))
+    # A solution's values are deviations from its readout's base.
+    deviations = weights @ (graph.order.to_stored(targets) - np.float32(1 / n_classes))
+    layout = Layout(n_classes, "float32")
+    values = NodeValues(layout.packed(deviations), layout, graph.order)
+    readout = Readout(np.full(n_classes, 1 / n_classes), np.ones(n_classes))
+    return replace(like, values=values, readout=readout)
