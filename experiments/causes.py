@@ -4,8 +4,8 @@
 and 1% of the training frames labelled, one thing is changed at a time from the graph of Figure 2a:
 the similarity, its bandwidth, or how far the plain iteration gets. An iteration of MP crosses two
 edges and one of SQ-Loss one, so they are stopped after equally many hops. Both methods are tuned
-anew on dev each time. The two sharpest similarities all but cut the graph apart, so that
-convergence takes very long; there, both methods stop after 300 accelerated passes.
+anew on dev each time. The two sharpest similarities nearly cut the graph apart, so that
+convergence can take very long; there, both methods stop after 300 accelerated passes.
 
 **Text.** Table 4's protocol at 100 labels. The article gives SQ-Loss class mass normalisation and
 MP nothing of the kind, so here each runs with and without a correction of the class proportions,
@@ -25,13 +25,23 @@ from experiments.lab import Lab, Record
 from experiments.search import Tuner
 
 CUT_SHORT = "method.max_iter=300"
-HOPS = {"20 hops": 20, "40 hops": 40}
 TEXT_METHODS = {
     "mp": "MP",
     "mp_proportions": "MP, held to the proportions",
     "sq_loss_plain": "SQ-Loss, without normalisation",
     "sq_loss": "SQ-Loss, with it",
 }
+
+
+def _for_both(*overrides: str) -> dict[str, list[str]]:
+    return {"mp": [*overrides], "sq_loss": [*overrides]}
+
+
+def _stopped_after(n_hops: int) -> dict[str, list[str]]:
+    return {
+        "mp": ["method.momentum=false", "method.tol=0", f"method.max_iter={n_hops // 2}"],
+        "sq_loss": ["method.solver=jacobi", "method.tol=0", f"method.max_iter={n_hops}"],
+    }
 
 
 def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
@@ -45,27 +55,21 @@ def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
     bandwidth = graph.geometry.similarity.bandwidth
     assert bandwidth is not None
     conditions = {
-        "as in Figure 2a": [],
-        **{condition: [] for condition in HOPS},
-        "a tenfold bandwidth": [f"graph.bandwidth={10 * bandwidth:.4g}"],
-        "full covariance": ["graph.covariance=full"],
-        "full covariance and no bandwidth, as printed": [
-            "graph.covariance=full",
-            "graph.bandwidth=1",
-            CUT_SHORT,
-        ],
-        "a third of the bandwidth": [f"graph.bandwidth={bandwidth / 3:.4g}", CUT_SHORT],
+        "as in Figure 2a": _for_both(),
+        "20 hops": _stopped_after(20),
+        "40 hops": _stopped_after(40),
+        "a tenfold bandwidth": _for_both(f"graph.bandwidth={10 * bandwidth:.4g}"),
+        "half the bandwidth": _for_both(f"graph.bandwidth={bandwidth / 2:.4g}", CUT_SHORT),
+        "full covariance": _for_both("graph.covariance=full"),
+        "full covariance and no bandwidth, as printed": _for_both(
+            "graph.covariance=full", "graph.bandwidth=1", CUT_SHORT
+        ),
     }
-    plain = {"mp": "method.momentum=false", "sq_loss": "method.solver=jacobi"}
     for condition in list(conditions)[:2] if lab.quick else conditions:
         tuner, rows = Tuner(lab, n_seeds), list[Record]()
         with lab.if_available(f"SQ-Loss with {condition}"):
-            for method in ("mp", "sq_loss"):
-                overrides = [*data, *conditions[condition]]
-                if condition in HOPS:
-                    n_iterations = HOPS[condition] // (2 if method == "mp" else 1)
-                    overrides += [plain[method], "method.tol=0", f"method.max_iter={n_iterations}"]
-                rows += tuner.rows(method, overrides, condition)
+            for method, overrides in conditions[condition].items():
+                rows += tuner.rows(method, [*data, *overrides], condition)
             yield from ({"part": "sq_loss", "condition": condition, **row} for row in rows)
 
 

@@ -9,7 +9,7 @@ from measureprop.labelling.presets import names_in
 from measureprop.speech import Corpus
 from measureprop.tables import Table
 
-VARIANTS = ("auto", "mp_no_entropy", "mp_prior", "mp_smoothed")
+VARIANTS = ("auto", "mp_no_entropy", "mp_short", "mp_short_no_entropy", "mp_prior", "mp_smoothed")
 
 
 def described(estimator):

@@ -8,9 +8,7 @@ from scipy.special import softmax
 
 from measureprop.core.calibration import floored_logs
 from measureprop.core.posterior import BLOCK_ROWS
-from measureprop.graph.csr import degrees
 from measureprop.graph.stored import StoredGraph
-from measureprop.propagation.cpu.layout import Layout
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout, Solution
 from measureprop.runtime.threads import row_blocks
@@ -76,11 +74,5 @@ class Teacher:
 def neighbors_votes(targets: np.ndarray, graph: StoredGraph, like: Solution) -> Solution:
     """Give each node the mean of its neighbours' targets, or equal votes if it has no neighbour."""
     n_classes = targets.shape[1]
-    weights = graph.edges.to_scipy()
-    weights.data /= np.repeat(degrees(graph.edges) + 1e-300, np.diff(weights.indptr))
-    # A solution's values are deviations from its readout's base.
-    deviations = weights @ (graph.order.to_stored(targets) - np.float32(1 / n_classes))
-    layout = Layout(n_classes, "float32")
-    values = NodeValues(layout.packed(deviations), layout, graph.order)
-    readout = Readout(np.full(n_classes, 1 / n_classes), np.ones(n_classes))
-    return replace(like, values=values, readout=readout)
+    readout = Readout(base=np.full(n_classes, 1 / n_classes), gain=np.ones(n_classes))
+    return replace(like, values=NodeValues.neighbor_means(targets, graph), readout=readout)

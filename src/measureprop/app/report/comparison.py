@@ -13,8 +13,13 @@ LOWER_IS_BETTER = re.compile(r"seconds|error|_mb$|^iterations$|^objective$|^gap$
 BEST, TOO_FEW, UNCLEAR = "best", "too few seeds", "no clear difference"
 
 
+def margin_of(values: pd.Series) -> float:
+    """Return half the 95% interval of the mean by Student's t, which is NaN for one value."""
+    return float(stats.t.ppf(0.975, values.count() - 1) * values.sem())
+
+
 class Difference(NamedTuple):
-    """A mean difference, and half its 95% interval by Student's t, which is NaN for one seed."""
+    """A mean difference, and half its 95% interval."""
 
     mean: float
     margin: float
@@ -24,9 +29,7 @@ class Difference(NamedTuple):
     def between(cls, first: pd.Series, second: pd.Series) -> Self:
         """Subtract scores whose index has the level "seed". Each seed counts once."""
         differences = (first - second).dropna().groupby("seed").mean()
-        n_seeds = len(differences)
-        margin = stats.t.ppf(0.975, n_seeds - 1) * differences.sem() if n_seeds > 1 else np.nan
-        return cls(float(differences.mean()), float(margin), n_seeds)
+        return cls(float(differences.mean()), margin_of(differences), len(differences))
 
     def verdict(self, metric: str) -> str:
         if self.n_seeds < LEAST_SEEDS:
@@ -76,13 +79,9 @@ def explanation(table: pd.DataFrame, metric: str, best: str) -> str:
 def as_printed(table: pd.DataFrame, float_format: str) -> str:
     """Lay out a table, with its differences and their margins in one column."""
     if "verdict" in table:
-        cells = [
-            ""
-            if pd.isna(mean)
-            else f"{mean:+{float_format}}"
-            + ("" if pd.isna(margin) else f" ± {margin:{float_format}}")
-            for mean, margin in zip(table.difference, table.difference_margin, strict=True)
-        ]
+        means = table.difference.map(f"{{:+{float_format}}}".format, na_action="ignore")
+        margins = table.difference_margin.map(f" ± {{:{float_format}}}".format, na_action="ignore")
+        cells = means.astype("string").fillna("") + margins.astype("string").fillna("")
         table = table.assign(difference=cells, verdict=table.verdict.fillna(""))
         table = table.drop(columns=["difference_margin", "shared_seeds"])
     return table.to_string(index=False, float_format=f"%{float_format}", na_rep="-")

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy import stats
 
+from measureprop.app.report.comparison import margin_of
 from measureprop.app.report.plots import literal
 
 COLUMN_INCHES = 3.3
@@ -88,11 +88,9 @@ def panels(
 
 
 def means_and_margins(frame: pd.DataFrame, by: list[str], value: str) -> pd.DataFrame:
-    """Tabulate the mean and half its 95% interval by Student's t, which is NaN for one run."""
+    """Tabulate the mean and half its 95% interval."""
     groups = frame.groupby(by, sort=False)[value]
-    table = groups.agg(runs="count", mean="mean")
-    table["margin"] = stats.t.ppf(0.975, table.runs - 1) * groups.sem()
-    return table.reset_index()
+    return groups.agg(runs="count", mean="mean", margin=margin_of).reset_index()
 
 
 def _numeric_axis(axes: Axes, values: np.ndarray) -> None:
