@@ -64,7 +64,8 @@ def test_a_sweep_survives_a_failure_and_skips_what_finished(tmp_path):
     assert again.stdout.count("skipped") == 2
     *children, parent = records(tmp_path)
     assert [child.data.tags["mlflow.parentRunId"] for child in children] == [parent.info.run_id] * 2
-    assert {child.info.run_name for child in children} == {f"method.mu=0.1 seed={s}" for s in "01"}
+    names = {child.info.run_name for child in children}
+    assert names == {f"0.1 {seed} (method.mu, seed)" for seed in "01"}
     (logged,) = children[0].inputs.dataset_inputs
     assert logged.dataset.name == children[0].data.tags["data.title"]
     assert "test_accuracy" not in parent.data.metrics

@@ -96,10 +96,18 @@ def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
             Path(launch.runtime.output_dir),
             Store(settings.results_dir),
             parent=parent["run_id"],
-            name=" ".join(varied),
+            name=_run_name(varied),
             skip_finished=not options.force,
             needs_objective=_searches(launch),
         )
+
+
+def _run_name(varied: list[str]) -> str:
+    """Put the values before their keys, as MLflow's list shows only the start of a name."""
+    if not varied:
+        return ""
+    keys, _, values = zip(*(override.partition("=") for override in varied), strict=True)
+    return f"{' '.join(values)} ({', '.join(keys)})"
 
 
 def _objective(metrics: dict[str, float], launch: HydraConf) -> float:
