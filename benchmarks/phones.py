@@ -15,7 +15,7 @@ from benchmarks.harness import Bench, Row, figures, run_command
 
 SELF_TRAINED = "method=self_trained"
 FEW = "draw=utterances fraction=0.087"  # 10 of librispeech-mini's 115
-CLASSIFIER_ALONE = f"{SELF_TRAINED} method.n_rounds=0 method.graph_weight=0"
+CLASSIFIER_ALONE = f"{SELF_TRAINED} method.n_rounds=0 method.graph_weight=0 method.adapt=false"
 
 
 def mean_metrics(bench: Bench, *overrides: str) -> pd.Series:
