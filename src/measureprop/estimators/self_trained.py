@@ -34,12 +34,20 @@ ROUND_EPOCHS = 3
 LEAST_STEPS = 60
 USUAL_ROUND_STEPS = 1000
 ROWS_PER_ROUND_STEP = 1000  # Over four rounds, the perceptron then sees each row about once.
-LEAST_GIVEN_SHARE = 0.15  # At least this share of each batch has given labels.
+LEAST_GIVEN_SHARE = 0.15  # At least this share of each batch has given labels,
+MOST_GIVEN_SHARE = 0.7  # and up to this share as they grow in number,
+PLENTY_OF_LABELS = 450_000  # as if they were drawn from no more rows than these.
 N_TABLES = 5  # of rows x classes in float32, at the peak of a round
 
 
 def _steps_for(n_rows: int, n_epochs: int, most: int) -> int:
     return min(most, max(LEAST_STEPS, n_epochs * n_rows // BATCH))
+
+
+def _given_share(n_given: int, n_rows: int) -> float:
+    """Return the labels' share of a batch. Many labels must not be drowned in unlabelled rows."""
+    by_number = min(n_given / PLENTY_OF_LABELS, MOST_GIVEN_SHARE)
+    return max(LEAST_GIVEN_SHARE, by_number, n_given / n_rows)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -136,7 +144,7 @@ class SelfTrained(GraphClassifier):
         rng: np.random.Generator,
     ) -> tuple[Matrix, np.ndarray]:
         """Draw labelled rows with their labels and, given `targets`, any rows with those."""
-        share = 1 if targets is None else max(LEAST_GIVEN_SHARE, len(given) / len(codes))
+        share = 1 if targets is None else _given_share(len(given), len(codes))
         rows = given[rng.integers(len(given), size=round(share * BATCH))]
         wanted = (codes[rows, None] == np.arange(len(self.classes_))).astype(np.float32)
         if targets is not None:
