@@ -22,6 +22,7 @@ class Verdict(NamedTuple):
     evidence: str
     published: str = ""
     size: str = ""  # "smaller" or "larger", if the claim holds in its sign alone
+    is_ours: bool = False  # the claim is our own conjecture, and none of the papers'
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Findings:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
     drawn_data: str = ""  # if the figures show only some of the experiment's
-    are_ours: bool = False  # the claims are our own conjectures, and none of the papers'
+    are_ours: bool = False  # all the claims are our own
 
 
 def published(name: str) -> pd.DataFrame:
@@ -59,9 +60,10 @@ def mean_table(frame: pd.DataFrame, rows: Any, columns: Any) -> pd.DataFrame:
     def cell(values: pd.Series) -> str:
         return f"{values.mean():.1f}" + (f" ± {values.std():.1f}" if len(values) > 1 else "")
 
-    return frame.pivot_table("accuracy", rows, columns, aggfunc=cell, sort=False).rename(
-        index=LABELS
-    )
+    table = frame.pivot_table("accuracy", rows, columns, aggfunc=cell, sort=False)
+    if pd.api.types.is_numeric_dtype(table.columns):
+        table = table.sort_index(axis=1)
+    return table.rename(index=LABELS)
 
 
 def draw_accuracy(axes: Any, frame: pd.DataFrame, x: str) -> None:

@@ -7,7 +7,7 @@ by their 50 nearest nodes. Columns are standardised, with one bandwidth from the
 At each fraction, mu and nu are chosen on the dev speakers of the first draw. Of the 20 printed
 cells we try the eight whose nu / mu is between 0.01 and 10. The others let a label reach nowhere,
 or so far that they act like nu = 0, which has its own curve. The paper prints no grid for the MLP,
-so its width and L2 weight are found by the search of the next section.
+so its L2 weight and its width, of up to 1,024 units, are found by the search of the next section.
 
 MP runs both to convergence and for 20 plain iterations (`method=mp_short`), the fewest that the
 authors' program makes. Converged and with few labels, MP with nu = 0 lets one class take over.

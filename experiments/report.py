@@ -77,7 +77,7 @@ def _making(record: dict[str, Any]) -> str:
 def _in_words(verdict: Verdict, findings: Findings) -> str:
     if verdict.size:
         return f"**in sign alone**: far {verdict.size}"
-    words = FOR_OUR_CLAIMS if findings.are_ours else WORDS
+    words = FOR_OUR_CLAIMS if findings.are_ours or verdict.is_ours else WORDS
     return words[None if verdict.holds is None else bool(verdict.holds)]
 
 

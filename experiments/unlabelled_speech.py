@@ -65,7 +65,8 @@ def findings(frame: pd.DataFrame) -> Findings:
         gains = printed.loc[1] - printed.loc[0]
         for method in by:
             claim = f"Unlabelled speech improves {LABELS[method]}, {labelled}"
-            found.verdicts.append(paired(claim, by[method][most], by[method][0], gains.get(method)))
+            verdict = paired(claim, by[method][most], by[method][0], gains.get(method))
+            found.verdicts.append(verdict._replace(is_ours=method not in gains))
         if "sq_loss" in by:
             claim = f"MP beats SQ-Loss with all of it, {labelled}"
             lead = printed.mp[1] - printed.sq_loss[1]
@@ -76,5 +77,5 @@ def findings(frame: pd.DataFrame) -> Findings:
         panel.set_xlabel("share of the unlabelled speech")
     legend_above(figure)
     found.tables["Published, on Switchboard"] = mean_table(theirs, "method", "share")
-    found.tables["Chosen on dev"] = chosen_settings(frame, ["labelled", "share"])
+    found.tables["Chosen on dev"] = chosen_settings(frame, ["labelled", "share"]).sort_index()
     return found
