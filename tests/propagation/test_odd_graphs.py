@@ -138,3 +138,7 @@ def test_rescaling_the_weights(scale):
         assert_array_equal(fitted(model, W * scale, y).transduction_, np.repeat([0, 1], 25))
     plain = fitted(PoissonLearning(), W, y)
     assert_allclose(models[0].potentials_ * scale, plain.potentials_, atol=1e-3)
+
+
+def test_a_slow_drift_across_bridges_is_not_damped_as_a_swing():
+    assert fitted(MeasurePropagation(), *problem(bridged_islands, 429, 6)).n_iter_ < 200

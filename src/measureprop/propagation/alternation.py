@@ -38,6 +38,7 @@ PASSES_BETWEEN_RESTS = 15
 # Rows cycle if their worst change has not halved in the passes that should cut its log by this.
 CYCLE_DECAY = 5.0
 LEAST_CYCLE_PASSES = 10
+LEAST_SWING = 0.01  # A smaller change that persists is a slow drift, which damping would stall.
 
 
 class Alternation:
@@ -93,7 +94,7 @@ class Alternation:
             pace.weight = 0.0
 
     def _damp_if_cycling(self, pace: Pace, worst_change: float) -> None:
-        """Shorten the steps if a few rows keep swinging, too faintly for `Pace` to observe."""
+        """Shorten the steps if a few rows keep swinging, in classes too rare for `Pace` to see."""
         scalars = self.scalars
         if 0 < scalars["least_change"] < 2 * worst_change:
             waited = scalars["passes"] - scalars["change_fell"]
@@ -132,7 +133,7 @@ class Alternation:
                 self.scalars.update(least_energy=energy, last_progress=self.scalars["passes"])
         elif settings.dtype == "int16" and sums.moving and not is_shifting:
             self._rest_if_due(pace)
-        elif settings.dtype != "int16" and sums.moving:
+        elif settings.dtype != "int16" and sums.moving > LEAST_SWING:
             self._damp_if_cycling(pace, sums.moving)
         self.scalars["pace"] = asdict(pace)
         return sums._replace(moving=moving)
