@@ -8,8 +8,8 @@ SQ-Loss.
 
 Two curves are untuned, and have our own speech defaults: MFCCs normalised by speaker, on a cosine
 graph with local bandwidths. One is MP, which shows what those alone are worth, and the other is
-self-training. Their settings were chosen on other splits of Mini LibriSpeech and of the TIMIT
-sample, without regard to these test speakers.
+self-training, with `method.revote=true`. Their settings were chosen on other splits of Mini
+LibriSpeech and of the TIMIT sample, without regard to these test speakers.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ def run(lab: Lab) -> Iterator[Record]:
     for row in curve(untuned, "mp", data, fractions):
         yield row | {"method": "MP, our speech defaults"}
     if not lab.quick:
-        yield from curve(untuned, "self_trained", data, fractions)
+        yield from curve(untuned, "self_trained", [*data, "method.revote=true"], fractions)
 
 
 def findings(frame: pd.DataFrame) -> Findings:

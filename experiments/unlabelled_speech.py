@@ -7,6 +7,7 @@ searched on the first draw's dev part, afresh for each share.
 Switchboard has 75 labelled minutes, and 256 times as much to add; Mini LibriSpeech adds 3 times as
 much to 75 minutes, or 31 times to 10. Self-training is in neither paper. It runs at the two
 ends, untuned, with our own speech defaults: MFCCs normalised by speaker, on a cosine graph.
+It also has `method.revote=true`, which is not its default.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from experiments.lab import Lab, Record
 from experiments.search import Tuner, chosen_settings
 from measureprop.app.report.paper_style import legend_above, panels
 
+SELF_TRAINING = ["features=mfcc", "method.revote=true"]
 SHARES = [0, 0.25, 1]
 ON_SWITCHBOARD = [0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1]
 
@@ -37,7 +39,7 @@ def _rows(lab: Lab, labelled: str, data: list[str]) -> Iterator[Record]:
             for share in own_shares:
                 varied = f"dataset.unlabeled_fraction={share}"
                 overrides = [*data, "dataset.test_seed=0", varied]
-                overrides += ["features=mfcc"] if method == "self_trained" else PAPER_GRAPH
+                overrides += SELF_TRAINING if method == "self_trained" else PAPER_GRAPH
                 rows = tuner.rows(method, overrides, f"{labelled} {varied}")
                 curve += [{"share": float(share), **row} for row in rows]
             yield from curve

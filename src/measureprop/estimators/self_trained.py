@@ -82,6 +82,9 @@ class SelfTrained(GraphClassifier):
         already include their context need more.
     adapt : bool
         For a corpus of cepstra: fit a linear transform to each speaker, from unlabelled speech too.
+    revote : bool
+        For speech: let the graph vote anew in each round. It helps the recordings in the graph, but
+        a decoder that is fitted on those then does badly on new ones.
     mu, nu, n_neighbors, metric, covariance, bandwidth, one_sided, unlabeled, n_jobs, random_state
         As in `MeasurePropagation`, and so are the attributes that don't concern a solver.
 
@@ -106,6 +109,7 @@ class SelfTrained(GraphClassifier):
     window: Sequence[int] = (-8, -6, -4, -2, -1, 0, 1, 2, 4, 6, 8)
     frame_weight: float = 0.5
     adapt: bool = True
+    revote: bool = False
     mu: float = 0.01
     nu: float = 1e-3
 
@@ -120,6 +124,7 @@ class SelfTrained(GraphClassifier):
         if self.round_steps is not None:
             check_number("round_steps", self.round_steps, at_least=1, whole=True)
         check_flag("adapt", self.adapt)
+        check_flag("revote", self.revote)
         check_number("noise", self.noise, at_least=0)
         check_flag("standardize", self.standardize)
         check_number("n_rounds", self.n_rounds, at_least=0, whole=True)
@@ -224,7 +229,7 @@ class SelfTrained(GraphClassifier):
             targets = teacher.targets(fusion.scores(X, of_graph, np.float32))
             trainer.train(partial(batch, targets, rng), n_steps, ROUND_RATE)
             # Without time to smooth over, a new vote would only echo the perceptron's mistakes.
-            if teacher.smooths:
+            if self.revote and teacher.smooths:
                 votes = neighbors_votes(targets, self.graph_.stored, like=propagation.solution_)
                 of_graph = SolutionPosterior(votes, self.classes_)
                 fusion.vote = replace(vote, values=votes.values, readout=votes.readout)
