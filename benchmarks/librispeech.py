@@ -7,18 +7,10 @@ import pandas as pd
 
 from measureprop.datasets.librispeech.download import URL
 from measureprop.datasets.librispeech.source import find_recordings
+from measureprop.speech.corpus.transcripts import read_passages
 
 # The utterances of librispeech-mini, and which of them keep their alignments.
 SUBSET = Path(__file__).with_name("librispeech-mini.tsv")
-
-
-def _transcripts(chapter: Path) -> dict[str, str]:
-    lines = (
-        line
-        for path in chapter.glob("*.trans.txt")
-        for line in path.read_text("utf-8").splitlines()
-    )
-    return dict(line.split(" ", 1) for line in lines)
 
 
 def write_librispeech(root: Path, *, whole: bool) -> None:
@@ -31,7 +23,8 @@ def write_librispeech(root: Path, *, whole: bool) -> None:
         audio = root / part / recording.speaker / recording.path.name
         audio.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(recording.path, audio)
-        text = _transcripts(recording.path.parent)[recording.name]
+        (of_chapter,) = recording.path.parent.glob("*.trans.txt")
+        text = read_passages(of_chapter, None)[recording.name].text
         audio.with_suffix(".txt").write_text(f"{text}\n", "utf-8")
         if recording.alignment and part == "labelled":
             lines = (f"{s.start} {s.end} {s.label}\n" for s in recording.alignment.segments)

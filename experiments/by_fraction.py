@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
 from experiments.findings import LABELS, Findings, draw_accuracy, mean_table, paired, published
-from experiments.lab import Record
-from experiments.search import Tuner, chosen_settings
+from experiments.lab import Lab, Record
+from experiments.search import CHOSEN, Tuner, chosen_settings
 from measureprop.app.report.paper_style import legend_above, panels
 
+ON_TIMIT = (0.005, 0.01, 0.05, 0.1, 0.25, 0.3)  # those of either paper
 MOST_POINTS_SHOWN = 15  # A score further than this below MP's would flatten the other curves.
+
+
+def fractions_for(lab: Lab, data: list[str], on_stand_in: Sequence[float]) -> Sequence[float]:
+    """Return the labelled fractions to run, which on TIMIT are all the published ones."""
+    if lab.quick:
+        return 0.005, 0.05
+    return ON_TIMIT if "dataset=timit" in data else on_stand_in
 
 
 def curve(
@@ -47,7 +55,7 @@ def findings_of(frame: pd.DataFrame, name: str, claims: dict[str, tuple[str, str
     found = Findings({name: (figure, "Phone accuracy on the test speakers", tested)})
     found.tables = {
         "Ours": mean_table(tested, "method", "fraction"),
-        "Chosen on dev": chosen_settings(frame, "fraction"),
+        CHOSEN: chosen_settings(frame, "fraction"),
     }
     ours = tested.pivot_table("accuracy", ["fraction", "seed"], "method")
     printed = theirs.pivot_table("accuracy", "fraction", "method")

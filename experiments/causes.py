@@ -117,8 +117,8 @@ def _on_text(rows: pd.DataFrame, found: Findings) -> None:
 
 
 def findings(frame: pd.DataFrame) -> Findings:
-    found = Findings(are_ours=True)
+    found = Findings()
     parts = {"mlp": _on_perceptrons, "sq_loss": _on_propagation, "text": _on_text}
     for part, rows in frame.dropna(subset="accuracy").groupby("part", sort=False):
         parts[part](rows, found)
-    return found
+    return found.as_our_own()

@@ -151,9 +151,7 @@ def run(lab: Lab) -> Iterator[Record]:
 def findings(frame: pd.DataFrame) -> Findings:
     runs, choices = frame.dropna(subset="method"), frame.dropna(subset="choice")
     figure, axes = panels(2, rows=-(-runs.task.nunique() // 2), height=2.7)
-    found = Findings(
-        {"few_labels": (figure, "Accuracy against the number of labels", runs)}, are_ours=True
-    )
+    found = Findings({"few_labels": (figure, "Accuracy against the number of labels", runs)})
     for panel in axes[runs.task.nunique() :]:
         panel.remove()
     for panel, (task, rows) in zip(axes, runs.groupby("task", sort=False), strict=False):
@@ -181,4 +179,4 @@ def findings(frame: pd.DataFrame) -> Findings:
         found.verdicts.append(
             paired(f"{task}: suggested labels beat random ones", by.suggested, by.random)
         )
-    return found
+    return found.as_our_own()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,7 +32,10 @@ class Findings:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
     drawn_data: str = ""  # if the figures show only some of the experiment's
-    are_ours: bool = False  # all the claims are our own
+
+    def as_our_own(self) -> Findings:
+        """Mark every claim as our own conjecture."""
+        return replace(self, verdicts=[one._replace(is_ours=True) for one in self.verdicts])
 
 
 def published(name: str) -> pd.DataFrame:

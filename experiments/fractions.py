@@ -8,8 +8,8 @@ SQ-Loss.
 
 Two curves are untuned, and have our own speech defaults: MFCCs normalised by speaker, on a cosine
 graph with local bandwidths. One is MP, which shows what those alone are worth, and the other is
-self-training, with `method.revote=true`. Their settings were chosen on other splits of Mini
-LibriSpeech and of the TIMIT sample, without regard to these test speakers.
+self-training. Their settings were chosen on other splits of Mini LibriSpeech and of the TIMIT
+sample, without regard to these test speakers.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from experiments.by_fraction import curve, findings_of
+from experiments.by_fraction import curve, findings_of, fractions_for
 from experiments.corpora import PAPER_GRAPH, by_speaker
 from experiments.findings import Findings
 from experiments.lab import Lab, Record
@@ -29,14 +29,14 @@ FRACTIONS = (0.005, 0.05, 0.3)
 
 def run(lab: Lab) -> Iterator[Record]:
     data = by_speaker(lab)
-    n_seeds, fractions = (2, FRACTIONS[:2]) if lab.quick else (3, FRACTIONS)
+    n_seeds, fractions = 2 if lab.quick else 3, fractions_for(lab, data, FRACTIONS)
     tuned, untuned = Tuner(lab, n_seeds), Tuner(lab, n_seeds, searches={})
     for method in ("mp", "sq_loss"):
         yield from curve(tuned, method, [*data, *PAPER_GRAPH], fractions)
     for row in curve(untuned, "mp", data, fractions):
         yield row | {"method": "MP, our speech defaults"}
     if not lab.quick:
-        yield from curve(untuned, "self_trained", [*data, "method.revote=true"], fractions)
+        yield from curve(untuned, "self_trained", data, fractions)
 
 
 def findings(frame: pd.DataFrame) -> Findings:

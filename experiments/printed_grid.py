@@ -22,7 +22,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from experiments.by_fraction import curve, findings_of
+from experiments.by_fraction import curve, findings_of, fractions_for
 from experiments.corpora import PAPER_GRAPH, by_speaker
 from experiments.findings import Findings, mean_table, published
 from experiments.lab import Lab, Record
@@ -49,7 +49,7 @@ def run(lab: Lab) -> Iterator[Record]:
     data = [*by_speaker(lab), *PAPER_GRAPH]
     tuner = Tuner(lab, 2 if lab.quick else 3, SEARCHES)
     for method in SEARCHES:
-        yield from curve(tuner, method, data, (0.005, 0.05) if lab.quick else FRACTIONS)
+        yield from curve(tuner, method, data, fractions_for(lab, data, FRACTIONS))
 
 
 def findings(frame: pd.DataFrame) -> Findings:

@@ -74,10 +74,10 @@ def _making(record: dict[str, Any]) -> str:
     return f", took {record['seconds'] / 60:.1f} minutes at commit {commit}"
 
 
-def _in_words(verdict: Verdict, findings: Findings) -> str:
+def _in_words(verdict: Verdict) -> str:
     if verdict.size:
         return f"**in sign alone**: far {verdict.size}"
-    words = FOR_OUR_CLAIMS if findings.are_ours or verdict.is_ours else WORDS
+    words = FOR_OUR_CLAIMS if verdict.is_ours else WORDS
     return words[None if verdict.holds is None else bool(verdict.holds)]
 
 
@@ -104,7 +104,7 @@ def _section(folder: Path, record: dict[str, Any], findings: Findings) -> list[s
             "claim": verdict.claim,
             "published": verdict.published or None,
             "ours": verdict.evidence,
-            "verdict": _in_words(verdict, findings),
+            "verdict": _in_words(verdict),
         }
         for verdict in findings.verdicts
     )

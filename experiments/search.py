@@ -119,6 +119,7 @@ CLIMBS = {
     ),
 }
 SEARCHED = ("nu/mu", "mu", "nu", "l2", "hidden_units")
+CHOSEN = "Chosen on dev; a star marks the end of the values that a climb could reach"
 
 
 def _changes(cell: Cell) -> dict[str, Any]:
@@ -211,7 +212,13 @@ def chosen_settings(frame: pd.DataFrame, by: Any) -> pd.DataFrame:
 
     def described(row: pd.Series) -> str | None:
         settings = row.reindex(SEARCHED).dropna()
-        return ", ".join(f"{name} {value:g}" for name, value in settings.items()) or None
+        ladders = CLIMBS[row.method].ladders if row.method in CLIMBS else {}
+        has_climbed = set(ladders) == set(settings.index)
+        parts = []
+        for name, value in settings.items():
+            is_at_end = has_climbed and value in (ladders[name][0], ladders[name][-1])
+            parts.append(f"{name} {value:g}{'*' * is_at_end}")
+        return ", ".join(parts) or None
 
     winners = frame[frame.accuracy.notna() & (frame.seed == 0)]
     winners = winners.assign(chosen=winners.apply(described, axis=1))

@@ -7,7 +7,6 @@ searched on the first draw's dev part, afresh for each share.
 Switchboard has 75 labelled minutes, and 256 times as much to add; Mini LibriSpeech adds 3 times as
 much to 75 minutes, or 31 times to 10. Self-training is in neither paper. It runs at the two
 ends, untuned, with our own speech defaults: MFCCs normalised by speaker, on a cosine graph.
-It also has `method.revote=true`, which is not its default.
 """
 
 from __future__ import annotations
@@ -19,10 +18,9 @@ import pandas as pd
 from experiments.corpora import PAPER_GRAPH, with_unlabelled_speech
 from experiments.findings import LABELS, Findings, draw_accuracy, mean_table, paired, published
 from experiments.lab import Lab, Record
-from experiments.search import Tuner, chosen_settings
+from experiments.search import CHOSEN, Tuner, chosen_settings
 from measureprop.app.report.paper_style import legend_above, panels
 
-SELF_TRAINING = ["features=mfcc", "method.revote=true"]
 SHARES = [0, 0.25, 1]
 ON_SWITCHBOARD = [0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1]
 
@@ -39,7 +37,7 @@ def _rows(lab: Lab, labelled: str, data: list[str]) -> Iterator[Record]:
             for share in own_shares:
                 varied = f"dataset.unlabeled_fraction={share}"
                 overrides = [*data, "dataset.test_seed=0", varied]
-                overrides += SELF_TRAINING if method == "self_trained" else PAPER_GRAPH
+                overrides += ["features=mfcc"] if method == "self_trained" else PAPER_GRAPH
                 rows = tuner.rows(method, overrides, f"{labelled} {varied}")
                 curve += [{"share": float(share), **row} for row in rows]
             yield from curve
@@ -79,5 +77,5 @@ def findings(frame: pd.DataFrame) -> Findings:
         panel.set_xlabel("share of the unlabelled speech")
     legend_above(figure)
     found.tables["Published, on Switchboard"] = mean_table(theirs, "method", "share")
-    found.tables["Chosen on dev"] = chosen_settings(frame, ["labelled", "share"]).sort_index()
+    found.tables[CHOSEN] = chosen_settings(frame, ["labelled", "share"]).sort_index()
     return found

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 from tests import shortcuts
@@ -49,7 +50,8 @@ def command(*arguments, cwd=".", env=None, in_full=False):
         process = FORKS.Process(
             target=_main, args=(arguments, Path(cwd).resolve(), environment, streams, in_full)
         )
-        process.start()
+        with chdir(ROOT):  # where the server, which starts with the first process, finds `tests`
+            process.start()
         process.join(TIMEOUT)
         process.kill()
         texts = [path.read_text("utf-8", errors="replace") for path in streams]

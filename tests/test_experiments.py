@@ -14,7 +14,7 @@ from experiments.__main__ import main as experiments
 from experiments.benchmark_sets import label_splits
 from experiments.findings import paired
 from experiments.job import Job, compose_settings
-from experiments.search import Climb
+from experiments.search import Climb, chosen_settings
 from measureprop import InputError
 from measureprop.app.tracking.record import recording
 from measureprop.app.tracking.store import Store
@@ -123,6 +123,16 @@ def test_benchmark_splits_hold_the_stated_number_of_labels(tmp_path, data, n_lab
         pytest.skip("needs the chapelle extra")
     splits = label_splits(Job.of(compose_settings([*data, f"results_dir={tmp_path}"])), n_labels, 3)
     assert [(y >= 0).sum() for y in splits] == [n_labels] * 3
+
+
+def test_a_star_marks_where_a_climb_ran_out_and_not_the_edge_of_the_printed_grid():
+    winners = [
+        {"method": "mlp", "l2": 1, "hidden_units": 1024},
+        {"method": "sq_loss", "mu": 1e-8, "nu": 1e-8},
+    ]
+    frame = pd.DataFrame(winners).assign(fraction=0.1, seed=0, accuracy=50.0)
+    cells = set(chosen_settings(frame, "fraction").loc[0.1])
+    assert cells == {"l2 1, hidden_units 1024*", "mu 1e-08, nu 1e-08"}
 
 
 def test_an_unknown_experiment():

@@ -15,7 +15,6 @@ method:
   window: [-8, -6, -4, -2, -1, 0, 1, 2, 4, 6, 8] # the frames that the perceptron sees
   frame_weight: 0.5
   adapt: true
-  revote: false
   mu: 0.01
   nu: 1e-3
   random_state: ${seed}

@@ -2,12 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
-from measureprop import MeasurePropagation, SelfTrained
+from measureprop import SelfTrained
 from measureprop.core.rows import ContextRows
-from measureprop.estimators.teacher import neighbors_votes
 from measureprop.predictors.adaptation import SpeakerAdaptation, can_adapt
 
 N_CLASSES, WIDTH, FRAMES = 12, 6, 3000
@@ -77,18 +75,3 @@ def test_adaptation_helps_speakers_without_labels_inside_the_graph_and_outside()
             ]
         )
     assert (scores[True] > scores[False] + 0.02).all()
-
-
-def test_a_vote_is_the_weighted_mean_of_the_neighbours_and_even_without_any():
-    weights = sp.csr_array([[0, 3.0, 1, 0], [3, 0, 0, 0], [1, 0, 0, 0], [0, 0, 0, 0]])
-    model = MeasurePropagation(affinity="precomputed").fit(weights, [0, -1, 1, 1])
-    targets = np.array([[1, 0], [1, 0], [0, 1], [0, 1]], np.float32)
-    votes = neighbors_votes(targets, model.graph_.stored, like=model.solution_)
-    assert_allclose(votes.p, [[0.75, 0.25], [1, 0], [1, 0], [0.5, 0.5]], atol=1e-6)
-
-
-def test_identical_rows_share_a_vote():
-    model = MeasurePropagation(n_neighbors=1).fit([[0.0], [0.0], [1.0]], [0, -1, 1])
-    targets = np.array([[1, 0], [0.5, 0.5], [0, 1]], np.float32)
-    votes = neighbors_votes(targets, model.graph_.stored, like=model.solution_)
-    assert_allclose(votes.p, [[0, 1], [0, 1], [0.75, 0.25]], atol=1e-6)

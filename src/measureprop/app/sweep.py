@@ -56,6 +56,12 @@ def _comparisons(
     return comparison.against_the_best(pd.DataFrame(runs), scores.columns[-1])
 
 
+def _tabulated_metrics(outcomes: list[Outcome]) -> list[str]:
+    """List the accuracies that any job has, with those of validation before that of the test."""
+    measured = {name for outcome in outcomes for name in outcome["metrics"]}
+    return [name for name in (*OBJECTIVES, "test_accuracy") if name in measured]
+
+
 def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
     """Tabulate mean and deviation over seeds. `best` goes by validation, never by test."""
     settings = pd.DataFrame([outcome["overrides"] for outcome in outcomes]).fillna("")
@@ -70,7 +76,7 @@ def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
         settings["edit"] = edits
         varied.append("edit")
     scores = pd.DataFrame([outcome["metrics"] for outcome in outcomes])
-    names = [name for name in (*OBJECTIVES, "test_accuracy") if name in scores]
+    names = _tabulated_metrics(outcomes)
     keys = [settings[name] for name in varied] or [0] * len(scores)
     groups = scores[names].assign(runs=1).groupby(keys, sort=False)
     columns = [groups[name].agg(["mean", "std"]).add_prefix(f"{name}_") for name in names]
@@ -130,7 +136,7 @@ class Sweep:
         else:
             console.out.print("There is no dev set, so no setting is chosen.")
         if "verdict" in table:
-            metric = [name for name in table if name.endswith("_mean")][-1].removesuffix("_mean")
+            metric = _tabulated_metrics(outcomes)[-1]
             best = "the best in validation" if "best" in table else "the highest mean"
             console.out.print(comparison.explanation(table, metric, best))
         for caveat in sorted({outcome["caveat"] for outcome in outcomes} - {""}):

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from scipy.special import softmax
 from sklearn.preprocessing import StandardScaler
 
-from measureprop.core.rows import Matrix, Rows, blocks_of, dense
+from measureprop.core.rows import Matrix, Rows, blocks_of, dense, spread_over
 from measureprop.runtime.threads import compiled
 
 DROPOUT = 0.2
@@ -57,7 +57,7 @@ def untrained(
     X: Rows, widths: list[int], standardize: bool, rng: np.random.Generator
 ) -> NoisyNetwork:
     """Make a random network whose inputs are standardised on a sample of X."""
-    sample = dense(X[np.arange(0, X.shape[0], -(-X.shape[0] // SCALED_ROWS))])
+    sample = dense(X[spread_over(X.shape[0], SCALED_ROWS)])
     scaler = StandardScaler().fit(sample.astype(float))
     if not standardize:
         scaler.scale_[:] = np.sqrt(scaler.var_.mean()) or 1.0

@@ -43,6 +43,11 @@ class LazyRows(ABC):
     def __getitem__(self, rows: Index) -> Matrix: ...
 
 
+def utterances_of(frames: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Return the number of each frame's utterance, given where the utterances start."""
+    return np.searchsorted(offsets, frames, side="right") - 1
+
+
 @dataclass
 class ContextRows(LazyRows):
     """Each row is a frame beside its neighbours in time. An utterance's end frames repeat."""
@@ -63,9 +68,9 @@ class ContextRows(LazyRows):
     def around(self, rows: Index, distances: np.ndarray) -> np.ndarray:
         """Return the frames at these offsets from each row's own, side by side."""
         centres = self.centres[rows]
-        utterance = np.searchsorted(self.offsets, centres, side="right")[:, None]
+        utterance = utterances_of(centres, self.offsets)[:, None]
         window = centres[:, None] + distances
-        window = np.clip(window, self.offsets[utterance - 1], self.offsets[utterance] - 1)
+        window = np.clip(window, self.offsets[utterance], self.offsets[utterance + 1] - 1)
         return self.frames[window].reshape(len(centres), len(distances) * self.frames.shape[1])
 
 
@@ -122,6 +127,11 @@ def row_numbers(rows: Index, n_rows: int) -> np.ndarray:
         return np.arange(*rows.indices(n_rows))
     rows = np.asarray(rows)
     return np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
+
+
+def spread_over(n_rows: int, most: int) -> np.ndarray:
+    """Return the numbers of at most `most` evenly spaced rows."""
+    return np.arange(0, n_rows, -(-n_rows // most))
 
 
 def dense(block: Any) -> np.ndarray:

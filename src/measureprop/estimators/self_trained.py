@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self, cast
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,12 +15,10 @@ from measureprop.core.posterior import Posterior
 from measureprop.core.rows import ContextRows, Matrix, MatrixLike, Rows
 from measureprop.estimators.base import GRAPH_PARAMETERS, GraphClassifier
 from measureprop.estimators.propagation import MeasurePropagation
-from measureprop.estimators.teacher import Teacher, neighbors_votes
+from measureprop.estimators.teacher import Teacher
 from measureprop.graph.graph import Graph
 from measureprop.predictors.adaptation import MOST_COEFFICIENTS, SpeakerAdaptation, can_adapt
 from measureprop.predictors.fusion import Fusion, network_rows
-from measureprop.predictors.vote import NeighborVote
-from measureprop.propagation.solution import SolutionPosterior
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.progress import tracked
 from measureprop.runtime.settings import Runtime, runtime_or_default
@@ -82,9 +80,6 @@ class SelfTrained(GraphClassifier):
         already include their context need more.
     adapt : bool
         For a corpus of cepstra: fit a linear transform to each speaker, from unlabelled speech too.
-    revote : bool
-        For speech: let the graph vote anew in each round. It helps the recordings in the graph, but
-        a decoder that is fitted on those then does badly on new ones.
     mu, nu, n_neighbors, metric, covariance, bandwidth, one_sided, unlabeled, n_jobs, random_state
         As in `MeasurePropagation`, and so are the attributes that don't concern a solver.
 
@@ -109,7 +104,6 @@ class SelfTrained(GraphClassifier):
     window: Sequence[int] = (-8, -6, -4, -2, -1, 0, 1, 2, 4, 6, 8)
     frame_weight: float = 0.5
     adapt: bool = True
-    revote: bool = False
     mu: float = 0.01
     nu: float = 1e-3
 
@@ -124,7 +118,6 @@ class SelfTrained(GraphClassifier):
         if self.round_steps is not None:
             check_number("round_steps", self.round_steps, at_least=1, whole=True)
         check_flag("adapt", self.adapt)
-        check_flag("revote", self.revote)
         check_number("noise", self.noise, at_least=0)
         check_flag("standardize", self.standardize)
         check_number("n_rounds", self.n_rounds, at_least=0, whole=True)
@@ -212,8 +205,7 @@ class SelfTrained(GraphClassifier):
         codes, of_graph = teacher.codes, propagation.posterior_
         window = np.array(self.window) if isinstance(X, ContextRows) else None
         trainer = self._supervised(network_rows(X, window), codes, rng)
-        vote = cast(NeighborVote, propagation.predictor_)
-        fusion = Fusion(trainer.network, window, vote, self.graph_weight)
+        fusion = Fusion(trainer.network, window, propagation.predictor_, self.graph_weight)
         if self.adapt and can_adapt(X):
             targets = teacher.targets(fusion.scores(X, of_graph, np.float32))
             fusion.adaptation = SpeakerAdaptation.fit(X, targets)
@@ -228,9 +220,4 @@ class SelfTrained(GraphClassifier):
         for _ in tracked(range(self.n_rounds), "self-training", self.n_rounds):
             targets = teacher.targets(fusion.scores(X, of_graph, np.float32))
             trainer.train(partial(batch, targets, rng), n_steps, ROUND_RATE)
-            # Without time to smooth over, a new vote would only echo the perceptron's mistakes.
-            if self.revote and teacher.smooths:
-                votes = neighbors_votes(targets, self.graph_.stored, like=propagation.solution_)
-                of_graph = SolutionPosterior(votes, self.classes_)
-                fusion.vote = replace(vote, values=votes.values, readout=votes.readout)
         return fusion.fused(X, of_graph, self.classes_), fusion

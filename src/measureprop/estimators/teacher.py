@@ -1,6 +1,6 @@
-"""Turning a self-trained model's scores into the targets and votes of its next round."""
+"""Turning a self-trained model's scores into the targets of its next round."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,9 +8,7 @@ from scipy.special import softmax
 
 from measureprop.core.calibration import floored_logs
 from measureprop.core.posterior import BLOCK_ROWS
-from measureprop.graph.stored import StoredGraph
-from measureprop.propagation.cpu.values import NodeValues
-from measureprop.propagation.solution import Readout, Solution
+from measureprop.core.rows import spread_over
 from measureprop.runtime.threads import row_blocks
 from measureprop.speech.decoding.decoder import Decoder, Phonotactics
 from measureprop.speech.decoding.sequences import runs
@@ -31,10 +29,6 @@ class Teacher:
     n_classes: int
     frame_weight: float
 
-    @property
-    def smooths(self) -> bool:
-        return bool(self.follows.any()) and self.n_classes > 1
-
     @cached_property
     def _phonotactics(self) -> Phonotactics:
         return Phonotactics.count(self.codes, self.follows, self.n_classes)
@@ -49,7 +43,7 @@ class Teacher:
 
     def _offsets(self, scores: np.ndarray) -> np.ndarray:
         """Return shifts towards the labels' class shares, which grow with the number of labels."""
-        sample = SHARPENING * scores[:: -(-len(scores) // BLOCK_ROWS)].astype(float)
+        sample = SHARPENING * scores[spread_over(len(scores), BLOCK_ROWS)].astype(float)
         offsets = np.zeros(self.n_classes)
         for _ in range(BALANCING_STEPS):
             shares = softmax(sample + offsets, axis=1).mean(axis=0)
@@ -60,7 +54,7 @@ class Teacher:
 
     def targets(self, scores: np.ndarray) -> np.ndarray:
         """Turn scores, in place, into sharp probabilities in which no class takes over."""
-        if self.smooths:
+        if self.follows.any() and self.n_classes > 1:
             self._smooth(scores)
         offsets = self._offsets(scores)
         for block in row_blocks(len(scores), BLOCK_ROWS):
@@ -69,10 +63,3 @@ class Teacher:
         scores[given] = 0
         scores[given, self.codes[given]] = 1
         return scores
-
-
-def neighbors_votes(targets: np.ndarray, graph: StoredGraph, like: Solution) -> Solution:
-    """Give each node the mean of its neighbours' targets, or equal votes if it has no neighbour."""
-    n_classes = targets.shape[1]
-    readout = Readout(base=np.full(n_classes, 1 / n_classes), gain=np.ones(n_classes))
-    return replace(like, values=NodeValues.neighbor_means(targets, graph), readout=readout)

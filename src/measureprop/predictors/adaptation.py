@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.preprocessing import StandardScaler
 
-from measureprop.core.rows import ContextRows, Rows
+from measureprop.core.rows import ContextRows, Rows, spread_over, utterances_of
 
 MOST_COEFFICIENTS = 64  # The cost grows with their cube, and the speech needed with their square.
 MOST_SPEAKER_FRAMES = 20_000
@@ -32,14 +32,10 @@ def can_adapt(X: Rows) -> TypeGuard[ContextRows]:
     )
 
 
-def _thinned(rows: np.ndarray, most: int) -> np.ndarray:
-    return rows[:: -(-len(rows) // most)]
-
-
 def _by_speaker(X: ContextRows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield each speaker's rows, and the utterances that those are in."""
     assert X.speakers is not None
-    utterances = np.searchsorted(X.offsets, X.centres, side="right") - 1
+    utterances = utterances_of(X.centres, X.offsets)
     for rows in pd.Series(utterances).groupby(X.speakers[utterances]).indices.values():
         yield rows, np.unique(utterances[rows])
 
@@ -56,7 +52,7 @@ class SpeakerAdaptation:
     @classmethod
     def fit(cls, X: ContextRows, probabilities: np.ndarray) -> Self:
         """Estimate the Gaussians from each row's probabilities of the classes."""
-        rows = _thinned(np.arange(X.shape[0]), MOST_FITTED_FRAMES)
+        rows = spread_over(X.shape[0], MOST_FITTED_FRAMES)
         scaler = StandardScaler()
         frames = scaler.fit_transform(X.frames[X.centres[rows]].astype(float))
         # One more frame of mean 0 and variance 1 keeps an empty class finite.
@@ -93,7 +89,7 @@ class SpeakerAdaptation:
 
         adapted = np.zeros(X.frames.shape, np.float32)
         for rows, utterances in _by_speaker(X):
-            sample = _thinned(rows, MOST_SPEAKER_FRAMES)
+            sample = rows[spread_over(len(rows), MOST_SPEAKER_FRAMES)]
             transform = self._transform_for(standardised(X.centres[sample]), probabilities[sample])
             for frames in map(slice, X.offsets[utterances], X.offsets[utterances + 1]):
                 moved = standardised(frames) @ transform[:, :-1].T + transform[:, -1]

@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 
 from measureprop.core.rows import Index, ReadAhead, row_numbers
-from measureprop.graph.csr import degrees
-from measureprop.graph.stored import NodeOrder, StoredGraph
+from measureprop.graph.stored import NodeOrder
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.problem import Problem
 from measureprop.runtime.threads import row_blocks
@@ -33,16 +32,6 @@ class NodeValues:
     @classmethod
     def from_saved(cls, tiles: np.ndarray, n_classes: int, storage: str, order: NodeOrder) -> Self:
         return cls(tiles, Layout(n_classes, storage), order)
-
-    @classmethod
-    def neighbor_means(cls, distributions: np.ndarray, graph: StoredGraph) -> Self:
-        """Give each node its neighbours' mean deviation from uniform, or 0 if it has none."""
-        n_classes = distributions.shape[1]
-        deviations = graph.order.to_stored(distributions) - np.float32(1 / n_classes)
-        weights = graph.edges.to_scipy()
-        weights.data /= np.repeat(degrees(graph.edges) + 1e-300, np.diff(weights.indptr))
-        layout = Layout(n_classes, "float32")
-        return cls(layout.packed(weights @ deviations), layout, graph.order)
 
     @property
     def tiles(self) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.preprocessing import StandardScaler
 
-from measureprop.core.rows import ContextRows
+from measureprop.core.rows import ContextRows, utterances_of
 from measureprop.features import framing
 from measureprop.features.loading import Context
 from measureprop.features.recipes import FrameFeatures
@@ -75,7 +75,7 @@ class FrameStore:
         return np.repeat(values, np.diff(self.offsets))
 
     def recording_of(self, frames: np.ndarray) -> np.ndarray:
-        return (np.searchsorted(self.offsets, frames, side="right") - 1).astype(np.int32)
+        return utterances_of(frames, self.offsets).astype(np.int32)
 
     def follows(self, frames: np.ndarray) -> np.ndarray:
         return (np.diff(frames, prepend=-2) == 1) & ~np.isin(frames, self.offsets)

@@ -28,7 +28,7 @@ def _of_speaker(tiers: list[Tier], label_tier: str | None) -> list[Tier]:
     return [tier for tier in tiers if tier.name.partition(" - ")[0] == speaker or not speaker]
 
 
-def _entries(path: Path, encoding: str | None) -> dict[str | None, Passage]:
+def read_passages(path: Path, encoding: str | None) -> dict[str | None, Passage]:
     """Read a text file. One of LibriSpeech's has a line for each of several recordings."""
     content = read_text(path, encoding).content
     if not path.name.lower().endswith(".trans.txt"):
@@ -72,7 +72,7 @@ def find_transcripts(
                 tiers = [one for one in read_elan_texts(path) if one.name != tier]
                 by_name = {own: timed_passages(_of_speaker(tiers, tier))}
             else:
-                entries = _entries(path, encoding).items()
+                entries = read_passages(path, encoding).items()
                 by_name = {directory.find(file, entry, path): [text] for entry, text in entries}
         except InputError as error:
             found.faults[own or str(file)] = str(error)
