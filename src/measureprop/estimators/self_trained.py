@@ -31,7 +31,7 @@ ROUND_RATE = 2e-3
 ROUND_EPOCHS = 3
 LEAST_STEPS = 60
 USUAL_ROUND_STEPS = 1000
-ROWS_PER_ROUND_STEP = 1000  # Over four rounds, the perceptron then sees each row about once.
+ROWS_PER_ROUND_STEP = 400  # Over four rounds, the perceptron then sees each row about twice.
 LEAST_GIVEN_SHARE = 0.15  # At least this share of each batch has given labels,
 MOST_GIVEN_SHARE = 0.7  # and up to this share as they grow in number,
 PLENTY_OF_LABELS = 450_000  # as if they were drawn from no more rows than these.
@@ -67,7 +67,7 @@ class SelfTrained(GraphClassifier):
     n_steps : int
         The most steps of training on the labels.
     round_steps : int, optional
-        The most steps in each round of self-training. By default 1,000, or one for every 1,000 rows
+        The most steps in each round of self-training. By default 1,000, or one for every 400 rows
         if that is more.
     n_rounds : int
         The number of rounds of self-training.
