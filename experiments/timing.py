@@ -30,10 +30,9 @@ def hardware() -> str:
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     memory = psutil.virtual_memory().total / 2**30
-    return (
-        f"{thread_count(None)} cores of {name[1] if name else platform.machine()} with "
-        f"{memory:.0f} GiB"
-    )
+    n_cores = thread_count(None)
+    cores = "1 core" if n_cores == 1 else f"{n_cores} cores"
+    return f"{cores} of {name[1] if name else platform.machine()} with {memory:.0f} GiB"
 
 
 def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
