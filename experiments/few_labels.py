@@ -1,11 +1,12 @@
 """Beyond the papers: accuracy against the number of labels.
 
-Every method with the settings that the command gives it for that data set, on the same five
-label draws. Settings were chosen on TIMIT's dev speakers, and for MNIST on other draws. BNSM
-can't take these sizes. The peers keep their own weights and defaults; on TIMIT they can't label
-new rows, so their graph includes the test frames. wav2vec2-base-960h was trained on 960 hours of
-transcribed speech, so its rows rest on far more supervision than the labels counted here. For
-suggestions, a first draw is doubled with rows from `suggest_labels` or with random ones.
+Every method has the same five label draws, and the settings that the command gives it for that data
+set, except that one-sided edges keep their full weight, as in the paper. Settings were chosen on
+TIMIT's dev speakers, and for MNIST on other draws. BNSM can't take these sizes. The peers keep
+their own weights and defaults; on TIMIT they can't label new rows, so their graph includes the test
+frames. wav2vec2-base-960h was trained on 960 hours of transcribed speech, so its rows rest on far
+more supervision than the labels counted here. For suggestions, a first draw is doubled with rows
+from `suggest_labels` or with random ones.
 """
 
 from __future__ import annotations
