@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import LabelSpreading
+from tqdm import tqdm
 
 from measureprop import BNSM, InputError, Labeller, MeasurePropagation, Runtime
 from measureprop.features import mfcc
@@ -145,7 +146,9 @@ def test_a_full_disk_is_noticed_before_the_features_are_computed(tmp_path, monke
 @pytest.mark.parametrize("progress", [True, False])
 def test_progress_is_shown_on_request(progress, capsys, monkeypatch):
     monkeypatch.setattr("measureprop.runtime.progress.QUIET_SECONDS", 0)
-    monkeypatch.setattr("measureprop.runtime.progress.REDRAW_SECONDS", 0.001)
+    # A quick fit may end before the first redraw, so every step is drawn as it is reported.
+    describe = tqdm.set_description_str
+    monkeypatch.setattr(tqdm, "set_description_str", lambda line, text, **_: describe(line, text))
     Labeller("mp", progress=progress).fit(X, Y)
     assert ("calibrate" in capsys.readouterr().err) == progress
 
