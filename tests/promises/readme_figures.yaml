@@ -1,0 +1,83 @@
+# Where each figure of the README comes from, in the order of the README. A key is how a paragraph
+# or a table's row begins. A source is a row and a column in the sections of results/ that it links.
+# If they lead to several figures, a third entry says which, counting from 0.
+speech with transcripts:
+  - ["words and dictionary, no labels", "frames right, %"]
+  - ["words and dictionary, no labels", "20 ms, %"]
+  - ["words and dictionary, no labels", processor time]
+  - ["`mfa train`: words and dictionary, no labels", "frames right, %"]
+  - ["`mfa train`: words and dictionary, no labels", "20 ms, %"]
+  - ["`mfa train`: words and dictionary, no labels", processor time]
+speech without:
+  - ["librispeech-mini, self_trained", "frames right, %"]
+  - ["librispeech-mini, self_trained", "phone error rate, %"]
+  - ["librispeech-mini, mp", "frames right, %"]
+  - ["librispeech-mini, mp", "phone error rate, %"]
+speech, with torch:
+  - ["wav2vec2_layers, 5% of the frames", "frames right, %"]
+  - ["mfcc, 5% of the frames", "frames right, %"]
+your own table:
+  - ["digits: balanced accuracy, %", auto]
+  - ["credit: balanced accuracy, %", auto]
+  - ["digits: balanced accuracy, %", supervised baseline]
+  - ["credit: balanced accuracy, %", supervised baseline]
+texts:
+  - [TF-IDF, measureprop]
+  - [all-MiniLM-L6-v2, measureprop]
+  - [TF-IDF, logistic regression on our features]
+  - [all-MiniLM-L6-v2, logistic regression on our features]
+a graph whose nodes have features:
+  - ["`method=auto`, which takes smoothed", "accuracy, %"]
+  - [a graph convolutional network, "accuracy, %"]
+one to three labels a class:
+  - [MNIST, mbo]
+  - [MNIST, "Poisson learning, its start"]
+  - [MNIST, GraphLearning's]
+more labels:
+  - [MP, "100"]
+  - [SQ-Loss, "100"]
+  - [scikit-learn LabelSpreading, "100"]
+a smooth decision function:
+  - [S3PCM, "100"]
+On two cores:
+  - ["MeasurePropagation, from pixels", time]
+  - ["scikit-learn's LabelSpreading, from pixels", time]
+Past `memory_limit`:
+  - [the whole command, result]
+MP beats SQ-Loss:
+  - ["MP beats SQ-Loss, 0.5% labelled", published]
+  - ["MP beats SQ-Loss, 30% labelled", published]
+  - ["MP beats SQ-Loss, 0.5% labelled", ours]
+  - ["MP beats SQ-Loss, 30% labelled", ours]
+  - ["MP beats SQ-Loss, 0.5% labelled", ours, 1]
+  - ["MP beats SQ-Loss, 30% labelled", ours, 1]
+MP beats the MLP:
+  - ["MP beats the MLP, 0.5% labelled", published]
+  - ["MP beats the MLP, 30% labelled", published]
+  - ["MP beats the MLP, 0.5% labelled", ours]
+  - ["MP beats the MLP, 30% labelled", ours]
+The entropy term helps:
+  - ["The entropy term helps, converged, 0.5% labelled", published]
+  - ["The entropy term helps, converged, 30% labelled", published]
+  - ["The entropy term helps, converged, 0.5% labelled", ours]
+  - ["The entropy term helps, converged, 30% labelled", ours]
+  - ["The entropy term helps, at 20 iterations, 0.5% labelled", ours]
+  - ["The entropy term helps, at 20 iterations, 30% labelled", ours]
+Unlabelled speech helps MP:
+  - ["Unlabelled speech improves MP, 10 minutes labelled", published]
+  - ["Unlabelled speech improves MP, 10 minutes labelled", ours]
+  - ["Unlabelled speech improves MP, 75 minutes labelled", ours]
+  - ["Unlabelled speech improves Self-trained, 10 minutes labelled", ours]
+  - ["Unlabelled speech improves Self-trained, 75 minutes labelled", ours]
+Ordering the nodes:
+  - [It pays for itself within three iterations, published]
+  - [It pays for itself within three iterations, published, 1]
+  - [It pays for itself within three iterations, ours]
+  - [It pays for itself within three iterations, ours, 1]
+MP's accuracy on six benchmark sets:
+  - ["MP on text at 10 labels, within 2 points", published]
+  - ["MP on text at 100 labels, within 2 points", published]
+  - ["MP on text at 10 labels, within 2 points", ours]
+  - ["MP on text at 100 labels, within 2 points", ours]
+  - ["MP, untuned", text]
+  - ["MP, untuned", text, 1]
