@@ -109,10 +109,10 @@ def test_poisson_against_a_dense_solve_in_each_component(dtype, tol, atol):
             axis=0
         )
         u = np.linalg.pinv(np.diag(degree) - W.toarray()) @ source
-        expected.append(u - degree @ u / degree.sum())
-    model = PoissonLearning(affinity="precomputed", dtype=dtype, tol=tol).fit(
-        sp.block_diag(parts), y.ravel()
-    )
+        n_labels = np.bincount(labels[labels >= 0]).clip(1)
+        expected.append((u - degree @ u / degree.sum()) / n_labels)
+    model = PoissonLearning(affinity="precomputed", class_weight="balanced", dtype=dtype, tol=tol)
+    model.fit(sp.block_diag(parts), y.ravel())
     assert_allclose(model.potentials_, np.vstack(expected), atol=atol)
 
 

@@ -2,14 +2,17 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_iris, make_blobs
 from sklearn.metrics import recall_score
+from sklearn.preprocessing import scale
 
 from measureprop import (
     BNSM,
     S3PCM,
+    BestOf,
     InputError,
     MeasurePropagation,
     PoissonLearning,
@@ -98,6 +101,29 @@ def test_a_class_with_one_label_does_not_flood_the_rest():
         for weight in (in_full, "balanced")
     )
     assert 1 < balanced < flooded / 2
+
+
+@pytest.mark.parametrize("estimator", [PoissonLearning(), BestOf()], ids=repr)
+@pytest.mark.parametrize("labelled", [[0, 55, 99, 112], [0, 1, 99, 112, 120]])
+def test_one_more_label_does_not_take_a_whole_cluster(estimator, labelled):
+    rows, truth = load_iris(return_X_y=True)  # Standardised, setosa hangs on by a few edges.
+    y = np.where(np.isin(np.arange(len(truth)), labelled), truth, -1)
+    found = clone(estimator).fit(scale(rows), y).transduction_
+    assert recall_score(truth, found, average=None).min() > 0.6
+
+
+def test_poisson_learning_lets_a_rare_class_overrule_labels_only_if_asked():
+    plain, balanced = (PoissonLearning(class_weight=weight) for weight in (None, "balanced"))
+    assert rare_recall(balanced) > rare_recall(plain)
+    assert np.sum(plain.transduction_ == Y) > np.sum(balanced.transduction_ == Y)
+
+
+def test_poisson_learning_counts_the_labels_of_each_component_apart():
+    y = np.array([0, *[-1] * 8, 1, *[-1] * 8, 2, 2])
+    model = PoissonLearning(affinity="precomputed", class_weight="balanced")
+    alone = model.fit(path_graph(20), y).potentials_
+    model.fit(sp.block_diag([path_graph(20), path_graph(6)]), [*y, 0, 0, 0, 0, 0, 1])
+    assert_allclose(model.potentials_[:20], alone, atol=1e-3)
 
 
 def test_poisson_learning_refuses_weights_that_cannot_act_on_two_classes():

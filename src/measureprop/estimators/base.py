@@ -145,10 +145,13 @@ class GraphClassifier(PartlyLabelledClassifier):
         GraphSettings(**self._graph_settings())
         check_class_weight(self.class_weight)
 
+    def _class_weight(self) -> Any:
+        return self.class_weight
+
     def _weigh(
         self, labels: sp.csr_array, sample_weight: ArrayLike | None
     ) -> tuple[sp.csr_array, np.ndarray | None]:
-        labels, weights = weigh_labels(labels, self.classes_, self.class_weight, sample_weight)
+        labels, weights = weigh_labels(labels, self.classes_, self._class_weight(), sample_weight)
         self.labelled_ = is_labelled(labels)
         self.class_proportions_ = self._proportions_for(labels)
         return labels, weights

@@ -191,7 +191,9 @@ class PoissonLearning(PropagationClassifier):
     """Poisson learning, in which labels are sources of a potential. It suits very few labels.
 
     Its probabilities are a softmax of the potentials: they rank rows, but aren't calibrated. It has
-    the attributes of `MeasurePropagation`, and its parameters from `class_weight` on.
+    the attributes of `MeasurePropagation`, and its parameters from `class_weight` on. Each class's
+    potential is divided by its number of labels, if more labels then agree with their neighbours.
+    With `class_weight="balanced"` it always is.
 
     References
     ----------
@@ -214,7 +216,12 @@ class PoissonLearning(PropagationClassifier):
         return PoissonSettings.of(vars(self))
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
-        return solve_poisson(problem, self._settings(), workspace, callback)
+        balance: Any = "always" if self.class_weight == "balanced" else "if_better"
+        return solve_poisson(problem, self._settings(), workspace, callback, balance=balance)
+
+    def _class_weight(self) -> Any:
+        """Leave "balanced" to the solver, which weighs the potentials instead of the labels."""
+        return None if self.class_weight == "balanced" else self.class_weight
 
     def _neutral_label(
         self, labels: sp.csr_array, weights: np.ndarray, graph: Graph, prior: object
@@ -230,6 +237,9 @@ class PoissonLearning(PropagationClassifier):
 
     @property
     def potentials_(self) -> np.ndarray:
-        """The solution u of the Poisson equation, of shape (n_samples, n_classes)."""
+        """The solution u of the Poisson equation, of shape (n_samples, n_classes).
+
+        Where classes were balanced, one with k times the labels of the rarest is divided by k.
+        """
         check_is_fitted(self)
         return self.solution_.values[:] * np.float64(self.solution_.unit)

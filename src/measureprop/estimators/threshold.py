@@ -78,7 +78,8 @@ class PoissonMBO(PropagationClassifier):
         seed = check_random_state(self.random_state).randint(2**31)
         return solve_thresholds(
             problem,
-            solve_poisson(problem, self._settings(), workspace, callback),
+            # The class sizes take the place of balancing.
+            solve_poisson(problem, self._settings(), workspace, callback, balance="never"),
             proportions=self.class_proportions_,
             are_known=self.class_proportions is not None,
             schedule=Schedule(self.n_starts, self.n_rounds, self.n_steps),

@@ -1,7 +1,8 @@
 """SQ-Loss and Poisson learning: Laplacian systems, by Jacobi steps or conjugate gradients."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,6 +20,7 @@ from measureprop.runtime.threads import Team, row_blocks
 from measureprop.utils.checks import InputError
 
 POISSON_SHARPNESS = 4  # A typical row's largest potential is scaled to this for the softmax.
+AGREEMENT = 1e-12  # Labels that are this close differ only by rounding.
 
 
 class _Jacobi:
@@ -98,7 +100,10 @@ def solve_squared_loss(
 
 
 class LabelledComponents:
-    """The components that hold a label: the mean label of each, and whether its labels agree."""
+    """The components that hold a label: the mean label of each, and whether its labels agree.
+
+    `n_sources` counts each component's labels that give a class more than its mean label does.
+    """
 
     def __init__(self, problem: Problem) -> None:
         nodes = np.flatnonzero(problem.labelled)
@@ -110,10 +115,40 @@ class LabelledComponents:
         self.of_node = np.minimum(np.searchsorted(names, problem.graph.component), len(names) - 1)
 
         disagreement = np.zeros(len(names))
+        self.n_sources = np.zeros(self.mean_label.shape, int)
         for block in row_blocks(len(nodes), BLOCK_ROWS):
             differences = problem.labels[nodes[block]].toarray() - self.mean_label[homes[block]]
             np.add.at(disagreement, homes[block], np.abs(differences).max(axis=1))
-        self.unanimous = disagreement < 1e-12
+            labels, classes = np.nonzero(differences > AGREEMENT)
+            np.add.at(self.n_sources, (homes[block][labels], classes), 1)
+        self.unanimous = disagreement < AGREEMENT
+
+    def balancing_factors(self) -> np.ndarray:
+        """Return what brings each class, in each component, down to the sources of the rarest."""
+        counts = np.where(self.n_sources, self.n_sources, self.n_sources.max(initial=0) + 1)
+        return counts.min(axis=1, keepdims=True) / counts
+
+
+def _labels_won(
+    steps: LinearSteps,
+    potentials: np.ndarray,
+    source: Callable[[np.ndarray], np.ndarray],
+    component: np.ndarray,
+    factors: np.ndarray,
+) -> np.ndarray:
+    """Count, by component, how many more labels agree with their neighbours under the factors."""
+    labelled = np.flatnonzero(steps.problem.labelled[steps.workspace.own] & (steps.degree > 0))
+    won = np.zeros(len(factors))
+    for block in row_blocks(len(labelled), BLOCK_ROWS):
+        nodes = labelled[block]
+        homes, sources = component[nodes], source(nodes)
+        # By the equation, this is the neighbours' mean. A label's own peak would hide a flood.
+        around = steps.read(potentials, nodes) - sources / steps.degree[nodes, None]
+        before, after = (
+            u.argmax(axis=1) == sources.argmax(axis=1) for u in (around, around * factors[homes])
+        )
+        np.add.at(won, homes, after.astype(int) - before)
+    return steps.workspace.add_up(won)
 
 
 def solve_poisson(
@@ -121,8 +156,15 @@ def solve_poisson(
     settings: PoissonSettings,
     workspace: Workspace,
     callback: Callback | None = None,
+    *,
+    balance: Literal["always", "if_better", "never"],
 ) -> Solution:
-    """Solve L u = r - mean(r) in each component, with the degree-weighted mean of u at zero."""
+    """Solve L u = r - mean(r) in each component, with the degree-weighted mean of u at zero.
+
+    `balance` divides each class's potential by its number of labels. Otherwise the flow through a
+    narrow passage lifts the class with the most labels above all the others on its side. It counts
+    as better in a component where more of the labels then agree with their neighbours.
+    """
     components = LabelledComponents(problem)
     former: list[Limits] = [settings, replace(settings, tol=min(settings.tol, driver.TIGHTEST_TOL))]
     if hierarchy := linear_hierarchy(problem, workspace):
@@ -135,19 +177,31 @@ def solve_poisson(
         own = workspace.own
         labels = problem.labels[own]
         component = components.of_node[own]
+
+        def source(nodes: np.ndarray) -> np.ndarray:
+            return (labels[nodes].toarray() - components.mean_label[component[nodes]]) / unit
+
         steps.set_system(
             ground=np.zeros(workspace.n_own),
             mu=1,
             driven=problem.labelled[own] & ~components.unanimous[component],
-            source=lambda nodes: (
-                (labels[nodes].toarray() - components.mean_label[component[nodes]]) / unit
-            ),
+            source=source,
         )
         state = ConjugateGradients(steps, hierarchy)
         ending = driver.iterate(state, problem, settings, workspace, callback, lambda: former)
 
-    # Where a component's labels all agree there is no source and u is zero, so it takes that label.
     potentials = state.arrays["values"]
+    if balance != "never":
+        factors = components.balancing_factors()
+        if balance == "if_better":
+            factors[_labels_won(steps, potentials, source, component, factors) <= 0] = 1
+        steps.overwrite(
+            potentials,
+            np.arange(workspace.n_own),
+            lambda nodes: steps.read(potentials, nodes) * factors[component[nodes]],
+        )
+
+    # Where a component's labels all agree there is no source and u is zero, so it takes that label.
     scale = steps.mean_peak(potentials) or 1.0
     steps.overwrite(
         potentials,
