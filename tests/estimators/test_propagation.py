@@ -98,7 +98,8 @@ def test_class_mass_normalisation():
 @pytest.mark.parametrize(
     ("dtype", "tol", "atol"), [("float64", 1e-12, 1e-9), ("float32", 1e-5, 1e-3)]
 )
-def test_poisson_against_a_dense_solve_in_each_component(dtype, tol, atol):
+@pytest.mark.parametrize("weight", [None, "balanced"])
+def test_poisson_against_a_dense_solve_in_each_component(dtype, tol, atol, weight):
     parts = [random_problem(seed, density=0.4)[0] for seed in (0, 1)]
     y = np.full((2, 40), -1)
     y[0, :4], y[1, :2] = [0, 1, 2, 2], [0, 2]
@@ -111,7 +112,7 @@ def test_poisson_against_a_dense_solve_in_each_component(dtype, tol, atol):
         u = np.linalg.pinv(np.diag(degree) - W.toarray()) @ source
         n_labels = np.bincount(labels[labels >= 0]).clip(1)
         expected.append((u - degree @ u / degree.sum()) / n_labels)
-    model = PoissonLearning(affinity="precomputed", class_weight="balanced", dtype=dtype, tol=tol)
+    model = PoissonLearning(affinity="precomputed", class_weight=weight, dtype=dtype, tol=tol)
     model.fit(sp.block_diag(parts), y.ravel())
     assert_allclose(model.potentials_, np.vstack(expected), atol=atol)
 

@@ -13,7 +13,7 @@ from measureprop.estimators.propagation_base import PropagationClassifier
 from measureprop.graph.graph import Graph
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
-from measureprop.propagation.linear import solve_poisson, solve_squared_loss
+from measureprop.propagation.linear import Balance, solve_poisson, solve_squared_loss
 from measureprop.propagation.measure import MeasureSolution, solve_measures
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings, PoissonSettings, SquaredLossSettings
@@ -216,7 +216,7 @@ class PoissonLearning(PropagationClassifier):
         return PoissonSettings.of(vars(self))
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
-        balance: Any = "always" if self.class_weight == "balanced" else "if_better"
+        balance: Balance = "always" if self.class_weight == "balanced" else "if_better"
         return solve_poisson(problem, self._settings(), workspace, callback, balance=balance)
 
     def _class_weight(self) -> Any:

@@ -21,6 +21,7 @@ from measureprop.utils.checks import InputError
 
 POISSON_SHARPNESS = 4  # A typical row's largest potential is scaled to this for the softmax.
 AGREEMENT = 1e-12  # Labels that are this close differ only by rounding.
+Balance = Literal["always", "if_better", "never"]
 
 
 class _Jacobi:
@@ -125,8 +126,8 @@ class LabelledComponents:
 
     def balancing_factors(self) -> np.ndarray:
         """Return what brings each class, in each component, down to the sources of the rarest."""
-        counts = np.where(self.n_sources, self.n_sources, self.n_sources.max(initial=0) + 1)
-        return counts.min(axis=1, keepdims=True) / counts
+        fewest = np.where(self.n_sources, self.n_sources, np.inf).min(axis=1, keepdims=True)
+        return np.where(self.n_sources, fewest / self.n_sources.clip(1), 1)
 
 
 def _labels_won(
@@ -157,7 +158,7 @@ def solve_poisson(
     workspace: Workspace,
     callback: Callback | None = None,
     *,
-    balance: Literal["always", "if_better", "never"],
+    balance: Balance,
 ) -> Solution:
     """Solve L u = r - mean(r) in each component, with the degree-weighted mean of u at zero.
 
@@ -197,7 +198,7 @@ def solve_poisson(
             factors[_labels_won(steps, potentials, source, component, factors) <= 0] = 1
         steps.overwrite(
             potentials,
-            np.arange(workspace.n_own),
+            np.flatnonzero(factors.min(axis=1)[component] < 1),
             lambda nodes: steps.read(potentials, nodes) * factors[component[nodes]],
         )
 
