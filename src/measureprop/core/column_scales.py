@@ -6,7 +6,6 @@ has nothing to do with the classes cuts the graph into slices, so it is tested a
 a column of text, which counts as much as all the others together.
 """
 
-import warnings
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -19,6 +18,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from measureprop.core.rows import Rows
 from measureprop.utils.checks import InputError
+from measureprop.utils.warnings import filter_warnings
 
 MOST_TESTED_COLUMNS = 200  # among more, as among word counts, no single one decides the distances
 SAMPLE_ROWS = 2000
@@ -149,7 +149,7 @@ class ColumnScales:
 
         # A few labels can't show that a column matters, but many rows can show that it belongs to
         # the structure of the rest.
-        with warnings.catch_warnings(action="ignore"):  # about fewer distinct rows than clusters
+        with filter_warnings("ignore"):  # about fewer distinct rows than clusters
             k_means = KMeans(min(N_CLUSTERS, len(sample)), n_init=1, random_state=0)
             clusters = k_means.fit_predict((sample - sample.mean(axis=0)) * scales)
         # It may also matter only together with others: then nearby labels agree where it does.

@@ -4,8 +4,6 @@ There the farthest points are outliers, and all distances are so alike that no G
 width can follow the graph.
 """
 
-import warnings
-
 import numpy as np
 import scipy.sparse as sp
 from sklearn.cluster import KMeans
@@ -16,6 +14,7 @@ from measureprop.core.rows import Matrix, dense
 from measureprop.deformed.basis import BLOCK_VALUES, EIGENVALUE_CUTOFF
 from measureprop.graph.space import is_ordinary
 from measureprop.runtime.threads import row_blocks
+from measureprop.utils.warnings import filter_warnings
 
 POINTS_PER_CENTRE = 40  # k-means is fitted on a sample of so many points for each centre.
 LLOYD_STEPS = 6
@@ -42,7 +41,7 @@ def cluster_centres(points: Matrix, count: int) -> np.ndarray:
     points = points.astype(np.float32)  # twice as quick, and in range at any scale
     start = dense(points[_evenly_spaced(np.arange(len(sample)), count)])
     clusters = KMeans(len(start), init=start, n_init=1, max_iter=LLOYD_STEPS, tol=0, copy_x=False)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with filter_warnings("ignore", ConvergenceWarning):
         return clusters.fit(points).cluster_centers_.astype(float) * unit
 
 

@@ -1,6 +1,5 @@
 """The supervised baseline of the 2009 paper."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,9 +13,11 @@ from sklearn.preprocessing import StandardScaler
 from measureprop.core.rows import Matrix, MatrixLike
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.predictors.formulas import Network
+from measureprop.predictors.third_party import allowing_many_classes
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import Seed, check_flag, check_number
+from measureprop.utils.warnings import filter_warnings
 
 BATCH = 200
 LEAST_EPOCHS = 10
@@ -28,10 +29,11 @@ def training_bytes(n_labelled: int, n_columns: int) -> int:
 
 
 def _train(network: MLPClassifier, X: Matrix, y: np.ndarray) -> None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the budget regularises
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        warnings.filterwarnings("error", "Training interrupted")  # scikit-learn swallows Ctrl-C
+    with (
+        filter_warnings("ignore", ConvergenceWarning),  # Stopping early regularises the network.
+        allowing_many_classes(),
+        filter_warnings("error", message="Training interrupted"),  # scikit-learn swallows Ctrl-C.
+    ):
         try:
             network.fit(X, y)
         except UserWarning as warning:

@@ -1,6 +1,5 @@
 """A noisy classifier that teaches itself on the unlabelled rows, fused with measure propagation."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,6 +23,7 @@ from measureprop.runtime.progress import tracked
 from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, UnreachedWarning, check_flag, check_number
+from measureprop.utils.warnings import filter_warnings
 
 BATCH = 256
 TOP_RATE = 3e-3
@@ -179,7 +179,7 @@ class SelfTrained(GraphClassifier):
         follows = np.zeros(len(codes), bool) if follows is None else np.asarray(follows)
         if follows.shape != codes.shape or follows.dtype != bool:
             raise InputError(f"follows must be a boolean mask of {len(codes)} rows.")
-        with warnings.catch_warnings(action="ignore", category=UnreachedWarning):
+        with filter_warnings("ignore", UnreachedWarning):
             propagation = self._propagation().fit(rows, codes, graph=graph, runtime=runtime)
         self.graph_ = propagation.graph_
         teacher = Teacher(codes, follows, len(self.classes_), self.frame_weight)

@@ -1,6 +1,5 @@
 """A quick supervised model, which shows what the labels achieve without the unlabelled rows."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from measureprop.core.feature_kinds import linear_scaler
 from measureprop.core.rows import Matrix, Subset, blocks_of, values_per_row
 from measureprop.metrics.confusion import Confusion, confusion, held_out_rows
 from measureprop.predictors.third_party import allowing_many_classes
+from measureprop.utils.warnings import filter_warnings
 
 MOST_ROWS = 20_000  # to learn from, and to score
 MOST_VALUES = 1 << 23  # in the rows that are learnt from
@@ -62,8 +62,8 @@ def supervised_baseline(dataset: Dataset, y: np.ndarray, seed: int) -> Baseline 
     name, model = _model(dataset, len(learnt), n_classes, seed)
     if len(learnt) < len(given):
         name += f" on {len(learnt):,} of the labels"
-    with allowing_many_classes():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # it stops early on purpose
+    # The baseline stops early on purpose.
+    with allowing_many_classes(), filter_warnings("ignore", ConvergenceWarning):
         model.fit(_plain(dataset.rows[learnt]), y[learnt])
 
     X, truth = dataset.rows, dataset.labels

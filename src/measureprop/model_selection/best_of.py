@@ -1,7 +1,6 @@
 """Choosing the method that does best on labels that it did not see."""
 
 import time
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -27,6 +26,7 @@ from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError, Seed, setting
+from measureprop.utils.warnings import filter_warnings
 
 LEAST_LABELS_PER_CLASS = 3  # With fewer on average, a fold's scores are mostly chance.
 MOST_CLASSES = 50  # With more, only the quick candidates are tried.
@@ -102,7 +102,7 @@ def _score(candidate: Candidate, contest: _Contest) -> dict[str, Any]:
     task, y, folds = contest
     start = time.perf_counter()
     try:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with filter_warnings("ignore", ConvergenceWarning):
             held = held_out_answers(Learner(task, candidate), y, folds)
     except InputError as error:  # such as too many rows for it
         return {"skipped": str(error)}

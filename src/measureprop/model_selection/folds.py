@@ -1,6 +1,5 @@
 """Dividing the labels into folds. A fold is an array of the row numbers that it holds out."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from measureprop.core.labels import classes_and_codes, split_labels
 from measureprop.core.rows import MatrixLike
 from measureprop.speech.decoding.sequences import segment_starts
 from measureprop.utils.checks import InputError, Seed, check_number
+from measureprop.utils.warnings import filter_warnings
 
 N_FOLDS = 5
 ENOUGH_HELD_OUT = 2000  # More labels than this would hardly change a calibration.
@@ -31,8 +31,7 @@ def stratified_folds(y: np.ndarray, n_folds: int, seed: Seed) -> list[np.ndarray
         return []
     spare = given[counts[y[given]] > 1]
     splitter = StratifiedKFold(min(n_folds, int(counts.max())), shuffle=True, random_state=seed)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class")
+    with filter_warnings("ignore", message="The least populated class"):
         return [spare[fold] for _, fold in splitter.split(spare, y[spare])]
 
 

@@ -1,6 +1,5 @@
 """The one loop over folds, and the answers that it collects for labels that a fit did not see."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
@@ -26,6 +25,7 @@ from measureprop.runtime.progress import report_progress
 from measureprop.runtime.settings import Runtime
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import Seed, UnreachedWarning, check_number
+from measureprop.utils.warnings import filter_warnings
 
 Reading = TypeVar("Reading")
 
@@ -47,7 +47,7 @@ def fit_without_each_fold(
         for done, (learner, own) in enumerate(zip(learners, readings, strict=True), start=1):
             fitted = fitted if learner.method.starts_warm else None
             # The fit on all labels gives this warning once.
-            with warnings.catch_warnings(action="ignore", category=UnreachedWarning):
+            with filter_warnings("ignore", UnreachedWarning):
                 fitted = learner.fit(fewer, start=fitted)
             own.append(read(fitted, fold))
             report_progress("fits", number * len(learners) + done, len(folds) * len(learners))

@@ -1,8 +1,7 @@
 """Fitting any estimator on a task, and reading its answers as a `Posterior`."""
 
-import warnings
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -29,6 +28,7 @@ from measureprop.propagation.solution import Solution
 from measureprop.runtime.settings import Runtime
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import listed
+from measureprop.utils.warnings import filter_warnings
 
 CLASS_SETTINGS = ("class_weight", "class_proportions")
 
@@ -165,9 +165,13 @@ class Learner:
         # Some classifiers insist on the classes 0, 1, ... without gaps.
         codes = np.where(y < 0, -1, np.searchsorted(np.unique(y[y >= 0]), y))
         X = dataset.rows if isinstance(rows, slice) else Subset(dataset.rows, rows)
-        with third_party.refusals_as_input_errors(estimator), third_party.allowing_many_classes():
-            if method.may_stop_early:
-                warnings.simplefilter("ignore", ConvergenceWarning)
+        with (
+            third_party.refusals_as_input_errors(estimator),
+            third_party.allowing_many_classes(),
+            filter_warnings("ignore", ConvergenceWarning)
+            if method.may_stop_early
+            else nullcontext(),
+        ):
             estimator.fit(third_party.plain_copy(X), codes[rows], **extras)
         if -1 not in getattr(estimator, "classes_", ()):
             return self._read_third_party(estimator, y)

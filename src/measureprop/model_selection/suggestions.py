@@ -1,6 +1,5 @@
 """Choosing the rows to label next."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from measureprop.graph.space import Space
 from measureprop.predictors.formulas import both_sides
 from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import InputError, Seed, check_number
+from measureprop.utils.warnings import filter_warnings
 
 SHORTLIST = 20  # rows for each suggestion
 MOST_SHORTLISTED = 50_000
@@ -36,8 +36,7 @@ def _margins(posterior: Posterior, rows: np.ndarray) -> np.ndarray:
 
 def _typical_members(points: Matrix, count: int, rng: np.random.RandomState) -> np.ndarray:
     """Return the sorted indices of `count` points, each the nearest to its cluster's centre."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # duplicates leave clusters empty
+    with filter_warnings("ignore", ConvergenceWarning):  # Duplicates leave clusters empty.
         clusters = KMeans(count, n_init=1, max_iter=20, random_state=rng).fit(points)
     blocks = row_blocks(points.shape[0], 4096)
     distance = np.concatenate([clusters.transform(points[block]).min(axis=1) for block in blocks])

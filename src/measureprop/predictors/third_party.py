@@ -1,6 +1,5 @@
 """A third-party classifier, fitted on the classes 0, 1, ..., as a predictor."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from measureprop.core.rows import EVERY_ROW, Index, Matrix, Rows, Subset, blocks
 from measureprop.predictors.formulas import both_sides
 from measureprop.runtime import Runtime
 from measureprop.utils.checks import InputError, Seed, phrase
+from measureprop.utils.warnings import filter_warnings
 
 LEAST_VOTE = 1e-3  # a forest gives exact zeros, which no offset could move
 
@@ -61,8 +61,7 @@ def refusals_as_input_errors(estimator: Any) -> Iterator[None]:
 @contextmanager
 def allowing_many_classes() -> Iterator[None]:
     """Silence scikit-learn's guess that one or two labels a class are meant for regression."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The number of unique classes")
+    with filter_warnings("ignore", message="The number of unique classes"):
         yield
 
 

@@ -1,7 +1,6 @@
 """Dates and times as numbers of days."""
 
 import re
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -9,6 +8,7 @@ import pandas as pd
 from measureprop.tables.files import Cells
 from measureprop.tables.numbers import is_gap
 from measureprop.utils.checks import InputError, setting
+from measureprop.utils.warnings import filter_warnings
 
 DATE_ORDERS = ("auto", "dmy", "mdy")
 CLOCK = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))? ?(?:([ap])\.?m\.?)?", re.IGNORECASE)
@@ -67,7 +67,7 @@ def _days(cells: np.ndarray, order: str) -> np.ndarray:
         (MONTH_IN_WORDS, {"format": "mixed"}),
     ):
         rows = [row for row in np.flatnonzero(np.isnan(days)) if form.fullmatch(cells[row])]
-        with warnings.catch_warnings(action="ignore"):
+        with filter_warnings("ignore"):
             times = pd.to_datetime(cells[rows], errors="coerce", utc=True, **options)
         days[rows] = (times.as_unit("ms") - EPOCH) / pd.Timedelta(days=1).as_unit("ms")
     return days

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -19,6 +18,7 @@ import pandas as pd
 from measureprop.tables.output import as_text_again
 from measureprop.utils.checks import InputError, import_extra, setting
 from measureprop.utils.text import composed, listed, read_text
+from measureprop.utils.warnings import filter_warnings
 
 HEADER_SEARCH_ROWS = 200
 HEADER_SEARCH_CHARACTERS = 1 << 22
@@ -184,7 +184,7 @@ def _read_delimited(path: Path, wanted: Sequence[str], encoding: str | None) -> 
 
 def _read_excel(path: Path, wanted: Sequence[str], sheet: str | None) -> Cells:
     openpyxl = import_extra("openpyxl", extra="tables", purpose=f"Reading {path.name}")
-    with warnings.catch_warnings(action="ignore"):  # about styles and the like, which hold no data
+    with filter_warnings("ignore"):  # about styles and the like, which hold no data
         workbook = openpyxl.load_workbook(path, data_only=True)
         sheets = pd.read_excel(
             workbook,
