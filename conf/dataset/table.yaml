@@ -12,6 +12,7 @@ dataset:
   text_columns: null
   text_model: null # a sentence encoder; null: TF-IDF
   split_column: null # train, dev or test
+  group_column: null # rows with one value, such as a patient's, are held out together
   # The sheet of a workbook, if several have the label column.
   sheet: null
   # `point` or `comma`. It is needed only if the whole table reads both ways, as `1,234` and `1.200` can.

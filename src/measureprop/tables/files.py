@@ -65,6 +65,9 @@ class Cells:
             columns[plain(name)].append(column)
         return columns
 
+    def has(self, name: str) -> bool:
+        return plain(name) in self._columns_by_name
+
     def find_all(self, name: str) -> list[int]:
         """Find the columns of exactly this name or, failing that, of nearly this name."""
         alike = self._columns_by_name.get(plain(name), [])

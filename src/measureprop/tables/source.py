@@ -37,7 +37,7 @@ from measureprop.tables.kinds import (
 from measureprop.tables.numbers import DECIMAL_MARKS, plain_numbers
 from measureprop.tables.output import OUR_COLUMNS, TableOrigin
 from measureprop.tables.scales import column_scales
-from measureprop.tables.split import fixed_split
+from measureprop.tables.split import fixed_split, group_codes
 from measureprop.utils.checks import InputError, check_choice, check_number, setting
 from measureprop.utils.text import check_encoding, common_encoding, printable
 
@@ -103,6 +103,9 @@ class Table:
         `text` extra. By default texts are encoded by TF-IDF.
     split_column : str, optional
         A column that holds train, dev or test for the labelled rows. It replaces `holdout`.
+    group_column : str, optional
+        A column whose rows of one value, such as a patient's visits, are held out together. It is
+        copied to the output and is no feature. A row with an empty cell is a group of its own.
     unlabeled : str, number or list, optional
         What marks an unlabelled row besides an empty cell. By default a usual marker, such as NA.
     sheet, encoding : str, optional
@@ -133,6 +136,7 @@ class Table:
     text_columns: list[str | int] | str | None = None
     text_model: str | None = None
     split_column: str | None = None
+    group_column: str | int | None = None
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, DECIMAL_MARKS)
@@ -140,10 +144,26 @@ class Table:
         check_number("holdout", self.holdout, at_least=0, at_most=0.9)
         check_encoding(self.encoding)
 
-    def _id_columns(self, table: Cells, label: int | None, edges: EdgeList | None) -> list[int]:
+    def _group_column(self, table: Cells, label: int | None, *, required: bool) -> int | None:
+        name = str(self.group_column)
+        if self.group_column is None or not (required or table.has(name)):
+            return None
+        if table.find(name) == label:
+            raise InputError(
+                f"{setting('dataset.group_column', name)} is the column of the labels. Name a "
+                "column that says which rows belong together, such as a patient's number."
+            )
+        return table.find(name)
+
+    def _id_columns(
+        self, table: Cells, label: int | None, group: int | None, edges: EdgeList | None
+    ) -> list[int]:
         """Choose the id columns. With edges, the one that names their nodes comes first."""
         named = self.id_columns
-        ids = roles.default_id_columns(table) if named is None else _named(table, named)
+        if named is None:
+            ids = [column for column in roles.default_id_columns(table) if column != group]
+        else:
+            ids = _named(table, named)
         ids = [c for c in dict.fromkeys([*ids, *range(table.n_index_columns)]) if c != label]
         ids = [column for column in ids if column not in _named(table, self.text_columns or [])]
         if edges is None or named is not None:
@@ -260,9 +280,11 @@ class Table:
         table, edges = self._read(saved)
         n_read = len(table.cells)
         label = None if self.label_column is None else table.find(str(self.label_column))
-        ids = self._id_columns(table, label, edges)
+        group = self._group_column(table, label, required=not saved)
+        ids = self._id_columns(table, label, group, edges)
         parts = None if self.split_column is None else table.find(str(self.split_column))
-        kinds = self._kinds(table, sorted(set(range(len(table.names))) - {label, parts, *ids}))
+        with_a_role = {label, parts, group, *ids}
+        kinds = self._kinds(table, sorted(set(range(len(table.names))) - with_a_role))
         if saved:
             encoding, numbers, given = self._for_model(table, saved, label)
         else:
@@ -276,11 +298,14 @@ class Table:
             lacks_features |= encoding.check_against_model(numbers)
         classes = np.array(sorted(set(given) - {""}), str)
         labels = pd.Index(classes).get_indexer(given).astype(np.int32)
+        groups = None if group is None else group_codes(table, group)
         if parts is None or saved:
             split = split_with_holdout(labels, self.holdout, context.seed)
         else:
             split = fixed_split(table, parts, labels)
         names = [column for column, kind in kinds.items() if _identifies_rows(table, column, kind)]
+        if group is not None and group not in ids:
+            names.insert(0, group)
         row_numbers = {} if ids else {"row": np.arange(len(rows))}
         carried = _carried(table, [*ids, *names], row_numbers)
         weights = None
@@ -304,6 +329,7 @@ class Table:
                 "rows_by_class": dict(zip(classes.tolist(), counts.tolist(), strict=True)),
                 "names_fingerprint": digest({name: ids.tolist() for name, ids in carried.items()}),
             },
+            groups=groups,
             weights=weights,
             origin=TableOrigin(carried, given, text_encoding, table.frame_index, has_typed_labels),
             exports=True,

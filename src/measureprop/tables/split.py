@@ -1,6 +1,7 @@
-"""Reading a fixed split from a column of a table."""
+"""Reading the columns that decide which of a table's rows are held out."""
 
 import numpy as np
+import pandas as pd
 
 from measureprop.core.dataset import DEV, POOL, SPARE, TEST, UNLABELED
 from measureprop.tables.files import Cells
@@ -8,6 +9,12 @@ from measureprop.tables.kinds import category_names
 from measureprop.utils.checks import InputError
 
 PARTS = {"train": POOL, "dev": DEV, "test": TEST, "": SPARE}
+
+
+def group_codes(table: Cells, column: int) -> np.ndarray:
+    """Number the groups that a column names. A row with a gap is a group of its own."""
+    names = category_names(table, column)
+    return pd.factorize(np.where(names == "", np.arange(len(names)), names))[0]
 
 
 def fixed_split(table: Cells, column: int, labels: np.ndarray) -> np.ndarray:
