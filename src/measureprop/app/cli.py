@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import signal
 import sys
@@ -133,6 +134,21 @@ def _primary_config() -> str:
     return "repeat"
 
 
+def _accept_lazy_help() -> None:
+    """Let Hydra 1.3 pass argparse a lazy object as help, which Python 3.14 checks and refuses."""
+    add_argument = argparse.ArgumentParser.add_argument
+
+    def add_then_set_help(*arguments: Any, **options: Any) -> argparse.Action:
+        if isinstance(options.get("help"), str | None):
+            return add_argument(*arguments, **options)
+        lazy_help = options.pop("help")
+        action = add_argument(*arguments, **options)
+        action.help = lazy_help
+        return action
+
+    argparse.ArgumentParser.add_argument = add_then_set_help  # type: ignore[method-assign]
+
+
 def _draw_figure(arguments: list[str]) -> None:
     with importing():
         from measureprop.app.report import figure
@@ -162,6 +178,7 @@ def main() -> None:
             is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))
             sys.argv[1:] = [as_typed(argument, is_sweep=is_sweep) for argument in sys.argv[1:]]
             check_method_is_named(sys.argv[1:])
+            _accept_lazy_help()
             hydra.main(str(CONFIG_DIR), primary, version_base="1.3")(_job)()
         except BaseException:
             if SweepHook.sweep:
