@@ -26,6 +26,8 @@ dataset:
   edges: null # a table of source, target and optionally weight
   edge_weight: null # the column of the weights, or none; null: the one named like a weight
   holdout: 0.2
+  # Adds a column `probability_<class>` for each class to predictions.csv.
+  probabilities: false
 fraction: 1.0
 graph:
   covariance: diagonal

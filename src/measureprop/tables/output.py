@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from measureprop.core.posterior import Posterior
-from measureprop.utils.text import write_text
+from measureprop.utils.checks import InputError
+from measureprop.utils.text import drafted, set_aside, write_text
 
 OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached", "given_probability")
+PROBABILITY_PREFIX = "probability_"
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 HARMLESS = re.compile(r"[-+]|[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")  # a lone sign, or a number
 
@@ -44,12 +46,26 @@ def _typed(label: str) -> object:
     return label
 
 
-def prediction_columns(posterior: Posterior) -> dict[str, np.ndarray]:
-    return {
+def check_has_probabilities(posterior: Posterior) -> None:
+    if not posterior.has_probabilities:
+        raise InputError(
+            "The probabilities can't be exported, because the method only names each row's class. "
+            "Use a classifier that has predict_proba."
+        )
+
+
+def prediction_columns(posterior: Posterior, probabilities: bool = False) -> dict[str, np.ndarray]:
+    """Return the model's answer for each row and, if asked, each class's probability."""
+    columns = {
         "prediction": posterior.labels,
         "confidence": posterior.confidence().round(6),
         "reached": posterior.reached,
     }
+    if probabilities:
+        check_has_probabilities(posterior)
+        names = [f"{PROBABILITY_PREFIX}{name}" for name in posterior.classes]
+        columns.update(zip(names, posterior.probabilities().astype(float).round(6).T, strict=True))
+    return columns
 
 
 @dataclass
@@ -61,15 +77,23 @@ class TableOrigin:
     encoding: str = "utf-8"
     frame_index: pd.Index | None = None
     has_typed_labels: bool = False  # whether the labels were numbers or truth values, and not text
+    probabilities: bool = False  # whether the output has a column for each class's probability
 
     def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {name: values[rows] for name, values in self.ids.items()}
 
     def _columns(self, posterior: Posterior) -> dict[str, np.ndarray]:
-        return self.ids | {"given_label": self.given} | prediction_columns(posterior)
+        ours = {"given_label": self.given} | prediction_columns(posterior, self.probabilities)
+        ids = {f"input_{name}" if name in ours else name: self.ids[name] for name in self.ids}
+        return ids | ours
 
     def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
-        return write_table(folder / "predictions.csv", self._columns(posterior), self.encoding)
+        """Write predictions.csv. An earlier one is set aside, as it may even be the input."""
+        path = folder / "predictions.csv"
+        with drafted(path) as draft:
+            write_table(draft, self._columns(posterior), self.encoding)
+            set_aside(path)
+        return path
 
     def predictions_frame(self, posterior: Posterior) -> pd.DataFrame:
         return self.like_input(pd.DataFrame(self._columns(posterior)))

@@ -9,7 +9,8 @@ from scipy.stats import fisher_exact
 from measureprop.tables.columns import Encoding
 from measureprop.tables.files import Cells, plain
 from measureprop.tables.kinds import category_names
-from measureprop.tables.output import OUR_COLUMNS
+from measureprop.tables.numbers import plain_numbers
+from measureprop.tables.output import OUR_COLUMNS, PROBABILITY_PREFIX
 
 ID_NAME = re.compile(r"|(.*[ .-])?(id|uuid)(\.\d+)?|unnamed: 0(\.\d+)?")
 CAMEL_CASE_ID = re.compile(r".*[a-z](Id|ID)")
@@ -94,7 +95,21 @@ def leaking_columns(encoding: Encoding, numbers: np.ndarray, is_labelled: np.nda
     return leaking
 
 
+def _probability_columns(table: Cells) -> list[int]:
+    """Find the exported probabilities, but not a column of the user's such as probability_rain."""
+    names = {at: name for at, name in enumerate(table.names) if name.startswith(PROBABILITY_PREFIX)}
+    totals = np.sum([plain_numbers(table, at) for at in names], axis=0)
+    if np.isclose(totals, 1, atol=0.01).mean() > 0.5:
+        return list(names)
+    labels = (at for at, name in enumerate(table.names) if name in ("prediction", "given_label"))
+    classes = {label for at in labels for label in table.text(at)}
+    return [at for at, name in names.items() if name.removeprefix(PROBABILITY_PREFIX) in classes]
+
+
 def model_output_columns(table: Cells) -> list[int]:
     """Find the columns of a predictions.csv that has been joined to the table."""
+    if "prediction" not in table.names:
+        return []
     found = [column for column, name in enumerate(table.names) if name in OUR_COLUMNS]
-    return found if len(found) > 1 and "prediction" in table.names else []
+    found += _probability_columns(table)
+    return found if len(found) > 1 else []

@@ -38,7 +38,7 @@ from measureprop.tables.numbers import DECIMAL_MARKS, plain_numbers
 from measureprop.tables.output import OUR_COLUMNS, TableOrigin
 from measureprop.tables.scales import column_scales
 from measureprop.tables.split import fixed_split, group_codes
-from measureprop.utils.checks import InputError, check_choice, check_number, setting
+from measureprop.utils.checks import InputError, check_choice, check_flag, check_number, setting
 from measureprop.utils.text import check_encoding, common_encoding, printable
 
 logger = logging.getLogger(__name__)
@@ -119,6 +119,8 @@ class Table:
         The column of the edges' weights, or "none". By default the one named like a weight.
     holdout : float
         The share of the labels that the model is scored on, before it is fitted on all of them.
+    probabilities : bool
+        Whether the predictions get a column `probability_<class>` for each class.
     """
 
     path: Any = None
@@ -137,11 +139,13 @@ class Table:
     text_model: str | None = None
     split_column: str | None = None
     group_column: str | int | None = None
+    probabilities: bool = False
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, DECIMAL_MARKS)
         check_choice("date_order", self.date_order, DATE_ORDERS)
         check_number("holdout", self.holdout, at_least=0, at_most=0.9)
+        check_flag("probabilities", self.probabilities)
         check_encoding(self.encoding)
 
     def _group_column(self, table: Cells, label: int | None, *, required: bool) -> int | None:
@@ -331,7 +335,14 @@ class Table:
             },
             groups=groups,
             weights=weights,
-            origin=TableOrigin(carried, given, text_encoding, table.frame_index, has_typed_labels),
+            origin=TableOrigin(
+                carried,
+                given,
+                text_encoding,
+                table.frame_index,
+                has_typed_labels,
+                self.probabilities,
+            ),
             exports=True,
             preprocessing={
                 "columns": details["feature_columns"],

@@ -7,6 +7,7 @@ import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -141,3 +142,13 @@ def drafted(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
         yield Path(folder, path.name)
         Path(folder, path.name).replace(path)
+
+
+def set_aside(path: Path) -> None:
+    """Rename a file or folder that exists by adding a free number, as in predictions-1.csv."""
+    if not path.exists():
+        return
+    stem, suffix = (path.name, "") if path.is_dir() else (path.stem, path.suffix)
+    names = (path.with_name(f"{stem}-{number}{suffix}") for number in count(1))
+    renamed = path.rename(next(name for name in names if not name.exists()))
+    logger.warning("%s already existed, and was renamed to %s.", path, renamed.name)
