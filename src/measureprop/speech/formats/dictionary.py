@@ -13,10 +13,14 @@ _STRESS = re.compile(r"(?<=\D)\d$")
 _PROBABILITY = re.compile(r"\d*[.,]\d+")
 
 
-def read_dictionary(path: Path) -> dict[str, list[list[str]]]:
+def read_dictionary(path: Path, encoding: str | None = None) -> dict[str, list[list[str]]]:
     """Return each word's pronunciations, under its `word_key`. Probabilities are not used."""
     entries: dict[str, list[list[str]]] = {}
-    for number, line in enumerate(composed(read_text(path).content).split("\n"), start=1):
+    text = read_text(path)
+    # A published dictionary is in UTF-8, whatever the corpus's own files are in.
+    if encoding and text.encoding != "utf-8":
+        text = read_text(path, encoding)
+    for number, line in enumerate(composed(text.content).split("\n"), start=1):
         line = line.partition(" # ")[0].strip()
         if not line or line.startswith((";;", "#")):
             continue
