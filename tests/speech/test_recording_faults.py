@@ -52,6 +52,22 @@ def test_compressed_audio_is_read_to_its_end(tmp_path, name, encode):
     assert len(samples) / rate == pytest.approx(2.1, abs=0.12)
 
 
+def test_tags_need_not_be_utf8(tmp_path):
+    tag = b"TAG" + "café".encode("latin-1").ljust(125, b"\0")
+    (tmp_path / "a.mp3").write_bytes(variable_rate_mp3(NOISE, id3v2_version="0") + tag)
+    assert len(read_audio(tmp_path / "a.mp3")[0]) == pytest.approx(RATE, rel=0.1)
+
+
+@pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
+@pytest.mark.parametrize("n_channels", range(2, 11))
+def test_the_channels_of_an_ogg_file_keep_their_order(tmp_path, subtype, n_channels):
+    pitches = 60 + 10 * np.arange(n_channels)  # low, since a subwoofer's channel keeps no others
+    tones = 0.3 * np.sin(2 * np.pi * np.outer(np.arange(RATE // 2) / RATE, pitches))
+    (tmp_path / "a.ogg").write_bytes(ogg(tones, subtype))
+    channels = [read_audio(tmp_path / "a.ogg", channel)[0] for channel in range(n_channels)]
+    assert [np.abs(np.fft.rfft(own, RATE)).argmax() for own in channels] == list(pitches)
+
+
 def test_channels_that_cancel_are_not_mixed(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.column_stack([NOISE, -0.95 * NOISE]), RATE)
     with pytest.raises(InputError, match="cancel"):

@@ -18,7 +18,13 @@ from measureprop.runtime.progress import tracked
 from measureprop.runtime.storage import Entry, Writer, digest, file_digest
 from measureprop.runtime.threads import Team, limit_threads, row_blocks
 from measureprop.speech.corpus.recordings import Recording, report_faults
-from measureprop.speech.formats.audio import LOSSY_SUFFIXES, audio_seconds, read_audio, resampled
+from measureprop.speech.formats.audio import (
+    LOSSY_SUFFIXES,
+    OGG_SUFFIXES,
+    audio_seconds,
+    read_audio,
+    resampled,
+)
 from measureprop.speech.formats.loudness import Loudness, frame_decibels
 from measureprop.speech.formats.segments import Segment
 from measureprop.utils.checks import InputError
@@ -97,6 +103,8 @@ def _content_key(recording: Recording) -> list[object]:
     # Caches can hold features of such files that were read in part, or whose channels cancel.
     is_doubted = recording.path.suffix.lower() in LOSSY_SUFFIXES or recording.channel == "mix"
     version = ["checked"] if is_doubted else []
+    if recording.path.suffix.lower() in OGG_SUFFIXES and recording.channel not in (None, 0, "mix"):
+        version.append("channels in file order")
     try:
         return [file_digest(recording.path), recording.channel, recording.span, *version]
     except OSError as error:

@@ -4,7 +4,9 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import soundfile
@@ -12,10 +14,16 @@ import soundfile
 from measureprop.runtime.threads import importing_compiled
 from measureprop.utils.checks import InputError, import_extra, setting
 
+if TYPE_CHECKING:
+    import av
+
 FIRST_CHOICE_SUFFIXES = (".wav", ".flac", ".sph")
-LOSSY_SUFFIXES = (".ogg", ".oga", ".opus", ".mp3")
+OGG_SUFFIXES = (".ogg", ".oga", ".opus")
+LOSSY_SUFFIXES = (*OGG_SUFFIXES, ".mp3")
 OTHER_LOSSLESS_SUFFIXES = (".aif", ".aiff", ".aifc", ".au", ".caf", ".rf64", ".w64")
 AUDIO_SUFFIXES = (*FIRST_CHOICE_SUFFIXES, *OTHER_LOSSLESS_SUFFIXES, *LOSSY_SUFFIXES)
+# Vorbis and Opus store their channels in this order of loudspeakers, under FFmpeg's names.
+OGG_CHANNEL_ORDER = ("FL", "FC", "FR", "SL", "SR", "BL", "BR", "BC", "LFE")
 SAMPLE_RATES = (1_000, 768_000)
 MOST_SECONDS = 7 * 24 * 3600
 HEADER_BYTES = 1 << 16
@@ -126,13 +134,34 @@ def _is_lossy(file: soundfile.SoundFile) -> bool:
     return file.format in ("MP3", "OGG") or file.subtype.startswith("MPEG")
 
 
+@contextmanager
+def open_with_ffmpeg(path: Path) -> Iterator["av.container.InputContainer"]:
+    """Open a compressed file, whatever the encoding of its tags."""
+    import av
+
+    # PyAV 19 accepts any bytes in a tag, and has dropped the option that earlier versions need.
+    is_strict = int(av.__version__.partition(".")[0]) < 19
+    options: dict[str, Any] = {"metadata_errors": "ignore"} if is_strict else {}
+    with path.open("rb") as file, av.open(file, "r", **options) as container:
+        yield container
+
+
+def _samples_in_file_order(frame: "av.AudioFrame") -> np.ndarray:
+    """Return a column for each channel. FFmpeg sorts those of Ogg files in another order."""
+    names = [channel.name for channel in frame.layout.channels]
+    samples = frame.to_ndarray().reshape(-1, len(names))
+    if len(names) > 2 and set(names) <= set(OGG_CHANNEL_ORDER):
+        return samples[:, np.argsort([OGG_CHANNEL_ORDER.index(name) for name in names])]
+    return samples
+
+
 def _lossy_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
     """Decode with FFmpeg, as libsndfile stops at an estimated length or the first stream's end."""
     import av
 
-    resampler = av.AudioResampler("fltp", rate=rate)
+    resampler = av.AudioResampler("flt", rate=rate)
     try:
-        with path.open("rb") as file, av.open(file, "r", metadata_errors="ignore") as container:
+        with open_with_ffmpeg(path) as container:
             for packet in container.demux(audio=0):
                 try:
                     frames = packet.decode()
@@ -140,8 +169,9 @@ def _lossy_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
                     if not re.search(b"ID3|TAG", bytes(packet)):  # joined MP3s have tags inside
                         raise
                     continue
-                yield from (p.to_ndarray().T for f in frames for p in resampler.resample(f))
-            yield from (piece.to_ndarray().T for piece in resampler.resample(None))
+                for frame in frames:
+                    yield from map(_samples_in_file_order, resampler.resample(frame))
+            yield from map(_samples_in_file_order, resampler.resample(None))
     except (av.FFmpegError, ValueError, IndexError) as error:
         raise InputError(
             f"Can't read {path} to its end: it is damaged, or joins streams of different formats."
