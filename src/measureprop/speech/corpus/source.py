@@ -58,7 +58,8 @@ class Corpus(PartlyLabelledSpeech):
     label_rate : float, optional
         Steps in a second, for whole-number times that are neither samples nor HTK's 100 ns.
     encoding : str, optional
-        The encoding of label files that are not UTF-8, UTF-16 or Windows-1252.
+        The encoding of labels, transcripts and the dictionary. By default UTF-8, UTF-16 or
+        Windows-1252.
     accept_exports : bool
         Whether exported labels that lack the tier "label source" count as a person's.
     skip_unreadable : bool
@@ -157,7 +158,9 @@ class Corpus(PartlyLabelledSpeech):
     def load(self, context: Context) -> Dataset:
         context.frame_features()
         label_map = read_label_map(self.label_map, self.encoding)
-        entries = read_dictionary(Path(self.dictionary).expanduser()) if self.dictionary else {}
+        entries = {}
+        if self.dictionary:
+            entries = read_dictionary(Path(self.dictionary).expanduser(), self.encoding)
         root, files = self.find_files()
         audio = audio_by_name(files, root)
         left_out = left_out_media(files, audio)
