@@ -35,7 +35,8 @@ def pieces(context, tree):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("Don\u2019t ask -- 'really', well-known!", ["Don't", "ask", "really", "well-known"]),
+        ("Don\u2019t ask -- 'really', well-known!", ["Don\u2019t", "ask", "really", "well-known"]),
+        ("sa˥ sa˩, R & D: 5% of $3", ["sa˥", "sa˩", "R", "&", "D", "5%", "of", "$3"]),
         ("«Привет», \u2014\u00a0 сказал он…", ["Привет", "сказал", "он"]),
         ("नमस्ते दुनिया।", ["नमस्ते", "दुनिया"]),
         (unicodedata.normalize("NFD", "¿Qué tal?"), ["Qué", "tal"]),

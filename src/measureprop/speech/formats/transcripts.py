@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
 
@@ -14,9 +15,13 @@ WORD_TIER = re.compile(r"word|wort|^mots?$|^ort|palabra|parole", re.IGNORECASE)
 UTTERANCE_TIER = re.compile(r"sentence|utter|text|transcr|phrase|^tx$", re.IGNORECASE)
 OTHER_TIER = re.compile(r"transl|gloss|note|comment|^f?te?$|source|syll", re.IGNORECASE)
 _TWO_NUMBERS = re.compile(r"^\s*\d+\s+\d+(\s+|$)")  # TIMIT's first and last sample
-_NOTE = r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}"  # such as [laughs]
-_WORD = re.compile(r"[^ '+-]+(?:['+-][^ '+-]+)*")  # A plus sign within a word marks its stress.
-_LIKE = {"\u2019": "'", "\u2018": "'", "`": "'", "\u2010": "-", "\u2011": "-", "\u00ad": ""}
+NOTE = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}")  # such as [laughs]
+SPOKEN_SIGNS = "%&@°§"  # They are read aloud, as currency signs are.
+# These join the parts of one word. A plus sign marks its stress.
+JOINERS = "'\u2019\u2018`-\u2010\u2011\u00ad+"
+_WORD = re.compile(r"w+(?:j+w+)*")  # in a text whose characters are replaced by their roles
+_TONE_LETTERS = re.compile("[\u02c2-\u02ff\ua700-\ua721\ua789\ua78a]")
+_PLAIN_JOINERS = str.maketrans("\u2019\u2018`\u02bc\u2010\u2011", "''''--", "\u00ad+")
 
 
 class Passage(NamedTuple):
@@ -35,29 +40,43 @@ def plain_passage(content: str) -> Passage:
     return Passage(" ".join(lines))
 
 
+def is_spoken_sign(character: str) -> bool:
+    return character in SPOKEN_SIGNS or unicodedata.category(character) == "Sc"
+
+
 @cache
-def _in_a_word(character: str) -> str:
-    """Return the character if it can be a part of a word, and otherwise a space."""
-    is_kept = unicodedata.category(character)[0] in "LMN" or character in "'+-\u200c\u200d"
-    return _LIKE.get(character, character if is_kept else " ")
+def is_word_character(character: str) -> bool:
+    """Return whether it is a letter, a mark, a digit, a tone letter or a sign that is spoken."""
+    is_letter = unicodedata.category(character)[0] in "LMN" or character in "\u200c\u200d"
+    return is_letter or is_spoken_sign(character) or bool(_TONE_LETTERS.match(character))
 
 
-def words_of(text: str) -> list[str]:
-    """Split a text into its words as they were typed, without punctuation. A [note] is one word."""
+def words_of(text: str, letters: Collection[str] = ()) -> list[str]:
+    """Split a text into its words as they were typed, without punctuation. A [note] is one word.
+
+    `letters` are further signs that this spelling uses as letters.
+    """
+
+    def role(character: str) -> str:
+        if character in letters or is_word_character(character):
+            return "w"
+        return "j" if character in JOINERS else " "
+
     words: list[str] = []
-    for number, part in enumerate(re.split(f"({_NOTE})", composed(text))):
-        words += [part] if number % 2 else _WORD.findall("".join(map(_in_a_word, part)))
-    return [word for word in words if any(map(str.isalnum, word))]
+    for number, part in enumerate(re.split(f"({NOTE.pattern})", composed(text))):
+        found = _WORD.finditer("".join(map(role, part)))
+        words += [part] if number % 2 else [part[match.start() : match.end()] for match in found]
+    return [word for word in words if any(c.isalnum() or is_spoken_sign(c) for c in word)]
 
 
 def word_key(word: str) -> str:
-    """Return the form in which a word is looked up."""
-    return word.casefold().replace("+", "")
+    """Fold a word's case, and the typographic forms of its apostrophes and hyphens."""
+    return word.replace("İ", "i").casefold().translate(_PLAIN_JOINERS)
 
 
 def is_spelled_out(word: str) -> bool:
     """Return whether the letters could show how it sounds, unlike those of a number or a note."""
-    return not re.search(rf"\d|{_NOTE}", word)
+    return not re.search(rf"\d|{NOTE.pattern}", word)
 
 
 def _kind(tier: Tier) -> str:
