@@ -1,9 +1,9 @@
 """Record what a release writes, and the examples of its manual, for the tests beside this file.
 
-    python -m tests.promises.record CHECKOUT_OF_THE_RELEASE v2
+    python -m tests.promises.record CHECKOUT_OF_THE_RELEASE v4
 
 Add the release to releases.py first. The inputs in tests/data/v1/inputs are generated: two moons,
-and tones of three pitches.
+and tones of three pitches. recorded_inputs.py generated those in tests/data/v4/inputs.
 """
 
 import json
@@ -28,7 +28,7 @@ def record(checkout, release, work):
     def run(overrides):
         assert start(overrides).wait() == 0
 
-    for name in ("v1/inputs", "faults"):
+    for name in ("v1/inputs", "v4/inputs", "faults"):
         shutil.copytree(DATA / name, work / name)
     for name, (fitting, applying) in release.models.items():
         run(f"{fitting} save_model=models/{name} results_dir=other")
@@ -48,9 +48,9 @@ def keep(checkout, work, target):
     unwanted = (".*", "*.png", "*.lock", "*.yaml", "cache", "scratch")
     for name in ("models", "checkpoints", "results"):
         shutil.copytree(work / name, target / name, ignore=shutil.ignore_patterns(*unwanted))
-    shutil.copytree(
-        work / "applied", target / "applied", ignore=shutil.ignore_patterns(*unwanted, "*.json")
-    )
+    # These two report on a run in words, and are not the model's answers.
+    no_answers = shutil.ignore_patterns(*unwanted, "*.json", "transcripts.csv")
+    shutil.copytree(work / "applied", target / "applied", ignore=no_answers)
     (target / "results/trials").mkdir()
     for path in checkout.glob("results/trials/theory.*"):
         shutil.copy(path, target / "results/trials")

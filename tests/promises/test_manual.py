@@ -1,4 +1,4 @@
-"""The examples and commands of the manual run: today's, and those of the last release."""
+"""The examples and commands of the manual run: today's, and those of the releases."""
 
 import doctest
 import json
@@ -19,7 +19,10 @@ from tests.helpers import DATA, ROOT, SAMPLE, V1, code_blocks
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUALS = {
     "today": {page.relative_to(ROOT).as_posix(): code_blocks(page) for page in PAGES},
-    "released": json.loads((DATA / "v2" / "manual.json").read_text("utf-8")),
+    **{
+        path.parent.name: json.loads(path.read_text("utf-8"))
+        for path in sorted(DATA.glob("v*/manual.json"))
+    },
 }
 FILE_NAME = re.compile(r"# (lab/\S+)\n")
 COMMAND = re.compile(r"^(?:measureprop|python run\.py) (.*)", re.MULTILINE)
@@ -30,7 +33,7 @@ SHORTER = {"seed=0,1,2": "seed=0", "n_trials=20": "n_trials=2"}
 
 
 def distinct(extract):
-    """What `extract` finds on each page. A page that gives the same in both manuals counts once."""
+    """What `extract` finds on each page. What is the same in several manuals counts once."""
     found = {}
     for manual, pages in MANUALS.items():
         for page, blocks in pages.items():
@@ -48,6 +51,16 @@ def test_the_python_examples_run(program, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "measureprop" in program
     exec(program, {})
+
+
+def test_the_released_example_of_transcripts_runs(tmp_path, monkeypatch, capsys):
+    """That manual fenced it as `py`, because it needs the user's files."""
+    ((_, program),) = MANUALS["v4"]["docs/transcripts.md"]
+    shutil.copytree(DATA / "v4/inputs/train", tmp_path / "recordings")
+    shutil.copy(DATA / "v4/inputs/words.dict", tmp_path / "english.dict")
+    monkeypatch.chdir(tmp_path)
+    exec(program, {})
+    assert "mako" in capsys.readouterr().out and list(tmp_path.glob("out/*/*.TextGrid"))
 
 
 def commands_of(blocks):

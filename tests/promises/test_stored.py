@@ -6,11 +6,13 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from praatio import textgrid
 
 from experiments.trials import read_trials
 from measureprop import Labeller
 from measureprop.app.tracking.store import Store
+from measureprop.speech import read_corpus
 from tests.commands import command
 from tests.helpers import DATA, V1
 from tests.promises.releases import INTERRUPTED, RELEASES
@@ -39,8 +41,17 @@ def assert_same_files(folder, expected):
             assert_allclose(np.load(ours), np.load(path), atol=1e-3)
         elif path.suffix == ".ctm":
             assert without_confidence(ours) == without_confidence(path)
+        elif path.suffix == ".TextGrid":
+            released, tiers = tiers_of(path), tiers_of(ours)
+            for name in released.keys() & {"phones", "words"}:
+                assert tiers[name] == released[name]
         else:
             assert ours.exists()
+
+
+def tiers_of(path):
+    tiers = textgrid.openTextgrid(str(path), includeEmptyIntervals=False).tiers
+    return {tier.name: list(tier.entries) for tier in tiers}
 
 
 def without_confidence(ctm):
@@ -69,7 +80,8 @@ def test_a_saved_model_answers_as_it_did(run, settings, tmp_path, version, name)
 @pytest.mark.parametrize("method", INTERRUPTED)
 def test_a_checkpoint_is_resumed(run, tmp_path, version, method, caplog):
     shutil.copytree(DATA / version / "checkpoints" / method, tmp_path / "checkpoints")
-    overrides = [*INTERRUPTED[method].split(), f"cache_dir={tmp_path}", "graph.one_sided=1"]
+    settings = f"{INTERRUPTED[method]} {RELEASES[version].old_defaults}"
+    overrides = [*settings.split(), f"cache_dir={tmp_path}"]
     with caplog.at_level("INFO", "measureprop"):
         resumed = run(*overrides)[0]["metrics"]
     assert "Resuming from the checkpoint" in caplog.text
@@ -132,7 +144,36 @@ def test_every_kind_of_run_is_repeated_into_its_store(released, tmp_path):
         assert Store(folder).tags_of(result["mlflow"]["run_id"])
 
 
-def test_trial_files_open(tmp_path):
-    shutil.unpack_archive(DATA / "v2" / "results.tar.gz", tmp_path)
+def test_exported_textgrids_give_only_their_corrections(tmp_path):
+    def fitted():
+        dictionary = DATA / "v4/inputs/words.dict"
+        return Labeller(calibrate=False).fit(read_corpus(root, dictionary=dictionary, holdout=0))
+
+    def labels_of(labeller):
+        return np.append(labeller.dataset_.classes, "")[labeller.dataset_.labels]
+
+    root = shutil.copytree(DATA / "v4/inputs/train", tmp_path / "train")
+    given = labels_of(fitted())
+    shutil.unpack_archive(DATA / "v4/results.tar.gz", tmp_path)
+    exports = tmp_path / "results/runs/aligned/predictions"
+    grids = sorted(path.relative_to(exports) for path in exports.rglob("*.TextGrid"))
+    assert len(grids) == 4
+    for grid in grids:
+        assert "label source" in tiers_of(exports / grid)
+        shutil.copy(exports / grid, root / grid)
+    assert_array_equal(labels_of(fitted()), given)
+
+    # The tier of phones comes first, so this corrects one of its intervals.
+    corrected = root / grids[0]
+    corrected.write_bytes(corrected.read_bytes().replace(b'text = "M"', b'text = "N"', 1))
+    (interval,) = (entry for entry in tiers_of(corrected)["phones"] if entry.label == "N")
+    labels = labels_of(fitted())
+    assert set(labels[labels != given]) == {"N"}
+    assert (labels == "N").sum() == pytest.approx(100 * (interval.end - interval.start), abs=1)
+
+
+@pytest.mark.parametrize("version", ["v2", "v4"])
+def test_trial_files_open(tmp_path, version):
+    shutil.unpack_archive(DATA / version / "results.tar.gz", tmp_path)
     record, rows = read_trials(tmp_path / "results", "theory")
     assert record["format_version"] == 1 and rows.iteration.max() == 60
