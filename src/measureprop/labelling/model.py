@@ -31,7 +31,7 @@ from measureprop.speech.alignment.aligner import Aligner
 from measureprop.speech.decoding.decoder import Decoder, Phonotactics
 from measureprop.utils.checks import InputError
 
-MODEL_VERSION = 4  # docs/development.md lists what the earlier versions lack.
+MODEL_VERSION = 5  # docs/development.md lists what the earlier versions lack.
 logger = logging.getLogger(__name__)
 
 

@@ -20,6 +20,7 @@ from measureprop.graph.space import Space
 from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import Similarity
 from measureprop.predictors.adaptation import SpeakerAdaptation
+from measureprop.predictors.blend import BlendPredictor
 from measureprop.predictors.formulas import (
     CalibratedPredictor,
     KernelExpansion,
@@ -118,10 +119,24 @@ def _build_lexicon(parts: Parts) -> Lexicon:
     return Lexicon(**parts | {"dictionary": json.loads(parts["dictionary"].tobytes())})
 
 
+def _sequence_parts(items: tuple[Any, ...]) -> Parts:
+    return {str(number): item for number, item in enumerate(items)}
+
+
+def _build_sequence(parts: Parts) -> tuple[Any, ...]:
+    return tuple(parts[str(number)] for number in range(len(parts)))
+
+
+def _blend_parts(blend: BlendPredictor) -> Parts:
+    return {"members": tuple(blend.members), "weights": blend.weights, "offsets": blend.offsets}
+
+
+# The first codec whose class matches a value is used. A list is plain JSON, and a tuple is not.
 CODECS = {
     "dict": Codec(dict, dict, dict),
     "sparse": Codec(sp.csr_array, _sparse_parts, _build_sparse),
     "edges": Codec(Csr, Csr._asdict, lambda parts: Csr.of(**parts)),
+    "sequence": Codec(tuple, _sequence_parts, _build_sequence),
     "graph": Codec(Graph, _graph_parts, _build_graph),
     "neighbor_vote": Codec(NeighborVote, _vote_parts, _build_vote),
     "layout": Codec(dict, dict, dict),  # version 1's name for that part of a vote
@@ -132,6 +147,7 @@ CODECS = {
     "readout": _by_attributes(Readout, "base gain exponential"),
     "calibration": _by_attributes(Calibration, "weights log_prior"),
     "calibrated": _by_attributes(CalibratedPredictor, "source calibration"),
+    "blend": Codec(BlendPredictor, _blend_parts, lambda parts: BlendPredictor(**parts)),
     "classifier_prior": _by_attributes(ClassifierPrior, "classifier columns n_classes"),
     "outside_classifier": _by_attributes(
         ThirdPartyClassifier,
@@ -185,26 +201,37 @@ def _from_skops_archive(archive: bytes) -> object:
     return skops.io.loads(archive, trusted=_types_of(archive))
 
 
-def encode(value: object, writer: Writer, path: str = "model") -> Any:
-    """Return JSON for `value`, and give its arrays to `writer`."""
+def encode(content: object, writer: Writer) -> Any:
+    """Return JSON for `content`, and give its arrays to `writer`. Shared parts are written once."""
+    # Each value is kept beside its JSON, so that no later value can get the same id.
+    written: dict[int, tuple[object, Any]] = {}
 
-    def tagged(kind: str, parts: Parts) -> Parts:
-        encoded = {name: encode(part, writer, f"{path}.{name}") for name, part in parts.items()}
+    def encode_once(value: object, path: str) -> Any:
+        if id(value) not in written:
+            written[id(value)] = value, encode_value(value, path)
+        return written[id(value)][1]
+
+    def encode_parts(kind: str, parts: Parts, path: str) -> Parts:
+        encoded = {name: encode_once(part, f"{path}.{name}") for name, part in parts.items()}
         return {"kind": kind, "parts": encoded}
 
-    if value is None or isinstance(value, str | bool | int | float | list):
-        return value
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, np.ndarray):
-        writer.save(**{path: value})
-        return {"kind": "array", "name": path}
-    for name, codec in CODECS.items():
-        if isinstance(value, codec.kind):
-            return tagged(name, codec.parts_of(value))
-    if isinstance(value, LazyRows):
-        return encode(value[:], writer, path)
-    return tagged("skops", {"archive": np.frombuffer(skops_archive(value), np.uint8)})
+    def encode_value(value: object, path: str) -> Any:
+        if value is None or isinstance(value, str | bool | int | float | list):
+            return value
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, np.ndarray):
+            writer.save(**{path: value})
+            return {"kind": "array", "name": path}
+        for name, codec in CODECS.items():
+            if isinstance(value, codec.kind):
+                return encode_parts(name, codec.parts_of(value), path)
+        if isinstance(value, LazyRows):
+            return encode_value(value[:], path)
+        archive = np.frombuffer(skops_archive(value), np.uint8)
+        return encode_parts("skops", {"archive": archive}, path)
+
+    return encode_once(content, "model")
 
 
 def decode(value: Any, entry: Entry) -> Any:
