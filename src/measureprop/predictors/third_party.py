@@ -66,11 +66,14 @@ def allowing_many_classes() -> Iterator[None]:
 
 
 def seed_unseeded(classifier: Any, seed: Seed) -> None:
-    """Set every `random_state` within a scikit-learn estimator that is still None."""
+    """Set every `random_state` within a classifier that is still None."""
     if hasattr(classifier, "get_params"):
         for name, value in classifier.get_params().items():
             if name.endswith("random_state") and value is None:
                 classifier.set_params(**{name: seed})
+    for part in estimators_in(classifier):  # A plain class has no set_params.
+        if getattr(part, "__dict__", {}).get("random_state", seed) is None:
+            part.random_state = seed
 
 
 def as_distributions(masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
