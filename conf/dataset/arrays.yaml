@@ -12,6 +12,8 @@ dataset:
   edges: null
   # What marks an unlabelled row, besides NaN and empty text.
   unlabeled: -1
-  # The share of the labels that the model is scored on, before it is fitted on all of them.
-  holdout: 0.2
+  # A .npy file with a group for each row, such as a patient's number. Rows of one group are held out together.
+  groups: null
+  # The share of the labels that the model is scored on, before it is fitted on all of them. `auto` is a fifth or, with up to 1,000 labels, each of five folds in turn.
+  holdout: auto
 fraction: 1.0

@@ -25,7 +25,7 @@ dataset:
   unlabeled: null
   edges: null # a table of source, target and optionally weight
   edge_weight: null # the column of the weights, or none; null: the one named like a weight
-  holdout: 0.2
+  holdout: auto
   # Adds a column `probability_<class>` for each class to predictions.csv.
   probabilities: false
 fraction: 1.0

@@ -1,6 +1,5 @@
 """The Dataset that every source produces, the split of its rows, and draws of its labels."""
 
-import logging
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -13,38 +12,30 @@ from numpy.typing import ArrayLike
 from measureprop.core.column_scales import ColumnScales
 from measureprop.core.edges import weights_of
 from measureprop.core.feature_kinds import are_counts, have_unit_length
+from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.labels import check_class_count, classes_and_codes
 from measureprop.core.posterior import Posterior
-from measureprop.core.rows import MatrixLike, RawRows, Rows, checked_rows, rows_digest
+from measureprop.core.rows import (
+    MatrixLike,
+    RawRows,
+    Rows,
+    checked_rows,
+    rows_digest,
+    snapshot_rows,
+)
 from measureprop.runtime.storage import digest
-from measureprop.utils.checks import InputError, check_number, setting
+from measureprop.utils.checks import InputError, setting
 
 POOL = 0  # its label may be given to the method
 DEV = 1  # its label chooses among settings
 TEST = 2  # its label scores the result
 UNLABELED = 3
 SPARE = 4  # a fixed split has no part for it, so only the final fit gets its label
-LEAST_HELD_OUT = 5
-logger = logging.getLogger(__name__)
 
 
-def split_with_holdout(labels: np.ndarray, holdout: float, seed: int) -> np.ndarray:
-    """Hold out the same share of each class as test rows, but never a class's last label."""
-    split = np.where(labels < 0, np.int8(UNLABELED), np.int8(POOL))
-    shuffled = np.random.default_rng([seed, 1]).permutation(np.flatnonzero(labels >= 0))
-    classes = labels[shuffled]
-    held = [shuffled[:0]]
-    for label in np.unique(classes):
-        members = shuffled[classes == label]
-        held.append(members[: min(round(holdout * len(members)), len(members) - 1)])
-    held_out = np.concatenate(held)
-    if len(held_out) >= LEAST_HELD_OUT:
-        split[held_out] = TEST
-    elif holdout and len(shuffled):
-        logger.warning(
-            "%d labels are too few to hold some out, so no accuracy is reported.", len(shuffled)
-        )
-    return split
+def split_by_label(labels: np.ndarray) -> np.ndarray:
+    """Return the split in which every labelled row is in the pool."""
+    return np.where(labels < 0, np.int8(UNLABELED), np.int8(POOL))
 
 
 class Origin(Protocol):
@@ -69,6 +60,16 @@ def _checked_part(name: str, mask: ArrayLike | None, labels: np.ndarray) -> np.n
     return mask
 
 
+def checked_groups(groups: ArrayLike, n_rows: int, name: str) -> np.ndarray:
+    """Return a copy of the user's groups, which errors call `name`."""
+    groups = np.array(groups)
+    if groups.shape != (n_rows,):
+        raise InputError(f"{name} must have one entry for each of {n_rows} rows.")
+    if (is_missing := pd.isna(groups)).any():
+        raise InputError(f"{name} has no value for row {is_missing.argmax()}. Give it a group.")
+    return groups.astype(str) if groups.dtype == object else groups
+
+
 @dataclass(kw_only=True)
 class Dataset:
     """Rows, their known labels, and what each row is for.
@@ -89,7 +90,10 @@ class Dataset:
     outside_labels: np.ndarray | None = None
     outside_follows: np.ndarray | None = None
     scored_as: np.ndarray | None = None  # each class's name when scoring
-    groups: np.ndarray | None = None  # each row's utterance, or the like
+    holdout: Holdout | None = None  # how the test rows were drawn, unless they were given
+    groups: np.ndarray | None = None  # such as recordings; the rows of one are held out together
+    has_grouped_copies: bool = False  # whether `groups` already accounts for rows that are copies
+    borrows_rows: bool = False  # whether `rows` is the caller's array, which the caller may change
     follows: np.ndarray | None = None  # whether a row is the next frame after the row before
     weights: sp.csr_array | None = None  # the user's own graph
     origin: Origin | None = None
@@ -117,7 +121,7 @@ class Dataset:
         test: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         unlabeled: object = -1,
-        holdout: float = 0.2,
+        holdout: HoldoutShare = "auto",
         seed: int = 0,
         title: str = "arrays",
     ) -> Self:
@@ -136,16 +140,17 @@ class Dataset:
             The rows that the result is scored on. By default those whose labels the run hides, if
             every row has a label, and otherwise the share `holdout` of the labelled ones.
         groups : array of shape (n_samples,), optional
-            Passed on to a method whose `fit` takes `groups`.
+            Rows of one group are held out together. A method whose `fit` takes `groups` gets them.
         unlabeled : object
-        holdout : float
+        holdout : float or "auto"
+            "auto" is a fifth or, with up to 1,000 labels, each of five folds in turn.
         seed : int
             Chooses the rows held out.
         title : str
             Names the data in every result.
         """
-        check_number("holdout", holdout, at_least=0, at_most=0.9)
-        rows = checked_rows(X)
+        check_holdout(holdout)
+        rows, is_frame = checked_rows(X), isinstance(X, pd.DataFrame)
         try:
             classes, labels = classes_and_codes(y, unlabeled, rows.shape[0])
         except ValueError as error:
@@ -154,12 +159,9 @@ class Dataset:
         is_test = _checked_part("test", test, labels)
         if (is_dev & is_test).any():
             raise InputError("No row may be in both dev and test.")
-        if groups is not None and np.shape(groups) != labels.shape:
-            raise InputError(f"groups must have one entry for each of {len(labels)} rows.")
 
         is_complete = bool((labels >= 0).all())
-        holds_out = test is None and not is_complete
-        split = split_with_holdout(np.where(is_dev, -1, labels), holdout if holds_out else 0, seed)
+        split = split_by_label(labels)
         split[is_dev] = DEV
         split[is_test] = TEST
         dataset = cls(
@@ -170,10 +172,30 @@ class Dataset:
             fingerprint=rows_digest(rows),
             title=title,
             tests_on_hidden=test is None and is_complete,
-            groups=None if groups is None else np.asarray(groups),
+            holdout=Holdout(holdout, seed) if test is None and not is_complete else None,
+            groups=None if groups is None else checked_groups(groups, len(labels), "groups"),
+            borrows_rows=True,
             exports=not is_complete,
+            preprocessing={"columns": list(map(str, X.columns))} if is_frame else {},
         )
-        return dataset.with_edges(edges)
+        return dataset.with_test_rows().with_edges(edges)
+
+    def with_test_rows(self) -> Self:
+        """Return the data set with test rows that its `holdout` draws from the labelled ones."""
+        if self.holdout is None:
+            return self
+        split = np.where(self.split == TEST, np.int8(POOL), self.split)
+        split[self.holdout.draw(np.where(split == POOL, self.labels, -1), self.groups)] = TEST
+        return replace(self, split=split)
+
+    def with_own_rows(self) -> Self:
+        """Return the data set with a snapshot of borrowed rows, keyed by their present values."""
+        if not self.borrows_rows:
+            return self
+        rows = snapshot_rows(checked_rows(self.rows))
+        key = rows_digest(rows)
+        key = key if self.weights is None else digest(key, rows_digest(self.weights))
+        return replace(self, rows=rows, fingerprint=key, borrows_rows=False)
 
     def with_edges(self, edges: MatrixLike | None, name: str = "edges") -> Self:
         """Return the data set with a graph as `from_arrays` takes it, which errors call `name`."""

@@ -1,5 +1,6 @@
 """Feature rows that are read a block at a time: arrays, sparse matrices, or stacked frames."""
 
+import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -222,6 +223,17 @@ def checked_rows(X: MatrixLike) -> Matrix:
         rows = sp.csr_array(rows)
     check_finite(rows)
     return rows
+
+
+def snapshot_rows(rows: Rows) -> Rows:
+    """Copy a matrix that its owner could change later. A mapped file is too large to copy."""
+    if sp.issparse(rows):
+        return sp.csr_array(rows, copy=True)
+    owner = rows
+    while isinstance(owner, np.ndarray) and not isinstance(owner, np.memmap):
+        owner = owner.base
+    is_mapped = isinstance(owner, np.memmap | mmap.mmap)
+    return rows.copy() if isinstance(rows, np.ndarray) and not is_mapped else rows
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, is_zipfile
@@ -12,17 +12,26 @@ import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from measureprop.core.dataset import Dataset, split_with_holdout
+from measureprop.core.dataset import Dataset, checked_groups, split_by_label
+from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.label_column import label_meanings
 from measureprop.core.labels import classes_and_codes, codes_of
 from measureprop.core.posterior import Posterior
-from measureprop.core.rows import Matrix, MatrixLike, Rows, blocks_of, checked_rows, rows_digest
+from measureprop.core.rows import (
+    Matrix,
+    MatrixLike,
+    Rows,
+    blocks_of,
+    checked_rows,
+    rows_digest,
+    snapshot_rows,
+)
 from measureprop.features.loading import Context
 from measureprop.runtime.storage import file_digest
 from measureprop.tables.edges import ENDS, EdgeList
 from measureprop.tables.files import read_cells
 from measureprop.tables.output import prediction_columns
-from measureprop.utils.checks import InputError, check_number, phrase, setting
+from measureprop.utils.checks import InputError, phrase, setting
 from measureprop.utils.text import drafted, printable
 
 
@@ -101,16 +110,17 @@ def _read_rows(path: Path) -> Matrix:
 
 @dataclass(frozen=True, kw_only=True)
 class UserArrays:
-    """The source of `dataset=arrays`: rows, labels and any edges, each in a file."""
+    """The source of `dataset=arrays`: rows, labels, and any edges or groups, each in a file."""
 
     path: str | None = None
     labels: str | None = None
     unlabeled: int | str | None = -1
-    holdout: float = 0.2
+    holdout: HoldoutShare = "auto"
     edges: str | None = None
+    groups: str | None = None
 
     def __post_init__(self) -> None:
-        check_number("holdout", self.holdout, at_least=0, at_most=0.9)
+        check_holdout(self.holdout)
 
     def _read_labels(self, path: Path, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the classes, and each row's class code or -1."""
@@ -144,8 +154,11 @@ class UserArrays:
         classes, labels = codes_of(None, None, rows.shape[0])
         if self.labels:
             classes, labels = self._read_labels(Path(self.labels).expanduser(), rows.shape[0])
-        split = split_with_holdout(labels, self.holdout, context.seed)
-        dataset = _to_label(rows, classes, labels, split, file_digest(path), printable(path.name))
+        dataset = _to_label(rows, classes, labels, file_digest(path), printable(path.name))
+        if self.groups:
+            groups = _mapped(Path(self.groups).expanduser())
+            dataset.groups = checked_groups(groups, len(labels), self.groups)
+        dataset = replace(dataset, holdout=Holdout(self.holdout, context.seed)).with_test_rows()
         if not self.edges:
             return dataset
         path = Path(self.edges).expanduser()
@@ -169,8 +182,9 @@ class Arrays:
         is_fitted = context.preprocessing is None
         encode = classes_and_codes if is_fitted else codes_of
         classes, labels = encode(self.y, self.unlabeled, rows.shape[0])
-        split = split_with_holdout(labels, UserArrays.holdout * is_fitted, context.seed)
-        return _to_label(rows, classes, labels, split, rows_digest(rows), "arrays")
+        dataset = _to_label(snapshot_rows(rows), classes, labels, rows_digest(rows), "arrays")
+        holdout = Holdout(UserArrays.holdout, context.seed) if is_fitted else None
+        return replace(dataset, holdout=holdout).with_test_rows()
 
 
 def in_columns_of_model(X: Any, context: Context) -> Any:
@@ -184,14 +198,12 @@ def in_columns_of_model(X: Any, context: Context) -> Any:
     return X[columns]
 
 
-def _to_label(
-    rows: Rows, classes: np.ndarray, labels: np.ndarray, split: np.ndarray, key: str, title: str
-) -> Dataset:
+def _to_label(rows: Rows, classes: np.ndarray, labels: np.ndarray, key: str, title: str) -> Dataset:
     return Dataset(
         rows=rows,
         labels=labels,
         classes=classes.astype(str) if classes.dtype == object else classes,
-        split=split,
+        split=split_by_label(labels),
         fingerprint=key,
         title=title,
         origin=ArrayOrigin(),

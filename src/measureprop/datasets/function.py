@@ -4,21 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import pandas as pd
 from sklearn.utils import Bunch
 
 from measureprop.core.dataset import Dataset
+from measureprop.core.holdout import HoldoutShare, check_holdout
 from measureprop.core.rows import LazyRows, rows_digest
 from measureprop.datasets.arrays import Arrays
 from measureprop.features.loading import Context
 from measureprop.runtime.storage import digest
-from measureprop.utils.checks import InputError, check_number
+from measureprop.utils.checks import InputError
 
 
 def _keyed_afresh(dataset: Dataset, code: str) -> Dataset:
     """Add the code and the content to a fingerprint, which the user may have left constant."""
     content = None if isinstance(dataset.rows, LazyRows) else rows_digest(dataset.rows)
-    return replace(dataset, fingerprint=digest(dataset.fingerprint, code, content))
+    key = digest(dataset.fingerprint, code, content)
+    return replace(dataset, fingerprint=key, borrows_rows=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,10 +30,10 @@ class FunctionSource:
     title: str
     code: str
     unlabeled: int | str | None = -1
-    holdout: float = 0.2
+    holdout: HoldoutShare = "auto"
 
     def __post_init__(self) -> None:
-        check_number("holdout", self.holdout, at_least=0, at_most=0.9)
+        check_holdout(self.holdout)
 
     def load(self, context: Context) -> Dataset:
         context.refuse_features()
@@ -51,7 +52,4 @@ class FunctionSource:
             rows = Arrays(X, y, self.unlabeled).load(context)
             return replace(rows, title=self.title, origin=None)
         split: dict[str, Any] = {"holdout": self.holdout, "seed": context.seed}
-        dataset = Dataset.from_arrays(X, y, unlabeled=self.unlabeled, title=self.title, **split)
-        if isinstance(X, pd.DataFrame):
-            dataset.preprocessing = {"columns": [str(name) for name in X.columns]}
-        return dataset
+        return Dataset.from_arrays(X, y, unlabeled=self.unlabeled, title=self.title, **split)

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from measureprop.core.rows import LazyRows, MatrixLike, Rows
+from measureprop.core.rows import LazyRows, MatrixLike, Rows, snapshot_rows
 from measureprop.graph.copies import Copies
 from measureprop.graph.csr import Csr, checked_graph, permuted, reached
 from measureprop.graph.pipeline import Pipeline, store_given
@@ -147,6 +147,8 @@ class Graph:
             raise InputError("covariance='weighted' needs labels, so set it on an estimator.")
         runtime = runtime_or_default(runtime, n_jobs)
         rows = X if isinstance(X, LazyRows) else checked_points(X)
+        if cache_key is None:  # The graph keeps the rows, to find the neighbours of new ones.
+            rows = snapshot_rows(rows)
         temporal = None
         if temporal_weight:
             follows = _checked_mask("With temporal_weight, follows", follows, rows.shape[0])

@@ -34,7 +34,7 @@ from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import Seed, UnreachedWarning, warn
 
 SEARCH_VERSION = 3  # part of the cache's keys: raise it when the neighbours found would change
-POINTS_VERSION = 2  # the same, for the distinct points
+POINTS_VERSION = 3  # the same, for the distinct points
 LEAST_RECALL = 0.7
 SHARDS_PER_PIECE = 4  # A row's edges take a fraction of the memory that searching for them does,
 SHARDS_PER_WINDOW = 3  # and so do its coordinates alone.

@@ -31,10 +31,32 @@ USUAL_NEIGHBORS = 10
 # At least this share of the rows must have several copies, for any to be merged.
 LEAST_SHARE = 0.02
 LEAST_SHARE_IN_PAIRS = 0.7  # Pairs need this share, as one or two close neighbours occur by chance.
+# Noisier copies are merged too, if that share of the rows has several. These are their limits.
+NOISY_GAP = 1.25
+MAX_NOISY_RADIUS = 0.55
+MAX_NOISY_COPIES = 32  # The neighbour lists within a larger group could tell its classes apart.
+MAX_NOISY_SPREAD = 3  # Noise puts all copies about equally far: the farthest over the nearest.
 
 
 def _largest_group(n_points: int) -> int:
     return min(MOST_COPIES, n_points // LEAST_GROUPS)
+
+
+def _noisy_copy_radius(inner: np.ndarray, outer: np.ndarray, usual_distance: float) -> float:
+    """Return a radius that separates most points' noisy copies from all else, or 0 if none does.
+
+    `inner` holds each probe's distances to its neighbours, and `outer` the distance after each.
+    """
+    inner, outer = inner[:, :MAX_NOISY_COPIES], outer[:, :MAX_NOISY_COPIES]
+    is_gap = (outer > NOISY_GAP * inner) & (inner < MAX_NOISY_RADIUS * usual_distance)
+    is_gap &= inner < MAX_NOISY_SPREAD * inner[:, :1]
+    last_copy = (is_gap * np.arange(inner.shape[1])).max(axis=1)
+    probes = np.flatnonzero(last_copy >= 2)
+    if len(probes) < LEAST_SHARE_IN_PAIRS * len(inner):
+        return 0.0
+    radius = np.quantile(inner[probes, last_copy[probes]], 0.8)
+    spacing = np.quantile(outer[probes, last_copy[probes]], 0.2)
+    return float(np.sqrt(radius * spacing)) if radius < spacing else 0.0
 
 
 def copy_radius(points: Rows, space: Space, n_threads: int) -> float:
@@ -57,6 +79,10 @@ def copy_radius(points: Rows, space: Space, n_threads: int) -> float:
     is_gap = (outer > GAP * inner) & (inner < LARGEST_RADIUS * usual_distance)
     n_copies = (is_gap * np.arange(1, most)).max(axis=1)
     has_copies = n_copies > (0 if np.mean(n_copies > 0) >= LEAST_SHARE_IN_PAIRS else 2)
+    if has_copies.mean() < LEAST_SHARE_IN_PAIRS and (
+        noisy_radius := _noisy_copy_radius(inner, outer, usual_distance)
+    ):
+        return noisy_radius
     if has_copies.mean() < LEAST_SHARE:
         return 0.0
     each = np.arange(len(probes))

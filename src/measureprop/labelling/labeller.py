@@ -29,6 +29,7 @@ from measureprop.labelling.report import scores_on_new_data
 from measureprop.labelling.review import recordings_table, suggestions_table, suspects_table
 from measureprop.labelling.training import Trained, Training
 from measureprop.model_selection.best_of import BestOf
+from measureprop.model_selection.copies import group_copies
 from measureprop.model_selection.learner import Learner
 from measureprop.model_selection.tuning import Grid
 from measureprop.runtime.plan import Sizes
@@ -150,6 +151,9 @@ class Labeller(BaseEstimator):
         grid.check(method, graph)
         budget = Budget(method, graph, grid, options, runtime, self._memory)
         dataset = load_dataset(source, features, runtime, self.random_state, budget.check_ahead)
+        dataset = dataset.with_own_rows()
+        if dataset.exports and not dataset.is_speech:
+            dataset = group_copies(dataset, graph, runtime.threads)
         return _Prepared(dataset, features, budget)
 
     def prepare(self, data: Any, y: ArrayLike | None = None) -> Dataset:

@@ -10,7 +10,8 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import BaseCrossValidator, StratifiedKFold
 from sklearn.utils import _safe_indexing as rows_of  # public, in spite of its name
 
-from measureprop.core.dataset import DEV, Dataset
+from measureprop.core.dataset import DEV, Dataset, checked_groups
+from measureprop.core.holdout import LabelledGroups
 from measureprop.core.labels import classes_and_codes, split_labels
 from measureprop.core.rows import MatrixLike
 from measureprop.speech.decoding.sequences import segment_starts
@@ -23,8 +24,17 @@ MOST_SPAN_FRAMES = 300  # Speech is held out in spans of up to this length.
 LEAST_SPANS = 16
 
 
-def stratified_folds(y: np.ndarray, n_folds: int, seed: Seed) -> list[np.ndarray]:
-    """Divide the labelled rows class by class. A class's only label is in no fold."""
+def stratified_folds(
+    y: np.ndarray, n_folds: int, seed: Seed, groups: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """Divide the labelled rows class by class, keeping any groups whole.
+
+    A class's only label, or its only group, is in no fold.
+    """
+    if groups is not None:
+        grouped = LabelledGroups(y, groups)
+        folds = map(grouped.hold_out, stratified_folds(grouped.classes, n_folds, seed))
+        return [fold for fold in folds if len(fold)]
     given = np.flatnonzero(y >= 0)
     counts = np.bincount(y[given])
     if counts.max() < 2:
@@ -58,7 +68,7 @@ def folds_of(
     """Divide the labels in `y` so that every class keeps a label without any one fold."""
     if dataset.follows is not None:
         return speech_folds(y, dataset.follows, n_folds)
-    return stratified_folds(y, n_folds, seed)
+    return stratified_folds(y, n_folds, seed, dataset.groups)
 
 
 def dev_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:
@@ -88,14 +98,15 @@ def without_labels(y: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def require_folds(folds: list[np.ndarray]) -> list[np.ndarray]:
     if not folds:
-        raise InputError("Each class has only one label, so none can be held out.")
+        raise InputError("Each class has only one label, or one group, so none can be held out.")
     return folds
 
 
 class LabelledKFold(BaseCrossValidator):
     """Stratified folds of the labelled rows. The unlabelled rows are in every training set.
 
-    So is a class's only label. There are fewer folds if no class has `n_splits` labels.
+    So is a class's only label. There are fewer folds if no class has `n_splits` labels. If
+    `split` is given `groups`, the labelled rows of one group are in one fold.
 
     Parameters
     ----------
@@ -114,20 +125,21 @@ class LabelledKFold(BaseCrossValidator):
         self.unlabeled = unlabeled
         self.random_state = random_state
 
-    def _folds(self, y: Any) -> list[np.ndarray]:
+    def _folds(self, y: Any, groups: Any) -> list[np.ndarray]:
         _, codes = classes_and_codes(y, self.unlabeled, 0 if y is None else len(y))
-        return require_folds(stratified_folds(codes, self.n_splits, self.random_state))
+        groups = None if groups is None else checked_groups(groups, len(codes), "groups")
+        return require_folds(stratified_folds(codes, self.n_splits, self.random_state, groups))
 
     def split(
         self, X: MatrixLike, y: Any = None, groups: object = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the training rows and the test rows of each fold."""
-        for fold in self._folds(y):
+        for fold in self._folds(y, groups):
             yield np.delete(np.arange(len(y)), fold), fold
 
     def get_n_splits(self, X: object = None, y: Any = None, groups: object = None) -> int:
         """Return the number of folds: for these labels, if they are given."""
-        return self.n_splits if y is None else len(self._folds(y))
+        return self.n_splits if y is None else len(self._folds(y, groups))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from measureprop.core.dataset import Dataset, split_with_holdout
+from measureprop.core.dataset import Dataset, split_by_label
+from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.label_column import Markers, label_meanings
 from measureprop.core.labels import check_class_count, codes_of
 from measureprop.core.rows import rows_digest
@@ -38,7 +39,7 @@ from measureprop.tables.numbers import DECIMAL_MARKS, plain_numbers
 from measureprop.tables.output import OUR_COLUMNS, TableOrigin
 from measureprop.tables.scales import column_scales
 from measureprop.tables.split import fixed_split, group_codes
-from measureprop.utils.checks import InputError, check_choice, check_flag, check_number, setting
+from measureprop.utils.checks import InputError, check_choice, check_flag, setting
 from measureprop.utils.text import check_encoding, common_encoding, printable
 
 logger = logging.getLogger(__name__)
@@ -117,8 +118,9 @@ class Table:
         Your own graph, with the columns `source` and `target`.
     edge_weight : str, optional
         The column of the edges' weights, or "none". By default the one named like a weight.
-    holdout : float
+    holdout : float or "auto"
         The share of the labels that the model is scored on, before it is fitted on all of them.
+        "auto" is a fifth or, with up to 1,000 labels, each of five folds in turn.
     probabilities : bool
         Whether the predictions get a column `probability_<class>` for each class.
     """
@@ -131,7 +133,7 @@ class Table:
     encoding: str | None = None
     unlabeled: Markers = None
     edges: Any = None
-    holdout: float = 0.2
+    holdout: HoldoutShare = "auto"
     categorical_columns: list[str | int] | str | None = None
     date_order: str = "auto"
     edge_weight: str | None = None
@@ -144,7 +146,7 @@ class Table:
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, DECIMAL_MARKS)
         check_choice("date_order", self.date_order, DATE_ORDERS)
-        check_number("holdout", self.holdout, at_least=0, at_most=0.9)
+        check_holdout(self.holdout)
         check_flag("probabilities", self.probabilities)
         check_encoding(self.encoding)
 
@@ -303,10 +305,9 @@ class Table:
         classes = np.array(sorted(set(given) - {""}), str)
         labels = pd.Index(classes).get_indexer(given).astype(np.int32)
         groups = None if group is None else group_codes(table, group)
-        if parts is None or saved:
-            split = split_with_holdout(labels, self.holdout, context.seed)
-        else:
-            split = fixed_split(table, parts, labels)
+        holdout = Holdout(self.holdout, context.seed) if parts is None and not saved else None
+        is_fixed = parts is not None and not saved
+        split = fixed_split(table, parts, labels) if is_fixed else split_by_label(labels)
         names = [column for column, kind in kinds.items() if _identifies_rows(table, column, kind)]
         if group is not None and group not in ids:
             names.insert(0, group)
@@ -333,6 +334,7 @@ class Table:
                 "rows_by_class": dict(zip(classes.tolist(), counts.tolist(), strict=True)),
                 "names_fingerprint": digest({name: ids.tolist() for name, ids in carried.items()}),
             },
+            holdout=holdout,
             groups=groups,
             weights=weights,
             origin=TableOrigin(
@@ -355,7 +357,7 @@ class Table:
             column_names=[column.name for column in encoding.numeric.values()],
             lacks_features=lacks_features,
             text_encoding=text_encoding,
-        )
+        ).with_test_rows()
 
 
 def read_table(

@@ -1,0 +1,190 @@
+"""Finding the labelled rows that are exact or near copies, so that they are held out together.
+
+A held-out row should be as hard as the unlabelled rows that it stands for. It is too easy if it has
+a labelled copy and they have none, as when every measurement of an item was labelled at once. It is
+too hard if it loses its copies while they keep theirs, as in a table of a few categories. So copies
+form groups, except for the share that the unlabelled rows have too.
+"""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+
+from measureprop.core.dataset import Dataset
+from measureprop.core.rows import RawRows, Rows, some_rows, spread_over
+from measureprop.graph.copies import find_copies
+from measureprop.graph.points import copy_radius
+from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.neighbors import search_rows
+from measureprop.graph.search.streaming import stream_search
+from measureprop.graph.settings import GraphSettings
+from measureprop.graph.space import Space
+from measureprop.runtime.threads import limit_threads
+
+MAX_PROBES = 512  # The distances to the nearest label are measured for this many rows of each kind.
+MAX_SCALING_ROWS = 4096  # The columns' scales are estimated from this many rows.
+MAX_ROWS_FOR_JUMP = 50_000  # Among more rows, only the labelled ones are searched for a jump.
+N_PROBED_NEIGHBORS = 64
+N_LINKS = 24  # A row is linked to at most this many near copies, and through them to the others.
+MAX_ROUNDS = 8
+MIN_Z_SCORE = 4.0  # The labelled rows must be closer together than chance explains, by this much.
+# On average, a group may hold this share of a class's labels. Larger groups are clusters.
+MAX_CLASS_SHARE = 1 / 3
+
+
+def _sample(rows: np.ndarray) -> np.ndarray:
+    if len(rows) <= MAX_PROBES:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, MAX_PROBES, replace=False))
+
+
+def _fit_space(dataset: Dataset, graph: GraphSettings) -> Space:
+    """Return coordinates that compare rows as the graph does, though without whitening."""
+    rows, scales = dataset.rows, dataset.column_scales and dataset.column_scales.scales
+    if not sp.issparse(rows):
+        rows = some_rows(rows, spread_over(rows.shape[0], MAX_SCALING_ROWS))
+    covariance = "none" if graph.covariance == "none" else "diagonal"
+    return Space.fit(rows, "euclidean", covariance, scales)
+
+
+def _standard_error(share: np.ndarray | float, n_labelled: int, n_unlabelled: int) -> np.ndarray:
+    """Return the standard error of the difference between two shares of rows with a close label.
+
+    Labelled rows are close to one another in pairs, so two of them count as one observation.
+    """
+    return np.sqrt(share * (1 - share) * (2 / n_labelled + 1 / n_unlabelled))
+
+
+def _radius_of_excess(labelled: np.ndarray, unlabelled: np.ndarray) -> float:
+    """Return the distance within which labelled rows most outdo the others in having a label near.
+
+    Both arguments are distances to the nearest other label. The result is 0 if the labelled rows
+    lie as a random sample would.
+    """
+    if not len(unlabelled):
+        return 0.0
+    radii = np.nextafter(np.unique(unlabelled), 0)
+    n_near = np.searchsorted(np.sort(unlabelled), radii, side="right")
+    expected = (n_near + 1) / (len(unlabelled) + 2)
+    excess = np.searchsorted(np.sort(labelled), radii, side="right") / len(labelled) - expected
+    excess[excess < MIN_Z_SCORE * _standard_error(expected, len(labelled), len(unlabelled))] = 0
+    return float(radii[excess.argmax()]) if excess.any() else 0.0
+
+
+def _link(first: np.ndarray, second: np.ndarray, n_nodes: int) -> np.ndarray:
+    """Return each node's connected component, given the two ends of each link."""
+    links = sp.coo_array((np.ones(len(first), bool), (first, second)), (n_nodes, n_nodes))
+    return connected_components(links, directed=False)[1]
+
+
+def _link_within(neighbors: Neighbors, radius: float) -> np.ndarray:
+    near, slot = np.nonzero((neighbors.distances <= radius) & (neighbors.indices >= 0))
+    return _link(near, neighbors.indices[near, slot], len(neighbors.indices))
+
+
+def _mean_class_share(groups: np.ndarray, classes: np.ndarray) -> float:
+    """Return the mean share of a row's class that lies in the row's own group."""
+    (_, label), counts = np.unique([groups, classes], axis=1, return_counts=True)
+    return float(np.sum(counts**2 / np.bincount(classes)[label]) / len(classes))
+
+
+def _ungroup_shared(groups: np.ndarray, hits: np.ndarray, n_probes: int) -> np.ndarray:
+    """Dissolve groups until labelled rows have a copy to learn from as often as unlabelled ones do.
+
+    Of `n_probes` unlabelled rows, some are copies of a labelled one. `hits` holds their groups.
+    """
+    if not len(hits):
+        return groups
+    sizes, share = np.bincount(groups), len(hits) / n_probes
+    allowed = (share + 2 * _standard_error(share, len(groups), n_probes)) * len(groups)
+    candidates = np.random.default_rng(0).permutation(np.flatnonzero(sizes > 1))
+    hits_per_row = np.bincount(hits, minlength=len(sizes)) / sizes
+    candidates = candidates[np.argsort(-hits_per_row[candidates], kind="stable")]
+    dissolved = candidates[np.cumsum(sizes[candidates]) <= allowed]
+    return np.where(np.isin(groups, dissolved), len(sizes) + np.arange(len(groups)), groups)
+
+
+def _jump_radius(rows: Rows, distinct_labelled: Rows, space: Space, n_threads: int) -> float:
+    """Return the radius within which the graph would merge near copies, or 0."""
+    if rows.shape[0] > MAX_ROWS_FOR_JUMP:
+        return copy_radius(distinct_labelled, space, n_threads)
+    distinct = some_rows(rows, find_copies(rows, by_direction=False).first)
+    return copy_radius(distinct, space, n_threads)
+
+
+def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.ndarray:
+    """Return a group number for each labelled row.
+
+    Two signs reveal near copies: a jump in the distances around a row, and labelled rows that are
+    closer to one another than the unlabelled rows are to them.
+    """
+    labelled, unlabelled = np.flatnonzero(y >= 0), _sample(np.flatnonzero(y < 0))
+    exact = find_copies(some_rows(rows, labelled), by_direction=False)
+    distinct = labelled[exact.first]
+    if len(distinct) < 2:
+        return np.arange(len(labelled))
+    points, probes = some_rows(rows, distinct), _sample(np.arange(len(distinct)))
+    queries = space.embed(rows[np.append(distinct[probes], unlabelled)])
+    found = stream_search(queries, points, space, N_PROBED_NEIGHBORS, n_threads)
+    of_labelled, of_unlabelled = (
+        found.rows(slice(len(probes))),
+        found.rows(slice(len(probes), None)),
+    )
+    to_label = of_unlabelled.distances[:, 0]
+
+    @cache
+    def neighbors() -> Neighbors:
+        return search_rows(points, space, N_LINKS, "auto", n_threads, 0)[0]
+
+    # A sparse search rounds the distance between equal rows to a little over 0.
+    radius = 1e-6 * np.median(of_labelled.distances[:, 1])
+    groups = np.arange(len(distinct))
+    if jump_radius := _jump_radius(rows, points, space, n_threads):
+        linked = _link_within(neighbors(), jump_radius)
+        # Without unlabelled rows to compare with, a jump may also be the edge of a tight class.
+        if len(unlabelled) or _mean_class_share(linked, y[distinct]) <= MAX_CLASS_SHARE:
+            groups, radius = linked, jump_radius
+    is_copy = to_label <= radius
+
+    for _ in range(MAX_ROUNDS):  # Each round joins the pieces of groups that the last one left.
+        is_outside = groups[of_labelled.indices] != groups[probes, None]
+        to_other_group = np.where(is_outside, of_labelled.distances, np.inf).min(axis=1)
+        wider = _radius_of_excess(to_other_group, to_label[to_label > radius])
+        while wider > to_other_group.min():
+            linked = _link_within(neighbors(), wider)
+            if _mean_class_share(linked, y[distinct]) <= MAX_CLASS_SHARE:
+                groups, radius = linked, wider
+                break
+            wider *= 0.9
+        if radius != wider:
+            break
+    hits = groups[of_unlabelled.indices[is_copy, 0]]
+    return _ungroup_shared(groups[exact.of_row], hits, len(unlabelled))
+
+
+def group_copies(dataset: Dataset, graph: GraphSettings, threads: int | None) -> Dataset:
+    """Return the data set with its labelled copies in shared groups, and its test rows drawn again.
+
+    Groups that the user gave are kept, and are merged where copies connect them.
+    """
+    labelled = np.flatnonzero(dataset.labels >= 0)
+    is_comparable = dataset.has_features and not isinstance(dataset.rows, RawRows)
+    if dataset.has_grouped_copies or not is_comparable or len(labelled) < 2:
+        return dataset
+    with limit_threads(threads) as n_threads:
+        space = _fit_space(dataset, graph)
+        copies = _find_groups(dataset.rows, dataset.labels, space, n_threads)
+    dataset = replace(dataset, has_grouped_copies=True)
+    if len(np.unique(copies)) == len(labelled):
+        return dataset
+
+    n_rows = len(dataset.labels)
+    groups = np.arange(n_rows, dtype=np.int32) if dataset.groups is None else dataset.groups.copy()
+    names, given = np.unique(groups[labelled], return_inverse=True)
+    merged = _link(given, len(names) + copies, len(names) + copies.max() + 1)[given]
+    _, first, number = np.unique(merged, return_index=True, return_inverse=True)
+    groups[labelled] = groups[labelled[first]][number]
+    return replace(dataset, groups=groups).with_test_rows()
