@@ -16,4 +16,6 @@ dataset:
   groups: null
   # The share of the labels that the model is scored on, before it is fitted on all of them. `auto` is a fifth or, with up to 1,000 labels, each of five folds in turn.
   holdout: auto
+  # Adds `probabilities`, with a column for each of `classes`, to predictions.npz.
+  probabilities: false
 fraction: 1.0

@@ -55,6 +55,8 @@ def refuse_the_impossible(settings: Settings, cluster: Cluster) -> None:
                 method.require_probabilities(output)
         if options.export and writes_posteriors:
             method.require_probabilities("Writing posteriors (dataset.posteriors=none omits them)")
+        if options.export and getattr(source, "probabilities", False):
+            method.require_probabilities("dataset.probabilities")
 
 
 def _fit(

@@ -16,7 +16,7 @@ from measureprop.core.dataset import Dataset, checked_groups, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.label_column import label_meanings
 from measureprop.core.labels import classes_and_codes, codes_of
-from measureprop.core.posterior import Posterior
+from measureprop.core.posterior import BLOCK_ROWS, Posterior
 from measureprop.core.rows import (
     Matrix,
     MatrixLike,
@@ -28,27 +28,51 @@ from measureprop.core.rows import (
 )
 from measureprop.features.loading import Context
 from measureprop.runtime.storage import file_digest
+from measureprop.runtime.threads import row_blocks
 from measureprop.tables.edges import ENDS, EdgeList
 from measureprop.tables.files import read_cells
-from measureprop.tables.output import prediction_columns
-from measureprop.utils.checks import InputError, phrase, setting
-from measureprop.utils.text import drafted, printable
+from measureprop.tables.output import check_has_probabilities, prediction_columns
+from measureprop.utils.checks import InputError, check_flag, phrase, setting
+from measureprop.utils.text import drafted, printable, set_aside
 
 
+def _mapped_probabilities(posterior: Posterior, path: Path) -> np.ndarray:
+    """Collect the probabilities in a mapped file, as rows x classes may exceed memory."""
+    check_has_probabilities(posterior)
+    table = np.memmap(path, np.float32, "w+", shape=(len(posterior), len(posterior.classes)))
+    for rows in row_blocks(len(posterior), BLOCK_ROWS):
+        table[rows] = posterior.probabilities(rows)
+    return table
+
+
+@dataclass(frozen=True)
 class ArrayOrigin:
     """Rows that are known by their numbers, and that may be too many for a CSV file."""
+
+    probabilities: bool = False  # whether the output holds each class's probability
 
     def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {"row": rows}
 
     def predictions_frame(self, posterior: Posterior) -> pd.DataFrame:
-        return pd.DataFrame(prediction_columns(posterior))
+        return pd.DataFrame(prediction_columns(posterior, self.probabilities))
 
     def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
-        labels, confidence = posterior.labels, posterior.confidence().astype(np.float32)
-        with drafted(folder / "predictions.npz") as draft:
-            np.savez(draft, prediction=labels, confidence=confidence, reached=posterior.reached)
-        return folder / "predictions.npz"
+        """Write predictions.npz. An earlier one is set aside, as it may even be the input."""
+        path = folder / "predictions.npz"
+        arrays: dict[str, Any] = {
+            "prediction": posterior.labels,
+            "confidence": posterior.confidence().astype(np.float32),
+            "reached": posterior.reached,
+        }
+        with drafted(path) as draft:
+            if self.probabilities:
+                arrays["classes"] = posterior.classes
+                arrays["probabilities"] = _mapped_probabilities(posterior, draft.with_suffix(""))
+            np.savez(draft, **arrays)
+            arrays.clear()  # Windows can't delete a file while it is mapped.
+            set_aside(path)
+        return path
 
 
 def _mapped(path: Path) -> np.ndarray:
@@ -118,8 +142,10 @@ class UserArrays:
     holdout: HoldoutShare = "auto"
     edges: str | None = None
     groups: str | None = None
+    probabilities: bool = False
 
     def __post_init__(self) -> None:
+        check_flag("probabilities", self.probabilities)
         check_holdout(self.holdout)
 
     def _read_labels(self, path: Path, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -159,6 +185,7 @@ class UserArrays:
             groups = _mapped(Path(self.groups).expanduser())
             dataset.groups = checked_groups(groups, len(labels), self.groups)
         dataset = replace(dataset, holdout=Holdout(self.holdout, context.seed)).with_test_rows()
+        dataset = replace(dataset, origin=ArrayOrigin(self.probabilities))
         if not self.edges:
             return dataset
         path = Path(self.edges).expanduser()

@@ -10,6 +10,7 @@ import pandas as pd
 
 from measureprop.core.dataset import Dataset, Origin
 from measureprop.core.posterior import Posterior
+from measureprop.datasets.arrays import ArrayOrigin
 from measureprop.labelling.aligning import WithAlignedPhones
 from measureprop.labelling.decoding import decoded, speech_origin
 from measureprop.metrics.notes import on_unreached
@@ -80,12 +81,23 @@ class Predictions:
     def reached(self) -> np.ndarray:
         return self.posterior.reached
 
-    def to_frame(self) -> pd.DataFrame:
+    def _exporter(self, probabilities: bool) -> Origin:
+        if not probabilities:
+            return self.origin
+        if not isinstance(self.origin, TableOrigin | ArrayOrigin):
+            raise InputError(
+                "probabilities=True is for tables and arrays. For speech, write() saves each "
+                "frame's probabilities in the format that read_corpus(posteriors=...) names."
+            )
+        return replace(self.origin, probabilities=True)
+
+    def to_frame(self, *, probabilities: bool = False) -> pd.DataFrame:
         """Return the columns of predictions.csv or, for speech, a row for each labelled segment.
 
         The frame of a table that was read from a data frame has the same index as that.
+        `probabilities` adds a column `probability_<class>` for each class of a table or an array.
         """
-        return self.origin.predictions_frame(self.posterior)
+        return self._exporter(probabilities).predictions_frame(self.posterior)
 
     def words(self) -> pd.DataFrame:
         """Return the aligned words of the recordings that were labelled, with their times."""
@@ -97,15 +109,21 @@ class Predictions:
         """Return the columns of transcripts.csv: where a transcript is most likely wrong."""
         return (self.aligned or AlignedCorpus({}, [])).doubts_frame()
 
-    def write(self, folder: str | Path, *, suggestions: pd.DataFrame | None = None) -> Path | None:
+    def write(
+        self,
+        folder: str | Path,
+        *,
+        suggestions: pd.DataFrame | None = None,
+        probabilities: bool = False,
+    ) -> Path | None:
         """Write the files that the command writes, and return their path.
 
         A table gives predictions.csv in `folder`, and an array predictions.npz. Speech gives
-        TextGrids, posteriors, phones.ctm and, with transcripts, transcripts.csv. Those never
-        replace a file: an earlier export in `folder` is first renamed. The `suggestions` of
-        `Labeller.suggest` are marked in a tier.
+        TextGrids, posteriors, phones.ctm and, with transcripts, transcripts.csv. No file is ever
+        replaced: an earlier export is first renamed. The `suggestions` of `Labeller.suggest` are
+        marked in a tier. `probabilities` adds each class's probability for a table or an array.
         """
-        origin, folder = self.origin, Path(folder).expanduser()
+        origin, folder = self._exporter(probabilities), Path(folder).expanduser()
         if not isinstance(origin, SpeechOrigin):
             folder.mkdir(parents=True, exist_ok=True)
         elif not origin.wanted:

@@ -6,7 +6,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count, pairwise
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -35,7 +35,7 @@ from measureprop.speech.formats.segments import (
 )
 from measureprop.tables.output import write_table
 from measureprop.utils.checks import InputError, import_extra
-from measureprop.utils.text import encoding_for, listed, printable, write_text
+from measureprop.utils.text import encoding_for, listed, printable, set_aside, write_text
 
 SUGGESTED_SECONDS = 0.5
 EXPORTED_FILE = re.compile(
@@ -51,8 +51,7 @@ def _move_into(draft: Path, folder: Path) -> None:
     """Move the draft's files. An earlier export is set aside, as it may hold corrections."""
     present = _files_in(folder)
     if Path("phones.ctm") in present and all(map(EXPORTED_FILE.fullmatch, map(str, present))):
-        spare_names = (Path(f"{folder}-{number}") for number in count(1))
-        folder.rename(next(path for path in spare_names if not path.exists()))
+        set_aside(folder)
     if not folder.exists():
         draft.rename(folder)
         return
