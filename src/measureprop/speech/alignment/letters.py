@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -132,6 +132,14 @@ class LetterModel:
         kept = np.flatnonzero(fits > LEAST_FIT * max(np.median(fits), 0))
         kept_choices = np.concatenate([np.zeros(0, int), *(best[i] for i in kept)])
         return cls([word for i in kept for word in words[i]], kept_choices, n_phones)
+
+    def to_parts(self) -> dict[str, Any]:
+        """Return what a saved model stores."""
+        return {"words": self.words, "choices": self.choices, "n_phones": self.n_phones}
+
+    @classmethod
+    def from_parts(cls, parts: dict[str, Any]) -> Self:
+        return cls(**parts)
 
     @cached_property
     def _counts(self) -> dict[tuple[str, str], Counter[int]]:
