@@ -1,5 +1,6 @@
 """A classifier on features that are smoothed over the graph."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -23,7 +24,7 @@ from measureprop.predictors.third_party import ThirdPartyClassifier, allowing_ma
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import limit_threads
-from measureprop.utils.checks import InputError, check_number
+from measureprop.utils.checks import InputError, check_flag, check_number
 
 SELF_LOOP = 0.25  # of the mean degree, so that the scale of the weights doesn't matter
 MOST_VALUES = 1 << 25  # Wide features that would be more are reduced to `N_COMPONENTS` first.
@@ -46,6 +47,21 @@ def smoothed(
     return normalize(mixed)
 
 
+def neighbor_means(weights: sp.csr_array, features: np.ndarray) -> np.ndarray:
+    """Return the weighted mean of each node's neighbours' features, or zeros if it has none."""
+    degrees = weights.sum(axis=1, dtype=float)
+    averaging = sp.diags_array(1 / np.where(degrees > 0, degrees, 1)) @ weights
+    return sp.csr_array(averaging, dtype=features.dtype) @ features
+
+
+def _without_neighbors(linear: LogisticRegression) -> LogisticRegression:
+    """Restrict a model of concatenated features to a row's own, as for a node without edges."""
+    own = copy(linear)
+    own.n_features_in_ //= 2
+    own.coef_ = linear.coef_[:, : own.n_features_in_].copy()
+    return own
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class SmoothedFeatures(GraphClassifier):
     """Logistic regression on features that are smoothed over the graph.
@@ -61,8 +77,11 @@ class SmoothedFeatures(GraphClassifier):
         How many edges away a node's features reach.
     restart : float
         The share of its own features that a node gets back in each step.
+    concatenate : bool
+        Keep a node's features as they are, and put the mean of its neighbours' beside them. This
+        suits a graph whose neighbours differ in class. `n_steps` and `restart` are then unused.
     C : float
-        The inverse strength of the regularisation, as in `LogisticRegression`.
+        The inverse strength of the logistic regression's L2 penalty.
     column_scales : array of shape (n_features,), optional
         As in `Graph.build`.
     class_weight, class_proportions, unlabeled, n_jobs, random_state, and the graph's parameters
@@ -91,6 +110,7 @@ class SmoothedFeatures(GraphClassifier):
 
     n_steps: int = 10
     restart: float = 0.1
+    concatenate: bool = False
     C: float = 10.0
     column_scales: Any = None
     class_weight: Any = None
@@ -100,6 +120,7 @@ class SmoothedFeatures(GraphClassifier):
         super().check_settings()
         check_number("n_steps", self.n_steps, at_least=0, whole=True)
         check_number("restart", self.restart, at_least=0, at_most=1)
+        check_flag("concatenate", self.concatenate)
         check_number("C", self.C, above=0)
 
     def footprint(self, sizes: Sizes) -> Footprint:
@@ -152,15 +173,21 @@ class SmoothedFeatures(GraphClassifier):
             encoder, points = self._encoder(rows), some_rows(rows, copies.first)
             blocks = (dense(encoder.transform(block)) for _, block in blocks_of(points))
             features = np.vstack([block.astype(np.float32) for block in blocks])
-            features = smoothed(distinct.weights, features, self.n_steps, self.restart)
+            if self.concatenate:
+                features = np.hstack([features, neighbor_means(distinct.weights, features)])
+            else:
+                features = smoothed(distinct.weights, features, self.n_steps, self.restart)
 
             given = np.flatnonzero(self.labelled_)
-            linear = LogisticRegression(C=self.C, max_iter=MOST_ITERATIONS).fit(
+            shares = np.ones(len(given)) if weights is None else weights[given]
+            # Scaling the weights equals setting `C`, which scikit-learn 1.10 has deprecated.
+            linear = LogisticRegression(max_iter=MOST_ITERATIONS).fit(
                 features[copies.of_row[given]].astype(float),
                 class_codes(labels)[given],
-                None if weights is None else weights[given] / weights[given].mean(),
+                sample_weight=self.C * shares / shares.mean(),
             )
-            self.classifier_ = Pipeline([*encoder.steps, ("logistic", linear)])
+            for_new_rows = _without_neighbors(linear) if self.concatenate else linear
+            self.classifier_ = Pipeline([*encoder.steps, ("logistic", for_new_rows)])
             of_nodes = ThirdPartyClassifier(linear, linear.classes_, len(self.classes_), True)
             if self.class_proportions_ is not None:
                 of_nodes = of_nodes.with_proportions(features, self.class_proportions_)
