@@ -10,6 +10,7 @@ from .estimators import SquaredLossPropagation as SquaredLossPropagation
 from .labelling.labeller import Labeller as Labeller
 from .labelling.predictions import Predictions as Predictions
 from .model_selection import BestOf as BestOf
+from .model_selection import Blend as Blend
 from .model_selection import Calibrated as Calibrated
 from .model_selection import LabelledKFold as LabelledKFold
 from .model_selection import labelled_scorer as labelled_scorer

@@ -55,7 +55,7 @@ def test_a_key_of_mp_says_to_name_that_method(tmp_path):
 
 
 def test_many_rows_are_compared_on_a_sample(run, arrays, monkeypatch):
-    monkeypatch.setattr("measureprop.model_selection.best_of.SAMPLE_ROWS", 2000)
+    monkeypatch.setattr("measureprop.model_selection.comparison.SAMPLE_ROWS", 2000)
     X, truth = make_blobs(5000, 4, centers=4, random_state=0)
     result, _ = run(*arrays(X, np.where(np.arange(5000) < 200, truth, -1)), *FEWER)
     assert result["chosen_on_rows"] == pytest.approx(2000, abs=50)

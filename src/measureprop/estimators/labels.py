@@ -13,9 +13,9 @@ from measureprop.propagation.problem import checked_labels, is_labelled
 from measureprop.utils.checks import InputError, check_number
 
 DOUBT = 0.01  # about the probability that a labelled node's neighbours leave for the other classes
-# "balanced" weighs as if each class had so many more labels. Otherwise a class's only label would
+# "balanced" adds this to each class's number of labels. Otherwise a class's only label would
 # outvote dozens of others, and flood the graph around it.
-IMAGINED_LABELS = 5
+PSEUDO_COUNT = 5
 Mix = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -72,8 +72,8 @@ def checked_sample_weight(sample_weight: ArrayLike | None, labelled: np.ndarray)
 def _weights_of_classes(class_weight: Any, classes: np.ndarray, masses: np.ndarray) -> np.ndarray:
     """`masses` counts each class's labels. Balanced weights keep the total of all labels."""
     if class_weight == "balanced":
-        shares = masses / (masses + IMAGINED_LABELS)
-        return masses.sum() / (shares.sum() or 1) / (masses + IMAGINED_LABELS)
+        shares = masses / (masses + PSEUDO_COUNT)
+        return masses.sum() / (shares.sum() or 1) / (masses + PSEUDO_COUNT)
     names = classes.tolist()
     unknown = [name for name in class_weight if name not in names]
     # As in scikit-learn: a fold may lack a class, but then no other class lacks a weight.

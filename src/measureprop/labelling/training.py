@@ -18,7 +18,7 @@ from measureprop.labelling.options import FitOptions
 from measureprop.labelling.report import Report
 from measureprop.metrics.confusion import accuracy_on, confusion_on_test, held_out_rows
 from measureprop.metrics.notes import on_predictions
-from measureprop.model_selection.best_of import BestOf
+from measureprop.model_selection.best_of import BestOf, Choice
 from measureprop.model_selection.calibration import Calibrations, calibrate
 from measureprop.model_selection.folds import dev_rows, first_folds, validation_folds
 from measureprop.model_selection.learner import Fitted, Learner
@@ -46,6 +46,7 @@ class Trained:
     calibrations: Calibrations
     decoder: Decoder | None
     aligning: Aligning | None  # If there is one, `y` also holds the aligned frames.
+    history: list[tuple[Progress, float]] = field(default_factory=list)  # with each step's end time
 
     @property
     def aligned(self) -> AlignedCorpus | None:
@@ -85,23 +86,36 @@ class Training:
         self.report.findings["labels"] = {"count": int(np.sum(y >= 0)), "missed_classes": missed}
         return y
 
-    def _choose(self, best_of: BestOf, y: np.ndarray) -> Learner:
-        learner, table, n_rows = best_of.choose(self.task, y)
-        name, report = learner.method.name, self.report
+    def _calibrates(self) -> bool:
+        """Return whether to calibrate the confidences of rows. A decoder does that for speech."""
+        dataset, options = self.task.dataset, self.options
+        is_used = options.refits(dataset) or options.for_new_rows
+        by_default = is_used or len(dataset.labels) <= MOST_ROWS_TO_CALIBRATE
+        is_wanted = by_default if self.calibrates is None else self.calibrates
+        return is_wanted and not dataset.is_speech
+
+    def _choose(self, best_of: BestOf, y: np.ndarray) -> Choice:
+        dataset, report = self.task.dataset, self.report
+        # A blend decides the classes of test rows outside the graph from their calibration.
+        for_new_rows = self.options.for_new_rows or dataset.outside_rows is not None
+        choice = best_of.choose(
+            self.task, y, calibrates=self._calibrates(), for_new_rows=for_new_rows
+        )
+        name = choice.learner.method.name
         report.findings["chosen"] = {"method": name}
-        if not table:
+        if choice.accuracy is None:
             note = (
                 f"{np.sum(y >= 0)} labels are too few to compare methods on, so {name} was taken, "
                 "as the default for such data."
             )
             report.notes.append(note)
-            return learner
-        report.findings["candidates"] = table
-        if n_rows < len(y):
-            report.findings["chosen_on_rows"] = n_rows
-        if not len(dev_rows(self.task.dataset, y)):
-            report.metrics["cv_accuracy"] = {r["method"]: r for r in table}[name]["accuracy"]
-        return learner
+            return choice
+        report.findings["candidates"] = choice.table
+        if choice.n_rows < len(y):
+            report.findings["chosen_on_rows"] = choice.n_rows
+        if not len(dev_rows(dataset, y)):
+            report.metrics["cv_accuracy"] = choice.accuracy
+        return choice
 
     def _tune(self, method: Method, grid: Grid, y: np.ndarray) -> Learner:
         has_dev = (self.task.dataset.split == DEV).any()
@@ -121,18 +135,10 @@ class Training:
         return best.learner
 
     def _calibrate(self, learner: Learner, y: np.ndarray) -> Calibrations:
-        """Calibrate the confidences of rows. Those of speech are calibrated by its decoder."""
-        dataset, options = self.task.dataset, self.options
-        is_used = options.refits(dataset) or options.for_new_rows
-        by_default = is_used or len(y) <= MOST_ROWS_TO_CALIBRATE
-        is_wanted = by_default if self.calibrates is None else self.calibrates
-        if not is_wanted or dataset.is_speech or not learner.method.gives_probabilities:
+        if not self._calibrates() or not learner.method.gives_probabilities:
             return Calibrations()
-        folds = first_folds(validation_folds(dataset, y, self.task.seed))
-        calibrations = calibrate(learner, y, folds, for_new_rows=options.for_new_rows)
-        if calibrations.of_nodes:
-            self.report.findings["calibrated_on"] = sum(map(len, folds))
-        return calibrations
+        folds = first_folds(validation_folds(self.task.dataset, y, self.task.seed))
+        return calibrate(learner, y, folds, for_new_rows=self.options.for_new_rows)
 
     def _needs_decoder(self) -> bool:
         dataset = self.task.dataset
@@ -158,30 +164,46 @@ class Training:
             labels = np.where(dataset.split == TEST, dataset.labels, -1)
             report.score_segments(inside, trained.decoder, dataset, labels, trained.aligned)
 
-    def _fit_and_score(self, learner: Learner, y: np.ndarray, aligning: Aligning | None) -> Trained:
-        dataset, runtime = self.task.dataset, self.task.runtime
-        graph = learner.graph(y)  # Built first, so that its time counts as no other stage's.
+    def train(
+        self, method: Method, grid: Grid, y: np.ndarray, aligning: Aligning | None = None
+    ) -> Trained:
+        """Choose or tune, calibrate and fit the method, from the labels in `y` and any dev rows.
+
+        It scores nothing, and leaves only what it chose in `report`.
+        """
+        if isinstance(method.estimator, BestOf):
+            choice = self._choose(method.estimator, y)
+        else:
+            choice = Choice(self._tune(method, grid, y))
+        dataset, learner = self.task.dataset, choice.learner
+        learner.graph(y)  # Built first, so that its time counts as no other stage's.
         # The fits on folds come before the main one, as the plan has room for only one at a time.
-        calibrations = self._calibrate(learner, y)
+        calibrations = choice.calibrations or self._calibrate(learner, y)
+        if calibrations.n_labels:
+            self.report.findings["calibrated_on"] = calibrations.n_labels
         dev, decoder = dev_rows(dataset, y), None
         if self._needs_decoder() and not len(dev):
             decoder = decoding.decoder_out_of_fold(learner, y)
         history: list[tuple[Progress, float]] = []
         with stage("fit"):
             fitted = learner.fit(y, callback=lambda s: history.append((s, time.perf_counter())))
+        if self._needs_decoder() and len(dev) and not self.task.runtime.rank:
+            decoder = decoding.decoder_fitted_on(dev, dataset, fitted.posterior, y)
+        return Trained(learner, y, fitted, calibrations, decoder, aligning, history)
+
+    def _evaluate(self, trained: Trained) -> None:
+        """Score the fit, and describe its graph and its solve."""
+        dataset, runtime, learner = self.task.dataset, self.task.runtime, trained.learner
+        graph, fitted = learner.graph(trained.y), trained.fitted
         with stage("evaluate"):
             outside = None
             if dataset.outside_rows is not None:
                 outside = fitted.posterior_of(dataset.outside_rows, runtime)
-            if self._needs_decoder() and len(dev) and not runtime.rank:
-                decoder = decoding.decoder_fitted_on(dev, dataset, fitted.posterior, y)
-            trained = Trained(learner, y, fitted, calibrations, decoder, aligning)
             if not runtime.rank:
                 self._score(trained, outside)
-                self.report.findings["graph"] = graph and graph.health(y >= 0)
+                self.report.findings["graph"] = graph and graph.health(trained.y >= 0)
                 if fitted.solution is not None:
-                    self.report.describe_solve(fitted.solution, history, learner.task)
-        return trained
+                    self.report.describe_solve(fitted.solution, trained.history, learner.task)
 
     def _with_aligned_frames(
         self, dataset: Dataset, y: np.ndarray, *, is_final: bool, before: Aligning | None = None
@@ -204,13 +226,11 @@ class Training:
         labelled = np.flatnonzero(dataset.split != UNLABELED)
         refits = self.options.refits(dataset) and len(labelled) > np.sum(y >= 0)
         y, aligning = self._with_aligned_frames(dataset, y, is_final=not refits)
-        if isinstance(method.estimator, BestOf):
-            learner = self._choose(method.estimator, y)
-        else:
-            learner = self._tune(method, grid, y)
-        if self.options.refits(dataset) and not learner.method.gives_probabilities:
+        trained = self.train(method, grid, y, aligning)
+        learner = trained.learner
+        if self.options.refits(dataset) and not trained.fitted.posterior.has_probabilities:
             logger.warning("%s has no predict_proba, so no confidence is written.", method.name)
-        trained = self._fit_and_score(learner, y, aligning)
+        self._evaluate(trained)
 
         if refits:
             calibrations, decoder = trained.calibrations, trained.decoder

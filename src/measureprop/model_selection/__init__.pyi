@@ -1,4 +1,5 @@
 from .best_of import BestOf as BestOf
+from .blend import Blend as Blend
 from .calibration import Calibrated as Calibrated
 from .folds import LabelledKFold as LabelledKFold
 from .folds import labelled_scorer as labelled_scorer

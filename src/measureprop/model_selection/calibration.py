@@ -26,8 +26,35 @@ from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.utils.checks import Seed, check_number
 
-LEAST_TO_CALIBRATE = 10  # held-out labels
+MIN_TO_CALIBRATE = 10  # held-out labels
 logger = logging.getLogger(__name__)
+
+
+class Answers(NamedTuple):
+    """A method's answers for held-out labels: as rows of the fit, and as if they were new rows."""
+
+    as_nodes: HeldOut
+    as_new_rows: HeldOut | None
+
+
+def answers_on_folds(
+    learner: Learner, y: np.ndarray, folds: list[np.ndarray], for_new_rows: bool
+) -> Answers:
+    """Fit once without each fold's labels, and collect the answers for them."""
+    dataset, runtime = learner.task.dataset, learner.task.runtime
+    # Given edges don't reach new rows, and a supervised classifier treats all rows as new.
+    is_alike = learner.method.is_supervised
+    is_alike |= learner.method.takes_graph and learner.task.has_given_edges
+
+    def read(fitted: Fitted, fold: np.ndarray) -> tuple[HeldOut, HeldOut]:
+        as_nodes = HeldOut.read(fitted.posterior, dataset, fold)
+        if is_alike or not for_new_rows:
+            return as_nodes, as_nodes
+        as_new = fitted.posterior_of(Subset(dataset.rows, fold), runtime)
+        return as_nodes, HeldOut.read(as_new, dataset, fold, np.arange(len(fold)))
+
+    as_nodes, as_new = zip(*fit_without_each_fold([learner], y, folds, read)[0], strict=True)
+    return Answers(HeldOut.joined(as_nodes), HeldOut.joined(as_new) if for_new_rows else None)
 
 
 class Calibrations(NamedTuple):
@@ -36,6 +63,13 @@ class Calibrations(NamedTuple):
     of_nodes: Calibration | None = None  # None leaves the method's own probabilities.
     of_new_rows: Calibration | None = None
     contradicted: Sequence[int] = ()  # the rows whose labels the fits on folds found unlikely
+    n_labels: int = 0  # the number of held-out labels that they were fitted on
+
+    @classmethod
+    def of(cls, answers: Answers) -> "Calibrations":
+        held, as_new = answers
+        of_new_rows = as_new and as_new.calibration()
+        return cls(held.calibration(), of_new_rows, contradicted_rows(held), len(held.rows))
 
     def applied(self, posterior: Posterior) -> Posterior:
         return self.of_nodes.apply(posterior) if self.of_nodes else posterior
@@ -45,32 +79,19 @@ class Calibrations(NamedTuple):
         classes, codes = np.unique(y[y >= 0], return_inverse=True)
         log_prior = log_shares(codes, len(classes))
         both = (part and replace(part, log_prior=log_prior) for part in self[:2])
-        return Calibrations(next(both), next(both), self.contradicted)
+        return Calibrations(next(both), next(both), self.contradicted, self.n_labels)
 
 
 def calibrate(
     learner: Learner, y: np.ndarray, folds: list[np.ndarray], *, for_new_rows: bool
 ) -> Calibrations:
     """Calibrate by one further fit for each fold."""
-    dataset, runtime = learner.task.dataset, learner.task.runtime
-    if sum(map(len, folds)) < LEAST_TO_CALIBRATE:
-        if for_new_rows or dataset.exports:
+    if sum(map(len, folds)) < MIN_TO_CALIBRATE:
+        if for_new_rows or learner.task.dataset.exports:
             logger.warning("There are too few labels to calibrate on: confidences only rank rows.")
         return Calibrations()
-
-    def read(fitted: Fitted, fold: np.ndarray) -> tuple[HeldOut, HeldOut]:
-        as_nodes = HeldOut.read(fitted.posterior, dataset, fold)
-        graph = getattr(fitted.estimator, "graph_", None)
-        if not for_new_rows or (isinstance(graph, Graph) and graph.geometry is None):
-            return as_nodes, as_nodes
-        as_new = fitted.posterior_of(Subset(dataset.rows, fold), runtime)
-        return as_nodes, HeldOut.read(as_new, dataset, fold, np.arange(len(fold)))
-
     with stage("calibrate"):
-        as_nodes, as_new = zip(*fit_without_each_fold([learner], y, folds, read)[0], strict=True)
-        of_new_rows = HeldOut.joined(as_new).calibration() if for_new_rows else None
-        held = HeldOut.joined(as_nodes)
-        return Calibrations(held.calibration(), of_new_rows, contradicted_rows(held))
+        return Calibrations.of(answers_on_folds(learner, y, folds, for_new_rows))
 
 
 class Calibrated(Wrapper):

@@ -1,4 +1,4 @@
-"""The methods that `BestOf` chooses among."""
+"""The methods that `BestOf` and `Blend` choose among."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -105,6 +105,11 @@ class Candidate(Method):
             return "It would exceed memory_limit."
         if self.needs_features and not task.dataset.has_features:
             return "It needs feature columns."
+        is_concatenated = (
+            isinstance(self.estimator, SmoothedFeatures) and self.estimator.concatenate
+        )
+        if is_concatenated and not task.has_given_edges:
+            return "It needs given edges."
         if task.runtime.n_ranks > 1 and not self.runs_on_ranks:
             return "It can't be divided among MPI ranks."
         if isinstance(self.class_weight, Mapping):
@@ -159,10 +164,14 @@ class Candidate(Method):
                 forest.set_params(max_samples=per_tree)
         return _suited_to_text(estimator, dataset.rows, dataset.text_features)
 
+    def wanted_shares(self, dataset: Dataset, y: np.ndarray) -> np.ndarray | None:
+        """Return the share of the rows that `class_proportions` gives each class in `y`."""
+        given, counts = np.unique(y[y >= 0], return_counts=True)
+        shares = self._by_name("class_proportions", dataset, y)
+        return checked_proportions(shares, dataset.classes[given], counts)
+
     def adjust(
         self, predictor: ThirdPartyClassifier, dataset: Dataset, y: np.ndarray
     ) -> ThirdPartyClassifier:
-        given, counts = np.unique(y[y >= 0], return_counts=True)
-        shares = self._by_name("class_proportions", dataset, y)
-        wanted = checked_proportions(shares, dataset.classes[given], counts)
+        wanted = self.wanted_shares(dataset, y)
         return predictor if wanted is None else predictor.with_proportions(dataset.rows, wanted)

@@ -12,6 +12,7 @@ from sklearn.base import MetaEstimatorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.core.rows import Rows, Subset
 from measureprop.core.spelling import matching_names
@@ -74,6 +75,12 @@ def by_class_code(name: str, values: Any, classes: np.ndarray, given: np.ndarray
     if missing and name == "class_proportions":
         raise InputError(f"{what} lacks {listed(missing)}.")
     return {int(code): by_name.get(names[code], 1) for code in given}
+
+
+def weights_of_classes(class_weight: Any, dataset: Dataset, y: np.ndarray) -> np.ndarray:
+    """Return the weight that a mapping from class names gives each class that occurs in `y`."""
+    by_code = by_class_code("class_weight", class_weight, dataset.classes, np.unique(y[y >= 0]))
+    return np.array(list(by_code.values()), float)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -69,6 +69,12 @@ class Task:
     is_on_arrays: bool = False  # whether the caller gave X and y, and will see the fitted estimator
     _last_graph: dict[str, Graph] = field(default_factory=dict)  # shared with copies of the task
 
+    @property
+    def has_given_edges(self) -> bool:
+        """Whether the edges are the user's own, and don't follow from the rows' distances."""
+        graph = self.given_graph
+        return self.dataset.weights is not None or (graph is not None and graph.geometry is None)
+
     def planned_for(self, method: Method) -> Self:
         """Return the task with a plan for another method. Raises if that exceeds the memory."""
         sizes = sizes_of(self.dataset, self.most_labels)
