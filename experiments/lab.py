@@ -84,7 +84,7 @@ class Lab:
             [
                 PAPERS_GRAPH,
                 *overrides,
-                f"results_dir='{self.folder}'",
+                f"results_dir={self.folder}",
                 *ACCURACY_ALONE,
                 *self.overrides,
             ]

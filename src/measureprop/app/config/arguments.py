@@ -19,11 +19,13 @@ PATH_KEYS = (
 TEXT_KEYS = (
     *PATH_KEYS,
     *("dataset.label_column", "dataset.sheet", "dataset.tier", "dataset.empty_label"),
-    *("dataset.edge_weight", "dataset.split_column", "dataset.text_model"),
+    "dataset.transcript_tier",
+    *("dataset.edge_weight", "dataset.split_column", "dataset.group_column", "dataset.text_model"),
     *("dataset.caveat", "dataset.encoding", "features.model", "hydra.run.dir", "hydra.sweep.dir"),
 )
 LABEL_MAP = "dataset.label_map"
 AUTO_DATASETS = ("table", "arrays", "cora")  # whose files in conf/dataset choose method=auto
+WINDOWS_PATH = re.compile(r"\\\\[^\\]+\\|[A-Za-z]:\\|\.\.?\\")  # \\server\, C:\, .\ or ..\
 NAME_A_METHOD = "Add method=mp, or another method. Tables and arrays use auto by default."
 
 
@@ -35,8 +37,8 @@ def _parsed(argument: str) -> Override | None:
 
 
 def _as_text(value: str) -> str:
-    """Quote a value, unless Hydra already reads it as text or as null."""
-    parsed = _parsed(f"key={value}")
+    """Quote a value, unless Hydra already reads it as the same text or as null."""
+    parsed = None if WINDOWS_PATH.match(value) else _parsed(f"key={value}")
     if parsed and not parsed.is_sweep_override() and isinstance(parsed.value(), str | None):
         return value
     return QuotedString(value, Quote.single).with_quotes()
@@ -71,7 +73,9 @@ def as_typed(argument: str, *, is_sweep: bool = False) -> str:
     name = key.lstrip("+")
     if not equals or key.startswith(("-", "~")):
         return argument
-    parsed = _parsed(argument)
+    # Hydra's grammar would take the backslashes of a Windows path for escapes.
+    has_path = any(map(WINDOWS_PATH.match, value.removeprefix("[").split(",")))
+    parsed = None if has_path and not value.startswith(("'", '"')) else _parsed(argument)
     if name.startswith(LABEL_MAP):  # it takes new keys without a plus
         key = f"++{name}"
         argument = f"{key}={value}"

@@ -1,6 +1,7 @@
 """Printing messages, warnings and errors."""
 
 import errno
+import io
 import logging
 import os
 import shlex
@@ -30,8 +31,15 @@ class _Handler(logging.Handler):
             side.print(message, style="yellow" if is_warning else "dim")
 
 
+def escape_unencodable() -> None:
+    """Print escapes for characters that the console lacks, as Python does on standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def set_up_logging() -> None:
     """Send our log and all warnings to standard error, a line each."""
+    escape_unencodable()
     logger.handlers = [_Handler()]
     logger.propagate = False
     logger.setLevel(logging.INFO)
