@@ -22,9 +22,10 @@ from measureprop.labelling.features import Features
 from measureprop.labelling.training import Trained
 from measureprop.model_selection.best_of import BestOf
 from measureprop.model_selection.method import Method
-from measureprop.predictors.codecs import decode, encode, skops_archive
+from measureprop.predictors.codecs import decode, encode
 from measureprop.predictors.formulas import Predictor
-from measureprop.predictors.vote import NeighborVote
+from measureprop.predictors.old_formats import LATER_CONTENT, coverage_from_rows
+from measureprop.predictors.skops_archives import dump_archive
 from measureprop.runtime.settings import Runtime
 from measureprop.runtime.storage import MANIFEST, read_entry, write_entry
 from measureprop.speech.alignment.aligner import Aligner
@@ -81,7 +82,7 @@ def check_savable(method: Method) -> None:
             check_savable(candidate)
     third_party = getattr(estimator, "prior", None) if method.is_ours else estimator
     if is_classifier(third_party) and not isinstance(third_party, SupervisedMLP | SmoothedFeatures):
-        skops_archive(third_party)
+        dump_archive(third_party)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,14 +123,6 @@ class Model:
             aligner=trained.aligning.aligner if trained.aligning else None,
         )
 
-    def _coverage_for(self, dataset: Dataset) -> Coverage | None:
-        """Return the training ranges. Before version 3, only a model's own rows give them."""
-        vote = self.predictor
-        geometry = vote.graph.geometry if isinstance(vote, NeighborVote) else None
-        if self.coverage or geometry is None or geometry.space.unit_length or self.features.recipe:
-            return self.coverage
-        return Coverage.of(geometry.rows, dataset)
-
     def posterior_of(self, dataset: Dataset, runtime: Runtime) -> Posterior:
         """Predict new rows. Those that are unlike any training row are marked as not reached."""
         rows = dataset.rows
@@ -138,7 +131,9 @@ class Model:
                 f"The model was fitted on rows of {self.n_columns} numbers, "
                 f"but these have {rows.shape[1]}."
             )
-        coverage = self._coverage_for(dataset)
+        coverage = self.coverage
+        if coverage is None and self.features.recipe is None:
+            coverage = coverage_from_rows(self.predictor, dataset)
         is_far = coverage.far_rows(dataset) if coverage else None
         posterior = self.predictor.posterior(rows, self.classes, runtime)
         if self.calibration:
@@ -177,7 +172,7 @@ class Model:
         features = build_features(entry.info["features"])
         if features.code and entry.info.get("features_code") not in (None, features.code):
             logger.warning("The code of the model's features has changed since it was fitted.")
-        content = decode(entry.info["content"], entry)
+        content = LATER_CONTENT | decode(entry.info["content"], entry)
         return cls(
             method=entry.info["method"],
             title=entry.info["data"],
@@ -186,8 +181,8 @@ class Model:
             n_columns=entry.info["n_columns"],
             features=features,
             preprocessing=content["learnt"],
-            decoder=_build_decoder(content["decoder"]) if content.get("decoder") else None,
-            calibration=content.get("calibration"),
-            coverage=Coverage(**content["coverage"]) if content.get("coverage") else None,
-            aligner=content.get("aligner"),
+            decoder=_build_decoder(content["decoder"]) if content["decoder"] else None,
+            calibration=content["calibration"],
+            coverage=Coverage(**content["coverage"]) if content["coverage"] else None,
+            aligner=content["aligner"],
         )

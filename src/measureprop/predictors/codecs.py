@@ -1,7 +1,7 @@
 """Saving predictors as .npy arrays plus JSON.
 
 The names of the kinds and of their parts are the file format, whatever the classes call them. A
-change to them needs a new format version, and a way to read the old one.
+change to them needs a new format version, and code in `old_formats.py` to read the old one.
 """
 
 import json
@@ -19,8 +19,10 @@ from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
 from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import Similarity
+from measureprop.predictors import array_models
 from measureprop.predictors.adaptation import SpeakerAdaptation
 from measureprop.predictors.blend import BlendPredictor
+from measureprop.predictors.conversion import as_arrays
 from measureprop.predictors.formulas import (
     CalibratedPredictor,
     KernelExpansion,
@@ -28,6 +30,8 @@ from measureprop.predictors.formulas import (
     Network,
 )
 from measureprop.predictors.fusion import Fusion
+from measureprop.predictors.old_formats import OLD_KINDS, UPGRADES, Parts
+from measureprop.predictors.skops_archives import dump_archive, load_archive
 from measureprop.predictors.third_party import ThirdPartyClassifier
 from measureprop.predictors.vote import ClassifierPrior, NeighborVote
 from measureprop.propagation.cpu.values import NodeValues
@@ -37,11 +41,9 @@ from measureprop.speech.alignment.aligner import Aligner
 from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.letters import LetterModel
 from measureprop.speech.alignment.lexicon import Lexicon
-from measureprop.utils.checks import InputError
 
-Parts = dict[str, Any]
-VOTE_PARTS = ("graph", "readout", "n_neighbors", "precomputed", "prior", "prior_share")
-TRUSTED_PACKAGES = ("sklearn.", "numpy.", "scipy.sparse.")
+VOTE_PARTS = ("graph", "readout", "n_neighbors", "precomputed", "prior", "prior_share", "reached")
+ARCHIVE = "classifier_archive"  # the kind of a classifier that has no codec
 
 
 class Codec(NamedTuple):
@@ -90,24 +92,21 @@ def _graph_parts(graph: Graph) -> Parts:
 
 
 def _build_graph(parts: Parts) -> Graph:
-    order = NodeOrder(parts["order"], parts.get("places"))
+    order = NodeOrder(parts["order"], parts["places"])
     stored = StoredGraph(parts["edges"], order, parts["component"])
-    return Graph(stored, parts["geometry"], parts["notes"] or {})
+    return Graph(stored, parts["geometry"], parts["notes"])
 
 
 def _vote_parts(vote: NeighborVote) -> Parts:
     layout = {"n_classes": vote.values.shape[1], "storage": vote.values.storage}
     parts = {name: getattr(vote, name) for name in VOTE_PARTS}
-    return parts | {"rows": vote.values.tiles, "layout": layout, "reached": vote.reached}
+    return parts | {"rows": vote.values.tiles, "layout": layout}
 
 
 def _build_vote(parts: Parts) -> NeighborVote:
     graph, layout = parts["graph"], parts["layout"]
     values = NodeValues.from_saved(parts["rows"], order=graph.stored.order, **layout)
-    reached = parts.get("reached")
-    if reached is None:  # In version 1, an unreached node shows only as zeros.
-        reached = values.per_node(lambda rows: np.count_nonzero(rows, axis=1) > 0, bool)
-    return NeighborVote(values=values, reached=reached, **{n: parts[n] for n in VOTE_PARTS})
+    return NeighborVote(values=values, **{name: parts[name] for name in VOTE_PARTS})
 
 
 def _lexicon_parts(lexicon: Lexicon) -> Parts:
@@ -139,7 +138,6 @@ CODECS = {
     "sequence": Codec(tuple, _sequence_parts, _build_sequence),
     "graph": Codec(Graph, _graph_parts, _build_graph),
     "neighbor_vote": Codec(NeighborVote, _vote_parts, _build_vote),
-    "layout": Codec(dict, dict, dict),  # version 1's name for that part of a vote
     "geometry": _by_attributes(Geometry, "rows space similarity searched"),
     "context_rows": _by_attributes(ContextRows, "frames offsets centres context"),
     "space": _by_attributes(Space, "transform unit_length sparse", centre="origin"),
@@ -153,6 +151,21 @@ CODECS = {
         ThirdPartyClassifier,
         "classifier columns n_classes has_probabilities offsets from_decisions",
     ),
+    "logistic": _by_attributes(array_models.Logistic, "classes coefficients intercepts"),
+    "forest": _by_attributes(
+        array_models.Forest, "classes roots columns features thresholds children leaves"
+    ),
+    "soft_vote": _by_attributes(array_models.SoftVote, "classes voters weights"),
+    "pipeline": _by_attributes(
+        array_models.TransformThenClassify, "classes transformer classifier"
+    ),
+    "scale_columns": _by_attributes(array_models.ScaleColumns, "mean scale"),
+    "normalize_rows": _by_attributes(array_models.NormalizeRows, "norm"),
+    "project": _by_attributes(array_models.Project, "components"),
+    "transform_chain": _by_attributes(array_models.TransformChain, "steps"),
+    "transform_columns": _by_attributes(
+        array_models.TransformColumns, "columns transformers weights"
+    ),
     "network": _by_attributes(Network, "hidden_weights hidden_bias output_weights output_bias"),
     "noisy_network": _by_attributes(NoisyNetwork, "mean scale widths parameters"),
     "fusion": _by_attributes(Fusion, "network window vote graph_weight adaptation"),
@@ -164,41 +177,6 @@ CODECS = {
     "letter_model": _by_attributes(LetterModel, "words choices n_phones"),
     "gaussians": _by_attributes(Gaussians, "means variances"),
 }
-
-
-def _types_of(archive: bytes) -> list[str]:
-    """List the types that skops asks us to trust. Any but scikit-learn's could run code."""
-    import skops.io  # slow to import
-
-    types = skops.io.get_untrusted_types(data=archive)
-    unknown = [name for name in types if not name.startswith(TRUSTED_PACKAGES)]
-    if unknown:
-        raise InputError(
-            f"A saved model can't hold {', '.join(unknown)}: it holds no code, and so no "
-            "classifiers but measureprop's and scikit-learn's."
-        )
-    return types
-
-
-def skops_archive(classifier: object) -> bytes:
-    """Store a scikit-learn classifier without pickling. Raises if it would not load again."""
-    import skops.io
-    from skops.io.exceptions import UnsupportedTypeException
-
-    try:
-        archive = skops.io.dumps(classifier)
-    except (UnsupportedTypeException, TypeError, RecursionError) as error:
-        raise InputError(
-            f"A saved model can't hold {type(classifier).__name__}: {error}"
-        ) from error
-    _types_of(archive)
-    return archive
-
-
-def _from_skops_archive(archive: bytes) -> object:
-    import skops.io
-
-    return skops.io.loads(archive, trusted=_types_of(archive))
 
 
 def encode(content: object, writer: Writer) -> Any:
@@ -228,8 +206,10 @@ def encode(content: object, writer: Writer) -> Any:
                 return encode_parts(name, codec.parts_of(value), path)
         if isinstance(value, LazyRows):
             return encode_value(value[:], path)
-        archive = np.frombuffer(skops_archive(value), np.uint8)
-        return encode_parts("skops", {"archive": archive}, path)
+        if converted := as_arrays(value):
+            return encode_value(converted, path)
+        archive = np.frombuffer(dump_archive(value), np.uint8)
+        return encode_parts(ARCHIVE, {"archive": archive}, path)
 
     return encode_once(content, "model")
 
@@ -238,9 +218,12 @@ def decode(value: Any, entry: Entry) -> Any:
     """Rebuild what `encode` was given, in this or any earlier version of the format."""
     if not isinstance(value, dict):
         return value
-    if value["kind"] == "array":
+    kind = value["kind"]
+    if kind == "array":
         return entry.arrays[value["name"]]
     parts = {name: decode(part, entry) for name, part in value["parts"].items()}
-    if value["kind"] == "skops":
-        return _from_skops_archive(parts["archive"].tobytes())
-    return CODECS[value["kind"]].build(parts)
+    if kind == ARCHIVE:
+        return load_archive(parts["archive"].tobytes())
+    if kind in OLD_KINDS:
+        return OLD_KINDS[kind](parts)
+    return CODECS[kind].build(UPGRADES[kind](parts) if kind in UPGRADES else parts)

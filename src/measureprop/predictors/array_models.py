@@ -1,0 +1,181 @@
+"""The built-in classifiers and their transformers as plain arrays, which is how they are saved.
+
+They answer as the scikit-learn models that `conversion.py` makes them from, but they don't depend
+on scikit-learn's private state, which changes between its releases.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import softmax
+from sklearn.preprocessing import normalize
+
+from measureprop.core.rows import Matrix, blocks_of, dense
+from measureprop.predictors.formulas import both_sides
+from measureprop.runtime.threads import compiled
+
+
+class Transformer(Protocol):
+    def transform(self, X: Matrix) -> Matrix: ...
+
+
+def _float_type(X: Matrix) -> type[np.floating]:
+    return np.float32 if X.dtype == np.float32 else np.float64
+
+
+@dataclass
+class ScaleColumns:
+    """Subtracts `mean`, if there is one, and divides by `scale`."""
+
+    mean: np.ndarray | None
+    scale: np.ndarray
+
+    def transform(self, X: Matrix) -> Matrix:
+        # This rounds as StandardScaler does, because a tree may split exactly at a value.
+        dtype = _float_type(X)
+        if sp.issparse(X) and self.mean is None:
+            scaled = sp.csr_array(X, dtype=dtype, copy=True)
+            scaled.data *= (1 / self.scale)[scaled.indices]
+            return scaled
+        centred = dense(X) if self.mean is None else dense(X) - self.mean.astype(dtype)
+        return np.divide(centred, self.scale, dtype=dtype)
+
+
+@dataclass
+class NormalizeRows:
+    """Gives each row unit length, in the norm "l1", "l2" or "max"."""
+
+    norm: str
+
+    def transform(self, X: Matrix) -> Matrix:
+        return normalize(X, self.norm)
+
+
+@dataclass
+class Project:
+    """Projects the rows onto `components`, of shape (n_components, n_columns)."""
+
+    components: np.ndarray
+
+    def transform(self, X: Matrix) -> Matrix:
+        return X @ self.components.T
+
+
+@dataclass
+class TransformChain:
+    """Applies its steps in turn. Without any, it leaves the rows as they are."""
+
+    steps: tuple[Transformer, ...]
+
+    def transform(self, X: Matrix) -> Matrix:
+        for step in self.steps:
+            X = step.transform(X)
+        return X
+
+
+@dataclass
+class TransformColumns:
+    """Transforms groups of columns separately, and stacks the weighted results side by side."""
+
+    columns: tuple[np.ndarray, ...]
+    transformers: tuple[Transformer, ...]
+    weights: list[float]
+
+    def transform(self, X: Matrix) -> Matrix:
+        groups = zip(self.columns, self.transformers, self.weights, strict=True)
+        parts = [step.transform(X[:, columns]) * weight for columns, step, weight in groups]
+        return sp.hstack(parts, format="csr") if any(map(sp.issparse, parts)) else np.hstack(parts)
+
+
+@dataclass
+class ArrayClassifier(ABC):
+    """A classifier whose probabilities have a column for each of `classes`."""
+
+    classes: np.ndarray
+
+    @abstractmethod
+    def predict_proba(self, X: Matrix) -> np.ndarray: ...
+
+    def predict(self, X: Matrix) -> np.ndarray:
+        return self.classes[self.predict_proba(X).argmax(axis=1)]
+
+
+@dataclass
+class Logistic(ArrayClassifier):
+    """Multinomial logistic regression. Two classes share one row of coefficients."""
+
+    coefficients: np.ndarray
+    intercepts: np.ndarray
+
+    def predict_proba(self, X: Matrix) -> np.ndarray:
+        logits = (X @ self.coefficients.T + self.intercepts).astype(float)
+        return softmax(both_sides(logits / 2) if logits.shape[1] == 1 else logits, axis=1)
+
+
+@compiled
+def _add_leaf_values(
+    X: np.ndarray,
+    roots: np.ndarray,
+    features: np.ndarray,
+    thresholds: np.ndarray,
+    children: np.ndarray,
+    leaves: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    for root in roots:  # The trees are the outer loop, so that each stays in the cache.
+        for row in range(len(X)):
+            node = root
+            while node >= 0:
+                node = children[node, int(X[row, features[node]] > thresholds[node])]
+            for column in range(totals.shape[1]):
+                totals[row, column] += leaves[~node, column]
+
+
+@dataclass
+class Forest(ArrayClassifier):
+    """Decision trees, whose probabilities are averaged.
+
+    In `roots` and `children`, a number n >= 0 is a split, and a negative n is the leaf -1 - n.
+    """
+
+    roots: np.ndarray  # (n_trees,)
+    columns: np.ndarray  # the columns that any split reads
+    features: np.ndarray  # (n_splits,), indices into `columns`
+    thresholds: np.ndarray  # (n_splits,); a greater value goes to the second child
+    children: np.ndarray  # (n_splits, 2)
+    leaves: np.ndarray  # (n_leaves, n_classes)
+
+    def predict_proba(self, X: Matrix) -> np.ndarray:
+        totals = np.zeros((X.shape[0], len(self.classes)))
+        trees = (self.roots, self.features, self.thresholds, self.children, self.leaves)
+        for rows, block in blocks_of(X):
+            # The trees were grown on float32 values.
+            values = np.ascontiguousarray(dense(block[:, self.columns]), np.float32)
+            _add_leaf_values(values, *trees, totals[rows])
+        return totals / len(self.roots)
+
+
+@dataclass
+class SoftVote(ArrayClassifier):
+    """The weighted mean of several classifiers' probabilities."""
+
+    voters: tuple[ArrayClassifier, ...]
+    weights: list[float] | None
+
+    def predict_proba(self, X: Matrix) -> np.ndarray:
+        votes = [voter.predict_proba(X) for voter in self.voters]
+        return np.average(votes, axis=0, weights=self.weights)
+
+
+@dataclass
+class TransformThenClassify(ArrayClassifier):
+    """A classifier of transformed rows."""
+
+    transformer: Transformer
+    classifier: ArrayClassifier
+
+    def predict_proba(self, X: Matrix) -> np.ndarray:
+        return self.classifier.predict_proba(self.transformer.transform(X))

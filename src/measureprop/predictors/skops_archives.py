@@ -1,0 +1,110 @@
+"""Storing a user's own scikit-learn classifier with skops, which needs no pickle."""
+
+import io
+import json
+import re
+import zipfile
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import sklearn
+
+from measureprop.utils.checks import InputError
+
+TRUSTED_PACKAGES = ("sklearn.", "numpy.", "scipy.sparse.")
+SCHEMA = "schema.json"  # the file in an archive that describes its objects
+SAVED_VERSION = re.compile(r'"_sklearn_version":\s*\{[^}]*"content":\s*"\\"([^\\]+)')
+
+
+def _types_of(archive: bytes) -> list[str]:
+    """List the types that skops asks us to trust. Any but scikit-learn's could run code."""
+    import skops.io  # slow to import
+
+    types = skops.io.get_untrusted_types(data=archive)
+    unknown = [name for name in types if not name.startswith(TRUSTED_PACKAGES)]
+    if unknown:
+        raise InputError(
+            f"A saved model can't hold {', '.join(unknown)}: it holds no code, and so no "
+            "classifiers but measureprop's and scikit-learn's."
+        )
+    return types
+
+
+def dump_archive(classifier: object) -> bytes:
+    """Store a scikit-learn classifier. Raises if it would not load again."""
+    import skops.io
+    from skops.io.exceptions import UnsupportedTypeException
+
+    try:
+        archive = skops.io.dumps(classifier)
+    except (UnsupportedTypeException, TypeError, RecursionError) as error:
+        raise InputError(
+            f"A saved model can't hold {type(classifier).__name__}: {error}"
+        ) from error
+    _types_of(archive)
+    return archive
+
+
+def load_archive(archive: bytes) -> object:
+    """Rebuild a classifier, or name the version of scikit-learn that can."""
+    import skops.io
+
+    types = _types_of(archive)
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        schema = files.read(SCHEMA).decode()
+    found = SAVED_VERSION.search(schema)
+    saved_with = found[1] if found else "of an unknown version"
+    try:
+        classifier = skops.io.loads(archive, trusted=types)
+        if saved_with != sklearn.__version__ and hasattr(classifier, "n_features_in_"):
+            # Another version's state often loads, and fails only when it is used.
+            with suppress(ValueError):  # This is an objection to the row, not to the state.
+                classifier.predict(np.zeros((1, classifier.n_features_in_)))
+    except Exception as error:  # A class's own __setstate__ can raise anything.
+        raise InputError(
+            f"The model's {json.loads(schema)['__class__']} was saved with scikit-learn "
+            f"{saved_with}, and doesn't work with the installed {sklearn.__version__} "
+            f"({type(error).__name__}: {error}). Install the version that saved it, or fit the "
+            "model again."
+        ) from error
+    return classifier
+
+
+def read_records(archive: bytes) -> Any:
+    """Read an archive's numbers and attributes, without importing or running any class in it.
+
+    Each object becomes a record whose type has the name and the module of the object's class.
+    """
+
+    def read(node: dict[str, Any]) -> Any:
+        content: Any = node.get("content")
+        match node["__loader__"]:
+            case "JsonNode":
+                return json.loads(content)
+            case "ListNode" | "TupleNode":
+                return [read(item) for item in content]
+            case "DictNode":
+                return {name: read(item) for name, item in content.items()}
+            case "SliceNode":
+                return slice(content["start"], content["stop"], content["step"])
+            case "NdArrayNode" if node["type"] == "numpy":
+                return np.load(io.BytesIO(files.read(node["file"])), allow_pickle=False)[()]
+            case "TreeNode":
+                state = read(content)
+                nodes = state["nodes"]
+                return SimpleNamespace(
+                    children_left=nodes["left_child"],
+                    children_right=nodes["right_child"],
+                    feature=nodes["feature"],
+                    threshold=nodes["threshold"],
+                    value=state["values"],
+                )
+            case "ObjectNode" if content and content["__loader__"] == "DictNode":
+                module = {"__module__": node["__module__"]}
+                return type(node["__class__"], (SimpleNamespace,), module)(**read(content))
+        return object()  # a function, a random generator or the like
+
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        return read(json.loads(files.read(SCHEMA)))

@@ -1,0 +1,161 @@
+"""Scikit-learn's classifiers in saved models: as arrays where possible, and otherwise by skops."""
+
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.compose import ColumnTransformer
+from sklearn.datasets import make_classification
+from sklearn.decomposition import TruncatedSVD
+from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier, VotingClassifier
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
+
+from measureprop import InputError, Labeller
+from measureprop.predictors.codecs import decode, encode
+from measureprop.predictors.skops_archives import dump_archive, load_archive
+from measureprop.runtime.storage import Entry
+from tests.helpers import DATA, few_labels
+
+
+def forest(**options):
+    return RandomForestClassifier(7, random_state=0, **options)
+
+
+def logistic(*steps):
+    return make_pipeline(*steps, LogisticRegression(max_iter=1000))
+
+
+def scaler():
+    return StandardScaler(with_mean=False)
+
+
+CONVERTED = {
+    "forest": lambda: forest(class_weight="balanced"),
+    "forest without splits": lambda: forest(min_samples_split=1000),
+    "scaled forest": lambda: make_pipeline(scaler(), forest()),
+    "extra trees": lambda: ExtraTreesClassifier(7, min_samples_leaf=3, random_state=0),
+    "tree": lambda: DecisionTreeClassifier(max_depth=4, random_state=0),
+    "logistic": lambda: logistic(scaler(), "passthrough"),
+    "tfidf": lambda: logistic(TfidfTransformer(), TruncatedSVD(4, random_state=0), Normalizer()),
+    "columns": lambda: logistic(
+        ColumnTransformer(
+            [
+                ("text", Normalizer("l1"), slice(5, 8)),
+                ("a", "passthrough", [1]),
+                ("b", "drop", [0]),
+            ],
+            remainder=scaler(),
+            transformer_weights={"text": 10},
+        )
+    ),
+    "vote": lambda: VotingClassifier(
+        [("a", forest()), ("b", "drop"), ("c", logistic(scaler()))],
+        voting="soft",
+        weights=[1, 5, 2],
+    ),
+}
+FORMS = {"float64": np.float64, "float32": np.float32, "int": np.int64, "sparse": sp.csr_array}
+
+
+def counts(n_classes):
+    """Whole numbers, so that many new values lie exactly on a tree's thresholds."""
+    X, y = make_classification(400, 8, n_informative=5, n_classes=n_classes, random_state=0)
+    return np.maximum((6 * X).round(), 0), 2 * y + 1
+
+
+def stored_as_today(classifier):
+    entry = Entry()
+    return decode(json.loads(json.dumps(encode(classifier, entry))), entry)
+
+
+def stored_as_version_4(classifier):
+    entry = Entry({"a": np.frombuffer(dump_archive(classifier), np.uint8)})
+    return decode({"kind": "skops", "parts": {"archive": {"kind": "array", "name": "a"}}}, entry)
+
+
+@pytest.mark.parametrize("name", CONVERTED)
+@pytest.mark.parametrize(("form", "n_classes"), [*((form, 3) for form in FORMS), ("float64", 2)])
+def test_arrays_answer_as_scikit_learn_does(name, form, n_classes):
+    X, y = counts(n_classes)
+    train, new = FORMS[form](X[:80]), FORMS[form](X[80:])
+    fitted = CONVERTED[name]().fit(train, y[:80])
+    for loaded in (stored_as_today(fitted), stored_as_version_4(fitted)):
+        assert type(loaded).__module__.startswith("measureprop.")
+        tolerance = 1e-5 if form == "float32" else 1e-12
+        assert_allclose(loaded.predict_proba(new), fitted.predict_proba(new), atol=tolerance)
+        assert_array_equal(loaded.predict(new), fitted.predict(new))
+
+
+@pytest.mark.parametrize(
+    "classifier",
+    [
+        GaussianNB(),
+        logistic(FunctionTransformer(np.sqrt)),
+        logistic(TfidfTransformer(sublinear_tf=True)),
+        VotingClassifier([("a", logistic(StandardScaler())), ("b", GaussianNB())], voting="soft"),
+    ],
+)
+def test_other_classifiers_stay_what_they_are(classifier):
+    X, y = counts(3)
+    classifier.fit(X, y)
+    for loaded in (stored_as_today(classifier), stored_as_version_4(classifier)):
+        assert type(loaded) is type(classifier)
+        assert_array_equal(loaded.predict_proba(X), classifier.predict_proba(X))
+
+
+def test_a_saved_forest_is_arrays_and_gives_the_same_answers(tmp_path):
+    X, truth = counts(3)
+    method = make_pipeline(StandardScaler(), forest())
+    labeller = Labeller(method).fit(X[:300], few_labels(truth[:300], 15))
+    folder = labeller.save(tmp_path / "model")
+    assert not list(folder.glob("*archive*"))
+    before, after = (one.predict(X[300:]).to_frame() for one in (labeller, Labeller.load(folder)))
+    assert before.equals(after)
+
+
+@pytest.mark.parametrize(
+    "archive",
+    sorted(DATA.glob("v*/models/*/*archive.npy")),
+    ids=lambda path: "-".join(path.parts[-4:-1:2]),
+)
+def test_the_releases_classifiers_open_without_skops(archive, monkeypatch, tmp_path):
+    monkeypatch.delattr("skops.io.loads")
+    saved = Labeller.load(archive.parent).save(tmp_path / "model")
+    assert not list(saved.glob("*archive*"))
+
+
+def from_another_version(archive, old, new):
+    """Edit an archive so that scikit-learn 0.99 seems to have saved it, with `new` for `old`."""
+    edited = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(archive)) as source, zipfile.ZipFile(edited, "w") as target:
+        for name in source.namelist():
+            content = source.read(name)
+            if name == "schema.json":
+                assert old in content
+                content = content.replace(old, new).replace(sklearn.__version__.encode(), b"0.99")
+            target.writestr(name, content)
+    return edited.getvalue()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize(
+    "change", [(b"sklearn.naive_bayes", b"sklearn.gone"), (b"var_", b"sigma_")]
+)
+def test_a_classifier_that_no_longer_works_names_the_version_that_saved_it(change):
+    X, y = counts(3)
+    archive = dump_archive(GaussianNB().fit(X, y))
+    assert load_archive(from_another_version(archive, b"var_", b"var_")).score(X, y) > 0.5
+    with pytest.raises(
+        InputError, match=r"GaussianNB was saved with scikit-learn 0\.99, .*Install"
+    ):
+        load_archive(from_another_version(archive, *change))
