@@ -174,7 +174,7 @@ CODECS = {
     "local_expansion": _by_attributes(LocalExpansion, "space centres weights intercepts"),
     "aligner": _by_attributes(Aligner, "lexicon gaussians stay detector confidence_weights"),
     "lexicon": Codec(Lexicon, _lexicon_parts, _build_lexicon),
-    "letter_model": _by_attributes(LetterModel, "words choices n_phones"),
+    "letter_model": Codec(LetterModel, LetterModel.to_parts, LetterModel.from_parts),
     "gaussians": _by_attributes(Gaussians, "means variances"),
 }
 
