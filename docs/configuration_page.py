@@ -49,7 +49,7 @@ def _keys_in(path: Path, group: str) -> tuple[dict[str, object], dict[str, str]]
         node = node[group]
         node.pop("supervised", None)
     target = Graph.build if group == "graph" else node.get("_target_")
-    target = "measureprop.BestOf" if "candidates" in node else target
+    target = "measureprop.Blend" if "candidates" in node else target
     meanings = _documented(resolve_name(target) if isinstance(target, str) else target)
     meanings |= {key: line for line, key in re.findall(r"^ *# (.*\.)\n *(\w+):", text, re.M)}
     return {key: value for key, value in node.items() if key not in NOT_SETTINGS}, meanings

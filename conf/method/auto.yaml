@@ -2,12 +2,12 @@
 method:
   name: auto
   supervised: null
-  class_weight: balanced # null: every row counts the same, which favours plain accuracy; or by class, as in '{rare:5}'
+  class_weight: sqrt_balanced # balanced finds more of the rare classes, and null favours plain accuracy; or by class, as in '{rare:5}'
   class_proportions: null # each class's known share of the rows, as in '{a:0.9,b:0.1}'
   # The candidate to take with under three labels a class. By default `mp_smoothed` for text and for features beside edges, and otherwise `poisson`.
   few_labels: null
-  quick: [mp, poisson, mp_smoothed, logistic] # the only ones tried with over 50 classes, or on many given edges
-  # Each is written as in a method's own file, and gets the two class settings. It may have keys of the graph too. `null` leaves one out.
+  quick: [mp, poisson, mp_smoothed, concatenated, logistic] # the only ones tried with over 50 classes, or on many given edges
+  # Each is written as in a method's own file, and may have keys of the graph too. The best three are blended. `null` leaves one out.
   candidates:
     mp:
       _target_: measureprop.MeasurePropagation
@@ -44,6 +44,9 @@ method:
       nu: auto
       prior:
         _target_: measureprop.SmoothedFeatures
+    concatenated: # only beside given edges
+      _target_: measureprop.SmoothedFeatures
+      concatenate: true
     forest:
       _target_: sklearn.ensemble.RandomForestClassifier
       supervised: true

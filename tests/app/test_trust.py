@@ -10,7 +10,7 @@ from measureprop.app.report.summary import print_summary
 from tests.helpers import speech_tree
 
 NAMES = np.array(["common", "scarce", "rare"])
-LEFT_OUT = "mbo forest mp_logistic mp_weighted mp_cosine smoothed mp_smoothed"
+LEFT_OUT = "mbo forest mp_logistic mp_weighted mp_cosine smoothed mp_smoothed concatenated"
 QUICK = ["method=auto", *(f"method.candidates.{name}=null" for name in LEFT_OUT.split())]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from measureprop import BestOf
+from measureprop import Blend
 from measureprop.features import Mfcc, Plp, Wav2Vec2
 from measureprop.labelling.inputs import with_defaults
 from measureprop.labelling.presets import names_in
@@ -27,12 +27,14 @@ def test_a_methods_file_has_the_defaults_of_its_class(settings, method):
     assert described(estimator) == described(type(estimator)())
 
 
-def test_auto_has_the_defaults_of_best_of(settings):
-    command, library = settings("method=auto").method.estimator, BestOf()
+def test_auto_has_the_defaults_of_blend(settings):
+    command, library = settings("method=auto").method.estimator, Blend()
     for theirs, ours in zip(command.methods(), library.methods(), strict=True):
         assert theirs.name == ours.name and theirs.class_weight == ours.class_weight
         assert described(theirs.estimator) == described(ours.estimator)
     assert list(command.quick) == list(library.quick)
+    assert command.class_weight == library.class_weight
+    assert type(command) is type(with_defaults(Table(), None, None, None)[0].estimator)
 
 
 def test_the_sources_and_recipes_have_the_defaults_of_their_classes(settings):

@@ -15,7 +15,7 @@ from measureprop.labelling import presets
 from measureprop.labelling.decoding import speech_origin
 from measureprop.labelling.features import Features
 from measureprop.labelling.model import Model
-from measureprop.model_selection.best_of import BestOf
+from measureprop.model_selection.blend import Blend
 from measureprop.model_selection.method import Method
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Sizes
@@ -87,7 +87,7 @@ def with_defaults(
     )
     if isinstance(method, str):
         node = config["method"]
-        method = Method(presets.built_preset(node) if "_target_" in node else BestOf(), method)
+        method = Method(presets.built_preset(node) if "_target_" in node else Blend(), method)
     method = Method.of(method)
     is_named = isinstance(features, str)
     features = Features.from_settings(config["features"]) if is_named else Features.of(features)

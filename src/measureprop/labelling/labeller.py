@@ -61,7 +61,7 @@ class Labeller(BaseEstimator):
     method : str, classifier, Pipeline or Method, optional
         A name is one of the command's, such as "self_trained", with the settings that are tuned
         for the features. A classifier is used as it is. By default "mp" for speech, and "auto",
-        which is `BestOf`, for tables and arrays.
+        which is `Blend`, for tables and arrays.
     features : str, FrameFeatures or function, optional
         For speech: a name such as "wav2vec2", a recipe, or a function from samples at 16 kHz to
         a row for each 10 ms. By default "mfcc".
@@ -87,7 +87,8 @@ class Labeller(BaseEstimator):
     ----------
     classes_ : ndarray of shape (n_classes,)
     estimator_ : estimator
-        The fitted method. It knows the classes by their index in `dataset_.classes`.
+        The fitted method or, of a blend, the one with the largest weight. It knows the classes by
+        their index in `dataset_.classes`.
     dataset_ : Dataset
     report_ : Report
         The scores in detail, and what was chosen.
@@ -145,7 +146,7 @@ class Labeller(BaseEstimator):
         method, features, graph = with_defaults(source, self.method, self.features, self.graph)
         method.check()
         if grid and isinstance(method.estimator, BestOf):
-            raise InputError("BestOf, the default for tables, can't be tuned. Name a method.")
+            raise InputError("auto, the default for tables, can't be tuned. Name a method.")
         if runtime.n_ranks > 1 and not method.runs_on_ranks:
             raise InputError(f"{method.name} can't be divided among MPI ranks.")
         grid.check(method, graph)

@@ -96,7 +96,7 @@ class BestOf(Wrapper):
     class_weight: Any = "balanced"
     class_proportions: Any = None
     few_labels: str | None = None
-    quick: Sequence[str] = ("mp", "poisson", "mp_smoothed", "logistic")
+    quick: Sequence[str] = ("mp", "poisson", "mp_smoothed", "concatenated", "logistic")
     n_neighbors: int = 10
     metric: str = "euclidean"
     covariance: str = "none"

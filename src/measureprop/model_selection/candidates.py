@@ -50,6 +50,7 @@ def default_candidates() -> dict[str, Any]:
         "mp_cosine": MeasurePropagation(metric="cosine"),
         "smoothed": SmoothedFeatures(metric="cosine"),
         "mp_smoothed": MeasurePropagation(metric="cosine", nu="auto", prior=SmoothedFeatures()),
+        "concatenated": SmoothedFeatures(concatenate=True),
         "forest": forest,
         "logistic": logistic,
         "forest_logistic": VotingClassifier(

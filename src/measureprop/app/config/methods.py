@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat
 from measureprop.app.config.components import built, check_keys, target_of, validated, without
 from measureprop.estimators.base import GRAPH_PARAMETERS, PartlyLabelledClassifier
 from measureprop.labelling.presets import Node
-from measureprop.model_selection.best_of import BestOf
+from measureprop.model_selection.blend import Blend
 from measureprop.model_selection.learner import CLASS_SETTINGS
 from measureprop.model_selection.method import Method, set_nested
 from measureprop.utils.checks import InputError
@@ -26,7 +26,7 @@ class _AutoKeys(BaseModel):
     model_config = ConfigDict(extra="forbid")
     name: str
     supervised: None = None
-    class_weight: Literal["balanced"] | dict[Any, NonNegativeFloat] | None
+    class_weight: Literal["sqrt_balanced", "balanced"] | dict[Any, NonNegativeFloat] | None
     class_proportions: Literal["labels"] | dict[Any, Share] | list[Share] | None = None
     few_labels: str | None
     quick: list[str] | None = None
@@ -74,14 +74,14 @@ def build_method(node: Node, *, is_candidate: bool = False) -> Method:
     if "candidates" in node and "_target_" not in node:
         keys = validated(_AutoKeys, node, "method.")
         nodes = {name: one for name, one in keys.candidates.items() if one is not None}
-        best_of = BestOf(
+        blend = Blend(
             {name: build_method(one, is_candidate=True) for name, one in nodes.items()},
             class_weight=keys.class_weight,
             class_proportions=keys.class_proportions,
             few_labels=keys.few_labels,
             quick=keys.quick or (),
         )
-        return Method(best_of, keys.name)
+        return Method(blend, keys.name)
     make = partial(_estimator, node, is_candidate)
     estimator = make({})
     name = str(node.get("name") or node["_target_"].rpartition(".")[2])
