@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import scipy.sparse as sp
 
 from measureprop.core.edges import undirected
 from measureprop.core.spelling import matching_names
+from measureprop.tables.edge_files import ENDS, UNNAMED, WEIGHT_NAME, end_columns, read_edge_cells
 from measureprop.tables.files import Cells, plain
 from measureprop.tables.kinds import NUMBERS, kind_of
 from measureprop.tables.numbers import numbers_of
@@ -16,9 +18,14 @@ from measureprop.tables.roles import default_id_columns
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import listed
 
-ENDS = ("source", "target")
 NODE_NAME = re.compile(r"(node|vertex)( ?(id|name))?|id|name|key")
-WEIGHT_NAME = re.compile(r"(edge )?(weight|similarity|affinity|strength)s?|w")
+
+
+def _may_be_weights(table: Cells, column: int) -> bool:
+    # Without a header, networkx writes a weight as {'weight': 0.5}, which must not be overlooked.
+    if table.names[column].startswith(UNNAMED):
+        return any(re.search(r"\d", cell) for cell in table.text(column))
+    return kind_of(table, column) == NUMBERS
 
 
 @dataclass
@@ -28,9 +35,15 @@ class EdgeList:
     table: Cells
 
     def __post_init__(self) -> None:
-        self._ends = np.column_stack([self.table.text(self.table.find(end)) for end in ENDS])
+        self._end_columns = end_columns(self.table)
+        self._ends = np.column_stack([self.table.text(column) for column in self._end_columns])
         codes, self._names = pd.factorize(self._ends.ravel())
         self._codes = codes.reshape(self._ends.shape)
+
+    @classmethod
+    def read(cls, source: Any, encoding: str | None = None, nodes: Cells | None = None) -> Self:
+        """Read a file or a data frame. Without a table of `nodes`, they are row numbers."""
+        return cls(read_edge_cells(source, encoding, nodes))
 
     def _rows(self, ids: np.ndarray) -> np.ndarray:
         """Return the row that each distinct name stands for, or -1. `ids` must be distinct."""
@@ -66,18 +79,18 @@ class EdgeList:
         table = self.table
         if name is not None:
             return None if name == "none" else table.find(name)
-        taken = {*map(table.find, ENDS), *default_id_columns(table)}
+        taken = {*self._end_columns, *default_id_columns(table)}
         others = [column for column in range(len(table.names)) if column not in taken]
         named = [column for column in others if WEIGHT_NAME.fullmatch(plain(table.names[column]))]
         named = [column for column in named if plain(table.names[column]) == "weight"] or named
         if len(named) == 1:
             return named[0]
-        numeric = [table.names[column] for column in others if kind_of(table, column) == NUMBERS]
-        if numeric:
+        doubtful = [table.names[column] for column in others if _may_be_weights(table, column)]
+        if doubtful:
             raise InputError(
-                f"{table.path} has numbers under {listed(numeric)}, which may be weights. "
-                f"Set {setting('dataset.edge_weight', numeric[0])} if a larger one joins two nodes "
-                f"more strongly, or else {setting('dataset.edge_weight', 'none')}."
+                f"{table.path} has numbers under {listed(doubtful)}, which may be weights. "
+                f"Set {setting('dataset.edge_weight', doubtful[0])} if a larger one joins two "
+                f"nodes more strongly, or else {setting('dataset.edge_weight', 'none')}."
             )
         return None
 

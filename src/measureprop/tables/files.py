@@ -1,11 +1,8 @@
-"""Reading CSV, TSV, Excel, Parquet and npz files as cells under a header."""
+"""Reading CSV, TSV, JSON, Excel, Parquet and npz files as cells under a header."""
 
-import csv
-import io
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -15,7 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from measureprop.tables.delimited import DELIMITERS, quoting_fault, split_rows
 from measureprop.tables.output import as_text_again
+from measureprop.tables.records import read_records
 from measureprop.utils.checks import InputError, import_extra, setting
 from measureprop.utils.text import composed, listed, read_text
 from measureprop.utils.warnings import filter_warnings
@@ -23,7 +22,14 @@ from measureprop.utils.warnings import filter_warnings
 HEADER_SEARCH_ROWS = 200
 HEADER_SEARCH_CHARACTERS = 1 << 22
 MOST_COLUMNS = 100_000
-DELIMITERS = (",", ";", "\t", "|")
+BINARY_SUFFIXES = (".xlsx", ".xlsm", ".parquet", ".pq", ".npz")
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+Wanted = Sequence[str | re.Pattern[str]]  # the columns by which a header is recognised
+
+
+class MissingHeaderError(InputError):
+    """No row of a file names the wanted columns."""
 
 
 def plain(name: object) -> str:
@@ -92,24 +98,26 @@ class _Header(NamedTuple):
     row: int
 
 
-def _find_header(rows: Iterable[Sequence[object]], wanted: Sequence[str]) -> _Header | None:
+def _find_header(rows: Iterable[Sequence[object]], wanted: Wanted) -> _Header | None:
     """Find the first row that names the wanted columns and is as wide as any later one that does.
 
     A title is narrower. A row of data may hold a column's name, but comes later.
     """
-    keys = {plain(name) for name in wanted}
+    patterns = [re.compile(re.escape(plain(w))) if isinstance(w, str) else w for w in wanted]
     found = []
     for number, row in enumerate(islice(rows, HEADER_SEARCH_ROWS)):
         texts = [_as_text(cell) for cell in row]
-        if keys <= set(map(plain, texts)):
+        names = set(map(plain, texts))
+        if all(any(map(pattern.fullmatch, names)) for pattern in patterns):
             filled = [index for index, text in enumerate(texts) if text]
             found.append(_Header(filled[-1] + 1 if len(filled) > 1 else len(filled), number))
     return max(found, key=lambda header: header.width, default=None)
 
 
-def _no_header(path: Path, wanted: Sequence[str], first_row: object) -> InputError:
+def _no_header(path: Path, wanted: Wanted, first_row: object) -> InputError:
     names = listed([repr(name) for name in wanted])
-    return InputError(f"{path} has no header row with {names}. It begins: {str(first_row)[:120]}")
+    start = str(first_row)[:120]
+    return MissingHeaderError(f"{path} has no header row with {names}. It begins: {start}")
 
 
 def _too_many_cells(path: Path, row: int) -> InputError:
@@ -140,18 +148,11 @@ def _under_header(path: Path, grid: pd.DataFrame) -> Cells:
     return Cells(path, [names[column] for column in kept], cells.iloc[filled_rows, kept])
 
 
-def _rows_of(text: str, delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-
-
-def _delimiter_and_header(text: str, wanted: Sequence[str], path: Path) -> tuple[str, _Header]:
+def _delimiter_and_header(text: str, wanted: Wanted, path: Path) -> tuple[str, _Header]:
     start = text[:HEADER_SEARCH_CHARACTERS]
     headers = {}
     for delimiter in DELIMITERS:
-        rows: list[list[str]] = []
-        with suppress(csv.Error):  # under a wrong delimiter, a long line is one oversized cell
-            rows.extend(islice(_rows_of(start, delimiter), HEADER_SEARCH_ROWS))
-        header = _find_header(rows, wanted)
+        header = _find_header((row.cells for row in split_rows(start, delimiter)), wanted)
         if header is not None:
             headers[delimiter] = header
     if headers:
@@ -161,31 +162,31 @@ def _delimiter_and_header(text: str, wanted: Sequence[str], path: Path) -> tuple
     raise _no_header(path, wanted, start.strip().partition("\n")[0])
 
 
-def _read_delimited(path: Path, wanted: Sequence[str], encoding: str | None) -> Cells:
+def _read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Cells:
     text, encoding = read_text(path, encoding)
     delimiter, header = _delimiter_and_header(text, wanted, path)
     _check_width(path, header.width)
-    rows: list[list[str]] = []
-    last_cell = ""
-    try:
-        for row in islice(_rows_of(text, delimiter), header.row, None):
-            if any(cell.strip() for cell in row[header.width :]):
-                raise _too_many_cells(path, header.row + len(rows) + 1)
-            last_cell = row[-1] if row else last_cell
-            rows.append(row[: header.width] + [""] * (header.width - len(row)))
-    except csv.Error as error:
-        raise InputError(
-            f"{path}, row {header.row + len(rows) + 1}: {error}. Is a quotation mark left open?"
-        ) from error
-    if "\n" in last_cell and not text.rstrip().endswith('"'):
-        raise InputError(f"{path}, row {header.row + len(rows)}: a quotation mark is left open.")
+    rows = []
+    for number, row in islice(enumerate(split_rows(text, delimiter), 1), header.row, None):
+        if fault := quoting_fault(row, delimiter, header.width):
+            raise InputError(f"{path}, row {number}: {fault}")
+        if any(cell.strip() for cell in row.cells[header.width :]):
+            raise _too_many_cells(path, number)
+        rows.append(row.cells[: header.width] + [""] * (header.width - len(row.cells)))
     numbers = np.arange(len(rows)) + header.row + 1
     table = _under_header(path, pd.DataFrame(rows, index=numbers, dtype=object))
     table.delimiter, table.encoding = delimiter, encoding
     return table
 
 
-def _read_excel(path: Path, wanted: Sequence[str], sheet: str | None) -> Cells:
+def _read_json(path: Path, encoding: str | None) -> Cells:
+    text, encoding = read_text(path, encoding)
+    records = read_records(path, text)
+    _check_width(path, records.shape[1])
+    return Cells(path, list(records.columns), records, encoding=encoding)
+
+
+def _read_excel(path: Path, wanted: Wanted, sheet: str | None) -> Cells:
     openpyxl = import_extra("openpyxl", extra="tables", purpose=f"Reading {path.name}")
     with filter_warnings("ignore"):  # about styles and the like, which hold no data
         workbook = openpyxl.load_workbook(path, data_only=True)
@@ -248,15 +249,16 @@ def _from_frame(path: Path, frame: pd.DataFrame) -> Cells:
     return Cells(path, index_names + names, cells, n_index_columns=len(index_names))
 
 
-def _read_binary(path: Path, wanted: Sequence[str], sheet: str | None) -> Cells:
+def _read_binary(path: Path, wanted: Wanted, sheet: str | None) -> Cells:
     suffix = path.suffix.lower()
     try:
         if suffix == ".npz":
             return _from_frame(path, _read_arrays(path))
         if suffix in (".xlsx", ".xlsm"):
             return _read_excel(path, wanted, sheet)
-        import_extra("pyarrow", extra="tables", purpose=f"Reading {path.name}")
-        return _from_frame(path, pd.read_parquet(path))
+        parquet = import_extra("pyarrow.parquet", extra="tables", purpose=f"Reading {path.name}")
+        # By default a column of whole numbers with gaps becomes floats, which round long ids.
+        return _from_frame(path, parquet.read_table(path).to_pandas(integer_object_nulls=True))
     except InputError:
         raise
     except Exception as error:  # each library raises whatever the damage makes it run into
@@ -264,20 +266,28 @@ def _read_binary(path: Path, wanted: Sequence[str], sheet: str | None) -> Cells:
         raise InputError(f"Can't read {path}: {cause}") from error
 
 
-def _read_file(path: Path, wanted: Sequence[str], sheet: str | None, encoding: str | None) -> Cells:
+def is_delimited(path: Path) -> bool:
+    return path.suffix.lower() not in BINARY_SUFFIXES + JSON_SUFFIXES
+
+
+def _read_file(path: Path, wanted: Wanted, sheet: str | None, encoding: str | None) -> Cells:
     if not path.is_file():
-        raise InputError(f"{path} is not a file. Expected CSV, TSV, Parquet, xlsx or npz.")
+        raise InputError(f"{path} is not a file. Expected CSV, TSV, JSON, Parquet, xlsx or npz.")
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods"):
         raise InputError(f"{path} is in a format that isn't read. Save it as xlsx or CSV.")
-    if suffix in (".xlsx", ".xlsm", ".parquet", ".pq", ".npz"):
+    if suffix in (".gz", ".bz2", ".xz", ".zip"):
+        raise InputError(f"{path} is compressed. Unpack it first.")
+    if suffix in JSON_SUFFIXES:
+        return _read_json(path, encoding)
+    if suffix in BINARY_SUFFIXES:
         return _read_binary(path, wanted, sheet)
     return _read_delimited(path, wanted, encoding)
 
 
 def read_cells(
     source: str | Path | pd.DataFrame | Cells,
-    wanted: Sequence[str],
+    wanted: Wanted,
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> Cells:

@@ -60,12 +60,29 @@ def holds_words(table: Cells, column: int) -> bool:
     return 2 * sum(not re.search(r"\d", start) for start in starts) > len(starts)
 
 
+def _repeat_enough(counts: Counter[str]) -> bool:
+    """Whether these values repeat often enough to be encoded as categories."""
+    n_common = sum(counts[name] for name in common_categories(counts))
+    return 2 * len(counts) <= counts.total() + 1 and 4 * n_common >= counts.total()
+
+
+def _are_long_ids(table: Cells, column: int, values: np.ndarray) -> bool:
+    """Whether the column holds whole numbers with more digits than a float can keep."""
+    if table.cells.iloc[:, column].dtype.kind in "fm" or np.median(values) < 2**53:
+        return False
+    return all(cell.isdecimal() or is_gap(cell) for cell in table.text(column))
+
+
 def kind_of(table: Cells, column: int) -> str:
     """Return one of FEATURE_KINDS, or in a word or two why the column can't be a feature."""
     typed = table.cells.iloc[:, column]
     if typed.dtype.kind == "M" and typed.notna().any():
         return DATES
-    is_number = np.isfinite(plain_numbers(table, column))
+    values = plain_numbers(table, column)
+    is_number = np.isfinite(values)
+    if is_number.any() and _are_long_ids(table, column, values[is_number]):
+        counts = Counter(name for name in category_names(table, column) if name)
+        return CATEGORIES if _repeat_enough(counts) else LIKE_AN_ID
     if is_number.any() and (is_number | typed.isna()).all():
         return NUMBERS
 
@@ -86,8 +103,7 @@ def kind_of(table: Cells, column: int) -> str:
         return AMOUNTS
     if n_numeric == n_filled or (2 * n_numeric >= n_filled and not are_grades):
         return NUMBERS
-    n_common = sum(counts[name] for name in common_categories(counts))
-    if 2 * len(counts) <= n_filled + 1 and 4 * n_common >= n_filled:
+    if _repeat_enough(counts):
         return CATEGORIES
     n_words = np.mean([len(cell.split()) + len(UNSPACED.findall(cell)) / 2 for cell in cells])
     return FREE_TEXT if n_words > MOST_WORDS_OF_A_NAME else LIKE_AN_ID

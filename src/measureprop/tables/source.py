@@ -1,7 +1,6 @@
 """A user's own table, with a column of labels that is mostly empty."""
 
 import logging
-from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from measureprop.core.dataset import Dataset, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
-from measureprop.core.label_column import Markers, label_meanings
-from measureprop.core.labels import check_class_count, codes_of
+from measureprop.core.label_column import Markers
+from measureprop.core.labels import codes_of
 from measureprop.core.rows import rows_digest
 from measureprop.features.loading import Context
 from measureprop.runtime.storage import digest
@@ -21,7 +20,7 @@ from measureprop.tables import roles
 from measureprop.tables.columns import Column, Encoding, saved_columns
 from measureprop.tables.dates import DATE_ORDERS
 from measureprop.tables.details import column_details
-from measureprop.tables.edges import ENDS, EdgeList
+from measureprop.tables.edges import EdgeList
 from measureprop.tables.files import Cells, plain, read_cells
 from measureprop.tables.kinds import (
     CATEGORIES,
@@ -35,6 +34,7 @@ from measureprop.tables.kinds import (
     holds_words,
     kind_of,
 )
+from measureprop.tables.labels import read_labels
 from measureprop.tables.numbers import DECIMAL_MARKS, plain_numbers
 from measureprop.tables.output import OUR_COLUMNS, TableOrigin
 from measureprop.tables.scales import column_scales
@@ -89,21 +89,22 @@ class Table:
     Parameters
     ----------
     path : str, Path or DataFrame
-        A file may be CSV, TSV, xlsx, Parquet or npz.
+        A file may be CSV, TSV, JSON lines, xlsx, Parquet or npz.
     label_column : str, optional
         The column of the labels. A table that a fitted model is applied to needs none.
     id_columns : list of str, optional
         Columns that are copied to the output and are no features. By default, those named like
         an id or a row number.
     categorical_columns : list of str, optional
-        Columns of numbers that are really codes.
+        Columns of numbers that are really codes. Naming the label column here accepts labels that
+        look like measurements, or like lists of classes.
     text_columns : list of str, optional
         The columns of free text. By default those whose cells have several words, and differ.
     text_model : str, optional
         The name or the folder of a sentence encoder, such as "all-MiniLM-L6-v2". It needs the
         `text` extra. By default texts are encoded by TF-IDF.
     split_column : str, optional
-        A column that holds train, dev or test for the labelled rows. It replaces `holdout`.
+        A column that holds train, dev (or validation) or test. It replaces `holdout`.
     group_column : str, optional
         A column whose rows of one value, such as a patient's visits, are held out together. It is
         copied to the output and is no feature. A row with an empty cell is a group of its own.
@@ -115,7 +116,7 @@ class Table:
     decimal : {"auto", "point", "comma"}
     date_order : {"auto", "dmy", "mdy"}
     edges : str, Path or DataFrame, optional
-        Your own graph, with the columns `source` and `target`.
+        Your own graph, as pairs of nodes, such as the columns `source` and `target`.
     edge_weight : str, optional
         The column of the edges' weights, or "none". By default the one named like a weight.
     holdout : float or "auto"
@@ -219,15 +220,12 @@ class Table:
         table.cells = table.cells.iloc[:n_kept]
         return numbers[:n_kept]
 
-    def _given_labels(self, table: Cells, label: int | None) -> np.ndarray:
+    def _given_labels(self, table: Cells, label: int | None, *, fitting: bool) -> np.ndarray:
         """Return each row's class, or ""."""
         if label is None:
             return np.full(len(table.cells), "", object)
-        cells = table.text(label)
-        meanings = label_meanings(Counter(cells), self.unlabeled)
-        n_classes = len(set(meanings.values()) - {""})
-        check_class_count(n_classes, f"The cells of the label column {self.label_column!r}")
-        return np.array([meanings[cell] for cell in cells], object)
+        check = fitting and label not in _named(table, self.categorical_columns or [])
+        return read_labels(table, label, self.unlabeled, check=check)
 
     def _for_fitting(
         self, table: Cells, kinds: dict[int, str], label: int | None
@@ -237,7 +235,7 @@ class Table:
         columns = {at: Column(name=table.names[at], kind=kind) for at, kind in used.items()}
         found = Encoding(table, columns)
         numbers = self._numbers(found, gaps=True)
-        given = self._given_labels(table, label)
+        given = self._given_labels(table, label, fitting=True)
         leaking = roles.leaking_columns(found, numbers, given != "")
         kinds.update(dict.fromkeys(leaking, "filled in differently on the labelled rows"))
         numbers = numbers[:, [at not in leaking for at in found.numeric]]
@@ -250,7 +248,7 @@ class Table:
         encoding = Encoding(table, {table.find(column.name): column for column in saved})
         fills_gaps = all(column.median is not None for column in encoding.numeric.values())
         numbers = self._numbers(encoding, gaps=fills_gaps)
-        return encoding, numbers, self._given_labels(table, label)
+        return encoding, numbers, self._given_labels(table, label, fitting=False)
 
     def _refuse_without_features(self, encoding: Encoding, kinds: dict[int, str]) -> None:
         table = encoding.table
@@ -277,7 +275,7 @@ class Table:
         table = read_cells(self.path, [wanted], self.sheet, self.encoding)
         if self.edges is None:
             return table, None
-        return table, EdgeList(read_cells(self.edges, ENDS, encoding=self.encoding))
+        return table, EdgeList.read(self.edges, self.encoding, table)
 
     def load(self, context: Context) -> Dataset:
         context.refuse_features()

@@ -8,7 +8,12 @@ from measureprop.tables.files import Cells
 from measureprop.tables.kinds import category_names
 from measureprop.utils.checks import InputError
 
-PARTS = {"train": POOL, "dev": DEV, "test": TEST, "": SPARE}
+PARTS = {
+    **dict.fromkeys(("train", "training"), POOL),
+    **dict.fromkeys(("dev", "development", "val", "valid", "validate", "validation"), DEV),
+    **dict.fromkeys(("test", "testing"), TEST),
+    "": SPARE,
+}
 
 
 def group_codes(table: Cells, column: int) -> np.ndarray:
@@ -26,7 +31,7 @@ def fixed_split(table: Cells, column: int, labels: np.ndarray) -> np.ndarray:
         row = int(is_unknown.argmax())
         raise InputError(
             f"{table.path}, row {table.cells.index[row]}: {where} holds "
-            f"{table.text(column)[row]!r}; expected train, dev, test or nothing."
+            f"{table.text(column)[row]!r}; expected train, dev, validation, test or nothing."
         )
     parts[labels < 0] = UNLABELED
     if POOL not in parts:

@@ -1,0 +1,97 @@
+"""Reading an edge list: a table with a header, or bare pairs of nodes as SNAP publishes them."""
+
+import re
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from measureprop.tables.delimited import DELIMITERS, split_rows
+from measureprop.tables.files import Cells, MissingHeaderError, is_delimited, plain, read_cells
+from measureprop.tables.numbers import looks_numeric
+from measureprop.utils.checks import InputError
+from measureprop.utils.text import listed, read_text
+
+ENDS = ("source", "target")
+END_NAMES = tuple(
+    re.compile(rf"({words}) ?(node|vertex)? ?(id|name)?|(node|vertex|id) ?({suffixes})")
+    for words, suffixes in (("source|from|src", "1|a|from"), ("target|to|dst|dest", "2|b|to"))
+)
+WEIGHT_NAME = re.compile(r"(edge )?(weight|similarity|affinity|strength)s?|w")
+UNNAMED = "column"  # Without a header, the third column is named column3.
+COMMENT = re.compile(r"[#%]+(\s.*)?|%.*")  # A node's name may be a hashtag.
+
+
+def _named_ends(names: list[str]) -> list[int] | None:
+    """Find the two columns that are named like the ends of an edge."""
+    ends = []
+    for usual, pattern in zip(ENDS, END_NAMES, strict=True):
+        found = [column for column, name in enumerate(names) if pattern.fullmatch(plain(name))]
+        found = [column for column in found if plain(names[column]) == usual] or found
+        if len(found) != 1:
+            return None
+        ends += found
+    return ends
+
+
+def end_columns(table: Cells) -> list[int]:
+    """Return the columns of the nodes: those named so, or else the only two besides a weight."""
+    columns = range(table.n_index_columns, len(table.names))
+    names = {column: plain(table.names[column]) for column in columns}
+    others = [column for column, name in names.items() if name and not WEIGHT_NAME.fullmatch(name)]
+    ends = _named_ends(table.names) or others
+    if len(ends) != 2:
+        raise InputError(
+            f"{table.path} must have the columns source and target, but has {listed(table.names)}."
+        )
+    return ends
+
+
+def _is_header(cells: list[str], nodes: Cells | None) -> bool:
+    if _named_ends(cells):
+        return True
+    if any(map(looks_numeric, cells[:2])):
+        return False
+    names = {plain(cell) for cell in cells[:2]}
+    return nodes is None or not any(
+        names.intersection(map(plain, nodes.text(column))) for column in range(len(nodes.names))
+    )
+
+
+def _split(line: str, delimiter: str | None) -> list[str]:
+    cells = next(split_rows(line, delimiter)).cells if delimiter else line.split()
+    return [cell.strip() for cell in cells]
+
+
+def _read_pairs(path: Path, encoding: str | None, nodes: Cells | None) -> Cells:
+    """Read lines of two nodes and any further cells, with comments and perhaps a header."""
+    lines = dict(enumerate(read_text(path, encoding).content.split("\n"), 1))
+    lines = {number: line for number, line in lines.items() if line.strip(' ,;|\t"')}
+    heading = list(takewhile(COMMENT.fullmatch, lines.values()))
+    lines = {number: line for number, line in lines.items() if not COMMENT.fullmatch(line)}
+    first_line = next(iter(lines.values()), "").strip()
+    delimiter = next((mark for mark in ("\t", ";", *DELIMITERS) if mark in first_line), None)
+    rows = {number: _split(line, delimiter) for number, line in lines.items()}
+    width = max([2, *map(len, rows.values())])
+    names = [*ENDS, *(f"{UNNAMED}{number}" for number in range(3, width + 1))]
+    commented = re.split(r"[\s,;|]+", heading[-1].strip("#% \t")) if heading else []
+    if rows and _is_header(rows[min(rows)], nodes):
+        header = rows.pop(min(rows))
+        names[: len(header)] = [header[0].lstrip("#"), *header[1:]]
+    elif len(commented) == width and _named_ends(commented):
+        names = commented
+    if not rows:
+        raise InputError(f"{path} holds no edges.")
+    cells = [row + [""] * (width - len(row)) for row in rows.values()]
+    return Cells(path, names, pd.DataFrame(cells, index=list(rows), dtype=object), delimiter)
+
+
+def read_edge_cells(source: Any, encoding: str | None, nodes: Cells | None) -> Cells:
+    """Read an edge list. A first line that names none of the `nodes` is a header."""
+    try:
+        return read_cells(source, END_NAMES, encoding=encoding)
+    except MissingHeaderError:
+        if not is_delimited(Path(source)):
+            raise InputError(f"{source} has no header row with source and target.") from None
+    return _read_pairs(Path(source).expanduser(), encoding, nodes)

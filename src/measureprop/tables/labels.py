@@ -1,0 +1,95 @@
+"""Reading a table's column of labels, and refusing one that doesn't hold a single class a row."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from measureprop.core.label_column import Markers, label_meanings
+from measureprop.core.labels import check_class_count
+from measureprop.core.spelling import NUMBER, folded
+from measureprop.tables.files import Cells
+from measureprop.tables.numbers import looks_numeric, split_unit
+from measureprop.utils.checks import InputError, setting
+
+LIST_ITEM = re.compile(r"""'[^']*'|"[^"]*"|-?\d++""")
+LIST = re.compile(rf"[\[({{]\s*(?:(?:{LIST_ITEM.pattern})[,\s]*)*[\])}}]")
+SEPARATOR = re.compile("[;|,]")
+# Numbers are taken for measurements if they have more values than this, and many occur only once.
+MAX_DECIMAL_CLASSES = 10
+MAX_WHOLE_CLASSES = 20
+MIN_SINGLETON_SHARE = 0.25
+
+
+def _list_items(cells: set[str]) -> dict[str, list[str]]:
+    """Return the items of each cell that is a list, as in ['sport'] or [3, 5]."""
+    lists = {cell: LIST_ITEM.findall(cell) for cell in cells if LIST.fullmatch(cell)}
+    are_quoted = any(item[0] in "'\"" for items in lists.values() for item in items)
+    has_short_list = any(cell[0] == "[" and len(items) < 2 for cell, items in lists.items())
+    filled = {cell: items for cell, items in lists.items() if items}
+    # Pairs of numbers alone are intervals, such as (0, 10], and so are names of classes.
+    is_of_lists = are_quoted or (has_short_list and len(filled) >= len(cells - {"", "[]"}))
+    return {
+        cell: [item[1:-1].strip() if item[0] in "'\"" else item for item in items]
+        for cell, items in lists.items()
+        if is_of_lists or cell == "[]"
+    }
+
+
+def _combinations(classes: set[str]) -> list[str]:
+    """Find names such as "Action;Drama", which list several classes.
+
+    In a list the later parts also start other names. In a path or an address they rarely do.
+    """
+    parts = {
+        name: [name] if NUMBER.fullmatch(name) else [*filter(None, SEPARATOR.split(folded(name)))]
+        for name in classes
+    }
+    first = {own[0] for own in parts.values() if own}
+    joined = [name for name, own in parts.items() if len(set(own)) > 1]
+    lists = [name for name in joined if first.intersection(parts[name][1:])]
+    return lists if 2 * len(lists) >= len(joined) else []
+
+
+def _are_measurements(counts: Counter[str]) -> bool:
+    numbers = [split_unit(name)[0] for name in counts]
+    if not all(looks_numeric(number) and not re.match(r"0\d", number) for number in numbers):
+        return False
+    max_classes = MAX_DECIMAL_CLASSES
+    if all(number.isdecimal() for number in numbers):
+        max_classes = MAX_WHOLE_CLASSES
+        values = [int(number) for number in numbers]
+        if not values or (min(values) < 10 and max(values) <= 5 * len(values)):
+            return False  # These are classes that are numbered from 0 or 1.
+    n_singletons = sum(count == 1 for count in counts.values())
+    return len(counts) > max_classes and n_singletons >= MIN_SINGLETON_SHARE * len(counts)
+
+
+def read_labels(table: Cells, column: int, unlabeled: Markers, *, check: bool) -> np.ndarray:
+    """Return each row's class, or "". `check` refuses measurements, and several labels a row."""
+    typed, name = table.text(column), table.names[column]
+    lists = _list_items(set(typed))
+    cells = [";".join(lists[cell]) if cell in lists else cell for cell in typed]
+    meanings = label_meanings(Counter(cells), unlabeled)
+    given = np.array([meanings[cell] for cell in cells], object)
+    counts = Counter(given[given != ""])
+    check_class_count(len(counts), f"The cells of the label column {name!r}")
+    if not check:
+        return given
+
+    advice = f"name the column in {setting('dataset.categorical_columns')}"
+    combinations = set(_combinations(set(counts)))
+    for row, cell, label in zip(table.cells.index, typed, given, strict=True):
+        if label in combinations or len(lists.get(cell, ())) > 1:
+            raise InputError(
+                f"{table.path}, row {row}: {cell[:60]!r} holds several labels, but multi-label "
+                "classification is not supported. Keep one label a row, or make a column of yes "
+                f"and no for each class. If each combination is a class of its own, {advice}."
+            )
+    if _are_measurements(counts):
+        raise InputError(
+            f"{table.path}: the label column {name!r} holds {len(counts):,} different numbers in "
+            f"{counts.total():,} rows, so it looks like measurements, but regression is not "
+            f"supported. Divide them into a few ranges or, if they are codes of classes, {advice}."
+        )
+    return given

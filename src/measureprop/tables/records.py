@@ -1,0 +1,57 @@
+"""Reading JSON lines, or a JSON list of objects, as a table."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from measureprop.utils.checks import InputError
+
+NOT_BLANK = re.compile(r"\S")
+
+
+def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    """Yield each JSON value of the text, with the number of the line that it starts on."""
+    decoder = json.JSONDecoder()
+    line, start, end = 1, 0, 0
+    while found := NOT_BLANK.search(text, end):
+        line += text.count("\n", start, found.start())
+        start = found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path}, line {line}: this is not valid JSON. {error}.") from error
+        yield line, value
+
+
+def _cells(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Flatten a value: an object gives the columns name.key, and a vector name_0, name_1, ..."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _cells(f"{name}.{key}", inner)
+    elif isinstance(value, list) and any(isinstance(item, float) for item in value):
+        yield from ((f"{name}_{index}", item) for index, item in enumerate(value))
+    elif isinstance(value, str):  # JSON allows half of an emoji, which no file can be written with.
+        yield name, value.encode(errors="replace").decode()
+    else:
+        yield name, value
+
+
+def read_records(path: Path, text: str) -> pd.DataFrame:
+    """Return a row for each object, indexed by its line or by its place in the list."""
+    records = list(_values(path, text))
+    if len(records) == 1 and isinstance(records[0][1], list):
+        records = list(enumerate(records[0][1], 1))
+    rows = []
+    for number, record in records:
+        if not isinstance(record, dict):
+            raise InputError(
+                f'{path}, row {number}: expected an object such as {{"text": "...", "label": '
+                f'"..."}}, but found {json.dumps(record)[:40]}.'
+            )
+        rows.append(dict(cell for key in record for cell in _cells(key.strip(), record[key])))
+    # With the type object, whole numbers stay exact in a column that has gaps.
+    return pd.DataFrame(rows, index=[number for number, _ in records], dtype=object)
