@@ -11,7 +11,9 @@ from measureprop.runtime.threads import compiled, inlined
 
 TileType: TypeAlias = tuple[np.floating, ...]  # see lanes.py
 RowRange: TypeAlias = tuple[int, int, int]  # the start, the stop and the step
-EDGES_AHEAD = 24
+EDGES_AHEAD = 24  # the prefetch distance for a thread that takes consecutive rows
+ROWS_AHEAD = 2  # the same for interleaved rows, counted in the thread's own rows
+ONE_LINE = (np.float32(0),)  # a tile type with which `prefetch` fetches one cache line
 
 
 def row_kernel(function: Callable[..., Any]) -> Any:
@@ -24,31 +26,61 @@ def row_kernel(function: Callable[..., Any]) -> Any:
 
 
 @inlined
-def neighbor_sum(
-    tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float
-) -> Any:
-    """Return sum_j scale W_ij rows_j. Weights are scaled in float64, as W may have any range."""
+def _start_prefetch(
+    tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, step: int
+) -> np.uint64:
+    """Return how many edges ahead the loop over row `i` should prefetch.
+
+    With interleaved rows, the next edges belong to other threads. The loop then prefetches for a
+    later row of this thread, edge for edge, and this function fetches the rest of that row.
+    """
+    if step == 1:
+        return np.uint64(EDGES_AHEAD)
     indptr, indices, weights = edges
+    last_row = len(indptr) - 2
+    # The hardware doesn't foresee the jumps within the edge lists either.
+    later = min(i + 2 * ROWS_AHEAD * step, last_row)
+    for edge in indptr[later], indptr[later + 1]:
+        prefetch(ONE_LINE, indices, edge, 0)
+        prefetch(ONE_LINE, weights, edge, 0)
+    target = min(i + ROWS_AHEAD * step, last_row)
+    distance = indptr[target] - indptr[i]
+    for edge in range(indptr[i + 1] + distance, indptr[target + 1]):
+        prefetch(tile_type, rows, indices[edge], tile)
+    return np.uint64(distance)
+
+
+@inlined
+def neighbor_sum(
+    tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float, step: int
+) -> Any:
+    """Return sum_j scale W_ij rows_j, in a thread whose next row is `i + step`.
+
+    Weights are scaled in float64, as W may have any range.
+    """
+    indptr, indices, weights = edges
+    ahead = _start_prefetch(tile_type, edges, rows, i, tile, step)
     last_edge = np.uint64(len(indices) - 1)
     total = filled(tile_type, 0)
     # Unsigned, so that numba leaves out its test for negative indices.
     for edge in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-        prefetch(tile_type, rows, indices[min(edge + np.uint64(EDGES_AHEAD), last_edge)], tile)
+        prefetch(tile_type, rows, indices[min(edge + ahead, last_edge)], tile)
         total = times_plus(load(tile_type, rows, indices[edge], tile), weights[edge] * scale, total)
     return total
 
 
 @inlined
 def neighbor_pull(
-    tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float
+    tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float, step: int
 ) -> Any:
     """Return sum_j scale W_ij (rows_j - rows_i), which keeps its digits between like rows."""
     indptr, indices, weights = edges
+    ahead = _start_prefetch(tile_type, edges, rows, i, tile, step)
     last_edge = np.uint64(len(indices) - 1)
     own = load(tile_type, rows, i, tile)
     total = filled(tile_type, 0)
     for edge in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-        prefetch(tile_type, rows, indices[min(edge + np.uint64(EDGES_AHEAD), last_edge)], tile)
+        prefetch(tile_type, rows, indices[min(edge + ahead, last_edge)], tile)
         difference = load(tile_type, rows, indices[edge], tile) - own
         total = times_plus(difference, weights[edge] * scale, total)
     return total

@@ -71,7 +71,7 @@ def jacobi_step(
         coupling = _coupling(system, i)
         change = size = 0.0
         for tile in range(old.shape[1]):
-            value = neighbor_sum(tile_type, system.edges, old, i, tile, coupling)
+            value = neighbor_sum(tile_type, system.edges, old, i, tile, coupling, rows[2])
             if system.source_row[i] >= 0:
                 value = value + load(tile_type, system.source, system.source_row[i], tile)
             store(value, new, i, tile)
@@ -116,7 +116,7 @@ def find_residual(
     for i in range(*rows):
         coupling, signal = _coupling(system, i), _signal(tile_type, system, values, i)
         for tile in range(values.shape[1]):
-            rest = neighbor_pull(tile_type, system.edges, values, i, tile, coupling)
+            rest = neighbor_pull(tile_type, system.edges, values, i, tile, coupling, rows[2])
             rest = times_plus(load(tile_type, values, i, tile), -_ground_share(system, i), rest)
             if system.source_row[i] >= 0:
                 rest = rest + load(tile_type, system.source, system.source_row[i], tile)
@@ -141,7 +141,7 @@ def apply_system(
         coupling, ground_share = _coupling(system, i), _ground_share(system, i)
         for tile in range(direction.shape[1]):
             own = load(tile_type, direction, i, tile)
-            pull = neighbor_pull(tile_type, system.edges, direction, i, tile, coupling)
+            pull = neighbor_pull(tile_type, system.edges, direction, i, tile, coupling, rows[2])
             value = own * ground_share - pull
             store(value, image, i, tile)
             curvature += system.diagonal[i] * total(own * value)

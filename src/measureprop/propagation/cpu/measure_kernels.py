@@ -39,12 +39,14 @@ ROUNDING = 2  # A step carries so many rounding errors, so no test is stricter t
 
 
 @inlined
-def _closed_mean(tile_type: TileType, model: Model, rows: np.ndarray, i: int, tile: int) -> Any:
+def _closed_mean(
+    tile_type: TileType, model: Model, rows: np.ndarray, i: int, tile: int, step: int
+) -> Any:
     """Return the mean of the rows under W + alpha I. A node without any weight keeps its own."""
     degree = model.degree[i] + model.alpha
     scale = 1 / degree if degree > 1e-300 else 0.0
     own = model.alpha * scale if degree > 1e-300 else 1.0
-    of_neighbors = neighbor_sum(tile_type, model.edges, rows, i, tile, scale)
+    of_neighbors = neighbor_sum(tile_type, model.edges, rows, i, tile, scale, step)
     return lanes.times_plus(lanes.load(tile_type, rows, i, tile), own, of_neighbors)
 
 
@@ -65,7 +67,7 @@ def p_step(
         pull = strength / (strength + model.nu) if model.nu > 0 else 1.0
         sizes = lanes.filled(tile_type, 0)
         for tile in range(logs.shape[1]):
-            exponent = _closed_mean(tile_type, model, logs, i, tile) * pull
+            exponent = _closed_mean(tile_type, model, logs, i, tile, rows[2]) * pull
             if len(model.node_prior):
                 own_prior = lanes.load(tile_type, model.node_prior, i, tile)
                 exponent = lanes.times_plus(own_prior, 1 - pull, exponent)
@@ -117,7 +119,7 @@ def q_step(
         drifts = changes = sizes = lanes.filled(tile_type, 0)
         for tile in range(logs.shape[1]):
             offset = lanes.maximum(
-                _closed_mean(tile_type, model, excess, i, tile), model.resolution - 1
+                _closed_mean(tile_type, model, excess, i, tile, rows[2]), model.resolution - 1
             )
             ratio = offset + 1
             prior = lanes.load(tile_type, model.prior, WEIGHTS, tile)
