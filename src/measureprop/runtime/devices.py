@@ -1,5 +1,7 @@
-"""Checking the device that torch is asked to work on."""
+"""Checking the device that torch is asked to work on, and explaining its failures."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from measureprop.utils.checks import InputError, import_extra, setting
@@ -21,3 +23,27 @@ def check_device(device: str) -> None:
             f"{setting('device', device)} can't be used here: {cause}. "
             f"{setting('device', CPU)} always can."
         ) from error
+
+
+def explain_device_memory(error: BaseException) -> str | None:
+    """Return a message if this is torch's error for a GPU without free memory, or else None."""
+    # torch's allocator, CUDA itself and Apple's backend raise different kinds of RuntimeError.
+    signs = ("out of memory", "_STATUS_ALLOC_FAILED")
+    if not (isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)):
+        return None
+    return (
+        "The GPU ran out of memory. Close other programs that use it, choose another GPU as in "
+        f"{setting('device', 'cuda:1')}, or set {setting('device', CPU)}. A speech encoder needs "
+        f"less with a lower {setting('features.chunk_seconds')}."
+    )
+
+
+@contextmanager
+def explaining_device_memory() -> Iterator[None]:
+    """Add that message to the error. It keeps its type, so that callers can still catch it."""
+    try:
+        yield
+    except RuntimeError as error:
+        if message := explain_device_memory(error):
+            error.add_note(message)
+        raise

@@ -18,8 +18,6 @@ TREE_DIMENSIONS = 8
 SPARE_CANDIDATES = 6
 MANY_QUERIES = 2048
 SCAN_WIDTH = 64
-DEVICE_COLUMNS = 1 << 19  # A GPU holds so many points at once,
-DEVICE_PRODUCTS = 1 << 28  # and so many of their products with queries.
 LONG_LIST = 128  # beyond this, sorting beats inserting
 
 
@@ -139,23 +137,6 @@ def shortlist(
     return found
 
 
-def _shortlists_on(
-    device: str, queries: np.ndarray, points: np.ndarray, half_norms: np.ndarray, size: int
-) -> Neighbors:
-    """Do the work of `shortlist` through torch, for all queries."""
-    import torch
-
-    found = Neighbors.none_yet(len(queries), size, queries.dtype)
-    for columns in row_blocks(len(points), DEVICE_COLUMNS):
-        held, norms = (torch.tensor(part[columns], device=device) for part in (points, half_norms))
-        for rows in row_blocks(len(queries), DEVICE_PRODUCTS // len(held)):
-            keys = torch.addmm(norms, torch.tensor(queries[rows], device=device), held.T, alpha=-1)
-            keys, indices = keys.topk(min(size, len(held)), largest=False)
-            more = Neighbors(columns.start + indices.cpu().numpy(), keys.cpu().numpy())
-            found.indices[rows], found.distances[rows] = nearest_of(found.rows(rows), more, size)
-    return found
-
-
 def _by_differences(queries: np.ndarray, points: np.ndarray, k: int, team: Team) -> Neighbors:
     """Compute all distances directly, which is slow but exact wherever the points lie."""
     best = Neighbors.none_yet(len(queries), k)
@@ -194,9 +175,10 @@ def _by_products(
     doubtful = np.zeros(len(queries), bool)
     n_listed, listed = k + SPARE_CANDIDATES, None
     if device != CPU:
-        listed = _shortlists_on(
-            device, narrowed(queries, unit, dtype), narrow, half_norms, n_listed
-        )
+        from measureprop.graph.search.on_device import shortlists  # imports torch
+
+        asked = narrow if queries is points else narrowed(queries, unit, dtype)
+        listed = Neighbors(*shortlists(device, asked, narrow, half_norms, n_listed))
 
     def search(rows: slice) -> None:
         block = narrow[rows] if queries is points else narrowed(queries[rows], unit, dtype)
