@@ -45,6 +45,7 @@ LONG = (
     "moons",
     "neighbors",
     "hosts",
+    "gpu",
     "phones",
     "pauses",
     "timit_phones",
