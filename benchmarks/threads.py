@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.harness import Bench, Row, durations, figures
 from experiments.graphs import problem_on, reordered, uniform_graph
-from experiments.timing import iteration_times
+from experiments.timing import EvenParts, iteration_times, rows_in_turn
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.runtime.threads import thread_count
@@ -17,9 +17,9 @@ from measureprop.runtime.threads import thread_count
 COUNTS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64)
 # The order, the schedule, and whether the pass is accelerated.
 VARIANTS = {
-    "the paper's iteration, shuffled": (None, "interleaved", False),
-    "the paper's iteration, Algorithm 1": ("overlap", "interleaved", False),
-    "our default": ("multilevel", "blocked", True),
+    "the paper's iteration, shuffled": (None, EvenParts, False),
+    "the paper's iteration, Algorithm 1": ("overlap", rows_in_turn, False),
+    "our default": ("multilevel", Workspace, True),
 }
 
 
@@ -31,7 +31,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         problem = reordered(shuffled, ORDERS[order](shuffled.edges)) if order else shuffled
         turns = [
             [
-                min(iteration_times(problem, Workspace(count, schedule), 6, momentum=momentum))
+                min(iteration_times(problem, schedule(count), 6, momentum=momentum))
                 for count in counts
             ]
             for _ in range(2)

@@ -1,68 +1,80 @@
 """Threads and ordering (2009, Figure 1).
 
-Wall time of three plain iterations on the graph of Figure 2a, the least of ten runs, for every
-thread count up to the machine's physical cores. The paper's threads take rows in turn; our
-default gives them blocks. `charged` adds the time to find the order.
+Wall time of three plain iterations on the graph of Figure 2a, with TIMIT's 48 classes, the least of
+ten runs, for every thread count. As in the paper, each thread takes an even part of an unordered
+graph, and after Algorithm 1 the threads take rows in turn. Our default has its own order, and deals
+out blocks of rows. The paper charges the time to find the order to every run. `charged` does so,
+with the least of three tries, and `seconds` leaves it out.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-import joblib
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from experiments.corpora import PAPER_GRAPH, by_speaker
 from experiments.findings import Findings, Verdict, published
-from experiments.graphs import problem_on, reordered, uniform_graph
+from experiments.graphs import problem_on, reordered
 from experiments.job import Job
 from experiments.lab import Lab, Record
-from experiments.timing import iteration_times, timed
-from measureprop.app.report.paper_style import draw_curves, legend_above, panels
+from experiments.timing import EvenParts, iteration_times, physical_cores, rows_in_turn, timed
+from measureprop.app.report.paper_style import draw_curves, legend_above, panels, styles_of
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
-from measureprop.runtime.cache import Cache
 
-ORDERINGS = {"Algorithm 1": "overlap", "our default": "multilevel"}
-
-
-def _in_each_order(problem: Problem, cache: Cache) -> Iterator[tuple[str, float, Problem]]:
-    """With the seconds that it takes to get there from time order."""
-    shuffled = np.random.default_rng(0).permutation(problem.edges.n_rows).astype(np.int32)
-    yield "shuffled", 0, reordered(problem, shuffled)
-    yield "time order", 0, problem
-
-    def ordered(problem: Problem, method: str) -> Problem:
-        return reordered(problem, ORDERS[method](problem.edges))
-
-    small = problem_on(*uniform_graph(2000, cache), problem.n_classes)
-    for name, method in ORDERINGS.items():
-        ordered(small, method)  # compiles
-        yield name, *timed(ordered, problem, method)
+N_CLASSES = 48
+N_ITERATIONS = 3
+ORDERING_TRIES = 3  # The first one also compiles.
+PAPER_THREADS = 16
+NEAR_LINEAR = 0.85  # the share of the ideal speed-up that counts as near linear
+UNORDERED = ("shuffled", "time order", "unordered")  # The first release had only the last.
+ORDERED = "Algorithm 1"
+# A curve's name, its problem, the seconds that ordering took, and its schedule.
+Variant = tuple[str, Problem, float, Callable[[int], Workspace]]
 
 
-def speed_ups(job: Job, cores: int, repeats: int) -> Iterator[Record]:
-    dataset, graph = job.dataset, job.graph()
+def _time_ordering(problem: Problem, method: str) -> tuple[Problem, float]:
+    """Return the problem in a new order, and the seconds to find that order and apply it."""
+    tries = [
+        timed(lambda: reordered(problem, ORDERS[method](problem.edges)))
+        for _ in range(ORDERING_TRIES)
+    ]
+    return tries[0][1], min(seconds for seconds, _ in tries)
+
+
+def _variants(problem: Problem) -> Iterator[Variant]:
+    shuffle = np.random.default_rng(0).permutation(problem.edges.n_rows).astype(np.int32)
+    yield "shuffled", reordered(problem, shuffle), 0.0, EvenParts
+    yield "time order", problem, 0.0, EvenParts
+    by_overlap = _time_ordering(problem, "overlap")
+    yield ORDERED, *by_overlap, rows_in_turn
+    yield f"{ORDERED}, even parts", *by_overlap, EvenParts  # tells the order from the schedule
+    yield "our default", *_time_ordering(problem, "multilevel"), Workspace
+
+
+def speed_ups(job: Job, max_threads: int, repeats: int) -> Iterator[Record]:
+    edges = job.graph().stored.edges
     # Which class a label has makes no difference to the time.
-    classes = np.maximum(dataset.labels, 0)
-    problem = problem_on(graph.stored.edges, classes, len(dataset.classes), 0.05)
-    for order, ordering, ordered in _in_each_order(problem, Cache.of(job.runtime)):
-        schedule = "blocked" if order == "our default" else "interleaved"
+    problem = problem_on(edges, np.arange(edges.n_rows), N_CLASSES, 0.05)
+    for name, ordered, ordering_seconds, schedule in _variants(problem):
         on_one = 0.0
-        for threads in range(1, cores + 1):
-            workspace = Workspace(threads, schedule)
-            times = iteration_times(ordered, workspace, 3 * repeats, momentum=False)
-            seconds = float(np.reshape(times, (repeats, 3)).sum(axis=1).min())
+        for threads in range(1, max_threads + 1):
+            workspace = schedule(threads)
+            times = iteration_times(ordered, workspace, N_ITERATIONS * repeats, momentum=False)
+            seconds = float(np.reshape(times, (repeats, N_ITERATIONS)).sum(axis=1).min())
             on_one = on_one or seconds
             yield {
-                "graph": f"{dataset.title} ({len(classes):,} nodes)",
-                "order": order,
+                "graph": f"{job.dataset.title} ({edges.n_rows:,} nodes)",
+                "order": name,
                 "threads": threads,
+                "cores": min(threads, physical_cores()),
                 "seconds": seconds,
                 "speed_up": on_one / seconds,
-                "charged": seconds + ordering,
+                "charged": seconds + ordering_seconds,
             }
 
 
@@ -73,52 +85,83 @@ def _curves(row: Record) -> list[tuple[str, float, int]]:
 
 def run(lab: Lab) -> Iterator[Record]:
     job = lab.job(*by_speaker(lab), *PAPER_GRAPH, "graph.ordering=none")
-    cores = min(lab.n_threads, joblib.cpu_count(only_physical_cores=True))
-    yield from lab.measure(speed_ups, cores, 2 if lab.quick else 10, on=job, curves=_curves)
+    yield from lab.measure(speed_ups, lab.n_threads, 2 if lab.quick else 10, on=job, curves=_curves)
 
 
-def findings(frame: pd.DataFrame) -> Findings:
-    runs, theirs = frame[frame.graph == frame.graph.iloc[-1]], published("threads")
-    figure, (times, gains, printed) = panels(3, height=2.2)
-    counts = sorted(set(runs.threads))
-    draw_curves(times, runs, "threads", "order", "seconds")
-    draw_curves(gains, runs, "threads", "order", "speed_up")
-    gains.plot(counts, counts, color="0.85", linewidth=3, zorder=0)
-    times.set(title="Ours", ylabel="seconds, 3 iterations", ylim=0)
-    gains.set(title="Ours; the ideal is the grey band", ylabel="speed-up")
-    for axes in times, gains:
-        axes.set(xlabel="threads", xscale="linear", xticks=counts[:: len(counts) // 8 + 1])
+def _draw(runs: pd.DataFrame) -> Figure:
+    """Draw the paper's two panels with the ordering charged, and below them without."""
+    figure, axes = panels(2, 2, height=2.3, sharex=True, sharey="col")
+    counts, styles = sorted(set(runs.threads)), styles_of(runs.order)
+    theirs = published("threads").replace({"ordered": ORDERED})
+    for (gains, times), title, speed_up, seconds in (
+        (axes[:2], "Ordering charged, as in the paper", "charged_speed_up", "charged"),
+        (axes[2:], "The iterations alone", "speed_up", "seconds"),
+    ):
+        draw_curves(gains, runs, "threads", "order", speed_up)
+        gains.plot(counts, counts, color="0.85", linewidth=3, zorder=0)
+        gains.set(title=f"{title}; the ideal is grey", ylabel="speed-up")
+        draw_curves(times, runs, "threads", "order", seconds)
+        times.set(title=title, ylabel="seconds, 3 iterations", yscale="log")
+        times.yaxis.set_major_formatter("{x:g}")
+    if counts[-1] >= PAPER_THREADS:
+        for row in theirs[theirs.order.isin(styles)].itertuples():
+            point, colour = (row.threads, row.speed_up), styles[row.order].colour
+            axes[0].plot(*point, "*", color=colour, markersize=7)
+            place = {
+                "xytext": (-6, 0),
+                "textcoords": "offset points",
+                "ha": "right",
+                "va": "center",
+            }
+            axes[0].annotate(f"published: {row.order}", point, fontsize=6, **place)
+    for panel in axes[2:]:
+        panel.set(xlabel="threads", xscale="linear", xticks=counts[::-1][:: -(-len(counts) // 8)])
     legend_above(figure)
-    printed.bar_label(printed.bar(theirs.order, theirs.speed_up, color="0.7"))
-    printed.set(title="Published, on TIMIT", ylabel="speed-up on 16 threads", ylim=(0, 16))
+    return figure
 
-    most = runs[runs.threads == counts[-1]].set_index("order")
-    alone = runs[runs.threads == 1].set_index("order")
-    ordered, plain = most.loc["Algorithm 1"], most.iloc[-3]
-    where = f"in {plain.name}, on {plain.threads} thread(s)"
-    is_near_linear = ordered.speed_up > max(0.85 * plain.threads, plain.speed_up)
-    verdicts = [
-        Verdict(
-            f"Algorithm 1 makes iterations faster: against {order}",
-            ordered.seconds < seconds,
-            f"{ordered.seconds:.3g} s against {seconds:.3g} s, on {plain.threads} thread(s)",
-        )
-        for order, seconds in most.seconds.drop(list(ORDERINGS)).items()
-    ]
-    verdicts += [
+
+def _verdicts(runs: pd.DataFrame) -> list[Verdict]:
+    n_threads, theirs = min(runs.threads.max(), PAPER_THREADS), published("threads")
+    alone, most = (runs[runs.threads == n].set_index("order") for n in (1, n_threads))
+    unordered = [name for name in most.index if name in UNORDERED]
+    ordered, plain = most.loc[ORDERED], most.loc[unordered[-1]]
+    cores = plain.get("cores", n_threads)  # Earlier releases never ran more threads than cores.
+    where = f"on {n_threads} thread(s)" + (f" and {cores} core(s)" if cores < n_threads else "")
+
+    def near_linear(claim: str, column: str, printed: str) -> Verdict:
+        holds = ordered[column] > max(NEAR_LINEAR * n_threads, plain[column])
+        evidence = f"{ordered[column]:.2f} against {plain[column]:.2f} in {plain.name}, {where}"
+        return Verdict(claim, holds if cores >= PAPER_THREADS else None, evidence, printed)
+
+    return [
+        *(
+            Verdict(
+                f"Algorithm 1 makes iterations faster: against {name}",
+                ordered.seconds < most.seconds[name],
+                f"{ordered.seconds:.3g} s against {most.seconds[name]:.3g} s, {where}",
+            )
+            for name in unordered
+        ),
         Verdict(
             "It pays for itself within three iterations",
-            alone.charged["Algorithm 1"] < alone.seconds[plain.name],
-            f"{alone.charged['Algorithm 1']:.3g} s against {alone.seconds[plain.name]:.3g} s "
+            alone.charged[ORDERED] < alone.seconds[plain.name],
+            f"{alone.charged[ORDERED]:.3g} s against {alone.seconds[plain.name]:.3g} s "
             f"in {plain.name}, on one thread",
             "539 s against 565 s on one thread",
         ),
-        Verdict(
+        near_linear(
             "It keeps the speed-up near linear up to 16 threads",
-            is_near_linear if plain.threads >= 16 else None,
-            f"{ordered.speed_up:.2f} against {plain.speed_up:.2f} {where}",
+            "charged_speed_up",
             f"{theirs.speed_up[0]} against {theirs.speed_up[1]} on 16",
         ),
+        near_linear("The same, if the ordering is not charged", "speed_up", ""),
     ]
-    figures = {"threads": (figure, "Three iterations against threads", frame)}
-    return Findings(figures, {"Ours": frame}, verdicts)
+
+
+def findings(frame: pd.DataFrame) -> Findings:
+    on_one = frame.groupby(["graph", "order"]).charged.transform("first")
+    frame = frame.assign(charged_speed_up=on_one / frame.charged)
+    runs = frame[frame.graph == frame.graph.iloc[-1]]
+    figures = {"threads": (_draw(runs), "Three iterations against threads", frame)}
+    is_listed = (frame.threads & (frame.threads - 1) == 0) | (frame.threads == frame.threads.max())
+    return Findings(figures, {"Ours": frame[is_listed]}, _verdicts(runs))

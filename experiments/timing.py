@@ -5,9 +5,11 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import joblib
 import psutil
 
 from measureprop.propagation.alternation import OPENING_PASSES, Alternation
@@ -26,12 +28,31 @@ DEFAULTS = MeasureSettings(
 UNTIMED = OPENING_PASSES + 1
 
 
+class EvenParts(Workspace):
+    """The paper's schedule for an unordered graph: each thread takes one run of m / T rows."""
+
+    def tasks(self, n_threads: int) -> list[range]:
+        bounds = [self.n_own * thread // n_threads for thread in range(n_threads + 1)]
+        return [range(start, stop) for start, stop in pairwise(bounds)]
+
+
+def rows_in_turn(n_threads: int) -> Workspace:
+    """Return the paper's schedule for an ordered graph: thread t takes rows t, t + T, ..."""
+    return Workspace(n_threads, "interleaved")
+
+
+def physical_cores() -> int:
+    return min(thread_count(None), joblib.cpu_count(only_physical_cores=True))
+
+
 def hardware() -> str:
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     memory = psutil.virtual_memory().total / 2**30
-    n_cores = thread_count(None)
+    n_cores, n_threads = physical_cores(), thread_count(None)
     cores = "1 core" if n_cores == 1 else f"{n_cores} cores"
+    if n_threads > n_cores:
+        cores += f" ({n_threads} hardware threads)"
     return f"{cores} of {name[1] if name else platform.machine()} with {memory:.0f} GiB"
 
 
