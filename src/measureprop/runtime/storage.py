@@ -6,12 +6,13 @@ import mmap
 import os
 import shutil
 import tempfile
+import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,6 +20,11 @@ from numpy.typing import DTypeLike
 from measureprop.utils.checks import InputError
 
 MANIFEST = "manifest.json"
+HIDDEN_ON_WINDOWS = ("thumbs.db", "desktop.ini")
+# Windows can't replace a mapped file, so a detached entry is read into memory. Other systems can,
+# so there the arrays beyond this size stay mapped, as they may not fit.
+MAX_DETACHED_BYTES = float("inf") if os.name == "nt" else 1 << 26
+_still_mapped: set[Path] = set()  # temporary files and folders that are waiting to be removed
 
 
 class DamagedEntry(InputError):
@@ -48,6 +54,35 @@ def _checksum(path: Path) -> int:
         while chunk := file.read(1 << 22):
             value = zlib.crc32(chunk, value)
     return value
+
+
+def is_hidden(path: Path) -> bool:
+    """Return whether a file manager hides this name, as it does the files that it adds itself."""
+    return path.name.startswith(".") or path.name.lower() in HIDDEN_ON_WINDOWS
+
+
+def map_array(path: Path, mode: Literal["r", "c"] = "r") -> np.ndarray:
+    """Map a .npy file into memory, read-only or copy-on-write."""
+    array = np.load(path, mmap_mode=mode, allow_pickle=False)
+    weakref.finalize(array.base, _remove_unmapped)
+    return np.asarray(array)
+
+
+def remove_temporary(path: Path) -> None:
+    """Remove a file or a folder whose name is never used again, and whose arrays may be in use.
+
+    On most systems, mapped arrays outlive their files' names. Windows keeps the files, so they are
+    removed when their last array from `map_array` is freed.
+    """
+    _still_mapped.add(path)
+    _remove_unmapped()
+
+
+def _remove_unmapped() -> None:
+    for path in list(_still_mapped):
+        with suppress(OSError):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            _still_mapped.discard(path)
 
 
 def mapped_zeros(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -124,7 +159,11 @@ class FolderWriter:
 
 @contextmanager
 def write_entry(folder: Path, kind: str, version: int) -> Iterator[Writer]:
-    """Fill a draft beside `folder`, then move it into place. The caller is the only writer."""
+    """Fill a draft beside `folder`, then move it into place. The caller is the only writer.
+
+    Hidden files in the folder are kept. For Windows' sake, the caller must not keep an array from
+    `allocate` beyond the block.
+    """
     draft = folder.with_name(f".{folder.name}.draft")
     replaced = folder.with_name(f".{folder.name}.replaced")
     shutil.rmtree(draft, ignore_errors=True)
@@ -132,10 +171,11 @@ def write_entry(folder: Path, kind: str, version: int) -> Iterator[Writer]:
     try:
         writer = FolderWriter(draft)
         yield writer
+        paths = [path for path in sorted(draft.glob("*.npy")) if not is_hidden(path)]
         manifest = {
             "kind": kind,
             "format_version": version,
-            "arrays": {path.stem: _checksum(path) for path in sorted(draft.glob("*.npy"))},
+            "arrays": {path.stem: _checksum(path) for path in paths},
             "info": writer.info,
         }
         manifest["checksum"] = digest(manifest)
@@ -144,13 +184,23 @@ def write_entry(folder: Path, kind: str, version: int) -> Iterator[Writer]:
             shutil.rmtree(replaced, ignore_errors=True)
             folder.rename(replaced)
         draft.rename(folder)
+        for hidden in list(filter(is_hidden, replaced.glob("*"))):
+            hidden.replace(folder / hidden.name)
         shutil.rmtree(replaced, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def read_entry(folder: Path, kind: str, newest_version: int) -> Entry:
-    """Check an entry, and map its arrays."""
+def _read_array(path: Path, detach: bool) -> np.ndarray:
+    if not detach or path.stat().st_size > MAX_DETACHED_BYTES:
+        return map_array(path)
+    array = np.load(path, allow_pickle=False)
+    array.flags.writeable = False  # like a mapped array, so that the same kernels serve both
+    return array
+
+
+def read_entry(folder: Path, kind: str, newest_version: int, *, detach: bool = False) -> Entry:
+    """Check an entry, and map its arrays. With `detach`, its folder can be replaced meanwhile."""
     try:
         manifest = json.loads((folder / MANIFEST).read_text("utf-8-sig"))
         version = manifest["format_version"]
@@ -160,12 +210,11 @@ def read_entry(folder: Path, kind: str, newest_version: int) -> Entry:
             raise ValueError(f"{MANIFEST} has changed since it was written")
         if manifest["kind"] != kind:
             raise ValueError(f"it holds a {manifest['kind']}")
-        arrays = {}
-        for name, checksum in manifest["arrays"].items():
-            path = folder / f"{name}.npy"
-            if _checksum(path) != checksum:
+        paths = {name: folder / f"{name}.npy" for name in manifest["arrays"]}
+        for name, path in paths.items():
+            if _checksum(path) != manifest["arrays"][name]:
                 raise ValueError(f"{path.name} has changed since it was written")
-            arrays[name] = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        arrays = {name: _read_array(path, detach) for name, path in paths.items()}
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DamagedEntry(f"{folder} is not a readable {kind}: {error}.") from error
     return Entry(arrays, manifest["info"])

@@ -15,7 +15,7 @@ from measureprop.graph.csr import Csr
 from measureprop.graph.partition import equal_parts
 from measureprop.propagation.cpu.borders import copy_rows, edge_range, localise
 from measureprop.propagation.cpu.workspace import Workspace
-from measureprop.runtime.storage import mapped_zeros
+from measureprop.runtime.storage import map_array, mapped_zeros, remove_temporary
 from measureprop.runtime.threads import row_blocks
 
 if TYPE_CHECKING:
@@ -107,6 +107,6 @@ class MpiWorkspace(Workspace):
             file.flush()
             os.fsync(file.fileno())
         self.comm.barrier()
-        rows = np.asarray(np.load(path, mmap_mode="c"))
-        path.unlink()
+        rows = map_array(path, "c")
+        remove_temporary(path)
         return rows
