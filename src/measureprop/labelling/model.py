@@ -18,6 +18,7 @@ from measureprop.core.posterior import Posterior, without_answers
 from measureprop.estimators.mlp import SupervisedMLP
 from measureprop.estimators.propagation_base import is_classifier
 from measureprop.estimators.smoothed import SmoothedFeatures
+from measureprop.labelling.disclosure import describe_contents
 from measureprop.labelling.features import Features
 from measureprop.labelling.training import Trained
 from measureprop.model_selection.best_of import BestOf
@@ -27,10 +28,11 @@ from measureprop.predictors.formulas import Predictor
 from measureprop.predictors.old_formats import LATER_CONTENT, coverage_from_rows
 from measureprop.predictors.skops_archives import dump_archive
 from measureprop.runtime.settings import Runtime
-from measureprop.runtime.storage import MANIFEST, read_entry, write_entry
+from measureprop.runtime.storage import MANIFEST, is_hidden, read_entry, write_entry
 from measureprop.speech.alignment.aligner import Aligner
 from measureprop.speech.decoding.decoder import Decoder, Phonotactics
 from measureprop.utils.checks import InputError
+from measureprop.utils.text import printable
 
 MODEL_VERSION = 5  # docs/development.md lists what the earlier versions lack.
 logger = logging.getLogger(__name__)
@@ -47,21 +49,25 @@ def _build_decoder(parts: dict[str, Any]) -> Decoder:
     return Decoder(phonotactics=Phonotactics(**counted), **parts)
 
 
-def _holds_only_a_model(folder: Path) -> bool:
+def _files_of_model(folder: Path) -> set[str]:
+    """Return the names of the files that belong to the model in this folder, if it has one."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         manifest = json.loads((folder / MANIFEST).read_text("utf-8-sig"))
-        ours = {MANIFEST, *(f"{name}.npy" for name in manifest["arrays"])}
-        return manifest["kind"] == "model" and {path.name for path in folder.iterdir()} <= ours
-    return False
+        if manifest["kind"] == "model":
+            return {MANIFEST, *(f"{name}.npy" for name in manifest["arrays"])}
+    return set()
 
 
 def check_destination(path: str | Path) -> Path:
-    """Refuse a folder that holds anything but an earlier model, as saving replaces it."""
+    """Refuse a folder that holds more than an earlier model and hidden files."""
     folder = Path(path).expanduser().resolve()
-    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-    if not is_free and not _holds_only_a_model(folder):
+    if folder.is_file():
+        raise InputError(f"{path} is a file. To save a model, name a new folder.")
+    others = {file.name for file in folder.glob("*") if not is_hidden(file)}
+    if others := others - _files_of_model(folder):
         raise InputError(
-            f"{path} holds other files. To save a model, name a new folder or an earlier model."
+            f"{path} holds other files, such as {printable(min(others))}. To save a model, name a "
+            "new folder or an earlier model."
         )
     return folder
 
@@ -90,7 +96,6 @@ class Model:
     """A predictor, and all that new data needs to get the columns that it was fitted on."""
 
     method: str
-    title: str  # of the data that it was fitted on
     predictor: Predictor
     classes: np.ndarray
     n_columns: int
@@ -111,7 +116,6 @@ class Model:
         has_units = features.recipe is None and graph.metric != "cosine"
         return cls(
             method=method,
-            title=dataset.title,
             predictor=trained.fitted.predictor,
             classes=trained.fitted.posterior.classes,
             n_columns=int(dataset.rows.shape[1]),
@@ -141,6 +145,7 @@ class Model:
         return without_answers(without_answers(posterior, is_far), dataset.lacks_features)
 
     def save(self, path: str | Path) -> Path:
+        """Write the model's folder, and log which of the user's data it holds."""
         folder = check_destination(path)
         folder.parent.mkdir(parents=True, exist_ok=True)
         recipe = self.features.recipe
@@ -161,21 +166,21 @@ class Model:
                 method=self.method,
                 features=self.features.settings | (recipe.pinned_settings() if recipe else {}),
                 features_code=self.features.code,
-                data=self.title,
             )
+        has_dictionary = self.aligner is not None and bool(self.aligner.lexicon.dictionary)
+        logger.info("%s", describe_contents(writer.info, has_dictionary))
         return folder
 
     @classmethod
     def read(cls, path: str | Path, build_features: Callable[[dict[str, Any]], Features]) -> Self:
         """Open a model of any format version. `build_features` gets its stored settings."""
-        entry = read_entry(Path(path).expanduser(), "model", MODEL_VERSION)
+        entry = read_entry(Path(path).expanduser(), "model", MODEL_VERSION, detach=True)
         features = build_features(entry.info["features"])
         if features.code and entry.info.get("features_code") not in (None, features.code):
             logger.warning("The code of the model's features has changed since it was fitted.")
         content = LATER_CONTENT | decode(entry.info["content"], entry)
         return cls(
             method=entry.info["method"],
-            title=entry.info["data"],
             predictor=content["predictor"],
             classes=content["classes"],
             n_columns=entry.info["n_columns"],
