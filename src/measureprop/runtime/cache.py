@@ -112,6 +112,9 @@ class Cache:
         def part(number: int) -> Entry:
             return self.get(f"{kind}-part", [key, number, n_parts], partial(build_part, number))
 
+        if self.root is None:  # Nothing is kept, so each part is built as the merge reaches it.
+            numbers = tracked(range(n_parts), f"{kind}, in parts", n_parts)
+            return self.get(kind, key, lambda writer: merge(map(part, numbers), writer))
         own = self.share(range(n_parts))
         for number in tracked(own, f"{kind}, in parts", len(own)):
             if not self.has(kind, key):
