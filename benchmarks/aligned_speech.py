@@ -67,7 +67,7 @@ def utterances_under(root: Path) -> list[Utterance]:
         segments = []
         if labels.exists():
             segments = read_alignments(labels)[0].in_seconds(audio_seconds(audio), 16000)
-        found.append(Utterance(audio, plain_passage(text).text.strip(), folded(segments)))
+        found.append(Utterance(audio, plain_passage(text, audio).text.strip(), folded(segments)))
     return found
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from measureprop.datasets.librispeech.download import URL
 from measureprop.datasets.librispeech.source import find_recordings
-from measureprop.speech.corpus.transcripts import read_passages
+from measureprop.speech.formats.kaldi import read_table
 
 # The utterances of librispeech-mini, and which of them keep their alignments.
 SUBSET = Path(__file__).with_name("librispeech-mini.tsv")
@@ -24,7 +24,7 @@ def write_librispeech(root: Path, *, whole: bool) -> None:
         audio.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(recording.path, audio)
         (of_chapter,) = recording.path.parent.glob("*.trans.txt")
-        text = read_passages(of_chapter, None)[recording.name].text
+        text = read_table(of_chapter, None)[recording.name]
         audio.with_suffix(".txt").write_text(f"{text}\n", "utf-8")
         if recording.alignment and part == "labelled":
             lines = (f"{s.start} {s.end} {s.label}\n" for s in recording.alignment.segments)

@@ -8,6 +8,8 @@ dataset:
   # The channel to read from files that have several: `0`, `1`, ... or `mix`. If each speaker has a channel and a tier, name that `tier` too.
   channel: null
   transcripts: words # phones or none
+  # The tier of a TextGrid or an ELAN file that holds the text, or a list with each speaker's. With `null`, tiers are told by their names and content.
+  transcript_tier: null
   dictionary: null # a file of pronunciations; null: learnt from the labelled recordings
   tier: null # of a TextGrid; null: the one named like "phones"
   # With `folder`, files in folders of one name are normalised as one speaker. With `file`, each is its own.

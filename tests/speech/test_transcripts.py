@@ -12,7 +12,7 @@ from measureprop.speech import Corpus
 from measureprop.speech.formats.dictionary import read_dictionary, spelled_as_labels
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.textgrid import TextGrid, Tier, textgrid_text
-from measureprop.speech.formats.transcripts import timed_passages, word_key, words_of
+from measureprop.speech.formats.transcripts import word_key, words_of
 from tests.helpers import FAULTS
 
 
@@ -95,12 +95,6 @@ def test_elan_texts_may_have_their_parents_times(tree, pieces):
         document.add_ref_annotation(name, "ref@A", 300, text)
     document.to_file(str(tree / "u.eaf"))
     assert pieces() == [("high low", 0.1, 0.5)]
-
-
-def test_speech_in_overlap_is_left_out():
-    anna = Tier("anna - utterances", [Segment(0, 1, "one two"), Segment(2, 3, "five six")])
-    bob = Tier("bob - utterances", [Segment(1, 2, "three four"), Segment(2.2, 3, "oh no")])
-    assert [passage.text for passage in timed_passages([anna, bob])] == ["one two", "three four"]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What is left to label in a recording, and its TextGrid with a model's labels added."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from measureprop.speech.corpus.recordings import Recording
 from measureprop.speech.formats import model_tiers
+from measureprop.speech.formats.praat_times import find_praat_axis
 from measureprop.speech.formats.segments import UNREACHED, ScoredSegment, Segment, without_overlaps
 from measureprop.speech.formats.textgrid import TextGrid, Tier, textgrid_text
 from measureprop.utils.text import common_encoding, write_text
@@ -42,6 +44,41 @@ def divided(gaps: list[Segment], segments: list[Segment], centres: np.ndarray) -
     return [Segment(float(start), float(end), "") for own in cuts for start, end in pairwise(own)]
 
 
+def _grid_and_times(
+    recording: Recording, duration: float
+) -> tuple[TextGrid, Callable[[float], float]]:
+    """Return the recording's TextGrid or an empty one, and a function from our times to its own.
+
+    A new TextGrid for an MP3 follows Praat's decoding, so that it lines up with the sound there.
+    """
+    source = recording.textgrid
+    if source and source.grid:
+        grid, shift = source.grid, source.start_time(duration)
+        is_on_praat_axis = source.is_on_praat_axis(duration)
+    else:
+        axis = find_praat_axis(recording.path)
+        grid = TextGrid([], (0.0, axis.duration if axis else duration))
+        shift, is_on_praat_axis = (axis.offset if axis else 0.0), axis is not None
+    # Shifting there and back must not move a boundary by a rounding error.
+    own_times = {round(t, 7): t for tier in grid.tiers for s in tier.segments for t in s[:2]}
+
+    # Praat's decoding may reach beyond ours. Our labels fill that, as far as the user's boundaries.
+    first = max((time for time in own_times.values() if time <= shift), default=0.0)
+    last = min((t for t in own_times.values() if t >= duration + shift), default=grid.span[1])
+
+    def in_file(time: float) -> float:
+        if is_on_praat_axis:  # The span must not grow, since it shows the decoding.
+            if time <= 0 or time + shift <= 0:
+                return first
+            if time >= duration or time + shift >= last:
+                return last
+        if time == duration and abs(time + shift - grid.span[1]) < SAME_END:
+            return grid.span[1]
+        return own_times.get(round(time + shift, 7), round(time + shift, 9))
+
+    return grid, in_file
+
+
 @dataclass(frozen=True)
 class TextGridStyle:
     """The conventions of a corpus, which the TextGrids written for it follow."""
@@ -51,19 +88,21 @@ class TextGridStyle:
     encoding: str = "utf-8"
 
     def _grid_to_fill(
-        self, recording: Recording, duration: float, filling: Filling | None
+        self,
+        recording: Recording,
+        grid: TextGrid,
+        filling: Filling | None,
+        in_file: Callable[[float], float],
     ) -> tuple[TextGrid, str]:
         """Return the user's tiers, and the name of the one that takes the model's labels."""
         source = recording.textgrid
-        grid = source.grid if source and source.grid else TextGrid([], (0.0, duration))
         target = self.tier
         if source and source.tier_names:
             target = source.tier_names[0] if len(source.tier_names) == 1 else str(source.tier)
         if source and source is recording.alignment:
             return grid, target if filling else model_tiers.COMPARISON_TIER
         if filling and filling.given:  # they are in a file of another format
-            shift = source.start_time(duration) if source else 0.0
-            given = [Segment(s.start + shift, s.end + shift, s.label) for s in filling.given]
+            given = [Segment(in_file(s.start), in_file(s.end), s.label) for s in filling.given]
             others = [tier for tier in grid.tiers if tier.name != target or tier.has_points]
             grid = grid._replace(tiers=[*others, Tier(target, without_overlaps(given))])
         return grid, target
@@ -79,17 +118,9 @@ class TextGridStyle:
         suggestions: list[Segment],
     ) -> None:
         """Write the recording's own TextGrid, or a new one, with `segments` marked as a model's."""
-        grid, target = self._grid_to_fill(recording, duration, filling)
+        grid, in_file = _grid_and_times(recording, duration)
+        grid, target = self._grid_to_fill(recording, grid, filling, in_file)
         source = recording.textgrid
-        shift = source.start_time(duration) if source else 0.0
-        # Shifting there and back must not move a boundary by a rounding error.
-        own_times = {round(t, 7): t for tier in grid.tiers for s in tier.segments for t in s[:2]}
-
-        def in_file(time: float) -> float:
-            if time == duration and abs(time + shift - grid.span[1]) < SAME_END:
-                return grid.span[1]
-            return own_times.get(round(time + shift, 7), round(time + shift, 9))
-
         spellings = filling.spellings if filling else self.spellings
         segments = [
             ScoredSegment(in_file(start), in_file(end), spellings.get(label, label), confidence)

@@ -17,8 +17,8 @@ from measureprop.speech.formats.alignments import (
     Untimed,
     is_audacity_export,
 )
-from measureprop.speech.formats.textgrid import names_phones
-from measureprop.speech.formats.transcripts import holds_text
+from measureprop.speech.formats.text_tiers import holds_sentences, holds_text
+from measureprop.speech.formats.textgrid import Tier, names_phones
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed, printable
 
@@ -128,6 +128,12 @@ class Matches:
         for reason, files in self.unused.items():
             shown = indented_lines(files) if "tier" in reason else f" such as {files[0]}."
             logger.warning("%d alignment(s) are unused, as they %s:%s", len(files), reason, shown)
+        if untimed := [str(one.path) for one in self.alignments.values() if one.n_untimed]:
+            logger.warning(
+                "%d ELAN file(s) have labels without times, whose spans count as unlabelled:%s",
+                len(untimed),
+                indented_lines(untimed),
+            )
 
 
 def _is_label_file(path: Path) -> bool:
@@ -149,10 +155,12 @@ class _Level:
         if not any(tier and names_phones(tier) for tier in tiers):
             above = set(filter(ABOVE_PHONES.search, self.other_tiers))
             self.other_tiers = above if above != tiers else set()
-        if aligns:
-            self.other_tiers |= {
-                a.tier for a in alignments if a.tier and holds_text(a.tier, a.labels)
-            }
+        for name in filter(None, tiers):
+            own = [Tier(name, one.segments) for one in alignments if one.tier == name]
+            pooled = Tier(name, [segment for tier in own for segment in tier.segments])
+            is_prose = name not in models_tiers and holds_sentences(pooled)
+            if is_prose or (aligns and any(map(holds_text, own))):
+                self.other_tiers.add(name)
         self.own_tiers = tiers - self.other_tiers
         of_phones = (one for one in alignments if one.tier not in self.other_tiers)
         self.phones = {label for one in of_phones for label in one.labels}
@@ -198,13 +206,13 @@ def match_alignments(
     directory = Directory(names, relative.values())
     matches = Matches()
     found = []
-    doubts: dict[Path, str] = {}  # why no tier of a file was chosen
+    doubts: dict[Path, NoTierOfLabels] = {}  # why no tier of a file was chosen
     for path, file in relative.items():
         try:
             try:
                 alignments = read(path)
             except NoTierOfLabels as error:
-                alignments, doubts[path] = [error.template], str(error)
+                alignments, doubts[path] = [error.template], error
             found += [(directory.find(file, one.name, path), one) for one in alignments]
         except Untimed:
             matches.untimed.append(path)
@@ -220,22 +228,28 @@ def match_alignments(
         if name is None:
             matches.mark_as_unused(alignment.path, "match no audio", where)
             continue
-        if doubt and (not has_labels or (not tier_is_given and level.may_hold_labels(alignment))):
-            matches.faults.append(doubt)
-            continue
+        if doubt:
+            is_needed = not has_labels and (tier_is_given or not doubt.only_text)
+            if is_needed or (not tier_is_given and level.may_hold_labels(alignment)):
+                matches.faults.append(str(doubt))
+                continue
         if doubt or (not tier_is_given and level.is_another(alignment)):
-            tiers = ", ".join(repr(t.name) for t in alignment.grid.tiers) if alignment.grid else ""
-            reason = f"lack the tier of phones that others have (see {setting('dataset.tier')})"
-            matches.mark_as_unused(
-                alignment.path, reason, f"{where} has only {tiers or 'other tiers'}"
-            )
+            tiers = doubt.tiers if doubt else alignment.grid.tiers if alignment.grid else []
+            shown = ", ".join(repr(tier.name) for tier in tiers) or "other tiers"
+            keys = f"{setting('dataset.tier')} and {setting('dataset.transcript_tier')}"
+            reason = f"lack the tier of phones, and no text of theirs is used (see {keys})"
+            matches.mark_as_unused(alignment.path, reason, f"{where} has only {shown}")
             alignment = replace(alignment, segments=[], tier=None, tier_names=[])
 
         if not alignment.labels:
             if alignment.grid:
                 matches.templates.setdefault(name, alignment)
             elif not doubt:
-                matches.mark_as_unused(alignment.path, "hold no labels", where)
+                matches.mark_as_unused(
+                    alignment.path,
+                    "hold no labels with times" if alignment.n_untimed else "hold no labels",
+                    where,
+                )
         elif name in matches.alignments:
             matches.mark_as_unused(alignment.path, "are a recording's second", where)
         elif alignment.is_unmarked_export and name in matches.templates:

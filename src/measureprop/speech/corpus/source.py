@@ -1,6 +1,7 @@
 """A user's own tree of audio files, some with alignments."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -20,11 +21,13 @@ from measureprop.speech.corpus.recordings import (
     report_faults,
 )
 from measureprop.speech.corpus.transcribed import TextReader
-from measureprop.speech.corpus.transcripts import Transcripts, find_transcripts
+from measureprop.speech.corpus.transcripts import TranscriptFinder, Transcripts
 from measureprop.speech.formats.alignments import ALIGNMENT_SUFFIXES, read_alignments
-from measureprop.speech.formats.audio import AUDIO_SUFFIXES, count_channels
+from measureprop.speech.formats.audio import AUDIO_SUFFIXES, read_header
 from measureprop.speech.formats.dictionary import read_dictionary
+from measureprop.speech.formats.praat_times import find_praat_axis
 from measureprop.speech.formats.textgrid import names_phones
+from measureprop.speech.formats.trigraphs import unify_spellings
 from measureprop.utils.checks import InputError, check_choice, phrase, setting
 from measureprop.utils.text import printable
 
@@ -46,6 +49,10 @@ class Corpus(PartlyLabelledSpeech):
         The tier that holds the labels. By default the one named like "phones".
     transcripts : {"words", "phones", "none"}
         What the text beside a recording, or in a tier of words or utterances, holds.
+    transcript_tier : str or list of str, optional
+        The tier that holds the text, or one for each speaker. A name without its speaker, such as
+        "tx" for "tx@A", stands for every speaker's. By default the tiers are told by their names
+        and their content.
     dictionary : str or Path, optional
         Pronunciations in CMUdict's or the Montreal Forced Aligner's format. Without one, they are
         learnt from the recordings that have both labels and a transcript.
@@ -82,6 +89,7 @@ class Corpus(PartlyLabelledSpeech):
     channel: int | str | None = None
     tier: str | None = None
     transcripts: str = "words"
+    transcript_tier: str | Sequence[str] | None = None
     dictionary: str | Path | None = None
     speakers: str = "folder"
     label_map: dict[str, str] | str = field(default_factory=DEFAULT_MAP.copy)
@@ -94,8 +102,21 @@ class Corpus(PartlyLabelledSpeech):
         check_choice("transcripts", self.transcripts, ("words", "phones", "none"))
         if self.dictionary and self.transcripts != "words":
             raise InputError(f"A dictionary needs {setting('dataset.transcripts', 'words')}.")
+        if self._transcript_tiers and self.transcripts == "none":
+            key, none = setting("dataset.transcript_tier"), setting("dataset.transcripts", "none")
+            raise InputError(f"{key} has no effect with {none}. Leave one of them out.")
+        if self.tier in self._transcript_tiers:
+            keys = f"{setting('dataset.tier')} and {setting('dataset.transcript_tier')}"
+            raise InputError(f"{keys} both name {self.tier!r}, but a tier holds labels or a text.")
         if isinstance(self.channel, str):
             check_choice("channel, unless a number,", self.channel, ("mix",))
+
+    @property
+    def _transcript_tiers(self) -> list[str]:
+        names = self.transcript_tier
+        if isinstance(names, Sequence) and not isinstance(names, str):
+            return [str(name) for name in names]
+        return [] if names is None else [str(names)]  # Hydra reads a name such as 1 as a number.
 
     def _speaker(self, name: str) -> str:
         return PurePosixPath(name).parent.name if self.speakers == "folder" else name
@@ -114,7 +135,7 @@ class Corpus(PartlyLabelledSpeech):
             return
         for name, alignment in matches.alignments.items():
             speakers = [tier for tier in alignment.tier_names if tier != alignment.tier]
-            if len(speakers) > 1 and count_channels(audio[name]) > 1:
+            if len(speakers) > 1 and read_header(audio[name]).n_channels > 1:
                 likely = speakers[min(self.channel, len(speakers) - 1)]
                 raise InputError(
                     f"{alignment.path} has the tiers {speakers}, and its audio has several "
@@ -129,12 +150,17 @@ class Corpus(PartlyLabelledSpeech):
         return self.tier or (None if commonest is None or names_phones(commonest) else commonest)
 
     def _nothing_to_learn_from(
-        self, root: Path, count: int, aligns: bool, has_text: bool
+        self, root: Path, count: int, aligns: bool, transcripts: Transcripts
     ) -> InputError:
+        if transcripts.faults and not transcripts.passages:
+            faults = indented_lines(list(transcripts.faults.values()))
+            return InputError(
+                f"No recording under {root} has labels or a usable transcript:{faults}"
+            )
         advice = "Label a few"
         if aligns:
             advice = "Nor has any a transcript. Add those, label a few"
-        elif has_text:
+        elif transcripts.passages:
             dictionary, phones = (
                 setting("dataset.dictionary"),
                 setting("dataset.transcripts", "phones"),
@@ -166,7 +192,11 @@ class Corpus(PartlyLabelledSpeech):
         left_out = left_out_media(files, audio)
 
         read = partial(
-            read_alignments, tier=self.tier, channel=self.channel, encoding=self.encoding
+            read_alignments,
+            tier=self.tier,
+            channel=self.channel,
+            encoding=self.encoding,
+            transcript_tiers=self._transcript_tiers,
         )
         saved = context.preprocessing
         tiers = set() if saved is None else {saved.get("style", {}).get("tier")}
@@ -184,15 +214,15 @@ class Corpus(PartlyLabelledSpeech):
         )
         transcripts = Transcripts()
         if self.transcripts != "none":
-            transcripts = find_transcripts(
-                files, root, list(audio), matches, tier=self.tier, encoding=self.encoding
-            )
+            tiers_of_text = self._transcript_tiers
+            finder = TranscriptFinder(root, audio, matches, self.tier, tiers_of_text, self.encoding)
+            transcripts = finder.find(files)
         report_faults(matches.faults, self.skip_unreadable)
         self._refuse_unmarked_exports(matches)
         self._refuse_speakers_on_one_channel(matches, audio)
         matches.warn()
         if not matches.alignments and saved is None and not (aligns and transcripts.passages):
-            raise self._nothing_to_learn_from(root, len(audio), aligns, bool(transcripts.passages))
+            raise self._nothing_to_learn_from(root, len(audio), aligns, transcripts)
         labels = {s.label for one in matches.alignments.values() for s in one.segments}
         renamed = set(label_map) - set(DEFAULT_MAP)
         if labels and renamed and not renamed & labels and not aligns:
@@ -204,8 +234,13 @@ class Corpus(PartlyLabelledSpeech):
         for recording in recordings:
             recording.alignment = matches.alignments.get(recording.name)
             recording.template = matches.templates.get(recording.name)
+            for source in (recording.alignment, recording.template):
+                if source and source.grid:
+                    source.praat_axis = find_praat_axis(recording.path)
+        spellings = unify_spellings(labels | set((saved or {}).get("phones", ())))
 
         def rename(label: str) -> str:
+            label = label if label in label_map else spellings.get(label, label)
             return label_map.get(label, label)
 
         dataset = self._dataset(

@@ -1,16 +1,33 @@
-"""Finding each recording's transcript, in a tier or in a text file."""
+"""Finding each recording's transcript: in a tier, in subtitles or in a text file."""
 
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from measureprop.speech.corpus.matching import Directory, Matches
-from measureprop.speech.formats.alignments import is_audacity_export
+from measureprop.speech.formats import kaldi
+from measureprop.speech.formats.alignments import Alignment, is_audacity_export
 from measureprop.speech.formats.elan import read_elan_texts
+from measureprop.speech.formats.subtitles import SUBTITLE_SUFFIXES, has_cues, read_subtitles
+from measureprop.speech.formats.text_tiers import holds_text, is_named, split_name
 from measureprop.speech.formats.textgrid import Tier
-from measureprop.speech.formats.transcripts import Passage, plain_passage, timed_passages
-from measureprop.utils.checks import InputError
-from measureprop.utils.text import read_text
+from measureprop.speech.formats.transcripts import (
+    Passage,
+    plain_passage,
+    separate_overlaps,
+    timed_passages,
+)
+from measureprop.speech.formats.trigraphs import decode_trigraphs
+from measureprop.utils.checks import InputError, setting
+from measureprop.utils.text import listed, read_text
+
+UNREAD_TRANSCRIPTS = frozenset(
+    ".ass .cha .doc .docx .exb .flextext .odt .rtf .sbv .ssa .stm .trs .ttml".split()  # noqa: SIM905
+)
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -20,65 +37,168 @@ class Transcripts:
     passages: dict[str, list[Passage]] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)  # why a transcript could not be read
     in_textgrid: set[str] = field(default_factory=set)  # Their times are those of the TextGrid.
+    overlapped: dict[str, list[Passage]] = field(default_factory=dict)  # not among `passages`
 
 
-def _of_speaker(tiers: list[Tier], label_tier: str | None) -> list[Tier]:
-    """If the tier of labels is named "<speaker> - phones", keep only that speaker's tiers."""
-    speaker = (label_tier or "").rpartition(" - ")[0]
-    return [tier for tier in tiers if tier.name.partition(" - ")[0] == speaker or not speaker]
+def _precedence(path: Path) -> tuple[int, int, bool, int]:
+    """Rank a recording's files: those with times come first, but a.txt before a.fr.srt."""
+    suffix = path.suffix.lower()
+    if kaldi.is_kaldi_text(path):  # Kaldi's splits of a folder lie below it.
+        return 1 if path.with_name("segments").is_file() else 3, len(path.parts), False, 0
+    kind = 0 if suffix == ".eaf" else 2
+    return kind, len(path.suffixes), suffix not in SUBTITLE_SUFFIXES, len(path.name)
 
 
-def read_passages(path: Path, encoding: str | None) -> dict[str | None, Passage]:
-    """Read a text file. One of LibriSpeech's has a line for each of several recordings."""
-    content = read_text(path, encoding).content
-    if not path.name.lower().endswith(".trans.txt"):
-        return {None: plain_passage(content)}
-    lines = ([*line.split(None, 1), ""] for line in content.split("\n") if line.strip())
-    return {name: Passage(text) for name, text, *_ in lines}
+def _may_be_transcript(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    if suffix == ".txt":
+        return not is_audacity_export(path)
+    return suffix in (".eaf", *SUBTITLE_SUFFIXES) or kaldi.is_kaldi_text(path)
 
 
-def find_transcripts(
-    files: list[Path],
-    root: Path,
-    names: list[str],
-    matches: Matches,
-    *,
-    tier: str | None,
-    encoding: str | None,
-) -> Transcripts:
-    """Give each recording its transcript. One with times is preferred to one without."""
-    found = Transcripts()
-    for name, alignment in (*matches.alignments.items(), *matches.templates.items()):
-        tiers = alignment.grid.tiers if alignment.grid else []
-        tiers = [one for one in tiers if one.name not in alignment.tier_names]
-        if name not in found.passages and (passages := timed_passages(_of_speaker(tiers, tier))):
-            found.passages[name] = passages
-            found.in_textgrid.add(name)
-            matches.mark_as_used(alignment.path)
+@dataclass
+class TranscriptFinder:
+    """Gives each recording of a corpus its transcript."""
 
-    texts = [p for p in files if p.suffix.lower() == ".txt" and not is_audacity_export(p)]
-    texts = sorted([*matches.untimed, *texts], key=lambda path: len(path.name))
-    paths = [*(path for path in files if path.suffix.lower() == ".eaf"), *texts]
-    relative = {path: PurePosixPath(path.relative_to(root).as_posix()) for path in paths}
-    directory = Directory(names, relative.values())
-    for path, file in relative.items():
-        own = None
-        with suppress(InputError):  # It could be either of two recordings', so it is neither's.
-            own = directory.find(file, None, path)
-        if own in found.passages or not (own or path.name.lower().endswith(".trans.txt")):
-            continue
+    root: Path
+    audio: dict[str, Path]
+    matches: Matches
+    label_tier: str | None
+    transcript_tiers: Sequence[str]
+    encoding: str | None
+    _found: Transcripts = field(default_factory=Transcripts)
+    _tiers_seen: dict[str, Tier] = field(default_factory=dict)
+
+    def _relative(self, path: Path) -> PurePosixPath:
+        return PurePosixPath(path.relative_to(self.root).as_posix())
+
+    def _add(self, name: str, passages: list[Passage], path: Path) -> None:
+        if passages:
+            self.matches.mark_as_used(path)
+        if passages and name not in self._found.passages:
+            self._found.passages[name], overlapped = separate_overlaps(passages)
+            self._found.faults.pop(name, None)
+            if overlapped:
+                self._found.overlapped[name] = overlapped
+
+    def _passages_of_tiers(self, tiers: list[Tier], path: Path) -> list[Passage]:
+        self._tiers_seen |= {tier.name: tier for tier in tiers}
+        wanted = self.transcript_tiers
+        if self.label_tier and not wanted:  # With one speaker's labels, the text is theirs too.
+            speaker = split_name(self.label_tier)[0]
+            tiers = [tier for tier in tiers if not is_named(tier, [self.label_tier])]
+            tiers = [t for t in tiers if not speaker or speaker in (t.name, split_name(t.name)[0])]
+        if wanted and any(map(holds_text, tiers)) and not any(is_named(t, wanted) for t in tiers):
+            raise InputError(
+                f"{path} has no tier {listed(wanted)}, only {[t.name for t in tiers]}."
+            )
         try:
-            if path.suffix.lower() == ".eaf":
-                tiers = [one for one in read_elan_texts(path) if one.name != tier]
-                by_name = {own: timed_passages(_of_speaker(tiers, tier))}
-            else:
-                entries = read_passages(path, encoding).items()
-                by_name = {directory.find(file, entry, path): [text] for entry, text in entries}
+            return timed_passages(tiers, wanted)
         except InputError as error:
-            found.faults[own or str(file)] = str(error)
-            continue
-        for recording, passages in by_name.items():
-            if recording and passages:
-                found.passages.setdefault(recording, passages)
-                matches.mark_as_used(path)
-    return found
+            raise InputError(f"{path}: {error}") from None
+
+    def _add_textgrid(self, name: str, alignment: Alignment) -> None:
+        if not alignment.grid or name in self._found.passages:
+            return
+        tiers = [tier for tier in alignment.grid.tiers if tier.name not in alignment.tier_names]
+        if passages := self._passages_of_tiers(tiers, alignment.path):
+            shown = [passage._replace(text=decode_trigraphs(passage.text)) for passage in passages]
+            self._add(name, shown, alignment.path)
+            self._found.in_textgrid.add(name)
+
+    def _read_own_file(self, name: str, path: Path) -> list[Passage]:
+        """Read a file that belongs to one recording."""
+        if path.suffix.lower() == ".eaf":
+            return self._passages_of_tiers(read_elan_texts(path), path)
+        content = read_text(path, self.encoding).content
+        if path.suffix.lower() in SUBTITLE_SUFFIXES or has_cues(content):
+            return [
+                Passage(text, (start, end)) for start, end, text in read_subtitles(content, path)
+            ]
+        return [plain_passage(content, self.audio[name])]
+
+    def _add_own_file(self, name: str, path: Path, files_of_name: list[Path]) -> None:
+        if name in self._found.passages:
+            return
+        if path.suffix.lower() in SUBTITLE_SUFFIXES:  # such as a.en.srt and a.fr.srt
+            rivals = [p for p in files_of_name if _precedence(p)[:3] == _precedence(path)[:3]]
+            if len({rival.stem for rival in rivals}) > 1:
+                raise InputError(
+                    f"{listed([str(rival) for rival in rivals])} may be in different languages. "
+                    f"Rename the spoken one to {PurePosixPath(name).name}{path.suffix}."
+                )
+        self._add(name, self._read_own_file(name, path), path)
+
+    def _add_kaldi_text(self, path: Path, directory: Directory) -> None:
+        file = self._relative(path)
+        passages = kaldi.read_kaldi_text(path, self.encoding)
+        audio_paths = kaldi.read_audio_paths(path, self.encoding)
+        ids_by_name = defaultdict(list)
+        for own_id in passages:
+            name = directory.find(file, audio_paths.get(own_id, own_id), path)
+            ids_by_name[name or directory.find(file, own_id, path) or ""].append(own_id)
+        unmatched = ids_by_name.pop("", [])
+        if 2 * len(unmatched) > len(passages):
+            message = "%d of the %d recordings in %s match no audio, such as %s."
+            logger.warning(message, len(unmatched), len(passages), path, unmatched[0])
+        for name, ids in ids_by_name.items():
+            if len(ids) == 1:
+                self._add(name, passages[ids[0]], path)
+            elif name not in self._found.passages:
+                self._found.faults[name] = (
+                    f"{path}: {listed(ids)} all stand for {self.audio[name]}. Keep one of them."
+                )
+
+    def _warn_of_unread(self, files: list[Path], directory: Directory) -> None:
+        unread = [path for path in files if path.suffix.lower() in UNREAD_TRANSCRIPTS]
+        unread = [
+            p for p in unread if self._owner(p, directory) not in (None, *self._found.passages)
+        ]
+        if unread:
+            logger.warning(
+                "%d transcript(s) are in formats that aren't read, such as %s. "
+                "Save them as plain text, subtitles, TextGrids or ELAN files.",
+                len(unread),
+                unread[0],
+            )
+
+    def _owner(self, path: Path, directory: Directory) -> str | None:
+        with suppress(InputError):  # It could be either of two recordings', so it is neither's.
+            return directory.find(self._relative(path), None, path)
+        return None
+
+    def find(self, files: list[Path]) -> Transcripts:
+        """Read the transcripts among the files. One with times is preferred to one without."""
+        faults = self._found.faults
+        for name, alignment in (*self.matches.alignments.items(), *self.matches.templates.items()):
+            try:
+                self._add_textgrid(name, alignment)
+            except InputError as error:
+                faults[name] = str(error)
+
+        paths = sorted([*self.matches.untimed, *filter(_may_be_transcript, files)], key=_precedence)
+        directory = Directory(list(self.audio), map(self._relative, paths))
+        owners = {path: self._owner(path, directory) for path in paths}
+        files_by_name = defaultdict(list)
+        for path, owner in owners.items():
+            files_by_name[owner].append(path)
+        for path, owner in owners.items():
+            try:
+                if kaldi.is_kaldi_text(path) and (not owner or len(path.suffixes) > 1):
+                    self._add_kaldi_text(path, directory)
+                elif owner:
+                    self._add_own_file(owner, path, files_by_name[owner])
+                elif path.suffix.lower() in SUBTITLE_SUFFIXES:
+                    self.matches.mark_as_unused(path, "match no audio", str(self._relative(path)))
+            except InputError as error:
+                faults.setdefault(owner or str(self._relative(path)), str(error))
+
+        self._warn_of_unread(files, directory)
+        wanted = self.transcript_tiers
+        if wanted and not any(is_named(tier, wanted) for tier in self._tiers_seen.values()):
+            raise InputError(
+                f"No TextGrid or ELAN file under {self.root} has the tier {listed(wanted)} that "
+                f"{setting('dataset.transcript_tier')} names. "
+                f"They have: {listed(list(self._tiers_seen)) or 'none'}."
+            )
+        return self._found

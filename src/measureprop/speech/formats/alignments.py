@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 import numpy as np
 
 from measureprop.speech.formats import label_lines, textgrid
-from measureprop.speech.formats.elan import read_elan_tiers
+from measureprop.speech.formats.elan import read_elan_texts
 from measureprop.speech.formats.label_lines import Line
 from measureprop.speech.formats.model_tiers import Provenance
+from measureprop.speech.formats.praat_times import PraatAxis
 from measureprop.speech.formats.segments import OUR_CTM_LINE, UNREACHED, Segment
+from measureprop.speech.formats.text_tiers import Role, holds_text, is_named, role_of, split_name
+from measureprop.speech.formats.textgrid import Tier
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import Text, composed, read_text
 
@@ -27,6 +30,7 @@ OTHER_RATES = (1, 100, 1000, 8000, 10_000, 11_025, 16_000, 20_000, 22_050, 32_00
 OVERRUN_SECONDS = 0.25  # aligners pad their last frames
 OVERLAP_SECONDS = 0.011  # a CTM's rounding can overlap by a frame
 SHORTEST_TYPICAL_SECONDS = 0.005
+MIN_SOLE_LABEL_STEPS = 1000  # Two whole numbers that are closer, on a file's only line, are words.
 
 
 class Untimed(InputError):
@@ -34,11 +38,18 @@ class Untimed(InputError):
 
 
 class NoTierOfLabels(InputError):
-    """A TextGrid in which no tier is plainly the labels'. `template` holds its tiers."""
+    """A TextGrid or an ELAN file in which no tier is plainly the labels'.
 
-    def __init__(self, message: str, template: Alignment) -> None:
+    `template` holds a TextGrid's tiers. `only_text` says that none of the tiers could be labels.
+    """
+
+    def __init__(
+        self, message: str, template: Alignment, tiers: list[Tier], only_text: bool
+    ) -> None:
         super().__init__(message)
         self.template = template
+        self.tiers = tiers
+        self.only_text = only_text
 
 
 @dataclass
@@ -54,6 +65,8 @@ class Alignment:
     tier_names: list[str] = field(default_factory=list)  # of the labels: one for each speaker
     is_unmarked_export: bool = False  # a model's labels, of which a person may have changed some
     encoding: str = "ascii"
+    praat_axis: PraatAxis | None = None  # of the audio, if that is an MP3 and this a TextGrid
+    n_untimed: int = 0  # ELAN annotations that are left out, because they have no times
 
     def __post_init__(self) -> None:
         self.segments = [Segment(start, end, _plain(label)) for start, end, label in self.segments]
@@ -63,12 +76,19 @@ class Alignment:
         """The text of every segment that a person has labelled."""
         return [segment.label for segment in self.segments if segment.label not in ("", UNREACHED)]
 
+    def is_on_praat_axis(self, duration: float) -> bool:
+        """Return whether this TextGrid was made on Praat's decoding of an MP3."""
+        axis = self.praat_axis
+        return bool(self.grid and axis and axis.matches(self.grid.span, duration))
+
     def start_time(self, duration: float) -> float:
         """Return the file's time at the audio's first sample.
 
         A piece that Praat extracts with "preserve times" keeps them in its TextGrid, but not in its
         WAV. Its TextGrid is then as long as the audio, but ends elsewhere.
         """
+        if self.praat_axis and self.is_on_praat_axis(duration):
+            return self.praat_axis.offset
         start, end = self.grid.span if self.grid else (0, 0)
         misfit = abs(end - start - duration)
         return start if misfit < min(abs(end - duration), OVERRUN_SECONDS) else 0.0
@@ -115,6 +135,8 @@ class Alignment:
             Segment((start - shift) * unit, (end - shift) * unit, label)
             for start, end, label in self.segments
         )
+        if self.grid and self.is_on_praat_axis(duration):
+            segments = _fit_to_audio(segments, -shift, self.grid.span[1] - shift, duration)
         for earlier, later in pairwise(s for s in segments if s.end > s.start):
             if later.start < earlier.end - OVERLAP_SECONDS:
                 raise InputError(
@@ -122,6 +144,18 @@ class Alignment:
                     f"at {later.start:.2f} s."
                 )
         return segments
+
+
+def _fit_to_audio(
+    segments: list[Segment], first: float, last: float, duration: float
+) -> list[Segment]:
+    """Move the ends of Praat's decoding of an MP3, `first` and `last`, to the ends of ours."""
+
+    def fit(time: float) -> float:
+        return 0.0 if time <= max(first, 0) else duration if time >= min(last, duration) else time
+
+    fitted = (Segment(fit(start), fit(end), label) for start, end, label in segments)
+    return [segment for segment in fitted if segment.end > segment.start]
 
 
 def _plain(label: str) -> str:
@@ -163,20 +197,41 @@ def _of_channel(
     return [segment for own in names if own.lower() == name for segment in channels[own]]
 
 
-def _of_tiers(path: Path, chosen: list[textgrid.Tier]) -> Alignment:
+def _of_tiers(path: Path, chosen: list[Tier]) -> Alignment:
     segments, names = _of_all_speakers([t.segments for t in chosen]), [t.name for t in chosen]
     return Alignment(path, segments, 1, tier=names[0].rpartition(" - ")[2], tier_names=names)
 
 
-def _of_textgrid(text: Text, path: Path, wanted: str | None) -> Alignment:
+def _label_candidates(tiers: list[Tier], wanted: str | None, of_text: Sequence[str]) -> list[Tier]:
+    """Leave out the tiers that are named as text. Beside those, a tier of labels needs its name."""
+    others = [tier for tier in tiers if not is_named(tier, of_text)]
+    if wanted or len(others) == len(tiers):
+        return others
+    return [tier for tier in others if textgrid.names_phones(tier.name)]
+
+
+def _has_only_text(tiers: list[Tier], of_text: Sequence[str]) -> bool:
+    """Return whether there is a tier of text, and no other that could hold labels."""
+    if any(is_named(tier, of_text) for tier in tiers):
+        return True
+    tiers = [tier for tier in tiers if tier.labelled]
+    is_unclear = any(role_of(tier) == Role.UNKNOWN and not tier.is_reference for tier in tiers)
+    return any(map(holds_text, tiers)) and not is_unclear
+
+
+def _of_textgrid(
+    text: Text, path: Path, wanted: str | None, transcript_tiers: Sequence[str]
+) -> Alignment:
     grid = textgrid.read_textgrid(text.content, path)
     provenance = Provenance(grid)
+    candidates = _label_candidates(provenance.users_tiers(), wanted, transcript_tiers)
     try:
-        chosen = textgrid.chosen_tiers(provenance.users_tiers(), wanted, path)
+        chosen = textgrid.chosen_tiers(candidates, wanted, path)
     except textgrid.NoSuchTier as error:
         tiers = provenance.tiers_to_keep([])
         template = Alignment(path, [], 1, grid=grid._replace(tiers=tiers), encoding=text.encoding)
-        raise NoTierOfLabels(str(error), template) from None
+        only_text = _has_only_text(tiers, transcript_tiers)
+        raise NoTierOfLabels(str(error), template, tiers, only_text) from None
     given = [provenance.without_model_labels(tier) for tier in chosen]
     tiers = provenance.tiers_to_keep(chosen)
     kept = [given[chosen.index(tier)] if tier in chosen else tier for tier in tiers]
@@ -184,15 +239,29 @@ def _of_textgrid(text: Text, path: Path, wanted: str | None) -> Alignment:
     return replace(alignment, is_unmarked_export=provenance.is_unmarked_export)
 
 
-def _of_elan(path: Path, wanted: str | None) -> Alignment:
-    tiers = read_elan_tiers(path, wanted)
+def _of_elan(path: Path, wanted: str | None, transcript_tiers: Sequence[str]) -> Alignment:
+    """Read the tier of phones. An only tier isn't taken for it, as most ELAN files hold text."""
+    tiers = read_elan_texts(path)
+    named, n_untimed = [], 0
+    for tier in _label_candidates(tiers, wanted, transcript_tiers):
+        is_phones = textgrid.names_phones(tier.name) and not tier.is_reference
+        if tier.segments and (is_named(tier, [wanted]) if wanted else is_phones):
+            speaker, kind = split_name(tier.name, tier.participant)
+            is_exact_name = tier.name.casefold() == (wanted or "").casefold()
+            name = f"{speaker} - {kind}" if speaker and not is_exact_name else tier.name
+            named.append(Tier(name, [s for s in tier.segments if s not in tier.inexact]))
+            n_untimed += len(tier.inexact)
     try:
-        chosen = textgrid.chosen_tiers(tiers, wanted, path)
-        return replace(_of_tiers(path, chosen), encoding="utf-8")
+        chosen = textgrid.chosen_tiers(named, wanted, path)
     except textgrid.NoSuchTier:
-        key = setting("dataset.tier")
-        message = f"{path} has no tier of {wanted or 'phones'}; name one with {key}."
-        raise NoTierOfLabels(message, Alignment(path, [], 1)) from None
+        message = (
+            f"{path} has no tier of {wanted or 'phones'} among {[tier.name for tier in tiers]}. "
+            f"Name one of phones with {setting('dataset.tier')}, or one of text with "
+            f"{setting('dataset.transcript_tier')}."
+        )
+        only_text = _has_only_text(tiers, transcript_tiers)
+        raise NoTierOfLabels(message, Alignment(path, [], 1), tiers, only_text) from None
+    return replace(_of_tiers(path, chosen), encoding="utf-8", n_untimed=n_untimed)
 
 
 def _refuse_binary(path: Path) -> None:
@@ -210,15 +279,27 @@ def is_audacity_export(path: Path) -> bool:
 
 
 def _is_transcript(lines: list[Line]) -> bool:
-    """Tell a .lab file of words, which may start with TIMIT's two numbers, from one of labels."""
-    if len(lines) == 1 and re.fullmatch(r"\d+\s+\d+(\s+[^\s\d-]\S*){2}.*", lines[0].text):
-        return True
-    is_timed = any(re.match(r"-?\d\S*\s+-?\d", line.text) for line in lines)
-    return not (is_timed or all(map(label_lines.looks_like_ctm, lines)))
+    """Tell a .lab file of words, which may start with two numbers, from one of labels."""
+    if len(lines) == 1 and (
+        numbers := re.fullmatch(r"(\d{1,18})\s+(\d{1,18})(\s.*)?", lines[0].text)
+    ):
+        start, end, rest = int(numbers[1]), int(numbers[2]), (numbers[3] or "").split()
+        n_words = len(list(takewhile(lambda word: not re.match(r"[\d-]", word), rest)))
+        is_one_label = start == 0 and n_words == len(rest) == 1
+        return n_words > 1 or not (is_one_label or end - start >= MIN_SOLE_LABEL_STEPS)
+    n_timed = sum(bool(re.match(r"-?\d\S*\s+-?\d", line.text)) for line in lines)
+    is_ctm = all(
+        label_lines.looks_like_ctm(line) and re.search(r"\d\.\d", line.text) for line in lines
+    )
+    return not (2 * n_timed >= len(lines) or is_ctm)
 
 
 def _of_text(
-    text: Text, path: Path, tier: str | None, channel: int | str | None
+    text: Text,
+    path: Path,
+    tier: str | None,
+    transcript_tiers: Sequence[str],
+    channel: int | str | None,
 ) -> list[Alignment]:
     numbered = enumerate(text.content.split("\n"), start=1)
     lines = [Line(number, line.strip()) for number, line in numbered]
@@ -228,7 +309,7 @@ def _of_text(
     if not lines:
         return [Alignment(path, [], 1)]
     if textgrid.is_textgrid(texts[0]):
-        return [_of_textgrid(text, path, tier)]
+        return [_of_textgrid(text, path, tier, transcript_tiers)]
     if texts[0] == "#!MLF!#":
         entries = label_lines.mlf_entries(path, lines[1:])
         return [Alignment(path, segments, HTK_RATE, name) for name, segments in entries.items()]
@@ -257,13 +338,17 @@ def read_alignments(
     *,
     channel: int | str | None = None,
     encoding: str | None = None,
+    transcript_tiers: Sequence[str] = (),
 ) -> list[Alignment]:
-    """Read a label file's alignment or, from an MLF or a CTM, one for each recording."""
+    """Read a label file's alignment or, from an MLF or a CTM, one for each recording.
+
+    The `transcript_tiers` are never taken for the labels.
+    """
     if path.suffix.lower() == ".eaf":
-        return [_of_elan(path, tier)]
+        return [_of_elan(path, tier, transcript_tiers)]
     _refuse_binary(path)
     text = read_text(path, encoding)
-    alignments = _of_text(text, path, tier, channel)
+    alignments = _of_text(text, path, tier, transcript_tiers, channel)
     for alignment in alignments:
         alignment.encoding = text.encoding
     return alignments

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import soundfile
@@ -111,13 +111,25 @@ def audio_seconds(path: Path) -> float:
     return seconds if seconds <= MOST_SECONDS else 0.0
 
 
-def count_channels(path: Path) -> int:
-    """Return the number of channels according to the header, or 0 if there is none to read."""
+class AudioHeader(NamedTuple):
+    """What a file's header says. All fields are empty if there is none to read."""
+
+    format: str = ""  # as libsndfile names it
+    sample_rate: int = 0
+    n_channels: int = 0
+
+
+def read_header(path: Path) -> AudioHeader:
     try:
-        with _Stream(_source(path, _head(path))) as file:
-            return file.channels
+        head = _head(path)
+        if fields := _sphere_header(path, head):  # Its samples may be slow to decompress.
+            n_channels = fields.get("channel_count", "")
+            rate = int(fields["sample_rate"])
+            return AudioHeader("NIST", rate, int(n_channels) if n_channels.isdecimal() else 1)
+        with _Stream(_source(path, head)) as file:
+            return AudioHeader(file.format, file.samplerate, file.channels)
     except (InputError, soundfile.SoundFileError):
-        return 0
+        return AudioHeader()
 
 
 def _check_channel(path: Path, channel: int | str | None, n_channels: int) -> None:
@@ -166,7 +178,8 @@ def _lossy_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
                 try:
                     frames = packet.decode()
                 except av.InvalidDataError:
-                    if not re.search(b"ID3|TAG", bytes(packet)):  # joined MP3s have tags inside
+                    # Joined MP3s have tags inside, and recorders pad a file with zeros.
+                    if any(bytes(packet)) and not re.search(b"ID3|TAG", bytes(packet)):
                         raise
                     continue
                 for frame in frames:

@@ -1,61 +1,152 @@
-"""Reading the tiers of an ELAN file."""
+"""Reading the tiers of an ELAN file, by the EAF schema.
 
-from collections.abc import Callable
-from pathlib import Path
+pympi is not used, because it fails on valid files: on time slots without a time, on references to
+a dependent tier, and where optional attributes are missing.
+"""
 
-from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.textgrid import Tier, names_phones
-from measureprop.speech.formats.transcripts import UTTERANCE_TIER
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+from urllib.parse import unquote
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from measureprop.speech.formats.segments import OPEN_END, Segment
+from measureprop.speech.formats.textgrid import Tier
 from measureprop.utils.checks import InputError
+from measureprop.utils.text import composed
+
+MILLISECONDS_PER_UNIT = {"milliseconds": 1.0, "PAL-frames": 40.0, "NTSC-frames": 1001 / 30}
 
 
-def _named_as_in_praat(name: str) -> str:
-    """Rename a speaker's tier from ELAN's "phones@A" to the "A - phones" of Praat users."""
-    kind, _, speaker = name.partition("@")
-    return f"{speaker} - {kind}" if speaker else name
+class _Run(NamedTuple):
+    """Consecutive annotations with no known time between them."""
+
+    start: float
+    end: float
+    ids: list[str]
+    is_exact: bool  # whether it is one annotation, both of whose slots have a time
 
 
-def read_elan_tiers(path: Path, wanted: str | None) -> list[Tier]:
-    """Read the tiers that are named like `wanted` or like "phones", and have times of their own.
+def _text_of(annotation: Element) -> str:
+    return annotation.findtext("{*}ANNOTATION_VALUE") or ""
 
-    An ELAN file usually holds utterances and glosses, so its only tier is not taken for phones.
-    """
 
-    def is_wanted(name: str, has_times: bool) -> bool:
-        return has_times and (
-            wanted.casefold() in name.casefold() if wanted else names_phones(name)
+def _in_linked_order(annotations: list[Element], before: str, after: str) -> Iterator[Element]:
+    """Put each annotation after the one whose attribute `after` equals its own `before`."""
+    following = {one.get(before): one for one in annotations}
+    ends = {one.get(after) for one in annotations}
+    seen = set()
+    for first in sorted(annotations, key=lambda one: one.get(before) in ends):
+        current: Element | None = first
+        while current is not None and current not in seen:
+            seen.add(current)
+            yield current
+            current = following.get(current.get(after))
+
+
+def _time_origin(root: Element, path: Path) -> float:
+    """Return the audio's time at the annotations' zero. Each linked medium has its own."""
+    origins = defaultdict(set)
+    for medium in root.iterfind("{*}HEADER/{*}MEDIA_DESCRIPTOR"):
+        stem = PureWindowsPath(unquote(medium.get("MEDIA_URL", ""))).stem
+        has_our_name = composed(stem).casefold() == composed(path.stem).casefold()
+        is_audio = medium.get("MIME_TYPE", "").startswith("audio")
+        origins[has_our_name, is_audio].add(float(medium.get("TIME_ORIGIN") or 0))
+    likeliest = origins[max(origins)] if origins else {0.0}
+    if len(likeliest) > 1:
+        raise ValueError("its media have different offsets. Unlink those that are not its audio")
+    return likeliest.pop()
+
+
+class _Document:
+    def __init__(self, path: Path) -> None:
+        root = ElementTree.parse(path).getroot()
+        if not re.fullmatch(r"(\{.*\})?ANNOTATION_DOCUMENT", root.tag):
+            raise ValueError(f"its root element is {root.tag}")
+        header = root.find("{*}HEADER[@TIME_UNITS]")
+        unit = 1.0 if header is None else MILLISECONDS_PER_UNIT[header.attrib["TIME_UNITS"]]
+        origin = _time_origin(root, path)
+        self.times: dict[str | None, float | None] = {}
+        for slot in root.iterfind("{*}TIME_ORDER/{*}TIME_SLOT"):
+            value = slot.get("TIME_VALUE")
+            time = (float(value) + origin) * unit / 1000 if value else None
+            self.times[slot.get("TIME_SLOT_ID")] = time
+        self.tiers = root.findall("{*}TIER")
+        self.runs = {tier: self._find_runs(tier) for tier in self.tiers}
+        # Where each annotation stands: its run, and its position at each level below that.
+        self.places: dict[str | None, tuple[_Run, list[int]]] = {}
+        self.references: dict[str | None, tuple[str | None, int]] = {}
+        for tier, runs in self.runs.items():
+            self.places |= {own: (run, [i]) for run in runs for i, own in enumerate(run.ids)}
+            references = tier.findall("{*}ANNOTATION/{*}REF_ANNOTATION")
+            ordered = _in_linked_order(references, "PREVIOUS_ANNOTATION", "ANNOTATION_ID")
+            for position, one in enumerate(ordered):
+                self.references[one.get("ANNOTATION_ID")] = one.get("ANNOTATION_REF"), position
+
+    def _find_runs(self, tier: Element) -> list[_Run]:
+        """Time a tier's alignable annotations. Neighbours bound those that lack a time."""
+        annotations = tier.findall("{*}ANNOTATION/{*}ALIGNABLE_ANNOTATION")
+        runs: list[_Run] = []
+        for one in _in_linked_order(annotations, "TIME_SLOT_REF1", "TIME_SLOT_REF2"):
+            start, end = (self.times[one.get(f"TIME_SLOT_REF{n}")] for n in (1, 2))
+            ids, is_exact = [one.attrib["ANNOTATION_ID"]], None not in (start, end)
+            if runs and runs[-1].end == OPEN_END:
+                if start is None:
+                    start, _, earlier, _ = runs.pop()
+                    ids = earlier + ids
+                elif start >= runs[-1].start:
+                    runs[-1] = runs[-1]._replace(end=start)
+            end = OPEN_END if end is None else end
+            if start is None:
+                start = runs[-1].end if runs and runs[-1].end < end else 0.0
+            if not start <= end:
+                raise ValueError(f"the annotation {_text_of(one)!r} ends before it starts")
+            runs.append(_Run(start, end, ids, is_exact))
+        return runs
+
+    def _find_place(self, annotation_id: str | None) -> tuple[_Run, list[int]]:
+        if annotation_id in self.places:
+            return self.places[annotation_id]
+        parent, position = self.references[annotation_id]
+        run, positions = self._find_place(parent)
+        return run, [*positions, position]
+
+    def read_tier(self, tier: Element) -> Tier:
+        """Give each run a segment, with the texts of the annotations that stand under it."""
+        annotations = tier.findall("{*}ANNOTATION/*")
+        placed = [(*self._find_place(one.get("ANNOTATION_ID")), one) for one in annotations]
+        texts, exact = defaultdict(list), {}
+        for run, _, annotation in sorted(placed, key=lambda item: item[1]):
+            key = run.start, run.end, run.ids[0]
+            texts[key].append(_text_of(annotation))
+            exact[key] = run.is_exact and len(texts[key]) == 1
+        segments = {key: Segment(*key[:2], " ".join(own)) for key, own in texts.items()}
+        return Tier(
+            tier.attrib["TIER_ID"],
+            sorted(segments.values()),
+            participant=tier.get("PARTICIPANT", "").strip("* "),  # FLEx writes *** for none.
+            type_name=tier.get("LINGUISTIC_TYPE_REF", ""),
+            parent=tier.get("PARENT_REF"),
+            is_reference=not self.runs[tier] and bool(annotations),
+            inexact=frozenset(segment for key, segment in segments.items() if not exact[key]),
         )
-
-    return _read_tiers(path, is_wanted, wanted)
 
 
 def read_elan_texts(path: Path) -> list[Tier]:
-    """Read the tiers that could hold a transcript. Utterances may have their parent's times."""
+    """Read every tier, with times in the audio's seconds.
 
-    def is_wanted(name: str, has_times: bool) -> bool:
-        return has_times or bool(UTTERANCE_TIER.search(name.partition("@")[0]))
-
-    return _read_tiers(path, is_wanted, None)
-
-
-def _read_tiers(
-    path: Path, is_wanted: Callable[[str, bool], bool], exact: str | None
-) -> list[Tier]:
-    from pympi import Eaf
-
+    Annotations without times of their own are joined into one segment, between the nearest times.
+    """
     try:
-        document = Eaf(str(path), suppress_version_warning=True)
-        annotations = {
-            name: [row[:3] for row in document.get_annotation_data_for_tier(name)]
-            for name in document.get_tier_names()
-            if is_wanted(name, bool(document.tiers[name][0]))
-        }
-    except Exception as error:  # pympi raises a bare Exception for XML that it can't parse
-        raise InputError(f"Can't read {path} as an ELAN file: {error}") from error
-    tiers = []
-    for name, rows in annotations.items():
-        if any(None in row[:2] or row[0] > row[1] for row in rows):
-            raise InputError(f"{path}: the tier {name!r} has annotations without valid times.")
-        segments = [Segment(start / 1000, end / 1000, label or "") for start, end, label in rows]
-        tiers.append(Tier(name if name == exact else _named_as_in_praat(name), sorted(segments)))
-    return tiers
+        document = _Document(path)
+        return [document.read_tier(tier) for tier in document.tiers]
+    except KeyError as error:
+        cause = f"{error} is missing or undefined"
+    except RecursionError:
+        cause = "its annotations refer to one another in a circle"
+    except (ElementTree.ParseError, LookupError, OSError, ValueError) as error:
+        cause = str(error)
+    raise InputError(f"Can't read {path} as an ELAN file: {cause}.")

@@ -9,6 +9,7 @@ import numpy as np
 UNREACHED = "<unreached>"  # stands where no label had a path to the frames, and reads back as none
 OUR_CTM_LINE = re.compile(r"\S+ \d+ \d+\.\d{4} \d+\.\d{4} \S+( [01]\.\d{3})?")
 SLIVER_SECONDS = 0.009
+OPEN_END = 1e9  # seconds; it stands for the end of a recording whose length isn't known yet
 Span = tuple[float, float]  # seconds
 
 

@@ -32,6 +32,12 @@ class Tier(NamedTuple):
     name: str
     segments: list[Segment]
     has_points: bool = False
+    # Only ELAN files have the rest.
+    participant: str = ""
+    type_name: str = ""
+    parent: str | None = None
+    is_reference: bool = False  # whether all its times are those of a parent
+    inexact: frozenset[Segment] = frozenset()  # those that stand for annotations without times
 
     @property
     def labelled(self) -> list[Segment]:

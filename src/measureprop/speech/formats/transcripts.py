@@ -2,24 +2,35 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
-from measureprop.speech.formats.phones import PAUSE_NAME
-from measureprop.speech.formats.segments import Span
-from measureprop.speech.formats.textgrid import Tier, names_phones
+import numpy as np
+
+from measureprop.speech.formats.audio import audio_seconds, read_header
+from measureprop.speech.formats.segments import Segment, Span
+from measureprop.speech.formats.text_tiers import (
+    Role,
+    choose_text_tiers,
+    role_of,
+    seconds_shared,
+    spoken_segments,
+)
+from measureprop.speech.formats.textgrid import Tier
 from measureprop.utils.text import composed
 
-WORD_TIER = re.compile(r"word|wort|^mots?$|^ort|palabra|parole", re.IGNORECASE)
-UTTERANCE_TIER = re.compile(r"sentence|utter|text|transcr|phrase|^tx$", re.IGNORECASE)
-OTHER_TIER = re.compile(r"transl|gloss|note|comment|^f?te?$|source|syll", re.IGNORECASE)
-_TWO_NUMBERS = re.compile(r"^\s*\d+\s+\d+(\s+|$)")  # TIMIT's first and last sample
+TIMIT_RATE = 16_000
+# Two numbers are sample numbers if they span this share of the audio, at least and at most.
+SAMPLE_SPAN_SHARES = (0.7, 1.1)
+MAX_OVERLAP_SHARE = 0.5  # A passage with more of its time in another's isn't aligned.
+_TWO_NUMBERS = re.compile(r"\s*([0-9]{1,12})\s+([0-9]{1,12})(\s+|$)")
 NOTE = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}")  # such as [laughs]
 SPOKEN_SIGNS = "%&@°§"  # They are read aloud, as currency signs are.
 # These join the parts of one word. A plus sign marks its stress.
 JOINERS = "'\u2019\u2018`-\u2010\u2011\u00ad+"
-_WORD = re.compile(r"w+(?:j+w+)*")  # in a text whose characters are replaced by their roles
+_WORD = re.compile(r"w+(?:jw+)*")  # in a text whose characters are replaced by their roles
 _TONE_LETTERS = re.compile("[\u02c2-\u02ff\ua700-\ua721\ua789\ua78a]")
 _PLAIN_JOINERS = str.maketrans("\u2019\u2018`\u02bc\u2010\u2011", "''''--", "\u00ad+")
 
@@ -32,11 +43,22 @@ class Passage(NamedTuple):
     is_word: bool = False  # whether it is from a tier of words, whose times have no slack
 
 
-def plain_passage(content: str) -> Passage:
-    """Read a text file's content, without the two numbers that TIMIT puts before each line."""
-    lines = [line for line in content.split("\n") if line.strip()]
-    if all(map(_TWO_NUMBERS.match, lines)):
-        lines = [_TWO_NUMBERS.sub("", line) for line in lines]
+def _are_sample_numbers(spans: list[tuple[int, int]], audio: Path) -> bool:
+    """Return whether pairs of numbers run through the audio, at its own rate or at TIMIT's."""
+    if not spans or any(start > end for start, end in spans):
+        return False
+    (first, _), (_, last), (least, most) = spans[0], spans[-1], SAMPLE_SPAN_SHARES
+    lengths = audio_seconds(audio) * np.array([read_header(audio).sample_rate, TIMIT_RATE])
+    return bool(((last - first >= least * lengths) & (last <= most * lengths)).any())
+
+
+def plain_passage(content: str, audio: Path) -> Passage:
+    """Read a text, without the first and last sample that TIMIT puts before each line."""
+    lines = [line.lstrip("\ufeff") for line in content.split("\n") if line.strip()]
+    matches = [match for line in lines if (match := _TWO_NUMBERS.match(line))]
+    spans = [(int(match[1]), int(match[2])) for match in matches]
+    if len(matches) == len(lines) and _are_sample_numbers(spans, audio):
+        lines = [line[match.end() :] for line, match in zip(lines, matches, strict=True)]
     return Passage(" ".join(lines))
 
 
@@ -79,37 +101,37 @@ def is_spelled_out(word: str) -> bool:
     return not re.search(rf"\d|{NOTE.pattern}", word)
 
 
-def _kind(tier: Tier) -> str:
-    return tier.name.rpartition(" - ")[2].strip()
+def timed_passages(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Passage]:
+    """Read every speaker's tier of words or utterances, or the tiers that are `wanted`."""
+    passages = []
+    for tier in choose_text_tiers(tiers, wanted):
+        is_word = role_of(tier) == Role.TIMED_WORDS
+        passages += [(segment, is_word) for segment in spoken_segments(tier)]
+    return [
+        Passage(text, (start, end), is_word) for (start, end, text), is_word in sorted(passages)
+    ]
 
 
-def holds_text(name: str, labels: list[str]) -> bool:
-    """Return whether a tier is one of words or utterances, by its name or its several words."""
-    kind = name.rpartition(" - ")[2].strip()
-    if names_phones(kind) or OTHER_TIER.search(kind):
-        return False
-    has_phrases = 2 * sum(len(label.split()) > 1 for label in labels) > len(labels)
-    return has_phrases or bool(WORD_TIER.search(kind) or UTTERANCE_TIER.search(kind))
+def separate_overlaps(passages: list[Passage]) -> tuple[list[Passage], list[Passage]]:
+    """Split passages into those to align, and those spoken mostly at the same time as others.
 
-
-def timed_passages(tiers: list[Tier]) -> list[Passage]:
-    """Read the tiers of words or, failing those, of utterances. Each speaker may have one.
-
-    Where passages overlap, several people speak at once, and neither is used.
+    Where the ends of two that are to be aligned overlap, neither keeps that time.
     """
-    tiers = [tier for tier in tiers if tier.labelled and not tier.has_points]
-    tiers = [tier for tier in tiers if holds_text(tier.name, [s.label for s in tier.labelled])]
-    for pattern in (WORD_TIER, UTTERANCE_TIER):
-        if named := [tier for tier in tiers if pattern.search(_kind(tier))]:
-            tiers = [tier for tier in named if _kind(tier) == _kind(named[0])]
-            break
-    spoken = (s for tier in tiers for s in tier.labelled if not PAUSE_NAME.fullmatch(s.label))
-    segments = sorted(segment for segment in spoken if segment.end > segment.start)
-    passages, reached = [], float("-inf")
-    for number, (start, end, text) in enumerate(segments):
-        following = segments[number + 1].start if number + 1 < len(segments) else end
-        span = (max(start, reached), min(end, following))
-        if span[1] - span[0] > 0.8 * (end - start):
-            passages.append(Passage(text, span, bool(WORD_TIER.search(_kind(tiers[0])))))
-        reached = max(reached, end)
-    return passages
+    timed = sorted((Segment(*p.span, p.text), p.is_word) for p in passages if p.span)
+    shared, reached = [], float("-inf")
+    for segment, _ in timed:
+        shared.append(segment._replace(end=min(segment.end, reached)))
+        reached = max(reached, segment.end)
+    seconds = seconds_shared([segment for segment, _ in timed], shared)
+    clear, overlapped = [], []
+    for (segment, is_word), own in zip(timed, seconds, strict=True):
+        if own <= MAX_OVERLAP_SHARE * (segment.end - segment.start) and segment.end > segment.start:
+            clear.append((segment, is_word))
+        else:
+            overlapped.append(Passage(segment.label, segment[:2], is_word))
+    kept = [passage for passage in passages if not passage.span]
+    for number, ((start, end, text), is_word) in enumerate(clear):
+        start = max(start, clear[number - 1][0].end) if number else start
+        end = min(end, clear[number + 1][0].start) if number + 1 < len(clear) else end
+        kept.append(Passage(text, (start, end), is_word))
+    return kept, overlapped

@@ -1,0 +1,88 @@
+"""Reading the spoken text of SubRip and WebVTT subtitles.
+
+pysubs2 is not used, because it takes WebVTT's cue names and comments for text.
+"""
+
+import html
+import re
+from pathlib import Path
+
+from measureprop.speech.formats.segments import Segment
+from measureprop.utils.checks import InputError
+
+SUBTITLE_SUFFIXES = (".srt", ".vtt")
+_TIME = r"((?:\d+:)?\d+:\d\d(?:[.,]\d+)?)"
+_TIMING = re.compile(rf"{_TIME}\s*-->\s*{_TIME}(\s.*)?")
+_TIMING_LIKE = re.compile(r"\S*\d:\d.*(-->|[-\u2013\u2014]>|\u2192).*|.*-->\s*\d+:\d.*")
+_NO_CUE = re.compile(r"(NOTE|STYLE|REGION)(\s.*)?")
+_WORD_TIME = rf"<{_TIME}>"
+# Other text in angle brackets, such as <laughs>, is a note of the transcript.
+_MARKUP = re.compile(
+    rf"<rt\b.*?(</rt>|(?=</ruby>))|</?([biusvc]|font|lang|ruby|span)([.\s][^<>]*)?>|{_WORD_TIME}"
+    r"|\{\\[^{}]*\}|\{/?[biu]\}|[\u200e\u200f\u202a-\u202e]",
+    re.IGNORECASE,
+)
+_SPEAKER = re.compile(r"\[?([^\W\d_][\w .'-]{1,40})\]?:\s+")
+
+
+def has_cues(content: str) -> bool:
+    """Return whether a text holds subtitles, whatever its file is called."""
+    return "-->" in content and any(_TIMING.fullmatch(line.strip()) for line in content.split("\n"))
+
+
+def _seconds(time: str) -> float:
+    parts = reversed(time.replace(",", ".").split(":"))
+    return round(sum(float(part) * 60**power for power, part in enumerate(parts)), 6)
+
+
+def _spoken_lines(lines: list[str], is_webvtt: bool, is_last: bool) -> list[str]:
+    """Clean the lines between two timings, which end with the next cue's number or name."""
+    if is_webvtt:
+        blocks = "\n".join(lines).split("\n\n")
+        if not is_last and (len(blocks) > 1 or lines[:1] == [""]) and lines[-1]:
+            blocks.pop()
+        kept = (block.strip().split("\n") for block in blocks)
+        lines = [line for block in kept if not _NO_CUE.fullmatch(block[0]) for line in block]
+    else:
+        written = [number for number, line in enumerate(lines) if line]
+        # A number that stands right below the timing, and above a blank line, is the cue's text.
+        is_numbered = written and lines[written[-1]].isdecimal() and (len(written) > 1 or lines[-1])
+        if is_numbered and not is_last:
+            lines = lines[: written[-1]]
+    cleaned = (re.sub(r"<br ?/?>|\\[Nnh]", " ", _MARKUP.sub("", line)) for line in lines)
+    return [text for line in cleaned if (text := " ".join(html.unescape(line).split()))]
+
+
+def _without_speakers(cues: list[Segment]) -> list[Segment]:
+    """Drop the "Name: " that meeting software and diarisers put before every cue."""
+    matches = [match for cue in cues if (match := _SPEAKER.match(cue.label))]
+    if len(cues) < 2 or len(matches) < len(cues) or not all(m[1][0].isupper() for m in matches):
+        return cues
+    return [cue._replace(label=cue.label[m.end() :]) for cue, m in zip(cues, matches, strict=True)]
+
+
+def read_subtitles(content: str, path: Path) -> list[Segment]:
+    """Parse the cues that hold text, without their markup. `path` is for messages."""
+    lines = [line.strip().lstrip("\ufeff") for line in content.split("\n")]
+    if not any(lines[1::2]):  # Scripts on Windows often end lines with CR CR LF.
+        lines = lines[::2]
+    is_webvtt = content.lstrip().startswith("WEBVTT") or path.suffix.lower() == ".vtt"
+    starts = [number for number, line in enumerate(lines) if _TIMING_LIKE.fullmatch(line)]
+    if not starts and any(lines) and not content.lstrip().startswith("WEBVTT"):
+        raise InputError(f"{path} has no line of times, such as '00:00:01,000 --> 00:00:02,500'.")
+    # YouTube's automatic captions time each word, and repeat each line while it scrolls up.
+    scrolls = "<c>" in content and bool(re.search(_WORD_TIME, content))
+    cues, previous = [], None
+    for first, stop in zip(starts, [*starts[1:], len(lines)], strict=False):
+        timing = _TIMING.fullmatch(lines[first])
+        if not timing or _seconds(timing[1]) > _seconds(timing[2]):
+            raise InputError(
+                f"{path}, line {first + 1}: expected 'start --> end' with times in order; "
+                f"got {lines[first][:60]!r}."
+            )
+        texts = _spoken_lines(lines[first + 1 : stop], is_webvtt, stop == len(lines))
+        new = texts[1:] if scrolls and texts[:1] == [previous] else texts
+        previous = texts[-1] if texts else None
+        if new:
+            cues.append(Segment(_seconds(timing[1]), _seconds(timing[2]), " ".join(new)))
+    return _without_speakers(cues)

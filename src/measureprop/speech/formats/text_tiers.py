@@ -1,0 +1,209 @@
+"""Choosing the tiers that hold a transcript, in a TextGrid or an ELAN file."""
+
+import re
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+
+from measureprop.speech.formats.phones import PAUSE_NAME
+from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.textgrid import Tier, names_phones
+from measureprop.utils.checks import InputError, setting
+from measureprop.utils.text import composed
+
+MIN_WORD_SECONDS = 0.05  # Less than this of a word within an utterance is only a loose boundary.
+_WORDS = re.compile(r"word|w[oö]rt|^mots?$|^ort|palabra|parole", re.IGNORECASE)
+_UTTERANCES = re.compile(r"sentence|utter|text|tran?s[ck]r|phrase|\btxt?\b", re.IGNORECASE)
+# These names win over longer ones that contain them, such as "word stress".
+_USUAL_NAME = re.compile(
+    r"(word|mot|ort|sentence|utterance|text|transcript(ion)?|phrase|tx)(s|-txt)?", re.IGNORECASE
+)
+# Besides plain names, these are the abbreviations of Toolbox and FLEx.
+_NOT_SPEECH = re.compile(
+    r"transl|tradu[cz]|übersetz|перевод|gloss|note|comment|context|source|syll|morph|lemma|segnum"
+    r"|gesture|noise|interlinear|part.of.speech|^te$"
+    r"|(?<![^\W_])(fte?|fn|ge|mb|ps|gls|lit|pos|punct|ref|id)(?![^\W_])",
+    re.IGNORECASE,
+)
+_NAMES_WITH_SPEAKER = (
+    r"(?P<speaker>.+) - (?P<kind>.+)",
+    r"(?P<kind>.+)@(?P<speaker>.+)",
+    r"(?P<speaker>.+)_(?P<kind>(phrase|word|morph)-.+)",
+    r"(?P<speaker>[A-Z]|[A-Za-z]+\d+)[_-](?P<kind>.+)",
+    r"(?P<speaker>(?i:speaker|spk)[ _-]?(\d+|[A-Z]))(?P<kind>)",
+)
+_SEGMENT_NUMBER = re.compile(r"(\S*[._-])?\d+")  # such as 12 or story.012
+
+
+class Role(IntEnum):
+    """What a tier seems to hold. Of two tiers for the same speech, the first role is preferred."""
+
+    TIMED_WORDS = 0
+    UTTERANCES = 1
+    UNTIMED_WORDS = 2
+    PHRASES = 3  # Its name says nothing, but its labels have several words or its type is of text.
+    NUMBERS = 4  # It is named like a text, but may only number the segments.
+    UNKNOWN = 5
+    NOT_SPEECH = 6
+
+
+def split_name(name: str, participant: str = "") -> tuple[str, str]:
+    """Split a tier's name, such as "A - words" or "tx@A", into its speaker, if any, and kind."""
+    patterns = list(_NAMES_WITH_SPEAKER)
+    if participant:
+        speaker = f"(?P<speaker>{re.escape(participant)})"
+        patterns[2:2] = [rf"{speaker}[\W_]+(?P<kind>.+)", rf"(?P<kind>.+?)[\W_]+{speaker}"]
+    for pattern in patterns:
+        if match := re.fullmatch(pattern, name):
+            return match["speaker"].strip(), match["kind"].strip()
+    return "", name.strip()
+
+
+def _kind_of(tier: Tier) -> str:
+    """Return a tier's name without its speaker, or the language code that FLEx adds."""
+    return re.sub(r"(?<=-txt)-.*", "", split_name(tier.name, tier.participant)[1])
+
+
+def is_named(tier: Tier, names: Sequence[str]) -> bool:
+    """Return whether one of the names is the tier's, with or without its speaker."""
+    own = (tier.name, split_name(tier.name, tier.participant)[1], _kind_of(tier))
+    return any(composed(a).casefold() == composed(b).casefold() for a in own for b in names)
+
+
+def spoken_segments(tier: Tier) -> list[Segment]:
+    labelled = (segment for segment in tier.labelled if segment.end > segment.start)
+    return [segment for segment in labelled if not PAUSE_NAME.fullmatch(segment.label)]
+
+
+def _has_phrases(tier: Tier, min_words: int = 2) -> bool:
+    lengths = [len(segment.label.split()) for segment in spoken_segments(tier)]
+    return 2 * sum(length >= min_words for length in lengths) > len(lengths)
+
+
+def role_of(tier: Tier) -> Role:
+    """Tell what a tier holds by its name or, failing that, by its ELAN type and its labels."""
+    kind = _kind_of(tier)
+    is_usual = bool(_USUAL_NAME.fullmatch(kind))
+    if tier.has_points or names_phones(kind) or _NOT_SPEECH.search(kind):
+        return Role.NOT_SPEECH
+    if not is_usual and _NOT_SPEECH.search(tier.type_name):
+        return Role.NOT_SPEECH
+    are_numbers = all(_SEGMENT_NUMBER.fullmatch(s.label.strip()) for s in tier.labelled)
+    if _WORDS.search(kind):
+        if _has_phrases(tier) and not (is_usual or tier.inexact):  # as "orthography" may have
+            return Role.UTTERANCES
+        return Role.UNTIMED_WORDS if tier.is_reference or tier.inexact else Role.TIMED_WORDS
+    if _UTTERANCES.search(kind):
+        return Role.NUMBERS if are_numbers else Role.UTTERANCES
+    if are_numbers or names_phones(tier.type_name):
+        return Role.NOT_SPEECH
+    is_text = _has_phrases(tier) or _UTTERANCES.search(tier.type_name)
+    return Role.PHRASES if is_text else Role.UNKNOWN
+
+
+def holds_text(tier: Tier) -> bool:
+    """Return whether a tier is one of words or utterances."""
+    return role_of(tier) < Role.UNKNOWN
+
+
+def holds_sentences(tier: Tier) -> bool:
+    """Return whether a tier's labels are running text, and so can't be the names of classes."""
+    return _has_phrases(tier, 2 if role_of(tier) == Role.UTTERANCES else 3)
+
+
+def seconds_shared(segments: list[Segment], others: list[Segment]) -> np.ndarray:
+    """Measure how much of each segment the others cover."""
+    times, covered = [0.0], [0.0]  # how many seconds the others cover up to each time
+    for start, end, _ in sorted(others):
+        start = max(start, times[-1])
+        if end > start:
+            times += [start, end]
+            covered += [covered[-1], covered[-1] + end - start]
+    bounds = np.reshape([segment[:2] for segment in segments], (-1, 2))
+    return np.diff(np.interp(bounds, times, covered)).ravel()
+
+
+def _is_same_speaker(first: Tier, second: Tier) -> bool | None:
+    """Compare the speakers that two tiers state. Return None if they don't both state one."""
+    in_names = [split_name(tier.name, tier.participant)[0] for tier in (first, second)]
+    stated = [a == b for a, b in (in_names, (first.participant, second.participant)) if a and b]
+    return all(stated) if stated else None
+
+
+def _cover_same_speech(first: Tier, second: Tier) -> bool:
+    """Tell two versions of one text from two speakers, who mostly take turns."""
+    own, others = spoken_segments(first), spoken_segments(second)
+    shorter, longer = sorted(sum(s.end - s.start for s in tier) for tier in (own, others))
+    shared = float(seconds_shared(own, others).sum())
+    return shared > (0.9 * longer if _is_same_speaker(first, second) is False else shorter / 2)
+
+
+def _could_be_a_speaker(tier: Tier, parent: Tier | None, chosen: list[Tier]) -> bool:
+    """Return whether a tier that isn't named like a text could hold a further speaker's."""
+    if parent and parent.labelled and role_of(parent) not in (Role.NUMBERS, Role.NOT_SPEECH):
+        return False
+    if any(_is_same_speaker(tier, own) and role_of(own) < Role.PHRASES for own in chosen):
+        return False
+    if role_of(tier) == Role.PHRASES:
+        return True
+    has_speaker = bool(tier.participant or split_name(tier.name)[0])
+    has_a_phrase = any(len(segment.label.split()) > 1 for segment in tier.labelled)
+    return bool(chosen) and not parent and (has_speaker or has_a_phrase)
+
+
+def _words_in(tier: Tier) -> list[str]:
+    return re.findall(r"\w+", " ".join(s.label for s in spoken_segments(tier)).casefold())
+
+
+def choose_text_tiers(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Tier]:
+    """Choose the `wanted` tiers, or the best tier of each speaker. Raises if two are as good.
+
+    Where only some utterances are divided into words, the others are kept beside the words.
+    """
+    by_name = {tier.name: tier for tier in tiers}
+    tiers = [tier for tier in tiers if spoken_segments(tier)]
+    if wanted:
+        exact = {tier.name for tier in tiers} & set(wanted)
+        loose = [name for name in wanted if name not in exact]
+        return [tier for tier in tiers if tier.name in exact or is_named(tier, loose)]
+
+    word_roles = (Role.TIMED_WORDS, Role.UNTIMED_WORDS)
+    divided = {tier.parent for tier in tiers if role_of(tier) in word_roles}
+
+    def rank(tier: Tier) -> tuple[Role, bool, bool, bool]:
+        role = role_of(tier)
+        if role == Role.PHRASES and tier.name in divided:
+            role = Role.UTTERANCES
+        is_unusual = not _USUAL_NAME.fullmatch(_kind_of(tier).rstrip("'"))
+        return role, is_unusual, role == Role.TIMED_WORDS and _has_phrases(tier), bool(tier.parent)
+
+    chosen: list[Tier] = []
+    for tier in sorted(tiers, key=rank):
+        role = rank(tier)[0]
+        rivals = [other for other in chosen if _cover_same_speech(tier, other)]
+        is_unnamed = role in (Role.PHRASES, Role.UNKNOWN)
+        parent = by_name.get(tier.parent or "")
+        if role == Role.NOT_SPEECH or (
+            is_unnamed and not _could_be_a_speaker(tier, parent, chosen)
+        ):
+            continue
+        for rival in rivals:
+            is_tied = rank(rival) == rank(tier) and role != Role.UNKNOWN
+            if is_tied and _words_in(rival) != _words_in(tier):
+                raise InputError(
+                    f"Both {rival.name!r} and {tier.name!r} could be the transcript. Name the "
+                    f"tier, or a list with each speaker's, in {setting('dataset.transcript_tier')}."
+                )
+        if not rivals or (role == Role.UTTERANCES and all(rank(r)[0] < role for r in rivals)):
+            chosen.append(tier)
+    words = [tier for tier in chosen if role_of(tier) == Role.TIMED_WORDS]
+    return [tier if tier in words else _without_divided(tier, words) for tier in chosen]
+
+
+def _without_divided(utterances: Tier, word_tiers: list[Tier]) -> Tier:
+    """Leave out the utterances that a tier of words repeats."""
+    own = (tier for tier in word_tiers if _cover_same_speech(utterances, tier))
+    shared = seconds_shared(utterances.segments, [s for t in own for s in spoken_segments(t)])
+    pairs = zip(utterances.segments, shared, strict=True)
+    return utterances._replace(segments=[s for s, seconds in pairs if seconds < MIN_WORD_SECONDS])
