@@ -15,7 +15,15 @@ from filelock import FileLock
 
 from measureprop.runtime import Runtime
 from measureprop.runtime.progress import tracked
-from measureprop.runtime.storage import DamagedEntry, Entry, Writer, digest, read_entry, write_entry
+from measureprop.runtime.storage import (
+    DamagedEntry,
+    Entry,
+    Writer,
+    digest,
+    read_entry,
+    remove_temporary,
+    write_entry,
+)
 from measureprop.runtime.threads import row_blocks
 
 CACHE_VERSION = 1
@@ -48,11 +56,11 @@ class Cache:
             yield cls.of(runtime)
             return
         runtime.scratch_path.mkdir(parents=True, exist_ok=True)
-        # Mapped arrays outlive their files' names.
-        with tempfile.TemporaryDirectory(
-            dir=runtime.scratch_path, ignore_cleanup_errors=True
-        ) as folder:
-            yield cls(Path(folder))
+        folder = Path(tempfile.mkdtemp(dir=runtime.scratch_path))
+        try:
+            yield cls(folder)
+        finally:
+            remove_temporary(folder)
 
     def _folder(self, kind: str, key: object) -> Path:
         assert self.root is not None

@@ -33,5 +33,6 @@ def neighbors_in_shards(
         writer.save(pieces=prepared().arrays["homes"])
 
     entry = cache.get_in_parts("neighbors", key, len(shards), search_shard, merge)
+    prepared.cache_clear()  # This unmaps the index, which Windows could not delete otherwise.
     cache.discard("index", key)
     return entry
