@@ -175,6 +175,7 @@ low<00:00:02.500><c> high</c>
         ("talk.srt", SUBRIP.replace("low", '{\\an8}<font color="red"><i>low</i></font>')),
         ("talk.srt", SUBRIP.replace("\nhigh", "\nAnn Lee: high").replace("low h", "Bo: low h")),
         ("talk.txt", SUBRIP),
+        ("talk.srt", SUBRIP.replace("low", "\x1b[32mlow\x1b[0m")),
         ("subtitles/talk.vtt", WEBVTT),
         ("talk.vtt", WEBVTT.replace("\n", "\r\r\n").replace("checked\r\r\n", "")),
         ("talk.vtt", SCROLLING),

@@ -17,12 +17,13 @@ from measureprop.speech.formats.textgrid import Tier
 from measureprop.speech.formats.transcripts import (
     Passage,
     plain_passage,
+    read_transcript,
     separate_overlaps,
     timed_passages,
 )
 from measureprop.speech.formats.trigraphs import decode_trigraphs
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.text import listed, read_text
+from measureprop.utils.text import listed
 
 UNREAD_TRANSCRIPTS = frozenset(
     ".ass .cha .doc .docx .exb .flextext .odt .rtf .sbv .ssa .stm .trs .ttml".split()  # noqa: SIM905
@@ -110,7 +111,7 @@ class TranscriptFinder:
         """Read a file that belongs to one recording."""
         if path.suffix.lower() == ".eaf":
             return self._passages_of_tiers(read_elan_texts(path), path)
-        content = read_text(path, self.encoding).content
+        content = read_transcript(path, self.encoding)
         if path.suffix.lower() in SUBTITLE_SUFFIXES or has_cues(content):
             return [
                 Passage(text, (start, end)) for start, end, text in read_subtitles(content, path)

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from measureprop.speech.formats.audio import AUDIO_SUFFIXES
 from measureprop.speech.formats.segments import OPEN_END
-from measureprop.speech.formats.transcripts import Passage
+from measureprop.speech.formats.transcripts import Passage, read_transcript
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import read_text
 
 _FILE_NAME = re.compile(r"text(\.txt)?|.*\.trans\.txt|transcript(ion)?s?\.txt", re.IGNORECASE)
 _AUDIO = f"(?i:{'|'.join(map(re.escape, AUDIO_SUFFIXES))})"
@@ -22,8 +21,8 @@ def is_kaldi_text(path: Path) -> bool:
 def read_table(path: Path, encoding: str | None) -> dict[str, str]:
     """Read a file that has an id and its value on each line."""
     table: dict[str, str] = {}
-    for number, line in enumerate(read_text(path, encoding).content.split("\n"), start=1):
-        if fields := line.lstrip("\ufeff").split(None, 1):
+    for number, line in enumerate(read_transcript(path, encoding).split("\n"), start=1):
+        if fields := line.split(None, 1):
             value = "".join(fields[1:]).strip()
             if table.setdefault(fields[0], value) != value:
                 raise InputError(f"{path}, line {number}: the id {fields[0]!r} is listed twice.")

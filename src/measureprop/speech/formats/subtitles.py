@@ -11,6 +11,7 @@ from measureprop.speech.formats.segments import Segment
 from measureprop.utils.checks import InputError
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt")
+EXAMPLE_TIMING = "00:00:01,000 --> 00:00:02,500"
 _TIME = r"((?:\d+:)?\d+:\d\d(?:[.,]\d+)?)"
 _TIMING = re.compile(rf"{_TIME}\s*-->\s*{_TIME}(\s.*)?")
 _TIMING_LIKE = re.compile(r"\S*\d:\d.*(-->|[-\u2013\u2014]>|\u2192).*|.*-->\s*\d+:\d.*")
@@ -63,13 +64,11 @@ def _without_speakers(cues: list[Segment]) -> list[Segment]:
 
 def read_subtitles(content: str, path: Path) -> list[Segment]:
     """Parse the cues that hold text, without their markup. `path` is for messages."""
-    lines = [line.strip().lstrip("\ufeff") for line in content.split("\n")]
+    lines = [line.strip() for line in content.split("\n")]
     if not any(lines[1::2]):  # Scripts on Windows often end lines with CR CR LF.
         lines = lines[::2]
     is_webvtt = content.lstrip().startswith("WEBVTT") or path.suffix.lower() == ".vtt"
     starts = [number for number, line in enumerate(lines) if _TIMING_LIKE.fullmatch(line)]
-    if not starts and any(lines) and not content.lstrip().startswith("WEBVTT"):
-        raise InputError(f"{path} has no line of times, such as '00:00:01,000 --> 00:00:02,500'.")
     # YouTube's automatic captions time each word, and repeat each line while it scrolls up.
     scrolls = "<c>" in content and bool(re.search(_WORD_TIME, content))
     cues, previous = [], None
@@ -85,4 +84,6 @@ def read_subtitles(content: str, path: Path) -> list[Segment]:
         previous = texts[-1] if texts else None
         if new:
             cues.append(Segment(_seconds(timing[1]), _seconds(timing[2]), " ".join(new)))
+    if not cues:
+        raise InputError(f"{path} holds no cue with text and times, such as '{EXAMPLE_TIMING}'.")
     return _without_speakers(cues)

@@ -19,12 +19,14 @@ from measureprop.speech.formats.text_tiers import (
     spoken_segments,
 )
 from measureprop.speech.formats.textgrid import Tier
-from measureprop.utils.text import composed
+from measureprop.utils.text import composed, read_text
 
 TIMIT_RATE = 16_000
 # Two numbers are sample numbers if they span this share of the audio, at least and at most.
 SAMPLE_SPAN_SHARES = (0.7, 1.1)
 MAX_OVERLAP_SHARE = 0.5  # A passage with more of its time in another's isn't aligned.
+# Recognisers colour their output, and joining files leaves byte-order marks inside.
+_UNPRINTED = re.compile(r"\x1b\[[0-9;]*[mK]|\ufeff")
 _TWO_NUMBERS = re.compile(r"\s*([0-9]{1,12})\s+([0-9]{1,12})(\s+|$)")
 NOTE = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}")  # such as [laughs]
 SPOKEN_SIGNS = "%&@°§"  # They are read aloud, as currency signs are.
@@ -43,6 +45,11 @@ class Passage(NamedTuple):
     is_word: bool = False  # whether it is from a tier of words, whose times have no slack
 
 
+def read_transcript(path: Path, encoding: str | None) -> str:
+    """Read a text file, without the codes that an editor or a terminal doesn't show."""
+    return _UNPRINTED.sub("", read_text(path, encoding).content)
+
+
 def _are_sample_numbers(spans: list[tuple[int, int]], audio: Path) -> bool:
     """Return whether pairs of numbers run through the audio, at its own rate or at TIMIT's."""
     if not spans or any(start > end for start, end in spans):
@@ -54,7 +61,7 @@ def _are_sample_numbers(spans: list[tuple[int, int]], audio: Path) -> bool:
 
 def plain_passage(content: str, audio: Path) -> Passage:
     """Read a text, without the first and last sample that TIMIT puts before each line."""
-    lines = [line.lstrip("\ufeff") for line in content.split("\n") if line.strip()]
+    lines = [line for line in content.split("\n") if line.strip()]
     matches = [match for line in lines if (match := _TWO_NUMBERS.match(line))]
     spans = [(int(match[1]), int(match[2])) for match in matches]
     if len(matches) == len(lines) and _are_sample_numbers(spans, audio):
