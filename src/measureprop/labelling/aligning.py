@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from measureprop.core.dataset import DEV, POOL, TEST, Dataset
+from measureprop.core.dataset import DEV, POOL, SPARE, TEST, Dataset
 from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.core.rows import EVERY_ROW, Index, row_numbers
 from measureprop.labelling.decoding import speech_origin
@@ -107,7 +107,9 @@ class Aligning:
         Held-out recordings get none, so that the method is scored as on those without a text.
         """
         phones, codes, _ = aligned_frames(self.corpus, dataset)
-        held_out = _recordings_of(dataset, np.isin(dataset.split, (DEV, TEST)) & (self.given < 0))
+        held_out = _recordings_of(
+            dataset, np.isin(dataset.split, (DEV, TEST, SPARE)) & (self.given < 0)
+        )
         is_added = (codes >= 0) & (self.given < 0) & ~rows_of(dataset, held_out)
         codes = np.append(np.searchsorted(dataset.classes, phones), -1).astype(np.int32)[codes]
         labels = np.where(is_added, codes, dataset.labels)

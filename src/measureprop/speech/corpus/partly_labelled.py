@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from measureprop.core.dataset import DEV, POOL, TEST, UNLABELED, Dataset
+from measureprop.core.dataset import DEV, POOL, SPARE, TEST, UNLABELED, Dataset
 from measureprop.core.labels import check_class_count
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.features.loading import Context
 from measureprop.runtime.storage import digest
+from measureprop.speech.corpus.copies import find_redundant
 from measureprop.speech.corpus.filling import Filling, TextGridStyle, divided
 from measureprop.speech.corpus.frames import FrameStore, load_frames
 from measureprop.speech.corpus.output import SpeechOrigin
-from measureprop.speech.corpus.pauses import Annotated, Pauses
+from measureprop.speech.corpus.pauses import Annotated, Pauses, seconds_in
 from measureprop.speech.corpus.recordings import Recording, indented_lines, report_faults
 from measureprop.speech.formats.alignments import frame_labels
 from measureprop.speech.formats.segments import Segment
@@ -180,7 +181,11 @@ class PartlyLabelledSpeech:
 
         codes = {name: code for code, name in enumerate(classes)}
         labelled = np.array([bool(segments) for segments in alignments])
-        split = store.per_frame(self._roles(labelled, context.seed))
+        seconds = np.array([seconds_in(segments) for segments in alignments], float)
+        is_copy = find_redundant(store, seconds * (not applies_a_model), context.n_threads)
+        roles = self._roles(labelled & ~is_copy, context.seed)
+        roles[is_copy] = SPARE  # A copy's labels would give away those of a held-out recording.
+        split = store.per_frame(roles)
         labels = np.empty(len(store.frames), np.int32)
         is_row = np.ones(len(store.frames), bool)
         style = _style(store.recordings, pauses, tier, context.preprocessing or {})
@@ -215,6 +220,7 @@ class PartlyLabelledSpeech:
                 "recordings_found": n_found,
                 "labelled_recordings": int(labelled.sum()),
                 "unlabelled_recordings": int((~labelled).sum()),
+                "repeated_recordings": int(is_copy.sum()),
                 "minutes": float(store.durations.sum() / 60),
                 "labelled_minutes": float(counts.sum() * STEP_SECONDS / 60),
                 "frames_by_class": dict(zip(classes, counts.tolist(), strict=True)),
