@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from measureprop.utils.checks import InputError
+from measureprop.utils.checks import InputError, phrase
 
 MOST_CLASSES = 5000
 
@@ -31,6 +31,19 @@ def _typed(labels: np.ndarray, unlabeled: object) -> np.ndarray:
     return labels if n_texts else np.array(labels.tolist())
 
 
+def _refuse_two_markers(labels: np.ndarray, unlabeled: object) -> None:
+    """Refuse y that has gaps besides -1, where -1 could be one more of its numbered classes."""
+    if unlabeled == -1 and len(labels) and pd.notna(pd.to_numeric(labels, errors="coerce")).all():
+        keep_it = phrase(
+            python="unlabeled=None, on the estimator or in Dataset.from_arrays",
+            command="dataset.unlabeled=null",
+        )
+        raise InputError(
+            "The labels have both missing values and -1, so -1 could be a class or mark unlabelled "
+            f"rows. Use one marker for the unlabelled rows or, if -1 is a class, set {keep_it}."
+        )
+
+
 def split_labels(y: ArrayLike, unlabeled: object, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the mask of labelled rows, and their labels in the type they have without markers."""
     if isinstance(y, np.ma.MaskedArray):
@@ -47,10 +60,14 @@ def split_labels(y: ArrayLike, unlabeled: object, n_rows: int) -> tuple[np.ndarr
         labelled &= given != "nan"
     if given.dtype.kind in "OU":
         labelled[labelled] = np.char.strip(given[labelled].astype(str)) != ""
+    has_gaps = not labelled.all()
     if unlabeled is not None:
+        n_filled = np.count_nonzero(labelled)
         labelled[labelled] = given[labelled] != unlabeled
         if given.dtype.kind in "OU":
             labelled[labelled] = given[labelled] != str(unlabeled)
+        if has_gaps and np.count_nonzero(labelled) < n_filled:
+            _refuse_two_markers(given[labelled], unlabeled)
     labels = given[labelled]
     if labels.dtype == object:
         labels = _typed(labels, unlabeled)

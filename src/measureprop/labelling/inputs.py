@@ -1,6 +1,7 @@
 """Resolving the arguments of a `Labeller` into a source, a method, features and a graph."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Sizes
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
+from measureprop.tables.kinds import NUMBERS
 from measureprop.tables.source import table_with_labels
 from measureprop.utils.checks import InputError
 
@@ -66,6 +68,29 @@ def load_dataset(
         dataset = source.load(context)
     dataset.cached_bytes = context.cache.used_bytes()
     return dataset
+
+
+def with_columns_of_model(dataset: Dataset, learnt: dict[str, Any]) -> Dataset:
+    """Put named columns in the order of a model's, or raise if the rows can't mean what its do.
+
+    `learnt` is the model's preprocessing.
+    """
+    own = dataset.preprocessing
+    encoded = learnt.get("encoded_columns", [])
+    if "encoded_columns" in own and own["encoded_columns"] == encoded:
+        return dataset
+    if others := [column["name"] for column in encoded if column["kind"] != NUMBERS]:
+        raise InputError(
+            f"The model encodes the column {others[0]!r} of its table, so it can't take rows of "
+            "numbers. Give it a data frame or a table with the same column names."
+        )
+    names, wanted = own.get("columns"), learnt.get("columns")
+    if not names or not wanted or names == wanted or len(names) != dataset.rows.shape[1]:
+        return dataset
+    if missing := [name for name in wanted if name not in names]:
+        raise InputError(f"The model needs the column {missing[0]!r}, which {dataset.title} lacks.")
+    rows = dataset.rows[:][:, [names.index(name) for name in wanted]]
+    return replace(dataset, rows=rows, preprocessing=own | {"columns": wanted})
 
 
 def with_defaults(

@@ -21,7 +21,12 @@ from measureprop.core.dataset import Dataset
 from measureprop.labelling.aligning import aligned_by_model
 from measureprop.labelling.budget import Budget
 from measureprop.labelling.features import RECIPES, Features
-from measureprop.labelling.inputs import load_dataset, source_of, with_defaults
+from measureprop.labelling.inputs import (
+    load_dataset,
+    source_of,
+    with_columns_of_model,
+    with_defaults,
+)
 from measureprop.labelling.model import Model
 from measureprop.labelling.options import FitOptions
 from measureprop.labelling.predictions import Predictions
@@ -53,7 +58,7 @@ class _Prepared(NamedTuple):
 class Labeller(BaseEstimator):
     """Labels the rest of a corpus, a table or an array, from the few labels that it has.
 
-    `fit` first holds out some labels to score on, and then fits on all of them. With the same
+    `fit` scores the method on labels that it holds out, and fits it on all of them. With the same
     settings it gives the command's answers, and each opens the other's saved models.
 
     Parameters
@@ -169,7 +174,8 @@ class Labeller(BaseEstimator):
 
             source = source_of(data, y, model)
             features, preprocessing = model.features, model.preprocessing
-            return load_dataset(source, features, runtime, seed, check_size, preprocessing)
+            dataset = load_dataset(source, features, runtime, seed, check_size, preprocessing)
+            return with_columns_of_model(dataset.with_own_rows(), preprocessing)
 
     def learner(self, data: Any, y: ArrayLike | None = None, **options: Any) -> Learner:
         """Return the method on its data and graph, for experiments that draw their own labels.
@@ -199,6 +205,8 @@ class Labeller(BaseEstimator):
             task = budget.task_for(dataset, self.random_state)
             training = Training(task, fit_options, self.calibrate, self.decoder == "sequence")
             self.trained_ = training.run(budget.method, budget.grid)
+        if training.report.findings.get("out_of_fold"):  # No row was kept for the test alone.
+            dataset = training.task.dataset
         self._name, self._dataset = budget.method.name, dataset
         self.report_ = training.report
         return self
@@ -250,9 +258,10 @@ class Labeller(BaseEstimator):
     def score(self, data: Any = None, y: ArrayLike | None = None) -> dict[str, float]:
         """Return the scores on the labels that `fit` held out or, if given, on those of new data.
 
-        The keys are those of the command's metrics, such as "test_accuracy", "balanced_accuracy"
-        and, for speech, "phone_error_rate". Those that start with "aligned" hold for recordings
-        that have a transcript. With too few labels to hold out, there are none.
+        The keys are those of the command's metrics, such as "test_accuracy", "balanced_accuracy",
+        "roc_auc" for two classes and "phone_error_rate" for speech. Those that start with "aligned"
+        hold for recordings that have a transcript. With too few labels to hold out, there are none.
+        `report_.intervals` says how far the scores of `fit` can be trusted.
         """
         if data is None:
             self._fit_for("score() without data")
