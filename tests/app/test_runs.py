@@ -61,13 +61,13 @@ def test_dev_and_test_labels_change_no_prediction(run, tmp_path, monkeypatch):
             path.write_text(
                 "".join(f"{a} {b} {label if label == 'q' else 'oy'}\n" for a, b, label in rows)
             )
-    guesses, score = [], training.confusion_on_test
+    guesses, score = [], training.read_test_answers
 
     def spy(dataset, y, inside, outside):
         guesses.append(np.append(inside.labels, outside.labels))
         return score(dataset, y, inside, outside)
 
-    monkeypatch.setattr(training, "confusion_on_test", spy)
+    monkeypatch.setattr(training, "read_test_answers", spy)
     true, scrambled = run("dataset=timit")[0], run("dataset=timit", f"dataset.root={root}")[0]
     assert scrambled["metrics"]["test_accuracy"] < 0.05 < true["metrics"]["test_accuracy"]
     assert_array_equal(*guesses)

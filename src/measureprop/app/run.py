@@ -16,6 +16,7 @@ from measureprop.app.report.files import RunFolder
 from measureprop.app.tracking import record
 from measureprop.app.tracking.record import Result
 from measureprop.core.dataset import Dataset
+from measureprop.labelling.decoding import speech_origin
 from measureprop.labelling.labeller import Labeller
 from measureprop.labelling.model import check_destination, check_savable, check_takes_new_rows
 from measureprop.labelling.report import Report
@@ -100,7 +101,8 @@ def _apply_and_write(labeller: Labeller, folder: RunFolder) -> Report:
     report = Report(notes=predictions.notes)
     report.findings["labels"] = {"count": 0, "missed_classes": []}
     if predictions.aligned:
-        report.findings["transcripts"] = predictions.aligned.counts()
+        origin = speech_origin(folder.dataset)
+        report.count_transcripts(predictions.aligned, origin.wanted if origin else [])
     if (agreement := label_agreement(predictions.undecoded, folder.dataset)) is not None:
         report.metrics["label_agreement"] = agreement
     return report
@@ -172,6 +174,7 @@ def run(
                 "format_version": record.RESULT_VERSION,
                 "method": model.method if model else settings.method.name,
                 "metrics": report.metrics | memory.peaks(),
+                "intervals": report.intervals,
                 "seconds": seconds,
                 "data": data,
                 **report.findings,

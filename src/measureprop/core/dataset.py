@@ -30,7 +30,7 @@ POOL = 0  # its label may be given to the method
 DEV = 1  # its label chooses among settings
 TEST = 2  # its label scores the result
 UNLABELED = 3
-SPARE = 4  # a fixed split has no part for it, so only the final fit gets its label
+SPARE = 4  # only the final fit gets its label: it is in no part of a fixed split, or it is a copy
 
 
 def split_by_label(labels: np.ndarray) -> np.ndarray:
@@ -293,3 +293,9 @@ def given_labels(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
     y = np.full(len(dataset.labels), -1, np.int32)
     y[rows] = dataset.labels[rows]
     return y
+
+
+def without_labels(y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    fewer = y.copy()
+    fewer[rows] = -1
+    return fewer

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from measureprop.core.dataset import Dataset, given_labels
+from measureprop.core.dataset import Dataset, given_labels, without_labels
 from measureprop.core.posterior import Posterior
-from measureprop.model_selection.folds import folds_of, without_labels
+from measureprop.model_selection.folds import folds_of
 from measureprop.model_selection.held_out import fit_without_each_fold
 from measureprop.model_selection.learner import Fitted, Learner
 from measureprop.runtime.progress import stage

@@ -1,9 +1,11 @@
 """What a fit found out about itself: its scores on held-out labels, and what it chose."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
 
 from measureprop.core.calibration import calibration_error
 from measureprop.core.dataset import Dataset
@@ -11,9 +13,21 @@ from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.labelling.aligning import WithAlignedPhones, aligned_frames, rows_of
 from measureprop.labelling.decoding import decoded, speech_origin
 from measureprop.metrics.baseline import supervised_baseline
-from measureprop.metrics.confusion import Confusion, confusion, guesses, in_classes_of_model
-from measureprop.metrics.notes import on_baseline, on_classes
+from measureprop.metrics.confusion import (
+    MIN_UNITS_FOR_CALIBRATION_ERROR,
+    Confusion,
+    Tested,
+    confusion,
+    guesses,
+    in_classes_of_model,
+    outside_groups,
+    scored_classes,
+    share_of_unseen_classes,
+)
+from measureprop.metrics.intervals import Ratio
+from measureprop.metrics.notes import on_baseline, on_classes, on_unseen_classes
 from measureprop.metrics.phones import score_phones
+from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.learner import Learner
 from measureprop.model_selection.task import Task
 from measureprop.propagation.driver import Progress
@@ -21,13 +35,18 @@ from measureprop.propagation.measure import MeasureSolution
 from measureprop.propagation.solution import Solution
 from measureprop.runtime.progress import stage
 from measureprop.speech.alignment.corpus import AlignedCorpus
-from measureprop.speech.alignment.doubts import summarised
 from measureprop.speech.corpus.output import LabelledRecording
 from measureprop.speech.decoding.decoder import Decoder
 from measureprop.speech.decoding.sequences import runs_touching
 from measureprop.utils.checks import InputError
 
-MOST_SCORED_ROWS = 200_000
+MAX_SCORED_PROBABILITIES = 1 << 21  # rows x classes; more test rows are sampled
+
+
+def only_aligns(findings: dict[str, Any]) -> bool:
+    """Return whether recordings were labelled, and all of them from their transcripts."""
+    exported = findings.get("exported")
+    return bool(exported and exported["aligned"] and not exported["decoded"])
 
 
 @dataclass
@@ -38,11 +57,14 @@ class Report:
     ----------
     metrics : dict
         The scores, and the solver's iterations and objective.
+    intervals : dict
+        The 95% confidence interval of each main score, as (low, high).
     notes : list of str
         Sentences on what the scores could hide, such as a class that is never found.
     findings : dict
-        Among others, the `chosen` method or settings, the `candidates` or the `grid` that were
-        compared, the health of the `graph`, and the `recall_by_class`.
+        Among others, the number of `test_rows` and of `test_groups` (recordings, for speech),
+        whether they were scored `out_of_fold`, the `chosen` method or settings, the `candidates` or
+        the `grid` that were compared, the health of the `graph`, and the `recall_by_class`.
     confusion : (names, counts), or None
         How often each class was taken for each other among the test rows.
     phones : dict of arrays, or None
@@ -52,6 +74,7 @@ class Report:
     """
 
     metrics: dict[str, float] = field(default_factory=dict)
+    intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     findings: dict[str, Any] = field(
         default_factory=lambda: {"graph": None, "chosen": {}, "grid": []}
@@ -60,35 +83,64 @@ class Report:
     phones: dict[str, np.ndarray] | None = field(default=None, repr=False)
     curve: list[Progress] = field(default_factory=list, repr=False)
     example: tuple[int, LabelledRecording] | None = field(default=None, repr=False)  # for a picture
+    _notes_on_method: list[str] = field(default_factory=list, repr=False)
 
     def scores(self) -> dict[str, float]:
         """Return the metrics without those that describe the solver."""
-        endings = ("accuracy", "f1", "error", "error_rate")
+        endings = ("accuracy", "f1", "error", "error_rate", "auc")
         return {name: value for name, value in self.metrics.items() if name.endswith(endings)}
 
-    def score_rows(self, tested: Confusion) -> None:
-        self.confusion = tested
-        self.metrics["test_accuracy"] = tested.accuracy
-        for name in ("balanced_accuracy", "macro_f1", "majority_accuracy"):
-            self.metrics[name] = getattr(tested, name)
-        self.findings.update(test_rows=tested.n_rows, recall_by_class=tested.recall_by_class)
-        self.notes += on_classes(tested)
+    def _add_ratio(self, name: str, ratio: Ratio) -> None:
+        self.metrics[name] = ratio.value
+        if interval := ratio.interval():
+            self.intervals[name] = interval
 
-    def score_baseline(self, learner: Learner, y: np.ndarray) -> None:
+    def _note_on_method(self, notes: list[str]) -> None:
+        self._notes_on_method += notes
+        self.notes += notes
+
+    def score_rows(self, dataset: Dataset, tested: Tested) -> None:
+        self.confusion = counted = confusion(dataset, tested.truth, tested.guess)
+        scored_as = scored_classes(dataset)[1].astype(np.int32)
+        accuracy = Ratio.of_rows(scored_as[tested.truth] == scored_as[tested.guess], tested.groups)
+        self.findings.update(test_rows=counted.n_rows, test_groups=accuracy.n_units)
+        self.findings["recall_by_class"] = counted.recall_by_class
+        if unseen := share_of_unseen_classes(dataset):
+            accuracy = accuracy.with_misses(unseen)
+            self.notes += on_unseen_classes(unseen)
+        self._add_ratio("test_accuracy", accuracy)
+        for name in ("balanced_accuracy", "macro_f1"):
+            self.metrics[name] = getattr(counted, name)
+        self.metrics["majority_accuracy"] = counted.majority_accuracy * (1 - unseen)
+        self._note_on_method(on_classes(counted))
+
+    def score_baseline(
+        self, learner: Learner, y: np.ndarray, folds: list[np.ndarray] | None = None
+    ) -> None:
+        dataset = learner.task.dataset
         with stage("baseline"):
-            baseline = supervised_baseline(learner.task.dataset, y, learner.task.seed)
+            baseline = supervised_baseline(dataset, y, learner.task.seed, folds)
         if baseline is not None and self.confusion is not None:
-            self.metrics["supervised_accuracy"] = baseline.tested.accuracy
+            accuracy = baseline.tested.accuracy * (1 - share_of_unseen_classes(dataset))
+            self.metrics["supervised_accuracy"] = accuracy
             self.findings["supervised_model"] = baseline.name
             if learner.method.uses_unlabelled_rows:
-                self.notes += on_baseline(self.confusion, baseline)
+                self._note_on_method(on_baseline(self.confusion, baseline, accuracy))
 
     def score_confidence(self, posterior: Posterior, dataset: Dataset, rows: np.ndarray) -> None:
-        """Score the confidences of rows. Those of speech are scored with its segments."""
-        rows = rows[:: len(rows) // MOST_SCORED_ROWS + 1]
+        """Score the probabilities of rows. Those of speech are scored with its segments."""
+        rows = rows[:: len(rows) * len(posterior.classes) // MAX_SCORED_PROBABILITIES + 1]
         if len(rows) and posterior.has_probabilities and not dataset.is_speech:
-            is_right = guesses(posterior, dataset, rows) == dataset.labels[rows]
-            error = calibration_error(posterior.confidence(rows), is_right)
+            self.score_probabilities(HeldOut.read(posterior, dataset, rows))
+
+    def score_probabilities(self, held: HeldOut) -> None:
+        probabilities = softmax(held.log_odds, axis=1)
+        if len(held.classes) == 2 and np.array_equal(np.unique(held.truth), [0, 1]):
+            log_odds = held.log_odds[:, 1] - held.log_odds[:, 0]
+            self.metrics["roc_auc"] = float(roc_auc_score(held.truth, log_odds))
+        if self.findings["test_groups"] >= MIN_UNITS_FOR_CALIBRATION_ERROR:
+            confidence = probabilities[np.arange(len(held.best)), held.best]
+            error = calibration_error(confidence, held.best == held.truth)
             self.metrics["calibration_error"] = error
 
     def score_segments(
@@ -105,33 +157,42 @@ class Report:
         if origin is None or follows is None or not (labels >= 0).any():
             return
         segments = decoded(posterior, decoder, origin, runs_touching(follows, labels >= 0))
+        recordings = outside_groups(dataset) if is_outside else dataset.groups
+        assert recordings is not None
         with stage("decode"):
-            scores = score_phones(segments, dataset, labels, follows)
-        self.metrics.update(scores.metrics)
+            scores = score_phones(segments, dataset, labels, follows, recordings, origin.pause)
+        for name, ratio in scores.ratios.items():
+            self._add_ratio(name, ratio)
+        if scores.calibration_error is not None:
+            self.metrics["calibration_error"] = scores.calibration_error
         self.phones = scores.table
         if not is_outside and dataset.groups is not None:
             index = int(dataset.groups[np.argmax(labels >= 0)])
             self.example = (index, origin.labelled(index, segments, whole=True))
         if aligned is not None:
-            self._score_alignment(
-                WithAlignedPhones(segments, aligned, dataset), aligned, dataset, labels
-            )
+            with_text = np.where(rows_of(dataset, aligned.recordings), labels, -1)
+            if (with_text >= 0).any():  # They are scored once more, with their transcripts' help.
+                answers = WithAlignedPhones(segments, aligned, dataset)
+                scores = score_phones(
+                    answers, dataset, with_text, follows, recordings, origin.pause
+                )
+                self._add_aligned_scores(scores.ratios)
 
-    def _score_alignment(
-        self, answers: Posterior, aligned: AlignedCorpus, dataset: Dataset, labels: np.ndarray
-    ) -> None:
-        """Score the test recordings that have a transcript once more, this time with its help."""
-        assert dataset.follows is not None
-        labels = np.where(rows_of(dataset, aligned.recordings), labels, -1)
-        if (labels >= 0).any():
-            scores = score_phones(answers, dataset, labels, dataset.follows).metrics
-            self.metrics["aligned_accuracy"] = scores["decoded_accuracy"]
-            for name in ("phone_error_rate", "boundary_f1"):
-                self.metrics[f"aligned_{name}"] = scores[name]
+    def _add_aligned_scores(self, ratios: dict[str, Ratio]) -> None:
+        self.findings["aligned_test_groups"] = ratios["decoded_accuracy"].n_units
+        for name, ratio in ratios.items():
+            self._add_ratio(f"aligned_{name.removeprefix('decoded_')}", ratio)
 
-    def describe_alignment(self, aligned: AlignedCorpus) -> None:
+    def count_transcripts(self, aligned: AlignedCorpus, wanted: list[int]) -> None:
+        """Record how the transcripts fared. `wanted` lists the recordings that get labels."""
         self.findings["transcripts"] = aligned.counts()
-        self.notes += summarised(aligned.doubts)
+        n_aligned = len(aligned.recordings.keys() & set(wanted))
+        self.findings["exported"] = {"aligned": n_aligned, "decoded": len(wanted) - n_aligned}
+
+    def drop_notes_on_unused_method(self) -> None:
+        """Keep quiet about the method's weaknesses if the aligner labelled every recording."""
+        if only_aligns(self.findings):
+            self.notes = [note for note in self.notes if note not in self._notes_on_method]
 
     def describe_solve(
         self, solution: Solution, history: list[tuple[Progress, float]], task: Task
@@ -161,8 +222,9 @@ def scores_on_new_data(
         raise InputError(f"{dataset.title} has no labels to score against.")
     phones = aligned_frames(aligned, dataset)[0] if aligned else posterior.classes
     dataset, report = in_classes_of_model(dataset, np.union1d(posterior.classes, phones)), Report()
+    dataset = replace(dataset, holdout=None)  # All its labels are scored, rare classes too.
     posterior = PosteriorView(posterior, posterior.classes.astype(str))
-    report.score_rows(confusion(dataset, dataset.labels[rows], guesses(posterior, dataset, rows)))
+    report.score_rows(dataset, Tested.of_rows(dataset, rows, guesses(posterior, dataset, rows)))
     report.score_confidence(posterior, dataset, rows)
     report.score_segments(posterior, decoder, dataset, dataset.labels, aligned)
     return report.metrics

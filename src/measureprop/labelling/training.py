@@ -10,17 +10,19 @@ from functools import cached_property
 
 import numpy as np
 
-from measureprop.core.dataset import DEV, TEST, UNLABELED, Dataset, given_labels
+from measureprop.core.dataset import DEV, TEST, UNLABELED, Dataset, given_labels, split_by_label
+from measureprop.core.holdout import MIN_TEST_ROWS
 from measureprop.core.posterior import Posterior, without_answers
 from measureprop.labelling import decoding
 from measureprop.labelling.aligning import Aligning, text_of
 from measureprop.labelling.options import FitOptions
-from measureprop.labelling.report import Report
-from measureprop.metrics.confusion import accuracy_on, confusion_on_test, held_out_rows
+from measureprop.labelling.report import Report, only_aligns
+from measureprop.metrics.confusion import Tested, accuracy_on, held_out_rows, read_test_answers
 from measureprop.metrics.notes import on_predictions
 from measureprop.model_selection.best_of import BestOf, Choice
 from measureprop.model_selection.calibration import Calibrations, calibrate
-from measureprop.model_selection.folds import dev_rows, first_folds, validation_folds
+from measureprop.model_selection.folds import dev_rows, first_folds, folds_of, validation_folds
+from measureprop.model_selection.held_out import held_out_answers
 from measureprop.model_selection.learner import Fitted, Learner
 from measureprop.model_selection.method import Method
 from measureprop.model_selection.task import Task
@@ -33,6 +35,9 @@ from measureprop.speech.decoding.decoder import Decoder
 from measureprop.utils.checks import InputError
 
 MOST_ROWS_TO_CALIBRATE = 200_000  # On more, further fits only to report a score cost too much.
+# Up to this many labelled groups (or rows, without groups), a fifth is too small a test set.
+MAX_OUT_OF_FOLD_GROUPS = 1000
+MAX_OUT_OF_FOLD_ROWS = 5000
 logger = logging.getLogger(__name__)
 
 
@@ -152,8 +157,8 @@ class Training:
         inside = trained.fitted.posterior
         if len(dev := np.flatnonzero(dataset.split == DEV)):
             report.metrics["dev_accuracy"] = accuracy_on(inside, dataset, dev)
-        if tested := confusion_on_test(dataset, y, inside, outside):
-            report.score_rows(tested)
+        if tested := read_test_answers(dataset, y, inside, outside):
+            report.score_rows(dataset, tested)
             if self.options.supervised_baseline:
                 report.score_baseline(trained.learner, y)
         calibrated = trained.calibrations.applied(inside)
@@ -164,13 +169,50 @@ class Training:
             labels = np.where(dataset.split == TEST, dataset.labels, -1)
             report.score_segments(inside, trained.decoder, dataset, labels, trained.aligned)
 
-    def train(
-        self, method: Method, grid: Grid, y: np.ndarray, aligning: Aligning | None = None
-    ) -> Trained:
-        """Choose or tune, calibrate and fit the method, from the labels in `y` and any dev rows.
+    def _scores_out_of_fold(self, grid: Grid) -> bool:
+        """Return whether labels are so few that each is to be held out in turn, fold by fold.
 
-        It scores nothing, and leaves only what it chose in `report`.
+        Tuning, or a search that reads `cv_accuracy`, needs test rows that its own folds never saw.
         """
+        dataset, options = self.task.dataset, self.options
+        is_asked = dataset.holdout is not None and dataset.holdout.share == "auto"
+        takes_all_labels = options.fraction == 1 and not options.labels_per_class
+        if not is_asked or not takes_all_labels or grid or options.cross_validate:
+            return False
+        labelled = dataset.labels >= 0
+        n_rows = np.count_nonzero(labelled)
+        n_groups = n_rows if dataset.groups is None else len(np.unique(dataset.groups[labelled]))
+        is_few = n_groups <= MAX_OUT_OF_FOLD_GROUPS and n_rows <= MAX_OUT_OF_FOLD_ROWS
+        return is_few and not (dataset.split == DEV).any()
+
+    def _score_out_of_fold(self, choice: Choice, calibrations: Calibrations, y: np.ndarray) -> None:
+        """Score the answers on folds. Choosing or calibrating has usually computed them already."""
+        dataset, learner, report = self.task.dataset, choice.learner, self.report
+        folds = folds_of(dataset, y, self.task.seed)
+        if sum(map(len, folds)) < MIN_TEST_ROWS:
+            return
+        with stage("evaluate"):
+            if choice.cross_fit:
+                held = choice.cross_fit()
+            elif calibrations.answers and calibrations.of_nodes:
+                held = calibrations.answers.calibrated_by(calibrations.of_nodes)
+            else:
+                held = held_out_answers(learner, y, folds)
+        if self.task.runtime.rank:
+            return
+        report.findings["out_of_fold"] = True
+        report.score_rows(
+            dataset, Tested.of_rows(dataset, held.rows, np.unique(y[y >= 0])[held.best])
+        )
+        if learner.method.gives_probabilities:
+            report.score_probabilities(held)
+        if self.options.supervised_baseline:
+            report.score_baseline(learner, y, [fold for fold in folds if fold[0] in held.rows])
+
+    def _train(
+        self, method: Method, grid: Grid, y: np.ndarray, aligning: Aligning | None
+    ) -> Trained:
+        """Choose or tune, calibrate and fit the method, from the labels in `y` and any dev rows."""
         if isinstance(method.estimator, BestOf):
             choice = self._choose(method.estimator, y)
         else:
@@ -181,6 +223,8 @@ class Training:
         calibrations = choice.calibrations or self._calibrate(learner, y)
         if calibrations.n_labels:
             self.report.findings["calibrated_on"] = calibrations.n_labels
+        if self._scores_out_of_fold(grid):
+            self._score_out_of_fold(choice, calibrations, y)
         dev, decoder = dev_rows(dataset, y), None
         if self._needs_decoder() and not len(dev):
             decoder = decoding.decoder_out_of_fold(learner, y)
@@ -215,22 +259,33 @@ class Training:
             dataset, y = aligning.as_labels(dataset)
             self.task = replace(self.task, dataset=dataset)
             if is_final:
-                self.report.describe_alignment(aligning.corpus)
+                origin = decoding.speech_origin(dataset)
+                self.report.count_transcripts(aligning.corpus, origin.wanted if origin else [])
+                self.report.notes += summarised(aligning.corpus.doubts)
             if not (y >= 0).any():
                 reasons = " ".join(summarised(aligning.corpus.doubts))
                 raise InputError(f"There are no labels, and no transcript could be used. {reasons}")
         return y, aligning
 
     def run(self, method: Method, grid: Grid) -> Trained:
+        if self._scores_out_of_fold(grid):
+            dataset = self.task.dataset
+            self.task = replace(
+                self.task, dataset=replace(dataset, split=split_by_label(dataset.labels))
+            )
         dataset, y = self.task.dataset, self._draw()
         labelled = np.flatnonzero(dataset.split != UNLABELED)
         refits = self.options.refits(dataset) and len(labelled) > np.sum(y >= 0)
         y, aligning = self._with_aligned_frames(dataset, y, is_final=not refits)
-        trained = self.train(method, grid, y, aligning)
+        trained = self._train(method, grid, y, aligning)
         learner = trained.learner
         if self.options.refits(dataset) and not trained.fitted.posterior.has_probabilities:
             logger.warning("%s has no predict_proba, so no confidence is written.", method.name)
         self._evaluate(trained)
+        holds_out = dataset.holdout is not None and dataset.holdout.share != 0
+        if holds_out and self.report.confusion is None and not self.task.runtime.rank:
+            message = "%d labels are too few to hold some out, so no accuracy is reported."
+            logger.warning(message, len(labelled))
 
         if refits:
             calibrations, decoder = trained.calibrations, trained.decoder
@@ -245,6 +300,7 @@ class Training:
         if learner.method.takes_graph:
             irrelevant = learner.task.irrelevant_columns(y)
             self.report.findings["irrelevant_columns"] = [column.name for column in irrelevant]
-        if dataset.exports and not self.task.runtime.rank:
+        self.report.drop_notes_on_unused_method()
+        if dataset.exports and not self.task.runtime.rank and not only_aligns(self.report.findings):
             self.report.notes += on_predictions(trained.posterior, dataset, y)
         return trained

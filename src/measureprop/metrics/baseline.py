@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from measureprop.core.dataset import Dataset
+from measureprop.core.dataset import Dataset, without_labels
 from measureprop.core.feature_kinds import linear_scaler
 from measureprop.core.rows import Matrix, Subset, blocks_of, values_per_row
 from measureprop.metrics.confusion import Confusion, confusion, held_out_rows
@@ -51,8 +51,8 @@ def _model(dataset: Dataset, n_labels: int, n_classes: int, seed: int) -> tuple[
     return "logistic regression", make_pipeline(scaler, LogisticRegression(max_iter=LINEAR_STEPS))
 
 
-def supervised_baseline(dataset: Dataset, y: np.ndarray, seed: int) -> Baseline | None:
-    """Fit and score the baseline, on a sample if need be. Returns None if it can't be fitted."""
+def _fit(dataset: Dataset, y: np.ndarray, seed: int) -> tuple[str, Any] | None:
+    """Return the baseline's name and model, fitted on a sample of the labels if need be."""
     given = np.flatnonzero(y >= 0)
     row_size = max(values_per_row(dataset.rows), len(dataset.classes))
     learnt = _sample(given, min(MOST_ROWS, MOST_VALUES // row_size), seed)
@@ -64,13 +64,26 @@ def supervised_baseline(dataset: Dataset, y: np.ndarray, seed: int) -> Baseline 
         name += f" on {len(learnt):,} of the labels"
     # The baseline stops early on purpose.
     with allowing_many_classes(), filter_warnings("ignore", ConvergenceWarning):
-        model.fit(_plain(dataset.rows[learnt]), y[learnt])
+        return name, model.fit(_plain(dataset.rows[learnt]), y[learnt])
 
-    X, truth = dataset.rows, dataset.labels
+
+def supervised_baseline(
+    dataset: Dataset, y: np.ndarray, seed: int, folds: list[np.ndarray] | None = None
+) -> Baseline | None:
+    """Score the baseline on each of `folds` or else on the test rows, if it can be fitted."""
+    X, truth, is_outside = dataset.rows, dataset.labels, False
     if dataset.outside_rows is not None and dataset.outside_labels is not None:
-        X, truth = dataset.outside_rows, dataset.outside_labels
-        scored = _sample(np.arange(len(truth)), MOST_ROWS, seed)
+        X, truth, is_outside = dataset.outside_rows, dataset.outside_labels, True
+    if folds is None:
+        tested = np.arange(len(truth)) if is_outside else held_out_rows(dataset, y)
+        splits = [(y, _sample(tested, MOST_ROWS, seed))]
     else:
-        scored = _sample(held_out_rows(dataset, y), MOST_ROWS, seed)
-    guess = [model.predict(_plain(block)) for _, block in blocks_of(Subset(X, scored))]
+        splits = [(without_labels(y, fold), fold) for fold in folds]
+    guess = []
+    for given, scored in splits:
+        if (fitted := _fit(dataset, given, seed)) is None:
+            return None
+        name, model = fitted
+        guess += [model.predict(_plain(block)) for _, block in blocks_of(Subset(X, scored))]
+    scored = np.concatenate([rows for _, rows in splits])
     return Baseline(name, confusion(dataset, truth[scored], np.concatenate(guess)))

@@ -1,15 +1,20 @@
 """Accuracy on rows whose labels the method did not see."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from measureprop.core.dataset import POOL, TEST, Dataset
+from measureprop.core.holdout import LabelledGroups
 from measureprop.core.posterior import Posterior
+from measureprop.core.rows import ContextRows, utterances_of
 from measureprop.core.spelling import matching_names
 from measureprop.runtime.threads import row_blocks
+
+# On fewer independent rows or segments, a calibration error is mostly the noise of its own bins.
+MIN_UNITS_FOR_CALIBRATION_ERROR = 500
 
 
 class Confusion(NamedTuple):
@@ -94,16 +99,57 @@ def accuracy_on(posterior: Posterior, dataset: Dataset, rows: np.ndarray) -> flo
     return confusion(dataset, dataset.labels[rows], guesses(posterior, dataset, rows)).accuracy
 
 
+class Tested(NamedTuple):
+    """The true and the predicted class of some rows, as indices into the data set's classes."""
+
+    truth: np.ndarray
+    guess: np.ndarray
+    groups: np.ndarray | None
+
+    @classmethod
+    def of_rows(cls, dataset: Dataset, rows: np.ndarray, guess: np.ndarray) -> Self:
+        groups = None if dataset.groups is None else dataset.groups[rows]
+        return cls(dataset.labels[rows], guess, groups)
+
+
+def outside_groups(dataset: Dataset) -> np.ndarray | None:
+    """Return the recording of each test row that is outside the graph, if the rows are speech."""
+    rows = dataset.outside_rows
+    return utterances_of(rows.centres, rows.offsets) if isinstance(rows, ContextRows) else None
+
+
+def read_test_answers(
+    dataset: Dataset, y: np.ndarray, inside: Posterior, outside: Posterior | None
+) -> Tested | None:
+    """Read the answers for the test rows, if any. `outside` answers for those outside the graph."""
+    if outside is not None and dataset.outside_labels is not None:
+        guess = guesses(outside, dataset, slice(None))
+        return Tested(dataset.outside_labels, guess, outside_groups(dataset))
+    rows = held_out_rows(dataset, y)
+    return Tested.of_rows(dataset, rows, guesses(inside, dataset, rows)) if len(rows) else None
+
+
 def confusion_on_test(
     dataset: Dataset, y: np.ndarray, inside: Posterior, outside: Posterior | None
 ) -> Confusion | None:
-    """Count the test confusions, if any. `outside` answers for test rows outside the graph."""
-    if outside is not None and dataset.outside_labels is not None:
-        return confusion(dataset, dataset.outside_labels, guesses(outside, dataset, slice(None)))
-    rows = held_out_rows(dataset, y)
-    if not len(rows):
-        return None
-    return confusion(dataset, dataset.labels[rows], guesses(inside, dataset, rows))
+    tested = read_test_answers(dataset, y, inside, outside)
+    return tested and confusion(dataset, tested.truth, tested.guess)
+
+
+def share_of_unseen_classes(dataset: Dataset) -> float:
+    """Estimate the share of the rows whose classes have no label, which a hold-out can't show.
+
+    It is the share of the labels that are their class's only one (the Good-Turing estimate). Such a
+    label is never held out, and any method would get it wrong if it were.
+    """
+    if dataset.holdout is None:
+        return 0.0
+    labels = dataset.labels
+    if dataset.groups is None:
+        counts = np.bincount(labels[labels >= 0])
+        return float(np.sum(counts == 1) / counts.sum())
+    n_groups = LabelledGroups(labels, dataset.groups).n_groups_by_class
+    return float(np.mean(n_groups[labels[labels >= 0]] == 1))
 
 
 def in_classes_of_model(dataset: Dataset, classes: np.ndarray) -> Dataset:

@@ -35,14 +35,21 @@ def on_classes(tested: Confusion) -> list[str]:
     return notes
 
 
-def on_baseline(tested: Confusion, baseline: Baseline) -> list[str]:
+def on_unseen_classes(share: float) -> list[str]:
+    return [
+        f"{share:.1%} of the labels are the only example of their class, which suggests that the "
+        "same share of rows has a class without any label. The test accuracy counts it as errors."
+    ]
+
+
+def on_baseline(tested: Confusion, baseline: Baseline, shown_accuracy: float) -> list[str]:
     theirs = baseline.tested
     if theirs.accuracy < tested.accuracy:
         return []
     failed = "did not help"
     if theirs.balanced_accuracy < tested.balanced_accuracy:
         failed += " the accuracy (though the balanced one is higher)"
-    score = f"{baseline.name} scores {theirs.accuracy:.4f}"
+    score = f"{baseline.name} scores {shown_accuracy:.1%}"
     return [f"The unlabelled rows {failed}: {score} without them."]
 
 

@@ -9,8 +9,10 @@ from measureprop.core.calibration import calibration_error
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior
 from measureprop.features.framing import STEP_SECONDS
-from measureprop.metrics.confusion import guesses, scored_classes
+from measureprop.metrics.confusion import MIN_UNITS_FOR_CALIBRATION_ERROR, guesses, scored_classes
+from measureprop.metrics.intervals import Ratio
 from measureprop.speech.decoding import sequences
+from measureprop.speech.formats.phones import PAUSE_NAME
 
 BOUNDARY_SECONDS = 0.02
 EDITS = {"replace": "substituted", "delete": "deleted", "insert": "inserted"}
@@ -20,7 +22,8 @@ EDITS = {"replace": "substituted", "delete": "deleted", "insert": "inserted"}
 class PhoneScores:
     """The scores over all phones, and the columns of a table with a row for each phone."""
 
-    metrics: dict[str, float]
+    ratios: dict[str, Ratio]
+    calibration_error: float | None
     table: dict[str, np.ndarray]
 
 
@@ -31,57 +34,80 @@ def _segment_confidence(posterior: Posterior, rows: np.ndarray, follows: np.ndar
     return sums[segment] / np.bincount(segment)[segment]
 
 
-def _edit_counts(
-    pairs: list[tuple[np.ndarray, np.ndarray]], n_phones: int
-) -> dict[str, np.ndarray]:
-    counts = {name: np.zeros(n_phones, int) for name in ("segments", *EDITS.values())}
-    for truth, guess in pairs:
-        true_phones, guessed_phones = sequences.spelled(truth), sequences.spelled(guess)
-        counts["segments"] += np.bincount(true_phones, minlength=n_phones)
-        for edit in Levenshtein.editops(true_phones, guessed_phones):
-            is_extra = edit.tag == "insert"
-            phone = guessed_phones[edit.dest_pos] if is_extra else true_phones[edit.src_pos]
-            counts[EDITS[edit.tag]][phone] += 1
-    return counts
+def _count_edits(
+    truth: np.ndarray, guess: np.ndarray, is_pause: np.ndarray, by_phone: dict[str, np.ndarray]
+) -> tuple[int, int]:
+    """Return the edits and the true segments of one run of frames, leaving out the pauses.
+
+    Both are also added to the counts `by_phone`.
+    """
+    true_phones, guessed_phones = (
+        [phone for phone in sequences.spelled(labels) if not is_pause[phone]]
+        for labels in (truth, guess)
+    )
+    np.add.at(by_phone["segments"], true_phones, 1)
+    edits = Levenshtein.editops(true_phones, guessed_phones)
+    for edit in edits:
+        is_extra = edit.tag == "insert"
+        phone = guessed_phones[edit.dest_pos] if is_extra else true_phones[edit.src_pos]
+        by_phone[EDITS[edit.tag]][phone] += 1
+    return len(edits), len(true_phones)
 
 
-def _boundary_f1(pairs: list[tuple[np.ndarray, np.ndarray]]) -> float:
-    tolerance = round(BOUNDARY_SECONDS / STEP_SECONDS)
-    both = [(sequences.boundaries(truth), sequences.boundaries(guess)) for truth, guess in pairs]
-    n_found = sum(sequences.n_matched(true, guessed, tolerance) for true, guessed in both)
-    n_all = sum(len(true) + len(guessed) for true, guessed in both)
-    return 2 * n_found / n_all if n_all else 1.0
+def _count_boundaries(truth: np.ndarray, guess: np.ndarray) -> tuple[int, int]:
+    """Count the boundaries of both labellings that have a partner in the other, and all."""
+    true, guessed = sequences.boundaries(truth), sequences.boundaries(guess)
+    n_pairs = sequences.n_matched(true, guessed, round(BOUNDARY_SECONDS / STEP_SECONDS))
+    return 2 * n_pairs, len(true) + len(guessed)
 
 
 def score_phones(
-    decoded: Posterior, dataset: Dataset, labels: np.ndarray, follows: np.ndarray
+    decoded: Posterior,
+    dataset: Dataset,
+    labels: np.ndarray,
+    follows: np.ndarray,
+    recordings: np.ndarray,
+    pause: str,
 ) -> PhoneScores:
-    """Score the rows whose class code in `labels` is not -1."""
+    """Score the rows whose class code in `labels` is not -1.
+
+    `recordings` numbers each row's recording, and `pause` is the corpus's class of pauses.
+    """
     phones, folded = scored_classes(dataset)
+    is_pause = np.array([name == pause or bool(PAUSE_NAME.fullmatch(name)) for name in phones])
     rows = np.flatnonzero(labels >= 0)
     truth = folded[labels[rows]]
     unfolded = guesses(decoded, dataset, rows)
     guess = folded[unfolded]
     is_right = truth == guess
-    lengths = [run.stop - run.start for run in sequences.runs(follows, labels >= 0)]
-    ends = np.cumsum(lengths)[:-1]
+    runs = sequences.runs(follows, labels >= 0)
+    ends = np.cumsum([run.stop - run.start for run in runs])[:-1]
     pairs = list(zip(np.split(truth, ends), np.split(guess, ends), strict=True))
 
-    counts = _edit_counts(pairs, len(phones))
-    n_edits = sum(counts[name].sum() for name in EDITS.values())
-    metrics = {
-        "decoded_accuracy": float(is_right.mean()),
-        "phone_error_rate": float(n_edits / counts["segments"].sum()),
-        "boundary_f1": _boundary_f1(pairs),
+    by_phone = {name: np.zeros(len(phones), int) for name in ("segments", *EDITS.values())}
+    by_run = {
+        "phone_error_rate": [_count_edits(*pair, is_pause, by_phone) for pair in pairs],
+        "segment_error_rate": [
+            (sequences.edit_distance(*pair), len(sequences.spelled(pair[0]))) for pair in pairs
+        ],
+        "boundary_f1": [_count_boundaries(*pair) for pair in pairs],
     }
-    if decoded.has_probabilities:
+    of_run = np.unique(recordings[[run.start for run in runs]], return_inverse=True)[1]
+    ratios = {"decoded_accuracy": Ratio.of_rows(is_right, recordings[rows])}
+    for name, counted in by_run.items():
+        ratio = Ratio(*(np.bincount(of_run, column) for column in zip(*counted, strict=True)))
+        if ratio.totals.any():
+            ratios[name] = ratio
+
+    error = None
+    if decoded.has_probabilities and by_phone["segments"].sum() >= MIN_UNITS_FOR_CALIBRATION_ERROR:
         confidence = _segment_confidence(decoded, rows, follows)
         # A confidence speaks of its own label, and not of the class that it is scored as.
-        metrics["calibration_error"] = calibration_error(confidence, unfolded == labels[rows])
+        error = calibration_error(confidence, unfolded == labels[rows])
 
     parts = truth, guess, truth[is_right]
     n_true, n_guessed, n_right = (np.bincount(part, minlength=len(phones)) for part in parts)
     with np.errstate(invalid="ignore"):
         recall, precision = (n_right / n_true).round(4), (n_right / n_guessed).round(4)
     table = {"phone": phones, "frames": n_true, "recall": recall, "precision": precision}
-    return PhoneScores(metrics, table | counts)
+    return PhoneScores(ratios, error, table | by_phone)

@@ -1,6 +1,6 @@
 """Choosing the method that does best on labels that it did not see."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -14,7 +14,7 @@ from measureprop.estimators.labels import PSEUDO_COUNT, check_class_weight
 from measureprop.graph.graph import Graph
 from measureprop.model_selection.calibration import MIN_TO_CALIBRATE, Calibrations
 from measureprop.model_selection.candidates import Candidate, default_candidates
-from measureprop.model_selection.comparison import Contest, compare
+from measureprop.model_selection.comparison import Contest, compare, cross_fit_choice
 from measureprop.model_selection.folds import dev_rows, validation_folds
 from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.learner import Learner, Wrapper, weights_of_classes
@@ -36,6 +36,8 @@ class Choice:
     n_rows: int = 0  # that the candidates were compared on
     accuracy: float | None = None  # the learner's, on the held-out labels
     calibrations: Calibrations | None = None  # None if calibrating would take further fits
+    # Returns answers for the held-out labels that the choice itself did not see. None on a sample.
+    cross_fit: Callable[[], HeldOut] | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -201,12 +203,18 @@ class BestOf(Wrapper):
         comparison = compare(self.methods(), contest, loss_of, **options)
         winner, answers, _ = comparison.ranking[0]
         is_enough = len(answers.as_nodes.rows) >= MIN_TO_CALIBRATE and not comparison.is_sampled
+
+        def cross_fit() -> HeldOut:
+            entries, folds = comparison.ranking, comparison.contest.folds
+            return cross_fit_choice(entries, folds, loss_of, lambda best: best[0].answers.as_nodes)
+
         return Choice(
             Learner(task.planned_for(winner), winner),
             comparison.table_with([winner], [1.0]),
             len(comparison.contest.y),
             comparison.contest.confusion(answers.as_nodes).accuracy,
             Calibrations.of(answers) if calibrates and is_enough else None,
+            None if comparison.is_sampled else cross_fit,
         )
 
     def fit(

@@ -1,6 +1,7 @@
 """Blending the methods that do best on labels that they did not see."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,12 @@ from measureprop.estimators.labels import check_class_weight
 from measureprop.model_selection.best_of import BestOf, Choice
 from measureprop.model_selection.calibration import MIN_TO_CALIBRATE, Calibrations, answers_on_folds
 from measureprop.model_selection.candidates import Candidate
-from measureprop.model_selection.comparison import ENOUGH_TO_COMPARE, Entry, compare
+from measureprop.model_selection.comparison import (
+    ENOUGH_TO_COMPARE,
+    Entry,
+    compare,
+    cross_fit_choice,
+)
 from measureprop.model_selection.folds import dev_rows, first_folds
 from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.learner import Fitted, Learner, weights_of_classes
@@ -74,10 +80,10 @@ class BlendLearner(Learner):
         return np.log(np.maximum(weights, np.finfo(float).tiny))
 
     def blend_held_out(self, parts: list[HeldOut], y: np.ndarray) -> HeldOut:
-        """Blend the members' answers for the same held-out labels."""
+        """Blend the members' calibrated answers for the same held-out labels."""
         classes, reached = parts[0].classes, np.ones(len(parts[0].rows), bool)
         answers: list[Posterior] = [
-            TablePosterior(classes, part.log_probabilities(), np.exp, reached) for part in parts
+            TablePosterior(classes, part.log_odds, np.exp, reached) for part in parts
         ]
         blend = BlendPosterior(answers, self.weights, self._offsets(answers, y))
         return replace(parts[0], best=blend.best(), log_odds=blend.log_odds())
@@ -215,11 +221,13 @@ class Blend(BestOf):
         candidates = [entry.candidate for entry in entries]
         learners = [Learner(task.planned_for(one), one) for one in candidates]
         answers = [entry.answers for entry in entries]
+        compared, folds = comparison.ranking, comparison.contest.folds
         if comparison.is_sampled and calibrates:
             # Labels lie further apart on the whole graph, which changes the scale of the answers.
             folds = first_folds(whole.folds, ENOUGH_TO_COMPARE)
             with stage("calibrate"):
                 answers = [answers_on_folds(one, y, folds, for_new_rows) for one in learners]
+            compared = [e._replace(answers=a) for e, a in zip(entries, answers, strict=True)]
         members = [
             Member(learner, as_nodes.calibration(), (as_new_rows or as_nodes).calibration())
             for learner, (as_nodes, as_new_rows) in zip(learners, answers, strict=True)
@@ -231,13 +239,23 @@ class Blend(BestOf):
             weights=weights,
             class_weight=self.class_weight,
         )
-        held = learner.blend_held_out([part.as_nodes for part in answers], y)
+        parts = zip(answers, members, strict=True)
+        held = learner.blend_held_out([a.as_nodes.calibrated_by(m.of_nodes) for a, m in parts], y)
+
+        def blend_ranking(ranking: list[Entry]) -> HeldOut:
+            best, own_weights = _select_members(ranking, task)
+            calibrated = [entry.answers.as_nodes for entry in best]
+            return replace(learner, weights=own_weights).blend_held_out(calibrated, y)
+
         # The rows of a sample have other numbers than those of the data set.
-        contradicted = contradicted_rows(held) if calibrates or not comparison.is_sampled else []
+        is_whole = calibrates or not comparison.is_sampled
+        contradicted = contradicted_rows(held) if is_whole else []
+        cross_fit = partial(cross_fit_choice, compared, folds, _log_loss, blend_ranking)
         return Choice(
             learner,
             comparison.table_with(candidates, weights.tolist()),
             len(comparison.contest.y),
             whole.confusion(held).accuracy,
             Calibrations(contradicted=contradicted, n_labels=len(held.rows)),
+            cross_fit if is_whole else None,
         )

@@ -14,7 +14,7 @@ from measureprop.core.posterior import Posterior
 from measureprop.core.rows import MatrixLike, Rows, Subset
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.graph.graph import Graph
-from measureprop.model_selection.folds import N_FOLDS, first_folds, require_folds, stratified_folds
+from measureprop.model_selection.folds import N_FOLDS, first_folds, folds_of, require_folds
 from measureprop.model_selection.held_out import HeldOut, fit_without_each_fold
 from measureprop.model_selection.learner import Fitted, Learner, Wrapper
 from measureprop.model_selection.method import Method
@@ -64,12 +64,13 @@ class Calibrations(NamedTuple):
     of_new_rows: Calibration | None = None
     contradicted: Sequence[int] = ()  # the rows whose labels the fits on folds found unlikely
     n_labels: int = 0  # the number of held-out labels that they were fitted on
+    answers: HeldOut | None = None  # the method's own answers for those labels
 
     @classmethod
     def of(cls, answers: Answers) -> "Calibrations":
         held, as_new = answers
         of_new_rows = as_new and as_new.calibration()
-        return cls(held.calibration(), of_new_rows, contradicted_rows(held), len(held.rows))
+        return cls(held.calibration(), of_new_rows, contradicted_rows(held), len(held.rows), held)
 
     def applied(self, posterior: Posterior) -> Posterior:
         return self.of_nodes.apply(posterior) if self.of_nodes else posterior
@@ -172,7 +173,7 @@ class Calibrated(Wrapper):
         learner, codes = Learner(task, method), task.dataset.labels
         counted = codes if task.sample_weight is None else np.where(task.sample_weight, codes, -1)
         fitted = learner.fit(codes)
-        folds = require_folds(stratified_folds(counted, self.n_folds, self.random_state))
+        folds = require_folds(folds_of(task.dataset, counted, self.random_state, self.n_folds))
         calibrations = calibrate(learner, codes, first_folds(folds), for_new_rows=True)
         predictor = fitted.predictor
         if calibrations.of_new_rows:

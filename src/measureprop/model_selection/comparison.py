@@ -68,6 +68,29 @@ class Comparison:
         ]
 
 
+def cross_fit_choice(
+    entries: list[Entry],
+    folds: list[np.ndarray],
+    loss_of: Callable[[HeldOut], float],
+    answer_with: Callable[[list[Entry]], HeldOut],
+) -> HeldOut:
+    """Answer for each fold with candidates that were calibrated and ranked on the other folds.
+
+    The winner's own held-out score is too high, as it won partly by luck. This one is not, and it
+    takes no further fits. `answer_with` turns a ranking of calibrated entries into an answer.
+    """
+    parts = []
+    for fold in folds:
+        in_fold = np.isin(entries[0].answers.as_nodes.rows, fold)
+        ranking = []
+        for candidate, (held, _), _ in entries:
+            others = held.subset(~in_fold)
+            calibrated = held.calibrated_by(others.calibration())
+            ranking.append(Entry(candidate, Answers(calibrated, None), loss_of(others)))
+        parts.append(answer_with(sorted(ranking, key=lambda entry: entry.loss)).subset(in_fold))
+    return HeldOut.joined(parts)
+
+
 def _some_of_each_class(rows: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     """Take about `count` of these shuffled rows, keeping every class and its share."""
     rows = rows[np.argsort(labels[rows], kind="stable")]

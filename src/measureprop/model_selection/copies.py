@@ -41,6 +41,13 @@ def _sample(rows: np.ndarray) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(rows, MAX_PROBES, replace=False))
 
 
+def _holds_finite_numbers(rows: Rows) -> bool:
+    """A user's own pipeline may take texts, data frames or gaps, which have no distances."""
+    if isinstance(rows, np.ndarray):
+        return rows.dtype.kind in "fiub" and bool(np.isfinite([rows.min(), rows.max()]).all())
+    return not isinstance(rows, RawRows)
+
+
 def _fit_space(dataset: Dataset, graph: GraphSettings) -> Space:
     """Return coordinates that compare rows as the graph does, though without whitening."""
     rows, scales = dataset.rows, dataset.column_scales and dataset.column_scales.scales
@@ -171,7 +178,7 @@ def group_copies(dataset: Dataset, graph: GraphSettings, threads: int | None) ->
     Groups that the user gave are kept, and are merged where copies connect them.
     """
     labelled = np.flatnonzero(dataset.labels >= 0)
-    is_comparable = dataset.has_features and not isinstance(dataset.rows, RawRows)
+    is_comparable = dataset.has_features and _holds_finite_numbers(dataset.rows)
     if dataset.has_grouped_copies or not is_comparable or len(labelled) < 2:
         return dataset
     with limit_threads(threads) as n_threads:

@@ -90,12 +90,6 @@ def first_folds(folds: list[np.ndarray], enough: int = ENOUGH_HELD_OUT) -> list[
     return folds[: int(np.sum(n_before < enough))]
 
 
-def without_labels(y: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    fewer = y.copy()
-    fewer[rows] = -1
-    return fewer
-
-
 def require_folds(folds: list[np.ndarray]) -> list[np.ndarray]:
     if not folds:
         raise InputError("Each class has only one label, or one group, so none can be held out.")

@@ -1,7 +1,7 @@
 """The one loop over folds, and the answers that it collects for labels that a fit did not see."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -9,14 +9,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from measureprop.core.calibration import Calibration
-from measureprop.core.dataset import Dataset
+from measureprop.core.dataset import Dataset, without_labels
 from measureprop.core.posterior import BLOCK_ROWS, Posterior
 from measureprop.graph.graph import Graph
 from measureprop.model_selection.folds import (
     N_FOLDS,
+    folds_of,
     require_folds,
-    stratified_folds,
-    without_labels,
 )
 from measureprop.model_selection.learner import Fitted, Learner
 from measureprop.model_selection.method import Method
@@ -93,6 +92,14 @@ class HeldOut:
         columns = zip(*((p.rows, p.truth, p.best, p.log_odds) for p in parts), strict=True)
         return cls(parts[0].classes, *(np.concatenate(column)[order] for column in columns))
 
+    def subset(self, mask: np.ndarray) -> Self:
+        columns = (self.rows, self.truth, self.best, self.log_odds)
+        return type(self)(self.classes, *(column[mask] for column in columns))
+
+    def calibrated_by(self, calibration: Calibration) -> Self:
+        """Return the same answers, with calibrated log probabilities as their `log_odds`."""
+        return replace(self, log_odds=calibration.log_probabilities(self.log_odds))
+
     def calibration(self) -> Calibration:
         return Calibration.fit(self.log_odds, self.truth)
 
@@ -154,5 +161,5 @@ def out_of_fold(
     method = Method.of(estimator)
     task = task_on_arrays(method, X, y, seed=random_state, graph=graph, runtime=runtime)
     codes = task.dataset.labels
-    folds = require_folds(stratified_folds(codes, n_folds, random_state))
+    folds = require_folds(folds_of(task.dataset, codes, random_state, n_folds))
     return held_out_answers(Learner(task, method), codes, folds)

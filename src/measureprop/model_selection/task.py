@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from measureprop.core.column_scales import ColumnScales, TestedColumn
-from measureprop.core.dataset import POOL, UNLABELED, Dataset
+from measureprop.core.dataset import Dataset, split_by_label
 from measureprop.core.labels import classes_and_codes
 from measureprop.core.rows import LazyRows, RawRows, Rows, checked_rows, values_per_row
 from measureprop.estimators.base import GRAPH_PARAMETERS, PartlyLabelledClassifier
@@ -17,6 +17,7 @@ from measureprop.estimators.labels import checked_sample_weight
 from measureprop.graph.csr import as_weights
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import WEIGHTED, GraphSettings
+from measureprop.model_selection.copies import group_copies
 from measureprop.model_selection.method import Method
 from measureprop.predictors.third_party import final_step
 from measureprop.runtime.plan import Demand, Plan, Sizes, make_plan
@@ -163,7 +164,7 @@ def task_on_arrays(
         rows=rows,
         labels=labels,
         classes=classes,
-        split=np.where(labels < 0, np.int8(UNLABELED), np.int8(POOL)),
+        split=split_by_label(labels),
         fingerprint="",
         title="X",
         weights=as_weights(rows, "The affinity matrix") if is_precomputed else None,
@@ -171,6 +172,8 @@ def task_on_arrays(
     own = {name: getattr(ours, name) for name in GRAPH_PARAMETERS if hasattr(ours, name)}
     settings, n_labelled = GraphSettings(**own), int(np.sum(labels >= 0))
     runtime = runtime_or_default(runtime, ours.n_jobs if ours else None)
+    if graph is None and not is_precomputed:
+        dataset = group_copies(dataset, settings, runtime.threads)
     weights = None if sample_weight is None else checked_sample_weight(sample_weight, labels >= 0)
     return Task(
         dataset=dataset,

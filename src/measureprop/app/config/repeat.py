@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from measureprop.app.report.summary import SCORES
 from measureprop.app.tracking import record
 from measureprop.labelling.presets import CONFIG_DIR
 from measureprop.utils.checks import InputError
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 # This is the only table of the names that earlier releases stored in their configurations.
+SCORES = ("cv_accuracy", "dev_accuracy", "test_accuracy", "label_agreement")
 TARGETS = {
     "measureprop.datasets.speech.Speech": "measureprop.speech.Corpus",
     "measureprop.datasets.table.UserTable": "measureprop.tables.Table",

@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from measureprop.app.report.console import out, ui_command
+from measureprop.app.report.score_lines import headline_scores, method_scores
+from measureprop.labelling.report import only_aligns
 from measureprop.utils.text import listed
-
-SCORES = ("cv_accuracy", "dev_accuracy", "test_accuracy", "label_agreement")
 
 
 def _speech_lines(data: dict[str, Any]) -> dict[str, str]:
@@ -21,6 +20,8 @@ def _speech_lines(data: dict[str, Any]) -> dict[str, str]:
     n_unused = sum(map(len, data.get("unused_alignments", {}).values()))
     if n_unused:
         alignments += f", {n_unused:,} unused"
+    if data.get("repeated_recordings"):
+        alignments += f", {data['repeated_recordings']:,} repeated recording(s) left out of scoring"
     if data.get("blank_pauses"):
         alignments += f", {data['blank_pauses']:,} quiet blank(s) read as {data['pause_class']}"
     return {
@@ -77,47 +78,17 @@ def _solver_line(metrics: dict[str, float]) -> str:
     return line
 
 
-def _named_scores(metrics: dict[str, float], names: dict[str, str]) -> str:
-    return ", ".join(f"{text} {metrics[key]:.4f}" for key, text in names.items() if key in metrics)
-
-
-def _segments_line(metrics: dict[str, float], prefix: str = "") -> str:
-    names = {
-        f"{prefix or 'decoded_'}accuracy": "accuracy",
-        f"{prefix}phone_error_rate": "phone error rate",
-        f"{prefix}boundary_f1": "boundary F1",
-        f"{prefix}calibration_error": "calibration error",
-    }
-    return _named_scores(metrics, names)
-
-
-def _test_lines(result: dict[str, Any]) -> dict[str, str]:
-    metrics = result["metrics"]
-    names = {"balanced_accuracy": "balanced accuracy", "macro_f1": "macro F1"}
-    if "decoded_accuracy" not in metrics:
-        names["calibration_error"] = "calibration error"
-    baselines = {"majority_accuracy": "the commonest class"}
-    if "supervised_model" in result:
-        baselines["supervised_accuracy"] = result["supervised_model"]
-    recalls = sorted(result["recall_by_class"].items(), key=lambda item: item[1])
-    return {
-        "baselines": _named_scores(metrics, baselines),
-        "test scores": _named_scores(metrics, names),
-        "recall": listed([f"{name} {recall:.2f}" for name, recall in recalls]),
-    }
-
-
 def _print_candidates(result: dict[str, Any]) -> None:
     table = pd.DataFrame(result["candidates"])
-    table["chosen"] = np.where(table.method == result["chosen"]["method"], "*", "")
     if "skipped" in table:
         table["skipped"] = table["skipped"].fillna("")
     judged_on = "cross-validation" if "cv_accuracy" in result["metrics"] else "the dev rows"
     if "chosen_on_rows" in result:
         judged_on += f" in a sample of {result['chosen_on_rows']:,} rows"
     out.print(f"Candidates, by {judged_on}", style="bold")
-    formats = {"seconds": "{:.1f}".format}
-    out.print(table.to_string(index=False, formatters=formats, float_format="%.4f", na_rep="-"))
+    shares = dict.fromkeys(("balanced_accuracy", "accuracy", "weight"), "{:.1%}".format)
+    formats = {"seconds": "{:.1f}".format} | shares
+    out.print(table.to_string(index=False, formatters=formats, float_format="%.3f", na_rep="-"))
 
 
 def _repeat_lines(repeats: dict[str, Any]) -> dict[str, str]:
@@ -129,48 +100,56 @@ def _repeat_lines(repeats: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def _chosen_line(result: dict[str, Any]) -> str:
+    blended = [row for row in result.get("candidates", []) if row.get("weight")]
+    if len(blended) < 2:
+        return ", ".join(f"{name}={value}" for name, value in result["chosen"].items())
+    blended.sort(key=lambda row: -row["weight"])
+    return "a blend of " + ", ".join(f"{row['method']} {row['weight']:.0%}" for row in blended)
+
+
+def _method_lines(result: dict[str, Any]) -> dict[str, str]:
+    data, metrics = result["data"], result["metrics"]
+    size = f"{data['graph_rows']:,} x {data['columns']}"
+    lines = {"rows": f"{size}, {result['labels']['count']:,} labels given"}
+    if result["graph"]:
+        lines["graph"] = _graph_line(result["graph"])
+    if result.get("irrelevant_columns"):
+        lines["not in graph"] = f"{listed(result['irrelevant_columns'])}: unrelated to the classes"
+    lines["chosen"] = _chosen_line(result)
+    if "iterations" in metrics:
+        lines["solver"] = _solver_line(metrics)
+    return lines | method_scores(result)
+
+
 def print_summary(result: dict[str, Any], folder: Path) -> None:
     """Print the summary of a run, from the content of its result.json."""
-    data, metrics = result["data"], result["metrics"]
-    if "candidates" in result:
-        _print_candidates(result)
-    out.print(f"{result['method']} on {data['title']}", style="bold")
+    data, seconds, uses_method = result["data"], result["seconds"], not only_aligns(result)
+    out.print(
+        f"{result['method'] if uses_method else 'alignment'} on {data['title']}", style="bold"
+    )
     if data["caveat"]:
         out.print(data["caveat"], style="yellow")
-    size = f"{data['graph_rows']:,} x {data['columns']}"
-    lines = _understood_lines(data)
+    lines = headline_scores(result) | _understood_lines(data)
     if counts := result.get("transcripts"):
         lines["transcripts"] = (
             f"{counts['aligned']:,} aligned, {counts['not_used']:,} not used, "
             f"{counts['doubtful_places']:,} doubtful place(s)"
         )
-    lines["rows"] = f"{size}, {result['labels']['count']:,} labels given"
-    if result["graph"]:
-        lines["graph"] = _graph_line(result["graph"])
-    if result.get("irrelevant_columns"):
-        lines["not in graph"] = f"{listed(result['irrelevant_columns'])}: unrelated to the classes"
-    if result["chosen"]:
-        lines["chosen"] = ", ".join(f"{name}={value}" for name, value in result["chosen"].items())
-    if "iterations" in metrics:
-        lines["solver"] = _solver_line(metrics)
-    for name in SCORES:
-        if name in metrics:
-            lines[name.replace("_", " ")] = f"{metrics[name]:.4f}"
-    if "recall_by_class" in result:
-        lines |= _test_lines(result)
-    if "decoded_accuracy" in metrics:
-        lines["test segments"] = _segments_line(metrics)
-    if "aligned_accuracy" in metrics:
-        lines["test segments"] += ": for recordings without a transcript"
-        lines["test aligned"] = f"{_segments_line(metrics, 'aligned_')}: for those with one"
+    if uses_method:
+        lines |= _method_lines(result)
     if "repeats" in result:
         lines |= _repeat_lines(result["repeats"])
-    lines["seconds"] = ", ".join(f"{name} {time:.1f}" for name, time in result["seconds"].items())
-    lines["peak memory"] = f"{metrics['peak_memory_mb']:,.0f} MB"
+    by_stage = ", ".join(f"{name} {time:.1f}" for name, time in seconds.items())
+    lines["seconds"] = by_stage if uses_method else f"{sum(seconds.values()):.1f}"
+    lines["peak memory"] = f"{result['metrics']['peak_memory_mb']:,.0f} MB"
     lines |= result["outputs"]
     lines["run folder"] = str(folder)
     lines["MLflow"] = ui_command(result["mlflow"]["uri"])
     for name, line in lines.items():
-        out.print(f"  {name:<15} {line}")
+        if line:
+            out.print(f"  {name:<15} {line}")
+    if "candidates" in result and uses_method:
+        _print_candidates(result)
     for note in result.get("notes", []):
         out.print(note, style="yellow")
