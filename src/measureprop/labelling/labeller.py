@@ -1,7 +1,6 @@
 """The Labeller, which does from Python all that the command does."""
 
 import logging
-import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -41,6 +40,7 @@ from measureprop.runtime.plan import Sizes
 from measureprop.runtime.progress import showing_progress, stage
 from measureprop.runtime.resources import check_disk, memory_per_rank
 from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.storage import remove_temporary
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, check_choice, check_number
 
@@ -127,7 +127,7 @@ class Labeller(BaseEstimator):
         parent = runtime_or_default(self.runtime, None).scratch_path
         parent.mkdir(parents=True, exist_ok=True)
         folder = tempfile.mkdtemp(prefix="measureprop-", dir=parent)
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        weakref.finalize(self, remove_temporary, Path(folder))
         return folder
 
     @cached_property
@@ -289,7 +289,14 @@ class Labeller(BaseEstimator):
             return suspects_table(trained, n)
 
     def save(self, path: str | Path) -> Path:
-        """Save the model as a folder of arrays and JSON. Only an earlier model is replaced."""
+        """Save the model as a folder of arrays and JSON. Only an earlier model is replaced.
+
+        A model holds a part of your data, so share it as you would the data. A propagation model
+        holds the features of all training rows or frames, from which a row's numbers and words
+        can be recovered. A table's model holds its column names, categories and vocabulary, and
+        an aligner holds its dictionary. No model holds ids, audio, transcripts or the names of
+        your input files. What this model holds is logged at the level INFO.
+        """
         with self._working(), stage("export"):
             return self._model.save(path)
 
