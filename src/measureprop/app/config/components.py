@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from hydra.errors import InstantiationException
@@ -82,6 +83,27 @@ def built(node: Node, key: str) -> Any:
         return instantiate(node, _convert_="all")
     except InstantiationException as error:
         raise InputError(f"{key}: {_first_cause(error)}") from None
+
+
+def with_seed(node: Any, seed: int) -> Any:
+    """Give the seed to each classifier in a node whose `random_state` would be None.
+
+    A class may use it in its constructor, so setting it after that would come too late.
+    """
+    if isinstance(node, list):
+        return [with_seed(item, seed) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {name: with_seed(value, seed) for name, value in node.items()}
+    if "_target_" in node and "_args_" not in node:
+        with suppress(InputError):  # Building the node reports a wrong target, under its key.
+            target = target_of(node, "method")
+            parameter = parameters_of(target).get("random_state")
+            if parameter and hasattr(target, "fit"):
+                value = node.get("random_state", parameter.default)
+                if value is None or value is parameter.empty:
+                    node["random_state"] = seed
+    return node
 
 
 def built_arguments(node: Node, key: str) -> Node:

@@ -9,7 +9,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
 
 from measureprop.app.config.arguments import NAME_A_METHOD
-from measureprop.app.config.components import built_dataclass, validated
+from measureprop.app.config.components import built_dataclass, validated, with_seed
 from measureprop.app.config.methods import build_method, with_class_mappings
 from measureprop.app.config.repeat import upgraded
 from measureprop.app.config.sources import build_features, build_source
@@ -197,7 +197,7 @@ def read_settings(config: DictConfig) -> Settings:
         source=build_source(options.dataset),
         features=build_features(options.features),
         graph=built_dataclass(GraphSettings, options.graph, "graph"),
-        method=build_method(options.method),
+        method=build_method(with_seed(options.method, options.seed)),
         grid=Grid(options.tune.method, options.tune.graph, options.tune.folds),
         user_code=_user_code(options),
     )
