@@ -6,7 +6,6 @@ import inspect
 import logging
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cached_property
@@ -33,6 +32,7 @@ from measureprop.app.tracking.store_location import StoreError, named_uri
 from measureprop.runtime.storage import digest, file_digest
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import check_number
+from measureprop.utils.warnings import filter_warnings
 
 Record = dict[str, Any]
 
@@ -42,7 +42,7 @@ def _without_warnings() -> Iterator[None]:
     """The records keep what was missed or unconverged."""
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with filter_warnings("ignore"):
             yield
     finally:
         logging.disable(logging.NOTSET)
@@ -73,6 +73,7 @@ class Lab:
         self.n_threads = self.settings().n_threads()
         self._parent: str | None = None
         self._notes: dict[str, list[str]] = {}
+        self._skipped_parts: list[str] = []  # for MLflow, as the causes may name users' files
         self._earlier_seconds = 0.0  # of the parts that an earlier command finished
 
     @cached_property
@@ -99,8 +100,9 @@ class Lab:
         if (line := f"{title}. {caveat}".strip()) not in self._notes["data"]:
             self._notes["data"].append(line)
 
-    def skip(self, what: str) -> None:
-        self._notes["skipped"].append(what)
+    def skip(self, what: str, cause: InputError | None = None) -> None:
+        self._notes["skipped"].append(f"{what}. {cause}" if cause else what)
+        self._skipped_parts.append(what)
 
     @contextmanager
     def if_available(self, what: str) -> Iterator[None]:
@@ -108,7 +110,7 @@ class Lab:
         try:
             yield
         except InputError as error:
-            self.skip(f"{what}. {error}")
+            self.skip(what, error)
 
     def measure(
         self,
@@ -150,6 +152,7 @@ class Lab:
 
     def conduct(self, name: str, experiment: Callable[[Lab], Iterable[Record]]) -> None:
         self._notes, self._earlier_seconds = {"data": [], "skipped": []}, 0.0
+        self._skipped_parts = []
         start = time.perf_counter()
         with (
             recording(self.store, f"experiment {name}", experiment=name) as run_id,
@@ -173,7 +176,7 @@ class Lab:
                 "versions": versions(),
                 **self._notes,
             }
-            self.store.log_json(run_id, "table.json", record)
+            self.store.log_json(run_id, "table.json", record | {"skipped": self._skipped_parts})
         write_trials(self.folder, name, record)
 
     def recover(self, name: str) -> None:

@@ -20,6 +20,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from measureprop.app.config.arguments import anchor_paths, as_typed, check_method_is_named
+from measureprop.app.config.user_code import config_folders
 from measureprop.app.report import console
 from measureprop.app.report.summary import print_summary
 from measureprop.app.startup import importing, store_opener
@@ -99,10 +100,7 @@ def _job(config: DictConfig) -> float | None:
     if launch.job.chdir:
         anchor_paths(config, launch.runtime.cwd)
     # Last, so that a folder named like a library doesn't hide it.
-    folders = [s.path for s in launch.runtime.config_sources if s.schema == "file"]
-    for folder in (*folders, launch.runtime.cwd):
-        if folder not in (*sys.path, str(CONFIG_DIR)):
-            sys.path.append(folder)
+    sys.path += [folder for folder in config_folders(launch) if folder not in sys.path]
     if launch.mode != RunMode.MULTIRUN:
         return _single_run(config, launch)
     with importing():

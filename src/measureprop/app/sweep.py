@@ -29,6 +29,11 @@ def _competes(name: str) -> bool:
     return name.lstrip("+").startswith(COMPETING)
 
 
+def _group_numbers(settings: pd.DataFrame, names: list[str]) -> pd.Series:
+    """Number the distinct combinations of these settings, in the order of their first jobs."""
+    return settings.groupby(names or [0] * len(settings), sort=False).ngroup()
+
+
 def _best_marks(table: pd.DataFrame, varied: list[str], judge: str) -> pd.Series:
     """Star each method's best setting if settings were swept, and otherwise the best method."""
     task = [name for name in varied if not _competes(name)]
@@ -43,14 +48,17 @@ def _comparisons(
 ) -> pd.DataFrame:
     """Compare the methods and settings that had the same data and labels.
 
-    The first of the `scores` picks the best, and the last is compared.
+    The last of the `scores` is compared. The first one that all rivals have picks their best.
     """
     task = [name for name in varied if name != "method" and not _competes(name)]
+    contests = _group_numbers(settings, task)
+    entry_has = scores.notna().groupby(entries).transform("any")
+    merits = scores.where(entry_has.groupby(contests).transform("all"))
     runs = {
-        "contest": settings.groupby(task).ngroup() if task else 0,
+        "contest": contests,
         "entry": entries,
         "seed": settings.get("seed", ""),
-        "merit": scores.iloc[:, 0],
+        "merit": merits.bfill(axis="columns").iloc[:, 0].fillna(scores.iloc[:, -1]),
         "value": scores.iloc[:, -1],
     }
     return comparison.against_the_best(pd.DataFrame(runs), scores.columns[-1])
@@ -62,20 +70,31 @@ def _tabulated_metrics(outcomes: list[Outcome]) -> list[str]:
     return [name for name in (*OBJECTIVES, "test_accuracy") if name in measured]
 
 
+def _edits(outcomes: list[Outcome], settings: pd.DataFrame, varied: list[str]) -> pd.Series:
+    """Number the states of the configuration, code and data that were edited during the sweep."""
+    of_data = [name for name in varied if name.lstrip("+").startswith(("dataset", "features"))]
+    states = pd.DataFrame()
+    for part, names in {"config": varied, "user_code": varied, "data": of_data}.items():
+        keys = pd.Series([str(outcome.get(part)) for outcome in outcomes])
+        same_command = keys.groupby(_group_numbers(settings, names))
+        states[part] = same_command.transform(lambda own: pd.factorize(own)[0])
+    return _group_numbers(states, list(states))
+
+
 def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
     """Tabulate mean and deviation over seeds. `best` goes by validation, never by test."""
     settings = pd.DataFrame([outcome["overrides"] for outcome in outcomes]).fillna("")
+    settings = settings.rename(columns={"++seed": "seed"})
     varied = [name for name in settings if name != "seed" and settings[name].nunique() > 1]
-    configs = pd.Series([outcome.get("config", "") for outcome in outcomes])
-    same_command = configs.groupby([settings[name] for name in varied] or [0] * len(configs))
-    edits = same_command.transform(lambda keys: pd.factorize(keys)[0])
-    if edits.any():
+    settings["edit"] = _edits(outcomes, settings, varied)
+    if settings.edit.any():
         logger.warning(
-            "The configuration was edited during the sweep; `edit` keeps its forms apart."
+            "The configuration, code or data was edited during the sweep. "
+            "The column `edit` keeps the jobs before and after apart."
         )
-        settings["edit"] = edits
         varied.append("edit")
-    scores = pd.DataFrame([outcome["metrics"] for outcome in outcomes])
+    settings = settings.drop_duplicates()  # A job that the sweep names twice counts once.
+    scores = pd.DataFrame([outcome["metrics"] for outcome in outcomes]).loc[settings.index]
     names = _tabulated_metrics(outcomes)
     keys = [settings[name] for name in varied] or [0] * len(scores)
     groups = scores[names].assign(runs=1).groupby(keys, sort=False)
@@ -111,7 +130,8 @@ class Sweep:
         tags = {"sweep_key": digest(sorted(effective), record.code_version())}
         run_id = None if config.force else store.find(tags, finished=False)
         if run_id is None:
-            run_id = store.start(f"sweep {' '.join(overrides)}", record.provenance() | tags)
+            tags |= record.provenance(config.hydra)
+            run_id = store.start(f"sweep {' '.join(overrides)}", tags)
         store.describe(run_id, tags={"pid": os.getpid()})
         store.set_status(run_id, "RUNNING")
         if failure := store.failure():
@@ -137,7 +157,9 @@ class Sweep:
             console.out.print("There is no dev set, so no setting is chosen.")
         if "verdict" in table:
             metric = _tabulated_metrics(outcomes)[-1]
-            best = "the best in validation" if "best" in table else "the highest mean"
+            best = "the highest mean"
+            if "best" in table:
+                best = "the best in validation or, where there is none, the highest mean"
             console.out.print(comparison.explanation(table, metric, best))
         for caveat in sorted({outcome["caveat"] for outcome in outcomes} - {""}):
             console.out.print(caveat, style="yellow")

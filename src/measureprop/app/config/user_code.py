@@ -1,4 +1,4 @@
-"""Noticing when the user's own code changes."""
+"""Finding the user's own code, and noticing when it changes."""
 
 import ast
 import site
@@ -12,9 +12,18 @@ from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from pathlib import Path
 
+from hydra.conf import HydraConf
+
+from measureprop.labelling.presets import CONFIG_DIR
 from measureprop.runtime.storage import digest, file_digest
 
 PACKAGE = "measureprop"
+
+
+def config_folders(launch: HydraConf) -> list[str]:
+    """List the user's folders of configuration and code: any --config-dir, then the current one."""
+    sources = [source.path for source in launch.runtime.config_sources if source.schema == "file"]
+    return [folder for folder in (*sources, launch.runtime.cwd) if folder != str(CONFIG_DIR)]
 
 
 def _spec_of(name: str) -> ModuleSpec | None:

@@ -8,14 +8,21 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-LEAST_SEEDS = 3  # Two that happen to agree would give an interval of no width.
+MIN_SEEDS = 3  # Two that happen to agree would give an interval of no width.
 LOWER_IS_BETTER = re.compile(r"seconds|error|_mb$|^iterations$|^objective$|^gap$")
 BEST, TOO_FEW, UNCLEAR = "best", "too few seeds", "no clear difference"
+CONSTANT = "no variation"
+ROUNDING = 1e-9  # Values that differ by less than this share count as the same.
 
 
 def margin_of(values: pd.Series) -> float:
     """Return half the 95% interval of the mean by Student's t, which is NaN for one value."""
     return float(stats.t.ppf(0.975, values.count() - 1) * values.sem())
+
+
+def varies(values: pd.Series) -> bool:
+    """Return whether the seeds gave different values. If not, they support no interval."""
+    return bool(values.max() - values.min() > ROUNDING * values.abs().max())
 
 
 class Difference(NamedTuple):
@@ -24,16 +31,21 @@ class Difference(NamedTuple):
     mean: float
     margin: float
     n_seeds: int
+    has_variation: bool  # whether either side's scores change with the seed
 
     @classmethod
     def between(cls, first: pd.Series, second: pd.Series) -> Self:
         """Subtract scores whose index has the level "seed". Each seed counts once."""
-        differences = (first - second).dropna().groupby("seed").mean()
-        return cls(float(differences.mean()), margin_of(differences), len(differences))
+        pairs = pd.DataFrame({"one": first, "other": second}).dropna().groupby("seed").mean()
+        differences = pairs.one - pairs.other
+        has_variation = varies(pairs.one) or varies(pairs.other)
+        return cls(float(differences.mean()), margin_of(differences), len(pairs), has_variation)
 
     def verdict(self, metric: str) -> str:
-        if self.n_seeds < LEAST_SEEDS:
+        if self.n_seeds < MIN_SEEDS:
             return TOO_FEW
+        if not self.has_variation:
+            return CONSTANT
         if abs(self.mean) <= self.margin:
             return UNCLEAR
         return "better" if self.mean * sign_of(metric) > 0 else "worse"
@@ -59,7 +71,8 @@ def against_the_best(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
             if entry == best:
                 rows[entry] = np.nan, np.nan, found.n_seeds, BEST
             else:
-                rows[entry] = *found, found.verdict(metric)
+                margin = found.margin if found.has_variation else np.nan
+                rows[entry] = found.mean, margin, found.n_seeds, found.verdict(metric)
     columns = ["difference", "difference_margin", "shared_seeds", "verdict"]
     table = pd.DataFrame(rows.values(), list(rows), columns)
     return table.astype({"shared_seeds": "Int64"})
@@ -72,7 +85,9 @@ def explanation(table: pd.DataFrame, metric: str, best: str) -> str:
         "Its margin is half the 95% interval, with no correction for the number of comparisons."
     )
     if (table.verdict == TOO_FEW).any():
-        text += f" A verdict takes at least {LEAST_SEEDS} shared seeds, as in seed=0,1,2,3,4."
+        text += f" A verdict takes at least {MIN_SEEDS} shared seeds, as in seed=0,1,2,3,4."
+    if (table.verdict == CONSTANT).any():
+        text += " Where every seed gives the same scores, there is no interval and no verdict."
     return text
 
 

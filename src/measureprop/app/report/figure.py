@@ -9,7 +9,8 @@ keys:
   metric=NAME      any that the runs logged, such as seconds.fit (default: test_accuracy)
   out=PATH         gets the suffixes .pdf, .png, .csv and .tex (default: in results/figures)
   results_dir=DIR  where the MLflow store is (default: results)
-Any other key selects runs, as in dataset=timit or method=mp,sq_loss.
+Any other key selects runs, as in dataset=timit or method=mp,sq_loss. The value `absent` selects
+those that lack the key. Runs that differ in more than x, series and seed are refused.
 """
 
 import re
@@ -94,9 +95,10 @@ def main(arguments: list[str]) -> None:
     out = Path(keys.pop("out", results_dir / "figures" / name)).expanduser()
     out = out.with_suffix("") if out.suffix in SUFFIXES else out
 
-    records = _opened_store(results_dir).finished_records()
-    runs = select_runs(records, x=x, series=series, metric=metric, wanted=keys)
+    runs = select_runs(_opened_store(results_dir), x=x, series=series, metric=metric, wanted=keys)
     table = paper_style.means_and_margins(runs, ["series", "x"], "value")
+    varies = runs.groupby(["series", "x"], sort=False).value.agg(comparison.varies)
+    table["margin"] = table.margin.where(varies.to_numpy(bool))
     note = " ".join(["Mean and 95% interval over seeds.", *runs.data.unique()])
 
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -32,7 +32,7 @@ MOST_DRAWN_ROWS = 100_000
 
 @dataclass
 class RunFolder:
-    """A run's files. `artifacts` also go to MLflow, and `outputs` are named in the summary."""
+    """A run's files. `artifacts` lists tables and pictures, and the summary names `outputs`."""
 
     path: Path
     dataset: Dataset

@@ -1,4 +1,4 @@
-"""The pictures that a run logs."""
+"""The pictures that a run leaves in its folder."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

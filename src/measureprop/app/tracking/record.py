@@ -15,6 +15,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hydra.conf import HydraConf
+from hydra.core.hydra_config import HydraConfig
+
+from measureprop.app.config.user_code import config_folders
+from measureprop.app.tracking.shareable import SHAREABLE_FILES, shareable_data, shareable_result
 from measureprop.runtime.storage import digest, file_digest
 from measureprop.utils.text import write_text
 
@@ -23,9 +28,11 @@ if TYPE_CHECKING:
     from measureprop.propagation import Progress
 
 Result = dict[str, Any]
+RESULT_FILE = "result.json"
 RESULT_VERSION = 1
 RECORD_VERSION = 1
 PACKAGE = Path(__file__).resolve().parents[2]
+COMMIT_TAGS = {"measureprop": "mlflow.source.git.commit", "user": "user_commit"}
 PLAIN_KEY = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 LIBRARIES = """measureprop numpy scipy scikit-learn numba hydra-core mlflow torch
     transformers""".split()  # noqa: SIM905
@@ -37,16 +44,34 @@ def code_version() -> str:
     return digest([file_digest(path) for path in sorted(PACKAGE.rglob("*.py"))])
 
 
-@cache
-def _commit() -> str:
-    """Return the commit of the checkout, or of the git URL that the package came from."""
+def _commit_of(folder: str | Path) -> str | None:
+    """Return the commit of the git repository around a folder, with "-dirty" if it has edits."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     with suppress(OSError, subprocess.CalledProcessError):
-        if (PACKAGE.parents[1] / ".git").exists():
-            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            output = subprocess.check_output(command, cwd=PACKAGE, stderr=subprocess.DEVNULL)
-            return output.decode().strip()
+        output = subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL)
+        return output.decode().strip()
+    return None
+
+
+@cache
+def _own_commit() -> str:
+    """Return the commit of the checkout, or of the git URL that the package came from."""
+    if (PACKAGE.parents[1] / ".git").exists() and (commit := _commit_of(PACKAGE)):
+        return commit
     origin = json.loads(metadata.distribution("measureprop").read_text("direct_url.json") or "{}")
     return origin.get("vcs_info", {}).get("commit_id", "unknown")
+
+
+def commits(launch: HydraConf | None = None) -> dict[str, str]:
+    """Return our commit and, if the user's folders are in a git repository, the user's.
+
+    `launch` is Hydra's part of the configuration, by default that of the running job.
+    """
+    if launch is None and HydraConfig.initialized():
+        launch = HydraConfig.get()
+    folders = config_folders(launch) if launch else []
+    theirs = next(filter(None, map(_commit_of, folders)), None)
+    return {"measureprop": _own_commit()} | ({"user": theirs} if theirs else {})
 
 
 @cache
@@ -68,11 +93,11 @@ def versions_in(tags: dict[str, str]) -> dict[str, str]:
     return found
 
 
-def provenance() -> dict[str, str]:
+def provenance(launch: HydraConf | None = None) -> dict[str, str]:
     """Return the tags that every record gets."""
     tags = {f"version.{name}": value for name, value in versions().items() if name != "source"}
+    tags |= {COMMIT_TAGS[owner]: commit for owner, commit in commits(launch).items()}
     return tags | {
-        "mlflow.source.git.commit": _commit(),
         "code_version": code_version(),
         "record_version": str(RECORD_VERSION),
         "host": socket.gethostname(),
@@ -106,7 +131,8 @@ def recording(store: Store, name: str, parent: str | None = None, **tags: str) -
     try:
         yield run_id
     except BaseException as error:
-        store.describe(run_id, tags={"error": f"{type(error).__name__}: {error}"})
+        # The message is left out, because it may quote a cell, a transcript or a file's name.
+        store.describe(run_id, tags={"error": type(error).__name__})
         store.set_status(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
         raise
     store.set_status(run_id, "FAILED" if store.failure() else "FINISHED")
@@ -118,21 +144,29 @@ def _data_tags(data: dict[str, Any], *names: str) -> dict[str, str]:
 
 def describe_data(store: Store, run_id: str, data: dict[str, Any]) -> None:
     """Record a data set's description as the run's tags, and as its input."""
-    tags = _data_tags(data, "title", "caveat", "fingerprint", "names_fingerprint")
-    store.describe(run_id, tags=tags)
+    texts = [name for name, value in shareable_data(data).items() if isinstance(value, str)]
+    store.describe(run_id, tags=_data_tags(data, *texts))
     sizes = {"num_rows": data["graph_rows"], "num_columns": data["columns"]}
     store.log_input(run_id, data["title"], data["fingerprint"], sizes)
 
 
+def data_content(result: Result) -> str:
+    """Return a key for a run's data that is the same for every seed."""
+    data, has_fixed_split = result["data"], result["config"]["dataset"].get("split_column")
+    # The full fingerprint covers the split, which the seed draws unless the data has its own.
+    rows = data.get("fingerprint" if has_fixed_split else "content_fingerprint")
+    return digest(rows, data.get("text_fingerprint"))
+
+
 def write_result(folder: Path, result: Result) -> Path:
     """Write result.json, whole or not at all."""
-    return write_text(folder / "result.json", json.dumps(result, indent=1))
+    return write_text(folder / RESULT_FILE, json.dumps(result, indent=1))
 
 
 def log_result(
     store: Store, run_id: str, result: Result, curve: Sequence[Progress], files: Sequence[Path]
 ) -> None:
-    """Log the result's numbers as metrics, its choices as parameters, and its files."""
+    """Log the result's numbers as metrics, its choices as parameters, and the shareable files."""
     points = []
     for step in curve:
         if step.objective is not None and step.gap is not None:
@@ -145,15 +179,31 @@ def log_result(
     for part in ("seconds", "graph"):
         points += [(f"{part}.{name}", value, 0) for name, value in (result[part] or {}).items()]
     store.log_points(run_id, points)
-    store.describe(run_id, {f"chosen.{name}": value for name, value in result["chosen"].items()})
+    chosen = {f"chosen.{name}": value for name, value in result["chosen"].items()}
+    tags = {"user_code": json.dumps(result["user_code"]), "data_content": data_content(result)}
+    store.describe(run_id, chosen, tags)
     for path in files:
-        store.log_file(run_id, path)
+        if path.name == RESULT_FILE:
+            whereabouts = {"run_folder": str(path.parent.resolve())}
+            store.log_json(run_id, RESULT_FILE, shareable_result(result) | whereabouts)
+        elif path.name in SHAREABLE_FILES:
+            store.log_file(run_id, path)
 
 
 def _followed(path: str, old_folder: str, new_folder: Path) -> str:
     if not Path(path).is_relative_to(old_folder):
         return path
     return str(new_folder / Path(path).relative_to(old_folder))
+
+
+def _whole_result(logged: Result, results_dir: Path) -> Result | None:
+    """Read a logged run's own result.json, unless its folder is gone or holds another run now."""
+    folder = _followed(logged["run_folder"], logged["results_dir"], results_dir)
+    with suppress(OSError, ValueError):
+        result = json.loads(Path(folder, RESULT_FILE).read_text("utf-8"))
+        if result["mlflow"]["run_id"] == logged["mlflow"]["run_id"]:
+            return result
+    return None
 
 
 def finished_result(
@@ -165,9 +215,13 @@ def finished_result(
         return None
     data = describe_data()
     tags |= _data_tags(data, "fingerprint", "names_fingerprint")
-    earlier = store.finished_json("result.json", tags)
-    if earlier is None:
+    logged = store.finished_json(RESULT_FILE, tags)
+    if logged is None:
         return None
+    whole = _whole_result(logged, results_dir)
+    if whole is None and logged["outputs"]:
+        return None
+    earlier = whole or logged
     # The results folder may have been moved or copied since.
     old = earlier["results_dir"]
     outputs = {name: _followed(path, old, results_dir) for name, path in earlier["outputs"].items()}

@@ -1,28 +1,46 @@
 """Turning MLflow's records into one row for each point of a figure and seed."""
 
+import json
 import logging
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import Any
 
 import pandas as pd
 
-from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS
+from measureprop.app.tracking import mixtures
+from measureprop.app.tracking.mixtures import ABSENT, DATA, FINGERPRINTS, VERSION
+from measureprop.app.tracking.record import RESULT_FILE
+from measureprop.app.tracking.store import Store
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import listed
 
-ONLY_FOR_OUTPUT = ("export", "suggest", "suspects", "save_model")
 GROUPS = ("method", "dataset", "features")
+FINGERPRINT_LENGTH = 8  # characters
 logger = logging.getLogger(__name__)
 
 
-def _settings_of(record: dict[str, Any]) -> dict[str, str]:
+def _user_code_of(record: dict[str, Any], store: Store) -> dict[str, str]:
+    """Return the keys of a run's third-party code. Earlier releases put them in result.json."""
+    if "user_code" in record["tags"]:
+        return json.loads(record["tags"]["user_code"])
+    targets = [value for name, value in record["params"].items() if name.endswith("_target_")]
+    if all(target.startswith("measureprop.") for target in targets):
+        return {}
+    return (store.read_json(record["run_id"], RESULT_FILE) or {}).get("user_code", {})
+
+
+def _settings_of(record: dict[str, Any], store: Store) -> dict[str, str]:
     """Name a record's settings as the command line does: `method`, and not `method.name`."""
-    settings = dict(record["params"])
+    params, tags = record["params"], record["tags"]
+    settings = {name: re.sub(r"^(-?\d+)\.0$", r"\1", value) for name, value in params.items()}
     for group in GROUPS:
         if f"{group}.name" in settings:
             settings[group] = settings.pop(f"{group}.name")
-    return settings
+    keys = {f"{group}_code": key for group, key in _user_code_of(record, store).items()}
+    keys |= {VERSION: tags.get("code_version"), DATA: tags.get("data_content")}
+    return settings | {name: key[:FINGERPRINT_LENGTH] for name, key in keys.items() if key}
 
 
 def _check_known(name: str, known: Sequence[str], kind: str) -> None:
@@ -43,27 +61,38 @@ def _comparable(text: str) -> str | float:
 def _selected(settings: pd.DataFrame, wanted: dict[str, str]) -> pd.DataFrame:
     for name, values in wanted.items():
         allowed = [_comparable(value) for value in (values, *values.split(","))]
-        is_wanted = settings[name].map(_comparable, na_action="ignore").isin(allowed)
+        own = settings[name].fillna(ABSENT)
+        is_wanted = own.map(_comparable).isin(allowed)
         if not is_wanted.any():
-            found = listed(sorted(settings[name].dropna().unique())) or "no such setting"
+            found = listed(sorted(own.unique()))
             raise InputError(f"No run has {name}={values}. The runs in question have {found}.")
         settings = settings[is_wanted]
     return settings
 
 
-def _refuse_mixtures(settings: pd.DataFrame, x: str, series: str) -> None:
-    """Raise if runs of one point differ in more than their seed, as their mean would mislead."""
-    ignored = {"seed", *WITHOUT_EFFECT_ON_RESULTS, *ONLY_FOR_OUTPUT}
-    names = [name for name in settings if name not in ignored and not name.startswith("chosen.")]
-    names.sort(key=lambda name: name.count("."))
-    for _, point in settings.groupby([series, x]):
-        for name in names:
-            values = point[name].dropna().unique()
-            if len(values) > 1 and not point[name].equals(point.seed):  # as random_state does
-                raise InputError(
-                    f"Runs of one point differ in {name} ({listed(sorted(values))}). "
-                    f"Choose among them, as in '{name}={values[0]}', or make it x or series."
-                )
+def _kept(settings: pd.DataFrame, has_it: pd.Series, name: str) -> pd.DataFrame:
+    """Keep the runs that have the metric or setting `name`, and say how many don't."""
+    has_it = has_it[settings.index]
+    if not has_it.any():
+        raise InputError(f"None of the runs in question has {name}.")
+    if not has_it.all():
+        logger.info("Left out, as they have no %s: %d run(s).", name, (~has_it).sum())
+    return settings[has_it]
+
+
+def _has_x(values: pd.Series, *, keep_null: bool) -> pd.Series:
+    """Find the runs that have a place on the axis. Null has none on an axis of numbers."""
+    is_set = values.notna() & (values != "None")
+    is_numeric = pd.to_numeric(values[is_set], errors="coerce").notna().all()
+    return is_set if is_numeric and not keep_null else values.notna()
+
+
+def _could_have(settings: pd.DataFrame, name: str) -> pd.Series:
+    """Find the runs that have a key such as `method.k`, or whose method has it in another run."""
+    group, has_it = name.partition(".")[0], settings[name].notna()
+    if group not in GROUPS or group not in settings:
+        return has_it | has_it.any()
+    return settings[group].isin(settings[group][has_it]) | has_it
 
 
 def _as_numbers_if_all_are(texts: pd.Series) -> pd.Series:
@@ -71,28 +100,48 @@ def _as_numbers_if_all_are(texts: pd.Series) -> pd.Series:
     return numbers if numbers.notna().all() else texts
 
 
-def select_runs(
-    records: list[dict[str, Any]], *, x: str, series: str, metric: str, wanted: dict[str, str]
+def _of_one_experiment(
+    settings: pd.DataFrame, metric: str, axes: list[str], wanted: dict[str, str]
 ) -> pd.DataFrame:
-    """Return the columns series, x, seed, value and data. Of repeated runs, the latest counts."""
+    """Keep the latest of each repeated run, and refuse the rest if they mix experiments."""
+    names = mixtures.relevant_settings(settings, metric)
+    filled = settings.fillna(dict.fromkeys([*names, *axes], ABSENT))
+    compared = filled
+    if settings[VERSION].nunique() > 1:  # A key that a later version has added is null by default.
+        compared = filled.replace({name: {"None": ABSENT} for name in names})
+    compared = compared[~compared.duplicated([*names, *axes, "seed"], keep="last")]
+    intended = [name for name, values in wanted.items() if "," in values]
+    mixtures.refuse_mixtures(compared, names, axes, intended)
+    if compared[VERSION].nunique() > 1 and VERSION not in axes:
+        logger.warning(
+            "These runs were made by different versions of measureprop. '%s=%s' keeps the latest.",
+            VERSION,
+            compared[VERSION].iloc[-1],
+        )
+    return filled.loc[compared.index]
+
+
+def select_runs(
+    store: Store, *, x: str, series: str, metric: str, wanted: dict[str, str]
+) -> pd.DataFrame:
+    """Return the columns series, x, seed, value and data, for the finished runs that are wanted."""
     if x == series:
         raise InputError(f"x and series are both {x!r}. Choose another series, such as dataset.")
-    records = [record for record in records if "seed" in record["params"]]
+    records = [record for record in store.finished_records() if "seed" in record["params"]]
     metrics = pd.DataFrame([record["metrics"] for record in records])
-    settings = pd.DataFrame([_settings_of(record) for record in records])
-    tags = pd.DataFrame([record["tags"] for record in records])
+    settings = pd.DataFrame([_settings_of(record, store) for record in records])
+    settings = settings.reindex(columns=list(dict.fromkeys([*settings, *FINGERPRINTS, VERSION])))
+    settings = settings.astype(object)
     _check_known(metric, list(metrics), "metric")
     for name in (x, series, *wanted):
         _check_known(name, list(settings), "setting")
 
-    settings = _selected(settings[metrics[metric].notna()], wanted).dropna(subset=[x, series])
-    if settings.empty:
-        raise InputError(f"No run has all of {metric}, {x} and {series}.")
-    _refuse_mixtures(settings, x, series)
-    settings = settings[~settings[list({x, series, "seed"})].duplicated(keep="last")]
-    tags = tags.loc[settings.index]
-    if tags.code_version.nunique() > 1:
-        logger.warning("These runs were made by different versions of measureprop.")
+    settings = _selected(settings, wanted)
+    settings = _kept(settings, _has_x(settings[x], keep_null=x in wanted), x)
+    settings = _kept(settings, _could_have(settings, series), series)
+    settings = _kept(settings, metrics[metric].notna(), metric)
+    settings = _of_one_experiment(settings, metric, [series, x], wanted)
+    tags = pd.DataFrame([record["tags"] for record in records]).loc[settings.index]
     runs = pd.DataFrame(
         {
             "series": settings[series],

@@ -203,7 +203,7 @@ class Store:
         return runs[0].info.run_id if runs else None
 
     def finished_records(self) -> list[dict[str, Any]]:
-        """Return the params, metrics and tags of every finished run, the oldest first."""
+        """Return the id, params, metrics and tags of every finished run, the oldest first."""
         records: list[dict[str, Any]] = []
         token = None
         while True:
@@ -214,15 +214,17 @@ class Store:
                     order_by=["attributes.start_time ASC"],
                     page_token=token,
                 )
-            records += [run.data.to_dictionary() for run in page]
+            records += [run.data.to_dictionary() | {"run_id": run.info.run_id} for run in page]
             if not (token := page.token):
                 return records
 
     def finished_json(self, name: str, tags: dict[str, str]) -> Any:
         """Read a file of the latest finished run with these tags. Returns None if there is none."""
         run_id = self.find(tags)
-        if run_id is None:
-            return None
+        return None if run_id is None else self.read_json(run_id, name)
+
+    def read_json(self, run_id: str, name: str) -> Any:
+        """Read one of a run's files. Returns None if it is missing or damaged."""
         with suppress(OSError, MlflowException, ValueError), TemporaryDirectory() as folder:
             path = Path(self.client.download_artifacts(run_id, name, folder))
             return json.loads(path.read_text("utf-8"))

@@ -1,0 +1,117 @@
+"""Refusing to draw runs of different experiments as if they were one.
+
+The runs are rows of a frame, with a column of texts for each setting. The user's code and the
+content of the data are settings too, whose values are fingerprints.
+"""
+
+import re
+from collections.abc import Sequence
+
+import pandas as pd
+
+from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS
+from measureprop.utils.checks import InputError
+from measureprop.utils.text import listed
+
+ABSENT = "absent"  # the value of a key that a run's configuration lacks
+VERSION = "version"  # the fingerprint of measureprop's own source
+DATA = "data_content"
+# What a difference in each fingerprint means. It is NaN in records that are too old to have it.
+FINGERPRINTS = {
+    "dataset_code": "The code of the data set has changed",
+    "features_code": "The code of the features, or a file that they name, has changed",
+    "method_code": "The code of the method, or a file that it names, has changed",
+    DATA: "The data has changed",
+}
+ONLY_FOR_OUTPUT = ("export", "suggest", "suspects", "save_model")
+# Settings that can change only the metrics whose names match a pattern.
+AFFECTED_METRICS = {
+    "threads": "seconds|_mb$",
+    "device": "seconds|_mb$",
+    "calibrate": "calibrat|roc_auc|_mb$",
+    "supervised_baseline": "_mb$",
+}
+# Choosing from a group also sets the keys that start with these, through its files in conf/.
+SET_BY_GROUP = {
+    "method": ("method.", "method_code", "graph.", "tune."),
+    "features": ("features.", "features_code", DATA, "method.", "graph.", "tune."),
+    "dataset": ("dataset", DATA, "features", "fraction", "method.", "graph.", "tune."),
+}
+
+
+def relevant_settings(settings: pd.DataFrame, metric: str) -> list[str]:
+    """List the settings that can change a metric, apart from the seed and the fingerprints."""
+    ignored = {"seed", VERSION, *FINGERPRINTS, *WITHOUT_EFFECT_ON_RESULTS, *ONLY_FOR_OUTPUT}
+
+    def is_relevant(name: str) -> bool:
+        if name in AFFECTED_METRICS:
+            return bool(re.search(AFFECTED_METRICS[name], metric))
+        return name not in ignored and not name.startswith("chosen.")
+
+    def rank(name: str) -> tuple[bool, int]:
+        """Put first what explains a difference best: `features`, then `features.context`."""
+        is_parent = any(other.startswith(f"{name}.") for other in settings)
+        return is_parent and name not in SET_BY_GROUP, name.count(".")
+
+    return sorted(filter(is_relevant, settings), key=rank)
+
+
+def _determines(varied: str, name: str) -> bool:
+    """Return whether runs that differ in the setting `varied` may differ in `name` as a result."""
+    group = varied.partition(".")[0]
+    if name == varied or name.startswith(SET_BY_GROUP.get(varied, ())):
+        return True
+    if varied.endswith("._target_"):
+        return name.startswith((varied.removesuffix("_target_"), f"{group}_code")) or (
+            name == DATA and group != "method"
+        )
+    return name == DATA and group.startswith(("dataset", "features"))
+
+
+def _differs(runs: pd.DataFrame, name: str) -> bool:
+    def follows_seed(key: str) -> bool:  # as `random_state: ${seed}` does
+        return runs.seed.nunique() > 1 and bool((runs[key] == runs.seed).all())
+
+    if name == DATA and any(follows_seed(key) for key in runs if key.startswith("dataset.")):
+        return False  # Each seed generates its own data.
+    return runs[name].nunique() > 1 and not follows_seed(name)
+
+
+def _refusal(runs: pd.DataFrame, name: str, *, in_one_point: bool) -> InputError:
+    values = runs[name].dropna()
+    distinct = sorted(values.unique())
+    whose = "Runs of one point" if in_one_point else "The points of this figure"
+    message = f"{whose} differ in {name} ({listed(distinct)}). "
+    if name in FINGERPRINTS:
+        message += (
+            f"{FINGERPRINTS[name]} between them. Run the earlier ones again, or choose the latest "
+            f"with '{name}={values.iloc[-1]}'."
+        )
+    else:
+        message += f"Choose among them, as in '{name}={values.mode()[0]}', or make it x or series."
+    if name in FINGERPRINTS or not in_one_point:
+        message += f" If the difference is intended, add '{name}={','.join(distinct)}'."
+    if runs[VERSION].nunique() > 1:
+        message += f" '{VERSION}={runs[VERSION].iloc[-1]}' chooses the latest measureprop's runs."
+    return InputError(message)
+
+
+def refuse_mixtures(
+    settings: pd.DataFrame, names: Sequence[str], axes: Sequence[str], intended: Sequence[str]
+) -> None:
+    """Raise if the runs differ in one of the settings `names`, or in a fingerprint, without cause.
+
+    The runs of one point may differ only in their seed. Two points may differ in the `axes`, in the
+    settings of which the user has `intended` several values, and in whatever those determine.
+    """
+    pooled = [name for name in intended if name in FINGERPRINTS]
+    for in_one_point in (True, False):
+        for name in (*names, *FINGERPRINTS):
+            if settings[name].nunique() < 2:
+                continue
+            causes = [varied for varied in (*axes, *intended) if _determines(varied, name)]
+            fixed = {*axes, *set(causes).intersection(pooled)} if in_one_point else set(causes)
+            keys = [settings[key] for key in fixed] or [0] * len(settings)
+            for _, runs in settings.groupby(keys, dropna=False):
+                if _differs(runs, name):
+                    raise _refusal(runs, name, in_one_point=in_one_point)

@@ -1,0 +1,31 @@
+"""What may go to the MLflow store, which other people may read.
+
+The store gets settings, scores, counts and the names of classes. Whatever shows or names single
+rows or recordings stays in the run folder. These lists say what is allowed, so a new file or a new
+key of result.json stays private until it is added here.
+"""
+
+from typing import Any
+
+SHAREABLE_FILES = ("classes.csv", "phones.csv", "confusion.png", "convergence.png", "grid.png")
+SHAREABLE_KEYS = (
+    *("format_version", "method", "metrics", "seconds", "graph", "labels", "test_rows"),
+    *("chosen", "grid", "candidates", "recall_by_class", "supervised_model"),
+    *("outputs", "results_dir", "config", "versions", "commits", "user_code", "mlflow"),
+)
+SHAREABLE_DATA_TEXTS = ("title", "caveat", "fingerprint")  # endings of keys
+
+
+def shareable_data(description: dict[str, Any]) -> dict[str, Any]:
+    """Return a data set's sizes, title and fingerprints, without its lists of names."""
+    return {
+        name: value
+        for name, value in description.items()
+        if isinstance(value, int | float) or name.endswith(SHAREABLE_DATA_TEXTS)
+    }
+
+
+def shareable_result(result: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of result.json for the store. The notes are left out, as they quote data."""
+    shared = {name: result[name] for name in SHAREABLE_KEYS if name in result}
+    return shared | {"data": shareable_data(result["data"])}
