@@ -19,6 +19,7 @@ from measureprop import (
     PoissonMBO,
     SquaredLossPropagation,
 )
+from measureprop.graph import Graph
 from tests.helpers import few_labels, path_graph
 
 AVERAGING = [MeasurePropagation(), SquaredLossPropagation()]
@@ -129,3 +130,15 @@ def test_poisson_learning_counts_the_labels_of_each_component_apart():
 def test_poisson_learning_refuses_weights_that_cannot_act_on_two_classes():
     with pytest.raises(InputError, match="class_weight"):
         PoissonLearning(class_weight={0: 100, 1: 1}).fit(X, np.minimum(Y, 1))
+
+
+@pytest.mark.parametrize("n_labels", [8, 12])
+def test_poisson_learning_loses_no_class_of_iris_under_random_labels(n_labels):
+    rows, truth = load_iris(return_X_y=True)
+    rows = scale(rows)
+    graph = Graph.build(rows)
+    for seed in range(25):
+        y = np.where(np.random.default_rng(seed).permutation(len(truth)) < n_labels, truth, -1)
+        if len(set(y)) == 4:
+            found = PoissonLearning().fit(rows, y, graph=graph).transduction_
+            assert recall_score(truth, found, average=None).min() > 0.2, seed

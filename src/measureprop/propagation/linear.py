@@ -21,6 +21,10 @@ from measureprop.utils.checks import InputError
 
 POISSON_SHARPNESS = 4  # A typical row's largest potential is scaled to this for the softmax.
 AGREEMENT = 1e-12  # Labels that are this close differ only by rounding.
+# Balancing restores a class if that then gets this share of its component's nodes,
+LARGE_CLASS_SHARE = 0.15
+LOST_CLASS_RATIO = 0.25  # and had less than this part of that number before.
+MAX_Z_SCORE = 2.0
 Balance = Literal["always", "if_better", "never"]
 
 
@@ -130,16 +134,18 @@ class LabelledComponents:
         return np.where(self.n_sources, fewest / self.n_sources.clip(1), 1)
 
 
-def _labels_won(
+def _count_changed_labels(
     steps: LinearSteps,
     potentials: np.ndarray,
     source: Callable[[np.ndarray], np.ndarray],
     component: np.ndarray,
     factors: np.ndarray,
 ) -> np.ndarray:
-    """Count, by component, how many more labels agree with their neighbours under the factors."""
+    """Count each component's labels that agree with their neighbours only with the factors, and
+    those that agree only without them. Returns an array of shape (2, n_components).
+    """
     labelled = np.flatnonzero(steps.problem.labelled[steps.workspace.own] & (steps.degree > 0))
-    won = np.zeros(len(factors))
+    counts = np.zeros((2, len(factors)))
     for block in row_blocks(len(labelled), BLOCK_ROWS):
         nodes = labelled[block]
         homes, sources = component[nodes], source(nodes)
@@ -148,8 +154,24 @@ def _labels_won(
         before, after = (
             u.argmax(axis=1) == sources.argmax(axis=1) for u in (around, around * factors[homes])
         )
-        np.add.at(won, homes, after.astype(int) - before)
-    return steps.workspace.add_up(won)
+        np.add.at(counts[0], homes, after & ~before)
+        np.add.at(counts[1], homes, before & ~after)
+    return steps.workspace.add_up(counts)
+
+
+def _restores_a_class(
+    steps: LinearSteps, potentials: np.ndarray, component: np.ndarray, factors: np.ndarray
+) -> np.ndarray:
+    """Return, by component, whether a class that is large with the factors is lost without them."""
+    changed = np.flatnonzero(factors.min(axis=1)[component] < 1)
+    sizes = np.zeros((2, *factors.shape))
+    for block in row_blocks(len(changed), BLOCK_ROWS):
+        homes, plain = component[changed[block]], steps.read(potentials, changed[block])
+        np.add.at(sizes[0], (homes, plain.argmax(axis=1)), 1)
+        np.add.at(sizes[1], (homes, (plain * factors[homes]).argmax(axis=1)), 1)
+    before, after = steps.workspace.add_up(sizes)
+    is_large = after > LARGE_CLASS_SHARE * after.sum(axis=1, keepdims=True)
+    return np.asarray((is_large & (before < LOST_CLASS_RATIO * after)).any(axis=1))
 
 
 def solve_poisson(
@@ -164,7 +186,9 @@ def solve_poisson(
 
     `balance` divides each class's potential by its number of labels. Otherwise the flow through a
     narrow passage lifts the class with the most labels above all the others on its side. It counts
-    as better in a component where more of the labels then agree with their neighbours.
+    as better in a component where more of the labels then agree with their neighbours. A few labels
+    can't tell, so it also counts as better if it restores a large class, unless significantly
+    fewer labels agree.
     """
     components = LabelledComponents(problem)
     former: list[Limits] = [settings, replace(settings, tol=min(settings.tol, driver.TIGHTEST_TOL))]
@@ -195,7 +219,9 @@ def solve_poisson(
     if balance != "never":
         factors = components.balancing_factors()
         if balance == "if_better":
-            factors[_labels_won(steps, potentials, source, component, factors) <= 0] = 1
+            won, lost = _count_changed_labels(steps, potentials, source, component, factors)
+            factors[lost - won > MAX_Z_SCORE * np.sqrt(lost + won)] = 1  # a sign test
+            factors[(won <= lost) & ~_restores_a_class(steps, potentials, component, factors)] = 1
         steps.overwrite(
             potentials,
             np.flatnonzero(factors.min(axis=1)[component] < 1),
