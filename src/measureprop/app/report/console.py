@@ -15,6 +15,7 @@ from pathlib import Path
 from rich.console import Console
 from tqdm import tqdm
 
+from measureprop.runtime.devices import explain_device_memory
 from measureprop.utils.checks import InputError
 
 out = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
@@ -62,7 +63,7 @@ def explain(error: BaseException) -> str | None:
         return f"{error.strerror}: {error.filename}"
     if isinstance(error, MemoryError):
         return f"Out of memory ({error}). Set memory_limit lower, so that the run works from disk."
-    return None
+    return explain_device_memory(error)
 
 
 @contextmanager
