@@ -44,6 +44,8 @@ def test_a_path_works_as_typed(settings, name):
         ("dataset.path='a,é.csv'", "dataset.path='a,é.csv'"),
         ("dataset.path=null", "dataset.path=null"),
         ("dataset.id_columns=[Größe,b]", "dataset.id_columns=['Größe',b]"),
+        ("dataset.transcript_tier=2024", "dataset.transcript_tier='2024'"),
+        ("dataset.transcript_tier=[tx@Åsa,B]", "dataset.transcript_tier=['tx@Åsa',B]"),
         ("seed=range(3)", "seed=range(3)"),
         ("~dataset.path", "~dataset.path"),
         ("--config-dir=é", "--config-dir=é"),

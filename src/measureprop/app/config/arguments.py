@@ -14,15 +14,15 @@ from measureprop.utils.checks import InputError
 PATH_KEYS = (
     *("results_dir", "cache_dir", "save_model", "load_model"),
     *("dataset.path", "dataset.root", "dataset.labels", "dataset.edges"),
-    *("dataset.segments", "dataset.stp_root", "dataset.dictionary"),
+    *("dataset.segments", "dataset.stp_root", "dataset.dictionary", "dataset.groups"),
 )
 TEXT_KEYS = (
     *PATH_KEYS,
     *("dataset.label_column", "dataset.sheet", "dataset.tier", "dataset.empty_label"),
-    "dataset.transcript_tier",
     *("dataset.edge_weight", "dataset.split_column", "dataset.group_column", "dataset.text_model"),
     *("dataset.caveat", "dataset.encoding", "features.model", "hydra.run.dir", "hydra.sweep.dir"),
 )
+TEXT_OR_LIST_KEYS = ("dataset.transcript_tier",)
 LABEL_MAP = "dataset.label_map"
 AUTO_DATASETS = ("table", "arrays", "cora")  # whose files in conf/dataset choose method=auto
 WINDOWS_PATH = re.compile(r"\\\\[^\\]+\\|[A-Za-z]:\\|\.\.?\\")  # \\server\, C:\, .\ or ..\
@@ -57,10 +57,10 @@ def _as_class_mapping(value: str) -> str:
     return _as_text(value)
 
 
-def _is_understood(name: str, parsed: Override | None, is_sweep: bool) -> bool:
+def _is_understood(parsed: Override | None, *, is_text: bool, is_sweep: bool) -> bool:
     if parsed is None:
         return False
-    if name not in TEXT_KEYS:
+    if not is_text:
         return True
     if parsed.is_sweep_override():
         return is_sweep  # in a single run, the comma is part of the name
@@ -82,9 +82,10 @@ def as_typed(argument: str, *, is_sweep: bool = False) -> str:
     if name.startswith("method.class_") and value.startswith("{"):
         mappings = re.split(r"(?<=\}),(?=\{)|,(?![^{]*\})", value) if is_sweep else [value]
         return f"{key}={','.join(map(_as_class_mapping, mappings))}"
-    if _is_understood(name, parsed, is_sweep):
+    is_text = name in TEXT_KEYS or (name in TEXT_OR_LIST_KEYS and not value.startswith("["))
+    if _is_understood(parsed, is_text=is_text, is_sweep=is_sweep):
         return argument
-    if name not in TEXT_KEYS and value.startswith("[") and value.endswith("]"):
+    if not is_text and value.startswith("[") and value.endswith("]"):
         return f"{key}=[{_each_as_text(value[1:-1])}]"
     if is_sweep and not value.startswith("{"):
         return f"{key}={_each_as_text(value)}"

@@ -23,7 +23,8 @@ FINGERPRINTS = {
     "method_code": "The code of the method, or a file that it names, has changed",
     DATA: "The data has changed",
 }
-ONLY_FOR_OUTPUT = ("export", "suggest", "suspects", "save_model")
+ONLY_FOR_OUTPUT: tuple[str, ...] = ("export", "suggest", "suspects", "save_model")
+ONLY_FOR_OUTPUT += ("dataset.probabilities", "dataset.posteriors")
 # Settings that can change only the metrics whose names match a pattern.
 AFFECTED_METRICS = {
     "threads": "seconds|_mb$",

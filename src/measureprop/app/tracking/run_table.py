@@ -107,8 +107,8 @@ def _of_one_experiment(
     names = mixtures.relevant_settings(settings, metric)
     filled = settings.fillna(dict.fromkeys([*names, *axes], ABSENT))
     compared = filled
-    if settings[VERSION].nunique() > 1:  # A key that a later version has added is null by default.
-        compared = filled.replace({name: {"None": ABSENT} for name in names})
+    if settings[VERSION].nunique() > 1:  # A key that a later version has added is off by default.
+        compared = filled.replace({name: {"None": ABSENT, "False": ABSENT} for name in names})
     compared = compared[~compared.duplicated([*names, *axes, "seed"], keep="last")]
     intended = [name for name, values in wanted.items() if "," in values]
     mixtures.refuse_mixtures(compared, names, axes, intended)
