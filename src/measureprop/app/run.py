@@ -183,6 +183,7 @@ def run(
                 "results_dir": str(settings.results_dir),
                 "config": settings.as_dict(),
                 "versions": record.versions(),
+                "commits": record.commits(),
                 "user_code": settings.user_code,
                 "mlflow": {"uri": store.address(), "run_id": run_id},
             }

@@ -234,6 +234,9 @@ class Dataset:
             "title": self.title,
             "caveat": self.caveat,
             "fingerprint": fingerprint,
+            "content_fingerprint": digest(  # leaves out the split, so that all seeds share it
+                self.fingerprint, self.labels, self.outside_labels, self.classes.tolist()
+            ),
             "graph_rows": int(self.rows.shape[0]),
             "columns": int(self.rows.shape[1]),
             "classes": len(self.classes),
