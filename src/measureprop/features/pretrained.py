@@ -1,11 +1,16 @@
 """Pinning a pretrained model, so that cached features and saved models stay true to it."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from measureprop.runtime.storage import digest, file_digest
 from measureprop.utils.checks import InputError, import_extra
+
+# File managers leave these in any folder that they show or copy.
+FILE_MANAGER_FILE = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini")
 
 
 @contextmanager
@@ -18,12 +23,33 @@ def loading(model: str) -> Iterator[None]:
         raise InputError(f"Can't load the encoder {model!r}: {cause}") from error
 
 
+def _file_digests(folder: Path) -> dict[str, str]:
+    """Return a digest for each file in a folder or below it, except for hidden ones."""
+    digests = {}
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for path in (Path(parent, name) for name in names if not name.startswith(".")):
+            if path.is_file() and not FILE_MANAGER_FILE.fullmatch(path.name):
+                digests[path.relative_to(folder).as_posix()] = file_digest(path)
+    return digests
+
+
+def _earlier_revisions(folder: Path) -> list[str]:
+    """Return the revisions that a model of format 4 or below may have stored for this folder.
+
+    They covered the top level alone, with any files that a file manager had left by then.
+    """
+    files = {path.name: file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()}
+    own = [found for name, found in files.items() if not FILE_MANAGER_FILE.fullmatch(name)]
+    return [digest(own), digest(list(files.values()))]
+
+
 def exact_revision(model: str, revision: str | None, *, extra: str) -> str:
     """Return the commit of a model on the hub, or a digest of a folder's files."""
     folder = Path(model)
     if folder.is_dir():
-        found = digest([file_digest(p) for p in sorted(folder.iterdir()) if p.is_file()])
-        if revision not in (None, found):
+        found = digest(sorted(_file_digests(folder).items()))
+        if revision not in (None, found) and revision not in _earlier_revisions(folder):
             raise InputError(
                 f"The files in {folder} are not those of revision {revision}, so they "
                 "would give other features. Restore them, or fit the model again."

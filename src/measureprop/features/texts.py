@@ -7,16 +7,32 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import normalize
 
 from measureprop.features.loading import Context
 from measureprop.features.pretrained import exact_revision, loading
 from measureprop.features.tfidf import Tfidf
+from measureprop.runtime.devices import explaining_device_memory
 from measureprop.runtime.progress import stage
 from measureprop.runtime.storage import Writer, digest
 from measureprop.utils.checks import import_extra
 
 TFIDF_VERSION = 1  # part of the cache's keys
 BATCH_TEXTS = 1024  # So many are encoded between two reports of progress, and cached together.
+PIECE_SHARE = 0.9  # of the limit, which leaves room for a prompt and for a word that is cut in two
+
+
+def _split_to_fit(network: Any, text: str) -> list[str]:
+    """Split a text that is beyond the network's limit into pieces of equally many tokens."""
+    limit = network.max_seq_length or np.inf
+    if len(text.encode()) < PIECE_SHARE * limit:  # A token has at least one byte.
+        return [text]
+    tokenizer = network.tokenizer
+    tokens = tokenizer.encode(text, add_special_tokens=False, verbose=False)
+    if len(tokens) + tokenizer.num_special_tokens_to_add() <= limit:
+        return [text]
+    n_pieces = int(np.ceil(len(tokens) / (PIECE_SHARE * limit)))
+    return [tokenizer.decode(piece.tolist()) for piece in np.array_split(tokens, n_pieces)]
 
 
 @dataclass(frozen=True)
@@ -25,6 +41,7 @@ class SentenceEncoder:
 
     model: str
     revision: str
+    whole_text: bool = False  # Models of format 4 cut each text at the encoder's limit.
 
     @classmethod
     def named(cls, model: str) -> Self:
@@ -33,7 +50,7 @@ class SentenceEncoder:
             model = str(folder.resolve())
         elif "/" not in model:
             model = f"sentence-transformers/{model}"
-        return cls(model, exact_revision(model, None, extra="text"))
+        return cls(model, exact_revision(model, None, extra="text"), whole_text=True)
 
     def _load(self, context: Context) -> Any:
         library = import_extra("sentence_transformers", extra="text", purpose="A sentence encoder")
@@ -42,19 +59,30 @@ class SentenceEncoder:
 
         torch.set_num_threads(context.n_threads)
         transformers.logging.disable_progress_bar()
-        revision = exact_revision(self.model, self.revision, extra="text")
         with loading(self.model):
-            return library.SentenceTransformer(self.model, revision=revision, device=context.device)
+            return library.SentenceTransformer(
+                self.model, revision=self.revision, device=context.device
+            )
 
+    def _embed(self, network: Any, texts: list[str]) -> np.ndarray:
+        """Embed the texts. One beyond the network's limit gets the mean of its pieces."""
+        pieces = [_split_to_fit(network, text) if self.whole_text else [text] for text in texts]
+        options = {"normalize_embeddings": True, "show_progress_bar": False}
+        embedded = network.encode([piece for own in pieces for piece in own], **options)
+        counts = np.array([len(own) for own in pieces])
+        rows = np.add.reduceat(embedded, np.cumsum(counts) - counts)
+        return np.where(counts[:, None] > 1, normalize(rows), rows)
+
+    @explaining_device_memory()
     def encode(self, texts: np.ndarray, context: Context) -> np.ndarray:
         """Return rows of unit length, or of zeros for an empty text."""
         network = cache(lambda: self._load(context))
 
         def batch(rows: slice) -> dict[str, np.ndarray]:
-            options = {"normalize_embeddings": True, "show_progress_bar": False}
-            return {"rows": network().encode(texts[rows].tolist(), **options)}
+            return {"rows": self._embed(network(), texts[rows].tolist())}
 
-        key = [self.revision, digest(texts.tolist())]
+        revision = exact_revision(self.model, self.revision, extra="text")
+        key = [revision, self.whole_text, digest(texts.tolist())]
         entry = context.cache.get_by_rows("embeddings", key, len(texts), BATCH_TEXTS, batch)
         return entry.arrays["rows"] * (texts != "")[:, None]
 

@@ -7,15 +7,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from measureprop.core.dataset import Dataset
+from measureprop.core.labels import codes_of
 from measureprop.features.loading import Context
 from measureprop.graph.space import Space
 from measureprop.runtime.cache import Cache
+from measureprop.runtime.settings import Runtime
 from measureprop.tables.columns import saved_columns
 from measureprop.tables.kinds import CATEGORIES, FREE_TEXT
 from measureprop.tables.source import table_with_labels
+from measureprop.utils.checks import InputError
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -51,27 +55,59 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     decimal: str = "auto"
     date_order: str = "auto"
 
-    def _load(self, X: Any, y: ArrayLike | None, learnt: dict[str, Any] | None) -> Dataset:
-        frame = pd.DataFrame(X).reset_index(drop=True)
-        table = table_with_labels(frame, y, holdout=0, **self.get_params())
-        return table.load(Context(Cache(None), preprocessing=learnt))
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.categorical = True
+        return tags
 
-    def fit(self, X: pd.DataFrame, y: ArrayLike | None = None) -> Self:
-        """Learn each column's kind, median, categories and scale."""
-        validate_data(self, X, skip_check_array=True)
-        dataset = self._load(X, np.full(len(X), -1) if y is None else y, None)
+    def _frame(self, X: Any, *, fitting: bool) -> pd.DataFrame:
+        """Return X as a frame. A frame's columns are found by name, and an array's by position."""
+        if isinstance(X, pd.DataFrame | pd.Series):
+            frame = pd.DataFrame(X).reset_index(drop=True)
+            if fitting:
+                validate_data(self, frame, skip_check_array=True)
+            return frame
+        if not fitting and hasattr(self, "feature_names_in_"):
+            raise InputError("The encoder was fitted on named columns, so X must be a data frame.")
+        options = {"dtype": None, "ensure_all_finite": False, "ensure_min_samples": 1 + fitting}
+        X = validate_data(self, X, reset=fitting, **options)
+        if X.dtype == object and not all(map(pd.api.types.is_scalar, X.flat)):
+            raise TypeError("Each cell of the argument must be a string, a date or a number.")
+        return pd.DataFrame(X)
+
+    def _load(
+        self, frame: pd.DataFrame, y: np.ndarray | None, learnt: dict[str, Any] | None
+    ) -> Dataset:
+        table = table_with_labels(frame, y, holdout=0, **self.get_params())
+        return table.load(Context(Cache(None), n_threads=Runtime().n_threads, preprocessing=learnt))
+
+    def _fit(self, X: Any, y: ArrayLike | None) -> Dataset:
+        frame = self._frame(X, fitting=True)
+        # As codes, the targets of a regression pass too.
+        dataset = self._load(frame, codes_of(y, -1, len(frame))[1], None)
         columns, scales = dataset.column_scales, None
         if columns is not None:
             irrelevant = [] if y is None else columns.irrelevant(dataset.rows, dataset.labels)
             scales = columns.without(irrelevant)
         self.encoding_ = dataset.preprocessing
         self.space_ = Space.fit(dataset.rows, covariance="diagonal", column_scales=scales)
+        return dataset
+
+    def fit(self, X: pd.DataFrame, y: ArrayLike | None = None) -> Self:
+        """Learn each column's kind, median, categories and scale."""
+        self._fit(X, y)
         return self
+
+    def fit_transform(self, X: pd.DataFrame, y: ArrayLike | None = None) -> np.ndarray:
+        """Fit, and return the encoded rows. Each distinct text is encoded only once."""
+        rows = self._fit(X, y).rows
+        return self.space_.embed(rows)
 
     def transform(self, X: pd.DataFrame) -> np.ndarray:
         """Return the encoded rows, of shape (n_samples, n_features_out)."""
         check_is_fitted(self)
-        return self.space_.embed(self._load(X, None, self.encoding_).rows)
+        frame = self._frame(X, fitting=False)
+        return self.space_.embed(self._load(frame, None, self.encoding_).rows)
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """Return the names of the numbers, then `column=category`, and then `text[0]` and so on."""
