@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise, starmap
 from typing import Any, Self
 
 import numpy as np
@@ -70,6 +71,13 @@ class Encoding:
         self.textual = {at: c for at, c in self.columns.items() if c.kind == kinds.FREE_TEXT}
         others = self.categorical | self.textual
         self.numeric = {at: column for at, column in self.columns.items() if at not in others}
+
+    @property
+    def features(self) -> dict[int, slice]:
+        """The place of each column's features in the result of `rows`."""
+        columns = self.numeric | self.categorical | self.textual
+        limits = accumulate((column.width for column in columns.values()), initial=0)
+        return dict(zip(columns, starmap(slice, pairwise(limits)), strict=True))
 
     def texts(self, at: int) -> np.ndarray:
         """Return a column's texts, with "" for a gap."""

@@ -1,14 +1,11 @@
-"""Recognising id columns, rows of totals, and columns that would leak the labels."""
+"""Recognising id columns, rows of totals, and the output of an earlier run."""
 
 import re
 
 import numpy as np
 import pandas as pd
-from scipy.stats import fisher_exact
 
-from measureprop.tables.columns import Encoding
 from measureprop.tables.files import Cells, plain
-from measureprop.tables.kinds import category_names
 from measureprop.tables.numbers import plain_numbers
 from measureprop.tables.output import OUR_COLUMNS, PROBABILITY_PREFIX
 
@@ -16,8 +13,6 @@ ID_NAME = re.compile(r"|(.*[ .-])?(id|uuid)(\.\d+)?|unnamed: 0(\.\d+)?")
 CAMEL_CASE_ID = re.compile(r".*[a-z](Id|ID)")
 ROW_NUMBER_NAME = re.compile(r"index|idx|level \d|row( ?(number|num|no\.?|names?))?|no\.?|nr\.?|#")
 SUMMARY_NAME = re.compile(r"(grand |sub)?(total|sum|mean|average|avg)s?\b")
-LEAST_FILLED_RATIO = 0.2  # A column may leak if one kind of row fills it this much less often.
-CHANCE_OF_A_FALSE_LEAK = 1e-3
 
 
 def _numbers_the_rows(table: Cells, column: int) -> bool:
@@ -61,38 +56,6 @@ def n_summary_rows(table: Cells, rows: np.ndarray) -> int:
         if (is_total | np.isnan(last)).all() and is_total.any(axis=1).all():
             return n_last
     return 0
-
-
-def _betrays_labelling(values: np.ndarray, is_gap: np.ndarray, is_labelled: np.ndarray) -> bool:
-    def differ(is_marked: np.ndarray) -> bool:
-        counts = pd.crosstab(is_labelled, is_marked).to_numpy()
-        return counts.shape == (2, 2) and fisher_exact(counts).pvalue < CHANCE_OF_A_FALSE_LEAK
-
-    shares = sorted([np.mean(~is_gap[is_labelled]), np.mean(~is_gap[~is_labelled])])
-    if shares[0] < LEAST_FILLED_RATIO * shares[1] and differ(is_gap):
-        return True
-    # A default such as 0 or "unchecked" can take the place of the gap.
-    is_default = values == values[np.argmin(is_labelled)]
-    return bool(is_default[~is_labelled].all()) and differ(is_default)
-
-
-def leaking_columns(encoding: Encoding, numbers: np.ndarray, is_labelled: np.ndarray) -> list[int]:
-    """Find the columns that are filled in only on the labelled rows, or only on the others.
-
-    Held-out labels would be scored with their help, which the rows to be labelled don't have.
-    """
-    if is_labelled.all() or not is_labelled.any():
-        return []
-    leaking = [
-        at
-        for at, values in zip(encoding.numeric, numbers.T, strict=True)
-        if _betrays_labelling(values, np.isnan(values), is_labelled)
-    ]
-    for at in encoding.categorical | encoding.textual:
-        names = category_names(encoding.table, at)
-        if _betrays_labelling(names, names == "", is_labelled):
-            leaking.append(at)
-    return leaking
 
 
 def _probability_columns(table: Cells) -> list[int]:

@@ -11,10 +11,9 @@ def column_scales(encoding: Encoding, rows: np.ndarray) -> ColumnScales | None:
     """Choose how each column counts in distances. Returns None if all are ordinary numbers."""
     scales = np.full(rows.shape[1], np.nan)
     tested = []
-    start = 0
-    for column in (encoding.numeric | encoding.categorical).values():
-        features = slice(start, start + column.width)
-        start = features.stop
+    places = encoding.features
+    for at, column in (encoding.numeric | encoding.categorical).items():
+        features = places[at]
         values = np.unique(rows[:, features.start])
         if column.kind == CATEGORIES or len(values) == 2:
             # Two rows of different categories differ in one feature of two values, or else in two.
@@ -23,8 +22,7 @@ def column_scales(encoding: Encoding, rows: np.ndarray) -> ColumnScales | None:
         elif column.kind == DATES or are_consecutive(rows[:, features.start]):
             tested.append(TestedColumn(column.name, features, is_ordered=True))
     texts, n_others = [], len(encoding.numeric | encoding.categorical)
-    for column in encoding.textual.values():
-        texts.append(TestedColumn(column.name, slice(start, start + column.width), False))
+    for at, column in encoding.textual.items():
+        texts.append(TestedColumn(column.name, places[at], is_ordered=False))
         scales[texts[-1].features] = (max(n_others, 1) / len(encoding.textual)) ** 0.5
-        start += column.width
     return ColumnScales(scales, tested, texts) if tested or texts else None

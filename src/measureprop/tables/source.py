@@ -22,6 +22,7 @@ from measureprop.tables.dates import DATE_ORDERS
 from measureprop.tables.details import column_details
 from measureprop.tables.edges import EdgeList
 from measureprop.tables.files import Cells, plain, read_cells
+from measureprop.tables.gaps import UnevenColumn, match_gaps, uneven_columns
 from measureprop.tables.kinds import (
     CATEGORIES,
     DATES,
@@ -229,18 +230,22 @@ class Table:
 
     def _for_fitting(
         self, table: Cells, kinds: dict[int, str], label: int | None
-    ) -> tuple[Encoding, np.ndarray, np.ndarray]:
-        """Return the encoding, its numbers and the labels. Leaking columns are noted in `kinds`."""
+    ) -> tuple[Encoding, np.ndarray, np.ndarray, dict[int, UnevenColumn]]:
+        """Return the encoding, its numbers, the labels, and the columns with uneven gaps.
+
+        Those that can't be used are noted in `kinds`.
+        """
         used = {at: kind for at, kind in kinds.items() if kind in FEATURE_KINDS}
         columns = {at: Column(name=table.names[at], kind=kind) for at, kind in used.items()}
         found = Encoding(table, columns)
         numbers = self._numbers(found, gaps=True)
         given = self._given_labels(table, label, fitting=True)
-        leaking = roles.leaking_columns(found, numbers, given != "")
+        uneven = uneven_columns(found, numbers, given, has_edges=self.edges is not None)
+        leaking = [at for at, column in uneven.items() if not column.is_usable]
         kinds.update(dict.fromkeys(leaking, "filled in differently on the labelled rows"))
         numbers = numbers[:, [at not in leaking for at in found.numeric]]
         kept = {at: column for at, column in columns.items() if at not in leaking}
-        return Encoding(table, kept).fit(numbers), numbers, given
+        return Encoding(table, kept).fit(numbers), numbers, given, uneven
 
     def _for_model(
         self, table: Cells, saved: list[Column], label: int | None
@@ -289,14 +294,17 @@ class Table:
         parts = None if self.split_column is None else table.find(str(self.split_column))
         with_a_role = {label, parts, group, *ids}
         kinds = self._kinds(table, sorted(set(range(len(table.names))) - with_a_role))
+        uneven: dict[int, UnevenColumn] = {}
         if saved:
             encoding, numbers, given = self._for_model(table, saved, label)
         else:
-            encoding, numbers, given = self._for_fitting(table, kinds, label)
+            encoding, numbers, given, uneven = self._for_fitting(table, kinds, label)
             self._refuse_without_features(encoding, kinds)
         details = column_details(encoding, numbers, kinds, is_fitted=not saved)
         texts = encoding.encode_texts(context, self.text_model, learnt.get("texts", {}))
         rows = encoding.rows(numbers) if encoding.columns else np.zeros((len(given), 1))
+        if self.holdout or parts is not None:  # Otherwise no score is reported.
+            details["hidden_values"] = match_gaps(encoding, rows, given != "", uneven)
         lacks_features = encoding.without_features(numbers) & (edges is None)
         if saved:
             lacks_features |= encoding.check_against_model(numbers)

@@ -1,0 +1,148 @@
+"""Columns that are filled in more often on the labelled rows than on the others, or less often.
+
+The labelled rows are scored in place of the rows to be labelled, so they must have the same gaps.
+Where they have fewer, some of their cells are hidden. A column is left out where that can't help.
+"""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.stats import chi2_contingency, fisher_exact
+
+from measureprop.tables.columns import Encoding
+from measureprop.tables.kinds import category_names
+
+SIGNIFICANCE_TO_DROP = 1e-3
+SIGNIFICANCE_TO_HIDE = 1e-2  # Hiding a few cells by mistake costs little.
+MIN_DIFFERENCE = 0.05  # Filled shares that are closer than this count as equal.
+MIN_UNLABELLED_RATIO = 0.2  # A column is dropped if the other rows fill it this much less often,
+MIN_LABELLED_RATIO = 0.5  # or if the labelled rows do.
+MIN_PLACEHOLDER_SHARE = 0.2  # of the unlabelled rows
+MAX_PLACEHOLDER_RATIO = 0.1  # between its share of the labelled rows and its share of the others
+MAX_COPIES_SHARE = 0.05  # More identical labelled rows than this are a common case, and no copies.
+
+logger = logging.getLogger(__name__)
+
+
+def _p_value(is_marked: np.ndarray, is_labelled: np.ndarray) -> float:
+    counts = np.bincount(2 * is_labelled + is_marked, minlength=4).reshape(2, 2)
+    return float(fisher_exact(counts).pvalue)
+
+
+def _gaps(values: np.ndarray, is_empty: np.ndarray, is_labelled: np.ndarray) -> np.ndarray:
+    """Mark the empty cells, and those with a placeholder such as 0, -999 or "unchecked".
+
+    That is a value which all unlabelled rows have, or which many have but hardly a labelled one.
+    """
+    codes = pd.factorize(values, use_na_sentinel=False)[0]
+    is_usual = codes == np.bincount(codes[~is_labelled]).argmax()
+    labelled, others = is_usual[is_labelled].mean(), is_usual[~is_labelled].mean()
+    is_theirs = others >= MIN_PLACEHOLDER_SHARE and labelled <= MAX_PLACEHOLDER_RATIO * others
+    if (others == 1 or is_theirs) and _p_value(is_usual, is_labelled) < SIGNIFICANCE_TO_DROP:
+        return is_empty | is_usual
+    return is_empty
+
+
+@dataclass
+class UnevenColumn:
+    """A column whose share of gaps differs beyond chance between labelled rows and the others."""
+
+    is_gap: np.ndarray  # for each of `rows`
+    rows: np.ndarray  # the unlabelled rows that were compared
+    labelled_share: float  # the share of the labelled rows that are filled
+    unlabelled_share: float
+    is_usable: bool
+
+
+def _is_usable(gaps: np.ndarray, classes: np.ndarray, labelled: float, others: float) -> bool:
+    if others < MIN_UNLABELLED_RATIO * labelled or labelled < MIN_LABELLED_RATIO * others:
+        return False
+    # Gaps that tell the classes apart among the labelled rows can't mean the same on the others.
+    return bool(chi2_contingency(pd.crosstab(gaps, classes)).pvalue >= SIGNIFICANCE_TO_DROP)
+
+
+def uneven_columns(
+    encoding: Encoding, numbers: np.ndarray, given: np.ndarray, *, has_edges: bool
+) -> dict[int, UnevenColumn]:
+    """Find the uneven columns, by their position. `given` holds each row's class, or ""."""
+    if not 0 < np.count_nonzero(given != "") < len(given):
+        return {}
+    columns = dict(zip(encoding.numeric, numbers.T, strict=True))
+    is_empty = {at: np.isnan(values) for at, values in columns.items()}
+    for at in encoding.categorical | encoding.textual:
+        columns[at] = category_names(encoding.table, at)
+        is_empty[at] = columns[at] == ""
+    # A row without any feature is exported as not reached, so no score needs to hold for it.
+    has_features = ~np.all([*is_empty.values(), np.ones(len(given), bool)], axis=0)
+    is_compared = (given != "") | has_features
+    if has_edges or (given[is_compared] != "").all():
+        is_compared[:] = True
+    is_labelled = given[is_compared] != ""
+    unlabelled = np.flatnonzero(is_compared)[~is_labelled]
+
+    found = {}
+    for at, values in columns.items():
+        gaps = _gaps(values[is_compared], is_empty[at][is_compared], is_labelled)
+        labelled, others = 1 - gaps[is_labelled].mean(), 1 - gaps[~is_labelled].mean()
+        if labelled == others or (abs(labelled - others) < MIN_DIFFERENCE and labelled * others):
+            continue
+        if (p_value := _p_value(gaps, is_labelled)) >= SIGNIFICANCE_TO_HIDE:
+            continue
+        is_usable = p_value >= SIGNIFICANCE_TO_DROP or _is_usable(
+            gaps[is_labelled], given[given != ""], labelled, others
+        )
+        found[at] = UnevenColumn(gaps[~is_labelled], unlabelled, labelled, others, is_usable)
+    return found
+
+
+def _random_draws(rows: np.ndarray) -> np.ndarray:
+    """Return two evenly spread random numbers for each row. Copies share them, to stay alike."""
+    _, codes, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
+    is_copy = counts[codes.ravel()] <= MAX_COPIES_SHARE * len(rows)
+    keys = np.where(is_copy, codes.ravel(), len(rows) + np.arange(len(rows)))
+    distinct, codes = np.unique(keys, return_inverse=True)
+    rng = np.random.default_rng(0)
+    spread = (np.arange(len(distinct)) + 0.5) / len(distinct)
+    return np.array([rng.permutation(spread)[codes], rng.permutation(spread)[codes]])
+
+
+def match_gaps(
+    encoding: Encoding, rows: np.ndarray, is_labelled: np.ndarray, uneven: dict[int, UnevenColumn]
+) -> dict[str, int]:
+    """Give the labelled `rows` as many gaps as the others have. Returns each column's new gaps.
+
+    Each labelled row takes its gaps from one unlabelled row, so that columns which are missing
+    together there are missing together here.
+    """
+    fuller = {}
+    for at, column in uneven.items():
+        if not column.is_usable:
+            continue
+        if column.labelled_share > column.unlabelled_share:
+            fuller[at] = column
+        logger.warning(
+            "The column %r is filled on %.0f%% of the labelled rows and %.0f%% of the others. %s",
+            encoding.columns[at].name,
+            100 * column.labelled_share,
+            100 * column.unlabelled_share,
+            "It is hidden on some labelled rows, so that the score holds for the others."
+            if at in fuller
+            else "The others may therefore be labelled better than the score says.",
+        )
+    if not fuller:
+        return {}
+    labelled = np.flatnonzero(is_labelled)
+    place, chance = _random_draws(rows[labelled])
+    by_gaps = np.lexsort([column.is_gap for column in fuller.values()])
+    donors = by_gaps[(place * len(by_gaps)).astype(int)]
+    n_hidden = {}
+    for at, column in fuller.items():
+        # The labelled rows have gaps of their own, so only this share of the donors' is needed.
+        needed = (1 - column.unlabelled_share / column.labelled_share) / column.is_gap.mean()
+        hides = column.is_gap[donors] & (chance < needed)
+        features = encoding.features[at]
+        rows[labelled[hides], features] = rows[column.rows[donors[hides]], features]
+        n_hidden[encoding.columns[at].name] = int(hides.sum())
+    return n_hidden
