@@ -52,7 +52,7 @@ def _variants(problem: Problem) -> Iterator[Variant]:
     yield "time order", problem, 0.0, EvenParts
     by_overlap = _time_ordering(problem, "overlap")
     yield ORDERED, *by_overlap, rows_in_turn
-    yield f"{ORDERED}, even parts", *by_overlap, EvenParts  # tells the order from the schedule
+    yield f"{ORDERED} in even parts", *by_overlap, EvenParts  # tells the order from the schedule
     yield "our default", *_time_ordering(problem, "multilevel"), Workspace
 
 
