@@ -68,4 +68,6 @@ def read_kaldi_text(path: Path, encoding: str | None) -> dict[str, list[Passage]
         if utterance in segments:
             recording, span = _parse_segment(segments_path, utterance, segments[utterance])
         passages[recording].append(Passage(text, span))
+    if not passages:
+        raise InputError(f"{path} is empty.")
     return passages
