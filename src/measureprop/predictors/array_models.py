@@ -13,9 +13,9 @@ import scipy.sparse as sp
 from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
-from measureprop.core.rows import Matrix, blocks_of, dense
+from measureprop.core.rows import Matrix, dense
 from measureprop.predictors.formulas import both_sides
-from measureprop.runtime.threads import compiled
+from measureprop.runtime.threads import compiled, inlined
 
 
 class Transformer(Protocol):
@@ -115,23 +115,47 @@ class Logistic(ArrayClassifier):
         return softmax(both_sides(logits / 2) if logits.shape[1] == 1 else logits, axis=1)
 
 
+Trees = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # arrays of a `Forest`
+
+
+@inlined
+def _add_leaf(values: np.ndarray, node: int, trees: Trees, total: np.ndarray) -> None:
+    """Follow one row from a root to its leaf, and add that leaf's probabilities to `total`."""
+    features, thresholds, children, leaves = trees
+    while node >= 0:
+        # A loop of left turns lets the processor predict them. Sparse rows make hardly any other.
+        while node >= 0 and values[features[node]] <= thresholds[node]:
+            node = children[node, 0]
+        if node >= 0:
+            node = children[node, 1]
+    for column in range(len(total)):
+        total[column] += leaves[-1 - node, column]
+
+
 @compiled
-def _add_leaf_values(
-    X: np.ndarray,
-    roots: np.ndarray,
-    features: np.ndarray,
-    thresholds: np.ndarray,
-    children: np.ndarray,
-    leaves: np.ndarray,
-    totals: np.ndarray,
-) -> None:
+def _vote_on_dense(X: np.ndarray, roots: np.ndarray, trees: Trees, totals: np.ndarray) -> None:
     for root in roots:  # The trees are the outer loop, so that each stays in the cache.
         for row in range(len(X)):
-            node = root
-            while node >= 0:
-                node = children[node, int(X[row, features[node]] > thresholds[node])]
-            for column in range(totals.shape[1]):
-                totals[row, column] += leaves[~node, column]
+            _add_leaf(X[row], root, trees, totals[row])
+
+
+@compiled
+def _vote_on_sparse(
+    X: tuple[np.ndarray, np.ndarray, np.ndarray],
+    values: np.ndarray,
+    roots: np.ndarray,
+    trees: Trees,
+    totals: np.ndarray,
+) -> None:
+    """X is in CSR form. `values` is a row of zeros, into which each row is expanded in turn."""
+    data, indices, indptr = X
+    for row in range(len(totals)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            values[indices[entry]] += data[entry]
+        for root in roots:
+            _add_leaf(values, root, trees, totals[row])
+        for entry in range(indptr[row], indptr[row + 1]):
+            values[indices[entry]] = 0
 
 
 @dataclass
@@ -142,19 +166,22 @@ class Forest(ArrayClassifier):
     """
 
     roots: np.ndarray  # (n_trees,)
-    columns: np.ndarray  # the columns that any split reads
-    features: np.ndarray  # (n_splits,), indices into `columns`
+    features: np.ndarray  # (n_splits,)
     thresholds: np.ndarray  # (n_splits,); a greater value goes to the second child
     children: np.ndarray  # (n_splits, 2)
     leaves: np.ndarray  # (n_leaves, n_classes)
 
     def predict_proba(self, X: Matrix) -> np.ndarray:
         totals = np.zeros((X.shape[0], len(self.classes)))
-        trees = (self.roots, self.features, self.thresholds, self.children, self.leaves)
-        for rows, block in blocks_of(X):
-            # The trees were grown on float32 values.
-            values = np.ascontiguousarray(dense(block[:, self.columns]), np.float32)
-            _add_leaf_values(values, *trees, totals[rows])
+        trees = (self.features, self.thresholds, self.children, self.leaves)
+        # The trees were grown on float32 values.
+        if sp.issparse(X):
+            rows, values = sp.csr_array(X, dtype=np.float32), np.zeros(X.shape[1], np.float32)
+            _vote_on_sparse(
+                (rows.data, rows.indices, rows.indptr), values, self.roots, trees, totals
+            )
+        else:
+            _vote_on_dense(np.ascontiguousarray(X, np.float32), self.roots, trees, totals)
         return totals / len(self.roots)
 
 

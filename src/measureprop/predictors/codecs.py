@@ -153,7 +153,7 @@ CODECS = {
     ),
     "logistic": _by_attributes(array_models.Logistic, "classes coefficients intercepts"),
     "forest": _by_attributes(
-        array_models.Forest, "classes roots columns features thresholds children leaves"
+        array_models.Forest, "classes roots features thresholds children leaves"
     ),
     "soft_vote": _by_attributes(array_models.SoftVote, "classes voters weights"),
     "pipeline": _by_attributes(

@@ -83,12 +83,10 @@ def _convert_trees(model: Any, estimators: list[Any]) -> Forest:
     children += np.repeat(starts, sizes)[:, None]
     # Splits are numbered 0, 1, ... and leaves -1, -2, ...
     numbers = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split)).astype(np.int32)
-    columns, features = np.unique(concatenate("feature")[is_split], return_inverse=True)
     return Forest(
         classes=model.classes_,
         roots=numbers[starts],
-        columns=columns,
-        features=features.astype(np.int32),
+        features=concatenate("feature")[is_split].astype(np.int32),
         thresholds=concatenate("threshold")[is_split],
         children=numbers[children[is_split]],
         leaves=np.concatenate([tree.value[tree.children_left < 0, 0] for tree in trees]),
