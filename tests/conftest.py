@@ -26,6 +26,13 @@ for name in (
     os.environ.pop(name, None)
 
 
+def pytest_configure(config):
+    """Pass the warning filters of pyproject.toml on to every process that a test starts."""
+    os.environ["MEASUREPROP_TEST_WARNINGS"] = "\n".join(config.getini("filterwarnings"))
+    paths = [str(Path(__file__).parent / "site"), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def quick_stores(tmp_path_factory):
     os.environ[shortcuts.EMPTY_STORE] = str(tmp_path_factory.mktemp("store") / "empty.db")
