@@ -30,7 +30,7 @@ def mean_metrics(bench: Bench, *overrides: str) -> pd.Series:
 
 
 def scores(what: str, metrics: pd.Series) -> Row:
-    percentages = 100 * metrics[["decoded_accuracy", "phone_error_rate"]]
+    percentages = 100 * metrics[["decoded_accuracy", "segment_error_rate"]]  # with pauses
     return figures(what, ("frames right, %", "phone error rate, %"), percentages)
 
 

@@ -21,7 +21,7 @@ dataset:
   empty_label: null # the class of quiet blanks; null: sil, unless the corpus has a label for pauses
   label_rate: null # steps a second of alignments in whole numbers; null: samples, or HTK's 100 ns
   encoding: null # of labels, transcripts and the dictionary; null: UTF-8, UTF-16 or Windows-1252
-  holdout: 0.2 # of the labelled utterances; half as many again are the dev set
+  holdout: auto # of the labelled utterances; half as many again are the dev set
   test_seed: null
   unlabeled_fraction: 1.0
   skip_unreadable: false

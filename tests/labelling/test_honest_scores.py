@@ -1,6 +1,7 @@
 """A reported score holds for the rows that are exported, and says how precise it is."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,10 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from measureprop import Labeller, MeasurePropagation
 from measureprop.core.dataset import SPARE, TEST
+from measureprop.core.posterior import TablePosterior
 from measureprop.datasets import Dataset
 from measureprop.metrics.intervals import Ratio
+from measureprop.metrics.phones import score_phones
 from measureprop.model_selection import Blend, LabelledKFold, out_of_fold
 from measureprop.speech import read_corpus
 from measureprop.tables import read_table
@@ -183,3 +186,28 @@ def test_a_second_copy_of_a_recording_is_neither_scored_nor_learnt_before_scorin
     labeller = Labeller().fit(read_corpus(tmp_path))
     assert len(set(labeller.dataset_.groups[labeller.dataset_.split == SPARE])) == 8
     assert labeller.score()["decoded_accuracy"] == pytest.approx(once, abs=0.1)
+
+
+def test_a_small_corpus_is_scored_on_all_of_its_labelled_recordings():
+    corpus = read_corpus(ROOT / "data/timit-sample/dr3-falk0", transcripts="none")
+    pooled, single = (Labeller().fit(one).report_ for one in (corpus, replace(corpus, holdout=0.2)))
+    assert (pooled.findings["test_groups"], single.findings["test_groups"]) == (8, 2)
+    assert pooled.phones["frames"].sum() == pooled.findings["test_rows"]
+    widths = [np.ptp(report.intervals["decoded_accuracy"]) for report in (pooled, single)]
+    assert widths[0] < widths[1] / 2
+
+
+def test_pauses_do_not_lower_the_phone_error_rate():
+    classes, truth = np.array(["a", "b", "sil"]), np.tile([2, 0, 2, 1], 5).repeat(5)
+    answer = TablePosterior(classes, np.eye(3)[np.where(truth == 0, 1, truth)], np.copy, truth >= 0)
+    dataset = Dataset.from_arrays(np.zeros((100, 1)), classes[truth])
+    follows, recordings = np.arange(100) > 0, np.zeros(100, int)
+    ratios = score_phones(answer, dataset, truth, follows, recordings, "sil").ratios
+    assert (ratios["phone_error_rate"].value, ratios["segment_error_rate"].value) == (0.5, 0.25)
+
+
+def test_a_given_split_that_divides_copies_is_noted():
+    X, truth = repeated(*noisy_items(100), 2, 0)
+    y, test = np.where(np.arange(200) < 100, truth, -1), np.isin(np.arange(200), range(0, 40, 2))
+    notes = Labeller(MEMORISER).fit(Dataset.from_arrays(X, y, test=test)).report_.notes
+    assert any("20 of 20 test rows have a copy" in note for note in notes)

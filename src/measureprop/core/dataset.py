@@ -91,6 +91,8 @@ class Dataset:
     outside_follows: np.ndarray | None = None
     scored_as: np.ndarray | None = None  # each class's name when scoring
     holdout: Holdout | None = None  # how the test rows were drawn, unless they were given
+    # For a small corpus, the splits in which each of its other labelled recordings is tested.
+    further_splits: list[np.ndarray] = field(default_factory=list)
     groups: np.ndarray | None = None  # such as recordings; the rows of one are held out together
     has_grouped_copies: bool = False  # whether `groups` already accounts for rows that are copies
     borrows_rows: bool = False  # whether `rows` is the caller's array, which the caller may change

@@ -12,11 +12,11 @@ AUTO_SHARE = 0.2
 MIN_TEST_ROWS = 5
 
 
-def check_holdout(share: HoldoutShare) -> None:
+def check_holdout(share: HoldoutShare, at_most: float = 0.9) -> None:
     if isinstance(share, str):
         check_choice("holdout, unless a number,", share, ("auto",))
     else:
-        check_number("holdout", share, at_least=0, at_most=0.9)
+        check_number("holdout", share, at_least=0, at_most=at_most)
 
 
 class LabelledGroups:

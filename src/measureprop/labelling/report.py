@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
@@ -12,7 +13,7 @@ from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.labelling.aligning import WithAlignedPhones, aligned_frames, rows_of
 from measureprop.labelling.decoding import decoded, speech_origin
-from measureprop.metrics.baseline import supervised_baseline
+from measureprop.metrics.baseline import Baseline, supervised_baseline
 from measureprop.metrics.confusion import (
     MIN_UNITS_FOR_CALIBRATION_ERROR,
     Confusion,
@@ -26,9 +27,8 @@ from measureprop.metrics.confusion import (
 )
 from measureprop.metrics.intervals import Ratio
 from measureprop.metrics.notes import on_baseline, on_classes, on_unseen_classes
-from measureprop.metrics.phones import score_phones
+from measureprop.metrics.phones import phone_table, score_phones
 from measureprop.model_selection.held_out import HeldOut
-from measureprop.model_selection.learner import Learner
 from measureprop.model_selection.task import Task
 from measureprop.propagation.driver import Progress
 from measureprop.propagation.measure import MeasureSolution
@@ -83,49 +83,62 @@ class Report:
     phones: dict[str, np.ndarray] | None = field(default=None, repr=False)
     curve: list[Progress] = field(default_factory=list, repr=False)
     example: tuple[int, LabelledRecording] | None = field(default=None, repr=False)  # for a picture
-    _notes_on_method: list[str] = field(default_factory=list, repr=False)
+    # The counts behind the scores. Scoring a further fold adds to them.
+    _ratios: dict[str, Ratio] = field(default_factory=dict, repr=False)
+    _phone_counts: pd.DataFrame | int = field(default=0, repr=False)
+    _baseline: Baseline | None = field(default=None, repr=False)
 
     def scores(self) -> dict[str, float]:
         """Return the metrics without those that describe the solver."""
         endings = ("accuracy", "f1", "error", "error_rate", "auc")
         return {name: value for name, value in self.metrics.items() if name.endswith(endings)}
 
-    def _add_ratio(self, name: str, ratio: Ratio) -> None:
+    def _add_ratio(self, name: str, ratio: Ratio, share_of_misses: float = 0) -> int:
+        """Pool a score with that of earlier folds. Returns the number of units that it rests on."""
+        ratio = self._ratios[name] = (
+            self._ratios[name].joined(ratio) if name in self._ratios else ratio
+        )
+        n_units = ratio.n_units
+        ratio = ratio.with_misses(share_of_misses) if share_of_misses else ratio
         self.metrics[name] = ratio.value
+        self.intervals.pop(name, None)
         if interval := ratio.interval():
             self.intervals[name] = interval
-
-    def _note_on_method(self, notes: list[str]) -> None:
-        self._notes_on_method += notes
-        self.notes += notes
+        return n_units
 
     def score_rows(self, dataset: Dataset, tested: Tested) -> None:
-        self.confusion = counted = confusion(dataset, tested.truth, tested.guess)
+        counted = confusion(dataset, tested.truth, tested.guess).joined(self.confusion)
+        self.confusion, unseen = counted, share_of_unseen_classes(dataset)
         scored_as = scored_classes(dataset)[1].astype(np.int32)
         accuracy = Ratio.of_rows(scored_as[tested.truth] == scored_as[tested.guess], tested.groups)
-        self.findings.update(test_rows=counted.n_rows, test_groups=accuracy.n_units)
+        n_groups = self._add_ratio("test_accuracy", accuracy, unseen)
+        self.findings.update(test_rows=counted.n_rows, test_groups=n_groups)
         self.findings["recall_by_class"] = counted.recall_by_class
-        if unseen := share_of_unseen_classes(dataset):
-            accuracy = accuracy.with_misses(unseen)
-            self.notes += on_unseen_classes(unseen)
-        self._add_ratio("test_accuracy", accuracy)
         for name in ("balanced_accuracy", "macro_f1"):
             self.metrics[name] = getattr(counted, name)
         self.metrics["majority_accuracy"] = counted.majority_accuracy * (1 - unseen)
-        self._note_on_method(on_classes(counted))
+        if unseen:
+            self.notes += on_unseen_classes(unseen)
 
     def score_baseline(
-        self, learner: Learner, y: np.ndarray, folds: list[np.ndarray] | None = None
+        self, task: Task, y: np.ndarray, folds: list[np.ndarray] | None = None
     ) -> None:
-        dataset = learner.task.dataset
         with stage("baseline"):
-            baseline = supervised_baseline(dataset, y, learner.task.seed, folds)
-        if baseline is not None and self.confusion is not None:
-            accuracy = baseline.tested.accuracy * (1 - share_of_unseen_classes(dataset))
-            self.metrics["supervised_accuracy"] = accuracy
+            baseline = supervised_baseline(task.dataset, y, task.seed, folds)
+        if baseline is not None:
+            tested = baseline.tested.joined(self._baseline and self._baseline.tested)
+            self._baseline = baseline._replace(tested=tested)
+            unseen = share_of_unseen_classes(task.dataset)
+            self.metrics["supervised_accuracy"] = tested.accuracy * (1 - unseen)
             self.findings["supervised_model"] = baseline.name
-            if learner.method.uses_unlabelled_rows:
-                self._note_on_method(on_baseline(self.confusion, baseline, accuracy))
+
+    def note_weaknesses(self, uses_unlabelled_rows: bool) -> None:
+        """Note the classes that the method misses, and whether a supervised baseline is as good."""
+        if self.confusion is not None:
+            self.notes += on_classes(self.confusion)
+            if self._baseline and uses_unlabelled_rows:
+                accuracy = self.metrics["supervised_accuracy"]
+                self.notes += on_baseline(self.confusion, self._baseline, accuracy)
 
     def score_confidence(self, posterior: Posterior, dataset: Dataset, rows: np.ndarray) -> None:
         """Score the probabilities of rows. Those of speech are scored with its segments."""
@@ -165,8 +178,9 @@ class Report:
             self._add_ratio(name, ratio)
         if scores.calibration_error is not None:
             self.metrics["calibration_error"] = scores.calibration_error
-        self.phones = scores.table
-        if not is_outside and dataset.groups is not None:
+        self._phone_counts = scores.counts + self._phone_counts
+        self.phones = phone_table(self._phone_counts)
+        if not is_outside and dataset.groups is not None and self.example is None:
             index = int(dataset.groups[np.argmax(labels >= 0)])
             self.example = (index, origin.labelled(index, segments, whole=True))
         if aligned is not None:
@@ -179,20 +193,15 @@ class Report:
                 self._add_aligned_scores(scores.ratios)
 
     def _add_aligned_scores(self, ratios: dict[str, Ratio]) -> None:
-        self.findings["aligned_test_groups"] = ratios["decoded_accuracy"].n_units
         for name, ratio in ratios.items():
-            self._add_ratio(f"aligned_{name.removeprefix('decoded_')}", ratio)
+            n_recordings = self._add_ratio(f"aligned_{name.removeprefix('decoded_')}", ratio)
+            self.findings["aligned_test_groups"] = n_recordings
 
     def count_transcripts(self, aligned: AlignedCorpus, wanted: list[int]) -> None:
         """Record how the transcripts fared. `wanted` lists the recordings that get labels."""
         self.findings["transcripts"] = aligned.counts()
         n_aligned = len(aligned.recordings.keys() & set(wanted))
         self.findings["exported"] = {"aligned": n_aligned, "decoded": len(wanted) - n_aligned}
-
-    def drop_notes_on_unused_method(self) -> None:
-        """Keep quiet about the method's weaknesses if the aligner labelled every recording."""
-        if only_aligns(self.findings):
-            self.notes = [note for note in self.notes if note not in self._notes_on_method]
 
     def describe_solve(
         self, solution: Solution, history: list[tuple[Progress, float]], task: Task

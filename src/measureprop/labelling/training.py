@@ -10,7 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
-from measureprop.core.dataset import DEV, TEST, UNLABELED, Dataset, given_labels, split_by_label
+from measureprop.core.dataset import (
+    DEV,
+    POOL,
+    TEST,
+    UNLABELED,
+    Dataset,
+    given_labels,
+    split_by_label,
+)
 from measureprop.core.holdout import MIN_TEST_ROWS
 from measureprop.core.posterior import Posterior, without_answers
 from measureprop.labelling import decoding
@@ -18,7 +26,7 @@ from measureprop.labelling.aligning import Aligning, text_of
 from measureprop.labelling.options import FitOptions
 from measureprop.labelling.report import Report, only_aligns
 from measureprop.metrics.confusion import Tested, accuracy_on, held_out_rows, read_test_answers
-from measureprop.metrics.notes import on_predictions
+from measureprop.metrics.notes import on_predictions, on_shared_groups
 from measureprop.model_selection.best_of import BestOf, Choice
 from measureprop.model_selection.calibration import Calibrations, calibrate
 from measureprop.model_selection.folds import dev_rows, first_folds, folds_of, validation_folds
@@ -153,14 +161,14 @@ class Training:
 
     def _score(self, trained: Trained, outside: Posterior | None) -> None:
         """Score the fit. `outside` answers for any test rows that are not in the graph."""
-        dataset, report, y = self.task.dataset, self.report, trained.y
-        inside = trained.fitted.posterior
-        if len(dev := np.flatnonzero(dataset.split == DEV)):
-            report.metrics["dev_accuracy"] = accuracy_on(inside, dataset, dev)
+        task, report, y = trained.learner.task, self.report, trained.y
+        dataset, inside = task.dataset, trained.fitted.posterior
         if tested := read_test_answers(dataset, y, inside, outside):
             report.score_rows(dataset, tested)
             if self.options.supervised_baseline:
-                report.score_baseline(trained.learner, y)
+                report.score_baseline(task, y)
+            if tested.groups is not None and not dataset.is_speech:
+                report.notes += on_shared_groups(tested.groups, dataset, y)
         calibrated = trained.calibrations.applied(inside)
         report.score_confidence(calibrated, dataset, held_out_rows(dataset, y))
         if outside is not None and dataset.outside_labels is not None:
@@ -169,15 +177,20 @@ class Training:
             labels = np.where(dataset.split == TEST, dataset.labels, -1)
             report.score_segments(inside, trained.decoder, dataset, labels, trained.aligned)
 
-    def _scores_out_of_fold(self, grid: Grid) -> bool:
-        """Return whether labels are so few that each is to be held out in turn, fold by fold.
+    def _may_score_all_labels(self, grid: Grid) -> bool:
+        """Return whether the run may hold out each label in turn.
 
         Tuning, or a search that reads `cv_accuracy`, needs test rows that its own folds never saw.
         """
-        dataset, options = self.task.dataset, self.options
-        is_asked = dataset.holdout is not None and dataset.holdout.share == "auto"
+        options = self.options
         takes_all_labels = options.fraction == 1 and not options.labels_per_class
-        if not is_asked or not takes_all_labels or grid or options.cross_validate:
+        return takes_all_labels and not grid and not options.cross_validate
+
+    def _scores_out_of_fold(self, grid: Grid) -> bool:
+        """Return whether labelled rows are so few that all are to be scored, fold by fold."""
+        dataset = self.task.dataset
+        is_asked = dataset.holdout is not None and dataset.holdout.share == "auto"
+        if not is_asked or not self._may_score_all_labels(grid):
             return False
         labelled = dataset.labels >= 0
         n_rows = np.count_nonzero(labelled)
@@ -207,7 +220,7 @@ class Training:
         if learner.method.gives_probabilities:
             report.score_probabilities(held)
         if self.options.supervised_baseline:
-            report.score_baseline(learner, y, [fold for fold in folds if fold[0] in held.rows])
+            report.score_baseline(self.task, y, [fold for fold in folds if fold[0] in held.rows])
 
     def _train(
         self, method: Method, grid: Grid, y: np.ndarray, aligning: Aligning | None
@@ -244,6 +257,10 @@ class Training:
             if dataset.outside_rows is not None:
                 outside = fitted.posterior_of(dataset.outside_rows, runtime)
             if not runtime.rank:
+                if len(dev := np.flatnonzero(dataset.split == DEV)):
+                    self.report.metrics["dev_accuracy"] = accuracy_on(
+                        fitted.posterior, dataset, dev
+                    )
                 self._score(trained, outside)
                 self.report.findings["graph"] = graph and graph.health(trained.y >= 0)
                 if fitted.solution is not None:
@@ -267,6 +284,18 @@ class Training:
                 raise InputError(f"There are no labels, and no transcript could be used. {reasons}")
         return y, aligning
 
+    def _score_further_splits(self, dataset: Dataset, method: Method) -> None:
+        """Repeat the scored fit with each of a small corpus's other recordings held out."""
+        for split in dataset.further_splits:
+            fold, own = replace(self, report=Report()), replace(dataset, split=split)
+            y = given_labels(own, np.flatnonzero(split == POOL))
+            y, aligning = fold._with_aligned_frames(own, y, is_final=False)
+            trained = fold._train(method, Grid.of(None), y, aligning)
+            if not self.task.runtime.rank:
+                with stage("evaluate"):
+                    self._score(trained, None)
+            self.report.findings["out_of_fold"] = True
+
     def run(self, method: Method, grid: Grid) -> Trained:
         if self._scores_out_of_fold(grid):
             dataset = self.task.dataset
@@ -282,6 +311,8 @@ class Training:
         if self.options.refits(dataset) and not trained.fitted.posterior.has_probabilities:
             logger.warning("%s has no predict_proba, so no confidence is written.", method.name)
         self._evaluate(trained)
+        if self._may_score_all_labels(grid):
+            self._score_further_splits(dataset, method)
         holds_out = dataset.holdout is not None and dataset.holdout.share != 0
         if holds_out and self.report.confusion is None and not self.task.runtime.rank:
             message = "%d labels are too few to hold some out, so no accuracy is reported."
@@ -300,7 +331,8 @@ class Training:
         if learner.method.takes_graph:
             irrelevant = learner.task.irrelevant_columns(y)
             self.report.findings["irrelevant_columns"] = [column.name for column in irrelevant]
-        self.report.drop_notes_on_unused_method()
-        if dataset.exports and not self.task.runtime.rank and not only_aligns(self.report.findings):
-            self.report.notes += on_predictions(trained.posterior, dataset, y)
+        if not self.task.runtime.rank and not only_aligns(self.report.findings):
+            self.report.note_weaknesses(learner.method.uses_unlabelled_rows)
+            if dataset.exports:
+                self.report.notes += on_predictions(trained.posterior, dataset, y)
         return trained

@@ -36,6 +36,9 @@ class Confusion(NamedTuple):
         """The accuracy of always predicting the commonest class of these rows."""
         return float(self.counts.sum(axis=1).max() / self.n_rows)
 
+    def joined(self, other: Self | None) -> Self:
+        return self if other is None else self._replace(counts=self.counts + other.counts)
+
     def by_class(self) -> dict[str, np.ndarray]:
         """Return the columns of a table, with NaN where there is nothing to count."""
         n_true, n_guessed = self.counts.sum(axis=1), self.counts.sum(axis=0)

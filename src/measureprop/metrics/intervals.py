@@ -22,6 +22,9 @@ class Ratio(NamedTuple):
         units = np.unique(groups, return_inverse=True)[1]
         return cls(np.bincount(units, is_counted), np.bincount(units))
 
+    def joined(self, other: Self) -> Self:
+        return type(self)(*map(np.append, self, other))
+
     def with_misses(self, share: float) -> Self:
         """Add units that count nothing, so that they make up this share of the denominator."""
         extra = float(self.totals.sum()) * share / (1 - share)
@@ -51,8 +54,8 @@ class Ratio(NamedTuple):
     def interval(self) -> tuple[float, float] | None:
         """Return the 95% interval of a share, or None for a ratio above 1.
 
-        It is the Clopper-Pearson interval at the effective sample size, as Korn and Graubard (1998)
-        propose for clustered samples.
+        It is the Clopper-Pearson interval at the effective sample size, which is the Korn-Graubard
+        interval for clustered samples.
         """
         if self.value > 1:
             return None

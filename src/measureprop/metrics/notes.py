@@ -42,6 +42,18 @@ def on_unseen_classes(share: float) -> list[str]:
     ]
 
 
+def on_shared_groups(test_groups: np.ndarray, dataset: Dataset, y: np.ndarray) -> list[str]:
+    """Note the test rows of a given split that have a copy, or a row of their group, in `y`."""
+    assert dataset.groups is not None
+    n_shared = np.count_nonzero(np.isin(test_groups, dataset.groups[y >= 0]))
+    if not n_shared:
+        return []
+    return [
+        f"In the given split, {n_shared:,} of {len(test_groups):,} test rows have a copy or a row "
+        "of their group among the training labels. Rows without one will score lower."
+    ]
+
+
 def on_baseline(tested: Confusion, baseline: Baseline, shown_accuracy: float) -> list[str]:
     theirs = baseline.tested
     if theirs.accuracy < tested.accuracy:

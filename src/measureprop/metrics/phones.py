@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from rapidfuzz.distance import Levenshtein
 
 from measureprop.core.calibration import calibration_error
@@ -20,11 +21,11 @@ EDITS = {"replace": "substituted", "delete": "deleted", "insert": "inserted"}
 
 @dataclass(frozen=True)
 class PhoneScores:
-    """The scores over all phones, and the columns of a table with a row for each phone."""
+    """The scores over all phones, and counts of frames, segments and edits for each phone."""
 
     ratios: dict[str, Ratio]
     calibration_error: float | None
-    table: dict[str, np.ndarray]
+    counts: pd.DataFrame  # indexed by phone
 
 
 def _segment_confidence(posterior: Posterior, rows: np.ndarray, follows: np.ndarray) -> np.ndarray:
@@ -105,9 +106,18 @@ def score_phones(
         # A confidence speaks of its own label, and not of the class that it is scored as.
         error = calibration_error(confidence, unfolded == labels[rows])
 
-    parts = truth, guess, truth[is_right]
-    n_true, n_guessed, n_right = (np.bincount(part, minlength=len(phones)) for part in parts)
-    with np.errstate(invalid="ignore"):
-        recall, precision = (n_right / n_true).round(4), (n_right / n_guessed).round(4)
-    table = {"phone": phones, "frames": n_true, "recall": recall, "precision": precision}
-    return PhoneScores(ratios, error, table | by_phone)
+    frames = {"frames": truth, "guessed": guess, "right": truth[is_right]}
+    by_phone |= {name: np.bincount(part, minlength=len(phones)) for name, part in frames.items()}
+    return PhoneScores(ratios, error, pd.DataFrame(by_phone, index=phones))
+
+
+def phone_table(counts: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Return the columns of phones.csv, from the `counts` of `PhoneScores`."""
+    columns = {
+        "phone": counts.index,
+        "frames": counts.frames,
+        "recall": (counts.right / counts.frames).round(4),
+        "precision": (counts.right / counts.guessed).round(4),
+        **{name: counts[name] for name in ("segments", *EDITS.values())},
+    }
+    return {name: column.to_numpy() for name, column in columns.items()}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from measureprop.core.dataset import DEV, POOL, SPARE, TEST, UNLABELED, Dataset
+from measureprop.core.holdout import AUTO_SHARE, HoldoutShare, check_holdout
 from measureprop.core.labels import check_class_count
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.features.loading import Context
@@ -27,6 +28,11 @@ from measureprop.utils.text import check_encoding, common_encoding, composed, wa
 # Seconds. Shorter gaps alone don't make a recording partly labelled.
 LEAST_TO_FILL = 0.5
 LEAST_SPEECH_TO_FILL = 0.1
+# With under five test recordings, a corpus of up to three minutes is scored on all of its
+# labelled recordings, by further fits. On a longer corpus, those fits would take too long.
+MIN_TEST_RECORDINGS = 5
+MAX_OUT_OF_FOLD_MINUTES = 3
+N_FURTHER_SPLITS = 4
 logger = logging.getLogger(__name__)
 
 
@@ -72,7 +78,7 @@ class PartlyLabelledSpeech:
     """The settings that these sources share. `Corpus` explains each."""
 
     root: str | None = None
-    holdout: float = 0.2
+    holdout: HoldoutShare = "auto"
     test_seed: int | None = None
     unlabeled_fraction: float = 1.0
     skip_unreadable: bool = False
@@ -83,7 +89,7 @@ class PartlyLabelledSpeech:
     encoding: str | None = None
 
     def __post_init__(self) -> None:
-        check_number("holdout", self.holdout, at_least=0, at_most=0.5)
+        check_holdout(self.holdout, at_most=0.5)
         check_number("test_seed", self.test_seed, at_least=0, whole=True, optional=True)
         check_number("unlabeled_fraction", self.unlabeled_fraction, at_least=0, at_most=1)
         check_number("min_duration", self.min_duration, at_least=0)
@@ -100,22 +106,31 @@ class PartlyLabelledSpeech:
         dropped = set(unlabelled[n_kept:])
         return [recording for recording in recordings if recording.name not in dropped]
 
-    def _roles(self, labelled: np.ndarray, seed: int) -> np.ndarray:
-        roles = np.where(labelled, POOL, UNLABELED).astype(np.int8)
+    def _roles(self, labelled: np.ndarray, seed: int, minutes: float) -> list[np.ndarray]:
+        """Return each recording's part in the split, and in any further splits to score on."""
         shuffled, for_test = (
             np.random.default_rng([own, 1]).permutation(np.flatnonzero(labelled))
             for own in (seed, seed if self.test_seed is None else self.test_seed)
         )
-        n_test = round(self.holdout * len(shuffled))
-        n_dev = round(self.holdout * len(shuffled) / 2)
-        if self.holdout and len(shuffled) and not n_test:
+        share = AUTO_SHARE if self.holdout == "auto" else self.holdout
+        n_test, n_dev = round(share * len(shuffled)), round(share * len(shuffled) / 2)
+        if share and len(shuffled) and not n_test:
             logger.warning(
                 "%d labelled recording(s) are too few to hold one out, so no accuracy is reported.",
                 len(shuffled),
             )
-        roles[for_test[:n_test]] = TEST
-        roles[shuffled[roles[shuffled] != TEST][:n_dev]] = DEV
-        return roles
+        folds, others = [for_test[:n_test]], for_test[n_test:]
+        is_small = 0 < n_test < MIN_TEST_RECORDINGS and minutes <= MAX_OUT_OF_FOLD_MINUTES
+        if self.holdout == "auto" and is_small:
+            folds += np.array_split(others, min(N_FURTHER_SPLITS, len(others)))
+
+        def roles_with(tested: np.ndarray) -> np.ndarray:
+            roles = np.where(labelled, POOL, UNLABELED).astype(np.int8)
+            roles[tested] = TEST
+            roles[shuffled[roles[shuffled] != TEST][:n_dev]] = DEV
+            return roles
+
+        return list(map(roles_with, folds))
 
     def _annotated(self, store: FrameStore) -> tuple[list[Annotated], list[str]]:
         """Check each recording's alignment against its audio, and list any that were skipped."""
@@ -183,9 +198,12 @@ class PartlyLabelledSpeech:
         labelled = np.array([bool(segments) for segments in alignments])
         seconds = np.array([seconds_in(segments) for segments in alignments], float)
         is_copy = find_redundant(store, seconds * (not applies_a_model), context.n_threads)
-        roles = self._roles(labelled & ~is_copy, context.seed)
-        roles[is_copy] = SPARE  # A copy's labels would give away those of a held-out recording.
-        split = store.per_frame(roles)
+        minutes = float(store.durations.sum() / 60)
+        # A copy's labels would give away those of a held-out recording.
+        splits = [
+            store.per_frame(np.where(is_copy, np.int8(SPARE), roles))
+            for roles in self._roles(labelled & ~is_copy, context.seed, minutes)
+        ]
         labels = np.empty(len(store.frames), np.int32)
         is_row = np.ones(len(store.frames), bool)
         style = _style(store.recordings, pauses, tier, context.preprocessing or {})
@@ -195,7 +213,8 @@ class PartlyLabelledSpeech:
             centres = store.centres(index)
             labels[where] = frame_labels(alignments[index] + silences[index], centres, codes)
             if silences[index]:  # no person marked these, so they are never scored as truth
-                split[where][frame_labels(silences[index], centres, codes) >= 0] = POOL
+                for split in splits:
+                    split[where][frame_labels(silences[index], centres, codes) >= 0] = POOL
             if covered and recording.name in covered:
                 is_row[where] = frame_labels(covered[recording.name], centres, {"": 0}) < 0
             if annotated[index].labelled:
@@ -205,7 +224,8 @@ class PartlyLabelledSpeech:
                 filling = _template_filling(store, index, style)
             if filling:
                 fillings[index] = filling
-        split[labels < 0] = UNLABELED
+        for split in splits:
+            split[labels < 0] = UNLABELED
         frames = np.flatnonzero(is_row)
         wanted = sorted({*np.flatnonzero(~labelled | applies_a_model).tolist(), *fillings})
         counts = np.bincount(labels[labels >= 0], minlength=len(classes))
@@ -213,7 +233,8 @@ class PartlyLabelledSpeech:
             rows=store.rows(frames),
             labels=labels[frames],
             classes=np.array(classes, str),
-            split=split[frames],
+            split=splits[0][frames],
+            further_splits=[split[frames] for split in splits[1:]],
             fingerprint=digest(store.key, frames),
             title=title,
             details={
@@ -221,7 +242,7 @@ class PartlyLabelledSpeech:
                 "labelled_recordings": int(labelled.sum()),
                 "unlabelled_recordings": int((~labelled).sum()),
                 "repeated_recordings": int(is_copy.sum()),
-                "minutes": float(store.durations.sum() / 60),
+                "minutes": minutes,
                 "labelled_minutes": float(counts.sum() * STEP_SECONDS / 60),
                 "frames_by_class": dict(zip(classes, counts.tolist(), strict=True)),
                 "blank_pauses": sum(len(pauses.blank_in(own)) for own in annotated),

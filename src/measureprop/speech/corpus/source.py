@@ -71,9 +71,10 @@ class Corpus(PartlyLabelledSpeech):
         Whether exported labels that lack the tier "label source" count as a person's.
     skip_unreadable : bool
         Whether to skip files that can't be read, instead of stopping.
-    holdout : float
+    holdout : float or "auto"
         The share of the labelled recordings that the model is scored on, before it is fitted on
-        all of them. Half as many again tune the decoder.
+        all of them. Half as many again tune the decoder. "auto" is a fifth or, for a few labelled
+        recordings in a corpus of up to three minutes, each fifth in turn.
     test_seed : int, optional
         Picks the recordings that are scored, so that all seeds share them. By default `seed` does.
     unlabeled_fraction : float
