@@ -29,8 +29,7 @@ from measureprop.core.rows import (
 from measureprop.features.loading import Context
 from measureprop.runtime.storage import file_digest
 from measureprop.runtime.threads import row_blocks
-from measureprop.tables.edges import ENDS, EdgeList
-from measureprop.tables.files import read_cells
+from measureprop.tables.edges import EdgeList
 from measureprop.tables.output import check_has_probabilities, prediction_columns
 from measureprop.utils.checks import InputError, check_flag, phrase, setting
 from measureprop.utils.text import drafted, printable, set_aside
@@ -191,7 +190,7 @@ class UserArrays:
         path = Path(self.edges).expanduser()
         if path.suffix.lower() in (".npy", ".npz"):
             return dataset.with_edges(_matrix(path), str(path))
-        table = EdgeList(read_cells(path, ENDS))
+        table = EdgeList.read(path)
         return dataset.with_edges(table.weights(np.arange(len(labels)), None, "auto"))
 
 
