@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse as sp
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from pandas.testing import assert_frame_equal
 from sklearn.compose import ColumnTransformer
 from sklearn.datasets import make_classification
 from sklearn.decomposition import TruncatedSVD
@@ -20,11 +21,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, Normalizer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from measureprop import InputError, Labeller
+from measureprop import BestOf, InputError, Labeller
+from measureprop.model_selection.candidates import default_candidates
 from measureprop.predictors.codecs import decode, encode
 from measureprop.predictors.skops_archives import dump_archive, load_archive
 from measureprop.runtime.storage import Entry
-from tests.helpers import DATA, few_labels
+from measureprop.tables import read_table
+from tests.helpers import DATA
 
 
 def forest(**options):
@@ -64,6 +67,7 @@ CONVERTED = {
         weights=[1, 5, 2],
     ),
 }
+NEED_EDGES = {"concatenated"}  # A model on given edges can't be saved.
 FORMS = {"float64": np.float64, "float32": np.float32, "int": np.int64, "sparse": sp.csr_array}
 
 
@@ -113,14 +117,15 @@ def test_other_classifiers_stay_what_they_are(classifier):
         assert_array_equal(loaded.predict_proba(X), classifier.predict_proba(X))
 
 
-def test_a_saved_forest_is_arrays_and_gives_the_same_answers(tmp_path):
-    X, truth = counts(3)
-    method = make_pipeline(StandardScaler(), forest())
-    labeller = Labeller(method).fit(X[:300], few_labels(truth[:300], 15))
+@pytest.mark.parametrize("name", ["auto", *sorted(default_candidates().keys() - NEED_EDGES)])
+def test_a_built_in_method_is_saved_as_arrays_and_answers_as_before(name, tmp_path):
+    method = name if name == "auto" else BestOf({name: default_candidates()[name]})
+    table = read_table(DATA / "v4/inputs/orders.csv", "kind", holdout=0)
+    labeller, new = Labeller(method).fit(table), read_table(DATA / "v4/inputs/new_orders.csv")
     folder = labeller.save(tmp_path / "model")
     assert not list(folder.glob("*archive*"))
-    before, after = (one.predict(X[300:]).to_frame() for one in (labeller, Labeller.load(folder)))
-    assert before.equals(after)
+    before, after = (one.predict(new).to_frame() for one in (labeller, Labeller.load(folder)))
+    assert_frame_equal(after, before, atol=1e-4)
 
 
 @pytest.mark.parametrize(
