@@ -3,6 +3,7 @@
 import av
 import numpy as np
 import pytest
+import soundfile
 
 from measureprop import Labeller
 from measureprop.speech import read_audio, read_corpus
@@ -25,11 +26,14 @@ def write_mp3(path, rate, has_header):
     times = np.arange(2 * rate) / rate
     samples = 0.3 * np.sin(2 * np.pi * np.where(times < 1, 300, 2000) * times)
     samples += np.random.default_rng(len(path.name)).normal(0, 0.01, len(times))
-    with av.open(str(path), "w", options={"write_xing": str(int(has_header))}) as container:
-        stream = container.add_stream("libmp3lame", rate, layout="mono")
-        frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "fltp", "mono")
-        frame.sample_rate = rate
-        container.mux(stream.encode(frame) + stream.encode(None))
+    if has_header:  # The delay that FFmpeg's header declares depends on its version.
+        soundfile.write(path, samples, rate)
+    else:
+        with av.open(str(path), "w", options={"write_xing": "0"}) as container:
+            stream = container.add_stream("libmp3lame", rate, layout="mono")
+            frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "fltp", "mono")
+            frame.sample_rate = rate
+            container.mux(stream.encode(frame) + stream.encode(None))
     return len(read_audio(path)[0]) / rate
 
 

@@ -42,6 +42,7 @@ def ogg(samples, subtype):
     [
         ("no_xing.mp3", lambda: variable_rate_mp3(np.append(NOISE, 0 * NOISE), write_xing="0")),
         ("joined.mp3", lambda: variable_rate_mp3(NOISE) * 2),
+        ("padded.mp3", lambda: variable_rate_mp3(np.tile(NOISE, 2)) + bytes(300)),
         ("chained.ogg", lambda: ogg(NOISE, "VORBIS") + ogg(NOISE, "VORBIS")),
         ("chained.opus", lambda: ogg(NOISE, "OPUS") + ogg(NOISE, "OPUS")),
     ],

@@ -352,6 +352,12 @@ def test_sentences_alone_need_a_dictionary_and_are_no_phones(root, load, save):
         load(dictionary=None)
 
 
+def test_naming_a_tier_of_sentences_as_the_labels_gets_advice(root, load, caplog):
+    Elan().timed("Phrase", TWO_CUES).save(root)
+    load(dictionary=None, tier="Phrase")
+    assert "set transcript_tier='Phrase' instead" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

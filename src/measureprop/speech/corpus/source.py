@@ -26,7 +26,8 @@ from measureprop.speech.formats.alignments import ALIGNMENT_SUFFIXES, read_align
 from measureprop.speech.formats.audio import AUDIO_SUFFIXES, read_header
 from measureprop.speech.formats.dictionary import read_dictionary
 from measureprop.speech.formats.praat_times import find_praat_axis
-from measureprop.speech.formats.textgrid import names_phones
+from measureprop.speech.formats.text_tiers import holds_sentences
+from measureprop.speech.formats.textgrid import Tier, names_phones
 from measureprop.speech.formats.trigraphs import unify_spellings
 from measureprop.utils.checks import InputError, check_choice, phrase, setting
 from measureprop.utils.text import printable
@@ -145,6 +146,17 @@ class Corpus(PartlyLabelledSpeech):
                     f"To use all the speakers, set {setting('dataset.channel', 'mix')}."
                 )
 
+    def _warn_of_sentences_as_labels(self, matches: Matches) -> None:
+        segments = [s for one in matches.alignments.values() if one.tier for s in one.segments]
+        if self.tier and holds_sentences(Tier(self.tier, segments)):
+            logger.warning(
+                "The tier %r holds sentences, and each becomes a class. To align them, set %s "
+                "instead of %s.",
+                self.tier,
+                setting("dataset.transcript_tier", self.tier),
+                setting("dataset.tier"),
+            )
+
     def _tier_of_new_files(self, matches: Matches) -> str | None:
         """Name the tier of new TextGrids so that they are read like the user's own."""
         commonest = next((tier for tier, _ in matches.tiers.most_common(1)), None)
@@ -222,6 +234,7 @@ class Corpus(PartlyLabelledSpeech):
         self._refuse_unmarked_exports(matches)
         self._refuse_speakers_on_one_channel(matches, audio)
         matches.warn()
+        self._warn_of_sentences_as_labels(matches)
         if not matches.alignments and saved is None and not (aligns and transcripts.passages):
             raise self._nothing_to_learn_from(root, len(audio), aligns, transcripts)
         labels = {s.label for one in matches.alignments.values() for s in one.segments}

@@ -151,10 +151,9 @@ class TranscriptFinder:
                 )
 
     def _warn_of_unread(self, files: list[Path], directory: Directory) -> None:
-        unread = [path for path in files if path.suffix.lower() in UNREAD_TRANSCRIPTS]
-        unread = [
-            p for p in unread if self._owner(p, directory) not in (None, *self._found.passages)
-        ]
+        paths = (path for path in files if path.suffix.lower() in UNREAD_TRANSCRIPTS)
+        owners = {path: self._owner(path, directory) for path in paths}
+        unread = [p for p, owner in owners.items() if owner and owner not in self._found.passages]
         if unread:
             logger.warning(
                 "%d transcript(s) are in formats that aren't read, such as %s. "
