@@ -352,6 +352,12 @@ def test_sentences_alone_need_a_dictionary_and_are_no_phones(root, load, save):
         load(dictionary=None)
 
 
+def test_classes_may_have_names_of_several_words(root, load):
+    names = ["a dog barks", "a door slams"]
+    write_textgrid(root, events=[(name, n, n + 1) for n, name in enumerate(2 * names)])
+    assert list(load(dictionary=None).classes) == names
+
+
 def test_naming_a_tier_of_sentences_as_the_labels_gets_advice(root, load, caplog):
     Elan().timed("Phrase", TWO_CUES).save(root)
     load(dictionary=None, tier="Phrase")

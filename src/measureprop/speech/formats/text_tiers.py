@@ -109,7 +109,10 @@ def holds_text(tier: Tier) -> bool:
 
 def holds_sentences(tier: Tier) -> bool:
     """Return whether a tier's labels are running text, and so can't be the names of classes."""
-    return _has_phrases(tier, 2 if role_of(tier) == Role.UTTERANCES else 3)
+    if role_of(tier) == Role.UTTERANCES:
+        return _has_phrases(tier)
+    labels = [segment.label for segment in spoken_segments(tier)]
+    return _has_phrases(tier, 3) and 2 * len(set(labels)) > len(labels)  # Names of classes recur.
 
 
 def seconds_shared(segments: list[Segment], others: list[Segment]) -> np.ndarray:
