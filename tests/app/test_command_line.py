@@ -46,6 +46,22 @@ def test_a_mistake_ends_in_a_line_or_two(tmp_path, mistake):
     assert run.returncode and "Traceback" not in run.stderr and len(run.stderr.splitlines()) < 10
 
 
+@pytest.mark.parametrize(
+    ("option", "shown"),
+    [("--help", "repeat="), ("--hydra-help", "shell completion"), ("--cfg=job", "fraction:")],
+)
+def test_help_and_settings_are_shown(tmp_path, option, shown):
+    run = command(option, cwd=tmp_path)
+    assert run.returncode == 0 and shown in run.stdout, run
+
+
+def test_the_helper_process_is_forked_from_a_single_thread(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONWARNINGS", "default:This process:DeprecationWarning")
+    monkeypatch.delenv("JE_ARROW_MALLOC_CONF", raising=False)  # The command has to set it itself.
+    run = fresh_command("dataset=moons", cwd=tmp_path)
+    assert run.returncode == 0 and "multi-threaded" not in run.stderr, run
+
+
 def test_a_disk_that_is_full_from_the_start(tmp_path):
     run = fresh_command(prefix=["sh", "-c", 'ulimit -f 0; exec "$@"', "sh"], cwd=tmp_path)
     assert (
