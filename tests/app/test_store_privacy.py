@@ -80,7 +80,8 @@ def test_names_and_transcripts_of_recordings_stay_in_the_run_folder(run, tmp_pat
 def test_a_skipped_job_gets_the_whole_result_from_the_first_folder(run, table):
     first, folder = run(*table, skip_finished=True)
     again, other = run(*table, skip_finished=True)
-    assert again["skipped"] and json.loads((other / "result.json").read_text()) == first
+    assert again["skipped"]
+    assert (other / "result.json").read_text() == (folder / "result.json").read_text()
 
     # Another run has taken the folder, so the predictions in it are no longer the first run's.
     (folder / "result.json").write_text(json.dumps(first | {"mlflow": {"run_id": "another"}}))

@@ -97,6 +97,17 @@ def _refusal(runs: pd.DataFrame, name: str, *, in_one_point: bool) -> InputError
     return InputError(message)
 
 
+def refuse_changed_definition(settings: pd.DataFrame, metric: str) -> None:
+    """Raise if some of the runs computed the metric in another way than the others."""
+    # The release that changed the definition was also the first to record the data's content.
+    is_recent = settings[DATA].notna()
+    if metric.endswith("phone_error_rate") and is_recent.any() and not is_recent.all():
+        raise InputError(
+            f"Earlier releases counted pauses in {metric}, so their runs can't be drawn with later "
+            f"ones. Choose the later ones with '{VERSION}={settings[VERSION][is_recent].iloc[-1]}'."
+        )
+
+
 def refuse_mixtures(
     settings: pd.DataFrame, names: Sequence[str], axes: Sequence[str], intended: Sequence[str]
 ) -> None:

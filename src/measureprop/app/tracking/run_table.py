@@ -112,6 +112,7 @@ def _of_one_experiment(
     compared = compared[~compared.duplicated([*names, *axes, "seed"], keep="last")]
     intended = [name for name, values in wanted.items() if "," in values]
     mixtures.refuse_mixtures(compared, names, axes, intended)
+    mixtures.refuse_changed_definition(compared, metric)
     if compared[VERSION].nunique() > 1 and VERSION not in axes:
         logger.warning(
             "These runs were made by different versions of measureprop. '%s=%s' keeps the latest.",

@@ -1,0 +1,221 @@
+"""A figure never mixes experiments. The records are written by the tests, or by real runs."""
+
+import json
+import shutil
+
+import pandas as pd
+import pytest
+
+from measureprop import InputError
+from measureprop.app.config import user_code
+from measureprop.app.report import figure
+from measureprop.app.tracking.record import recording
+from measureprop.app.tracking.run_table import select_runs
+from measureprop.app.tracking.store import Store
+from tests.helpers import DATA
+
+USUAL = {"method.name": "mine", "dataset.name": "digits", "features.name": "none", "fraction": 0.1}
+TAGS = {"data.title": "digits", "data.caveat": "", "code_version": "new", "data_content": "first"}
+
+
+class Records:
+    """Stands in for a store, and holds the finished runs that a test adds."""
+
+    def __init__(self):
+        self.records = []
+
+    def add(self, settings=(), seeds=(0, 1, 2), score=0.9, code="a", metrics=None, **tags):
+        for seed in seeds:
+            params = USUAL | {"seed": seed, "method.random_state": seed} | dict(settings)
+            self.records.append(
+                {
+                    "params": {name: str(value) for name, value in params.items()},
+                    "metrics": metrics or {"test_accuracy": score, "seconds.fit": 1.0},
+                    "tags": TAGS | {"user_code": json.dumps({"method": code})} | tags,
+                }
+            )
+        return self
+
+    def finished_records(self):
+        return self.records
+
+    def drawn(self, x="fraction", series="method", metric="test_accuracy", **wanted):
+        return select_runs(self, x=x, series=series, metric=metric, wanted=wanted)
+
+
+@pytest.mark.parametrize(
+    ("other", "named"),
+    [
+        ({"settings": {"method.k": 40}}, r"method.k \(40, absent\)"),
+        ({"settings": {"method.k": None}}, r"method.k \(None, absent\)"),
+        ({"settings": {"method.random_state": 7}}, "method.random_state"),
+        ({"settings": {"tune.graph.n_neighbors": [2, 3]}}, "tune.graph.n_neighbors"),
+        ({"settings": {"features.name": "plp", "features.order": 12}}, r"features \(none, plp\)"),
+        ({"code": "b"}, "method_code"),
+        ({"data_content": "second"}, "The data has changed"),
+    ],
+)
+@pytest.mark.parametrize("seed", [0, 3], ids=["same seed", "further seed"])
+def test_another_experiment_neither_replaces_nor_joins_a_seed(other, named, seed):
+    with pytest.raises(InputError, match=f"one point differ in .*{named}"):
+        Records().add().add(seeds=[seed], score=0.5, **other).drawn()
+
+
+@pytest.mark.parametrize(
+    ("elsewhere", "other", "named"),
+    [
+        ({"fraction": 0.2, "method.k": 40}, {}, "method.k"),
+        ({"fraction": 0.2}, {"code": "b"}, "method_code"),
+        ({"fraction": 0.2}, {"data_content": "second"}, "data_content"),
+        ({"method.name": "mp", "dataset.name": "moons"}, {}, "dataset"),
+        ({"method.name": "mp", "features.name": "plp"}, {}, "features"),
+        ({"method.name": "mp"}, {"data_content": "second"}, "data_content"),
+        ({"method.name": "mp", "fraction": 0.2, "dataset.name": "moons"}, {}, "dataset"),
+    ],
+)
+def test_the_points_of_a_figure_belong_to_one_experiment(elsewhere, other, named):
+    with pytest.raises(InputError, match=rf"points of this figure differ in {named} \("):
+        Records().add().add(elsewhere, **other).drawn()
+
+
+def test_points_may_differ_in_what_their_axes_determine():
+    runs = Records().add()
+    runs.add({"method.name": "mp", "method.mu": 0.1, "graph.n_neighbors": 5}, code="b")
+    timit = {"dataset.name": "timit", "features.name": "mfcc", "fraction": 0.5}
+    runs.add(timit, data_content="speech")
+    assert len(runs.drawn(x="dataset")) == 9
+
+    runs = Records().add({"features.context": 1}).add({"features.context": 3}, data_content="wide")
+    assert len(runs.drawn(x="features.context")) == 6
+
+
+def test_a_difference_between_points_can_be_intended_but_not_one_within_a_point():
+    runs = Records().add({"method.k": 1}).add({"method.k": 5, "fraction": 0.2})
+    assert len(runs.drawn(**{"method.k": "1,5"})) == 6
+    with pytest.raises(InputError, match="one point"):
+        runs.add({"method.k": 5}).drawn(**{"method.k": "1,5"})
+
+
+def test_an_absent_key_can_be_chosen_or_drawn():
+    runs = Records().add().add({"method.k": 40}, seeds=[0], score=0.5).add({"method.name": "mp"})
+    assert set(runs.drawn(**{"method.k": "absent"}).value) == {0.9}
+    means = runs.drawn(series="method.k").groupby("series").value.agg(["mean", "count"])
+    assert means.T.to_dict("list") == {"40": [0.5, 1], "absent": [0.9, 3]}
+
+
+def test_a_sweep_that_is_run_again_after_an_edit_replaces_the_first():
+    runs = Records().add(score=0.5).add(code="b")
+    assert runs.drawn().value.tolist() == [0.9] * 3
+    assert runs.drawn(method_code="a").value.tolist() == [0.5] * 3
+    assert runs.drawn(series="method_code").series.nunique() == 2
+
+
+def test_an_edit_that_changed_nothing_can_be_declared():
+    assert len(Records().add().add(seeds=[3], code="b").drawn(method_code="a,b")) == 4
+
+
+def test_data_that_the_seed_generates_may_differ():
+    runs = Records()
+    for seed in range(3):
+        runs.add({"dataset.seed": seed}, [seed], data_content=f"draw {seed}")
+    assert len(runs.drawn()) == 3
+
+
+def test_a_seed_counts_once_however_its_settings_were_typed():
+    runs = Records().add({"method.mu": 1}).add({"method.mu": 1.0}, seeds=[0], score=0.6)
+    assert sorted(runs.drawn(x="method.mu").value) == [0.6, 0.9, 0.9]
+
+
+def test_a_setting_counts_only_for_the_metrics_that_it_can_change():
+    runs = Records().add({"calibrate": None, "supervised_baseline": True, "threads": 8})
+    runs.add({"calibrate": False, "supervised_baseline": False, "threads": 1}, seeds=[3])
+    assert len(runs.drawn()) == 4
+    with pytest.raises(InputError, match="threads"):
+        runs.drawn(metric="seconds.fit")
+
+
+def test_runs_without_x_are_left_out_of_an_axis_of_numbers():
+    runs = Records().add()
+    for count in (None, 1, 10, 3):
+        runs.add({"labels_per_class": count}, seeds=[0])
+    assert runs.drawn(x="labels_per_class").x.tolist() == [1, 3, 10]
+
+    runs = Records().add({"method.class_weight": None}).add({"method.class_weight": "balanced"})
+    assert set(runs.drawn(x="method.class_weight").x) == {"None", "balanced"}
+
+
+def test_a_metric_that_some_runs_lack():
+    runs = Records().add({"method.name": "mp"}).add(seeds=[0, 1], metrics={"roc_auc": 0.7})
+    assert runs.drawn(metric="roc_auc").value.tolist() == [0.7, 0.7]
+    with pytest.raises(InputError, match="None of the runs in question has roc_auc"):
+        runs.drawn(metric="roc_auc", method="mp")
+
+
+def test_a_key_that_a_later_version_added_is_no_difference(caplog):
+    runs = Records().add(code_version="old", data_content=None)
+    assert len(runs.add({"dataset.new_key": None}, seeds=[2, 3]).drawn()) == 4
+    assert "different versions" in caplog.text and len(runs.drawn(version="old")) == 3
+
+
+def test_a_metric_whose_definition_has_changed_is_not_averaged_across_releases():
+    metrics = {"phone_error_rate": 0.3}
+    runs = Records().add(metrics=metrics, code_version="old", data_content=None)
+    assert len(runs.drawn(metric="phone_error_rate")) == 3
+    with pytest.raises(InputError, match=r"counted pauses.*version=new"):
+        runs.add(seeds=[3], metrics=metrics).drawn(metric="phone_error_rate")
+
+
+def test_an_earlier_release_kept_the_users_code_in_result_json(tmp_path):
+    store = Store(tmp_path)
+    for seed, code in enumerate("ab"):
+        with recording(store, "job") as run_id:
+            store.describe(run_id, USUAL | {"seed": seed, "method._target_": "mine.Mine"}, TAGS)
+            store.log_points(run_id, [("test_accuracy", 0.9, 0)])
+            store.log_json(run_id, "result.json", {"user_code": {"method": code}})
+    with pytest.raises(InputError, match="method_code"):
+        figure.main(["x=fraction", f"results_dir={tmp_path}"])
+
+
+@pytest.mark.parametrize("release", sorted(DATA.glob("v*/results.tar.gz")))
+def test_the_sweeps_of_earlier_releases_are_drawn(release, tmp_path):
+    shutil.unpack_archive(release, tmp_path)
+    jobs = [json.loads(path.read_text()) for path in tmp_path.glob("results/runs/*/?/result.json")]
+    config = jobs[0]["config"]
+    wanted = [f"{group}={config[group]['name']}" for group in ("method", "dataset")]
+    figure.main(["x=fraction", *wanted, f"results_dir={tmp_path}/results", f"out={tmp_path}/f"])
+    scores = [job["metrics"]["test_accuracy"] for job in jobs]
+    drawn = pd.read_csv(tmp_path / "f.csv").test_accuracy_mean
+    assert drawn.tolist() == pytest.approx([sum(scores) / len(scores)])
+
+
+PLAIN_CLASS = """
+from sklearn.neighbors import KNeighborsClassifier
+class Mine:
+    def fit(self, X, y):
+        self.model = KNeighborsClassifier({k}).fit(X[y >= 0], y[y >= 0])
+    def predict(self, X):
+        return self.model.predict(X)
+"""
+
+
+@pytest.mark.parametrize("edited", ["method_code", "data_content"])
+def test_real_runs_before_and_after_an_edit_under_the_same_name(lab, run, tmp_path, edited):
+    def write(k=1, n_wrong=0):
+        lab.write("mine.py", PLAIN_CLASS.format(k=k))
+        user_code._source_key.cache_clear()
+        rows = [f"{i + 100 * (i % 2)},{'ab'[(i + (i < n_wrong)) % 2]}\n" for i in range(40)]
+        (tmp_path / "t.csv").write_text("".join(["x,kind\n", *rows]))
+
+    lab.write("method/mine.yaml", "name: mine\n_target_: mine.Mine")
+    options = ["dataset=table", f"dataset.path={tmp_path}/t.csv", "dataset.label_column=kind"]
+    options += ["method=mine", f"results_dir={tmp_path}", "supervised_baseline=false"]
+    write()
+    for seed in (0, 1):
+        run(*options, f"seed={seed}")
+    figure.main(["x=fraction", f"results_dir={tmp_path}"])
+    assert pd.read_csv(next(tmp_path.glob("figures/*.csv"))).runs.tolist() == [2]
+
+    write(**{"k": 3} if edited == "method_code" else {"n_wrong": 1})
+    run(*options, "seed=2")
+    with pytest.raises(InputError, match=edited):
+        figure.main(["x=fraction", f"results_dir={tmp_path}"])
