@@ -108,7 +108,7 @@ def test_elan_texts_may_have_their_parents_times(tree, pieces):
 )
 def test_dictionaries(tmp_path, content):
     (tmp_path / "words.dict").write_bytes(content.encode())
-    entries = read_dictionary(tmp_path / "words.dict")
+    entries = {word_key(w): own for w, own in read_dictionary(tmp_path / "words.dict").items()}
     assert entries["read"] == [["R", "IY1", "D"], ["R", "EH1", "D"]]
     assert entries["it's"] == [["IH1", "T", "S"]]
 
