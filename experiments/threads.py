@@ -20,7 +20,7 @@ from experiments.findings import Findings, Verdict, published
 from experiments.graphs import problem_on, reordered
 from experiments.job import Job
 from experiments.lab import Lab, Record
-from experiments.timing import EvenParts, iteration_times, physical_cores, rows_in_turn, timed
+from experiments.timing import EvenParts, cores_under, iteration_times, rows_in_turn, timed
 from measureprop.app.report.paper_style import draw_curves, legend_above, panels, styles_of
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
@@ -71,7 +71,7 @@ def speed_ups(job: Job, max_threads: int, repeats: int) -> Iterator[Record]:
                 "graph": f"{job.dataset.title} ({edges.n_rows:,} nodes)",
                 "order": name,
                 "threads": threads,
-                "cores": min(threads, physical_cores()),
+                "cores": cores_under(threads),
                 "seconds": seconds,
                 "speed_up": on_one / seconds,
                 "charged": seconds + ordering_seconds,

@@ -41,15 +41,17 @@ def rows_in_turn(n_threads: int) -> Workspace:
     return Workspace(n_threads, "interleaved")
 
 
-def physical_cores() -> int:
-    return min(thread_count(None), joblib.cpu_count(only_physical_cores=True))
+def cores_under(n_threads: int) -> int:
+    """Return how many physical cores this many threads can use."""
+    return min(n_threads, joblib.cpu_count(only_physical_cores=True))
 
 
 def hardware() -> str:
     info = Path("/proc/cpuinfo")
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     memory = psutil.virtual_memory().total / 2**30
-    n_cores, n_threads = physical_cores(), thread_count(None)
+    n_threads = thread_count(None)
+    n_cores = cores_under(n_threads)
     cores = "1 core" if n_cores == 1 else f"{n_cores} cores"
     if n_threads > n_cores:
         cores += f" ({n_threads} hardware threads)"
