@@ -13,6 +13,7 @@ TileType: TypeAlias = tuple[np.floating, ...]  # see lanes.py
 RowRange: TypeAlias = tuple[int, int, int]  # the start, the stop and the step
 EDGES_AHEAD = 24  # the prefetch distance for a thread that takes consecutive rows
 ROWS_AHEAD = 2  # the same for interleaved rows, counted in the thread's own rows
+CHUNK_EDGES = np.uint64(256)  # the longest sum that is added up without compensation
 ONE_LINE = (np.float32(0),)  # a tile type with which `prefetch` fetches one cache line
 
 
@@ -51,22 +52,51 @@ def _start_prefetch(
 
 
 @inlined
-def neighbor_sum(
-    tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float, step: int
+def _sum_edges(
+    tile_type: TileType,
+    edges: Csr,
+    rows: np.ndarray,
+    i: int,
+    tile: int,
+    scale: float,
+    step: int,
+    origin: Any,
 ) -> Any:
-    """Return sum_j scale W_ij rows_j, in a thread whose next row is `i + step`.
+    """Return sum_j scale W_ij (rows_j - origin), in a thread whose next row is `i + step`.
 
-    Weights are scaled in float64, as W may have any range.
+    Weights are scaled in float64, as W may have any range. A plain sum over the many edges of a hub
+    would be too inexact for a solver to converge, so Kahan's summation adds it up in chunks.
     """
     indptr, indices, weights = edges
     ahead = _start_prefetch(tile_type, edges, rows, i, tile, step)
-    last_edge = np.uint64(len(indices) - 1)
-    total = filled(tile_type, 0)
     # Unsigned, so that numba leaves out its test for negative indices.
-    for edge in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-        prefetch(tile_type, rows, indices[min(edge + ahead, last_edge)], tile)
-        total = times_plus(load(tile_type, rows, indices[edge], tile), weights[edge] * scale, total)
-    return total
+    start, end, last_edge = np.uint64(indptr[i]), np.uint64(indptr[i + 1]), len(indices) - 1
+    is_hub = end - start > CHUNK_EDGES
+    total = error = filled(tile_type, 0)
+    while True:
+        stop = min(start + CHUNK_EDGES, end)
+        chunk = filled(tile_type, 0)
+        for edge in range(start, stop):
+            prefetch(tile_type, rows, indices[min(edge + ahead, np.uint64(last_edge))], tile)
+            row = load(tile_type, rows, indices[edge], tile)
+            if origin is not None:
+                row = row - origin
+            chunk = times_plus(row, weights[edge] * scale, chunk)
+        if not is_hub:
+            return chunk
+        chunk = chunk - error
+        before, total = total, total + chunk
+        if stop == end:
+            return total
+        start, error = stop, (total - before) - chunk
+
+
+@inlined
+def neighbor_sum(
+    tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float, step: int
+) -> Any:
+    """Return sum_j scale W_ij rows_j."""
+    return _sum_edges(tile_type, edges, rows, i, tile, scale, step, None)
 
 
 @inlined
@@ -74,16 +104,8 @@ def neighbor_pull(
     tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float, step: int
 ) -> Any:
     """Return sum_j scale W_ij (rows_j - rows_i), which keeps its digits between like rows."""
-    indptr, indices, weights = edges
-    ahead = _start_prefetch(tile_type, edges, rows, i, tile, step)
-    last_edge = np.uint64(len(indices) - 1)
     own = load(tile_type, rows, i, tile)
-    total = filled(tile_type, 0)
-    for edge in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-        prefetch(tile_type, rows, indices[min(edge + ahead, last_edge)], tile)
-        difference = load(tile_type, rows, indices[edge], tile) - own
-        total = times_plus(difference, weights[edge] * scale, total)
-    return total
+    return _sum_edges(tile_type, edges, rows, i, tile, scale, step, own)
 
 
 @inlined
