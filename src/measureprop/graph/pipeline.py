@@ -33,7 +33,7 @@ from measureprop.runtime.storage import Entry, Writer, digest, scratch_zeros
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import Seed, UnreachedWarning, warn
 
-SEARCH_VERSION = 3  # part of the cache's keys: raise it when the neighbours found would change
+SEARCH_VERSION = 4  # part of the cache's keys: raise it when the neighbours found would change
 POINTS_VERSION = 3  # the same, for the distinct points
 LEAST_RECALL = 0.7
 SHARDS_PER_PIECE = 4  # A row's edges take a fraction of the memory that searching for them does,
@@ -192,7 +192,7 @@ class Pipeline:
         older = [digest(self.cache_key, settings, in_shards)] if self.searched is self.rows else []
         if self.random_state:
             settings["random_state"] = self.random_state
-        older.append(digest(2, self.cache_key, settings, in_shards))
+        older += [digest(version, self.cache_key, settings, in_shards) for version in (2, 3)]
         key = digest(SEARCH_VERSION, self.cache_key, settings, in_shards)
         cache, folder = Cache.of(self.runtime), self.runtime.checkpoint_path
         if cache.has("neighbors", key) or folder is None or not any(folder.glob("*/[0-9]*")):

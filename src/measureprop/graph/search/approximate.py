@@ -1,7 +1,7 @@
 """The approximate search, in memory or from disk: guesses from an index of cells, then refined.
 
 A sample with exact neighbours decides how many dimensions and probes the guesses need, so that the
-recall is about the same on any data and at any size.
+recall is about the same on any data and at any size. It also decides whether float32 is enough.
 """
 
 from __future__ import annotations
@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from measureprop.core.rows import Rows
 from measureprop.graph.csr import frozen
 from measureprop.graph.search.cells import BLOCK_ROWS, Builder, CellIndex
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.refining import is_sequence, refine
-from measureprop.graph.search.streaming import share_within, stream_search
+from measureprop.graph.search.streaming import needs_float64, share_within, stream_search
 from measureprop.graph.space import Space
 from measureprop.runtime.storage import Entry, Writer
 from measureprop.runtime.threads import Team, limit_threads, row_blocks
@@ -108,12 +109,14 @@ def _exactly(points: np.ndarray, rows: np.ndarray, k: int, team: Team) -> Neighb
     return stream_search(points[rows], points, AS_THEY_ARE, k, team.size, embedded=True)
 
 
-def _write_points(rows: Rows, space: Space, writer: Writer, team: Team) -> np.ndarray:
-    """Write the coordinates in float32, in a unit that suits its range."""
+def _write_points(
+    rows: Rows, space: Space, writer: Writer, team: Team, dtype: DTypeLike
+) -> np.ndarray:
+    """Write the coordinates, in a unit that suits the range of float32."""
     n_rows = rows.shape[0]
     sample = space.embed(rows[np.arange(0, n_rows, n_rows // 1000 + 1)])
     writer.info["unit"] = unit = 2.0 ** int(np.frexp(np.median(np.abs(sample).max(axis=1)))[1])
-    points = writer.allocate("points", (n_rows, sample.shape[1]), np.float32)
+    points = writer.allocate("points", (n_rows, sample.shape[1]), dtype)
 
     def write(block: slice) -> None:
         np.clip(space.embed(rows[block]) / unit, -FARTHEST, FARTHEST, out=points[block])
@@ -126,6 +129,8 @@ def _principal_axes(points: np.ndarray, steps: np.ndarray) -> np.ndarray | None:
     """Return the first principal components, if few hold most of the usual step's square."""
     sample = points[:: len(points) // COVARIANCE_ROWS + 1]
     if sample.shape[1] > len(sample) // 8:  # Finding them would cost more than they save.
+        return None
+    if points.dtype == np.float64:  # The distance between groups would drown all other variance.
         return None
     sample = sample - sample.mean(axis=0)
     axes = np.linalg.eigh((sample.T @ sample).astype(float))[1][:, ::-1]
@@ -146,30 +151,54 @@ class ApproximateSearch:
     n_threads: int
     seed: int
 
+    def _radii(self, sample: np.ndarray, found: Neighbors) -> np.ndarray:
+        """Return each sampled row's distance in float64 to the last neighbour that was found."""
+        own, last = (self.space.embed(self.rows[rows]) for rows in (sample, found.indices[:, -1]))
+        return np.linalg.norm(own - last, axis=1)
+
+    def _points_and_truth(
+        self, sample: np.ndarray, writer: Writer, team: Team
+    ) -> tuple[np.ndarray, Neighbors]:
+        """Write the points in enough precision, and find the exact neighbours of a sample."""
+        points = _write_points(self.rows, self.space, writer, team, np.float32)
+        truth = _exactly(points, sample, self.k + 1, team).without(sample)
+        if not needs_float64(points[sample], self._radii(sample, truth) / writer.info["unit"]):
+            return points, truth
+        del points  # Windows can't overwrite a mapped file.
+        points = _write_points(self.rows, self.space, writer, team, np.float64)
+        return points, _exactly(points, sample, self.k + 1, team).without(sample)
+
     def prepare(self, writer: Writer) -> None:
         """Write all that `lists` needs: the points, their index, and the number of probes."""
         n_rows = self.rows.shape[0] - 1  # so that each has a successor
         sample = np.random.default_rng(0).choice(n_rows, min(2 * SAMPLE_ROWS, n_rows), False)
         choosing, measuring = slice(0, None, 2), slice(1, None, 2)
         with limit_threads(1), Team(self.n_threads) as team:
-            points = _write_points(self.rows, self.space, writer, team)
             asked = np.append(sample, sample[::PAIR_EVERY] + 1)
-            truth = _exactly(points, asked, self.k + 1, team).without(asked)
+            points, truth = self._points_and_truth(asked, writer, team)
             own, of_next = truth.rows(slice(len(sample))), truth.rows(slice(len(sample), None))
             follows_time = is_sequence(own.indices[::PAIR_EVERY], of_next.indices)
             builder = Builder(np.random.default_rng(self.seed), team, self.window)
-            for axes in _principal_axes(points, points[own.indices[:, -1]] - points[sample]), None:
+
+            def write_index(axes: np.ndarray | None) -> bool:
+                """Write an index on these axes, unless its guesses are too rough."""
                 read = partial(_rough, points, axes)
                 index, homes = builder.build(read, len(points), CELL_ROWS, writer.allocate)
-                searcher = Searcher(
-                    points, axes, index, homes, self.k + 1, follows_time, self.window
-                )
-                if n_probes := searcher.enough_probes(sample[choosing], own.rows(choosing), team):
-                    break
-        arrays = index.arrays() | ({} if axes is None else {"axes": axes})
-        del arrays["values0"]  # It was written in place.
-        writer.save(homes=homes, sample=sample[measuring], truth=own.distances[measuring], **arrays)
-        writer.info.update(n_probes=n_probes, follows_time=follows_time)
+                indexed = axes, index, homes
+                searcher = Searcher(points, *indexed, self.k + 1, follows_time, self.window)
+                n_probes = searcher.enough_probes(sample[choosing], own.rows(choosing), team)
+                if n_probes is None:
+                    return False  # This unmaps the index, which Windows needs before the next try.
+                arrays = index.arrays() | ({} if axes is None else {"axes": axes})
+                del arrays["values0"]  # It was written in place.
+                writer.save(homes=homes, **arrays)
+                writer.info.update(n_probes=n_probes, follows_time=follows_time)
+                return True
+
+            steps = points[own.indices[:, -1]] - points[sample]
+            if not write_index(_principal_axes(points, steps)):
+                write_index(None)
+        writer.save(sample=sample[measuring], truth=own.distances[measuring])
 
     def lists(self, prepared: Entry, rows: slice) -> Neighbors:
         """Find the neighbours of some rows."""

@@ -22,7 +22,7 @@ PROBES_PER_CENTRE = 0.35
 SAMPLE_PER_CELL = 16
 N_ROUNDS = 3
 BLOCK_ROWS = 8192  # not tied to the threads, so that the lists don't depend on them
-Read = Callable[[np.ndarray], np.ndarray]  # from row numbers to their float32 coordinates
+Read = Callable[[np.ndarray], np.ndarray]  # from row numbers to their coordinates
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Builder:
             index, homes = self._of_centres(centres)
             nearest = self._homes(sample.__getitem__, n_sampled, index)
             used, cell, sizes = np.unique(nearest, return_inverse=True, return_counts=True)
-            shares = (1 / sizes[cell]).astype(np.float32)
+            shares = (1 / sizes[cell]).astype(sample.dtype)
             centres = sp.csr_array((shares, (cell, np.arange(n_sampled)))) @ sample
         return centres[np.argsort(homes[used], kind="stable") if index.above else _chain(centres)]
 
@@ -104,7 +104,7 @@ class Builder:
         starts = np.append(0, np.cumsum(-(-np.diff(bounds) // WIDTH)))
         shifts = WIDTH * starts[:-1] - bounds[:-1]
         members = np.full(WIDTH * starts[-1], -1, np.int32)
-        values = allocate("values0", (int(starts[-1]), centres.shape[1] + 1, WIDTH), np.float32)
+        values = allocate("values0", (int(starts[-1]), centres.shape[1] + 1, WIDTH), centres.dtype)
 
         def write(positions: np.ndarray) -> None:
             rows = order[positions]

@@ -15,7 +15,7 @@ TILE_TYPE = (np.float32(0),) * WIDTH
 
 
 class Panels(NamedTuple):
-    """Each cell's points, as offsets from its centre, which keeps float32 exact enough anywhere.
+    """Each cell's points, as offsets from its centre, so that float32 is usually exact enough.
 
     A panel holds WIDTH points side by side: a row for each coordinate, and a last one with minus
     half their squared lengths.
@@ -84,6 +84,27 @@ def _scan(
 _scan = compiled(_scan, _nrt=False, fastmath={"reassoc", "contract"})
 
 
+@compiled
+def _scan_by_differences(
+    panels: Panels, queries: np.ndarray, askers: tuple[np.ndarray, np.ndarray], best: Neighbors
+) -> None:
+    """Do the work of `_scan` without products, which lose their digits far from a cell's centre."""
+    rows, bounds = askers
+    squares = np.zeros(WIDTH)
+    for cell in range(len(bounds) - 1):
+        for row in rows[bounds[cell] : bounds[cell + 1]]:
+            for panel in range(panels.starts[cell], panels.starts[cell + 1]):
+                squares[:] = 0
+                for column in range(queries.shape[1]):
+                    offset = queries[row, column] - panels.centres[cell, column]
+                    for lane in range(WIDTH):
+                        squares[lane] += (panels.values[panel, column, lane] - offset) ** 2
+                for lane in range(WIDTH):
+                    member, key = panels.members[panel * WIDTH + lane], squares[lane] / 2
+                    if key < best.distances[row, -1] and member >= 0:
+                        insert_sorted(best.indices[row], best.distances[row], member, key)
+
+
 def scan(
     panels: Panels, queries: np.ndarray, askers: tuple[np.ndarray, np.ndarray], best: Neighbors
 ) -> None:
@@ -91,6 +112,9 @@ def scan(
 
     `askers` are rows of `queries` in the order of the cells, and where each cell's begin.
     """
+    if panels.values.dtype == np.float64:
+        _scan_by_differences(panels, queries, askers, best)
+        return
     offsets = np.zeros((N_QUERIES, queries.shape[1]), np.float32)
     scratch = offsets, np.zeros(N_QUERIES, np.float32), aligned_zeros((1, 1, WIDTH), np.float32)
     _scan(TILE_TYPE, panels, queries, askers, best, scratch)

@@ -8,7 +8,7 @@ import numpy as np
 from measureprop.core.rows import Index, Matrix, Rows, Subset, rows_digest, some_rows
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import exact_is_cheap
-from measureprop.graph.search.streaming import stream_blocks, stream_search
+from measureprop.graph.search.streaming import needs_float64, stream_blocks, stream_search
 from measureprop.graph.search.walk import beam_width, walk_search, walk_search_on_disk
 from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.runtime import Runtime
@@ -55,13 +55,15 @@ class NodeFinder:
     def _points_at(self, positions: np.ndarray) -> np.ndarray:
         return self._embedded(self.geometry.rows[self.graph.order.nodes_at(positions)])
 
-    def _walk(self, queries: np.ndarray, width: int, *, k: int, runtime: Runtime) -> Neighbors:
+    def _walk(
+        self, queries: np.ndarray, width: int, *, k: int, runtime: Runtime, in_float64: bool
+    ) -> Neighbors:
         n_rows, n_columns = self.geometry.rows.shape
         most_values = WALK_VALUES
         if runtime.memory_bytes is not None:
             most_values = min(most_values, runtime.memory_bytes // SEARCHED_PER_VALUE)
         edges = self.graph.edges
-        if n_rows * n_columns <= most_values:
+        if n_rows * n_columns <= most_values and not in_float64:
             found = walk_search(queries, self.points, edges, k, runtime.n_threads, width)
         else:
             read = self._points_at
@@ -75,8 +77,10 @@ class NodeFinder:
         if not exact_is_cheap(X.shape[0], self.searched, space, EXACT_QUERY_BUDGET):
             some = np.random.default_rng(0).choice(X.shape[0], min(SAMPLE_ROWS, X.shape[0]), False)
             sample = space.embed(X[np.sort(some)])
-            walk = partial(self._walk, k=k, runtime=runtime)
-            search = partial(walk, width=beam_width(partial(walk, sample), search(sample)))
+            truth = search(sample)
+            in_float64 = needs_float64(sample, truth.distances[:, -1])
+            walk = partial(self._walk, k=k, runtime=runtime, in_float64=in_float64)
+            search = partial(walk, width=beam_width(partial(walk, sample), truth))
         return lambda which: search(space.embed(X[which]))
 
     def _search(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:

@@ -9,6 +9,10 @@ from measureprop.runtime.devices import CPU
 from measureprop.runtime.threads import row_blocks
 
 STREAM_VALUES = 1 << 24
+# Float32 can't rank the neighbours of a point that is this many times as far from the origin as
+# from them. If this share of the points are, the approximate searches work in float64.
+MAX_FLOAT32_RATIO = 1000
+MIN_FAR_SHARE = 0.01
 
 
 def stream_blocks(rows: Rows, space: Space) -> list[slice]:
@@ -41,3 +45,11 @@ def stream_search(
 def share_within(distances: np.ndarray, farthest: np.ndarray) -> float:
     """Return the recall: the share of neighbours that are no farther than the true last one."""
     return float(np.mean(distances <= farthest * (1 + 1e-4)))
+
+
+def needs_float64(points: np.ndarray, radii: np.ndarray) -> bool:
+    """Decide this from a sample of points, and the distance of each to its last neighbour."""
+    is_far = np.linalg.norm(points, axis=1) > MAX_FLOAT32_RATIO * radii
+    return bool(
+        np.mean(is_far & (radii > 0)) >= MIN_FAR_SHARE
+    )  # Exact copies tie in any precision.
