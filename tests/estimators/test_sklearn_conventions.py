@@ -16,6 +16,7 @@ from measureprop import (
     BNSM,
     S3PCM,
     BestOf,
+    Blend,
     Calibrated,
     MeasurePropagation,
     PoissonLearning,
@@ -35,6 +36,7 @@ ESTIMATORS = [
     PoissonMBO(n_starts=3, n_rounds=5, random_state=0),
     Calibrated(MeasurePropagation(), n_folds=2),
     BestOf([MeasurePropagation()]),
+    Blend([MeasurePropagation()], class_weight=None),  # Under weights, predict is no argmax.
     BNSM(),
     S3PCM(),
     S3PCM(basis="local"),
