@@ -17,6 +17,7 @@ from measureprop.runtime.settings import Runtime
 from measureprop.speech.alignment import training
 from measureprop.speech.alignment.aligner import Aligner
 from measureprop.speech.alignment.corpus import AlignedCorpus, CorpusText
+from measureprop.speech.alignment.mismatch import Verdict
 from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.utils.checks import setting
@@ -70,6 +71,9 @@ class Aligning:
         if origin is None or text is None:
             return None
         with stage("align"):
+            hidden = _recordings_of(dataset, (dataset.labels >= 0) & (y < 0))
+            exported = set(origin.wanted)
+            text = text.timed_like(hidden - exported if is_final else hidden, exported)
             corpus, n_threads = _with_labels_in(y, origin, text), task.runtime.n_threads
             needs_letters = not (text.lexicon.is_phonetic or text.lexicon.dictionary)
             lexicon = (
@@ -83,18 +87,18 @@ class Aligning:
                         setting("dataset.dictionary"),
                     )
                 return None
-            aligner = training.train_aligner(corpus, lexicon, task.seed, n_threads)
+            aligner, mismatches = training.train_aligner(corpus, lexicon, task.seed, n_threads)
             if before is not None:
                 dev = before.corpus.recordings.keys() & _recordings_of(
                     dataset, dataset.split == DEV
                 )
                 pairs = [(text.recordings[i], before.corpus.recordings[i]) for i in sorted(dev)]
                 aligner = replace(aligner, confidence_weights=training.calibrated(aligner, pairs))
-            hidden = _recordings_of(dataset, (dataset.labels >= 0) & (y < 0))
             aligned = text.aligned_by(
                 aligner,
-                hidden | set(origin.wanted if is_final else ()),
-                roughly=origin.wanted,
+                hidden | exported if is_final else hidden,
+                roughly=exported,
+                mismatches=mismatches,
                 min_duration=origin.min_duration,
                 n_threads=n_threads,
             )
@@ -105,13 +109,20 @@ class Aligning:
         """Return the data set and the labels with the aligned frames added to them.
 
         Held-out recordings get none, so that the method is scored as on those without a text.
+        Nor do transcripts that are in doubt, unless there is nothing else to learn from.
         """
         phones, codes, _ = aligned_frames(self.corpus, dataset)
         held_out = _recordings_of(
             dataset, np.isin(dataset.split, (DEV, TEST, SPARE)) & (self.given < 0)
         )
-        is_added = (codes >= 0) & (self.given < 0) & ~rows_of(dataset, held_out)
-        codes = np.append(np.searchsorted(dataset.classes, phones), -1).astype(np.int32)[codes]
+        usable = (
+            {Verdict.TRUSTED} if (self.given >= 0).any() else {Verdict.TRUSTED, Verdict.UNCHECKED}
+        )
+        doubted = {i for i, one in self.corpus.recordings.items() if one.verdict not in usable}
+        # An unseen letter is a phone of its own, which is not among the classes.
+        code_of = {name: code for code, name in enumerate(dataset.classes.tolist())}
+        codes = np.array([*(code_of.get(phone, -1) for phone in phones), -1], np.int32)[codes]
+        is_added = (codes >= 0) & (self.given < 0) & ~rows_of(dataset, held_out | doubted)
         labels = np.where(is_added, codes, dataset.labels)
         split = np.where(is_added, np.int8(POOL), dataset.split)
         return replace(dataset, labels=labels, split=split), np.where(is_added, codes, self.given)
@@ -137,10 +148,10 @@ def aligned_by_model(
     if aligner is None:
         logger.warning("The model was fitted without transcripts, so it doesn't use these.")
         return None
-    own, known = aligner.lexicon, set(aligner.lexicon.phones)
-    entries = text.lexicon.dictionary.items()
-    usable = {w: v for w, v in entries if all(known.issuperset(p.split("\t")) for p in v)}
-    lexicon = replace(own, is_phonetic=text.lexicon.is_phonetic, dictionary=own.dictionary | usable)
+    lexicon = aligner.lexicon.with_entries(text.lexicon.dictionary)
+    lexicon = replace(lexicon, is_phonetic=text.lexicon.is_phonetic)
+    if not lexicon.is_phonetic:
+        text = text.split_by(lexicon.vocabulary)
     with stage("align"):
         return text.aligned_by(
             replace(aligner, lexicon=lexicon),

@@ -9,13 +9,24 @@ from scipy.special import expit
 
 from measureprop.core.network import NoisyNetwork
 from measureprop.speech.alignment import boundaries
-from measureprop.speech.alignment.doubts import Doubt, doubts_of_path, doubts_of_text, refusal
+from measureprop.speech.alignment.doubts import (
+    TOO_LONG,
+    Doubt,
+    doubt_of_transcript,
+    doubts_of_path,
+    doubts_of_text,
+    doubts_of_verdict,
+    is_too_long,
+)
 from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.lexicon import Lexicon
+from measureprop.speech.alignment.mismatch import Mismatch, Typical, Verdict, measure_mismatch
 from measureprop.speech.alignment.paths import FILLER_DEFICIT, Path, Scorer
 from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.alignment.search import N_STATES
 from measureprop.speech.formats.segments import ScoredSegment, Segment
+
+DOUBTED_CONFIDENCE = 0.5  # the factor on the phones' confidence where the whole text is in doubt
 
 
 @dataclass
@@ -26,6 +37,7 @@ class AlignedSpeech:
     words: list[Segment] = field(default_factory=list)
     deficits: list[float] = field(default_factory=list)  # of the phones
     doubts: list[Doubt] = field(default_factory=list)
+    verdict: Verdict = Verdict.REJECTED
 
 
 class _Phones(NamedTuple):
@@ -46,9 +58,13 @@ class Aligner:
     stay: np.ndarray
     detector: NoisyNetwork | None = None
     confidence_weights: np.ndarray  # a phone's log odds of being right are linear in its deficit
+    typical_ratio: float = Typical().ratio
+    typical_deficit: float = Typical().deficit
 
     def scorer(self, speech: Speech) -> Scorer:
-        return Scorer(speech, self.lexicon, self.gaussians, self.stay)
+        return Scorer(
+            speech, self.lexicon, self.gaussians.log_likelihoods(speech.features), self.stay
+        )
 
     def _spread_evenly(self, path: Path) -> _Phones:
         """Divide a span among its words' phones, where it is too short to search."""
@@ -63,21 +79,32 @@ class Aligner:
         is_pause = codes == self.lexicon.pause
         starts = np.flatnonzero(path.is_onset & ~(is_pause & np.append(False, is_pause[:-1])))
         expected = boundaries.expected_onsets(
-            codes[starts], scorer.scores(path.piece.frames), self.stay
+            codes[starts], scorer.scores(path.piece.frames), scorer.stay
         )
         deficits = np.add.reduceat(path.deficits, starts) / np.diff(starts, append=len(codes))
         onsets = starts[1:] if expected is None else expected
         return _Phones(codes[starts], path.words[starts], onsets, deficits)
 
-    def align(self, speech: Speech, min_duration: float) -> AlignedSpeech:
-        """Align a recording's transcript. One that is plainly not its own only gives a doubt."""
+    def align(
+        self, speech: Speech, min_duration: float, mismatch: Mismatch | None = None
+    ) -> AlignedSpeech:
+        """Align a recording's transcript. One that is plainly not its own only gives a doubt.
+
+        For a recording that the aligner learnt from, pass the `mismatch` that training measured.
+        """
+        if is_too_long(speech, self.lexicon):
+            return AlignedSpeech(doubts=[doubt_of_transcript(speech, TOO_LONG, 200)])
         scorer = self.scorer(speech)
-        if refused := refusal(scorer):
-            return AlignedSpeech(doubts=[refused])
-        aligned = AlignedSpeech()
+        mismatch = mismatch or measure_mismatch(scorer)
+        typical = Typical(self.typical_ratio, self.typical_deficit)
+        verdict = typical.judge(mismatch)
+        doubts = doubts_of_verdict(speech, verdict, typical.suspicion(mismatch))
+        aligned = AlignedSpeech(doubts=doubts, verdict=verdict)
+        if verdict is Verdict.REJECTED:
+            return aligned
         spectrum = boundaries.Spectrum(speech.listen()) if self.detector else None
-        for piece in scorer.pieces:
-            path = scorer.path(piece)
+        for path in scorer.paths:
+            piece = path.piece
             if not len(path.states) and (piece.is_exact or not piece.words):
                 phones = self._spread_evenly(path)
             else:
@@ -90,7 +117,8 @@ class Aligner:
                 times = boundaries.detected(times, spectrum, self.detector)
             inner = boundaries.spaced(times, piece.span, min_duration)
             self._add(aligned, phones, [piece.span[0], *inner, piece.span[1]], piece.words)
-        aligned.doubts += doubts_of_text(aligned.words, speech, self.lexicon)
+        n_modelled = len(self.gaussians.means) // N_STATES
+        aligned.doubts += doubts_of_text(aligned.words, speech, self.lexicon, n_modelled)
         if self.lexicon.is_phonetic:
             aligned.words.clear()
         return aligned
@@ -99,7 +127,8 @@ class Aligner:
         self, aligned: AlignedSpeech, phones: _Phones, times: list[float], words: list[str]
     ) -> None:
         deficits = np.sqrt(np.maximum(phones.deficits, 0))
-        confidences = expit(np.polyval(self.confidence_weights, deficits)).tolist()
+        trust = 1.0 if aligned.verdict is Verdict.TRUSTED else DOUBTED_CONFIDENCE
+        confidences = (trust * expit(np.polyval(self.confidence_weights, deficits))).tolist()
         for i, (start, end) in enumerate(pairwise(times)):
             if phones.codes[i] != self.lexicon.filler:
                 label = self.lexicon.phones[phones.codes[i]]

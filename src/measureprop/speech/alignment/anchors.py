@@ -9,9 +9,10 @@ from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.pieces import Piece, Speech
 from measureprop.speech.alignment.search import N_STATES
 
-MOST_FRAMES = 3000  # A longer piece is cut.
-LEAST_FRAMES = 500  # between two cuts
-ANCHOR_PHONES = (6, 4)  # A cut needs so many equal phones in a row or, failing that, so many.
+MAX_FRAMES = 3000  # A longer piece is cut.
+MIN_FRAMES = 500  # between two cuts
+# An anchor needs a run of 6 matching phones in the first pass, and of 4 in the second.
+ANCHOR_PHONES = (6, 4)
 
 
 def _anchors(
@@ -24,13 +25,15 @@ def _anchors(
     spoken = [[p for p in lexicon.likeliest_phones(w) if p != lexicon.pause] for w in piece.words]
     word_starts = np.cumsum([0, *map(len, spoken)])[:-1]
     written = [phone for phones in spoken for phone in phones]
-    edits = Levenshtein.opcodes(written, (states[onsets] // N_STATES).tolist())
+    edits = Levenshtein.opcodes(
+        lexicon.families[written].tolist(), lexicon.families[states[onsets] // N_STATES].tolist()
+    )
     anchors, last = [], 0
     for start, heard_start, size in edits.as_matching_blocks():
         inner = word_starts.searchsorted((start + 2, start + size - 1))
         for word in range(*inner) if size >= least else []:
             frame = int(onsets[heard_start + word_starts[word] - start])
-            if last + LEAST_FRAMES <= frame:
+            if last + MIN_FRAMES <= frame:
                 anchors.append((piece.frames.start + frame, word))
                 last = frame
     return anchors
@@ -44,7 +47,7 @@ def cut_at_anchors(speech: Speech, heard: np.ndarray, lexicon: Lexicon) -> list[
     """
 
     def cut(piece: Piece, least: int) -> list[Piece]:
-        anchors = _anchors(piece, heard, lexicon, least) if piece.n_frames > MOST_FRAMES else []
+        anchors = _anchors(piece, heard, lexicon, least) if piece.n_frames > MAX_FRAMES else []
         if not anchors:
             return [piece]
         cuts = [

@@ -1,16 +1,19 @@
 """A whole corpus's texts, and their alignment."""
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import pandas as pd
 
 from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
-from measureprop.speech.alignment.doubts import WHOLE, Doubt
+from measureprop.speech.alignment.doubts import DOUBTED, UNCHECKED, WHOLE, Doubt
 from measureprop.speech.alignment.lexicon import Lexicon
+from measureprop.speech.alignment.mismatch import Mismatch
 from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.alignment.training import in_parallel
+from measureprop.speech.alignment.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -21,11 +24,16 @@ class AlignedCorpus:
     doubts: list[Doubt]
 
     def counts(self) -> dict[str, int]:
-        return {
-            "aligned": sum(bool(one.phones) for one in self.recordings.values()),
-            "not_used": sum(doubt.problem in WHOLE for doubt in self.doubts),
-            "doubtful_places": sum(doubt.problem not in WHOLE for doubt in self.doubts),
+        """Count the transcripts and places. The "doubted" and "unchecked" are also "aligned"."""
+        problems = Counter(doubt.problem for doubt in self.doubts)
+        whole = {
+            "not_used": sum(problems[problem] for problem in WHOLE),
+            "doubted": problems[DOUBTED],
+            "unchecked": problems[UNCHECKED],
         }
+        n_aligned = sum(bool(one.phones) for one in self.recordings.values())
+        n_places = len(self.doubts) - sum(whole.values())
+        return {"aligned": n_aligned, **whole, "doubtful_places": n_places}
 
     def doubts_frame(self) -> pd.DataFrame:
         """Return the columns of transcripts.csv, with the most doubtful row first."""
@@ -41,23 +49,51 @@ class CorpusText(NamedTuple):
     lexicon: Lexicon
     doubts: list[Doubt]  # that showed on reading
 
+    def split_by(self, vocabulary: Vocabulary) -> Self:
+        """Split the texts into words again, as another dictionary spells them."""
+
+        def split(speech: Speech) -> Speech:
+            pieces = [
+                p._replace(words=vocabulary.words_of(p.text) or p.words) for p in speech.pieces
+            ]
+            return replace(speech, pieces=pieces)
+
+        return self._replace(recordings=list(map(split, self.recordings)))
+
+    def timed_like(self, held_out: Collection[int], exported: Collection[int]) -> Self:
+        """Remove the times from held-out transcripts, as far as the exported ones have none.
+
+        A score on recordings whose words a person has placed would not hold for the others.
+        """
+        timings = sorted(self.recordings[i].timing for i in exported if self.recordings[i].pieces)
+        transcribed = [index for index in sorted(held_out) if self.recordings[index].pieces]
+        recordings = list(self.recordings)
+        for rank, index in enumerate(transcribed if timings else []):
+            allowed = timings[int((rank + 0.5) / len(transcribed) * len(timings))]
+            if recordings[index].timing > allowed:
+                recordings[index] = recordings[index].without_times()
+        return self._replace(recordings=recordings)
+
     def aligned_by(
         self,
         aligner: Aligner,
         wanted: Collection[int],
         *,
         roughly: Collection[int] = (),
+        mismatches: Mapping[str, Mismatch] | None = None,
         min_duration: float,
         n_threads: int,
     ) -> AlignedCorpus:
         """Align the `wanted` recordings, and without the boundary detector those in `roughly`."""
+        indices = [index for index in sorted({*wanted, *roughly}) if self.recordings[index].pieces]
+        words = {w for index in indices for p in self.recordings[index].pieces for w in p.words}
+        aligner = replace(aligner, lexicon=aligner.lexicon.covering(words))
         rough = replace(aligner, detector=None)
 
         def align(index: int) -> AlignedSpeech:
-            chosen = aligner if index in wanted else rough
-            return chosen.align(self.recordings[index], min_duration)
+            chosen, speech = aligner if index in wanted else rough, self.recordings[index]
+            return chosen.align(speech, min_duration, (mismatches or {}).get(speech.name))
 
-        indices = [index for index in sorted({*wanted, *roughly}) if self.recordings[index].pieces]
         aligned = dict(zip(indices, in_parallel(align, indices, n_threads), strict=True))
         doubts = [doubt for one in aligned.values() for doubt in one.doubts]
         return AlignedCorpus(aligned, [*self.doubts, *doubts])

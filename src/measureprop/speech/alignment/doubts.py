@@ -1,13 +1,13 @@
 """Finding the transcripts, and the places in them, that a person should check."""
 
-import logging
 from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
 from measureprop.speech.alignment.lexicon import Lexicon
-from measureprop.speech.alignment.paths import FILLER_DEFICIT, Path, Scorer
+from measureprop.speech.alignment.mismatch import Verdict
+from measureprop.speech.alignment.paths import FILLER_DEFICIT, Path
 from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.alignment.search import N_STATES
 from measureprop.speech.formats.segments import Segment
@@ -19,24 +19,35 @@ TOO_LONG = "the text is far too long for the audio"
 EMPTY = "the text is empty"
 UNREADABLE = "the text can't be read"
 WHOLE = (NOT_ITS_OWN, TOO_LONG, EMPTY, UNREADABLE)
+# Problems with a whole transcript, which is aligned all the same.
+DOUBTED = "the text may not be this recording's"
+UNCHECKED = "the texts don't fit the corpus"
 # Problems with a place.
 NOT_ALIGNED = "the text doesn't match here"
 NOT_SPOKEN = "these words are not spoken"
 NOT_WRITTEN = "this speech is not in the text"
 POOR_FIT = "the word fits poorly"
 NO_PHONES = "digits or signs have no phones"
+IN_OVERLAP = "these words overlap another speaker's, and are not aligned"
+OUTSIDE_AUDIO = "these words are timed outside the audio"
 GUESSED = "the word is not in the dictionary"
+# These are followed by a colon and the letters or phones.
+UNSEEN_LETTERS = "no label or dictionary entry shows how these letters sound"
+UNSEEN_PHONES = "the model has not learnt these phones"
+UNCHECKED_ADVICE = (
+    "The texts don't fit the corpus, so don't rely on their alignment. Either they belong to other "
+    "recordings, or the start from no labels failed, as it can on little speech or on one long "
+    "recording. If the texts are right, mark the utterances in a tier, or label a few recordings."
+)
 
-MOST_PHONES_A_FRAME = 0.3  # No more than a third would fit.
-MOST_LOSS_RATIO = 0.7  # of a text's loss to that of its reverse
-LEAST_LOSS = 60.0  # A word or two can't show that a text is wrong.
-LEAST_MEAN_DEFICIT, LEAST_SUMMED_DEFICIT = 3.5, 70.0  # A word that fits poorly exceeds both.
-MOST_SHOWN_WORDS = 12
-logger = logging.getLogger(__name__)
+MAX_PHONES_A_FRAME = 0.3  # No more than a third would fit.
+MAX_LOCAL_DOUBT = 90  # The doubts about whole transcripts are greater.
+MIN_MEAN_DEFICIT, MIN_SUMMED_DEFICIT = 3.5, 70.0  # A word that fits poorly exceeds both.
+MAX_SHOWN_WORDS = 12
 
 
 class Doubt(NamedTuple):
-    """A row of transcripts.csv. `doubt` is 100 or more for a whole recording, and else less."""
+    """A row of transcripts.csv. `doubt` is 100 or more where a transcript was not used."""
 
     recording: str
     start: float
@@ -47,26 +58,31 @@ class Doubt(NamedTuple):
 
 
 def _quoted(words: list[str]) -> str:
-    return " ".join(words[:MOST_SHOWN_WORDS]) + " ..." * (len(words) > MOST_SHOWN_WORDS)
+    return " ".join(words[:MAX_SHOWN_WORDS]) + " ..." * (len(words) > MAX_SHOWN_WORDS)
 
 
 def is_too_long(speech: Speech, lexicon: Lexicon) -> bool:
     words = (word for piece in speech.pieces for word in piece.words)
     n_phones = sum(len(lexicon.likeliest_phones(word)) for word in words)
-    return n_phones > MOST_PHONES_A_FRAME * len(speech.features)
+    return n_phones > MAX_PHONES_A_FRAME * len(speech.features)
 
 
-def refusal(scorer: Scorer) -> Doubt | None:
-    """Return the reason why a recording's transcript can't be used, if there is one."""
-    speech = scorer.speech
+def doubt_of_transcript(speech: Speech, problem: str, doubt: float) -> Doubt:
     text = _quoted([word for piece in speech.pieces for word in piece.words])
-    where = (speech.name, speech.pieces[0].span[0], speech.pieces[-1].span[1], text)
-    if is_too_long(speech, scorer.lexicon):
-        return Doubt(*where, TOO_LONG, 200)
-    own, reverse = scorer.losses()
-    if own > max(MOST_LOSS_RATIO * reverse, LEAST_LOSS):
-        return Doubt(*where, NOT_ITS_OWN, 100 + min(own / max(reverse, 1), 99))
-    return None
+    return Doubt(
+        speech.name, speech.pieces[0].span[0], speech.pieces[-1].span[1], text, problem, doubt
+    )
+
+
+def doubts_of_verdict(speech: Speech, verdict: Verdict, suspicion: float) -> list[Doubt]:
+    """List a transcript that is not trusted. A greater suspicion ranks it higher among its kind."""
+    if verdict is Verdict.TRUSTED:
+        return []
+    rank = 9 * suspicion / (1 + suspicion)
+    if verdict is Verdict.REJECTED:
+        return [doubt_of_transcript(speech, NOT_ITS_OWN, 100 + rank)]
+    problem = DOUBTED if verdict is Verdict.DOUBTED else UNCHECKED
+    return [doubt_of_transcript(speech, problem, MAX_LOCAL_DOUBT + 1 + rank)]
 
 
 def doubts_of_path(path: Path, speech: Speech, lexicon: Lexicon) -> list[Doubt]:
@@ -76,11 +92,12 @@ def doubts_of_path(path: Path, speech: Speech, lexicon: Lexicon) -> list[Doubt]:
     def add(first: int, stop: int, words: list[str], problem: str, doubt: float) -> None:
         times = speech.time_before(piece.frames.start + np.array([first, stop]))
         start, end = np.clip(times, *piece.span).tolist()
-        found.append(Doubt(speech.name, start, end, _quoted(words), problem, min(doubt, 99)))
+        doubt = min(doubt, MAX_LOCAL_DOUBT)
+        found.append(Doubt(speech.name, start, end, _quoted(words), problem, doubt))
 
     if not len(path.states):
         if piece.words:
-            add(0, piece.n_frames, piece.words, NOT_ALIGNED, 99)
+            add(0, piece.n_frames, piece.words, NOT_ALIGNED, MAX_LOCAL_DOUBT)
         return found
     is_filler = path.states // N_STATES == lexicon.filler
     kinds = np.where(is_filler & (path.words < 0), -2, path.words)
@@ -96,34 +113,60 @@ def doubts_of_path(path: Path, speech: Speech, lexicon: Lexicon) -> list[Doubt]:
             add(first, first, skipped, NOT_SPOKEN, FILLER_DEFICIT + len(skipped))
         n_spoken = word + 1
         deficits = path.deficits[first:stop] * ~is_filler[first:stop]
-        if deficits.sum() > max(LEAST_SUMMED_DEFICIT, LEAST_MEAN_DEFICIT * len(deficits)):
+        if deficits.sum() > max(MIN_SUMMED_DEFICIT, MIN_MEAN_DEFICIT * len(deficits)):
             add(first, stop, [piece.words[word]], POOR_FIT, float(deficits.mean()))
     return found
 
 
-def doubts_of_text(words: list[Segment], speech: Speech, lexicon: Lexicon) -> list[Doubt]:
-    """List the aligned words that have no pronunciation, or only a guessed one."""
+def doubts_of_text(
+    words: list[Segment], speech: Speech, lexicon: Lexicon, n_modelled: int
+) -> list[Doubt]:
+    """List the aligned words whose pronunciation is missing, guessed or beyond the model."""
     found = []
     for start, end, word in words:
-        if lexicon.pronunciation(word) is None:
-            found.append(Doubt(speech.name, start, end, word, NO_PHONES, FILLER_DEFICIT))
+        pronunciation = lexicon.pronunciation(word)
+        codes = np.unique(pronunciation.arcs[:, 2]).astype(int) if pronunciation else []
+        if letters := lexicon.unseen_letters(word):
+            problem, doubt = f"{UNSEEN_LETTERS}: {' '.join(dict.fromkeys(letters))}", FILLER_DEFICIT
+        elif pronunciation is None:
+            problem, doubt = NO_PHONES, FILLER_DEFICIT
+        elif phones := [lexicon.phones[code] for code in codes if code >= n_modelled]:
+            problem, doubt = f"{UNSEEN_PHONES}: {' '.join(phones)}", FILLER_DEFICIT
         elif lexicon.is_guessed(word):
-            found.append(Doubt(speech.name, start, end, word, GUESSED, 1))
+            problem, doubt = GUESSED, 1
+        else:
+            continue
+        found.append(Doubt(speech.name, start, end, word, problem, doubt))
     return found
 
 
 def summarised(doubts: list[Doubt]) -> list[str]:
     """Return a sentence for each kind of problem that changes what the user gets."""
-    recordings, words = defaultdict(list), defaultdict(list)
-    for doubt in doubts:
-        recordings[doubt.problem].append(doubt.recording)
-        words[doubt.problem].append(doubt.text)
+    recordings, words, symbols = defaultdict(list), defaultdict(list), defaultdict(list)
+    for doubt in sorted(doubts, key=lambda doubt: -doubt.doubt):
+        problem, _, named = doubt.problem.partition(": ")
+        recordings[problem].append(doubt.recording)
+        words[problem].append(doubt.text)
+        symbols[problem] += named.split()
     lines = [
         f"{len(names):,} recording(s) are labelled without their transcript, as {problem}: "
         f"{listed(names)}."
         for problem in WHOLE
         if (names := recordings[problem])
     ]
+    if recordings[UNCHECKED]:
+        lines.insert(0, UNCHECKED_ADVICE)
+    if names := recordings[DOUBTED]:
+        lines.append(
+            f"{len(names):,} transcript(s) match their recording poorly. They are aligned, but "
+            f"nothing learnt from them: {listed(names)}."
+        )
+    for problem in (UNSEEN_LETTERS, UNSEEN_PHONES):
+        if named_symbols := sorted(set(symbols[problem])):
+            lines.append(
+                f"{problem.capitalize()}: {listed(named_symbols)}. Check their place in "
+                f"{listed(sorted(set(recordings[problem])))}."
+            )
     if unspoken := sorted(set(words[NO_PHONES])):
         lines.append(
             f"Digits and signs have no pronunciation, so their phones are labelled without the "
@@ -133,6 +176,6 @@ def summarised(doubts: list[Doubt]) -> list[str]:
     if guessed := sorted({word.casefold() for word in words[GUESSED]}):
         lines.append(
             f"{len(guessed):,} word(s) are not in the dictionary, and were guessed from their "
-            f"letters: {listed(guessed)}."
+            f"parts or letters: {listed(guessed)}."
         )
     return lines

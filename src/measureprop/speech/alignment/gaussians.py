@@ -31,6 +31,17 @@ def by_phone(statistics: np.ndarray) -> np.ndarray:
     return np.repeat(sums, N_STATES, axis=0)
 
 
+def borrowed(statistics: np.ndarray, groups: np.ndarray, max_frames: float) -> np.ndarray:
+    """Return for each state the statistics of that state of the other phones in its group.
+
+    They are scaled down to at most `max_frames`, so that they act as a prior.
+    """
+    own = statistics.reshape(len(groups), -1)
+    members = sp.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+    others = ((members @ own)[groups] - own).reshape(statistics.shape)
+    return others * np.minimum(max_frames / np.maximum(others[:, :1], 1), 1)
+
+
 @dataclass(frozen=True)
 class Gaussians:
     """The means and variances of all states, each of shape (n_states, n_features)."""

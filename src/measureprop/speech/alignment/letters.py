@@ -2,23 +2,28 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from measureprop.runtime.threads import compiled
+from measureprop.utils.text import composed
 
 N_ROUNDS = 15
 SHARES_BY_LENGTH = (0.2, 0.75, 0.05)  # At first, a letter has 0, 1 or 2 phones so often.
 CONTEXTS = ((0, 0), (0, 1), (1, 1), (1, 2), (2, 2), (2, 3), (3, 3))  # letters before and after
+REACH = 3  # the most letters on one side of a context
 BACK_OFF = 0.7  # the weight of the shorter context in Witten-Bell smoothing
-MOST_CHOICES = 10
-LEAST_PROBABILITY = 0.002
+MAX_CHOICES = 10
+MIN_PROBABILITY = 0.002
 # A text that explains its phones less than this share as well as the median one is not theirs.
-LEAST_FIT = 0.4
+MIN_FIT = 0.4
+PSEUDO_COUNT = 0.1  # for each letter, spread over all its choices
+SILENT_SIGNS = "'.\u200c\u200d"  # These have no sound unless the examples give them one.
 UNSPOKEN = -1
 Choices = list[tuple[tuple[int, ...], float]]  # alternative phones, each with its probability
 
@@ -39,7 +44,7 @@ def _letters(word: str) -> str:
 @compiled
 def _count_choices(
     letters: np.ndarray,
-    choices: np.ndarray,
+    slots: np.ndarray,
     is_cut: bool,
     odds: np.ndarray,
     counts: np.ndarray,
@@ -47,17 +52,17 @@ def _count_choices(
 ) -> float:
     """Add one example's expected counts, and return its log odds against random phones.
 
-    `choices[j, n]` is the choice that consists of the n phones before position j. `best` receives
-    each letter's likeliest choice.
+    `slots[letter, j, n]` indexes `odds` and `counts` for a letter that stands for the n phones
+    before position j. `best` receives each letter's likeliest slot.
     """
-    n_letters, n_phones = len(letters), len(choices) - 1
+    n_letters, n_phones = len(letters), slots.shape[1] - 1
     forward, scales = np.zeros((n_letters + 1, n_phones + 1)), np.empty(n_letters)
     forward[0, 0] = 1.0
     for i in range(n_letters):
         for j in range(n_phones + 1):
             for n in range(min(j, 2) + 1):
                 is_beyond = is_cut and j - n == n_phones
-                step = 1.0 if is_beyond else odds[letters[i], choices[j, n]]
+                step = 1.0 if is_beyond else odds[slots[letters[i], j, n]]
                 forward[i + 1, j] += forward[i, j - n] * step
         scales[i] = forward[i + 1].sum()
         forward[i + 1] /= scales[i]
@@ -71,13 +76,13 @@ def _count_choices(
         for j in range(n_phones + 1):
             for n in range(min(j, 2) + 1 if later[j] else 0):
                 is_beyond = is_cut and j - n == n_phones
-                step = 1.0 if is_beyond else odds[letters[i], choices[j, n]]
+                step = 1.0 if is_beyond else odds[slots[letters[i], j, n]]
                 posterior = forward[i, j - n] * step * later[j] / scales[i]
                 if posterior > 1e-12:
                     backward[j - n] += step * later[j] / scales[i]
-                    counts[letters[i], choices[j, n]] += 0.0 if is_beyond else posterior
+                    counts[slots[letters[i], j, n]] += 0.0 if is_beyond else posterior
                 if posterior > most:
-                    most, best[i] = posterior, UNSPOKEN if is_beyond else choices[j, n]
+                    most, best[i] = posterior, UNSPOKEN if is_beyond else slots[letters[i], j, n]
         later = backward
     return np.log(scales).sum() + np.log(forward[-1, -1])
 
@@ -88,11 +93,68 @@ def _choices_before(phones: list[int], n_phones: int) -> np.ndarray:
     return np.column_stack([0 * last, 1 + last, 1 + n_phones * (1 + before) + last])
 
 
-def _in_contexts(word: str) -> Iterator[list[tuple[str, str]]]:
-    """Yield each letter's contexts, from the shortest to the longest."""
-    padded = f"   {word}   "
-    for i in range(3, len(word) + 3):
-        yield [(padded[i - left : i], padded[i : i + right + 1]) for left, right in CONTEXTS]
+def _in_contexts(word: str) -> Iterator[list[str]]:
+    """Yield each letter's contexts, from the shortest to the longest.
+
+    All have the letter in the middle, spaces beyond the word's ends, and NUL where they don't look.
+    """
+    padded = " " * REACH + word + " " * REACH
+    for i in range(REACH, len(word) + REACH):
+        yield [
+            "\0" * (REACH - left) + padded[i - left : i + right + 1] + "\0" * (REACH - right)
+            for left, right in CONTEXTS
+        ]
+
+
+def _count_in_contexts(words: list[str], choices: np.ndarray) -> np.ndarray:
+    """Return the rows of `LetterModel.counts`. `choices` has one for each letter of the words."""
+    letters = (contexts for word in words for contexts in _in_contexts(word))
+    counts = Counter(
+        (context, choice)
+        for contexts, choice in zip(letters, choices.tolist(), strict=True)
+        if choice != UNSPOKEN
+        for context in contexts
+    )
+    rows = [(*map(ord, context), choice, count) for (context, choice), count in counts.items()]
+    return np.array(rows, np.int64).reshape(-1, 2 * REACH + 3)
+
+
+def _match_letters(examples: list[Example], n_phones: int) -> tuple[list[str], np.ndarray]:
+    """Return the words of the examples that fit, and each letter's choice.
+
+    Only the pairs of a letter and a choice that meet in an example get a parameter.
+    """
+    words = [[_letters(word) for word in example.words] for example in examples]
+    n_choices = 1 + n_phones + n_phones**2
+    letters, pairs = [], []
+    for own, example in zip(words, examples, strict=True):
+        alphabet, indices = np.unique([ord(c) for c in "".join(own)], return_inverse=True)
+        letters.append(indices)
+        pairs.append(
+            alphabet[:, None, None] * n_choices + _choices_before(example.phones, n_phones)
+        )
+    known = np.unique(np.concatenate([own.ravel() for own in pairs]))
+    slots = [known.searchsorted(own) for own in pairs]
+    letter_of, choice_of = np.divmod(known, n_choices)
+    lengths = np.digitize(choice_of, (1, 1 + n_phones))
+    by_chance = float(n_phones) ** -lengths
+    first = np.take(SHARES_BY_LENGTH, lengths) * by_chance
+    odds, fits = first / by_chance, np.zeros(len(examples))
+    best = [np.full(len(own), UNSPOKEN) for own in letters]
+    for _ in range(N_ROUNDS):
+        counts = np.zeros(len(known))
+        for i, example in enumerate(examples):
+            fit = _count_choices(letters[i], slots[i], example.is_cut, odds, counts, best[i])
+            fits[i] = fit / len(example.phones)
+        totals = np.bincount(letter_of, counts)[letter_of]
+        odds = (counts + PSEUDO_COUNT * first) / (totals + PSEUDO_COUNT) / by_chance
+    kept = np.flatnonzero(fits > MIN_FIT * max(np.median(fits), 0))
+    chosen = np.concatenate([np.zeros(0, int), *(best[i] for i in kept)])
+    return [word for i in kept for word in words[i]], np.append(choice_of, UNSPOKEN)[chosen]
+
+
+def _script(letter: str) -> str:
+    return unicodedata.name(letter, "").partition(" ")[0]
 
 
 def _never_silent(letters: list[Choices]) -> list[Choices] | None:
@@ -104,71 +166,89 @@ def _never_silent(letters: list[Choices]) -> list[Choices] | None:
 
 @dataclass(frozen=True)
 class LetterModel:
-    """The words that it learnt from, and the phones that each of their letters stood for."""
+    """How often a letter stood for each choice of phones, in each of its contexts."""
 
-    words: list[str]
-    choices: np.ndarray  # numbered as in `_choices_before`
+    # A row has a context's code points, a choice numbered as in `_choices_before`, and its count.
+    counts: np.ndarray
     n_phones: int
 
     @classmethod
     def fit(cls, examples: list[Example], n_phones: int) -> Self:
         """Match letters to phones by expectation maximisation. Word boundaries aren't needed."""
-        words = [[_letters(word) for word in example.words] for example in examples]
-        alphabet = {c: i for i, c in enumerate(sorted({c for own in words for c in "".join(own)}))}
-        letters = [np.array([alphabet[c] for c in "".join(own)], int) for own in words]
-        choices = [_choices_before(example.phones, n_phones) for example in examples]
-        best = [np.full(len(own), UNSPOKEN) for own in letters]
-        lengths = np.repeat([0, 1, 2], [1, n_phones, n_phones**2])
-        by_chance = float(n_phones) ** -lengths
-        first = np.take(SHARES_BY_LENGTH, lengths) * by_chance
-        odds = np.tile(first / by_chance, (len(alphabet), 1))
-        fits = np.zeros(len(examples))
-        for _ in range(N_ROUNDS):
-            counts = np.tile(0.1 * first, (len(alphabet), 1))
-            for i, example in enumerate(examples):
-                fit = _count_choices(letters[i], choices[i], example.is_cut, odds, counts, best[i])
-                fits[i] = fit / len(example.phones)
-            odds = counts / counts.sum(axis=1, keepdims=True) / by_chance
-        kept = np.flatnonzero(fits > LEAST_FIT * max(np.median(fits), 0))
-        kept_choices = np.concatenate([np.zeros(0, int), *(best[i] for i in kept)])
-        return cls([word for i in kept for word in words[i]], kept_choices, n_phones)
+        words, choices = _match_letters(examples, n_phones) if examples else ([], np.zeros(0, int))
+        return cls(_count_in_contexts(words, choices), n_phones)
+
+    def without_order(self) -> Self:
+        """Sort the rows, which otherwise follow the texts that they were counted in."""
+        return replace(self, counts=np.unique(self.counts, axis=0))
 
     def to_parts(self) -> dict[str, Any]:
         """Return what a saved model stores."""
-        return {"words": self.words, "choices": self.choices, "n_phones": self.n_phones}
+        return {"counts": self.without_order().counts, "n_phones": self.n_phones}
 
     @classmethod
     def from_parts(cls, parts: dict[str, Any]) -> Self:
+        if "words" in parts:  # Version 4 stored the words, and a choice for each of their letters.
+            return cls(_count_in_contexts(parts["words"], parts["choices"]), parts["n_phones"])
         return cls(**parts)
 
     @cached_property
-    def _counts(self) -> dict[tuple[str, str], Counter[int]]:
-        counts: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
-        letters = (contexts for word in self.words for contexts in _in_contexts(word))
-        for contexts, choice in zip(letters, self.choices.tolist(), strict=True):
-            for context in [("", ""), *contexts] if choice != UNSPOKEN else []:
-                counts[context][choice] += 1
-        return dict(counts)
+    def _by_context(self) -> dict[str, Counter[int]]:
+        by_context: dict[str, Counter[int]] = defaultdict(Counter)
+        for *context, choice, count in self.counts.tolist():
+            by_context["".join(map(chr, context))][choice] = count
+        return dict(by_context)
+
+    @cached_property
+    def _alphabet(self) -> set[str]:
+        return set(map(chr, np.unique(self.counts[:, REACH]).tolist()))
+
+    @cached_property
+    def _scripts(self) -> set[str]:
+        return set(map(_script, self._alphabet))
+
+    def _unseen_spans(self, letters: str) -> Iterator[tuple[int, int]]:
+        """Yield where a letter, together with its accents, holds something that no example had."""
+        starts = [i for i, c in enumerate(letters) if not (i and unicodedata.combining(c))]
+        for start, stop in pairwise([*starts, len(letters)]):
+            is_silent = letters[start] in SILENT_SIGNS
+            if not (is_silent or self._alphabet.issuperset(letters[start:stop])):
+                yield start, stop
+
+    def unseen_letters(self, word: str) -> list[str]:
+        letters = _letters(word)
+        return [composed(letters[start:stop]) for start, stop in self._unseen_spans(letters)]
+
+    def knows_script(self, word: str) -> bool:
+        """Return whether the word is in an alphabet that the examples used."""
+        return any(_script(c) in self._scripts - {"CJK"} for c in _letters(word) if c.isalpha())
 
     def _phones(self, choice: int) -> tuple[int, ...]:
         before, last = divmod(choice - 1, self.n_phones)
         return () if not choice else (before - 1, last) if before else (last,)
 
-    def guess(self, word: str) -> list[Choices] | None:
-        """Return the choices for each letter, or None if most of the letters are unknown."""
-        letters = list(_in_contexts(_letters(word)))
-        if 2 * sum(contexts[0] in self._counts for contexts in letters) < len(letters):
-            return None
-        guessed = []
-        for contexts in letters:
-            probabilities: Counter[int] = Counter()
-            known = [self._counts[context] for context in contexts if context in self._counts]
-            rest = 1.0
-            for counts in reversed(known or [self._counts["", ""]]):
-                total = counts.total() + BACK_OFF * len(counts)
-                probabilities.update({c: rest * count / total for c, count in counts.items()})
-                rest *= BACK_OFF * len(counts) / total
-            likeliest = probabilities.most_common(MOST_CHOICES if known else self.n_phones)
-            least = min(LEAST_PROBABILITY, likeliest[0][1])
-            guessed.append([(self._phones(c), p / (1 - rest)) for c, p in likeliest if p >= least])
-        return _never_silent(guessed)
+    def _choices(self, contexts: list[str]) -> Choices:
+        """Interpolate the counts of a letter's contexts. A letter with none is silent."""
+        probabilities: Counter[int] = Counter()
+        rest = 1.0
+        for counts in filter(None, map(self._by_context.get, reversed(contexts))):
+            total = counts.total() + BACK_OFF * len(counts)
+            probabilities.update({c: rest * count / total for c, count in counts.items()})
+            rest *= BACK_OFF * len(counts) / total
+        if not (likeliest := probabilities.most_common(MAX_CHOICES)):
+            return [((), 1.0)]
+        least = min(MIN_PROBABILITY, likeliest[0][1])
+        return [(self._phones(c), p / (1 - rest)) for c, p in likeliest if p >= least]
+
+    def guess(self, word: str, codes: Mapping[str, int]) -> list[Choices] | None:
+        """Return the choices for each letter. An unseen letter is the phone of its own name.
+
+        Returns None if `codes` has no such phone.
+        """
+        letters = _letters(word)
+        guessed = list(map(self._choices, _in_contexts(letters)))
+        for start, stop in reversed(list(self._unseen_spans(letters))):
+            if (code := codes.get(composed(letters[start:stop]))) is None:
+                return None
+            guessed[start:stop] = [[((code,), 1.0)]]
+        return _never_silent(guessed) if guessed else None

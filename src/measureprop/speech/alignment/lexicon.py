@@ -1,21 +1,26 @@
 """The pronunciations of words, and the lattice of phones that a text becomes."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from measureprop.speech.alignment.broad_classes import base_phone
 from measureprop.speech.alignment.letters import Choices, Example, LetterModel
 from measureprop.speech.alignment.pieces import Piece
 from measureprop.speech.alignment.search import EPSILON, Lattice
-from measureprop.speech.formats.transcripts import is_spelled_out, word_key
+from measureprop.speech.alignment.vocabulary import Vocabulary
+from measureprop.speech.formats.transcripts import NOTE, is_spelled_out, is_spoken_sign, word_key
 
-MOST_EXAMPLES = 8000  # So many of a dictionary's entries teach the guesses for unknown words.
+MAX_EXAMPLES = 8000  # The guesses for unknown words are learnt from about 8,000 entries.
 # All costs are in nats.
 PAUSE_COST = 4.0
 PAUSE_COST_WITHIN_PHONES = 8.0  # A text of phones doesn't show where its words end.
 SKIP_COST = 30.0  # of leaving out a word
+GUESS_COST = 4.0  # of guessing a word from its letters, where entries spell it
+_NODES = np.array([1, 1, 0, 0])  # the columns of an arc that hold nodes
 
 
 class Pronunciation(NamedTuple):
@@ -23,6 +28,7 @@ class Pronunciation(NamedTuple):
 
     arcs: np.ndarray
     phones: list[int]
+    is_guessed: bool = False
 
 
 def _pronunciation(parts: list[Choices]) -> Pronunciation:
@@ -40,6 +46,21 @@ def _pronunciation(parts: list[Choices]) -> Pronunciation:
         start = end
     likeliest = [phone for choices in parts for phone in choices[0][0]]
     return Pronunciation(np.array(sorted(arcs), float), likeliest)
+
+
+def _in_sequence(parts: list[Pronunciation]) -> Pronunciation:
+    starts = np.cumsum([0, *(part.arcs[-1, 1] for part in parts[:-1])])
+    arcs = [part.arcs + start * _NODES for part, start in zip(parts, starts, strict=True)]
+    phones = [phone for part in parts for phone in part.phones]
+    return Pronunciation(np.vstack(arcs), phones, any(part.is_guessed for part in parts))
+
+
+def _either(preferred: Pronunciation, other: Pronunciation, cost: float) -> Pronunciation:
+    """Lay two pronunciations side by side. The other one is entered at a cost."""
+    start = preferred.arcs[-1, 1] + 1
+    links = [(0, start, EPSILON, -cost), (start - 1, start + other.arcs[-1, 1], EPSILON, 0)]
+    arcs = np.vstack([preferred.arcs, links, other.arcs + start * _NODES])
+    return preferred._replace(arcs=arcs[np.argsort(arcs[:, 0], kind="stable")])
 
 
 def _optional(phone: int, cost: float) -> np.ndarray:
@@ -60,14 +81,6 @@ def chain(phones: np.ndarray) -> Lattice:
     return Lattice(nodes, nodes + 1, phones.astype(np.int32), np.zeros(len(nodes)), nodes)
 
 
-def backwards(lattice: Lattice) -> Lattice:
-    """Return the lattice of the same phones in the opposite order."""
-    last = lattice.target.max()
-    turned = lattice._replace(source=last - lattice.target, target=last - lattice.source)
-    order = np.argsort(turned.source, kind="stable")
-    return Lattice(*(part[order] for part in turned))
-
-
 @dataclass(frozen=True, kw_only=True)
 class Lexicon:
     """How a text becomes phones: by a dictionary, by a letter model, or as it stands.
@@ -79,7 +92,7 @@ class Lexicon:
     pause: int
     is_phonetic: bool = False  # whether the texts are phones
     dictionary: dict[str, list[str]] = field(default_factory=dict)  # phones joined by tabs
-    letters: LetterModel | None = None  # learnt from labelled recordings
+    letters: LetterModel | None = None  # By default it is learnt from the dictionary.
     _known: dict[str, Pronunciation | None] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -90,41 +103,104 @@ class Lexicon:
     def codes(self) -> dict[str, int]:
         return {phone: code for code, phone in enumerate(self.phones)}
 
-    def _variants(self, key: str) -> list[tuple[int, ...]]:
-        variants = (phones.split("\t") for phones in self.dictionary.get(key, []))
-        return [tuple(self.codes[phone] for phone in phones) for phones in variants]
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.dictionary)
+
+    @cached_property
+    def families(self) -> np.ndarray:
+        """For each phone and the filler, the first phone that differs from it only in its marks."""
+        first: dict[str, int] = {}
+        codes = [first.setdefault(base_phone(phone), i) for i, phone in enumerate(self.phones)]
+        return np.array([*codes, self.filler])
+
+    def _variants(self, entries: list[str]) -> list[tuple[int, ...]]:
+        variants = dict.fromkeys(phones for entry in entries for phones in self.dictionary[entry])
+        return [tuple(self.codes[phone] for phone in phones.split("\t")) for phones in variants]
 
     @cached_property
     def _guesser(self) -> LetterModel:
-        keys = list(self.dictionary)[:: len(self.dictionary) // MOST_EXAMPLES + 1]
-        examples = [Example([key], list(self._variants(key)[0])) for key in keys]
-        return self.letters or LetterModel.fit(examples, len(self.phones))
+        if self.letters:
+            return self.letters
+        entries = list(self.dictionary)[:: len(self.dictionary) // MAX_EXAMPLES + 1]
+        missed = set(filter(str.isalpha, set("".join(self.dictionary)))) - set("".join(entries))
+        for entry in self.dictionary if missed else ():  # Every letter needs an example.
+            if not missed.isdisjoint(entry):
+                entries.append(entry)
+                missed.difference_update(entry)
+        keyed = ((word_key(entry), self._variants([entry])[0]) for entry in entries)
+        examples = [Example([key], list(phones)) for key, phones in keyed if key]
+        return LetterModel.fit(examples, len(self.phones))
 
-    def _parts(self, word: str) -> list[Choices] | None:
+    def _listed(self, words: list[str]) -> Pronunciation:
+        variants = (self._variants(self.vocabulary.find(word)) for word in words)
+        return _pronunciation([[(phones, 1.0) for phones in own] for own in variants])
+
+    def _pronounce(self, word: str) -> Pronunciation | None:
         if self.is_phonetic:
-            return [[((self.codes[word],), 1.0)]] if word in self.codes else None
-        key = word_key(word)
-        if key in self.dictionary:
-            return [[(phones, 1.0) for phones in self._variants(key)]]
+            return _pronunciation([[((self.codes[word],), 1.0)]]) if word in self.codes else None
+        if self.vocabulary.find(word):
+            return self._listed([word])
+        if NOTE.fullmatch(word):
+            return None
+        key, entries = word_key(word), self.vocabulary.split_at_joints(word)
+        if entries and ("-" in key or not is_spelled_out(key)):
+            return self._listed(entries)
         if not is_spelled_out(key):
             return None
-        if "-" not in key:
-            return self._guesser.guess(key)
-        parts = [self._parts(part) for part in key.split("-")]
-        return None if None in parts else [choices for own in parts for choices in own or []]
+        if "-" in key:
+            parts = [self.pronunciation(part) for part in key.split("-") if part]
+            return _in_sequence(list(filter(None, parts))) if parts and all(parts) else None
+        choices = self._guesser.guess(key, self.codes)
+        guess = _pronunciation(choices)._replace(is_guessed=True) if choices else None
+        if not (parts_of_word := entries or self.vocabulary.split_compound(word)):
+            return guess
+        # Entries may spell a word by chance, as "car" and "pet" do, so the guess stays a choice.
+        joined = self._listed(parts_of_word)._replace(is_guessed=not entries)
+        return _either(joined, guess, GUESS_COST) if guess else joined
 
     def pronunciation(self, word: str) -> Pronunciation | None:
         """Return None for what can't be pronounced, such as digits."""
         if word not in self._known:
-            parts = self._parts(word)
-            self._known[word] = _pronunciation(parts) if parts else None
+            self._known[word] = self._pronounce(word)
         return self._known[word]
 
     def is_guessed(self, word: str) -> bool:
         """Return whether there is a dictionary, and this word had to be guessed in spite of it."""
-        key = word_key(word)
-        is_listed = key in self.dictionary or all(k in self.dictionary for k in key.split("-"))
-        return bool(self.dictionary) and not is_listed and self.pronunciation(word) is not None
+        pronunciation = self.pronunciation(word)
+        return bool(self.dictionary and pronunciation and pronunciation.is_guessed)
+
+    def unseen_letters(self, word: str) -> list[str]:
+        """Return the letters of an unlisted word whose sound no entry or label has shown."""
+        if self.is_phonetic or self.vocabulary.find(word) or not is_spelled_out(word):
+            return []
+        parts = [part for part in word_key(word).split("-") if not self.vocabulary.find(part)]
+        return [letter for part in parts for letter in self._guesser.unseen_letters(part)]
+
+    def covering(self, words: Collection[str]) -> Self:
+        """Add the phones that these words need: their own, or the names of unseen letters."""
+        needed = set(words) if self.is_phonetic else set()
+        for word in words:
+            if (letters := self.unseen_letters(word)) and self._guesser.knows_script(word):
+                needed.update(letter for letter in letters if not is_spoken_sign(letter[0]))
+        added = sorted(needed - set(self.phones))
+        if not added:
+            return self
+        letters = self.letters if self.is_phonetic else self._guesser
+        return replace(self, phones=[*self.phones, *added], letters=letters)
+
+    def with_entries(self, entries: dict[str, list[str]]) -> Self:
+        """Add a dictionary, whose words replace ours. Its new phones follow ours."""
+        # CMUdict comes in capitals and in lower case, and either may replace the other.
+        in_capitals = {word.lower() for word in entries if word.isupper()}
+        kept = {
+            word: variants
+            for word, variants in self.dictionary.items()
+            if word not in in_capitals and not (word.isupper() and word.lower() in entries)
+        }
+        phones = {p for variants in entries.values() for own in variants for p in own.split("\t")}
+        added = sorted(phones - set(self.phones))
+        return replace(self, phones=[*self.phones, *added], dictionary=kept | entries)
 
     def likeliest_phones(self, word: str) -> list[int]:
         pronunciation = self.pronunciation(word)
@@ -137,19 +213,32 @@ class Lexicon:
     def lattice(
         self, piece: Piece, *, filler_cost: float | None = None, skip_cost: float = SKIP_COST
     ) -> Lattice:
-        """Join the words, with optional pauses between them and, at a cost, optional fillers."""
+        """Join the words, with optional pauses between and around them.
+
+        With `filler_cost`, a filler may stand for other speech around the text or within it.
+        """
         words = piece.words
         if piece.is_exact:
             return _joined([self._arcs(word, skip_cost) for word in words], [*range(len(words))])
         cost = PAUSE_COST_WITHIN_PHONES if self.is_phonetic else PAUSE_COST
         has_pauses = self.is_phonetic and self.phones[self.pause] in words
-        filler = [] if filler_cost is None else [_optional(self.filler, filler_cost)]
-        between = [_optional(self.pause, cost)] * (not has_pauses) + filler
-        outer = _optional(self.pause, 0)
-        parts, indices = [outer], [-1]
+        between = [_optional(self.pause, cost)] * (not has_pauses)
+        if filler_cost is not None:
+            between.append(_optional(self.filler, filler_cost))
+        before = after = _optional(self.pause, 0)
+        if not words:
+            return _joined([before], [-1])
+        if filler_cost is not None:
+            # A pause may lie on both sides of the filler.
+            arcs = [(0, 1, self.filler, -filler_cost), (0, 2, EPSILON, 0)]
+            arcs += [(1, 2, EPSILON, 0), (1, 2, self.pause, 0)]
+            before = np.vstack([before, arcs + _NODES])
+            arcs = [(0, 1, EPSILON, 0), (0, 1, self.pause, 0), (0, 2, EPSILON, 0)]
+            arcs += [(1, 2, self.filler, -filler_cost)]
+            after = np.vstack([arcs, after + 2 * _NODES])
+        parts, indices = [before], [-1]
         for index, word in enumerate(words):
-            before = between if index else filler
-            parts += [*before, self._arcs(word, skip_cost)]
-            indices += [-1] * len(before) + [index]
-        after = [*filler, outer] if words else []
-        return _joined(parts + after, indices + [-1] * len(after))
+            joints = between if index else []
+            parts += [*joints, self._arcs(word, skip_cost)]
+            indices += [-1] * len(joints) + [index]
+        return _joined([*parts, after], [*indices, -1])

@@ -8,18 +8,17 @@ import numpy as np
 
 from measureprop.speech.alignment import search
 from measureprop.speech.alignment.anchors import cut_at_anchors
-from measureprop.speech.alignment.gaussians import Gaussians
-from measureprop.speech.alignment.lexicon import SKIP_COST, Lexicon, backwards
+from measureprop.speech.alignment.lexicon import SKIP_COST, Lexicon
 from measureprop.speech.alignment.pieces import Piece, Speech
-from measureprop.speech.alignment.search import N_STATES, Lattice
+from measureprop.speech.alignment.search import EPSILON, N_STATES, Lattice
 
-# Frames are not independent, so their log likelihoods count only so much.
+# Frames are not independent, so their log likelihoods are scaled down.
 SCALE, SCALE_WITHOUT_TEXT = 0.15, 0.3
 FILLER_COST = 12.0  # in nats, for each use
 FILLER_DEFICIT = 5.0  # for each frame
 CROWDED = 0.2  # With more phones than this to a frame, some of the words were never spoken.
 CROWDED_SKIP_COST = 3.0
-MOST_CELLS = 30_000_000  # frames x arcs; a piece that is still larger after cutting isn't aligned
+MAX_CELLS = 30_000_000  # frames x arcs; a piece that is still larger after cutting isn't aligned
 
 
 class Path(NamedTuple):
@@ -33,6 +32,7 @@ class Path(NamedTuple):
     words: np.ndarray  # an index into the piece's words, or -1
     is_onset: np.ndarray  # whether the frame is the first of a phone
     deficits: np.ndarray
+    skip_cost: float
 
 
 @dataclass(frozen=True)
@@ -41,17 +41,31 @@ class Scorer:
 
     speech: Speech
     lexicon: Lexicon
-    gaussians: Gaussians
-    stay: np.ndarray  # of each state, and of the filler's three
+    log_likelihoods: np.ndarray  # of each frame in each state that the model has
+    model_stay: np.ndarray  # the self-loop probabilities of those states, and of the filler's three
+
+    @property
+    def _n_modelled(self) -> int:
+        return self.log_likelihoods.shape[1] // N_STATES
 
     @cached_property
-    def _log_likelihoods(self) -> np.ndarray:
-        return self.gaussians.log_likelihoods(self.speech.features)
+    def _columns(self) -> np.ndarray:
+        """Map the lexicon's states to the model's.
+
+        A phone that the model lacks is scored as one of its family, or else as the filler.
+        """
+        phones = np.minimum(self.lexicon.families, self._n_modelled)
+        phones[: self._n_modelled] = np.arange(self._n_modelled)
+        return (N_STATES * phones[:, None] + np.arange(N_STATES)).ravel()
+
+    @cached_property
+    def stay(self) -> np.ndarray:
+        return self.model_stay[self._columns]
 
     @cached_property
     def _heard(self) -> np.ndarray:
-        scores = np.float32(SCALE_WITHOUT_TEXT) * self._log_likelihoods
-        return search.free_path(scores, self.stay[:-N_STATES], -np.log(self.lexicon.filler))
+        scores = np.float32(SCALE_WITHOUT_TEXT) * self.log_likelihoods
+        return search.free_path(scores, self.model_stay[:-N_STATES], -np.log(self._n_modelled))
 
     @cached_property
     def pieces(self) -> list[Piece]:
@@ -59,40 +73,41 @@ class Scorer:
 
     def scores(self, frames: slice) -> np.ndarray:
         """Return each state's negative deficit, with the filler's in the last three columns."""
-        own, heard = self._log_likelihoods[frames], self._heard[frames, None]
+        own, heard = self.log_likelihoods[frames], self._heard[frames, None]
         filler = np.full((len(own), N_STATES), -FILLER_DEFICIT, np.float32)
-        return np.hstack([own - np.take_along_axis(own, heard, axis=1), filler])
+        scores = np.hstack([own - np.take_along_axis(own, heard, axis=1), filler])
+        return scores if scores.shape[1] == len(self._columns) else scores.take(self._columns, 1)
 
-    def _through(self, lattice: Lattice, piece: Piece) -> Path:
-        if piece.n_frames * len(lattice.phone) > MOST_CELLS:
-            return Path(piece, *np.zeros((4, 0), int))
+    @cached_property
+    def _lattices(self) -> list[tuple[Lattice, float]]:
+        """Each piece's lattice, with the cost of leaving out a word."""
+        lattices = []
+        for piece in self.pieces:
+            n_phones = sum(len(self.lexicon.likeliest_phones(word)) for word in piece.words)
+            is_crowded = n_phones > CROWDED * piece.n_frames and len(piece.words) > 10
+            cost = CROWDED_SKIP_COST if is_crowded else SKIP_COST
+            lattice = self.lexicon.lattice(piece, filler_cost=FILLER_COST, skip_cost=cost)
+            lattices.append((lattice, cost))
+        return lattices
+
+    def _search(self, piece: Piece, lattice: Lattice, skip_cost: float) -> Path:
+        if piece.n_frames * len(lattice.phone) > MAX_CELLS:
+            empty = np.zeros(0, int)
+            return Path(piece, empty, empty, empty, empty, skip_cost)
         scores = self.scores(piece.frames)
         arcs, states = search.best_path(lattice, np.float32(SCALE) * scores, self.stay)
-        deficits = -scores[np.arange(len(states)), states]
-        return Path(piece, states, lattice.word[arcs], np.diff(arcs, prepend=-1) != 0, deficits)
+        deficits, is_onset = -scores[np.arange(len(states)), states], np.diff(arcs, prepend=-1) != 0
+        return Path(piece, states, lattice.word[arcs], is_onset, deficits, skip_cost)
 
-    def path(self, piece: Piece) -> Path:
-        """Align a piece. Words may be left out, and speech that has no words gets the filler."""
-        n_phones = sum(len(self.lexicon.likeliest_phones(word)) for word in piece.words)
-        is_crowded = n_phones > CROWDED * piece.n_frames and len(piece.words) > 10
-        skip_cost = CROWDED_SKIP_COST if is_crowded else SKIP_COST
-        lattice = self.lexicon.lattice(piece, filler_cost=FILLER_COST, skip_cost=skip_cost)
-        return self._through(lattice, piece)
+    def paths_with(self, substitutes: np.ndarray) -> list[Path]:
+        """Align each piece, with the phone `substitutes[p]` in place of each phone p."""
+        phones = np.append(substitutes, EPSILON).astype(np.int32)
+        return [
+            self._search(piece, lattice._replace(phone=phones[lattice.phone]), skip_cost)
+            for piece, (lattice, skip_cost) in zip(self.pieces, self._lattices, strict=True)
+        ]
 
-    def _loss(self, path: Path) -> float:
-        if not len(path.states):
-            return FILLER_DEFICIT * path.piece.n_frames
-        n_skipped = len(path.piece.words) - len(np.unique(path.words[path.words >= 0]))
-        return float(np.maximum(path.deficits, 0).sum()) + n_skipped * SKIP_COST / SCALE
-
-    def losses(self) -> tuple[float, float]:
-        """Return the summed deficits of the text, and of its phones in the opposite order.
-
-        The two are about equal for another recording's text, however good or poor the model is.
-        """
-        own = reverse = 0.0
-        for piece in self.pieces:
-            lattice = self.lexicon.lattice(piece)
-            own += self._loss(self._through(lattice, piece))
-            reverse += self._loss(self._through(backwards(lattice), piece))
-        return own, reverse
+    @cached_property
+    def paths(self) -> list[Path]:
+        """Align each piece. Words may be left out, and speech that has no words gets the filler."""
+        return self.paths_with(np.arange(self.lexicon.filler + 1))

@@ -1,8 +1,9 @@
 """A recording as the aligner sees it, and the pieces that it is aligned in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,10 +17,19 @@ class Piece(NamedTuple):
     words: list[str]
     span: Span
     is_exact: bool = False  # whether a person drew it tightly around one word
+    text: str = ""  # as typed, for a saved model's dictionary to split into words again
 
     @property
     def n_frames(self) -> int:
         return self.frames.stop - self.frames.start
+
+
+class Timing(IntEnum):
+    """What a transcript gives the times of."""
+
+    NOTHING = 0
+    UTTERANCES = 1
+    WORDS = 2
 
 
 @dataclass(kw_only=True)
@@ -29,9 +39,22 @@ class Speech:
     name: str
     features: np.ndarray
     centres: np.ndarray
+    duration: float
     listen: Callable[[], np.ndarray]  # returns the samples at 16 kHz
     pieces: list[Piece] = field(default_factory=list)  # empty without a transcript
     given: list[Segment] = field(default_factory=list)  # the labels that it may learn from
+
+    @property
+    def timing(self) -> Timing:
+        if any(piece.is_exact for piece in self.pieces):
+            return Timing.WORDS
+        is_whole = all(piece.span == (0, self.duration) for piece in self.pieces)
+        return Timing.NOTHING if is_whole else Timing.UTTERANCES
+
+    def without_times(self) -> Self:
+        """Return the recording as if its words had come in a plain text file."""
+        words, span = [word for piece in self.pieces for word in piece.words], (0, self.duration)
+        return replace(self, pieces=[Piece(self.frames_in(span), words, span)])
 
     def time_before(self, frames: np.ndarray | int) -> np.ndarray:
         """Return the time at which each of these frames begins. They may be fractions."""

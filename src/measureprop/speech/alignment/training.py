@@ -11,36 +11,47 @@ from measureprop.runtime.progress import tracked
 from measureprop.runtime.threads import Team, limit_threads, row_blocks
 from measureprop.speech.alignment import search
 from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
-from measureprop.speech.alignment.anchors import MOST_FRAMES
 from measureprop.speech.alignment.boundaries import fit_detector
-from measureprop.speech.alignment.broad_classes import broad_class_means
-from measureprop.speech.alignment.doubts import is_too_long, refusal
-from measureprop.speech.alignment.gaussians import Gaussians, by_phone, powers, statistics_of
+from measureprop.speech.alignment.broad_classes import broad_class_means, broad_classes
+from measureprop.speech.alignment.doubts import is_too_long
+from measureprop.speech.alignment.gaussians import (
+    Gaussians,
+    borrowed,
+    by_phone,
+    powers,
+    statistics_of,
+)
 from measureprop.speech.alignment.letters import Example, LetterModel
 from measureprop.speech.alignment.lexicon import Lexicon
-from measureprop.speech.alignment.paths import MOST_CELLS
+from measureprop.speech.alignment.mismatch import Mismatch, Typical, Verdict, measure_mismatch
+from measureprop.speech.alignment.paths import MAX_CELLS, Scorer
 from measureprop.speech.alignment.pieces import Piece, Speech
 from measureprop.speech.alignment.search import N_STATES
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.formats.transcripts import is_spelled_out, word_key
 
 STAY, PAUSE_STAY = 0.65, 0.93  # the self-loop probabilities that hold without labels
-PRIOR_SEGMENTS = 3  # They count as so many segments beside the labelled ones.
+PRIOR_SEGMENTS = 3  # They count as 3 segments beside the labelled ones.
 PRIOR_FRAMES, FLAT_PRIOR_FRAMES = 100, 50  # the weight of the pooled variance
 TIED_SCALES = np.linspace(0.05, 0.2, 6)  # In these passes, the states of a phone share a Gaussian.
 UNTIED_SCALES = np.linspace(0.2, 0.3, 4)
 FLAT_START_FRAMES = 90_000  # A quarter of an hour is enough for it.
+MAX_WHOLE_FRAMES = 12_000  # It takes a longer piece, or one with too many cells, in windows.
+MAX_START_CELLS = MAX_CELLS // 3
 WINDOW_FRAMES = 1500
-SLACK_FRAMES = 7500  # A window's words may be said so much earlier or later than expected.
+SLACK_FRAMES = 7500  # A window's words may be said up to 75 s earlier or later than expected.
 N_WINDOWS = 8  # at each end of a long piece
 GUESS_FRAMES = 10  # the weight that the broad classes keep in each state
-ENOUGH_GIVEN_FRAMES = 2000  # With so many labelled frames there is no flat start.
-LEAST_GIVEN_SHARE = 0.15
+ENOUGH_GIVEN_FRAMES = 2000  # With 20 labelled seconds there is no flat start.
+MIN_GIVEN_SHARE = 0.15
 N_ROUNDS = 2
-MOST_EXAMPLE_PHONES = 1000
-LEAST_PHONES_A_LETTER = 0.35
-MOST_PHONES = 300  # The letter model has a choice for each pair of them.
-LEAST_TO_CALIBRATE = 100  # phones
+# A state borrows up to 30 frames from the phones that differ only in stress or tone, and up to 10
+# from its broad class.
+FAMILY_FRAMES, BROAD_CLASS_FRAMES = 30, 10
+MAX_HELD_OUT_SHARE = 1 / 8  # A recording that is more of the corpus is scored in several parts.
+MAX_EXAMPLE_PHONES = 1000
+MIN_PHONES_A_LETTER = 0.35
+MIN_TO_CALIBRATE = 100  # phones
 # The slope and intercept of a phone's confidence where there are no dev recordings, by the source
 # of the phones. They were fitted on the dev speakers of the TIMIT sample.
 CONFIDENCE_WEIGHTS = {"phones": (-0.2, 2.3), "dictionary": (-0.7, 2.1), "letters": (-0.6, 1.6)}
@@ -64,7 +75,7 @@ def _example_of(piece: Piece, speech: Speech, lexicon: Lexicon) -> Example | Non
     reached, phones = piece.span[0], list[int]()
     for start, end, label in speech.given:
         if piece.span[0] <= (start + end) / 2 < piece.span[1]:
-            if (phones and start > reached + 0.5) or len(phones) == MOST_EXAMPLE_PHONES:
+            if (phones and start > reached + 0.5) or len(phones) == MAX_EXAMPLE_PHONES:
                 break
             reached = end
             if label != lexicon.phones[lexicon.pause] and not PAUSE_NAME.fullmatch(label):
@@ -73,7 +84,7 @@ def _example_of(piece: Piece, speech: Speech, lexicon: Lexicon) -> Example | Non
     is_cut = reached < piece.span[1] - 0.5 and not piece.is_exact
     words = words[: len(phones)] if is_cut else words
     # Labels of words or of other long events are far fewer than the letters.
-    are_phones = is_cut or len(phones) > LEAST_PHONES_A_LETTER * len("".join(words))
+    are_phones = is_cut or len(phones) > MIN_PHONES_A_LETTER * len("".join(words))
     is_usable = phones and words and are_phones and all(map(is_spelled_out, words))
     return Example(words, phones, is_cut) if is_usable else None
 
@@ -83,12 +94,8 @@ def with_letter_model(lexicon: Lexicon, corpus: list[Speech]) -> Lexicon | None:
     labelled = (speech for speech in corpus if speech.given)
     found = [_example_of(piece, speech, lexicon) for speech in labelled for piece in speech.pieces]
     examples = [example for example in found if example]
-    letters = (
-        LetterModel.fit(examples, len(lexicon.phones))
-        if examples and lexicon.filler <= MOST_PHONES
-        else None
-    )
-    return replace(lexicon, letters=letters) if letters and letters.words else None
+    letters = LetterModel.fit(examples, len(lexicon.phones)).without_order()
+    return replace(lexicon, letters=letters) if len(letters.counts) else None
 
 
 def _given_states(speech: Speech, lexicon: Lexicon) -> np.ndarray:
@@ -114,7 +121,7 @@ def _stay(corpus: list[Speech], lexicon: Lexicon, given: np.ndarray) -> np.ndarr
 
 def _combined(given: np.ndarray, aligned: np.ndarray) -> np.ndarray:
     """Add two sets of statistics, with enough weight on the labels for their habits to hold."""
-    least = LEAST_GIVEN_SHARE / (1 - LEAST_GIVEN_SHARE) * aligned[:, 0].sum()
+    least = MIN_GIVEN_SHARE / (1 - MIN_GIVEN_SHARE) * aligned[:, 0].sum()
     return aligned + given * np.clip(least / max(given[:, 0].sum(), 1), 1, 30)
 
 
@@ -148,30 +155,43 @@ class _Training:
             if speech.pieces and np.mean(states < 0) > 0.1 and not is_too_long(speech, lexicon):
                 self.transcribed.append(speech)
         self.stay = _stay(corpus, lexicon, self.given)
+        self.has_labels = bool(self.given[:, 0].sum() >= ENOUGH_GIVEN_FRAMES)
+        self.classes = broad_classes(lexicon.phones, lexicon.pause)
+
+    def _fit(self, statistics: np.ndarray, prior_frames: float = PRIOR_FRAMES) -> Gaussians:
+        """Estimate the Gaussians. A rare phone is drawn towards those that are like it."""
+        family = borrowed(statistics, self.lexicon.families[:-1], FAMILY_FRAMES)
+        broad_class = borrowed(statistics, self.classes, BROAD_CLASS_FRAMES)
+        return Gaussians.fit(statistics + family + broad_class, prior_frames)
+
+    def _needs_windows(self, piece: Piece) -> bool:
+        if piece.n_frames <= WINDOW_FRAMES or piece.n_frames > MAX_WHOLE_FRAMES:
+            return piece.n_frames > MAX_WHOLE_FRAMES
+        return piece.n_frames * len(self.lexicon.lattice(piece).phone) >= MAX_START_CELLS
 
     def _pieces_to_start_on(self) -> list[tuple[np.ndarray, search.Lattice, bool]]:
         """Return frames, their lattice and whether it goes on beyond them, from all the corpus."""
         parts = [
-            (speech, part, piece.n_frames > MOST_FRAMES)
+            (speech, part, part is not piece)
             for speech in self.transcribed
             for piece in speech.pieces
-            for part in (_windows_of(piece) if piece.n_frames > MOST_FRAMES else [piece])
+            for part in (_windows_of(piece) if self._needs_windows(piece) else [piece])
             if part.n_frames
         ]
         n_frames = sum(part.n_frames for _, part, _ in parts)
         chosen = []
         for speech, part, is_open in parts[:: n_frames // FLAT_START_FRAMES + 1]:
             lattice = self.lexicon.lattice(part)
-            if part.n_frames * len(lattice.phone) < MOST_CELLS // 3:
+            if part.n_frames * len(lattice.phone) < MAX_START_CELLS:
                 chosen.append((speech.features[part.frames], lattice, is_open))
         return chosen
 
-    def flat_start(self) -> Gaussians:
+    def _flat_start(self) -> Gaussians:
         """Run forward-backward from broad classes, trusting the Gaussians more in each pass."""
         pieces = self._pieces_to_start_on()
         if not pieces:
             return Gaussians.fit(self.given, PRIOR_FRAMES)
-        guess = broad_class_means(np.vstack([frames for frames, *_ in pieces]), self.lexicon)
+        guess = broad_class_means(np.vstack([frames for frames, *_ in pieces]), self.classes)
         gaussians = Gaussians.fit(self.given + 100 * guess, FLAT_PRIOR_FRAMES)
         prior = self.given + GUESS_FRAMES * guess
 
@@ -189,46 +209,90 @@ class _Training:
         for number, scale in enumerate([*TIED_SCALES, *UNTIED_SCALES]):  # noqa: B007
             statistics = sum(in_parallel(expected, pieces, self.n_threads), prior)
             is_tied = number < len(TIED_SCALES)
-            gaussians = Gaussians.fit(
+            gaussians = self._fit(
                 by_phone(statistics) if is_tied else statistics, FLAT_PRIOR_FRAMES
             )
         return gaussians
 
-    def re_estimated(self, aligner: Aligner) -> Aligner:
-        """Align the transcripts that fit, and estimate the Gaussians on them and on the labels."""
+    def _aligned_states(self, scorer: Scorer) -> np.ndarray:
+        """Return the state of each frame that has no label, or -1."""
+        states = np.full(len(scorer.speech.features), -1, np.int32)
+        for path in scorer.paths:
+            states[path.piece.frames][: len(path.states)] = path.states
+        states[_given_states(scorer.speech, self.lexicon) >= 0] = -1
+        return states
 
-        def aligned(speech: Speech) -> np.ndarray:
-            scorer, states = aligner.scorer(speech), np.full(len(speech.features), -1)
-            for piece in [] if refusal(scorer) else scorer.pieces:
-                path = scorer.path(piece)
-                states[piece.frames][: len(path.states)] = path.states
-            states[_given_states(speech, self.lexicon) >= 0] = -1
-            return statistics_of(speech.features, states, self.n_states)
+    def _first_states(self) -> list[np.ndarray]:
+        if self.has_labels:
+            return [np.full(len(speech.features), -1, np.int32) for speech in self.transcribed]
+        gaussians = self._flat_start()
 
-        statistics = sum(in_parallel(aligned, self.transcribed, self.n_threads), 0 * self.given)
-        if not statistics.any():
-            return aligner
-        gaussians = Gaussians.fit(_combined(self.given, statistics), PRIOR_FRAMES)
-        return replace(aligner, gaussians=gaussians)
+        def align(speech: Speech) -> np.ndarray:
+            scores = gaussians.log_likelihoods(speech.features)
+            return self._aligned_states(Scorer(speech, self.lexicon, scores, self.stay))
+
+        return in_parallel(align, self.transcribed, self.n_threads)
+
+    def _summed_statistics(self, states: list[np.ndarray]) -> np.ndarray:
+        pairs = zip(self.transcribed, states, strict=True)
+        each = (statistics_of(speech.features, own, self.n_states) for speech, own in pairs)
+        return sum(each, np.zeros_like(self.given))
+
+    def _realign(self, states: list[np.ndarray]) -> list[tuple[np.ndarray, Mismatch]]:
+        """Align and measure each transcript under Gaussians that didn't learn from its frames.
+
+        On a small corpus, a model fits any text that it was trained on.
+        """
+        total = self._summed_statistics(states)
+        max_block = max(int(MAX_HELD_OUT_SHARE * sum(map(len, states))), 1)
+
+        def align(index: int) -> tuple[np.ndarray, Mismatch]:
+            speech, scores = self.transcribed[index], []
+            for block in row_blocks(len(speech.features), max_block):
+                frames = speech.features[block]
+                others = total - statistics_of(frames, states[index][block], self.n_states)
+                scores.append(self._fit(_combined(self.given, others)).log_likelihoods(frames))
+            scorer = Scorer(speech, self.lexicon, np.vstack(scores), self.stay)
+            return self._aligned_states(scorer), measure_mismatch(scorer)
+
+        return in_parallel(align, range(len(states)), self.n_threads)
+
+    def run(self) -> tuple[Gaussians, Typical, list[Mismatch]]:
+        """Estimate the Gaussians on the labels and on the transcripts that are not in doubt."""
+        states = self._first_states()
+        for _ in range(N_ROUNDS):
+            realigned = self._realign(states)
+            mismatches = [mismatch for _, mismatch in realigned]
+            typical = Typical.of(mismatches, has_labels=self.has_labels)
+            states = [own for own, _ in realigned]
+            for own, mismatch in realigned:
+                if typical.judge(mismatch) in (Verdict.DOUBTED, Verdict.REJECTED):
+                    own[:] = -1
+        statistics = _combined(self.given, self._summed_statistics(states))
+        return self._fit(statistics), typical, mismatches
 
 
-def train_aligner(corpus: list[Speech], lexicon: Lexicon, seed: int, n_threads: int) -> Aligner:
-    """Train on the recordings' `given` labels and on their transcripts."""
+def train_aligner(
+    corpus: list[Speech], lexicon: Lexicon, seed: int, n_threads: int
+) -> tuple[Aligner, dict[str, Mismatch]]:
+    """Train on the recordings' `given` labels and on their transcripts.
+
+    Also returns, by the recording's name, the mismatch of each transcript that it could learn from.
+    """
     training = _Training(corpus, lexicon, n_threads)
-    has_labels = training.given[:, 0].sum() >= ENOUGH_GIVEN_FRAMES
+    gaussians, typical, mismatches = training.run()
     source = "phones" if lexicon.is_phonetic else "letters" if lexicon.letters else "dictionary"
     aligner = Aligner(
         lexicon=lexicon,
-        gaussians=Gaussians.fit(training.given, PRIOR_FRAMES)
-        if has_labels
-        else training.flat_start(),
+        gaussians=gaussians,
         stay=training.stay,
         detector=fit_detector(corpus, seed),
         confidence_weights=np.array(CONFIDENCE_WEIGHTS[source]),
+        typical_ratio=typical.ratio,
+        typical_deficit=typical.deficit,
     )
-    for _ in range(N_ROUNDS):
-        aligner = training.re_estimated(aligner)
-    return aligner
+    names = (speech.name for speech in training.transcribed)
+    return aligner, dict(zip(names, mismatches, strict=True))
 
 
 def calibrated(aligner: Aligner, held_out: list[tuple[Speech, AlignedSpeech]]) -> np.ndarray:
@@ -239,9 +303,9 @@ def calibrated(aligner: Aligner, held_out: list[tuple[Speech, AlignedSpeech]]) -
         for phone, deficit in zip(aligned.phones, aligned.deficits, strict=True):
             own = truth[speech.frames_in((phone.start, phone.end))]
             deficits.append([deficit])
-            n_right.append(np.sum(own == aligner.lexicon.codes[phone.label]))
+            n_right.append(np.sum(own == aligner.lexicon.codes.get(phone.label, -2)))
             n_wrong.append(np.sum(own >= 0) - n_right[-1])
-    if np.count_nonzero(n_right) < LEAST_TO_CALIBRATE or not any(n_wrong):
+    if np.count_nonzero(n_right) < MIN_TO_CALIBRATE or not any(n_wrong):
         return aligner.confidence_weights
     is_right = np.repeat([True, False], len(deficits))
     fitted = LogisticRegression().fit(2 * deficits, is_right, sample_weight=n_right + n_wrong)

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import cast
 
@@ -19,6 +19,7 @@ from measureprop.speech.alignment.boundaries import SAMPLE_RATE
 from measureprop.speech.alignment.corpus import CorpusText
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.pieces import Piece, Speech
+from measureprop.speech.alignment.vocabulary import Vocabulary
 from measureprop.speech.corpus.frames import FrameStore, load_frames, read_recording
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.corpus.pauses import uncovered
@@ -27,13 +28,13 @@ from measureprop.speech.corpus.transcripts import Transcripts
 from measureprop.speech.formats.audio import resampled
 from measureprop.speech.formats.dictionary import spelled_as_labels
 from measureprop.speech.formats.phones import PAUSE_NAME
-from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.transcripts import Passage, word_key, words_of
+from measureprop.speech.formats.segments import Segment, Span
+from measureprop.speech.formats.transcripts import Passage
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed, listed, printable
 
 # These are shares of the phones that occur, in the texts or in the labels.
-MOST_FOREIGN_SHARE = 0.25  # If the labels lack more, the two use different sets of phones.
+MAX_FOREIGN_SHARE = 0.25  # If the labels lack more, the two use different sets of phones.
 NOTED_FOREIGN_SHARE = 0.05
 ENOUGH_TO_COMPARE = 100  # labelled phones; fewer may lack any phone by chance
 logger = logging.getLogger(__name__)
@@ -65,9 +66,9 @@ def _compare_phones(written: Counter[str], labels: Counter[str], source: str) ->
         f"The phones of {source} differ from the labels'. Only in {source}: {only_written}. Only "
         f"in the labels: {only_labels}. {setting('dataset.label_map')} renames either."
     )
-    if labels.total() < ENOUGH_TO_COMPARE and min(shares) < 2 * MOST_FOREIGN_SHARE:
+    if labels.total() < ENOUGH_TO_COMPARE and min(shares) < 2 * MAX_FOREIGN_SHARE:
         return
-    if shares[0] > MOST_FOREIGN_SHARE:
+    if shares[0] > MAX_FOREIGN_SHARE:
         raise InputError(message)
     logger.warning("%s", message)
 
@@ -81,8 +82,14 @@ class TextReader:
     entries: dict[str, list[list[str]]]  # of the dictionary
     rename: Callable[[str], str]
 
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.entries)
+
     def _tokens(self, passage: Passage) -> list[str]:
-        return composed(passage.text).split() if self.is_phonetic else words_of(passage.text)
+        if self.is_phonetic:
+            return composed(passage.text).split()
+        return self._vocabulary.words_of(passage.text)
 
     def _spellings(self, labels: Counter[str], pause: str, tokens: Counter[str]) -> dict[str, str]:
         """Name each phone of the dictionary or the texts as its class is named, or as ""."""
@@ -105,23 +112,27 @@ class TextReader:
         entries = {w: dict.fromkeys(map(spelled, own)) for w, own in self.entries.items()}
         return {word: kept for word, own in entries.items() if (kept := list(filter(None, own)))}
 
+    def _span(self, passage: Passage, recording: Recording, duration: float) -> Span:
+        """Return the part of the audio that a passage covers."""
+        source = recording.template or recording.alignment
+        is_in_grid = source and recording.name in self.transcripts.in_textgrid
+        shift = source.start_time(duration) if source and is_in_grid else 0.0
+        times = np.clip(np.array(passage.span or (0, duration)) - shift, 0, duration).round(9)
+        return float(times[0]), float(times[1]) if times[1] < duration - 1e-8 else duration
+
     def _pieces(
         self, speech: Speech, store: FrameStore, index: int, spellings: dict[str, str]
     ) -> list[Piece]:
         recording, duration = store.recordings[index], float(store.durations[index])
-        source = recording.template or recording.alignment
-        is_in_grid = source and recording.name in self.transcripts.in_textgrid
-        shift = source.start_time(duration) if source and is_in_grid else 0.0
         pieces = []
         for passage in self.transcripts.passages.get(recording.name, []):
             words = self._tokens(passage)
             if self.is_phonetic:
                 words = [spellings[phone] for phone in words if spellings[phone]]
-            times = np.clip(np.array(passage.span or (0, duration)) - shift, 0, duration).round(9)
-            span = (float(times[0]), float(times[1]) if times[1] < duration - 1e-8 else duration)
+            span = self._span(passage, recording, duration)
             if words and span[1] > span[0]:
-                is_exact = passage.is_word and (len(words) == 1 or self.is_phonetic)
-                pieces.append(Piece(speech.frames_in(span), words, span, is_exact))
+                is_exact = passage.is_word and (self.is_phonetic or len(passage.text.split()) == 1)
+                pieces.append(Piece(speech.frames_in(span), words, span, is_exact, passage.text))
         gaps = uncovered([Segment(*piece.span, "text") for piece in pieces], duration)
         if pieces and gaps:  # Quiet ones are pauses. The method labels the others.
             quiet = filter(store.loudness(index, []).is_quiet, gaps)
@@ -142,6 +153,7 @@ class TextReader:
                 name=printable(recording.name),
                 features=np.asarray(cepstra.frames[first:stop]),
                 centres=cepstra.centres(index),
+                duration=float(store.durations[index]),
                 listen=partial(_samples, recording),
                 given=_merged(origin.given[index]),
             )
@@ -157,6 +169,16 @@ class TextReader:
         ):
             if recording.name in self.transcripts.passages and not speech.pieces:
                 found.append(doubts.Doubt(speech.name, 0, float(seconds), "", doubts.EMPTY, 200))
+            overlapped = self.transcripts.overlapped.get(recording.name, [])
+            for passage in (*self.transcripts.passages.get(recording.name, []), *overlapped):
+                start, end = self._span(passage, recording, float(seconds))
+                if end <= start or passage in overlapped:
+                    problem = doubts.IN_OVERLAP if end > start else doubts.OUTSIDE_AUDIO
+                    found.append(
+                        doubts.Doubt(
+                            speech.name, start, end, passage.text, problem, doubts.MAX_LOCAL_DOUBT
+                        )
+                    )
         return found
 
     def added_to(self, dataset: Dataset, context: Context) -> Dataset:
@@ -172,9 +194,9 @@ class TextReader:
 
         written: Counter[str] = Counter()
         for token, count in tokens.items():
-            phones = (
-                spellings[token] if self.is_phonetic else dictionary.get(word_key(token), [""])[0]
-            )
+            entries = [] if self.is_phonetic else self._vocabulary.find(token)
+            variants = (phones for entry in entries for phones in dictionary.get(entry, []))
+            phones = spellings[token] if self.is_phonetic else next(variants, "")
             written.update(dict.fromkeys(phones.split("\t"), count))
         for silent in ("", pause, *filter(PAUSE_NAME.fullmatch, list(labels))):
             del written[silent], labels[silent]

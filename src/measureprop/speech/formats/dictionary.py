@@ -1,70 +1,140 @@
 """Pronunciation dictionaries in CMUdict's or the Montreal Forced Aligner's format."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Collection
+from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
-from measureprop.speech.formats.transcripts import is_spelled_out, word_key, words_of
+from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import composed, read_text
+from measureprop.utils.text import composed, listed, read_text
 
-_STRESS = re.compile(r"(?<=\D)\d$")
-_PROBABILITY = re.compile(r"\d*[.,]\d+")
+N_MFA_COLUMNS = 4  # a pronunciation's probability, and three numbers about the pauses around it
+_NUMBER = re.compile(r"(\d*[.,]\d+|\d+\.?)([eE][-+]?\d+)?", re.ASCII)
+_COMMENT = re.compile(r"^(;;|#(?!\S+\t)).*|\s#\s.*")
+_VARIANT_NUMBER = re.compile(r"(?<=.)\(\d+\)$")
+_FINAL_DIGIT = re.compile(r"(?<=\D)[012]$")
+_ARPABET_VOWEL = re.compile(r"(A[AEHOWXY]|AXR|E[HRY]|I[HXY]|O[WY]|U[HWX])[012]", re.IGNORECASE)
+logger = logging.getLogger(__name__)
 
 
-def read_dictionary(path: Path, encoding: str | None = None) -> dict[str, list[list[str]]]:
-    """Return each word's pronunciations, under its `word_key`. Probabilities are not used."""
-    entries: dict[str, list[list[str]]] = {}
+class _Line(NamedTuple):
+    number: int
+    text: str
+    word: str
+    fields: list[str]  # any probabilities, and then the phones
+    n_numbers: int  # how many of the fields at the start are numbers
+
+
+def _parse_line(number: int, text: str) -> _Line:
+    """Split off the word. It may hold spaces if a tab ends it."""
+    word, tab, rest = text.partition("\t")
+    if not tab or any(map(_NUMBER.fullmatch, word.split()[1:])):
+        word, rest = [*text.split(None, 1), ""][:2]
+    fields = rest.split()
+    n_numbers = sum(1 for _ in takewhile(_NUMBER.fullmatch, fields))
+    word = _VARIANT_NUMBER.sub("", " ".join(word.split()))
+    return _Line(number, text, word, fields, n_numbers)
+
+
+def _read_lines(path: Path, encoding: str | None) -> list[_Line]:
     text = read_text(path)
     # A published dictionary is in UTF-8, whatever the corpus's own files are in.
     if encoding and text.encoding != "utf-8":
         text = read_text(path, encoding)
-    for number, line in enumerate(composed(text.content).split("\n"), start=1):
-        line = line.partition(" # ")[0].strip()
-        if not line or line.startswith((";;", "#")):
-            continue
-        cells = line.split("\t")
-        has_numbers = len(cells) > 2 and re.fullmatch(r"[\d.,]+", cells[1])
-        word, *phones = [cells[0], *cells[-1].split()] if has_numbers else line.split()
-        while phones and _PROBABILITY.fullmatch(phones[0]):
-            del phones[0]
-        if not phones:
+    lines = (_COMMENT.sub("", line.strip()).strip() for line in composed(text.content).split("\n"))
+    return [_parse_line(number, line) for number, line in enumerate(lines, start=1) if line]
+
+
+def _count_probabilities(lines: list[_Line], path: Path) -> list[int]:
+    """Return how many of each line's fields are probabilities.
+
+    X-SAMPA has digits as phones, so the rest of the file decides what a single digit is.
+    """
+    numbered = [line for line in lines if line.n_numbers]
+    if not numbered:
+        return [0] * len(lines)
+    digit_phones = {p for line in lines for p in line.fields[line.n_numbers :] if p.isdigit()}
+    first_numbers = {line.fields[0] for line in numbered}
+    has_fractions = any(len(number) > 1 for number in first_numbers)
+    has_column = len(numbered) == len(lines) and (has_fractions or first_numbers == {"1"})
+
+    def count(line: _Line) -> int:
+        numbers = line.fields[: line.n_numbers]
+        n_certain = max((i + 1 for i, number in enumerate(numbers) if len(number) > 1), default=0)
+        if not numbers or (len(line.fields) == 1 and not n_certain):
+            return 0
+        if not (n_certain or has_column):
+            has_own_cell = re.search(r"\t\d\t.*\S \S", line.text)
+            if not has_own_cell and (numbers[0] not in "01" or numbers[0] in digit_phones):
+                return 0
+            if not (has_own_cell or has_fractions):
+                if digit_phones or first_numbers - {"0", "1"}:
+                    return 0
+                raise InputError(
+                    f"{path}, line {line.number}: {numbers[0]} may be a probability or a phone in "
+                    f"{line.text[:60]!r}. Write a probability as {numbers[0]}.0, or put 1.0 before "
+                    "a phone."
+                )
+        has_all_columns = len(numbers) >= N_MFA_COLUMNS and numbers[1] in ("0", "1")
+        return max(n_certain, N_MFA_COLUMNS if has_all_columns or n_certain > 1 else 1)
+
+    return [min(count(line), line.n_numbers) for line in lines]
+
+
+def read_dictionary(path: Path, encoding: str | None = None) -> dict[str, list[list[str]]]:
+    """Return each word's pronunciations, under the word as typed. Probabilities are not used."""
+    lines = _read_lines(path, encoding)
+    entries: dict[str, list[list[str]]] = {}
+    for line, n_probabilities in zip(lines, _count_probabilities(lines, path), strict=True):
+        if not (phones := line.fields[n_probabilities:]):
             raise InputError(
-                f"{path}, line {number}: expected a word and its phones; got {line[:60]!r}."
+                f"{path}, line {line.number}: expected a word and its phones, separated by spaces "
+                f"or tabs; got {line.text[:60]!r}."
             )
-        words = [word] if word.isalpha() else words_of(re.sub(r"\(\d+\)$", "", word))
-        if len(words) == 1 and (is_spelled_out(words[0]) or words[0][0].isalnum()):
-            entries.setdefault(word_key(words[0]), []).append(phones)
+        entries.setdefault(line.word, []).append(phones)
     if not entries:
         raise InputError(f"{path} holds no words. Expected a word and its phones on each line.")
     return entries
 
 
-def _has_case(phones: Collection[str]) -> bool:
-    """Return whether letter case tells any phones apart, as it does in SAMPA."""
-    return len({phone.casefold() for phone in phones}) < len(set(phones))
+def _has_one_case(phones: Collection[str]) -> bool:
+    """Return whether all are in capitals or none is. SAMPA, where case matters, mixes them."""
+    text = "".join(phone for phone in phones if not PAUSE_NAME.fullmatch(phone))
+    return text in (text.upper(), text.lower())
+
+
+def _digits_of(phones: Collection[str]) -> set[str]:
+    return {phone[-1] for phone in phones if phone[-1].isdigit() and not phone.isdigit()}
 
 
 def spelled_as_labels(phones: Collection[str], labels: Counter[str]) -> dict[str, str]:
-    """Spell each phone as the labels do, where they differ only in letter case or in stress."""
-    digits = {match[0] for phone in (*phones, *labels) if (match := _STRESS.search(phone))}
-    ignores_stress = digits <= set("012")  # Other digits are tones.
-    ignores_case = not (_has_case(phones) or _has_case(labels))
+    """Spell the phones as the labels do, if one side differs throughout in case or in stress.
 
-    def unstressed(phone: str) -> str:
-        return _STRESS.sub("", phone) if ignores_stress else phone
-
-    def folded(phone: str) -> str:
-        return phone.casefold() if ignores_case else phone
-
-    by_key = {folded(unstressed(label)): label for label, _ in reversed(labels.most_common())}
-    by_key |= {folded(label): label for label in labels}
-    has_stress = any(map(_STRESS.search, labels))
-    is_lower = bool(labels) and ignores_case and not any(map(str.isupper, labels))
-    spellings = {}
-    for phone in phones:
-        unseen = phone if has_stress else unstressed(phone)
-        seen = by_key.get(folded(phone)) or by_key.get(folded(unstressed(phone)))
-        spellings[phone] = seen or (unseen.lower() if is_lower else unseen)
+    Without labels, every phone stays as it is.
+    """
+    spellings = {phone: phone for phone in phones}
+    spoken = [label for label, _ in labels.most_common() if not PAUSE_NAME.fullmatch(label)]
+    if not spoken:
+        return spellings
+    if _has_one_case(phones) and _has_one_case(spoken) and set(phones).isdisjoint(spoken):
+        convert = str.upper if "".join(spoken).isupper() else str.lower
+        spellings = {phone: convert(phone) for phone in phones}
+    own_digits, label_digits = _digits_of(phones), _digits_of(spoken)
+    if own_digits <= set("012") and not label_digits:
+        marked = sorted(filter(_FINAL_DIGIT.search, phones))
+        if not all(map(_ARPABET_VOWEL.fullmatch, marked)):
+            logger.warning(
+                "The labels have no stress or tone digits, so these phones are written without "
+                "theirs: %s. To keep the digits, add them to the labels.",
+                listed(marked),
+            )
+        return {phone: _FINAL_DIGIT.sub("", name) for phone, name in spellings.items()}
+    if label_digits <= set("012") and not own_digits:
+        commonest = {_FINAL_DIGIT.sub("", label): label for label in reversed(spoken)}
+        commonest |= {label: label for label in spoken}
+        return {phone: commonest.get(name, name) for phone, name in spellings.items()}
     return spellings

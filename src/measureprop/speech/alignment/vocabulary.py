@@ -1,0 +1,164 @@
+"""Finding a dictionary's words in a text."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cached_property
+from itertools import groupby, product
+
+from measureprop.speech.formats.transcripts import (
+    JOINERS,
+    NOTE,
+    is_word_character,
+    word_key,
+    words_of,
+)
+from measureprop.utils.text import composed
+
+# At the edge of a word these may be punctuation, even where a spelling uses them as letters.
+PUNCTUATION = '.,;:!?"()' + JOINERS
+MAX_EDGE_SIGNS = 3  # An entry is sought with up to 3 of the punctuation marks on each side of it.
+MIN_COMPOUND_PART = 2  # letters; an entry of one letter is usually that letter's name
+# Thai, Lao, Tibetan, Burmese, Khmer, Japanese, Chinese and Yi are written without spaces.
+UNSPACED = re.compile(
+    "[\u0e00-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\ua4cf\uf900-\ufaff"
+    "\uff66-\uff9f\U00020000-\U0003ffff]"
+)
+_TOKEN = re.compile(rf"(?:{NOTE.pattern}|\S)+")
+
+
+def _keys(word: str) -> set[str]:
+    """Return the word's folded forms. In Turkish, the lower case of I has no dot."""
+    return {word_key(word), word_key(word.replace("I", "\u0131"))}
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character)[0] == "M"
+
+
+class Vocabulary:
+    """The words of a dictionary. Without any, a text is only split at spaces and punctuation."""
+
+    def __init__(self, entries: Collection[str]) -> None:
+        self._entries = entries
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        """Map each folded form to the entries that have it and differ from it."""
+        by_key = defaultdict(list)
+        for entry in self._entries:
+            if not (entry.isascii() and entry.isalpha() and entry.islower()):
+                for key in _keys(entry) - {entry}:
+                    by_key[key].append(entry)
+        return dict(by_key)
+
+    @cached_property
+    def _letter_signs(self) -> set[str]:
+        """The signs that the entries use as letters, such as Buckwalter's $ and *."""
+        signed = (e for e in self._entries if not e.isalpha() and not NOTE.fullmatch(e))
+        return {sign for entry in signed for sign in entry.strip(PUNCTUATION)} - {" ", *JOINERS}
+
+    @cached_property
+    def _max_length(self) -> int:
+        return max(map(len, self._entries), default=0)
+
+    @cached_property
+    def _phrase_patterns(self) -> list[re.Pattern[str]]:
+        """For each number of spaces that an entry has, from the most, a pattern of as many."""
+        n_spaces = {entry.count(" ") for entry in self._entries}
+        return [re.compile(rf"\S+(?: \S+){{{n}}}") for n in sorted(n_spaces, reverse=True)]
+
+    def find(self, word: str) -> list[str]:
+        """Return the entry that is the word as typed or, failing that, those in another case."""
+        if word in self._entries:
+            return [word]
+        keys = sorted(_keys(word))
+        found = [key for key in keys if key in self._entries]
+        return list(dict.fromkeys(found + [e for key in keys for e in self._by_key.get(key, [])]))
+
+    def _is_punctuation(self, character: str) -> bool:
+        is_letter = is_word_character(character) or character in self._letter_signs
+        return character in PUNCTUATION or not is_letter
+
+    def _listed_within(self, token: str) -> str | None:
+        """Strip as little punctuation from a token as makes it an entry, if that is possible."""
+        if self.find(token):
+            return token
+        letters = [i for i, character in enumerate(token) if not self._is_punctuation(character)]
+        if not letters or not set("[<{").isdisjoint(token[: letters[0]]):  # It may open a note.
+            return None
+        kept = product(range(MAX_EDGE_SIGNS + 1), repeat=2)
+        forms = dict.fromkeys(token[max(letters[0] - a, 0) : letters[-1] + 1 + b] for a, b in kept)
+        return next(filter(self.find, sorted(forms, key=len, reverse=True)), None)
+
+    def _best_split(self, word: str, cuts: list[int], min_length: int = 1) -> list[str]:
+        """Cut a word at some of `cuts`, with the fewest letters outside entries, then fewest parts.
+
+        What no entry covers is returned from one cut to the next.
+        """
+        cuts = [0, *cuts, len(word)]
+        best = [(0, 0, 0)]  # for each cut: the letters outside entries, the parts, the cut before
+        for end in range(1, len(cuts)):
+            gap = sum(map(is_word_character, word[cuts[end - 1] : cuts[end]]))
+            options = [(best[-1][0] + gap, best[-1][1] + 1, end - 1)]
+            for start in reversed(range(end)):
+                part = word[cuts[start] : cuts[end]]
+                if len(part) > self._max_length:
+                    break
+                if self.find(part) and len(unicodedata.normalize("NFD", part)) >= min_length:
+                    options.append((best[start][0], best[start][1] + 1, start))
+            best.append(min(options))
+        parts, end = [], len(cuts) - 1
+        while end:
+            start = best[end][2]
+            parts.append(word[cuts[start] : cuts[end]])
+            end = start
+        return parts[::-1]
+
+    def split_at_joints(self, word: str) -> list[str] | None:
+        """Return the entries that spell a word between its hyphens and apostrophes, if any do."""
+        cuts = [i for i in range(1, len(word)) if word[i - 1] in JOINERS or word[i] in JOINERS]
+        parts = [part for part in self._best_split(word, cuts) if word_key(part) != "-"]
+        return parts if all(map(self.find, parts)) else None
+
+    def split_compound(self, word: str) -> list[str] | None:
+        """Return the entries that spell a word when it is cut anywhere, if any do."""
+        cuts = [i for i in range(1, len(word)) if not _is_mark(word[i])]
+        parts = [p for p in self._best_split(word, cuts, MIN_COMPOUND_PART) if p not in PUNCTUATION]
+        lengths = [len(unicodedata.normalize("NFD", part)) for part in parts]
+        is_spelled = all(map(self.find, parts)) and min(lengths, default=0) >= MIN_COMPOUND_PART
+        return parts if is_spelled else None
+
+    def _split_unspaced(self, run: str) -> list[str]:
+        """Split a script without spaces into entries. What lies between those stays one word."""
+        cuts = [
+            i
+            for i in range(1, len(run))
+            if UNSPACED.search(run[i - 1 : i + 1]) and not _is_mark(run[i])
+        ]
+        if not (cuts and self._entries) or NOTE.fullmatch(run):
+            return [run]
+        groups = groupby(self._best_split(run, cuts), lambda part: bool(self.find(part)))
+        return [
+            word for is_listed, own in groups for word in (own if is_listed else ["".join(own)])
+        ]
+
+    def words_of(self, text: str) -> list[str]:
+        """Split a text into words as typed. They keep only the punctuation that their entry has."""
+        text, words, position = " ".join(composed(text).split()), [], 0
+        while token := _TOKEN.search(text, position):
+            for pattern in self._phrase_patterns:
+                phrase = pattern.match(text, token.start())
+                if phrase and (word := self._listed_within(phrase[0])):
+                    words.append(word)
+                    position = phrase.end()
+                    break
+            else:
+                runs = words_of(token[0], self._letter_signs)
+                parts = (part for run in runs for part in self._split_unspaced(run))
+                words += filter(
+                    None, (self._listed_within(p) or p.strip(PUNCTUATION) for p in parts)
+                )
+                position = token.end()
+        return words
