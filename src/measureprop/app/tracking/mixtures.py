@@ -89,7 +89,8 @@ def _refusal(runs: pd.DataFrame, name: str, *, in_one_point: bool) -> InputError
             f"with '{name}={values.iloc[-1]}'."
         )
     else:
-        message += f"Choose among them, as in '{name}={values.mode()[0]}', or make it x or series."
+        commonest = values[values.isin(values.mode())].iloc[-1]  # the latest, if several tie
+        message += f"Choose among them, as in '{name}={commonest}', or make it x or series."
     if name in FINGERPRINTS or not in_one_point:
         message += f" If the difference is intended, add '{name}={','.join(distinct)}'."
     if runs[VERSION].nunique() > 1:
