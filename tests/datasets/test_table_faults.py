@@ -93,6 +93,7 @@ def test_a_gap_among_durations_or_zoned_times_takes_the_median(load, tmp_path, o
 
 
 def test_a_damaged_workbook_is_named(load):
+    pytest.importorskip("openpyxl")
     with pytest.raises(InputError, match=r"Can't read.*flip\.xlsx"):
         load("flip.xlsx")
 
