@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import BaseCrossValidator, StratifiedKFold
 from sklearn.utils import _safe_indexing as rows_of  # public, in spite of its name
 
-from measureprop.core.dataset import DEV, Dataset, checked_groups
+from measureprop.core.dataset import DEV, Dataset, checked_groups, without_labels
 from measureprop.core.holdout import LabelledGroups
 from measureprop.core.labels import classes_and_codes, split_labels
 from measureprop.core.rows import MatrixLike
@@ -68,7 +68,13 @@ def folds_of(
     """Divide the labels in `y` so that every class keeps a label without any one fold."""
     if dataset.follows is not None:
         return speech_folds(y, dataset.follows, n_folds)
-    return stratified_folds(y, n_folds, seed, dataset.groups)
+    holdout, groups = dataset.holdout, dataset.groups
+    if holdout and holdout.share == "auto" and np.array_equal(y, dataset.labels):
+        # The usual test rows are the first fold, so its fit shares the checkpoints of a scored fit.
+        first = np.sort(holdout.draw(y, groups))
+        if len(first) and n_folds == N_FOLDS:
+            return [first, *stratified_folds(without_labels(y, first), n_folds - 1, seed, groups)]
+    return stratified_folds(y, n_folds, seed, groups)
 
 
 def dev_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:

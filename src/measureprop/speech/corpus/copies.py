@@ -39,8 +39,9 @@ def _describe_landmarks(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return times, windows.reshape(len(times), len(DESCRIBED_OFFSETS) * smooth.shape[1])
 
 
-def _is_copy(offsets: np.ndarray, correlations: np.ndarray, n_landmarks: int) -> bool:
+def _is_copy(matches: np.ndarray, n_landmarks: int) -> bool:
     """Judge the matches that a recording with `n_landmarks` has in one other recording."""
+    offsets, correlations = matches.T
     correlations = correlations[np.abs(offsets - np.median(offsets)) <= OFFSET_TOLERANCE]
     if len(correlations) < MIN_LOOSE_MATCHES:
         correlations = correlations[correlations > MIN_STRICT_CORRELATION]
@@ -65,9 +66,7 @@ def _find_copied_pairs(store: FrameStore, indices: np.ndarray, n_threads: int) -
             (times[far] - times[near], correlations[near, slot])
         )
     n_landmarks = np.bincount(owners)
-    return [
-        pair for pair, own in matches.items() if _is_copy(*np.transpose(own), n_landmarks[pair[0]])
-    ]
+    return [pair for pair, own in matches.items() if _is_copy(np.array(own), n_landmarks[pair[0]])]
 
 
 def find_redundant(store: FrameStore, labelled_seconds: np.ndarray, n_threads: int) -> np.ndarray:
