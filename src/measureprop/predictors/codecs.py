@@ -172,7 +172,9 @@ CODECS = {
     "speaker_adaptation": _by_attributes(SpeakerAdaptation, "centre scale means precisions"),
     "kernel_expansion": _by_attributes(KernelExpansion, "space centres sigma weights intercepts"),
     "local_expansion": _by_attributes(LocalExpansion, "space centres weights intercepts"),
-    "aligner": _by_attributes(Aligner, "lexicon gaussians stay detector confidence_weights"),
+    "aligner": _by_attributes(
+        Aligner, "lexicon gaussians stay detector confidence_weights typical_ratio typical_deficit"
+    ),
     "lexicon": Codec(Lexicon, _lexicon_parts, _build_lexicon),
     "letter_model": Codec(LetterModel, LetterModel.to_parts, LetterModel.from_parts),
     "gaussians": _by_attributes(Gaussians, "means variances"),
