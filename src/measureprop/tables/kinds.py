@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
@@ -16,9 +17,14 @@ LEAST_CATEGORY_SHARE = 0.005
 MOST_GRADES = 12  # So few values, such as 1, 2, 3 and "4+", are taken for categories.
 ROWS_PER_GRADE = 5
 LEAST_COUNTED_ROWS = 20
-MOST_WORDS_OF_A_NAME = 3
+MAX_WORDS_OF_A_NAME = 3  # on average
+MAX_WORDS_OF_A_CATEGORY = 5
+MIN_WORDS = 1.5  # Cells with fewer words on average are no text.
+MIN_VOCABULARY = 5
+MIN_COVERED_SHARE = 0.9  # Cells of several words are categories only if the common ones fill this.
 # The scripts that put no spaces between words: Thai and Lao, Tibetan, Burmese, Khmer, kana and Han.
 UNSPACED = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+WORD = re.compile(r"\D*[^\W\d_]\D*")
 
 NUMBERS = "numbers"
 AMOUNTS = "numbers with a unit"
@@ -66,6 +72,40 @@ def _repeat_enough(counts: Counter[str]) -> bool:
     return 2 * len(counts) <= counts.total() + 1 and 4 * n_common >= counts.total()
 
 
+def _mean_words(cells: Iterable[str]) -> float:
+    return float(np.mean([len(cell.split()) + len(UNSPACED.findall(cell)) / 2 for cell in cells]))
+
+
+def holds_names(table: Cells, column: int) -> bool:
+    """Return whether a column's texts are as short as names are."""
+    return _mean_words(set(table.text(column)) - {""} or {""}) <= MAX_WORDS_OF_A_NAME
+
+
+def _have_vocabulary(cells: Collection[str]) -> bool:
+    """Whether most cells have a word, and these vary, unlike in "Sample no. 17" or "AB1 2CD"."""
+    words = [[*filter(WORD.fullmatch, cell.casefold().split())] for cell in cells]
+    n_distinct = len({word for own in words for word in own})
+    return n_distinct >= MIN_VOCABULARY and 2 * sum(map(bool, words)) > len(words)
+
+
+def _are_fixed_choices(counts: Counter[str], n_words: float) -> bool:
+    """Whether cells of several words come from a short list, so that categories lose nothing.
+
+    The commonest cell doesn't count, as a stock phrase such as "no comment" may fill most rows.
+    """
+    ((_, n_commonest),) = counts.most_common(1)
+    n_others = counts.total() - n_commonest
+    n_covered = sum(counts[name] for name in common_categories(counts)) - n_commonest
+    are_short = n_words <= MAX_WORDS_OF_A_CATEGORY and n_others >= ROWS_PER_GRADE * len(counts)
+    return len(counts) <= MOST_GRADES or (are_short and n_covered >= MIN_COVERED_SHARE * n_others)
+
+
+def kind_without_text(table: Cells, column: int) -> str:
+    """Return the kind of a column of text that is not to be read as text."""
+    counts = Counter(name for name in category_names(table, column) if name)
+    return CATEGORIES if _repeat_enough(counts) else UNNAMED_TEXT
+
+
 def _are_long_ids(table: Cells, column: int, values: np.ndarray) -> bool:
     """Whether the column holds whole numbers with more digits than a float can keep."""
     if table.cells.iloc[:, column].dtype.kind in "fm" or np.median(values) < 2**53:
@@ -103,7 +143,8 @@ def kind_of(table: Cells, column: int) -> str:
         return AMOUNTS
     if n_numeric == n_filled or (2 * n_numeric >= n_filled and not are_grades):
         return NUMBERS
-    if _repeat_enough(counts):
+    n_words = _mean_words(cells)
+    is_text = n_words > MAX_WORDS_OF_A_NAME or (n_words >= MIN_WORDS and _have_vocabulary(cells))
+    if _repeat_enough(counts) and (not is_text or _are_fixed_choices(counts, n_words)):
         return CATEGORIES
-    n_words = np.mean([len(cell.split()) + len(UNSPACED.findall(cell)) / 2 for cell in cells])
-    return FREE_TEXT if n_words > MOST_WORDS_OF_A_NAME else LIKE_AN_ID
+    return FREE_TEXT if is_text else LIKE_AN_ID

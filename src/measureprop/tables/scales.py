@@ -4,7 +4,13 @@ import numpy as np
 
 from measureprop.core.column_scales import ColumnScales, TestedColumn
 from measureprop.tables.columns import Encoding
-from measureprop.tables.kinds import CATEGORIES, DATES, are_consecutive
+from measureprop.tables.kinds import (
+    CATEGORIES,
+    DATES,
+    MAX_WORDS_OF_A_NAME,
+    are_consecutive,
+    mean_words,
+)
 
 
 def column_scales(encoding: Encoding, rows: np.ndarray) -> ColumnScales | None:
@@ -23,6 +29,7 @@ def column_scales(encoding: Encoding, rows: np.ndarray) -> ColumnScales | None:
             tested.append(TestedColumn(column.name, features, is_ordered=True))
     texts, n_others = [], len(encoding.numeric | encoding.categorical)
     for at, column in encoding.textual.items():
-        texts.append(TestedColumn(column.name, places[at], is_ordered=False))
+        is_name = mean_words(set(encoding.texts(at))) <= MAX_WORDS_OF_A_NAME
+        texts.append(TestedColumn(column.name, places[at], is_ordered=False, is_name=is_name))
         scales[texts[-1].features] = (max(n_others, 1) / len(encoding.textual)) ** 0.5
     return ColumnScales(scales, tested, texts) if tested or texts else None

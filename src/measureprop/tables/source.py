@@ -34,6 +34,7 @@ from measureprop.tables.kinds import (
     are_consecutive,
     holds_words,
     kind_of,
+    kind_without_text,
 )
 from measureprop.tables.labels import read_labels
 from measureprop.tables.numbers import DECIMAL_MARKS, plain_numbers
@@ -100,7 +101,8 @@ class Table:
         Columns of numbers that are really codes. Naming the label column here accepts labels that
         look like measurements, or like lists of classes.
     text_columns : list of str, optional
-        The columns of free text. By default those whose cells have several words, and differ.
+        The columns of free text. By default those whose cells have several words, unless these
+        come from a short list of categories.
     text_model : str, optional
         The name or the folder of a sentence encoder, such as "all-MiniLM-L6-v2". It needs the
         `text` extra. By default texts are encoded by TF-IDF.
@@ -200,12 +202,14 @@ class Table:
             named = _named(table, self.text_columns)
             if taken := [table.names[column] for column in named if column not in kinds]:
                 raise InputError(f"The column {taken[0]!r} has another role, so it can't be text.")
-            others = {c: UNNAMED_TEXT for c, kind in kinds.items() if kind == FREE_TEXT}
+            others = {
+                c: kind_without_text(table, c) for c, kind in kinds.items() if kind == FREE_TEXT
+            }
             return others | dict.fromkeys(named, FREE_TEXT)
         has_features = self.edges is not None or set(kinds.values()) & set(FEATURE_KINDS)
         if has_features:
             return {}
-        # With nothing else to go by, short texts such as names or titles are meant as features.
+        # With nothing else to go by, even single words are meant as features.
         short = [column for column, kind in kinds.items() if kind == LIKE_AN_ID]
         return {column: FREE_TEXT for column in short if holds_words(table, column)}
 
