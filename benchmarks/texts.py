@@ -27,7 +27,7 @@ COLUMNS = ("measureprop", "logistic regression on our features", "on scikit-lear
 
 
 def logistic_accuracy(rows: Rows, y: np.ndarray, truth: np.ndarray) -> float:
-    weights = np.full(np.sum(y >= 0), 100)  # This equals C=100 in every version of scikit-learn.
+    weights = np.full(len(y[y >= 0]), 100)  # This equals C=100 in every version of scikit-learn.
     model = LogisticRegression(max_iter=1000).fit(rows[y >= 0], y[y >= 0], sample_weight=weights)
     return hidden_accuracy(model.predict(rows), y, truth)
 

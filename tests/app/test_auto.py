@@ -10,6 +10,7 @@ from sklearn.datasets import make_blobs
 from measureprop import InputError
 from measureprop.app.report import files
 from measureprop.app.report.overview import overview
+from measureprop.model_selection.candidates import default_candidates
 from measureprop.model_selection.held_out import HeldOut
 from tests.commands import command
 from tests.helpers import FAULTS
@@ -74,10 +75,11 @@ def test_a_candidate_beyond_the_memory_limit_is_passed_over(run, arrays):
     assert "mp" in tried(result) and "forest" not in tried(result)
 
 
+@pytest.mark.filterwarnings("error:The class proportions")  # The blend keeps them.
 @pytest.mark.parametrize("only", ["mp", "forest"])
 def test_class_settings_act_on_whichever_is_chosen(run, arrays, only):
     X, truth = make_blobs(600, centers=[[0, 0], [1.5, 0]], random_state=0)
-    others = {"mp", "sq_loss", "poisson", "mbo", "forest", "logistic", "forest_logistic"} - {only}
+    others = set(default_candidates()) - {only}
     overrides = arrays(X, np.where(np.arange(600) < 100, truth, -1))
     overrides += [f"method.few_labels={only}", *(f"method.candidates.{n}=null" for n in others)]
 

@@ -12,6 +12,7 @@ SAMPLE_ROWS = 100_000
 MOST_STEPS = 200
 DAMPING = 0.5  # all classes move at once, so whole steps would overshoot
 WORTH_A_WARNING = 0.02  # A class that misses its size by this share of all rows is reported.
+NOT_KEPT = "The class proportions could not be kept"
 
 
 def label_proportions(labels: sp.csr_array) -> np.ndarray:
@@ -80,7 +81,7 @@ def warn_unless_kept(best: np.ndarray, wanted: np.ndarray) -> None:
     worst = np.abs(shares - wanted).argmax()
     if abs(shares[worst] - wanted[worst]) > WORTH_A_WARNING + 1 / len(best):
         warn(
-            f"The class proportions could not be kept: a class has {shares[worst]:.1%} of the rows "
+            f"{NOT_KEPT}: a class has {shares[worst]:.1%} of the rows "
             f"instead of {wanted[worst]:.1%}. The graph can't tell enough rows apart, or the "
             "labels contradict them."
         )

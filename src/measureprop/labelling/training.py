@@ -196,7 +196,7 @@ class Training:
         n_rows = np.count_nonzero(labelled)
         n_groups = n_rows if dataset.groups is None else len(np.unique(dataset.groups[labelled]))
         is_few = n_groups <= MAX_OUT_OF_FOLD_GROUPS and n_rows <= MAX_OUT_OF_FOLD_ROWS
-        return is_few and not (dataset.split == DEV).any()
+        return bool(is_few) and not (dataset.split == DEV).any()
 
     def _score_out_of_fold(self, choice: Choice, calibrations: Calibrations, y: np.ndarray) -> None:
         """Score the answers on folds. Choosing or calibrating has usually computed them already."""

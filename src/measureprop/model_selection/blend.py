@@ -22,7 +22,7 @@ from measureprop.model_selection.comparison import (
     cross_fit_choice,
 )
 from measureprop.model_selection.folds import dev_rows, first_folds
-from measureprop.model_selection.held_out import HeldOut
+from measureprop.model_selection.held_out import HeldOut, ignore_answer_warnings
 from measureprop.model_selection.learner import Fitted, Learner, weights_of_classes
 from measureprop.model_selection.suspects import contradicted_rows
 from measureprop.model_selection.task import Task
@@ -31,7 +31,6 @@ from measureprop.predictors.formulas import CalibratedPredictor
 from measureprop.propagation.driver import Callback
 from measureprop.runtime.progress import stage
 from measureprop.utils.checks import InputError, UnreachedWarning, warn
-from measureprop.utils.warnings import filter_warnings
 
 MAX_MEMBERS = 3
 SHARPNESS = 2  # On n held-out labels, the weights are softmax(-SHARPNESS * sqrt(n) * log loss).
@@ -95,9 +94,7 @@ class BlendLearner(Learner):
         fits: list[Fitted] = []
         answers, predictors = [], []
         for learner, of_nodes, of_new_rows in self.members:
-            with filter_warnings(
-                "ignore", UnreachedWarning
-            ):  # Another member may reach those rows.
+            with ignore_answer_warnings():  # They are given below, for the blend.
                 fitted = learner.fit(y, callback=None if fits else callback)
             fits.append(fitted)
             answers.append(replace(of_nodes, log_prior=log_prior).apply(fitted.posterior))
@@ -132,7 +129,7 @@ def _select_members(ranking: list[Entry], task: Task) -> tuple[list[Entry], np.n
     # A plan that works from disk has already used up the memory limit.
     needed = np.cumsum([np.inf if p.solves_on_disk or p.shard_rows else p.memory for p in plans])
     has_room = needed <= (task.runtime.memory_bytes or np.inf)
-    count = max(1, np.count_nonzero(has_room & (weights >= MIN_WEIGHT)))
+    count = max(1, int(np.sum(has_room & (weights >= MIN_WEIGHT))))
     return best[:count], weights[:count] / weights[:count].sum()
 
 
@@ -154,10 +151,12 @@ class Blend(BestOf):
         accuracy. "sqrt_balanced" divides by the square root of that share, as a compromise.
     class_proportions : mapping from class to share, or "labels", optional
         As in `MeasurePropagation`. They decide the classes in place of `class_weight`.
-    few_labels, quick, n_neighbors, metric, covariance, bandwidth, one_sided, unlabeled, n_jobs
+    few_labels : str, optional
+        The candidate to take without a comparison, as in `BestOf`.
+    quick : list of str
+        The only candidates to try with over 50 classes, or on a large given graph.
+    n_neighbors, metric, covariance, bandwidth, one_sided, unlabeled, n_jobs, random_state
         As in `BestOf`.
-    random_state : int, RandomState or None
-        Shuffles the labels, and seeds the candidates that have no seed.
 
     Attributes
     ----------

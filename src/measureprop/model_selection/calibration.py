@@ -69,7 +69,7 @@ class Calibrations(NamedTuple):
     @classmethod
     def of(cls, answers: Answers) -> "Calibrations":
         held, as_new = answers
-        of_new_rows = as_new and as_new.calibration()
+        of_new_rows = as_new.calibration() if as_new else None
         return cls(held.calibration(), of_new_rows, contradicted_rows(held), len(held.rows), held)
 
     def applied(self, posterior: Posterior) -> Posterior:

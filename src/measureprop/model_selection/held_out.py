@@ -1,6 +1,7 @@
 """The one loop over folds, and the answers that it collects for labels that a fit did not see."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from measureprop.core.calibration import Calibration
 from measureprop.core.dataset import Dataset, without_labels
 from measureprop.core.posterior import BLOCK_ROWS, Posterior
+from measureprop.core.proportions import NOT_KEPT
 from measureprop.graph.graph import Graph
 from measureprop.model_selection.folds import (
     N_FOLDS,
@@ -29,6 +31,13 @@ from measureprop.utils.warnings import filter_warnings
 Reading = TypeVar("Reading")
 
 
+@contextmanager
+def ignore_answer_warnings() -> Iterator[None]:
+    """Silence the warnings about unreached rows and class sizes, in a fit that is not final."""
+    with filter_warnings("ignore", UnreachedWarning), filter_warnings("ignore", message=NOT_KEPT):
+        yield
+
+
 def fit_without_each_fold(
     learners: Sequence[Learner],
     y: np.ndarray,
@@ -45,8 +54,7 @@ def fit_without_each_fold(
         fewer, fitted = without_labels(y, fold), None
         for done, (learner, own) in enumerate(zip(learners, readings, strict=True), start=1):
             fitted = fitted if learner.method.starts_warm else None
-            # The fit on all labels gives this warning once.
-            with filter_warnings("ignore", UnreachedWarning):
+            with ignore_answer_warnings():  # The fit on all labels gives them once.
                 fitted = learner.fit(fewer, start=fitted)
             own.append(read(fitted, fold))
             report_progress("fits", number * len(learners) + done, len(folds) * len(learners))
