@@ -112,7 +112,8 @@ def doubts_of_path(path: Path, speech: Speech, lexicon: Lexicon) -> list[Doubt]:
         if skipped := piece.words[n_spoken:word]:
             add(first, first, skipped, NOT_SPOKEN, FILLER_DEFICIT + len(skipped))
         n_spoken = word + 1
-        deficits = path.deficits[first:stop] * ~is_filler[first:stop]
+        # The filler, and a phone that is scored as the filler, show nothing about the fit.
+        deficits = path.deficits[first:stop] * (path.deficits[first:stop] != FILLER_DEFICIT)
         if deficits.sum() > max(MIN_SUMMED_DEFICIT, MIN_MEAN_DEFICIT * len(deficits)):
             add(first, stop, [piece.words[word]], POOR_FIT, float(deficits.mean()))
     return found

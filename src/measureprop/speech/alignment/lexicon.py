@@ -19,7 +19,8 @@ MAX_EXAMPLES = 8000  # The guesses for unknown words are learnt from about 8,000
 PAUSE_COST = 4.0
 PAUSE_COST_WITHIN_PHONES = 8.0  # A text of phones doesn't show where its words end.
 SKIP_COST = 30.0  # of leaving out a word
-GUESS_COST = 4.0  # of guessing a word from its letters, where entries spell it
+# These are for a guess from the letters, where entries spell a compound or end a word.
+GUESS_COST, CLITIC_COST = 4.0, 0.5
 _NODES = np.array([1, 1, 0, 0])  # the columns of an arc that hold nodes
 
 
@@ -136,6 +137,16 @@ class Lexicon:
         variants = (self._variants(self.vocabulary.find(word)) for word in words)
         return _pronunciation([[(phones, 1.0) for phones in own] for own in variants])
 
+    def _with_clitics(self, entries: list[str]) -> Pronunciation:
+        """Join entries. A final one such as 's may also sound as its letters do after that stem."""
+        clitic = word_key(entries[-1])
+        if not (len(entries) > 1 and clitic.startswith("'")):
+            return self._listed(entries)
+        ending = self._listed(entries[-1:])
+        if choices := self._guesser.guess(word_key(entries[-2]) + clitic, self.codes):
+            ending = _either(ending, _pronunciation(choices[-len(clitic) :]), CLITIC_COST)
+        return _in_sequence([self._listed(entries[:-1]), ending])
+
     def _pronounce(self, word: str) -> Pronunciation | None:
         if self.is_phonetic:
             return _pronunciation([[((self.codes[word],), 1.0)]]) if word in self.codes else None
@@ -143,9 +154,9 @@ class Lexicon:
             return self._listed([word])
         if NOTE.fullmatch(word):
             return None
-        key, entries = word_key(word), self.vocabulary.split_at_joints(word)
-        if entries and ("-" in key or not is_spelled_out(key)):
-            return self._listed(entries)
+        key = word_key(word)
+        if entries := self.vocabulary.split_at_joints(word):
+            return self._with_clitics(entries)
         if not is_spelled_out(key):
             return None
         if "-" in key:
@@ -153,11 +164,11 @@ class Lexicon:
             return _in_sequence(list(filter(None, parts))) if parts and all(parts) else None
         choices = self._guesser.guess(key, self.codes)
         guess = _pronunciation(choices)._replace(is_guessed=True) if choices else None
-        if not (parts_of_word := entries or self.vocabulary.split_compound(word)):
+        if not (entries := self.vocabulary.split_compound(word)):
             return guess
         # Entries may spell a word by chance, as "car" and "pet" do, so the guess stays a choice.
-        joined = self._listed(parts_of_word)._replace(is_guessed=not entries)
-        return _either(joined, guess, GUESS_COST) if guess else joined
+        compound = self._listed(entries)._replace(is_guessed=True)
+        return _either(compound, guess, GUESS_COST) if guess else compound
 
     def pronunciation(self, word: str) -> Pronunciation | None:
         """Return None for what can't be pronounced, such as digits."""
@@ -173,6 +184,8 @@ class Lexicon:
     def unseen_letters(self, word: str) -> list[str]:
         """Return the letters of an unlisted word whose sound no entry or label has shown."""
         if self.is_phonetic or self.vocabulary.find(word) or not is_spelled_out(word):
+            return []
+        if self.vocabulary.split_at_joints(word):
             return []
         parts = [part for part in word_key(word).split("-") if not self.vocabulary.find(part)]
         return [letter for part in parts for letter in self._guesser.unseen_letters(part)]

@@ -25,11 +25,13 @@ UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\ua4cf\uf900-\ufaff"
     "\uff66-\uff9f\U00020000-\U0003ffff]"
 )
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # East Asian forms of ASCII
 _TOKEN = re.compile(rf"(?:{NOTE.pattern}|\S)+")
 
 
 def _keys(word: str) -> set[str]:
     """Return the word's folded forms. In Turkish, the lower case of I has no dot."""
+    word = word.translate(_FULL_WIDTH)
     return {word_key(word), word_key(word.replace("I", "\u0131"))}
 
 

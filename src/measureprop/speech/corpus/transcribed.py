@@ -36,7 +36,7 @@ from measureprop.utils.text import composed, listed, printable
 # These are shares of the phones that occur, in the texts or in the labels.
 MAX_FOREIGN_SHARE = 0.25  # If the labels lack more, the two use different sets of phones.
 NOTED_FOREIGN_SHARE = 0.05
-ENOUGH_TO_COMPARE = 100  # labelled phones; fewer may lack any phone by chance
+ENOUGH_TO_COMPARE = 100  # phones; fewer may lack any phone by chance
 logger = logging.getLogger(__name__)
 
 
@@ -201,9 +201,9 @@ class TextReader:
         for silent in ("", pause, *filter(PAUSE_NAME.fullmatch, list(labels))):
             del written[silent], labels[silent]
         written.update(dict.fromkeys(set(spellings.values()) - {"", pause}, 0))
-        _compare_phones(
-            written, labels, "the transcripts" if self.is_phonetic else "the dictionary"
-        )
+        if not saved or written.total() >= ENOUGH_TO_COMPARE:  # A model lists the phones it lacks.
+            source = "the transcripts" if self.is_phonetic else "the dictionary"
+            _compare_phones(written, labels, source)
 
         classes = sorted({*dataset.classes.tolist(), *spellings.values(), pause} - {""})
         lexicon = Lexicon(

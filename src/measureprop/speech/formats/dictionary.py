@@ -1,9 +1,11 @@
 """Pronunciation dictionaries in CMUdict's or the Montreal Forced Aligner's format."""
 
+import csv
 import logging
 import re
 from collections import Counter
 from collections.abc import Collection
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +15,12 @@ from measureprop.utils.checks import InputError
 from measureprop.utils.text import composed, listed, read_text
 
 N_MFA_COLUMNS = 4  # a pronunciation's probability, and three numbers about the pauses around it
-_NUMBER = re.compile(r"(\d*[.,]\d+|\d+\.?)([eE][-+]?\d+)?", re.ASCII)
+_NUMBER = re.compile(r"(\d*[.,]\d+|\d+\.?)([eE][-+]?\d+)?")
+_FRACTION = re.compile(r"(?<!\S)\d+[.,]\d+(?!\S)")
 _COMMENT = re.compile(r"^(;;|#(?!\S+\t)).*|\s#\s.*")
 _VARIANT_NUMBER = re.compile(r"(?<=.)\(\d+\)$")
+_QUOTED_CELL = re.compile(r'(?<![^\t])"((?:[^"\t]|"")*)"(?![^\t])')
+_HEADING_WORD = re.compile(r"[a-z]{4}|^ipa$", re.IGNORECASE)  # No phone has such a name.
 _FINAL_DIGIT = re.compile(r"(?<=\D)[012]$")
 _ARPABET_VOWEL = re.compile(r"(A[AEHOWXY]|AXR|E[HRY]|I[HXY]|O[WY]|U[HWX])[012]", re.IGNORECASE)
 logger = logging.getLogger(__name__)
@@ -40,13 +45,43 @@ def _parse_line(number: int, text: str) -> _Line:
     return _Line(number, text, word, fields, n_numbers)
 
 
+def _with_tabs(lines: list[str]) -> list[str]:
+    """Undo what a spreadsheet does: quotes around cells, and commas or semicolons between them."""
+    # A comma within a number is a decimal comma.
+    for mark in ";,":
+        has_cells = re.compile(rf'"[^"]+"{mark}|[^\t{mark}]+(?<!\s\d){mark}[^\t]+$').match
+        if all(has_cells(line) for line in lines if line):
+            return ["\t".join(cells).strip() for cells in csv.reader(lines, delimiter=mark)]
+    unquote = partial(_QUOTED_CELL.sub, lambda cell: cell[1].replace('""', '"'))
+    return [unquote(line) if '"' in line else line for line in lines]
+
+
+def _without_headings(lines: list[_Line], path: Path) -> list[_Line]:
+    """Leave out the first lines if they have words, not phones, as a title or a header does."""
+
+    def is_heading(line: _Line) -> bool:
+        return any(map(_HEADING_WORD.search, line.fields)) and not _FRACTION.search(line.text)
+
+    headings = list(takewhile(is_heading, lines))
+    entries = lines[len(headings) :]
+    if not headings or not entries:
+        return lines
+    phones = {field for line in entries for field in line.fields}
+    if any(map(_HEADING_WORD.search, phones)):
+        return lines
+    logger.warning("%s starts with a heading, which is skipped: %r.", path, headings[0].text[:60])
+    return entries
+
+
 def _read_lines(path: Path, encoding: str | None) -> list[_Line]:
     text = read_text(path)
     # A published dictionary is in UTF-8, whatever the corpus's own files are in.
     if encoding and text.encoding != "utf-8":
         text = read_text(path, encoding)
-    lines = (_COMMENT.sub("", line.strip()).strip() for line in composed(text.content).split("\n"))
-    return [_parse_line(number, line) for number, line in enumerate(lines, start=1) if line]
+    typed = composed(text.content).replace("\ufeff", "").split("\n")
+    tabbed = _with_tabs([_COMMENT.sub("", line.strip()).strip() for line in typed])
+    lines = [_parse_line(number, line) for number, line in enumerate(tabbed, start=1) if line]
+    return _without_headings(lines, path)
 
 
 def _count_probabilities(lines: list[_Line], path: Path) -> list[int]:
@@ -85,15 +120,29 @@ def _count_probabilities(lines: list[_Line], path: Path) -> list[int]:
     return [min(count(line), line.n_numbers) for line in lines]
 
 
+def _has_stray_column(line: _Line, phones: list[str]) -> bool:
+    """Return whether the phones hold a number, or come from columns of different kinds."""
+    if len(phones) > 1 and line.text.count("\t") > 1:
+        gaps = re.findall(r"\s+", line.text)[1 - len(phones) :]
+        if len({"\t" in gap for gap in gaps}) > 1:
+            return True
+    return bool(_FRACTION.search(" ".join(phones)))
+
+
 def read_dictionary(path: Path, encoding: str | None = None) -> dict[str, list[list[str]]]:
     """Return each word's pronunciations, under the word as typed. Probabilities are not used."""
     lines = _read_lines(path, encoding)
+    if 2 * sum(" " in line.word and len(line.fields) == 1 for line in lines) > len(lines):
+        raise InputError(
+            f"{path} seems to have the phones first. Each line must start with a word."
+        )
     entries: dict[str, list[list[str]]] = {}
     for line, n_probabilities in zip(lines, _count_probabilities(lines, path), strict=True):
-        if not (phones := line.fields[n_probabilities:]):
+        phones = line.fields[n_probabilities:]
+        if not phones or _has_stray_column(line, phones):
             raise InputError(
-                f"{path}, line {line.number}: expected a word and its phones, separated by spaces "
-                f"or tabs; got {line.text[:60]!r}."
+                f"{path}, line {line.number}: expected a word and its phones, with at most "
+                f"probabilities between them; got {line.text[:60]!r}."
             )
         entries.setdefault(line.word, []).append(phones)
     if not entries:
