@@ -31,7 +31,9 @@ def _competes(name: str) -> bool:
 
 def _group_numbers(settings: pd.DataFrame, names: list[str]) -> pd.Series:
     """Number the distinct combinations of these settings, in the order of their first jobs."""
-    return settings.groupby(names or [0] * len(settings), sort=False).ngroup()
+    if not names:
+        return pd.Series(0, settings.index)
+    return settings.groupby(names, sort=False).ngroup()
 
 
 def _best_marks(table: pd.DataFrame, varied: list[str], judge: str) -> pd.Series:

@@ -62,11 +62,11 @@ def _determines(varied: str, name: str) -> bool:
     group = varied.partition(".")[0]
     if name == varied or name.startswith(SET_BY_GROUP.get(varied, ())):
         return True
-    if varied.endswith("._target_"):
-        return name.startswith((varied.removesuffix("_target_"), f"{group}_code")) or (
-            name == DATA and group != "method"
-        )
-    return name == DATA and group.startswith(("dataset", "features"))
+    if name == DATA:
+        return group.startswith(("dataset", "features"))
+    # Another class has other arguments and other code.
+    node = varied.removesuffix("_target_")
+    return node != varied and name.startswith((node, f"{group}_code"))
 
 
 def _differs(runs: pd.DataFrame, name: str) -> bool:
