@@ -81,8 +81,9 @@ def _convert_trees(model: Any, estimators: list[Any]) -> Forest:
     children = np.column_stack([concatenate("children_left"), concatenate("children_right")])
     is_split = children[:, 0] >= 0
     children += np.repeat(starts, sizes)[:, None]
+    n_leaves = np.cumsum(~is_split, dtype=np.int64)
     # Splits are numbered 0, 1, ... and leaves -1, -2, ...
-    numbers = np.where(is_split, np.cumsum(is_split) - 1, -np.cumsum(~is_split)).astype(np.int32)
+    numbers = np.where(is_split, np.cumsum(is_split) - 1, -n_leaves).astype(np.int32)
     return Forest(
         classes=model.classes_,
         roots=numbers[starts],
