@@ -175,8 +175,8 @@ def test_a_table_is_labelled_and_its_model_applied(run, moons_table, tmp_path, m
 
 def test_saving_a_model_destroys_nothing(run, tmp_path):
     (tmp_path / "thesis.tex").write_text("precious")
-    for path in (tmp_path, tmp_path / "thesis.tex"):
-        with pytest.raises(InputError, match="holds other files"):
+    for path, message in {tmp_path: "holds other files", tmp_path / "thesis.tex": "a file"}.items():
+        with pytest.raises(InputError, match=message):
             run(f"save_model={path}")
     assert (tmp_path / "thesis.tex").read_text() == "precious"
 

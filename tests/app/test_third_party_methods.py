@@ -213,13 +213,13 @@ def test_warm_starts_only_where_declared_and_never_across_folds(run, name, is_wa
 
 
 @pytest.mark.parametrize(
-    "overrides",
+    ("overrides", "best"),
     [
-        "method=pipeline +tune.method.logisticregression__C=[1e-9,1]",
-        "method=self_training +tune.method.estimator.n_neighbors=[15,1]",
-        "method.nu=1 +method@method.prior=neighbours +tune.method.prior.n_neighbors=[15,1]",
+        ("method=pipeline +tune.method.logisticregression__tol=[1e9,1e-4]", 1e-4),
+        ("method=self_training +tune.method.estimator.n_neighbors=[15,1]", 1),
+        ("method.nu=1 +method@method.prior=neighbours +tune.method.prior.n_neighbors=[15,1]", 1),
     ],
 )
-def test_a_grid_reaches_estimators_within(run, overrides):
+def test_a_grid_reaches_estimators_within(run, overrides, best):
     result, _ = run(*TABLE, "method=mp", *overrides.split(), with_pictures=True)
-    assert list(result["chosen"].values()) == [1]
+    assert list(result["chosen"].values()) == [best]
