@@ -109,8 +109,8 @@ def test_rows_with_separate_labels_are_fitted_saved_and_scored(form, method, tmp
 
 def test_a_pipeline_is_tuned_and_saved(tmp_path):
     pipeline = make_pipeline(StandardScaler(), LogisticRegression())
-    labeller = Labeller(pipeline, tune={"logisticregression__C": [1e-9, 1]}).fit(X, Y)
-    assert list(labeller.report_.findings["chosen"].values()) == [1]
+    labeller = Labeller(pipeline, tune={"logisticregression__tol": [1e9, 1e-4]}).fit(X, Y)
+    assert list(labeller.report_.findings["chosen"].values()) == [1e-4]
     loaded = Labeller.load(labeller.save(tmp_path / "model"))
     assert (loaded.predict(X).labels == labeller.predict().labels).all()
 
