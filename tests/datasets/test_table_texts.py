@@ -81,7 +81,7 @@ def test_notes_on_the_labelled_rows_alone_are_no_features(questions):
     assert fitted(frame, "mp").dataset_.details["text_columns"] == ["text"]
 
 
-def test_short_texts_are_used_if_named_or_alone(questions):
+def test_short_texts_are_used_unless_they_name_the_nodes_of_a_graph(questions):
     short = questions.assign(text=questions.text.str.split().str[-3:].str.join(" "))
 
     def text_columns(frame, **options):
@@ -90,7 +90,10 @@ def test_short_texts_are_used_if_named_or_alone(questions):
 
     assert text_columns(short) == ["text"]
     short["length"] = questions.text.str.len()
-    assert text_columns(short) == [] and text_columns(short, text_columns="text") == ["text"]
+    assert text_columns(short) == ["text"]
+    edges = pd.DataFrame({"source": [0], "target": [1]})
+    assert text_columns(short, edges=edges) == []
+    assert text_columns(short, edges=edges, text_columns="text") == ["text"]
 
 
 @pytest.mark.parametrize(

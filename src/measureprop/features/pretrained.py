@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from measureprop.runtime.storage import digest, file_digest
+from measureprop.runtime.storage import digest, file_digest, is_hidden
 from measureprop.utils.checks import InputError, import_extra
 
-# File managers leave these in any folder that they show or copy.
+# File managers leave these in any folder that they show, unlike a hidden .gitattributes.
 FILE_MANAGER_FILE = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini")
 
 
@@ -27,9 +27,9 @@ def _file_digests(folder: Path) -> dict[str, str]:
     """Return a digest for each file in a folder or below it, except for hidden ones."""
     digests = {}
     for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        for path in (Path(parent, name) for name in names if not name.startswith(".")):
-            if path.is_file() and not FILE_MANAGER_FILE.fullmatch(path.name):
+        folders[:] = [name for name in folders if not is_hidden(Path(name))]
+        for path in (Path(parent, name) for name in names):
+            if path.is_file() and not is_hidden(path):
                 digests[path.relative_to(folder).as_posix()] = file_digest(path)
     return digests
 

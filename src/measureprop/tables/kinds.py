@@ -72,13 +72,13 @@ def _repeat_enough(counts: Counter[str]) -> bool:
     return 2 * len(counts) <= counts.total() + 1 and 4 * n_common >= counts.total()
 
 
-def mean_words(cells: Iterable[str]) -> float:
+def _mean_words(cells: Iterable[str]) -> float:
     return float(np.mean([len(cell.split()) + len(UNSPACED.findall(cell)) / 2 for cell in cells]))
 
 
 def holds_names(table: Cells, column: int) -> bool:
     """Return whether a column's texts are as short as names are."""
-    return mean_words(set(table.text(column)) - {""} or {""}) <= MAX_WORDS_OF_A_NAME
+    return _mean_words(set(table.text(column)) - {""} or {""}) <= MAX_WORDS_OF_A_NAME
 
 
 def _have_vocabulary(cells: Collection[str]) -> bool:
@@ -143,7 +143,7 @@ def kind_of(table: Cells, column: int) -> str:
         return AMOUNTS
     if n_numeric == n_filled or (2 * n_numeric >= n_filled and not are_grades):
         return NUMBERS
-    n_words = mean_words(cells)
+    n_words = _mean_words(cells)
     is_text = n_words > MAX_WORDS_OF_A_NAME or (n_words >= MIN_WORDS and _have_vocabulary(cells))
     if _repeat_enough(counts) and (not is_text or _are_fixed_choices(counts, n_words)):
         return CATEGORIES

@@ -4,13 +4,7 @@ import numpy as np
 
 from measureprop.core.column_scales import ColumnScales, TestedColumn
 from measureprop.tables.columns import Encoding
-from measureprop.tables.kinds import (
-    CATEGORIES,
-    DATES,
-    MAX_WORDS_OF_A_NAME,
-    are_consecutive,
-    mean_words,
-)
+from measureprop.tables.kinds import CATEGORIES, DATES, are_consecutive, holds_names
 
 
 def column_scales(encoding: Encoding, rows: np.ndarray) -> ColumnScales | None:
@@ -29,7 +23,7 @@ def column_scales(encoding: Encoding, rows: np.ndarray) -> ColumnScales | None:
             tested.append(TestedColumn(column.name, features, is_ordered=True))
     texts, n_others = [], len(encoding.numeric | encoding.categorical)
     for at, column in encoding.textual.items():
-        is_name = mean_words(set(encoding.texts(at))) <= MAX_WORDS_OF_A_NAME
+        is_name = holds_names(encoding.table, at)
         texts.append(TestedColumn(column.name, places[at], is_ordered=False, is_name=is_name))
         scales[texts[-1].features] = (max(n_others, 1) / len(encoding.textual)) ** 0.5
     return ColumnScales(scales, tested, texts) if tested or texts else None

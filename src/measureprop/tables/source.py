@@ -32,6 +32,7 @@ from measureprop.tables.kinds import (
     NUMBERS,
     UNNAMED_TEXT,
     are_consecutive,
+    holds_names,
     holds_words,
     kind_of,
     kind_without_text,
@@ -206,8 +207,10 @@ class Table:
                 c: kind_without_text(table, c) for c, kind in kinds.items() if kind == FREE_TEXT
             }
             return others | dict.fromkeys(named, FREE_TEXT)
-        has_features = self.edges is not None or set(kinds.values()) & set(FEATURE_KINDS)
-        if has_features:
+        if self.edges is not None:  # The names of nodes aren't tested against the labels.
+            names = [c for c, kind in kinds.items() if kind == FREE_TEXT and holds_names(table, c)]
+            return {column: kind_without_text(table, column) for column in names}
+        if set(kinds.values()) & set(FEATURE_KINDS):
             return {}
         # With nothing else to go by, even single words are meant as features.
         short = [column for column, kind in kinds.items() if kind == LIKE_AN_ID]
