@@ -174,7 +174,7 @@ def run(
                 "format_version": record.RESULT_VERSION,
                 "method": model.method if model else settings.method.name,
                 "metrics": report.metrics | memory.peaks(),
-                "intervals": report.intervals,
+                "intervals": {name: list(ends) for name, ends in report.intervals.items()},
                 "seconds": seconds,
                 "data": data,
                 **report.findings,
