@@ -224,11 +224,16 @@ class Lexicon:
         return np.vstack([(0, arcs[-1, 1], EPSILON, -skip_cost), arcs])
 
     def lattice(
-        self, piece: Piece, *, filler_cost: float | None = None, skip_cost: float = SKIP_COST
+        self,
+        piece: Piece,
+        *,
+        outer_filler_cost: float | None = None,
+        inner_filler_cost: float | None = None,
+        skip_cost: float = SKIP_COST,
     ) -> Lattice:
         """Join the words, with optional pauses between and around them.
 
-        With `filler_cost`, a filler may stand for other speech around the text or within it.
+        Where it is given a cost, a filler may stand for other speech around the text or within it.
         """
         words = piece.words
         if piece.is_exact:
@@ -236,18 +241,18 @@ class Lexicon:
         cost = PAUSE_COST_WITHIN_PHONES if self.is_phonetic else PAUSE_COST
         has_pauses = self.is_phonetic and self.phones[self.pause] in words
         between = [_optional(self.pause, cost)] * (not has_pauses)
-        if filler_cost is not None:
-            between.append(_optional(self.filler, filler_cost))
+        if inner_filler_cost is not None:
+            between.append(_optional(self.filler, inner_filler_cost))
         before = after = _optional(self.pause, 0)
         if not words:
             return _joined([before], [-1])
-        if filler_cost is not None:
+        if outer_filler_cost is not None:
             # A pause may lie on both sides of the filler.
-            arcs = [(0, 1, self.filler, -filler_cost), (0, 2, EPSILON, 0)]
+            arcs = [(0, 1, self.filler, -outer_filler_cost), (0, 2, EPSILON, 0)]
             arcs += [(1, 2, EPSILON, 0), (1, 2, self.pause, 0)]
             before = np.vstack([before, arcs + _NODES])
             arcs = [(0, 1, EPSILON, 0), (0, 1, self.pause, 0), (0, 2, EPSILON, 0)]
-            arcs += [(1, 2, self.filler, -filler_cost)]
+            arcs += [(1, 2, self.filler, -outer_filler_cost)]
             after = np.vstack([arcs, after + 2 * _NODES])
         parts, indices = [before], [-1]
         for index, word in enumerate(words):

@@ -16,6 +16,8 @@ from measureprop.speech.alignment.search import EPSILON, N_STATES, Lattice
 SCALE, SCALE_WITHOUT_TEXT = 0.15, 0.3
 FILLER_COST = 12.0  # in nats, for each use
 FILLER_DEFICIT = 5.0  # for each frame
+MIN_TALK_FRAMES = 200  # With 2 s of filler, a piece holds talk that is not in its text.
+TALK_DEFICIT, TALK_PAUSE_DEFICIT = 4.5, 0.5  # for a frame of such talk, and one of its pauses
 CROWDED = 0.2  # With more phones than this to a frame, some of the words were never spoken.
 CROWDED_SKIP_COST = 3.0
 MAX_CELLS = 30_000_000  # frames x arcs; a piece that is still larger after cutting isn't aligned
@@ -86,7 +88,9 @@ class Scorer:
             n_phones = sum(len(self.lexicon.likeliest_phones(word)) for word in piece.words)
             is_crowded = n_phones > CROWDED * piece.n_frames and len(piece.words) > 10
             cost = CROWDED_SKIP_COST if is_crowded else SKIP_COST
-            lattice = self.lexicon.lattice(piece, filler_cost=FILLER_COST, skip_cost=cost)
+            lattice = self.lexicon.lattice(
+                piece, outer_filler_cost=FILLER_COST, inner_filler_cost=FILLER_COST, skip_cost=cost
+            )
             lattices.append((lattice, cost))
         return lattices
 
@@ -94,9 +98,20 @@ class Scorer:
         if piece.n_frames * len(lattice.phone) > MAX_CELLS:
             empty = np.zeros(0, int)
             return Path(piece, empty, empty, empty, empty, skip_cost)
-        scores = self.scores(piece.frames)
-        arcs, states = search.best_path(lattice, np.float32(SCALE) * scores, self.stay)
-        deficits, is_onset = -scores[np.arange(len(states)), states], np.diff(arcs, prepend=-1) != 0
+        scores, stay = self.scores(piece.frames), self.stay
+        arcs, columns = search.best_path(lattice, np.float32(SCALE) * scores, stay)
+        is_talk = (lattice.phone == self.lexicon.filler) & (lattice.word < 0)
+        if is_talk[arcs].sum() >= MIN_TALK_FRAMES:
+            # Search again, with a model of talk that holds pauses. Otherwise stray words are placed
+            # within the talk, for the sake of the pauses that they allow.
+            pause = scores[:, N_STATES * self.lexicon.pause :][:, :N_STATES].max(axis=1)
+            talk = np.maximum(pause - TALK_PAUSE_DEFICIT, -TALK_DEFICIT)
+            scores = np.column_stack([scores, *[talk] * N_STATES])
+            with_talk = lattice._replace(phone=lattice.phone + is_talk)
+            stay = np.append(stay, stay[-N_STATES:])
+            arcs, columns = search.best_path(with_talk, np.float32(SCALE) * scores, stay)
+        states = np.where(columns < len(self.stay), columns, columns - N_STATES)
+        deficits, is_onset = -scores[np.arange(len(arcs)), columns], np.diff(arcs, prepend=-1) != 0
         return Path(piece, states, lattice.word[arcs], is_onset, deficits, skip_cost)
 
     def paths_with(self, substitutes: np.ndarray) -> list[Path]:

@@ -23,7 +23,13 @@ from measureprop.speech.alignment.gaussians import (
 )
 from measureprop.speech.alignment.letters import Example, LetterModel
 from measureprop.speech.alignment.lexicon import Lexicon
-from measureprop.speech.alignment.mismatch import Mismatch, Typical, Verdict, measure_mismatch
+from measureprop.speech.alignment.mismatch import (
+    MATCHING_RATIO,
+    Mismatch,
+    Typical,
+    Verdict,
+    measure_mismatch,
+)
 from measureprop.speech.alignment.paths import MAX_CELLS, Scorer
 from measureprop.speech.alignment.pieces import Piece, Speech
 from measureprop.speech.alignment.search import N_STATES
@@ -41,6 +47,8 @@ MAX_START_CELLS = MAX_CELLS // 3
 WINDOW_FRAMES = 1500
 SLACK_FRAMES = 7500  # A window's words may be said up to 75 s earlier or later than expected.
 N_WINDOWS = 8  # at each end of a long piece
+# Where it expects other talk, the filler has this cost, and this bonus on each frame's score.
+START_FILLER_COST, START_FILLER_BONUS = 3.0, 2.0
 GUESS_FRAMES = 10  # the weight that the broad classes keep in each state
 ENOUGH_GIVEN_FRAMES = 2000  # With 20 labelled seconds there is no flat start.
 MIN_GIVEN_SHARE = 0.15
@@ -169,7 +177,9 @@ class _Training:
             return piece.n_frames > MAX_WHOLE_FRAMES
         return piece.n_frames * len(self.lexicon.lattice(piece).phone) >= MAX_START_CELLS
 
-    def _pieces_to_start_on(self) -> list[tuple[np.ndarray, search.Lattice, bool]]:
+    def _pieces_to_start_on(
+        self, allows_talk: bool
+    ) -> list[tuple[np.ndarray, search.Lattice, bool]]:
         """Return frames, their lattice and whether it goes on beyond them, from all the corpus."""
         parts = [
             (speech, part, part is not piece)
@@ -181,14 +191,15 @@ class _Training:
         n_frames = sum(part.n_frames for _, part, _ in parts)
         chosen = []
         for speech, part, is_open in parts[:: n_frames // FLAT_START_FRAMES + 1]:
-            lattice = self.lexicon.lattice(part)
+            cost = START_FILLER_COST if allows_talk and not is_open else None
+            lattice = self.lexicon.lattice(part, outer_filler_cost=cost)
             if part.n_frames * len(lattice.phone) < MAX_START_CELLS:
                 chosen.append((speech.features[part.frames], lattice, is_open))
         return chosen
 
-    def _flat_start(self) -> Gaussians:
+    def _flat_start(self, allows_talk: bool) -> Gaussians:
         """Run forward-backward from broad classes, trusting the Gaussians more in each pass."""
-        pieces = self._pieces_to_start_on()
+        pieces = self._pieces_to_start_on(allows_talk)
         if not pieces:
             return Gaussians.fit(self.given, PRIOR_FRAMES)
         guess = broad_class_means(np.vstack([frames for frames, *_ in pieces]), self.classes)
@@ -199,6 +210,7 @@ class _Training:
             frames, lattice, is_open = piece
             likelihoods = np.exp(scale * np.maximum(gaussians.log_likelihoods(frames), -100))
             filler = likelihoods.mean(axis=1, keepdims=True).repeat(N_STATES, axis=1)
+            filler *= np.exp(scale * START_FILLER_BONUS * allows_talk)
             bins = N_STATES * lattice.phone[:, None] + np.arange(N_STATES)
             likelihoods = np.hstack([likelihoods, filler]).astype(np.float32)
             shares = search.occupancies(lattice, likelihoods, self.stay, bins, is_open)
@@ -222,10 +234,10 @@ class _Training:
         states[_given_states(scorer.speech, self.lexicon) >= 0] = -1
         return states
 
-    def _first_states(self) -> list[np.ndarray]:
+    def _first_states(self, allows_talk: bool) -> list[np.ndarray]:
         if self.has_labels:
             return [np.full(len(speech.features), -1, np.int32) for speech in self.transcribed]
-        gaussians = self._flat_start()
+        gaussians = self._flat_start(allows_talk)
 
         def align(speech: Speech) -> np.ndarray:
             scores = gaussians.log_likelihoods(speech.features)
@@ -257,9 +269,12 @@ class _Training:
 
         return in_parallel(align, range(len(states)), self.n_threads)
 
-    def run(self) -> tuple[Gaussians, Typical, list[Mismatch]]:
-        """Estimate the Gaussians on the labels and on the transcripts that are not in doubt."""
-        states = self._first_states()
+    def run(self, *, allows_talk: bool = False) -> tuple[Gaussians, Typical, list[Mismatch]]:
+        """Estimate the Gaussians on the labels and on the transcripts that are not in doubt.
+
+        With `allows_talk`, the flat start expects other speech around each text.
+        """
+        states = self._first_states(allows_talk)
         for _ in range(N_ROUNDS):
             realigned = self._realign(states)
             mismatches = [mismatch for _, mismatch in realigned]
@@ -280,7 +295,10 @@ def train_aligner(
     Also returns, by the recording's name, the mismatch of each transcript that it could learn from.
     """
     training = _Training(corpus, lexicon, n_threads)
-    gaussians, typical, mismatches = training.run()
+    outcomes = [training.run()]
+    if not training.has_labels and outcomes[0][1].ratio > MATCHING_RATIO:
+        outcomes.append(training.run(allows_talk=True))
+    gaussians, typical, mismatches = min(outcomes, key=lambda outcome: outcome[1].ratio)
     source = "phones" if lexicon.is_phonetic else "letters" if lexicon.letters else "dictionary"
     aligner = Aligner(
         lexicon=lexicon,
