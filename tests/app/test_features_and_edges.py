@@ -114,7 +114,7 @@ def test_a_fixed_split_is_scored_as_it_stands(cora, papers):
 
 @pytest.mark.parametrize(
     ("word", "message"),
-    [("tset", "holds 'tset'; expected train, dev, test"), ("test", "no labelled")],
+    [("tset", "holds 'tset'; expected train, dev, validation, test"), ("test", "no labelled")],
 )
 def test_a_faulty_split_is_named(papers, word, message):
     frame = papers[:200].replace({"part": {"train": word}})
