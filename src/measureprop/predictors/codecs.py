@@ -176,7 +176,7 @@ CODECS = {
         Aligner, "lexicon gaussians stay detector confidence_weights typical_ratio typical_deficit"
     ),
     "lexicon": Codec(Lexicon, _lexicon_parts, _build_lexicon),
-    "letter_model": Codec(LetterModel, LetterModel.to_parts, LetterModel.from_parts),
+    "letter_model": Codec(LetterModel, LetterModel.to_parts, lambda parts: LetterModel(**parts)),
     "gaussians": _by_attributes(Gaussians, "means variances"),
 }
 

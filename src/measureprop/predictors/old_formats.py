@@ -16,6 +16,7 @@ from measureprop.predictors.formulas import Predictor
 from measureprop.predictors.skops_archives import load_archive, read_records
 from measureprop.predictors.vote import NeighborVote
 from measureprop.propagation.cpu.values import NodeValues
+from measureprop.speech.alignment.letters import count_in_contexts
 
 Parts = dict[str, Any]
 # The parts of a model that version 1 didn't have.
@@ -43,12 +44,21 @@ def _upgrade_vote(parts: Parts) -> Parts:
     return parts | {"reached": reached}
 
 
+def _upgrade_letter_model(parts: Parts) -> Parts:
+    """Version 4 stored the transcripts' words, and a choice of phones for each of their letters."""
+    if "counts" in parts:
+        return parts
+    counts = count_in_contexts(parts["words"], parts["choices"])
+    return {"counts": counts, "n_phones": parts["n_phones"]}
+
+
 # The kinds that are no longer written, and the functions that build today's objects from them.
 OLD_KINDS: dict[str, Callable[[Parts], object]] = {"layout": dict, "skops": _build_from_skops}
 # For kinds that are still written, the functions that turn any version's parts into today's.
 UPGRADES: dict[str, Callable[[Parts], Parts]] = {
     "graph": _upgrade_graph,
     "neighbor_vote": _upgrade_vote,
+    "letter_model": _upgrade_letter_model,
 }
 
 

@@ -106,7 +106,7 @@ def _in_contexts(word: str) -> Iterator[list[str]]:
         ]
 
 
-def _count_in_contexts(words: list[str], choices: np.ndarray) -> np.ndarray:
+def count_in_contexts(words: list[str], choices: np.ndarray) -> np.ndarray:
     """Return the rows of `LetterModel.counts`. `choices` has one for each letter of the words."""
     letters = (contexts for word in words for contexts in _in_contexts(word))
     counts = Counter(
@@ -176,7 +176,7 @@ class LetterModel:
     def fit(cls, examples: list[Example], n_phones: int) -> Self:
         """Match letters to phones by expectation maximisation. Word boundaries aren't needed."""
         words, choices = _match_letters(examples, n_phones) if examples else ([], np.zeros(0, int))
-        return cls(_count_in_contexts(words, choices), n_phones)
+        return cls(count_in_contexts(words, choices), n_phones)
 
     def without_order(self) -> Self:
         """Sort the rows, which otherwise follow the texts that they were counted in."""
@@ -185,12 +185,6 @@ class LetterModel:
     def to_parts(self) -> dict[str, Any]:
         """Return what a saved model stores."""
         return {"counts": self.without_order().counts, "n_phones": self.n_phones}
-
-    @classmethod
-    def from_parts(cls, parts: dict[str, Any]) -> Self:
-        if "words" in parts:  # Version 4 stored the words, and a choice for each of their letters.
-            return cls(_count_in_contexts(parts["words"], parts["choices"]), parts["n_phones"])
-        return cls(**parts)
 
     @cached_property
     def _by_context(self) -> dict[str, Counter[int]]:
