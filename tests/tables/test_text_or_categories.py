@@ -75,3 +75,13 @@ def test_names_that_say_less_than_the_other_columns_cost_nothing(step, agreement
     labeller, accuracy = fitted(wines.assign(estate=names), truth, is_given, holdout=0)
     assert labeller.report_.findings["irrelevant_columns"] == ["estate"]
     assert accuracy == fitted(wines, truth, is_given, holdout=0)[1]
+
+
+def test_names_beside_numbers_change_neither_the_default_method_nor_the_baseline():
+    wines, truth = load_wine(return_X_y=True, as_frame=True)
+    named = wines.assign(estate=phrases(3, truth * 0))
+    found = [
+        fitted(frame, truth, wines.index % 35 == 0, "auto", holdout=0) for frame in (wines, named)
+    ]
+    assert found[0][0].report_.findings["chosen"] == found[1][0].report_.findings["chosen"]
+    assert "forest" in str(fitted(named, truth, wines.index % 4 == 0)[0].report_.findings)

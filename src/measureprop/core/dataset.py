@@ -217,6 +217,14 @@ class Dataset:
         return [slice(0, self.rows.shape[1])] if are_text else []
 
     @property
+    def is_mainly_text(self) -> bool:
+        """Whether the features hold text, other than short names beside a table's other columns."""
+        texts = self.column_scales.texts if self.column_scales else []
+        if texts and texts[0].features.start:
+            return not all(column.is_name for column in texts)
+        return bool(self.text_features)
+
+    @property
     def is_speech(self) -> bool:
         """Whether the rows are frames of recordings, in time order."""
         return self.follows is not None

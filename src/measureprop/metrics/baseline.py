@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -44,9 +45,14 @@ def _plain(block: Matrix) -> Matrix:
 
 def _model(dataset: Dataset, n_labels: int, n_classes: int, seed: int) -> tuple[str, Any]:
     n_values, texts = n_labels * dataset.rows.shape[1], dataset.text_features
-    if not texts and n_values <= MOST_FOREST_VALUES and n_values * n_classes <= MOST_FOREST_WORK:
+    is_small = n_values <= MOST_FOREST_VALUES and n_values * n_classes <= MOST_FOREST_WORK
+    if is_small and not dataset.is_mainly_text:
         per_tree = min(n_labels, ROWS_PER_TREE)
-        return "a random forest", RandomForestClassifier(max_samples=per_tree, random_state=seed)
+        forest = RandomForestClassifier(max_samples=per_tree, random_state=seed)
+        if texts:  # The many features of a name would crowd out the other columns.
+            others = ColumnTransformer([("others", "passthrough", slice(0, texts[0].start))])
+            forest = make_pipeline(others, forest)
+        return "a random forest", forest
     scaler = linear_scaler(dataset.rows, texts)
     return "logistic regression", make_pipeline(scaler, LogisticRegression(max_iter=LINEAR_STEPS))
 

@@ -136,7 +136,7 @@ class BestOf(Wrapper):
     def _by_preference(self, task: Task | None = None) -> list[Candidate]:
         """Return the candidates, starting with the best guess for this kind of data."""
         names = [self.few_labels, "poisson"]
-        if task is not None and (task.has_given_edges or task.dataset.text_features):
+        if task is not None and (task.has_given_edges or task.dataset.is_mainly_text):
             names.insert(1, "mp_smoothed")
         return sorted(self.methods(), key=lambda one: [one.name != name for name in names])
 
