@@ -393,3 +393,9 @@ def test_praat_trigraphs_are_letters(root, load, texts):
     assert texts() == [("café Müller \u0283i\u02d0", 1, 2)]
     write_textgrid(root, phones=[("\\sh", 0, 1), ("\u0283", 1, 2), ("\\ng", 2, 3), ("r\\`", 3, 4)])
     assert set(load(dictionary=None).classes) == {"\u0283", "\\ng", "r\\`"}
+
+
+def test_words_that_are_not_aligned_are_listed(root, load):
+    Elan().timed("tx@A", [*TWO_CUES, ("late", 5, 6)]).timed("tx@B", [("yes", 1, 1.2)]).save(root)
+    listed = {doubt.text: doubt.problem for doubt in load().origin.text.doubts}
+    assert "overlap" in listed["yes"] and "outside the audio" in listed["late"]

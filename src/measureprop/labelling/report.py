@@ -200,7 +200,8 @@ class Report:
     def count_transcripts(self, aligned: AlignedCorpus, wanted: list[int]) -> None:
         """Record how the transcripts fared. `wanted` lists the recordings that get labels."""
         self.findings["transcripts"] = aligned.counts()
-        n_aligned = len(aligned.recordings.keys() & set(wanted))
+        with_phones = {index for index, one in aligned.recordings.items() if one.phones}
+        n_aligned = len(with_phones & set(wanted))
         self.findings["exported"] = {"aligned": n_aligned, "decoded": len(wanted) - n_aligned}
 
     def describe_solve(

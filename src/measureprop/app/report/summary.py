@@ -58,6 +58,17 @@ def _understood_lines(data: dict[str, Any]) -> dict[str, str]:
     return _table_lines(data) if "rows_by_class" in data else {}
 
 
+def _transcripts_line(counts: dict[str, int]) -> str:
+    line = f"{counts['aligned']:,} aligned"
+    if counts["unchecked"]:
+        line += ", but the texts don't seem to fit the recordings (see below)"
+    elif counts["doubted"]:
+        line += f" ({counts['doubted']:,} doubted, and kept out of training)"
+    return (
+        f"{line}, {counts['not_used']:,} not used, {counts['doubtful_places']:,} doubtful place(s)"
+    )
+
+
 def _graph_line(graph: dict[str, float]) -> str:
     line = f"{graph['edges']:,} edges, {graph['components']:,} component(s), "
     line += f"{graph['unreached']:,} unreached"
@@ -132,10 +143,7 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
         out.print(data["caveat"], style="yellow")
     lines = headline_scores(result) | _understood_lines(data)
     if counts := result.get("transcripts"):
-        lines["transcripts"] = (
-            f"{counts['aligned']:,} aligned, {counts['not_used']:,} not used, "
-            f"{counts['doubtful_places']:,} doubtful place(s)"
-        )
+        lines["transcripts"] = _transcripts_line(counts)
     if uses_method:
         lines |= _method_lines(result)
     if "repeats" in result:
