@@ -76,6 +76,11 @@ def test_properly_quoted_cells_read_back(rows, delimiter, quoting):
     assert [row.cells for row in split_rows(file.getvalue(), delimiter)] == rows
 
 
+def test_a_markdown_fence_is_no_row(saved):
+    dataset = prepared(saved("rows.csv", f"```csv\n{unquoted(TEXTS, ',')}```\n"))
+    assert dataset.origin.given.tolist() == LABELS
+
+
 def test_a_text_may_be_very_long(tmp_path):
     texts = ["many, many words " * 10_000 + "end", *TEXTS[1:]]
     pd.DataFrame({"text": texts, "label": LABELS}).to_csv(tmp_path / "rows.csv", index=False)
@@ -129,6 +134,8 @@ def test_the_usual_names_of_splits_are_read(dev):
         ("# Undirected graph\n# Nodes: 4, Edges: 2\n# FromNodeId\tToNodeId\n", "{}\t{}", 1),
         ("", "{} {}", 1),
         ("", "{},{}", 1),
+        ("sep=;\n", "{};{}", 1),
+        ("Who knows whom\n\n", "{},{}", 1),
         ("% sym unweighted\n", "{}  {} {{}}", 1),
         ("from,to\n", "{},{}", 1),
         ("My graph\n\nweight;SRC;DST\n", "0,5;{};{}", 0.5),

@@ -8,10 +8,17 @@ from typing import Any
 import pandas as pd
 
 from measureprop.tables.delimited import DELIMITERS, split_rows
-from measureprop.tables.files import Cells, MissingHeaderError, is_delimited, plain, read_cells
+from measureprop.tables.files import (
+    Cells,
+    MissingHeaderError,
+    is_delimited,
+    plain,
+    read_cells,
+    read_table_text,
+)
 from measureprop.tables.numbers import looks_numeric
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import listed, read_text
+from measureprop.utils.text import listed
 
 ENDS = ("source", "target")
 END_NAMES = tuple(
@@ -20,7 +27,7 @@ END_NAMES = tuple(
 )
 WEIGHT_NAME = re.compile(r"(edge )?(weight|similarity|affinity|strength)s?|w")
 UNNAMED = "column"  # Without a header, the third column is named column3.
-COMMENT = re.compile(r"[#%]+(\s.*)?|%.*")  # A node's name may be a hashtag.
+COMMENT = re.compile(r"[#%]+(\s.*)?|%.*|sep=.")  # A node's name may be a hashtag.
 
 
 def _named_ends(names: list[str]) -> list[int] | None:
@@ -66,12 +73,12 @@ def _split(line: str, delimiter: str | None) -> list[str]:
 
 def _read_pairs(path: Path, encoding: str | None, nodes: Cells | None) -> Cells:
     """Read lines of two nodes and any further cells, with comments and perhaps a header."""
-    lines = dict(enumerate(read_text(path, encoding).content.split("\n"), 1))
+    lines = dict(enumerate(read_table_text(path, encoding)[0].split("\n"), 1))
     lines = {number: line for number, line in lines.items() if line.strip(' ,;|\t"')}
     heading = list(takewhile(COMMENT.fullmatch, lines.values()))
     lines = {number: line for number, line in lines.items() if not COMMENT.fullmatch(line)}
-    first_line = next(iter(lines.values()), "").strip()
-    delimiter = next((mark for mark in ("\t", ";", *DELIMITERS) if mark in first_line), None)
+    last_line = next(reversed(lines.values()), "").strip()
+    delimiter = next((mark for mark in ("\t", ";", *DELIMITERS) if mark in last_line), None)
     rows = {number: _split(line, delimiter) for number, line in lines.items()}
     width = max([2, *map(len, rows.values())])
     names = [*ENDS, *(f"{UNNAMED}{number}" for number in range(3, width + 1))]

@@ -24,6 +24,7 @@ HEADER_SEARCH_CHARACTERS = 1 << 22
 MOST_COLUMNS = 100_000
 BINARY_SUFFIXES = (".xlsx", ".xlsm", ".parquet", ".pq", ".npz")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+FENCED = re.compile(r"```\w* *(\n.*\n)```\s*", re.DOTALL)
 
 Wanted = Sequence[str | re.Pattern[str]]  # the columns by which a header is recognised
 
@@ -148,6 +149,13 @@ def _under_header(path: Path, grid: pd.DataFrame) -> Cells:
     return Cells(path, [names[column] for column in kept], cells.iloc[filled_rows, kept])
 
 
+def read_table_text(path: Path, encoding: str | None) -> tuple[str, str]:
+    """Return a file's text and encoding, without a Markdown fence that was copied with a table."""
+    text, encoding = read_text(path, encoding)
+    fenced = FENCED.fullmatch(text)
+    return (fenced[1] if fenced else text), encoding
+
+
 def _delimiter_and_header(text: str, wanted: Wanted, path: Path) -> tuple[str, _Header]:
     start = text[:HEADER_SEARCH_CHARACTERS]
     headers = {}
@@ -163,7 +171,7 @@ def _delimiter_and_header(text: str, wanted: Wanted, path: Path) -> tuple[str, _
 
 
 def _read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Cells:
-    text, encoding = read_text(path, encoding)
+    text, encoding = read_table_text(path, encoding)
     delimiter, header = _delimiter_and_header(text, wanted, path)
     _check_width(path, header.width)
     rows = []
@@ -180,7 +188,7 @@ def _read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Cells:
 
 
 def _read_json(path: Path, encoding: str | None) -> Cells:
-    text, encoding = read_text(path, encoding)
+    text, encoding = read_table_text(path, encoding)
     records = read_records(path, text)
     _check_width(path, records.shape[1])
     return Cells(path, list(records.columns), records, encoding=encoding)
@@ -301,5 +309,5 @@ def read_cells(
     else:
         raise InputError(f"A table must be a path or a DataFrame; got {type(source).__name__}.")
     if table.cells.empty:
-        raise InputError(f"{table.path} has a header but no rows.")
+        raise InputError(f"{table.path} has no rows of data.")
     return table

@@ -319,8 +319,10 @@ class Table:
         labels = pd.Index(classes).get_indexer(given).astype(np.int32)
         groups = None if group is None else group_codes(table, group)
         holdout = Holdout(self.holdout, context.seed) if parts is None and not saved else None
-        is_fixed = parts is not None and not saved
-        split = fixed_split(table, parts, labels) if is_fixed else split_by_label(labels)
+        if parts is None or saved:
+            split = split_by_label(labels)
+        else:
+            split = fixed_split(table, parts, labels)
         names = [column for column, kind in kinds.items() if _identifies_rows(table, column, kind)]
         if group is not None and group not in ids:
             names.insert(0, group)
