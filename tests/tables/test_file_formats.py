@@ -134,6 +134,7 @@ def test_the_usual_names_of_splits_are_read(dev):
         ("# Undirected graph\n# Nodes: 4, Edges: 2\n# FromNodeId\tToNodeId\n", "{}\t{}", 1),
         ("", "{} {}", 1),
         ("", "{},{}", 1),
+        ("Friends;\n", "{};{}", 1),
         ("sep=;\n", "{};{}", 1),
         ("Who knows whom\n\n", "{},{}", 1),
         ("% sym unweighted\n", "{}  {} {{}}", 1),

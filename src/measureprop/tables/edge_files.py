@@ -60,7 +60,7 @@ def _is_header(cells: list[str], nodes: Cells | None) -> bool:
         return True
     if any(map(looks_numeric, cells[:2])):
         return False
-    names = {plain(cell) for cell in cells[:2]}
+    names = {plain(cell) for cell in cells[:2] if cell}
     return nodes is None or not any(
         names.intersection(map(plain, nodes.text(column))) for column in range(len(nodes.names))
     )
@@ -85,7 +85,8 @@ def _read_pairs(path: Path, encoding: str | None, nodes: Cells | None) -> Cells:
     commented = re.split(r"[\s,;|]+", heading[-1].strip("#% \t")) if heading else []
     if rows and _is_header(rows[min(rows)], nodes):
         header = rows.pop(min(rows))
-        names[: len(header)] = [header[0].lstrip("#"), *header[1:]]
+        if all(header[:2]):  # Otherwise it is only a title.
+            names[: len(header)] = [header[0].lstrip("#"), *header[1:]]
     elif len(commented) == width and _named_ends(commented):
         names = commented
     if not rows:

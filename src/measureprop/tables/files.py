@@ -50,6 +50,10 @@ def _as_text(cell: object) -> str:
     return str(cell)
 
 
+def _is_blank(cell: object) -> bool:
+    return not (cell.strip() if isinstance(cell, str) else _as_text(cell))
+
+
 @dataclass
 class Cells:
     """Cells under a header."""
@@ -139,7 +143,7 @@ def _under_header(path: Path, grid: pd.DataFrame) -> Cells:
     """Take the first row as the header, and drop blank rows and nameless blank columns."""
     names = [_as_text(name) for name in grid.iloc[0]]
     cells = grid.iloc[1:]
-    blank = np.frompyfunc(lambda cell: not _as_text(cell), 1, 1)(cells.to_numpy()).astype(bool)
+    blank = np.frompyfunc(_is_blank, 1, 1)(cells.to_numpy()).astype(bool)
     width = max((column + 1 for column, name in enumerate(names) if name), default=0)
     overfull = np.flatnonzero(~blank[:, width:].all(axis=1))
     if len(overfull):
