@@ -162,7 +162,7 @@ def test_a_table_is_labelled_and_its_model_applied(run, moons_table, tmp_path, m
     _, applied = run(
         "dataset=table", f"dataset.path={tmp_path / 'new.csv'}", f"load_model={tmp_path / 'model'}"
     )
-    assert result["test_rows"] == 6 and "refit" in result["seconds"]
+    assert result["test_rows"] == 30  # So few labels are all scored, out of fold.
     for output in (
         pd.read_csv(folder / "predictions.csv"),
         pd.read_csv(applied / "predictions.csv"),

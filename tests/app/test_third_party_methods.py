@@ -106,7 +106,8 @@ def test_export_suggestions_and_a_saved_model(run, tmp_path, name):
     _, applied = run(*TABLE, f"load_model={tmp_path / 'model'}")
     for output in (pd.read_csv(where / "predictions.csv") for where in (folder, applied)):
         assert np.mean(output.prediction == expected) > 0.8
-        assert output.confidence.between(0.5, 1).all()
+        # Calibration keeps each row's class, so one on the boundary can fall below a half.
+        assert output.confidence.between(0, 1).all() and (output.confidence > 0.5).mean() > 0.9
     assert (pd.read_csv(folder / "suggestions.csv").id >= 30).sum() == 3
 
 

@@ -136,7 +136,7 @@ def answering(lab):
 
 def test_partly_labelled_data_is_exported_and_its_model_applied(answering, run, tmp_path):
     result, folder = run(*answering("FRAME, Y"), f"save_model={tmp_path / 'model'}", "suggest=2")
-    assert (result["test_rows"], result["metrics"]["test_accuracy"]) == (8, 1)
+    assert (result["test_rows"], result["metrics"]["test_accuracy"]) == (40, 1)
     _, applied = run(*answering("FRAME[['b', 'a']], None"), f"load_model={tmp_path / 'model'}")
     expected = np.array(["up", "down"])[__import__("mydata").TRUTH]
     for where in (folder, applied):
