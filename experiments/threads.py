@@ -33,6 +33,10 @@ PAPER_THREADS = 16
 NEAR_LINEAR = 0.85  # the share of the ideal speed-up that counts as near linear
 UNORDERED = ("shuffled", "time order", "unordered")  # The first release had only the last.
 ORDERED = "Algorithm 1"
+EARLIER_TRIALS = (
+    "Ours, from an earlier form of this experiment that doesn't test the paper's speed-ups: "
+    "the unordered rows were taken in turn too, and the prefetch slowed that schedule"
+)
 # A curve's name, its problem, the seconds that ordering took, and its schedule.
 Variant = tuple[str, Problem, float, Callable[[int], Workspace]]
 
@@ -164,4 +168,5 @@ def findings(frame: pd.DataFrame) -> Findings:
     runs = frame[frame.graph == frame.graph.iloc[-1]]
     figures = {"threads": (_draw(runs), "Three iterations against threads", frame)}
     is_listed = (frame.threads & (frame.threads - 1) == 0) | (frame.threads == frame.threads.max())
-    return Findings(figures, {"Ours": frame[is_listed]}, _verdicts(runs))
+    title = "Ours" if "cores" in frame else EARLIER_TRIALS
+    return Findings(figures, {title: frame[is_listed]}, _verdicts(runs))
