@@ -50,7 +50,7 @@ def test_probabilities_are_no_phones_and_digits_of_xsampa_are(read, numbers, aft
         ("new york\tn u j o k", {"new york": "n u j o k"}),
         ("# words\n#a\th a\n{b\tb a # a note", {"#a": "h a", "{b": "b a"}),
         ('"ab"\t"0.5"\t"""a b"\nba\t"b a', {"ab": '"a b', "ba": '"b a'}),
-        ("word,phones\nab,a b\nnew york,n u", {"ab": "a b", "new york": "n u"}),
+        ("word,phones\nab,a b\n,\nnew york,n u", {"ab": "a b", "new york": "n u"}),
         ("ab;0,5;a b\nba;1;b a", {"ab": "a b", "ba": "b a"}),
         ("My word list\n\nab a b\nba b a", {"ab": "a b", "ba": "b a"}),
         ("2\tt u\n3rd T 3 d", {"2": "t u", "3rd": "T 3 d"}),

@@ -26,7 +26,7 @@ from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.alignment.search import N_STATES
 from measureprop.speech.formats.segments import ScoredSegment, Segment
 
-DOUBTED_CONFIDENCE = 0.5  # the factor on the phones' confidence where the whole text is in doubt
+UNCHECKED_CONFIDENCE = 0.5  # the factor on all confidences if the texts don't fit the corpus
 
 
 @dataclass
@@ -127,7 +127,7 @@ class Aligner:
         self, aligned: AlignedSpeech, phones: _Phones, times: list[float], words: list[str]
     ) -> None:
         deficits = np.sqrt(np.maximum(phones.deficits, 0))
-        trust = 1.0 if aligned.verdict is Verdict.TRUSTED else DOUBTED_CONFIDENCE
+        trust = UNCHECKED_CONFIDENCE if aligned.verdict is Verdict.UNCHECKED else 1.0
         confidences = (trust * expit(np.polyval(self.confidence_weights, deficits))).tolist()
         for i, (start, end) in enumerate(pairwise(times)):
             if phones.codes[i] != self.lexicon.filler:

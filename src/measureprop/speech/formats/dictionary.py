@@ -50,7 +50,7 @@ def _with_tabs(lines: list[str]) -> list[str]:
     # A comma within a number is a decimal comma.
     for mark in ";,":
         has_cells = re.compile(rf'"[^"]+"{mark}|[^\t{mark}]+(?<!\s\d){mark}[^\t]+$').match
-        if all(has_cells(line) for line in lines if line):
+        if all(has_cells(line) for line in lines if line.strip(mark)):
             return ["\t".join(cells).strip() for cells in csv.reader(lines, delimiter=mark)]
     unquote = partial(_QUOTED_CELL.sub, lambda cell: cell[1].replace('""', '"'))
     return [unquote(line) if '"' in line else line for line in lines]
