@@ -163,6 +163,18 @@ def test_talk_around_a_sentence_costs_it_no_phones(read_speech, tmp_path):
         assert problems_of(predictions, own.name).count(doubts.NOT_WRITTEN) >= 2
 
 
+def test_a_model_keeps_right_texts_in_noise_and_between_long_pauses(read_speech, tmp_path):
+    labeller = fit(write_tree(tmp_path / "clean", read_speech[:24], []), transcripts="phones")
+    rng = np.random.default_rng(0)
+    for name, n_silent, noise in (("noisy", 0, 0.3), ("padded", 80_000, 0.01)):
+        root = write_tree(tmp_path / name, read_speech[16:], [])
+        for path in sorted(root.rglob("*.flac")):
+            sound = soundfile.read(path)[0]
+            padded = np.pad(sound, n_silent)
+            soundfile.write(path, padded + rng.normal(0, noise * sound.std(), len(padded)), 16000)
+        assert labeller.predict(read_corpus(root)).doubts().doubt.max() < 100
+
+
 def test_texts_that_are_all_one_recording_off_are_noticed(read_speech, tmp_path):
     texts = np.roll([utterance.text for utterance in read_speech], 1)
     shifted = [u._replace(text=text) for u, text in zip(read_speech, texts, strict=True)]

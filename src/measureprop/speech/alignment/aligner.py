@@ -1,8 +1,9 @@
 """A fitted aligner, and the words and phones that it finds in a recording."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit
@@ -20,12 +21,20 @@ from measureprop.speech.alignment.doubts import (
 )
 from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.lexicon import Lexicon
-from measureprop.speech.alignment.mismatch import Mismatch, Typical, Verdict, measure_mismatch
+from measureprop.speech.alignment.mismatch import (
+    FAILING_RATIO,
+    Mismatch,
+    Typical,
+    Verdict,
+    measure_mismatch,
+)
 from measureprop.speech.alignment.paths import FILLER_DEFICIT, Path, Scorer
 from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.alignment.search import N_STATES
 from measureprop.speech.formats.segments import ScoredSegment, Segment
 
+MIN_FRAMES_TO_NORMALISE = 100
+MIN_TEXTS_TO_COMPARE = 8
 UNCHECKED_CONFIDENCE = 0.5  # the factor on all confidences if the texts don't fit the corpus
 
 
@@ -66,6 +75,20 @@ class Aligner:
             speech, self.lexicon, self.gaussians.log_likelihoods(speech.features), self.stay
         )
 
+    def expecting(self, mismatches: Collection[Mismatch]) -> Self:
+        """Expect no better a match than the better half of these new recordings has.
+
+        In other noise or from other speakers, right texts match worse than they did in training.
+        """
+        if len(mismatches) < MIN_TEXTS_TO_COMPARE:
+            return self
+        better = sorted(mismatches, key=lambda one: one.ratio)[: len(mismatches) // 2]
+        typical = Typical.of(better, has_labels=False)
+        if not self.typical_ratio < typical.ratio <= FAILING_RATIO:
+            return self
+        deficit = max(self.typical_deficit, typical.deficit)
+        return replace(self, typical_ratio=typical.ratio, typical_deficit=deficit)
+
     def _spread_evenly(self, path: Path) -> _Phones:
         """Divide a span among its words' phones, where it is too short to search."""
         spoken = enumerate(map(self.lexicon.likeliest_phones, path.piece.words))
@@ -95,10 +118,17 @@ class Aligner:
         if is_too_long(speech, self.lexicon):
             return AlignedSpeech(doubts=[doubt_of_transcript(speech, TOO_LONG, 200)])
         scorer = self.scorer(speech)
-        mismatch = mismatch or measure_mismatch(scorer)
         typical = Typical(self.typical_ratio, self.typical_deficit)
-        verdict = typical.judge(mismatch)
-        doubts = doubts_of_verdict(speech, verdict, typical.suspicion(mismatch))
+        measured = mismatch or measure_mismatch(scorer)
+        verdict = typical.judge(measured)
+        if verdict is Verdict.REJECTED and scorer.is_speech.sum() >= MIN_FRAMES_TO_NORMALISE:
+            # Noise or long pauses skew a speaker's normalisation, and then no text matches.
+            pause = self.lexicon.pause
+            features = self.gaussians.matched(speech.features, scorer.is_speech, pause)
+            renormalised = self.scorer(replace(speech, features=features))
+            if typical.judge(measure_mismatch(renormalised)) is not Verdict.REJECTED:
+                scorer, verdict = renormalised, Verdict.DOUBTED
+        doubts = doubts_of_verdict(speech, verdict, typical.suspicion(measured))
         aligned = AlignedSpeech(doubts=doubts, verdict=verdict)
         if verdict is Verdict.REJECTED:
             return aligned

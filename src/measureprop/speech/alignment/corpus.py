@@ -10,7 +10,7 @@ import pandas as pd
 from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
 from measureprop.speech.alignment.doubts import DOUBTED, UNCHECKED, WHOLE, Doubt
 from measureprop.speech.alignment.lexicon import Lexicon
-from measureprop.speech.alignment.mismatch import Mismatch
+from measureprop.speech.alignment.mismatch import Mismatch, measure_mismatch
 from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.alignment.training import in_parallel
 from measureprop.speech.alignment.vocabulary import Vocabulary
@@ -84,15 +84,25 @@ class CorpusText(NamedTuple):
         min_duration: float,
         n_threads: int,
     ) -> AlignedCorpus:
-        """Align the `wanted` recordings, and without the boundary detector those in `roughly`."""
+        """Align the `wanted` recordings, and without the boundary detector those in `roughly`.
+
+        `mismatches` are those that training measured. Without them, the recordings are new.
+        """
         indices = [index for index in sorted({*wanted, *roughly}) if self.recordings[index].pieces]
         words = {w for index in indices for p in self.recordings[index].pieces for w in p.words}
-        aligner = replace(aligner, lexicon=aligner.lexicon.covering(words))
+        aligner = covering = replace(aligner, lexicon=aligner.lexicon.covering(words))
+        if mismatches is None:
+            texts = [self.recordings[index] for index in indices]
+            measured = in_parallel(
+                lambda one: measure_mismatch(covering.scorer(one)), texts, n_threads
+            )
+            mismatches = {speech.name: one for speech, one in zip(texts, measured, strict=True)}
+            aligner = covering.expecting(measured)
         rough = replace(aligner, detector=None)
 
         def align(index: int) -> AlignedSpeech:
             chosen, speech = aligner if index in wanted else rough, self.recordings[index]
-            return chosen.align(speech, min_duration, (mismatches or {}).get(speech.name))
+            return chosen.align(speech, min_duration, mismatches.get(speech.name))
 
         aligned = dict(zip(indices, in_parallel(align, indices, n_threads), strict=True))
         doubts = [doubt for one in aligned.values() for doubt in one.doubts]

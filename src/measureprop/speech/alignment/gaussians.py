@@ -10,7 +10,7 @@ from measureprop.runtime.threads import row_blocks
 from measureprop.speech.alignment.search import N_STATES
 
 MEAN_PRIOR_FRAMES = 3.0  # A state's mean is drawn towards its phone's with this weight.
-LEAST_VARIANCE = 0.01  # The features are standardised.
+MIN_VARIANCE = 0.01  # The features are standardised.
 
 
 def powers(frames: np.ndarray) -> np.ndarray:
@@ -59,7 +59,15 @@ class Gaussians:
         scatter = squares - 2 * means * sums + counts * means**2
         pooled = (scatter.sum(axis=0) + 1) / (counts.sum() + 1)
         variances = (scatter + prior_frames * pooled) / (counts + prior_frames)
-        return cls(means, np.maximum(variances, LEAST_VARIANCE))
+        return cls(means, np.maximum(variances, MIN_VARIANCE))
+
+    def matched(self, frames: np.ndarray, is_speech: np.ndarray, pause: int) -> np.ndarray:
+        """Shift and scale the frames so that their speech has the moments of the phones' states."""
+        is_phone = np.arange(len(self.means)) // N_STATES != pause
+        means, speech = self.means[is_phone], frames[is_speech]
+        variance = means.var(axis=0) + self.variances[is_phone].mean(axis=0)
+        scale = np.sqrt(variance / np.maximum(speech.var(axis=0), MIN_VARIANCE))
+        return ((frames - speech.mean(axis=0)) * scale + means.mean(axis=0)).astype(np.float32)
 
     def log_likelihoods(self, frames: np.ndarray) -> np.ndarray:
         """Return each frame's score in each state, less that of its best state."""

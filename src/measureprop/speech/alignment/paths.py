@@ -69,6 +69,11 @@ class Scorer:
         scores = np.float32(SCALE_WITHOUT_TEXT) * self.log_likelihoods
         return search.free_path(scores, self.model_stay[:-N_STATES], -np.log(self._n_modelled))
 
+    @property
+    def is_speech(self) -> np.ndarray:
+        """Whether the search without the text finds a phone, and no pause, in each frame."""
+        return self._heard // N_STATES != self.lexicon.pause
+
     @cached_property
     def pieces(self) -> list[Piece]:
         return cut_at_anchors(self.speech, self._heard, self.lexicon)
