@@ -158,7 +158,7 @@ def _draw_figure(arguments: list[str]) -> None:
 
 def main() -> None:
     """Run the command line."""
-    console.escape_unencodable()  # also for what Hydra prints
+    console.escape_unencodable()  # Hydra may print before logging is set up.
     if sys.argv[1:2] == ["figure"]:
         _draw_figure(sys.argv[2:])
         return

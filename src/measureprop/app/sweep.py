@@ -50,7 +50,8 @@ def _comparisons(
 ) -> pd.DataFrame:
     """Compare the methods and settings that had the same data and labels.
 
-    The last of the `scores` is compared. The first one that all rivals have picks their best.
+    The difference is taken in the last column of `scores`. The best entry is chosen by the first
+    column that all the compared entries have.
     """
     task = [name for name in varied if name != "method" and not _competes(name)]
     contests = _group_numbers(settings, task)
@@ -72,8 +73,8 @@ def _tabulated_metrics(outcomes: list[Outcome]) -> list[str]:
     return [name for name in (*OBJECTIVES, "test_accuracy") if name in measured]
 
 
-def _edits(outcomes: list[Outcome], settings: pd.DataFrame, varied: list[str]) -> pd.Series:
-    """Number the states of the configuration, code and data that were edited during the sweep."""
+def _number_edits(outcomes: list[Outcome], settings: pd.DataFrame, varied: list[str]) -> pd.Series:
+    """Number the jobs by their version of the configuration, code and data: 0 before any edit."""
     of_data = [name for name in varied if name.lstrip("+").startswith(("dataset", "features"))]
     states = pd.DataFrame()
     for part, names in {"config": varied, "user_code": varied, "data": of_data}.items():
@@ -88,7 +89,7 @@ def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
     settings = pd.DataFrame([outcome["overrides"] for outcome in outcomes]).fillna("")
     settings = settings.rename(columns={"++seed": "seed"})
     varied = [name for name in settings if name != "seed" and settings[name].nunique() > 1]
-    settings["edit"] = _edits(outcomes, settings, varied)
+    settings["edit"] = _number_edits(outcomes, settings, varied)
     if settings.edit.any():
         logger.warning(
             "The configuration, code or data was edited during the sweep. "

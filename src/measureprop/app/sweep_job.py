@@ -129,7 +129,8 @@ def run_sweep_job(config: DictConfig, launch: HydraConf) -> float:
     else:
         outcome.update(metrics=result["metrics"], caveat=result["data"]["caveat"])
         outcome["user_code"] = result["user_code"]
-        if "${seed}" not in OmegaConf.to_yaml(config.dataset):  # or each seed has its own data
+        # Data that is generated from the seed differs between jobs without any edit.
+        if "${seed}" not in OmegaConf.to_yaml(config.dataset):
             outcome["data"] = record.data_content(result)
         scores = {k: v for k, v in result["metrics"].items() if k.endswith("accuracy")}
         line = ", ".join(f"{name} {value:.4f}" for name, value in scores.items()) or "done"

@@ -30,7 +30,7 @@ POOL = 0  # its label may be given to the method
 DEV = 1  # its label chooses among settings
 TEST = 2  # its label scores the result
 UNLABELED = 3
-SPARE = 4  # only the final fit gets its label: it is in no part of a fixed split, or it is a copy
+SPARE = 4  # only the final fit gets its label: a fixed split omits it, or its recording is a copy
 
 
 def split_by_label(labels: np.ndarray) -> np.ndarray:
@@ -61,7 +61,7 @@ def _checked_part(name: str, mask: ArrayLike | None, labels: np.ndarray) -> np.n
 
 
 def checked_groups(groups: ArrayLike, n_rows: int, name: str) -> np.ndarray:
-    """Return a copy of the user's groups, which errors call `name`."""
+    """Validate the user's groups, and return a copy. Error messages refer to them as `name`."""
     groups = np.array(groups)
     if groups.shape != (n_rows,):
         raise InputError(f"{name} must have one entry for each of {n_rows} rows.")
@@ -91,7 +91,7 @@ class Dataset:
     outside_follows: np.ndarray | None = None
     scored_as: np.ndarray | None = None  # each class's name when scoring
     holdout: Holdout | None = None  # how the test rows were drawn, unless they were given
-    # For a small corpus, the splits in which each of its other labelled recordings is tested.
+    # For a small corpus, the other folds: splits that each test on different labelled recordings.
     further_splits: list[np.ndarray] = field(default_factory=list)
     groups: np.ndarray | None = None  # such as recordings; the rows of one are held out together
     has_grouped_copies: bool = False  # whether `groups` already accounts for rows that are copies
@@ -145,7 +145,8 @@ class Dataset:
             Rows of one group are held out together. A method whose `fit` takes `groups` gets them.
         unlabeled : object
         holdout : float or "auto"
-            "auto" is a fifth or, with up to 1,000 labels, each of five folds in turn.
+            The share of the labels to score on. "auto" holds out a fifth or, with up to 1,000
+            labels, scores all of them by five-fold cross-validation.
         seed : int
             Chooses the rows held out.
         title : str
@@ -191,7 +192,7 @@ class Dataset:
         return replace(self, split=split)
 
     def with_own_rows(self) -> Self:
-        """Return the data set with a snapshot of borrowed rows, keyed by their present values."""
+        """Copy the rows if they are the caller's array, and fingerprint their present values."""
         if not self.borrows_rows:
             return self
         rows = snapshot_rows(checked_rows(self.rows))

@@ -22,8 +22,8 @@ def check_holdout(share: HoldoutShare, at_most: float = 0.9) -> None:
 class LabelledGroups:
     """The groups of the labelled rows, each with one class by which it can be stratified.
 
-    `y` holds each row's class code or -1. `classes` has an entry for each group: the class, among
-    those in the group, that the fewest groups hold.
+    `y` holds each row's class code or -1. `classes` has an entry for each group: of the classes in
+    that group, the one that occurs in the fewest groups.
     """
 
     def __init__(self, y: np.ndarray, groups: np.ndarray) -> None:
@@ -37,7 +37,7 @@ class LabelledGroups:
         self.classes = label[rarest_first[first_of_group]]
 
     def hold_out(self, chosen: np.ndarray) -> np.ndarray:
-        """Return the rows of the `chosen` groups, but keep a group that a class can't spare."""
+        """Return the rows of the `chosen` groups, but leave each class a group to train on."""
         is_held = np.isin(self._group, chosen)
         while len(lost := np.setdiff1d(self._y[is_held], self._y[~is_held])):
             is_held &= self._group != self._group[np.argmax(self._y == lost[0])]
@@ -46,13 +46,16 @@ class LabelledGroups:
 
 @dataclass(frozen=True)
 class Holdout:
-    """How a data set's test rows are drawn. "auto" also lets few labels be scored out of fold."""
+    """How a data set's test rows are drawn.
+
+    The share "auto" is a fifth. It also allows a run with few labels to cross-validate instead.
+    """
 
     share: HoldoutShare
     seed: int
 
     def draw(self, y: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-        """Return the same share of each class in `y`, but never a class's last label."""
+        """Return test rows: the same share of each class in `y`, but never all of its labels."""
         if groups is None or not (y >= 0).any():
             rows = self._draw_by_class(y)
         else:

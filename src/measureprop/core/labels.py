@@ -32,7 +32,7 @@ def _typed(labels: np.ndarray, unlabeled: object) -> np.ndarray:
 
 
 def _refuse_two_markers(labels: np.ndarray, unlabeled: object) -> None:
-    """Refuse y that has gaps besides -1, where -1 could be one more of its numbered classes."""
+    """Raise for numeric labels that have both missing values and -1, as -1 could be a class."""
     if unlabeled == -1 and len(labels) and pd.notna(pd.to_numeric(labels, errors="coerce")).all():
         keep_it = phrase(
             python="unlabeled=None, on the estimator or in Dataset.from_arrays",

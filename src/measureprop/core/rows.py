@@ -226,7 +226,7 @@ def checked_rows(X: MatrixLike) -> Matrix:
 
 
 def snapshot_rows(rows: Rows) -> Rows:
-    """Copy a matrix that its owner could change later. A mapped file is too large to copy."""
+    """Copy a matrix that its owner could change. Memory-mapped and lazy rows are not copied."""
     if sp.issparse(rows):
         return sp.csr_array(rows, copy=True)
     owner = rows

@@ -57,7 +57,7 @@ class ArrayOrigin:
         return pd.DataFrame(prediction_columns(posterior, self.probabilities))
 
     def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
-        """Write predictions.npz. An earlier one is set aside, as it may even be the input."""
+        """Write predictions.npz. An existing file is renamed first, as it could be the input."""
         path = folder / "predictions.npz"
         arrays: dict[str, Any] = {
             "prediction": posterior.labels,

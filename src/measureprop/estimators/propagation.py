@@ -193,7 +193,8 @@ class PoissonLearning(PropagationClassifier):
     Its probabilities are a softmax of the potentials: they rank rows, but aren't calibrated. It has
     the attributes of `MeasurePropagation`, and its parameters from `class_weight` on. Each class's
     potential is divided by its number of labels, if more labels then agree with their neighbours,
-    or if a large class would otherwise be lost. With `class_weight="balanced"` it always is.
+    or if a large class would otherwise get far fewer rows. With `class_weight="balanced"` it is
+    always divided.
 
     References
     ----------

@@ -55,7 +55,7 @@ def neighbor_means(weights: sp.csr_array, features: np.ndarray) -> np.ndarray:
 
 
 def _without_neighbors(linear: LogisticRegression) -> LogisticRegression:
-    """Restrict a model of concatenated features to a row's own, as for a node without edges."""
+    """Drop the coefficients of the neighbours' features, which are zero for a new row."""
     own = copy(linear)
     own.n_features_in_ //= 2
     own.coef_ = linear.coef_[:, : own.n_features_in_].copy()
@@ -180,7 +180,7 @@ class SmoothedFeatures(GraphClassifier):
 
             given = np.flatnonzero(self.labelled_)
             shares = np.ones(len(given)) if weights is None else weights[given]
-            # Scaling the weights equals setting `C`, which scikit-learn 1.10 has deprecated.
+            # Scaling the sample weights acts like `C`, which scikit-learn 1.10 has deprecated.
             linear = LogisticRegression(max_iter=MOST_ITERATIONS).fit(
                 features[copies.of_row[given]].astype(float),
                 class_codes(labels)[given],

@@ -71,7 +71,7 @@ def load_dataset(
 
 
 def with_columns_of_model(dataset: Dataset, learnt: dict[str, Any]) -> Dataset:
-    """Put named columns in the order of a model's, or raise if the rows can't mean what its do.
+    """Put the named columns in the model's order. Raise if the model needs other columns.
 
     `learnt` is the model's preprocessing.
     """

@@ -205,7 +205,7 @@ class Labeller(BaseEstimator):
             task = budget.task_for(dataset, self.random_state)
             training = Training(task, fit_options, self.calibrate, self.decoder == "sequence")
             self.trained_ = training.run(budget.method, budget.grid)
-        if training.report.findings.get("out_of_fold"):  # No row was kept for the test alone.
+        if training.report.findings.get("out_of_fold"):  # The fit had no separate test rows.
             dataset = training.task.dataset
         self._name, self._dataset = budget.method.name, dataset
         self.report_ = training.report
@@ -261,7 +261,7 @@ class Labeller(BaseEstimator):
         The keys are those of the command's metrics, such as "test_accuracy", "balanced_accuracy",
         "roc_auc" for two classes and "phone_error_rate" for speech. Those that start with "aligned"
         hold for recordings that have a transcript. With too few labels to hold out, there are none.
-        `report_.intervals` says how far the scores of `fit` can be trusted.
+        `report_.intervals` holds the 95% confidence intervals of the scores of `fit`.
         """
         if data is None:
             self._fit_for("score() without data")

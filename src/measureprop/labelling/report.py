@@ -44,7 +44,7 @@ MAX_SCORED_PROBABILITIES = 1 << 21  # rows x classes; more test rows are sampled
 
 
 def only_aligns(findings: dict[str, Any]) -> bool:
-    """Return whether recordings were labelled, and all of them from their transcripts."""
+    """Return whether the run labelled recordings, and did so only by aligning transcripts."""
     exported = findings.get("exported")
     return bool(exported and exported["aligned"] and not exported["decoded"])
 
@@ -94,7 +94,10 @@ class Report:
         return {name: value for name, value in self.metrics.items() if name.endswith(endings)}
 
     def _add_ratio(self, name: str, ratio: Ratio, share_of_misses: float = 0) -> int:
-        """Pool a score with that of earlier folds. Returns the number of units that it rests on."""
+        """Pool a score with those of earlier folds, and return its number of independent units.
+
+        `share_of_misses` is the share of all rows that could not be tested, and count as errors.
+        """
         ratio = self._ratios[name] = (
             self._ratios[name].joined(ratio) if name in self._ratios else ratio
         )
@@ -198,7 +201,7 @@ class Report:
             self.findings["aligned_test_groups"] = n_recordings
 
     def count_transcripts(self, aligned: AlignedCorpus, wanted: list[int]) -> None:
-        """Record how the transcripts fared. `wanted` lists the recordings that get labels."""
+        """Count the transcripts by outcome. `wanted` lists the recordings that get labels."""
         self.findings["transcripts"] = aligned.counts()
         with_phones = {index for index, one in aligned.recordings.items() if one.phones}
         n_aligned = len(with_phones & set(wanted))

@@ -43,7 +43,8 @@ from measureprop.speech.decoding.decoder import Decoder
 from measureprop.utils.checks import InputError
 
 MOST_ROWS_TO_CALIBRATE = 200_000  # On more, further fits only to report a score cost too much.
-# Up to this many labelled groups (or rows, without groups), a fifth is too small a test set.
+# Within both limits, a fifth of the labels is too small a test set, so all are scored out of fold.
+# Without groups, each row counts as one.
 MAX_OUT_OF_FOLD_GROUPS = 1000
 MAX_OUT_OF_FOLD_ROWS = 5000
 logger = logging.getLogger(__name__)
@@ -59,7 +60,9 @@ class Trained:
     calibrations: Calibrations
     decoder: Decoder | None
     aligning: Aligning | None  # If there is one, `y` also holds the aligned frames.
-    history: list[tuple[Progress, float]] = field(default_factory=list)  # with each step's end time
+    history: list[tuple[Progress, float]] = field(
+        default_factory=list
+    )  # the solver's steps and times
 
     @property
     def aligned(self) -> AlignedCorpus | None:
@@ -109,7 +112,7 @@ class Training:
 
     def _choose(self, best_of: BestOf, y: np.ndarray) -> Choice:
         dataset, report = self.task.dataset, self.report
-        # A blend decides the classes of test rows outside the graph from their calibration.
+        # A blend needs its calibration for new rows to classify test rows outside the graph.
         for_new_rows = self.options.for_new_rows or dataset.outside_rows is not None
         choice = best_of.choose(
             self.task, y, calibrates=self._calibrates(), for_new_rows=for_new_rows
@@ -178,7 +181,7 @@ class Training:
             report.score_segments(inside, trained.decoder, dataset, labels, trained.aligned)
 
     def _may_score_all_labels(self, grid: Grid) -> bool:
-        """Return whether the run may hold out each label in turn.
+        """Return whether the run may score all its labels by cross-validation.
 
         Tuning, or a search that reads `cv_accuracy`, needs test rows that its own folds never saw.
         """
@@ -199,7 +202,7 @@ class Training:
         return bool(is_few) and not (dataset.split == DEV).any()
 
     def _score_out_of_fold(self, choice: Choice, calibrations: Calibrations, y: np.ndarray) -> None:
-        """Score the answers on folds. Choosing or calibrating has usually computed them already."""
+        """Score the out-of-fold answers, reusing those of the comparison or the calibration."""
         dataset, learner, report = self.task.dataset, choice.learner, self.report
         folds = folds_of(dataset, y, self.task.seed)
         if sum(map(len, folds)) < MIN_TEST_ROWS:
@@ -285,7 +288,7 @@ class Training:
         return y, aligning
 
     def _score_further_splits(self, dataset: Dataset, method: Method) -> None:
-        """Repeat the scored fit with each of a small corpus's other recordings held out."""
+        """Fit and score on each further fold of a small corpus, and pool the scores."""
         for split in dataset.further_splits:
             fold, own = replace(self, report=Report()), replace(dataset, split=split)
             y = given_labels(own, np.flatnonzero(split == POOL))

@@ -13,7 +13,7 @@ from measureprop.core.rows import ContextRows, utterances_of
 from measureprop.core.spelling import matching_names
 from measureprop.runtime.threads import row_blocks
 
-# On fewer independent rows or segments, a calibration error is mostly the noise of its own bins.
+# On fewer independent rows or segments, the binned calibration error is mostly sampling noise.
 MIN_UNITS_FOR_CALIBRATION_ERROR = 500
 
 

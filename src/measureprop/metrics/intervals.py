@@ -26,7 +26,7 @@ class Ratio(NamedTuple):
         return type(self)(*map(np.append, self, other))
 
     def with_misses(self, share: float) -> Self:
-        """Add units that count nothing, so that they make up this share of the denominator."""
+        """Add units whose numerator is 0, until they make up this share of the denominator."""
         extra = float(self.totals.sum()) * share / (1 - share)
         n_extra = max(1, round(self.n_units * share / (1 - share)))
         totals = np.append(self.totals, np.full(n_extra, extra / n_extra))
@@ -48,7 +48,7 @@ class Ratio(NamedTuple):
         residuals = self.counts - share * self.totals
         variance = (residuals @ residuals) / n_rows**2 * n_units / (n_units - 1)
         size = min(share * (1 - share) / variance, n_rows) if variance else n_rows
-        # A variance from few units is itself uncertain, as in Student's t.
+        # A variance from few units is uncertain, so the size is scaled by (z / t) squared.
         return max(size * (ndtri(TAIL) / stdtrit(n_units - 1, TAIL)) ** 2, n_units)
 
     def interval(self) -> tuple[float, float] | None:

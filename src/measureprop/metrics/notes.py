@@ -37,20 +37,21 @@ def on_classes(tested: Confusion) -> list[str]:
 
 def on_unseen_classes(share: float) -> list[str]:
     return [
-        f"{share:.1%} of the labels are the only example of their class, which suggests that the "
-        "same share of rows has a class without any label. The test accuracy counts it as errors."
+        f"{share:.1%} of the labels are the only example of their class, which suggests that as "
+        "large a share of the rows belongs to classes without any label. The test accuracy counts "
+        "that share as errors."
     ]
 
 
 def on_shared_groups(test_groups: np.ndarray, dataset: Dataset, y: np.ndarray) -> list[str]:
-    """Note the test rows of a given split that have a copy, or a row of their group, in `y`."""
+    """Note the test rows of the user's own split whose group also has labels in `y`."""
     assert dataset.groups is not None
     n_shared = np.count_nonzero(np.isin(test_groups, dataset.groups[y >= 0]))
     if not n_shared:
         return []
     return [
         f"In the given split, {n_shared:,} of {len(test_groups):,} test rows have a copy or a row "
-        "of their group among the training labels. Rows without one will score lower."
+        "of their group among the training labels. Expect a lower accuracy on other rows."
     ]
 
 

@@ -38,7 +38,7 @@ def _segment_confidence(posterior: Posterior, rows: np.ndarray, follows: np.ndar
 def _count_edits(
     truth: np.ndarray, guess: np.ndarray, is_pause: np.ndarray, by_phone: dict[str, np.ndarray]
 ) -> tuple[int, int]:
-    """Return the edits and the true segments of one run of frames, leaving out the pauses.
+    """Count the edits and the true segments in one run of frames, leaving out the pauses.
 
     Both are also added to the counts `by_phone`.
     """
@@ -56,7 +56,7 @@ def _count_edits(
 
 
 def _count_boundaries(truth: np.ndarray, guess: np.ndarray) -> tuple[int, int]:
-    """Count the boundaries of both labellings that have a partner in the other, and all."""
+    """Return the numerator and denominator of boundary F1: matched boundaries, and all."""
     true, guessed = sequences.boundaries(truth), sequences.boundaries(guess)
     n_pairs = sequences.n_matched(true, guessed, round(BOUNDARY_SECONDS / STEP_SECONDS))
     return 2 * n_pairs, len(true) + len(guessed)

@@ -33,10 +33,11 @@ class Choice:
 
     learner: Learner
     table: list[dict[str, Any]] = field(default_factory=list)  # a row for each candidate
-    n_rows: int = 0  # that the candidates were compared on
+    n_rows: int = 0  # the number of rows that the candidates were compared on
     accuracy: float | None = None  # the learner's, on the held-out labels
     calibrations: Calibrations | None = None  # None if calibrating would take further fits
-    # Returns answers for the held-out labels that the choice itself did not see. None on a sample.
+    # This function answers each fold by a choice that was made on the other folds. It is None if
+    # the candidates were compared on a sample of the rows.
     cross_fit: Callable[[], HeldOut] | None = None
 
 
@@ -111,7 +112,7 @@ class BestOf(Wrapper):
     runs_on_ranks = True  # It then chooses among the candidates that do.
     _calibrates = False  # whether `fit` gives calibrated probabilities
 
-    def _weight_of_candidates(self) -> Any:
+    def _candidate_class_weight(self) -> Any:
         return self.class_weight
 
     def methods(self) -> list[Candidate]:
@@ -128,7 +129,7 @@ class BestOf(Wrapper):
                 name,
                 method.supervised,
                 make=method.make,
-                class_weight=self._weight_of_candidates(),
+                class_weight=self._candidate_class_weight(),
                 class_proportions=self.class_proportions,
             )
         return list(methods.values())

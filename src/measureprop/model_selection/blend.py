@@ -36,7 +36,8 @@ MAX_MEMBERS = 3
 SHARPNESS = 2  # On n held-out labels, the weights are softmax(-SHARPNESS * sqrt(n) * log loss).
 MIN_WEIGHT = 0.01  # A candidate with less weight is not worth its fit.
 PRIOR_EXPONENTS = {"sqrt_balanced": 0.5, "balanced": 1.0}
-MAX_NEW_ROWS = 5000  # that are predicted as new rows, to find the offsets of class proportions
+# This many rows are predicted as if they were new, to fit the offsets for class proportions.
+MAX_NEW_ROWS = 5000
 
 
 class Member(NamedTuple):
@@ -94,7 +95,7 @@ class BlendLearner(Learner):
         fits: list[Fitted] = []
         answers, predictors = [], []
         for learner, of_nodes, of_new_rows in self.members:
-            with ignore_answer_warnings():  # They are given below, for the blend.
+            with ignore_answer_warnings():  # The blend gives these warnings once, below.
                 fitted = learner.fit(y, callback=None if fits else callback)
             fits.append(fitted)
             answers.append(replace(of_nodes, log_prior=log_prior).apply(fitted.posterior))
@@ -106,7 +107,8 @@ class BlendLearner(Learner):
             warn(f"{n_unreached} of {len(y)} points were reached by no label.", UnreachedWarning)
         if (wanted := self.method.wanted_shares(dataset, y)) is not None:
             warn_unless_kept(posterior.best(posterior.reached), wanted)
-            if not self.task.has_given_edges:  # New rows get flatter answers, so other offsets.
+            # New rows get flatter probabilities than the graph's nodes, so they need other offsets.
+            if not self.task.has_given_edges:
                 rows = Subset(dataset.rows, spread_over(len(y), MAX_NEW_ROWS))
                 as_new = [
                     p.posterior(rows, posterior.classes, self.task.runtime) for p in predictors
@@ -139,7 +141,8 @@ class Blend(BestOf):
 
     The candidates are compared as in `BestOf`, and calibrated on the same held-out answers. The
     log probabilities of the best three are averaged, with weights that fall with their log loss.
-    With under three labels a class, or under ten to hold out, it takes one, as `BestOf` does.
+    With under three labels a class, or under ten labels to hold out, it takes a single candidate,
+    as `BestOf` does.
 
     Parameters
     ----------
@@ -186,8 +189,8 @@ class Blend(BestOf):
 
     _calibrates = True
 
-    def _weight_of_candidates(self) -> Any:
-        """Weights by class act only on the blend's decision, or they would count twice."""
+    def _candidate_class_weight(self) -> Any:
+        """Return the candidates' `class_weight`. A mapping isn't passed on, to count only once."""
         return "balanced" if isinstance(self.class_weight, str) else None
 
     def _check_class_weight(self) -> None:
@@ -208,9 +211,9 @@ class Blend(BestOf):
         rows, `calibrates` allows further fits on all rows to replace them.
         """
         whole = self._contest(task, y)
-        # The decoder of speech calibrates one method's own scores.
+        # Speech gets a single method, because the decoder calibrates that method's own scores.
         if sum(map(len, whole.folds)) < MIN_TO_CALIBRATE or task.dataset.is_speech:
-            weight = self._weight_of_candidates() or self.class_weight
+            weight = self._candidate_class_weight() or self.class_weight
             single = BestOf(**self.get_params(deep=False) | {"class_weight": weight})
             return single.choose(task, y, calibrates=calibrates, for_new_rows=for_new_rows)
 
@@ -246,7 +249,7 @@ class Blend(BestOf):
             calibrated = [entry.answers.as_nodes for entry in best]
             return replace(learner, weights=own_weights).blend_held_out(calibrated, y)
 
-        # The rows of a sample have other numbers than those of the data set.
+        # Answers from a sample are indexed by the sample's rows, and not by the data set's.
         is_whole = calibrates or not comparison.is_sampled
         contradicted = contradicted_rows(held) if is_whole else []
         cross_fit = partial(cross_fit_choice, compared, folds, _log_loss, blend_ranking)

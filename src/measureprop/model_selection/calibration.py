@@ -42,7 +42,8 @@ def answers_on_folds(
 ) -> Answers:
     """Fit once without each fold's labels, and collect the answers for them."""
     dataset, runtime = learner.task.dataset, learner.task.runtime
-    # Given edges don't reach new rows, and a supervised classifier treats all rows as new.
+    # The answers as nodes also serve for new rows in two cases: a supervised classifier treats all
+    # rows as new, and a graph of given edges can't place new rows at all.
     is_alike = learner.method.is_supervised
     is_alike |= learner.method.takes_graph and learner.task.has_given_edges
 

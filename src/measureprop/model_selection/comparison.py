@@ -60,7 +60,7 @@ class Comparison:
     table: list[dict[str, Any]]  # a row for each candidate, tried or not
 
     def table_with(self, chosen: list[Candidate], weights: list[float]) -> list[dict[str, Any]]:
-        """Return the table with the weight in the final answer of each candidate that was tried."""
+        """Return the table with a column `weight`, which is 0 for those tried but not chosen."""
         by_name = {one.name: weight for one, weight in zip(chosen, weights, strict=True)}
         return [
             row if "skipped" in row else row | {"weight": by_name.get(row["method"], 0.0)}
@@ -76,8 +76,9 @@ def cross_fit_choice(
 ) -> HeldOut:
     """Answer for each fold with candidates that were calibrated and ranked on the other folds.
 
-    The winner's own held-out score is too high, as it won partly by luck. This one is not, and it
-    takes no further fits. `answer_with` turns a ranking of calibrated entries into an answer.
+    The winner's own held-out score is optimistic, as it won partly by luck. Cross-fitting removes
+    that bias without further fits. `answer_with` turns a ranking of calibrated entries into an
+    answer.
     """
     parts = []
     for fold in folds:
@@ -163,7 +164,7 @@ def compare(
     quick: Sequence[str],
     for_new_rows: bool,
 ) -> Comparison:
-    """Rank the candidates that suit the data. Many rows are sampled first."""
+    """Rank the candidates that suit the data. A large data set is sampled first."""
     task, contest = whole.task, _sampled(whole)
     contest = contest._replace(folds=first_folds(contest.folds, ENOUGH_TO_COMPARE))
     objections = {method.name: method.objection(task, whole.y) for method in candidates}

@@ -1,9 +1,10 @@
 """Finding the labelled rows that are exact or near copies, so that they are held out together.
 
-A held-out row should be as hard as the unlabelled rows that it stands for. It is too easy if it has
-a labelled copy and they have none, as when every measurement of an item was labelled at once. It is
-too hard if it loses its copies while they keep theirs, as in a table of a few categories. So copies
-form groups, except for the share that the unlabelled rows have too.
+A held-out row should be as hard to classify as the unlabelled rows. It is too easy if it has a copy
+in training and they have none, as when every measurement of an item was labelled at once. It is too
+hard if its copies are held out with it while the unlabelled rows do have labelled copies, as in a
+table of a few categories. So labelled copies form groups, and then some groups are dissolved until
+held-out rows have a copy in training as often as unlabelled rows do.
 """
 
 from dataclasses import replace
@@ -24,14 +25,15 @@ from measureprop.graph.settings import GraphSettings
 from measureprop.graph.space import Space
 from measureprop.runtime.threads import limit_threads
 
-MAX_PROBES = 512  # The distances to the nearest label are measured for this many rows of each kind.
+MAX_PROBES = 512  # This many labelled rows, and as many unlabelled, are sampled as probes.
 MAX_SCALING_ROWS = 4096  # The columns' scales are estimated from this many rows.
-MAX_ROWS_FOR_JUMP = 50_000  # Among more rows, only the labelled ones are searched for a jump.
+MAX_ROWS_FOR_JUMP = 50_000  # Beyond this, `copy_radius` looks only at the labelled rows.
 N_PROBED_NEIGHBORS = 64
 N_LINKS = 24  # A row is linked to at most this many near copies, and through them to the others.
 MAX_ROUNDS = 8
-MIN_Z_SCORE = 4.0  # The labelled rows must be closer together than chance explains, by this much.
-# On average, a group may hold this share of a class's labels. Larger groups are clusters.
+MIN_Z_SCORE = 4.0  # An excess of close labelled rows must be this many standard errors.
+# Groups that hold more than this share of their class's labels, on average, are clusters and not
+# copies.
 MAX_CLASS_SHARE = 1 / 3
 
 
@@ -42,7 +44,7 @@ def _sample(rows: np.ndarray) -> np.ndarray:
 
 
 def _holds_finite_numbers(rows: Rows) -> bool:
-    """A user's own pipeline may take texts, data frames or gaps, which have no distances."""
+    """Return whether distances exist. A user's pipeline may take texts, data frames or NaN."""
     if isinstance(rows, np.ndarray):
         return rows.dtype.kind in "fiub" and bool(np.isfinite([rows.min(), rows.max()]).all())
     return not isinstance(rows, RawRows)
@@ -66,10 +68,11 @@ def _standard_error(share: np.ndarray | float, n_labelled: int, n_unlabelled: in
 
 
 def _radius_of_excess(labelled: np.ndarray, unlabelled: np.ndarray) -> float:
-    """Return the distance within which labelled rows most outdo the others in having a label near.
+    """Return the radius at which labelled rows have the greatest excess of close labels.
 
-    Both arguments are distances to the nearest other label. The result is 0 if the labelled rows
-    lie as a random sample would.
+    The arguments hold the distances to the nearest other labelled row, from labelled rows and from
+    unlabelled ones. The excess is the difference between their shares within the radius, as in a
+    Kolmogorov-Smirnov test. The result is 0 if no excess is significant.
     """
     if not len(unlabelled):
         return 0.0
@@ -98,10 +101,11 @@ def _mean_class_share(groups: np.ndarray, classes: np.ndarray) -> float:
     return float(np.sum(counts**2 / np.bincount(classes)[label]) / len(classes))
 
 
-def _ungroup_shared(groups: np.ndarray, hits: np.ndarray, n_probes: int) -> np.ndarray:
+def _dissolve_groups(groups: np.ndarray, hits: np.ndarray, n_probes: int) -> np.ndarray:
     """Dissolve groups until labelled rows have a copy to learn from as often as unlabelled ones do.
 
-    Of `n_probes` unlabelled rows, some are copies of a labelled one. `hits` holds their groups.
+    `n_probes` unlabelled rows were sampled. For each of them that is a copy of a labelled row,
+    `hits` holds the group of that row.
     """
     if not len(hits):
         return groups
@@ -156,7 +160,7 @@ def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.
             groups, radius = linked, jump_radius
     is_copy = to_label <= radius
 
-    for _ in range(MAX_ROUNDS):  # Each round joins the pieces of groups that the last one left.
+    for _ in range(MAX_ROUNDS):  # Each round merges groups that are still unusually close.
         is_outside = groups[of_labelled.indices] != groups[probes, None]
         to_other_group = np.where(is_outside, of_labelled.distances, np.inf).min(axis=1)
         wider = _radius_of_excess(to_other_group, to_label[to_label > radius])
@@ -169,7 +173,7 @@ def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.
         if radius != wider:
             break
     hits = groups[of_unlabelled.indices[is_copy, 0]]
-    return _ungroup_shared(groups[exact.of_row], hits, len(unlabelled))
+    return _dissolve_groups(groups[exact.of_row], hits, len(unlabelled))
 
 
 def group_copies(dataset: Dataset, graph: GraphSettings, threads: int | None) -> Dataset:

@@ -70,7 +70,7 @@ def folds_of(
         return speech_folds(y, dataset.follows, n_folds)
     holdout, groups = dataset.holdout, dataset.groups
     if holdout and holdout.share == "auto" and np.array_equal(y, dataset.labels):
-        # The usual test rows are the first fold, so its fit shares the checkpoints of a scored fit.
+        # The first fold is the usual hold-out, so its fit shares checkpoints with a run on that.
         first = np.sort(holdout.draw(y, groups))
         if len(first) and n_folds == N_FOLDS:
             return [first, *stratified_folds(without_labels(y, first), n_folds - 1, seed, groups)]

@@ -32,8 +32,8 @@ class BlendPosterior(Posterior):
         self._offsets = offsets
 
     def _blend(self, rows: np.ndarray) -> np.ndarray:
-        counts = np.array([member.reached[rows] for member in self._members])
-        weights = self._weights[:, None] * (counts | ~counts.any(axis=0))
+        reached = np.array([member.reached[rows] for member in self._members])
+        weights = self._weights[:, None] * (reached | ~reached.any(axis=0))
         weights /= weights.sum(axis=0)
         logs = np.array([member.scores(rows) for member in self._members])
         return log_softmax((weights[:, :, None] * logs).sum(axis=0), axis=1)

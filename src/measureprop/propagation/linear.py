@@ -21,10 +21,11 @@ from measureprop.utils.checks import InputError
 
 POISSON_SHARPNESS = 4  # A typical row's largest potential is scaled to this for the softmax.
 AGREEMENT = 1e-12  # Labels that are this close differ only by rounding.
-# Balancing restores a class if that then gets this share of its component's nodes,
+# Balancing "restores" a class if it gives the class over LARGE_CLASS_SHARE of its component's
+# nodes, and the class had under LOST_CLASS_RATIO times as many nodes without balancing.
 LARGE_CLASS_SHARE = 0.15
-LOST_CLASS_RATIO = 0.25  # and had less than this part of that number before.
-MAX_Z_SCORE = 2.0
+LOST_CLASS_RATIO = 0.25
+MAX_Z_SCORE = 2.0  # Balancing is rejected if a sign test against it exceeds this z-score.
 Balance = Literal["always", "if_better", "never"]
 
 
@@ -141,8 +142,10 @@ def _count_changed_labels(
     component: np.ndarray,
     factors: np.ndarray,
 ) -> np.ndarray:
-    """Count each component's labels that agree with their neighbours only with the factors, and
-    those that agree only without them. Returns an array of shape (2, n_components).
+    """Count each component's labels that are won and lost by scaling with `factors`.
+
+    A label is won if it agrees with its neighbours only after the scaling, and lost if it agrees
+    only before. The result has the shape (2, n_components).
     """
     labelled = np.flatnonzero(steps.problem.labelled[steps.workspace.own] & (steps.degree > 0))
     counts = np.zeros((2, len(factors)))
@@ -162,7 +165,7 @@ def _count_changed_labels(
 def _restores_a_class(
     steps: LinearSteps, potentials: np.ndarray, component: np.ndarray, factors: np.ndarray
 ) -> np.ndarray:
-    """Return, by component, whether a class that is large with the factors is lost without them."""
+    """Return, for each component, whether scaling with `factors` restores a large class."""
     changed = np.flatnonzero(factors.min(axis=1)[component] < 1)
     sizes = np.zeros((2, *factors.shape))
     for block in row_blocks(len(changed), BLOCK_ROWS):
@@ -186,9 +189,9 @@ def solve_poisson(
 
     `balance` divides each class's potential by its number of labels. Otherwise the flow through a
     narrow passage lifts the class with the most labels above all the others on its side. It counts
-    as better in a component where more of the labels then agree with their neighbours. A few labels
-    can't tell, so it also counts as better if it restores a large class, unless significantly
-    fewer labels agree.
+    as better in a component where more of the labels then agree with their neighbours. With few
+    labels that count is unreliable, so it also counts as better if a large class would otherwise
+    get far fewer nodes, unless significantly fewer labels agree.
     """
     components = LabelledComponents(problem)
     former: list[Limits] = [settings, replace(settings, tol=min(settings.tol, driver.TIGHTEST_TOL))]

@@ -23,7 +23,7 @@ _active_rules: ContextVar[tuple[_Rule, ...]] = ContextVar("active_rules", defaul
 
 
 class _ConditionalCategory(type):
-    """The type of a filter's category that matches a warning only while its rule is active."""
+    """The metaclass of a warning category that matches only while its rule is active."""
 
     rule: _Rule
 

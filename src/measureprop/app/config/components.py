@@ -88,7 +88,7 @@ def built(node: Node, key: str) -> Any:
 def with_seed(node: Any, seed: int) -> Any:
     """Give the seed to each classifier in a node whose `random_state` would be None.
 
-    A class may use it in its constructor, so setting it after that would come too late.
+    A class may use the seed in its constructor, so it can't be set on the built object.
     """
     if isinstance(node, list):
         return [with_seed(item, seed) for item in node]
@@ -96,7 +96,7 @@ def with_seed(node: Any, seed: int) -> Any:
         return node
     node = {name: with_seed(value, seed) for name, value in node.items()}
     if "_target_" in node and "_args_" not in node:
-        with suppress(InputError):  # Building the node reports a wrong target, under its key.
+        with suppress(InputError):  # A wrong target is reported when the node is built.
             target = target_of(node, "method")
             parameter = parameters_of(target).get("random_state")
             if parameter and hasattr(target, "fit"):

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from measureprop.app.tracking.store import Store
 
 logger = logging.getLogger(__name__)
-# This is the only table of the names that earlier releases stored in their configurations.
 SCORES = ("cv_accuracy", "dev_accuracy", "test_accuracy", "label_agreement")
+# This is the only table of the names that earlier releases stored in their configurations.
 TARGETS = {
     "measureprop.datasets.speech.Speech": "measureprop.speech.Corpus",
     "measureprop.datasets.table.UserTable": "measureprop.tables.Table",

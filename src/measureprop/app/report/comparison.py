@@ -12,7 +12,7 @@ MIN_SEEDS = 3  # Two that happen to agree would give an interval of no width.
 LOWER_IS_BETTER = re.compile(r"seconds|error|_mb$|^iterations$|^objective$|^gap$")
 BEST, TOO_FEW, UNCLEAR = "best", "too few seeds", "no clear difference"
 CONSTANT = "no variation"
-ROUNDING = 1e-9  # Values that differ by less than this share count as the same.
+RELATIVE_TOLERANCE = 1e-9  # Values with a smaller relative difference count as equal.
 
 
 def margin_of(values: pd.Series) -> float:
@@ -21,8 +21,8 @@ def margin_of(values: pd.Series) -> float:
 
 
 def varies(values: pd.Series) -> bool:
-    """Return whether the seeds gave different values. If not, they support no interval."""
-    return bool(values.max() - values.min() > ROUNDING * values.abs().max())
+    """Return whether the seeds gave different values. If not, there is no interval."""
+    return bool(values.max() - values.min() > RELATIVE_TOLERANCE * values.abs().max())
 
 
 class Difference(NamedTuple):

@@ -33,7 +33,7 @@ class _Handler(logging.Handler):
 
 
 def escape_unencodable() -> None:
-    """Print escapes for characters that the console lacks, as Python does on standard error."""
+    """Make standard output escape the characters that it can't encode, as standard error does."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -5,41 +5,41 @@ from typing import Any
 from measureprop.labelling.report import only_aligns
 from measureprop.utils.text import listed
 
-MAX_INTERVAL_WIDTH = 0.5  # A further score with a wider interval is mostly noise, and is left out.
-MIN_UNITS_FOR_CLASS_SCORES = 30  # On fewer rows or groups, means over the classes are noise too.
+MAX_INTERVAL_WIDTH = 0.5  # A secondary score with a wider interval is noise, and is not printed.
+MIN_UNITS_FOR_CLASS_SCORES = 30  # Scores by class need at least this many test rows or groups.
 
 
-def _count(number: int, noun: str) -> str:
+def _format_count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _with_interval(result: dict[str, Any], metric: str) -> str:
+def _format_with_interval(result: dict[str, Any], metric: str) -> str:
     text = f"{result['metrics'][metric]:.1%}"
     if interval := result["intervals"].get(metric):
         text += f" (95% interval {100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
     return text
 
 
-def _further_scores(result: dict[str, Any], names: dict[str, str]) -> str:
-    """Join those of the metrics in `names` that were measured well enough to print."""
+def _format_scores(result: dict[str, Any], names: dict[str, str]) -> str:
+    """Format the metrics that `names` maps to captions, except any whose interval is too wide."""
     shown = []
     for metric, name in names.items():
         low, high = result["intervals"].get(metric, (0, 0))
         if metric in result["metrics"] and high - low <= MAX_INTERVAL_WIDTH:
-            shown.append(f"{name} {_with_interval(result, metric)}")
+            shown.append(f"{name} {_format_with_interval(result, metric)}")
     return ", ".join(shown)
 
 
 def _segment_scores(result: dict[str, Any], prefix: str) -> str:
     names = {f"{prefix}phone_error_rate": "phone error rate", f"{prefix}boundary_f1": "boundary F1"}
-    return _further_scores(result, names)
+    return _format_scores(result, names)
 
 
 def _row_lines(result: dict[str, Any]) -> dict[str, str]:
     n_rows, n_groups = result["test_rows"], result["test_groups"]
-    tested = _count(n_rows, "labelled row" if result.get("out_of_fold") else "held-out row")
+    tested = _format_count(n_rows, "labelled row" if result.get("out_of_fold") else "held-out row")
     if n_groups < n_rows:
-        tested += f" in {_count(n_groups, 'group')}"
+        tested += f" in {_format_count(n_groups, 'group')}"
     if result.get("out_of_fold"):
         tested += ", each held out in turn"
     names = {
@@ -50,38 +50,38 @@ def _row_lines(result: dict[str, Any]) -> dict[str, str]:
     }
     is_enough = n_groups >= MIN_UNITS_FOR_CLASS_SCORES
     return {
-        "test accuracy": f"{_with_interval(result, 'test_accuracy')} on {tested}",
-        "test scores": _further_scores(result, names) if is_enough else "",
+        "test accuracy": f"{_format_with_interval(result, 'test_accuracy')} on {tested}",
+        "test scores": _format_scores(result, names) if is_enough else "",
     }
 
 
-def _frames_right(result: dict[str, Any], metric: str, n_recordings: int) -> str:
-    tested = _count(n_recordings, "held-out recording")
-    return f"{_with_interval(result, metric)} of the frames in {tested}"
+def _frame_accuracy(result: dict[str, Any], metric: str, n_recordings: int) -> str:
+    tested = _format_count(n_recordings, "held-out recording")
+    return f"{_format_with_interval(result, metric)} of the frames in {tested}"
 
 
 def _benchmark_speech_lines(result: dict[str, Any]) -> dict[str, str]:
-    """Lead with the paper's score, which is of frames before any decoding."""
+    """Lead with the paper's score: the frame accuracy before decoding."""
     names = {"decoded_accuracy": "accuracy", "segment_error_rate": "error rate with pauses"}
     return {
-        "test accuracy": _frames_right(result, "test_accuracy", result["test_groups"]),
-        "test segments": _further_scores(result, names),
+        "test accuracy": _frame_accuracy(result, "test_accuracy", result["test_groups"]),
+        "test segments": _format_scores(result, names),
     }
 
 
 def _exported_speech_lines(result: dict[str, Any]) -> dict[str, str]:
-    """Give the scores that hold for the exported recordings, starting with the commoner kind."""
+    """Give the scores of aligned and of decoded recordings. The kind exported more comes first."""
     metrics, exported = result["metrics"], result.get("exported", {"aligned": 0, "decoded": 0})
     decoded, aligned = {}, {}
     if not only_aligns(result):
-        line = _frames_right(result, "decoded_accuracy", result["test_groups"])
+        line = _frame_accuracy(result, "decoded_accuracy", result["test_groups"])
         decoded["test accuracy"] = line + (", without a transcript" if "exported" in result else "")
-        calibration = _further_scores(result, {"calibration_error": "calibration error"})
+        calibration = _format_scores(result, {"calibration_error": "calibration error"})
         decoded["test segments"] = ", ".join(
             filter(None, [_segment_scores(result, ""), calibration])
         )
     if "aligned_accuracy" in metrics and (exported["aligned"] or not exported["decoded"]):
-        line = _frames_right(result, "aligned_accuracy", result["aligned_test_groups"])
+        line = _frame_accuracy(result, "aligned_accuracy", result["aligned_test_groups"])
         aligned["test aligned"] = f"{line}, aligned to a transcript"
         aligned["aligned phones"] = _segment_scores(result, "aligned_")
     elif exported["aligned"]:
@@ -90,7 +90,7 @@ def _exported_speech_lines(result: dict[str, Any]) -> dict[str, str]:
 
 
 def headline_scores(result: dict[str, Any]) -> dict[str, str]:
-    """Return the lines that open the summary. The first holds for the files that were written."""
+    """Return the lines that open the summary. The first estimates the output's accuracy."""
     metrics = result["metrics"]
     if "label_agreement" in metrics:
         return {"label agreement": f"{metrics['label_agreement']:.1%} of the given labels"}
@@ -115,7 +115,7 @@ def method_scores(result: dict[str, Any]) -> dict[str, str]:
     baselines = {"majority_accuracy": "the commonest class"}
     if "supervised_model" in result:
         baselines["supervised_accuracy"] = result["supervised_model"]
-    lines["baselines"] = _further_scores(result, baselines)
+    lines["baselines"] = _format_scores(result, baselines)
     if "frames_by_class" in result["data"]:
         lines["baselines"] += f"; the method before decoding {metrics['test_accuracy']:.1%}"
     if "decoded_accuracy" in metrics or result["test_groups"] >= MIN_UNITS_FOR_CLASS_SCORES:

@@ -1,7 +1,8 @@
 """Refusing to draw runs of different experiments as if they were one.
 
-The runs are rows of a frame, with a column of texts for each setting. The user's code and the
-content of the data are settings too, whose values are fingerprints.
+The runs are the rows of a data frame, with a column of strings for each setting. The user's code
+and the content of the data count as settings too, and their values are fingerprints. A point of a
+figure is the mean over the runs that share their values of x and series.
 """
 
 import re
@@ -16,7 +17,7 @@ from measureprop.utils.text import listed
 ABSENT = "absent"  # the value of a key that a run's configuration lacks
 VERSION = "version"  # the fingerprint of measureprop's own source
 DATA = "data_content"
-# What a difference in each fingerprint means. It is NaN in records that are too old to have it.
+# The message for a difference in each fingerprint. Older records lack some, and have NaN there.
 FINGERPRINTS = {
     "dataset_code": "The code of the data set has changed",
     "features_code": "The code of the features, or a file that they name, has changed",
@@ -32,7 +33,7 @@ AFFECTED_METRICS = {
     "calibrate": "calibrat|roc_auc|_mb$",
     "supervised_baseline": "_mb$",
 }
-# Choosing from a group also sets the keys that start with these, through its files in conf/.
+# A choice in a Hydra config group also sets the keys with these prefixes, by its file in conf/.
 SET_BY_GROUP = {
     "method": ("method.", "method_code", "graph.", "tune."),
     "features": ("features.", "features_code", DATA, "method.", "graph.", "tune."),
@@ -50,7 +51,7 @@ def relevant_settings(settings: pd.DataFrame, metric: str) -> list[str]:
         return name not in ignored and not name.startswith("chosen.")
 
     def rank(name: str) -> tuple[bool, int]:
-        """Put first what explains a difference best: `features`, then `features.context`."""
+        """Sort the general before the specific: `features` before `features.context`."""
         is_parent = any(other.startswith(f"{name}.") for other in settings)
         return is_parent and name not in SET_BY_GROUP, name.count(".")
 
@@ -64,7 +65,7 @@ def _determines(varied: str, name: str) -> bool:
         return True
     if name == DATA:
         return group.startswith(("dataset", "features"))
-    # Another class has other arguments and other code.
+    # A different `_target_` comes with different arguments and different code.
     node = varied.removesuffix("_target_")
     return node != varied and name.startswith((node, f"{group}_code"))
 
@@ -78,7 +79,7 @@ def _differs(runs: pd.DataFrame, name: str) -> bool:
     return runs[name].nunique() > 1 and not follows_seed(name)
 
 
-def _refusal(runs: pd.DataFrame, name: str, *, in_one_point: bool) -> InputError:
+def _mixture_error(runs: pd.DataFrame, name: str, *, in_one_point: bool) -> InputError:
     values = runs[name].dropna()
     distinct = sorted(values.unique())
     whose = "Runs of one point" if in_one_point else "The points of this figure"
@@ -94,7 +95,7 @@ def _refusal(runs: pd.DataFrame, name: str, *, in_one_point: bool) -> InputError
     if name in FINGERPRINTS or not in_one_point:
         message += f" If the difference is intended, add '{name}={','.join(distinct)}'."
     if runs[VERSION].nunique() > 1:
-        message += f" '{VERSION}={runs[VERSION].iloc[-1]}' chooses the latest measureprop's runs."
+        message += f" '{VERSION}={runs[VERSION].iloc[-1]}' keeps only the latest version's runs."
     return InputError(message)
 
 
@@ -112,10 +113,11 @@ def refuse_changed_definition(settings: pd.DataFrame, metric: str) -> None:
 def refuse_mixtures(
     settings: pd.DataFrame, names: Sequence[str], axes: Sequence[str], intended: Sequence[str]
 ) -> None:
-    """Raise if the runs differ in one of the settings `names`, or in a fingerprint, without cause.
+    """Raise if the runs differ in one of the settings `names`, or in a fingerprint, unexpectedly.
 
-    The runs of one point may differ only in their seed. Two points may differ in the `axes`, in the
-    settings of which the user has `intended` several values, and in whatever those determine.
+    The runs of one point may differ only in their seed, and in any `intended` fingerprints. Two
+    points may differ in the `axes` (x and series), in the `intended` settings, and in whatever
+    those determine. A setting is intended if the user has selected several of its values.
     """
     pooled = [name for name in intended if name in FINGERPRINTS]
     for in_one_point in (True, False):
@@ -127,4 +129,4 @@ def refuse_mixtures(
             keys = [settings[key] for key in fixed] or [0] * len(settings)
             for _, runs in settings.groupby(keys, dropna=False):
                 if _differs(runs, name):
-                    raise _refusal(runs, name, in_one_point=in_one_point)
+                    raise _mixture_error(runs, name, in_one_point=in_one_point)

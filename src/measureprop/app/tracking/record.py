@@ -184,8 +184,8 @@ def log_result(
     store.describe(run_id, chosen, tags)
     for path in files:
         if path.name == RESULT_FILE:
-            whereabouts = {"run_folder": str(path.parent.resolve())}
-            store.log_json(run_id, RESULT_FILE, shareable_result(result) | whereabouts)
+            location = {"run_folder": str(path.parent.resolve())}
+            store.log_json(run_id, RESULT_FILE, shareable_result(result) | location)
         elif path.name in SHAREABLE_FILES:
             store.log_file(run_id, path)
 
@@ -196,8 +196,8 @@ def _followed(path: str, old_folder: str, new_folder: Path) -> str:
     return str(new_folder / Path(path).relative_to(old_folder))
 
 
-def _whole_result(logged: Result, results_dir: Path) -> Result | None:
-    """Read a logged run's own result.json, unless its folder is gone or holds another run now."""
+def _read_full_result(logged: Result, results_dir: Path) -> Result | None:
+    """Read the full result.json in a logged run's folder. Return None if it is gone or replaced."""
     folder = _followed(logged["run_folder"], logged["results_dir"], results_dir)
     with suppress(OSError, ValueError):
         result = json.loads(Path(folder, RESULT_FILE).read_text("utf-8"))
@@ -218,7 +218,7 @@ def finished_result(
     logged = store.finished_json(RESULT_FILE, tags)
     if logged is None:
         return None
-    whole = _whole_result(logged, results_dir)
+    whole = _read_full_result(logged, results_dir)
     if whole is None and logged["outputs"]:
         return None
     earlier = whole or logged

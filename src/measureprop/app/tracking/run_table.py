@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 def _user_code_of(record: dict[str, Any], store: Store) -> dict[str, str]:
-    """Return the keys of a run's third-party code. Earlier releases put them in result.json."""
+    """Return the fingerprints of the user's code. Older records have them only in result.json."""
     if "user_code" in record["tags"]:
         return json.loads(record["tags"]["user_code"])
     targets = [value for name, value in record["params"].items() if name.endswith("_target_")]
@@ -70,25 +70,25 @@ def _selected(settings: pd.DataFrame, wanted: dict[str, str]) -> pd.DataFrame:
     return settings
 
 
-def _kept(settings: pd.DataFrame, has_it: pd.Series, name: str) -> pd.DataFrame:
+def _keep_runs_with(settings: pd.DataFrame, has_it: pd.Series, name: str) -> pd.DataFrame:
     """Keep the runs that have the metric or setting `name`, and say how many don't."""
     has_it = has_it[settings.index]
     if not has_it.any():
         raise InputError(f"None of the runs in question has {name}.")
     if not has_it.all():
-        logger.info("Left out, as they have no %s: %d run(s).", name, (~has_it).sum())
+        logger.info("%d run(s) are left out, as they have no %s.", (~has_it).sum(), name)
     return settings[has_it]
 
 
 def _has_x(values: pd.Series, *, keep_null: bool) -> pd.Series:
-    """Find the runs that have a place on the axis. Null has none on an axis of numbers."""
+    """Mark the runs that have a value of x. Null counts only on a non-numeric axis, by default."""
     is_set = values.notna() & (values != "None")
     is_numeric = pd.to_numeric(values[is_set], errors="coerce").notna().all()
     return is_set if is_numeric and not keep_null else values.notna()
 
 
-def _could_have(settings: pd.DataFrame, name: str) -> pd.Series:
-    """Find the runs that have a key such as `method.k`, or whose method has it in another run."""
+def _setting_applies(settings: pd.DataFrame, name: str) -> pd.Series:
+    """Mark the runs that have a key such as `method.k`, or whose method has it in another run."""
     group, has_it = name.partition(".")[0], settings[name].notna()
     if group not in GROUPS or group not in settings:
         return has_it | has_it.any()
@@ -100,10 +100,10 @@ def _as_numbers_if_all_are(texts: pd.Series) -> pd.Series:
     return numbers if numbers.notna().all() else texts
 
 
-def _of_one_experiment(
+def _keep_latest_and_check(
     settings: pd.DataFrame, metric: str, axes: list[str], wanted: dict[str, str]
 ) -> pd.DataFrame:
-    """Keep the latest of each repeated run, and refuse the rest if they mix experiments."""
+    """Keep the latest of each repeated run, and raise if the runs kept mix experiments."""
     names = mixtures.relevant_settings(settings, metric)
     filled = settings.fillna(dict.fromkeys([*names, *axes], ABSENT))
     compared = filled
@@ -138,10 +138,10 @@ def select_runs(
         _check_known(name, list(settings), "setting")
 
     settings = _selected(settings, wanted)
-    settings = _kept(settings, _has_x(settings[x], keep_null=x in wanted), x)
-    settings = _kept(settings, _could_have(settings, series), series)
-    settings = _kept(settings, metrics[metric].notna(), metric)
-    settings = _of_one_experiment(settings, metric, [series, x], wanted)
+    settings = _keep_runs_with(settings, _has_x(settings[x], keep_null=x in wanted), x)
+    settings = _keep_runs_with(settings, _setting_applies(settings, series), series)
+    settings = _keep_runs_with(settings, metrics[metric].notna(), metric)
+    settings = _keep_latest_and_check(settings, metric, [series, x], wanted)
     tags = pd.DataFrame([record["tags"] for record in records]).loc[settings.index]
     runs = pd.DataFrame(
         {

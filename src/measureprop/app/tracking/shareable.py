@@ -14,7 +14,7 @@ SHAREABLE_KEYS = (
     *("chosen", "grid", "candidates", "recall_by_class", "supervised_model"),
     *("outputs", "results_dir", "config", "versions", "commits", "user_code", "mlflow"),
 )
-SHAREABLE_DATA_TEXTS = ("title", "caveat", "fingerprint")  # endings of keys
+SHAREABLE_DATA_TEXTS = ("title", "caveat", "fingerprint")  # suffixes of keys in `data`
 
 
 def shareable_data(description: dict[str, Any]) -> dict[str, Any]:

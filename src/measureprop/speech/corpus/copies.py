@@ -18,8 +18,8 @@ N_COEFFICIENTS = 13  # Only the first coefficients of a frame are compared.
 SMOOTHING_FRAMES = 3
 LANDMARK_WINDOW = 41  # A landmark has the greatest change within this many frames.
 DESCRIBED_OFFSETS = np.arange(-24, 25, 4)  # the frames around a landmark that describe it
-MIN_CORRELATION = 0.65  # of two landmarks that match
-# Two takes of one word match as loosely as that, but not at this many landmarks with one offset.
+MIN_CORRELATION = 0.65  # Two landmarks match if their descriptions correlate more than this.
+# Two takes of one word can reach MIN_CORRELATION too, but not at this many landmarks at one offset.
 MIN_LOOSE_MATCHES = 3
 MIN_STRICT_CORRELATION = 0.9  # Fewer matches count only if they are this close.
 OFFSET_TOLERANCE = 2  # frames
@@ -40,7 +40,7 @@ def _describe_landmarks(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _is_copy(matches: np.ndarray, n_landmarks: int) -> bool:
-    """Judge the matches that a recording with `n_landmarks` has in one other recording."""
+    """Return whether enough of a recording's `n_landmarks` match another's at one offset."""
     offsets, correlations = matches.T
     correlations = correlations[np.abs(offsets - np.median(offsets)) <= OFFSET_TOLERANCE]
     if len(correlations) < MIN_LOOSE_MATCHES:

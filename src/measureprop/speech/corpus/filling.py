@@ -47,9 +47,10 @@ def divided(gaps: list[Segment], segments: list[Segment], centres: np.ndarray) -
 def _grid_and_times(
     recording: Recording, duration: float
 ) -> tuple[TextGrid, Callable[[float], float]]:
-    """Return the recording's TextGrid or an empty one, and a function from our times to its own.
+    """Return the recording's TextGrid or an empty one, and a function that converts times.
 
-    A new TextGrid for an MP3 follows Praat's decoding, so that it lines up with the sound there.
+    The function maps a time in the audio, as we decode it, to the time in the TextGrid. A new
+    TextGrid for an MP3 follows Praat's decoding, so that it lines up with the sound in Praat.
     """
     source = recording.textgrid
     if source and source.grid:
@@ -62,12 +63,13 @@ def _grid_and_times(
     # Shifting there and back must not move a boundary by a rounding error.
     own_times = {round(t, 7): t for tier in grid.tiers for s in tier.segments for t in s[:2]}
 
-    # Praat's decoding may reach beyond ours. Our labels fill that, as far as the user's boundaries.
+    # Praat's decoding may start earlier or end later than ours. The first and the last label are
+    # extended over that time, up to the user's nearest boundary.
     first = max((time for time in own_times.values() if time <= shift), default=0.0)
     last = min((t for t in own_times.values() if t >= duration + shift), default=grid.span[1])
 
     def in_file(time: float) -> float:
-        if is_on_praat_axis:  # The span must not grow, since it shows the decoding.
+        if is_on_praat_axis:  # The span must not change: it identifies Praat's time axis.
             if time <= 0 or time + shift <= 0:
                 return first
             if time >= duration or time + shift >= last:

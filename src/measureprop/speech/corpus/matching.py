@@ -237,7 +237,7 @@ def match_alignments(
             tiers = doubt.tiers if doubt else alignment.grid.tiers if alignment.grid else []
             shown = ", ".join(repr(tier.name) for tier in tiers) or "other tiers"
             keys = f"{setting('dataset.tier')} and {setting('dataset.transcript_tier')}"
-            reason = f"lack the tier of phones, and no text of theirs is used (see {keys})"
+            reason = f"lack the tier of phones, and supply no transcript either (see {keys})"
             matches.mark_as_unused(alignment.path, reason, f"{where} has only {shown}")
             alignment = replace(alignment, segments=[], tier=None, tier_names=[])
 

@@ -107,7 +107,7 @@ class PartlyLabelledSpeech:
         return [recording for recording in recordings if recording.name not in dropped]
 
     def _roles(self, labelled: np.ndarray, seed: int, minutes: float) -> list[np.ndarray]:
-        """Return each recording's part in the split, and in any further splits to score on."""
+        """Return each recording's role (POOL, DEV, TEST or UNLABELED), for each split to score."""
         shuffled, for_test = (
             np.random.default_rng([own, 1]).permutation(np.flatnonzero(labelled))
             for own in (seed, seed if self.test_seed is None else self.test_seed)

@@ -52,8 +52,8 @@ class Corpus(PartlyLabelledSpeech):
         What the text beside a recording, or in a tier of words or utterances, holds.
     transcript_tier : str or list of str, optional
         The tier that holds the text, or one for each speaker. A name without its speaker, such as
-        "tx" for "tx@A", stands for every speaker's. By default the tiers are told by their names
-        and their content.
+        "tx" for "tx@A", stands for every speaker's. By default the tiers are recognised by their
+        names and their content.
     dictionary : str or Path, optional
         Pronunciations in CMUdict's or the Montreal Forced Aligner's format. Without one, they are
         learnt from the recordings that have both labels and a transcript.
@@ -74,8 +74,8 @@ class Corpus(PartlyLabelledSpeech):
         Whether to skip files that can't be read, instead of stopping.
     holdout : float or "auto"
         The share of the labelled recordings that the model is scored on, before it is fitted on
-        all of them. Half as many again tune the decoder. "auto" is a fifth or, for a few labelled
-        recordings in a corpus of up to three minutes, each fifth in turn.
+        all of them. Half as many again tune the decoder. "auto" holds out a fifth or, for a few
+        labelled recordings in a corpus of up to three minutes, each fifth in turn.
     test_seed : int, optional
         Picks the recordings that are scored, so that all seeds share them. By default `seed` does.
     unlabeled_fraction : float

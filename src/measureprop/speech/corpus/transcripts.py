@@ -38,13 +38,14 @@ class Transcripts:
     passages: dict[str, list[Passage]] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)  # why a transcript could not be read
     in_textgrid: set[str] = field(default_factory=set)  # Their times are those of the TextGrid.
-    overlapped: dict[str, list[Passage]] = field(default_factory=dict)  # not among `passages`
+    # These passages are left out of `passages`, because several people speak at once.
+    overlapped: dict[str, list[Passage]] = field(default_factory=dict)
 
 
 def _precedence(path: Path) -> tuple[int, int, bool, int]:
-    """Rank a recording's files: those with times come first, but a.txt before a.fr.srt."""
+    """Return a sort key that puts files with times first, except that a.txt precedes a.fr.srt."""
     suffix = path.suffix.lower()
-    if kaldi.is_kaldi_text(path):  # Kaldi's splits of a folder lie below it.
+    if kaldi.is_kaldi_text(path):  # A data folder's own text precedes those of its split* folders.
         return 1 if path.with_name("segments").is_file() else 3, len(path.parts), False, 0
     kind = 0 if suffix == ".eaf" else 2
     return kind, len(path.suffixes), suffix not in SUBTITLE_SUFFIXES, len(path.name)
@@ -85,7 +86,7 @@ class TranscriptFinder:
     def _passages_of_tiers(self, tiers: list[Tier], path: Path) -> list[Passage]:
         self._tiers_seen |= {tier.name: tier for tier in tiers}
         wanted = self.transcript_tiers
-        if self.label_tier and not wanted:  # With one speaker's labels, the text is theirs too.
+        if self.label_tier and not wanted:  # Use the text of the label tier's speaker only.
             speaker = split_name(self.label_tier)[0]
             tiers = [tier for tier in tiers if not is_named(tier, [self.label_tier])]
             tiers = [t for t in tiers if not speaker or speaker in (t.name, split_name(t.name)[0])]

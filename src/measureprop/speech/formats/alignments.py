@@ -30,7 +30,8 @@ OTHER_RATES = (1, 100, 1000, 8000, 10_000, 11_025, 16_000, 20_000, 22_050, 32_00
 OVERRUN_SECONDS = 0.25  # aligners pad their last frames
 OVERLAP_SECONDS = 0.011  # a CTM's rounding can overlap by a frame
 SHORTEST_TYPICAL_SECONDS = 0.005
-MIN_SOLE_LABEL_STEPS = 1000  # Two whole numbers that are closer, on a file's only line, are words.
+# If a file's only line starts with two integers that differ by less, they are words and not times.
+MIN_SOLE_LABEL_STEPS = 1000
 
 
 class Untimed(InputError):
@@ -65,7 +66,7 @@ class Alignment:
     tier_names: list[str] = field(default_factory=list)  # of the labels: one for each speaker
     is_unmarked_export: bool = False  # a model's labels, of which a person may have changed some
     encoding: str = "ascii"
-    praat_axis: PraatAxis | None = None  # of the audio, if that is an MP3 and this a TextGrid
+    praat_axis: PraatAxis | None = None  # set only for the TextGrid of an MP3 file
     n_untimed: int = 0  # ELAN annotations that are left out, because they have no times
 
     def __post_init__(self) -> None:
@@ -149,7 +150,7 @@ class Alignment:
 def _fit_to_audio(
     segments: list[Segment], first: float, last: float, duration: float
 ) -> list[Segment]:
-    """Move the ends of Praat's decoding of an MP3, `first` and `last`, to the ends of ours."""
+    """Clip or extend segments from Praat's span of an MP3, `first` to `last`, to our audio's."""
 
     def fit(time: float) -> float:
         return 0.0 if time <= max(first, 0) else duration if time >= min(last, duration) else time
@@ -203,7 +204,10 @@ def _of_tiers(path: Path, chosen: list[Tier]) -> Alignment:
 
 
 def _label_candidates(tiers: list[Tier], wanted: str | None, of_text: Sequence[str]) -> list[Tier]:
-    """Leave out the tiers that are named as text. Beside those, a tier of labels needs its name."""
+    """Return the tiers that could hold labels, leaving out the transcript tiers `of_text`.
+
+    In a file with such a transcript tier, only a tier that is `wanted` or named like "phones" can.
+    """
     others = [tier for tier in tiers if not is_named(tier, of_text)]
     if wanted or len(others) == len(tiers):
         return others
@@ -240,7 +244,7 @@ def _of_textgrid(
 
 
 def _of_elan(path: Path, wanted: str | None, transcript_tiers: Sequence[str]) -> Alignment:
-    """Read the tier of phones. An only tier isn't taken for it, as most ELAN files hold text."""
+    """Read the tier of phones. Even a sole tier needs that name, as most ELAN files hold text."""
     tiers = read_elan_texts(path)
     named, n_untimed = [], 0
     for tier in _label_candidates(tiers, wanted, transcript_tiers):
@@ -256,7 +260,7 @@ def _of_elan(path: Path, wanted: str | None, transcript_tiers: Sequence[str]) ->
     except textgrid.NoSuchTier:
         message = (
             f"{path} has no tier of {wanted or 'phones'} among {[tier.name for tier in tiers]}. "
-            f"Name one of phones with {setting('dataset.tier')}, or one of text with "
+            f"Name a tier of phones with {setting('dataset.tier')}, or a tier of text with "
             f"{setting('dataset.transcript_tier')}."
         )
         only_text = _has_only_text(tiers, transcript_tiers)

@@ -112,7 +112,7 @@ def audio_seconds(path: Path) -> float:
 
 
 class AudioHeader(NamedTuple):
-    """What a file's header says. All fields are empty if there is none to read."""
+    """What a file's header says. All fields are empty or 0 if it can't be read."""
 
     format: str = ""  # as libsndfile names it
     sample_rate: int = 0
@@ -159,7 +159,7 @@ def open_with_ffmpeg(path: Path) -> Iterator["av.container.InputContainer"]:
 
 
 def _samples_in_file_order(frame: "av.AudioFrame") -> np.ndarray:
-    """Return a column for each channel. FFmpeg sorts those of Ogg files in another order."""
+    """Return a column for each channel. FFmpeg reorders an Ogg file's, which this undoes."""
     names = [channel.name for channel in frame.layout.channels]
     samples = frame.to_ndarray().reshape(-1, len(names))
     if len(names) > 2 and set(names) <= set(OGG_CHANNEL_ORDER):

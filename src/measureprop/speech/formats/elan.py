@@ -48,7 +48,7 @@ def _in_linked_order(annotations: list[Element], before: str, after: str) -> Ite
 
 
 def _time_origin(root: Element, path: Path) -> float:
-    """Return the audio's time at the annotations' zero. Each linked medium has its own."""
+    """Return the audio's TIME_ORIGIN. Media named like the file are preferred, and then audio."""
     origins = defaultdict(set)
     for medium in root.iterfind("{*}HEADER/{*}MEDIA_DESCRIPTOR"):
         stem = PureWindowsPath(unquote(medium.get("MEDIA_URL", ""))).stem
@@ -76,7 +76,7 @@ class _Document:
             self.times[slot.get("TIME_SLOT_ID")] = time
         self.tiers = root.findall("{*}TIER")
         self.runs = {tier: self._find_runs(tier) for tier in self.tiers}
-        # Where each annotation stands: its run, and its position at each level below that.
+        # Each annotation's run, and its position within each of its ancestors, from the top down.
         self.places: dict[str | None, tuple[_Run, list[int]]] = {}
         self.references: dict[str | None, tuple[str | None, int]] = {}
         for tier, runs in self.runs.items():
@@ -87,7 +87,7 @@ class _Document:
                 self.references[one.get("ANNOTATION_ID")] = one.get("ANNOTATION_REF"), position
 
     def _find_runs(self, tier: Element) -> list[_Run]:
-        """Time a tier's alignable annotations. Neighbours bound those that lack a time."""
+        """Group a tier's alignable annotations into runs. Neighbours supply any missing times."""
         annotations = tier.findall("{*}ANNOTATION/{*}ALIGNABLE_ANNOTATION")
         runs: list[_Run] = []
         for one in _in_linked_order(annotations, "TIME_SLOT_REF1", "TIME_SLOT_REF2"):
@@ -115,7 +115,7 @@ class _Document:
         return run, [*positions, position]
 
     def read_tier(self, tier: Element) -> Tier:
-        """Give each run a segment, with the texts of the annotations that stand under it."""
+        """Make one segment for each run, by joining the texts of the tier's annotations in it."""
         annotations = tier.findall("{*}ANNOTATION/*")
         placed = [(*self._find_place(one.get("ANNOTATION_ID")), one) for one in annotations]
         texts, exact = defaultdict(list), {}

@@ -1,4 +1,4 @@
-"""Where Praat's time axis lies on an MP3 file.
+"""The difference between Praat's times and ours in an MP3 file.
 
 FFmpeg, like most decoders, drops an MP3's header frame and the delay that it declares. Praat
 decodes every frame and drops a fixed number of samples. So the two show one event at different
@@ -21,14 +21,15 @@ _HEADER_FRAME = re.compile(rb"\xff[\xe0-\xff].{11,36}(Xing|Info|VBRI)", re.DOTAL
 class PraatAxis(NamedTuple):
     """Praat's view of an MP3 file, in seconds."""
 
-    offset: float  # Praat's time at our first sample, to the millisecond
+    offset: float  # Praat's time at the first sample that FFmpeg decodes, to the millisecond
     duration: float
     frame_seconds: float
 
     def matches(self, span: Span, own_duration: float) -> bool:
         """Return whether a TextGrid of this span was made on Praat's decoding rather than ours."""
         misfit = abs(span[1] - self.duration)
-        if abs(misfit - self.frame_seconds) < 1e-6:  # A tag at the end was added or removed since.
+        # Adding or removing a tag at the file's end changes Praat's length by one frame.
+        if abs(misfit - self.frame_seconds) < 1e-6:
             misfit = 0
         return span[0] == 0 and misfit < min(MAX_ROUNDING_SECONDS, abs(span[1] - own_duration))
 

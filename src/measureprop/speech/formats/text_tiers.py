@@ -12,14 +12,14 @@ from measureprop.speech.formats.textgrid import Tier, names_phones
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed
 
-MIN_WORD_SECONDS = 0.05  # Less than this of a word within an utterance is only a loose boundary.
+MIN_WORD_SECONDS = 0.05  # A shorter overlap of words with an utterance is just an inexact boundary.
 _WORDS = re.compile(r"word|w[oö]rt|^mots?$|^ort|palabra|parole", re.IGNORECASE)
 _UTTERANCES = re.compile(r"sentence|utter|text|tran?s[ck]r|phrase|\btxt?\b", re.IGNORECASE)
-# These names win over longer ones that contain them, such as "word stress".
+# A tier with exactly one of these names is preferred to one such as "word stress".
 _USUAL_NAME = re.compile(
     r"(word|mot|ort|sentence|utterance|text|transcript(ion)?|phrase|tx)(s|-txt)?", re.IGNORECASE
 )
-# Besides plain names, these are the abbreviations of Toolbox and FLEx.
+# Names of tiers that don't transcribe the speech, including the abbreviations of Toolbox and FLEx.
 _NOT_SPEECH = re.compile(
     r"transl|tradu[cz]|übersetz|перевод|gloss|note|comment|context|source|syll|morph|lemma|segnum"
     r"|gesture|noise|interlinear|part.of.speech|^te$"
@@ -37,12 +37,14 @@ _SEGMENT_NUMBER = re.compile(r"(\S*[._-])?\d+")  # such as 12 or story.012
 
 
 class Role(IntEnum):
-    """What a tier seems to hold. Of two tiers for the same speech, the first role is preferred."""
+    """What a tier seems to hold. Of two tiers for the same speech, the lower role is preferred."""
 
     TIMED_WORDS = 0
     UTTERANCES = 1
     UNTIMED_WORDS = 2
-    PHRASES = 3  # Its name says nothing, but its labels have several words or its type is of text.
+    PHRASES = (
+        3  # Its name is no clue, but its labels have several words or its ELAN type says text.
+    )
     NUMBERS = 4  # It is named like a text, but may only number the segments.
     UNKNOWN = 5
     NOT_SPEECH = 6
@@ -61,7 +63,7 @@ def split_name(name: str, participant: str = "") -> tuple[str, str]:
 
 
 def _kind_of(tier: Tier) -> str:
-    """Return a tier's name without its speaker, or the language code that FLEx adds."""
+    """Return a tier's name without its speaker, and without the language code that FLEx adds."""
     return re.sub(r"(?<=-txt)-.*", "", split_name(tier.name, tier.participant)[1])
 
 
@@ -91,7 +93,7 @@ def role_of(tier: Tier) -> Role:
         return Role.NOT_SPEECH
     are_numbers = all(_SEGMENT_NUMBER.fullmatch(s.label.strip()) for s in tier.labelled)
     if _WORDS.search(kind):
-        if _has_phrases(tier) and not (is_usual or tier.inexact):  # as "orthography" may have
+        if _has_phrases(tier) and not (is_usual or tier.inexact):  # such as an "orthography" tier
             return Role.UTTERANCES
         return Role.UNTIMED_WORDS if tier.is_reference or tier.inexact else Role.TIMED_WORDS
     if _UTTERANCES.search(kind):
@@ -135,7 +137,7 @@ def _is_same_speaker(first: Tier, second: Tier) -> bool | None:
 
 
 def _cover_same_speech(first: Tier, second: Tier) -> bool:
-    """Tell two versions of one text from two speakers, who mostly take turns."""
+    """Return whether two tiers overlap too much to be two speakers, who mostly take turns."""
     own, others = spoken_segments(first), spoken_segments(second)
     shorter, longer = sorted(sum(s.end - s.start for s in tier) for tier in (own, others))
     shared = float(seconds_shared(own, others).sum())
@@ -160,7 +162,7 @@ def _words_in(tier: Tier) -> list[str]:
 
 
 def choose_text_tiers(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Tier]:
-    """Choose the `wanted` tiers, or the best tier of each speaker. Raises if two are as good.
+    """Choose the `wanted` tiers, or the best tier of each speaker. Raises if two are tied.
 
     Where only some utterances are divided into words, the others are kept beside the words.
     """
@@ -201,11 +203,11 @@ def choose_text_tiers(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Tie
         if not rivals or (role == Role.UTTERANCES and all(rank(r)[0] < role for r in rivals)):
             chosen.append(tier)
     words = [tier for tier in chosen if role_of(tier) == Role.TIMED_WORDS]
-    return [tier if tier in words else _without_divided(tier, words) for tier in chosen]
+    return [tier if tier in words else _drop_covered_utterances(tier, words) for tier in chosen]
 
 
-def _without_divided(utterances: Tier, word_tiers: list[Tier]) -> Tier:
-    """Leave out the utterances that a tier of words repeats."""
+def _drop_covered_utterances(utterances: Tier, word_tiers: list[Tier]) -> Tier:
+    """Leave out the utterances that a tier of words already covers."""
     own = (tier for tier in word_tiers if _cover_same_speech(utterances, tier))
     shared = seconds_shared(utterances.segments, [s for t in own for s in spoken_segments(t)])
     pairs = zip(utterances.segments, shared, strict=True)

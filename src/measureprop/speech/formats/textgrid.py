@@ -32,12 +32,12 @@ class Tier(NamedTuple):
     name: str
     segments: list[Segment]
     has_points: bool = False
-    # Only ELAN files have the rest.
+    # Only tiers from ELAN files set the fields below.
     participant: str = ""
     type_name: str = ""
     parent: str | None = None
     is_reference: bool = False  # whether all its times are those of a parent
-    inexact: frozenset[Segment] = frozenset()  # those that stand for annotations without times
+    inexact: frozenset[Segment] = frozenset()  # segments of annotations that lack their own times
 
     @property
     def labelled(self) -> list[Segment]:

@@ -22,17 +22,17 @@ from measureprop.speech.formats.textgrid import Tier
 from measureprop.utils.text import composed, read_text
 
 TIMIT_RATE = 16_000
-# Two numbers are sample numbers if they span this share of the audio, at least and at most.
+# Leading numbers are sample numbers if they span between these shares of the audio's length.
 SAMPLE_SPAN_SHARES = (0.7, 1.1)
-MAX_OVERLAP_SHARE = 0.5  # A passage with more of its time in another's isn't aligned.
-# Recognisers colour their output, and joining files leaves byte-order marks inside.
+MAX_OVERLAP_SHARE = 0.5  # A passage that overlaps others for more of its length isn't aligned.
+# This matches the ANSI colour codes of recognisers, and the byte-order marks within joined files.
 _UNPRINTED = re.compile(r"\x1b\[[0-9;]*[mK]|\ufeff")
 _TWO_NUMBERS = re.compile(r"\s*([0-9]{1,12})\s+([0-9]{1,12})(\s+|$)")
 NOTE = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}")  # such as [laughs]
 SPOKEN_SIGNS = "%&@°§"  # They are read aloud, as currency signs are.
-# These join the parts of one word. A plus sign marks its stress.
+# These characters may stand within a word. A plus sign marks the word's stress.
 JOINERS = "'\u2019\u2018`-\u2010\u2011\u00ad+"
-_WORD = re.compile(r"w+(?:jw+)*")  # in a text whose characters are replaced by their roles
+_WORD = re.compile(r"w+(?:jw+)*")  # w stands for a word character, and j for one of JOINERS.
 _TONE_LETTERS = re.compile("[\u02c2-\u02ff\ua700-\ua721\ua789\ua78a]")
 _PLAIN_JOINERS = str.maketrans("\u2019\u2018`\u02bc\u2010\u2011", "''''--", "\u00ad+")
 
@@ -83,7 +83,7 @@ def is_word_character(character: str) -> bool:
 def words_of(text: str, letters: Collection[str] = ()) -> list[str]:
     """Split a text into its words as they were typed, without punctuation. A [note] is one word.
 
-    `letters` are further signs that this spelling uses as letters.
+    `letters` are further characters that the language's orthography uses as letters.
     """
 
     def role(character: str) -> str:
@@ -122,7 +122,7 @@ def timed_passages(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Passag
 def separate_overlaps(passages: list[Passage]) -> tuple[list[Passage], list[Passage]]:
     """Split passages into those to align, and those spoken mostly at the same time as others.
 
-    Where the ends of two that are to be aligned overlap, neither keeps that time.
+    Where two passages to align overlap at their ends, both are trimmed to exclude the overlap.
     """
     timed = sorted((Segment(*p.span, p.text), p.is_word) for p in passages if p.span)
     shared, reached = [], float("-inf")

@@ -19,7 +19,7 @@ def decode_trigraphs(text: str) -> str:
 
 
 def unify_spellings(labels: set[str]) -> dict[str, str]:
-    """Map the spellings that Praat shows alike to one of the labels, in Unicode if that is one."""
+    """Map labels that Praat shows alike to one of them, preferring the one without trigraphs."""
     spellings: dict[str, str] = {}
     for label in sorted(labels):
         shown = composed(decode_trigraphs(label))
