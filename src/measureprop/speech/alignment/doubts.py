@@ -126,7 +126,7 @@ def doubts_of_text(
     found = []
     for start, end, word in words:
         pronunciation = lexicon.pronunciation(word)
-        codes = np.unique(pronunciation.arcs[:, 2]).astype(int) if pronunciation else []
+        codes = sorted(set(map(int, pronunciation.arcs[:, 2]))) if pronunciation else []
         if letters := lexicon.unseen_letters(word):
             problem, doubt = f"{UNSEEN_LETTERS}: {' '.join(dict.fromkeys(letters))}", FILLER_DEFICIT
         elif pronunciation is None:
@@ -143,7 +143,8 @@ def doubts_of_text(
 
 def summarised(doubts: list[Doubt]) -> list[str]:
     """Return a sentence for each kind of problem that changes what the user gets."""
-    recordings, words, symbols = defaultdict(list), defaultdict(list), defaultdict(list)
+    recordings, words = defaultdict(list), defaultdict(list)
+    symbols: dict[str, list[str]] = defaultdict(list)
     for doubt in sorted(doubts, key=lambda doubt: -doubt.doubt):
         problem, _, named = doubt.problem.partition(": ")
         recordings[problem].append(doubt.recording)

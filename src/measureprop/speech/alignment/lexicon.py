@@ -199,8 +199,8 @@ class Lexicon:
         added = sorted(needed - set(self.phones))
         if not added:
             return self
-        letters = self.letters if self.is_phonetic else self._guesser
-        return replace(self, phones=[*self.phones, *added], letters=letters)
+        guesser = self.letters if self.is_phonetic else self._guesser
+        return replace(self, phones=[*self.phones, *added], letters=guesser)
 
     def with_entries(self, entries: dict[str, list[str]]) -> Self:
         """Add a dictionary, whose words replace ours. Its new phones follow ours."""
