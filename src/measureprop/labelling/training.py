@@ -298,6 +298,7 @@ class Training:
                 with stage("evaluate"):
                     self._score(trained, None)
             self.report.findings["out_of_fold"] = True
+            del trained  # This frees its memory for the next fit.
 
     def run(self, method: Method, grid: Grid) -> Trained:
         if self._scores_out_of_fold(grid):
@@ -314,6 +315,9 @@ class Training:
         if self.options.refits(dataset) and not trained.fitted.posterior.has_probabilities:
             logger.warning("%s has no predict_proba, so no confidence is written.", method.name)
         self._evaluate(trained)
+        calibrations, decoder = trained.calibrations, trained.decoder
+        if refits:
+            del trained  # This frees its memory for the next fits.
         if self._may_score_all_labels(grid):
             self._score_further_splits(dataset, method)
         holds_out = dataset.holdout is not None and dataset.holdout.share != 0
@@ -322,8 +326,6 @@ class Training:
             logger.warning(message, len(labelled))
 
         if refits:
-            calibrations, decoder = trained.calibrations, trained.decoder
-            del trained  # This frees its memory for the next fit.
             y = given_labels(dataset, labelled)
             y, aligning = self._with_aligned_frames(dataset, y, is_final=True, before=aligning)
             learner.task = replace(learner.task, dataset=self.task.dataset)
