@@ -26,7 +26,8 @@ def opened(path):
     return textgrid.openTextgrid(str(path), includeEmptyIntervals=False)
 
 
-def test_decoding_is_scored_and_lowers_the_error_rate(run, tmp_path):
+def test_decoding_is_scored_and_lowers_the_error_rate(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("measureprop.metrics.phones.MIN_UNITS_FOR_CALIBRATION_ERROR", 1)
     root = speech_tree(tmp_path / "speech", n_labelled=10)
     speech = ["dataset=speech", f"dataset.root={root}"]
     plain, _ = run(*speech, "decoder=min_duration", "export=false")
@@ -34,6 +35,7 @@ def test_decoding_is_scored_and_lowers_the_error_rate(run, tmp_path):
     metrics = result["metrics"]
     assert metrics["test_accuracy"] == plain["metrics"]["test_accuracy"]
     assert metrics["phone_error_rate"] < plain["metrics"]["phone_error_rate"] - 0.05
+    assert result["test_groups"] == 10
     assert metrics["calibration_error"] < 0.2  # from a single dev utterance
     assert (folder / "test_utterance.png").exists()
     table = pd.read_csv(folder / "phones.csv")

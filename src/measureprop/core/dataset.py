@@ -246,7 +246,11 @@ class Dataset:
             "caveat": self.caveat,
             "fingerprint": fingerprint,
             "content_fingerprint": digest(  # leaves out the split, so that all seeds share it
-                self.fingerprint, self.labels, self.outside_labels, self.classes.tolist()
+                self.fingerprint,
+                self.labels,
+                self.outside_labels,
+                self.classes.tolist(),
+                self.details.get("groups_fingerprint"),
             ),
             "graph_rows": int(self.rows.shape[0]),
             "columns": int(self.rows.shape[1]),

@@ -180,7 +180,7 @@ class Report:
         for name, ratio in scores.ratios.items():
             self._add_ratio(name, ratio)
         if scores.calibration_error is not None:
-            self.metrics["calibration_error"] = scores.calibration_error
+            self.metrics.setdefault("calibration_error", scores.calibration_error)
         self._phone_counts = scores.counts + self._phone_counts
         self.phones = phone_table(self._phone_counts)
         if not is_outside and dataset.groups is not None and self.example is None:

@@ -23,6 +23,7 @@ from measureprop.graph.search.neighbors import search_rows
 from measureprop.graph.search.streaming import stream_search
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.space import Space
+from measureprop.runtime.storage import digest
 from measureprop.runtime.threads import limit_threads
 
 MAX_PROBES = 512  # This many labelled rows, and as many unlabelled, are sampled as probes.
@@ -189,6 +190,8 @@ def group_copies(dataset: Dataset, graph: GraphSettings, threads: int | None) ->
         space = _fit_space(dataset, graph)
         copies = _find_groups(dataset.rows, dataset.labels, space, n_threads)
     dataset = replace(dataset, has_grouped_copies=True)
+    if dataset.groups is not None:  # The user's groups are data, but the merged ones are a result.
+        dataset.details = dataset.details | {"groups_fingerprint": digest(dataset.groups)}
     if len(np.unique(copies)) == len(labelled):
         return dataset
 

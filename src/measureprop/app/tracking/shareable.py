@@ -29,4 +29,6 @@ def shareable_data(description: dict[str, Any]) -> dict[str, Any]:
 def shareable_result(result: dict[str, Any]) -> dict[str, Any]:
     """Return the part of result.json for the store. The notes are left out, as they quote data."""
     shared = {name: result[name] for name in SHAREABLE_KEYS if name in result}
+    if "candidates" in shared:  # The reason for skipping one can be an error that quotes a cell.
+        shared["candidates"] = [row for row in shared["candidates"] if "skipped" not in row]
     return shared | {"data": shareable_data(result["data"])}

@@ -1,11 +1,12 @@
 """Finding labelled recordings that repeat another's sound, as a backup or an excerpt does.
 
 The files may differ in format, rate, gain and start. So each recording is described at its
-landmarks, the moments of greatest spectral change, and two recordings are copies if their landmarks
-match at one offset in time.
+landmarks, the moments of greatest spectral change. A search for similar landmarks suggests a pair
+of recordings and an offset in time. One is a copy if it then matches the other throughout.
 """
 
-from collections import defaultdict
+from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
@@ -18,55 +19,67 @@ N_COEFFICIENTS = 13  # Only the first coefficients of a frame are compared.
 SMOOTHING_FRAMES = 3
 LANDMARK_WINDOW = 41  # A landmark has the greatest change within this many frames.
 DESCRIBED_OFFSETS = np.arange(-24, 25, 4)  # the frames around a landmark that describe it
-MIN_CORRELATION = 0.65  # Two landmarks match if their descriptions correlate more than this.
-# Two takes of one word can reach MIN_CORRELATION too, but not at this many landmarks at one offset.
-MIN_LOOSE_MATCHES = 3
-MIN_STRICT_CORRELATION = 0.9  # Fewer matches count only if they are this close.
-OFFSET_TOLERANCE = 2  # frames
-MIN_MATCHED_SHARE = 0.4  # of the landmarks of the shorter recording
+MIN_SUGGESTING_CORRELATION = 0.65
+MIN_SUGGESTING_SHARE = 0.1  # of a recording's landmarks must suggest the same offset
+MIN_CORRELATION = 0.55  # at a landmark that matches
+# Two takes of one phrase can match that well, so a recording with few landmarks must match closely.
+FEW_LANDMARKS = 6
+MIN_CORRELATION_OF_FEW = 0.9
+MIN_MATCHED_SHARE = 0.9  # of the landmarks, weighted by their change, since pauses match poorly
 
 
-def _describe_landmarks(frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the frame numbers of a recording's landmarks, and a row that describes each."""
-    smooth = uniform_filter1d(frames[:, :N_COEFFICIENTS].astype(float), SMOOTHING_FRAMES, 0)
-    padded = np.pad(smooth, ((2, 2), (0, 0)), "edge")
-    change = np.square(padded[4:] - padded[:-4]).sum(axis=1)
-    times = np.flatnonzero((change == maximum_filter1d(change, LANDMARK_WINDOW)) & (change > 0))
+class _Landmarks(NamedTuple):
+    times: np.ndarray  # frame numbers
+    changes: np.ndarray
+    descriptors: np.ndarray
+
+
+def _smooth(frames: np.ndarray) -> np.ndarray:
+    return uniform_filter1d(frames[:, :N_COEFFICIENTS].astype(float), SMOOTHING_FRAMES, axis=0)
+
+
+def _describe(smooth: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """Return a row of unit length for each time, such that inner products are correlations."""
     windows = smooth[np.clip(times[:, None] + DESCRIBED_OFFSETS, 0, len(smooth) - 1)]
     # Centring and scaling each coefficient cancels the gain and any normalisation by speaker.
     windows -= windows.mean(axis=1, keepdims=True)
-    windows /= np.maximum(windows.std(axis=1, keepdims=True), 1e-12)
-    return times, windows.reshape(len(times), len(DESCRIBED_OFFSETS) * smooth.shape[1])
+    windows /= np.maximum(windows.std(axis=1, keepdims=True), 1e-9)
+    return unit_rows(windows.reshape(len(times), -1))
 
 
-def _is_copy(matches: np.ndarray, n_landmarks: int) -> bool:
-    """Return whether enough of a recording's `n_landmarks` match another's at one offset."""
-    offsets, correlations = matches.T
-    correlations = correlations[np.abs(offsets - np.median(offsets)) <= OFFSET_TOLERANCE]
-    if len(correlations) < MIN_LOOSE_MATCHES:
-        correlations = correlations[correlations > MIN_STRICT_CORRELATION]
-    return len(correlations) >= MIN_MATCHED_SHARE * n_landmarks
+def _find_landmarks(frames: np.ndarray) -> _Landmarks:
+    smooth = _smooth(frames)
+    padded = np.pad(smooth, ((2, 2), (0, 0)), "edge")
+    change = np.square(padded[4:] - padded[:-4]).sum(axis=1)
+    is_peak = (change == maximum_filter1d(change, LANDMARK_WINDOW)) & (change > 0)
+    margin = DESCRIBED_OFFSETS[-1] // 2  # Near its ends, an excerpt lacks most of the context.
+    is_peak[:margin] = is_peak[-margin:] = False
+    times = np.flatnonzero(is_peak) if is_peak.any() else np.array([len(frames) // 2])
+    return _Landmarks(times, change[times], _describe(smooth, times))
 
 
-def _find_copied_pairs(store: FrameStore, indices: np.ndarray, n_threads: int) -> list[tuple]:
-    """Return the pairs among the recordings `indices` of which the first lies within the second."""
-    recordings = np.split(store.frames, store.offsets[1:-1])
-    landmarks = [_describe_landmarks(recordings[index]) for index in indices]
-    times, rows = map(np.concatenate, zip(*landmarks, strict=True))
-    if len(times) < 2:
-        return []
-    owners = np.repeat(indices, [len(own) for own, _ in landmarks])
-    neighbors, distances = nearest_neighbors(unit_rows(rows), n_jobs=n_threads)
-    correlations = 1 - distances**2 / 2
-    is_match = (correlations > MIN_CORRELATION) & (owners[neighbors] != owners[:, None])
-    matches = defaultdict(list)
-    for near, slot in np.argwhere(is_match):
-        far = neighbors[near, slot]
-        matches[owners[near], owners[far]].append(
-            (times[far] - times[near], correlations[near, slot])
-        )
-    n_landmarks = np.bincount(owners)
-    return [pair for pair, own in matches.items() if _is_copy(np.array(own), n_landmarks[pair[0]])]
+def _suggest_offsets(landmarks: list[_Landmarks], n_threads: int) -> dict[tuple[int, int], int]:
+    """Return the likeliest offset in frames for each pair of recordings worth comparing."""
+    times, _, descriptors = map(np.concatenate, zip(*landmarks, strict=True))
+    sizes = [len(own.times) for own in landmarks]
+    owners = np.repeat(np.arange(len(landmarks)), sizes)
+    neighbors, distances = nearest_neighbors(descriptors, n_jobs=n_threads)
+    is_similar = 1 - distances**2 / 2 > MIN_SUGGESTING_CORRELATION
+    near, slot = np.nonzero(is_similar & (owners[neighbors] != owners[:, None]))
+    far = neighbors[near, slot]
+    votes = Counter(zip(owners[near], owners[far], times[far] - times[near], strict=True))
+    return {
+        (first, second): offset  # An offset with more votes comes later, and replaces the others.
+        for (first, second, offset), count in reversed(votes.most_common())
+        if count >= MIN_SUGGESTING_SHARE * sizes[first]
+    }
+
+
+def _lies_within(own: _Landmarks, other_frames: np.ndarray, offset: int) -> bool:
+    theirs = _describe(_smooth(other_frames), own.times + offset)
+    correlations = np.sum(own.descriptors * theirs, axis=1)
+    threshold = MIN_CORRELATION if len(own.times) > FEW_LANDMARKS else MIN_CORRELATION_OF_FEW
+    return own.changes[correlations > threshold].sum() > MIN_MATCHED_SHARE * own.changes.sum()
 
 
 def find_redundant(store: FrameStore, labelled_seconds: np.ndarray, n_threads: int) -> np.ndarray:
@@ -75,7 +88,10 @@ def find_redundant(store: FrameStore, labelled_seconds: np.ndarray, n_threads: i
     labelled = np.flatnonzero(labelled_seconds)
     if len(labelled) < 2:
         return is_redundant
-    rank = np.argsort(np.argsort(-labelled_seconds.round(2), kind="stable"))
-    for pair in _find_copied_pairs(store, labelled, n_threads):
-        is_redundant[max(pair, key=rank.__getitem__)] = True
+    labelled = labelled[np.argsort(-labelled_seconds[labelled].round(2), kind="stable")]
+    recordings = [store.frames[store.offsets[i] : store.offsets[i + 1]] for i in labelled]
+    landmarks = list(map(_find_landmarks, recordings))
+    for (first, second), offset in _suggest_offsets(landmarks, n_threads).items():
+        if _lies_within(landmarks[first], recordings[second], offset):
+            is_redundant[labelled[max(first, second)]] = True
     return is_redundant
