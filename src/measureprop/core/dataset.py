@@ -153,7 +153,8 @@ class Dataset:
             Names the data in every result.
         """
         check_holdout(holdout)
-        rows, is_frame = checked_rows(X), isinstance(X, pd.DataFrame)
+        rows = checked_rows(X)
+        columns = list(map(str, X.columns)) if isinstance(X, pd.DataFrame) else []
         try:
             classes, labels = classes_and_codes(y, unlabeled, rows.shape[0])
         except ValueError as error:
@@ -179,7 +180,7 @@ class Dataset:
             groups=None if groups is None else checked_groups(groups, len(labels), "groups"),
             borrows_rows=True,
             exports=not is_complete,
-            preprocessing={"columns": list(map(str, X.columns))} if is_frame else {},
+            preprocessing={"columns": columns} if columns else {},
         )
         return dataset.with_test_rows().with_edges(edges)
 

@@ -229,7 +229,7 @@ def snapshot_rows(rows: Rows) -> Rows:
     """Copy a matrix that its owner could change. Memory-mapped and lazy rows are not copied."""
     if sp.issparse(rows):
         return sp.csr_array(rows, copy=True)
-    owner = rows
+    owner: object = rows
     while isinstance(owner, np.ndarray) and not isinstance(owner, np.memmap):
         owner = owner.base
     is_mapped = isinstance(owner, np.memmap | mmap.mmap)

@@ -53,7 +53,7 @@ def _holds_finite_numbers(rows: Rows) -> bool:
 
 def _fit_space(dataset: Dataset, graph: GraphSettings) -> Space:
     """Return coordinates that compare rows as the graph does, though without whitening."""
-    rows, scales = dataset.rows, dataset.column_scales and dataset.column_scales.scales
+    rows, scales = dataset.rows, dataset.column_scales.scales if dataset.column_scales else None
     if not sp.issparse(rows):
         rows = some_rows(rows, spread_over(rows.shape[0], MAX_SCALING_ROWS))
     covariance = "none" if graph.covariance == "none" else "diagonal"

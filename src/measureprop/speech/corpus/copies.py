@@ -22,8 +22,8 @@ DESCRIBED_OFFSETS = np.arange(-24, 25, 4)  # the frames around a landmark that d
 MIN_SUGGESTING_CORRELATION = 0.65
 MIN_SUGGESTING_SHARE = 0.1  # of a recording's landmarks must suggest the same offset
 MIN_CORRELATION = 0.55  # at a landmark that matches
-# Two takes of one phrase can match that well, so a recording with few landmarks must match closely.
-FEW_LANDMARKS = 6
+# Two takes of one word can match that well, so a recording with few landmarks must match closely.
+FEW_LANDMARKS = 4
 MIN_CORRELATION_OF_FEW = 0.9
 MIN_MATCHED_SHARE = 0.9  # of the landmarks, weighted by their change, since pauses match poorly
 
