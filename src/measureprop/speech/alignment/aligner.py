@@ -126,7 +126,7 @@ class Aligner:
             pause = self.lexicon.pause
             features = self.gaussians.matched(speech.features, scorer.is_speech, pause)
             renormalised = self.scorer(replace(speech, features=features))
-            if typical.judge(measure_mismatch(renormalised)) is not Verdict.REJECTED:
+            if measure_mismatch(renormalised).ratio <= FAILING_RATIO:
                 scorer, verdict = renormalised, Verdict.DOUBTED
         doubts = doubts_of_verdict(speech, verdict, typical.suspicion(measured))
         aligned = AlignedSpeech(doubts=doubts, verdict=verdict)
