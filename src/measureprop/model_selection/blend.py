@@ -122,10 +122,14 @@ def _log_loss(held: HeldOut) -> float:
     return -float(held.log_probabilities()[np.arange(len(held.rows)), held.truth].mean())
 
 
-def _select_members(ranking: list[Entry], task: Task) -> tuple[list[Entry], np.ndarray]:
-    """Return the best candidates whose fits the memory can hold together, and their weights."""
+def _select_members(
+    ranking: list[Entry], task: Task, n_labels: int
+) -> tuple[list[Entry], np.ndarray]:
+    """Return the best candidates whose fits the memory can hold together, and their weights.
+
+    `n_labels` is the number of independent held-out labels that the losses were measured on.
+    """
     best = ranking[:MAX_MEMBERS]
-    n_labels = len(best[0].answers.as_nodes.rows)
     weights = softmax([-SHARPNESS * np.sqrt(n_labels) * entry.loss for entry in best])
     plans = [task.planned_for(entry.candidate).plan for entry in best]
     # A plan that works from disk has already used up the memory limit.
@@ -219,7 +223,8 @@ class Blend(BestOf):
 
         options: dict[str, Any] = {"quick": self.quick, "for_new_rows": for_new_rows}
         comparison = compare(self.methods(), whole, _log_loss, **options)
-        entries, weights = _select_members(comparison.ranking, task)
+        n_labels = comparison.contest.count_independent_labels()
+        entries, weights = _select_members(comparison.ranking, task, n_labels)
         candidates = [entry.candidate for entry in entries]
         learners = [Learner(task.planned_for(one), one) for one in candidates]
         answers = [entry.answers for entry in entries]
@@ -245,7 +250,7 @@ class Blend(BestOf):
         held = learner.blend_held_out([a.as_nodes.calibrated_by(m.of_nodes) for a, m in parts], y)
 
         def blend_ranking(ranking: list[Entry]) -> HeldOut:
-            best, own_weights = _select_members(ranking, task)
+            best, own_weights = _select_members(ranking, task, n_labels)
             calibrated = [entry.answers.as_nodes for entry in best]
             return replace(learner, weights=own_weights).blend_held_out(calibrated, y)
 

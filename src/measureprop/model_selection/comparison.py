@@ -37,6 +37,11 @@ class Contest(NamedTuple):
     y: np.ndarray
     folds: list[np.ndarray]
 
+    def count_independent_labels(self) -> int:
+        """Count the held-out labels. The rows of one group count as one."""
+        rows, groups = np.concatenate(self.folds), self.task.dataset.groups
+        return len(rows if groups is None else np.unique(groups[rows]))
+
     def confusion(self, held: HeldOut) -> Confusion:
         given = np.unique(self.y[self.y >= 0])
         return confusion(self.task.dataset, given[held.truth], given[held.best])
