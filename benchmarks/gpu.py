@@ -1,9 +1,9 @@
-"""`device=cuda` against all the cores of the same machine, in one run. The search finds 10
+"""This compares `device=cuda` with all the CPU cores of the same machine. The search finds 10
 neighbours of every MFCC frame of librispeech-mini, with the columns standardised. The speech
-encoder goes from that corpus's audio files to its cached features, with the default settings. The
-sentence encoder gets 30,000 texts that each join two questions of BANKING77. Both encoders have
+encoder is timed from that corpus's audio files to its cached features, with the default settings.
+The sentence encoder gets 30,000 texts that each join two questions of BANKING77. Both encoders have
 random weights, in the shapes of wav2vec2-base and all-MiniLM-L6-v2, so that nothing is downloaded.
-Every stage first runs on a small input, and times are of one run."""
+Every stage is warmed up on a small input, and then timed once."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -116,5 +116,5 @@ def measure(bench: Bench) -> Iterator[Row]:
     nearest_neighbors(points[:20_000], search="approximate")
     approximate = timed(nearest_neighbors, points, search="approximate")[0]
     yield seconds("approximate search of the same frames, on the processor", approximate)
-    yield result("most GPU memory in use, GiB", torch.cuda.max_memory_allocated() / 2**30, 1)
+    yield result("peak GPU memory, GiB", torch.cuda.max_memory_allocated() / 2**30, 1)
     yield result("the GPU", f"{torch.cuda.get_device_name()}, with torch {torch.__version__}")

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.harness import Bench, Row, durations, figures
 from experiments.graphs import problem_on, reordered, uniform_graph
-from experiments.timing import EvenParts, iteration_times, rows_in_turn
+from experiments.timing import EvenParts, iteration_times, make_interleaved_workspace
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.runtime.threads import thread_count
@@ -18,7 +18,7 @@ COUNTS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64)
 # The order, the schedule, and whether the pass is accelerated.
 VARIANTS = {
     "the paper's iteration, shuffled": (None, EvenParts, False),
-    "the paper's iteration, Algorithm 1": ("overlap", rows_in_turn, False),
+    "the paper's iteration, Algorithm 1": ("overlap", make_interleaved_workspace, False),
     "our default": ("multilevel", Workspace, True),
 }
 

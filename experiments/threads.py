@@ -20,7 +20,13 @@ from experiments.findings import Findings, Verdict, published
 from experiments.graphs import problem_on, reordered
 from experiments.job import Job
 from experiments.lab import Lab, Record
-from experiments.timing import EvenParts, cores_under, iteration_times, rows_in_turn, timed
+from experiments.timing import (
+    EvenParts,
+    count_physical_cores,
+    iteration_times,
+    make_interleaved_workspace,
+    timed,
+)
 from measureprop.app.report.paper_style import draw_curves, legend_above, panels, styles_of
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
@@ -28,12 +34,13 @@ from measureprop.propagation.problem import Problem
 
 N_CLASSES = 48
 N_ITERATIONS = 3
-ORDERING_TRIES = 3  # The first one also compiles.
+ORDERING_TRIES = 3  # The first try includes compilation, so the fastest is used.
 PAPER_THREADS = 16
 NEAR_LINEAR = 0.85  # the share of the ideal speed-up that counts as near linear
-UNORDERED = ("shuffled", "time order", "unordered")  # The first release had only the last.
+# Trials that the first release stored have only the curve "unordered".
+UNORDERED = ("shuffled", "time order", "unordered")
 ORDERED = "Algorithm 1"
-EARLIER_TRIALS = (
+OLD_TRIALS_TITLE = (
     "Ours, from an earlier form of this experiment that doesn't test the paper's speed-ups: "
     "the unordered rows were taken in turn too, and the prefetch slowed that schedule"
 )
@@ -55,8 +62,9 @@ def _variants(problem: Problem) -> Iterator[Variant]:
     yield "shuffled", reordered(problem, shuffle), 0.0, EvenParts
     yield "time order", problem, 0.0, EvenParts
     by_overlap = _time_ordering(problem, "overlap")
-    yield ORDERED, *by_overlap, rows_in_turn
-    yield f"{ORDERED} in even parts", *by_overlap, EvenParts  # tells the order from the schedule
+    yield ORDERED, *by_overlap, make_interleaved_workspace
+    # This curve separates the effect of the order from that of the schedule.
+    yield f"{ORDERED} in even parts", *by_overlap, EvenParts
     yield "our default", *_time_ordering(problem, "multilevel"), Workspace
 
 
@@ -75,7 +83,7 @@ def speed_ups(job: Job, max_threads: int, repeats: int) -> Iterator[Record]:
                 "graph": f"{job.dataset.title} ({edges.n_rows:,} nodes)",
                 "order": name,
                 "threads": threads,
-                "cores": cores_under(threads),
+                "cores": count_physical_cores(threads),
                 "seconds": seconds,
                 "speed_up": on_one / seconds,
                 "charged": seconds + ordering_seconds,
@@ -93,7 +101,7 @@ def run(lab: Lab) -> Iterator[Record]:
 
 
 def _draw(runs: pd.DataFrame) -> Figure:
-    """Draw the paper's two panels with the ordering charged, and below them without."""
+    """Draw speed-up and time: with the ordering time in the top row, and without it below."""
     figure, axes = panels(2, 2, height=2.3, sharex=True, sharey="col")
     counts, styles = sorted(set(runs.threads)), styles_of(runs.order)
     theirs = published("threads").replace({"ordered": ORDERED})
@@ -168,5 +176,5 @@ def findings(frame: pd.DataFrame) -> Findings:
     runs = frame[frame.graph == frame.graph.iloc[-1]]
     figures = {"threads": (_draw(runs), "Three iterations against threads", frame)}
     is_listed = (frame.threads & (frame.threads - 1) == 0) | (frame.threads == frame.threads.max())
-    title = "Ours" if "cores" in frame else EARLIER_TRIALS
+    title = "Ours" if "cores" in frame else OLD_TRIALS_TITLE
     return Findings(figures, {title: frame[is_listed]}, _verdicts(runs))

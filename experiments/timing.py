@@ -29,20 +29,20 @@ UNTIMED = OPENING_PASSES + 1
 
 
 class EvenParts(Workspace):
-    """The paper's schedule for an unordered graph: each thread takes one run of m / T rows."""
+    """The paper's schedule for an unordered graph: one contiguous, equal part for each thread."""
 
     def tasks(self, n_threads: int) -> list[range]:
         bounds = [self.n_own * thread // n_threads for thread in range(n_threads + 1)]
         return [range(start, stop) for start, stop in pairwise(bounds)]
 
 
-def rows_in_turn(n_threads: int) -> Workspace:
+def make_interleaved_workspace(n_threads: int) -> Workspace:
     """Return the paper's schedule for an ordered graph: thread t takes rows t, t + T, ..."""
     return Workspace(n_threads, "interleaved")
 
 
-def cores_under(n_threads: int) -> int:
-    """Return how many physical cores this many threads can use."""
+def count_physical_cores(n_threads: int) -> int:
+    """Return the number of physical cores that `n_threads` threads can use."""
     return min(n_threads, joblib.cpu_count(only_physical_cores=True))
 
 
@@ -51,7 +51,7 @@ def hardware() -> str:
     name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     memory = psutil.virtual_memory().total / 2**30
     n_threads = thread_count(None)
-    n_cores = cores_under(n_threads)
+    n_cores = count_physical_cores(n_threads)
     cores = "1 core" if n_cores == 1 else f"{n_cores} cores"
     if n_threads > n_cores:
         cores += f" ({n_threads} hardware threads)"

@@ -37,7 +37,7 @@ class TestedColumn(NamedTuple):
     name: str
     features: slice
     is_ordered: bool  # a date or a serial number, as opposed to categories
-    is_name: bool = False  # a text of a few words, which often only names its row
+    is_name: bool = False  # whether it is a text of a few words, which may only identify its row
 
     def codes(self, rows: np.ndarray) -> np.ndarray:
         """Return a whole number for each row's category, or for its quantile."""
@@ -72,7 +72,7 @@ def _nearby_pairs(points: np.ndarray) -> np.ndarray:
     return pairs[:, pairs[0] < pairs[1]]
 
 
-def _standardising(scales: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def _fill_default_scales(scales: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """Replace each NaN among the scales by the factor that standardises its feature."""
     return np.where(np.isnan(scales), 1 / np.where(spread > 0, spread, np.inf), scales)
 
@@ -82,7 +82,7 @@ def _tells_classes_apart(text: TestedColumn, labelled: np.ndarray, classes: np.n
     near, far = _nearby_pairs(labelled[:, text.features])
     counts = np.bincount(classes)
     by_chance = (counts * (counts - 1)).sum() / (len(classes) * (len(classes) - 1))
-    if by_chance == 0:  # One label a class shows nothing, and sentences usually matter.
+    if by_chance == 0:  # With one label per class no test is possible, so keep all but names.
         return not text.is_name
     n_alike = np.sum(classes[near] == classes[far])
     return binom.sf(n_alike - 1, len(near), by_chance) < TEXT_SIGNIFICANCE
@@ -117,7 +117,7 @@ class ColumnScales:
         explained = np.maximum(total - within, 0) / np.where(total > 0, total, 1)
         weights = np.sqrt(explained / explained.max() + LEAST_WEIGHT) if explained.any() else 1
         spread = rows[_sample(np.arange(len(y)))].std(axis=0, dtype=float)
-        return weights * _standardising(self.scales, spread)
+        return weights * _fill_default_scales(self.scales, spread)
 
     def without(self, columns: list[TestedColumn]) -> np.ndarray:
         """Return the scales, with 0 for the features of these columns."""
@@ -134,17 +134,17 @@ class ColumnScales:
         given = _sample(np.flatnonzero(y >= 0))
         labelled, classes = rows[given], y[given]
         texts = [c for c in self.texts if not _tells_classes_apart(c, labelled, classes)]
-        if not self.without(others + texts).any():  # There is nothing else to go by.
+        if not self.without(others + texts).any():  # No feature would be left.
             return others
         spread = rows[_sample(np.arange(len(y)))].std(axis=0)
 
         def agreement(left_out: list[TestedColumn]) -> float:
             """Return the share of nearby labelled rows that have the same class."""
-            scales = _standardising(self.without(left_out), spread)
+            scales = _fill_default_scales(self.without(left_out), spread)
             near, far = _nearby_pairs(labelled * scales)
             return np.mean(classes[near] == classes[far]) if (scales * spread).any() else 0
 
-        # A text that is related to the classes may still say less than the columns it outweighs.
+        # A text outweighs the other columns, so leave it out if neighbours agree more without it.
         for column in self.texts:
             left_out = others + texts
             if column not in texts and agreement([*left_out, column]) > agreement(left_out):
@@ -162,7 +162,7 @@ class ColumnScales:
             return []
         sample = rows[_sample(np.arange(len(y)))]
         spread = sample.std(axis=0)
-        scales = _standardising(self.without(doubted), spread)
+        scales = _fill_default_scales(self.without(doubted), spread)
         if not (scales * spread).any():  # there is nothing else to go by
             return []
 

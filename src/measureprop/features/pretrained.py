@@ -9,7 +9,7 @@ from pathlib import Path
 from measureprop.runtime.storage import digest, file_digest, is_hidden
 from measureprop.utils.checks import InputError, import_extra
 
-# File managers leave these in any folder that they show, unlike a hidden .gitattributes.
+# Files that file managers create. Other hidden files, such as .gitattributes, come with a model.
 FILE_MANAGER_FILE = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini")
 
 
@@ -37,7 +37,8 @@ def _file_digests(folder: Path) -> dict[str, str]:
 def _earlier_revisions(folder: Path) -> list[str]:
     """Return the revisions that a model of format 4 or below may have stored for this folder.
 
-    They covered the top level alone, with any files that a file manager had left by then.
+    Those digests covered only the top-level files. They included a file manager's files if these
+    existed at the time, so both variants are returned.
     """
     files = {path.name: file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()}
     own = [found for name, found in files.items() if not FILE_MANAGER_FILE.fullmatch(name)]

@@ -12,26 +12,28 @@ from sklearn.preprocessing import normalize
 from measureprop.features.loading import Context
 from measureprop.features.pretrained import exact_revision, loading
 from measureprop.features.tfidf import Tfidf
-from measureprop.runtime.devices import explaining_device_memory
+from measureprop.runtime.devices import annotate_gpu_memory_errors
 from measureprop.runtime.progress import stage
 from measureprop.runtime.storage import Writer, digest
 from measureprop.utils.checks import import_extra
 
 TFIDF_VERSION = 1  # part of the cache's keys
 BATCH_TEXTS = 1024  # So many are encoded between two reports of progress, and cached together.
-PIECE_SHARE = 0.9  # of the limit, which leaves room for a prompt and for a word that is cut in two
+# A piece of a long text fills at most this share of the encoder's token limit. The rest is room
+# for a prompt, and for the extra tokens of a word that is cut in two.
+MAX_PIECE_SHARE = 0.9
 
 
 def _split_to_fit(network: Any, text: str) -> list[str]:
-    """Split a text that is beyond the network's limit into pieces of equally many tokens."""
+    """Split a text that exceeds the network's token limit into pieces of equal length."""
     limit = network.max_seq_length or np.inf
-    if len(text.encode()) < PIECE_SHARE * limit:  # A token has at least one byte.
+    if len(text.encode()) < MAX_PIECE_SHARE * limit:  # A token has at least one byte.
         return [text]
     tokenizer = network.tokenizer
     tokens = tokenizer.encode(text, add_special_tokens=False, verbose=False)
     if len(tokens) + tokenizer.num_special_tokens_to_add() <= limit:
         return [text]
-    n_pieces = int(np.ceil(len(tokens) / (PIECE_SHARE * limit)))
+    n_pieces = int(np.ceil(len(tokens) / (MAX_PIECE_SHARE * limit)))
     return [tokenizer.decode(piece.tolist()) for piece in np.array_split(tokens, n_pieces)]
 
 
@@ -41,7 +43,7 @@ class SentenceEncoder:
 
     model: str
     revision: str
-    whole_text: bool = False  # Models of format 4 cut each text at the encoder's limit.
+    whole_text: bool = False  # If False, as in models of format 4, long texts are truncated.
 
     @classmethod
     def named(cls, model: str) -> Self:
@@ -65,7 +67,7 @@ class SentenceEncoder:
             )
 
     def _embed(self, network: Any, texts: list[str]) -> np.ndarray:
-        """Embed the texts. One beyond the network's limit gets the mean of its pieces."""
+        """Embed the texts. A text that is split gets the mean of its pieces' embeddings."""
         pieces = [_split_to_fit(network, text) if self.whole_text else [text] for text in texts]
         options = {"normalize_embeddings": True, "show_progress_bar": False}
         embedded = network.encode([piece for own in pieces for piece in own], **options)
@@ -73,7 +75,7 @@ class SentenceEncoder:
         rows = np.add.reduceat(embedded, np.cumsum(counts) - counts)
         return np.where(counts[:, None] > 1, normalize(rows), rows)
 
-    @explaining_device_memory()
+    @annotate_gpu_memory_errors()
     def encode(self, texts: np.ndarray, context: Context) -> np.ndarray:
         """Return rows of unit length, or of zeros for an empty text."""
         network = cache(lambda: self._load(context))

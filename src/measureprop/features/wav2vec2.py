@@ -11,7 +11,7 @@ import numpy as np
 from measureprop.features.framing import STEP_SECONDS, checked_samples, frame_count, window_and_step
 from measureprop.features.pretrained import exact_revision, loading
 from measureprop.features.recipes import FrameFeatures
-from measureprop.runtime.devices import explaining_device_memory
+from measureprop.runtime.devices import annotate_gpu_memory_errors
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import InputError, check_number, import_extra, setting
 
@@ -86,11 +86,11 @@ class Wav2Vec2(FrameFeatures):
     def prepare(self) -> None:
         _ = self._network
 
-    @explaining_device_memory()
+    @annotate_gpu_memory_errors()
     def move_to(self, device: str) -> None:
         self._network[1].to(device)
 
-    @explaining_device_memory()
+    @annotate_gpu_memory_errors()
     def _states(self, samples: np.ndarray) -> np.ndarray:
         import torch
 

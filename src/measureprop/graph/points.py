@@ -31,11 +31,11 @@ USUAL_NEIGHBORS = 10
 # At least this share of the rows must have several copies, for any to be merged.
 LEAST_SHARE = 0.02
 LEAST_SHARE_IN_PAIRS = 0.7  # Pairs need this share, as one or two close neighbours occur by chance.
-# Noisier copies are merged too, if that share of the rows has several. These are their limits.
-NOISY_GAP = 1.25
-MAX_NOISY_RADIUS = 0.55
-MAX_NOISY_COPIES = 32  # The neighbour lists within a larger group could tell its classes apart.
-MAX_NOISY_SPREAD = 3  # Noise puts all copies about equally far: the farthest over the nearest.
+# Noisier copies are merged too, if LEAST_SHARE_IN_PAIRS of the rows have at least three copies.
+NOISY_GAP = 1.25  # replaces GAP for noisy copies
+MAX_NOISY_RADIUS = 0.55  # replaces LARGEST_RADIUS for noisy copies
+MAX_NOISY_COPIES = 32  # A larger group may hold classes that its neighbour lists can separate.
+MAX_NOISY_SPREAD = 3  # the ratio of the distances to a point's farthest and nearest copy
 
 
 def _largest_group(n_points: int) -> int:
@@ -45,7 +45,8 @@ def _largest_group(n_points: int) -> int:
 def _noisy_copy_radius(inner: np.ndarray, outer: np.ndarray, usual_distance: float) -> float:
     """Return a radius that separates most points' noisy copies from all else, or 0 if none does.
 
-    `inner` holds each probe's distances to its neighbours, and `outer` the distance after each.
+    `inner[p, j]` is the distance from sampled point p to its neighbour j, and `outer[p, j]` is the
+    distance to its neighbour j + 1.
     """
     inner, outer = inner[:, :MAX_NOISY_COPIES], outer[:, :MAX_NOISY_COPIES]
     is_gap = (outer > NOISY_GAP * inner) & (inner < MAX_NOISY_RADIUS * usual_distance)

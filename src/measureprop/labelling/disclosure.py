@@ -7,17 +7,17 @@ from typing import Any
 from measureprop.predictors.codecs import ARCHIVE
 
 
-def _nodes(encoded: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yield the kind and the parts of everything within a model's encoded content."""
+def _walk_content(encoded: Any) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Recursively yield the kind and the parts of each object in a model's encoded content."""
     if isinstance(encoded, dict) and "parts" in encoded:
         yield encoded["kind"], encoded["parts"]
         for part in encoded["parts"].values():
-            yield from _nodes(part)
+            yield from _walk_content(part)
 
 
 def describe_contents(info: dict[str, Any], has_dictionary: bool) -> str:
     """Return a sentence that lists the user's data in a model, given its manifest's `info`."""
-    nodes = list(_nodes(info["content"]))
+    nodes = list(_walk_content(info["content"]))
     kinds = {kind for kind, _ in nodes}
     dictionaries = [info["features"], *(parts for kind, parts in nodes if kind == "dict")]
     learnt = info["content"]["parts"]["learnt"]["parts"]

@@ -25,7 +25,7 @@ from measureprop.model_selection.best_of import BestOf
 from measureprop.model_selection.method import Method
 from measureprop.predictors.codecs import decode, encode
 from measureprop.predictors.formulas import Predictor
-from measureprop.predictors.old_formats import LATER_CONTENT, coverage_from_rows
+from measureprop.predictors.old_formats import CONTENT_DEFAULTS, coverage_from_rows
 from measureprop.predictors.skops_archives import dump_archive
 from measureprop.runtime.settings import Runtime
 from measureprop.runtime.storage import MANIFEST, is_hidden, read_entry, write_entry
@@ -59,7 +59,7 @@ def _files_of_model(folder: Path) -> set[str]:
 
 
 def check_destination(path: str | Path) -> Path:
-    """Refuse a folder that holds more than an earlier model and hidden files."""
+    """Refuse a folder that holds anything besides an earlier model and hidden files."""
     folder = Path(path).expanduser().resolve()
     if folder.is_file():
         raise InputError(f"{path} is a file. To save a model, name a new folder.")
@@ -178,7 +178,7 @@ class Model:
         features = build_features(entry.info["features"])
         if features.code and entry.info.get("features_code") not in (None, features.code):
             logger.warning("The code of the model's features has changed since it was fitted.")
-        content = LATER_CONTENT | decode(entry.info["content"], entry)
+        content = CONTENT_DEFAULTS | decode(entry.info["content"], entry)
         return cls(
             method=entry.info["method"],
             predictor=content["predictor"],

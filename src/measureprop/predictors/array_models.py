@@ -1,7 +1,7 @@
 """The built-in classifiers and their transformers as plain arrays, which is how they are saved.
 
-They answer as the scikit-learn models that `conversion.py` makes them from, but they don't depend
-on scikit-learn's private state, which changes between its releases.
+They give the same predictions as the scikit-learn models that `conversion.py` makes them from, but
+don't depend on scikit-learn's private state, which changes between its releases.
 """
 
 from abc import ABC, abstractmethod
@@ -105,7 +105,7 @@ class ArrayClassifier(ABC):
 
 @dataclass
 class Logistic(ArrayClassifier):
-    """Multinomial logistic regression. Two classes share one row of coefficients."""
+    """Multinomial logistic regression. With two classes, `coefficients` has a single row."""
 
     coefficients: np.ndarray
     intercepts: np.ndarray
@@ -115,7 +115,7 @@ class Logistic(ArrayClassifier):
         return softmax(both_sides(logits / 2) if logits.shape[1] == 1 else logits, axis=1)
 
 
-Trees = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # arrays of a `Forest`
+Trees = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # a `Forest`'s last four fields
 
 
 @inlined
@@ -123,7 +123,7 @@ def _add_leaf(values: np.ndarray, node: int, trees: Trees, total: np.ndarray) ->
     """Follow one row from a root to its leaf, and add that leaf's probabilities to `total`."""
     features, thresholds, children, leaves = trees
     while node >= 0:
-        # A loop of left turns lets the processor predict them. Sparse rows make hardly any other.
+        # Sparse rows nearly always go left, so a separate loop for that helps branch prediction.
         while node >= 0 and values[features[node]] <= thresholds[node]:
             node = children[node, 0]
         if node >= 0:

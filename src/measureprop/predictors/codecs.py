@@ -130,7 +130,8 @@ def _blend_parts(blend: BlendPredictor) -> Parts:
     return {"members": tuple(blend.members), "weights": blend.weights, "offsets": blend.offsets}
 
 
-# The first codec whose class matches a value is used. A list is plain JSON, and a tuple is not.
+# The first codec whose class matches a value is used. A list is written as plain JSON, so use a
+# tuple for items that need encoding themselves.
 CODECS = {
     "dict": Codec(dict, dict, dict),
     "sparse": Codec(sp.csr_array, _sparse_parts, _build_sparse),
@@ -183,7 +184,7 @@ CODECS = {
 
 def encode(content: object, writer: Writer) -> Any:
     """Return JSON for `content`, and give its arrays to `writer`. Shared parts are written once."""
-    # Each value is kept beside its JSON, so that no later value can get the same id.
+    # Each value is kept alive beside its JSON, so that Python can't reuse its id().
     written: dict[int, tuple[object, Any]] = {}
 
     def encode_once(value: object, path: str) -> Any:

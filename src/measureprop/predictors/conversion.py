@@ -36,7 +36,7 @@ def as_arrays(classifier: Any) -> ArrayClassifier | None:
 
 
 def _class_name(model: Any) -> str | None:
-    """Return the name of a scikit-learn class. Anyone's subclass may answer differently."""
+    """Return the class name, or None outside scikit-learn, as a subclass may predict otherwise."""
     kind = type(model)
     return kind.__name__ if kind.__module__.startswith("sklearn.") else None
 
@@ -63,13 +63,16 @@ def _convert_classifier(model: Any) -> ArrayClassifier:
 
 
 def _is_multinomial(model: Any) -> bool:
-    """Before scikit-learn 1.8, `multi_class` and liblinear could give other probabilities."""
+    """Return whether the model's probabilities are the softmax of its logits.
+
+    Before scikit-learn 1.8, `multi_class` or the liblinear solver could select one-vs-rest instead.
+    """
     is_default = getattr(model, "multi_class", "auto") in ("auto", "deprecated")
     return is_default and (model.solver != "liblinear" or len(model.classes_) == 2)
 
 
 def _convert_trees(model: Any, estimators: list[Any]) -> Forest:
-    if getattr(model, "is_categorical_", None) is not None:  # Such a split has no threshold.
+    if getattr(model, "is_categorical_", None) is not None:  # Categories have no threshold.
         raise _Unsupported
     trees = [estimator.tree_ for estimator in estimators]
 

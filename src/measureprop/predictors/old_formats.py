@@ -1,4 +1,4 @@
-"""All that is known about the earlier formats of a saved model.
+"""Reading the earlier formats of a saved model.
 
 docs/development.md lists what each version lacks. A missing part that has a default in its class's
 constructor needs no code here.
@@ -19,23 +19,23 @@ from measureprop.propagation.cpu.values import NodeValues
 from measureprop.speech.alignment.letters import count_in_contexts
 
 Parts = dict[str, Any]
-# The parts of a model that version 1 didn't have.
-LATER_CONTENT = dict.fromkeys(("decoder", "calibration", "coverage", "aligner"))
+# These parts were added after version 1. They are None in a model that lacks them.
+CONTENT_DEFAULTS = dict.fromkeys(("decoder", "calibration", "coverage", "aligner"))
 
 
 def _build_from_skops(parts: Parts) -> object:
-    """Up to version 4, the built-in classifiers were skops archives too."""
+    """Load a skops archive of version 4 or below, as plain arrays if it can be converted."""
     archive = parts["archive"].tobytes()
     return as_arrays(read_records(archive)) or load_archive(archive)
 
 
 def _upgrade_graph(parts: Parts) -> Parts:
-    """In version 1, copies of a row had no shared node, and the notes could be None."""
+    """Add `places` and `notes` for version 1, which didn't merge copies of a row into a node."""
     return {"places": None} | parts | {"notes": parts["notes"] or {}}
 
 
 def _upgrade_vote(parts: Parts) -> Parts:
-    """In version 1, an unreached node shows only as zeros."""
+    """Add `reached` for version 1, which marks an unreached node only by a row of zeros."""
     if "reached" in parts:
         return parts
     order = parts["graph"].stored.order
@@ -45,7 +45,7 @@ def _upgrade_vote(parts: Parts) -> Parts:
 
 
 def _upgrade_letter_model(parts: Parts) -> Parts:
-    """Version 4 stored the transcripts' words, and a choice of phones for each of their letters."""
+    """Compute `counts` for version 4, which stored the words and the phones of each letter."""
     if "counts" in parts:
         return parts
     counts = count_in_contexts(parts["words"], parts["choices"])
@@ -63,7 +63,7 @@ UPGRADES: dict[str, Callable[[Parts], Parts]] = {
 
 
 def coverage_from_rows(predictor: Predictor, dataset: Dataset) -> Coverage | None:
-    """Before version 3, the training ranges can come only from the rows that a model holds."""
+    """Compute the columns' ranges from a model's own rows, as versions 1 and 2 stored none."""
     geometry = predictor.graph.geometry if isinstance(predictor, NeighborVote) else None
     if geometry is None or geometry.space.unit_length:
         return None

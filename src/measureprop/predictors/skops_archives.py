@@ -48,7 +48,7 @@ def dump_archive(classifier: object) -> bytes:
 
 
 def load_archive(archive: bytes) -> object:
-    """Rebuild a classifier, or name the version of scikit-learn that can."""
+    """Rebuild a classifier. On failure, the error names the scikit-learn version that saved it."""
     import skops.io
 
     types = _types_of(archive)
@@ -60,7 +60,7 @@ def load_archive(archive: bytes) -> object:
         classifier = skops.io.loads(archive, trusted=types)
         if saved_with != sklearn.__version__ and hasattr(classifier, "n_features_in_"):
             # Another version's state often loads, and fails only when it is used.
-            with suppress(ValueError):  # This is an objection to the row, not to the state.
+            with suppress(ValueError):  # A ValueError only means that the test row is invalid.
                 classifier.predict(np.zeros((1, classifier.n_features_in_)))
     except Exception as error:  # A class's own __setstate__ can raise anything.
         raise InputError(

@@ -34,13 +34,13 @@ def explain_device_memory(error: BaseException) -> str | None:
     return (
         "The GPU ran out of memory. Close other programs that use it, choose another GPU as in "
         f"{setting('device', 'cuda:1')}, or set {setting('device', CPU)}. A speech encoder needs "
-        f"less with a lower {setting('features.chunk_seconds')}."
+        f"less memory with a lower {setting('features.chunk_seconds')}."
     )
 
 
 @contextmanager
-def explaining_device_memory() -> Iterator[None]:
-    """Add that message to the error. It keeps its type, so that callers can still catch it."""
+def annotate_gpu_memory_errors() -> Iterator[None]:
+    """Add advice as a note to a GPU's out-of-memory error, which keeps its type for callers."""
     try:
         yield
     except RuntimeError as error:

@@ -21,10 +21,10 @@ from measureprop.utils.checks import InputError
 
 MANIFEST = "manifest.json"
 HIDDEN_ON_WINDOWS = ("thumbs.db", "desktop.ini")
-# Windows can't replace a mapped file, so a detached entry is read into memory. Other systems can,
-# so there the arrays beyond this size stay mapped, as they may not fit.
+# `read_entry(detach=True)` reads arrays up to this size into memory, and maps larger ones. Windows
+# can't replace a mapped file, so there it reads all of them.
 MAX_DETACHED_BYTES = float("inf") if os.name == "nt" else 1 << 26
-_still_mapped: set[Path] = set()  # temporary files and folders that are waiting to be removed
+_pending_removals: set[Path] = set()  # temporary paths that could not be removed yet
 
 
 class DamagedEntry(InputError):
@@ -57,32 +57,32 @@ def _checksum(path: Path) -> int:
 
 
 def is_hidden(path: Path) -> bool:
-    """Return whether a file manager hides this name, as it does the files that it adds itself."""
+    """Return whether this is a dotfile, or a file that Windows Explorer creates and hides."""
     return path.name.startswith(".") or path.name.lower() in HIDDEN_ON_WINDOWS
 
 
 def map_array(path: Path, mode: Literal["r", "c"] = "r") -> np.ndarray:
     """Map a .npy file into memory, read-only or copy-on-write."""
     array = np.load(path, mmap_mode=mode, allow_pickle=False)
-    weakref.finalize(array.base, _remove_unmapped)
+    weakref.finalize(array.base, _retry_removals)
     return np.asarray(array)
 
 
 def remove_temporary(path: Path) -> None:
-    """Remove a file or a folder whose name is never used again, and whose arrays may be in use.
+    """Remove a temporary file or folder that may still be mapped. Its name must not be reused.
 
-    On most systems, mapped arrays outlive their files' names. Windows keeps the files, so they are
-    removed when their last array from `map_array` is freed.
+    Most systems can delete a mapped file at once. Windows can't, so the removal is tried again
+    whenever an array from `map_array` is freed.
     """
-    _still_mapped.add(path)
-    _remove_unmapped()
+    _pending_removals.add(path)
+    _retry_removals()
 
 
-def _remove_unmapped() -> None:
-    for path in list(_still_mapped):
+def _retry_removals() -> None:
+    for path in list(_pending_removals):
         with suppress(OSError):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
-            _still_mapped.discard(path)
+            _pending_removals.discard(path)
 
 
 def mapped_zeros(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -161,8 +161,8 @@ class FolderWriter:
 def write_entry(folder: Path, kind: str, version: int) -> Iterator[Writer]:
     """Fill a draft beside `folder`, then move it into place. The caller is the only writer.
 
-    Hidden files in the folder are kept. For Windows' sake, the caller must not keep an array from
-    `allocate` beyond the block.
+    Hidden files in the folder are kept. The caller must release every array from `allocate` before
+    the `with` block ends, because Windows can't move a mapped file.
     """
     draft = folder.with_name(f".{folder.name}.draft")
     replaced = folder.with_name(f".{folder.name}.replaced")
@@ -200,7 +200,10 @@ def _read_array(path: Path, detach: bool) -> np.ndarray:
 
 
 def read_entry(folder: Path, kind: str, newest_version: int, *, detach: bool = False) -> Entry:
-    """Check an entry, and map its arrays. With `detach`, its folder can be replaced meanwhile."""
+    """Check an entry, and map its arrays.
+
+    With `detach`, the folder can be replaced while the arrays are in use; see MAX_DETACHED_BYTES.
+    """
     try:
         manifest = json.loads((folder / MANIFEST).read_text("utf-8-sig"))
         version = manifest["format_version"]

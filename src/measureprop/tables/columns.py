@@ -74,7 +74,7 @@ class Encoding:
 
     @property
     def features(self) -> dict[int, slice]:
-        """The place of each column's features in the result of `rows`."""
+        """For each column's position, the slice of its features in the result of `rows`."""
         columns = self.numeric | self.categorical | self.textual
         limits = accumulate((column.width for column in columns.values()), initial=0)
         return dict(zip(columns, starmap(slice, pairwise(limits)), strict=True))

@@ -42,7 +42,7 @@ def split_rows(text: str, delimiter: str) -> Iterator[Row]:
 
 
 def quoting_fault(row: Row, delimiter: str, width: int) -> str | None:
-    """Say what is doubtful about the quotation marks of a row under a header of this width."""
+    """Return an error message if a row's quoting is unclosed or ambiguous, or else None."""
     if delimiter not in OFTEN_UNQUOTED:
         return "a quotation mark is left open." if row.has_open_quote else None
     lines = delimiter.join(row.cells).split("\n")

@@ -1,4 +1,4 @@
-"""Reading an edge list: a table with a header, or bare pairs of nodes as SNAP publishes them."""
+"""Reading an edge list: a table with a header, or headerless pairs of nodes as in SNAP."""
 
 import re
 from itertools import takewhile
@@ -27,10 +27,10 @@ END_NAMES = tuple(
 )
 WEIGHT_NAME = re.compile(r"(edge )?(weight|similarity|affinity|strength)s?|w")
 UNNAMED = "column"  # Without a header, the third column is named column3.
-COMMENT = re.compile(r"[#%]+(\s.*)?|%.*|sep=.")  # A node's name may be a hashtag.
+COMMENT = re.compile(r"[#%]+(\s.*)?|%.*|sep=.")  # `#name` is no comment, as it may be a node.
 
 
-def _named_ends(names: list[str]) -> list[int] | None:
+def _find_ends_by_name(names: list[str]) -> list[int] | None:
     """Find the two columns that are named like the ends of an edge."""
     ends = []
     for usual, pattern in zip(ENDS, END_NAMES, strict=True):
@@ -43,11 +43,11 @@ def _named_ends(names: list[str]) -> list[int] | None:
 
 
 def end_columns(table: Cells) -> list[int]:
-    """Return the columns of the nodes: those named so, or else the only two besides a weight."""
+    """Return the two node columns: by their names, or else the only two that aren't weights."""
     columns = range(table.n_index_columns, len(table.names))
     names = {column: plain(table.names[column]) for column in columns}
     others = [column for column, name in names.items() if name and not WEIGHT_NAME.fullmatch(name)]
-    ends = _named_ends(table.names) or others
+    ends = _find_ends_by_name(table.names) or others
     if len(ends) != 2:
         raise InputError(
             f"{table.path} must have the columns source and target, but has {listed(table.names)}."
@@ -56,7 +56,7 @@ def end_columns(table: Cells) -> list[int]:
 
 
 def _is_header(cells: list[str], nodes: Cells | None) -> bool:
-    if _named_ends(cells):
+    if _find_ends_by_name(cells):
         return True
     if any(map(looks_numeric, cells[:2])):
         return False
@@ -85,9 +85,9 @@ def _read_pairs(path: Path, encoding: str | None, nodes: Cells | None) -> Cells:
     commented = re.split(r"[\s,;|]+", heading[-1].strip("#% \t")) if heading else []
     if rows and _is_header(rows[min(rows)], nodes):
         header = rows.pop(min(rows))
-        if all(header[:2]):  # Otherwise it is only a title.
+        if all(header[:2]):  # A line that doesn't name both node columns is a title.
             names[: len(header)] = [header[0].lstrip("#"), *header[1:]]
-    elif len(commented) == width and _named_ends(commented):
+    elif len(commented) == width and _find_ends_by_name(commented):
         names = commented
     if not rows:
         raise InputError(f"{path} holds no edges.")
@@ -96,7 +96,7 @@ def _read_pairs(path: Path, encoding: str | None, nodes: Cells | None) -> Cells:
 
 
 def read_edge_cells(source: Any, encoding: str | None, nodes: Cells | None) -> Cells:
-    """Read an edge list. A first line that names none of the `nodes` is a header."""
+    """Read an edge list. The table of `nodes` helps to tell a header from a first edge."""
     try:
         return read_cells(source, END_NAMES, encoding=encoding)
     except MissingHeaderError:

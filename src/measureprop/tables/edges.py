@@ -42,7 +42,7 @@ class EdgeList:
 
     @classmethod
     def read(cls, source: Any, encoding: str | None = None, nodes: Cells | None = None) -> Self:
-        """Read a file or a data frame. Without a table of `nodes`, they are row numbers."""
+        """Read a file or a data frame. `nodes` is the table whose rows the edges join, if any."""
         return cls(read_edge_cells(source, encoding, nodes))
 
     def _rows(self, ids: np.ndarray) -> np.ndarray:

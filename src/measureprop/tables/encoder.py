@@ -83,7 +83,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def _fit(self, X: Any, y: ArrayLike | None) -> Dataset:
         frame = self._frame(X, fitting=True)
-        # As codes, the targets of a regression pass too.
+        # Converting y to class codes lets regression targets pass the label checks.
         dataset = self._load(frame, codes_of(y, -1, len(frame))[1], None)
         columns, scales = dataset.column_scales, None
         if columns is not None:

@@ -154,7 +154,7 @@ def _under_header(path: Path, grid: pd.DataFrame) -> Cells:
 
 
 def read_table_text(path: Path, encoding: str | None) -> tuple[str, str]:
-    """Return a file's text and encoding, without a Markdown fence that was copied with a table."""
+    """Return a file's text and encoding, without any Markdown code fence around the table."""
     text, encoding = read_text(path, encoding)
     fenced = FENCED.fullmatch(text)
     return (fenced[1] if fenced else text), encoding

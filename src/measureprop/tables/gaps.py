@@ -1,7 +1,8 @@
 """Columns that are filled in more often on the labelled rows than on the others, or less often.
 
-The labelled rows are scored in place of the rows to be labelled, so they must have the same gaps.
-Where they have fewer, some of their cells are hidden. A column is left out where that can't help.
+The score on held-out labelled rows holds for the unlabelled rows only if both have similar gaps.
+If the labelled rows have fewer gaps, some of their cells are masked. If the difference is too large
+for that, or the gaps depend on the class, the column is dropped.
 """
 
 import logging
@@ -16,12 +17,16 @@ from measureprop.tables.kinds import category_names
 
 SIGNIFICANCE_TO_DROP = 1e-3
 SIGNIFICANCE_TO_HIDE = 1e-2  # Hiding a few cells by mistake costs little.
-MIN_DIFFERENCE = 0.05  # Filled shares that are closer than this count as equal.
-MIN_UNLABELLED_RATIO = 0.2  # A column is dropped if the other rows fill it this much less often,
-MIN_LABELLED_RATIO = 0.5  # or if the labelled rows do.
-MIN_PLACEHOLDER_SHARE = 0.2  # of the unlabelled rows
-MAX_PLACEHOLDER_RATIO = 0.1  # between its share of the labelled rows and its share of the others
-MAX_COPIES_SHARE = 0.05  # More identical labelled rows than this are a common case, and no copies.
+MIN_DIFFERENCE = 0.05  # Shares of filled cells that differ by less than this count as equal.
+# A column is dropped if a ratio of its shares of filled cells is below one of these limits.
+MIN_UNLABELLED_RATIO = 0.2  # unlabelled rows over labelled rows
+MIN_LABELLED_RATIO = 0.5  # labelled rows over unlabelled rows
+# A placeholder fills at least MIN_PLACEHOLDER_SHARE of the unlabelled rows. Its share of the
+# labelled rows is at most MAX_PLACEHOLDER_RATIO times its share of the unlabelled ones.
+MIN_PLACEHOLDER_SHARE = 0.2
+MAX_PLACEHOLDER_RATIO = 0.1
+# Identical rows beyond this share of the labelled rows are a frequent pattern, not duplicates.
+MAX_COPIES_SHARE = 0.05
 
 logger = logging.getLogger(__name__)
 
@@ -31,17 +36,18 @@ def _p_value(is_marked: np.ndarray, is_labelled: np.ndarray) -> float:
     return float(fisher_exact(counts).pvalue)
 
 
-def _gaps(values: np.ndarray, is_empty: np.ndarray, is_labelled: np.ndarray) -> np.ndarray:
+def _find_gaps(values: np.ndarray, is_empty: np.ndarray, is_labelled: np.ndarray) -> np.ndarray:
     """Mark the empty cells, and those with a placeholder such as 0, -999 or "unchecked".
 
-    That is a value which all unlabelled rows have, or which many have but hardly a labelled one.
+    A placeholder is a value that all unlabelled rows have, or that many of them have and almost no
+    labelled row does. Its frequency must differ significantly between the two kinds of row.
     """
     codes = pd.factorize(values, use_na_sentinel=False)[0]
-    is_usual = codes == np.bincount(codes[~is_labelled]).argmax()
-    labelled, others = is_usual[is_labelled].mean(), is_usual[~is_labelled].mean()
-    is_theirs = others >= MIN_PLACEHOLDER_SHARE and labelled <= MAX_PLACEHOLDER_RATIO * others
-    if (others == 1 or is_theirs) and _p_value(is_usual, is_labelled) < SIGNIFICANCE_TO_DROP:
-        return is_empty | is_usual
+    is_mode = codes == np.bincount(codes[~is_labelled]).argmax()
+    labelled, others = is_mode[is_labelled].mean(), is_mode[~is_labelled].mean()
+    is_placeholder = others >= MIN_PLACEHOLDER_SHARE and labelled <= MAX_PLACEHOLDER_RATIO * others
+    if (others == 1 or is_placeholder) and _p_value(is_mode, is_labelled) < SIGNIFICANCE_TO_DROP:
+        return is_empty | is_mode
     return is_empty
 
 
@@ -49,7 +55,7 @@ def _gaps(values: np.ndarray, is_empty: np.ndarray, is_labelled: np.ndarray) -> 
 class UnevenColumn:
     """A column whose share of gaps differs beyond chance between labelled rows and the others."""
 
-    is_gap: np.ndarray  # for each of `rows`
+    is_gap: np.ndarray  # whether the column has a gap in each of `rows`
     rows: np.ndarray  # the unlabelled rows that were compared
     labelled_share: float  # the share of the labelled rows that are filled
     unlabelled_share: float
@@ -63,7 +69,7 @@ def _is_usable(gaps: np.ndarray, classes: np.ndarray, labelled: float, others: f
     return bool(chi2_contingency(pd.crosstab(gaps, classes)).pvalue >= SIGNIFICANCE_TO_DROP)
 
 
-def uneven_columns(
+def find_uneven_columns(
     encoding: Encoding, numbers: np.ndarray, given: np.ndarray, *, has_edges: bool
 ) -> dict[int, UnevenColumn]:
     """Find the uneven columns, by their position. `given` holds each row's class, or ""."""
@@ -84,7 +90,7 @@ def uneven_columns(
 
     found = {}
     for at, values in columns.items():
-        gaps = _gaps(values[is_compared], is_empty[at][is_compared], is_labelled)
+        gaps = _find_gaps(values[is_compared], is_empty[at][is_compared], is_labelled)
         labelled, others = 1 - gaps[is_labelled].mean(), 1 - gaps[~is_labelled].mean()
         if labelled == others or (abs(labelled - others) < MIN_DIFFERENCE and labelled * others):
             continue
@@ -97,8 +103,8 @@ def uneven_columns(
     return found
 
 
-def _random_draws(rows: np.ndarray) -> np.ndarray:
-    """Return two evenly spread random numbers for each row. Copies share them, to stay alike."""
+def _draw_uniform_pairs(rows: np.ndarray) -> np.ndarray:
+    """Return two stratified uniform draws for each row. Duplicate rows get the same draws."""
     _, codes, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
     is_copy = counts[codes.ravel()] <= MAX_COPIES_SHARE * len(rows)
     keys = np.where(is_copy, codes.ravel(), len(rows) + np.arange(len(rows)))
@@ -111,10 +117,10 @@ def _random_draws(rows: np.ndarray) -> np.ndarray:
 def match_gaps(
     encoding: Encoding, rows: np.ndarray, is_labelled: np.ndarray, uneven: dict[int, UnevenColumn]
 ) -> dict[str, int]:
-    """Give the labelled `rows` as many gaps as the others have. Returns each column's new gaps.
+    """Mask cells of the labelled `rows` in place, until their share of gaps matches the others'.
 
     Each labelled row takes its gaps from one unlabelled row, so that columns which are missing
-    together there are missing together here.
+    together stay so. Returns the number of masked cells by column name.
     """
     fuller = {}
     for at, column in uneven.items():
@@ -134,12 +140,12 @@ def match_gaps(
     if not fuller:
         return {}
     labelled = np.flatnonzero(is_labelled)
-    place, chance = _random_draws(rows[labelled])
+    place, chance = _draw_uniform_pairs(rows[labelled])
     by_gaps = np.lexsort([column.is_gap for column in fuller.values()])
     donors = by_gaps[(place * len(by_gaps)).astype(int)]
     n_hidden = {}
     for at, column in fuller.items():
-        # The labelled rows have gaps of their own, so only this share of the donors' is needed.
+        # The labelled rows have gaps of their own, so copy only this share of the donors' gaps.
         needed = (1 - column.unlabelled_share / column.labelled_share) / column.is_gap.mean()
         hides = column.is_gap[donors] & (chance < needed)
         features = encoding.features[at]

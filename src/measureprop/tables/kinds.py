@@ -17,14 +17,16 @@ LEAST_CATEGORY_SHARE = 0.005
 MOST_GRADES = 12  # So few values, such as 1, 2, 3 and "4+", are taken for categories.
 ROWS_PER_GRADE = 5
 LEAST_COUNTED_ROWS = 20
-MAX_WORDS_OF_A_NAME = 3  # on average
+# The next three limits apply to the mean number of words in a column's distinct cells.
+MAX_WORDS_OF_A_NAME = 3
 MAX_WORDS_OF_A_CATEGORY = 5
-MIN_WORDS = 1.5  # Cells with fewer words on average are no text.
-MIN_VOCABULARY = 5
-MIN_COVERED_SHARE = 0.9  # Cells of several words are categories only if the common ones fill this.
+MIN_WORDS = 1.5  # A column with fewer is not free text.
+MIN_VOCABULARY = 5  # the number of distinct words that a column of short texts needs
+# Cells of several words are categories if the common values fill this share of the rows.
+MIN_COVERED_SHARE = 0.9
 # The scripts that put no spaces between words: Thai and Lao, Tibetan, Burmese, Khmer, kana and Han.
 UNSPACED = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
-WORD = re.compile(r"\D*[^\W\d_]\D*")
+WORD = re.compile(r"\D*[^\W\d_]\D*")  # a token with a letter and no digit
 
 NUMBERS = "numbers"
 AMOUNTS = "numbers with a unit"
@@ -82,7 +84,7 @@ def holds_names(table: Cells, column: int) -> bool:
 
 
 def _have_vocabulary(cells: Collection[str]) -> bool:
-    """Whether most cells have a word, and these vary, unlike in "Sample no. 17" or "AB1 2CD"."""
+    """Whether most cells have words and the words vary, unlike "Sample no. 17" or "AB1 2CD"."""
     words = [[*filter(WORD.fullmatch, cell.casefold().split())] for cell in cells]
     n_distinct = len({word for own in words for word in own})
     return n_distinct >= MIN_VOCABULARY and 2 * sum(map(bool, words)) > len(words)
@@ -101,7 +103,7 @@ def _are_fixed_choices(counts: Counter[str], n_words: float) -> bool:
 
 
 def kind_without_text(table: Cells, column: int) -> str:
-    """Return the kind of a column of text that is not to be read as text."""
+    """Return the kind that a free-text column gets if it is not to be encoded as text."""
     counts = Counter(name for name in category_names(table, column) if name)
     return CATEGORIES if _repeat_enough(counts) else UNNAMED_TEXT
 

@@ -1,4 +1,4 @@
-"""Reading a table's column of labels, and refusing one that doesn't hold a single class a row."""
+"""Reading a table's column of labels, and refusing regression or multi-label targets."""
 
 import re
 from collections import Counter
@@ -15,7 +15,8 @@ from measureprop.utils.checks import InputError, setting
 LIST_ITEM = re.compile(r"""'[^']*'|"[^"]*"|-?\d++""")
 LIST = re.compile(rf"[\[({{]\s*(?:(?:{LIST_ITEM.pattern})[,\s]*)*[\])}}]")
 SEPARATOR = re.compile("[;|,]")
-# Numbers are taken for measurements if they have more values than this, and many occur only once.
+# Numeric labels count as measurements if they have more distinct values than the limit for decimal
+# or whole numbers, and at least MIN_SINGLETON_SHARE of those values occur only once.
 MAX_DECIMAL_CLASSES = 10
 MAX_WHOLE_CLASSES = 20
 MIN_SINGLETON_SHARE = 0.25
@@ -27,7 +28,7 @@ def _list_items(cells: set[str]) -> dict[str, list[str]]:
     are_quoted = any(item[0] in "'\"" for items in lists.values() for item in items)
     has_short_list = any(cell[0] == "[" and len(items) < 2 for cell, items in lists.items())
     filled = {cell: items for cell, items in lists.items() if items}
-    # Pairs of numbers alone are intervals, such as (0, 10], and so are names of classes.
+    # If all cells are pairs of numbers, they are intervals such as (0, 10], which name classes.
     is_of_lists = are_quoted or (has_short_list and len(filled) >= len(cells - {"", "[]"}))
     return {
         cell: [item[1:-1].strip() if item[0] in "'\"" else item for item in items]
@@ -36,10 +37,11 @@ def _list_items(cells: set[str]) -> dict[str, list[str]]:
     }
 
 
-def _combinations(classes: set[str]) -> list[str]:
+def _find_combinations(classes: set[str]) -> list[str]:
     """Find names such as "Action;Drama", which list several classes.
 
-    In a list the later parts also start other names. In a path or an address they rarely do.
+    A name counts as a list if one of its later parts is the first part of some name. That is rare
+    for a single class that contains a separator, such as a category path or an address.
     """
     parts = {
         name: [name] if NUMBER.fullmatch(name) else [*filter(None, SEPARATOR.split(folded(name)))]
@@ -66,7 +68,7 @@ def _are_measurements(counts: Counter[str]) -> bool:
 
 
 def read_labels(table: Cells, column: int, unlabeled: Markers, *, check: bool) -> np.ndarray:
-    """Return each row's class, or "". `check` refuses measurements, and several labels a row."""
+    """Return each row's class, or "". `check` refuses measurements and multi-label rows."""
     typed, name = table.text(column), table.names[column]
     lists = _list_items(set(typed))
     cells = [";".join(lists[cell]) if cell in lists else cell for cell in typed]
@@ -78,7 +80,7 @@ def read_labels(table: Cells, column: int, unlabeled: Markers, *, check: bool) -
         return given
 
     advice = f"name the column in {setting('dataset.categorical_columns')}"
-    combinations = set(_combinations(set(counts)))
+    combinations = set(_find_combinations(set(counts)))
     for row, cell, label in zip(table.cells.index, typed, given, strict=True):
         if label in combinations or len(lists.get(cell, ())) > 1:
             raise InputError(

@@ -88,7 +88,7 @@ class TableOrigin:
         return ids | ours
 
     def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
-        """Write predictions.csv. An earlier one is set aside, as it may even be the input."""
+        """Write predictions.csv. An existing one is renamed, as it may even be the input."""
         path = folder / "predictions.csv"
         with drafted(path) as draft:
             write_table(draft, self._columns(posterior), self.encoding)

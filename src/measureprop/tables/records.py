@@ -13,7 +13,7 @@ from measureprop.utils.checks import InputError
 NOT_BLANK = re.compile(r"\S")
 
 
-def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+def _parse_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
     """Yield each JSON value of the text, with the number of the line that it starts on."""
     decoder = json.JSONDecoder()
     line, start, end = 1, 0, 0
@@ -27,14 +27,14 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
         yield line, value
 
 
-def _cells(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """Flatten a value: an object gives the columns name.key, and a vector name_0, name_1, ..."""
     if isinstance(value, dict):
         for key, inner in value.items():
-            yield from _cells(f"{name}.{key}", inner)
+            yield from _flatten(f"{name}.{key}", inner)
     elif isinstance(value, list) and any(isinstance(item, float) for item in value):
         yield from ((f"{name}_{index}", item) for index, item in enumerate(value))
-    elif isinstance(value, str):  # JSON allows half of an emoji, which no file can be written with.
+    elif isinstance(value, str):  # JSON allows lone surrogates, which UTF-8 can't encode.
         yield name, value.encode(errors="replace").decode()
     else:
         yield name, value
@@ -42,7 +42,7 @@ def _cells(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def read_records(path: Path, text: str) -> pd.DataFrame:
     """Return a row for each object, indexed by its line or by its place in the list."""
-    records = list(_values(path, text))
+    records = list(_parse_values(path, text))
     if len(records) == 1 and isinstance(records[0][1], list):
         records = list(enumerate(records[0][1], 1))
     rows = []
@@ -52,6 +52,6 @@ def read_records(path: Path, text: str) -> pd.DataFrame:
                 f'{path}, row {number}: expected an object such as {{"text": "...", "label": '
                 f'"..."}}, but found {json.dumps(record)[:40]}.'
             )
-        rows.append(dict(cell for key in record for cell in _cells(key.strip(), record[key])))
+        rows.append(dict(cell for key in record for cell in _flatten(key.strip(), record[key])))
     # With the type object, whole numbers stay exact in a column that has gaps.
     return pd.DataFrame(rows, index=[number for number, _ in records], dtype=object)

@@ -22,7 +22,7 @@ from measureprop.tables.dates import DATE_ORDERS
 from measureprop.tables.details import column_details
 from measureprop.tables.edges import EdgeList
 from measureprop.tables.files import Cells, plain, read_cells
-from measureprop.tables.gaps import UnevenColumn, match_gaps, uneven_columns
+from measureprop.tables.gaps import UnevenColumn, find_uneven_columns, match_gaps
 from measureprop.tables.kinds import (
     CATEGORIES,
     DATES,
@@ -110,8 +110,9 @@ class Table:
     split_column : str, optional
         A column that holds train, dev (or validation) or test. It replaces `holdout`.
     group_column : str, optional
-        A column whose rows of one value, such as a patient's visits, are held out together. It is
-        copied to the output and is no feature. A row with an empty cell is a group of its own.
+        Rows with the same value in this column, such as a patient's visits, are held out together.
+        The column is copied to the output and is not a feature. A row with an empty cell is a
+        group of its own.
     unlabeled : str, number or list, optional
         What marks an unlabelled row besides an empty cell. By default a usual marker, such as NA.
     sheet, encoding : str, optional
@@ -125,7 +126,7 @@ class Table:
         The column of the edges' weights, or "none". By default the one named like a weight.
     holdout : float or "auto"
         The share of the labels that the model is scored on, before it is fitted on all of them.
-        "auto" is a fifth or, with up to 1,000 labels, each of five folds in turn.
+        "auto" holds out a fifth or, with up to 1,000 labels, uses five-fold cross-validation.
     probabilities : bool
         Whether the predictions get a column `probability_<class>` for each class.
     """
@@ -207,12 +208,13 @@ class Table:
                 c: kind_without_text(table, c) for c, kind in kinds.items() if kind == FREE_TEXT
             }
             return others | dict.fromkeys(named, FREE_TEXT)
-        if self.edges is not None:  # The names of nodes aren't tested against the labels.
+        if self.edges is not None:
+            # Short texts are probably the nodes' names, and no relevance test would drop them.
             names = [c for c, kind in kinds.items() if kind == FREE_TEXT and holds_names(table, c)]
             return {column: kind_without_text(table, column) for column in names}
         if set(kinds.values()) & set(FEATURE_KINDS):
             return {}
-        # With nothing else to go by, even single words are meant as features.
+        # If the table has no other features, even columns of single words are read as text.
         short = [column for column, kind in kinds.items() if kind == LIKE_AN_ID]
         return {column: FREE_TEXT for column in short if holds_words(table, column)}
 
@@ -240,14 +242,14 @@ class Table:
     ) -> tuple[Encoding, np.ndarray, np.ndarray, dict[int, UnevenColumn]]:
         """Return the encoding, its numbers, the labels, and the columns with uneven gaps.
 
-        Those that can't be used are noted in `kinds`.
+        Uneven columns that can't be used are left out of the encoding, and marked in `kinds`.
         """
         used = {at: kind for at, kind in kinds.items() if kind in FEATURE_KINDS}
         columns = {at: Column(name=table.names[at], kind=kind) for at, kind in used.items()}
         found = Encoding(table, columns)
         numbers = self._numbers(found, gaps=True)
         given = self._given_labels(table, label, fitting=True)
-        uneven = uneven_columns(found, numbers, given, has_edges=self.edges is not None)
+        uneven = find_uneven_columns(found, numbers, given, has_edges=self.edges is not None)
         leaking = [at for at, column in uneven.items() if not column.is_usable]
         kinds.update(dict.fromkeys(leaking, "filled in differently on the labelled rows"))
         numbers = numbers[:, [at not in leaking for at in found.numeric]]

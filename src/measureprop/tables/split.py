@@ -17,7 +17,7 @@ PARTS = {
 
 
 def group_codes(table: Cells, column: int) -> np.ndarray:
-    """Number the groups that a column names. A row with a gap is a group of its own."""
+    """Return each row's group number. A row with a gap in the column is a group of its own."""
     names = category_names(table, column)
     return pd.factorize(np.where(names == "", np.arange(len(names)), names))[0]
 

@@ -145,7 +145,7 @@ def drafted(path: Path) -> Iterator[Path]:
 
 
 def set_aside(path: Path) -> None:
-    """Rename a file or folder that exists by adding a free number, as in predictions-1.csv."""
+    """If `path` exists, rename it with the first unused number, as in predictions-1.csv."""
     if not path.exists():
         return
     stem, suffix = (path.name, "") if path.is_dir() else (path.stem, path.suffix)

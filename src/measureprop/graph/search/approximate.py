@@ -112,7 +112,7 @@ def _exactly(points: np.ndarray, rows: np.ndarray, k: int, team: Team) -> Neighb
 def _write_points(
     rows: Rows, space: Space, writer: Writer, team: Team, dtype: DTypeLike
 ) -> np.ndarray:
-    """Write the coordinates, in a unit that suits the range of float32."""
+    """Write the coordinates, divided by a power of two that keeps them in float32's range."""
     n_rows = rows.shape[0]
     sample = space.embed(rows[np.arange(0, n_rows, n_rows // 1000 + 1)])
     writer.info["unit"] = unit = 2.0 ** int(np.frexp(np.median(np.abs(sample).max(axis=1)))[1])
@@ -130,7 +130,7 @@ def _principal_axes(points: np.ndarray, steps: np.ndarray) -> np.ndarray | None:
     sample = points[:: len(points) // COVARIANCE_ROWS + 1]
     if sample.shape[1] > len(sample) // 8:  # Finding them would cost more than they save.
         return None
-    if points.dtype == np.float64:  # The distance between groups would drown all other variance.
+    if points.dtype == np.float64:  # Distant clusters would dominate the principal components.
         return None
     sample = sample - sample.mean(axis=0)
     axes = np.linalg.eigh((sample.T @ sample).astype(float))[1][:, ::-1]
@@ -156,7 +156,7 @@ class ApproximateSearch:
         own, last = (self.space.embed(self.rows[rows]) for rows in (sample, found.indices[:, -1]))
         return np.linalg.norm(own - last, axis=1)
 
-    def _points_and_truth(
+    def _write_points_and_search_sample(
         self, sample: np.ndarray, writer: Writer, team: Team
     ) -> tuple[np.ndarray, Neighbors]:
         """Write the points in enough precision, and find the exact neighbours of a sample."""
@@ -175,13 +175,13 @@ class ApproximateSearch:
         choosing, measuring = slice(0, None, 2), slice(1, None, 2)
         with limit_threads(1), Team(self.n_threads) as team:
             asked = np.append(sample, sample[::PAIR_EVERY] + 1)
-            points, truth = self._points_and_truth(asked, writer, team)
+            points, truth = self._write_points_and_search_sample(asked, writer, team)
             own, of_next = truth.rows(slice(len(sample))), truth.rows(slice(len(sample), None))
             follows_time = is_sequence(own.indices[::PAIR_EVERY], of_next.indices)
             builder = Builder(np.random.default_rng(self.seed), team, self.window)
 
             def write_index(axes: np.ndarray | None) -> bool:
-                """Write an index on these axes, unless its guesses are too rough."""
+                """Write an index on these axes, or return False if its recall is too low."""
                 read = partial(_rough, points, axes)
                 index, homes = builder.build(read, len(points), CELL_ROWS, writer.allocate)
                 indexed = axes, index, homes

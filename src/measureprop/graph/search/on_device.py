@@ -1,22 +1,22 @@
-"""The matrix products of the exact search, on a GPU or any other device of torch."""
+"""The matrix products of the exact search, on a GPU or any other torch device."""
 
 import numpy as np
 import torch
 from torch.nn.functional import pad
 
-from measureprop.runtime.devices import explaining_device_memory
+from measureprop.runtime.devices import annotate_gpu_memory_errors
 from measureprop.runtime.progress import tracked
 from measureprop.runtime.threads import row_blocks
 
-MAX_POINT_VALUES = 1 << 26  # the coordinates of points, or of queries, on the device at once
-MAX_PRODUCTS = 1 << 28  # the products of queries and points on the device at once
-GROUP_SIZE = 64
+MAX_POINT_VALUES = 1 << 26  # limits the size of a block of points or of queries on the device
+MAX_PRODUCTS = 1 << 28  # limits the size of a matrix of query-point products on the device
+GROUP_SIZE = 64  # the number of columns that `_select_smallest` reduces to one minimum
 ALIGNMENT = 8  # Matrix products are fastest on rows whose length is a multiple of this.
-PROBE_SIZE = 256
+PROBE_SIZE = 256  # the side of the matrices that test the precision of float32 products
 
 
 def _full_precision_dtype(device: str) -> torch.dtype:
-    """Return float32 if its matrix products keep all their digits just now, or else float64.
+    """Return float32 if its matrix products currently have full precision, or else float64.
 
     TF32, bfloat16 and autocast round the factors of float32 products, which changes the neighbours.
     Several settings and environment variables turn them on, and most are shared by all threads. So
@@ -28,21 +28,22 @@ def _full_precision_dtype(device: str) -> torch.dtype:
 
 
 def _upload(rows: np.ndarray, last_column: np.ndarray, device: str) -> torch.Tensor:
-    """Copy rows to the device, with one more column, and then zeros up to the alignment."""
+    """Copy rows to the device, append `last_column`, and zero-pad to a multiple of ALIGNMENT."""
     parts = [torch.tensor(part, device=device) for part in (rows, last_column[:, None])]
     return pad(torch.hstack(parts), (0, -(rows.shape[1] + 1) % ALIGNMENT))
 
 
-def _smallest(keys: torch.Tensor, size: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return each row's `size` smallest keys and their columns, in one pass over most keys.
+def _select_smallest(keys: torch.Tensor, size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return each row's `size` smallest keys and their columns.
 
-    They lie in the `size` groups with the smallest minima, or in the columns after the last group.
+    To avoid a top-k over all columns, they are divided into groups. The smallest keys must lie in
+    the `size` groups with the smallest minima, or in the columns left over after the last group.
     """
     n_rows, n_columns = keys.shape
     n_groups = n_columns // GROUP_SIZE
     if n_groups <= 4 * size:
         return keys.topk(min(size, n_columns), largest=False)
-    # Group g holds the columns g, g + n_groups, ..., so that the minimum runs over whole vectors.
+    # Group g holds the columns g, g + n_groups, ..., so that the minimum is vectorised.
     n_grouped = GROUP_SIZE * n_groups
     minima = keys[:, :n_grouped].unflatten(1, (GROUP_SIZE, n_groups)).amin(dim=1)
     groups = minima.topk(size, largest=False, sorted=False).indices
@@ -53,7 +54,7 @@ def _smallest(keys: torch.Tensor, size: int) -> tuple[torch.Tensor, torch.Tensor
     return smallest, columns.gather(1, places)
 
 
-@explaining_device_memory()
+@annotate_gpu_memory_errors()
 def shortlists(
     device: str, queries: np.ndarray, points: np.ndarray, half_norms: np.ndarray, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -71,7 +72,7 @@ def shortlists(
         for columns in point_blocks:
             held = _upload(points[columns], half_norms[columns], device).to(dtype)
             for part in row_blocks(len(asked), MAX_PRODUCTS // len(held)):
-                more_keys, more = _smallest(asked[part] @ held.T, size)
+                more_keys, more = _select_smallest(asked[part] @ held.T, size)
                 both = torch.hstack([best_indices[part], (columns.start + more).int()])
                 merged = torch.hstack([best_keys[part], more_keys]).topk(size, largest=False)
                 best_keys[part], best_indices[part] = merged.values, both.gather(1, merged.indices)

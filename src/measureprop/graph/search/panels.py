@@ -88,7 +88,7 @@ _scan = compiled(_scan, _nrt=False, fastmath={"reassoc", "contract"})
 def _scan_by_differences(
     panels: Panels, queries: np.ndarray, askers: tuple[np.ndarray, np.ndarray], best: Neighbors
 ) -> None:
-    """Do the work of `_scan` without products, which lose their digits far from a cell's centre."""
+    """Do the work of `_scan` by differences, as dot products are inexact far from the centre."""
     rows, bounds = askers
     squares = np.zeros(WIDTH)
     for cell in range(len(bounds) - 1):

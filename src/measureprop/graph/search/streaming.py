@@ -9,8 +9,8 @@ from measureprop.runtime.devices import CPU
 from measureprop.runtime.threads import row_blocks
 
 STREAM_VALUES = 1 << 24
-# Float32 can't rank the neighbours of a point that is this many times as far from the origin as
-# from them. If this share of the points are, the approximate searches work in float64.
+# Float32 can't rank a point's neighbours if its norm exceeds MAX_FLOAT32_RATIO times their
+# distance. If that holds for MIN_FAR_SHARE of the points, the approximate searches use float64.
 MAX_FLOAT32_RATIO = 1000
 MIN_FAR_SHARE = 0.01
 
@@ -48,8 +48,7 @@ def share_within(distances: np.ndarray, farthest: np.ndarray) -> float:
 
 
 def needs_float64(points: np.ndarray, radii: np.ndarray) -> bool:
-    """Decide this from a sample of points, and the distance of each to its last neighbour."""
+    """Return whether float32 is too coarse for these points, given their k-th neighbour radii."""
     is_far = np.linalg.norm(points, axis=1) > MAX_FLOAT32_RATIO * radii
-    return bool(
-        np.mean(is_far & (radii > 0)) >= MIN_FAR_SHARE
-    )  # Exact copies tie in any precision.
+    # A radius of 0 means exact copies, which tie in any precision.
+    return bool(np.mean(is_far & (radii > 0)) >= MIN_FAR_SHARE)

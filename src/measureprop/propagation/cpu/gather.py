@@ -13,7 +13,7 @@ TileType: TypeAlias = tuple[np.floating, ...]  # see lanes.py
 RowRange: TypeAlias = tuple[int, int, int]  # the start, the stop and the step
 EDGES_AHEAD = 24  # the prefetch distance for a thread that takes consecutive rows
 ROWS_AHEAD = 2  # the same for interleaved rows, counted in the thread's own rows
-CHUNK_EDGES = np.uint64(256)  # the longest sum that is added up without compensation
+CHUNK_EDGES = np.uint64(256)  # Longer sums are added in chunks of this size, by Kahan summation.
 ONE_LINE = (np.float32(0),)  # a tile type with which `prefetch` fetches one cache line
 
 
@@ -32,14 +32,15 @@ def _start_prefetch(
 ) -> np.uint64:
     """Return how many edges ahead the loop over row `i` should prefetch.
 
-    With interleaved rows, the next edges belong to other threads. The loop then prefetches for a
-    later row of this thread, edge for edge, and this function fetches the rest of that row.
+    With interleaved rows, the next edges belong to other threads. At its n-th edge, the loop then
+    prefetches the n-th neighbour of this thread's row ROWS_AHEAD later. If that row has more edges
+    than row `i`, this function prefetches the remaining neighbours.
     """
     if step == 1:
         return np.uint64(EDGES_AHEAD)
     indptr, indices, weights = edges
     last_row = len(indptr) - 2
-    # The hardware doesn't foresee the jumps within the edge lists either.
+    # The hardware prefetcher misses the jumps in `indices` and `weights`, so prefetch those too.
     later = min(i + 2 * ROWS_AHEAD * step, last_row)
     for edge in indptr[later], indptr[later + 1]:
         prefetch(ONE_LINE, indices, edge, 0)
