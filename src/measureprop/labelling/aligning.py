@@ -109,7 +109,7 @@ class Aligning:
         """Return the data set and the labels with the aligned frames added to them.
 
         Held-out recordings get none, so that the method is scored as on those without a text.
-        Nor do transcripts that are in doubt, unless there is nothing else to learn from.
+        Doubted transcripts never give labels. Unchecked ones do only if no labels were given.
         """
         phones, codes, _ = aligned_frames(self.corpus, dataset)
         held_out = _recordings_of(
@@ -119,7 +119,7 @@ class Aligning:
             {Verdict.TRUSTED} if (self.given >= 0).any() else {Verdict.TRUSTED, Verdict.UNCHECKED}
         )
         doubted = {i for i, one in self.corpus.recordings.items() if one.verdict not in usable}
-        # An unseen letter is a phone of its own, which is not among the classes.
+        # The phone that stands for an unseen letter is not a class, so its frames get no label.
         code_of = {name: code for code, name in enumerate(dataset.classes.tolist())}
         codes = np.array([*(code_of.get(phone, -1) for phone in phones), -1], np.int32)[codes]
         is_added = (codes >= 0) & (self.given < 0) & ~rows_of(dataset, held_out | doubted)

@@ -33,8 +33,8 @@ from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.alignment.search import N_STATES
 from measureprop.speech.formats.segments import ScoredSegment, Segment
 
-MIN_FRAMES_TO_NORMALISE = 100
-MIN_TEXTS_TO_COMPARE = 8
+MIN_FRAMES_TO_NORMALISE = 100  # Renormalising a recording needs 1 s of speech.
+MIN_TEXTS_TO_COMPARE = 8  # A smaller batch of new recordings never loosens the thresholds.
 UNCHECKED_CONFIDENCE = 0.5  # the factor on all confidences if the texts don't fit the corpus
 
 
@@ -75,10 +75,12 @@ class Aligner:
             speech, self.lexicon, self.gaussians.log_likelihoods(speech.features), self.stay
         )
 
-    def expecting(self, mismatches: Collection[Mismatch]) -> Self:
-        """Expect no better a match than the better half of these new recordings has.
+    def adapt_thresholds(self, mismatches: Collection[Mismatch]) -> Self:
+        """Return an aligner with looser thresholds, if a batch of new recordings matches worse.
 
-        In other noise or from other speakers, right texts match worse than they did in training.
+        With other noise or other speakers, even right texts match worse than they did in training.
+        The typical values are then taken from the better half of the batch, unless that half is
+        so poor that its texts must be wrong too.
         """
         if len(mismatches) < MIN_TEXTS_TO_COMPARE:
             return self
@@ -111,9 +113,9 @@ class Aligner:
     def align(
         self, speech: Speech, min_duration: float, mismatch: Mismatch | None = None
     ) -> AlignedSpeech:
-        """Align a recording's transcript. One that is plainly not its own only gives a doubt.
+        """Align a recording's transcript. A rejected transcript yields a doubt and no phones.
 
-        For a recording that the aligner learnt from, pass the `mismatch` that training measured.
+        For a recording of the training corpus, pass the `mismatch` that training measured.
         """
         if is_too_long(speech, self.lexicon):
             return AlignedSpeech(doubts=[doubt_of_transcript(speech, TOO_LONG, 200)])
@@ -122,9 +124,10 @@ class Aligner:
         measured = mismatch or measure_mismatch(scorer)
         verdict = typical.judge(measured)
         if verdict is Verdict.REJECTED and scorer.is_speech.sum() >= MIN_FRAMES_TO_NORMALISE:
-            # Noise or long pauses skew a speaker's normalisation, and then no text matches.
+            # Noise or long pauses skew a speaker's normalisation, and then no text matches. So
+            # renormalise the features, and give the text a second chance before it is dropped.
             pause = self.lexicon.pause
-            features = self.gaussians.matched(speech.features, scorer.is_speech, pause)
+            features = self.gaussians.renormalise(speech.features, scorer.is_speech, pause)
             renormalised = self.scorer(replace(speech, features=features))
             if measure_mismatch(renormalised).ratio <= FAILING_RATIO:
                 scorer, verdict = renormalised, Verdict.DOUBTED

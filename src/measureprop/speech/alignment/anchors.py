@@ -10,7 +10,7 @@ from measureprop.speech.alignment.pieces import Piece, Speech
 from measureprop.speech.alignment.search import N_STATES
 
 MAX_FRAMES = 3000  # A longer piece is cut.
-MIN_FRAMES = 500  # between two cuts
+MIN_FRAMES = 500  # Two cuts are at least 5 s apart.
 # An anchor needs a run of 6 matching phones in the first pass, and of 4 in the second.
 ANCHOR_PHONES = (6, 4)
 

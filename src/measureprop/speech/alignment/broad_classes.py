@@ -40,7 +40,7 @@ def broad_classes(phones: list[str], pause: int) -> np.ndarray:
 
 
 def _quiet_share(loudness: np.ndarray) -> float:
-    """Split the frames in two with the least variance, and return the share of the quieter."""
+    """Return the share of the frames that lie below Otsu's threshold on the loudness."""
     sums = np.cumsum(np.sort(loudness - loudness.mean()), dtype=float)[:-1]
     shares = np.arange(1, len(loudness)) / len(loudness)
     return float(shares[np.argmax(sums**2 / (shares * (1 - shares)))]) if len(shares) else 0.0

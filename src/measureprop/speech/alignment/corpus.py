@@ -24,7 +24,10 @@ class AlignedCorpus:
     doubts: list[Doubt]
 
     def counts(self) -> dict[str, int]:
-        """Count the transcripts and places. The "doubted" and "unchecked" are also "aligned"."""
+        """Count the transcripts by outcome, and the doubtful places within them.
+
+        The count "aligned" includes the "doubted" and the "unchecked" transcripts.
+        """
         problems = Counter(doubt.problem for doubt in self.doubts)
         whole = {
             "not_used": sum(problems[problem] for problem in WHOLE),
@@ -50,7 +53,7 @@ class CorpusText(NamedTuple):
     doubts: list[Doubt]  # that showed on reading
 
     def split_by(self, vocabulary: Vocabulary) -> Self:
-        """Split the texts into words again, as another dictionary spells them."""
+        """Split the texts into words again, according to the entries of another dictionary."""
 
         def split(speech: Speech) -> Speech:
             pieces = [
@@ -61,9 +64,11 @@ class CorpusText(NamedTuple):
         return self._replace(recordings=list(map(split, self.recordings)))
 
     def timed_like(self, held_out: Collection[int], exported: Collection[int]) -> Self:
-        """Remove the times from held-out transcripts, as far as the exported ones have none.
+        """Remove times from held-out transcripts, so that they are no better timed than the others.
 
-        A score on recordings whose words a person has placed would not hold for the others.
+        Aligning is easier where a person has timed the words or utterances, so a score on such
+        recordings would overstate the accuracy of the exported ones. If those are a mix of timed
+        and untimed transcripts, the held-out ones are limited in the same proportions.
         """
         timings = sorted(self.recordings[i].timing for i in exported if self.recordings[i].pieces)
         transcribed = [index for index in sorted(held_out) if self.recordings[index].pieces]
@@ -86,18 +91,19 @@ class CorpusText(NamedTuple):
     ) -> AlignedCorpus:
         """Align the `wanted` recordings, and without the boundary detector those in `roughly`.
 
-        `mismatches` are those that training measured. Without them, the recordings are new.
+        `mismatches` are those that training measured, by name. For new recordings, leave them out:
+        they are then measured here, and may loosen the aligner's thresholds.
         """
         indices = [index for index in sorted({*wanted, *roughly}) if self.recordings[index].pieces]
         words = {w for index in indices for p in self.recordings[index].pieces for w in p.words}
-        aligner = covering = replace(aligner, lexicon=aligner.lexicon.covering(words))
+        aligner = extended = replace(aligner, lexicon=aligner.lexicon.covering(words))
         if mismatches is None:
             texts = [self.recordings[index] for index in indices]
             measured = in_parallel(
-                lambda one: measure_mismatch(covering.scorer(one)), texts, n_threads
+                lambda one: measure_mismatch(extended.scorer(one)), texts, n_threads
             )
             mismatches = {speech.name: one for speech, one in zip(texts, measured, strict=True)}
-            aligner = covering.expecting(measured)
+            aligner = extended.adapt_thresholds(measured)
         rough = replace(aligner, detector=None)
 
         def align(index: int) -> AlignedSpeech:

@@ -19,7 +19,7 @@ TOO_LONG = "the text is far too long for the audio"
 EMPTY = "the text is empty"
 UNREADABLE = "the text can't be read"
 WHOLE = (NOT_ITS_OWN, TOO_LONG, EMPTY, UNREADABLE)
-# Problems with a whole transcript, which is aligned all the same.
+# Problems with a whole transcript, which is still aligned.
 DOUBTED = "the text may not be this recording's"
 UNCHECKED = "the texts don't fit the corpus"
 # Problems with a place.
@@ -36,13 +36,13 @@ UNSEEN_LETTERS = "no label or dictionary entry shows how these letters sound"
 UNSEEN_PHONES = "the model has not learnt these phones"
 UNCHECKED_ADVICE = (
     "The texts don't fit the corpus, so don't rely on their alignment. Either they belong to other "
-    "recordings, or the start from no labels failed, as it can on little speech or on one long "
+    "recordings, or training without labels failed, as it can on little speech or on one long "
     "recording. If the texts are right, mark the utterances in a tier, or label a few recordings."
 )
 
-MAX_PHONES_A_FRAME = 0.3  # No more than a third would fit.
+MAX_PHONES_A_FRAME = 0.3  # A phone lasts at least 3 frames, so the limit is a third.
 MAX_LOCAL_DOUBT = 90  # The doubts about whole transcripts are greater.
-MIN_MEAN_DEFICIT, MIN_SUMMED_DEFICIT = 3.5, 70.0  # A word that fits poorly exceeds both.
+MIN_MEAN_DEFICIT, MIN_SUMMED_DEFICIT = 3.5, 70.0  # A word is listed if it exceeds both.
 MAX_SHOWN_WORDS = 12
 
 
@@ -75,7 +75,7 @@ def doubt_of_transcript(speech: Speech, problem: str, doubt: float) -> Doubt:
 
 
 def doubts_of_verdict(speech: Speech, verdict: Verdict, suspicion: float) -> list[Doubt]:
-    """List a transcript that is not trusted. A greater suspicion ranks it higher among its kind."""
+    """Return the row for a transcript that is not trusted. Suspicion adds up to 9 to its doubt."""
     if verdict is Verdict.TRUSTED:
         return []
     rank = 9 * suspicion / (1 + suspicion)
@@ -112,7 +112,7 @@ def doubts_of_path(path: Path, speech: Speech, lexicon: Lexicon) -> list[Doubt]:
         if skipped := piece.words[n_spoken:word]:
             add(first, first, skipped, NOT_SPOKEN, FILLER_DEFICIT + len(skipped))
         n_spoken = word + 1
-        # The filler, and a phone that is scored as the filler, show nothing about the fit.
+        # Frames that were scored as the filler have a fixed deficit, which is not counted.
         deficits = path.deficits[first:stop] * (path.deficits[first:stop] != FILLER_DEFICIT)
         if deficits.sum() > max(MIN_SUMMED_DEFICIT, MIN_MEAN_DEFICIT * len(deficits)):
             add(first, stop, [piece.words[word]], POOR_FIT, float(deficits.mean()))
@@ -122,7 +122,7 @@ def doubts_of_path(path: Path, speech: Speech, lexicon: Lexicon) -> list[Doubt]:
 def doubts_of_text(
     words: list[Segment], speech: Speech, lexicon: Lexicon, n_modelled: int
 ) -> list[Doubt]:
-    """List the aligned words whose pronunciation is missing, guessed or beyond the model."""
+    """List the aligned words whose pronunciation is missing or guessed, or has unknown phones."""
     found = []
     for start, end, word in words:
         pronunciation = lexicon.pronunciation(word)
@@ -161,12 +161,12 @@ def summarised(doubts: list[Doubt]) -> list[str]:
     if names := recordings[DOUBTED]:
         lines.append(
             f"{len(names):,} transcript(s) match their recording poorly. They are aligned, but "
-            f"nothing learnt from them: {listed(names)}."
+            f"kept out of training: {listed(names)}."
         )
     for problem in (UNSEEN_LETTERS, UNSEEN_PHONES):
         if named_symbols := sorted(set(symbols[problem])):
             lines.append(
-                f"{problem.capitalize()}: {listed(named_symbols)}. Check their place in "
+                f"{problem.capitalize()}: {listed(named_symbols)}. Check their alignment in "
                 f"{listed(sorted(set(recordings[problem])))}."
             )
     if unspoken := sorted(set(words[NO_PHONES])):

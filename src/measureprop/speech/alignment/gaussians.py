@@ -31,10 +31,10 @@ def by_phone(statistics: np.ndarray) -> np.ndarray:
     return np.repeat(sums, N_STATES, axis=0)
 
 
-def borrowed(statistics: np.ndarray, groups: np.ndarray, max_frames: float) -> np.ndarray:
-    """Return for each state the statistics of that state of the other phones in its group.
+def group_prior(statistics: np.ndarray, groups: np.ndarray, max_frames: float) -> np.ndarray:
+    """Return a prior for each phone: the summed statistics of the other phones in its group.
 
-    They are scaled down to at most `max_frames`, so that they act as a prior.
+    First, middle and last states are summed apart. Each sum is scaled down to at most `max_frames`.
     """
     own = statistics.reshape(len(groups), -1)
     members = sp.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
@@ -61,8 +61,8 @@ class Gaussians:
         variances = (scatter + prior_frames * pooled) / (counts + prior_frames)
         return cls(means, np.maximum(variances, MIN_VARIANCE))
 
-    def matched(self, frames: np.ndarray, is_speech: np.ndarray, pause: int) -> np.ndarray:
-        """Shift and scale the frames so that their speech has the moments of the phones' states."""
+    def renormalise(self, frames: np.ndarray, is_speech: np.ndarray, pause: int) -> np.ndarray:
+        """Shift and scale the frames so that their speech has the model's mean and variance."""
         is_phone = np.arange(len(self.means)) // N_STATES != pause
         means, speech = self.means[is_phone], frames[is_speech]
         variance = means.var(axis=0) + self.variances[is_phone].mean(axis=0)

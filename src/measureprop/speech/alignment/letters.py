@@ -14,13 +14,13 @@ from measureprop.runtime.threads import compiled
 from measureprop.utils.text import composed
 
 N_ROUNDS = 15
-SHARES_BY_LENGTH = (0.2, 0.75, 0.05)  # At first, a letter has 0, 1 or 2 phones so often.
+SHARES_BY_LENGTH = (0.2, 0.75, 0.05)  # the initial probabilities of 0, 1 and 2 phones a letter
 CONTEXTS = ((0, 0), (0, 1), (1, 1), (1, 2), (2, 2), (2, 3), (3, 3))  # letters before and after
 REACH = 3  # the most letters on one side of a context
 BACK_OFF = 0.7  # the weight of the shorter context in Witten-Bell smoothing
 MAX_CHOICES = 10
 MIN_PROBABILITY = 0.002
-# A text that explains its phones less than this share as well as the median one is not theirs.
+# An example is dropped as mismatched if its log odds for each phone are under 0.4 of the median.
 MIN_FIT = 0.4
 PSEUDO_COUNT = 0.1  # for each letter, spread over all its choices
 SILENT_SIGNS = "'.\u200c\u200d"  # These have no sound unless the examples give them one.
@@ -37,7 +37,7 @@ class Example(NamedTuple):
 
 
 def _letters(word: str) -> str:
-    """Take accents and Hangul syllables apart, so that their parts are learnt from together."""
+    """Decompose accented letters and Hangul syllables, so that those with a part share counts."""
     return unicodedata.normalize("NFD", word)
 
 
@@ -96,7 +96,8 @@ def _choices_before(phones: list[int], n_phones: int) -> np.ndarray:
 def _in_contexts(word: str) -> Iterator[list[str]]:
     """Yield each letter's contexts, from the shortest to the longest.
 
-    All have the letter in the middle, spaces beyond the word's ends, and NUL where they don't look.
+    Each is a string of 7 characters with the letter in the middle. Spaces stand beyond the ends of
+    the word, and NUL characters pad a context that is shorter.
     """
     padded = " " * REACH + word + " " * REACH
     for i in range(REACH, len(word) + REACH):
@@ -122,7 +123,8 @@ def count_in_contexts(words: list[str], choices: np.ndarray) -> np.ndarray:
 def _match_letters(examples: list[Example], n_phones: int) -> tuple[list[str], np.ndarray]:
     """Return the words of the examples that fit, and each letter's choice.
 
-    Only the pairs of a letter and a choice that meet in an example get a parameter.
+    A choice is the none, one or two phones that a letter stands for. To save memory, a letter has
+    parameters only for the choices that occur in the same example as it.
     """
     words = [[_letters(word) for word in example.words] for example in examples]
     n_choices = 1 + n_phones + n_phones**2
@@ -178,13 +180,13 @@ class LetterModel:
         words, choices = _match_letters(examples, n_phones) if examples else ([], np.zeros(0, int))
         return cls(count_in_contexts(words, choices), n_phones)
 
-    def without_order(self) -> Self:
-        """Sort the rows, which otherwise follow the texts that they were counted in."""
+    def sort_rows(self) -> Self:
+        """Sort the rows. Their original order would let a saved model reveal the transcripts."""
         return replace(self, counts=np.unique(self.counts, axis=0))
 
     def to_parts(self) -> dict[str, Any]:
         """Return what a saved model stores."""
-        return {"counts": self.without_order().counts, "n_phones": self.n_phones}
+        return {"counts": self.sort_rows().counts, "n_phones": self.n_phones}
 
     @cached_property
     def _by_context(self) -> dict[str, Counter[int]]:
@@ -202,7 +204,7 @@ class LetterModel:
         return set(map(_script, self._alphabet))
 
     def _unseen_spans(self, letters: str) -> Iterator[tuple[int, int]]:
-        """Yield where a letter, together with its accents, holds something that no example had."""
+        """Yield the span of each letter and its accents, if no example had one of the two."""
         starts = [i for i, c in enumerate(letters) if not (i and unicodedata.combining(c))]
         for start, stop in pairwise([*starts, len(letters)]):
             is_silent = letters[start] in SILENT_SIGNS
@@ -235,9 +237,9 @@ class LetterModel:
         return [(self._phones(c), p / (1 - rest)) for c, p in likeliest if p >= least]
 
     def guess(self, word: str, codes: Mapping[str, int]) -> list[Choices] | None:
-        """Return the choices for each letter. An unseen letter is the phone of its own name.
+        """Return the choices for each letter. An unseen letter, say q, becomes a phone named q.
 
-        Returns None if `codes` has no such phone.
+        Returns None if `codes` has no phone of that name.
         """
         letters = _letters(word)
         guessed = list(map(self._choices, _in_contexts(letters)))

@@ -19,7 +19,8 @@ MAX_EXAMPLES = 8000  # The guesses for unknown words are learnt from about 8,000
 PAUSE_COST = 4.0
 PAUSE_COST_WITHIN_PHONES = 8.0  # A text of phones doesn't show where its words end.
 SKIP_COST = 30.0  # of leaving out a word
-# These are for a guess from the letters, where entries spell a compound or end a word.
+# A guess from the letters competes with the dictionary's entries in two cases, at these costs: for
+# a word that entries spell as a compound, and for an ending such as 's.
 GUESS_COST, CLITIC_COST = 4.0, 0.5
 _NODES = np.array([1, 1, 0, 0])  # the columns of an arc that hold nodes
 
@@ -110,7 +111,10 @@ class Lexicon:
 
     @cached_property
     def families(self) -> np.ndarray:
-        """For each phone and the filler, the first phone that differs from it only in its marks."""
+        """The family of each phone, and then of the filler, as the code of its first member.
+
+        A family is the phones that differ only in stress or tone, such as AH0 and AH1.
+        """
         first: dict[str, int] = {}
         codes = [first.setdefault(base_phone(phone), i) for i, phone in enumerate(self.phones)]
         return np.array([*codes, self.filler])
@@ -138,7 +142,7 @@ class Lexicon:
         return _pronunciation([[(phones, 1.0) for phones in own] for own in variants])
 
     def _with_clitics(self, entries: list[str]) -> Pronunciation:
-        """Join entries. A final one such as 's may also sound as its letters do after that stem."""
+        """Join entries. An ending such as 's may also be guessed, as it varies with the stem."""
         clitic = word_key(entries[-1])
         if not (len(entries) > 1 and clitic.startswith("'")):
             return self._listed(entries)
@@ -191,7 +195,10 @@ class Lexicon:
         return [letter for part in parts for letter in self._guesser.unseen_letters(part)]
 
     def covering(self, words: Collection[str]) -> Self:
-        """Add the phones that these words need: their own, or the names of unseen letters."""
+        """Return a lexicon with the phones that these words need and this one lacks.
+
+        In phonetic texts the words are the phones. Otherwise each unseen letter becomes a phone.
+        """
         needed = set(words) if self.is_phonetic else set()
         for word in words:
             if (letters := self.unseen_letters(word)) and self._guesser.knows_script(word):
@@ -203,7 +210,7 @@ class Lexicon:
         return replace(self, phones=[*self.phones, *added], letters=guesser)
 
     def with_entries(self, entries: dict[str, list[str]]) -> Self:
-        """Add a dictionary, whose words replace ours. Its new phones follow ours."""
+        """Return a lexicon in which these entries override its own. New phones are appended."""
         # CMUdict comes in capitals and in lower case, and either may replace the other.
         in_capitals = {word.lower() for word in entries if word.isupper()}
         kept = {

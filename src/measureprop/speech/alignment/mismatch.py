@@ -1,4 +1,9 @@
-"""Measuring how poorly a transcript matches its recording, and deciding what follows from that."""
+"""Measuring how poorly a transcript matches its recording, and deciding whether to use it.
+
+A frame's deficit is the log likelihood that it loses when the path must follow the text. A text's
+loss is the sum of its deficits. Its ratio is that loss divided by the loss of rival texts, which
+are copies of it with the phones replaced.
+"""
 
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -11,43 +16,50 @@ from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.paths import FILLER_COST, FILLER_DEFICIT, SCALE, Path, Scorer
 from measureprop.speech.alignment.search import N_STATES
 
-# A short text is compared with several rivals, which together have about 40 phones.
+# A text gets as many rivals as have about 40 phones in all: at least 1, and at most 8.
 RIVAL_PHONES, MAX_RIVALS = 40, 8
-PSEUDO_LOSS = 10.0  # It keeps the ratio of a text without phones at zero.
-MATCHING_RATIO, FAILING_RATIO = 0.35, 0.55  # Most right texts lie below one, most wrong above both.
-MAX_SUSPICION = 0.8  # A text is doubted above this, or above the failing ratio.
-MIN_TYPICAL_DEFICIT = 1.0  # A corpus that matches even better makes its texts no more suspect.
-# It is rejected if its ratio and its mean deficit are both over twice the typical ones, the ratio
-# is over 0.6, and the deficits beyond that allowance sum to over 150, which a word rarely reaches.
+PSEUDO_LOSS = 10.0  # It is added to the ratio's denominator, which could otherwise be zero.
+# Most right texts have a ratio below 0.35, and most wrong ones a ratio above 0.55.
+MATCHING_RATIO, FAILING_RATIO = 0.35, 0.55
+MAX_SUSPICION = 0.8  # A text is doubted if `Typical.suspicion` exceeds this.
+MIN_TYPICAL_DEFICIT = 1.0  # This floor keeps the thresholds from tightening on a very clean corpus.
+# A text is rejected if its ratio is over both 0.6 and twice the typical ratio, and its loss exceeds
+# twice the typical loss for its length by over 150. A single word rarely loses that much.
 REJECT_FACTOR, MIN_REJECT_RATIO, MIN_EXCESS_LOSS = 2.0, 0.6, 150.0
-MIN_PASSAGE_FRAMES = 300  # One passage with this much matching speech saves a long text.
+MIN_PASSAGE_FRAMES = 300  # A text is not rejected if a passage of at least 3 s matches well.
 
 
 class Mismatch(NamedTuple):
     """The evidence against a transcript. Speech around the text doesn't count."""
 
     loss: float  # the summed deficits of its phones, and the cost of the words that were left out
-    n_frames: int  # that its phones cover
-    ratio: float  # of its loss to that of texts with other phones; near 1 for a wrong text
-    best_ratio: float  # the same, or less if one long passage matches better
+    n_frames: int  # the number of frames that its phones cover
+    ratio: float  # its loss divided by its rivals' loss, which is near 1 for a wrong text
+    best_ratio: float  # the lowest of `ratio` and the ratios of its long, well-matching passages
 
 
 class Verdict(Enum):
-    TRUSTED = auto()
-    DOUBTED = auto()  # It is aligned, but nothing learns from it.
+    """What is done with a transcript."""
+
+    TRUSTED = auto()  # It is aligned, and used in training.
+    DOUBTED = auto()  # It is aligned, but kept out of training.
     REJECTED = auto()  # The recording is labelled without it.
-    UNCHECKED = auto()  # The aligner fits none of its corpus, so it can't tell.
+    UNCHECKED = auto()  # Most texts match poorly, so right and wrong ones can't be told apart.
 
 
 class Typical(NamedTuple):
-    """How the right texts of a corpus match. The defaults hold where that is unknown."""
+    """The ratio and the deficit of a typical right text, against which each text is judged."""
 
     ratio: float = MATCHING_RATIO
-    deficit: float = 1.5  # of a frame of speech
+    deficit: float = 1.5  # the mean over the frames that its phones cover
 
     @classmethod
     def of(cls, mismatches: Sequence[Mismatch], *, has_labels: bool) -> Self:
-        """Take the medians. An aligner that learnt from labels may find most texts wrong."""
+        """Return the medians over a corpus, or the defaults if those would describe wrong texts.
+
+        An aligner that learnt from labels is reliable, so its poor median ratio means that most
+        texts are wrong. Without labels the aligner itself may have failed, and the ratio is kept.
+        """
         spoken = [one for one in mismatches if one.n_frames]
         if not spoken:
             return cls()
@@ -57,7 +69,7 @@ class Typical(NamedTuple):
         return cls(float(ratio), max(float(deficit), MIN_TYPICAL_DEFICIT))
 
     def suspicion(self, mismatch: Mismatch) -> float:
-        """Multiply the ratio by the mean deficit, in units of the typical one."""
+        """Return the text's ratio times its mean deficit, divided by the typical mean deficit."""
         return mismatch.ratio * mismatch.loss / max(mismatch.n_frames, 1) / self.deficit
 
     def judge(self, mismatch: Mismatch) -> Verdict:
@@ -72,7 +84,7 @@ class Typical(NamedTuple):
 
 
 def _losses(path: Path, lexicon: Lexicon) -> tuple[float, float, int]:
-    """Return the loss of a whole path, its text's part of that, and its text's frames."""
+    """Return a path's total loss, its loss without pauses and fillers, and its phones' frames."""
     piece = path.piece
     if not len(path.states):
         n_frames = piece.n_frames if piece.words and not piece.is_exact else 0
@@ -100,7 +112,7 @@ def _substitution(lexicon: Lexicon, rng: np.random.Generator) -> np.ndarray:
 def measure_mismatch(scorer: Scorer) -> Mismatch:
     """Compare a text with rivals that have its pattern of vowels and consonants, but other phones.
 
-    Another recording's text does about as well as those, however good or poor the model is.
+    A wrong text scores about as well as its rivals, however good or poor the model is.
     """
     lexicon, rng = scorer.lexicon, np.random.default_rng(0)
     n_phones = sum(len(lexicon.likeliest_phones(w)) for p in scorer.pieces for w in p.words)
@@ -108,9 +120,10 @@ def measure_mismatch(scorer: Scorer) -> Mismatch:
     rivals = [scorer.paths_with(_substitution(lexicon, rng)) for _ in range(n_rivals)]
     whole, losses, n_frames = np.array([_losses(path, lexicon) for path in scorer.paths]).T
     of_rivals = np.mean([[_losses(path, lexicon)[0] for path in paths] for paths in rivals], axis=0)
+    # The loss of the speech around the text is taken off the rivals' totals too.
     rival_losses = losses + of_rivals - whole
     ratio = float(losses.sum() / (max(rival_losses.sum(), 0) + PSEUDO_LOSS))
     by_passage = losses / (np.maximum(rival_losses, 0) + PSEUDO_LOSS)
-    is_saving = (n_frames >= MIN_PASSAGE_FRAMES) & (by_passage < MATCHING_RATIO)
-    best_ratio = float(by_passage[is_saving].min(initial=ratio))
+    is_good = (n_frames >= MIN_PASSAGE_FRAMES) & (by_passage < MATCHING_RATIO)
+    best_ratio = float(by_passage[is_good].min(initial=ratio))
     return Mismatch(float(losses.sum()), int(n_frames.sum()), ratio, best_ratio)

@@ -14,10 +14,14 @@ from measureprop.speech.alignment.search import EPSILON, N_STATES, Lattice
 
 # Frames are not independent, so their log likelihoods are scaled down.
 SCALE, SCALE_WITHOUT_TEXT = 0.15, 0.3
+# The filler is a phone that matches any sound. It stands for speech that is not in the text.
 FILLER_COST = 12.0  # in nats, for each use
 FILLER_DEFICIT = 5.0  # for each frame
-MIN_TALK_FRAMES = 200  # With 2 s of filler, a piece holds talk that is not in its text.
-TALK_DEFICIT, TALK_PAUSE_DEFICIT = 4.5, 0.5  # for a frame of such talk, and one of its pauses
+# "Talk" is a long stretch of untranscribed speech, with its pauses. A piece is taken to have some
+# if the filler covers 2 s. A frame of talk has the first deficit or, if that is less, the deficit
+# of a pause plus the second.
+MIN_TALK_FRAMES = 200
+TALK_DEFICIT, TALK_PAUSE_DEFICIT = 4.5, 0.5
 CROWDED = 0.2  # With more phones than this to a frame, some of the words were never spoken.
 CROWDED_SKIP_COST = 3.0
 MAX_CELLS = 30_000_000  # frames x arcs; a piece that is still larger after cutting isn't aligned
@@ -39,7 +43,7 @@ class Path(NamedTuple):
 
 @dataclass(frozen=True)
 class Scorer:
-    """A recording's scores under a model, and the searches through them."""
+    """A recording's log likelihoods under a model, and the Viterbi searches that use them."""
 
     speech: Speech
     lexicon: Lexicon
@@ -54,7 +58,8 @@ class Scorer:
     def _columns(self) -> np.ndarray:
         """Map the lexicon's states to the model's.
 
-        A phone that the model lacks is scored as one of its family, or else as the filler.
+        A phone that the model lacks is scored as one that differs only in stress or tone or, if
+        there is none, as the filler.
         """
         phones = np.minimum(self.lexicon.families, self._n_modelled)
         phones[: self._n_modelled] = np.arange(self._n_modelled)
@@ -66,6 +71,7 @@ class Scorer:
 
     @cached_property
     def _heard(self) -> np.ndarray:
+        """Each frame's state on the best path without the text, where any phone may follow any."""
         scores = np.float32(SCALE_WITHOUT_TEXT) * self.log_likelihoods
         return search.free_path(scores, self.model_stay[:-N_STATES], -np.log(self._n_modelled))
 
@@ -107,8 +113,8 @@ class Scorer:
         arcs, columns = search.best_path(lattice, np.float32(SCALE) * scores, stay)
         is_talk = (lattice.phone == self.lexicon.filler) & (lattice.word < 0)
         if is_talk[arcs].sum() >= MIN_TALK_FRAMES:
-            # Search again, with a model of talk that holds pauses. Otherwise stray words are placed
-            # within the talk, for the sake of the pauses that they allow.
+            # Search again, with a filler that also matches pauses. Only the gaps between words can
+            # be pauses otherwise, so the search would scatter words through the talk to get them.
             pause = scores[:, N_STATES * self.lexicon.pause :][:, :N_STATES].max(axis=1)
             talk = np.maximum(pause - TALK_PAUSE_DEFICIT, -TALK_DEFICIT)
             scores = np.column_stack([scores, *[talk] * N_STATES])

@@ -17,7 +17,7 @@ class Piece(NamedTuple):
     words: list[str]
     span: Span
     is_exact: bool = False  # whether a person drew it tightly around one word
-    text: str = ""  # as typed, for a saved model's dictionary to split into words again
+    text: str = ""  # the text as typed, which a saved model splits again by its own dictionary
 
     @property
     def n_frames(self) -> int:
@@ -25,7 +25,7 @@ class Piece(NamedTuple):
 
 
 class Timing(IntEnum):
-    """What a transcript gives the times of."""
+    """The smallest units for which a transcript gives times."""
 
     NOTHING = 0
     UTTERANCES = 1

@@ -16,8 +16,8 @@ from measureprop.speech.alignment.broad_classes import broad_class_means, broad_
 from measureprop.speech.alignment.doubts import is_too_long
 from measureprop.speech.alignment.gaussians import (
     Gaussians,
-    borrowed,
     by_phone,
+    group_prior,
     powers,
     statistics_of,
 )
@@ -36,27 +36,29 @@ from measureprop.speech.alignment.search import N_STATES
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.formats.transcripts import is_spelled_out, word_key
 
-STAY, PAUSE_STAY = 0.65, 0.93  # the self-loop probabilities that hold without labels
-PRIOR_SEGMENTS = 3  # They count as 3 segments beside the labelled ones.
+STAY, PAUSE_STAY = 0.65, 0.93  # the default self-loop probabilities of a phone and of a pause
+PRIOR_SEGMENTS = 3  # the pseudo-count of those defaults, in labelled segments
 PRIOR_FRAMES, FLAT_PRIOR_FRAMES = 100, 50  # the weight of the pooled variance
 TIED_SCALES = np.linspace(0.05, 0.2, 6)  # In these passes, the states of a phone share a Gaussian.
 UNTIED_SCALES = np.linspace(0.2, 0.3, 4)
-FLAT_START_FRAMES = 90_000  # A quarter of an hour is enough for it.
-MAX_WHOLE_FRAMES = 12_000  # It takes a longer piece, or one with too many cells, in windows.
+FLAT_START_FRAMES = 90_000  # The flat start uses about a quarter of an hour of the corpus.
+# It cuts a piece into windows if the piece has too many frames, or too many cells (frames x arcs).
+MAX_WHOLE_FRAMES = 12_000
 MAX_START_CELLS = MAX_CELLS // 3
 WINDOW_FRAMES = 1500
 SLACK_FRAMES = 7500  # A window's words may be said up to 75 s earlier or later than expected.
 N_WINDOWS = 8  # at each end of a long piece
-# Where it expects other talk, the filler has this cost, and this bonus on each frame's score.
+# If the flat start allows untranscribed speech around the texts, the filler that stands for it
+# has this cost for each use, and this bonus on each frame's log likelihood.
 START_FILLER_COST, START_FILLER_BONUS = 3.0, 2.0
-GUESS_FRAMES = 10  # the weight that the broad classes keep in each state
+GUESS_FRAMES = 10  # the pseudo-count of the first guess from broad classes, in each state
 ENOUGH_GIVEN_FRAMES = 2000  # With 20 labelled seconds there is no flat start.
 MIN_GIVEN_SHARE = 0.15
 N_ROUNDS = 2
 # A state borrows up to 30 frames from the phones that differ only in stress or tone, and up to 10
 # from its broad class.
 FAMILY_FRAMES, BROAD_CLASS_FRAMES = 30, 10
-MAX_HELD_OUT_SHARE = 1 / 8  # A recording that is more of the corpus is scored in several parts.
+MAX_HELD_OUT_SHARE = 1 / 8  # A larger share of the corpus is never left out of the model at once.
 MAX_EXAMPLE_PHONES = 1000
 MIN_PHONES_A_LETTER = 0.35
 MIN_TO_CALIBRATE = 100  # phones
@@ -102,7 +104,7 @@ def with_letter_model(lexicon: Lexicon, corpus: list[Speech]) -> Lexicon | None:
     labelled = (speech for speech in corpus if speech.given)
     found = [_example_of(piece, speech, lexicon) for speech in labelled for piece in speech.pieces]
     examples = [example for example in found if example]
-    letters = LetterModel.fit(examples, len(lexicon.phones)).without_order()
+    letters = LetterModel.fit(examples, len(lexicon.phones)).sort_rows()
     return replace(lexicon, letters=letters) if len(letters.counts) else None
 
 
@@ -134,9 +136,10 @@ def _combined(given: np.ndarray, aligned: np.ndarray) -> np.ndarray:
 
 
 def _windows_of(piece: Piece) -> list[Piece]:
-    """Cut a long piece into windows, each with the words that might be said in it, and more.
+    """Cut a long piece into windows, each with all the words that might be said in it.
 
-    Far from the ends of the piece, a word's position in the text says too little about its time.
+    Only the windows near the two ends are returned. Further in, a word's position in the text says
+    too little about its time.
     """
     starts = np.arange(0, piece.n_frames - WINDOW_FRAMES + 1, WINDOW_FRAMES)
     if len(starts) > 2 * N_WINDOWS:
@@ -167,9 +170,9 @@ class _Training:
         self.classes = broad_classes(lexicon.phones, lexicon.pause)
 
     def _fit(self, statistics: np.ndarray, prior_frames: float = PRIOR_FRAMES) -> Gaussians:
-        """Estimate the Gaussians. A rare phone is drawn towards those that are like it."""
-        family = borrowed(statistics, self.lexicon.families[:-1], FAMILY_FRAMES)
-        broad_class = borrowed(statistics, self.classes, BROAD_CLASS_FRAMES)
+        """Estimate the Gaussians. A rare phone is smoothed towards its family and broad class."""
+        family = group_prior(statistics, self.lexicon.families[:-1], FAMILY_FRAMES)
+        broad_class = group_prior(statistics, self.classes, BROAD_CLASS_FRAMES)
         return Gaussians.fit(statistics + family + broad_class, prior_frames)
 
     def _needs_windows(self, piece: Piece) -> bool:
@@ -180,7 +183,10 @@ class _Training:
     def _pieces_to_start_on(
         self, allows_talk: bool
     ) -> list[tuple[np.ndarray, search.Lattice, bool]]:
-        """Return frames, their lattice and whether it goes on beyond them, from all the corpus."""
+        """Sample pieces evenly from the corpus, as their frames, lattice and `is_open`.
+
+        A window is open: its lattice has spare words, so a path may start and end anywhere in it.
+        """
         parts = [
             (speech, part, part is not piece)
             for speech in self.transcribed
@@ -227,7 +233,7 @@ class _Training:
         return gaussians
 
     def _aligned_states(self, scorer: Scorer) -> np.ndarray:
-        """Return the state of each frame that has no label, or -1."""
+        """Return each frame's aligned state, or -1 if the frame is labelled or not aligned."""
         states = np.full(len(scorer.speech.features), -1, np.int32)
         for path in scorer.paths:
             states[path.piece.frames][: len(path.states)] = path.states
@@ -253,7 +259,7 @@ class _Training:
     def _realign(self, states: list[np.ndarray]) -> list[tuple[np.ndarray, Mismatch]]:
         """Align and measure each transcript under Gaussians that didn't learn from its frames.
 
-        On a small corpus, a model fits any text that it was trained on.
+        On a small corpus, a model would fit even a wrong text that it was trained on.
         """
         total = self._summed_statistics(states)
         max_block = max(int(MAX_HELD_OUT_SHARE * sum(map(len, states))), 1)
@@ -272,7 +278,7 @@ class _Training:
     def run(self, *, allows_talk: bool = False) -> tuple[Gaussians, Typical, list[Mismatch]]:
         """Estimate the Gaussians on the labels and on the transcripts that are not in doubt.
 
-        With `allows_talk`, the flat start expects other speech around each text.
+        With `allows_talk`, the flat start allows untranscribed speech around each text.
         """
         states = self._first_states(allows_talk)
         for _ in range(N_ROUNDS):
@@ -292,7 +298,8 @@ def train_aligner(
 ) -> tuple[Aligner, dict[str, Mismatch]]:
     """Train on the recordings' `given` labels and on their transcripts.
 
-    Also returns, by the recording's name, the mismatch of each transcript that it could learn from.
+    Also returns each transcript's mismatch by the recording's name, except where the text is far
+    too long or the recording is almost fully labelled.
     """
     training = _Training(corpus, lexicon, n_threads)
     outcomes = [training.run()]

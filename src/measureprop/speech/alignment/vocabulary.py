@@ -30,7 +30,7 @@ _TOKEN = re.compile(rf"(?:{NOTE.pattern}|\S)+")
 
 
 def _keys(word: str) -> set[str]:
-    """Return the word's folded forms. In Turkish, the lower case of I has no dot."""
+    """Return the word's case-folded forms: the usual one, and the Turkish one with a dotless i."""
     word = word.translate(_FULL_WIDTH)
     return {word_key(word), word_key(word.replace("I", "\u0131"))}
 
@@ -47,7 +47,7 @@ class Vocabulary:
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
-        """Map each folded form to the entries that have it and differ from it."""
+        """Map each case-folded form to its entries, except the entry that is that form itself."""
         by_key = defaultdict(list)
         for entry in self._entries:
             if not (entry.isascii() and entry.isalpha() and entry.islower()):
@@ -67,7 +67,7 @@ class Vocabulary:
 
     @cached_property
     def _phrase_patterns(self) -> list[re.Pattern[str]]:
-        """For each number of spaces that an entry has, from the most, a pattern of as many."""
+        """A pattern for a run of n words, for each n that an entry has, with the longest first."""
         n_spaces = {entry.count(" ") for entry in self._entries}
         return [re.compile(rf"\S+(?: \S+){{{n}}}") for n in sorted(n_spaces, reverse=True)]
 
@@ -95,12 +95,13 @@ class Vocabulary:
         return next(filter(self.find, sorted(forms, key=len, reverse=True)), None)
 
     def _best_split(self, word: str, cuts: list[int], min_length: int = 1) -> list[str]:
-        """Cut a word at some of `cuts`, with the fewest letters outside entries, then fewest parts.
+        """Split a word into entries, at some of the positions `cuts`.
 
-        What no entry covers is returned from one cut to the next.
+        The best split leaves the fewest letters uncovered and, among those, has the fewest parts.
+        An uncovered stretch is returned too, split at every position in `cuts`.
         """
         cuts = [0, *cuts, len(word)]
-        best = [(0, 0, 0)]  # for each cut: the letters outside entries, the parts, the cut before
+        best = [(0, 0, 0)]  # up to each cut: (uncovered letters, number of parts, previous cut)
         for end in range(1, len(cuts)):
             gap = sum(map(is_word_character, word[cuts[end - 1] : cuts[end]]))
             options = [(best[-1][0] + gap, best[-1][1] + 1, end - 1)]

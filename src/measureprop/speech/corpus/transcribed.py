@@ -34,9 +34,9 @@ from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed, listed, printable
 
 # These are shares of the phones that occur, in the texts or in the labels.
-MAX_FOREIGN_SHARE = 0.25  # If the labels lack more, the two use different sets of phones.
+MAX_FOREIGN_SHARE = 0.25  # It is an error if the labels lack over 25% of the texts' phones.
 NOTED_FOREIGN_SHARE = 0.05
-ENOUGH_TO_COMPARE = 100  # phones; fewer may lack any phone by chance
+ENOUGH_TO_COMPARE = 100  # A sample of under 100 phones may lack a common one by chance.
 logger = logging.getLogger(__name__)
 
 
@@ -201,7 +201,8 @@ class TextReader:
         for silent in ("", pause, *filter(PAUSE_NAME.fullmatch, list(labels))):
             del written[silent], labels[silent]
         written.update(dict.fromkeys(set(spellings.values()) - {"", pause}, 0))
-        if not saved or written.total() >= ENOUGH_TO_COMPARE:  # A model lists the phones it lacks.
+        # Short texts for a saved model need no check, as transcripts.csv lists the phones it lacks.
+        if not saved or written.total() >= ENOUGH_TO_COMPARE:
             source = "the transcripts" if self.is_phonetic else "the dictionary"
             _compare_phones(written, labels, source)
 

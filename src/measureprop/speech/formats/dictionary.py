@@ -20,7 +20,8 @@ _FRACTION = re.compile(r"(?<!\S)\d+[.,]\d+(?!\S)")
 _COMMENT = re.compile(r"^(;;|#(?!\S+\t)).*|\s#\s.*")
 _VARIANT_NUMBER = re.compile(r"(?<=.)\(\d+\)$")
 _QUOTED_CELL = re.compile(r'(?<![^\t])"((?:[^"\t]|"")*)"(?![^\t])')
-_HEADING_WORD = re.compile(r"[a-z]{4}|^ipa$", re.IGNORECASE)  # No phone has such a name.
+# Four letters in a row, or "IPA", mark a heading, since phones have shorter names.
+_HEADING_WORD = re.compile(r"[a-z]{4}|^ipa$", re.IGNORECASE)
 _FINAL_DIGIT = re.compile(r"(?<=\D)[012]$")
 _ARPABET_VOWEL = re.compile(r"(A[AEHOWXY]|AXR|E[HRY]|I[HXY]|O[WY]|U[HWX])[012]", re.IGNORECASE)
 logger = logging.getLogger(__name__)
@@ -46,8 +47,8 @@ def _parse_line(number: int, text: str) -> _Line:
 
 
 def _with_tabs(lines: list[str]) -> list[str]:
-    """Undo what a spreadsheet does: quotes around cells, and commas or semicolons between them."""
-    # A comma within a number is a decimal comma.
+    """Turn a spreadsheet's CSV into tab-separated lines, and remove the quotes around cells."""
+    # The pattern doesn't take the decimal comma of a probability for a separator.
     for mark in ";,":
         has_cells = re.compile(rf'"[^"]+"{mark}|[^\t{mark}]+(?<!\s\d){mark}[^\t]+$').match
         if all(has_cells(line) for line in lines if line.strip(mark)):
@@ -57,7 +58,7 @@ def _with_tabs(lines: list[str]) -> list[str]:
 
 
 def _without_headings(lines: list[_Line], path: Path) -> list[_Line]:
-    """Leave out the first lines if they have words, not phones, as a title or a header does."""
+    """Drop a title or a header: first lines that have ordinary words where the phones belong."""
 
     def is_heading(line: _Line) -> bool:
         return any(map(_HEADING_WORD.search, line.fields)) and not _FRACTION.search(line.text)
@@ -99,6 +100,7 @@ def _count_probabilities(lines: list[_Line], path: Path) -> list[int]:
 
     def count(line: _Line) -> int:
         numbers = line.fields[: line.n_numbers]
+        # A number of several characters can't be a phone, and so nor can the numbers before it.
         n_certain = max((i + 1 for i, number in enumerate(numbers) if len(number) > 1), default=0)
         if not numbers or (len(line.fields) == 1 and not n_certain):
             return 0
@@ -111,8 +113,8 @@ def _count_probabilities(lines: list[_Line], path: Path) -> list[int]:
                     return 0
                 raise InputError(
                     f"{path}, line {line.number}: {numbers[0]} may be a probability or a phone in "
-                    f"{line.text[:60]!r}. Write a probability as {numbers[0]}.0, or put 1.0 before "
-                    "a phone."
+                    f"{line.text[:60]!r}. If it is a probability, write {numbers[0]}.0. If it is a "
+                    "phone, put the probability 1.0 before it."
                 )
         has_all_columns = len(numbers) >= N_MFA_COLUMNS and numbers[1] in ("0", "1")
         return max(n_certain, N_MFA_COLUMNS if has_all_columns or n_certain > 1 else 1)
@@ -121,7 +123,10 @@ def _count_probabilities(lines: list[_Line], path: Path) -> list[int]:
 
 
 def _has_stray_column(line: _Line, phones: list[str]) -> bool:
-    """Return whether the phones hold a number, or come from columns of different kinds."""
+    """Return whether the phones seem to include an extra column.
+
+    The signs are a decimal number among them, or both tabs and spaces between them.
+    """
     if len(phones) > 1 and line.text.count("\t") > 1:
         gaps = re.findall(r"\s+", line.text)[1 - len(phones) :]
         if len({"\t" in gap for gap in gaps}) > 1:
