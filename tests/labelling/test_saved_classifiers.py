@@ -43,6 +43,9 @@ def scaler():
 
 
 CONVERTED = {
+    "one column dropped": lambda: logistic(
+        ColumnTransformer([("d", "drop", 0)], remainder="passthrough")
+    ),
     "forest": lambda: forest(class_weight="balanced"),
     "forest without splits": lambda: forest(min_samples_split=1000),
     "scaled forest": lambda: make_pipeline(scaler(), forest()),

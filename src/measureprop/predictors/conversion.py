@@ -126,7 +126,7 @@ def _convert_transformer(model: Any) -> Transformer:
 def _convert_column_transformer(model: Any) -> TransformColumns:
     columns, transformers, weights = [], [], []
     for name, transformer, selection in model.transformers_:
-        selection = selection if isinstance(selection, slice) else list(selection)
+        selection = selection if isinstance(selection, slice) else np.ravel(selection).tolist()
         selected = np.arange(model.n_features_in_)[selection]
         if transformer != "drop" and len(selected):
             columns.append(selected)
