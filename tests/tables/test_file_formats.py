@@ -170,3 +170,11 @@ def test_an_unclear_edge_list_is_refused(saved, content, cause):
     nodes = pd.DataFrame({"node": range(4), "label": LABELS[:4]})
     with pytest.raises(InputError, match=cause):
         prepared(nodes, edges=saved("edges.txt", content))
+
+
+@pytest.mark.parametrize("first", ["0.5", "5"])
+def test_a_json_vector_of_whole_numbers_is_a_vector_too(tmp_path, first):
+    path = tmp_path / "rows.jsonl"
+    path.write_text(f'{{"v": [{first}, 1, 2, 3], "y": "a"}}\n{{"v": [0, 4, 5, 6], "y": "b"}}\n')
+    rows = Labeller().prepare(read_table(path, "y")).rows
+    assert rows.tolist() == [[float(first), 1, 2, 3], [0, 4, 5, 6]]
