@@ -28,6 +28,7 @@ from measureprop.metrics.confusion import (
 from measureprop.metrics.intervals import Ratio
 from measureprop.metrics.notes import on_baseline, on_classes, on_unseen_classes
 from measureprop.metrics.phones import phone_table, score_phones
+from measureprop.model_selection.folds import N_FOLDS
 from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.task import Task
 from measureprop.propagation.driver import Progress
@@ -93,7 +94,9 @@ class Report:
         endings = ("accuracy", "f1", "error", "error_rate", "auc")
         return {name: value for name, value in self.metrics.items() if name.endswith(endings)}
 
-    def _add_ratio(self, name: str, ratio: Ratio, share_of_misses: float = 0) -> int:
+    def _add_ratio(
+        self, name: str, ratio: Ratio, share_of_misses: float = 0, variance_factor: float = 1
+    ) -> int:
         """Pool a score with those of earlier folds, and return its number of independent units.
 
         `share_of_misses` is the share of all rows that could not be tested, and count as errors.
@@ -105,16 +108,27 @@ class Report:
         ratio = ratio.with_misses(share_of_misses) if share_of_misses else ratio
         self.metrics[name] = ratio.value
         self.intervals.pop(name, None)
-        if interval := ratio.interval():
+        if interval := ratio.interval(variance_factor):
             self.intervals[name] = interval
         return n_units
+
+    def _variance_factor(self, dataset: Dataset, n_tested: int) -> float:
+        """Return how much more the score's error varies than its test set alone would explain."""
+        if dataset.holdout is None:
+            return 1.0
+        # The fits on folds share most of their labels, so their errors are correlated.
+        factor = 1 + 1 / (N_FOLDS - 1) if self.findings.get("out_of_fold") else 1.0
+        # The unlabelled rows are a sample too. Fewer of them than were tested widen it no further.
+        n_unlabelled = np.count_nonzero(dataset.labels < 0)
+        return factor + (min(n_tested / n_unlabelled, 1) if n_unlabelled else 0)
 
     def score_rows(self, dataset: Dataset, tested: Tested) -> None:
         counted = confusion(dataset, tested.truth, tested.guess).joined(self.confusion)
         self.confusion, unseen = counted, share_of_unseen_classes(dataset)
         scored_as = scored_classes(dataset)[1].astype(np.int32)
         accuracy = Ratio.of_rows(scored_as[tested.truth] == scored_as[tested.guess], tested.groups)
-        n_groups = self._add_ratio("test_accuracy", accuracy, unseen)
+        factor = self._variance_factor(dataset, counted.n_rows)
+        n_groups = self._add_ratio("test_accuracy", accuracy, unseen, factor)
         self.findings.update(test_rows=counted.n_rows, test_groups=n_groups)
         self.findings["recall_by_class"] = counted.recall_by_class
         for name in ("balanced_accuracy", "macro_f1"):

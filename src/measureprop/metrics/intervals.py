@@ -51,15 +51,15 @@ class Ratio(NamedTuple):
         # A variance from few units is uncertain, so the size is scaled by (z / t) squared.
         return max(size * (ndtri(TAIL) / stdtrit(n_units - 1, TAIL)) ** 2, n_units)
 
-    def interval(self) -> tuple[float, float] | None:
+    def interval(self, variance_factor: float = 1.0) -> tuple[float, float] | None:
         """Return the 95% interval of a share, or None for a ratio above 1.
 
         It is the Clopper-Pearson interval at the effective sample size, which is the Korn-Graubard
-        interval for clustered samples.
+        interval for clustered samples. `variance_factor` allows for further sources of error.
         """
         if self.value > 1:
             return None
-        size = self._effective_size()
+        size = self._effective_size() / variance_factor
         hits, misses = size * self.value, size * (1 - self.value)
         low = betaincinv(hits, misses + 1, TAIL) if hits else 0.0
         high = betaincinv(hits + 1, misses, 1 - TAIL) if misses else 1.0
