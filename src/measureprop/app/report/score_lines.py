@@ -95,7 +95,8 @@ def headline_scores(result: dict[str, Any]) -> dict[str, str]:
     if "label_agreement" in metrics:
         return {"label agreement": f"{metrics['label_agreement']:.1%} of the given labels"}
     if "test_accuracy" not in metrics:
-        return {}
+        is_fitted = not result["config"].get("load_model")
+        return {"accuracy": "not measured, as no labels were held out"} if is_fitted else {}
     if "decoded_accuracy" not in metrics:
         return _row_lines(result)
     if "frames_by_class" in result["data"]:
