@@ -95,7 +95,7 @@ def one_draw(folder: Path, data: list[str], seed: int) -> dict[str, Any]:
     for name in ("mp", "auto"):
         settings = compose_settings([*overrides, f"method={name}", f"fraction={fraction}"])
         metrics = run(settings, folder / "run", Store(folder), with_pictures=False)["metrics"]
-        scores[f"calibration {name}"] = metrics["calibration_error"]
+        scores[f"calibration {name}"] = metrics.get("calibration_error", np.nan)
     scores["auto"] = 100 * metrics["balanced_accuracy"]
     baseline = supervised_baseline(job.dataset, y, seed)
     assert baseline is not None
@@ -141,5 +141,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     for name, means in scores.items():
         errors = means[["calibration auto", "calibration mp"]]
         row = figures(name, ("calibration error of auto", "of mp"), errors, 3)
+        if errors.isna().any():
+            row.cells.update(dict.fromkeys(row.cells, "too few test rows"))
         row.cells["changed labels among mp's suspects"] = f"{means['suspects']:.0%}"
         yield row
