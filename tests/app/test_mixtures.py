@@ -219,3 +219,9 @@ def test_real_runs_before_and_after_an_edit_under_the_same_name(lab, run, tmp_pa
     run(*options, "seed=2")
     with pytest.raises(InputError, match=edited):
         figure.main(["x=fraction", f"results_dir={tmp_path}"])
+
+
+def test_a_single_run_on_other_data_is_left_out_of_a_sweep():
+    runs = Records().add().add({"fraction": 0.2})
+    runs.add({"dataset.name": "table", "method.name": "auto", "fraction": 1.0}, seeds=[0])
+    assert runs.drawn().x.tolist() == [0.1] * 3 + [0.2] * 3

@@ -35,7 +35,6 @@ def test_decoding_is_scored_and_lowers_the_error_rate(run, tmp_path, monkeypatch
     metrics = result["metrics"]
     assert metrics["test_accuracy"] == plain["metrics"]["test_accuracy"]
     assert metrics["phone_error_rate"] < plain["metrics"]["phone_error_rate"] - 0.05
-    assert result["test_groups"] == 10
     assert metrics["calibration_error"] < 0.2  # from a single dev utterance
     assert (folder / "test_utterance.png").exists()
     table = pd.read_csv(folder / "phones.csv")

@@ -95,6 +95,20 @@ def _setting_applies(settings: pd.DataFrame, name: str) -> pd.Series:
     return settings[group].isin(settings[group][has_it]) | has_it
 
 
+def _without_stray_datasets(settings: pd.DataFrame, x: str, series: str) -> pd.DataFrame:
+    """If x was swept on one data set alone, leave out other data sets' runs at points of their own.
+
+    A run that shares a point with the sweep stays, so that the user is asked to choose.
+    """
+    n_values = settings.groupby("dataset")[x].nunique()
+    if (n_values > 1).sum() != 1:
+        return settings
+    is_swept = settings.dataset == n_values.idxmax()
+    points = pd.MultiIndex.from_frame(settings[[x, series]])
+    is_kept = pd.Series(points.isin(points[is_swept]), settings.index)
+    return _keep_runs_with(settings, is_kept, f"dataset={n_values.idxmax()}")
+
+
 def _as_numbers_if_all_are(texts: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(texts, errors="coerce")
     return numbers if numbers.notna().all() else texts
@@ -141,6 +155,8 @@ def select_runs(
     settings = _keep_runs_with(settings, _has_x(settings[x], keep_null=x in wanted), x)
     settings = _keep_runs_with(settings, _setting_applies(settings, series), series)
     settings = _keep_runs_with(settings, metrics[metric].notna(), metric)
+    if "dataset" in settings and "dataset" not in (x, series, *wanted):
+        settings = _without_stray_datasets(settings, x, series)
     settings = _keep_latest_and_check(settings, metric, [series, x], wanted)
     tags = pd.DataFrame([record["tags"] for record in records]).loc[settings.index]
     runs = pd.DataFrame(
