@@ -211,3 +211,10 @@ def test_a_given_split_that_divides_copies_is_noted():
     y, test = np.where(np.arange(200) < 100, truth, -1), np.isin(np.arange(200), range(0, 40, 2))
     notes = Labeller(MEMORISER).fit(Dataset.from_arrays(X, y, test=test)).report_.notes
     assert any("20 of 20 test rows have a copy" in note for note in notes)
+
+
+def test_labels_that_are_only_somewhat_closer_together_are_not_copies():
+    X, truth = noisy_items(2000)
+    X[:500] *= 0.8
+    labeller = Labeller(MEMORISER).fit(X, np.where(np.arange(2000) < 500, truth, -1))
+    assert labeller.report_.findings["test_groups"] > 480

@@ -33,6 +33,9 @@ N_PROBED_NEIGHBORS = 64
 N_LINKS = 24  # A row is linked to at most this many near copies, and through them to the others.
 MAX_ROUNDS = 8
 MIN_Z_SCORE = 4.0  # An excess of close labelled rows must be this many standard errors.
+# Labels from one batch or one source are a little closer together too. Copies are close this many
+# times as often as unlabelled rows are, and grouping mere neighbours would understate the accuracy.
+MIN_SHARE_RATIO = 5
 # Groups that hold more than this share of their class's labels, on average, are clusters and not
 # copies.
 MAX_CLASS_SHARE = 1 / 3
@@ -68,20 +71,38 @@ def _standard_error(share: np.ndarray | float, n_labelled: int, n_unlabelled: in
     return np.sqrt(share * (1 - share) * (2 / n_labelled + 1 / n_unlabelled))
 
 
-def _radius_of_excess(labelled: np.ndarray, unlabelled: np.ndarray) -> float:
-    """Return the radius at which labelled rows have the greatest excess of close labels.
+def _shares_within(labelled: np.ndarray, unlabelled: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return some radii, and the shares of labelled and of unlabelled rows with a label that close.
 
     The arguments hold the distances to the nearest other labelled row, from labelled rows and from
-    unlabelled ones. The excess is the difference between their shares within the radius, as in a
-    Kolmogorov-Smirnov test. The result is 0 if no excess is significant.
+    unlabelled ones. The unlabelled rows' share is smoothed with one pseudo-count.
+    """
+    radii = np.nextafter(np.unique(unlabelled), 0)
+    n_labelled, n_unlabelled = (
+        np.searchsorted(np.sort(distances), radii, side="right")
+        for distances in (labelled, unlabelled)
+    )
+    return radii, n_labelled / len(labelled), (n_unlabelled + 1) / (len(unlabelled) + 2)
+
+
+def _max_copy_radius(labelled: np.ndarray, unlabelled: np.ndarray) -> float:
+    """Return the largest radius within which a close label is far commoner for labelled rows."""
+    radii, observed, expected = _shares_within(labelled, unlabelled)
+    return float(radii[observed >= MIN_SHARE_RATIO * expected].max(initial=0))
+
+
+def _radius_of_excess(labelled: np.ndarray, unlabelled: np.ndarray, max_radius: float) -> float:
+    """Return the radius at which labelled rows have the greatest excess of close labels.
+
+    The excess is the difference between the two shares, as in a Kolmogorov-Smirnov test. The result
+    is 0 if no excess up to `max_radius` is significant.
     """
     if not len(unlabelled):
         return 0.0
-    radii = np.nextafter(np.unique(unlabelled), 0)
-    n_near = np.searchsorted(np.sort(unlabelled), radii, side="right")
-    expected = (n_near + 1) / (len(unlabelled) + 2)
-    excess = np.searchsorted(np.sort(labelled), radii, side="right") / len(labelled) - expected
-    excess[excess < MIN_Z_SCORE * _standard_error(expected, len(labelled), len(unlabelled))] = 0
+    radii, observed, expected = _shares_within(labelled, unlabelled)
+    excess = observed - expected
+    min_excess = MIN_Z_SCORE * _standard_error(expected, len(labelled), len(unlabelled))
+    excess[(excess < min_excess) | (radii > max_radius)] = 0
     return float(radii[excess.argmax()]) if excess.any() else 0.0
 
 
@@ -161,10 +182,11 @@ def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.
             groups, radius = linked, jump_radius
     is_copy = to_label <= radius
 
+    max_radius = _max_copy_radius(of_labelled.distances[:, 1], to_label[~is_copy])
     for _ in range(MAX_ROUNDS):  # Each round merges groups that are still unusually close.
         is_outside = groups[of_labelled.indices] != groups[probes, None]
         to_other_group = np.where(is_outside, of_labelled.distances, np.inf).min(axis=1)
-        wider = _radius_of_excess(to_other_group, to_label[to_label > radius])
+        wider = _radius_of_excess(to_other_group, to_label[to_label > radius], max_radius)
         while wider > to_other_group.min():
             linked = _link_within(neighbors(), wider)
             if _mean_class_share(linked, y[distinct]) <= MAX_CLASS_SHARE:
