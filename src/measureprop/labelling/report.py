@@ -44,12 +44,6 @@ from measureprop.utils.checks import InputError
 MAX_SCORED_PROBABILITIES = 1 << 21  # rows x classes; more test rows are sampled
 
 
-def only_aligns(findings: dict[str, Any]) -> bool:
-    """Return whether the run labelled recordings, and did so only by aligning transcripts."""
-    exported = findings.get("exported")
-    return bool(exported and exported["aligned"] and not exported["decoded"])
-
-
 @dataclass
 class Report:
     """The `report_` of a `Labeller`. The command writes it to result.json.
@@ -220,6 +214,7 @@ class Report:
         with_phones = {index for index, one in aligned.recordings.items() if one.phones}
         n_aligned = len(with_phones & set(wanted))
         self.findings["exported"] = {"aligned": n_aligned, "decoded": len(wanted) - n_aligned}
+        self.findings["only_aligned"] = 0 < n_aligned == len(wanted)
 
     def describe_solve(
         self, solution: Solution, history: list[tuple[Progress, float]], task: Task

@@ -24,7 +24,7 @@ from measureprop.core.posterior import Posterior, without_answers
 from measureprop.labelling import decoding
 from measureprop.labelling.aligning import Aligning, text_of
 from measureprop.labelling.options import FitOptions
-from measureprop.labelling.report import Report, only_aligns
+from measureprop.labelling.report import Report
 from measureprop.metrics.confusion import Tested, accuracy_on, held_out_rows, read_test_answers
 from measureprop.metrics.notes import on_predictions, on_shared_groups
 from measureprop.model_selection.best_of import BestOf, Choice
@@ -336,7 +336,7 @@ class Training:
         if learner.method.takes_graph:
             irrelevant = learner.task.irrelevant_columns(y)
             self.report.findings["irrelevant_columns"] = [column.name for column in irrelevant]
-        if not self.task.runtime.rank and not only_aligns(self.report.findings):
+        if not self.task.runtime.rank and not self.report.findings.get("only_aligned"):
             self.report.note_weaknesses(learner.method.uses_unlabelled_rows)
             if dataset.exports:
                 self.report.notes += on_predictions(trained.posterior, dataset, y)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from measureprop.labelling.report import only_aligns
 from measureprop.utils.text import listed
 
 MAX_INTERVAL_WIDTH = 0.5  # A secondary score with a wider interval is noise, and is not printed.
@@ -73,7 +72,7 @@ def _exported_speech_lines(result: dict[str, Any]) -> dict[str, str]:
     """Give the scores of aligned and of decoded recordings. The kind exported more comes first."""
     metrics, exported = result["metrics"], result.get("exported", {"aligned": 0, "decoded": 0})
     decoded, aligned = {}, {}
-    if not only_aligns(result):
+    if not result.get("only_aligned"):
         line = _frame_accuracy(result, "decoded_accuracy", result["test_groups"])
         decoded["test accuracy"] = line + (", without a transcript" if "exported" in result else "")
         calibration = _format_scores(result, {"calibration_error": "calibration error"})

@@ -7,7 +7,6 @@ import pandas as pd
 
 from measureprop.app.report.console import out, ui_command
 from measureprop.app.report.score_lines import headline_scores, method_scores
-from measureprop.labelling.report import only_aligns
 from measureprop.utils.text import listed
 
 
@@ -135,7 +134,7 @@ def _method_lines(result: dict[str, Any]) -> dict[str, str]:
 
 def print_summary(result: dict[str, Any], folder: Path) -> None:
     """Print the summary of a run, from the content of its result.json."""
-    data, seconds, uses_method = result["data"], result["seconds"], not only_aligns(result)
+    data, seconds, uses_method = result["data"], result["seconds"], not result.get("only_aligned")
     out.print(
         f"{result['method'] if uses_method else 'alignment'} on {data['title']}", style="bold"
     )

@@ -10,7 +10,7 @@ from typing import Any
 SHAREABLE_FILES = ("classes.csv", "phones.csv", "confusion.png", "convergence.png", "grid.png")
 SHAREABLE_KEYS = (
     *("format_version", "method", "metrics", "seconds", "graph", "labels", "test_rows"),
-    *("intervals", "test_groups", "aligned_test_groups", "out_of_fold", "exported"),
+    *("intervals", "test_groups", "aligned_test_groups", "out_of_fold", "exported", "only_aligned"),
     *("chosen", "grid", "candidates", "recall_by_class", "supervised_model"),
     *("outputs", "results_dir", "config", "versions", "commits", "user_code", "mlflow"),
 )
