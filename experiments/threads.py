@@ -1,10 +1,10 @@
 """Threads and ordering (2009, Figure 1).
 
 Wall time of three plain iterations on the graph of Figure 2a, with TIMIT's 48 classes, the least of
-ten runs, for every thread count. As in the paper, each thread takes an even part of an unordered
+two runs, on 1, 2, 4, ... threads. As in the paper, each thread takes an even part of an unordered
 graph, and after Algorithm 1 the threads take rows in turn. Our default has its own order, and deals
 out blocks of rows. The paper charges the time to find the order to every run. `charged` does so,
-with the least of three tries, and `seconds` leaves it out.
+and `seconds` leaves it out.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ from measureprop.propagation.problem import Problem
 
 N_CLASSES = 48
 N_ITERATIONS = 3
-ORDERING_TRIES = 3  # The first try includes compilation, so the fastest is used.
+N_RUNS = 2
 PAPER_THREADS = 16
 NEAR_LINEAR = 0.85  # the share of the ideal speed-up that counts as near linear
 # Trials that the first release stored have only the curve "unordered".
@@ -50,11 +50,13 @@ Variant = tuple[str, Problem, float, Callable[[int], Workspace]]
 
 def _time_ordering(problem: Problem, method: str) -> tuple[Problem, float]:
     """Return the problem in a new order, and the seconds to find that order and apply it."""
-    tries = [
-        timed(lambda: reordered(problem, ORDERS[method](problem.edges)))
-        for _ in range(ORDERING_TRIES)
-    ]
-    return tries[0][1], min(seconds for seconds, _ in tries)
+
+    def reorder() -> Problem:
+        return reordered(problem, ORDERS[method](problem.edges))
+
+    reorder()  # This compiles the kernels.
+    seconds, ordered = timed(reorder)
+    return ordered, seconds
 
 
 def _variants(problem: Problem) -> Iterator[Variant]:
@@ -74,7 +76,7 @@ def speed_ups(job: Job, max_threads: int, repeats: int) -> Iterator[Record]:
     problem = problem_on(edges, np.arange(edges.n_rows), N_CLASSES, 0.05)
     for name, ordered, ordering_seconds, schedule in _variants(problem):
         on_one = 0.0
-        for threads in range(1, max_threads + 1):
+        for threads in sorted({max_threads, *(2**i for i in range(max_threads.bit_length()))}):
             workspace = schedule(threads)
             times = iteration_times(ordered, workspace, N_ITERATIONS * repeats, momentum=False)
             seconds = float(np.reshape(times, (repeats, N_ITERATIONS)).sum(axis=1).min())
@@ -97,7 +99,7 @@ def _curves(row: Record) -> list[tuple[str, float, int]]:
 
 def run(lab: Lab) -> Iterator[Record]:
     job = lab.job(*by_speaker(lab), *PAPER_GRAPH, "graph.ordering=none")
-    yield from lab.measure(speed_ups, lab.n_threads, 2 if lab.quick else 10, on=job, curves=_curves)
+    yield from lab.measure(speed_ups, lab.n_threads, N_RUNS, on=job, curves=_curves)
 
 
 def _draw(runs: pd.DataFrame) -> Figure:
