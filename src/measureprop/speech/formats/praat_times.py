@@ -36,11 +36,11 @@ class PraatAxis(NamedTuple):
 
 def find_praat_axis(path: Path) -> PraatAxis | None:
     """Measure an MP3 file without decoding it. For any other file, return None."""
-    import av
-
     header = read_header(path)
     if header.format != "MP3":
         return None
+    import av
+
     try:
         with open_with_ffmpeg(path) as container:
             stream = container.streams.audio[0]
