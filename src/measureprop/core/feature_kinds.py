@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 from sklearn.utils.extmath import row_norms
 
@@ -51,3 +52,9 @@ def linear_scaler(rows: Rows, texts: list[slice]) -> Any:
     if not parts:
         return standard
     return ColumnTransformer(parts, remainder=standard, transformer_weights=weights)
+
+
+def ignoring_text(estimator: Any, texts: list[slice]) -> Pipeline:
+    """Return a pipeline that hides the features of text, which come last, from the estimator."""
+    others = ColumnTransformer([("others", "passthrough", slice(0, texts[0].start))])
+    return make_pipeline(others, estimator)

@@ -4,14 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from measureprop.core.dataset import Dataset, without_labels
-from measureprop.core.feature_kinds import linear_scaler
+from measureprop.core.feature_kinds import ignoring_text, linear_scaler
 from measureprop.core.rows import Matrix, Subset, blocks_of, values_per_row
 from measureprop.metrics.confusion import Confusion, confusion, held_out_rows
 from measureprop.predictors.third_party import allowing_many_classes
@@ -50,8 +49,7 @@ def _model(dataset: Dataset, n_labels: int, n_classes: int, seed: int) -> tuple[
         per_tree = min(n_labels, ROWS_PER_TREE)
         forest = RandomForestClassifier(max_samples=per_tree, random_state=seed)
         if texts:  # The many features of a name would crowd out the other columns.
-            others = ColumnTransformer([("others", "passthrough", slice(0, texts[0].start))])
-            forest = make_pipeline(others, forest)
+            forest = ignoring_text(forest, texts)
         return "a random forest", forest
     scaler = linear_scaler(dataset.rows, texts)
     return "logistic regression", make_pipeline(scaler, LogisticRegression(max_iter=LINEAR_STEPS))

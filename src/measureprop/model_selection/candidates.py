@@ -5,14 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import RandomForestClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.dataset import Dataset
-from measureprop.core.feature_kinds import linear_scaler
+from measureprop.core.feature_kinds import ignoring_text, linear_scaler
 from measureprop.core.proportions import checked_proportions
 from measureprop.core.rows import Rows
 from measureprop.estimators.base import GRAPH_PARAMETERS
@@ -80,8 +79,7 @@ def _suited_to_text(estimator: Any, rows: Rows, texts: list[slice]) -> Any:
     if isinstance(estimator, Pipeline) and repr(estimator[0]) == repr(StandardScaler()):
         estimator.steps[0] = (estimator.steps[0][0], linear_scaler(rows, texts))
     elif isinstance(estimator, RandomForestClassifier) and texts and texts[0].start:
-        others = ColumnTransformer([("others", "passthrough", slice(0, texts[0].start))])
-        return make_pipeline(others, estimator)
+        return ignoring_text(estimator, texts)
     elif isinstance(estimator, VotingClassifier):
         voters = estimator.estimators
         estimator.estimators = [(name, _suited_to_text(one, rows, texts)) for name, one in voters]

@@ -74,6 +74,10 @@ def _repeat_enough(counts: Counter[str]) -> bool:
     return 2 * len(counts) <= counts.total() + 1 and 4 * n_common >= counts.total()
 
 
+def _could_be_categories(table: Cells, column: int) -> bool:
+    return _repeat_enough(Counter(name for name in category_names(table, column) if name))
+
+
 def _mean_words(cells: Iterable[str]) -> float:
     return float(np.mean([len(cell.split()) + len(UNSPACED.findall(cell)) / 2 for cell in cells]))
 
@@ -104,8 +108,7 @@ def _are_fixed_choices(counts: Counter[str], n_words: float) -> bool:
 
 def kind_without_text(table: Cells, column: int) -> str:
     """Return the kind that a free-text column gets if it is not to be encoded as text."""
-    counts = Counter(name for name in category_names(table, column) if name)
-    return CATEGORIES if _repeat_enough(counts) else UNNAMED_TEXT
+    return CATEGORIES if _could_be_categories(table, column) else UNNAMED_TEXT
 
 
 def _are_long_ids(table: Cells, column: int, values: np.ndarray) -> bool:
@@ -123,8 +126,7 @@ def kind_of(table: Cells, column: int) -> str:
     values = plain_numbers(table, column)
     is_number = np.isfinite(values)
     if is_number.any() and _are_long_ids(table, column, values[is_number]):
-        counts = Counter(name for name in category_names(table, column) if name)
-        return CATEGORIES if _repeat_enough(counts) else LIKE_AN_ID
+        return CATEGORIES if _could_be_categories(table, column) else LIKE_AN_ID
     if is_number.any() and (is_number | typed.isna()).all():
         return NUMBERS
 
