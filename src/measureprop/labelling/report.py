@@ -158,11 +158,11 @@ class Report:
             self.score_probabilities(HeldOut.read(posterior, dataset, rows))
 
     def score_probabilities(self, held: HeldOut) -> None:
-        probabilities = softmax(held.log_odds, axis=1)
         if len(held.classes) == 2 and np.array_equal(np.unique(held.truth), [0, 1]):
             log_odds = held.log_odds[:, 1] - held.log_odds[:, 0]
             self.metrics["roc_auc"] = float(roc_auc_score(held.truth, log_odds))
         if self.findings["test_groups"] >= MIN_UNITS_FOR_CALIBRATION_ERROR:
+            probabilities = softmax(held.log_odds, axis=1)
             confidence = probabilities[np.arange(len(held.best)), held.best]
             error = calibration_error(confidence, held.best == held.truth)
             self.metrics["calibration_error"] = error

@@ -213,8 +213,9 @@ class PartlyLabelledSpeech:
             centres = store.centres(index)
             labels[where] = frame_labels(alignments[index] + silences[index], centres, codes)
             if silences[index]:  # no person marked these, so they are never scored as truth
+                is_silent = frame_labels(silences[index], centres, codes) >= 0
                 for split in splits:
-                    split[where][frame_labels(silences[index], centres, codes) >= 0] = POOL
+                    split[where][is_silent] = POOL
             if covered and recording.name in covered:
                 is_row[where] = frame_labels(covered[recording.name], centres, {"": 0}) < 0
             if annotated[index].labelled:
