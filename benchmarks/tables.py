@@ -28,9 +28,9 @@ from measureprop import suspect_labels
 from measureprop.app.run import run
 from measureprop.app.tracking.store import Store
 from measureprop.core.dataset import POOL, draw_labelled, given_labels
+from measureprop.estimators.method import Method
 from measureprop.metrics.baseline import supervised_baseline
 from measureprop.metrics.confusion import confusion_on_test
-from measureprop.model_selection.method import Method
 from measureprop.utils.checks import import_extra
 
 N_LABELS = 200

@@ -13,7 +13,7 @@ from experiments.search import CHOSEN, Tuner, chosen_settings
 from measureprop.app.report.paper_style import legend_above, panels
 
 ON_TIMIT = (0.005, 0.01, 0.05, 0.1, 0.25, 0.3)  # those of either paper
-MOST_POINTS_SHOWN = 15  # A score further than this below MP's would flatten the other curves.
+MAX_POINTS_SHOWN = 15  # A score further than this below MP's would flatten the other curves.
 
 
 def fractions_for(lab: Lab, data: list[str], on_stand_in: Sequence[float]) -> Sequence[float]:
@@ -36,7 +36,7 @@ def curve(
 def _draw(axes: Any, rows: pd.DataFrame, title: str) -> None:
     """Draw the curves, and write the points that lie off the scale."""
     means = rows.groupby(["method", "fraction"]).accuracy.transform("mean")
-    is_off = means < means[rows.method == "mp"].min() - MOST_POINTS_SHOWN
+    is_off = means < means[rows.method == "mp"].min() - MAX_POINTS_SHOWN
     draw_accuracy(axes, rows[~is_off], "fraction")
     off = rows[is_off].groupby(["method", "fraction"]).accuracy.mean().reset_index()
     lines = [f"{LABELS[o.method]} at {o.fraction}: {o.accuracy:.1f}" for o in off.itertuples()]

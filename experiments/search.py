@@ -19,14 +19,14 @@ from measureprop.model_selection.learner import Fitted
 Cell = dict[str, float]
 Ladders = dict[str, list[float]]
 Score = Callable[[Cell], float]
-LEAST_GAIN = 0.1  # points of dev accuracy; less is noise
-LEAST_MU_IN_FLOAT32 = 1e-32
+MIN_GAIN = 0.1  # points of dev accuracy; less is noise
+MIN_MU_IN_FLOAT32 = 1e-32
 
 
 def _uphill(score: Score, ladders: Ladders, cell: Cell) -> Cell:
     moves = [(name, step) for name in ladders for step in (1, -1)]
     while True:
-        to_beat = score(cell) + LEAST_GAIN
+        to_beat = score(cell) + MIN_GAIN
         for name, step in moves:
             place = ladders[name].index(cell[name]) + step
             if not 0 <= place < len(ladders[name]):
@@ -62,7 +62,7 @@ class Climb(NamedTuple):
     leaps: Sequence[Cell] = ()
 
     def best(self, score: Score) -> Cell:
-        """Find a cell that no step beats by `LEAST_GAIN`, nor a leap and a climb from there."""
+        """Find a cell that no step beats by `MIN_GAIN`, nor a leap and a climb from there."""
         scores: dict[tuple[float, ...], float] = {}
 
         def scored_once(cell: Cell) -> float:
@@ -79,7 +79,7 @@ class Climb(NamedTuple):
                 others = {name: ladder for name, ladder in self.ladders.items() if name not in leap}
                 landings.append(_uphill(scored_once, others, best | leap))
             landing = max(landings, key=scored_once, default=best)
-            if scored_once(landing) <= scored_once(best) + LEAST_GAIN:
+            if scored_once(landing) <= scored_once(best) + MIN_GAIN:
                 return best
             best = _uphill(scored_once, self.ladders, landing)
 
@@ -124,7 +124,7 @@ CHOSEN = "Chosen on dev; a star marks the end of the values that a climb could r
 
 def _changes(cell: Cell) -> dict[str, Any]:
     changes: dict[str, Any] = dict(cell)
-    if cell.get("mu", 1) < LEAST_MU_IN_FLOAT32:
+    if cell.get("mu", 1) < MIN_MU_IN_FLOAT32:
         changes["dtype"] = "float64"
     if "nu/mu" in changes:
         changes["nu"] = changes.pop("nu/mu") * changes["mu"]
@@ -162,7 +162,7 @@ def trials(job: Job, search: Search) -> Iterator[Record]:
         rows.append(row | {"dev_accuracy": accuracy})
         contenders.append((rows[-1], fitted))
         # A fit is large, and one that is clearly beaten can't win.
-        floor = max(row["dev_accuracy"] for row in rows) - 2 * LEAST_GAIN
+        floor = max(row["dev_accuracy"] for row in rows) - 2 * MIN_GAIN
         contenders[:] = [pair for pair in contenders if pair[0]["dev_accuracy"] >= floor]
         return accuracy
 

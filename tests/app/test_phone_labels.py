@@ -27,7 +27,7 @@ def opened(path):
 
 
 def test_decoding_is_scored_and_lowers_the_error_rate(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("measureprop.metrics.phones.MIN_UNITS_FOR_CALIBRATION_ERROR", 1)
+    monkeypatch.setattr("measureprop.speech.phone_scores.MIN_UNITS_FOR_CALIBRATION_ERROR", 1)
     root = speech_tree(tmp_path / "speech", n_labelled=10)
     speech = ["dataset=speech", f"dataset.root={root}"]
     plain, _ = run(*speech, "decoder=min_duration", "export=false")

@@ -107,7 +107,7 @@ def test_many_labels_take_the_linear_solver(monkeypatch, loss):
     X, truth = load_digits(return_X_y=True)
     model = S3PCM(loss=loss).fit(X, few_labels(truth, 60))
     dual = model.transduction_
-    monkeypatch.setattr(machine, "MOST_DUAL_ROWS", 0)
+    monkeypatch.setattr(machine, "MAX_DUAL_ROWS", 0)
     assert np.mean(model.relabel(few_labels(truth, 60)).transduction_ == dual) > 0.985
 
 

@@ -5,7 +5,7 @@ from scipy.special import log_softmax
 from sklearn.datasets import load_digits
 
 from measureprop import InputError, SelfTrained
-from measureprop.core import network as networks
+from measureprop.estimators import network as networks
 from tests.helpers import few_labels
 
 

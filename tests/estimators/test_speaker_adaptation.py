@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from measureprop import SelfTrained
 from measureprop.core.rows import ContextRows
-from measureprop.predictors.adaptation import SpeakerAdaptation, can_adapt
+from measureprop.estimators.adaptation import SpeakerAdaptation, can_adapt
 
 N_CLASSES, WIDTH, FRAMES = 12, 6, 3000
 

@@ -19,7 +19,7 @@ def small_cells(monkeypatch):
     """A few thousand rows then need three levels of cells, and probe few of them."""
     monkeypatch.setattr(approximate, "CELL_ROWS", 12)
     monkeypatch.setattr(cells, "CELL_CENTRES", 10)
-    monkeypatch.setattr(cells, "MOST_FLAT", 20)
+    monkeypatch.setattr(cells, "MAX_FLAT", 20)
 
 
 def retraced_curve(rng):

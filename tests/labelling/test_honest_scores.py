@@ -19,9 +19,9 @@ from measureprop.core.dataset import SPARE, TEST
 from measureprop.core.posterior import TablePosterior
 from measureprop.datasets import Dataset
 from measureprop.metrics.intervals import Ratio
-from measureprop.metrics.phones import score_phones
 from measureprop.model_selection import Blend, LabelledKFold, out_of_fold
 from measureprop.speech import read_corpus
+from measureprop.speech.phone_scores import score_phones
 from measureprop.tables import read_table
 from tests.helpers import ROOT
 

@@ -128,7 +128,7 @@ def test_the_same_bits_on_any_threads_from_disk_and_after_resuming(cloud, dtype,
 def test_rounding_to_16_bits_does_not_keep_a_solve_going(monkeypatch, alpha, n_in_use, most_passes):
     # A stricter stop stands in for the worst row among a hundred million.
     monkeypatch.setattr("measureprop.propagation.settings.INT16_TOL", 2.5e-4)
-    monkeypatch.setattr(alternation, "MOST_SLACK", 1)
+    monkeypatch.setattr(alternation, "MAX_SLACK", 1)
     n = 20_000
     edges, classes = band_graph(n, n_in_use)
     rows = np.arange(0, n, 20)
@@ -176,8 +176,8 @@ def test_poisson_learning_sees_the_error_across_weak_bridges(scale):
 
 
 def test_scattered_aggregates_take_fewer_tasks_instead_of_more_memory(monkeypatch):
-    monkeypatch.setattr("measureprop.propagation.cpu.workspace.LEAST_BLOCK_ROWS", 16)
-    monkeypatch.setattr("measureprop.propagation.cpu.multilevel.LEAST_MEMORY", 0)
+    monkeypatch.setattr("measureprop.propagation.cpu.workspace.MIN_BLOCK_ROWS", 16)
+    monkeypatch.setattr("measureprop.propagation.cpu.multilevel.MIN_MEMORY", 0)
     order = np.random.default_rng(0).permutation(6000)
     W = ring_of_clusters(12, 500, 0.01)[order][:, order]
     problem = Problem.checked(W, labels_at(np.arange(40), np.arange(40), 6000), None)

@@ -16,7 +16,6 @@ from measureprop.app.report.files import RunFolder
 from measureprop.app.tracking import record
 from measureprop.app.tracking.record import Result
 from measureprop.core.dataset import Dataset
-from measureprop.labelling.decoding import speech_origin
 from measureprop.labelling.labeller import Labeller
 from measureprop.labelling.model import check_destination, check_savable, check_takes_new_rows
 from measureprop.labelling.report import Report
@@ -27,6 +26,7 @@ from measureprop.runtime.progress import stage, timing_stages
 from measureprop.runtime.resources import MemoryMeter
 from measureprop.runtime.threads import limit_threads
 from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
+from measureprop.speech.decoding import speech_origin
 from measureprop.utils.checks import InputError, naming_configuration_keys
 
 if TYPE_CHECKING:

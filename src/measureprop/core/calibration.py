@@ -12,14 +12,14 @@ from measureprop.core.rows import EVERY_ROW, Index
 CONFIDENCE_BINS = 10
 VOTE_FLOOR = 0.3  # This share of a row's mean vote is added to each vote before the logarithm.
 RIDGE = 2.0  # keeps the weights finite where a few held-out rows are all right
-MOST_STEPS = 30
-LEAST_LOG = -30.0
-MOST_FITTED_VALUES = 1 << 20
+MAX_STEPS = 30
+MIN_LOG = -30.0
+MAX_FITTED_VALUES = 1 << 20
 
 
 def floored_logs(scores: np.ndarray) -> np.ndarray:
     """Return log probabilities with a floor, so that no single row can rule a class out."""
-    return np.maximum(log_softmax(np.asarray(scores, float), axis=1), LEAST_LOG)
+    return np.maximum(log_softmax(np.asarray(scores, float), axis=1), MIN_LOG)
 
 
 def log_votes(log_odds: np.ndarray) -> np.ndarray:
@@ -61,7 +61,7 @@ def fit_weights(views: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
     weights = np.zeros(len(views))
     loss, logs = tried(weights)
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         weighted = views * np.exp(logs)
         means = weighted.sum(axis=2)
         gradient = means.sum(axis=1) - of_truth + RIDGE * weights
@@ -110,7 +110,7 @@ class Calibration:
     def fit(cls, log_odds: np.ndarray, truth: np.ndarray) -> Self:
         """Fit on rows whose labels the method did not see."""
         log_prior = log_shares(truth, log_odds.shape[1])
-        every = log_odds.size // MOST_FITTED_VALUES + 1
+        every = log_odds.size // MAX_FITTED_VALUES + 1
         views = views_of(log_odds[::every], log_prior)
         weights = fit_weights(views, truth[::every])
         if turns_against_the_method(views, weights):

@@ -20,14 +20,14 @@ from measureprop.core.rows import Rows
 from measureprop.utils.checks import InputError
 from measureprop.utils.warnings import filter_warnings
 
-MOST_TESTED_COLUMNS = 200  # among more, as among word counts, no single one decides the distances
+MAX_TESTED_COLUMNS = 200  # among more, as among word counts, no single one decides the distances
 SAMPLE_ROWS = 2000
 N_BINS = 4  # Dates are divided into so many quantiles for the tests.
 N_CLUSTERS = 12
 N_NEARBY_LABELS = 5
 SIGNIFICANCE = 0.01  # the level of the test against the classes
 TEXT_SIGNIFICANCE = 0.05
-LEAST_WEIGHT = 0.02  # of the heaviest column's, in squared distances
+MIN_WEIGHT = 0.02  # of the heaviest column's, in squared distances
 FURTHER_SIGNIFICANCE = 0.001  # the level of the two tests against the other columns
 
 
@@ -115,7 +115,7 @@ class ColumnScales:
             within[column.features] = within[column.features].sum()
             total[column.features] = total[column.features].sum()
         explained = np.maximum(total - within, 0) / np.where(total > 0, total, 1)
-        weights = np.sqrt(explained / explained.max() + LEAST_WEIGHT) if explained.any() else 1
+        weights = np.sqrt(explained / explained.max() + MIN_WEIGHT) if explained.any() else 1
         spread = rows[_sample(np.arange(len(y)))].std(axis=0, dtype=float)
         return weights * _fill_default_scales(self.scales, spread)
 
@@ -153,7 +153,7 @@ class ColumnScales:
 
     def _unrelated(self, rows: Rows, y: np.ndarray) -> list[TestedColumn]:
         """Find the columns that are related neither to the classes in `y` nor to the others."""
-        if not 0 < len(self.tested) <= MOST_TESTED_COLUMNS:
+        if not 0 < len(self.tested) <= MAX_TESTED_COLUMNS:
             return []
         given = _sample(np.flatnonzero(y >= 0))
         labelled, classes = rows[given], y[given]

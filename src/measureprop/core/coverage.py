@@ -11,7 +11,7 @@ from measureprop.utils.checks import InputError
 
 SAMPLE_VALUES = 1 << 22
 MARGIN = 0.5  # A value is far if it lies outside a column's range by this share of that range.
-LEAST_ROWS_TO_REFUSE = 5  # fewer new rows may all be unusual by chance
+MIN_ROWS_TO_REFUSE = 5  # fewer new rows may all be unusual by chance
 SHRUNKEN = 0.01  # Values that reach only this share of their usual size are in another unit.
 
 
@@ -64,7 +64,7 @@ class Coverage:
         is_shrunken = (largest > 0) & (largest < SHRUNKEN * self.usual_size)
         is_wrong = (self._is_outside(sample).mean(axis=0) > 0.5) | is_shrunken
         is_wrong &= np.isfinite(self.margin)
-        if len(sample) >= LEAST_ROWS_TO_REFUSE and is_wrong.any():
+        if len(sample) >= MIN_ROWS_TO_REFUSE and is_wrong.any():
             column = int(is_wrong.argmax())
             name = repr(dataset.column_names[column]) if dataset.column_names else column
             raise InputError(

@@ -12,8 +12,8 @@ from sklearn.utils.extmath import row_norms
 from measureprop.core.rows import Matrix, Rows, values_per_row
 
 SAMPLE_VALUES = 1 << 22
-LEAST_TEXT_COLUMNS = 50
-MOST_FILLED_SHARE = 0.1  # of word counts
+MIN_TEXT_COLUMNS = 50
+MAX_FILLED_SHARE = 0.1  # of word counts
 TEXT_WEIGHT = 10  # Beside standardised numbers, rows of unit length would be regularised too much.
 
 
@@ -27,18 +27,18 @@ def sample_of(rows: Rows, n_values: int = SAMPLE_VALUES) -> Matrix:
 
 def are_counts(rows: Rows) -> bool:
     """Return whether the features are like word counts: many, mostly zero, and never negative."""
-    if rows.shape[1] < LEAST_TEXT_COLUMNS:
+    if rows.shape[1] < MIN_TEXT_COLUMNS:
         return False
     sample = sample_of(rows, 0)
     filled = (sample != 0).sum(axis=0) / sample.shape[0]
     # A table of many categories is mostly zero too, but its numbers are filled throughout.
     has_numbers = not sp.issparse(sample) and filled.max() > 0.9
-    return bool(sample.min() >= 0 and filled.mean() < MOST_FILLED_SHARE and not has_numbers)
+    return bool(sample.min() >= 0 and filled.mean() < MAX_FILLED_SHARE and not has_numbers)
 
 
 def have_unit_length(rows: Rows) -> bool:
     """Return whether the features are like embeddings: many, and of length 1 unless all zero."""
-    if rows.shape[1] < LEAST_TEXT_COLUMNS:
+    if rows.shape[1] < MIN_TEXT_COLUMNS:
         return False
     lengths = row_norms(sample_of(rows, 0))
     return bool(np.allclose(lengths[lengths > 0], 1, atol=0.01))

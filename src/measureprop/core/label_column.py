@@ -4,8 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Collection
 
-from measureprop.core.spelling import NUMBER, class_names, folded
 from measureprop.utils.checks import InputError, setting
+from measureprop.utils.spelling import NUMBER, class_names, folded
 from measureprop.utils.text import listed, warn_of_letter_case
 
 Markers = str | int | float | list[str | int | float] | None

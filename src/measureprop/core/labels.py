@@ -8,14 +8,14 @@ from sklearn.utils.validation import column_or_1d
 
 from measureprop.utils.checks import InputError, phrase
 
-MOST_CLASSES = 5000
+MAX_CLASSES = 5000
 
 
 def check_class_count(n_classes: int, what: str) -> None:
     """Refuse so many classes that rows x classes, or a confusion matrix, would be too large."""
-    if n_classes > MOST_CLASSES:
+    if n_classes > MAX_CLASSES:
         raise InputError(
-            f"{what} have {n_classes:,} different values, but the limit is {MOST_CLASSES:,} "
+            f"{what} have {n_classes:,} different values, but the limit is {MAX_CLASSES:,} "
             "classes. Are they measurements or ids, rather than classes?"
         )
 

@@ -10,7 +10,7 @@ from measureprop.core.rows import EVERY_ROW, Index, row_numbers
 from measureprop.runtime.threads import row_blocks
 
 BLOCK_ROWS = 16384
-LEAST_PROBABILITY = 1e-10  # This floor keeps any single row from ruling out a class.
+MIN_PROBABILITY = 1e-10  # This floor keeps any single row from ruling out a class.
 
 
 class Posterior(ABC):
@@ -54,7 +54,7 @@ class Posterior(ABC):
 
     def log_odds(self, rows: Index = EVERY_ROW) -> np.ndarray:
         """Return the log of each probability over its row's largest, as exact as `scores`."""
-        logs = np.log(np.maximum(self.probabilities(rows), LEAST_PROBABILITY))
+        logs = np.log(np.maximum(self.probabilities(rows), MIN_PROBABILITY))
         return logs - logs.max(axis=1, keepdims=True)
 
     def best(self, rows: Index = EVERY_ROW) -> np.ndarray:

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from measureprop.utils.checks import InputError, warn
 
 SAMPLE_ROWS = 100_000
-MOST_STEPS = 200
+MAX_STEPS = 200
 DAMPING = 0.5  # all classes move at once, so whole steps would overshoot
 WORTH_A_WARNING = 0.02  # A class that misses its size by this share of all rows is reported.
 NOT_KEPT = "The class proportions could not be kept"
@@ -45,7 +45,7 @@ def checked_proportions(given: Any, classes: np.ndarray, counts: np.ndarray) -> 
     return sizes / sizes.sum()
 
 
-def offsets_for(scores: np.ndarray, wanted: np.ndarray, most_steps: int = MOST_STEPS) -> np.ndarray:
+def offsets_for(scores: np.ndarray, wanted: np.ndarray, most_steps: int = MAX_STEPS) -> np.ndarray:
     """Find an offset for each class's scores, so that it wins the share `wanted` of the rows.
 
     Each step moves a class towards the offset that would be right if the others kept theirs.

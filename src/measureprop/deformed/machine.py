@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.extmath import row_norms
 
-MOST_DUAL_ROWS = 8000  # beyond this the labelled Gram matrix costs more than a linear solver
+MAX_DUAL_ROWS = 8000  # beyond this the labelled Gram matrix costs more than a linear solver
 
 
 class Loss(NamedTuple):
@@ -59,7 +59,7 @@ def fit_features(
     """Fit `features @ slopes + intercepts` to targets in [-1, 1], and return those two."""
     mean = np.average(features, axis=0, weights=weights)
     centred = features - mean
-    if len(features) <= MOST_DUAL_ROWS:
+    if len(features) <= MAX_DUAL_ROWS:
         coefficients, intercepts = fit_gram(centred @ centred.T, targets, loss, weights)
         slopes = centred.T @ coefficients
         return slopes, intercepts - mean @ slopes

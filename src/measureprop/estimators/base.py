@@ -30,9 +30,9 @@ from measureprop.estimators.labels import (
     encode_labels,
     weigh_labels,
 )
+from measureprop.estimators.predictors import Predictor
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import WEIGHTED, GraphSettings
-from measureprop.predictors.formulas import Predictor
 from measureprop.propagation.problem import is_labelled
 from measureprop.runtime.plan import Demand, Footprint, Plan, Sizes, make_plan
 from measureprop.runtime.settings import Runtime, runtime_or_default

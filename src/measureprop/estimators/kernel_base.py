@@ -13,10 +13,10 @@ from measureprop.core.rows import Matrix, MatrixLike, Rows, some_rows
 from measureprop.deformed.kernel import laplacian, penalty_trace, total_spread
 from measureprop.deformed.machine import Loss
 from measureprop.estimators.base import GraphClassifier
+from measureprop.estimators.predictors import Expansion, both_sides
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.space import Space
-from measureprop.predictors.formulas import Expansion, both_sides
 from measureprop.propagation.problem import is_labelled
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.settings import Runtime, runtime_or_default

@@ -15,12 +15,12 @@ from measureprop.deformed.kernel import DeformedKernel
 from measureprop.deformed.local import BLOCK_POINTS, cluster_centres, memberships, smooth_features
 from measureprop.deformed.machine import fit_features, fit_gram
 from measureprop.estimators.kernel_base import TWO_FLOATS, KernelMachine, PointLabels
+from measureprop.estimators.predictors import Expansion, KernelExpansion, LocalExpansion
 from measureprop.graph.space import Space
-from measureprop.predictors.formulas import Expansion, KernelExpansion, LocalExpansion
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, check_choice, check_number
 
-MOST_DEFAULT_CONTROLS = 2000
+MAX_DEFAULT_CONTROLS = 2000
 FEW_COLUMNS = 10
 BUMP_BYTES_PER_ROW = 1000  # with their product by the Laplacian
 
@@ -147,7 +147,7 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         default = 4 * np.sqrt(n_rows)
         if basis != "gaussian":
             default = max(default, min(2 * default, n_rows / 2))
-        return min(self.n_controls or min(MOST_DEFAULT_CONTROLS, int(np.ceil(default))), n_rows)
+        return min(self.n_controls or min(MAX_DEFAULT_CONTROLS, int(np.ceil(default))), n_rows)
 
     def _kernel_bytes(self, n_rows: int, n_labelled: int) -> int:
         bumps = 0 if self.basis == "gaussian" else BUMP_BYTES_PER_ROW * n_rows

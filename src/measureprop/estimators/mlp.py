@@ -12,15 +12,15 @@ from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.rows import Matrix, MatrixLike
 from measureprop.estimators.base import PartlyLabelledClassifier
-from measureprop.predictors.formulas import Network
-from measureprop.predictors.third_party import allowing_many_classes
+from measureprop.estimators.predictors import Network
+from measureprop.estimators.third_party import allowing_many_classes
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import Seed, check_flag, check_number
 from measureprop.utils.warnings import filter_warnings
 
 BATCH = 200
-LEAST_EPOCHS = 10
+MIN_EPOCHS = 10
 
 
 def training_bytes(n_labelled: int, n_columns: int) -> int:
@@ -103,7 +103,7 @@ class SupervisedMLP(PartlyLabelledClassifier):
             (self.hidden_units,),
             alpha=self.l2,
             batch_size=min(BATCH, training.shape[0]),
-            max_iter=max(LEAST_EPOCHS, self.n_updates // n_batches),
+            max_iter=max(MIN_EPOCHS, self.n_updates // n_batches),
             random_state=self.random_state,
         )
         with limit_threads(self.n_jobs):

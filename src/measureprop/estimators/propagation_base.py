@@ -17,14 +17,14 @@ from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.labels import class_codes, mixed, weakened
 from measureprop.estimators.mlp import SupervisedMLP, training_bytes
 from measureprop.estimators.smoothed import SmoothedFeatures
-from measureprop.graph.graph import Graph
-from measureprop.predictors.third_party import (
+from measureprop.estimators.third_party import (
     allowing_many_classes,
     plain_copy,
     refusals_as_input_errors,
     seed_unseeded,
 )
-from measureprop.predictors.vote import ClassifierPrior, NeighborVote
+from measureprop.estimators.vote import ClassifierPrior, NeighborVote
+from measureprop.graph.graph import Graph
 from measureprop.propagation.cpu.preparing import solver_footprint, stored_problem, workspace_for
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback

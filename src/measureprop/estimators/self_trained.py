@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from measureprop.core.network import Trainer, untrained
 from measureprop.core.posterior import Posterior
 from measureprop.core.rows import ContextRows, Matrix, MatrixLike, Rows
+from measureprop.estimators.adaptation import MAX_COEFFICIENTS, SpeakerAdaptation, can_adapt
 from measureprop.estimators.base import GRAPH_PARAMETERS, GraphClassifier
+from measureprop.estimators.fusion import Fusion, network_rows
+from measureprop.estimators.network import Trainer, untrained
 from measureprop.estimators.propagation import MeasurePropagation
 from measureprop.estimators.teacher import Teacher
 from measureprop.graph.graph import Graph
-from measureprop.predictors.adaptation import MOST_COEFFICIENTS, SpeakerAdaptation, can_adapt
-from measureprop.predictors.fusion import Fusion, network_rows
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.progress import tracked
 from measureprop.runtime.settings import Runtime, runtime_or_default
@@ -29,23 +29,23 @@ BATCH = 256
 TOP_RATE = 3e-3
 ROUND_RATE = 2e-3
 ROUND_EPOCHS = 3
-LEAST_STEPS = 60
+MIN_STEPS = 60
 USUAL_ROUND_STEPS = 1000
 ROWS_PER_ROUND_STEP = 400  # Over four rounds, the perceptron then sees each row about twice.
-LEAST_GIVEN_SHARE = 0.15  # At least this share of each batch has given labels,
-MOST_GIVEN_SHARE = 0.7  # and up to this share as they grow in number,
+MIN_GIVEN_SHARE = 0.15  # At least this share of each batch has given labels,
+MAX_GIVEN_SHARE = 0.7  # and up to this share as they grow in number,
 PLENTY_OF_LABELS = 450_000  # as if they were drawn from no more rows than these.
 N_TABLES = 5  # of rows x classes in float32, at the peak of a round
 
 
 def _steps_for(n_rows: int, n_epochs: int, most: int) -> int:
-    return min(most, max(LEAST_STEPS, n_epochs * n_rows // BATCH))
+    return min(most, max(MIN_STEPS, n_epochs * n_rows // BATCH))
 
 
 def _given_share(n_given: int, n_rows: int) -> float:
     """Return the labels' share of a batch. Many labels must not be drowned in unlabelled rows."""
-    by_number = min(n_given / PLENTY_OF_LABELS, MOST_GIVEN_SHARE)
-    return max(LEAST_GIVEN_SHARE, by_number, n_given / n_rows)
+    by_number = min(n_given / PLENTY_OF_LABELS, MAX_GIVEN_SHARE)
+    return max(MIN_GIVEN_SHARE, by_number, n_given / n_rows)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -129,7 +129,7 @@ class SelfTrained(GraphClassifier):
 
     def footprint(self, sizes: Sizes) -> Footprint:
         footprint = self._propagation().footprint(sizes)
-        adapted_width = self.adapt * min(sizes.n_columns, MOST_COEFFICIENTS)
+        adapted_width = self.adapt * min(sizes.n_columns, MAX_COEFFICIENTS)
         tables = 4 * sizes.n_rows * (N_TABLES * sizes.n_classes + adapted_width)
         return replace(footprint, fixed=footprint.fixed + tables)
 

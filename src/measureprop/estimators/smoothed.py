@@ -19,17 +19,17 @@ from measureprop.core.posterior import TablePosterior
 from measureprop.core.rows import MatrixLike, Rows, blocks_of, dense, some_rows
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.labels import class_codes
+from measureprop.estimators.third_party import ThirdPartyClassifier, allowing_many_classes
 from measureprop.graph.graph import Graph
-from measureprop.predictors.third_party import ThirdPartyClassifier, allowing_many_classes
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, check_flag, check_number
 
 SELF_LOOP = 0.25  # of the mean degree, so that the scale of the weights doesn't matter
-MOST_VALUES = 1 << 25  # Wide features that would be more are reduced to `N_COMPONENTS` first.
+MAX_VALUES = 1 << 25  # Wide features that would be more are reduced to `N_COMPONENTS` first.
 N_COMPONENTS = 256
-MOST_ITERATIONS = 1000
+MAX_ITERATIONS = 1000
 
 
 def smoothed(
@@ -124,7 +124,7 @@ class SmoothedFeatures(GraphClassifier):
         check_number("C", self.C, above=0)
 
     def footprint(self, sizes: Sizes) -> Footprint:
-        width = min(sizes.n_columns, max(N_COMPONENTS, MOST_VALUES // sizes.n_rows))
+        width = min(sizes.n_columns, max(N_COMPONENTS, MAX_VALUES // sizes.n_rows))
         return Footprint(fixed=sizes.n_rows * (20 * width + 16 * sizes.n_classes))
 
     def _scaler(self, X: Rows) -> Any:
@@ -146,7 +146,7 @@ class SmoothedFeatures(GraphClassifier):
         """Fit the steps from a row to the features of unit length that are smoothed."""
         steps = [self._scaler(X)]
         sample = steps[0].transform(sample_of(X))
-        if min(sample.shape) > N_COMPONENTS and X.shape[0] * X.shape[1] > MOST_VALUES:
+        if min(sample.shape) > N_COMPONENTS and X.shape[0] * X.shape[1] > MAX_VALUES:
             steps.append(TruncatedSVD(N_COMPONENTS, n_iter=2, random_state=0).fit(sample))
             sample = steps[-1].transform(sample[:1])
         return make_pipeline(*steps, Normalizer().fit(sample))
@@ -181,7 +181,7 @@ class SmoothedFeatures(GraphClassifier):
             given = np.flatnonzero(self.labelled_)
             shares = np.ones(len(given)) if weights is None else weights[given]
             # Scaling the sample weights acts like `C`, which scikit-learn 1.10 has deprecated.
-            linear = LogisticRegression(max_iter=MOST_ITERATIONS).fit(
+            linear = LogisticRegression(max_iter=MAX_ITERATIONS).fit(
                 features[copies.of_row[given]].astype(float),
                 class_codes(labels)[given],
                 sample_weight=self.C * shares / shares.mean(),

@@ -9,9 +9,9 @@ from scipy.special import softmax
 from measureprop.core.calibration import floored_logs
 from measureprop.core.posterior import BLOCK_ROWS
 from measureprop.core.rows import spread_over
+from measureprop.core.sequences import runs
+from measureprop.hmm.decoder import Decoder, Phonotactics
 from measureprop.runtime.threads import row_blocks
-from measureprop.speech.decoding.decoder import Decoder, Phonotactics
-from measureprop.speech.decoding.sequences import runs
 
 SHARPENING = 2
 BALANCING_STEPS = 10

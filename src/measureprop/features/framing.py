@@ -13,7 +13,7 @@ from measureprop.utils.checks import InputError, check_number
 WINDOW_SECONDS = 0.025
 STEP_SECONDS = 0.01
 CHUNK_FRAMES = 2000
-LEAST_SPREAD = 1e-5  # below this a column is constant, as in digital silence
+MIN_SPREAD = 1e-5  # below this a column is constant, as in digital silence
 
 
 def window_and_step(sample_rate: float) -> tuple[int, int]:
@@ -64,7 +64,7 @@ def with_deltas(frames: np.ndarray, order: int) -> np.ndarray:
 
 
 def _spread(scaler: StandardScaler) -> np.ndarray:
-    return np.where(scaler.scale_ > LEAST_SPREAD, scaler.scale_, 1)
+    return np.where(scaler.scale_ > MIN_SPREAD, scaler.scale_, 1)
 
 
 def standardised(frames: np.ndarray, scaler: StandardScaler) -> np.ndarray:

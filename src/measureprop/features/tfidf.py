@@ -14,9 +14,9 @@ from sklearn.utils.extmath import randomized_svd
 from measureprop.runtime.threads import row_blocks
 
 N_COMPONENTS = 256
-MOST_TERMS = 30_000
+MAX_TERMS = 30_000
 SAMPLE_CHARACTERS = 2_000_000  # The terms and the directions are learnt from so much text,
-LEAST_SAMPLE = 3000  # or from so many texts if that is more.
+MIN_SAMPLE = 3000  # or from so many texts if that is more.
 WORD_WEIGHT = 2.2  # A text has many n-grams for each word, which would drown the words.
 WORD_MARK = "="  # It tells a whole word from an n-gram, as no word holds it.
 BLOCK_TEXTS = 10_000
@@ -67,9 +67,9 @@ class Tfidf:
         """Learn from distinct texts. A term that only one of them has can't join any two."""
         texts = np.random.default_rng(0).permutation(texts)
         n_fitting = np.searchsorted(np.cumsum(list(map(len, texts))), SAMPLE_CHARACTERS)
-        counts, terms = _counts(texts[: max(int(n_fitting), LEAST_SAMPLE)], None)
+        counts, terms = _counts(texts[: max(int(n_fitting), MIN_SAMPLE)], None)
         n_texts = np.bincount(counts.indices, minlength=len(terms))
-        kept = np.argsort(-n_texts, kind="stable")[:MOST_TERMS]
+        kept = np.argsort(-n_texts, kind="stable")[:MAX_TERMS]
         kept = np.sort(kept[n_texts[kept] >= min(2, n_texts.max())])
         weights = (1 + np.log((1 + counts.shape[0]) / (1 + n_texts[kept]))).astype(np.float32)
         weights[[term.startswith(WORD_MARK) for term in terms[kept]]] *= WORD_WEIGHT

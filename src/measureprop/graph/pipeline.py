@@ -27,7 +27,7 @@ from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.graph.weights import Similarity, TemporalEdges, symmetrised
 from measureprop.runtime import Runtime
 from measureprop.runtime.cache import Cache
-from measureprop.runtime.plan import LEAST_SHARD_ROWS, MOST_SHARD_ROWS, Demand, make_plan
+from measureprop.runtime.plan import MAX_SHARD_ROWS, MIN_SHARD_ROWS, Demand, make_plan
 from measureprop.runtime.progress import stage
 from measureprop.runtime.storage import Entry, Writer, digest, scratch_zeros
 from measureprop.runtime.threads import limit_threads
@@ -35,7 +35,7 @@ from measureprop.utils.checks import Seed, UnreachedWarning, warn
 
 SEARCH_VERSION = 4  # part of the cache's keys: raise it when the neighbours found would change
 POINTS_VERSION = 3  # the same, for the distinct points
-LEAST_RECALL = 0.7
+MIN_RECALL = 0.7
 SHARDS_PER_PIECE = 4  # A row's edges take a fraction of the memory that searching for them does,
 SHARDS_PER_WINDOW = 3  # and so do its coordinates alone.
 
@@ -121,7 +121,7 @@ def _warn_of_lost_neighbors(notes: dict[str, float]) -> None:
             "metric='cosine'. They get no neighbours.",
             UnreachedWarning,
         )
-    if notes["recall"] < LEAST_RECALL:
+    if notes["recall"] < MIN_RECALL:
         warn(
             f"The approximate search found only {notes['recall']:.0%} of the true neighbours. "
             "search='exact' finds all, in quadratic time."
@@ -180,8 +180,8 @@ class Pipeline:
         search, in_memory = self.settings.search, not self.shard_rows
         if searches_exactly(self.searched, self.space, self.k, search, in_memory):
             return None
-        share = max(-(-self.searched.shape[0] // n_ranks), LEAST_SHARD_ROWS)
-        return min(self.shard_rows or MOST_SHARD_ROWS, share)
+        share = max(-(-self.searched.shape[0] // n_ranks), MIN_SHARD_ROWS)
+        return min(self.shard_rows or MAX_SHARD_ROWS, share)
 
     @cached_property
     def neighbors_key(self) -> str:

@@ -23,15 +23,15 @@ from measureprop.graph.space import Space
 from measureprop.runtime.storage import Entry, Writer
 
 N_PROBES = 128
-MOST_COPIES = 200  # A larger group is a cluster with a structure of its own, and is not merged.
-LEAST_GROUPS = 20  # No group of copies may hold more than one in so many of the points.
+MAX_COPIES = 200  # A larger group is a cluster with a structure of its own, and is not merged.
+MIN_GROUPS = 20  # No group of copies may hold more than one in so many of the points.
 GAP = 3  # the next point is at least this many times as far as the farthest copy
 LARGEST_RADIUS = 0.05  # Copies lie within this share of the usual distance between two rows.
 USUAL_NEIGHBORS = 10
 # At least this share of the rows must have several copies, for any to be merged.
-LEAST_SHARE = 0.02
-LEAST_SHARE_IN_PAIRS = 0.7  # Pairs need this share, as one or two close neighbours occur by chance.
-# Noisier copies are merged too, if LEAST_SHARE_IN_PAIRS of the rows have at least three copies.
+MIN_SHARE = 0.02
+MIN_SHARE_IN_PAIRS = 0.7  # Pairs need this share, as one or two close neighbours occur by chance.
+# Noisier copies are merged too, if MIN_SHARE_IN_PAIRS of the rows have at least three copies.
 NOISY_GAP = 1.25  # replaces GAP for noisy copies
 MAX_NOISY_RADIUS = 0.55  # replaces LARGEST_RADIUS for noisy copies
 MAX_NOISY_COPIES = 32  # A larger group may hold classes that its neighbour lists can separate.
@@ -39,7 +39,7 @@ MAX_NOISY_SPREAD = 3  # the ratio of the distances to a point's farthest and nea
 
 
 def _largest_group(n_points: int) -> int:
-    return min(MOST_COPIES, n_points // LEAST_GROUPS)
+    return min(MAX_COPIES, n_points // MIN_GROUPS)
 
 
 def _noisy_copy_radius(inner: np.ndarray, outer: np.ndarray, usual_distance: float) -> float:
@@ -53,7 +53,7 @@ def _noisy_copy_radius(inner: np.ndarray, outer: np.ndarray, usual_distance: flo
     is_gap &= inner < MAX_NOISY_SPREAD * inner[:, :1]
     last_copy = (is_gap * np.arange(inner.shape[1])).max(axis=1)
     probes = np.flatnonzero(last_copy >= 2)
-    if len(probes) < LEAST_SHARE_IN_PAIRS * len(inner):
+    if len(probes) < MIN_SHARE_IN_PAIRS * len(inner):
         return 0.0
     radius = np.quantile(inner[probes, last_copy[probes]], 0.8)
     spacing = np.quantile(outer[probes, last_copy[probes]], 0.2)
@@ -79,12 +79,12 @@ def copy_radius(points: Rows, space: Space, n_threads: int) -> float:
     inner, outer = distances[:, : most - 1], distances[:, 1:most]
     is_gap = (outer > GAP * inner) & (inner < LARGEST_RADIUS * usual_distance)
     n_copies = (is_gap * np.arange(1, most)).max(axis=1)
-    has_copies = n_copies > (0 if np.mean(n_copies > 0) >= LEAST_SHARE_IN_PAIRS else 2)
-    if has_copies.mean() < LEAST_SHARE_IN_PAIRS and (
+    has_copies = n_copies > (0 if np.mean(n_copies > 0) >= MIN_SHARE_IN_PAIRS else 2)
+    if has_copies.mean() < MIN_SHARE_IN_PAIRS and (
         noisy_radius := _noisy_copy_radius(inner, outer, usual_distance)
     ):
         return noisy_radius
-    if has_copies.mean() < LEAST_SHARE:
+    if has_copies.mean() < MIN_SHARE:
         return 0.0
     each = np.arange(len(probes))
     radius = np.median(distances[each, n_copies - 1][has_copies])

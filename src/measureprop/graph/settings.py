@@ -11,7 +11,7 @@ from measureprop.graph.weights import BANDWIDTH_RULES
 from measureprop.utils.checks import InputError, check_choice, check_number
 from measureprop.utils.text import listed
 
-MOST_NEIGHBORS = 10_000
+MAX_NEIGHBORS = 10_000
 WEIGHTED = "weighted"  # This covariance depends on labels, so a fit resolves it to column scales.
 
 
@@ -29,9 +29,7 @@ class GraphSettings:
     one_sided: float = 0.2
 
     def __post_init__(self) -> None:
-        check_number(
-            "n_neighbors", self.n_neighbors, at_least=1, at_most=MOST_NEIGHBORS, whole=True
-        )
+        check_number("n_neighbors", self.n_neighbors, at_least=1, at_most=MAX_NEIGHBORS, whole=True)
         check_choice("metric", self.metric, METRICS)
         check_choice("covariance", self.covariance, (*COVARIANCES, WEIGHTED))
         check_choice("search", self.search, SEARCHES)

@@ -13,7 +13,7 @@ from measureprop.graph.space import is_ordinary
 from measureprop.runtime.threads import row_blocks
 
 BANDWIDTH_RULES = ("local", "rms", "mean")
-LEAST_WEIGHT = 1e-12  # keeps an outlier attached
+MIN_WEIGHT = 1e-12  # keeps an outlier attached
 BLOCK = 1 << 18
 
 
@@ -61,7 +61,7 @@ class Similarity:
         weights = np.exp(self.exponents(distances))
         if self.given:
             return weights
-        return np.maximum(weights, LEAST_WEIGHT).astype(np.float32)
+        return np.maximum(weights, MIN_WEIGHT).astype(np.float32)
 
 
 class TemporalEdges(NamedTuple):

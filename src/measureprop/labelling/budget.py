@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from measureprop.core.dataset import Dataset
 from measureprop.core.rows import values_per_row
 from measureprop.datasets.arrays import ArrayOrigin
+from measureprop.estimators.method import Method
 from measureprop.graph.pipeline import Pipeline
 from measureprop.graph.settings import GraphSettings
-from measureprop.labelling.aligning import text_of
 from measureprop.labelling.options import FitOptions
-from measureprop.model_selection.method import Method
 from measureprop.model_selection.task import Task, plan_for, sizes_of
 from measureprop.model_selection.tuning import Grid
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Plan, Sizes, size_text
 from measureprop.runtime.resources import bytes_under, check_disk
 from measureprop.runtime.settings import Runtime
+from measureprop.speech.aligning import text_of
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.utils.checks import InputError, setting
 

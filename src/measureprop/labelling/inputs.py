@@ -10,18 +10,18 @@ from numpy.typing import ArrayLike
 
 from measureprop.core.dataset import Dataset
 from measureprop.datasets.arrays import Arrays
+from measureprop.estimators.method import Method
 from measureprop.features.loading import Context, Source
 from measureprop.graph.settings import GraphSettings
 from measureprop.labelling import presets
-from measureprop.labelling.decoding import speech_origin
 from measureprop.labelling.features import Features
 from measureprop.labelling.model import Model
 from measureprop.model_selection.blend import Blend
-from measureprop.model_selection.method import Method
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Sizes
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
+from measureprop.speech.decoding import speech_origin
 from measureprop.tables.kinds import NUMBERS
 from measureprop.tables.source import table_with_labels
 from measureprop.utils.checks import InputError

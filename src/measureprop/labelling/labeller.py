@@ -17,7 +17,6 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from measureprop.core.dataset import Dataset
-from measureprop.labelling.aligning import aligned_by_model
 from measureprop.labelling.budget import Budget
 from measureprop.labelling.features import RECIPES, Features
 from measureprop.labelling.inputs import (
@@ -42,6 +41,7 @@ from measureprop.runtime.resources import check_disk, memory_per_rank
 from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.storage import remove_temporary
 from measureprop.runtime.threads import limit_threads
+from measureprop.speech.aligning import aligned_by_model
 from measureprop.utils.checks import InputError, check_choice, check_number
 
 DEFAULT_MEMORY_SHARE = 0.75

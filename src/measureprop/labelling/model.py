@@ -15,22 +15,22 @@ from measureprop.core.calibration import Calibration
 from measureprop.core.coverage import Coverage
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior, without_answers
+from measureprop.estimators.method import Method
 from measureprop.estimators.mlp import SupervisedMLP
+from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.propagation_base import is_classifier
 from measureprop.estimators.smoothed import SmoothedFeatures
-from measureprop.labelling.disclosure import describe_contents
+from measureprop.hmm.decoder import Decoder, Phonotactics
 from measureprop.labelling.features import Features
 from measureprop.labelling.training import Trained
 from measureprop.model_selection.best_of import BestOf
-from measureprop.model_selection.method import Method
-from measureprop.predictors.codecs import decode, encode
-from measureprop.predictors.formulas import Predictor
-from measureprop.predictors.old_formats import CONTENT_DEFAULTS, coverage_from_rows
-from measureprop.predictors.skops_archives import dump_archive
 from measureprop.runtime.settings import Runtime
 from measureprop.runtime.storage import MANIFEST, is_hidden, read_entry, write_entry
 from measureprop.speech.alignment.aligner import Aligner
-from measureprop.speech.decoding.decoder import Decoder, Phonotactics
+from measureprop.storage.codecs import decode, encode
+from measureprop.storage.disclosure import describe_contents
+from measureprop.storage.skops_archives import dump_archive
+from measureprop.storage.upgrade import CONTENT_DEFAULTS, coverage_from_rows
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import printable
 

@@ -11,14 +11,14 @@ import pandas as pd
 from measureprop.core.dataset import Dataset, Origin
 from measureprop.core.posterior import Posterior
 from measureprop.datasets.arrays import ArrayOrigin
-from measureprop.labelling.aligning import WithAlignedPhones
-from measureprop.labelling.decoding import decoded, speech_origin
+from measureprop.hmm.decoder import Decoder
 from measureprop.metrics.notes import on_unreached
 from measureprop.runtime.progress import stage
+from measureprop.speech.aligning import WithAlignedPhones
 from measureprop.speech.alignment.corpus import AlignedCorpus
 from measureprop.speech.alignment.doubts import summarised
 from measureprop.speech.corpus.output import SpeechOrigin
-from measureprop.speech.decoding.decoder import Decoder
+from measureprop.speech.decoding import decoded, speech_origin
 from measureprop.tables.output import TableOrigin
 from measureprop.utils.checks import InputError
 

@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 from measureprop.core.calibration import calibration_error
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior, PosteriorView
-from measureprop.labelling.aligning import WithAlignedPhones, aligned_frames, rows_of
-from measureprop.labelling.decoding import decoded, speech_origin
+from measureprop.core.sequences import runs_touching
+from measureprop.hmm.decoder import Decoder
 from measureprop.metrics.baseline import Baseline, supervised_baseline
 from measureprop.metrics.confusion import (
     MIN_UNITS_FOR_CALIBRATION_ERROR,
@@ -27,7 +27,6 @@ from measureprop.metrics.confusion import (
 )
 from measureprop.metrics.intervals import Ratio
 from measureprop.metrics.notes import on_baseline, on_classes, on_unseen_classes
-from measureprop.metrics.phones import phone_table, score_phones
 from measureprop.model_selection.folds import N_FOLDS
 from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.task import Task
@@ -35,10 +34,11 @@ from measureprop.propagation.driver import Progress
 from measureprop.propagation.measure import MeasureSolution
 from measureprop.propagation.solution import Solution
 from measureprop.runtime.progress import stage
+from measureprop.speech.aligning import WithAlignedPhones, aligned_frames, rows_of
 from measureprop.speech.alignment.corpus import AlignedCorpus
 from measureprop.speech.corpus.output import LabelledRecording
-from measureprop.speech.decoding.decoder import Decoder
-from measureprop.speech.decoding.sequences import runs_touching
+from measureprop.speech.decoding import decoded, speech_origin
+from measureprop.speech.phone_scores import phone_table, score_phones
 from measureprop.utils.checks import InputError
 
 MAX_SCORED_PROBABILITIES = 1 << 21  # rows x classes; more test rows are sampled

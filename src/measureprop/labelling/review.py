@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from measureprop.core.dataset import POOL, UNLABELED, Dataset
-from measureprop.labelling.decoding import speech_origin
 from measureprop.labelling.training import Trained
 from measureprop.model_selection.folds import folds_of
 from measureprop.model_selection.held_out import held_out_answers
 from measureprop.model_selection.suggestions import suggest_labels
 from measureprop.model_selection.suspects import rank_suspects
 from measureprop.runtime.progress import stage
+from measureprop.speech.decoding import speech_origin
 from measureprop.tables.output import TableOrigin
 from measureprop.utils.checks import InputError, check_number
 

@@ -21,8 +21,8 @@ from measureprop.core.dataset import (
 )
 from measureprop.core.holdout import MIN_TEST_ROWS
 from measureprop.core.posterior import Posterior, without_answers
-from measureprop.labelling import decoding
-from measureprop.labelling.aligning import Aligning, text_of
+from measureprop.estimators.method import Method
+from measureprop.hmm.decoder import Decoder
 from measureprop.labelling.options import FitOptions
 from measureprop.labelling.report import Report
 from measureprop.metrics.confusion import Tested, accuracy_on, held_out_rows, read_test_answers
@@ -32,17 +32,17 @@ from measureprop.model_selection.calibration import Calibrations, calibrate
 from measureprop.model_selection.folds import dev_rows, first_folds, folds_of, validation_folds
 from measureprop.model_selection.held_out import held_out_answers
 from measureprop.model_selection.learner import Fitted, Learner
-from measureprop.model_selection.method import Method
 from measureprop.model_selection.task import Task
 from measureprop.model_selection.tuning import Grid, try_grid
 from measureprop.propagation.driver import Progress
 from measureprop.runtime.progress import stage
+from measureprop.speech import decoding
+from measureprop.speech.aligning import Aligning, text_of
 from measureprop.speech.alignment.corpus import AlignedCorpus
 from measureprop.speech.alignment.doubts import summarised
-from measureprop.speech.decoding.decoder import Decoder
 from measureprop.utils.checks import InputError
 
-MOST_ROWS_TO_CALIBRATE = 200_000  # On more, further fits only to report a score cost too much.
+MAX_ROWS_TO_CALIBRATE = 200_000  # On more, further fits only to report a score cost too much.
 # Within both limits, a fifth of the labels is too small a test set, so all are scored out of fold.
 # Without groups, each row counts as one.
 MAX_OUT_OF_FOLD_GROUPS = 1000
@@ -106,7 +106,7 @@ class Training:
         """Return whether to calibrate the confidences of rows. A decoder does that for speech."""
         dataset, options = self.task.dataset, self.options
         is_used = options.refits(dataset) or options.for_new_rows
-        by_default = is_used or len(dataset.labels) <= MOST_ROWS_TO_CALIBRATE
+        by_default = is_used or len(dataset.labels) <= MAX_ROWS_TO_CALIBRATE
         is_wanted = by_default if self.calibrates is None else self.calibrates
         return is_wanted and not dataset.is_speech
 

@@ -12,14 +12,14 @@ from sklearn.pipeline import make_pipeline
 from measureprop.core.dataset import Dataset, without_labels
 from measureprop.core.feature_kinds import ignoring_text, linear_scaler
 from measureprop.core.rows import Matrix, Subset, blocks_of, values_per_row
+from measureprop.estimators.third_party import allowing_many_classes
 from measureprop.metrics.confusion import Confusion, confusion, held_out_rows
-from measureprop.predictors.third_party import allowing_many_classes
 from measureprop.utils.warnings import filter_warnings
 
-MOST_ROWS = 20_000  # to learn from, and to score
-MOST_VALUES = 1 << 23  # in the rows that are learnt from
-MOST_FOREST_VALUES = 300_000
-MOST_FOREST_WORK = 2_000_000  # values times classes: a few tenths of a second
+MAX_ROWS = 20_000  # to learn from, and to score
+MAX_VALUES = 1 << 23  # in the rows that are learnt from
+MAX_FOREST_VALUES = 300_000
+MAX_FOREST_WORK = 2_000_000  # values times classes: a few tenths of a second
 ROWS_PER_TREE = 4000
 LINEAR_STEPS = 30
 LARGEST = 1e30  # a forest works in float32
@@ -44,7 +44,7 @@ def _plain(block: Matrix) -> Matrix:
 
 def _model(dataset: Dataset, n_labels: int, n_classes: int, seed: int) -> tuple[str, Any]:
     n_values, texts = n_labels * dataset.rows.shape[1], dataset.text_features
-    is_small = n_values <= MOST_FOREST_VALUES and n_values * n_classes <= MOST_FOREST_WORK
+    is_small = n_values <= MAX_FOREST_VALUES and n_values * n_classes <= MAX_FOREST_WORK
     if is_small and not dataset.is_mainly_text:
         per_tree = min(n_labels, ROWS_PER_TREE)
         forest = RandomForestClassifier(max_samples=per_tree, random_state=seed)
@@ -59,7 +59,7 @@ def _fit(dataset: Dataset, y: np.ndarray, seed: int) -> tuple[str, Any] | None:
     """Return the baseline's name and model, fitted on a sample of the labels if need be."""
     given = np.flatnonzero(y >= 0)
     row_size = max(values_per_row(dataset.rows), len(dataset.classes))
-    learnt = _sample(given, min(MOST_ROWS, MOST_VALUES // row_size), seed)
+    learnt = _sample(given, min(MAX_ROWS, MAX_VALUES // row_size), seed)
     n_classes = len(np.unique(y[learnt]))
     if not dataset.has_features or n_classes < 2:
         return None
@@ -80,7 +80,7 @@ def supervised_baseline(
         X, truth, is_outside = dataset.outside_rows, dataset.outside_labels, True
     if folds is None:
         tested = np.arange(len(truth)) if is_outside else held_out_rows(dataset, y)
-        splits = [(y, _sample(tested, MOST_ROWS, seed))]
+        splits = [(y, _sample(tested, MAX_ROWS, seed))]
     else:
         splits = [(without_labels(y, fold), fold) for fold in folds]
     guess = []

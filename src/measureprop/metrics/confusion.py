@@ -10,8 +10,8 @@ from measureprop.core.dataset import POOL, TEST, Dataset
 from measureprop.core.holdout import LabelledGroups
 from measureprop.core.posterior import Posterior
 from measureprop.core.rows import ContextRows, utterances_of
-from measureprop.core.spelling import matching_names
 from measureprop.runtime.threads import row_blocks
+from measureprop.utils.spelling import matching_names
 
 # On fewer independent rows or segments, the binned calibration error is mostly sampling noise.
 MIN_UNITS_FOR_CALIBRATION_ERROR = 500

@@ -11,14 +11,14 @@ from measureprop.utils.checks import setting
 from measureprop.utils.text import listed, printable
 
 POOR_RECALL = 0.1
-LEAST_SWALLOWED = 0.75  # A class has taken over if it gets this share of the unlabelled rows,
-LEAST_LEFT_OVER = 1 / 3  # and the others get under this part of their share of the labels.
+MIN_SWALLOWED = 0.75  # A class has taken over if it gets this share of the unlabelled rows,
+MIN_LEFT_OVER = 1 / 3  # and the others get under this part of their share of the labels.
 COLLAPSED_SHARE = (
     0.25  # A class has collapsed if it gets under this part of its share of the labels,
 )
 CHANCE_OF_A_COLLAPSE = 0.01  # and so many labels would hardly be drawn from so few rows.
-LEAST_EXPECTED_ROWS = 10
-MOST_COUNTED_ROWS = 100_000
+MIN_EXPECTED_ROWS = 10
+MAX_COUNTED_ROWS = 100_000
 
 
 def on_classes(tested: Confusion) -> list[str]:
@@ -83,10 +83,10 @@ def on_predictions(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> lis
     rows = np.flatnonzero((y < 0) & posterior.reached)
     if not len(rows):
         return notes
-    counts = np.bincount(guesses(posterior, dataset, rows[:: len(rows) // MOST_COUNTED_ROWS + 1]))
+    counts = np.bincount(guesses(posterior, dataset, rows[:: len(rows) // MAX_COUNTED_ROWS + 1]))
     largest = counts.argmax()
     share, of_labels = counts[largest] / counts.sum(), np.mean(y[y >= 0] == largest)
-    if share >= LEAST_SWALLOWED and 1 - share < LEAST_LEFT_OVER * (1 - of_labels):
+    if share >= MIN_SWALLOWED and 1 - share < MIN_LEFT_OVER * (1 - of_labels):
         notes.append(
             f"The class {printable(str(dataset.classes[largest]))} took {share:.0%} of the "
             f"unlabelled rows, but has {of_labels:.0%} of the labels. If that is too many, label "
@@ -101,7 +101,7 @@ def _on_collapse(predicted: np.ndarray, given: np.ndarray, classes: np.ndarray) 
     shares = np.pad(predicted, (0, len(classes)))[: len(given)] / predicted.sum()
     of_labels = given / given.sum()
     is_unlikely = bdtrc(given - 1, given.sum(), shares) < CHANCE_OF_A_COLLAPSE / len(given)
-    is_due = of_labels * predicted.sum() >= LEAST_EXPECTED_ROWS
+    is_due = of_labels * predicted.sum() >= MIN_EXPECTED_ROWS
     collapsed = np.flatnonzero((shares < COLLAPSED_SHARE * of_labels) & is_unlikely & is_due)
     if not len(collapsed):
         return []

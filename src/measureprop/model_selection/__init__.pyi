@@ -5,6 +5,6 @@ from .folds import LabelledKFold as LabelledKFold
 from .folds import labelled_scorer as labelled_scorer
 from .held_out import HeldOut as HeldOut
 from .held_out import out_of_fold as out_of_fold
-from .method import Method as Method
 from .suggestions import suggest_labels as suggest_labels
 from .suspects import suspect_labels as suspect_labels
+from .task import Method as Method

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from measureprop.core.rows import MatrixLike
 from measureprop.estimators.labels import PSEUDO_COUNT, check_class_weight
+from measureprop.estimators.method import Method
 from measureprop.graph.graph import Graph
 from measureprop.model_selection.calibration import MIN_TO_CALIBRATE, Calibrations
 from measureprop.model_selection.candidates import Candidate, default_candidates
@@ -18,7 +19,6 @@ from measureprop.model_selection.comparison import Contest, compare, cross_fit_c
 from measureprop.model_selection.folds import dev_rows, validation_folds
 from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.learner import Learner, Wrapper, weights_of_classes
-from measureprop.model_selection.method import Method
 from measureprop.model_selection.task import Task, task_on_arrays
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.settings import Runtime

@@ -12,7 +12,9 @@ from measureprop.core.posterior import Posterior, TablePosterior
 from measureprop.core.proportions import SAMPLE_ROWS, offsets_for, warn_unless_kept
 from measureprop.core.rows import Subset, spread_over
 from measureprop.estimators.labels import check_class_weight
+from measureprop.estimators.predictors import CalibratedPredictor
 from measureprop.model_selection.best_of import BestOf, Choice
+from measureprop.model_selection.blend_predictor import BlendPosterior, BlendPredictor
 from measureprop.model_selection.calibration import MIN_TO_CALIBRATE, Calibrations, answers_on_folds
 from measureprop.model_selection.candidates import Candidate
 from measureprop.model_selection.comparison import (
@@ -26,8 +28,6 @@ from measureprop.model_selection.held_out import HeldOut, ignore_answer_warnings
 from measureprop.model_selection.learner import Fitted, Learner, weights_of_classes
 from measureprop.model_selection.suspects import contradicted_rows
 from measureprop.model_selection.task import Task
-from measureprop.predictors.blend import BlendPosterior, BlendPredictor
-from measureprop.predictors.formulas import CalibratedPredictor
 from measureprop.propagation.driver import Callback
 from measureprop.runtime.progress import stage
 from measureprop.utils.checks import InputError, UnreachedWarning, warn

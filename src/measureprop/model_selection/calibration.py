@@ -13,15 +13,15 @@ from measureprop.core.calibration import Calibration, log_shares
 from measureprop.core.posterior import Posterior
 from measureprop.core.rows import MatrixLike, Rows, Subset
 from measureprop.estimators.base import PartlyLabelledClassifier
+from measureprop.estimators.method import Method
+from measureprop.estimators.predictors import CalibratedPredictor
+from measureprop.estimators.third_party import final_step
 from measureprop.graph.graph import Graph
 from measureprop.model_selection.folds import N_FOLDS, first_folds, folds_of, require_folds
 from measureprop.model_selection.held_out import HeldOut, fit_without_each_fold
 from measureprop.model_selection.learner import Fitted, Learner, Wrapper
-from measureprop.model_selection.method import Method
 from measureprop.model_selection.suspects import contradicted_rows
 from measureprop.model_selection.task import rows_for, task_on_arrays
-from measureprop.predictors.formulas import CalibratedPredictor
-from measureprop.predictors.third_party import final_step
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.utils.checks import Seed, check_number

@@ -15,23 +15,23 @@ from measureprop.core.feature_kinds import ignoring_text, linear_scaler
 from measureprop.core.proportions import checked_proportions
 from measureprop.core.rows import Rows
 from measureprop.estimators.base import GRAPH_PARAMETERS
+from measureprop.estimators.method import Method, settings_of
 from measureprop.estimators.propagation import (
     MeasurePropagation,
     PoissonLearning,
     SquaredLossPropagation,
 )
 from measureprop.estimators.smoothed import SmoothedFeatures
+from measureprop.estimators.third_party import ThirdPartyClassifier, estimators_in
 from measureprop.estimators.threshold import PoissonMBO
 from measureprop.graph.settings import GraphSettings
 from measureprop.model_selection.learner import CLASS_SETTINGS, by_class_code
-from measureprop.model_selection.method import Method, settings_of
 from measureprop.model_selection.task import Task
-from measureprop.predictors.third_party import ThirdPartyClassifier, estimators_in
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.utils.checks import InputError
 
 TREE_WORK = 20_000  # A tree's rows, times the square root of the number of columns.
-LEAST_TREE_ROWS = 500
+MIN_TREE_ROWS = 500
 BYTES_PER_TREE_NODE = 64  # Each class adds 8.
 
 
@@ -60,7 +60,7 @@ def default_candidates() -> dict[str, Any]:
 
 def _tree_rows(n_labels: int, n_columns: int) -> int:
     """Return how many labels each tree of a forest learns from, which bounds its cost."""
-    return min(n_labels, max(LEAST_TREE_ROWS, int(TREE_WORK / n_columns**0.5)))
+    return min(n_labels, max(MIN_TREE_ROWS, int(TREE_WORK / n_columns**0.5)))
 
 
 def _unset(estimator: Any, parameter: str) -> list[str]:

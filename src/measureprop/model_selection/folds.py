@@ -14,14 +14,14 @@ from measureprop.core.dataset import DEV, Dataset, checked_groups, without_label
 from measureprop.core.holdout import LabelledGroups
 from measureprop.core.labels import classes_and_codes, split_labels
 from measureprop.core.rows import MatrixLike
-from measureprop.speech.decoding.sequences import segment_starts
+from measureprop.core.sequences import segment_starts
 from measureprop.utils.checks import InputError, Seed, check_number
 from measureprop.utils.warnings import filter_warnings
 
 N_FOLDS = 5
 ENOUGH_HELD_OUT = 2000  # More labels than this would hardly change a calibration.
-MOST_SPAN_FRAMES = 300  # Speech is held out in spans of up to this length.
-LEAST_SPANS = 16
+MAX_SPAN_FRAMES = 300  # Speech is held out in spans of up to this length.
+MIN_SPANS = 16
 
 
 def stratified_folds(
@@ -53,7 +53,7 @@ def speech_folds(y: np.ndarray, follows: np.ndarray, n_folds: int) -> list[np.nd
     given = np.flatnonzero(y >= 0)
     starts = segment_starts(given, y[given], follows)
     first_frame = np.flatnonzero(starts)[np.cumsum(starts) - 1]
-    span_frames = int(np.clip(len(given) // LEAST_SPANS, 1, MOST_SPAN_FRAMES))
+    span_frames = int(np.clip(len(given) // MIN_SPANS, 1, MAX_SPAN_FRAMES))
     fold_of = first_frame // span_frames % n_folds
     folds = (
         given[(fold_of == number) & np.isin(y[given], y[given[fold_of != number]])]

@@ -13,6 +13,7 @@ from measureprop.core.calibration import Calibration
 from measureprop.core.dataset import Dataset, without_labels
 from measureprop.core.posterior import BLOCK_ROWS, Posterior
 from measureprop.core.proportions import NOT_KEPT
+from measureprop.estimators.method import Method
 from measureprop.graph.graph import Graph
 from measureprop.model_selection.folds import (
     N_FOLDS,
@@ -20,7 +21,6 @@ from measureprop.model_selection.folds import (
     require_folds,
 )
 from measureprop.model_selection.learner import Fitted, Learner
-from measureprop.model_selection.method import Method
 from measureprop.model_selection.task import task_on_arrays
 from measureprop.runtime.progress import report_progress
 from measureprop.runtime.settings import Runtime

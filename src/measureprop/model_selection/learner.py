@@ -15,19 +15,19 @@ from sklearn.utils.validation import check_is_fitted
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.core.rows import Rows, Subset
-from measureprop.core.spelling import matching_names
+from measureprop.estimators import third_party
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.kernel_machines import S3PCM
+from measureprop.estimators.method import Method, settings_of
+from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.smoothed import SmoothedFeatures
 from measureprop.graph.graph import Graph
-from measureprop.model_selection.method import Method, settings_of
 from measureprop.model_selection.task import Task
-from measureprop.predictors import third_party
-from measureprop.predictors.formulas import Predictor
 from measureprop.propagation.driver import Callback
 from measureprop.propagation.solution import Solution
 from measureprop.runtime.settings import Runtime
 from measureprop.utils.checks import InputError, setting
+from measureprop.utils.spelling import matching_names
 from measureprop.utils.text import listed
 from measureprop.utils.warnings import filter_warnings
 

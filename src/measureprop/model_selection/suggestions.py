@@ -14,15 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 from measureprop.core.posterior import Posterior, TablePosterior
 from measureprop.core.rows import LazyRows, Matrix, Rows, checked_rows
 from measureprop.estimators.base import GraphClassifier, PartlyLabelledClassifier
+from measureprop.estimators.predictors import both_sides
 from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
-from measureprop.predictors.formulas import both_sides
 from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import InputError, Seed, check_number
 from measureprop.utils.warnings import filter_warnings
 
 SHORTLIST = 20  # rows for each suggestion
-MOST_SHORTLISTED = 50_000
+MAX_SHORTLISTED = 50_000
 
 
 def _margins(posterior: Posterior, rows: np.ndarray) -> np.ndarray:
@@ -56,7 +56,7 @@ def _suggest(
         return by_doubt
     unsure = by_doubt[: max(SHORTLIST * count, len(rows) // 2)]
     rng = check_random_state(seed)
-    most = max(MOST_SHORTLISTED, 2 * count)
+    most = max(MAX_SHORTLISTED, 2 * count)
     if len(unsure) > most:
         unsure = unsure[np.sort(rng.choice(len(unsure), most, replace=False))]
     shortlist = X[unsure]

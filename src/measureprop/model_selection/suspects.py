@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
+from measureprop.core.sequences import segment_starts
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import WEIGHTED
 from measureprop.model_selection.held_out import HeldOut, out_of_fold
-from measureprop.speech.decoding.sequences import segment_starts
 from measureprop.utils.checks import Seed, check_number
 
 

@@ -14,12 +14,12 @@ from measureprop.core.labels import classes_and_codes
 from measureprop.core.rows import LazyRows, RawRows, Rows, checked_rows, values_per_row
 from measureprop.estimators.base import GRAPH_PARAMETERS, PartlyLabelledClassifier
 from measureprop.estimators.labels import checked_sample_weight
+from measureprop.estimators.method import Method
+from measureprop.estimators.third_party import final_step
 from measureprop.graph.csr import as_weights
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import WEIGHTED, GraphSettings
 from measureprop.model_selection.copies import group_copies
-from measureprop.model_selection.method import Method
-from measureprop.predictors.third_party import final_step
 from measureprop.runtime.plan import Demand, Plan, Sizes, make_plan
 from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.storage import digest

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.model_selection import ParameterGrid
 
 from measureprop.core.dataset import DEV
+from measureprop.estimators.method import Method
 from measureprop.graph.settings import GraphSettings
 from measureprop.metrics.confusion import accuracy_on
 from measureprop.model_selection.folds import folds_of
 from measureprop.model_selection.held_out import fit_without_each_fold
 from measureprop.model_selection.learner import Fitted, Learner
-from measureprop.model_selection.method import Method
 from measureprop.model_selection.task import Task
 from measureprop.utils.checks import InputError
 

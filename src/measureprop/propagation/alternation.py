@@ -16,13 +16,13 @@ from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 
 OPENING_PASSES = 2  # the first steps are too long to extrapolate
-MOST_PRIOR = 0.75  # Under a prior of more weight than this, plain steps end in a dozen passes.
+MAX_PRIOR = 0.75  # Under a prior of more weight than this, plain steps end in a dozen passes.
 # The worst of many nodes says little about the rest. So a large graph may stop at a multiple of
 # `tol`, if hardly any label would change in the steps that are still to come.
-MOST_SLACK = 100.0
+MAX_SLACK = 100.0
 STRICT_NODES = 3000
 SLACK_PER_SHARE = 1e4  # The slack is at most this times the slowest rate of convergence.
-MOST_UNDECIDED = 3e-4
+MAX_UNDECIDED = 3e-4
 STRIDES_TO_COME = 1.5  # a safety factor on the number of moves that the error is expected to last
 ROUNDING = 8  # With momentum, a row that has converged still moves by so many rounding errors.
 NEGLIGIBLE = 0.1  # A move under this share of `tol` is as good as none,
@@ -30,15 +30,15 @@ HIDDEN_ERROR = 1e-3  # unless it could hide an error of this share of the signal
 # Once the steps no longer shrink, faint nodes still take passes. But the range of float32 ends
 # before so many times the passes that it took to get there, so after those only noise is left.
 PATIENCE = 5
-LEAST_PATIENCE = 100
+MIN_PATIENCE = 100
 # Rounding to 16 bits is close to the tolerance, so with momentum some of millions of rows always
 # move. Once the steps are down to rounding, all rows rest now and then, to show what else is left.
 RESTING_PASSES = 5
 PASSES_BETWEEN_RESTS = 15
 # Rows cycle if their worst change has not halved in the passes that should cut its log by this.
 CYCLE_DECAY = 5.0
-LEAST_CYCLE_PASSES = 10
-LEAST_SWING = 0.01  # A smaller change that persists is a slow drift, which damping would stall.
+MIN_CYCLE_PASSES = 10
+MIN_SWING = 0.01  # A smaller change that persists is a slow drift, which damping would stall.
 
 
 class Alternation:
@@ -63,7 +63,7 @@ class Alternation:
         self.arrays = {"logs": steps.zeros()}
         if settings.momentum:
             self.arrays["previous"] = steps.zeros()
-        is_held = steps.prior_share > MOST_PRIOR and settings.nu > settings.mu * settings.alpha
+        is_held = steps.prior_share > MAX_PRIOR and settings.nu > settings.mu * settings.alpha
         self.is_plain = not settings.momentum or (is_held and not hierarchy)
         aggregate_size = hierarchy.mean_size if hierarchy else math.inf
         pace = Pace.first(steps.prior_share, float(problem.labelled.mean()), aggregate_size)
@@ -76,7 +76,7 @@ class Alternation:
             "last_progress": 0,  # the pass in which the steps last halved
             "least_change": 0.0,  # of `worst_change`,
             "change_fell": 0,  # and the pass in which that last halved
-            "slack": min((problem.edges.n_rows / STRICT_NODES) ** 2, MOST_SLACK),
+            "slack": min((problem.edges.n_rows / STRICT_NODES) ** 2, MAX_SLACK),
             "pace": asdict(pace),
         }
         self.excess = steps.zeros()
@@ -98,7 +98,7 @@ class Alternation:
         scalars = self.scalars
         if 0 < scalars["least_change"] < 2 * worst_change:
             waited = scalars["passes"] - scalars["change_fell"]
-            if waited < max(CYCLE_DECAY / pace.decay, LEAST_CYCLE_PASSES):
+            if waited < max(CYCLE_DECAY / pace.decay, MIN_CYCLE_PASSES):
                 return
             pace.back_off()
         scalars.update(least_change=worst_change, change_fell=scalars["passes"])
@@ -124,7 +124,7 @@ class Alternation:
             moving, energy = moving or is_shifting, energy + pace.coarse_share * more
         if not moving and tol > settings.node_tol:
             undecided = self.steps.undecided_share(before, logs, STRIDES_TO_COME / pace.decay)
-            if undecided > MOST_UNDECIDED:
+            if undecided > MAX_UNDECIDED:
                 moving = True
                 self.scalars["slack"] = slack / math.sqrt(2)
         if sums.energy > self.noise**2 * sums.signal:
@@ -133,7 +133,7 @@ class Alternation:
                 self.scalars.update(least_energy=energy, last_progress=self.scalars["passes"])
         elif settings.dtype == "int16" and sums.moving and not is_shifting:
             self._rest_if_due(pace)
-        elif settings.dtype != "int16" and sums.moving > LEAST_SWING:
+        elif settings.dtype != "int16" and sums.moving > MIN_SWING:
             self._damp_if_cycling(pace, sums.moving)
         self.scalars["pace"] = asdict(pace)
         return sums._replace(moving=moving)
@@ -155,7 +155,7 @@ class Alternation:
             settled = sums.gap <= self.settings.tol * sums.objective
         else:
             settled = not sums.moving
-        patience = PATIENCE * self.scalars["last_progress"] + LEAST_PATIENCE
+        patience = PATIENCE * self.scalars["last_progress"] + MIN_PATIENCE
         is_stuck = self.scalars["passes"] > patience and not self.is_plain
         if self.with_objective:
             return Outcome(settled, sums.objective, sums.gap, is_stuck)

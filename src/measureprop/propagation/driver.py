@@ -28,8 +28,8 @@ USUAL_RATE = 1e-3  # `tol` is meant for at least this
 FLOAT32_TOL = 1e-6  # below this, rows stop moving only because their steps round to nothing
 TIGHTEST_TOL = 1e-13
 FLOAT32_RATE = 3e-5  # A slower error is worth float64, if there is memory for that.
-LEAST_FLOAT32_RATE = 1e-6  # A slower error can't be told from rounding at all.
-LEAST_FLOAT64_RATE = 2e-15
+MIN_FLOAT32_RATE = 1e-6  # A slower error can't be told from rounding at all.
+MIN_FLOAT64_RATE = 2e-15
 SATURATED = 1e8  # the most by which the lightest edge is allowed to outweigh a label
 
 
@@ -100,7 +100,7 @@ class Ending(NamedTuple):
 
     def unless_hidden(self, hierarchy: Hierarchy | None, settings: Limits) -> Self:
         """Withdraw `settled` if the rounding could hide an error across some weak cut."""
-        least = LEAST_FLOAT64_RATE if settings.dtype == "float64" else LEAST_FLOAT32_RATE
+        least = MIN_FLOAT64_RATE if settings.dtype == "float64" else MIN_FLOAT32_RATE
         is_hidden = hierarchy is not None and hierarchy.rates.most < least
         return self._replace(settled=self.settled and not is_hidden)
 

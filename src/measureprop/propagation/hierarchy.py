@@ -20,7 +20,7 @@ STRONG = 0.4  # An edge is strong if it weighs this share of the heaviest at one
 # A group is tight if less than this share of its weight leads out of it. Its errors fade slowly,
 # and would hide in a larger aggregate, so it is merged no further within that level.
 TIGHT = 0.15
-LEAST_TIGHT = 1e-4  # To save memory, the share may be lowered as far as this.
+MIN_TIGHT = 1e-4  # To save memory, the share may be lowered as far as this.
 FEW_EDGES = 2000  # A first level of so many edges is cheap enough on any graph.
 SHRINKAGE = 4  # Each further level has this many times fewer edges.
 FAR = 4  # Whole stars of nodes are merged while there are this many times too many edges.
@@ -136,7 +136,7 @@ def _next_level(
         level = level.merged(group, n_groups, scale, allocate)
         size = scale * sums_by(group, size, n_groups)
         aggregate = group if aggregate is None else np.append(group, [-1, -1])[aggregate]
-        if n_groups > budget.nodes and tight > LEAST_TIGHT:
+        if n_groups > budget.nodes and tight > MIN_TIGHT:
             tight /= 4 if has_stalled else 1
         elif has_stalled or level.edges.n_edges <= budget.edges:
             return aggregate.astype(np.int32), level

@@ -12,15 +12,15 @@ USUAL_SLOWEST = 0.02  # The usual slowest rate on neighbour graphs.
 AGGREGATE_PULL = 0.6  # It grows by this, over the number of nodes in an aggregate.
 DENSE_PRIOR = 0.6  # In dense regions, the prior has about this share of its mean weight.
 LABEL_PULL = 0.15  # The slowest rate grows by this, times the share of labelled nodes.
-LEAST_SLOWEST = 1e-4
-MOST_SLOWEST = 0.7
+MIN_SLOWEST = 1e-4
+MAX_SLOWEST = 0.7
 COARSE_SHARE = 0.3  # the weight of the coarse correction, beside the plain step
 FINE_AGGREGATE = 16  # Aggregates of no more nodes than this are worth twice that.
 REVIEW_DECAY = 2.0  # Progress is reviewed when the step's log should have fallen by this.
-LEAST_REVIEW_PASSES = 6
+MIN_REVIEW_PASSES = 6
 GOOD_PROGRESS = 0.7  # The weights are kept if this share of the expected decay is achieved.
 POOR_PROGRESS = 0.3
-MOST_GROWTH = 4.0
+MAX_GROWTH = 4.0
 
 
 @dataclass(kw_only=True)
@@ -43,8 +43,8 @@ class Pace:
         pulls = DENSE_PRIOR * prior_share + LABEL_PULL * labelled_share
         coarse_share = COARSE_SHARE * (2 if aggregate_size <= FINE_AGGREGATE else 1)
         return cls(
-            slowest=min(USUAL_SLOWEST + AGGREGATE_PULL / aggregate_size + pulls, MOST_SLOWEST),
-            least_slowest=max(prior_share / 2, LEAST_SLOWEST),
+            slowest=min(USUAL_SLOWEST + AGGREGATE_PULL / aggregate_size + pulls, MAX_SLOWEST),
+            least_slowest=max(prior_share / 2, MIN_SLOWEST),
             coarse_share=coarse_share if aggregate_size < math.inf else 0.0,
         )
 
@@ -70,9 +70,9 @@ class Pace:
             return
         self.n_passes += 1
         self.agreement += agreement / max(length * length, 1e-300)
-        if not 0 < length < MOST_GROWTH * self.first_length:
+        if not 0 < length < MAX_GROWTH * self.first_length:
             self.back_off()
-        elif self.n_passes >= max(REVIEW_DECAY / self.decay, LEAST_REVIEW_PASSES):
+        elif self.n_passes >= max(REVIEW_DECAY / self.decay, MIN_REVIEW_PASSES):
             self._review(length)
 
     def _start_watching(self, length: float) -> None:

@@ -9,14 +9,14 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 from scipy.special import softmax
 
-from measureprop.core.posterior import BLOCK_ROWS, LEAST_PROBABILITY, Posterior
+from measureprop.core.posterior import BLOCK_ROWS, MIN_PROBABILITY, Posterior
 from measureprop.core.proportions import SAMPLE_ROWS, label_proportions, offsets_for
 from measureprop.core.rows import EVERY_ROW, Index
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.problem import is_labelled
 from measureprop.runtime.threads import row_blocks
 
-LEAST_MASS = 1e-12
+MIN_MASS = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,9 +40,9 @@ class Readout:
     def log_odds(self, scores: np.ndarray) -> np.ndarray:
         best = scores.max(axis=1, keepdims=True)
         if self.exponential:
-            return np.maximum(scores - best, np.log(LEAST_PROBABILITY))
+            return np.maximum(scores - best, np.log(MIN_PROBABILITY))
         shortfall = (scores - best) / (best + self.base.max())
-        return np.log1p(np.maximum(shortfall, LEAST_PROBABILITY - 1))
+        return np.log1p(np.maximum(shortfall, MIN_PROBABILITY - 1))
 
     def best(self, values: np.ndarray) -> np.ndarray:
         favours_none = np.ptp(self.base) == np.ptp(self.gain) == 0
@@ -148,5 +148,5 @@ def with_class_mass_normalised(solution: Solution, labels: sp.csr_array) -> Solu
         total += solution.values[free[block]].sum(axis=0, dtype=float)
     readout = solution.readout
     mass = readout.base + readout.gain * total / len(free)
-    factor = label_proportions(labels) / np.maximum(mass, LEAST_MASS)
+    factor = label_proportions(labels) / np.maximum(mass, MIN_MASS)
     return replace(solution, readout=Readout(readout.base * factor, readout.gain * factor))

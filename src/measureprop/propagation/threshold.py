@@ -14,7 +14,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.preprocessing import normalize
 
 from measureprop.core.posterior import BLOCK_ROWS
-from measureprop.core.proportions import MOST_STEPS, SAMPLE_ROWS, offsets_for
+from measureprop.core.proportions import MAX_STEPS, SAMPLE_ROWS, offsets_for
 from measureprop.propagation.cpu.linear_steps import LinearSteps
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.linear import LabelledComponents
@@ -26,17 +26,17 @@ from measureprop.runtime.threads import Team, row_blocks
 
 FIRST_SEED_SHARE = 0.002  # This share of the nodes is seeded in a start's first round.
 LAST_SEED_SHARE = 0.05
-LEAST_SEEDS = 10  # A class of the mean size gets at least so many seeds.
+MIN_SEEDS = 10  # A class of the mean size gets at least so many seeds.
 UNSEEDED_WEIGHT = 0.05  # Every node keeps this value, so one far from all seeds keeps its class.
 SETTLING_ROUNDS = 3  # Each start ends with so many rounds without random seeds.
 ROUND_SAMPLE_ROWS = 5000  # within the rounds, sizes need only be roughly right
 ROUND_OFFSET_STEPS = 12
 NAMING_STEPS = 8
-LEAST_REACH = 1e-3  # This floor keeps one misplaced label from ruling out a part's class.
+MIN_REACH = 1e-3  # This floor keeps one misplaced label from ruling out a part's class.
 LIKE_SIZES = 1.5  # Two classes may swap parts if their sizes differ by at most this factor.
 FIRST_SCRAMBLED_START = 2
 RELATIVE_SLACK = 0.15  # A class's size may be missed by this share of itself,
-MOST_SLACK = 0.015  # but by no more than this share of all nodes.
+MAX_SLACK = 0.015  # but by no more than this share of all nodes.
 CLIPPINGS = 5  # Shares are clipped repeatedly, as normalising moves them off their bounds.
 CLAMP = 1e9  # a label's weight against its neighbours'
 SHARPNESS = 4  # The values, between 0 and 1, are multiplied by this for the softmax.
@@ -83,7 +83,7 @@ class _Dynamics:
         n_fixed = np.bincount(fixed_class[is_fixed], minlength=self.n_classes)
         room = np.maximum(proportions * np.sum(~problem.cut_off) - n_fixed, 1)[self.contested]
         self.wanted = room / room.sum()
-        self.slack = np.minimum(RELATIVE_SLACK * self.wanted, MOST_SLACK)
+        self.slack = np.minimum(RELATIVE_SLACK * self.wanted, MAX_SLACK)
 
     def _allowed(self, sample: np.ndarray) -> np.ndarray:
         """Return the class shares that the values would give, clipped to within the slack."""
@@ -94,7 +94,7 @@ class _Dynamics:
             shares /= shares.sum()
         return shares
 
-    def offsets(self, n_sampled: int = SAMPLE_ROWS, most_steps: int = MOST_STEPS) -> np.ndarray:
+    def offsets(self, n_sampled: int = SAMPLE_ROWS, most_steps: int = MAX_STEPS) -> np.ndarray:
         """Find the offsets that give the present values the allowed class shares."""
         is_sampled = self.is_free & (self.positions % (self.n_free // n_sampled + 1) == 0)
         own = self.steps.read(self.values, np.flatnonzero(is_sampled))[:, self.contested]
@@ -135,7 +135,7 @@ class _Dynamics:
 
     def seeds(self, partition: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
         """Choose about this share of the nodes as seeds, weighted to keep each class's volume."""
-        share = max(share, LEAST_SEEDS * len(self.contested) / self.n_free)
+        share = max(share, MIN_SEEDS * len(self.contested) / self.n_free)
         is_seed = self._draws(rng) < share
         volume = self._by_class(partition, self.steps.degree)
         seeded = self._by_class(partition, self.steps.degree * is_seed)
@@ -172,7 +172,7 @@ class _Dynamics:
     def renamed(self, partition: np.ndarray) -> np.ndarray:
         """Give each part the class of the labels nearest to it, as parts can swap as they move."""
         self.diffuse(partition, np.zeros(len(partition)), NAMING_STEPS)
-        evidence = np.log(normalize(self._received(partition), "l1", axis=0) + LEAST_REACH)
+        evidence = np.log(normalize(self._received(partition), "l1", axis=0) + MIN_REACH)
         differ_in_size = np.abs(np.log(self.wanted / self.wanted[:, None])) > np.log(LIKE_SIZES)
         _, names = linear_sum_assignment(np.where(differ_in_size, np.inf, -evidence))
         new_name = np.arange(self.n_classes, dtype=np.int32)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from measureprop.utils.checks import InputError
 
-LEAST_SHARD_ROWS = 256
-MOST_SHARD_ROWS = 1 << 22  # an interruption loses at most one shard
+MIN_SHARD_ROWS = 256
+MAX_SHARD_ROWS = 1 << 22  # an interruption loses at most one shard
 
 # Bytes, as measured on the benchmarks.
 RESIDENT_PER_ROW = 80  # labels, splits, degrees, the order and the like, which never go to disk
@@ -211,7 +211,7 @@ class Plan:
 
 def _free_memory(demand: Demand, limit: int) -> int:
     resident = demand.n_rows * RESIDENT_PER_ROW
-    least = resident + max(LEAST_SHARD_ROWS * demand.search_row, demand.footprint.fixed)
+    least = resident + max(MIN_SHARD_ROWS * demand.search_row, demand.footprint.fixed)
     if least > limit:
         advice = "Raise it, or use less data."
         if demand.footprint.fixed > limit - resident > 0:
@@ -229,7 +229,7 @@ def make_plan(demand: Demand, limit: int | None) -> Plan:
     shard_rows = None
     if demand.n_rows * demand.search_row > free:
         power_of_two = 1 << ((free // demand.search_row).bit_length() - 1)
-        shard_rows = min(power_of_two, MOST_SHARD_ROWS)
+        shard_rows = min(power_of_two, MAX_SHARD_ROWS)
 
     solving = demand.solver_bytes(1) // demand.n_ranks + demand.footprint.fixed
     on_disk = demand.footprint.n_arrays > 0 and solving > free

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.impute import SimpleImputer
 
-from measureprop.core.coverage import LEAST_ROWS_TO_REFUSE
+from measureprop.core.coverage import MIN_ROWS_TO_REFUSE
 from measureprop.features.loading import Context
 from measureprop.features.texts import encoded_texts
 from measureprop.tables import kinds
@@ -172,7 +172,7 @@ class Encoding:
         return is_blank
 
     def _refuse_if_empty(self, column: Column, is_empty: np.ndarray) -> None:
-        if is_empty.all() and len(is_empty) >= LEAST_ROWS_TO_REFUSE and column.filled_share > 0.5:
+        if is_empty.all() and len(is_empty) >= MIN_ROWS_TO_REFUSE and column.filled_share > 0.5:
             raise InputError(
                 f"{self.table.path}: the column {column.name!r} is empty, but the model relies on "
                 "it. Fill it, or fit a model without it."
@@ -192,7 +192,7 @@ class Encoding:
             may_be_second = column.width == 1 and column.other_category is None and len(new) == 1
             if not new or may_be_second:
                 continue
-            if is_new.sum() >= LEAST_ROWS_TO_REFUSE and (is_new | (names == "")).all():
+            if is_new.sum() >= MIN_ROWS_TO_REFUSE and (is_new | (names == "")).all():
                 known = filter(None, [*(column.categories or []), column.other_category])
                 raise InputError(
                     f"{self.table.path}: the model knows none of the categories in the column "

@@ -9,13 +9,13 @@ import pandas as pd
 import scipy.sparse as sp
 
 from measureprop.core.edges import undirected
-from measureprop.core.spelling import matching_names
 from measureprop.tables.edge_files import ENDS, UNNAMED, WEIGHT_NAME, end_columns, read_edge_cells
 from measureprop.tables.files import Cells, plain
 from measureprop.tables.kinds import NUMBERS, kind_of
 from measureprop.tables.numbers import numbers_of
 from measureprop.tables.roles import default_id_columns
 from measureprop.utils.checks import InputError, setting
+from measureprop.utils.spelling import matching_names
 from measureprop.utils.text import listed
 
 NODE_NAME = re.compile(r"(node|vertex)( ?(id|name))?|id|name|key")

@@ -21,7 +21,7 @@ from measureprop.utils.warnings import filter_warnings
 
 HEADER_SEARCH_ROWS = 200
 HEADER_SEARCH_CHARACTERS = 1 << 22
-MOST_COLUMNS = 100_000
+MAX_COLUMNS = 100_000
 BINARY_SUFFIXES = (".xlsx", ".xlsm", ".parquet", ".pq", ".npz")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 FENCED = re.compile(r"```\w* *(\n.*\n)```\s*", re.DOTALL)
@@ -132,9 +132,9 @@ def _too_many_cells(path: Path, row: int) -> InputError:
 
 
 def _check_width(path: Path, n_columns: int) -> None:
-    if n_columns > MOST_COLUMNS:
+    if n_columns > MAX_COLUMNS:
         raise InputError(
-            f"{path} has {n_columns:,} columns, but a table's limit is {MOST_COLUMNS:,}. "
+            f"{path} has {n_columns:,} columns, but a table's limit is {MAX_COLUMNS:,}. "
             "An array may have more."
         )
 

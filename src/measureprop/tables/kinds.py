@@ -7,16 +7,16 @@ from collections.abc import Collection, Iterable
 import numpy as np
 import pandas as pd
 
-from measureprop.core.spelling import folded
 from measureprop.tables.dates import looks_like_date
 from measureprop.tables.files import Cells
-from measureprop.tables.numbers import MOST_UNITS, count_units, is_gap, looks_numeric, plain_numbers
+from measureprop.tables.numbers import MAX_UNITS, count_units, is_gap, looks_numeric, plain_numbers
+from measureprop.utils.spelling import folded
 
-MOST_CATEGORIES = 50  # Only so many values of a column get a feature.
-LEAST_CATEGORY_SHARE = 0.005
-MOST_GRADES = 12  # So few values, such as 1, 2, 3 and "4+", are taken for categories.
+MAX_CATEGORIES = 50  # Only so many values of a column get a feature.
+MIN_CATEGORY_SHARE = 0.005
+MAX_GRADES = 12  # So few values, such as 1, 2, 3 and "4+", are taken for categories.
 ROWS_PER_GRADE = 5
-LEAST_COUNTED_ROWS = 20
+MIN_COUNTED_ROWS = 20
 # The next three limits apply to the mean number of words in a column's distinct cells.
 MAX_WORDS_OF_A_NAME = 3
 MAX_WORDS_OF_A_CATEGORY = 5
@@ -52,14 +52,14 @@ def category_names(table: Cells, column: int) -> np.ndarray:
 
 def common_categories(counts: Counter[str]) -> list[str]:
     """Choose the categories that get a feature. Ties go by name, not by the order of the rows."""
-    least = max(2, LEAST_CATEGORY_SHARE * counts.total())
-    by_count = sorted(counts, key=lambda name: (-counts[name], name))[:MOST_CATEGORIES]
+    least = max(2, MIN_CATEGORY_SHARE * counts.total())
+    by_count = sorted(counts, key=lambda name: (-counts[name], name))[:MAX_CATEGORIES]
     return sorted(name for name in by_count if counts[name] >= least)
 
 
 def are_consecutive(values: np.ndarray) -> bool:
     """Whether they are successive numbers in some order, as row numbers or years are."""
-    return len(values) >= LEAST_COUNTED_ROWS and bool((np.diff(np.sort(values)) == 1).all())
+    return len(values) >= MIN_COUNTED_ROWS and bool((np.diff(np.sort(values)) == 1).all())
 
 
 def holds_words(table: Cells, column: int) -> bool:
@@ -103,7 +103,7 @@ def _are_fixed_choices(counts: Counter[str], n_words: float) -> bool:
     n_others = counts.total() - n_commonest
     n_covered = sum(counts[name] for name in common_categories(counts)) - n_commonest
     are_short = n_words <= MAX_WORDS_OF_A_CATEGORY and n_others >= ROWS_PER_GRADE * len(counts)
-    return len(counts) <= MOST_GRADES or (are_short and n_covered >= MIN_COVERED_SHARE * n_others)
+    return len(counts) <= MAX_GRADES or (are_short and n_covered >= MIN_COVERED_SHARE * n_others)
 
 
 def kind_without_text(table: Cells, column: int) -> str:
@@ -139,10 +139,10 @@ def kind_of(table: Cells, column: int) -> str:
         return DATES
     n_numeric = sum(count for cell, count in cells.items() if looks_numeric(cell.casefold()))
     counts = Counter(name for name in category_names(table, column) if not is_gap(name))
-    are_grades = len(counts) <= min(MOST_GRADES, n_filled / ROWS_PER_GRADE)
+    are_grades = len(counts) <= min(MAX_GRADES, n_filled / ROWS_PER_GRADE)
     units = count_units(cells)
     are_codes = len(units) > 1 and all(map(str.isalnum, cells))  # as seats are: 12A, 7B
-    have_units = 2 * units.total() > n_filled and len(units) <= MOST_UNITS
+    have_units = 2 * units.total() > n_filled and len(units) <= MAX_UNITS
     if have_units and not (are_codes or are_grades):
         return AMOUNTS
     if n_numeric == n_filled or (2 * n_numeric >= n_filled and not are_grades):

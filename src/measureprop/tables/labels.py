@@ -7,10 +7,10 @@ import numpy as np
 
 from measureprop.core.label_column import Markers, label_meanings
 from measureprop.core.labels import check_class_count
-from measureprop.core.spelling import NUMBER, folded
 from measureprop.tables.files import Cells
 from measureprop.tables.numbers import looks_numeric, split_unit
 from measureprop.utils.checks import InputError, setting
+from measureprop.utils.spelling import NUMBER, folded
 
 LIST_ITEM = re.compile(r"""'[^']*'|"[^"]*"|-?\d++""")
 LIST = re.compile(rf"[\[({{]\s*(?:(?:{LIST_ITEM.pattern})[,\s]*)*[\])}}]")

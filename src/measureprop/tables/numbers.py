@@ -24,7 +24,7 @@ UNIT_AFTER = re.compile(
 )
 # Without decimals, "INV 1001" is more likely a code than an amount.
 CURRENCY_BEFORE = re.compile(rf"(?P<unit>[A-Z]{{3}}(?= .*[.,])|[A-Z]{{1,2}}\$|[₹₩₽₺₪]) ?{_NUMBER}")
-MOST_UNITS = 3  # a column with more endings than this holds codes
+MAX_UNITS = 3  # a column with more endings than this holds codes
 
 
 def _pattern(mark: str, grouping: str) -> re.Pattern[str]:

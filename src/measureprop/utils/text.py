@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from measureprop.utils.checks import InputError, setting
 
-MOST_BYTES = 10**9
-MOST_LISTED = 12
+MAX_BYTES = 10**9
+MAX_LISTED = 12
 _NAME = r"""\s*('[^']*'|"[^"]*"|[^,]*?)\s*"""
 _PAIR = re.compile(rf"{_NAME}:(?!:){_NAME}(?:,|$)")
 logger = logging.getLogger(__name__)
@@ -55,9 +55,9 @@ def _decoded(content: bytes, path: Path, encoding: str | None) -> tuple[str, str
 def read_text(path: Path, encoding: str | None = None) -> Text:
     """Read UTF-8, UTF-16 with a byte-order mark, or Windows-1252, unless `encoding` is given."""
     try:
-        if path.stat().st_size > MOST_BYTES:
+        if path.stat().st_size > MAX_BYTES:
             raise InputError(
-                f"{path} is beyond the limit of {MOST_BYTES / 1e9:g} GB for a text file. "
+                f"{path} is beyond the limit of {MAX_BYTES / 1e9:g} GB for a text file. "
                 "Parquet and .npy files may be larger."
             )
         text, encoding = _decoded(path.read_bytes(), path, encoding)
@@ -120,8 +120,8 @@ def printable(name: str) -> str:
 
 def listed(names: Sequence[str]) -> str:
     """Join the first few names for a message, and count the rest."""
-    shown = ", ".join(names[:MOST_LISTED])
-    return f"{shown} and {len(names) - MOST_LISTED:,} more" if len(names) > MOST_LISTED else shown
+    shown = ", ".join(names[:MAX_LISTED])
+    return f"{shown} and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else shown
 
 
 def warn_of_letter_case(labels: set[str]) -> None:

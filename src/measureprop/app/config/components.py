@@ -9,8 +9,8 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from pydantic import TypeAdapter, ValidationError
 
+from measureprop.estimators.method import parameters_of
 from measureprop.labelling.presets import Node
-from measureprop.model_selection.method import parameters_of
 from measureprop.utils.checks import InputError
 
 Kind = TypeVar("Kind")

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat
 
 from measureprop.app.config.components import built, check_keys, target_of, validated, without
 from measureprop.estimators.base import GRAPH_PARAMETERS, PartlyLabelledClassifier
+from measureprop.estimators.method import Method, set_nested
 from measureprop.labelling.presets import Node
 from measureprop.model_selection.blend import Blend
 from measureprop.model_selection.learner import CLASS_SETTINGS
-from measureprop.model_selection.method import Method, set_nested
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import typed_mapping
 

@@ -15,6 +15,7 @@ from measureprop.app.config.repeat import upgraded
 from measureprop.app.config.sources import build_features, build_source
 from measureprop.app.config.user_code import code_key
 from measureprop.app.tracking.record import flattened
+from measureprop.estimators.method import Method
 from measureprop.features.loading import Source
 from measureprop.graph.settings import GraphSettings
 from measureprop.labelling.features import Features
@@ -23,7 +24,6 @@ from measureprop.labelling.model import Model
 from measureprop.labelling.options import FitOptions
 from measureprop.labelling.presets import Node
 from measureprop.model_selection.best_of import BestOf
-from measureprop.model_selection.method import Method
 from measureprop.model_selection.tuning import Grid
 from measureprop.runtime.cluster import ALONE, Cluster
 from measureprop.runtime.settings import Runtime

@@ -28,7 +28,7 @@ from measureprop.tables.output import write_table
 from measureprop.utils.checks import InputError
 
 RULES = ("toprule", "midrule", "bottomrule")
-MOST_DECIMALS = 8
+MAX_DECIMALS = 8
 SUFFIXES = (".pdf", ".png", ".csv", ".tex")
 # pandas escapes the others. At the start of a row, the last two would be options of the line break.
 LATEX_TEXT = str.maketrans({"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "*": "{*}"})
@@ -41,7 +41,7 @@ def _heading(x: object) -> str:
 def _decimals(means: pd.Series) -> int:
     """Return the decimals that give the smallest mean three significant digits."""
     sizes = means[np.isfinite(means) & (means != 0)].abs()
-    return int(np.clip(2 - np.floor(np.log10(sizes.min())), 0, MOST_DECIMALS)) if len(sizes) else 0
+    return int(np.clip(2 - np.floor(np.log10(sizes.min())), 0, MAX_DECIMALS)) if len(sizes) else 0
 
 
 def _with_comparisons(table: pd.DataFrame, runs: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -113,7 +113,7 @@ def main(arguments: list[str]) -> None:
             paper_style.save(figure, Path(f"{out}{suffix}"), note)
     latex = latex_table(table, f"{series} / {x}", f"{metric}. {note}")
     Path(f"{out}.tex").write_text(latex, "utf-8")
-    form = f".{min(_decimals(table['mean']) + 1, MOST_DECIMALS)}f"
+    form = f".{min(_decimals(table['mean']) + 1, MAX_DECIMALS)}f"
     table.columns = [series, x, "runs", f"{metric}_mean", f"{metric}_margin"]
     table = _with_comparisons(table, runs, metric)
     write_table(Path(f"{out}.csv"), dict(table.items()))

@@ -13,7 +13,6 @@ from measureprop.app.report import plots
 from measureprop.app.report.overview import overview
 from measureprop.core.dataset import Dataset
 from measureprop.core.rows import EVERY_ROW
-from measureprop.labelling.decoding import speech_origin
 from measureprop.labelling.predictions import Predictions
 from measureprop.labelling.report import Report
 from measureprop.labelling.training import Trained
@@ -23,11 +22,12 @@ from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.speech.corpus.frames import read_recording
 from measureprop.speech.corpus.output import LabelledRecording, SpeechOrigin
+from measureprop.speech.decoding import speech_origin
 from measureprop.speech.formats.segments import merge_frames
 from measureprop.tables.output import TableOrigin, write_table
 from measureprop.utils.text import printable
 
-MOST_DRAWN_ROWS = 100_000
+MAX_DRAWN_ROWS = 100_000
 
 
 @dataclass
@@ -89,7 +89,7 @@ class RunFolder:
         dataset, points = self.dataset, self.dataset.rows
         if not isinstance(points, np.ndarray) or points.shape[1] != 2:
             return
-        if dataset.weights is not None or len(points) > MOST_DRAWN_ROWS:
+        if dataset.weights is not None or len(points) > MAX_DRAWN_ROWS:
             return
 
         def classify(plane: np.ndarray) -> np.ndarray:

@@ -15,15 +15,15 @@ from measureprop.labelling.training import Trained
 from measureprop.metrics.confusion import guesses
 from measureprop.utils.text import printable
 
-MOST_ROWS, MOST_LABELS, MOST_SUSPECTS = 1200, 250, 30
-MOST_NAMED_CLASSES = 20
+MAX_ROWS, MAX_LABELS, MAX_SUSPECTS = 1200, 250, 30
+MAX_NAMED_CLASSES = 20
 N_PROBES, N_STEPS = 32, 12  # Noise that is smoothed over given edges shows their communities.
 
 
 def _shown_rows(y: np.ndarray, suspects: np.ndarray) -> np.ndarray:
     shuffled = np.random.default_rng(0).permutation(len(y))
-    labelled = shuffled[y[shuffled] >= 0][: max(MOST_LABELS, MOST_ROWS - np.sum(y < 0))]
-    unlabelled = shuffled[y[shuffled] < 0][: MOST_ROWS - len(labelled)]
+    labelled = shuffled[y[shuffled] >= 0][: max(MAX_LABELS, MAX_ROWS - np.sum(y < 0))]
+    unlabelled = shuffled[y[shuffled] < 0][: MAX_ROWS - len(labelled)]
     return np.unique(np.concatenate([suspects, labelled, unlabelled]))
 
 
@@ -54,7 +54,7 @@ def _coordinates(trained: Trained, rows: np.ndarray) -> np.ndarray:
 
 def overview(trained: Trained, suspects: Sequence[int]) -> Figure:
     """Draw a sample of the rows by t-SNE. `suspects` are the rows of doubtful labels."""
-    dataset, marked = trained.learner.task.dataset, np.array(suspects[:MOST_SUSPECTS], int)
+    dataset, marked = trained.learner.task.dataset, np.array(suspects[:MAX_SUSPECTS], int)
     rows = _shown_rows(trained.y, marked)
     points, given = _coordinates(trained, rows), trained.y[rows]
     predicted = guesses(trained.posterior, dataset, rows)
@@ -74,11 +74,11 @@ def overview(trained: Trained, suspects: Sequence[int]) -> Figure:
         name = literal(printable(str(label))[:32])
         return Line2D([], [], ls="", marker="o", ms=size, mfc=face, mec=edge, label=f" {name}")
 
-    keys = [key(dataset.classes[c], 7, colours[c], "none") for c in by_size[:MOST_NAMED_CLASSES]]
-    if len(by_size) > MOST_NAMED_CLASSES:
+    keys = [key(dataset.classes[c], 7, colours[c], "none") for c in by_size[:MAX_NAMED_CLASSES]]
+    if len(by_size) > MAX_NAMED_CLASSES:
         keys.append(
             key(
-                f"and {len(by_size) - MOST_NAMED_CLASSES} smaller, in the same colours",
+                f"and {len(by_size) - MAX_NAMED_CLASSES} smaller, in the same colours",
                 7,
                 "none",
                 "none",

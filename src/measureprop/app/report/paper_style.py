@@ -19,7 +19,7 @@ from measureprop.app.report.plots import literal
 COLUMN_INCHES = 3.3
 PAGE_INCHES = 6.8
 NOTE_LETTERS_PER_INCH = 21
-MOST_TICKS = 8
+MAX_TICKS = 8
 SETTINGS = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -99,7 +99,7 @@ def _numeric_axis(axes: Axes, values: np.ndarray) -> None:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
         logs = np.log(values)
-        if len(values) <= MOST_TICKS and np.diff(logs).min() > np.ptp(logs) / 12:
+        if len(values) <= MAX_TICKS and np.diff(logs).min() > np.ptp(logs) / 12:
             axes.set_xticks(values, [f"{value:g}" for value in values])
             axes.minorticks_off()
 

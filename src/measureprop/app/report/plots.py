@@ -12,8 +12,8 @@ from measureprop.speech.formats.segments import ScoredSegment
 from measureprop.utils.text import drafted
 
 PICTURE_SECONDS = 4.0
-MOST_NAMED_CLASSES = 64
-MOST_DRAWN_POINTS = 5000
+MAX_NAMED_CLASSES = 64
+MAX_DRAWN_POINTS = 5000
 N_COLOURS = 10
 CLASS_COLOURS = {"cmap": "tab10", "vmin": -0.5, "vmax": N_COLOURS - 0.5}
 
@@ -40,7 +40,7 @@ def confusion_matrix(names: np.ndarray, counts: np.ndarray) -> Figure:
     axes = figure.subplots(gridspec_kw={"left": 0.12, "right": 1.0, "top": 0.94, "bottom": 0.15})
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    if len(names) <= MOST_NAMED_CLASSES:
+    if len(names) <= MAX_NAMED_CLASSES:
         labels = [literal(str(name)[:12]) for name in names]
         axes.set_xticks(range(len(names)), labels, fontsize=7, rotation=90)
         axes.set_yticks(range(len(names)), labels, fontsize=7)
@@ -98,7 +98,7 @@ def regions(X: np.ndarray, y: np.ndarray, classify: Callable[[np.ndarray], np.nd
     plane = np.meshgrid(*np.linspace(X.min(axis=0) - margin, X.max(axis=0) + margin, 120).T)
     classes = classify(np.reshape(plane, (2, -1)).T).reshape(plane[0].shape)
     axes.pcolormesh(*plane, classes % N_COLOURS, alpha=0.3, **CLASS_COLOURS)
-    axes.scatter(*X[y < 0][:MOST_DRAWN_POINTS].T, s=7, c="0.3")
+    axes.scatter(*X[y < 0][:MAX_DRAWN_POINTS].T, s=7, c="0.3")
     axes.scatter(*X[y >= 0].T, s=70, c=y[y >= 0] % N_COLOURS, edgecolors="k", **CLASS_COLOURS)
     return figure
 

@@ -25,9 +25,7 @@ from measureprop.runtime.threads import Team, limit_threads, row_blocks
 CELL_ROWS = 192
 WANTED_RECALL = 0.965
 PROBES = [round(20 * 2 ** (step / 3)) for step in range(14)]  # tried in turn; three steps double
-LEAST_GAIN = (
-    0.15  # If doubling the probes finds less of what was missed, the guesses are too rough.
-)
+MIN_GAIN = 0.15  # If doubling the probes finds less of what was missed, the guesses are too rough.
 SPARE_NEIGHBORS = 13  # Guesses are rough, so there are so many more, or half as many again.
 SAMPLE_ROWS = 256  # So many rows choose the effort, and as many others measure the recall.
 PAIR_EVERY = 8  # One of those in so many is compared with its successor, to detect time order.
@@ -95,7 +93,7 @@ class Searcher:
             missed.append(1 - share_within(distances, truth.distances[:, -1:]))
             if missed[-1] <= 1 - WANTED_RECALL:
                 break
-            has_stalled = len(missed) > 3 and missed[-1] > (1 - LEAST_GAIN) * missed[-4]
+            has_stalled = len(missed) > 3 and missed[-1] > (1 - MIN_GAIN) * missed[-4]
             if has_stalled and self.axes is not None:
                 return None
         return n_probes

@@ -16,7 +16,7 @@ from measureprop.graph.search.panels import WIDTH, Panels, fill, scan
 from measureprop.runtime.threads import Team, row_blocks
 
 CELL_CENTRES = 48  # the size of a cell in the index of the centres
-MOST_FLAT = 600  # So many centres are simply all compared.
+MAX_FLAT = 600  # So many centres are simply all compared.
 CENTRE_PROBES = 4  # The centres' cells are probed so often, and then more for each centre wanted.
 PROBES_PER_CENTRE = 0.35
 SAMPLE_PER_CELL = 16
@@ -78,7 +78,7 @@ class Builder:
 
     def _of_centres(self, centres: np.ndarray) -> tuple[CellIndex, np.ndarray]:
         """Index the centres, and return the cell of each."""
-        if len(centres) > MOST_FLAT:
+        if len(centres) > MAX_FLAT:
             return self.build(centres.__getitem__, len(centres), CELL_CENTRES)
         homes, mean = np.zeros(len(centres), np.int32), np.median(centres, axis=0, keepdims=True)
         return CellIndex(self._panels(centres.__getitem__, homes, mean, in_memory), None), homes

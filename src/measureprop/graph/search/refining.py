@@ -11,14 +11,14 @@ from measureprop.runtime.lanes import CACHE_LINE, prefetch
 from measureprop.runtime.threads import compiled, inlined
 
 STEPPED_FROM = 8  # The predecessors and successors of so many nearest neighbours are tried.
-LEAST_PERSISTENCE = 0.25
+MIN_PERSISTENCE = 0.25
 LINE = (np.float32(0),) * (CACHE_LINE // 4)
 
 
 def is_sequence(own: np.ndarray, of_next: np.ndarray) -> bool:
     """Decide whether rows are in time order, from the neighbours of some and of the next ones."""
     persists = (own[:, :, None] + 1 == of_next[:, None, :]).any(axis=2)
-    return bool(persists.mean() >= LEAST_PERSISTENCE)
+    return bool(persists.mean() >= MIN_PERSISTENCE)
 
 
 @inlined

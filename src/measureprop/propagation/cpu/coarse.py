@@ -15,7 +15,7 @@ from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 
 WEAK_LOOP = 0.01  # If alpha is under this share of a degree, p and q may drift apart there.
-LEAST_DENSITY = 1e-4  # A class that is rarer than this, against the prior, is mostly rounding.
+MIN_DENSITY = 1e-4  # A class that is rarer than this, against the prior, is mostly rounding.
 LONGEST_SHIFT = 0.5
 LABEL_HOLD = 0.7  # A label holds only its own class outright, so it counts for this share.
 
@@ -70,7 +70,7 @@ class CoarseCorrection:
         # Aggregates that rest, or whose values underflow, have only noise to report.
         flicker = FLICKER * steps.layout.tiny * self.volume
         gradients *= (sizes > flicker) & (sizes / self.volume <= step.ceiling)
-        densities = np.maximum(masses / self.volume, LEAST_DENSITY)
+        densities = np.maximum(masses / self.volume, MIN_DENSITY)
         shifts = levels.solve(gradients, densities)
         allowed = max(step.tol, self.least_tol) * sizes + flicker
         moving = not (np.abs(shifts * masses) <= allowed).all()

@@ -17,9 +17,9 @@ from measureprop.propagation.problem import Problem
 
 ROUNDING = 8  # A residual carries up to so many rounding errors of its row.
 # Within a round, a row that passes through zero seems off for ever. So a round also ends when only
-# this share of the rows are, once it has shrunk the error by LEAST_GAIN.
+# this share of the rows are, once it has shrunk the error by MIN_GAIN.
 CROSSING_SHARE = 1e-3
-LEAST_GAIN = 1e-2
+MIN_GAIN = 1e-2
 COARSE_SHARE = 0.7  # the weight of the coarse correction, beside the Jacobi step
 
 
@@ -130,7 +130,7 @@ class ConjugateGradients:
         steps.workspace.exchange(direction)
         curvature = steps.sweep(kernels.apply_system, direction, self.image)
         n_off = self._step(scalars["norm"] / curvature, scalars["norm"]) if curvature > 0 else 0
-        has_gained = scalars["norm"] < LEAST_GAIN**2 * scalars["first_norm"]
+        has_gained = scalars["norm"] < MIN_GAIN**2 * scalars["first_norm"]
         if n_off <= has_gained * CROSSING_SHARE * steps.problem.edges.n_rows:
             scalars["norm"] = 0.0
         return Outcome(False)

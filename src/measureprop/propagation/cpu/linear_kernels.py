@@ -26,7 +26,7 @@ from measureprop.runtime.lanes import (
 )
 from measureprop.runtime.threads import inlined
 
-LEAST_DIAGONAL = 1e-300
+MIN_DIAGONAL = 1e-300
 
 
 class System(NamedTuple):
@@ -52,7 +52,7 @@ class Coarse(NamedTuple):
 
 @inlined
 def _coupling(system: System, i: int) -> float:
-    return system.mu / system.diagonal[i] if system.diagonal[i] > LEAST_DIAGONAL else 0.0
+    return system.mu / system.diagonal[i] if system.diagonal[i] > MIN_DIAGONAL else 0.0
 
 
 @row_kernel
@@ -87,7 +87,7 @@ def jacobi_step(
 
 @inlined
 def _ground_share(system: System, i: int) -> float:
-    return system.ground[i] / system.diagonal[i] if system.diagonal[i] > LEAST_DIAGONAL else 1.0
+    return system.ground[i] / system.diagonal[i] if system.diagonal[i] > MIN_DIAGONAL else 1.0
 
 
 @inlined

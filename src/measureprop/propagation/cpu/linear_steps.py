@@ -39,7 +39,7 @@ class LinearSteps:
         """Define the system. `source(nodes)` is the right-hand side at the `driven` nodes."""
         layout = self.layout
         diagonal = ground + mu * self.degree
-        nodes = np.flatnonzero(driven & (diagonal > kernels.LEAST_DIAGONAL))
+        nodes = np.flatnonzero(driven & (diagonal > kernels.MIN_DIAGONAL))
         source_row = np.full(len(diagonal), -1, np.int32)
         source_row[nodes] = np.arange(len(nodes))
         rows = self.workspace.allocate((len(nodes), layout.tiles, layout.width), layout.arithmetic)

@@ -17,26 +17,26 @@ from measureprop.runtime.threads import Team
 
 # The first level has so many times fewer edges than a pass has work. With few classes, a row's
 # fixed costs weigh more, so that a finer level pays.
-LEAST_SHRINKAGE = 16
+MIN_SHRINKAGE = 16
 SHRINKAGE_PER_CLASS = 2
-MOST_SHRINKAGE = 100
+MAX_SHRINKAGE = 100
 ROWS_PER_AGGREGATE = 12  # An aggregate takes about as much memory as so many rows of an array.
 MEMORY_SHARE = 0.1  # The aggregates, and their slots, may each take this share of one array,
 BYTES_PER_NODE = 12  # or these bytes for each node,
-LEAST_MEMORY = 1 << 24  # or these in all.
+MIN_MEMORY = 1 << 24  # or these in all.
 FEW_TASKS = 16  # To save slots, a pass is divided into no fewer than half as many tasks.
 THREADED_WORK = 20_000  # A cycle over fewer edges is over before another thread has woken.
 
 
 def _memory(n_nodes: int, row_bytes: int) -> float:
-    return max(MEMORY_SHARE * n_nodes * row_bytes, BYTES_PER_NODE * n_nodes, LEAST_MEMORY)
+    return max(MEMORY_SHARE * n_nodes * row_bytes, BYTES_PER_NODE * n_nodes, MIN_MEMORY)
 
 
 def _budget(problem: Problem) -> Budget:
     """Limit the first level, so that it takes a small part of a pass's time and memory."""
     n_nodes, row_bytes = problem.edges.n_rows, Layout(problem.n_classes, "float32").row_bytes
     work = problem.edges.n_edges + ROW_COST * n_nodes
-    shrinkage = min(LEAST_SHRINKAGE + SHRINKAGE_PER_CLASS * problem.n_classes, MOST_SHRINKAGE)
+    shrinkage = min(MIN_SHRINKAGE + SHRINKAGE_PER_CLASS * problem.n_classes, MAX_SHRINKAGE)
     return Budget(work / shrinkage, _memory(n_nodes, row_bytes) / (ROWS_PER_AGGREGATE * row_bytes))
 
 

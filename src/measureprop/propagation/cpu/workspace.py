@@ -21,8 +21,8 @@ from measureprop.utils.checks import check_choice
 COPY_WINDOW = 1 << 20  # rows
 # The blocks of a pass are not tied to the threads, so that its sums keep their bits.
 N_BLOCKS = 128
-LEAST_BLOCK_ROWS = 4096
-MOST_BLOCK_ROWS = 65536
+MIN_BLOCK_ROWS = 4096
+MAX_BLOCK_ROWS = 65536
 Value = TypeVar("Value")
 
 
@@ -75,7 +75,7 @@ class Workspace:
         """Return the edges of this process's rows, with targets numbered as it stores them."""
         self.own = self.own_nodes(edges)
         self.n_held = self.n_own
-        self.block_rows = min(max(self.n_own // N_BLOCKS, LEAST_BLOCK_ROWS), MOST_BLOCK_ROWS)
+        self.block_rows = min(max(self.n_own // N_BLOCKS, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
         self._borders = []
         edges = self._own_edges(edges)
         if self.n_pieces == 1:

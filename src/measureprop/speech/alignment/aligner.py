@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from measureprop.core.network import NoisyNetwork
+from measureprop.estimators.network import NoisyNetwork
 from measureprop.speech.alignment import boundaries
 from measureprop.speech.alignment.doubts import (
     TOO_LONG,

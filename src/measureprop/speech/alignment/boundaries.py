@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.optimize import isotonic_regression
 from scipy.special import expit
 
-from measureprop.core.network import NoisyNetwork, Trainer, untrained
+from measureprop.estimators.network import NoisyNetwork, Trainer, untrained
 from measureprop.runtime.threads import row_blocks
 from measureprop.speech.alignment import search
 from measureprop.speech.alignment.lexicon import chain
@@ -23,7 +23,7 @@ OFFSETS = np.array([-16, -12, -8, -5, -3, -1, 0, 1, 3, 5, 8, 12, 16])  # in step
 CANDIDATES = np.arange(-12, 13)  # the steps around a boundary that it may move to
 TARGET_SECONDS = 0.005  # the deviation of the bell that the detector learns
 PRIOR_SECONDS = 0.012  # and of the bell around the aligner's boundary
-LEAST_EXAMPLES, MOST_EXAMPLES = 100, 4000  # boundaries
+MIN_EXAMPLES, MAX_EXAMPLES = 100, 4000  # boundaries
 N_STEPS, BATCH, NOISE, TOP_RATE = 500, 256, 0.5, 3e-3
 
 
@@ -66,11 +66,11 @@ def fit_detector(corpus: list[Speech], seed: int) -> NoisyNetwork | None:
     examples, n_examples = [], 0
     for speech in (corpus[index] for index in rng.permutation(len(corpus))):
         times = np.array([b.start for a, b in pairwise(speech.given) if b.start - a.end < 1e-3])
-        times = times[: MOST_EXAMPLES - n_examples]
+        times = times[: MAX_EXAMPLES - n_examples]
         if len(times):
             examples.append(Spectrum(speech.listen()).candidates(times))
             n_examples += len(times)
-    if n_examples < LEAST_EXAMPLES:
+    if n_examples < MIN_EXAMPLES:
         return None
     distances, rows = map(np.concatenate, zip(*examples, strict=True))
     bell = _bell(distances.ravel(), TARGET_SECONDS).astype(np.float32)

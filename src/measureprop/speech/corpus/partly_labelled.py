@@ -26,8 +26,8 @@ from measureprop.utils.checks import InputError, check_choice, check_number, imp
 from measureprop.utils.text import check_encoding, common_encoding, composed, warn_of_letter_case
 
 # Seconds. Shorter gaps alone don't make a recording partly labelled.
-LEAST_TO_FILL = 0.5
-LEAST_SPEECH_TO_FILL = 0.1
+MIN_TO_FILL = 0.5
+MIN_SPEECH_TO_FILL = 0.1
 # With under five test recordings, a corpus of up to three minutes is scored on all of its
 # labelled recordings, by further fits. On a longer corpus, those fits would take too long.
 MIN_TEST_RECORDINGS = 5
@@ -42,7 +42,7 @@ def _filling(
     """Find what is left to label, or return None for a recording that is labelled throughout."""
     gaps = pauses.gaps_in(recording)
     quiet = set(recording.quiet_blanks)
-    least = {gap: LEAST_TO_FILL if gap in quiet else LEAST_SPEECH_TO_FILL for gap in gaps}
+    least = {gap: MIN_TO_FILL if gap in quiet else MIN_SPEECH_TO_FILL for gap in gaps}
     if all(gap.end - gap.start < least[gap] for gap in gaps):
         return None
     if has_textgrid:

@@ -19,11 +19,11 @@ from measureprop.speech.formats.segments import UNREACHED, Segment
 PAUSE = "sil"
 LONGEST_PAUSE = 5.0  # seconds; a longer blank could hide faint speech, so the model labels it
 SHORTEST_MEAN_PAUSE = 0.2  # seconds; quiet phones are shorter
-LEAST_QUIET_SHARE = 0.9  # A label stands for pauses only if this share of its segments is quiet.
+MIN_QUIET_SHARE = 0.9  # A label stands for pauses only if this share of its segments is quiet.
 # Pause labels with less than this share of the blanks' time are strays.
-LEAST_LABELLED_SHARE = 0.25
-LEAST_PAUSE_SHARE = 0.05  # Under this share of the labelled time, pauses are too few to learn from.
-MOST_HEARD = 20  # The loudness of so many recordings is measured, to find the labels of pauses.
+MIN_LABELLED_SHARE = 0.25
+MIN_PAUSE_SHARE = 0.05  # Under this share of the labelled time, pauses are too few to learn from.
+MAX_HEARD = 20  # The loudness of so many recordings is measured, to find the labels of pauses.
 
 
 def seconds_in(segments: Iterable[Segment]) -> float:
@@ -66,11 +66,11 @@ class Annotated:
 
 def _labels_that_sound_like_pauses(recordings: list[Annotated]) -> set[str]:
     heard: dict[str, list[tuple[float, bool]]] = defaultdict(list)
-    for recording in recordings[:: len(recordings) // MOST_HEARD + 1]:
+    for recording in recordings[:: len(recordings) // MAX_HEARD + 1]:
         loudness = recording.loudness()
         for segment in recording.labelled:
             heard[segment.label].append((segment.end - segment.start, loudness.is_quiet(segment)))
-    least = (SHORTEST_MEAN_PAUSE, LEAST_QUIET_SHARE)
+    least = (SHORTEST_MEAN_PAUSE, MIN_QUIET_SHARE)
     return {label for label, facts in heard.items() if (np.mean(facts, axis=0) >= least).all()}
 
 
@@ -98,9 +98,9 @@ class Pauses:
 
         labelled_seconds = sum(self._seconds.values())
         blank_seconds = sum(seconds_in(recording.quiet_blanks) for recording in recordings)
-        self._are_blank = self._has_name or labelled_seconds <= LEAST_LABELLED_SHARE * blank_seconds
+        self._are_blank = self._has_name or labelled_seconds <= MIN_LABELLED_SHARE * blank_seconds
         all_seconds = sum(seconds_in(recording.labelled) for recording in recordings)
-        self._has_examples = labelled_seconds + blank_seconds > LEAST_PAUSE_SHARE * all_seconds
+        self._has_examples = labelled_seconds + blank_seconds > MIN_PAUSE_SHARE * all_seconds
 
     def _seconds_by_label(self, recordings: list[Annotated]) -> dict[str, float]:
         seconds: dict[str, float] = defaultdict(float)

@@ -20,7 +20,7 @@ UNREAD_MEDIA = frozenset(
     """.3gp .aac .ac3 .amr .ape .avi .gsm .m4a .m4b .mka .mkv .mov .mp2 .mp4 .mpeg .mpg .nist .pcm
     .raw .shn .snd .spx .voc .webm .wma .wmv .wv .wv1 .wv2""".split()  # noqa: SIM905
 )
-MOST_LISTED = 10
+MAX_LISTED = 10
 COPY_TOLERANCE = 0.25  # seconds; lossy encoders pad the sound
 logger = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ def left_out_media(files: list[Path], audio: dict[str, Path]) -> list[str]:
 
 def indented_lines(lines: list[str]) -> str:
     """Format the first few for a message, each on an indented line."""
-    shown = [*lines[:MOST_LISTED], "..."] if len(lines) > MOST_LISTED else lines
+    shown = [*lines[:MAX_LISTED], "..."] if len(lines) > MAX_LISTED else lines
     return "".join(f"\n  {line}" for line in shown)
 
 

@@ -25,10 +25,10 @@ AUDIO_SUFFIXES = (*FIRST_CHOICE_SUFFIXES, *OTHER_LOSSLESS_SUFFIXES, *LOSSY_SUFFI
 # Vorbis and Opus store their channels in this order of loudspeakers, under FFmpeg's names.
 OGG_CHANNEL_ORDER = ("FL", "FC", "FR", "SL", "SR", "BL", "BR", "BC", "LFE")
 SAMPLE_RATES = (1_000, 768_000)
-MOST_SECONDS = 7 * 24 * 3600
+MAX_SECONDS = 7 * 24 * 3600
 HEADER_BYTES = 1 << 16
 BLOCK_SAMPLES = 1 << 18
-LEAST_MIXED_POWER = 0.1  # A mix with less of the channels' power cancels. Unrelated ones keep half.
+MIN_MIXED_POWER = 0.1  # A mix with less of the channels' power cancels. Unrelated ones keep half.
 # A program that writes to a pipe can't go back to fill in the length.
 STREAMED_WAV = 0x7FFF0000  # It leaves a size of at least this in a WAV file, or of 0.
 STREAMED_SAMPLES = 1 << 62  # For such a FLAC file, libsndfile reports at least this length.
@@ -69,7 +69,7 @@ def _check_size(path: Path, n_samples: int, rate: int) -> None:
         raise InputError(
             f"{path} claims {rate:,} samples a second; {lowest:,} to {highest:,} are read."
         )
-    if n_samples > MOST_SECONDS * rate:
+    if n_samples > MAX_SECONDS * rate:
         hours = n_samples / rate / 3600
         raise InputError(f"{path} claims {hours:,.0f} hours of audio; its header must be damaged.")
 
@@ -108,7 +108,7 @@ def audio_seconds(path: Path) -> float:
             seconds = file.frames / file.samplerate
     except (InputError, soundfile.SoundFileError):
         return 0.0
-    return seconds if seconds <= MOST_SECONDS else 0.0
+    return seconds if seconds <= MAX_SECONDS else 0.0
 
 
 class AudioHeader(NamedTuple):
@@ -207,7 +207,7 @@ def _mixed(blocks: Iterator[np.ndarray], path: Path) -> Iterator[np.ndarray]:
         own_power += np.square(block, dtype=float).sum() / block.shape[1]
         mixed_power += np.square(mixed, dtype=float).sum()
         yield mixed
-    if mixed_power < LEAST_MIXED_POWER * own_power:
+    if mixed_power < MIN_MIXED_POWER * own_power:
         raise InputError(
             f"The channels of {path} cancel when they are mixed, as one is inverted. "
             f"Choose one with {setting('dataset.channel', 0)}."

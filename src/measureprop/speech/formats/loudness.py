@@ -11,11 +11,11 @@ SMOOTHED_FRAMES = 5
 # Levels are measured from a recording's noise floor (0) to its loud speech (1).
 LOUD = 0.6
 SILENT = 0.3
-LEAST_LOUD_FRAMES = 5  # Fewer consecutive loud frames are a click.
-LEAST_SILENT_FRAMES = 25  # Fewer consecutive silent frames could be the closure of a stop.
-LEAST_OUTER_FRAMES = 8  # So few suffice at a recording's ends, where there is no such closure.
-LEAST_RANGE = 12  # dB; a recording whose level varies less has no pauses
-MOST_RANGE = 50  # dB; digital silence would put the floor far below the room's noise
+MIN_LOUD_FRAMES = 5  # Fewer consecutive loud frames are a click.
+MIN_SILENT_FRAMES = 25  # Fewer consecutive silent frames could be the closure of a stop.
+MIN_OUTER_FRAMES = 8  # So few suffice at a recording's ends, where there is no such closure.
+MIN_RANGE = 12  # dB; a recording whose level varies less has no pauses
+MAX_RANGE = 50  # dB; digital silence would put the floor far below the room's noise
 
 
 def frame_decibels(samples: np.ndarray, window: int, step: int) -> np.ndarray:
@@ -42,8 +42,8 @@ class Loudness:
         spoken = np.concatenate([smoothed[:0], *(smoothed[self._frames(s)] for s in labelled)])
         if len(spoken):
             loud = max(loud, np.percentile(spoken, 75))
-        extent = min(loud - floor, MOST_RANGE)
-        is_level = extent < LEAST_RANGE
+        extent = min(loud - floor, MAX_RANGE)
+        is_level = extent < MIN_RANGE
         self._levels = np.ones(len(smoothed)) if is_level else 1 + (smoothed - loud) / extent
 
     def _frames(self, span: Segment) -> slice:
@@ -53,14 +53,14 @@ class Loudness:
         """Judge a span as a whole, because single frames of speech are as quiet as a pause."""
         is_loud = self._levels[self._frames(span)] > LOUD
         is_loud_throughout = len(is_loud) > 0 and is_loud.all()
-        return not (is_loud_throughout or len(_runs(is_loud, LEAST_LOUD_FRAMES)))
+        return not (is_loud_throughout or len(_runs(is_loud, MIN_LOUD_FRAMES)))
 
     def silences_in(self, span: Segment) -> list[Segment]:
         """Find the parts of a span that are too long and too quiet to be anything but pauses."""
         frames = self._frames(span)
-        runs = frames.start + _runs(self._levels[frames] < SILENT, LEAST_OUTER_FRAMES)
+        runs = frames.start + _runs(self._levels[frames] < SILENT, MIN_OUTER_FRAMES)
         return [
             Segment(self._centres[first], self._centres[stop - 1], "")
             for first, stop in runs
-            if stop - first >= LEAST_SILENT_FRAMES or first == 0 or stop == len(self._levels)
+            if stop - first >= MIN_SILENT_FRAMES or first == 0 or stop == len(self._levels)
         ]

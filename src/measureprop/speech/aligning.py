@@ -10,7 +10,6 @@ import numpy as np
 from measureprop.core.dataset import DEV, POOL, SPARE, TEST, Dataset
 from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.core.rows import EVERY_ROW, Index, row_numbers
-from measureprop.labelling.decoding import speech_origin
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
@@ -20,6 +19,7 @@ from measureprop.speech.alignment.corpus import AlignedCorpus, CorpusText
 from measureprop.speech.alignment.mismatch import Verdict
 from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.corpus.output import SpeechOrigin
+from measureprop.speech.decoding import speech_origin
 from measureprop.utils.checks import setting
 
 logger = logging.getLogger(__name__)

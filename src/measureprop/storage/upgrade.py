@@ -11,12 +11,12 @@ import numpy as np
 
 from measureprop.core.coverage import Coverage
 from measureprop.core.dataset import Dataset
-from measureprop.predictors.conversion import as_arrays
-from measureprop.predictors.formulas import Predictor
-from measureprop.predictors.skops_archives import load_archive, read_records
-from measureprop.predictors.vote import NeighborVote
+from measureprop.estimators.predictors import Predictor
+from measureprop.estimators.vote import NeighborVote
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.speech.alignment.letters import count_in_contexts
+from measureprop.storage.conversion import as_arrays
+from measureprop.storage.skops_archives import load_archive, read_records
 
 Parts = dict[str, Any]
 # These parts were added after version 1. They are None in a model that lacks them.

@@ -14,7 +14,7 @@ from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
 from measureprop.core.rows import Matrix, dense
-from measureprop.predictors.formulas import both_sides
+from measureprop.estimators.predictors import both_sides
 from measureprop.runtime.threads import compiled, inlined
 
 

@@ -8,11 +8,11 @@ import scipy.sparse as sp
 
 from measureprop.core.posterior import Posterior, TablePosterior
 from measureprop.core.rows import EVERY_ROW, Index, Rows, Subset
+from measureprop.estimators.predictors import Network
+from measureprop.estimators.third_party import ThirdPartyClassifier
 from measureprop.graph.csr import as_weights
 from measureprop.graph.graph import Graph
 from measureprop.graph.search.exact import Neighbors
-from measureprop.predictors.formulas import Network
-from measureprop.predictors.third_party import ThirdPartyClassifier
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.problem import floored
 from measureprop.propagation.solution import Readout
@@ -21,7 +21,7 @@ from measureprop.runtime.storage import scratch_zeros
 from measureprop.runtime.threads import limit_threads, row_blocks
 
 VOTE_BLOCK = 2048  # rows
-MOST_VOTES = 1 << 23  # held at once
+MAX_VOTES = 1 << 23  # held at once
 
 
 @dataclass
@@ -109,7 +109,7 @@ class NeighborVote:
             scores = np.empty(shape)
         reached = np.empty(len(scores), bool)
         with limit_threads(runtime.threads):
-            for part in row_blocks(len(scores), MOST_VOTES // self.n_neighbors + 1):
+            for part in row_blocks(len(scores), MAX_VOTES // self.n_neighbors + 1):
                 rows = Subset(X, np.arange(part.start, part.stop))
                 votes = self._votes(rows, runtime)
                 for block in row_blocks(rows.shape[0], VOTE_BLOCK):

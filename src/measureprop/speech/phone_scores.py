@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from rapidfuzz.distance import Levenshtein
 
+from measureprop.core import sequences
 from measureprop.core.calibration import calibration_error
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.metrics.confusion import MIN_UNITS_FOR_CALIBRATION_ERROR, guesses, scored_classes
 from measureprop.metrics.intervals import Ratio
-from measureprop.speech.decoding import sequences
 from measureprop.speech.formats.phones import PAUSE_NAME
 
 BOUNDARY_SECONDS = 0.02

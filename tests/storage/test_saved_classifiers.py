@@ -23,9 +23,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 from measureprop import BestOf, InputError, Labeller
 from measureprop.model_selection.candidates import default_candidates
-from measureprop.predictors.codecs import decode, encode
-from measureprop.predictors.skops_archives import dump_archive, load_archive
 from measureprop.runtime.storage import Entry
+from measureprop.storage.codecs import decode, encode
+from measureprop.storage.skops_archives import dump_archive, load_archive
 from measureprop.tables import read_table
 from tests.helpers import DATA
 

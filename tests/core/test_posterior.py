@@ -9,7 +9,7 @@ from measureprop import BNSM, MeasurePropagation, PoissonLearning, suggest_label
 from measureprop.core.posterior import TablePosterior
 from measureprop.estimators import SupervisedMLP
 from measureprop.graph import Graph
-from measureprop.speech.decoding.hmm import with_minimum_duration
+from measureprop.hmm.durations import with_minimum_duration
 from tests.helpers import few_labels
 
 X, TRUTH = (array[:400] for array in load_digits(return_X_y=True))

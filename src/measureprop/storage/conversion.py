@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from measureprop.predictors.array_models import (
+from measureprop.storage.array_models import (
     ArrayClassifier,
     Forest,
     Logistic,

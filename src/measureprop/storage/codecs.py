@@ -12,28 +12,24 @@ import numpy as np
 import scipy.sparse as sp
 
 from measureprop.core.calibration import Calibration
-from measureprop.core.network import NoisyNetwork
 from measureprop.core.rows import ContextRows, LazyRows
-from measureprop.graph.csr import Csr
-from measureprop.graph.graph import Graph
-from measureprop.graph.space import Space
-from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
-from measureprop.graph.weights import Similarity
-from measureprop.predictors import array_models
-from measureprop.predictors.adaptation import SpeakerAdaptation
-from measureprop.predictors.blend import BlendPredictor
-from measureprop.predictors.conversion import as_arrays
-from measureprop.predictors.formulas import (
+from measureprop.estimators.adaptation import SpeakerAdaptation
+from measureprop.estimators.fusion import Fusion
+from measureprop.estimators.network import NoisyNetwork
+from measureprop.estimators.predictors import (
     CalibratedPredictor,
     KernelExpansion,
     LocalExpansion,
     Network,
 )
-from measureprop.predictors.fusion import Fusion
-from measureprop.predictors.old_formats import OLD_KINDS, UPGRADES, Parts
-from measureprop.predictors.skops_archives import dump_archive, load_archive
-from measureprop.predictors.third_party import ThirdPartyClassifier
-from measureprop.predictors.vote import ClassifierPrior, NeighborVote
+from measureprop.estimators.third_party import ThirdPartyClassifier
+from measureprop.estimators.vote import ClassifierPrior, NeighborVote
+from measureprop.graph.csr import Csr
+from measureprop.graph.graph import Graph
+from measureprop.graph.space import Space
+from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
+from measureprop.graph.weights import Similarity
+from measureprop.model_selection.blend_predictor import BlendPredictor
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout
 from measureprop.runtime.storage import Entry, Writer
@@ -41,6 +37,10 @@ from measureprop.speech.alignment.aligner import Aligner
 from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.letters import LetterModel
 from measureprop.speech.alignment.lexicon import Lexicon
+from measureprop.storage import array_models
+from measureprop.storage.conversion import as_arrays
+from measureprop.storage.skops_archives import dump_archive, load_archive
+from measureprop.storage.upgrade import OLD_KINDS, UPGRADES, Parts
 
 VOTE_PARTS = ("graph", "readout", "n_neighbors", "precomputed", "prior", "prior_share", "reached")
 ARCHIVE = "classifier_archive"  # the kind of a classifier that has no codec

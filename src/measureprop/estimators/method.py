@@ -12,7 +12,7 @@ from sklearn.base import clone
 from measureprop.core.dataset import Dataset
 from measureprop.estimators.base import GRAPH_PARAMETERS, GraphClassifier, PartlyLabelledClassifier
 from measureprop.estimators.mlp import SupervisedMLP
-from measureprop.predictors.third_party import (
+from measureprop.estimators.third_party import (
     ThirdPartyClassifier,
     estimators_in,
     is_from_scikit_learn,

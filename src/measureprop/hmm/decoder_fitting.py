@@ -6,35 +6,35 @@ import numpy as np
 
 from measureprop.core.calibration import fit_weights, turns_against_the_method, views_of
 from measureprop.core.posterior import Posterior
-from measureprop.speech.decoding.decoder import Decoder, Phonotactics
-from measureprop.speech.decoding.sequences import edit_distance, runs, segment_starts, spelled
+from measureprop.core.sequences import edit_distance, runs, segment_starts, spelled
+from measureprop.hmm.decoder import Decoder, Phonotactics
 
 SCALES = (0.3, 0.5, 0.8, 1.3)
 BALANCES = (0.0, 0.3, 0.6, 0.9)
 # Of `views_of`: they keep the method's ranking of the classes, whatever the scale of its answers.
 SAFE_WEIGHTS = np.array([0, 0.4, 0.9, 0])
 ENOUGH_SEGMENTS = 100
-LEAST_RUN = 20
-LEAST_RUN_FRAMES = 500
-MOST_RUN = 2000
-MOST_RUN_FRAMES = 20_000
-MOST_WEIGHED_VALUES = 100_000  # rows x classes; a handful of weights needs no more
+MIN_RUN = 20
+MIN_RUN_FRAMES = 500
+MAX_RUN = 2000
+MAX_RUN_FRAMES = 20_000
+MAX_WEIGHED_VALUES = 100_000  # rows x classes; a handful of weights needs no more
 
 
 def _every(n_rows: int, n_classes: int) -> slice:
     """Return a slice that takes an even sample."""
-    return slice(None, None, max(1, n_rows // max(MOST_WEIGHED_VALUES // n_classes, 500)))
+    return slice(None, None, max(1, n_rows // max(MAX_WEIGHED_VALUES // n_classes, 500)))
 
 
 def _spans(follows: np.ndarray, is_held_out: np.ndarray) -> list[slice]:
     """Choose runs of frames to decode, spread over all the held-out recordings."""
     pieces = [
-        slice(start, min(start + MOST_RUN, run.stop))
+        slice(start, min(start + MAX_RUN, run.stop))
         for run in runs(follows, is_held_out)
-        for start in range(run.start, run.stop - LEAST_RUN + 1, MOST_RUN)
+        for start in range(run.start, run.stop - MIN_RUN + 1, MAX_RUN)
     ]
     n_frames = sum(piece.stop - piece.start for piece in pieces)
-    return pieces[:: -(-n_frames // MOST_RUN_FRAMES)] if n_frames >= LEAST_RUN_FRAMES else []
+    return pieces[:: -(-n_frames // MAX_RUN_FRAMES)] if n_frames >= MIN_RUN_FRAMES else []
 
 
 def _frame_weights(
@@ -70,7 +70,7 @@ def fit_decoder(
     if not spans:
         return usual
 
-    n_states = int(np.clip(shortest, 1, LEAST_RUN))
+    n_states = int(np.clip(shortest, 1, MIN_RUN))
     calibrated = [usual.calibrated(posterior.log_odds(span)) for span in spans]
     truths = [held_out[span] for span in spans]
     truth = np.concatenate(truths)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from measureprop.predictors.codecs import ARCHIVE
+from measureprop.storage.codecs import ARCHIVE
 
 
 def _walk_content(encoded: Any) -> Iterator[tuple[str, dict[str, Any]]]:

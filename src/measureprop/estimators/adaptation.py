@@ -15,9 +15,9 @@ from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.rows import ContextRows, Rows, spread_over, utterances_of
 
-MOST_COEFFICIENTS = 64  # The cost grows with their cube, and the speech needed with their square.
-MOST_SPEAKER_FRAMES = 20_000
-MOST_FITTED_FRAMES = 200_000
+MAX_COEFFICIENTS = 64  # The cost grows with their cube, and the speech needed with their square.
+MAX_SPEAKER_FRAMES = 20_000
+MAX_FITTED_FRAMES = 200_000
 PRIOR_FRAMES = 100  # The identity weighs as much as so many frames, which steadies short speech.
 VARIANCE_FLOOR = 0.01  # of a coefficient's variance over all classes
 N_SWEEPS = 10
@@ -28,7 +28,7 @@ def can_adapt(X: Rows) -> TypeGuard[ContextRows]:
     return (
         isinstance(X, ContextRows)
         and X.speakers is not None
-        and X.frames.shape[1] <= MOST_COEFFICIENTS
+        and X.frames.shape[1] <= MAX_COEFFICIENTS
     )
 
 
@@ -52,7 +52,7 @@ class SpeakerAdaptation:
     @classmethod
     def fit(cls, X: ContextRows, probabilities: np.ndarray) -> Self:
         """Estimate the Gaussians from each row's probabilities of the classes."""
-        rows = spread_over(X.shape[0], MOST_FITTED_FRAMES)
+        rows = spread_over(X.shape[0], MAX_FITTED_FRAMES)
         scaler = StandardScaler()
         frames = scaler.fit_transform(X.frames[X.centres[rows]].astype(float))
         # One more frame of mean 0 and variance 1 keeps an empty class finite.
@@ -89,7 +89,7 @@ class SpeakerAdaptation:
 
         adapted = np.zeros(X.frames.shape, np.float32)
         for rows, utterances in _by_speaker(X):
-            sample = rows[spread_over(len(rows), MOST_SPEAKER_FRAMES)]
+            sample = rows[spread_over(len(rows), MAX_SPEAKER_FRAMES)]
             transform = self._transform_for(standardised(X.centres[sample]), probabilities[sample])
             for frames in map(slice, X.offsets[utterances], X.offsets[utterances + 1]):
                 moved = standardised(frames) @ transform[:, :-1].T + transform[:, -1]

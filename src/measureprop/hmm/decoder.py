@@ -11,7 +11,7 @@ import numpy as np
 from measureprop.core.calibration import combined, floored_logs, views_of
 from measureprop.core.posterior import Posterior
 from measureprop.core.rows import EVERY_ROW, Index, row_numbers
-from measureprop.speech.decoding import hmm
+from measureprop.hmm import durations as hmm
 
 BLOCK_FRAMES = 4096  # Decoding goes by blocks, so memory doesn't grow with a recording's length.
 MARGIN_FRAMES = 200  # So many frames of context are added at each end of a block.
@@ -19,7 +19,7 @@ SEQUENCE_FLOOR = 1e-3  # forward-backward is too sure of what it rules out
 USUAL_FRAMES = 8.0  # the assumed duration of a phone, where the labels don't show it
 PRIOR_SEGMENTS = 3.0  # Each phone's duration is smoothed with so many segments of the mean one.
 PRIOR_SUCCESSORS = 10.0  # Each row of the bigram is smoothed with so many counts of the unigram.
-LEAST_STAY = 0.05
+MIN_STAY = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class Phonotactics:
 
     def stay(self, n_states: int) -> np.ndarray:
         """Return the self-loop probability with which a chain of states lasts `mean_frames`."""
-        return np.maximum(1 - n_states / self.mean_frames, LEAST_STAY)
+        return np.maximum(1 - n_states / self.mean_frames, MIN_STAY)
 
 
 @dataclass(frozen=True, kw_only=True)

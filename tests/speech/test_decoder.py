@@ -9,11 +9,11 @@ from scipy.special import softmax
 
 from measureprop.core.calibration import calibration_error, combined, fit_weights
 from measureprop.core.posterior import TablePosterior
-from measureprop.speech.decoding import decoder as decoding
-from measureprop.speech.decoding import hmm
-from measureprop.speech.decoding.decoder import Phonotactics
-from measureprop.speech.decoding.fitting import fit_decoder
-from measureprop.speech.decoding.sequences import boundaries, edit_distance, n_matched, runs
+from measureprop.core.sequences import boundaries, edit_distance, n_matched, runs
+from measureprop.hmm import decoder as decoding
+from measureprop.hmm import durations as hmm
+from measureprop.hmm.decoder import Phonotactics
+from measureprop.hmm.decoder_fitting import fit_decoder
 
 
 def transitions(stay, bigram, n_states):

@@ -7,11 +7,11 @@ from numpy.typing import DTypeLike
 from scipy.special import softmax
 
 from measureprop.core.calibration import log_votes
-from measureprop.core.network import NoisyNetwork
 from measureprop.core.posterior import BLOCK_ROWS, Posterior, TablePosterior
 from measureprop.core.rows import ContextRows, Index, LazyRows, Rows
-from measureprop.predictors.adaptation import SpeakerAdaptation, can_adapt
-from measureprop.predictors.formulas import Predictor
+from measureprop.estimators.adaptation import SpeakerAdaptation, can_adapt
+from measureprop.estimators.network import NoisyNetwork
+from measureprop.estimators.predictors import Predictor
 from measureprop.runtime import Runtime
 from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import InputError

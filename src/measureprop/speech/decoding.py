@@ -8,17 +8,17 @@ import pandas as pd
 
 from measureprop.core.dataset import Dataset, given_labels, without_labels
 from measureprop.core.posterior import Posterior
+from measureprop.hmm.decoder import Decoder, Phonotactics
+from measureprop.hmm.decoder_fitting import fit_decoder
+from measureprop.hmm.durations import with_minimum_duration
 from measureprop.model_selection.folds import folds_of
 from measureprop.model_selection.held_out import fit_without_each_fold
 from measureprop.model_selection.learner import Fitted, Learner
 from measureprop.runtime.progress import stage
 from measureprop.speech.corpus.output import SpeechOrigin
-from measureprop.speech.decoding.decoder import Decoder, Phonotactics
-from measureprop.speech.decoding.fitting import fit_decoder
-from measureprop.speech.decoding.hmm import with_minimum_duration
 
 DECODER_FOLDS = 4  # Without dev rows, the decoder is fitted on one fold in so many.
-LEAST_PRIOR = 0.1  # No class's prior is under this share of the mean prior.
+MIN_PRIOR = 0.1  # No class's prior is under this share of the mean prior.
 
 
 def speech_origin(dataset: Dataset) -> SpeechOrigin | None:
@@ -72,7 +72,7 @@ def recounted(decoder: Decoder, dataset: Dataset, y: np.ndarray, posterior: Post
     recordings. No held-out labels are left to reveal that, so the priors get a floor.
     """
     counted = _phonotactics(dataset, y, posterior)
-    prior = np.maximum(counted.prior, LEAST_PRIOR / len(counted.prior))
+    prior = np.maximum(counted.prior, MIN_PRIOR / len(counted.prior))
     return replace(decoder, phonotactics=replace(counted, prior=prior))
 
 

@@ -12,12 +12,12 @@ from sklearn.pipeline import Pipeline
 from measureprop.core.posterior import Posterior, PosteriorView, TablePosterior
 from measureprop.core.proportions import SAMPLE_ROWS, offsets_for
 from measureprop.core.rows import EVERY_ROW, Index, Matrix, Rows, Subset, blocks_of, row_numbers
-from measureprop.predictors.formulas import both_sides
+from measureprop.estimators.predictors import both_sides
 from measureprop.runtime import Runtime
 from measureprop.utils.checks import InputError, Seed, phrase
 from measureprop.utils.warnings import filter_warnings
 
-LEAST_VOTE = 1e-3  # a forest gives exact zeros, which no offset could move
+MIN_VOTE = 1e-3  # a forest gives exact zeros, which no offset could move
 
 
 def plain_copy(rows: Rows) -> Matrix:
@@ -98,7 +98,7 @@ class ThirdPartyClassifier:
     def with_proportions(self, X: Rows, wanted: np.ndarray) -> Self:
         """Shift the classifier so that each class gets its share `wanted` of these rows."""
         sample = Subset(X, np.arange(0, X.shape[0], X.shape[0] // SAMPLE_ROWS + 1))
-        logs = np.log(self.probabilities(sample) + LEAST_VOTE)
+        logs = np.log(self.probabilities(sample) + MIN_VOTE)
         return replace(self, offsets=offsets_for(logs, wanted))
 
     def _refusal(self, what: str) -> InputError:
@@ -152,7 +152,7 @@ class ThirdPartyClassifier:
             probabilities[where, self.columns] = as_distributions(given)[0]
         if self.offsets is None:
             return probabilities
-        return softmax(np.log(probabilities + LEAST_VOTE) + self.offsets, axis=1)
+        return softmax(np.log(probabilities + MIN_VOTE) + self.offsets, axis=1)
 
     def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
         return _ThirdPartyPosterior(self, X, classes)

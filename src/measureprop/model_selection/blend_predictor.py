@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 
 from measureprop.core.posterior import Posterior
 from measureprop.core.rows import EVERY_ROW, Index, Rows, row_numbers
-from measureprop.predictors.formulas import Predictor
+from measureprop.estimators.predictors import Predictor
 from measureprop.runtime import Runtime
 from measureprop.runtime.threads import row_blocks
 

@@ -1,1 +1,0 @@
-"""Turning the probabilities of single frames into sequences of phones."""
