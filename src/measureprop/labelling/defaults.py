@@ -1,0 +1,98 @@
+"""The methods and features that have names, and the settings that are tuned for pairs of them.
+
+`python -m docs` generates the command's files in conf/ from these tables and from the classes. The
+graph's defaults depend on the data, so a recipe or a source states them as its `graph_defaults`.
+"""
+
+from typing import Any
+
+from sklearn.base import BaseEstimator, clone
+
+from measureprop.estimators import (
+    BNSM,
+    S3PCM,
+    MeasurePropagation,
+    PoissonLearning,
+    PoissonMBO,
+    SelfTrained,
+    SmoothedFeatures,
+    SquaredLossPropagation,
+    SupervisedMLP,
+)
+from measureprop.features import FrameFeatures, Mfcc, Plp, Wav2Vec2
+from measureprop.model_selection import Blend
+from measureprop.utils.checks import check_choice
+
+# The plain iteration, with the smallest number of iterations that the authors' program runs.
+# Stopping early keeps labels from spreading far, as the entropy term does.
+_SHORT: dict[str, Any] = {"momentum": False, "tol": 0.0, "max_iter": 20}
+METHODS: dict[str, BaseEstimator] = {
+    "auto": Blend(),
+    "mp": MeasurePropagation(),
+    "mp_no_entropy": MeasurePropagation(nu=0.0),
+    "mp_short": MeasurePropagation(**_SHORT),
+    "mp_short_no_entropy": MeasurePropagation(nu=0.0, **_SHORT),
+    "mp_prior": MeasurePropagation(nu=2e-3, prior=SupervisedMLP()),
+    "mp_smoothed": MeasurePropagation(nu="auto", prior=SmoothedFeatures(), metric="cosine"),
+    "sq_loss": SquaredLossPropagation(),
+    "poisson": PoissonLearning(),
+    "mbo": PoissonMBO(),
+    "smoothed": SmoothedFeatures(metric="cosine"),
+    "self_trained": SelfTrained(),
+    "bnsm": BNSM(),
+    "s3pcm": S3PCM(),
+    "mlp": SupervisedMLP(),
+}
+FEATURES: dict[str, FrameFeatures] = {
+    "mfcc": Mfcc(),
+    "plp": Plp(),
+    "wav2vec2": Wav2Vec2(),
+    "wav2vec2_layers": Wav2Vec2(layer=[1, 2, 3, 4, 5, 6, 7, 8], n_components=256),
+}
+
+_S3PCM_ON_SPEECH = {"sigma_factor": 0.7, "loss": "squared", "ridge": 1.0}
+_ON_CEPSTRA: dict[str, dict[str, Any]] = {
+    "mp": {"nu": 1e-3},
+    "mp_prior": {"prior__l2": 2.0},
+    "mlp": {"l2": 2.0},
+    "s3pcm": _S3PCM_ON_SPEECH,
+}
+_SELF_TRAINED_ON_WAV2VEC2 = {
+    "nu": 0.01,
+    "standardize": False,
+    "graph_weight": 0.2,
+    "window": [-1, 0, 1],
+    "n_epochs": 1000,
+}
+# TUNED[features][method] holds arguments of `set_params`. They were chosen on held-out speakers of
+# the TIMIT sample, none of whom are its test speakers.
+TUNED: dict[str, dict[str, dict[str, Any]]] = {
+    "mfcc": _ON_CEPSTRA,
+    "plp": _ON_CEPSTRA,
+    "wav2vec2": {
+        "mp": {"nu": 0.01},
+        "mp_prior": {"nu": 0.01, "prior__l2": 0.5, "prior__standardize": False},
+        "sq_loss": {"nu": 0.01},
+        "mlp": {"l2": 0.5, "standardize": False},
+        "s3pcm": _S3PCM_ON_SPEECH,
+        "self_trained": _SELF_TRAINED_ON_WAV2VEC2 | {"noise": 2.5, "n_steps": 1500, "n_rounds": 1},
+    },
+    "wav2vec2_layers": {
+        "mp": {"nu": 0.01},
+        "self_trained": _SELF_TRAINED_ON_WAV2VEC2
+        | {"noise": 2.0, "n_steps": 1000, "n_rounds": 2, "frame_weight": 1.0},
+    },
+}
+
+
+def make_method(name: str, features: object = None) -> BaseEstimator:
+    """Return a new estimator for a method's name, with any settings tuned for the features.
+
+    `features` is a name or a recipe. A recipe gets the settings of the first entry in `FEATURES`
+    whose class it is an instance of.
+    """
+    check_choice("method", name, sorted(METHODS))
+    if not isinstance(features, str):
+        kinds = (key for key, recipe in FEATURES.items() if isinstance(features, type(recipe)))
+        features = next(kinds, "none")
+    return clone(METHODS[name]).set_params(**TUNED.get(features, {}).get(name, {}))
