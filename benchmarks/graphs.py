@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from experiments.graphs import problem_on
 from measureprop.core.dataset import POOL, Dataset
+from measureprop.core.origin import Origin
 from measureprop.graph.csr import Allocate, Csr, in_memory
 from measureprop.propagation.problem import Problem
 from measureprop.runtime.cache import Cache
@@ -76,8 +77,7 @@ def band_dataset(n_nodes: int, n_classes: int, cache_dir: str) -> Dataset:
         classes=np.arange(n_classes),
         split=np.full(n_nodes, POOL, np.int8),
         fingerprint=digest("band", n_nodes, n_classes),
-        title="a generated band graph",
-        details={"has_features": False},
-        tests_on_hidden=True,
+        origin=Origin(title="a generated band graph", details={"has_features": False}),
+        holdout="hidden",
         weights=sp.csr_array(parts, (n_nodes, n_nodes)),
     )

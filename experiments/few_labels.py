@@ -65,12 +65,12 @@ def peers(job: Job, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
         job.dataset,
     )
     X, truth = dataset.rows[:], dataset.labels
-    if dataset.outside_rows is not None and dataset.outside_labels is not None:
+    if dataset.outside is not None:
         # The peers get our standardised coordinates.
         space = Space.fit(dataset.rows, job.settings.graph.metric, job.settings.graph.covariance)
         X, truth = (
-            space.embed(np.vstack([X, dataset.outside_rows[:]])),
-            np.append(truth, dataset.outside_labels),
+            space.embed(np.vstack([X, dataset.outside.rows[:]])),
+            np.append(truth, dataset.outside.labels),
         )
     indices, distances = nearest_neighbors(X, n_neighbors=10)
     indices, distances = np.c_[np.arange(len(X)), indices], np.c_[np.zeros(len(X)), distances]

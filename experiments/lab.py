@@ -93,7 +93,7 @@ class Lab:
 
     def job(self, *overrides: str) -> Job:
         job = Job.of(self.settings(*overrides))
-        self.uses(job.dataset.title, job.dataset.caveat)
+        self.uses(job.dataset.title, job.dataset.origin.caveat)
         return job
 
     def uses(self, title: str, caveat: str = "") -> None:

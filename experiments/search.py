@@ -135,8 +135,8 @@ def tested_accuracy(job: Job, fitted: Fitted, y: np.ndarray) -> float:
     """In percent."""
     dataset = job.dataset
     outside = None
-    if dataset.outside_rows is not None:
-        outside = fitted.posterior_of(dataset.outside_rows, job.runtime)
+    if dataset.outside is not None:
+        outside = fitted.posterior_of(dataset.outside.rows, job.runtime)
     tested = confusion_on_test(dataset, y, fitted.posterior, outside)
     assert tested is not None
     return 100 * tested.accuracy

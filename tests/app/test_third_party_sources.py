@@ -150,10 +150,7 @@ def test_a_dataset_keeps_its_splits(answering, run):
 
 
 def test_a_fingerprint_of_the_users_own_hides_no_change(answering, settings):
-    made = (
-        "Dataset(rows={}, labels=TRUTH, classes=np.arange(2), split=0 * TRUTH, fingerprint='x', "
-        "title='x')"
-    )
+    made = "Dataset(rows={}, labels=TRUTH, classes=np.arange(2), split=0 * TRUTH, fingerprint='x')"
     source = settings(*answering(made.format("X")))
     before = Job.of(source).dataset.fingerprint
     __import__("mydata").X[0] += 1

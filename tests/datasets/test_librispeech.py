@@ -59,8 +59,11 @@ def test_speakers_have_their_roles(root, context):
     phones = TABLE[TABLE.utterance == name]
     centres = 200 + 160 * np.arange(n_frames(TRY))
     expected = phones.phone.to_numpy()[phones.end_sample.searchsorted(centres)]
-    assert dataset.classes[dataset.outside_labels].tolist() == expected.tolist()
-    assert "forced alignments" in dataset.caveat and "8 utterances in place" in dataset.caveat
+    assert dataset.classes[dataset.outside.labels].tolist() == expected.tolist()
+    assert (
+        "forced alignments" in dataset.origin.caveat
+        and "8 utterances in place" in dataset.origin.caveat
+    )
 
 
 def test_labelled_minutes_and_shares_of_the_rest(root, context):

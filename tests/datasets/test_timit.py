@@ -54,7 +54,7 @@ def test_every_layout_gives_the_same_frames(tmp_path, context):
     assert first.title == "Part of TIMIT" and len(first.origin.store.recordings) == 8
     for other in others:
         assert_array_equal(other.rows[:], first.rows[:])
-        assert_array_equal(other.outside_rows[:], first.outside_rows[:])
+        assert_array_equal(other.outside.rows[:], first.outside.rows[:])
         assert_array_equal(other.labels, first.labels)
     assert (
         len(Timit(str(tmp_path / "upper"), include_sa=True).load(context).origin.store.recordings)
@@ -66,8 +66,8 @@ def test_the_sample_is_known_by_its_speakers(tmp_path, context, monkeypatch):
     monkeypatch.setenv("TIMIT_ROOT", str(shutil.copytree(SAMPLE, tmp_path / "elsewhere")))
     dataset = Timit().load(context)
     assert dataset.details == {"is_sample": True, "speakers": {"train": 11, "dev": 2, "test": 3}}
-    assert dataset.rows.shape[1] == 182 and len(set(dataset.scored_as)) == 39
-    assert np.mean(dataset.scored_as[dataset.outside_labels] == "sil") == pytest.approx(
+    assert dataset.rows.shape[1] == 182 and len(set(dataset.origin.scored_as)) == 39
+    assert np.mean(dataset.origin.scored_as[dataset.outside.labels] == "sil") == pytest.approx(
         0.23, abs=0.005
     )
     small, large = (

@@ -30,14 +30,17 @@ def test_gaps_take_the_median_of_the_first_table(load):
     first = load({"x": ["1", "", "2", "NA", "9", "?"], "y": [3, 1, 4, 1, 5, 9]})
     assert first.rows[:, 0].tolist() == [1, 2, 2, 2, 9, 2]
     assert first.details["missing_values"] == {"x": 3}
-    assert load({"x": ["", "70"], "y": [1, 2]}, first.preprocessing).rows[:, 0].tolist() == [2, 70]
+    assert load({"x": ["", "70"], "y": [1, 2]}, first.origin.preprocessing).rows[:, 0].tolist() == [
+        2,
+        70,
+    ]
 
 
 def test_categories_ignore_case_and_an_unseen_one_is_none_of_them(load):
     first = load({"plan": np.resize(["pro", "Free", "plus", "free"], N)})
     assert first.details["categorical_columns"] == ["plan"]
     assert_array_equal(first.rows[:4], [[0, 0, 1], [1, 0, 0], [0, 1, 0], [1, 0, 0]])
-    later = load({"plan": ["gold", "PRO"]}, first.preprocessing)
+    later = load({"plan": ["gold", "PRO"]}, first.origin.preprocessing)
     assert_array_equal(later.rows, [[0, 0, 0], [0, 0, 1]])
 
 

@@ -88,7 +88,7 @@ def _fit_and_write(
             recordings = labeller.suggest_recordings(suggestions)
             folder.table("suggested_recordings", recordings, output="label next")
     with stage("export"):
-        if options.export and dataset.exports:
+        if options.export and dataset.origin.exports:
             folder.write_predictions(labeller.predict(), suggestions)
     if options.save_model:
         folder.outputs["model"] = str(labeller.save(options.save_model))

@@ -45,11 +45,11 @@ class Coverage:
             low = np.minimum(low, dense(block.min(axis=0)).ravel())
             high = np.maximum(high, dense(block.max(axis=0)).ravel())
         margin = MARGIN * (high - low)
-        if dataset.column_names:
+        if dataset.origin.column_names:
             # The range of a column that is nearly constant says little about its next value.
             lower, upper = np.quantile(sample, [0.05, 0.95], axis=0)
             margin[lower == upper] = np.inf
-            margin[len(dataset.column_names) :] = np.inf
+            margin[len(dataset.origin.column_names) :] = np.inf
             margin[_serial_columns(dataset)] = np.inf
         else:  # the columns of an array share their unit
             margin[:] = margin.max()
@@ -66,7 +66,9 @@ class Coverage:
         is_wrong &= np.isfinite(self.margin)
         if len(sample) >= MIN_ROWS_TO_REFUSE and is_wrong.any():
             column = int(is_wrong.argmax())
-            name = repr(dataset.column_names[column]) if dataset.column_names else column
+            name = (
+                repr(dataset.origin.column_names[column]) if dataset.origin.column_names else column
+            )
             raise InputError(
                 f"{dataset.title}: the column {name} runs from {sample[:, column].min():.4g} to "
                 f"{sample[:, column].max():.4g}, but the model was fitted on "

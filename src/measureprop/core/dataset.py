@@ -1,8 +1,7 @@
 """The Dataset that every source produces, the split of its rows, and draws of its labels."""
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -14,8 +13,9 @@ from measureprop.core.edges import weights_of
 from measureprop.core.feature_kinds import are_counts, have_unit_length
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.labels import check_class_count, classes_and_codes
-from measureprop.core.posterior import Posterior
+from measureprop.core.origin import Origin
 from measureprop.core.rows import (
+    LazyRows,
     MatrixLike,
     RawRows,
     Rows,
@@ -36,17 +36,6 @@ SPARE = 4  # only the final fit gets its label: a fixed split omits it, or its r
 def split_by_label(labels: np.ndarray) -> np.ndarray:
     """Return the split in which every labelled row is in the pool."""
     return np.where(labels < 0, np.int8(UNLABELED), np.int8(POOL))
-
-
-class Origin(Protocol):
-    """The user's input behind a data set's rows, in whose terms predictions are given back."""
-
-    def write_predictions(self, folder: Path, posterior: Posterior) -> Path: ...
-
-    def predictions_frame(self, posterior: Posterior) -> pd.DataFrame: ...
-
-    def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Return columns by which the user can find these rows."""
 
 
 def _checked_part(name: str, mask: ArrayLike | None, labels: np.ndarray) -> np.ndarray:
@@ -70,42 +59,34 @@ def checked_groups(groups: ArrayLike, n_rows: int, name: str) -> np.ndarray:
     return groups.astype(str) if groups.dtype == object else groups
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Dataset:
     """Rows, their known labels, and what each row is for.
 
     Make one with `Dataset.from_arrays`. The fields serve the built-in sources, and may change.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> dataset = Dataset.from_arrays(np.eye(4), ["b", "a", None, "a"], holdout=0)
+    >>> dataset.classes.tolist(), dataset.labels.tolist()
+    (['a', 'b'], [1, 0, -1, 0])
     """
 
     rows: Rows  # the nodes of the graph
     labels: np.ndarray  # each row's index in `classes`, or -1
     classes: np.ndarray
     split: np.ndarray  # POOL, DEV, TEST, UNLABELED or SPARE for each row
-    fingerprint: str  # a key for the rows and any weights, but not for the labels or the seed
-    title: str
-    caveat: str = ""  # must accompany every figure measured on this data
-    details: dict[str, Any] = field(default_factory=dict)
-    tests_on_hidden: bool = False  # pool rows that a draw leaves unlabelled are the test set
-    outside_rows: Rows | None = None  # test rows that stay out of the graph
-    outside_labels: np.ndarray | None = None
-    outside_follows: np.ndarray | None = None
-    scored_as: np.ndarray | None = None  # each class's name when scoring
-    holdout: Holdout | None = None  # how the test rows were drawn, unless they were given
-    # For a small corpus, the other folds: splits that each test on different labelled recordings.
-    further_splits: list[np.ndarray] = field(default_factory=list)
+    fingerprint: str  # a hash of the rows and any weights, but not of the labels or the seed
+    origin: Origin = field(default_factory=Origin)
+    # How the test rows are chosen. A `Holdout` draws them from the labelled rows. With "hidden",
+    # the labels that a run doesn't draw are tested too. None means that `split` is fixed.
+    holdout: Holdout | Literal["hidden"] | None = None
+    outside: "Dataset | None" = None  # test rows that stay out of the graph
     groups: np.ndarray | None = None  # such as recordings; the rows of one are held out together
-    has_grouped_copies: bool = False  # whether `groups` already accounts for rows that are copies
-    borrows_rows: bool = False  # whether `rows` is the caller's array, which the caller may change
     follows: np.ndarray | None = None  # whether a row is the next frame after the row before
     weights: sp.csr_array | None = None  # the user's own graph
-    origin: Origin | None = None
-    exports: bool = False  # whether its purpose is to label the user's data
-    preprocessing: dict[str, Any] = field(default_factory=dict)  # gives new data the same columns
     column_scales: ColumnScales | None = None  # for a table that has more than numbers
-    column_names: list[str] = field(default_factory=list)  # the names of a table's numeric columns
-    lacks_features: np.ndarray | None = None  # rows whose features are missing, or can't be encoded
-    text_encoding: str = "utf-8"  # that the user's text was read in, and is written back in
-    cached_bytes: int = 0  # the disk space that its features or its graph take in the cache
 
     def __post_init__(self) -> None:
         check_class_count(len(self.classes), f"The labels of {self.title}")
@@ -165,6 +146,9 @@ class Dataset:
             raise InputError("No row may be in both dev and test.")
 
         is_complete = bool((labels >= 0).all())
+        drawn_holdout: Holdout | Literal["hidden"] = (
+            "hidden" if is_complete else Holdout(holdout, seed)
+        )
         split = split_by_label(labels)
         split[is_dev] = DEV
         split[is_test] = TEST
@@ -174,32 +158,28 @@ class Dataset:
             classes=classes.astype(str) if classes.dtype == object else classes,
             split=split,
             fingerprint=rows_digest(rows),
-            title=title,
-            tests_on_hidden=test is None and is_complete,
-            holdout=Holdout(holdout, seed) if test is None and not is_complete else None,
+            origin=Origin(title=title, exports=not is_complete, column_names=columns),
+            holdout=None if test is not None else drawn_holdout,
             groups=None if groups is None else checked_groups(groups, len(labels), "groups"),
-            borrows_rows=True,
-            exports=not is_complete,
-            preprocessing={"columns": columns} if columns else {},
         )
         return dataset.with_test_rows().with_edges(edges)
 
     def with_test_rows(self) -> Self:
         """Return the data set with test rows that its `holdout` draws from the labelled ones."""
-        if self.holdout is None:
+        if not isinstance(self.holdout, Holdout):
             return self
         split = np.where(self.split == TEST, np.int8(POOL), self.split)
         split[self.holdout.draw(np.where(split == POOL, self.labels, -1), self.groups)] = TEST
         return replace(self, split=split)
 
     def with_own_rows(self) -> Self:
-        """Copy the rows if they are the caller's array, and fingerprint their present values."""
-        if not self.borrows_rows:
+        """Copy the rows, which the caller may change later, and hash their present values."""
+        if isinstance(self.rows, LazyRows):
             return self
         rows = snapshot_rows(checked_rows(self.rows))
         key = rows_digest(rows)
         key = key if self.weights is None else digest(key, rows_digest(self.weights))
-        return replace(self, rows=rows, fingerprint=key, borrows_rows=False)
+        return replace(self, rows=rows, fingerprint=key)
 
     def with_edges(self, edges: MatrixLike | None, name: str = "edges") -> Self:
         """Return the data set with a graph as `from_arrays` takes it, which errors call `name`."""
@@ -208,6 +188,24 @@ class Dataset:
         weights = weights_of(edges, len(self.labels), name)
         key = digest(self.fingerprint, rows_digest(weights))
         return replace(self, weights=weights, fingerprint=key)
+
+    def with_origin(self, **changes: Any) -> Self:
+        """Return the data set with these fields of its origin replaced."""
+        return replace(self, origin=replace(self.origin, **changes))
+
+    @property
+    def kind(self) -> str:
+        """ "rows" or "speech", as for a source."""
+        return self.origin.kind
+
+    @property
+    def title(self) -> str:
+        return self.origin.title
+
+    @property
+    def details(self) -> dict[str, Any]:
+        """How the input was read, such as the role of each column or the files left out."""
+        return self.origin.details
 
     @property
     def text_features(self) -> list[slice]:
@@ -239,17 +237,18 @@ class Dataset:
     def description(self) -> dict[str, Any]:
         """Summarise the data for result.json. The fingerprint covers the labels and split too."""
         counts = np.bincount(self.split, minlength=4)
-        outside = 0 if self.outside_rows is None else self.outside_rows.shape[0]
-        labels = (self.labels, self.split, self.outside_labels, self.classes.tolist())
+        outside_labels = None if self.outside is None else self.outside.labels
+        n_outside = 0 if outside_labels is None else len(outside_labels)
+        labels = (self.labels, self.split, outside_labels, self.classes.tolist())
         fingerprint = digest(self.fingerprint, *labels)
         return {
             "title": self.title,
-            "caveat": self.caveat,
+            "caveat": self.origin.caveat,
             "fingerprint": fingerprint,
             "content_fingerprint": digest(  # leaves out the split, so that all seeds share it
                 self.fingerprint,
                 self.labels,
-                self.outside_labels,
+                outside_labels,
                 self.classes.tolist(),
                 self.details.get("groups_fingerprint"),
             ),
@@ -258,7 +257,7 @@ class Dataset:
             "classes": len(self.classes),
             "pool_rows": int(counts[POOL]),
             "dev_rows": int(counts[DEV]),
-            "test_rows": int(counts[TEST] + outside),
+            "test_rows": int(counts[TEST] + n_outside),
             "unlabeled_rows": int(counts[UNLABELED]),
             **self.details,
         }

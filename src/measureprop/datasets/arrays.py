@@ -16,6 +16,7 @@ from measureprop.core.dataset import Dataset, checked_groups, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.label_column import label_meanings
 from measureprop.core.labels import classes_and_codes, codes_of
+from measureprop.core.origin import Origin
 from measureprop.core.posterior import BLOCK_ROWS, Posterior
 from measureprop.core.rows import (
     Matrix,
@@ -26,7 +27,7 @@ from measureprop.core.rows import (
     rows_digest,
     snapshot_rows,
 )
-from measureprop.features.loading import Context
+from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import file_digest
 from measureprop.runtime.threads import row_blocks
 from measureprop.tables.edges import EdgeList
@@ -44,14 +45,11 @@ def _mapped_probabilities(posterior: Posterior, path: Path) -> np.ndarray:
     return table
 
 
-@dataclass(frozen=True)
-class ArrayOrigin:
+@dataclass(kw_only=True)
+class ArrayOrigin(Origin):
     """Rows that are known by their numbers, and that may be too many for a CSV file."""
 
     probabilities: bool = False  # whether the output holds each class's probability
-
-    def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {"row": rows}
 
     def predictions_frame(self, posterior: Posterior) -> pd.DataFrame:
         return pd.DataFrame(prediction_columns(posterior, self.probabilities))
@@ -132,7 +130,7 @@ def _read_rows(path: Path) -> Matrix:
 
 
 @dataclass(frozen=True, kw_only=True)
-class UserArrays:
+class UserArrays(Source):
     """The source of `dataset=arrays`: rows, labels, and any edges or groups, each in a file."""
 
     path: str | None = None
@@ -182,9 +180,9 @@ class UserArrays:
         dataset = _to_label(rows, classes, labels, file_digest(path), printable(path.name))
         if self.groups:
             groups = _mapped(Path(self.groups).expanduser())
-            dataset.groups = checked_groups(groups, len(labels), self.groups)
+            dataset = replace(dataset, groups=checked_groups(groups, len(labels), self.groups))
         dataset = replace(dataset, holdout=Holdout(self.holdout, context.seed)).with_test_rows()
-        dataset = replace(dataset, origin=ArrayOrigin(self.probabilities))
+        dataset = dataset.with_origin(probabilities=self.probabilities)
         if not self.edges:
             return dataset
         path = Path(self.edges).expanduser()
@@ -195,7 +193,7 @@ class UserArrays:
 
 
 @dataclass(frozen=True)
-class Arrays:
+class Arrays(Source):
     """A source for arrays in memory, with -1, None or NaN in `y` for an unlabelled row."""
 
     X: MatrixLike
@@ -231,7 +229,5 @@ def _to_label(rows: Rows, classes: np.ndarray, labels: np.ndarray, key: str, tit
         classes=classes.astype(str) if classes.dtype == object else classes,
         split=split_by_label(labels),
         fingerprint=key,
-        title=title,
-        origin=ArrayOrigin(),
-        exports=True,
+        origin=ArrayOrigin(title=title, exports=True),
     )

@@ -10,7 +10,7 @@ from scipy.io import loadmat
 
 from measureprop.core.dataset import POOL, TEST, Dataset
 from measureprop.datasets.small import fully_labelled
-from measureprop.features.loading import Context
+from measureprop.features.loading import Context, Source
 from measureprop.utils.checks import InputError, check_choice, check_number, setting
 
 SETS = ("digit1", "usps", "coil2", "bci", "g241c", "coil", "g241n", "secstr", "text")
@@ -27,7 +27,7 @@ def _data_folder() -> Path:
 
 
 @dataclass(frozen=True)
-class Chapelle:
+class Chapelle(Source):
     """The source of `dataset=chapelle`."""
 
     subset: str = "usps"

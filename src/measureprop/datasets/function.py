@@ -8,9 +8,10 @@ from sklearn.utils import Bunch
 
 from measureprop.core.dataset import Dataset
 from measureprop.core.holdout import HoldoutShare, check_holdout
+from measureprop.core.origin import Origin
 from measureprop.core.rows import LazyRows, rows_digest
 from measureprop.datasets.arrays import Arrays
-from measureprop.features.loading import Context
+from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError
 
@@ -19,11 +20,11 @@ def _keyed_afresh(dataset: Dataset, code: str) -> Dataset:
     """Add the code and the content to a fingerprint, which the user may have left constant."""
     content = None if isinstance(dataset.rows, LazyRows) else rows_digest(dataset.rows)
     key = digest(dataset.fingerprint, code, content)
-    return replace(dataset, fingerprint=key, borrows_rows=False)
+    return replace(dataset, fingerprint=key)
 
 
 @dataclass(frozen=True, kw_only=True)
-class FunctionSource:
+class FunctionSource(Source):
     """A source whose `function` returns (X, y) or a `Dataset`. `code` is a key for its code."""
 
     function: Callable[[], Any]
@@ -50,6 +51,6 @@ class FunctionSource:
         X, y = answer
         if context.preprocessing is not None:
             rows = Arrays(X, y, self.unlabeled).load(context)
-            return replace(rows, title=self.title, origin=None)
+            return replace(rows, origin=Origin(title=self.title, exports=True))
         split: dict[str, Any] = {"holdout": self.holdout, "seed": context.seed}
         return Dataset.from_arrays(X, y, unlabeled=self.unlabeled, title=self.title, **split)

@@ -13,7 +13,7 @@ from sklearn.datasets import fetch_openml
 
 from measureprop.core.dataset import Dataset
 from measureprop.datasets.small import fully_labelled
-from measureprop.features.loading import Context, existing_folder
+from measureprop.features.loading import Context, Source, existing_folder
 from measureprop.utils.checks import InputError, check_number, setting
 
 PARTS = ("train", "t10k")
@@ -62,7 +62,7 @@ def read_mnist(root: str | None) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclass(frozen=True)
-class Mnist:
+class Mnist(Source):
     """The source of `dataset=mnist`."""
 
     root: str | None = None

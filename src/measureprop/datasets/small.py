@@ -7,12 +7,12 @@ from sklearn.datasets import load_breast_cancer, load_digits, make_moons
 
 from measureprop.core.dataset import Dataset
 from measureprop.core.rows import Matrix
-from measureprop.features.loading import Context
+from measureprop.features.loading import Context, Source
 from measureprop.utils.checks import check_number
 
 
 @dataclass(frozen=True)
-class Digits:
+class Digits(Source):
     """The source of `dataset=digits`."""
 
     def load(self, context: Context) -> Dataset:
@@ -21,7 +21,7 @@ class Digits:
 
 
 @dataclass(frozen=True)
-class BreastCancer:
+class BreastCancer(Source):
     """The source of `dataset=breast_cancer`."""
 
     def load(self, context: Context) -> Dataset:
@@ -30,7 +30,7 @@ class BreastCancer:
 
 
 @dataclass(frozen=True)
-class Moons:
+class Moons(Source):
     """The source of `dataset=moons`."""
 
     n_samples: int = 500

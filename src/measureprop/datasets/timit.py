@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from measureprop.core.dataset import DEV, POOL, TEST, Dataset
-from measureprop.features.loading import Context, existing_folder
+from measureprop.features.loading import Context, Source, existing_folder
 from measureprop.speech.corpus.by_speaker import dataset_by_speaker, frames_by_role
 from measureprop.speech.corpus.frames import FrameStore
 from measureprop.speech.corpus.recordings import Recording, files_under
@@ -46,8 +46,10 @@ EXPECTED = (
 
 
 @dataclass(frozen=True)
-class Timit:
+class Timit(Source):
     """The source of `dataset=timit`."""
+
+    kind = "speech"
 
     root: str | None = None
     include_sa: bool = False
@@ -106,11 +108,14 @@ class Timit:
         store = frames_by_role(used, role_of, context, len(PHONES_48))
         labels = _labels(store, self.label_rate)
         dataset = dataset_by_speaker(store, labels, PHONES_48, role_of, keeps_unlabelled=False)
-        dataset.title, dataset.caveat = _title_and_caveat(is_sample, counts)
-        dataset.scored_as = np.array([FOLD_48_TO_39.get(phone, phone) for phone in PHONES_48])
+        title, caveat = _title_and_caveat(is_sample, counts)
         speakers = dict(zip(("train", "dev", "test"), counts, strict=True))
-        dataset.details.update(is_sample=is_sample, speakers=speakers)
-        return dataset
+        return dataset.with_origin(
+            title=title,
+            caveat=caveat,
+            scored_as=np.array([FOLD_48_TO_39.get(phone, phone) for phone in PHONES_48]),
+            details={"is_sample": is_sample, "speakers": speakers},
+        )
 
 
 def _title_and_caveat(is_sample: bool, counts: list[int]) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from measureprop.core.dataset import Dataset
 from measureprop.features.recipes import FrameFeatures
@@ -44,10 +44,23 @@ class Context:
             raise InputError(f"This data set is not audio, so it needs {none}.")
 
 
-class Source(Protocol):
-    """The settings of a data set, from which `load` makes a `Dataset`."""
+class Source:
+    """The base of the classes that hold a data set's settings, and parse its files."""
 
-    def load(self, context: Context) -> Dataset: ...
+    kind: ClassVar[str] = "rows"  # or "speech"; it chooses the workflow, and so the encoder
+
+    def load(self, context: Context) -> Dataset:
+        raise NotImplementedError
+
+
+class Encoder(Protocol):
+    """Turns a source into rows of numbers. It alone learns from the form of the input."""
+
+    def fit_transform(self, source: Source | Dataset, context: Context) -> Dataset:
+        """Learn the encoding, such as a table's categories, and encode the training data."""
+
+    def transform(self, source: Source | Dataset, context: Context) -> Dataset:
+        """Encode new data into the same columns. Raises if the data doesn't suit them."""
 
 
 def existing_folder(path: str | None, key: str, expected: str) -> Path:

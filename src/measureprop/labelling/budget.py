@@ -114,5 +114,5 @@ class Budget:
         outputs = self._output_bytes(dataset)
         self._check_disk(plan, 0, has_graph, outputs)
         if plan.shard_rows or plan.solves_on_disk or plan.memory > ANNOUNCED_BYTES:
-            logger.info("%s", plan.describe(dataset.cached_bytes + outputs))
+            logger.info("%s", plan.describe(outputs))
         return Task(dataset, self.runtime, self.graph, plan, seed, most_labels)

@@ -1,7 +1,6 @@
 """Resolving the arguments of a `Labeller` into a source, a method, features and a graph."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +10,18 @@ from numpy.typing import ArrayLike
 from measureprop.core.dataset import Dataset
 from measureprop.datasets.arrays import Arrays
 from measureprop.estimators.method import Method
-from measureprop.features.loading import Context, Source
+from measureprop.features.choice import Features
+from measureprop.features.loading import Context, Encoder, Source
 from measureprop.graph.settings import GraphSettings
 from measureprop.labelling import presets
-from measureprop.labelling.features import Features
 from measureprop.labelling.model import Model
 from measureprop.model_selection.blend import Blend
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Sizes
-from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.speech.decoding import speech_origin
-from measureprop.tables.kinds import NUMBERS
+from measureprop.speech.encoder import SpeechEncoder
+from measureprop.tables.row_encoder import RowEncoder
 from measureprop.tables.source import table_with_labels
 from measureprop.utils.checks import InputError
 
@@ -37,60 +36,26 @@ def source_of(data: Any, y: ArrayLike | None, model: Model | None = None) -> Sou
         raise InputError(f"Read {data} first, with read_corpus or read_table.")
     if y is None and model is None:
         raise InputError("Give the labels as y, or name their column in read_table.")
-    is_table = model is None or bool(model.preprocessing.get("columns"))
+    is_table = model is None or getattr(model.encoder, "takes_tables", False)
     if isinstance(data, pd.DataFrame) and is_table:
         return table_with_labels(data, y, **({} if model is None else {"holdout": 0}))
     return Arrays(data, y)
 
 
-def load_dataset(
-    source: Source | Dataset,
-    features: Features,
-    runtime: Runtime,
-    seed: int,
-    check_size: Callable[[Sizes, int], None],
-    preprocessing: dict[str, Any] | None = None,
-) -> Dataset:
-    """Read the data and compute its features. `preprocessing` is of the model to be applied."""
-    if isinstance(source, Dataset):
-        return source
-    context = Context(
+def encoder_for(source: Source | Dataset, features: Features) -> Encoder:
+    if source.kind == "speech" or features.recipe is not None:
+        return SpeechEncoder(features)
+    return RowEncoder()
+
+
+def context_for(runtime: Runtime, seed: int, check_size: Callable[[Sizes, int], None]) -> Context:
+    return Context(
         cache=Cache.of(runtime),
-        features=features.recipe,
-        features_code=features.cache_key(),
         seed=seed,
         n_threads=runtime.n_threads,
         device=runtime.device,
-        preprocessing=preprocessing,
         check_size=check_size,
     )
-    with stage("data"):
-        dataset = source.load(context)
-    dataset.cached_bytes = context.cache.used_bytes()
-    return dataset
-
-
-def with_columns_of_model(dataset: Dataset, learnt: dict[str, Any]) -> Dataset:
-    """Put the named columns in the model's order. Raise if the model needs other columns.
-
-    `learnt` is the model's preprocessing.
-    """
-    own = dataset.preprocessing
-    encoded = learnt.get("encoded_columns", [])
-    if "encoded_columns" in own and own["encoded_columns"] == encoded:
-        return dataset
-    if others := [column["name"] for column in encoded if column["kind"] != NUMBERS]:
-        raise InputError(
-            f"The model encodes the column {others[0]!r} of its table, so it can't take rows of "
-            "numbers. Give it a data frame or a table with the same column names."
-        )
-    names, wanted = own.get("columns"), learnt.get("columns")
-    if not names or not wanted or names == wanted or len(names) != dataset.rows.shape[1]:
-        return dataset
-    if missing := [name for name in wanted if name not in names]:
-        raise InputError(f"The model needs the column {missing[0]!r}, which {dataset.title} lacks.")
-    rows = dataset.rows[:][:, [names.index(name) for name in wanted]]
-    return replace(dataset, rows=rows, preprocessing=own | {"columns": wanted})
 
 
 def with_defaults(

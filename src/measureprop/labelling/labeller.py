@@ -17,12 +17,12 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from measureprop.core.dataset import Dataset
+from measureprop.features.choice import RECIPES, Features
 from measureprop.labelling.budget import Budget
-from measureprop.labelling.features import RECIPES, Features
 from measureprop.labelling.inputs import (
-    load_dataset,
+    context_for,
+    encoder_for,
     source_of,
-    with_columns_of_model,
     with_defaults,
 )
 from measureprop.labelling.model import Model
@@ -156,9 +156,12 @@ class Labeller(BaseEstimator):
             raise InputError(f"{method.name} can't be divided among MPI ranks.")
         grid.check(method, graph)
         budget = Budget(method, graph, grid, options, runtime, self._memory)
-        dataset = load_dataset(source, features, runtime, self.random_state, budget.check_ahead)
-        dataset = dataset.with_own_rows()
-        if dataset.exports and not dataset.is_speech:
+        if isinstance(source, Dataset) and source.origin.encoder:
+            return _Prepared(source, features, budget)
+        with stage("data"):
+            context = context_for(runtime, self.random_state, budget.check_ahead)
+            dataset = encoder_for(source, features).fit_transform(source, context)
+        if dataset.origin.exports and not dataset.is_speech:
             dataset = group_copies(dataset, graph, runtime.threads)
         return _Prepared(dataset, features, budget)
 
@@ -172,10 +175,9 @@ class Labeller(BaseEstimator):
             def check_size(sizes: Sizes, n_bytes: int) -> None:
                 check_disk((Path(runtime.cache_path or ""), n_bytes))
 
-            source = source_of(data, y, model)
-            features, preprocessing = model.features, model.preprocessing
-            dataset = load_dataset(source, features, runtime, seed, check_size, preprocessing)
-            return with_columns_of_model(dataset.with_own_rows(), preprocessing)
+            with stage("data"):
+                context = context_for(runtime, seed, check_size)
+                return model.encoder.transform(source_of(data, y, model), context)
 
     def learner(self, data: Any, y: ArrayLike | None = None, **options: Any) -> Learner:
         """Return the method on its data and graph, for experiments that draw their own labels.

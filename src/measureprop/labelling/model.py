@@ -20,17 +20,21 @@ from measureprop.estimators.mlp import SupervisedMLP
 from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.propagation_base import is_classifier
 from measureprop.estimators.smoothed import SmoothedFeatures
+from measureprop.features.choice import Features
 from measureprop.hmm.decoder import Decoder, Phonotactics
-from measureprop.labelling.features import Features
 from measureprop.labelling.training import Trained
 from measureprop.model_selection.best_of import BestOf
 from measureprop.runtime.settings import Runtime
 from measureprop.runtime.storage import MANIFEST, is_hidden, read_entry, write_entry
 from measureprop.speech.alignment.aligner import Aligner
+from measureprop.speech.encoder import SpeechEncoder
 from measureprop.storage.codecs import decode, encode
 from measureprop.storage.disclosure import describe_contents
+from measureprop.storage.row_encoder import decode_row_encoder, encode_row_encoder
 from measureprop.storage.skops_archives import dump_archive
+from measureprop.storage.speech_encoder import decode_speech_encoder, encode_speech_encoder
 from measureprop.storage.upgrade import CONTENT_DEFAULTS, coverage_from_rows
+from measureprop.tables.row_encoder import RowEncoder
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import printable
 
@@ -100,7 +104,7 @@ class Model:
     classes: np.ndarray
     n_columns: int
     features: Features
-    preprocessing: dict[str, Any]
+    encoder: RowEncoder | SpeechEncoder
     decoder: Decoder | None
     calibration: Calibration | None
     coverage: Coverage | None
@@ -120,7 +124,7 @@ class Model:
             classes=trained.fitted.posterior.classes,
             n_columns=int(dataset.rows.shape[1]),
             features=features,
-            preprocessing=dataset.preprocessing,
+            encoder=dataset.origin.encoder,
             decoder=trained.decoder,
             calibration=trained.calibrations.of_new_rows,
             coverage=Coverage.of(dataset.rows, dataset) if has_units else None,
@@ -142,7 +146,9 @@ class Model:
         posterior = self.predictor.posterior(rows, self.classes, runtime)
         if self.calibration:
             posterior = self.calibration.apply(posterior)
-        return without_answers(without_answers(posterior, is_far), dataset.lacks_features)
+        return without_answers(
+            without_answers(posterior, is_far), getattr(dataset.origin, "lacks_features", None)
+        )
 
     def save(self, path: str | Path) -> Path:
         """Write the model's folder, and log which of the user's data it holds."""
@@ -152,7 +158,9 @@ class Model:
         content = {
             "predictor": self.predictor,
             "classes": self.classes,
-            "learnt": self.preprocessing,
+            "learnt": encode_row_encoder(self.encoder)
+            if isinstance(self.encoder, RowEncoder)
+            else encode_speech_encoder(self.encoder),
             "decoder": self.decoder and _decoder_parts(self.decoder),
             "calibration": self.calibration,
             "coverage": self.coverage and asdict(self.coverage),
@@ -185,7 +193,9 @@ class Model:
             classes=content["classes"],
             n_columns=entry.info["n_columns"],
             features=features,
-            preprocessing=content["learnt"],
+            encoder=decode_speech_encoder(content["learnt"], features)
+            if features.recipe
+            else decode_row_encoder(content["learnt"]),
             decoder=_build_decoder(content["decoder"]) if content["decoder"] else None,
             calibration=content["calibration"],
             coverage=Coverage(**content["coverage"]) if content["coverage"] else None,

@@ -52,7 +52,7 @@ class FitOptions:
             raise InputError(f"{draw} goes with fraction, not with labels_per_class.")
 
     def refits(self, dataset: Dataset) -> bool:
-        return self.refit and dataset.exports
+        return self.refit and dataset.origin.exports
 
     def most_labels(self, dataset: Dataset) -> int:
         """Return the largest number of labels that any fit will be given."""

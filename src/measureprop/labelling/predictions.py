@@ -4,11 +4,13 @@ import logging
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from measureprop.core.dataset import Dataset, Origin
+from measureprop.core.dataset import Dataset
+from measureprop.core.origin import Origin
 from measureprop.core.posterior import Posterior
 from measureprop.datasets.arrays import ArrayOrigin
 from measureprop.hmm.decoder import Decoder
@@ -25,10 +27,10 @@ from measureprop.utils.checks import InputError
 logger = logging.getLogger(__name__)
 
 
-def origin_of(dataset: Dataset) -> Origin:
+def origin_of(dataset: Dataset) -> Any:
     """Return the input behind the rows or, for a benchmark, a table of their numbers."""
     speech = speech_origin(dataset)
-    if dataset.origin and not (speech and not dataset.exports):
+    if type(dataset.origin) is not Origin and not (speech and not dataset.origin.exports):
         return dataset.origin
     given = np.append(dataset.classes.astype(object), "")[dataset.labels]
     return TableOrigin({"row": np.arange(len(given))}, given)
@@ -81,7 +83,7 @@ class Predictions:
     def reached(self) -> np.ndarray:
         return self.posterior.reached
 
-    def _exporter(self, probabilities: bool) -> Origin:
+    def _exporter(self, probabilities: bool) -> Any:
         if not probabilities:
             return self.origin
         if not isinstance(self.origin, TableOrigin | ArrayOrigin):

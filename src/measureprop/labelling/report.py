@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from measureprop.core.calibration import calibration_error
 from measureprop.core.dataset import Dataset
+from measureprop.core.holdout import Holdout
 from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.core.sequences import runs_touching
 from measureprop.hmm.decoder import Decoder
@@ -21,7 +22,6 @@ from measureprop.metrics.confusion import (
     confusion,
     guesses,
     in_classes_of_model,
-    outside_groups,
     scored_classes,
     share_of_unseen_classes,
 )
@@ -108,7 +108,7 @@ class Report:
 
     def _variance_factor(self, dataset: Dataset, n_tested: int) -> float:
         """Return how much more the score's error varies than its test set alone would explain."""
-        if dataset.holdout is None:
+        if not isinstance(dataset.holdout, Holdout):
             return 1.0
         # The fits on folds share most of their labels, so their errors are correlated.
         factor = 1 + 1 / (N_FOLDS - 1) if self.findings.get("out_of_fold") else 1.0
@@ -176,12 +176,13 @@ class Report:
         aligned: AlignedCorpus | None = None,
     ) -> None:
         """Decode the test utterances as an export would. `labels` is -1 on all other frames."""
-        origin, is_outside = speech_origin(dataset), labels is dataset.outside_labels
-        follows = dataset.outside_follows if is_outside else dataset.follows
+        origin, outside = speech_origin(dataset), dataset.outside
+        tested = outside if outside and labels is outside.labels else dataset
+        is_outside, follows = tested is outside, tested.follows
         if origin is None or follows is None or not (labels >= 0).any():
             return
         segments = decoded(posterior, decoder, origin, runs_touching(follows, labels >= 0))
-        recordings = outside_groups(dataset) if is_outside else dataset.groups
+        recordings = tested.groups
         assert recordings is not None
         with stage("decode"):
             scores = score_phones(segments, dataset, labels, follows, recordings, origin.pause)

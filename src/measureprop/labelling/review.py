@@ -26,7 +26,7 @@ def _as_frame(dataset: Dataset, rows: np.ndarray, columns: dict[str, np.ndarray]
 
 
 def _describe(dataset: Dataset, rows: np.ndarray) -> dict[str, np.ndarray]:
-    return dataset.origin.describe_rows(rows) if dataset.origin else {"row": rows}
+    return dataset.origin.describe_rows(rows)
 
 
 def suggestions_table(trained: Trained, count: int) -> pd.DataFrame:

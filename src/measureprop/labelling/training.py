@@ -19,7 +19,7 @@ from measureprop.core.dataset import (
     given_labels,
     split_by_label,
 )
-from measureprop.core.holdout import MIN_TEST_ROWS
+from measureprop.core.holdout import MIN_TEST_ROWS, Holdout
 from measureprop.core.posterior import Posterior, without_answers
 from measureprop.estimators.method import Method
 from measureprop.hmm.decoder import Decoder
@@ -71,7 +71,7 @@ class Trained:
     @cached_property
     def posterior(self) -> Posterior:
         """The calibrated answer for the data's own rows, before any decoding."""
-        lacks_features = self.learner.task.dataset.lacks_features
+        lacks_features = getattr(self.learner.task.dataset.origin, "lacks_features", None)
         return without_answers(self.calibrations.applied(self.fitted.posterior), lacks_features)
 
 
@@ -113,7 +113,7 @@ class Training:
     def _choose(self, best_of: BestOf, y: np.ndarray) -> Choice:
         dataset, report = self.task.dataset, self.report
         # A blend needs its calibration for new rows to classify test rows outside the graph.
-        for_new_rows = self.options.for_new_rows or dataset.outside_rows is not None
+        for_new_rows = self.options.for_new_rows or dataset.outside is not None
         choice = best_of.choose(
             self.task, y, calibrates=self._calibrates(), for_new_rows=for_new_rows
         )
@@ -158,7 +158,7 @@ class Training:
 
     def _needs_decoder(self) -> bool:
         dataset = self.task.dataset
-        is_tested = dataset.outside_rows is not None or (dataset.split == TEST).any()
+        is_tested = dataset.outside is not None or (dataset.split == TEST).any()
         is_used = is_tested or self.options.refits(dataset)
         return self.decodes and is_used and decoding.speech_origin(dataset) is not None
 
@@ -174,8 +174,8 @@ class Training:
                 report.notes += on_shared_groups(tested.groups, dataset, y)
         calibrated = trained.calibrations.applied(inside)
         report.score_confidence(calibrated, dataset, held_out_rows(dataset, y))
-        if outside is not None and dataset.outside_labels is not None:
-            report.score_segments(outside, trained.decoder, dataset, dataset.outside_labels)
+        if outside is not None and dataset.outside is not None:
+            report.score_segments(outside, trained.decoder, dataset, dataset.outside.labels)
         elif dataset.is_speech:
             labels = np.where(dataset.split == TEST, dataset.labels, -1)
             report.score_segments(inside, trained.decoder, dataset, labels, trained.aligned)
@@ -192,7 +192,7 @@ class Training:
     def _scores_out_of_fold(self, grid: Grid) -> bool:
         """Return whether labelled rows are so few that all are to be scored, fold by fold."""
         dataset = self.task.dataset
-        is_asked = dataset.holdout is not None and dataset.holdout.share == "auto"
+        is_asked = isinstance(dataset.holdout, Holdout) and dataset.holdout.share == "auto"
         if not is_asked or not self._may_score_all_labels(grid):
             return False
         labelled = dataset.labels >= 0
@@ -257,8 +257,8 @@ class Training:
         graph, fitted = learner.graph(trained.y), trained.fitted
         with stage("evaluate"):
             outside = None
-            if dataset.outside_rows is not None:
-                outside = fitted.posterior_of(dataset.outside_rows, runtime)
+            if dataset.outside is not None:
+                outside = fitted.posterior_of(dataset.outside.rows, runtime)
             if not runtime.rank:
                 if len(dev := np.flatnonzero(dataset.split == DEV)):
                     self.report.metrics["dev_accuracy"] = accuracy_on(
@@ -289,7 +289,7 @@ class Training:
 
     def _score_further_splits(self, dataset: Dataset, method: Method) -> None:
         """Fit and score on each further fold of a small corpus, and pool the scores."""
-        for split in dataset.further_splits:
+        for split in getattr(dataset.origin, "further_splits", ()):
             fold, own = replace(self, report=Report()), replace(dataset, split=split)
             y = given_labels(own, np.flatnonzero(split == POOL))
             y, aligning = fold._with_aligned_frames(own, y, is_final=False)
@@ -320,7 +320,7 @@ class Training:
             del trained  # This frees its memory for the next fits.
         if self._may_score_all_labels(grid):
             self._score_further_splits(dataset, method)
-        holds_out = dataset.holdout is not None and dataset.holdout.share != 0
+        holds_out = isinstance(dataset.holdout, Holdout) and dataset.holdout.share != 0
         if holds_out and self.report.confusion is None and not self.task.runtime.rank:
             message = "%d labels are too few to hold some out, so no accuracy is reported."
             logger.warning(message, len(labelled))
@@ -338,6 +338,6 @@ class Training:
             self.report.findings["irrelevant_columns"] = [column.name for column in irrelevant]
         if not self.task.runtime.rank and not self.report.findings.get("only_aligned"):
             self.report.note_weaknesses(learner.method.uses_unlabelled_rows)
-            if dataset.exports:
+            if dataset.origin.exports:
                 self.report.notes += on_predictions(trained.posterior, dataset, y)
         return trained

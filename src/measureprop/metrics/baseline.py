@@ -76,8 +76,8 @@ def supervised_baseline(
 ) -> Baseline | None:
     """Score the baseline on each of `folds` or else on the test rows, if it can be fitted."""
     X, truth, is_outside = dataset.rows, dataset.labels, False
-    if dataset.outside_rows is not None and dataset.outside_labels is not None:
-        X, truth, is_outside = dataset.outside_rows, dataset.outside_labels, True
+    if dataset.outside is not None:
+        X, truth, is_outside = dataset.outside.rows, dataset.outside.labels, True
     if folds is None:
         tested = np.arange(len(truth)) if is_outside else held_out_rows(dataset, y)
         splits = [(y, _sample(tested, MAX_ROWS, seed))]

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from measureprop.core.dataset import POOL, TEST, Dataset
-from measureprop.core.holdout import LabelledGroups
+from measureprop.core.holdout import Holdout, LabelledGroups
 from measureprop.core.posterior import Posterior
-from measureprop.core.rows import ContextRows, utterances_of
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.spelling import matching_names
 
@@ -70,7 +69,7 @@ class Confusion(NamedTuple):
 def held_out_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:
     """Return the test rows within the graph, for a method that is given `y`."""
     held_out = dataset.split == TEST
-    if dataset.tests_on_hidden:
+    if dataset.holdout == "hidden":
         held_out |= (dataset.split == POOL) & (y < 0)
     return np.flatnonzero(held_out)
 
@@ -83,7 +82,7 @@ def guesses(posterior: Posterior, dataset: Dataset, rows: np.ndarray | slice) ->
 
 def scored_classes(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Return the names that are scored, and the index among them of each class of the data."""
-    scored_as = dataset.classes if dataset.scored_as is None else dataset.scored_as
+    scored_as = dataset.classes if dataset.origin.scored_as is None else dataset.origin.scored_as
     return np.unique(scored_as, return_inverse=True)
 
 
@@ -115,19 +114,13 @@ class Tested(NamedTuple):
         return cls(dataset.labels[rows], guess, groups)
 
 
-def outside_groups(dataset: Dataset) -> np.ndarray | None:
-    """Return the recording of each test row that is outside the graph, if the rows are speech."""
-    rows = dataset.outside_rows
-    return utterances_of(rows.centres, rows.offsets) if isinstance(rows, ContextRows) else None
-
-
 def read_test_answers(
     dataset: Dataset, y: np.ndarray, inside: Posterior, outside: Posterior | None
 ) -> Tested | None:
     """Read the answers for the test rows, if any. `outside` answers for those outside the graph."""
-    if outside is not None and dataset.outside_labels is not None:
+    if outside is not None and dataset.outside is not None:
         guess = guesses(outside, dataset, slice(None))
-        return Tested(dataset.outside_labels, guess, outside_groups(dataset))
+        return Tested(dataset.outside.labels, guess, dataset.outside.groups)
     rows = held_out_rows(dataset, y)
     return Tested.of_rows(dataset, rows, guesses(inside, dataset, rows)) if len(rows) else None
 
@@ -145,7 +138,7 @@ def share_of_unseen_classes(dataset: Dataset) -> float:
     It is the share of the labels that are their class's only one (the Good-Turing estimate). Such a
     label is never held out, and any method would get it wrong if it were.
     """
-    if dataset.holdout is None:
+    if not isinstance(dataset.holdout, Holdout):
         return 0.0
     labels = dataset.labels
     if dataset.groups is None:
@@ -163,10 +156,10 @@ def in_classes_of_model(dataset: Dataset, classes: np.ndarray) -> Dataset:
     names = np.union1d(own, of_model)
     labels = np.append(np.searchsorted(names, own), -1)[dataset.labels]
     scored_as = None
-    if dataset.scored_as is not None:
-        folded = dict(zip(own, dataset.scored_as, strict=True))
+    if dataset.origin.scored_as is not None:
+        folded = dict(zip(own, dataset.origin.scored_as, strict=True))
         scored_as = np.array([folded.get(name, name) for name in names])
-    return replace(dataset, classes=names, labels=labels, scored_as=scored_as)
+    return replace(dataset, classes=names, labels=labels).with_origin(scored_as=scored_as)
 
 
 def label_agreement(posterior: Posterior, dataset: Dataset) -> float | None:

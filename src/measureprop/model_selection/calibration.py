@@ -89,7 +89,7 @@ def calibrate(
 ) -> Calibrations:
     """Calibrate by one further fit for each fold."""
     if sum(map(len, folds)) < MIN_TO_CALIBRATE:
-        if for_new_rows or learner.task.dataset.exports:
+        if for_new_rows or learner.task.dataset.origin.exports:
             logger.warning("There are too few labels to calibrate on: confidences only rank rows.")
         return Calibrations()
     with stage("calibrate"):

@@ -206,14 +206,14 @@ def group_copies(dataset: Dataset, graph: GraphSettings, threads: int | None) ->
     """
     labelled = np.flatnonzero(dataset.labels >= 0)
     is_comparable = dataset.has_features and _holds_finite_numbers(dataset.rows)
-    if dataset.has_grouped_copies or not is_comparable or len(labelled) < 2:
+    if not is_comparable or len(labelled) < 2:
         return dataset
     with limit_threads(threads) as n_threads:
         space = _fit_space(dataset, graph)
         copies = _find_groups(dataset.rows, dataset.labels, space, n_threads)
-    dataset = replace(dataset, has_grouped_copies=True)
     if dataset.groups is not None:  # The user's groups are data, but the merged ones are a result.
-        dataset.details = dataset.details | {"groups_fingerprint": digest(dataset.groups)}
+        details = dataset.details | {"groups_fingerprint": digest(dataset.groups)}
+        dataset = dataset.with_origin(details=details)
     if len(np.unique(copies)) == len(labelled):
         return dataset
 

@@ -11,7 +11,7 @@ from sklearn.model_selection import BaseCrossValidator, StratifiedKFold
 from sklearn.utils import _safe_indexing as rows_of  # public, in spite of its name
 
 from measureprop.core.dataset import DEV, Dataset, checked_groups, without_labels
-from measureprop.core.holdout import LabelledGroups
+from measureprop.core.holdout import Holdout, LabelledGroups
 from measureprop.core.labels import classes_and_codes, split_labels
 from measureprop.core.rows import MatrixLike
 from measureprop.core.sequences import segment_starts
@@ -69,7 +69,11 @@ def folds_of(
     if dataset.follows is not None:
         return speech_folds(y, dataset.follows, n_folds)
     holdout, groups = dataset.holdout, dataset.groups
-    if holdout and holdout.share == "auto" and np.array_equal(y, dataset.labels):
+    if (
+        isinstance(holdout, Holdout)
+        and holdout.share == "auto"
+        and np.array_equal(y, dataset.labels)
+    ):
         # The first fold is the usual hold-out, so its fit shares checkpoints with a run on that.
         first = np.sort(holdout.draw(y, groups))
         if len(first) and n_folds == N_FOLDS:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from measureprop.core.column_scales import ColumnScales, TestedColumn
 from measureprop.core.dataset import Dataset, split_by_label
 from measureprop.core.labels import classes_and_codes
+from measureprop.core.origin import Origin
 from measureprop.core.rows import LazyRows, RawRows, Rows, checked_rows, values_per_row
 from measureprop.estimators.base import GRAPH_PARAMETERS, PartlyLabelledClassifier
 from measureprop.estimators.labels import checked_sample_weight
@@ -166,7 +167,7 @@ def task_on_arrays(
         classes=classes,
         split=split_by_label(labels),
         fingerprint="",
-        title="X",
+        origin=Origin(title="X"),
         weights=as_weights(rows, "The affinity matrix") if is_precomputed else None,
     )
     own = {name: getattr(ours, name) for name in GRAPH_PARAMETERS if hasattr(ours, name)}

@@ -89,7 +89,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if columns is not None:
             irrelevant = [] if y is None else columns.irrelevant(dataset.rows, dataset.labels)
             scales = columns.without(irrelevant)
-        self.encoding_ = dataset.preprocessing
+        self.encoding_ = dataset.origin.preprocessing
         self.space_ = Space.fit(dataset.rows, covariance="diagonal", column_scales=scales)
         return dataset
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from measureprop.core.origin import Origin
 from measureprop.core.posterior import Posterior
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import drafted, set_aside, write_text
@@ -69,15 +70,15 @@ def prediction_columns(posterior: Posterior, probabilities: bool = False) -> dic
 
 
 @dataclass
-class TableOrigin:
+class TableOrigin(Origin):
     """The columns that identify a table's rows, and the labels that came with them."""
 
     ids: dict[str, np.ndarray]
     given: np.ndarray  # the name of each row's class, or ""
-    encoding: str = "utf-8"
     frame_index: pd.Index | None = None
     has_typed_labels: bool = False  # whether the labels were numbers or truth values, and not text
     probabilities: bool = False  # whether the output has a column for each class's probability
+    lacks_features: np.ndarray | None = None  # rows whose features are all missing or unknown
 
     def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {name: values[rows] for name, values in self.ids.items()}
@@ -91,7 +92,7 @@ class TableOrigin:
         """Write predictions.csv. An existing one is renamed, as it may even be the input."""
         path = folder / "predictions.csv"
         with drafted(path) as draft:
-            write_table(draft, self._columns(posterior), self.encoding)
+            write_table(draft, self._columns(posterior), self.text_encoding)
             set_aside(path)
         return path
 

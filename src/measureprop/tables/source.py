@@ -14,7 +14,7 @@ from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.label_column import Markers
 from measureprop.core.labels import codes_of
 from measureprop.core.rows import rows_digest
-from measureprop.features.loading import Context
+from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import digest
 from measureprop.tables import roles
 from measureprop.tables.columns import Column, Encoding, saved_columns
@@ -86,7 +86,7 @@ def _is_typed(table: Cells, label: int | None) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table:
+class Table(Source):
     """A table of mixed columns, of which one holds the labels. Make one with `read_table`.
 
     Parameters
@@ -342,38 +342,39 @@ class Table:
             classes=classes,
             split=split,
             fingerprint=digest(rows, None if weights is None else rows_digest(weights)),
-            title=printable(table.path.name),
-            details={
-                "label_column": None if label is None else table.names[label],
-                "id_columns": [table.names[column] or "id" for column in ids],
-                **details,
-                "totals_rows": n_read - len(rows),
-                "rows_by_class": dict(zip(classes.tolist(), counts.tolist(), strict=True)),
-                "names_fingerprint": digest({name: ids.tolist() for name, ids in carried.items()}),
-            },
             holdout=holdout,
             groups=groups,
             weights=weights,
+            column_scales=column_scales(encoding, rows),
             origin=TableOrigin(
                 carried,
                 given,
-                text_encoding,
                 table.frame_index,
                 has_typed_labels,
                 self.probabilities,
+                title=printable(table.path.name),
+                details={
+                    "label_column": None if label is None else table.names[label],
+                    "id_columns": [table.names[column] or "id" for column in ids],
+                    **details,
+                    "totals_rows": n_read - len(rows),
+                    "rows_by_class": dict(zip(classes.tolist(), counts.tolist(), strict=True)),
+                    "names_fingerprint": digest(
+                        {name: ids.tolist() for name, ids in carried.items()}
+                    ),
+                },
+                exports=True,
+                preprocessing={
+                    "columns": details["feature_columns"],
+                    "encoded_columns": [asdict(column) for column in encoding.columns.values()],
+                    "texts": texts,
+                    "text_encoding": text_encoding,
+                    "has_typed_labels": has_typed_labels,
+                },
+                column_names=[column.name for column in encoding.numeric.values()],
+                lacks_features=lacks_features,
+                text_encoding=text_encoding,
             ),
-            exports=True,
-            preprocessing={
-                "columns": details["feature_columns"],
-                "encoded_columns": [asdict(column) for column in encoding.columns.values()],
-                "texts": texts,
-                "text_encoding": text_encoding,
-                "has_typed_labels": has_typed_labels,
-            },
-            column_scales=column_scales(encoding, rows),
-            column_names=[column.name for column in encoding.numeric.values()],
-            lacks_features=lacks_features,
-            text_encoding=text_encoding,
         ).with_test_rows()
 
 

@@ -16,9 +16,9 @@ from measureprop.app.config.sources import build_features, build_source
 from measureprop.app.config.user_code import code_key
 from measureprop.app.tracking.record import flattened
 from measureprop.estimators.method import Method
+from measureprop.features.choice import Features
 from measureprop.features.loading import Source
 from measureprop.graph.settings import GraphSettings
-from measureprop.labelling.features import Features
 from measureprop.labelling.labeller import Labeller
 from measureprop.labelling.model import Model
 from measureprop.labelling.options import FitOptions

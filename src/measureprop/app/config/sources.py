@@ -10,10 +10,10 @@ from measureprop.app.config import components
 from measureprop.app.config.user_code import code_key, targets_in
 from measureprop.datasets.function import FunctionSource
 from measureprop.estimators.method import parameters_of
+from measureprop.features.choice import PLAIN_FEATURES, Features
 from measureprop.features.function import FunctionFeatures
 from measureprop.features.loading import Source
 from measureprop.features.recipes import FrameFeatures
-from measureprop.labelling.features import PLAIN_FEATURES, Features
 from measureprop.labelling.model import Model
 from measureprop.labelling.presets import Node
 from measureprop.runtime.storage import digest

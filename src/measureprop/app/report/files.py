@@ -44,10 +44,12 @@ class RunFolder:
         if self.with_pictures:
             with stage("plots"):
                 path, title = self.path / f"{name}.png", f"{title}, {self.dataset.title}"
-                self.artifacts.append(plots.save(draw(), path, title, self.dataset.caveat))
+                self.artifacts.append(plots.save(draw(), path, title, self.dataset.origin.caveat))
 
     def table(self, name: str, columns: Any, *, output: str | None = None) -> None:
-        path = write_table(self.path / f"{name}.csv", dict(columns), self.dataset.text_encoding)
+        path = write_table(
+            self.path / f"{name}.csv", dict(columns), self.dataset.origin.text_encoding
+        )
         self.artifacts.append(path)
         if output:
             self.outputs[output] = str(path)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from measureprop.core.dataset import DEV, POOL, TEST, Dataset
 from measureprop.datasets.librispeech.download import URL, downloaded
-from measureprop.features.loading import Context, existing_folder
+from measureprop.features.loading import Context, Source, existing_folder
 from measureprop.runtime.storage import digest
 from measureprop.speech.corpus.by_speaker import dataset_by_speaker, frames_by_role
 from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
@@ -74,8 +74,10 @@ def _role(recording: Recording) -> int:
 
 
 @dataclass(frozen=True)
-class LibriSpeech:
+class LibriSpeech(Source):
     """`dataset=librispeech`: the test speakers stay out of the graph."""
+
+    kind = "speech"
 
     root: str | None = None
     url: str = URL
@@ -101,8 +103,8 @@ class LibriSpeech:
         dataset = dataset_by_speaker(
             store, joined, PHONES, _role, keeps_unlabelled=self.include_unaligned
         )
-        dataset.title, dataset.caveat = _title_and_caveat(len(found))
-        return dataset
+        title, caveat = _title_and_caveat(len(found))
+        return dataset.with_origin(title=title, caveat=caveat)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,5 +133,4 @@ class LibriSpeechUtterances(PartlyLabelledSpeech):
         title, caveat = _title_and_caveat(len(found))
         recordings = self._with_few_alignments(found)
         dataset = self._dataset(recordings, context, title=title, rename=str, faults=[])
-        dataset.caveat = caveat
-        return dataset
+        return dataset.with_origin(caveat=caveat)

@@ -15,6 +15,7 @@ from urllib.parse import quote
 import numpy as np
 import pandas as pd
 
+from measureprop.core.origin import Origin
 from measureprop.core.posterior import Posterior
 from measureprop.features.framing import STEP_SECONDS, frame_centres
 from measureprop.runtime.progress import tracked
@@ -71,8 +72,10 @@ class LabelledRecording(NamedTuple):
 
 
 @dataclass
-class SpeechOrigin:
+class SpeechOrigin(Origin):
     """The recordings that the rows are frames of."""
+
+    kind = "speech"
 
     store: FrameStore
     frames: np.ndarray  # the frame of each row, ascending
@@ -86,6 +89,8 @@ class SpeechOrigin:
     text: CorpusText | None = None
     aligned: AlignedCorpus | None = None
     suggested: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # rows to label next
+    # For a small corpus, the other folds: splits that each test on different labelled recordings.
+    further_splits: list[np.ndarray] = field(default_factory=list)
 
     @property
     def min_frames(self) -> int:

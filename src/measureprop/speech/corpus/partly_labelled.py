@@ -12,7 +12,7 @@ from measureprop.core.dataset import DEV, POOL, SPARE, TEST, UNLABELED, Dataset
 from measureprop.core.holdout import AUTO_SHARE, HoldoutShare, check_holdout
 from measureprop.core.labels import check_class_count
 from measureprop.features.framing import STEP_SECONDS
-from measureprop.features.loading import Context
+from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import digest
 from measureprop.speech.corpus.copies import find_redundant
 from measureprop.speech.corpus.filling import Filling, TextGridStyle, divided
@@ -74,8 +74,10 @@ def _style(
 
 
 @dataclass(frozen=True, kw_only=True)
-class PartlyLabelledSpeech:
+class PartlyLabelledSpeech(Source):
     """The settings that these sources share. `Corpus` explains each."""
+
+    kind = "speech"
 
     root: str | None = None
     holdout: HoldoutShare = "auto"
@@ -235,22 +237,7 @@ class PartlyLabelledSpeech:
             labels=labels[frames],
             classes=np.array(classes, str),
             split=splits[0][frames],
-            further_splits=[split[frames] for split in splits[1:]],
             fingerprint=digest(store.key, frames),
-            title=title,
-            details={
-                "recordings_found": n_found,
-                "labelled_recordings": int(labelled.sum()),
-                "unlabelled_recordings": int((~labelled).sum()),
-                "repeated_recordings": int(is_copy.sum()),
-                "minutes": minutes,
-                "labelled_minutes": float(counts.sum() * STEP_SECONDS / 60),
-                "frames_by_class": dict(zip(classes, counts.tolist(), strict=True)),
-                "blank_pauses": sum(len(pauses.blank_in(own)) for own in annotated),
-                "pause_class": pauses.name if pauses.name in codes else None,
-                "skipped": [*faults, *store.skipped, *more_faults],
-                "names_fingerprint": digest([recording.name for recording in store.recordings]),
-            },
             groups=store.recording_of(frames),
             follows=store.follows(frames),
             origin=SpeechOrigin(
@@ -263,8 +250,23 @@ class PartlyLabelledSpeech:
                 style,
                 alignments,
                 pauses.name,
+                further_splits=[split[frames] for split in splits[1:]],
+                title=title,
+                details={
+                    "recordings_found": n_found,
+                    "labelled_recordings": int(labelled.sum()),
+                    "unlabelled_recordings": int((~labelled).sum()),
+                    "repeated_recordings": int(is_copy.sum()),
+                    "minutes": minutes,
+                    "labelled_minutes": float(counts.sum() * STEP_SECONDS / 60),
+                    "frames_by_class": dict(zip(classes, counts.tolist(), strict=True)),
+                    "blank_pauses": sum(len(pauses.blank_in(own)) for own in annotated),
+                    "pause_class": pauses.name if pauses.name in codes else None,
+                    "skipped": [*faults, *store.skipped, *more_faults],
+                    "names_fingerprint": digest([recording.name for recording in store.recordings]),
+                },
+                exports=True,
+                preprocessing={"projection": store.projection, "style": asdict(style)},
+                text_encoding=style.encoding,
             ),
-            exports=True,
-            preprocessing={"projection": store.projection, "style": asdict(style)},
-            text_encoding=style.encoding,
         )

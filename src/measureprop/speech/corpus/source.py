@@ -265,7 +265,7 @@ class Corpus(PartlyLabelledSpeech):
             faults=matches.faults,
             tier=self._tier_of_new_files(matches),
         )
-        dataset.caveat = self.caveat
+        dataset = dataset.with_origin(caveat=self.caveat)
         dataset.details.update(tiers=dict(matches.tiers), left_out_media=left_out)
         dataset.details["unused_alignments"] = dict(matches.unused)
         if not (transcripts.passages or transcripts.faults or (entries and saved is None)):

@@ -229,6 +229,5 @@ class TextReader:
             labels=np.append(np.searchsorted(classes, dataset.classes), -1).astype(np.int32)[
                 dataset.labels
             ],
-            origin=replace(origin, text=text),
-            preprocessing=dataset.preprocessing | learnt,
+            origin=replace(origin, text=text, preprocessing=origin.preprocessing | learnt),
         )
