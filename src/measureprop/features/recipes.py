@@ -1,12 +1,15 @@
 """The settings that turn a recording into rows."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from measureprop.features.cepstra import N_CEPSTRA, mfcc, plp
 from measureprop.utils.checks import check_choice, check_number
+
+SPEECH_GRAPH: dict[str, Any] = {"one_sided": 1.0}  # This is the paper's graph.
+CEPSTRAL_GRAPH = SPEECH_GRAPH | {"metric": "cosine", "covariance": "diagonal"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +28,8 @@ class FrameFeatures:
     context: int = 0
 
     threads_itself: ClassVar[bool] = False  # if so, recordings take turns
+    # What the graph's "auto" settings mean for these features.
+    graph_defaults: ClassVar[dict[str, Any]] = SPEECH_GRAPH
 
     def __post_init__(self) -> None:
         check_number("sample_rate", self.sample_rate, at_least=4000, at_most=192_000, whole=True)
@@ -71,6 +76,8 @@ class Mfcc(FrameFeatures):
     normalize: str = "speaker"
     context: int = 3
 
+    graph_defaults = CEPSTRAL_GRAPH
+
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         return mfcc(samples, self.sample_rate).astype(np.float32)
 
@@ -82,6 +89,8 @@ class Plp(FrameFeatures):
     deltas: int = 2
     normalize: str = "speaker"
     context: int = 3
+
+    graph_defaults = CEPSTRAL_GRAPH
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         return plp(samples, self.sample_rate).astype(np.float32)

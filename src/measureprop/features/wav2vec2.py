@@ -10,7 +10,7 @@ import numpy as np
 
 from measureprop.features.framing import STEP_SECONDS, checked_samples, frame_count, window_and_step
 from measureprop.features.pretrained import exact_revision, loading
-from measureprop.features.recipes import FrameFeatures
+from measureprop.features.recipes import SPEECH_GRAPH, FrameFeatures
 from measureprop.runtime.devices import annotate_gpu_memory_errors
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import InputError, check_number, import_extra, setting
@@ -36,6 +36,8 @@ class Wav2Vec2(FrameFeatures):
     n_components: int | None = 96
 
     threads_itself: ClassVar[bool] = True
+    # The columns are not standardised, so that principal components are weighted by their variance.
+    graph_defaults = SPEECH_GRAPH | {"metric": "cosine", "covariance": "none", "bandwidth": "rms"}
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -149,6 +149,8 @@ class Table(Source):
     group_column: str | int | None = None
     probabilities: bool = False
 
+    graph_defaults = {"covariance": "diagonal"}  # Columns come in different units.
+
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, DECIMAL_MARKS)
         check_choice("date_order", self.date_order, DATE_ORDERS)
