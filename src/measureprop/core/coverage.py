@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from measureprop.core.dataset import Dataset
-from measureprop.core.rows import Rows, blocks_of, dense
+from measureprop.core.rows import Rows, blocks_of, dense, sample_rows
 from measureprop.utils.checks import InputError
 
 SAMPLE_VALUES = 1 << 22
@@ -17,8 +17,7 @@ SHRUNKEN = 0.01  # Values that reach only this share of their usual size are in 
 
 def _sample(rows: Rows) -> np.ndarray:
     n_rows, n_columns = rows.shape
-    count = min(n_rows, max(SAMPLE_VALUES // n_columns, 100))
-    return dense(rows[np.sort(np.random.default_rng(0).permutation(n_rows)[:count])]).astype(float)
+    return dense(rows[sample_rows(n_rows, max(SAMPLE_VALUES // n_columns, 100))]).astype(float)
 
 
 def _serial_columns(dataset: Dataset) -> list[int]:

@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler
 from sklearn.utils.extmath import row_norms
 
-from measureprop.core.rows import Matrix, Rows, values_per_row
+from measureprop.core.rows import Matrix, Rows, sample_rows, values_per_row
 
 SAMPLE_VALUES = 1 << 22
 MIN_TEXT_COLUMNS = 50
@@ -22,7 +22,7 @@ def sample_of(rows: Rows, n_values: int = SAMPLE_VALUES) -> Matrix:
     count = max(n_values // values_per_row(rows), 500)
     if count >= rows.shape[0]:
         return rows[:].astype(float)
-    return rows[np.sort(np.random.default_rng(0).choice(rows.shape[0], count, False))].astype(float)
+    return rows[sample_rows(rows.shape[0], count)].astype(float)
 
 
 def are_counts(rows: Rows) -> bool:

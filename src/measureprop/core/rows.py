@@ -130,9 +130,14 @@ def row_numbers(rows: Index, n_rows: int) -> np.ndarray:
     return np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
 
 
-def spread_over(n_rows: int, most: int) -> np.ndarray:
-    """Return the numbers of at most `most` evenly spaced rows."""
-    return np.arange(0, n_rows, -(-n_rows // most))
+def sample_rows(n_rows: int, max_rows: int) -> np.ndarray:
+    """Return the sorted numbers of at most `max_rows` random rows. Every call draws the same."""
+    return np.sort(np.random.default_rng(0).choice(n_rows, min(max_rows, n_rows), replace=False))
+
+
+def spread_over(n_rows: int, max_rows: int) -> np.ndarray:
+    """Return the numbers of at most `max_rows` evenly spaced rows."""
+    return np.arange(0, n_rows, -(-n_rows // max_rows))
 
 
 def dense(block: Any) -> np.ndarray:

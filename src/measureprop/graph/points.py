@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from measureprop.core.rows import Rows, dense, some_rows
+from measureprop.core.rows import Rows, dense, sample_rows, some_rows
 from measureprop.graph.copies import Copies, find_copies
 from measureprop.graph.csr import inverse
 from measureprop.graph.search.exact import Neighbors
@@ -69,7 +69,7 @@ def copy_radius(points: Rows, space: Space, n_threads: int) -> float:
     most = _largest_group(n_points)
     if most < 2:
         return 0.0
-    probes = np.sort(np.random.default_rng(0).choice(n_points, min(N_PROBES, n_points), False))
+    probes = sample_rows(n_points, N_PROBES)
     queries = space.embed(points[probes])
     found = stream_search(queries, points, space, max(most, USUAL_NEIGHBORS) + 1, n_threads)
     distances = found.distances[:, 1:]
@@ -93,13 +93,19 @@ def copy_radius(points: Rows, space: Space, n_threads: int) -> float:
     return float(np.sqrt(radius * spacing)) if GAP * radius < spacing else 0.0
 
 
-def first_of_groups(neighbors: Neighbors, radius: float) -> np.ndarray:
-    """Return, for each point, the first of those that it reaches by steps within `radius`."""
+def link_within(neighbors: Neighbors, radius: float) -> np.ndarray:
+    """Cluster points by single linkage over their neighbour lists. Returns each one's cluster."""
     n_points = len(neighbors.indices)
-    is_close = (neighbors.distances < radius) & (neighbors.indices >= 0)
+    is_close = (neighbors.distances <= radius) & (neighbors.indices >= 0)
     offsets = np.append(0, np.cumsum(is_close.sum(axis=1)))
     links = (np.ones(offsets[-1], bool), neighbors.indices[is_close], offsets)
-    _, group = connected_components(sp.csr_array(links, (n_points, n_points)), directed=False)
+    return connected_components(sp.csr_array(links, (n_points, n_points)), directed=False)[1]
+
+
+def _first_near_copy(neighbors: Neighbors, radius: float) -> np.ndarray:
+    """Return the first point of each point's group. Steps shorter than `radius` join a group."""
+    n_points = len(neighbors.indices)
+    group = link_within(neighbors, np.nextafter(radius, 0))
     _, first, sizes = np.unique(group, return_index=True, return_counts=True)
     is_cluster = sizes > 2 * _largest_group(n_points)  # two groups may touch
     return np.where(is_cluster[group], np.arange(n_points), first[group])
@@ -161,7 +167,7 @@ class Points:
     def merged(self, neighbors: Neighbors) -> Points:
         """Merge each group of near copies, given the `neighbors` of the searched points."""
         first = np.arange(len(self.copies.first))
-        first[: len(self.searched)] = first_of_groups(neighbors, self.copy_radius)
+        first[: len(self.searched)] = _first_near_copy(neighbors, self.copy_radius)
         groups = Copies.by_first(first)
         copies = Copies(self.copies.first[groups.first], groups.of_row[self.copies.of_row])
         return Points(

@@ -15,9 +15,9 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from measureprop.core.dataset import Dataset
-from measureprop.core.rows import RawRows, Rows, some_rows, spread_over
+from measureprop.core.rows import RawRows, Rows, sample_rows, some_rows, spread_over
 from measureprop.graph.copies import find_copies
-from measureprop.graph.points import copy_radius
+from measureprop.graph.points import copy_radius, link_within
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import search_rows
 from measureprop.graph.search.streaming import stream_search
@@ -39,12 +39,6 @@ MIN_SHARE_RATIO = 5
 # Groups that hold more than this share of their class's labels, on average, are clusters and not
 # copies.
 MAX_CLASS_SHARE = 1 / 3
-
-
-def _sample(rows: np.ndarray) -> np.ndarray:
-    if len(rows) <= MAX_PROBES:
-        return rows
-    return np.sort(np.random.default_rng(0).choice(rows, MAX_PROBES, replace=False))
 
 
 def _holds_finite_numbers(rows: Rows) -> bool:
@@ -112,11 +106,6 @@ def _link(first: np.ndarray, second: np.ndarray, n_nodes: int) -> np.ndarray:
     return connected_components(links, directed=False)[1]
 
 
-def _link_within(neighbors: Neighbors, radius: float) -> np.ndarray:
-    near, slot = np.nonzero((neighbors.distances <= radius) & (neighbors.indices >= 0))
-    return _link(near, neighbors.indices[near, slot], len(neighbors.indices))
-
-
 def _mean_class_share(groups: np.ndarray, classes: np.ndarray) -> float:
     """Return the mean share of a row's class that lies in the row's own group."""
     (_, label), counts = np.unique([groups, classes], axis=1, return_counts=True)
@@ -154,12 +143,13 @@ def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.
     Two signs reveal near copies: a jump in the distances around a row, and labelled rows that are
     closer to one another than the unlabelled rows are to them.
     """
-    labelled, unlabelled = np.flatnonzero(y >= 0), _sample(np.flatnonzero(y < 0))
+    labelled, unlabelled = np.flatnonzero(y >= 0), np.flatnonzero(y < 0)
+    unlabelled = unlabelled[sample_rows(len(unlabelled), MAX_PROBES)]
     exact = find_copies(some_rows(rows, labelled), by_direction=False)
     distinct = labelled[exact.first]
     if len(distinct) < 2:
         return np.arange(len(labelled))
-    points, probes = some_rows(rows, distinct), _sample(np.arange(len(distinct)))
+    points, probes = some_rows(rows, distinct), sample_rows(len(distinct), MAX_PROBES)
     queries = space.embed(rows[np.append(distinct[probes], unlabelled)])
     found = stream_search(queries, points, space, N_PROBED_NEIGHBORS, n_threads)
     of_labelled, of_unlabelled = (
@@ -176,7 +166,7 @@ def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.
     radius = 1e-6 * np.median(of_labelled.distances[:, 1])
     groups = np.arange(len(distinct))
     if jump_radius := _jump_radius(rows, points, space, n_threads):
-        linked = _link_within(neighbors(), jump_radius)
+        linked = link_within(neighbors(), jump_radius)
         # Without unlabelled rows to compare with, a jump may also be the edge of a tight class.
         if len(unlabelled) or _mean_class_share(linked, y[distinct]) <= MAX_CLASS_SHARE:
             groups, radius = linked, jump_radius
@@ -188,7 +178,7 @@ def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.
         to_other_group = np.where(is_outside, of_labelled.distances, np.inf).min(axis=1)
         wider = _radius_of_excess(to_other_group, to_label[to_label > radius], max_radius)
         while wider > to_other_group.min():
-            linked = _link_within(neighbors(), wider)
+            linked = link_within(neighbors(), wider)
             if _mean_class_share(linked, y[distinct]) <= MAX_CLASS_SHARE:
                 groups, radius = linked, wider
                 break

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from measureprop.core.rows import Index, Matrix, Rows, Subset, rows_digest, some_rows
+from measureprop.core.rows import Index, Matrix, Rows, Subset, rows_digest, sample_rows, some_rows
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import exact_is_cheap
 from measureprop.graph.search.streaming import needs_float64, stream_blocks, stream_search
@@ -75,8 +75,7 @@ class NodeFinder:
         space = self.geometry.space
         search: Callable[[Matrix], Neighbors] = partial(self._exactly, k=k, runtime=runtime)
         if not exact_is_cheap(X.shape[0], self.searched, space, EXACT_QUERY_BUDGET):
-            some = np.random.default_rng(0).choice(X.shape[0], min(SAMPLE_ROWS, X.shape[0]), False)
-            sample = space.embed(X[np.sort(some)])
+            sample = space.embed(X[sample_rows(X.shape[0], SAMPLE_ROWS)])
             truth = search(sample)
             in_float64 = needs_float64(sample, truth.distances[:, -1])
             walk = partial(self._walk, k=k, runtime=runtime, in_float64=in_float64)
