@@ -53,7 +53,7 @@ def iterate(bench: Bench, n: int, n_pieces: int, room: int | None, report: Conne
     report.send(None)
     workspace = Workspace(folder=bench.folder / "scratch", n_pieces=n_pieces)
     report.send(
-        (float(np.mean(iteration_times(problem, workspace, 2, momentum=False))), workspace.n_held)
+        (float(np.mean(iteration_times(problem, workspace, 2, momentum=False))), workspace.n_stored)
     )
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from benchmarks.harness import Bench, Row
 from experiments.timing import DEFAULTS
-from measureprop.propagation.cpu.preparing import solver_footprint
+from measureprop.propagation.cpu.preparing import estimate_footprint
 from measureprop.runtime.plan import Demand, make_plan
 from measureprop.speech.corpus.frames import STORED_BYTES_PER_VALUE
 
@@ -25,7 +25,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             n_columns=FRAME_WIDTH * CONTEXT_FRAMES,
             n_neighbors=10,
             n_classes=53,
-            footprint=solver_footprint(replace(DEFAULTS, dtype=dtype), 53),
+            footprint=estimate_footprint(replace(DEFAULTS, dtype=dtype), 53),
             n_ranks=machines,
         )
         plan = make_plan(demand, gibibytes * 2**30 * 3 // 4)

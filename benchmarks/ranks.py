@@ -66,7 +66,7 @@ def take_turns(folder: Path, n: int) -> None:
             times[0] += iteration_times(whole, Workspace(1), N_ITER)
             times[3] += iteration_times(whole, Workspace(2), N_ITER)
         cluster.wait_for_all()
-    sent = sum(together.from_all(together.bytes_sent)) / (N_TURNS * (N_ITER + UNTIMED))
+    sent = sum(together.allgather(together.bytes_sent)) / (N_TURNS * (N_ITER + UNTIMED))
     if cluster.rank == 0:
         print(json.dumps([times, sent]))
 

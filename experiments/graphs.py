@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 from measureprop.graph.csr import Csr, permuted
 from measureprop.graph.graph import knn_graph
 from measureprop.graph.stored import StoredGraph
-from measureprop.propagation.problem import Problem, checked_prior
+from measureprop.propagation.problem import Problem, check_prior
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.storage import Writer
 
@@ -20,7 +20,7 @@ def problem_on(edges: Csr, classes: np.ndarray, n_classes: int, share: float = 0
     labels = sp.csr_array(
         (np.ones(len(rows)), (rows, classes[rows] % n_classes)), shape=(edges.n_rows, n_classes)
     )
-    return Problem(StoredGraph.as_given(edges), labels, checked_prior(None, *labels.shape))
+    return Problem(StoredGraph.as_given(edges), labels, check_prior(None, *labels.shape))
 
 
 def uniform_graph(n: int, cache: Cache) -> tuple[Csr, np.ndarray]:

@@ -23,8 +23,12 @@ from experiments.timing import timed
 from measureprop import BNSM, S3PCM
 from measureprop.app.report.paper_style import panels
 from measureprop.core.dataset import draw_per_class
-from measureprop.deformed.basis import control_points, galerkin_matrix, spectral_basis
-from measureprop.deformed.kernel import laplacian, total_spread
+from measureprop.deformed.basis import (
+    choose_control_points,
+    compute_galerkin_matrix,
+    compute_spectral_basis,
+)
+from measureprop.deformed.kernel import compute_total_std, laplacian
 from measureprop.graph.graph import Graph
 from measureprop.runtime.threads import limit_threads
 
@@ -73,18 +77,24 @@ def moons(n_seeds: int) -> Iterator[Record]:
 def stage_times(X: np.ndarray) -> np.ndarray:
     """The least of three, in the order of STAGES."""
     points = X - X.mean(axis=0, dtype=float)
-    sigma, count = 0.35 * total_spread(points), int(np.ceil(4 * np.sqrt(len(X))))
+    sigma, count = 0.35 * compute_total_std(points), int(np.ceil(4 * np.sqrt(len(X))))
 
     def once() -> list[float]:
         searching, graph = timed(Graph.build, X, n_neighbors=6, bandwidth="mean", one_sided=1)
         summing, penalty = timed(laplacian, graph.weights)
-        choosing, chosen = timed(control_points, points, count)
-        decomposing, basis = timed(spectral_basis, points[chosen], sigma)
+        choosing, chosen = timed(choose_control_points, points, count)
+        decomposing, basis = timed(compute_spectral_basis, points[chosen], sigma)
         return [
             searching,
             summing,
             timed(
-                galerkin_matrix, points, penalty, points[chosen], sigma, basis, graph.compact_blocks
+                compute_galerkin_matrix,
+                points,
+                penalty,
+                points[chosen],
+                sigma,
+                basis,
+                graph.compact_blocks,
             )[0],
             choosing + decomposing,
         ]

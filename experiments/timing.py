@@ -12,9 +12,9 @@ from typing import Any
 import joblib
 import psutil
 
-from measureprop.propagation.alternation import OPENING_PASSES, Alternation
-from measureprop.propagation.cpu.coarse import measure_hierarchy
+from measureprop.propagation.alternation import INITIAL_PLAIN_PASSES, Alternation
 from measureprop.propagation.cpu.half_steps import HalfSteps
+from measureprop.propagation.cpu.measure_correction import build_measure_hierarchy
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
@@ -25,7 +25,7 @@ DEFAULTS = MeasureSettings(
 )
 
 
-UNTIMED = OPENING_PASSES + 1
+UNTIMED = INITIAL_PLAIN_PASSES + 1
 
 
 class EvenParts(Workspace):
@@ -74,7 +74,9 @@ def iteration_times(
     """Seconds for each iteration of the solver, after the opening ones, which compile it too."""
     settings = replace(DEFAULTS, **changes)
     with Team(workspace.n_threads) as team:
-        hierarchy = measure_hierarchy(problem, settings, workspace) if settings.momentum else None
+        hierarchy = (
+            build_measure_hierarchy(problem, settings, workspace) if settings.momentum else None
+        )
         steps = HalfSteps(problem, settings, workspace, team)
         state = Alternation(problem, steps, settings, hierarchy, with_objective=False)
         return [timed(state.advance)[0] for _ in range(n_iter + UNTIMED)][UNTIMED:]

@@ -27,7 +27,7 @@ from measureprop import Runtime, SquaredLossPropagation
 from measureprop.estimators import propagation_base
 from measureprop.graph import Graph
 from measureprop.propagation.cpu import mpi
-from measureprop.propagation.cpu.preparing import workspace_for
+from measureprop.propagation.cpu.preparing import make_workspace
 from tests.helpers import few_labels
 
 X, truth = load_digits(return_X_y=True)
@@ -41,10 +41,10 @@ workspaces = []
 
 def fit(model, runtime, callback=None, **placement):
     def placed(runtime, plan):
-        workspaces.append(workspace_for(runtime, replace(plan, **placement)))
+        workspaces.append(make_workspace(runtime, replace(plan, **placement)))
         return workspaces[-1]
 
-    propagation_base.workspace_for = placed
+    propagation_base.make_workspace = placed
     return model.fit(X, y, graph=graph, runtime=runtime, callback=callback).label_distributions_
 
 for model in MeasurePropagation(), with_prior, SquaredLossPropagation(), jacobi, PoissonLearning():
@@ -53,7 +53,7 @@ for model in MeasurePropagation(), with_prior, SquaredLossPropagation(), jacobi,
     for placement in {"solves_on_disk": True, "n_pieces": 3}, {}:
         np.testing.assert_allclose(fit(model, ranks, **placement), alone, atol=atol)
     if comm.size > 1:
-        assert workspaces[-1].n_held < 0.8 * len(X) and model.solution_.bytes_exchanged > 0
+        assert workspaces[-1].n_stored < 0.8 * len(X) and model.solution_.bytes_exchanged > 0
 
 model = PoissonMBO(n_starts=3, n_rounds=6, random_state=0)
 alone, shared = (fit(model, where).argmax(axis=1) for where in (Runtime(threads=1), ranks))

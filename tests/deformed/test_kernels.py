@@ -7,7 +7,7 @@ from sklearn.svm import SVC
 
 from measureprop import BNSM, S3PCM, InputError
 from measureprop.deformed import basis, machine
-from measureprop.deformed.kernel import DeformedKernel, gaussian, laplacian, penalty_trace
+from measureprop.deformed.kernel import DeformedKernel, compute_penalty_trace, gaussian, laplacian
 from tests.helpers import few_labels, weights_of
 
 
@@ -32,7 +32,7 @@ def test_oracle(oracle, number):
     assert_allclose(
         gaussian(Z, Z, sigma) - across @ M @ gaussian(X, Z, sigma), problem["gram_ZZ"], **close
     )
-    assert penalty_trace(M, X, sigma) == pytest.approx(np.trace(M @ kernel.gram))
+    assert compute_penalty_trace(M, X, sigma) == pytest.approx(np.trace(M @ kernel.gram))
 
     rows, y = problem["labelled"], np.array(problem["y"])
     gram, ridge = gram[np.ix_(rows, rows)], problem["gamma_A"] * len(rows)
@@ -52,9 +52,9 @@ def test_oracle(oracle, number):
     )
 
     controls = X[problem["s3pcm"]["controls"]]
-    S = basis.spectral_basis(controls, sigma)
-    mapping = basis.feature_map(
-        S, basis.galerkin_matrix(X, M, controls, sigma, S, lambda _: [everyone])
+    S = basis.compute_spectral_basis(controls, sigma)
+    mapping = basis.compute_feature_map(
+        S, basis.compute_galerkin_matrix(X, M, controls, sigma, S, lambda _: [everyone])
     )
     on_X, on_Z = (gaussian(points, controls, sigma) @ mapping for points in (X, Z))
     assert_allclose(on_X @ on_X.T, problem["s3pcm"]["gram_XX"], **close)
@@ -95,7 +95,7 @@ def test_summing_over_blocks_changes_nothing(monkeypatch):
 def test_relabelling_reuses_the_basis_and_equals_a_new_fit(monkeypatch):
     X, truth = load_digits(return_X_y=True)
     model, fresh = S3PCM().fit(X, few_labels(truth % 2, 5)), S3PCM().fit(X, few_labels(truth, 5))
-    for work in ("galerkin_matrix", "smooth_features"):
+    for work in ("compute_galerkin_matrix", "compute_smooth_modes"):
         monkeypatch.setattr(f"measureprop.estimators.kernel_machines.{work}", None)
     assert_allclose(
         model.relabel(few_labels(truth, 5)).decision_function(X), fresh.decision_function(X)

@@ -33,7 +33,7 @@ def test_mapped_rows_give_the_same_bits_and_leave_no_files(
 ):
     monkeypatch.setattr("measureprop.propagation.cpu.workspace.COPY_WINDOW", 17)
     problem, on_disk = (
-        Problem.checked(*random_problem(0), None),
+        Problem.from_matrices(*random_problem(0), None),
         Workspace(folder=tmp_path, n_pieces=n_pieces),
     )
     assert_array_equal(solve(problem, settings, on_disk).p, solve(problem, settings, Workspace()).p)
@@ -42,7 +42,7 @@ def test_mapped_rows_give_the_same_bits_and_leave_no_files(
 
 def test_passes_to_and_fro_keep_the_sums(tmp_path):
     problem, settings = (
-        Problem.checked(*random_problem(0, n=9000, density=0.001), None),
+        Problem.from_matrices(*random_problem(0, n=9000, density=0.001), None),
         replace(MEASURE, max_iter=9),
     )
     in_memory, on_disk = [], []
@@ -55,7 +55,7 @@ def test_passes_to_and_fro_keep_the_sums(tmp_path):
 
 def test_a_piece_reads_only_its_own_rows_and_its_own_copies(tmp_path):
     edges, workspace = (
-        Problem.checked(*random_problem(0), None).edges,
+        Problem.from_matrices(*random_problem(0), None).edges,
         Workspace(folder=tmp_path, n_pieces=3),
     )
     local, last_copy = workspace.take_part(edges), edges.n_rows - 1
@@ -64,13 +64,13 @@ def test_a_piece_reads_only_its_own_rows_and_its_own_copies(tmp_path):
         copies = targets[(targets < piece.start) | (targets >= piece.stop)]
         assert_array_equal(copies, last_copy + 1 + np.arange(len(copies)))
         last_copy = copies[-1]
-    assert last_copy == workspace.n_held - 1
+    assert last_copy == workspace.n_stored - 1
 
 
 def test_a_solve_without_checkpoints_does_not_hash_the_graph(tmp_path, monkeypatch):
     monkeypatch.setattr(Problem, "key", None)
     assert solve_measures(
-        Problem.checked(*random_problem(0), None), MEASURE, Workspace(checkpoints=tmp_path)
+        Problem.from_matrices(*random_problem(0), None), MEASURE, Workspace(checkpoints=tmp_path)
     ).converged
 
 
@@ -78,7 +78,7 @@ def test_a_solve_without_checkpoints_does_not_hash_the_graph(tmp_path, monkeypat
 @pytest.mark.parametrize("damaged", [False, True])
 def test_an_interrupted_solve_resumes_to_the_same_bits(solve, settings, damaged, tmp_path):
     problem, workspace = (
-        Problem.checked(*random_problem(0), None),
+        Problem.from_matrices(*random_problem(0), None),
         Workspace(checkpoints=tmp_path, checkpoint_seconds=0),
     )
 
@@ -108,7 +108,7 @@ def test_an_interrupted_solve_resumes_to_the_same_bits(solve, settings, damaged,
 
 def test_edge_offsets_beyond_32_bits(tmp_path):
     W, R = random_problem(0)
-    problem, skipped = Problem.checked(W, R, None), 2**31 + 5
+    problem, skipped = Problem.from_matrices(W, R, None), 2**31 + 5
     arrays = []
     for name, values in (("indices", problem.edges.indices), ("data", problem.edges.data)):
         # A sparse file.

@@ -11,9 +11,10 @@ from sklearn.datasets import make_moons
 from benchmarks.graphs import band_graph
 from measureprop import MeasurePropagation, PoissonLearning, Runtime, SquaredLossPropagation
 from measureprop.graph import Graph, knn_graph, order_nodes
-from measureprop.propagation import alternation, measure_propagation, pace
-from measureprop.propagation.cpu import coarse
-from measureprop.propagation.cpu.gradients import linear_hierarchy
+from measureprop.propagation import alternation, measure_propagation
+from measureprop.propagation import chebyshev as pace
+from measureprop.propagation.cpu import measure_correction as coarse
+from measureprop.propagation.cpu.conjugate_gradients import linear_hierarchy
 from measureprop.propagation.cpu.half_steps import HalfSteps
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.measure import solve_measures
@@ -104,7 +105,7 @@ def test_nodes_that_no_label_leads_to_keep_the_prior(cloud):
 
 @pytest.mark.parametrize("dtype", ["float32", "int16"])
 def test_the_same_bits_on_any_threads_from_disk_and_after_resuming(cloud, dtype, tmp_path):
-    problem = Problem.checked(*cloud_problem(cloud, 100), None)
+    problem = Problem.from_matrices(*cloud_problem(cloud, 100), None)
     limits = replace(MEASURE, mu=0.01, dtype=dtype)
     straight = solve_measures(problem, limits, Workspace(n_threads=1))
     workspace = Workspace(
@@ -151,7 +152,7 @@ def ring_of_clusters(n_clusters, size, bridge):
 
 def test_no_aggregate_spans_a_weak_bridge():
     W = ring_of_clusters(12, 500, 0.01)
-    problem = Problem.checked(W, labels_at([0, 3000], np.arange(2), 6000), None)
+    problem = Problem.from_matrices(W, labels_at([0, 3000], np.arange(2), 6000), None)
     aggregate = linear_hierarchy(problem, Workspace()).aggregate
     assert len({*zip(aggregate, np.arange(6000) // 500, strict=True)}) == aggregate.max() + 1 < 600
 
@@ -180,7 +181,7 @@ def test_scattered_aggregates_take_fewer_tasks_instead_of_more_memory(monkeypatc
     monkeypatch.setattr("measureprop.propagation.cpu.multilevel.MIN_MEMORY", 0)
     order = np.random.default_rng(0).permutation(6000)
     W = ring_of_clusters(12, 500, 0.01)[order][:, order]
-    problem = Problem.checked(W, labels_at(np.arange(40), np.arange(40), 6000), None)
+    problem = Problem.from_matrices(W, labels_at(np.arange(40), np.arange(40), 6000), None)
     workspace = Workspace()
     assert solve_measures(problem, MEASURE, workspace).converged
     assert 8 <= len(workspace.tasks(1)) <= 16

@@ -15,13 +15,13 @@ EIGENVALUE_CUTOFF = 1e-10
 BLOCK_VALUES = 1 << 22
 
 
-def control_points(points: Matrix, count: int) -> np.ndarray:
+def choose_control_points(points: Matrix, count: int) -> np.ndarray:
     """Choose by farthest-point sampling from the point nearest the mean, skipping duplicates."""
     if count >= points.shape[0]:
         return np.arange(points.shape[0])
     ordinary = np.flatnonzero(is_ordinary(row_norms(points)))
     if len(ordinary) < points.shape[0]:  # An outlier would cost the others their precision.
-        return ordinary[control_points(points[ordinary], count)]
+        return ordinary[choose_control_points(points[ordinary], count)]
     if not sp.issparse(points) and points.shape[1] > 16:
         # Each choice streams all points.
         points = narrowed(points, narrowing_unit(points), np.float32)
@@ -41,7 +41,7 @@ def control_points(points: Matrix, count: int) -> np.ndarray:
     return np.array(chosen)
 
 
-def spectral_basis(controls: Matrix, sigma: float) -> np.ndarray:
+def compute_spectral_basis(controls: Matrix, sigma: float) -> np.ndarray:
     """Find combinations of the controls' Gaussians that are orthonormal in the kernel's space."""
     # Not SciPy's eigh, whose BLAS threads would fight NumPy's.
     values, vectors = np.linalg.eigh(gaussian(controls, controls, sigma))
@@ -49,7 +49,7 @@ def spectral_basis(controls: Matrix, sigma: float) -> np.ndarray:
     return vectors[:, kept] / np.sqrt(values[kept])
 
 
-def galerkin_matrix(
+def compute_galerkin_matrix(
     points: Matrix,
     penalty: sp.csr_array,
     controls: Matrix,
@@ -73,7 +73,7 @@ def galerkin_matrix(
     return (galerkin + galerkin.T) / 2
 
 
-def feature_map(basis: np.ndarray, galerkin: np.ndarray) -> np.ndarray:
+def compute_feature_map(basis: np.ndarray, galerkin: np.ndarray) -> np.ndarray:
     """Return F such that the inner products of k_c(x)' F are the deformed kernel."""
     values, vectors = np.linalg.eigh(galerkin)
     return basis @ (vectors / np.sqrt(1 + np.maximum(values, 0)))

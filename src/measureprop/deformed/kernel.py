@@ -22,7 +22,7 @@ def gaussian(left: Matrix, right: Matrix, sigma: float) -> np.ndarray:
     return np.exp(exponents, out=exponents)
 
 
-def total_spread(points: Matrix) -> float:
+def compute_total_std(points: Matrix) -> float:
     """Return the square root of the summed feature variances, leaving out extreme outliers."""
     ordinary = is_ordinary(row_norms(points))
     if not ordinary.all():
@@ -43,7 +43,7 @@ def _dense_pair_distances(points: np.ndarray, rows: np.ndarray, columns: np.ndar
     return np.array([squared_distance(points[rows[i]], points[columns[i]]) for i in pairs])
 
 
-def penalty_trace(penalty: sp.csr_array, points: Matrix, sigma: float) -> float:
+def compute_penalty_trace(penalty: sp.csr_array, points: Matrix, sigma: float) -> float:
     """Compute trace(penalty K) without forming K."""
     upper = sp.triu(penalty, 1, format="coo")
     if sp.issparse(points):

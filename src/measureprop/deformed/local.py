@@ -29,7 +29,7 @@ def _evenly_spaced(items: np.ndarray, count: int) -> np.ndarray:
     return items[np.arange(count) * len(items) // count]
 
 
-def cluster_centres(points: Matrix, count: int) -> np.ndarray:
+def find_cluster_centres(points: Matrix, count: int) -> np.ndarray:
     """Run a few steps of k-means, from a start that doesn't depend on the order of the points."""
     norms = row_norms(points)
     ordinary = np.flatnonzero(is_ordinary(norms))
@@ -45,7 +45,7 @@ def cluster_centres(points: Matrix, count: int) -> np.ndarray:
         return clusters.fit(points).cluster_centers_.astype(float) * unit
 
 
-def memberships(points: Matrix, centres: np.ndarray) -> sp.csr_array:
+def compute_memberships(points: Matrix, centres: np.ndarray) -> sp.csr_array:
     """Return each point's weights on its nearest centres, which sum to 1."""
     n_points, n_centres = points.shape[0], len(centres)
     k = min(N_NEAREST, n_centres)
@@ -64,7 +64,7 @@ def memberships(points: Matrix, centres: np.ndarray) -> sp.csr_array:
     return sp.csr_array(parts, (n_points, n_centres))
 
 
-def smooth_features(
+def compute_smooth_modes(
     bumps: sp.csr_array, penalty: sp.csr_array, deformation: float, blocks: list[np.ndarray]
 ) -> np.ndarray:
     """Return F such that the columns of `bumps @ F` are the graph's modes, the rough ones shrunk.

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from measureprop.core.posterior import TablePosterior
 from measureprop.core.proportions import SAMPLE_ROWS, offsets_for
 from measureprop.core.rows import Matrix, MatrixLike, Rows, some_rows
-from measureprop.deformed.kernel import laplacian, penalty_trace, total_spread
+from measureprop.deformed.kernel import compute_penalty_trace, compute_total_std, laplacian
 from measureprop.deformed.machine import Loss
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.predictors import Expansion, both_sides
@@ -107,7 +107,7 @@ class KernelMachine(GraphClassifier):
             self._distinct_graph, self._copies = self.graph_.without_copies()
             rows = some_rows(rows, self._copies.first)
             points = space.embed(rows)
-            self.sigma_ = float(self.sigma or self.sigma_factor * total_spread(points))
+            self.sigma_ = float(self.sigma or self.sigma_factor * compute_total_std(points))
             edges, is_normalized = self._distinct_graph.weights, self.laplacian == "normalized"
             penalty = laplacian(edges, normalized=is_normalized, power=self.laplacian_power)
             self.gamma_ = self._gamma_for(penalty, points)
@@ -118,7 +118,7 @@ class KernelMachine(GraphClassifier):
     def _gamma_for(self, penalty: sp.csr_array, points: Matrix) -> float:
         if self.gamma is not None:
             return float(self.gamma)
-        trace = penalty_trace(penalty, points, self.sigma_)
+        trace = compute_penalty_trace(penalty, points, self.sigma_)
         is_noise = trace <= 1e-12 * penalty.diagonal().sum()
         return 0.0 if is_noise else self.deformation / trace
 

@@ -10,9 +10,19 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from measureprop.core.rows import Matrix, MatrixLike, Rows
-from measureprop.deformed.basis import control_points, feature_map, galerkin_matrix, spectral_basis
+from measureprop.deformed.basis import (
+    choose_control_points,
+    compute_feature_map,
+    compute_galerkin_matrix,
+    compute_spectral_basis,
+)
 from measureprop.deformed.kernel import DeformedKernel
-from measureprop.deformed.local import BLOCK_POINTS, cluster_centres, memberships, smooth_features
+from measureprop.deformed.local import (
+    BLOCK_POINTS,
+    compute_memberships,
+    compute_smooth_modes,
+    find_cluster_centres,
+)
 from measureprop.deformed.machine import fit_features, fit_gram
 from measureprop.estimators.kernel_base import TWO_FLOATS, KernelMachine, PointLabels
 from measureprop.estimators.predictors import Expansion, KernelExpansion, LocalExpansion
@@ -176,13 +186,13 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         self._train(labels)
 
     def _gaussian_features(self, space: Space, points: Matrix, penalty: sp.csr_array) -> Expansion:
-        chosen = control_points(points, self._n_controls_for(points.shape[0], self.basis_))
+        chosen = choose_control_points(points, self._n_controls_for(points.shape[0], self.basis_))
         self.control_indices_ = self._copies.first[chosen]
         controls = points[chosen]
-        basis = spectral_basis(controls, self.sigma_)
+        basis = compute_spectral_basis(controls, self.sigma_)
         blocks = self._distinct_graph.compact_blocks
-        galerkin = galerkin_matrix(points, penalty, controls, self.sigma_, basis, blocks)
-        mapping = feature_map(basis, galerkin)
+        galerkin = compute_galerkin_matrix(points, penalty, controls, self.sigma_, basis, blocks)
+        mapping = compute_feature_map(basis, galerkin)
         return KernelExpansion(
             space=space,
             centres=controls,
@@ -192,11 +202,11 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         )
 
     def _local_features(self, space: Space, points: Matrix, penalty: sp.csr_array) -> Expansion:
-        centres = cluster_centres(points, self._n_controls_for(points.shape[0], self.basis_))
-        self._bumps = memberships(points, centres)
+        centres = find_cluster_centres(points, self._n_controls_for(points.shape[0], self.basis_))
+        self._bumps = compute_memberships(points, centres)
         self.control_indices_ = self._copies.first[self._bumps.argmax(axis=0)]
         blocks = self._distinct_graph.compact_blocks(BLOCK_POINTS)
-        mapping = smooth_features(self._bumps, penalty, self.deformation, blocks)
+        mapping = compute_smooth_modes(self._bumps, penalty, self.deformation, blocks)
         zeros = np.zeros(mapping.shape[1])
         return LocalExpansion(space=space, centres=centres, weights=mapping, intercepts=zeros)
 

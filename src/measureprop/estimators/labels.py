@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from measureprop.core.labels import classes_and_codes
 from measureprop.core.rows import MatrixLike
-from measureprop.propagation.problem import checked_labels, is_labelled
+from measureprop.propagation.problem import check_labels, is_labelled
 from measureprop.utils.checks import InputError, check_number
 
 DOUBT = 0.01  # about the probability that a labelled node's neighbours leave for the other classes
@@ -29,7 +29,7 @@ def encode_labels(
     distributions = sp.csr_array((np.ones(len(codes)), codes, indptr), (n_rows, len(classes)))
     if soft_labels is None:
         return classes, distributions
-    soft = checked_labels(soft_labels, n_rows, "soft_labels")
+    soft = check_labels(soft_labels, n_rows, "soft_labels")
     if soft.shape[1] != len(classes):
         raise InputError(
             f"soft_labels has {soft.shape[1]} columns, but y has {len(classes)} classes."

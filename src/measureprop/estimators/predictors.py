@@ -20,7 +20,7 @@ from measureprop.core.rows import (
     row_numbers,
 )
 from measureprop.deformed.kernel import gaussian
-from measureprop.deformed.local import memberships
+from measureprop.deformed.local import compute_memberships
 from measureprop.graph.space import Space
 from measureprop.runtime import Runtime
 from measureprop.runtime.threads import limit_threads, row_blocks
@@ -125,7 +125,7 @@ class LocalExpansion(Expansion):
     """A weighted sum of narrow bumps, each of which covers only the nearest points."""
 
     def functions(self, points: Matrix) -> Matrix:
-        return memberships(points, self.centres)
+        return compute_memberships(points, self.centres)
 
 
 def both_sides(decisions: np.ndarray) -> np.ndarray:

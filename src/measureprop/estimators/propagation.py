@@ -13,11 +13,12 @@ from measureprop.estimators.propagation_base import PropagationClassifier
 from measureprop.graph.graph import Graph
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
-from measureprop.propagation.linear import Balance, solve_poisson, solve_squared_loss
+from measureprop.propagation.linear import solve_squared_loss
 from measureprop.propagation.measure import MeasureSolution, solve_measures
+from measureprop.propagation.poisson import Balance, solve_poisson
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings, PoissonSettings, SquaredLossSettings
-from measureprop.propagation.solution import Solution, with_class_mass_normalised
+from measureprop.propagation.solution import Solution, normalise_class_mass
 from measureprop.utils.checks import InputError, check_flag
 
 
@@ -106,9 +107,9 @@ class MeasurePropagation(PropagationClassifier):
     def _settings(self, graph: Graph | None = None) -> MeasureSettings:
         given = vars(self) | {"stop": "nodes"}
         if isinstance(self.nu, str) and self.nu == "auto":
-            mu = MeasureSettings.of(given | {"nu": 0}).mu
+            mu = MeasureSettings.from_parameters(given | {"nu": 0}).mu
             given["nu"] = mu * ((graph and graph.stored.mean_degree) or 1)
-        return MeasureSettings.of(given)
+        return MeasureSettings.from_parameters(given)
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
         settings = self._settings(self.graph_)
@@ -171,7 +172,7 @@ class SquaredLossPropagation(PropagationClassifier):
 
     def _settings(self) -> SquaredLossSettings:
         check_flag("class_mass_normalization", self.class_mass_normalization)
-        return SquaredLossSettings.of(vars(self))
+        return SquaredLossSettings.from_parameters(vars(self))
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
         start = self._start(problem)
@@ -179,7 +180,7 @@ class SquaredLossPropagation(PropagationClassifier):
 
     def _adjusted(self, solution: Solution, labels: sp.csr_array) -> Solution:
         if self.class_mass_normalization:
-            solution = with_class_mass_normalised(solution, labels)
+            solution = normalise_class_mass(solution, labels)
         return super()._adjusted(solution, labels)
 
     def _prior_share(self) -> float:
@@ -214,7 +215,7 @@ class PoissonLearning(PropagationClassifier):
     class_proportions: Any = None
 
     def _settings(self) -> PoissonSettings:
-        return PoissonSettings.of(vars(self))
+        return PoissonSettings.from_parameters(vars(self))
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
         balance: Balance = "always" if self.class_weight == "balanced" else "if_better"

@@ -25,12 +25,12 @@ from measureprop.estimators.third_party import (
 )
 from measureprop.estimators.vote import ClassifierPrior, NeighborVote
 from measureprop.graph.graph import Graph
-from measureprop.propagation.cpu.preparing import solver_footprint, stored_problem, workspace_for
+from measureprop.propagation.cpu.preparing import estimate_footprint, make_problem, make_workspace
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
-from measureprop.propagation.problem import Problem, checked_prior, floored, is_labelled
-from measureprop.propagation.settings import Limits
-from measureprop.propagation.solution import Solution, SolutionPosterior, with_proportions
+from measureprop.propagation.problem import Problem, check_prior, floor_probabilities, is_labelled
+from measureprop.propagation.settings import SolverSettings
+from measureprop.propagation.solution import Solution, SolutionPosterior, impose_proportions
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import limit_threads
@@ -77,7 +77,7 @@ class PropagationClassifier(GraphClassifier):
         tags.input_tags.positive_only = self.affinity == "precomputed"
         return tags
 
-    def _settings(self) -> Limits:
+    def _settings(self) -> SolverSettings:
         raise NotImplementedError
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
@@ -86,7 +86,7 @@ class PropagationClassifier(GraphClassifier):
     def _adjusted(self, solution: Solution, labels: sp.csr_array) -> Solution:
         if self.class_proportions_ is None:
             return solution
-        return with_proportions(solution, self.class_proportions_)
+        return impose_proportions(solution, self.class_proportions_)
 
     def _neutral_label(
         self, labels: sp.csr_array, weights: np.ndarray, graph: Graph, prior: Prior
@@ -118,7 +118,7 @@ class PropagationClassifier(GraphClassifier):
     def footprint(self, sizes: Sizes) -> Footprint:
         has_classifier = is_classifier(self.prior)
         extras = {"node_priors": has_classifier, "warm_start": self.warm_start}
-        footprint = solver_footprint(self._settings(), sizes.n_classes, **extras)
+        footprint = estimate_footprint(self._settings(), sizes.n_classes, **extras)
         if isinstance(self.prior, SmoothedFeatures):
             return replace(footprint, fixed=self.prior.footprint(sizes).fixed)
         if has_classifier:
@@ -163,7 +163,7 @@ class PropagationClassifier(GraphClassifier):
         precomputed = self.affinity == "precomputed"
         given_weights = precomputed if graph is None else graph.geometry is None
         plan = self._plan(rows, runtime, given_weights=given_weights)
-        workspace = workspace_for(runtime, plan)
+        workspace = make_workspace(runtime, plan)
 
         with limit_threads(runtime.threads):
             if graph is None and precomputed:
@@ -177,7 +177,7 @@ class PropagationClassifier(GraphClassifier):
             if weights is not None:
                 neutral = self._neutral_label(labels, weights, graph, prior)
                 votes = weakened(labels, weights, neutral, self._mix)
-            problem = stored_problem(graph.stored, votes, prior, self._settings(), workspace)
+            problem = make_problem(graph.stored, votes, prior, self._settings(), workspace)
         self.__dict__.pop("_distributions", None)
         if not self.warm_start:
             self.__dict__.pop("solution_", None)  # This frees its memory for the new one.
@@ -217,17 +217,17 @@ class PropagationClassifier(GraphClassifier):
 
     def _prior_of(self, X: Rows, classifier: ClassifierPrior | None) -> Prior:
         if classifier is None:
-            return checked_prior(self.prior, X.shape[0], len(self.classes_))
+            return check_prior(self.prior, X.shape[0], len(self.classes_))
         if isinstance(self.prior_, SmoothedFeatures):
             of_nodes = self.prior_.posterior_
             classes = np.eye(len(self.classes_))[classifier.columns]
-            return lambda nodes: floored(of_nodes.probabilities(nodes) @ classes)
+            return lambda nodes: floor_probabilities(of_nodes.probabilities(nodes) @ classes)
         return lambda nodes: classifier(Subset(X, nodes))
 
     def _start(self, problem: Problem) -> Solution | None:
         """Take the last solution as a warm start, if there is one of the right shape."""
         last = self.__dict__.pop("solution_", None)
-        return last if last and last.values.can_start(problem) else None
+        return last if last and last.values.has_same_nodes(problem) else None
 
     def _vote(self, classifier: ClassifierPrior | None) -> NeighborVote:
         return NeighborVote(

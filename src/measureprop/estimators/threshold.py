@@ -13,11 +13,11 @@ from measureprop.estimators.propagation_base import PropagationClassifier
 from measureprop.graph.graph import Graph
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
-from measureprop.propagation.linear import solve_poisson
+from measureprop.propagation.poisson import solve_poisson
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import PoissonSettings
 from measureprop.propagation.solution import Solution
-from measureprop.propagation.threshold import Schedule, solve_thresholds
+from measureprop.propagation.threshold import Schedule, solve_mbo
 from measureprop.utils.checks import check_number
 
 
@@ -62,7 +62,7 @@ class PoissonMBO(PropagationClassifier):
     def _settings(self) -> PoissonSettings:
         for name in ("n_starts", "n_rounds", "n_steps"):
             check_number(name, getattr(self, name), at_least=1, whole=True)
-        return PoissonSettings.of(vars(self))
+        return PoissonSettings.from_parameters(vars(self))
 
     def _proportions_for(self, labels: sp.csr_array) -> np.ndarray:
         given = super()._proportions_for(labels)
@@ -76,14 +76,14 @@ class PoissonMBO(PropagationClassifier):
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
         assert self.class_proportions_ is not None
         seed = check_random_state(self.random_state).randint(2**31)
-        return solve_thresholds(
+        return solve_mbo(
             problem,
             # The class sizes take the place of balancing.
             solve_poisson(problem, self._settings(), workspace, callback, balance="never"),
             proportions=self.class_proportions_,
             are_known=self.class_proportions is not None,
             schedule=Schedule(self.n_starts, self.n_rounds, self.n_steps),
-            seed=workspace.from_all(seed)[0],
+            seed=workspace.allgather(seed)[0],
             settings=self._settings(),
             workspace=workspace,
         )

@@ -14,7 +14,7 @@ from measureprop.graph.csr import as_weights
 from measureprop.graph.graph import Graph
 from measureprop.graph.search.exact import Neighbors
 from measureprop.propagation.cpu.values import NodeValues
-from measureprop.propagation.problem import floored
+from measureprop.propagation.problem import floor_probabilities
 from measureprop.propagation.solution import Readout
 from measureprop.runtime import Runtime
 from measureprop.runtime.storage import scratch_zeros
@@ -37,10 +37,10 @@ class ClassifierPrior:
             third_party = ThirdPartyClassifier(
                 self.classifier, self.columns, self.n_classes, has_probabilities=True
             )
-            return floored(third_party.probabilities(X))
+            return floor_probabilities(third_party.probabilities(X))
         probabilities = np.zeros((X.shape[0], self.n_classes))
         probabilities[:, self.columns] = self.classifier.probabilities(self.classifier.scores(X))
-        return floored(probabilities)
+        return floor_probabilities(probabilities)
 
 
 class _VotePosterior(TablePosterior):

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from measureprop.propagation.cpu.coarse import CoarseCorrection
+from measureprop.propagation.chebyshev import Pace
 from measureprop.propagation.cpu.half_steps import HalfSteps, StepSums
+from measureprop.propagation.cpu.measure_correction import CoarseCorrection
 from measureprop.propagation.cpu.measure_model import HEAVY_BALL, PLAIN, Step
 from measureprop.propagation.driver import Outcome
 from measureprop.propagation.hierarchy import Hierarchy
-from measureprop.propagation.pace import Pace
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
 
-OPENING_PASSES = 2  # the first steps are too long to extrapolate
+INITIAL_PLAIN_PASSES = 2  # the first steps are too long to extrapolate
 MAX_PRIOR = 0.75  # Under a prior of more weight than this, plain steps end in a dozen passes.
 # The worst of many nodes says little about the rest. So a large graph may stop at a multiple of
 # `tol`, if hardly any label would change in the steps that are still to come.
@@ -141,7 +141,7 @@ class Alternation:
     def advance(self) -> Outcome:
         if self.is_plain or self.scalars["passes"] < self.scalars["rest_until"]:
             sums = self._plain(self.settings.node_tol)
-        elif self.scalars["passes"] < OPENING_PASSES:
+        elif self.scalars["passes"] < INITIAL_PLAIN_PASSES:
             # A small plain step doesn't show that the coarse levels have nothing to correct.
             sums = self._plain(self.settings.node_tol)
             sums = sums._replace(moving=sums.moving or self.coarse is not None)

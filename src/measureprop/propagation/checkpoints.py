@@ -13,10 +13,10 @@ from typing import Any, Protocol
 import numpy as np
 from filelock import FileLock
 
-from measureprop.propagation.cpu.layout import BLOCK_ROWS, stored_as
+from measureprop.propagation.cpu.layout import BLOCK_ROWS, convert_storage
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import Limits
+from measureprop.propagation.settings import SolverSettings
 from measureprop.runtime.storage import DamagedEntry, Entry, read_entry, write_entry
 from measureprop.runtime.threads import row_blocks
 
@@ -42,8 +42,8 @@ class Checkpoints:
         workspace: Workspace,
         root: Path,
         problem: Problem,
-        settings: Limits,
-        former: Callable[[], list[Limits]],
+        settings: SolverSettings,
+        former: Callable[[], list[SolverSettings]],
     ) -> None:
         self.workspace = workspace
         self.root = root
@@ -52,7 +52,7 @@ class Checkpoints:
         self.former = former
         self.last_saved = time.monotonic()
 
-    def _folder_for(self, settings: Limits) -> Path:
+    def _folder_for(self, settings: SolverSettings) -> Path:
         own = self.workspace.own
         return self.root / f"{self.problem.key(settings)}-rows-{own.start}-{own.stop}"
 
@@ -102,14 +102,16 @@ class Checkpoints:
             names = list(state.arrays)[:1]
         for name, block in product(names, row_blocks(self.workspace.n_own, BLOCK_ROWS)):
             rows = entry.arrays[name][block]
-            state.arrays[name][block] = stored_as(rows, self.problem.n_classes, self.settings.dtype)
+            state.arrays[name][block] = convert_storage(
+                rows, self.problem.n_classes, self.settings.dtype
+            )
 
     def restore(self, state: State) -> int:
         """Load the latest state that every process has. Returns its iteration, or 0."""
-        common = set.intersection(*self.workspace.from_all(self._saved()))
+        common = set.intersection(*self.workspace.allgather(self._saved()))
         for iteration in sorted(common, reverse=True):
             entry = self._read(iteration)
-            if all(self.workspace.from_all(entry is not None)) and entry is not None:
+            if all(self.workspace.allgather(entry is not None)) and entry is not None:
                 self._load(entry, state)
                 logger.info("Resuming from the checkpoint at iteration %d.", iteration)
                 return iteration
@@ -117,14 +119,14 @@ class Checkpoints:
 
     def save_if_due(self, state: State, iteration: int) -> None:
         is_due = time.monotonic() - self.last_saved >= self.workspace.checkpoint_seconds
-        if not any(self.workspace.from_all(is_due)):
+        if not any(self.workspace.allgather(is_due)):
             return
         n_own = self.workspace.n_own
         path = self.folder / str(iteration)
         with self._turn(), write_entry(path, "checkpoint", CHECKPOINT_VERSION) as writer:
             writer.save(**{name: rows[:n_own] for name, rows in state.arrays.items()})
             writer.info.update(state.scalars)
-        self.workspace.from_all(None)  # waits for the other processes
+        self.workspace.allgather(None)  # waits for the other processes
         with self._turn():
             for older in self._saved() - {iteration}:
                 shutil.rmtree(self.folder / str(older), ignore_errors=True)

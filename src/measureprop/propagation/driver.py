@@ -8,20 +8,20 @@ import numpy as np
 
 from measureprop.graph.csr import degrees
 from measureprop.propagation.checkpoints import Checkpoints, State
-from measureprop.propagation.cpu.fading import find_unreached
+from measureprop.propagation.cpu.unreached import find_unreached
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.hierarchy import Hierarchy
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import (
-    Limits,
     MeasureSettings,
+    SolverSettings,
     SquaredLossSettings,
 )
 from measureprop.propagation.solution import Readout, Solution
 from measureprop.runtime.progress import report_progress
 
-AnyLimits = TypeVar("AnyLimits", bound=Limits)
+AnyLimits = TypeVar("AnyLimits", bound=SolverSettings)
 AnySolution = TypeVar("AnySolution", bound=Solution)
 Weighted = TypeVar("Weighted", MeasureSettings, SquaredLossSettings)
 USUAL_RATE = 1e-3  # `tol` is meant for at least this
@@ -98,7 +98,7 @@ class Ending(NamedTuple):
     n_iter: int
     settled: bool
 
-    def unless_hidden(self, hierarchy: Hierarchy | None, settings: Limits) -> Self:
+    def unless_hidden(self, hierarchy: Hierarchy | None, settings: SolverSettings) -> Self:
         """Withdraw `settled` if the rounding could hide an error across some weak cut."""
         least = MIN_FLOAT64_RATE if settings.dtype == "float64" else MIN_FLOAT32_RATE
         is_hidden = hierarchy is not None and hierarchy.rates.most < least
@@ -114,10 +114,10 @@ class Iteration(State, Protocol):
 def iterate(
     state: Iteration,
     problem: Problem,
-    settings: Limits,
+    settings: SolverSettings,
     workspace: Workspace,
     callback: Callback | None,
-    former: Callable[[], list[Limits]],
+    former: Callable[[], list[SolverSettings]],
 ) -> Ending:
     """Advance until settled, from a checkpoint if there is one.
 
@@ -162,7 +162,7 @@ def finished(
         settled=ending.settled,
         faded=faded,
         precision=values.precision,
-        bytes_exchanged=sum(workspace.from_all(workspace.bytes_sent)),
+        bytes_exchanged=sum(workspace.allgather(workspace.bytes_sent)),
     )
 
 

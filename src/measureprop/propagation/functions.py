@@ -3,25 +3,27 @@
 from numpy.typing import ArrayLike, DTypeLike
 
 from measureprop.core.rows import MatrixLike
-from measureprop.propagation.cpu.preparing import solver_footprint, workspace_for
+from measureprop.propagation.cpu.preparing import estimate_footprint, make_workspace
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
 from measureprop.propagation.linear import solve_squared_loss
 from measureprop.propagation.measure import MeasureSolution, solve_measures
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import Limits, MeasureSettings, SquaredLossSettings
+from measureprop.propagation.settings import MeasureSettings, SolverSettings, SquaredLossSettings
 from measureprop.propagation.solution import Solution
 from measureprop.runtime.plan import Demand, make_plan
 from measureprop.runtime.settings import Runtime, runtime_or_default
 
 
-def _workspace(problem: Problem, settings: Limits, runtime: Runtime, schedule: str) -> Workspace:
+def _workspace(
+    problem: Problem, settings: SolverSettings, runtime: Runtime, schedule: str
+) -> Workspace:
     n_rows, n_classes = problem.labels.shape
-    footprint = solver_footprint(settings, n_classes, node_priors=problem.has_node_priors)
+    footprint = estimate_footprint(settings, n_classes, node_priors=problem.has_node_priors)
     demand = Demand(
         n_rows=n_rows, n_classes=n_classes, footprint=footprint, n_ranks=runtime.n_ranks
     )
-    return workspace_for(runtime, make_plan(demand, runtime.memory_bytes), schedule)
+    return make_workspace(runtime, make_plan(demand, runtime.memory_bytes), schedule)
 
 
 def measure_propagation(
@@ -83,8 +85,8 @@ def measure_propagation(
     >>> measure_propagation(path, [[1, 0], [0, 0], [0, 0], [0, 1]]).labels.tolist()
     [0, 0, 1, 1]
     """
-    settings = MeasureSettings.of(locals())
-    problem = Problem.checked(W, R, prior)
+    settings = MeasureSettings.from_parameters(locals())
+    problem = Problem.from_matrices(W, R, prior)
     workspace = _workspace(problem, settings, runtime_or_default(runtime, n_threads), schedule)
     return solve_measures(problem, settings, workspace, init, callback)
 
@@ -111,7 +113,7 @@ def squared_loss(
     `solver` is "cg" (preconditioned conjugate gradients) or "jacobi" (the paper's iteration).
     The other parameters are those of `measure_propagation`.
     """
-    settings = SquaredLossSettings.of(locals())
-    problem = Problem.checked(W, R, prior)
+    settings = SquaredLossSettings.from_parameters(locals())
+    problem = Problem.from_matrices(W, R, prior)
     workspace = _workspace(problem, settings, runtime_or_default(runtime, n_threads), schedule)
     return solve_squared_loss(problem, settings, workspace, init, callback)

@@ -9,12 +9,12 @@ from scipy.special import softmax
 from measureprop.core.posterior import BLOCK_ROWS
 from measureprop.propagation import driver
 from measureprop.propagation.alternation import Alternation
-from measureprop.propagation.cpu.coarse import measure_hierarchy
 from measureprop.propagation.cpu.half_steps import HalfSteps, Measures
+from measureprop.propagation.cpu.measure_correction import build_measure_hierarchy
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import Limits, MeasureSettings
+from measureprop.propagation.settings import MeasureSettings, SolverSettings
 from measureprop.propagation.solution import Readout, Solution
 from measureprop.runtime.threads import Team, row_blocks
 from measureprop.utils.checks import InputError
@@ -63,7 +63,7 @@ def solve_measures(
     callback: Callback | None = None,
 ) -> MeasureSolution:
     """Run `measure_propagation` on a checked problem."""
-    can_start = isinstance(init, MeasureSolution) and init.values.can_start(problem)
+    can_start = isinstance(init, MeasureSolution) and init.values.has_same_nodes(problem)
     if init is not None and not can_start:
         raise InputError(
             "init must be a measure propagation solution with the same nodes and classes."
@@ -91,13 +91,13 @@ def solve_measures(
         alpha = settings.alpha
         return driver.for_weak_labels(problem, settings, own_weight=alpha, workspace=workspace)
 
-    def former() -> list[Limits]:
+    def former() -> list[SolverSettings]:
         return [for_plain_steps()]
 
     hierarchy = None
     if settings.momentum:
         suited = driver.saturated(problem, settings)
-        if hierarchy := measure_hierarchy(problem, suited, workspace):
+        if hierarchy := build_measure_hierarchy(problem, suited, workspace):
             suited = driver.resolving(suited, hierarchy.rates.least, workspace)
     else:
         suited = for_plain_steps()

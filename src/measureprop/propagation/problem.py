@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike
 from measureprop.core.rows import MatrixLike
 from measureprop.graph.csr import Csr, as_weights, checked_graph, reached
 from measureprop.graph.stored import StoredGraph
-from measureprop.propagation.settings import Limits
+from measureprop.propagation.settings import SolverSettings
 from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError
 
 NODE_PRIOR_FLOOR = 1e-4
 
 
-def checked_labels(R: MatrixLike, n_nodes: int, name: str = "R") -> sp.csr_array:
+def check_labels(R: MatrixLike, n_nodes: int, name: str = "R") -> sp.csr_array:
     """Check and normalise a distribution for each labelled node. The other rows are zero."""
     labels = as_weights(R, name).astype(np.float64)
     labels.sum_duplicates()
@@ -40,13 +40,13 @@ def is_labelled(labels: sp.csr_array) -> np.ndarray:
     return np.diff(labels.indptr) > 0
 
 
-def floored(probabilities: np.ndarray) -> np.ndarray:
+def floor_probabilities(probabilities: np.ndarray) -> np.ndarray:
     """Raise a classifier's zeros to a floor, as they would rule out a class whatever the graph."""
     probabilities = np.maximum(probabilities, NODE_PRIOR_FLOOR)
     return probabilities / probabilities.sum(axis=1, keepdims=True)
 
 
-def checked_prior(given: ArrayLike | None, n_nodes: int, n_classes: int) -> np.ndarray:
+def check_prior(given: ArrayLike | None, n_nodes: int, n_classes: int) -> np.ndarray:
     """Check and normalise a prior, which is one distribution for all nodes or one for each."""
     if given is None:
         return np.full(n_classes, 1 / n_classes)
@@ -68,7 +68,7 @@ def checked_prior(given: ArrayLike | None, n_nodes: int, n_classes: int) -> np.n
         )
     if prior.ndim == 2:
         vetoing = prior.min(axis=1) < 1e-20
-        prior[vetoing] = floored(prior[vetoing])
+        prior[vetoing] = floor_probabilities(prior[vetoing])
     return prior
 
 
@@ -81,12 +81,12 @@ class Problem:
     prior: np.ndarray  # (classes,) or (nodes, classes)
 
     @classmethod
-    def checked(cls, W: MatrixLike, R: MatrixLike, prior: ArrayLike | None) -> Self:
+    def from_matrices(cls, W: MatrixLike, R: MatrixLike, prior: ArrayLike | None) -> Self:
         edges = checked_graph(W)
-        labels = checked_labels(R, edges.n_rows)
+        labels = check_labels(R, edges.n_rows)
         if not labels.nnz:
             raise InputError("There are no labelled nodes: every row of R is zero.")
-        return cls(StoredGraph.as_given(edges), labels, checked_prior(prior, *labels.shape))
+        return cls(StoredGraph.as_given(edges), labels, check_prior(prior, *labels.shape))
 
     @property
     def edges(self) -> Csr:
@@ -114,6 +114,6 @@ class Problem:
         """Nodes whose component holds no label."""
         return ~reached(self.graph.component, self.labelled)
 
-    def key(self, settings: Limits) -> str:
+    def key(self, settings: SolverSettings) -> str:
         """Return the name of this solve's checkpoints."""
         return digest(*self.edges, *Csr.from_scipy(self.labels), self.prior, asdict(settings))

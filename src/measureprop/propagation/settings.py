@@ -24,7 +24,7 @@ def storage_name(dtype: DTypeLike | None) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class SolverSettings:
     """When a solve ends, and in what precision it runs."""
 
     tol: float
@@ -36,7 +36,7 @@ class Limits:
         check_number("max_iter", self.max_iter, at_least=1, whole=True)
 
     @classmethod
-    def of(cls, parameters: Mapping[str, Any]) -> Self:
+    def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
         """Pick the settings from an estimator's parameters, or from a function's arguments."""
         own = {part.name: parameters[part.name] for part in fields(cls)}
         own["dtype"] = storage_name(own["dtype"])
@@ -56,7 +56,7 @@ class Limits:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MeasureSettings(Limits):
+class MeasureSettings(SolverSettings):
     """The settings of `measure_propagation`."""
 
     mu: float
@@ -83,7 +83,7 @@ class MeasureSettings(Limits):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SquaredLossSettings(Limits):
+class SquaredLossSettings(SolverSettings):
     """The settings of `squared_loss`."""
 
     mu: float
@@ -106,7 +106,7 @@ class SquaredLossSettings(Limits):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PoissonSettings(Limits):
+class PoissonSettings(SolverSettings):
     """The settings of Poisson learning, which has no weights to set."""
 
     def __post_init__(self) -> None:

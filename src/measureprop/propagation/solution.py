@@ -85,7 +85,7 @@ class Solution:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        return self.values.per_node(self.readout.best, np.int32)
+        return self.values.map_rows(self.readout.best, np.int32)
 
     @cached_property
     def p(self) -> np.ndarray:
@@ -133,12 +133,12 @@ def _shifted(solution: Solution, offsets: np.ndarray) -> Solution:
     return replace(solution, readout=replace(readout, base=readout.base + offsets))
 
 
-def with_proportions(solution: Solution, proportions: np.ndarray) -> Solution:
+def impose_proportions(solution: Solution, proportions: np.ndarray) -> Solution:
     """Shift the scores so that each class wins its share of the reached nodes."""
     return _shifted(solution, offsets_for(_sampled_scores(solution), proportions))
 
 
-def with_class_mass_normalised(solution: Solution, labels: sp.csr_array) -> Solution:
+def normalise_class_mass(solution: Solution, labels: sp.csr_array) -> Solution:
     """Apply class mass normalisation (Zhu, Ghahramani and Lafferty, 2003)."""
     free = np.flatnonzero(~is_labelled(labels) & ~solution.unreached)
     if not len(free):

@@ -17,7 +17,7 @@ from measureprop.core.posterior import BLOCK_ROWS
 from measureprop.core.proportions import MAX_STEPS, SAMPLE_ROWS, offsets_for
 from measureprop.propagation.cpu.linear_steps import LinearSteps
 from measureprop.propagation.cpu.workspace import Workspace
-from measureprop.propagation.linear import LabelledComponents
+from measureprop.propagation.poisson import LabelledComponents
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import PoissonSettings
 from measureprop.propagation.solution import Readout, Solution
@@ -98,7 +98,7 @@ class _Dynamics:
         """Find the offsets that give the present values the allowed class shares."""
         is_sampled = self.is_free & (self.positions % (self.n_free // n_sampled + 1) == 0)
         own = self.steps.read(self.values, np.flatnonzero(is_sampled))[:, self.contested]
-        sample = np.concatenate(self.steps.workspace.from_all(own))
+        sample = np.concatenate(self.steps.workspace.allgather(own))
         offsets = np.zeros(self.n_classes, sample.dtype)
         offsets[self.contested] = offsets_for(sample, self._allowed(sample), most_steps)
         offsets[self.contested] -= offsets[self.contested].min()
@@ -204,7 +204,7 @@ def _best_partition(dynamics: _Dynamics, schedule: Schedule, seed: int) -> np.nd
     return best
 
 
-def solve_thresholds(
+def solve_mbo(
     problem: Problem,
     poisson: Solution,
     *,

@@ -40,7 +40,7 @@ def _upgrade_vote(parts: Parts) -> Parts:
         return parts
     order = parts["graph"].stored.order
     values = NodeValues.from_saved(parts["rows"], order=order, **parts["layout"])
-    reached = values.per_node(lambda rows: np.count_nonzero(rows, axis=1) > 0, bool)
+    reached = values.map_rows(lambda rows: np.count_nonzero(rows, axis=1) > 0, bool)
     return parts | {"reached": reached}
 
 

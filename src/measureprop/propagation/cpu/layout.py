@@ -94,7 +94,7 @@ class Layout:
         return rows.reshape(len(rows), self.tiles * self.width)[:, : self.n_classes]
 
 
-def stored_as(rows: np.ndarray, n_classes: int, storage: str) -> np.ndarray:
+def convert_storage(rows: np.ndarray, n_classes: int, storage: str) -> np.ndarray:
     """Convert stored rows to another storage."""
     if rows.dtype == storage:
         return rows

@@ -12,14 +12,16 @@ from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import Limits
+from measureprop.propagation.settings import SolverSettings
 from measureprop.runtime.threads import Team, row_blocks
 
 
 class LinearSteps:
     """Passes over (ground + mu L) x = source. Call `set_system` before any."""
 
-    def __init__(self, problem: Problem, limits: Limits, workspace: Workspace, team: Team) -> None:
+    def __init__(
+        self, problem: Problem, limits: SolverSettings, workspace: Workspace, team: Team
+    ) -> None:
         self.problem = problem
         self.workspace = workspace
         self.team = team

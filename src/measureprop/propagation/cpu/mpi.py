@@ -13,7 +13,7 @@ import numpy as np
 
 from measureprop.graph.csr import Csr
 from measureprop.graph.partition import equal_parts
-from measureprop.propagation.cpu.borders import copy_rows, edge_range, localise
+from measureprop.propagation.cpu.halo import copy_rows, edge_range, localise
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.runtime.storage import map_array, mapped_zeros, remove_temporary
 from measureprop.runtime.threads import row_blocks
@@ -36,7 +36,7 @@ class MpiWorkspace(Workspace):
     common: Path
 
     @classmethod
-    def like(cls, workspace: Workspace, *, comm: Intracomm, common: Path) -> Self:
+    def from_workspace(cls, workspace: Workspace, *, comm: Intracomm, common: Path) -> Self:
         settings = {f.name: getattr(workspace, f.name) for f in fields(workspace) if f.init}
         return cls(comm=comm, common=common, **settings)
 
@@ -47,9 +47,9 @@ class MpiWorkspace(Workspace):
         span = edge_range(edges, self.own)
         targets = self.allocate((span.stop - span.start,), np.int32)
         border = localise(edges, self.own, first_own=0, first_copy=self.n_own, renumbered=targets)
-        self.n_held += len(border)
+        self.n_stored += len(border)
         self._buffer = np.empty(MESSAGE_BYTES, np.uint8)
-        cuts = np.searchsorted(border, self.from_all(self.own.start)[1:])
+        cuts = np.searchsorted(border, self.allgather(self.own.start)[1:])
         self._incoming = self.n_own + np.array([0, *cuts, len(border)])  # each rank's first copy
         asked_for = self.comm.alltoall(np.split(border, cuts))
         self._outgoing = [nodes - self.own.start for nodes in asked_for]
@@ -79,7 +79,7 @@ class MpiWorkspace(Workspace):
                 self.bytes_sent += message.nbytes
         super().exchange(rows)
 
-    def from_all(self, value: Value) -> list[Value]:
+    def allgather(self, value: Value) -> list[Value]:
         return self.comm.allgather(value)
 
     def from_first(self, compute: Callable[[], Value]) -> Value:
@@ -87,7 +87,7 @@ class MpiWorkspace(Workspace):
 
     def assemble(self, own_rows: np.ndarray) -> np.ndarray:
         name = self.comm.bcast(uuid.uuid4().hex)
-        counts = self.from_all(len(own_rows))
+        counts = self.allgather(len(own_rows))
         # Each rank opens the file under a name of its own, and removes that once it has mapped it.
         # A network disk keeps a removed file only for the machine that removed it.
         paths = [self.common / f"{name}.{rank}.npy" for rank in range(self.comm.size)]

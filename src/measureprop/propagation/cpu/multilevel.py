@@ -82,7 +82,7 @@ class CoarseLevels:
             slot[rows] = slot_of[own[rows]]
             n_slots += len(aggregates)
         self.aggregate, self.slot, self.n_slots = frozen(own), frozen(slot), n_slots
-        of_slot = np.concatenate(workspace.from_all(np.concatenate(touched)))
+        of_slot = np.concatenate(workspace.allgather(np.concatenate(touched)))
         ones = np.ones(len(of_slot), layout.arithmetic)
         shape = (n_aggregates + 1, len(of_slot))
         self._adding = sp.csr_array((ones, (of_slot, np.arange(len(of_slot)))), shape)[:-1]
@@ -107,7 +107,7 @@ class CoarseLevels:
 
     def collect(self, slots: np.ndarray) -> np.ndarray:
         """Return the sums of each aggregate as (aggregates, lanes), and empty the slots."""
-        parts = self.workspace.from_all(slots.reshape(len(slots), int(np.prod(slots.shape[1:]))))
+        parts = self.workspace.allgather(slots.reshape(len(slots), int(np.prod(slots.shape[1:]))))
         sums = self._adding @ (np.concatenate(parts) if len(parts) > 1 else parts[0])
         slots[:] = 0
         return sums

@@ -11,7 +11,7 @@ from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.cpu.mpi import MpiWorkspace
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import Limits
+from measureprop.propagation.settings import SolverSettings
 from measureprop.runtime import Runtime
 from measureprop.runtime.plan import Footprint, Plan
 from measureprop.runtime.threads import row_blocks
@@ -19,8 +19,8 @@ from measureprop.runtime.threads import row_blocks
 PRIOR_WINDOW = 1 << 22  # rows
 
 
-def solver_footprint(
-    settings: Limits, n_classes: int, *, node_priors: bool = False, warm_start: bool = False
+def estimate_footprint(
+    settings: SolverSettings, n_classes: int, *, node_priors: bool = False, warm_start: bool = False
 ) -> Footprint:
     """Return the bytes that a solver with these settings holds for each node."""
     layout = Layout(max(n_classes, 2), settings.dtype)
@@ -37,7 +37,7 @@ def solver_footprint(
     )
 
 
-def workspace_for(runtime: Runtime, plan: Plan, schedule: str = "blocked") -> Workspace:
+def make_workspace(runtime: Runtime, plan: Plan, schedule: str = "blocked") -> Workspace:
     """Make the workspace in which a solver follows this plan."""
     workspace = Workspace(
         n_threads=runtime.threads,
@@ -52,7 +52,7 @@ def workspace_for(runtime: Runtime, plan: Plan, schedule: str = "blocked") -> Wo
     )
     if runtime.comm is None:
         return workspace
-    return MpiWorkspace.like(workspace, comm=runtime.comm, common=runtime.scratch_path)
+    return MpiWorkspace.from_workspace(workspace, comm=runtime.comm, common=runtime.scratch_path)
 
 
 def _computed_prior(
@@ -71,11 +71,11 @@ def _computed_prior(
     return workspace.assemble(prior)
 
 
-def stored_problem(
+def make_problem(
     graph: StoredGraph,
     labels: sp.csr_array,
     prior: np.ndarray | Callable[[np.ndarray], np.ndarray],
-    settings: Limits,
+    settings: SolverSettings,
     workspace: Workspace,
 ) -> Problem:
     """Put a problem in stored order. `prior` may be a function from nodes to their priors."""

@@ -63,7 +63,7 @@ class NodeValues:
             return self._ahead.get(nodes, self._read)
         return self._read(nodes)
 
-    def per_node(self, function: Callable[[np.ndarray], np.ndarray], dtype: type) -> np.ndarray:
+    def map_rows(self, function: Callable[[np.ndarray], np.ndarray], dtype: type) -> np.ndarray:
         """Compute one number for each node, by calling `function` on blocks of rows."""
         numbers: np.ndarray = np.empty(self.n_nodes, dtype)
         for block in row_blocks(self.n_nodes, BLOCK_ROWS):
@@ -79,7 +79,7 @@ class NodeValues:
         order = self.reading_order(nodes)
         return (order[block] for block in row_blocks(len(order), BLOCK_ROWS))
 
-    def can_start(self, problem: Problem) -> bool:
+    def has_same_nodes(self, problem: Problem) -> bool:
         """Return whether a solve of this problem has the same rows, and so can start from these."""
         stored_shape = (self.n_nodes, self.layout.n_classes)
         return stored_shape == problem.labels.shape and self.order.same_as(problem.graph.order)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from measureprop.graph.csr import Csr
 from measureprop.graph.partition import equal_parts
-from measureprop.propagation.cpu.borders import copy_rows, edge_range, localise
+from measureprop.propagation.cpu.halo import copy_rows, edge_range, localise
 from measureprop.propagation.cpu.layout import Layout
 from measureprop.runtime.lanes import aligned_zeros
 from measureprop.runtime.storage import scratch_zeros
@@ -50,7 +50,7 @@ class Workspace:
     checkpoints: Path | None = None
     checkpoint_seconds: float = 600.0
     own: slice = field(init=False)  # the nodes that this process updates
-    n_held: int = field(init=False)  # their rows, and after them any copies
+    n_stored: int = field(init=False)  # their rows, and after them any copies
     block_rows: int = field(init=False)  # in one task of a pass
     bytes_sent: int = field(init=False, default=0)
     _borders: list[np.ndarray] = field(init=False, default_factory=list)
@@ -74,7 +74,7 @@ class Workspace:
     def take_part(self, edges: Csr) -> Csr:
         """Return the edges of this process's rows, with targets numbered as it stores them."""
         self.own = self.own_nodes(edges)
-        self.n_held = self.n_own
+        self.n_stored = self.n_own
         self.block_rows = min(max(self.n_own // N_BLOCKS, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
         self._borders = []
         edges = self._own_edges(edges)
@@ -84,10 +84,10 @@ class Workspace:
         for piece in equal_parts(edges, self.n_pieces):
             own = targets[edge_range(edges, piece)]
             border = localise(
-                edges, piece, first_own=piece.start, first_copy=self.n_held, renumbered=own
+                edges, piece, first_own=piece.start, first_copy=self.n_stored, renumbered=own
             )
             self._borders.append(border)
-            self.n_held += len(border)
+            self.n_stored += len(border)
         return Csr.of(edges.indptr, targets, edges.data)
 
     def _own_edges(self, edges: Csr) -> Csr:
@@ -97,7 +97,7 @@ class Workspace:
         """Refresh the copies of border rows, in one pass over the originals."""
         if not self._borders:
             return
-        first_copy = self.n_held - sum(map(len, self._borders))
+        first_copy = self.n_stored - sum(map(len, self._borders))
         starts = list(accumulate(map(len, self._borders), initial=first_copy))
         for window in row_blocks(first_copy, COPY_WINDOW):
             bounds = np.array([window.start, window.stop], np.int32)  # or the borders are widened
@@ -105,7 +105,7 @@ class Workspace:
                 low, high = np.searchsorted(border, bounds)
                 copy_rows(rows[:first_copy], border[low:high], rows[start + low : start + high])
 
-    def from_all(self, value: Value) -> list[Value]:
+    def allgather(self, value: Value) -> list[Value]:
         """Gather every process's value, in a fixed order."""
         return [value]
 
@@ -128,11 +128,11 @@ class Workspace:
         return scratch_zeros(self.graph_folder, shape, dtype)
 
     def zeros(self, layout: Layout) -> np.ndarray:
-        return self.allocate(layout.shape(self.n_held), layout.storage)
+        return self.allocate(layout.shape(self.n_stored), layout.storage)
 
     def add_up(self, values: np.ndarray) -> np.ndarray:
         """Sum every process's values."""
-        return np.sum(self.from_all(values), axis=0)
+        return np.sum(self.allgather(values), axis=0)
 
     def tasks(self, n_threads: int) -> list[range]:
         """Divide this process's rows as every pass does."""
@@ -165,4 +165,4 @@ class Workspace:
                 tile_type, *arguments, layout.scratch(), (rows.start, rows.stop, rows.step)
             )
 
-        return combine(self.from_all(combine(self._map_blocks(team, run), axis=0)), axis=0)
+        return combine(self.allgather(combine(self._map_blocks(team, run), axis=0)), axis=0)

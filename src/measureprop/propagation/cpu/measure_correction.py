@@ -20,7 +20,7 @@ LONGEST_SHIFT = 0.5
 LABEL_HOLD = 0.7  # A label holds only its own class outright, so it counts for this share.
 
 
-def measure_hierarchy(
+def build_measure_hierarchy(
     problem: Problem, settings: MeasureSettings, workspace: Workspace
 ) -> Hierarchy | None:
     """Build the hierarchy of the objective's Hessian, without the densities of the classes."""
