@@ -118,7 +118,7 @@ def test_label_a_little_run_correct_and_run_again(run, long_recording, options, 
     assert len(phones) > len(kept) + 50 and phones[-1].end == given.maxTimestamp
 
     # Only what the user changes in the filled file becomes a label.
-    monkeypatch.setattr("measureprop.speech.corpus.frames.read_recording", None)
+    monkeypatch.setattr("measureprop.speech.recording.read_audio", None)
     monkeypatch.setattr("measureprop.graph.pipeline.search_rows", None)
     filled.getTier("phones").insertEntry(phones[-5]._replace(label="new"), "replace", "silence")
     filled.save(str(long_recording), "long_textgrid", True)

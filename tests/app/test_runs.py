@@ -42,7 +42,7 @@ def test_the_main_job_and_its_record(run, results_dir, monkeypatch):
     }
 
     for work in (
-        "speech.corpus.frames.read_recording",
+        "speech.recording.read_audio",
         "graph.pipeline.search_rows",
         "graph.search.queries.stream_search",
     ):

@@ -11,7 +11,7 @@ from measureprop.speech.alignment import search
 from measureprop.speech.alignment.boundaries import spaced
 from measureprop.speech.alignment.letters import Example, LetterModel
 from measureprop.speech.alignment.lexicon import Lexicon, chain
-from measureprop.speech.alignment.pieces import Piece
+from measureprop.speech.recording import Piece
 
 N_FRAMES = 11
 

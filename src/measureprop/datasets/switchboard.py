@@ -10,7 +10,6 @@ from measureprop.core.dataset import Dataset
 from measureprop.features.loading import Context, existing_folder
 from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
 from measureprop.speech.corpus.recordings import (
-    Recording,
     audio_by_name,
     files_under,
     report_faults,
@@ -18,6 +17,7 @@ from measureprop.speech.corpus.recordings import (
 from measureprop.speech.formats.alignments import read_alignments
 from measureprop.speech.formats.phones import PHONES_61
 from measureprop.speech.formats.segments import Segment
+from measureprop.speech.recording import Recording
 from measureprop.tables.files import read_cells
 from measureprop.tables.numbers import numbers_of
 from measureprop.utils.checks import InputError, check_choice, setting

@@ -12,10 +12,11 @@ from measureprop.core.dataset import DEV, POOL, TEST, Dataset
 from measureprop.features.loading import Context, Source, existing_folder
 from measureprop.speech.corpus.by_speaker import dataset_by_speaker, frames_by_role
 from measureprop.speech.corpus.frames import FrameStore
-from measureprop.speech.corpus.recordings import Recording, files_under
+from measureprop.speech.corpus.recordings import files_under
 from measureprop.speech.formats.alignments import frame_labels, read_alignments
 from measureprop.speech.formats.audio import FIRST_CHOICE_SUFFIXES
 from measureprop.speech.formats.phones import FOLD_48_TO_39, FOLD_61_TO_48, PHONES_48, PHONES_61
+from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, setting
 
 

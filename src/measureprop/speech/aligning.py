@@ -17,9 +17,9 @@ from measureprop.speech.alignment import training
 from measureprop.speech.alignment.aligner import Aligner
 from measureprop.speech.alignment.corpus import AlignedCorpus, CorpusText
 from measureprop.speech.alignment.mismatch import Verdict
-from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.decoding import speech_origin
+from measureprop.speech.recording import Recording
 from measureprop.utils.checks import setting
 
 logger = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def text_of(dataset: Dataset) -> CorpusText | None:
     return origin.text if origin else None
 
 
-def _with_labels_in(y: np.ndarray, origin: SpeechOrigin, text: CorpusText) -> list[Speech]:
+def _with_labels_in(y: np.ndarray, origin: SpeechOrigin, text: CorpusText) -> list[Recording]:
     """Keep only the labelled segments whose frames are all given in `y`."""
     corpus = []
     for speech, start in zip(text.recordings, origin.store.offsets, strict=False):

@@ -20,7 +20,6 @@ from measureprop.metrics.confusion import guesses
 from measureprop.model_selection.learner import Fitted
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
-from measureprop.speech.corpus.frames import read_recording
 from measureprop.speech.corpus.output import LabelledRecording, SpeechOrigin
 from measureprop.speech.decoding import speech_origin
 from measureprop.speech.formats.segments import merge_frames
@@ -57,7 +56,7 @@ class RunFolder:
     def _utterance(self, index: int, labelled: LabelledRecording, *, truth: bool) -> Figure:
         dataset, origin = self.dataset, speech_origin(self.dataset)
         assert origin is not None
-        samples, rate = read_recording(origin.store.recordings[index])
+        samples, rate = origin.store.recordings[index].read_audio()
         centres, tiers = origin.store.centres(index), {"model": labelled.segments}
         if truth:
             phones = np.append(dataset.classes, "")[dataset.labels[dataset.groups == index]]

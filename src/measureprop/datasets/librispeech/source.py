@@ -14,10 +14,11 @@ from measureprop.features.loading import Context, Source, existing_folder
 from measureprop.runtime.storage import digest
 from measureprop.speech.corpus.by_speaker import dataset_by_speaker, frames_by_role
 from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
-from measureprop.speech.corpus.recordings import Recording, audio_by_name, files_under
+from measureprop.speech.corpus.recordings import audio_by_name, files_under
 from measureprop.speech.formats.alignments import Alignment, frame_labels
 from measureprop.speech.formats.phones import PHONES_39
 from measureprop.speech.formats.segments import Segment
+from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, check_flag, check_number
 
 ALIGNMENTS = Path(__file__).with_name("train-clean-5.tsv.gz")

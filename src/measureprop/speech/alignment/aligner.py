@@ -29,9 +29,9 @@ from measureprop.speech.alignment.mismatch import (
     measure_mismatch,
 )
 from measureprop.speech.alignment.paths import FILLER_DEFICIT, Path, Scorer
-from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.alignment.search import N_STATES
 from measureprop.speech.formats.segments import ScoredSegment, Segment
+from measureprop.speech.recording import Recording
 
 MIN_FRAMES_TO_NORMALISE = 100  # Renormalising a recording needs 1 s of speech.
 MIN_TEXTS_TO_COMPARE = 8  # A smaller batch of new recordings never loosens the thresholds.
@@ -70,9 +70,9 @@ class Aligner:
     typical_ratio: float = Typical().ratio
     typical_deficit: float = Typical().deficit
 
-    def scorer(self, speech: Speech) -> Scorer:
+    def scorer(self, speech: Recording) -> Scorer:
         return Scorer(
-            speech, self.lexicon, self.gaussians.log_likelihoods(speech.features), self.stay
+            speech, self.lexicon, self.gaussians.log_likelihoods(speech.cepstra), self.stay
         )
 
     def adapt_thresholds(self, mismatches: Collection[Mismatch]) -> Self:
@@ -111,7 +111,7 @@ class Aligner:
         return _Phones(codes[starts], path.words[starts], onsets, deficits)
 
     def align(
-        self, speech: Speech, min_duration: float, mismatch: Mismatch | None = None
+        self, speech: Recording, min_duration: float, mismatch: Mismatch | None = None
     ) -> AlignedSpeech:
         """Align a recording's transcript. A rejected transcript yields a doubt and no phones.
 
@@ -127,7 +127,7 @@ class Aligner:
             # Noise or long pauses skew a speaker's normalisation, and then no text matches. So
             # renormalise the features, and give the text a second chance before it is dropped.
             pause = self.lexicon.pause
-            features = self.gaussians.renormalise(speech.features, scorer.is_speech, pause)
+            features = self.gaussians.renormalise(speech.cepstra, scorer.is_speech, pause)
             renormalised = self.scorer(replace(speech, features=features))
             if measure_mismatch(renormalised).ratio <= FAILING_RATIO:
                 scorer, verdict = renormalised, Verdict.DOUBTED
@@ -135,7 +135,11 @@ class Aligner:
         aligned = AlignedSpeech(doubts=doubts, verdict=verdict)
         if verdict is Verdict.REJECTED:
             return aligned
-        spectrum = boundaries.Spectrum(speech.listen()) if self.detector else None
+        spectrum = (
+            boundaries.Spectrum(speech.read_samples(boundaries.SAMPLE_RATE))
+            if self.detector
+            else None
+        )
         for path in scorer.paths:
             piece = path.piece
             if not len(path.states) and (piece.is_exact or not piece.words):

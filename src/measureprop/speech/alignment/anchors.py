@@ -6,8 +6,8 @@ import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from measureprop.speech.alignment.lexicon import Lexicon
-from measureprop.speech.alignment.pieces import Piece, Speech
 from measureprop.speech.alignment.search import N_STATES
+from measureprop.speech.recording import Piece, Recording
 
 MAX_FRAMES = 3000  # A longer piece is cut.
 MIN_FRAMES = 500  # Two cuts are at least 5 s apart.
@@ -39,7 +39,7 @@ def _anchors(
     return anchors
 
 
-def cut_at_anchors(speech: Speech, heard: np.ndarray, lexicon: Lexicon) -> list[Piece]:
+def cut_at_anchors(speech: Recording, heard: np.ndarray, lexicon: Lexicon) -> list[Piece]:
     """Cut long pieces where the text agrees with `heard`, the states of a search without it.
 
     The cost of aligning is then linear in the length, and a passage that is missing from the text

@@ -12,8 +12,8 @@ from measureprop.estimators.network import NoisyNetwork, Trainer, untrained
 from measureprop.runtime.threads import row_blocks
 from measureprop.speech.alignment import search
 from measureprop.speech.alignment.lexicon import chain
-from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.formats.segments import Span
+from measureprop.speech.recording import Recording
 
 EXPECTATION_SCALE = 0.1
 SAMPLE_RATE = 16_000
@@ -60,7 +60,7 @@ def _bell(seconds: np.ndarray, deviation: float) -> np.ndarray:
     return np.exp(-0.5 * (seconds / deviation) ** 2)
 
 
-def fit_detector(corpus: list[Speech], seed: int) -> NoisyNetwork | None:
+def fit_detector(corpus: list[Recording], seed: int) -> NoisyNetwork | None:
     """Learn what the sound is like at the given boundaries. Returns None if they are too few."""
     rng = np.random.default_rng(seed)
     examples, n_examples = [], 0
@@ -68,7 +68,7 @@ def fit_detector(corpus: list[Speech], seed: int) -> NoisyNetwork | None:
         times = np.array([b.start for a, b in pairwise(speech.given) if b.start - a.end < 1e-3])
         times = times[: MAX_EXAMPLES - n_examples]
         if len(times):
-            examples.append(Spectrum(speech.listen()).candidates(times))
+            examples.append(Spectrum(speech.read_samples(SAMPLE_RATE)).candidates(times))
             n_examples += len(times)
     if n_examples < MIN_EXAMPLES:
         return None

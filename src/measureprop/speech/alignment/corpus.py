@@ -11,9 +11,9 @@ from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
 from measureprop.speech.alignment.doubts import DOUBTED, UNCHECKED, WHOLE, Doubt
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.mismatch import Mismatch, measure_mismatch
-from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.alignment.training import in_parallel
 from measureprop.speech.alignment.vocabulary import Vocabulary
+from measureprop.speech.recording import Recording
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ class AlignedCorpus:
 class CorpusText(NamedTuple):
     """All recordings in their order, with a transcript or without, and how text becomes phones."""
 
-    recordings: list[Speech]
+    recordings: list[Recording]
     lexicon: Lexicon
     doubts: list[Doubt]  # that showed on reading
 
     def split_by(self, vocabulary: Vocabulary) -> Self:
         """Split the texts into words again, according to the entries of another dictionary."""
 
-        def split(speech: Speech) -> Speech:
+        def split(speech: Recording) -> Recording:
             pieces = [
                 p._replace(words=vocabulary.words_of(p.text) or p.words) for p in speech.pieces
             ]

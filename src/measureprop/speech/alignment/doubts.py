@@ -8,9 +8,9 @@ import numpy as np
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.mismatch import Verdict
 from measureprop.speech.alignment.paths import FILLER_DEFICIT, Path
-from measureprop.speech.alignment.pieces import Speech
 from measureprop.speech.alignment.search import N_STATES
 from measureprop.speech.formats.segments import Segment
+from measureprop.speech.recording import Recording
 from measureprop.utils.text import listed
 
 # Problems with a whole transcript, which is then not used.
@@ -61,20 +61,25 @@ def _quoted(words: list[str]) -> str:
     return " ".join(words[:MAX_SHOWN_WORDS]) + " ..." * (len(words) > MAX_SHOWN_WORDS)
 
 
-def is_too_long(speech: Speech, lexicon: Lexicon) -> bool:
+def is_too_long(speech: Recording, lexicon: Lexicon) -> bool:
     words = (word for piece in speech.pieces for word in piece.words)
     n_phones = sum(len(lexicon.likeliest_phones(word)) for word in words)
-    return n_phones > MAX_PHONES_A_FRAME * len(speech.features)
+    return n_phones > MAX_PHONES_A_FRAME * len(speech.cepstra)
 
 
-def doubt_of_transcript(speech: Speech, problem: str, doubt: float) -> Doubt:
+def doubt_of_transcript(speech: Recording, problem: str, doubt: float) -> Doubt:
     text = _quoted([word for piece in speech.pieces for word in piece.words])
     return Doubt(
-        speech.name, speech.pieces[0].span[0], speech.pieces[-1].span[1], text, problem, doubt
+        speech.printable_name,
+        speech.pieces[0].span[0],
+        speech.pieces[-1].span[1],
+        text,
+        problem,
+        doubt,
     )
 
 
-def doubts_of_verdict(speech: Speech, verdict: Verdict, suspicion: float) -> list[Doubt]:
+def doubts_of_verdict(speech: Recording, verdict: Verdict, suspicion: float) -> list[Doubt]:
     """Return the row for a transcript that is not trusted. Suspicion adds up to 9 to its doubt."""
     if verdict is Verdict.TRUSTED:
         return []
@@ -85,7 +90,7 @@ def doubts_of_verdict(speech: Speech, verdict: Verdict, suspicion: float) -> lis
     return [doubt_of_transcript(speech, problem, MAX_LOCAL_DOUBT + 1 + rank)]
 
 
-def doubts_of_path(path: Path, speech: Speech, lexicon: Lexicon) -> list[Doubt]:
+def doubts_of_path(path: Path, speech: Recording, lexicon: Lexicon) -> list[Doubt]:
     """List the words that were left out or fit poorly, and the speech that got the filler."""
     piece, found = path.piece, []
 
@@ -93,7 +98,7 @@ def doubts_of_path(path: Path, speech: Speech, lexicon: Lexicon) -> list[Doubt]:
         times = speech.time_before(piece.frames.start + np.array([first, stop]))
         start, end = np.clip(times, *piece.span).tolist()
         doubt = min(doubt, MAX_LOCAL_DOUBT)
-        found.append(Doubt(speech.name, start, end, _quoted(words), problem, doubt))
+        found.append(Doubt(speech.printable_name, start, end, _quoted(words), problem, doubt))
 
     if not len(path.states):
         if piece.words:
@@ -120,7 +125,7 @@ def doubts_of_path(path: Path, speech: Speech, lexicon: Lexicon) -> list[Doubt]:
 
 
 def doubts_of_text(
-    words: list[Segment], speech: Speech, lexicon: Lexicon, n_modelled: int
+    words: list[Segment], speech: Recording, lexicon: Lexicon, n_modelled: int
 ) -> list[Doubt]:
     """List the aligned words whose pronunciation is missing or guessed, or has unknown phones."""
     found = []
@@ -137,7 +142,7 @@ def doubts_of_text(
             problem, doubt = GUESSED, 1
         else:
             continue
-        found.append(Doubt(speech.name, start, end, word, problem, doubt))
+        found.append(Doubt(speech.printable_name, start, end, word, problem, doubt))
     return found
 
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from measureprop.speech.alignment.broad_classes import base_phone
 from measureprop.speech.alignment.letters import Choices, Example, LetterModel
-from measureprop.speech.alignment.pieces import Piece
 from measureprop.speech.alignment.search import EPSILON, Lattice
 from measureprop.speech.alignment.vocabulary import Vocabulary
 from measureprop.speech.formats.transcripts import NOTE, is_spelled_out, is_spoken_sign, word_key
+from measureprop.speech.recording import Piece
 
 MAX_EXAMPLES = 8000  # The guesses for unknown words are learnt from about 8,000 entries.
 # All costs are in nats.

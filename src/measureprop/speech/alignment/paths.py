@@ -9,8 +9,8 @@ import numpy as np
 from measureprop.speech.alignment import search
 from measureprop.speech.alignment.anchors import cut_at_anchors
 from measureprop.speech.alignment.lexicon import SKIP_COST, Lexicon
-from measureprop.speech.alignment.pieces import Piece, Speech
 from measureprop.speech.alignment.search import EPSILON, N_STATES, Lattice
+from measureprop.speech.recording import Piece, Recording
 
 # Frames are not independent, so their log likelihoods are scaled down.
 SCALE, SCALE_WITHOUT_TEXT = 0.15, 0.3
@@ -45,7 +45,7 @@ class Path(NamedTuple):
 class Scorer:
     """A recording's log likelihoods under a model, and the Viterbi searches that use them."""
 
-    speech: Speech
+    speech: Recording
     lexicon: Lexicon
     log_likelihoods: np.ndarray  # of each frame in each state that the model has
     model_stay: np.ndarray  # the self-loop probabilities of those states, and of the filler's three

@@ -31,10 +31,10 @@ from measureprop.speech.alignment.mismatch import (
     measure_mismatch,
 )
 from measureprop.speech.alignment.paths import MAX_CELLS, Scorer
-from measureprop.speech.alignment.pieces import Piece, Speech
 from measureprop.speech.alignment.search import N_STATES
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.formats.transcripts import is_spelled_out, word_key
+from measureprop.speech.recording import Piece, Recording
 
 STAY, PAUSE_STAY = 0.65, 0.93  # the default self-loop probabilities of a phone and of a pause
 PRIOR_SEGMENTS = 3  # the pseudo-count of those defaults, in labelled segments
@@ -80,7 +80,7 @@ def in_parallel(
     return outcomes
 
 
-def _example_of(piece: Piece, speech: Speech, lexicon: Lexicon) -> Example | None:
+def _example_of(piece: Piece, speech: Recording, lexicon: Lexicon) -> Example | None:
     """Pair a piece's words with its given phones, as far as those go on without a gap."""
     reached, phones = piece.span[0], list[int]()
     for start, end, label in speech.given:
@@ -99,7 +99,7 @@ def _example_of(piece: Piece, speech: Speech, lexicon: Lexicon) -> Example | Non
     return Example(words, phones, is_cut) if is_usable else None
 
 
-def with_letter_model(lexicon: Lexicon, corpus: list[Speech]) -> Lexicon | None:
+def with_letter_model(lexicon: Lexicon, corpus: list[Recording]) -> Lexicon | None:
     """Learn the spelling from the labelled recordings. Returns None if they don't show it."""
     labelled = (speech for speech in corpus if speech.given)
     found = [_example_of(piece, speech, lexicon) for speech in labelled for piece in speech.pieces]
@@ -108,9 +108,9 @@ def with_letter_model(lexicon: Lexicon, corpus: list[Speech]) -> Lexicon | None:
     return replace(lexicon, letters=letters) if len(letters.counts) else None
 
 
-def _given_states(speech: Speech, lexicon: Lexicon) -> np.ndarray:
+def _given_states(speech: Recording, lexicon: Lexicon) -> np.ndarray:
     """Give each third of a labelled phone its state, and -1 to the other frames."""
-    states = np.full(len(speech.features), -1)
+    states = np.full(len(speech.cepstra), -1)
     for segment in speech.given:
         own = states[speech.frames_in(segment)]
         thirds = (np.arange(len(own)) + 0.5) * N_STATES // max(len(own), 1)
@@ -118,7 +118,7 @@ def _given_states(speech: Speech, lexicon: Lexicon) -> np.ndarray:
     return states
 
 
-def _stay(corpus: list[Speech], lexicon: Lexicon, given: np.ndarray) -> np.ndarray:
+def _stay(corpus: list[Recording], lexicon: Lexicon, given: np.ndarray) -> np.ndarray:
     """Return the self-loop probabilities with which the phones last as long as the labelled."""
     usual = np.full(lexicon.filler + 1, STAY)
     usual[[lexicon.pause, lexicon.filler]] = PAUSE_STAY
@@ -154,7 +154,7 @@ def _windows_of(piece: Piece) -> list[Piece]:
 
 
 class _Training:
-    def __init__(self, corpus: list[Speech], lexicon: Lexicon, n_threads: int) -> None:
+    def __init__(self, corpus: list[Recording], lexicon: Lexicon, n_threads: int) -> None:
         self.lexicon, self.n_threads = lexicon, n_threads
         self.n_states = N_STATES * len(lexicon.phones)
         self.given = np.zeros((self.n_states, 1 + 2 * corpus[0].features.shape[1]))
@@ -162,7 +162,7 @@ class _Training:
         for speech in corpus:
             states = _given_states(speech, lexicon)
             if speech.given:
-                self.given += statistics_of(speech.features, states, self.n_states)
+                self.given += statistics_of(speech.cepstra, states, self.n_states)
             if speech.pieces and np.mean(states < 0) > 0.1 and not is_too_long(speech, lexicon):
                 self.transcribed.append(speech)
         self.stay = _stay(corpus, lexicon, self.given)
@@ -200,7 +200,7 @@ class _Training:
             cost = START_FILLER_COST if allows_talk and not is_open else None
             lattice = self.lexicon.lattice(part, outer_filler_cost=cost)
             if part.n_frames * len(lattice.phone) < MAX_START_CELLS:
-                chosen.append((speech.features[part.frames], lattice, is_open))
+                chosen.append((speech.cepstra[part.frames], lattice, is_open))
         return chosen
 
     def _flat_start(self, allows_talk: bool) -> Gaussians:
@@ -234,7 +234,7 @@ class _Training:
 
     def _aligned_states(self, scorer: Scorer) -> np.ndarray:
         """Return each frame's aligned state, or -1 if the frame is labelled or not aligned."""
-        states = np.full(len(scorer.speech.features), -1, np.int32)
+        states = np.full(len(scorer.speech.cepstra), -1, np.int32)
         for path in scorer.paths:
             states[path.piece.frames][: len(path.states)] = path.states
         states[_given_states(scorer.speech, self.lexicon) >= 0] = -1
@@ -242,18 +242,18 @@ class _Training:
 
     def _first_states(self, allows_talk: bool) -> list[np.ndarray]:
         if self.has_labels:
-            return [np.full(len(speech.features), -1, np.int32) for speech in self.transcribed]
+            return [np.full(len(speech.cepstra), -1, np.int32) for speech in self.transcribed]
         gaussians = self._flat_start(allows_talk)
 
-        def align(speech: Speech) -> np.ndarray:
-            scores = gaussians.log_likelihoods(speech.features)
+        def align(speech: Recording) -> np.ndarray:
+            scores = gaussians.log_likelihoods(speech.cepstra)
             return self._aligned_states(Scorer(speech, self.lexicon, scores, self.stay))
 
         return in_parallel(align, self.transcribed, self.n_threads)
 
     def _summed_statistics(self, states: list[np.ndarray]) -> np.ndarray:
         pairs = zip(self.transcribed, states, strict=True)
-        each = (statistics_of(speech.features, own, self.n_states) for speech, own in pairs)
+        each = (statistics_of(speech.cepstra, own, self.n_states) for speech, own in pairs)
         return sum(each, np.zeros_like(self.given))
 
     def _realign(self, states: list[np.ndarray]) -> list[tuple[np.ndarray, Mismatch]]:
@@ -266,8 +266,8 @@ class _Training:
 
         def align(index: int) -> tuple[np.ndarray, Mismatch]:
             speech, scores = self.transcribed[index], []
-            for block in row_blocks(len(speech.features), max_block):
-                frames = speech.features[block]
+            for block in row_blocks(len(speech.cepstra), max_block):
+                frames = speech.cepstra[block]
                 others = total - statistics_of(frames, states[index][block], self.n_states)
                 scores.append(self._fit(_combined(self.given, others)).log_likelihoods(frames))
             scorer = Scorer(speech, self.lexicon, np.vstack(scores), self.stay)
@@ -294,7 +294,7 @@ class _Training:
 
 
 def train_aligner(
-    corpus: list[Speech], lexicon: Lexicon, seed: int, n_threads: int
+    corpus: list[Recording], lexicon: Lexicon, seed: int, n_threads: int
 ) -> tuple[Aligner, dict[str, Mismatch]]:
     """Train on the recordings' `given` labels and on their transcripts.
 
@@ -320,7 +320,7 @@ def train_aligner(
     return aligner, dict(zip(names, mismatches, strict=True))
 
 
-def calibrated(aligner: Aligner, held_out: list[tuple[Speech, AlignedSpeech]]) -> np.ndarray:
+def calibrated(aligner: Aligner, held_out: list[tuple[Recording, AlignedSpeech]]) -> np.ndarray:
     """Fit the weights of the confidence on recordings whose `given` labels it did not see."""
     deficits, n_right, n_wrong = [], [], []
     for speech, aligned in held_out:

@@ -9,7 +9,7 @@ from measureprop.features.loading import Context
 from measureprop.runtime.storage import digest
 from measureprop.speech.corpus.frames import FrameStore, load_frames
 from measureprop.speech.corpus.output import SpeechOrigin
-from measureprop.speech.corpus.recordings import Recording
+from measureprop.speech.recording import Recording
 
 Role = Callable[[Recording], int]
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from measureprop.speech.corpus.recordings import Recording
 from measureprop.speech.formats import model_tiers
 from measureprop.speech.formats.praat_times import find_praat_axis
 from measureprop.speech.formats.segments import UNREACHED, ScoredSegment, Segment, without_overlaps
 from measureprop.speech.formats.textgrid import TextGrid, Tier, textgrid_text
+from measureprop.speech.recording import Recording
 from measureprop.utils.text import common_encoding, write_text
 
 SAME_END = 0.02  # seconds; a TextGrid whose end is this near its audio's is not made longer

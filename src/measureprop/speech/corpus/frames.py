@@ -17,16 +17,16 @@ from measureprop.runtime.plan import Sizes
 from measureprop.runtime.progress import tracked
 from measureprop.runtime.storage import Entry, Writer, digest, file_digest
 from measureprop.runtime.threads import Team, limit_threads, row_blocks
-from measureprop.speech.corpus.recordings import Recording, report_faults
+from measureprop.speech.corpus.recordings import report_faults
 from measureprop.speech.formats.audio import (
     LOSSY_SUFFIXES,
     OGG_SUFFIXES,
     audio_seconds,
-    read_audio,
     resampled,
 )
 from measureprop.speech.formats.loudness import Loudness, frame_decibels
 from measureprop.speech.formats.segments import Segment
+from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError
 
 # All frames in float32, and about half as much again by file, without deltas.
@@ -64,7 +64,7 @@ class FrameStore:
         rate = self.features.sample_rate
 
         def build(writer: Writer) -> None:
-            samples = resampled(*read_recording(self.recordings[index]), rate)
+            samples = self.recordings[index].read_samples(rate)
             pieces = (samples[chunk] for chunk in framing.chunks(len(samples), rate))
             decibels = [frame_decibels(piece, *framing.window_and_step(rate)) for piece in pieces]
             writer.save(decibels=np.concatenate(decibels))
@@ -85,18 +85,6 @@ class FrameStore:
 
     def follows(self, frames: np.ndarray) -> np.ndarray:
         return (np.diff(frames, prepend=-2) == 1) & ~np.isin(frames, self.offsets)
-
-
-def read_recording(recording: Recording) -> tuple[np.ndarray, int]:
-    """Return a recording's samples and their rate."""
-    samples, rate = read_audio(recording.path, recording.channel)
-    if recording.span is None:
-        return samples, rate
-    if recording.span[1] > len(samples) / rate + framing.STEP_SECONDS:
-        raise InputError(
-            f"{recording.name} ends at {recording.span[1]:g} s, after the end of {recording.path}."
-        )
-    return samples[round(recording.span[0] * rate) : round(recording.span[1] * rate)], rate
 
 
 def _content_key(recording: Recording) -> list[object]:
@@ -148,7 +136,7 @@ class _Builder:
         recording = self.recordings[index]
 
         def build(writer: Writer) -> None:
-            samples, rate = read_recording(recording)
+            samples, rate = recording.read_audio()
             at_our_rate = resampled(samples, rate, self.features.sample_rate)
             try:
                 frames = self.features.extract(at_our_rate, self.context.n_threads)

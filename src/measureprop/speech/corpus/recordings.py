@@ -4,10 +4,8 @@ import logging
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from measureprop.speech.formats.alignments import Alignment
 from measureprop.speech.formats.audio import (
     AUDIO_SUFFIXES,
     FIRST_CHOICE_SUFFIXES,
@@ -23,24 +21,6 @@ UNREAD_MEDIA = frozenset(
 MAX_LISTED = 10
 COPY_TOLERANCE = 0.25  # seconds; lossy encoders pad the sound
 logger = logging.getLogger(__name__)
-
-
-@dataclass
-class Recording:
-    """An audio file, or one channel or span of it."""
-
-    name: str  # unique in its corpus, and a relative path for output
-    path: Path
-    speaker: str
-    channel: int | str | None = None
-    span: tuple[float, float] | None = None  # seconds
-    alignment: Alignment | None = None
-    template: Alignment | None = None  # the user's TextGrid, if that holds no labels
-
-    @property
-    def textgrid(self) -> Alignment | None:
-        """The user's TextGrid, which a model's labels are added to."""
-        return self.alignment if self.alignment and self.alignment.grid else self.template
 
 
 def _our_output(subfolders: list[str], names: list[str]) -> set[str]:

@@ -13,7 +13,6 @@ from measureprop.speech.corpus.label_map import DEFAULT_MAP, read_label_map
 from measureprop.speech.corpus.matching import Matches, match_alignments
 from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
 from measureprop.speech.corpus.recordings import (
-    Recording,
     audio_by_name,
     files_under,
     indented_lines,
@@ -29,6 +28,7 @@ from measureprop.speech.formats.praat_times import find_praat_axis
 from measureprop.speech.formats.text_tiers import holds_sentences
 from measureprop.speech.formats.textgrid import Tier, names_phones
 from measureprop.speech.formats.trigraphs import unify_spellings
+from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, check_choice, phrase, setting
 from measureprop.utils.text import printable
 

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import cast
 
@@ -15,21 +15,18 @@ from measureprop.features.loading import Context
 from measureprop.features.recipes import Mfcc
 from measureprop.runtime.storage import digest
 from measureprop.speech.alignment import doubts
-from measureprop.speech.alignment.boundaries import SAMPLE_RATE
 from measureprop.speech.alignment.corpus import CorpusText
 from measureprop.speech.alignment.lexicon import Lexicon
-from measureprop.speech.alignment.pieces import Piece, Speech
 from measureprop.speech.alignment.vocabulary import Vocabulary
-from measureprop.speech.corpus.frames import FrameStore, load_frames, read_recording
+from measureprop.speech.corpus.frames import FrameStore, load_frames
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.corpus.pauses import uncovered
-from measureprop.speech.corpus.recordings import Recording
 from measureprop.speech.corpus.transcripts import Transcripts
-from measureprop.speech.formats.audio import resampled
 from measureprop.speech.formats.dictionary import spelled_as_labels
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.formats.segments import Segment, Span
 from measureprop.speech.formats.transcripts import Passage
+from measureprop.speech.recording import Piece, Recording
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed, listed, printable
 
@@ -38,10 +35,6 @@ MAX_FOREIGN_SHARE = 0.25  # It is an error if the labels lack over 25% of the te
 NOTED_FOREIGN_SHARE = 0.05
 ENOUGH_TO_COMPARE = 100  # A sample of under 100 phones may lack a common one by chance.
 logger = logging.getLogger(__name__)
-
-
-def _samples(recording: Recording) -> np.ndarray:
-    return resampled(*read_recording(recording), SAMPLE_RATE)
 
 
 def _merged(segments: list[Segment]) -> list[Segment]:
@@ -121,7 +114,7 @@ class TextReader:
         return float(times[0]), float(times[1]) if times[1] < duration - 1e-8 else duration
 
     def _pieces(
-        self, speech: Speech, store: FrameStore, index: int, spellings: dict[str, str]
+        self, speech: Recording, store: FrameStore, index: int, spellings: dict[str, str]
     ) -> list[Piece]:
         recording, duration = store.recordings[index], float(store.durations[index])
         pieces = []
@@ -141,7 +134,7 @@ class TextReader:
 
     def _speech(
         self, origin: SpeechOrigin, context: Context, spellings: dict[str, str]
-    ) -> list[Speech]:
+    ) -> list[Recording]:
         store = origin.store
         recipe = Mfcc(sample_rate=store.features.sample_rate, deltas=2, context=0)
         own = Context(context.cache, recipe, n_threads=context.n_threads)
@@ -149,26 +142,27 @@ class TextReader:
         corpus = []
         for index, (first, stop) in enumerate(pairwise(cepstra.offsets)):
             recording = store.recordings[index]
-            speech = Speech(
-                name=printable(recording.name),
-                features=np.asarray(cepstra.frames[first:stop]),
+            speech = replace(
+                recording,
+                cepstra=np.asarray(cepstra.frames[first:stop]),
                 centres=cepstra.centres(index),
                 duration=float(store.durations[index]),
-                listen=partial(_samples, recording),
                 given=_merged(origin.given[index]),
             )
             speech.pieces = self._pieces(speech, store, index, spellings)
             corpus.append(speech)
         return corpus
 
-    def _doubts(self, store: FrameStore, corpus: list[Speech]) -> list[doubts.Doubt]:
+    def _doubts(self, store: FrameStore, corpus: list[Recording]) -> list[doubts.Doubt]:
         faults = self.transcripts.faults.items()
         found = [doubts.Doubt(printable(n), 0, 0, why, doubts.UNREADABLE, 200) for n, why in faults]
         for recording, speech, seconds in zip(
             store.recordings, corpus, store.durations, strict=True
         ):
             if recording.name in self.transcripts.passages and not speech.pieces:
-                found.append(doubts.Doubt(speech.name, 0, float(seconds), "", doubts.EMPTY, 200))
+                found.append(
+                    doubts.Doubt(speech.printable_name, 0, float(seconds), "", doubts.EMPTY, 200)
+                )
             overlapped = self.transcripts.overlapped.get(recording.name, [])
             for passage in (*self.transcripts.passages.get(recording.name, []), *overlapped):
                 start, end = self._span(passage, recording, float(seconds))
@@ -176,7 +170,12 @@ class TextReader:
                     problem = doubts.IN_OVERLAP if end > start else doubts.OUTSIDE_AUDIO
                     found.append(
                         doubts.Doubt(
-                            speech.name, start, end, passage.text, problem, doubts.MAX_LOCAL_DOUBT
+                            speech.printable_name,
+                            start,
+                            end,
+                            passage.text,
+                            problem,
+                            doubts.MAX_LOCAL_DOUBT,
                         )
                     )
         return found

@@ -1,0 +1,107 @@
+"""The one type for a recording: its audio, labels, transcript and frames."""
+
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from measureprop.features.framing import STEP_SECONDS
+from measureprop.speech.formats.alignments import Alignment
+from measureprop.speech.formats.audio import read_audio, resampled
+from measureprop.speech.formats.segments import Segment, Span
+from measureprop.utils.checks import InputError
+from measureprop.utils.text import printable
+
+
+class Piece(NamedTuple):
+    """A run of frames that is aligned by itself, and the words that are spoken in it."""
+
+    frames: slice
+    words: list[str]
+    span: Span
+    is_exact: bool = False  # whether a person drew its boundaries tightly around one word
+    text: str = ""  # the text as typed, which a saved model splits again by its own dictionary
+
+    @property
+    def n_frames(self) -> int:
+        return self.frames.stop - self.frames.start
+
+
+class Timing(IntEnum):
+    """The smallest units for which a transcript gives times."""
+
+    NOTHING = 0
+    UTTERANCES = 1
+    WORDS = 2
+
+
+@dataclass(eq=False)
+class Recording:
+    """An audio file, or one channel or span of it, with all that is known about it.
+
+    A source fills in the first group of fields, by parsing files. The encoder adds the others.
+    """
+
+    name: str  # unique in its corpus; it is also the relative path of its output files
+    path: Path
+    speaker: str
+    channel: int | str | None = None
+    span: Span | None = None  # the part of the file to read
+    alignment: Alignment | None = None  # its label file, in that file's unit of time
+    template: Alignment | None = None  # the user's TextGrid, if that holds no labels
+
+    duration: float = 0.0  # seconds
+    centres: np.ndarray = field(default_factory=lambda: np.zeros(0))  # each frame's time
+
+    given: list[Segment] = field(default_factory=list)  # the labels to learn from, by class
+
+    # Only a corpus with transcripts has these, which the aligner works on.
+    pieces: list[Piece] = field(default_factory=list)
+    cepstra: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # a row for each frame
+
+    @property
+    def printable_name(self) -> str:
+        """The name for tables and messages, in which bytes that aren't text are escaped."""
+        return printable(self.name)
+
+    @property
+    def textgrid(self) -> Alignment | None:
+        """The user's TextGrid, which a model's labels are added to."""
+        return self.alignment if self.alignment and self.alignment.grid else self.template
+
+    @property
+    def timing(self) -> Timing:
+        if any(piece.is_exact for piece in self.pieces):
+            return Timing.WORDS
+        is_whole = all(piece.span == (0, self.duration) for piece in self.pieces)
+        return Timing.NOTHING if is_whole else Timing.UTTERANCES
+
+    def read_audio(self) -> tuple[np.ndarray, int]:
+        """Return the samples at the file's own rate, and that rate."""
+        samples, rate = read_audio(self.path, self.channel)
+        if self.span is None:
+            return samples, rate
+        start, end = self.span
+        if end > len(samples) / rate + STEP_SECONDS:
+            raise InputError(f"{self.name} ends at {end:g} s, after the end of {self.path}.")
+        return samples[round(start * rate) : round(end * rate)], rate
+
+    def read_samples(self, sample_rate: int) -> np.ndarray:
+        """Return the samples, resampled to this rate."""
+        return resampled(*self.read_audio(), sample_rate)
+
+    def without_times(self) -> Self:
+        """Return the recording as if its words had come in a plain text file."""
+        words, span = [word for piece in self.pieces for word in piece.words], (0, self.duration)
+        return replace(self, pieces=[Piece(self.frames_in(span), words, span)])
+
+    def time_before(self, frames: np.ndarray | int) -> np.ndarray:
+        """Return the time at which each of these frames begins. They may be fractions."""
+        step = np.ptp(self.centres) / max(len(self.centres) - 1, 1)
+        return self.centres[0] + step * (np.asarray(frames) - 0.5)
+
+    def frames_in(self, span: Segment | Span) -> slice:
+        """Return the frames whose centres lie in the span, counted from the recording's start."""
+        return slice(*np.searchsorted(self.centres + 1e-5, span[:2]).tolist())
