@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from measureprop.speech.formats.alignments import frame_labels, read_alignments
-from measureprop.speech.formats.audio import audio_seconds
+from measureprop.speech.formats.audio import read_duration
+from measureprop.speech.formats.label_files import read_alignments
 from measureprop.speech.formats.phones import FOLD_48_TO_39, FOLD_61_TO_48, PAUSE_NAME
-from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
-from measureprop.speech.formats.transcripts import plain_passage
+from measureprop.speech.formats.segments import Segment, frame_labels
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
+from measureprop.speech.formats.transcripts import parse_plain_transcript
 from measureprop.utils.checks import import_extra
 
 LABELLED_SECONDS = 120
@@ -66,8 +66,10 @@ def utterances_under(root: Path) -> list[Utterance]:
         text, labels = audio.with_suffix(".txt").read_text("utf-8"), audio.with_suffix(".phn")
         segments = []
         if labels.exists():
-            segments = read_alignments(labels)[0].in_seconds(audio_seconds(audio), 16000)
-        found.append(Utterance(audio, plain_passage(text, audio).text.strip(), folded(segments)))
+            segments = read_alignments(labels)[0].to_seconds(read_duration(audio), 16000)
+        found.append(
+            Utterance(audio, parse_plain_transcript(text, audio).text.strip(), folded(segments))
+        )
     return found
 
 
@@ -86,7 +88,7 @@ def write_tree(root: Path, utterances: list[Utterance], labelled: list[Utterance
             (root / f"{utterance.name}.txt").write_text(utterance.text, "utf-8")
     for utterance in labelled:
         grid = TextGrid([Tier("phones", utterance.phones)], (0, utterance.phones[-1].end))
-        (root / f"{utterance.name}.TextGrid").write_text(textgrid_text(grid), "utf-8")
+        (root / f"{utterance.name}.TextGrid").write_text(format_textgrid(grid), "utf-8")
     return root
 
 

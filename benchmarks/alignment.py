@@ -24,7 +24,7 @@ from benchmarks.aligned_speech import COLUMNS, Utterance, cmudict, write_tree
 from benchmarks.harness import Bench, Row, duration, figures, run_command
 from benchmarks.pauses import TIMIT_SAMPLE
 from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.transcripts import word_key, words_of
+from measureprop.speech.formats.words import normalise_word, split_words
 from measureprop.utils.checks import import_extra
 
 DEV_SPEAKERS = ("marc0", "ftlg0", "madd0", "fapb0")
@@ -62,7 +62,7 @@ def by_pocketsphinx(utterance: Utterance) -> list[Segment]:
     """Align the words, and then their phones. Words that its dictionary lacks are left out."""
     sphinx = import_extra("pocketsphinx", extra="benchmarks", purpose="This benchmark")
     decoder = sphinx.Decoder(lm=None, bestpath=False, loglevel="FATAL")
-    words = map(word_key, words_of(utterance.text.replace("-", " ")))
+    words = map(normalise_word, split_words(utterance.text.replace("-", " ")))
     decoder.set_align_text(" ".join(filter(decoder.lookup_word, words)))
     sound = soundfile.read(utterance.audio, dtype="int16")[0].tobytes()
     for is_second_pass in (False, True):

@@ -17,10 +17,10 @@ import numpy as np
 from benchmarks.harness import Bench, Row, figures, run_command
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.speech.corpus.recordings import audio_by_name, files_under
-from measureprop.speech.formats.alignments import ALIGNMENT_SUFFIXES, frame_labels, read_alignments
 from measureprop.speech.formats.audio import read_audio
-from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
+from measureprop.speech.formats.label_files import ALIGNMENT_SUFFIXES, read_alignments
+from measureprop.speech.formats.segments import Segment, frame_labels
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
 
 TIMIT_SAMPLE = Path(__file__).parents[1] / "data" / "timit-sample"
 PAUSES = ("h#", "pau", "sil", "sp", "")
@@ -36,7 +36,7 @@ def labelled_recordings(root: Path) -> Corpus:
     for name, audio in audio_by_name(files, root).items():
         if root / name in labels:
             samples, rate = read_audio(audio)
-            segments = read_alignments(labels[root / name])[0].in_seconds(len(samples) / rate, rate)
+            segments = read_alignments(labels[root / name])[0].to_seconds(len(samples) / rate, rate)
             corpus[audio] = [s._replace(label="sil") if s.label in PAUSES else s for s in segments]
     return corpus
 
@@ -51,7 +51,7 @@ def write_tree(corpus: Corpus, root: Path, pause: str, share: float) -> Corpus:
         n_given = round(share * len(segments)) if number % WITHHELD else 0
         if n_given:
             given = [s._replace(label=pause) if s.label == "sil" else s for s in segments[:n_given]]
-            text = textgrid_text(TextGrid([Tier("phones", given)], (0, segments[-1].end)))
+            text = format_textgrid(TextGrid([Tier("phones", given)], (0, segments[-1].end)))
             (root / grid).write_text(text, "utf-8")
         if segments[n_given:]:
             withheld[grid] = segments[n_given:]

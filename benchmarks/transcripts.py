@@ -19,7 +19,7 @@ from benchmarks import aligned_speech
 from benchmarks.aligned_speech import COLUMNS, Utterance, cmudict, write_tree
 from benchmarks.harness import Bench, Row, duration, figures, result, run_command
 from measureprop.speech.alignment.doubts import WHOLE
-from measureprop.speech.formats.audio import audio_seconds
+from measureprop.speech.formats.audio import read_duration
 from measureprop.speech.formats.segments import Segment
 
 HOUR = 3600
@@ -47,7 +47,7 @@ def without_their_transcripts(folder: Path, corpus: list[Utterance]) -> Iterator
 
 
 def wrong_transcripts(folder: Path, corpus: list[Utterance]) -> Iterator[Row]:
-    by_length = sorted(corpus, key=lambda utterance: audio_seconds(utterance.audio))
+    by_length = sorted(corpus, key=lambda utterance: read_duration(utterance.audio))
     texts = {u.name: v.text for u, v in zip(by_length[::9], by_length[1::9], strict=False)}
     write_tree(folder / "tree", [u._replace(text=texts.get(u.name, u.text)) for u in corpus], [])
     doubts = pd.read_csv(run_on(folder)[1] / "transcripts.csv")
@@ -62,7 +62,7 @@ def long_recording(folder: Path, corpus: list[Utterance], *, has_faults: bool) -
     texts, references, now, read = [], [], 0.0, 0.0
     with soundfile.SoundFile(folder / "tree/long.flac", "w", 16000, 1) as file:
         for utterance in corpus:
-            seconds = audio_seconds(utterance.audio)
+            seconds = read_duration(utterance.audio)
             is_written = not (has_faults and 600 <= read < 660)
             is_spoken = not (has_faults and 1200 <= read < 1260)
             read += seconds

@@ -10,7 +10,7 @@ from benchmarks.pauses import frames_right, labelled_recordings, write_tree
 from measureprop import InputError
 from measureprop.speech import Corpus
 from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
 from tests.helpers import SAMPLE
 
 
@@ -23,7 +23,7 @@ def tiers_in(path):
 
 
 def save(path, tiers):
-    path.write_text(textgrid_text(TextGrid(list(tiers), (0, 0))), "utf-8")
+    path.write_text(format_textgrid(TextGrid(list(tiers), (0, 0))), "utf-8")
 
 
 @pytest.fixture(scope="module")

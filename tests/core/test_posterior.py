@@ -9,7 +9,7 @@ from measureprop import BNSM, MeasurePropagation, PoissonLearning, suggest_label
 from measureprop.core.posterior import TablePosterior
 from measureprop.estimators import SupervisedMLP
 from measureprop.graph import Graph
-from measureprop.hmm.durations import with_minimum_duration
+from measureprop.hmm.decoder import enforce_min_duration
 from tests.helpers import few_labels
 
 X, TRUTH = (array[:400] for array in load_digits(return_X_y=True))
@@ -48,7 +48,7 @@ def test_decoding_finds_the_best_labels_with_the_minimum_duration(seed, shortest
     ]
     best = max(allowed, key=lambda path: np.log(p[np.arange(11), path]).sum())
     posterior = TablePosterior(np.arange(2), p, np.asarray, np.ones(14, bool))
-    decoded = with_minimum_duration(posterior, [slice(0, 11)], shortest)
+    decoded = enforce_min_duration(posterior, [slice(0, 11)], shortest)
     assert_array_equal(decoded.labels, [*best, *p[11:].argmax(axis=1)])
     assert_array_equal(decoded.probabilities(), p)
 
@@ -58,9 +58,7 @@ def test_decisions_rest_on_scores_where_probabilities_round_to_uniform():
     model = MeasurePropagation(mu=1e-8, nu=0.1).fit(X[by_class], few_labels(TRUTH, 1)[by_class])
     posterior = model.posterior_
     assert np.mean(np.ptp(posterior.probabilities(), axis=1) == 0) > 0.1
-    assert_array_equal(
-        with_minimum_duration(posterior, [slice(0, 400)], 1).labels, posterior.labels
-    )
+    assert_array_equal(enforce_min_duration(posterior, [slice(0, 400)], 1).labels, posterior.labels)
     ranked = np.sort(posterior.scores(), axis=1)
     margins = (ranked[:, -1] - ranked[:, -2])[suggest_labels(model, X[by_class], 390)]
     assert (margins[1:] >= margins[:-1] * (1 - 1e-9)).all()

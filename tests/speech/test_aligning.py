@@ -22,8 +22,8 @@ from measureprop.core.dataset import TEST
 from measureprop.speech import read_corpus
 from measureprop.speech.alignment import doubts
 from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
-from measureprop.speech.formats.transcripts import word_key, words_of
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
+from measureprop.speech.formats.words import normalise_word, split_words
 from tests.helpers import SAMPLE
 
 SPEAKERS = ("dr1-fvmh0", "dr1-mcpm0", "dr2-faem0")
@@ -39,7 +39,7 @@ def dictionary(corpus, tmp_path_factory):
     """A part of CMUdict, which has the corpus's words except for "platform"."""
     if not find_spec("pocketsphinx"):
         pytest.skip("needs the benchmarks extra")
-    words = {word_key(word) for u in corpus for word in words_of(u.text)} - {"platform"}
+    words = {normalise_word(word) for u in corpus for word in split_words(u.text)} - {"platform"}
     lines = cmudict().read_text("utf-8").splitlines()
     kept = [line for line in lines if line.split()[0].partition("(")[0] in words] + lines[::150]
     path = tmp_path_factory.mktemp("dictionary") / "words.dict"
@@ -60,7 +60,7 @@ def tiers_in(path):
 
 
 def save(path, tiers):
-    path.write_text(textgrid_text(TextGrid(list(tiers), (0, 0))), "utf-8")
+    path.write_text(format_textgrid(TextGrid(list(tiers), (0, 0))), "utf-8")
 
 
 def test_a_dictionary_needs_no_labels_and_faults_stop_no_other_file(corpus, dictionary, tmp_path):
@@ -80,7 +80,7 @@ def test_a_dictionary_needs_no_labels_and_faults_stop_no_other_file(corpus, dict
     assert scores_of_exports([corpus[i] for i in (1, 3, 5, 6)], out)[0] > 35
     tiers = tiers_in(out / f"{corpus[0].name}.TextGrid")
     assert list(tiers) == ["phones", "words", "confidence", "word source", "label source"]
-    assert [s.label for s in tiers["words"].labelled] == words_of(corpus[0].text)
+    assert [s.label for s in tiers["words"].labelled] == split_words(corpus[0].text)
     assert {s.start for s in tiers["words"].labelled} < {s.start for s in tiers["phones"].segments}
     assert "words" not in tiers_in(out / f"{corpus[1].name}.TextGrid")
 
@@ -167,7 +167,9 @@ def test_a_saved_model_aligns_new_recordings(corpus, dictionary, tmp_path):
     predictions = Labeller.load(tmp_path / "model").predict(new)
     pd.testing.assert_frame_equal(predictions.to_frame(), labeller.predict(new).to_frame())
     assert scores_of_exports(corpus[16:], predictions.write(tmp_path / "out"))[0] > 68
-    assert predictions.words().word.tolist() == [w for u in corpus[16:] for w in words_of(u.text)]
+    assert predictions.words().word.tolist() == [
+        w for u in corpus[16:] for w in split_words(u.text)
+    ]
 
 
 def test_another_set_of_phones_is_listed(corpus, tmp_path):

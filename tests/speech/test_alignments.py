@@ -4,9 +4,9 @@ from numpy.testing import assert_array_equal
 
 from measureprop import InputError
 from measureprop.features.framing import frame_centres
-from measureprop.speech.formats.alignments import frame_labels, read_alignments
+from measureprop.speech.formats.label_files import read_alignments
 from measureprop.speech.formats.phones import PHONES_39, PHONES_48, PHONES_61
-from measureprop.speech.formats.segments import merge_frames
+from measureprop.speech.formats.segments import frame_labels, merge_frames
 
 EXPECTED = [(0, 0.25, "sil"), (0.25, 0.5, "ax-h"), (0.5, 1, "é")]
 FORMS = {
@@ -33,7 +33,7 @@ def test_every_form_is_told_by_content(tmp_path, form, encoding, newline):
     (tmp_path / "a.lab").write_text(FORMS[form], encoding, newline=newline)
     (alignment,) = read_alignments(tmp_path / "a.lab")
     assert [
-        (round(a, 6), round(b, 6), label) for a, b, label in alignment.in_seconds(1.0, 16000)
+        (round(a, 6), round(b, 6), label) for a, b, label in alignment.to_seconds(1.0, 16000)
     ] == EXPECTED
 
 
@@ -52,12 +52,12 @@ def test_every_form_is_told_by_content(tmp_path, form, encoding, newline):
 def test_faults_name_the_file_and_the_cause(tmp_path, text, cause):
     (tmp_path / "a.lab").write_text(text, "utf-8")
     with pytest.raises(InputError, match=rf"a\.lab.*{cause}"):
-        read_alignments(tmp_path / "a.lab")[0].in_seconds(1.0, 16000)
+        read_alignments(tmp_path / "a.lab")[0].to_seconds(1.0, 16000)
 
 
 def test_five_real_formats_give_the_same_frames(shared):
     paths = sorted((shared / "data/format-samples/labels-made").iterdir())
-    alignments = [read_alignments(path)[0].in_seconds(11.765, 16000) for path in paths]
+    alignments = [read_alignments(path)[0].to_seconds(11.765, 16000) for path in paths]
     codes = {label: code for code, label in enumerate({segment.label for segment in alignments[0]})}
     frames = [
         frame_labels(a, frame_centres(1175, 16000), codes | {"h#": codes["sil"]})

@@ -9,7 +9,12 @@ from scipy.special import softmax
 
 from measureprop.core.calibration import calibration_error, combined, fit_weights
 from measureprop.core.posterior import TablePosterior
-from measureprop.core.sequences import boundaries, edit_distance, n_matched, runs
+from measureprop.core.sequences import (
+    count_matched_boundaries,
+    edit_distance,
+    find_boundaries,
+    find_runs,
+)
 from measureprop.hmm import decoder as decoding
 from measureprop.hmm import durations as hmm
 from measureprop.hmm.decoder import Phonotactics
@@ -86,7 +91,7 @@ def test_blocks_leave_no_seams(monkeypatch):
     whole, in_blocks = answers
     assert_array_equal(in_blocks.labels, whole.labels)
     assert_allclose(in_blocks.probabilities(), whole.probabilities(), atol=1e-4)
-    assert np.diff([0, *boundaries(in_blocks.labels), len(truth)]).min() >= 4
+    assert np.diff([0, *find_boundaries(in_blocks.labels), len(truth)]).min() >= 4
 
 
 def test_calibration_finds_the_temperature():
@@ -107,9 +112,9 @@ def test_scattered_labels_leave_the_order_open():
 
 def test_comparing_two_labellings():
     assert edit_distance(np.array([0, 0, 1, 1, 2, 2]), np.array([0, 3, 0, 0, 2, 2])) == 2
-    assert n_matched(np.array([10, 11, 20, 30]), np.array([9, 23, 32]), 2) == 2
+    assert count_matched_boundaries(np.array([10, 11, 20, 30]), np.array([9, 23, 32]), 2) == 2
     follows, within = np.array([0, 1, 1, 0, 1], bool), np.array([1, 0, 1, 1, 1], bool)
-    assert runs(follows, within) == [slice(0, 1), slice(2, 3), slice(3, 5)]
+    assert find_runs(follows, within) == [slice(0, 1), slice(2, 3), slice(3, 5)]
 
 
 def test_a_long_minimum_duration_against_sure_frames():
@@ -119,7 +124,7 @@ def test_a_long_minimum_duration_against_sure_frames():
         posterior, [slice(0, len(truth))], 150
     )
     assert np.isfinite(answer.probabilities()).all()
-    assert np.diff([0, *boundaries(answer.labels), len(truth)]).min() >= 150
+    assert np.diff([0, *find_boundaries(answer.labels), len(truth)]).min() >= 150
 
 
 @pytest.mark.parametrize("n_segments", [6, 300])

@@ -8,7 +8,7 @@ import pytest
 from measureprop import InputError
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.vocabulary import Vocabulary
-from measureprop.speech.formats.dictionary import read_dictionary, spelled_as_labels
+from measureprop.speech.formats.dictionary import match_label_spelling, read_dictionary
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_the_corpus_encoding_holds_unless_the_dictionary_is_unicode(read, saved_
     ],
 )
 def test_words_keep_the_signs_that_the_dictionary_spells_them_with(entries, text, words):
-    assert Vocabulary(set(entries.split("|"))).words_of(text) == words.split("|")
+    assert Vocabulary(set(entries.split("|"))).split_words(text) == words.split("|")
 
 
 @pytest.mark.parametrize(
@@ -150,12 +150,12 @@ def test_guessing_takes_memory_in_proportion_to_the_dictionary():
     ],
 )
 def test_labels_change_no_phone_that_they_merely_lack(phones, labels, spelled):
-    spellings = spelled_as_labels(phones.split(), Counter(labels.split()))
+    spellings = match_label_spelling(phones.split(), Counter(labels.split()))
     assert [spellings[phone] for phone in phones.split()] == spelled.split()
 
 
 def test_tones_that_the_labels_lack_are_listed(caplog):
-    spelled_as_labels(["AH0", "T"], Counter(["ah", "t"]))
+    match_label_spelling(["AH0", "T"], Counter(["ah", "t"]))
     assert not caplog.text
-    assert spelled_as_labels(["a1", "a2"], Counter("a")) == {"a1": "a", "a2": "a"}
+    assert match_label_spelling(["a1", "a2"], Counter("a")) == {"a1": "a", "a2": "a"}
     assert "a1, a2" in caplog.text

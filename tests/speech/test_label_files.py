@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from measureprop import InputError
-from measureprop.speech.formats.alignments import read_alignments
 from measureprop.speech.formats.audio import read_audio
-from measureprop.speech.formats.segments import ScoredSegment, Segment, ctm_lines
-from measureprop.speech.formats.textgrid import TextGrid, Tier, textgrid_text
+from measureprop.speech.formats.label_files import read_alignments
+from measureprop.speech.formats.segments import ScoredSegment, Segment, format_ctm
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
 from tests.helpers import FAULTS, damaged_copies
 
 LABELS = FAULTS / "labels"
@@ -100,8 +100,8 @@ def test_what_we_write_reads_back(tmp_path_factory, stretches):
     ]
     folder = tmp_path_factory.getbasetemp()
     tier = Tier("phones", [Segment(*segment[:3]) for segment in written])
-    (folder / "ours.TextGrid").write_text(textgrid_text(TextGrid([tier], (0, 0))), "utf-8")
-    (folder / "ours.ctm").write_text(ctm_lines("a", written), "utf-8")
+    (folder / "ours.TextGrid").write_text(format_textgrid(TextGrid([tier], (0, 0))), "utf-8")
+    (folder / "ours.ctm").write_text(format_ctm("a", written), "utf-8")
     for name in ("ours.TextGrid", "ours.ctm"):
         segments = read_alignments(folder / name)[0].segments
         assert [segment.label for segment in segments] == [label for _, label in stretches]
@@ -113,4 +113,4 @@ def test_damage_gives_an_input_error_or_sound_segments(path, tmp_path):
     for copy in damaged_copies(path, tmp_path, 60):
         with suppress(InputError):
             for alignment in read_alignments(copy, channel=0):
-                assert all(s.start <= s.end <= 2.25 for s in alignment.in_seconds(2, 16000))
+                assert all(s.start <= s.end <= 2.25 for s in alignment.to_seconds(2, 16000))

@@ -8,7 +8,7 @@ import soundfile
 from measureprop import Labeller
 from measureprop.speech import read_audio, read_corpus
 from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
 
 # For files like those of `write_mp3`: the rate, whether there is a header frame, how much later
 # Praat 6.3.07 shows an event than `read_audio` does, and the length that Praat gives the file.
@@ -39,7 +39,7 @@ def write_mp3(path, rate, has_header):
 
 def write_phones(path, length, *segments):
     grid = TextGrid([Tier("phones", [Segment(*segment) for segment in segments])], (0, length))
-    path.write_text(textgrid_text(grid))
+    path.write_text(format_textgrid(grid))
 
 
 @measured
@@ -75,7 +75,7 @@ def test_exports_line_up_in_praat_and_read_back(tmp_path, context, rate, has_hea
         assert onset == pytest.approx(change + lag, abs=0.025)
 
     accepted = grid._replace(tiers=grid.tiers[:1])
-    (root / "new.TextGrid").write_text(textgrid_text(accepted))
+    (root / "new.TextGrid").write_text(format_textgrid(accepted))
     read_back = read_corpus(root, holdout=0).load(context).origin.given[1]
     ours = predictions.to_frame().query("recording == 'new'")
     assert [segment.start for segment in read_back] == pytest.approx(list(ours.start), abs=1e-6)

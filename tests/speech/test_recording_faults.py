@@ -11,10 +11,10 @@ from pympi import Eaf
 
 from measureprop import InputError
 from measureprop.speech import Corpus
-from measureprop.speech.formats.alignments import read_alignments
 from measureprop.speech.formats.audio import read_audio
+from measureprop.speech.formats.label_files import read_alignments
 from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.textgrid import TextGrid, Tier, read_textgrid, textgrid_text
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
 from tests.helpers import FAULTS
 
 RATE = 16000
@@ -95,7 +95,7 @@ def phones_of(tree):
 
 
 def save(path, tiers, span):
-    path.write_text(textgrid_text(TextGrid(tiers, span)), "utf-8")
+    path.write_text(format_textgrid(TextGrid(tiers, span)), "utf-8")
 
 
 @pytest.mark.parametrize("shift", [0.2, 12, -0.3])

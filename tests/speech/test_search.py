@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from measureprop.speech.alignment import search
 from measureprop.speech.alignment.boundaries import spaced
-from measureprop.speech.alignment.letters import Example, LetterModel
+from measureprop.speech.alignment.g2p import Example, G2PModel
 from measureprop.speech.alignment.lexicon import Lexicon, chain
 from measureprop.speech.recording import Piece
 
@@ -69,7 +69,7 @@ def test_spelling_is_learnt_without_word_boundaries():
 
     texts = rng.choice(list(sounds), (40, 5, 4))
     examples = [Example(list(map("".join, text)), said(text.ravel())) for text in texts]
-    letters = LetterModel.fit(examples, len(phones))
+    letters = G2PModel.fit(examples, len(phones))
     lexicon = Lexicon(phones=[*phones, "sil"], pause=len(phones), letters=letters)
     assert lexicon.likeliest_phones("Shaxité") == said(["sh", "a", "x", "i", "t", "é"])
     assert lexicon.pronunciation("1984") is None and lexicon.pronunciation("слово") is None

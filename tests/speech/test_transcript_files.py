@@ -7,7 +7,7 @@ import soundfile
 from measureprop import InputError
 from measureprop.speech import read_corpus
 from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.textgrid import TextGrid, Tier, textgrid_text
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
 from measureprop.speech.formats.transcripts import Passage, separate_overlaps
 
 SECONDS = 4.0
@@ -52,7 +52,7 @@ def write(path, content):
 
 def write_textgrid(root, **tiers):
     own = [Tier(name, [Segment(a, b, text) for text, a, b in rows]) for name, rows in tiers.items()]
-    write(root / "talk.TextGrid", textgrid_text(TextGrid(own, WHOLE)))
+    write(root / "talk.TextGrid", format_textgrid(TextGrid(own, WHOLE)))
 
 
 class Elan:

@@ -9,10 +9,10 @@ from pympi import Eaf
 
 from measureprop import InputError
 from measureprop.speech import Corpus
-from measureprop.speech.formats.dictionary import read_dictionary, spelled_as_labels
+from measureprop.speech.formats.dictionary import match_label_spelling, read_dictionary
 from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.textgrid import TextGrid, Tier, textgrid_text
-from measureprop.speech.formats.transcripts import word_key, words_of
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
+from measureprop.speech.formats.words import normalise_word, split_words
 from tests.helpers import FAULTS
 
 
@@ -44,11 +44,11 @@ def pieces(context, tree):
     ],
 )
 def test_punctuation_is_no_part_of_a_word(text, words):
-    assert words_of(text) == words
+    assert split_words(text) == words
 
 
 def test_case_does_not_matter():
-    assert word_key("STRASSE") == word_key("Straße")
+    assert normalise_word("STRASSE") == normalise_word("Straße")
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_tier_bounds_the_search_and_beats_a_text_file(tree, pieces, tier):
     (tree / "u.txt").write_text("other words")
     translation = Tier("translation", [Segment(0, 0.6, "hoch tief")])
     grid = TextGrid([translation, Tier(tier, [Segment(0.1, 0.5, "high low")])], (0, 0.6))
-    (tree / "u.TextGrid").write_text(textgrid_text(grid))
+    (tree / "u.TextGrid").write_text(format_textgrid(grid))
     assert pieces() == [("high low", 0.1, 0.5)]
 
 
@@ -108,7 +108,9 @@ def test_elan_texts_may_have_their_parents_times(tree, pieces):
 )
 def test_dictionaries(tmp_path, content):
     (tmp_path / "words.dict").write_bytes(content.encode())
-    entries = {word_key(w): own for w, own in read_dictionary(tmp_path / "words.dict").items()}
+    entries = {
+        normalise_word(w): own for w, own in read_dictionary(tmp_path / "words.dict").items()
+    }
     assert entries["read"] == [["R", "IY1", "D"], ["R", "EH1", "D"]]
     assert entries["it's"] == [["IH1", "T", "S"]]
 
@@ -133,7 +135,7 @@ def test_a_faulty_dictionary_is_named(tmp_path, content, message):
     ],
 )
 def test_phones_are_spelled_as_the_labels_spell_them(phones, labels, spelled):
-    spellings = spelled_as_labels(phones.split(), Counter(labels.split()))
+    spellings = match_label_spelling(phones.split(), Counter(labels.split()))
     assert [spellings[phone] for phone in phones.split()] == spelled.split()
 
 

@@ -11,7 +11,7 @@ from measureprop import Labeller, MeasurePropagation
 from measureprop.speech import read_corpus
 from measureprop.speech.alignment import doubts
 from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.textgrid import TextGrid, Tier, textgrid_text
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
 from tests.helpers import SAMPLE
 from tests.voice import PHONE_SECONDS, Voice, phones_in
 
@@ -202,7 +202,7 @@ def test_held_out_word_boundaries_count_only_if_exported_recordings_have_them(vo
         grid = TextGrid(
             tiers if name.startswith("labelled") else tiers[:1], (0, 10 * PHONE_SECONDS)
         )
-        (voice.folder / f"{name}.TextGrid").write_text(textgrid_text(grid), "utf-8")
+        (voice.folder / f"{name}.TextGrid").write_text(format_textgrid(grid), "utf-8")
 
     def score():
         return fit(voice.folder, dictionary=dictionary, holdout=0.4).score()["aligned_accuracy"]

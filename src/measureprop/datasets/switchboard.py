@@ -14,7 +14,7 @@ from measureprop.speech.corpus.recordings import (
     files_under,
     report_faults,
 )
-from measureprop.speech.formats.alignments import read_alignments
+from measureprop.speech.formats.label_files import read_alignments
 from measureprop.speech.formats.phones import PHONES_61
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.recording import Recording

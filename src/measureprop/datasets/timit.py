@@ -13,9 +13,10 @@ from measureprop.features.loading import Context, Source, existing_folder
 from measureprop.speech.corpus.by_speaker import dataset_by_speaker, frames_by_role
 from measureprop.speech.corpus.frames import FrameStore
 from measureprop.speech.corpus.recordings import files_under
-from measureprop.speech.formats.alignments import frame_labels, read_alignments
-from measureprop.speech.formats.audio import FIRST_CHOICE_SUFFIXES
+from measureprop.speech.formats.audio import PREFERRED_SUFFIXES
+from measureprop.speech.formats.label_files import read_alignments
 from measureprop.speech.formats.phones import FOLD_48_TO_39, FOLD_61_TO_48, PHONES_48, PHONES_61
+from measureprop.speech.formats.segments import frame_labels
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, setting
 
@@ -75,7 +76,7 @@ class Timit(Source):
             sentence = path.name.lower().split(".")[0]
             suffix = path.suffix.lower()
             wanted = re.fullmatch(r"s[aix]\d+" if self.include_sa else r"s[ix]\d+", sentence)
-            if speaker and wanted and suffix in (*FIRST_CHOICE_SUFFIXES, ".phn"):
+            if speaker and wanted and suffix in (*PREFERRED_SUFFIXES, ".phn"):
                 found = labels if suffix == ".phn" else audio
                 found.setdefault((speaker[1], sentence), path)
         if not audio:

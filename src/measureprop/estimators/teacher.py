@@ -9,7 +9,7 @@ from scipy.special import softmax
 from measureprop.core.calibration import floored_logs
 from measureprop.core.posterior import BLOCK_ROWS
 from measureprop.core.rows import spread_over
-from measureprop.core.sequences import runs
+from measureprop.core.sequences import find_runs
 from measureprop.hmm.decoder import Decoder, Phonotactics
 from measureprop.runtime.threads import row_blocks
 
@@ -36,7 +36,7 @@ class Teacher:
     def _smooth(self, scores: np.ndarray) -> None:
         """Replace each frame's scores by its log posterior given the whole sequence."""
         decoder = Decoder(phonotactics=self._phonotactics, scale=self.frame_weight)
-        for run in runs(self.follows, np.ones(len(scores), bool)):
+        for run in find_runs(self.follows, np.ones(len(scores), bool)):
             for block in row_blocks(run.stop - run.start, BLOCK_ROWS):
                 own = scores[run][block]
                 own[:] = decoder.sequence_views(floored_logs(own), N_STATES)[0]

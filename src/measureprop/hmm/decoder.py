@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from measureprop.core.calibration import combined, floored_logs, views_of
-from measureprop.core.posterior import Posterior
+from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.core.rows import EVERY_ROW, Index, row_numbers
 from measureprop.hmm import durations as hmm
 
@@ -178,3 +178,16 @@ class _Decoded(Posterior):
         outside = best < 0
         best[outside] = super().best(numbers[outside])
         return best
+
+
+def enforce_min_duration(
+    posterior: Posterior, sequences: Iterable[slice], shortest: int
+) -> Posterior:
+    """Relabel these runs of frames so that no segment has fewer than `shortest` frames."""
+    best = np.full(len(posterior), -1, np.int32)
+    for rows in sequences:
+        log_odds = np.asarray(posterior.log_odds(rows), float)
+        best[rows] = hmm.best_runs(log_odds, max(1, min(shortest, len(log_odds))))
+    others = np.flatnonzero(best < 0)
+    best[others] = posterior.best(others)
+    return PosteriorView(posterior, posterior.classes, best)

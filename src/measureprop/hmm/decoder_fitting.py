@@ -6,7 +6,12 @@ import numpy as np
 
 from measureprop.core.calibration import fit_weights, turns_against_the_method, views_of
 from measureprop.core.posterior import Posterior
-from measureprop.core.sequences import edit_distance, runs, segment_starts, spelled
+from measureprop.core.sequences import (
+    collapse_repeats,
+    edit_distance,
+    find_runs,
+    mark_segment_starts,
+)
 from measureprop.hmm.decoder import Decoder, Phonotactics
 
 SCALES = (0.3, 0.5, 0.8, 1.3)
@@ -30,7 +35,7 @@ def _spans(follows: np.ndarray, is_held_out: np.ndarray) -> list[slice]:
     """Choose runs of frames to decode, spread over all the held-out recordings."""
     pieces = [
         slice(start, min(start + MAX_RUN, run.stop))
-        for run in runs(follows, is_held_out)
+        for run in find_runs(follows, is_held_out)
         for start in range(run.start, run.stop - MIN_RUN + 1, MAX_RUN)
     ]
     n_frames = sum(piece.stop - piece.start for piece in pieces)
@@ -45,7 +50,7 @@ def _frame_weights(
     The frames of a segment are so alike that they count as one observation.
     """
     rows = np.flatnonzero(held_out >= 0)
-    n_segments = np.count_nonzero(segment_starts(rows, held_out[rows], follows))
+    n_segments = np.count_nonzero(mark_segment_starts(rows, held_out[rows], follows))
     rows = rows[_every(len(rows), len(posterior.classes))]
     views = views_of(posterior.log_odds(rows), np.log(phonotactics.prior))
     fitted = fit_weights(views, held_out[rows])
@@ -74,7 +79,7 @@ def fit_decoder(
     calibrated = [usual.calibrated(posterior.log_odds(span)) for span in spans]
     truths = [held_out[span] for span in spans]
     truth = np.concatenate(truths)
-    n_segments = sum(len(spelled(labels)) for labels in truths)
+    n_segments = sum(len(collapse_repeats(labels)) for labels in truths)
 
     def errors(decoder: Decoder) -> float:
         """The share of wrong frames plus the phone error rate."""

@@ -4,11 +4,8 @@ A state stays with its class's probability `stay`, and else moves on: to the nex
 the last, to another class's first by `bigram`. So a segment has at least as many frames as states.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 
-from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.runtime.threads import compiled, inlined
 
 # Classes this far behind the best aren't followed into others, which keeps many classes cheap.
@@ -158,7 +155,7 @@ def class_posteriors(
 
 
 @compiled
-def _best_runs(log_odds: np.ndarray, shortest: int) -> np.ndarray:
+def best_runs(log_odds: np.ndarray, shortest: int) -> np.ndarray:
     """Find the most probable labelling in which every run is at least `shortest` frames long.
 
     Scores are kept relative to the best so far, so that tiny log odds still count after large ones.
@@ -192,16 +189,3 @@ def _best_runs(log_odds: np.ndarray, shortest: int) -> np.ndarray:
         labels[last_start[end] : end] = last_class[end]
         end = int(last_start[end])
     return labels
-
-
-def with_minimum_duration(
-    posterior: Posterior, sequences: Iterable[slice], shortest: int
-) -> Posterior:
-    """Relabel these runs of frames so that no segment has fewer than `shortest` frames."""
-    best = np.full(len(posterior), -1, np.int32)
-    for rows in sequences:
-        log_odds = np.asarray(posterior.log_odds(rows), float)
-        best[rows] = _best_runs(log_odds, max(1, min(shortest, len(log_odds))))
-    others = np.flatnonzero(best < 0)
-    best[others] = posterior.best(others)
-    return PosteriorView(posterior, posterior.classes, best)

@@ -18,7 +18,7 @@ from measureprop.metrics.notes import on_unreached
 from measureprop.runtime.progress import stage
 from measureprop.speech.aligning import WithAlignedPhones
 from measureprop.speech.alignment.corpus import AlignedCorpus
-from measureprop.speech.alignment.doubts import summarised
+from measureprop.speech.alignment.doubts import summarise_doubts
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.decoding import decoded, speech_origin
 from measureprop.tables.output import TableOrigin
@@ -66,7 +66,9 @@ class Predictions:
             if aligned is not None:
                 self.posterior = WithAlignedPhones(self.posterior, aligned, dataset)
                 self.origin = replace(origin, aligned=aligned)
-        self.notes = on_unreached(self.posterior) + summarised(aligned.doubts if aligned else [])
+        self.notes = on_unreached(self.posterior) + summarise_doubts(
+            aligned.doubts if aligned else []
+        )
 
     def __repr__(self) -> str:
         return f"<Predictions for the {len(self.posterior):,} rows of {self.dataset.title}>"

@@ -12,7 +12,7 @@ from measureprop.core.calibration import calibration_error
 from measureprop.core.dataset import Dataset
 from measureprop.core.holdout import Holdout
 from measureprop.core.posterior import Posterior, PosteriorView
-from measureprop.core.sequences import runs_touching
+from measureprop.core.sequences import find_runs_overlapping
 from measureprop.hmm.decoder import Decoder
 from measureprop.metrics.baseline import Baseline, supervised_baseline
 from measureprop.metrics.confusion import (
@@ -181,7 +181,7 @@ class Report:
         is_outside, follows = tested is outside, tested.follows
         if origin is None or follows is None or not (labels >= 0).any():
             return
-        segments = decoded(posterior, decoder, origin, runs_touching(follows, labels >= 0))
+        segments = decoded(posterior, decoder, origin, find_runs_overlapping(follows, labels >= 0))
         recordings = tested.groups
         assert recordings is not None
         with stage("decode"):

@@ -39,7 +39,7 @@ from measureprop.runtime.progress import stage
 from measureprop.speech import decoding
 from measureprop.speech.aligning import Aligning, text_of
 from measureprop.speech.alignment.corpus import AlignedCorpus
-from measureprop.speech.alignment.doubts import summarised
+from measureprop.speech.alignment.doubts import summarise_doubts
 from measureprop.utils.checks import InputError
 
 MAX_ROWS_TO_CALIBRATE = 200_000  # On more, further fits only to report a score cost too much.
@@ -281,9 +281,9 @@ class Training:
             if is_final:
                 origin = decoding.speech_origin(dataset)
                 self.report.count_transcripts(aligning.corpus, origin.wanted if origin else [])
-                self.report.notes += summarised(aligning.corpus.doubts)
+                self.report.notes += summarise_doubts(aligning.corpus.doubts)
             if not (y >= 0).any():
-                reasons = " ".join(summarised(aligning.corpus.doubts))
+                reasons = " ".join(summarise_doubts(aligning.corpus.doubts))
                 raise InputError(f"There are no labels, and no transcript could be used. {reasons}")
         return y, aligning
 

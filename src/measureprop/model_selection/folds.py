@@ -14,7 +14,7 @@ from measureprop.core.dataset import DEV, Dataset, checked_groups, without_label
 from measureprop.core.holdout import Holdout, LabelledGroups
 from measureprop.core.labels import classes_and_codes, split_labels
 from measureprop.core.rows import MatrixLike
-from measureprop.core.sequences import segment_starts
+from measureprop.core.sequences import mark_segment_starts
 from measureprop.utils.checks import InputError, Seed, check_number
 from measureprop.utils.warnings import filter_warnings
 
@@ -51,7 +51,7 @@ def speech_folds(y: np.ndarray, follows: np.ndarray, n_folds: int) -> list[np.nd
     A single frame would be too easy to classify beside its labelled neighbours.
     """
     given = np.flatnonzero(y >= 0)
-    starts = segment_starts(given, y[given], follows)
+    starts = mark_segment_starts(given, y[given], follows)
     first_frame = np.flatnonzero(starts)[np.cumsum(starts) - 1]
     span_frames = int(np.clip(len(given) // MIN_SPANS, 1, MAX_SPAN_FRAMES))
     fold_of = first_frame // span_frames % n_folds

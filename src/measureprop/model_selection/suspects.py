@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
-from measureprop.core.sequences import segment_starts
+from measureprop.core.sequences import mark_segment_starts
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import WEIGHTED
 from measureprop.model_selection.held_out import HeldOut, out_of_fold
@@ -25,7 +25,7 @@ def rank_suspects(held: HeldOut, count: int, follows: np.ndarray | None = None) 
     """Rank labels by how far the likeliest other class leads them, in log odds."""
     starts = np.arange(len(held.rows))
     if follows is not None:
-        starts = np.flatnonzero(segment_starts(held.rows, held.truth, follows))
+        starts = np.flatnonzero(mark_segment_starts(held.rows, held.truth, follows))
     lengths, given = np.diff(starts, append=len(held.rows)), held.truth[starts]
     logs = log_softmax(np.add.reduceat(held.log_probabilities(), starts) / lengths[:, None], axis=1)
     is_given = given[:, None] == np.arange(logs.shape[1])

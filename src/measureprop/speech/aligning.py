@@ -73,12 +73,10 @@ class Aligning:
         with stage("align"):
             hidden = _recordings_of(dataset, (dataset.labels >= 0) & (y < 0))
             exported = set(origin.wanted)
-            text = text.timed_like(hidden - exported if is_final else hidden, exported)
+            text = text.limit_timing(hidden - exported if is_final else hidden, exported)
             corpus, n_threads = _with_labels_in(y, origin, text), task.runtime.n_threads
             needs_letters = not (text.lexicon.is_phonetic or text.lexicon.dictionary)
-            lexicon = (
-                training.with_letter_model(text.lexicon, corpus) if needs_letters else text.lexicon
-            )
+            lexicon = training.fit_g2p(text.lexicon, corpus) if needs_letters else text.lexicon
             if lexicon is None:
                 if is_final:
                     logger.warning(
@@ -93,8 +91,10 @@ class Aligning:
                     dataset, dataset.split == DEV
                 )
                 pairs = [(text.recordings[i], before.corpus.recordings[i]) for i in sorted(dev)]
-                aligner = replace(aligner, confidence_weights=training.calibrated(aligner, pairs))
-            aligned = text.aligned_by(
+                aligner = replace(
+                    aligner, confidence_weights=training.fit_confidence_weights(aligner, pairs)
+                )
+            aligned = text.align(
                 aligner,
                 hidden | exported if is_final else hidden,
                 roughly=exported,
@@ -148,12 +148,12 @@ def aligned_by_model(
     if aligner is None:
         logger.warning("The model was fitted without transcripts, so it doesn't use these.")
         return None
-    lexicon = aligner.lexicon.with_entries(text.lexicon.dictionary)
+    lexicon = aligner.lexicon.merge_entries(text.lexicon.dictionary)
     lexicon = replace(lexicon, is_phonetic=text.lexicon.is_phonetic)
     if not lexicon.is_phonetic:
-        text = text.split_by(lexicon.vocabulary)
+        text = text.retokenise(lexicon.vocabulary)
     with stage("align"):
-        return text.aligned_by(
+        return text.align(
             replace(aligner, lexicon=lexicon),
             range(len(text.recordings)),
             min_duration=origin.min_duration,

@@ -8,9 +8,8 @@ import pandas as pd
 
 from measureprop.core.dataset import Dataset, given_labels, without_labels
 from measureprop.core.posterior import Posterior
-from measureprop.hmm.decoder import Decoder, Phonotactics
+from measureprop.hmm.decoder import Decoder, Phonotactics, enforce_min_duration
 from measureprop.hmm.decoder_fitting import fit_decoder
-from measureprop.hmm.durations import with_minimum_duration
 from measureprop.model_selection.folds import folds_of
 from measureprop.model_selection.held_out import fit_without_each_fold
 from measureprop.model_selection.learner import Fitted, Learner
@@ -82,5 +81,5 @@ def decoded(
     """Decode these runs of frames. Without a decoder, only the minimum duration is imposed."""
     with stage("decode"):
         if decoder is None:
-            return with_minimum_duration(posterior, sequences, origin.min_frames)
+            return enforce_min_duration(posterior, sequences, origin.min_frames)
         return decoder.apply(posterior, sequences, origin.min_frames)

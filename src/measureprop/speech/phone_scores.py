@@ -30,7 +30,7 @@ class PhoneScores:
 
 def _segment_confidence(posterior: Posterior, rows: np.ndarray, follows: np.ndarray) -> np.ndarray:
     """Return, for each frame, the mean confidence of its segment."""
-    segment = np.cumsum(sequences.segment_starts(rows, posterior.best(rows), follows))
+    segment = np.cumsum(sequences.mark_segment_starts(rows, posterior.best(rows), follows))
     sums = np.bincount(segment, posterior.confidence(rows))
     return sums[segment] / np.bincount(segment)[segment]
 
@@ -43,7 +43,7 @@ def _count_edits(
     Both are also added to the counts `by_phone`.
     """
     true_phones, guessed_phones = (
-        [phone for phone in sequences.spelled(labels) if not is_pause[phone]]
+        [phone for phone in sequences.collapse_repeats(labels) if not is_pause[phone]]
         for labels in (truth, guess)
     )
     np.add.at(by_phone["segments"], true_phones, 1)
@@ -57,8 +57,10 @@ def _count_edits(
 
 def _count_boundaries(truth: np.ndarray, guess: np.ndarray) -> tuple[int, int]:
     """Return the numerator and denominator of boundary F1: matched boundaries, and all."""
-    true, guessed = sequences.boundaries(truth), sequences.boundaries(guess)
-    n_pairs = sequences.n_matched(true, guessed, round(BOUNDARY_SECONDS / STEP_SECONDS))
+    true, guessed = sequences.find_boundaries(truth), sequences.find_boundaries(guess)
+    n_pairs = sequences.count_matched_boundaries(
+        true, guessed, round(BOUNDARY_SECONDS / STEP_SECONDS)
+    )
     return 2 * n_pairs, len(true) + len(guessed)
 
 
@@ -81,7 +83,7 @@ def score_phones(
     unfolded = guesses(decoded, dataset, rows)
     guess = folded[unfolded]
     is_right = truth == guess
-    runs = sequences.runs(follows, labels >= 0)
+    runs = sequences.find_runs(follows, labels >= 0)
     ends = np.cumsum([run.stop - run.start for run in runs])[:-1]
     pairs = list(zip(np.split(truth, ends), np.split(guess, ends), strict=True))
 
@@ -89,7 +91,8 @@ def score_phones(
     by_run = {
         "phone_error_rate": [_count_edits(*pair, is_pause, by_phone) for pair in pairs],
         "segment_error_rate": [
-            (sequences.edit_distance(*pair), len(sequences.spelled(pair[0]))) for pair in pairs
+            (sequences.edit_distance(*pair), len(sequences.collapse_repeats(pair[0])))
+            for pair in pairs
         ],
         "boundary_f1": [_count_boundaries(*pair) for pair in pairs],
     }

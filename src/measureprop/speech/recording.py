@@ -9,7 +9,7 @@ import numpy as np
 
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.speech.formats.alignments import Alignment
-from measureprop.speech.formats.audio import read_audio, resampled
+from measureprop.speech.formats.audio import read_audio, resample
 from measureprop.speech.formats.segments import Segment, Span
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import printable
@@ -90,7 +90,7 @@ class Recording:
 
     def read_samples(self, sample_rate: int) -> np.ndarray:
         """Return the samples, resampled to this rate."""
-        return resampled(*self.read_audio(), sample_rate)
+        return resample(*self.read_audio(), sample_rate)
 
     def without_times(self) -> Self:
         """Return the recording as if its words had come in a plain text file."""

@@ -34,8 +34,8 @@ from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout
 from measureprop.runtime.storage import Entry, Writer
 from measureprop.speech.alignment.aligner import Aligner
+from measureprop.speech.alignment.g2p import G2PModel
 from measureprop.speech.alignment.gaussians import Gaussians
-from measureprop.speech.alignment.letters import LetterModel
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.storage import array_models
 from measureprop.storage.conversion import as_arrays
@@ -177,7 +177,7 @@ CODECS = {
         Aligner, "lexicon gaussians stay detector confidence_weights typical_ratio typical_deficit"
     ),
     "lexicon": Codec(Lexicon, _lexicon_parts, _build_lexicon),
-    "letter_model": Codec(LetterModel, LetterModel.to_parts, lambda parts: LetterModel(**parts)),
+    "letter_model": Codec(G2PModel, G2PModel.to_parts, lambda parts: G2PModel(**parts)),
     "gaussians": _by_attributes(Gaussians, "means variances"),
 }
 

@@ -14,7 +14,7 @@ from measureprop.core.dataset import Dataset
 from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.vote import NeighborVote
 from measureprop.propagation.cpu.values import NodeValues
-from measureprop.speech.alignment.letters import count_in_contexts
+from measureprop.speech.alignment.g2p import count_in_contexts
 from measureprop.storage.conversion import as_arrays
 from measureprop.storage.skops_archives import load_archive, read_records
 

@@ -15,9 +15,9 @@ from measureprop.runtime.storage import digest
 from measureprop.speech.corpus.by_speaker import dataset_by_speaker, frames_by_role
 from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
 from measureprop.speech.corpus.recordings import audio_by_name, files_under
-from measureprop.speech.formats.alignments import Alignment, frame_labels
+from measureprop.speech.formats.alignments import Alignment
 from measureprop.speech.formats.phones import PHONES_39
-from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.segments import Segment, frame_labels
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, check_flag, check_number
 

@@ -52,18 +52,18 @@ class CorpusText(NamedTuple):
     lexicon: Lexicon
     doubts: list[Doubt]  # that showed on reading
 
-    def split_by(self, vocabulary: Vocabulary) -> Self:
+    def retokenise(self, vocabulary: Vocabulary) -> Self:
         """Split the texts into words again, according to the entries of another dictionary."""
 
         def split(speech: Recording) -> Recording:
             pieces = [
-                p._replace(words=vocabulary.words_of(p.text) or p.words) for p in speech.pieces
+                p._replace(words=vocabulary.split_words(p.text) or p.words) for p in speech.pieces
             ]
             return replace(speech, pieces=pieces)
 
         return self._replace(recordings=list(map(split, self.recordings)))
 
-    def timed_like(self, held_out: Collection[int], exported: Collection[int]) -> Self:
+    def limit_timing(self, held_out: Collection[int], exported: Collection[int]) -> Self:
         """Remove times from held-out transcripts, so that they are no better timed than the others.
 
         Aligning is easier where a person has timed the words or utterances, so a score on such
@@ -79,7 +79,7 @@ class CorpusText(NamedTuple):
                 recordings[index] = recordings[index].without_times()
         return self._replace(recordings=recordings)
 
-    def aligned_by(
+    def align(
         self,
         aligner: Aligner,
         wanted: Collection[int],

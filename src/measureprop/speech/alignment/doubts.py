@@ -146,7 +146,7 @@ def doubts_of_text(
     return found
 
 
-def summarised(doubts: list[Doubt]) -> list[str]:
+def summarise_doubts(doubts: list[Doubt]) -> list[str]:
     """Return a sentence for each kind of problem that changes what the user gets."""
     recordings, words = defaultdict(list), defaultdict(list)
     symbols: dict[str, list[str]] = defaultdict(list)

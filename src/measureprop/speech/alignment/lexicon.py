@@ -8,10 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from measureprop.speech.alignment.broad_classes import base_phone
-from measureprop.speech.alignment.letters import Choices, Example, LetterModel
+from measureprop.speech.alignment.g2p import Choices, Example, G2PModel
 from measureprop.speech.alignment.search import EPSILON, Lattice
 from measureprop.speech.alignment.vocabulary import Vocabulary
-from measureprop.speech.formats.transcripts import NOTE, is_spelled_out, is_spoken_sign, word_key
+from measureprop.speech.formats.words import NOTE, is_spelled_out, is_spoken_sign, normalise_word
 from measureprop.speech.recording import Piece
 
 MAX_EXAMPLES = 8000  # The guesses for unknown words are learnt from about 8,000 entries.
@@ -94,7 +94,7 @@ class Lexicon:
     pause: int
     is_phonetic: bool = False  # whether the texts are phones
     dictionary: dict[str, list[str]] = field(default_factory=dict)  # phones joined by tabs
-    letters: LetterModel | None = None  # By default it is learnt from the dictionary.
+    letters: G2PModel | None = None  # By default it is learnt from the dictionary.
     _known: dict[str, Pronunciation | None] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -124,7 +124,7 @@ class Lexicon:
         return [tuple(self.codes[phone] for phone in phones.split("\t")) for phones in variants]
 
     @cached_property
-    def _guesser(self) -> LetterModel:
+    def _guesser(self) -> G2PModel:
         if self.letters:
             return self.letters
         entries = list(self.dictionary)[:: len(self.dictionary) // MAX_EXAMPLES + 1]
@@ -133,9 +133,9 @@ class Lexicon:
             if not missed.isdisjoint(entry):
                 entries.append(entry)
                 missed.difference_update(entry)
-        keyed = ((word_key(entry), self._variants([entry])[0]) for entry in entries)
+        keyed = ((normalise_word(entry), self._variants([entry])[0]) for entry in entries)
         examples = [Example([key], list(phones)) for key, phones in keyed if key]
-        return LetterModel.fit(examples, len(self.phones))
+        return G2PModel.fit(examples, len(self.phones))
 
     def _listed(self, words: list[str]) -> Pronunciation:
         variants = (self._variants(self.vocabulary.find(word)) for word in words)
@@ -143,11 +143,11 @@ class Lexicon:
 
     def _with_clitics(self, entries: list[str]) -> Pronunciation:
         """Join entries. An ending such as 's may also be guessed, as it varies with the stem."""
-        clitic = word_key(entries[-1])
+        clitic = normalise_word(entries[-1])
         if not (len(entries) > 1 and clitic.startswith("'")):
             return self._listed(entries)
         ending = self._listed(entries[-1:])
-        if choices := self._guesser.guess(word_key(entries[-2]) + clitic, self.codes):
+        if choices := self._guesser.guess(normalise_word(entries[-2]) + clitic, self.codes):
             ending = _either(ending, _pronunciation(choices[-len(clitic) :]), CLITIC_COST)
         return _in_sequence([self._listed(entries[:-1]), ending])
 
@@ -158,7 +158,7 @@ class Lexicon:
             return self._listed([word])
         if NOTE.fullmatch(word):
             return None
-        key = word_key(word)
+        key = normalise_word(word)
         if entries := self.vocabulary.split_at_joints(word):
             return self._with_clitics(entries)
         if not is_spelled_out(key):
@@ -191,7 +191,7 @@ class Lexicon:
             return []
         if self.vocabulary.split_at_joints(word):
             return []
-        parts = [part for part in word_key(word).split("-") if not self.vocabulary.find(part)]
+        parts = [part for part in normalise_word(word).split("-") if not self.vocabulary.find(part)]
         return [letter for part in parts for letter in self._guesser.unseen_letters(part)]
 
     def covering(self, words: Collection[str]) -> Self:
@@ -209,7 +209,7 @@ class Lexicon:
         guesser = self.letters if self.is_phonetic else self._guesser
         return replace(self, phones=[*self.phones, *added], letters=guesser)
 
-    def with_entries(self, entries: dict[str, list[str]]) -> Self:
+    def merge_entries(self, entries: dict[str, list[str]]) -> Self:
         """Return a lexicon in which these entries override its own. New phones are appended."""
         # CMUdict comes in capitals and in lower case, and either may replace the other.
         in_capitals = {word.lower() for word in entries if word.isupper()}

@@ -14,6 +14,7 @@ from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
 from measureprop.speech.alignment.boundaries import fit_detector
 from measureprop.speech.alignment.broad_classes import broad_class_means, broad_classes
 from measureprop.speech.alignment.doubts import is_too_long
+from measureprop.speech.alignment.g2p import Example, G2PModel
 from measureprop.speech.alignment.gaussians import (
     Gaussians,
     by_phone,
@@ -21,7 +22,6 @@ from measureprop.speech.alignment.gaussians import (
     powers,
     statistics_of,
 )
-from measureprop.speech.alignment.letters import Example, LetterModel
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.mismatch import (
     MATCHING_RATIO,
@@ -33,7 +33,7 @@ from measureprop.speech.alignment.mismatch import (
 from measureprop.speech.alignment.paths import MAX_CELLS, Scorer
 from measureprop.speech.alignment.search import N_STATES
 from measureprop.speech.formats.phones import PAUSE_NAME
-from measureprop.speech.formats.transcripts import is_spelled_out, word_key
+from measureprop.speech.formats.words import is_spelled_out, normalise_word
 from measureprop.speech.recording import Piece, Recording
 
 STAY, PAUSE_STAY = 0.65, 0.93  # the default self-loop probabilities of a phone and of a pause
@@ -90,7 +90,7 @@ def _example_of(piece: Piece, speech: Recording, lexicon: Lexicon) -> Example | 
             reached = end
             if label != lexicon.phones[lexicon.pause] and not PAUSE_NAME.fullmatch(label):
                 phones.append(lexicon.codes[label])
-    words = [part for word in piece.words for part in word_key(word).split("-")]
+    words = [part for word in piece.words for part in normalise_word(word).split("-")]
     is_cut = reached < piece.span[1] - 0.5 and not piece.is_exact
     words = words[: len(phones)] if is_cut else words
     # Labels of words or of other long events are far fewer than the letters.
@@ -99,12 +99,12 @@ def _example_of(piece: Piece, speech: Recording, lexicon: Lexicon) -> Example | 
     return Example(words, phones, is_cut) if is_usable else None
 
 
-def with_letter_model(lexicon: Lexicon, corpus: list[Recording]) -> Lexicon | None:
+def fit_g2p(lexicon: Lexicon, corpus: list[Recording]) -> Lexicon | None:
     """Learn the spelling from the labelled recordings. Returns None if they don't show it."""
     labelled = (speech for speech in corpus if speech.given)
     found = [_example_of(piece, speech, lexicon) for speech in labelled for piece in speech.pieces]
     examples = [example for example in found if example]
-    letters = LetterModel.fit(examples, len(lexicon.phones)).sort_rows()
+    letters = G2PModel.fit(examples, len(lexicon.phones)).sort_rows()
     return replace(lexicon, letters=letters) if len(letters.counts) else None
 
 
@@ -320,7 +320,9 @@ def train_aligner(
     return aligner, dict(zip(names, mismatches, strict=True))
 
 
-def calibrated(aligner: Aligner, held_out: list[tuple[Recording, AlignedSpeech]]) -> np.ndarray:
+def fit_confidence_weights(
+    aligner: Aligner, held_out: list[tuple[Recording, AlignedSpeech]]
+) -> np.ndarray:
     """Fit the weights of the confidence on recordings whose `given` labels it did not see."""
     deficits, n_right, n_wrong = [], [], []
     for speech, aligned in held_out:

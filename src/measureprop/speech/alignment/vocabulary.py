@@ -7,12 +7,12 @@ from collections.abc import Collection
 from functools import cached_property
 from itertools import groupby, product
 
-from measureprop.speech.formats.transcripts import (
+from measureprop.speech.formats.words import (
     JOINERS,
     NOTE,
     is_word_character,
-    word_key,
-    words_of,
+    normalise_word,
+    split_words,
 )
 from measureprop.utils.text import composed
 
@@ -32,7 +32,7 @@ _TOKEN = re.compile(rf"(?:{NOTE.pattern}|\S)+")
 def _keys(word: str) -> set[str]:
     """Return the word's case-folded forms: the usual one, and the Turkish one with a dotless i."""
     word = word.translate(_FULL_WIDTH)
-    return {word_key(word), word_key(word.replace("I", "\u0131"))}
+    return {normalise_word(word), normalise_word(word.replace("I", "\u0131"))}
 
 
 def _is_mark(character: str) -> bool:
@@ -122,7 +122,7 @@ class Vocabulary:
     def split_at_joints(self, word: str) -> list[str] | None:
         """Return the entries that spell a word between its hyphens and apostrophes, if any do."""
         cuts = [i for i in range(1, len(word)) if word[i - 1] in JOINERS or word[i] in JOINERS]
-        parts = [part for part in self._best_split(word, cuts) if word_key(part) != "-"]
+        parts = [part for part in self._best_split(word, cuts) if normalise_word(part) != "-"]
         return parts if all(map(self.find, parts)) else None
 
     def split_compound(self, word: str) -> list[str] | None:
@@ -147,7 +147,7 @@ class Vocabulary:
             word for is_listed, own in groups for word in (own if is_listed else ["".join(own)])
         ]
 
-    def words_of(self, text: str) -> list[str]:
+    def split_words(self, text: str) -> list[str]:
         """Split a text into words as typed. They keep only the punctuation that their entry has."""
         text, words, position = " ".join(composed(text).split()), [], 0
         while token := _TOKEN.search(text, position):
@@ -158,7 +158,7 @@ class Vocabulary:
                     position = phrase.end()
                     break
             else:
-                runs = words_of(token[0], self._letter_signs)
+                runs = split_words(token[0], self._letter_signs)
                 parts = (part for run in runs for part in self._split_unspaced(run))
                 words += filter(
                     None, (self._listed_within(p) or p.strip(PUNCTUATION) for p in parts)

@@ -10,8 +10,8 @@ import numpy as np
 
 from measureprop.speech.formats import model_tiers
 from measureprop.speech.formats.praat_times import find_praat_axis
-from measureprop.speech.formats.segments import UNREACHED, ScoredSegment, Segment, without_overlaps
-from measureprop.speech.formats.textgrid import TextGrid, Tier, textgrid_text
+from measureprop.speech.formats.segments import UNREACHED, ScoredSegment, Segment, trim_overlaps
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
 from measureprop.speech.recording import Recording
 from measureprop.utils.text import common_encoding, write_text
 
@@ -106,7 +106,7 @@ class TextGridStyle:
         if filling and filling.given:  # they are in a file of another format
             given = [Segment(in_file(s.start), in_file(s.end), s.label) for s in filling.given]
             others = [tier for tier in grid.tiers if tier.name != target or tier.has_points]
-            grid = grid._replace(tiers=[*others, Tier(target, without_overlaps(given))])
+            grid = grid._replace(tiers=[*others, Tier(target, trim_overlaps(given))])
         return grid, target
 
     def write(
@@ -130,9 +130,9 @@ class TextGridStyle:
         ]
         words = [Segment(in_file(start), in_file(end), word) for start, end, word in words]
         segments = [segment for segment in segments if segment.end > segment.start] or segments
-        grid = model_tiers.with_model_labels(grid, target, segments, words)
+        grid = model_tiers.add_model_labels(grid, target, segments, words)
         if suggestions:
             marked = [Segment(in_file(s.start), in_file(s.end), s.label) for s in suggestions]
-            grid = model_tiers.with_tier(grid, model_tiers.SUGGESTION_TIER, marked)
+            grid = model_tiers.add_tier(grid, model_tiers.SUGGESTION_TIER, marked)
         encoding = common_encoding([self.encoding, source.encoding if source else "ascii"])
-        write_text(path, textgrid_text(grid), encoding)
+        write_text(path, format_textgrid(grid), encoding)

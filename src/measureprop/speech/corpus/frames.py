@@ -21,8 +21,8 @@ from measureprop.speech.corpus.recordings import report_faults
 from measureprop.speech.formats.audio import (
     LOSSY_SUFFIXES,
     OGG_SUFFIXES,
-    audio_seconds,
-    resampled,
+    read_duration,
+    resample,
 )
 from measureprop.speech.formats.loudness import Loudness, frame_decibels
 from measureprop.speech.formats.segments import Segment
@@ -58,7 +58,7 @@ class FrameStore:
         alignment = self.recordings[index].alignment
         if alignment is None:
             return []
-        return alignment.in_seconds(self.durations[index], self.sample_rates[index], label_rate)
+        return alignment.to_seconds(self.durations[index], self.sample_rates[index], label_rate)
 
     def loudness(self, index: int, labelled: list[Segment]) -> Loudness:
         rate = self.features.sample_rate
@@ -137,7 +137,7 @@ class _Builder:
 
         def build(writer: Writer) -> None:
             samples, rate = recording.read_audio()
-            at_our_rate = resampled(samples, rate, self.features.sample_rate)
+            at_our_rate = resample(samples, rate, self.features.sample_rate)
             try:
                 frames = self.features.extract(at_our_rate, self.context.n_threads)
             except InputError as error:
@@ -170,7 +170,7 @@ class _Builder:
     def check_size(self, n_classes: int) -> None:
         """Check memory and disk from the audio headers alone, before hours go into features."""
         seconds = sum(
-            r.span[1] - r.span[0] if r.span else audio_seconds(r.path) for r in self.recordings
+            r.span[1] - r.span[0] if r.span else read_duration(r.path) for r in self.recordings
         )
         n_frames = int(seconds / framing.STEP_SECONDS)
         width = self.features.expected_width

@@ -10,15 +10,15 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 from measureprop.speech.corpus.recordings import indented_lines
-from measureprop.speech.formats.alignments import (
+from measureprop.speech.formats.alignments import Alignment
+from measureprop.speech.formats.label_files import (
     ALIGNMENT_SUFFIXES,
-    Alignment,
-    NoTierOfLabels,
-    Untimed,
+    UntimedTranscript,
     is_audacity_export,
 )
-from measureprop.speech.formats.text_tiers import holds_sentences, holds_text
-from measureprop.speech.formats.textgrid import Tier, names_phones
+from measureprop.speech.formats.label_tiers import NoLabelTier
+from measureprop.speech.formats.text_tiers import holds_sentences, holds_text, is_phone_tier_name
+from measureprop.speech.formats.textgrid import Tier
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed, printable
 
@@ -151,8 +151,8 @@ class _Level:
         self, alignments: list[Alignment], models_tiers: set[str | None], aligns: bool
     ) -> None:
         tiers = {alignment.tier for alignment in alignments} | models_tiers
-        self.other_tiers = {tier for tier in tiers if tier and not names_phones(tier)}
-        if not any(tier and names_phones(tier) for tier in tiers):
+        self.other_tiers = {tier for tier in tiers if tier and not is_phone_tier_name(tier)}
+        if not any(tier and is_phone_tier_name(tier) for tier in tiers):
             above = set(filter(ABOVE_PHONES.search, self.other_tiers))
             self.other_tiers = above if above != tiers else set()
         for name in filter(None, tiers):
@@ -173,7 +173,7 @@ class _Level:
     def is_another(self, alignment: Alignment) -> bool:
         tier = alignment.tier or ""
         if tier and not alignment.labels:  # An empty tier of words must not get phones.
-            return tier not in self.own_tiers and not names_phones(tier)
+            return tier not in self.own_tiers and not is_phone_tier_name(tier)
         return tier in self.other_tiers and not self.holds_phones(tier, alignment.labels)
 
     def may_hold_labels(self, template: Alignment) -> bool:
@@ -206,15 +206,15 @@ def match_alignments(
     directory = Directory(names, relative.values())
     matches = Matches()
     found = []
-    doubts: dict[Path, NoTierOfLabels] = {}  # why no tier of a file was chosen
+    doubts: dict[Path, NoLabelTier] = {}  # why no tier of a file was chosen
     for path, file in relative.items():
         try:
             try:
                 alignments = read(path)
-            except NoTierOfLabels as error:
+            except NoLabelTier as error:
                 alignments, doubts[path] = [error.template], error
             found += [(directory.find(file, one.name, path), one) for one in alignments]
-        except Untimed:
+        except UntimedTranscript:
             matches.untimed.append(path)
             matches.mark_as_unused(path, "are transcripts without times", str(file))
         except InputError as error:

@@ -30,9 +30,9 @@ from measureprop.speech.formats.segments import (
     ScoredSegment,
     Segment,
     Span,
-    ctm_lines,
+    format_ctm,
     merge_frames,
-    overlaid,
+    overlay_segments,
 )
 from measureprop.tables.output import write_table
 from measureprop.utils.checks import InputError, import_extra
@@ -167,7 +167,7 @@ class SpeechOrigin(Origin):
             reached = posterior.reached[rows]
             labels = np.where(reached, posterior.classes[best].astype(str), UNREACHED)
             merged = merge_frames(labels, confidence * reached, centres[frames], span)
-            segments += overlaid(merged, [] if whole else self._aligned(index).phones)
+            segments += overlay_segments(merged, [] if whole else self._aligned(index).phones)
         return LabelledRecording(probabilities, segments)
 
     def _keys(self) -> list[str]:
@@ -217,7 +217,7 @@ class SpeechOrigin(Origin):
                 words = self._new_words(index)
                 self.style.write(path, recording, seconds, segments, filling, words, marks)
                 channel = recording.channel if isinstance(recording.channel, int) else 0
-                ctm.write(ctm_lines(key, segments, channel))
+                ctm.write(format_ctm(key, segments, channel))
                 self._write_posteriors(folder, recording.name, key, probabilities)
 
     def write_predictions(self, folder: Path, posterior: Posterior) -> Path:

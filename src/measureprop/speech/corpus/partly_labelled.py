@@ -20,8 +20,7 @@ from measureprop.speech.corpus.frames import FrameStore, load_frames
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.corpus.pauses import Annotated, Pauses, seconds_in
 from measureprop.speech.corpus.recordings import indented_lines, report_faults
-from measureprop.speech.formats.alignments import frame_labels
-from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.segments import Segment, frame_labels
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, check_choice, check_number, import_extra, setting
 from measureprop.utils.text import check_encoding, common_encoding, composed, warn_of_letter_case

@@ -125,7 +125,7 @@ class Pauses:
             return []
         gaps = self.gaps_in(recording)
         loudness = recording.loudness() if gaps else None
-        silences = [s for gap in gaps if loudness for s in loudness.silences_in(gap)]
+        silences = [s for gap in gaps if loudness for s in loudness.find_silences(gap)]
         return [silence._replace(label=self.name) for silence in silences]
 
     def spellings_in_new_files(self) -> dict[str, str]:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from measureprop.speech.formats.audio import (
     AUDIO_SUFFIXES,
-    FIRST_CHOICE_SUFFIXES,
-    audio_seconds,
+    PREFERRED_SUFFIXES,
     read_audio,
+    read_duration,
 )
 from measureprop.utils.checks import InputError, setting
 
@@ -50,7 +50,7 @@ def files_under(root: Path) -> list[Path]:
 
 def _refuse_unless_copies(first: Path, second: Path) -> None:
     """Only one of the two is labelled, so they must be one recording."""
-    if abs(audio_seconds(first) - audio_seconds(second)) <= COPY_TOLERANCE:
+    if abs(read_duration(first) - read_duration(second)) <= COPY_TOLERANCE:
         return
     seconds = []
     for path in (first, second):  # an MP3's header may only estimate its length
@@ -69,7 +69,7 @@ def audio_by_name(files: Iterable[Path], root: Path) -> dict[str, Path]:
 
     def rank(path: Path) -> int:
         suffix = path.suffix.lower()
-        return 0 if suffix in FIRST_CHOICE_SUFFIXES else AUDIO_SUFFIXES.index(suffix)
+        return 0 if suffix in PREFERRED_SUFFIXES else AUDIO_SUFFIXES.index(suffix)
 
     found: dict[str, Path] = {}
     for path in files:

@@ -21,12 +21,12 @@ from measureprop.speech.corpus.recordings import (
 )
 from measureprop.speech.corpus.transcribed import TextReader
 from measureprop.speech.corpus.transcripts import TranscriptFinder, Transcripts
-from measureprop.speech.formats.alignments import ALIGNMENT_SUFFIXES, read_alignments
 from measureprop.speech.formats.audio import AUDIO_SUFFIXES, read_header
 from measureprop.speech.formats.dictionary import read_dictionary
+from measureprop.speech.formats.label_files import ALIGNMENT_SUFFIXES, read_alignments
 from measureprop.speech.formats.praat_times import find_praat_axis
-from measureprop.speech.formats.text_tiers import holds_sentences
-from measureprop.speech.formats.textgrid import Tier, names_phones
+from measureprop.speech.formats.text_tiers import holds_sentences, is_phone_tier_name
+from measureprop.speech.formats.textgrid import Tier
 from measureprop.speech.formats.trigraphs import unify_spellings
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, check_choice, phrase, setting
@@ -160,7 +160,9 @@ class Corpus(PartlyLabelledSpeech):
     def _tier_of_new_files(self, matches: Matches) -> str | None:
         """Name the tier of new TextGrids so that they are read like the user's own."""
         commonest = next((tier for tier, _ in matches.tiers.most_common(1)), None)
-        return self.tier or (None if commonest is None or names_phones(commonest) else commonest)
+        return self.tier or (
+            None if commonest is None or is_phone_tier_name(commonest) else commonest
+        )
 
     def _nothing_to_learn_from(
         self, root: Path, count: int, aligns: bool, transcripts: Transcripts

@@ -22,7 +22,7 @@ from measureprop.speech.corpus.frames import FrameStore, load_frames
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.corpus.pauses import uncovered
 from measureprop.speech.corpus.transcripts import Transcripts
-from measureprop.speech.formats.dictionary import spelled_as_labels
+from measureprop.speech.formats.dictionary import match_label_spelling
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.formats.segments import Segment, Span
 from measureprop.speech.formats.transcripts import Passage
@@ -82,14 +82,14 @@ class TextReader:
     def _tokens(self, passage: Passage) -> list[str]:
         if self.is_phonetic:
             return composed(passage.text).split()
-        return self._vocabulary.words_of(passage.text)
+        return self._vocabulary.split_words(passage.text)
 
     def _spellings(self, labels: Counter[str], pause: str, tokens: Counter[str]) -> dict[str, str]:
         """Name each phone of the dictionary or the texts as its class is named, or as ""."""
         in_entries = (p for variants in self.entries.values() for own in variants for p in own)
         phones = set(tokens if self.is_phonetic else in_entries)
         # The label map may name a phone as it is written, or as the labels would spell it.
-        spelled = spelled_as_labels({self.rename(phone) for phone in phones} - {""}, labels)
+        spelled = match_label_spelling({self.rename(phone) for phone in phones} - {""}, labels)
         names = {phone: spelled.get(self.rename(phone), "") for phone in phones}
         names = {
             phone: name if name in labels else self.rename(name) for phone, name in names.items()

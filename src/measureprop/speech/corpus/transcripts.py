@@ -9,17 +9,18 @@ from pathlib import Path, PurePosixPath
 
 from measureprop.speech.corpus.matching import Directory, Matches
 from measureprop.speech.formats import kaldi
-from measureprop.speech.formats.alignments import Alignment, is_audacity_export
-from measureprop.speech.formats.elan import read_elan_texts
+from measureprop.speech.formats.alignments import Alignment
+from measureprop.speech.formats.elan import read_elan_tiers
+from measureprop.speech.formats.label_files import is_audacity_export
 from measureprop.speech.formats.subtitles import SUBTITLE_SUFFIXES, has_cues, read_subtitles
 from measureprop.speech.formats.text_tiers import holds_text, is_named, split_name
 from measureprop.speech.formats.textgrid import Tier
 from measureprop.speech.formats.transcripts import (
     Passage,
-    plain_passage,
+    extract_passages,
+    parse_plain_transcript,
     read_transcript,
     separate_overlaps,
-    timed_passages,
 )
 from measureprop.speech.formats.trigraphs import decode_trigraphs
 from measureprop.utils.checks import InputError, setting
@@ -95,7 +96,7 @@ class TranscriptFinder:
                 f"{path} has no tier {listed(wanted)}, only {[t.name for t in tiers]}."
             )
         try:
-            return timed_passages(tiers, wanted)
+            return extract_passages(tiers, wanted)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -111,13 +112,13 @@ class TranscriptFinder:
     def _read_own_file(self, name: str, path: Path) -> list[Passage]:
         """Read a file that belongs to one recording."""
         if path.suffix.lower() == ".eaf":
-            return self._passages_of_tiers(read_elan_texts(path), path)
+            return self._passages_of_tiers(read_elan_tiers(path), path)
         content = read_transcript(path, self.encoding)
         if path.suffix.lower() in SUBTITLE_SUFFIXES or has_cues(content):
             return [
                 Passage(text, (start, end)) for start, end, text in read_subtitles(content, path)
             ]
-        return [plain_passage(content, self.audio[name])]
+        return [parse_plain_transcript(content, self.audio[name])]
 
     def _add_own_file(self, name: str, path: Path, files_of_name: list[Path]) -> None:
         if name in self._found.passages:

@@ -17,11 +17,11 @@ from measureprop.utils.checks import InputError, import_extra, setting
 if TYPE_CHECKING:
     import av
 
-FIRST_CHOICE_SUFFIXES = (".wav", ".flac", ".sph")
+PREFERRED_SUFFIXES = (".wav", ".flac", ".sph")
 OGG_SUFFIXES = (".ogg", ".oga", ".opus")
 LOSSY_SUFFIXES = (*OGG_SUFFIXES, ".mp3")
 OTHER_LOSSLESS_SUFFIXES = (".aif", ".aiff", ".aifc", ".au", ".caf", ".rf64", ".w64")
-AUDIO_SUFFIXES = (*FIRST_CHOICE_SUFFIXES, *OTHER_LOSSLESS_SUFFIXES, *LOSSY_SUFFIXES)
+AUDIO_SUFFIXES = (*PREFERRED_SUFFIXES, *OTHER_LOSSLESS_SUFFIXES, *LOSSY_SUFFIXES)
 # Vorbis and Opus store their channels in this order of loudspeakers, under FFmpeg's names.
 OGG_CHANNEL_ORDER = ("FL", "FC", "FR", "SL", "SR", "BL", "BR", "BC", "LFE")
 SAMPLE_RATES = (1_000, 768_000)
@@ -97,7 +97,7 @@ def _source(path: Path, head: bytes) -> io.BytesIO | bytes | str:
     return os.fsencode(path) if os.name == "posix" else str(path)  # its name needn't be UTF-8
 
 
-def audio_seconds(path: Path) -> float:
+def read_duration(path: Path) -> float:
     """Return the length according to the header, or 0 if there is none to read."""
     try:
         head = _head(path)
@@ -272,11 +272,11 @@ def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.n
     return samples, rate
 
 
-def resampled(samples: np.ndarray, rate: int, wanted: int) -> np.ndarray:
+def resample(samples: np.ndarray, rate: int, wanted: int) -> np.ndarray:
     """Resample to the `wanted` rate."""
     if rate == wanted:
         return samples
     with importing_compiled("Resampling"):
-        from librosa import resample  # slow to import
+        from librosa import resample as librosa_resample  # slow to import
 
-    return resample(samples, orig_sr=rate, target_sr=wanted)
+    return librosa_resample(samples, orig_sr=rate, target_sr=wanted)

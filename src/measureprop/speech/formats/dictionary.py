@@ -165,7 +165,7 @@ def _digits_of(phones: Collection[str]) -> set[str]:
     return {phone[-1] for phone in phones if phone[-1].isdigit() and not phone.isdigit()}
 
 
-def spelled_as_labels(phones: Collection[str], labels: Counter[str]) -> dict[str, str]:
+def match_label_spelling(phones: Collection[str], labels: Counter[str]) -> dict[str, str]:
     """Spell the phones as the labels do, if one side differs throughout in case or in stress.
 
     Without labels, every phone stays as it is.

@@ -135,7 +135,7 @@ class _Document:
         )
 
 
-def read_elan_texts(path: Path) -> list[Tier]:
+def read_elan_tiers(path: Path) -> list[Tier]:
     """Read every tier, with times in the audio's seconds.
 
     Annotations without times of their own are joined into one segment, between the nearest times.

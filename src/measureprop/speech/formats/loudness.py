@@ -55,7 +55,7 @@ class Loudness:
         is_loud_throughout = len(is_loud) > 0 and is_loud.all()
         return not (is_loud_throughout or len(_runs(is_loud, MIN_LOUD_FRAMES)))
 
-    def silences_in(self, span: Segment) -> list[Segment]:
+    def find_silences(self, span: Segment) -> list[Segment]:
         """Find the parts of a span that are too long and too quiet to be anything but pauses."""
         frames = self._frames(span)
         runs = frames.start + _runs(self._levels[frames] < SILENT, MIN_OUTER_FRAMES)

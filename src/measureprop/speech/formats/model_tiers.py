@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from measureprop.speech.formats.segments import UNREACHED, ScoredSegment, Segment, without_overlaps
+from measureprop.speech.formats.segments import UNREACHED, ScoredSegment, Segment, trim_overlaps
 from measureprop.speech.formats.textgrid import TextGrid, Tier
 
 SOURCE_TIER = "label source"
@@ -128,19 +128,19 @@ class Provenance:
         return has_phones and has_confidence and not self._sources
 
 
-def with_tier(grid: TextGrid, name: str, segments: list[Segment]) -> TextGrid:
+def add_tier(grid: TextGrid, name: str, segments: list[Segment]) -> TextGrid:
     """Add a tier, under a name that no other has."""
     while any(tier.name == name for tier in grid.tiers):
         name += "'"
-    return grid._replace(tiers=[*grid.tiers, Tier(name, without_overlaps(segments))])
+    return grid._replace(tiers=[*grid.tiers, Tier(name, trim_overlaps(segments))])
 
 
-def with_model_labels(
+def add_model_labels(
     grid: TextGrid, target: str, filling: list[ScoredSegment], words: Sequence[Segment] = ()
 ) -> TextGrid:
     """Put `filling` into the tier `target`, or a new one. Add any words, confidences and marks."""
     if not any(tier.name == target and not tier.has_points for tier in grid.tiers):
-        grid = with_tier(grid, target, [])
+        grid = add_tier(grid, target, [])
         target = grid.tiers[-1].name
     index = next(i for i, t in enumerate(grid.tiers) if t.name == target and not t.has_points)
     tier = grid.tiers[index]
@@ -165,5 +165,5 @@ def with_model_labels(
         WORD_SOURCE_TIER: [word._replace(label=_mark(word.label)) for word in words],
     }
     for name, segments in further.items():
-        grid = with_tier(grid, name, segments) if segments else grid
-    return with_tier(grid, SOURCE_TIER, marks)
+        grid = add_tier(grid, name, segments) if segments else grid
+    return add_tier(grid, SOURCE_TIER, marks)

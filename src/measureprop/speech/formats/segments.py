@@ -2,6 +2,8 @@
 
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +46,7 @@ def merge_frames(
     ]
 
 
-def overlaid(below: list[ScoredSegment], above: list[ScoredSegment]) -> list[ScoredSegment]:
+def overlay_segments(below: list[ScoredSegment], above: list[ScoredSegment]) -> list[ScoredSegment]:
     """Cover the span of `below` with the segments `above`, and with its own where there are none.
 
     Both are sorted. What remains of a segment of `below` must last over `SLIVER_SECONDS`.
@@ -70,7 +72,7 @@ def _within(segments: list[ScoredSegment], start: float, end: float) -> list[Sco
     ]
 
 
-def without_overlaps(segments: list[Segment]) -> list[Segment]:
+def trim_overlaps(segments: list[Segment]) -> list[Segment]:
     """Trim each segment to start after the one before, as the intervals of a tier must."""
     kept: list[Segment] = []
     for start, end, label in sorted(segments):
@@ -80,7 +82,36 @@ def without_overlaps(segments: list[Segment]) -> list[Segment]:
     return kept
 
 
-def ctm_lines(name: str, segments: list[ScoredSegment], channel: int = 0) -> str:
+def merge_speakers(speakers: list[list[Segment]]) -> list[Segment]:
+    """Merge the speakers' segments. Where several speak at once, there is no label."""
+    if len(speakers) == 1:
+        return speakers[0]
+    spoken = [segment for segments in speakers for segment in segments if segment.label.strip()]
+    times = np.unique([time for segment in spoken for time in segment[:2]])
+    heard: list[list[str]] = [[] for _ in times[1:]]
+    for start, end, label in spoken:
+        for position in range(*np.searchsorted(times, [start, end])):
+            heard[position].append(label)
+    return [
+        Segment(float(start), float(end), labels[0] if len(set(labels)) == 1 else UNREACHED)
+        for (start, end), labels in zip(pairwise(times), heard, strict=True)
+        if labels
+    ]
+
+
+def frame_labels(
+    segments: Iterable[Segment], centres: np.ndarray, codes: dict[str, int]
+) -> np.ndarray:
+    """Return the class code of the label at each frame's centre, or -1."""
+    labels = np.full(len(centres), -1, np.int32)
+    centres = centres + 1e-5  # a boundary on a centre falls one way, however its format rounds it
+    for start, end, label in segments:
+        first, stop = centres.searchsorted((start, end))
+        labels[first:stop] = codes.get(label, -1)
+    return labels
+
+
+def format_ctm(name: str, segments: list[ScoredSegment], channel: int = 0) -> str:
     """Format a line for each segment of the recording `name`. A CTM counts channels from 1."""
     lines = []
     for start, end, label, confidence in segments:

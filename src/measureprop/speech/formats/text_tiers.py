@@ -8,7 +8,7 @@ import numpy as np
 
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.formats.segments import Segment
-from measureprop.speech.formats.textgrid import Tier, names_phones
+from measureprop.speech.formats.textgrid import Tier
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed
 
@@ -50,6 +50,10 @@ class Role(IntEnum):
     NOT_SPEECH = 6
 
 
+def is_phone_tier_name(tier_name: str) -> bool:
+    return "phon" in tier_name.casefold()
+
+
 def split_name(name: str, participant: str = "") -> tuple[str, str]:
     """Split a tier's name, such as "A - words" or "tx@A", into its speaker, if any, and kind."""
     patterns = list(_NAMES_WITH_SPEAKER)
@@ -87,7 +91,7 @@ def role_of(tier: Tier) -> Role:
     """Tell what a tier holds by its name or, failing that, by its ELAN type and its labels."""
     kind = _kind_of(tier)
     is_usual = bool(_USUAL_NAME.fullmatch(kind))
-    if tier.has_points or names_phones(kind) or _NOT_SPEECH.search(kind):
+    if tier.has_points or is_phone_tier_name(kind) or _NOT_SPEECH.search(kind):
         return Role.NOT_SPEECH
     if not is_usual and _NOT_SPEECH.search(tier.type_name):
         return Role.NOT_SPEECH
@@ -98,7 +102,7 @@ def role_of(tier: Tier) -> Role:
         return Role.UNTIMED_WORDS if tier.is_reference or tier.inexact else Role.TIMED_WORDS
     if _UTTERANCES.search(kind):
         return Role.NUMBERS if are_numbers else Role.UTTERANCES
-    if are_numbers or names_phones(tier.type_name):
+    if are_numbers or is_phone_tier_name(tier.type_name):
         return Role.NOT_SPEECH
     is_text = _has_phrases(tier) or _UTTERANCES.search(tier.type_name)
     return Role.PHRASES if is_text else Role.UNKNOWN

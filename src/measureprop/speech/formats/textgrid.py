@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from measureprop.speech.formats.segments import Segment, Span
-from measureprop.utils.checks import InputError, setting
+from measureprop.utils.checks import InputError
 
 _TOKEN = re.compile(
     r"""
@@ -49,10 +49,6 @@ class TextGrid(NamedTuple):
 
     tiers: list[Tier]
     span: Span
-
-
-class NoSuchTier(InputError):
-    """No tier is plainly the one that holds the labels."""
 
 
 class _Tokens:
@@ -158,7 +154,7 @@ def _covering(segments: list[Segment], span: Span) -> list[Segment]:
     return [*intervals, Segment(reached, span[1], "")] if reached < span[1] else intervals
 
 
-def textgrid_text(grid: TextGrid) -> str:
+def format_textgrid(grid: TextGrid) -> str:
     """Format a TextGrid in Praat's long form. Its span grows to hold every segment."""
     times = [*grid.span, *(time for t in grid.tiers for s in t.segments for time in s[:2])]
     span = min(times), max(times)
@@ -182,34 +178,3 @@ def textgrid_text(grid: TextGrid) -> str:
             else:
                 lines += [*limits(start, end, 12), f"            text = {_quoted(label)} "]
     return "\n".join(lines) + "\n"
-
-
-def names_phones(tier_name: str) -> bool:
-    return "phon" in tier_name.casefold()
-
-
-def chosen_tiers(tiers: list[Tier], wanted: str | None, path: Path) -> list[Tier]:
-    """Choose the wanted tier, or one for each speaker if they are named "<speaker> - <tier>"."""
-
-    def kind_of(tier: Tier) -> str:
-        return tier.name.rpartition(" - ")[2].strip().casefold()
-
-    tiers = [tier for tier in tiers if not tier.has_points]
-    if wanted:
-        chosen = [tier for tier in tiers if tier.name.casefold() == wanted.casefold()]
-        chosen = chosen or [tier for tier in tiers if kind_of(tier) == wanted.casefold()]
-    else:
-        chosen = [tier for tier in tiers if names_phones(kind_of(tier))]
-        chosen = chosen or [tier for tier in tiers if names_phones(tier.name)] or tiers
-    names = [tier.name for tier in chosen]
-    has_one_kind = len(set(map(kind_of, chosen))) == 1
-    if has_one_kind and len(set(names)) < len(names):
-        twice = max(names, key=names.count)
-        raise InputError(f"{path} has several tiers named {twice!r}. Rename all but one.")
-    if not has_one_kind:
-        is_ambiguous = any(map(names_phones, names))
-        raise (InputError if is_ambiguous else NoSuchTier)(
-            f"{path} has the interval tiers {[tier.name for tier in tiers]}; "
-            f"name the one to use with {setting('dataset.tier')}."
-        )
-    return chosen

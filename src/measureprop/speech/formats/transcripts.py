@@ -1,15 +1,13 @@
 """Transcripts: the words of a recording, with no times or with those of whole passages."""
 
 import re
-import unicodedata
-from collections.abc import Collection, Sequence
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from measureprop.speech.formats.audio import audio_seconds, read_header
+from measureprop.speech.formats.audio import read_duration, read_header
 from measureprop.speech.formats.segments import Segment, Span
 from measureprop.speech.formats.text_tiers import (
     Role,
@@ -19,7 +17,7 @@ from measureprop.speech.formats.text_tiers import (
     spoken_segments,
 )
 from measureprop.speech.formats.textgrid import Tier
-from measureprop.utils.text import composed, read_text
+from measureprop.utils.text import read_text
 
 TIMIT_RATE = 16_000
 # Leading numbers are sample numbers if they span between these shares of the audio's length.
@@ -28,13 +26,6 @@ MAX_OVERLAP_SHARE = 0.5  # A passage that overlaps others for more of its length
 # This matches the ANSI colour codes of recognisers, and the byte-order marks within joined files.
 _UNPRINTED = re.compile(r"\x1b\[[0-9;]*[mK]|\ufeff")
 _TWO_NUMBERS = re.compile(r"\s*([0-9]{1,12})\s+([0-9]{1,12})(\s+|$)")
-NOTE = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}")  # such as [laughs]
-SPOKEN_SIGNS = "%&@°§"  # They are read aloud, as currency signs are.
-# These characters may stand within a word. A plus sign marks the word's stress.
-JOINERS = "'\u2019\u2018`-\u2010\u2011\u00ad+"
-_WORD = re.compile(r"w+(?:jw+)*")  # w stands for a word character, and j for one of JOINERS.
-_TONE_LETTERS = re.compile("[\u02c2-\u02ff\ua700-\ua721\ua789\ua78a]")
-_PLAIN_JOINERS = str.maketrans("\u2019\u2018`\u02bc\u2010\u2011", "''''--", "\u00ad+")
 
 
 class Passage(NamedTuple):
@@ -55,11 +46,11 @@ def _are_sample_numbers(spans: list[tuple[int, int]], audio: Path) -> bool:
     if not spans or any(start > end for start, end in spans):
         return False
     (first, _), (_, last), (least, most) = spans[0], spans[-1], SAMPLE_SPAN_SHARES
-    lengths = audio_seconds(audio) * np.array([read_header(audio).sample_rate, TIMIT_RATE])
+    lengths = read_duration(audio) * np.array([read_header(audio).sample_rate, TIMIT_RATE])
     return bool(((last - first >= least * lengths) & (last <= most * lengths)).any())
 
 
-def plain_passage(content: str, audio: Path) -> Passage:
+def parse_plain_transcript(content: str, audio: Path) -> Passage:
     """Read a text, without the first and last sample that TIMIT puts before each line."""
     lines = [line for line in content.split("\n") if line.strip()]
     matches = [match for line in lines if (match := _TWO_NUMBERS.match(line))]
@@ -69,46 +60,7 @@ def plain_passage(content: str, audio: Path) -> Passage:
     return Passage(" ".join(lines))
 
 
-def is_spoken_sign(character: str) -> bool:
-    return character in SPOKEN_SIGNS or unicodedata.category(character) == "Sc"
-
-
-@cache
-def is_word_character(character: str) -> bool:
-    """Return whether it is a letter, a mark, a digit, a tone letter or a sign that is spoken."""
-    is_letter = unicodedata.category(character)[0] in "LMN" or character in "\u200c\u200d"
-    return is_letter or is_spoken_sign(character) or bool(_TONE_LETTERS.match(character))
-
-
-def words_of(text: str, letters: Collection[str] = ()) -> list[str]:
-    """Split a text into its words as they were typed, without punctuation. A [note] is one word.
-
-    `letters` are further characters that the language's orthography uses as letters.
-    """
-
-    def role(character: str) -> str:
-        if character in letters or is_word_character(character):
-            return "w"
-        return "j" if character in JOINERS else " "
-
-    words: list[str] = []
-    for number, part in enumerate(re.split(f"({NOTE.pattern})", composed(text))):
-        found = _WORD.finditer("".join(map(role, part)))
-        words += [part] if number % 2 else [part[match.start() : match.end()] for match in found]
-    return [word for word in words if any(c.isalnum() or is_spoken_sign(c) for c in word)]
-
-
-def word_key(word: str) -> str:
-    """Fold a word's case, and the typographic forms of its apostrophes and hyphens."""
-    return word.replace("İ", "i").casefold().translate(_PLAIN_JOINERS)
-
-
-def is_spelled_out(word: str) -> bool:
-    """Return whether the letters could show how it sounds, unlike those of a number or a note."""
-    return not re.search(rf"\d|{NOTE.pattern}", word)
-
-
-def timed_passages(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Passage]:
+def extract_passages(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Passage]:
     """Read every speaker's tier of words or utterances, or the tiers that are `wanted`."""
     passages = []
     for tier in choose_text_tiers(tiers, wanted):

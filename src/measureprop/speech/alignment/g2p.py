@@ -108,7 +108,7 @@ def _in_contexts(word: str) -> Iterator[list[str]]:
 
 
 def count_in_contexts(words: list[str], choices: np.ndarray) -> np.ndarray:
-    """Return the rows of `LetterModel.counts`. `choices` has one for each letter of the words."""
+    """Return the rows of `G2PModel.counts`. `choices` has one for each letter of the words."""
     letters = (contexts for word in words for contexts in _in_contexts(word))
     counts = Counter(
         (context, choice)
@@ -167,7 +167,7 @@ def _never_silent(letters: list[Choices]) -> list[Choices] | None:
 
 
 @dataclass(frozen=True)
-class LetterModel:
+class G2PModel:
     """How often a letter stood for each choice of phones, in each of its contexts."""
 
     # A row has a context's code points, a choice numbered as in `_choices_before`, and its count.
