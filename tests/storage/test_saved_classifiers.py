@@ -26,6 +26,7 @@ from measureprop.model_selection.candidates import default_candidates
 from measureprop.runtime.storage import Entry
 from measureprop.storage.codecs import decode, encode
 from measureprop.storage.skops_archives import dump_archive, load_archive
+from measureprop.storage.upgrade import build_from_any_version
 from measureprop.tables import read_table
 from tests.helpers import DATA
 
@@ -87,7 +88,8 @@ def stored_as_today(classifier):
 
 def stored_as_version_4(classifier):
     entry = Entry({"a": np.frombuffer(dump_archive(classifier), np.uint8)})
-    return decode({"kind": "skops", "parts": {"archive": {"kind": "array", "name": "a"}}}, entry)
+    encoded = {"kind": "skops", "parts": {"archive": {"kind": "array", "name": "a"}}}
+    return decode(encoded, entry, build_from_any_version)
 
 
 @pytest.mark.parametrize("name", CONVERTED)

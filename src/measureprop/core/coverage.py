@@ -28,7 +28,7 @@ def _serial_columns(dataset: Dataset) -> list[int]:
 
 @dataclass(frozen=True)
 class Coverage:
-    """The range of each column in training. These names are part of a saved model's format."""
+    """The range of each column in training."""
 
     low: np.ndarray
     high: np.ndarray
@@ -38,18 +38,23 @@ class Coverage:
     @classmethod
     def of(cls, rows: Rows, dataset: Dataset) -> Self:
         """Measure the training `rows`, whose columns `dataset` describes."""
+        return cls.measure(rows, len(dataset.origin.column_names), _serial_columns(dataset))
+
+    @classmethod
+    def measure(cls, rows: Rows, n_numeric: int, serial_columns: list[int]) -> Self:
+        """Measure a table's first `n_numeric` columns or, if that is 0, all columns of an array."""
         sample = _sample(rows)
         low, high = sample.min(axis=0), sample.max(axis=0)
         for _, block in blocks_of(rows):
             low = np.minimum(low, dense(block.min(axis=0)).ravel())
             high = np.maximum(high, dense(block.max(axis=0)).ravel())
         margin = MARGIN * (high - low)
-        if dataset.origin.column_names:
+        if n_numeric:
             # The range of a column that is nearly constant says little about its next value.
             lower, upper = np.quantile(sample, [0.05, 0.95], axis=0)
             margin[lower == upper] = np.inf
-            margin[len(dataset.origin.column_names) :] = np.inf
-            margin[_serial_columns(dataset)] = np.inf
+            margin[n_numeric:] = np.inf
+            margin[serial_columns] = np.inf
         else:  # the columns of an array share their unit
             margin[:] = margin.max()
         return cls(low, high, margin, np.median(np.abs(sample), axis=0))

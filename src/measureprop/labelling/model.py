@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,36 +21,24 @@ from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.propagation_base import is_classifier
 from measureprop.estimators.smoothed import SmoothedFeatures
 from measureprop.features.choice import Features
-from measureprop.hmm.decoder import Decoder, Phonotactics
+from measureprop.hmm.decoder import Decoder
 from measureprop.labelling.training import Trained
 from measureprop.model_selection.best_of import BestOf
 from measureprop.runtime.settings import Runtime
-from measureprop.runtime.storage import MANIFEST, is_hidden, read_entry, write_entry
+from measureprop.runtime.storage import MANIFEST, is_hidden, write_entry
 from measureprop.speech.alignment.aligner import Aligner
 from measureprop.speech.encoder import SpeechEncoder
-from measureprop.storage.codecs import decode, encode
+from measureprop.storage.codecs import COVERAGE, DECODER, MODEL_VERSION, encode
 from measureprop.storage.disclosure import describe_contents
 from measureprop.storage.row_encoder import decode_row_encoder, encode_row_encoder
 from measureprop.storage.skops_archives import dump_archive
 from measureprop.storage.speech_encoder import decode_speech_encoder, encode_speech_encoder
-from measureprop.storage.upgrade import CONTENT_DEFAULTS, coverage_from_rows
+from measureprop.storage.upgrade import read_model
 from measureprop.tables.row_encoder import RowEncoder
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import printable
 
-MODEL_VERSION = 5  # docs/development.md lists what the earlier versions lack.
 logger = logging.getLogger(__name__)
-
-
-def _decoder_parts(decoder: Decoder) -> dict[str, Any]:
-    """Flatten a decoder. The names of its fields are part of the file format."""
-    parts = asdict(decoder)
-    return parts.pop("phonotactics") | parts
-
-
-def _build_decoder(parts: dict[str, Any]) -> Decoder:
-    counted = {name: np.array(parts.pop(name)) for name in ("prior", "mean_frames", "bigram")}
-    return Decoder(phonotactics=Phonotactics(**counted), **parts)
 
 
 def _files_of_model(folder: Path) -> set[str]:
@@ -139,10 +127,7 @@ class Model:
                 f"The model was fitted on rows of {self.n_columns} numbers, "
                 f"but these have {rows.shape[1]}."
             )
-        coverage = self.coverage
-        if coverage is None and self.features.recipe is None:
-            coverage = coverage_from_rows(self.predictor, dataset)
-        is_far = coverage.far_rows(dataset) if coverage else None
+        is_far = self.coverage.far_rows(dataset) if self.coverage else None
         posterior = self.predictor.posterior(rows, self.classes, runtime)
         if self.calibration:
             posterior = self.calibration.apply(posterior)
@@ -161,9 +146,9 @@ class Model:
             "learnt": encode_row_encoder(self.encoder)
             if isinstance(self.encoder, RowEncoder)
             else encode_speech_encoder(self.encoder),
-            "decoder": self.decoder and _decoder_parts(self.decoder),
+            "decoder": self.decoder and DECODER.split(self.decoder),
             "calibration": self.calibration,
-            "coverage": self.coverage and asdict(self.coverage),
+            "coverage": self.coverage and COVERAGE.split(self.coverage),
             "aligner": self.aligner,
         }
         lock = FileLock(folder.with_name(f".{folder.name}.lock"))
@@ -182,22 +167,21 @@ class Model:
     @classmethod
     def read(cls, path: str | Path, build_features: Callable[[dict[str, Any]], Features]) -> Self:
         """Open a model of any format version. `build_features` gets its stored settings."""
-        entry = read_entry(Path(path).expanduser(), "model", MODEL_VERSION, detach=True)
-        features = build_features(entry.info["features"])
-        if features.code and entry.info.get("features_code") not in (None, features.code):
+        info, content = read_model(Path(path).expanduser())
+        features = build_features(info["features"])
+        if features.code and info["features_code"] not in (None, features.code):
             logger.warning("The code of the model's features has changed since it was fitted.")
-        content = CONTENT_DEFAULTS | decode(entry.info["content"], entry)
         return cls(
-            method=entry.info["method"],
+            method=info["method"],
             predictor=content["predictor"],
             classes=content["classes"],
-            n_columns=entry.info["n_columns"],
+            n_columns=info["n_columns"],
             features=features,
             encoder=decode_speech_encoder(content["learnt"], features)
             if features.recipe
             else decode_row_encoder(content["learnt"]),
-            decoder=_build_decoder(content["decoder"]) if content["decoder"] else None,
+            decoder=DECODER.build(content["decoder"]) if content["decoder"] else None,
             calibration=content["calibration"],
-            coverage=Coverage(**content["coverage"]) if content["coverage"] else None,
+            coverage=COVERAGE.build(content["coverage"]) if content["coverage"] else None,
             aligner=content["aligner"],
         )

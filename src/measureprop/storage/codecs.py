@@ -1,7 +1,8 @@
-"""Saving predictors as .npy arrays plus JSON.
+"""Encoding the objects in a saved model as JSON and .npy arrays.
 
-The names of the kinds and of their parts are the file format, whatever the classes call them. A
-change to them needs a new format version, and code in `old_formats.py` to read the old one.
+Each object is stored as a kind with named parts. Those names are the file format, and they are all
+spelt out here, so renaming a class or an attribute doesn't change it. Changing a stored name needs
+a new `MODEL_VERSION`, and a step in `upgrade.py` that translates the old name.
 """
 
 import json
@@ -12,6 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from measureprop.core.calibration import Calibration
+from measureprop.core.coverage import Coverage
 from measureprop.core.rows import ContextRows, LazyRows
 from measureprop.estimators.adaptation import SpeakerAdaptation
 from measureprop.estimators.fusion import Fusion
@@ -29,6 +31,7 @@ from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
 from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import Similarity
+from measureprop.hmm.decoder import Decoder, Phonotactics
 from measureprop.model_selection.blend_predictor import BlendPredictor
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout
@@ -40,38 +43,38 @@ from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.storage import array_models
 from measureprop.storage.conversion import as_arrays
 from measureprop.storage.skops_archives import dump_archive, load_archive
-from measureprop.storage.upgrade import OLD_KINDS, UPGRADES, Parts
 
-VOTE_PARTS = ("graph", "readout", "n_neighbors", "precomputed", "prior", "prior_share", "reached")
+MODEL_VERSION = 5
 ARCHIVE = "classifier_archive"  # the kind of a classifier that has no codec
+Parts = dict[str, Any]
 
 
 class Codec(NamedTuple):
     """A class, with the functions that split an instance into named parts and rebuild it."""
 
-    kind: type
-    parts_of: Callable[[Any], Parts]
-    build: Callable[[Parts], object]
+    cls: type
+    split: Callable[[Any], Parts]
+    build: Callable[[Parts], Any]
 
 
-def _by_attributes(kind: type, same: str, **renamed: str) -> Codec:
-    """Make the codec of a class whose constructor takes its attributes.
+def attribute_codec(
+    cls: type, same: str = "", build: Callable[..., Any] | None = None, /, **renamed: str
+) -> Codec:
+    """Make the codec of a class whose constructor, or else `build`, takes its attributes.
 
-    `same` lists the parts that are named as their attributes, and `renamed` maps the other parts
-    to theirs. A part that an earlier version lacked takes the constructor's default.
+    `same` lists the parts that are stored under their attribute's name, separated by spaces.
+    `renamed` maps the stored name of each other part to its attribute.
     """
     attributes = {name: name for name in same.split()} | renamed
     return Codec(
-        kind,
+        cls,
         lambda value: {part: getattr(value, name) for part, name in attributes.items()},
-        lambda parts: kind(
-            **{name: parts[part] for part, name in attributes.items() if part in parts}
-        ),
+        lambda parts: (build or cls)(**{name: parts[part] for part, name in attributes.items()}),
     )
 
 
-def _sparse_parts(matrix: sp.csr_array) -> Parts:
-    arrays = {name: getattr(matrix, name) for name in ("data", "indices", "indptr")}
+def _split_sparse(matrix: sp.csr_array) -> Parts:
+    arrays = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
     return arrays | {"shape": list(matrix.shape)}
 
 
@@ -80,7 +83,7 @@ def _build_sparse(parts: Parts) -> sp.csr_array:
     return sp.csr_array(arrays, tuple(parts["shape"]), copy=True)
 
 
-def _graph_parts(graph: Graph) -> Parts:
+def _split_graph(graph: Graph) -> Parts:
     return {
         "edges": graph.stored.edges,
         "order": graph.stored.order.nodes,
@@ -97,88 +100,168 @@ def _build_graph(parts: Parts) -> Graph:
     return Graph(stored, parts["geometry"], parts["notes"])
 
 
-def _vote_parts(vote: NeighborVote) -> Parts:
-    layout = {"n_classes": vote.values.shape[1], "storage": vote.values.storage}
-    parts = {name: getattr(vote, name) for name in VOTE_PARTS}
-    return parts | {"rows": vote.values.tiles, "layout": layout}
+def _split_vote(vote: NeighborVote) -> Parts:
+    return {
+        "graph": vote.graph,
+        "readout": vote.readout,
+        "n_neighbors": vote.n_neighbors,
+        "precomputed": vote.precomputed,
+        "prior": vote.prior,
+        "prior_share": vote.prior_share,
+        "reached": vote.reached,
+        "rows": vote.values.tiles,
+        "layout": {"n_classes": vote.values.shape[1], "storage": vote.values.storage},
+    }
+
+
+def build_node_values(vote_parts: Parts) -> NodeValues:
+    """Rebuild the solution's values from the parts of a "neighbor_vote"."""
+    layout, order = vote_parts["layout"], vote_parts["graph"].stored.order
+    return NodeValues.from_saved(
+        vote_parts["rows"], order=order, n_classes=layout["n_classes"], storage=layout["storage"]
+    )
 
 
 def _build_vote(parts: Parts) -> NeighborVote:
-    graph, layout = parts["graph"], parts["layout"]
-    values = NodeValues.from_saved(parts["rows"], order=graph.stored.order, **layout)
-    return NeighborVote(values=values, **{name: parts[name] for name in VOTE_PARTS})
+    return NeighborVote(
+        graph=parts["graph"],
+        values=build_node_values(parts),
+        readout=parts["readout"],
+        reached=parts["reached"],
+        n_neighbors=parts["n_neighbors"],
+        precomputed=parts["precomputed"],
+        prior=parts["prior"],
+        prior_share=parts["prior_share"],
+    )
 
 
-def _lexicon_parts(lexicon: Lexicon) -> Parts:
-    parts = {name: getattr(lexicon, name) for name in ("phones", "pause", "is_phonetic", "letters")}
-    return parts | {"dictionary": np.frombuffer(json.dumps(lexicon.dictionary).encode(), np.uint8)}
+def _split_decoder(decoder: Decoder) -> Parts:
+    return {
+        "prior": decoder.phonotactics.prior,
+        "mean_frames": decoder.phonotactics.mean_frames,
+        "bigram": decoder.phonotactics.bigram,
+        "scale": decoder.scale,
+        "balance": decoder.balance,
+        "frame_weights": decoder.frame_weights,
+        "sequence_weights": decoder.sequence_weights,
+    }
+
+
+def _build_decoder(parts: Parts) -> Decoder:
+    # The kernels are compiled for writable arrays, so the stored ones are copied.
+    phonotactics = Phonotactics(
+        prior=np.array(parts["prior"]),
+        mean_frames=np.array(parts["mean_frames"]),
+        bigram=np.array(parts["bigram"]),
+    )
+    return Decoder(
+        phonotactics=phonotactics,
+        scale=parts["scale"],
+        balance=parts["balance"],
+        frame_weights=parts["frame_weights"],
+        sequence_weights=parts["sequence_weights"],
+    )
+
+
+def _split_lexicon(lexicon: Lexicon) -> Parts:
+    return {
+        "phones": lexicon.phones,
+        "pause": lexicon.pause,
+        "is_phonetic": lexicon.is_phonetic,
+        "letters": lexicon.letters,
+        "dictionary": np.frombuffer(json.dumps(lexicon.dictionary).encode(), np.uint8),
+    }
 
 
 def _build_lexicon(parts: Parts) -> Lexicon:
-    return Lexicon(**parts | {"dictionary": json.loads(parts["dictionary"].tobytes())})
+    return Lexicon(
+        phones=parts["phones"],
+        pause=parts["pause"],
+        is_phonetic=parts["is_phonetic"],
+        letters=parts["letters"],
+        dictionary=json.loads(parts["dictionary"].tobytes()),
+    )
 
 
-def _sequence_parts(items: tuple[Any, ...]) -> Parts:
-    return {str(number): item for number, item in enumerate(items)}
+def _split_letter_model(model: G2PModel) -> Parts:
+    """Sort the counts, whose original order would let a saved model reveal the transcripts."""
+    return {"counts": model.sort_rows().counts, "n_phones": model.n_phones}
 
 
-def _build_sequence(parts: Parts) -> tuple[Any, ...]:
-    return tuple(parts[str(number)] for number in range(len(parts)))
-
-
-def _blend_parts(blend: BlendPredictor) -> Parts:
-    return {"members": tuple(blend.members), "weights": blend.weights, "offsets": blend.offsets}
-
+# A model holds its decoder and its coverage as dictionaries of these parts.
+DECODER = Codec(Decoder, _split_decoder, _build_decoder)
+COVERAGE = attribute_codec(Coverage, "low high margin usual_size")
 
 # The first codec whose class matches a value is used. A list is written as plain JSON, so use a
 # tuple for items that need encoding themselves.
 CODECS = {
+    # Containers
     "dict": Codec(dict, dict, dict),
-    "sparse": Codec(sp.csr_array, _sparse_parts, _build_sparse),
-    "edges": Codec(Csr, Csr._asdict, lambda parts: Csr.of(**parts)),
-    "sequence": Codec(tuple, _sequence_parts, _build_sequence),
-    "graph": Codec(Graph, _graph_parts, _build_graph),
-    "neighbor_vote": Codec(NeighborVote, _vote_parts, _build_vote),
-    "geometry": _by_attributes(Geometry, "rows space similarity searched"),
-    "context_rows": _by_attributes(ContextRows, "frames offsets centres context"),
-    "space": _by_attributes(Space, "transform unit_length sparse", centre="origin"),
-    "similarity": _by_attributes(Similarity, "bandwidth n_neighbors given"),
-    "readout": _by_attributes(Readout, "base gain exponential"),
-    "calibration": _by_attributes(Calibration, "weights log_prior"),
-    "calibrated": _by_attributes(CalibratedPredictor, "source calibration"),
-    "blend": Codec(BlendPredictor, _blend_parts, lambda parts: BlendPredictor(**parts)),
-    "classifier_prior": _by_attributes(ClassifierPrior, "classifier columns n_classes"),
-    "outside_classifier": _by_attributes(
+    "sparse": Codec(sp.csr_array, _split_sparse, _build_sparse),
+    "edges": attribute_codec(Csr, "indptr indices data", Csr.of),
+    "sequence": Codec(
+        tuple,
+        lambda items: {str(number): item for number, item in enumerate(items)},
+        lambda parts: tuple(parts[str(number)] for number in range(len(parts))),
+    ),
+    # Graphs
+    "graph": Codec(Graph, _split_graph, _build_graph),
+    "geometry": attribute_codec(Geometry, "rows space similarity searched"),
+    "context_rows": attribute_codec(ContextRows, "frames offsets centres context"),
+    "space": attribute_codec(Space, "transform unit_length sparse", centre="origin"),
+    "similarity": attribute_codec(Similarity, "bandwidth n_neighbors given"),
+    # Predictors
+    "neighbor_vote": Codec(NeighborVote, _split_vote, _build_vote),
+    "readout": attribute_codec(Readout, "base gain exponential"),
+    "classifier_prior": attribute_codec(ClassifierPrior, "classifier columns n_classes"),
+    "kernel_expansion": attribute_codec(KernelExpansion, "space centres sigma weights intercepts"),
+    "local_expansion": attribute_codec(LocalExpansion, "space centres weights intercepts"),
+    "network": attribute_codec(Network, "hidden_weights hidden_bias output_weights output_bias"),
+    "noisy_network": attribute_codec(NoisyNetwork, "mean scale widths parameters"),
+    "fusion": attribute_codec(Fusion, "network window vote graph_weight adaptation"),
+    "speaker_adaptation": attribute_codec(SpeakerAdaptation, "centre scale means precisions"),
+    "calibration": attribute_codec(Calibration, "weights log_prior"),
+    "calibrated": attribute_codec(CalibratedPredictor, "source calibration"),
+    "blend": Codec(
+        BlendPredictor,
+        lambda blend: {
+            "members": tuple(blend.members),
+            "weights": blend.weights,
+            "offsets": blend.offsets,
+        },
+        lambda parts: BlendPredictor(parts["members"], parts["weights"], parts["offsets"]),
+    ),
+    "outside_classifier": attribute_codec(
         ThirdPartyClassifier,
         "classifier columns n_classes has_probabilities offsets from_decisions",
     ),
-    "logistic": _by_attributes(array_models.Logistic, "classes coefficients intercepts"),
-    "forest": _by_attributes(
+    # Scikit-learn's models as arrays
+    "logistic": attribute_codec(array_models.Logistic, "classes coefficients intercepts"),
+    "forest": attribute_codec(
         array_models.Forest, "classes roots features thresholds children leaves"
     ),
-    "soft_vote": _by_attributes(array_models.SoftVote, "classes voters weights"),
-    "pipeline": _by_attributes(
+    "soft_vote": attribute_codec(array_models.SoftVote, "classes voters weights"),
+    "pipeline": attribute_codec(
         array_models.TransformThenClassify, "classes transformer classifier"
     ),
-    "scale_columns": _by_attributes(array_models.ScaleColumns, "mean scale"),
-    "normalize_rows": _by_attributes(array_models.NormalizeRows, "norm"),
-    "project": _by_attributes(array_models.Project, "components"),
-    "transform_chain": _by_attributes(array_models.TransformChain, "steps"),
-    "transform_columns": _by_attributes(
+    "scale_columns": attribute_codec(array_models.ScaleColumns, "mean scale"),
+    "normalize_rows": attribute_codec(array_models.NormalizeRows, "norm"),
+    "project": attribute_codec(array_models.Project, "components"),
+    "transform_chain": attribute_codec(array_models.TransformChain, "steps"),
+    "transform_columns": attribute_codec(
         array_models.TransformColumns, "columns transformers weights"
     ),
-    "network": _by_attributes(Network, "hidden_weights hidden_bias output_weights output_bias"),
-    "noisy_network": _by_attributes(NoisyNetwork, "mean scale widths parameters"),
-    "fusion": _by_attributes(Fusion, "network window vote graph_weight adaptation"),
-    "speaker_adaptation": _by_attributes(SpeakerAdaptation, "centre scale means precisions"),
-    "kernel_expansion": _by_attributes(KernelExpansion, "space centres sigma weights intercepts"),
-    "local_expansion": _by_attributes(LocalExpansion, "space centres weights intercepts"),
-    "aligner": _by_attributes(
+    # The aligner
+    "aligner": attribute_codec(
         Aligner, "lexicon gaussians stay detector confidence_weights typical_ratio typical_deficit"
     ),
-    "lexicon": Codec(Lexicon, _lexicon_parts, _build_lexicon),
-    "letter_model": Codec(G2PModel, G2PModel.to_parts, lambda parts: G2PModel(**parts)),
-    "gaussians": _by_attributes(Gaussians, "means variances"),
+    "lexicon": Codec(Lexicon, _split_lexicon, _build_lexicon),
+    "letter_model": Codec(
+        G2PModel,
+        _split_letter_model,
+        lambda parts: G2PModel(parts["counts"], parts["n_phones"]),
+    ),
+    "gaussians": attribute_codec(Gaussians, "means variances"),
 }
 
 
@@ -205,8 +288,8 @@ def encode(content: object, writer: Writer) -> Any:
             writer.save(**{path: value})
             return {"kind": "array", "name": path}
         for name, codec in CODECS.items():
-            if isinstance(value, codec.kind):
-                return encode_parts(name, codec.parts_of(value), path)
+            if isinstance(value, codec.cls):
+                return encode_parts(name, codec.split(value), path)
         if isinstance(value, LazyRows):
             return encode_value(value[:], path)
         if converted := as_arrays(value):
@@ -217,16 +300,18 @@ def encode(content: object, writer: Writer) -> Any:
     return encode_once(content, "model")
 
 
-def decode(value: Any, entry: Entry) -> Any:
-    """Rebuild what `encode` was given, in this or any earlier version of the format."""
-    if not isinstance(value, dict):
-        return value
-    kind = value["kind"]
-    if kind == "array":
-        return entry.arrays[value["name"]]
-    parts = {name: decode(part, entry) for name, part in value["parts"].items()}
+def build_object(kind: str, parts: Parts) -> Any:
+    """Build an object of this kind from its decoded parts."""
     if kind == ARCHIVE:
         return load_archive(parts["archive"].tobytes())
-    if kind in OLD_KINDS:
-        return OLD_KINDS[kind](parts)
-    return CODECS[kind].build(UPGRADES[kind](parts) if kind in UPGRADES else parts)
+    return CODECS[kind].build(parts)
+
+
+def decode(value: Any, entry: Entry, build: Callable[[str, Parts], Any] = build_object) -> Any:
+    """Rebuild what `encode` was given, from its JSON and the arrays in `entry`."""
+    if not isinstance(value, dict):
+        return value
+    if value["kind"] == "array":
+        return entry.arrays[value["name"]]
+    parts = {name: decode(part, entry, build) for name, part in value["parts"].items()}
+    return build(value["kind"], parts)

@@ -1,70 +1,143 @@
-"""Reading the earlier formats of a saved model.
+"""Reading a saved model of any version, by translating its content into today's format.
 
-docs/development.md lists what each version lacks. A missing part that has a default in its class's
-constructor needs no code here.
+No other module knows the earlier formats of a model. docs/development.md says what an older model
+can't do for lack of the parts that were added later.
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from measureprop.core.coverage import Coverage
-from measureprop.core.dataset import Dataset
-from measureprop.estimators.predictors import Predictor
+from measureprop.core.rows import dense
 from measureprop.estimators.vote import NeighborVote
-from measureprop.propagation.cpu.values import NodeValues
+from measureprop.runtime.storage import read_entry
 from measureprop.speech.alignment.g2p import count_in_contexts
+from measureprop.storage import codecs
+from measureprop.storage.codecs import Parts
 from measureprop.storage.conversion import as_arrays
 from measureprop.storage.skops_archives import load_archive, read_records
+from measureprop.tables.kinds import are_consecutive
 
-Parts = dict[str, Any]
-# These parts were added after version 1. They are None in a model that lacks them.
-CONTENT_DEFAULTS = dict.fromkeys(("decoder", "calibration", "coverage", "aligner"))
-
-
-def _build_from_skops(parts: Parts) -> object:
-    """Load a skops archive of version 4 or below, as plain arrays if it can be converted."""
-    archive = parts["archive"].tobytes()
-    return as_arrays(read_records(archive)) or load_archive(archive)
+# The parts that each kind has gained since version 1, with the values that keep an older model's
+# answers as they were.
+ADDED_PARTS: dict[str, Parts] = {
+    "graph": {"places": None},
+    "geometry": {"searched": None},
+    "outside_classifier": {"offsets": None, "from_decisions": False},
+    "fusion": {"adaptation": None},
+    "aligner": {"typical_ratio": 0.35, "typical_deficit": 1.5},
+}
+ADDED_TO_CONTENT = {"decoder": None, "calibration": None, "coverage": None, "aligner": None}
+ADDED_TO_SENTENCE_ENCODER = {"whole_text": False}  # Version 4 truncated long texts.
 
 
 def _upgrade_graph(parts: Parts) -> Parts:
-    """Add `places` and `notes` for version 1, which didn't merge copies of a row into a node."""
-    return {"places": None} | parts | {"notes": parts["notes"] or {}}
+    """Version 1 stored None for a graph without notes."""
+    return parts | {"notes": parts["notes"] or {}}
 
 
 def _upgrade_vote(parts: Parts) -> Parts:
-    """Add `reached` for version 1, which marks an unreached node only by a row of zeros."""
+    """Version 1 marked an unreached node only by a row of zeros."""
     if "reached" in parts:
         return parts
-    order = parts["graph"].stored.order
-    values = NodeValues.from_saved(parts["rows"], order=order, **parts["layout"])
+    values = codecs.build_node_values(parts)
     reached = values.map_rows(lambda rows: np.count_nonzero(rows, axis=1) > 0, bool)
     return parts | {"reached": reached}
 
 
 def _upgrade_letter_model(parts: Parts) -> Parts:
-    """Compute `counts` for version 4, which stored the words and the phones of each letter."""
+    """Version 4 stored the words and the phones of each letter, instead of their counts."""
     if "counts" in parts:
         return parts
-    counts = count_in_contexts(parts["words"], parts["choices"])
-    return {"counts": counts, "n_phones": parts["n_phones"]}
+    return parts | {"counts": count_in_contexts(parts["words"], parts["choices"])}
 
 
-# The kinds that are no longer written, and the functions that build today's objects from them.
-OLD_KINDS: dict[str, Callable[[Parts], object]] = {"layout": dict, "skops": _build_from_skops}
-# For kinds that are still written, the functions that turn any version's parts into today's.
-UPGRADES: dict[str, Callable[[Parts], Parts]] = {
+def _build_from_skops(parts: Parts) -> object:
+    """Up to version 4, every scikit-learn classifier was stored as a skops archive."""
+    archive = parts["archive"].tobytes()
+    return as_arrays(read_records(archive)) or load_archive(archive)
+
+
+# For the kinds whose parts have changed, the function that returns today's parts.
+CHANGED_KINDS: dict[str, Callable[[Parts], Parts]] = {
     "graph": _upgrade_graph,
     "neighbor_vote": _upgrade_vote,
     "letter_model": _upgrade_letter_model,
 }
+# For the kinds that are no longer written, the function that builds today's object.
+REMOVED_KINDS: dict[str, Callable[[Parts], object]] = {"layout": dict, "skops": _build_from_skops}
 
 
-def coverage_from_rows(predictor: Predictor, dataset: Dataset) -> Coverage | None:
-    """Compute the columns' ranges from a model's own rows, as versions 1 and 2 stored none."""
+def build_from_any_version(kind: str, parts: Parts) -> Any:
+    """Build today's object from a kind and its parts, as any version stored them."""
+    if kind in REMOVED_KINDS:
+        return REMOVED_KINDS[kind](parts)
+    parts = ADDED_PARTS.get(kind, {}) | parts
+    if kind in CHANGED_KINDS:
+        parts = CHANGED_KINDS[kind](parts)
+    return codecs.build_object(kind, parts)
+
+
+def _upgrade_table_columns(encoder: Parts) -> Parts:
+    """Version 2 stored a table's columns as parallel lists, and knew only numbers and categories.
+
+    Version 1 stored only the names, which is how a model of named numeric columns is stored today.
+    """
+    medians = iter(encoder["medians"] or [])
+    columns = [
+        {
+            "name": name,
+            "kind": "numbers" if categories is None else "categories",
+            "unit": None,
+            "date_order": "auto",
+            "median": next(medians, None) if categories is None else None,
+            "filled_share": 1.0,
+            "categories": categories,
+            "other_category": None,
+            "n_features": 1,
+        }
+        for name, categories in zip(encoder["columns"], encoder["categories"], strict=True)
+    ]
+    return {
+        "columns": encoder["columns"],
+        "encoded_columns": columns,
+        "texts": {},
+        "text_encoding": "ascii",
+        "has_typed_labels": False,
+    }
+
+
+def _upgrade_encoder(encoder: Parts) -> Parts:
+    """Return the parts of the fitted encoder in today's format."""
+    if "categories" in encoder:
+        return _upgrade_table_columns(encoder)
+    for number, text_encoder in encoder.get("texts", {}).items():
+        if "model" in text_encoder:
+            encoder["texts"][number] = ADDED_TO_SENTENCE_ENCODER | text_encoder
+    return encoder
+
+
+def _measure_coverage(predictor: object, encoder: Parts) -> Parts | None:
+    """Versions 1 and 2 stored no ranges of the columns, but a propagation model holds its rows."""
     geometry = predictor.graph.geometry if isinstance(predictor, NeighborVote) else None
     if geometry is None or geometry.space.unit_length:
         return None
-    return Coverage.of(geometry.rows, dataset)
+    rows = geometry.rows
+    n_categorical = sum(c["kind"] == "categories" for c in encoder.get("encoded_columns", []))
+    n_numeric = len(encoder.get("columns") or []) - n_categorical
+    serial = [at for at in range(n_numeric) if are_consecutive(dense(rows[:][:, [at]]).ravel())]
+    return codecs.COVERAGE.split(Coverage.measure(rows, n_numeric, serial))
+
+
+def read_model(folder: Path) -> tuple[Parts, Parts]:
+    """Return a saved model's `info` and its decoded content, both in today's format."""
+    entry = read_entry(folder, "model", codecs.MODEL_VERSION, detach=True)
+    stored = codecs.decode(entry.info["content"], entry, build_from_any_version)
+    content = ADDED_TO_CONTENT | stored | {"learnt": _upgrade_encoder(stored["learnt"])}
+    is_speech = "_target_" in entry.info["features"]
+    if content["coverage"] is None and not is_speech:
+        content["coverage"] = _measure_coverage(content["predictor"], content["learnt"])
+    return {"features_code": None} | entry.info, content
