@@ -21,6 +21,7 @@ from measureprop import InputError, Labeller, MeasurePropagation
 from measureprop.core.dataset import TEST
 from measureprop.speech import read_corpus
 from measureprop.speech.alignment import doubts
+from measureprop.speech.alignment.boundaries import space_boundaries
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
 from measureprop.speech.formats.words import normalise_word, split_words
@@ -202,6 +203,12 @@ def test_exports_moved_beside_their_audio_teach_nothing(corpus, dictionary, tmp_
     assert (labeller.dataset_.labels < 0).all()
     second = labeller.predict().write(tmp_path / "second")
     assert all(tiers_in(first / grid) == tiers_in(second / grid) for grid in grids)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_boundaries_keep_their_order_and_the_minimum_duration(seed):
+    times = np.random.default_rng(seed).uniform(0.9, 1.6, 12)
+    assert np.diff([1.0, *space_boundaries(times, (1.0, 1.5), 0.03), 1.5]).min() > 0.029
 
 
 @pytest.mark.slow

@@ -3,9 +3,11 @@
 import tracemalloc
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from measureprop import InputError
+from measureprop.speech.alignment.g2p import Example, G2PModel
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.vocabulary import Vocabulary
 from measureprop.speech.formats.dictionary import match_label_spelling, read_dictionary
@@ -21,7 +23,7 @@ def read(tmp_path):
     return read
 
 
-def lexicon_of(entries):
+def make_lexicon(entries):
     phones = sorted({phone for own in entries.values() for phone in own.split()})
     dictionary = {word: [own.replace(" ", "\t")] for word, own in entries.items()}
     return Lexicon(phones=[*phones, "sil"], pause=len(phones), dictionary=dictionary)
@@ -31,7 +33,9 @@ def lexicon_of(entries):
 @pytest.mark.parametrize(
     "numbers", ["", "1.0", "1", "5e-02", "0,5", "1 0.1 1 1", "1 0 1 1", "0.9 1E-3 2 1"]
 )
-def test_probabilities_are_no_phones_and_digits_of_xsampa_are(read, numbers, after, between):
+def test_probabilities_are_dropped_and_xsampa_digits_are_kept_as_phones(
+    read, numbers, after, between
+):
     entries = {"eux": "2", "œuf": "9 f", "deux": "d 2", "ami": "a m i"}
     lines = (
         after.join([word, *numbers.split(), phones.replace(" ", between)])
@@ -56,7 +60,9 @@ def test_probabilities_are_no_phones_and_digits_of_xsampa_are(read, numbers, aft
         ("2\tt u\n3rd T 3 d", {"2": "t u", "3rd": "T 3 d"}),
     ],
 )
-def test_the_file_shows_what_a_field_is(read, content, entries):
+def test_words_probabilities_and_phones_are_told_apart_by_the_rest_of_the_file(
+    read, content, entries
+):
     assert read(content) == entries
 
 
@@ -71,13 +77,13 @@ def test_the_file_shows_what_a_field_is(read, content, entries):
         ("a 1.0 a\nb ca. 0.5 b", "line 2: expected"),
     ],
 )
-def test_an_unclear_line_is_named(read, content, message):
+def test_an_ambiguous_line_raises_an_error_that_names_it(read, content, message):
     with pytest.raises(InputError, match=message):
         read(content)
 
 
 @pytest.mark.parametrize("saved_as", ["cp1251", "utf-8", "utf-16"])
-def test_the_corpus_encoding_holds_unless_the_dictionary_is_unicode(read, saved_as):
+def test_the_corpus_encoding_applies_unless_the_dictionary_is_unicode(read, saved_as):
     assert read("мир m i r", saved_as, encoding="cp1251") == {"мир": "m i r"}
 
 
@@ -116,22 +122,37 @@ def test_words_keep_the_signs_that_the_dictionary_spells_them_with(entries, text
 def test_a_word_gets_the_phones_of_the_entries_that_spell_it(word, phones, is_guessed):
     entries = {"Polish": "p o l", "polish": "p a l", "iki": "i k i", "\u0131l\u0131k": "1 l 1 k"}
     entries |= {"l'": "l", "hiver": "i v e r", "arc-en-ciel": "a r k", "ma1": "m a1", "ma2": "m a2"}
-    lexicon = lexicon_of(entries)
+    lexicon = make_lexicon(entries)
     assert [lexicon.phones[code] for code in lexicon.likeliest_phones(word)] == phones.split()
     assert lexicon.is_guessed(word) == is_guessed
 
 
 def test_a_clitic_may_sound_as_it_does_after_other_stems():
-    lexicon = lexicon_of(
+    lexicon = make_lexicon(
         {"'s": "e s", "ab": "a b", "ba": "b a", "ab's": "a b z", "bab's": "b a b z"}
     )
     codes = lexicon.pronunciation("ba's").arcs[:, 2].astype(int)
     assert {"e", "s", "z"} <= {lexicon.phones[code] for code in codes if code >= 0}
 
 
-def test_guessing_takes_memory_in_proportion_to_the_dictionary():
-    lexicon_of({"ab": "a b"}).pronunciation("ba")  # This compiles the kernel.
-    lexicon = lexicon_of({chr(0x4E00 + i): f"p{i % 900}" for i in range(1000)})
+def test_g2p_is_learnt_without_word_boundaries():
+    sounds = {"a": "a", "i": "i", "t": "t", "sh": "S", "x": "ks", "s": "s", "k": "k", "é": "e"}
+    phones, rng = sorted(set("".join(sounds.values()))), np.random.default_rng(0)
+
+    def pronounce(spelling):
+        return [phones.index(phone) for letters in spelling for phone in sounds[letters]]
+
+    texts = rng.choice(list(sounds), (40, 5, 4))
+    examples = [Example(list(map("".join, text)), pronounce(text.ravel())) for text in texts]
+    g2p = G2PModel.fit(examples, len(phones))
+    lexicon = Lexicon(phones=[*phones, "sil"], pause=len(phones), letters=g2p)
+    assert lexicon.likeliest_phones("Shaxité") == pronounce(["sh", "a", "x", "i", "t", "é"])
+    assert lexicon.pronunciation("1984") is None and lexicon.pronunciation("слово") is None
+
+
+def test_g2p_takes_memory_in_proportion_to_the_dictionary():
+    make_lexicon({"ab": "a b"}).pronunciation("ba")  # This compiles the kernel.
+    lexicon = make_lexicon({chr(0x4E00 + i): f"p{i % 900}" for i in range(1000)})
     tracemalloc.start()
     phones = lexicon.likeliest_phones("丁一")
     peak = tracemalloc.get_traced_memory()[1]
@@ -149,12 +170,12 @@ def test_guessing_takes_memory_in_proportion_to_the_dictionary():
         ("2 9 f", "f a", "2 9 f"),
     ],
 )
-def test_labels_change_no_phone_that_they_merely_lack(phones, labels, spelled):
+def test_a_phone_is_not_respelled_just_because_the_labels_lack_it(phones, labels, spelled):
     spellings = match_label_spelling(phones.split(), Counter(labels.split()))
     assert [spellings[phone] for phone in phones.split()] == spelled.split()
 
 
-def test_tones_that_the_labels_lack_are_listed(caplog):
+def test_dropping_tone_digits_gives_a_warning(caplog):
     match_label_spelling(["AH0", "T"], Counter(["ah", "t"]))
     assert not caplog.text
     assert match_label_spelling(["a1", "a2"], Counter("a")) == {"a1": "a", "a2": "a"}

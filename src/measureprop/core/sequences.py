@@ -1,4 +1,8 @@
-"""Runs of consecutive frames, and how two labellings of one compare."""
+"""Runs of consecutive frames, and comparisons of two label sequences.
+
+`follows[i]` says whether frame i directly follows frame i - 1 in the same recording. A segment is a
+run of frames with one label.
+"""
 
 from itertools import pairwise
 
@@ -7,7 +11,7 @@ from rapidfuzz.distance import Levenshtein
 
 
 def find_runs(follows: np.ndarray, within: np.ndarray) -> list[slice]:
-    """Find the longest runs of consecutive frames that lie wholly in the mask `within`."""
+    """Find the maximal runs of consecutive frames that lie entirely in the mask `within`."""
     joined = follows[1:] & within[1:] & within[:-1]
     starts = np.flatnonzero(within & np.append(True, ~joined))
     stops = np.flatnonzero(within & np.append(~joined, True)) + 1
@@ -15,13 +19,13 @@ def find_runs(follows: np.ndarray, within: np.ndarray) -> list[slice]:
 
 
 def find_runs_overlapping(follows: np.ndarray, wanted: np.ndarray) -> list[slice]:
-    """Find the whole runs of consecutive frames that hold any of the mask `wanted`."""
+    """Find the maximal runs of consecutive frames that contain any frame of the mask `wanted`."""
     starts = [0, *(np.flatnonzero(~follows[1:]) + 1).tolist(), len(follows)]
     return [slice(start, stop) for start, stop in pairwise(starts) if wanted[start:stop].any()]
 
 
 def find_boundaries(labels: np.ndarray) -> np.ndarray:
-    """Return the first frames of all segments but the first."""
+    """Return the indices of the frames at which the label changes."""
     return np.flatnonzero(labels[1:] != labels[:-1]) + 1
 
 
@@ -30,13 +34,13 @@ def collapse_repeats(labels: np.ndarray) -> list[int]:
     return labels[np.append(0, find_boundaries(labels))].tolist()
 
 
-def edit_distance(truth: np.ndarray, guess: np.ndarray) -> int:
-    """Return the edit distance between the segments of two labellings of the same frames."""
-    return Levenshtein.distance(collapse_repeats(truth), collapse_repeats(guess))
+def edit_distance(truth: np.ndarray, predicted: np.ndarray) -> int:
+    """Return the Levenshtein distance between two frame sequences, with repeats collapsed."""
+    return Levenshtein.distance(collapse_repeats(truth), collapse_repeats(predicted))
 
 
 def count_matched_boundaries(first: np.ndarray, second: np.ndarray, tolerance: int) -> int:
-    """Count the boundaries of two sorted lists that can be paired, each at most once."""
+    """Count the one-to-one matches within `tolerance` between two sorted lists of boundaries."""
     count = position = 0
     for boundary in first:
         while position < len(second) and second[position] < boundary - tolerance:
@@ -48,5 +52,5 @@ def count_matched_boundaries(first: np.ndarray, second: np.ndarray, tolerance: i
 
 
 def mark_segment_starts(rows: np.ndarray, labels: np.ndarray, follows: np.ndarray) -> np.ndarray:
-    """Mark the frames that begin a run of consecutive ones with the same label."""
+    """Return a mask of those `rows` that begin a segment. `labels` has one label for each row."""
     return ~follows[rows] | (np.diff(rows, prepend=-2) > 1) | (np.diff(labels, prepend=-1) != 0)

@@ -1,8 +1,7 @@
-"""Decoding any method's frame-by-frame answer into a likely sequence of phones."""
+"""Decoding a classifier's frame probabilities into a sequence of phones, as a hybrid HMM does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
@@ -11,28 +10,28 @@ import numpy as np
 from measureprop.core.calibration import combined, floored_logs, views_of
 from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.core.rows import EVERY_ROW, Index, row_numbers
-from measureprop.hmm import durations as hmm
+from measureprop.hmm import phone_loop
 
-BLOCK_FRAMES = 4096  # Decoding goes by blocks, so memory doesn't grow with a recording's length.
-MARGIN_FRAMES = 200  # So many frames of context are added at each end of a block.
-SEQUENCE_FLOOR = 1e-3  # forward-backward is too sure of what it rules out
-USUAL_FRAMES = 8.0  # the assumed duration of a phone, where the labels don't show it
-PRIOR_SEGMENTS = 3.0  # Each phone's duration is smoothed with so many segments of the mean one.
-PRIOR_SUCCESSORS = 10.0  # Each row of the bigram is smoothed with so many counts of the unigram.
-MIN_STAY = 0.05
+BLOCK_FRAMES = 4096  # Decoding in blocks keeps memory independent of a recording's length.
+CONTEXT_FRAMES = 200  # Each block is decoded with 2 s of context on both sides.
+POSTERIOR_FLOOR = 1e-3  # Forward-backward is overconfident about the classes that it rules out.
+DEFAULT_PHONE_FRAMES = 8.0  # the mean duration of a phone if the labels don't show any
+DURATION_PSEUDO_COUNT = 3.0  # A phone's duration is smoothed with 3 segments of average duration.
+BIGRAM_PSEUDO_COUNT = 10.0  # Each row of the bigram is smoothed with 10 counts from the unigram.
+MIN_SELF_LOOP = 0.05  # Even the shortest phone must be able to exceed the minimum duration.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Phonotactics:
-    """How common each phone is, how long it lasts and what follows it."""
+    """The prior probability and mean duration of each phone, and the phone bigram."""
 
-    prior: np.ndarray  # the share of the frames
+    prior: np.ndarray  # each phone's share of the frames
     mean_frames: np.ndarray
-    bigram: np.ndarray  # from row to column; no phone follows itself
+    bigram: np.ndarray  # P(column follows row); the diagonal is 0
 
     @classmethod
     def count(cls, labels: np.ndarray, follows: np.ndarray, n_classes: int) -> Self:
-        """Estimate from labels. Only adjacent labelled frames give durations and successors."""
+        """Estimate from frame labels. Durations and bigrams need adjacent labelled frames."""
         frames = np.bincount(labels[labels >= 0], minlength=n_classes) + 1.0
         is_pair = follows[1:] & (labels[1:] >= 0) & (labels[:-1] >= 0)
         pairs = np.zeros((n_classes, n_classes))
@@ -41,17 +40,21 @@ class Phonotactics:
         np.fill_diagonal(pairs, 0)
         n_ended = pairs.sum(axis=1)
 
-        usual = (n_paired.sum() + PRIOR_SEGMENTS * USUAL_FRAMES) / (n_ended.sum() + PRIOR_SEGMENTS)
-        mean_frames = (n_paired + PRIOR_SEGMENTS * usual) / (n_ended + PRIOR_SEGMENTS)
+        overall_mean = (n_paired.sum() + DURATION_PSEUDO_COUNT * DEFAULT_PHONE_FRAMES) / (
+            n_ended.sum() + DURATION_PSEUDO_COUNT
+        )
+        mean_frames = (n_paired + DURATION_PSEUDO_COUNT * overall_mean) / (
+            n_ended + DURATION_PSEUDO_COUNT
+        )
         n_segments = frames / mean_frames
-        bigram = pairs + PRIOR_SUCCESSORS * n_segments / n_segments.sum()
+        bigram = pairs + BIGRAM_PSEUDO_COUNT * n_segments / n_segments.sum()
         np.fill_diagonal(bigram, 0)
         bigram /= np.maximum(bigram.sum(axis=1, keepdims=True), 1e-300)
         return cls(prior=frames / frames.sum(), mean_frames=mean_frames, bigram=bigram)
 
-    def stay(self, n_states: int) -> np.ndarray:
+    def self_loop(self, n_states: int) -> np.ndarray:
         """Return the self-loop probability with which a chain of states lasts `mean_frames`."""
-        return np.maximum(1 - n_states / self.mean_frames, MIN_STAY)
+        return np.maximum(1 - n_states / self.mean_frames, MIN_SELF_LOOP)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,60 +62,79 @@ class Decoder:
     """An HMM decoder with phone durations and a bigram, which a `Labeller` fits for speech.
 
     A frame's emission score for a phone is (calibrated probability / prior^`balance`)^`scale`.
+
+    Examples
+    --------
+    The third frame slightly prefers class 1, but a phone lasts at least three frames.
+
+    >>> import numpy as np
+    >>> from measureprop.speech import Decoder
+    >>> labels = np.repeat([0, 1, 0, 1], 5)
+    >>> decoder = Decoder.from_labels(labels, follows=np.arange(20) > 0, n_classes=2)
+    >>> p = np.array([0.1, 0.1, 0.6, 0.1, 0.1, 0.9, 0.9, 0.9, 0.9])
+    >>> decoder.viterbi(np.log(np.column_stack([1 - p, p])), n_states=3).tolist()
+    [0, 0, 0, 0, 0, 1, 1, 1, 1]
     """
 
     phonotactics: Phonotactics
-    # The defaults serve where too few labels are held out to choose by.
+    # The defaults are used if too few labels are held out for tuning.
     scale: float = 0.5
     balance: float = 0.6
-    # Of `views_of` and of `sequence_views`:
+    # These weight the inputs of the calibration before decoding, and of the one after it.
     frame_weights: np.ndarray = field(default_factory=lambda: np.array([1.0, 0, 0, 0]))
     sequence_weights: np.ndarray = field(default_factory=lambda: np.array([0.4, 0.4]))
 
-    @cached_property
-    def _log_bigram(self) -> np.ndarray:
-        with np.errstate(divide="ignore"):
-            return np.log(self.phonotactics.bigram)
+    @classmethod
+    def from_labels(cls, labels: np.ndarray, follows: np.ndarray, n_classes: int) -> Self:
+        """Return an untuned decoder. `follows` marks the frames that continue a recording."""
+        return cls(phonotactics=Phonotactics.count(labels, follows, n_classes))
 
-    def calibrated(self, log_odds: np.ndarray) -> np.ndarray:
-        """Return the log probabilities of each frame on its own."""
+    def calibrate(self, log_odds: np.ndarray) -> np.ndarray:
+        """Return each frame's calibrated log probabilities, which ignore its neighbours."""
         views = views_of(log_odds, np.log(self.phonotactics.prior))
         return floored_logs(np.tensordot(self.frame_weights, views, 1))
 
     def _emissions(self, calibrated: np.ndarray) -> np.ndarray:
         return self.scale * (calibrated - self.balance * np.log(self.phonotactics.prior))
 
-    def path(self, calibrated: np.ndarray, n_states: int, before: int = -1) -> np.ndarray:
-        """Return the Viterbi path, as `hmm.best_path` does."""
-        stay = self.phonotactics.stay(n_states)
-        return hmm.best_path(self._emissions(calibrated), stay, self._log_bigram, n_states, before)
+    def viterbi(
+        self, calibrated: np.ndarray, n_states: int, history: Sequence[int] = ()
+    ) -> np.ndarray:
+        """Return each frame's class on the best path, in segments of `n_states` frames or more.
+
+        To continue an earlier path, pass its last `n_states` classes as `history`.
+        """
+        self_loop, bigram = self.phonotactics.self_loop(n_states), self.phonotactics.bigram
+        transitions = phone_loop.Transitions.from_probabilities(self_loop, bigram)
+        return phone_loop.viterbi(self._emissions(calibrated), transitions, n_states, history)
 
     def sequence_views(self, calibrated: np.ndarray, n_states: int) -> np.ndarray:
-        """Stack each frame's log posterior given the whole sequence, and given itself alone."""
+        """Stack the frames' log posteriors from forward-backward, and their `calibrated` ones."""
         likelihoods = np.exp(self._emissions(calibrated))
-        stay = self.phonotactics.stay(n_states)
-        posteriors = hmm.class_posteriors(likelihoods, stay, self.phonotactics.bigram, n_states)
-        return np.stack([np.log(posteriors + SEQUENCE_FLOOR), calibrated])
+        self_loop, bigram = self.phonotactics.self_loop(n_states), self.phonotactics.bigram
+        posteriors = phone_loop.forward_backward(likelihoods, self_loop, bigram, n_states)
+        return np.stack([np.log(posteriors + POSTERIOR_FLOOR), calibrated])
 
-    def apply(self, posterior: Posterior, sequences: Iterable[slice], shortest: int) -> Posterior:
-        """Decode these ascending runs of frames, into segments of at least `shortest` frames."""
-        return _Decoded(posterior, self, list(sequences), shortest)
+    def apply(self, posterior: Posterior, sequences: Iterable[slice], min_frames: int) -> Posterior:
+        """Decode each run of frames, in ascending order, into segments of at least `min_frames`."""
+        return _DecodedPosterior(posterior, self, list(sequences), min_frames)
 
 
 @dataclass(frozen=True)
 class _Block:
     rows: slice
-    context: slice  # with the margins
+    context: slice  # the rows and the margins around them
     n_states: int
 
     @property
     def inner(self) -> slice:
+        """The position of `rows` within `context`."""
         return slice(self.rows.start - self.context.start, self.rows.stop - self.context.start)
 
 
-def _blocks(sequence: slice, shortest: int) -> list[_Block]:
-    n_states = max(1, min(shortest, sequence.stop - sequence.start))
-    margin = max(MARGIN_FRAMES, 2 * n_states)
+def _split_into_blocks(sequence: slice, min_frames: int) -> list[_Block]:
+    n_states = max(1, min(min_frames, sequence.stop - sequence.start))
+    margin = max(CONTEXT_FRAMES, 2 * n_states)
     # A short remainder joins the block before it.
     starts = [sequence.start, *range(sequence.start, sequence.stop - margin, BLOCK_FRAMES)[1:]]
     blocks = []
@@ -122,51 +144,52 @@ def _blocks(sequence: slice, shortest: int) -> list[_Block]:
     return blocks
 
 
-class _Decoded(Posterior):
-    """Labels follow the best path, so they needn't be each frame's most probable class.
+class _DecodedPosterior(Posterior):
+    """A posterior whose labels follow the Viterbi path, and not each frame's most probable class.
 
     Rows outside the sequences are only calibrated.
     """
 
     def __init__(
-        self, source: Posterior, decoder: Decoder, sequences: list[slice], shortest: int
+        self, source: Posterior, decoder: Decoder, sequences: list[slice], min_frames: int
     ) -> None:
         super().__init__(source.classes, len(source))
         self.has_probabilities = source.has_probabilities
         self.reached = source.reached
         self._source = source
         self._decoder = decoder
-        self._blocks = [block for rows in sequences for block in _blocks(rows, shortest)]
-        self._block_of = np.full(len(source), -1, np.int32)
+        self._blocks = [
+            block for rows in sequences for block in _split_into_blocks(rows, min_frames)
+        ]
+        self._block_numbers = np.full(len(source), -1, np.int32)
         self._best = np.full(len(source), -1, np.int32)
-        state = -1
         for number, block in enumerate(self._blocks):
-            # Going on from the last block's state keeps the shortest duration across the seam.
-            before = state if block.inner.start else -1
-            ahead = self._calibrated(slice(block.rows.start, block.context.stop))
-            path = decoder.path(ahead, block.n_states, before)[: block.rows.stop - block.rows.start]
-            self._best[block.rows] = path // block.n_states
-            self._block_of[block.rows] = number
-            state = int(path[-1])
+            start, stop = block.rows.start, block.rows.stop
+            # Continuing the previous block's path keeps the minimum duration across the seam.
+            history = self._best[start - min(block.n_states, block.inner.start) : start].tolist()
+            calibrated = self._calibrate(slice(start, block.context.stop))
+            path = decoder.viterbi(calibrated, block.n_states, history)
+            self._best[block.rows] = path[: stop - start]
+            self._block_numbers[block.rows] = number
 
-    def _calibrated(self, rows: Index) -> np.ndarray:
-        return self._decoder.calibrated(self._source.log_odds(rows))
+    def _calibrate(self, rows: Index) -> np.ndarray:
+        return self._decoder.calibrate(self._source.log_odds(rows))
 
-    def _scores_in(self, block: _Block) -> np.ndarray:
-        views = self._decoder.sequence_views(self._calibrated(block.context), block.n_states)
+    def _score_block(self, block: _Block) -> np.ndarray:
+        views = self._decoder.sequence_views(self._calibrate(block.context), block.n_states)
         return combined(views[:, block.inner], self._decoder.sequence_weights)
 
     def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
         numbers = row_numbers(rows, len(self))
         scores = np.empty((len(numbers), len(self.classes)), np.float32)
-        block_of = self._block_of[numbers]
-        for number in np.unique(block_of):
-            positions = np.flatnonzero(block_of == number)
+        block_numbers = self._block_numbers[numbers]
+        for number in np.unique(block_numbers):
+            positions = np.flatnonzero(block_numbers == number)
             if number < 0:
-                scores[positions] = self._calibrated(numbers[positions])
+                scores[positions] = self._calibrate(numbers[positions])
             else:
                 block = self._blocks[number]
-                scores[positions] = self._scores_in(block)[numbers[positions] - block.rows.start]
+                scores[positions] = self._score_block(block)[numbers[positions] - block.rows.start]
         return scores
 
     def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
@@ -181,13 +204,16 @@ class _Decoded(Posterior):
 
 
 def enforce_min_duration(
-    posterior: Posterior, sequences: Iterable[slice], shortest: int
+    posterior: Posterior, sequences: Iterable[slice], min_frames: int
 ) -> Posterior:
-    """Relabel these runs of frames so that no segment has fewer than `shortest` frames."""
+    """Relabel each run of frames with its most probable segments of at least `min_frames`."""
     best = np.full(len(posterior), -1, np.int32)
+    transitions = phone_loop.Transitions.flat(len(posterior.classes))
     for rows in sequences:
         log_odds = np.asarray(posterior.log_odds(rows), float)
-        best[rows] = hmm.best_runs(log_odds, max(1, min(shortest, len(log_odds))))
+        best[rows] = phone_loop.viterbi(
+            log_odds, transitions, max(1, min(min_frames, len(log_odds)))
+        )
     others = np.flatnonzero(best < 0)
     best[others] = posterior.best(others)
     return PosteriorView(posterior, posterior.classes, best)

@@ -1,4 +1,4 @@
-"""Choosing a decoder's settings on labels that the method did not see."""
+"""Tuning a decoder on held-out labels, which the classifier was not trained on."""
 
 from dataclasses import replace
 
@@ -14,50 +14,52 @@ from measureprop.core.sequences import (
 )
 from measureprop.hmm.decoder import Decoder, Phonotactics
 
-SCALES = (0.3, 0.5, 0.8, 1.3)
-BALANCES = (0.0, 0.3, 0.6, 0.9)
-# Of `views_of`: they keep the method's ranking of the classes, whatever the scale of its answers.
-SAFE_WEIGHTS = np.array([0, 0.4, 0.9, 0])
-ENOUGH_SEGMENTS = 100
-MIN_RUN = 20
-MIN_RUN_FRAMES = 500
-MAX_RUN = 2000
-MAX_RUN_FRAMES = 20_000
-MAX_WEIGHED_VALUES = 100_000  # rows x classes; a handful of weights needs no more
+# These are the candidate values of the decoder's two settings.
+ACOUSTIC_SCALES = (0.3, 0.5, 0.8, 1.3)
+PRIOR_EXPONENTS = (0.0, 0.3, 0.6, 0.9)
+# These calibration weights keep the classifier's ranking of the classes, whatever the scale of its
+# scores. The fitted weights are shrunk towards them if under 100 segments are held out.
+DEFAULT_WEIGHTS = np.array([0, 0.4, 0.9, 0])
+FULL_WEIGHT_SEGMENTS = 100
+# The settings are tuned by decoding runs of 20 to 2,000 held-out frames, which total at most about
+# 20,000 frames. If they total under 500, the defaults are kept.
+MIN_RUN_FRAMES, MAX_RUN_FRAMES = 20, 2000
+MIN_TOTAL_FRAMES, MAX_TOTAL_FRAMES = 500, 20_000
+MAX_SAMPLE_VALUES = 100_000  # This bounds rows x classes in the sample that weights are fitted on.
 
 
-def _every(n_rows: int, n_classes: int) -> slice:
-    """Return a slice that takes an even sample."""
-    return slice(None, None, max(1, n_rows // max(MAX_WEIGHED_VALUES // n_classes, 500)))
+def _even_sample(n_rows: int, n_classes: int) -> slice:
+    """Return a slice of evenly spaced rows, which are enough to fit a few weights."""
+    return slice(None, None, max(1, n_rows // max(MAX_SAMPLE_VALUES // n_classes, 500)))
 
 
-def _spans(follows: np.ndarray, is_held_out: np.ndarray) -> list[slice]:
+def _choose_runs(follows: np.ndarray, is_held_out: np.ndarray) -> list[slice]:
     """Choose runs of frames to decode, spread over all the held-out recordings."""
-    pieces = [
-        slice(start, min(start + MAX_RUN, run.stop))
+    chunks = [
+        slice(start, min(start + MAX_RUN_FRAMES, run.stop))
         for run in find_runs(follows, is_held_out)
-        for start in range(run.start, run.stop - MIN_RUN + 1, MAX_RUN)
+        for start in range(run.start, run.stop - MIN_RUN_FRAMES + 1, MAX_RUN_FRAMES)
     ]
-    n_frames = sum(piece.stop - piece.start for piece in pieces)
-    return pieces[:: -(-n_frames // MAX_RUN_FRAMES)] if n_frames >= MIN_RUN_FRAMES else []
+    n_frames = sum(chunk.stop - chunk.start for chunk in chunks)
+    return chunks[:: -(-n_frames // MAX_TOTAL_FRAMES)] if n_frames >= MIN_TOTAL_FRAMES else []
 
 
-def _frame_weights(
+def _fit_frame_weights(
     posterior: Posterior, phonotactics: Phonotactics, held_out: np.ndarray, follows: np.ndarray
 ) -> np.ndarray:
-    """Fit the calibration, drawn towards safe weights where few segments are held out.
+    """Fit the calibration of single frames, shrunk towards the defaults if labels are few.
 
-    The frames of a segment are so alike that they count as one observation.
+    The frames of a segment are so strongly correlated that they count as one observation.
     """
     rows = np.flatnonzero(held_out >= 0)
     n_segments = np.count_nonzero(mark_segment_starts(rows, held_out[rows], follows))
-    rows = rows[_every(len(rows), len(posterior.classes))]
+    rows = rows[_even_sample(len(rows), len(posterior.classes))]
     views = views_of(posterior.log_odds(rows), np.log(phonotactics.prior))
     fitted = fit_weights(views, held_out[rows])
     if turns_against_the_method(views, fitted):
-        return SAFE_WEIGHTS
-    trust = min(n_segments / ENOUGH_SEGMENTS, 1) ** 2
-    return trust * fitted + (1 - trust) * SAFE_WEIGHTS
+        return DEFAULT_WEIGHTS
+    fitted_share = min(n_segments / FULL_WEIGHT_SEGMENTS, 1) ** 2
+    return fitted_share * fitted + (1 - fitted_share) * DEFAULT_WEIGHTS
 
 
 def fit_decoder(
@@ -65,30 +67,30 @@ def fit_decoder(
     phonotactics: Phonotactics,
     held_out: np.ndarray,
     follows: np.ndarray,
-    shortest: int,
+    min_frames: int,
 ) -> Decoder:
-    """Choose the settings on `held_out`, which indexes `posterior.classes` and is else -1."""
+    """Tune a decoder. `held_out` has each row's index in `posterior.classes`, or -1 if unused."""
     n_classes = len(posterior.classes)
-    weights = _frame_weights(posterior, phonotactics, held_out, follows)
-    usual = Decoder(phonotactics=phonotactics, frame_weights=weights)
-    spans = _spans(follows, held_out >= 0)
-    if not spans:
-        return usual
+    weights = _fit_frame_weights(posterior, phonotactics, held_out, follows)
+    default = Decoder(phonotactics=phonotactics, frame_weights=weights)
+    runs = _choose_runs(follows, held_out >= 0)
+    if not runs:
+        return default
 
-    n_states = int(np.clip(shortest, 1, MIN_RUN))
-    calibrated = [usual.calibrated(posterior.log_odds(span)) for span in spans]
-    truths = [held_out[span] for span in spans]
+    n_states = int(np.clip(min_frames, 1, MIN_RUN_FRAMES))
+    calibrated = [default.calibrate(posterior.log_odds(run)) for run in runs]
+    truths = [held_out[run] for run in runs]
     truth = np.concatenate(truths)
     n_segments = sum(len(collapse_repeats(labels)) for labels in truths)
 
-    def errors(decoder: Decoder) -> float:
-        """The share of wrong frames plus the phone error rate."""
-        guesses = [decoder.path(frames, n_states) // n_states for frames in calibrated]
-        n_edits = sum(map(edit_distance, truths, guesses))
-        return np.mean(np.concatenate(guesses) != truth) + n_edits / n_segments
+    def measure_error(decoder: Decoder) -> float:
+        """Return the sum of the frame error rate and the phone error rate."""
+        paths = [decoder.viterbi(frames, n_states) for frames in calibrated]
+        n_edits = sum(map(edit_distance, truths, paths))
+        return np.mean(np.concatenate(paths) != truth) + n_edits / n_segments
 
-    best = min((replace(usual, scale=scale) for scale in SCALES), key=errors)
-    best = min((replace(best, balance=balance) for balance in BALANCES), key=errors)
+    best = min((replace(default, scale=scale) for scale in ACOUSTIC_SCALES), key=measure_error)
+    best = min((replace(best, balance=balance) for balance in PRIOR_EXPONENTS), key=measure_error)
     views = np.concatenate([best.sequence_views(frames, n_states) for frames in calibrated], axis=1)
-    sample = _every(len(truth), n_classes)
+    sample = _even_sample(len(truth), n_classes)
     return replace(best, sequence_weights=fit_weights(views[:, sample], truth[sample]))

@@ -1,4 +1,4 @@
-"""A fitted aligner, and the words and phones that it finds in a recording."""
+"""The trained forced aligner, which finds the words and phones in one recording."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -9,14 +9,15 @@ import numpy as np
 from scipy.special import expit
 
 from measureprop.estimators.network import NoisyNetwork
+from measureprop.hmm.lattice import N_STATES
 from measureprop.speech.alignment import boundaries
 from measureprop.speech.alignment.doubts import (
     TOO_LONG,
     Doubt,
-    doubt_of_transcript,
-    doubts_of_path,
-    doubts_of_text,
-    doubts_of_verdict,
+    flag_alignment,
+    flag_pronunciations,
+    flag_transcript,
+    flag_verdict,
     is_too_long,
 )
 from measureprop.speech.alignment.gaussians import Gaussians
@@ -28,29 +29,28 @@ from measureprop.speech.alignment.mismatch import (
     Verdict,
     measure_mismatch,
 )
-from measureprop.speech.alignment.paths import FILLER_DEFICIT, Path, Scorer
-from measureprop.speech.alignment.search import N_STATES
+from measureprop.speech.alignment.paths import FILLER_DEFICIT, RecordingSearch, ViterbiPath
 from measureprop.speech.formats.segments import ScoredSegment, Segment
 from measureprop.speech.recording import Recording
 
 MIN_FRAMES_TO_NORMALISE = 100  # Renormalising a recording needs 1 s of speech.
 MIN_TEXTS_TO_COMPARE = 8  # A smaller batch of new recordings never loosens the thresholds.
-UNCHECKED_CONFIDENCE = 0.5  # the factor on all confidences if the texts don't fit the corpus
+UNCHECKED_FACTOR = 0.5  # All confidences are halved if the texts don't fit the corpus.
 
 
 @dataclass
 class AlignedSpeech:
-    """A recording's model-aligned phones and words. They leave out speech that has no text."""
+    """A recording's aligned phones and words. Untranscribed speech is left uncovered."""
 
     phones: list[ScoredSegment] = field(default_factory=list)
     words: list[Segment] = field(default_factory=list)
-    deficits: list[float] = field(default_factory=list)  # of the phones
+    deficits: list[float] = field(default_factory=list)  # the root of each phone's mean deficit
     doubts: list[Doubt] = field(default_factory=list)
     verdict: Verdict = Verdict.REJECTED
 
 
 class _Phones(NamedTuple):
-    """The phones of a piece, with their boundaries in frames from its start."""
+    """The phones of one piece. `onsets` are the inner boundaries, in frames from its start."""
 
     codes: np.ndarray
     words: np.ndarray
@@ -60,19 +60,19 @@ class _Phones(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Aligner:
-    """A hidden Markov model of the phones, which a `Labeller` fits if a corpus has transcripts."""
+    """A GMM-HMM of the phones, which a `Labeller` trains if a corpus has transcripts."""
 
     lexicon: Lexicon
     gaussians: Gaussians
     stay: np.ndarray
     detector: NoisyNetwork | None = None
-    confidence_weights: np.ndarray  # a phone's log odds of being right are linear in its deficit
+    confidence_weights: np.ndarray  # the logistic regression of correctness on the deficit
     typical_ratio: float = Typical().ratio
     typical_deficit: float = Typical().deficit
 
-    def scorer(self, speech: Recording) -> Scorer:
-        return Scorer(
-            speech, self.lexicon, self.gaussians.log_likelihoods(speech.cepstra), self.stay
+    def build_search(self, recording: Recording) -> RecordingSearch:
+        return RecordingSearch(
+            recording, self.lexicon, self.gaussians.log_likelihoods(recording.cepstra), self.stay
         )
 
     def adapt_thresholds(self, mismatches: Collection[Mismatch]) -> Self:
@@ -84,88 +84,85 @@ class Aligner:
         """
         if len(mismatches) < MIN_TEXTS_TO_COMPARE:
             return self
-        better = sorted(mismatches, key=lambda one: one.ratio)[: len(mismatches) // 2]
-        typical = Typical.of(better, has_labels=False)
+        better = sorted(mismatches, key=lambda mismatch: mismatch.ratio)[: len(mismatches) // 2]
+        typical = Typical.estimate(better, has_labels=False)
         if not self.typical_ratio < typical.ratio <= FAILING_RATIO:
             return self
         deficit = max(self.typical_deficit, typical.deficit)
         return replace(self, typical_ratio=typical.ratio, typical_deficit=deficit)
 
-    def _spread_evenly(self, path: Path) -> _Phones:
-        """Divide a span among its words' phones, where it is too short to search."""
+    def _spread_evenly(self, path: ViterbiPath) -> _Phones:
+        """Divide a piece evenly among its phones, for when it is too short for any path."""
         spoken = enumerate(map(self.lexicon.likeliest_phones, path.piece.words))
         pairs = [(phone, word) for word, phones in spoken for phone in phones]
         phones, words = np.array(pairs or [(self.lexicon.pause, -1)]).T
         onsets = np.linspace(0, path.piece.n_frames, len(words) + 1)[1:-1]
         return _Phones(phones, words, onsets, np.full(len(words), FILLER_DEFICIT))
 
-    def _phones_of(self, path: Path, scorer: Scorer) -> _Phones:
+    def _locate_phones(self, path: ViterbiPath, search: RecordingSearch) -> _Phones:
         codes = path.states // N_STATES
         is_pause = codes == self.lexicon.pause
         starts = np.flatnonzero(path.is_onset & ~(is_pause & np.append(False, is_pause[:-1])))
         expected = boundaries.expected_onsets(
-            codes[starts], scorer.scores(path.piece.frames), scorer.stay
+            codes[starts], search.emissions(path.piece.frames), search.self_loop
         )
         deficits = np.add.reduceat(path.deficits, starts) / np.diff(starts, append=len(codes))
         onsets = starts[1:] if expected is None else expected
         return _Phones(codes[starts], path.words[starts], onsets, deficits)
 
     def align(
-        self, speech: Recording, min_duration: float, mismatch: Mismatch | None = None
+        self, recording: Recording, min_duration: float, mismatch: Mismatch | None = None
     ) -> AlignedSpeech:
         """Align a recording's transcript. A rejected transcript yields a doubt and no phones.
 
         For a recording of the training corpus, pass the `mismatch` that training measured.
         """
-        if is_too_long(speech, self.lexicon):
-            return AlignedSpeech(doubts=[doubt_of_transcript(speech, TOO_LONG, 200)])
-        scorer = self.scorer(speech)
+        if is_too_long(recording, self.lexicon):
+            return AlignedSpeech(doubts=[flag_transcript(recording, TOO_LONG, 200)])
+        search = self.build_search(recording)
         typical = Typical(self.typical_ratio, self.typical_deficit)
-        measured = mismatch or measure_mismatch(scorer)
+        measured = mismatch or measure_mismatch(search)
         verdict = typical.judge(measured)
-        if verdict is Verdict.REJECTED and scorer.is_speech.sum() >= MIN_FRAMES_TO_NORMALISE:
+        if verdict is Verdict.REJECTED and search.is_speech.sum() >= MIN_FRAMES_TO_NORMALISE:
             # Noise or long pauses skew a speaker's normalisation, and then no text matches. So
             # renormalise the features, and give the text a second chance before it is dropped.
             pause = self.lexicon.pause
-            features = self.gaussians.renormalise(speech.cepstra, scorer.is_speech, pause)
-            renormalised = self.scorer(replace(speech, features=features))
+            features = self.gaussians.renormalise(recording.cepstra, search.is_speech, pause)
+            renormalised = self.build_search(replace(recording, cepstra=features))
             if measure_mismatch(renormalised).ratio <= FAILING_RATIO:
-                scorer, verdict = renormalised, Verdict.DOUBTED
-        doubts = doubts_of_verdict(speech, verdict, typical.suspicion(measured))
+                search, verdict = renormalised, Verdict.DOUBTED
+        doubts = flag_verdict(recording, verdict, typical.suspicion(measured))
         aligned = AlignedSpeech(doubts=doubts, verdict=verdict)
         if verdict is Verdict.REJECTED:
             return aligned
-        spectrum = (
-            boundaries.Spectrum(speech.read_samples(boundaries.SAMPLE_RATE))
-            if self.detector
-            else None
-        )
-        for path in scorer.paths:
+        rate = boundaries.SAMPLE_RATE
+        spectrum = boundaries.Spectrum(recording.read_samples(rate)) if self.detector else None
+        for path in search.paths:
             piece = path.piece
             if not len(path.states) and (piece.is_exact or not piece.words):
                 phones = self._spread_evenly(path)
             else:
-                aligned.doubts += doubts_of_path(path, speech, self.lexicon)
+                aligned.doubts += flag_alignment(path, recording, self.lexicon)
                 if not len(path.states):
                     continue
-                phones = self._phones_of(path, scorer)
-            times = speech.time_before(piece.frames.start + phones.onsets)
+                phones = self._locate_phones(path, search)
+            times = recording.time_before(piece.frames.start + phones.onsets)
             if self.detector and spectrum:
-                times = boundaries.detected(times, spectrum, self.detector)
-            inner = boundaries.spaced(times, piece.span, min_duration)
-            self._add(aligned, phones, [piece.span[0], *inner, piece.span[1]], piece.words)
+                times = boundaries.refine_boundaries(times, spectrum, self.detector)
+            inner = boundaries.space_boundaries(times, piece.span, min_duration)
+            self._append_piece(aligned, phones, [piece.span[0], *inner, piece.span[1]], piece.words)
         n_modelled = len(self.gaussians.means) // N_STATES
-        aligned.doubts += doubts_of_text(aligned.words, speech, self.lexicon, n_modelled)
+        aligned.doubts += flag_pronunciations(aligned.words, recording, self.lexicon, n_modelled)
         if self.lexicon.is_phonetic:
             aligned.words.clear()
         return aligned
 
-    def _add(
+    def _append_piece(
         self, aligned: AlignedSpeech, phones: _Phones, times: list[float], words: list[str]
     ) -> None:
         deficits = np.sqrt(np.maximum(phones.deficits, 0))
-        trust = UNCHECKED_CONFIDENCE if aligned.verdict is Verdict.UNCHECKED else 1.0
-        confidences = (trust * expit(np.polyval(self.confidence_weights, deficits))).tolist()
+        factor = UNCHECKED_FACTOR if aligned.verdict is Verdict.UNCHECKED else 1.0
+        confidences = (factor * expit(np.polyval(self.confidence_weights, deficits))).tolist()
         for i, (start, end) in enumerate(pairwise(times)):
             if phones.codes[i] != self.lexicon.filler:
                 label = self.lexicon.phones[phones.codes[i]]

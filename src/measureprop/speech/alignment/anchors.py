@@ -1,57 +1,65 @@
-"""Cutting a long recording at the words that a search without the text recognises."""
+"""Splitting a long recording at anchors: words on which phone recognition and the text agree."""
 
 from itertools import pairwise
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
+from measureprop.hmm.lattice import N_STATES
 from measureprop.speech.alignment.lexicon import Lexicon
-from measureprop.speech.alignment.search import N_STATES
 from measureprop.speech.recording import Piece, Recording
 
-MAX_FRAMES = 3000  # A longer piece is cut.
-MIN_FRAMES = 500  # Two cuts are at least 5 s apart.
+MAX_PIECE_FRAMES = 3000  # A piece of over 30 s is split, if it has anchors.
+MIN_ANCHOR_GAP = 500  # in frames; two anchors are at least 5 s apart
 # An anchor needs a run of 6 matching phones in the first pass, and of 4 in the second.
 ANCHOR_PHONES = (6, 4)
 
 
-def _anchors(
-    piece: Piece, heard: np.ndarray, lexicon: Lexicon, least: int
+def _find_anchors(
+    piece: Piece, recognised: np.ndarray, lexicon: Lexicon, min_run: int
 ) -> list[tuple[int, int]]:
-    """Return the frames and indices of words that begin within a run of recognised phones."""
-    states = heard[piece.frames]
+    """Return the first frame and the index of words that start within a run of matching phones."""
+    states = recognised[piece.frames]
     onsets = np.flatnonzero((states % N_STATES == 0) & (np.diff(states, prepend=-1) != 0))
     onsets = onsets[states[onsets] // N_STATES != lexicon.pause]
-    spoken = [[p for p in lexicon.likeliest_phones(w) if p != lexicon.pause] for w in piece.words]
-    word_starts = np.cumsum([0, *map(len, spoken)])[:-1]
-    written = [phone for phones in spoken for phone in phones]
+    pronunciations = [
+        [p for p in lexicon.likeliest_phones(w) if p != lexicon.pause] for w in piece.words
+    ]
+    word_starts = np.cumsum([0, *map(len, pronunciations)])[:-1]
+    text_phones = [phone for phones in pronunciations for phone in phones]
     edits = Levenshtein.opcodes(
-        lexicon.families[written].tolist(), lexicon.families[states[onsets] // N_STATES].tolist()
+        lexicon.families[text_phones].tolist(),
+        lexicon.families[states[onsets] // N_STATES].tolist(),
     )
     anchors, last = [], 0
-    for start, heard_start, size in edits.as_matching_blocks():
+    for start, recognised_start, size in edits.as_matching_blocks():
         inner = word_starts.searchsorted((start + 2, start + size - 1))
-        for word in range(*inner) if size >= least else []:
-            frame = int(onsets[heard_start + word_starts[word] - start])
-            if last + MIN_FRAMES <= frame:
+        for word in range(*inner) if size >= min_run else []:
+            frame = int(onsets[recognised_start + word_starts[word] - start])
+            if last + MIN_ANCHOR_GAP <= frame:
                 anchors.append((piece.frames.start + frame, word))
                 last = frame
     return anchors
 
 
-def cut_at_anchors(speech: Recording, heard: np.ndarray, lexicon: Lexicon) -> list[Piece]:
-    """Cut long pieces where the text agrees with `heard`, the states of a search without it.
+def cut_at_anchors(recording: Recording, recognised: np.ndarray, lexicon: Lexicon) -> list[Piece]:
+    """Split long pieces where the text agrees with the `recognised` states of the phone loop.
 
-    The cost of aligning is then linear in the length, and a passage that is missing from the text
-    or from the sound can't lead the rest astray.
+    The cost of alignment is then linear in the length, and a passage that is missing from the text
+    or from the audio can't misalign the rest.
     """
 
-    def cut(piece: Piece, least: int) -> list[Piece]:
-        anchors = _anchors(piece, heard, lexicon, least) if piece.n_frames > MAX_FRAMES else []
+    def cut(piece: Piece, min_run: int) -> list[Piece]:
+        anchors = (
+            _find_anchors(piece, recognised, lexicon, min_run)
+            if piece.n_frames > MAX_PIECE_FRAMES
+            else []
+        )
         if not anchors:
             return [piece]
+        # Times end in half a millisecond, as all of the aligner's do (see `space_boundaries`).
         cuts = [
-            (frame, word, (int(1000 * speech.time_before(frame)) + 0.5) / 1000)
+            (frame, word, (int(1000 * recording.time_before(frame)) + 0.5) / 1000)
             for frame, word in anchors
         ]
         first = (piece.frames.start, 0, piece.span[0])
@@ -61,7 +69,7 @@ def cut_at_anchors(speech: Recording, heard: np.ndarray, lexicon: Lexicon) -> li
             for a, b in pairwise([first, *cuts, last])
         ]
 
-    pieces = speech.pieces
-    for least in ANCHOR_PHONES:
-        pieces = [part for piece in pieces for part in cut(piece, least)]
+    pieces = recording.pieces
+    for min_run in ANCHOR_PHONES:
+        pieces = [part for piece in pieces for part in cut(piece, min_run)]
     return pieces

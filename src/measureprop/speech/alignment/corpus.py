@@ -1,4 +1,4 @@
-"""A whole corpus's texts, and their alignment."""
+"""Aligning all the transcripts of a corpus."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -11,9 +11,11 @@ from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
 from measureprop.speech.alignment.doubts import DOUBTED, UNCHECKED, WHOLE, Doubt
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.mismatch import Mismatch, measure_mismatch
-from measureprop.speech.alignment.training import in_parallel
+from measureprop.speech.alignment.parallel import map_in_parallel
 from measureprop.speech.alignment.vocabulary import Vocabulary
 from measureprop.speech.recording import Recording
+
+DOUBT_COLUMNS = ["recording", "start", "end", "text", "problem", "doubt"]  # of transcripts.csv
 
 
 @dataclass(frozen=True)
@@ -41,25 +43,26 @@ class AlignedCorpus:
     def doubts_frame(self) -> pd.DataFrame:
         """Return the columns of transcripts.csv, with the most doubtful row first."""
         ranked = sorted(self.doubts, key=lambda doubt: -doubt.doubt)
-        frame = pd.DataFrame(ranked, columns=list(Doubt._fields))
+        frame = pd.DataFrame(ranked, columns=DOUBT_COLUMNS)
         return frame.astype(dict.fromkeys(("start", "end", "doubt"), float)).round(3)
 
 
 class CorpusText(NamedTuple):
-    """All recordings in their order, with a transcript or without, and how text becomes phones."""
+    """All recordings in order, with or without a transcript, and the lexicon for their texts."""
 
     recordings: list[Recording]
     lexicon: Lexicon
-    doubts: list[Doubt]  # that showed on reading
+    doubts: list[Doubt]  # the problems found while reading the transcripts
 
     def retokenise(self, vocabulary: Vocabulary) -> Self:
         """Split the texts into words again, according to the entries of another dictionary."""
 
-        def split(speech: Recording) -> Recording:
+        def split(recording: Recording) -> Recording:
             pieces = [
-                p._replace(words=vocabulary.split_words(p.text) or p.words) for p in speech.pieces
+                p._replace(words=vocabulary.split_words(p.text) or p.words)
+                for p in recording.pieces
             ]
-            return replace(speech, pieces=pieces)
+            return replace(recording, pieces=pieces)
 
         return self._replace(recordings=list(map(split, self.recordings)))
 
@@ -89,27 +92,29 @@ class CorpusText(NamedTuple):
         min_duration: float,
         n_threads: int,
     ) -> AlignedCorpus:
-        """Align the `wanted` recordings, and without the boundary detector those in `roughly`.
+        """Align the `wanted` recordings. Those only in `roughly` skip the boundary detector.
 
         `mismatches` are those that training measured, by name. For new recordings, leave them out:
         they are then measured here, and may loosen the aligner's thresholds.
         """
         indices = [index for index in sorted({*wanted, *roughly}) if self.recordings[index].pieces]
         words = {w for index in indices for p in self.recordings[index].pieces for w in p.words}
-        aligner = extended = replace(aligner, lexicon=aligner.lexicon.covering(words))
+        aligner = extended = replace(aligner, lexicon=aligner.lexicon.add_missing_phones(words))
         if mismatches is None:
             texts = [self.recordings[index] for index in indices]
-            measured = in_parallel(
-                lambda one: measure_mismatch(extended.scorer(one)), texts, n_threads
+            measured = map_in_parallel(
+                lambda one: measure_mismatch(extended.build_search(one)), texts, n_threads
             )
-            mismatches = {speech.name: one for speech, one in zip(texts, measured, strict=True)}
+            mismatches = {
+                recording.name: one for recording, one in zip(texts, measured, strict=True)
+            }
             aligner = extended.adapt_thresholds(measured)
         rough = replace(aligner, detector=None)
 
         def align(index: int) -> AlignedSpeech:
-            chosen, speech = aligner if index in wanted else rough, self.recordings[index]
-            return chosen.align(speech, min_duration, mismatches.get(speech.name))
+            chosen, recording = aligner if index in wanted else rough, self.recordings[index]
+            return chosen.align(recording, min_duration, mismatches.get(recording.name))
 
-        aligned = dict(zip(indices, in_parallel(align, indices, n_threads), strict=True))
+        aligned = dict(zip(indices, map_in_parallel(align, indices, n_threads), strict=True))
         doubts = [doubt for one in aligned.values() for doubt in one.doubts]
         return AlignedCorpus(aligned, [*self.doubts, *doubts])

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from measureprop.hmm.lattice import N_STATES
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.mismatch import Verdict
-from measureprop.speech.alignment.paths import FILLER_DEFICIT, Path
-from measureprop.speech.alignment.search import N_STATES
+from measureprop.speech.alignment.paths import FILLER_DEFICIT, ViterbiPath
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.recording import Recording
 from measureprop.utils.text import listed
@@ -40,10 +40,11 @@ UNCHECKED_ADVICE = (
     "recording. If the texts are right, mark the utterances in a tier, or label a few recordings."
 )
 
-MAX_PHONES_A_FRAME = 0.3  # A phone lasts at least 3 frames, so the limit is a third.
-MAX_LOCAL_DOUBT = 90  # The doubts about whole transcripts are greater.
+MAX_PHONES_PER_FRAME = 0.3  # A phone lasts at least 3 frames, so at most 1/3 can fit.
+MAX_LOCAL_DOUBT = 90  # Places score at most 90, so that whole transcripts are listed first.
 MIN_MEAN_DEFICIT, MIN_SUMMED_DEFICIT = 3.5, 70.0  # A word is listed if it exceeds both.
 MAX_SHOWN_WORDS = 12
+_UNTRANSCRIBED = -2  # the word index of speech that the filler absorbed; a pause has -1
 
 
 class Doubt(NamedTuple):
@@ -57,60 +58,55 @@ class Doubt(NamedTuple):
     doubt: float
 
 
-def _quoted(words: list[str]) -> str:
+def _abbreviate(words: list[str]) -> str:
     return " ".join(words[:MAX_SHOWN_WORDS]) + " ..." * (len(words) > MAX_SHOWN_WORDS)
 
 
-def is_too_long(speech: Recording, lexicon: Lexicon) -> bool:
-    words = (word for piece in speech.pieces for word in piece.words)
-    n_phones = sum(len(lexicon.likeliest_phones(word)) for word in words)
-    return n_phones > MAX_PHONES_A_FRAME * len(speech.cepstra)
+def is_too_long(recording: Recording, lexicon: Lexicon) -> bool:
+    return lexicon.count_phones(recording.pieces) > MAX_PHONES_PER_FRAME * len(recording.cepstra)
 
 
-def doubt_of_transcript(speech: Recording, problem: str, doubt: float) -> Doubt:
-    text = _quoted([word for piece in speech.pieces for word in piece.words])
-    return Doubt(
-        speech.printable_name,
-        speech.pieces[0].span[0],
-        speech.pieces[-1].span[1],
-        text,
-        problem,
-        doubt,
-    )
+def flag_transcript(recording: Recording, problem: str, doubt: float) -> Doubt:
+    text = _abbreviate([word for piece in recording.pieces for word in piece.words])
+    start, end = recording.pieces[0].span[0], recording.pieces[-1].span[1]
+    return Doubt(recording.printable_name, start, end, text, problem, doubt)
 
 
-def doubts_of_verdict(speech: Recording, verdict: Verdict, suspicion: float) -> list[Doubt]:
+def flag_verdict(recording: Recording, verdict: Verdict, suspicion: float) -> list[Doubt]:
     """Return the row for a transcript that is not trusted. Suspicion adds up to 9 to its doubt."""
     if verdict is Verdict.TRUSTED:
         return []
     rank = 9 * suspicion / (1 + suspicion)
     if verdict is Verdict.REJECTED:
-        return [doubt_of_transcript(speech, NOT_ITS_OWN, 100 + rank)]
+        return [flag_transcript(recording, NOT_ITS_OWN, 100 + rank)]
     problem = DOUBTED if verdict is Verdict.DOUBTED else UNCHECKED
-    return [doubt_of_transcript(speech, problem, MAX_LOCAL_DOUBT + 1 + rank)]
+    return [flag_transcript(recording, problem, MAX_LOCAL_DOUBT + 1 + rank)]
 
 
-def doubts_of_path(path: Path, speech: Recording, lexicon: Lexicon) -> list[Doubt]:
-    """List the words that were left out or fit poorly, and the speech that got the filler."""
+def flag_alignment(path: ViterbiPath, recording: Recording, lexicon: Lexicon) -> list[Doubt]:
+    """List the words that were skipped or fit poorly, and the speech that the filler absorbed."""
     piece, found = path.piece, []
 
     def add(first: int, stop: int, words: list[str], problem: str, doubt: float) -> None:
-        times = speech.time_before(piece.frames.start + np.array([first, stop]))
+        times = recording.time_before(piece.frames.start + np.array([first, stop]))
         start, end = np.clip(times, *piece.span).tolist()
         doubt = min(doubt, MAX_LOCAL_DOUBT)
-        found.append(Doubt(speech.printable_name, start, end, _quoted(words), problem, doubt))
+        found.append(
+            Doubt(recording.printable_name, start, end, _abbreviate(words), problem, doubt)
+        )
 
     if not len(path.states):
         if piece.words:
             add(0, piece.n_frames, piece.words, NOT_ALIGNED, MAX_LOCAL_DOUBT)
         return found
     is_filler = path.states // N_STATES == lexicon.filler
-    kinds = np.where(is_filler & (path.words < 0), -2, path.words)
-    starts = np.flatnonzero(np.diff(kinds, prepend=-3)).tolist()
+    owners = np.where(is_filler & (path.words < 0), _UNTRANSCRIBED, path.words)
+    starts = np.flatnonzero(np.diff(owners, prepend=-3)).tolist()
     n_spoken = 0
-    for first, stop in zip([*starts, len(kinds)], [*starts[1:], len(kinds), 0], strict=True):
-        word = kinds[first] if stop else len(piece.words)
-        if word == -2:
+    # The loop ends with an empty run, which reports the words that were skipped at the end.
+    for first, stop in zip([*starts, len(owners)], [*starts[1:], len(owners), 0], strict=True):
+        word = owners[first] if stop else len(piece.words)
+        if word == _UNTRANSCRIBED:
             add(first, stop, [], NOT_WRITTEN, FILLER_DEFICIT + (stop - first) / 20)
         if word < 0:
             continue
@@ -124,8 +120,8 @@ def doubts_of_path(path: Path, speech: Recording, lexicon: Lexicon) -> list[Doub
     return found
 
 
-def doubts_of_text(
-    words: list[Segment], speech: Recording, lexicon: Lexicon, n_modelled: int
+def flag_pronunciations(
+    words: list[Segment], recording: Recording, lexicon: Lexicon, n_modelled: int
 ) -> list[Doubt]:
     """List the aligned words whose pronunciation is missing or guessed, or has unknown phones."""
     found = []
@@ -142,12 +138,12 @@ def doubts_of_text(
             problem, doubt = GUESSED, 1
         else:
             continue
-        found.append(Doubt(speech.printable_name, start, end, word, problem, doubt))
+        found.append(Doubt(recording.printable_name, start, end, word, problem, doubt))
     return found
 
 
 def summarise_doubts(doubts: list[Doubt]) -> list[str]:
-    """Return a sentence for each kind of problem that changes what the user gets."""
+    """Return a sentence for the summary about each kind of problem that affects the output."""
     recordings, words = defaultdict(list), defaultdict(list)
     symbols: dict[str, list[str]] = defaultdict(list)
     for doubt in sorted(doubts, key=lambda doubt: -doubt.doubt):

@@ -1,28 +1,28 @@
-"""The pronunciations of words, and the lattice of phones that a text becomes."""
+"""The pronunciation lexicon, which turns a text into a lattice of phones."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from measureprop.speech.alignment.broad_classes import base_phone
+from measureprop.hmm.lattice import EPSILON, Lattice
+from measureprop.speech.alignment.broad_classes import strip_stress_and_tone
 from measureprop.speech.alignment.g2p import Choices, Example, G2PModel
-from measureprop.speech.alignment.search import EPSILON, Lattice
 from measureprop.speech.alignment.vocabulary import Vocabulary
 from measureprop.speech.formats.words import NOTE, is_spelled_out, is_spoken_sign, normalise_word
 from measureprop.speech.recording import Piece
 
-MAX_EXAMPLES = 8000  # The guesses for unknown words are learnt from about 8,000 entries.
-# All costs are in nats.
-PAUSE_COST = 4.0
-PAUSE_COST_WITHIN_PHONES = 8.0  # A text of phones doesn't show where its words end.
-SKIP_COST = 30.0  # of leaving out a word
-# A guess from the letters competes with the dictionary's entries in two cases, at these costs: for
-# a word that entries spell as a compound, and for an ending such as 's.
+MAX_G2P_EXAMPLES = 8000  # G2P is trained on a sample of about this many dictionary entries.
+# A cost is a negative log weight in the lattice, in nats.
+PAUSE_COST = 4.0  # for a pause between two words
+PHONETIC_PAUSE_COST = 8.0  # It is higher between phones, since most gaps there lie within a word.
+SKIP_COST = 30.0  # for leaving out a word
+# G2P competes with the dictionary in two cases, at these costs: for a word that can be read as a
+# compound of entries, and for a clitic such as 's.
 GUESS_COST, CLITIC_COST = 4.0, 0.5
-_NODES = np.array([1, 1, 0, 0])  # the columns of an arc that hold nodes
+_NODE_COLUMNS = np.array([1, 1, 0, 0])  # Adding a multiple of this to arcs renumbers their nodes.
 
 
 class Pronunciation(NamedTuple):
@@ -33,8 +33,8 @@ class Pronunciation(NamedTuple):
     is_guessed: bool = False
 
 
-def _pronunciation(parts: list[Choices]) -> Pronunciation:
-    """Join parts in a row, within each of which the choices lie side by side."""
+def _build_pronunciation(parts: list[Choices]) -> Pronunciation:
+    """Chain the parts, each of which is a set of parallel alternatives."""
     arcs: list[tuple[float, ...]] = []
     start = 0
     for choices in parts:
@@ -50,26 +50,27 @@ def _pronunciation(parts: list[Choices]) -> Pronunciation:
     return Pronunciation(np.array(sorted(arcs), float), likeliest)
 
 
-def _in_sequence(parts: list[Pronunciation]) -> Pronunciation:
+def _concatenate(parts: list[Pronunciation]) -> Pronunciation:
     starts = np.cumsum([0, *(part.arcs[-1, 1] for part in parts[:-1])])
-    arcs = [part.arcs + start * _NODES for part, start in zip(parts, starts, strict=True)]
+    arcs = [part.arcs + start * _NODE_COLUMNS for part, start in zip(parts, starts, strict=True)]
     phones = [phone for part in parts for phone in part.phones]
     return Pronunciation(np.vstack(arcs), phones, any(part.is_guessed for part in parts))
 
 
-def _either(preferred: Pronunciation, other: Pronunciation, cost: float) -> Pronunciation:
-    """Lay two pronunciations side by side. The other one is entered at a cost."""
+def _add_alternative(preferred: Pronunciation, other: Pronunciation, cost: float) -> Pronunciation:
+    """Put two pronunciations in parallel, with a cost for taking the `other`."""
     start = preferred.arcs[-1, 1] + 1
     links = [(0, start, EPSILON, -cost), (start - 1, start + other.arcs[-1, 1], EPSILON, 0)]
-    arcs = np.vstack([preferred.arcs, links, other.arcs + start * _NODES])
+    arcs = np.vstack([preferred.arcs, links, other.arcs + start * _NODE_COLUMNS])
     return preferred._replace(arcs=arcs[np.argsort(arcs[:, 0], kind="stable")])
 
 
-def _optional(phone: int, cost: float) -> np.ndarray:
+def _optional_arcs(phone: int, cost: float) -> np.ndarray:
     return np.array([(0, 1, EPSILON, 0), (0, 1, phone, -cost)], float)
 
 
-def _joined(parts: list[np.ndarray], words: list[int]) -> Lattice:
+def _build_lattice(parts: list[np.ndarray], words: list[int]) -> Lattice:
+    """Chain blocks of arcs. `words` has each block's word index, or -1."""
     sizes = [len(part) for part in parts]
     starts = np.repeat(np.cumsum([0, *(part[-1, 1] for part in parts[:-1])]), sizes)
     source, target, phone, log_weight = np.concatenate(parts).T
@@ -77,25 +78,19 @@ def _joined(parts: list[np.ndarray], words: list[int]) -> Lattice:
     return Lattice(whole[0], whole[1], whole[2], log_weight.copy(), whole[3])
 
 
-def chain(phones: np.ndarray) -> Lattice:
-    """Return the lattice of just these phones."""
-    nodes = np.arange(len(phones), dtype=np.int32)
-    return Lattice(nodes, nodes + 1, phones.astype(np.int32), np.zeros(len(nodes)), nodes)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Lexicon:
-    """How a text becomes phones: by a dictionary, by a letter model, or as it stands.
+    """Pronunciations from a dictionary and from G2P, or none if the texts are already phones.
 
-    The index one beyond the phones is the filler, which stands for any speech.
+    The code after the last phone's is the filler, a garbage model that matches any speech.
     """
 
     phones: list[str]
     pause: int
     is_phonetic: bool = False  # whether the texts are phones
-    dictionary: dict[str, list[str]] = field(default_factory=dict)  # phones joined by tabs
-    letters: G2PModel | None = None  # By default it is learnt from the dictionary.
-    _known: dict[str, Pronunciation | None] = field(default_factory=dict, init=False, repr=False)
+    dictionary: dict[str, list[str]] = field(default_factory=dict)  # tab-separated phones
+    letters: G2PModel | None = None  # If None, G2P is trained on the dictionary when needed.
+    _cache: dict[str, Pronunciation | None] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def filler(self) -> int:
@@ -116,7 +111,9 @@ class Lexicon:
         A family is the phones that differ only in stress or tone, such as AH0 and AH1.
         """
         first: dict[str, int] = {}
-        codes = [first.setdefault(base_phone(phone), i) for i, phone in enumerate(self.phones)]
+        codes = [
+            first.setdefault(strip_stress_and_tone(phone), i) for i, phone in enumerate(self.phones)
+        ]
         return np.array([*codes, self.filler])
 
     def _variants(self, entries: list[str]) -> list[tuple[int, ...]]:
@@ -124,90 +121,96 @@ class Lexicon:
         return [tuple(self.codes[phone] for phone in phones.split("\t")) for phones in variants]
 
     @cached_property
-    def _guesser(self) -> G2PModel:
+    def _g2p(self) -> G2PModel:
         if self.letters:
             return self.letters
-        entries = list(self.dictionary)[:: len(self.dictionary) // MAX_EXAMPLES + 1]
-        missed = set(filter(str.isalpha, set("".join(self.dictionary)))) - set("".join(entries))
-        for entry in self.dictionary if missed else ():  # Every letter needs an example.
-            if not missed.isdisjoint(entry):
+        entries = list(self.dictionary)[:: len(self.dictionary) // MAX_G2P_EXAMPLES + 1]
+        missing_letters = set(filter(str.isalpha, set("".join(self.dictionary)))) - set(
+            "".join(entries)
+        )
+        for entry in self.dictionary if missing_letters else ():  # Every letter needs an example.
+            if not missing_letters.isdisjoint(entry):
                 entries.append(entry)
-                missed.difference_update(entry)
+                missing_letters.difference_update(entry)
         keyed = ((normalise_word(entry), self._variants([entry])[0]) for entry in entries)
         examples = [Example([key], list(phones)) for key, phones in keyed if key]
         return G2PModel.fit(examples, len(self.phones))
 
-    def _listed(self, words: list[str]) -> Pronunciation:
+    def _look_up(self, words: list[str]) -> Pronunciation:
         variants = (self._variants(self.vocabulary.find(word)) for word in words)
-        return _pronunciation([[(phones, 1.0) for phones in own] for own in variants])
+        return _build_pronunciation([[(phones, 1.0) for phones in own] for own in variants])
 
-    def _with_clitics(self, entries: list[str]) -> Pronunciation:
-        """Join entries. An ending such as 's may also be guessed, as it varies with the stem."""
+    def _join_entries(self, entries: list[str]) -> Pronunciation:
+        """Concatenate entries. G2P may replace a clitic such as 's, which varies with the stem."""
         clitic = normalise_word(entries[-1])
         if not (len(entries) > 1 and clitic.startswith("'")):
-            return self._listed(entries)
-        ending = self._listed(entries[-1:])
-        if choices := self._guesser.guess(normalise_word(entries[-2]) + clitic, self.codes):
-            ending = _either(ending, _pronunciation(choices[-len(clitic) :]), CLITIC_COST)
-        return _in_sequence([self._listed(entries[:-1]), ending])
+            return self._look_up(entries)
+        ending = self._look_up(entries[-1:])
+        if choices := self._g2p.guess(normalise_word(entries[-2]) + clitic, self.codes):
+            ending = _add_alternative(
+                ending, _build_pronunciation(choices[-len(clitic) :]), CLITIC_COST
+            )
+        return _concatenate([self._look_up(entries[:-1]), ending])
 
     def _pronounce(self, word: str) -> Pronunciation | None:
         if self.is_phonetic:
-            return _pronunciation([[((self.codes[word],), 1.0)]]) if word in self.codes else None
+            return (
+                _build_pronunciation([[((self.codes[word],), 1.0)]]) if word in self.codes else None
+            )
         if self.vocabulary.find(word):
-            return self._listed([word])
+            return self._look_up([word])
         if NOTE.fullmatch(word):
             return None
         key = normalise_word(word)
         if entries := self.vocabulary.split_at_joints(word):
-            return self._with_clitics(entries)
+            return self._join_entries(entries)
         if not is_spelled_out(key):
             return None
         if "-" in key:
             parts = [self.pronunciation(part) for part in key.split("-") if part]
-            return _in_sequence(list(filter(None, parts))) if parts and all(parts) else None
-        choices = self._guesser.guess(key, self.codes)
-        guess = _pronunciation(choices)._replace(is_guessed=True) if choices else None
+            return _concatenate(list(filter(None, parts))) if parts and all(parts) else None
+        choices = self._g2p.guess(key, self.codes)
+        guess = _build_pronunciation(choices)._replace(is_guessed=True) if choices else None
         if not (entries := self.vocabulary.split_compound(word)):
             return guess
-        # Entries may spell a word by chance, as "car" and "pet" do, so the guess stays a choice.
-        compound = self._listed(entries)._replace(is_guessed=True)
-        return _either(compound, guess, GUESS_COST) if guess else compound
+        # A word may look like a compound by chance, as "carpet" does, so G2P stays an alternative.
+        compound = self._look_up(entries)._replace(is_guessed=True)
+        return _add_alternative(compound, guess, GUESS_COST) if guess else compound
 
     def pronunciation(self, word: str) -> Pronunciation | None:
-        """Return None for what can't be pronounced, such as digits."""
-        if word not in self._known:
-            self._known[word] = self._pronounce(word)
-        return self._known[word]
+        """Return a word's pronunciation, or None if it has none, as digits don't."""
+        if word not in self._cache:
+            self._cache[word] = self._pronounce(word)
+        return self._cache[word]
 
     def is_guessed(self, word: str) -> bool:
-        """Return whether there is a dictionary, and this word had to be guessed in spite of it."""
+        """Return whether there is a dictionary, and this word is missing from it."""
         pronunciation = self.pronunciation(word)
         return bool(self.dictionary and pronunciation and pronunciation.is_guessed)
 
     def unseen_letters(self, word: str) -> list[str]:
-        """Return the letters of an unlisted word whose sound no entry or label has shown."""
+        """Return the letters of an out-of-vocabulary word that G2P has never seen."""
         if self.is_phonetic or self.vocabulary.find(word) or not is_spelled_out(word):
             return []
         if self.vocabulary.split_at_joints(word):
             return []
         parts = [part for part in normalise_word(word).split("-") if not self.vocabulary.find(part)]
-        return [letter for part in parts for letter in self._guesser.unseen_letters(part)]
+        return [letter for part in parts for letter in self._g2p.unseen_letters(part)]
 
-    def covering(self, words: Collection[str]) -> Self:
-        """Return a lexicon with the phones that these words need and this one lacks.
+    def add_missing_phones(self, words: Collection[str]) -> Self:
+        """Return a lexicon that also has the phones that these words need.
 
         In phonetic texts the words are the phones. Otherwise each unseen letter becomes a phone.
         """
         needed = set(words) if self.is_phonetic else set()
         for word in words:
-            if (letters := self.unseen_letters(word)) and self._guesser.knows_script(word):
+            if (letters := self.unseen_letters(word)) and self._g2p.knows_script(word):
                 needed.update(letter for letter in letters if not is_spoken_sign(letter[0]))
         added = sorted(needed - set(self.phones))
         if not added:
             return self
-        guesser = self.letters if self.is_phonetic else self._guesser
-        return replace(self, phones=[*self.phones, *added], letters=guesser)
+        g2p = self.letters if self.is_phonetic else self._g2p
+        return replace(self, phones=[*self.phones, *added], letters=g2p)
 
     def merge_entries(self, entries: dict[str, list[str]]) -> Self:
         """Return a lexicon in which these entries override its own. New phones are appended."""
@@ -226,8 +229,12 @@ class Lexicon:
         pronunciation = self.pronunciation(word)
         return pronunciation.phones if pronunciation else [self.filler]
 
-    def _arcs(self, word: str, skip_cost: float) -> np.ndarray:
-        arcs = (self.pronunciation(word) or _pronunciation([[((self.filler,), 1.0)]])).arcs
+    def count_phones(self, pieces: Iterable[Piece]) -> int:
+        return sum(len(self.likeliest_phones(word)) for piece in pieces for word in piece.words)
+
+    def _word_arcs(self, word: str, skip_cost: float) -> np.ndarray:
+        """Return a word's arcs, with an epsilon arc that skips it."""
+        arcs = (self.pronunciation(word) or _build_pronunciation([[((self.filler,), 1.0)]])).arcs
         return np.vstack([(0, arcs[-1, 1], EPSILON, -skip_cost), arcs])
 
     def lattice(
@@ -238,32 +245,35 @@ class Lexicon:
         inner_filler_cost: float | None = None,
         skip_cost: float = SKIP_COST,
     ) -> Lattice:
-        """Join the words, with optional pauses between and around them.
+        """Build the lattice of a piece's words, with optional pauses between and around them.
 
-        Where it is given a cost, a filler may stand for other speech around the text or within it.
+        If a filler cost is given, the filler may absorb untranscribed speech around the text
+        (outer) or between its words (inner).
         """
         words = piece.words
         if piece.is_exact:
-            return _joined([self._arcs(word, skip_cost) for word in words], [*range(len(words))])
-        cost = PAUSE_COST_WITHIN_PHONES if self.is_phonetic else PAUSE_COST
+            return _build_lattice(
+                [self._word_arcs(word, skip_cost) for word in words], [*range(len(words))]
+            )
+        cost = PHONETIC_PAUSE_COST if self.is_phonetic else PAUSE_COST
         has_pauses = self.is_phonetic and self.phones[self.pause] in words
-        between = [_optional(self.pause, cost)] * (not has_pauses)
+        between = [_optional_arcs(self.pause, cost)] * (not has_pauses)
         if inner_filler_cost is not None:
-            between.append(_optional(self.filler, inner_filler_cost))
-        before = after = _optional(self.pause, 0)
+            between.append(_optional_arcs(self.filler, inner_filler_cost))
+        before = after = _optional_arcs(self.pause, 0)
         if not words:
-            return _joined([before], [-1])
+            return _build_lattice([before], [-1])
         if outer_filler_cost is not None:
             # A pause may lie on both sides of the filler.
             arcs = [(0, 1, self.filler, -outer_filler_cost), (0, 2, EPSILON, 0)]
             arcs += [(1, 2, EPSILON, 0), (1, 2, self.pause, 0)]
-            before = np.vstack([before, arcs + _NODES])
+            before = np.vstack([before, arcs + _NODE_COLUMNS])
             arcs = [(0, 1, EPSILON, 0), (0, 1, self.pause, 0), (0, 2, EPSILON, 0)]
             arcs += [(1, 2, self.filler, -outer_filler_cost)]
-            after = np.vstack([arcs, after + 2 * _NODES])
+            after = np.vstack([arcs, after + 2 * _NODE_COLUMNS])
         parts, indices = [before], [-1]
         for index, word in enumerate(words):
-            joints = between if index else []
-            parts += [*joints, self._arcs(word, skip_cost)]
-            indices += [-1] * len(joints) + [index]
-        return _joined([*parts, after], [*indices, -1])
+            gap_arcs = between if index else []
+            parts += [*gap_arcs, self._word_arcs(word, skip_cost)]
+            indices += [-1] * len(gap_arcs) + [index]
+        return _build_lattice([*parts, after], [*indices, -1])

@@ -1,8 +1,7 @@
 """Measuring how poorly a transcript matches its recording, and deciding whether to use it.
 
-A frame's deficit is the log likelihood that it loses when the path must follow the text. A text's
-loss is the sum of its deficits. Its ratio is that loss divided by the loss of rival texts, which
-are copies of it with the phones replaced.
+A text's loss is the sum of its frames' deficits, which `paths` defines. Its ratio is that loss
+divided by the loss of rival texts, which are copies of it with other phones substituted.
 """
 
 from collections.abc import Sequence
@@ -11,12 +10,18 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from measureprop.speech.alignment.broad_classes import VOWEL, broad_classes
+from measureprop.hmm.lattice import N_STATES
+from measureprop.speech.alignment.broad_classes import VOWEL, classify_phones
 from measureprop.speech.alignment.lexicon import Lexicon
-from measureprop.speech.alignment.paths import FILLER_COST, FILLER_DEFICIT, SCALE, Path, Scorer
-from measureprop.speech.alignment.search import N_STATES
+from measureprop.speech.alignment.paths import (
+    ACOUSTIC_SCALE,
+    FILLER_COST,
+    FILLER_DEFICIT,
+    RecordingSearch,
+    ViterbiPath,
+)
 
-# A text gets as many rivals as have about 40 phones in all: at least 1, and at most 8.
+# A short text is compared with up to 8 rivals, so that they have about 40 phones in all.
 RIVAL_PHONES, MAX_RIVALS = 40, 8
 PSEUDO_LOSS = 10.0  # It is added to the ratio's denominator, which could otherwise be zero.
 # Most right texts have a ratio below 0.35, and most wrong ones a ratio above 0.55.
@@ -54,11 +59,11 @@ class Typical(NamedTuple):
     deficit: float = 1.5  # the mean over the frames that its phones cover
 
     @classmethod
-    def of(cls, mismatches: Sequence[Mismatch], *, has_labels: bool) -> Self:
-        """Return the medians over a corpus, or the defaults if those would describe wrong texts.
+    def estimate(cls, mismatches: Sequence[Mismatch], *, has_labels: bool) -> Self:
+        """Return the medians over a corpus, or the defaults if most of its texts are wrong.
 
-        An aligner that learnt from labels is reliable, so its poor median ratio means that most
-        texts are wrong. Without labels the aligner itself may have failed, and the ratio is kept.
+        An aligner that was trained on labels is reliable, so a poor median ratio means wrong texts.
+        Without labels the aligner itself may have failed, so the poor ratio is kept as a warning.
         """
         spoken = [one for one in mismatches if one.n_frames]
         if not spoken:
@@ -83,8 +88,8 @@ class Typical(NamedTuple):
         return Verdict.DOUBTED if is_doubted else Verdict.TRUSTED
 
 
-def _losses(path: Path, lexicon: Lexicon) -> tuple[float, float, int]:
-    """Return a path's total loss, its loss without pauses and fillers, and its phones' frames."""
+def _measure_losses(path: ViterbiPath, lexicon: Lexicon) -> tuple[float, float, int]:
+    """Return a path's total loss, its loss in the text's phones, and those phones' frame count."""
     piece = path.piece
     if not len(path.states):
         n_frames = piece.n_frames if piece.words and not piece.is_exact else 0
@@ -93,15 +98,15 @@ def _losses(path: Path, lexicon: Lexicon) -> tuple[float, float, int]:
     is_text = (codes != lexicon.pause) & (codes != lexicon.filler)
     n_skipped = len(piece.words) - len(np.unique(path.words[path.words >= 0]))
     n_fillers = np.sum(path.is_onset & (codes == lexicon.filler) & (path.words < 0))
-    skips = n_skipped * path.skip_cost / SCALE
-    whole = deficits.sum() + skips + n_fillers * FILLER_COST / SCALE
-    return float(whole), float(deficits[is_text].sum() + skips), int(is_text.sum())
+    skips = n_skipped * path.skip_cost / ACOUSTIC_SCALE
+    totals = deficits.sum() + skips + n_fillers * FILLER_COST / ACOUSTIC_SCALE
+    return float(totals), float(deficits[is_text].sum() + skips), int(is_text.sum())
 
 
-def _substitution(lexicon: Lexicon, rng: np.random.Generator) -> np.ndarray:
+def _draw_substitution(lexicon: Lexicon, rng: np.random.Generator) -> np.ndarray:
     """Map each vowel to another vowel, and each consonant to another consonant."""
     families = lexicon.families
-    is_vowel = broad_classes(lexicon.phones, lexicon.pause) == VOWEL
+    is_vowel = classify_phones(lexicon.phones, lexicon.pause) == VOWEL
     substitutes = np.arange(len(families))
     for members in (is_vowel, ~is_vowel):
         cycle = rng.permutation(np.setdiff1d(families[:-1][members], families[lexicon.pause]))
@@ -109,21 +114,23 @@ def _substitution(lexicon: Lexicon, rng: np.random.Generator) -> np.ndarray:
     return substitutes[families]
 
 
-def measure_mismatch(scorer: Scorer) -> Mismatch:
+def measure_mismatch(search: RecordingSearch) -> Mismatch:
     """Compare a text with rivals that have its pattern of vowels and consonants, but other phones.
 
     A wrong text scores about as well as its rivals, however good or poor the model is.
     """
-    lexicon, rng = scorer.lexicon, np.random.default_rng(0)
-    n_phones = sum(len(lexicon.likeliest_phones(w)) for p in scorer.pieces for w in p.words)
+    lexicon, rng = search.lexicon, np.random.default_rng(0)
+    n_phones = lexicon.count_phones(search.pieces)
     n_rivals = np.clip(RIVAL_PHONES // max(n_phones, 1), 1, MAX_RIVALS)
-    rivals = [scorer.paths_with(_substitution(lexicon, rng)) for _ in range(n_rivals)]
-    whole, losses, n_frames = np.array([_losses(path, lexicon) for path in scorer.paths]).T
-    of_rivals = np.mean([[_losses(path, lexicon)[0] for path in paths] for paths in rivals], axis=0)
-    # The loss of the speech around the text is taken off the rivals' totals too.
-    rival_losses = losses + of_rivals - whole
+    rivals = [search.align_substituted(_draw_substitution(lexicon, rng)) for _ in range(n_rivals)]
+    totals, losses, n_frames = np.array([_measure_losses(path, lexicon) for path in search.paths]).T
+    rival_totals = np.mean(
+        [[_measure_losses(path, lexicon)[0] for path in paths] for paths in rivals], axis=0
+    )
+    # The loss of the speech around the text is subtracted from the rivals' totals too.
+    rival_losses = losses + rival_totals - totals
     ratio = float(losses.sum() / (max(rival_losses.sum(), 0) + PSEUDO_LOSS))
-    by_passage = losses / (np.maximum(rival_losses, 0) + PSEUDO_LOSS)
-    is_good = (n_frames >= MIN_PASSAGE_FRAMES) & (by_passage < MATCHING_RATIO)
-    best_ratio = float(by_passage[is_good].min(initial=ratio))
+    passage_ratios = losses / (np.maximum(rival_losses, 0) + PSEUDO_LOSS)
+    matches_well = (n_frames >= MIN_PASSAGE_FRAMES) & (passage_ratios < MATCHING_RATIO)
+    best_ratio = float(passage_ratios[matches_well].min(initial=ratio))
     return Mismatch(float(losses.sum()), int(n_frames.sum()), ratio, best_ratio)

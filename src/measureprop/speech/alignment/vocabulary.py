@@ -1,4 +1,4 @@
-"""Finding a dictionary's words in a text."""
+"""Splitting a text into the words of a dictionary."""
 
 import re
 import unicodedata
@@ -16,9 +16,9 @@ from measureprop.speech.formats.words import (
 )
 from measureprop.utils.text import composed
 
-# At the edge of a word these may be punctuation, even where a spelling uses them as letters.
+# At the edge of a word these may be punctuation, even if an orthography uses them as letters.
 PUNCTUATION = '.,;:!?"()' + JOINERS
-MAX_EDGE_SIGNS = 3  # An entry is sought with up to 3 of the punctuation marks on each side of it.
+MAX_EDGE_SIGNS = 3  # An entry may include up to 3 punctuation marks at each end.
 MIN_COMPOUND_PART = 2  # letters; an entry of one letter is usually that letter's name
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese, Chinese and Yi are written without spaces.
 UNSPACED = re.compile(
@@ -29,7 +29,7 @@ _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # East Asian 
 _TOKEN = re.compile(rf"(?:{NOTE.pattern}|\S)+")
 
 
-def _keys(word: str) -> set[str]:
+def _lookup_keys(word: str) -> set[str]:
     """Return the word's case-folded forms: the usual one, and the Turkish one with a dotless i."""
     word = word.translate(_FULL_WIDTH)
     return {normalise_word(word), normalise_word(word.replace("I", "\u0131"))}
@@ -40,18 +40,18 @@ def _is_mark(character: str) -> bool:
 
 
 class Vocabulary:
-    """The words of a dictionary. Without any, a text is only split at spaces and punctuation."""
+    """The words of a dictionary. If it is empty, texts are split at spaces and punctuation."""
 
     def __init__(self, entries: Collection[str]) -> None:
         self._entries = entries
 
     @cached_property
     def _by_key(self) -> dict[str, list[str]]:
-        """Map each case-folded form to its entries, except the entry that is that form itself."""
+        """The entries under each case-folded key. An entry that equals its key is not listed."""
         by_key = defaultdict(list)
         for entry in self._entries:
             if not (entry.isascii() and entry.isalpha() and entry.islower()):
-                for key in _keys(entry) - {entry}:
+                for key in _lookup_keys(entry) - {entry}:
                     by_key[key].append(entry)
         return dict(by_key)
 
@@ -67,7 +67,7 @@ class Vocabulary:
 
     @cached_property
     def _phrase_patterns(self) -> list[re.Pattern[str]]:
-        """A pattern for a run of n words, for each n that an entry has, with the longest first."""
+        """A pattern that matches n words, for each entry length n in words, longest first."""
         n_spaces = {entry.count(" ") for entry in self._entries}
         return [re.compile(rf"\S+(?: \S+){{{n}}}") for n in sorted(n_spaces, reverse=True)]
 
@@ -75,7 +75,7 @@ class Vocabulary:
         """Return the entry that is the word as typed or, failing that, those in another case."""
         if word in self._entries:
             return [word]
-        keys = sorted(_keys(word))
+        keys = sorted(_lookup_keys(word))
         found = [key for key in keys if key in self._entries]
         return list(dict.fromkeys(found + [e for key in keys for e in self._by_key.get(key, [])]))
 
@@ -83,8 +83,8 @@ class Vocabulary:
         is_letter = is_word_character(character) or character in self._letter_signs
         return character in PUNCTUATION or not is_letter
 
-    def _listed_within(self, token: str) -> str | None:
-        """Strip as little punctuation from a token as makes it an entry, if that is possible."""
+    def _strip_to_entry(self, token: str) -> str | None:
+        """Strip as little punctuation as possible to make a token an entry, or return None."""
         if self.find(token):
             return token
         letters = [i for i, character in enumerate(token) if not self._is_punctuation(character)]
@@ -120,13 +120,13 @@ class Vocabulary:
         return parts[::-1]
 
     def split_at_joints(self, word: str) -> list[str] | None:
-        """Return the entries that spell a word between its hyphens and apostrophes, if any do."""
+        """Split a word into entries at hyphens and apostrophes. Returns None if that fails."""
         cuts = [i for i in range(1, len(word)) if word[i - 1] in JOINERS or word[i] in JOINERS]
         parts = [part for part in self._best_split(word, cuts) if normalise_word(part) != "-"]
         return parts if all(map(self.find, parts)) else None
 
     def split_compound(self, word: str) -> list[str] | None:
-        """Return the entries that spell a word when it is cut anywhere, if any do."""
+        """Split a word into entries at any letters. Returns None if that fails."""
         cuts = [i for i in range(1, len(word)) if not _is_mark(word[i])]
         parts = [p for p in self._best_split(word, cuts, MIN_COMPOUND_PART) if p not in PUNCTUATION]
         lengths = [len(unicodedata.normalize("NFD", part)) for part in parts]
@@ -134,7 +134,7 @@ class Vocabulary:
         return parts if is_spelled else None
 
     def _split_unspaced(self, run: str) -> list[str]:
-        """Split a script without spaces into entries. What lies between those stays one word."""
+        """Split text in a script without spaces into entries. Each unlisted stretch is one word."""
         cuts = [
             i
             for i in range(1, len(run))
@@ -144,7 +144,9 @@ class Vocabulary:
             return [run]
         groups = groupby(self._best_split(run, cuts), lambda part: bool(self.find(part)))
         return [
-            word for is_listed, own in groups for word in (own if is_listed else ["".join(own)])
+            word
+            for is_listed, group in groups
+            for word in (group if is_listed else ["".join(group)])
         ]
 
     def split_words(self, text: str) -> list[str]:
@@ -153,7 +155,7 @@ class Vocabulary:
         while token := _TOKEN.search(text, position):
             for pattern in self._phrase_patterns:
                 phrase = pattern.match(text, token.start())
-                if phrase and (word := self._listed_within(phrase[0])):
+                if phrase and (word := self._strip_to_entry(phrase[0])):
                     words.append(word)
                     position = phrase.end()
                     break
@@ -161,7 +163,7 @@ class Vocabulary:
                 runs = split_words(token[0], self._letter_signs)
                 parts = (part for run in runs for part in self._split_unspaced(run))
                 words += filter(
-                    None, (self._listed_within(p) or p.strip(PUNCTUATION) for p in parts)
+                    None, (self._strip_to_entry(p) or p.strip(PUNCTUATION) for p in parts)
                 )
                 position = token.end()
         return words

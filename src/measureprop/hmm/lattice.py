@@ -1,0 +1,187 @@
+"""Viterbi and forward-backward over a lattice of phones, for forced alignment.
+
+Each phone is a left-to-right HMM of three states. `emissions` holds log likelihoods and
+`likelihoods` plain ones. Both have a row for each frame, and the columns 3p, 3p + 1 and 3p + 2 for
+the states of phone p. `self_loop` holds the self-loop probability of each state.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from measureprop.runtime.threads import compiled
+
+N_STATES = 3
+EPSILON = -1  # This is the phone of an epsilon arc, which consumes no frame.
+MIN_PROBABILITY = 1e-150  # Smaller probabilities are set to 0, because subnormal numbers are slow.
+
+
+class Lattice(NamedTuple):
+    """An acyclic graph of phones, as arrays with one entry for each arc.
+
+    Arcs are sorted by source node, and each leads to a node with a higher number.
+    """
+
+    source: np.ndarray
+    target: np.ndarray
+    phone: np.ndarray
+    log_weight: np.ndarray
+    word: np.ndarray  # the index of the word that the arc belongs to, or -1
+
+    @classmethod
+    def from_phones(cls, phones: np.ndarray) -> Self:
+        """Build the linear lattice, whose only path is this sequence of phones."""
+        nodes = np.arange(len(phones), dtype=np.int32)
+        return cls(nodes, nodes + 1, phones.astype(np.int32), np.zeros(len(nodes)), nodes)
+
+
+@compiled
+def viterbi(
+    lattice: Lattice, emissions: np.ndarray, self_loop: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each frame's arc and state on the best path. Both are empty if no path fits."""
+    source, target, phone, log_weight, _ = lattice
+    n_frames, n_nodes = len(emissions), target.max() + 1
+    phone_arcs, epsilon_arcs = np.flatnonzero(phone != EPSILON), np.flatnonzero(phone == EPSILON)
+    log_self_loop, log_move = np.log(self_loop), np.log1p(-self_loop)
+    score = np.full((len(phone), N_STATES), -np.inf)
+    node = np.full(n_nodes, -np.inf)
+    has_moved = np.empty((n_frames, len(phone)), np.uint8)  # a back-pointer bit for each state
+    best_arc = np.empty((n_frames + 1, n_nodes), np.int32)
+    node[0] = 0.0
+    for t in range(n_frames + 1):
+        if t:
+            node[:] = -np.inf
+        for arc in phone_arcs:
+            leaving = score[arc, 2] + log_move[N_STATES * phone[arc] + 2]
+            if leaving > node[target[arc]]:
+                node[target[arc]], best_arc[t, target[arc]] = leaving, arc
+        for arc in epsilon_arcs:
+            passing = node[source[arc]] + log_weight[arc]
+            if passing > node[target[arc]]:
+                node[target[arc]], best_arc[t, target[arc]] = passing, arc
+        if t == n_frames:
+            break
+        for arc in phone_arcs:
+            moving, bits = node[source[arc]] + log_weight[arc], 0
+            for state in range(N_STATES):
+                index, before = N_STATES * phone[arc] + state, score[arc, state]
+                staying = before + log_self_loop[index]
+                bits |= (moving > staying) << state
+                score[arc, state] = max(moving, staying) + emissions[t, index]
+                moving = before + log_move[index]
+            has_moved[t, arc] = bits
+
+    t = n_frames if node[-1] > -np.inf else 0
+    arcs, states = np.empty(t, np.int32), np.empty(t, np.int32)
+    current_node = n_nodes - 1
+    while t:
+        arc = best_arc[t, current_node]
+        state = -1 if phone[arc] == EPSILON else N_STATES - 1
+        while state >= 0:
+            t -= 1
+            arcs[t], states[t] = arc, N_STATES * phone[arc] + state
+            state -= (has_moved[t, arc] >> state) & 1
+        current_node = source[arc]
+    return arcs, states
+
+
+@compiled
+def forward_backward(
+    lattice: Lattice,
+    likelihoods: np.ndarray,
+    self_loop: np.ndarray,
+    bins: np.ndarray,
+    has_free_ends: bool,
+) -> np.ndarray:
+    """Return each frame's state posteriors, summed by bin. `bins[arc, state]` is a state's bin.
+
+    With `has_free_ends`, a path may start and end at any node. If no path fits the frames, the
+    result is all zeros.
+    """
+    source, target, phone, log_weight, _ = lattice
+    n_frames, weight = len(likelihoods), np.exp(log_weight)
+    phone_arcs, epsilon_arcs = np.flatnonzero(phone != EPSILON), np.flatnonzero(phone == EPSILON)
+    forward = np.zeros((n_frames + 1, len(phone_arcs), N_STATES))
+    node = np.zeros(target.max() + 1)
+    for t in range(n_frames):
+        old, new = forward[t], forward[t + 1]
+        node[:] = t == 0 and has_free_ends
+        node[0] = t == 0
+        for i, arc in enumerate(phone_arcs):
+            node[target[arc]] += old[i, 2] * (1 - self_loop[N_STATES * phone[arc] + 2])
+        for arc in epsilon_arcs:
+            node[target[arc]] += node[source[arc]] * weight[arc]
+        scale = 1 / (old.sum() if t else 1.0)
+        for i, arc in enumerate(phone_arcs):
+            moving = node[source[arc]] * weight[arc]
+            for state in range(N_STATES):
+                index = N_STATES * phone[arc] + state
+                value = (moving + old[i, state] * self_loop[index]) * likelihoods[t, index] * scale
+                new[i, state] = value if value > MIN_PROBABILITY else 0.0
+                moving = old[i, state] * (1 - self_loop[index])
+
+    posteriors = np.zeros((n_frames, bins.max() + 1), np.float32)
+    # This holds the next frame's backward probabilities times its likelihoods.
+    later = np.zeros((len(phone_arcs), N_STATES))
+    for t in range(n_frames - 1, -1, -1):
+        is_last = t == n_frames - 1
+        node[:] = is_last and has_free_ends
+        node[-1] = is_last
+        for i, arc in enumerate(phone_arcs):
+            node[source[arc]] += later[i, 0] * weight[arc]
+        for arc in epsilon_arcs[::-1]:
+            node[source[arc]] += node[target[arc]] * weight[arc]
+        total = 0.0
+        for i, arc in enumerate(phone_arcs):
+            for state in range(N_STATES):
+                index = N_STATES * phone[arc] + state
+                moving = later[i, state + 1] if state < N_STATES - 1 else node[target[arc]]
+                backward = later[i, state] * self_loop[index] + moving * (1 - self_loop[index])
+                later[i, state] = backward if forward[t + 1, i, state] else 0.0
+                total += later[i, state] * forward[t + 1, i, state]
+        if not total > 0:
+            return np.zeros_like(posteriors)
+        for i, arc in enumerate(phone_arcs):
+            for state in range(N_STATES):
+                backward = later[i, state] / total
+                posterior = backward * forward[t + 1, i, state]
+                if posterior > 1e-30:
+                    posteriors[t, bins[arc, state]] += posterior
+                is_kept = posterior > MIN_PROBABILITY
+                later[i, state] = is_kept * backward * likelihoods[t, N_STATES * phone[arc] + state]
+    return posteriors
+
+
+@compiled
+def viterbi_without_lattice(
+    emissions: np.ndarray, self_loop: np.ndarray, log_entry: float
+) -> np.ndarray:
+    """Return each frame's state on the best path when any phone may follow any other.
+
+    `log_entry` is the log probability of entering a phone.
+    """
+    n_frames, n_states = emissions.shape
+    log_self_loop, log_move = np.log(self_loop), np.log1p(-self_loop)
+    score = np.zeros(n_states)
+    has_moved = np.empty((n_frames, n_states), np.bool_)
+    best_exit = np.empty(n_frames, np.int32)
+    for t in range(n_frames):
+        entering = -np.inf
+        for index in range(N_STATES - 1, n_states, N_STATES):
+            if score[index] + log_move[index] > entering:
+                entering, best_exit[t] = score[index] + log_move[index], index
+        for index in range(n_states - 1, -1, -1):
+            is_first = index % N_STATES == 0
+            moving = entering + log_entry if is_first else score[index - 1] + log_move[index - 1]
+            staying = score[index] + log_self_loop[index]
+            has_moved[t, index] = moving > staying
+            score[index] = max(moving, staying) + emissions[t, index]
+
+    states = np.empty(n_frames, np.int32)
+    index = int(np.argmax(score))
+    for t in range(n_frames - 1, -1, -1):
+        states[t] = index
+        if has_moved[t, index]:
+            index = index - 1 if index % N_STATES else best_exit[t]
+    return states

@@ -1,0 +1,190 @@
+"""Viterbi and forward-backward over a phone loop, in which any class may follow any other.
+
+Each class is a left-to-right chain of `n_states` states that share one emission score, so a segment
+lasts at least `n_states` frames. A state repeats with its class's `self_loop` probability.
+Otherwise it moves to the next state or, from the last, to another class's first state with the
+probability in `bigram`.
+"""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from measureprop.runtime.threads import compiled, inlined
+
+# Beam pruning keeps many classes cheap: a class that is far behind the best can't lead to another.
+BEAM = 20.0  # for Viterbi, in nats
+RELATIVE_BEAM = 1e-7  # for forward-backward, as a ratio of probabilities
+# Without this floor on a state's probability, long chains could underflow until no state is
+# possible in both the forward and the backward pass.
+STATE_FLOOR = 1e-100
+
+
+class Transitions(NamedTuple):
+    """The log transition probabilities of each class, and the beam for Viterbi."""
+
+    log_self_loop: np.ndarray
+    log_move: np.ndarray
+    log_bigram: np.ndarray
+    beam: float
+
+    @classmethod
+    def from_probabilities(cls, self_loop: np.ndarray, bigram: np.ndarray) -> Self:
+        with np.errstate(divide="ignore"):
+            return cls(np.log(self_loop), np.log1p(-self_loop), np.log(bigram), BEAM)
+
+    @classmethod
+    def flat(cls, n_classes: int) -> Self:
+        """Make all transitions free. A beam of 0 is then exact: the best class can lead to any."""
+        return cls(np.zeros(n_classes), np.zeros(n_classes), np.zeros((n_classes, n_classes)), 0.0)
+
+
+# The kernels use plain loops, because array expressions take several times as long to compile.
+
+
+@compiled
+def _pass_tokens(
+    emissions: np.ndarray,
+    transitions: Transitions,
+    entry: np.ndarray,
+    tokens: tuple[np.ndarray, np.ndarray],
+    back_pointers: tuple[np.ndarray, np.ndarray],
+) -> None:
+    """Run Viterbi's forward pass. `entry` holds each class's score for starting at frame 0.
+
+    A state's token is its score and the first frame of its segment. The back-pointers of frame t
+    and class c are the first frame of the best segment that ends there, and the class that
+    precedes the best segment that starts there.
+    """
+    log_self_loop, log_move, log_bigram, beam = transitions
+    (score, start), (segment_start, predecessor) = tokens, back_pointers
+    n_classes, last = score.shape[0], score.shape[1] - 1
+    for t in range(len(emissions)):
+        best = -np.inf
+        for c in range(n_classes):
+            best = max(best, score[c, last])
+        best = best if best > -np.inf else 0.0
+        for old in range(n_classes):
+            if score[old, last] >= best - beam:
+                leaving = score[old, last] + log_move[old]
+                for new in range(n_classes):
+                    if leaving + log_bigram[old, new] > entry[new]:
+                        entry[new] = leaving + log_bigram[old, new]
+                        predecessor[t, new] = old
+        for c in range(n_classes):
+            for state in range(last, -1, -1):
+                moving = score[c, state - 1] + log_move[c] if state else entry[c]
+                staying = score[c, state] + log_self_loop[c]
+                if moving > staying:
+                    start[c, state] = start[c, state - 1] if state else t
+                # Scores are relative to the best, so tiny emissions still count after large ones.
+                score[c, state] = max(moving, staying) - best + emissions[t, c]
+            segment_start[t, c] = start[c, last]
+            entry[c] = -np.inf
+
+
+@compiled
+def _trace_back(back_pointers: tuple[np.ndarray, np.ndarray], c: int, path: np.ndarray) -> None:
+    segment_start, predecessor = back_pointers
+    start = segment_start[-1, c]
+    for t in range(len(path) - 1, -1, -1):
+        if t < start:
+            c = predecessor[start, c]
+            start = segment_start[t, c]
+        path[t] = c
+
+
+def viterbi(
+    emissions: np.ndarray, transitions: Transitions, n_states: int, history: Sequence[int] = ()
+) -> np.ndarray:
+    """Return each frame's class on the best path that ends with a complete segment.
+
+    `emissions` are log scores. `history` holds the classes of the `n_states` frames before these,
+    if the path continues an earlier one.
+    """
+    n_frames, n_classes = emissions.shape
+    score = np.full((n_classes, n_states), -np.inf)
+    if history:
+        n_repeats = len(list(takewhile(lambda c: c == history[-1], reversed(history))))
+        score[history[-1], n_repeats - 1] = 0.0
+    entry = np.full(n_classes, -np.inf if history else 0.0)
+    tokens = score, np.zeros(score.shape, np.int32)
+    predecessor = np.zeros(emissions.shape, np.min_scalar_type(n_classes))
+    back_pointers = np.zeros(emissions.shape, np.int32), predecessor
+    _pass_tokens(emissions, transitions, entry, tokens, back_pointers)
+    path = np.empty(n_frames, np.int64)
+    _trace_back(back_pointers, int(score[:, -1].argmax()), path)
+    return path
+
+
+@inlined
+def _pruned_product(weights: np.ndarray, matrix: np.ndarray, result: np.ndarray) -> None:
+    """Write `weights @ matrix` to `result`, skipping the rows whose weight is outside the beam."""
+    threshold = 0.0
+    for row in range(len(weights)):
+        result[row] = 0.0
+        threshold = max(threshold, RELATIVE_BEAM * weights[row])
+    for row in range(len(weights)):
+        if weights[row] > threshold:
+            for column in range(len(result)):
+                result[column] += weights[row] * matrix[row, column]
+
+
+@inlined
+def _normalise(states: np.ndarray, total: float) -> None:
+    for c in range(states.shape[0]):
+        for state in range(states.shape[1]):
+            states[c, state] = states[c, state] / total + STATE_FLOOR
+
+
+@compiled
+def _forward_backward(
+    likelihoods: np.ndarray,
+    self_loop: np.ndarray,
+    bigrams: tuple[np.ndarray, np.ndarray],
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    posteriors: np.ndarray,
+) -> None:
+    forward, backward, ends, entering = scratch
+    n_classes, n_states = backward.shape
+    last = n_states - 1
+    for t in range(len(likelihoods)):
+        old, new, total = forward[t], forward[t + 1], 0.0
+        for c in range(n_classes):
+            ends[c] = old[c, last] * (1 - self_loop[c])
+        _pruned_product(ends, bigrams[0], entering)
+        for c in range(n_classes):
+            for state in range(n_states):
+                moving = old[c, state - 1] * (1 - self_loop[c]) if state else entering[c]
+                new[c, state] = (moving + old[c, state] * self_loop[c]) * likelihoods[t, c]
+                total += new[c, state]
+        _normalise(new, total)
+
+    for t in range(len(likelihoods) - 1, -1, -1):
+        for c in range(n_classes):
+            for state in range(n_states):
+                posteriors[t, c] += forward[t + 1, c, state] * backward[c, state]
+                backward[c, state] *= likelihoods[t, c]
+            ends[c] = backward[c, 0]
+        _pruned_product(ends, bigrams[1], entering)
+        total = 0.0
+        for c in range(n_classes):
+            for state in range(n_states):
+                moving = backward[c, state + 1] if state < last else entering[c]
+                backward[c, state] = moving * (1 - self_loop[c]) + backward[c, state] * self_loop[c]
+                total += backward[c, state]
+        _normalise(backward, total)
+
+
+def forward_backward(
+    likelihoods: np.ndarray, self_loop: np.ndarray, bigram: np.ndarray, n_states: int
+) -> np.ndarray:
+    """Return each frame's posterior over the classes. The first and last segment may be partial."""
+    n_frames, n_classes = likelihoods.shape
+    forward, backward = np.ones((n_frames + 1, n_classes, n_states)), np.ones((n_classes, n_states))
+    scratch = forward, backward, np.empty(n_classes), np.empty(n_classes)
+    posteriors = np.zeros((n_frames, n_classes))
+    _forward_backward(likelihoods, self_loop, (bigram, bigram.T.copy()), scratch, posteriors)
+    return posteriors / posteriors.sum(axis=1, keepdims=True)
