@@ -1,20 +1,21 @@
 """The table of configuration keys, from the files in conf/.
 
-A key's meaning is the comment on the line above it. Failing that, it is the parameter's entry in
-the docstring of the file's `_target_`, or else its meaning in an earlier file of the group.
+A key's description is the comment on the line above it. Without one, it is the parameter's entry in
+the docstring of the file's `_target_`, or else its description in another file of the group.
 """
 
 import inspect
 import re
 from collections import defaultdict
+from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
 
 import yaml
 from numpydoc.docscrape import NumpyDocString
 
+from docs.config_files import CONFIG_DIR
 from measureprop.graph import Graph
-from measureprop.labelling.presets import CONFIG_DIR
 
 # These files come first in their groups, and so explain the keys that several files have.
 FIRST = ("speech", "table", "arrays", "mfcc", "mp", "none")
@@ -23,15 +24,20 @@ INTRODUCTION = """\
 # Configuration keys
 
 Set a key on the command line, as in `method=mp method.nu=0.01`. The defaults below are those of
-each file in `conf/`. Features and data sets bring their own [tuned values](running.md#settings), so
+each file in `conf/`; a variant such as `mp_prior` is listed only where it differs from `mp`.
+Features and data sets bring their own [tuned values](running.md#settings), so
 ask `--cfg job` for those of a whole command. `python -m docs` writes this page from the files and
 the docstrings.
 """
 
 
-def _documented(target: object) -> dict[str, str]:
+def _read_docstring(target: object) -> dict[str, str]:
+    """Return the descriptions of the parameters of a function, or of a class and its bases."""
+    owners = reversed(target.__mro__) if inspect.isclass(target) else [target]
+    ours = [owner for owner in owners if getattr(owner, "__module__", "").startswith("measureprop")]
+    sections = [NumpyDocString(inspect.getdoc(owner) or "")["Parameters"] for owner in ours]
     meanings = {}
-    for names, kind, lines in NumpyDocString(inspect.getdoc(target) or "")["Parameters"]:
+    for names, kind, lines in chain(*sections):
         if lines and not lines[0].startswith("As in"):
             choices = re.fullmatch(r"{(.*)}", kind)
             meaning = " ".join([f"One of {choices[1]}." if choices else "", *lines]).strip()
@@ -39,10 +45,10 @@ def _documented(target: object) -> dict[str, str]:
     return meanings
 
 
-def _keys_in(path: Path, group: str) -> tuple[dict[str, object], dict[str, str]]:
-    """Return the file's keys with their defaults, and the meanings that it gives."""
+def _read_keys(path: Path, group: str) -> tuple[dict[str, object], dict[str, str]]:
+    """Return a file's keys with their defaults, and the descriptions that it gives."""
     text = path.read_text("utf-8")
-    node = yaml.load(text, yaml.BaseLoader)  # Values stay as they were typed.
+    node = yaml.load(text, yaml.BaseLoader)  # Values stay text, as they are written.
     if not group:
         node["method.supervised"] = node.pop("method")["supervised"]
     elif "@package _global_" in text:
@@ -50,12 +56,12 @@ def _keys_in(path: Path, group: str) -> tuple[dict[str, object], dict[str, str]]
         node.pop("supervised", None)
     target = Graph.build if group == "graph" else node.get("_target_")
     target = "measureprop.Blend" if "candidates" in node else target
-    meanings = _documented(resolve_name(target) if isinstance(target, str) else target)
+    meanings = _read_docstring(resolve_name(target) if isinstance(target, str) else target)
     meanings |= {key: line for line, key in re.findall(r"^ *# (.*\.)\n *(\w+):", text, re.M)}
-    return {key: value for key, value in node.items() if key not in NOT_SETTINGS}, meanings
+    return node, meanings
 
 
-def _shown(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, dict) and any(isinstance(part, dict) for part in value.values()):
         value = list(value)
     if isinstance(value, dict) and "_target_" in value:
@@ -64,17 +70,23 @@ def _shown(value: object) -> str:
     return f"`{text}`" if text else "empty"
 
 
-def _table(group: str, paths: list[Path]) -> str:
+def _format_table(group: str, paths: list[Path]) -> str:
     known: dict[str, str] = {}
     uses: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for path in paths:
-        keys, meanings = _keys_in(path, group)
+    contents = {path: _read_keys(path, group) for path in paths}
+    for _, meanings in contents.values():
         known = meanings | known
+    first_by_target: dict[object, dict[str, object]] = {}
+    for path, (keys, meanings) in contents.items():
+        first = first_by_target.setdefault(keys.get("_target_"), keys)
         for key, value in keys.items():
+            # A variant, such as mp_prior, is listed only where it differs from the first file.
+            if key in NOT_SETTINGS or (keys is not first and value == first.get(key)):
+                continue
             name = key.rpartition(".")[2]
             if not (meaning := meanings.get(name) or known.get(name)):
-                raise SystemExit(f"{path} needs a comment above the key {key}.")
-            uses[key, meaning][_shown(value)].append(path.stem)
+                raise SystemExit(f"Neither a docstring nor a comment describes {key} in {path}.")
+            uses[key, meaning][_format_value(value)].append(path.stem)
     rows = ["| key | default | meaning |", "|---|---|---|"]
     for (key, meaning), files in uses.items():
         defaults = [
@@ -86,11 +98,11 @@ def _table(group: str, paths: list[Path]) -> str:
 
 
 def configuration_page() -> str:
-    parts = [INTRODUCTION, "## Top-level keys\n", _table("", [CONFIG_DIR / "config.yaml"])]
+    parts = [INTRODUCTION, "## Top-level keys\n", _format_table("", [CONFIG_DIR / "config.yaml"])]
     for group in ("dataset", "features", "graph", "method", "tune"):
         paths = sorted((CONFIG_DIR / group).glob("*.yaml"))
         choices = ", ".join(f"`{path.stem}`" for path in paths)
         paths.sort(key=lambda path: (*FIRST, path.stem).index(path.stem))
         parts += [f"## {group}\n", f"`{group}=` takes {choices}.\n"]
-        parts.append(_table(group, paths[:1] if group == "tune" else paths))
+        parts.append(_format_table(group, paths[:1] if group == "tune" else paths))
     return "\n".join(parts)

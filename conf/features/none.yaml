@@ -1,1 +1,2 @@
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 name: none

@@ -1,12 +1,13 @@
 # @package _global_
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 features:
   name: plp
   _target_: measureprop.features.recipes.Plp
   sample_rate: ${oc.select:corpus_sample_rate,16000}
   deltas: 2
-  normalize: speaker # utterance or none
+  normalize: speaker
   n_components: null
-  context: 3 # frames on each side
+  context: 3
 graph:
-  covariance: diagonal
   metric: cosine
+  covariance: diagonal

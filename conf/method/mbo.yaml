@@ -1,17 +1,16 @@
 # @package _global_
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
   name: mbo
   _target_: measureprop.PoissonMBO
-  class_proportions: null # each class's share of the rows, as in '{a:0.9,b:0.1}'; null: about its share of the labels
+  class_proportions: null
   n_starts: 8
-  # How often each start diffuses the classes and assigns them anew.
   n_rounds: 20
-  # The steps of diffusion in a round.
   n_steps: 8
   induction_neighbors: 50
-  tol: 1e-5
+  tol: 1.0e-05
   max_iter: 1000
   dtype: float32
   random_state: ${seed}
-paper_grid: # ours: neither paper has this method
+paper_grid:
   n_steps: [4, 8, 16]

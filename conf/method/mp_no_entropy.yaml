@@ -1,7 +1,21 @@
 # @package _global_
-defaults: [mp, _self_]
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
   name: mp_no_entropy
+  _target_: measureprop.MeasurePropagation
+  mu: 0.01
   nu: 0.0
+  alpha: 1.0
+  prior: null
+  momentum: true
+  class_weight: null
+  class_proportions: null
+  induction_neighbors: 50
+  tol: 1.0e-05
+  max_iter: 1000
+  dtype: float32
+  random_state: ${seed}
 paper_grid:
+  mu: [1.0e-08, 0.0001, 0.01, 0.1]
   nu: [0.0]
+corpus_nu_grid: [0.1, 0.01, 0.0001, 1.0e-06, 1.0e-08]

@@ -1,10 +1,22 @@
 # @package _global_
-defaults: [mp, _self_]
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
   name: mp_prior
-  nu: 2e-3
+  _target_: measureprop.MeasurePropagation
+  mu: 0.01
+  nu: 0.002
+  alpha: 1.0
   prior:
-    _target_: measureprop.estimators.SupervisedMLP # or any classifier with predict_proba
+    _target_: measureprop.estimators.SupervisedMLP
+  momentum: true
+  class_weight: null
+  class_proportions: null
+  induction_neighbors: 50
+  tol: 1.0e-05
+  max_iter: 1000
+  dtype: float32
+  random_state: ${seed}
 paper_grid:
   mu: [0.01]
-  nu: [0.03, 0.01, 3e-3, 1e-3, 1e-4]
+  nu: [0.03, 0.01, 0.003, 0.001, 0.0001]
+corpus_nu_grid: [0.1, 0.01, 0.0001, 1.0e-06, 1.0e-08]

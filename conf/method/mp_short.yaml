@@ -1,9 +1,21 @@
 # @package _global_
-# The plain iteration, stopped at the least count of the authors' program. Stopping early keeps
-# labels from reaching far, as the entropy term does.
-defaults: [mp, _self_]
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
   name: mp_short
+  _target_: measureprop.MeasurePropagation
+  mu: 0.01
+  nu: 0.0001
+  alpha: 1.0
+  prior: null
   momentum: false
+  class_weight: null
+  class_proportions: null
+  induction_neighbors: 50
   tol: 0.0
   max_iter: 20
+  dtype: float32
+  random_state: ${seed}
+paper_grid:
+  mu: [1.0e-08, 0.0001, 0.01, 0.1]
+  nu: ${corpus_nu_grid}
+corpus_nu_grid: [0.1, 0.01, 0.0001, 1.0e-06, 1.0e-08]

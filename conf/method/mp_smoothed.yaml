@@ -1,12 +1,24 @@
 # @package _global_
-defaults: [mp, _self_]
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
   name: mp_smoothed
+  _target_: measureprop.MeasurePropagation
+  mu: 0.01
   nu: auto
+  alpha: 1.0
   prior:
     _target_: measureprop.SmoothedFeatures
+  momentum: true
+  class_weight: null
+  class_proportions: null
+  induction_neighbors: 50
+  tol: 1.0e-05
+  max_iter: 1000
+  dtype: float32
+  random_state: ${seed}
 graph:
   metric: cosine
-paper_grid: # ours: neither paper has this method
+paper_grid:
   mu: [0.01]
-  nu: [auto, 0.1, 0.01, 1e-3]
+  nu: [auto, 0.1, 0.01, 0.001]
+corpus_nu_grid: [0.1, 0.01, 0.0001, 1.0e-06, 1.0e-08]

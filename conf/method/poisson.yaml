@@ -1,11 +1,12 @@
 # @package _global_
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
   name: poisson
   _target_: measureprop.PoissonLearning
-  class_weight: null # balanced, or by class as in '{rare:5}'
-  class_proportions: null # each class's known share of the rows, as in '{a:0.9,b:0.1}'
+  class_weight: null
+  class_proportions: null
   induction_neighbors: 50
-  tol: 1e-5
+  tol: 1.0e-05
   max_iter: 1000
   dtype: float32
   random_state: ${seed}

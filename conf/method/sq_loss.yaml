@@ -1,20 +1,21 @@
 # @package _global_
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
   name: sq_loss
   _target_: measureprop.SquaredLossPropagation
   mu: 0.01
-  nu: 1e-4
+  nu: 0.0001
   prior: null
-  solver: cg # or jacobi
+  solver: cg
   class_mass_normalization: false
-  class_weight: null # balanced, or by class as in '{rare:5}'
-  class_proportions: null # each class's known share of the rows, as in '{a:0.9,b:0.1}'
+  class_weight: null
+  class_proportions: null
   induction_neighbors: 50
-  tol: 1e-5
+  tol: 1.0e-05
   max_iter: 1000
   dtype: float32
   random_state: ${seed}
 paper_grid:
-  mu: [1e-8, 1e-4, 0.01, 0.1]
+  mu: [1.0e-08, 0.0001, 0.01, 0.1]
   nu: ${corpus_nu_grid}
-corpus_nu_grid: [0.1, 0.01, 1e-4, 1e-6, 1e-8] # falling, which suits warm starts; a data set may have its own
+corpus_nu_grid: [0.1, 0.01, 0.0001, 1.0e-06, 1.0e-08]

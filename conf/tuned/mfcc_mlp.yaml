@@ -1,4 +1,4 @@
 # @package _global_
-# Chosen on the TIMIT sample's dev speakers.
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
   l2: 2.0

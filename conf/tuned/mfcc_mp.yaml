@@ -1,4 +1,4 @@
 # @package _global_
-# Chosen on the TIMIT sample's dev speakers.
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
-  nu: 1e-3
+  nu: 0.001

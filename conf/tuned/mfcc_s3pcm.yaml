@@ -1,5 +1,5 @@
 # @package _global_
-# Chosen on the TIMIT sample's dev speakers.
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
   sigma_factor: 0.7
   loss: squared

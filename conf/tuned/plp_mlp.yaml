@@ -1,2 +1,4 @@
 # @package _global_
-defaults: [mfcc_mlp]
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
+method:
+  l2: 2.0

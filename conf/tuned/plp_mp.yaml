@@ -1,2 +1,4 @@
 # @package _global_
-defaults: [mfcc_mp]
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
+method:
+  nu: 0.001

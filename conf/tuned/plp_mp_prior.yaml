@@ -1,2 +1,5 @@
 # @package _global_
-defaults: [mfcc_mp_prior]
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
+method:
+  prior:
+    l2: 2.0

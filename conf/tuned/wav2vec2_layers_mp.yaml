@@ -1,4 +1,4 @@
 # @package _global_
-# As for one layer.
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
   nu: 0.01

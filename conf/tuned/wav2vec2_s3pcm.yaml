@@ -1,2 +1,6 @@
 # @package _global_
-defaults: [mfcc_s3pcm]
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
+method:
+  sigma_factor: 0.7
+  loss: squared
+  ridge: 1.0

@@ -1,11 +1,11 @@
 # @package _global_
-# As for several layers.
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
   nu: 0.01
   standardize: false
-  noise: 2.5
   graph_weight: 0.2
   window: [-1, 0, 1]
   n_epochs: 1000
+  noise: 2.5
   n_steps: 1500
   n_rounds: 1

@@ -1,0 +1,163 @@
+"""Generate the command's files of methods, features, tuned settings and the graph.
+
+Their values come from the classes and from the tables in `measureprop.labelling.defaults`.
+"""
+
+import inspect
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import yaml
+from sklearn.pipeline import Pipeline
+
+from measureprop import Blend, PoissonMBO
+from measureprop.features import FrameFeatures, Wav2Vec2
+from measureprop.graph.settings import GraphSettings
+from measureprop.labelling.defaults import FEATURES, METHODS, NU_GRID, PAPER_GRIDS, TUNED
+from measureprop.model_selection.candidates import default_candidates
+
+Node = dict[str, Any]
+CONFIG_DIR = Path(__file__).resolve().parents[1] / "conf"
+GENERATED_GROUPS = ("method", "features", "tuned", "graph")
+NOTICE = "# `python -m docs` generates this file. docs/configuration.md explains the keys.\n"
+GRAPH = asdict(GraphSettings())
+# The run sets these parameters itself, so they are not keys of the configuration.
+SET_BY_THE_RUN = ("affinity", "unlabeled", "n_jobs", "warm_start", "column_scales")
+SEED = "${seed}"
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes a list of plain values on one line, and repeats values instead of aliasing them."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> Any:
+        is_flat = not any(isinstance(item, dict | list) for item in sequence)
+        return super().represent_sequence(tag, sequence, flow_style=is_flat)
+
+
+def _find_public_path(kind: type) -> str:
+    """Return the shortest path from which the class can be imported."""
+    parts = kind.__module__.split(".")
+    modules = (".".join(parts[: depth + 1]) for depth in range(len(parts)))
+    module = next(name for name in modules if hasattr(import_module(name), kind.__name__))
+    return f"{module}.{kind.__name__}"
+
+
+def _to_node(value: Any) -> Any:
+    """Describe an estimator for Hydra's `instantiate`, without the parameters it leaves alone."""
+    if isinstance(value, list | tuple):
+        return [_to_node(item) for item in value]
+    if isinstance(value, Pipeline):
+        steps = [_to_node(step) for _, step in value.steps]
+        return {"_target_": "sklearn.pipeline.make_pipeline", "_args_": steps}
+    if not hasattr(value, "get_params"):
+        return value
+    node = {"_target_": _find_public_path(type(value))}
+    for name, parameter in inspect.signature(type(value)).parameters.items():
+        if getattr(value, name) != parameter.default:
+            node[name] = _to_node(getattr(value, name))
+    return node
+
+
+def _describe_candidate(estimator: Any) -> Node:
+    node = _to_node(estimator)
+    if not node["_target_"].startswith("measureprop."):
+        node["supervised"] = True
+    if isinstance(estimator, PoissonMBO):  # No other candidate of ours draws random numbers.
+        node["random_state"] = SEED
+    return node
+
+
+def _list_parameters(estimator: Any) -> Node:
+    """Return the parameters that the class declares itself, and then those that it inherits."""
+    values = estimator.get_params(deep=False)
+    declared = (key for kind in type(estimator).__mro__ for key in inspect.get_annotations(kind))
+    return {key: values[key] for key in declared if key in values} | values
+
+
+def _describe_method(name: str, estimator: Any) -> Node:
+    """List every parameter, so that each can be overridden without a plus sign."""
+    parameters = _list_parameters(estimator)
+    keys = {
+        key: _to_node(value)
+        for key, value in parameters.items()
+        if key not in (*GRAPH, *SET_BY_THE_RUN, "random_state")
+    }
+    if isinstance(estimator, Blend):
+        del keys["candidates"]
+        candidates = {key: _describe_candidate(one) for key, one in default_candidates().items()}
+        return {"method": {"name": name, "supervised": None, **keys, "candidates": candidates}}
+
+    target = _find_public_path(type(estimator))
+    content: Node = {"method": {"name": name, "_target_": target, **keys, "random_state": SEED}}
+    if graph := _select_graph_settings(parameters):
+        content["graph"] = graph
+    if grid := PAPER_GRIDS.get(name):
+        content["paper_grid"] = grid = dict(grid)
+        if "nu" in grid:  # A data set's file may replace the paper's values of nu.
+            grid["nu"] = "${corpus_nu_grid}" if grid["nu"] is NU_GRID else grid["nu"]
+            content["corpus_nu_grid"] = NU_GRID
+    return content
+
+
+def _select_graph_settings(parameters: Node) -> Node:
+    """Return the graph's settings that a method doesn't leave to the data."""
+    return {
+        key: value
+        for key, value in parameters.items()
+        if key in GRAPH and value not in ("auto", GRAPH[key])
+    }
+
+
+def _describe_features(name: str, recipe: FrameFeatures) -> Node:
+    target = f"{type(recipe).__module__}.{type(recipe).__name__}"  # Saved models store this path.
+    keys = asdict(recipe)
+    if not isinstance(recipe, Wav2Vec2):  # A pretrained encoder works at one sample rate only.
+        keys["sample_rate"] = f"${{oc.select:corpus_sample_rate,{recipe.sample_rate}}}"
+    # The files of the speech data sets hold the settings that apply to any features.
+    graph = {
+        k: v for k, v in recipe.graph_defaults.items() if k not in FrameFeatures.graph_defaults
+    }
+    return {"features": {"name": name, "_target_": target, **keys}, "graph": graph}
+
+
+def _describe_tuned_settings(parameters: Node) -> Node:
+    """Nest the arguments of `set_params`, so that `prior__l2` becomes the key `method.prior.l2`."""
+    keys: Node = {}
+    for name, value in parameters.items():
+        *parents, last = name.split("__")
+        node = keys
+        for parent in parents:
+            node = node.setdefault(parent, {})
+        node[last] = value
+    return {"method": keys}
+
+
+def _to_yaml(content: Node, *, is_global: bool = True) -> str:
+    header = "# @package _global_\n" if is_global else ""
+    return header + NOTICE + yaml.dump(content, Dumper=_Dumper, sort_keys=False)
+
+
+def generate_config_files() -> dict[Path, str]:
+    """Return the text of each generated file."""
+    texts = {
+        "graph/knn": _to_yaml(GRAPH, is_global=False),
+        "features/none": _to_yaml({"name": "none"}, is_global=False),
+    }
+    for name, estimator in METHODS.items():
+        texts[f"method/{name}"] = _to_yaml(_describe_method(name, estimator))
+    for features, recipe in FEATURES.items():
+        texts[f"features/{features}"] = _to_yaml(_describe_features(features, recipe))
+        for method, parameters in TUNED.get(features, {}).items():
+            texts[f"tuned/{features}_{method}"] = _to_yaml(_describe_tuned_settings(parameters))
+    return {CONFIG_DIR / f"{name}.yaml": text for name, text in texts.items()}
+
+
+def read_config_files() -> dict[Path, str]:
+    """Return the text of each file that is now in the generated groups."""
+    paths = (path for group in GENERATED_GROUPS for path in (CONFIG_DIR / group).glob("*.yaml"))
+    return {path: path.read_text("utf-8") for path in paths}
