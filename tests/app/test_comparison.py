@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from measureprop.app.report.comparison import Difference, as_printed
+from measureprop.app.report.comparison import Difference, format_table
 from measureprop.app.sweep import summarise
 
 LUCK = np.array([0.5, 0.9, 0.6, 0.8])  # The draws differ far more than the methods.
@@ -35,7 +35,7 @@ def test_pairing_finds_a_small_steady_lead_and_no_other():
     low, high = stats.ttest_rel(scores["steady"], LUCK).confidence_interval()
     assert table.difference["steady"] == pytest.approx((low + high) / 2)
     assert table.difference_margin["steady"] == pytest.approx((high - low) / 2)
-    assert "-0.0105 ± 0.0021" in as_printed(table, ".4f")
+    assert "-0.0105 ± 0.0021" in format_table(table, ".4f")
 
 
 def test_the_best_is_chosen_on_dev_even_if_it_loses_on_test():

@@ -1,4 +1,4 @@
-"""The entry point of `measureprop` and `run.py`. Slow imports wait, so that --help is quick."""
+"""The entry point of `measureprop` and `run.py`. Slow imports are deferred to keep --help fast."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from measureprop.app.config.arguments import anchor_paths, as_typed, check_metho
 from measureprop.app.config.user_code import config_folders
 from measureprop.app.report import console
 from measureprop.app.report.summary import print_summary
-from measureprop.app.startup import importing, store_opener
+from measureprop.app.startup import pause_gc, store_opener
 from measureprop.labelling.presets import CONFIG_DIR
 from measureprop.runtime.cluster import Cluster
 from measureprop.runtime.progress import showing_progress
@@ -31,51 +31,51 @@ from measureprop.runtime.progress import showing_progress
 if TYPE_CHECKING:
     from measureprop.app.sweep import Sweep
 
-ROOM_FOR_HYDRA = 1 << 20  # bytes
+MIN_FREE_BYTES = 1 << 20  # This is ample for the files that Hydra writes before a job starts.
 
 OmegaConf.register_new_resolver(
     "measureprop.expanduser", lambda path: str(Path(str(path)).expanduser()), replace=True
 )
 
 
-def _check_room(config: DictConfig) -> None:
-    """Check that the disk has room for Hydra's own files, as it would fail with a traceback."""
+def _check_free_space(config: DictConfig) -> None:
+    """Check that the disk has room for Hydra's own files, or Hydra would print a traceback."""
     folder = OmegaConf.select(config, "results_dir", throw_on_resolution_failure=False)
     if isinstance(folder, str):
         folder = Path(folder).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder) as file:
-            file.write(bytes(ROOM_FOR_HYDRA))
+            file.write(bytes(MIN_FREE_BYTES))
 
 
 class SweepHook(Callback):
-    """Hydra calls this before a run, or a multirun's first job."""
+    """The callbacks that Hydra calls before a single run, and before a multirun's first job."""
 
     sweep: Sweep | None = None
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         with console.ending_on_mistakes():
-            _check_room(config)
+            _check_free_space(config)
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        with importing():
+        with pause_gc():
             from measureprop.app.sweep import Sweep
 
         with console.ending_on_mistakes():
             Cluster.join().refuse("A sweep")
-            _check_room(config)
+            _check_free_space(config)
         try:
             with console.ending_on_mistakes(status=1):
                 SweepHook.sweep = Sweep.start(config)
-        except Exception:  # Hydra would only warn, and then launch jobs that all fail
+        except Exception:  # Hydra would only warn, and then launch jobs that all fail.
             sys.exit(traceback.format_exc())
 
 
-def _single_run(config: DictConfig, launch: HydraConf) -> float | None:
+def _run_once(config: DictConfig, launch: HydraConf) -> float | None:
     cluster = Cluster.join()
     folder = Path(launch.runtime.output_dir)
     with console.ending_on_mistakes(), store_opener(may_fork=cluster.size == 1) as open_store:
-        with importing():
+        with pause_gc():
             from measureprop.app.config.schema import read_settings
             from measureprop.app.run import run, take_part
 
@@ -93,17 +93,17 @@ def _single_run(config: DictConfig, launch: HydraConf) -> float | None:
     return result["metrics"].get("dev_accuracy")
 
 
-def _job(config: DictConfig) -> float | None:
+def _run_job(config: DictConfig) -> float | None:
     """Run one job, and return what a Hydra sweeper may optimise. That is never a test score."""
     console.set_up_logging()
     launch = HydraConfig.get()
     if launch.job.chdir:
         anchor_paths(config, launch.runtime.cwd)
-    # Last, so that a folder named like a library doesn't hide it.
+    # The user's folders go last, so that a folder named like a library doesn't shadow it.
     sys.path += [folder for folder in config_folders(launch) if folder not in sys.path]
     if launch.mode != RunMode.MULTIRUN:
-        return _single_run(config, launch)
-    with importing():
+        return _run_once(config, launch)
+    with pause_gc():
         from measureprop.app.sweep_job import run_sweep_job
 
     return run_sweep_job(config, launch)
@@ -116,15 +116,15 @@ def _add_overrides(*added: str) -> None:
     sys.argv[position:position] = added
 
 
-def _primary_config() -> str:
-    """Name the configuration to compose: with repeat=FOLDER, that of the past run."""
-    asked = [argument for argument in sys.argv[1:] if argument.startswith("repeat=")]
-    if not asked:
+def _select_primary_config() -> str:
+    """Return the name of the primary config. With repeat=FOLDER, register the past run's."""
+    repeats = [argument for argument in sys.argv[1:] if argument.startswith("repeat=")]
+    if not repeats:
         return "config"
     from measureprop.app.config.repeat import PastRun
 
-    past = PastRun.read(asked[-1].removeprefix("repeat="))
-    sys.argv = [argument for argument in sys.argv if argument not in asked]
+    past = PastRun.read(repeats[-1].removeprefix("repeat="))
+    sys.argv = [argument for argument in sys.argv if argument not in repeats]
     ConfigStore.instance().store("repeat", past.config())
     if past.config_dir() and not any(a.startswith(("--config-dir", "-cd")) for a in sys.argv):
         sys.argv.insert(1, f"--config-dir={past.config_dir()}")
@@ -133,7 +133,7 @@ def _primary_config() -> str:
 
 
 def _accept_lazy_help() -> None:
-    """Let Hydra 1.3 pass argparse a lazy object as help, which Python 3.14 checks and refuses."""
+    """Let Hydra 1.3 pass a lazy object as a help text, which argparse rejects in Python 3.14."""
     add_argument = argparse.ArgumentParser.add_argument
 
     def add_then_set_help(*arguments: Any, **options: Any) -> argparse.Action:
@@ -148,7 +148,7 @@ def _accept_lazy_help() -> None:
 
 
 def _draw_figure(arguments: list[str]) -> None:
-    with importing():
+    with pause_gc():
         from measureprop.app.report import figure
 
     console.set_up_logging()
@@ -162,23 +162,24 @@ def main() -> None:
     if sys.argv[1:2] == ["figure"]:
         _draw_figure(sys.argv[2:])
         return
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's kill is recorded too
+    # A scheduler's SIGTERM raises KeyboardInterrupt, so that the run is recorded as killed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with console.ending_on_mistakes():
         cluster = Cluster.join()
     if cluster.rank:
         console.fall_silent()
         _add_overrides("hydra.run.dir=.", "hydra.output_subdir=null")
-    is_directed = any("hydra.sweeper.direction=" in word for word in sys.argv)
-    if "hydra/sweeper=optuna" in sys.argv and not is_directed:
-        _add_overrides("hydra.sweeper.direction=maximize")  # jobs return an accuracy
+    has_direction = any("hydra.sweeper.direction=" in word for word in sys.argv)
+    if "hydra/sweeper=optuna" in sys.argv and not has_direction:
+        _add_overrides("hydra.sweeper.direction=maximize")  # A job returns an accuracy.
     with cluster.ending_together(), console.ending_on_mistakes():
         try:
-            primary = _primary_config()
+            primary = _select_primary_config()
             is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))
             sys.argv[1:] = [as_typed(argument, is_sweep=is_sweep) for argument in sys.argv[1:]]
             check_method_is_named(sys.argv[1:])
             _accept_lazy_help()
-            hydra.main(str(CONFIG_DIR), primary, version_base="1.3")(_job)()
+            hydra.main(str(CONFIG_DIR), primary, version_base="1.3")(_run_job)()
         except BaseException:
             if SweepHook.sweep:
                 SweepHook.sweep.finish(interrupted=True)

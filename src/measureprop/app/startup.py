@@ -1,4 +1,4 @@
-"""Starting quickly: most of a small run's time would otherwise go into imports."""
+"""Shortening the start-up, since imports take most of the time of a small run."""
 
 from __future__ import annotations
 
@@ -18,12 +18,13 @@ from typing import TYPE_CHECKING, Any, cast
 if TYPE_CHECKING:
     from measureprop.app.tracking.store import Store
 
-NEEDED_BY_BOTH = ("pandas", "pydantic.main", "scipy.sparse")  # imported once, before the fork
-_served: Store | None = None  # in the helper process
+# Both processes need these modules, so they are imported once, before the fork.
+SHARED_IMPORTS = ("pandas", "pydantic.main", "scipy.sparse")
+_store: Store | None = None  # This is set only in the subprocess.
 
 
 @contextmanager
-def importing() -> Iterator[None]:
+def pause_gc() -> Iterator[None]:
     """Pause the garbage collector, since imports make millions of objects and no garbage."""
     gc.disable()
     try:
@@ -35,7 +36,7 @@ def importing() -> Iterator[None]:
 
 def open_store(results_dir: Path) -> Store:
     """Open the MLflow store in this process."""
-    with importing():
+    with pause_gc():
         from measureprop.app.tracking.store import Store
 
         return Store(results_dir)
@@ -48,54 +49,59 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
-def _start_helper() -> None:
-    for interruption in (signal.SIGINT, signal.SIGTERM):  # it is needed to record those
+def _set_up_subprocess() -> None:
+    # The subprocess must survive these signals, so that the run can be recorded as killed.
+    for interruption in (signal.SIGINT, signal.SIGTERM):
         signal.signal(interruption, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 
 def _import_mlflow() -> None:
-    with importing():
+    with pause_gc():
         import_module("mlflow.store.tracking.sqlalchemy_store")
 
 
-def _serve(results_dir: Path) -> None:
-    global _served
-    _served = open_store(results_dir)
+def _open_in_subprocess(results_dir: Path) -> None:
+    global _store
+    _store = open_store(results_dir)
 
 
-def _call(method: str, *arguments: Any, **options: Any) -> Any:
-    return getattr(_served, method)(*arguments, **options)
+def _call_store(method: str, *arguments: Any, **options: Any) -> Any:
+    return getattr(_store, method)(*arguments, **options)
 
 
-class _ServedStore:
-    def __init__(self, helper: ProcessPoolExecutor) -> None:
-        self._helper = helper
+class _StoreProxy:
+    """Forwards each method call to the store in the subprocess."""
+
+    def __init__(self, executor: ProcessPoolExecutor) -> None:
+        self._executor = executor
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:
-            return self._helper.submit(_call, method, *arguments, **options).result()
+            return self._executor.submit(_call_store, method, *arguments, **options).result()
 
         return call
 
 
 @contextmanager
 def store_opener(*, may_fork: bool) -> Iterator[Callable[[Path], Store]]:
-    """Yield a function that opens the store. On Linux, a helper process imports and serves it.
+    """Yield a function that opens the store. On Linux, the store lives in a subprocess.
 
-    MLflow's import then runs beside ours, which shortens a small run by about a fifth.
+    MLflow's import then runs in parallel with ours, which shortens a small run by about a fifth.
     """
     if not (may_fork and sys.platform == "linux" and threading.active_count() == 1):
         yield open_store
         return
-    with importing():
-        for name in NEEDED_BY_BOTH:
+    with pause_gc():
+        for name in SHARED_IMPORTS:
             import_module(name)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _start_helper) as helper:
-        helper.submit(_import_mlflow)
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("fork"), _set_up_subprocess
+    ) as executor:
+        executor.submit(_import_mlflow)
 
-        def open_served(results_dir: Path) -> Store:
-            helper.submit(_serve, results_dir).result()
-            return cast("Store", _ServedStore(helper))
+        def open_proxy(results_dir: Path) -> Store:
+            executor.submit(_open_in_subprocess, results_dir).result()
+            return cast("Store", _StoreProxy(executor))
 
-        yield open_served
+        yield open_proxy

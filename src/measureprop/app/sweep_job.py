@@ -1,4 +1,4 @@
-"""One job of a Hydra multirun, which fails alone and leaves its outcome in its folder."""
+"""One job of a Hydra multirun. It writes its outcome to a file, and its failure stops no other."""
 
 import json
 import logging
@@ -24,14 +24,15 @@ from measureprop.runtime.threads import thread_count
 from measureprop.utils.checks import InputError
 
 Outcome = dict[str, Any]
-PARENT_FILE = "parent.json"  # the sweep's MLflow run, and the keys that it doesn't vary
+PARENT_FILE = "parent.json"  # It holds the id of the sweep's MLflow run, and its fixed keys.
 OUTCOME_FILE = "outcome.json"
+# A search optimises the first of these metrics that a job has.
 OBJECTIVES = ("dev_accuracy", "cv_accuracy")
 logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def _core_slot(folder: Path, n_slots: int) -> Iterator[None]:
+def _wait_for_slot(folder: Path, n_slots: int) -> Iterator[None]:
     """Wait for a free slot, because submitit's local launcher starts all jobs at once."""
     while True:
         for slot in range(n_slots):
@@ -48,13 +49,13 @@ def _core_slot(folder: Path, n_slots: int) -> Iterator[None]:
         time.sleep(0.2)
 
 
-def _searches(launch: HydraConf) -> bool:
-    """Whether the sweeper chooses its jobs by what they return, as Optuna's does."""
+def _is_search(launch: HydraConf) -> bool:
+    """Return whether the sweeper chooses its jobs by what they return, as Optuna's does."""
     return not launch.sweeper["_target_"].endswith("BasicSweeper")
 
 
-def _own_model_folder(wanted: str, sweep_folder: Path, job_number: int) -> str:
-    """Give a model folder to the first job that asks, and add their number for the others."""
+def _claim_model_folder(wanted: str, sweep_folder: Path, job_number: int) -> str:
+    """Return the folder for a job's model. All but the first job to ask get a numbered one."""
     folder = Path(wanted).expanduser().resolve()
     claim = sweep_folder / f".model-{digest(str(folder))}"
     with FileLock(f"{claim}.lock"):
@@ -62,13 +63,13 @@ def _own_model_folder(wanted: str, sweep_folder: Path, job_number: int) -> str:
             claim.write_text(str(job_number))
         if claim.read_text() == str(job_number):
             return wanted
-    own = f"{folder}-{job_number}"
-    logger.warning("Another job saves its model in %s, so this one uses %s.", wanted, own)
-    return own
+    numbered = f"{folder}-{job_number}"
+    logger.warning("Another job saves its model in %s, so this one uses %s.", wanted, numbered)
+    return numbered
 
 
-def _apart_from_seed(config: DictConfig) -> str:
-    """Hash a job's settings but the seed. Hydra rereads the YAML files, which may be edited."""
+def _hash_without_seed(config: DictConfig) -> str:
+    """Hash a job's settings without the seed, to detect YAML files edited during the sweep."""
     names = [str(name) for name in config if name not in ("seed", *WITHOUT_EFFECT_ON_RESULTS)]
     return digest(OmegaConf.to_yaml(OmegaConf.masked_copy(config, names)))
 
@@ -76,11 +77,11 @@ def _apart_from_seed(config: DictConfig) -> str:
 def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
     settings = read_settings(config)
     options = settings.options
-    if _searches(launch) and options.load_model:
+    if _is_search(launch) and options.load_model:
         raise InputError("load_model fits nothing, so a search has nothing to optimise.")
     sweep_folder = Path(launch.runtime.cwd, launch.sweep.dir)
     if options.save_model:
-        options.save_model = _own_model_folder(options.save_model, sweep_folder, launch.job.num)
+        options.save_model = _claim_model_folder(options.save_model, sweep_folder, launch.job.num)
     parent = json.loads((sweep_folder / PARENT_FILE).read_text("utf-8"))
     varied = [one for one in launch.overrides.task if one.partition("=")[0] not in parent["fixed"]]
     launcher = launch.launcher["_target_"]
@@ -88,7 +89,7 @@ def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
         if "submitit" in launcher and launcher.endswith("LocalLauncher"):
             options.threads = options.threads or launch.launcher.cpus_per_task or 1
             n_slots = thread_count(None) // options.threads or 1
-            stack.enter_context(_core_slot(sweep_folder, n_slots))
+            stack.enter_context(_wait_for_slot(sweep_folder, n_slots))
         if launcher.endswith("BasicLauncher"):
             stack.enter_context(showing_progress())
         return run(
@@ -96,13 +97,13 @@ def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
             Path(launch.runtime.output_dir),
             Store(settings.results_dir),
             parent=parent["run_id"],
-            name=_run_name(varied),
+            name=_format_run_name(varied),
             skip_finished=not options.force,
-            needs_objective=_searches(launch),
+            needs_objective=_is_search(launch),
         )
 
 
-def _run_name(varied: list[str]) -> str:
+def _format_run_name(varied: list[str]) -> str:
     """Put the values before their keys, as MLflow's list shows only the start of a name."""
     if not varied:
         return ""
@@ -110,7 +111,7 @@ def _run_name(varied: list[str]) -> str:
     return f"{' '.join(values)} ({', '.join(keys)})"
 
 
-def _objective(metrics: dict[str, float], launch: HydraConf) -> float:
+def _compute_objective(metrics: dict[str, float], launch: HydraConf) -> float:
     """Return the accuracy, or the error if the sweeper minimises. A failed job gets the worst."""
     accuracy = next((metrics[name] for name in OBJECTIVES if name in metrics), 0.0)
     minimises = "minimize" in str(launch.sweeper.get("direction", ""))
@@ -118,9 +119,9 @@ def _objective(metrics: dict[str, float], launch: HydraConf) -> float:
 
 
 def run_sweep_job(config: DictConfig, launch: HydraConf) -> float:
-    """Run one job, and leave its outcome in its folder. Returns its objective."""
+    """Run one job, write its outcome to its folder, and return its objective."""
     overrides = dict(override.partition("=")[::2] for override in launch.overrides.task)
-    outcome: Outcome = {"overrides": overrides, "config": _apart_from_seed(config)}
+    outcome: Outcome = {"overrides": overrides, "config": _hash_without_seed(config)}
     try:
         result = _run_job(config, launch)
     except Exception as error:
@@ -140,4 +141,4 @@ def run_sweep_job(config: DictConfig, launch: HydraConf) -> float:
             line = f"skipped, as it has finished before: {line}"
     console.out.print(f"#{launch.job.num} {' '.join(launch.overrides.task)}: {line}")
     (Path(launch.runtime.output_dir) / OUTCOME_FILE).write_text(json.dumps(outcome), "utf-8")
-    return _objective(outcome.get("metrics", {}), launch)
+    return _compute_objective(outcome.get("metrics", {}), launch)

@@ -39,7 +39,7 @@ def escape_unencodable() -> None:
 
 
 def set_up_logging() -> None:
-    """Send our log and all warnings to standard error, a line each."""
+    """Send our log messages and all warnings to standard error, one line each."""
     escape_unencodable()
     logger.handlers = [_Handler()]
     logger.propagate = False
@@ -48,16 +48,17 @@ def set_up_logging() -> None:
 
 
 def fall_silent() -> None:
+    """Print nothing more. Only the first MPI rank reports on a run."""
     out.quiet = side.quiet = True
 
 
 def explain(error: BaseException) -> str | None:
-    """Return a line for a failure that the user can mend, or None if it needs its traceback."""
+    """Return a one-line message for an error that the user can fix, or None for any other."""
     if isinstance(error, InputError):
         return str(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return DISK_FULL.format(error.strerror)
-    if "database or disk is full" in str(error):  # SQLite's words, within MLflow's error
+    if "database or disk is full" in str(error):  # MLflow passes on this message of SQLite's.
         return DISK_FULL.format("the MLflow store can't grow")
     if isinstance(error, OSError) and error.filename:
         return f"{error.strerror}: {error.filename}"
@@ -68,7 +69,7 @@ def explain(error: BaseException) -> str | None:
 
 @contextmanager
 def ending_on_mistakes(status: int = 2) -> Iterator[None]:
-    """Exit with one line, for any failure that `explain` knows."""
+    """Exit with a one-line message and no traceback, on any error that the user can fix."""
     try:
         yield
     except KeyboardInterrupt:
@@ -82,7 +83,7 @@ def ending_on_mistakes(status: int = 2) -> Iterator[None]:
 
 
 def ui_command(uri: str) -> str:
-    """Return the command for MLflow's UI, by its full path, as under `uv run` it isn't on PATH."""
+    """Return the command that opens MLflow's UI. It has a full path, as `uv run` needs one."""
     if uri.startswith("http"):
         return uri
     program = Path(sys.executable).with_name("mlflow")

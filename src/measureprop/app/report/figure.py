@@ -30,37 +30,38 @@ from measureprop.utils.checks import InputError
 RULES = ("toprule", "midrule", "bottomrule")
 MAX_DECIMALS = 8
 SUFFIXES = (".pdf", ".png", ".csv", ".tex")
-# pandas escapes the others. At the start of a row, the last two would be options of the line break.
+# pandas escapes LaTeX's other special characters. At the start of a row, [ and * would be read as
+# options of the preceding line break.
 LATEX_TEXT = str.maketrans({"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "*": "{*}"})
 
 
-def _heading(x: object) -> str:
+def _format_heading(x: object) -> str:
     return f"{x:g}" if isinstance(x, float) else str(x)
 
 
-def _decimals(means: pd.Series) -> int:
-    """Return the decimals that give the smallest mean three significant digits."""
+def _count_decimals(means: pd.Series) -> int:
+    """Return the number of decimals that gives the smallest mean three significant digits."""
     sizes = means[np.isfinite(means) & (means != 0)].abs()
     return int(np.clip(2 - np.floor(np.log10(sizes.min())), 0, MAX_DECIMALS)) if len(sizes) else 0
 
 
-def _with_comparisons(table: pd.DataFrame, runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+def _add_comparisons(table: pd.DataFrame, runs: pd.DataFrame, metric: str) -> pd.DataFrame:
     entries = runs.groupby(["series", "x"], sort=False).ngroup()
-    merits = comparison.sign_of(metric) * runs.value
-    rivals = runs.assign(contest=runs.x, entry=entries, merit=merits)
-    compared = comparison.against_the_best(rivals, metric)
+    criteria = comparison.get_sign(metric) * runs.value
+    grouped = runs.assign(group=runs.x, entry=entries, criterion=criteria)
+    compared = comparison.compare_with_best(grouped, metric)
     return table.join(compared) if len(compared) else table
 
 
 def latex_table(table: pd.DataFrame, corner: str, note: str) -> str:
     """Return a table with a row for each series and a column for each x. It needs no package."""
-    form = f".{_decimals(table['mean'])}f"
+    form = f".{_count_decimals(table['mean'])}f"
     cells = [
         f"${mean:{form}}$" if pd.isna(margin) else rf"${mean:{form}} \pm {margin:{form}}$"
         for mean, margin in zip(table["mean"], table.margin, strict=True)
     ]
     wide = table.assign(cell=cells).pivot_table("cell", "series", "x", aggfunc="first", sort=False)
-    wide = wide.sort_index(axis="columns").rename(columns=_heading)
+    wide = wide.sort_index(axis="columns").rename(columns=_format_heading)
     wide.insert(0, corner, [style.label for style in paper_style.styles_of(wide.index).values()])
 
     def as_text(escaped: str) -> str:
@@ -73,18 +74,19 @@ def latex_table(table: pd.DataFrame, corner: str, note: str) -> str:
     return f"% {' '.join(note.split())}\n{styled.to_latex(column_format=columns)}"
 
 
-def _opened_store(results_dir: Path) -> Store:
+def _open_store(results_dir: Path) -> Store:
     if not store_location.named_uri() and not (results_dir / "mlflow.db").exists():
         raise InputError(f"{results_dir} holds no runs. Run a sweep first, or set results_dir.")
     return Store(results_dir)
 
 
 def main(arguments: list[str]) -> None:
+    """Run `measureprop figure` with the arguments that follow it."""
     if not arguments or {"-h", "--help"} & set(arguments):
         console.out.print(str(__doc__).strip())
         return
-    if strays := [argument for argument in arguments if "=" not in argument]:
-        raise InputError(f"Expected KEY=VALUE, as in x=fraction; got {strays[0]!r}.")
+    if malformed := [argument for argument in arguments if "=" not in argument]:
+        raise InputError(f"Expected KEY=VALUE, as in x=fraction; got {malformed[0]!r}.")
     keys = dict(argument.lstrip("+").split("=", 1) for argument in arguments)
     if "x" not in keys:
         raise InputError("Name the setting that varies along the figure, as in x=fraction.")
@@ -95,7 +97,7 @@ def main(arguments: list[str]) -> None:
     out = Path(keys.pop("out", results_dir / "figures" / name)).expanduser()
     out = out.with_suffix("") if out.suffix in SUFFIXES else out
 
-    runs = select_runs(_opened_store(results_dir), x=x, series=series, metric=metric, wanted=keys)
+    runs = select_runs(_open_store(results_dir), x=x, series=series, metric=metric, wanted=keys)
     table = paper_style.means_and_margins(runs, ["series", "x"], "value")
     varies = runs.groupby(["series", "x"], sort=False).value.agg(comparison.varies)
     table["margin"] = table.margin.where(varies.to_numpy(bool))
@@ -113,11 +115,15 @@ def main(arguments: list[str]) -> None:
             paper_style.save(figure, Path(f"{out}{suffix}"), note)
     latex = latex_table(table, f"{series} / {x}", f"{metric}. {note}")
     Path(f"{out}.tex").write_text(latex, "utf-8")
-    form = f".{min(_decimals(table['mean']) + 1, MAX_DECIMALS)}f"
+    form = f".{min(_count_decimals(table['mean']) + 1, MAX_DECIMALS)}f"
     table.columns = [series, x, "runs", f"{metric}_mean", f"{metric}_margin"]
-    table = _with_comparisons(table, runs, metric)
+    table = _add_comparisons(table, runs, metric)
     write_table(Path(f"{out}.csv"), dict(table.items()))
-    console.out.print(comparison.as_printed(table.assign(**{x: table[x].map(_heading)}), form))
+    console.out.print(
+        comparison.format_table(table.assign(**{x: table[x].map(_format_heading)}), form)
+    )
     if "verdict" in table:
-        console.out.print(comparison.explanation(table, metric, f"the best mean at the same {x}"))
+        console.out.print(
+            comparison.explain_comparison(table, metric, f"the best mean at the same {x}")
+        )
     console.out.print(f"{note}\nWritten: {out}{', '.join(SUFFIXES)}")

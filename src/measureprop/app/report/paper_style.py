@@ -13,13 +13,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from measureprop.app.report.comparison import margin_of
+from measureprop.app.report.comparison import compute_margin
 from measureprop.app.report.plots import literal
 
 COLUMN_INCHES = 3.3
 PAGE_INCHES = 6.8
 NOTE_LETTERS_PER_INCH = 21
-MAX_TICKS = 8
+MAX_TICKS = 8  # A logarithmic axis with at most this many values gets a tick at each.
 SETTINGS = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -30,12 +30,12 @@ SETTINGS = {
     "lines.markersize": 4,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "pdf.fonttype": 42,  # TrueType: publishers refuse the default, Type 3
+    "pdf.fonttype": 42,  # This is TrueType. Publishers reject the default, Type 3.
 }
 
 
 class Style(NamedTuple):
-    """A curve's style. The colours are mostly Okabe and Ito's, and markers work without them."""
+    """A curve's style. The colours are mostly Okabe and Ito's, and markers differ in grey too."""
 
     label: str
     colour: str
@@ -70,7 +70,7 @@ def in_paper_style() -> AbstractContextManager[None]:
 
 
 def styles_of(names: Iterable[str]) -> dict[str, Style]:
-    """Choose styles. A method keeps its own in every figure, and no other curve takes it."""
+    """Choose a style for each curve. A built-in method has the same style in every figure."""
     others = (
         [options[number % len(options)] for options in (OTHER_COLOURS, OTHER_MARKERS, OTHER_LINES)]
         for number in count()
@@ -81,7 +81,7 @@ def styles_of(names: Iterable[str]) -> dict[str, Style]:
 def panels(
     columns: int = 1, rows: int = 1, height: float = 2.5, **sharing: Any
 ) -> tuple[Figure, Any]:
-    """Make panels: one fills a column, and several the page. `height` is a row's, in inches."""
+    """Make a figure a column wide or, with several columns, a page wide. `height` is in inches."""
     width = COLUMN_INCHES if columns == 1 else PAGE_INCHES
     figure = Figure((width, height * rows + 0.3), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing).ravel()
@@ -90,10 +90,10 @@ def panels(
 def means_and_margins(frame: pd.DataFrame, by: list[str], value: str) -> pd.DataFrame:
     """Tabulate the mean and half its 95% interval."""
     groups = frame.groupby(by, sort=False)[value]
-    return groups.agg(runs="count", mean="mean", margin=margin_of).reset_index()
+    return groups.agg(runs="count", mean="mean", margin=compute_margin).reset_index()
 
 
-def _numeric_axis(axes: Axes, values: np.ndarray) -> None:
+def _scale_numeric_axis(axes: Axes, values: np.ndarray) -> None:
     """Make the axis logarithmic if the values span a decade and would crowd at the left."""
     if values[0] > 0 and values[-1] >= 10 * values[0] and np.median(values) <= 0.55 * values[-1]:
         axes.set_xscale("log")
@@ -127,7 +127,7 @@ def draw_curves(axes: Axes, frame: pd.DataFrame, x: str, series: str, value: str
             label=literal(style.label),
         )
     if is_numeric:
-        _numeric_axis(axes, np.sort(names.to_numpy(float)))
+        _scale_numeric_axis(axes, np.sort(names.to_numpy(float)))
     else:
         axes.set_xticks(range(len(names)), [literal(name) for name in names])
     axes.grid(axis="y", alpha=0.25, linewidth=0.5)

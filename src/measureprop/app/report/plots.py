@@ -11,9 +11,9 @@ from measureprop.propagation import Progress
 from measureprop.speech.formats.segments import ScoredSegment
 from measureprop.utils.text import drafted
 
-PICTURE_SECONDS = 4.0
-MAX_NAMED_CLASSES = 64
-MAX_DRAWN_POINTS = 5000
+PICTURE_SECONDS = 4.0  # The picture of an utterance shows at most this much of it.
+MAX_NAMED_CLASSES = 64  # A larger confusion matrix has no room for the names of its classes.
+MAX_DRAWN_POINTS = 5000  # At most this many unlabelled points are drawn on the decision regions.
 N_COLOURS = 10
 CLASS_COLOURS = {"cmap": "tab10", "vmin": -0.5, "vmax": N_COLOURS - 0.5}
 
@@ -28,9 +28,8 @@ def save(figure: Figure, path: Path, title: str, caveat: str = "") -> Path:
     figure.suptitle(literal(title))
     if caveat:
         figure.supxlabel(literal(caveat), fontsize=8, style="italic", wrap=True)
-    metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
     with drafted(path) as draft:
-        figure.savefig(draft, dpi=120, metadata=metadata)
+        figure.savefig(draft, dpi=120)
     return path
 
 
@@ -45,7 +44,7 @@ def confusion_matrix(names: np.ndarray, counts: np.ndarray) -> Figure:
         axes.set_xticks(range(len(names)), labels, fontsize=7, rotation=90)
         axes.set_yticks(range(len(names)), labels, fontsize=7)
     axes.set(xlabel="predicted", ylabel="true")
-    # Left to itself, Matplotlib would measure every tick label again to place each of these.
+    # Without fixed positions, Matplotlib would measure every tick label for each of these texts.
     axes.set_title("", y=1)
     axes.xaxis.set_label_coords(0.5, -0.1)
     axes.yaxis.set_label_coords(-0.11, 0.5)
@@ -61,7 +60,7 @@ def convergence(history: Sequence[Progress]) -> Figure:
     for name, values in (("objective", objectives), ("gap", gaps)):
         axes.semilogy(iterations, np.where(values > 0, values, np.nan), label=name)
     axes.set(xlabel="iteration", ylabel="in working precision")
-    axes.yaxis.set_major_formatter("{x:g}")  # powers of ten would load the mathematics parser
+    axes.yaxis.set_major_formatter("{x:g}")  # Powers of ten would load the slow mathtext parser.
     axes.minorticks_off()
     axes.legend()
     return figure
@@ -71,7 +70,7 @@ def grid_heat_map(cells: Sequence[dict[str, object]], accuracies: Sequence[float
     """Draw a grid's accuracies, with the last setting along the columns."""
     *others, last = cells[0]
     n_columns = sum(all(cell[name] == cells[0][name] for name in others) for cell in cells)
-    if len(cells) % n_columns:  # some value stands twice in the grid
+    if len(cells) % n_columns:  # Some value occurs twice in the grid.
         n_columns = len(cells)
     table = np.reshape(accuracies, (-1, n_columns))
     figure = Figure((3.5 + 0.9 * n_columns, min(1.8 + 0.4 * len(table), 40)), layout="constrained")
@@ -104,7 +103,7 @@ def regions(X: np.ndarray, y: np.ndarray, classify: Callable[[np.ndarray], np.nd
 
 
 def _draw_spectrogram(axes: Axes, samples: np.ndarray, rate: int) -> None:
-    from scipy.signal import spectrogram  # slow to import
+    from scipy.signal import spectrogram  # It is slow to import.
 
     window, overlap, n_fft = (int(seconds * rate) for seconds in (0.01, 0.008, 0.03))
     frequencies, times, power = spectrogram(samples, rate, "hann", window, overlap, n_fft)

@@ -29,12 +29,12 @@ def _format_scores(result: dict[str, Any], names: dict[str, str]) -> str:
     return ", ".join(shown)
 
 
-def _segment_scores(result: dict[str, Any], prefix: str) -> str:
+def _format_segment_scores(result: dict[str, Any], prefix: str) -> str:
     names = {f"{prefix}phone_error_rate": "phone error rate", f"{prefix}boundary_f1": "boundary F1"}
     return _format_scores(result, names)
 
 
-def _row_lines(result: dict[str, Any]) -> dict[str, str]:
+def _format_row_scores(result: dict[str, Any]) -> dict[str, str]:
     n_rows, n_groups = result["test_rows"], result["test_groups"]
     tested = _format_count(n_rows, "labelled row" if result.get("out_of_fold") else "held-out row")
     if n_groups < n_rows:
@@ -54,41 +54,41 @@ def _row_lines(result: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _frame_accuracy(result: dict[str, Any], metric: str, n_recordings: int) -> str:
+def _format_frame_accuracy(result: dict[str, Any], metric: str, n_recordings: int) -> str:
     tested = _format_count(n_recordings, "held-out recording")
     return f"{_format_with_interval(result, metric)} of the frames in {tested}"
 
 
-def _benchmark_speech_lines(result: dict[str, Any]) -> dict[str, str]:
-    """Lead with the paper's score: the frame accuracy before decoding."""
+def _format_benchmark_speech_scores(result: dict[str, Any]) -> dict[str, str]:
+    """Format the scores of a benchmark, first the paper's: frame accuracy before decoding."""
     names = {"decoded_accuracy": "accuracy", "segment_error_rate": "error rate with pauses"}
     return {
-        "test accuracy": _frame_accuracy(result, "test_accuracy", result["test_groups"]),
+        "test accuracy": _format_frame_accuracy(result, "test_accuracy", result["test_groups"]),
         "test segments": _format_scores(result, names),
     }
 
 
-def _exported_speech_lines(result: dict[str, Any]) -> dict[str, str]:
-    """Give the scores of aligned and of decoded recordings. The kind exported more comes first."""
+def _format_exported_speech_scores(result: dict[str, Any]) -> dict[str, str]:
+    """Format the scores of aligned and of decoded recordings, the more numerous kind first."""
     metrics, exported = result["metrics"], result.get("exported", {"aligned": 0, "decoded": 0})
     decoded, aligned = {}, {}
     if not result.get("only_aligned"):
-        line = _frame_accuracy(result, "decoded_accuracy", result["test_groups"])
+        line = _format_frame_accuracy(result, "decoded_accuracy", result["test_groups"])
         decoded["test accuracy"] = line + (", without a transcript" if "exported" in result else "")
         calibration = _format_scores(result, {"calibration_error": "calibration error"})
         decoded["test segments"] = ", ".join(
-            filter(None, [_segment_scores(result, ""), calibration])
+            filter(None, [_format_segment_scores(result, ""), calibration])
         )
     if "aligned_accuracy" in metrics and (exported["aligned"] or not exported["decoded"]):
-        line = _frame_accuracy(result, "aligned_accuracy", result["aligned_test_groups"])
+        line = _format_frame_accuracy(result, "aligned_accuracy", result["aligned_test_groups"])
         aligned["test aligned"] = f"{line}, aligned to a transcript"
-        aligned["aligned phones"] = _segment_scores(result, "aligned_")
+        aligned["aligned phones"] = _format_segment_scores(result, "aligned_")
     elif exported["aligned"]:
         aligned["test aligned"] = "not measured, as no held-out recording has a transcript"
     return aligned | decoded if exported["aligned"] > exported["decoded"] else decoded | aligned
 
 
-def headline_scores(result: dict[str, Any]) -> dict[str, str]:
+def format_headline_scores(result: dict[str, Any]) -> dict[str, str]:
     """Return the lines that open the summary. The first estimates the output's accuracy."""
     metrics = result["metrics"]
     if "label_agreement" in metrics:
@@ -97,13 +97,13 @@ def headline_scores(result: dict[str, Any]) -> dict[str, str]:
         is_fitted = not result["config"].get("load_model")
         return {"accuracy": "not measured, as no labels were held out"} if is_fitted else {}
     if "decoded_accuracy" not in metrics:
-        return _row_lines(result)
+        return _format_row_scores(result)
     if "frames_by_class" in result["data"]:
-        return _exported_speech_lines(result)
-    return _benchmark_speech_lines(result)
+        return _format_exported_speech_scores(result)
+    return _format_benchmark_speech_scores(result)
 
 
-def method_scores(result: dict[str, Any]) -> dict[str, str]:
+def format_method_scores(result: dict[str, Any]) -> dict[str, str]:
     """Return the lines that help to compare the method with others and to choose its settings."""
     metrics, lines = result["metrics"], {}
     if "dev_accuracy" in metrics:

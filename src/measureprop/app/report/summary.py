@@ -1,4 +1,4 @@
-"""The lines that close a run."""
+"""The summary that the command prints at the end of a run."""
 
 from pathlib import Path
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from measureprop.app.report.console import out, ui_command
-from measureprop.app.report.score_lines import headline_scores, method_scores
+from measureprop.app.report.score_lines import format_headline_scores, format_method_scores
 from measureprop.utils.text import listed
 
 
-def _speech_lines(data: dict[str, Any]) -> dict[str, str]:
+def _describe_corpus(data: dict[str, Any]) -> dict[str, str]:
     labelled, unlabelled = data["labelled_recordings"], data["unlabelled_recordings"]
     n_found = data["recordings_found"] + len(data.get("left_out_media", []))
     alignments = f"{data['labelled_minutes']:.1f} of {data['minutes']:.1f} minutes labelled"
@@ -31,7 +31,7 @@ def _speech_lines(data: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _table_lines(data: dict[str, Any]) -> dict[str, str]:
+def _describe_table(data: dict[str, Any]) -> dict[str, str]:
     roles = {
         "label": [data["label_column"]] if data["label_column"] else [],
         "ids": data["id_columns"],
@@ -41,7 +41,9 @@ def _table_lines(data: dict[str, Any]) -> dict[str, str]:
         "dates": data["date_columns"],
         "unused": data["unused_columns"],
     }
-    lines = {"columns": "; ".join(f"{role} {listed(own)}" for role, own in roles.items() if own)}
+    lines = {
+        "columns": "; ".join(f"{role} {listed(names)}" for role, names in roles.items() if names)
+    }
     if data["missing_values"]:
         gaps = [f"{name} {count:,}" for name, count in data["missing_values"].items()]
         lines["gaps filled"] = listed(gaps)
@@ -50,14 +52,14 @@ def _table_lines(data: dict[str, Any]) -> dict[str, str]:
     return lines
 
 
-def _understood_lines(data: dict[str, Any]) -> dict[str, str]:
-    """Say how the user's own files were read, so that a misreading shows."""
+def _describe_input(data: dict[str, Any]) -> dict[str, str]:
+    """Describe how the user's files were read, so that the user can notice a misreading."""
     if "frames_by_class" in data:
-        return _speech_lines(data)
-    return _table_lines(data) if "rows_by_class" in data else {}
+        return _describe_corpus(data)
+    return _describe_table(data) if "rows_by_class" in data else {}
 
 
-def _transcripts_line(counts: dict[str, int]) -> str:
+def _describe_transcripts(counts: dict[str, int]) -> str:
     line = f"{counts['aligned']:,} aligned"
     if counts["unchecked"]:
         line += ", but the texts don't seem to fit the recordings (see below)"
@@ -68,7 +70,7 @@ def _transcripts_line(counts: dict[str, int]) -> str:
     )
 
 
-def _graph_line(graph: dict[str, float]) -> str:
+def _describe_graph(graph: dict[str, float]) -> str:
     line = f"{graph['edges']:,} edges, {graph['components']:,} component(s), "
     line += f"{graph['unreached']:,} unreached"
     if graph.get("duplicates"):
@@ -80,7 +82,7 @@ def _graph_line(graph: dict[str, float]) -> str:
     return line
 
 
-def _solver_line(metrics: dict[str, float]) -> str:
+def _describe_solver(metrics: dict[str, float]) -> str:
     ending = "converged" if metrics["converged"] else "not converged"
     line = f"{metrics['iterations']} iterations, {ending}"
     if "gap" in metrics:
@@ -92,16 +94,16 @@ def _print_candidates(result: dict[str, Any]) -> None:
     table = pd.DataFrame(result["candidates"])
     if "skipped" in table:
         table["skipped"] = table["skipped"].fillna("")
-    judged_on = "cross-validation" if "cv_accuracy" in result["metrics"] else "the dev rows"
+    validation = "cross-validation" if "cv_accuracy" in result["metrics"] else "the dev rows"
     if "chosen_on_rows" in result:
-        judged_on += f" in a sample of {result['chosen_on_rows']:,} rows"
-    out.print(f"Candidates, by {judged_on}", style="bold")
+        validation += f" in a sample of {result['chosen_on_rows']:,} rows"
+    out.print(f"Candidates, by {validation}", style="bold")
     shares = dict.fromkeys(("balanced_accuracy", "accuracy", "weight"), "{:.1%}".format)
     formats = {"seconds": "{:.1f}".format} | shares
     out.print(table.to_string(index=False, formatters=formats, float_format="%.3f", na_rep="-"))
 
 
-def _repeat_lines(repeats: dict[str, Any]) -> dict[str, str]:
+def _describe_repeat(repeats: dict[str, Any]) -> dict[str, str]:
     earlier = [f"{name} was {value:.4f}" for name, value in repeats["scores"].items()]
     return {
         "repeats": repeats["folder"],
@@ -110,7 +112,7 @@ def _repeat_lines(repeats: dict[str, Any]) -> dict[str, str]:
     }
 
 
-def _chosen_line(result: dict[str, Any]) -> str:
+def _describe_choice(result: dict[str, Any]) -> str:
     blended = [row for row in result.get("candidates", []) if row.get("weight")]
     if len(blended) < 2:
         return ", ".join(f"{name}={value}" for name, value in result["chosen"].items())
@@ -118,18 +120,18 @@ def _chosen_line(result: dict[str, Any]) -> str:
     return "a blend of " + ", ".join(f"{row['method']} {row['weight']:.0%}" for row in blended)
 
 
-def _method_lines(result: dict[str, Any]) -> dict[str, str]:
+def _describe_fit(result: dict[str, Any]) -> dict[str, str]:
     data, metrics = result["data"], result["metrics"]
     size = f"{data['graph_rows']:,} x {data['columns']}"
     lines = {"rows": f"{size}, {result['labels']['count']:,} labels given"}
     if result["graph"]:
-        lines["graph"] = _graph_line(result["graph"])
+        lines["graph"] = _describe_graph(result["graph"])
     if result.get("irrelevant_columns"):
         lines["not in graph"] = f"{listed(result['irrelevant_columns'])}: unrelated to the classes"
-    lines["chosen"] = _chosen_line(result)
+    lines["chosen"] = _describe_choice(result)
     if "iterations" in metrics:
-        lines["solver"] = _solver_line(metrics)
-    return lines | method_scores(result)
+        lines["solver"] = _describe_solver(metrics)
+    return lines | format_method_scores(result)
 
 
 def print_summary(result: dict[str, Any], folder: Path) -> None:
@@ -140,13 +142,13 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
     )
     if data["caveat"]:
         out.print(data["caveat"], style="yellow")
-    lines = headline_scores(result) | _understood_lines(data)
+    lines = format_headline_scores(result) | _describe_input(data)
     if counts := result.get("transcripts"):
-        lines["transcripts"] = _transcripts_line(counts)
+        lines["transcripts"] = _describe_transcripts(counts)
     if uses_method:
-        lines |= _method_lines(result)
+        lines |= _describe_fit(result)
     if "repeats" in result:
-        lines |= _repeat_lines(result["repeats"])
+        lines |= _describe_repeat(result["repeats"])
     by_stage = ", ".join(f"{name} {time:.1f}" for name, time in seconds.items())
     lines["seconds"] = by_stage if uses_method else f"{sum(seconds.values()):.1f}"
     lines["peak memory"] = f"{result['metrics']['peak_memory_mb']:,.0f} MB"

@@ -1,4 +1,4 @@
-"""Refusing to draw runs of different experiments as if they were one.
+"""Checking that a figure doesn't average or compare runs of different experiments.
 
 The runs are the rows of a data frame, with a column of strings for each setting. The user's code
 and the content of the data count as settings too, and their values are fingerprints. A point of a
@@ -14,26 +14,26 @@ from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import listed
 
-ABSENT = "absent"  # the value of a key that a run's configuration lacks
-VERSION = "version"  # the fingerprint of measureprop's own source
+ABSENT = "absent"  # This stands for the value of a key that a run's configuration lacks.
+VERSION = "version"  # This setting is the fingerprint of measureprop's own source.
 DATA = "data_content"
-# The message for a difference in each fingerprint. Older records lack some, and have NaN there.
+# Each fingerprint has a message for when it differs. A record that lacks one has NaN there.
 FINGERPRINTS = {
     "dataset_code": "The code of the data set has changed",
     "features_code": "The code of the features, or a file that they name, has changed",
     "method_code": "The code of the method, or a file that it names, has changed",
     DATA: "The data has changed",
 }
-ONLY_FOR_OUTPUT: tuple[str, ...] = ("export", "suggest", "suspects", "save_model")
-ONLY_FOR_OUTPUT += ("dataset.probabilities", "dataset.posteriors")
-# Settings that can change only the metrics whose names match a pattern.
+OUTPUT_SETTINGS: tuple[str, ...] = ("export", "suggest", "suspects", "save_model")
+OUTPUT_SETTINGS += ("dataset.probabilities", "dataset.posteriors")
+# Each of these settings can change only the metrics whose names match its pattern.
 AFFECTED_METRICS = {
     "threads": "seconds|_mb$",
     "device": "seconds|_mb$",
     "calibrate": "calibrat|roc_auc|_mb$",
     "supervised_baseline": "_mb$",
 }
-# A choice in a Hydra config group also sets the keys with these prefixes, by its file in conf/.
+# A choice in a Hydra config group also sets the keys with these prefixes.
 SET_BY_GROUP = {
     "method": ("method.", "method_code", "graph.", "tune."),
     "features": ("features.", "features_code", DATA, "method.", "graph.", "tune."),
@@ -41,9 +41,9 @@ SET_BY_GROUP = {
 }
 
 
-def relevant_settings(settings: pd.DataFrame, metric: str) -> list[str]:
+def list_relevant_settings(settings: pd.DataFrame, metric: str) -> list[str]:
     """List the settings that can change a metric, apart from the seed and the fingerprints."""
-    ignored = {"seed", VERSION, *FINGERPRINTS, *WITHOUT_EFFECT_ON_RESULTS, *ONLY_FOR_OUTPUT}
+    ignored = {"seed", VERSION, *FINGERPRINTS, *WITHOUT_EFFECT_ON_RESULTS, *OUTPUT_SETTINGS}
 
     def is_relevant(name: str) -> bool:
         if name in AFFECTED_METRICS:
@@ -51,7 +51,7 @@ def relevant_settings(settings: pd.DataFrame, metric: str) -> list[str]:
         return name not in ignored and not name.startswith("chosen.")
 
     def rank(name: str) -> tuple[bool, int]:
-        """Sort the general before the specific: `features` before `features.context`."""
+        """Sort general keys before specific ones, such as `features` before `features.context`."""
         is_parent = any(other.startswith(f"{name}.") for other in settings)
         return is_parent and name not in SET_BY_GROUP, name.count(".")
 
@@ -71,7 +71,9 @@ def _determines(varied: str, name: str) -> bool:
 
 
 def _differs(runs: pd.DataFrame, name: str) -> bool:
-    def follows_seed(key: str) -> bool:  # as `random_state: ${seed}` does
+    """Return whether the runs differ in a setting, other than through their seeds."""
+
+    def follows_seed(key: str) -> bool:  # For example, `random_state: ${seed}` does.
         return runs.seed.nunique() > 1 and bool((runs[key] == runs.seed).all())
 
     if name == DATA and any(follows_seed(key) for key in runs if key.startswith("dataset.")):
@@ -79,18 +81,18 @@ def _differs(runs: pd.DataFrame, name: str) -> bool:
     return runs[name].nunique() > 1 and not follows_seed(name)
 
 
-def _mixture_error(runs: pd.DataFrame, name: str, *, in_one_point: bool) -> InputError:
+def _make_error(runs: pd.DataFrame, name: str, *, in_one_point: bool) -> InputError:
     values = runs[name].dropna()
     distinct = sorted(values.unique())
-    whose = "Runs of one point" if in_one_point else "The points of this figure"
-    message = f"{whose} differ in {name} ({listed(distinct)}). "
+    subject = "Runs of one point" if in_one_point else "The points of this figure"
+    message = f"{subject} differ in {name} ({listed(distinct)}). "
     if name in FINGERPRINTS:
         message += (
             f"{FINGERPRINTS[name]} between them. Run the earlier ones again, or choose the latest "
             f"with '{name}={values.iloc[-1]}'."
         )
     else:
-        commonest = values[values.isin(values.mode())].iloc[-1]  # the latest, if several tie
+        commonest = values[values.isin(values.mode())].iloc[-1]  # In a tie, the latest wins.
         message += f"Choose among them, as in '{name}={commonest}', or make it x or series."
     if name in FINGERPRINTS or not in_one_point:
         message += f" If the difference is intended, add '{name}={','.join(distinct)}'."
@@ -99,8 +101,8 @@ def _mixture_error(runs: pd.DataFrame, name: str, *, in_one_point: bool) -> Inpu
     return InputError(message)
 
 
-def refuse_changed_definition(settings: pd.DataFrame, metric: str) -> None:
-    """Raise if some of the runs computed the metric in another way than the others."""
+def check_same_definition(settings: pd.DataFrame, metric: str) -> None:
+    """Raise if some of the runs computed the metric differently from the others."""
     # The release that changed the definition was also the first to record the data's content.
     is_recent = settings[DATA].notna()
     if metric.endswith("phone_error_rate") and is_recent.any() and not is_recent.all():
@@ -110,10 +112,10 @@ def refuse_changed_definition(settings: pd.DataFrame, metric: str) -> None:
         )
 
 
-def refuse_mixtures(
+def check_one_experiment(
     settings: pd.DataFrame, names: Sequence[str], axes: Sequence[str], intended: Sequence[str]
 ) -> None:
-    """Raise if the runs differ in one of the settings `names`, or in a fingerprint, unexpectedly.
+    """Raise if the runs have an unintended difference in a fingerprint or in one of `names`.
 
     The runs of one point may differ only in their seed, and in any `intended` fingerprints. Two
     points may differ in the `axes` (x and series), in the `intended` settings, and in whatever
@@ -129,4 +131,4 @@ def refuse_mixtures(
             keys = [settings[key] for key in fixed] or [0] * len(settings)
             for _, runs in settings.groupby(keys, dropna=False):
                 if _differs(runs, name):
-                    raise _mixture_error(runs, name, in_one_point=in_one_point)
+                    raise _make_error(runs, name, in_one_point=in_one_point)

@@ -1,4 +1,4 @@
-"""What a run leaves behind: result.json, and its record in MLflow."""
+"""Recording a run in result.json and in MLflow, and finding an earlier run that equals it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 
 from measureprop.app.config.user_code import config_folders
-from measureprop.app.tracking.shareable import SHAREABLE_FILES, shareable_data, shareable_result
+from measureprop.app.tracking.shareable import SHAREABLE_FILES, filter_data, filter_result
 from measureprop.runtime.storage import digest, file_digest
 from measureprop.utils.text import write_text
 
@@ -34,17 +34,19 @@ RECORD_VERSION = 1
 PACKAGE = Path(__file__).resolve().parents[2]
 COMMIT_TAGS = {"measureprop": "mlflow.source.git.commit", "user": "user_commit"}
 PLAIN_KEY = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-LIBRARIES = """measureprop numpy scipy scikit-learn numba hydra-core mlflow torch
-    transformers""".split()  # noqa: SIM905
+LIBRARIES = (
+    *("measureprop", "numpy", "scipy", "scikit-learn", "numba"),
+    *("hydra-core", "mlflow", "torch", "transformers"),
+)
 
 
 @cache
 def code_version() -> str:
-    """Return a key for measureprop's own source."""
+    """Return a hash of measureprop's own source."""
     return digest([file_digest(path) for path in sorted(PACKAGE.rglob("*.py"))])
 
 
-def _commit_of(folder: str | Path) -> str | None:
+def _find_commit(folder: str | Path) -> str | None:
     """Return the commit of the git repository around a folder, with "-dirty" if it has edits."""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     with suppress(OSError, subprocess.CalledProcessError):
@@ -54,9 +56,9 @@ def _commit_of(folder: str | Path) -> str | None:
 
 
 @cache
-def _own_commit() -> str:
+def _find_own_commit() -> str:
     """Return the commit of the checkout, or of the git URL that the package came from."""
-    if (PACKAGE.parents[1] / ".git").exists() and (commit := _commit_of(PACKAGE)):
+    if (PACKAGE.parents[1] / ".git").exists() and (commit := _find_commit(PACKAGE)):
         return commit
     origin = json.loads(metadata.distribution("measureprop").read_text("direct_url.json") or "{}")
     return origin.get("vcs_info", {}).get("commit_id", "unknown")
@@ -70,8 +72,8 @@ def commits(launch: HydraConf | None = None) -> dict[str, str]:
     if launch is None and HydraConfig.initialized():
         launch = HydraConfig.get()
     folders = config_folders(launch) if launch else []
-    theirs = next(filter(None, map(_commit_of, folders)), None)
-    return {"measureprop": _own_commit()} | ({"user": theirs} if theirs else {})
+    user_commit = next(filter(None, map(_find_commit, folders)), None)
+    return {"measureprop": _find_own_commit()} | ({"user": user_commit} if user_commit else {})
 
 
 @cache
@@ -118,13 +120,13 @@ def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def run_key(settings_key: str, needs_objective: bool) -> str:
-    """Return a run's key. One that reported no objective can't stand in for one that needs it."""
+    """Return a run's key. A search can't reuse a run that reported no objective."""
     return digest(settings_key, "objective") if needs_objective else settings_key
 
 
 @contextmanager
 def recording(store: Store, name: str, parent: str | None = None, **tags: str) -> Iterator[str]:
-    """Yield the id of a new MLflow run, and close it as finished only if its record is whole."""
+    """Yield the id of a new MLflow run, and mark it as finished only if all was logged."""
     if parent:
         tags["mlflow.parentRunId"] = parent
     run_id = store.start(name, provenance() | tags)
@@ -138,20 +140,20 @@ def recording(store: Store, name: str, parent: str | None = None, **tags: str) -
     store.set_status(run_id, "FAILED" if store.failure() else "FINISHED")
 
 
-def _data_tags(data: dict[str, Any], *names: str) -> dict[str, str]:
+def _make_data_tags(data: dict[str, Any], *names: str) -> dict[str, str]:
     return {f"data.{name}": data[name] for name in names if name in data}
 
 
 def describe_data(store: Store, run_id: str, data: dict[str, Any]) -> None:
     """Record a data set's description as the run's tags, and as its input."""
-    texts = [name for name, value in shareable_data(data).items() if isinstance(value, str)]
-    store.describe(run_id, tags=_data_tags(data, *texts))
+    texts = [name for name, value in filter_data(data).items() if isinstance(value, str)]
+    store.describe(run_id, tags=_make_data_tags(data, *texts))
     sizes = {"num_rows": data["graph_rows"], "num_columns": data["columns"]}
     store.log_input(run_id, data["title"], data["fingerprint"], sizes)
 
 
 def data_content(result: Result) -> str:
-    """Return a key for a run's data that is the same for every seed."""
+    """Return a hash of a run's data that is the same for every seed."""
     data, has_fixed_split = result["data"], result["config"]["dataset"].get("split_column")
     # The full fingerprint covers the split, which the seed draws unless the data has its own.
     rows = data.get("fingerprint" if has_fixed_split else "content_fingerprint")
@@ -159,7 +161,7 @@ def data_content(result: Result) -> str:
 
 
 def write_result(folder: Path, result: Result) -> Path:
-    """Write result.json, whole or not at all."""
+    """Write result.json atomically."""
     return write_text(folder / RESULT_FILE, json.dumps(result, indent=1))
 
 
@@ -172,7 +174,7 @@ def log_result(
         if step.objective is not None and step.gap is not None:
             points.append(("objective", step.objective, step.iteration))
             points.append(("gap", step.gap, step.iteration))
-    # A curve ends in its certified value, which is then the one that MLflow lists.
+    # The final objective and gap get the last step, as MLflow lists a metric's last value.
     end = result["metrics"].get("iterations", 0) + 1
     for name, value in result["metrics"].items():
         points.append((name, value, end if name in ("objective", "gap") else 0))
@@ -185,12 +187,13 @@ def log_result(
     for path in files:
         if path.name == RESULT_FILE:
             location = {"run_folder": str(path.parent.resolve())}
-            store.log_json(run_id, RESULT_FILE, shareable_result(result) | location)
+            store.log_json(run_id, RESULT_FILE, filter_result(result) | location)
         elif path.name in SHAREABLE_FILES:
             store.log_file(run_id, path)
 
 
-def _followed(path: str, old_folder: str, new_folder: Path) -> str:
+def _relocate(path: str, old_folder: str, new_folder: Path) -> str:
+    """Return where a path in `old_folder` is, now that the folder has moved to `new_folder`."""
     if not Path(path).is_relative_to(old_folder):
         return path
     return str(new_folder / Path(path).relative_to(old_folder))
@@ -198,7 +201,7 @@ def _followed(path: str, old_folder: str, new_folder: Path) -> str:
 
 def _read_full_result(logged: Result, results_dir: Path) -> Result | None:
     """Read the full result.json in a logged run's folder. Return None if it is gone or replaced."""
-    folder = _followed(logged["run_folder"], logged["results_dir"], results_dir)
+    folder = _relocate(logged["run_folder"], logged["results_dir"], results_dir)
     with suppress(OSError, ValueError):
         result = json.loads(Path(folder, RESULT_FILE).read_text("utf-8"))
         if result["mlflow"]["run_id"] == logged["mlflow"]["run_id"]:
@@ -214,17 +217,18 @@ def finished_result(
     if store.find(tags) is None:
         return None
     data = describe_data()
-    tags |= _data_tags(data, "fingerprint", "names_fingerprint")
-    logged = store.finished_json(RESULT_FILE, tags)
+    tags |= _make_data_tags(data, "fingerprint", "names_fingerprint")
+    run_id = store.find(tags)
+    logged = store.read_json(run_id, RESULT_FILE) if run_id else None
     if logged is None:
         return None
-    whole = _read_full_result(logged, results_dir)
-    if whole is None and logged["outputs"]:
+    full = _read_full_result(logged, results_dir)
+    if full is None and logged["outputs"]:
         return None
-    earlier = whole or logged
+    earlier = full or logged
     # The results folder may have been moved or copied since.
     old = earlier["results_dir"]
-    outputs = {name: _followed(path, old, results_dir) for name, path in earlier["outputs"].items()}
+    outputs = {name: _relocate(path, old, results_dir) for name, path in earlier["outputs"].items()}
     if not all(Path(path).exists() for path in outputs.values()):
         return None
     earlier["mlflow"]["uri"] = store.address()

@@ -17,11 +17,11 @@ from measureprop.utils.checks import InputError
 from measureprop.utils.text import listed
 
 GROUPS = ("method", "dataset", "features")
-FINGERPRINT_LENGTH = 8  # characters
+FINGERPRINT_LENGTH = 8  # Fingerprints are cut to this many characters, for users to type.
 logger = logging.getLogger(__name__)
 
 
-def _user_code_of(record: dict[str, Any], store: Store) -> dict[str, str]:
+def _read_user_code(record: dict[str, Any], store: Store) -> dict[str, str]:
     """Return the fingerprints of the user's code. Older records have them only in result.json."""
     if "user_code" in record["tags"]:
         return json.loads(record["tags"]["user_code"])
@@ -31,14 +31,14 @@ def _user_code_of(record: dict[str, Any], store: Store) -> dict[str, str]:
     return (store.read_json(record["run_id"], RESULT_FILE) or {}).get("user_code", {})
 
 
-def _settings_of(record: dict[str, Any], store: Store) -> dict[str, str]:
+def _read_settings(record: dict[str, Any], store: Store) -> dict[str, str]:
     """Name a record's settings as the command line does: `method`, and not `method.name`."""
     params, tags = record["params"], record["tags"]
     settings = {name: re.sub(r"^(-?\d+)\.0$", r"\1", value) for name, value in params.items()}
     for group in GROUPS:
         if f"{group}.name" in settings:
             settings[group] = settings.pop(f"{group}.name")
-    keys = {f"{group}_code": key for group, key in _user_code_of(record, store).items()}
+    keys = {f"{group}_code": key for group, key in _read_user_code(record, store).items()}
     keys |= {VERSION: tags.get("code_version"), DATA: tags.get("data_content")}
     return settings | {name: key[:FINGERPRINT_LENGTH] for name, key in keys.items() if key}
 
@@ -50,7 +50,7 @@ def _check_known(name: str, known: Sequence[str], kind: str) -> None:
         raise InputError(f"No finished run has the {kind} {name!r}. {hint}")
 
 
-def _comparable(text: str) -> str | float:
+def _normalise_value(text: str) -> str | float:
     """Normalise a value, so that 1e-4 equals 0.0001 and null equals None."""
     try:
         return float(text)
@@ -58,14 +58,14 @@ def _comparable(text: str) -> str | float:
         return {"null": "None", "true": "True", "false": "False"}.get(text, text)
 
 
-def _selected(settings: pd.DataFrame, wanted: dict[str, str]) -> pd.DataFrame:
+def _filter_runs(settings: pd.DataFrame, wanted: dict[str, str]) -> pd.DataFrame:
     for name, values in wanted.items():
-        allowed = [_comparable(value) for value in (values, *values.split(","))]
-        own = settings[name].fillna(ABSENT)
-        is_wanted = own.map(_comparable).isin(allowed)
+        allowed = [_normalise_value(value) for value in (values, *values.split(","))]
+        run_values = settings[name].fillna(ABSENT)
+        is_wanted = run_values.map(_normalise_value).isin(allowed)
         if not is_wanted.any():
-            found = listed(sorted(own.unique()))
-            raise InputError(f"No run has {name}={values}. The runs in question have {found}.")
+            found = listed(sorted(run_values.unique()))
+            raise InputError(f"No run has {name}={values}. The selected runs have {found}.")
         settings = settings[is_wanted]
     return settings
 
@@ -74,14 +74,14 @@ def _keep_runs_with(settings: pd.DataFrame, has_it: pd.Series, name: str) -> pd.
     """Keep the runs that have the metric or setting `name`, and say how many don't."""
     has_it = has_it[settings.index]
     if not has_it.any():
-        raise InputError(f"None of the runs in question has {name}.")
+        raise InputError(f"None of the selected runs has {name}.")
     if not has_it.all():
         logger.info("%d run(s) are left out, as they have no %s.", (~has_it).sum(), name)
     return settings[has_it]
 
 
 def _has_x(values: pd.Series, *, keep_null: bool) -> pd.Series:
-    """Mark the runs that have a value of x. Null counts only on a non-numeric axis, by default."""
+    """Mark the runs that have a value of x. On a numeric axis, null needs `keep_null`."""
     is_set = values.notna() & (values != "None")
     is_numeric = pd.to_numeric(values[is_set], errors="coerce").notna().all()
     return is_set if is_numeric and not keep_null else values.notna()
@@ -95,10 +95,11 @@ def _setting_applies(settings: pd.DataFrame, name: str) -> pd.Series:
     return settings[group].isin(settings[group][has_it]) | has_it
 
 
-def _without_stray_datasets(settings: pd.DataFrame, x: str, series: str) -> pd.DataFrame:
-    """If x was swept on one data set alone, leave out other data sets' runs at points of their own.
+def _drop_other_datasets(settings: pd.DataFrame, x: str, series: str) -> pd.DataFrame:
+    """If x was swept on only one data set, drop the runs on other data sets.
 
-    A run that shares a point with the sweep stays, so that the user is asked to choose.
+    Such a run is kept if it has the same x and series as a run of the sweep, so that the user is
+    asked to choose between them.
     """
     n_values = settings.groupby("dataset")[x].nunique()
     if (n_values > 1).sum() != 1:
@@ -109,7 +110,7 @@ def _without_stray_datasets(settings: pd.DataFrame, x: str, series: str) -> pd.D
     return _keep_runs_with(settings, is_kept, f"dataset={n_values.idxmax()}")
 
 
-def _as_numbers_if_all_are(texts: pd.Series) -> pd.Series:
+def _parse_if_numeric(texts: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(texts, errors="coerce")
     return numbers if numbers.notna().all() else texts
 
@@ -117,16 +118,16 @@ def _as_numbers_if_all_are(texts: pd.Series) -> pd.Series:
 def _keep_latest_and_check(
     settings: pd.DataFrame, metric: str, axes: list[str], wanted: dict[str, str]
 ) -> pd.DataFrame:
-    """Keep the latest of each repeated run, and raise if the runs kept mix experiments."""
-    names = mixtures.relevant_settings(settings, metric)
+    """Keep the latest of each repeated run, and raise if the rest are not one experiment."""
+    names = mixtures.list_relevant_settings(settings, metric)
     filled = settings.fillna(dict.fromkeys([*names, *axes], ABSENT))
     compared = filled
-    if settings[VERSION].nunique() > 1:  # A key that a later version has added is off by default.
+    if settings[VERSION].nunique() > 1:  # A key that a later version added is off by default.
         compared = filled.replace({name: {"None": ABSENT, "False": ABSENT} for name in names})
     compared = compared[~compared.duplicated([*names, *axes, "seed"], keep="last")]
     intended = [name for name, values in wanted.items() if "," in values]
-    mixtures.refuse_mixtures(compared, names, axes, intended)
-    mixtures.refuse_changed_definition(compared, metric)
+    mixtures.check_one_experiment(compared, names, axes, intended)
+    mixtures.check_same_definition(compared, metric)
     if compared[VERSION].nunique() > 1 and VERSION not in axes:
         logger.warning(
             "These runs were made by different versions of measureprop. '%s=%s' keeps the latest.",
@@ -144,29 +145,29 @@ def select_runs(
         raise InputError(f"x and series are both {x!r}. Choose another series, such as dataset.")
     records = [record for record in store.finished_records() if "seed" in record["params"]]
     metrics = pd.DataFrame([record["metrics"] for record in records])
-    settings = pd.DataFrame([_settings_of(record, store) for record in records])
+    settings = pd.DataFrame([_read_settings(record, store) for record in records])
     settings = settings.reindex(columns=list(dict.fromkeys([*settings, *FINGERPRINTS, VERSION])))
     settings = settings.astype(object)
     _check_known(metric, list(metrics), "metric")
     for name in (x, series, *wanted):
         _check_known(name, list(settings), "setting")
 
-    settings = _selected(settings, wanted)
+    settings = _filter_runs(settings, wanted)
     settings = _keep_runs_with(settings, _has_x(settings[x], keep_null=x in wanted), x)
     settings = _keep_runs_with(settings, _setting_applies(settings, series), series)
     settings = _keep_runs_with(settings, metrics[metric].notna(), metric)
     if "dataset" in settings and "dataset" not in (x, series, *wanted):
-        settings = _without_stray_datasets(settings, x, series)
+        settings = _drop_other_datasets(settings, x, series)
     settings = _keep_latest_and_check(settings, metric, [series, x], wanted)
     tags = pd.DataFrame([record["tags"] for record in records]).loc[settings.index]
     runs = pd.DataFrame(
         {
             "series": settings[series],
-            "x": _as_numbers_if_all_are(settings[x]),
+            "x": _parse_if_numeric(settings[x]),
             "seed": settings.seed,
             "value": metrics[metric][settings.index],
             "data": (tags["data.title"] + ". " + tags["data.caveat"].fillna("")).str.strip(),
         }
     )
-    order = runs.assign(series=_as_numbers_if_all_are(runs.series)).sort_values(["series", "x"])
+    order = runs.assign(series=_parse_if_numeric(runs.series)).sort_values(["series", "x"])
     return runs.loc[order.index]

@@ -14,10 +14,10 @@ SHAREABLE_KEYS = (
     *("chosen", "grid", "candidates", "recall_by_class", "supervised_model"),
     *("outputs", "results_dir", "config", "versions", "commits", "user_code", "mlflow"),
 )
-SHAREABLE_DATA_TEXTS = ("title", "caveat", "fingerprint")  # suffixes of keys in `data`
+SHAREABLE_DATA_TEXTS = ("title", "caveat", "fingerprint")  # These are suffixes of keys in `data`.
 
 
-def shareable_data(description: dict[str, Any]) -> dict[str, Any]:
+def filter_data(description: dict[str, Any]) -> dict[str, Any]:
     """Return a data set's sizes, title and fingerprints, without its lists of names."""
     return {
         name: value
@@ -26,9 +26,9 @@ def shareable_data(description: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def shareable_result(result: dict[str, Any]) -> dict[str, Any]:
+def filter_result(result: dict[str, Any]) -> dict[str, Any]:
     """Return the part of result.json for the store. The notes are left out, as they quote data."""
     shared = {name: result[name] for name in SHAREABLE_KEYS if name in result}
-    if "candidates" in shared:  # The reason for skipping one can be an error that quotes a cell.
+    if "candidates" in shared:  # The reason for skipping a candidate may quote a cell.
         shared["candidates"] = [row for row in shared["candidates"] if "skipped" not in row]
-    return shared | {"data": shareable_data(result["data"])}
+    return shared | {"data": filter_data(result["data"])}

@@ -1,4 +1,4 @@
-"""The MLflow store. Its methods take and give plain data, so another process can serve them."""
+"""The MLflow store. Its methods take and return plain data, so it can live in a subprocess."""
 
 import json
 import logging
@@ -21,14 +21,15 @@ from measureprop.app.tracking import store_location as location
 from measureprop.app.tracking.store_location import StoreError
 from measureprop.utils.checks import InputError
 
-LONGEST_PARAM = 6000
-LONGEST_TAG = 5000
-LONGEST_NAME = 250
-LONGEST_DIGEST = 36
-LONGEST_CAUSE = 300  # characters
+# These are MLflow's limits on the lengths of its strings.
+MAX_PARAM_LENGTH = 6000
+MAX_TAG_LENGTH = 5000
+MAX_NAME_LENGTH = 250
+MAX_DIGEST_LENGTH = 36
+MAX_CAUSE_LENGTH = 300  # A database driver's message is cut to this many characters.
 EXPERIMENT = "measureprop"
-SLOW_FAILURE_SECONDS = 2
-# With MLflow's own settings, a server that has died is tried again for eight minutes.
+SLOW_FAILURE_SECONDS = 2  # If a write takes longer than this to fail, the store counts as down.
+# By default, MLflow would retry a server that is down for eight minutes.
 MLFLOW_DEFAULTS = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
@@ -42,7 +43,7 @@ def _has_no_traceback(record: logging.LogRecord) -> bool:
     return not record.exc_info
 
 
-def _quieten() -> None:
+def _configure_mlflow() -> None:
     for name, value in MLFLOW_DEFAULTS.items():
         os.environ.setdefault(name, value)
     logging.getLogger("urllib3").setLevel(logging.ERROR)
@@ -54,49 +55,50 @@ def _quieten() -> None:
 class Store:
     """The store in `results_dir`, or the one that MLFLOW_TRACKING_URI names.
 
-    Opening it, starting a run and searching raise a `StoreError` if they fail. Adding to a run
-    does not, so that the work goes on to its end: `failure` tells of it afterwards.
+    Opening it, starting a run and searching raise a `StoreError` if they fail. Logging to a run
+    does not raise, so that the run can finish. `get_failure` reports the error afterwards.
     """
 
     def __init__(self, results_dir: Path) -> None:
-        _quieten()
+        _configure_mlflow()
         results_dir.mkdir(parents=True, exist_ok=True)
-        own = results_dir / "mlflow.db"
-        self._uri = location.named_uri() or location.uri_of(own)
+        default_database = results_dir / "mlflow.db"
+        self._uri = location.named_uri() or location.uri_of(default_database)
         self._failure: str | None = None
         self._is_down = False
-        with self._failing_as("Can't open"):
+        with self._wrap_errors("Can't open"):
             location.check_reachable(self._uri)
             database = location.database_of(self._uri)
-            # Processes that create one store together break it.
-            with FileLock(f"{database or own}.lock"):
+            # Two processes that create the same store at once would corrupt it.
+            with FileLock(f"{database or default_database}.lock"):
                 if database:
                     location.set_aside_if_unfinished(database)
                 self.client = MlflowClient(self._uri)
-                self.experiment = self._experiment(results_dir)
-                if database == own:
+                self.experiment = self._open_experiment(results_dir)
+                if database == default_database:
                     artifacts = (results_dir / "artifacts").as_uri()
-                    location.point_to_artifacts(own, self.experiment, artifacts)
-            self._mark_the_dead()
+                    location.point_to_artifacts(default_database, self.experiment, artifacts)
+            self._close_abandoned_runs()
 
     @contextmanager
-    def _failing_as(self, what: str) -> Iterator[None]:
+    def _wrap_errors(self, what: str) -> Iterator[None]:
+        """Convert any error into a `StoreError` whose message starts with `what`."""
         try:
             yield
         except InputError:
             raise
-        except Exception as error:  # MLflow passes on the errors of database drivers and requests
+        except Exception as error:  # MLflow passes on the errors of its drivers and of requests.
             cause = location.without_password(" ".join(str(error).partition("[SQL:")[0].split()))
-            message = f"{what} the MLflow store {self.address()}: {cause[:LONGEST_CAUSE]}"
+            message = f"{what} the MLflow store {self.address()}: {cause[:MAX_CAUSE_LENGTH]}"
             raise StoreError(message) from error
 
     def _write(self, write: Callable[..., object], *arguments: Any, **options: Any) -> None:
-        """Write, and keep the first failure. After a slow one, further writes aren't tried."""
+        """Call `write`, and remember the first failure. After a slow failure, skip all writes."""
         if self._is_down:
             return
         start = time.monotonic()
         try:
-            with self._failing_as("Can't write to"):
+            with self._wrap_errors("Can't write to"):
                 write(*arguments, **options)
         except StoreError as error:
             self._failure = self._failure or str(error)
@@ -106,7 +108,8 @@ class Store:
         """Return why something is missing from the latest run's record, if anything is."""
         return self._failure
 
-    def _experiment(self, results_dir: Path) -> str:
+    def _open_experiment(self, results_dir: Path) -> str:
+        """Return the id of the MLflow experiment, and create it if it doesn't exist."""
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME")
         number = os.environ.get("MLFLOW_EXPERIMENT_ID")
         if number and not name:
@@ -123,7 +126,7 @@ class Store:
             )
         return found.experiment_id
 
-    def _mark_the_dead(self) -> None:
+    def _close_abandoned_runs(self) -> None:
         """Mark as killed the runs whose process died before it could close them."""
         for run in self.client.search_runs([self.experiment], "attributes.status = 'RUNNING'"):
             tags = run.data.tags
@@ -132,12 +135,16 @@ class Store:
                 self.set_status(run.info.run_id, "KILLED")
 
     def address(self) -> str:
+        """Return the store's URI, with any password masked."""
         return location.without_password(self._uri)
 
     def start(self, name: str, tags: dict[str, str]) -> str:
+        """Create a run, and return its id."""
         self._failure, self._is_down = None, False
-        with self._failing_as("Can't write to"):
-            run = self.client.create_run(self.experiment, tags=tags, run_name=name[:LONGEST_NAME])
+        with self._wrap_errors("Can't write to"):
+            run = self.client.create_run(
+                self.experiment, tags=tags, run_name=name[:MAX_NAME_LENGTH]
+            )
         return run.info.run_id
 
     def set_status(self, run_id: str, status: str) -> None:
@@ -152,18 +159,21 @@ class Store:
         params: Mapping[str, object] | None = None,
         tags: Mapping[str, object] | None = None,
     ) -> None:
+        """Log parameters and tags."""
         self._write(
             self.client.log_batch,
             run_id,
             params=[
-                Param(name, str(value)[:LONGEST_PARAM]) for name, value in (params or {}).items()
+                Param(name, str(value)[:MAX_PARAM_LENGTH]) for name, value in (params or {}).items()
             ],
-            tags=[RunTag(name, str(value)[:LONGEST_TAG]) for name, value in (tags or {}).items()],
+            tags=[
+                RunTag(name, str(value)[:MAX_TAG_LENGTH]) for name, value in (tags or {}).items()
+            ],
         )
 
     def log_input(self, run_id: str, name: str, fingerprint: str, profile: dict[str, int]) -> None:
         """Log a data set as the run's input, which MLflow shows in its list of runs."""
-        identity = name[:LONGEST_NAME], fingerprint[:LONGEST_DIGEST]
+        identity = name[:MAX_NAME_LENGTH], fingerprint[:MAX_DIGEST_LENGTH]
         dataset = Dataset(*identity, "code", json.dumps({"tags": {}}), None, json.dumps(profile))
         inputs = [DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])]
 
@@ -188,7 +198,7 @@ class Store:
         self._write(self.client.log_text, run_id, json.dumps(content, indent=1), name)
 
     def tags_of(self, run_id: str) -> dict[str, str]:
-        """Return a run's tags, or none for a run that is not in this store."""
+        """Return a run's tags, or an empty dict for a run that is not in this store."""
         with suppress(MlflowException):
             return dict(self.client.get_run(run_id).data.tags)
         return {}
@@ -198,16 +208,16 @@ class Store:
         terms = [f"tags.`{name}` = '{value}'" for name, value in tags.items()]
         if finished:
             terms.append("attributes.status = 'FINISHED'")
-        with self._failing_as("Can't search"):
+        with self._wrap_errors("Can't search"):
             runs = self.client.search_runs([self.experiment], " and ".join(terms), max_results=1)
         return runs[0].info.run_id if runs else None
 
     def finished_records(self) -> list[dict[str, Any]]:
-        """Return the id, params, metrics and tags of every finished run, the oldest first."""
+        """Return the id, params, metrics and tags of every finished run, oldest first."""
         records: list[dict[str, Any]] = []
         token = None
         while True:
-            with self._failing_as("Can't search"):
+            with self._wrap_errors("Can't search"):
                 page = self.client.search_runs(
                     [self.experiment],
                     "attributes.status = 'FINISHED'",
@@ -217,11 +227,6 @@ class Store:
             records += [run.data.to_dictionary() | {"run_id": run.info.run_id} for run in page]
             if not (token := page.token):
                 return records
-
-    def finished_json(self, name: str, tags: dict[str, str]) -> Any:
-        """Read a file of the latest finished run with these tags. Returns None if there is none."""
-        run_id = self.find(tags)
-        return None if run_id is None else self.read_json(run_id, name)
 
     def read_json(self, run_id: str, name: str) -> Any:
         """Read one of a run's files. Returns None if it is missing or damaged."""

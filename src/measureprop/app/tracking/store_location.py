@@ -13,7 +13,7 @@ import sqlalchemy
 
 from measureprop.utils.checks import InputError
 
-PATIENCE_SECONDS = 5
+CONNECT_TIMEOUT_SECONDS = 5
 DATABASE_PORTS = {"postgresql": 5432, "mysql": 3306, "mssql": 1433}
 
 
@@ -40,7 +40,7 @@ def without_password(text: str) -> str:
 
 
 def named_uri() -> str | None:
-    """Return MLFLOW_TRACKING_URI, after moving a login to variables that no message repeats."""
+    """Return MLFLOW_TRACKING_URI, after moving any login in it to MLflow's own variables."""
     uri = os.environ.get("MLFLOW_TRACKING_URI")
     login = re.fullmatch(r"(https?://)([^:/@]*):(.*)@(.*)", uri or "")
     if login:
@@ -55,16 +55,16 @@ def named_uri() -> str | None:
 
 
 def check_reachable(uri: str) -> None:
-    """Raise at once if a server doesn't answer. MLflow would try for minutes, in silence."""
+    """Raise at once if a server doesn't answer. MLflow would retry silently for minutes."""
     address = urlsplit(uri)
     default_port = DATABASE_PORTS.get(address.scheme.partition("+")[0])
     try:
         if address.scheme in ("http", "https"):
-            with suppress(requests.exceptions.SSLError):  # MLflow has its own settings for that
-                requests.get(f"{uri.rstrip('/')}/health", timeout=PATIENCE_SECONDS)
+            with suppress(requests.exceptions.SSLError):  # MLflow has its own TLS settings.
+                requests.get(f"{uri.rstrip('/')}/health", timeout=CONNECT_TIMEOUT_SECONDS)
         elif default_port and address.hostname:
             server = (address.hostname, address.port or default_port)
-            socket.create_connection(server, PATIENCE_SECONDS).close()
+            socket.create_connection(server, CONNECT_TIMEOUT_SECONDS).close()
     except OSError as error:
         raise StoreError(
             f"The MLflow store {without_password(uri)} doesn't answer. Start it, or unset "
