@@ -13,13 +13,12 @@ import yaml
 from sklearn.pipeline import Pipeline
 
 from measureprop import Blend, PoissonMBO
+from measureprop.app.config import CONFIG_DIR, Node
 from measureprop.features import FrameFeatures, Wav2Vec2
 from measureprop.graph.settings import GraphSettings
 from measureprop.labelling.defaults import FEATURES, METHODS, NU_GRID, PAPER_GRIDS, TUNED
 from measureprop.model_selection.candidates import default_candidates
 
-Node = dict[str, Any]
-CONFIG_DIR = Path(__file__).resolve().parents[1] / "conf"
 GENERATED_GROUPS = ("method", "features", "tuned", "graph")
 NOTICE = "# `python -m docs` generates this file. docs/configuration.md explains the keys.\n"
 GRAPH = asdict(GraphSettings())

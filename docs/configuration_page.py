@@ -14,7 +14,7 @@ from pkgutil import resolve_name
 import yaml
 from numpydoc.docscrape import NumpyDocString
 
-from docs.config_files import CONFIG_DIR
+from measureprop.app.config import CONFIG_DIR
 from measureprop.graph import Graph
 
 # These files come first in their groups, and so explain the keys that several files have.

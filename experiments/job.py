@@ -9,12 +9,12 @@ from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException
 
 from measureprop import InputError
+from measureprop.app.config import CONFIG_DIR
 from measureprop.app.config.arguments import as_typed, check_method_is_named
 from measureprop.app.config.schema import Settings, read_settings
 from measureprop.core.dataset import Dataset
 from measureprop.estimators.method import Method
 from measureprop.graph import Graph
-from measureprop.labelling.presets import CONFIG_DIR
 from measureprop.model_selection.learner import Fitted, Learner
 from measureprop.model_selection.task import Task
 from measureprop.runtime import Runtime

@@ -87,7 +87,7 @@ def lab(tmp_path_factory, monkeypatch):
     yield Lab(folder)
     for path in folder.glob("*.py"):
         sys.modules.pop(path.stem, None)
-    user_code._source_key.cache_clear()
+    user_code._hash_module.cache_clear()
 
 
 @pytest.fixture

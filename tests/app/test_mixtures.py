@@ -202,7 +202,7 @@ class Mine:
 def test_real_runs_before_and_after_an_edit_under_the_same_name(lab, run, tmp_path, edited):
     def write(k=1, n_wrong=0):
         lab.write("mine.py", PLAIN_CLASS.format(k=k))
-        user_code._source_key.cache_clear()
+        user_code._hash_module.cache_clear()
         rows = [f"{i + 100 * (i % 2)},{'ab'[(i + (i < n_wrong)) % 2]}\n" for i in range(40)]
         (tmp_path / "t.csv").write_text("".join(["x,kind\n", *rows]))
 

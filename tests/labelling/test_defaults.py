@@ -4,8 +4,8 @@ import pytest
 
 from measureprop import Blend
 from measureprop.features import Mfcc, Plp, Wav2Vec2
+from measureprop.labelling.defaults import METHODS
 from measureprop.labelling.inputs import with_defaults
-from measureprop.labelling.presets import names_in
 from measureprop.speech import Corpus
 from measureprop.tables import Table
 
@@ -21,7 +21,7 @@ def described(estimator):
     } | {"class": type(estimator), "n_steps": getattr(estimator, "n_steps", None)}
 
 
-@pytest.mark.parametrize("method", sorted(set(names_in("method")) - set(VARIANTS)))
+@pytest.mark.parametrize("method", sorted(set(METHODS) - set(VARIANTS)))
 def test_a_methods_file_has_the_defaults_of_its_class(settings, method):
     estimator = settings(f"method={method}").method.estimator
     assert described(estimator) == described(type(estimator)())
@@ -52,7 +52,8 @@ def test_the_sources_and_recipes_have_the_defaults_of_their_classes(settings):
         ("speech", None, "s3pcm"),
         ("speech", "wav2vec2_layers", "self_trained"),
         ("table", None, "bnsm"),
-        ("switchboard", None, "mp_no_entropy"),
+        ("speech", "wav2vec2", "bnsm"),
+        ("speech", None, "mp_no_entropy"),
     ],
 )
 def test_a_name_means_what_it_does_in_the_command(settings, dataset, features, method):

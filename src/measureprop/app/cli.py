@@ -19,12 +19,12 @@ from hydra.experimental.callback import Callback
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from measureprop.app.config import CONFIG_DIR
 from measureprop.app.config.arguments import anchor_paths, as_typed, check_method_is_named
 from measureprop.app.config.user_code import config_folders
 from measureprop.app.report import console
 from measureprop.app.report.summary import print_summary
 from measureprop.app.startup import pause_gc, store_opener
-from measureprop.labelling.presets import CONFIG_DIR
 from measureprop.runtime.cluster import Cluster
 from measureprop.runtime.progress import showing_progress
 
@@ -125,10 +125,11 @@ def _select_primary_config() -> str:
 
     past = PastRun.read(repeats[-1].removeprefix("repeat="))
     sys.argv = [argument for argument in sys.argv if argument not in repeats]
-    ConfigStore.instance().store("repeat", past.config())
-    if past.config_dir() and not any(a.startswith(("--config-dir", "-cd")) for a in sys.argv):
-        sys.argv.insert(1, f"--config-dir={past.config_dir()}")
-    os.chdir(past.working_dir() or ".")
+    ConfigStore.instance().store("repeat", past.build_config())
+    has_config_dir = any(argument.startswith(("--config-dir", "-cd")) for argument in sys.argv)
+    if not has_config_dir and (config_dir := past.find_config_dir()):
+        sys.argv.insert(1, f"--config-dir={config_dir}")
+    os.chdir(past.find_working_dir() or ".")
     return "repeat"
 
 

@@ -4,6 +4,7 @@
 graph's defaults depend on the data, so a recipe or a source states them as its `graph_defaults`.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from sklearn.base import BaseEstimator, clone
@@ -20,6 +21,7 @@ from measureprop.estimators import (
     SupervisedMLP,
 )
 from measureprop.features import FrameFeatures, Mfcc, Plp, Wav2Vec2
+from measureprop.features.choice import Features
 from measureprop.model_selection import Blend
 from measureprop.utils.checks import check_choice
 
@@ -105,6 +107,18 @@ PAPER_GRIDS: dict[str, dict[str, Any]] = {
     "s3pcm": {"basis": ["gaussian"], **_KERNEL_GRID},
     "mlp": {"hidden_units": [128, 512], "l2": [0.1, 1.0, 3.0]},
 }
+
+
+def make_features(choice: object) -> Features:
+    """Return the features for a name, a recipe or a function. The name "none" is for rows."""
+    if not isinstance(choice, str):
+        return Features.of(choice)
+    check_choice("features", choice, sorted([*FEATURES, "none"]))
+    if choice == "none":
+        return Features()
+    # The recipe is copied, since it holds on to any pretrained encoder that it loads.
+    features = Features.of(replace(FEATURES[choice]))
+    return replace(features, settings=features.settings | {"name": choice})
 
 
 def make_method(name: str, features: object = None) -> BaseEstimator:

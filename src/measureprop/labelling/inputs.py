@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 
 from measureprop.core.dataset import Dataset
 from measureprop.datasets.arrays import Arrays
+from measureprop.estimators.kernel_base import KernelMachine
 from measureprop.estimators.method import Method
 from measureprop.features.choice import Features
 from measureprop.features.loading import Context, Encoder, Source
 from measureprop.graph.settings import GraphSettings
-from measureprop.labelling import presets
+from measureprop.labelling.defaults import make_features, make_method
 from measureprop.labelling.model import Model
-from measureprop.model_selection.blend import Blend
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Sizes
 from measureprop.runtime.settings import Runtime
@@ -65,22 +65,22 @@ def with_defaults(
     is_given = isinstance(method, Method) and isinstance(features, Features)
     if is_given and isinstance(graph, GraphSettings):
         return method, features, graph
-    kind = presets.preset_name("dataset", source) or "arrays"
+    is_speech = source.kind == "speech"
     if isinstance(source, Dataset) and (speech := speech_origin(source)):
-        kind, features = "speech", features or speech.store.features
-    choices = presets.default_choices(kind)
-    method = choices["method"] if method is None else method
-    features = choices["features"] if features is None else features
-    named = method if isinstance(method, str) else Method.of(method).estimator
-    config = presets.composed_presets(
-        kind, presets.preset_name("features", features), presets.preset_name("method", named)
-    )
+        features = features or speech.store.features
+    if features is None:
+        features = "mfcc" if is_speech else "none"
+    if method is None:
+        method = "mp" if is_speech else "auto"
     if isinstance(method, str):
-        node = config["method"]
-        method = Method(presets.built_preset(node) if "_target_" in node else Blend(), method)
-    method = Method.of(method)
-    is_named = isinstance(features, str)
-    features = Features.from_settings(config["features"]) if is_named else Features.of(features)
+        method = Method(make_method(method, features), method)
+    method, features = Method.of(method), make_features(features)
     if not isinstance(graph, GraphSettings):
-        graph = GraphSettings(**config["graph"] | method.graph_changes).updated(graph or {})
+        of_data = getattr(features.recipe or source, "graph_defaults", {})
+        own = method.graph_changes
+        if isinstance(method.estimator, KernelMachine):  # Its class has defaults of its own.
+            own |= {
+                k: getattr(method.estimator, k) for k in ("n_neighbors", "bandwidth", "one_sided")
+            }
+        graph = GraphSettings(**of_data | own).updated(graph or {})
     return method, features, graph

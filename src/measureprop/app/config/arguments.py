@@ -8,7 +8,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 
-from measureprop.labelling.presets import CONFIG_DIR
+from measureprop.app.config import CONFIG_DIR
 from measureprop.utils.checks import InputError
 
 PATH_KEYS = (
@@ -16,6 +16,7 @@ PATH_KEYS = (
     *("dataset.path", "dataset.root", "dataset.labels", "dataset.edges"),
     *("dataset.segments", "dataset.stp_root", "dataset.dictionary", "dataset.groups"),
 )
+# The values of these keys are text, even if they look like numbers or lists.
 TEXT_KEYS = (
     *PATH_KEYS,
     *("dataset.label_column", "dataset.sheet", "dataset.tier", "dataset.empty_label"),
@@ -24,46 +25,46 @@ TEXT_KEYS = (
 )
 TEXT_OR_LIST_KEYS = ("dataset.transcript_tier",)
 LABEL_MAP = "dataset.label_map"
-AUTO_DATASETS = ("table", "arrays", "cora")  # whose files in conf/dataset choose method=auto
 WINDOWS_PATH = re.compile(r"\\\\[^\\]+\\|[A-Za-z]:\\|\.\.?\\")  # \\server\, C:\, .\ or ..\
 NAME_A_METHOD = "Add method=mp, or another method. Tables and arrays use auto by default."
 
 
-def _parsed(argument: str) -> Override | None:
+def _parse(argument: str) -> Override | None:
     try:
         return OverridesParser.create().parse_override(argument)
     except HydraException:
         return None
 
 
-def _as_text(value: str) -> str:
+def _quote_text(value: str) -> str:
     """Quote a value, unless Hydra already reads it as the same text or as null."""
-    parsed = None if WINDOWS_PATH.match(value) else _parsed(f"key={value}")
+    parsed = None if WINDOWS_PATH.match(value) else _parse(f"key={value}")
     if parsed and not parsed.is_sweep_override() and isinstance(parsed.value(), str | None):
         return value
     return QuotedString(value, Quote.single).with_quotes()
 
 
-def _each_as_text(values: str) -> str:
-    return ",".join(_as_text(value.strip()) for value in values.split(","))
+def _quote_each(values: str) -> str:
+    return ",".join(_quote_text(value.strip()) for value in values.split(","))
 
 
-def _as_class_mapping(value: str) -> str:
+def _quote_class_mapping(value: str) -> str:
     """Quote a mapping whose keys Hydra would refuse, as in {Föhre:5}, or change, as in {1.10:5}."""
-    parsed = _parsed(f"key={value}")
+    parsed = _parse(f"key={value}")
     mapping = parsed.value() if parsed else None
     if isinstance(mapping, dict) and all(type(name) in (str, int) for name in mapping):
         return value
-    return _as_text(value)
+    return _quote_text(value)
 
 
-def _is_understood(parsed: Override | None, *, is_text: bool, is_sweep: bool) -> bool:
+def _is_parsed_as_meant(parsed: Override | None, *, is_text: bool, is_sweep: bool) -> bool:
+    """Return whether Hydra has parsed an override as the user meant it."""
     if parsed is None:
         return False
     if not is_text:
         return True
     if parsed.is_sweep_override():
-        return is_sweep  # in a single run, the comma is part of the name
+        return is_sweep  # In a single run, the comma is part of the text.
     return isinstance(parsed.value(), str | None)
 
 
@@ -75,28 +76,35 @@ def as_typed(argument: str, *, is_sweep: bool = False) -> str:
         return argument
     # Hydra's grammar would take the backslashes of a Windows path for escapes.
     has_path = any(map(WINDOWS_PATH.match, value.removeprefix("[").split(",")))
-    parsed = None if has_path and not value.startswith(("'", '"')) else _parsed(argument)
-    if name.startswith(LABEL_MAP):  # it takes new keys without a plus
+    parsed = None if has_path and not value.startswith(("'", '"')) else _parse(argument)
+    if name.startswith(LABEL_MAP):  # Users may add its keys without a `+`.
         key = f"++{name}"
         argument = f"{key}={value}"
     if name.startswith("method.class_") and value.startswith("{"):
         mappings = re.split(r"(?<=\}),(?=\{)|,(?![^{]*\})", value) if is_sweep else [value]
-        return f"{key}={','.join(map(_as_class_mapping, mappings))}"
+        return f"{key}={','.join(map(_quote_class_mapping, mappings))}"
     is_text = name in TEXT_KEYS or (name in TEXT_OR_LIST_KEYS and not value.startswith("["))
-    if _is_understood(parsed, is_text=is_text, is_sweep=is_sweep):
+    if _is_parsed_as_meant(parsed, is_text=is_text, is_sweep=is_sweep):
         return argument
     if not is_text and value.startswith("[") and value.endswith("]"):
-        return f"{key}=[{_each_as_text(value[1:-1])}]"
+        return f"{key}=[{_quote_each(value[1:-1])}]"
     if is_sweep and not value.startswith("{"):
-        return f"{key}={_each_as_text(value)}"
-    return f"{key}={_as_text(value)}"
+        return f"{key}={_quote_each(value)}"
+    return f"{key}={_quote_text(value)}"
+
+
+def _find_default_method(dataset: str | None) -> str | None:
+    """Return the method that a built-in data set's file chooses, if it chooses one."""
+    for path in CONFIG_DIR.glob("dataset/*.yaml"):
+        if path.stem == dataset:
+            return OmegaConf.select(OmegaConf.load(path), "defaults.0.override /method")
+    return None
 
 
 def check_method_is_named(arguments: list[str]) -> None:
-    """Refuse a single method's setting where the method is auto. Hydra would advise a plus."""
+    """Reject a key such as method.nu under method=auto, for which Hydra would advise a `+`."""
     given = dict(argument.partition("=")[::2] for argument in arguments)
-    method = given.get("method", "auto" if given.get("dataset") in AUTO_DATASETS else "")
-    if method != "auto":
+    if given.get("method", _find_default_method(given.get("dataset"))) != "auto":
         return
     known = OmegaConf.load(CONFIG_DIR / "method" / "auto.yaml").method
     for key in given:
@@ -106,7 +114,7 @@ def check_method_is_named(arguments: list[str]) -> None:
 
 
 def anchor_paths(config: DictConfig, start: str) -> None:
-    """Resolve relative paths from the folder `start`, as hydra.job.chdir=true leaves that."""
+    """Make paths absolute, from the folder `start` that hydra.job.chdir=true has left."""
     for key in (*PATH_KEYS, LABEL_MAP):
         value = OmegaConf.select(config, key, throw_on_resolution_failure=False)
         if isinstance(value, str) and not value.startswith("{"):

@@ -9,8 +9,8 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from pydantic import TypeAdapter, ValidationError
 
+from measureprop.app.config import Node
 from measureprop.estimators.method import parameters_of
-from measureprop.labelling.presets import Node
 from measureprop.utils.checks import InputError
 
 Kind = TypeVar("Kind")
@@ -35,13 +35,14 @@ def validated(kind: type[Kind], values: Node, prefix: str = "") -> Kind:
     raise InputError(f"{key}={fault['input']!r} is refused: {fault['msg'].lower()}.")
 
 
-def _first_cause(error: BaseException) -> BaseException:
+def _find_root_cause(error: BaseException) -> BaseException:
     while error.__cause__ is not None:
         error = error.__cause__
     return error
 
 
-def _why_not(path: str, cause: BaseException) -> str:
+def _explain_import_failure(path: str, cause: BaseException) -> str:
+    """Return the end of a sentence that says why `path` could not be imported."""
     module, _, name = path.rpartition(".")
     if module in sys.modules and not hasattr(sys.modules[module], name):
         return f"doesn't exist: {module} has no {name}."
@@ -59,7 +60,9 @@ def target_of(node: Node, key: str) -> Callable[..., Any]:
     try:
         return instantiate({"_target_": path, "_partial_": True}).func
     except InstantiationException as error:
-        raise InputError(f"{key}._target_={path} {_why_not(path, _first_cause(error))}") from None
+        raise InputError(
+            f"{key}._target_={path} {_explain_import_failure(path, _find_root_cause(error))}"
+        ) from None
 
 
 def without(node: Node, keys: Collection[str]) -> Node:
@@ -67,7 +70,7 @@ def without(node: Node, keys: Collection[str]) -> Node:
 
 
 def check_keys(target: Callable[..., Any], node: Node, key: str) -> None:
-    """Refuse settings that the target doesn't take, here and in the nodes within."""
+    """Raise if this node, or one nested in it, has a key that its target doesn't take."""
     parameters = parameters_of(target)
     takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
     for name, value in without(node, HYDRA_KEYS).items():
@@ -82,7 +85,7 @@ def built(node: Node, key: str) -> Any:
     try:
         return instantiate(node, _convert_="all")
     except InstantiationException as error:
-        raise InputError(f"{key}: {_first_cause(error)}") from None
+        raise InputError(f"{key}: {_find_root_cause(error)}") from None
 
 
 def with_seed(node: Any, seed: int) -> Any:
@@ -107,7 +110,7 @@ def with_seed(node: Any, seed: int) -> Any:
 
 
 def built_arguments(node: Node, key: str) -> Node:
-    """Return the node's settings, with the objects among them built."""
+    """Return the node's settings, with any nested nodes instantiated."""
     settings = without(node, HYDRA_KEYS)
     return {
         name: built({name: value}, key)[name] if isinstance(value, dict | list) else value

@@ -2,54 +2,47 @@
 
 from copy import deepcopy
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat
-
+from measureprop.app.config import Node
 from measureprop.app.config.components import built, check_keys, target_of, validated, without
 from measureprop.estimators.base import GRAPH_PARAMETERS, PartlyLabelledClassifier
 from measureprop.estimators.method import Method, set_nested
-from measureprop.labelling.presets import Node
 from measureprop.model_selection.blend import Blend
 from measureprop.model_selection.learner import CLASS_SETTINGS
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import typed_mapping
 
-Share = PositiveFloat
-OUR_KEYS = ("name", "supervised")
+OUR_KEYS = ("name", "supervised")  # These keys are for the command, and not for the estimator.
 SET_BY_THE_RUN = ("affinity", "unlabeled", "n_jobs")
 
 
-class _AutoKeys(BaseModel):
-    """The keys of conf/method/auto.yaml."""
-
-    model_config = ConfigDict(extra="forbid")
-    name: str
-    supervised: None = None
-    class_weight: Literal["sqrt_balanced", "balanced"] | dict[Any, NonNegativeFloat] | None
-    class_proportions: Literal["labels"] | dict[Any, Share] | list[Share] | None = None
-    few_labels: str | None
-    quick: list[str] | None = None
-    candidates: dict[str, Node | None]
-
-
 def with_class_mappings(node: Node) -> Node:
-    """Read the mappings from class names that the command line passed on as text."""
-    read = dict(node)
+    """Parse the settings by class, such as {rare:5}, that the command line passed on as text."""
+    parsed = dict(node)
     for name in CLASS_SETTINGS:
         text = node.get(name)
         if isinstance(text, str) and text.startswith("{"):
             pairs = typed_mapping(text, f"method.{name}", "{rare:5,common:1}")
             try:
-                read[name] = {label: float(value) for label, value in pairs.items()}
+                parsed[name] = {label: float(value) for label, value in pairs.items()}
             except ValueError:
                 raise InputError(f"method.{name}={text} needs a number for each class.") from None
-    return read
+    return parsed
 
 
-def _estimator(node: Node, is_candidate: bool, changes: dict[str, Any]) -> Any:
-    """Build it afresh from its settings, so that a class needs no `set_params` to be tuned."""
-    node, within = deepcopy(without(node, OUR_KEYS)), {}
+def _check_no_ignored_keys(node: Node, *, is_candidate: bool) -> None:
+    """Raise if the node sets a parameter of one of our estimators that the run would overwrite."""
+    for name in node:
+        if name in GRAPH_PARAMETERS and not is_candidate:
+            raise InputError(f"method.{name} has no effect here; set graph.{name}.")
+        if name in SET_BY_THE_RUN:
+            raise InputError(f"method.{name} has no effect here.")
+
+
+def _build_estimator(node: Node, is_candidate: bool, changes: dict[str, Any]) -> Any:
+    """Build an estimator with tuning's `changes`, so that it needs no `set_params` to be tuned."""
+    node, nested = deepcopy(without(node, OUR_KEYS)), {}
     for name, value in changes.items():
         parent, _, child = name.replace("__", ".").partition(".")
         if not child:
@@ -57,32 +50,37 @@ def _estimator(node: Node, is_candidate: bool, changes: dict[str, Any]) -> Any:
         elif isinstance(node.get(parent), dict) and "." not in child:
             node[parent][child] = value
         else:
-            within[name] = value
-    if isinstance(node.get("prior"), dict):  # It may be a method's own file.
+            nested[name] = value
+    if isinstance(node.get("prior"), dict):  # It may have been included from a method's file.
         node["prior"] = without(node["prior"], OUR_KEYS)
     check_keys(target_of(node, "method"), node, "method")
-    estimator = set_nested(built(node, "method"), within)
-    for name in node if isinstance(estimator, PartlyLabelledClassifier) else ():
-        if name in GRAPH_PARAMETERS and not is_candidate:
-            raise InputError(f"method.{name} has no effect here; set graph.{name}.")
-        if name in SET_BY_THE_RUN:
-            raise InputError(f"method.{name} has no effect here.")
+    estimator = set_nested(built(node, "method"), nested)
+    if isinstance(estimator, PartlyLabelledClassifier):
+        _check_no_ignored_keys(node, is_candidate=is_candidate)
     return estimator
 
 
+def _build_blend(node: Node) -> Blend:
+    """Build method=auto. Each candidate is a node like a method's own, and null leaves it out."""
+    settings = without(node, OUR_KEYS)
+    check_keys(Blend, settings, "method")
+    _check_no_ignored_keys(settings, is_candidate=False)
+    nodes = validated(
+        dict[str, dict[str, Node | None]], {"candidates": node["candidates"]}, "method."
+    )
+    candidates = {
+        name: build_method(candidate, is_candidate=True)
+        for name, candidate in nodes["candidates"].items()
+        if candidate is not None
+    }
+    return Blend(**settings | {"candidates": candidates})
+
+
 def build_method(node: Node, *, is_candidate: bool = False) -> Method:
+    """Build the method of a node. Only a candidate of method=auto may have the graph's keys."""
     if "candidates" in node and "_target_" not in node:
-        keys = validated(_AutoKeys, node, "method.")
-        nodes = {name: one for name, one in keys.candidates.items() if one is not None}
-        blend = Blend(
-            {name: build_method(one, is_candidate=True) for name, one in nodes.items()},
-            class_weight=keys.class_weight,
-            class_proportions=keys.class_proportions,
-            few_labels=keys.few_labels,
-            quick=keys.quick or (),
-        )
-        return Method(blend, keys.name)
-    make = partial(_estimator, node, is_candidate)
+        return Method(_build_blend(node), node.get("name", "auto"))
+    make = partial(_build_estimator, node, is_candidate)
     estimator = make({})
     name = str(node.get("name") or node["_target_"].rpartition(".")[2])
     return Method(estimator, name, node.get("supervised") or False, make=make)

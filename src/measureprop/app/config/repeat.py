@@ -1,4 +1,4 @@
-"""Running a past run again from its folder, under today's names, and saying what differs."""
+"""Repeating a past run from its folder, and reporting what has changed since."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from measureprop.app.config import CONFIG_DIR
 from measureprop.app.tracking import record
-from measureprop.labelling.presets import CONFIG_DIR
 from measureprop.utils.checks import InputError
 
 if TYPE_CHECKING:
@@ -20,42 +20,38 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 SCORES = ("cv_accuracy", "dev_accuracy", "test_accuracy", "label_agreement")
-# This is the only table of the names that earlier releases stored in their configurations.
-TARGETS = {
-    "measureprop.datasets.speech.Speech": "measureprop.speech.Corpus",
-    "measureprop.datasets.table.UserTable": "measureprop.tables.Table",
-}
-# Each former key and value, and the key and value that have replaced it. None drops the key.
-SETTINGS: dict[tuple[str, object], tuple[str, object] | None] = {
-    **{("_target_", old): ("_target_", new) for old, new in TARGETS.items()},
+# This maps a key and value that an earlier release stored to their replacement, or to None.
+RENAMED_SETTINGS: dict[tuple[str, object], tuple[str, object] | None] = {
+    ("_target_", "measureprop.datasets.speech.Speech"): ("_target_", "measureprop.speech.Corpus"),
+    ("_target_", "measureprop.datasets.table.UserTable"): ("_target_", "measureprop.tables.Table"),
     ("ordering", "rcm"): ("ordering", "multilevel"),
     ("balance_classes", False): None,
     ("balance_classes", True): ("class_proportions", "labels"),
 }
 
 
-def upgraded(node: Any) -> Any:
-    """Return a configuration, or a part of one, in today's names."""
+def _upgrade(node: Any) -> Any:
+    """Translate a stored configuration, or a part of one, to the current keys and values."""
     if not isinstance(node, dict):
         return node
     kept, replaced = {}, {}
     for key, value in node.items():
         choices = value if isinstance(value, list) else [value]  # A list is a grid's values.
         former = [(key, one) for one in choices if isinstance(one, str | bool)]
-        if not any(pair in SETTINGS for pair in former):
-            kept[key] = upgraded(value)
+        if not any(pair in RENAMED_SETTINGS for pair in former):
+            kept[key] = _upgrade(value)
             continue
-        pairs = [SETTINGS.get((key, one), (key, one)) for one in choices]
+        pairs = [RENAMED_SETTINGS.get((key, one), (key, one)) for one in choices]
         values = [pair and pair[1] for pair in pairs]
         if new := next(filter(None, pairs), None):
             replaced[new[0]] = values if isinstance(value, list) else values[0]
     return kept | replaced
 
 
-def _as_literal(value: Any) -> Any:
-    """Escape "${", which is the user's text, as a stored run's interpolations are resolved."""
+def _escape_interpolations(value: Any) -> Any:
+    """Escape "${". A stored configuration is already resolved, so this is the user's text."""
     if isinstance(value, dict):
-        return {name: _as_literal(part) for name, part in value.items()}
+        return {name: _escape_interpolations(part) for name, part in value.items()}
     return value.replace("${", r"\${") if isinstance(value, str) else value
 
 
@@ -85,32 +81,33 @@ class PastRun:
             raise InputError(f"Can't read {folder / 'result.json'}: {error}.") from error
         return cls(folder, result)
 
-    def _launch(self) -> dict[str, Any]:
+    def _read_launch(self) -> dict[str, Any]:
+        """Read what Hydra recorded about the run's start. It is empty if the file is gone."""
         with suppress(OSError):
             return dict(OmegaConf.load(self.folder / ".hydra" / "hydra.yaml").hydra.runtime)
         return {}
 
-    def working_dir(self) -> Path | None:
-        """Return the folder that its relative paths start from, if that is still there."""
-        folder = self._launch().get("cwd")
+    def find_working_dir(self) -> Path | None:
+        """Return the run's working directory, if it still exists."""
+        folder = self._read_launch().get("cwd")
         return Path(folder) if folder and Path(folder).is_dir() else None
 
-    def config_dir(self) -> Path | None:
-        """Return its --config-dir, if that is still there."""
-        for source in self._launch().get("config_sources", ()):
+    def find_config_dir(self) -> Path | None:
+        """Return the run's --config-dir, if it still exists."""
+        for source in self._read_launch().get("config_sources", ()):
             if source.provider == "command-line" and Path(source.path).is_dir():
                 return Path(source.path)
         return None
 
-    def config(self) -> DictConfig:
-        """Return its settings, over today's defaults for any that it lacked."""
+    def build_config(self) -> DictConfig:
+        """Return the run's settings, with the current defaults for any that it lacked."""
         config: Any = OmegaConf.to_container(OmegaConf.load(CONFIG_DIR / "config.yaml"))
-        of_hydra = [entry for entry in config["defaults"] if "override hydra/" in str(entry)]
+        hydra_overrides = [entry for entry in config["defaults"] if "override hydra/" in str(entry)]
         stores = [folder for folder in self.folder.parents if (folder / "mlflow.db").exists()]
-        settings = upgraded(self.result["config"]) | {
+        settings = _upgrade(self.result["config"]) | {
             "repeat": str(self.folder),
             "results_dir": str(stores[0] if stores else Path(config["results_dir"]).resolve()),
-            "save_model": None,  # that would replace the first run's
+            "save_model": None,  # Saving would replace the first run's model.
         }
         settings["graph"] = {"one_sided": 1.0} | settings["graph"]  # Earlier runs had that graph.
         if settings["dataset"].get("_target_") == "measureprop.tables.Table":
@@ -119,15 +116,17 @@ class PastRun:
             settings["dataset"].setdefault("transcripts", "none")  # Earlier runs didn't use them.
         if settings.get("cache_dir") and not Path(settings["cache_dir"]).is_dir():
             settings["cache_dir"] = None
-        config |= _as_literal(settings)
-        return OmegaConf.create(config | {"defaults": ["_self_", *of_hydra]})
+        config |= _escape_interpolations(settings)
+        return OmegaConf.create(config | {"defaults": ["_self_", *hydra_overrides]})
 
-    def _changed_versions(self, store: Store) -> list[str]:
+    def _describe_version_changes(self, store: Store) -> list[str]:
         then = self.result.get("versions")
         if then is None:
             then = record.versions_in(store.tags_of(self.result["mlflow"]["run_id"]))
         if not then:
-            return ["the first run's versions are unknown, as its MLflow record is not here"]
+            return [
+                "the first run's versions are unknown, as its record is not in this MLflow store"
+            ]
         now = record.versions()
         changes = []
         for name in sorted(then.keys() | now.keys()):
@@ -152,13 +151,13 @@ class PastRun:
         for group, key in self.result.get("user_code", {}).items():
             if user_code.get(group) != key:
                 differences.append(f"the code of the {group} has changed")
-        differences += self._changed_versions(store)
+        differences += self._describe_version_changes(store)
         for difference in differences:
             logger.warning("This differs from the first run: %s.", difference)
         return {"folder": str(self.folder), "differences": differences}
 
     def changed_scores(self, metrics: dict[str, float]) -> dict[str, float]:
-        """Return the first run's scores, where they differ from these."""
+        """Return the first run's scores, where they differ from `metrics`."""
         before = self.result["metrics"]
         shared = (name for name in SCORES if name in before and name in metrics)
         return {name: before[name] for name in shared if before[name] != metrics[name]}

@@ -8,10 +8,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
 
+from measureprop.app.config import Node
 from measureprop.app.config.arguments import NAME_A_METHOD
 from measureprop.app.config.components import built_dataclass, validated, with_seed
 from measureprop.app.config.methods import build_method, with_class_mappings
-from measureprop.app.config.repeat import upgraded
 from measureprop.app.config.sources import build_features, build_source
 from measureprop.app.config.user_code import code_key
 from measureprop.app.tracking.record import flattened
@@ -22,7 +22,6 @@ from measureprop.graph.settings import GraphSettings
 from measureprop.labelling.labeller import Labeller
 from measureprop.labelling.model import Model
 from measureprop.labelling.options import FitOptions
-from measureprop.labelling.presets import Node
 from measureprop.model_selection.best_of import BestOf
 from measureprop.model_selection.tuning import Grid
 from measureprop.runtime.cluster import ALONE, Cluster
@@ -33,16 +32,17 @@ from measureprop.utils.checks import InputError, naming_configuration_keys
 
 WITHOUT_EFFECT_ON_RESULTS: tuple[str, ...] = ("threads", "results_dir", "cache_dir", "force")
 WITHOUT_EFFECT_ON_RESULTS += ("checkpoint_seconds", "device", "repeat")
-ONLY_REFERRED_TO = {"paper_grid", "corpus_sample_rate", "corpus_nu_grid"}
+# These keys only supply values to other keys, by interpolation, and are not recorded.
+INTERPOLATED_KEYS = {"paper_grid", "corpus_sample_rate", "corpus_nu_grid"}
 
 
-def _with_dotted_names(grid: object) -> object:
+def _flatten_grid(grid: object) -> object:
     return flattened(grid) if isinstance(grid, dict) else grid
 
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Choices = Annotated[list[Any], Field(min_length=1)]
-Values = Annotated[dict[str, Choices], BeforeValidator(_with_dotted_names)]
+Values = Annotated[dict[str, Choices], BeforeValidator(_flatten_grid)]
 
 
 class Tune(BaseModel):
@@ -98,7 +98,7 @@ class Settings:
     graph: GraphSettings
     method: Method
     grid: Grid
-    user_code: dict[str, str]  # a key for each group that names third-party code
+    user_code: dict[str, str]  # It holds a hash for each group that names third-party code.
 
     @property
     def results_dir(self) -> Path:
@@ -110,7 +110,10 @@ class Settings:
         return f"{self.method.name} on {dataset.get('name', dataset['_target_'])}"
 
     def n_threads(self, sharing: int = 1) -> int:
-        """Return the threads for one of `sharing` processes on the same cores, unless granted."""
+        """Return this process's threads. `sharing` processes divide the cores among them.
+
+        They don't if a launcher or a scheduler has granted each process its own threads.
+        """
         if granted_threads():
             sharing = 1
         return self.options.threads or max(1, thread_count(None) // sharing)
@@ -152,17 +155,17 @@ class Settings:
         return Labeller(self.method, **parts, **common)
 
     def as_dict(self) -> dict[str, Any]:
-        return self.options.model_dump(mode="json", exclude=ONLY_REFERRED_TO)
+        return self.options.model_dump(mode="json", exclude=INTERPOLATED_KEYS)
 
     def key(self) -> str:
-        """Return a key that is equal for settings that give the same results on the same data."""
+        """Return a hash that is equal for settings that give the same results on the same data."""
         settings = self.as_dict()
         for name in WITHOUT_EFFECT_ON_RESULTS:
             del settings[name]
         return digest(settings, self.user_code)
 
 
-def _resolved(config: DictConfig) -> Any:
+def _resolve(config: DictConfig) -> Any:
     try:
         return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
@@ -176,7 +179,7 @@ def _resolved(config: DictConfig) -> Any:
         raise InputError(str(error).splitlines()[0]) from None
 
 
-def _user_code(options: Options) -> dict[str, str]:
+def _hash_user_code(options: Options) -> dict[str, str]:
     keys = {
         "dataset": code_key(options.dataset, with_files=False),
         "features": code_key(options.features),
@@ -188,10 +191,8 @@ def _user_code(options: Options) -> dict[str, str]:
 @naming_configuration_keys()
 def read_settings(config: DictConfig) -> Settings:
     """Check the configuration and every value of its grid, and build the parts that it names."""
-    options = validated(Options, _resolved(config))
+    options = validated(Options, _resolve(config))
     options.method = with_class_mappings(options.method)
-    # A user's own file may be a copy of one from an earlier release.
-    options.dataset = upgraded(options.dataset)
     settings = Settings(
         options=options,
         source=build_source(options.dataset),
@@ -199,7 +200,7 @@ def read_settings(config: DictConfig) -> Settings:
         graph=built_dataclass(GraphSettings, options.graph, "graph"),
         method=build_method(with_seed(options.method, options.seed)),
         grid=Grid(options.tune.method, options.tune.graph, options.tune.folds),
-        user_code=_user_code(options),
+        user_code=_hash_user_code(options),
     )
     if settings.grid and isinstance(settings.method.estimator, BestOf):
         raise InputError(f"method=auto can't go with tune. {NAME_A_METHOD}")

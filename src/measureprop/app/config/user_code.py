@@ -1,4 +1,4 @@
-"""Finding the user's own code, and noticing when it changes."""
+"""Finding the user's own code, and hashing it to detect edits."""
 
 import ast
 import site
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from hydra.conf import HydraConf
 
-from measureprop.labelling.presets import CONFIG_DIR
+from measureprop.app.config import CONFIG_DIR
 from measureprop.runtime.storage import digest, file_digest
 
 PACKAGE = "measureprop"
@@ -26,15 +26,15 @@ def config_folders(launch: HydraConf) -> list[str]:
     return [folder for folder in (*sources, launch.runtime.cwd) if folder != str(CONFIG_DIR)]
 
 
-def _spec_of(name: str) -> ModuleSpec | None:
+def _find_spec(name: str) -> ModuleSpec | None:
     with suppress(ImportError, ValueError):
         return find_spec(name)
     return None
 
 
-def _files_of(name: str) -> list[Path]:
+def _list_source_files(name: str) -> list[Path]:
     """List all the source files of a top-level module or package."""
-    spec = _spec_of(name)
+    spec = _find_spec(name)
     if spec is None:
         return []
     if spec.submodule_search_locations:
@@ -45,7 +45,7 @@ def _files_of(name: str) -> list[Path]:
 
 def _is_installed(name: str) -> bool:
     """Return whether a module is an installed library, rather than code that the user edits."""
-    spec = _spec_of(name)
+    spec = _find_spec(name)
     if spec is None or name in sys.stdlib_module_names:
         return True
     location = Path(next(iter(spec.submodule_search_locations or ()), spec.origin or ""))
@@ -53,8 +53,8 @@ def _is_installed(name: str) -> bool:
     return any(map(location.is_relative_to, libraries))
 
 
-def _imported_by(path: Path) -> Iterator[str]:
-    with suppress(SyntaxError, ValueError):  # importing it reports that
+def _list_imports(path: Path) -> Iterator[str]:
+    with suppress(SyntaxError, ValueError):  # Importing the file will report the error.
         for statement in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(statement, ast.Import):
                 yield from (alias.name.partition(".")[0] for alias in statement.names)
@@ -62,55 +62,57 @@ def _imported_by(path: Path) -> Iterator[str]:
                 yield statement.module.partition(".")[0]
 
 
-_distributions = cache(metadata.packages_distributions)  # it reads every installed one
+_distributions = cache(metadata.packages_distributions)  # It reads every installed package.
 
 
-def _versions_of(modules: set[str]) -> dict[str, str]:
+def _get_versions(modules: set[str]) -> dict[str, str]:
     names = (name for module in modules for name in _distributions().get(module, []))
     return {name: metadata.version(name) for name in names}
 
 
-@cache  # a process runs the code that it imported, whatever is saved later
-def _source_key(module: str) -> str:
+@cache  # A process keeps running the code that it imported, even if the files are edited.
+def _hash_module(module: str) -> str:
     """Hash a top-level module, the user's code that it imports, and its libraries' versions."""
     files: dict[str, list[str]] = {}
     libraries = set()
-    waiting = [module]
-    while waiting:
-        name = waiting.pop()
+    pending = [module]
+    while pending:
+        name = pending.pop()
         if name in files or name == PACKAGE:
             continue
-        paths = _files_of(name)
+        paths = _list_source_files(name)
         files[name] = [file_digest(path) for path in paths]
         if not _is_installed(name):
-            imported = {other for path in paths for other in _imported_by(path)}
+            imported = {other for path in paths for other in _list_imports(path)}
             libraries |= set(filter(_is_installed, imported))
-            waiting += imported - libraries
-    versions = _versions_of(libraries - {PACKAGE, *sys.stdlib_module_names})
+            pending += imported - libraries
+    versions = _get_versions(libraries - {PACKAGE, *sys.stdlib_module_names})
     return digest(files, versions) if versions else digest(files)
 
 
-def _nodes_in(value: object) -> Iterator[dict[str, object]]:
+def _walk_nodes(value: object) -> Iterator[dict[str, object]]:
     if isinstance(value, dict):
         if "_target_" in value:
             yield value
         value = list(value.values())
     if isinstance(value, list):
         for item in value:
-            yield from _nodes_in(item)
+            yield from _walk_nodes(item)
 
 
-def _target_of(node: dict[str, object]) -> str:
+def _get_target(node: dict[str, object]) -> str:
+    """Return the code that a node names, also through Hydra's `get_class` and the like."""
     target = str(node["_target_"])
     return str(node.get("path")) if target.startswith("hydra.utils.get_") else target
 
 
 def targets_in(config: object) -> list[str]:
     """List all the classes and functions that a part of the configuration names."""
-    return [_target_of(node) for node in _nodes_in(config)]
+    return [_get_target(node) for node in _walk_nodes(config)]
 
 
-def _named_files(node: dict[str, object]) -> Iterator[Path]:
+def _find_named_files(node: dict[str, object]) -> Iterator[Path]:
+    """Yield the existing files whose paths are among a node's values."""
     for name, value in node.items():
         with suppress(OSError, RuntimeError, ValueError):
             if isinstance(value, str) and name != "name" and Path(value).expanduser().is_file():
@@ -123,10 +125,10 @@ def code_key(config: object, *, with_files: bool = True) -> str | None:
     `with_files` adds the content of the files that its settings name.
     """
     keys = []
-    for node in _nodes_in(config):
-        module = _target_of(node).partition(".")[0]
+    for node in _walk_nodes(config):
+        module = _get_target(node).partition(".")[0]
         if module != PACKAGE:
-            keys.append(_source_key(module))
+            keys.append(_hash_module(module))
             if with_files:
-                keys += [file_digest(path) for path in _named_files(node)]
+                keys += [file_digest(path) for path in _find_named_files(node)]
     return digest(keys) if keys else None
