@@ -17,7 +17,7 @@ from experiments.report import short_commit
 from experiments.timing import hardware
 from measureprop import InputError
 from measureprop.app.report import console
-from measureprop.app.tracking.record import provenance
+from measureprop.app.tracking.record import make_provenance_tags
 
 USUAL = (
     "solver",
@@ -102,7 +102,7 @@ def main(arguments: list[str] | None = None) -> None:
         Bench(folder, options.speech_root, options.quick, options.baseline, options.giant_nodes),
         folder / "benchmarks.json",
     )
-    commit = short_commit(provenance()["mlflow.source.git.commit"])
+    commit = short_commit(make_provenance_tags()["mlflow.source.git.commit"])
     for name in options.names or USUAL:
         module, rows = import_module(f"benchmarks.{name}"), list[Row]()
         try:

@@ -59,10 +59,10 @@ def main(arguments: list[str]) -> None:
         console.out.print(f"Skipped in {line}", style="yellow")
     console.out.print(f"Report: {lab.folder / 'report.html'}")
     if not lab.draw_only:
-        console.out.print(f"MLflow: {console.ui_command(lab.store.address())}")
+        console.out.print(f"MLflow: {console.format_ui_command(lab.store.get_address())}")
 
 
 if __name__ == "__main__":
     console.set_up_logging()
-    with console.ending_on_mistakes(), showing_progress():
+    with console.exit_on_user_error(), showing_progress():
         main(sys.argv[1:])

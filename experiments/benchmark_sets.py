@@ -32,7 +32,7 @@ from experiments.findings import (
 from experiments.job import Job
 from experiments.lab import Lab, Record
 from measureprop import BNSM, MeasurePropagation, SquaredLossPropagation
-from measureprop.app.report.paper_style import legend_above, panels
+from measureprop.app.report.paper_style import add_legend, make_panels
 from measureprop.core.dataset import POOL, draw_per_class, given_labels
 from measureprop.datasets.chapelle import Chapelle
 from measureprop.features.loading import Context
@@ -172,7 +172,7 @@ def run(lab: Lab) -> Iterator[Record]:
 
 def findings(frame: pd.DataFrame) -> Findings:
     theirs = published("benchmark_sets")
-    figure, axes = panels(2, rows=2, height=2, sharey=True)
+    figure, axes = make_panels(2, rows=2, height=2, sharey=True)
     tables = {}
     for pair, (labels, runs) in zip(axes.reshape(2, 2), frame.groupby("labels"), strict=True):
         printed = theirs[theirs.labels == labels].set_index("set").loc[runs.set.unique()]
@@ -184,7 +184,7 @@ def findings(frame: pd.DataFrame) -> Findings:
         tables[f"{labels} labels: ours (published)"] = ours + (
             " (" + printed.reindex_like(ours) + ")"
         ).fillna("")
-    legend_above(figure)
+    add_legend(figure)
     mp, printed = (
         rows[rows.method == "mp"].groupby(["labels", "set"], sort=False) for rows in (frame, theirs)
     )

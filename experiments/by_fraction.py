@@ -10,7 +10,7 @@ import pandas as pd
 from experiments.findings import LABELS, Findings, draw_accuracy, mean_table, paired, published
 from experiments.lab import Lab, Record
 from experiments.search import CHOSEN, Tuner, chosen_settings
-from measureprop.app.report.paper_style import legend_above, panels
+from measureprop.app.report.paper_style import add_legend, make_panels
 
 ON_TIMIT = (0.005, 0.01, 0.05, 0.1, 0.25, 0.3)  # those of either paper
 MAX_POINTS_SHOWN = 15  # A score further than this below MP's would flatten the other curves.
@@ -48,10 +48,10 @@ def _draw(axes: Any, rows: pd.DataFrame, title: str) -> None:
 def findings_of(frame: pd.DataFrame, name: str, claims: dict[str, tuple[str, str]]) -> Findings:
     """Draw the figure `name`, and judge each claim that one method beats another."""
     tested, theirs = frame.dropna(subset="accuracy"), published("timit")
-    figure, (left, right) = panels(2, sharey=True)
+    figure, (left, right) = make_panels(2, sharey=True)
     _draw(left, tested, "Ours")
     _draw(right, theirs, "Published, on TIMIT")
-    legend_above(figure)
+    add_legend(figure)
     found = Findings({name: (figure, "Phone accuracy on the test speakers", tested)})
     found.tables = {
         "Ours": mean_table(tested, "method", "fraction"),

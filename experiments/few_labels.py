@@ -24,7 +24,7 @@ from experiments.job import Job
 from experiments.lab import Lab, Record
 from experiments.search import tested_accuracy
 from measureprop import suggest_labels
-from measureprop.app.report.paper_style import legend_above, panels
+from measureprop.app.report.paper_style import add_legend, make_panels
 from measureprop.core.dataset import POOL, Dataset, draw_labelled, given_labels
 from measureprop.graph import nearest_neighbors
 from measureprop.graph.space import Space
@@ -151,7 +151,7 @@ def run(lab: Lab) -> Iterator[Record]:
 
 def findings(frame: pd.DataFrame) -> Findings:
     runs, choices = frame.dropna(subset="method"), frame.dropna(subset="choice")
-    figure, axes = panels(2, rows=-(-runs.task.nunique() // 2), height=2.7)
+    figure, axes = make_panels(2, rows=-(-runs.task.nunique() // 2), height=2.7)
     found = Findings({"few_labels": (figure, "Accuracy against the number of labels", runs)})
     for panel in axes[runs.task.nunique() :]:
         panel.remove()
@@ -173,7 +173,7 @@ def findings(frame: pd.DataFrame) -> Findings:
                     by[other].loc[labels],
                 )
             )
-    legend_above(figure)
+    add_legend(figure)
     found.tables["MP after doubling the labels"] = mean_table(choices, ["task", "labels"], "choice")
     for task, rows in choices.groupby("task"):
         by = rows.pivot_table("accuracy", "seed", "choice")

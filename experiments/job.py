@@ -10,7 +10,7 @@ from hydra.errors import HydraException
 
 from measureprop import InputError
 from measureprop.app.config import CONFIG_DIR
-from measureprop.app.config.arguments import as_typed, check_method_is_named
+from measureprop.app.config.arguments import check_auto_keys, quote_override
 from measureprop.app.config.schema import Settings, read_settings
 from measureprop.core.dataset import Dataset
 from measureprop.estimators.method import Method
@@ -50,8 +50,8 @@ class Job:
 
 def compose_settings(overrides: list[str], config_dir: Path | None = None) -> Settings:
     """Return the settings that these command-line overrides give."""
-    overrides = [as_typed(override) for override in overrides]
-    check_method_is_named(overrides)
+    overrides = [quote_override(override) for override in overrides]
+    check_auto_keys(overrides)
     if config_dir is not None:
         overrides = [f"hydra.searchpath=['file://{config_dir}']", *overrides]
     try:

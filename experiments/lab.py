@@ -21,14 +21,14 @@ from measureprop import InputError
 from measureprop.app.config.schema import Settings
 from measureprop.app.report import console
 from measureprop.app.tracking.record import (
-    code_version,
     describe_data,
-    provenance,
-    recording,
-    versions,
+    find_versions,
+    hash_source,
+    make_provenance_tags,
+    record_run,
 )
 from measureprop.app.tracking.store import Store
-from measureprop.app.tracking.store_location import StoreError, named_uri
+from measureprop.app.tracking.store_location import StoreError, read_tracking_uri
 from measureprop.runtime.storage import digest, file_digest
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import check_number
@@ -126,7 +126,7 @@ class Lab:
         """
         source = file_digest(Path(inspect.getfile(function)))
         data = on and [on.dataset.description(), on.settings.key()]
-        key = digest(function.__name__, source, code_version(), arguments, data, hardware())
+        key = digest(function.__name__, source, hash_source(), arguments, data, hardware())
         tags = {"measure_key": key}
         rows = None if self.force else self.store.finished_json("rows.json", tags)
         if rows is not None:
@@ -135,7 +135,7 @@ class Lab:
         if time.monotonic() > self._deadline:
             raise InputError("The time given by minutes= ran out; run the command again to add it.")
         name = " ".join([function.__name__, *([on.settings.title] if on else []), varied]).strip()
-        with recording(self.store, name, self._parent, **tags) as run_id:
+        with record_run(self.store, name, self._parent, **tags) as run_id:
             if on:
                 describe_data(self.store, run_id, on.dataset.description())
             start = time.perf_counter()
@@ -145,7 +145,7 @@ class Lab:
             self.store.log_json(run_id, "seconds.json", seconds)
             if curves:
                 self.store.log_points(run_id, [point for row in rows for point in curves(row)])
-        if failure := self.store.failure():  # the record is what lets an experiment be resumed
+        if failure := self.store.get_failure():  # the record is what lets an experiment be resumed
             raise StoreError(failure)
         console.out.print(f"{name}: {seconds:.0f} s")
         return rows
@@ -155,7 +155,7 @@ class Lab:
         self._skipped_parts = []
         start = time.perf_counter()
         with (
-            recording(self.store, f"experiment {name}", experiment=name) as run_id,
+            record_run(self.store, f"experiment {name}", experiment=name) as run_id,
             _without_warnings(),
             limit_threads(self.n_threads),
         ):
@@ -172,8 +172,8 @@ class Lab:
                 "command": " ".join(command),
                 "hardware": hardware(),
                 "seconds": round(self._earlier_seconds + time.perf_counter() - start),
-                "commit": provenance()["mlflow.source.git.commit"],
-                "versions": versions(),
+                "commit": make_provenance_tags()["mlflow.source.git.commit"],
+                "versions": find_versions(),
                 **self._notes,
             }
             self.store.log_json(run_id, "table.json", record | {"skipped": self._skipped_parts})
@@ -181,7 +181,7 @@ class Lab:
 
     def recover(self, name: str) -> None:
         """Write the trial files of an experiment whose only record is in MLflow."""
-        has_store = named_uri() or (self.folder / "mlflow.db").exists()
+        has_store = read_tracking_uri() or (self.folder / "mlflow.db").exists()
         for tag in (name, *STORED_AS.get(name, ())):
             if has_store and read_trials(self.folder, name) is None:
                 record = self.store.finished_json("table.json", {"experiment": tag})

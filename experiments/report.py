@@ -124,7 +124,7 @@ def write_report(folder: Path, modules: dict[str, ModuleType]) -> list[str]:
             continue
         record, rows = trials
         if len(rows):
-            with paper_style.in_paper_style():
+            with paper_style.use_paper_style():
                 parts += _section(figures, record, module.findings(rows))
         parts += [f"*Skipped:* {_text(line)}" for line in record["skipped"]]
         skipped += [f"{name}: {line}" for line in record["skipped"]]

@@ -18,7 +18,7 @@ from sklearn.datasets import load_digits
 
 from experiments.findings import Findings, Verdict
 from experiments.lab import Lab, Record
-from measureprop.app.report.paper_style import panels
+from measureprop.app.report.paper_style import make_panels
 from measureprop.core.dataset import draw_per_class
 from measureprop.graph import knn_graph
 from measureprop.propagation import measure_propagation
@@ -85,7 +85,7 @@ def run(lab: Lab) -> Iterator[Record]:
 
 def findings(frame: pd.DataFrame) -> Findings:
     gaps, sweep = frame.dropna(subset="problem"), frame.dropna(subset="alpha").dropna(axis=1)
-    first, axes = panels(2, height=2)
+    first, axes = make_panels(2, height=2)
     for panel, (problem, steps) in zip(axes, gaps.groupby("problem", sort=False), strict=True):
         steps.plot(
             x="iteration",
@@ -97,7 +97,7 @@ def findings(frame: pd.DataFrame) -> Findings:
             title=problem,
             ylabel="gap",
         )
-    second, (left, right) = panels(2, height=2)
+    second, (left, right) = make_panels(2, height=2)
     sweep.plot(x="alpha", y="largest p - q", ax=left, loglog=True, style="ko-")
     sweep.plot(x="alpha", y=["min C2", "C1 at p"], ax=right, logx=True, style=["ko-", "ks--"])
     broken = {

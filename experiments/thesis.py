@@ -21,7 +21,7 @@ from experiments.job import Job
 from experiments.lab import Lab, Record
 from experiments.timing import timed
 from measureprop import BNSM, S3PCM
-from measureprop.app.report.paper_style import panels
+from measureprop.app.report.paper_style import make_panels
 from measureprop.core.dataset import draw_per_class
 from measureprop.deformed.basis import (
     choose_control_points,
@@ -167,7 +167,7 @@ def findings(frame: pd.DataFrame) -> Findings:
         ("thesis_supervised", "What the unlabelled points add", ["supervised", "BNSM"]),
         ("thesis_contours", "Decision functions on two moons", ["BNSM", "S3PCM"]),
     ):
-        figure, axes = panels(2, height=2.2)
+        figure, axes = make_panels(2, height=2.2)
         for panel, model in zip(axes, models, strict=True):
             plane = part["plane"].query("model == @model").pivot_table("value", "y", "x")
             panel.contourf(plane.columns, plane.index, plane, 14, cmap="RdBu_r", alpha=0.5)

@@ -27,7 +27,7 @@ from experiments.timing import (
     make_interleaved_workspace,
     timed,
 )
-from measureprop.app.report.paper_style import draw_curves, legend_above, panels, styles_of
+from measureprop.app.report.paper_style import add_legend, choose_styles, draw_curves, make_panels
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
@@ -104,8 +104,8 @@ def run(lab: Lab) -> Iterator[Record]:
 
 def _draw(runs: pd.DataFrame) -> Figure:
     """Draw speed-up and time: with the ordering time in the top row, and without it below."""
-    figure, axes = panels(2, 2, height=2.3, sharex=True, sharey="col")
-    counts, styles = sorted(set(runs.threads)), styles_of(runs.order)
+    figure, axes = make_panels(2, 2, height=2.3, sharex=True, sharey="col")
+    counts, styles = sorted(set(runs.threads)), choose_styles(runs.order)
     theirs = published("threads").replace({"ordered": ORDERED})
     for (gains, times), title, speed_up, seconds in (
         (axes[:2], "Ordering charged, as in the paper", "charged_speed_up", "charged"),
@@ -130,7 +130,7 @@ def _draw(runs: pd.DataFrame) -> Figure:
             axes[0].annotate(f"published: {row.order}", point, fontsize=6, **place)
     for panel in axes[2:]:
         panel.set(xlabel="threads", xscale="linear", xticks=counts[::-1][:: -(-len(counts) // 8)])
-    legend_above(figure)
+    add_legend(figure)
     return figure
 
 

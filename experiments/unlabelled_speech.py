@@ -20,7 +20,7 @@ from experiments.corpora import PAPER_GRAPH, with_unlabelled_speech
 from experiments.findings import LABELS, Findings, draw_accuracy, mean_table, paired, published
 from experiments.lab import Lab, Record
 from experiments.search import CHOSEN, Tuner, chosen_settings
-from measureprop.app.report.paper_style import legend_above, panels
+from measureprop.app.report.paper_style import add_legend, make_panels
 
 SHARES = [0, 0.25, 1]
 ON_SWITCHBOARD = [0, 0.02, 0.05, 0.1, 0.25, 0.4, 0.6, 1]
@@ -54,7 +54,7 @@ def findings(frame: pd.DataFrame) -> Findings:
         frame = frame.assign(labelled="all labels")
     tested, theirs = frame.dropna(subset="accuracy"), published("switchboard")
     printed = theirs.pivot_table("accuracy", "share", "method")
-    figure, axes = panels(tested.labelled.nunique() + 1)
+    figure, axes = make_panels(tested.labelled.nunique() + 1)
     found = Findings(
         {"unlabelled_speech": (figure, "Phone accuracy on held-out utterances", tested)}
     )
@@ -76,7 +76,7 @@ def findings(frame: pd.DataFrame) -> Findings:
     axes[-1].set_title("Published, on Switchboard\nup to 120 million nodes")
     for panel in axes:
         panel.set_xlabel("share of the unlabelled speech")
-    legend_above(figure)
+    add_legend(figure)
     found.tables["Published, on Switchboard"] = mean_table(theirs, "method", "share")
     found.tables[CHOSEN] = chosen_settings(frame, ["labelled", "share"]).sort_index()
     return found

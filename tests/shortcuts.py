@@ -23,7 +23,7 @@ def copy_empty_stores():
             empty = Path(os.environ[EMPTY_STORE])
             with FileLock(f"{empty}.lock"):
                 if not empty.exists():
-                    MlflowClient(store_location.uri_of(empty))
+                    MlflowClient(store_location.to_uri(empty))
             shutil.copy(empty, database)
 
     store_location.set_aside_if_unfinished = set_aside_and_copy
@@ -32,4 +32,4 @@ def copy_empty_stores():
 def skip_pictures():
     from measureprop.app.report.files import RunFolder
 
-    RunFolder.picture = lambda *_: None
+    RunFolder.save_picture = lambda *_: None

@@ -16,7 +16,7 @@ from experiments.findings import paired
 from experiments.job import Job, compose_settings
 from experiments.search import Climb, chosen_settings
 from measureprop import InputError
-from measureprop.app.tracking.record import recording
+from measureprop.app.tracking.record import record_run
 from measureprop.app.tracking.store import Store
 from tests.helpers import ROOT, speech_tree
 
@@ -76,7 +76,7 @@ def test_tables_that_the_first_release_stored_are_still_drawn(tmp_path):
             for method, value, seed in product(methods, values, range(2))
         ]
         about = {"command": "c", "hardware": "h", "data": ["d"], "skipped": []}
-        with recording(store, f"experiment {name}", experiment=name) as run_id:
+        with record_run(store, f"experiment {name}", experiment=name) as run_id:
             store.log_json(run_id, "table.json", {"format_version": 1, "rows": rows, **about})
     experiments([f"results_dir={tmp_path}", "draw_only=true"])
     assert (tmp_path / "report.md").read_text("utf-8").count("41.5 ± 0.7") == 12

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from measureprop.app.tracking.record import commits
+from measureprop.app.tracking.record import find_commits
 from measureprop.app.tracking.store import Store
 from tests.commands import command
 
@@ -30,10 +30,10 @@ def repository(tmp_path):
 
 
 def assert_recorded(results_dir, commit, n_records):
-    ours = commits()["measureprop"]
+    ours = find_commits()["measureprop"]
     (path,) = results_dir.glob("runs/**/result.json")
     assert json.loads(path.read_text())["commits"] == {"measureprop": ours, "user": commit}
-    tags = [record["tags"] for record in Store(results_dir).finished_records()]
+    tags = [record["tags"] for record in Store(results_dir).list_finished_records()]
     found = [(own["mlflow.source.git.commit"], own["user_commit"]) for own in tags]
     assert found == [(ours, commit)] * n_records
 

@@ -5,7 +5,7 @@ import pytest
 
 from measureprop import InputError
 from measureprop.app.report import figure, paper_style
-from measureprop.app.tracking.record import recording
+from measureprop.app.tracking.record import record_run
 from measureprop.app.tracking.store import Store
 from tests.commands import command
 
@@ -20,10 +20,10 @@ def folder(tmp_path_factory):
     store = Store(folder)
 
     def log(method, fraction, seed, accuracy, dataset="digits"):
-        with recording(store, "job") as run_id:
+        with record_run(store, "job") as run_id:
             settings = {"method.name": method, "dataset.name": dataset, "fraction": fraction}
             tags = {"data.title": dataset, "data.caveat": ""}
-            store.describe(run_id, settings | {"seed": seed, "method.random_state": seed}, tags)
+            store.log_values(run_id, settings | {"seed": seed, "method.random_state": seed}, tags)
             store.log_points(run_id, [("test_accuracy", accuracy, 0)])
 
     log("mp", 0.1, 0, 0.1)  # is run again below
@@ -69,7 +69,7 @@ def test_mistakes_are_named(folder, arguments, cause):
 
 
 def test_no_two_curves_look_alike_in_grey():
-    styles = paper_style.styles_of([*paper_style.METHODS, *"abcdefgh"]).values()
+    styles = paper_style.choose_styles([*paper_style.METHODS, *"abcdefgh"]).values()
     assert len({(style.marker, style.line) for style in styles}) == len(styles)
 
 

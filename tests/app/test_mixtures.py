@@ -9,7 +9,7 @@ import pytest
 from measureprop import InputError
 from measureprop.app.config import user_code
 from measureprop.app.report import figure
-from measureprop.app.tracking.record import recording
+from measureprop.app.tracking.record import record_run
 from measureprop.app.tracking.run_table import select_runs
 from measureprop.app.tracking.store import Store
 from tests.helpers import DATA
@@ -36,7 +36,7 @@ class Records:
             )
         return self
 
-    def finished_records(self):
+    def list_finished_records(self):
         return self.records
 
     def drawn(self, x="fraction", series="method", metric="test_accuracy", **wanted):
@@ -168,8 +168,8 @@ def test_a_metric_whose_definition_has_changed_is_not_averaged_across_releases()
 def test_an_earlier_release_kept_the_users_code_in_result_json(tmp_path):
     store = Store(tmp_path)
     for seed, code in enumerate("ab"):
-        with recording(store, "job") as run_id:
-            store.describe(run_id, USUAL | {"seed": seed, "method._target_": "mine.Mine"}, TAGS)
+        with record_run(store, "job") as run_id:
+            store.log_values(run_id, USUAL | {"seed": seed, "method._target_": "mine.Mine"}, TAGS)
             store.log_points(run_id, [("test_accuracy", 0.9, 0)])
             store.log_json(run_id, "result.json", {"user_code": {"method": code}})
     with pytest.raises(InputError, match="method_code"):

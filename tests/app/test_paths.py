@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 
 from measureprop import InputError
-from measureprop.app.config.arguments import as_typed
+from measureprop.app.config.arguments import quote_override
 from measureprop.app.sweep import summarise
 from measureprop.app.tracking.store import Store
-from measureprop.app.tracking.store_location import without_password
+from measureprop.app.tracking.store_location import mask_passwords
 from tests.commands import command
 from tests.helpers import FAULTS
 
@@ -52,7 +52,7 @@ def test_a_path_works_as_typed(settings, name):
     ],
 )
 def test_sweeps_and_quoted_values_keep_their_meaning(typed, meant):
-    assert as_typed(typed, is_sweep=True) == meant
+    assert quote_override(typed, is_sweep=True) == meant
 
 
 @pytest.mark.parametrize(
@@ -143,8 +143,8 @@ def test_a_server_that_is_down_is_named_without_its_password(tmp_path, scheme):
 
 
 def test_passwords_are_hidden():
-    assert without_password("mysql://a:p/@w@db/x?password=pw") == "mysql://a:***@db/x?password=***"
-    assert without_password("sqlite:///C:/a@b/mlflow.db") == "sqlite:///C:/a@b/mlflow.db"
+    assert mask_passwords("mysql://a:p/@w@db/x?password=pw") == "mysql://a:***@db/x?password=***"
+    assert mask_passwords("sqlite:///C:/a@b/mlflow.db") == "sqlite:///C:/a@b/mlflow.db"
 
 
 def test_identical_runs_at_once_share_their_checkpoints(tmp_path, results_dir):

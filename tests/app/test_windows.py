@@ -5,8 +5,8 @@ from pathlib import Path, PureWindowsPath
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
-from measureprop.app.config.arguments import as_typed
-from measureprop.app.tracking.store_location import database_of, uri_of
+from measureprop.app.config.arguments import quote_override
+from measureprop.app.tracking.store_location import to_database_path, to_uri
 from tests.commands import fresh_command
 
 PATHS = [
@@ -17,7 +17,7 @@ PATHS = [
 
 
 def parsed(argument, is_sweep=False):
-    return OverridesParser.create().parse_override(as_typed(argument, is_sweep=is_sweep))
+    return OverridesParser.create().parse_override(quote_override(argument, is_sweep=is_sweep))
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -42,7 +42,7 @@ def test_hydras_own_quotes_and_escapes_still_work():
 @pytest.mark.parametrize("folder", [r"C:\Users\a b\50%", r"\\server\share\données"])
 def test_the_address_of_the_store_leads_back_to_its_file(folder):
     database = PureWindowsPath(folder, "mlflow.db")
-    assert database_of(uri_of(database)) == Path(database.as_posix())
+    assert to_database_path(to_uri(database)) == Path(database.as_posix())
 
 
 @pytest.mark.slow

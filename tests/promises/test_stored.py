@@ -141,7 +141,7 @@ def test_every_kind_of_run_is_repeated_into_its_store(released, tmp_path):
         assert result["method"] == first["method"] and result["labels"] == first["labels"]
         for name in first["metrics"].keys() & {"test_accuracy"}:
             assert result["metrics"][name] == pytest.approx(first["metrics"][name], abs=0.02)
-        assert Store(folder).tags_of(result["mlflow"]["run_id"])
+        assert Store(folder).get_tags(result["mlflow"]["run_id"])
 
 
 def test_exported_textgrids_give_only_their_corrections(tmp_path):

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import make_blobs
 
 from measureprop import InputError, Runtime
-from measureprop.app.report.console import explain
+from measureprop.app.report.console import explain_error
 from measureprop.features.loading import Context
 from measureprop.features.wav2vec2 import Wav2Vec2
 from measureprop.graph import Graph
@@ -101,7 +101,7 @@ def test_a_search_without_gpu_memory_gets_a_message(full_device):
     X = np.random.default_rng(0).normal(size=(5000, 20))
     with pytest.raises(torch.OutOfMemoryError, match="The GPU ran out of memory") as raised:
         Graph.build(X, runtime=Runtime(device=full_device))
-    assert explain(raised.value).startswith("The GPU ran out of memory")
+    assert explain_error(raised.value).startswith("The GPU ran out of memory")
 
 
 @pytest.mark.slow

@@ -20,11 +20,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from measureprop.app.config import CONFIG_DIR
-from measureprop.app.config.arguments import anchor_paths, as_typed, check_method_is_named
-from measureprop.app.config.user_code import config_folders
+from measureprop.app.config.arguments import check_auto_keys, make_paths_absolute, quote_override
+from measureprop.app.config.user_code import list_user_folders
 from measureprop.app.report import console
 from measureprop.app.report.summary import print_summary
-from measureprop.app.startup import pause_gc, store_opener
+from measureprop.app.startup import pause_gc, prepare_store
 from measureprop.runtime.cluster import Cluster
 from measureprop.runtime.progress import showing_progress
 
@@ -54,18 +54,18 @@ class SweepHook(Callback):
     sweep: Sweep | None = None
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
-        with console.ending_on_mistakes():
+        with console.exit_on_user_error():
             _check_free_space(config)
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         with pause_gc():
             from measureprop.app.sweep import Sweep
 
-        with console.ending_on_mistakes():
+        with console.exit_on_user_error():
             Cluster.join().refuse("A sweep")
             _check_free_space(config)
         try:
-            with console.ending_on_mistakes(status=1):
+            with console.exit_on_user_error(status=1):
                 SweepHook.sweep = Sweep.start(config)
         except Exception:  # Hydra would only warn, and then launch jobs that all fail.
             sys.exit(traceback.format_exc())
@@ -74,7 +74,7 @@ class SweepHook(Callback):
 def _run_once(config: DictConfig, launch: HydraConf) -> float | None:
     cluster = Cluster.join()
     folder = Path(launch.runtime.output_dir)
-    with console.ending_on_mistakes(), store_opener(may_fork=cluster.size == 1) as open_store:
+    with console.exit_on_user_error(), prepare_store(may_fork=cluster.size == 1) as open_store:
         with pause_gc():
             from measureprop.app.config.schema import read_settings
             from measureprop.app.run import run, take_part
@@ -98,9 +98,9 @@ def _run_job(config: DictConfig) -> float | None:
     console.set_up_logging()
     launch = HydraConfig.get()
     if launch.job.chdir:
-        anchor_paths(config, launch.runtime.cwd)
+        make_paths_absolute(config, launch.runtime.cwd)
     # The user's folders go last, so that a folder named like a library doesn't shadow it.
-    sys.path += [folder for folder in config_folders(launch) if folder not in sys.path]
+    sys.path += [folder for folder in list_user_folders(launch) if folder not in sys.path]
     if launch.mode != RunMode.MULTIRUN:
         return _run_once(config, launch)
     with pause_gc():
@@ -153,7 +153,7 @@ def _draw_figure(arguments: list[str]) -> None:
         from measureprop.app.report import figure
 
     console.set_up_logging()
-    with console.ending_on_mistakes():
+    with console.exit_on_user_error():
         figure.main(arguments)
 
 
@@ -165,20 +165,22 @@ def main() -> None:
         return
     # A scheduler's SIGTERM raises KeyboardInterrupt, so that the run is recorded as killed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with console.ending_on_mistakes():
+    with console.exit_on_user_error():
         cluster = Cluster.join()
     if cluster.rank:
-        console.fall_silent()
+        console.silence()
         _add_overrides("hydra.run.dir=.", "hydra.output_subdir=null")
     has_direction = any("hydra.sweeper.direction=" in word for word in sys.argv)
     if "hydra/sweeper=optuna" in sys.argv and not has_direction:
         _add_overrides("hydra.sweeper.direction=maximize")  # A job returns an accuracy.
-    with cluster.ending_together(), console.ending_on_mistakes():
+    with cluster.ending_together(), console.exit_on_user_error():
         try:
             primary = _select_primary_config()
             is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))
-            sys.argv[1:] = [as_typed(argument, is_sweep=is_sweep) for argument in sys.argv[1:]]
-            check_method_is_named(sys.argv[1:])
+            sys.argv[1:] = [
+                quote_override(argument, is_sweep=is_sweep) for argument in sys.argv[1:]
+            ]
+            check_auto_keys(sys.argv[1:])
             _accept_lazy_help()
             hydra.main(str(CONFIG_DIR), primary, version_base="1.3")(_run_job)()
         except BaseException:

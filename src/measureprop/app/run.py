@@ -80,13 +80,13 @@ def _fit_and_write(
     folder.draw_regions(labeller.trained_.fitted, labeller.trained_.y, settings.n_threads())
     folder.draw_overview(labeller.trained_, suspects)
     if suspects is not None:
-        folder.table("suspects", suspects, output="suspects")
+        folder.save_table("suspects", suspects, output="suspects")
     if options.suggest:
         suggestions = labeller.suggest(options.suggest)
-        folder.table("suggestions", suggestions, output="suggestions")
+        folder.save_table("suggestions", suggestions, output="suggestions")
         if dataset.is_speech:
             recordings = labeller.suggest_recordings(suggestions)
-            folder.table("suggested_recordings", recordings, output="label next")
+            folder.save_table("suggested_recordings", recordings, output="label next")
     with stage("export"):
         if options.export and dataset.origin.exports:
             folder.write_predictions(labeller.predict(), suggestions)
@@ -142,24 +142,24 @@ def run(
     model = read_model(options.load_model, options.features) if options.load_model else None
     labeller = settings.labeller(cluster, model)
     threads = settings.n_threads(cluster.ranks_on_cores)
-    key = record.run_key(settings.key(), needs_objective)
+    key = record.make_run_key(settings.key(), needs_objective)
     load = cache(lambda: labeller.prepare(settings.source))
     path.mkdir(parents=True, exist_ok=True)
 
     with limit_threads(threads), MemoryMeter() as memory, timing_stages() as seconds:
         if skip_finished and model is None:  # A model can change under the same name.
-            earlier = record.finished_result(
+            earlier = record.find_finished_result(
                 store, key, lambda: load().description(), settings.results_dir
             )
             if earlier is not None:
                 record.write_result(path, earlier)
                 return earlier | {"skipped": True}
 
-        with record.recording(store, name or settings.title, parent, config_key=key) as run_id:
-            store.describe(run_id, record.flattened(settings.as_dict() | {"threads": threads}))
+        with record.record_run(store, name or settings.title, parent, config_key=key) as run_id:
+            store.log_values(run_id, record.flatten(settings.as_dict() | {"threads": threads}))
             folder = RunFolder(path, load(), with_pictures)
             data = folder.dataset.description()
-            record.describe_data(store, run_id, data)
+            record.log_data(store, run_id, data)
             repeats = past.compare(store, data, settings.user_code) if past else {}
 
             if model is None:
@@ -168,7 +168,7 @@ def run(
                 report = _apply_and_write(labeller, folder)
 
             if past:
-                changed = past.changed_scores(report.metrics)
+                changed = past.find_changed_scores(report.metrics)
                 report.findings["repeats"] = repeats | {"scores": changed}
             result = {
                 "format_version": record.RESULT_VERSION,
@@ -182,12 +182,12 @@ def run(
                 "outputs": folder.outputs,
                 "results_dir": str(settings.results_dir),
                 "config": settings.as_dict(),
-                "versions": record.versions(),
-                "commits": record.commits(),
+                "versions": record.find_versions(),
+                "commits": record.find_commits(),
                 "user_code": settings.user_code,
-                "mlflow": {"uri": store.address(), "run_id": run_id},
+                "mlflow": {"uri": store.get_address(), "run_id": run_id},
             }
             written = record.write_result(path, result)
             record.log_result(store, run_id, result, report.curve, [*folder.artifacts, written])
-    failure = store.failure()
+    failure = store.get_failure()
     return result | {"unrecorded": failure} if failure else result

@@ -84,7 +84,7 @@ class _StoreProxy:
 
 
 @contextmanager
-def store_opener(*, may_fork: bool) -> Iterator[Callable[[Path], Store]]:
+def prepare_store(*, may_fork: bool) -> Iterator[Callable[[Path], Store]]:
     """Yield a function that opens the store. On Linux, the store lives in a subprocess.
 
     MLflow's import then runs in parallel with ours, which shortens a small run by about a fifth.

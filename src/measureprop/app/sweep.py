@@ -135,14 +135,14 @@ class Sweep:
         store = open_store(Path(str(config.results_dir)).expanduser().resolve())
         overrides = list(config.hydra.overrides.task)
         effective = [o for o in overrides if o.partition("=")[0] not in WITHOUT_EFFECT_ON_RESULTS]
-        tags = {"sweep_key": digest(sorted(effective), record.code_version())}
+        tags = {"sweep_key": digest(sorted(effective), record.hash_source())}
         run_id = None if config.force else store.find(tags, finished=False)
         if run_id is None:
-            tags |= record.provenance(config.hydra)
+            tags |= record.make_provenance_tags(config.hydra)
             run_id = store.start(f"sweep {' '.join(overrides)}", tags)
-        store.describe(run_id, tags={"pid": os.getpid()})
+        store.log_values(run_id, tags={"pid": os.getpid()})
         store.set_status(run_id, "RUNNING")
-        if failure := store.failure():
+        if failure := store.get_failure():
             raise StoreError(failure)
         folder = Path(config.hydra.sweep.dir).resolve()
         folder.mkdir(parents=True, exist_ok=True)
@@ -188,9 +188,9 @@ class Sweep:
             console.out.print(message, style="red")
         self.store.set_status(self.run_id, "KILLED" if interrupted else status)
         console.out.print(f"Folder: {self.folder}")
-        console.out.print(f"MLflow: {console.ui_command(self.store.address())}")
-        causes = [self.store.failure(), *(outcome.get("unrecorded") for outcome in finished)]
+        console.out.print(f"MLflow: {console.format_ui_command(self.store.get_address())}")
+        causes = [self.store.get_failure(), *(outcome.get("unrecorded") for outcome in finished)]
         unrecorded = next(filter(None, causes), None)
         if unrecorded:
-            console.side.print(f"Error: The results are kept in the folder. {unrecorded}")
+            console.err.print(f"Error: The results are kept in the folder. {unrecorded}")
         return not (n_failed or unrecorded)

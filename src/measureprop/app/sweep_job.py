@@ -125,14 +125,14 @@ def run_sweep_job(config: DictConfig, launch: HydraConf) -> float:
     try:
         result = _run_job(config, launch)
     except Exception as error:
-        outcome["error"] = console.explain(error) or traceback.format_exc()
+        outcome["error"] = console.explain_error(error) or traceback.format_exc()
         line = f"failed: {outcome['error']}"
     else:
         outcome.update(metrics=result["metrics"], caveat=result["data"]["caveat"])
         outcome["user_code"] = result["user_code"]
         # Data that is generated from the seed differs between jobs without any edit.
         if "${seed}" not in OmegaConf.to_yaml(config.dataset):
-            outcome["data"] = record.data_content(result)
+            outcome["data"] = record.hash_data(result)
         scores = {k: v for k, v in result["metrics"].items() if k.endswith("accuracy")}
         line = ", ".join(f"{name} {value:.4f}" for name, value in scores.items()) or "done"
         if "unrecorded" in result:

@@ -68,7 +68,7 @@ def _is_parsed_as_meant(parsed: Override | None, *, is_text: bool, is_sweep: boo
     return isinstance(parsed.value(), str | None)
 
 
-def as_typed(argument: str, *, is_sweep: bool = False) -> str:
+def quote_override(argument: str, *, is_sweep: bool = False) -> str:
     """Quote a value that Hydra would refuse, such as données.csv, or take for a number."""
     key, equals, value = argument.partition("=")
     name = key.lstrip("+")
@@ -101,7 +101,7 @@ def _find_default_method(dataset: str | None) -> str | None:
     return None
 
 
-def check_method_is_named(arguments: list[str]) -> None:
+def check_auto_keys(arguments: list[str]) -> None:
     """Reject a key such as method.nu under method=auto, for which Hydra would advise a `+`."""
     given = dict(argument.partition("=")[::2] for argument in arguments)
     if given.get("method", _find_default_method(given.get("dataset"))) != "auto":
@@ -113,7 +113,7 @@ def check_method_is_named(arguments: list[str]) -> None:
             raise InputError(f"method=auto has no setting {key.lstrip('+')}. {NAME_A_METHOD}")
 
 
-def anchor_paths(config: DictConfig, start: str) -> None:
+def make_paths_absolute(config: DictConfig, start: str) -> None:
     """Make paths absolute, from the folder `start` that hydra.job.chdir=true has left."""
     for key in (*PATH_KEYS, LABEL_MAP):
         value = OmegaConf.select(config, key, throw_on_resolution_failure=False)

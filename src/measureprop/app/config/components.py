@@ -17,8 +17,8 @@ Kind = TypeVar("Kind")
 HYDRA_KEYS = ("_target_", "_partial_", "_args_", "_convert_", "_recursive_")
 
 
-def validated(kind: type[Kind], values: Node, prefix: str = "") -> Kind:
-    """Build a dataclass or a pydantic model, checking the values against its annotations."""
+def validate(kind: type[Kind], values: Node, prefix: str = "") -> Kind:
+    """Convert values to a type, such as a dataclass. An error names its key after `prefix`."""
     try:
         return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
@@ -27,7 +27,7 @@ def validated(kind: type[Kind], values: Node, prefix: str = "") -> Kind:
     if isinstance(cause, InputError):
         raise InputError(f"{prefix}{cause}")
     path = fault["loc"][:1] if prefix else fault["loc"]
-    key = prefix + ".".join(map(str, path))
+    key = (prefix + ".".join(map(str, path))).rstrip(".")
     if fault["type"] == "missing":
         raise InputError(f"{key} must be set.")
     if fault["type"] == "extra_forbidden":
@@ -52,7 +52,7 @@ def _explain_import_failure(path: str, cause: BaseException) -> str:
     return reason
 
 
-def target_of(node: Node, key: str) -> Callable[..., Any]:
+def import_target(node: Node, key: str) -> Callable[..., Any]:
     """Import the class or function that the node names."""
     path = node.get("_target_")
     if not isinstance(path, str):
@@ -65,7 +65,7 @@ def target_of(node: Node, key: str) -> Callable[..., Any]:
         ) from None
 
 
-def without(node: Node, keys: Collection[str]) -> Node:
+def drop_keys(node: Node, keys: Collection[str]) -> Node:
     return {name: value for name, value in node.items() if name not in keys}
 
 
@@ -73,14 +73,14 @@ def check_keys(target: Callable[..., Any], node: Node, key: str) -> None:
     """Raise if this node, or one nested in it, has a key that its target doesn't take."""
     parameters = parameters_of(target)
     takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
-    for name, value in without(node, HYDRA_KEYS).items():
+    for name, value in drop_keys(node, HYDRA_KEYS).items():
         if name not in parameters and not takes_any:
             raise InputError(f"{key}.{name} is not a setting of {target.__name__}.")
         if isinstance(value, dict) and "_target_" in value:
-            check_keys(target_of(value, f"{key}.{name}"), value, f"{key}.{name}")
+            check_keys(import_target(value, f"{key}.{name}"), value, f"{key}.{name}")
 
 
-def built(node: Node, key: str) -> Any:
+def build(node: Node, key: str) -> Any:
     """Call Hydra's `instantiate`, with plain lists and dicts for the arguments."""
     try:
         return instantiate(node, _convert_="all")
@@ -88,19 +88,19 @@ def built(node: Node, key: str) -> Any:
         raise InputError(f"{key}: {_find_root_cause(error)}") from None
 
 
-def with_seed(node: Any, seed: int) -> Any:
+def add_seed(node: Any, seed: int) -> Any:
     """Give the seed to each classifier in a node whose `random_state` would be None.
 
     A class may use the seed in its constructor, so it can't be set on the built object.
     """
     if isinstance(node, list):
-        return [with_seed(item, seed) for item in node]
+        return [add_seed(item, seed) for item in node]
     if not isinstance(node, dict):
         return node
-    node = {name: with_seed(value, seed) for name, value in node.items()}
+    node = {name: add_seed(value, seed) for name, value in node.items()}
     if "_target_" in node and "_args_" not in node:
         with suppress(InputError):  # A wrong target is reported when the node is built.
-            target = target_of(node, "method")
+            target = import_target(node, "method")
             parameter = parameters_of(target).get("random_state")
             if parameter and hasattr(target, "fit"):
                 value = node.get("random_state", parameter.default)
@@ -109,16 +109,16 @@ def with_seed(node: Any, seed: int) -> Any:
     return node
 
 
-def built_arguments(node: Node, key: str) -> Node:
+def build_arguments(node: Node, key: str) -> Node:
     """Return the node's settings, with any nested nodes instantiated."""
-    settings = without(node, HYDRA_KEYS)
+    settings = drop_keys(node, HYDRA_KEYS)
     return {
-        name: built({name: value}, key)[name] if isinstance(value, dict | list) else value
+        name: build({name: value}, key)[name] if isinstance(value, dict | list) else value
         for name, value in settings.items()
     }
 
 
-def built_dataclass(kind: Any, node: Node, key: str) -> Any:
+def build_dataclass(kind: Any, node: Node, key: str) -> Any:
     """Build a dataclass from a node, checking the settings against its annotations."""
     check_keys(kind, node, key)
-    return validated(kind, built_arguments(node, key), f"{key}.")
+    return validate(kind, build_arguments(node, key), f"{key}.")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from measureprop.app.config import Node
-from measureprop.app.config.components import built, check_keys, target_of, validated, without
+from measureprop.app.config.components import build, check_keys, drop_keys, import_target, validate
 from measureprop.estimators.base import GRAPH_PARAMETERS, PartlyLabelledClassifier
 from measureprop.estimators.method import Method, set_nested
 from measureprop.model_selection.blend import Blend
@@ -17,7 +17,7 @@ OUR_KEYS = ("name", "supervised")  # These keys are for the command, and not for
 SET_BY_THE_RUN = ("affinity", "unlabeled", "n_jobs")
 
 
-def with_class_mappings(node: Node) -> Node:
+def parse_class_mappings(node: Node) -> Node:
     """Parse the settings by class, such as {rare:5}, that the command line passed on as text."""
     parsed = dict(node)
     for name in CLASS_SETTINGS:
@@ -42,7 +42,7 @@ def _check_no_ignored_keys(node: Node, *, is_candidate: bool) -> None:
 
 def _build_estimator(node: Node, is_candidate: bool, changes: dict[str, Any]) -> Any:
     """Build an estimator with tuning's `changes`, so that it needs no `set_params` to be tuned."""
-    node, nested = deepcopy(without(node, OUR_KEYS)), {}
+    node, nested = deepcopy(drop_keys(node, OUR_KEYS)), {}
     for name, value in changes.items():
         parent, _, child = name.replace("__", ".").partition(".")
         if not child:
@@ -52,9 +52,9 @@ def _build_estimator(node: Node, is_candidate: bool, changes: dict[str, Any]) ->
         else:
             nested[name] = value
     if isinstance(node.get("prior"), dict):  # It may have been included from a method's file.
-        node["prior"] = without(node["prior"], OUR_KEYS)
-    check_keys(target_of(node, "method"), node, "method")
-    estimator = set_nested(built(node, "method"), nested)
+        node["prior"] = drop_keys(node["prior"], OUR_KEYS)
+    check_keys(import_target(node, "method"), node, "method")
+    estimator = set_nested(build(node, "method"), nested)
     if isinstance(estimator, PartlyLabelledClassifier):
         _check_no_ignored_keys(node, is_candidate=is_candidate)
     return estimator
@@ -62,18 +62,18 @@ def _build_estimator(node: Node, is_candidate: bool, changes: dict[str, Any]) ->
 
 def _build_blend(node: Node) -> Blend:
     """Build method=auto. Each candidate is a node like a method's own, and null leaves it out."""
-    settings = without(node, OUR_KEYS)
+    if node.get("supervised") is not None:
+        raise InputError("method.supervised applies to each candidate, and not to method=auto.")
+    settings = drop_keys(node, OUR_KEYS)
     check_keys(Blend, settings, "method")
     _check_no_ignored_keys(settings, is_candidate=False)
-    nodes = validated(
-        dict[str, dict[str, Node | None]], {"candidates": node["candidates"]}, "method."
-    )
-    candidates = {
+    nodes = validate(dict[str, Node | None], node["candidates"], "method.candidates.")
+    settings["candidates"] = {
         name: build_method(candidate, is_candidate=True)
-        for name, candidate in nodes["candidates"].items()
+        for name, candidate in nodes.items()
         if candidate is not None
     }
-    return Blend(**settings | {"candidates": candidates})
+    return Blend(**settings | {"quick": node.get("quick") or ()})
 
 
 def build_method(node: Node, *, is_candidate: bool = False) -> Method:

@@ -122,12 +122,12 @@ class PastRun:
     def _describe_version_changes(self, store: Store) -> list[str]:
         then = self.result.get("versions")
         if then is None:
-            then = record.versions_in(store.tags_of(self.result["mlflow"]["run_id"]))
+            then = record.parse_version_tags(store.get_tags(self.result["mlflow"]["run_id"]))
         if not then:
             return [
-                "the first run's versions are unknown, as its record is not in this MLflow store"
+                "the first run's versions are unknown, as this MLflow store lacks its record"
             ]
-        now = record.versions()
+        now = record.find_versions()
         changes = []
         for name in sorted(then.keys() | now.keys()):
             if then.get(name) == now.get(name):
@@ -156,7 +156,7 @@ class PastRun:
             logger.warning("This differs from the first run: %s.", difference)
         return {"folder": str(self.folder), "differences": differences}
 
-    def changed_scores(self, metrics: dict[str, float]) -> dict[str, float]:
+    def find_changed_scores(self, metrics: dict[str, float]) -> dict[str, float]:
         """Return the first run's scores, where they differ from `metrics`."""
         before = self.result["metrics"]
         shared = (name for name in SCORES if name in before and name in metrics)

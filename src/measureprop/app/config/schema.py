@@ -10,11 +10,11 @@ from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
 
 from measureprop.app.config import Node
 from measureprop.app.config.arguments import NAME_A_METHOD
-from measureprop.app.config.components import built_dataclass, validated, with_seed
-from measureprop.app.config.methods import build_method, with_class_mappings
+from measureprop.app.config.components import add_seed, build_dataclass, validate
+from measureprop.app.config.methods import build_method, parse_class_mappings
 from measureprop.app.config.sources import build_features, build_source
-from measureprop.app.config.user_code import code_key
-from measureprop.app.tracking.record import flattened
+from measureprop.app.config.user_code import hash_code
+from measureprop.app.tracking.record import flatten
 from measureprop.estimators.method import Method
 from measureprop.features.choice import Features
 from measureprop.features.loading import Source
@@ -37,7 +37,7 @@ INTERPOLATED_KEYS = {"paper_grid", "corpus_sample_rate", "corpus_nu_grid"}
 
 
 def _flatten_grid(grid: object) -> object:
-    return flattened(grid) if isinstance(grid, dict) else grid
+    return flatten(grid) if isinstance(grid, dict) else grid
 
 
 Count = Annotated[int, Field(ge=1, strict=True)]
@@ -181,9 +181,9 @@ def _resolve(config: DictConfig) -> Any:
 
 def _hash_user_code(options: Options) -> dict[str, str]:
     keys = {
-        "dataset": code_key(options.dataset, with_files=False),
-        "features": code_key(options.features),
-        "method": code_key([options.method, options.tune.method]),
+        "dataset": hash_code(options.dataset, with_files=False),
+        "features": hash_code(options.features),
+        "method": hash_code([options.method, options.tune.method]),
     }
     return {group: key for group, key in keys.items() if key is not None}
 
@@ -191,14 +191,14 @@ def _hash_user_code(options: Options) -> dict[str, str]:
 @naming_configuration_keys()
 def read_settings(config: DictConfig) -> Settings:
     """Check the configuration and every value of its grid, and build the parts that it names."""
-    options = validated(Options, _resolve(config))
-    options.method = with_class_mappings(options.method)
+    options = validate(Options, _resolve(config))
+    options.method = parse_class_mappings(options.method)
     settings = Settings(
         options=options,
         source=build_source(options.dataset),
         features=build_features(options.features),
-        graph=built_dataclass(GraphSettings, options.graph, "graph"),
-        method=build_method(with_seed(options.method, options.seed)),
+        graph=build_dataclass(GraphSettings, options.graph, "graph"),
+        method=build_method(add_seed(options.method, options.seed)),
         grid=Grid(options.tune.method, options.tune.graph, options.tune.folds),
         user_code=_hash_user_code(options),
     )

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from measureprop.app.config import Node, components
-from measureprop.app.config.user_code import code_key, targets_in
+from measureprop.app.config.user_code import hash_code, list_targets
 from measureprop.datasets.function import FunctionSource
 from measureprop.estimators.method import parameters_of
 from measureprop.features.choice import PLAIN_FEATURES, Features
@@ -32,13 +32,13 @@ def _split_settings(
     """Separate our settings from the target's. A name that both know goes to the target."""
     parameters = parameters_of(target)
     ours = {name: node[name] for name in keys if name in node and name not in parameters}
-    return ours, components.without(node, ours)
+    return ours, components.drop_keys(node, ours)
 
 
 def _bind(target: Callable[..., Any], node: Node, key: str, *first: object) -> Callable[..., Any]:
     """Bind a function's settings, after checking that it can be called with them after `first`."""
     components.check_keys(target, node, key)
-    arguments = components.built_arguments(node, key)
+    arguments = components.build_arguments(node, key)
     try:
         inspect.signature(target).bind(*first, **arguments)
     except TypeError as error:
@@ -48,20 +48,20 @@ def _bind(target: Callable[..., Any], node: Node, key: str, *first: object) -> C
 
 def build_source(node: Node) -> Source:
     """Build one of our sources, or wrap a function that returns X and y or a `Dataset`."""
-    target = components.target_of(node, "dataset")
-    settings = components.without(node, ["name"])
-    code = code_key(node, with_files=False)  # The data's fingerprint covers its files.
+    target = components.import_target(node, "dataset")
+    settings = components.drop_keys(node, ["name"])
+    code = hash_code(node, with_files=False)  # The data's fingerprint covers its files.
     if inspect.isclass(target) and hasattr(target, "load"):
         if code is not None:
             raise InputError(
                 "dataset._target_ must be a function that returns X and y, or a Dataset."
             )
-        return components.built_dataclass(target, settings, "dataset")
+        return components.build_dataclass(target, settings, "dataset")
     ours, theirs = _split_settings(settings, DATASET_KEYS, target)
     ours["function"] = _bind(target, theirs, "dataset")
     ours["title"] = str(node.get("name", target.__name__))
     ours["code"] = digest(code, theirs)
-    return components.validated(FunctionSource, ours, "dataset.")
+    return components.validate(FunctionSource, ours, "dataset.")
 
 
 def _build_extractor(target: Callable[..., Any], node: Node) -> Callable[..., Any]:
@@ -69,7 +69,7 @@ def _build_extractor(target: Callable[..., Any], node: Node) -> Callable[..., An
     if not inspect.isclass(target):
         return _bind(target, node, "features", "samples")
     components.check_keys(target, node, "features")
-    transformer = components.built(components.without(node, ["_partial_"]), "features")
+    transformer = components.build(components.drop_keys(node, ["_partial_"]), "features")
     function = getattr(transformer, "transform", transformer)
     if not callable(function):
         raise InputError(f"features._target_={node['_target_']} has no transform(samples).")
@@ -80,13 +80,13 @@ def build_features(node: Node) -> Features:
     """Build one of our recipes, or wrap a function or transformer from samples to frames."""
     if "_target_" not in node:
         return Features(settings=node)
-    target = components.target_of(node, "features")
-    settings = components.without(node, ["name"])
-    code = code_key(node)
+    target = components.import_target(node, "features")
+    settings = components.drop_keys(node, ["name"])
+    code = hash_code(node)
     if inspect.isclass(target) and issubclass(target, FrameFeatures):
-        recipe = components.built_dataclass(target, PLAIN_FEATURES | settings, "features")
+        recipe = components.build_dataclass(target, PLAIN_FEATURES | settings, "features")
         return Features(
-            recipe, node, code and digest(code, components.without(settings, AFTER_EXTRACTION))
+            recipe, node, code and digest(code, components.drop_keys(settings, AFTER_EXTRACTION))
         )
 
     ours, theirs = _split_settings(settings, FEATURE_KEYS, target)
@@ -98,7 +98,7 @@ def build_features(node: Node) -> Features:
     ours["function"] = _build_extractor(target, theirs)
     ours["title"] = node["_target_"]
     return Features(
-        components.validated(FunctionFeatures, ours, "features."), node, digest(code, theirs)
+        components.validate(FunctionFeatures, ours, "features."), node, digest(code, theirs)
     )
 
 
@@ -106,8 +106,8 @@ def read_model(path: str, named_features: Node) -> Model:
     """Open a saved model. Third-party features are built only if the command names them too."""
 
     def build(stored: Node) -> Features:
-        third_party = {t for t in targets_in(stored) if not t.startswith("measureprop.features.")}
-        if unnamed := third_party - set(targets_in(named_features)):
+        third_party = {t for t in list_targets(stored) if not t.startswith("measureprop.features.")}
+        if unnamed := third_party - set(list_targets(named_features)):
             raise InputError(
                 f"{path} was fitted on features from outside measureprop ({min(unnamed)}). To run "
                 f"that code, add its --config-dir and features={stored.get('name', '...')}."

@@ -20,7 +20,7 @@ from measureprop.runtime.storage import digest, file_digest
 PACKAGE = "measureprop"
 
 
-def config_folders(launch: HydraConf) -> list[str]:
+def list_user_folders(launch: HydraConf) -> list[str]:
     """List the user's folders of configuration and code: any --config-dir, then the current one."""
     sources = [source.path for source in launch.runtime.config_sources if source.schema == "file"]
     return [folder for folder in (*sources, launch.runtime.cwd) if folder != str(CONFIG_DIR)]
@@ -106,7 +106,7 @@ def _get_target(node: dict[str, object]) -> str:
     return str(node.get("path")) if target.startswith("hydra.utils.get_") else target
 
 
-def targets_in(config: object) -> list[str]:
+def list_targets(config: object) -> list[str]:
     """List all the classes and functions that a part of the configuration names."""
     return [_get_target(node) for node in _walk_nodes(config)]
 
@@ -119,7 +119,7 @@ def _find_named_files(node: dict[str, object]) -> Iterator[Path]:
                 yield Path(value).expanduser()
 
 
-def code_key(config: object, *, with_files: bool = True) -> str | None:
+def hash_code(config: object, *, with_files: bool = True) -> str | None:
     """Hash the third-party code that a part of the configuration names, or return None.
 
     `with_files` adds the content of the files that its settings name.

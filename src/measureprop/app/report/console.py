@@ -19,7 +19,7 @@ from measureprop.runtime.devices import explain_device_memory
 from measureprop.utils.checks import InputError
 
 out = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
-side = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+err = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
 logger = logging.getLogger("measureprop")
 DISK_FULL = "The disk is full ({}). Free some space or move results_dir; finished stages are kept."
 
@@ -29,7 +29,7 @@ class _Handler(logging.Handler):
         is_warning = record.levelno >= logging.WARNING
         message = f"Warning: {record.getMessage()}" if is_warning else record.getMessage()
         with tqdm.external_write_mode(sys.stderr, nolock=True):  # This clears the progress line.
-            side.print(message, style="yellow" if is_warning else "dim")
+            err.print(message, style="yellow" if is_warning else "dim")
 
 
 def escape_unencodable() -> None:
@@ -47,12 +47,12 @@ def set_up_logging() -> None:
     warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
 
 
-def fall_silent() -> None:
+def silence() -> None:
     """Print nothing more. Only the first MPI rank reports on a run."""
-    out.quiet = side.quiet = True
+    out.quiet = err.quiet = True
 
 
-def explain(error: BaseException) -> str | None:
+def explain_error(error: BaseException) -> str | None:
     """Return a one-line message for an error that the user can fix, or None for any other."""
     if isinstance(error, InputError):
         return str(error)
@@ -68,21 +68,21 @@ def explain(error: BaseException) -> str | None:
 
 
 @contextmanager
-def ending_on_mistakes(status: int = 2) -> Iterator[None]:
+def exit_on_user_error(status: int = 2) -> Iterator[None]:
     """Exit with a one-line message and no traceback, on any error that the user can fix."""
     try:
         yield
     except KeyboardInterrupt:
-        side.print("Interrupted.")
+        err.print("Interrupted.")
         sys.exit(130)
     except Exception as error:
-        if (message := explain(error)) is None:
+        if (message := explain_error(error)) is None:
             raise
         print(f"Error: {message}", file=sys.stderr)
         sys.exit(status)
 
 
-def ui_command(uri: str) -> str:
+def format_ui_command(uri: str) -> str:
     """Return the command that opens MLflow's UI. It has a full path, as `uv run` needs one."""
     if uri.startswith("http"):
         return uri

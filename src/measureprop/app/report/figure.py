@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 from measureprop.app.report import comparison, console, paper_style
-from measureprop.app.report.plots import literal
+from measureprop.app.report.plots import escape_math
 from measureprop.app.tracking import store_location
 from measureprop.app.tracking.run_table import select_runs
 from measureprop.app.tracking.store import Store
@@ -53,7 +53,7 @@ def _add_comparisons(table: pd.DataFrame, runs: pd.DataFrame, metric: str) -> pd
     return table.join(compared) if len(compared) else table
 
 
-def latex_table(table: pd.DataFrame, corner: str, note: str) -> str:
+def format_latex_table(table: pd.DataFrame, corner: str, note: str) -> str:
     """Return a table with a row for each series and a column for each x. It needs no package."""
     form = f".{_count_decimals(table['mean'])}f"
     cells = [
@@ -62,7 +62,9 @@ def latex_table(table: pd.DataFrame, corner: str, note: str) -> str:
     ]
     wide = table.assign(cell=cells).pivot_table("cell", "series", "x", aggfunc="first", sort=False)
     wide = wide.sort_index(axis="columns").rename(columns=_format_heading)
-    wide.insert(0, corner, [style.label for style in paper_style.styles_of(wide.index).values()])
+    wide.insert(
+        0, corner, [style.label for style in paper_style.choose_styles(wide.index).values()]
+    )
 
     def as_text(escaped: str) -> str:
         return " ".join(escaped.split()).translate(LATEX_TEXT)
@@ -75,7 +77,7 @@ def latex_table(table: pd.DataFrame, corner: str, note: str) -> str:
 
 
 def _open_store(results_dir: Path) -> Store:
-    if not store_location.named_uri() and not (results_dir / "mlflow.db").exists():
+    if not store_location.read_tracking_uri() and not (results_dir / "mlflow.db").exists():
         raise InputError(f"{results_dir} holds no runs. Run a sweep first, or set results_dir.")
     return Store(results_dir)
 
@@ -98,22 +100,22 @@ def main(arguments: list[str]) -> None:
     out = out.with_suffix("") if out.suffix in SUFFIXES else out
 
     runs = select_runs(_open_store(results_dir), x=x, series=series, metric=metric, wanted=keys)
-    table = paper_style.means_and_margins(runs, ["series", "x"], "value")
+    table = paper_style.tabulate_means(runs, ["series", "x"], "value")
     varies = runs.groupby(["series", "x"], sort=False).value.agg(comparison.varies)
     table["margin"] = table.margin.where(varies.to_numpy(bool))
     note = " ".join(["Mean and 95% interval over seeds.", *runs.data.unique()])
 
     out.parent.mkdir(parents=True, exist_ok=True)
-    with paper_style.in_paper_style():
-        figure, (axes,) = paper_style.panels()
+    with paper_style.use_paper_style():
+        figure, (axes,) = paper_style.make_panels()
         paper_style.draw_curves(axes, runs, "x", "series", "value")
-        axes.set(xlabel=literal(x), ylabel=literal(metric.replace("_", " ")))
-        paper_style.legend_above(figure)
+        axes.set(xlabel=escape_math(x), ylabel=escape_math(metric.replace("_", " ")))
+        paper_style.add_legend(figure)
         if series != "method":
-            figure.legends[0].set_title(literal(series))
+            figure.legends[0].set_title(escape_math(series))
         for suffix in (".pdf", ".png"):
             paper_style.save(figure, Path(f"{out}{suffix}"), note)
-    latex = latex_table(table, f"{series} / {x}", f"{metric}. {note}")
+    latex = format_latex_table(table, f"{series} / {x}", f"{metric}. {note}")
     Path(f"{out}.tex").write_text(latex, "utf-8")
     form = f".{min(_count_decimals(table['mean']) + 1, MAX_DECIMALS)}f"
     table.columns = [series, x, "runs", f"{metric}_mean", f"{metric}_margin"]

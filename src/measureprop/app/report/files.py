@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from measureprop.app.report import plots
-from measureprop.app.report.overview import overview
+from measureprop.app.report.overview import draw_overview
 from measureprop.core.dataset import Dataset
 from measureprop.core.rows import EVERY_ROW
 from measureprop.labelling.predictions import Predictions
@@ -39,13 +39,13 @@ class RunFolder:
     artifacts: list[Path] = field(default_factory=list)
     outputs: dict[str, str] = field(default_factory=dict)
 
-    def picture(self, name: str, title: str, draw: Callable[[], Figure]) -> None:
+    def save_picture(self, name: str, title: str, draw: Callable[[], Figure]) -> None:
         if self.with_pictures:
             with stage("plots"):
                 path, title = self.path / f"{name}.png", f"{title}, {self.dataset.title}"
                 self.artifacts.append(plots.save(draw(), path, title, self.dataset.origin.caveat))
 
-    def table(self, name: str, columns: Any, *, output: str | None = None) -> None:
+    def save_table(self, name: str, columns: Any, *, output: str | None = None) -> None:
         path = write_table(
             self.path / f"{name}.csv", dict(columns), self.dataset.origin.text_encoding
         )
@@ -53,7 +53,7 @@ class RunFolder:
         if output:
             self.outputs[output] = str(path)
 
-    def _utterance(self, index: int, labelled: LabelledRecording, *, truth: bool) -> Figure:
+    def _draw_utterance(self, index: int, labelled: LabelledRecording, *, truth: bool) -> Figure:
         dataset, origin = self.dataset, speech_origin(self.dataset)
         assert origin is not None
         samples, rate = origin.store.recordings[index].read_audio()
@@ -64,7 +64,7 @@ class RunFolder:
             tiers["true"] = merge_frames(phones, np.ones(len(phones)), centres, span)
         has_confidence = not np.isnan([segment.confidence for segment in labelled.segments]).any()
         confidence = labelled.probabilities.max(axis=1) if has_confidence else None
-        return plots.utterance(samples, rate, tiers, centres, confidence)
+        return plots.draw_utterance(samples, rate, tiers, centres, confidence)
 
     def write_report(self, report: Report) -> None:
         """Write the details of a fit's scores."""
@@ -72,18 +72,24 @@ class RunFolder:
             cells = [{name: row[name] for name in report.findings["chosen"]} for row in grid]
             title = ("Cross-validated" if "cv_accuracy" in report.metrics else "Dev") + " accuracy"
             accuracies = [row["accuracy"] for row in grid]
-            self.picture("grid", title, lambda: plots.grid_heat_map(cells, accuracies))
+            self.save_picture("grid", title, lambda: plots.draw_grid(cells, accuracies))
         if tested := report.confusion:
-            self.table("classes", tested.by_class())
-            self.picture("confusion", "Test confusions", lambda: plots.confusion_matrix(*tested))
+            self.save_table("classes", tested.by_class())
+            self.save_picture(
+                "confusion", "Test confusions", lambda: plots.draw_confusion_matrix(*tested)
+            )
         if report.curve:
-            self.picture("convergence", "Convergence", lambda: plots.convergence(report.curve))
+            self.save_picture(
+                "convergence", "Convergence", lambda: plots.draw_convergence(report.curve)
+            )
         if report.phones:
-            self.table("phones", report.phones)
+            self.save_table("phones", report.phones)
         if (example := report.example) and (origin := speech_origin(self.dataset)):
             name = printable(origin.store.recordings[example[0]].name)
             title = f"Model-labelled and true phones of {name}"
-            self.picture("test_utterance", title, lambda: self._utterance(*example, truth=True))
+            self.save_picture(
+                "test_utterance", title, lambda: self._draw_utterance(*example, truth=True)
+            )
 
     def draw_regions(self, fitted: Fitted, y: np.ndarray, threads: int | None) -> None:
         """Draw where each class is predicted, if the rows are points in a plane."""
@@ -96,13 +102,15 @@ class RunFolder:
         def classify(plane: np.ndarray) -> np.ndarray:
             return guesses(fitted.posterior_of(plane, Runtime(threads=threads)), dataset, EVERY_ROW)
 
-        self.picture("contours", "Decision regions", lambda: plots.regions(points, y, classify))
+        self.save_picture(
+            "contours", "Decision regions", lambda: plots.draw_regions(points, y, classify)
+        )
 
     def draw_overview(self, trained: Trained, suspects: pd.DataFrame | None) -> None:
         """Draw a table's rows. Unless `suspects` were listed, calibration has found some."""
         if isinstance(self.dataset.origin, TableOrigin):
             rows = trained.calibrations.contradicted if suspects is None else list(suspects.index)
-            self.picture("rows", "Model-labelled rows", lambda: overview(trained, rows))
+            self.save_picture("rows", "Model-labelled rows", lambda: draw_overview(trained, rows))
 
     def write_predictions(
         self, predictions: Predictions, suggestions: pd.DataFrame | None = None
@@ -117,4 +125,6 @@ class RunFolder:
             index = origin.wanted[0]
             title = f"Model-labelled {printable(origin.store.recordings[index].name)}"
             labelled = origin.labelled(index, predictions.posterior)
-            self.picture("utterance", title, lambda: self._utterance(index, labelled, truth=False))
+            self.save_picture(
+                "utterance", title, lambda: self._draw_utterance(index, labelled, truth=False)
+            )

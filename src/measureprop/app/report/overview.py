@@ -7,7 +7,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from measureprop.app.report.plots import literal
+from measureprop.app.report.plots import escape_math
 from measureprop.core.rows import dense
 from measureprop.estimators.smoothed import smoothed
 from measureprop.graph.space import Space
@@ -52,7 +52,7 @@ def _coordinates(trained: Trained, rows: np.ndarray) -> np.ndarray:
     return layout.fit_transform(points)
 
 
-def overview(trained: Trained, suspects: Sequence[int]) -> Figure:
+def draw_overview(trained: Trained, suspects: Sequence[int]) -> Figure:
     """Draw a sample of the rows by t-SNE. `suspects` are the rows of doubtful labels."""
     dataset, marked = trained.learner.task.dataset, np.array(suspects[:MAX_SUSPECTS], int)
     rows = _shown_rows(trained.y, marked)
@@ -71,7 +71,7 @@ def overview(trained: Trained, suspects: Sequence[int]) -> Figure:
     axes.set(xticks=[], yticks=[], xlabel=shown)
 
     def key(label: object, size: int, face: object, edge: str) -> Line2D:
-        name = literal(printable(str(label))[:32])
+        name = escape_math(printable(str(label))[:32])
         return Line2D([], [], ls="", marker="o", ms=size, mfc=face, mec=edge, label=f" {name}")
 
     keys = [key(dataset.classes[c], 7, colours[c], "none") for c in by_size[:MAX_NAMED_CLASSES]]

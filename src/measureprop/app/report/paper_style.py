@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from measureprop.app.report.comparison import compute_margin
-from measureprop.app.report.plots import literal
+from measureprop.app.report.plots import escape_math
 
 COLUMN_INCHES = 3.3
 PAGE_INCHES = 6.8
@@ -64,12 +64,12 @@ OTHER_MARKERS = ("+", "h", "1", "8", "2", "H", "3")
 OTHER_LINES = ("--", ":", "-", "-.")
 
 
-def in_paper_style() -> AbstractContextManager[None]:
+def use_paper_style() -> AbstractContextManager[None]:
     """Return a context within which figures are to be made and saved."""
     return matplotlib.rc_context(SETTINGS)
 
 
-def styles_of(names: Iterable[str]) -> dict[str, Style]:
+def choose_styles(names: Iterable[str]) -> dict[str, Style]:
     """Choose a style for each curve. A built-in method has the same style in every figure."""
     others = (
         [options[number % len(options)] for options in (OTHER_COLOURS, OTHER_MARKERS, OTHER_LINES)]
@@ -78,7 +78,7 @@ def styles_of(names: Iterable[str]) -> dict[str, Style]:
     return {name: METHODS.get(name) or Style(name, *next(others)) for name in dict.fromkeys(names)}
 
 
-def panels(
+def make_panels(
     columns: int = 1, rows: int = 1, height: float = 2.5, **sharing: Any
 ) -> tuple[Figure, Any]:
     """Make a figure a column wide or, with several columns, a page wide. `height` is in inches."""
@@ -87,7 +87,7 @@ def panels(
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing).ravel()
 
 
-def means_and_margins(frame: pd.DataFrame, by: list[str], value: str) -> pd.DataFrame:
+def tabulate_means(frame: pd.DataFrame, by: list[str], value: str) -> pd.DataFrame:
     """Tabulate the mean and half its 95% interval."""
     groups = frame.groupby(by, sort=False)[value]
     return groups.agg(runs="count", mean="mean", margin=compute_margin).reset_index()
@@ -106,9 +106,9 @@ def _scale_numeric_axis(axes: Axes, values: np.ndarray) -> None:
 
 def draw_curves(axes: Axes, frame: pd.DataFrame, x: str, series: str, value: str) -> None:
     """Draw means and 95% intervals for each series. Values of x that are text get no line."""
-    table = means_and_margins(frame, [series, x], value)
+    table = tabulate_means(frame, [series, x], value)
     is_numeric = pd.api.types.is_numeric_dtype(table[x])
-    styles = styles_of(table[series])
+    styles = choose_styles(table[series])
     names = pd.Index(table[x].unique())
     for number, (name, style) in enumerate(styles.items()):
         curve = table[table[series] == name].sort_values(x)
@@ -124,16 +124,16 @@ def draw_curves(axes: Axes, frame: pd.DataFrame, x: str, series: str, value: str
             linestyle=style.line if is_numeric else "none",
             elinewidth=0.6,
             capsize=1.5,
-            label=literal(style.label),
+            label=escape_math(style.label),
         )
     if is_numeric:
         _scale_numeric_axis(axes, np.sort(names.to_numpy(float)))
     else:
-        axes.set_xticks(range(len(names)), [literal(name) for name in names])
+        axes.set_xticks(range(len(names)), [escape_math(name) for name in names])
     axes.grid(axis="y", alpha=0.25, linewidth=0.5)
 
 
-def legend_above(figure: Figure) -> None:
+def add_legend(figure: Figure) -> None:
     """Add one legend for all panels, where it hides no curve."""
     entries: dict[str, Any] = {}
     for axes in figure.axes:
@@ -145,6 +145,6 @@ def legend_above(figure: Figure) -> None:
 def save(figure: Figure, path: Path, note: str) -> None:
     """Save a figure with `note` in small print below it. The title is left to the caption."""
     lines = textwrap.fill(note, int(NOTE_LETTERS_PER_INCH * figure.get_figwidth()))
-    figure.supxlabel(literal(lines), fontsize=6, style="italic")
+    figure.supxlabel(escape_math(lines), fontsize=6, style="italic")
     metadata = {"CreationDate": None} if path.suffix == ".pdf" else None
     figure.savefig(path, dpi=150, metadata=metadata)

@@ -18,29 +18,29 @@ N_COLOURS = 10
 CLASS_COLOURS = {"cmap": "tab10", "vmin": -0.5, "vmax": N_COLOURS - 0.5}
 
 
-def literal(text: object) -> str:
+def escape_math(text: object) -> str:
     """Escape dollar signs, between which Matplotlib would read mathematics."""
     return str(text).replace("$", r"\$")
 
 
 def save(figure: Figure, path: Path, title: str, caveat: str = "") -> Path:
     """Save a figure with the title above it and the caveat below."""
-    figure.suptitle(literal(title))
+    figure.suptitle(escape_math(title))
     if caveat:
-        figure.supxlabel(literal(caveat), fontsize=8, style="italic", wrap=True)
+        figure.supxlabel(escape_math(caveat), fontsize=8, style="italic", wrap=True)
     with drafted(path) as draft:
         figure.savefig(draft, dpi=120)
     return path
 
 
-def confusion_matrix(names: np.ndarray, counts: np.ndarray) -> Figure:
+def draw_confusion_matrix(names: np.ndarray, counts: np.ndarray) -> Figure:
     """Draw the confusions, with each true class's row summing to 1."""
     figure = Figure((7.5, 7))
     axes = figure.subplots(gridspec_kw={"left": 0.12, "right": 1.0, "top": 0.94, "bottom": 0.15})
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     if len(names) <= MAX_NAMED_CLASSES:
-        labels = [literal(str(name)[:12]) for name in names]
+        labels = [escape_math(str(name)[:12]) for name in names]
         axes.set_xticks(range(len(names)), labels, fontsize=7, rotation=90)
         axes.set_yticks(range(len(names)), labels, fontsize=7)
     axes.set(xlabel="predicted", ylabel="true")
@@ -52,7 +52,7 @@ def confusion_matrix(names: np.ndarray, counts: np.ndarray) -> Figure:
     return figure
 
 
-def convergence(history: Sequence[Progress]) -> Figure:
+def draw_convergence(history: Sequence[Progress]) -> Figure:
     """Draw the objective and the gap at each iteration."""
     figure = Figure((7, 4))
     axes = figure.subplots(gridspec_kw={"bottom": 0.18})
@@ -66,7 +66,7 @@ def convergence(history: Sequence[Progress]) -> Figure:
     return figure
 
 
-def grid_heat_map(cells: Sequence[dict[str, object]], accuracies: Sequence[float]) -> Figure:
+def draw_grid(cells: Sequence[dict[str, object]], accuracies: Sequence[float]) -> Figure:
     """Draw a grid's accuracies, with the last setting along the columns."""
     *others, last = cells[0]
     n_columns = sum(all(cell[name] == cells[0][name] for name in others) for cell in cells)
@@ -83,13 +83,15 @@ def grid_heat_map(cells: Sequence[dict[str, object]], accuracies: Sequence[float
         ", ".join(f"{name.partition('.')[2]}={cell[name]}" for name in others)
         for cell in cells[::n_columns]
     ]
-    axes.set_yticks(range(len(table)), map(literal, row_names))
-    axes.set_xticks(range(n_columns), [literal(cell[last]) for cell in cells[:n_columns]])
+    axes.set_yticks(range(len(table)), map(escape_math, row_names))
+    axes.set_xticks(range(n_columns), [escape_math(cell[last]) for cell in cells[:n_columns]])
     axes.set_xlabel(last)
     return figure
 
 
-def regions(X: np.ndarray, y: np.ndarray, classify: Callable[[np.ndarray], np.ndarray]) -> Figure:
+def draw_regions(
+    X: np.ndarray, y: np.ndarray, classify: Callable[[np.ndarray], np.ndarray]
+) -> Figure:
     """Draw where in the plane each class is predicted."""
     figure = Figure((6.5, 5), layout="constrained")
     axes = figure.subplots()
@@ -119,11 +121,11 @@ def _draw_tier(axes: Axes, segments: Sequence[ScoredSegment], start: float, end:
         if segment.start < end and segment.end > start:
             axes.axvline(segment.start - start, color="0.6", linewidth=0.6)
             centre = (max(segment.start, start) + min(segment.end, end)) / 2 - start
-            label = literal(segment.label)
+            label = escape_math(segment.label)
             axes.text(centre, 0.5, label, ha="center", va="center", fontsize=8, rotation=90)
 
 
-def utterance(
+def draw_utterance(
     samples: np.ndarray,
     rate: int,
     tiers: dict[str, list[ScoredSegment]],

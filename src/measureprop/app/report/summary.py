@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from measureprop.app.report.console import out, ui_command
+from measureprop.app.report.console import format_ui_command, out
 from measureprop.app.report.score_lines import format_headline_scores, format_method_scores
 from measureprop.utils.text import listed
 
@@ -154,7 +154,7 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
     lines["peak memory"] = f"{result['metrics']['peak_memory_mb']:,.0f} MB"
     lines |= result["outputs"]
     lines["run folder"] = str(folder)
-    lines["MLflow"] = ui_command(result["mlflow"]["uri"])
+    lines["MLflow"] = format_ui_command(result["mlflow"]["uri"])
     for name, line in lines.items():
         if line:
             out.print(f"  {name:<15} {line}")

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 
-from measureprop.app.config.user_code import config_folders
+from measureprop.app.config.user_code import list_user_folders
 from measureprop.app.tracking.shareable import SHAREABLE_FILES, filter_data, filter_result
 from measureprop.runtime.storage import digest, file_digest
 from measureprop.utils.text import write_text
@@ -41,7 +41,7 @@ LIBRARIES = (
 
 
 @cache
-def code_version() -> str:
+def hash_source() -> str:
     """Return a hash of measureprop's own source."""
     return digest([file_digest(path) for path in sorted(PACKAGE.rglob("*.py"))])
 
@@ -64,30 +64,30 @@ def _find_own_commit() -> str:
     return origin.get("vcs_info", {}).get("commit_id", "unknown")
 
 
-def commits(launch: HydraConf | None = None) -> dict[str, str]:
+def find_commits(launch: HydraConf | None = None) -> dict[str, str]:
     """Return our commit and, if the user's folders are in a git repository, the user's.
 
     `launch` is Hydra's part of the configuration, by default that of the running job.
     """
     if launch is None and HydraConfig.initialized():
         launch = HydraConfig.get()
-    folders = config_folders(launch) if launch else []
+    folders = list_user_folders(launch) if launch else []
     user_commit = next(filter(None, map(_find_commit, folders)), None)
     return {"measureprop": _find_own_commit()} | ({"user": user_commit} if user_commit else {})
 
 
 @cache
-def versions() -> dict[str, str]:
+def find_versions() -> dict[str, str]:
     """Return the versions of Python, the libraries and, under "source", our own code."""
-    found = {"source": code_version(), "python": platform.python_version()}
+    found = {"source": hash_source(), "python": platform.python_version()}
     for name in LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
     return found
 
 
-def versions_in(tags: dict[str, str]) -> dict[str, str]:
-    """Read the result of `versions` back from an MLflow record's tags."""
+def parse_version_tags(tags: dict[str, str]) -> dict[str, str]:
+    """Read the result of `find_versions` back from an MLflow record's tags."""
     prefix = "version."
     found = {name.removeprefix(prefix): tags[name] for name in tags if name.startswith(prefix)}
     if "code_version" in tags:
@@ -95,64 +95,64 @@ def versions_in(tags: dict[str, str]) -> dict[str, str]:
     return found
 
 
-def provenance(launch: HydraConf | None = None) -> dict[str, str]:
+def make_provenance_tags(launch: HydraConf | None = None) -> dict[str, str]:
     """Return the tags that every record gets."""
-    tags = {f"version.{name}": value for name, value in versions().items() if name != "source"}
-    tags |= {COMMIT_TAGS[owner]: commit for owner, commit in commits(launch).items()}
+    tags = {f"version.{name}": value for name, value in find_versions().items() if name != "source"}
+    tags |= {COMMIT_TAGS[owner]: commit for owner, commit in find_commits(launch).items()}
     return tags | {
-        "code_version": code_version(),
+        "code_version": hash_source(),
         "record_version": str(RECORD_VERSION),
         "host": socket.gethostname(),
         "pid": str(os.getpid()),
     }
 
 
-def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Flatten nested settings to dotted names."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
         # A mapping from class names stays whole, since MLflow refuses many characters in a key.
         if isinstance(value, dict) and value and all(map(PLAIN_KEY.fullmatch, map(str, value))):
-            flat |= flattened(value, f"{prefix}{name}.")
+            flat |= flatten(value, f"{prefix}{name}.")
         else:
             flat[f"{prefix}{name}"] = value
     return flat
 
 
-def run_key(settings_key: str, needs_objective: bool) -> str:
+def make_run_key(settings_key: str, needs_objective: bool) -> str:
     """Return a run's key. A search can't reuse a run that reported no objective."""
     return digest(settings_key, "objective") if needs_objective else settings_key
 
 
 @contextmanager
-def recording(store: Store, name: str, parent: str | None = None, **tags: str) -> Iterator[str]:
+def record_run(store: Store, name: str, parent: str | None = None, **tags: str) -> Iterator[str]:
     """Yield the id of a new MLflow run, and mark it as finished only if all was logged."""
     if parent:
         tags["mlflow.parentRunId"] = parent
-    run_id = store.start(name, provenance() | tags)
+    run_id = store.start(name, make_provenance_tags() | tags)
     try:
         yield run_id
     except BaseException as error:
         # The message is left out, because it may quote a cell, a transcript or a file's name.
-        store.describe(run_id, tags={"error": type(error).__name__})
+        store.log_values(run_id, tags={"error": type(error).__name__})
         store.set_status(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
         raise
-    store.set_status(run_id, "FAILED" if store.failure() else "FINISHED")
+    store.set_status(run_id, "FAILED" if store.get_failure() else "FINISHED")
 
 
 def _make_data_tags(data: dict[str, Any], *names: str) -> dict[str, str]:
     return {f"data.{name}": data[name] for name in names if name in data}
 
 
-def describe_data(store: Store, run_id: str, data: dict[str, Any]) -> None:
+def log_data(store: Store, run_id: str, data: dict[str, Any]) -> None:
     """Record a data set's description as the run's tags, and as its input."""
     texts = [name for name, value in filter_data(data).items() if isinstance(value, str)]
-    store.describe(run_id, tags=_make_data_tags(data, *texts))
+    store.log_values(run_id, tags=_make_data_tags(data, *texts))
     sizes = {"num_rows": data["graph_rows"], "num_columns": data["columns"]}
     store.log_input(run_id, data["title"], data["fingerprint"], sizes)
 
 
-def data_content(result: Result) -> str:
+def hash_data(result: Result) -> str:
     """Return a hash of a run's data that is the same for every seed."""
     data, has_fixed_split = result["data"], result["config"]["dataset"].get("split_column")
     # The full fingerprint covers the split, which the seed draws unless the data has its own.
@@ -182,8 +182,8 @@ def log_result(
         points += [(f"{part}.{name}", value, 0) for name, value in (result[part] or {}).items()]
     store.log_points(run_id, points)
     chosen = {f"chosen.{name}": value for name, value in result["chosen"].items()}
-    tags = {"user_code": json.dumps(result["user_code"]), "data_content": data_content(result)}
-    store.describe(run_id, chosen, tags)
+    tags = {"user_code": json.dumps(result["user_code"]), "data_content": hash_data(result)}
+    store.log_values(run_id, chosen, tags)
     for path in files:
         if path.name == RESULT_FILE:
             location = {"run_folder": str(path.parent.resolve())}
@@ -209,11 +209,11 @@ def _read_full_result(logged: Result, results_dir: Path) -> Result | None:
     return None
 
 
-def finished_result(
+def find_finished_result(
     store: Store, key: str, describe_data: Callable[[], dict[str, Any]], results_dir: Path
 ) -> Result | None:
     """Find an earlier run with this key, code and data whose outputs are still there."""
-    tags = {"config_key": key, "code_version": code_version()}
+    tags = {"config_key": key, "code_version": hash_source()}
     if store.find(tags) is None:
         return None
     data = describe_data()
@@ -231,5 +231,5 @@ def finished_result(
     outputs = {name: _relocate(path, old, results_dir) for name, path in earlier["outputs"].items()}
     if not all(Path(path).exists() for path in outputs.values()):
         return None
-    earlier["mlflow"]["uri"] = store.address()
+    earlier["mlflow"]["uri"] = store.get_address()
     return earlier | {"outputs": outputs, "results_dir": str(results_dir)}

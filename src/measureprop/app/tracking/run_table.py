@@ -143,7 +143,7 @@ def select_runs(
     """Return the columns series, x, seed, value and data, for the finished runs that are wanted."""
     if x == series:
         raise InputError(f"x and series are both {x!r}. Choose another series, such as dataset.")
-    records = [record for record in store.finished_records() if "seed" in record["params"]]
+    records = [record for record in store.list_finished_records() if "seed" in record["params"]]
     metrics = pd.DataFrame([record["metrics"] for record in records])
     settings = pd.DataFrame([_read_settings(record, store) for record in records])
     settings = settings.reindex(columns=list(dict.fromkeys([*settings, *FINGERPRINTS, VERSION])))

@@ -63,12 +63,12 @@ class Store:
         _configure_mlflow()
         results_dir.mkdir(parents=True, exist_ok=True)
         default_database = results_dir / "mlflow.db"
-        self._uri = location.named_uri() or location.uri_of(default_database)
+        self._uri = location.read_tracking_uri() or location.to_uri(default_database)
         self._failure: str | None = None
         self._is_down = False
         with self._wrap_errors("Can't open"):
             location.check_reachable(self._uri)
-            database = location.database_of(self._uri)
+            database = location.to_database_path(self._uri)
             # Two processes that create the same store at once would corrupt it.
             with FileLock(f"{database or default_database}.lock"):
                 if database:
@@ -77,7 +77,7 @@ class Store:
                 self.experiment = self._open_experiment(results_dir)
                 if database == default_database:
                     artifacts = (results_dir / "artifacts").as_uri()
-                    location.point_to_artifacts(default_database, self.experiment, artifacts)
+                    location.update_artifact_paths(default_database, self.experiment, artifacts)
             self._close_abandoned_runs()
 
     @contextmanager
@@ -88,8 +88,8 @@ class Store:
         except InputError:
             raise
         except Exception as error:  # MLflow passes on the errors of its drivers and of requests.
-            cause = location.without_password(" ".join(str(error).partition("[SQL:")[0].split()))
-            message = f"{what} the MLflow store {self.address()}: {cause[:MAX_CAUSE_LENGTH]}"
+            cause = location.mask_passwords(" ".join(str(error).partition("[SQL:")[0].split()))
+            message = f"{what} the MLflow store {self.get_address()}: {cause[:MAX_CAUSE_LENGTH]}"
             raise StoreError(message) from error
 
     def _write(self, write: Callable[..., object], *arguments: Any, **options: Any) -> None:
@@ -104,7 +104,7 @@ class Store:
             self._failure = self._failure or str(error)
             self._is_down = time.monotonic() - start > SLOW_FAILURE_SECONDS
 
-    def failure(self) -> str | None:
+    def get_failure(self) -> str | None:
         """Return why something is missing from the latest run's record, if anything is."""
         return self._failure
 
@@ -122,7 +122,7 @@ class Store:
             return self.client.create_experiment(name or EXPERIMENT, artifacts)
         if found.lifecycle_stage == "deleted":
             raise InputError(
-                f"The experiment '{found.name}' in {self.address()} is deleted. Restore it."
+                f"The experiment '{found.name}' in {self.get_address()} is deleted. Restore it."
             )
         return found.experiment_id
 
@@ -134,9 +134,9 @@ class Store:
             if is_local and not psutil.pid_exists(int(tags["pid"])):
                 self.set_status(run.info.run_id, "KILLED")
 
-    def address(self) -> str:
+    def get_address(self) -> str:
         """Return the store's URI, with any password masked."""
-        return location.without_password(self._uri)
+        return location.mask_passwords(self._uri)
 
     def start(self, name: str, tags: dict[str, str]) -> str:
         """Create a run, and return its id."""
@@ -153,7 +153,7 @@ class Store:
         else:
             self._write(self.client.set_terminated, run_id, status)
 
-    def describe(
+    def log_values(
         self,
         run_id: str,
         params: Mapping[str, object] | None = None,
@@ -197,7 +197,7 @@ class Store:
     def log_json(self, run_id: str, name: str, content: object) -> None:
         self._write(self.client.log_text, run_id, json.dumps(content, indent=1), name)
 
-    def tags_of(self, run_id: str) -> dict[str, str]:
+    def get_tags(self, run_id: str) -> dict[str, str]:
         """Return a run's tags, or an empty dict for a run that is not in this store."""
         with suppress(MlflowException):
             return dict(self.client.get_run(run_id).data.tags)
@@ -212,7 +212,7 @@ class Store:
             runs = self.client.search_runs([self.experiment], " and ".join(terms), max_results=1)
         return runs[0].info.run_id if runs else None
 
-    def finished_records(self) -> list[dict[str, Any]]:
+    def list_finished_records(self) -> list[dict[str, Any]]:
         """Return the id, params, metrics and tags of every finished run, oldest first."""
         records: list[dict[str, Any]] = []
         token = None

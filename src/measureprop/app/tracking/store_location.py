@@ -21,25 +21,25 @@ class StoreError(InputError):
     """The MLflow store can't be reached, read or written."""
 
 
-def uri_of(database: Path) -> str:
+def to_uri(database: Path) -> str:
     """Return a database file's URI, with characters such as ? and % quoted."""
     return sqlalchemy.URL.create("sqlite", database=database.as_posix()).render_as_string()
 
 
-def database_of(uri: str) -> Path | None:
+def to_database_path(uri: str) -> Path | None:
     """Return the store's file, if it is a SQLite database."""
     if not uri.startswith("sqlite:///"):
         return None
     return Path(sqlalchemy.make_url(uri).database or "")
 
 
-def without_password(text: str) -> str:
+def mask_passwords(text: str) -> str:
     """Mask the passwords of any addresses in the text, so that it can be shown and stored."""
     text = re.sub(r"(://[^:/@\s]*):\S*@", r"\1:***@", text)
     return re.sub(r"(?i)\b(password|pwd|token)=[^&;\s]+", r"\1=***", text)
 
 
-def named_uri() -> str | None:
+def read_tracking_uri() -> str | None:
     """Return MLFLOW_TRACKING_URI, after moving any login in it to MLflow's own variables."""
     uri = os.environ.get("MLFLOW_TRACKING_URI")
     login = re.fullmatch(r"(https?://)([^:/@]*):(.*)@(.*)", uri or "")
@@ -67,7 +67,7 @@ def check_reachable(uri: str) -> None:
             socket.create_connection(server, CONNECT_TIMEOUT_SECONDS).close()
     except OSError as error:
         raise StoreError(
-            f"The MLflow store {without_password(uri)} doesn't answer. Start it, or unset "
+            f"The MLflow store {mask_passwords(uri)} doesn't answer. Start it, or unset "
             "MLFLOW_TRACKING_URI to record in results_dir."
         ) from error
 
@@ -84,7 +84,7 @@ def set_aside_if_unfinished(database: Path) -> None:
         database.replace(f"{database}.unfinished")
 
 
-def point_to_artifacts(database: Path, experiment: str, artifacts: str) -> None:
+def update_artifact_paths(database: Path, experiment: str, artifacts: str) -> None:
     """Update MLflow's absolute artifact addresses after the folder was moved or copied."""
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
         names = {"id": experiment, "new": artifacts}
