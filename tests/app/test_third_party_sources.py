@@ -183,7 +183,7 @@ def test_wrong_data_is_named(answering, run, what, cause):
 
 def test_a_librarys_version_is_part_of_the_key_of_code_that_imports_it(lab, monkeypatch):
     lab.write("uses_numpy.py", "import numpy\n")
-    before = user_code.code_key({"_target_": "uses_numpy.f"})
+    before = user_code.hash_code({"_target_": "uses_numpy.f"})
     user_code._hash_module.cache_clear()
     monkeypatch.setattr(user_code.metadata, "version", lambda name: "99")
-    assert user_code.code_key({"_target_": "uses_numpy.f"}) != before
+    assert user_code.hash_code({"_target_": "uses_numpy.f"}) != before

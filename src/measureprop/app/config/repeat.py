@@ -124,9 +124,7 @@ class PastRun:
         if then is None:
             then = record.parse_version_tags(store.get_tags(self.result["mlflow"]["run_id"]))
         if not then:
-            return [
-                "the first run's versions are unknown, as this MLflow store lacks its record"
-            ]
+            return ["the first run's versions are unknown, as this MLflow store lacks its record"]
         now = record.find_versions()
         changes = []
         for name in sorted(then.keys() | now.keys()):
