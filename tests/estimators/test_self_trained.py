@@ -13,15 +13,15 @@ def test_the_gradient_is_that_of_the_cross_entropy(monkeypatch):
     monkeypatch.setattr(networks, "DROPOUT", 0)
     rng = np.random.default_rng(0)
     X, targets = rng.normal(size=(8, 3)), rng.dirichlet(np.ones(4), 8).astype(np.float32)
-    network = networks.untrained(X, [3, 5, 5, 4], True, rng)
+    network = networks.Network.initialize(X, [3, 5, 5, 4], True, rng)
     network.parameters += rng.normal(0, 0.1, network.parameters.shape)
     trainer = networks.Trainer(network, 0, rng)
-    trainer._set_gradient(X, targets)
+    trainer.backpropagate(X, targets)
 
     def loss(step):
         start = network.parameters.copy()
         network.parameters += step
-        value = -(targets * log_softmax(network.logits(X).astype(float), axis=1)).sum() / 8
+        value = -(targets * log_softmax(network.scores(X).astype(float), axis=1)).sum() / 8
         network.parameters[:] = start
         return value
 
@@ -29,7 +29,7 @@ def test_the_gradient_is_that_of_the_cross_entropy(monkeypatch):
     assert_allclose(trainer.gradient, [(loss(s) - loss(-s)) / 2e-3 for s in steps], atol=2e-3)
 
 
-def test_unlabelled_rows_help_and_a_seed_repeats():
+def test_unlabelled_rows_improve_accuracy_and_a_seed_fixes_the_scores():
     X, truth = load_digits(return_X_y=True)
     y = few_labels(truth, 3)
     small = {"hidden_units": 64, "random_state": 0}
@@ -37,5 +37,9 @@ def test_unlabelled_rows_help_and_a_seed_repeats():
     model, again = (SelfTrained(**small).fit(X, y) for _ in range(2))
     assert np.mean(model.transduction_ == truth) > np.mean(alone.transduction_ == truth) + 0.05
     assert_array_equal(model.posterior_.scores(), again.posterior_.scores())
+
+
+def test_follows_must_have_an_entry_for_each_row():
+    X, y = load_digits(return_X_y=True)
     with pytest.raises(InputError, match="follows must be"):
-        model.fit(X, y, follows=[True])
+        SelfTrained().fit(X, y, follows=[True])

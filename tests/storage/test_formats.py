@@ -38,7 +38,6 @@ KINDS = {
     "local_expansion": "space centres weights intercepts",
     "logistic": "classes coefficients intercepts",
     "neighbor_vote": "graph readout n_neighbors precomputed prior prior_share reached rows layout",
-    "network": "hidden_weights hidden_bias output_weights output_bias",
     "noisy_network": "mean scale widths parameters",
     "normalize_rows": "norm",
     "outside_classifier": "classifier columns n_classes has_probabilities offsets from_decisions",

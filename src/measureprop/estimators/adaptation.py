@@ -15,16 +15,18 @@ from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.rows import ContextRows, Rows, spread_over, utterances_of
 
-MAX_COEFFICIENTS = 64  # The cost grows with their cube, and the speech needed with their square.
-MAX_SPEAKER_FRAMES = 20_000
-MAX_FITTED_FRAMES = 200_000
-PRIOR_FRAMES = 100  # The identity weighs as much as so many frames, which steadies short speech.
-VARIANCE_FLOOR = 0.01  # of a coefficient's variance over all classes
-N_SWEEPS = 10
+# Wider frames aren't adapted. The time grows with the cube of the width, and the speech that a
+# transform needs with its square.
+MAX_COEFFICIENTS = 64
+MAX_SPEAKER_FRAMES = 20_000  # the size of the sample that a speaker's transform is fitted on
+MAX_FITTED_FRAMES = 200_000  # the size of the sample that the Gaussians are fitted on
+PRIOR_FRAMES = 100  # the pseudo-count that shrinks the transform towards the identity
+VARIANCE_FLOOR = 0.01  # is added to a class's variance, in units of the variance of all frames
+N_SWEEPS = 10  # the number of times that each row of the transform is updated
 
 
 def can_adapt(X: Rows) -> TypeGuard[ContextRows]:
-    """Return whether these are cepstra or the like, with known speakers."""
+    """Return whether the rows are speech with known speakers and narrow frames, such as cepstra."""
     return (
         isinstance(X, ContextRows)
         and X.speakers is not None
@@ -32,8 +34,8 @@ def can_adapt(X: Rows) -> TypeGuard[ContextRows]:
     )
 
 
-def _by_speaker(X: ContextRows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield each speaker's rows, and the utterances that those are in."""
+def _group_by_speaker(X: ContextRows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield each speaker's rows, and the utterances that contain them."""
     assert X.speakers is not None
     utterances = utterances_of(X.centres, X.offsets)
     for rows in pd.Series(utterances).groupby(X.speakers[utterances]).indices.values():
@@ -55,13 +57,13 @@ class SpeakerAdaptation:
         rows = spread_over(X.shape[0], MAX_FITTED_FRAMES)
         scaler = StandardScaler()
         frames = scaler.fit_transform(X.frames[X.centres[rows]].astype(float))
-        # One more frame of mean 0 and variance 1 keeps an empty class finite.
+        # A pseudo-count of one frame with mean 0 and variance 1 keeps an empty class finite.
         counts = probabilities[rows].sum(axis=0, dtype=float)[:, None] + 1
         means = probabilities[rows].T @ frames / counts
         variances = (probabilities[rows].T @ frames**2 + 1) / counts - means**2
         return cls(scaler.mean_, scaler.scale_, means, 1 / (variances + VARIANCE_FLOOR))
 
-    def _transform_for(self, frames: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    def _fit_speaker(self, frames: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         """Fit the transform, whose last column is a shift, one row at a time."""
         n_frames, width = frames.shape
         extended = np.column_stack([frames, np.ones(n_frames)])
@@ -71,27 +73,28 @@ class SpeakerAdaptation:
             np.linalg.inv((extended * precision[:, None]).T @ extended + prior)
             for precision in (probabilities @ self.precisions).T
         ]
-        pulls = (probabilities @ (self.precisions * self.means)).T @ extended + prior[:width]
+        weighted_means = probabilities @ (self.precisions * self.means)
+        cross_moments = weighted_means.T @ extended + prior[:width]
         for _ in range(N_SWEEPS):
-            for row, (inverse, pull) in enumerate(zip(inverses, pulls, strict=True)):
+            for row, (inverse, moment) in enumerate(zip(inverses, cross_moments, strict=True)):
                 cofactors = np.append(np.linalg.inv(transform[:, :width])[:, row], 0)
-                # The log determinant makes the cofactors' weight the root of a quadratic.
-                square, linear = cofactors @ inverse @ cofactors, cofactors @ inverse @ pull
+                # Because of the log determinant, the best weight is the root of a quadratic.
+                square, linear = cofactors @ inverse @ cofactors, cofactors @ inverse @ moment
                 weight = (np.sqrt(linear**2 + 4 * square * n_frames) - linear) / (2 * square)
-                transform[row] = (weight * cofactors + pull) @ inverse
+                transform[row] = (weight * cofactors + moment) @ inverse
         return transform
 
-    def adapted(self, X: ContextRows, probabilities: np.ndarray) -> ContextRows:
-        """Return the same rows over transformed frames, which keep their units."""
+    def adapt(self, X: ContextRows, probabilities: np.ndarray) -> ContextRows:
+        """Return the same rows with each speaker's frames transformed, in their original units."""
 
-        def standardised(frames: np.ndarray | slice) -> np.ndarray:
+        def standardize(frames: np.ndarray | slice) -> np.ndarray:
             return (X.frames[frames] - self.centre) / self.scale
 
-        adapted = np.zeros(X.frames.shape, np.float32)
-        for rows, utterances in _by_speaker(X):
+        result = np.zeros(X.frames.shape, np.float32)
+        for rows, utterances in _group_by_speaker(X):
             sample = rows[spread_over(len(rows), MAX_SPEAKER_FRAMES)]
-            transform = self._transform_for(standardised(X.centres[sample]), probabilities[sample])
+            transform = self._fit_speaker(standardize(X.centres[sample]), probabilities[sample])
             for frames in map(slice, X.offsets[utterances], X.offsets[utterances + 1]):
-                moved = standardised(frames) @ transform[:, :-1].T + transform[:, -1]
-                adapted[frames] = self.centre + self.scale * moved
-        return replace(X, frames=adapted)
+                moved = standardize(frames) @ transform[:, :-1].T + transform[:, -1]
+                result[frames] = self.centre + self.scale * moved
+        return replace(X, frames=result)

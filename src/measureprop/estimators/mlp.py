@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
@@ -12,19 +11,19 @@ from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.rows import Matrix, MatrixLike
 from measureprop.estimators.base import PartlyLabelledClassifier
-from measureprop.estimators.predictors import Network
+from measureprop.estimators.network import Network, fit_scaler
 from measureprop.estimators.third_party import allowing_many_classes
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import Seed, check_flag, check_number
 from measureprop.utils.warnings import filter_warnings
 
-BATCH = 200
-MIN_EPOCHS = 10
+BATCH_SIZE = 200
+MIN_EPOCHS = 10  # however many rows there are, and so however many updates that takes
 
 
 def training_bytes(n_labelled: int, n_columns: int) -> int:
-    """Return the size of the training set, which is held plain and scaled, in both precisions."""
+    """Estimate the memory of the training set, which is held raw and scaled, in both precisions."""
     return 24 * n_labelled * n_columns
 
 
@@ -42,16 +41,17 @@ def _train(network: MLPClassifier, X: Matrix, y: np.ndarray) -> None:
             raise
 
 
-def _on_unscaled_input(network: MLPClassifier, scaler: StandardScaler) -> Network:
+def _convert(network: MLPClassifier, scaler: StandardScaler) -> Network:
+    """Fold the scaling into the first layer, so that sparse rows can stay sparse."""
     hidden, output = (layer.astype(float) for layer in network.coefs_)
     hidden_bias, output_bias = (bias.astype(float) for bias in network.intercepts_)
     hidden /= scaler.scale_[:, None]
     if scaler.with_mean:
         hidden_bias -= scaler.mean_ @ hidden
-    if output.shape[1] == 1:  # one logistic output becomes two softmax ones
+    if output.shape[1] == 1:  # One logistic output becomes two softmax outputs.
         output = np.hstack([np.zeros_like(output), output])
         output_bias = np.append(0, output_bias)
-    return Network(hidden, hidden_bias, output, output_bias)
+    return Network.from_layers([(hidden, hidden_bias), (output, output_bias)])
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -61,14 +61,25 @@ class SupervisedMLP(PartlyLabelledClassifier):
     Parameters
     ----------
     hidden_units : int
+        The width of the hidden layer.
     l2 : float
-        scikit-learn's `alpha`.
+        The weight of the L2 penalty, which scikit-learn calls `alpha`.
     standardize : bool
         Scale each column to unit variance. If False, all columns share one factor.
     n_updates : int
-        The budget of Adam steps. Every row is seen at least 10 times; a plateau ends training.
+        The number of Adam steps, which is raised if it allows fewer than 10 passes over the rows.
+        Training ends earlier if the loss stops falling.
     unlabeled, n_jobs, random_state
         As in `MeasurePropagation`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, truth = load_iris(return_X_y=True)
+    >>> y = truth.copy()
+    >>> y[1::2] = -1
+    >>> SupervisedMLP(hidden_units=32, random_state=0).fit(X, y).score(X, truth) > 0.8
+    True
     """
 
     hidden_units: int = 512
@@ -90,24 +101,22 @@ class SupervisedMLP(PartlyLabelledClassifier):
         return Footprint(fixed=training_bytes(sizes.n_labelled, sizes.n_columns))
 
     def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
-        """Train on those rows of X, of shape (n_samples, n_features), that y has a label for."""
+        """Train on the labelled rows of X, which has the shape (n_samples, n_features)."""
         self.check_settings()
         rows = self._checked_rows(X, reset=True)
         labels = self._encode(y, rows.shape[0])
         training = rows[np.flatnonzero(self.labelled_)].astype(float)
-        scaler = StandardScaler(with_mean=not sp.issparse(training)).fit(training)
-        if not self.standardize:
-            scaler.scale_[:] = np.sqrt(scaler.var_.mean()) or 1.0
-        n_batches = -(-training.shape[0] // BATCH)
+        scaler = fit_scaler(training, self.standardize)
+        n_batches = -(-training.shape[0] // BATCH_SIZE)
         network = MLPClassifier(
             (self.hidden_units,),
             alpha=self.l2,
-            batch_size=min(BATCH, training.shape[0]),
+            batch_size=min(BATCH_SIZE, training.shape[0]),
             max_iter=max(MIN_EPOCHS, self.n_updates // n_batches),
             random_state=self.random_state,
         )
         with limit_threads(self.n_jobs):
             _train(network, scaler.transform(training).astype(np.float32), labels.indices)
-        self.predictor_ = _on_unscaled_input(network, scaler)
+        self.predictor_ = _convert(network, scaler)
         self.n_iter_ = network.n_iter_
         return self

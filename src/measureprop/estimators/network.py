@@ -1,80 +1,108 @@
-"""A perceptron that is trained on noisy inputs and soft targets, which scikit-learn's can't be."""
+"""A multilayer perceptron, and its training on noisy inputs and soft targets.
+
+scikit-learn's `MLPClassifier` supports neither, so `Trainer` does its own backpropagation.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import DTypeLike
 from scipy.special import softmax
 from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.rows import Matrix, Rows, blocks_of, dense, spread_over
+from measureprop.estimators.predictors import LazyPredictor
 from measureprop.runtime.threads import compiled
 
 DROPOUT = 0.2
 WEIGHT_DECAY = 0.02
-WARM_UP_SHARE = 0.15
-SCALED_ROWS = 20_000
-RANDOM_POOL = 1 << 20  # Slices of a pool of random numbers are reused, as they are slow to make.
+WARM_UP_SHARE = 0.15  # The learning rate rises during this share of the steps, and then falls.
+MAX_SCALER_ROWS = 20_000  # The inputs' means and scales are estimated from at most this many rows.
+# Drawing random numbers is slow, so the noise and the dropout masks are slices of pools this long.
+POOL_SIZE = 1 << 20
+Layer = tuple[np.ndarray, np.ndarray]  # weights of shape (n_inputs, n_outputs), and biases
+
+
+def fit_scaler(X: Matrix, standardize: bool) -> StandardScaler:
+    """Fit a scale for each column or, unless `standardize`, one scale for all columns."""
+    scaler = StandardScaler(with_mean=not sp.issparse(X)).fit(X)
+    if not standardize:
+        scaler.scale_[:] = np.sqrt(scaler.var_.mean()) or 1.0
+    return scaler
 
 
 @dataclass
-class NoisyNetwork:
-    """Hidden layers of rectifiers. `parameters` holds each layer's weights and then its biases."""
+class Network(LazyPredictor):
+    """A perceptron with ReLU hidden layers and a softmax output."""
 
-    mean: np.ndarray
-    scale: np.ndarray
     widths: np.ndarray  # of the input, the hidden layers and the output
-    parameters: np.ndarray
+    parameters: np.ndarray  # each layer's weights and then its biases, flattened
+    # These standardise the inputs. They are None if the first layer's weights include the scaling.
+    mean: np.ndarray | None = None
+    scale: np.ndarray | None = None
 
-    def layers(self, values: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Split `parameters`, or an array like it, into each layer's weights and biases."""
+    @classmethod
+    def from_layers(cls, layers: list[Layer]) -> Self:
+        """Make a network whose first layer takes the rows as they are."""
+        widths = np.array([len(layers[0][0]), *(len(biases) for _, biases in layers)])
+        return cls(widths, np.concatenate([part.ravel() for layer in layers for part in layer]))
+
+    @classmethod
+    def initialize(
+        cls, X: Rows, widths: list[int], standardize: bool, rng: np.random.Generator
+    ) -> Self:
+        """Make a network with random weights, whose input scaling is fitted on a sample of X."""
+        sample = dense(X[spread_over(X.shape[0], MAX_SCALER_ROWS)])
+        scaler = fit_scaler(sample.astype(float), standardize)
+        dtype = np.float32 if sample.dtype == np.float32 else float
+        size = sum((n_in + 1) * n_out for n_in, n_out in pairwise(widths))
+        mean, scale = scaler.mean_.astype(dtype), scaler.scale_.astype(dtype)
+        network = cls(np.array(widths), np.zeros(size, np.float32), mean, scale)
+        for weights, _ in network.split_layers(network.parameters):
+            weights[:] = rng.normal(0, len(weights) ** -0.5, weights.shape)
+        return network
+
+    def split_layers(self, values: np.ndarray) -> list[Layer]:
+        """Return views of each layer's part of `parameters`, or of an array of the same size."""
         layers = []
         start = 0
         for n_in, n_out in pairwise(self.widths):
-            both = values[start : start + (n_in + 1) * n_out].reshape(n_in + 1, n_out)
-            layers.append((both[:-1], both[-1]))
-            start += both.size
+            layer = values[start : start + (n_in + 1) * n_out].reshape(n_in + 1, n_out)
+            layers.append((layer[:-1], layer[-1]))
+            start += layer.size
         return layers
 
-    def inputs(self, block: Matrix) -> np.ndarray:
-        return ((dense(block) - self.mean) / self.scale).astype(np.float32, copy=False)
+    def scale_inputs(self, block: Matrix, dtype: DTypeLike = np.float32) -> Matrix:
+        """Return the first layer's input. Scaled inputs are rounded to float32, as in training."""
+        if self.mean is None:
+            return block
+        scaled = (dense(block) - self.mean) / self.scale
+        return scaled.astype(np.float32, copy=False).astype(dtype, copy=False)
 
-    def logits(self, X: Rows, precision: DTypeLike = np.float64) -> np.ndarray:
-        """Score the rows. In float32 it is quicker, but a row's result depends on its batch."""
-        *hidden, (weights, biases) = self.layers(self.parameters)
-        logits = np.empty((X.shape[0], len(biases)), np.float32)
+    def scores(self, X: Rows, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """Return the logits. float32 is faster, but a row's result then depends on its batch."""
+        *hidden_layers, (output_weights, output_biases) = self.split_layers(self.parameters)
+        logits = np.empty((X.shape[0], len(output_biases)), self.parameters.dtype)
         for where, block in blocks_of(X):
-            values = self.inputs(block).astype(precision, copy=False)
-            for layer_weights, layer_biases in hidden:
-                values = np.maximum(values @ layer_weights + layer_biases, 0)
-            logits[where] = values @ weights + biases
+            values = self.scale_inputs(block, dtype)
+            for weights, biases in hidden_layers:
+                values = np.maximum(values @ weights + biases, 0)
+            logits[where] = values @ output_weights + output_biases
         return logits
 
-
-def untrained(
-    X: Rows, widths: list[int], standardize: bool, rng: np.random.Generator
-) -> NoisyNetwork:
-    """Make a random network whose inputs are standardised on a sample of X."""
-    sample = dense(X[spread_over(X.shape[0], SCALED_ROWS)])
-    scaler = StandardScaler().fit(sample.astype(float))
-    if not standardize:
-        scaler.scale_[:] = np.sqrt(scaler.var_.mean()) or 1.0
-    precision = np.float32 if sample.dtype == np.float32 else float
-    size = sum((n_in + 1) * n_out for n_in, n_out in pairwise(widths))
-    mean, scale = scaler.mean_.astype(precision), scaler.scale_.astype(precision)
-    network = NoisyNetwork(mean, scale, np.array(widths), np.zeros(size, np.float32))
-    for weights, _ in network.layers(network.parameters):
-        weights[:] = rng.normal(0, len(weights) ** -0.5, weights.shape)
-    return network
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return softmax(scores.astype(float, copy=False), axis=1)
 
 
 @compiled
 def _adam_step(
     values: np.ndarray, gradient: np.ndarray, moments: np.ndarray, rate: float, step: int
 ) -> None:
-    """Adam with decoupled weight decay. The tiny terms keep dead units out of slow subnormals."""
+    """Take a step of AdamW. The tiny terms keep dead units' moments from becoming subnormal."""
     real = np.float32
     size = real(rate * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
     shrink = real(1 - rate * WEIGHT_DECAY)
@@ -86,47 +114,49 @@ def _adam_step(
 
 
 class Trainer:
-    """Trains a network in place."""
+    """Trains a network in place, with dropout and with Gaussian noise added to its inputs."""
 
-    def __init__(self, network: NoisyNetwork, noise: float, rng: np.random.Generator) -> None:
+    def __init__(self, network: Network, noise: float, rng: np.random.Generator) -> None:
         self.network = network
         self.rng = rng
-        self.noise = noise * rng.standard_normal(RANDOM_POOL, np.float32)
-        self.kept = (rng.random(RANDOM_POOL) > DROPOUT) / np.float32(1 - DROPOUT)
+        self.noise_pool = noise * rng.standard_normal(POOL_SIZE, np.float32)
+        self.dropout_pool = (rng.random(POOL_SIZE) > DROPOUT) / np.float32(1 - DROPOUT)
         self.gradient = np.zeros_like(network.parameters)
 
-    def _from(self, pool: np.ndarray, like: np.ndarray) -> np.ndarray:
+    def _draw(self, pool: np.ndarray, like: np.ndarray) -> np.ndarray:
+        """Return random values from a pool, in the shape of `like`."""
         if like.size >= len(pool):
             return self.rng.choice(pool, like.shape)
         start = self.rng.integers(len(pool) - like.size)
         return pool[start : start + like.size].reshape(like.shape)
 
-    def _set_gradient(self, block: Matrix, targets: np.ndarray) -> None:
-        layers = self.network.layers(self.network.parameters)
-        inputs = self.network.inputs(block)
-        values = [inputs + self._from(self.noise, inputs)]
-        gates = []
+    def backpropagate(self, block: Matrix, targets: np.ndarray) -> None:
+        """Set `gradient` to that of the batch's mean cross-entropy."""
+        layers = self.network.split_layers(self.network.parameters)
+        inputs = self.network.scale_inputs(block)
+        activations = [inputs + self._draw(self.noise_pool, inputs)]
+        masks = []  # Each combines a layer's dropout with the derivative of its ReLU.
         for weights, biases in layers[:-1]:
-            summed = values[-1] @ weights
+            summed = activations[-1] @ weights
             summed += biases
-            gates.append(self._from(self.kept, summed) * (summed > 0))
-            values.append(summed * gates[-1])
+            masks.append(self._draw(self.dropout_pool, summed) * (summed > 0))
+            activations.append(summed * masks[-1])
         weights, biases = layers[-1]
-        error = (softmax(values[-1] @ weights + biases, axis=1) - targets) / len(targets)
-        gradients = self.network.layers(self.gradient)
+        error = (softmax(activations[-1] @ weights + biases, axis=1) - targets) / len(targets)
+        gradients = self.network.split_layers(self.gradient)
         for depth in reversed(range(len(layers))):
-            of_weights, of_biases = gradients[depth]
-            np.matmul(values[depth].T, error, out=of_weights)
-            of_biases[:] = error.sum(axis=0)
+            weight_gradient, bias_gradient = gradients[depth]
+            np.matmul(activations[depth].T, error, out=weight_gradient)
+            bias_gradient[:] = error.sum(axis=0)
             if depth:
-                error = (error @ layers[depth][0].T) * gates[depth - 1]
+                error = (error @ layers[depth][0].T) * masks[depth - 1]
 
     def train(
-        self, batch: Callable[[], tuple[Matrix, np.ndarray]], n_steps: int, top_rate: float
+        self, draw_batch: Callable[[], tuple[Matrix, np.ndarray]], n_steps: int, max_rate: float
     ) -> None:
-        """Run one cycle of the learning rate. `batch` returns rows and their float32 targets."""
+        """Train for one cycle of the learning rate. A batch is rows and their float32 targets."""
         moments = np.zeros((2, len(self.gradient)), np.float32)
         for step in range(1, n_steps + 1):
-            rate = np.interp(step / n_steps, [0, WARM_UP_SHARE, 1], [0, top_rate, top_rate / 100])
-            self._set_gradient(*batch())
+            rate = np.interp(step / n_steps, [0, WARM_UP_SHARE, 1], [0, max_rate, max_rate / 100])
+            self.backpropagate(*draw_batch())
             _adam_step(self.network.parameters, self.gradient, moments, rate, step)

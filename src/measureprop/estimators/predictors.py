@@ -16,7 +16,6 @@ from measureprop.core.rows import (
     Matrix,
     Rows,
     Subset,
-    blocks_of,
     row_numbers,
 )
 from measureprop.deformed.kernel import gaussian
@@ -33,8 +32,8 @@ class Predictor(Protocol):
         """Return the posterior of the rows X, under these names for the classes."""
 
 
-class Formula(ABC):
-    """A predictor that is cheap enough to evaluate whenever rows are asked for."""
+class LazyPredictor(ABC):
+    """A predictor that is so cheap that its posterior recomputes the scores on each request."""
 
     @abstractmethod
     def scores(self, X: Rows) -> np.ndarray: ...
@@ -43,46 +42,28 @@ class Formula(ABC):
     def probabilities(self, scores: np.ndarray) -> np.ndarray: ...
 
     def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
-        return _FormulaPosterior(self, X, classes, runtime.threads)
+        return _LazyPosterior(self, X, classes, runtime.threads)
 
 
-class _FormulaPosterior(Posterior):
-    def __init__(self, formula: Formula, X: Rows, classes: np.ndarray, threads: int | None) -> None:
+class _LazyPosterior(Posterior):
+    def __init__(
+        self, predictor: LazyPredictor, X: Rows, classes: np.ndarray, threads: int | None
+    ) -> None:
         super().__init__(classes, X.shape[0])
-        self._formula = formula
+        self._predictor = predictor
         self._X = X
         self._threads = threads
 
     def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
         with limit_threads(self._threads):
-            return self._formula.scores(Subset(self._X, row_numbers(rows, len(self))))
+            return self._predictor.scores(Subset(self._X, row_numbers(rows, len(self))))
 
     def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
-        return self._formula.probabilities(self.scores(rows))
-
-
-@dataclass
-class Network(Formula):
-    """A perceptron with one hidden layer of rectifiers. Input scaling is part of its weights."""
-
-    hidden_weights: np.ndarray
-    hidden_bias: np.ndarray
-    output_weights: np.ndarray
-    output_bias: np.ndarray
-
-    def scores(self, X: Rows) -> np.ndarray:
-        scores = np.empty((X.shape[0], len(self.output_bias)))
-        for where, block in blocks_of(X):
-            hidden = np.maximum(block @ self.hidden_weights + self.hidden_bias, 0)
-            scores[where] = hidden @ self.output_weights + self.output_bias
-        return scores
-
-    def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return softmax(scores, axis=1)
+        return self._predictor.probabilities(self.scores(rows))
 
 
 @dataclass(kw_only=True)
-class Expansion(Formula):
+class Expansion(LazyPredictor):
     """A weighted sum of functions, one for each centre."""
 
     space: Space

@@ -1,4 +1,4 @@
-"""A noisy classifier that teaches itself on the unlabelled rows, fused with measure propagation."""
+"""Self-training of a perceptron whose answers are fused with those of measure propagation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,82 +6,130 @@ from functools import partial
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
+from scipy.special import softmax
 from sklearn.utils import check_random_state
 
-from measureprop.core.posterior import Posterior
-from measureprop.core.rows import ContextRows, Matrix, MatrixLike, Rows
+from measureprop.core.calibration import log_votes
+from measureprop.core.posterior import BLOCK_ROWS, Posterior, TablePosterior
+from measureprop.core.rows import ContextRows, Index, LazyRows, MatrixLike, Rows
 from measureprop.estimators.adaptation import MAX_COEFFICIENTS, SpeakerAdaptation, can_adapt
 from measureprop.estimators.base import GRAPH_PARAMETERS, GraphClassifier
-from measureprop.estimators.fusion import Fusion, network_rows
-from measureprop.estimators.network import Trainer, untrained
+from measureprop.estimators.network import Network, Trainer
+from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.propagation import MeasurePropagation
-from measureprop.estimators.teacher import Teacher
+from measureprop.estimators.teacher import BATCH_SIZE, Teacher
 from measureprop.graph.graph import Graph
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.progress import tracked
 from measureprop.runtime.settings import Runtime, runtime_or_default
-from measureprop.runtime.threads import limit_threads
+from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import InputError, UnreachedWarning, check_flag, check_number
 from measureprop.utils.warnings import filter_warnings
 
-BATCH = 256
-TOP_RATE = 3e-3
-ROUND_RATE = 2e-3
-ROUND_EPOCHS = 3
-MIN_STEPS = 60
-USUAL_ROUND_STEPS = 1000
-ROWS_PER_ROUND_STEP = 400  # Over four rounds, the perceptron then sees each row about twice.
-MIN_GIVEN_SHARE = 0.15  # At least this share of each batch has given labels,
-MAX_GIVEN_SHARE = 0.7  # and up to this share as they grow in number,
-PLENTY_OF_LABELS = 450_000  # as if they were drawn from no more rows than these.
-N_TABLES = 5  # of rows x classes in float32, at the peak of a round
+SUPERVISED_RATE = 3e-3  # the peak learning rate on the labels alone
+ROUND_RATE = 2e-3  # the peak learning rate in a round of self-training
+MIN_STEPS = 60  # in any phase of training, so that a small data set gets enough updates
+ROUND_EPOCHS = 3  # A round passes over the rows this often, unless `round_steps` ends it earlier.
+DEFAULT_ROUND_STEPS = 1000
+ROWS_PER_ROUND_STEP = 400  # On large data, four rounds then show each row about twice.
+N_TABLES = 5  # the number of float32 arrays of rows x classes that a round holds at its peak
 
 
-def _steps_for(n_rows: int, n_epochs: int, most: int) -> int:
-    return min(most, max(MIN_STEPS, n_epochs * n_rows // BATCH))
+@dataclass
+class _FrameWindows(LazyRows):
+    """Each row is made of the frames at the offsets `window` from one frame of `rows`."""
+
+    rows: ContextRows
+    window: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.shape[0], self.rows.frames.shape[1] * len(self.window)
+
+    def __getitem__(self, rows: Index) -> np.ndarray:
+        return self.rows.around(rows, self.window)
 
 
-def _given_share(n_given: int, n_rows: int) -> float:
-    """Return the labels' share of a batch. Many labels must not be drowned in unlabelled rows."""
-    by_number = min(n_given / PLENTY_OF_LABELS, MAX_GIVEN_SHARE)
-    return max(MIN_GIVEN_SHARE, by_number, n_given / n_rows)
+def _apply_window(X: Rows, window: np.ndarray | None) -> Rows:
+    """Return the network's input, which is X itself unless the model is for speech."""
+    if window is None:
+        return X
+    if not isinstance(X, ContextRows):
+        raise InputError("This model was fitted on recordings, so it can label only recordings.")
+    return _FrameWindows(X, window)
+
+
+@dataclass
+class Fusion:
+    """The predictor of `SelfTrained`: the network's logits plus the graph's weighted log votes."""
+
+    network: Network
+    window: np.ndarray | None
+    vote: Predictor
+    graph_weight: float
+    adaptation: SpeakerAdaptation | None  # if the network was trained on adapted frames
+
+    def scores(self, X: Rows, votes: Posterior, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """Score the rows X, for which `votes` is the graph's answer."""
+        scores = self.network.scores(_apply_window(X, self.window), dtype)
+        for block in row_blocks(len(scores), BLOCK_ROWS):
+            scores[block] += self.graph_weight * log_votes(votes.log_odds(block))
+        return scores
+
+    def fuse(self, X: Rows, votes: Posterior, classes: np.ndarray) -> Posterior:
+        """Combine the two answers. The network has one for every row, so all count as reached."""
+        scores, reached = self.scores(X, votes), np.ones(X.shape[0], bool)
+        return TablePosterior(classes, scores, self.network.probabilities, reached)
+
+    def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
+        votes = self.vote.posterior(X, classes, runtime)
+        with limit_threads(runtime.threads):
+            if self.adaptation and can_adapt(X):
+                first_pass = softmax(self.scores(X, votes), axis=1)
+                X = self.adaptation.adapt(X, first_pass)
+            return self.fuse(X, votes, classes)
+
+
+def _count_steps(n_rows: int, n_epochs: int, max_steps: int) -> int:
+    return min(max_steps, max(MIN_STEPS, n_epochs * n_rows // BATCH_SIZE))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SelfTrained(GraphClassifier):
     """A perceptron trained on noisy rows, then on its own answers, fused with measure propagation.
 
-    The more labels it is given, the more it assumes that they show each class's share of all rows.
+    Its pseudo-labels are shifted towards the labels' class shares, the more so the more labels
+    there are.
 
     Parameters
     ----------
     hidden_units : int
         The width of each of the two hidden layers.
     noise : float
-        The deviation of the noise added to the scaled columns in training.
+        The standard deviation of the noise that training adds to the scaled columns.
     standardize : bool
         Scale each column to unit variance. If False, all columns share one factor.
     n_epochs : int
-        The most passes over the labels before self-training. More noise needs more.
+        The number of passes over the labelled rows before self-training. More noise needs more.
     n_steps : int
-        The most steps of training on the labels.
+        The maximum number of training steps on the labelled rows, whatever `n_epochs` is.
     round_steps : int, optional
-        The most steps in each round of self-training. By default 1,000, or one for every 400 rows
-        if that is more.
+        The maximum number of steps in each round of self-training. By default it is 1,000, or one
+        for every 400 rows if that is more.
     n_rounds : int
         The number of rounds of self-training.
     graph_weight : float
-        The weight of the graph's log votes beside the perceptron's logits.
+        The weight of the graph's log votes, which are added to the perceptron's logits.
     window : sequence of int
         For a corpus: the offsets of the frames that the perceptron sees around each one.
     frame_weight : float
         The weight of a frame's own evidence when the answers are smoothed over time. Features that
-        already include their context need more.
+        already include their context need a higher weight.
     adapt : bool
         For a corpus of cepstra: fit a linear transform to each speaker, from unlabelled speech too.
     mu, nu, n_neighbors, metric, covariance, bandwidth, one_sided, unlabeled, n_jobs, random_state
-        As in `MeasurePropagation`, and so are the attributes that don't concern a solver.
+        As in `MeasurePropagation`. So are the fitted attributes, except those of its solver.
 
     Examples
     --------
@@ -133,24 +181,6 @@ class SelfTrained(GraphClassifier):
         tables = 4 * sizes.n_rows * (N_TABLES * sizes.n_classes + adapted_width)
         return replace(footprint, fixed=footprint.fixed + tables)
 
-    def _batch(
-        self,
-        X: Rows,
-        given: np.ndarray,
-        codes: np.ndarray,
-        targets: np.ndarray | None,
-        rng: np.random.Generator,
-    ) -> tuple[Matrix, np.ndarray]:
-        """Draw labelled rows with their labels and, given `targets`, any rows with those."""
-        share = 1 if targets is None else _given_share(len(given), len(codes))
-        rows = given[rng.integers(len(given), size=round(share * BATCH))]
-        wanted = (codes[rows, None] == np.arange(len(self.classes_))).astype(np.float32)
-        if targets is not None:
-            others = rng.integers(len(codes), size=BATCH - len(rows))
-            rows = np.concatenate([rows, others])
-            wanted = np.concatenate([wanted, targets[others]])
-        return X[rows], wanted
-
     def fit(
         self,
         X: MatrixLike,
@@ -160,15 +190,15 @@ class SelfTrained(GraphClassifier):
         follows: ArrayLike | None = None,
         runtime: Runtime | None = None,
     ) -> Self:
-        """Learn from all rows of X, and from the labels that y has.
+        """Learn from all rows of X, and from the labels in y.
 
         Parameters
         ----------
         X, y, graph, runtime
             As in `MeasurePropagation.fit`.
         follows : bool array of shape (n_samples,), optional
-            For speech: whether each row is the frame after the row before. The answers that the
-            perceptron learns from are then smoothed over time.
+            For speech: whether each row is the frame after the previous row. The pseudo-labels are
+            then smoothed over time.
         """
         self.check_settings()
         runtime = runtime_or_default(runtime, self.n_jobs)
@@ -184,40 +214,39 @@ class SelfTrained(GraphClassifier):
         self.graph_ = propagation.graph_
         teacher = Teacher(codes, follows, len(self.classes_), self.frame_weight)
         with limit_threads(runtime.threads):
-            posterior, fusion = self._self_trained(rows, teacher, propagation)
+            posterior, fusion = self._self_train(rows, teacher, propagation)
         self._set_answers(posterior, fusion)
         return self
 
-    def _supervised(self, seen: Rows, codes: np.ndarray, rng: np.random.Generator) -> Trainer:
-        """Train a new perceptron on the given labels alone."""
-        widths = [seen.shape[1], self.hidden_units, self.hidden_units, len(self.classes_)]
-        trainer = Trainer(untrained(seen, widths, self.standardize, rng), self.noise, rng)
-        given = np.flatnonzero(codes >= 0)
-        n_steps = _steps_for(len(given), self.n_epochs, self.n_steps)
-        trainer.train(partial(self._batch, seen, given, codes, None, rng), n_steps, TOP_RATE)
+    def _train_on_labels(self, X: Rows, teacher: Teacher, rng: np.random.Generator) -> Trainer:
+        """Train a new perceptron on the labelled rows alone."""
+        widths = [X.shape[1], self.hidden_units, self.hidden_units, len(self.classes_)]
+        trainer = Trainer(Network.initialize(X, widths, self.standardize, rng), self.noise, rng)
+        n_steps = _count_steps(len(teacher.labelled), self.n_epochs, self.n_steps)
+        trainer.train(partial(teacher.draw_batch, X, rng), n_steps, SUPERVISED_RATE)
         return trainer
 
-    def _self_trained(
+    def _self_train(
         self, X: Rows, teacher: Teacher, propagation: MeasurePropagation
     ) -> tuple[Posterior, Fusion]:
-        """Return the answers for the rows of X, and the predictor for new ones."""
+        """Return the posterior of the rows of X, and the predictor for new rows."""
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        codes, of_graph = teacher.codes, propagation.posterior_
+        votes = propagation.posterior_
         window = np.array(self.window) if isinstance(X, ContextRows) else None
-        trainer = self._supervised(network_rows(X, window), codes, rng)
-        fusion = Fusion(trainer.network, window, propagation.predictor_, self.graph_weight)
+        trainer = self._train_on_labels(_apply_window(X, window), teacher, rng)
+        fusion = Fusion(trainer.network, window, propagation.predictor_, self.graph_weight, None)
         if self.adapt and can_adapt(X):
-            targets = teacher.targets(fusion.scores(X, of_graph, np.float32))
+            targets = teacher.make_targets(fusion.scores(X, votes, np.float32))
             fusion.adaptation = SpeakerAdaptation.fit(X, targets)
-            X = fusion.adaptation.adapted(X, targets)
+            X = fusion.adaptation.adapt(X, targets)
             # A new perceptron doesn't inherit the mistakes that the first made on unadapted frames.
-            trainer = self._supervised(network_rows(X, window), codes, rng)
+            trainer = self._train_on_labels(_apply_window(X, window), teacher, rng)
             fusion.network = trainer.network
 
-        batch = partial(self._batch, network_rows(X, window), np.flatnonzero(codes >= 0), codes)
-        most_steps = self.round_steps or max(USUAL_ROUND_STEPS, len(codes) // ROWS_PER_ROUND_STEP)
-        n_steps = _steps_for(len(codes), ROUND_EPOCHS, most_steps)
+        draw_batch = partial(teacher.draw_batch, _apply_window(X, window), rng)
+        max_steps = self.round_steps or max(DEFAULT_ROUND_STEPS, X.shape[0] // ROWS_PER_ROUND_STEP)
+        n_steps = _count_steps(X.shape[0], ROUND_EPOCHS, max_steps)
         for _ in tracked(range(self.n_rounds), "self-training", self.n_rounds):
-            targets = teacher.targets(fusion.scores(X, of_graph, np.float32))
-            trainer.train(partial(batch, targets, rng), n_steps, ROUND_RATE)
-        return fusion.fused(X, of_graph, self.classes_), fusion
+            targets = teacher.make_targets(fusion.scores(X, votes, np.float32))
+            trainer.train(partial(draw_batch, targets), n_steps, ROUND_RATE)
+        return fusion.fuse(X, votes, self.classes_), fusion

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from measureprop.core.posterior import Posterior, TablePosterior
 from measureprop.core.rows import EVERY_ROW, Index, Rows, Subset
-from measureprop.estimators.predictors import Network
+from measureprop.estimators.network import Network
 from measureprop.estimators.third_party import ThirdPartyClassifier
 from measureprop.graph.csr import as_weights
 from measureprop.graph.graph import Graph

@@ -16,14 +16,13 @@ from measureprop.core.calibration import Calibration
 from measureprop.core.coverage import Coverage
 from measureprop.core.rows import ContextRows, LazyRows
 from measureprop.estimators.adaptation import SpeakerAdaptation
-from measureprop.estimators.fusion import Fusion
-from measureprop.estimators.network import NoisyNetwork
+from measureprop.estimators.network import Network
 from measureprop.estimators.predictors import (
     CalibratedPredictor,
     KernelExpansion,
     LocalExpansion,
-    Network,
 )
+from measureprop.estimators.self_trained import Fusion
 from measureprop.estimators.third_party import ThirdPartyClassifier
 from measureprop.estimators.vote import ClassifierPrior, NeighborVote
 from measureprop.graph.csr import Csr
@@ -216,8 +215,7 @@ CODECS = {
     "classifier_prior": attribute_codec(ClassifierPrior, "classifier columns n_classes"),
     "kernel_expansion": attribute_codec(KernelExpansion, "space centres sigma weights intercepts"),
     "local_expansion": attribute_codec(LocalExpansion, "space centres weights intercepts"),
-    "network": attribute_codec(Network, "hidden_weights hidden_bias output_weights output_bias"),
-    "noisy_network": attribute_codec(NoisyNetwork, "mean scale widths parameters"),
+    "noisy_network": attribute_codec(Network, "mean scale widths parameters"),
     "fusion": attribute_codec(Fusion, "network window vote graph_weight adaptation"),
     "speaker_adaptation": attribute_codec(SpeakerAdaptation, "centre scale means precisions"),
     "calibration": attribute_codec(Calibration, "weights log_prior"),

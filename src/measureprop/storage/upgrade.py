@@ -12,6 +12,7 @@ import numpy as np
 
 from measureprop.core.coverage import Coverage
 from measureprop.core.rows import dense
+from measureprop.estimators.network import Network
 from measureprop.estimators.vote import NeighborVote
 from measureprop.runtime.storage import read_entry
 from measureprop.speech.alignment.g2p import count_in_contexts
@@ -61,6 +62,12 @@ def _build_from_skops(parts: Parts) -> object:
     return as_arrays(read_records(archive)) or load_archive(archive)
 
 
+def _build_from_two_layers(parts: Parts) -> Network:
+    """Up to version 4, the network of a `SupervisedMLP` had a kind of its own."""
+    hidden = (parts["hidden_weights"], parts["hidden_bias"])
+    return Network.from_layers([hidden, (parts["output_weights"], parts["output_bias"])])
+
+
 # For the kinds whose parts have changed, the function that returns today's parts.
 CHANGED_KINDS: dict[str, Callable[[Parts], Parts]] = {
     "graph": _upgrade_graph,
@@ -68,7 +75,11 @@ CHANGED_KINDS: dict[str, Callable[[Parts], Parts]] = {
     "letter_model": _upgrade_letter_model,
 }
 # For the kinds that are no longer written, the function that builds today's object.
-REMOVED_KINDS: dict[str, Callable[[Parts], object]] = {"layout": dict, "skops": _build_from_skops}
+REMOVED_KINDS: dict[str, Callable[[Parts], object]] = {
+    "layout": dict,
+    "skops": _build_from_skops,
+    "network": _build_from_two_layers,
+}
 
 
 def build_from_any_version(kind: str, parts: Parts) -> Any:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from measureprop.estimators.network import NoisyNetwork
+from measureprop.estimators.network import Network
 from measureprop.hmm.lattice import N_STATES
 from measureprop.speech.alignment import boundaries
 from measureprop.speech.alignment.doubts import (
@@ -65,7 +65,7 @@ class Aligner:
     lexicon: Lexicon
     gaussians: Gaussians
     stay: np.ndarray
-    detector: NoisyNetwork | None = None
+    detector: Network | None = None
     confidence_weights: np.ndarray  # the logistic regression of correctness on the deficit
     typical_ratio: float = Typical().ratio
     typical_deficit: float = Typical().deficit

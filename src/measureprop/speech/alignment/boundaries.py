@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.optimize import isotonic_regression
 from scipy.special import expit
 
-from measureprop.estimators.network import NoisyNetwork, Trainer, untrained
+from measureprop.estimators.network import Network, Trainer
 from measureprop.hmm.lattice import N_STATES, Lattice, forward_backward
 from measureprop.runtime.threads import row_blocks
 from measureprop.speech.formats.segments import Span
@@ -63,7 +63,7 @@ def _gaussian(seconds: np.ndarray, std: float) -> np.ndarray:
     return np.exp(-0.5 * (seconds / std) ** 2)
 
 
-def fit_detector(corpus: list[Recording], seed: int) -> NoisyNetwork | None:
+def fit_detector(corpus: list[Recording], seed: int) -> Network | None:
     """Train the boundary detector on the labelled boundaries. Returns None if they are too few."""
     rng = np.random.default_rng(seed)
     examples, n_examples = [], 0
@@ -85,17 +85,17 @@ def fit_detector(corpus: list[Recording], seed: int) -> NoisyNetwork | None:
         chosen = rng.integers(len(rows), size=BATCH_SIZE)
         return rows[chosen], targets[chosen]
 
-    network = untrained(rows, [rows.shape[1], 128, 128, 2], True, rng)
+    network = Network.initialize(rows, [rows.shape[1], 128, 128, 2], True, rng)
     Trainer(network, INPUT_NOISE, rng).train(draw_batch, N_STEPS, MAX_LEARNING_RATE)
     return network
 
 
-def refine_boundaries(times: np.ndarray, spectrum: Spectrum, detector: NoisyNetwork) -> np.ndarray:
+def refine_boundaries(times: np.ndarray, spectrum: Spectrum, detector: Network) -> np.ndarray:
     """Move each boundary to the mean of its candidates, weighted by the detector's output."""
     moved = times.copy()
     for block in row_blocks(len(times), 512):
         distances, rows = spectrum.describe_candidates(times[block])
-        probabilities = expit(np.diff(detector.logits(rows).astype(float))).reshape(distances.shape)
+        probabilities = expit(np.diff(detector.scores(rows).astype(float))).reshape(distances.shape)
         weights = (probabilities**2 + 1e-12) * _gaussian(distances, PRIOR_STD)
         moved[block] += np.average(distances, axis=1, weights=weights)
     return moved
