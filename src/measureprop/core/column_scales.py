@@ -100,7 +100,7 @@ class ColumnScales:
     def standard(cls, rows: Rows) -> Self:
         return cls(np.full(rows.shape[1], np.nan), [])
 
-    def weighted(self, rows: Rows, y: np.ndarray) -> np.ndarray:
+    def weight_by_labels(self, rows: Rows, y: np.ndarray) -> np.ndarray:
         """Return scales that weigh each column by the share of its variance that `y` explains."""
         if sp.issparse(rows):
             raise InputError("covariance='weighted' needs dense features.")
@@ -119,14 +119,14 @@ class ColumnScales:
         spread = rows[_sample(np.arange(len(y)))].std(axis=0, dtype=float)
         return weights * _fill_default_scales(self.scales, spread)
 
-    def without(self, columns: list[TestedColumn]) -> np.ndarray:
+    def exclude(self, columns: list[TestedColumn]) -> np.ndarray:
         """Return the scales, with 0 for the features of these columns."""
         scales = self.scales.copy()
         for column in columns:
             scales[column.features] = 0
         return scales
 
-    def irrelevant(self, rows: Rows, y: np.ndarray) -> list[TestedColumn]:
+    def find_irrelevant(self, rows: Rows, y: np.ndarray) -> list[TestedColumn]:
         """Find the columns that would only add noise to the distances, given the labels `y`."""
         others = self._unrelated(rows, y)
         if not self.texts:
@@ -134,13 +134,13 @@ class ColumnScales:
         given = _sample(np.flatnonzero(y >= 0))
         labelled, classes = rows[given], y[given]
         texts = [c for c in self.texts if not _tells_classes_apart(c, labelled, classes)]
-        if not self.without(others + texts).any():  # No feature would be left.
+        if not self.exclude(others + texts).any():  # No feature would be left.
             return others
         spread = rows[_sample(np.arange(len(y)))].std(axis=0)
 
         def agreement(left_out: list[TestedColumn]) -> float:
             """Return the share of nearby labelled rows that have the same class."""
-            scales = _fill_default_scales(self.without(left_out), spread)
+            scales = _fill_default_scales(self.exclude(left_out), spread)
             near, far = _nearby_pairs(labelled * scales)
             return np.mean(classes[near] == classes[far]) if (scales * spread).any() else 0
 
@@ -162,7 +162,7 @@ class ColumnScales:
             return []
         sample = rows[_sample(np.arange(len(y)))]
         spread = sample.std(axis=0)
-        scales = _fill_default_scales(self.without(doubted), spread)
+        scales = _fill_default_scales(self.exclude(doubted), spread)
         if not (scales * spread).any():  # there is nothing else to go by
             return []
 

@@ -36,7 +36,7 @@ class Coverage:
     usual_size: np.ndarray  # the median magnitude
 
     @classmethod
-    def of(cls, rows: Rows, dataset: Dataset) -> Self:
+    def fit(cls, rows: Rows, dataset: Dataset) -> Self:
         """Measure the training `rows`, whose columns `dataset` describes."""
         return cls.measure(rows, len(dataset.origin.column_names), _serial_columns(dataset))
 
@@ -80,7 +80,7 @@ class Coverage:
                 "model on rows like these."
             )
 
-    def far_rows(self, dataset: Dataset) -> np.ndarray:
+    def find_far_rows(self, dataset: Dataset) -> np.ndarray:
         """Mark the rows far outside the range. Raises if a column seems to be in another unit."""
         self._refuse_other_units(dataset)
         blocks = blocks_of(dataset.rows)

@@ -44,7 +44,7 @@ def have_unit_length(rows: Rows) -> bool:
     return bool(np.allclose(lengths[lengths > 0], 1, atol=0.01))
 
 
-def linear_scaler(rows: Rows, texts: list[slice]) -> Any:
+def make_linear_scaler(rows: Rows, texts: list[slice]) -> Any:
     """Return the transformer to put before a linear model. `texts` are the features of text."""
     standard = StandardScaler(with_mean=not sp.issparse(rows))
     parts = [(f"text {number}", Normalizer(), features) for number, features in enumerate(texts)]
@@ -54,7 +54,7 @@ def linear_scaler(rows: Rows, texts: list[slice]) -> Any:
     return ColumnTransformer(parts, remainder=standard, transformer_weights=weights)
 
 
-def ignoring_text(estimator: Any, texts: list[slice]) -> Pipeline:
+def hide_text_from(estimator: Any, texts: list[slice]) -> Pipeline:
     """Return a pipeline that hides the features of text, which come last, from the estimator."""
     others = ColumnTransformer([("others", "passthrough", slice(0, texts[0].start))])
     return make_pipeline(others, estimator)

@@ -58,7 +58,7 @@ def _named_markers(labels: Collection[str], unlabeled: Markers) -> list[str]:
     return [label for label in labels if folded(label) in named]
 
 
-def label_meanings(counts: Counter[str], unlabeled: Markers) -> dict[str, str]:
+def map_labels_to_classes(counts: Counter[str], unlabeled: Markers) -> dict[str, str]:
     """Map each cell's text to the name of its class, or to "" if it is unlabelled.
 
     `unlabeled` names the markers of a gap besides the empty cell. With None they are looked for.

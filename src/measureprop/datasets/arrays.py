@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from measureprop.core.dataset import Dataset, checked_groups, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
-from measureprop.core.label_column import label_meanings
+from measureprop.core.label_column import map_labels_to_classes
 from measureprop.core.labels import classes_and_codes, codes_of
 from measureprop.core.origin import Origin
 from measureprop.core.posterior import BLOCK_ROWS, Posterior
@@ -108,7 +108,7 @@ def _class_names(labels: np.ndarray, unlabeled: int | str | None) -> np.ndarray:
     for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
         counts[cell] += count
     marker = "" if unlabeled is None else unlabeled
-    meanings = label_meanings(counts, None if marker == -1 else marker)
+    meanings = map_labels_to_classes(counts, None if marker == -1 else marker)
     return np.array([meanings[cell] for cell in cells])[codes]
 
 

@@ -19,7 +19,7 @@ from measureprop.speech.formats.phones import PHONES_61
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.recording import Recording
 from measureprop.tables.files import read_cells
-from measureprop.tables.numbers import numbers_of
+from measureprop.tables.numbers import parse_numbers
 from measureprop.utils.checks import InputError, check_choice, setting
 from measureprop.utils.text import printable
 
@@ -39,7 +39,7 @@ def _side(conversation: str, channel: int) -> str:
 
 def _read_locations(path: Path) -> dict[str, Location]:
     table = read_cells(path, ["segment", "conversation", "side", "start", "end"])
-    times = numbers_of(table, [table.find("start"), table.find("end")], "auto")
+    times = parse_numbers(table, [table.find("start"), table.find("end")], "auto")
     columns = (table.text(table.find(name)) for name in ("segment", "conversation", "side"))
     locations = {}
     rows = zip(table.cells.index, *columns, times.tolist(), strict=True)

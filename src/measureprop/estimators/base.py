@@ -190,7 +190,7 @@ class GraphClassifier(PartlyLabelledClassifier):
     ) -> Graph:
         settings: dict[str, Any] = self._graph_settings() | {"random_state": self.random_state}
         if self.covariance == WEIGHTED:
-            scales = ColumnScales.standard(X).weighted(X, class_codes(labels))
+            scales = ColumnScales.standard(X).weight_by_labels(X, class_codes(labels))
             settings |= {"covariance": "diagonal", "column_scales": scales}
         return Graph.build(X, **settings, runtime=runtime, n_parts=n_parts)
 

@@ -115,7 +115,7 @@ class Model:
             encoder=dataset.origin.encoder,
             decoder=trained.decoder,
             calibration=trained.calibrations.of_new_rows,
-            coverage=Coverage.of(dataset.rows, dataset) if has_units else None,
+            coverage=Coverage.fit(dataset.rows, dataset) if has_units else None,
             aligner=trained.aligning.aligner if trained.aligning else None,
         )
 
@@ -127,7 +127,7 @@ class Model:
                 f"The model was fitted on rows of {self.n_columns} numbers, "
                 f"but these have {rows.shape[1]}."
             )
-        is_far = self.coverage.far_rows(dataset) if self.coverage else None
+        is_far = self.coverage.find_far_rows(dataset) if self.coverage else None
         posterior = self.predictor.posterior(rows, self.classes, runtime)
         if self.calibration:
             posterior = self.calibration.apply(posterior)

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from measureprop.core.dataset import Dataset, without_labels
-from measureprop.core.feature_kinds import ignoring_text, linear_scaler
+from measureprop.core.feature_kinds import hide_text_from, make_linear_scaler
 from measureprop.core.rows import Matrix, Subset, blocks_of, values_per_row
 from measureprop.estimators.third_party import allowing_many_classes
 from measureprop.metrics.confusion import Confusion, confusion, held_out_rows
@@ -49,9 +49,9 @@ def _model(dataset: Dataset, n_labels: int, n_classes: int, seed: int) -> tuple[
         per_tree = min(n_labels, ROWS_PER_TREE)
         forest = RandomForestClassifier(max_samples=per_tree, random_state=seed)
         if texts:  # The many features of a name would crowd out the other columns.
-            forest = ignoring_text(forest, texts)
+            forest = hide_text_from(forest, texts)
         return "a random forest", forest
-    scaler = linear_scaler(dataset.rows, texts)
+    scaler = make_linear_scaler(dataset.rows, texts)
     return "logistic regression", make_pipeline(scaler, LogisticRegression(max_iter=LINEAR_STEPS))
 
 

@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.dataset import Dataset
-from measureprop.core.feature_kinds import ignoring_text, linear_scaler
+from measureprop.core.feature_kinds import hide_text_from, make_linear_scaler
 from measureprop.core.proportions import checked_proportions
 from measureprop.core.rows import Rows
 from measureprop.estimators.base import GRAPH_PARAMETERS
@@ -77,9 +77,9 @@ def _forests(estimator: Any) -> list[RandomForestClassifier]:
 def _suited_to_text(estimator: Any, rows: Rows, texts: list[slice]) -> Any:
     """Keep a pipeline from standardising text, and a forest from losing other columns among it."""
     if isinstance(estimator, Pipeline) and repr(estimator[0]) == repr(StandardScaler()):
-        estimator.steps[0] = (estimator.steps[0][0], linear_scaler(rows, texts))
+        estimator.steps[0] = (estimator.steps[0][0], make_linear_scaler(rows, texts))
     elif isinstance(estimator, RandomForestClassifier) and texts and texts[0].start:
-        return ignoring_text(estimator, texts)
+        return hide_text_from(estimator, texts)
     elif isinstance(estimator, VotingClassifier):
         voters = estimator.estimators
         estimator.estimators = [(name, _suited_to_text(one, rows, texts)) for name, one in voters]

@@ -87,12 +87,12 @@ class Task:
         dataset = self.dataset
         if y is None or dataset.column_scales is None or dataset.weights is not None:
             return []
-        return dataset.column_scales.irrelevant(dataset.rows, y)
+        return dataset.column_scales.find_irrelevant(dataset.rows, y)
 
     def column_scales(self, y: np.ndarray | None) -> np.ndarray | None:
         """Return how much each feature of a mixed table counts, in a fit on these labels."""
         columns = self.dataset.column_scales
-        return columns.without(self.irrelevant_columns(y)) if columns else None
+        return columns.exclude(self.irrelevant_columns(y)) if columns else None
 
     def graph(self, y: np.ndarray | None = None, **changes: Any) -> Graph:
         """Return the graph for a fit on `y`, with these changes to its settings.
@@ -105,7 +105,7 @@ class Task:
         scales = self.column_scales(y)
         if settings.covariance == WEIGHTED and y is not None and self.dataset.weights is None:
             columns = self.dataset.column_scales or ColumnScales.standard(self.dataset.rows)
-            scales = columns.weighted(self.dataset.rows, y)
+            scales = columns.weight_by_labels(self.dataset.rows, y)
         settings = settings.resolved()
         rows = [self.dataset.fingerprint, len(self.dataset.labels), self.plan.n_parts]
         key = digest(asdict(settings), scales, rows)

@@ -16,7 +16,7 @@ from measureprop.features.texts import encoded_texts
 from measureprop.tables import kinds
 from measureprop.tables.dates import date_order, days_of
 from measureprop.tables.files import Cells
-from measureprop.tables.numbers import is_gap, numbers_of, strip_unit
+from measureprop.tables.numbers import is_gap, parse_numbers, strip_unit
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed, listed
 
@@ -119,7 +119,7 @@ class Encoding:
                 column.date_order = date_order(table, at, otherwise)
                 numbers[:, index] = days_of(table, at, column.date_order, advice)
         others = [at for at, column in self.numeric.items() if column.kind != kinds.DATES]
-        numbers[:, ~is_date] = numbers_of(table, others, decimal, advice, gaps=gaps)
+        numbers[:, ~is_date] = parse_numbers(table, others, decimal, advice, gaps=gaps)
         return numbers
 
     def fit(self, numbers: np.ndarray) -> Self:

@@ -12,7 +12,7 @@ from measureprop.core.edges import undirected
 from measureprop.tables.edge_files import ENDS, UNNAMED, WEIGHT_NAME, end_columns, read_edge_cells
 from measureprop.tables.files import Cells, plain
 from measureprop.tables.kinds import NUMBERS, kind_of
-from measureprop.tables.numbers import numbers_of
+from measureprop.tables.numbers import parse_numbers
 from measureprop.tables.roles import default_id_columns
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.spelling import matching_names
@@ -113,7 +113,7 @@ class EdgeList:
         column = self._weight_column(weight_name)
         weights = np.ones(len(ends))
         if column is not None:
-            weights = numbers_of(table, [column], decimal)[:, 0]
+            weights = parse_numbers(table, [column], decimal)[:, 0]
         if weights.min() < 0:
             row = table.cells.index[weights.argmin()]
             raise InputError(f"{table.path}, row {row}: a weight must not be negative.")

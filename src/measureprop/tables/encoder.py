@@ -87,8 +87,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         dataset = self._load(frame, codes_of(y, -1, len(frame))[1], None)
         columns, scales = dataset.column_scales, None
         if columns is not None:
-            irrelevant = [] if y is None else columns.irrelevant(dataset.rows, dataset.labels)
-            scales = columns.without(irrelevant)
+            irrelevant = [] if y is None else columns.find_irrelevant(dataset.rows, dataset.labels)
+            scales = columns.exclude(irrelevant)
         self.encoding_ = dataset.origin.preprocessing
         self.space_ = Space.fit(dataset.rows, covariance="diagonal", column_scales=scales)
         return dataset

@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from measureprop.core.label_column import Markers, label_meanings
+from measureprop.core.label_column import Markers, map_labels_to_classes
 from measureprop.core.labels import check_class_count
 from measureprop.tables.files import Cells
 from measureprop.tables.numbers import looks_numeric, split_unit
@@ -72,7 +72,7 @@ def read_labels(table: Cells, column: int, unlabeled: Markers, *, check: bool) -
     typed, name = table.text(column), table.names[column]
     lists = _list_items(set(typed))
     cells = [";".join(lists[cell]) if cell in lists else cell for cell in typed]
-    meanings = label_meanings(Counter(cells), unlabeled)
+    meanings = map_labels_to_classes(Counter(cells), unlabeled)
     given = np.array([meanings[cell] for cell in cells], object)
     counts = Counter(given[given != ""])
     check_class_count(len(counts), f"The cells of the label column {name!r}")

@@ -129,7 +129,7 @@ def _by_either_mark(table: Cells, columns: Sequence[int]) -> np.ndarray:
     return by_comma if np.isfinite(by_comma).sum() > np.isfinite(by_point).sum() else by_point
 
 
-def numbers_of(
+def parse_numbers(
     table: Cells, columns: Sequence[int], decimal: str, advice: str = "", *, gaps: bool = False
 ) -> np.ndarray:
     """Parse columns, by default with the only decimal mark that fits the whole table.
