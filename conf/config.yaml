@@ -10,27 +10,27 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-# A comment on the line above a key is its entry in docs/configuration.md.
+# A comment on the line above a key becomes its description in docs/configuration.md.
 
-# The share of the label pool that keeps its labels. Your own data and fixed splits set it to 1.
+# The share of the label pool that the method is given. It is 1 for your own data and for fixed splits.
 fraction: 0.05
-# If set, so many labels of each class are drawn in place of `fraction`.
+# The number of labels to draw from each class, in place of `fraction`.
 labels_per_class: null
-# What is drawn: `rows`, as in the paper, or `utterances`, as people label. Scattered frames flatter every method.
+# Whether to draw single `rows`, as in the paper, or whole `utterances`, as people label them. Single frames give every method a higher score.
 draw: rows
 # Seeds the draw of the labels and any split. It never changes the graph, so seeds share one.
 seed: 0
-# Bounds the threads of the solver, BLAS, torch and the neighbour search. By default all cores.
+# The maximum number of threads for the solver, BLAS, torch and the neighbour search. By default all cores.
 threads: null
 # The folder of the runs and of the MLflow store.
 results_dir: results
 # The folder of cached features and graphs. By default `cache` within `results_dir`.
 cache_dir: null
-# A device of torch, such as `cuda`, for pretrained encoders and the exact search.
+# A torch device, such as `cuda`, for pretrained encoders and the exact search.
 device: cpu
-# A size such as `8GB`, beyond which stages work from disk. By default three quarters of the memory.
+# A size such as `8GB`. A stage that would need more memory works from disk. By default three quarters of the memory.
 memory_limit: null
-# How often the solver saves its state. With `null` it never does.
+# The seconds between the solver's checkpoints. With `null` it saves none.
 checkpoint_seconds: 600
 # Whether to write predictions for your own speech, table or arrays.
 export: true

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from sphinx.cmd.build import build_main
 
-from docs.api_page import api_page
+from docs.api_page import format_api_page
 from docs.config_files import generate_config_files, read_config_files
-from docs.configuration_page import configuration_page
+from docs.configuration_page import format_configuration_page
 
 DOCS = Path(__file__).resolve().parent
 
@@ -32,8 +32,8 @@ def update(path: Path, text: str | None) -> None:
 generated = generate_config_files()
 for config_file in sorted({*generated, *read_config_files()}):
     update(config_file, generated.get(config_file))
-update(DOCS / "api.md", api_page())
-update(DOCS / "configuration.md", configuration_page())  # It reads the files in conf/.
+update(DOCS / "api.md", format_api_page())
+update(DOCS / "configuration.md", format_configuration_page())  # It reads the files in conf/.
 
 # The source is the whole checkout, so that the same links work on the site and in the repository.
 site = DOCS.parent / "build" / "site"

@@ -14,7 +14,7 @@ parameters and examples, which `help()` shows too.
 """
 
 
-def public_names() -> dict[str, dict[str, object]]:
+def list_public_names() -> dict[str, dict[str, object]]:
     """Return each module's public objects. One that several modules offer goes under the first."""
     found: dict[str, dict[str, object]] = {}
     for module in map(import_module, MODULES):
@@ -24,23 +24,23 @@ def public_names() -> dict[str, dict[str, object]]:
     return found
 
 
-def _summary(documented: object) -> str:
+def _summarise(documented: object) -> str:
     first_paragraph = str(inspect.getdoc(documented)).partition("\n\n")[0]
     return " ".join(first_paragraph.split()).replace("|", r"\|")
 
 
-def api_page(*, for_site: bool = False) -> str:
+def format_api_page(*, for_site: bool = False) -> str:
     parts = [INTRODUCTION]
-    for module, names in public_names().items():
-        parts.append(f"## `{module}`\n\n{_summary(import_module(module))}\n")
+    for module, names in list_public_names().items():
+        parts.append(f"## `{module}`\n\n{_summarise(import_module(module))}\n")
         rows = ["| name | what it is |", "|---|---|"]
         for name, documented in names.items():
             link = f"{{py:obj}}`~{module}.{name}`" if for_site else f"`{name}`"
-            rows.append(f"| {link} | {_summary(documented)} |")
+            rows.append(f"| {link} | {_summarise(documented)} |")
         parts.append("\n".join(rows) + "\n")
     if for_site:
         parts.append("## In detail\n")
-        for module, names in public_names().items():
+        for module, names in list_public_names().items():
             for name, documented in names.items():
                 kind = "class" if inspect.isclass(documented) else "function"
                 parts.append(f"```{{eval-rst}}\n.. auto{kind}:: {module}.{name}\n```\n")

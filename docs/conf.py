@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sphinx.application import Sphinx
 
-from docs.api_page import api_page
+from docs.api_page import format_api_page
 
 project = "measureprop"
 root_doc = "README"
@@ -20,21 +20,21 @@ autodoc_default_options = {"members": True, "inherited-members": "tuple, BaseExc
 napoleon_use_ivar = True
 
 
-def _complete(app: Sphinx, page: str, source: list[str]) -> None:
+def _extend_page(app: Sphinx, page: str, source: list[str]) -> None:
     """Add what only the site can show: the API in detail, and a menu of the README's table."""
     if page == "docs/api":
-        source[0] = api_page(for_site=True)
+        source[0] = format_api_page(for_site=True)
     if page == root_doc:
         table = Path(app.srcdir, "README.md").read_text("utf-8").partition("## Manual")[2]
         pages = "\n".join(dict.fromkeys(re.findall(r"\]\((\S+)\.md\)", table)))
         source[0] += f"\n```{{toctree}}\n:hidden:\n{pages}\n```\n"
 
 
-def _is_left_out(app: Sphinx, kind: str, name: str, member: object, skip: bool, _: object) -> bool:
+def _is_skipped(app: Sphinx, kind: str, name: str, member: object, skip: bool, _: object) -> bool:
     """Leave out what our classes inherit from scikit-learn, whose own manual describes it."""
     return skip or str(getattr(member, "__module__", "")).startswith("sklearn")
 
 
 def setup(app: Sphinx) -> None:
-    app.connect("autodoc-skip-member", _is_left_out)
-    app.connect("source-read", _complete)
+    app.connect("autodoc-skip-member", _is_skipped)
+    app.connect("source-read", _extend_page)

@@ -97,7 +97,7 @@ def _format_table(group: str, paths: list[Path]) -> str:
     return "\n".join(rows) + "\n"
 
 
-def configuration_page() -> str:
+def format_configuration_page() -> str:
     parts = [INTRODUCTION, "## Top-level keys\n", _format_table("", [CONFIG_DIR / "config.yaml"])]
     for group in ("dataset", "features", "graph", "method", "tune"):
         paths = sorted((CONFIG_DIR / group).glob("*.yaml"))

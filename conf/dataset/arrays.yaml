@@ -4,7 +4,7 @@ defaults:
 dataset:
   name: arrays
   _target_: measureprop.datasets.arrays.UserArrays
-  # A .npy file of rows x features. It is mapped, so it may exceed memory. Or a sparse matrix from `scipy.sparse.save_npz`.
+  # A .npy file of rows x features, or a sparse matrix from `scipy.sparse.save_npz`. A .npy file is memory-mapped, so it may be larger than memory.
   path: null
   # A .npy file with a label for each row.
   labels: null

@@ -4,13 +4,13 @@ defaults:
 dataset:
   name: librispeech_utterances
   _target_: measureprop.datasets.librispeech.LibriSpeechUtterances
-  # The unpacked corpus. By default `LIBRISPEECH_ROOT`, and failing that it is downloaded once.
+  # The unpacked corpus. By default `LIBRISPEECH_ROOT`, and without it the corpus is downloaded once.
   root: null
-  # Where it is downloaded from.
+  # The address that the corpus is downloaded from.
   url: https://www.openslr.org/resources/31/train-clean-5.tar.gz
-  # So many minutes of utterances keep their alignments. Switchboard has 75.
+  # The minutes of speech that keep their alignments. Switchboard has 75.
   labelled_minutes: 75
-  holdout: 0.2 # of the labelled utterances; half as many again are the dev set
+  holdout: 0.2
   test_seed: null
   unlabeled_fraction: 1.0
 fraction: 1.0

@@ -2,9 +2,9 @@
 dataset:
   name: mnist
   _target_: measureprop.datasets.mnist.Mnist
-  # The folder of the IDX files. By default `MNIST_ROOT`, and failing that they come from OpenML.
+  # The folder of the IDX files. By default `MNIST_ROOT`, and without it they are downloaded from OpenML.
   root: null
-  # Use only so many of the 70,000 images.
+  # The number of images to use. By default all 70,000.
   n_samples: null
 graph:
   metric: cosine

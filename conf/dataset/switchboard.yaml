@@ -12,17 +12,17 @@ dataset:
   segments: null
   # A regular expression that is stripped from the labels.
   diacritics: "_.*$"
-  # Whether to `drop` or `keep` labels that are no TIMIT phone.
+  # Whether to `drop` or `keep` labels that are not TIMIT phones.
   unknown_labels: drop
-  empty_label: null # the class of quiet blanks; null: sil, unless the corpus has a label for pauses
-  label_rate: null # steps a second of alignments in whole numbers; null: samples, or HTK's 100 ns
-  encoding: null # of the label files; null: UTF-8, UTF-16 or Windows-1252
-  holdout: 0.2 # of the labelled utterances; half as many again are the dev set
+  empty_label: null
+  label_rate: null
+  encoding: null
+  holdout: 0.2
   test_seed: null
   unlabeled_fraction: 1.0
   skip_unreadable: false
-  min_duration: 0.03 # seconds
-  posteriors: npy # ark or none
+  min_duration: 0.03
+  posteriors: npy
 fraction: 1.0
 corpus_sample_rate: 8000
 corpus_nu_grid: [0.1, 0.01, 1e-4, 1e-8]

@@ -4,7 +4,7 @@ defaults:
 dataset:
   name: timit
   _target_: measureprop.datasets.timit.Timit
-  # The corpus. By default `TIMIT_ROOT`, and failing that the bundled sample.
+  # The corpus. By default `TIMIT_ROOT`, and without it the bundled sample.
   root: null
   # Whether to use the two SA sentences that every speaker reads.
   include_sa: false

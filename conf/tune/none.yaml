@@ -2,5 +2,5 @@
 method: {}
 # The same for the graph's keys. `tune=temporal` tries edges between frames.
 graph: {}
-# The folds of cross-validation, where the data has no dev rows.
+# The number of cross-validation folds, if the data has no dev rows.
 folds: 3

@@ -2,6 +2,6 @@
 tune:
   method: ${paper_grid}
   graph: {}
-  folds: 3 # used where there is no dev set
+  folds: 3
 graph:
   one_sided: 1.0

@@ -1,4 +1,4 @@
-# Keep edges between consecutive frames only if dev accuracy says so.
+# Join consecutive frames by edges only if that raises the dev accuracy.
 method: {}
 graph:
   temporal_weight: [0.0, 0.3, 1.0, 3.0]

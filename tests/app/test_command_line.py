@@ -1,4 +1,4 @@
-"""The command itself, in fresh processes."""
+"""The command, run in processes of its own."""
 
 import json
 import subprocess
@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 from omegaconf import OmegaConf
 
-from measureprop.app.sweep import summarise
 from measureprop.app.tracking.store import Store
 from tests.commands import command, fresh_command
 from tests.helpers import ROOT, speech_tree
@@ -18,12 +17,12 @@ from tests.helpers import ROOT, speech_tree
 pytestmark = pytest.mark.slow
 
 
-def records(results_dir):
+def read_records(results_dir):
     store = Store(results_dir)
     return store.client.search_runs([store.experiment])
 
 
-def test_four_runs_at_once_on_a_fresh_store(tmp_path):
+def test_four_concurrent_runs_can_create_one_store(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         runs = list(
             pool.map(
@@ -33,7 +32,7 @@ def test_four_runs_at_once_on_a_fresh_store(tmp_path):
         )
     assert [run.returncode for run in runs] == [0] * 4, runs
     assert f"ui --backend-store-uri sqlite:///{tmp_path}/results/mlflow.db" in runs[0].stdout
-    assert [record.info.status for record in records(tmp_path / "results")] == ["FINISHED"] * 4
+    assert [record.info.status for record in read_records(tmp_path / "results")] == ["FINISHED"] * 4
     assert len(list(tmp_path.glob("results/runs/*/contours.png"))) == 4
 
 
@@ -41,7 +40,7 @@ def test_four_runs_at_once_on_a_fresh_store(tmp_path):
     "mistake",
     ["fractoin=0.1", "dataset=timit dataset.root=nowhere", "results_dir=/dev/null/results"],
 )
-def test_a_mistake_ends_in_a_line_or_two(tmp_path, mistake):
+def test_a_user_error_prints_a_short_message_without_a_traceback(tmp_path, mistake):
     run = command(*mistake.split(), cwd=tmp_path)
     assert run.returncode and "Traceback" not in run.stderr and len(run.stderr.splitlines()) < 10
 
@@ -55,14 +54,14 @@ def test_help_and_settings_are_shown(tmp_path, option, shown):
     assert run.returncode == 0 and shown in run.stdout, run
 
 
-def test_the_helper_process_is_forked_from_a_single_thread(tmp_path, monkeypatch):
+def test_the_stores_subprocess_is_forked_from_a_single_thread(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONWARNINGS", "default:This process:DeprecationWarning")
     monkeypatch.delenv("JE_ARROW_MALLOC_CONF", raising=False)  # The command has to set it itself.
     run = fresh_command("dataset=moons", cwd=tmp_path)
     assert run.returncode == 0 and "multi-threaded" not in run.stderr, run
 
 
-def test_a_disk_that_is_full_from_the_start(tmp_path):
+def test_a_full_disk_is_reported_without_a_traceback(tmp_path):
     run = fresh_command(prefix=["sh", "-c", 'ulimit -f 0; exec "$@"', "sh"], cwd=tmp_path)
     assert (
         run.returncode == 2 and "The disk is full" in run.stderr and "Traceback" not in run.stderr
@@ -78,7 +77,7 @@ def test_a_sweep_survives_a_failure_and_skips_what_finished(tmp_path):
         and "Traceback" not in first.stdout
     )
     assert again.stdout.count("skipped") == 2
-    *children, parent = records(tmp_path)
+    *children, parent = read_records(tmp_path)
     assert [child.data.tags["mlflow.parentRunId"] for child in children] == [parent.info.run_id] * 2
     names = {child.info.run_name for child in children}
     assert names == {f"0.1 {seed} (method.mu, seed)" for seed in "01"}
@@ -93,17 +92,17 @@ def test_a_sweep_survives_a_failure_and_skips_what_finished(tmp_path):
 
 
 @pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
-def test_launchers(tmp_path, launcher):
+def test_a_parallel_launcher_gives_each_job_one_thread(tmp_path, launcher):
     pytest.importorskip(f"hydra_plugins.hydra_{launcher.split('_')[0]}_launcher")
     run = fresh_command(
         "-m", "method=sq_loss", "seed=0,1", f"hydra/launcher={launcher}", cwd=tmp_path
     )
     assert run.returncode == 0, run
-    *children, _ = records(tmp_path / "results")
+    *children, _ = read_records(tmp_path / "results")
     assert [child.data.params["threads"] for child in children] == ["1", "1"]
 
 
-def search(tmp_path, *overrides):
+def run_search(tmp_path, *overrides):
     pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     sweeper = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "hydra.sweeper.sampler.seed=1"]
     outcome = command(
@@ -113,43 +112,27 @@ def search(tmp_path, *overrides):
     return outcome, results, OmegaConf.load(tmp_path / "sweep/optimization_results.yaml")
 
 
-def test_optuna_optimises_held_out_given_labels_where_there_is_no_dev(tmp_path):
-    outcome, results, found = search(
+def test_optuna_optimises_cv_accuracy_if_there_are_no_dev_rows(tmp_path):
+    outcome, results, found = run_search(
         tmp_path, "method=sq_loss", "method.nu=tag(log,interval(1e-6,9))"
     )
     assert outcome.returncode == 0 and "cross-validation" in outcome.stdout, outcome
     best = max(results, key=lambda result: result["metrics"]["cv_accuracy"])
     assert len({result["metrics"]["cv_accuracy"] for result in results}) > 1
     assert found.best_value == best["metrics"]["cv_accuracy"] != best["metrics"]["test_accuracy"]
-    assert found.best_value * 90 == pytest.approx(round(found.best_value * 90))  # of 90 labels
+    assert found.best_value * 90 == pytest.approx(
+        round(found.best_value * 90)
+    )  # There are 90 labels.
 
 
 def test_optuna_goes_on_after_a_failure_and_can_minimise_the_dev_error(tmp_path):
     tones = ["dataset=speech", f"dataset.root={speech_tree(tmp_path / 'speech')}", "export=false"]
-    outcome, results, found = search(
+    outcome, results, found = run_search(
         tmp_path, *tones, "method.mu=choice(-1,0.01)", "hydra.sweeper.direction=minimize"
     )
     assert outcome.returncode == 1 and "Traceback" not in outcome.stderr, outcome
     assert found.best_params == {"method.mu": 0.01}
     assert found.best_value == 1 - results[0]["metrics"]["dev_accuracy"]
-
-
-def test_the_best_setting_is_chosen_on_dev_for_each_method():
-    scores = [
-        ("mp", 1, 0.5, 0.1),
-        ("mp", 2, 0.4, 0.9),
-        ("sq_loss", 1, 0.2, 0.9),
-        ("sq_loss", 2, 0.3, 0.1),
-    ]
-    outcomes = [
-        {
-            "overrides": {"method": m, "method.mu": mu, "seed": seed},
-            "metrics": {"dev_accuracy": dev, "test_accuracy": test},
-        }
-        for m, mu, dev, test in scores
-        for seed in (0, 1)
-    ]
-    assert summarise(outcomes).best.tolist() == ["*", "", "", "*"]
 
 
 def test_a_killed_run_resumes_to_the_same_answer(tmp_path, run):
@@ -167,6 +150,14 @@ def test_a_killed_run_resumes_to_the_same_answer(tmp_path, run):
         process.kill()
     resumed = command(*overrides, f"results_dir={tmp_path}")
     assert "Resuming from the checkpoint" in resumed.stderr
-    assert [record.info.status for record in records(tmp_path)] == ["FINISHED", "KILLED"]
+    assert [record.info.status for record in read_records(tmp_path)] == ["FINISHED", "KILLED"]
     metrics = json.loads(next(tmp_path.glob("runs/*/result.json")).read_text())["metrics"]
     assert metrics["objective"] == run(*overrides)[0]["metrics"]["objective"]
+
+
+@pytest.mark.parametrize(
+    ("choice", "n_values"), [("method=sq_loss", 5), ("dataset=switchboard", 4)]
+)
+def test_the_resolved_settings_can_be_shown(tmp_path, choice, n_values):
+    run = command(choice, "--cfg", "job", "--resolve", cwd=tmp_path)
+    assert len(OmegaConf.create(run.stdout).paper_grid.nu) == n_values

@@ -38,13 +38,13 @@ def assert_recorded(results_dir, commit, n_records):
     assert found == [(ours, commit)] * n_records
 
 
-def test_a_sweep_within_the_repository(repository, tmp_path):
+def test_a_sweep_records_the_commit_of_the_working_directory(repository, tmp_path):
     sweep = ["-m", "dataset=moons", "hydra.job.chdir=true", f"results_dir={tmp_path}/results"]
     assert command(*sweep, cwd=repository / "conf").returncode == 0
     assert_recorded(tmp_path / "results", git(repository, "rev-parse", "HEAD"), 2)
 
 
-def test_a_run_from_outside_with_an_edited_config_dir(repository, tmp_path):
+def test_a_run_records_the_commit_of_its_config_dir_as_dirty_after_an_edit(repository, tmp_path):
     (repository / "notes.txt").write_text("edited")
     assert command("--config-dir=study/conf", "dataset=moons", cwd=tmp_path).returncode == 0
     assert_recorded(tmp_path / "results", git(repository, "rev-parse", "HEAD") + "-dirty", 1)

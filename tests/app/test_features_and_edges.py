@@ -22,7 +22,7 @@ def cora():
     return Cora().load(Context(Cache(None)))
 
 
-def pairs_of(weights):
+def list_edges(weights):
     return np.column_stack(sp.triu(weights).nonzero())
 
 
@@ -35,7 +35,7 @@ def test_smoothing_tends_to_personalised_pagerank_at_any_scale_of_the_weights():
     assert_allclose(smoothed(1e-6 * W, H, 200, 0.2), expected, atol=1e-8)
 
 
-def test_the_default_uses_words_and_citations_together(run):
+def test_auto_beats_plain_propagation_on_cora(run):
     result, _ = run("dataset=cora")
     assert [result["data"][f"{part}_rows"] for part in ("pool", "dev", "test")] == [140, 500, 1000]
     tried = {row["method"]: row for row in result["candidates"]}
@@ -43,7 +43,7 @@ def test_the_default_uses_words_and_citations_together(run):
     assert "same as mp" in tried["mp_cosine"]["skipped"]
 
 
-def test_few_labels_get_the_smoothed_prior(cora):
+def test_best_of_takes_mp_smoothed_for_few_labels_on_a_given_graph(cora):
     y, graph = few_labels(cora.labels, 2), Graph.from_weights(cora.weights)
     best = BestOf().fit(cora.rows, y, graph=graph)
     plain = MeasurePropagation().fit(cora.rows, y, graph=graph)
@@ -54,7 +54,7 @@ def test_few_labels_get_the_smoothed_prior(cora):
     )
 
 
-def test_class_proportions_hold(cora):
+def test_smoothed_features_keeps_the_given_class_proportions(cora):
     graph, shares = Graph.from_weights(cora.weights), np.bincount(cora.labels) / len(cora.labels)
     model = SmoothedFeatures(class_proportions=shares)
     model.fit(cora.rows, few_labels(cora.labels, 2), graph=graph)
@@ -63,7 +63,7 @@ def test_class_proportions_hold(cora):
 
 @pytest.mark.parametrize("form", ["pairs.npy", "columns.npy", "matrix.npz", "edges.csv"])
 def test_arrays_take_sparse_features_and_edges_in_any_form(cora, settings, tmp_path, form):
-    pairs = pairs_of(cora.weights)
+    pairs = list_edges(cora.weights)
     sp.save_npz(tmp_path / "X.npz", cora.rows)
     np.save(tmp_path / "y.npy", few_labels(cora.labels, 5))
     np.save(tmp_path / "pairs.npy", pairs)
@@ -88,7 +88,7 @@ def test_arrays_take_sparse_features_and_edges_in_any_form(cora, settings, tmp_p
         (np.zeros((0, 2)), "no edge"),
     ],
 )
-def test_faulty_edges_are_named(edges, message):
+def test_invalid_edges_raise_a_specific_error(edges, message):
     with pytest.raises(InputError, match=message):
         Dataset.from_arrays(np.eye(5), [0, 1, -1, -1, -1], edges=edges)
 
@@ -101,8 +101,8 @@ def papers(cora):
     return pd.DataFrame({"words": words, "topic": cora.labels, "part": parts})
 
 
-def test_a_fixed_split_is_scored_as_it_stands(cora, papers):
-    edges = pd.DataFrame(pairs_of(cora.weights), columns=["source", "target"])
+def test_a_split_column_decides_the_dev_and_test_rows(cora, papers):
+    edges = pd.DataFrame(list_edges(cora.weights), columns=["source", "target"])
     table = read_table(papers, label_column="topic", split_column="part", edges=edges)
     labeller = Labeller("smoothed", calibrate=False).fit(table)
     assert (labeller.dataset_.split == cora.split).all()
@@ -116,7 +116,7 @@ def test_a_fixed_split_is_scored_as_it_stands(cora, papers):
     ("word", "message"),
     [("tset", "holds 'tset'; expected train, dev, validation, test"), ("test", "no labelled")],
 )
-def test_a_faulty_split_is_named(papers, word, message):
+def test_an_invalid_split_column_raises_a_specific_error(papers, word, message):
     frame = papers[:200].replace({"part": {"train": word}})
     with pytest.raises(InputError, match=message):
         Labeller().fit(read_table(frame, label_column="topic", split_column="part"))

@@ -11,7 +11,7 @@ from tests.commands import command
 
 pytestmark = pytest.mark.slow
 
-AWKWARD = r"=_50%_of_$x$ & [y]^\z"
+SPECIAL_CHARACTERS = r"=_50%_of_$x$ & [y]^\z"
 
 
 @pytest.fixture(scope="module")
@@ -26,22 +26,22 @@ def folder(tmp_path_factory):
             store.log_values(run_id, settings | {"seed": seed, "method.random_state": seed}, tags)
             store.log_points(run_id, [("test_accuracy", accuracy, 0)])
 
-    log("mp", 0.1, 0, 0.1)  # is run again below
+    log("mp", 0.1, 0, 0.1)  # A later run with this seed replaces this one.
     for seed, accuracy in enumerate([0.7, 0.8, 0.9]):
         log("mp", 0.1, seed, accuracy)
     log("mp", 0.02, 0, 0.5)
-    log(AWKWARD, 0.1, 0, 0.6)
+    log(SPECIAL_CHARACTERS, 0.1, 0, 0.6)
     log("mp", 0.1, 0, 1.0, dataset="moons")
     return folder
 
 
-def test_means_intervals_and_text_that_stays_text(folder, tmp_path):
+def test_the_files_hold_means_and_intervals_and_escape_special_characters(folder, tmp_path):
     out = tmp_path / "my v1.2"
     figure.main(["x=fraction", "dataset=digits", f"results_dir={folder}", f"out={out}.pdf"])
     table = pd.read_csv(f"{out}.csv")
-    assert table.method.tolist() == [f"'{AWKWARD}", "mp", "mp"]
+    assert table.method.tolist() == [f"'{SPECIAL_CHARACTERS}", "mp", "mp"]
     assert table.verdict.fillna("").tolist() == ["too few seeds", "", "best"]
-    assert table.difference[0] == pytest.approx(0.6 - 0.7)  # from the one seed that both have
+    assert table.difference[0] == pytest.approx(0.6 - 0.7)  # They share only seed 0.
     assert table.iloc[2, 1:5].tolist() == pytest.approx([0.1, 3, 0.8, 4.3027 * 0.1 / 3**0.5], 1e-4)
     latex = (tmp_path / "my v1.2.tex").read_text()
     assert r"method / fraction & 0.02 & 0.1 \\" in latex
@@ -63,7 +63,7 @@ def test_means_intervals_and_text_that_stays_text(folder, tmp_path):
         ("x=fraction results_dir=nowhere", "holds no runs"),
     ],
 )
-def test_mistakes_are_named(folder, arguments, cause):
+def test_invalid_arguments_raise_a_specific_error(folder, arguments, cause):
     with pytest.raises(InputError, match=cause):
         figure.main([f"results_dir={folder}", *arguments.split()])
 

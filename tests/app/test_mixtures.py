@@ -14,19 +14,24 @@ from measureprop.app.tracking.run_table import select_runs
 from measureprop.app.tracking.store import Store
 from tests.helpers import DATA
 
-USUAL = {"method.name": "mine", "dataset.name": "digits", "features.name": "none", "fraction": 0.1}
+DEFAULT_SETTINGS = {
+    "method.name": "mine",
+    "dataset.name": "digits",
+    "features.name": "none",
+    "fraction": 0.1,
+}
 TAGS = {"data.title": "digits", "data.caveat": "", "code_version": "new", "data_content": "first"}
 
 
-class Records:
-    """Stands in for a store, and holds the finished runs that a test adds."""
+class FakeStore:
+    """A fake store, which holds the finished runs that a test adds."""
 
     def __init__(self):
         self.records = []
 
     def add(self, settings=(), seeds=(0, 1, 2), score=0.9, code="a", metrics=None, **tags):
         for seed in seeds:
-            params = USUAL | {"seed": seed, "method.random_state": seed} | dict(settings)
+            params = DEFAULT_SETTINGS | {"seed": seed, "method.random_state": seed} | dict(settings)
             self.records.append(
                 {
                     "params": {name: str(value) for name, value in params.items()},
@@ -39,7 +44,7 @@ class Records:
     def list_finished_records(self):
         return self.records
 
-    def drawn(self, x="fraction", series="method", metric="test_accuracy", **wanted):
+    def select(self, x="fraction", series="method", metric="test_accuracy", **wanted):
         return select_runs(self, x=x, series=series, metric=metric, wanted=wanted)
 
 
@@ -56,9 +61,9 @@ class Records:
     ],
 )
 @pytest.mark.parametrize("seed", [0, 3], ids=["same seed", "further seed"])
-def test_another_experiment_neither_replaces_nor_joins_a_seed(other, named, seed):
+def test_runs_of_one_point_must_not_differ_in_settings_code_or_data(other, named, seed):
     with pytest.raises(InputError, match=f"one point differ in .*{named}"):
-        Records().add().add(seeds=[seed], score=0.5, **other).drawn()
+        FakeStore().add().add(seeds=[seed], score=0.5, **other).select()
 
 
 @pytest.mark.parametrize(
@@ -75,101 +80,105 @@ def test_another_experiment_neither_replaces_nor_joins_a_seed(other, named, seed
 )
 def test_the_points_of_a_figure_belong_to_one_experiment(elsewhere, other, named):
     with pytest.raises(InputError, match=rf"points of this figure differ in {named} \("):
-        Records().add().add(elsewhere, **other).drawn()
+        FakeStore().add().add(elsewhere, **other).select()
 
 
 def test_points_may_differ_in_what_their_axes_determine():
-    runs = Records().add()
+    runs = FakeStore().add()
     runs.add({"method.name": "mp", "method.mu": 0.1, "graph.n_neighbors": 5}, code="b")
     timit = {"dataset.name": "timit", "features.name": "mfcc", "fraction": 0.5}
     runs.add(timit, data_content="speech")
-    assert len(runs.drawn(x="dataset")) == 9
+    assert len(runs.select(x="dataset")) == 9
 
-    runs = Records().add({"features.context": 1}).add({"features.context": 3}, data_content="wide")
-    assert len(runs.drawn(x="features.context")) == 6
+    runs = (
+        FakeStore().add({"features.context": 1}).add({"features.context": 3}, data_content="wide")
+    )
+    assert len(runs.select(x="features.context")) == 6
 
 
 def test_a_difference_between_points_can_be_intended_but_not_one_within_a_point():
-    runs = Records().add({"method.k": 1}).add({"method.k": 5, "fraction": 0.2})
-    assert len(runs.drawn(**{"method.k": "1,5"})) == 6
+    runs = FakeStore().add({"method.k": 1}).add({"method.k": 5, "fraction": 0.2})
+    assert len(runs.select(**{"method.k": "1,5"})) == 6
     with pytest.raises(InputError, match="one point"):
-        runs.add({"method.k": 5}).drawn(**{"method.k": "1,5"})
+        runs.add({"method.k": 5}).select(**{"method.k": "1,5"})
 
 
-def test_an_absent_key_can_be_chosen_or_drawn():
-    runs = Records().add().add({"method.k": 40}, seeds=[0], score=0.5).add({"method.name": "mp"})
-    assert set(runs.drawn(**{"method.k": "absent"}).value) == {0.9}
-    means = runs.drawn(series="method.k").groupby("series").value.agg(["mean", "count"])
+def test_runs_that_lack_a_key_can_be_selected_or_drawn_as_a_series():
+    runs = FakeStore().add().add({"method.k": 40}, seeds=[0], score=0.5).add({"method.name": "mp"})
+    assert set(runs.select(**{"method.k": "absent"}).value) == {0.9}
+    means = runs.select(series="method.k").groupby("series").value.agg(["mean", "count"])
     assert means.T.to_dict("list") == {"40": [0.5, 1], "absent": [0.9, 3]}
 
 
 def test_a_sweep_that_is_run_again_after_an_edit_replaces_the_first():
-    runs = Records().add(score=0.5).add(code="b")
-    assert runs.drawn().value.tolist() == [0.9] * 3
-    assert runs.drawn(method_code="a").value.tolist() == [0.5] * 3
-    assert runs.drawn(series="method_code").series.nunique() == 2
+    runs = FakeStore().add(score=0.5).add(code="b")
+    assert runs.select().value.tolist() == [0.9] * 3
+    assert runs.select(method_code="a").value.tolist() == [0.5] * 3
+    assert runs.select(series="method_code").series.nunique() == 2
 
 
-def test_an_edit_that_changed_nothing_can_be_declared():
-    assert len(Records().add().add(seeds=[3], code="b").drawn(method_code="a,b")) == 4
+def test_selecting_both_fingerprints_averages_runs_across_an_edit():
+    assert len(FakeStore().add().add(seeds=[3], code="b").select(method_code="a,b")) == 4
 
 
 def test_data_that_the_seed_generates_may_differ():
-    runs = Records()
+    runs = FakeStore()
     for seed in range(3):
         runs.add({"dataset.seed": seed}, [seed], data_content=f"draw {seed}")
-    assert len(runs.drawn()) == 3
+    assert len(runs.select()) == 3
 
 
 def test_a_seed_counts_once_however_its_settings_were_typed():
-    runs = Records().add({"method.mu": 1}).add({"method.mu": 1.0}, seeds=[0], score=0.6)
-    assert sorted(runs.drawn(x="method.mu").value) == [0.6, 0.9, 0.9]
+    runs = FakeStore().add({"method.mu": 1}).add({"method.mu": 1.0}, seeds=[0], score=0.6)
+    assert sorted(runs.select(x="method.mu").value) == [0.6, 0.9, 0.9]
 
 
 def test_a_setting_counts_only_for_the_metrics_that_it_can_change():
-    runs = Records().add({"calibrate": None, "supervised_baseline": True, "threads": 8})
+    runs = FakeStore().add({"calibrate": None, "supervised_baseline": True, "threads": 8})
     runs.add({"calibrate": False, "supervised_baseline": False, "threads": 1}, seeds=[3])
-    assert len(runs.drawn()) == 4
+    assert len(runs.select()) == 4
     with pytest.raises(InputError, match="threads"):
-        runs.drawn(metric="seconds.fit")
+        runs.select(metric="seconds.fit")
 
 
 def test_runs_without_x_are_left_out_of_an_axis_of_numbers():
-    runs = Records().add()
+    runs = FakeStore().add()
     for count in (None, 1, 10, 3):
         runs.add({"labels_per_class": count}, seeds=[0])
-    assert runs.drawn(x="labels_per_class").x.tolist() == [1, 3, 10]
+    assert runs.select(x="labels_per_class").x.tolist() == [1, 3, 10]
 
-    runs = Records().add({"method.class_weight": None}).add({"method.class_weight": "balanced"})
-    assert set(runs.drawn(x="method.class_weight").x) == {"None", "balanced"}
+    runs = FakeStore().add({"method.class_weight": None}).add({"method.class_weight": "balanced"})
+    assert set(runs.select(x="method.class_weight").x) == {"None", "balanced"}
 
 
-def test_a_metric_that_some_runs_lack():
-    runs = Records().add({"method.name": "mp"}).add(seeds=[0, 1], metrics={"roc_auc": 0.7})
-    assert runs.drawn(metric="roc_auc").value.tolist() == [0.7, 0.7]
-    with pytest.raises(InputError, match="None of the runs in question has roc_auc"):
-        runs.drawn(metric="roc_auc", method="mp")
+def test_runs_that_lack_the_metric_are_left_out():
+    runs = FakeStore().add({"method.name": "mp"}).add(seeds=[0, 1], metrics={"roc_auc": 0.7})
+    assert runs.select(metric="roc_auc").value.tolist() == [0.7, 0.7]
+    with pytest.raises(InputError, match="None of the selected runs has roc_auc"):
+        runs.select(metric="roc_auc", method="mp")
 
 
 def test_a_key_that_a_later_version_added_is_no_difference(caplog):
-    runs = Records().add(code_version="old", data_content=None)
-    assert len(runs.add({"dataset.new_key": None}, seeds=[2, 3]).drawn()) == 4
-    assert "different versions" in caplog.text and len(runs.drawn(version="old")) == 3
+    runs = FakeStore().add(code_version="old", data_content=None)
+    assert len(runs.add({"dataset.new_key": None}, seeds=[2, 3]).select()) == 4
+    assert "different versions" in caplog.text and len(runs.select(version="old")) == 3
 
 
 def test_a_metric_whose_definition_has_changed_is_not_averaged_across_releases():
     metrics = {"phone_error_rate": 0.3}
-    runs = Records().add(metrics=metrics, code_version="old", data_content=None)
-    assert len(runs.drawn(metric="phone_error_rate")) == 3
+    runs = FakeStore().add(metrics=metrics, code_version="old", data_content=None)
+    assert len(runs.select(metric="phone_error_rate")) == 3
     with pytest.raises(InputError, match=r"counted pauses.*version=new"):
-        runs.add(seeds=[3], metrics=metrics).drawn(metric="phone_error_rate")
+        runs.add(seeds=[3], metrics=metrics).select(metric="phone_error_rate")
 
 
-def test_an_earlier_release_kept_the_users_code_in_result_json(tmp_path):
+def test_the_code_hash_of_an_older_record_is_read_from_result_json(tmp_path):
     store = Store(tmp_path)
     for seed, code in enumerate("ab"):
         with record_run(store, "job") as run_id:
-            store.log_values(run_id, USUAL | {"seed": seed, "method._target_": "mine.Mine"}, TAGS)
+            store.log_values(
+                run_id, DEFAULT_SETTINGS | {"seed": seed, "method._target_": "mine.Mine"}, TAGS
+            )
             store.log_points(run_id, [("test_accuracy", 0.9, 0)])
             store.log_json(run_id, "result.json", {"user_code": {"method": code}})
     with pytest.raises(InputError, match="method_code"):
@@ -199,7 +208,7 @@ class Mine:
 
 
 @pytest.mark.parametrize("edited", ["method_code", "data_content"])
-def test_real_runs_before_and_after_an_edit_under_the_same_name(lab, run, tmp_path, edited):
+def test_real_runs_before_and_after_an_edit_are_not_averaged(lab, run, tmp_path, edited):
     def write(k=1, n_wrong=0):
         lab.write("mine.py", PLAIN_CLASS.format(k=k))
         user_code._hash_module.cache_clear()
@@ -222,6 +231,6 @@ def test_real_runs_before_and_after_an_edit_under_the_same_name(lab, run, tmp_pa
 
 
 def test_a_single_run_on_other_data_is_left_out_of_a_sweep():
-    runs = Records().add().add({"fraction": 0.2})
+    runs = FakeStore().add().add({"fraction": 0.2})
     runs.add({"dataset.name": "table", "method.name": "auto", "fraction": 1.0}, seeds=[0])
-    assert runs.drawn().x.tolist() == [0.1] * 3 + [0.2] * 3
+    assert runs.select().x.tolist() == [0.1] * 3 + [0.2] * 3

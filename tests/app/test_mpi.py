@@ -1,3 +1,5 @@
+"""The solvers and the command on several MPI ranks."""
+
 import json
 import shutil
 import subprocess
@@ -76,13 +78,13 @@ assert not list(Path(sys.argv[1]).rglob("*.npy"))
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
-def test_ranks_match_the_answer_in_memory(tmp_path, ranks):
+def test_a_solve_on_mpi_ranks_matches_a_single_process(tmp_path, ranks):
     line = [MPIEXEC, "-n", str(ranks), sys.executable, "-m", "mpi4py", "-c", SOLVE, str(tmp_path)]
     run = subprocess.run(line, capture_output=True, text=True, cwd=ROOT, timeout=300, check=False)
     assert run.returncode == 0, run.stderr
 
 
-def test_the_ordinary_command_on_two_ranks(tmp_path, run):
+def test_the_command_on_two_ranks_writes_one_result_with_the_same_accuracy(tmp_path, run):
     overrides = [
         "dataset=speech",
         f"dataset.root={speech_tree(tmp_path / 'speech')}",

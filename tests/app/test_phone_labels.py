@@ -1,4 +1,4 @@
-"""What is exported for speech: its scores, and recordings that are labelled bit by bit."""
+"""Scoring decoded speech, and completing recordings that are partly labelled."""
 
 import weakref
 
@@ -22,7 +22,7 @@ SMALL_NETWORK = [
 ]
 
 
-def opened(path):
+def open_grid(path):
     return textgrid.openTextgrid(str(path), includeEmptyIntervals=False)
 
 
@@ -35,7 +35,7 @@ def test_decoding_is_scored_and_lowers_the_error_rate(run, tmp_path, monkeypatch
     metrics = result["metrics"]
     assert metrics["test_accuracy"] == plain["metrics"]["test_accuracy"]
     assert metrics["phone_error_rate"] < plain["metrics"]["phone_error_rate"] - 0.05
-    assert metrics["calibration_error"] < 0.2  # from a single dev utterance
+    assert metrics["calibration_error"] < 0.2  # It is calibrated on one dev utterance.
     assert (folder / "test_utterance.png").exists()
     table = pd.read_csv(folder / "phones.csv")
     assert table.frames.sum() == result["test_rows"]
@@ -47,13 +47,13 @@ def test_decoding_is_scored_and_lowers_the_error_rate(run, tmp_path, monkeypatch
 def test_no_fit_starts_while_another_holds_its_memory(run, tmp_path, monkeypatch, options):
     fit, solutions = Learner.fit, []
 
-    def watched(*arguments, **options):
+    def checked_fit(*arguments, **options):
         assert all(solution() is None for solution in solutions)
         fitted = fit(*arguments, **options)
         solutions.append(weakref.ref(fitted.solution))
         return fitted
 
-    monkeypatch.setattr(Learner, "fit", watched)
+    monkeypatch.setattr(Learner, "fit", checked_fit)
     run("dataset=speech", f"dataset.root={speech_tree(tmp_path / 'speech')}", *options)
     assert len(solutions) >= 2
 
@@ -68,7 +68,7 @@ def test_self_trained_is_saved_with_its_decoder(run, tmp_path):
         assert np.mean(again.argmax(axis=1) == np.load(path).argmax(axis=1)) > 0.8
 
 
-def test_whole_utterances_are_drawn(settings, run):
+def test_draw_utterances_labels_whole_utterances(settings, run):
     dataset = Job.of(settings("dataset=timit")).dataset
     small, large = (
         draw_labelled(dataset, fraction=share, labels_per_class=None, seed=0, whole_groups=True)
@@ -102,12 +102,14 @@ def long_recording(tmp_path):
 
 
 @pytest.mark.parametrize("options", [[], ["dataset.empty_label=sil"]])
-def test_label_a_little_run_correct_and_run_again(run, long_recording, options, monkeypatch):
+def test_a_corrected_interval_of_a_long_recording_becomes_a_label(
+    run, long_recording, options, monkeypatch
+):
     speech = ["dataset=speech", f"dataset.root={long_recording.parent}", *options]
-    given, content = opened(long_recording), long_recording.read_bytes()
+    given, content = open_grid(long_recording), long_recording.read_bytes()
     first, folder = run(*speech, with_pictures=not options)
     assert long_recording.read_bytes() == content
-    filled = opened(folder / "predictions/long.TextGrid")
+    filled = open_grid(folder / "predictions/long.TextGrid")
     assert filled.tierNames == ("words", "phones", "tones", "confidence", "label source")
     for name in "words", "tones":
         assert filled.getTier(name).entries == given.getTier(name).entries
@@ -125,17 +127,17 @@ def test_label_a_little_run_correct_and_run_again(run, long_recording, options, 
     second, folder = run(*speech)
     n_corrected = second["data"]["frames_by_class"]["new"]
     assert second["labels"]["count"] == first["labels"]["count"] + n_corrected
-    again = opened(folder / "predictions/long.TextGrid")
+    again = open_grid(folder / "predictions/long.TextGrid")
     assert again.tierNames == filled.tierNames
     assert phones[-5]._replace(label="new") in again.getTier("phones").entries
 
 
-def test_a_partly_labelled_file_of_another_format(run, tmp_path):
+def test_a_partly_labelled_phn_file_is_completed_as_a_textgrid(run, tmp_path):
     root = speech_tree(tmp_path, ["dr1-fvmh0"], n_labelled=10)
     path = root / "dr1-fvmh0/si836.phn"
     lines = path.read_text().splitlines()[:10]
     path.write_text("\n".join(lines))
     _, folder = run("dataset=speech", f"dataset.root={root}", "dataset.holdout=0")
-    phones = opened(folder / "predictions/dr1-fvmh0/si836.TextGrid").getTier("phones").entries
+    phones = open_grid(folder / "predictions/dr1-fvmh0/si836.TextGrid").getTier("phones").entries
     assert [phone.label for phone in phones[:10]] == [line.split()[2] for line in lines]
     assert len(phones) > 15

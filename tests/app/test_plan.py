@@ -1,3 +1,5 @@
+"""Planning a run's memory and disk before any work."""
+
 import re
 import shutil
 from dataclasses import replace
@@ -19,7 +21,7 @@ SWITCHBOARD = Demand(
 ARRAY = 120_000_000 * 56 * 4
 
 
-def test_the_plan_moves_to_disk_and_then_refuses():
+def test_a_tight_memory_limit_moves_work_to_disk_and_a_tighter_one_raises():
     roomy, tight = make_plan(SWITCHBOARD, 10**12), make_plan(SWITCHBOARD, 18 * 10**9)
     assert not roomy.shard_rows and not roomy.solves_on_disk and roomy.n_pieces == 1
     assert tight.shard_rows and tight.solves_on_disk and tight.memory <= 18e9
@@ -28,11 +30,11 @@ def test_the_plan_moves_to_disk_and_then_refuses():
         make_plan(SWITCHBOARD, 10**9)
 
 
-def test_ranks_bring_the_solve_into_memory():
+def test_enough_ranks_let_the_solve_fit_in_memory():
     assert not make_plan(replace(SWITCHBOARD, n_ranks=32), 18 * 10**9).solves_on_disk
 
 
-def test_the_copy_of_a_given_graphs_edges_counts():
+def test_the_copy_of_given_edges_counts_towards_the_disk():
     given = replace(
         SWITCHBOARD, n_neighbors=0, n_given_edges=10**9, stores_graph=False, checkpoints=False
     )
@@ -56,28 +58,28 @@ def test_a_limit_beyond_the_machine_is_refused(run, monkeypatch):
         run("memory_limit=1GB")
 
 
-def leave_free(monkeypatch, n_bytes):
+def set_free_disk(monkeypatch, n_bytes):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=n_bytes))
 
 
-def test_folders_on_one_disk_share_its_room(tmp_path, monkeypatch):
-    leave_free(monkeypatch, 3 * 10**9)
+def test_folders_on_one_disk_share_its_free_space(tmp_path, monkeypatch):
+    set_free_disk(monkeypatch, 3 * 10**9)
     check_disk((tmp_path / "a", 2 * 10**9))
     with pytest.raises(InputError, match=r"about 4\.0 GB of disk.*has 3\.0 GB free"):
         check_disk((tmp_path / "a", 2 * 10**9), (tmp_path / "b", 2 * 10**9))
 
 
-def test_speech_is_refused_before_any_features(run, tmp_path, monkeypatch):
+def test_too_little_disk_is_reported_before_any_features_are_computed(run, tmp_path, monkeypatch):
     speech = (
         "dataset=speech",
         f"dataset.root={speech_tree(tmp_path / 'speech')}",
         f"cache_dir={tmp_path / 'cache'}",
     )
-    leave_free(monkeypatch, 3 * 10**6)  # enough if there were only two classes
+    set_free_disk(monkeypatch, 3 * 10**6)  # This would be enough for two classes.
     with pytest.raises(InputError, match="checkpoint_seconds=null"):
         run(*speech)
     assert not list((tmp_path / "cache").rglob("*.npy"))
-    leave_free(monkeypatch, 9 * 10**6)  # with room for the exports and the record
+    set_free_disk(monkeypatch, 9 * 10**6)  # This also holds the exports and the record.
     assert run(*speech, "checkpoint_seconds=null")[0]["metrics"]["converged"]
 
 
@@ -88,7 +90,7 @@ def test_speech_is_refused_before_any_features(run, tmp_path, monkeypatch):
         ("4:memory:/job/step", "memory/job/memory.limit_in_bytes"),
     ],
 )
-def test_a_schedulers_limit_is_the_default(tmp_path, line, path):
+def test_a_cgroup_limit_bounds_the_machines_memory(tmp_path, line, path):
     (tmp_path / "cgroup").write_text(f"1:cpu:/\n{line}\n")
     (tmp_path / path).parent.mkdir(parents=True)
     (tmp_path / path).write_text("4000000\n")

@@ -1,3 +1,5 @@
+"""Running a past run again with repeat=FOLDER."""
+
 import json
 import shutil
 
@@ -11,11 +13,11 @@ pytestmark = pytest.mark.slow
 TABLE = ["dataset=table", "dataset.path=train.csv", "dataset.label_column=kind"]
 
 
-def result_in(folder):
+def read_result(folder):
     return json.loads((folder / "result.json").read_text())
 
 
-def test_a_repeat_from_elsewhere_and_what_it_notices(tmp_path):
+def test_a_repeat_gives_the_same_predictions_and_reports_changes(tmp_path):
     (tmp_path / "conf/method").mkdir(parents=True)
     (tmp_path / "conf/method/own.yaml").write_text("_target_: own.Own\nsupervised: true")
     (tmp_path / "conf/own.py").write_text("from sklearn.tree import ExtraTreeClassifier as Own")
@@ -40,22 +42,22 @@ def test_a_repeat_from_elsewhere_and_what_it_notices(tmp_path):
 
     (tmp_path / "conf/own.py").write_text("from sklearn.dummy import DummyClassifier as Own")
     (tmp_path / "train.csv").write_text((tmp_path / "train.csv").read_text() + "999,0,0,\n")
-    result = result_in(again)
+    result = read_result(again)
     result["versions"]["numpy"] = "0.1"
     (again / "result.json").write_text(json.dumps(result))
     changed = command(f"repeat={again}", "threads=1")
-    for news in ("data has changed", "code of the method has changed", "numpy was 0.1"):
-        assert news in changed.stdout and news in changed.stderr
+    for difference in ("data has changed", "code of the method has changed", "numpy was 0.1"):
+        assert difference in changed.stdout and difference in changed.stderr
     assert "test_accuracy was" in changed.stdout
 
 
-def test_a_run_of_the_first_release(tmp_path):
+def test_a_run_of_the_first_release_can_be_repeated(tmp_path):
     shutil.unpack_archive(V1 / "results.tar.gz", tmp_path)
     sweep = tmp_path / "results/runs/sweep"
     outcome = command(f"repeat={sweep / '1'}", f"hydra.run.dir={tmp_path / 'again'}")
     assert "measureprop's code has changed" in outcome.stdout, outcome
     assert "data has changed" not in outcome.stdout
-    now, then = result_in(tmp_path / "again"), result_in(sweep / "1")
+    now, then = read_result(tmp_path / "again"), read_result(sweep / "1")
     assert now["metrics"]["test_accuracy"] == pytest.approx(
         then["metrics"]["test_accuracy"], abs=0.002
     )
@@ -66,7 +68,7 @@ def test_a_run_of_the_first_release(tmp_path):
 @pytest.mark.parametrize(
     "content", [None, "{", "[]", '{"format_version": 1}', '{"format_version": 99}']
 )
-def test_a_folder_that_cannot_be_repeated(tmp_path, content):
+def test_a_folder_without_a_valid_result_gives_a_one_line_error(tmp_path, content):
     if content:
         (tmp_path / "result.json").write_text(content)
     outcome = command(f"repeat={tmp_path}")

@@ -1,3 +1,5 @@
+"""Whole runs in this process: their scores, their files and their records."""
+
 import json
 import shutil
 
@@ -18,7 +20,7 @@ METHODS = ["mp", "mp_no_entropy", "mp_prior", "sq_loss", "poisson", "mbo", "mlp"
 FOREST = "method=mp_prior method.prior._target_=sklearn.ensemble.RandomForestClassifier"
 
 
-def test_the_main_job_and_its_record(run, results_dir, monkeypatch):
+def test_the_main_job_is_recorded_in_mlflow_and_fills_the_cache(run, results_dir, monkeypatch):
     result, folder = run("method=mp", "dataset=timit", "fraction=0.05", with_pictures=True)
     assert result["metrics"]["test_accuracy"] >= 0.40
     assert json.loads((folder / "result.json").read_text()) == result
@@ -46,7 +48,7 @@ def test_the_main_job_and_its_record(run, results_dir, monkeypatch):
         "graph.pipeline.search_rows",
         "graph.search.queries.stream_search",
     ):
-        monkeypatch.setattr(f"measureprop.{work}", None)  # all of it is cached now, for every seed
+        monkeypatch.setattr(f"measureprop.{work}", None)  # The cache now serves every seed.
     assert run("dataset=timit")[0]["metrics"]["objective"] == result["metrics"]["objective"]
     assert (
         run("dataset=timit", "seed=1")[0]["metrics"]["objective"] != result["metrics"]["objective"]
@@ -80,13 +82,9 @@ def test_every_method_scores_hidden_rows_only(run, method):
     assert result["metrics"]["test_accuracy"] > 0.75
 
 
-def test_kernel_machines_on_speech(run):
-    assert (
-        run("method=s3pcm", "dataset=timit", "fraction=0.01", "method.n_controls=150")[0][
-            "metrics"
-        ]["test_accuracy"]
-        > 0.3
-    )
+def test_s3pcm_runs_on_timit_and_bnsm_refuses_its_size(run):
+    result, _ = run("method=s3pcm", "dataset=timit", "fraction=0.01", "method.n_controls=150")
+    assert result["metrics"]["test_accuracy"] > 0.3
     with pytest.raises(InputError, match="S3PCM"):
         run("method=bnsm", "dataset=timit")
 
@@ -113,18 +111,12 @@ def test_tuning_scores_the_test_set_once(run, results_dir):
         and result["chosen"].items() <= best.items()
         and (folder / "grid.png").exists()
     )
-    assert best["accuracy"] < 1  # a fold's labels did not leak into its warm start
+    assert best["accuracy"] < 1  # A fold's labels did not leak into its warm start.
     chosen = (f"{name}={value}" for name, value in result["chosen"].items())
     direct, _ = run(*chosen, "graph.one_sided=1")
     assert direct["metrics"]["test_accuracy"] == result["metrics"]["test_accuracy"]
-    assert (
-        len(
-            Store(results_dir).client.get_metric_history(
-                result["mlflow"]["run_id"], "test_accuracy"
-            )
-        )
-        == 1
-    )
+    client = Store(results_dir).client
+    assert len(client.get_metric_history(result["mlflow"]["run_id"], "test_accuracy")) == 1
     with pytest.raises(InputError, match="too few labels"):
         run("tune=paper", "labels_per_class=1")
 
@@ -162,7 +154,7 @@ def test_a_table_is_labelled_and_its_model_applied(run, moons_table, tmp_path, m
     _, applied = run(
         "dataset=table", f"dataset.path={tmp_path / 'new.csv'}", f"load_model={tmp_path / 'model'}"
     )
-    assert result["test_rows"] == 30  # So few labels are all scored, out of fold.
+    assert result["test_rows"] == 30  # With this few labels, all are scored out of fold.
     for output in (
         pd.read_csv(folder / "predictions.csv"),
         pd.read_csv(applied / "predictions.csv"),
@@ -173,7 +165,7 @@ def test_a_table_is_labelled_and_its_model_applied(run, moons_table, tmp_path, m
     assert pd.read_csv(folder / "suggestions.csv").id.nunique() == 4
 
 
-def test_saving_a_model_destroys_nothing(run, tmp_path):
+def test_saving_a_model_overwrites_no_other_files(run, tmp_path):
     (tmp_path / "thesis.tex").write_text("precious")
     for path, message in {tmp_path: "holds other files", tmp_path / "thesis.tex": "a file"}.items():
         with pytest.raises(InputError, match=message):
@@ -181,7 +173,7 @@ def test_saving_a_model_destroys_nothing(run, tmp_path):
     assert (tmp_path / "thesis.tex").read_text() == "precious"
 
 
-def test_a_users_own_edges(run, tmp_path):
+def test_labels_spread_along_given_edges(run, tmp_path):
     (tmp_path / "nodes.csv").write_text("id,kind\na,x\nb,\nc,\nd,y\ne,\n")
     (tmp_path / "edges.csv").write_text("source,target\na,b\nb,c\nc,d\n")
     with pytest.warns(UserWarning, match="1 of 5"):
@@ -197,7 +189,7 @@ def test_a_users_own_edges(run, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::measureprop.UnreachedWarning")
-def test_a_saved_model_knows_what_no_label_reached(run, tmp_path):
+def test_a_saved_model_marks_the_same_rows_as_unreached(run, tmp_path):
     x = np.r_[np.arange(40), 1000 + np.arange(20)]
     kind = np.where(x == 0, "a", np.where(x == 39, "b", ""))
     pd.DataFrame({"x": x, "kind": kind}).to_csv(tmp_path / "t.csv", index=False)

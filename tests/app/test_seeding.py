@@ -29,7 +29,7 @@ class Required(Plain):
 
 
 @pytest.fixture
-def seen(lab):
+def module(lab):
     lab.write("seeded.py", CLASSES)
     lab.write("method/plain.yaml", "name: plain\n_target_: seeded.Plain")
     return import_module("seeded")
@@ -46,13 +46,13 @@ def seen(lab):
         ("method=mp +method@method.prior=plain", 7),
     ],
 )
-def test_the_command_seeds_a_plain_class_as_it_is_built(run, seen, overrides, expected):
+def test_the_command_seeds_a_plain_class_as_it_is_built(run, module, overrides, expected):
     run(*overrides.split(), "dataset=moons", "seed=7", "supervised_baseline=false")
-    assert seen.at_construction == seen.at_fit == {expected}
+    assert module.at_construction == module.at_fit == {expected}
 
 
-def test_a_labeller_seeds_its_copies_of_a_plain_class(seen):
+def test_a_labeller_seeds_its_copies_of_a_plain_class(module):
     X, y = make_moons(60, random_state=0)
-    y[30:], own = -1, seen.Plain()
+    y[30:], own = -1, module.Plain()
     Labeller(own, random_state=7).fit(Dataset.from_arrays(X, y))
-    assert seen.at_fit == {7} and own.random_state is None
+    assert module.at_fit == {7} and own.random_state is None

@@ -1,3 +1,5 @@
+"""Composing and checking the configuration."""
+
 import pytest
 
 from experiments.job import compose_settings
@@ -5,30 +7,34 @@ from measureprop import InputError
 from measureprop.app.config import CONFIG_DIR
 
 
-def choices(group):
+def list_choices(group):
     return sorted(path.stem for path in (CONFIG_DIR / group).glob("*.yaml"))
 
 
 def test_every_config_composes():
     cases = [
-        [f"{group}={name}"] for group in ("dataset", "features", "tune") for name in choices(group)
+        [f"{group}={name}"]
+        for group in ("dataset", "features", "tune")
+        for name in list_choices(group)
     ]
-    cases += [[f"method={name}", "tune=paper"] for name in choices("method") if name != "auto"]
+    cases += [[f"method={name}", "tune=paper"] for name in list_choices("method") if name != "auto"]
     cases += [["method=auto"]]
     for overrides in cases:
         assert compose_settings(overrides).method.build() is not None
 
 
-def test_every_tuned_file_is_reached():
-    for name in choices("tuned"):
-        features = max((kind for kind in choices("features") if name.startswith(kind)), key=len)
+def test_every_tuned_file_changes_the_settings():
+    for name in list_choices("tuned"):
+        features = max(
+            (kind for kind in list_choices("features") if name.startswith(kind)), key=len
+        )
         overrides = [f"features={features}", f"method={name.removeprefix(features + '_')}"]
         assert (
             compose_settings(overrides).options != compose_settings([*overrides, "~tuned"]).options
         )
 
 
-def test_data_sets_choose_their_features_and_the_command_line_wins():
+def test_data_sets_choose_their_features_unless_overridden():
     assert compose_settings(["dataset=switchboard"]).features.recipe.sample_rate == 8000
     assert compose_settings(["dataset=timit", "features=plp"]).features.recipe.deltas == 2
     assert compose_settings(["dataset=timit", "method.mu=0.5"]).method.build().mu == 0.5
@@ -56,8 +62,21 @@ def test_data_sets_choose_their_features_and_the_command_line_wins():
         ("dataset=timit features.context=wide", "features.context"),
         ("dataset=timit dataset.include_sa=maybe", "dataset.include_sa"),
         ("+tune.method.mu=[0.1,-1]", "mu must"),
+        ("method=auto method.nu=1", "method=auto has no setting method.nu"),
+        ("dataset=table method.nu=1", "method=auto has no setting method.nu"),
+        ("method=auto method.supervised=true", "method.supervised"),
+        ("method=auto method.class_weight=equal", "class_weight"),
+        ("method=auto method.candidates.mp=3", "method.candidates.mp=3"),
     ],
 )
-def test_mistakes_are_refused_before_any_work(overrides, cause):
+def test_invalid_settings_are_rejected_before_any_work(overrides, cause):
     with pytest.raises(InputError, match=cause):
         compose_settings(overrides.split())
+
+
+def test_ranks_divide_the_cores_unless_omp_num_threads_is_set(settings, monkeypatch):
+    monkeypatch.setattr("measureprop.runtime.threads._cores", lambda: 8)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert settings().n_threads(2) == 4
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    assert settings().n_threads(2) == 2

@@ -18,14 +18,14 @@ def store(tmp_path):
     return tmp_path / "store"
 
 
-def files_with_secret(folder):
+def find_secret(folder):
     files = [path for path in folder.rglob("*") if path.is_file()]
     return {path.name for path in files if SECRET.encode() in path.read_bytes().lower()}
 
 
-def assert_clean(store):
-    """Search the database and all artifacts. Pictures can't be searched, so they go by name."""
-    assert (store / "mlflow.db").exists() and not files_with_secret(store)
+def assert_no_secret(store):
+    """Search all of the store's files. Pictures can't be searched, so their names are checked."""
+    assert (store / "mlflow.db").exists() and not find_secret(store)
     assert {path.name for path in store.rglob("*.png")} <= SUMMARY_PICTURES
 
 
@@ -44,9 +44,9 @@ def table(tmp_path, store):
 
 def test_a_tables_rows_stay_in_the_run_folder(run, table, store):
     result, folder = run(*table, "suspects=2", "suggest=2", with_pictures=True)
-    assert {"suspects.csv", "suggestions.csv"} <= files_with_secret(folder)
+    assert {"suspects.csv", "suggestions.csv"} <= find_secret(folder)
     assert (folder / "rows.png").exists()
-    assert_clean(store)
+    assert_no_secret(store)
     logged = Store(store).read_json(result["mlflow"]["run_id"], "result.json")
     assert logged["metrics"] == result["metrics"] and logged["config"] == result["config"]
 
@@ -54,7 +54,7 @@ def test_a_tables_rows_stay_in_the_run_folder(run, table, store):
 def test_an_error_that_quotes_a_cell_is_not_recorded(run, table, store):
     with pytest.raises(InputError, match=SECRET):
         run(*table, "dataset.split_column=town")
-    assert_clean(store)
+    assert_no_secret(store)
 
 
 def test_names_and_transcripts_of_recordings_stay_in_the_run_folder(run, tmp_path, store):
@@ -72,9 +72,9 @@ def test_names_and_transcripts_of_recordings_stay_in_the_run_folder(run, tmp_pat
     corpus = ["dataset=speech", f"dataset.root={speaker.parent}", "dataset.skip_unreadable=true"]
     folders = [f"results_dir={store}", f"cache_dir={tmp_path}/cache"]
     _, folder = run(*corpus, *folders, "suggest=2", "suspects=2", with_pictures=True)
-    assert {"result.json", "suggestions.csv"} <= files_with_secret(folder)
+    assert {"result.json", "suggestions.csv"} <= find_secret(folder)
     assert (folder / "utterance.png").exists()
-    assert_clean(store)
+    assert_no_secret(store)
 
 
 def test_a_skipped_job_gets_the_whole_result_from_the_first_folder(run, table):

@@ -12,7 +12,7 @@ INPUTS = DATA / "v4/inputs"
 SCORE = r"\d+\.\d% \(95% interval \d+\.\d to \d+\.\d\)"
 
 
-def summary_lines(run, capsys, *overrides):
+def capture_summary(run, capsys, *overrides):
     result, folder = run(*overrides)
     capsys.readouterr()
     print_summary(result, folder)
@@ -21,7 +21,7 @@ def summary_lines(run, capsys, *overrides):
 
 def test_a_table_opens_with_its_accuracy_and_the_number_of_test_rows(run, capsys):
     table = [f"dataset.path={INPUTS / 'orders.csv'}", "dataset.label_column=kind", "method=mp"]
-    lines = summary_lines(run, capsys, "dataset=table", *table)
+    lines = capture_summary(run, capsys, "dataset=table", *table)
     assert re.fullmatch(rf"test accuracy {SCORE} on \d+ labelled rows.*", lines[1])
 
 
@@ -36,9 +36,9 @@ def test_speech_without_transcripts_opens_with_the_decoded_accuracy(run, capsys)
 
 def test_a_run_that_only_aligns_says_nothing_of_the_method(run, capsys, tmp_path):
     root = shutil.copytree(INPUTS / "train", tmp_path / "train")
-    (root / "bob/bob3.flac").unlink()  # the one recording without a transcript
+    (root / "bob/bob3.flac").unlink()  # It is the only recording without a transcript.
     files = [f"dataset.root={root}", f"dataset.dictionary={INPUTS / 'words.dict'}"]
-    lines = summary_lines(run, capsys, "dataset=speech", *files)
+    lines = capture_summary(run, capsys, "dataset=speech", *files)
     assert re.match(rf"test aligned {SCORE}", lines[1])
     assert not [line for line in lines if line.startswith(("solver", "graph", "baselines"))]
 

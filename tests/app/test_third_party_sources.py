@@ -44,8 +44,8 @@ FRAME = pd.DataFrame(X, columns=["a", "b"])
 Y = np.where(np.arange(200) < 40, np.array(["up", "down"], object)[TRUTH], None)
 PART = np.arange(200) % 4
 
-def answer(what):
-    return eval(what)
+def load(expression):
+    return eval(expression)
 """
 
 
@@ -68,7 +68,7 @@ def test_a_function_or_transformer_gives_what_our_recipe_does(features, settings
 @pytest.mark.parametrize(
     ("step", "first_centre"), [(0.01, 0), (0.01, 0.0125), (0.02, 0.0125), (0.005, 0)]
 )
-def test_frames_land_at_their_times(step, first_centre):
+def test_frames_of_any_step_are_resampled_to_the_10_ms_grid(step, first_centre):
     def times(samples):
         return np.arange(first_centre, len(samples) / 16000 - first_centre + 1e-9, step)
 
@@ -88,12 +88,12 @@ def test_frames_land_at_their_times(step, first_centre):
         ("features.context=-1", "features.context"),
     ],
 )
-def test_wrong_features_are_named(features, run, overrides, cause):
+def test_invalid_features_raise_a_specific_error(features, run, overrides, cause):
     with pytest.raises(InputError, match=cause):
         run(*TONES, "features=mine", overrides)
 
 
-def test_a_model_with_outside_features_needs_them_named(features, run, tmp_path):
+def test_a_model_with_third_party_features_loads_only_if_they_are_named(features, run, tmp_path):
     run(*TONES, "features=mine", "+features.scale=2", f"save_model={tmp_path / 'model'}")
     with pytest.raises(InputError, match=r"mine\.cepstra.*features=mine"):
         run(*TONES, f"load_model={tmp_path / 'model'}")
@@ -102,7 +102,7 @@ def test_a_model_with_outside_features_needs_them_named(features, run, tmp_path)
 
 
 @pytest.mark.slow
-def test_an_edit_is_never_answered_from_the_cache_or_skipped(features, lab, tmp_path):
+def test_editing_the_users_code_invalidates_the_cache_and_finished_jobs(features, lab, tmp_path):
     lab.write("own.py", "from sklearn.naive_bayes import GaussianNB\nclass Own(GaussianNB): pass")
     lab.write("method/own.yaml", "_target_: own.Own\nsupervised: true")
 
@@ -128,42 +128,49 @@ def test_an_edit_is_never_answered_from_the_cache_or_skipped(features, lab, tmp_
 
 
 @pytest.fixture
-def answering(lab):
+def dataset_overrides(lab):
+    """Return a function that gives the overrides for a data set that is a Python expression."""
     lab.write("mydata.py", DATA)
-    lab.write("dataset/mine.yaml", "_target_: mydata.answer\nwhat: null")
-    return lambda what: ["dataset=mine", f'dataset.what="{what}"', "fraction=1"]
+    lab.write("dataset/mine.yaml", "_target_: mydata.load\nexpression: null")
+    return lambda expression: ["dataset=mine", f'dataset.expression="{expression}"', "fraction=1"]
 
 
-def test_partly_labelled_data_is_exported_and_its_model_applied(answering, run, tmp_path):
-    result, folder = run(*answering("FRAME, Y"), f"save_model={tmp_path / 'model'}", "suggest=2")
+def test_partly_labelled_data_is_exported_and_its_model_applied(dataset_overrides, run, tmp_path):
+    result, folder = run(
+        *dataset_overrides("FRAME, Y"), f"save_model={tmp_path / 'model'}", "suggest=2"
+    )
     assert (result["test_rows"], result["metrics"]["test_accuracy"]) == (40, 1)
-    _, applied = run(*answering("FRAME[['b', 'a']], None"), f"load_model={tmp_path / 'model'}")
+    _, applied = run(
+        *dataset_overrides("FRAME[['b', 'a']], None"), f"load_model={tmp_path / 'model'}"
+    )
     expected = np.array(["up", "down"])[__import__("mydata").TRUTH]
     for where in (folder, applied):
         assert_array_equal(pd.read_csv(where / "predictions.csv").prediction, expected)
 
 
-def test_a_dataset_keeps_its_splits(answering, run):
-    result, _ = run(*answering("Dataset.from_arrays(X, TRUTH, dev=PART == 0, test=PART == 1)"))
+def test_a_dataset_keeps_its_splits(dataset_overrides, run):
+    result, _ = run(
+        *dataset_overrides("Dataset.from_arrays(X, TRUTH, dev=PART == 0, test=PART == 1)")
+    )
     assert [result["data"][f"{part}_rows"] for part in ("pool", "dev", "test")] == [100, 50, 50]
     assert result["metrics"]["dev_accuracy"] == result["metrics"]["test_accuracy"] == 1
 
 
-def test_a_fingerprint_of_the_users_own_hides_no_change(answering, settings):
+def test_the_fingerprint_follows_the_rows_even_if_the_user_sets_it(dataset_overrides, settings):
     made = "Dataset(rows={}, labels=TRUTH, classes=np.arange(2), split=0 * TRUTH, fingerprint='x')"
-    source = settings(*answering(made.format("X")))
+    source = settings(*dataset_overrides(made.format("X")))
     before = Job.of(source).dataset.fingerprint
     __import__("mydata").X[0] += 1
     assert Job.of(source).dataset.fingerprint != before
 
 
-def test_one_of_scikit_learns_loaders(lab, run):
+def test_a_scikit_learn_loader_serves_as_a_data_set(lab, run):
     lab.write("dataset/iris.yaml", "_target_: sklearn.datasets.load_iris")
     assert run("dataset=iris", "labels_per_class=5")[0]["metrics"]["test_accuracy"] > 0.85
 
 
 @pytest.mark.parametrize(
-    ("what", "cause"),
+    ("expression", "cause"),
     [
         ("X", "must return X and y"),
         ("X, TRUTH[1:]", "200 and 199"),
@@ -176,9 +183,9 @@ def test_one_of_scikit_learns_loaders(lab, run):
         ("Dataset.from_arrays(X, TRUTH, dev=[1, 2])", "boolean mask"),
     ],
 )
-def test_wrong_data_is_named(answering, run, what, cause):
+def test_invalid_data_raises_a_specific_error(dataset_overrides, run, expression, cause):
     with pytest.raises(InputError, match=cause):
-        run(*answering(what))
+        run(*dataset_overrides(expression))
 
 
 def test_a_librarys_version_is_part_of_the_key_of_code_that_imports_it(lab, monkeypatch):

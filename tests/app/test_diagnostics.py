@@ -1,4 +1,4 @@
-"""What a run says about its own answer: baselines, notes, confidences, suspects and auto."""
+"""The diagnostics of a run: baselines, notes, confidences, suspects and the choice of auto."""
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,8 @@ def table_overrides(path):
 
 
 @pytest.fixture(scope="module")
-def lopsided(tmp_path_factory):
-    """Classes at 85 / 11 / 4%, among so many useless columns that a graph misses the rare one."""
+def imbalanced(tmp_path_factory):
+    """Classes of 85, 11 and 4%, with 97 columns of noise that hide the rarest from a graph."""
     X, truth = make_classification(
         1500,
         100,
@@ -35,29 +35,31 @@ def lopsided(tmp_path_factory):
     )
     frame = pd.DataFrame(X).add_prefix("x")
     frame["kind"] = np.where(np.arange(len(X)) < 500, NAMES[truth], "")
-    path = tmp_path_factory.mktemp("tables") / "lopsided.csv"
+    path = tmp_path_factory.mktemp("tables") / "imbalanced.csv"
     frame.to_csv(path, index=False)
     return table_overrides(path), NAMES[truth]
 
 
-def test_a_run_says_what_its_accuracy_hides(run, lopsided, capsys):
-    result, folder = run(*lopsided[0])
+def test_the_summary_reports_missed_classes_and_a_better_baseline(run, imbalanced, capsys):
+    result, folder = run(*imbalanced[0])
     metrics, recalls = result["metrics"], result["recall_by_class"]
     assert metrics["majority_accuracy"] == pytest.approx(0.85, abs=0.04)
     assert metrics["supervised_accuracy"] > metrics["test_accuracy"]
     assert metrics["balanced_accuracy"] == pytest.approx(np.mean(list(recalls.values())))
     assert metrics["macro_f1"] == pytest.approx(pd.read_csv(folder / "classes.csv").f1.mean())
     print_summary(result, folder)
-    said = " ".join(capsys.readouterr().out.split())
-    assert "unlabelled rows did not help" in said
-    assert min(recalls.values()) == 0 and "Never found among the test rows: class" in said
-    assert "supervised_accuracy" not in run(*lopsided[0], "supervised_baseline=false")[0]["metrics"]
+    summary = " ".join(capsys.readouterr().out.split())
+    assert "unlabelled rows did not help" in summary
+    assert min(recalls.values()) == 0 and "Never found among the test rows: class" in summary
+    assert (
+        "supervised_accuracy" not in run(*imbalanced[0], "supervised_baseline=false")[0]["metrics"]
+    )
 
 
-def test_auto_takes_a_supervised_method_there_and_its_model_answers_alike(
-    run, lopsided, tmp_path, capsys
+def test_auto_takes_a_supervised_method_on_noisy_columns_and_saves_it(
+    run, imbalanced, tmp_path, capsys
 ):
-    overrides, truth = lopsided
+    overrides, truth = imbalanced
     result, folder = run(*overrides, *QUICK, f"save_model={tmp_path / 'model'}")
     assert result["chosen"]["method"] in ("logistic", "forest_logistic")
     print_summary(result, folder)
@@ -76,17 +78,17 @@ def test_auto_takes_a_graph_where_it_helps_and_has_a_rule_for_few_labels(run):
     assert result["chosen"]["method"] == "poisson" and "too few" in result["notes"][0]
 
 
-def test_settings_speak_of_classes_by_name(run, lopsided):
+def test_class_settings_refer_to_classes_by_name(run, imbalanced):
     shares = {"common": 0.85, "scarce": 0.11, "rare": 0.04}
     setting = "method.class_proportions={common:0.85,scarce:0.11,rare:0.04}"
-    _, folder = run(*lopsided[0], setting)
+    _, folder = run(*imbalanced[0], setting)
     found = pd.read_csv(folder / "predictions.csv").prediction.value_counts(normalize=True)
     assert found.to_dict() == pytest.approx(shares, abs=0.005)
     with pytest.raises(InputError, match="names rar, but"):
-        run(*lopsided[0], "method.class_weight={rar:5}")
+        run(*imbalanced[0], "method.class_weight={rar:5}")
 
 
-def test_exported_confidences_and_suspects(run, tmp_path):
+def test_confidences_are_calibrated_and_flipped_labels_are_suspects(run, tmp_path):
     X, truth = load_digits(return_X_y=True)
     given = np.where(np.arange(len(X)) % 9 == 0, truth.astype(str), "")
     flipped = np.flatnonzero(given != "")[::20]
@@ -106,19 +108,19 @@ def test_exported_confidences_and_suspects(run, tmp_path):
     assert gap(run(*overrides, "calibrate=false")[1]) > 0.3
 
 
-def test_wrong_segments_are_the_suspects(run, tmp_path):
+def test_mislabelled_segments_are_suspects(run, tmp_path):
     speakers = ("dr1-fvmh0", "dr1-mcpm0", "dr2-faem0", "dr2-marc0", "dr3-falk0")
-    root, spoilt = speech_tree(tmp_path / "speech", speakers, n_labelled=8), set()
+    root, mislabelled = speech_tree(tmp_path / "speech", speakers, n_labelled=8), set()
     for path in sorted(root.rglob("*.phn")):
         rows = [line.split() for line in path.read_text().splitlines()]
         row = max(rows[1:-1], key=lambda row: int(row[1]) - int(row[0]))
-        row[2] = ("k", "m", "f", "z", "dcl", "n")[len(spoilt) % 6]
-        spoilt.add((f"{path.parent.name}/{path.stem}", int(row[0]) / 16000))
+        row[2] = ("k", "m", "f", "z", "dcl", "n")[len(mislabelled) % 6]
+        mislabelled.add((f"{path.parent.name}/{path.stem}", int(row[0]) / 16000))
         path.write_text("".join(" ".join(row) + "\n" for row in rows))
     _, folder = run("dataset=speech", f"dataset.root={root}", "dataset.holdout=0", "suspects=60")
     suspects = pd.read_csv(folder / "suspects.csv")
     found = [
         np.isclose(suspects.start[suspects.recording == name], start, atol=0.015).any()
-        for name, start in spoilt
+        for name, start in mislabelled
     ]
-    assert np.mean(found) > 0.4  # of some 1,500 segments, chance would find 4%
+    assert np.mean(found) > 0.4  # Among about 1,500 segments, chance would find 4%.
