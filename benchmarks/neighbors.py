@@ -25,7 +25,7 @@ from measureprop import Runtime
 from measureprop.graph import nearest_neighbors
 from measureprop.graph.pipeline import Pipeline
 from measureprop.graph.search.exact import Neighbors, exact_search
-from measureprop.graph.search.streaming import share_within
+from measureprop.graph.search.streaming import compute_recall
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.space import Space
 from measureprop.runtime.cache import Cache
@@ -51,7 +51,7 @@ class Truth:
         self.farthest = exact_search(X[self.sample], X, 11, thread_count(None)).distances[:, -1:]
 
     def row(self, what: str, time: float, distances: np.ndarray) -> Row:
-        recall = share_within(distances, self.farthest)
+        recall = compute_recall(distances, self.farthest)
         return Row(what, {"time": duration(time), "recall": f"{recall:.3f}"})
 
 
@@ -95,7 +95,7 @@ def with_faiss(X: np.ndarray, truth: Truth, description: str) -> Row:
         faiss.ParameterSpace().set_index_parameters(index, f"{tuning}={effort}")
         found = index.search(X[truth.sample], 11)[1][:, 1:]
         distances = np.linalg.norm(X[found] - X[truth.sample, None], axis=2)
-        if share_within(distances, truth.farthest) >= FAISS_RECALL:
+        if compute_recall(distances, truth.farthest) >= FAISS_RECALL:
             break
     time = training + adding + 10 * timed(index.search, X[: len(X) // 10], 11)[0]
     return truth.row(f"FAISS `{description}`, {tuning}={effort}", time, distances)

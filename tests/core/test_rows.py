@@ -1,9 +1,18 @@
+"""Sampling rows, and reading them in the order of a file."""
+
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from measureprop.core.rows import ReadAhead, in_source_order
+from measureprop.core.rows import ReadAhead, in_source_order, sample_rows
 
 SOURCES = np.random.default_rng(0).permutation(100)
+
+
+def test_a_sample_of_rows_is_sorted_distinct_and_repeatable():
+    sample = sample_rows(10**9, 100)
+    assert len(sample) == 100 and (np.diff(sample) > 0).all()
+    assert_array_equal(sample_rows(10**9, 100), sample)
+    assert_array_equal(sample_rows(7, 100), np.arange(7))
 
 
 def test_each_window_is_visited_in_the_order_of_its_sources():

@@ -1,3 +1,5 @@
+"""Speech features, against reference implementations."""
+
 import numpy as np
 import pytest
 import python_speech_features
@@ -54,7 +56,7 @@ def test_silence_is_finite_at_any_rate(features, rate):
         (np.full(900, np.nan), "NaN"),
     ],
 )
-def test_bad_samples(features, samples, cause):
+def test_bad_samples_are_refused(features, samples, cause):
     with pytest.raises(InputError, match=cause):
         features(samples, 16000)
 
@@ -91,7 +93,7 @@ def test_wav2vec2_states_lie_on_the_frame_grid():
         Wav2Vec2(layer=13).extract(SPEECH, 2)
 
 
-def test_another_encoder_from_a_folder(tmp_path):
+def test_whisper_loads_from_a_folder_and_fits_the_frame_grid(tmp_path):
     transformers = pytest.importorskip("transformers")
     sizes = {"d_model": 24, "encoder_layers": 2, "decoder_layers": 1}
     transformers.WhisperModel(transformers.WhisperConfig(**sizes)).save_pretrained(tmp_path)
@@ -102,7 +104,7 @@ def test_another_encoder_from_a_folder(tmp_path):
     )
 
 
-def test_an_encoders_revision_is_in_its_key_and_is_held_to(tmp_path):
+def test_an_encoders_revision_is_in_its_cache_key_and_is_enforced(tmp_path):
     pytest.importorskip("transformers")
     pinned = Wav2Vec2().pinned_settings()
     assert len(pinned["revision"]) == 40 and pinned["revision"] in Wav2Vec2().extraction_key()
@@ -114,7 +116,7 @@ def test_an_encoders_revision_is_in_its_key_and_is_held_to(tmp_path):
         Wav2Vec2(model=str(tmp_path), **pinned).extraction_key()
 
 
-def test_an_encoder_that_pools_its_states_keeps_time(tmp_path):
+def test_an_encoder_that_pools_its_states_stays_aligned_in_time(tmp_path):
     transformers = pytest.importorskip("transformers")
     pytest.importorskip("torch").manual_seed(0)
     sizes = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 32}

@@ -1,4 +1,4 @@
-"""One-sided edges, and the graphs that the labels choose."""
+"""The weight of non-mutual edges, and column weights that are learnt from the labels."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ from tests.helpers import few_labels
 
 
 @pytest.mark.parametrize("bandwidth", ["local", "rms", 2.0])
-def test_only_the_one_sided_edges_are_weakened(bandwidth, tmp_path):
+def test_one_sided_scales_only_edges_between_non_mutual_neighbours(bandwidth, tmp_path):
     X = np.random.default_rng(0).normal(size=(200, 5))
     lists = np.zeros((200, 200), bool)
     np.put_along_axis(lists, nearest_neighbors(X)[0], True, axis=1)
@@ -38,7 +38,7 @@ def test_the_papers_protocols_keep_their_graph(settings, overrides, factor):
     assert settings(*overrides.split()).graph.one_sided == factor
 
 
-def test_weighted_columns_see_through_noise():
+def test_weighted_covariance_suppresses_noise_columns():
     X, truth = load_wine(return_X_y=True)
     X = np.hstack([X, np.random.default_rng(0).normal(size=(len(X), 100))])
     y = few_labels(truth, 10)
@@ -52,7 +52,7 @@ def test_weighted_columns_see_through_noise():
         Graph.build(X, covariance="weighted")
 
 
-def test_weights_are_learnt_inside_each_fold():
+def test_column_weights_are_learnt_inside_each_fold():
     """Weights from all labels would find columns that seem to predict even random ones."""
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(100, 2000)), np.arange(100) % 2
@@ -62,7 +62,7 @@ def test_weights_are_learnt_inside_each_fold():
 
 
 @pytest.mark.parametrize(("n_rare", "is_noted"), [(3, True), (150, False)])
-def test_a_collapsed_class_is_named_with_its_remedy(n_rare, is_noted):
+def test_a_class_that_is_hardly_ever_predicted_gets_a_note(n_rare, is_noted):
     y = np.append(np.arange(30) % 3, np.full(900, -1))
     best = np.concatenate([y[:30], np.full(n_rare, 2), np.arange(900 - n_rare) % 2])
     dataset = Dataset.from_arrays(np.zeros((930, 1)), y)

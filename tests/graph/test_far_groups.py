@@ -44,7 +44,7 @@ def test_the_neighbours_within_far_groups_are_found(kind):
 
 @pytest.mark.filterwarnings("ignore:The approximate search found only")
 def test_the_reported_recall_is_true_when_the_search_misses_neighbours(monkeypatch):
-    monkeypatch.setattr(approximate, "PROBES", [1])
+    monkeypatch.setattr(approximate, "PROBE_COUNTS", [1])
     X = far_groups("two halves")
     recall = recall_within(X, nearest_neighbors(X, search="approximate")[0])
     assert recall < 0.9

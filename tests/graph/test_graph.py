@@ -1,3 +1,5 @@
+"""Neighbour search, edge weights, diagnostics and node orders of graphs in memory."""
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -8,8 +10,8 @@ from sklearn.datasets import load_digits
 
 from measureprop import MeasurePropagation, Runtime
 from measureprop.graph import Graph, knn_graph, nearest_neighbors, order_nodes
+from measureprop.graph.search.beam import tune_beam_width
 from measureprop.graph.search.exact import Neighbors
-from measureprop.graph.search.walk import beam_width
 from tests.helpers import few_labels, random_problem
 
 DIGITS, TRUTH = load_digits(return_X_y=True)
@@ -32,7 +34,7 @@ def points(n, d, seed=0):
     ],
     ids=["blocks", "tree", "huge", "tiny", "far clusters", "duplicates"],
 )
-def test_exact_search(X):
+def test_the_exact_search_matches_all_pairwise_distances(X):
     indices, distances = nearest_neighbors(X, n_neighbors=7)
     table = cdist(X, X) + np.diag(np.full(len(X), np.inf))
     assert_allclose(distances, np.sort(table, axis=1)[:, :7], rtol=1e-9)
@@ -56,33 +58,32 @@ def test_approximate_search_reports_its_recall():
 
 
 @pytest.mark.parametrize("in_memory", [True, False])
-def test_walking_the_graph_finds_new_points_neighbours(monkeypatch, in_memory):
+def test_the_beam_search_finds_the_neighbours_of_new_points(monkeypatch, in_memory):
     graph, queries = Graph.build(DIGITS[:1500], ordering="multilevel"), DIGITS[1500:]
     exact = graph.nearest(queries, 10, Runtime())
     monkeypatch.setattr("measureprop.graph.search.queries.EXACT_QUERY_BUDGET", 0)
-    monkeypatch.setattr("measureprop.graph.search.walk.ENTRANCES", 40)
+    monkeypatch.setattr("measureprop.graph.search.beam.N_ENTRY_POINTS", 40)
     monkeypatch.setattr("measureprop.graph.search.streaming.STREAM_VALUES", 64 * 200)
-    walked = graph.nearest(queries, 10, Runtime(memory_limit=None if in_memory else "1MB"))
-    assert ("points" in vars(graph._finder)) == in_memory and (
-        np.diff(np.sort(walked.indices)) > 0
-    ).all()
-    assert np.mean(walked.distances <= exact.distances[:, -1:] * 1.0001) > 0.98
+    found = graph.nearest(queries, 10, Runtime(memory_limit=None if in_memory else "1MB"))
+    assert ("points" in vars(graph._finder)) == in_memory
+    assert (np.diff(np.sort(found.indices)) > 0).all()
+    assert np.mean(found.distances <= exact.distances[:, -1:] * 1.0001) > 0.98
     assert_allclose(
-        np.linalg.norm(DIGITS[walked.indices] - queries[:, None], axis=2),
-        walked.distances,
+        np.linalg.norm(DIGITS[found.indices] - queries[:, None], axis=2),
+        found.distances,
         rtol=1e-5,
     )
 
 
-def test_the_beam_widens_until_enough_is_found():
+def test_the_beam_widens_until_it_reaches_the_target_recall():
     truth = Neighbors(np.zeros((10, 1)), np.ones((10, 1)))
 
-    def walk_needing(needed):
+    def search_needing(needed):
         return lambda width: truth._replace(distances=truth.distances + (width < needed))
 
-    assert [beam_width(walk_needing(needed), truth) for needed in (1, 300)] == [96, 384]
+    assert [tune_beam_width(search_needing(needed), truth) for needed in (1, 300)] == [96, 384]
     with pytest.warns(UserWarning, match="Only 0%"):
-        assert beam_width(walk_needing(10**6), truth) == 768
+        assert tune_beam_width(search_needing(10**6), truth) == 768
 
 
 @pytest.mark.parametrize(
@@ -106,17 +107,17 @@ def test_weights_follow_the_definition(options, metric):
     )
 
 
-def test_local_bandwidths():
+def test_local_bandwidths_follow_the_definition():
     X = points(80, 4)
     squares = cdist(X, X) ** 2 + np.diag(np.full(80, np.inf))
-    reach = np.sort(squares, axis=1)[:, 4:5]
-    one_way = np.exp(-4 * squares / reach) * (squares <= reach)
+    radii = np.sort(squares, axis=1)[:, 4:5]
+    one_way = np.exp(-4 * squares / radii) * (squares <= radii)
     assert_allclose(
         knn_graph(X, n_neighbors=5, one_sided=1).toarray(), (one_way + one_way.T) / 2, rtol=1e-5
     )
 
 
-def test_the_printed_similarity_warns():
+def test_a_singular_covariance_and_vanishing_weights_cause_warnings():
     X = points(300, 60)
     with (
         pytest.warns(UserWarning, match="singular"),
@@ -125,25 +126,25 @@ def test_the_printed_similarity_warns():
         Graph.build(np.hstack([X, X[:, :1] - X[:, 1:2]]), covariance="full", bandwidth=1.0)
 
 
-def test_health_report():
+def test_health_counts_components_unreached_nodes_and_duplicates():
     X = np.vstack([points(30, 2), points(20, 2) + 100, np.full((3, 2), 100.0)])
     graph = Graph.build(X, n_neighbors=5, ordering="overlap")
     report = graph.health(np.arange(53) == 0)
-    assert [report[name] for name in ("components", "unreached", "duplicates", "degree_min")] == [
-        2,
-        23,
-        3,
-        5,
-    ]
-    assert report["edges"] + 2 == graph.weights.nnz / 2  # two copies hang on their first row
+    expected = {"components": 2, "unreached": 23, "duplicates": 3, "degree_min": 5}
+    assert expected.items() <= report.items()
+    assert report["edges"] + 2 == graph.weights.nnz / 2  # Two copies link only to the first.
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_components_orders_and_algorithm_1(seed):
+def test_a_disconnected_graph_is_counted_and_ordered_whole(seed):
     W, _ = random_problem(seed, n=70, density=0.04)
     assert Graph.from_weights(W).health()["components"] == connected_components(W)[0]
-    for method in ("multilevel",):
-        assert sorted(order_nodes(W, method=method)) == list(range(70))
+    assert sorted(order_nodes(W, method="multilevel")) == list(range(70))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_overlap_order_follows_the_papers_algorithm_1(seed):
+    W, _ = random_problem(seed, n=70, density=0.04)
     joined = (W.toarray() > 0).astype(int)
     expected = [0]
     while len(expected) < 70:
@@ -160,11 +161,9 @@ def test_the_default_order_keeps_neighbours_close():
 
 
 @pytest.mark.parametrize("ordering", ["multilevel", "overlap"])
-def test_users_never_see_the_order(ordering):
-    y, prior = (
-        few_labels(TRUTH, 3),
-        np.random.default_rng(0).dirichlet(np.full(10, 50.0), len(TRUTH)),
-    )
+def test_the_stored_order_does_not_change_the_results(ordering):
+    y = few_labels(TRUTH, 3)
+    prior = np.random.default_rng(0).dirichlet(np.full(10, 50.0), len(TRUTH))
     graphs = Graph.build(DIGITS, ordering="none"), Graph.build(DIGITS, ordering=ordering)
     plain, ordered = (
         MeasurePropagation(prior=prior).fit(DIGITS, y, graph=graph) for graph in graphs

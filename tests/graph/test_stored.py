@@ -1,3 +1,5 @@
+"""Graphs that are cached, built out of core or on several ranks, and partitioned."""
+
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -14,16 +16,16 @@ from measureprop.graph.partition import equal_parts, partitioned
 from measureprop.graph.pipeline import Pipeline
 from measureprop.graph.settings import GraphSettings
 from measureprop.runtime.cache import Cache
-from measureprop.runtime.plan import RESIDENT_PER_ROW, Demand
+from measureprop.runtime.plan import RESIDENT_BYTES_PER_ROW, Demand
 from measureprop.runtime.storage import digest
 
 X = load_digits().data + np.random.default_rng(0).normal(scale=0.01, size=(1797, 64))  # no ties
 
 
 def runtime(folder, shard_rows=None, rank=0, size=1, n_neighbors=10):
-    """With room to search so many rows of X at once."""
-    search_row = Demand(n_rows=len(X), n_columns=64, n_neighbors=n_neighbors).search_row
-    limit = shard_rows and len(X) * RESIDENT_PER_ROW + shard_rows * search_row
+    """Return a runtime whose memory limit allows searching `shard_rows` rows of X at once."""
+    search_row_bytes = Demand(n_rows=len(X), n_columns=64, n_neighbors=n_neighbors).search_row_bytes
+    limit = shard_rows and len(X) * RESIDENT_BYTES_PER_ROW + shard_rows * search_row_bytes
     comm = SimpleNamespace(rank=rank, size=size)
     return Runtime(threads=1, cache_dir=folder, memory_limit=limit, comm=comm)
 
@@ -31,7 +33,7 @@ def runtime(folder, shard_rows=None, rank=0, size=1, n_neighbors=10):
 @pytest.mark.parametrize(
     ("bandwidth", "shard_rows"), [("rms", 512), ("local", 512), ("local", 1024)]
 )
-def test_a_graph_built_in_shards_is_nearly_the_whole_one(tmp_path, bandwidth, shard_rows):
+def test_a_graph_built_in_shards_nearly_equals_one_built_in_memory(tmp_path, bandwidth, shard_rows):
     graph = Graph.build(
         X, ordering="multilevel", bandwidth=bandwidth, runtime=runtime(tmp_path, shard_rows)
     )
@@ -111,18 +113,18 @@ def test_parts_have_few_edges_between_them(n_parts):
 @pytest.mark.parametrize(
     "weights", [sp.csr_array((5, 5)), sp.eye_array(1), sp.csr_array(np.ones((3, 3)))]
 )
-def test_any_graph_can_be_divided(weights):
+def test_degenerate_graphs_can_be_partitioned(weights):
     n = weights.shape[0]
     assert sorted(partitioned(checked_graph(weights), np.arange(n), 4)) == list(range(n))
 
 
-@pytest.mark.parametrize("version", [(), (2,)])
-def test_an_older_releases_lists_are_used_only_while_its_solve_is_unfinished(tmp_path, version):
+@pytest.mark.parametrize("version", [(), (2,), (3,)])
+def test_a_releases_cached_neighbours_are_used_only_if_there_is_a_checkpoint(tmp_path, version):
     settings = {"n_neighbors": 10, "metric": "euclidean", "covariance": "none", "search": "auto"}
-    first_key = digest(*version, "rows", settings, None)
+    released_key = digest(*version, "rows", settings, None)
     lists = nearest_neighbors(X[::-1])  # not the ones that a search would find
     Cache(tmp_path).get(
-        "neighbors", first_key, lambda writer: writer.save(indices=lists[0], distances=lists[1])
+        "neighbors", released_key, lambda writer: writer.save(indices=lists[0], distances=lists[1])
     )
 
     def pipeline():

@@ -32,9 +32,11 @@ def test_the_exact_search_finds_the_same_neighbours(monkeypatch, device, offset)
     # Blocks have 345 points, so that the last one is shorter than a list.
     monkeypatch.setattr(on_device, "MAX_POINT_VALUES", 345 * (20 + 4 * 17))
     monkeypatch.setattr(on_device, "MAX_PRODUCTS", 30_000)
-    devices, through_torch = [], on_device.shortlists
+    devices, through_torch = [], on_device.find_shortlists
     monkeypatch.setattr(
-        on_device, "shortlists", lambda *given: devices.append(given[0]) or through_torch(*given)
+        on_device,
+        "find_shortlists",
+        lambda *given: devices.append(given[0]) or through_torch(*given),
     )
     graph = Graph.build(X[:700], runtime=Runtime(device=device))
     assert (graph.weights != usual.weights).nnz == 0
@@ -73,7 +75,7 @@ def test_reduced_precision_in_torch_does_not_change_the_neighbours(device, setti
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_search_keeps_to_float32_under_the_default_settings(device):
+def test_the_search_uses_float32_under_the_default_settings(device):
     assert on_device._full_precision_dtype(device) == torch.float32
 
 
@@ -138,6 +140,6 @@ def test_an_encoder_gives_the_same_features(monkeypatch, device, encoder):
 
 
 @pytest.mark.parametrize("device", ["cuda:99", "gpu", "meta"])
-def test_a_device_that_is_not_there_is_named(device):
+def test_an_unavailable_device_is_refused_by_name(device):
     with pytest.raises(InputError, match=f"{device}.* can't be used here"):
         Runtime(device=device)

@@ -21,17 +21,17 @@ pytestmark = pytest.mark.skipif(not MAPS.exists(), reason="needs Linux's list of
 
 
 def is_mapped(path):
-    """Whether this file, or any within this folder, is mapped."""
+    """Return whether this file, or any within this folder, is mapped."""
     maps = MAPS.read_text()
     return f"{path}\n" in maps or f"{path}/" in maps
 
 
 @pytest.fixture
 def refused(monkeypatch, tmp_path):
-    """Makes deleting or moving a mapped file fail, and lists the paths for which it did."""
+    """Make deleting or moving a mapped file fail, and list the paths for which it did."""
     refused = []
 
-    def guarded(operation):
+    def guard(operation):
         def run(path, *arguments, **options):
             parent = options.get("dir_fd")
             full = Path("" if parent is None else f"/proc/self/fd/{parent}", path).resolve()
@@ -43,7 +43,7 @@ def refused(monkeypatch, tmp_path):
         return run
 
     for name in ("unlink", "remove", "rename", "replace"):
-        monkeypatch.setattr(os, name, guarded(getattr(os, name)))
+        monkeypatch.setattr(os, name, guard(getattr(os, name)))
     gc.disable()  # An array that only a reference cycle keeps is mapped too.
     yield refused
     gc.enable()
@@ -91,7 +91,7 @@ def test_work_on_disk_removes_its_parts_and_its_index(refused, tmp_path, search)
 
 
 @pytest.mark.parametrize("is_labeller", [False, True])
-def test_a_temporary_cache_goes_with_its_last_array(refused, tmp_path, is_labeller):
+def test_a_temporary_cache_is_removed_when_its_last_array_is_freed(refused, tmp_path, is_labeller):
     runtime = Runtime(scratch_dir=tmp_path, memory_limit="2MB")
     X, y = moons(4000)
     if is_labeller:

@@ -4,7 +4,7 @@ import mmap
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 from sklearn.datasets import load_digits
 
 from measureprop import S3PCM, InputError, MeasurePropagation, PoissonLearning, Runtime
@@ -47,7 +47,7 @@ def test_a_memory_limit_moves_the_work_to_disk_and_leaves_nothing(kind, tmp_path
 
 
 @pytest.mark.parametrize("solver", [measure_propagation, squared_loss])
-def test_the_functions_work_from_disk(solver, tmp_path):
+def test_the_solver_functions_give_the_same_result_from_disk(solver, tmp_path):
     W, R = random_problem(0, n=9000, n_classes=10, density=0.001)
     runtime = Runtime(memory_limit=900_000, scratch_dir=tmp_path / "scratch")
     assert_array_equal(solver(W, R, runtime=runtime, max_iter=9).p, solver(W, R, max_iter=9).p)
@@ -66,12 +66,8 @@ def test_an_interrupted_fit_resumes(tmp_path):
     runtime = Runtime(cache_dir=tmp_path, checkpoint_seconds=600)
     resumed = MeasurePropagation().fit(X, Y, callback=steps.append, runtime=runtime)
     assert steps[0].iteration == 6
-    assert_allclose(
-        resumed.label_distributions_,
-        MeasurePropagation().fit(X, Y).label_distributions_,
-        rtol=0,
-        atol=0,
-    )
+    uninterrupted = MeasurePropagation().fit(X, Y)
+    assert_array_equal(resumed.label_distributions_, uninterrupted.label_distributions_)
 
 
 @pytest.mark.parametrize(
@@ -83,6 +79,6 @@ def test_an_interrupted_fit_resumes(tmp_path):
         ({"checkpoint_seconds": 5}, "needs a cache_dir"),
     ],
 )
-def test_bad_settings(options, cause):
+def test_bad_settings_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         Runtime(**options)

@@ -1,3 +1,5 @@
+"""The cache and its entries survive damage, interruptions, full disks and concurrent use."""
+
 import errno
 import json
 import resource
@@ -15,23 +17,20 @@ from measureprop.runtime.storage import DamagedEntry, read_entry, write_entry
 @pytest.mark.parametrize("damage", ["flip", "cut", "remove", "manifest"])
 def test_a_damaged_entry_is_rebuilt(tmp_path, damage):
     def get():
-        return (
-            Cache(tmp_path)
-            .get("thing", 1, lambda writer: writer.save(a=np.arange(100)))
-            .arrays["a"]
-            .tolist()
-        )
+        entry = Cache(tmp_path).get("thing", 1, lambda writer: writer.save(a=np.arange(100)))
+        return entry.arrays["a"].tolist()
 
     get()
     path = next(tmp_path.rglob("manifest.json" if damage == "manifest" else "a.npy"))
     data = path.read_bytes()
-    path.unlink() if damage == "remove" else path.write_bytes(
-        data[:-20] + b"x" * 20 * (damage == "flip")
-    )
+    if damage == "remove":
+        path.unlink()
+    else:
+        path.write_bytes(data[:-20] + b"x" * 20 * (damage == "flip"))
     assert get() == list(range(100))
 
 
-def test_an_entry_is_built_once_however_many_ask(tmp_path):
+def test_an_entry_is_built_once_for_concurrent_callers(tmp_path):
     builds = []
 
     def build(writer):
@@ -39,19 +38,13 @@ def test_an_entry_is_built_once_however_many_ask(tmp_path):
         writer.save(a=np.ones(3))
 
     with ThreadPoolExecutor(4) as pool:
-        assert (
-            list(
-                pool.map(
-                    lambda _: Cache(tmp_path).get("thing", 1, build).arrays["a"].sum(), range(4)
-                )
-            )
-            == [3] * 4
-        )
+        entries = list(pool.map(lambda _: Cache(tmp_path).get("thing", 1, build), range(4)))
+    assert [entry.arrays["a"].sum() for entry in entries] == [3] * 4
     assert len(builds) == 1
 
 
 @pytest.mark.parametrize("how", ["save", "allocate"])
-def test_a_write_that_runs_out_of_room_leaves_the_old_entry(tmp_path, how):
+def test_a_write_that_runs_out_of_disk_space_leaves_the_old_entry(tmp_path, how):
     with write_entry(tmp_path / "entry", "thing", 1) as writer:
         writer.save(a=np.ones(3))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -61,9 +54,10 @@ def test_a_write_that_runs_out_of_room_leaves_the_old_entry(tmp_path, how):
             pytest.raises(OSError) as caught,
             write_entry(tmp_path / "entry", "thing", 1) as writer,
         ):
-            writer.save(a=np.zeros(10**7)) if how == "save" else writer.allocate(
-                "a", (10**7,), float
-            )
+            if how == "save":
+                writer.save(a=np.zeros(10**7))
+            else:
+                writer.allocate("a", (10**7,), float)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert caught.value.errno == errno.EFBIG
@@ -88,9 +82,8 @@ def test_interrupted_work_in_parts_keeps_its_progress(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         Cache(tmp_path).get_by_rows("thing", 1, 10, 4, squares)
-    assert Cache(tmp_path).get_by_rows("thing", 1, 10, 4, squares).arrays["a"].tolist() == [
-        n**2 for n in range(10)
-    ]
+    entry = Cache(tmp_path).get_by_rows("thing", 1, 10, 4, squares)
+    assert entry.arrays["a"].tolist() == [n**2 for n in range(10)]
     assert starts == [0, 4, 8, 8] and len(list(tmp_path.rglob("*.npy"))) == 1
 
 

@@ -1,4 +1,4 @@
-"""Our filters of warnings hold for one thread and one block."""
+"""`filter_warnings` applies to one thread and one block."""
 
 import warnings
 from concurrent.futures import ThreadPoolExecutor

@@ -11,14 +11,14 @@ from measureprop.utils.checks import InputError
 
 
 def undirected(ends: np.ndarray, weights: np.ndarray, n_nodes: int) -> sp.csr_array:
-    """Build the symmetric matrix without self-loops. Of repeated edges the heaviest counts."""
+    """Build the symmetric matrix without self-loops. A repeated edge keeps its top weight."""
     edges = pd.DataFrame({"low": ends.min(axis=1), "high": ends.max(axis=1), "weight": weights})
     edges = edges[edges.low != edges.high].groupby(["low", "high"], as_index=False).max()
     upper = sp.csr_array((edges.weight, (edges.low, edges.high)), shape=(n_nodes, n_nodes))
     return sp.csr_array(upper + upper.T)
 
 
-def _listed(edges: MatrixLike, n_nodes: int, name: str) -> np.ndarray:
+def _to_edge_list(edges: MatrixLike, n_nodes: int, name: str) -> np.ndarray:
     """Return a row of source, target and weight for each edge."""
     refuse_damaged(edges, name)
     given: Any = edges if sp.issparse(edges) else np.asarray(edges)
@@ -38,9 +38,9 @@ def _listed(edges: MatrixLike, n_nodes: int, name: str) -> np.ndarray:
 
 def weights_of(edges: MatrixLike, n_nodes: int, name: str) -> sp.csr_array:
     """Check the edges, and return their symmetric matrix."""
-    listed = _listed(edges, n_nodes, name)
-    ends, weights = listed[:, :2], listed[:, 2]
-    if not len(listed):
+    table = _to_edge_list(edges, n_nodes, name)
+    ends, weights = table[:, :2], table[:, 2]
+    if not len(table):
         raise InputError(f"{name} holds no edge.")
     is_row = (ends >= 0) & (ends < n_nodes) & (ends == ends.round())
     if not is_row.all():

@@ -18,11 +18,11 @@ from measureprop.utils.checks import InputError
 Index: TypeAlias = slice | np.ndarray
 Matrix: TypeAlias = np.ndarray | sp.csr_array
 EVERY_ROW = slice(None)
-BLOCK_VALUES = 1 << 22
+BLOCK_VALUES = 1 << 22  # the default number of values in a block of rows
 
 
 class Rows(Protocol):
-    """A `Matrix` or `LazyRows`: anything that gives a matrix for a slice or for row numbers."""
+    """A `Matrix` or `LazyRows`: anything that can be indexed by a slice or by row numbers."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -34,7 +34,7 @@ MatrixLike: TypeAlias = ArrayLike | Rows  # what users pass, before it is checke
 
 
 class LazyRows(ABC):
-    """Rows that were checked when they were made, and that may be too many to hold at once."""
+    """Rows that are already validated, and are computed or read only when they are indexed."""
 
     @property
     @abstractmethod
@@ -51,7 +51,7 @@ def utterances_of(frames: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 @dataclass
 class ContextRows(LazyRows):
-    """Each row is a frame beside its neighbours in time. An utterance's end frames repeat."""
+    """Frames stacked with `context` frames on each side. Utterances are padded by repetition."""
 
     frames: np.ndarray  # (frames, coefficients)
     offsets: np.ndarray  # where each utterance starts, and the end
@@ -67,7 +67,7 @@ class ContextRows(LazyRows):
         return self.around(rows, np.arange(-self.context, self.context + 1))
 
     def around(self, rows: Index, distances: np.ndarray) -> np.ndarray:
-        """Return the frames at these offsets from each row's own, side by side."""
+        """Stack the frames at these distances from each row's centre frame."""
         centres = self.centres[rows]
         utterance = utterances_of(centres, self.offsets)[:, None]
         window = centres[:, None] + distances
@@ -98,7 +98,7 @@ def some_rows(rows: Rows, members: np.ndarray) -> Rows:
 
 
 def refuse_damaged(matrix: Any, name: str) -> None:
-    """Refuse bad sparse offsets and masked values, which SciPy and NumPy would use unchecked."""
+    """Refuse bad sparse indices and masked values, which SciPy and NumPy would use unchecked."""
     if np.ma.is_masked(matrix):
         raise InputError(f"{name} has masked values. Fill them, or drop their rows.")
     if not sp.issparse(matrix) or matrix.ndim != 2:
@@ -110,9 +110,9 @@ def refuse_damaged(matrix: Any, name: str) -> None:
             n_lines //= matrix.blocksize[0]
             width //= matrix.blocksize[1]
         offsets = matrix.indptr
-        room = min(len(matrix.indices), len(matrix.data))
+        n_stored = min(len(matrix.indices), len(matrix.data))
         is_ordered = len(offsets) == n_lines + 1 and (offsets[1:] >= offsets[:-1]).all()
-        if not is_ordered or offsets[0] != 0 or offsets[-1] > room:
+        if not is_ordered or offsets[0] != 0 or offsets[-1] > n_stored:
             raise InputError(f"{name} is a damaged sparse matrix: its indptr is out of order.")
         indices = [(matrix.indices[: offsets[-1]], width)]
     elif matrix.format == "coo":
@@ -192,28 +192,29 @@ def in_source_order(sources: np.ndarray, window: int) -> Iterator[np.ndarray]:
 
 
 class ReadAhead:
-    """Serves consecutive slices from a window of rows, which lie at `sources` in a file."""
+    """A read-ahead buffer for consecutive slices of rows that lie at `sources` in a file."""
 
     def __init__(self, sources: np.ndarray, window: int) -> None:
         self._sources = sources
         self._window = window
         self._start = 0
-        self._held = np.zeros((0, 0))
+        self._buffer = np.zeros((0, 0))
 
     def get(self, rows: slice, read: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """`read` fetches rows by their numbers."""
+        """Return a slice of rows. On a miss, `read(row_numbers)` refills the buffer."""
         start, stop, _ = rows.indices(len(self._sources))
-        if not self._start <= start <= stop <= self._start + len(self._held) or not self._held.size:
+        is_hit = self._start <= start <= stop <= self._start + len(self._buffer)
+        if not is_hit or not self._buffer.size:
             self._fill(start, max(stop, start + self._window), read)
-        return self._held[start - self._start : stop - self._start].copy()
+        return self._buffer[start - self._start : stop - self._start].copy()
 
     def _fill(self, start: int, stop: int, read: Callable[[np.ndarray], np.ndarray]) -> None:
         positions = np.argsort(self._sources[start:stop])
         self._start = start
-        self._held = read(np.zeros(1, int))  # frees the last window, and shows width and type
-        self._held = np.empty((len(positions), self._held.shape[1]), self._held.dtype)
+        self._buffer = read(np.zeros(1, int))  # frees the buffer, and gives the width and dtype
+        self._buffer = np.empty((len(positions), self._buffer.shape[1]), self._buffer.dtype)
         for block in row_blocks(len(positions), 16384):
-            self._held[positions[block]] = read(start + positions[block])
+            self._buffer[positions[block]] = read(start + positions[block])
 
 
 def checked_rows(X: MatrixLike) -> Matrix:

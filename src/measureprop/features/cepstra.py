@@ -4,7 +4,7 @@ import numpy as np
 import python_speech_features
 from numpy.typing import ArrayLike
 
-from measureprop.features.framing import checked_samples, chunks, window_and_step
+from measureprop.features.framing import check_samples, chunks, window_and_step
 
 N_CEPSTRA = 13
 N_BANDS = 23
@@ -20,8 +20,13 @@ def mfcc(samples: ArrayLike, sample_rate: int) -> np.ndarray:
     """Compute 13 MFCCs for each 25 ms Hamming window, every 10 ms. The first is the log energy.
 
     `samples` is one channel in [-1, 1]. Returns an array of shape (n_frames, 13).
+
+    Examples
+    --------
+    >>> mfcc(np.sin(np.arange(16000) / 10), 16000).shape
+    (98, 13)
     """
-    samples = checked_samples(samples, sample_rate)
+    samples = check_samples(samples, sample_rate)
     blocks = []
     for chunk in chunks(len(samples), sample_rate):
         signal = samples[chunk].astype(float)
@@ -33,7 +38,7 @@ def mfcc(samples: ArrayLike, sample_rate: int) -> np.ndarray:
 
 
 def _loudness_filters(sample_rate: float) -> np.ndarray:
-    """Return mel triangles scaled by the ear's sensitivity, in the shape (bins, bands)."""
+    """Return the mel filterbank with equal-loudness weights, in the shape (bins, bands)."""
     mel = 1127 * np.log1p(np.fft.rfftfreq(_fft_size(sample_rate), 1 / sample_rate) / 700)
     edges, spacing = np.linspace(1127 * np.log1p(20 / 700), mel[-1], N_BANDS + 2, retstep=True)
     triangles = np.maximum(0, 1 - np.abs(mel[:, None] - edges[1:-1]) / spacing)
@@ -42,7 +47,7 @@ def _loudness_filters(sample_rate: float) -> np.ndarray:
 
 
 def _lags_to_cepstra(lags: np.ndarray) -> np.ndarray:
-    """Run Levinson's recursion and then the cepstral one, on arrays of shape (13, frames)."""
+    """Convert autocorrelations (13, frames) to LPC by Levinson-Durbin, and those to cepstra."""
     predictor = np.zeros_like(lags)
     error = lags[0].copy()
     for order in range(1, N_CEPSTRA):
@@ -63,8 +68,13 @@ def plp(samples: ArrayLike, sample_rate: int) -> np.ndarray:
     """Compute 13 PLP cepstra (Hermansky, 1990) as Kaldi does, with a Hamming window and no dither.
 
     `samples` is one channel in [-1, 1]. Returns an array of shape (n_frames, 13), with c0 first.
+
+    Examples
+    --------
+    >>> plp(np.sin(np.arange(16000) / 10), 16000).shape
+    (98, 13)
     """
-    samples = checked_samples(samples, sample_rate)
+    samples = check_samples(samples, sample_rate)
     window, step = window_and_step(sample_rate)
     filters = _loudness_filters(sample_rate)
     blocks = []
@@ -77,4 +87,5 @@ def plp(samples: ArrayLike, sample_rate: int) -> np.ndarray:
         loudness = np.maximum(power @ filters, 1e-10) ** 0.33333
         lags = np.fft.irfft(np.pad(loudness, ((0, 0), (1, 1)), mode="edge"))[:, :N_CEPSTRA]
         blocks.append(_lags_to_cepstra(np.ascontiguousarray(lags.T)).T)
-    return np.concatenate(blocks) * (1 + 11 * np.sin(np.pi * np.arange(N_CEPSTRA) / 22))
+    lifter = 1 + 11 * np.sin(np.pi * np.arange(N_CEPSTRA) / 22)
+    return np.concatenate(blocks) * lifter

@@ -12,15 +12,15 @@ from measureprop.utils.checks import InputError, check_number
 
 WINDOW_SECONDS = 0.025
 STEP_SECONDS = 0.01
-CHUNK_FRAMES = 2000
-MIN_SPREAD = 1e-5  # below this a column is constant, as in digital silence
+CHUNK_FRAMES = 2000  # the number of frames that are computed at once
+MIN_STD = 1e-5  # A column with a smaller standard deviation is constant, as in digital silence.
 
 
 def window_and_step(sample_rate: float) -> tuple[int, int]:
     return int(WINDOW_SECONDS * sample_rate + 0.5), int(STEP_SECONDS * sample_rate + 0.5)
 
 
-def frame_count(n_samples: int, sample_rate: float) -> int:
+def count_frames(n_samples: int, sample_rate: float) -> int:
     window, step = window_and_step(sample_rate)
     return max(0, (n_samples - window) // step + 1)
 
@@ -30,7 +30,7 @@ def frame_centres(n_frames: int, sample_rate: float) -> np.ndarray:
     return (np.arange(n_frames) * step + window / 2) / sample_rate
 
 
-def checked_samples(samples: ArrayLike, sample_rate: float) -> np.ndarray:
+def check_samples(samples: ArrayLike, sample_rate: float) -> np.ndarray:
     check_number("sample_rate", sample_rate, at_least=2000)
     samples = np.asarray(samples)
     if samples.ndim != 1:
@@ -43,37 +43,37 @@ def checked_samples(samples: ArrayLike, sample_rate: float) -> np.ndarray:
         )
     if not np.isfinite(samples).all():
         raise InputError("samples contain NaN or infinity.")
-    if not frame_count(len(samples), sample_rate):
+    if not count_frames(len(samples), sample_rate):
         raise InputError(f"{len(samples)} samples are too short for one 25 ms frame.")
     return samples
 
 
 def chunks(n_samples: int, sample_rate: float) -> Iterator[slice]:
-    """Yield overlapping chunks that hold the recording's frames, so that memory stays small."""
+    """Yield overlapping slices of the samples, each for at most CHUNK_FRAMES frames."""
     window, step = window_and_step(sample_rate)
-    for frames in row_blocks(frame_count(n_samples, sample_rate), CHUNK_FRAMES):
+    for frames in row_blocks(count_frames(n_samples, sample_rate), CHUNK_FRAMES):
         yield slice(frames.start * step, (frames.stop - 1) * step + window)
 
 
 def with_deltas(frames: np.ndarray, order: int) -> np.ndarray:
-    """Append the regression slope over five frames, then its slope, and so on."""
+    """Append `order` orders of deltas, each a regression over five frames."""
     parts = [frames]
     for _ in range(order):
         parts.append(correlate1d(parts[-1], np.arange(-2, 3) / 10, axis=0, mode="nearest"))
     return np.hstack(parts)
 
 
-def _spread(scaler: StandardScaler) -> np.ndarray:
-    return np.where(scaler.scale_ > MIN_SPREAD, scaler.scale_, 1)
+def _safe_std(scaler: StandardScaler) -> np.ndarray:
+    return np.where(scaler.scale_ > MIN_STD, scaler.scale_, 1)
 
 
 def standardised(frames: np.ndarray, scaler: StandardScaler) -> np.ndarray:
     """Standardise in float64, and return float32."""
-    return ((frames - scaler.mean_) / _spread(scaler)).astype(np.float32)
+    return ((frames - scaler.mean_) / _safe_std(scaler)).astype(np.float32)
 
 
 def principal_components(recordings: Iterable[np.ndarray], n_components: int) -> np.ndarray:
-    """Fit a matrix for `project` that standardises and keeps the axes of most variance."""
+    """Fit a matrix for `project` that standardises the frames and then applies PCA."""
     scaler = StandardScaler()
     products = np.zeros(())
     for frames in recordings:
@@ -81,11 +81,11 @@ def principal_components(recordings: Iterable[np.ndarray], n_components: int) ->
         scaler.partial_fit(frames)
         products = products + frames.T @ frames
     mean = scaler.mean_
-    spread = _spread(scaler)
+    std = _safe_std(scaler)
     covariance = products / scaler.n_samples_seen_ - np.outer(mean, mean)
-    _, axes = np.linalg.eigh(covariance / np.outer(spread, spread))
+    _, axes = np.linalg.eigh(covariance / np.outer(std, std))
     axes = axes[:, ::-1][:, :n_components]
-    axes = axes * np.sign(axes.sum(axis=0)) / spread[:, None]
+    axes = axes * np.sign(axes.sum(axis=0)) / std[:, None]
     return np.vstack([axes, -mean @ axes])
 
 

@@ -1,4 +1,4 @@
-"""Pinning a pretrained model, so that cached features and saved models stay true to it."""
+"""Pinning a pretrained model, so that cached features and saved models always match it."""
 
 import os
 import re
@@ -23,7 +23,7 @@ def loading(model: str) -> Iterator[None]:
         raise InputError(f"Can't load the encoder {model!r}: {cause}") from error
 
 
-def _file_digests(folder: Path) -> dict[str, str]:
+def _hash_files(folder: Path) -> dict[str, str]:
     """Return a digest for each file in a folder or below it, except for hidden ones."""
     digests = {}
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -49,7 +49,7 @@ def exact_revision(model: str, revision: str | None, *, extra: str) -> str:
     """Return the commit of a model on the hub, or a digest of a folder's files."""
     folder = Path(model)
     if folder.is_dir():
-        found = digest(sorted(_file_digests(folder).items()))
+        found = digest(sorted(_hash_files(folder).items()))
         if revision not in (None, found) and revision not in _earlier_revisions(folder):
             raise InputError(
                 f"The files in {folder} are not those of revision {revision}, so they "

@@ -14,11 +14,28 @@ CEPSTRAL_GRAPH = SPEECH_GRAPH | {"metric": "cosine", "covariance": "diagonal"}
 
 @dataclass(frozen=True, kw_only=True)
 class FrameFeatures:
-    """A recipe for speech features. Its steps follow `extract`, in the order of the parameters.
+    """A recipe for speech features. A subclass defines `extract`, which computes the frames.
 
-    `deltas` orders of slopes are appended, frames are standardised by "speaker" or "utterance" (or
-    "none"), `n_components` principal components are kept, and `context` frames are stacked on each
-    side. Recordings are first resampled to `sample_rate`.
+    Parameters
+    ----------
+    sample_rate : int
+        Recordings are resampled to this rate. The other steps follow `extract`, in this order.
+    deltas : int
+        The number of orders of deltas to append.
+    normalize : {"none", "speaker", "utterance"}
+        Standardise the frames within each speaker or utterance, or not at all.
+    n_components : int, optional
+        The number of principal components to keep.
+    context : int
+        The number of frames to stack on each side of a frame.
+
+    Examples
+    --------
+    >>> class Energy(FrameFeatures):
+    ...     def extract(self, samples, n_threads):
+    ...         return mfcc(samples, self.sample_rate)[:, :1]
+    >>> Energy(deltas=2).extract(np.zeros(16000), n_threads=1).shape
+    (98, 1)
     """
 
     sample_rate: int = 16000
@@ -27,7 +44,7 @@ class FrameFeatures:
     n_components: int | None = None
     context: int = 0
 
-    threads_itself: ClassVar[bool] = False  # if so, recordings take turns
+    threads_itself: ClassVar[bool] = False  # If true, recordings are processed one at a time.
     # What the graph's "auto" settings mean for these features.
     graph_defaults: ClassVar[dict[str, Any]] = SPEECH_GRAPH
 
@@ -40,7 +57,7 @@ class FrameFeatures:
 
     @property
     def expected_width(self) -> int:
-        """The numbers in a stored frame, for estimates of memory and disk."""
+        """The number of values in a stored frame, for estimates of memory and disk."""
         return self.n_components or N_CEPSTRA * (1 + self.deltas)
 
     def extraction_key(self) -> list[object]:
@@ -55,7 +72,7 @@ class FrameFeatures:
         """Load what `extract` needs, so that a failure here isn't blamed on a recording."""
 
     def move_to(self, device: str) -> None:
-        """Put what `prepare` has loaded on a device of torch, if it can run there."""
+        """Put what `prepare` has loaded on a torch device, if it can run there."""
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         """Compute one row for each frame of the 10 ms grid."""
@@ -68,8 +85,8 @@ class Mfcc(FrameFeatures):
 
     Examples
     --------
-    >>> Mfcc(context=5).deltas
-    1
+    >>> Mfcc(sample_rate=8000).extract(np.zeros(8000), n_threads=1).shape
+    (98, 13)
     """
 
     deltas: int = 1
@@ -84,7 +101,13 @@ class Mfcc(FrameFeatures):
 
 @dataclass(frozen=True, kw_only=True)
 class Plp(FrameFeatures):
-    """Perceptual linear prediction cepstra, with the settings of `FrameFeatures`."""
+    """Perceptual linear prediction cepstra, with the settings of `FrameFeatures`.
+
+    Examples
+    --------
+    >>> Plp().extract(np.zeros(16000), n_threads=1).shape
+    (98, 13)
+    """
 
     deltas: int = 2
     normalize: str = "speaker"

@@ -8,24 +8,40 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from measureprop.features.framing import STEP_SECONDS, checked_samples, frame_count, window_and_step
+from measureprop.features.framing import STEP_SECONDS, check_samples, count_frames, window_and_step
 from measureprop.features.pretrained import exact_revision, loading
 from measureprop.features.recipes import SPEECH_GRAPH, FrameFeatures
 from measureprop.runtime.devices import annotate_gpu_memory_errors
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import InputError, check_number, import_extra, setting
 
-PROBE_SECONDS = 4
+PROBE_SECONDS = 4  # the length of the noise on which the encoder's stride is measured
 DEFAULT_MODEL = "facebook/wav2vec2-base-960h"
-MARGIN_FRAMES = 100  # So much context is encoded on both sides of a chunk, and then dropped.
+MARGIN_FRAMES = 100  # the context that is encoded on each side of a chunk, and then dropped
 
 
 @dataclass(frozen=True, kw_only=True)
 class Wav2Vec2(FrameFeatures):
     """The hidden states of a Hugging Face `model` after a `layer`, or after several side by side.
 
-    `model` may be a folder. Long recordings are encoded `chunk_seconds` at a time. The other
-    settings are those of `FrameFeatures`. The default model is by Baevski et al. (2020).
+    The default model is by Baevski et al. (2020). Further parameters are those of `FrameFeatures`.
+
+    Parameters
+    ----------
+    model : str
+        A Hugging Face name, or a folder.
+    revision : str, optional
+        A branch, tag or commit, which a saved model is pinned to. By default it is the one that is
+        already downloaded, or else the latest.
+    layer : int or list of int
+        A layer, or a list of them. Eight layers cache 4.4 GB for an hour of speech.
+    chunk_seconds : float
+        Long recordings are encoded in chunks of this length.
+
+    Examples
+    --------
+    >>> from measureprop import Labeller
+    >>> labeller = Labeller(features=Wav2Vec2(layer=[4, 8], n_components=128))
     """
 
     model: str = DEFAULT_MODEL
@@ -42,7 +58,7 @@ class Wav2Vec2(FrameFeatures):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self._layers:
-            raise InputError("layer must name at least one.")
+            raise InputError("layer must name at least one layer.")
         for layer in self._layers:
             check_number("layer", layer, at_least=0, whole=True)
         check_number("chunk_seconds", self.chunk_seconds, at_least=1, at_most=28)
@@ -65,12 +81,12 @@ class Wav2Vec2(FrameFeatures):
     def _network(self) -> tuple[Any, Any]:
         import_extra("torch", extra="wav2vec2", purpose="wav2vec2")
         transformers = import_extra("transformers", extra="wav2vec2", purpose="wav2vec2")
-        transformers.logging.set_verbosity_error()  # the unused output layer is no news
+        transformers.logging.set_verbosity_error()  # hides a warning about the unused output layer
         transformers.logging.disable_progress_bar()
-        which = {} if Path(self.model).is_dir() else self.pinned_settings()
+        options = {} if Path(self.model).is_dir() else self.pinned_settings()
         with loading(self.model):
-            preprocess = transformers.AutoFeatureExtractor.from_pretrained(self.model, **which)
-            network = transformers.AutoModel.from_pretrained(self.model, **which).float().eval()
+            preprocess = transformers.AutoFeatureExtractor.from_pretrained(self.model, **options)
+            network = transformers.AutoModel.from_pretrained(self.model, **options).float().eval()
         if getattr(preprocess, "sampling_rate", None) != self.sample_rate:
             rate = getattr(preprocess, "sampling_rate", None)
             raise InputError(f"{self.model} needs {setting('features.sample_rate', rate)}.")
@@ -81,7 +97,7 @@ class Wav2Vec2(FrameFeatures):
                 raise InputError(
                     f"layer must be at most {len(stack.layers)} for {self.model}; got {self.layer}."
                 )
-            # One layer more than needed: some encoders normalise the output of their last.
+            # Keep one extra layer, because some encoders normalise their last layer's output.
             stack.layers = stack.layers[: max(self._layers) + 1]
         return preprocess, network
 
@@ -93,7 +109,7 @@ class Wav2Vec2(FrameFeatures):
         self._network[1].to(device)
 
     @annotate_gpu_memory_errors()
-    def _states(self, samples: np.ndarray) -> np.ndarray:
+    def _compute_states(self, samples: np.ndarray) -> np.ndarray:
         import torch
 
         preprocess, network = self._network
@@ -104,11 +120,11 @@ class Wav2Vec2(FrameFeatures):
 
     @cached_property
     def _timing(self) -> tuple[float, float]:
-        """The first state's centre and the stride, in samples. Configurations can misstate them."""
+        """The first state's centre and the stride in samples, measured as configs may be wrong."""
         preprocess, network = self._network
         window, step = window_and_step(self.sample_rate)
         noise = np.random.default_rng(0).uniform(-0.1, 0.1, PROBE_SECONDS * self.sample_rate)
-        n_states = len(self._states(noise.astype(np.float32)))
+        n_states = len(self._compute_states(noise.astype(np.float32)))
         # Whisper pads to that length, and centres its first window on 0.
         if hasattr(preprocess, "n_samples"):
             return 0.0, preprocess.n_samples / n_states
@@ -118,10 +134,10 @@ class Wav2Vec2(FrameFeatures):
 
     def _encode(self, samples: np.ndarray) -> np.ndarray:
         """Return the states, interpolated at the centres of our frames."""
-        states = self._states(samples)
+        states = self._compute_states(samples)
         first_centre, stride = self._timing
         window, step = window_and_step(self.sample_rate)
-        centres = np.arange(frame_count(len(samples), self.sample_rate)) * step + window / 2
+        centres = np.arange(count_frames(len(samples), self.sample_rate)) * step + window / 2
         positions = np.clip((centres - first_centre) / stride, 0, len(states) - 1)
         before = positions.astype(int)
         after = np.minimum(before + 1, len(states) - 1)
@@ -133,11 +149,11 @@ class Wav2Vec2(FrameFeatures):
         import torch
 
         torch.set_num_threads(n_threads)
-        samples = checked_samples(samples, self.sample_rate)
+        samples = check_samples(samples, self.sample_rate)
         window, step = window_and_step(self.sample_rate)
         chunks = []
         chunk_frames = 2 * int(self.chunk_seconds / STEP_SECONDS / 2)
-        for frames in row_blocks(frame_count(len(samples), self.sample_rate), chunk_frames):
+        for frames in row_blocks(count_frames(len(samples), self.sample_rate), chunk_frames):
             first = max(0, frames.start - MARGIN_FRAMES)
             end = (frames.stop + MARGIN_FRAMES - 1) * step + window
             states = self._encode(samples[first * step : end])

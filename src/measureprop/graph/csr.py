@@ -1,4 +1,4 @@
-"""Raw sparse rows as the kernels take them, and single passes over a graph."""
+"""The CSR arrays that the numba kernels take, and operations that make one pass over a graph."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,16 +21,16 @@ def in_memory(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray
 
 
 def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
-    """Return a read-only view, so that plain and mapped arrays share one compiled kernel."""
+    """Return a read-only view, so that numba compiles one kernel for RAM and memory maps."""
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
 
 
 class Csr(NamedTuple):
-    """Compressed sparse rows."""
+    """A square matrix in compressed sparse row (CSR) format, as a tuple that numba accepts."""
 
-    indptr: np.ndarray  # int64: edges may number more than 2**31
+    indptr: np.ndarray  # int64, because there may be more than 2**31 edges
     indices: np.ndarray  # int32
     data: np.ndarray  # float32 or float64
 
@@ -57,7 +57,7 @@ class Csr(NamedTuple):
 
 
 @compiled
-def _add_rows(edges: Csr, total: np.ndarray) -> None:
+def _sum_rows(edges: Csr, total: np.ndarray) -> None:
     for i in range(len(total)):
         for edge in range(edges.indptr[i], edges.indptr[i + 1]):
             total[i] += edges.data[edge]
@@ -65,12 +65,12 @@ def _add_rows(edges: Csr, total: np.ndarray) -> None:
 
 def degrees(edges: Csr) -> np.ndarray:
     total = np.zeros(edges.n_rows)
-    _add_rows(edges, total)
+    _sum_rows(edges, total)
     return total
 
 
 @compiled
-def _join_trees(edges: Csr, parent: np.ndarray) -> None:
+def _union_find(edges: Csr, parent: np.ndarray) -> None:
     indptr, indices, data = edges
     for i in range(len(parent)):
         root = i
@@ -87,30 +87,30 @@ def _join_trees(edges: Csr, parent: np.ndarray) -> None:
 
 
 def components(edges: Csr) -> np.ndarray:
-    """Name each node's connected component by its lowest node, in one pass over the edges."""
+    """Label each node with the lowest node of its connected component, in one pass."""
     parent = np.arange(edges.n_rows, dtype=np.int32)
-    _join_trees(edges, parent)
+    _union_find(edges, parent)
     return parent
 
 
 def reached(component: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    """Mark the nodes that share a component with a labelled one."""
+    """Return a mask of the nodes whose component contains a labelled node."""
     has_label = np.zeros(len(component), bool)
     has_label[component[labelled]] = True
     return has_label[component]
 
 
 @compiled
-def _asymmetric_node(edges: Csr, probe: np.ndarray) -> int:
-    """Compare W x with W'x for a random x: one pass, where transposing would copy the graph."""
+def _find_asymmetric_node(edges: Csr, x: np.ndarray) -> int:
+    """Return a node at which W x differs from W'x, or -1. Unlike a transpose, it needs no copy."""
     indptr, indices, data = edges
-    balance = np.zeros(len(probe))
-    for i in range(len(probe)):
+    difference = np.zeros(len(x))
+    for i in range(len(x)):
         for edge in range(indptr[i], indptr[i + 1]):
-            balance[i] += data[edge] * probe[indices[edge]]
-            balance[indices[edge]] -= data[edge] * probe[i]
-    for i in range(len(probe)):
-        if abs(balance[i]) > 1e-5 * data[indptr[i] : indptr[i + 1]].sum():
+            difference[i] += data[edge] * x[indices[edge]]
+            difference[indices[edge]] -= data[edge] * x[i]
+    for i in range(len(x)):
+        if abs(difference[i]) > 1e-5 * data[indptr[i] : indptr[i + 1]].sum():
             return i
     return -1
 
@@ -132,22 +132,23 @@ def as_weights(given: MatrixLike, name: str) -> sp.csr_array:
 
 
 def checked_graph(matrix: MatrixLike) -> Csr:
+    """Convert an affinity matrix to `Csr`, or raise unless it is symmetric and non-negative."""
     weights = as_weights(matrix, "The affinity matrix")
     if weights.shape[0] != weights.shape[1]:
         raise InputError(f"The affinity matrix must be square; its shape is {weights.shape}.")
     if not 0 < weights.shape[0] <= MAX_NODES:
         raise InputError(f"A graph must have 1 to {MAX_NODES:,} nodes; got {weights.shape[0]:,}.")
     edges = Csr.from_scipy(weights)
-    node = _asymmetric_node(edges, np.random.default_rng(0).uniform(1, 2, edges.n_rows))
+    node = _find_asymmetric_node(edges, np.random.default_rng(0).uniform(1, 2, edges.n_rows))
     if node >= 0:
         raise InputError(
             f"The affinity matrix must be symmetric, but row {node} differs from column {node}. "
-            "W.maximum(W.T) makes it so."
+            "Symmetrise it with W.maximum(W.T)."
         )
     return edges
 
 
-def inverse(order: np.ndarray) -> np.ndarray:
+def invert_permutation(order: np.ndarray) -> np.ndarray:
     position = np.empty(len(order), np.int32)
     position[order] = np.arange(len(order), dtype=np.int32)
     return position
@@ -176,16 +177,16 @@ def permuted(
     n_threads: int | None = None,
     window: int | None = None,
 ) -> Csr:
-    """Return W[order][:, order]. Rows keep the order of their edges, so sums keep their bits.
+    """Return W[order][:, order]. Each row keeps its edges' order, so sums round as before.
 
-    With `window`, that many rows are fetched in each pass over a graph on disk.
+    For a graph on disk, `window` is the number of rows to copy in each sequential pass over it.
     """
     indptr = allocate("indptr", (edges.n_rows + 1,), np.int64)
     np.cumsum(np.diff(edges.indptr)[order], out=indptr[1:])
     indices = allocate("indices", edges.indices.shape, np.int32)
     data = allocate("data", edges.data.shape, edges.data.dtype)
     target = (indptr, indices, data)
-    copy = partial(_copy_rows, edges, frozen(order, np.int32), inverse(order), target)
+    copy = partial(_copy_rows, edges, frozen(order, np.int32), invert_permutation(order), target)
     with Team(n_threads) as team:
         for rows in in_source_order(order, window) if window else [np.arange(edges.n_rows)]:
             team.map(copy, [rows[block] for block in row_blocks(len(rows), 65536)])

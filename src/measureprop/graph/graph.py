@@ -1,4 +1,4 @@
-"""The graph that estimators share, and figures on whether labels can spread over it."""
+"""The graph that estimators share, and diagnostics of whether labels can spread over it."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from measureprop.core.rows import LazyRows, MatrixLike, Rows, snapshot_rows
 from measureprop.graph.copies import Copies
-from measureprop.graph.csr import Csr, checked_graph, permuted, reached
-from measureprop.graph.pipeline import Pipeline, store_given
+from measureprop.graph.csr import checked_graph, permuted, reached
+from measureprop.graph.pipeline import Pipeline, order_given_graph
 from measureprop.graph.search.exact import Neighbors
-from measureprop.graph.search.neighbors import checked_points
+from measureprop.graph.search.neighbors import check_points
 from measureprop.graph.search.queries import NodeFinder
 from measureprop.graph.settings import WEIGHTED, GraphSettings
 from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
@@ -24,36 +24,17 @@ from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import InputError, Seed, check_number
 
-MEDIAN_SAMPLE = 1_000_000
+MEDIAN_SAMPLE = 1_000_000  # the maximum number of edges from which the median weight is estimated
 
 
-def health_report(edges: Csr, component: np.ndarray) -> dict[str, float]:
-    """Count nodes, edges and components, and give the ranges of the degrees and the weights."""
-    sizes = np.bincount(component)
-    degree = np.diff(edges.indptr)
-    weights = edges.data if len(edges.data) else np.zeros(1)
-    return {
-        "nodes": edges.n_rows,
-        "edges": len(edges.indices) // 2,
-        "components": int(np.count_nonzero(sizes)),
-        "largest_component": int(sizes.max()),
-        "degree_min": int(degree.min()),
-        "degree_mean": float(degree.mean()),
-        "degree_max": int(degree.max()),
-        "weight_min": float(weights.min()),
-        "weight_median": float(np.median(weights[:: len(weights) // MEDIAN_SAMPLE + 1])),
-        "weight_max": float(weights.max()),
-    }
-
-
-def _checked_mask(name: str, mask: ArrayLike | None, n_nodes: int) -> np.ndarray:
+def _check_mask(name: str, mask: ArrayLike | None, n_nodes: int) -> np.ndarray:
     mask = np.asarray(mask)
     if mask.shape != (n_nodes,) or mask.dtype != bool:
         raise InputError(f"{name} must be a boolean mask of {n_nodes} nodes.")
     return mask
 
 
-def _checked_parts(n_parts: int | None, runtime: Runtime) -> int:
+def _resolve_n_parts(n_parts: int | None, runtime: Runtime) -> int:
     check_number("n_parts", n_parts, at_least=1, whole=True, optional=True)
     return n_parts or runtime.n_ranks
 
@@ -64,8 +45,8 @@ class Graph:
 
     Make one with `Graph.build` or `Graph.from_weights`, and hand it to any estimator as
     `fit(X, y, graph=graph)`. Nodes are numbered as the caller's rows, whatever order they are
-    stored in. Rows that are identical, or all but so, count as one point. `n_nodes`, `weights` and
-    `health` are for users; the other members serve the estimators, and may change.
+    stored in. Identical and nearly identical rows count as one point. `n_nodes`, `weights` and
+    `health` are public; the other members serve the estimators, and may change.
 
     Examples
     --------
@@ -111,17 +92,16 @@ class Graph:
             Leave the columns as they are, standardise them, or whiten them. The estimators also
             take "weighted", which weighs standardised columns by how much the labels explain.
         bandwidth : {"local", "rms", "mean"} or float
-            "local" gives each point half the distance to its farthest neighbour and averages the
-            two directions of an edge, which keeps hubs from dominating. The others are one
-            bandwidth for all: the root mean square of the neighbour distances, sqrt(2) times their
-            mean, or this number.
+            With "local", each point's bandwidth is half the distance to its farthest neighbour,
+            and the two directions of an edge are averaged, which keeps hubs from dominating. The
+            others give one global bandwidth: the root mean square of the neighbour distances,
+            sqrt(2) times their mean, or this number.
         one_sided : float
-            The factor on an edge that only one of its ends lists. Such edges lead to hubs, which
-            carry one class everywhere. 1 gives the paper's graph.
+            Multiplies the weight of an edge whose ends are not mutual neighbours. Such edges lead
+            to hubs, which spread one class everywhere. 1 gives the paper's graph.
         search : {"auto", "exact", "approximate"}
         ordering : {"auto", "none", "multilevel", "overlap"}
-            The order of storage, which changes speed alone. "auto" is "multilevel" for large
-            graphs.
+            The order of the nodes in memory, for speed. "auto" is "multilevel" for large graphs.
         temporal_weight : float
             The weight added between a row and the one before it, wherever `follows` is true.
         follows : bool array of shape (n_samples,), optional
@@ -132,10 +112,10 @@ class Graph:
         runtime : Runtime, optional
             A cache, a memory limit or MPI ranks.
         cache_key : str, optional
-            A name for the content of X, which spares reading it all to look it up in the cache.
+            Identifies the content of X in the cache, so that X needn't be hashed.
         n_parts : int, default the number of ranks
-            Store the nodes as so many parts with few edges between them, for a solver that works
-            on one part at a time. An estimator that builds its own graph chooses this itself.
+            Partition the nodes into this many parts with few edges between them, for a solver that
+            works on one part at a time. An estimator that builds its own graph chooses the number.
         column_scales : array of shape (n_features,), optional
             0 leaves a column out of the distances. With covariance="diagonal", any other number
             multiplies its column instead of standardising it. NaN changes nothing.
@@ -146,18 +126,18 @@ class Graph:
         if covariance == WEIGHTED:
             raise InputError("covariance='weighted' needs labels, so set it on an estimator.")
         runtime = runtime_or_default(runtime, n_jobs)
-        rows = X if isinstance(X, LazyRows) else checked_points(X)
+        rows = X if isinstance(X, LazyRows) else check_points(X)
         if cache_key is None:  # The graph keeps the rows, to find the neighbours of new ones.
             rows = snapshot_rows(rows)
         temporal = None
         if temporal_weight:
-            follows = _checked_mask("With temporal_weight, follows", follows, rows.shape[0])
+            follows = _check_mask("With temporal_weight, follows", follows, rows.shape[0])
             temporal = TemporalEdges(np.append(False, follows[1:]), temporal_weight)
         scales = None if column_scales is None else np.asarray(column_scales, float)
         if scales is not None and (scales.shape != rows.shape[1:] or np.isinf(scales).any()):
             raise InputError(f"column_scales must be {rows.shape[1]} numbers, one for each column.")
         pipeline = Pipeline(rows, settings, runtime, cache_key, random_state, scales)
-        return cls(*pipeline.run(temporal, _checked_parts(n_parts, runtime)))
+        return cls(*pipeline.run(temporal, _resolve_n_parts(n_parts, runtime)))
 
     @classmethod
     def from_weights(
@@ -174,10 +154,10 @@ class Graph:
 
         The other parameters are those of `build`.
         """
-        GraphSettings(ordering=ordering)
+        GraphSettings(ordering=ordering)  # validates the name
         runtime = runtime_or_default(runtime, n_jobs)
-        n_parts = _checked_parts(n_parts, runtime)
-        return cls(store_given(checked_graph(W), ordering, runtime, n_parts, cache_key))
+        n_parts = _resolve_n_parts(n_parts, runtime)
+        return cls(order_given_graph(checked_graph(W), ordering, runtime, n_parts, cache_key))
 
     def __repr__(self) -> str:
         n_edges = len(self.stored.edges.indices) // 2
@@ -188,7 +168,7 @@ class Graph:
 
     @property
     def n_nodes(self) -> int:
-        """The number of rows that the graph is over."""
+        """The number of nodes, one for each training row."""
         positions = self.stored.order.positions
         return self.stored.edges.n_rows if positions is None else len(positions)
 
@@ -197,7 +177,7 @@ class Graph:
         """A copy of W. Of identical rows, the first has all edges, and the others link to it."""
         order = self.stored.order
         if order.shared_positions is not None:
-            return self._weights_with_copies()
+            return self._expand_weights_to_copies()
         edges = self.stored.edges
         if order.positions is not None:
             edges = permuted(edges, order.positions)
@@ -205,18 +185,18 @@ class Graph:
         weights.sort_indices()
         return weights
 
-    def _weights_with_copies(self) -> sp.csr_array:
+    def _expand_weights_to_copies(self) -> sp.csr_array:
         distinct, copies = self.without_copies()
         among_points = distinct.weights.tocoo()
         firsts = copies.first[copies.of_row]
         others = np.flatnonzero(firsts != np.arange(len(firsts))).astype(np.int32)
-        near = np.concatenate([copies.first[among_points.row], others, firsts[others]])
-        far = np.concatenate([copies.first[among_points.col], firsts[others], others])
+        sources = np.concatenate([copies.first[among_points.row], others, firsts[others]])
+        targets = np.concatenate([copies.first[among_points.col], firsts[others], others])
         weights = np.append(among_points.data, np.ones(2 * len(others), among_points.dtype))
-        return sp.csr_array((weights, (near, far)), shape=(len(firsts), len(firsts)))
+        return sp.csr_array((weights, (sources, targets)), shape=(len(firsts), len(firsts)))
 
     def without_copies(self) -> tuple[Graph, Copies]:
-        """Return the graph over the distinct rows alone, and which rows those are."""
+        """Return the graph of the distinct rows, and the mapping between all rows and those."""
         order = self.stored.order
         if order.nodes is None or order.shared_positions is None:
             return self, Copies(np.arange(self.n_nodes), np.arange(self.n_nodes))
@@ -230,10 +210,25 @@ class Graph:
 
         Given a boolean mask of the labelled nodes, it also counts those with no path to a label.
         """
-        report = health_report(self.stored.edges, self.stored.component)
-        report.update(points=report["nodes"], nodes=self.n_nodes)
+        edges = self.stored.edges
+        sizes = np.bincount(self.stored.component)
+        degree = np.diff(edges.indptr)
+        weights = edges.data if len(edges.data) else np.zeros(1)
+        report = {
+            "nodes": self.n_nodes,
+            "edges": len(edges.indices) // 2,
+            "components": int(np.count_nonzero(sizes)),
+            "largest_component": int(sizes.max()),
+            "degree_min": int(degree.min()),
+            "degree_mean": float(degree.mean()),
+            "degree_max": int(degree.max()),
+            "weight_min": float(weights.min()),
+            "weight_median": float(np.median(weights[:: len(weights) // MEDIAN_SAMPLE + 1])),
+            "weight_max": float(weights.max()),
+            "points": edges.n_rows,
+        }
         if labelled is not None:
-            labelled = _checked_mask("labelled", labelled, self.n_nodes)
+            labelled = _check_mask("labelled", labelled, self.n_nodes)
             report["unreached"] = int(np.sum(~self.reached_from(labelled)))
         return report | self.notes
 
@@ -243,7 +238,7 @@ class Graph:
         return self.stored.order.from_stored(self.stored.component)
 
     def reached_from(self, labelled: np.ndarray) -> np.ndarray:
-        """Mark the nodes that have a path to one in this mask."""
+        """Return a mask of the nodes that have a path to a `labelled` node."""
         order = self.stored.order
         return order.from_stored(reached(self.stored.component, order.to_stored(labelled)))
 
@@ -267,6 +262,14 @@ class Graph:
 
 
 def knn_graph(X: MatrixLike, *, n_neighbors: int = 10, **settings: Any) -> sp.csr_array:
-    """Return the sparse weights of `Graph.build(X, n_neighbors=n_neighbors, **settings)`."""
+    """Return the sparse weights of `Graph.build(X, n_neighbors=n_neighbors, **settings)`.
+
+    Examples
+    --------
+    >>> knn_graph([[0.0], [1.0], [3.0]], n_neighbors=1).toarray() > 0
+    array([[False,  True, False],
+           [ True, False,  True],
+           [False,  True, False]])
+    """
     settings.setdefault("ordering", "none")
     return Graph.build(X, n_neighbors=n_neighbors, **settings).weights

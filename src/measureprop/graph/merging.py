@@ -1,41 +1,43 @@
-"""Merging nodes into groups, which the node order and the solvers' coarse levels both rest on."""
+"""Graph coarsening by aggregation, for the node order and for the solvers' multigrid hierarchy."""
 
 import numpy as np
 
 from measureprop.graph.csr import Allocate, Csr, in_memory
 from measureprop.runtime.threads import compiled
 
-GROUPED_SHARE = 0.3  # A grouped neighbour must be much better, or a few groups absorb the rest.
+# Scales the score of a neighbour that is already in a group, so that no group absorbs the rest.
+GROUPED_PENALTY = 0.3
 
 
 def group_nodes(
-    edges: Csr, size: np.ndarray, least: np.ndarray, whole_stars: bool, group: np.ndarray
+    edges: Csr, size: np.ndarray, min_weight: np.ndarray, whole_stars: bool, group: np.ndarray
 ) -> int:
-    """Group each node with all its ungrouped neighbours, or else with the most densely joined.
+    """Aggregate the nodes greedily, write each one's group to `group`, and count the groups.
 
-    An edge that is lighter than `least` at both of its ends joins nothing. A node of infinite
-    size and `least` stays alone. `group` comes in as -1, or as -2 for whole components to leave
-    out. Returns the number of groups.
+    With `whole_stars`, a node takes all its strong ungrouped neighbours, if at least half of its
+    strong neighbours are ungrouped. Otherwise it joins the neighbour with the highest edge weight
+    per `size`. An edge lighter than `min_weight` at both ends joins nothing, and a node of infinite
+    `size` and `min_weight` stays alone. On entry `group` is -1, or -2 for components to skip.
     """
-    return _group_nodes(edges, size, (least, np.zeros(len(size))), whole_stars, group)
+    return _group_nodes(edges, size, (min_weight, np.zeros(len(size))), whole_stars, group)
 
 
 @compiled
 def _group_nodes(
     edges: Csr,
     size: np.ndarray,
-    bounds: tuple[np.ndarray, ...],
+    min_weights: tuple[np.ndarray, ...],
     whole_stars: bool,
     group: np.ndarray,
 ) -> int:
     indptr, indices, weights = edges
-    least, least_of_group = bounds
+    min_weight, group_min_weight = min_weights
     n_groups = 0
     for i in range(len(size)):
         if group[i] != -1:
             continue
         if size[i] == np.inf:
-            group[i], least_of_group[n_groups] = n_groups, np.inf
+            group[i], group_min_weight[n_groups] = n_groups, np.inf
             n_groups += 1
             continue
         best = -1
@@ -44,44 +46,44 @@ def _group_nodes(
         for edge in range(indptr[i], indptr[i + 1]):
             j = indices[edge]
             is_free = group[j] < 0
-            is_strong = weights[edge] >= (least[j] if is_free else least_of_group[group[j]])
+            is_strong = weights[edge] >= (min_weight[j] if is_free else group_min_weight[group[j]])
             n_strong += is_strong
             n_free += is_strong and is_free
-            density = weights[edge] / size[j] * (1.0 if is_free else GROUPED_SHARE)
-            if density > best_density and j != i and (is_strong or weights[edge] >= least[i]):
+            density = weights[edge] / size[j] * (1.0 if is_free else GROUPED_PENALTY)
+            if density > best_density and j != i and (is_strong or weights[edge] >= min_weight[i]):
                 best = j
                 best_density = density
         group[i] = n_groups
         if whole_stars and 0 < n_strong <= 2 * n_free:
             for edge in range(indptr[i], indptr[i + 1]):
                 j = indices[edge]
-                if group[j] < 0 and weights[edge] >= least[j]:
+                if group[j] < 0 and weights[edge] >= min_weight[j]:
                     group[j] = n_groups
-                    least_of_group[n_groups] = max(least_of_group[n_groups], least[j])
+                    group_min_weight[n_groups] = max(group_min_weight[n_groups], min_weight[j])
         elif best >= 0 and group[best] >= 0:
             group[i] = group[best]
         elif best >= 0:
             group[best] = n_groups
-            least_of_group[n_groups] = least[best]
-        least_of_group[group[i]] = max(least_of_group[group[i]], least[i])
+            group_min_weight[n_groups] = min_weight[best]
+        group_min_weight[group[i]] = max(group_min_weight[group[i]], min_weight[i])
         n_groups += group[i] == n_groups
     return n_groups
 
 
-def sort_by(key: np.ndarray, n_keys: int) -> tuple[np.ndarray, np.ndarray]:
-    """Sort stably by counting, without negative keys. Returns the order, and each key's start."""
+def counting_sort(key: np.ndarray, n_keys: int) -> tuple[np.ndarray, np.ndarray]:
+    """Do a stable counting sort that drops negative keys. Returns the order and keys' offsets."""
     starts = np.append(0, np.cumsum(np.bincount(key[key >= 0], minlength=n_keys)))
     order = np.empty(starts[-1], np.int32)
-    _deal(np.asarray(key, np.int32), starts.copy(), order)
+    _scatter(np.asarray(key, np.int32), starts.copy(), order)
     return order, starts
 
 
 @compiled
-def _deal(key: np.ndarray, next_place: np.ndarray, order: np.ndarray) -> None:
+def _scatter(key: np.ndarray, next_slot: np.ndarray, order: np.ndarray) -> None:
     for i in range(len(key)):
         if key[i] >= 0:
-            order[next_place[key[i]]] = i
-            next_place[key[i]] += 1
+            order[next_slot[key[i]]] = i
+            next_slot[key[i]] += 1
 
 
 @compiled
@@ -96,32 +98,35 @@ def _contract(
     indptr, indices, weights = edges
     order, starts = members
     new_indptr, new_indices, new_weights = target
-    used = 0
+    n_edges = 0
     for g in range(len(sums)):
-        sums[g] = 1.0  # so that the group never lists itself
+        sums[g] = 1.0  # marks the group as seen, so that it gets no self-loop
         for member in range(starts[g], starts[g + 1]):
             i = order[member]
             for edge in range(indptr[i], indptr[i + 1]):
                 other = group[indices[edge]]
                 if other >= 0 and weights[edge] > 0:
-                    # Written either way and then kept or not, as a branch would be mispredicted.
-                    new_indices[used] = other
-                    used += sums[other] == 0
+                    # Branchless append: always write, but advance only for a new neighbour.
+                    new_indices[n_edges] = other
+                    n_edges += sums[other] == 0
                     sums[other] += weights[edge]
         sums[g] = 0.0
-        for edge in range(new_indptr[g], used):
+        for edge in range(new_indptr[g], n_edges):
             new_weights[edge] = sums[new_indices[edge]] * scale
             sums[new_indices[edge]] = 0.0
-        new_indptr[g + 1] = used
+        new_indptr[g + 1] = n_edges
 
 
 def contracted(
     edges: Csr, group: np.ndarray, n_groups: int, scale: float = 1.0, allocate: Allocate = in_memory
 ) -> Csr:
-    """Build the graph between groups. Each edge weighs `scale` times those that it stands for."""
-    room = (edges.n_edges + 1,)
+    """Contract each group to one node. Parallel edges are summed, and multiplied by `scale`."""
+    capacity = (edges.n_edges + 1,)
     indptr = np.zeros(n_groups + 1, np.int64)
-    indices, weights = allocate("indices", room, np.int32), allocate("data", room, np.float32)
-    members = sort_by(group, n_groups)
+    indices, weights = (
+        allocate("indices", capacity, np.int32),
+        allocate("data", capacity, np.float32),
+    )
+    members = counting_sort(group, n_groups)
     _contract(edges, group, members, scale, np.zeros(n_groups), (indptr, indices, weights))
     return Csr.of(indptr, indices[: indptr[-1]], weights[: indptr[-1]])

@@ -1,19 +1,19 @@
-"""Node orders that keep a node's neighbours in the processor's cache."""
+"""Node orders that keep a node's neighbours in the CPU cache."""
 
 import numpy as np
 
 from measureprop.core.rows import MatrixLike
 from measureprop.graph.csr import Csr, checked_graph
-from measureprop.graph.merging import contracted, group_nodes, sort_by
+from measureprop.graph.merging import contracted, counting_sort, group_nodes
 from measureprop.runtime.threads import compiled
 from measureprop.utils.checks import check_choice
 
-ORDER_FROM = 20_000  # the rows of fewer nodes stay in the processor's cache in any order
+MIN_NODES_TO_ORDER = 20_000  # A smaller graph's arrays fit in the CPU cache in any order.
 
 
 @compiled
-def _overlap_order(edges: Csr) -> np.ndarray:
-    """Run the paper's Algorithm 1: go on to the unvisited node with most shared neighbours."""
+def _order_by_overlap(edges: Csr) -> np.ndarray:
+    """Run the paper's Algorithm 1: visit next the node that shares the most neighbours."""
     indptr, indices, _ = edges
     n = len(indptr) - 1
     order = np.empty(n, np.int32)
@@ -36,19 +36,19 @@ def _overlap_order(edges: Csr) -> np.ndarray:
         while lowest_unvisited < n and shared[lowest_unvisited] < 0:
             lowest_unvisited += 1
         node = lowest_unvisited
-        most = 0
+        max_shared = 0
         for other in touched[:n_touched]:
-            if shared[other] > most or (shared[other] == most and other < node):
+            if shared[other] > max_shared or (shared[other] == max_shared and other < node):
                 node = other
-                most = shared[other]
+                max_shared = shared[other]
             shared[other] = 0
     return order
 
 
-def _multilevel_order(edges: Csr) -> np.ndarray:
-    """Merge densely joined nodes level by level, then list the leaves of the merge tree.
+def _order_by_coarsening(edges: Csr) -> np.ndarray:
+    """Coarsen the graph level by level, then list the leaves of the merge tree depth first.
 
-    Every run of the result is a compact region, so it suits caches of any size, and MPI ranks.
+    Every range of the result is a compact region, so it suits any cache size, and MPI ranks.
     """
     edges = Csr.of(edges.indptr, edges.indices, np.ones(len(edges.indices), np.float32))
     size: np.ndarray = np.ones(edges.n_rows)
@@ -61,11 +61,11 @@ def _multilevel_order(edges: Csr) -> np.ndarray:
         levels.append(group)
     order = np.arange(edges.n_rows, dtype=np.int32)
     for group in reversed(levels):
-        order, _ = sort_by(np.argsort(order).astype(np.int32)[group], len(order))
+        order, _ = counting_sort(np.argsort(order).astype(np.int32)[group], len(order))
     return order
 
 
-ORDERS = {"multilevel": _multilevel_order, "overlap": _overlap_order}
+ORDERS = {"multilevel": _order_by_coarsening, "overlap": _order_by_overlap}
 
 
 def order_nodes(W: MatrixLike, *, method: str = "multilevel") -> np.ndarray:
@@ -81,36 +81,41 @@ def order_nodes(W: MatrixLike, *, method: str = "multilevel") -> np.ndarray:
     Returns
     -------
     order : ndarray of shape (n_nodes,)
+
+    Examples
+    --------
+    >>> order_nodes([[0, 0, 1, 0], [0, 0, 0, 1], [1, 0, 0, 0], [0, 1, 0, 0]]).tolist()
+    [0, 2, 1, 3]
     """
     check_choice("method", method, ORDERS)
     return ORDERS[method](checked_graph(W))
 
 
 @compiled
-def _induced(
+def _extract_subgraph(
     edges: Csr, members: np.ndarray, local: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Extract the edges among `members`. `local` numbers those, and is -1 elsewhere."""
+    """Extract the subgraph of `members`. `local` is each one's new number, and -1 elsewhere."""
     indptr = np.zeros(len(members) + 1, np.int64)
     indices = np.empty((edges.indptr[members + 1] - edges.indptr[members]).sum(), np.int32)
-    used = 0
+    n_edges = 0
     for index, i in enumerate(members):
         for j in edges.indices[edges.indptr[i] : edges.indptr[i + 1]]:
             if local[j] >= 0:
-                indices[used] = local[j]
-                used += 1
-        indptr[index + 1] = used
-    return indptr, indices[:used], np.ones(used, np.float32)
+                indices[n_edges] = local[j]
+                n_edges += 1
+        indptr[index + 1] = n_edges
+    return indptr, indices[:n_edges], np.ones(n_edges, np.float32)
 
 
 def order_in_pieces(edges: Csr, piece: np.ndarray, method: str) -> np.ndarray:
     """Order each piece on its own, so that only one piece's edges are in memory at a time."""
-    order, starts = sort_by(np.array(piece, np.int32), int(piece.max()) + 1)
+    order, starts = counting_sort(np.array(piece, np.int32), int(piece.max()) + 1)
     local = np.full(edges.n_rows, -1, np.int32)
     for members in np.split(order, starts[1:-1]):
         if len(members):
             local[members] = np.arange(len(members))
-            within = ORDERS[method](Csr.of(*_induced(edges, members, local)))
+            within = ORDERS[method](Csr.of(*_extract_subgraph(edges, members, local)))
             local[members] = -1
             members[:] = members[within]
     return order

@@ -1,4 +1,4 @@
-"""Dividing a graph into parts of equal work with few edges between, for ranks and the disk."""
+"""Balanced graph partitioning with few cut edges, for MPI ranks and out-of-core solves."""
 
 from itertools import pairwise
 
@@ -8,8 +8,8 @@ from measureprop.graph.csr import Csr
 from measureprop.runtime.threads import Team, compiled, row_blocks
 
 ROW_COST = 10  # updating a row costs about as much as reading this many edges
-N_CHUNKS = 512
-SMOOTHING_STEPS = 12
+N_CHUNKS = 512  # the nodes of the coarse graph, whose dense eigenproblem is solved
+SMOOTHING_STEPS = 12  # rounds of averaging the Fiedler vector over neighbours
 
 
 def equal_parts(edges: Csr, count: int) -> list[slice]:
@@ -21,7 +21,9 @@ def equal_parts(edges: Csr, count: int) -> list[slice]:
 
 
 @compiled
-def _edges_between(edges: Csr, nodes: np.ndarray, chunk: np.ndarray, n_chunks: int) -> np.ndarray:
+def _count_edges_between(
+    edges: Csr, nodes: np.ndarray, chunk: np.ndarray, n_chunks: int
+) -> np.ndarray:
     counts = np.zeros((n_chunks, n_chunks))
     for i in nodes:
         for j in edges.indices[edges.indptr[i] : edges.indptr[i + 1]]:
@@ -31,7 +33,9 @@ def _edges_between(edges: Csr, nodes: np.ndarray, chunk: np.ndarray, n_chunks: i
 
 
 @compiled
-def _local_means(edges: Csr, nodes: np.ndarray, values: np.ndarray, means: np.ndarray) -> None:
+def _average_neighbors(
+    edges: Csr, nodes: np.ndarray, values: np.ndarray, means: np.ndarray
+) -> None:
     for position, i in enumerate(nodes):
         total = values[i]
         count = 1
@@ -42,29 +46,29 @@ def _local_means(edges: Csr, nodes: np.ndarray, values: np.ndarray, means: np.nd
         means[position] = total / count
 
 
-def _coarse_axis(edges: Csr, members: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+def _estimate_fiedler_vector(edges: Csr, members: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """Return each member's value in the Fiedler vector of a coarsened graph, and NaN elsewhere."""
     chunks = np.array_split(members, min(N_CHUNKS, len(members)))
     chunk = np.full(edges.n_rows, -1, np.int16)
     for number, within in enumerate(chunks):
         chunk[within] = number
-    counts = _edges_between(edges, nodes, chunk, len(chunks))
-    # Otherwise a chunk that is a component of its own would be the whole answer.
+    counts = _count_edges_between(edges, nodes, chunk, len(chunks))
+    # Connect all chunks weakly, or the Fiedler vector would only single out an isolated one.
     counts += 1e-3 * counts.mean() + 1e-9
     scale = 1 / np.sqrt(counts.sum(axis=1))
-    axis = scale * np.linalg.eigh(counts * np.outer(scale, scale))[1][:, -2]
-    return np.append(axis, np.nan).astype(np.float32)[chunk]
+    fiedler = scale * np.linalg.eigh(counts * np.outer(scale, scale))[1][:, -2]
+    return np.append(fiedler, np.nan).astype(np.float32)[chunk]
 
 
 def _bisect(edges: Csr, members: np.ndarray, share: float, team: Team) -> int:
-    """Move a region with `share` of the work to the front, keeping its order. Returns its size."""
-    nodes = np.sort(members)  # so that a mapped graph is read from front to back
-    values = _coarse_axis(edges, members, nodes)
+    """Stably move a region with `share` of the work to the front. Returns its size."""
+    nodes = np.sort(members)  # so that a memory-mapped graph is read sequentially
+    values = _estimate_fiedler_vector(edges, members, nodes)
     means = np.empty(len(nodes), np.float32)
-    # Chunks have ragged borders. Averaging over neighbours leaves a third of the cut's edges.
+    # The chunks have ragged borders. Smoothing removes about two thirds of the cut edges.
     for _ in range(SMOOTHING_STEPS):
         parts = row_blocks(len(nodes), 65536)
-        team.map(lambda part: _local_means(edges, nodes[part], values, means[part]), parts)
+        team.map(lambda part: _average_neighbors(edges, nodes[part], values, means[part]), parts)
         values[nodes] = means
     ranked = nodes[np.argsort(means)]
     work = np.cumsum(np.diff(edges.indptr)[ranked] + ROW_COST)
@@ -83,11 +87,11 @@ def partitioned(
     This is recursive spectral bisection. It streams the edges, which METIS would need in memory.
     """
     order = np.array(order, np.int32)
-    waiting = [(order, n_parts)]
+    stack = [(order, n_parts)]
     with Team(n_threads) as team:
-        while waiting:
-            members, count = waiting.pop()
+        while stack:
+            members, count = stack.pop()
             if count > 1 and len(members) > 1:
                 size = _bisect(edges, members, (count // 2) / count, team)
-                waiting += [(members[:size], count // 2), (members[size:], count - count // 2)]
+                stack += [(members[:size], count // 2), (members[size:], count - count // 2)]
     return order

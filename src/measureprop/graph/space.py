@@ -1,4 +1,4 @@
-"""The coordinates in which neighbours are the nearest by Euclidean distance."""
+"""Mapping rows to coordinates in which the chosen metric is the Euclidean distance."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,52 +14,53 @@ from measureprop.utils.checks import InputError, warn
 
 METRICS = ("euclidean", "cosine")
 COVARIANCES = ("none", "diagonal", "full")
-DENSE_VALUES = 1 << 22  # a sparse matrix this small is treated as a dense one
-SPARSE_SHARE = 0.1  # So is a matrix in which more than this share of the values is set.
-CACHED_VALUES = 1 << 16  # a block this small stays in the processor's cache from step to step
-FARTHEST = 1e100  # Coordinates are clipped to this, so that their squares stay finite.
-WILD_FACTOR = 1000
+DENSE_VALUES = 1 << 22  # A sparse matrix with at most this many entries is made dense.
+MAX_DENSITY = 0.1  # A sparse matrix with a larger share of non-zero entries is made dense too.
+CACHED_VALUES = 1 << 16  # A block of this size stays in the CPU cache between operations.
+MAX_COORDINATE = 1e100  # Coordinates are clipped to this, so that their squares stay finite.
+OUTLIER_FACTOR = 1000  # An outlier is more than this many times as large as a typical value.
 
 
 def unit_rows(block: Matrix) -> Matrix:
     """Scale float rows to length 1, however large or small. A row of zeros stays as it is."""
 
-    def divided(by: np.ndarray) -> Matrix:
+    def divide(by: np.ndarray) -> Matrix:
         by = np.where(by > 0, by, 1)
         return sp.diags_array(1 / by) @ block if sp.issparse(block) else block / by[:, None]
 
     lengths = row_norms(block)
-    extreme = (lengths < 1 / FARTHEST) | (lengths > FARTHEST)  # their squares may be out of range
+    # The squares of extreme rows may underflow or overflow, so these are scaled twice.
+    extreme = (lengths < 1 / MAX_COORDINATE) | (lengths > MAX_COORDINATE)
     if extreme.any():
-        block = divided(np.where(extreme, dense(abs(block).max(axis=1)).ravel(), 1))
+        block = divide(np.where(extreme, dense(abs(block).max(axis=1)).ravel(), 1))
         lengths = row_norms(block)
-    return divided(lengths)
+    return divide(lengths)
 
 
 def is_ordinary(sizes: np.ndarray) -> np.ndarray:
-    """Mark the sizes that are not so far beyond the others that they would dominate a mean."""
+    """Return a mask of the sizes that aren't outliers, which would dominate a mean."""
     positive = sizes[sizes > 0]
-    usual = np.quantile(positive, 0.9, method="lower") if len(positive) else 0
-    return sizes <= WILD_FACTOR * usual
+    typical = np.quantile(positive, 0.9, method="lower") if len(positive) else 0
+    return sizes <= OUTLIER_FACTOR * typical
 
 
-def _without_wild_means(mean: np.ndarray, rows: Rows) -> np.ndarray:
-    """Use the median where an outlier moves the mean so far that centring would lose digits."""
+def _choose_origin(mean: np.ndarray, rows: Rows) -> np.ndarray:
+    """Return the mean, or the median where an outlier would make centring lose digits."""
     n_rows, n_columns = rows.shape
     n_sampled = np.clip(DENSE_VALUES // n_columns, 16, 256)
     sample = dense(rows[np.arange(0, n_rows, max(1, n_rows // n_sampled))]).astype(float)
     median = np.median(sample, axis=0)
     spread = np.median(np.abs(sample - median).max(axis=1))
-    return np.where(np.abs(mean - median) <= WILD_FACTOR * spread, mean, median)
+    return np.where(np.abs(mean - median) <= OUTLIER_FACTOR * spread, mean, median)
 
 
 def _stays_sparse(rows: Rows) -> bool:
     n_rows, n_columns = rows.shape
     is_large = n_rows * n_columns > DENSE_VALUES
-    return sp.issparse(rows) and is_large and values_per_row(rows) < SPARSE_SHARE * n_columns
+    return sp.issparse(rows) and is_large and values_per_row(rows) < MAX_DENSITY * n_columns
 
 
-def _whitening(rows: Rows, mean: np.ndarray, is_used: np.ndarray) -> np.ndarray:
+def _fit_whitening(rows: Rows, mean: np.ndarray, is_used: np.ndarray) -> np.ndarray:
     covariance = np.zeros((len(mean), len(mean)))
     for _, block in blocks_of(rows):
         centred = (dense(block) - mean) * is_used
@@ -81,7 +82,7 @@ def _whitening(rows: Rows, mean: np.ndarray, is_used: np.ndarray) -> np.ndarray:
 
 @dataclass
 class Space:
-    """Subtract `origin`, apply `transform`, and scale to unit length, as far as each is set."""
+    """Three optional steps: subtract `origin`, apply `transform`, and scale to unit length."""
 
     origin: np.ndarray | None
     transform: np.ndarray | None  # a factor for each column, or a matrix
@@ -112,7 +113,7 @@ class Space:
         if covariance == "none":  # distances don't depend on the origin
             blocks = blocks_of(rows, CACHED_VALUES)
             total = sum((dense(block) - first_row).sum(axis=0) for _, block in blocks)
-            origin = _without_wild_means(first_row + total / rows.shape[0], rows)
+            origin = _choose_origin(first_row + total / rows.shape[0], rows)
             return cls(origin, mask, unit_length, sparse)
         scaler = StandardScaler(with_std=covariance == "diagonal")
         for _, block in blocks_of(rows):
@@ -121,7 +122,7 @@ class Space:
         if covariance == "diagonal":
             transform = np.where(np.isnan(scales), 1 / scaler.scale_, scales)
         else:
-            transform = _whitening(rows, mean, is_used)
+            transform = _fit_whitening(rows, mean, is_used)
         return cls(None if sparse else mean, transform, unit_length, sparse)
 
     def _embed_block(self, block: Matrix) -> Matrix:
@@ -139,7 +140,7 @@ class Space:
         if self.unit_length:
             return unit_rows(block)
         if not self.sparse:
-            np.clip(block, -FARTHEST, FARTHEST, out=block)
+            np.clip(block, -MAX_COORDINATE, MAX_COORDINATE, out=block)
         return block
 
     def embed(self, rows: Rows, dtype: DTypeLike = np.float64) -> Matrix:
@@ -149,17 +150,18 @@ class Space:
             return self._embed_block(rows[:])
         points = np.empty((n_rows, self._embed_block(rows[:1]).shape[1]), dtype)
         largest = np.finfo(points.dtype).max
-        multiplies = self.transform is not None and self.transform.ndim == 2  # best in large blocks
-        for where, block in blocks_of(rows, BLOCK_VALUES if multiplies else CACHED_VALUES):
-            np.clip(self._embed_block(block), -largest, largest, out=points[where])
+        # A matrix product is faster on large blocks.
+        whitens = self.transform is not None and self.transform.ndim == 2
+        for span, block in blocks_of(rows, BLOCK_VALUES if whitens else CACHED_VALUES):
+            np.clip(self._embed_block(block), -largest, largest, out=points[span])
         return points
 
     def has_direction(self, rows: Rows) -> np.ndarray:
-        """Mark all rows but those that are zero under the cosine metric, and so have no angle."""
+        """Return a mask that excludes zero rows under the cosine metric, which have no angle."""
         has_direction = np.ones(rows.shape[0], bool)
         if not self.unit_length:
             return has_direction
-        for where, block in [(slice(None), rows[:])] if self.sparse else blocks_of(rows):
+        for span, block in [(slice(None), rows[:])] if self.sparse else blocks_of(rows):
             differs = block != 0 if self.origin is None else dense(block) != self.origin
-            has_direction[where] = differs.sum(axis=1) > 0
+            has_direction[span] = differs.sum(axis=1) > 0
         return has_direction

@@ -10,7 +10,7 @@ import numpy as np
 
 from measureprop.core.rows import Index, Matrix, Rows
 from measureprop.graph.copies import Copies
-from measureprop.graph.csr import Csr, components, degrees, inverse
+from measureprop.graph.csr import Csr, components, degrees, invert_permutation
 from measureprop.graph.space import Space
 from measureprop.graph.weights import Similarity
 from measureprop.runtime.storage import Entry
@@ -27,10 +27,10 @@ class NodeOrder:
     def positions(self) -> np.ndarray | None:
         if self.shared_positions is not None:
             return self.shared_positions
-        return None if self.nodes is None else inverse(self.nodes)
+        return None if self.nodes is None else invert_permutation(self.nodes)
 
-    def over(self, copies: Copies) -> NodeOrder:
-        """Turn this order of the distinct points into one of all rows."""
+    def expand_to_rows(self, copies: Copies) -> NodeOrder:
+        """Extend this order of the distinct points to all rows."""
         nodes = self.to_stored(copies.first)
         if len(nodes) < len(copies.of_row):
             return NodeOrder(nodes, np.asarray(self.positions_of(copies.of_row)))
@@ -84,10 +84,10 @@ class StoredGraph:
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """The rows and the similarity behind a graph, by which new rows find their neighbours."""
+    """The rows, coordinates and kernel that a graph was built from, for searching new rows."""
 
     rows: Rows
     space: Space
     similarity: Similarity
     searched: np.ndarray | None = None  # the rows that can be a neighbour, if not all can
-    cache_key: str | None = None  # of its neighbour lists, if they are cached
+    cache_key: str | None = None  # the key of the neighbour lists, if they are cached

@@ -13,14 +13,14 @@ from measureprop.graph.space import is_ordinary
 from measureprop.runtime.threads import row_blocks
 
 BANDWIDTH_RULES = ("local", "rms", "mean")
-MIN_WEIGHT = 1e-12  # keeps an outlier attached
-BLOCK = 1 << 18
+MIN_WEIGHT = 1e-12  # keeps an outlier connected to the graph
+BLOCK_ROWS = 1 << 18
 
 
 def _mean_power(distances: np.ndarray, power: int) -> float:
     total = 0.0
     count = 0
-    for block in row_blocks(len(distances), BLOCK):
+    for block in row_blocks(len(distances), BLOCK_ROWS):
         values = distances[block].astype(float)
         values = values[np.isfinite(values)]
         values = values[is_ordinary(values)]
@@ -31,11 +31,11 @@ def _mean_power(distances: np.ndarray, power: int) -> float:
 
 @dataclass
 class Similarity:
-    """The edge weight exp(-(distance / bandwidth)^2)."""
+    """The Gaussian kernel exp(-(distance / bandwidth)^2)."""
 
     bandwidth: float | None  # None: for each point, half the distance to its farthest neighbour
     n_neighbors: int
-    given: bool  # a given bandwidth is applied as it is, even where the weights vanish
+    given: bool  # whether the user chose the bandwidth; MIN_WEIGHT then doesn't apply
 
     @classmethod
     def fit(cls, distances: np.ndarray, rule: float | str) -> Self:
@@ -54,8 +54,8 @@ class Similarity:
         if self.bandwidth is not None:
             return -((distances.astype(float) / self.bandwidth) ** 2)
         nearest = distances[:, : self.n_neighbors].astype(float)
-        reach = np.where(np.isfinite(nearest), nearest, 0).max(axis=1, keepdims=True)
-        return -(np.minimum(2 * distances / np.maximum(reach, 1e-150), 1e6) ** 2)
+        radius = np.where(np.isfinite(nearest), nearest, 0).max(axis=1, keepdims=True)
+        return -(np.minimum(2 * distances / np.maximum(radius, 1e-150), 1e6) ** 2)
 
     def weights(self, distances: np.ndarray) -> np.ndarray:
         weights = np.exp(self.exponents(distances))
@@ -70,9 +70,9 @@ class TemporalEdges(NamedTuple):
     follows: np.ndarray
     weight: float
 
-    def piece(self, rows: slice, copies: Copies) -> sp.csr_array:
+    def build_piece(self, rows: slice, copies: Copies) -> sp.csr_array:
         edges = _EdgeList(rows, len(copies.first))
-        for block in row_blocks(len(self.follows), BLOCK):
+        for block in row_blocks(len(self.follows), BLOCK_ROWS):
             followers = block.start + np.flatnonzero(self.follows[block])
             later = copies.of_row[followers]
             earlier = copies.of_row[followers - 1]
@@ -84,58 +84,58 @@ class TemporalEdges(NamedTuple):
 
 
 class _EdgeList:
-    """Collects the edges that start within `rows`."""
+    """Collects the edges whose source is within `rows`, in coordinate format."""
 
     def __init__(self, rows: slice, n_nodes: int) -> None:
         self.rows = rows
         self.n_nodes = n_nodes
         self.parts: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
-    def add(self, near: np.ndarray, far: np.ndarray, weights: np.ndarray) -> None:
-        inside = (near >= self.rows.start) & (near < self.rows.stop) & (far >= 0)
-        self.parts.append((weights[inside], near[inside] - self.rows.start, far[inside]))
+    def add(self, sources: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
+        inside = (sources >= self.rows.start) & (sources < self.rows.stop) & (targets >= 0)
+        self.parts.append((weights[inside], sources[inside] - self.rows.start, targets[inside]))
 
     def pop_matrix(self) -> sp.csr_array:
-        weights, near, far = map(np.concatenate, zip(*self.parts, strict=True))
+        weights, sources, targets = map(np.concatenate, zip(*self.parts, strict=True))
         self.parts.clear()
         shape = (self.rows.stop - self.rows.start, self.n_nodes)
-        return sp.csr_array((weights, (near, far)), shape=shape)
+        return sp.csr_array((weights, (sources, targets)), shape=shape)
 
 
-def _piece(
+def _symmetrise_piece(
     neighbors: Neighbors, similarity: Similarity, rows: slice, n_points: int, one_sided: float
 ) -> sp.csr_array:
     """Build some rows of the symmetrised graph, in one pass over all the lists."""
     outgoing = _EdgeList(rows, n_points)
     incoming = _EdgeList(rows, n_points)
-    for block in row_blocks(len(neighbors.indices), BLOCK):
+    for block in row_blocks(len(neighbors.indices), BLOCK_ROWS):
         targets = neighbors.indices[block]
         sources = np.arange(block.start, block.stop, dtype=np.int32)[:, None]
         sources = np.broadcast_to(sources, targets.shape)
         weights = similarity.weights(neighbors.distances[block])
         outgoing.add(sources, targets, weights)
         incoming.add(targets, sources, weights)
-    listed, listing = outgoing.pop_matrix(), incoming.pop_matrix()
+    forward, backward = outgoing.pop_matrix(), incoming.pop_matrix()
     is_local = similarity.bandwidth is None
-    joined = (listed + listing) * np.float32(0.5) if is_local else listed.maximum(listing)
+    joined = (forward + backward) * np.float32(0.5) if is_local else forward.maximum(backward)
     if one_sided == 1:
         return joined
-    mutual = joined.multiply((listed != 0).multiply(listing != 0))
+    mutual = joined.multiply((forward != 0).multiply(backward != 0))
     return (joined * joined.dtype.type(one_sided)).maximum(mutual)
 
 
-def symmetrised(
+def symmetrise(
     neighbors: Neighbors,
     similarity: Similarity,
     copies: Copies,
     allocate: Allocate,
-    piece_rows: int | None = None,
-    temporal: TemporalEdges | None = None,
-    one_sided: float = 1.0,
+    piece_rows: int | None,
+    temporal: TemporalEdges | None,
+    one_sided: float,
 ) -> Csr:
-    """Join two points if either lists the other, `piece_rows` points at a time.
+    """Join two points if either is a neighbour of the other, `piece_rows` points at a time.
 
-    The last points may have no lists.
+    The last points may have no neighbour lists, because they were not searched.
     """
     n = len(copies.first)
     capacity = 2 * neighbors.indices.size
@@ -145,9 +145,9 @@ def symmetrised(
     indices = allocate("indices", (capacity,), np.int32)
     data = allocate("data", (capacity,), np.float64 if similarity.given else np.float32)
     for rows in row_blocks(n, piece_rows or n):
-        piece = _piece(neighbors, similarity, rows, n, one_sided)
+        piece = _symmetrise_piece(neighbors, similarity, rows, n, one_sided)
         if temporal is not None:
-            piece = piece + temporal.piece(rows, copies)
+            piece = piece + temporal.build_piece(rows, copies)
         piece.eliminate_zeros()
         start = indptr[rows.start]
         indptr[rows.start : rows.stop + 1] = start + piece.indptr.astype(np.int64)

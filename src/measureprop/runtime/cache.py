@@ -1,4 +1,4 @@
-"""Results that are built once, however many processes ask, and work shared over a common disk."""
+"""A disk cache with file locks, through which several processes also share out work."""
 
 import logging
 import shutil
@@ -27,7 +27,7 @@ from measureprop.runtime.storage import (
 from measureprop.runtime.threads import row_blocks
 
 CACHE_VERSION = 1
-BLOCK_BYTES = 8192  # what a file takes beyond its size: its last block, and its part of a folder
+FILE_OVERHEAD_BYTES = 8192  # a file's overhead on disk: its last block, and its directory entry
 logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
 
@@ -36,7 +36,7 @@ Item = TypeVar("Item")
 class Cache:
     """A store of entries by key. Without a `root`, they are built in memory and not kept.
 
-    Of `size` processes, each builds its own share first, and then whatever nobody has begun.
+    Each of `size` processes builds its own share of the parts first, and then any that are missing.
     """
 
     root: Path | None
@@ -91,7 +91,7 @@ class Cache:
     def used_bytes(self) -> int:
         """Return the disk space of the entries that this object was asked for."""
         files = [path for folder in self._used for path in folder.glob("*")]
-        return sum(path.stat().st_size + BLOCK_BYTES for path in files)
+        return sum(path.stat().st_size + FILE_OVERHEAD_BYTES for path in files)
 
     def discard(self, kind: str, key: object) -> None:
         folder = self._folder(kind, key)
@@ -104,7 +104,7 @@ class Cache:
         return self._folder(f"{kind}-part", None).parent
 
     def share(self, items: Sequence[Item]) -> Sequence[Item]:
-        """Return this process's part of some work."""
+        """Return the items that fall to this process, by round robin."""
         return items[self.rank :: self.size]
 
     def get_in_parts(
@@ -115,19 +115,19 @@ class Cache:
         build_part: Callable[[int, Writer], None],
         merge: Callable[[Iterator[Entry], Writer], None],
     ) -> Entry:
-        """Build an entry from parts that are cached too, so that killed work keeps its progress."""
+        """Build an entry from parts that are cached too, so that interrupted work can resume."""
 
-        def part(number: int) -> Entry:
+        def get_part(number: int) -> Entry:
             return self.get(f"{kind}-part", [key, number, n_parts], partial(build_part, number))
 
         if self.root is None:  # Nothing is kept, so each part is built as the merge reaches it.
             numbers = tracked(range(n_parts), f"{kind}, in parts", n_parts)
-            return self.get(kind, key, lambda writer: merge(map(part, numbers), writer))
+            return self.get(kind, key, lambda writer: merge(map(get_part, numbers), writer))
         own = self.share(range(n_parts))
         for number in tracked(own, f"{kind}, in parts", len(own)):
             if not self.has(kind, key):
-                part(number)
-        whole = self.get(kind, key, lambda writer: merge(map(part, range(n_parts)), writer))
+                get_part(number)
+        whole = self.get(kind, key, lambda writer: merge(map(get_part, range(n_parts)), writer))
         for number in own:
             self.discard(f"{kind}-part", [key, number, n_parts])
         return whole
@@ -137,11 +137,11 @@ class Cache:
         kind: str,
         key: object,
         n_rows: int,
-        most_rows: int,
+        max_rows: int,
         compute: Callable[[slice], dict[str, np.ndarray]],
     ) -> Entry:
-        """Build arrays of `n_rows` rows, of which `compute` gives at most `most_rows` at a time."""
-        blocks = row_blocks(n_rows, min(most_rows, -(-n_rows // self.size)))
+        """Build arrays of `n_rows` rows, of which `compute` gives at most `max_rows` at a time."""
+        blocks = row_blocks(n_rows, min(max_rows, -(-n_rows // self.size)))
 
         def merge(parts: Iterator[Entry], writer: Writer) -> None:
             arrays: dict[str, np.ndarray] = {}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
 
-def _was_launched_as_ranks() -> bool:
+def _is_under_mpi_launcher() -> bool:
     names = ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE"]
     if "PMIX_RANK" in os.environ:
         names.append("SLURM_STEP_NUM_TASKS")
@@ -27,18 +27,18 @@ def _was_launched_as_ranks() -> bool:
 
 @dataclass(frozen=True)
 class Cluster:
-    """This process's rank among the others. By default it is alone."""
+    """This process's rank among the others. The default is a single process."""
 
     comm: Intracomm | None = None
     rank: int = 0
     size: int = 1
-    ranks_on_cores: int = 1  # fewer, where the launcher binds ranks to cores of their own
+    ranks_on_cores: int = 1  # the number of ranks that share this rank's cores, itself included
 
     @staticmethod
     @cache
     def join() -> Cluster:
         """Return this process's cluster. mpi4py is imported only under a launcher."""
-        if not _was_launched_as_ranks():
+        if not _is_under_mpi_launcher():
             return Cluster()
         mpi = import_extra("mpi4py.MPI", extra="mpi", purpose="Running on several ranks")
         world = mpi.COMM_WORLD
@@ -57,7 +57,7 @@ class Cluster:
             raise InputError(f"{what} can't be divided among MPI ranks. Run it without mpiexec.")
 
     def wait_for_all(self) -> None:
-        """Wait for all ranks by sleeping, as MPI's own barrier would keep a core busy."""
+        """Wait for all ranks by polling and sleeping, because MPI's barrier busy-waits."""
         if self.comm:
             arrival = self.comm.Ibarrier()
             while not arrival.Test():
@@ -73,7 +73,7 @@ class Cluster:
                 if not isinstance(error, SystemExit):
                     traceback.print_exc()
                 sys.stderr.flush()
-                # Lets the launcher pass the message on, and rank 0 record a shared failure.
+                # Give the launcher time to forward the message, and rank 0 to record the failure.
                 time.sleep(1)
                 self.comm.Abort(1)
             raise

@@ -21,7 +21,7 @@ def check_device(device: str) -> None:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(
             f"{setting('device', device)} can't be used here: {cause}. "
-            f"{setting('device', CPU)} always can."
+            f"Set {setting('device', CPU)} to run without it."
         ) from error
 
 

@@ -1,4 +1,4 @@
-"""A numba type for one tile of a row, held in vector registers, and its operations.
+"""Explicit SIMD for numba: a type for one tile of a row, held in vector registers.
 
 A row array has the shape (nodes, tiles, width). Kernels receive `tile_type`, a tuple of `width`
 zeros: its type tells the compiler the width and the precision, so each combination is compiled once
@@ -23,7 +23,7 @@ from numpy.typing import DTypeLike
 from measureprop.runtime.vector_ir import INT32, Vector
 
 CACHE_LINE = 64  # bytes
-VECTOR_WIDTH = 8
+VECTOR_WIDTH = 8  # the lanes in one LLVM vector
 INT16_RANGE = 32767
 
 
@@ -73,10 +73,10 @@ def _largest(parts: list[Vector]) -> Any:
     return reduce(Vector.maximum, parts).largest()
 
 
-def _lanewise(
+def _register_operation(
     emit: Callable[..., Any], arity: int, *, name: Any = None, reduces: bool = False
 ) -> Any:
-    """Make a Vector method callable in kernels, on Lanes first; scalars after that spread."""
+    """Make a Vector method callable in kernels, on Lanes. Later scalar operands broadcast."""
 
     def in_kernels_only(*operands: Any) -> Any:
         raise TypeError("Lanes operations exist only inside compiled kernels.")
@@ -97,15 +97,15 @@ def _lanewise(
 
 
 for _operator in (operator.add, operator.sub, operator.mul, operator.truediv):
-    _lanewise(_operator, 2, name=_operator)
-magnitude = _lanewise(abs, 1)
-maximum = _lanewise(Vector.maximum, 2)
-minimum = _lanewise(Vector.minimum, 2)
-times_plus = _lanewise(Vector.times_plus, 3)
-exp_minus = _lanewise(Vector.exp_minus, 2)
-log = _lanewise(Vector.log, 2)
-total = _lanewise(_total, 1, reduces=True)
-largest = _lanewise(_largest, 1, reduces=True)
+    _register_operation(_operator, 2, name=_operator)
+magnitude = _register_operation(abs, 1)
+maximum = _register_operation(Vector.maximum, 2)
+minimum = _register_operation(Vector.minimum, 2)
+times_plus = _register_operation(Vector.times_plus, 3)
+exp_minus = _register_operation(Vector.exp_minus, 2)
+log = _register_operation(Vector.log, 2)
+total = _register_operation(_total, 1, reduces=True)
+largest = _register_operation(_largest, 1, reduces=True)
 
 
 @intrinsic
@@ -125,7 +125,7 @@ def _tile_bytes(rows: Any, width: int) -> int:
 def _locate(
     context: Any, builder: Any, signature: Any, values: Any, lanes: Lanes
 ) -> tuple[list[Any], Any]:
-    """Pointers to a tile's parts and to its scale, for arguments (_, rows, node, tile)."""
+    """Return pointers to a tile's vectors and scale, for the arguments (_, rows, node, tile)."""
     kind = signature.args[1]
     rows = context.make_array(kind)(context, builder, values[1])
     node, tile = (context.cast(builder, values[k], signature.args[k], types.intp) for k in (2, 3))

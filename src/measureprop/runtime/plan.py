@@ -9,19 +9,20 @@ from measureprop.utils.checks import InputError
 MIN_SHARD_ROWS = 256
 MAX_SHARD_ROWS = 1 << 22  # an interruption loses at most one shard
 
-# Bytes, as measured on the benchmarks.
-RESIDENT_PER_ROW = 80  # labels, splits, degrees, the order and the like, which never go to disk
-SEARCHED_PER_VALUE = 12  # the points, in both precisions or with their index
-JOINED_PER_NEIGHBOR = 70  # the guesses and the lists, and later the edges while they are joined
-SPARE_NEIGHBORS = 9  # All that takes the room of so many neighbours more.
-INDEXED_PER_VALUE = 9  # the points and their index, if that needs all dimensions
-LISTED_PER_NEIGHBOR = 12  # an index and a distance
-STORED_PER_NODE = 16  # an offset, a position in the order and a component
-STORED_PER_EDGE = 8  # a target and a weight
-SHARDS_PER_NEIGHBOR = 16  # the shards' lists, and later the unordered graph
-SHARDS_PER_ROW = 24
-RENUMBERED_PER_EDGE = 4
-WINDOW_PER_ROW = 64  # the indices that sort a window of rows
+# Memory, as measured on the benchmarks.
+RESIDENT_BYTES_PER_ROW = 80  # labels, splits, degrees and the node order, which never go to disk
+SEARCH_BYTES_PER_VALUE = 12  # the points, in both precisions or with their IVF index
+SEARCH_BYTES_PER_NEIGHBOR = 70  # candidates and neighbours, and later the edges being symmetrised
+OVERHEAD_NEIGHBORS = 9  # The search's fixed memory for each row equals that of 9 more neighbours.
+WINDOW_BYTES_PER_ROW = 64  # the indices that sort a window of rows
+# Disk space.
+INDEX_BYTES_PER_VALUE = 9  # the points and their IVF index, if that needs all dimensions
+LIST_BYTES_PER_NEIGHBOR = 12  # an index and a distance
+GRAPH_BYTES_PER_NODE = 16  # an offset, a position in the order and a component
+GRAPH_BYTES_PER_EDGE = 8  # a target and a weight
+SHARD_BYTES_PER_NEIGHBOR = 16  # the shards' neighbour lists, and later the unordered graph
+SHARD_BYTES_PER_ROW = 24
+LOCAL_INDEX_BYTES_PER_EDGE = 4  # an edge's target, renumbered within a rank or a piece
 
 
 def size_text(n_bytes: float) -> str:
@@ -39,17 +40,17 @@ class Sizes(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Footprint:
-    """The bytes that a method takes beside its graph."""
+    """The memory that a method needs in addition to its graph, in bytes."""
 
-    fixed: int = 0  # what can't move to disk
+    fixed: int = 0  # the bytes that can't move to disk
     n_arrays: int = 0  # the number of arrays of rows x classes that the solver keeps
     array_row: int = 0  # the bytes in a row of such an array
-    other_row: int = 0  # priors and warm starts, which go wherever the solver's arrays do
+    other_row: int = 0  # the bytes in a row of priors and warm starts, which move with the arrays
     float64_row: int = 0  # `array_row`, if the solver turns out to need float64
 
     @property
-    def certificate_row(self) -> int:
-        """All that the float64 step behind the objective and the gap holds."""
+    def certificate_row_bytes(self) -> int:
+        """The bytes for each row that computing the objective and the gap in float64 needs."""
         return 2 * self.array_row + self.float64_row
 
 
@@ -68,34 +69,35 @@ class Demand:
     checkpoints: bool = True
 
     @property
-    def array(self) -> int:
+    def array_bytes(self) -> int:
         return self.n_rows * self.footprint.array_row
 
     @property
-    def bordered_array(self) -> int:
-        """The bytes of an array with copies of its border rows, which about double it."""
-        return 2 * self.array if self.n_neighbors else self.array
+    def array_bytes_with_halo(self) -> int:
+        """The bytes of an array with its halo: copies of other parts' rows, which double it."""
+        return 2 * self.array_bytes if self.n_neighbors else self.array_bytes
 
     @property
-    def most_edges(self) -> int:
-        """The number of stored edges if no two rows list each other as neighbours."""
+    def max_edges(self) -> int:
+        """The number of stored edges if no two rows are mutual neighbours."""
         return self.n_given_edges or 2 * self.n_rows * self.n_neighbors
 
     @property
     def coarsening_bytes(self) -> int:
         """The bytes of two successive coarse graphs, which about equal those of the graph."""
-        return STORED_PER_EDGE * self.most_edges
+        return GRAPH_BYTES_PER_EDGE * self.max_edges
 
     @property
-    def search_row(self) -> int:
-        lists = JOINED_PER_NEIGHBOR * (self.n_neighbors + SPARE_NEIGHBORS)
-        return lists + SEARCHED_PER_VALUE * self.n_columns if self.n_neighbors else lists
+    def search_row_bytes(self) -> int:
+        """The bytes for each row of a shard while its neighbours are found and symmetrised."""
+        lists = SEARCH_BYTES_PER_NEIGHBOR * (self.n_neighbors + OVERHEAD_NEIGHBORS)
+        return lists + SEARCH_BYTES_PER_VALUE * self.n_columns if self.n_neighbors else lists
 
     def solver_bytes(self, n_pieces: int) -> int:
-        """Return the solver's bytes over all ranks, with the copies of border rows."""
-        held = self.bordered_array if self.n_ranks > 1 else self.array
+        """Return the solver's bytes over all ranks, including the halos."""
+        held = self.array_bytes_with_halo if self.n_ranks > 1 else self.array_bytes
         if n_pieces > 1:
-            held += self.bordered_array - self.array
+            held += self.array_bytes_with_halo - self.array_bytes
         return self.footprint.n_arrays * held + self.n_rows * self.footprint.other_row
 
 
@@ -116,7 +118,7 @@ class Plan:
 
     @property
     def coarsens_on_disk(self) -> bool:
-        """Whether the coarse graphs that a solver's hierarchy is built through exceed memory."""
+        """Whether the intermediate graphs of the solver's hierarchy must go to disk."""
         return self.solves_on_disk or self.demand.coarsening_bytes > self.free
 
     @property
@@ -129,12 +131,12 @@ class Plan:
     @property
     def window_rows(self) -> int:
         """The number of rows of probabilities that may be held at once."""
-        return max(self.free // (8 * self.demand.n_classes + WINDOW_PER_ROW), 1)
+        return max(self.free // (8 * self.demand.n_classes + WINDOW_BYTES_PER_ROW), 1)
 
     @property
     def certifies(self) -> bool:
         """Whether there is room to compute the objective and the gap."""
-        needed = self.demand.n_rows * self.demand.footprint.certificate_row
+        needed = self.demand.n_rows * self.demand.footprint.certificate_row_bytes
         return needed <= self.free and not self.solves_on_disk
 
     @property
@@ -142,19 +144,19 @@ class Plan:
         demand = self.demand
         searching = 0
         if demand.n_neighbors:
-            searching = (self.shard_rows or demand.n_rows) * demand.search_row
+            searching = (self.shard_rows or demand.n_rows) * demand.search_row_bytes
         solving = demand.footprint.fixed
         if not self.solves_on_disk:
             solving += demand.solver_bytes(1) // demand.n_ranks
-        return demand.n_rows * RESIDENT_PER_ROW + max(searching, solving)
+        return demand.n_rows * RESIDENT_BYTES_PER_ROW + max(searching, solving)
 
     @property
     def graph_disk(self) -> int:
         demand = self.demand
         if not demand.stores_graph:
             return 0
-        per_row = LISTED_PER_NEIGHBOR * demand.n_neighbors + STORED_PER_NODE
-        return demand.n_rows * per_row + STORED_PER_EDGE * demand.most_edges
+        per_row = LIST_BYTES_PER_NEIGHBOR * demand.n_neighbors + GRAPH_BYTES_PER_NODE
+        return demand.n_rows * per_row + GRAPH_BYTES_PER_EDGE * demand.max_edges
 
     @property
     def building_disk(self) -> int:
@@ -162,8 +164,8 @@ class Plan:
         demand = self.demand
         if not (demand.n_neighbors and self.shard_rows):
             return 0
-        lists = SHARDS_PER_NEIGHBOR * demand.n_neighbors + SHARDS_PER_ROW
-        return demand.n_rows * (lists + INDEXED_PER_VALUE * demand.n_columns)
+        lists = SHARD_BYTES_PER_NEIGHBOR * demand.n_neighbors + SHARD_BYTES_PER_ROW
+        return demand.n_rows * (lists + INDEX_BYTES_PER_VALUE * demand.n_columns)
 
     @property
     def solver_disk(self) -> int:
@@ -172,21 +174,21 @@ class Plan:
         if self.solves_on_disk:
             n_renumberings = sum(count > 1 for count in (demand.n_ranks, self.n_pieces))
             total += demand.solver_bytes(self.n_pieces)
-            total += n_renumberings * RENUMBERED_PER_EDGE * demand.most_edges
+            total += n_renumberings * LOCAL_INDEX_BYTES_PER_EDGE * demand.max_edges
         if self.coarsens_on_disk and demand.footprint.n_arrays:
-            # A file claims all the room that it may need.
+            # A file is allocated at its maximum size, unlike pages of memory.
             total = max(total, 2 * demand.coarsening_bytes)
         if demand.n_ranks > 1:
-            # Two put together for all to read, of this solve and the last.
-            total += 4 * demand.array
+            # The ranks assemble two arrays on the shared disk, for this solve and the previous one.
+            total += 4 * demand.array_bytes
         return total
 
     @property
     def checkpoint_disk(self) -> int:
-        """The bytes of an old and a new checkpoint, each of all the solver's arrays but one."""
+        """The bytes of an old and a new checkpoint, which hold all the arrays but one each."""
         if not self.demand.checkpoints:
             return 0
-        return 2 * max(self.demand.footprint.n_arrays - 1, 0) * self.demand.array
+        return 2 * max(self.demand.footprint.n_arrays - 1, 0) * self.demand.array_bytes
 
     @property
     def disk(self) -> int:
@@ -210,15 +212,15 @@ class Plan:
 
 
 def _free_memory(demand: Demand, limit: int) -> int:
-    resident = demand.n_rows * RESIDENT_PER_ROW
-    least = resident + max(MIN_SHARD_ROWS * demand.search_row, demand.footprint.fixed)
-    if least > limit:
+    resident = demand.n_rows * RESIDENT_BYTES_PER_ROW
+    min_bytes = resident + max(MIN_SHARD_ROWS * demand.search_row_bytes, demand.footprint.fixed)
+    if min_bytes > limit:
         advice = "Raise it, or use less data."
         if demand.footprint.fixed > limit - resident > 0:
             advice += " Measure propagation, SQ-Loss and Poisson learning need less."
         raise InputError(
-            f"{demand.n_rows:,} rows need at least {size_text(least)} of memory even when working "
-            f"from disk, but memory_limit is {size_text(limit)}. {advice}"
+            f"{demand.n_rows:,} rows need at least {size_text(min_bytes)} of memory even when "
+            f"working from disk, but memory_limit is {size_text(limit)}. {advice}"
         )
     return limit - resident
 
@@ -227,14 +229,16 @@ def make_plan(demand: Demand, limit: int | None) -> Plan:
     """Plan a job within `limit` bytes for each rank. Without one, all stays in memory."""
     free = _free_memory(demand, limit or sys.maxsize)
     shard_rows = None
-    if demand.n_rows * demand.search_row > free:
-        power_of_two = 1 << ((free // demand.search_row).bit_length() - 1)
+    if demand.n_rows * demand.search_row_bytes > free:
+        power_of_two = 1 << ((free // demand.search_row_bytes).bit_length() - 1)
         shard_rows = min(power_of_two, MAX_SHARD_ROWS)
 
     solving = demand.solver_bytes(1) // demand.n_ranks + demand.footprint.fixed
     on_disk = demand.footprint.n_arrays > 0 and solving > free
-    one_array = demand.bordered_array // demand.n_ranks if demand.n_ranks > 1 else demand.array
+    one_array = demand.array_bytes
+    if demand.n_ranks > 1:
+        one_array = demand.array_bytes_with_halo // demand.n_ranks
     n_pieces = 1
     if on_disk and one_array > free:
-        n_pieces = 1 << (2 * demand.array // (demand.n_ranks * free)).bit_length()
+        n_pieces = 1 << (2 * demand.array_bytes // (demand.n_ranks * free)).bit_length()
     return Plan(demand, free, shard_rows, on_disk, n_pieces)

@@ -25,7 +25,7 @@ def report_progress(what: str, done: int, total: int) -> None:
 
 
 def tracked(items: Iterable[Item], what: str, total: int) -> Iterator[Item]:
-    """Yield the items, and report each one once it has been dealt with."""
+    """Yield the items, and report progress after each one."""
     for done, item in enumerate(items, start=1):
         yield item
         report_progress(what, done, total)

@@ -19,7 +19,7 @@ SAMPLE_SECONDS = 0.02
 
 
 class MemoryMeter:
-    """Samples the memory of this process. `anonymous` leaves out memory-mapped files."""
+    """Records this process's peak memory by polling. `anonymous` excludes memory-mapped files."""
 
     def __init__(self) -> None:
         self.resident = self.anonymous = 0
@@ -50,7 +50,7 @@ class MemoryMeter:
         self._thread.join()
 
 
-def _granted(memberships: Path, root: Path) -> Iterator[int]:
+def _read_cgroup_limits(memberships: Path, root: Path) -> Iterator[int]:
     """Yield the memory limits of this process's control groups, in cgroup version 1 or 2."""
     if not memberships.exists():
         return
@@ -68,7 +68,7 @@ def machine_memory(
     memberships: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
 ) -> int:
     """Return the machine's memory in bytes, or less if a container or scheduler grants less."""
-    return min([psutil.virtual_memory().total, *_granted(memberships, root)])
+    return min([psutil.virtual_memory().total, *_read_cgroup_limits(memberships, root)])
 
 
 def bytes_under(folder: Path | None) -> int:
@@ -81,7 +81,7 @@ def bytes_under(folder: Path | None) -> int:
 
 
 def check_disk(*needs: tuple[Path, int], advice: str = "") -> None:
-    """Raise unless each folder has room for its bytes. Folders on one disk share its room."""
+    """Raise unless each folder has room for its bytes. Folders on one disk are summed."""
     by_device: dict[int, int] = defaultdict(int)
     for folder, n_bytes in needs:
         folder.mkdir(parents=True, exist_ok=True)
@@ -98,7 +98,7 @@ def check_disk(*needs: tuple[Path, int], advice: str = "") -> None:
 
 
 def memory_per_rank(runtime: Runtime) -> int:
-    """Return the least memory that any rank has, so that all ranks arrive at the same plan."""
+    """Return the minimum memory over the ranks, so that all ranks arrive at the same plan."""
     if runtime.comm is None:
         return machine_memory()
     host = socket.gethostname()

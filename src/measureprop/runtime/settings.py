@@ -1,4 +1,4 @@
-"""The Runtime, which says where and how work runs."""
+"""The Runtime: the threads, memory, folders, MPI ranks and device that a job may use."""
 
 from __future__ import annotations
 
@@ -25,15 +25,15 @@ class Runtime:
     Parameters
     ----------
     threads : int, optional
-        By default the `n_jobs` of the estimator or function, and failing that all cores.
+        By default the `n_jobs` of the estimator or function, or else all cores.
     memory_limit : int or str, optional
         Bytes, or a size such as "8GB", for the arrays of one process. Stages that would exceed it
         work from disk.
     cache_dir : path, optional
         Neighbours and graphs are kept here, by the content of the data, and built only once.
     scratch_dir : path, optional
-        Where arrays beyond `memory_limit` are mapped from. By default within `cache_dir`, and
-        failing that the system's temporary folder.
+        The folder for memory-mapped arrays beyond `memory_limit`. By default it is within
+        `cache_dir`, or else the system's temporary folder.
     checkpoint_seconds : float, optional
         How often a solver saves its state in `cache_dir`. An interrupted fit resumes from there
         when it is repeated.
@@ -41,7 +41,13 @@ class Runtime:
         The MPI ranks that share the work. All must make the same calls, with the same
         `memory_limit` and with folders that they all see.
     device : str, default "cpu"
-        A device of torch, such as "cuda", for pretrained encoders and the exact search.
+        A torch device, such as "cuda", for pretrained encoders and the exact search.
+
+    Examples
+    --------
+    >>> from measureprop.graph import Graph
+    >>> Graph.build([[0.0], [1.0], [3.0]], runtime=Runtime(threads=2, memory_limit="1GB"))
+    <Graph with 3 nodes and 3 edges>
     """
 
     threads: int | None = None
@@ -107,7 +113,7 @@ class Runtime:
 
 
 def runtime_or_default(runtime: Runtime | None, n_jobs: int | None) -> Runtime:
-    """Return a public function's `runtime`, with its `n_jobs` if that names no threads."""
+    """Return a public function's `runtime`, using `n_jobs` if it has no thread count."""
     if runtime is None:
         return Runtime(threads=n_jobs)
     if not isinstance(runtime, Runtime):

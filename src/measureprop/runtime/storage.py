@@ -1,4 +1,4 @@
-"""The one on-disk form of caches, checkpoints and models: .npy arrays plus versioned JSON."""
+"""The on-disk format of caches, checkpoints and models: .npy arrays plus versioned JSON."""
 
 import hashlib
 import json
@@ -88,7 +88,7 @@ def _retry_removals() -> None:
 def mapped_zeros(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Create a .npy file of zeros, and map it into memory."""
     array = np.lib.format.open_memmap(path, mode="w+", dtype=dtype, shape=tuple(map(int, shape)))
-    # Claim the space now: a disk that fills under a mapping kills the process with SIGBUS.
+    # Allocate the space now. Writing to a memory map on a full disk kills the process by SIGBUS.
     if hasattr(os, "posix_fallocate"):
         with path.open("r+b") as file:
             os.posix_fallocate(file.fileno(), 0, path.stat().st_size)
@@ -96,7 +96,7 @@ def mapped_zeros(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.nda
 
 
 def scratch_zeros(folder: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """Map an array from a file without a name, so that not even a killed run leaves it behind."""
+    """Memory-map zeros from an unlinked file, so that even a killed run leaves nothing behind."""
     folder.mkdir(parents=True, exist_ok=True)
     size = int(np.prod(shape, dtype=np.int64)) * np.dtype(dtype).itemsize
     if size == 0:
@@ -112,7 +112,7 @@ def scratch_zeros(folder: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.
 
 
 class Writer(Protocol):
-    """The receiver of an entry's content."""
+    """Receives the arrays and the JSON of an entry that is being built."""
 
     info: dict[str, Any]
 
@@ -159,7 +159,7 @@ class FolderWriter:
 
 @contextmanager
 def write_entry(folder: Path, kind: str, version: int) -> Iterator[Writer]:
-    """Fill a draft beside `folder`, then move it into place. The caller is the only writer.
+    """Write an entry atomically, through a draft beside `folder`. There must be only one writer.
 
     Hidden files in the folder are kept. The caller must release every array from `allocate` before
     the `with` block ends, because Windows can't move a mapped file.
@@ -200,7 +200,7 @@ def _read_array(path: Path, detach: bool) -> np.ndarray:
 
 
 def read_entry(folder: Path, kind: str, newest_version: int, *, detach: bool = False) -> Entry:
-    """Check an entry, and map its arrays.
+    """Verify an entry's checksums, and memory-map its arrays.
 
     With `detach`, the folder can be replaced while the arrays are in use; see MAX_DETACHED_BYTES.
     """

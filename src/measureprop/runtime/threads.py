@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile to run without the GIL, cached on disk where a folder for that is writable."""
+    """Compile to run without the GIL, and cache the machine code on disk if possible."""
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
     try:
         return numba.njit(cache=True, **options)(function)
@@ -54,20 +54,20 @@ def granted_threads() -> int | None:
 
 
 @cache
-def _cores() -> int:
+def _count_cores() -> int:
     return joblib.cpu_count()
 
 
 def thread_count(requested: int | None) -> int:
-    """Resolve `n_jobs`. None is every core, or as many of them as were granted."""
+    """Resolve `n_jobs`. None means all cores, but no more than OMP_NUM_THREADS."""
     if requested is None:
-        return min(_cores(), granted_threads() or _cores())
+        return min(_count_cores(), granted_threads() or _count_cores())
     if not isinstance(requested, Integral) or requested == 0:
         raise InputError(
             "The number of threads (n_jobs, n_threads) must be a non-zero whole number; "
             f"got {requested!r}."
         )
-    return int(requested) if requested > 0 else max(1, _cores() + 1 + requested)
+    return int(requested) if requested > 0 else max(1, _count_cores() + 1 + requested)
 
 
 @cache
@@ -79,7 +79,7 @@ def _native_pools() -> ThreadpoolController:
 
 @contextmanager
 def limit_threads(requested: int | None) -> Iterator[int]:
-    """Bound BLAS and OpenMP, and yield the count for our own threads."""
+    """Limit the BLAS and OpenMP thread pools, and yield the resolved number of threads."""
     count = thread_count(requested)
     with _native_pools().limit(limits=count):
         yield count
@@ -91,7 +91,7 @@ def row_blocks(n_rows: int, size: int) -> list[slice]:
 
 
 class Team:
-    """Threads that share out tasks. Unlike numba's pool, it survives fork and parallel callers."""
+    """A thread pool with dynamic scheduling. Unlike numba's, it is fork-safe and thread-safe."""
 
     def __init__(self, n_threads: int | None) -> None:
         self.size = thread_count(n_threads)
@@ -113,7 +113,7 @@ class Team:
                 for index in waiting:
                     results[index] = function(tasks[index])
             finally:
-                # After a failure or Ctrl-C, the others find nothing left to start.
+                # After a failure or Ctrl-C, drain the queue so that the other threads stop too.
                 for _ in waiting:
                     pass
 

@@ -66,19 +66,19 @@ class Vector:
         operands = self._operand(factor), self._operand(term)
         return self.wrap(self._call("fmuladd", self.value.type, self.value, *operands))
 
-    def _pick(self, comparison: str, other: Vector | float) -> Vector:
+    def _select(self, comparison: str, other: Vector | float) -> Vector:
         operand = self._operand(other)
         keep = self.builder.fcmp_ordered(comparison, self.value, operand)
         return self.wrap(self.builder.select(keep, self.value, operand))
 
     def maximum(self, other: Vector | float) -> Vector:
-        return self._pick(">", other)
+        return self._select(">", other)
 
     def minimum(self, other: Vector | float) -> Vector:
-        return self._pick("<", other)
+        return self._select("<", other)
 
     def total(self) -> Any:
-        """Add the lanes by halves. Left to choose, LLVM may round two copies of a loop apart."""
+        """Sum the lanes in a fixed pairwise order, so that all copies of a loop round alike."""
         builder, value, width = self.builder, self.value, self.width
         while (width := width // 2) > 0:
             lanes = (range(width), range(width, 2 * width))
@@ -110,12 +110,12 @@ class Vector:
         biased = self.times_plus(1 / math.log(2), rounder)
         power = biased - rounder
         ln2_high, ln2_low = 0.693145751953125, 1.42860682030941723212e-6
-        rest = power.times_plus(-ln2_low, power.times_plus(-ln2_high, self))
+        remainder = power.times_plus(-ln2_low, power.times_plus(-ln2_high, self))
         terms = [1 / math.factorial(k) for k in range(1, 8 if self.bits == 32 else 14)]
         n_bits = self._integers(self.mantissa_bits)
         exponent = builder.shl(builder.bitcast(biased.value, n_bits.type), n_bits)
         scale = self.wrap(builder.bitcast(exponent, self.value.type))
-        return (rest * rest._polynomial(terms)).times_plus(scale, scale - shift)
+        return (remainder * remainder._polynomial(terms)).times_plus(scale, scale - shift)
 
     def log(self, minus_one: Vector) -> Vector:
         """Return log(x) for positive, normal x. Near 1 it uses `minus_one`, the unrounded x - 1."""
@@ -127,8 +127,8 @@ class Vector:
         mantissa_bits = builder.sub(raw, builder.shl(power, n_bits))
         mantissa = self.wrap(builder.bitcast(mantissa_bits, self.value.type))
         near_one = builder.icmp_signed("==", power, self._integers(0))
-        rest = self.wrap(builder.select(near_one, minus_one.value, (mantissa - 1.0).value))
-        ratio = rest / (rest + 2.0)
+        remainder = self.wrap(builder.select(near_one, minus_one.value, (mantissa - 1.0).value))
+        ratio = remainder / (remainder + 2.0)
         square = ratio.times_plus(ratio, 1e-30)  # the addend keeps it clear of slow denormals
         n_terms = 5 if self.bits == 32 else 11
         series = ratio * square._polynomial([2 / (2 * k + 1) for k in range(n_terms)])

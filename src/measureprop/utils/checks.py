@@ -22,11 +22,29 @@ _on_command_line = False
 
 
 class InputError(ValueError):
-    """Data or settings that can't be used; the message names the cause."""
+    """Data or settings that can't be used; the message names the cause.
+
+    Examples
+    --------
+    >>> from measureprop import Runtime
+    >>> try:
+    ...     Runtime(memory_limit="lots")
+    ... except InputError as error:
+    ...     print(error)
+    memory_limit must be a size such as '8GB'; got 'lots'.
+    """
 
 
 class UnreachedWarning(UserWarning):
-    """Some points have no path to a label, so the graph says nothing about their classes."""
+    """Some points have no path to a label, so the graph says nothing about their classes.
+
+    Examples
+    --------
+    >>> from measureprop import MeasurePropagation
+    >>> X, y = [[0.0], [1.0], [3.0], [10.0], [11.0]], [0, -1, 1, -1, -1]
+    >>> MeasurePropagation(n_neighbors=1).fit(X, y).unreached_.tolist()  # issues this warning
+    [False, False, False, True, True]
+    """
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
@@ -69,13 +87,13 @@ def check_number(
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
-    """Refuse anything but one of these words."""
+    """Refuse anything but one of these strings."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
 def check_flag(name: str, value: object) -> None:
-    """Refuse anything but a truth value."""
+    """Refuse anything but a boolean."""
     if isinstance(value, str) or value not in (True, False):
         raise InputError(f"{name} must be true or false; got {value!r}.")
 
@@ -103,12 +121,12 @@ def naming_configuration_keys() -> Iterator[None]:
 
 
 def phrase(*, python: str, command: str) -> str:
-    """Choose the words that suit the way in which measureprop was called."""
+    """Return `command` if measureprop was called from the command line, and else `python`."""
     return command if _on_command_line else python
 
 
 def setting(key: str, value: object = ...) -> str:
-    """Spell a key, and a value if given: `tier='words'` in Python, else `dataset.tier=words`."""
+    """Format a setting for a message: `tier='words'` in Python, or `dataset.tier=words`."""
     argument = key.rpartition(".")[2]
     if value is ...:
         return phrase(python=argument, command=key)

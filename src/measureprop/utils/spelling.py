@@ -8,7 +8,7 @@ from decimal import Decimal
 from measureprop.utils.text import composed
 
 NUMBER = re.compile(r"[-+]?\d{1,30}([.,]\d{0,30})?([eE][-+]?\d{1,2})?", re.ASCII)
-LONGEST_SYMBOL = 4  # letters; in a longer word, a capital is never what tells two classes apart
+MAX_SYMBOL_LETTERS = 4  # Case may distinguish labels of up to this many letters, such as tS and ts.
 
 
 def whole_number(text: str) -> str | None:
@@ -25,10 +25,10 @@ def folded(text: str) -> str:
     return whole_number(text) or text.rstrip(".") or text
 
 
-def _are_one_word(spellings: Collection[str], among_words: bool) -> bool:
-    """Whether labels that differ only in case are one word, and not symbols such as tS or Aa."""
+def _are_same_word(spellings: Collection[str], among_words: bool) -> bool:
+    """Return whether spellings that differ only in case are one word, and not phone symbols."""
     n_letters = max(sum(map(str.isalpha, spelling)) for spelling in spellings)
-    if n_letters > LONGEST_SYMBOL:
+    if n_letters > MAX_SYMBOL_LETTERS:
         return True
     is_regular = all(s.islower() or s.isupper() or s == s.title() for s in spellings)
     return is_regular and (n_letters > 2 or (n_letters == 2 and among_words))
@@ -48,7 +48,7 @@ def class_names(counts: Counter[str]) -> dict[str, str]:
     among_words = any(sum(map(str.isalpha, label)) > 2 for label in counts)
     names = {}
     for spellings in groups.values():
-        ignores_case = _are_one_word(spellings, among_words)
+        ignores_case = _are_same_word(spellings, among_words)
         commonest: dict[str, str] = {}
         for label in spellings:
             key = "" if ignores_case else "".join(composed(label).split()).rstrip(".")
@@ -57,7 +57,7 @@ def class_names(counts: Counter[str]) -> dict[str, str]:
 
 
 def matching_names(wanted: Iterable[str], names: Iterable[str]) -> dict[str, str]:
-    """Map each wanted name to the same one in `names` or, failing that, to the only one like it."""
+    """Map each wanted name to the same one in `names` or else to its only other spelling."""
     alike = defaultdict(list)
     for name in names:
         alike[folded(name)].append(name)

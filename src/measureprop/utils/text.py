@@ -13,15 +13,15 @@ from typing import NamedTuple
 
 from measureprop.utils.checks import InputError, setting
 
-MAX_BYTES = 10**9
-MAX_LISTED = 12
+MAX_BYTES = 10**9  # the maximum size of a text file
+MAX_LISTED = 12  # the maximum number of names in a message
 _NAME = r"""\s*('[^']*'|"[^"]*"|[^,]*?)\s*"""
 _PAIR = re.compile(rf"{_NAME}:(?!:){_NAME}(?:,|$)")
 logger = logging.getLogger(__name__)
 
 
 def check_encoding(encoding: str | None) -> None:
-    """Refuse a name that Python doesn't know."""
+    """Refuse an encoding that Python doesn't know."""
     try:
         "".encode(encoding or "utf-8")
     except LookupError:
@@ -37,7 +37,7 @@ class Text(NamedTuple):
     encoding: str  # "ascii" if the file has no other characters, and "utf-8" for any Unicode form
 
 
-def _decoded(content: bytes, path: Path, encoding: str | None) -> tuple[str, str]:
+def _decode(content: bytes, path: Path, encoding: str | None) -> tuple[str, str]:
     if encoding:
         try:
             return content.decode(encoding), encoding
@@ -60,7 +60,7 @@ def read_text(path: Path, encoding: str | None = None) -> Text:
                 f"{path} is beyond the limit of {MAX_BYTES / 1e9:g} GB for a text file. "
                 "Parquet and .npy files may be larger."
             )
-        text, encoding = _decoded(path.read_bytes(), path, encoding)
+        text, encoding = _decode(path.read_bytes(), path, encoding)
     except OSError as error:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
     if "\0" in text:
@@ -74,7 +74,7 @@ def read_text(path: Path, encoding: str | None = None) -> Text:
 
 
 def common_encoding(encodings: Iterable[str]) -> str:
-    """Choose the encoding of output that draws on several texts: the one they share, or UTF-8."""
+    """Return the encoding that several inputs share, or UTF-8 if they differ."""
     used = set(encodings) - {"ascii"} or {"ascii"}
     return used.pop() if len(used) == 1 else "utf-8"
 
@@ -89,32 +89,32 @@ def encoding_for(text: str, preferred: str) -> str:
 
 
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> Path:
-    """Write the whole file or none of it, in UTF-8 if `encoding` lacks one of its characters."""
+    """Write the file atomically, in UTF-8 if `encoding` lacks one of its characters."""
     with drafted(path) as draft:
         draft.write_bytes(text.encode(encoding_for(text, encoding)))
     return path
 
 
 def typed_mapping(text: str, setting: str, example: str) -> dict[str, str]:
-    """Read "{a:b,c:d}", whose names may hold any character, unlike those in Hydra's grammar."""
+    """Parse "{a:b,c:d}", whose names may hold any character, unlike those in Hydra's grammar."""
 
-    def unquoted(name: str) -> str:
+    def unquote(name: str) -> str:
         is_quoted = len(name) > 1 and name[0] == name[-1] and name[0] in "'\""
         return name[1:-1] if is_quoted else name
 
     body = text[1:-1].strip()
     if _PAIR.sub("", body) or not text.endswith("}"):
         raise InputError(f"{setting}={text} must look like {example}.")
-    return {unquoted(key): unquoted(value) for key, value in _PAIR.findall(body)}
+    return {unquote(key): unquote(value) for key, value in _PAIR.findall(body)}
 
 
 def composed(text: str) -> str:
-    """Give one form to letters that look the same: macOS writes é as e and an accent."""
+    """Normalise to Unicode NFC. macOS, for example, writes é as an e and a combining accent."""
     return unicodedata.normalize("NFC", text)
 
 
 def printable(name: str) -> str:
-    """Return a file's name as text, with any bytes that aren't UTF-8 spelled out."""
+    """Return a file's name as text, with backslash escapes for bytes that aren't UTF-8."""
     return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
@@ -125,7 +125,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def warn_of_letter_case(labels: set[str]) -> None:
-    """Warn of labels that differ only in case. They stay apart, as SAMPA needs them to."""
+    """Warn of labels that differ only in case. They stay distinct, as SAMPA requires."""
     spellings: dict[str, list[str]] = {}
     for label in sorted(labels):
         spellings.setdefault(label.casefold(), []).append(label)
@@ -138,7 +138,7 @@ def warn_of_letter_case(labels: set[str]) -> None:
 
 @contextmanager
 def drafted(path: Path) -> Iterator[Path]:
-    """Yield a name to write a file or a folder under, which becomes `path` once it is complete."""
+    """Yield a temporary path for a file or folder, and rename it to `path` if all goes well."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
         yield Path(folder, path.name)
         Path(folder, path.name).replace(path)

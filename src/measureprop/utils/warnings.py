@@ -35,7 +35,7 @@ class _ConditionalCategory(type):
 
 @cache
 def _conditional_category(rule: _Rule) -> type:
-    return _ConditionalCategory("WhileMeasurepropAsks", (Warning,), {"rule": rule})
+    return _ConditionalCategory("MeasurepropFilter", (Warning,), {"rule": rule})
 
 
 @contextmanager

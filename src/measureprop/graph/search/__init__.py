@@ -1,1 +1,1 @@
-"""Finding nearest neighbours: exactly, through an index of cells, or by a walk over the graph."""
+"""Nearest-neighbour search: exact, through an IVF index, or by beam search on the graph."""

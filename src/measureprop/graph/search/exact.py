@@ -14,11 +14,11 @@ from measureprop.runtime.devices import CPU
 from measureprop.runtime.storage import Entry
 from measureprop.runtime.threads import Team, compiled, limit_threads, row_blocks
 
-TREE_DIMENSIONS = 8
-SPARE_CANDIDATES = 6
-MANY_QUERIES = 2048
-SCAN_WIDTH = 64
-LONG_LIST = 128  # beyond this, sorting beats inserting
+MAX_TREE_DIMENSIONS = 8  # In more dimensions, brute force is faster than a k-d tree.
+MANY_QUERIES = 2048  # More queries than this justify building a k-d tree, or using larger blocks.
+EXTRA_CANDIDATES = 6  # A shortlist has this many entries beyond k, to allow for rounding.
+SCAN_WIDTH = 64  # the number of points that one SIMD loop compares with a list's worst entry
+MAX_INSERTION_SIZE = 128  # For longer lists, partitioning is faster than insertion.
 
 
 class Neighbors(NamedTuple):
@@ -28,7 +28,7 @@ class Neighbors(NamedTuple):
     distances: np.ndarray
 
     @classmethod
-    def none_yet(cls, n_rows: int, k: int, dtype: DTypeLike = np.float64) -> Neighbors:
+    def empty(cls, n_rows: int, k: int, dtype: DTypeLike = np.float64) -> Neighbors:
         return cls(np.full((n_rows, k), -1, np.int32), np.full((n_rows, k), np.inf, dtype))
 
     @classmethod
@@ -38,8 +38,18 @@ class Neighbors(NamedTuple):
     def rows(self, which: slice) -> Neighbors:
         return Neighbors(self.indices[which], self.distances[which])
 
-    def without(self, own: np.ndarray) -> Neighbors:
-        """Drop each row's own index, which among duplicates needn't be first, or its farthest."""
+    def keep_nearest(self, k: int) -> Neighbors:
+        """Sort each list stably by distance, and keep its first `k` entries."""
+        kept = np.argsort(self.distances, axis=1, kind="stable")[:, :k]
+        return Neighbors(*(np.take_along_axis(array, kept, 1) for array in self))
+
+    def merge(self, other: Neighbors) -> Neighbors:
+        """Merge in lists that share no index with these, and keep the length of these."""
+        both = Neighbors(*map(np.hstack, zip(self, other, strict=True)))
+        return both.keep_nearest(self.indices.shape[1])
+
+    def drop_self(self, own: np.ndarray) -> Neighbors:
+        """Remove `own[i]` from list i, or its last entry if duplicates have crowded that out."""
         dropped = self.indices == own[:, None]
         dropped[~dropped.any(axis=1), -1] = True
         return Neighbors(*(array[~dropped].reshape(len(own), -1) for array in self))
@@ -57,7 +67,7 @@ squared_distance = compiled(_squared_distance, fastmath={"reassoc", "contract"})
 
 @compiled
 def insert_sorted(indices: np.ndarray, keys: np.ndarray, index: int, key: float) -> int:
-    """Insert an entry into a sorted list, pushing out the last. Returns its index."""
+    """Insert an entry into a sorted list, pushing out the last. Returns the entry's slot."""
     slot = len(keys) - 1
     while slot > 0 and keys[slot - 1] > key:
         indices[slot] = indices[slot - 1]
@@ -69,30 +79,30 @@ def insert_sorted(indices: np.ndarray, keys: np.ndarray, index: int, key: float)
 
 
 @compiled
-def keep_nearest(
-    products: np.ndarray, half_norms: np.ndarray, first: int, rows: np.ndarray, best: Neighbors
+def _update_lists(
+    products: np.ndarray, half_norms: np.ndarray, first: int, best: Neighbors
 ) -> None:
-    """Offer the points from `first` on to `best[rows]`, given their products with those rows."""
-    for source, row in enumerate(rows):
+    """Update `best` with the points from number `first` on, given the queries' dot products."""
+    for row in range(len(products)):
         indices, keys = best.indices[row], best.distances[row]
         worst = keys[-1]
         for start in range(0, products.shape[1], SCAN_WIDTH):
-            line = products[source, start : start + SCAN_WIDTH]
+            chunk = products[row, start : start + SCAN_WIDTH]
             norms = half_norms[start : start + SCAN_WIDTH]
             hits = 0
-            for column in range(len(line)):  # no branch, so it vectorises; most lines have no hit
-                hits += norms[column] - line[column] < worst
+            for column in range(len(chunk)):  # branchless, for SIMD; most chunks have no hit
+                hits += norms[column] - chunk[column] < worst
             if not hits:
                 continue
-            for column in range(len(line)):
-                key = norms[column] - line[column]
+            for column in range(len(chunk)):
+                key = norms[column] - chunk[column]
                 if key < worst:
                     insert_sorted(indices, keys, first + start + column, key)
                     worst = keys[-1]
 
 
 @compiled
-def _measure(
+def _compute_squared_distances(
     queries: np.ndarray, points: np.ndarray, candidates: np.ndarray, squares: np.ndarray
 ) -> None:
     for row in range(len(queries)):
@@ -101,49 +111,40 @@ def _measure(
                 squares[row, slot] = squared_distance(queries[row], points[candidates[row, slot]])
 
 
-def _rank(queries: np.ndarray, points: np.ndarray, candidates: np.ndarray, best: Neighbors) -> None:
+def _rerank(queries: np.ndarray, points: np.ndarray, candidates: np.ndarray, k: int) -> Neighbors:
     distances = np.full(candidates.shape, np.inf)
-    _measure(queries, points, candidates, distances)
+    _compute_squared_distances(queries, points, candidates, distances)
     np.sqrt(distances, out=distances)
-    nearest = np.argsort(distances, axis=1, kind="stable")[:, : best.indices.shape[1]]
-    best.indices[:] = np.take_along_axis(candidates, nearest, 1)
-    best.distances[:] = np.take_along_axis(distances, nearest, 1)
+    return Neighbors(candidates, distances).keep_nearest(k)
 
 
-def nearest_of(first: Neighbors, second: Neighbors, k: int) -> Neighbors:
-    """Merge two lists that share no index."""
-    indices = np.hstack([first.indices, second.indices])
-    distances = np.hstack([first.distances, second.distances])
-    kept = np.argsort(distances, axis=1, kind="stable")[:, :k]
-    return Neighbors(np.take_along_axis(indices, kept, 1), np.take_along_axis(distances, kept, 1))
-
-
-def shortlist(
+def _find_shortlist(
     block: np.ndarray, points: np.ndarray, half_norms: np.ndarray, size: int
 ) -> Neighbors:
-    """Find candidates by matrix products. Their "distances" are only good for ranking."""
-    found = Neighbors.none_yet(len(block), size, block.dtype)
-    if size <= LONG_LIST:
-        rows = np.arange(len(block))
+    """Find candidates by matrix products. The distances returned are keys, |p|^2 / 2 - q.p."""
+    found = Neighbors.empty(len(block), size, block.dtype)
+    if size <= MAX_INSERTION_SIZE:
         for columns in row_blocks(len(points), 1024):
             products = block @ points[columns].T
-            keep_nearest(products, half_norms[columns], columns.start, rows, found)
+            _update_lists(products, half_norms[columns], columns.start, found)
         return found
     for columns in row_blocks(len(points), max(4 * size, 16384)):
         keys = half_norms[columns] - block @ points[columns].T
         kept = np.argpartition(keys, min(size, keys.shape[1]) - 1, axis=1)[:, :size]
         more = Neighbors((columns.start + kept).astype(np.int32), np.take_along_axis(keys, kept, 1))
-        found = nearest_of(found, more, size)
+        found = found.merge(more)
     return found
 
 
-def _by_differences(queries: np.ndarray, points: np.ndarray, k: int, team: Team) -> Neighbors:
-    """Compute all distances directly, which is slow but exact wherever the points lie."""
-    best = Neighbors.none_yet(len(queries), k)
+def _search_by_differences(
+    queries: np.ndarray, points: np.ndarray, k: int, team: Team
+) -> Neighbors:
+    """Compute all distances from differences, which is slow but free of cancellation."""
+    best = Neighbors.empty(len(queries), k)
 
     def search(rows: slice) -> None:
-        everyone = np.tile(np.arange(len(points), dtype=np.int32), (rows.stop - rows.start, 1))
-        _rank(queries[rows], points, everyone, best.rows(rows))
+        all_points = np.tile(np.arange(len(points), dtype=np.int32), (rows.stop - rows.start, 1))
+        best.indices[rows], best.distances[rows] = _rerank(queries[rows], points, all_points, k)
 
     team.map(search, row_blocks(len(queries), 8))
     return best
@@ -159,7 +160,7 @@ def narrowed(points: np.ndarray, unit: float, dtype: DTypeLike) -> np.ndarray:
     return np.ascontiguousarray(points if unit == 1 else points / unit, dtype)
 
 
-def _by_products(
+def _search_by_products(
     queries: np.ndarray,
     points: np.ndarray,
     k: int,
@@ -169,49 +170,53 @@ def _by_products(
 ) -> Neighbors:
     """Shortlist by matrix products in `dtype`, then rank the shortlist by true distances."""
     unit = narrowing_unit(points) if queries is points else narrowing_unit(points, queries)
-    narrow = narrowed(points, unit, dtype)
-    half_norms = np.einsum("ij,ij->i", narrow, narrow) / 2
-    best = Neighbors.none_yet(len(queries), k)
-    doubtful = np.zeros(len(queries), bool)
-    n_listed, listed = k + SPARE_CANDIDATES, None
+    scaled = narrowed(points, unit, dtype)
+    half_norms = np.einsum("ij,ij->i", scaled, scaled) / 2
+    best = Neighbors.empty(len(queries), k)
+    is_uncertain = np.zeros(len(queries), bool)
+    n_candidates, from_device = k + EXTRA_CANDIDATES, None
     if device != CPU:
-        from measureprop.graph.search.on_device import shortlists  # imports torch
+        from measureprop.graph.search.on_device import find_shortlists  # imports torch
 
-        asked = narrow if queries is points else narrowed(queries, unit, dtype)
-        listed = Neighbors(*shortlists(device, asked, narrow, half_norms, n_listed))
+        scaled_queries = scaled if queries is points else narrowed(queries, unit, dtype)
+        from_device = Neighbors(
+            *find_shortlists(device, scaled_queries, scaled, half_norms, n_candidates)
+        )
 
     def search(rows: slice) -> None:
-        block = narrow[rows] if queries is points else narrowed(queries[rows], unit, dtype)
+        block = scaled[rows] if queries is points else narrowed(queries[rows], unit, dtype)
         indices, keys = (
-            listed.rows(rows) if listed else shortlist(block, narrow, half_norms, n_listed)
+            from_device.rows(rows)
+            if from_device
+            else _find_shortlist(block, scaled, half_norms, n_candidates)
         )
-        _rank(queries[rows], points, indices, best.rows(rows))
+        best.indices[rows], best.distances[rows] = _rerank(queries[rows], points, indices, k)
         size = np.einsum("ij,ij->i", block, block) + half_norms[indices[:, k - 1]]
         error = 16 * np.finfo(dtype).eps * size + np.finfo(dtype).tiny
-        doubtful[rows] = ~(keys[:, -1] - keys[:, k - 1] > error)
+        is_uncertain[rows] = ~(keys[:, -1] - keys[:, k - 1] > error)
         if dtype == np.float64:  # Exact ties need no second search, if the error is tiny.
-            doubtful[rows] &= error > 1e-9 * (best.distances[rows, -1] / unit) ** 2
+            is_uncertain[rows] &= error > 1e-9 * (best.distances[rows, -1] / unit) ** 2
 
     team.map(search, row_blocks(len(queries), 512 if len(queries) > MANY_QUERIES else 128))
-    if doubtful.any():  # rounding may have kept a true neighbour off the shortlist
+    if is_uncertain.any():  # Rounding may have kept a true neighbour off the shortlist.
         if dtype == np.float32:
-            again = _by_products(queries[doubtful], points, k, team, np.float64)
+            again = _search_by_products(queries[is_uncertain], points, k, team, np.float64)
         else:
-            again = _by_differences(queries[doubtful], points, k, team)
-        best.indices[doubtful], best.distances[doubtful] = again
+            again = _search_by_differences(queries[is_uncertain], points, k, team)
+        best.indices[is_uncertain], best.distances[is_uncertain] = again
     return best
 
 
 def exact_search(
     queries: Matrix, points: Matrix, k: int, n_threads: int, device: str = CPU
 ) -> Neighbors:
-    """Find each query's `k` nearest points. A `device` takes over the matrix products."""
+    """Find each query's `k` nearest points. The matrix products run on `device`."""
     k = min(k, points.shape[0])
-    suits_a_tree = points.shape[1] <= TREE_DIMENSIONS and queries.shape[0] > MANY_QUERIES
-    if sp.issparse(points) or suits_a_tree:
+    use_tree = points.shape[1] <= MAX_TREE_DIMENSIONS and queries.shape[0] > MANY_QUERIES
+    if sp.issparse(points) or use_tree:
         algorithm = "brute" if sp.issparse(points) else "kd_tree"
         search = NearestNeighbors(n_neighbors=k, algorithm=algorithm, n_jobs=n_threads)
         distances, indices = search.fit(points).kneighbors(queries)
         return Neighbors(indices.astype(np.int32), distances.astype(float))
     with limit_threads(1), Team(n_threads) as team:
-        return _by_products(queries, points, k, team, np.float32, device)
+        return _search_by_products(queries, points, k, team, np.float32, device)

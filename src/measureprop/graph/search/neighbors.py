@@ -5,7 +5,7 @@ from sklearn.utils import check_random_state
 
 from measureprop.core.rows import Matrix, MatrixLike, Rows, checked_rows
 from measureprop.graph.search.approximate import ApproximateSearch
-from measureprop.graph.search.exact import TREE_DIMENSIONS, Neighbors, exact_search
+from measureprop.graph.search.exact import MAX_TREE_DIMENSIONS, Neighbors, exact_search
 from measureprop.graph.space import Space
 from measureprop.runtime.devices import CPU
 from measureprop.runtime.storage import Entry
@@ -13,30 +13,32 @@ from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, Seed, check_choice, check_number
 
 SEARCHES = ("auto", "exact", "approximate")
-# Exact search costs queries x points x (dimensions + PAIR_COST). Up to this much it takes a few
-# seconds, which its certainty is worth: see `python -m benchmarks crossover`.
+# An exact search costs queries x points x (dimensions + PAIR_COST). Up to EXACT_BUDGET it takes a
+# few seconds, and is preferred. `python -m benchmarks crossover` measures this.
 EXACT_BUDGET = 3e11
 PAIR_COST = 30
-USUAL_NEIGHBORS = 32
+NEIGHBORS_PER_BUDGET = 32  # The budget grows with k, which slows the approximate search more.
 
 
-def exact_is_cheap(n_queries: int, rows: Rows, space: Space, budget: float) -> bool:
+def is_exact_search_cheap(n_queries: int, rows: Rows, space: Space, budget: float) -> bool:
     n_points, n_columns = rows.shape
-    if space.sparse or n_columns <= TREE_DIMENSIONS:
+    if space.sparse or n_columns <= MAX_TREE_DIMENSIONS:
         return True
     return n_queries * n_points * (n_columns + PAIR_COST) <= budget
 
 
-def searches_exactly(rows: Rows, space: Space, k: int, search: str, in_memory: bool = True) -> bool:
+def should_search_exactly(
+    rows: Rows, space: Space, k: int, search: str, in_memory: bool = True
+) -> bool:
     n_rows = rows.shape[0]
     if search == "exact" or space.sparse or n_rows < 10 * k + 20:
         return True
-    list_cost = max(1, k // USUAL_NEIGHBORS)  # Long lists slow the approximate search more.
-    is_cheap = exact_is_cheap(n_rows // list_cost, rows, space, EXACT_BUDGET)
+    n_budgets = max(1, k // NEIGHBORS_PER_BUDGET)
+    is_cheap = is_exact_search_cheap(n_rows // n_budgets, rows, space, EXACT_BUDGET)
     return search == "auto" and in_memory and is_cheap
 
 
-def seed_of(random_state: Seed) -> int:
+def draw_seed(random_state: Seed) -> int:
     return int(check_random_state(random_state).randint(2**31))
 
 
@@ -52,19 +54,19 @@ def search_rows(
     """Find the neighbours of every row in memory, and estimate their recall."""
     n = rows.shape[0]
     k = min(k, n - 1)
-    if searches_exactly(rows, space, k, search):
+    if should_search_exactly(rows, space, k, search):
         points = space.embed(rows)
-        return exact_search(points, points, k + 1, n_threads, device).without(np.arange(n)), 1.0
+        return exact_search(points, points, k + 1, n_threads, device).drop_self(np.arange(n)), 1.0
     approximate = ApproximateSearch(
-        rows=rows, space=space, k=k, window=n, n_threads=n_threads, seed=seed_of(random_state)
+        rows=rows, space=space, k=k, window=n, n_threads=n_threads, seed=draw_seed(random_state)
     )
     prepared = Entry()
     approximate.prepare(prepared)
-    found = approximate.lists(prepared, slice(0, n))
-    return found, approximate.recall(prepared, found)
+    found = approximate.find_neighbors(prepared, slice(0, n))
+    return found, approximate.estimate_recall(prepared, found)
 
 
-def checked_points(X: MatrixLike) -> Matrix:
+def check_points(X: MatrixLike) -> Matrix:
     points = checked_rows(X)
     if points.shape[0] < 2:
         raise InputError("A neighbour graph needs at least 2 points; got 1 sample.")
@@ -85,7 +87,7 @@ def nearest_neighbors(
     ----------
     X : array or sparse matrix of shape (n_samples, n_features)
     n_neighbors : int
-        Lowered to n_samples - 1 if there are no more.
+        At most n_samples - 1 neighbours are returned.
     search : {"auto", "exact", "approximate"}
         "auto" chooses by size. Sparse and very small inputs are always searched exactly.
     n_jobs : int, default all cores
@@ -95,10 +97,16 @@ def nearest_neighbors(
     Returns
     -------
     indices, distances : ndarray of shape (n_samples, n_neighbors), nearest first
+
+    Examples
+    --------
+    >>> indices, distances = nearest_neighbors([[0.0], [1.0], [3.0]], n_neighbors=1)
+    >>> indices.tolist(), distances.tolist()
+    ([[1], [0], [1]], [[1.0], [1.0], [2.0]])
     """
     check_number("n_neighbors", n_neighbors, at_least=1, whole=True)
     check_choice("search", search, SEARCHES)
-    points = checked_points(X)
+    points = check_points(X)
     with limit_threads(n_jobs) as n_threads:
         space = Space.fit(points)
         found, _ = search_rows(points, space, n_neighbors, search, n_threads, random_state)

@@ -50,15 +50,15 @@ def _select_smallest(keys: torch.Tensor, size: int) -> tuple[torch.Tensor, torch
     members = groups[:, :, None] + torch.arange(0, n_grouped, n_groups, device=keys.device)
     rest = torch.arange(n_grouped, n_columns, device=keys.device).expand(n_rows, -1)
     columns = torch.hstack([members.flatten(1), rest])
-    smallest, places = keys.gather(1, columns).topk(size, largest=False)
-    return smallest, columns.gather(1, places)
+    smallest, slots = keys.gather(1, columns).topk(size, largest=False)
+    return smallest, columns.gather(1, slots)
 
 
 @annotate_gpu_memory_errors()
-def shortlists(
+def find_shortlists(
     device: str, queries: np.ndarray, points: np.ndarray, half_norms: np.ndarray, size: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Do the work of `exact.shortlist` for all queries. Returns its indices and its keys."""
+    """Find the `size` smallest keys |p|^2 / 2 - q.p of each query. Returns indices and keys."""
     dtype = _full_precision_dtype(device)
     indices = np.full((len(queries), size), -1, np.int32)
     keys = np.full((len(queries), size), np.inf, queries.dtype)
@@ -66,13 +66,13 @@ def shortlists(
     point_blocks, query_blocks = (row_blocks(len(each), max_rows) for each in (points, queries))
     for rows in tracked(query_blocks, "neighbours", len(query_blocks)):
         # The product of (-q, 1) and (p, |p|^2 / 2) is the key, so no second pass adds the norms.
-        asked = _upload(-queries[rows], np.ones_like(queries[rows, 0]), device).to(dtype)
+        query_block = _upload(-queries[rows], np.ones_like(queries[rows, 0]), device).to(dtype)
         best_indices = torch.tensor(indices[rows], device=device)
         best_keys = torch.tensor(keys[rows], device=device, dtype=dtype)
         for columns in point_blocks:
-            held = _upload(points[columns], half_norms[columns], device).to(dtype)
-            for part in row_blocks(len(asked), MAX_PRODUCTS // len(held)):
-                more_keys, more = _select_smallest(asked[part] @ held.T, size)
+            point_block = _upload(points[columns], half_norms[columns], device).to(dtype)
+            for part in row_blocks(len(query_block), MAX_PRODUCTS // len(point_block)):
+                more_keys, more = _select_smallest(query_block[part] @ point_block.T, size)
                 both = torch.hstack([best_indices[part], (columns.start + more).int()])
                 merged = torch.hstack([best_keys[part], more_keys]).topk(size, largest=False)
                 best_keys[part], best_indices[part] = merged.values, both.gather(1, merged.indices)

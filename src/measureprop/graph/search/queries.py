@@ -6,25 +6,25 @@ from functools import cached_property, partial
 import numpy as np
 
 from measureprop.core.rows import Index, Matrix, Rows, Subset, rows_digest, sample_rows, some_rows
+from measureprop.graph.search.beam import beam_search, beam_search_on_disk, tune_beam_width
 from measureprop.graph.search.exact import Neighbors
-from measureprop.graph.search.neighbors import exact_is_cheap
-from measureprop.graph.search.streaming import needs_float64, stream_blocks, stream_search
-from measureprop.graph.search.walk import beam_width, walk_search, walk_search_on_disk
+from measureprop.graph.search.neighbors import is_exact_search_cheap
+from measureprop.graph.search.streaming import needs_float64, split_into_blocks, stream_search
 from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.runtime import Runtime
 from measureprop.runtime.cache import Cache
-from measureprop.runtime.plan import SEARCHED_PER_VALUE
+from measureprop.runtime.plan import SEARCH_BYTES_PER_VALUE
 from measureprop.runtime.progress import stage, tracked
 
-QUERY_BLOCK = 1 << 16
-EXACT_QUERY_BUDGET = 8e11  # see `exact_is_cheap`
-SAMPLE_ROWS = 256  # whose exact neighbours choose the width of the walk
-OFF_THE_SPHERE = 4.0
-WALK_VALUES = 1 << 29  # up to this many, a walk holds every point in memory
+QUERY_BLOCK = 1 << 16  # the maximum number of queries whose results are cached together
+EXACT_QUERY_BUDGET = 8e11  # like `neighbors.EXACT_BUDGET`, but for new rows
+SAMPLE_ROWS = 256  # the number of queries whose exact neighbours tune the beam width
+FAR_COORDINATE = 4.0  # puts a point farther from every unit vector than any other unit vector is
+MAX_VALUES_IN_MEMORY = 1 << 29  # Beyond this, the beam search reads points only as it visits them.
 
 
 class NodeFinder:
-    """Searches exactly where that is cheap, and otherwise walks the graph."""
+    """Searches exactly where that is cheap, and otherwise by beam search on the graph."""
 
     def __init__(self, graph: StoredGraph, geometry: Geometry) -> None:
         self.graph = graph
@@ -33,15 +33,15 @@ class NodeFinder:
         if geometry.searched is not None:
             self.searched = some_rows(geometry.rows, geometry.searched)
 
-    def _embedded(self, rows: Rows, dtype: type = np.float64) -> np.ndarray:
+    def _embed(self, rows: Rows, dtype: type = np.float64) -> np.ndarray:
         points = self.geometry.space.embed(rows, dtype)
-        if self.geometry.searched is not None:  # a walk may start anywhere, even at a row of zeros
-            points[~self.geometry.space.has_direction(rows)] = OFF_THE_SPHERE
+        if self.geometry.searched is not None:  # Zero rows can be entry points, but not results.
+            points[~self.geometry.space.has_direction(rows)] = FAR_COORDINATE
         return points
 
-    def _exactly(self, queries: Matrix, *, k: int, runtime: Runtime) -> Neighbors:
-        where = runtime.n_threads, runtime.device
-        found = stream_search(queries, self.searched, self.geometry.space, k, *where)
+    def _search_exactly(self, queries: Matrix, *, k: int, runtime: Runtime) -> Neighbors:
+        space = self.geometry.space
+        found = stream_search(queries, self.searched, space, k, runtime.n_threads, runtime.device)
         if self.geometry.searched is None:
             return found
         return Neighbors(self.geometry.searched[found.indices], found.distances)
@@ -50,42 +50,41 @@ class NodeFinder:
     def points(self) -> np.ndarray:
         """Every node's coordinates, in stored order."""
         nodes = self.graph.order.nodes_at(np.arange(self.graph.edges.n_rows))
-        return self._embedded(Subset(self.geometry.rows, nodes), np.float32)
+        return self._embed(Subset(self.geometry.rows, nodes), np.float32)
 
-    def _points_at(self, positions: np.ndarray) -> np.ndarray:
-        return self._embedded(self.geometry.rows[self.graph.order.nodes_at(positions)])
+    def _read_points(self, positions: np.ndarray) -> np.ndarray:
+        return self._embed(self.geometry.rows[self.graph.order.nodes_at(positions)])
 
-    def _walk(
+    def _search_graph(
         self, queries: np.ndarray, width: int, *, k: int, runtime: Runtime, in_float64: bool
     ) -> Neighbors:
         n_rows, n_columns = self.geometry.rows.shape
-        most_values = WALK_VALUES
+        max_values = MAX_VALUES_IN_MEMORY
         if runtime.memory_bytes is not None:
-            most_values = min(most_values, runtime.memory_bytes // SEARCHED_PER_VALUE)
-        edges = self.graph.edges
-        if n_rows * n_columns <= most_values and not in_float64:
-            found = walk_search(queries, self.points, edges, k, runtime.n_threads, width)
+            max_values = min(max_values, runtime.memory_bytes // SEARCH_BYTES_PER_VALUE)
+        edges, n_threads = self.graph.edges, runtime.n_threads
+        if n_rows * n_columns <= max_values and not in_float64:
+            beams = beam_search(queries, self.points, edges, k, n_threads, width)
         else:
-            read = self._points_at
-            found = walk_search_on_disk(queries, read, edges, k, runtime.n_threads, width)
-        return Neighbors(self.graph.order.nodes_at(found.indices), found.distances)
+            beams = beam_search_on_disk(queries, self._read_points, edges, k, n_threads, width)
+        return Neighbors(self.graph.order.nodes_at(beams.indices[:, :k]), beams.distances[:, :k])
 
-    def _searcher(self, X: Rows, k: int, runtime: Runtime) -> Callable[[Index], Neighbors]:
-        """Choose the search that suits all of X, as a function from some of its rows."""
+    def _choose_search(self, X: Rows, k: int, runtime: Runtime) -> Callable[[Index], Neighbors]:
+        """Choose the search that suits X. Returns a function that searches some rows of X."""
         space = self.geometry.space
-        search: Callable[[Matrix], Neighbors] = partial(self._exactly, k=k, runtime=runtime)
-        if not exact_is_cheap(X.shape[0], self.searched, space, EXACT_QUERY_BUDGET):
+        search: Callable[[Matrix], Neighbors] = partial(self._search_exactly, k=k, runtime=runtime)
+        if not is_exact_search_cheap(X.shape[0], self.searched, space, EXACT_QUERY_BUDGET):
             sample = space.embed(X[sample_rows(X.shape[0], SAMPLE_ROWS)])
             truth = search(sample)
             in_float64 = needs_float64(sample, truth.distances[:, -1])
-            walk = partial(self._walk, k=k, runtime=runtime, in_float64=in_float64)
-            search = partial(walk, width=beam_width(partial(walk, sample), truth))
+            on_graph = partial(self._search_graph, k=k, runtime=runtime, in_float64=in_float64)
+            search = partial(on_graph, width=tune_beam_width(partial(on_graph, sample), truth))
         return lambda which: search(space.embed(X[which]))
 
     def _search(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
-        search = self._searcher(X, k, runtime)
-        found = Neighbors.none_yet(X.shape[0], k)
-        blocks = stream_blocks(X, self.geometry.space)
+        search = self._choose_search(X, k, runtime)
+        found = Neighbors.empty(X.shape[0], k)
+        blocks = split_into_blocks(X, self.geometry.space)
         for block in tracked(blocks, "neighbours of new rows", len(blocks)):
             found.indices[block], found.distances[block] = search(block)
         return found

@@ -1,48 +1,40 @@
-"""Exact search over more rows than are held at once, and the recall that is measured with it."""
+"""Exact search over rows that are read in blocks, and checks that use its results."""
 
 import numpy as np
 
 from measureprop.core.rows import Matrix, Rows
-from measureprop.graph.search.exact import Neighbors, exact_search, nearest_of
+from measureprop.graph.search.exact import Neighbors, exact_search
 from measureprop.graph.space import Space
 from measureprop.runtime.devices import CPU
 from measureprop.runtime.threads import row_blocks
 
-STREAM_VALUES = 1 << 24
+STREAM_VALUES = 1 << 24  # the size of a block
 # Float32 can't rank a point's neighbours if its norm exceeds MAX_FLOAT32_RATIO times their
 # distance. If that holds for MIN_FAR_SHARE of the points, the approximate searches use float64.
 MAX_FLOAT32_RATIO = 1000
 MIN_FAR_SHARE = 0.01
 
 
-def stream_blocks(rows: Rows, space: Space) -> list[slice]:
+def split_into_blocks(rows: Rows, space: Space | None) -> list[slice]:
     """Divide the rows into blocks that are small enough to embed at once."""
-    if space.sparse:
+    if space and space.sparse:
         return [slice(0, rows.shape[0])]
     return row_blocks(rows.shape[0], STREAM_VALUES // rows.shape[1] + 1)
 
 
 def stream_search(
-    queries: Matrix,
-    rows: Rows,
-    space: Space,
-    k: int,
-    n_threads: int,
-    device: str = CPU,
-    *,
-    embedded: bool = False,
+    queries: Matrix, rows: Rows, space: Space | None, k: int, n_threads: int, device: str = CPU
 ) -> Neighbors:
-    """Search exactly, holding only a part of `rows` at a time. They may be `embedded` already."""
-    best = Neighbors.none_yet(queries.shape[0], min(k, rows.shape[0]))
-    for block in stream_blocks(rows, space):
-        points = rows[block] if embedded else space.embed(rows[block])
+    """Search exactly, one block of `rows` at a time. Without a `space`, they are coordinates."""
+    best = Neighbors.empty(queries.shape[0], min(k, rows.shape[0]))
+    for block in split_into_blocks(rows, space):
+        points = space.embed(rows[block]) if space else rows[block]
         found = exact_search(queries, points, k, n_threads, device)
-        found = Neighbors(found.indices + block.start, found.distances)
-        best = nearest_of(best, found, best.indices.shape[1])
+        best = best.merge(Neighbors(found.indices + block.start, found.distances))
     return best
 
 
-def share_within(distances: np.ndarray, farthest: np.ndarray) -> float:
+def compute_recall(distances: np.ndarray, farthest: np.ndarray) -> float:
     """Return the recall: the share of neighbours that are no farther than the true last one."""
     return float(np.mean(distances <= farthest * (1 + 1e-4)))
 

@@ -1,4 +1,4 @@
-"""Approximate neighbours of new points, by walking the graph itself instead of an index."""
+"""Approximate neighbours of new points, by beam search on the neighbour graph itself."""
 
 from collections.abc import Callable
 
@@ -7,23 +7,24 @@ import numpy as np
 from measureprop.core.rows import BLOCK_VALUES
 from measureprop.graph.csr import Csr
 from measureprop.graph.search.exact import Neighbors, exact_search, insert_sorted, squared_distance
-from measureprop.graph.search.streaming import share_within
+from measureprop.graph.search.streaming import compute_recall
 from measureprop.runtime.threads import Team, compiled, limit_threads, row_blocks
 from measureprop.utils.checks import warn
 
-ENTRANCES = 8192
-BEAM = 96
-WIDEST_BEAM = 8 * BEAM
-WANTED_RECALL = 0.9
-SEEN_SLOTS = 8192
-NODES_PER_STEP = 32
+N_ENTRY_POINTS = 8192  # the nodes that every query is compared with, to find where to start
+MIN_BEAM_WIDTH = 96
+MAX_BEAM_WIDTH = 8 * MIN_BEAM_WIDTH
+TARGET_RECALL = 0.9
+VISITED_SLOTS = 8192  # the size of each query's hash table of visited nodes, for the disk
+NODES_PER_STEP = 32  # On disk, a query expands nodes until it has this many new ones to read.
 
 
-def beam_width(walk: Callable[[int], Neighbors], truth: Neighbors) -> int:
-    """Find the narrowest beam with which `walk` finds enough of the true neighbours."""
-    width = max(BEAM, 2 * truth.indices.shape[1])
-    while (recall := share_within(walk(width).distances, truth.distances[:, -1:])) < WANTED_RECALL:
-        if width >= WIDEST_BEAM:
+def tune_beam_width(search: Callable[[int], Neighbors], truth: Neighbors) -> int:
+    """Find the narrowest beam with which `search(width)` reaches TARGET_RECALL."""
+    width = max(MIN_BEAM_WIDTH, 2 * truth.indices.shape[1])
+    radii = truth.distances[:, -1:]
+    while (recall := compute_recall(search(width).distances, radii)) < TARGET_RECALL:
+        if width >= MAX_BEAM_WIDTH:
             warn(
                 f"Only {recall:.0%} of the new rows' true neighbours are found; "
                 "the others are somewhat farther."
@@ -33,23 +34,24 @@ def beam_width(walk: Callable[[int], Neighbors], truth: Neighbors) -> int:
     return width
 
 
-def _entrances(
+def _find_entry_points(
     queries: np.ndarray,
     n_nodes: int,
     read: Callable[[np.ndarray], np.ndarray],
     k: int,
     n_threads: int,
 ) -> np.ndarray:
-    """Find where each query starts: the nearest of some evenly spaced nodes."""
-    entrances = np.unique(np.linspace(0, n_nodes - 1, max(ENTRANCES, k)).astype(np.int32))
-    return entrances[exact_search(queries, read(entrances), k, n_threads).indices]
+    """Return each query's `k` nearest among some evenly spaced nodes."""
+    entry_points = np.unique(np.linspace(0, n_nodes - 1, max(N_ENTRY_POINTS, k)).astype(np.int32))
+    return entry_points[exact_search(queries, read(entry_points), k, n_threads).indices]
 
 
 @compiled
-def _walk(
+def _search_best_first(
     edges: Csr, points: np.ndarray, queries: np.ndarray, starts: np.ndarray, best: Neighbors
 ) -> None:
-    seen_by = np.zeros(len(points), np.int32)
+    # Each query has its own two marks, so the array needs no clearing between queries.
+    marks = np.zeros(len(points), np.int32)
     for row in range(len(queries)):
         nodes = best.indices[row]
         distances = best.distances[row]
@@ -59,45 +61,45 @@ def _walk(
         slot = 0
         while True:
             for node in frontier:
-                if seen_by[node] < seen:
-                    seen_by[node] = seen
+                if marks[node] < seen:
+                    marks[node] = seen
                     distance = np.sqrt(squared_distance(queries[row], points[node]))
                     if distance < distances[-1]:
                         slot = min(slot, insert_sorted(nodes, distances, node, distance))
-            while slot < len(nodes) and nodes[slot] >= 0 and seen_by[nodes[slot]] == expanded:
+            while slot < len(nodes) and nodes[slot] >= 0 and marks[nodes[slot]] == expanded:
                 slot += 1
             if slot == len(nodes) or nodes[slot] < 0:
                 break
-            seen_by[nodes[slot]] = expanded
+            marks[nodes[slot]] = expanded
             frontier = edges.indices[edges.indptr[nodes[slot]] : edges.indptr[nodes[slot] + 1]]
 
 
-def walk_search(
+def beam_search(
     queries: np.ndarray, points: np.ndarray, edges: Csr, k: int, n_threads: int, width: int
 ) -> Neighbors:
-    """Search best first, keeping `width` candidates. `points` are in the graph's order."""
-    starts = _entrances(queries, len(points), points.__getitem__, k, n_threads)
-    starts.flags.writeable = False  # the same type as the graph's own lists
-    best = Neighbors.none_yet(len(queries), width)
+    """Search best first, and return beams of `width` nodes. `points` are in the stored order."""
+    starts = _find_entry_points(queries, len(points), points.__getitem__, k, n_threads)
+    starts.flags.writeable = False  # For numba, it must have the type of `edges.indices`.
+    best = Neighbors.empty(len(queries), width)
 
     def search(rows: slice) -> None:
-        _walk(edges, points, queries[rows], starts[rows], best.rows(rows))
+        _search_best_first(edges, points, queries[rows], starts[rows], best.rows(rows))
 
     with Team(n_threads) as team:
         team.map(search, row_blocks(len(queries), 1024))
-    return Neighbors(best.indices[:, :k].copy(), best.distances[:, :k].copy())
+    return best
 
 
 @compiled
-def _offer(
+def _update_beams(
     queries: np.ndarray,
-    pairs: np.ndarray,
+    visits: np.ndarray,
     points: np.ndarray,
     best: Neighbors,
     expanded: np.ndarray,
 ) -> None:
-    """Add nodes to the queries' beams. Each pair is (query, node, the node's row in `points`)."""
-    for row, node, slot in pairs:
+    """Add nodes to the queries' beams. A visit is (query, node, the node's row in `points`)."""
+    for row, node, slot in visits:
         distance = np.sqrt(squared_distance(queries[row], points[slot]))
         if distance < best.distances[row, -1] and node not in best.indices[row]:
             rank = insert_sorted(best.indices[row], best.distances[row], node, distance)
@@ -112,7 +114,7 @@ def _expand(
 ) -> tuple[np.ndarray, np.ndarray]:
     """List the unseen neighbours of each query's best unexpanded nodes, as (queries, nodes).
 
-    `seen` may forget a node, which only costs measuring it again.
+    A collision in the hash table `seen` only means that a distance is computed again.
     """
     rows: list[int] = []
     found = []
@@ -122,14 +124,14 @@ def _expand(
             if node >= 0 and not expanded[row, rank] and len(rows) < enough:
                 expanded[row, rank] = True
                 for other in edges.indices[edges.indptr[node] : edges.indptr[node + 1]]:
-                    if seen[row, other % SEEN_SLOTS] != other:
-                        seen[row, other % SEEN_SLOTS] = other
+                    if seen[row, other % VISITED_SLOTS] != other:
+                        seen[row, other % VISITED_SLOTS] = other
                         rows.append(row)
                         found.append(other)
     return np.array(rows), np.array(found)
 
 
-def walk_search_on_disk(
+def beam_search_on_disk(
     queries: np.ndarray,
     read: Callable[[np.ndarray], np.ndarray],
     edges: Csr,
@@ -137,23 +139,23 @@ def walk_search_on_disk(
     n_threads: int,
     width: int,
 ) -> Neighbors:
-    """Search where `read(nodes)` must fetch the points. Queries step together to share reads."""
-    starts = _entrances(queries, edges.n_rows, read, k, n_threads)
-    best = Neighbors.none_yet(len(queries), width)
+    """Search with `read(nodes)` fetching the points. Queries move in lockstep to share reads."""
+    starts = _find_entry_points(queries, edges.n_rows, read, k, n_threads)
+    best = Neighbors.empty(len(queries), width)
 
     def search(block: slice) -> None:
         beam = best.rows(block)
         expanded = np.zeros(beam.indices.shape, bool)
-        seen = np.full((len(expanded), SEEN_SLOTS), -1, np.int32)
+        seen = np.full((len(expanded), VISITED_SLOTS), -1, np.int32)
         rows = np.arange(len(expanded)).repeat(starts.shape[1])
         nodes = starts[block].ravel()
         while len(nodes):
             distinct, positions = np.unique(nodes, return_inverse=True)
-            pairs = np.column_stack([rows, nodes, positions])
-            _offer(queries[block], pairs, read(distinct), beam, expanded)
+            visits = np.column_stack([rows, nodes, positions])
+            _update_beams(queries[block], visits, read(distinct), beam, expanded)
             rows, nodes = _expand(edges, beam.indices, expanded, seen)
 
     with limit_threads(1), Team(n_threads) as team:
-        n_at_once = min(128, 1 + BLOCK_VALUES // (64 * queries.shape[1]))
-        team.map(search, row_blocks(len(queries), n_at_once))
-    return Neighbors(best.indices[:, :k].copy(), best.distances[:, :k].copy())
+        batch_size = min(128, 1 + BLOCK_VALUES // (64 * queries.shape[1]))
+        team.map(search, row_blocks(len(queries), batch_size))
+    return best
