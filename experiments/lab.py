@@ -21,9 +21,9 @@ from measureprop import InputError
 from measureprop.app.config.schema import Settings
 from measureprop.app.report import console
 from measureprop.app.tracking.record import (
-    describe_data,
     find_versions,
     hash_source,
+    log_data,
     make_provenance_tags,
     record_run,
 )
@@ -128,16 +128,16 @@ class Lab:
         data = on and [on.dataset.description(), on.settings.key()]
         key = digest(function.__name__, source, hash_source(), arguments, data, hardware())
         tags = {"measure_key": key}
-        rows = None if self.force else self.store.finished_json("rows.json", tags)
+        rows = None if self.force else self.store.read_latest_json("rows.json", tags)
         if rows is not None:
-            self._earlier_seconds += self.store.finished_json("seconds.json", tags) or 0
+            self._earlier_seconds += self.store.read_latest_json("seconds.json", tags) or 0
             return rows
         if time.monotonic() > self._deadline:
             raise InputError("The time given by minutes= ran out; run the command again to add it.")
         name = " ".join([function.__name__, *([on.settings.title] if on else []), varied]).strip()
         with record_run(self.store, name, self._parent, **tags) as run_id:
             if on:
-                describe_data(self.store, run_id, on.dataset.description())
+                log_data(self.store, run_id, on.dataset.description())
             start = time.perf_counter()
             rows = list(function(*([on] if on else []), *arguments))
             seconds = time.perf_counter() - start
@@ -184,6 +184,6 @@ class Lab:
         has_store = read_tracking_uri() or (self.folder / "mlflow.db").exists()
         for tag in (name, *STORED_AS.get(name, ())):
             if has_store and read_trials(self.folder, name) is None:
-                record = self.store.finished_json("table.json", {"experiment": tag})
+                record = self.store.read_latest_json("table.json", {"experiment": tag})
                 if record is not None:
                     write_trials(self.folder, name, record)

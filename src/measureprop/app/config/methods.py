@@ -73,7 +73,8 @@ def _build_blend(node: Node) -> Blend:
         for name, candidate in nodes.items()
         if candidate is not None
     }
-    return Blend(**settings | {"quick": node.get("quick") or ()})
+    settings["quick"] = node.get("quick") or ()
+    return Blend(**settings)
 
 
 def build_method(node: Node, *, is_candidate: bool = False) -> Method:

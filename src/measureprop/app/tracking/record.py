@@ -218,8 +218,7 @@ def find_finished_result(
         return None
     data = describe_data()
     tags |= _make_data_tags(data, "fingerprint", "names_fingerprint")
-    run_id = store.find(tags)
-    logged = store.read_json(run_id, RESULT_FILE) if run_id else None
+    logged = store.read_latest_json(RESULT_FILE, tags)
     if logged is None:
         return None
     full = _read_full_result(logged, results_dir)

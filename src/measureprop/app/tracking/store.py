@@ -228,6 +228,11 @@ class Store:
             if not (token := page.token):
                 return records
 
+    def read_latest_json(self, name: str, tags: dict[str, str]) -> Any:
+        """Read a file of the latest finished run with these tags. Returns None if there is none."""
+        run_id = self.find(tags)
+        return None if run_id is None else self.read_json(run_id, name)
+
     def read_json(self, run_id: str, name: str) -> Any:
         """Read one of a run's files. Returns None if it is missing or damaged."""
         with suppress(OSError, MlflowException, ValueError), TemporaryDirectory() as folder:
