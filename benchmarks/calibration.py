@@ -26,7 +26,7 @@ def one_draw(folder: Path, data: list[str], method: str, seed: int) -> list[floa
     dataset = labeller.prepare(settings.source)
     pool = dataset.split == POOL
     labeller.fit(dataset, fraction=N_LABELS / pool.sum(), refit=False, for_new_rows=False)
-    posterior, y = labeller.trained_.posterior, labeller.trained_.y
+    posterior, y = labeller.posterior_, labeller.y_
     rows = np.flatnonzero(pool & (y < 0))
     truth = dataset.classes[dataset.labels[rows]]
     choices = posterior.best(rows), posterior.probabilities(rows).argmax(axis=1)

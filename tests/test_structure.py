@@ -63,7 +63,7 @@ def test_the_layout_and_the_stored_order_stay_inside():
 
 # A folder imports only from itself and from those before it.
 ORDER = """utils runtime core graph propagation deformed hmm estimators metrics model_selection
-features tables speech datasets storage labelling app""".split()  # noqa: SIM905
+features workflow tables speech datasets storage labelling app""".split()  # noqa: SIM905
 
 
 def test_the_folders_import_in_order():

@@ -8,7 +8,6 @@ from .estimators import SelfTrained as SelfTrained
 from .estimators import SmoothedFeatures as SmoothedFeatures
 from .estimators import SquaredLossPropagation as SquaredLossPropagation
 from .labelling.labeller import Labeller as Labeller
-from .labelling.predictions import Predictions as Predictions
 from .model_selection import BestOf as BestOf
 from .model_selection import Blend as Blend
 from .model_selection import Calibrated as Calibrated
@@ -19,3 +18,4 @@ from .model_selection import suspect_labels as suspect_labels
 from .runtime import Runtime as Runtime
 from .utils.checks import InputError as InputError
 from .utils.checks import UnreachedWarning as UnreachedWarning
+from .workflow.predictions import Predictions as Predictions

@@ -12,8 +12,8 @@ from sklearn.datasets import make_moons
 
 from measureprop import InputError
 from measureprop.app.tracking.store import Store
-from measureprop.labelling import training
 from measureprop.model_selection.learner import Learner
+from measureprop.workflow import base as training
 from tests.helpers import SAMPLE, few_labels, speech_tree
 
 METHODS = ["mp", "mp_no_entropy", "mp_prior", "sq_loss", "poisson", "mbo", "mlp", "bnsm", "s3pcm"]

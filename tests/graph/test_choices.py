@@ -9,7 +9,7 @@ from measureprop import BestOf, InputError, MeasurePropagation, Runtime
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import TablePosterior
 from measureprop.graph import Graph, knn_graph, nearest_neighbors
-from measureprop.metrics.notes import on_predictions
+from measureprop.metrics.notes import note_prediction_problems
 from measureprop.model_selection import out_of_fold
 from tests.helpers import few_labels
 
@@ -67,5 +67,5 @@ def test_a_class_that_is_hardly_ever_predicted_gets_a_note(n_rare, is_noted):
     best = np.concatenate([y[:30], np.full(n_rare, 2), np.arange(900 - n_rare) % 2])
     dataset = Dataset.from_arrays(np.zeros((930, 1)), y)
     posterior = TablePosterior(dataset.classes, np.eye(3)[best], np.asarray, np.ones(930, bool))
-    notes = " ".join(on_predictions(posterior, dataset, y))
+    notes = " ".join(note_prediction_problems(posterior, dataset, y))
     assert ("class 2 (0.3% of" in notes and "class_proportions" in notes) == is_noted == bool(notes)

@@ -17,17 +17,16 @@ from measureprop.app.tracking import record
 from measureprop.app.tracking.record import Result
 from measureprop.core.dataset import Dataset
 from measureprop.labelling.labeller import Labeller
-from measureprop.labelling.model import check_destination, check_savable, check_takes_new_rows
-from measureprop.labelling.report import Report
-from measureprop.metrics.confusion import label_agreement
 from measureprop.model_selection.best_of import BestOf
 from measureprop.runtime.cluster import ALONE, Cluster
 from measureprop.runtime.progress import stage, timing_stages
 from measureprop.runtime.resources import MemoryMeter
 from measureprop.runtime.threads import limit_threads
 from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
-from measureprop.speech.decoding import speech_origin
+from measureprop.storage.model_folder import check_destination, check_savable
 from measureprop.utils.checks import InputError, naming_configuration_keys
+from measureprop.workflow.model import check_takes_new_rows
+from measureprop.workflow.report import Report
 
 if TYPE_CHECKING:
     from measureprop.app.tracking.store import Store
@@ -77,8 +76,8 @@ def _fit_and_write(
     options, dataset, suggestions = settings.options, folder.dataset, None
     suspects = _fit(labeller, dataset, settings, cross_validate)
     folder.write_report(labeller.report_)
-    folder.draw_regions(labeller.trained_.fitted, labeller.trained_.y, settings.n_threads())
-    folder.draw_overview(labeller.trained_, suspects)
+    folder.draw_regions(labeller.fitted_, labeller.y_, settings.n_threads())
+    folder.draw_overview(labeller, suspects)
     if suspects is not None:
         folder.save_table("suspects", suspects, output="suspects")
     if options.suggest:
@@ -98,14 +97,7 @@ def _fit_and_write(
 def _apply_and_write(labeller: Labeller, folder: RunFolder) -> Report:
     predictions = labeller.predict(folder.dataset)
     folder.write_predictions(predictions)
-    report = Report(notes=predictions.notes)
-    report.findings["labels"] = {"count": 0, "missed_classes": []}
-    if predictions.aligned:
-        origin = speech_origin(folder.dataset)
-        report.count_transcripts(predictions.aligned, origin.wanted if origin else [])
-    if (agreement := label_agreement(predictions.undecoded, folder.dataset)) is not None:
-        report.metrics["label_agreement"] = agreement
-    return report
+    return predictions.make_report()
 
 
 @naming_configuration_keys()

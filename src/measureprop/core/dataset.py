@@ -199,6 +199,10 @@ class Dataset:
         return self.origin.kind
 
     @property
+    def graph_defaults(self) -> dict[str, Any]:
+        return self.origin.graph_defaults
+
+    @property
     def title(self) -> str:
         return self.origin.title
 

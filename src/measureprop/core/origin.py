@@ -15,6 +15,7 @@ class Origin:
     """
 
     kind: ClassVar[str] = "rows"  # chooses the workflow
+    graph_defaults: ClassVar[dict[str, Any]] = {}  # what the graph's "auto" settings mean here
 
     title: str = ""
     caveat: str = ""  # a sentence that must accompany every figure measured on this data

@@ -16,8 +16,6 @@ from measureprop.core.dataset import Dataset, checked_groups, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.label_column import map_labels_to_classes
 from measureprop.core.labels import classes_and_codes, codes_of
-from measureprop.core.origin import Origin
-from measureprop.core.posterior import BLOCK_ROWS, Posterior
 from measureprop.core.rows import (
     Matrix,
     MatrixLike,
@@ -29,47 +27,10 @@ from measureprop.core.rows import (
 )
 from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import file_digest
-from measureprop.runtime.threads import row_blocks
 from measureprop.tables.edges import EdgeList
-from measureprop.tables.output import check_has_probabilities, prediction_columns
+from measureprop.tables.output import ArrayOrigin
 from measureprop.utils.checks import InputError, check_flag, phrase, setting
-from measureprop.utils.text import drafted, printable, set_aside
-
-
-def _mapped_probabilities(posterior: Posterior, path: Path) -> np.ndarray:
-    """Collect the probabilities in a mapped file, as rows x classes may exceed memory."""
-    check_has_probabilities(posterior)
-    table = np.memmap(path, np.float32, "w+", shape=(len(posterior), len(posterior.classes)))
-    for rows in row_blocks(len(posterior), BLOCK_ROWS):
-        table[rows] = posterior.probabilities(rows)
-    return table
-
-
-@dataclass(kw_only=True)
-class ArrayOrigin(Origin):
-    """Rows that are known by their numbers, and that may be too many for a CSV file."""
-
-    probabilities: bool = False  # whether the output holds each class's probability
-
-    def predictions_frame(self, posterior: Posterior) -> pd.DataFrame:
-        return pd.DataFrame(prediction_columns(posterior, self.probabilities))
-
-    def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
-        """Write predictions.npz. An existing file is renamed first, as it could be the input."""
-        path = folder / "predictions.npz"
-        arrays: dict[str, Any] = {
-            "prediction": posterior.labels,
-            "confidence": posterior.confidence().astype(np.float32),
-            "reached": posterior.reached,
-        }
-        with drafted(path) as draft:
-            if self.probabilities:
-                arrays["classes"] = posterior.classes
-                arrays["probabilities"] = _mapped_probabilities(posterior, draft.with_suffix(""))
-            np.savez(draft, **arrays)
-            arrays.clear()  # Windows can't delete a file while it is mapped.
-            set_aside(path)
-        return path
+from measureprop.utils.text import printable
 
 
 def _mapped(path: Path) -> np.ndarray:

@@ -48,6 +48,7 @@ class Source:
     """The base of the classes that hold a data set's settings, and parse its files."""
 
     kind: ClassVar[str] = "rows"  # or "speech"; it chooses the workflow, and so the encoder
+    graph_defaults: ClassVar[dict[str, Any]] = {}  # what the graph's "auto" settings mean here
 
     def load(self, context: Context) -> Dataset:
         raise NotImplementedError

@@ -12,18 +12,20 @@ from measureprop.datasets.arrays import Arrays
 from measureprop.estimators.kernel_base import KernelMachine
 from measureprop.estimators.method import Method
 from measureprop.features.choice import Features
-from measureprop.features.loading import Context, Encoder, Source
+from measureprop.features.loading import Context, Source
 from measureprop.graph.settings import GraphSettings
 from measureprop.labelling.defaults import make_features, make_method
-from measureprop.labelling.model import Model
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Sizes
 from measureprop.runtime.settings import Runtime
-from measureprop.speech.decoding import speech_origin
-from measureprop.speech.encoder import SpeechEncoder
-from measureprop.tables.row_encoder import RowEncoder
+from measureprop.speech.workflow import SpeechWorkflow
 from measureprop.tables.source import table_with_labels
+from measureprop.tables.workflow import RowWorkflow
 from measureprop.utils.checks import InputError
+from measureprop.workflow.base import Workflow
+from measureprop.workflow.model import Model
+
+WORKFLOWS: dict[str, type[Workflow]] = {"rows": RowWorkflow, "speech": SpeechWorkflow}
 
 
 def source_of(data: Any, y: ArrayLike | None, model: Model | None = None) -> Source | Dataset:
@@ -40,12 +42,6 @@ def source_of(data: Any, y: ArrayLike | None, model: Model | None = None) -> Sou
     if isinstance(data, pd.DataFrame) and is_table:
         return table_with_labels(data, y, **({} if model is None else {"holdout": 0}))
     return Arrays(data, y)
-
-
-def encoder_for(source: Source | Dataset, features: Features) -> Encoder:
-    if source.kind == "speech" or features.recipe is not None:
-        return SpeechEncoder(features)
-    return RowEncoder()
 
 
 def context_for(runtime: Runtime, seed: int, check_size: Callable[[Sizes, int], None]) -> Context:
@@ -65,18 +61,16 @@ def with_defaults(
     is_given = isinstance(method, Method) and isinstance(features, Features)
     if is_given and isinstance(graph, GraphSettings):
         return method, features, graph
-    is_speech = source.kind == "speech"
-    if isinstance(source, Dataset) and (speech := speech_origin(source)):
-        features = features or speech.store.features
-    if features is None:
-        features = "mfcc" if is_speech else "none"
-    if method is None:
-        method = "mp" if is_speech else "auto"
+    workflow = WORKFLOWS[source.kind]
+    if features is None and isinstance(source, Dataset):  # It may come from `Labeller.prepare`.
+        features = getattr(source.origin.encoder, "features", None)
+    features = workflow.default_features if features is None else features
+    method = workflow.default_method if method is None else method
     if isinstance(method, str):
         method = Method(make_method(method, features), method)
     method, features = Method.of(method), make_features(features)
     if not isinstance(graph, GraphSettings):
-        of_data = getattr(features.recipe or source, "graph_defaults", {})
+        of_data = (features.recipe or source).graph_defaults
         own = method.graph_changes
         if isinstance(method.estimator, KernelMachine):  # Its class has defaults of its own.
             own |= {

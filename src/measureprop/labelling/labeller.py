@@ -1,6 +1,5 @@
 """The Labeller, which does from Python all that the command does."""
 
-import logging
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,24 +15,20 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from measureprop.core.dataset import Dataset
+from measureprop.core.dataset import UNLABELED, Dataset, given_labels
+from measureprop.core.posterior import Posterior
 from measureprop.features.choice import RECIPES, Features
+from measureprop.features.loading import Source
 from measureprop.labelling.budget import Budget
 from measureprop.labelling.inputs import (
+    WORKFLOWS,
     context_for,
-    encoder_for,
     source_of,
     with_defaults,
 )
-from measureprop.labelling.model import Model
-from measureprop.labelling.options import FitOptions
-from measureprop.labelling.predictions import Predictions
-from measureprop.labelling.report import scores_on_new_data
-from measureprop.labelling.review import recordings_table, suggestions_table, suspects_table
-from measureprop.labelling.training import Trained, Training
 from measureprop.model_selection.best_of import BestOf
-from measureprop.model_selection.copies import group_copies
 from measureprop.model_selection.learner import Learner
+from measureprop.model_selection.task import Task
 from measureprop.model_selection.tuning import Grid
 from measureprop.runtime.plan import Sizes
 from measureprop.runtime.progress import showing_progress, stage
@@ -41,17 +36,14 @@ from measureprop.runtime.resources import check_disk, memory_per_rank
 from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.storage import remove_temporary
 from measureprop.runtime.threads import limit_threads
-from measureprop.speech.aligning import aligned_by_model
+from measureprop.storage.model_folder import load_model, save_model
 from measureprop.utils.checks import InputError, check_choice, check_number
+from measureprop.workflow.base import Workflow
+from measureprop.workflow.model import Model, check_takes_new_rows
+from measureprop.workflow.options import FitOptions
+from measureprop.workflow.predictions import Predictions
 
 DEFAULT_MEMORY_SHARE = 0.75
-logger = logging.getLogger(__name__)
-
-
-class _Prepared(NamedTuple):
-    dataset: Dataset
-    features: Features
-    budget: Budget
 
 
 @dataclass(eq=False, repr=False)
@@ -144,49 +136,64 @@ class Labeller(BaseEstimator):
         with limit_threads(runtime.threads), showing_progress(not runtime.rank and self.progress):
             yield replace(runtime, memory_limit=memory, cache_dir=cache_dir)
 
-    def _read(self, data: Any, y: Any, runtime: Runtime, options: FitOptions) -> _Prepared:
+    def _make_workflow(self, source: Source | Dataset, options: FitOptions) -> Workflow:
+        """Check the settings, and fill in the defaults for this kind of data."""
         check_choice("decoder", self.decoder, ("sequence", "min_duration"))
         check_number("random_state", self.random_state, at_least=0, whole=True)
-        source, grid = source_of(data, y), Grid.of(self.tune)
+        grid = Grid.of(self.tune)
         method, features, graph = with_defaults(source, self.method, self.features, self.graph)
         method.check()
         if grid and isinstance(method.estimator, BestOf):
             raise InputError("auto, the default for tables, can't be tuned. Name a method.")
-        if runtime.n_ranks > 1 and not method.runs_on_ranks:
+        if runtime_or_default(self.runtime, None).n_ranks > 1 and not method.runs_on_ranks:
             raise InputError(f"{method.name} can't be divided among MPI ranks.")
         grid.check(method, graph)
-        budget = Budget(method, graph, grid, options, runtime, self._memory)
-        if isinstance(source, Dataset) and source.origin.encoder:
-            return _Prepared(source, features, budget)
-        with stage("data"):
-            context = context_for(runtime, self.random_state, budget.check_ahead)
-            dataset = encoder_for(source, features).fit_transform(source, context)
-        if dataset.origin.exports and not dataset.is_speech:
-            dataset = group_copies(dataset, graph, runtime.threads)
-        return _Prepared(dataset, features, budget)
+        return WORKFLOWS[source.kind](
+            method=method,
+            features=features,
+            graph=graph,
+            grid=grid,
+            options=options,
+            calibrate=self.calibrate,
+            decoder=self.decoder,
+        )
+
+    def _encode(self, workflow: Workflow, source: Source | Dataset, runtime: Runtime) -> Dataset:
+        if isinstance(source, Dataset) and source.origin.encoder:  # It comes from `prepare`.
+            return source
+        check_size = Budget(workflow, runtime, self._memory).check_ahead
+        return workflow.encode(source, context_for(runtime, self.random_state, check_size))
+
+    def _make_task(self, workflow: Workflow, source: Source | Dataset, runtime: Runtime) -> Task:
+        dataset = workflow.split(self._encode(workflow, source, runtime))
+        return Budget(workflow, runtime, self._memory).task_for(dataset, self.random_state)
 
     def prepare(self, data: Any, y: ArrayLike | None = None) -> Dataset:
         """Read the data and compute its features: for `fit` or, once fitted, for `predict`."""
         with self._working() as runtime:
             if not self.__sklearn_is_fitted__():
-                return self._read(data, y, runtime, FitOptions()).dataset
-            model, seed = self._model, self.random_state
+                source = source_of(data, y)
+                return self._encode(self._make_workflow(source, FitOptions()), source, runtime)
 
             def check_size(sizes: Sizes, n_bytes: int) -> None:
                 check_disk((Path(runtime.cache_path or ""), n_bytes))
 
+            source = source_of(data, y, self.model_)
             with stage("data"):
-                context = context_for(runtime, seed, check_size)
-                return model.encoder.transform(source_of(data, y, model), context)
+                context = context_for(runtime, self.random_state, check_size)
+                return self.model_.encoder.transform(source, context)
 
     def learner(self, data: Any, y: ArrayLike | None = None, **options: Any) -> Learner:
         """Return the method on its data and graph, for experiments that draw their own labels.
 
         The arguments are those of `fit`. The result is internal, and may change.
         """
+        source = source_of(data, y)
+        workflow = self._make_workflow(source, FitOptions(**options))
         with self._working() as runtime:
-            dataset, _, budget = self._read(data, y, runtime, FitOptions(**options))
-            return Learner(budget.task_for(dataset, self.random_state), budget.method)
+            dataset = self._encode(workflow, source, runtime)
+            task = Budget(workflow, runtime, self._memory).task_for(dataset, self.random_state)
+            return Learner(task, workflow.method)
 
     def fit(self, data: Any, y: ArrayLike | None = None, **options: Any) -> Self:
         """Learn from the labelled and the unlabelled rows of the data.
@@ -199,63 +206,85 @@ class Labeller(BaseEstimator):
         **options
             For experiments, the parameters of `FitOptions`, such as `fraction=0.05`.
         """
-        fit_options = FitOptions(**options)
-        for name in ("trained_", "_model", "report_"):  # This frees the memory of an earlier fit.
-            self.__dict__.pop(name, None)
+        source = source_of(data, y)
+        workflow = self._make_workflow(source, FitOptions(**options))
+        self._forget_fit()
         with self._working() as runtime:
-            dataset, self._features, budget = self._read(data, y, runtime, fit_options)
-            task = budget.task_for(dataset, self.random_state)
-            training = Training(task, fit_options, self.calibrate, self.decoder == "sequence")
-            self.trained_ = training.run(budget.method, budget.grid)
-        if training.report.findings.get("out_of_fold"):  # The fit had no separate test rows.
-            dataset = training.task.dataset
-        self._name, self._dataset = budget.method.name, dataset
-        self.report_ = training.report
+            given = self._make_task(workflow, source, runtime)
+            drawn = workflow.draw_labels(given)
+            task, labels = workflow.add_labels(given, drawn)
+            choice = workflow.choose(task, labels)
+            fitted, output = workflow.fit(task, choice, labels)
+            workflow.score(task, choice, fitted, output, labels)
+
+            if workflow.options.needs_refit(given.dataset, drawn):
+                del fitted  # This frees its memory for the next fit.
+                labelled = np.flatnonzero(given.dataset.split != UNLABELED)
+                task, labels = workflow.add_labels(given, given_labels(given.dataset, labelled))
+                choice.learner.task = replace(choice.learner.task, dataset=task.dataset)
+                with stage("refit"):
+                    fitted = choice.learner.fit(labels)
+                output = workflow.update_output(output, task, fitted, labels)
+            workflow.review(task, choice, fitted, output, labels)
+
+        self.dataset_, self.report_, self.estimator_ = (
+            given.dataset,
+            workflow.report,
+            fitted.estimator,
+        )
+        self.workflow_, self.task_, self.choice_, self.y_ = workflow, task, choice, labels
+        self.fitted_, self.output_ = fitted, output
         return self
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "trained_" in vars(self) or "_model" in vars(self)
+    def _forget_fit(self) -> None:
+        """Free the memory of an earlier fit, or drop a loaded model."""
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
 
-    def _fit_for(self, purpose: str) -> Trained:
-        if "_model" in vars(self) and "trained_" not in vars(self):
-            raise InputError(f"A loaded model doesn't hold its data, which {purpose} needs.")
-        if "trained_" not in vars(self):
+    def __sklearn_is_fitted__(self) -> bool:
+        return "task_" in vars(self) or "model_" in vars(self)
+
+    def _require_training_data(self, purpose: str) -> None:
+        if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"Call fit before {purpose}.")
-        return self.trained_
+        if "task_" not in vars(self):
+            raise InputError(f"A loaded model doesn't hold its data, which {purpose} needs.")
 
     @cached_property
-    def _model(self) -> Model:
-        return Model.of(self._fit_for("applying or saving the model"), self._name, self._features)
+    def model_(self) -> Model:
+        """The part of the fit that labels new data. It is put together when it is first needed."""
+        self._require_training_data("applying or saving the model")
+        check_takes_new_rows(self.dataset_)
+        return Model(
+            method=self.workflow_.method.name,
+            encoder=self.dataset_.origin.encoder,
+            predictor=self.fitted_.predictor,
+            output=self.workflow_.complete_output(self.output_, self.task_, self.choice_),
+            classes=self.classes_,
+            n_columns=int(self.dataset_.rows.shape[1]),
+        )
 
     @property
     def classes_(self) -> np.ndarray:
-        is_loaded = "trained_" not in vars(self)
-        return (self._model if is_loaded else self.trained_.posterior).classes
+        return (self.fitted_.posterior if "fitted_" in vars(self) else self.model_).classes
 
-    @property
-    def dataset_(self) -> Dataset:
-        self._fit_for("dataset_")
-        return self._dataset
-
-    @property
-    def estimator_(self) -> Any:
-        return self._fit_for("estimator_").fitted.estimator
+    @cached_property
+    def posterior_(self) -> Posterior:
+        """The calibrated posterior of the training rows, before any decoding."""
+        return self.workflow_.calibrate_posterior(
+            self.dataset_, self.fitted_.posterior, self.output_
+        )
 
     def predict(self, data: Any = None) -> Predictions:
         """Label the data that was fitted or, if given, new data of the same kind."""
         with self._working() as runtime:
             if data is None:
-                trained = self._fit_for("predict() without data")
-                posterior, decoder = trained.posterior, trained.decoder
-                return Predictions(self.dataset_, posterior, decoder, trained.aligned)
-            model, dataset = self._model, self.prepare(data)
-            if self.calibrate is False:
-                model = replace(model, calibration=None)
-            with stage("predict"):
-                posterior = model.posterior_of(dataset, runtime)
-            decoder = model.decoder if self.decoder == "sequence" else None
-            aligned = aligned_by_model(model.aligner, dataset, runtime)
-            return Predictions(dataset, posterior, decoder, aligned)
+                self._require_training_data("predict() without data")
+                return self.output_.predict_training_rows(self.dataset_, self.fitted_.posterior)
+            output = self.model_.output.with_settings(
+                calibrate=self.calibrate, decoder=self.decoder
+            )
+            return replace(self.model_, output=output).predict(self.prepare(data), runtime)
 
     def score(self, data: Any = None, y: ArrayLike | None = None) -> dict[str, float]:
         """Return the scores on the labels that `fit` held out or, if given, on those of new data.
@@ -266,29 +295,29 @@ class Labeller(BaseEstimator):
         `report_.intervals` holds the 95% confidence intervals of the scores of `fit`.
         """
         if data is None:
-            self._fit_for("score() without data")
+            self._require_training_data("score() without data")
             return self.report_.scores()
-        decoder = self._model.decoder if self.decoder == "sequence" else None
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("Call fit before score.")
         with self._working():
-            predictions = self.predict(self.prepare(data, y))
-            dataset, aligned = predictions.dataset, predictions.aligned
-            return scores_on_new_data(predictions.undecoded, dataset, decoder, aligned)
+            return self.predict(self.prepare(data, y)).score()
 
     def suggest(self, n: int) -> pd.DataFrame:
         """Return `n` rows, or half-second spans of speech, that are worth labelling next."""
-        trained = self._fit_for("suggest")
+        self._require_training_data("suggest")
         with self._working():
-            return suggestions_table(trained, n)
+            return self.workflow_.suggest(self.task_, self.choice_, self.posterior_, self.y_, n)
 
     def suggest_recordings(self, suggestions: pd.DataFrame) -> pd.DataFrame:
         """Rank whole recordings by how many of the spans from `suggest` they hold."""
-        return recordings_table(self._fit_for("suggest_recordings"), suggestions)
+        self._require_training_data("suggest_recordings")
+        return self.workflow_.suggest_recordings(self.dataset_, self.posterior_, suggestions)
 
     def suspects(self, n: int) -> pd.DataFrame:
         """Return the `n` given labels that are most likely wrong. This takes five further fits."""
-        trained = self._fit_for("suspects")
+        self._require_training_data("suspects")
         with self._working():
-            return suspects_table(trained, n)
+            return self.workflow_.suspects(self.task_, self.choice_, self.y_, n)
 
     def save(self, path: str | Path) -> Path:
         """Save the model as a folder of arrays and JSON. Only an earlier model is replaced.
@@ -300,7 +329,7 @@ class Labeller(BaseEstimator):
         your input files. What this model holds is logged at the level INFO.
         """
         with self._working(), stage("export"):
-            return self._model.save(path)
+            return save_model(self.model_, path)
 
     @classmethod
     def load(cls, path: str | Path | Model, *, features: Any = None, **settings: Any) -> Self:
@@ -314,7 +343,7 @@ class Labeller(BaseEstimator):
             is_own = features is not None and stored.get("_target_") not in (None, *RECIPES)
             return Features.of(features) if is_own else Features.from_settings(stored)
 
-        model = path if isinstance(path, Model) else Model.read(path, build_features)
+        model = path if isinstance(path, Model) else load_model(path, build_features)
         labeller = cls(**settings)
-        labeller._model = model
+        labeller.model_ = model
         return labeller

@@ -74,7 +74,7 @@ def held_out_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:
     return np.flatnonzero(held_out)
 
 
-def guesses(posterior: Posterior, dataset: Dataset, rows: np.ndarray | slice) -> np.ndarray:
+def predicted_codes(posterior: Posterior, dataset: Dataset, rows: np.ndarray | slice) -> np.ndarray:
     """Return predictions as indices into `dataset.classes`, which may hold unseen classes too."""
     codes = pd.Index(dataset.classes).get_indexer(posterior.classes).astype(np.int32)
     return codes[posterior.best(rows)]
@@ -98,10 +98,12 @@ def confusion(dataset: Dataset, truth: np.ndarray, guess: np.ndarray) -> Confusi
 
 def accuracy_on(posterior: Posterior, dataset: Dataset, rows: np.ndarray) -> float:
     """Return the accuracy on some of the data set's own rows."""
-    return confusion(dataset, dataset.labels[rows], guesses(posterior, dataset, rows)).accuracy
+    return confusion(
+        dataset, dataset.labels[rows], predicted_codes(posterior, dataset, rows)
+    ).accuracy
 
 
-class Tested(NamedTuple):
+class ScoredRows(NamedTuple):
     """The true and the predicted class of some rows, as indices into the data set's classes."""
 
     truth: np.ndarray
@@ -109,20 +111,24 @@ class Tested(NamedTuple):
     groups: np.ndarray | None
 
     @classmethod
-    def of_rows(cls, dataset: Dataset, rows: np.ndarray, guess: np.ndarray) -> Self:
+    def for_rows(cls, dataset: Dataset, rows: np.ndarray, guess: np.ndarray) -> Self:
         groups = None if dataset.groups is None else dataset.groups[rows]
         return cls(dataset.labels[rows], guess, groups)
 
 
 def read_test_answers(
     dataset: Dataset, y: np.ndarray, inside: Posterior, outside: Posterior | None
-) -> Tested | None:
+) -> ScoredRows | None:
     """Read the answers for the test rows, if any. `outside` answers for those outside the graph."""
     if outside is not None and dataset.outside is not None:
-        guess = guesses(outside, dataset, slice(None))
-        return Tested(dataset.outside.labels, guess, dataset.outside.groups)
+        guess = predicted_codes(outside, dataset, slice(None))
+        return ScoredRows(dataset.outside.labels, guess, dataset.outside.groups)
     rows = held_out_rows(dataset, y)
-    return Tested.of_rows(dataset, rows, guesses(inside, dataset, rows)) if len(rows) else None
+    return (
+        ScoredRows.for_rows(dataset, rows, predicted_codes(inside, dataset, rows))
+        if len(rows)
+        else None
+    )
 
 
 def confusion_on_test(
@@ -148,7 +154,7 @@ def share_of_unseen_classes(dataset: Dataset) -> float:
     return float(np.mean(n_groups[labels[labels >= 0]] == 1))
 
 
-def in_classes_of_model(dataset: Dataset, classes: np.ndarray) -> Dataset:
+def merge_classes(dataset: Dataset, classes: np.ndarray) -> Dataset:
     """Add a model's classes to a data set's, and spell those that both have as the model does."""
     own, of_model = dataset.classes.astype(str), classes.astype(str)
     spelling = {} if dataset.is_speech else matching_names(own, of_model)  # Phones keep their case.
@@ -167,6 +173,6 @@ def label_agreement(posterior: Posterior, dataset: Dataset) -> float | None:
     known = np.flatnonzero(dataset.labels >= 0)
     if not len(known):
         return None
-    dataset = in_classes_of_model(dataset, posterior.classes)
+    dataset = merge_classes(dataset, posterior.classes)
     predicted = posterior.classes.astype(str)[posterior.best(known)]
     return float(np.mean(dataset.classes[dataset.labels[known]] == predicted))

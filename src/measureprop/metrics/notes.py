@@ -6,7 +6,7 @@ from scipy.special import bdtrc
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior
 from measureprop.metrics.baseline import Baseline
-from measureprop.metrics.confusion import Confusion, guesses
+from measureprop.metrics.confusion import Confusion, predicted_codes
 from measureprop.utils.checks import setting
 from measureprop.utils.text import listed, printable
 
@@ -21,7 +21,7 @@ MIN_EXPECTED_ROWS = 10
 MAX_COUNTED_ROWS = 100_000
 
 
-def on_classes(tested: Confusion) -> list[str]:
+def note_missed_classes(tested: Confusion) -> list[str]:
     recalls = {printable(name): recall for name, recall in tested.recall_by_class.items()}
     never = [name for name, recall in recalls.items() if recall == 0]
     hardly = [name for name, recall in recalls.items() if 0 < recall < POOR_RECALL]
@@ -35,7 +35,7 @@ def on_classes(tested: Confusion) -> list[str]:
     return notes
 
 
-def on_unseen_classes(share: float) -> list[str]:
+def note_unseen_classes(share: float) -> list[str]:
     return [
         f"{share:.1%} of the labels are the only example of their class, which suggests that as "
         "large a share of the rows belongs to classes without any label. The test accuracy counts "
@@ -43,10 +43,9 @@ def on_unseen_classes(share: float) -> list[str]:
     ]
 
 
-def on_shared_groups(test_groups: np.ndarray, dataset: Dataset, y: np.ndarray) -> list[str]:
-    """Note the test rows of the user's own split whose group also has labels in `y`."""
-    assert dataset.groups is not None
-    n_shared = np.count_nonzero(np.isin(test_groups, dataset.groups[y >= 0]))
+def note_shared_groups(test_groups: np.ndarray, training_groups: np.ndarray) -> list[str]:
+    """Note the test rows of the user's own split whose group also has training labels."""
+    n_shared = np.count_nonzero(np.isin(test_groups, training_groups))
     if not n_shared:
         return []
     return [
@@ -55,7 +54,7 @@ def on_shared_groups(test_groups: np.ndarray, dataset: Dataset, y: np.ndarray) -
     ]
 
 
-def on_baseline(tested: Confusion, baseline: Baseline, shown_accuracy: float) -> list[str]:
+def note_baseline(tested: Confusion, baseline: Baseline, shown_accuracy: float) -> list[str]:
     theirs = baseline.tested
     if theirs.accuracy < tested.accuracy:
         return []
@@ -66,7 +65,7 @@ def on_baseline(tested: Confusion, baseline: Baseline, shown_accuracy: float) ->
     return [f"The unlabelled rows {failed}: {score} without them."]
 
 
-def on_unreached(posterior: Posterior) -> list[str]:
+def note_unreached_rows(posterior: Posterior) -> list[str]:
     """Note the rows whose predictions mean nothing, if there are any."""
     n_unreached = np.count_nonzero(~posterior.reached)
     if not n_unreached:
@@ -77,13 +76,15 @@ def on_unreached(posterior: Posterior) -> list[str]:
     ]
 
 
-def on_predictions(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> list[str]:
+def note_prediction_problems(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> list[str]:
     """Note what shows without any test rows, such as a class that has taken over the others."""
-    notes = on_unreached(posterior)
+    notes = note_unreached_rows(posterior)
     rows = np.flatnonzero((y < 0) & posterior.reached)
     if not len(rows):
         return notes
-    counts = np.bincount(guesses(posterior, dataset, rows[:: len(rows) // MAX_COUNTED_ROWS + 1]))
+    counts = np.bincount(
+        predicted_codes(posterior, dataset, rows[:: len(rows) // MAX_COUNTED_ROWS + 1])
+    )
     largest = counts.argmax()
     share, of_labels = counts[largest] / counts.sum(), np.mean(y[y >= 0] == largest)
     if share >= MIN_SWALLOWED and 1 - share < MIN_LEFT_OVER * (1 - of_labels):
@@ -93,10 +94,12 @@ def on_predictions(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> lis
             f"more of the others, or give their shares in {setting('method.class_proportions')}."
         )
         return notes
-    return notes + _on_collapse(counts, np.bincount(y[y >= 0]), dataset.classes)
+    return notes + _note_collapsed_classes(counts, np.bincount(y[y >= 0]), dataset.classes)
 
 
-def _on_collapse(predicted: np.ndarray, given: np.ndarray, classes: np.ndarray) -> list[str]:
+def _note_collapsed_classes(
+    predicted: np.ndarray, given: np.ndarray, classes: np.ndarray
+) -> list[str]:
     """Note the classes that get far fewer rows than labels. Both arguments count by class."""
     shares = np.pad(predicted, (0, len(classes)))[: len(given)] / predicted.sum()
     of_labels = given / given.sum()

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
@@ -25,12 +24,7 @@ from measureprop.utils.checks import setting
 logger = logging.getLogger(__name__)
 
 
-def text_of(dataset: Dataset) -> CorpusText | None:
-    origin = speech_origin(dataset)
-    return origin.text if origin else None
-
-
-def _with_labels_in(y: np.ndarray, origin: SpeechOrigin, text: CorpusText) -> list[Recording]:
+def _keep_given_segments(y: np.ndarray, origin: SpeechOrigin, text: CorpusText) -> list[Recording]:
     """Keep only the labelled segments whose frames are all given in `y`."""
     corpus = []
     for speech, start in zip(text.recordings, origin.store.offsets, strict=False):
@@ -40,10 +34,11 @@ def _with_labels_in(y: np.ndarray, origin: SpeechOrigin, text: CorpusText) -> li
     return corpus
 
 
-def aligned_frames(aligned: AlignedCorpus, dataset: Dataset) -> tuple[np.ndarray, ...]:
+def label_aligned_frames(aligned: AlignedCorpus, dataset: Dataset) -> tuple[np.ndarray, ...]:
     """Return the aligned phones, each row's index among them or -1, and that phone's confidence."""
-    origin, text = speech_origin(dataset), text_of(dataset)
-    assert origin is not None and text is not None
+    origin = speech_origin(dataset)
+    text = origin.text
+    assert text is not None
     phones = sorted({phone.label for one in aligned.recordings.values() for phone in one.phones})
     code_of = {phone: code for code, phone in enumerate(phones)}
     codes = np.full(len(dataset.labels), -1, np.int32)
@@ -57,62 +52,21 @@ def aligned_frames(aligned: AlignedCorpus, dataset: Dataset) -> tuple[np.ndarray
 
 
 @dataclass(frozen=True)
-class Aligning:
-    """An aligner that was trained on the labels `given`, and what it made of the corpus."""
+class TrainingAlignment:
+    """An aligner that was trained on the labels `given`, and its alignment of the corpus."""
 
     aligner: Aligner
     corpus: AlignedCorpus
     given: np.ndarray
 
-    @classmethod
-    def run(cls, task: Task, y: np.ndarray, *, is_final: bool, before: Self | None) -> Self | None:
-        """Train and align. The dev recordings of the earlier result `before` calibrate it."""
-        dataset, origin, text = task.dataset, speech_origin(task.dataset), text_of(task.dataset)
-        if origin is None or text is None:
-            return None
-        with stage("align"):
-            hidden = _recordings_of(dataset, (dataset.labels >= 0) & (y < 0))
-            exported = set(origin.wanted)
-            text = text.limit_timing(hidden - exported if is_final else hidden, exported)
-            corpus, n_threads = _with_labels_in(y, origin, text), task.runtime.n_threads
-            needs_letters = not (text.lexicon.is_phonetic or text.lexicon.dictionary)
-            lexicon = training.fit_g2p(text.lexicon, corpus) if needs_letters else text.lexicon
-            if lexicon is None:
-                if is_final:
-                    logger.warning(
-                        "The transcripts are not used, as no labelled recording shows how their "
-                        "letters sound. Transcribe a few of those, or give %s.",
-                        setting("dataset.dictionary"),
-                    )
-                return None
-            aligner, mismatches = training.train_aligner(corpus, lexicon, task.seed, n_threads)
-            if before is not None:
-                dev = before.corpus.recordings.keys() & _recordings_of(
-                    dataset, dataset.split == DEV
-                )
-                pairs = [(text.recordings[i], before.corpus.recordings[i]) for i in sorted(dev)]
-                aligner = replace(
-                    aligner, confidence_weights=training.fit_confidence_weights(aligner, pairs)
-                )
-            aligned = text.align(
-                aligner,
-                hidden | exported if is_final else hidden,
-                roughly=exported,
-                mismatches=mismatches,
-                min_duration=origin.min_duration,
-                n_threads=n_threads,
-            )
-        comm = task.runtime.comm  # Ranks on different processors may round differently.
-        return cls(aligner, comm.bcast(aligned) if comm is not None else aligned, y)
-
-    def as_labels(self, dataset: Dataset) -> tuple[Dataset, np.ndarray]:
+    def add_labels(self, dataset: Dataset) -> tuple[Dataset, np.ndarray]:
         """Return the data set and the labels with the aligned frames added to them.
 
         Held-out recordings get none, so that the method is scored as on those without a text.
         Doubted transcripts never give labels. Unchecked ones do only if no labels were given.
         """
-        phones, codes, _ = aligned_frames(self.corpus, dataset)
-        held_out = _recordings_of(
+        phones, codes, _ = label_aligned_frames(self.corpus, dataset)
+        held_out = _find_recordings(
             dataset, np.isin(dataset.split, (DEV, TEST, SPARE)) & (self.given < 0)
         )
         usable = (
@@ -122,28 +76,76 @@ class Aligning:
         # The phone that stands for an unseen letter is not a class, so its frames get no label.
         code_of = {name: code for code, name in enumerate(dataset.classes.tolist())}
         codes = np.array([*(code_of.get(phone, -1) for phone in phones), -1], np.int32)[codes]
-        is_added = (codes >= 0) & (self.given < 0) & ~rows_of(dataset, held_out | doubted)
+        is_added = (codes >= 0) & (self.given < 0) & ~mask_recordings(dataset, held_out | doubted)
         labels = np.where(is_added, codes, dataset.labels)
         split = np.where(is_added, np.int8(POOL), dataset.split)
         return replace(dataset, labels=labels, split=split), np.where(is_added, codes, self.given)
 
 
-def _recordings_of(dataset: Dataset, rows: np.ndarray) -> set[int]:
+def train_and_align(
+    task: Task, y: np.ndarray, *, is_final: bool, previous: TrainingAlignment | None
+) -> TrainingAlignment | None:
+    """Train an aligner on the labels `y` and the transcripts, and align the corpus.
+
+    The fit that is scored needs exact alignments only of the held-out recordings. The final fit
+    also needs them of the recordings that are exported, and calibrates its confidences on the dev
+    recordings of the `previous` alignment. Returns None if there are no usable transcripts.
+    """
+    dataset, origin, n_threads = task.dataset, speech_origin(task.dataset), task.runtime.n_threads
+    if origin.text is None:
+        return None
+    with stage("align"):
+        held_out = _find_recordings(dataset, (dataset.labels >= 0) & (y < 0))
+        exported = set(origin.wanted)
+        text = origin.text.limit_timing(held_out - exported if is_final else held_out, exported)
+        corpus = _keep_given_segments(y, origin, text)
+        needs_g2p = not (text.lexicon.is_phonetic or text.lexicon.dictionary)
+        lexicon = training.fit_g2p(text.lexicon, corpus) if needs_g2p else text.lexicon
+        if lexicon is None:
+            if is_final:
+                logger.warning(
+                    "The transcripts are not used, as no labelled recording shows how their "
+                    "letters sound. Transcribe a few of those, or give %s.",
+                    setting("dataset.dictionary"),
+                )
+            return None
+        aligner, mismatches = training.train_aligner(corpus, lexicon, task.seed, n_threads)
+        if previous is not None:
+            earlier = previous.corpus.recordings
+            dev = earlier.keys() & _find_recordings(dataset, dataset.split == DEV)
+            pairs = [(text.recordings[index], earlier[index]) for index in sorted(dev)]
+            weights = training.fit_confidence_weights(aligner, pairs)
+            aligner = replace(aligner, confidence_weights=weights)
+        aligned = text.align(
+            aligner,
+            held_out | exported if is_final else held_out,
+            roughly=exported,
+            mismatches=mismatches,
+            min_duration=origin.min_duration,
+            n_threads=n_threads,
+        )
+    comm = task.runtime.comm  # Ranks on different processors may round differently.
+    return TrainingAlignment(aligner, comm.bcast(aligned) if comm is not None else aligned, y)
+
+
+def _find_recordings(dataset: Dataset, rows: np.ndarray) -> set[int]:
+    """Return the indices of the recordings that hold any row of this mask."""
     assert dataset.groups is not None
     return set(np.unique(dataset.groups[rows]).tolist())
 
 
-def rows_of(dataset: Dataset, recordings: Iterable[int]) -> np.ndarray:
+def mask_recordings(dataset: Dataset, recordings: Iterable[int]) -> np.ndarray:
+    """Return a mask of the rows that belong to these recordings."""
     assert dataset.groups is not None
     return np.isin(dataset.groups, list(recordings))
 
 
-def aligned_by_model(
+def align_new_recordings(
     aligner: Aligner | None, dataset: Dataset, runtime: Runtime
 ) -> AlignedCorpus | None:
     """Align new recordings. A dictionary that comes with them adds to the model's."""
-    origin, text = speech_origin(dataset), text_of(dataset)
-    if origin is None or text is None:
+    origin = speech_origin(dataset)
+    if (text := origin.text) is None:
         return None
     if aligner is None:
         logger.warning("The model was fitted without transcripts, so it doesn't use these.")
@@ -161,11 +163,11 @@ def aligned_by_model(
         )
 
 
-class WithAlignedPhones(PosteriorView):
-    """A method's answer, in which the aligned frames have their aligned phones."""
+class AlignedPosterior(PosteriorView):
+    """A method's posterior, in which the phones of aligned transcripts replace its own."""
 
     def __init__(self, source: Posterior, aligned: AlignedCorpus, dataset: Dataset) -> None:
-        phones, codes, self._confidence = aligned_frames(aligned, dataset)
+        phones, codes, self._confidence = label_aligned_frames(aligned, dataset)
         classes = np.append(source.classes, np.setdiff1d(phones, source.classes))
         index = {name: code for code, name in enumerate(classes.tolist())}
         self._codes = np.array([*map(index.get, phones.tolist()), -1], np.int32)[codes]
@@ -173,7 +175,7 @@ class WithAlignedPhones(PosteriorView):
         self.reached = source.reached | (codes >= 0)
 
     def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
-        """An aligned phone gets its confidence. The others share the rest as the method would."""
+        """Give an aligned phone its confidence, and divide the rest as the method would."""
         numbers = row_numbers(rows, len(self))
         table = self._source.probabilities(numbers)
         table = np.pad(table, ((0, 0), (0, len(self.classes) - table.shape[1])))

@@ -16,66 +16,71 @@ from measureprop.model_selection.learner import Fitted, Learner
 from measureprop.runtime.progress import stage
 from measureprop.speech.corpus.output import SpeechOrigin
 
-DECODER_FOLDS = 4  # Without dev rows, the decoder is fitted on one fold in so many.
-MIN_PRIOR = 0.1  # No class's prior is under this share of the mean prior.
+# Without dev rows, the labels are divided into this many folds, and one of them tunes the decoder.
+DECODER_FOLDS = 4
+MIN_RELATIVE_PRIOR = 0.1  # The final decoder's class priors are at least this share of their mean.
 
 
-def speech_origin(dataset: Dataset) -> SpeechOrigin | None:
-    return dataset.origin if isinstance(dataset.origin, SpeechOrigin) else None
+def speech_origin(dataset: Dataset) -> SpeechOrigin:
+    """Return the recordings behind a speech data set."""
+    assert isinstance(dataset.origin, SpeechOrigin)
+    return dataset.origin
 
 
-def _in_classes_of(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> np.ndarray:
+def _recode_labels(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> np.ndarray:
     """Translate class codes from the data set's to the posterior's, or to -1."""
     codes = pd.Index(posterior.classes).get_indexer(dataset.classes)
     return np.append(codes, -1).astype(np.int32)[y]
 
 
-def _phonotactics(dataset: Dataset, y: np.ndarray, posterior: Posterior) -> Phonotactics:
+def _count_phonotactics(dataset: Dataset, y: np.ndarray, posterior: Posterior) -> Phonotactics:
     assert dataset.follows is not None
-    labels = _in_classes_of(posterior, dataset, y)
+    labels = _recode_labels(posterior, dataset, y)
     return Phonotactics.count(labels, dataset.follows, len(posterior.classes))
 
 
-def decoder_fitted_on(
+def fit_decoder_on_rows(
     rows: np.ndarray, dataset: Dataset, posterior: Posterior, y: np.ndarray
 ) -> Decoder:
     """Choose the decoder's settings on `rows`, whose labels the fit of `posterior` did not see."""
     origin = speech_origin(dataset)
-    assert origin is not None and dataset.follows is not None
+    assert dataset.follows is not None
     with stage("decode"):
-        counted = _phonotactics(dataset, without_labels(y, rows), posterior)
-        held_out = _in_classes_of(posterior, dataset, given_labels(dataset, rows))
+        counted = _count_phonotactics(dataset, without_labels(y, rows), posterior)
+        held_out = _recode_labels(posterior, dataset, given_labels(dataset, rows))
         decoder = fit_decoder(posterior, counted, held_out, dataset.follows, origin.min_frames)
-        return replace(decoder, phonotactics=_phonotactics(dataset, y, posterior))
+        return replace(decoder, phonotactics=_count_phonotactics(dataset, y, posterior))
 
 
-def decoder_out_of_fold(learner: Learner, y: np.ndarray) -> Decoder | None:
-    """Fit the decoder by one further fit of the method. Returns None if no label can be spared."""
+def fit_decoder_out_of_fold(learner: Learner, y: np.ndarray) -> Decoder | None:
+    """Fit the decoder on one held-out fold. Returns None if no label can be held out."""
     task = learner.task
     folds = folds_of(task.dataset, y, task.seed, DECODER_FOLDS)
 
     def read(fitted: Fitted, fold: np.ndarray) -> Decoder | None:
         if task.runtime.rank:
             return None
-        return decoder_fitted_on(fold, task.dataset, fitted.posterior, y)
+        return fit_decoder_on_rows(fold, task.dataset, fitted.posterior, y)
 
     with stage("calibration fit"):
         decoders = fit_without_each_fold([learner], y, folds[1:2] or folds, read)[0]
     return decoders[0] if decoders else None
 
 
-def recounted(decoder: Decoder, dataset: Dataset, y: np.ndarray, posterior: Posterior) -> Decoder:
-    """Keep the decoder's settings, but count its phones on the labels of the final fit.
+def recount_phonotactics(
+    decoder: Decoder, dataset: Dataset, y: np.ndarray, posterior: Posterior
+) -> Decoder:
+    """Keep the decoder's weights, but estimate its priors, durations and bigram anew from `y`.
 
     The decoder divides by each class's prior, so a class of a few frames can take over whole
     recordings. No held-out labels are left to reveal that, so the priors get a floor.
     """
-    counted = _phonotactics(dataset, y, posterior)
-    prior = np.maximum(counted.prior, MIN_PRIOR / len(counted.prior))
+    counted = _count_phonotactics(dataset, y, posterior)
+    prior = np.maximum(counted.prior, MIN_RELATIVE_PRIOR / len(counted.prior))
     return replace(decoder, phonotactics=replace(counted, prior=prior))
 
 
-def decoded(
+def decode(
     posterior: Posterior, decoder: Decoder | None, origin: SpeechOrigin, sequences: Iterable[slice]
 ) -> Posterior:
     """Decode these runs of frames. Without a decoder, only the minimum duration is imposed."""

@@ -11,7 +11,11 @@ from measureprop.core.calibration import calibration_error
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior
 from measureprop.features.framing import STEP_SECONDS
-from measureprop.metrics.confusion import MIN_UNITS_FOR_CALIBRATION_ERROR, guesses, scored_classes
+from measureprop.metrics.confusion import (
+    MIN_UNITS_FOR_CALIBRATION_ERROR,
+    predicted_codes,
+    scored_classes,
+)
 from measureprop.metrics.intervals import Ratio
 from measureprop.speech.formats.phones import PAUSE_NAME
 
@@ -65,22 +69,16 @@ def _count_boundaries(truth: np.ndarray, guess: np.ndarray) -> tuple[int, int]:
 
 
 def score_phones(
-    decoded: Posterior,
-    dataset: Dataset,
-    labels: np.ndarray,
-    follows: np.ndarray,
-    recordings: np.ndarray,
-    pause: str,
+    decoded: Posterior, dataset: Dataset, labels: np.ndarray, pause: str
 ) -> PhoneScores:
-    """Score the rows whose class code in `labels` is not -1.
-
-    `recordings` numbers each row's recording, and `pause` is the corpus's class of pauses.
-    """
+    """Score the rows whose class code in `labels` is not -1. `pause` is the class of pauses."""
+    follows, recordings = dataset.follows, dataset.groups
+    assert follows is not None and recordings is not None
     phones, folded = scored_classes(dataset)
     is_pause = np.array([name == pause or bool(PAUSE_NAME.fullmatch(name)) for name in phones])
     rows = np.flatnonzero(labels >= 0)
     truth = folded[labels[rows]]
-    unfolded = guesses(decoded, dataset, rows)
+    unfolded = predicted_codes(decoded, dataset, rows)
     guess = folded[unfolded]
     is_right = truth == guess
     runs = sequences.find_runs(follows, labels >= 0)
@@ -106,7 +104,7 @@ def score_phones(
     error = None
     if decoded.has_probabilities and by_phone["segments"].sum() >= MIN_UNITS_FOR_CALIBRATION_ERROR:
         confidence = _segment_confidence(decoded, rows, follows)
-        # A confidence speaks of its own label, and not of the class that it is scored as.
+        # A confidence refers to the predicted class itself, and not to the class it is folded into.
         error = calibration_error(confidence, unfolded == labels[rows])
 
     frames = {"frames": truth, "guessed": guess, "right": truth[is_right]}
@@ -114,7 +112,7 @@ def score_phones(
     return PhoneScores(ratios, error, pd.DataFrame(by_phone, index=phones))
 
 
-def phone_table(counts: pd.DataFrame) -> dict[str, np.ndarray]:
+def make_phone_table(counts: pd.DataFrame) -> dict[str, np.ndarray]:
     """Return the columns of phones.csv, from the `counts` of `PhoneScores`."""
     columns = {
         "phone": counts.index,

@@ -5,12 +5,14 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from measureprop.core.origin import Origin
-from measureprop.core.posterior import Posterior
+from measureprop.core.posterior import BLOCK_ROWS, Posterior
+from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import drafted, set_aside, write_text
 
@@ -73,6 +75,8 @@ def prediction_columns(posterior: Posterior, probabilities: bool = False) -> dic
 class TableOrigin(Origin):
     """The columns that identify a table's rows, and the labels that came with them."""
 
+    graph_defaults = {"covariance": "diagonal"}  # Columns come in different units.
+
     ids: dict[str, np.ndarray]
     given: np.ndarray  # the name of each row's class, or ""
     frame_index: pd.Index | None = None
@@ -111,3 +115,39 @@ class TableOrigin(Origin):
         # Without names, as pandas refuses to merge on a name that is both a level and a column.
         index = self.frame_index[frame.index]
         return frame.set_axis(index.set_names([None] * index.nlevels))
+
+
+def _mapped_probabilities(posterior: Posterior, path: Path) -> np.ndarray:
+    """Collect the probabilities in a mapped file, as rows x classes may exceed memory."""
+    check_has_probabilities(posterior)
+    table = np.memmap(path, np.float32, "w+", shape=(len(posterior), len(posterior.classes)))
+    for rows in row_blocks(len(posterior), BLOCK_ROWS):
+        table[rows] = posterior.probabilities(rows)
+    return table
+
+
+@dataclass(kw_only=True)
+class ArrayOrigin(Origin):
+    """Rows that are known by their numbers, and that may be too many for a CSV file."""
+
+    probabilities: bool = False  # whether the output holds each class's probability
+
+    def predictions_frame(self, posterior: Posterior) -> pd.DataFrame:
+        return pd.DataFrame(prediction_columns(posterior, self.probabilities))
+
+    def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
+        """Write predictions.npz. An existing file is renamed first, as it could be the input."""
+        path = folder / "predictions.npz"
+        arrays: dict[str, Any] = {
+            "prediction": posterior.labels,
+            "confidence": posterior.confidence().astype(np.float32),
+            "reached": posterior.reached,
+        }
+        with drafted(path) as draft:
+            if self.probabilities:
+                arrays["classes"] = posterior.classes
+                arrays["probabilities"] = _mapped_probabilities(posterior, draft.with_suffix(""))
+            np.savez(draft, **arrays)
+            arrays.clear()  # Windows can't delete a file while it is mapped.
+            set_aside(path)
+        return path

@@ -149,7 +149,7 @@ class Table(Source):
     group_column: str | int | None = None
     probabilities: bool = False
 
-    graph_defaults = {"covariance": "diagonal"}  # Columns come in different units.
+    graph_defaults = TableOrigin.graph_defaults
 
     def __post_init__(self) -> None:
         check_choice("decimal", self.decimal, DECIMAL_MARKS)

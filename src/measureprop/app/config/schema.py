@@ -20,8 +20,6 @@ from measureprop.features.choice import Features
 from measureprop.features.loading import Source
 from measureprop.graph.settings import GraphSettings
 from measureprop.labelling.labeller import Labeller
-from measureprop.labelling.model import Model
-from measureprop.labelling.options import FitOptions
 from measureprop.model_selection.best_of import BestOf
 from measureprop.model_selection.tuning import Grid
 from measureprop.runtime.cluster import ALONE, Cluster
@@ -29,6 +27,8 @@ from measureprop.runtime.settings import Runtime
 from measureprop.runtime.storage import digest
 from measureprop.runtime.threads import granted_threads, thread_count
 from measureprop.utils.checks import InputError, naming_configuration_keys
+from measureprop.workflow.model import Model
+from measureprop.workflow.options import FitOptions
 
 WITHOUT_EFFECT_ON_RESULTS: tuple[str, ...] = ("threads", "results_dir", "cache_dir", "force")
 WITHOUT_EFFECT_ON_RESULTS += ("checkpoint_seconds", "device", "repeat")

@@ -14,9 +14,10 @@ from measureprop.features.choice import PLAIN_FEATURES, Features
 from measureprop.features.function import FunctionFeatures
 from measureprop.features.loading import Source
 from measureprop.features.recipes import FrameFeatures
-from measureprop.labelling.model import Model
 from measureprop.runtime.storage import digest
+from measureprop.storage.model_folder import load_model
 from measureprop.utils.checks import InputError
+from measureprop.workflow.model import Model
 
 # These settings apply to extracted frames, so changing them needs no new extraction.
 AFTER_EXTRACTION = ("deltas", "normalize", "n_components", "context")
@@ -114,4 +115,4 @@ def read_model(path: str, named_features: Node) -> Model:
             )
         return build_features(stored)
 
-    return Model.read(path, build)
+    return load_model(path, build)

@@ -13,18 +13,19 @@ from measureprop.app.report import plots
 from measureprop.app.report.overview import draw_overview
 from measureprop.core.dataset import Dataset
 from measureprop.core.rows import EVERY_ROW
-from measureprop.labelling.predictions import Predictions
-from measureprop.labelling.report import Report
-from measureprop.labelling.training import Trained
-from measureprop.metrics.confusion import guesses
+from measureprop.labelling.labeller import Labeller
+from measureprop.metrics.confusion import predicted_codes
 from measureprop.model_selection.learner import Fitted
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
-from measureprop.speech.corpus.output import LabelledRecording, SpeechOrigin
+from measureprop.speech.corpus.output import LabelledRecording
 from measureprop.speech.decoding import speech_origin
 from measureprop.speech.formats.segments import merge_frames
+from measureprop.speech.predictions import SpeechPredictions
 from measureprop.tables.output import TableOrigin, write_table
 from measureprop.utils.text import printable
+from measureprop.workflow.predictions import Predictions
+from measureprop.workflow.report import Report
 
 MAX_DRAWN_ROWS = 100_000
 
@@ -55,7 +56,6 @@ class RunFolder:
 
     def _draw_utterance(self, index: int, labelled: LabelledRecording, *, truth: bool) -> Figure:
         dataset, origin = self.dataset, speech_origin(self.dataset)
-        assert origin is not None
         samples, rate = origin.store.recordings[index].read_audio()
         centres, tiers = origin.store.centres(index), {"model": labelled.segments}
         if truth:
@@ -84,7 +84,8 @@ class RunFolder:
             )
         if report.phones:
             self.save_table("phones", report.phones)
-        if (example := report.example) and (origin := speech_origin(self.dataset)):
+        if example := report.example:
+            origin = speech_origin(self.dataset)
             name = printable(origin.store.recordings[example[0]].name)
             title = f"Model-labelled and true phones of {name}"
             self.save_picture(
@@ -100,22 +101,28 @@ class RunFolder:
             return
 
         def classify(plane: np.ndarray) -> np.ndarray:
-            return guesses(fitted.posterior_of(plane, Runtime(threads=threads)), dataset, EVERY_ROW)
+            return predicted_codes(
+                fitted.posterior_of(plane, Runtime(threads=threads)), dataset, EVERY_ROW
+            )
 
         self.save_picture(
             "contours", "Decision regions", lambda: plots.draw_regions(points, y, classify)
         )
 
-    def draw_overview(self, trained: Trained, suspects: pd.DataFrame | None) -> None:
+    def draw_overview(self, labeller: Labeller, suspects: pd.DataFrame | None) -> None:
         """Draw a table's rows. Unless `suspects` were listed, calibration has found some."""
         if isinstance(self.dataset.origin, TableOrigin):
-            rows = trained.calibrations.contradicted if suspects is None else list(suspects.index)
-            self.save_picture("rows", "Model-labelled rows", lambda: draw_overview(trained, rows))
+            rows = (
+                labeller.output_.calibrations.contradicted
+                if suspects is None
+                else list(suspects.index)
+            )
+            self.save_picture("rows", "Model-labelled rows", lambda: draw_overview(labeller, rows))
 
     def write_predictions(
         self, predictions: Predictions, suggestions: pd.DataFrame | None = None
     ) -> None:
-        origin = predictions.origin if isinstance(predictions.origin, SpeechOrigin) else None
+        origin = predictions.origin if isinstance(predictions, SpeechPredictions) else None
         folder = self.path / "predictions" if origin else self.path
         if written := predictions.write(folder, suggestions=suggestions):
             self.outputs["predictions"] = str(written)

@@ -11,8 +11,8 @@ from measureprop.app.report.plots import escape_math
 from measureprop.core.rows import dense
 from measureprop.estimators.smoothed import smoothed
 from measureprop.graph.space import Space
-from measureprop.labelling.training import Trained
-from measureprop.metrics.confusion import guesses
+from measureprop.labelling.labeller import Labeller
+from measureprop.metrics.confusion import predicted_codes
 from measureprop.utils.text import printable
 
 MAX_ROWS, MAX_LABELS, MAX_SUSPECTS = 1200, 250, 30
@@ -27,12 +27,12 @@ def _shown_rows(y: np.ndarray, suspects: np.ndarray) -> np.ndarray:
     return np.unique(np.concatenate([suspects, labelled, unlabelled]))
 
 
-def _coordinates(trained: Trained, rows: np.ndarray) -> np.ndarray:
+def _coordinates(labeller: Labeller, rows: np.ndarray) -> np.ndarray:
     """Place the rows so that those which the graph would join are near one another."""
-    task, graph = trained.learner.task, trained.learner.graph(trained.y)
+    task, graph = labeller.task_, labeller.choice_.learner.graph(labeller.y_)
     dataset = task.dataset
     if dataset.weights is not None:
-        noise = np.random.default_rng(0).standard_normal((len(trained.y), N_PROBES), np.float32)
+        noise = np.random.default_rng(0).standard_normal((len(labeller.y_), N_PROBES), np.float32)
         points = smoothed(dataset.weights, noise, N_STEPS, 0)[rows]
     elif dataset.rows.shape[1] <= 2:
         return np.pad(dense(dataset.rows[rows]), ((0, 0), (0, 2 - dataset.rows.shape[1])))
@@ -40,7 +40,7 @@ def _coordinates(trained: Trained, rows: np.ndarray) -> np.ndarray:
         points = graph.geometry.space.embed(dataset.rows[rows])
     else:
         space = Space.fit(
-            dataset.rows[rows], "euclidean", "diagonal", task.column_scales(trained.y)
+            dataset.rows[rows], "euclidean", "diagonal", task.column_scales(labeller.y_)
         )
         points = space.embed(dataset.rows[rows])
     from sklearn.manifold import TSNE  # slow to import
@@ -52,12 +52,12 @@ def _coordinates(trained: Trained, rows: np.ndarray) -> np.ndarray:
     return layout.fit_transform(points)
 
 
-def draw_overview(trained: Trained, suspects: Sequence[int]) -> Figure:
+def draw_overview(labeller: Labeller, suspects: Sequence[int]) -> Figure:
     """Draw a sample of the rows by t-SNE. `suspects` are the rows of doubtful labels."""
-    dataset, marked = trained.learner.task.dataset, np.array(suspects[:MAX_SUSPECTS], int)
-    rows = _shown_rows(trained.y, marked)
-    points, given = _coordinates(trained, rows), trained.y[rows]
-    predicted = guesses(trained.posterior, dataset, rows)
+    dataset, marked = labeller.task_.dataset, np.array(suspects[:MAX_SUSPECTS], int)
+    rows = _shown_rows(labeller.y_, marked)
+    points, given = _coordinates(labeller, rows), labeller.y_[rows]
+    predicted = predicted_codes(labeller.posterior_, dataset, rows)
     by_size = np.argsort(-np.bincount(predicted, minlength=len(dataset.classes)), kind="stable")
     palette = np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))  # the strong colours first
     colours = palette[np.argsort(by_size) % len(palette)]
@@ -67,7 +67,7 @@ def draw_overview(trained: Trained, suspects: Sequence[int]) -> Figure:
     axes.scatter(*points[~is_given].T, s=14, c=colours[predicted[~is_given]], alpha=0.7, lw=0)
     axes.scatter(*points[is_given].T, s=45, c=colours[given[is_given]], edgecolors="black", lw=0.8)
     axes.scatter(*points[np.isin(rows, marked)].T, s=200, facecolors="none", edgecolors="red", lw=2)
-    shown = f"{len(rows):,} of {len(trained.y):,} rows. Similar rows lie near one another."
+    shown = f"{len(rows):,} of {len(labeller.y_):,} rows. Similar rows lie near one another."
     axes.set(xticks=[], yticks=[], xlabel=shown)
 
     def key(label: object, size: int, face: object, edge: str) -> Line2D:

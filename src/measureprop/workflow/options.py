@@ -18,7 +18,7 @@ class FitOptions:
     fraction : float
         The share of the labels that the scored fit is given, apart from those that are held out.
     labels_per_class : int, optional
-        Give it so many labels of each class instead.
+        The number of labels to draw for each class, in place of `fraction`.
     draw : {"rows", "utterances"}
         What `fraction` is a share of.
     supervised_baseline : bool
@@ -51,18 +51,23 @@ class FitOptions:
             draw = setting("draw", "utterances")
             raise InputError(f"{draw} goes with fraction, not with labels_per_class.")
 
-    def refits(self, dataset: Dataset) -> bool:
+    def labels_the_rest(self, dataset: Dataset) -> bool:
+        """Return whether the run ends with predictions from all labels, and not only a score."""
         return self.refit and dataset.origin.exports
 
-    def most_labels(self, dataset: Dataset) -> int:
+    def needs_refit(self, dataset: Dataset, y: np.ndarray) -> bool:
+        """Return whether a fit on `y` must be followed by a final fit on more labels."""
+        return self.labels_the_rest(dataset) and self.max_labels(dataset) > int(np.sum(y >= 0))
+
+    def max_labels(self, dataset: Dataset) -> int:
         """Return the largest number of labels that any fit will be given."""
-        if self.refits(dataset):
+        if self.labels_the_rest(dataset):
             return int(np.sum(dataset.split != UNLABELED))
         if self.labels_per_class:
             return self.labels_per_class * len(dataset.classes)
         return int(self.fraction * np.sum(dataset.split == POOL))
 
-    def drawn_labels(self, dataset: Dataset, seed: int) -> np.ndarray:
+    def draw_labels(self, dataset: Dataset, seed: int) -> np.ndarray:
         """Draw the labels of the scored fit. Returns each row's class code, or -1."""
         rows = draw_labelled(
             dataset,

@@ -1,10 +1,11 @@
-"""What a fit found out about itself: its scores on held-out labels, and what it chose."""
+"""The report of a fit: its scores on held-out labels, and the method or settings it chose."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
@@ -12,21 +13,19 @@ from measureprop.core.calibration import calibration_error
 from measureprop.core.dataset import Dataset
 from measureprop.core.holdout import Holdout
 from measureprop.core.posterior import Posterior, PosteriorView
-from measureprop.core.sequences import find_runs_overlapping
-from measureprop.hmm.decoder import Decoder
 from measureprop.metrics.baseline import Baseline, supervised_baseline
 from measureprop.metrics.confusion import (
     MIN_UNITS_FOR_CALIBRATION_ERROR,
     Confusion,
-    Tested,
+    ScoredRows,
     confusion,
-    guesses,
-    in_classes_of_model,
+    merge_classes,
+    predicted_codes,
     scored_classes,
     share_of_unseen_classes,
 )
 from measureprop.metrics.intervals import Ratio
-from measureprop.metrics.notes import on_baseline, on_classes, on_unseen_classes
+from measureprop.metrics.notes import note_baseline, note_missed_classes, note_unseen_classes
 from measureprop.model_selection.folds import N_FOLDS
 from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.task import Task
@@ -34,11 +33,6 @@ from measureprop.propagation.driver import Progress
 from measureprop.propagation.measure import MeasureSolution
 from measureprop.propagation.solution import Solution
 from measureprop.runtime.progress import stage
-from measureprop.speech.aligning import WithAlignedPhones, aligned_frames, rows_of
-from measureprop.speech.alignment.corpus import AlignedCorpus
-from measureprop.speech.corpus.output import LabelledRecording
-from measureprop.speech.decoding import decoded, speech_origin
-from measureprop.speech.phone_scores import phone_table, score_phones
 from measureprop.utils.checks import InputError
 
 MAX_SCORED_PROBABILITIES = 1 << 21  # rows x classes; more test rows are sampled
@@ -77,10 +71,10 @@ class Report:
     confusion: Confusion | None = field(default=None, repr=False)
     phones: dict[str, np.ndarray] | None = field(default=None, repr=False)
     curve: list[Progress] = field(default_factory=list, repr=False)
-    example: tuple[int, LabelledRecording] | None = field(default=None, repr=False)  # for a picture
+    example: tuple[int, Any] | None = field(default=None, repr=False)  # a test recording to draw
     # The counts behind the scores. Scoring a further fold adds to them.
     _ratios: dict[str, Ratio] = field(default_factory=dict, repr=False)
-    _phone_counts: pd.DataFrame | int = field(default=0, repr=False)
+    phone_counts: pd.DataFrame | int = field(default=0, repr=False)
     _baseline: Baseline | None = field(default=None, repr=False)
 
     def scores(self) -> dict[str, float]:
@@ -88,7 +82,7 @@ class Report:
         endings = ("accuracy", "f1", "error", "error_rate", "auc")
         return {name: value for name, value in self.metrics.items() if name.endswith(endings)}
 
-    def _add_ratio(
+    def add_ratio(
         self, name: str, ratio: Ratio, share_of_misses: float = 0, variance_factor: float = 1
     ) -> int:
         """Pool a score with those of earlier folds, and return its number of independent units.
@@ -116,20 +110,20 @@ class Report:
         n_unlabelled = np.count_nonzero(dataset.labels < 0)
         return factor + (min(n_tested / n_unlabelled, 1) if n_unlabelled else 0)
 
-    def score_rows(self, dataset: Dataset, tested: Tested) -> None:
+    def score_rows(self, dataset: Dataset, tested: ScoredRows) -> None:
         counted = confusion(dataset, tested.truth, tested.guess).joined(self.confusion)
         self.confusion, unseen = counted, share_of_unseen_classes(dataset)
         scored_as = scored_classes(dataset)[1].astype(np.int32)
         accuracy = Ratio.of_rows(scored_as[tested.truth] == scored_as[tested.guess], tested.groups)
         factor = self._variance_factor(dataset, counted.n_rows)
-        n_groups = self._add_ratio("test_accuracy", accuracy, unseen, factor)
+        n_groups = self.add_ratio("test_accuracy", accuracy, unseen, factor)
         self.findings.update(test_rows=counted.n_rows, test_groups=n_groups)
         self.findings["recall_by_class"] = counted.recall_by_class
         for name in ("balanced_accuracy", "macro_f1"):
             self.metrics[name] = getattr(counted, name)
         self.metrics["majority_accuracy"] = counted.majority_accuracy * (1 - unseen)
         if unseen:
-            self.notes += on_unseen_classes(unseen)
+            self.notes += note_unseen_classes(unseen)
 
     def score_baseline(
         self, task: Task, y: np.ndarray, folds: list[np.ndarray] | None = None
@@ -146,15 +140,15 @@ class Report:
     def note_weaknesses(self, uses_unlabelled_rows: bool) -> None:
         """Note the classes that the method misses, and whether a supervised baseline is as good."""
         if self.confusion is not None:
-            self.notes += on_classes(self.confusion)
+            self.notes += note_missed_classes(self.confusion)
             if self._baseline and uses_unlabelled_rows:
                 accuracy = self.metrics["supervised_accuracy"]
-                self.notes += on_baseline(self.confusion, self._baseline, accuracy)
+                self.notes += note_baseline(self.confusion, self._baseline, accuracy)
 
     def score_confidence(self, posterior: Posterior, dataset: Dataset, rows: np.ndarray) -> None:
-        """Score the probabilities of rows. Those of speech are scored with its segments."""
+        """Score the probabilities of these rows, or of a sample if they are very many."""
         rows = rows[:: len(rows) * len(posterior.classes) // MAX_SCORED_PROBABILITIES + 1]
-        if len(rows) and posterior.has_probabilities and not dataset.is_speech:
+        if len(rows) and posterior.has_probabilities:
             self.score_probabilities(HeldOut.read(posterior, dataset, rows))
 
     def score_probabilities(self, held: HeldOut) -> None:
@@ -166,56 +160,6 @@ class Report:
             confidence = probabilities[np.arange(len(held.best)), held.best]
             error = calibration_error(confidence, held.best == held.truth)
             self.metrics["calibration_error"] = error
-
-    def score_segments(
-        self,
-        posterior: Posterior,
-        decoder: Decoder | None,
-        dataset: Dataset,
-        labels: np.ndarray,
-        aligned: AlignedCorpus | None = None,
-    ) -> None:
-        """Decode the test utterances as an export would. `labels` is -1 on all other frames."""
-        origin, outside = speech_origin(dataset), dataset.outside
-        tested = outside if outside and labels is outside.labels else dataset
-        is_outside, follows = tested is outside, tested.follows
-        if origin is None or follows is None or not (labels >= 0).any():
-            return
-        segments = decoded(posterior, decoder, origin, find_runs_overlapping(follows, labels >= 0))
-        recordings = tested.groups
-        assert recordings is not None
-        with stage("decode"):
-            scores = score_phones(segments, dataset, labels, follows, recordings, origin.pause)
-        for name, ratio in scores.ratios.items():
-            self._add_ratio(name, ratio)
-        if scores.calibration_error is not None:
-            self.metrics.setdefault("calibration_error", scores.calibration_error)
-        self._phone_counts = scores.counts + self._phone_counts
-        self.phones = phone_table(self._phone_counts)
-        if not is_outside and dataset.groups is not None and self.example is None:
-            index = int(dataset.groups[np.argmax(labels >= 0)])
-            self.example = (index, origin.labelled(index, segments, whole=True))
-        if aligned is not None:
-            with_text = np.where(rows_of(dataset, aligned.recordings), labels, -1)
-            if (with_text >= 0).any():  # They are scored once more, with their transcripts' help.
-                answers = WithAlignedPhones(segments, aligned, dataset)
-                scores = score_phones(
-                    answers, dataset, with_text, follows, recordings, origin.pause
-                )
-                self._add_aligned_scores(scores.ratios)
-
-    def _add_aligned_scores(self, ratios: dict[str, Ratio]) -> None:
-        for name, ratio in ratios.items():
-            n_recordings = self._add_ratio(f"aligned_{name.removeprefix('decoded_')}", ratio)
-            self.findings["aligned_test_groups"] = n_recordings
-
-    def count_transcripts(self, aligned: AlignedCorpus, wanted: list[int]) -> None:
-        """Count the transcripts by outcome. `wanted` lists the recordings that get labels."""
-        self.findings["transcripts"] = aligned.counts()
-        with_phones = {index for index, one in aligned.recordings.items() if one.phones}
-        n_aligned = len(with_phones & set(wanted))
-        self.findings["exported"] = {"aligned": n_aligned, "decoded": len(wanted) - n_aligned}
-        self.findings["only_aligned"] = 0 < n_aligned == len(wanted)
 
     def describe_solve(
         self, solution: Solution, history: list[tuple[Progress, float]], task: Task
@@ -236,18 +180,20 @@ class Report:
             self.curve = steps[restarts[-1] + 1 :] if len(restarts) else steps
 
 
-def scores_on_new_data(
-    posterior: Posterior, dataset: Dataset, decoder: Decoder | None, aligned: AlignedCorpus | None
-) -> dict[str, float]:
-    """Score a model on all the labels of a data set that it was not fitted on."""
+def score_new_data(
+    dataset: Dataset, posterior: Posterior, further_classes: ArrayLike = ()
+) -> tuple[Report, Dataset, Posterior]:
+    """Score a model's accuracy on all the labels of a data set that it was not fitted on.
+
+    For further scores, it also returns the data set and the posterior over a common list of class
+    names, which includes `further_classes`.
+    """
     rows = np.flatnonzero(dataset.labels >= 0)
     if not len(rows):
         raise InputError(f"{dataset.title} has no labels to score against.")
-    phones = aligned_frames(aligned, dataset)[0] if aligned else posterior.classes
-    dataset, report = in_classes_of_model(dataset, np.union1d(posterior.classes, phones)), Report()
-    dataset = replace(dataset, holdout=None)  # All its labels are scored, rare classes too.
     posterior = PosteriorView(posterior, posterior.classes.astype(str))
-    report.score_rows(dataset, Tested.of_rows(dataset, rows, guesses(posterior, dataset, rows)))
-    report.score_confidence(posterior, dataset, rows)
-    report.score_segments(posterior, decoder, dataset, dataset.labels, aligned)
-    return report.metrics
+    dataset = merge_classes(dataset, np.union1d(posterior.classes, np.array(further_classes, str)))
+    dataset = replace(dataset, holdout=None)  # All its labels are scored, rare classes too.
+    report, predicted = Report(), predicted_codes(posterior, dataset, rows)
+    report.score_rows(dataset, ScoredRows.for_rows(dataset, rows, predicted))
+    return report, dataset, posterior

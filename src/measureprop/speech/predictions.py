@@ -1,0 +1,118 @@
+"""The output stage for speech, and the predictions that it gives."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+
+from measureprop.core.dataset import Dataset
+from measureprop.core.posterior import Posterior
+from measureprop.hmm.decoder import Decoder
+from measureprop.runtime.progress import stage
+from measureprop.runtime.settings import Runtime
+from measureprop.speech.aligning import AlignedPosterior, align_new_recordings, label_aligned_frames
+from measureprop.speech.alignment.aligner import Aligner
+from measureprop.speech.alignment.corpus import AlignedCorpus
+from measureprop.speech.alignment.doubts import summarise_doubts
+from measureprop.speech.corpus.output import SpeechOrigin
+from measureprop.speech.decoding import decode, speech_origin
+from measureprop.speech.scoring import count_transcripts, score_segments
+from measureprop.tables.predictions import RowPredictions
+from measureprop.utils.checks import InputError
+from measureprop.workflow.model import OutputStage
+from measureprop.workflow.predictions import Predictions
+from measureprop.workflow.report import Report, score_new_data
+
+logger = logging.getLogger(__name__)
+
+
+class SpeechPredictions(Predictions):
+    """Decoded phones for a corpus. Where a transcript was aligned, its phones take precedence."""
+
+    def __init__(self, dataset: Dataset, posterior: Posterior, output: "SpeechOutput") -> None:
+        self._undecoded, self._output = posterior, output
+        self.origin = origin = speech_origin(dataset)
+        if origin.wanted:
+            posterior = decode(posterior, output.decoder, origin, origin.sequences())
+            if output.aligned is not None:
+                posterior = AlignedPosterior(posterior, output.aligned, dataset)
+                self.origin = replace(origin, aligned=output.aligned)
+        super().__init__(dataset, posterior)
+        self.notes += summarise_doubts(output.aligned.doubts if output.aligned else [])
+
+    @property
+    def undecoded(self) -> Posterior:
+        return self._undecoded
+
+    def _writer(self, probabilities: bool) -> SpeechOrigin:
+        if probabilities:
+            raise InputError(
+                "probabilities=True is for tables and arrays. For speech, write() saves each "
+                "frame's probabilities in the format that read_corpus(posteriors=...) names."
+            )
+        return self.origin
+
+    def to_frame(self, *, probabilities: bool = False) -> pd.DataFrame:
+        return self._writer(probabilities).predictions_frame(self.posterior)
+
+    def words(self) -> pd.DataFrame:
+        return self.origin.words_frame()
+
+    def doubts(self) -> pd.DataFrame:
+        return (self._output.aligned or AlignedCorpus({}, [])).doubts_frame()
+
+    def write(
+        self,
+        folder: str | Path,
+        *,
+        suggestions: pd.DataFrame | None = None,
+        probabilities: bool = False,
+    ) -> Path | None:
+        origin = self._writer(probabilities)
+        if not origin.wanted:
+            logger.warning("Every recording already has an alignment, so no labels are written.")
+            return None
+        if suggestions is not None:
+            origin = replace(origin, suggested=suggestions.index.to_numpy())
+        with stage("export"):
+            return origin.write_predictions(Path(folder).expanduser(), self.posterior)
+
+    def score(self) -> dict[str, float]:
+        aligned = self._output.aligned
+        phones = label_aligned_frames(aligned, self.dataset)[0] if aligned else ()
+        report, dataset, posterior = score_new_data(self.dataset, self.undecoded, phones)
+        score_segments(report, posterior, dataset, dataset.labels, self._output.decoder, aligned)
+        return report.metrics
+
+    def make_report(self) -> Report:
+        report = super().make_report()
+        if self._output.aligned:
+            report.findings |= count_transcripts(self._output.aligned, self.origin.wanted)
+        return report
+
+
+@dataclass(frozen=True)
+class SpeechOutput(OutputStage):
+    """Decodes frames into phones, and aligns transcripts."""
+
+    decoder: Decoder | None  # Without one, only the minimum duration is enforced.
+    aligner: Aligner | None = None
+    aligned: AlignedCorpus | None = None  # the alignment of the corpus at hand; never saved
+
+    def with_settings(self, *, calibrate: bool | None, decoder: str) -> Self:
+        return self if decoder == "sequence" else replace(self, decoder=None)
+
+    def predict_training_rows(self, dataset: Dataset, posterior: Posterior) -> Predictions:
+        if not dataset.origin.exports:  # A benchmark such as TIMIT has no recordings to label.
+            return RowPredictions(dataset, posterior)
+        return SpeechPredictions(dataset, posterior, self)
+
+    def predict_new_rows(
+        self, dataset: Dataset, classify: Callable[[], Posterior], runtime: Runtime
+    ) -> Predictions:
+        posterior = classify()
+        aligned = align_new_recordings(self.aligner, dataset, runtime)
+        return replace(self, aligned=aligned).predict_training_rows(dataset, posterior)

@@ -1,0 +1,191 @@
+"""The workflow for speech."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from measureprop.core.dataset import POOL, TEST, Dataset, given_labels
+from measureprop.core.posterior import Posterior
+from measureprop.features.loading import Context, Source
+from measureprop.hmm.decoder import Decoder
+from measureprop.model_selection.best_of import Choice
+from measureprop.model_selection.folds import dev_rows
+from measureprop.model_selection.learner import Fitted
+from measureprop.model_selection.task import Task
+from measureprop.runtime.progress import stage
+from measureprop.speech.aligning import TrainingAlignment, train_and_align
+from measureprop.speech.alignment.doubts import summarise_doubts
+from measureprop.speech.decoding import (
+    fit_decoder_on_rows,
+    fit_decoder_out_of_fold,
+    recount_phonotactics,
+    speech_origin,
+)
+from measureprop.speech.encoder import SpeechEncoder
+from measureprop.speech.predictions import SpeechOutput
+from measureprop.speech.scoring import count_transcripts, score_segments
+from measureprop.utils.checks import InputError
+from measureprop.workflow.base import Workflow
+from measureprop.workflow.report import Report
+
+EXPORT_BYTES_PER_FRAME = 200  # an upper bound on a frame's part of a TextGrid and of a CTM file
+
+
+@dataclass(kw_only=True)
+class SpeechWorkflow(Workflow[SpeechOutput]):
+    """Aligns any transcripts to gain labels, and decodes the frames into phones."""
+
+    default_method = "mp"
+    default_features = "mfcc"
+
+    _alignment: TrainingAlignment | None = None  # from the latest call of `add_labels`
+    _unaligned: Dataset | None = None  # the data set before that call
+
+    def encode(self, source: Source | Dataset, context: Context) -> Dataset:
+        with stage("data"):
+            return SpeechEncoder(self.features).fit_transform(source, context)
+
+    def export_bytes(self, dataset: Dataset) -> int:
+        writes_posteriors = speech_origin(dataset).posteriors != "none"
+        per_frame = EXPORT_BYTES_PER_FRAME + writes_posteriors * 4 * len(dataset.classes)
+        return per_frame * len(dataset.labels)
+
+    def max_labels(self, dataset: Dataset) -> int:
+        has_transcripts = speech_origin(dataset).text is not None
+        return len(dataset.labels) if has_transcripts else super().max_labels(dataset)
+
+    def draw_labels(self, task: Task) -> np.ndarray:
+        dataset = task.dataset
+        if speech_origin(dataset).text is None:
+            return super().draw_labels(task)
+        # The transcripts may be the only source of labels, and of some of the classes.
+        labelled_classes = np.unique(dataset.labels[dataset.labels >= 0])
+        y = (
+            self.options.draw_labels(dataset, task.seed)
+            if len(labelled_classes)
+            else dataset.labels
+        )
+        self._report_draw(dataset, y, labelled_classes)
+        return y
+
+    def add_labels(self, task: Task, y: np.ndarray) -> tuple[Task, np.ndarray]:
+        """Align the transcripts, and use the aligned frames as labels."""
+        return self._align(task, y, is_final=not self.options.needs_refit(task.dataset, y))
+
+    def _align(self, task: Task, y: np.ndarray, *, is_final: bool) -> tuple[Task, np.ndarray]:
+        self._unaligned = task.dataset
+        self._alignment = train_and_align(task, y, is_final=is_final, previous=self._alignment)
+        if self._alignment is None:
+            return task, y
+        dataset, y = self._alignment.add_labels(task.dataset)
+        aligned = self._alignment.corpus
+        if is_final:
+            self.report.findings |= count_transcripts(aligned, speech_origin(dataset).wanted)
+            self.report.notes += summarise_doubts(aligned.doubts)
+        if not (y >= 0).any():
+            reasons = " ".join(summarise_doubts(aligned.doubts))
+            raise InputError(f"There are no labels, and no transcript could be used. {reasons}")
+        return replace(task, dataset=dataset), y
+
+    def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Fitted, SpeechOutput]:
+        dataset, dev = task.dataset, dev_rows(task.dataset, y)
+        is_tested = dataset.outside is not None or (dataset.split == TEST).any()
+        decodes = self.decoder == "sequence" and (
+            is_tested or self.options.labels_the_rest(dataset)
+        )
+        choice.learner.graph(y)  # It is built first, so that its time counts as no other stage's.
+        decoder = fit_decoder_out_of_fold(choice.learner, y) if decodes and not len(dev) else None
+        fitted = self._fit_method(choice, y)
+        if decodes and len(dev) and not task.runtime.rank:
+            decoder = fit_decoder_on_rows(dev, dataset, fitted.posterior, y)
+        return fitted, self._make_output(decoder)
+
+    def _make_output(self, decoder: Decoder | None) -> SpeechOutput:
+        if self._alignment is None:
+            return SpeechOutput(decoder)
+        return SpeechOutput(decoder, self._alignment.aligner, self._alignment.corpus)
+
+    def score(
+        self, task: Task, choice: Choice, fitted: Fitted, output: SpeechOutput, y: np.ndarray
+    ) -> None:
+        super().score(task, choice, fitted, output, y)
+        assert self._unaligned is not None
+        if self._may_test_on_all_labels:
+            for split in speech_origin(task.dataset).further_splits:
+                self._score_further_split(
+                    replace(task, dataset=replace(self._unaligned, split=split))
+                )
+
+    def _score_further_split(self, task: Task) -> None:
+        """Fit anew on another fold of a small corpus, and pool its scores with the earlier ones."""
+        fold = replace(self, report=Report(), _alignment=None)
+        y = given_labels(task.dataset, np.flatnonzero(task.dataset.split == POOL))
+        task, y = fold._align(task, y, is_final=False)
+        fitted, output = fold.fit(task, fold.choose(task, y), y)
+        if not task.runtime.rank:
+            with stage("evaluate"):
+                self._score_test_rows(task, y, fitted.posterior, None, output)
+        self.report.findings["out_of_fold"] = True
+
+    def _score_test_rows(
+        self,
+        task: Task,
+        y: np.ndarray,
+        inside: Posterior,
+        outside: Posterior | None,
+        output: SpeechOutput,
+    ) -> None:
+        super()._score_test_rows(task, y, inside, outside, output)
+        dataset, report = task.dataset, self.report
+        if dataset.outside is not None and outside is not None:
+            tested = replace(dataset.outside, origin=dataset.origin)
+            score_segments(report, outside, tested, tested.labels, output.decoder)
+            return
+        labels = np.where(dataset.split == TEST, dataset.labels, -1)
+        decoded = score_segments(report, inside, dataset, labels, output.decoder, output.aligned)
+        if decoded is not None and dataset.groups is not None and report.example is None:
+            index = int(dataset.groups[np.argmax(labels >= 0)])
+            report.example = (index, speech_origin(dataset).labelled(index, decoded, whole=True))
+
+    def update_output(
+        self, output: SpeechOutput, task: Task, fitted: Fitted, y: np.ndarray
+    ) -> SpeechOutput:
+        decoder = output.decoder and recount_phonotactics(
+            output.decoder, task.dataset, y, fitted.posterior
+        )
+        return self._make_output(decoder)
+
+    def review(
+        self, task: Task, choice: Choice, fitted: Fitted, output: SpeechOutput, y: np.ndarray
+    ) -> None:
+        if choice.learner.method.takes_graph:
+            self.report.findings["irrelevant_columns"] = []
+        # If every exported phone comes from the aligner, the method's weaknesses don't matter.
+        if not self.report.findings.get("only_aligned"):
+            super().review(task, choice, fitted, output, y)
+
+    def _users_labels(self, y: np.ndarray) -> np.ndarray:
+        return y if self._alignment is None else self._alignment.given
+
+    def _find_candidates(self, dataset: Dataset, y: np.ndarray) -> np.ndarray:
+        candidates, origin = super()._find_candidates(dataset, y), speech_origin(dataset)
+        if not origin.wanted:
+            return candidates
+        is_exported = np.zeros(len(y), bool)
+        for run in origin.sequences():
+            is_exported[run] = True
+        if (candidates & is_exported).any() or self._alignment is None:
+            return candidates & is_exported
+        return is_exported & (self._users_labels(y) < 0)  # Every recording has a transcript.
+
+    def suggest_recordings(
+        self, dataset: Dataset, posterior: Posterior, suggestions: pd.DataFrame
+    ) -> pd.DataFrame:
+        origin = replace(speech_origin(dataset), suggested=suggestions.index.to_numpy())
+        return pd.DataFrame(origin.describe_suggested_recordings(posterior))
+
+    def _describe_suspects(
+        self, dataset: Dataset, first_rows: np.ndarray, lengths: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        return speech_origin(dataset).describe_segments(first_rows, lengths)

@@ -1,0 +1,171 @@
+"""The workflow for tables and arrays."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from measureprop.core.coverage import Coverage
+from measureprop.core.dataset import DEV, Dataset, split_by_label
+from measureprop.core.holdout import MIN_TEST_ROWS, Holdout
+from measureprop.core.posterior import Posterior
+from measureprop.features.loading import Context, Source
+from measureprop.metrics.confusion import ScoredRows, held_out_rows
+from measureprop.metrics.notes import note_shared_groups
+from measureprop.model_selection.best_of import Choice
+from measureprop.model_selection.calibration import Calibrations, calibrate
+from measureprop.model_selection.copies import group_copies
+from measureprop.model_selection.folds import first_folds, folds_of, validation_folds
+from measureprop.model_selection.held_out import held_out_answers
+from measureprop.model_selection.learner import Fitted
+from measureprop.model_selection.task import Task
+from measureprop.runtime.progress import stage
+from measureprop.tables.output import ArrayOrigin, TableOrigin
+from measureprop.tables.predictions import RowOutput
+from measureprop.tables.row_encoder import RowEncoder
+from measureprop.utils.checks import InputError, phrase
+from measureprop.workflow.base import Workflow
+
+# On more rows than this, calibrating only to report a calibration error costs too many fits.
+MAX_ROWS_TO_CALIBRATE = 200_000
+# Within both of these limits, a fifth of the labels is too small a test set, so all labels are
+# scored by cross-validation. Without groups, each row counts as one group.
+MAX_OUT_OF_FOLD_GROUPS = 1000
+MAX_OUT_OF_FOLD_ROWS = 5000
+# Upper bounds on the size of one row's prediction in predictions.csv and in predictions.npz.
+CSV_BYTES_PER_ROW = 200
+NPZ_BYTES_PER_ROW = 40
+logger = logging.getLogger(__name__)
+
+
+class RowWorkflow(Workflow[RowOutput]):
+    """Holds out copies of a row together, cross-validates few labels, and calibrates."""
+
+    default_method = "auto"
+    default_features = "none"
+
+    def encode(self, source: Source | Dataset, context: Context) -> Dataset:
+        if self.features.recipe is not None:
+            none = phrase(python="features=None", command="features=none")
+            raise InputError(f"This data set is not audio, so it needs {none}.")
+        with stage("data"):
+            dataset = RowEncoder().fit_transform(source, context)
+        if not dataset.origin.exports:
+            return dataset
+        return group_copies(dataset, self.graph, context.n_threads)
+
+    def export_bytes(self, dataset: Dataset) -> int:
+        is_array = isinstance(dataset.origin, ArrayOrigin)
+        return len(dataset.labels) * (NPZ_BYTES_PER_ROW if is_array else CSV_BYTES_PER_ROW)
+
+    def _scores_out_of_fold(self, dataset: Dataset) -> bool:
+        """Return whether the labels are so few that each is to be tested, fold by fold."""
+        is_automatic = isinstance(dataset.holdout, Holdout) and dataset.holdout.share == "auto"
+        if not is_automatic or not self._may_test_on_all_labels:
+            return False
+        labelled = dataset.labels >= 0
+        n_rows = np.count_nonzero(labelled)
+        n_groups = n_rows if dataset.groups is None else len(np.unique(dataset.groups[labelled]))
+        is_few = n_groups <= MAX_OUT_OF_FOLD_GROUPS and n_rows <= MAX_OUT_OF_FOLD_ROWS
+        return bool(is_few) and not (dataset.split == DEV).any()
+
+    def split(self, dataset: Dataset) -> Dataset:
+        if self._scores_out_of_fold(dataset):
+            return replace(dataset, split=split_by_label(dataset.labels))
+        return dataset
+
+    def _calibrates(self, dataset: Dataset) -> bool:
+        if self.calibrate is not None:
+            return self.calibrate
+        is_used = self.options.labels_the_rest(dataset) or self.options.for_new_rows
+        return is_used or len(dataset.labels) <= MAX_ROWS_TO_CALIBRATE
+
+    def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Fitted, RowOutput]:
+        choice.learner.graph(y)  # It is built first, so that its time counts as no other stage's.
+        calibrations = choice.calibrations or self._fit_calibrations(task, choice, y)
+        if calibrations.n_labels:
+            self.report.findings["calibrated_on"] = calibrations.n_labels
+        if self._scores_out_of_fold(task.dataset):
+            self._score_out_of_fold(task, choice, calibrations, y)
+        return self._fit_method(choice, y), RowOutput(calibrations)
+
+    def _fit_calibrations(self, task: Task, choice: Choice, y: np.ndarray) -> Calibrations:
+        if not self._calibrates(task.dataset) or not choice.learner.method.gives_probabilities:
+            return Calibrations()
+        folds = first_folds(validation_folds(task.dataset, y, task.seed))
+        return calibrate(choice.learner, y, folds, for_new_rows=self.options.for_new_rows)
+
+    def _score_out_of_fold(
+        self, task: Task, choice: Choice, calibrations: Calibrations, y: np.ndarray
+    ) -> None:
+        """Score the out-of-fold answers, reusing those of the comparison or the calibration."""
+        dataset, report = task.dataset, self.report
+        folds = folds_of(dataset, y, task.seed)
+        if sum(map(len, folds)) < MIN_TEST_ROWS:
+            return
+        with stage("evaluate"):
+            if choice.cross_fit:
+                held = choice.cross_fit()
+            elif calibrations.answers and calibrations.of_nodes:
+                held = calibrations.answers.calibrated_by(calibrations.of_nodes)
+            else:
+                held = held_out_answers(choice.learner, y, folds)
+        if task.runtime.rank:
+            return
+        report.findings["out_of_fold"] = True
+        predicted = np.unique(y[y >= 0])[held.best]
+        report.score_rows(dataset, ScoredRows.for_rows(dataset, held.rows, predicted))
+        if choice.learner.method.gives_probabilities:
+            report.score_probabilities(held)
+        if self.options.supervised_baseline:
+            report.score_baseline(task, y, [fold for fold in folds if fold[0] in held.rows])
+
+    def _score_test_rows(
+        self,
+        task: Task,
+        y: np.ndarray,
+        inside: Posterior,
+        outside: Posterior | None,
+        output: RowOutput,
+    ) -> None:
+        super()._score_test_rows(task, y, inside, outside, output)
+        dataset, rows = task.dataset, held_out_rows(task.dataset, y)
+        if dataset.groups is not None:
+            self.report.notes += note_shared_groups(dataset.groups[rows], dataset.groups[y >= 0])
+        self.report.score_confidence(output.calibrations.applied(inside), dataset, rows)
+        holds_out = isinstance(dataset.holdout, Holdout) and dataset.holdout.share != 0
+        if holds_out and self.report.confusion is None:
+            message = "%d labels are too few to hold some out, so no accuracy is reported."
+            logger.warning(message, np.count_nonzero(dataset.labels >= 0))
+
+    def update_output(
+        self, output: RowOutput, task: Task, fitted: Fitted, y: np.ndarray
+    ) -> RowOutput:
+        return RowOutput(output.calibrations.recounted(y))
+
+    def review(
+        self, task: Task, choice: Choice, fitted: Fitted, output: RowOutput, y: np.ndarray
+    ) -> None:
+        if choice.learner.method.takes_graph:
+            irrelevant = task.irrelevant_columns(y)
+            self.report.findings["irrelevant_columns"] = [column.name for column in irrelevant]
+        super().review(task, choice, fitted, output, y)
+
+    def calibrate_posterior(
+        self, dataset: Dataset, posterior: Posterior, output: RowOutput
+    ) -> Posterior:
+        return output.calibrate(dataset, posterior)
+
+    def complete_output(self, output: RowOutput, task: Task, choice: Choice) -> RowOutput:
+        graph = task.graph_settings.updated(choice.learner.graph_changes)
+        if graph.metric == "cosine":  # The length of a row has no effect, so any range will do.
+            return output
+        return replace(output, coverage=Coverage.fit(task.dataset.rows, task.dataset))
+
+    def _make_table(
+        self, dataset: Dataset, rows: np.ndarray, columns: dict[str, Any]
+    ) -> pd.DataFrame:
+        table, origin = super()._make_table(dataset, rows, columns), dataset.origin
+        return origin.like_input(table) if isinstance(origin, TableOrigin) else table

@@ -1,0 +1,1 @@
+"""The parts that the workflows for rows and for speech share."""

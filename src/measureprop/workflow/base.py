@@ -1,0 +1,285 @@
+"""The steps of `Labeller.fit` that depend on the kind of data.
+
+All MPI ranks take part in every fit, in the same order. Only rank 0 computes scores.
+"""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from measureprop.core.dataset import DEV, POOL, UNLABELED, Dataset
+from measureprop.core.posterior import Posterior
+from measureprop.estimators.method import Method
+from measureprop.features.choice import Features
+from measureprop.features.loading import Context, Source
+from measureprop.graph.settings import GraphSettings
+from measureprop.metrics.confusion import accuracy_on, read_test_answers
+from measureprop.metrics.notes import note_prediction_problems
+from measureprop.model_selection.best_of import BestOf, Choice
+from measureprop.model_selection.folds import dev_rows, folds_of
+from measureprop.model_selection.held_out import held_out_answers
+from measureprop.model_selection.learner import Fitted, Learner
+from measureprop.model_selection.suggestions import suggest_labels
+from measureprop.model_selection.suspects import rank_suspects
+from measureprop.model_selection.task import Task
+from measureprop.model_selection.tuning import Grid, try_grid
+from measureprop.propagation.driver import Progress
+from measureprop.runtime.progress import stage
+from measureprop.utils.checks import InputError, check_number
+from measureprop.workflow.model import OutputStage
+from measureprop.workflow.options import FitOptions
+from measureprop.workflow.report import Report
+
+Output = TypeVar("Output", bound=OutputStage)
+logger = logging.getLogger(__name__)
+
+
+@dataclass(kw_only=True)
+class Workflow(ABC, Generic[Output]):
+    """The settings of one fit, and its steps. It fills in `report` as they run.
+
+    `RowWorkflow` and `SpeechWorkflow` implement it. Throughout, `y` holds the labels that the
+    method is given: each row's index in `dataset.classes`, or -1.
+    """
+
+    default_method: ClassVar[str]
+    default_features: ClassVar[str]
+
+    method: Method
+    features: Features
+    graph: GraphSettings
+    grid: Grid
+    options: FitOptions
+    calibrate: bool | None
+    decoder: str
+    report: Report = field(default_factory=Report)
+    # The solver's progress in the scored fit, with the time at which each iteration ended.
+    _history: list[tuple[Progress, float]] = field(default_factory=list)
+
+    @abstractmethod
+    def encode(self, source: Source | Dataset, context: Context) -> Dataset:
+        """Fit this kind of data's encoder. The data set holds it, as `origin.encoder`."""
+
+    @abstractmethod
+    def export_bytes(self, dataset: Dataset) -> int:
+        """Return an upper bound on the size of the exported predictions."""
+
+    def max_labels(self, dataset: Dataset) -> int:
+        """Return the largest number of labels that any fit will be given."""
+        return self.options.max_labels(dataset)
+
+    def split(self, dataset: Dataset) -> Dataset:
+        """Return the data set with the split that it is to be scored on."""
+        return dataset
+
+    def draw_labels(self, task: Task) -> np.ndarray:
+        """Draw the labels of the scored fit."""
+        y = self.options.draw_labels(task.dataset, task.seed)
+        self._report_draw(task.dataset, y, np.arange(len(task.dataset.classes)))
+        return y
+
+    def _report_draw(self, dataset: Dataset, y: np.ndarray, expected: np.ndarray) -> None:
+        """Record the number of labels, and warn of `expected` class codes that have none."""
+        missed = dataset.classes[np.setdiff1d(expected, y)].tolist()
+        if missed:
+            message = "No label was drawn for %d class(es), so they can't be predicted: %s"
+            if self.options.labels_the_rest(dataset):
+                message = (
+                    "The fit that is scored has no label of %d class(es), though the final fit "
+                    "has: %s"
+                )
+            logger.warning(message, len(missed), " ".join(map(str, missed)))
+        self.report.findings["labels"] = {"count": int(np.sum(y >= 0)), "missed_classes": missed}
+
+    def add_labels(self, task: Task, y: np.ndarray) -> tuple[Task, np.ndarray]:
+        """Return the task and `y` with any labels that the workflow can derive itself."""
+        return task, y
+
+    def _calibrates(self, dataset: Dataset) -> bool:
+        """Return whether the output stage needs the method's confidences calibrated."""
+        return False
+
+    @property
+    def _may_test_on_all_labels(self) -> bool:
+        """Whether the score may come from cross-validation on all the labels.
+
+        Tuning, or a search that reads `cv_accuracy`, needs test rows that its own folds never saw.
+        """
+        options = self.options
+        draws_all_labels = options.fraction == 1 and not options.labels_per_class
+        return draws_all_labels and not self.grid and not options.cross_validate
+
+    def choose(self, task: Task, y: np.ndarray) -> Choice:
+        """Compare the candidates of `auto` or the cells of the grid, and record the outcome."""
+        if isinstance(self.method.estimator, BestOf):
+            return self._choose(self.method.estimator, task, y)
+        return Choice(self._tune(task, y))
+
+    def _choose(self, best_of: BestOf, task: Task, y: np.ndarray) -> Choice:
+        dataset, report = task.dataset, self.report
+        # A blend needs its calibration for new rows to classify test rows outside the graph.
+        for_new_rows = self.options.for_new_rows or dataset.outside is not None
+        calibrates = self._calibrates(dataset)
+        choice = best_of.choose(task, y, calibrates=calibrates, for_new_rows=for_new_rows)
+        name = choice.learner.method.name
+        report.findings["chosen"] = {"method": name}
+        if choice.accuracy is None:
+            report.notes.append(
+                f"{np.sum(y >= 0)} labels are too few to compare methods on, so {name} was taken, "
+                "as the default for such data."
+            )
+            return choice
+        report.findings["candidates"] = choice.table
+        if choice.n_rows < len(y):
+            report.findings["chosen_on_rows"] = choice.n_rows
+        if not len(dev_rows(dataset, y)):
+            report.metrics["cv_accuracy"] = choice.accuracy
+        return choice
+
+    def _tune(self, task: Task, y: np.ndarray) -> Learner:
+        has_dev = (task.dataset.split == DEV).any()
+        if not self.grid and (has_dev or not self.options.cross_validate):
+            return Learner(task, self.method)
+        with stage("tune"):
+            trials = try_grid(task, self.method, y, self.grid)
+        best = max(trials, key=lambda trial: trial.accuracy)
+        if not has_dev:
+            self.report.metrics["cv_accuracy"] = best.accuracy
+        if self.grid:
+            self.report.findings["chosen"] = best.settings
+            self.report.findings["grid"] = [
+                {**trial.settings, "accuracy": trial.accuracy, "iterations": trial.iterations}
+                for trial in trials
+            ]
+        return best.learner
+
+    @abstractmethod
+    def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Fitted, Output]:
+        """Fit the chosen method and its output stage.
+
+        Any fits on folds come before the main one, as the memory plan has room for one at a time.
+        """
+
+    def _fit_method(self, choice: Choice, y: np.ndarray) -> Fitted:
+        history = self._history = []
+        with stage("fit"):
+            return choice.learner.fit(
+                y, callback=lambda step: history.append((step, time.perf_counter()))
+            )
+
+    def score(
+        self, task: Task, choice: Choice, fitted: Fitted, output: Output, y: np.ndarray
+    ) -> None:
+        """Score the fit on the dev and the test rows, and describe its graph and its solve."""
+        dataset, report, graph = task.dataset, self.report, choice.learner.graph(y)
+        if self.options.labels_the_rest(dataset) and not fitted.posterior.has_probabilities:
+            logger.warning(
+                "%s has no predict_proba, so no confidence is written.", self.method.name
+            )
+        with stage("evaluate"):
+            outside = None
+            if dataset.outside is not None:
+                outside = fitted.posterior_of(dataset.outside.rows, task.runtime)
+            if task.runtime.rank:
+                return
+            if len(dev := np.flatnonzero(dataset.split == DEV)):
+                report.metrics["dev_accuracy"] = accuracy_on(fitted.posterior, dataset, dev)
+            self._score_test_rows(task, y, fitted.posterior, outside, output)
+            report.findings["graph"] = graph and graph.health(y >= 0)
+            if fitted.solution is not None:
+                report.describe_solve(fitted.solution, self._history, choice.learner.task)
+
+    def _score_test_rows(
+        self,
+        task: Task,
+        y: np.ndarray,
+        inside: Posterior,
+        outside: Posterior | None,
+        output: Output,
+    ) -> None:
+        """Score the answers for the graph's rows, or `outside` for test rows outside the graph."""
+        if tested := read_test_answers(task.dataset, y, inside, outside):
+            self.report.score_rows(task.dataset, tested)
+            if self.options.supervised_baseline:
+                self.report.score_baseline(task, y)
+
+    @abstractmethod
+    def update_output(self, output: Output, task: Task, fitted: Fitted, y: np.ndarray) -> Output:
+        """Adapt the output stage of the scored fit to the final fit, which has more labels."""
+
+    def review(
+        self, task: Task, choice: Choice, fitted: Fitted, output: Output, y: np.ndarray
+    ) -> None:
+        """Add notes on what the scores could hide, and on the final fit's predictions."""
+        if not task.runtime.rank:
+            self.report.note_weaknesses(choice.learner.method.uses_unlabelled_rows)
+            if task.dataset.origin.exports:
+                posterior = self.calibrate_posterior(task.dataset, fitted.posterior, output)
+                self.report.notes += note_prediction_problems(posterior, task.dataset, y)
+
+    def calibrate_posterior(
+        self, dataset: Dataset, posterior: Posterior, output: Output
+    ) -> Posterior:
+        """Return the posterior of the training rows as the user sees it, before any decoding."""
+        return posterior
+
+    def complete_output(self, output: Output, task: Task, choice: Choice) -> Output:
+        """Add the parts of the output stage that only new data needs."""
+        return output
+
+    def _find_candidates(self, dataset: Dataset, y: np.ndarray) -> np.ndarray:
+        """Return a mask of the rows that may be suggested for labelling."""
+        return np.isin(dataset.split, (POOL, UNLABELED)) & (y < 0)
+
+    def _make_table(
+        self, dataset: Dataset, rows: np.ndarray, columns: dict[str, Any]
+    ) -> pd.DataFrame:
+        return pd.DataFrame(columns, index=rows)
+
+    def suggest(
+        self, task: Task, choice: Choice, posterior: Posterior, y: np.ndarray, n: int
+    ) -> pd.DataFrame:
+        """Return a table of `n` rows that are worth labelling next."""
+        dataset, graph = task.dataset, choice.learner.graph(y)
+        candidates = self._find_candidates(dataset, y)
+        with stage("export"):
+            rows = suggest_labels(posterior, dataset.rows, n, candidates=candidates, graph=graph)
+        columns = dataset.origin.describe_rows(rows)
+        columns["prediction"] = posterior.classes[posterior.best(rows)]
+        columns["confidence"] = posterior.confidence(rows).round(6)
+        return self._make_table(dataset, rows, columns)
+
+    def suggest_recordings(
+        self, dataset: Dataset, posterior: Posterior, suggestions: pd.DataFrame
+    ) -> pd.DataFrame:
+        """Rank whole recordings by how many of the suggested spans they hold."""
+        raise InputError("Only speech has recordings to suggest.")
+
+    def _users_labels(self, y: np.ndarray) -> np.ndarray:
+        """Return `y` without the labels that `add_labels` derived."""
+        return y
+
+    def _describe_suspects(
+        self, dataset: Dataset, first_rows: np.ndarray, lengths: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        return dataset.origin.describe_rows(first_rows)
+
+    def suspects(self, task: Task, choice: Choice, y: np.ndarray, n: int) -> pd.DataFrame:
+        """Return a table of the `n` labels that out-of-fold predictions contradict most."""
+        check_number("n", n, at_least=1, whole=True)
+        choice.learner.method.require_probabilities("suspects")
+        dataset, given = task.dataset, self._users_labels(y)
+        folds = folds_of(dataset, given, task.seed) if (given >= 0).any() else []
+        if not folds:
+            logger.warning("No class has more than one label, so there are no suspects to list.")
+            return pd.DataFrame(columns=["given_label", "prediction", "given_probability"])
+        with stage("suspects"):
+            held = held_out_answers(choice.learner, y, folds)
+        rows, lengths, columns = rank_suspects(held, n, dataset.follows)
+        where = self._describe_suspects(dataset, rows, lengths)
+        return self._make_table(dataset, rows, where | columns)
