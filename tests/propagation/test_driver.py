@@ -58,7 +58,7 @@ def test_a_piece_reads_only_its_own_rows_and_its_own_copies(tmp_path):
         Problem.from_matrices(*random_problem(0), None).edges,
         Workspace(folder=tmp_path, n_pieces=3),
     )
-    local, last_copy = workspace.take_part(edges), edges.n_rows - 1
+    local, last_copy = workspace.partition(edges), edges.n_rows - 1
     for piece in equal_parts(edges, 3):
         targets = np.unique(local.indices[local.indptr[piece.start] : local.indptr[piece.stop]])
         copies = targets[(targets < piece.start) | (targets >= piece.stop)]

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from measureprop.graph.csr import Csr
-from measureprop.propagation.cpu.gather import neighbor_sum
+from measureprop.propagation.cpu.gather import sum_neighbors
 from measureprop.runtime.lanes import exp_minus, load, log, store
 from tests.helpers import path_graph
 
@@ -34,7 +34,7 @@ def test_polynomials_are_accurate_to_a_few_units_in_the_last_place(dtype):
 def test_a_48_class_row_stays_in_vector_registers():
     @numba.njit
     def kernel(like, edges, rows, i):
-        store(neighbor_sum(like, edges, rows, i, 0, 0.5, 1), rows, i, 0)
+        store(sum_neighbors(like, edges, rows, i, 0, 0.5, 1), rows, i, 0)
 
     kernel((np.float32(0),) * 48, Csr.from_scipy(path_graph(3)), np.ones((3, 1, 48), np.float32), 1)
     assembly = kernel.inspect_asm(kernel.signatures[0]).split(".Lfunc_end0")[0]

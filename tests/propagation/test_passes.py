@@ -11,10 +11,9 @@ from sklearn.datasets import make_moons
 from benchmarks.graphs import band_graph
 from measureprop import MeasurePropagation, PoissonLearning, Runtime, SquaredLossPropagation
 from measureprop.graph import Graph, knn_graph, order_nodes
-from measureprop.propagation import alternation, measure_propagation
-from measureprop.propagation import chebyshev as pace
-from measureprop.propagation.cpu import measure_correction as coarse
-from measureprop.propagation.cpu.conjugate_gradients import linear_hierarchy
+from measureprop.propagation import alternation, chebyshev, measure_propagation
+from measureprop.propagation.cpu import measure_correction
+from measureprop.propagation.cpu.conjugate_gradients import build_linear_hierarchy
 from measureprop.propagation.cpu.half_steps import HalfSteps
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.measure import solve_measures
@@ -70,7 +69,8 @@ def test_a_graph_in_no_order_takes_as_few_passes(cloud):
 
 
 @pytest.mark.parametrize(
-    ("module", "name", "value"), [(pace, "FASTEST", 0.3), (coarse, "LABEL_HOLD", 0.0)]
+    ("module", "name", "value"),
+    [(chebyshev, "MAX_PLAIN_EIGENVALUE", 0.3), (measure_correction, "LABEL_WEIGHT", 0.0)],
 )
 def test_a_solve_that_diverges_recovers(cloud, monkeypatch, module, name, value):
     W, R = cloud_problem(cloud, 1000)
@@ -86,8 +86,10 @@ def test_swings_too_faint_to_show_in_the_length_of_a_step_are_damped(cloud, monk
     W, R = cloud_problem(cloud, 1000)
     usual = measure_propagation(W, R, nu=1e-6)
     update = HalfSteps.update_both
-    monkeypatch.setattr(HalfSteps, "update_both", lambda *given: update(*given)._replace(energy=0))
-    monkeypatch.setattr(pace, "FASTEST", 0.3)
+    monkeypatch.setattr(
+        HalfSteps, "update_both", lambda *given: update(*given)._replace(squared_step=0)
+    )
+    monkeypatch.setattr(chebyshev, "MAX_PLAIN_EIGENVALUE", 0.3)
     solution = measure_propagation(W, R, nu=1e-6, max_iter=200)
     assert solution.converged
     assert solution.objective == pytest.approx(usual.objective, rel=1e-4)
@@ -128,8 +130,8 @@ def test_the_same_bits_on_any_threads_from_disk_and_after_resuming(cloud, dtype,
 @pytest.mark.parametrize(("alpha", "n_in_use", "most_passes"), [(1, 1, 40), (0, 2, 70)])
 def test_rounding_to_16_bits_does_not_keep_a_solve_going(monkeypatch, alpha, n_in_use, most_passes):
     # A stricter stop stands in for the worst row among a hundred million.
-    monkeypatch.setattr("measureprop.propagation.settings.INT16_TOL", 2.5e-4)
-    monkeypatch.setattr(alternation, "MAX_SLACK", 1)
+    monkeypatch.setattr("measureprop.propagation.settings.MIN_INT16_TOL", 2.5e-4)
+    monkeypatch.setattr(alternation, "MAX_TOL_FACTOR", 1)
     n = 20_000
     edges, classes = band_graph(n, n_in_use)
     rows = np.arange(0, n, 20)
@@ -153,7 +155,7 @@ def ring_of_clusters(n_clusters, size, bridge):
 def test_no_aggregate_spans_a_weak_bridge():
     W = ring_of_clusters(12, 500, 0.01)
     problem = Problem.from_matrices(W, labels_at([0, 3000], np.arange(2), 6000), None)
-    aggregate = linear_hierarchy(problem, Workspace()).aggregate
+    aggregate = build_linear_hierarchy(problem, Workspace()).aggregate
     assert len({*zip(aggregate, np.arange(6000) // 500, strict=True)}) == aggregate.max() + 1 < 600
 
 
@@ -177,7 +179,7 @@ def test_poisson_learning_sees_the_error_across_weak_bridges(scale):
 
 
 def test_scattered_aggregates_take_fewer_tasks_instead_of_more_memory(monkeypatch):
-    monkeypatch.setattr("measureprop.propagation.cpu.workspace.MIN_BLOCK_ROWS", 16)
+    monkeypatch.setattr("measureprop.propagation.cpu.workspace.MIN_TASK_ROWS", 16)
     monkeypatch.setattr("measureprop.propagation.cpu.multilevel.MIN_MEMORY", 0)
     order = np.random.default_rng(0).permutation(6000)
     W = ring_of_clusters(12, 500, 0.01)[order][:, order]

@@ -11,8 +11,12 @@ from measureprop.deformed.kernel import gaussian
 from measureprop.graph.search.exact import narrowed, narrowing_unit
 from measureprop.graph.space import is_ordinary
 
+# Eigenvalues under this share of the largest are dropped. Dividing by them would amplify rounding.
 EIGENVALUE_CUTOFF = 1e-10
-BLOCK_VALUES = 1 << 22
+BLOCK_VALUES = 1 << 22  # This bounds the size of a block of a points x controls matrix.
+MIN_BLOCK_POINTS = 256  # With fewer points, a block's neighbours would outnumber it by far.
+MAX_FLOAT64_COLUMNS = 16  # Wider points are sampled in float32, as each choice reads them all.
+DISTANCE_ROUNDING = 16  # This bounds a squared distance's error, in epsilons of the squared norm.
 
 
 def choose_control_points(points: Matrix, count: int) -> np.ndarray:
@@ -20,15 +24,14 @@ def choose_control_points(points: Matrix, count: int) -> np.ndarray:
     if count >= points.shape[0]:
         return np.arange(points.shape[0])
     ordinary = np.flatnonzero(is_ordinary(row_norms(points)))
-    if len(ordinary) < points.shape[0]:  # An outlier would cost the others their precision.
+    if len(ordinary) < points.shape[0]:  # Beside an outlier, the others would round to zero.
         return ordinary[choose_control_points(points[ordinary], count)]
-    if not sp.issparse(points) and points.shape[1] > 16:
-        # Each choice streams all points.
+    if not sp.issparse(points) and points.shape[1] > MAX_FLOAT64_COLUMNS:
         points = narrowed(points, narrowing_unit(points), np.float32)
     norms = row_norms(points, squared=True)
     chosen = [int(np.argmin(norms - 2 * (points @ np.asarray(points.mean(axis=0)).ravel())))]
     nearest = np.full(len(norms), np.inf, norms.dtype)
-    noise = 16 * np.finfo(norms.dtype).eps
+    noise = DISTANCE_ROUNDING * np.finfo(norms.dtype).eps
     while len(chosen) < count:
         last = chosen[-1]
         squares = norms + norms[last] - 2 * (points @ dense(points[last : last + 1])[0])
@@ -41,12 +44,17 @@ def choose_control_points(points: Matrix, count: int) -> np.ndarray:
     return np.array(chosen)
 
 
-def compute_spectral_basis(controls: Matrix, sigma: float) -> np.ndarray:
-    """Find combinations of the controls' Gaussians that are orthonormal in the kernel's space."""
-    # Not SciPy's eigh, whose BLAS threads would fight NumPy's.
-    values, vectors = np.linalg.eigh(gaussian(controls, controls, sigma))
+def orthonormalise(gram: np.ndarray) -> np.ndarray:
+    """Return S such that S' gram S = I, without the numerically dependent directions."""
+    # SciPy's eigh has its own BLAS, whose threads would compete with NumPy's.
+    values, vectors = np.linalg.eigh(gram)
     kept = values > EIGENVALUE_CUTOFF * values.max()
     return vectors[:, kept] / np.sqrt(values[kept])
+
+
+def compute_spectral_basis(controls: Matrix, sigma: float) -> np.ndarray:
+    """Find combinations of the controls' Gaussians that are orthonormal in the kernel's space."""
+    return orthonormalise(gaussian(controls, controls, sigma))
 
 
 def compute_galerkin_matrix(
@@ -55,15 +63,16 @@ def compute_galerkin_matrix(
     controls: Matrix,
     sigma: float,
     basis: np.ndarray,
-    blocks_of_size: Callable[[int], list[np.ndarray]],
+    make_blocks: Callable[[int], list[np.ndarray]],
 ) -> np.ndarray:
     """Compute basis' R basis, where R = K_nc' penalty K_nc is the Riemann matrix.
 
-    R itself is never formed: the basis would magnify its rounding errors twice over. A block of
-    points needs its neighbours' rows too, so `blocks_of_size` should give compact ones.
+    R itself is never formed: multiplying by the basis on both sides would amplify its rounding
+    errors. A block of points needs its neighbours' rows too, so `make_blocks(size)` should return
+    blocks that are compact in the graph.
     """
     galerkin = np.zeros((basis.shape[1],) * 2)
-    for own in blocks_of_size(max(256, BLOCK_VALUES // controls.shape[0])):
+    for own in make_blocks(max(MIN_BLOCK_POINTS, BLOCK_VALUES // controls.shape[0])):
         rows = penalty[own]
         needed, local = np.unique(np.concatenate([own, rows.indices]), return_inverse=True)
         needs_all = len(needed) == points.shape[0]

@@ -11,6 +11,9 @@ from measureprop.graph.search.exact import squared_distance
 from measureprop.graph.space import is_ordinary
 from measureprop.runtime.threads import compiled, row_blocks
 
+MIN_EXPONENT = -200  # This keeps products of kernel values from being subnormal, which is slow.
+BLOCK_PAIRS = 65536  # This bounds the number of sparse differences that are held at once.
+
 
 def gaussian(left: Matrix, right: Matrix, sigma: float) -> np.ndarray:
     """Compute the kernel between each row of `left` and each of `right`."""
@@ -18,7 +21,7 @@ def gaussian(left: Matrix, right: Matrix, sigma: float) -> np.ndarray:
     exponents -= row_norms(left, squared=True)[:, None] / 2
     exponents -= row_norms(right, squared=True) / 2
     exponents /= sigma**2
-    np.clip(exponents, -200, 0, out=exponents)  # the floor avoids slow denormals
+    np.clip(exponents, MIN_EXPONENT, 0, out=exponents)
     return np.exp(exponents, out=exponents)
 
 
@@ -38,7 +41,9 @@ def laplacian(weights: sp.csr_array, *, normalized: bool = False, power: int = 1
 
 
 @compiled
-def _dense_pair_distances(points: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _compute_squared_distances(
+    points: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
     pairs = range(len(rows))
     return np.array([squared_distance(points[rows[i]], points[columns[i]]) for i in pairs])
 
@@ -47,11 +52,11 @@ def compute_penalty_trace(penalty: sp.csr_array, points: Matrix, sigma: float) -
     """Compute trace(penalty K) without forming K."""
     upper = sp.triu(penalty, 1, format="coo")
     if sp.issparse(points):
-        pairs = row_blocks(upper.nnz, 65536)
+        pairs = row_blocks(upper.nnz, BLOCK_PAIRS)
         differences = (points[upper.row[block]] - points[upper.col[block]] for block in pairs)
         squares = np.concatenate([[], *(row_norms(rows, squared=True) for rows in differences)])
     else:
-        squares = _dense_pair_distances(points, upper.row, upper.col)
+        squares = _compute_squared_distances(points, upper.row, upper.col)
     return float(penalty.sum() + 2 * upper.data @ np.expm1(-squares / (2 * sigma**2)))
 
 
@@ -72,6 +77,6 @@ class DeformedKernel:
 
     def expansion(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """Convert weights on deformed kernels at `rows` to weights on Gaussians at all points."""
-        spread = np.zeros((len(self.gram), coefficients.shape[1]))
-        spread[rows] = coefficients
-        return lu_solve(self._factors, spread, trans=1, check_finite=False)
+        padded = np.zeros((len(self.gram), coefficients.shape[1]))
+        padded[rows] = coefficients
+        return lu_solve(self._factors, padded, trans=1, check_finite=False)

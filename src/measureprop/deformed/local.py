@@ -1,7 +1,7 @@
-"""S3PCM in many dimensions: narrow bumps around k-means centres, in place of wide Gaussians.
+"""S3PCM's local basis: narrow bump functions around k-means centres, in place of Gaussians.
 
-There the farthest points are outliers, and all distances are so alike that no Gaussian of one
-width can follow the graph.
+In many dimensions the farthest points are outliers, and all distances are so similar that no
+Gaussian of one width can follow the graph.
 """
 
 import numpy as np
@@ -11,20 +11,21 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from measureprop.core.rows import Matrix, dense
-from measureprop.deformed.basis import BLOCK_VALUES, EIGENVALUE_CUTOFF
+from measureprop.deformed.basis import BLOCK_VALUES, orthonormalise
 from measureprop.graph.space import is_ordinary
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.warnings import filter_warnings
 
-POINTS_PER_CENTRE = 40  # k-means is fitted on a sample of so many points for each centre.
+# These bound the cost of k-means: its sample of points, and its iterations.
+POINTS_PER_CENTRE = 40
 LLOYD_STEPS = 6
-N_NEAREST = 16  # Each point has weights on so many centres.
-WIDTH_RANK = 3  # a point's bump falls to e^-2 between its nearest centre and this many further
-BLOCK_POINTS = 8192
-SMOOTHNESS = 4  # the power of the penalty
+N_NEAREST = 16  # Each point has weights on this many centres, which bounds the basis's density.
+WIDTH_RANK = 3  # A point's fourth nearest centre, of this rank, gets e^-2 of the nearest's weight.
+BLOCK_POINTS = 8192  # A block of this many points stays in the processor's cache.
+SMOOTHNESS = 4  # Each mode is penalised by its eigenvalue to this power.
 
 
-def _evenly_spaced(items: np.ndarray, count: int) -> np.ndarray:
+def _take_evenly(items: np.ndarray, count: int) -> np.ndarray:
     count = min(count, len(items))
     return items[np.arange(count) * len(items) // count]
 
@@ -33,13 +34,13 @@ def find_cluster_centres(points: Matrix, count: int) -> np.ndarray:
     """Run a few steps of k-means, from a start that doesn't depend on the order of the points."""
     norms = row_norms(points)
     ordinary = np.flatnonzero(is_ordinary(norms))
-    along = points @ np.random.default_rng(0).normal(size=points.shape[1])
-    sample = _evenly_spaced(ordinary[np.argsort(along[ordinary])], POINTS_PER_CENTRE * count)
+    projection = points @ np.random.default_rng(0).normal(size=points.shape[1])
+    sample = _take_evenly(ordinary[np.argsort(projection[ordinary])], POINTS_PER_CENTRE * count)
     unit = norms[sample].max() or 1.0
     points = points[sample]
     points /= unit
-    points = points.astype(np.float32)  # twice as quick, and in range at any scale
-    start = dense(points[_evenly_spaced(np.arange(len(sample)), count)])
+    points = points.astype(np.float32)  # This is twice as fast, and `unit` keeps it in range.
+    start = dense(points[_take_evenly(np.arange(len(sample)), count)])
     clusters = KMeans(len(start), init=start, n_init=1, max_iter=LLOYD_STEPS, tol=0, copy_x=False)
     with filter_warnings("ignore", ConvergenceWarning):
         return clusters.fit(points).cluster_centers_.astype(float) * unit
@@ -50,7 +51,7 @@ def compute_memberships(points: Matrix, centres: np.ndarray) -> sp.csr_array:
     n_points, n_centres = points.shape[0], len(centres)
     k = min(N_NEAREST, n_centres)
     nearest = np.empty((n_points, k), np.int32)
-    excess = np.empty((n_points, k))  # of half the squared distance, over the nearest centre's
+    excess = np.empty((n_points, k))  # half the squared distance, minus that of the nearest centre
     half_norms = row_norms(centres, squared=True) / 2
     for block in row_blocks(n_points, max(1, BLOCK_VALUES // n_centres)):
         costs = half_norms - safe_sparse_dot(points[block], centres.T, dense_output=True)
@@ -67,19 +68,18 @@ def compute_memberships(points: Matrix, centres: np.ndarray) -> sp.csr_array:
 def compute_smooth_modes(
     bumps: sp.csr_array, penalty: sp.csr_array, deformation: float, blocks: list[np.ndarray]
 ) -> np.ndarray:
-    """Return F such that the columns of `bumps @ F` are the graph's modes, the rough ones shrunk.
+    """Return F such that the columns of `bumps @ F` are the penalty's eigenfunctions (modes).
 
-    The sums go by `blocks` of points, which stay in the processor's cache if they are compact.
+    Each mode is scaled down according to its eigenvalue. The sums are taken over `blocks` of
+    points, which stay in the processor's cache if they are compact in the graph.
     """
     gram, riemann = np.zeros((2, bumps.shape[1], bumps.shape[1]))
     for block in blocks:
         by_centre = bumps[block].T.tocsr()
         gram += (by_centre @ bumps[block]).toarray()
         riemann += (by_centre @ (penalty[block] @ bumps)).toarray()
-    masses, axes = np.linalg.eigh(gram)
-    kept = masses > EIGENVALUE_CUTOFF * masses.max()
-    orthonormal = axes[:, kept] / np.sqrt(masses[kept])
-    roughness, modes = np.linalg.eigh(orthonormal.T @ riemann @ orthonormal)
-    roughness = np.maximum(roughness, 0)
-    roughness /= roughness.mean() or 1.0
-    return orthonormal @ modes / np.sqrt(1 + deformation * roughness**SMOOTHNESS)
+    orthonormal = orthonormalise(gram)
+    eigenvalues, modes = np.linalg.eigh(orthonormal.T @ riemann @ orthonormal)
+    eigenvalues = np.maximum(eigenvalues, 0)
+    eigenvalues /= eigenvalues.mean() or 1.0
+    return orthonormal @ modes / np.sqrt(1 + deformation * eigenvalues**SMOOTHNESS)

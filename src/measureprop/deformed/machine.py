@@ -1,4 +1,4 @@
-"""Training one-against-the-rest classifiers on a deformed kernel.
+"""Training one-vs-rest classifiers on a deformed kernel.
 
 Deformation shrinks a kernel by an unknown factor, so it is centred on the labelled points and
 scaled to a mean diagonal of 1. C and the ridge then mean the same for every data set and for both
@@ -12,7 +12,8 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import SVC, LinearSVC
 from sklearn.utils.extmath import row_norms
 
-MAX_DUAL_ROWS = 8000  # beyond this the labelled Gram matrix costs more than a linear solver
+MAX_DUAL_ROWS = 8000  # With more labels, their Gram matrix costs more than a primal solver.
+MIN_RELATIVE_SCALE = 1e-14  # A centred kernel under this share of the uncentred one is rounding.
 
 
 class Loss(NamedTuple):
@@ -23,7 +24,7 @@ class Loss(NamedTuple):
     ridge: float
 
 
-def _mixed(targets: np.ndarray) -> np.ndarray:
+def _find_two_class_columns(targets: np.ndarray) -> np.ndarray:
     """Find the columns with examples on both sides. Any other is fitted by its intercept alone."""
     return np.flatnonzero((targets > 0).any(axis=0) & (targets <= 0).any(axis=0))
 
@@ -36,7 +37,7 @@ def fit_gram(
     shares = weights / weights.sum()
     means = shares @ gram
     centred = gram - means - means[:, None] + means @ shares
-    scale = max(shares @ centred.diagonal(), 1e-14 * gram.diagonal().mean(), 1e-300)
+    scale = max(shares @ centred.diagonal(), MIN_RELATIVE_SCALE * gram.diagonal().mean(), 1e-300)
     centred /= scale
     coefficients = np.zeros(targets.shape)
     intercepts = shares @ targets
@@ -44,7 +45,7 @@ def fit_gram(
         system = centred + np.diag(loss.ridge / weights)
         coefficients = np.linalg.solve(system, targets - intercepts)
     else:
-        for column in _mixed(targets):
+        for column in _find_two_class_columns(targets):
             svm = SVC(C=loss.C, kernel="precomputed", tol=1e-5, max_iter=10_000_000)
             svm.fit(centred, targets[:, column] > 0, sample_weight=weights)
             coefficients[svm.support_, column] = svm.dual_coef_[0]
@@ -71,7 +72,7 @@ def fit_features(
         ridge = Ridge(loss.ridge).fit(centred, targets, sample_weight=weights)
         slopes[:] = ridge.coef_.reshape(targets.shape[1], -1).T
     else:
-        for column in _mixed(targets):
+        for column in _find_two_class_columns(targets):
             svm = LinearSVC(C=loss.C, loss="hinge", tol=0.1, max_iter=100_000, random_state=0)
             svm.fit(centred, targets[:, column] > 0, sample_weight=weights)
             slopes[:, column] = svm.coef_[0]

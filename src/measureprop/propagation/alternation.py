@@ -1,48 +1,74 @@
-"""One iteration of measure propagation: which kind of step it takes, and when it has settled."""
+"""Measure propagation's alternating minimisation: the choice of step, and the stopping rule."""
 
 import math
-from dataclasses import asdict
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
-from measureprop.propagation.chebyshev import Pace
-from measureprop.propagation.cpu.half_steps import HalfSteps, StepSums
+from measureprop.propagation.chebyshev import Chebyshev
+from measureprop.propagation.cpu.half_steps import HalfSteps, StepStatistics
 from measureprop.propagation.cpu.measure_correction import CoarseCorrection
-from measureprop.propagation.cpu.measure_model import HEAVY_BALL, PLAIN, Step
-from measureprop.propagation.driver import Outcome
+from measureprop.propagation.cpu.measure_model import ACCELERATED, PLAIN, StepOptions
 from measureprop.propagation.hierarchy import Hierarchy
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
+from measureprop.propagation.state import Iteration, Outcome
 
-INITIAL_PLAIN_PASSES = 2  # the first steps are too long to extrapolate
-MAX_PRIOR = 0.75  # Under a prior of more weight than this, plain steps end in a dozen passes.
-# The worst of many nodes says little about the rest. So a large graph may stop at a multiple of
-# `tol`, if hardly any label would change in the steps that are still to come.
-MAX_SLACK = 100.0
+INITIAL_PLAIN_PASSES = 2  # The first steps are too far from linear to be extrapolated.
+# If the prior has more than this share of a node's weight, plain steps converge in about a dozen
+# passes, and acceleration is not used.
+MAX_PRIOR_SHARE = 0.75
+
+# The worst of many nodes overstates the error of the rest. So `tol` is multiplied by
+# (nodes / STRICT_NODES)^2, within two bounds: MAX_TOL_FACTOR, and TOL_FACTOR_PER_EIGENVALUE times
+# the smallest eigenvalue, as the error is about the step divided by that eigenvalue.
 STRICT_NODES = 3000
-SLACK_PER_SHARE = 1e4  # The slack is at most this times the slowest rate of convergence.
-MAX_UNDECIDED = 3e-4
-STRIDES_TO_COME = 1.5  # a safety factor on the number of moves that the error is expected to last
-ROUNDING = 8  # With momentum, a row that has converged still moves by so many rounding errors.
-NEGLIGIBLE = 0.1  # A move under this share of `tol` is as good as none,
-HIDDEN_ERROR = 1e-3  # unless it could hide an error of this share of the signal.
-# Once the steps no longer shrink, faint nodes still take passes. But the range of float32 ends
-# before so many times the passes that it took to get there, so after those only noise is left.
+MAX_TOL_FACTOR = 100.0
+TOL_FACTOR_PER_EIGENVALUE = 1e4
+# That looser tolerance ends a solve only if at most MAX_UNDECIDED_SHARE of the nodes would change
+# class under REMAINING_MOVES_FACTOR times the movement that is predicted to remain.
+MAX_UNDECIDED_SHARE = 3e-4
+REMAINING_MOVES_FACTOR = 1.5
+
+# A row's change is noise if, relative to its signal, it is within MOMENTUM_ROUNDING times the
+# resolution, or within NOISE_SHARE of `tol`. The second bound is lowered where a step of that size
+# could hide an error of more than MAX_HIDDEN_ERROR.
+MOMENTUM_ROUNDING = 8
+NOISE_SHARE = 0.1
+MAX_HIDDEN_ERROR = 1e-3
+
+# The solve has stalled after PATIENCE times the number of passes at which the step last halved,
+# plus MIN_PATIENCE. By then even the weakest signal that float32 can hold would have converged.
 PATIENCE = 5
 MIN_PATIENCE = 100
-# Rounding to 16 bits is close to the tolerance, so with momentum some of millions of rows always
-# move. Once the steps are down to rounding, all rows rest now and then, to show what else is left.
-RESTING_PASSES = 5
-PASSES_BETWEEN_RESTS = 15
-# Rows cycle if their worst change has not halved in the passes that should cut its log by this.
-CYCLE_DECAY = 5.0
-MIN_CYCLE_PASSES = 10
-MIN_SWING = 0.01  # A smaller change that persists is a slow drift, which damping would stall.
+
+# The rounding error of int16 is close to its tolerance, so with momentum some of millions of rows
+# always exceed that. Once only noise is left, accelerated and plain passes alternate in these runs.
+INT16_ACCELERATED_PASSES = 15
+INT16_PLAIN_PASSES = 5
+
+# Rows oscillate if their largest change hasn't halved within the passes that should have lowered
+# its log by OSCILLATION_DECAY, and within MIN_OSCILLATION_PASSES. A persistent change of less than
+# MIN_OSCILLATION is slow convergence instead, which damping would make slower still.
+OSCILLATION_DECAY = 5.0
+MIN_OSCILLATION_PASSES = 10
+MIN_OSCILLATION = 0.01
 
 
-class Alternation:
-    """The iteration: plain steps, or the heavy ball with a coarse correction."""
+class Alternation(Iteration):
+    """Plain p- and q-steps, or steps with Chebyshev acceleration and a coarse-grid correction."""
+
+    CHECKPOINT_KEYS: ClassVar = {
+        "passes": "n_passes",
+        "rest_until": "plain_until",
+        "worst_change": "max_change",
+        "least_energy": "halved_squared_step",
+        "last_progress": "step_halved_at",
+        "least_change": "halved_change",
+        "change_fell": "change_halved_at",
+        "slack": "tol_factor",
+        "pace": "chebyshev",
+    }
 
     def __init__(
         self,
@@ -55,118 +81,119 @@ class Alternation:
         self.steps = steps
         self.settings = settings
         self.with_objective = with_objective or settings.stop == "gap"
-        harmless = HIDDEN_ERROR * (hierarchy.rates.least if hierarchy else 1)
-        rounding = ROUNDING * steps.layout.resolution
-        self.noise = max(rounding, min(NEGLIGIBLE * settings.tol, harmless))
-        self.harmless_noise = min(self.noise, harmless)
-        self.coarse = CoarseCorrection(hierarchy, steps) if hierarchy else None
-        self.arrays = {"logs": steps.zeros()}
+        harmless = MAX_HIDDEN_ERROR * (hierarchy.eigenvalue_lower if hierarchy else 1)
+        rounding = MOMENTUM_ROUNDING * steps.layout.resolution
+        self.noise_level = max(rounding, min(NOISE_SHARE * settings.tol, harmless))
+        self.harmless_noise_level = min(self.noise_level, harmless)
+        self.correction = CoarseCorrection(hierarchy, steps) if hierarchy else None
+        self.arrays = {"logs": steps.allocate_rows()}  # log q
         if settings.momentum:
-            self.arrays["previous"] = steps.zeros()
-        is_held = steps.prior_share > MAX_PRIOR and settings.nu > settings.mu * settings.alpha
-        self.is_plain = not settings.momentum or (is_held and not hierarchy)
-        aggregate_size = hierarchy.mean_size if hierarchy else math.inf
-        pace = Pace.first(steps.prior_share, float(problem.labelled.mean()), aggregate_size)
-        self.scalars: dict[str, Any] = {
-            "passes": 0,
-            "rest_until": 0,
-            # Rows whose noise exceeds this rest, or it would swamp the faint ones that still move.
-            "worst_change": 0.0,
-            "least_energy": 0.0,
-            "last_progress": 0,  # the pass in which the steps last halved
-            "least_change": 0.0,  # of `worst_change`,
-            "change_fell": 0,  # and the pass in which that last halved
-            "slack": min((problem.edges.n_rows / STRICT_NODES) ** 2, MAX_SLACK),
-            "pace": asdict(pace),
-        }
-        self.excess = steps.zeros()
-        self.last_start: np.ndarray | None = None  # of a heavy-ball step, which keeps no plain step
-
-    def _plain(self, tol: float) -> StepSums:
-        logs, self.last_start = self.arrays["logs"], None
-        step = Step(PLAIN, tol, self.with_objective)
-        return self.steps.update_both((logs, self.excess, logs[:0]), step)
-
-    def _rest_if_due(self, pace: Pace) -> None:
-        since = max(self.scalars["rest_until"], self.scalars["last_progress"])
-        if self.scalars["passes"] >= since + PASSES_BETWEEN_RESTS:
-            self.scalars["rest_until"] = self.scalars["passes"] + 1 + RESTING_PASSES
-            pace.weight = 0.0
-
-    def _damp_if_cycling(self, pace: Pace, worst_change: float) -> None:
-        """Shorten the steps if a few rows keep swinging, in classes too rare for `Pace` to see."""
-        scalars = self.scalars
-        if 0 < scalars["least_change"] < 2 * worst_change:
-            waited = scalars["passes"] - scalars["change_fell"]
-            if waited < max(CYCLE_DECAY / pace.decay, MIN_CYCLE_PASSES):
-                return
-            pace.back_off()
-        scalars.update(least_change=worst_change, change_fell=scalars["passes"])
-
-    def _heavy_ball(self) -> StepSums:
-        pace, settings = Pace(**self.scalars["pace"]), self.settings
-        slack = min(self.scalars["slack"], SLACK_PER_SHARE * pace.slowest)
-        tol = max(slack * settings.tol, settings.node_tol)
-        push, momentum = pace.next_weights()
-        ceiling = self.scalars["worst_change"] / self.harmless_noise or math.inf
-        step = Step(HEAVY_BALL, tol, self.with_objective, push, momentum, self.noise, ceiling)
-        before, logs = self.arrays["logs"], self.arrays["previous"]
-        sums = self.steps.update_both(
-            (before, self.excess, logs), step, self.coarse.sums if self.coarse else None
+            self.arrays["previous"] = steps.allocate_rows()
+        self.p_offset = steps.allocate_rows()
+        prior_dominates = (
+            steps.prior_share > MAX_PRIOR_SHARE and settings.nu > settings.mu * settings.alpha
         )
-        self.arrays.update(logs=logs, previous=before)
-        self.last_start = before
-        self.scalars["worst_change"] = sums.moving or self.scalars["worst_change"]
-        moving, energy = bool(sums.moving), sums.energy
-        is_shifting = False
-        if self.coarse:
-            is_shifting, more = self.coarse.correct(logs, push * pace.coarse_share, step)
-            moving, energy = moving or is_shifting, energy + pace.coarse_share * more
-        if not moving and tol > settings.node_tol:
-            undecided = self.steps.undecided_share(before, logs, STRIDES_TO_COME / pace.decay)
-            if undecided > MAX_UNDECIDED:
-                moving = True
-                self.scalars["slack"] = slack / math.sqrt(2)
-        if sums.energy > self.noise**2 * sums.signal:
-            pace.observe(math.sqrt(max(energy, 0.0)), sums.agreement)
-            if not 0 < self.scalars["least_energy"] < 4 * energy:
-                self.scalars.update(least_energy=energy, last_progress=self.scalars["passes"])
-        elif settings.dtype == "int16" and sums.moving and not is_shifting:
-            self._rest_if_due(pace)
-        elif settings.dtype != "int16" and sums.moving > MIN_SWING:
-            self._damp_if_cycling(pace, sums.moving)
-        self.scalars["pace"] = asdict(pace)
-        return sums._replace(moving=moving)
+        self.is_plain = not settings.momentum or (prior_dominates and not hierarchy)
+        aggregate_size = hierarchy.mean_aggregate_size if hierarchy else math.inf
+        self.chebyshev = Chebyshev(
+            steps.prior_share, float(problem.labelled.mean()), aggregate_size
+        )
+        self.tol_factor = min((problem.edges.n_rows / STRICT_NODES) ** 2, MAX_TOL_FACTOR)
+        self.n_passes = 0
+        self.plain_until = 0  # the pass with which an int16 solve resumes acceleration
+        self.max_change = 0.0  # the latest non-zero `StepStatistics.max_change`
+        # The pass in which the step's norm, or `max_change`, last halved, and the value it reached.
+        self.step_halved_at, self.halved_squared_step = 0, 0.0
+        self.change_halved_at, self.halved_change = 0, 0.0
+        self.was_accelerated = False
 
     def advance(self) -> Outcome:
-        if self.is_plain or self.scalars["passes"] < self.scalars["rest_until"]:
-            sums = self._plain(self.settings.node_tol)
-        elif self.scalars["passes"] < INITIAL_PLAIN_PASSES:
-            # A small plain step doesn't show that the coarse levels have nothing to correct.
-            sums = self._plain(self.settings.node_tol)
-            sums = sums._replace(moving=sums.moving or self.coarse is not None)
+        is_plain = self.is_plain or self.n_passes < self.plain_until
+        self.was_accelerated = not is_plain and self.n_passes >= INITIAL_PLAIN_PASSES
+        if self.was_accelerated:
+            statistics, met_tol = self._take_accelerated_step()
         else:
-            sums = self._heavy_ball()
-        self.scalars["passes"] += 1
-
-        if self.settings.tol == 0:
-            settled = False
-        elif self.settings.stop == "gap":
-            settled = sums.gap <= self.settings.tol * sums.objective
-        else:
-            settled = not sums.moving
-        patience = PATIENCE * self.scalars["last_progress"] + MIN_PATIENCE
-        is_stuck = self.scalars["passes"] > patience and not self.is_plain
+            log_q = self.arrays["logs"]
+            options = StepOptions(PLAIN, self.settings.node_tol, self.with_objective)
+            statistics = self.steps.update_both((log_q, self.p_offset, log_q[:0]), options)
+            # A small initial step doesn't show that the coarse correction would be small too.
+            met_tol = not statistics.max_change and (is_plain or self.correction is None)
+        self.n_passes += 1
+        if self.settings.stop == "gap":
+            met_tol = statistics.gap <= self.settings.tol * statistics.objective
+        is_overdue = self.n_passes > PATIENCE * self.step_halved_at + MIN_PATIENCE
+        has_stalled = is_overdue and not self.is_plain
         if self.with_objective:
-            return Outcome(settled, sums.objective, sums.gap, is_stuck)
-        return Outcome(settled, is_stuck=is_stuck)
+            return Outcome(met_tol, statistics.objective, statistics.gap, has_stalled)
+        return Outcome(met_tol, has_stalled=has_stalled)
+
+    def _take_accelerated_step(self) -> tuple[StepStatistics, bool]:
+        """Return the step's statistics, and whether it met the tolerance."""
+        chebyshev, settings, correction = self.chebyshev, self.settings, self.correction
+        tol_factor = min(self.tol_factor, TOL_FACTOR_PER_EIGENVALUE * chebyshev.min_eigenvalue)
+        chebyshev.advance()
+        options = StepOptions(
+            kind=ACCELERATED,
+            tol=max(tol_factor * settings.tol, settings.node_tol),
+            with_objective=self.with_objective,
+            step_size=chebyshev.step_size,
+            momentum=chebyshev.momentum,
+            noise_level=self.noise_level,
+            # The noise of a stronger row would exceed the change of every unconverged row.
+            max_signal=self.max_change / self.harmless_noise_level or math.inf,
+        )
+        # The new iterate overwrites the one before the current.
+        old, new = self.arrays["logs"], self.arrays["previous"]
+        sums = correction.sums if correction else None
+        statistics = self.steps.update_both((old, self.p_offset, new), options, sums)
+        self.arrays.update(logs=new, previous=old)
+        self.max_change = statistics.max_change or self.max_change
+
+        is_correcting, squared_step = False, statistics.squared_step
+        if correction:
+            weight = options.step_size * chebyshev.coarse_weight
+            is_correcting, squared_correction = correction.apply(new, weight, options)
+            squared_step += chebyshev.coarse_weight * squared_correction
+        met_tol = not statistics.max_change and not is_correcting
+        if met_tol and options.tol > settings.node_tol:
+            n_undecided = self.steps.count_undecided(
+                old, new, REMAINING_MOVES_FACTOR / chebyshev.decay
+            )
+            if n_undecided / self.steps.problem.edges.n_rows > MAX_UNDECIDED_SHARE:
+                met_tol, self.tol_factor = False, tol_factor / math.sqrt(2)
+        self._adapt(statistics, squared_step, is_correcting)
+        return statistics, met_tol
+
+    def _adapt(self, statistics: StepStatistics, squared_step: float, is_correcting: bool) -> None:
+        """Adapt the acceleration to the step's norm or, once that is noise, to the worst rows."""
+        if statistics.squared_step > self.noise_level**2 * statistics.squared_signal:
+            self.chebyshev.observe(math.sqrt(max(squared_step, 0.0)), statistics.alignment)
+            if not 0 < self.halved_squared_step < 4 * squared_step:
+                self.step_halved_at, self.halved_squared_step = self.n_passes, squared_step
+        elif self.settings.dtype != "int16":
+            if statistics.max_change > MIN_OSCILLATION:
+                self._damp_if_oscillating(statistics.max_change)
+        elif statistics.max_change and not is_correcting:
+            n_accelerated = self.n_passes - max(self.plain_until, self.step_halved_at)
+            if n_accelerated >= INT16_ACCELERATED_PASSES:
+                self.plain_until = self.n_passes + 1 + INT16_PLAIN_PASSES
+                self.chebyshev.restart()
+
+    def _damp_if_oscillating(self, max_change: float) -> None:
+        """Damp an oscillation of a few rows, in classes too rare to show in the step's norm."""
+        if 0 < self.halved_change < 2 * max_change:
+            allowed = max(OSCILLATION_DECAY / self.chebyshev.decay, MIN_OSCILLATION_PASSES)
+            if self.n_passes - self.change_halved_at < allowed:
+                return
+            self.chebyshev.damp()
+        self.change_halved_at, self.halved_change = self.n_passes, max_change
 
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return p and q after a last plain step, and free the other arrays."""
-        logs = self.arrays["logs"]
-        if self.last_start is not None:  # A plain step ends with a far smaller gap.
-            logs = self.last_start
-            self.steps.update_q((logs, self.excess, logs[:0]), Step(PLAIN))
+        """Return `p_offset` and `log_q`, and free the other arrays."""
+        log_q = self.arrays["logs"]
+        if self.was_accelerated:  # Redo the last q-step as a plain one, whose gap is far smaller.
+            log_q = self.arrays["previous"]
+            self.steps.update_q((log_q, self.p_offset, log_q[:0]), StepOptions(PLAIN))
         self.arrays.clear()
-        self.steps.update_p(logs, self.excess)
-        return self.excess, logs
+        self.steps.update_p(log_q, self.p_offset)
+        return self.p_offset, log_q

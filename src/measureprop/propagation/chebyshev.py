@@ -1,103 +1,130 @@
-"""Chebyshev's weights for the heavy ball, adjusted to the progress that they bring."""
+"""Adaptive Chebyshev acceleration: each iteration's step size and momentum.
+
+The weights are optimal if the eigenvalues of the preconditioned Hessian lie between two estimates.
+An eigenvalue is the share of one error mode that a plain step with its coarse correction removes.
+The estimates are revised whenever the steps shrink more slowly than they predict.
+"""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar
 
-# A rate is the share of an error that one step removes, with its coarse correction. The weights
-# suit the rates between `slowest` and `fastest`.
-FASTEST = 1.1
-MARGIN = 0.2  # Even without a coarse correction, a step that is not linear needs this much more.
-USUAL_SLOWEST = 0.02  # The usual slowest rate on neighbour graphs.
-AGGREGATE_PULL = 0.6  # It grows by this, over the number of nodes in an aggregate.
-DENSE_PRIOR = 0.6  # In dense regions, the prior has about this share of its mean weight.
-LABEL_PULL = 0.15  # The slowest rate grows by this, times the share of labelled nodes.
-MIN_SLOWEST = 1e-4
-MAX_SLOWEST = 0.7
-COARSE_SHARE = 0.3  # the weight of the coarse correction, beside the plain step
-FINE_AGGREGATE = 16  # Aggregates of no more nodes than this are worth twice that.
-REVIEW_DECAY = 2.0  # Progress is reviewed when the step's log should have fallen by this.
+from measureprop.propagation.state import Checkpointed
+
+# The largest eigenvalue is taken as this plus the weight of the coarse correction.
+MAX_PLAIN_EIGENVALUE = 1.1
+NONLINEARITY_MARGIN = 0.2  # At least this is added, as the step is not linear in log q.
+# The first estimate of the smallest eigenvalue has four terms, fitted on nearest-neighbour graphs.
+BASE_EIGENVALUE = 0.02
+AGGREGATE_COEFFICIENT = 0.6  # divided by the mean number of nodes in an aggregate
+PRIOR_COEFFICIENT = 0.6  # times the prior's share of a typical node's weight
+LABEL_COEFFICIENT = 0.15  # times the share of the nodes that are labelled
+MAX_FIRST_ESTIMATE = 0.7  # This keeps that estimate well below the largest eigenvalue.
+EIGENVALUE_FLOOR = 1e-4  # No estimate falls below this, which bounds the momentum away from 1.
+MAX_ESTIMATE_DROP = 8  # One review lowers the estimate by at most this factor.
+COARSE_WEIGHT = 0.3  # the weight of the coarse correction, where the plain step has the weight 1
+SMALL_AGGREGATE = (
+    16  # Aggregates of up to this many nodes are accurate enough for twice the weight.
+)
+# Progress is reviewed when the log of the step's norm should have fallen by REVIEW_DECAY, but no
+# sooner than after MIN_REVIEW_PASSES, because the norm doesn't fall monotonically.
+REVIEW_DECAY = 2.0
 MIN_REVIEW_PASSES = 6
-GOOD_PROGRESS = 0.7  # The weights are kept if this share of the expected decay is achieved.
-POOR_PROGRESS = 0.3
-MAX_GROWTH = 4.0
+GOOD_PROGRESS = 0.7  # A review changes nothing if this share of the predicted decay was achieved.
+POOR_PROGRESS = 0.3  # Steps that oscillate, and achieve less than this share, are damped.
+MAX_GROWTH = 4.0  # Steps are damped at once if their norm grows by this factor between reviews.
+DAMPING_INCREASE = (
+    1.25  # Each damping raises the estimate of the largest eigenvalue by this factor.
+)
 
 
-@dataclass(kw_only=True)
-class Pace:
-    """The state of the weights, which checkpoints hold."""
+class Chebyshev(Checkpointed):
+    """The estimated spectrum, and the recurrence for the weights."""
 
-    slowest: float
-    least_slowest: float
-    coarse_share: float
-    caution: float = 1.0  # Steps are shortened by this factor, after they have overshot.
-    weight: float = 0.0  # Chebyshev's omega; 0 before the first step
-    # Since the last review:
-    first_length: float = 0.0
-    n_passes: int = 0
-    agreement: float = 0.0
+    CHECKPOINT_KEYS: ClassVar = {
+        "slowest": "min_eigenvalue",
+        "least_slowest": "eigenvalue_floor",
+        "coarse_share": "coarse_weight",
+        "caution": "damping",
+        "weight": "omega",
+        "first_length": "reference_norm",
+        "n_passes": "n_passes",
+        "agreement": "alignment",
+    }
 
-    @classmethod
-    def first(cls, prior_share: float, labelled_share: float, aggregate_size: float) -> Self:
-        """Guess the rates. Without a hierarchy, `aggregate_size` is infinite."""
-        pulls = DENSE_PRIOR * prior_share + LABEL_PULL * labelled_share
-        coarse_share = COARSE_SHARE * (2 if aggregate_size <= FINE_AGGREGATE else 1)
-        return cls(
-            slowest=min(USUAL_SLOWEST + AGGREGATE_PULL / aggregate_size + pulls, MAX_SLOWEST),
-            least_slowest=max(prior_share / 2, MIN_SLOWEST),
-            coarse_share=coarse_share if aggregate_size < math.inf else 0.0,
-        )
+    def __init__(self, prior_share: float, labelled_share: float, aggregate_size: float) -> None:
+        """Estimate the spectrum. Without a hierarchy, `aggregate_size` is infinite."""
+        from_graph = BASE_EIGENVALUE + AGGREGATE_COEFFICIENT / aggregate_size
+        from_diagonal = PRIOR_COEFFICIENT * prior_share + LABEL_COEFFICIENT * labelled_share
+        self.min_eigenvalue = min(from_graph + from_diagonal, MAX_FIRST_ESTIMATE)
+        self.eigenvalue_floor = max(prior_share / 2, EIGENVALUE_FLOOR)
+        self.coarse_weight = 0.0
+        if aggregate_size < math.inf:
+            self.coarse_weight = COARSE_WEIGHT * (2 if aggregate_size <= SMALL_AGGREGATE else 1)
+        self.damping = 1.0  # the factor by which steps are shortened
+        self.restart()
+        self._start_review_period(0.0)
 
     @property
-    def fastest(self) -> float:
-        return self.caution * (FASTEST + max(self.coarse_share, MARGIN))
+    def max_eigenvalue(self) -> float:
+        return self.damping * (MAX_PLAIN_EIGENVALUE + max(self.coarse_weight, NONLINEARITY_MARGIN))
 
     @property
     def decay(self) -> float:
-        """The expected decrease of the error's logarithm in one pass."""
-        return 2 * math.atanh(math.sqrt(self.slowest / self.fastest))
+        """The predicted decrease of the error's logarithm in one pass."""
+        return 2 * math.atanh(math.sqrt(self.min_eigenvalue / self.max_eigenvalue))
 
-    def next_weights(self) -> tuple[float, float]:
-        """Advance, and return the factors of the plain step and of the last move."""
-        width = (self.fastest - self.slowest) / (self.fastest + self.slowest)
-        self.weight = 1 / (1 - self.weight * width**2 / (2 if self.weight == 1 else 4))
-        return 2 * self.weight / (self.fastest + self.slowest), self.weight - 1
+    @property
+    def step_size(self) -> float:
+        return 2 * self.omega / (self.max_eigenvalue + self.min_eigenvalue)
 
-    def observe(self, length: float, agreement: float) -> None:
-        """Record a step's length, and its inner product with the last move."""
-        if self.first_length == 0:
-            self._start_watching(length)
+    @property
+    def momentum(self) -> float:
+        return self.omega - 1
+
+    def restart(self) -> None:
+        """Restart the recurrence, so that the next step has no momentum."""
+        self.omega = 0.0
+
+    def advance(self) -> None:
+        """Move on to the weights of the next step."""
+        low, high = self.min_eigenvalue, self.max_eigenvalue
+        radius = (high - low) / (high + low)
+        self.omega = 1 / (1 - self.omega * radius**2 / (2 if self.omega == 1 else 4))
+
+    def damp(self) -> None:
+        """Restart with shorter steps, and with half the coarse correction."""
+        self.damping *= DAMPING_INCREASE
+        self.coarse_weight /= 2
+        self.restart()
+        self._start_review_period(0.0)
+
+    def observe(self, norm: float, alignment: float) -> None:
+        """Record a plain step's norm, and its inner product with the last move."""
+        if self.reference_norm == 0:
+            self._start_review_period(norm)
             return
         self.n_passes += 1
-        self.agreement += agreement / max(length * length, 1e-300)
-        if not 0 < length < MAX_GROWTH * self.first_length:
-            self.back_off()
+        self.alignment += alignment / max(norm * norm, 1e-300)
+        if not 0 < norm < MAX_GROWTH * self.reference_norm:
+            self.damp()
         elif self.n_passes >= max(REVIEW_DECAY / self.decay, MIN_REVIEW_PASSES):
-            self._review(length)
+            self._review(norm)
 
-    def _start_watching(self, length: float) -> None:
-        self.first_length = length
+    def _start_review_period(self, norm: float) -> None:
+        self.reference_norm = norm  # If this is 0, the period starts with the next step.
         self.n_passes = 0
-        self.agreement = 0.0
+        self.alignment = 0.0
 
-    def _review(self, length: float) -> None:
-        decay = math.log(self.first_length / length) / self.n_passes
-        creeps = self.agreement > 0 and decay > 0  # The error decays slowly, without oscillating.
-        self._start_watching(length)
+    def _review(self, norm: float) -> None:
+        decay = math.log(self.reference_norm / norm) / self.n_passes
+        is_monotone = self.alignment > 0 and decay > 0
+        self._start_review_period(norm)
         if decay >= GOOD_PROGRESS * self.decay:
             return
-        if creeps:
-            # The share of an error that decays at this rate under the present weights.
-            kept = math.exp(-decay)
-            push = 2 * self.weight / (self.fastest + self.slowest)
-            share = (1 - kept) * (kept - (self.weight - 1)) / (kept * push)
-            self.slowest = max(min(share, self.slowest), self.slowest / 8, self.least_slowest)
+        if is_monotone:
+            # Solve for the eigenvalue whose mode decays at the observed rate under these weights.
+            factor, old = math.exp(-decay), self.min_eigenvalue
+            new = (1 - factor) * (factor - self.momentum) / (factor * self.step_size)
+            self.min_eigenvalue = max(min(new, old), old / MAX_ESTIMATE_DROP, self.eigenvalue_floor)
         elif decay < POOR_PROGRESS * self.decay:
-            self.back_off()
-
-    def back_off(self) -> None:
-        """Start again with shorter steps, and above all a weaker coarse correction."""
-        self.caution *= 1.25
-        self.coarse_share /= 2
-        self.weight = 0.0
-        self._start_watching(0.0)
+            self.damp()

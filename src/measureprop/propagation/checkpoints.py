@@ -96,7 +96,7 @@ class Checkpoints:
     def _load(self, entry: Entry, state: State) -> None:
         # Each version names its scalars differently.
         if entry.info.keys() == state.scalars.keys() and entry.arrays.keys() == state.arrays.keys():
-            state.scalars.update(entry.info)
+            state.scalars = entry.info
             names = list(state.arrays)
         else:
             names = list(state.arrays)[:1]

@@ -15,7 +15,7 @@ from measureprop.runtime.plan import Demand, make_plan
 from measureprop.runtime.settings import Runtime, runtime_or_default
 
 
-def _workspace(
+def _plan_workspace(
     problem: Problem, settings: SolverSettings, runtime: Runtime, schedule: str
 ) -> Workspace:
     n_rows, n_classes = problem.labels.shape
@@ -58,11 +58,11 @@ def measure_propagation(
     prior : array of shape (n_classes,) or (n_nodes, n_classes), default uniform
     tol : float
         Stop when every node changes by less than this share of its distance from the prior. With
-        `momentum`, a large graph may stop at up to 100 times that, once its labels have settled.
-        0 runs `max_iter` iterations.
+        `momentum`, a large graph may stop at up to 100 times that, once its labels have stopped
+        changing. 0 runs `max_iter` iterations.
     max_iter : int
     dtype : {"float32", "float64", "int16"}
-        How the measures are stored. A solve that needs float64 turns to it, if memory allows.
+        How the measures are stored. A solve that needs float64 switches to it, if memory allows.
     n_threads : int, default all cores
     momentum : bool
         Accelerate by momentum and a multilevel correction. False gives the paper's plain iteration.
@@ -71,7 +71,7 @@ def measure_propagation(
         labels.
     schedule : {"blocked", "interleaved"}
         Threads take blocks of rows, or single rows in turn as in the paper. Only "blocked"
-        promises the same bits at every thread count.
+        gives identical results at every thread count.
     init : MeasureSolution, optional
         A solution on the same nodes to start from.
     callback : callable, optional
@@ -87,7 +87,7 @@ def measure_propagation(
     """
     settings = MeasureSettings.from_parameters(locals())
     problem = Problem.from_matrices(W, R, prior)
-    workspace = _workspace(problem, settings, runtime_or_default(runtime, n_threads), schedule)
+    workspace = _plan_workspace(problem, settings, runtime_or_default(runtime, n_threads), schedule)
     return solve_measures(problem, settings, workspace, init, callback)
 
 
@@ -112,8 +112,14 @@ def squared_loss(
 
     `solver` is "cg" (preconditioned conjugate gradients) or "jacobi" (the paper's iteration).
     The other parameters are those of `measure_propagation`.
+
+    Examples
+    --------
+    >>> path, labels = [[0, 1, 0], [1, 0, 1], [0, 1, 0]], [[1, 0], [0, 0], [0, 1]]
+    >>> squared_loss(path, labels, mu=1, nu=0, dtype="float64").p.round(2).tolist()
+    [[0.75, 0.25], [0.5, 0.5], [0.25, 0.75]]
     """
     settings = SquaredLossSettings.from_parameters(locals())
     problem = Problem.from_matrices(W, R, prior)
-    workspace = _workspace(problem, settings, runtime_or_default(runtime, n_threads), schedule)
+    workspace = _plan_workspace(problem, settings, runtime_or_default(runtime, n_threads), schedule)
     return solve_squared_loss(problem, settings, workspace, init, callback)

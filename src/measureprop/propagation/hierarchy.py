@@ -1,7 +1,8 @@
-"""A hierarchy of aggregates that follow the strong edges. docs/methods.md describes it.
+"""The setup phase of algebraic multigrid with unsmoothed aggregation; see docs/methods.md.
 
-It stands for the matrix L + diag(hold), where L is the graph's Laplacian, and a node's hold is how
-firmly its label and the prior keep it in place.
+The matrix is L + diag(diagonal_term), where L is the graph's Laplacian, and a node's diagonal term
+is the weight of its label and of the prior. The prolongator P is constant on each aggregate. So
+the Galerkin operator P' A P has the same form, with sums of edge weights and of diagonal terms.
 """
 
 from __future__ import annotations
@@ -16,134 +17,136 @@ from measureprop.graph.csr import Allocate, Csr, degrees
 from measureprop.graph.merging import contracted, group_nodes
 from measureprop.runtime.threads import compiled
 
-STRONG = 0.4  # An edge is strong if it weighs this share of the heaviest at one of its ends.
-# A group is tight if less than this share of its weight leads out of it. Its errors fade slowly,
-# and would hide in a larger aggregate, so it is merged no further within that level.
-TIGHT = 0.15
-MIN_TIGHT = 1e-4  # To save memory, the share may be lowered as far as this.
-FEW_EDGES = 2000  # A first level of so many edges is cheap enough on any graph.
-SHRINKAGE = 4  # Each further level has this many times fewer edges.
-FAR = 4  # Whole stars of nodes are merged while there are this many times too many edges.
-STALLED = 0.9  # Merging has stalled if it leaves this share of the nodes.
-WELL_HELD = 0.08  # If every node's hold is this share of its cut, no further level is needed.
-LEFT_OUT = -2
+# Strength of connection: a strong edge has at least this share of the weight of the heaviest edge
+# at one of its ends. Aggregates grow only along strong edges.
+STRENGTH_THRESHOLD = 0.4
+# An aggregate's conductance is the share of its members' weight that leads out of it. Below this
+# bound it stops growing, because its error decays slowly and needs a coarse unknown of its own.
+MIN_CONDUCTANCE = 0.15
+CONDUCTANCE_FLOOR = 1e-4  # That bound is lowered as far as this if a level has too many nodes.
+MIN_EDGE_BUDGET = 2000  # The first level may have this many edges, however small the graph is.
+COARSENING_RATIO = 4  # Each further level has this many times fewer edges than the one before.
+# While a level exceeds its edge budget by this factor, aggregation takes whole neighbourhoods
+# instead of pairs of nodes.
+AGGRESSIVE_COARSENING_RATIO = 4
+STAGNATION_RATIO = 0.9  # Aggregation has stagnated if a round leaves this share of the nodes.
+# Coarsening ends when each diagonal term is at least this share of its node's degree. The smoother
+# alone then converges quickly.
+MIN_DOMINANCE = 0.08
+UNASSIGNED, EXCLUDED = -1, -2  # the values that `group_nodes` takes in place of an aggregate
 
 
 @compiled
-def _heaviest_edges(edges: Csr, heaviest: np.ndarray) -> None:
-    for i in range(len(heaviest)):
+def _find_max_weights(edges: Csr, max_weights: np.ndarray) -> None:
+    for i in range(len(max_weights)):
         weight = 0.0
         for edge in range(np.uint64(edges.indptr[i]), np.uint64(edges.indptr[i + 1])):
             weight = max(weight, edges.data[edge] * (edges.indices[edge] != i))
-        heaviest[i] = weight
+        max_weights[i] = weight
 
 
-def sums_by(group: np.ndarray, values: np.ndarray, n_groups: int) -> np.ndarray:
-    """Add up each group's values. A negative group is none."""
-    return np.bincount(group - LEFT_OUT, values, n_groups - LEFT_OUT)[-LEFT_OUT:]
+def _restrict(values: np.ndarray, aggregate: np.ndarray, n_aggregates: int) -> np.ndarray:
+    """Sum the values of each aggregate's members. Nodes with a negative aggregate are skipped."""
+    return np.bincount(aggregate - EXCLUDED, values, n_aggregates - EXCLUDED)[-EXCLUDED:]
 
 
 class Level(NamedTuple):
-    """A graph, with the weight of each node's edges in it and the sums over the node's members."""
+    """The matrix of one level, which may be the graph itself."""
 
     edges: Csr
-    cut: np.ndarray
-    hold: np.ndarray
-    volume: np.ndarray
+    degree: np.ndarray  # the weight of each node's edges on this level
+    diagonal_term: np.ndarray
+    volume: np.ndarray  # the summed degrees of the graph's nodes that each node stands for
 
     @property
-    def is_well_held(self) -> np.ndarray:
-        return self.hold >= WELL_HELD * self.cut
+    def is_dominant(self) -> np.ndarray:
+        return self.diagonal_term >= MIN_DOMINANCE * self.degree
 
-    def merged(self, group: np.ndarray, n_groups: int, scale: float, allocate: Allocate) -> Level:
-        edges = contracted(self.edges, group, n_groups, scale, allocate)
-        hold, volume = (scale * sums_by(group, part, n_groups) for part in (self.hold, self.volume))
-        return Level(edges, degrees(edges), hold, volume)
+    def coarsen(self, aggregate: np.ndarray, size: int, scale: float, allocate: Allocate) -> Level:
+        """Return the Galerkin operator on `size` aggregates, multiplied by `scale`."""
+        edges = contracted(self.edges, aggregate, size, scale, allocate)
+        diagonal_term = scale * _restrict(self.diagonal_term, aggregate, size)
+        volume = scale * _restrict(self.volume, aggregate, size)
+        return Level(edges, degrees(edges), diagonal_term, volume)
+
+    def bound_eigenvalue(self, nodes: np.ndarray) -> tuple[float, float]:
+        """Return Cheeger's lower and upper bounds, from the cut around each of the masked nodes."""
+        nodes = nodes & (self.degree + self.diagonal_term > 0)
+        cut, term = (part[nodes] / self.volume[nodes] for part in (self.degree, self.diagonal_term))
+        return float((term + cut**2).min(initial=1)), float((term + cut).min(initial=1))
 
 
-class Budget(NamedTuple):
-    """The most that a level should have."""
+class LevelBudget(NamedTuple):
+    """The size that aggregation should bring a level down to."""
 
-    edges: float
-    nodes: float
-
-
-class Rates(NamedTuple):
-    """Cheeger's bounds on the share of the slowest error that a plain step removes."""
-
-    least: float = 1.0
-    most: float = 1.0
-
-    def lowered(self, level: Level, counted: np.ndarray) -> Rates:
-        counted = counted & (level.cut + level.hold > 0)
-        cut, hold = (part[counted] / level.volume[counted] for part in (level.cut, level.hold))
-        least, most = (hold + cut**2).min(initial=1), (hold + cut).min(initial=1)
-        return Rates(min(self.least, float(least)), min(self.most, float(most)))
+    max_edges: float
+    max_nodes: float
 
 
 @dataclass(frozen=True)
 class Hierarchy:
-    """The levels above the graph, with all their nodes numbered in one run, finest first."""
+    """The coarse levels. Their nodes are numbered consecutively, from the finest level on."""
 
-    aggregate: np.ndarray  # each graph node's node in the first level, or a negative number
+    aggregate: np.ndarray  # each graph node's aggregate on the first level, or a negative number
     edges: Csr
-    parent: np.ndarray  # each node's node in the next level, or a negative number
-    starts: list[int]  # where each level begins, and the last ends
-    hold: np.ndarray
-    volume: np.ndarray
-    unit: float  # The weights, holds and volumes are the graph's, divided by this.
-    rates: Rates
+    parent: np.ndarray  # each coarse node's aggregate on the next level, or a negative number
+    starts: list[int]  # the first node of each level, followed by the total number of nodes
+    diagonal_term: np.ndarray
+    volume: np.ndarray  # of the first level's nodes
+    unit: float  # Weights, diagonal terms and volumes are the graph's, divided by this.
+    # Estimated bounds on the smallest eigenvalue of the diagonally scaled matrix. That eigenvalue
+    # is the share of the slowest error that one plain step removes.
+    eigenvalue_lower: float
+    eigenvalue_upper: float
 
     @property
     def n_aggregates(self) -> int:
         return self.starts[1]
 
     @property
-    def mean_size(self) -> float:
+    def mean_aggregate_size(self) -> float:
         return int(np.count_nonzero(self.aggregate >= 0)) / self.n_aggregates
 
 
-def _group(
-    level: Level, size: np.ndarray, tight: float, whole_stars: bool, group: np.ndarray
+def _aggregate_once(
+    level: Level, weight: np.ndarray, min_conductance: float, is_aggressive: bool, out: np.ndarray
 ) -> int:
-    """Group a level's nodes along strong edges, but leave the tight ones alone."""
-    is_tight = level.cut + level.hold < tight * size
-    least = np.empty(len(size))
-    _heaviest_edges(level.edges, least)
-    least *= STRONG
-    least[is_tight] = np.inf
-    return group_nodes(level.edges, np.where(is_tight, np.inf, size), least, whole_stars, group)
+    """Merge nodes along strong edges, write their aggregates to `out`, and return the count."""
+    stays_alone = level.degree + level.diagonal_term < min_conductance * weight
+    threshold = np.empty(len(weight))
+    _find_max_weights(level.edges, threshold)
+    threshold *= STRENGTH_THRESHOLD
+    threshold[stays_alone] = np.inf
+    weight = np.where(stays_alone, np.inf, weight)
+    return group_nodes(level.edges, weight, threshold, is_aggressive, out)
 
 
-def _next_level(
-    level: Level,
-    is_kept: np.ndarray,
-    budget: Budget,
-    scale: float,
-    allocate: Allocate,
+def _build_next_level(
+    level: Level, is_included: np.ndarray, budget: LevelBudget, scale: float, allocate: Allocate
 ) -> tuple[np.ndarray, Level]:
-    """Merge nodes until the level is within the budget, or only tight groups are left.
+    """Aggregate in rounds, until the result is within the budget or aggregation stagnates.
 
-    Returns each node's aggregate, and their level.
+    Returns each node's aggregate, and the level of the aggregates.
     """
-    size = np.maximum(level.cut + level.hold, np.finfo(float).tiny)
-    group = np.where(is_kept, np.int32(-1), np.int32(LEFT_OUT))
-    aggregate, tight = None, TIGHT
+    weight = np.maximum(level.degree + level.diagonal_term, np.finfo(float).tiny)
+    merged = np.where(is_included, np.int32(UNASSIGNED), np.int32(EXCLUDED))
+    aggregate, min_conductance = None, MIN_CONDUCTANCE
     while True:
-        whole_stars = level.edges.n_edges > FAR * budget.edges
-        n_groups = _group(level, size, tight, whole_stars, group)
-        has_stalled = n_groups >= STALLED * np.count_nonzero(group >= 0)
-        level = level.merged(group, n_groups, scale, allocate)
-        size = scale * sums_by(group, size, n_groups)
-        aggregate = group if aggregate is None else np.append(group, [-1, -1])[aggregate]
-        if n_groups > budget.nodes and tight > MIN_TIGHT:
-            tight /= 4 if has_stalled else 1
-        elif has_stalled or level.edges.n_edges <= budget.edges:
+        is_aggressive = level.edges.n_edges > AGGRESSIVE_COARSENING_RATIO * budget.max_edges
+        size = _aggregate_once(level, weight, min_conductance, is_aggressive, merged)
+        has_stagnated = size >= STAGNATION_RATIO * np.count_nonzero(merged >= 0)
+        level = level.coarsen(merged, size, scale, allocate)
+        weight = scale * _restrict(weight, merged, size)
+        # The two appended entries keep negative aggregates negative.
+        aggregate = merged if aggregate is None else np.append(merged, [-1, -1])[aggregate]
+        if size > budget.max_nodes and min_conductance > CONDUCTANCE_FLOOR:
+            min_conductance /= 4 if has_stagnated else 1
+        elif has_stagnated or level.edges.n_edges <= budget.max_edges:
             return aggregate.astype(np.int32), level
-        group, scale = np.full(n_groups, -1, np.int32), 1.0
+        merged, scale = np.full(size, UNASSIGNED, np.int32), 1.0
 
 
-def _joined(levels: list[Level], starts: list[int]) -> Csr:
+def _concatenate_edges(levels: list[Level], starts: list[int]) -> Csr:
     counts = np.concatenate([np.diff(level.edges.indptr) for level in levels])
     indices = [level.edges.indices + start for level, start in zip(levels, starts, strict=False)]
     weights = np.concatenate([level.edges.data for level in levels])
@@ -151,67 +154,67 @@ def _joined(levels: list[Level], starts: list[int]) -> Csr:
 
 
 def build_hierarchy(
-    graph: Level, is_kept: np.ndarray, budget: Budget, allocate: Allocate
+    graph: Level, is_included: np.ndarray, budget: LevelBudget, allocate: Allocate
 ) -> Hierarchy | None:
-    """Build the levels above the `is_kept` components, or return None if they would not help."""
-    is_kept = is_kept & (graph.cut > 0)
-    if graph.is_well_held[is_kept].all():
+    """Coarsen the included components, or return None if the graph needs no coarse level."""
+    is_included = is_included & (graph.degree > 0)
+    if graph.is_dominant[is_included].all():
         return None
-    unit = float(graph.cut[is_kept].mean())
-    budget = budget._replace(edges=max(budget.edges, FEW_EDGES))
-    aggregate, level = _next_level(graph, is_kept, budget, 1 / unit, allocate)
-    # A single node's cut needs no squaring, as a step solves for that node exactly.
-    rates = Rates(*[Rates().lowered(graph, is_kept).most] * 2)
+    unit = float(graph.degree[is_included].mean())  # Coarse weights must fit in float32.
+    budget = budget._replace(max_edges=max(budget.max_edges, MIN_EDGE_BUDGET))
+    aggregate, level = _build_next_level(graph, is_included, budget, 1 / unit, allocate)
     levels, parents = [level], []
-    while not level.is_well_held.all():
-        budget = Budget(level.edges.n_edges / SHRINKAGE, level.edges.n_rows)
-        parent, level = _next_level(level, level.cut > 0, budget, 1.0, allocate)
+    while not level.is_dominant.all():
+        budget = LevelBudget(level.edges.n_edges / COARSENING_RATIO, level.edges.n_rows)
+        parent, level = _build_next_level(level, level.degree > 0, budget, 1.0, allocate)
         levels.append(level)
         parents.append(parent)
     starts = list(accumulate((level.edges.n_rows for level in levels), initial=0))
     parents = [
         np.where(p < 0, -1, p + start) for p, start in zip(parents, starts[1:], strict=False)
     ]
-    for level in levels:
-        rates = rates.lowered(level, level.volume > 0)
+    lower, upper = zip(*(level.bound_eigenvalue(level.volume > 0) for level in levels), strict=True)
+    # A plain step solves exactly for a single node, so there the upper bound is attained.
+    _, of_single_nodes = graph.bound_eigenvalue(is_included)
     return Hierarchy(
         aggregate=aggregate,
-        edges=_joined(levels, starts),
+        edges=_concatenate_edges(levels, starts),
         parent=np.concatenate([*parents, np.full(level.edges.n_rows, -1)]).astype(np.int32),
         starts=starts,
-        hold=np.concatenate([level.hold for level in levels]),
+        diagonal_term=np.concatenate([level.diagonal_term for level in levels]),
         volume=levels[0].volume,
         unit=unit,
-        rates=rates,
+        eigenvalue_lower=min(of_single_nodes, *lower),
+        eigenvalue_upper=min(of_single_nodes, *upper),
     )
 
 
-def in_series(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Combine two weights as springs in series. A label can hold no harder than its edges pull."""
+def combine_in_series(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return ab / (a + b). A label's effective weight can't exceed its node's degree."""
     with np.errstate(divide="ignore", over="ignore"):
-        return 1 / (1 / first + 1 / second)
+        return 1 / (1 / a + 1 / b)
 
 
 @compiled
-def _double(edges: Csr, own_weight: float, target: tuple[np.ndarray, ...]) -> None:
-    indptr, indices, weights = target
+def _fill_double_cover(edges: Csr, loop_weight: float, out: tuple[np.ndarray, ...]) -> None:
+    indptr, indices, weights = out
     used = 0
     for node in range(len(indptr) - 1):
         i, other_side = node // 2, 1 - node % 2
         for edge in range(edges.indptr[i], edges.indptr[i + 1]):
             indices[used], weights[used] = 2 * edges.indices[edge] + other_side, edges.data[edge]
             used += 1
-        if own_weight > 0:
-            indices[used], weights[used] = 2 * i + other_side, own_weight
+        if loop_weight > 0:
+            indices[used], weights[used] = 2 * i + other_side, loop_weight
             used += 1
         indptr[node + 1] = used
 
 
-def double_cover(edges: Csr, own_weight: float, allocate: Allocate) -> Csr:
-    """Return the bipartite graph of W + `own_weight` I. Node i becomes nodes 2 i and 2 i + 1."""
-    n_edges = 2 * (edges.n_edges + (own_weight > 0) * edges.n_rows)
+def build_double_cover(edges: Csr, loop_weight: float, allocate: Allocate) -> Csr:
+    """Return the bipartite double cover of W + `loop_weight` I. Node i becomes 2 i and 2 i + 1."""
+    n_edges = 2 * (edges.n_edges + (loop_weight > 0) * edges.n_rows)
     indptr = allocate("indptr", (2 * edges.n_rows + 1,), np.int64)
     indices = allocate("indices", (n_edges,), np.int32)
     weights = allocate("data", (n_edges,), edges.data.dtype)
-    _double(edges, float(own_weight), (indptr, indices, weights))
+    _fill_double_cover(edges, float(loop_weight), (indptr, indices, weights))
     return Csr.of(indptr, indices, weights)

@@ -1,58 +1,67 @@
 """SQ-Loss, solved by Jacobi iteration or by conjugate gradients."""
 
-from typing import Any
-
 import numpy as np
 
 from measureprop.propagation import driver
-from measureprop.propagation.cpu.conjugate_gradients import ConjugateGradients, linear_hierarchy
+from measureprop.propagation.cpu.conjugate_gradients import (
+    ConjugateGradients,
+    build_linear_hierarchy,
+)
 from measureprop.propagation.cpu.linear_steps import LinearSteps
 from measureprop.propagation.cpu.workspace import Workspace
-from measureprop.propagation.driver import Callback, Outcome
+from measureprop.propagation.driver import Callback
+from measureprop.propagation.hierarchy import Hierarchy
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import SolverSettings, SquaredLossSettings
+from measureprop.propagation.settings import SquaredLossSettings
 from measureprop.propagation.solution import Readout, Solution
+from measureprop.propagation.state import Iteration, Outcome
 from measureprop.runtime.threads import Team
 from measureprop.utils.checks import InputError
 
 
-class _Jacobi:
+class _Jacobi(Iteration):
     """The paper's iteration."""
 
     def __init__(self, steps: LinearSteps) -> None:
         self.steps = steps
-        self.arrays = {"values": steps.zeros()}
-        self.spare = steps.zeros()
-        self.scalars: dict[str, Any] = {}
+        self.arrays = {"values": steps.allocate_rows()}
+        self.spare = steps.allocate_rows()
 
     def advance(self) -> Outcome:
-        moving = self.steps.jacobi(self.arrays["values"], self.spare)
-        self.arrays["values"], self.spare = self.spare, self.arrays["values"]
-        return Outcome(not moving and self.steps.tol > 0)
+        old, new = self.arrays["values"], self.spare
+        exceeds_tol = self.steps.take_jacobi_step(old, new, self.steps.settings.node_tol)
+        self.arrays["values"], self.spare = new, old
+        return Outcome(not exceeds_tol)
 
 
-def _set_squared_loss(steps: LinearSteps, problem: Problem, settings: SquaredLossSettings) -> None:
-    own = steps.workspace.own
-    labels = problem.labels[own]
-    labelled = problem.labelled[own]
+def _set_system(steps: LinearSteps, settings: SquaredLossSettings) -> None:
+    """Define the system for p minus the baseline, so that tiny deviations survive rounding."""
+    problem, own = steps.problem, steps.workspace.own
+    labels, labelled = problem.labels[own], problem.labelled[own]
 
-    def source(nodes: np.ndarray) -> np.ndarray:
-        pull = labels[nodes].toarray() - labelled[nodes, None] * problem.baseline
+    def compute_rhs(nodes: np.ndarray) -> np.ndarray:
+        rhs = labels[nodes].toarray() - labelled[nodes, None] * problem.baseline
         if problem.has_node_priors:
-            pull += settings.nu * (problem.prior[own][nodes] - problem.baseline)
-        return pull
+            rhs += settings.nu * (problem.prior[own][nodes] - problem.baseline)
+        return rhs
 
     steps.set_system(
-        ground=labelled + float(settings.nu),
+        diagonal_term=labelled + float(settings.nu),
         mu=settings.mu,
-        driven=labelled | problem.has_node_priors,
-        source=source,
+        has_rhs=labelled | problem.has_node_priors,
+        compute_rhs=compute_rhs,
     )
+
+
+def _build_hierarchy(
+    problem: Problem, settings: SquaredLossSettings, workspace: Workspace
+) -> Hierarchy | None:
+    return build_linear_hierarchy(problem, workspace, 1 / settings.mu, settings.nu / settings.mu)
 
 
 def solve_squared_loss(
     problem: Problem,
-    settings: SquaredLossSettings,
+    requested: SquaredLossSettings,
     workspace: Workspace,
     init: Solution | None = None,
     callback: Callback | None = None,
@@ -60,33 +69,19 @@ def solve_squared_loss(
     """Run `squared_loss` on a checked problem."""
     if init is not None and not (type(init) is Solution and init.values.has_same_nodes(problem)):
         raise InputError("init must be an SQ-Loss solution with the same nodes and classes.")
+    uses_cg = requested.solver == "cg"
 
-    def solve(settings: SquaredLossSettings) -> Solution:
+    def solve(settings: SquaredLossSettings, hierarchy: Hierarchy | None) -> Solution:
         with Team(workspace.n_threads) as team:
             steps = LinearSteps(problem, settings, workspace, team)
-            _set_squared_loss(steps, problem, settings)
-            state = ConjugateGradients(steps, hierarchy) if is_accelerated else _Jacobi(steps)
+            _set_system(steps, settings)
+            state = ConjugateGradients(steps, hierarchy) if uses_cg else _Jacobi(steps)
             if init is not None:
-                start = init.values
-                start.copy_into(state.arrays["values"], problem, settings.dtype, workspace.own)
-            ending = driver.iterate(state, problem, settings, workspace, callback, former)
-        ending = ending.unless_hidden(hierarchy, settings)
-        values = steps.assembled(state.arrays["values"])
+                init.values.copy_into(state.arrays["values"], problem, steps.layout, workspace.own)
+            n_iter, met_tol = driver.iterate(state, steps, hierarchy, requested, callback)
+        values = steps.assemble(state.arrays["values"])
         readout = Readout(base=problem.baseline, gain=np.ones(problem.n_classes))
-        return driver.finished(Solution, values, readout, ending, problem, workspace)
+        return driver.make_solution(Solution, steps, values, readout, n_iter, met_tol)
 
-    def for_plain_steps() -> SquaredLossSettings:
-        return driver.for_weak_labels(problem, settings, own_weight=0, workspace=workspace)
-
-    def former() -> list[SolverSettings]:
-        return [for_plain_steps()]
-
-    hierarchy = None
-    if is_accelerated := settings.solver == "cg":
-        suited = driver.saturated(problem, settings)
-        weights = {"of_label": 1 / suited.mu, "of_prior": suited.nu / suited.mu}
-        if hierarchy := linear_hierarchy(problem, workspace, **weights):
-            suited = driver.resolving(suited, hierarchy.rates.least, workspace)
-    else:
-        suited = for_plain_steps()
-    return driver.solve_in_enough_precision(solve, suited, settings.dtype, workspace)
+    build_hierarchy = _build_hierarchy if uses_cg else None
+    return driver.solve_in_enough_precision(solve, build_hierarchy, problem, requested, workspace)

@@ -13,8 +13,9 @@ from measureprop.propagation.cpu.half_steps import HalfSteps, Measures
 from measureprop.propagation.cpu.measure_correction import build_measure_hierarchy
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
+from measureprop.propagation.hierarchy import Hierarchy
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import MeasureSettings, SolverSettings
+from measureprop.propagation.settings import MeasureSettings
 from measureprop.propagation.solution import Readout, Solution
 from measureprop.runtime.threads import Team, row_blocks
 from measureprop.utils.checks import InputError
@@ -22,15 +23,26 @@ from measureprop.utils.checks import InputError
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MeasureSolution(Solution):
-    """A `Solution` with these further attributes, each formed when first asked for.
+    """A `Solution` with further attributes, each computed when it is first read.
 
     Attributes
     ----------
     q : ndarray of shape (n_nodes, n_classes)
+        Each node's second distribution, which is the one that is fitted to its label.
     objective : float
         J(p, q) in float64. With a uniform prior the paper's C2 is J - nu n_nodes log(n_classes).
     gap : float
         A bound on how far `objective` lies above the minimum.
+
+    Examples
+    --------
+    >>> from measureprop.propagation import measure_propagation
+    >>> path, labels = [[0, 1, 0], [1, 0, 1], [0, 1, 0]], [[1, 0], [0, 0], [0, 1]]
+    >>> solution = measure_propagation(path, labels, mu=1, nu=0)
+    >>> print(f"{solution.p[0, 0]:.3f} {solution.q[0, 0]:.3f} {solution.objective:.3f}")
+    0.605 0.702 0.973
+    >>> solution.gap < 1e-4
+    True
     """
 
     values: Measures
@@ -39,12 +51,12 @@ class MeasureSolution(Solution):
     def q(self) -> np.ndarray:
         q = np.empty(self.values.shape, self.precision)
         for block in row_blocks(len(q), BLOCK_ROWS):
-            q[block] = softmax(self.values.logs[block] + np.log(self.readout.base), axis=1)
+            q[block] = softmax(self.values.log_q[block] + np.log(self.readout.base), axis=1)
         return q
 
     @cached_property
     def _objective_and_gap(self) -> tuple[float, float]:
-        return self.values.objective_and_gap()
+        return self.values.compute_objective_and_gap()
 
     @property
     def objective(self) -> float:
@@ -57,7 +69,7 @@ class MeasureSolution(Solution):
 
 def solve_measures(
     problem: Problem,
-    settings: MeasureSettings,
+    requested: MeasureSettings,
     workspace: Workspace,
     init: Solution | None = None,
     callback: Callback | None = None,
@@ -69,36 +81,20 @@ def solve_measures(
             "init must be a measure propagation solution with the same nodes and classes."
         )
 
-    def solve(settings: MeasureSettings) -> MeasureSolution:
+    def solve(settings: MeasureSettings, hierarchy: Hierarchy | None) -> MeasureSolution:
         with Team(workspace.n_threads) as team:
             steps = HalfSteps(problem, settings, workspace, team)
             state = Alternation(problem, steps, settings, hierarchy, callback is not None)
             if isinstance(init, MeasureSolution):
-                start = init.values.logs
-                start.copy_into(state.arrays["logs"], problem, settings.dtype, workspace.own)
-            ending = driver.iterate(state, problem, settings, workspace, callback, former)
-            excess, logs = state.finish()
-        ending = ending.unless_hidden(hierarchy, settings)
-        excess = workspace.assemble(excess[: workspace.n_own])
-        logs = workspace.assemble(logs[: workspace.n_own])
-        values = Measures(excess, logs, problem, settings, workspace)
+                start = init.values.log_q
+                start.copy_into(state.arrays["logs"], problem, steps.layout, workspace.own)
+            n_iter, met_tol = driver.iterate(state, steps, hierarchy, requested, callback)
+            p_offset, log_q = state.finish()
+        p_offset = workspace.assemble(p_offset[: workspace.n_own])
+        log_q = workspace.assemble(log_q[: workspace.n_own])
+        values = Measures(p_offset, log_q, problem, settings, workspace)
         readout = Readout(base=problem.baseline, gain=problem.baseline)
-        return driver.finished(MeasureSolution, values, readout, ending, problem, workspace)
+        return driver.make_solution(MeasureSolution, steps, values, readout, n_iter, met_tol)
 
-    def for_plain_steps() -> MeasureSettings:
-        if settings.stop == "gap":
-            return settings
-        alpha = settings.alpha
-        return driver.for_weak_labels(problem, settings, own_weight=alpha, workspace=workspace)
-
-    def former() -> list[SolverSettings]:
-        return [for_plain_steps()]
-
-    hierarchy = None
-    if settings.momentum:
-        suited = driver.saturated(problem, settings)
-        if hierarchy := build_measure_hierarchy(problem, suited, workspace):
-            suited = driver.resolving(suited, hierarchy.rates.least, workspace)
-    else:
-        suited = for_plain_steps()
-    return driver.solve_in_enough_precision(solve, suited, settings.dtype, workspace)
+    build_hierarchy = build_measure_hierarchy if requested.momentum else None
+    return driver.solve_in_enough_precision(solve, build_hierarchy, problem, requested, workspace)

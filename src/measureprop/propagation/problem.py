@@ -15,7 +15,10 @@ from measureprop.propagation.settings import SolverSettings
 from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError
 
-NODE_PRIOR_FLOOR = 1e-4
+NODE_PRIOR_FLOOR = 1e-4  # This bounds how strongly a classifier's output can rule out a class.
+MIN_NODE_PRIOR = 1e-20  # A given row of priors is floored only if it has an entry below this.
+MIN_CLASS_PRIOR = 1e-12  # Values are stored divided by the class prior, and must fit in float32.
+SUM_TOLERANCE = 1e-3  # A label's probabilities may miss a sum of 1 by this much.
 
 
 def check_labels(R: MatrixLike, n_nodes: int, name: str = "R") -> sp.csr_array:
@@ -26,7 +29,7 @@ def check_labels(R: MatrixLike, n_nodes: int, name: str = "R") -> sp.csr_array:
     if labels.shape[0] != n_nodes:
         raise InputError(f"{name} has {labels.shape[0]} rows, but there are {n_nodes} points.")
     sums = labels.sum(axis=1)
-    wrong = np.flatnonzero((sums > 0) & (np.abs(sums - 1) > 1e-3))
+    wrong = np.flatnonzero((sums > 0) & (np.abs(sums - 1) > SUM_TOLERANCE))
     if len(wrong):
         raise InputError(
             f"Each row of {name} must sum to 1, or be all zero if unlabelled; "
@@ -41,7 +44,7 @@ def is_labelled(labels: sp.csr_array) -> np.ndarray:
 
 
 def floor_probabilities(probabilities: np.ndarray) -> np.ndarray:
-    """Raise a classifier's zeros to a floor, as they would rule out a class whatever the graph."""
+    """Raise tiny probabilities to a floor, as a zero would rule out a class on any graph."""
     probabilities = np.maximum(probabilities, NODE_PRIOR_FLOOR)
     return probabilities / probabilities.sum(axis=1, keepdims=True)
 
@@ -62,13 +65,13 @@ def check_prior(given: ArrayLike | None, n_nodes: int, n_classes: int) -> np.nda
     if not np.isfinite(prior).all() or prior.min() < 0 or prior.sum(axis=-1).min() == 0:
         raise InputError("prior must be finite and non-negative, with some mass in every row.")
     prior = prior / prior.sum(axis=-1, keepdims=True)
-    if prior.ndim == 1 and prior.min() < 1e-12:
+    if prior.ndim == 1 and prior.min() < MIN_CLASS_PRIOR:
         raise InputError(
-            "A class prior must be strictly positive (at least 1e-12) for every class."
+            f"A class prior must be strictly positive (at least {MIN_CLASS_PRIOR}) for every class."
         )
     if prior.ndim == 2:
-        vetoing = prior.min(axis=1) < 1e-20
-        prior[vetoing] = floor_probabilities(prior[vetoing])
+        has_zero = prior.min(axis=1) < MIN_NODE_PRIOR
+        prior[has_zero] = floor_probabilities(prior[has_zero])
     return prior
 
 
@@ -111,7 +114,7 @@ class Problem:
 
     @cached_property
     def cut_off(self) -> np.ndarray:
-        """Nodes whose component holds no label."""
+        """The mask of the nodes whose connected component has no label."""
         return ~reached(self.graph.component, self.labelled)
 
     def key(self, settings: SolverSettings) -> str:

@@ -9,17 +9,19 @@ from numpy.typing import DTypeLike
 
 from measureprop.utils.checks import InputError, check_choice, check_flag, check_number
 
-STORAGE = ("float32", "float64", "int16")
-INT16_TOL = 5e-4  # below this, rounding to 16 bits keeps rows moving for ever
+STORAGE_TYPES = ("float32", "float64", "int16")
+MIN_INT16_TOL = (
+    5e-4  # Rounding to int16 changes rows by nearly this much, so `tol` is at least this.
+)
 
 
-def storage_name(dtype: DTypeLike | None) -> str:
+def _check_dtype(dtype: DTypeLike | None) -> str:
     try:
         name = np.dtype(np.float32 if dtype is None else dtype).name
     except TypeError:
         name = ""
-    if name not in STORAGE:
-        raise InputError(f"dtype must be one of {', '.join(STORAGE)}; got {dtype!r}.")
+    if name not in STORAGE_TYPES:
+        raise InputError(f"dtype must be one of {', '.join(STORAGE_TYPES)}; got {dtype!r}.")
     return name
 
 
@@ -39,16 +41,17 @@ class SolverSettings:
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
         """Pick the settings from an estimator's parameters, or from a function's arguments."""
         own = {part.name: parameters[part.name] for part in fields(cls)}
-        own["dtype"] = storage_name(own["dtype"])
+        own["dtype"] = _check_dtype(own["dtype"])
         return cls(**own)
 
     @property
     def node_tol(self) -> float:
-        return max(float(self.tol), INT16_TOL if self.dtype == "int16" else 0.0)
+        """`tol`, raised to what the storage type can meet."""
+        return max(float(self.tol), MIN_INT16_TOL if self.dtype == "int16" else 0.0)
 
     @property
     def n_arrays(self) -> int:
-        """How many arrays of nodes x classes the solver keeps."""
+        """The number of arrays of nodes x classes that the solver keeps."""
         raise NotImplementedError
 
     def in_float64(self) -> Self:
@@ -74,7 +77,7 @@ class MeasureSettings(SolverSettings):
         check_choice("stop", self.stop, ("nodes", "gap"))
         if self.stop == "gap" and self.dtype != "float64":
             raise InputError(
-                "stop='gap' needs dtype='float64': in less precision the gap is rounding noise."
+                "stop='gap' needs dtype='float64': in lower precision the gap is rounding noise."
             )
 
     @property

@@ -1,4 +1,4 @@
-"""A solver's result, how its values become probabilities, and their fit to class proportions."""
+"""A solver's result: its values, their probabilities, and adjustments to class proportions."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.problem import is_labelled
 from measureprop.runtime.threads import row_blocks
 
-MIN_MASS = 1e-12
+MIN_MASS = 1e-12  # Class mass normalisation divides by at least this, as a class may have no mass.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,43 +45,52 @@ class Readout:
         return np.log1p(np.maximum(shortfall, MIN_PROBABILITY - 1))
 
     def best(self, values: np.ndarray) -> np.ndarray:
-        favours_none = np.ptp(self.base) == np.ptp(self.gain) == 0
-        return (values if favours_none else self.scores(values)).argmax(axis=1)
+        is_uniform = np.ptp(self.base) == np.ptp(self.gain) == 0
+        return (values if is_uniform else self.scores(values)).argmax(axis=1)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Solution:
-    """The outcome of a solve. Fields that aren't listed here serve the estimators, and may change.
+    """The result of a solver. Attributes that aren't listed here are internal.
 
     Attributes
     ----------
     p : ndarray of shape (n_nodes, n_classes)
-        Each node's distribution, formed when first asked for.
+        Each node's distribution, computed when it is first read.
     labels : ndarray of shape (n_nodes,)
         The most probable class, decided before rounding.
     unreached : bool ndarray of shape (n_nodes,)
-        Nodes that no label's signal arrived at.
+        The nodes that no label has influenced.
     n_iter : int
     converged : bool
+        Whether `tol` was met, and every node with a path to a label was reached.
+
+    Examples
+    --------
+    >>> from measureprop.propagation import squared_loss
+    >>> W = [[0, 1, 0], [1, 0, 0], [0, 0, 0]]  # The last node has no edge.
+    >>> solution = squared_loss(W, [[0, 1], [0, 0], [0, 0]])
+    >>> solution.labels[:2].tolist(), solution.unreached.tolist(), solution.converged
+    ([1, 1], [False, False, True], True)
     """
 
     values: NodeValues
     readout: Readout
     unreached: np.ndarray
     n_iter: int
-    settled: bool  # the iteration stopped by itself
-    faded: bool  # some unreached node has a path to a label
+    met_tol: bool
+    lacks_signal: bool  # whether some unreached node has a path to a label
     precision: np.dtype
     bytes_exchanged: int
     unit: float = 1.0  # The true values are the stored ones times this.
 
     @property
     def underflowed(self) -> bool:
-        return self.settled and self.faded
+        return self.met_tol and self.lacks_signal
 
     @property
     def converged(self) -> bool:
-        return self.settled and not self.faded
+        return self.met_tol and not self.lacks_signal
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -99,7 +108,7 @@ class Solution:
 
 
 class SolutionPosterior(Posterior):
-    """A solution under the names of its classes."""
+    """A solution as a `Posterior`, which knows the names of the classes."""
 
     def __init__(self, solution: Solution, classes: np.ndarray) -> None:
         super().__init__(classes, solution.values.shape[0])
@@ -119,34 +128,27 @@ class SolutionPosterior(Posterior):
         return self._solution.labels[rows]
 
     def _blocks_to_read(self, rows: np.ndarray) -> Iterator[Index]:
-        return self._solution.values.blocks_to_read(rows)
-
-
-def _sampled_scores(solution: Solution) -> np.ndarray:
-    nodes = np.flatnonzero(~solution.unreached)
-    sample = nodes[solution.values.reading_order(nodes)[:: len(nodes) // SAMPLE_ROWS + 1]]
-    return solution.readout.scores(solution.values[sample])
-
-
-def _shifted(solution: Solution, offsets: np.ndarray) -> Solution:
-    readout = solution.readout
-    return replace(solution, readout=replace(readout, base=readout.base + offsets))
+        return self._solution.values.iter_blocks(rows)
 
 
 def impose_proportions(solution: Solution, proportions: np.ndarray) -> Solution:
     """Shift the scores so that each class wins its share of the reached nodes."""
-    return _shifted(solution, offsets_for(_sampled_scores(solution), proportions))
+    values, readout = solution.values, solution.readout
+    nodes = np.flatnonzero(~solution.unreached)
+    sample = nodes[values.argsort_by_storage(nodes)[:: len(nodes) // SAMPLE_ROWS + 1]]
+    offsets = offsets_for(readout.scores(values[sample]), proportions)
+    return replace(solution, readout=replace(readout, base=readout.base + offsets))
 
 
 def normalise_class_mass(solution: Solution, labels: sp.csr_array) -> Solution:
     """Apply class mass normalisation (Zhu, Ghahramani and Lafferty, 2003)."""
-    free = np.flatnonzero(~is_labelled(labels) & ~solution.unreached)
-    if not len(free):
+    unlabelled = np.flatnonzero(~is_labelled(labels) & ~solution.unreached)
+    if not len(unlabelled):
         return solution
     total = np.zeros(labels.shape[1])
-    for block in solution.values.blocks_to_read(free):
-        total += solution.values[free[block]].sum(axis=0, dtype=float)
+    for block in solution.values.iter_blocks(unlabelled):
+        total += solution.values[unlabelled[block]].sum(axis=0, dtype=float)
     readout = solution.readout
-    mass = readout.base + readout.gain * total / len(free)
+    mass = readout.base + readout.gain * total / len(unlabelled)
     factor = label_proportions(labels) / np.maximum(mass, MIN_MASS)
     return replace(solution, readout=Readout(readout.base * factor, readout.gain * factor))

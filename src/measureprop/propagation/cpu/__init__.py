@@ -1,1 +1,1 @@
-"""The solvers' passes on a processor. Only this package knows how their rows are laid out."""
+"""The solvers' passes over the graph on a CPU. Only this package knows the rows' memory layout."""

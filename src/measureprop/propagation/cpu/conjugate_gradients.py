@@ -1,7 +1,7 @@
-"""Conjugate gradients on all classes at once, preconditioned by the diagonal and the hierarchy."""
+"""Conjugate gradients on all classes at once, preconditioned by Jacobi plus multigrid."""
 
 from functools import partial
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,128 +9,138 @@ import scipy.sparse as sp
 from measureprop.graph.csr import degrees, frozen
 from measureprop.propagation.cpu import linear_kernels as kernels
 from measureprop.propagation.cpu.linear_steps import LinearSteps
-from measureprop.propagation.cpu.multilevel import CoarseLevels, shared_hierarchy
+from measureprop.propagation.cpu.multilevel import CoarseSolver, build_shared_hierarchy
 from measureprop.propagation.cpu.workspace import Workspace
-from measureprop.propagation.driver import Outcome
-from measureprop.propagation.hierarchy import Hierarchy, Level, in_series
+from measureprop.propagation.hierarchy import Hierarchy, Level, combine_in_series
 from measureprop.propagation.problem import Problem
+from measureprop.propagation.state import Iteration, Outcome
 
-ROUNDING = 8  # A residual carries up to so many rounding errors of its row.
-# Within a round, a row that passes through zero seems off for ever. So a round also ends when only
-# this share of the rows are, once it has shrunk the error by MIN_GAIN.
-CROSSING_SHARE = 1e-3
-MIN_GAIN = 1e-2
-COARSE_SHARE = 0.7  # the weight of the coarse correction, beside the Jacobi step
+RESIDUAL_ROUNDING = 8  # This bounds a residual's rounding error, in units of its row's resolution.
+# Between restarts a row is tested against its own norm alone, so one near zero may never pass. The
+# iteration therefore also restarts when at most MAX_UNCONVERGED_SHARE of the rows fail, provided
+# that the residual has shrunk by the factor MIN_REDUCTION since the last restart.
+MAX_UNCONVERGED_SHARE = 1e-3
+MIN_REDUCTION = 1e-2
+COARSE_WEIGHT = 0.7  # the weight of the coarse correction, where the Jacobi step has the weight 1
 
 
-def linear_hierarchy(
-    problem: Problem, workspace: Workspace, *, of_label: float = 0.0, of_prior: float = 0.0
+def build_linear_hierarchy(
+    problem: Problem, workspace: Workspace, label_weight: float = 0.0, prior_weight: float = 0.0
 ) -> Hierarchy | None:
     """Build the hierarchy of L plus a diagonal, to which labels and the prior add these weights."""
 
-    def graph() -> Level:
+    def make_fine_level() -> Level:
         degree = degrees(problem.edges)
-        hold = in_series(degree, np.where(problem.labelled, of_label, 0) + of_prior)
-        return Level(problem.edges, degree, hold, degree)
+        term = combine_in_series(degree, np.where(problem.labelled, label_weight, 0) + prior_weight)
+        return Level(problem.edges, degree, term, degree)
 
-    return shared_hierarchy(problem, graph, workspace)
+    return build_shared_hierarchy(problem, make_fine_level, workspace)
 
 
 class ComponentMeans:
-    """Sums over the aggregates of each component, whose potentials are fixed up to a constant."""
+    """Averaging over each component's aggregates: the projection onto the null space of L."""
 
     def __init__(self, hierarchy: Hierarchy, component: np.ndarray) -> None:
-        is_kept = hierarchy.aggregate >= 0
-        names = np.empty(hierarchy.n_aggregates, component.dtype)
-        names[hierarchy.aggregate[is_kept]] = component[is_kept]
-        _, self._of_aggregate = np.unique(names, return_inverse=True)
-        shares = 1 / np.bincount(self._of_aggregate, hierarchy.volume)[self._of_aggregate]
-        self._averaging = sp.csr_array((shares, (self._of_aggregate, np.arange(len(names)))))
+        has_aggregate = hierarchy.aggregate >= 0
+        ids = np.empty(hierarchy.n_aggregates, component.dtype)
+        ids[hierarchy.aggregate[has_aggregate]] = component[has_aggregate]
+        _, self._component = np.unique(ids, return_inverse=True)
+        shares = 1 / np.bincount(self._component, hierarchy.volume)[self._component]
+        self._averaging = sp.csr_array((shares, (self._component, np.arange(len(ids)))))
 
     def __call__(self, sums: np.ndarray) -> np.ndarray:
-        """Return, for each aggregate, its component's sum over its component's volume."""
-        return (self._averaging @ sums)[self._of_aggregate]
+        """Return, for each aggregate, its component's sum divided by its component's volume."""
+        return (self._averaging @ sums)[self._component]
 
 
-class ConjugateGradients:
-    """Rounds of conjugate gradients, each of which starts from the true residual.
+class ConjugateGradients(Iteration):
+    """Restarted conjugate gradients, which converge at each node relative to its own signal.
 
-    Within a round the nodes count by their signal. The next leaves out those that are right to the
-    last digits, and so turns to the faint ones. It ends when a round starts with nothing to do.
+    The residual's norm is dominated by the nodes with a strong signal. So each restart recomputes
+    the residual, and zeroes it at the nodes whose rounding errors would hide the weaker nodes'
+    residuals. The solve has converged when a restart finds every node within the tolerance.
     """
+
+    CHECKPOINT_KEYS: ClassVar = {"norm": "rho", "first_norm": "rho_at_restart", "unit": "unit"}
 
     def __init__(self, steps: LinearSteps, hierarchy: Hierarchy | None) -> None:
         self.steps = steps
-        self.arrays = {name: steps.zeros() for name in ("values", "residual", "direction")}
-        self.image = steps.zeros()
-        self.scalars: dict[str, Any] = {"norm": 0.0, "first_norm": 0.0, "unit": 0.0}
-        self.rounding = ROUNDING * steps.layout.resolution
-        self.tol = max(steps.tol, self.rounding)
-        self.levels = self.means = None
+        self.arrays = {name: steps.allocate_rows() for name in ("values", "residual", "direction")}
+        self.product = steps.allocate_rows()
+        # rho is the residual's inner product with its preconditioned form. 0 asks for a restart.
+        self.rho = self.rho_at_restart = 0.0
+        self.unit = 0.0  # The residual is stored divided by this, so its squares stay in range.
+        self.rounding = RESIDUAL_ROUNDING * steps.layout.resolution
+        self.tol = max(steps.settings.node_tol, self.rounding)
+        self.coarse = self.means = None
         no_nodes = frozen(np.zeros(0, np.int32))
-        self.coarse = kernels.Coarse(no_nodes, no_nodes, self.image[:0], 0.0)
+        self.transfer = kernels.Transfer(no_nodes, no_nodes, self.product[:0], 0.0)
         if hierarchy:
-            self.levels = levels = CoarseLevels(
-                hierarchy, steps.layout, steps.workspace, steps.team
-            )
-            per_unit = 1 / (steps.system.mu * hierarchy.unit)
-            self.coarse = kernels.Coarse(levels.slot, levels.aggregate, levels.slots(), per_unit)
-            if not hierarchy.hold.any():
+            self.coarse = coarse = CoarseSolver(hierarchy, steps, steps.system.mu)
+            slots = steps.allocate_tiles(coarse.n_slots)
+            self.transfer = kernels.Transfer(coarse.slot, coarse.aggregate, slots, coarse.scale)
+            if not hierarchy.diagonal_term.any():  # The matrix is singular.
                 self.means = ComponentMeans(hierarchy, steps.problem.graph.component)
 
-    def _shifts(self) -> tuple[np.ndarray, float]:
-        """Return the coarse part of the preconditioned residual, and its part of the norm."""
-        if self.levels is None:
-            return self.image[:0], 0.0
-        gradients = self.levels.collect(self.coarse.gradients)
+    def _solve_coarse(self) -> tuple[np.ndarray, float]:
+        """Return the coarse part of the preconditioned residual, and its part of rho."""
+        if self.coarse is None:
+            return self.product[:0], 0.0
+        residuals = self.coarse.restrict(self.transfer.residuals)
         if self.means is None:
-            shifts = COARSE_SHARE * self.levels.solve(gradients)
+            corrections = COARSE_WEIGHT * self.coarse.solve(residuals)
         else:
-            # No potentials can balance a net flow into a component, which rounding leaves.
-            volume, net = self.levels.hierarchy.volume[:, None], self.means(gradients)
-            shifts = COARSE_SHARE * self.levels.solve(gradients - volume * net)
-            shifts = shifts - self.means(volume * shifts) - net
-        norm = np.einsum("ij,ij->", gradients, shifts, dtype=float) / self.coarse.per_unit
-        return self.levels.as_rows(shifts), float(norm)
+            # Rounding leaves a part of the residual in the null space, where no solution can
+            # reduce it. That part is projected out, and its Jacobi step is cancelled.
+            volume, mean = self.coarse.hierarchy.volume[:, None], self.means(residuals)
+            corrections = COARSE_WEIGHT * self.coarse.solve(residuals - volume * mean)
+            corrections = corrections - self.means(volume * corrections) - mean
+        rho = np.einsum("ij,ij->", residuals, corrections, dtype=float) / self.coarse.scale
+        return self.coarse.to_tiles(corrections), float(rho)
 
-    def _step(self, length: float, last_norm: float) -> float:
-        """Move along the direction and choose the next. Returns how many rows are still off."""
-        steps, unit = self.steps, self.scalars["unit"]
+    def _step(self, step_size: float, last_rho: float) -> float:
+        """Move along the direction and choose the next. Returns the number of unconverged rows."""
+        sweep, shared = self.steps.sweep, (self.steps.system, self.transfer)
         arrays = tuple(self.arrays.values())
-        norm = steps.sweep(kernels.descend, self.coarse, (*arrays, self.image), length, unit)
-        shifts, coarse_norm = self._shifts()
-        self.scalars["norm"] = norm = norm + coarse_norm
-        factors = norm / last_norm, unit, self.tol
-        return steps.sweep(kernels.redirect, self.coarse, (*arrays, shifts), factors, length == 0)
+        (rho,) = sweep(
+            kernels.update_solution, *shared, (*arrays, self.product), step_size, self.unit
+        )
+        corrections, coarse_rho = self._solve_coarse()
+        self.rho = rho + coarse_rho
+        factors = self.rho / last_rho, self.unit, self.tol
+        is_halo_current = step_size == 0
+        arguments = *shared, (*arrays, corrections), factors, is_halo_current
+        return sweep(kernels.update_direction, *arguments)[0]
 
-    def _start_round(self) -> bool:
-        """Start from the true residual. Returns whether there is anything left to do."""
+    def _restart(self) -> bool:
+        """Restart from the true residual. Returns whether every row is within the tolerance."""
         steps = self.steps
         values, residual, _ = self.arrays.values()
-        steps.workspace.exchange(values)
-        sweep = partial(steps.sweep, kernels.find_residual, values, residual, combine=np.max)
-        # A warm start may hide a smooth error behind small residuals, so the first round takes all.
-        is_first = self.scalars["unit"] == 0
-        unit = sweep(0.0 if is_first else self.tol, np.inf)
-        if unit == 0:
-            return False
+        steps.workspace.exchange_halo(values)
+        compute_residual = partial(
+            steps.sweep, kernels.compute_residual, steps.system, values, residual, combine=np.max
+        )
+        # A warm start's small residuals may hide a smooth error, so at first none is ignored.
+        is_first = self.unit == 0
+        (max_residual,) = compute_residual(0.0 if is_first else self.tol, np.inf)
+        if max_residual == 0:
+            return True
         if not is_first:
-            sweep(self.tol, unit / self.rounding)
-        residual /= unit  # so that its squares stay within range
-        self.scalars["unit"] = unit
-        moving = self._step(0.0, np.inf) > 0
-        self.scalars["first_norm"] = self.scalars["norm"]
-        return moving
+            compute_residual(self.tol, max_residual / self.rounding)
+        residual /= max_residual
+        self.unit = max_residual
+        n_unconverged = self._step(0.0, np.inf)
+        self.rho_at_restart = self.rho
+        return n_unconverged == 0
 
     def advance(self) -> Outcome:
-        steps, scalars = self.steps, self.scalars
-        if not scalars["norm"] > self.rounding**2 * scalars["first_norm"]:
-            return Outcome(not self._start_round() and steps.tol > 0)
-        direction = self.arrays["direction"]
-        steps.workspace.exchange(direction)
-        curvature = steps.sweep(kernels.apply_system, direction, self.image)
-        n_off = self._step(scalars["norm"] / curvature, scalars["norm"]) if curvature > 0 else 0
-        has_gained = scalars["norm"] < MIN_GAIN**2 * scalars["first_norm"]
-        if n_off <= has_gained * CROSSING_SHARE * steps.problem.edges.n_rows:
-            scalars["norm"] = 0.0
+        if not self.rho > self.rounding**2 * self.rho_at_restart:
+            return Outcome(self._restart())
+        steps, direction = self.steps, self.arrays["direction"]
+        steps.workspace.exchange_halo(direction)
+        (curvature,) = steps.sweep(kernels.multiply, steps.system, direction, self.product)
+        n_unconverged = self._step(self.rho / curvature, self.rho) if curvature > 0 else 0
+        has_shrunk = self.rho < MIN_REDUCTION**2 * self.rho_at_restart
+        if n_unconverged <= has_shrunk * MAX_UNCONVERGED_SHARE * steps.problem.edges.n_rows:
+            self.rho = 0.0
         return Outcome(False)

@@ -6,22 +6,23 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from measureprop.graph.csr import Csr
-from measureprop.runtime.lanes import filled, largest, load, magnitude, prefetch, times_plus
+from measureprop.runtime.lanes import filled, largest, load, magnitude, prefetch, store, times_plus
 from measureprop.runtime.threads import compiled, inlined
 
 TileType: TypeAlias = tuple[np.floating, ...]  # see lanes.py
 RowRange: TypeAlias = tuple[int, int, int]  # the start, the stop and the step
-EDGES_AHEAD = 24  # the prefetch distance for a thread that takes consecutive rows
-ROWS_AHEAD = 2  # the same for interleaved rows, counted in the thread's own rows
+EDGES_AHEAD = 24  # the prefetch distance, in edges, for a thread that takes consecutive rows
+ROWS_AHEAD = 2  # the prefetch distance for interleaved rows, counted in the thread's own rows
 CHUNK_EDGES = np.uint64(256)  # Longer sums are added in chunks of this size, by Kahan summation.
 ONE_LINE = (np.float32(0),)  # a tile type with which `prefetch` fetches one cache line
+MIN_DIVISOR = 1e-300  # A degree or a diagonal entry under this counts as zero, as 1 / x overflows.
 
 
 def row_kernel(function: Callable[..., Any]) -> Any:
     """Compile a kernel whose last arguments are its scratch rows and a `RowRange`.
 
-    It returns sums over its rows. It allocates nothing, so reference counting is off: threads would
-    contend for the counts.
+    It returns sums over its rows. It allocates nothing, so reference counting is turned off:
+    threads would contend for the counts.
     """
     return compiled(function, _nrt=False)
 
@@ -93,7 +94,7 @@ def _sum_edges(
 
 
 @inlined
-def neighbor_sum(
+def sum_neighbors(
     tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float, step: int
 ) -> Any:
     """Return sum_j scale W_ij rows_j."""
@@ -101,26 +102,32 @@ def neighbor_sum(
 
 
 @inlined
-def neighbor_pull(
+def sum_neighbor_differences(
     tile_type: TileType, edges: Csr, rows: np.ndarray, i: int, tile: int, scale: float, step: int
 ) -> Any:
-    """Return sum_j scale W_ij (rows_j - rows_i), which keeps its digits between like rows."""
+    """Return sum_j scale W_ij (rows_j - rows_i), which stays accurate where rows are similar."""
     own = load(tile_type, rows, i, tile)
     return _sum_edges(tile_type, edges, rows, i, tile, scale, step, own)
 
 
 @inlined
-def row_size(tile_type: TileType, rows: np.ndarray, i: int) -> float:
-    size = 0.0
+def compute_row_norm(tile_type: TileType, rows: np.ndarray, i: int) -> float:
+    """Return the maximum norm of a row."""
+    norm = 0.0
     for tile in range(rows.shape[1]):
-        size = max(size, largest(magnitude(load(tile_type, rows, i, tile))))
-    return size
+        norm = max(norm, largest(magnitude(load(tile_type, rows, i, tile))))
+    return norm
 
 
 @inlined
-def neighbor_size(tile_type: TileType, edges: Csr, rows: np.ndarray, i: int) -> float:
-    """Return sum_j W_ij max |rows_j|, the scale of a row whose neighbours cancel one another."""
-    size = 0.0
+def sum_neighbor_norms(tile_type: TileType, edges: Csr, rows: np.ndarray, i: int) -> float:
+    """Return sum_j W_ij max |rows_j|."""
+    total = 0.0
     for edge in range(edges.indptr[i], edges.indptr[i + 1]):
-        size += edges.data[edge] * row_size(tile_type, rows, edges.indices[edge])
-    return size
+        total += edges.data[edge] * compute_row_norm(tile_type, rows, edges.indices[edge])
+    return total
+
+
+@inlined
+def add_to(tile_type: TileType, values: Any, rows: np.ndarray, i: int, tile: int) -> None:
+    store(load(tile_type, rows, i, tile) + values, rows, i, tile)

@@ -5,11 +5,18 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop.graph.csr import Csr, degrees, frozen
+from measureprop.graph.csr import Csr, frozen
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.cpu.measure_kernels import p_step, q_step
-from measureprop.propagation.cpu.measure_model import MEASURING, Arrays, Model, Step, Sums
-from measureprop.propagation.cpu.momentum_kernels import EDGE_RATE, undecided_rows
+from measureprop.propagation.cpu.measure_model import (
+    EVALUATE,
+    CoarseSums,
+    Iterates,
+    Model,
+    StepOptions,
+)
+from measureprop.propagation.cpu.momentum_kernels import DEGREE_FACTOR, count_undecided_rows
+from measureprop.propagation.cpu.passes import Passes
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
@@ -17,18 +24,20 @@ from measureprop.propagation.settings import MeasureSettings
 from measureprop.runtime.threads import Team, row_blocks
 
 
-class StepSums(NamedTuple):
-    """The sums of a step. The objective and the gap are those of the q that it started from."""
+class StepStatistics(NamedTuple):
+    """The sums of a q-step. The objective and the gap are those of the q that it started from."""
 
-    moving: float  # roughly the largest change among the rows that still move, or 0 if none does
-    agreement: float  # the inner product of the plain step with the last move
-    energy: float  # the squared length of the plain step
-    signal: float  # the squared length of the rows, to which their rounding errors are proportional
+    # The largest change that exceeds the tolerance, summed over the tasks; 0 if no change does.
+    max_change: float
+    alignment: float  # the inner product of the plain step with the last move
+    squared_step: float  # the squared norm of the plain step
+    squared_signal: float  # the squared norm of the rows, to which rounding errors are proportional
     objective: float
     gap: float
 
 
-def _label_ratios(labels: sp.csr_array, baseline: np.ndarray, layout: Layout) -> Csr:
+def _compute_label_ratios(labels: sp.csr_array, baseline: np.ndarray, layout: Layout) -> Csr:
+    """Return r / baseline, with a column for each lane."""
     lanes = np.arange(layout.tiles * layout.width)
     classes = np.where(lanes < layout.n_classes, lanes, 0)
     shape = (layout.n_classes, len(lanes))
@@ -36,95 +45,89 @@ def _label_ratios(labels: sp.csr_array, baseline: np.ndarray, layout: Layout) ->
     return Csr.from_scipy(labels @ to_lanes)
 
 
-def _node_prior(problem: Problem, layout: Layout, workspace: Workspace) -> np.ndarray:
+def _pack_node_priors(problem: Problem, layout: Layout, workspace: Workspace) -> np.ndarray:
     if not problem.has_node_priors:
         return np.zeros(layout.shape(0), layout.storage)
     prior = problem.prior[workspace.own]
     logs = workspace.allocate(layout.shape(len(prior)), layout.storage)
     for block in row_blocks(len(prior), BLOCK_ROWS):
-        logs[block] = layout.packed(np.log(problem.n_classes * prior[block]))
+        logs[block] = layout.pack(np.log(problem.n_classes * prior[block]))
     return logs
 
 
-class HalfSteps:
-    """The two updates, in which `logs` is log(q / baseline) and `excess` is p / baseline - 1."""
+class HalfSteps(Passes):
+    """The updates of `log_q`, which is log(q / baseline), and `p_offset`, p / baseline - 1."""
 
     def __init__(
         self, problem: Problem, settings: MeasureSettings, workspace: Workspace, team: Team
     ) -> None:
-        self.workspace = workspace
-        self.team = team
-        self.layout = layout = Layout(problem.n_classes, settings.dtype)
-        edges = workspace.take_part(problem.edges)
-        labels = problem.labels
+        super().__init__(problem, settings, workspace, team)
+        layout, labels = self.layout, problem.labels
         ratios = labels.data / problem.baseline[labels.indices]
-        self.label_entropy = float(labels.data @ np.log(ratios))
-        degree = frozen(degrees(edges))
-        mean_degree = float(workspace.add_up(degree.sum())) / problem.edges.n_rows
-        # The volume of a node that mostly hears itself is made up for, as in `boost`.
-        volume = min(mean_degree + settings.alpha, EDGE_RATE * mean_degree)
-        # About the least share of any error that a step removes, with the prior's help alone.
+        self.objective_constant = float(labels.data @ np.log(ratios))
+        mean_degree = float(workspace.allreduce_sum(self.degree.sum())) / problem.edges.n_rows
+        # The nodes' step sizes cancel a dominant self-loop; see `compute_node_step_size`.
+        volume = min(mean_degree + settings.alpha, DEGREE_FACTOR * mean_degree)
+        # The prior's share of a typical node's weight. A step removes at least that of any error.
         self.prior_share = float(settings.nu / (settings.nu + settings.mu * volume or 1.0))
         self.model = Model(
-            edges=edges,
-            degree=degree,
-            labels=_label_ratios(labels[workspace.own], problem.baseline, layout),
-            prior=np.vstack([layout.padded(problem.baseline[None], spare) for spare in (0, None)]),
-            node_prior=_node_prior(problem, layout, workspace),
+            edges=self.edges,
+            degree=self.degree,
+            labels=_compute_label_ratios(labels[workspace.own], problem.baseline, layout),
+            prior=np.vstack([layout.pad(problem.baseline[None], fill) for fill in (0, None)]),
+            node_prior=_pack_node_priors(problem, layout, workspace),
             mu=float(settings.mu),
             nu=float(settings.nu),
             alpha=float(settings.alpha),
             resolution=layout.resolution,
             tiny=layout.tiny,
-            log_limit=layout.log_limit,
+            max_log=layout.max_log,
         )
         no_rows = np.zeros((0, layout.tiles, layout.width), layout.arithmetic)
-        self.no_sums = Sums(frozen(np.zeros(0, np.int32)), no_rows, no_rows, np.zeros(0), 0.0)
+        self.no_sums = CoarseSums(frozen(np.zeros(0, np.int32)), no_rows, no_rows, np.zeros(0), 0.0)
 
-    def zeros(self) -> np.ndarray:
-        return self.workspace.zeros(self.layout)
+    def update_p(
+        self, log_q: np.ndarray, p_offset: np.ndarray, with_objective: bool = False
+    ) -> float:
+        """Update p, and return this half-step's part of the objective."""
+        self.workspace.exchange_halo(log_q)
+        return self.sweep(p_step, self.model, log_q, p_offset, with_objective)[0]
 
-    def update_p(self, logs: np.ndarray, excess: np.ndarray, with_objective: bool = False) -> float:
-        """Update p, and return this half's part of the objective."""
-        self.workspace.exchange(logs)
-        arguments = self.model, logs, excess, with_objective
-        (objective,) = self.workspace.sweep(self.team, self.layout, p_step, *arguments)
-        return objective
+    def update_q(
+        self, iterates: Iterates, options: StepOptions, sums: CoarseSums | None = None
+    ) -> StepStatistics:
+        """Update q, and add to the coarse `sums`. The objective is only this half-step's part."""
+        self.workspace.exchange_halo(iterates[1])
+        sums = None if options.kind == EVALUATE else sums or self.no_sums
+        return StepStatistics(*self.sweep(q_step, self.model, iterates, options, sums))
 
-    def update_both(self, arrays: Arrays, step: Step, coarse: Sums | None = None) -> StepSums:
-        logs, excess, _ = arrays
-        objective = self.label_entropy + self.update_p(logs, excess, step.with_objective)
-        sums = self.update_q(arrays, step, coarse)
-        return sums._replace(objective=float(objective + sums.objective))
+    def update_both(
+        self, iterates: Iterates, options: StepOptions, sums: CoarseSums | None = None
+    ) -> StepStatistics:
+        log_q, p_offset, _ = iterates
+        objective = self.objective_constant + self.update_p(log_q, p_offset, options.with_objective)
+        statistics = self.update_q(iterates, options, sums)
+        return statistics._replace(objective=objective + statistics.objective)
 
-    def update_q(self, arrays: Arrays, step: Step, coarse: Sums | None = None) -> StepSums:
-        """Update q, and add to the `coarse` sums. The objective is only this half's part."""
-        self.workspace.exchange(arrays[1])
-        sums = None if step.kind == MEASURING else coarse or self.no_sums
-        arguments = self.model, arrays, step, sums
-        return StepSums(*self.workspace.sweep(self.team, self.layout, q_step, *arguments).tolist())
-
-    def undecided_share(self, before: np.ndarray, logs: np.ndarray, n_strides: float) -> float:
-        """Return the share of nodes whose class would change in `n_strides` more such steps."""
-        arguments = undecided_rows, before, logs, n_strides
-        undecided, n_nodes = self.workspace.sweep(self.team, self.layout, *arguments)
-        return undecided / n_nodes
+    def count_undecided(self, previous: np.ndarray, log_q: np.ndarray, n_moves: float) -> float:
+        """Count the nodes whose class would change in `n_moves` more moves like the last."""
+        return self.sweep(count_undecided_rows, previous, log_q, n_moves)[0]
 
 
 class Measures(NodeValues):
-    """The solution's `excess`, which can be freed and recomputed from `logs` in one step."""
+    """A solution's `p_offset`, which can be freed and then recomputed from `log_q` in one pass."""
 
     def __init__(
         self,
-        excess: np.ndarray,
-        logs: np.ndarray,
+        p_offset: np.ndarray,
+        log_q: np.ndarray,
         problem: Problem,
         settings: MeasureSettings,
         workspace: Workspace,
     ) -> None:
         layout = Layout(problem.n_classes, settings.dtype)
-        super().__init__(excess, layout, problem.graph.order, workspace.window_rows)
-        self.logs = NodeValues(logs, layout, problem.graph.order)
+        super().__init__(p_offset, layout, problem.graph.order, workspace.window_rows)
+        self.log_q = NodeValues(log_q, layout, problem.graph.order)
         self._problem = problem
         self._settings = settings
         self._n_threads = workspace.n_threads
@@ -134,18 +137,18 @@ class Measures(NodeValues):
         if len(self._tiles) == 0:
             with Team(self._n_threads) as team:
                 steps = HalfSteps(self._problem, self._settings, Workspace(), team)
-                excess = steps.zeros()
-                steps.update_p(self.logs.tiles, excess)
-            self._tiles = excess
+                p_offset = steps.allocate_rows()
+                steps.update_p(self.log_q.tiles, p_offset)
+            self._tiles = p_offset
         return self._tiles
 
-    def objective_and_gap(self) -> tuple[float, float]:
-        """Compute both by one more step in float64, after freeing p to make room for it."""
+    def compute_objective_and_gap(self) -> tuple[float, float]:
+        """Evaluate one more step in float64, after freeing p to make room for it."""
         self._tiles = np.zeros(0)
-        logs = np.require(self.logs.tiles, requirements="W")
-        step = Step(MEASURING, with_objective=True)
+        log_q = np.require(self.log_q.tiles, requirements="W")
+        options = StepOptions(EVALUATE, with_objective=True)
         with Team(self._n_threads) as team:
             steps = HalfSteps(self._problem, self._settings.in_float64(), Workspace(), team)
-            sums = steps.update_both((logs, steps.zeros(), logs[:0]), step)
-        objective = max(sums.objective, 0.0)
-        return objective, min(sums.gap, objective)  # the minimum is never negative
+            statistics = steps.update_both((log_q, steps.allocate_rows(), log_q[:0]), options)
+        objective = max(statistics.objective, 0.0)
+        return objective, min(statistics.gap, objective)  # The minimum is never negative.

@@ -1,4 +1,8 @@
-"""Row kernels for (ground + mu L) x = source, which is SQ-Loss and Poisson learning."""
+"""Row kernels for (diag(diagonal_term) + mu L) x = rhs, the system of SQ-Loss and Poisson learning.
+
+Residuals and products with the matrix are stored divided by the matrix's diagonal. Comparisons with
+a tolerance are negated, so that NaN fails them.
+"""
 
 from typing import NamedTuple
 
@@ -6,13 +10,14 @@ import numpy as np
 
 from measureprop.graph.csr import Csr
 from measureprop.propagation.cpu.gather import (
+    MIN_DIVISOR,
     RowRange,
     TileType,
-    neighbor_pull,
-    neighbor_size,
-    neighbor_sum,
+    compute_row_norm,
     row_kernel,
-    row_size,
+    sum_neighbor_differences,
+    sum_neighbor_norms,
+    sum_neighbors,
 )
 from measureprop.runtime.lanes import (
     filled,
@@ -26,33 +31,44 @@ from measureprop.runtime.lanes import (
 )
 from measureprop.runtime.threads import inlined
 
-MIN_DIAGONAL = 1e-300
-
 
 class System(NamedTuple):
     """The matrix and the right-hand side."""
 
     edges: Csr
-    ground: np.ndarray  # the weight of each node's label and prior
-    diagonal: np.ndarray  # ground + mu degree
-    source_row: np.ndarray  # each node's row in `source`, or -1
-    source: np.ndarray  # already divided by the diagonal
+    diagonal_term: np.ndarray  # the weight of each node's label and prior
+    diagonal: np.ndarray  # diagonal_term + mu degree
+    rhs_row: np.ndarray  # each node's row in `rhs`, or -1 where the right-hand side is zero
+    rhs: np.ndarray  # divided by the diagonal
     mu: float
     tiny: float
 
 
-class Coarse(NamedTuple):
-    """The way to the coarse levels and back. Without any, `slot` is empty."""
+class Transfer(NamedTuple):
+    """The maps for restriction and prolongation; see `CoarseSolver`. They may be empty."""
 
     slot: np.ndarray
     aggregate: np.ndarray
-    gradients: np.ndarray  # by slot
-    per_unit: float  # turns mu times a weight into the units of the hierarchy
+    residuals: np.ndarray  # the partial sums, by slot
+    scale: float  # converts mu times a weight to the unit of the hierarchy
 
 
 @inlined
-def _coupling(system: System, i: int) -> float:
-    return system.mu / system.diagonal[i] if system.diagonal[i] > MIN_DIAGONAL else 0.0
+def _compute_edge_scale(system: System, i: int) -> float:
+    return system.mu / system.diagonal[i] if system.diagonal[i] > MIN_DIVISOR else 0.0
+
+
+@inlined
+def _compute_term_share(system: System, i: int) -> float:
+    """Return the share of a node's diagonal that comes from its label and prior."""
+    return system.diagonal_term[i] / system.diagonal[i] if system.diagonal[i] > MIN_DIVISOR else 1.0
+
+
+@inlined
+def _compute_local_signal(tile_type: TileType, system: System, values: np.ndarray, i: int) -> float:
+    """Return a row's norm plus its neighbours' mean norm, which is positive where they cancel."""
+    nearby = _compute_edge_scale(system, i) * sum_neighbor_norms(tile_type, system.edges, values, i)
+    return compute_row_norm(tile_type, values, i) + nearby
 
 
 @row_kernel
@@ -65,152 +81,146 @@ def jacobi_step(
     scratch: np.ndarray,
     rows: RowRange,
 ) -> tuple[float]:
-    """Write the next iterate. Returns whether some row still moves."""
-    moving = 0.0
+    """Write the next iterate. Returns 1 if some row changes by more than `tol`, and otherwise 0."""
+    exceeds_tol = 0.0
     for i in range(*rows):
-        coupling = _coupling(system, i)
-        change = size = 0.0
+        scale = _compute_edge_scale(system, i)
+        change = signal = 0.0
         for tile in range(old.shape[1]):
-            value = neighbor_sum(tile_type, system.edges, old, i, tile, coupling, rows[2])
-            if system.source_row[i] >= 0:
-                value = value + load(tile_type, system.source, system.source_row[i], tile)
+            value = sum_neighbors(tile_type, system.edges, old, i, tile, scale, rows[2])
+            if system.rhs_row[i] >= 0:
+                value = value + load(tile_type, system.rhs, system.rhs_row[i], tile)
             store(value, new, i, tile)
-            if not moving:
+            if not exceeds_tol:
                 change = max(change, largest(magnitude(value - load(tile_type, old, i, tile))))
-                size = max(size, largest(magnitude(value)))
-        if not moving and not change <= tol * size + system.tiny:
-            around = coupling * neighbor_size(tile_type, system.edges, old, i)
-            if not change <= tol * (size + around):
-                moving = 1.0
-    return (moving,)
-
-
-@inlined
-def _ground_share(system: System, i: int) -> float:
-    return system.ground[i] / system.diagonal[i] if system.diagonal[i] > MIN_DIAGONAL else 1.0
-
-
-@inlined
-def _signal(tile_type: TileType, system: System, values: np.ndarray, i: int) -> float:
-    """Return the scale of a row, which its neighbours keep up where it passes through zero."""
-    around = _coupling(system, i) * neighbor_size(tile_type, system.edges, values, i)
-    return row_size(tile_type, values, i) + around
+                signal = max(signal, largest(magnitude(value)))
+        if not exceeds_tol and not change <= tol * signal + system.tiny:
+            nearby = scale * sum_neighbor_norms(tile_type, system.edges, old, i)
+            if not change <= tol * (signal + nearby):
+                exceeds_tol = 1.0
+    return (exceeds_tol,)
 
 
 @row_kernel
-def find_residual(
+def compute_residual(
     tile_type: TileType,
     system: System,
     values: np.ndarray,
     residual: np.ndarray,
     tol: float,
-    ceiling: float,
+    max_signal: float,
     scratch: np.ndarray,
     rows: RowRange,
 ) -> tuple[float]:
-    """Write the residual over the diagonal, but 0 for rows whose signal exceeds `ceiling`.
+    """Write the residual, or zero for the rows whose signal exceeds `max_signal`.
 
-    Returns the largest residual that is over `tol` of its row's signal.
+    Returns the largest residual that is over `tol` times its row's signal, or 0 if none is.
     """
-    worst = 0.0
+    max_residual = 0.0
+    edges = system.edges
     for i in range(*rows):
-        coupling, signal = _coupling(system, i), _signal(tile_type, system, values, i)
+        scale, term_share = _compute_edge_scale(system, i), _compute_term_share(system, i)
+        signal = _compute_local_signal(tile_type, system, values, i)
         for tile in range(values.shape[1]):
-            rest = neighbor_pull(tile_type, system.edges, values, i, tile, coupling, rows[2])
-            rest = times_plus(load(tile_type, values, i, tile), -_ground_share(system, i), rest)
-            if system.source_row[i] >= 0:
-                rest = rest + load(tile_type, system.source, system.source_row[i], tile)
-            if not largest(magnitude(rest)) <= tol * signal + system.tiny:
-                worst = max(worst, largest(magnitude(rest)))
-            store(rest * (signal <= ceiling), residual, i, tile)
-    return (worst,)
+            row = sum_neighbor_differences(tile_type, edges, values, i, tile, scale, rows[2])
+            row = times_plus(load(tile_type, values, i, tile), -term_share, row)
+            if system.rhs_row[i] >= 0:
+                row = row + load(tile_type, system.rhs, system.rhs_row[i], tile)
+            if not largest(magnitude(row)) <= tol * signal + system.tiny:
+                max_residual = max(max_residual, largest(magnitude(row)))
+            store(row * (signal <= max_signal), residual, i, tile)
+    return (max_residual,)
 
 
 @row_kernel
-def apply_system(
+def multiply(
     tile_type: TileType,
     system: System,
     direction: np.ndarray,
-    image: np.ndarray,
+    product: np.ndarray,
     scratch: np.ndarray,
     rows: RowRange,
 ) -> tuple[float]:
-    """Write image = A direction / diagonal, and return direction' A direction."""
+    """Write product = A direction / diagonal, and return direction' A direction."""
     curvature = 0.0
+    edges = system.edges
     for i in range(*rows):
-        coupling, ground_share = _coupling(system, i), _ground_share(system, i)
+        scale, term_share = _compute_edge_scale(system, i), _compute_term_share(system, i)
         for tile in range(direction.shape[1]):
             own = load(tile_type, direction, i, tile)
-            pull = neighbor_pull(tile_type, system.edges, direction, i, tile, coupling, rows[2])
-            value = own * ground_share - pull
-            store(value, image, i, tile)
+            inflow = sum_neighbor_differences(tile_type, edges, direction, i, tile, scale, rows[2])
+            value = own * term_share - inflow
+            store(value, product, i, tile)
             curvature += system.diagonal[i] * total(own * value)
     return (curvature,)
 
 
 @row_kernel
-def descend(
+def update_solution(
     tile_type: TileType,
     system: System,
-    coarse: Coarse,
+    transfer: Transfer,
     arrays: tuple[np.ndarray, ...],
-    length: float,
+    step_size: float,
     unit: float,
     scratch: np.ndarray,
     rows: RowRange,
 ) -> tuple[float]:
-    """Move along the direction, and return the residual's norm. It is stored in units of `unit`."""
-    values, residual, direction, image = arrays
-    norm = 0.0
+    """Move along the direction, and update and restrict the residual.
+
+    The residual and the direction are stored divided by `unit`. Returns the residual's squared norm
+    under the Jacobi preconditioner.
+    """
+    values, residual, direction, product = arrays
+    squared_norm = 0.0
     for i in range(*rows):
-        volume = (system.diagonal[i] - system.ground[i]) * coarse.per_unit
+        volume = (system.diagonal[i] - system.diagonal_term[i]) * transfer.scale
         for tile in range(values.shape[1]):
             value = load(tile_type, values, i, tile)
-            value = times_plus(load(tile_type, direction, i, tile), length * unit, value)
-            rest = load(tile_type, residual, i, tile)
-            rest = times_plus(load(tile_type, image, i, tile), -length, rest)
+            value = times_plus(load(tile_type, direction, i, tile), step_size * unit, value)
+            row = load(tile_type, residual, i, tile)
+            row = times_plus(load(tile_type, product, i, tile), -step_size, row)
             store(value, values, i, tile)
-            store(rest, residual, i, tile)
-            norm += system.diagonal[i] * total(rest * rest)
-            if len(coarse.slot):
-                so_far = load(tile_type, coarse.gradients, coarse.slot[i], tile)
-                store(times_plus(rest, volume, so_far), coarse.gradients, coarse.slot[i], tile)
-    return (norm,)
+            store(row, residual, i, tile)
+            squared_norm += system.diagonal[i] * total(row * row)
+            if len(transfer.slot):
+                so_far = load(tile_type, transfer.residuals, transfer.slot[i], tile)
+                store(times_plus(row, volume, so_far), transfer.residuals, transfer.slot[i], tile)
+    return (squared_norm,)
 
 
 @row_kernel
-def redirect(
+def update_direction(
     tile_type: TileType,
     system: System,
-    coarse: Coarse,
+    transfer: Transfer,
     arrays: tuple[np.ndarray, ...],
     factors: tuple[float, float, float],
-    is_exchanged: bool,
+    is_halo_current: bool,
     scratch: np.ndarray,
     rows: RowRange,
 ) -> tuple[float]:
-    """Write the next direction: the residual, its aggregate's shift, and `keep` of the last.
+    """Write the next direction: the preconditioned residual plus beta times the last direction.
 
-    The first two estimate a row's error. Returns how many rows have one over `tol` of their size,
-    or of their signal if `is_exchanged` says that the neighbours' values are current.
+    The preconditioned residual estimates a row's error. Returns the number of rows where that is
+    over `tol` times the signal, which includes the neighbours' if their values are current.
     """
-    values, residual, direction, shifts = arrays
-    keep, unit, tol = factors
-    n_off = 0.0
+    values, residual, direction, corrections = arrays
+    beta, unit, tol = factors
+    n_unconverged = 0.0
     for i in range(*rows):
         errors = filled(tile_type, 0)
-        follows = 1 - _ground_share(system, i)
+        prolongator_weight = 1 - _compute_term_share(system, i)
         for tile in range(direction.shape[1]):
             error = load(tile_type, residual, i, tile)
-            if len(coarse.slot):
-                shift = load(tile_type, shifts, coarse.aggregate[i], tile)
-                error = times_plus(shift, follows, error)
-            store(times_plus(load(tile_type, direction, i, tile), keep, error), direction, i, tile)
+            if len(transfer.slot):
+                correction = load(tile_type, corrections, transfer.aggregate[i], tile)
+                error = times_plus(correction, prolongator_weight, error)
+            store(times_plus(load(tile_type, direction, i, tile), beta, error), direction, i, tile)
             errors = maximum(errors, magnitude(error))
-        size = (
-            _signal(tile_type, system, values, i)
-            if is_exchanged
-            else row_size(tile_type, values, i)
-        )
-        n_off += not unit * largest(errors) <= tol * size + system.tiny
-    return (n_off,)
+        if is_halo_current:
+            signal = _compute_local_signal(tile_type, system, values, i)
+        else:
+            signal = compute_row_norm(tile_type, values, i)
+        n_unconverged += not unit * largest(errors) <= tol * signal + system.tiny
+    return (n_unconverged,)

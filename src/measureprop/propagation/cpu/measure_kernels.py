@@ -1,6 +1,7 @@
 """The two half-steps of measure propagation over a range of rows. docs/methods.md derives them.
 
-`logs` holds log(q / prior) and `excess` p / prior - 1, so that tiny deviations survive rounding.
+`log_q` holds log(q / prior) and `p_offset` holds p / prior - 1, so that tiny deviations from the
+prior survive rounding. A row's signal is the largest magnitude of such a deviation.
 """
 
 import math
@@ -9,85 +10,92 @@ from typing import Any
 import numpy as np
 
 from measureprop.propagation.cpu.gather import (
+    MIN_DIVISOR,
     RowRange,
     TileType,
-    neighbor_size,
-    neighbor_sum,
+    compute_row_norm,
     row_kernel,
-    row_size,
+    sum_neighbor_norms,
+    sum_neighbors,
 )
 from measureprop.propagation.cpu.measure_model import (
-    FLICKER,
-    HEAVY_BALL,
+    ACCELERATED,
     LABEL,
-    NEW,
+    NEW_LOG_Q,
     PLAIN,
     RATIO,
-    WEIGHTS,
-    Arrays,
+    UNDERFLOW_MARGIN,
+    ZERO_PADDED,
+    CoarseSums,
+    Iterates,
     Model,
-    Step,
-    Sums,
+    StepOptions,
     is_labelled,
-    spread_label,
+    load_label,
 )
-from measureprop.propagation.cpu.momentum_kernels import boost, heavy_ball_row, moved_by_more
+from measureprop.propagation.cpu.momentum_kernels import (
+    accelerate_row,
+    compute_node_step_size,
+    measure_last_move,
+)
 from measureprop.runtime import lanes
 from measureprop.runtime.threads import inlined
 
-ROUNDING = 2  # A step carries so many rounding errors, so no test is stricter than that.
+# The rounding error of a plain step, in units of the resolution. A node's step size tightens its
+# tolerance no further than this.
+STEP_ROUNDING = 2
 
 
 @inlined
-def _closed_mean(
+def _average_neighbors(
     tile_type: TileType, model: Model, rows: np.ndarray, i: int, tile: int, step: int
 ) -> Any:
     """Return the mean of the rows under W + alpha I. A node without any weight keeps its own."""
     degree = model.degree[i] + model.alpha
-    scale = 1 / degree if degree > 1e-300 else 0.0
-    own = model.alpha * scale if degree > 1e-300 else 1.0
-    of_neighbors = neighbor_sum(tile_type, model.edges, rows, i, tile, scale, step)
-    return lanes.times_plus(lanes.load(tile_type, rows, i, tile), own, of_neighbors)
+    scale = 1 / degree if degree > MIN_DIVISOR else 0.0
+    own_share = model.alpha * scale if degree > MIN_DIVISOR else 1.0
+    neighbors = sum_neighbors(tile_type, model.edges, rows, i, tile, scale, step)
+    return lanes.times_plus(lanes.load(tile_type, rows, i, tile), own_share, neighbors)
 
 
 @row_kernel
 def p_step(
     tile_type: TileType,
     model: Model,
-    logs: np.ndarray,
-    excess: np.ndarray,
+    log_q: np.ndarray,
+    p_offset: np.ndarray,
     with_objective: bool,
     scratch: np.ndarray,
     rows: RowRange,
 ) -> tuple[float]:
-    """Write p given q. Returns these rows' part of the objective."""
+    """Write p given q, and return these rows' part of the objective."""
     objective = 0.0
     for i in range(*rows):
-        strength = model.mu * (model.degree[i] + model.alpha)
-        pull = strength / (strength + model.nu) if model.nu > 0 else 1.0
-        sizes = lanes.filled(tile_type, 0)
-        for tile in range(logs.shape[1]):
-            exponent = _closed_mean(tile_type, model, logs, i, tile, rows[2]) * pull
+        graph_weight = model.mu * (model.degree[i] + model.alpha)
+        graph_share = graph_weight / (graph_weight + model.nu) if model.nu > 0 else 1.0
+        signals = lanes.filled(tile_type, 0)
+        for tile in range(log_q.shape[1]):
+            exponent = _average_neighbors(tile_type, model, log_q, i, tile, rows[2]) * graph_share
             if len(model.node_prior):
                 own_prior = lanes.load(tile_type, model.node_prior, i, tile)
-                exponent = lanes.times_plus(own_prior, 1 - pull, exponent)
-            sizes = lanes.maximum(sizes, lanes.magnitude(exponent))
+                exponent = lanes.times_plus(own_prior, 1 - graph_share, exponent)
+            signals = lanes.maximum(signals, lanes.magnitude(exponent))
             lanes.store(exponent, scratch, 0, tile)
-        size = lanes.largest(sizes)
-        # expm1 is exact for a row near the prior, and exp for the normaliser of a peaked row.
-        shift = 1.0 if size < 1 else 0.0
+        signal = lanes.largest(signals)
+        # expm1 is accurate for a row near the prior, and exp for the normaliser of a peaked row.
+        shift = 1.0 if signal < 1 else 0.0
         masses = lanes.filled(tile_type, 0)
-        for tile in range(logs.shape[1]):
+        for tile in range(log_q.shape[1]):
             value = lanes.exp_minus(lanes.load(tile_type, scratch, 0, tile), shift)
-            prior = lanes.load(tile_type, model.prior, WEIGHTS, tile)
+            prior = lanes.load(tile_type, model.prior, ZERO_PADDED, tile)
             masses = lanes.times_plus(value, prior, masses)
             lanes.store(value, scratch, 0, tile)
         mass = np.float64(lanes.total(masses))
-        scale = 1 / (mass + shift) if size > model.tiny else 0.0
-        for tile in range(logs.shape[1]):
-            lanes.store((lanes.load(tile_type, scratch, 0, tile) - mass) * scale, excess, i, tile)
+        scale = 1 / (mass + shift) if signal > model.tiny else 0.0  # Subnormal numbers are slow.
+        for tile in range(log_q.shape[1]):
+            lanes.store((lanes.load(tile_type, scratch, 0, tile) - mass) * scale, p_offset, i, tile)
         if with_objective:
-            objective -= (strength + model.nu) * (math.log1p(mass) if shift else math.log(mass))
+            objective -= (graph_weight + model.nu) * (math.log1p(mass) if shift else math.log(mass))
     return (objective,)
 
 
@@ -95,86 +103,90 @@ def p_step(
 def q_step(
     tile_type: TileType,
     model: Model,
-    arrays: Arrays,
-    options: Step,
-    sums: Sums | None,
+    iterates: Iterates,
+    options: StepOptions,
+    sums: CoarseSums | None,
     scratch: np.ndarray,
     rows: RowRange,
 ) -> tuple[float, float, float, float, float, float]:
-    """Write q given p, and return these rows' parts of `StepSums`.
+    """Write q given p, and return these rows' parts of `StepStatistics`.
 
-    If `sums` is None the step only measures, and the kernel takes half as long to compile.
+    If `sums` is None the step writes nothing, and the kernel takes half as long to compile.
     """
-    logs, excess, _ = arrays
-    moving = agreement = energy = signal = objective = gap = 0.0
-    least_ratio = math.exp(-model.log_limit)
+    log_q, p_offset, _ = iterates
+    max_change = alignment = squared_step = squared_signal = objective = gap = 0.0
+    min_ratio = math.exp(-model.max_log)
+    underflow = UNDERFLOW_MARGIN * model.tiny
     for i in range(*rows):
         degree = model.degree[i] + model.alpha
         labelled = is_labelled(model, i)
         weight = labelled + model.mu * degree
         graph_share = model.mu * degree / weight if labelled else 1.0
         if labelled:
-            spread_label(tile_type, model.labels, i, scratch)
-        rise = mass = 0.0
-        drifts = changes = sizes = lanes.filled(tile_type, 0)
-        for tile in range(logs.shape[1]):
-            offset = lanes.maximum(
-                _closed_mean(tile_type, model, excess, i, tile, rows[2]), model.resolution - 1
-            )
+            load_label(tile_type, model.labels, i, scratch)
+        max_increase = mass = 0.0
+        mean_steps = changes = signals = lanes.filled(tile_type, 0)
+        for tile in range(log_q.shape[1]):
+            # `ratio` is the new q / prior, which must stay positive, and `offset` is that minus 1.
+            offset = _average_neighbors(tile_type, model, p_offset, i, tile, rows[2])
+            offset = lanes.maximum(offset, model.resolution - 1)
             ratio = offset + 1
-            prior = lanes.load(tile_type, model.prior, WEIGHTS, tile)
+            prior = lanes.load(tile_type, model.prior, ZERO_PADDED, tile)
             if labelled:
                 label = lanes.load(tile_type, scratch, LABEL, tile)
-                # Not ratio - 1, which would lose a weak label's whole effect to rounding.
+                # Computing ratio - 1 instead would lose a weak label's whole effect to rounding.
                 offset = lanes.times_plus(label - 1, 1 / weight, offset * graph_share)
                 ratio = lanes.times_plus(label, 1 / weight, ratio * graph_share)
-                ratio = lanes.maximum(ratio, least_ratio)
+                ratio = lanes.maximum(ratio, min_ratio)
             new = lanes.log(ratio, offset)
-            old = lanes.load(tile_type, logs, i, tile)
+            old = lanes.load(tile_type, log_q, i, tile)
             move = (new - old) * ratio  # the change of q / prior, to first order
-            drifts = lanes.times_plus(move, prior, drifts)
+            mean_steps = lanes.times_plus(move, prior, mean_steps)
             changes = lanes.maximum(changes, lanes.magnitude(move))
-            sizes = lanes.maximum(sizes, lanes.magnitude(offset))
-            lanes.store(new, scratch, NEW, tile)
+            signals = lanes.maximum(signals, lanes.magnitude(offset))
+            lanes.store(new, scratch, NEW_LOG_Q, tile)
             lanes.store(ratio, scratch, RATIO, tile)
             if options.with_objective:
-                rise = (
-                    lanes.largest(new - old) if tile == 0 else max(rise, lanes.largest(new - old))
-                )
+                increase = lanes.largest(new - old)
+                max_increase = increase if tile == 0 else max(max_increase, increase)
                 mass += lanes.total(lanes.exp_minus(old, 1) * prior)
                 if labelled:
-                    objective -= lanes.total(
-                        lanes.load(tile_type, scratch, LABEL, tile) * prior * old
-                    )
-        change, size = np.float64(lanes.largest(changes)), np.float64(lanes.largest(sizes))
+                    label = lanes.load(tile_type, scratch, LABEL, tile)
+                    objective -= lanes.total(label * prior * old)
+        change, signal = np.float64(lanes.largest(changes)), np.float64(lanes.largest(signals))
         if sums is None:
             pass
-        elif options.kind == HEAVY_BALL:
-            noise = options.noise * size + FLICKER * model.tiny
-            is_resting = change <= noise and not moved_by_more(tile_type, arrays, scratch, i, noise)
-            is_resting |= size > options.ceiling
-            drift = lanes.total(drifts)
-            products = heavy_ball_row(
-                tile_type, model, arrays, options, sums, scratch, i, drift, is_resting
+        elif options.kind == ACCELERATED:
+            noise = options.noise_level * signal + underflow
+            is_noise = (
+                change <= noise and measure_last_move(tile_type, iterates, scratch, i) <= noise
             )
-            agreement += products[0]
-            energy += products[1]
-            signal += weight * min(size, 1.0) ** 2
+            stays_plain = is_noise | (signal > options.max_signal)
+            mean_step = lanes.total(mean_steps)
+            products = accelerate_row(
+                tile_type, model, iterates, options, sums, scratch, i, mean_step, stays_plain
+            )
+            alignment += products[0]
+            squared_step += products[1]
+            squared_signal += weight * min(signal, 1.0) ** 2
             if len(sums.slot):
-                sums.sizes[sums.slot[i]] += size * model.mu * degree * sums.per_unit
+                sums.signals[sums.slot[i]] += signal * model.mu * degree * sums.scale
         elif options.kind == PLAIN:
-            for tile in range(logs.shape[1]):
-                lanes.store(lanes.load(tile_type, scratch, NEW, tile), logs, i, tile)
+            for tile in range(log_q.shape[1]):
+                lanes.store(lanes.load(tile_type, scratch, NEW_LOG_Q, tile), log_q, i, tile)
         if options.with_objective:
-            # Momentum leaves q unnormalised. p doesn't depend on that; these sums correct for it.
+            # Momentum leaves q unnormalised. That doesn't affect p, but it does affect these sums.
             normaliser = math.log1p(max(mass, model.resolution - 1))
             objective += weight * normaliser
-            gap += weight * max(rise + normaliser, 0.0)
-        if not change <= moving:
-            tol = max(options.tol / boost(model, i), min(options.tol, ROUNDING * model.resolution))
-            if not change <= tol * size + FLICKER * model.tiny:
-                around = neighbor_size(tile_type, model.edges, excess, i)
-                around += model.alpha * row_size(tile_type, excess, i)
-                if not change <= tol * (size + graph_share * around / degree):
-                    moving = change
-    return moving, agreement, energy, signal, objective, gap
+            gap += weight * max(max_increase + normaliser, 0.0)
+        # The convergence test. Each comparison is negated so that NaN fails it.
+        if not change <= max_change:
+            min_tol = min(options.tol, STEP_ROUNDING * model.resolution)
+            tol = max(options.tol / compute_node_step_size(model, i), min_tol)
+            if not change <= tol * signal + underflow:
+                # Where the neighbours cancel, the row's rounding error scales with their signals.
+                nearby = sum_neighbor_norms(tile_type, model.edges, p_offset, i)
+                nearby += model.alpha * compute_row_norm(tile_type, p_offset, i)
+                if not change <= tol * (signal + graph_share * nearby / degree):
+                    max_change = change
+    return max_change, alignment, squared_step, squared_signal, objective, gap

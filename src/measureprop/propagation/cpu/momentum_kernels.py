@@ -1,23 +1,22 @@
-"""The accelerated step of measure propagation: momentum, and the shifts of the coarse levels."""
+"""The accelerated q-step of measure propagation: momentum, restriction and prolongation."""
 
 from typing import Any
 
 import numpy as np
 
-from measureprop.propagation.cpu.gather import RowRange, TileType, row_kernel
+from measureprop.propagation.cpu.gather import RowRange, TileType, add_to, row_kernel
 from measureprop.propagation.cpu.measure_model import (
-    NEW,
+    COPY_PADDED,
+    LABEL,
+    NEW_LOG_Q,
     RATIO,
-    WEIGHTS,
-    Arrays,
+    ZERO_PADDED,
+    CoarseSums,
+    Iterates,
     Model,
-    Step,
-    Sums,
-    bounded,
-    freedom,
-    graph_share,
+    StepOptions,
     is_labelled,
-    spread_label,
+    load_label,
 )
 from measureprop.runtime.lanes import (
     filled,
@@ -32,133 +31,155 @@ from measureprop.runtime.lanes import (
 )
 from measureprop.runtime.threads import inlined
 
-REACH = 0.5  # the heavy ball lands at most so far from v: beyond that, exp is far from linear
-RARE = 0.01
-EDGE_RATE = 3.0  # A step removes at most about this share of an error, per share of its edges.
+# Acceleration moves log q at most this far from the plain step, as exp is far from linear beyond.
+MAX_EXTRAPOLATION = 0.5
+# A class whose q / prior is under this counts proportionally less in the norm of a step. Its log is
+# mostly rounding error, which must not steer the Chebyshev weights.
+RARE_RATIO = 0.01
+# At a node whose self-loop dominates, a plain step removes at most about this many times
+# degree / (degree + alpha) of any error.
+DEGREE_FACTOR = 3.0
+MAX_AMPLIFIED_ROUNDING = 1e-3  # This bounds a node's step size times the storage's resolution.
+MAX_WEIGHT = 1e30  # Weights are clipped to this and to its inverse, to stay in float32's range.
 
 
 @inlined
-def boost(model: Model, i: int) -> float:
-    """Return the factor that makes up for the short steps of a node that mostly hears itself."""
-    pull = EDGE_RATE * model.degree[i] + model.nu / model.mu
-    if is_labelled(model, i) or not pull > 0:
+def compute_node_step_size(model: Model, i: int) -> float:
+    """Return a node's step size. It exceeds 1 where the self-loop weight dominates the degree."""
+    coupling = DEGREE_FACTOR * model.degree[i] + model.nu / model.mu
+    if is_labelled(model, i) or not coupling > 0:
         return 1.0
-    return min(max((model.degree[i] + model.alpha) / pull, 1.0), 1e-3 / model.resolution)
+    step_size = max((model.degree[i] + model.alpha) / coupling, 1.0)
+    return min(step_size, MAX_AMPLIFIED_ROUNDING / model.resolution)
 
 
 @inlined
-def moved_by_more(
-    tile_type: TileType, arrays: Arrays, scratch: np.ndarray, i: int, bound: float
-) -> bool:
-    """Return whether a row's last move changed q / prior by more than `bound`."""
-    logs, _, previous = arrays
-    strides = filled(tile_type, 0)
-    for tile in range(logs.shape[1]):
-        stride = load(tile_type, logs, i, tile) - load(tile_type, previous, i, tile)
-        strides = maximum(strides, magnitude(stride) * load(tile_type, scratch, RATIO, tile))
-    return largest(strides) > bound
+def _compute_prolongator_weight(model: Model, i: int) -> float:
+    """Return the share of a coarse correction that a node takes: less where the prior dominates."""
+    graph_weight = 2 * model.mu * model.degree[i]
+    return graph_weight / (graph_weight + model.nu) if graph_weight > 0 else 0.0
 
 
 @inlined
-def _add(tile_type: TileType, values: Any, sums: np.ndarray, row: int, tile: int) -> None:
-    store(load(tile_type, sums, row, tile) + values, sums, row, tile)
+def _compute_label_factors(
+    tile_type: TileType, model: Model, i: int, scratch: np.ndarray, tile: int
+) -> Any:
+    """Return the prolongator's factor for each class of a labelled node: less for the label's."""
+    weight = min(max(model.mu * (model.degree[i] + model.alpha), 1 / MAX_WEIGHT), MAX_WEIGHT)
+    graph_weight = filled(tile_type, weight)
+    label = load(tile_type, scratch, LABEL, tile) * load(tile_type, model.prior, COPY_PADDED, tile)
+    return graph_weight / (label + graph_weight)
 
 
 @inlined
-def heavy_ball_row(
+def _clip(values: Any, bound: float) -> Any:
+    return minimum(maximum(values, -bound), bound)
+
+
+@inlined
+def measure_last_move(
+    tile_type: TileType, iterates: Iterates, scratch: np.ndarray, i: int
+) -> float:
+    """Return the largest change of q / prior that the previous iteration made in a row."""
+    log_q, _, previous = iterates
+    changes = filled(tile_type, 0)
+    for tile in range(log_q.shape[1]):
+        last_move = load(tile_type, log_q, i, tile) - load(tile_type, previous, i, tile)
+        changes = maximum(changes, magnitude(last_move) * load(tile_type, scratch, RATIO, tile))
+    return largest(changes)
+
+
+@inlined
+def accelerate_row(
     tile_type: TileType,
     model: Model,
-    arrays: Arrays,
-    options: Step,
-    sums: Sums,
+    iterates: Iterates,
+    options: StepOptions,
+    sums: CoarseSums,
     scratch: np.ndarray,
     i: int,
-    drift: float,
-    is_resting: bool,
+    mean_step: float,
+    stays_plain: bool,
 ) -> tuple[Any, Any]:
-    """Apply the heavy ball to the plain step in `scratch`.
+    """Extrapolate the plain step in `scratch`, and add the row's residual to the coarse sums.
 
-    `drift` is the part of that step that all classes share, which only renormalises q. Returns
-    the products of the rest with the last move and with itself. A resting row takes the plain
-    step, and its products don't count.
+    `mean_step` is the part of the plain step that all classes share, which only renormalises q. The
+    rest is the residual. Returns its inner products with the last move and with itself. A row that
+    `stays_plain` takes the plain step, and returns zeros.
     """
-    logs, _, previous = arrays
+    log_q, _, previous = iterates
     labelled = is_labelled(model, i)
     weight = labelled + model.mu * (model.degree[i] + model.alpha)
-    volume = min(weight * sums.per_unit, 1e30) * graph_share(model, i)
-    longer = boost(model, i)
-    momentum, push = (0.0, 0.0) if is_resting else (options.momentum, options.push * longer - 1)
-    agreement = energy = filled(tile_type, 0)
-    for tile in range(logs.shape[1]):
-        old = load(tile_type, logs, i, tile)
-        new = load(tile_type, scratch, NEW, tile)
-        stride = old - load(tile_type, previous, i, tile)
-        plain = new - old - drift
-        ahead = times_plus(stride, momentum, plain * push)
-        store(bounded(model, new + minimum(maximum(ahead, -REACH), REACH)), previous, i, tile)
+    volume = min(weight * sums.scale, MAX_WEIGHT) * _compute_prolongator_weight(model, i)
+    node_step_size = compute_node_step_size(model, i)
+    momentum = 0.0 if stays_plain else options.momentum
+    extra_step = 0.0 if stays_plain else options.step_size * node_step_size - 1
+    alignment = squared_norm = filled(tile_type, 0)
+    for tile in range(log_q.shape[1]):
+        old = load(tile_type, log_q, i, tile)
+        new = load(tile_type, scratch, NEW_LOG_Q, tile)
+        last_move = old - load(tile_type, previous, i, tile)
+        residual = new - old - mean_step
+        extra = _clip(times_plus(last_move, momentum, residual * extra_step), MAX_EXTRAPOLATION)
+        store(_clip(new + extra, model.max_log), previous, i, tile)
         ratio = load(tile_type, scratch, RATIO, tile)
-        # A class that has all but vanished is mostly rounding, and must not set the pace.
-        move = (
-            plain
-            * ratio
-            * minimum(ratio * (1 / RARE), 1)
-            * load(tile_type, model.prior, WEIGHTS, tile)
-        )
-        agreement = times_plus(move, stride, agreement)
-        energy = times_plus(move, plain, energy)
+        prior = load(tile_type, model.prior, ZERO_PADDED, tile)
+        weighted = residual * ratio * minimum(ratio * (1 / RARE_RATIO), 1) * prior
+        alignment = times_plus(weighted, last_move, alignment)
+        squared_norm = times_plus(weighted, residual, squared_norm)
         if len(sums.slot):
             mass = ratio * volume
             if labelled:
-                mass = mass * freedom(tile_type, model, i, scratch, tile)
-            _add(tile_type, mass * plain, sums.gradients, sums.slot[i], tile)
-            _add(tile_type, mass, sums.masses, sums.slot[i], tile)
-    weight *= not is_resting
-    return weight * total(agreement), weight * longer * total(energy)
+                mass = mass * _compute_label_factors(tile_type, model, i, scratch, tile)
+            add_to(tile_type, mass * residual, sums.residuals, sums.slot[i], tile)
+            add_to(tile_type, mass, sums.masses, sums.slot[i], tile)
+    weight *= not stays_plain
+    return weight * total(alignment), weight * node_step_size * total(squared_norm)
 
 
 @row_kernel
-def shift_rows(
+def prolong_correction(
     tile_type: TileType,
     model: Model,
-    logs: np.ndarray,
+    log_q: np.ndarray,
     aggregate: np.ndarray,
-    shifts: np.ndarray,
+    corrections: np.ndarray,
     scratch: np.ndarray,
     rows: RowRange,
 ) -> tuple[float]:
-    """Add its aggregate's shift to each row, as far as the row follows its neighbours."""
+    """Add its aggregate's correction to each row, times the prolongator's weights."""
     for i in range(*rows):
         labelled = is_labelled(model, i)
         if labelled:
-            spread_label(tile_type, model.labels, i, scratch)
-        share = graph_share(model, i)
-        for tile in range(logs.shape[1]):
-            shift = load(tile_type, shifts, aggregate[i], tile) * share
+            load_label(tile_type, model.labels, i, scratch)
+        weight = _compute_prolongator_weight(model, i)
+        for tile in range(log_q.shape[1]):
+            shift = load(tile_type, corrections, aggregate[i], tile) * weight
             if labelled:
-                shift = shift * freedom(tile_type, model, i, scratch, tile)
-            store(bounded(model, load(tile_type, logs, i, tile) + shift), logs, i, tile)
+                shift = shift * _compute_label_factors(tile_type, model, i, scratch, tile)
+            store(_clip(load(tile_type, log_q, i, tile) + shift, model.max_log), log_q, i, tile)
     return (0.0,)
 
 
 @row_kernel
-def undecided_rows(
+def count_undecided_rows(
     tile_type: TileType,
-    before: np.ndarray,
-    logs: np.ndarray,
-    n_strides: float,
+    previous: np.ndarray,
+    log_q: np.ndarray,
+    n_moves: float,
     scratch: np.ndarray,
     rows: RowRange,
-) -> tuple[float, float]:
-    """Count the rows whose best class would change in `n_strides` more moves, and all rows."""
-    undecided = n_rows = 0.0
+) -> tuple[float]:
+    """Count the rows whose best class would change if the last move were made `n_moves` times."""
+    n_undecided = 0.0
     for i in range(*rows):
-        top_now = top_later = top_of_sum = filled(tile_type, -np.inf)
-        for tile in range(logs.shape[1]):
-            now = load(tile_type, logs, i, tile)
-            later = times_plus(now - load(tile_type, before, i, tile), n_strides, now)
-            top_now = maximum(top_now, now)
-            top_later = maximum(top_later, later)
-            top_of_sum = maximum(top_of_sum, now + later)
-        undecided += largest(top_of_sum) < largest(top_now) + largest(top_later)
-        n_rows += 1
-    return undecided, n_rows
+        max_now = max_later = max_sum = filled(tile_type, -np.inf)
+        for tile in range(log_q.shape[1]):
+            now = load(tile_type, log_q, i, tile)
+            later = times_plus(now - load(tile_type, previous, i, tile), n_moves, now)
+            max_now = maximum(max_now, now)
+            max_later = maximum(max_later, later)
+            max_sum = maximum(max_sum, now + later)
+        # The two sides are equal only if one class has both maxima.
+        n_undecided += largest(max_sum) < largest(max_now) + largest(max_later)
+    return (n_undecided,)

@@ -13,7 +13,7 @@ import numpy as np
 
 from measureprop.graph.csr import Csr
 from measureprop.graph.partition import equal_parts
-from measureprop.propagation.cpu.halo import copy_rows, edge_range, localise
+from measureprop.propagation.cpu.halo import copy_rows, find_edge_range, renumber_locally
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.runtime.storage import map_array, mapped_zeros, remove_temporary
 from measureprop.runtime.threads import row_blocks
@@ -21,15 +21,15 @@ from measureprop.runtime.threads import row_blocks
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
-MESSAGE_BYTES = 1 << 24  # bounds the buffer; smaller messages are slower
+MESSAGE_BYTES = 1 << 24  # This bounds the send buffer. Smaller messages are slower.
 Value = TypeVar("Value")
 
 
 @dataclass(kw_only=True)
 class MpiWorkspace(Workspace):
-    """Each rank updates one part of the ordered graph, and keeps copies of the rows on its border.
+    """Each rank updates one part of the ordered graph, and keeps copies of the rows of its halo.
 
-    `common` is a folder that all ranks see; the finished rows are put together there.
+    `common` is a folder that all ranks can access. The finished rows are assembled there.
     """
 
     comm: Intracomm
@@ -40,23 +40,25 @@ class MpiWorkspace(Workspace):
         settings = {f.name: getattr(workspace, f.name) for f in fields(workspace) if f.init}
         return cls(comm=comm, common=common, **settings)
 
-    def own_nodes(self, edges: Csr) -> slice:
+    def find_own_nodes(self, edges: Csr) -> slice:
         return equal_parts(edges, self.comm.size)[self.comm.rank]
 
-    def _own_edges(self, edges: Csr) -> Csr:
-        span = edge_range(edges, self.own)
+    def _extract_own_edges(self, edges: Csr) -> Csr:
+        span = find_edge_range(edges, self.own)
         targets = self.allocate((span.stop - span.start,), np.int32)
-        border = localise(edges, self.own, first_own=0, first_copy=self.n_own, renumbered=targets)
-        self.n_stored += len(border)
+        halo = renumber_locally(
+            edges, self.own, first_own=0, first_copy=self.n_own, renumbered=targets
+        )
+        self.n_stored += len(halo)
         self._buffer = np.empty(MESSAGE_BYTES, np.uint8)
-        cuts = np.searchsorted(border, self.allgather(self.own.start)[1:])
-        self._incoming = self.n_own + np.array([0, *cuts, len(border)])  # each rank's first copy
-        asked_for = self.comm.alltoall(np.split(border, cuts))
-        self._outgoing = [nodes - self.own.start for nodes in asked_for]
+        cuts = np.searchsorted(halo, self.allgather(self.own.start)[1:])
+        self._incoming = self.n_own + np.array([0, *cuts, len(halo)])  # each rank's first copy
+        requested = self.comm.alltoall(np.split(halo, cuts))
+        self._outgoing = [nodes - self.own.start for nodes in requested]
         indptr = edges.indptr[self.own.start : self.own.stop + 1] - span.start
         return Csr.of(indptr, targets, edges.data[span])
 
-    def exchange(self, rows: np.ndarray) -> None:
+    def exchange_halo(self, rows: np.ndarray) -> None:
         from mpi4py import MPI
 
         length = MESSAGE_BYTES // (rows.shape[1] * rows.shape[2] * rows.itemsize)
@@ -77,12 +79,12 @@ class MpiWorkspace(Workspace):
                     source=source if len(received) else MPI.PROC_NULL,
                 )
                 self.bytes_sent += message.nbytes
-        super().exchange(rows)
+        super().exchange_halo(rows)
 
     def allgather(self, value: Value) -> list[Value]:
         return self.comm.allgather(value)
 
-    def from_first(self, compute: Callable[[], Value]) -> Value:
+    def compute_on_root(self, compute: Callable[[], Value]) -> Value:
         return self.comm.bcast(compute() if self.comm.rank == 0 else None)
 
     def assemble(self, own_rows: np.ndarray) -> np.ndarray:
@@ -98,7 +100,7 @@ class MpiWorkspace(Workspace):
                 path.hardlink_to(paths[0])
         self.comm.barrier()
         path = paths[self.comm.rank]
-        # Written, not mapped: on a network disk, ranks that share a page overwrite one another.
+        # On a network disk, ranks that wrote to one mapped page would overwrite one another.
         with path.open("r+b") as file:
             row_bytes = int(np.prod(own_rows.shape[1:])) * own_rows.itemsize
             file.seek(-sum(counts[self.comm.rank :]) * row_bytes, os.SEEK_END)

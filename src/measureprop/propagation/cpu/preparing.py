@@ -16,13 +16,13 @@ from measureprop.runtime import Runtime
 from measureprop.runtime.plan import Footprint, Plan
 from measureprop.runtime.threads import row_blocks
 
-PRIOR_WINDOW = 1 << 22  # rows
+PRIOR_WINDOW = 1 << 22  # Priors are computed for this many consecutive input rows at a time.
 
 
 def estimate_footprint(
     settings: SolverSettings, n_classes: int, *, node_priors: bool = False, warm_start: bool = False
 ) -> Footprint:
-    """Return the bytes that a solver with these settings holds for each node."""
+    """Return the bytes that a solver with these settings needs for each node."""
     layout = Layout(max(n_classes, 2), settings.dtype)
     other_row = 0
     if node_priors:
@@ -44,7 +44,7 @@ def make_workspace(runtime: Runtime, plan: Plan, schedule: str = "blocked") -> W
         schedule=schedule,
         folder=runtime.scratch_path if plan.solves_on_disk else None,
         graph_folder=runtime.scratch_path if plan.coarsens_on_disk else None,
-        has_room_to_widen=plan.may_widen,
+        has_room_for_float64=plan.may_widen,
         n_pieces=plan.n_pieces,
         window_rows=plan.window_rows if plan.n_pieces > 1 else None,
         checkpoints=runtime.checkpoint_path,
@@ -55,19 +55,19 @@ def make_workspace(runtime: Runtime, plan: Plan, schedule: str = "blocked") -> W
     return MpiWorkspace.from_workspace(workspace, comm=runtime.comm, common=runtime.scratch_path)
 
 
-def _computed_prior(
-    prior_of: Callable[[np.ndarray], np.ndarray],
+def _compute_node_priors(
+    compute_priors: Callable[[np.ndarray], np.ndarray],
     graph: StoredGraph,
     layout: Layout,
     workspace: Workspace,
 ) -> np.ndarray:
     """Compute the priors of this process's own nodes in row order, and assemble them."""
-    own = workspace.own_nodes(graph.edges)
+    own = workspace.find_own_nodes(graph.edges)
     nodes = graph.order.nodes_at(np.arange(own.start, own.stop, dtype=np.int32))
     prior = workspace.allocate((len(nodes), layout.n_classes), layout.arithmetic)
     for window in in_source_order(nodes, PRIOR_WINDOW):
         for block in row_blocks(len(window), BLOCK_ROWS):
-            prior[window[block]] = prior_of(nodes[window[block]])
+            prior[window[block]] = compute_priors(nodes[window[block]])
     return workspace.assemble(prior)
 
 
@@ -82,5 +82,7 @@ def make_problem(
     if isinstance(prior, np.ndarray):
         stored = prior if prior.ndim == 1 else graph.order.to_stored(prior)
     else:
-        stored = _computed_prior(prior, graph, Layout(labels.shape[1], settings.dtype), workspace)
+        stored = _compute_node_priors(
+            prior, graph, Layout(labels.shape[1], settings.dtype), workspace
+        )
     return Problem(graph, graph.order.to_stored(labels), stored)

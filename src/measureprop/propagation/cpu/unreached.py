@@ -7,51 +7,50 @@ from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.problem import Problem
 from measureprop.runtime.threads import row_blocks
 
+ZERO_MARGIN = 100  # A row within this factor of the underflow threshold counts as zero.
+# A row is clearly non-zero if it exceeds this many times the threshold's square root. A signal
+# doesn't usually decay from there to zero across a single edge.
+NONZERO_MARGIN = 10
 
-def _vanishing(values: NodeValues) -> np.ndarray:
-    tiny = 100 * values.layout.tiny
-    vanishing = np.zeros(values.n_nodes, bool)
+
+def _find_zero_rows(values: NodeValues) -> np.ndarray:
+    bound = ZERO_MARGIN * values.layout.tiny
+    is_zero = np.zeros(values.n_nodes, bool)
     for block in row_blocks(values.n_nodes, BLOCK_ROWS):
         rows = values.at(block)
-        suspects = np.flatnonzero(np.abs(rows[:, 0]) <= tiny)
-        vanishing[block.start + suspects] = np.abs(rows[suspects]).max(axis=1) <= tiny
-    return vanishing
+        candidates = np.flatnonzero(np.abs(rows[:, 0]) <= bound)
+        is_zero[block.start + candidates] = np.abs(rows[candidates]).max(axis=1) <= bound
+    return is_zero
 
 
-def _beside_signal(
-    positions: np.ndarray, ties: np.ndarray, problem: Problem, values: NodeValues
+def _find_ties(
+    zero_rows: np.ndarray, is_tie: np.ndarray, problem: Problem, values: NodeValues
 ) -> np.ndarray:
-    """Select the `positions` that have a labelled, a clearly non-zero or a tied neighbour."""
+    """Select the `zero_rows` that have a labelled, a clearly non-zero or a tied neighbour."""
     indptr, indices, _ = problem.edges
-    clear_signal = 10 * values.layout.tiny**0.5
-    found = [positions[:0]]
-    for block in row_blocks(len(positions), BLOCK_ROWS):
-        starts = indptr[positions[block]]
-        counts = indptr[positions[block] + 1] - starts
-        shifts = np.repeat(starts - np.cumsum(counts) + counts, counts)
-        neighbors = indices[shifts + np.arange(counts.sum())]
-        has_signal = np.abs(values.at(neighbors)).max(axis=1) > clear_signal
-        has_signal |= problem.labelled[neighbors] | ties[neighbors]
-        found.append(np.repeat(positions[block], counts)[has_signal])
-    return np.concatenate(found)
+    bound = NONZERO_MARGIN * values.layout.tiny**0.5
+    ties = [zero_rows[:0]]
+    for block in row_blocks(len(zero_rows), BLOCK_ROWS):
+        starts = indptr[zero_rows[block]]
+        counts = indptr[zero_rows[block] + 1] - starts
+        offsets = np.repeat(starts - np.cumsum(counts) + counts, counts)
+        neighbors = indices[offsets + np.arange(counts.sum())]
+        is_reached = np.abs(values.at(neighbors)).max(axis=1) > bound
+        is_reached |= problem.labelled[neighbors] | is_tie[neighbors]
+        ties.append(np.repeat(zero_rows[block], counts)[is_reached])
+    return np.concatenate(ties)
 
 
-def _faded(problem: Problem, values: NodeValues, settled: bool) -> np.ndarray:
-    faded = _vanishing(values)
-    if not faded.any() or problem.n_classes == 1:
-        return np.zeros_like(faded)
-    faded &= ~problem.cut_off & ~problem.labelled
-    # An exact tie is zero too, but has a non-zero neighbour or, once settled, a tied one.
-    ties = np.zeros_like(faded)
-    while len(found := _beside_signal(np.flatnonzero(faded), ties, problem, values)):
-        faded[found] = False
-        ties[found] = True
-        if not settled:
-            break
-    return faded
-
-
-def find_unreached(problem: Problem, values: NodeValues, settled: bool) -> tuple[np.ndarray, bool]:
+def find_unreached(problem: Problem, values: NodeValues, met_tol: bool) -> tuple[np.ndarray, bool]:
     """Mark the nodes that are still at the prior, and say whether any has a path to a label."""
-    faded = _faded(problem, values, settled)
-    return problem.graph.order.from_stored(problem.cut_off | faded), bool(faded.any())
+    lacks_signal = _find_zero_rows(values) & (problem.n_classes > 1)
+    lacks_signal &= ~problem.cut_off & ~problem.labelled
+    # An exact tie between the classes is zero too, but counts as reached. Once the iteration has
+    # converged, so do the zero rows behind a tie.
+    is_tie = np.zeros_like(lacks_signal)
+    while len(ties := _find_ties(np.flatnonzero(lacks_signal), is_tie, problem, values)):
+        lacks_signal[ties] = False
+        is_tie[ties] = True
+        if not met_tol:
+            break
+    return problem.graph.order.from_stored(problem.cut_off | lacks_signal), bool(lacks_signal.any())

@@ -1,4 +1,4 @@
-"""A solver's rows, as the rest of the program reads them."""
+"""Reading a solver's tiled and reordered rows as a plain array."""
 
 from collections.abc import Callable, Iterator
 from typing import Self
@@ -13,9 +13,9 @@ from measureprop.runtime.threads import row_blocks
 
 
 class NodeValues:
-    """`values[nodes]` is a plain (nodes, classes) array, by the caller's numbers for the nodes.
+    """`values[nodes]` is a plain (nodes, classes) array, indexed by the caller's row numbers.
 
-    With `window`, the rows exceed memory, and slices are served from so many that are read ahead.
+    `window` is given if the rows exceed memory. Slices then read that number of rows ahead.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class NodeValues:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """The shape that the caller sees, with a row for every copy."""
+        """The shape that the caller sees, in which duplicate input rows have a row each."""
         positions = self.order.positions
         return self.n_nodes if positions is None else len(positions), self.layout.n_classes
 
@@ -53,7 +53,7 @@ class NodeValues:
 
     def at(self, positions: Index) -> np.ndarray:
         """Read rows by their positions in storage."""
-        return self.layout.unpacked(self.tiles[positions])
+        return self.layout.unpack(self.tiles[positions])
 
     def _read(self, nodes: Index) -> np.ndarray:
         return self.at(self.order.positions_of(nodes))
@@ -70,23 +70,22 @@ class NodeValues:
             numbers[block] = function(self.at(block))
         return self.order.from_stored(numbers)
 
-    def reading_order(self, nodes: np.ndarray) -> np.ndarray:
+    def argsort_by_storage(self, nodes: np.ndarray) -> np.ndarray:
         """Return the order in which `nodes` are quickest to read."""
         return np.argsort(row_numbers(self.order.positions_of(nodes), self.n_nodes))
 
-    def blocks_to_read(self, nodes: np.ndarray) -> Iterator[np.ndarray]:
-        """Yield `reading_order` a block at a time."""
-        order = self.reading_order(nodes)
+    def iter_blocks(self, nodes: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield indices into `nodes` in the order of storage, a block at a time."""
+        order = self.argsort_by_storage(nodes)
         return (order[block] for block in row_blocks(len(order), BLOCK_ROWS))
 
     def has_same_nodes(self, problem: Problem) -> bool:
-        """Return whether a solve of this problem has the same rows, and so can start from these."""
+        """Return whether the problem has the same nodes and classes, as a warm start requires."""
         stored_shape = (self.n_nodes, self.layout.n_classes)
         return stored_shape == problem.labels.shape and self.order.same_as(problem.graph.order)
 
-    def copy_into(self, target: np.ndarray, problem: Problem, storage: str, own: slice) -> None:
-        """Copy the `own` rows as another solve's start, with zeros where no label leads."""
-        layout = Layout(problem.n_classes, storage)
+    def copy_into(self, target: np.ndarray, problem: Problem, layout: Layout, own: slice) -> None:
+        """Copy the `own` rows as a warm start, but reset the components that now have no label."""
         for block in row_blocks(own.stop - own.start, BLOCK_ROWS):
             positions = slice(own.start + block.start, own.start + block.stop)
-            target[block] = layout.packed(self.at(positions) * ~problem.cut_off[positions, None])
+            target[block] = layout.pack(self.at(positions) * ~problem.cut_off[positions, None])
