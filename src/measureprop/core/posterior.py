@@ -14,22 +14,33 @@ MIN_PROBABILITY = 1e-10  # This floor keeps any single row from ruling out a cla
 
 
 class Posterior(ABC):
-    """A model's answer for some rows, in the caller's order.
+    """A model's classes and probabilities for some rows, in the order of those rows.
 
-    The rows x classes table may exceed memory, so its methods take the rows wanted: a slice, an
-    array of row numbers, or a boolean mask. Get one from an estimator's `posterior_` or
-    `predict_posterior`.
+    The whole rows x classes table may not fit in memory, so each method takes the rows to return:
+    a slice, an array of row numbers, or a boolean mask. An estimator's `posterior_` and
+    `predict_posterior` give a `Posterior`.
 
     Attributes
     ----------
     classes : ndarray of shape (n_classes,)
-        What the columns of `scores` and `probabilities` stand for.
+        The class of each column of `scores` and `probabilities`.
     labels : ndarray of shape (n_rows,)
-        Each row's class.
+        Each row's predicted class.
     reached : bool ndarray of shape (n_rows,)
-        False where no label had a path to the row, so that its class means little.
+        False for a row that no path connects to a label, whose class is therefore a guess.
     has_probabilities : bool
-        False for a classifier that only names a class, which then gets all the probability.
+        False for a classifier that predicts only a class, which then gets a probability of 1.
+
+    Examples
+    --------
+    >>> from measureprop import MeasurePropagation
+    >>> X = [[0.0], [0.1], [0.2], [5.0], [5.1], [5.2]]
+    >>> posterior = MeasurePropagation(n_neighbors=2).fit(X, [3, -1, -1, 7, -1, -1]).posterior_
+    >>> posterior.labels
+    array([3, 3, 3, 7, 7, 7])
+    >>> posterior.probabilities([0, 3]).round(1)
+    array([[1., 0.],
+           [0., 1.]])
     """
 
     has_probabilities = True
@@ -53,7 +64,7 @@ class Posterior(ABC):
         """Return each row's distribution over `classes`."""
 
     def log_odds(self, rows: Index = EVERY_ROW) -> np.ndarray:
-        """Return the log of each probability over its row's largest, as exact as `scores`."""
+        """Return the log ratio of each probability to its row's largest, as exactly as `scores`."""
         logs = np.log(np.maximum(self.probabilities(rows), MIN_PROBABILITY))
         return logs - logs.max(axis=1, keepdims=True)
 
@@ -66,10 +77,10 @@ class Posterior(ABC):
         if not self.has_probabilities:
             return np.full(len(row_numbers(rows, len(self))), np.nan)
 
-        def of_label(block: np.ndarray) -> np.ndarray:
+        def select_best(block: np.ndarray) -> np.ndarray:
             return self.probabilities(block)[np.arange(len(block)), self.best(block)]
 
-        return self.per_row(of_label, rows)
+        return self.per_row(select_best, rows)
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -93,7 +104,7 @@ class Posterior(ABC):
 
 
 class PosteriorView(Posterior):
-    """Another posterior's numbers, under other names for its classes or with other decisions."""
+    """Another posterior's numbers, with other names for the classes or other predicted classes."""
 
     def __init__(
         self, source: Posterior, classes: np.ndarray, best: np.ndarray | None = None
@@ -123,26 +134,26 @@ class PosteriorView(Posterior):
         return self._source._blocks_to_read(rows)
 
 
-class _PartlyAnswered(PosteriorView):
-    def __init__(self, source: Posterior, is_unanswered: np.ndarray) -> None:
+class _PartlyReached(PosteriorView):
+    def __init__(self, source: Posterior, is_unreached: np.ndarray) -> None:
         super().__init__(source, source.classes)
-        self.reached = source.reached & ~is_unanswered
-        self._is_unanswered = is_unanswered
+        self.reached = source.reached & ~is_unreached
+        self._is_unreached = is_unreached
 
     def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
         uniform = 1 / len(self.classes)
-        return np.where(self._is_unanswered[rows, None], uniform, self._source.probabilities(rows))
+        return np.where(self._is_unreached[rows, None], uniform, self._source.probabilities(rows))
 
 
-def without_answers(posterior: Posterior, is_unanswered: np.ndarray | None) -> Posterior:
+def without_answers(posterior: Posterior, is_unreached: np.ndarray | None) -> Posterior:
     """Mark these rows of a posterior as not reached, and make their probabilities uniform."""
-    if is_unanswered is None or not is_unanswered.any():
+    if is_unreached is None or not is_unreached.any():
         return posterior
-    return _PartlyAnswered(posterior, is_unanswered)
+    return _PartlyReached(posterior, is_unreached)
 
 
 class TablePosterior(Posterior):
-    """Scores that are at hand, in memory or in a mapped file."""
+    """A posterior whose scores are already computed, in memory or in a mapped file."""
 
     def __init__(
         self,

@@ -29,7 +29,7 @@ class Predictor(Protocol):
     """A fitted model without its training state."""
 
     def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
-        """Return the posterior of the rows X, under these names for the classes."""
+        """Return the posterior of the rows X. `classes` names its columns."""
 
 
 class LazyPredictor(ABC):
@@ -64,7 +64,7 @@ class _LazyPosterior(Posterior):
 
 @dataclass(kw_only=True)
 class Expansion(LazyPredictor):
-    """A weighted sum of functions, one for each centre."""
+    """The predictor of a kernel machine: a weighted sum of basis functions, one for each centre."""
 
     space: Space
     centres: Matrix
@@ -103,14 +103,14 @@ class KernelExpansion(Expansion):
 
 
 class LocalExpansion(Expansion):
-    """A weighted sum of narrow bumps, each of which covers only the nearest points."""
+    """A weighted sum of local basis functions, each of which is zero away from its centre."""
 
     def functions(self, points: Matrix) -> Matrix:
         return compute_memberships(points, self.centres)
 
 
 def both_sides(decisions: np.ndarray) -> np.ndarray:
-    """Return a column for each class, where two classes share one decision function."""
+    """Turn a binary classifier's single column of decision values into one for each class."""
     return np.hstack([-decisions, decisions]) if decisions.shape[1] == 1 else decisions
 
 

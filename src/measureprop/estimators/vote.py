@@ -1,4 +1,4 @@
-"""Labelling new rows from a solution on a graph, and from a classifier used as prior."""
+"""The predictor of the propagation methods, which labels a new row by a vote of its neighbours."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,13 +20,13 @@ from measureprop.runtime import Runtime
 from measureprop.runtime.storage import scratch_zeros
 from measureprop.runtime.threads import limit_threads, row_blocks
 
-VOTE_BLOCK = 2048  # rows
-MAX_VOTES = 1 << 23  # held at once
+BLOCK_ROWS = 2048  # The neighbours' values are averaged for this many new rows at a time.
+MAX_VOTES = 1 << 23  # the maximum number of (new row, neighbour) pairs in memory at once
 
 
 @dataclass
 class ClassifierPrior:
-    """A fitted classifier's probabilities over all classes, though it has seen only `columns`."""
+    """A fitted classifier as a prior over all classes, of which it has seen only `columns`."""
 
     classifier: Any  # a Network, or anything with predict_proba
     columns: np.ndarray
@@ -61,13 +61,13 @@ class NeighborVote:
     graph: Graph
     values: NodeValues
     readout: Readout
-    reached: np.ndarray  # of the nodes
+    reached: np.ndarray  # whether a label reached each node
     n_neighbors: int
-    precomputed: bool = False  # new rows are their own weights
+    precomputed: bool = False  # If True, each new row already holds its weights to the nodes.
     prior: ClassifierPrior | None = None
-    prior_share: float = 0.0
+    prior_share: float = 0.0  # the prior's weight in its geometric mean with the vote
 
-    def _weights_of(self, neighbors: Neighbors) -> sp.csr_array:
+    def _weigh_neighbors(self, neighbors: Neighbors) -> sp.csr_array:
         assert self.graph.geometry is not None
         n_rows, k = neighbors.indices.shape
         exponents = self.graph.geometry.similarity.exponents(neighbors.distances)
@@ -75,26 +75,26 @@ class NeighborVote:
         parts = (weights.ravel(), neighbors.indices.flatten(), np.arange(n_rows + 1) * k)
         return sp.csr_array(parts, shape=(n_rows, self.graph.n_nodes))
 
-    def _mean(self, votes: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
-        """Return the neighbours' mean values, and whether a label reached most of their weight."""
+    def _average(self, votes: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
+        """Return the neighbours' mean values, and whether reached nodes hold half the weight."""
         nodes, local = np.unique(votes.indices, return_inverse=True)
         votes = sp.csr_array((votes.data, local, votes.indptr), shape=(votes.shape[0], len(nodes)))
         totals = np.maximum(votes.sum(axis=1), 1e-300)
         values = votes @ self.values[nodes].astype(float) / totals[:, None]
         return values, votes @ self.reached[nodes] / totals >= 0.5
 
-    def _scores(self, values: np.ndarray, X: Rows) -> np.ndarray:
+    def _score(self, values: np.ndarray, X: Rows) -> np.ndarray:
         scores = self.readout.scores(values)
         if self.prior is None:
             return scores
-        # As in the p-step: a geometric mean of the neighbours' vote and the point's own prior.
+        # Like the solver's update of p, this is a geometric mean of the vote and the row's prior.
         from_graph = np.log(np.maximum(self.readout.probabilities(scores), 1e-12))
         return (1 - self.prior_share) * from_graph + self.prior_share * np.log(self.prior(X))
 
-    def _votes(self, X: Rows, runtime: Runtime) -> sp.csr_array:
+    def _collect_votes(self, X: Rows, runtime: Runtime) -> sp.csr_array:
         if self.precomputed:
             return as_weights(X[:], "The affinity matrix").astype(float)
-        votes = self._weights_of(self.graph.nearest(X, self.n_neighbors, runtime))
+        votes = self._weigh_neighbors(self.graph.nearest(X, self.n_neighbors, runtime))
         assert self.graph.geometry is not None
         has_direction = self.graph.geometry.space.has_direction(X)
         votes.data *= np.repeat(has_direction, np.diff(votes.indptr))
@@ -111,11 +111,11 @@ class NeighborVote:
         with limit_threads(runtime.threads):
             for part in row_blocks(len(scores), MAX_VOTES // self.n_neighbors + 1):
                 rows = Subset(X, np.arange(part.start, part.stop))
-                votes = self._votes(rows, runtime)
-                for block in row_blocks(rows.shape[0], VOTE_BLOCK):
-                    values, reached[part][block] = self._mean(votes[block])
-                    scores[part][block] = self._scores(values, Subset(X, rows.members[block]))
+                votes = self._collect_votes(rows, runtime)
+                for block in row_blocks(rows.shape[0], BLOCK_ROWS):
+                    values, reached[part][block] = self._average(votes[block])
+                    scores[part][block] = self._score(values, Subset(X, rows.members[block]))
         readout = self.readout
-        if self.prior is not None:  # the scores are logarithms
+        if self.prior is not None:  # The scores are then logarithms.
             readout = replace(readout, exponential=True)
         return _VotePosterior(classes, scores, readout, reached)

@@ -1,4 +1,4 @@
-"""Saving a solver's state, and going on from it."""
+"""Saving a solver's state to disk, and resuming from it."""
 
 import logging
 import shutil
@@ -13,11 +13,12 @@ from typing import Any, Protocol
 import numpy as np
 from filelock import FileLock
 
+from measureprop.graph.csr import Csr
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, convert_storage
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import SolverSettings
-from measureprop.runtime.storage import DamagedEntry, Entry, read_entry, write_entry
+from measureprop.propagation.settings import MeasureSettings, SolverSettings, SquaredLossSettings
+from measureprop.runtime.storage import DamagedEntry, Entry, digest, read_entry, write_entry
 from measureprop.runtime.threads import row_blocks
 
 CHECKPOINT_VERSION = 3
@@ -27,15 +28,30 @@ logger = logging.getLogger(__name__)
 class State(Protocol):
     """A solver's state. The keys of both dictionaries are part of the checkpoint format.
 
-    The first array is the iterate, which is all that is taken from an older version's checkpoint.
+    The first array is the iterate. If a checkpoint has other keys, only that array is restored.
     """
 
     arrays: dict[str, np.ndarray]
     scalars: dict[str, Any]
 
 
+def _compute_key(problem: Problem, settings: SolverSettings) -> str:
+    """Hash a problem and its settings. The names that are hashed are part of the format."""
+    named = {"tol": settings.tol, "max_iter": settings.max_iter, "dtype": settings.dtype}
+    if isinstance(settings, MeasureSettings | SquaredLossSettings):
+        named |= {"mu": settings.mu, "nu": settings.nu}
+    if isinstance(settings, MeasureSettings):
+        named |= {"alpha": settings.alpha, "momentum": settings.momentum, "stop": settings.stop}
+    if isinstance(settings, SquaredLossSettings):
+        named |= {"solver": settings.solver}
+    return digest(*problem.edges, *Csr.from_scipy(problem.labels), problem.prior, named)
+
+
 class Checkpoints:
-    """A process's saved states. The older goes only when every process has written the newer."""
+    """One rank's saved states. A state is deleted only after every rank has saved a later one.
+
+    `former` lists other settings under which a checkpoint of the same solve may have been saved.
+    """
 
     def __init__(
         self,
@@ -52,34 +68,35 @@ class Checkpoints:
         self.former = former
         self.last_saved = time.monotonic()
 
-    def _folder_for(self, settings: SolverSettings) -> Path:
+    def _locate(self, settings: SolverSettings) -> Path:
         own = self.workspace.own
-        return self.root / f"{self.problem.key(settings)}-rows-{own.start}-{own.stop}"
+        return self.root / f"{_compute_key(self.problem, settings)}-rows-{own.start}-{own.stop}"
 
     @cached_property
     def folder(self) -> Path:
-        """The folder of this problem. Its name hashes the whole graph, so it is computed late."""
-        folder = self._folder_for(self.settings)
+        """This solve's folder. Its name hashes the whole graph, so it is computed on demand."""
+        folder = self._locate(self.settings)
         if folder.exists() or not any(self.root.glob("*/")):
             return folder
         former = {each for settings in self.former() for each in (settings, settings.in_float64())}
-        for older in map(self._folder_for, former - {self.settings}):
+        for older in map(self._locate, former - {self.settings}):
             if older.exists():
                 return older
         return folder
 
-    def _turn(self) -> FileLock:
-        """Lock the folder, which identical runs share. Never wait for other ranks meanwhile."""
+    def _lock(self) -> FileLock:
+        """Lock the folder, which identical runs share. The holder must not wait for other ranks."""
         return FileLock(f"{self.folder}.lock")
 
-    def _saved(self) -> set[int]:
+    def _list_iterations(self) -> set[int]:
         if not any(self.root.glob("*")):
             return set()
         return {int(path.name) for path in self.folder.glob("[0-9]*")}
 
     def discard(self) -> None:
+        """Delete the checkpoints of a solve that has finished."""
         if any(self.root.glob("*")):
-            with self._turn() as lock:
+            with self._lock() as lock:
                 shutil.rmtree(self.folder, ignore_errors=True)
             with suppress(OSError):
                 Path(lock.lock_file).unlink()
@@ -87,14 +104,13 @@ class Checkpoints:
     def _read(self, iteration: int) -> Entry | None:
         path = self.folder / str(iteration)
         try:
-            with self._turn():
+            with self._lock():
                 return read_entry(path, "checkpoint", CHECKPOINT_VERSION) if path.exists() else None
         except DamagedEntry as error:
             logger.warning("%s Ignoring it.", error)
             return None
 
     def _load(self, entry: Entry, state: State) -> None:
-        # Each version names its scalars differently.
         if entry.info.keys() == state.scalars.keys() and entry.arrays.keys() == state.arrays.keys():
             state.scalars = entry.info
             names = list(state.arrays)
@@ -107,8 +123,8 @@ class Checkpoints:
             )
 
     def restore(self, state: State) -> int:
-        """Load the latest state that every process has. Returns its iteration, or 0."""
-        common = set.intersection(*self.workspace.allgather(self._saved()))
+        """Load the latest state that every rank has. Returns its iteration, or 0."""
+        common = set.intersection(*self.workspace.allgather(self._list_iterations()))
         for iteration in sorted(common, reverse=True):
             entry = self._read(iteration)
             if all(self.workspace.allgather(entry is not None)) and entry is not None:
@@ -118,16 +134,17 @@ class Checkpoints:
         return 0
 
     def save_if_due(self, state: State, iteration: int) -> None:
+        """Save the state on all ranks, if `checkpoint_seconds` have passed on any of them."""
         is_due = time.monotonic() - self.last_saved >= self.workspace.checkpoint_seconds
         if not any(self.workspace.allgather(is_due)):
             return
         n_own = self.workspace.n_own
         path = self.folder / str(iteration)
-        with self._turn(), write_entry(path, "checkpoint", CHECKPOINT_VERSION) as writer:
+        with self._lock(), write_entry(path, "checkpoint", CHECKPOINT_VERSION) as writer:
             writer.save(**{name: rows[:n_own] for name, rows in state.arrays.items()})
             writer.info.update(state.scalars)
-        self.workspace.allgather(None)  # waits for the other processes
-        with self._turn():
-            for older in self._saved() - {iteration}:
+        self.workspace.allgather(None)  # This is a barrier: it waits for the other ranks.
+        with self._lock():
+            for older in self._list_iterations() - {iteration}:
                 shutil.rmtree(self.folder / str(older), ignore_errors=True)
         self.last_saved = time.monotonic()

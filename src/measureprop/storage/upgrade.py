@@ -4,6 +4,8 @@ No other module knows the earlier formats of a model. docs/development.md says w
 can't do for lack of the parts that were added later.
 """
 
+import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,8 @@ from measureprop.core.coverage import Coverage
 from measureprop.core.rows import dense
 from measureprop.estimators.network import Network
 from measureprop.estimators.vote import NeighborVote
-from measureprop.runtime.storage import read_entry
+from measureprop.features.pretrained import exact_revision
+from measureprop.runtime.storage import MANIFEST, digest, file_digest, read_entry
 from measureprop.speech.alignment.g2p import count_in_contexts
 from measureprop.storage import codecs
 from measureprop.storage.codecs import Parts
@@ -32,7 +35,7 @@ ADDED_PARTS: dict[str, Parts] = {
     "aligner": {"typical_ratio": 0.35, "typical_deficit": 1.5},
 }
 ADDED_TO_CONTENT = {"decoder": None, "calibration": None, "coverage": None, "aligner": None}
-ADDED_TO_SENTENCE_ENCODER = {"whole_text": False}  # Version 4 truncated long texts.
+FILE_MANAGER_FILE = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini")
 
 
 def _upgrade_graph(parts: Parts) -> Parts:
@@ -121,14 +124,23 @@ def _upgrade_table_columns(encoder: Parts) -> Parts:
     }
 
 
-def _upgrade_encoder(encoder: Parts) -> Parts:
-    """Return the parts of the fitted encoder in today's format."""
-    if "categories" in encoder:
-        return _upgrade_table_columns(encoder)
-    for number, text_encoder in encoder.get("texts", {}).items():
-        if "model" in text_encoder:
-            encoder["texts"][number] = ADDED_TO_SENTENCE_ENCODER | text_encoder
-    return encoder
+def _upgrade_revision(settings: Parts) -> Parts:
+    """Up to version 4, the revision of a pretrained model's folder hashed only its top level.
+
+    It included a file manager's files if these existed at the time, so both variants are tried.
+    """
+    if not settings.get("revision") or not (folder := Path(str(settings.get("model")))).is_dir():
+        return settings
+    files = {path.name: file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()}
+    own = [found for name, found in files.items() if not FILE_MANAGER_FILE.fullmatch(name)]
+    if settings["revision"] not in (digest(own), digest(list(files.values()))):
+        return settings
+    return settings | {"revision": exact_revision(str(folder), None, extra="text")}
+
+
+def _upgrade_text_encoder(parts: Parts) -> Parts:
+    """In version 4, a sentence encoder truncated long texts. TF-IDF is unchanged."""
+    return _upgrade_revision(parts) | {"whole_text": False} if "model" in parts else parts
 
 
 def _measure_coverage(predictor: object, encoder: Parts) -> Parts | None:
@@ -146,9 +158,16 @@ def _measure_coverage(predictor: object, encoder: Parts) -> Parts | None:
 def read_model(folder: Path) -> tuple[Parts, Parts]:
     """Return a saved model's `info` and its decoded content, both in today's format."""
     entry = read_entry(folder, "model", codecs.MODEL_VERSION, detach=True)
-    stored = codecs.decode(entry.info["content"], entry, build_from_any_version)
-    content = ADDED_TO_CONTENT | stored | {"learnt": _upgrade_encoder(stored["learnt"])}
-    is_speech = "_target_" in entry.info["features"]
+    version = json.loads((folder / MANIFEST).read_text("utf-8-sig"))["format_version"]
+    info = {"features_code": None} | entry.info
+    content = ADDED_TO_CONTENT | codecs.decode(info["content"], entry, build_from_any_version)
+    if "categories" in content["learnt"]:
+        content["learnt"] = _upgrade_table_columns(content["learnt"])
+    if version < 5:
+        info["features"] = _upgrade_revision(info["features"])
+        texts = content["learnt"].get("texts", {})
+        texts.update({number: _upgrade_text_encoder(parts) for number, parts in texts.items()})
+    is_speech = "_target_" in info["features"]
     if content["coverage"] is None and not is_speech:
         content["coverage"] = _measure_coverage(content["predictor"], content["learnt"])
-    return {"features_code": None} | entry.info, content
+    return info, content
