@@ -1,4 +1,4 @@
-"""Corpora with transcripts, from the files to the TextGrids, on real speech."""
+"""Forced alignment of real speech, from the input files to the exported TextGrids."""
 
 import shutil
 from importlib.util import find_spec
@@ -52,19 +52,21 @@ def as_phones(utterances):
     return [u._replace(text=" ".join(s.label for s in u.phones)) for u in utterances]
 
 
-def fitted(root, **options):
+def fit(root, **options):
     return Labeller(calibrate=False).fit(read_corpus(root, **{"holdout": 0} | options))
 
 
-def tiers_in(path):
+def read_tiers(path):
     return {tier.name: tier for tier in read_textgrid(path.read_text("utf-8"), path).tiers}
 
 
-def save(path, tiers):
+def write_tiers(path, tiers):
     path.write_text(format_textgrid(TextGrid(list(tiers), (0, 0))), "utf-8")
 
 
-def test_a_dictionary_needs_no_labels_and_faults_stop_no_other_file(corpus, dictionary, tmp_path):
+def test_a_dictionary_aligns_without_labels_and_bad_transcripts_affect_no_other_file(
+    corpus, dictionary, tmp_path
+):
     texts = {
         1: corpus[12].text,
         3: " \n",
@@ -73,17 +75,17 @@ def test_a_dictionary_needs_no_labels_and_faults_stop_no_other_file(corpus, dict
         6: "",
     }
     faulty = [u._replace(text=texts.get(i, u.text)) for i, u in enumerate(corpus)]
-    predictions = fitted(write_tree(tmp_path / "in", faulty, []), dictionary=dictionary).predict()
+    predictions = fit(write_tree(tmp_path / "in", faulty, []), dictionary=dictionary).predict()
     out = predictions.write(tmp_path / "out")
 
     frames, error_rate, _, within_20_ms = scores_of_exports(corpus[7:], out)
     assert frames > 72 and error_rate < 22 and within_20_ms > 72
     assert scores_of_exports([corpus[i] for i in (1, 3, 5, 6)], out)[0] > 35
-    tiers = tiers_in(out / f"{corpus[0].name}.TextGrid")
+    tiers = read_tiers(out / f"{corpus[0].name}.TextGrid")
     assert list(tiers) == ["phones", "words", "confidence", "word source", "label source"]
     assert [s.label for s in tiers["words"].labelled] == split_words(corpus[0].text)
     assert {s.start for s in tiers["words"].labelled} < {s.start for s in tiers["phones"].segments}
-    assert "words" not in tiers_in(out / f"{corpus[1].name}.TextGrid")
+    assert "words" not in read_tiers(out / f"{corpus[1].name}.TextGrid")
 
     table = pd.read_csv(out / "transcripts.csv", encoding="utf-8-sig")
     assert table.doubt.is_monotonic_decreasing and len(table) == len(predictions.doubts())
@@ -94,28 +96,28 @@ def test_a_dictionary_needs_no_labels_and_faults_stop_no_other_file(corpus, dict
     assert all(part in notes for part in (*named, "1984", "platform"))
 
 
-def test_spelling_is_learnt_from_the_labelled_recordings(corpus, tmp_path):
+def test_g2p_is_learnt_from_the_labelled_recordings(corpus, tmp_path):
     root, frames = write_tree(tmp_path / "in", corpus, corpus[6:]), {}
     for transcripts in ("words", "none"):
-        out = fitted(root, transcripts=transcripts).predict().write(tmp_path / transcripts)
+        out = fit(root, transcripts=transcripts).predict().write(tmp_path / transcripts)
         frames[transcripts] = scores_of_exports(corpus[:6], out)[0]
     assert frames["words"] > frames["none"] + 10
 
 
-def test_aligned_frames_teach_the_method(corpus, tmp_path):
+def test_aligned_frames_improve_the_labels_of_untranscribed_recordings(corpus, tmp_path):
     bare, frames = [u._replace(text="") for u in corpus[::6]], {}
     texts = as_phones([u for u in corpus if u not in corpus[::6]])
     root = write_tree(tmp_path / "in", texts + bare, corpus[1:3])
     for transcripts in ("phones", "none"):
-        out = fitted(root, transcripts=transcripts).predict().write(tmp_path / transcripts)
+        out = fit(root, transcripts=transcripts).predict().write(tmp_path / transcripts)
         frames[transcripts] = scores_of_exports(bare, out)[0]
     assert frames["phones"] > frames["none"] + 10
 
 
-def test_texts_that_teach_no_spelling_change_nothing(corpus, tmp_path, caplog):
+def test_transcripts_are_ignored_if_no_labelled_recording_can_train_g2p(corpus, tmp_path, caplog):
     texts = [u._replace(text="") for u in corpus[:3]] + corpus[3:5]
     root = write_tree(tmp_path, texts, corpus[:3])
-    with_texts, without = (fitted(root, transcripts=t).predict() for t in ("words", "none"))
+    with_texts, without = (fit(root, transcripts=t).predict() for t in ("words", "none"))
     pd.testing.assert_frame_equal(with_texts.to_frame(), without.to_frame())
     assert "The transcripts are not used" in caplog.text
 
@@ -154,15 +156,16 @@ def test_the_command_scores_with_and_without_the_transcripts(corpus, run, tmp_pa
     speech = ["dataset=speech", f"dataset.root={root}", "supervised_baseline=false"]
     result, folder = run(*speech, "dataset.transcripts=phones", "suggest=2", "suspects=2")
     metrics = result["metrics"]
-    assert metrics["aligned_accuracy"] > 0.8 > metrics["decoded_accuracy"]
-    assert metrics["aligned_phone_error_rate"] < 0.05
+    assert metrics["aligned_accuracy"] > 0.8 and metrics["aligned_phone_error_rate"] < 0.05
+    # The transcripts are the true phones, so only a score that ignores them has further errors.
+    assert metrics["phone_error_rate"] > metrics["aligned_phone_error_rate"]
     assert result["transcripts"]["not_used"] == 0
     assert scores_of_exports(corpus[16:], folder / "predictions")[0] > 80
 
 
 def test_a_saved_model_aligns_new_recordings(corpus, dictionary, tmp_path):
     root = write_tree(tmp_path / "in", corpus[:16], corpus[:12])
-    labeller = fitted(root, dictionary=dictionary, label_map={"ao": "aa"})
+    labeller = fit(root, dictionary=dictionary, label_map={"ao": "aa"})
     labeller.save(tmp_path / "model")
     new = read_corpus(write_tree(tmp_path / "new", corpus[16:], []))
     predictions = Labeller.load(tmp_path / "model").predict(new)
@@ -173,36 +176,36 @@ def test_a_saved_model_aligns_new_recordings(corpus, dictionary, tmp_path):
     ]
 
 
-def test_another_set_of_phones_is_listed(corpus, tmp_path):
+def test_a_dictionary_with_other_phones_than_the_labels_is_an_error(corpus, tmp_path):
     (tmp_path / "ipa.dict").write_text("the ð ə\nin ɨ n\nto t u\non ɒ n\n", "utf-8")
     with pytest.raises(InputError, match=r"Only in the dictionary: .*ð.*Only in the labels: .*ih"):
-        fitted(write_tree(tmp_path, corpus[:8], corpus[:6]), dictionary=tmp_path / "ipa.dict")
+        fit(write_tree(tmp_path, corpus[:8], corpus[:6]), dictionary=tmp_path / "ipa.dict")
 
 
 def test_the_users_words_keep_their_times(corpus, dictionary, tmp_path):
     root = write_tree(tmp_path / "in", corpus[:12], [])
-    first = fitted(root, dictionary=dictionary).predict().write(tmp_path / "first")
+    first = fit(root, dictionary=dictionary).predict().write(tmp_path / "first")
     grid = f"{corpus[0].name}.TextGrid"
-    words = tiers_in(first / grid)["words"].labelled
+    words = read_tiers(first / grid)["words"].labelled
     own = Tier("words", [Segment(round(s.start, 2), round(s.end, 2), s.label) for s in words])
-    save(root / grid, [own])
+    write_tiers(root / grid, [own])
 
-    tiers = tiers_in(fitted(root, dictionary=dictionary).predict().write(tmp_path / "out") / grid)
+    tiers = read_tiers(fit(root, dictionary=dictionary).predict().write(tmp_path / "out") / grid)
     assert list(tiers) == ["words", "phones", "confidence", "label source"]
     assert tiers["words"].labelled == own.segments
     assert {s.start for s in own.segments} < {s.start for s in tiers["phones"].segments}
 
 
-def test_exports_moved_beside_their_audio_teach_nothing(corpus, dictionary, tmp_path):
+def test_exports_moved_beside_their_audio_are_not_taken_for_labels(corpus, dictionary, tmp_path):
     root = write_tree(tmp_path / "in", corpus[:12], [])
-    first = fitted(root, dictionary=dictionary).predict().write(tmp_path / "first")
+    first = fit(root, dictionary=dictionary).predict().write(tmp_path / "first")
     grids = [path.relative_to(first) for path in first.rglob("*.TextGrid")]
     for grid in grids:
         shutil.copy(first / grid, root / grid)
-    labeller = fitted(root, dictionary=dictionary)
+    labeller = fit(root, dictionary=dictionary)
     assert (labeller.dataset_.labels < 0).all()
     second = labeller.predict().write(tmp_path / "second")
-    assert all(tiers_in(first / grid) == tiers_in(second / grid) for grid in grids)
+    assert all(read_tiers(first / grid) == read_tiers(second / grid) for grid in grids)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -212,14 +215,16 @@ def test_boundaries_keep_their_order_and_the_minimum_duration(seed):
 
 
 @pytest.mark.slow
-def test_a_long_recording_with_a_part_unwritten_and_a_part_unspoken(dictionary, tmp_path):
+def test_a_long_recording_is_aligned_despite_untranscribed_and_unspoken_passages(
+    dictionary, tmp_path
+):
     said = [u for speaker in sorted(SAMPLE.glob("dr*-m*"))[:6] for u in utterances_under(speaker)]
     written = said[:10] + said[15:30] + utterances_under(SAMPLE / SPEAKERS[0])[:5] + said[30:]
     sounds = [soundfile.read(utterance.audio)[0] for utterance in said]
     soundfile.write(tmp_path / "long.wav", np.concatenate(sounds), 16000)
     (tmp_path / "long.txt").write_text("\n".join(u.text for u in written), "utf-8")
 
-    predictions = fitted(tmp_path, dictionary=cmudict()).predict()
+    predictions = fit(tmp_path, dictionary=cmudict()).predict()
     found = exported_phones(predictions.write(tmp_path / "out") / "long.TextGrid")
     starts = np.cumsum([0, *map(len, sounds)]) / 16000
     pairs = [

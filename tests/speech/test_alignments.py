@@ -1,3 +1,5 @@
+"""Parsing each label format, and converting between segments and frames."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -9,7 +11,7 @@ from measureprop.speech.formats.phones import PHONES_39, PHONES_48, PHONES_61
 from measureprop.speech.formats.segments import frame_labels, merge_frames
 
 EXPECTED = [(0, 0.25, "sil"), (0.25, 0.5, "ax-h"), (0.5, 1, "é")]
-FORMS = {
+FORMATS = {
     "timit": "0 4000 sil\n4000 8000 ax-h\n8000 16000 é\n",
     "htk": "0 2500000 sil -3.5\n2500000 5000000 ax-h -1 word\n"
     "5000000 10000000 b-é+d\n///\n0 10000000 other\n",
@@ -24,13 +26,13 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize(
     ("encoding", "newline"),
     [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")],
 )
-def test_every_form_is_told_by_content(tmp_path, form, encoding, newline):
-    (tmp_path / "a.lab").write_text(FORMS[form], encoding, newline=newline)
+def test_every_format_is_detected_from_its_content(tmp_path, name, encoding, newline):
+    (tmp_path / "a.lab").write_text(FORMATS[name], encoding, newline=newline)
     (alignment,) = read_alignments(tmp_path / "a.lab")
     assert [
         (round(a, 6), round(b, 6), label) for a, b, label in alignment.to_seconds(1.0, 16000)
@@ -45,11 +47,11 @@ def test_every_form_is_told_by_content(tmp_path, form, encoding, newline):
         ("0 4000 a\n4000 44100 b", "audio ends at 1.00 s"),
         ("0 9000 a\n4000 16000 b", "overlap"),
         ('#!MLF!#\n"*" -> folder', "point to a folder"),
-        (FORMS["textgrid"].replace("Phones", "other"), "to use with tier"),
-        (FORMS["textgrid"][:-12], "TextGrid"),
+        (FORMATS["textgrid"].replace("Phones", "other"), "to use with tier"),
+        (FORMATS["textgrid"][:-12], "TextGrid"),
     ],
 )
-def test_faults_name_the_file_and_the_cause(tmp_path, text, cause):
+def test_errors_name_the_file_and_the_cause(tmp_path, text, cause):
     (tmp_path / "a.lab").write_text(text, "utf-8")
     with pytest.raises(InputError, match=rf"a\.lab.*{cause}"):
         read_alignments(tmp_path / "a.lab")[0].to_seconds(1.0, 16000)
@@ -67,7 +69,7 @@ def test_five_real_formats_give_the_same_frames(shared):
     assert_array_equal(frames, [frames[0]] * 5)
 
 
-def test_other_tools_files(shared):
+def test_textgrids_and_ctms_written_by_other_tools_are_read(shared):
     from praatio import textgrid
 
     for path in (shared / "data/format-samples/textgrid").glob("*.TextGrid"):
@@ -79,11 +81,11 @@ def test_other_tools_files(shared):
         assert read_alignments(path)[0].segments[0] == (0.1, pytest.approx(0.18), "transcript")
 
 
-def test_phone_sets():
+def test_timit_phone_sets_have_their_standard_sizes():
     assert [len(set(phones)) for phones in (PHONES_61, PHONES_48, PHONES_39)] == [61, 48, 39]
 
 
-def test_merged_segments_give_their_frames_back():
+def test_merging_frames_into_segments_is_reversible():
     labels, centres = np.array(list("aaabbbbaccc")), frame_centres(11, 16000)
     segments = merge_frames(labels, np.arange(11.0), centres, (0, 0.125))
     assert (segments[0].start, segments[-1].end) == (0, 0.125)

@@ -1,3 +1,5 @@
+"""Reading audio files, whole and damaged."""
+
 import sys
 
 import numpy as np
@@ -17,7 +19,9 @@ def write(path, data=TONE, rate=16000, **options):
 
 
 @pytest.mark.parametrize("container", ["WAV", "FLAC", "NIST"])
-def test_the_format_is_told_by_content_and_a_short_file_is_named(tmp_path, container):
+def test_the_format_is_detected_from_the_content_and_a_truncated_file_is_an_error(
+    tmp_path, container
+):
     path = write(tmp_path / "SA1.WAV", format=container)
     samples, rate = read_audio(path)
     assert rate == 16000
@@ -27,7 +31,7 @@ def test_the_format_is_told_by_content_and_a_short_file_is_named(tmp_path, conta
         read_audio(path)
 
 
-def test_a_channel_is_chosen_or_asked_for(tmp_path):
+def test_a_stereo_file_needs_a_valid_channel(tmp_path):
     path = write(tmp_path / "two.wav", np.c_[0 * TONE, TONE])
     assert_array_equal(read_audio(path, channel=1)[0] * 32768, TONE)
     assert_allclose(read_audio(path, channel="mix")[0] * 65536, TONE)
@@ -40,7 +44,7 @@ def test_a_channel_is_chosen_or_asked_for(tmp_path):
     "content",
     [b"", b"not audio at all", b"NIST_1A\n   1024\nend_head\n", None, "no samples", "missing"],
 )
-def test_unusable_files_are_named(tmp_path, content):
+def test_the_error_for_an_unusable_file_names_it(tmp_path, content):
     path = tmp_path / "bad.wav"
     if isinstance(content, bytes):
         path.write_bytes(content)
@@ -50,17 +54,17 @@ def test_unusable_files_are_named(tmp_path, content):
         read_audio(path)
 
 
-def edited_sphere(path, old, new):
+def write_edited_sphere(path, old, new):
     data = write(path, format="NIST").read_bytes()
     assert old in data[:1024]
     path.write_bytes(data[:1024].replace(old, new)[:1024].ljust(1024) + data[1024:])
     return path
 
 
-def test_absurd_headers_are_refused(tmp_path):
+def test_headers_with_an_impossible_length_or_rate_are_rejected(tmp_path):
     with pytest.raises(InputError, match="hours of audio"):
         read_audio(
-            edited_sphere(
+            write_edited_sphere(
                 tmp_path / "a.sph", b"sample_count -i 4000", b"sample_count -i 4000000000000000"
             )
         )
@@ -68,13 +72,13 @@ def test_absurd_headers_are_refused(tmp_path):
         read_audio(write(tmp_path / "slow.wav", rate=1))
 
 
-def test_a_streamed_wav_has_no_size_in_its_header(tmp_path):
+def test_a_streamed_wav_without_a_size_in_its_header_is_read_whole(tmp_path):
     data = write(tmp_path / "a.wav").read_bytes()
     (tmp_path / "a.wav").write_bytes(data[:40] + b"\xff" * 4 + data[44:])
     assert len(read_audio(tmp_path / "a.wav")[0]) == len(TONE)
 
 
-def shorten_stream(samples):
+def encode_shorten(samples):
     """A minimal shorten v2 encoder: one 16-bit channel in one block of first differences."""
 
     def rice(value, width):
@@ -97,9 +101,9 @@ def shorten_stream(samples):
     return b"ajkg\x02" + int(bits, 2).to_bytes(len(bits) // 8, "big")
 
 
-def test_shorten_needs_its_extra_and_then_reads(tmp_path, monkeypatch):
-    path = edited_sphere(tmp_path / "a.sph", b"-s3 pcm", b"-s26 pcm,embedded-shorten-v2.00")
-    path.write_bytes(path.read_bytes()[:1024] + shorten_stream(TONE))
+def test_shorten_is_read_with_its_extra_and_is_an_error_without_it(tmp_path, monkeypatch):
+    path = write_edited_sphere(tmp_path / "a.sph", b"-s3 pcm", b"-s26 pcm,embedded-shorten-v2.00")
+    path.write_bytes(path.read_bytes()[:1024] + encode_shorten(TONE))
     with monkeypatch.context() as patch, pytest.raises(InputError, match="'shorten' extra"):
         patch.setitem(sys.modules, "desphere", None)
         read_audio(path)
@@ -107,7 +111,7 @@ def test_shorten_needs_its_extra_and_then_reads(tmp_path, monkeypatch):
     assert_array_equal(read_audio(path)[0] * 32768, TONE)
 
 
-def test_real_sphere_files(shared):
+def test_sphere_files_from_other_tools_match_their_reference_wavs(shared):
     folder = shared / "data/format-samples"
     for name, reference in (
         ("pcm16_le", "pcm16"),

@@ -1,4 +1,4 @@
-"""Label files as their tools save them, our own, and damaged ones."""
+"""Label files written by other tools, written by this package, and damaged at random."""
 
 from contextlib import suppress
 
@@ -17,7 +17,7 @@ from tests.helpers import FAULTS, damaged_copies
 LABELS = FAULTS / "labels"
 
 
-def labels_in(path, **options):
+def read_labels(path, **options):
     return [segment.label for segment in read_alignments(path, **options)[0].segments]
 
 
@@ -41,8 +41,8 @@ def labels_in(path, **options):
         ("positions.TextGrid", ["m", "u"]),
     ],
 )
-def test_the_labels(name, expected):
-    assert labels_in(LABELS / name) == expected
+def test_labels_are_read_without_each_tools_decorations(name, expected):
+    assert read_labels(LABELS / name) == expected
 
 
 def test_times_keep_their_sign_and_exponent():
@@ -50,9 +50,9 @@ def test_times_keep_their_sign_and_exponent():
     assert read_alignments(LABELS / "praat_long_exp.TextGrid")[0].segments[1].start == 6.25e-05
 
 
-def test_a_hyphen_in_a_name_is_no_context(tmp_path):
+def test_a_hyphen_in_a_label_is_not_taken_for_a_biphone(tmp_path):
     (tmp_path / "a.phn").write_text("0 800 s\n800 1600 ax-h\n1600 2400 non-speech\n")
-    assert labels_in(tmp_path / "a.phn") == ["s", "ax-h", "non-speech"]
+    assert read_labels(tmp_path / "a.phn") == ["s", "ax-h", "non-speech"]
 
 
 @pytest.mark.parametrize(
@@ -64,14 +64,14 @@ def test_a_hyphen_in_a_name_is_no_context(tmp_path):
         ("two_channels_turns.ctm", "Choose one with channel"),
     ],
 )
-def test_the_ambiguous_is_named(name, cause):
+def test_an_ambiguous_or_binary_file_is_an_error_that_says_what_to_do(name, cause):
     with pytest.raises(InputError, match=cause):
         read_alignments(LABELS / name)
 
 
-def test_a_ctm_gives_the_lines_of_the_channel():
-    assert labels_in(LABELS / "two_channels.ctm", channel=0) == ["m", "u"]
-    assert labels_in(LABELS / "two_channels.ctm", channel=1) == ["s"]
+def test_a_ctm_gives_only_the_chosen_channel():
+    assert read_labels(LABELS / "two_channels.ctm", channel=0) == ["m", "u"]
+    assert read_labels(LABELS / "two_channels.ctm", channel=1) == ["s"]
 
 
 @pytest.mark.parametrize("name", ["a.mp3", "ff_pipe.flac", "sox_pipe.sph", "zero_data.wav"])
@@ -80,7 +80,7 @@ def test_audio_of_unknown_length_is_read_whole(name):
     assert (len(samples), rate) == (4000, 16000) and samples.std() > 0.01
 
 
-def test_audio_goes_by_content_and_a_cut_is_named():
+def test_an_mp3_named_wav_is_read_and_a_truncated_rf64_is_an_error():
     assert len(read_audio(FAULTS / "audio/mp3in.wav")[0]) >= 4000
     with pytest.raises(InputError, match="cut short"):
         read_audio(FAULTS / "audio/rf64_cut.wav")
@@ -90,12 +90,12 @@ def test_audio_goes_by_content_and_a_cut_is_named():
 @given(
     st.lists(st.tuples(st.integers(1, 900), st.text("aəʃ\"'!#[]<=1.-+\\;", min_size=1)), min_size=1)
 )
-def test_what_we_write_reads_back(tmp_path_factory, stretches):
-    times = np.cumsum([0, *(length for length, _ in stretches)]) / 100
+def test_written_textgrids_and_ctms_are_read_back_unchanged(tmp_path_factory, intervals):
+    times = np.cumsum([0, *(length for length, _ in intervals)]) / 100
     written = [
         ScoredSegment(start, end, label, 0.5)
         for start, end, (_, label) in zip(
-            times.tolist(), times[1:].tolist(), stretches, strict=False
+            times.tolist(), times[1:].tolist(), intervals, strict=False
         )
     ]
     folder = tmp_path_factory.getbasetemp()
@@ -104,12 +104,12 @@ def test_what_we_write_reads_back(tmp_path_factory, stretches):
     (folder / "ours.ctm").write_text(format_ctm("a", written), "utf-8")
     for name in ("ours.TextGrid", "ours.ctm"):
         segments = read_alignments(folder / name)[0].segments
-        assert [segment.label for segment in segments] == [label for _, label in stretches]
+        assert [segment.label for segment in segments] == [label for _, label in intervals]
         assert [segment.end for segment in segments] == pytest.approx(times[1:])
 
 
 @pytest.mark.parametrize("path", sorted(LABELS.iterdir()), ids=lambda path: path.name)
-def test_damage_gives_an_input_error_or_sound_segments(path, tmp_path):
+def test_a_damaged_file_gives_an_input_error_or_valid_segments(path, tmp_path):
     for copy in damaged_copies(path, tmp_path, 60):
         with suppress(InputError):
             for alignment in read_alignments(copy, channel=0):

@@ -1,4 +1,4 @@
-"""Transcripts keep their words and phones, unless they are plainly another recording's."""
+"""Alignment keeps a transcript's words and phones, unless it is clearly another recording's."""
 
 from itertools import pairwise
 
@@ -26,7 +26,7 @@ def write_dictionary(path, entries):
     return path
 
 
-def problems_of(predictions, name):
+def list_problems(predictions, name):
     table = predictions.doubts()
     return table.problem[table.recording == name].tolist()
 
@@ -44,7 +44,7 @@ def voice(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def read_speech():
+def sentences():
     """Real sentences, with their phones as their texts."""
     speakers = ("dr1-fvmh0", "dr1-mcpm0", "dr2-faem0", "dr2-marc0")
     utterances = [u for name in speakers for u in utterances_under(SAMPLE / name)]
@@ -83,17 +83,17 @@ def test_a_saved_model_splits_new_texts_by_its_dictionary(voice, tmp_path):
     predictions = Labeller.load(tmp_path / "model").predict(new)
     assert predictions.words().word.tolist() == ["二三", "一", "二", "si'", "fo"]
     assert phones_in(predictions, "n") == "f e s i s u f a x i s e f o"
-    assert f"{doubts.UNSEEN_PHONES}: o" in problems_of(predictions, "n")
+    assert f"{doubts.UNSEEN_PHONES}: o" in list_problems(predictions, "n")
 
 
-def test_a_letter_that_no_label_shows_keeps_its_name(voice):
+def test_an_unseen_letter_becomes_a_phone_of_that_name(voice):
     for number in range(12):
         word = voice.syllables(3)
         voice.say(f"r{number}", word, word, is_labelled=True)
     voice.say("new", "sofisa", "Söfisa")
     predictions = fit(voice.folder).predict()
     assert phones_in(predictions, "new") == "s ö f i s a"
-    assert problems_of(predictions, "new") == [f"{doubts.UNSEEN_LETTERS}: ö"]
+    assert list_problems(predictions, "new") == [f"{doubts.UNSEEN_LETTERS}: ö"]
     assert any("ö" in note for note in predictions.notes)
 
 
@@ -102,7 +102,7 @@ def test_a_phone_that_the_model_lacks_keeps_its_name(voice, tmp_path):
     Voice(tmp_path / "new").say("n", "sofasi", "s o f a3 s i")
     predictions = fit(voice.folder, transcripts="phones").predict(read_corpus(tmp_path / "new"))
     assert phones_in(predictions, "n") == "s o f a3 s i"
-    assert problems_of(predictions, "n") == [f"{doubts.UNSEEN_PHONES}: {p}" for p in ("o", "a3")]
+    assert list_problems(predictions, "n") == [f"{doubts.UNSEEN_PHONES}: {p}" for p in ("o", "a3")]
 
 
 def test_a_saved_model_holds_no_transcript_and_no_order_of_words(voice, tmp_path):
@@ -119,7 +119,7 @@ def test_a_saved_model_holds_no_transcript_and_no_order_of_words(voice, tmp_path
 
 
 @pytest.mark.parametrize("n_syllables", [2, 4, 8])
-def test_swapped_texts_come_first_and_teach_nothing(voice, n_syllables):
+def test_swapped_transcripts_are_listed_first_and_kept_out_of_training(voice, n_syllables):
     said = say_phone_strings(voice, 24, n_syllables)
     swapped = ["r0", "r1", "r2"]
     for number, name in enumerate(swapped):
@@ -151,23 +151,23 @@ def test_a_word_list_in_one_recording_is_aligned(voice):
     assert predictions.doubts().empty
 
 
-def test_talk_around_a_sentence_costs_it_no_phones(read_speech, tmp_path):
-    root = write_tree(tmp_path, read_speech, [])
-    for own, other in zip(read_speech[::8], read_speech[3::8], strict=True):
+def test_a_sentence_keeps_its_phones_amid_untranscribed_speech(sentences, tmp_path):
+    root = write_tree(tmp_path, sentences, [])
+    for own, other in zip(sentences[::8], sentences[3::8], strict=True):
         talk, sentence = (soundfile.read(u.audio)[0] for u in (other, own))
         soundfile.write(root / f"{own.name}.flac", np.hstack([talk, sentence, talk]), 16000)
     predictions = fit(root, transcripts="phones").predict()
     assert predictions.doubts().doubt.max() < 100
-    for own in read_speech[::8]:
+    for own in sentences[::8]:
         assert own.text in phones_in(predictions, own.name)
-        assert problems_of(predictions, own.name).count(doubts.NOT_WRITTEN) >= 2
+        assert list_problems(predictions, own.name).count(doubts.NOT_WRITTEN) >= 2
 
 
-def test_a_model_keeps_right_texts_in_noise_and_between_long_pauses(read_speech, tmp_path):
-    labeller = fit(write_tree(tmp_path / "clean", read_speech[:24], []), transcripts="phones")
+def test_a_model_keeps_right_texts_in_noise_and_between_long_pauses(sentences, tmp_path):
+    labeller = fit(write_tree(tmp_path / "clean", sentences[:24], []), transcripts="phones")
     rng = np.random.default_rng(0)
     for name, n_silent, noise in (("noisy", 0, 0.3), ("padded", 80_000, 0.01)):
-        root = write_tree(tmp_path / name, read_speech[16:], [])
+        root = write_tree(tmp_path / name, sentences[16:], [])
         for path in sorted(root.rglob("*.flac")):
             sound = soundfile.read(path)[0]
             padded = np.pad(sound, n_silent)
@@ -175,9 +175,9 @@ def test_a_model_keeps_right_texts_in_noise_and_between_long_pauses(read_speech,
         assert labeller.predict(read_corpus(root)).doubts().doubt.max() < 100
 
 
-def test_texts_that_are_all_one_recording_off_are_noticed(read_speech, tmp_path):
-    texts = np.roll([utterance.text for utterance in read_speech], 1)
-    shifted = [u._replace(text=text) for u, text in zip(read_speech, texts, strict=True)]
+def test_transcripts_that_are_all_shifted_by_one_recording_are_reported(sentences, tmp_path):
+    texts = np.roll([utterance.text for utterance in sentences], 1)
+    shifted = [u._replace(text=text) for u, text in zip(sentences, texts, strict=True)]
     predictions = fit(write_tree(tmp_path, shifted, []), transcripts="phones").predict()
     assert doubts.UNCHECKED_ADVICE in predictions.notes
     assert (predictions.doubts().problem == doubts.UNCHECKED).sum() == len(shifted)
@@ -185,7 +185,7 @@ def test_texts_that_are_all_one_recording_off_are_noticed(read_speech, tmp_path)
 
 
 def test_held_out_word_boundaries_count_only_if_exported_recordings_have_them(voice, tmp_path):
-    """Two words sound alike at their joint, so only a tier of words can place it."""
+    """The two words sound alike where they meet, so only a word tier can place that boundary."""
     dictionary = write_dictionary(tmp_path / "d", {"sa": "s a", "ef": "e f"})
 
     def add_words(name, n_long):

@@ -1,6 +1,4 @@
-"""Time-aligned labels, whose format is told by content, and how they fit their audio."""
-
-from __future__ import annotations
+"""The record that every label file is parsed into, and the conversion of its times to seconds."""
 
 import re
 from dataclasses import dataclass, field
@@ -15,11 +13,12 @@ from measureprop.speech.formats.segments import UNREACHED, Segment
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed
 
-HTK_RATE = 10_000_000  # steps of time in a second
+HTK_RATE = 10_000_000  # HTK counts time in ticks of 100 ns.
+# If integer times fit the audio at one of these rates, the error message suggests it.
 OTHER_RATES = (1, 100, 1000, 8000, 10_000, 11_025, 16_000, 20_000, 22_050, 32_000, 44_100, 48_000)
-OVERRUN_SECONDS = 0.25  # aligners pad their last frames
-OVERLAP_SECONDS = 0.011  # a CTM's rounding can overlap by a frame
-SHORTEST_TYPICAL_SECONDS = 0.005
+MAX_OVERRUN_SECONDS = 0.25  # Labels may end after the audio, because aligners pad the last frames.
+MAX_OVERLAP_SECONDS = 0.011  # Rounding in a CTM can make neighbours overlap by a frame.
+MIN_MEDIAN_SECONDS = 0.005  # A unit of time that makes the median segment shorter must be wrong.
 
 
 @dataclass
@@ -28,18 +27,21 @@ class Alignment:
 
     path: Path
     segments: list[Segment]
-    rate: float | None  # steps of time in a second; None for whole numbers, which don't say
-    name: str | None = None  # the recording, in a file that holds several
-    tier: str | None = None  # without any speaker's name
-    grid: textgrid.TextGrid | None = None  # the user's, without what a model wrote into it
-    tier_names: list[str] = field(default_factory=list)  # of the labels: one for each speaker
-    is_unmarked_export: bool = False  # a model's labels, of which a person may have changed some
+    rate: float | None  # ticks per second; None for integer times, whose unit must be inferred
+    name: str | None = None  # the recording's name, in a file that covers several recordings
+    tier: str | None = None  # the label tier's name, without any speaker prefix
+    grid: textgrid.TextGrid | None = None  # the user's TextGrid, with any model output removed
+    tier_names: list[str] = field(default_factory=list)  # each speaker's label tier
+    # An export without provenance marks holds a model's labels, which a person may have corrected.
+    is_unmarked_export: bool = False
     encoding: str = "ascii"
     praat_axis: PraatAxis | None = None  # set only for the TextGrid of an MP3 file
-    n_untimed: int = 0  # ELAN annotations that are left out, because they have no times
+    n_untimed: int = 0  # the number of ELAN annotations that were dropped for having no times
 
     def __post_init__(self) -> None:
-        self.segments = [Segment(start, end, _plain(label)) for start, end, label in self.segments]
+        self.segments = [
+            Segment(start, end, _normalise_label(label)) for start, end, label in self.segments
+        ]
 
     @property
     def labels(self) -> list[str]:
@@ -52,35 +54,35 @@ class Alignment:
         return bool(self.grid and axis and axis.matches(self.grid.span, duration))
 
     def start_time(self, duration: float) -> float:
-        """Return the file's time at the audio's first sample.
+        """Return the time in the label file that corresponds to the audio's first sample.
 
-        A piece that Praat extracts with "preserve times" keeps them in its TextGrid, but not in its
-        WAV. Its TextGrid is then as long as the audio, but ends elsewhere.
+        A clip that Praat extracts with "preserve times" keeps the original times in its TextGrid,
+        but not in its WAV. Such a TextGrid is as long as the audio, but doesn't start at 0.
         """
         if self.praat_axis and self.is_on_praat_axis(duration):
             return self.praat_axis.offset
         start, end = self.grid.span if self.grid else (0, 0)
         misfit = abs(end - start - duration)
-        return start if misfit < min(abs(end - duration), OVERRUN_SECONDS) else 0.0
+        return start if misfit < min(abs(end - duration), MAX_OVERRUN_SECONDS) else 0.0
 
-    def _where(self) -> str:
+    def _location(self) -> str:
         return f"{self.path} ({self.name})" if self.name else str(self.path)
 
-    def _rate_of_whole_numbers(self, last: float, duration: float, sample_rate: float) -> float:
-        """Take times as samples, unless only HTK's steps fit. Raises if another rate fits best."""
-        typical = np.median([segment.end - segment.start for segment in self.segments])
-        overruns = last / sample_rate > duration + OVERRUN_SECONDS
-        if overruns and typical / HTK_RATE >= SHORTEST_TYPICAL_SECONDS:
+    def _infer_rate(self, last: float, duration: float, sample_rate: float) -> float:
+        """Take integer times as samples, unless only HTK's ticks fit. Raises if neither does."""
+        median = np.median([segment.end - segment.start for segment in self.segments])
+        overruns = last / sample_rate > duration + MAX_OVERRUN_SECONDS
+        if overruns and median / HTK_RATE >= MIN_MEDIAN_SECONDS:
             return HTK_RATE
         if not overruns and last / sample_rate >= 0.9 * duration:
             return sample_rate
-        fitting = min(OTHER_RATES, key=lambda rate: abs(last / rate - duration))
-        slack = 1 if fitting == 1 else min(OVERRUN_SECONDS, 0.1 * duration)
-        fits = fitting != sample_rate and abs(last / fitting - duration) <= slack
-        if fits or typical / sample_rate < SHORTEST_TYPICAL_SECONDS:
-            guess = f"They fit at {fitting:,} a second. " if fits else ""
+        best_rate = min(OTHER_RATES, key=lambda rate: abs(last / rate - duration))
+        slack = 1 if best_rate == 1 else min(MAX_OVERRUN_SECONDS, 0.1 * duration)
+        fits = best_rate != sample_rate and abs(last / best_rate - duration) <= slack
+        if fits or median / sample_rate < MIN_MEDIAN_SECONDS:
+            guess = f"They fit at {best_rate:,} a second. " if fits else ""
             raise InputError(
-                f"{self._where()}: as samples, its times end at {last / sample_rate:.3g} s, but "
+                f"{self._location()}: as samples, its times end at {last / sample_rate:.3g} s, but "
                 f"its audio ends at {duration:.2f} s. {guess}Set {setting('dataset.label_rate')} "
                 f"to the steps in a second: {sample_rate:g} for its samples, or 1 for seconds."
             )
@@ -89,16 +91,19 @@ class Alignment:
     def to_seconds(
         self, duration: float, sample_rate: float, label_rate: float | None = None
     ) -> list[Segment]:
-        """Return the sorted segments, checked against their audio. `label_rate` is for integers."""
+        """Return the sorted segments in seconds, after checking them against the audio.
+
+        `label_rate` is the user's setting of the ticks per second, for a file with integer times.
+        """
         if not self.segments:
             return []
         shift = self.start_time(duration)
         last = max(segment.end for segment in self.segments) - shift
-        rate = self.rate or label_rate or self._rate_of_whole_numbers(last, duration, sample_rate)
+        rate = self.rate or label_rate or self._infer_rate(last, duration, sample_rate)
         unit = 1 / rate
-        if last * unit > duration + OVERRUN_SECONDS:
+        if last * unit > duration + MAX_OVERRUN_SECONDS:
             raise InputError(
-                f"{self._where()} has labels up to {last * unit:.2f} s, but its audio ends at "
+                f"{self._location()} has labels up to {last * unit:.2f} s, but its audio ends at "
                 f"{duration:.2f} s. Was it made for another file or sample rate?"
             )
         segments = sorted(
@@ -108,7 +113,7 @@ class Alignment:
         if self.grid and self.is_on_praat_axis(duration):
             segments = _fit_to_audio(segments, -shift, self.grid.span[1] - shift, duration)
         for earlier, later in pairwise(s for s in segments if s.end > s.start):
-            if later.start < earlier.end - OVERLAP_SECONDS:
+            if later.start < earlier.end - MAX_OVERLAP_SECONDS:
                 raise InputError(
                     f"{self.path}: {earlier.label!r} and {later.label!r} overlap "
                     f"at {later.start:.2f} s."
@@ -119,7 +124,7 @@ class Alignment:
 def _fit_to_audio(
     segments: list[Segment], first: float, last: float, duration: float
 ) -> list[Segment]:
-    """Clip or extend segments from Praat's span of an MP3, `first` to `last`, to our audio's."""
+    """Clip or extend segments from Praat's span of an MP3, `first` to `last`, to the audio's."""
 
     def fit(time: float) -> float:
         return 0.0 if time <= max(first, 0) else duration if time >= min(last, duration) else time
@@ -128,6 +133,6 @@ def _fit_to_audio(
     return [segment for segment in fitted if segment.end > segment.start]
 
 
-def _plain(label: str) -> str:
+def _normalise_label(label: str) -> str:
     """Put a label on one line and in one Unicode form, without Kaldi's word-position mark."""
     return re.sub(r"(?<=.)_[BIES]$", "", composed(" ".join(label.split())))

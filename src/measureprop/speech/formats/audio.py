@@ -1,4 +1,4 @@
-"""Audio files, whose format is told by content."""
+"""Reading audio files. The format is detected from the content, whatever the suffix."""
 
 import io
 import os
@@ -24,23 +24,25 @@ OTHER_LOSSLESS_SUFFIXES = (".aif", ".aiff", ".aifc", ".au", ".caf", ".rf64", ".w
 AUDIO_SUFFIXES = (*PREFERRED_SUFFIXES, *OTHER_LOSSLESS_SUFFIXES, *LOSSY_SUFFIXES)
 # Vorbis and Opus store their channels in this order of loudspeakers, under FFmpeg's names.
 OGG_CHANNEL_ORDER = ("FL", "FC", "FR", "SL", "SR", "BL", "BR", "BC", "LFE")
-SAMPLE_RATES = (1_000, 768_000)
+# A header that declares a rate outside this range, or over a week of audio, must be damaged.
+MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1_000, 768_000
 MAX_SECONDS = 7 * 24 * 3600
 HEADER_BYTES = 1 << 16
 BLOCK_SAMPLES = 1 << 18
-MIN_MIXED_POWER = 0.1  # A mix with less of the channels' power cancels. Unrelated ones keep half.
-# A program that writes to a pipe can't go back to fill in the length.
-STREAMED_WAV = 0x7FFF0000  # It leaves a size of at least this in a WAV file, or of 0.
-STREAMED_SAMPLES = 1 << 62  # For such a FLAC file, libsndfile reports at least this length.
+# Channels cancel if their mix keeps under 10% of their power. Two uncorrelated ones keep 50%.
+MIN_MIXED_POWER = 0.1
+# A program that writes to a pipe can't go back to fill in the length. It leaves a WAV's size at 0
+# or at least the first number. For a FLAC file, libsndfile then reports at least the second.
+STREAMED_WAV_BYTES, STREAMED_FLAC_SAMPLES = 0x7FFF0000, 1 << 62
 
 
-class _Stream(soundfile.SoundFile):
+class _UnseekableFile(soundfile.SoundFile):
     def seekable(self) -> bool:
-        """soundfile seeks around each read where it can, which fails without a known length."""
+        """Stop soundfile from seeking around each read, which fails if the length is unknown."""
         return False
 
 
-def _head(path: Path) -> bytes:
+def _read_head(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(HEADER_BYTES)
@@ -48,7 +50,7 @@ def _head(path: Path) -> bytes:
         raise InputError(f"Can't read {path}: {error.strerror}.") from error
 
 
-def _sphere_header(path: Path, head: bytes) -> dict[str, str]:
+def _parse_sphere_header(path: Path, head: bytes) -> dict[str, str]:
     """Parse a SPHERE header. For any other format, the result is empty."""
     if not head.startswith(b"NIST_1A"):
         return {}
@@ -64,17 +66,17 @@ def _sphere_header(path: Path, head: bytes) -> dict[str, str]:
 
 
 def _check_size(path: Path, n_samples: int, rate: int) -> None:
-    lowest, highest = SAMPLE_RATES
-    if not lowest <= rate <= highest:
+    if not MIN_SAMPLE_RATE <= rate <= MAX_SAMPLE_RATE:
         raise InputError(
-            f"{path} claims {rate:,} samples a second; {lowest:,} to {highest:,} are read."
+            f"{path} claims {rate:,} samples a second; "
+            f"{MIN_SAMPLE_RATE:,} to {MAX_SAMPLE_RATE:,} are read."
         )
     if n_samples > MAX_SECONDS * rate:
         hours = n_samples / rate / 3600
         raise InputError(f"{path} claims {hours:,.0f} hours of audio; its header must be damaged.")
 
 
-def _unshortened(path: Path) -> io.BytesIO:
+def _decompress_shorten(path: Path) -> io.BytesIO:
     purpose = f"{path} is compressed with shorten, which"
     desphere = import_extra("desphere", extra="shorten", purpose=purpose)
     try:
@@ -83,32 +85,19 @@ def _unshortened(path: Path) -> io.BytesIO:
         raise InputError(f"Can't decompress {path}: {error}") from error
 
 
-def _source(path: Path, head: bytes) -> io.BytesIO | bytes | str:
+def _prepare_source(path: Path, head: bytes) -> io.BytesIO | bytes | str:
     """Return the file in a form that libsndfile can open."""
-    if "shorten" in _sphere_header(path, head).get("sample_coding", ""):
-        return _unshortened(path)
+    if "shorten" in _parse_sphere_header(path, head).get("sample_coding", ""):
+        return _decompress_shorten(path)
     if head.startswith(b"RIFF") and b"data\0\0\0\0" in head[:4096]:
         first = head.index(b"data\0\0\0\0") + 8
         ends_there = int.from_bytes(head[4:8], "little") + 8 <= first
         if ends_there and len(head) > first:
+            # The sizes were left at 0. libsndfile reads to the end if they are the maximum.
             content = bytearray(path.read_bytes())
             content[4:8] = content[first - 4 : first] = b"\xff" * 4
             return io.BytesIO(content)
-    return os.fsencode(path) if os.name == "posix" else str(path)  # its name needn't be UTF-8
-
-
-def read_duration(path: Path) -> float:
-    """Return the length according to the header, or 0 if there is none to read."""
-    try:
-        head = _head(path)
-        header = _sphere_header(path, head)
-        if header:
-            return int(header.get("sample_count", 0)) / int(header["sample_rate"])
-        with _Stream(_source(path, head)) as file:
-            seconds = file.frames / file.samplerate
-    except (InputError, soundfile.SoundFileError):
-        return 0.0
-    return seconds if seconds <= MAX_SECONDS else 0.0
+    return os.fsencode(path) if os.name == "posix" else str(path)  # The name needn't be UTF-8.
 
 
 class AudioHeader(NamedTuple):
@@ -117,19 +106,29 @@ class AudioHeader(NamedTuple):
     format: str = ""  # as libsndfile names it
     sample_rate: int = 0
     n_channels: int = 0
+    seconds: float = 0.0
 
 
 def read_header(path: Path) -> AudioHeader:
     try:
-        head = _head(path)
-        if fields := _sphere_header(path, head):  # Its samples may be slow to decompress.
-            n_channels = fields.get("channel_count", "")
-            rate = int(fields["sample_rate"])
-            return AudioHeader("NIST", rate, int(n_channels) if n_channels.isdecimal() else 1)
-        with _Stream(_source(path, head)) as file:
-            return AudioHeader(file.format, file.samplerate, file.channels)
+        head = _read_head(path)
+        if fields := _parse_sphere_header(path, head):  # This avoids decompressing the samples.
+            n_channels, rate = fields.get("channel_count", ""), int(fields["sample_rate"])
+            seconds = int(fields.get("sample_count", 0)) / rate
+            return AudioHeader(
+                "NIST", rate, int(n_channels) if n_channels.isdecimal() else 1, seconds
+            )
+        with _UnseekableFile(_prepare_source(path, head)) as file:
+            seconds = file.frames / file.samplerate
+            seconds = seconds if seconds <= MAX_SECONDS else 0.0
+            return AudioHeader(file.format, file.samplerate, file.channels, seconds)
     except (InputError, soundfile.SoundFileError):
         return AudioHeader()
+
+
+def read_duration(path: Path) -> float:
+    """Return the length in seconds that the header declares, or 0 if it is unknown."""
+    return read_header(path).seconds
 
 
 def _check_channel(path: Path, channel: int | str | None, n_channels: int) -> None:
@@ -167,8 +166,8 @@ def _samples_in_file_order(frame: "av.AudioFrame") -> np.ndarray:
     return samples
 
 
-def _lossy_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
-    """Decode with FFmpeg, as libsndfile stops at an estimated length or the first stream's end."""
+def _decode_lossy(path: Path, rate: int) -> Iterator[np.ndarray]:
+    """Decode with FFmpeg. libsndfile would stop at an estimated length, or after one stream."""
     import av
 
     resampler = av.AudioResampler("flt", rate=rate)
@@ -178,7 +177,7 @@ def _lossy_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
                 try:
                     frames = packet.decode()
                 except av.InvalidDataError:
-                    # Joined MP3s have tags inside, and recorders pad a file with zeros.
+                    # Concatenated MP3s have tags inside, and recorders pad a file with zeros.
                     if any(bytes(packet)) and not re.search(b"ID3|TAG", bytes(packet)):
                         raise
                     continue
@@ -191,38 +190,41 @@ def _lossy_blocks(path: Path, rate: int) -> Iterator[np.ndarray]:
         ) from error
 
 
-def _blocks(file: soundfile.SoundFile, path: Path) -> Iterator[np.ndarray]:
+def _read_blocks(file: soundfile.SoundFile, path: Path) -> Iterator[np.ndarray]:
     """Yield the samples of all channels in blocks, since the header's count may be wrong."""
     if _is_lossy(file):
-        yield from _lossy_blocks(path, file.samplerate)
+        yield from _decode_lossy(path, file.samplerate)
         return
     while len(block := file.read(BLOCK_SAMPLES, "float32", always_2d=True)):
         yield block
 
 
-def _mixed(blocks: Iterator[np.ndarray], path: Path) -> Iterator[np.ndarray]:
-    own_power = mixed_power = 0.0
+def _mix_channels(blocks: Iterator[np.ndarray], path: Path) -> Iterator[np.ndarray]:
+    channel_power = mixed_power = 0.0
     for block in blocks:
         mixed = block.mean(axis=1)
-        own_power += np.square(block, dtype=float).sum() / block.shape[1]
+        channel_power += np.square(block, dtype=float).sum() / block.shape[1]
         mixed_power += np.square(mixed, dtype=float).sum()
         yield mixed
-    if mixed_power < MIN_MIXED_POWER * own_power:
+    if mixed_power < MIN_MIXED_POWER * channel_power:
         raise InputError(
             f"The channels of {path} cancel when they are mixed, as one is inverted. "
             f"Choose one with {setting('dataset.channel', 0)}."
         )
 
 
-def _promised_samples(file: soundfile.SoundFile, path: Path, head: bytes) -> int | None:
-    """Return the header's sample count, if known. libsndfile only logs that of a cut file."""
-    header = _sphere_header(path, head)
+def _declared_length(file: soundfile.SoundFile, path: Path, head: bytes) -> int | None:
+    """Return the number of samples that the header declares, or None if it is unknown.
+
+    For a truncated file, libsndfile reports the actual length and only logs the declared one.
+    """
+    header = _parse_sphere_header(path, head)
     if header:
         return int(header.get("sample_count", 0)) or None
-    if _is_lossy(file) or file.frames >= STREAMED_SAMPLES:
+    if _is_lossy(file) or file.frames >= STREAMED_FLAC_SAMPLES:
         return None
     sizes = re.search(r"(?m)^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info)
-    if sizes and int(sizes[2]) + 1 < int(sizes[1]) < STREAMED_WAV:
+    if sizes and int(sizes[2]) + 1 < int(sizes[1]) < STREAMED_WAV_BYTES:
         raise InputError(
             f"{path} is cut short: it holds {int(sizes[2]):,} of {int(sizes[1]):,} bytes of audio."
         )
@@ -237,34 +239,45 @@ def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.n
     ----------
     path : str or Path
     channel : int or "mix", optional
-        Counted from 0; "mix" is the mean. A file with several channels needs it.
+        The channel, counted from 0, or "mix" for their mean. It is required if there are several.
 
     Returns
     -------
     samples : float32 ndarray of shape (n_samples,), in [-1, 1]
     sample_rate : int
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, soundfile
+    >>> from measureprop.speech import read_audio
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "stereo.wav")
+    ...     soundfile.write(path, [[0.5, -0.25]] * 800, 8000)
+    ...     samples, sample_rate = read_audio(path, channel=1)
+    >>> samples.shape, float(samples[0]), sample_rate
+    ((800,), -0.25, 8000)
     """
     path = Path(path)
-    head = _head(path)
+    head = _read_head(path)
     blocks = [np.zeros(0, np.float32)]
     try:
-        with _Stream(_source(path, head)) as file:
+        with _UnseekableFile(_prepare_source(path, head)) as file:
             rate = file.samplerate
-            promised = _promised_samples(file, path, head)
-            _check_size(path, promised or 0, rate)
+            declared = _declared_length(file, path, head)
+            _check_size(path, declared or 0, rate)
             _check_channel(path, channel, file.channels)
             if isinstance(channel, str):
-                blocks += _mixed(_blocks(file, path), path)
+                blocks += _mix_channels(_read_blocks(file, path), path)
             else:
-                blocks += (block[:, channel or 0].copy() for block in _blocks(file, path))
+                blocks += (block[:, channel or 0].copy() for block in _read_blocks(file, path))
     except soundfile.SoundFileError as error:
         cause = getattr(error, "error_string", error)
-        if "does not exist" in str(cause):  # the MP3 decoder's words for any failure
+        if "does not exist" in str(cause):  # The MP3 decoder says this for any failure.
             cause = "it is damaged."
         raise InputError(f"Can't read {path} as audio: {cause}") from error
-    samples = np.concatenate(blocks)[:promised]
-    if promised and len(samples) < promised:
-        raise InputError(f"{path} is cut short: it holds {len(samples):,} of {promised:,} samples.")
+    samples = np.concatenate(blocks)[:declared]
+    if declared and len(samples) < declared:
+        raise InputError(f"{path} is cut short: it holds {len(samples):,} of {declared:,} samples.")
     if not len(samples):
         raise InputError(f"{path} is empty: it holds no samples.")
     if not np.isfinite(samples).all():
@@ -272,11 +285,10 @@ def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.n
     return samples, rate
 
 
-def resample(samples: np.ndarray, rate: int, wanted: int) -> np.ndarray:
-    """Resample to the `wanted` rate."""
-    if rate == wanted:
+def resample(samples: np.ndarray, rate: int, target_rate: int) -> np.ndarray:
+    if rate == target_rate:
         return samples
     with importing_compiled("Resampling"):
-        from librosa import resample as librosa_resample  # slow to import
+        from librosa import resample as librosa_resample  # This import is slow.
 
-    return librosa_resample(samples, orig_sr=rate, target_sr=wanted)
+    return librosa_resample(samples, orig_sr=rate, target_sr=target_rate)

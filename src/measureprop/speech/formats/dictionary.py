@@ -20,7 +20,7 @@ _FRACTION = re.compile(r"(?<!\S)\d+[.,]\d+(?!\S)")
 _COMMENT = re.compile(r"^(;;|#(?!\S+\t)).*|\s#\s.*")
 _VARIANT_NUMBER = re.compile(r"(?<=.)\(\d+\)$")
 _QUOTED_CELL = re.compile(r'(?<![^\t])"((?:[^"\t]|"")*)"(?![^\t])')
-# Four letters in a row, or "IPA", mark a heading, since phones have shorter names.
+# A field with four letters in a row, or "IPA", belongs to a heading, as phone names are shorter.
 _HEADING_WORD = re.compile(r"[a-z]{4}|^ipa$", re.IGNORECASE)
 _FINAL_DIGIT = re.compile(r"(?<=\D)[012]$")
 _ARPABET_VOWEL = re.compile(r"(A[AEHOWXY]|AXR|E[HRY]|I[HXY]|O[WY]|U[HWX])[012]", re.IGNORECASE)
@@ -36,7 +36,7 @@ class _Line(NamedTuple):
 
 
 def _parse_line(number: int, text: str) -> _Line:
-    """Split off the word. It may hold spaces if a tab ends it."""
+    """Split a line into its word and fields. The word may contain spaces if a tab follows it."""
     word, tab, rest = text.partition("\t")
     if not tab or any(map(_NUMBER.fullmatch, word.split()[1:])):
         word, rest = [*text.split(None, 1), ""][:2]
@@ -46,18 +46,20 @@ def _parse_line(number: int, text: str) -> _Line:
     return _Line(number, text, word, fields, n_numbers)
 
 
-def _with_tabs(lines: list[str]) -> list[str]:
+def _convert_to_tabs(lines: list[str]) -> list[str]:
     """Turn a spreadsheet's CSV into tab-separated lines, and remove the quotes around cells."""
-    # The pattern doesn't take the decimal comma of a probability for a separator.
-    for mark in ";,":
-        has_cells = re.compile(rf'"[^"]+"{mark}|[^\t{mark}]+(?<!\s\d){mark}[^\t]+$').match
-        if all(has_cells(line) for line in lines if line.strip(mark)):
-            return ["\t".join(cells).strip() for cells in csv.reader(lines, delimiter=mark)]
+    # The pattern doesn't mistake the decimal comma of a probability for a delimiter.
+    for delimiter in ";,":
+        has_cells = re.compile(
+            rf'"[^"]+"{delimiter}|[^\t{delimiter}]+(?<!\s\d){delimiter}[^\t]+$'
+        ).match
+        if all(has_cells(line) for line in lines if line.strip(delimiter)):
+            return ["\t".join(cells).strip() for cells in csv.reader(lines, delimiter=delimiter)]
     unquote = partial(_QUOTED_CELL.sub, lambda cell: cell[1].replace('""', '"'))
     return [unquote(line) if '"' in line else line for line in lines]
 
 
-def _without_headings(lines: list[_Line], path: Path) -> list[_Line]:
+def _drop_headings(lines: list[_Line], path: Path) -> list[_Line]:
     """Drop a title or a header: first lines that have ordinary words where the phones belong."""
 
     def is_heading(line: _Line) -> bool:
@@ -80,15 +82,15 @@ def _read_lines(path: Path, encoding: str | None) -> list[_Line]:
     if encoding and text.encoding != "utf-8":
         text = read_text(path, encoding)
     typed = composed(text.content).replace("\ufeff", "").split("\n")
-    tabbed = _with_tabs([_COMMENT.sub("", line.strip()).strip() for line in typed])
+    tabbed = _convert_to_tabs([_COMMENT.sub("", line.strip()).strip() for line in typed])
     lines = [_parse_line(number, line) for number, line in enumerate(tabbed, start=1) if line]
-    return _without_headings(lines, path)
+    return _drop_headings(lines, path)
 
 
 def _count_probabilities(lines: list[_Line], path: Path) -> list[int]:
     """Return how many of each line's fields are probabilities.
 
-    X-SAMPA has digits as phones, so the rest of the file decides what a single digit is.
+    X-SAMPA has digits as phones, so the rest of the file decides what a single digit means.
     """
     numbered = [line for line in lines if line.n_numbers]
     if not numbered:
@@ -100,7 +102,7 @@ def _count_probabilities(lines: list[_Line], path: Path) -> list[int]:
 
     def count(line: _Line) -> int:
         numbers = line.fields[: line.n_numbers]
-        # A number of several characters can't be a phone, and so nor can the numbers before it.
+        # A number of several characters is a probability, and so are all the numbers before it.
         n_certain = max((i + 1 for i, number in enumerate(numbers) if len(number) > 1), default=0)
         if not numbers or (len(line.fields) == 1 and not n_certain):
             return 0
@@ -135,7 +137,7 @@ def _has_stray_column(line: _Line, phones: list[str]) -> bool:
 
 
 def read_dictionary(path: Path, encoding: str | None = None) -> dict[str, list[list[str]]]:
-    """Return each word's pronunciations, under the word as typed. Probabilities are not used."""
+    """Return each word's pronunciations, keyed by the word as typed, without probabilities."""
     lines = _read_lines(path, encoding)
     if 2 * sum(" " in line.word and len(line.fields) == 1 for line in lines) > len(lines):
         raise InputError(
@@ -156,19 +158,19 @@ def read_dictionary(path: Path, encoding: str | None = None) -> dict[str, list[l
 
 
 def _has_one_case(phones: Collection[str]) -> bool:
-    """Return whether all are in capitals or none is. SAMPA, where case matters, mixes them."""
+    """Return whether all phones are in upper case or all in lower case. SAMPA mixes both."""
     text = "".join(phone for phone in phones if not PAUSE_NAME.fullmatch(phone))
     return text in (text.upper(), text.lower())
 
 
-def _digits_of(phones: Collection[str]) -> set[str]:
+def _final_digits(phones: Collection[str]) -> set[str]:
     return {phone[-1] for phone in phones if phone[-1].isdigit() and not phone.isdigit()}
 
 
 def match_label_spelling(phones: Collection[str], labels: Counter[str]) -> dict[str, str]:
-    """Spell the phones as the labels do, if one side differs throughout in case or in stress.
+    """Map phones to the labels' spelling, if the two differ consistently in case or stress.
 
-    Without labels, every phone stays as it is.
+    Without labels, every phone maps to itself.
     """
     spellings = {phone: phone for phone in phones}
     spoken = [label for label, _ in labels.most_common() if not PAUSE_NAME.fullmatch(label)]
@@ -177,8 +179,8 @@ def match_label_spelling(phones: Collection[str], labels: Counter[str]) -> dict[
     if _has_one_case(phones) and _has_one_case(spoken) and set(phones).isdisjoint(spoken):
         convert = str.upper if "".join(spoken).isupper() else str.lower
         spellings = {phone: convert(phone) for phone in phones}
-    own_digits, label_digits = _digits_of(phones), _digits_of(spoken)
-    if own_digits <= set("012") and not label_digits:
+    phone_digits, label_digits = _final_digits(phones), _final_digits(spoken)
+    if phone_digits <= set("012") and not label_digits:
         marked = sorted(filter(_FINAL_DIGIT.search, phones))
         if not all(map(_ARPABET_VOWEL.fullmatch, marked)):
             logger.warning(
@@ -187,8 +189,8 @@ def match_label_spelling(phones: Collection[str], labels: Counter[str]) -> dict[
                 listed(marked),
             )
         return {phone: _FINAL_DIGIT.sub("", name) for phone, name in spellings.items()}
-    if label_digits <= set("012") and not own_digits:
-        commonest = {_FINAL_DIGIT.sub("", label): label for label in reversed(spoken)}
-        commonest |= {label: label for label in spoken}
-        return {phone: commonest.get(name, name) for phone, name in spellings.items()}
+    if label_digits <= set("012") and not phone_digits:
+        most_common_form = {_FINAL_DIGIT.sub("", label): label for label in reversed(spoken)}
+        most_common_form |= {label: label for label in spoken}
+        return {phone: most_common_form.get(name, name) for phone, name in spellings.items()}
     return spellings

@@ -22,20 +22,20 @@ MILLISECONDS_PER_UNIT = {"milliseconds": 1.0, "PAL-frames": 40.0, "NTSC-frames":
 
 
 class _Run(NamedTuple):
-    """Consecutive annotations with no known time between them."""
+    """Consecutive annotations whose inner boundaries have no times."""
 
     start: float
     end: float
     ids: list[str]
-    is_exact: bool  # whether it is one annotation, both of whose slots have a time
+    is_exact: bool  # whether it is a single annotation with a time at both ends
 
 
-def _text_of(annotation: Element) -> str:
+def _read_value(annotation: Element) -> str:
     return annotation.findtext("{*}ANNOTATION_VALUE") or ""
 
 
-def _in_linked_order(annotations: list[Element], before: str, after: str) -> Iterator[Element]:
-    """Put each annotation after the one whose attribute `after` equals its own `before`."""
+def _follow_links(annotations: list[Element], before: str, after: str) -> Iterator[Element]:
+    """Order a linked list: an annotation follows the one whose `after` equals its `before`."""
     following = {one.get(before): one for one in annotations}
     ends = {one.get(after) for one in annotations}
     seen = set()
@@ -48,7 +48,7 @@ def _in_linked_order(annotations: list[Element], before: str, after: str) -> Ite
 
 
 def _time_origin(root: Element, path: Path) -> float:
-    """Return the audio's TIME_ORIGIN. Media named like the file are preferred, and then audio."""
+    """Return the audio's TIME_ORIGIN. Prefer media named like this file, and then audio."""
     origins = defaultdict(set)
     for medium in root.iterfind("{*}HEADER/{*}MEDIA_DESCRIPTOR"):
         stem = PureWindowsPath(unquote(medium.get("MEDIA_URL", ""))).stem
@@ -82,7 +82,7 @@ class _Document:
         for tier, runs in self.runs.items():
             self.places |= {own: (run, [i]) for run in runs for i, own in enumerate(run.ids)}
             references = tier.findall("{*}ANNOTATION/{*}REF_ANNOTATION")
-            ordered = _in_linked_order(references, "PREVIOUS_ANNOTATION", "ANNOTATION_ID")
+            ordered = _follow_links(references, "PREVIOUS_ANNOTATION", "ANNOTATION_ID")
             for position, one in enumerate(ordered):
                 self.references[one.get("ANNOTATION_ID")] = one.get("ANNOTATION_REF"), position
 
@@ -90,7 +90,7 @@ class _Document:
         """Group a tier's alignable annotations into runs. Neighbours supply any missing times."""
         annotations = tier.findall("{*}ANNOTATION/{*}ALIGNABLE_ANNOTATION")
         runs: list[_Run] = []
-        for one in _in_linked_order(annotations, "TIME_SLOT_REF1", "TIME_SLOT_REF2"):
+        for one in _follow_links(annotations, "TIME_SLOT_REF1", "TIME_SLOT_REF2"):
             start, end = (self.times[one.get(f"TIME_SLOT_REF{n}")] for n in (1, 2))
             ids, is_exact = [one.attrib["ANNOTATION_ID"]], None not in (start, end)
             if runs and runs[-1].end == OPEN_END:
@@ -103,7 +103,7 @@ class _Document:
             if start is None:
                 start = runs[-1].end if runs and runs[-1].end < end else 0.0
             if not start <= end:
-                raise ValueError(f"the annotation {_text_of(one)!r} ends before it starts")
+                raise ValueError(f"the annotation {_read_value(one)!r} ends before it starts")
             runs.append(_Run(start, end, ids, is_exact))
         return runs
 
@@ -115,13 +115,13 @@ class _Document:
         return run, [*positions, position]
 
     def read_tier(self, tier: Element) -> Tier:
-        """Make one segment for each run, by joining the texts of the tier's annotations in it."""
+        """Make one segment for each run, whose label joins the texts of the annotations in it."""
         annotations = tier.findall("{*}ANNOTATION/*")
         placed = [(*self._find_place(one.get("ANNOTATION_ID")), one) for one in annotations]
         texts, exact = defaultdict(list), {}
         for run, _, annotation in sorted(placed, key=lambda item: item[1]):
             key = run.start, run.end, run.ids[0]
-            texts[key].append(_text_of(annotation))
+            texts[key].append(_read_value(annotation))
             exact[key] = run.is_exact and len(texts[key]) == 1
         segments = {key: Segment(*key[:2], " ".join(own)) for key, own in texts.items()}
         return Tier(

@@ -19,7 +19,7 @@ def is_kaldi_text(path: Path) -> bool:
 
 
 def read_table(path: Path, encoding: str | None) -> dict[str, str]:
-    """Read a file that has an id and its value on each line."""
+    """Read a Kaldi table, which has an id and its value on each line."""
     table: dict[str, str] = {}
     for number, line in enumerate(read_transcript(path, encoding).split("\n"), start=1):
         if fields := line.split(None, 1):

@@ -1,12 +1,15 @@
-"""Reading a label file of any format."""
+"""The table of label formats, and the detection of a text file's format from its content.
 
-from __future__ import annotations
+To add a format, write a parser that returns `Segment`s, wrap them in an `Alignment`, and add that
+reader to `LABEL_READERS` under the format's suffix.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from measureprop.speech.formats import label_lines, textgrid
 from measureprop.speech.formats.alignments import HTK_RATE, Alignment
@@ -16,21 +19,28 @@ from measureprop.speech.formats.segments import OUR_CTM_LINE, Segment, merge_spe
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import Text, read_text
 
-# Where a recording has several label files, the first of these suffixes wins.
-ALIGNMENT_SUFFIXES: tuple[str, ...] = (".textgrid", ".eaf", ".phn", ".lab", ".xlabel", ".rec")
-ALIGNMENT_SUFFIXES += (".ctm", ".mlf", ".phones", ".txt")
-# If a file's only line starts with two integers that differ by less, they are words and not times.
-MIN_SOLE_LABEL_STEPS = 1000
+# If a file's only line starts with two integers that differ by under 1,000, they are spoken numbers
+# and not times.
+MIN_SINGLE_LABEL_TICKS = 1000
 
 
 class UntimedTranscript(InputError):
-    """A transcript without times, as forced aligners take them."""
+    """A .lab file holds a transcript without times, such as forced aligners take as input."""
 
 
-def _of_channel(
+class ReadOptions(NamedTuple):
+    """The user's settings that say which part of a label file to read, and how."""
+
+    tier: str | None
+    transcript_tiers: Sequence[str]
+    channel: int | str | None
+    encoding: str | None
+
+
+def _select_channel(
     channels: dict[str, list[Segment]], wanted: int | str | None, where: str
 ) -> list[Segment]:
-    """Select a CTM's channel. They are A, B, ... or count from 1, or from 0 if there is a 0."""
+    """Select a CTM's channel. Channels are named A, B, ... or 1, 2, ... or 0, 1, ..."""
     names = sorted(channels)
     is_lettered = all(re.fullmatch("[A-Ha-h]", name) for name in names)
     if wanted == "mix" or (len(names) == 1 and (wanted is None or not is_lettered)):
@@ -44,14 +54,14 @@ def _of_channel(
     return [segment for own in names if own.lower() == name for segment in channels[own]]
 
 
-def _refuse_binary(path: Path) -> None:
+def _reject_binary_textgrid(path: Path) -> None:
     with suppress(OSError), path.open("rb") as file:
         if file.read(12) == b"ooBinaryFile":
             raise InputError(f"{path} is a binary TextGrid. In Praat, save it as a text file.")
 
 
 def is_audacity_export(path: Path) -> bool:
-    """Tell Audacity's labels from the transcripts and notes that most .txt files are."""
+    """Return whether a .txt file holds Audacity's labels, and not a transcript or notes."""
     with suppress(OSError), path.open("rb") as file:
         start = file.read(200).replace(b"\0", b"")
         return bool(re.match(rb"\W*\d+[.,]\d+\t\d+[.,]\d+(\t|\s*$)", start))
@@ -59,14 +69,14 @@ def is_audacity_export(path: Path) -> bool:
 
 
 def _is_transcript(lines: list[Line]) -> bool:
-    """Tell a .lab file of words, which may start with two numbers, from one of labels."""
+    """Return whether a .lab file holds words and not labels. Words may start with two numbers."""
     if len(lines) == 1 and (
         numbers := re.fullmatch(r"(\d{1,18})\s+(\d{1,18})(\s.*)?", lines[0].text)
     ):
         start, end, rest = int(numbers[1]), int(numbers[2]), (numbers[3] or "").split()
         n_words = len(list(takewhile(lambda word: not re.match(r"[\d-]", word), rest)))
         is_one_label = start == 0 and n_words == len(rest) == 1
-        return n_words > 1 or not (is_one_label or end - start >= MIN_SOLE_LABEL_STEPS)
+        return n_words > 1 or not (is_one_label or end - start >= MIN_SINGLE_LABEL_TICKS)
     n_timed = sum(bool(re.match(r"-?\d\S*\s+-?\d", line.text)) for line in lines)
     is_ctm = all(
         label_lines.looks_like_ctm(line) and re.search(r"\d\.\d", line.text) for line in lines
@@ -74,13 +84,7 @@ def _is_transcript(lines: list[Line]) -> bool:
     return not (2 * n_timed >= len(lines) or is_ctm)
 
 
-def _of_text(
-    text: Text,
-    path: Path,
-    tier: str | None,
-    transcript_tiers: Sequence[str],
-    channel: int | str | None,
-) -> list[Alignment]:
+def _parse_text(text: Text, path: Path, options: ReadOptions) -> list[Alignment]:
     numbered = enumerate(text.content.split("\n"), start=1)
     lines = [Line(number, line.strip()) for number, line in numbered]
     lines = [line for line in lines if line.text and not line.text.startswith(";;")]
@@ -89,29 +93,59 @@ def _of_text(
     if not lines:
         return [Alignment(path, [], 1)]
     if textgrid.is_textgrid(texts[0]):
-        return [read_textgrid_labels(text, path, tier, transcript_tiers)]
+        return [read_textgrid_labels(text, path, options.tier, options.transcript_tiers)]
     if texts[0] == "#!MLF!#":
-        entries = label_lines.mlf_entries(path, lines[1:])
+        entries = label_lines.parse_mlf(path, lines[1:])
         return [Alignment(path, segments, HTK_RATE, name) for name, segments in entries.items()]
     if suffix == ".lab" and "#" not in texts and _is_transcript(lines):
         raise UntimedTranscript(
             f"{path} has no times: expected 'start end label' on line {lines[0].number}."
         )
     if "#" in texts:
-        return [Alignment(path, label_lines.xlabel_segments(path, lines[texts.index("#") :]), 1)]
+        return [Alignment(path, label_lines.parse_xlabel(path, lines[texts.index("#") :]), 1)]
     # A CTM's id and channel can be numbers, and so can an HTK label and its score.
     could_be_htk = suffix != ".ctm" and all(map(label_lines.starts_with_times, lines))
     if label_lines.looks_like_ctm(lines[0]) and not could_be_htk:
         is_ours = path.name == "phones.ctm" and all(map(OUR_CTM_LINE.fullmatch, texts))
         entries = {
-            name: _of_channel(channels, channel, f"{path} ({name})")
-            for name, channels in label_lines.ctm_entries(path, lines).items()
+            name: _select_channel(channels, options.channel, f"{path} ({name})")
+            for name, channels in label_lines.parse_ctm(path, lines).items()
         }
         return [
             Alignment(path, s, 1, name, is_unmarked_export=is_ours) for name, s in entries.items()
         ]
     rate = 1 if label_lines.has_decimal_times(lines) else None
-    return [Alignment(path, label_lines.start_end_segments(path, lines), rate)]
+    return [Alignment(path, label_lines.parse_start_end_label(path, lines), rate)]
+
+
+def _read_by_content(path: Path, options: ReadOptions) -> list[Alignment]:
+    """Read any plain-text format. Tools use these suffixes so loosely that the content decides."""
+    _reject_binary_textgrid(path)
+    text = read_text(path, options.encoding)
+    alignments = _parse_text(text, path, options)
+    for alignment in alignments:
+        alignment.encoding = text.encoding
+    return alignments
+
+
+def _read_elan(path: Path, options: ReadOptions) -> list[Alignment]:
+    return [read_elan_labels(path, options.tier, options.transcript_tiers)]
+
+
+# If a recording has several label files, the one whose suffix comes first here is used.
+LABEL_READERS: dict[str, Callable[[Path, ReadOptions], list[Alignment]]] = {
+    ".textgrid": _read_by_content,  # Praat
+    ".eaf": _read_elan,  # ELAN
+    ".phn": _read_by_content,  # TIMIT
+    ".lab": _read_by_content,  # HTK, HTS and Festival
+    ".xlabel": _read_by_content,  # ESPS
+    ".rec": _read_by_content,  # HTK's recogniser
+    ".ctm": _read_by_content,  # NIST and Kaldi
+    ".mlf": _read_by_content,  # HTK's master label file
+    ".phones": _read_by_content,  # Buckeye
+    ".txt": _read_by_content,  # Audacity
+}
+ALIGNMENT_SUFFIXES = tuple(LABEL_READERS)
 
 
 def read_alignments(
@@ -126,11 +160,5 @@ def read_alignments(
 
     The `transcript_tiers` are never taken for the labels.
     """
-    if path.suffix.lower() == ".eaf":
-        return [read_elan_labels(path, tier, transcript_tiers)]
-    _refuse_binary(path)
-    text = read_text(path, encoding)
-    alignments = _of_text(text, path, tier, transcript_tiers, channel)
-    for alignment in alignments:
-        alignment.encoding = text.encoding
-    return alignments
+    read = LABEL_READERS.get(path.suffix.lower(), _read_by_content)
+    return read(path, ReadOptions(tier, transcript_tiers, channel, encoding))

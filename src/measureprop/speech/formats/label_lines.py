@@ -1,4 +1,4 @@
-"""Label files with a segment on each line: TIMIT, HTK, MLF, Audacity, xlabel and CTM."""
+"""Parsers of label files with one segment per line: TIMIT, HTK, MLF, Audacity, xlabel and CTM."""
 
 import math
 import re
@@ -11,12 +11,12 @@ from measureprop.utils.checks import InputError
 
 _TIME = re.compile(r"(-0|\+?\d+(?:[.,]\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _FULL_CONTEXT = re.compile(r"[^\^~]+[\^~][^-]+-([^+]+)\+[^=]+=.*")  # HTS: ll^l-c+r=rr@...
-_IN_CONTEXT = re.compile(r"(?:(ax-h|[^-+]+)-)??(ax-h|[^-+]+)(?:\+(ax-h|[^-+]+))?")  # HTK: l-c+r
+_TRIPHONE = re.compile(r"(?:(ax-h|[^-+]+)-)??(ax-h|[^-+]+)(?:\+(ax-h|[^-+]+))?")  # HTK: l-c+r
 _OCTAL_BYTES = re.compile(r"(?:\\[0-3][0-7][0-7])+")
 
 
 class Line(NamedTuple):
-    """A stripped line, and its number from 1."""
+    """A line without surrounding spaces, and its number, counted from 1."""
 
     number: int
     text: str
@@ -26,20 +26,25 @@ class Line(NamedTuple):
         fields = self.text.split()
         return fields + [""] * (count - len(fields))
 
+    def error(self, path: Path, expected: str) -> InputError:
+        return InputError(
+            f"{path}, line {self.number}: expected {expected}; got {self.text[:60]!r}."
+        )
 
-def _time(field: str) -> float:
+
+def _parse_time(field: str) -> float:
     """Parse a time, or return NaN."""
     return float(field.replace(",", ".")) if _TIME.fullmatch(field) else math.nan
 
 
 def starts_with_times(line: Line) -> bool:
     start, end, *_ = line.fields(2)
-    return _time(start) <= _time(end)
+    return _parse_time(start) <= _parse_time(end)
 
 
 def looks_like_ctm(line: Line) -> bool:
     fields = line.text.split()
-    return len(fields) >= 5 and not math.isnan(_time(fields[2]) + _time(fields[3]))
+    return len(fields) >= 5 and not math.isnan(_parse_time(fields[2]) + _parse_time(fields[3]))
 
 
 def has_decimal_times(lines: list[Line]) -> bool:
@@ -47,42 +52,41 @@ def has_decimal_times(lines: list[Line]) -> bool:
     return any(re.search("[.,]", field) for line in timed for field in line.fields(2)[:2])
 
 
-def _segment(path: Path, line: Line, start: float, end: float, label: str, form: str) -> Segment:
+def _make_segment(
+    path: Path, line: Line, start: float, end: float, label: str, form: str
+) -> Segment:
     if not 0 <= start <= end < math.inf:
-        raise InputError(
-            f"{path}, line {line.number}: expected '{form}' with times in order; "
-            f"got {line.text[:60]!r}."
-        )
+        raise line.error(path, f"'{form}' with times in order")
     return Segment(start, end, label)
 
 
-def _unescaped(name: str) -> str:
+def _unescape(name: str) -> str:
     """Undo HTK's quoting of names, and its octal escapes for bytes beyond ASCII."""
 
-    def decoded(match: re.Match[str]) -> str:
+    def decode(match: re.Match[str]) -> str:
         content = bytes(int(octal, 8) for octal in match[0].split("\\")[1:])
         return content.decode("utf-8", "backslashreplace")
 
     if len(name) > 2 and name[0] == name[-1] and name[0] in "\"'":
         name = name[1:-1]
-    return re.sub(r"^\\(?=['\"])", "", _OCTAL_BYTES.sub(decoded, name))
+    return re.sub(r"^\\(?=['\"])", "", _OCTAL_BYTES.sub(decode, name))
 
 
-def _models_of_states(rows: list[list[str]]) -> list[str]:
-    """HVite's state alignments name each model once, after its first state and that one's score."""
+def _states_to_models(rows: list[list[str]]) -> list[str]:
+    """Label each state with its model. HVite names a model only on its first state's line."""
     models = []
     model = ""
     for fields in rows:
-        names = [field for field in fields[3:] if math.isnan(_time(field.removeprefix("-")))]
+        names = [field for field in fields[3:] if math.isnan(_parse_time(field.removeprefix("-")))]
         if names:
             model = names[0]
         models.append(model or fields[2])
     return models
 
 
-def _centre_phones(labels: list[str]) -> list[str]:
-    """Reduce triphones to their centres, and biphones too if the adjacent labels confirm them."""
-    matches = [_IN_CONTEXT.fullmatch(label) for label in labels]
+def _strip_contexts(labels: list[str]) -> list[str]:
+    """Reduce triphones to their centre phones, and biphones too if their neighbours agree."""
+    matches = [_TRIPHONE.fullmatch(label) for label in labels]
     pairs = zip(matches, labels, strict=True)
     parts = [match.groups() if match else (None, label, None) for match, label in pairs]
     centres = [None, *(centre for _, centre, _ in parts), None]
@@ -98,12 +102,13 @@ def _centre_phones(labels: list[str]) -> list[str]:
     return phones
 
 
-def start_end_segments(path: Path, lines: list[Line]) -> list[Segment]:
-    """Parse `start end label`, and whatever HTK or Audacity add to that."""
+def parse_start_end_label(path: Path, lines: list[Line]) -> list[Segment]:
+    """Parse lines of `start end label`, with any extra columns from HTK or Audacity."""
     texts = [line.text for line in lines]
-    if "///" in texts:  # HTK's alternatives: the first is the best
+    if "///" in texts:  # HTK separates N-best alternatives like this. The first is the best.
         lines = lines[: texts.index("///")]
-    lines = [line for line in lines if not line.text.startswith("\\")]  # Audacity's frequencies
+    # Audacity writes a label's frequency range on a further line, which starts with a backslash.
+    lines = [line for line in lines if not line.text.startswith("\\")]
     rows = [line.fields(3) for line in lines]
     labels = [fields[2] for fields in rows]
     if has_decimal_times(lines):
@@ -113,16 +118,18 @@ def start_end_segments(path: Path, lines: list[Line]) -> list[Segment]:
                 labels[index] = cells[2]
     else:
         if all(re.fullmatch(r"s\d+", label) for label in labels):
-            labels = _models_of_states(rows) if rows and len(rows[0]) > 3 else labels
-        labels = [re.sub(r"(?<=.)\[\d+\]$", "", _unescaped(label)) for label in labels]
+            labels = _states_to_models(rows) if rows and len(rows[0]) > 3 else labels
+        labels = [re.sub(r"(?<=.)\[\d+\]$", "", _unescape(label)) for label in labels]
     return [
-        _segment(path, line, _time(fields[0]), _time(fields[1]), label, "start end label")
-        for line, fields, label in zip(lines, rows, _centre_phones(labels), strict=True)
+        _make_segment(
+            path, line, _parse_time(fields[0]), _parse_time(fields[1]), label, "start end label"
+        )
+        for line, fields, label in zip(lines, rows, _strip_contexts(labels), strict=True)
     ]
 
 
-def mlf_entries(path: Path, lines: list[Line]) -> dict[str, list[Segment]]:
-    """Parse the segments of each file pattern, from the lines after the header."""
+def parse_mlf(path: Path, lines: list[Line]) -> dict[str, list[Segment]]:
+    """Parse the lines after an MLF's header into the segments of each file pattern."""
     entries: dict[str, list[Line]] = {}
     for line in lines:
         if "->" in line.text or "=>" in line.text:
@@ -131,18 +138,16 @@ def mlf_entries(path: Path, lines: list[Line]) -> dict[str, list[Segment]]:
                 "list the labels."
             )
         if line.text.startswith('"'):
-            entry = entries.setdefault(_unescaped(line.text).replace("\\", "/"), [])
+            entry = entries.setdefault(_unescape(line.text).replace("\\", "/"), [])
         elif not entries:
-            raise InputError(
-                f"{path}, line {line.number}: expected a quoted file name; got {line.text[:60]!r}."
-            )
+            raise line.error(path, "a quoted file name")
         elif line.text != ".":
             entry.append(line)
-    return {name: start_end_segments(path, entry) for name, entry in entries.items()}
+    return {name: parse_start_end_label(path, entry) for name, entry in entries.items()}
 
 
-def xlabel_segments(path: Path, lines: list[Line]) -> list[Segment]:
-    """Parse `end colour label`, from the lines after the header."""
+def parse_xlabel(path: Path, lines: list[Line]) -> list[Segment]:
+    """Parse the lines of `end colour label` that follow an xlabel header."""
     segments = []
     start = 0.0
     for line in lines:
@@ -151,17 +156,21 @@ def xlabel_segments(path: Path, lines: list[Line]) -> list[Segment]:
         end, _colour, text = [*line.text.split(None, 2), "", ""][:3]
         words = re.sub(r"[\x00-\x1f]", " ", text.split(";")[0]).split()
         label = re.sub(r"(?<=.)\+\d$", "", words[0]) if words else ""  # without a stress mark
-        segments.append(_segment(path, line, start, _time(end), label, "end colour label"))
+        segments.append(
+            _make_segment(path, line, start, _parse_time(end), label, "end colour label")
+        )
         start = segments[-1].end
     return segments
 
 
-def ctm_entries(path: Path, lines: list[Line]) -> dict[str, dict[str, list[Segment]]]:
-    """Parse the segments of each recording's channels."""
+def parse_ctm(path: Path, lines: list[Line]) -> dict[str, dict[str, list[Segment]]]:
+    """Parse a CTM's lines into segments, by recording and then by channel."""
     recordings: dict[str, dict[str, list[Segment]]] = defaultdict(lambda: defaultdict(list))
     for line in lines:
         name, channel, start, duration, label, *_ = line.fields(5)
-        end = _time(start) + _time(duration)
-        segment = _segment(path, line, _time(start), end, label, "id channel start duration label")
+        end = _parse_time(start) + _parse_time(duration)
+        segment = _make_segment(
+            path, line, _parse_time(start), end, label, "id channel start duration label"
+        )
         recordings[name][channel].append(segment)
     return recordings

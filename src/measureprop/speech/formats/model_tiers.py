@@ -1,7 +1,7 @@
-"""The tiers that a run adds to a TextGrid, and telling a model's labels from a person's.
+"""The tiers that an export adds to a TextGrid, and telling a model's labels from a person's.
 
-Every label that a model writes has a mark in the tier "label source". The mark repeats the label,
-so an interval whose text or times no longer agree with its mark has been corrected by a person.
+Every label that a model writes has a provenance mark in the tier "label source". The mark repeats
+the label, so an interval whose text or times differ from its mark has been corrected by a person.
 """
 
 import re
@@ -15,7 +15,7 @@ from measureprop.speech.formats.textgrid import TextGrid, Tier
 SOURCE_TIER = "label source"
 CONFIDENCE_TIER = "confidence"
 SUGGESTION_TIER = "label next"
-COMPARISON_TIER = "model labels"  # beside a tier that the user has labelled in full
+COMPARISON_TIER = "model labels"  # It holds the predictions if the user's tier is fully labelled.
 WORDS_TIER = "words"
 WORD_SOURCE_TIER = "word source"  # It marks the words as "label source" marks the phones.
 GIVEN = "given"
@@ -23,11 +23,11 @@ MODEL = "model: "
 SUGGESTION = "suggestion "
 
 
-def _mark(label: str) -> str:
+def _format_mark(label: str) -> str:
     return MODEL + (label.strip() or "(blank)")
 
 
-def _times(segment: Segment) -> tuple[float, float]:
+def _round_times(segment: Segment) -> tuple[float, float]:
     return round(segment.start, 6), round(segment.end, 6)
 
 
@@ -35,22 +35,22 @@ def _all_match(tier: Tier, pattern: str) -> bool:
     return all(re.fullmatch(pattern, segment.label) for segment in tier.labelled)
 
 
-def _named(tiers: list[Tier], name: str, is_ours: Callable[[Tier], bool]) -> list[Tier]:
-    """Find our tiers of this name. It has apostrophes added where the user has one so named."""
+def _find_own_tiers(tiers: list[Tier], name: str, is_ours: Callable[[Tier], bool]) -> list[Tier]:
+    """Find the exported tiers of this name. `add_tier` appends apostrophes if a name is taken."""
     named = (tier for tier in tiers if tier.name.rstrip("'") == name and not tier.has_points)
     return list(filter(is_ours, named))
 
 
-def _marks_in(source: Tier) -> set[tuple[tuple[float, float], str]]:
-    return {(_times(mark), mark.label) for mark in source.segments}
+def _read_marks(source: Tier) -> set[tuple[tuple[float, float], str]]:
+    return {(_round_times(mark), mark.label) for mark in source.segments}
 
 
-def _marks_for(tier: Tier) -> set[tuple[tuple[float, float], str]]:
+def _expected_marks(tier: Tier) -> set[tuple[tuple[float, float], str]]:
     """Return the marks that the tier's labels would have if a model had written them."""
-    return {(_times(segment), _mark(segment.label)) for segment in tier.labelled}
+    return {(_round_times(segment), _format_mark(segment.label)) for segment in tier.labelled}
 
 
-def _without(tiers: list[Tier], unwanted: list[Tier]) -> list[Tier]:
+def _exclude(tiers: list[Tier], unwanted: list[Tier]) -> list[Tier]:
     return [tier for tier in tiers if not any(tier is other for other in unwanted)]
 
 
@@ -60,110 +60,116 @@ def _holds_marks(tier: Tier) -> bool:
 
 
 class Provenance:
-    """Which tiers and labels of a TextGrid an earlier run wrote.
+    """Identifies the tiers and labels of a TextGrid that an earlier export wrote.
 
-    Tiers are known by their content as well as their name, since users have tiers called
-    "confidence" too.
+    Tiers are recognised by content as well as by name, because a user may also have a tier called
+    "confidence".
     """
 
     def __init__(self, grid: TextGrid) -> None:
         self._tiers = grid.tiers
-        self._sources = _named(grid.tiers, SOURCE_TIER, _holds_marks)
-        comparisons = _named(grid.tiers, COMPARISON_TIER, lambda _: bool(self._sources))
-        # The last marks of a file with a comparison are that tier's, and say nothing of the user's.
-        self._marking = self._sources[:-1] if comparisons else self._sources
-        self._marks = set().union(*map(_marks_in, self._marking))
-        word_sources = _named(grid.tiers, WORD_SOURCE_TIER, _holds_marks)
+        self._sources = _find_own_tiers(grid.tiers, SOURCE_TIER, _holds_marks)
+        comparisons = _find_own_tiers(grid.tiers, COMPARISON_TIER, lambda _: bool(self._sources))
+        # If there is a comparison tier, the last source tier describes it, and not the user's tier.
+        self._label_sources = self._sources[:-1] if comparisons else self._sources
+        self._marks = set().union(*map(_read_marks, self._label_sources))
+        word_sources = _find_own_tiers(grid.tiers, WORD_SOURCE_TIER, _holds_marks)
         word_marks = [
-            _marks_in(source._replace(segments=source.labelled)) for source in word_sources
+            _read_marks(source._replace(segments=source.labelled)) for source in word_sources
         ]
-        self._ours = [
+        self._exported = [
             *self._sources,
             *word_sources,
-            *_named(grid.tiers, WORDS_TIER, lambda tier: _marks_for(tier) in word_marks)[-1:],
+            *_find_own_tiers(
+                grid.tiers, WORDS_TIER, lambda tier: _expected_marks(tier) in word_marks
+            )[-1:],
             *comparisons,
-            *_named(grid.tiers, CONFIDENCE_TIER, self._holds_our_confidences)[-1:],
-            *_named(grid.tiers, SUGGESTION_TIER, lambda tier: _all_match(tier, SUGGESTION + ".*")),
+            *_find_own_tiers(grid.tiers, CONFIDENCE_TIER, self._holds_our_confidences)[-1:],
+            *_find_own_tiers(
+                grid.tiers, SUGGESTION_TIER, lambda tier: _all_match(tier, SUGGESTION + ".*")
+            ),
         ]
 
     def _holds_our_confidences(self, tier: Tier) -> bool:
         marks = (mark for source in self._sources for mark in source.segments)
-        filled = {_times(mark) for mark in marks if mark.label != GIVEN}
-        n_filled = sum(_times(segment) in filled for segment in tier.labelled)
+        filled = {_round_times(mark) for mark in marks if mark.label != GIVEN}
+        n_filled = sum(_round_times(segment) in filled for segment in tier.labelled)
         return _all_match(tier, r"[01]\.\d{3,4}") and 2 * n_filled > len(tier.labelled)
 
-    def users_tiers(self) -> list[Tier]:
-        """Return all but the tiers that a run has added."""
-        return _without(self._tiers, self._ours)
+    def user_tiers(self) -> list[Tier]:
+        """Return the tiers that no export added."""
+        return _exclude(self._tiers, self._exported)
 
     def tiers_to_keep(self, refilled: list[Tier]) -> list[Tier]:
-        """Return the user's tiers, and the marks of model labels in any that won't be refilled."""
-        others = _without(self.users_tiers(), refilled)
-        labels = set().union(*map(_marks_for, others))
-        needed = [source for source in self._marking if _marks_in(source) & labels]
-        return _without(self._tiers, _without(self._ours, needed))
+        """Return the user's tiers, plus the marks of any model labels outside `refilled`."""
+        others = _exclude(self.user_tiers(), refilled)
+        labels = set().union(*map(_expected_marks, others))
+        needed = [source for source in self._label_sources if _read_marks(source) & labels]
+        return _exclude(self._tiers, _exclude(self._exported, needed))
 
-    def without_model_labels(self, tier: Tier) -> Tier:
-        """Unlabel the intervals that a run filled, and that nobody has changed or accepted."""
+    def remove_model_labels(self, tier: Tier) -> Tier:
+        """Unlabel the intervals that a model filled, unless a person changed or accepted them."""
         segments = [
-            s._replace(label=UNREACHED) if (_times(s), _mark(s.label)) in self._marks else s
+            s._replace(label=UNREACHED)
+            if (_round_times(s), _format_mark(s.label)) in self._marks
+            else s
             for s in tier.segments
         ]
         return tier._replace(segments=segments)
 
     @property
     def is_unmarked_export(self) -> bool:
-        """Whether this is an export from before all of them had marks.
+        """Whether this file was exported by an early release, which wrote no provenance marks.
 
-        Those have a confidence with three decimals throughout. Later ones have four, so that
-        deleting their marks still accepts their labels.
+        Such a file has confidences with three decimals throughout. Later exports have four, so a
+        user can still accept their labels by deleting the marks.
         """
 
-        def is_theirs(tier: Tier) -> bool:
+        def is_old_confidence(tier: Tier) -> bool:
             is_covered = 2 * len(tier.labelled) > len(tier.segments) and tier.segments[0].label
             return bool(is_covered) and _all_match(tier, r"[01]\.\d{3}")
 
         has_phones = any(tier.name == "phones" for tier in self._tiers)
-        has_confidence = bool(_named(self._tiers, CONFIDENCE_TIER, is_theirs))
+        has_confidence = bool(_find_own_tiers(self._tiers, CONFIDENCE_TIER, is_old_confidence))
         return has_phones and has_confidence and not self._sources
 
 
 def add_tier(grid: TextGrid, name: str, segments: list[Segment]) -> TextGrid:
-    """Add a tier, under a name that no other has."""
+    """Return the grid with a new tier. Apostrophes are appended to its name until it is unique."""
     while any(tier.name == name for tier in grid.tiers):
         name += "'"
     return grid._replace(tiers=[*grid.tiers, Tier(name, trim_overlaps(segments))])
 
 
 def add_model_labels(
-    grid: TextGrid, target: str, filling: list[ScoredSegment], words: Sequence[Segment] = ()
+    grid: TextGrid, target: str, predicted: list[ScoredSegment], words: Sequence[Segment] = ()
 ) -> TextGrid:
-    """Put `filling` into the tier `target`, or a new one. Add any words, confidences and marks."""
+    """Put `predicted` into the tier `target`, creating it if needed. Add the companion tiers."""
     if not any(tier.name == target and not tier.has_points for tier in grid.tiers):
         grid = add_tier(grid, target, [])
         target = grid.tiers[-1].name
     index = next(i for i, t in enumerate(grid.tiers) if t.name == target and not t.has_points)
     tier = grid.tiers[index]
-    starts = np.array([segment.start for segment in filling])
-    ends = np.array([segment.end for segment in filling])
+    starts = np.array([segment.start for segment in predicted])
+    ends = np.array([segment.end for segment in predicted])
 
     def is_filled(blank: Segment) -> bool:
         return bool(ends.searchsorted(blank.start, "right") < starts.searchsorted(blank.end))
 
     given = [segment for segment in tier.labelled if segment.label.strip() != UNREACHED]
     blanks = [s for s in tier.segments if not s.label.strip() and not is_filled(s)]
-    added = [Segment(s.start, s.end, s.label) for s in filling]
+    added = [Segment(s.start, s.end, s.label) for s in predicted]
     filled = Tier(target, sorted(given + blanks + added))
     grid = grid._replace(tiers=[*grid.tiers[:index], filled, *grid.tiers[index + 1 :]])
 
     marks = [segment._replace(label=GIVEN) for segment in given]
-    marks += [segment._replace(label=_mark(segment.label)) for segment in added]
-    scored = (segment for segment in filling if not np.isnan(segment.confidence))
-    further = {
+    marks += [segment._replace(label=_format_mark(segment.label)) for segment in added]
+    scored = (segment for segment in predicted if not np.isnan(segment.confidence))
+    extra_tiers = {
         WORDS_TIER: list(words),
         CONFIDENCE_TIER: [Segment(s.start, s.end, f"{s.confidence:.4f}") for s in scored],
-        WORD_SOURCE_TIER: [word._replace(label=_mark(word.label)) for word in words],
+        WORD_SOURCE_TIER: [word._replace(label=_format_mark(word.label)) for word in words],
     }
-    for name, segments in further.items():
+    for name, segments in extra_tiers.items():
         grid = add_tier(grid, name, segments) if segments else grid
     return add_tier(grid, SOURCE_TIER, marks)

@@ -18,4 +18,4 @@ FOLD_61_TO_48 = (
     | dict.fromkeys(("pcl", "tcl", "kcl"), "cl")
     | dict.fromkeys(("h#", "pau"), "sil")
 )
-PHONES_61 = tuple(sorted([*FOLD_61_TO_48, "q"]))  # the glottal stop q is not learnt
+PHONES_61 = tuple(sorted([*FOLD_61_TO_48, "q"]))  # The glottal stop q belongs to no class.

@@ -19,7 +19,7 @@ _HEADER_FRAME = re.compile(rb"\xff[\xe0-\xff].{11,36}(Xing|Info|VBRI)", re.DOTAL
 
 
 class PraatAxis(NamedTuple):
-    """Praat's view of an MP3 file, in seconds."""
+    """The time axis that Praat gives an MP3 file, in seconds."""
 
     offset: float  # Praat's time at the first sample that FFmpeg decodes, to the millisecond
     duration: float
@@ -27,15 +27,15 @@ class PraatAxis(NamedTuple):
 
     def matches(self, span: Span, own_duration: float) -> bool:
         """Return whether a TextGrid of this span was made on Praat's decoding rather than ours."""
-        misfit = abs(span[1] - self.duration)
+        difference = abs(span[1] - self.duration)
         # Adding or removing a tag at the file's end changes Praat's length by one frame.
-        if abs(misfit - self.frame_seconds) < 1e-6:
-            misfit = 0
-        return span[0] == 0 and misfit < min(MAX_ROUNDING_SECONDS, abs(span[1] - own_duration))
+        if abs(difference - self.frame_seconds) < 1e-6:
+            difference = 0
+        return span[0] == 0 and difference < min(MAX_ROUNDING_SECONDS, abs(span[1] - own_duration))
 
 
 def find_praat_axis(path: Path) -> PraatAxis | None:
-    """Measure an MP3 file without decoding it. For any other file, return None."""
+    """Compute Praat's time axis of an MP3 without decoding it. Returns None for other files."""
     header = read_header(path)
     if header.format != "MP3":
         return None

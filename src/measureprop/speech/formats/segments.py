@@ -1,4 +1,4 @@
-"""Segments: merging frames into them, and writing them."""
+"""`Segment`, the interval type of all readers, and operations on lists of segments."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-UNREACHED = "<unreached>"  # stands where no label had a path to the frames, and reads back as none
-OUR_CTM_LINE = re.compile(r"\S+ \d+ \d+\.\d{4} \d+\.\d{4} \S+( [01]\.\d{3})?")
-SLIVER_SECONDS = 0.009
-OPEN_END = 1e9  # seconds; it stands for the end of a recording whose length isn't known yet
-Span = tuple[float, float]  # seconds
+from measureprop.core.sequences import find_boundaries
+
+# This is written for frames that no label reaches through the graph. It is read back as unlabelled.
+UNREACHED = "<unreached>"
+OUR_CTM_LINE = re.compile(r"\S+ \d+ \d+\.\d{4} \d+\.\d{4} \S+( [01]\.\d{3})?")  # from `format_ctm`
+SLIVER_SECONDS = 0.009  # An overlay drops any remnant of a segment that is shorter than a frame.
+OPEN_END = 1e9  # in seconds; it stands for the end of a recording whose length isn't known yet
+Span = tuple[float, float]  # a start and an end, in seconds
 
 
 class Segment(NamedTuple):
@@ -36,7 +39,7 @@ def merge_frames(
     labels: np.ndarray, confidence: np.ndarray, centres: np.ndarray, span: Span
 ) -> list[ScoredSegment]:
     """Merge frames into segments that cover `span`, each with its frames' mean confidence."""
-    changes = np.flatnonzero(labels[1:] != labels[:-1]) + 1
+    changes = find_boundaries(labels)
     boundaries = ((centres[changes] + centres[changes - 1]) / 2).round(4).tolist()
     times = [span[0], *boundaries, span[1]]
     firsts = [0, *changes]
@@ -47,24 +50,24 @@ def merge_frames(
 
 
 def overlay_segments(below: list[ScoredSegment], above: list[ScoredSegment]) -> list[ScoredSegment]:
-    """Cover the span of `below` with the segments `above`, and with its own where there are none.
+    """Cover the span of `below` with the segments `above`, and fill the gaps from `below`.
 
-    Both are sorted. What remains of a segment of `below` must last over `SLIVER_SECONDS`.
+    Both lists must be sorted.
     """
     start, end = below[0].start, below[-1].end
-    kept = [s for s in _within(above, start, end) if s.end - s.start > SLIVER_SECONDS / 2]
+    kept = [s for s in _clip(above, start, end) if s.end - s.start > SLIVER_SECONDS / 2]
     if not kept:
         return below
     starts, ends = [start, *(s.end for s in kept)], [*(s.start for s in kept), end]
     for gap in zip(starts, ends, strict=True):
         if gap[1] - gap[0] > SLIVER_SECONDS:
-            kept += [s for s in _within(below, *gap) if s.end - s.start > SLIVER_SECONDS]
+            kept += [s for s in _clip(below, *gap) if s.end - s.start > SLIVER_SECONDS]
     kept.sort()
     times = [start, *(segment.start for segment in kept[1:]), end]
     return [s._replace(start=times[i], end=times[i + 1]) for i, s in enumerate(kept)]
 
 
-def _within(segments: list[ScoredSegment], start: float, end: float) -> list[ScoredSegment]:
+def _clip(segments: list[ScoredSegment], start: float, end: float) -> list[ScoredSegment]:
     first = bisect_right(segments, start, key=lambda segment: segment.end)
     stop = bisect_left(segments, end, key=lambda segment: segment.start)
     return [
@@ -83,18 +86,18 @@ def trim_overlaps(segments: list[Segment]) -> list[Segment]:
 
 
 def merge_speakers(speakers: list[list[Segment]]) -> list[Segment]:
-    """Merge the speakers' segments. Where several speak at once, there is no label."""
+    """Merge the speakers' segments into one list. Conflicting overlaps become unlabelled."""
     if len(speakers) == 1:
         return speakers[0]
     spoken = [segment for segments in speakers for segment in segments if segment.label.strip()]
     times = np.unique([time for segment in spoken for time in segment[:2]])
-    heard: list[list[str]] = [[] for _ in times[1:]]
+    active: list[list[str]] = [[] for _ in times[1:]]
     for start, end, label in spoken:
         for position in range(*np.searchsorted(times, [start, end])):
-            heard[position].append(label)
+            active[position].append(label)
     return [
         Segment(float(start), float(end), labels[0] if len(set(labels)) == 1 else UNREACHED)
-        for (start, end), labels in zip(pairwise(times), heard, strict=True)
+        for (start, end), labels in zip(pairwise(times), active, strict=True)
         if labels
     ]
 
@@ -104,7 +107,8 @@ def frame_labels(
 ) -> np.ndarray:
     """Return the class code of the label at each frame's centre, or -1."""
     labels = np.full(len(centres), -1, np.int32)
-    centres = centres + 1e-5  # a boundary on a centre falls one way, however its format rounds it
+    # The offset puts a boundary that lies on a centre on one side, however its format rounds it.
+    centres = centres + 1e-5
     for start, end, label in segments:
         first, stop = centres.searchsorted((start, end))
         labels[first:stop] = codes.get(label, -1)

@@ -12,7 +12,7 @@ from measureprop.speech.formats.textgrid import Tier
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed
 
-MIN_WORD_SECONDS = 0.05  # A shorter overlap of words with an utterance is just an inexact boundary.
+MIN_OVERLAP_SECONDS = 0.05  # Words cover an utterance only if they overlap it by 50 ms or more.
 _WORDS = re.compile(r"word|w[oö]rt|^mots?$|^ort|palabra|parole", re.IGNORECASE)
 _UTTERANCES = re.compile(r"sentence|utter|text|tran?s[ck]r|phrase|\btxt?\b", re.IGNORECASE)
 # A tier with exactly one of these names is preferred to one such as "word stress".
@@ -42,10 +42,8 @@ class Role(IntEnum):
     TIMED_WORDS = 0
     UTTERANCES = 1
     UNTIMED_WORDS = 2
-    PHRASES = (
-        3  # Its name is no clue, but its labels have several words or its ELAN type says text.
-    )
-    NUMBERS = 4  # It is named like a text, but may only number the segments.
+    PHRASES = 3  # The name is no clue, but the labels have several words or the ELAN type is text.
+    NUMBERS = 4  # The name suggests text, but the labels are only segment numbers.
     UNKNOWN = 5
     NOT_SPEECH = 6
 
@@ -66,30 +64,32 @@ def split_name(name: str, participant: str = "") -> tuple[str, str]:
     return "", name.strip()
 
 
-def _kind_of(tier: Tier) -> str:
+def _base_name(tier: Tier) -> str:
     """Return a tier's name without its speaker, and without the language code that FLEx adds."""
     return re.sub(r"(?<=-txt)-.*", "", split_name(tier.name, tier.participant)[1])
 
 
 def is_named(tier: Tier, names: Sequence[str]) -> bool:
     """Return whether one of the names is the tier's, with or without its speaker."""
-    own = (tier.name, split_name(tier.name, tier.participant)[1], _kind_of(tier))
+    own = (tier.name, split_name(tier.name, tier.participant)[1], _base_name(tier))
     return any(composed(a).casefold() == composed(b).casefold() for a in own for b in names)
 
 
-def spoken_segments(tier: Tier) -> list[Segment]:
+def drop_pauses(tier: Tier) -> list[Segment]:
+    """Return a tier's labelled segments, except for pauses and those of zero length."""
     labelled = (segment for segment in tier.labelled if segment.end > segment.start)
     return [segment for segment in labelled if not PAUSE_NAME.fullmatch(segment.label)]
 
 
 def _has_phrases(tier: Tier, min_words: int = 2) -> bool:
-    lengths = [len(segment.label.split()) for segment in spoken_segments(tier)]
+    """Return whether most of a tier's labels have at least `min_words` words."""
+    lengths = [len(segment.label.split()) for segment in drop_pauses(tier)]
     return 2 * sum(length >= min_words for length in lengths) > len(lengths)
 
 
-def role_of(tier: Tier) -> Role:
-    """Tell what a tier holds by its name or, failing that, by its ELAN type and its labels."""
-    kind = _kind_of(tier)
+def infer_role(tier: Tier) -> Role:
+    """Infer what a tier holds from its name or, failing that, from its ELAN type and labels."""
+    kind = _base_name(tier)
     is_usual = bool(_USUAL_NAME.fullmatch(kind))
     if tier.has_points or is_phone_tier_name(kind) or _NOT_SPEECH.search(kind):
         return Role.NOT_SPEECH
@@ -110,19 +110,19 @@ def role_of(tier: Tier) -> Role:
 
 def holds_text(tier: Tier) -> bool:
     """Return whether a tier is one of words or utterances."""
-    return role_of(tier) < Role.UNKNOWN
+    return infer_role(tier) < Role.UNKNOWN
 
 
 def holds_sentences(tier: Tier) -> bool:
     """Return whether a tier's labels are running text, and so can't be the names of classes."""
-    if role_of(tier) == Role.UTTERANCES:
+    if infer_role(tier) == Role.UTTERANCES:
         return _has_phrases(tier)
-    labels = [segment.label for segment in spoken_segments(tier)]
-    return _has_phrases(tier, 3) and 2 * len(set(labels)) > len(labels)  # Names of classes recur.
+    labels = [segment.label for segment in drop_pauses(tier)]
+    return _has_phrases(tier, 3) and 2 * len(set(labels)) > len(labels)  # Class names repeat.
 
 
-def seconds_shared(segments: list[Segment], others: list[Segment]) -> np.ndarray:
-    """Measure how much of each segment the others cover."""
+def measure_overlaps(segments: list[Segment], others: list[Segment]) -> np.ndarray:
+    """Return the number of seconds of each segment that the `others` cover."""
     times, covered = [0.0], [0.0]  # how many seconds the others cover up to each time
     for start, end, _ in sorted(others):
         start = max(start, times[-1])
@@ -142,27 +142,27 @@ def _is_same_speaker(first: Tier, second: Tier) -> bool | None:
 
 def _cover_same_speech(first: Tier, second: Tier) -> bool:
     """Return whether two tiers overlap too much to be two speakers, who mostly take turns."""
-    own, others = spoken_segments(first), spoken_segments(second)
+    own, others = drop_pauses(first), drop_pauses(second)
     shorter, longer = sorted(sum(s.end - s.start for s in tier) for tier in (own, others))
-    shared = float(seconds_shared(own, others).sum())
+    shared = float(measure_overlaps(own, others).sum())
     return shared > (0.9 * longer if _is_same_speaker(first, second) is False else shorter / 2)
 
 
 def _could_be_a_speaker(tier: Tier, parent: Tier | None, chosen: list[Tier]) -> bool:
-    """Return whether a tier that isn't named like a text could hold a further speaker's."""
-    if parent and parent.labelled and role_of(parent) not in (Role.NUMBERS, Role.NOT_SPEECH):
+    """Return whether a tier whose name doesn't suggest text could be another speaker's text."""
+    if parent and parent.labelled and infer_role(parent) not in (Role.NUMBERS, Role.NOT_SPEECH):
         return False
-    if any(_is_same_speaker(tier, own) and role_of(own) < Role.PHRASES for own in chosen):
+    if any(_is_same_speaker(tier, own) and infer_role(own) < Role.PHRASES for own in chosen):
         return False
-    if role_of(tier) == Role.PHRASES:
+    if infer_role(tier) == Role.PHRASES:
         return True
     has_speaker = bool(tier.participant or split_name(tier.name)[0])
     has_a_phrase = any(len(segment.label.split()) > 1 for segment in tier.labelled)
     return bool(chosen) and not parent and (has_speaker or has_a_phrase)
 
 
-def _words_in(tier: Tier) -> list[str]:
-    return re.findall(r"\w+", " ".join(s.label for s in spoken_segments(tier)).casefold())
+def _list_words(tier: Tier) -> list[str]:
+    return re.findall(r"\w+", " ".join(s.label for s in drop_pauses(tier)).casefold())
 
 
 def choose_text_tiers(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Tier]:
@@ -171,48 +171,52 @@ def choose_text_tiers(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Tie
     Where only some utterances are divided into words, the others are kept beside the words.
     """
     by_name = {tier.name: tier for tier in tiers}
-    tiers = [tier for tier in tiers if spoken_segments(tier)]
+    tiers = [tier for tier in tiers if drop_pauses(tier)]
     if wanted:
         exact = {tier.name for tier in tiers} & set(wanted)
         loose = [name for name in wanted if name not in exact]
         return [tier for tier in tiers if tier.name in exact or is_named(tier, loose)]
 
     word_roles = (Role.TIMED_WORDS, Role.UNTIMED_WORDS)
-    divided = {tier.parent for tier in tiers if role_of(tier) in word_roles}
+    parents_of_words = {tier.parent for tier in tiers if infer_role(tier) in word_roles}
 
     def rank(tier: Tier) -> tuple[Role, bool, bool, bool]:
-        role = role_of(tier)
-        if role == Role.PHRASES and tier.name in divided:
+        role = infer_role(tier)
+        if role == Role.PHRASES and tier.name in parents_of_words:
             role = Role.UTTERANCES
-        is_unusual = not _USUAL_NAME.fullmatch(_kind_of(tier).rstrip("'"))
+        is_unusual = not _USUAL_NAME.fullmatch(_base_name(tier).rstrip("'"))
         return role, is_unusual, role == Role.TIMED_WORDS and _has_phrases(tier), bool(tier.parent)
 
     chosen: list[Tier] = []
     for tier in sorted(tiers, key=rank):
         role = rank(tier)[0]
-        rivals = [other for other in chosen if _cover_same_speech(tier, other)]
+        competitors = [other for other in chosen if _cover_same_speech(tier, other)]
         is_unnamed = role in (Role.PHRASES, Role.UNKNOWN)
         parent = by_name.get(tier.parent or "")
         if role == Role.NOT_SPEECH or (
             is_unnamed and not _could_be_a_speaker(tier, parent, chosen)
         ):
             continue
-        for rival in rivals:
-            is_tied = rank(rival) == rank(tier) and role != Role.UNKNOWN
-            if is_tied and _words_in(rival) != _words_in(tier):
+        for competitor in competitors:
+            is_tied = rank(competitor) == rank(tier) and role != Role.UNKNOWN
+            if is_tied and _list_words(competitor) != _list_words(tier):
                 raise InputError(
-                    f"Both {rival.name!r} and {tier.name!r} could be the transcript. Name the "
+                    f"Both {competitor.name!r} and {tier.name!r} could be the transcript. Name the "
                     f"tier, or a list with each speaker's, in {setting('dataset.transcript_tier')}."
                 )
-        if not rivals or (role == Role.UTTERANCES and all(rank(r)[0] < role for r in rivals)):
+        if not competitors or (
+            role == Role.UTTERANCES and all(rank(r)[0] < role for r in competitors)
+        ):
             chosen.append(tier)
-    words = [tier for tier in chosen if role_of(tier) == Role.TIMED_WORDS]
+    words = [tier for tier in chosen if infer_role(tier) == Role.TIMED_WORDS]
     return [tier if tier in words else _drop_covered_utterances(tier, words) for tier in chosen]
 
 
 def _drop_covered_utterances(utterances: Tier, word_tiers: list[Tier]) -> Tier:
     """Leave out the utterances that a tier of words already covers."""
     own = (tier for tier in word_tiers if _cover_same_speech(utterances, tier))
-    shared = seconds_shared(utterances.segments, [s for t in own for s in spoken_segments(t)])
+    shared = measure_overlaps(utterances.segments, [s for t in own for s in drop_pauses(t)])
     pairs = zip(utterances.segments, shared, strict=True)
-    return utterances._replace(segments=[s for s, seconds in pairs if seconds < MIN_WORD_SECONDS])
+    return utterances._replace(
+        segments=[s for s, seconds in pairs if seconds < MIN_OVERLAP_SECONDS]
+    )

@@ -1,6 +1,6 @@
 """Reading and writing Praat's TextGrids.
 
-A file is read as Praat reads it: as a stream of numbers and strings. Everything else in it is
+A file is read as Praat reads it: as a stream of numbers and strings. All else in it is a
 comment, so the long, short and chronological forms read alike. praatio is not used, because it
 misreads signs and exponents, drops tiers of one name, and merges empty intervals.
 """
@@ -36,7 +36,7 @@ class Tier(NamedTuple):
     participant: str = ""
     type_name: str = ""
     parent: str | None = None
-    is_reference: bool = False  # whether all its times are those of a parent
+    is_reference: bool = False  # whether it takes all its times from its parent tier
     inexact: frozenset[Segment] = frozenset()  # segments of annotations that lack their own times
 
     @property
@@ -52,31 +52,33 @@ class TextGrid(NamedTuple):
 
 
 class _Tokens:
+    """The numbers and strings of a TextGrid, which the parsers take from the front."""
+
     def __init__(self, text: str, path: Path) -> None:
         self.path = path
-        self.waiting: deque[float | str] = deque()
+        self.queue: deque[float | str] = deque()
         for match in _TOKEN.finditer(text):
             if match["string"] is not None:
-                self.waiting.append(match["string"].replace('""', '"'))
+                self.queue.append(match["string"].replace('""', '"'))
             elif match["number"] is not None:
-                self.waiting.append(float(match["number"].replace(",", ".")))
+                self.queue.append(float(match["number"].replace(",", ".")))
 
-    def damaged(self) -> InputError:
-        is_cut = len(self.waiting) <= 3
-        cause = "cut short" if is_cut else f"damaged near {str(self.waiting[0])[:30]!r}"
+    def error(self) -> InputError:
+        is_truncated = len(self.queue) <= 3
+        cause = "cut short" if is_truncated else f"damaged near {str(self.queue[0])[:30]!r}"
         return InputError(f"{self.path} is a TextGrid that is {cause}.")
 
     def has(self, *kinds: type) -> bool:
-        if len(self.waiting) < len(kinds):
+        if len(self.queue) < len(kinds):
             return False
-        return all(isinstance(self.waiting[index], kind) for index, kind in enumerate(kinds))
+        return all(isinstance(self.queue[index], kind) for index, kind in enumerate(kinds))
 
     def take(self, *kinds: type) -> list:
         if not self.has(*kinds):
-            raise self.damaged()
-        return [self.waiting.popleft() for _ in kinds]
+            raise self.error()
+        return [self.queue.popleft() for _ in kinds]
 
-    def extend(self, tier: Tier) -> None:
+    def read_segment(self, tier: Tier) -> None:
         if tier.has_points:
             time, label = self.take(*POINT)
             tier.segments.append(Segment(time, time, label))
@@ -84,35 +86,35 @@ class _Tokens:
             tier.segments.append(Segment(*self.take(*INTERVAL)))
 
 
-def _tiers_in_turn(tokens: _Tokens) -> TextGrid:
+def _parse_tier_by_tier(tokens: _Tokens) -> TextGrid:
     _, kind = tokens.take(str, str)
     if kind != "TextGrid":
         raise InputError(f"{tokens.path} holds a Praat {kind}, not one TextGrid.")
     start, end = tokens.take(float, float)
-    n_declared = tokens.take(float)[0] if tokens.waiting else 0
+    n_declared = tokens.take(float)[0] if tokens.queue else 0
     tiers: list[Tier] = []
-    while tokens.waiting or len(tiers) < n_declared:
+    while tokens.queue or len(tiers) < n_declared:
         kind, name, _, _, size = tokens.take(str, str, float, float, float)
         tier = Tier(name, [], kind != "IntervalTier")
         while tokens.has(*(POINT if tier.has_points else INTERVAL)):
-            tokens.extend(tier)
+            tokens.read_segment(tier)
         if len(tier.segments) < size or kind not in ("IntervalTier", "TextTier"):
-            raise tokens.damaged()
+            raise tokens.error()
         tiers.append(tier)
     return TextGrid(tiers, (start, end))
 
 
-def _tiers_by_time(tokens: _Tokens) -> TextGrid:
+def _parse_chronological(tokens: _Tokens) -> TextGrid:
     _, start, end, n_declared = tokens.take(str, float, float, float)
     tiers: dict[float, Tier] = {}
     while len(tiers) < n_declared:
         kind, name, _, _ = tokens.take(str, str, float, float)
         tiers[len(tiers) + 1] = Tier(name, [], kind != "IntervalTier")
-    while tokens.waiting:
+    while tokens.queue:
         (number,) = tokens.take(float)
         if number not in tiers:
-            raise tokens.damaged()
-        tokens.extend(tiers[number])
+            raise tokens.error()
+        tokens.read_segment(tiers[number])
     return TextGrid(list(tiers.values()), (start, end))
 
 
@@ -123,10 +125,10 @@ def is_textgrid(first_line: str) -> bool:
 def read_textgrid(text: str, path: Path) -> TextGrid:
     """Parse the content of a TextGrid in any of its text forms. `path` is for messages."""
     tokens = _Tokens(text, path)
-    if tokens.has(str) and "chronological" in str(tokens.waiting[0]):
-        grid = _tiers_by_time(tokens)
+    if tokens.has(str) and "chronological" in str(tokens.queue[0]):
+        grid = _parse_chronological(tokens)
     else:
-        grid = _tiers_in_turn(tokens)
+        grid = _parse_tier_by_tier(tokens)
     if not -1e9 < grid.span[0] <= grid.span[1] < 1e9:
         raise InputError(f"{path} runs from {grid.span[0]:g} to {grid.span[1]:g} s.")
     for tier in grid.tiers:
@@ -138,20 +140,20 @@ def read_textgrid(text: str, path: Path) -> TextGrid:
     return grid
 
 
-def _quoted(text: str) -> str:
+def _quote(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
 
 
-def _covering(segments: list[Segment], span: Span) -> list[Segment]:
+def _fill_gaps(segments: list[Segment], span: Span) -> list[Segment]:
     """Add the empty intervals that Praat needs between the segments, and around them."""
     intervals = []
-    reached = span[0]
+    last_end = span[0]
     for segment in sorted(segments):
-        if segment.start > reached:
-            intervals.append(Segment(reached, segment.start, ""))
+        if segment.start > last_end:
+            intervals.append(Segment(last_end, segment.start, ""))
         intervals.append(segment)
-        reached = max(reached, segment.end)
-    return [*intervals, Segment(reached, span[1], "")] if reached < span[1] else intervals
+        last_end = max(last_end, segment.end)
+    return [*intervals, Segment(last_end, span[1], "")] if last_end < span[1] else intervals
 
 
 def format_textgrid(grid: TextGrid) -> str:
@@ -159,22 +161,22 @@ def format_textgrid(grid: TextGrid) -> str:
     times = [*grid.span, *(time for t in grid.tiers for s in t.segments for time in s[:2])]
     span = min(times), max(times)
 
-    def limits(start: float, end: float, depth: int) -> list[str]:
+    def format_limits(start: float, end: float, depth: int) -> list[str]:
         return [f"{' ' * depth}xmin = {float(start)} ", f"{' ' * depth}xmax = {float(end)} "]
 
-    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *limits(*span, 0)]
+    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *format_limits(*span, 0)]
     lines += ["tiers? <exists> ", f"size = {len(grid.tiers)} ", "item []: "]
     for number, tier in enumerate(grid.tiers, start=1):
         kind, parts = ("TextTier", "points") if tier.has_points else ("IntervalTier", "intervals")
-        segments = tier.segments if tier.has_points else _covering(tier.segments, span)
+        segments = tier.segments if tier.has_points else _fill_gaps(tier.segments, span)
         lines += [f"    item [{number}]:", f'        class = "{kind}" ']
-        lines += [f"        name = {_quoted(tier.name)} ", *limits(*span, 8)]
+        lines += [f"        name = {_quote(tier.name)} ", *format_limits(*span, 8)]
         lines.append(f"        {parts}: size = {len(segments)} ")
         for index, (start, end, label) in enumerate(segments, start=1):
             lines.append(f"        {parts} [{index}]:")
             if tier.has_points:
                 lines.append(f"            number = {float(start)} ")
-                lines.append(f"            mark = {_quoted(label)} ")
+                lines.append(f"            mark = {_quote(label)} ")
             else:
-                lines += [*limits(start, end, 12), f"            text = {_quoted(label)} "]
+                lines += [*format_limits(start, end, 12), f"            text = {_quote(label)} "]
     return "\n".join(lines) + "\n"

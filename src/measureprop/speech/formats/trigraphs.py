@@ -19,7 +19,7 @@ def decode_trigraphs(text: str) -> str:
 
 
 def unify_spellings(labels: set[str]) -> dict[str, str]:
-    """Map labels that Praat shows alike to one of them, preferring the one without trigraphs."""
+    """Map labels that look the same in Praat to one spelling, preferably one without trigraphs."""
     spellings: dict[str, str] = {}
     for label in sorted(labels):
         shown = composed(decode_trigraphs(label))

@@ -7,8 +7,8 @@ from functools import cache
 
 from measureprop.utils.text import composed
 
-NOTE = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}")  # such as [laughs]
-SPOKEN_SIGNS = "%&@°§"  # They are read aloud, as currency signs are.
+NOTE = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}")  # a transcriber's note, such as [laughs]
+SPOKEN_SIGNS = "%&@°§"  # These are read aloud, as currency signs are.
 # These characters may stand within a word. A plus sign marks the word's stress.
 JOINERS = "'\u2019\u2018`-\u2010\u2011\u00ad+"
 _WORD = re.compile(r"w+(?:jw+)*")  # w stands for a word character, and j for one of JOINERS.
@@ -51,5 +51,5 @@ def normalise_word(word: str) -> str:
 
 
 def is_spelled_out(word: str) -> bool:
-    """Return whether the letters could show how it sounds, unlike those of a number or a note."""
+    """Return whether a word's letters can show its sound. Those of a number or note can't."""
     return not re.search(rf"\d|{NOTE.pattern}", word)
