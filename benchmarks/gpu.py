@@ -15,8 +15,11 @@ import pandas as pd
 from benchmarks.harness import Bench, Row, duration, result, seconds
 from benchmarks.texts import BANKING77
 from experiments.timing import timed
+from measureprop.core.rows import Rows
 from measureprop.features import Mfcc, Wav2Vec2
+from measureprop.features.choice import Features
 from measureprop.features.loading import Context
+from measureprop.features.recipes import FrameFeatures
 from measureprop.features.texts import encoded_texts
 from measureprop.graph import nearest_neighbors
 from measureprop.graph.search.exact import exact_search
@@ -25,6 +28,7 @@ from measureprop.runtime.cache import Cache
 from measureprop.runtime.devices import CPU, check_device
 from measureprop.runtime.threads import thread_count
 from measureprop.speech import read_corpus
+from measureprop.speech.encoder import SpeechEncoder
 from measureprop.utils.checks import import_extra
 
 GPU = "cuda"
@@ -72,8 +76,8 @@ def time_speech_encoder(root: Path, folder: Path) -> Row:
 
     def encode(device: str) -> np.ndarray:
         cache = Cache(folder.with_name(f"cache-{device}"))
-        context = Context(cache, features, n_threads=thread_count(None), device=device)
-        return read_corpus(root, transcripts="none").load(context).rows[:10_000]
+        context = Context(cache, n_threads=thread_count(None), device=device)
+        return encode_corpus(root, features, context)[:10_000]
 
     return compare("speech encoder", encode)
 
@@ -99,6 +103,11 @@ def time_sentence_encoder(n_texts: int, folder: Path) -> Row:
     return compare("sentence encoder", encode)
 
 
+def encode_corpus(root: Path, recipe: FrameFeatures, context: Context) -> Rows:
+    corpus = read_corpus(root, transcripts="none")
+    return SpeechEncoder(Features(recipe)).fit_transform(corpus, context).rows
+
+
 def measure(bench: Bench) -> Iterator[Row]:
     check_device(GPU)
     import_extra("sentence_transformers", extra="text", purpose="This benchmark")
@@ -106,8 +115,8 @@ def measure(bench: Bench) -> Iterator[Row]:
 
     torch.manual_seed(0)
     root = bench.speech()
-    context = Context(bench.cache, Mfcc(), n_threads=thread_count(None))
-    frames = read_corpus(root, transcripts="none").load(context).rows
+    context = Context(bench.cache, n_threads=thread_count(None))
+    frames = encode_corpus(root, Mfcc(), context)
     points = Space.fit(frames, covariance="diagonal").embed(frames[: bench.size(frames.shape[0])])
     yield time_search(points)
     with tempfile.TemporaryDirectory(dir=bench.folder, ignore_cleanup_errors=True) as folder:

@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.harness import Bench, Row, figures, run_command
 from measureprop.features.framing import STEP_SECONDS
-from measureprop.speech.corpus.recordings import audio_by_name, files_under
+from measureprop.speech.corpus.files import find_audio, list_files
 from measureprop.speech.formats.audio import read_audio
 from measureprop.speech.formats.label_files import ALIGNMENT_SUFFIXES, read_alignments
 from measureprop.speech.formats.segments import Segment, frame_labels
@@ -30,10 +30,10 @@ Corpus = dict[Path, list[Segment]]
 
 def labelled_recordings(root: Path) -> Corpus:
     """The recordings that have an alignment beside them, with all their pauses called sil."""
-    files = files_under(root)
+    files = list_files(root)
     labels = {p.with_suffix(""): p for p in files if p.suffix.lower() in ALIGNMENT_SUFFIXES[:-1]}
     corpus = {}
-    for name, audio in audio_by_name(files, root).items():
+    for name, audio in find_audio(files, root).items():
         if root / name in labels:
             samples, rate = read_audio(audio)
             segments = read_alignments(labels[root / name])[0].to_seconds(len(samples) / rate, rate)

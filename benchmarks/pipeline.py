@@ -15,12 +15,12 @@ from scipy.signal import resample_poly
 
 from benchmarks.harness import Bench, Row, result, run_command, seconds, stage_seconds
 from experiments.timing import timed
-from measureprop.speech.corpus.recordings import audio_by_name, files_under
+from measureprop.speech.corpus.files import find_audio, list_files
 from measureprop.speech.formats.audio import read_audio, read_duration
 
 
 def add_copies(root: Path, seconds_wanted: float) -> None:
-    originals, rng = audio_by_name(files_under(root), root), np.random.default_rng(0)
+    originals, rng = find_audio(list_files(root), root), np.random.default_rng(0)
     total, copy = sum(map(read_duration, originals.values())), 0
     while total < seconds_wanted:
         name = list(originals)[copy % len(originals)]

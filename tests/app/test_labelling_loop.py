@@ -12,6 +12,7 @@ from measureprop.speech import Corpus
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
 from tests.helpers import SAMPLE
+from tests.speech.encoding import encode
 
 
 def read_grid(path):
@@ -44,7 +45,7 @@ def label(run, tmp_path):
 @pytest.fixture
 def n_labels(context, tmp_path):
     def n_labels(**options):
-        return np.sum(Corpus(root=str(tmp_path), **options).load(context).labels >= 0)
+        return np.sum(encode(Corpus(root=str(tmp_path), **options), context).labels >= 0)
 
     return n_labels
 

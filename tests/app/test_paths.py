@@ -10,6 +10,7 @@ from measureprop import InputError
 from measureprop.app.config.arguments import quote_override
 from tests.commands import command
 from tests.helpers import FAULTS
+from tests.speech.encoding import encode
 
 pytestmark = pytest.mark.slow
 
@@ -60,7 +61,7 @@ def test_sweeps_and_quoted_values_keep_their_meaning(typed, meant):
 )
 def test_a_label_map_needs_no_quotes_for_hydra(settings, context, typed, classes):
     source = settings("dataset=speech", f"dataset.root={FAULTS}/trees/plain", typed).source
-    assert source.load(context).classes.tolist() == classes
+    assert encode(source, context).classes.tolist() == classes
 
 
 def test_all_output_is_in_the_results_folder_which_can_be_moved(tmp_path):

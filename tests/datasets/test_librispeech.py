@@ -18,6 +18,7 @@ from measureprop import InputError
 from measureprop.core.dataset import DEV, POOL, TEST, UNLABELED
 from measureprop.datasets.librispeech import LibriSpeech, LibriSpeechUtterances, download, source
 from measureprop.runtime.progress import _listener
+from tests.speech.encoding import encode
 
 TABLE = pd.read_csv(source.ALIGNMENTS, sep="\t")
 LENGTHS = TABLE.groupby("utterance").end_sample.max().sort_values()
@@ -52,7 +53,7 @@ def test_the_shipped_alignments():
 
 
 def test_speakers_have_their_roles(root, context):
-    dataset = LibriSpeech(root=str(root)).load(context)
+    dataset = encode(LibriSpeech(root=str(root)), context)
     counts = np.bincount(dataset.split)[[POOL, DEV, UNLABELED]]
     assert counts.tolist() == [n_frames(TRAIN), n_frames(TUNE), n_frames(UNALIGNED)]
     (name,) = TRY
@@ -68,7 +69,7 @@ def test_speakers_have_their_roles(root, context):
 
 def test_labelled_minutes_and_shares_of_the_rest(root, context):
     def load(**settings):
-        return LibriSpeechUtterances(root=str(root), holdout=0, **settings).load(context).details
+        return encode(LibriSpeechUtterances(root=str(root), holdout=0, **settings), context).details
 
     assert (load()["labelled_recordings"], load()["unlabelled_recordings"]) == (6, 2)
     few = load(labelled_minutes=0.01, unlabeled_fraction=0.5)
@@ -78,7 +79,7 @@ def test_labelled_minutes_and_shares_of_the_rest(root, context):
 def test_seeds_can_share_their_test_recordings(root, context):
     def splits(**settings):
         data = LibriSpeechUtterances(root=str(root), holdout=0.34, **settings)
-        return np.array([data.load(replace(context, seed=seed)).split for seed in range(4)])
+        return np.array([encode(data, replace(context, seed=seed)).split for seed in range(4)])
 
     free, fixed = splits(), splits(test_seed=0)
     assert len(np.unique(free == TEST, axis=0)) > 1
@@ -107,15 +108,15 @@ def test_the_benchmarks_write_their_listed_subset(root, tmp_path, monkeypatch):
 def test_a_wrong_root_is_named(root, context, tmp_path, monkeypatch):
     monkeypatch.setenv("LIBRISPEECH_ROOT", str(tmp_path))
     with pytest.raises(InputError, match="none of the aligned"):
-        LibriSpeech().load(context)
+        encode(LibriSpeech(), context)
     with pytest.raises(InputError, match="test speakers are missing"):
-        LibriSpeech(root=str(root / "train-clean-5" / "1088")).load(context)
+        encode(LibriSpeech(root=str(root / "train-clean-5" / "1088")), context)
 
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(download.pooch, "os_cache", lambda name: tmp_path / name)
-    monkeypatch.setattr(download, "WAITS", (0, 0))
+    monkeypatch.setattr(download, "RETRY_DELAYS", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     return tmp_path / "measureprop"
 
@@ -138,11 +139,14 @@ def test_it_is_downloaded_once(server, cache, context, root, monkeypatch):
     )
     reports = []
     token = _listener.set(lambda what, *_: reports.append(what))
-    fetched = LibriSpeech(url=url).load(context)
+    fetched = encode(LibriSpeech(url=url), context)
     _listener.reset(token)
     assert "download, MB" in reports
     archive.unlink()
-    again, local = LibriSpeech(url=url).load(context), LibriSpeech(root=str(root)).load(context)
+    again, local = (
+        encode(LibriSpeech(url=url), context),
+        encode(LibriSpeech(root=str(root)), context),
+    )
     assert fetched.fingerprint == again.fingerprint == local.fingerprint
 
 
@@ -160,7 +164,7 @@ def test_a_busy_server_and_a_cut_download_are_tried_again(server, cache, monkeyp
         handler.wfile.write(body)
 
     monkeypatch.setattr(SimpleHTTPRequestHandler, "do_GET", answer)
-    assert list(download.downloaded(url).rglob("*.flac")) and not answers
+    assert list(download.download_corpus(url).rglob("*.flac")) and not answers
 
 
 def test_a_failed_download_names_its_cause_and_leaves_nothing(server, cache):
@@ -170,5 +174,5 @@ def test_a_failed_download_names_its_cause_and_leaves_nothing(server, cache):
         offline = f"http://127.0.0.1:{unheard.getsockname()[1]}/a.tar.gz"
         for address, cause in (url, "checksum"), (f"{url}x", "404"), (offline, "no connection"):
             with pytest.raises(InputError, match=f"{cause}.*LIBRISPEECH_ROOT"):
-                download.downloaded(address)
+                download.download_corpus(address)
     assert not [path for path in cache.iterdir() if path.suffix != ".lock"]

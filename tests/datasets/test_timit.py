@@ -1,5 +1,4 @@
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from measureprop.datasets import timit
 from measureprop.datasets.timit import Timit
 from measureprop.features.recipes import Mfcc
 from tests.helpers import SAMPLE
+from tests.speech.encoding import encode
 
 # Real speakers: two of train, one of dev, one of the core test, and one of the rest of TEST.
 SPEAKERS = [
@@ -49,22 +49,24 @@ def lay_out(root, layout):
 
 
 def test_every_layout_gives_the_same_frames(tmp_path, context):
-    first, *others = (Timit(lay_out(tmp_path / layout, layout)).load(context) for layout in LAYOUTS)
+    first, *others = (
+        encode(Timit(lay_out(tmp_path / layout, layout)), context) for layout in LAYOUTS
+    )
     assert first.details == {"is_sample": False, "speakers": {"train": 2, "dev": 1, "test": 1}}
-    assert first.title == "Part of TIMIT" and len(first.origin.store.recordings) == 8
+    assert first.title == "Part of TIMIT" and len(first.origin.recordings) == 8
     for other in others:
         assert_array_equal(other.rows[:], first.rows[:])
         assert_array_equal(other.outside.rows[:], first.outside.rows[:])
         assert_array_equal(other.labels, first.labels)
     assert (
-        len(Timit(str(tmp_path / "upper"), include_sa=True).load(context).origin.store.recordings)
+        len(encode(Timit(str(tmp_path / "upper"), include_sa=True), context).origin.recordings)
         == 12
     )
 
 
 def test_the_sample_is_known_by_its_speakers(tmp_path, context, monkeypatch):
     monkeypatch.setenv("TIMIT_ROOT", str(shutil.copytree(SAMPLE, tmp_path / "elsewhere")))
-    dataset = Timit().load(context)
+    dataset = encode(Timit(), context)
     assert dataset.details == {"is_sample": True, "speakers": {"train": 11, "dev": 2, "test": 3}}
     assert dataset.rows.shape[1] == 182 and len(set(dataset.origin.scored_as)) == 39
     assert np.mean(dataset.origin.scored_as[dataset.outside.labels] == "sil") == pytest.approx(
@@ -78,20 +80,20 @@ def test_the_sample_is_known_by_its_speakers(tmp_path, context, monkeypatch):
 
 
 def test_speaker_normalisation(context):
-    store = Timit().load(replace(context, features=Mfcc(normalize="speaker"))).origin.store
-    frames = store.frames[store.per_frame([r.speaker for r in store.recordings]) == "marc0"]
+    store = encode(Timit(), context, Mfcc(normalize="speaker")).origin.store
+    frames = store.frames[store.repeat_per_frame([r.speaker for r in store.recordings]) == "marc0"]
     assert_allclose([frames.mean(axis=0), frames.std(axis=0) - 1], 0, atol=1e-4)
 
 
 def test_a_wrong_root_is_an_error_and_never_the_sample(tmp_path, context, monkeypatch):
     for root in (tmp_path, tmp_path / "absent"):
         with pytest.raises(InputError, match="TRAIN/DR1"):
-            Timit(str(root)).load(context)
+            encode(Timit(str(root)), context)
     with pytest.raises(InputError, match="both TRAIN and TEST"):
-        Timit(lay_out(tmp_path, "lower") + "/timit/train").load(context)
+        encode(Timit(lay_out(tmp_path, "lower") + "/timit/train"), context)
     next(tmp_path.rglob("si1.phn")).unlink()
     with pytest.raises(InputError, match=r"si1\.wav has no \.phn"):
-        Timit(str(tmp_path)).load(context)
+        encode(Timit(str(tmp_path)), context)
     monkeypatch.setattr(timit, "BUNDLED_SAMPLE", tmp_path / "absent")
     with pytest.raises(InputError, match="LDC93S1"):
-        Timit().load(context)
+        encode(Timit(), context)

@@ -21,6 +21,7 @@ from tests.helpers import (
     textbook_iteration,
     weights_of,
 )
+from tests.speech.encoding import encode
 
 TIGHT = {"dtype": "float64", "tol": 1e-13, "max_iter": 50_000}
 PAPER_GRID = [(mu, nu) for mu in (1e-8, 1e-4, 0.01, 0.1) for nu in (1e-8, 1e-6, 1e-4, 0.01, 0.1)]
@@ -152,7 +153,7 @@ def test_float32_stops_by_itself_with_float64s_labels_on_the_papers_grid(data, c
         X, truth = load_digits(return_X_y=True)
         W, rows = knn_graph(X), np.flatnonzero(few_labels(truth, 3) >= 0)
     else:
-        dataset = Timit().load(context)
+        dataset = encode(Timit(), context)
         W, truth = knn_graph(dataset.rows, covariance="diagonal", metric="cosine"), dataset.labels
         rows = draw_labelled(dataset, fraction=0.05, labels_per_class=None, seed=0)
     R = sp.csr_array((np.ones(len(rows)), (rows, truth[rows])), shape=(len(truth), truth.max() + 1))

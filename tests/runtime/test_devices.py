@@ -16,6 +16,7 @@ from measureprop.graph.search.exact import exact_search
 from measureprop.runtime.cache import Cache
 from measureprop.speech import read_corpus
 from tests.helpers import FAULTS
+from tests.speech.encoding import encode
 
 torch = pytest.importorskip("torch")
 on_device = pytest.importorskip("measureprop.graph.search.on_device")
@@ -108,9 +109,9 @@ def test_a_search_without_gpu_memory_gets_a_message(full_device):
 
 @pytest.mark.slow
 def test_an_encoder_without_gpu_memory_gets_a_message(full_device, encoder):
-    context = Context(Cache(None), encoder, device=full_device)
+    context = Context(Cache(None), device=full_device)
     with pytest.raises(torch.OutOfMemoryError, match="The GPU ran out of memory"):
-        read_corpus(FAULTS / "trees/plain", skip_unreadable=True).load(context)
+        encode(read_corpus(FAULTS / "trees/plain", skip_unreadable=True), context, encoder)
 
 
 @pytest.fixture
@@ -133,7 +134,8 @@ def test_an_encoder_gives_the_same_features(monkeypatch, device, encoder):
     )
     corpus = read_corpus(FAULTS / "trees/plain")
     usual, moved = (
-        corpus.load(Context(Cache(None), encoder, device=name)).rows[:] for name in ("cpu", device)
+        encode(corpus, Context(Cache(None), device=name), encoder).rows[:]
+        for name in ("cpu", device)
     )
     assert moves[-1] == device
     np.testing.assert_allclose(moved, usual, atol=0.05)

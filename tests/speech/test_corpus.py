@@ -14,20 +14,18 @@ from measureprop.features.recipes import Mfcc, Plp
 from measureprop.runtime.cache import Cache
 from measureprop.speech import Corpus
 from tests.helpers import SAMPLE, speech_tree
+from tests.speech.encoding import encode
 
 
 def test_whole_utterances_are_held_out_by_seed(tmp_path, context):
     source = Corpus(root=str(speech_tree(tmp_path)))
-    first, second = source.load(context), source.load(replace(context, seed=1))
+    first, second = encode(source, context), encode(source, replace(context, seed=1))
     roles = [set(part) - {3} for part in np.split(first.split, first.origin.store.offsets[1:-1])]
     assert [roles.count({role}) for role in (POOL, DEV, TEST)] == [7, 1, 2]
     assert first.fingerprint == second.fingerprint and (first.split != second.split).any()
-    assert not np.isin(replace(source, holdout=0).load(context).split, (DEV, TEST)).any()
+    assert not np.isin(encode(replace(source, holdout=0), context).split, (DEV, TEST)).any()
     shares = [
-        {
-            r.name
-            for r in replace(source, unlabeled_fraction=f).load(context).origin.store.recordings
-        }
+        {r.name for r in encode(replace(source, unlabeled_fraction=f), context).origin.recordings}
         for f in (0, 0.5, 1)
     ]
     assert shares[0] < shares[1] < shares[2]
@@ -39,9 +37,9 @@ def test_stereo_at_44100_and_digital_silence(tmp_path, context):
     soundfile.write(root / "wide.wav", np.tile(resample_poly(samples, 441, 160)[:, None], 2), 44100)
     soundfile.write(root / "zeros.wav", np.zeros(8000), 16000)
     with pytest.raises(InputError, match=r"wide\.wav has 2 channels"):
-        Corpus(root=str(root)).load(context)
+        encode(Corpus(root=str(root)), context)
     features = Mfcc(normalize="utterance")
-    store = Corpus(root=str(root), channel=0).load(replace(context, features=features)).origin.store
+    store = encode(Corpus(root=str(root), channel=0), context, features).origin.store
     frames = dict(
         zip(
             (r.name for r in store.recordings),
@@ -60,17 +58,15 @@ def test_a_bad_file_is_named_and_finished_features_are_kept(tmp_path, context, m
     )
     (root / "broken.wav").write_bytes(b"junk")
     with pytest.raises(InputError, match=r"(?s)broken\.wav.*skip_unreadable"):
-        Corpus(root=str(root)).load(context)
+        encode(Corpus(root=str(root)), context)
     monkeypatch.setattr(Mfcc, "extract", None)
-    dataset = Corpus(root=str(root), skip_unreadable=True).load(context)
-    assert (
-        len(dataset.origin.store.recordings) == 16 and "broken.wav" in dataset.details["skipped"][0]
-    )
+    dataset = encode(Corpus(root=str(root), skip_unreadable=True), context)
+    assert len(dataset.origin.recordings) == 16 and "broken.wav" in dataset.details["skipped"][0]
 
 
 def test_alignments_in_another_folder_or_one_file(tmp_path, context):
     root = speech_tree(tmp_path / "a")
-    expected = Corpus(root=str(root)).load(context).labels
+    expected = encode(Corpus(root=str(root)), context).labels
     lines = []
     for number, path in enumerate(sorted(root.rglob("*.phn"))):
         if number % 2:
@@ -84,7 +80,7 @@ def test_alignments_in_another_folder_or_one_file(tmp_path, context):
             ]
             path.unlink()
     (root / "all.ctm").write_text("".join(lines))
-    assert_array_equal(Corpus(root=str(root)).load(context).labels, expected)
+    assert_array_equal(encode(Corpus(root=str(root)), context).labels, expected)
 
 
 def switchboard_tree(root, utterances):
@@ -123,16 +119,21 @@ def test_switchboard(tmp_path, context, request, run, audio):
         else request.getfixturevalue("shared") / "data/librispeech-mini/labeled"
     )
     n_frames = switchboard_tree(tmp_path, sorted(folder.rglob("*.flac"))[:13])
-    context = replace(context, features=Plp(sample_rate=8000, deltas=2, context=3))
+    plp = Plp(sample_rate=8000, deltas=2, context=3)
     with pytest.raises(InputError, match="has no audio of its own"):
-        Switchboard(root=str(tmp_path)).load(context)
+        encode(Switchboard(root=str(tmp_path)), context, plp)
     source = Switchboard(root=str(tmp_path), segments=str(tmp_path / "segments.tsv"))
-    dataset = source.load(context)
+    dataset = encode(source, context, plp)
     assert dataset.rows.shape == (pytest.approx(n_frames, abs=40), 273)  # no stretch twice
     assert dataset.details["unknown_labels"] == {"?": 10}
     assert "sil" in dataset.classes and not any("_" in name for name in dataset.classes)
-    assert any("_vl" in name for name in replace(source, diacritics=None).load(context).classes)
-    assert replace(source, unlabeled_fraction=0).load(context).details["unlabelled_recordings"] == 0
+    assert any(
+        "_vl" in name for name in encode(replace(source, diacritics=None), context, plp).classes
+    )
+    assert (
+        encode(replace(source, unlabeled_fraction=0), context, plp).details["unlabelled_recordings"]
+        == 0
+    )
     result, folder = run(
         "dataset=switchboard", f"dataset.root={tmp_path}", f"dataset.segments={source.segments}"
     )

@@ -14,6 +14,7 @@ from measureprop.speech import Corpus
 from measureprop.speech.formats.segments import UNREACHED
 from measureprop.speech.formats.textgrid import read_textgrid
 from tests.helpers import FAULTS
+from tests.speech.encoding import encode
 
 TREES = FAULTS / "trees"
 
@@ -25,7 +26,7 @@ def exported_labels(path):
 @pytest.fixture
 def details(context):
     def details(root, **options):
-        return Corpus(root=str(root), holdout=0, **options).load(context).details
+        return encode(Corpus(root=str(root), holdout=0, **options), context).details
 
     return details
 

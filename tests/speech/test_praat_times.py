@@ -9,6 +9,7 @@ from measureprop import Labeller
 from measureprop.speech import read_audio, read_corpus
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
+from tests.speech.encoding import encode
 
 # For files like those of `write_mp3`: the rate, whether there is a header frame, how much later
 # Praat 6.3.07 shows an event than `read_audio` does, and the length that Praat gives the file.
@@ -47,7 +48,7 @@ def test_a_textgrids_length_shows_its_time_axis(tmp_path, context, rate, has_hea
     duration = write_mp3(tmp_path / "a.mp3", rate, has_header)
     for end, boundary in ((length, 1 + lag), (round(length, 3), 1 + lag), (duration, 1)):
         write_phones(tmp_path / "a.TextGrid", end, (0, boundary, "lo"), (boundary, end, "hi"))
-        low, high = read_corpus(tmp_path, holdout=0).load(context).origin.given[0]
+        low, high = encode(read_corpus(tmp_path, holdout=0), context).origin.recordings[0].given
         assert (low.start, low.end, high.end) == pytest.approx((0, 1, duration), abs=1e-6)
 
 
@@ -76,6 +77,6 @@ def test_exports_line_up_in_praat_and_read_back(tmp_path, context, rate, has_hea
 
     accepted = grid._replace(tiers=grid.tiers[:1])
     (root / "new.TextGrid").write_text(format_textgrid(accepted))
-    read_back = read_corpus(root, holdout=0).load(context).origin.given[1]
+    read_back = encode(read_corpus(root, holdout=0), context).origin.recordings[1].given
     ours = predictions.to_frame().query("recording == 'new'")
     assert [segment.start for segment in read_back] == pytest.approx(list(ours.start), abs=1e-6)

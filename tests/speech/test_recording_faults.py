@@ -16,6 +16,7 @@ from measureprop.speech.formats.label_files import read_alignments
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
 from tests.helpers import FAULTS
+from tests.speech.encoding import encode
 
 RATE = 16000
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, RATE).astype(np.float32)
@@ -84,7 +85,7 @@ def tree(tmp_path):
 @pytest.fixture
 def labels(tree, context):
     def labels(**options):
-        dataset = Corpus(root=str(tree), **options).load(context)
+        dataset = encode(Corpus(root=str(tree), **options), context)
         return np.append(dataset.classes, "")[dataset.labels].tolist()
 
     return labels

@@ -9,6 +9,7 @@ from measureprop.speech import read_corpus
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
 from measureprop.speech.formats.transcripts import Passage, separate_overlaps
+from tests.speech.encoding import encode
 
 SECONDS = 4.0
 WHOLE = (0, SECONDS)
@@ -29,7 +30,7 @@ def root(tmp_path):
 def load(root, context):
     def load(**options):
         options = {"dictionary": root.parent / "words.dict", "holdout": 0} | options
-        return read_corpus(root, **options).load(context)
+        return encode(read_corpus(root, **options), context)
 
     return load
 
@@ -263,7 +264,7 @@ def test_elan_times_count_from_the_origin_of_the_audio(root, load, texts, media)
     elan = Elan(f"<HEADER>{media}</HEADER>").timed("text", [("high low", 0, 1)])
     elan.timed("phones", [("h", 0, 0.25), ("ai", 0.25, 0.5)]).save(root)
     assert texts() == [("high low", 0.5, 1.5)]
-    assert load().origin.given[0] == [(0.5, 0.75, "h"), (0.75, 1, "ai")]
+    assert load().origin.recordings[0].given == [(0.5, 0.75, "h"), (0.75, 1, "ai")]
 
 
 def numbered(name):
@@ -334,7 +335,7 @@ def test_utterances_that_are_not_divided_into_words_are_kept(root, texts):
 
 def test_phones_without_times_are_no_labels(root, load, caplog):
     Elan().timed("phones", [("h", 1, "a"), ("ai", "a", 2), ("l", 2, 3)]).save(root)
-    assert load(dictionary=None).origin.given[0] == [(2, 3, "l")]
+    assert load(dictionary=None).origin.recordings[0].given == [(2, 3, "l")]
     assert "labels without times" in caplog.text
 
 

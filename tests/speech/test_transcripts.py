@@ -14,6 +14,7 @@ from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
 from measureprop.speech.formats.words import normalise_word, split_words
 from tests.helpers import FAULTS
+from tests.speech.encoding import encode
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def tree(tmp_path):
 @pytest.fixture
 def pieces(context, tree):
     def pieces(**options):
-        text = Corpus(root=str(tree), holdout=0, **options).load(context).origin.text
+        text = encode(Corpus(root=str(tree), holdout=0, **options), context).origin.text
         found = text.recordings[1].pieces if text else []
         return [(" ".join(piece.words), *piece.span) for piece in found if piece.words]
 

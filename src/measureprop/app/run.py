@@ -22,7 +22,7 @@ from measureprop.runtime.cluster import ALONE, Cluster
 from measureprop.runtime.progress import stage, timing_stages
 from measureprop.runtime.resources import MemoryMeter
 from measureprop.runtime.threads import limit_threads
-from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
+from measureprop.speech.corpus.parsed import PartlyLabelledSpeech
 from measureprop.storage.model_folder import check_destination, check_savable
 from measureprop.utils.checks import InputError, naming_configuration_keys
 from measureprop.workflow.model import check_takes_new_rows

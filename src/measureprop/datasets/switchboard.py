@@ -2,18 +2,14 @@
 
 import logging
 import re
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from measureprop.core.dataset import Dataset
-from measureprop.features.loading import Context, existing_folder
-from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
-from measureprop.speech.corpus.recordings import (
-    audio_by_name,
-    files_under,
-    report_faults,
-)
+from measureprop.features.loading import existing_folder
+from measureprop.speech.corpus.files import find_audio, list_files, report_faults
+from measureprop.speech.corpus.parsed import ParsedCorpus, PartlyLabelledSpeech
 from measureprop.speech.formats.label_files import read_alignments
 from measureprop.speech.formats.phones import PHONES_61
 from measureprop.speech.formats.segments import Segment
@@ -26,14 +22,14 @@ from measureprop.utils.text import printable
 CONVERSATION = re.compile(r"(?:sw)?0*(\d{4})", re.IGNORECASE)
 STP_SEGMENT = re.compile(r"sw0?(\d{4})([ab])-.+", re.IGNORECASE)
 SILENCES = ("h#", "sil", "sp", "pau")
-STP_PHONES = ("lg",)  # beyond TIMIT's
+STP_PHONES = ("lg",)  # STP's phones that TIMIT lacks
 EXPECTED = "Switchboard's two-channel files, such as sw02001.sph"
 EXPECTED_STP = "STP label files, such as sw2073B-ws96-i-0025.phn"
 Location = tuple[str, int, float, float]  # conversation, channel, start, end
 logger = logging.getLogger(__name__)
 
 
-def _side(conversation: str, channel: int) -> str:
+def _name_side(conversation: str, channel: int) -> str:
     return f"sw0{conversation}-{'AB'[channel]}"
 
 
@@ -71,32 +67,27 @@ class Switchboard(PartlyLabelledSpeech):
         except re.error as error:
             raise InputError(f"diacritics must be a regular expression: {error}.") from error
 
-    def _phone(self, label: str) -> str:
+    def _to_phone(self, label: str) -> str:
         phone = re.sub(self.diacritics or "", "", label.lower())
         return "sil" if phone in SILENCES else phone
 
     def _is_known(self, label: str) -> bool:
-        phone = self._phone(label)
+        phone = self._to_phone(label)
         return phone in ("", "sil", *STP_PHONES) or phone.split("_")[0] in PHONES_61
 
-    def _labelled(
-        self,
-        stp: Path,
-        conversations: dict[str, Path],
-        locations: dict[str, Location],
-        context: Context,
+    def _read_stp(
+        self, stp: Path, conversations: dict[str, Path], locations: dict[str, Location]
     ) -> tuple[list[Recording], list[str]]:
-        files = files_under(stp)
-        audio = {Path(n).name.casefold(): path for n, path in audio_by_name(files, stp).items()}
+        """Return a recording for each STP segment, and the errors of those that were skipped."""
+        files = list_files(stp)
+        audio = {Path(n).name.casefold(): path for n, path in find_audio(files, stp).items()}
         label_files = (path for path in files if path.suffix.lower() in (".phn", ".lab"))
         labels = {path.stem: path for path in label_files if STP_SEGMENT.fullmatch(path.stem)}
-        if not labels and context.preprocessing is None:
-            raise InputError(f"{stp} holds no {EXPECTED_STP}. Set {setting('dataset.stp_root')}.")
         recordings = []
         faults = []
         for name, path in sorted(labels.items()):
             number, side = STP_SEGMENT.findall(name)[0]
-            speaker = _side(number, "AB".index(side.upper()))
+            speaker = _name_side(number, "AB".index(side.upper()))
             location = locations.get(name.casefold())
             try:
                 alignment = read_alignments(path, encoding=self.encoding)[0]
@@ -115,12 +106,11 @@ class Switchboard(PartlyLabelledSpeech):
         report_faults(faults, self.skip_unreadable)
         return recordings, faults
 
-    def load(self, context: Context) -> Dataset:
-        context.frame_features()
+    def read(self, model_tiers: Collection[str | None], expects_phones: bool) -> ParsedCorpus:
         root = existing_folder(self.root, "dataset.root", f"the folder of {EXPECTED}")
         stp_root = self.stp_root or self.root
         stp = existing_folder(stp_root, "dataset.stp_root", f"the folder of {EXPECTED_STP}")
-        audio = audio_by_name(files_under(root), root)
+        audio = find_audio(list_files(root), root)
         matches = {path: CONVERSATION.fullmatch(Path(name).name) for name, path in audio.items()}
         conversations = {match[1]: path for path, match in matches.items() if match}
         if not conversations and self.unlabeled_fraction:
@@ -129,37 +119,35 @@ class Switchboard(PartlyLabelledSpeech):
                 f"{setting('dataset.unlabeled_fraction', 0)} uses STP alone."
             )
         locations = _read_locations(Path(self.segments).expanduser()) if self.segments else {}
-        labelled, faults = self._labelled(stp, conversations, locations, context)
-        covered = defaultdict(list)
-        for recording in labelled:
-            if location := locations.get(recording.name.casefold()):
-                covered[_side(*location[:2])].append(Segment(*location[2:], ""))
-        n_unlocated = len(labelled) - sum(map(len, covered.values()))
-        if self.unlabeled_fraction and n_unlocated:
+        labelled, faults = self._read_stp(stp, conversations, locations)
+        sides = {
+            (name := _name_side(number, channel)): Recording(name, path, name, channel)
+            for number, path in sorted(conversations.items())
+            for channel in (0, 1)
+        }
+        located = [where for r in labelled if (where := locations.get(r.name.casefold()))]
+        for number, channel, start, end in located:
+            if side := sides.get(_name_side(number, channel)):
+                side.excluded.append(Segment(start, end, ""))
+        if self.unlabeled_fraction and len(located) < len(labelled):
             logger.warning(
                 "The table of segments doesn't place %d STP segment(s), "
                 "so they may be in the graph twice.",
-                n_unlocated,
+                len(labelled) - len(located),
             )
-        sides = [
-            Recording(_side(number, channel), path, _side(number, channel), channel)
-            for number, path in sorted(conversations.items())
-            for channel in (0, 1)
-        ]
-        names = (segment.label for r in labelled if r.alignment for segment in r.alignment.segments)
-        unknown = Counter(name for name in names if not self._is_known(name))
-        dataset = self._dataset(
-            labelled + sides,
-            context,
-            title=f"Switchboard layout at {printable(root.name)}",
-            rename=lambda label: (
-                self._phone(label) if self.unknown_labels == "keep" or self._is_known(label) else ""
-            ),
-            faults=faults,
-            covered=covered,
-        )
-        dataset.details["unknown_labels"] = dict(unknown.most_common())
+        labels = Counter(s.label for r in labelled if r.alignment for s in r.alignment.segments)
+        unknown = Counter({label: n for label, n in labels.items() if not self._is_known(label)})
         if unknown:
             key = setting("dataset.unknown_labels", self.unknown_labels)
             logger.warning("Unknown labels (%s): %s", key, dict(unknown.most_common(20)))
-        return dataset
+        dropped = dict.fromkeys(unknown if self.unknown_labels == "drop" else (), "")
+        no_labels = f"{stp} holds no {EXPECTED_STP}. Set {setting('dataset.stp_root')}."
+        return ParsedCorpus(
+            recordings=[*labelled, *sides.values()],
+            protocol=self,
+            title=f"Switchboard layout at {printable(root.name)}",
+            details={"unknown_labels": dict(unknown.most_common())},
+            label_map={label: self._to_phone(label) for label in labels} | dropped,
+            skipped=faults,
+            training_error="" if labelled or faults else no_labels,
+        )

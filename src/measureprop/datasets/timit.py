@@ -2,44 +2,43 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from pydantic import PositiveFloat
 
-from measureprop.core.dataset import DEV, POOL, TEST, Dataset
-from measureprop.features.loading import Context, Source, existing_folder
-from measureprop.speech.corpus.by_speaker import dataset_by_speaker, frames_by_role
-from measureprop.speech.corpus.frames import FrameStore
-from measureprop.speech.corpus.recordings import files_under
+from measureprop.core.dataset import DEV, POOL, TEST
+from measureprop.features.loading import existing_folder
+from measureprop.speech.corpus.files import list_files
+from measureprop.speech.corpus.parsed import ParsedCorpus, SpeakerSplit, SpeechSource
 from measureprop.speech.formats.audio import PREFERRED_SUFFIXES
 from measureprop.speech.formats.label_files import read_alignments
 from measureprop.speech.formats.phones import FOLD_48_TO_39, FOLD_61_TO_48, PHONES_48, PHONES_61
-from measureprop.speech.formats.segments import frame_labels
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, setting
 
 
-def _speakers(names: str) -> frozenset[str]:
+def _split_names(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
 # The core test set is from the corpus's testset.doc; the dev set is that of Kaldi's TIMIT recipe.
-CORE_TEST = _speakers(
+CORE_TEST = _split_names(
     """mdab0 mwbt0 felc0 mtas1 mwew0 fpas0 mjmp0 mlnt0 fpkt0 mlll0 mtls0 fjlm0
     mbpm0 mklt0 fnlp0 mcmj0 mjdh0 fmgd0 mgrt0 mnjm0 fdhc0 mjln0 mpam0 fmld0"""
 )
-STANDARD_DEV = _speakers(
+STANDARD_DEV = _split_names(
     """faks0 fdac1 fjem0 mgwt0 mjar0 mmdb1 mmdm2 mpdf0 fcmh0 fkms0 mbdg0 mbwm0 mcsh0
     fadg0 fdms0 fedw0 mgjf0 mglb0 mrtk0 mtaa0 mtdt0 mthc0 mwjg0 fnmr0 frew0 fsem0
     mbns0 mmjr0 mdls0 mdlf0 mdvc0 mers0 fmah0 fdrw0 mrcs0 mrjm4 fcal1 mmwh0 fjsj0
     majc0 mjsw0 mreb0 fgjd0 fjmg0 mroa0 mteb0 mjfc0 mrjr0 fmml0 mrws1"""
 )
-SAMPLE_TRAIN = _speakers("mcpm0 faem0 falk0 madc0 falr0 mbgt0 fapb0 mbma1 madd0 fbcg1 mbcg0")
+SAMPLE_TRAIN = _split_names("mcpm0 faem0 falk0 madc0 falr0 mbgt0 fapb0 mbma1 madd0 fbcg1 mbcg0")
 SAMPLE_ROLES = dict.fromkeys(SAMPLE_TRAIN, POOL) | dict.fromkeys(("marc0", "ftlg0"), DEV)
 SAMPLE_ROLES |= dict.fromkeys(("fvmh0", "maeb0", "fblv0"), TEST)
-FULL_SPEAKER_COUNTS = [462, 50, 24]
+FULL_SPEAKER_COUNTS = [462, 50, 24]  # train, dev and test
 BUNDLED_SAMPLE = Path(__file__).resolve().parents[3] / "data" / "timit-sample"
 EXPECTED = (
     "a TIMIT tree: TRAIN/DR1/FCJF0/SX37.WAV with SX37.PHN beside it (in either case), "
@@ -48,16 +47,14 @@ EXPECTED = (
 
 
 @dataclass(frozen=True)
-class Timit(Source):
+class Timit(SpeechSource):
     """The source of `dataset=timit`."""
-
-    kind = "speech"
 
     root: str | None = None
     include_sa: bool = False
     label_rate: PositiveFloat | None = None
 
-    def _root(self) -> Path:
+    def _find_root(self) -> Path:
         if given := self.root or os.environ.get("TIMIT_ROOT"):
             return existing_folder(given, "dataset.root" if self.root else "TIMIT_ROOT", EXPECTED)
         if not BUNDLED_SAMPLE.is_dir():
@@ -68,10 +65,10 @@ class Timit(Source):
             )
         return BUNDLED_SAMPLE
 
-    def _recordings(self, root: Path) -> list[Recording]:
+    def _find_recordings(self, root: Path) -> list[Recording]:
         audio: dict[tuple[str, str], Path] = {}
         labels: dict[tuple[str, str], Path] = {}
-        for path in files_under(root):
+        for path in list_files(root):
             speaker = re.fullmatch(r"(?:dr\d-)?([fm][a-z]{3}\d)", path.parent.name.lower())
             sentence = path.name.lower().split(".")[0]
             suffix = path.suffix.lower()
@@ -90,37 +87,40 @@ class Timit(Source):
             for key in sorted(audio)
         ]
 
-    def load(self, context: Context) -> Dataset:
-        context.frame_features()
-        root = self._root()
-        recordings = self._recordings(root)
+    def read(self, model_tiers: Collection[str | None], expects_phones: bool) -> ParsedCorpus:
+        root = self._find_root()
+        recordings = self._find_recordings(root)
         is_sample = {recording.speaker for recording in recordings} <= SAMPLE_ROLES.keys()
-        roles = {r.speaker: role for r in recordings if (role := _role(r, is_sample)) is not None}
+        roles = {
+            r.speaker: role for r in recordings if (role := _get_role(r, is_sample)) is not None
+        }
         counts = np.bincount(list(roles.values()), minlength=3).tolist()
         if not counts[POOL] or not counts[TEST]:
             raise InputError(
                 f"{root} has {counts[POOL]} training and {counts[TEST]} test speakers. "
                 f"Point to the folder that holds both TRAIN and TEST: {EXPECTED}."
             )
-
-        def role_of(recording: Recording) -> int:
-            return roles[recording.speaker]
-
         used = [recording for recording in recordings if recording.speaker in roles]
-        store = frames_by_role(used, role_of, context, len(PHONES_48))
-        labels = _labels(store, self.label_rate)
-        dataset = dataset_by_speaker(store, labels, PHONES_48, role_of, keeps_unlabelled=False)
-        title, caveat = _title_and_caveat(is_sample, counts)
+        for recording in used:
+            _check_phones(recording)
+        title, caveat = _choose_title_and_caveat(is_sample, counts)
         speakers = dict(zip(("train", "dev", "test"), counts, strict=True))
-        return dataset.with_origin(
+        return ParsedCorpus(
+            recordings=used,
+            protocol=SpeakerSplit(
+                roles=roles,
+                classes=PHONES_48,
+                scored_as=np.array([FOLD_48_TO_39.get(phone, phone) for phone in PHONES_48]),
+                label_rate=self.label_rate,
+            ),
             title=title,
             caveat=caveat,
-            scored_as=np.array([FOLD_48_TO_39.get(phone, phone) for phone in PHONES_48]),
             details={"is_sample": is_sample, "speakers": speakers},
+            label_map=FOLD_61_TO_48,
         )
 
 
-def _title_and_caveat(is_sample: bool, counts: list[int]) -> tuple[str, str]:
+def _choose_title_and_caveat(is_sample: bool, counts: list[int]) -> tuple[str, str]:
     if is_sample:
         caveat = "not the corpus: not comparable with published figures."
         return "TIMIT sample", f"The {sum(counts)}-speaker sample, {caveat}"
@@ -130,26 +130,19 @@ def _title_and_caveat(is_sample: bool, counts: list[int]) -> tuple[str, str]:
     return "TIMIT", ""
 
 
-def _role(recording: Recording, is_sample: bool) -> int | None:
+def _get_role(recording: Recording, is_sample: bool) -> int | None:
     if is_sample:
         return SAMPLE_ROLES[recording.speaker]
     if recording.speaker in CORE_TEST | STANDARD_DEV:
         return TEST if recording.speaker in CORE_TEST else DEV
     above = recording.path.parents[1]
     part = above.parent if re.fullmatch(r"dr\d", above.name.lower()) else above
-    is_other_test = part.name.lower() == "test"  # which has no part in the protocol
-    return None if is_other_test else POOL
+    return None if part.name.lower() == "test" else POOL  # The other test speakers aren't used.
 
 
-def _labels(store: FrameStore, label_rate: float | None) -> np.ndarray:
-    codes = {phone: PHONES_48.index(folded) for phone, folded in FOLD_61_TO_48.items()}
-    labels = []
-    for index, recording in enumerate(store.recordings):
-        segments = store.segments(index, label_rate)
-        if unknown := {segment.label for segment in segments} - set(PHONES_61):
-            raise InputError(
-                f"The .phn file of {recording.path} holds {min(unknown)!r}, "
-                "which is not a TIMIT phone."
-            )
-        labels.append(frame_labels(segments, store.centres(index), codes))
-    return np.concatenate(labels)
+def _check_phones(recording: Recording) -> None:
+    segments = recording.alignment.segments if recording.alignment else []
+    if unknown := {segment.label for segment in segments} - set(PHONES_61):
+        raise InputError(
+            f"The .phn file of {recording.path} holds {min(unknown)!r}, which is not a TIMIT phone."
+        )

@@ -10,9 +10,18 @@ import numpy as np
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.speech.formats.alignments import Alignment
 from measureprop.speech.formats.audio import read_audio, resample
-from measureprop.speech.formats.segments import Segment, Span
+from measureprop.speech.formats.segments import UNREACHED, Segment, Span
+from measureprop.speech.formats.transcripts import Passage
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import printable
+
+
+class Transcript(NamedTuple):
+    """A recording's text, as its file gives it."""
+
+    passages: list[Passage]
+    overlapped: list[Passage]  # These aren't aligned, because several people speak at once.
+    is_in_textgrid: bool  # If so, its times are on the TextGrid's time axis.
 
 
 class Piece(NamedTuple):
@@ -39,9 +48,10 @@ class Timing(IntEnum):
 
 @dataclass(eq=False)
 class Recording:
-    """An audio file, or one channel or span of it, with all that is known about it.
+    """An audio file, or one channel or span of it, with its labels, transcript and frames.
 
-    A source fills in the first group of fields, by parsing files. The encoder adds the others.
+    A source fills in the first group of fields by parsing files, and the encoder adds the others.
+    Times are in seconds from the start of the audio, except those in the parsed files.
     """
 
     name: str  # unique in its corpus; it is also the relative path of its output files
@@ -49,17 +59,32 @@ class Recording:
     speaker: str
     channel: int | str | None = None
     span: Span | None = None  # the part of the file to read
-    alignment: Alignment | None = None  # its label file, in that file's unit of time
+    alignment: Alignment | None = None  # its label file
     template: Alignment | None = None  # the user's TextGrid, if that holds no labels
+    transcript: Transcript | None = None
+    excluded: list[Segment] = field(default_factory=list)  # spans that are other recordings too
 
-    duration: float = 0.0  # seconds
-    centres: np.ndarray = field(default_factory=lambda: np.zeros(0))  # each frame's time
+    # These are set when the features are computed.
+    audio_key: list[object] = field(default_factory=list)  # identifies its samples in the cache
+    duration: float = 0.0
+    sample_rate: int = 0  # the file's own
+    frames: slice = field(default_factory=lambda: slice(0))  # its range among the corpus's frames
+    centres: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the time of each frame
 
-    given: list[Segment] = field(default_factory=list)  # the labels to learn from, by class
+    # These are set when the label file is checked against the audio.
+    segments: list[Segment] = field(default_factory=list)  # as the user spelled their labels
+    given: list[Segment] = field(default_factory=list)  # by class, including blank pauses
+    gaps: list[Segment] = field(default_factory=list)  # to be labelled; with none, all of it is
+    spellings: dict[str, str] = field(default_factory=dict)  # how its TextGrid writes pauses
 
-    # Only a corpus with transcripts has these, which the aligner works on.
+    # These are set if the corpus has transcripts. The aligner works on them.
     pieces: list[Piece] = field(default_factory=list)
     cepstra: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # a row for each frame
+
+    @property
+    def labelled(self) -> list[Segment]:
+        """The segments that a person has labelled."""
+        return [segment for segment in self.segments if segment.label not in ("", UNREACHED)]
 
     @property
     def printable_name(self) -> str:
@@ -91,6 +116,12 @@ class Recording:
     def read_samples(self, sample_rate: int) -> np.ndarray:
         """Return the samples, resampled to this rate."""
         return resample(*self.read_audio(), sample_rate)
+
+    def convert_labels(self, label_rate: float | None) -> list[Segment]:
+        """Return the label file's segments in seconds. Raises if they don't fit the audio."""
+        if self.alignment is None:
+            return []
+        return self.alignment.to_seconds(self.duration, self.sample_rate, label_rate)
 
     def without_times(self) -> Self:
         """Return the recording as if its words had come in a plain text file."""

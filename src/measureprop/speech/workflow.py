@@ -146,7 +146,10 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         decoded = score_segments(report, inside, dataset, labels, output.decoder, output.aligned)
         if decoded is not None and dataset.groups is not None and report.example is None:
             index = int(dataset.groups[np.argmax(labels >= 0)])
-            report.example = (index, speech_origin(dataset).labelled(index, decoded, whole=True))
+            report.example = (
+                index,
+                speech_origin(dataset).label_recording(index, decoded, whole=True),
+            )
 
     def update_output(
         self, output: SpeechOutput, task: Task, fitted: Fitted, y: np.ndarray

@@ -18,12 +18,10 @@ from measureprop.metrics.confusion import predicted_codes
 from measureprop.model_selection.learner import Fitted
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
-from measureprop.speech.corpus.output import LabelledRecording
 from measureprop.speech.decoding import speech_origin
 from measureprop.speech.formats.segments import merge_frames
 from measureprop.speech.predictions import SpeechPredictions
 from measureprop.tables.output import TableOrigin, write_table
-from measureprop.utils.text import printable
 from measureprop.workflow.predictions import Predictions
 from measureprop.workflow.report import Report
 
@@ -54,16 +52,19 @@ class RunFolder:
         if output:
             self.outputs[output] = str(path)
 
-    def _draw_utterance(self, index: int, labelled: LabelledRecording, *, truth: bool) -> Figure:
+    def _draw_utterance(
+        self, index: int, labelled: tuple[Any, np.ndarray], *, truth: bool
+    ) -> Figure:
         dataset, origin = self.dataset, speech_origin(self.dataset)
-        samples, rate = origin.store.recordings[index].read_audio()
-        centres, tiers = origin.store.centres(index), {"model": labelled.segments}
+        recording, (segments, probabilities) = origin.recordings[index], labelled
+        samples, rate = recording.read_audio()
+        centres, tiers = recording.centres, {"model": segments}
         if truth:
             phones = np.append(dataset.classes, "")[dataset.labels[dataset.groups == index]]
             span = (0, len(samples) / rate)
             tiers["true"] = merge_frames(phones, np.ones(len(phones)), centres, span)
-        has_confidence = not np.isnan([segment.confidence for segment in labelled.segments]).any()
-        confidence = labelled.probabilities.max(axis=1) if has_confidence else None
+        has_confidence = not np.isnan([segment.confidence for segment in segments]).any()
+        confidence = probabilities.max(axis=1) if has_confidence else None
         return plots.draw_utterance(samples, rate, tiers, centres, confidence)
 
     def write_report(self, report: Report) -> None:
@@ -86,7 +87,7 @@ class RunFolder:
             self.save_table("phones", report.phones)
         if example := report.example:
             origin = speech_origin(self.dataset)
-            name = printable(origin.store.recordings[example[0]].name)
+            name = origin.recordings[example[0]].printable_name
             title = f"Model-labelled and true phones of {name}"
             self.save_picture(
                 "test_utterance", title, lambda: self._draw_utterance(*example, truth=True)
@@ -130,8 +131,8 @@ class RunFolder:
             if origin.aligned:
                 self.outputs["doubts"] = str(written / "transcripts.csv")
             index = origin.wanted[0]
-            title = f"Model-labelled {printable(origin.store.recordings[index].name)}"
-            labelled = origin.labelled(index, predictions.posterior)
+            title = f"Model-labelled {origin.recordings[index].printable_name}"
+            labelled = origin.label_recording(index, predictions.posterior)
             self.save_picture(
                 "utterance", title, lambda: self._draw_utterance(index, labelled, truth=False)
             )

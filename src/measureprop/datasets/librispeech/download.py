@@ -15,15 +15,15 @@ from measureprop.runtime.progress import report_progress
 from measureprop.utils.checks import InputError, setting
 
 URL = "https://www.openslr.org/resources/31/train-clean-5.tar.gz"
-# As PaddleSpeech's recipe cites it, in dataset/mini_librispeech/mini_librispeech.py.
+# The checksum is from PaddleSpeech's dataset/mini_librispeech/mini_librispeech.py.
 CHECKSUM = "md5:5df7d4e78065366204ca6845bb08f490"
 MEGABYTE = 1_000_000
-WAITS = (1, 4, 10)  # seconds before each further attempt
+RETRY_DELAYS = (1, 4, 10)  # the seconds to wait before each further attempt
 logger = logging.getLogger(__name__)
 
 
 @dataclass
-class _Bar:
+class _ProgressBar:
     """A progress bar in the form that pooch expects."""
 
     total: int = 0
@@ -40,17 +40,17 @@ class _Bar:
         pass
 
 
-def _retrieved(url: str, folder: str) -> str:
-    """Try again after a cut or a server's error, but not after a refusal such as 404."""
+def _retrieve_with_retries(url: str, folder: str) -> str:
+    """Retry after a broken connection or a server error, but not after a refusal such as 404."""
 
     def attempt() -> str:
-        downloader = pooch.HTTPDownloader(progressbar=_Bar(), chunk_size=MEGABYTE)
+        downloader = pooch.HTTPDownloader(progressbar=_ProgressBar(), chunk_size=MEGABYTE)
         return pooch.retrieve(url, CHECKSUM, path=folder, downloader=downloader)
 
-    for seconds in WAITS:
+    for seconds in RETRY_DELAYS:
         try:
             return attempt()
-        except (requests.RequestException, ValueError) as error:  # a cut can fail the checksum
+        except (requests.RequestException, ValueError) as error:  # ValueError: a bad checksum
             status = getattr(getattr(error, "response", None), "status_code", None)
             if status in range(400, 429):
                 raise
@@ -59,26 +59,26 @@ def _retrieved(url: str, folder: str) -> str:
     return attempt()
 
 
-def _archive(url: str, folder: str) -> str:
-    by_hand = (
+def _download_archive(url: str, folder: str) -> str:
+    advice = (
         f"Fetch train-clean-5.tar.gz from openslr.org/31, unpack it, and set LIBRISPEECH_ROOT or "
         f"{setting('dataset.root')} to that folder; or name a mirror in {setting('dataset.url')}."
     )
     pooch.get_logger().setLevel(logging.WARNING)
     try:
-        return _retrieved(url, folder)
+        return _retrieve_with_retries(url, folder)
     except requests.RequestException as error:
         cause = "there is no connection"
         if not isinstance(error, requests.ConnectionError | requests.Timeout):
             cause = str(error)
-        raise InputError(f"Can't download Mini LibriSpeech: {cause}. {by_hand}") from error
+        raise InputError(f"Can't download Mini LibriSpeech: {cause}. {advice}") from error
     except ValueError as error:
         raise InputError(
-            f"The download is not Mini LibriSpeech, as its checksum differs. {by_hand}"
+            f"The download is not Mini LibriSpeech, as its checksum differs. {advice}"
         ) from error
 
 
-def downloaded(url: str) -> Path:
+def download_corpus(url: str) -> Path:
     """Return the corpus's folder in the user's cache, after downloading it if need be."""
     cache = Path(pooch.os_cache("measureprop"))
     folder = cache / "mini-librispeech"
@@ -87,7 +87,7 @@ def downloaded(url: str) -> Path:
         if not folder.exists():
             logger.info("Downloading Mini LibriSpeech (333 MB, CC BY 4.0) to %s.", folder)
             with tempfile.TemporaryDirectory(dir=cache) as draft:
-                with tarfile.open(_archive(url, draft)) as archive:
+                with tarfile.open(_download_archive(url, draft)) as archive:
                     # Python has this filter from 3.11.4. The checksum vouches for the content.
                     archive.extraction_filter = getattr(tarfile, "data_filter", None)
                     archive.extractall(draft)

@@ -2,29 +2,33 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from measureprop.core.dataset import DEV, POOL, TEST, Dataset
-from measureprop.datasets.librispeech.download import URL, downloaded
-from measureprop.features.loading import Context, Source, existing_folder
+from measureprop.core.dataset import DEV, POOL, TEST
+from measureprop.datasets.librispeech.download import URL, download_corpus
+from measureprop.features.loading import existing_folder
 from measureprop.runtime.storage import digest
-from measureprop.speech.corpus.by_speaker import dataset_by_speaker, frames_by_role
-from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
-from measureprop.speech.corpus.recordings import audio_by_name, files_under
+from measureprop.speech.corpus.files import find_audio, list_files
+from measureprop.speech.corpus.parsed import (
+    ParsedCorpus,
+    PartlyLabelledSpeech,
+    SpeakerSplit,
+    SpeechSource,
+)
 from measureprop.speech.formats.alignments import Alignment
 from measureprop.speech.formats.phones import PHONES_39
-from measureprop.speech.formats.segments import Segment, frame_labels
+from measureprop.speech.formats.segments import Segment
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, check_flag, check_number
 
 ALIGNMENTS = Path(__file__).with_name("train-clean-5.tsv.gz")
 SAMPLE_RATE = 16_000
 N_UTTERANCES = 1519
-PHONES = sorted({*PHONES_39, "ao", "zh"} - {"dx"})  # ARPAbet's, and silence
+PHONES = sorted({*PHONES_39, "ao", "zh"} - {"dx"})  # the phones of ARPAbet, and silence
 HELD_OUT_SPEAKERS = dict.fromkeys(("19", "1867", "4680", "7312"), TEST) | dict.fromkeys(
     ("32", "669", "2136", "3664"), DEV
 )
@@ -32,7 +36,7 @@ CAVEAT = "Scored against forced alignments, not human labels; not the paper's co
 EXPECTED = "the unpacked train-clean-5 of Mini LibriSpeech, with files like 19/198/19-198-0000.flac"
 
 
-def _alignments() -> dict[str, Alignment]:
+def _read_alignments() -> dict[str, Alignment]:
     table = pd.read_csv(ALIGNMENTS, sep="\t")
     return {
         str(name): Alignment(
@@ -50,11 +54,11 @@ def find_recordings(root: str | None, url: str) -> list[Recording]:
     if given := root or os.environ.get("LIBRISPEECH_ROOT"):
         folder = existing_folder(given, "dataset.root" if root else "LIBRISPEECH_ROOT", EXPECTED)
     else:
-        folder = downloaded(url)
-    alignments = _alignments()
+        folder = download_corpus(url)
+    alignments = _read_alignments()
     speakers = {name.split("-")[0] for name in alignments}
     recordings = {}
-    for path in audio_by_name(files_under(folder), folder).values():
+    for path in find_audio(list_files(folder), folder).values():
         name = re.fullmatch(r"(\d+)-\d+-\d+", path.stem)
         if name and name[1] in speakers:
             alignment = alignments.get(name[0])
@@ -64,21 +68,15 @@ def find_recordings(root: str | None, url: str) -> list[Recording]:
     return [recordings[name] for name in sorted(recordings)]
 
 
-def _title_and_caveat(n_found: int) -> tuple[str, str]:
+def _choose_title_and_caveat(n_found: int) -> tuple[str, str]:
     if n_found == N_UTTERANCES:
         return "Mini LibriSpeech", CAVEAT
     return "Part of LibriSpeech", f"{n_found:,} utterances in place of {N_UTTERANCES:,}. {CAVEAT}"
 
 
-def _role(recording: Recording) -> int:
-    return HELD_OUT_SPEAKERS.get(recording.speaker, POOL)
-
-
 @dataclass(frozen=True)
-class LibriSpeech(Source):
+class LibriSpeech(SpeechSource):
     """`dataset=librispeech`: the test speakers stay out of the graph."""
-
-    kind = "speech"
 
     root: str | None = None
     url: str = URL
@@ -87,30 +85,20 @@ class LibriSpeech(Source):
     def __post_init__(self) -> None:
         check_flag("include_unaligned", self.include_unaligned)
 
-    def load(self, context: Context) -> Dataset:
-        context.frame_features()
+    def read(self, model_tiers: Collection[str | None], expects_phones: bool) -> ParsedCorpus:
         found = find_recordings(self.root, self.url)
-        aligned_roles = {_role(recording) for recording in found if recording.alignment}
-        if not {POOL, TEST} <= aligned_roles:
+        roles = {r.speaker: HELD_OUT_SPEAKERS.get(r.speaker, POOL) for r in found}
+        if not {POOL, TEST} <= {roles[r.speaker] for r in found if r.alignment}:
             raise InputError(f"The training or the test speakers are missing. Expected {EXPECTED}.")
-        used = [recording for recording in found if recording.alignment or _role(recording) != TEST]
-        store = frames_by_role(used, _role, context, len(PHONES))
-        codes = {phone: code for code, phone in enumerate(PHONES)}
-        labels = [
-            frame_labels(store.segments(index), store.centres(index), codes)
-            for index in range(len(used))
-        ]
-        joined = np.concatenate(labels)
-        dataset = dataset_by_speaker(
-            store, joined, PHONES, _role, keeps_unlabelled=self.include_unaligned
-        )
-        title, caveat = _title_and_caveat(len(found))
-        return dataset.with_origin(title=title, caveat=caveat)
+        used = [r for r in found if r.alignment or roles[r.speaker] != TEST]
+        split = SpeakerSplit(roles=roles, classes=PHONES, keeps_unlabelled=self.include_unaligned)
+        title, caveat = _choose_title_and_caveat(len(found))
+        return ParsedCorpus(recordings=used, protocol=split, title=title, caveat=caveat)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LibriSpeechUtterances(PartlyLabelledSpeech):
-    """`dataset=librispeech_utterances`: some minutes are labelled, and all is in the graph."""
+    """`dataset=librispeech_utterances`: few labels, and every recording is in the graph."""
 
     url: str = URL
     labelled_minutes: float = 75
@@ -119,19 +107,14 @@ class LibriSpeechUtterances(PartlyLabelledSpeech):
         super().__post_init__()
         check_number("labelled_minutes", self.labelled_minutes, above=0)
 
-    def _with_few_alignments(self, recordings: list[Recording]) -> list[Recording]:
-        """Keep `labelled_minutes` of alignments: the same for all seeds, which share the graph."""
-        minutes, kept = 0.0, set()
-        for recording in sorted(recordings, key=lambda recording: digest(recording.name)):
-            if recording.alignment and minutes < self.labelled_minutes:
-                kept.add(recording.name)
-                minutes += recording.alignment.segments[-1].end / SAMPLE_RATE / 60
-        return [r if r.name in kept else replace(r, alignment=None) for r in recordings]
-
-    def load(self, context: Context) -> Dataset:
-        context.frame_features()
+    def read(self, model_tiers: Collection[str | None], expects_phones: bool) -> ParsedCorpus:
         found = find_recordings(self.root, self.url)
-        title, caveat = _title_and_caveat(len(found))
-        recordings = self._with_few_alignments(found)
-        dataset = self._dataset(recordings, context, title=title, rename=str, faults=[])
-        return dataset.with_origin(caveat=caveat)
+        minutes = 0.0
+        # The recordings that keep their labels don't depend on the seed, so seeds share a graph.
+        for recording in sorted(found, key=lambda recording: digest(recording.name)):
+            if recording.alignment and minutes < self.labelled_minutes:
+                minutes += recording.alignment.segments[-1].end / SAMPLE_RATE / 60
+            else:
+                recording.alignment = None
+        title, caveat = _choose_title_and_caveat(len(found))
+        return ParsedCorpus(recordings=found, protocol=self, title=title, caveat=caveat)

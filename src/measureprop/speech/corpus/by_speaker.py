@@ -1,56 +1,45 @@
-"""TIMIT's protocol: each speaker has one role, and the test speakers stay out of the graph."""
-
-from collections.abc import Callable, Sequence
+"""Making the data set of a benchmark whose speakers have fixed roles."""
 
 import numpy as np
 
 from measureprop.core.dataset import TEST, UNLABELED, Dataset
-from measureprop.features.loading import Context
 from measureprop.runtime.storage import digest
-from measureprop.speech.corpus.frames import FrameStore, load_frames
+from measureprop.speech.corpus.frames import FrameExtractor
 from measureprop.speech.corpus.output import SpeechOrigin
-from measureprop.speech.recording import Recording
-
-Role = Callable[[Recording], int]
-
-
-def frames_by_role(
-    recordings: list[Recording], role: Role, context: Context, n_classes: int
-) -> FrameStore:
-    """Compute the frames with the test speakers last, and leave those out of any PCA."""
-    n_fitted = sum(role(recording) != TEST for recording in recordings)
-    in_order = sorted(recordings, key=role)
-    return load_frames(in_order, context, n_classes=n_classes, n_fitted=n_fitted)
+from measureprop.speech.corpus.parsed import ParsedCorpus, SpeakerSplit
+from measureprop.speech.formats.segments import frame_labels
 
 
-def dataset_by_speaker(
-    store: FrameStore,
-    labels: np.ndarray,
-    classes: Sequence[str],
-    role: Role,
-    *,
-    keeps_unlabelled: bool,
+def encode_by_speaker(
+    corpus: ParsedCorpus, protocol: SpeakerSplit, extractor: FrameExtractor
 ) -> Dataset:
-    """Make a data set without a title, from the `labels` of all the store's frames."""
-    roles = store.per_frame(np.array(list(map(role, store.recordings)), np.int8))
-    inside = np.flatnonzero(((labels >= 0) | keeps_unlabelled) & (roles != TEST))
+    """Compute and label the frames. The test speakers' frames form the data set's `outside`."""
+    # The test speakers come last, so that principal components are fitted without them.
+    recordings = sorted(corpus.recordings, key=lambda r: protocol.roles[r.speaker])
+    roles = np.array([protocol.roles[r.speaker] for r in recordings], np.int8)
+    classes = np.array(protocol.classes)
+    store = extractor.load(recordings, n_classes=len(classes), n_fitted=int(sum(roles != TEST)))
+
+    class_codes = {name: code for code, name in enumerate(protocol.classes)}
+    codes = {label: class_codes.get(corpus.rename(label), -1) for label in corpus.labels}
+    labels = np.concatenate(
+        [
+            frame_labels(r.convert_labels(protocol.label_rate), r.centres, codes)
+            for r in store.recordings
+        ]
+    )
+    roles = store.repeat_per_frame(roles)
+    inside = np.flatnonzero(((labels >= 0) | protocol.keeps_unlabelled) & (roles != TEST))
     outside = np.flatnonzero((labels >= 0) & (roles == TEST))
-    return Dataset(
-        rows=store.rows(inside),
-        labels=labels[inside],
-        classes=np.array(classes),
-        split=np.where(labels < 0, np.int8(UNLABELED), roles)[inside],
+    split = np.where(labels < 0, np.int8(UNLABELED), roles)
+    return store.make_dataset(
+        inside,
+        labels,
+        split,
+        classes=classes,
         fingerprint=digest(store.key, inside, outside),
-        outside=Dataset(
-            rows=store.rows(outside),
-            labels=labels[outside],
-            classes=np.array(classes),
-            split=roles[outside],
-            fingerprint=digest(store.key, outside),
-            groups=store.recording_of(outside),
-            follows=store.follows(outside),
+        outside=store.make_dataset(
+            outside, labels, split, classes=classes, fingerprint=digest(store.key, outside)
         ),
-        groups=store.recording_of(inside),
-        follows=store.follows(inside),
-        origin=SpeechOrigin(store, inside, [], preprocessing={"projection": store.projection}),
+        origin=SpeechOrigin(store, inside, [], scored_as=protocol.scored_as),
     )

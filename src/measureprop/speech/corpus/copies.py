@@ -2,7 +2,8 @@
 
 The files may differ in format, rate, gain and start. So each recording is described at its
 landmarks, the moments of greatest spectral change. A search for similar landmarks suggests a pair
-of recordings and an offset in time. One is a copy if it then matches the other throughout.
+of recordings and an offset in time. A recording is a copy if, at that offset, it matches the other
+throughout.
 """
 
 from collections import Counter
@@ -15,17 +16,18 @@ from measureprop.graph.search.neighbors import nearest_neighbors
 from measureprop.graph.space import unit_rows
 from measureprop.speech.corpus.frames import FrameStore
 
-N_COEFFICIENTS = 13  # Only the first coefficients of a frame are compared.
-SMOOTHING_FRAMES = 3
-LANDMARK_WINDOW = 41  # A landmark has the greatest change within this many frames.
-DESCRIBED_OFFSETS = np.arange(-24, 25, 4)  # the frames around a landmark that describe it
-MIN_SUGGESTING_CORRELATION = 0.65
-MIN_SUGGESTING_SHARE = 0.1  # of a recording's landmarks must suggest the same offset
-MIN_CORRELATION = 0.55  # at a landmark that matches
-# Two takes of one word can match that well, so a recording with few landmarks must match closely.
+N_COEFFICIENTS = 13  # Only the first 13 coefficients of a frame are compared.
+SMOOTHING_FRAMES = 3  # the width of the moving average over frames
+LANDMARK_WINDOW = 41  # A landmark has the greatest change in the 41 frames around it.
+DESCRIPTOR_OFFSETS = np.arange(-24, 25, 4)  # the frames around a landmark that describe it
+MIN_VOTE_CORRELATION = 0.65  # Two landmarks that correlate above this vote for their offset.
+MIN_VOTE_SHARE = 0.1  # An offset is checked if a tenth of a recording's landmarks vote for it.
+MIN_CORRELATION = 0.55  # In that check, a landmark matches if it correlates above this.
+# Two takes of one word can match that well, so up to 4 landmarks must correlate above 0.9.
 FEW_LANDMARKS = 4
 MIN_CORRELATION_OF_FEW = 0.9
-MIN_MATCHED_SHARE = 0.9  # of the landmarks, weighted by their change, since pauses match poorly
+# A copy matches at over 90% of its landmarks. They are weighted by change, as pauses match poorly.
+MIN_MATCHED_SHARE = 0.9
 
 
 class _Landmarks(NamedTuple):
@@ -40,7 +42,7 @@ def _smooth(frames: np.ndarray) -> np.ndarray:
 
 def _describe(smooth: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Return a row of unit length for each time, such that inner products are correlations."""
-    windows = smooth[np.clip(times[:, None] + DESCRIBED_OFFSETS, 0, len(smooth) - 1)]
+    windows = smooth[np.clip(times[:, None] + DESCRIPTOR_OFFSETS, 0, len(smooth) - 1)]
     # Centring and scaling each coefficient cancels the gain and any normalisation by speaker.
     windows -= windows.mean(axis=1, keepdims=True)
     windows /= np.maximum(windows.std(axis=1, keepdims=True), 1e-9)
@@ -52,7 +54,7 @@ def _find_landmarks(frames: np.ndarray) -> _Landmarks:
     padded = np.pad(smooth, ((2, 2), (0, 0)), "edge")
     change = np.square(padded[4:] - padded[:-4]).sum(axis=1)
     is_peak = (change == maximum_filter1d(change, LANDMARK_WINDOW)) & (change > 0)
-    margin = DESCRIBED_OFFSETS[-1] // 2  # Near its ends, an excerpt lacks most of the context.
+    margin = DESCRIPTOR_OFFSETS[-1] // 2  # Near its ends, an excerpt lacks most of the context.
     is_peak[:margin] = is_peak[-margin:] = False
     times = np.flatnonzero(is_peak) if is_peak.any() else np.array([len(frames) // 2])
     return _Landmarks(times, change[times], _describe(smooth, times))
@@ -64,14 +66,14 @@ def _suggest_offsets(landmarks: list[_Landmarks], n_threads: int) -> dict[tuple[
     sizes = [len(own.times) for own in landmarks]
     owners = np.repeat(np.arange(len(landmarks)), sizes)
     neighbors, distances = nearest_neighbors(descriptors, n_jobs=n_threads)
-    is_similar = 1 - distances**2 / 2 > MIN_SUGGESTING_CORRELATION
+    is_similar = 1 - distances**2 / 2 > MIN_VOTE_CORRELATION
     near, slot = np.nonzero(is_similar & (owners[neighbors] != owners[:, None]))
     far = neighbors[near, slot]
     votes = Counter(zip(owners[near], owners[far], times[far] - times[near], strict=True))
     return {
         (first, second): offset  # An offset with more votes comes later, and replaces the others.
         for (first, second, offset), count in reversed(votes.most_common())
-        if count >= MIN_SUGGESTING_SHARE * sizes[first]
+        if count >= MIN_VOTE_SHARE * sizes[first]
     }
 
 
@@ -82,16 +84,16 @@ def _lies_within(own: _Landmarks, other_frames: np.ndarray, offset: int) -> bool
     return own.changes[correlations > threshold].sum() > MIN_MATCHED_SHARE * own.changes.sum()
 
 
-def find_redundant(store: FrameStore, labelled_seconds: np.ndarray, n_threads: int) -> np.ndarray:
+def find_copies(store: FrameStore, labelled_seconds: np.ndarray, n_threads: int) -> np.ndarray:
     """Mark each labelled recording that is a copy of one with at least as many labelled seconds."""
-    is_redundant = np.zeros(len(labelled_seconds), bool)
+    is_copy = np.zeros(len(labelled_seconds), bool)
     labelled = np.flatnonzero(labelled_seconds)
     if len(labelled) < 2:
-        return is_redundant
+        return is_copy
     labelled = labelled[np.argsort(-labelled_seconds[labelled].round(2), kind="stable")]
-    recordings = [store.frames[store.offsets[i] : store.offsets[i + 1]] for i in labelled]
+    recordings = [store.frames[store.recordings[index].frames] for index in labelled]
     landmarks = list(map(_find_landmarks, recordings))
     for (first, second), offset in _suggest_offsets(landmarks, n_threads).items():
         if _lies_within(landmarks[first], recordings[second], offset):
-            is_redundant[labelled[max(first, second)]] = True
-    return is_redundant
+            is_copy[labelled[max(first, second)]] = True
+    return is_copy

@@ -1,15 +1,19 @@
-"""The features of a list of recordings, cached file by file and then as one unstacked array."""
+"""The features of a list of recordings, cached file by file and then as one array of frames."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.preprocessing import StandardScaler
 
+from measureprop.core.dataset import Dataset
 from measureprop.core.rows import ContextRows, utterances_of
 from measureprop.features import framing
+from measureprop.features.choice import Features
 from measureprop.features.loading import Context
 from measureprop.features.recipes import FrameFeatures
 from measureprop.runtime.cache import Cache
@@ -17,245 +21,237 @@ from measureprop.runtime.plan import Sizes
 from measureprop.runtime.progress import tracked
 from measureprop.runtime.storage import Entry, Writer, digest, file_digest
 from measureprop.runtime.threads import Team, limit_threads, row_blocks
-from measureprop.speech.corpus.recordings import report_faults
-from measureprop.speech.formats.audio import (
-    LOSSY_SUFFIXES,
-    OGG_SUFFIXES,
-    read_duration,
-    resample,
-)
+from measureprop.speech.corpus.files import report_faults
+from measureprop.speech.formats.audio import LOSSY_SUFFIXES, OGG_SUFFIXES, read_duration, resample
 from measureprop.speech.formats.loudness import Loudness, frame_decibels
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError
 
-# All frames in float32, and about half as much again by file, without deltas.
+# The cache holds each value in float32, and about half as much again in the entries for each file.
 STORED_BYTES_PER_VALUE = 6
-FILES_PER_THREAD = 8  # between reports of progress
+FILES_PER_THREAD = 8  # Progress is reported each time that every thread has done 8 files.
 
 
 @dataclass
 class FrameStore:
-    """All recordings' frames, one after another; `offsets` says where each starts."""
+    """The frames of all recordings in one array, without their context stacked."""
 
     recordings: list[Recording]  # those that could be read
     frames: np.ndarray
-    offsets: np.ndarray
-    durations: np.ndarray
-    sample_rates: np.ndarray
+    offsets: np.ndarray  # each recording's first frame, and then the number of frames
     features: FrameFeatures
-    projection: np.ndarray | None
+    projection: np.ndarray | None  # onto the principal components
     key: str
-    skipped: list[str]
+    skipped: list[str]  # the error of each recording that could not be read
     cache: Cache
-    contents: list[list[object]]  # a key for the sound of each recording
 
-    def centres(self, index: int) -> np.ndarray:
-        n_frames = self.offsets[index + 1] - self.offsets[index]
-        return framing.frame_centres(n_frames, self.features.sample_rate)
-
-    def segments(self, index: int, label_rate: float | None = None) -> list[Segment]:
-        alignment = self.recordings[index].alignment
-        if alignment is None:
-            return []
-        return alignment.to_seconds(self.durations[index], self.sample_rates[index], label_rate)
-
-    def loudness(self, index: int, labelled: list[Segment]) -> Loudness:
+    def measure_loudness(self, recording: Recording, labelled: list[Segment]) -> Loudness:
+        """Return the level of each frame. `labelled` spans show how loud the speech is."""
         rate = self.features.sample_rate
 
         def build(writer: Writer) -> None:
-            samples = self.recordings[index].read_samples(rate)
+            samples = recording.read_samples(rate)
             pieces = (samples[chunk] for chunk in framing.chunks(len(samples), rate))
             decibels = [frame_decibels(piece, *framing.window_and_step(rate)) for piece in pieces]
             writer.save(decibels=np.concatenate(decibels))
 
-        entry = self.cache.get("loudness", [self.contents[index], rate], build)
-        decibels = entry.arrays["decibels"]
+        decibels = self.cache.get("loudness", [recording.audio_key, rate], build).arrays["decibels"]
         return Loudness(decibels, framing.frame_centres(len(decibels), rate), labelled)
 
-    def rows(self, frames: np.ndarray) -> ContextRows:
-        speakers = np.array(_group_numbers(self.recordings, self.features.normalize))
-        return ContextRows(self.frames, self.offsets, frames, self.features.context, speakers)
-
-    def per_frame(self, values: ArrayLike) -> np.ndarray:
+    def repeat_per_frame(self, values: ArrayLike) -> np.ndarray:
+        """Expand a value for each recording into a value for each frame."""
         return np.repeat(values, np.diff(self.offsets))
 
-    def recording_of(self, frames: np.ndarray) -> np.ndarray:
+    def find_recordings(self, frames: np.ndarray) -> np.ndarray:
+        """Return the index of each frame's recording."""
         return utterances_of(frames, self.offsets).astype(np.int32)
 
-    def follows(self, frames: np.ndarray) -> np.ndarray:
-        return (np.diff(frames, prepend=-2) == 1) & ~np.isin(frames, self.offsets)
+    def make_dataset(
+        self, frames: np.ndarray, labels: np.ndarray, split: np.ndarray, **fields: Any
+    ) -> Dataset:
+        """Make a data set of these frames. `labels` and `split` cover all the store's frames."""
+        speakers = np.array(_number_groups(self.recordings, self.features.normalize))
+        return Dataset(
+            rows=ContextRows(self.frames, self.offsets, frames, self.features.context, speakers),
+            labels=labels[frames],
+            split=split[frames],
+            groups=self.find_recordings(frames),
+            follows=(np.diff(frames, prepend=-2) == 1) & ~np.isin(frames, self.offsets),
+            **fields,
+        )
 
 
-def _content_key(recording: Recording) -> list[object]:
-    # Caches can hold features of such files that were read in part, or whose channels cancel.
-    is_doubted = recording.path.suffix.lower() in LOSSY_SUFFIXES or recording.channel == "mix"
-    version = ["checked"] if is_doubted else []
-    if recording.path.suffix.lower() in OGG_SUFFIXES and recording.channel not in (None, 0, "mix"):
-        version.append("channels in file order")
+def _hash_audio(recording: Recording) -> list[object]:
+    # These markers distinguish today's decoding of some files from an earlier, faulty one. They
+    # must stay, as they are part of the fingerprint that checkpoints and result.json store.
+    suffix, channel = recording.path.suffix.lower(), recording.channel
+    markers = ["checked"] if suffix in LOSSY_SUFFIXES or channel == "mix" else []
+    if suffix in OGG_SUFFIXES and channel not in (None, 0, "mix"):
+        markers.append("channels in file order")
     try:
-        return [file_digest(recording.path), recording.channel, recording.span, *version]
+        return [file_digest(recording.path), channel, recording.span, *markers]
     except OSError as error:
-        return [str(error)]  # reported when the file is read
+        return [str(error)]  # The error is reported when the file is read.
 
 
-def _group_numbers(recordings: list[Recording], normalize: str) -> list[int]:
-    """Number the recordings so that those of one number are normalised together."""
+def _number_groups(recordings: list[Recording], normalize: str) -> list[int]:
+    """Give the same number to the recordings that are normalised together."""
     numbers: dict[str, int] = {}
     names = [r.speaker if normalize == "speaker" else r.name for r in recordings]
     return [numbers.setdefault(name, len(numbers)) for name in names]
 
 
-class _Builder:
+class FrameExtractor:
+    """Computes the frames of recordings, or reads them from the cache.
+
+    If the recipe keeps principal components, they are fitted unless a `projection` is given.
+    """
+
     def __init__(
-        self, recordings: list[Recording], context: Context, n_fitted: int, skip: bool
+        self, features: Features, context: Context, projection: np.ndarray | None = None
     ) -> None:
-        self.recordings = recordings
-        self.context = context
-        self.n_fitted = n_fitted
-        self.skip = skip
-        self.features = features = context.frame_features()
-        self.extraction_key = features.extraction_key()
-        if context.features_code:
-            self.extraction_key = [*self.extraction_key, context.features_code]
-        with Team(context.n_threads) as team:
-            self.contents = team.map(_content_key, recordings)
-        self.projection = (context.preprocessing or {}).get("projection")
-        self.groups = _group_numbers(recordings, features.normalize)
-        settings = {n: getattr(features, n) for n in ("deltas", "normalize", "n_components")}
-        how = (self.extraction_key, settings, self.groups, n_fitted, self.projection, skip)
-        self.key = digest(self.contents, *how)
+        assert features.recipe is not None
+        self.recipe, self.context, self.projection = features.recipe, context, projection
+        code_key = features.cache_key()
+        self._recipe_key = [*self.recipe.extraction_key(), *([code_key] if code_key else [])]
 
-    def _file_key(self, index: int) -> list[object]:
-        return [self.contents[index], self.extraction_key]
+    def _is_cached(self, recording: Recording) -> bool:
+        return self.context.cache.has("features", [recording.audio_key, self._recipe_key])
 
-    def _is_cached(self, index: int) -> bool:
-        return self.context.cache.has("features", self._file_key(index))
-
-    def _extracted(self, index: int) -> Entry:
-        recording = self.recordings[index]
-
+    def _extract(self, recording: Recording) -> Entry:
         def build(writer: Writer) -> None:
             samples, rate = recording.read_audio()
-            at_our_rate = resample(samples, rate, self.features.sample_rate)
+            at_our_rate = resample(samples, rate, self.recipe.sample_rate)
             try:
-                frames = self.features.extract(at_our_rate, self.context.n_threads)
+                frames = self.recipe.extract(at_our_rate, self.context.n_threads)
             except InputError as error:
                 raise InputError(f"{recording.path}: {error}") from error
             writer.save(frames=frames)
             writer.info.update(duration=len(samples) / rate, sample_rate=rate, n_frames=len(frames))
 
-        return self.context.cache.get("features", self._file_key(index), build)
+        return self.context.cache.get("features", [recording.audio_key, self._recipe_key], build)
 
-    def _facts_or_fault(self, index: int) -> dict[str, float] | str:
-        try:
-            return self._extracted(index).info
-        except InputError as error:
-            return str(error)
-
-    def extract(self, indices: Sequence[int]) -> list[dict[str, float] | str]:
+    def _extract_all(self, recordings: Sequence[Recording]) -> list[dict[str, float] | str]:
         """Extract features, and return each recording's duration and size, or its error message."""
-        if not all(map(self._is_cached, indices)):
-            self.features.prepare()
-            self.features.move_to(self.context.device)
+
+        def try_to_extract(recording: Recording) -> dict[str, float] | str:
+            try:
+                return self._extract(recording).info
+            except InputError as error:
+                return str(error)
+
+        if not all(map(self._is_cached, recordings)):
+            self.recipe.prepare()
+            self.recipe.move_to(self.context.device)
         n_threads = self.context.n_threads
-        n_at_once = 1 if self.features.threads_itself else n_threads
+        n_at_once = 1 if self.recipe.threads_itself else n_threads
         outcomes = []
         with limit_threads(n_threads // n_at_once), Team(n_at_once) as team:
-            batches = row_blocks(len(indices), FILES_PER_THREAD * n_at_once)
+            batches = row_blocks(len(recordings), FILES_PER_THREAD * n_at_once)
             for batch in tracked(batches, "features", len(batches)):
-                outcomes += team.map(self._facts_or_fault, indices[batch])
+                outcomes += team.map(try_to_extract, recordings[batch])
         return outcomes
 
-    def check_size(self, n_classes: int) -> None:
+    def _check_size(self, recordings: list[Recording], n_classes: int) -> None:
         """Check memory and disk from the audio headers alone, before hours go into features."""
         seconds = sum(
-            r.span[1] - r.span[0] if r.span else read_duration(r.path) for r in self.recordings
+            r.span[1] - r.span[0] if r.span else read_duration(r.path) for r in recordings
         )
         n_frames = int(seconds / framing.STEP_SECONDS)
-        width = self.features.expected_width
-        cached_share = np.mean([self._is_cached(index) for index in range(len(self.recordings))])
+        width = self.recipe.expected_width
+        cached_share = np.mean(list(map(self._is_cached, recordings)))
         stored_bytes = int(STORED_BYTES_PER_VALUE * (1 - cached_share / 3) * n_frames * width)
-        n_columns = width * (2 * self.features.context + 1)
+        n_columns = width * (2 * self.recipe.context + 1)
         self.context.check_size(Sizes(n_frames, n_columns, n_classes, 0), stored_bytes)
 
-    def _frames_of(self, index: int) -> np.ndarray:
-        frames = self._extracted(index).arrays["frames"].astype(np.float32)
-        return framing.with_deltas(frames, self.features.deltas)
-
-    def assemble(self, writer: Writer) -> None:
-        outcomes = self.extract(range(len(self.recordings)))
+    def _assemble(
+        self, writer: Writer, recordings: list[Recording], n_fitted: int, skip: bool
+    ) -> None:
+        """Add deltas to each file's frames, normalise and project them, and write one array."""
+        outcomes = self._extract_all(recordings)
         faults = [outcome for outcome in outcomes if isinstance(outcome, str)]
-        kept = {index: facts for index, facts in enumerate(outcomes) if isinstance(facts, dict)}
-        if faults and not (self.skip and kept):
-            report_faults(faults, skip=False)
+        kept = {index: info for index, info in enumerate(outcomes) if isinstance(info, dict)}
+        report_faults([] if skip and kept else faults, skip=False)
 
+        def read_frames(index: int) -> np.ndarray:
+            frames = self._extract(recordings[index]).arrays["frames"].astype(np.float32)
+            return framing.with_deltas(frames, self.recipe.deltas)
+
+        groups = _number_groups(recordings, self.recipe.normalize)
         scalers: dict[int, StandardScaler] = defaultdict(StandardScaler)
-        if self.features.normalize != "none":
+        if self.recipe.normalize != "none":
             for index in kept:
-                scalers[self.groups[index]].partial_fit(self._frames_of(index).astype(float))
+                scalers[groups[index]].partial_fit(read_frames(index).astype(float))
 
-        def normalised(index: int) -> np.ndarray:
-            frames = self._frames_of(index)
-            return framing.standardised(frames, scalers[self.groups[index]]) if scalers else frames
+        def read_normalised(index: int) -> np.ndarray:
+            frames = read_frames(index)
+            return framing.standardised(frames, scalers[groups[index]]) if scalers else frames
 
         projection = self.projection
-        if self.features.n_components and projection is None:
-            fitted_on = (normalised(index) for index in kept if index < self.n_fitted)
-            projection = framing.principal_components(fitted_on, self.features.n_components)
-        if projection is None:
-            width = self._frames_of(min(kept)).shape[1]
-        else:
-            width = projection.shape[1]
+        if self.recipe.n_components and projection is None:
+            fitted_on = (read_normalised(index) for index in kept if index < n_fitted)
+            projection = framing.principal_components(fitted_on, self.recipe.n_components)
+        if projection is not None:
             writer.save(projection=projection)
 
-        offsets = np.cumsum([0, *(facts["n_frames"] for facts in kept.values())])
+        width = (read_frames(min(kept)) if projection is None else projection).shape[1]
+        offsets = np.cumsum([0, *(info["n_frames"] for info in kept.values())])
         frames = writer.allocate("frames", (offsets[-1], width), np.float32)
-        for number, index in enumerate(kept):
-            own = normalised(index)
-            own = own if projection is None else framing.project(own, projection)
-            frames[offsets[number] : offsets[number + 1]] = own
+        for index, (first, stop) in zip(kept, pairwise(offsets), strict=True):
+            own = read_normalised(index)
+            frames[first:stop] = own if projection is None else framing.project(own, projection)
         writer.save(
             offsets=offsets,
             kept=np.array(list(kept)),
-            duration=np.array([facts["duration"] for facts in kept.values()]),
-            sample_rate=np.array([facts["sample_rate"] for facts in kept.values()]),
+            duration=np.array([info["duration"] for info in kept.values()]),
+            sample_rate=np.array([info["sample_rate"] for info in kept.values()]),
         )
         writer.info.update(faults=faults)
 
+    def load(
+        self,
+        recordings: list[Recording],
+        *,
+        n_classes: int = 2,
+        n_fitted: int | None = None,
+        skip: bool = False,
+    ) -> FrameStore:
+        """Return the frames, with copies of the recordings that know their range among them.
 
-def load_frames(
-    recordings: list[Recording],
-    context: Context,
-    *,
-    n_classes: int = 2,
-    n_fitted: int | None = None,
-    skip: bool = False,
-) -> FrameStore:
-    """Return the recordings' features, which are computed unless they are cached.
+        `n_classes` enters the estimate of the run's size. Principal components are fitted on the
+        first `n_fitted` recordings. With `skip`, unreadable recordings are left out.
+        """
+        recipe, cache, n_fitted = self.recipe, self.context.cache, n_fitted or len(recordings)
+        with Team(self.context.n_threads) as team:
+            keys = team.map(_hash_audio, recordings)
+        recordings = [replace(r, audio_key=key) for r, key in zip(recordings, keys, strict=True)]
+        steps = {name: getattr(recipe, name) for name in ("deltas", "normalize", "n_components")}
+        groups = _number_groups(recordings, recipe.normalize)
+        key = digest(keys, self._recipe_key, steps, groups, n_fitted, self.projection, skip)
+        if not cache.has("frames", key):
+            self._check_size(recordings, n_classes)
+            if cache.size > 1:
+                self._extract_all(cache.share(recordings))
+        entry = cache.get("frames", key, lambda w: self._assemble(w, recordings, n_fitted, skip))
+        report_faults(entry.info["faults"], skip)
 
-    `n_classes` enters the estimate of the run's size. Principal components are fitted on the first
-    `n_fitted` recordings. With `skip`, unreadable ones are left out.
-    """
-    builder = _Builder(recordings, context, n_fitted or len(recordings), skip)
-    cache = context.cache
-    if not cache.has("frames", builder.key):
-        builder.check_size(n_classes)
-        if cache.size > 1:
-            builder.extract(cache.share(range(len(recordings))))
-    entry = cache.get("frames", builder.key, builder.assemble)
-    report_faults(entry.info["faults"], skip)
-    arrays = entry.arrays
-    return FrameStore(
-        recordings=[recordings[index] for index in arrays["kept"]],
-        frames=arrays["frames"],
-        offsets=arrays["offsets"],
-        durations=arrays["duration"],
-        sample_rates=arrays["sample_rate"],
-        features=builder.features,
-        projection=arrays.get("projection"),
-        key=digest(builder.key, builder.features.context),
-        skipped=entry.info["faults"],
-        cache=cache,
-        contents=[builder.contents[index] for index in arrays["kept"]],
-    )
+        arrays, offsets = entry.arrays, entry.arrays["offsets"]
+        kept = [recordings[index] for index in arrays["kept"]]
+        # Every recording's frames have the same times, so the recordings share one array of them.
+        centres = framing.frame_centres(np.diff(offsets).max(), recipe.sample_rate)
+        for number, (first, stop) in enumerate(pairwise(offsets.tolist())):
+            recording = kept[number]
+            recording.frames, recording.centres = slice(first, stop), centres[: stop - first]
+            recording.duration = float(arrays["duration"][number])
+            recording.sample_rate = int(arrays["sample_rate"][number])
+        return FrameStore(
+            recordings=kept,
+            frames=arrays["frames"],
+            offsets=offsets,
+            features=recipe,
+            projection=arrays.get("projection"),
+            key=digest(key, recipe.context),
+            skipped=entry.info["faults"],
+            cache=cache,
+        )

@@ -9,12 +9,12 @@ from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed, read_text, typed_mapping
 
 DEFAULT_MAP = {"h#": "sil"}
-LONGEST_LINE = 10_000
+MAX_LINE_LENGTH = 10_000  # Longer lines are cut, to stay under the csv module's limit for a field.
 
 
-def _from_yaml(text: str, path: Path) -> dict[str, str]:
+def _parse_yaml(text: str, path: Path) -> dict[str, str]:
     try:
-        mapping = yaml.load(text, yaml.BaseLoader)  # in which the phone "n" is no boolean
+        mapping = yaml.load(text, yaml.BaseLoader)  # This loader keeps "n" and "no" as text.
     except yaml.YAMLError as error:
         raise InputError(f"Can't read {path}: {' '.join(str(error).split())}") from error
     if not isinstance(mapping, dict) or not all(isinstance(v, str) for v in mapping.values()):
@@ -22,11 +22,13 @@ def _from_yaml(text: str, path: Path) -> dict[str, str]:
     return mapping
 
 
-def _from_lines(text: str, path: Path) -> dict[str, str]:
+def _parse_lines(text: str, path: Path) -> dict[str, str]:
     delimiter = max("\t;, ", key=lambda mark: sum(mark in line for line in text.split("\n")))
     mapping = {}
     for number, line in enumerate(text.split("\n"), start=1):
-        cells = next(csv.reader([line[:LONGEST_LINE]], delimiter=delimiter, skipinitialspace=True))
+        cells = next(
+            csv.reader([line[:MAX_LINE_LENGTH]], delimiter=delimiter, skipinitialspace=True)
+        )
         names = [name.strip() for name in cells]
         if not any(names):
             continue
@@ -34,11 +36,6 @@ def _from_lines(text: str, path: Path) -> dict[str, str]:
             raise InputError(f"{path}, line {number}: expected 'old new'; got {line[:60]!r}.")
         mapping[names[0]] = names[1]
     return mapping
-
-
-def _from_file(path: Path, encoding: str | None) -> dict[str, str]:
-    is_yaml = path.suffix.lower() in (".yaml", ".yml", ".json")
-    return (_from_yaml if is_yaml else _from_lines)(read_text(path, encoding).content, path)
 
 
 def read_label_map(given: dict[str, str] | str, encoding: str | None) -> dict[str, str]:
@@ -49,5 +46,7 @@ def read_label_map(given: dict[str, str] | str, encoding: str | None) -> dict[st
         key = setting("dataset.label_map")
         mapping = DEFAULT_MAP | typed_mapping(given, key, "{old:new,old:new}")
     else:
-        mapping = DEFAULT_MAP | _from_file(Path(given).expanduser(), encoding)
+        path = Path(given).expanduser()
+        parse = _parse_yaml if path.suffix.lower() in (".yaml", ".yml", ".json") else _parse_lines
+        mapping = DEFAULT_MAP | parse(read_text(path, encoding).content, path)
     return {composed(old): composed(" ".join(new.split())) for old, new in mapping.items()}

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -17,13 +16,14 @@ import pandas as pd
 
 from measureprop.core.origin import Origin
 from measureprop.core.posterior import Posterior
-from measureprop.features.framing import STEP_SECONDS, frame_centres
+from measureprop.features.framing import STEP_SECONDS
 from measureprop.runtime.progress import tracked
 from measureprop.speech.alignment.aligner import AlignedSpeech
 from measureprop.speech.alignment.corpus import AlignedCorpus, CorpusText
-from measureprop.speech.corpus.filling import Filling, TextGridStyle
+from measureprop.speech.corpus.filling import TextGridStyle, write_textgrid
 from measureprop.speech.corpus.frames import FrameStore
-from measureprop.speech.corpus.matching import plain_key
+from measureprop.speech.corpus.matching import to_kaldi_key
+from measureprop.speech.corpus.pauses import DEFAULT_PAUSE
 from measureprop.speech.formats.model_tiers import SUGGESTION
 from measureprop.speech.formats.segments import (
     UNREACHED,
@@ -34,29 +34,30 @@ from measureprop.speech.formats.segments import (
     merge_frames,
     overlay_segments,
 )
+from measureprop.speech.recording import Recording
 from measureprop.tables.output import write_table
 from measureprop.utils.checks import InputError, import_extra
-from measureprop.utils.text import encoding_for, listed, printable, set_aside, write_text
+from measureprop.utils.text import encoding_for, listed, set_aside, write_text
 
-SUGGESTED_SECONDS = 0.5
+SUGGESTED_SECONDS = 0.5  # the length of the span that is marked around a suggested frame
 EXPORTED_FILE = re.compile(
     r".*\.(TextGrid|npy)|classes\.txt|phones\.ctm|posteriors\.ark|transcripts\.csv"
 )
 
 
-def _files_in(folder: Path) -> list[Path]:
+def _list_relative(folder: Path) -> list[Path]:
     return [path.relative_to(folder) for path in folder.rglob("[!.]*") if path.is_file()]
 
 
 def _move_into(draft: Path, folder: Path) -> None:
     """Move the draft's files. An earlier export is set aside, as it may hold corrections."""
-    present = _files_in(folder)
+    present = _list_relative(folder)
     if Path("phones.ctm") in present and all(map(EXPORTED_FILE.fullmatch, map(str, present))):
         set_aside(folder)
     if not folder.exists():
         draft.rename(folder)
         return
-    names = _files_in(draft)
+    names = _list_relative(draft)
     if taken := [str(name) for name in names if (folder / name).exists()]:
         raise InputError(f"{folder} already holds {listed(taken)}. Write to another folder.")
     for name in names:
@@ -64,28 +65,19 @@ def _move_into(draft: Path, folder: Path) -> None:
         shutil.move(draft / name, folder / name)
 
 
-class LabelledRecording(NamedTuple):
-    """A recording's predictions. Frames that weren't to be labelled have zeros and no segment."""
-
-    probabilities: np.ndarray
-    segments: list[ScoredSegment]
-
-
 @dataclass
 class SpeechOrigin(Origin):
-    """The recordings that the rows are frames of."""
+    """The recordings that a data set's rows are frames of."""
 
     kind = "speech"
 
     store: FrameStore
     frames: np.ndarray  # the frame of each row, ascending
-    wanted: list[int]  # the recordings to label
+    wanted: list[int]  # the indices of the recordings to label
     min_duration: float = 0.03
     posteriors: str = "npy"
-    fillings: dict[int, Filling] = field(default_factory=dict)  # of those wanted only in part
     style: TextGridStyle = field(default_factory=TextGridStyle)
-    given: list[list[Segment]] = field(default_factory=list)  # each recording's labels, by class
-    pause: str = "sil"  # the class of pauses
+    pause: str = DEFAULT_PAUSE  # the class of pauses
     text: CorpusText | None = None
     aligned: AlignedCorpus | None = None
     suggested: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # rows to label next
@@ -93,72 +85,61 @@ class SpeechOrigin(Origin):
     further_splits: list[np.ndarray] = field(default_factory=list)
 
     @property
+    def recordings(self) -> list[Recording]:
+        return self.store.recordings
+
+    @property
     def min_frames(self) -> int:
         return int(np.ceil(self.min_duration / STEP_SECONDS - 1e-6))
 
-    def _runs_of(self, index: int) -> list[slice]:
-        first, stop = np.searchsorted(self.frames, self.store.offsets[index : index + 2])
-        gaps = first + 1 + np.flatnonzero(np.diff(self.frames[first:stop]) > 1)
-        return [slice(a, b) for a, b in pairwise([first, *gaps, stop]) if b > a]
-
-    def _spans_of(self, index: int, *, whole: bool = False) -> Iterator[tuple[slice, Span]]:
-        """Yield the runs of rows that are to be labelled, and their times."""
-        centres = self.store.centres(index)
-        offset = self.store.offsets[index]
-        if whole or index not in self.fillings:
-            for rows in self._runs_of(index):
-                yield rows, self._span(index, self.frames[rows] - offset, centres)
+    def _find_runs(self, index: int, *, whole: bool = False) -> Iterator[tuple[slice, Span]]:
+        """Yield a recording's runs of consecutive rows that are to be labelled, and their times."""
+        recording = self.recordings[index]
+        centres, offset = recording.centres, recording.frames.start
+        if recording.gaps and not whole:
+            for start, end, _ in recording.gaps:
+                first, stop = self.frames.searchsorted(offset + centres.searchsorted((start, end)))
+                if stop > first:
+                    yield slice(first, stop), (start, end)
             return
-        for start, end, _ in self.fillings[index].gaps:
-            first, stop = np.searchsorted(self.frames, offset + centres.searchsorted((start, end)))
-            if stop > first:
-                yield slice(first, stop), (start, end)
+        first, stop = self.frames.searchsorted((offset, recording.frames.stop))
+        breaks = first + 1 + np.flatnonzero(np.diff(self.frames[first:stop]) > 1)
+        for a, b in pairwise([first, *breaks, stop] if stop > first else []):
+            # A recording's first and last frames reach to its ends.
+            head, tail = self.frames[[a, b - 1]] - offset
+            start = round(float(centres[head]) - STEP_SECONDS / 2, 4) if head else 0.0
+            end = (
+                centres[tail] + STEP_SECONDS / 2 if tail < len(centres) - 1 else recording.duration
+            )
+            yield slice(a, b), (start, float(end))
 
     def sequences(self) -> Iterator[slice]:
         """Yield the runs of rows that are consecutive frames to label."""
-        for index in self.wanted:
-            yield from (rows for rows, _ in self._spans_of(index))
+        return (rows for index in self.wanted for rows, _ in self._find_runs(index))
 
-    def _span(self, index: int, frames: np.ndarray, centres: np.ndarray) -> Span:
-        """Return the times of these frames. The outermost reach to the recording's ends."""
-        start = 0.0
-        end = self.store.durations[index]
-        if frames[0] > 0:
-            start = round(float(centres[frames[0]]) - STEP_SECONDS / 2, 4)
-        if frames[-1] < len(centres) - 1:
-            end = centres[frames[-1]] + STEP_SECONDS / 2
-        return start, float(end)
-
-    def _aligned(self, index: int) -> AlignedSpeech:
+    def _get_aligned(self, index: int) -> AlignedSpeech:
         return (self.aligned and self.aligned.recordings.get(index)) or AlignedSpeech()
-
-    def _new_words(self, index: int) -> list[Segment]:
-        """Return the aligned words, unless they are those of the user's own tier of words."""
-        pieces = self.text.recordings[index].pieces if self.text else []
-        are_the_users = all(piece.is_exact for piece in pieces if piece.words)
-        return (
-            []
-            if are_the_users and self.store.recordings[index].textgrid
-            else self._aligned(index).words
-        )
 
     def words_frame(self) -> pd.DataFrame:
         words = [
-            (printable(self.store.recordings[index].name), *word)
+            (self.recordings[index].printable_name, *word)
             for index in self.wanted
-            for word in self._aligned(index).words
+            for word in self._get_aligned(index).words
         ]
         return pd.DataFrame(words, columns=["recording", "start", "end", "word"])
 
-    def labelled(
+    def label_recording(
         self, index: int, posterior: Posterior, *, whole: bool = False
-    ) -> LabelledRecording:
-        """Return a recording's predictions. `whole` includes the spans that were given."""
-        centres = self.store.centres(index)
-        probabilities = np.zeros((len(centres), len(posterior.classes)), np.float32)
+    ) -> tuple[list[ScoredSegment], np.ndarray]:
+        """Return a recording's predicted segments, and each frame's class probabilities.
+
+        Frames that a person labelled have zeros and no segment, unless the `whole` is asked for.
+        """
+        recording = self.recordings[index]
+        probabilities = np.zeros((len(recording.centres), len(posterior.classes)), np.float32)
         segments = []
-        for rows, span in self._spans_of(index, whole=whole):
-            frames = self.frames[rows] - self.store.offsets[index]
+        for rows, span in self._find_runs(index, whole=whole):
+            frames = self.frames[rows] - recording.frames.start
             probabilities[frames] = posterior.probabilities(rows)
             best = posterior.best(rows)
             confidence = probabilities[frames, best]
@@ -166,23 +147,23 @@ class SpeechOrigin(Origin):
                 confidence[:] = np.nan
             reached = posterior.reached[rows]
             labels = np.where(reached, posterior.classes[best].astype(str), UNREACHED)
-            merged = merge_frames(labels, confidence * reached, centres[frames], span)
-            segments += overlay_segments(merged, [] if whole else self._aligned(index).phones)
-        return LabelledRecording(probabilities, segments)
+            merged = merge_frames(labels, confidence * reached, recording.centres[frames], span)
+            segments += overlay_segments(merged, [] if whole else self._get_aligned(index).phones)
+        return segments, probabilities
 
-    def _keys(self) -> list[str]:
+    def _choose_keys(self) -> list[str]:
         """Choose short, distinct names for the wanted recordings in a CTM or an archive."""
-        names = [self.store.recordings[index].name for index in self.wanted]
+        names = [self.recordings[index].name for index in self.wanted]
         for keys in ([Path(name).name for name in names], names):
-            keys = [plain_key(key) for key in keys]
+            keys = [to_kaldi_key(key) for key in keys]
             if len(set(keys)) == len(keys):
                 return keys
         return [quote(os.fsencode(name), safe="") for name in names]
 
-    def _suggestions(self) -> dict[int, list[Segment]]:
+    def _group_suggestions(self) -> dict[int, list[Segment]]:
         """Group the suggested spans by recording, numbered as in suggestions.csv."""
         spans = self.describe_rows(self.suggested)
-        indices = self.store.recording_of(self.frames[self.suggested]).tolist()
+        indices = self.store.find_recordings(self.frames[self.suggested]).tolist()
         by_recording = defaultdict(list)
         for number, index in enumerate(indices):
             start, end = float(spans["start"][number]), float(spans["end"][number])
@@ -197,25 +178,29 @@ class SpeechOrigin(Origin):
             kaldiio.save_ark(str(folder / "posteriors.ark"), {key: values}, append=True)
 
     def _write_into(self, folder: Path, posterior: Posterior) -> None:
-        wanted = sorted(zip(self._keys(), self.wanted, strict=True))  # as Kaldi's tools need them
+        wanted = sorted(
+            zip(self._choose_keys(), self.wanted, strict=True)
+        )  # Kaldi needs sorted keys.
         classes = "".join(" ".join(str(name).split()) + "\n" for name in posterior.classes)
         encoding = encoding_for(classes + "".join(key for key, _ in wanted), self.style.encoding)
         write_text(folder / "classes.txt", classes, encoding)
         if self.aligned:
             write_table(folder / "transcripts.csv", dict(self.aligned.doubts_frame()), encoding)
-        suggestions = self._suggestions()
+        suggestions = self._group_suggestions()
         with (folder / "phones.ctm").open("w", encoding=encoding) as ctm:
             for key, index in tracked(wanted, "writing labels", len(wanted)):
-                probabilities, segments = self.labelled(index, posterior)
+                segments, probabilities = self.label_recording(index, posterior)
                 if not segments:
                     continue
-                recording = self.store.recordings[index]
-                (folder / recording.name).parent.mkdir(parents=True, exist_ok=True)
+                recording = self.recordings[index]
                 path = folder / f"{recording.name}.TextGrid"
-                seconds = float(self.store.durations[index])
-                filling, marks = self.fillings.get(index), suggestions.get(index, [])
-                words = self._new_words(index)
-                self.style.write(path, recording, seconds, segments, filling, words, marks)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                # The aligned words are left out if they only repeat the user's own tier of words.
+                has_words = recording.textgrid and all(
+                    p.is_exact for p in recording.pieces if p.words
+                )
+                words = [] if has_words else self._get_aligned(index).words
+                write_textgrid(path, recording, self.style, segments, words, suggestions[index])
                 channel = recording.channel if isinstance(recording.channel, int) else 0
                 ctm.write(format_ctm(key, segments, channel))
                 self._write_posteriors(folder, recording.name, key, probabilities)
@@ -233,24 +218,24 @@ class SpeechOrigin(Origin):
 
     def predictions_frame(self, posterior: Posterior) -> pd.DataFrame:
         segments = [
-            (printable(self.store.recordings[index].name), *segment)
+            (self.recordings[index].printable_name, *segment)
             for index in self.wanted
-            for segment in self.labelled(index, posterior).segments
+            for segment in self.label_recording(index, posterior)[0]
         ]
         columns = ["recording", "start", "end", "prediction", "confidence"]
         return pd.DataFrame(segments, columns=columns)
 
     def describe_suggested_recordings(self, posterior: Posterior) -> dict[str, np.ndarray]:
         """Rank the recordings by their number of suggested spans, and then by low confidence."""
-        recordings = self.store.recording_of(self.frames[self.suggested])
+        recordings = self.store.find_recordings(self.frames[self.suggested])
         indices, counts = np.unique(recordings, return_counts=True)
         rows = [
-            np.concatenate([np.arange(run.start, run.stop) for run, _ in self._spans_of(index)])
+            np.concatenate([np.arange(run.start, run.stop) for run, _ in self._find_runs(index)])
             for index in indices
         ]
         confidence = np.array([posterior.confidence(own).mean() for own in rows])
         order = np.lexsort((confidence, -counts))
-        names = [printable(self.store.recordings[index].name) for index in indices]
+        names = [self.recordings[index].printable_name for index in indices]
         return {
             "recording": np.array(names, object)[order],
             "suggestions": counts[order],
@@ -258,26 +243,24 @@ class SpeechOrigin(Origin):
             "confidence": confidence.round(6)[order],
         }
 
-    def _spans(
+    def _describe_spans(
         self, rows: np.ndarray, before: float, after: float | np.ndarray
     ) -> dict[str, np.ndarray]:
         """Describe the spans from `before` to `after` seconds around the centres of these rows."""
         frames = self.frames[rows]
-        indices = self.store.recording_of(frames)
-        within = frames - self.store.offsets[indices]
-        n_frames = int(within.max(initial=0)) + 1
-        centres = frame_centres(n_frames, self.store.features.sample_rate)[within]
+        owners = [self.recordings[index] for index in self.store.find_recordings(frames)]
+        centres = np.array(
+            [r.centres[f - r.frames.start] for r, f in zip(owners, frames, strict=True)]
+        )
         return {
-            "recording": np.array(
-                [printable(self.store.recordings[index].name) for index in indices], object
-            ),
+            "recording": np.array([recording.printable_name for recording in owners], object),
             "start": np.maximum(centres - before, 0).round(3),
-            "end": np.minimum(centres + after, self.store.durations[indices]).round(3),
+            "end": np.minimum(centres + after, [r.duration for r in owners]).round(3),
         }
 
     def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return self._spans(rows, SUGGESTED_SECONDS / 2, SUGGESTED_SECONDS / 2)
+        return self._describe_spans(rows, SUGGESTED_SECONDS / 2, SUGGESTED_SECONDS / 2)
 
     def describe_segments(self, first: np.ndarray, lengths: np.ndarray) -> dict[str, np.ndarray]:
         """Describe the segments that start at the rows `first` and have these lengths."""
-        return self._spans(first, STEP_SECONDS / 2, STEP_SECONDS * (lengths - 0.5))
+        return self._describe_spans(first, STEP_SECONDS / 2, STEP_SECONDS * (lengths - 0.5))

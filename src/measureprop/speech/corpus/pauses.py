@@ -1,77 +1,45 @@
 """Deciding which blanks in the alignments are pauses, and which are yet to be labelled.
 
 Praat users and many aligners leave pauses blank. So does someone who has labelled only part of a
-recording. The sound tells the two apart.
+recording. The loudness of a blank tells the two cases apart.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from measureprop.features.framing import STEP_SECONDS
-from measureprop.speech.formats.loudness import Loudness
+from measureprop.speech.corpus.frames import FrameStore
 from measureprop.speech.formats.phones import PAUSE_NAME
-from measureprop.speech.formats.segments import UNREACHED, Segment
+from measureprop.speech.formats.segments import Segment
+from measureprop.speech.recording import Recording
 
-PAUSE = "sil"
-LONGEST_PAUSE = 5.0  # seconds; a longer blank could hide faint speech, so the model labels it
-SHORTEST_MEAN_PAUSE = 0.2  # seconds; quiet phones are shorter
-MIN_QUIET_SHARE = 0.9  # A label stands for pauses only if this share of its segments is quiet.
-# Pause labels with less than this share of the blanks' time are strays.
+DEFAULT_PAUSE = "sil"
+MAX_PAUSE_SECONDS = 5.0  # A longer blank could hide faint speech, so the model labels it.
+# A label is recognised as a pause by its sound if its segments average 0.2 s, which is longer than
+# quiet phones last, and 90% of them are quiet. This is measured on at most 20 recordings.
+MIN_MEAN_PAUSE_SECONDS = 0.2
+MIN_QUIET_SHARE = 0.9
+MAX_MEASURED_RECORDINGS = 20
+# A corpus counts as labelling its pauses if those labels last over 25% as long as its quiet blanks.
 MIN_LABELLED_SHARE = 0.25
-MIN_PAUSE_SHARE = 0.05  # Under this share of the labelled time, pauses are too few to learn from.
-MAX_HEARD = 20  # The loudness of so many recordings is measured, to find the labels of pauses.
+MIN_PAUSE_SHARE = (
+    0.05  # Pauses are too few to learn from if they are under 5% of the labelled time.
+)
 
 
-def seconds_in(segments: Iterable[Segment]) -> float:
+def total_seconds(segments: Iterable[Segment]) -> float:
     return sum(segment.end - segment.start for segment in segments)
 
 
-def uncovered(segments: list[Segment], duration: float) -> list[Segment]:
-    """Find the empty intervals, and the gaps that other formats leave instead of them."""
+def find_blanks(segments: list[Segment], duration: float) -> list[Segment]:
+    """Find the spans of over one frame that no label covers."""
     filled = sorted(s for s in segments if s.label and s.end > s.start)
     starts = [0.0, *(segment.end for segment in filled)]
     ends = [*(segment.start for segment in filled), duration]
-    gaps = (Segment(start, end, "") for start, end in zip(starts, ends, strict=True))
-    return [gap for gap in gaps if gap.end - gap.start > STEP_SECONDS + 1e-3]
-
-
-@dataclass
-class Annotated:
-    """A recording's alignment in seconds, with the user's own spelling of the labels."""
-
-    segments: list[Segment]
-    duration: float
-    listen: Callable[[list[Segment]], Loudness]
-
-    @cached_property
-    def labelled(self) -> list[Segment]:
-        return [segment for segment in self.segments if segment.label not in ("", UNREACHED)]
-
-    @cached_property
-    def blanks(self) -> list[Segment]:
-        return uncovered(self.segments, self.duration) if self.labelled else []
-
-    @cached_property
-    def quiet_blanks(self) -> list[Segment]:
-        short = [blank for blank in self.blanks if blank.end - blank.start <= LONGEST_PAUSE]
-        return list(filter(self.loudness().is_quiet, short)) if short else []
-
-    def loudness(self) -> Loudness:
-        return self.listen(self.labelled)
-
-
-def _labels_that_sound_like_pauses(recordings: list[Annotated]) -> set[str]:
-    heard: dict[str, list[tuple[float, bool]]] = defaultdict(list)
-    for recording in recordings[:: len(recordings) // MAX_HEARD + 1]:
-        loudness = recording.loudness()
-        for segment in recording.labelled:
-            heard[segment.label].append((segment.end - segment.start, loudness.is_quiet(segment)))
-    least = (SHORTEST_MEAN_PAUSE, MIN_QUIET_SHARE)
-    return {label for label, facts in heard.items() if (np.mean(facts, axis=0) >= least).all()}
+    blanks = (Segment(start, end, "") for start, end in zip(starts, ends, strict=True))
+    return [blank for blank in blanks if blank.end - blank.start > STEP_SECONDS + 1e-3]
 
 
 class Pauses:
@@ -81,28 +49,46 @@ class Pauses:
     `empty_label` makes them that class in any case.
     """
 
-    def __init__(
-        self, recordings: list[Annotated], rename: Callable[[str], str], empty_label: str | None
-    ) -> None:
-        recordings = [recording for recording in recordings if recording.labelled]
-        self._rename = rename
-        self._has_name = bool(empty_label)
+    def __init__(self, store: FrameStore, rename: Callable[[str], str], empty_label: str) -> None:
+        self._store, self._rename, self._has_empty_label = store, rename, bool(empty_label)
+        recordings = [recording for recording in store.recordings if recording.labelled]
+        blanks = {r: find_blanks(r.segments, r.duration) for r in recordings}
+        self.quiet_blanks = {r: self._keep_quiet(r, blanks.get(r, [])) for r in store.recordings}
+
         names = {segment.label for recording in recordings for segment in recording.labelled}
         is_pause = PAUSE_NAME.fullmatch
         self._labels = {name for name in names if is_pause(name) or is_pause(rename(name))}
-        if not self._labels and any(recording.blanks for recording in recordings):
-            self._labels = _labels_that_sound_like_pauses(recordings)
-        self._seconds = self._seconds_by_label(recordings)
+        if not self._labels and any(blanks.values()):
+            self._labels = self._find_quiet_labels(recordings)
+        self._seconds = self._sum_seconds_by_label(recordings)
         commonest = max(self._seconds, key=self._seconds.__getitem__, default="")
-        self.name = empty_label or rename(commonest) or PAUSE
+        self.name = empty_label or rename(commonest) or DEFAULT_PAUSE  # the class of pauses
 
         labelled_seconds = sum(self._seconds.values())
-        blank_seconds = sum(seconds_in(recording.quiet_blanks) for recording in recordings)
-        self._are_blank = self._has_name or labelled_seconds <= MIN_LABELLED_SHARE * blank_seconds
-        all_seconds = sum(seconds_in(recording.labelled) for recording in recordings)
+        blank_seconds = sum(map(total_seconds, self.quiet_blanks.values()))
+        has_pause_labels = labelled_seconds > MIN_LABELLED_SHARE * blank_seconds
+        self._are_blank = self._has_empty_label or not has_pause_labels
+        all_seconds = sum(total_seconds(recording.labelled) for recording in recordings)
         self._has_examples = labelled_seconds + blank_seconds > MIN_PAUSE_SHARE * all_seconds
 
-    def _seconds_by_label(self, recordings: list[Annotated]) -> dict[str, float]:
+    def _keep_quiet(self, recording: Recording, blanks: list[Segment]) -> list[Segment]:
+        short = [blank for blank in blanks if blank.end - blank.start <= MAX_PAUSE_SECONDS]
+        if not short:
+            return []
+        loudness = self._store.measure_loudness(recording, recording.labelled)
+        return list(filter(loudness.is_quiet, short))
+
+    def _find_quiet_labels(self, recordings: list[Recording]) -> set[str]:
+        """Find the labels whose segments sound like pauses, whatever their names."""
+        measured: dict[str, list[tuple[float, bool]]] = defaultdict(list)
+        for recording in recordings[:: len(recordings) // MAX_MEASURED_RECORDINGS + 1]:
+            loudness = self._store.measure_loudness(recording, recording.labelled)
+            for s in recording.labelled:
+                measured[s.label].append((s.end - s.start, loudness.is_quiet(s)))
+        minima = (MIN_MEAN_PAUSE_SECONDS, MIN_QUIET_SHARE)
+        return {label for label, own in measured.items() if (np.mean(own, axis=0) >= minima).all()}
+
+    def _sum_seconds_by_label(self, recordings: list[Recording]) -> dict[str, float]:
         seconds: dict[str, float] = defaultdict(float)
         for recording in recordings:
             for start, end, label in recording.labelled:
@@ -110,35 +96,35 @@ class Pauses:
                     seconds[label] += end - start
         return seconds
 
-    def blank_in(self, recording: Annotated) -> list[Segment]:
-        """Return the blanks that the user left for pauses."""
-        blanks = recording.quiet_blanks if self._are_blank else []
+    def find_blank_pauses(self, recording: Recording) -> list[Segment]:
+        """Return the blanks that the user left for pauses, labelled as pauses."""
+        blanks = self.quiet_blanks[recording] if self._are_blank else []
         return [blank._replace(label=self.name) for blank in blanks]
 
-    def gaps_in(self, recording: Annotated) -> list[Segment]:
-        """Return the spans that are neither labelled nor left for pauses."""
-        return uncovered(recording.labelled + self.blank_in(recording), recording.duration)
+    def find_gaps(self, recording: Recording) -> list[Segment]:
+        """Return the spans that are neither labelled nor left blank for pauses."""
+        covered = recording.labelled + self.find_blank_pauses(recording)
+        return find_blanks(covered, recording.duration)
 
-    def unmarked_in(self, recording: Annotated) -> list[Segment]:
-        """Find silences within longer blanks, if there are too few other examples of pauses."""
-        if self._has_examples or not recording.labelled:
+    def find_silences(self, recording: Recording) -> list[Segment]:
+        """Find silences within the gaps, if the corpus has too few other examples of pauses."""
+        if self._has_examples or not recording.labelled or not (gaps := self.find_gaps(recording)):
             return []
-        gaps = self.gaps_in(recording)
-        loudness = recording.loudness() if gaps else None
-        silences = [s for gap in gaps if loudness for s in loudness.find_silences(gap)]
-        return [silence._replace(label=self.name) for silence in silences]
+        loudness = self._store.measure_loudness(recording, recording.labelled)
+        return [s._replace(label=self.name) for gap in gaps for s in loudness.find_silences(gap)]
 
-    def spellings_in_new_files(self) -> dict[str, str]:
-        """Return the classes that a new TextGrid writes otherwise than by their names."""
-        return {self.name: ""} if self._are_blank and not self._has_name else {}
+    @property
+    def default_spellings(self) -> dict[str, str]:
+        """How a new TextGrid writes the class of pauses, unless it uses that class's name."""
+        return {self.name: ""} if self._are_blank and not self._has_empty_label else {}
 
-    def spellings_in(self, recording: Annotated) -> dict[str, str]:
-        """Return how the user writes each class of pauses, here or else in the whole corpus."""
-        own = self._seconds_by_label([recording])
-        if not own and (self._are_blank or recording.quiet_blanks):
+    def find_spellings(self, recording: Recording) -> dict[str, str]:
+        """Return how the user writes each class of pauses, in this recording or else overall."""
+        own = self._sum_seconds_by_label([recording])
+        if not own and (self._are_blank or self.quiet_blanks[recording]):
             return dict.fromkeys([self.name, *map(self._rename, self._labels)], "")
         by_use = sorted(self._seconds, key=lambda label: (own.get(label, 0), self._seconds[label]))
         spellings = {self._rename(label): label for label in by_use}
-        if seconds_in(self.blank_in(recording)) > sum(own.values()):
+        if total_seconds(self.find_blank_pauses(recording)) > sum(own.values()):
             spellings[self.name] = ""
         return {self.name: ""} | spellings

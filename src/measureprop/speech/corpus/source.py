@@ -1,33 +1,30 @@
-"""A user's own tree of audio files, some with alignments."""
+"""Reading a user's own tree of audio files, label files and transcripts."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from measureprop.core.dataset import Dataset
-from measureprop.features.loading import Context, existing_folder
+from measureprop.features.loading import existing_folder
+from measureprop.speech.corpus.files import (
+    find_audio,
+    format_file_list,
+    list_files,
+    report_faults,
+    warn_of_unused_media,
+)
 from measureprop.speech.corpus.label_map import DEFAULT_MAP, read_label_map
 from measureprop.speech.corpus.matching import Matches, match_alignments
-from measureprop.speech.corpus.partly_labelled import PartlyLabelledSpeech
-from measureprop.speech.corpus.recordings import (
-    audio_by_name,
-    files_under,
-    indented_lines,
-    left_out_media,
-    report_faults,
-)
-from measureprop.speech.corpus.transcribed import TextReader
-from measureprop.speech.corpus.transcripts import TranscriptFinder, Transcripts
+from measureprop.speech.corpus.parsed import ParsedCorpus, PartlyLabelledSpeech
+from measureprop.speech.corpus.transcripts import TranscriptFinder
 from measureprop.speech.formats.audio import AUDIO_SUFFIXES, read_header
 from measureprop.speech.formats.dictionary import read_dictionary
 from measureprop.speech.formats.label_files import ALIGNMENT_SUFFIXES, read_alignments
 from measureprop.speech.formats.praat_times import find_praat_axis
-from measureprop.speech.formats.text_tiers import holds_sentences, is_phone_tier_name
+from measureprop.speech.formats.text_tiers import holds_sentences
 from measureprop.speech.formats.textgrid import Tier
-from measureprop.speech.formats.trigraphs import unify_spellings
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, check_choice, phrase, setting
 from measureprop.utils.text import printable
@@ -74,8 +71,8 @@ class Corpus(PartlyLabelledSpeech):
         Whether to skip files that can't be read, instead of stopping.
     holdout : float or "auto"
         The share of the labelled recordings that the model is scored on, before it is fitted on
-        all of them. Half as many again tune the decoder. "auto" holds out a fifth or, for a few
-        labelled recordings in a corpus of up to three minutes, each fifth in turn.
+        all of them. A further share, half as large, tunes the decoder. "auto" holds out a fifth
+        or, for a few labelled recordings in a corpus of up to three minutes, each fifth in turn.
     test_seed : int, optional
         Picks the recordings that are scored, so that all seeds share them. By default `seed` does.
     unlabeled_fraction : float
@@ -86,6 +83,11 @@ class Corpus(PartlyLabelledSpeech):
         The format in which each frame's probabilities are written.
     caveat : str
         A sentence that is printed with every result.
+
+    Examples
+    --------
+    >>> Corpus(root="data/timit-sample", speakers="file").holdout
+    'auto'
     """
 
     channel: int | str | None = None
@@ -120,15 +122,12 @@ class Corpus(PartlyLabelledSpeech):
             return [str(name) for name in names]
         return [] if names is None else [str(names)]  # Hydra reads a name such as 1 as a number.
 
-    def _speaker(self, name: str) -> str:
-        return PurePosixPath(name).parent.name if self.speakers == "folder" else name
-
     def _refuse_unmarked_exports(self, matches: Matches) -> None:
         if matches.unmarked_exports and not self.accept_exports:
             raise InputError(
                 f"{len(matches.unmarked_exports)} alignment(s) hold a model's labels, and don't "
-                f"show which a person has checked:{indented_lines(matches.unmarked_exports)}\n"
-                "Move away those that nobody has checked. To accept a TextGrid as truth, delete "
+                f"show which a person has checked:{format_file_list(matches.unmarked_exports)}\n"
+                "Remove those that nobody has checked. To accept a TextGrid as truth, delete "
                 f"its tier 'confidence'; {setting('dataset.accept_exports', True)} accepts all."
             )
 
@@ -157,122 +156,106 @@ class Corpus(PartlyLabelledSpeech):
                 setting("dataset.tier"),
             )
 
-    def _tier_of_new_files(self, matches: Matches) -> str | None:
-        """Name the tier of new TextGrids so that they are read like the user's own."""
-        commonest = next((tier for tier, _ in matches.tiers.most_common(1)), None)
-        return self.tier or (
-            None if commonest is None or is_phone_tier_name(commonest) else commonest
-        )
-
-    def _nothing_to_learn_from(
-        self, root: Path, count: int, aligns: bool, transcripts: Transcripts
-    ) -> InputError:
-        if transcripts.faults and not transcripts.passages:
-            faults = indented_lines(list(transcripts.faults.values()))
-            return InputError(
-                f"No recording under {root} has labels or a usable transcript:{faults}"
-            )
-        advice = "Label a few"
-        if aligns:
-            advice = "Nor has any a transcript. Add those, label a few"
-        elif transcripts.passages:
-            dictionary, phones = (
-                setting("dataset.dictionary"),
-                setting("dataset.transcripts", "phones"),
-            )
-            advice = f"To align their texts, give {dictionary}, or {phones}. Or label a few"
-        return InputError(
-            f"None of the {count} recordings under {root} has an alignment "
-            f"({', '.join(ALIGNMENT_SUFFIXES)}). {advice}, or apply a saved model with "
-            f"{phrase(python='Labeller.load', command='load_model=')}."
-        )
-
     def find_files(self) -> tuple[Path, list[Path]]:
         """Return the folder and the files in it. Raises if none of them is audio."""
         root = existing_folder(self.root, "dataset.root", EXPECTED)
-        files = files_under(root)
+        files = list_files(root)
         if not any(path.suffix.lower() in AUDIO_SUFFIXES for path in files):
-            left_out_media(files, {})
+            warn_of_unused_media(files, {})
             raise InputError(f"{root} holds no audio that can be read. Expected {EXPECTED}.")
         return root, files
 
-    def load(self, context: Context) -> Dataset:
-        context.frame_features()
-        label_map = read_label_map(self.label_map, self.encoding)
-        entries = {}
-        if self.dictionary:
-            entries = read_dictionary(Path(self.dictionary).expanduser(), self.encoding)
-        root, files = self.find_files()
-        audio = audio_by_name(files, root)
-        left_out = left_out_media(files, audio)
+    def _make_recording(self, name: str, path: Path, matches: Matches) -> Recording:
+        speaker = PurePosixPath(name).parent.name if self.speakers == "folder" else name
+        alignment, template = matches.alignments.get(name), matches.templates.get(name)
+        for source in (alignment, template):
+            if source and source.grid:
+                source.praat_axis = find_praat_axis(path)
+        return Recording(name, path, speaker, self.channel, alignment=alignment, template=template)
 
-        read = partial(
+    def read(self, model_tiers: Collection[str | None], expects_phones: bool) -> ParsedCorpus:
+        label_map = read_label_map(self.label_map, self.encoding)
+        dictionary = {}
+        if self.dictionary:
+            dictionary = read_dictionary(Path(self.dictionary).expanduser(), self.encoding)
+        expects_phones = expects_phones and self.transcripts == "words" and not dictionary
+        is_phonetic = self.transcripts == "phones" or expects_phones
+        can_align = is_phonetic or bool(dictionary)
+
+        root, files = self.find_files()
+        audio = find_audio(files, root)
+        unused_media = warn_of_unused_media(files, audio)
+        read_file = partial(
             read_alignments,
             tier=self.tier,
             channel=self.channel,
             encoding=self.encoding,
             transcript_tiers=self._transcript_tiers,
         )
-        saved = context.preprocessing
-        tiers = set() if saved is None else {saved.get("style", {}).get("tier")}
-        was_phonetic = bool(saved and saved.get("is_phonetic")) and not entries
-        is_phonetic = self.transcripts == "phones" or (was_phonetic and self.transcripts == "words")
-        aligns = is_phonetic or bool(entries)
         matches = match_alignments(
             files,
             root,
             list(audio),
-            read,
+            read_file,
             tier_is_given=bool(self.tier),
-            models_tiers=tiers,
-            aligns=aligns,
+            model_tiers=set(model_tiers),
+            can_align=can_align,
         )
-        transcripts = Transcripts()
+        recordings = {name: self._make_recording(name, audio[name], matches) for name in audio}
+        transcript_errors = {}
         if self.transcripts != "none":
-            tiers_of_text = self._transcript_tiers
-            finder = TranscriptFinder(root, audio, matches, self.tier, tiers_of_text, self.encoding)
-            transcripts = finder.find(files)
+            transcript_errors = TranscriptFinder(
+                root, recordings, matches, self.tier, self._transcript_tiers, self.encoding
+            ).find(files)
+
         report_faults(matches.faults, self.skip_unreadable)
         self._refuse_unmarked_exports(matches)
         self._refuse_speakers_on_one_channel(matches, audio)
         matches.warn()
         self._warn_of_sentences_as_labels(matches)
-        if not matches.alignments and saved is None and not (aligns and transcripts.passages):
-            raise self._nothing_to_learn_from(root, len(audio), aligns, transcripts)
-        labels = {s.label for one in matches.alignments.values() for s in one.segments}
-        renamed = set(label_map) - set(DEFAULT_MAP)
-        if labels and renamed and not renamed & labels and not aligns:
+        corpus = ParsedCorpus(
+            recordings=list(recordings.values()),
+            protocol=self,
+            title=printable(root.name),
+            caveat=self.caveat,
+            details={
+                "tiers": dict(matches.tiers),
+                "left_out_media": unused_media,
+                "unused_alignments": dict(matches.unused),
+            },
+            label_map=label_map,
+            tier=self.tier or matches.custom_tier,
+            skipped=matches.faults,
+            dictionary=dictionary,
+            is_phonetic=is_phonetic,
+            transcript_errors=transcript_errors,
+        )
+        labels, renamed = corpus.labels, set(label_map) - set(DEFAULT_MAP)
+        if labels and renamed and not renamed & labels and not can_align:
             key = setting("dataset.label_map")
             logger.warning("%s names no label of the alignments, so it has no effect.", key)
-        recordings = [
-            Recording(n, path, self._speaker(n), self.channel) for n, path in audio.items()
-        ]
-        for recording in recordings:
-            recording.alignment = matches.alignments.get(recording.name)
-            recording.template = matches.templates.get(recording.name)
-            for source in (recording.alignment, recording.template):
-                if source and source.grid:
-                    source.praat_axis = find_praat_axis(recording.path)
-        spellings = unify_spellings(labels | set((saved or {}).get("phones", ())))
+        return replace(corpus, training_error=_explain_missing_labels(corpus, root, can_align))
 
-        def rename(label: str) -> str:
-            label = label if label in label_map else spellings.get(label, label)
-            return label_map.get(label, label)
 
-        dataset = self._dataset(
-            recordings,
-            context,
-            title=printable(root.name),
-            rename=rename,
-            faults=matches.faults,
-            tier=self._tier_of_new_files(matches),
-        )
-        dataset = dataset.with_origin(caveat=self.caveat)
-        dataset.details.update(tiers=dict(matches.tiers), left_out_media=left_out)
-        dataset.details["unused_alignments"] = dict(matches.unused)
-        if not (transcripts.passages or transcripts.faults or (entries and saved is None)):
-            return dataset
-        return TextReader(transcripts, is_phonetic, entries, rename).added_to(dataset, context)
+def _explain_missing_labels(corpus: ParsedCorpus, root: Path, can_align: bool) -> str:
+    """Return why the corpus has nothing to learn from, or "" if it has."""
+    has_text = any(recording.transcript for recording in corpus.recordings)
+    if any(recording.alignment for recording in corpus.recordings) or (can_align and has_text):
+        return ""
+    if corpus.transcript_errors and not has_text:
+        errors = format_file_list(list(corpus.transcript_errors.values()))
+        return f"No recording under {root} has labels or a usable transcript:{errors}"
+    advice = "Label a few"
+    if can_align:
+        advice = "No recording has a transcript either. Add transcripts, label a few"
+    elif has_text:
+        dictionary, phones = setting("dataset.dictionary"), setting("dataset.transcripts", "phones")
+        advice = f"To align their texts, give {dictionary}, or {phones}. Or label a few"
+    return (
+        f"None of the {len(corpus.recordings)} recordings under {root} has an alignment "
+        f"({', '.join(ALIGNMENT_SUFFIXES)}). {advice}, or apply a saved model with "
+        f"{phrase(python='Labeller.load', command='load_model=')}."
+    )
 
 
 def read_corpus(root: str | Path, **options: Any) -> Corpus:

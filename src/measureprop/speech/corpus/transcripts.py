@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from measureprop.speech.corpus.matching import Directory, Matches
+from measureprop.speech.corpus.matching import Matches, RecordingIndex
 from measureprop.speech.formats import kaldi
 from measureprop.speech.formats.alignments import Alignment
 from measureprop.speech.formats.elan import read_elan_tiers
@@ -23,6 +23,7 @@ from measureprop.speech.formats.transcripts import (
     separate_overlaps,
 )
 from measureprop.speech.formats.trigraphs import decode_trigraphs
+from measureprop.speech.recording import Recording, Transcript
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import listed
 
@@ -32,18 +33,7 @@ UNREAD_TRANSCRIPTS = frozenset(
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class Transcripts:
-    """The transcripts of a corpus, by the names of their recordings."""
-
-    passages: dict[str, list[Passage]] = field(default_factory=dict)
-    faults: dict[str, str] = field(default_factory=dict)  # why a transcript could not be read
-    in_textgrid: set[str] = field(default_factory=set)  # Their times are those of the TextGrid.
-    # These passages are left out of `passages`, because several people speak at once.
-    overlapped: dict[str, list[Passage]] = field(default_factory=dict)
-
-
-def _precedence(path: Path) -> tuple[int, int, bool, int]:
+def _rank_file(path: Path) -> tuple[int, int, bool, int]:
     """Return a sort key that puts files with times first, except that a.txt precedes a.fr.srt."""
     suffix = path.suffix.lower()
     if kaldi.is_kaldi_text(path):  # A data folder's own text precedes those of its split* folders.
@@ -61,30 +51,30 @@ def _may_be_transcript(path: Path) -> bool:
 
 @dataclass
 class TranscriptFinder:
-    """Gives each recording of a corpus its transcript."""
+    """Sets the `transcript` of each recording of a corpus that has one."""
 
     root: Path
-    audio: dict[str, Path]
+    recordings: dict[str, Recording]
     matches: Matches
     label_tier: str | None
     transcript_tiers: Sequence[str]
     encoding: str | None
-    _found: Transcripts = field(default_factory=Transcripts)
+    _faults: dict[str, str] = field(default_factory=dict)
     _tiers_seen: dict[str, Tier] = field(default_factory=dict)
 
     def _relative(self, path: Path) -> PurePosixPath:
         return PurePosixPath(path.relative_to(self.root).as_posix())
 
-    def _add(self, name: str, passages: list[Passage], path: Path) -> None:
+    def _add(
+        self, name: str, passages: list[Passage], path: Path, *, in_textgrid: bool = False
+    ) -> None:
         if passages:
             self.matches.mark_as_used(path)
-        if passages and name not in self._found.passages:
-            self._found.passages[name], overlapped = separate_overlaps(passages)
-            self._found.faults.pop(name, None)
-            if overlapped:
-                self._found.overlapped[name] = overlapped
+        if passages and not self.recordings[name].transcript:
+            self.recordings[name].transcript = Transcript(*separate_overlaps(passages), in_textgrid)
+            self._faults.pop(name, None)
 
-    def _passages_of_tiers(self, tiers: list[Tier], path: Path) -> list[Passage]:
+    def _read_tiers(self, tiers: list[Tier], path: Path) -> list[Passage]:
         self._tiers_seen |= {tier.name: tier for tier in tiers}
         wanted = self.transcript_tiers
         if self.label_tier and not wanted:  # Use the text of the label tier's speaker only.
@@ -101,45 +91,44 @@ class TranscriptFinder:
             raise InputError(f"{path}: {error}") from None
 
     def _add_textgrid(self, name: str, alignment: Alignment) -> None:
-        if not alignment.grid or name in self._found.passages:
+        if not alignment.grid or self.recordings[name].transcript:
             return
         tiers = [tier for tier in alignment.grid.tiers if tier.name not in alignment.tier_names]
-        if passages := self._passages_of_tiers(tiers, alignment.path):
-            shown = [passage._replace(text=decode_trigraphs(passage.text)) for passage in passages]
-            self._add(name, shown, alignment.path)
-            self._found.in_textgrid.add(name)
+        passages = self._read_tiers(tiers, alignment.path)
+        decoded = [passage._replace(text=decode_trigraphs(passage.text)) for passage in passages]
+        self._add(name, decoded, alignment.path, in_textgrid=True)
 
     def _read_own_file(self, name: str, path: Path) -> list[Passage]:
         """Read a file that belongs to one recording."""
         if path.suffix.lower() == ".eaf":
-            return self._passages_of_tiers(read_elan_tiers(path), path)
+            return self._read_tiers(read_elan_tiers(path), path)
         content = read_transcript(path, self.encoding)
         if path.suffix.lower() in SUBTITLE_SUFFIXES or has_cues(content):
             return [
                 Passage(text, (start, end)) for start, end, text in read_subtitles(content, path)
             ]
-        return [parse_plain_transcript(content, self.audio[name])]
+        return [parse_plain_transcript(content, self.recordings[name].path)]
 
     def _add_own_file(self, name: str, path: Path, files_of_name: list[Path]) -> None:
-        if name in self._found.passages:
+        if self.recordings[name].transcript:
             return
         if path.suffix.lower() in SUBTITLE_SUFFIXES:  # such as a.en.srt and a.fr.srt
-            rivals = [p for p in files_of_name if _precedence(p)[:3] == _precedence(path)[:3]]
-            if len({rival.stem for rival in rivals}) > 1:
+            versions = [p for p in files_of_name if _rank_file(p)[:3] == _rank_file(path)[:3]]
+            if len({version.stem for version in versions}) > 1:
                 raise InputError(
-                    f"{listed([str(rival) for rival in rivals])} may be in different languages. "
+                    f"{listed(list(map(str, versions)))} may be in different languages. "
                     f"Rename the spoken one to {PurePosixPath(name).name}{path.suffix}."
                 )
         self._add(name, self._read_own_file(name, path), path)
 
-    def _add_kaldi_text(self, path: Path, directory: Directory) -> None:
+    def _add_kaldi_text(self, path: Path, index: RecordingIndex) -> None:
         file = self._relative(path)
         passages = kaldi.read_kaldi_text(path, self.encoding)
         audio_paths = kaldi.read_audio_paths(path, self.encoding)
         ids_by_name = defaultdict(list)
         for own_id in passages:
-            name = directory.find(file, audio_paths.get(own_id, own_id), path)
-            ids_by_name[name or directory.find(file, own_id, path) or ""].append(own_id)
+            name = index.find(file, audio_paths.get(own_id, own_id), path)
+            ids_by_name[name or index.find(file, own_id, path) or ""].append(own_id)
         unmatched = ids_by_name.pop("", [])
         if 2 * len(unmatched) > len(passages):
             message = "%d of the %d recordings in %s match no audio, such as %s."
@@ -147,15 +136,16 @@ class TranscriptFinder:
         for name, ids in ids_by_name.items():
             if len(ids) == 1:
                 self._add(name, passages[ids[0]], path)
-            elif name not in self._found.passages:
-                self._found.faults[name] = (
-                    f"{path}: {listed(ids)} all stand for {self.audio[name]}. Keep one of them."
+            elif not self.recordings[name].transcript:
+                audio = self.recordings[name].path
+                self._faults[name] = (
+                    f"{path}: {listed(ids)} all stand for {audio}. Keep one of them."
                 )
 
-    def _warn_of_unread(self, files: list[Path], directory: Directory) -> None:
+    def _warn_of_unread(self, files: list[Path], index: RecordingIndex) -> None:
         paths = (path for path in files if path.suffix.lower() in UNREAD_TRANSCRIPTS)
-        owners = {path: self._owner(path, directory) for path in paths}
-        unread = [p for p, owner in owners.items() if owner and owner not in self._found.passages]
+        owners = {path: self._find_owner(path, index) for path in paths}
+        unread = [p for p, name in owners.items() if name and not self.recordings[name].transcript]
         if unread:
             logger.warning(
                 "%d transcript(s) are in formats that aren't read, such as %s. "
@@ -164,38 +154,40 @@ class TranscriptFinder:
                 unread[0],
             )
 
-    def _owner(self, path: Path, directory: Directory) -> str | None:
-        with suppress(InputError):  # It could be either of two recordings', so it is neither's.
-            return directory.find(self._relative(path), None, path)
+    def _find_owner(self, path: Path, index: RecordingIndex) -> str | None:
+        with suppress(InputError):  # A file that fits two recordings equally is ignored.
+            return index.find(self._relative(path), None, path)
         return None
 
-    def find(self, files: list[Path]) -> Transcripts:
-        """Read the transcripts among the files. One with times is preferred to one without."""
-        faults = self._found.faults
+    def find(self, files: list[Path]) -> dict[str, str]:
+        """Read the transcripts among the files. One with times is preferred to one without.
+
+        Returns the error of each transcript that could not be read, by its recording or file.
+        """
         for name, alignment in (*self.matches.alignments.items(), *self.matches.templates.items()):
             try:
                 self._add_textgrid(name, alignment)
             except InputError as error:
-                faults[name] = str(error)
+                self._faults[name] = str(error)
 
-        paths = sorted([*self.matches.untimed, *filter(_may_be_transcript, files)], key=_precedence)
-        directory = Directory(list(self.audio), map(self._relative, paths))
-        owners = {path: self._owner(path, directory) for path in paths}
+        paths = sorted([*self.matches.untimed, *filter(_may_be_transcript, files)], key=_rank_file)
+        index = RecordingIndex(list(self.recordings), map(self._relative, paths))
+        owners = {path: self._find_owner(path, index) for path in paths}
         files_by_name = defaultdict(list)
         for path, owner in owners.items():
             files_by_name[owner].append(path)
         for path, owner in owners.items():
             try:
                 if kaldi.is_kaldi_text(path) and (not owner or len(path.suffixes) > 1):
-                    self._add_kaldi_text(path, directory)
+                    self._add_kaldi_text(path, index)
                 elif owner:
                     self._add_own_file(owner, path, files_by_name[owner])
                 elif path.suffix.lower() in SUBTITLE_SUFFIXES:
                     self.matches.mark_as_unused(path, "match no audio", str(self._relative(path)))
             except InputError as error:
-                faults.setdefault(owner or str(self._relative(path)), str(error))
+                self._faults.setdefault(owner or str(self._relative(path)), str(error))
 
-        self._warn_of_unread(files, directory)
+        self._warn_of_unread(files, index)
         wanted = self.transcript_tiers
         if wanted and not any(is_named(tier, wanted) for tier in self._tiers_seen.values()):
             raise InputError(
@@ -203,4 +195,4 @@ class TranscriptFinder:
                 f"{setting('dataset.transcript_tier')} names. "
                 f"They have: {listed(list(self._tiers_seen)) or 'none'}."
             )
-        return self._found
+        return self._faults

@@ -1,4 +1,4 @@
-"""Finding the audio files of a tree."""
+"""Finding the audio files in a tree of folders, and reporting the files that can't be used."""
 
 import logging
 import os
@@ -18,13 +18,14 @@ UNREAD_MEDIA = frozenset(
     """.3gp .aac .ac3 .amr .ape .avi .gsm .m4a .m4b .mka .mkv .mov .mp2 .mp4 .mpeg .mpg .nist .pcm
     .raw .shn .snd .spx .voc .webm .wma .wmv .wv .wv1 .wv2""".split()  # noqa: SIM905
 )
-MAX_LISTED = 10
-COPY_TOLERANCE = 0.25  # seconds; lossy encoders pad the sound
+MAX_LISTED_FILES = 10  # in one message
+# Two encodings of one recording differ in length by at most this, as lossy encoders pad the sound.
+MAX_PADDING_SECONDS = 0.25
 logger = logging.getLogger(__name__)
 
 
-def _our_output(subfolders: list[str], names: list[str]) -> set[str]:
-    """Recognise the subfolders that a run wrote, by what lies beside them."""
+def _find_output_folders(subfolders: list[str], names: list[str]) -> set[str]:
+    """Return the subfolders that a run wrote. They are recognised by the files beside them."""
     if "mlflow.db" in names:
         return {"artifacts", "cache", "scratch", "predictions"}
     if ".hydra" in subfolders or "result.json" in names:
@@ -32,7 +33,7 @@ def _our_output(subfolders: list[str], names: list[str]) -> set[str]:
     return set()
 
 
-def files_under(root: Path) -> list[Path]:
+def list_files(root: Path) -> list[Path]:
     """List a tree's files, following links. Our own output and hidden files are left out."""
     files = []
     seen = set()
@@ -42,30 +43,30 @@ def files_under(root: Path) -> list[Path]:
             subfolders.clear()
             continue
         seen.add(real)
-        ours = _our_output(subfolders, names)
+        ours = _find_output_folders(subfolders, names)
         subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name not in ours)
         files += [Path(folder, name) for name in names if name[0] != "."]
     return sorted(files)
 
 
-def _refuse_unless_copies(first: Path, second: Path) -> None:
-    """Only one of the two is labelled, so they must be one recording."""
-    if abs(read_duration(first) - read_duration(second)) <= COPY_TOLERANCE:
+def _check_same_length(first: Path, second: Path) -> None:
+    """Raise unless two files with the same name could be encodings of the same recording."""
+    if abs(read_duration(first) - read_duration(second)) <= MAX_PADDING_SECONDS:
         return
     seconds = []
     for path in (first, second):  # an MP3's header may only estimate its length
         with suppress(InputError):
             samples, rate = read_audio(path, 0)
             seconds.append(len(samples) / rate)
-    if len(seconds) == 2 and abs(seconds[0] - seconds[1]) > COPY_TOLERANCE:
+    if len(seconds) == 2 and abs(seconds[0] - seconds[1]) > MAX_PADDING_SECONDS:
         raise InputError(
             f"{first} lasts {seconds[0]:.2f} s and {second} {seconds[1]:.2f} s, but labels for "
             "both would have the same name. Rename one."
         )
 
 
-def audio_by_name(files: Iterable[Path], root: Path) -> dict[str, Path]:
-    """Name the recordings. Files that differ only in audio suffixes (a.wav, a.mp3) are one."""
+def find_audio(files: Iterable[Path], root: Path) -> dict[str, Path]:
+    """Return each recording's file by name. Files such as a.wav and a.mp3 count as one."""
 
     def rank(path: Path) -> int:
         suffix = path.suffix.lower()
@@ -80,18 +81,18 @@ def audio_by_name(files: Iterable[Path], root: Path) -> dict[str, Path]:
             name = name.with_suffix("")
         other = found.setdefault(name.as_posix(), path)
         if other != path:
-            _refuse_unless_copies(other, path)
+            _check_same_length(other, path)
             found[name.as_posix()] = min(other, path, key=rank)
     return found
 
 
-def left_out_media(files: list[Path], audio: dict[str, Path]) -> list[str]:
-    """Warn of the sound files that no recording stands for, and return them."""
+def warn_of_unused_media(files: list[Path], audio: dict[str, Path]) -> list[str]:
+    """Warn of the media files that are not among `audio`, and return their paths."""
     used = set(audio.values())
     copies = [path for path in files if path.suffix.lower() in AUDIO_SUFFIXES and path not in used]
     if copies:
         logger.warning(
-            "%d audio file(s) differ from another only in their suffix, and are taken for copies, "
+            "%d audio file(s) differ from another only in their suffix, and are ignored as copies, "
             "such as %s.",
             len(copies),
             copies[0],
@@ -107,19 +108,19 @@ def left_out_media(files: list[Path], audio: dict[str, Path]) -> list[str]:
     return [str(path) for path in (*copies, *unread)]
 
 
-def indented_lines(lines: list[str]) -> str:
-    """Format the first few for a message, each on an indented line."""
-    shown = [*lines[:MAX_LISTED], "..."] if len(lines) > MAX_LISTED else lines
+def format_file_list(lines: list[str]) -> str:
+    """Format the first lines for a message, each indented on a line of its own."""
+    shown = [*lines[:MAX_LISTED_FILES], "..."] if len(lines) > MAX_LISTED_FILES else lines
     return "".join(f"\n  {line}" for line in shown)
 
 
 def report_faults(faults: list[str], skip: bool) -> None:
-    """Stop at unusable files or, with `skip`, warn of them."""
+    """Raise an error that lists the unusable files or, with `skip`, only warn of them."""
     if faults and not skip:
         raise InputError(
-            f"{len(faults)} unusable file(s):{indented_lines(faults)}\n"
-            f"Mend them, or set {setting('dataset.skip_unreadable', True)}. "
+            f"{len(faults)} unusable file(s):{format_file_list(faults)}\n"
+            f"Fix them, or set {setting('dataset.skip_unreadable', True)}. "
             "Features that are already in the cache are kept."
         )
     if faults:
-        logger.warning("Skipped %d unusable file(s):%s", len(faults), indented_lines(faults))
+        logger.warning("Skipped %d unusable file(s):%s", len(faults), format_file_list(faults))
