@@ -26,11 +26,13 @@ from measureprop.core.rows import (
 from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError, setting
 
-POOL = 0  # its label may be given to the method
-DEV = 1  # its label chooses among settings
-TEST = 2  # its label scores the result
+# The roles of a row in `Dataset.split`.
+POOL = 0  # Its label may be drawn and given to the method.
+DEV = 1  # Its label is used to choose methods and settings.
+TEST = 2  # Its label is used to score the result.
 UNLABELED = 3
-SPARE = 4  # only the final fit gets its label: a fixed split omits it, or its recording is a copy
+# Only the final fit gets its label, because a fixed split omits it or its recording is a duplicate.
+SPARE = 4
 
 
 def split_by_label(labels: np.ndarray) -> np.ndarray:
@@ -38,7 +40,7 @@ def split_by_label(labels: np.ndarray) -> np.ndarray:
     return np.where(labels < 0, np.int8(UNLABELED), np.int8(POOL))
 
 
-def _checked_part(name: str, mask: ArrayLike | None, labels: np.ndarray) -> np.ndarray:
+def _check_mask(name: str, mask: ArrayLike | None, labels: np.ndarray) -> np.ndarray:
     if mask is None:
         return np.zeros(len(labels), bool)
     mask = np.asarray(mask)
@@ -140,8 +142,8 @@ class Dataset:
             classes, labels = classes_and_codes(y, unlabeled, rows.shape[0])
         except ValueError as error:
             raise InputError(str(error)) from error
-        is_dev = _checked_part("dev", dev, labels)
-        is_test = _checked_part("test", test, labels)
+        is_dev = _check_mask("dev", dev, labels)
+        is_test = _check_mask("test", test, labels)
         if (is_dev & is_test).any():
             raise InputError("No row may be in both dev and test.")
 
@@ -213,7 +215,7 @@ class Dataset:
 
     @property
     def text_features(self) -> list[slice]:
-        """The features that stand for text: a table's, or else all if they look like it."""
+        """The columns that encode text. Without a table, all do if they are counts or TF-IDF."""
         if self.column_scales and self.column_scales.texts:
             return [column.features for column in self.column_scales.texts]
         is_numeric = not (self.is_speech or isinstance(self.rows, RawRows))
@@ -273,7 +275,7 @@ def draw_per_class(shuffled: np.ndarray, labels: np.ndarray, count: int) -> np.n
     return np.concatenate([shuffled[labels == label][:count] for label in np.unique(labels)])
 
 
-def _whole_groups(dataset: Dataset, fraction: float, rng: np.random.Generator) -> np.ndarray:
+def _draw_whole_groups(dataset: Dataset, fraction: float, rng: np.random.Generator) -> np.ndarray:
     if dataset.groups is None:
         raise InputError(
             f"{setting('draw', 'utterances')} needs speech or groups, and {dataset.title} "
@@ -297,7 +299,7 @@ def draw_labelled(
     if not len(pool):
         raise InputError(f"{dataset.title} has no labelled rows to learn from.")
     if whole_groups:
-        drawn = _whole_groups(dataset, fraction, np.random.default_rng(seed))
+        drawn = _draw_whole_groups(dataset, fraction, np.random.default_rng(seed))
     elif labels_per_class is None:
         drawn = pool[: round(fraction * len(pool))]
     else:

@@ -1,4 +1,4 @@
-"""Choosing the labelled rows to hold out, so that no group lies on both sides of a split."""
+"""Choosing the labelled rows to hold out, so that no group is on both sides of a split."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -37,7 +37,7 @@ class LabelledGroups:
         self.classes = label[rarest_first[first_of_group]]
 
     def hold_out(self, chosen: np.ndarray) -> np.ndarray:
-        """Return the rows of the `chosen` groups, but leave each class a group to train on."""
+        """Return the rows of the `chosen` groups, except any that a class needs to train on."""
         is_held = np.isin(self._group, chosen)
         while len(lost := np.setdiff1d(self._y[is_held], self._y[~is_held])):
             is_held &= self._group != self._group[np.argmax(self._y == lost[0])]

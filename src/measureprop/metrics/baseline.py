@@ -16,13 +16,16 @@ from measureprop.estimators.third_party import allowing_many_classes
 from measureprop.metrics.confusion import Confusion, confusion, held_out_rows
 from measureprop.utils.warnings import filter_warnings
 
-MAX_ROWS = 20_000  # to learn from, and to score
-MAX_VALUES = 1 << 23  # in the rows that are learnt from
+# These limits keep the baseline's time to a small part of the run's.
+MAX_ROWS = 20_000  # bounds both its training rows and its test rows
+MAX_VALUES = 1 << 23  # bounds its training rows times their columns
+# A forest is used up to this many training values, and up to this many values times classes, which
+# takes a few tenths of a second. Beyond either, the baseline is logistic regression.
 MAX_FOREST_VALUES = 300_000
-MAX_FOREST_WORK = 2_000_000  # values times classes: a few tenths of a second
-ROWS_PER_TREE = 4000
-LINEAR_STEPS = 30
-LARGEST = 1e30  # a forest works in float32
+MAX_FOREST_WORK = 2_000_000
+MAX_ROWS_PER_TREE = 4000
+MAX_LOGISTIC_ITERATIONS = 30
+MAX_MAGNITUDE = 1e30  # Values are clipped to it, because a forest works in float32.
 
 
 class Baseline(NamedTuple):
@@ -32,46 +35,48 @@ class Baseline(NamedTuple):
     tested: Confusion
 
 
-def _sample(rows: np.ndarray, most: int, seed: int) -> np.ndarray:
-    return np.sort(np.random.default_rng(seed).permutation(rows)[:most])
+def _sample(rows: np.ndarray, max_rows: int, seed: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(seed).permutation(rows)[:max_rows])
 
 
-def _plain(block: Matrix) -> Matrix:
+def _to_float32(block: Matrix) -> Matrix:
     if sp.issparse(block):
         return sp.csr_matrix(block, dtype=np.float32)
-    return np.clip(block, -LARGEST, LARGEST, dtype=float).astype(np.float32)
+    return np.clip(block, -MAX_MAGNITUDE, MAX_MAGNITUDE, dtype=float).astype(np.float32)
 
 
-def _model(dataset: Dataset, n_labels: int, n_classes: int, seed: int) -> tuple[str, Any]:
+def _choose_model(dataset: Dataset, n_labels: int, n_classes: int, seed: int) -> tuple[str, Any]:
     n_values, texts = n_labels * dataset.rows.shape[1], dataset.text_features
     is_small = n_values <= MAX_FOREST_VALUES and n_values * n_classes <= MAX_FOREST_WORK
     if is_small and not dataset.is_mainly_text:
-        per_tree = min(n_labels, ROWS_PER_TREE)
+        per_tree = min(n_labels, MAX_ROWS_PER_TREE)
         forest = RandomForestClassifier(max_samples=per_tree, random_state=seed)
         if texts:  # The many features of a name would crowd out the other columns.
             forest = hide_text_from(forest, texts)
         return "a random forest", forest
     scaler = make_linear_scaler(dataset.rows, texts)
-    return "logistic regression", make_pipeline(scaler, LogisticRegression(max_iter=LINEAR_STEPS))
+    return "logistic regression", make_pipeline(
+        scaler, LogisticRegression(max_iter=MAX_LOGISTIC_ITERATIONS)
+    )
 
 
 def _fit(dataset: Dataset, y: np.ndarray, seed: int) -> tuple[str, Any] | None:
     """Return the baseline's name and model, fitted on a sample of the labels if need be."""
     given = np.flatnonzero(y >= 0)
     row_size = max(values_per_row(dataset.rows), len(dataset.classes))
-    learnt = _sample(given, min(MAX_ROWS, MAX_VALUES // row_size), seed)
-    n_classes = len(np.unique(y[learnt]))
+    training = _sample(given, min(MAX_ROWS, MAX_VALUES // row_size), seed)
+    n_classes = len(np.unique(y[training]))
     if not dataset.has_features or n_classes < 2:
         return None
-    name, model = _model(dataset, len(learnt), n_classes, seed)
-    if len(learnt) < len(given):
-        name += f" on {len(learnt):,} of the labels"
+    name, model = _choose_model(dataset, len(training), n_classes, seed)
+    if len(training) < len(given):
+        name += f" on {len(training):,} of the labels"
     # The baseline stops early on purpose.
     with allowing_many_classes(), filter_warnings("ignore", ConvergenceWarning):
-        return name, model.fit(_plain(dataset.rows[learnt]), y[learnt])
+        return name, model.fit(_to_float32(dataset.rows[training]), y[training])
 
 
-def supervised_baseline(
+def score_supervised_baseline(
     dataset: Dataset, y: np.ndarray, seed: int, folds: list[np.ndarray] | None = None
 ) -> Baseline | None:
     """Score the baseline on each of `folds` or else on the test rows, if it can be fitted."""
@@ -83,11 +88,13 @@ def supervised_baseline(
         splits = [(y, _sample(tested, MAX_ROWS, seed))]
     else:
         splits = [(without_labels(y, fold), fold) for fold in folds]
-    guess = []
+    predicted = []
     for given, scored in splits:
         if (fitted := _fit(dataset, given, seed)) is None:
             return None
         name, model = fitted
-        guess += [model.predict(_plain(block)) for _, block in blocks_of(Subset(X, scored))]
+        predicted += [
+            model.predict(_to_float32(block)) for _, block in blocks_of(Subset(X, scored))
+        ]
     scored = np.concatenate([rows for _, rows in splits])
-    return Baseline(name, confusion(dataset, truth[scored], np.concatenate(guess)))
+    return Baseline(name, confusion(dataset, truth[scored], np.concatenate(predicted)))

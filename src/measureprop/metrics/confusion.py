@@ -17,7 +17,7 @@ MIN_UNITS_FOR_CALIBRATION_ERROR = 500
 
 
 class Confusion(NamedTuple):
-    """How often each scored class (row) was taken for each (column)."""
+    """A confusion matrix, with a row for each true class and a column for each predicted one."""
 
     names: np.ndarray
     counts: np.ndarray
@@ -35,20 +35,20 @@ class Confusion(NamedTuple):
         """The accuracy of always predicting the commonest class of these rows."""
         return float(self.counts.sum(axis=1).max() / self.n_rows)
 
-    def joined(self, other: Self | None) -> Self:
+    def merge(self, other: Self | None) -> Self:
         return self if other is None else self._replace(counts=self.counts + other.counts)
 
     def by_class(self) -> dict[str, np.ndarray]:
         """Return the columns of a table, with NaN where there is nothing to count."""
-        n_true, n_guessed = self.counts.sum(axis=1), self.counts.sum(axis=0)
-        n_right = self.counts.diagonal()
+        n_true, n_predicted = self.counts.sum(axis=1), self.counts.sum(axis=0)
+        n_correct = self.counts.diagonal()
         with np.errstate(invalid="ignore"):
             return {
                 "class": self.names,
                 "rows": n_true,
-                "recall": n_right / n_true,
-                "precision": n_right / n_guessed,
-                "f1": 2 * n_right / (n_true + n_guessed),
+                "recall": n_correct / n_true,
+                "precision": n_correct / n_predicted,
+                "f1": 2 * n_correct / (n_true + n_predicted),
             }
 
     @property
@@ -86,12 +86,12 @@ def scored_classes(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(scored_as, return_inverse=True)
 
 
-def confusion(dataset: Dataset, truth: np.ndarray, guess: np.ndarray) -> Confusion:
-    """Count the confusions of `guess` with `truth`, which both index `dataset.classes`."""
+def confusion(dataset: Dataset, truth: np.ndarray, predicted: np.ndarray) -> Confusion:
+    """Count the confusion matrix. `truth` and `predicted` both index `dataset.classes`."""
     names, scored = scored_classes(dataset)
     counts = np.zeros(len(names) ** 2, np.int64)
     for block in row_blocks(len(truth), 1 << 22):
-        cells = scored[truth[block]] * len(names) + scored[guess[block]]
+        cells = scored[truth[block]] * len(names) + scored[predicted[block]]
         counts += np.bincount(cells, minlength=len(counts))
     return Confusion(names, counts.reshape(len(names), -1))
 
@@ -107,13 +107,13 @@ class ScoredRows(NamedTuple):
     """The true and the predicted class of some rows, as indices into the data set's classes."""
 
     truth: np.ndarray
-    guess: np.ndarray
+    predicted: np.ndarray
     groups: np.ndarray | None
 
     @classmethod
-    def for_rows(cls, dataset: Dataset, rows: np.ndarray, guess: np.ndarray) -> Self:
+    def for_rows(cls, dataset: Dataset, rows: np.ndarray, predicted: np.ndarray) -> Self:
         groups = None if dataset.groups is None else dataset.groups[rows]
-        return cls(dataset.labels[rows], guess, groups)
+        return cls(dataset.labels[rows], predicted, groups)
 
 
 def read_test_answers(
@@ -121,8 +121,8 @@ def read_test_answers(
 ) -> ScoredRows | None:
     """Read the answers for the test rows, if any. `outside` answers for those outside the graph."""
     if outside is not None and dataset.outside is not None:
-        guess = predicted_codes(outside, dataset, slice(None))
-        return ScoredRows(dataset.outside.labels, guess, dataset.outside.groups)
+        predicted = predicted_codes(outside, dataset, slice(None))
+        return ScoredRows(dataset.outside.labels, predicted, dataset.outside.groups)
     rows = held_out_rows(dataset, y)
     return (
         ScoredRows.for_rows(dataset, rows, predicted_codes(inside, dataset, rows))
@@ -135,7 +135,7 @@ def confusion_on_test(
     dataset: Dataset, y: np.ndarray, inside: Posterior, outside: Posterior | None
 ) -> Confusion | None:
     tested = read_test_answers(dataset, y, inside, outside)
-    return tested and confusion(dataset, tested.truth, tested.guess)
+    return tested and confusion(dataset, tested.truth, tested.predicted)
 
 
 def share_of_unseen_classes(dataset: Dataset) -> float:

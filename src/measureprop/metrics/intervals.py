@@ -22,7 +22,7 @@ class Ratio(NamedTuple):
         units = np.unique(groups, return_inverse=True)[1]
         return cls(np.bincount(units, is_counted), np.bincount(units))
 
-    def joined(self, other: Self) -> Self:
+    def merge(self, other: Self) -> Self:
         return type(self)(*map(np.append, self, other))
 
     def with_misses(self, share: float) -> Self:

@@ -1,4 +1,4 @@
-"""Sentences on what a high accuracy can hide, such as a class that is never found."""
+"""Notes for the user on what a high accuracy can hide, such as a class that is never predicted."""
 
 import numpy as np
 from scipy.special import bdtrc
@@ -10,26 +10,29 @@ from measureprop.metrics.confusion import Confusion, predicted_codes
 from measureprop.utils.checks import setting
 from measureprop.utils.text import listed, printable
 
-POOR_RECALL = 0.1
-MIN_SWALLOWED = 0.75  # A class has taken over if it gets this share of the unlabelled rows,
-MIN_LEFT_OVER = 1 / 3  # and the others get under this part of their share of the labels.
-COLLAPSED_SHARE = (
-    0.25  # A class has collapsed if it gets under this part of its share of the labels,
-)
-CHANCE_OF_A_COLLAPSE = 0.01  # and so many labels would hardly be drawn from so few rows.
-MIN_EXPECTED_ROWS = 10
-MAX_COUNTED_ROWS = 100_000
+LOW_RECALL = 0.1
+# A class dominates if it gets at least this share of the unlabelled rows, and the other classes
+# together get less than MAX_REMAINDER_RATIO times their share of the labels.
+MIN_DOMINANT_SHARE = 0.75
+MAX_REMAINDER_RATIO = 1 / 3
+# A class has collapsed if its share of the rows is under this ratio to its share of the labels,
+# and a binomial test at this level finds that it has too many labels for so small a share.
+MAX_COLLAPSED_RATIO = 0.25
+COLLAPSE_SIGNIFICANCE = 0.01
+MIN_EXPECTED_ROWS = 10  # A class whose labels promise fewer rows than this is not tested.
+MAX_COUNTED_ROWS = 100_000  # The predictions of more rows are sampled.
 
 
 def note_missed_classes(tested: Confusion) -> list[str]:
+    """Note the classes with little or no recall, and an accuracy at the majority baseline."""
     recalls = {printable(name): recall for name, recall in tested.recall_by_class.items()}
     never = [name for name, recall in recalls.items() if recall == 0]
-    hardly = [name for name, recall in recalls.items() if 0 < recall < POOR_RECALL]
+    rarely = [name for name, recall in recalls.items() if 0 < recall < LOW_RECALL]
     notes = []
     if never:
         notes.append(f"Never found among the test rows: class {listed(never)}.")
-    if hardly:
-        notes.append(f"Found in under {POOR_RECALL:.0%} of its test rows: class {listed(hardly)}.")
+    if rarely:
+        notes.append(f"Found in under {LOW_RECALL:.0%} of its test rows: class {listed(rarely)}.")
     if tested.accuracy <= tested.majority_accuracy:
         notes.append("Always naming the commonest class would be as accurate.")
     return notes
@@ -55,11 +58,12 @@ def note_shared_groups(test_groups: np.ndarray, training_groups: np.ndarray) -> 
 
 
 def note_baseline(tested: Confusion, baseline: Baseline, shown_accuracy: float) -> list[str]:
-    theirs = baseline.tested
-    if theirs.accuracy < tested.accuracy:
+    """Note if the supervised baseline is at least as accurate as the method."""
+    supervised = baseline.tested
+    if supervised.accuracy < tested.accuracy:
         return []
     failed = "did not help"
-    if theirs.balanced_accuracy < tested.balanced_accuracy:
+    if supervised.balanced_accuracy < tested.balanced_accuracy:
         failed += " the accuracy (though the balanced one is higher)"
     score = f"{baseline.name} scores {shown_accuracy:.1%}"
     return [f"The unlabelled rows {failed}: {score} without them."]
@@ -77,7 +81,7 @@ def note_unreached_rows(posterior: Posterior) -> list[str]:
 
 
 def note_prediction_problems(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> list[str]:
-    """Note what shows without any test rows, such as a class that has taken over the others."""
+    """Note the problems that show without test rows, such as a class that dominates the rest."""
     notes = note_unreached_rows(posterior)
     rows = np.flatnonzero((y < 0) & posterior.reached)
     if not len(rows):
@@ -86,11 +90,11 @@ def note_prediction_problems(posterior: Posterior, dataset: Dataset, y: np.ndarr
         predicted_codes(posterior, dataset, rows[:: len(rows) // MAX_COUNTED_ROWS + 1])
     )
     largest = counts.argmax()
-    share, of_labels = counts[largest] / counts.sum(), np.mean(y[y >= 0] == largest)
-    if share >= MIN_SWALLOWED and 1 - share < MIN_LEFT_OVER * (1 - of_labels):
+    share, label_share = counts[largest] / counts.sum(), np.mean(y[y >= 0] == largest)
+    if share >= MIN_DOMINANT_SHARE and 1 - share < MAX_REMAINDER_RATIO * (1 - label_share):
         notes.append(
             f"The class {printable(str(dataset.classes[largest]))} took {share:.0%} of the "
-            f"unlabelled rows, but has {of_labels:.0%} of the labels. If that is too many, label "
+            f"unlabelled rows, but has {label_share:.0%} of the labels. If that is too many, label "
             f"more of the others, or give their shares in {setting('method.class_proportions')}."
         )
         return notes
@@ -102,15 +106,17 @@ def _note_collapsed_classes(
 ) -> list[str]:
     """Note the classes that get far fewer rows than labels. Both arguments count by class."""
     shares = np.pad(predicted, (0, len(classes)))[: len(given)] / predicted.sum()
-    of_labels = given / given.sum()
-    is_unlikely = bdtrc(given - 1, given.sum(), shares) < CHANCE_OF_A_COLLAPSE / len(given)
-    is_due = of_labels * predicted.sum() >= MIN_EXPECTED_ROWS
-    collapsed = np.flatnonzero((shares < COLLAPSED_SHARE * of_labels) & is_unlikely & is_due)
+    label_share = given / given.sum()
+    is_unlikely = bdtrc(given - 1, given.sum(), shares) < COLLAPSE_SIGNIFICANCE / len(given)
+    is_large_enough = label_share * predicted.sum() >= MIN_EXPECTED_ROWS
+    collapsed = np.flatnonzero(
+        (shares < MAX_COLLAPSED_RATIO * label_share) & is_unlikely & is_large_enough
+    )
     if not len(collapsed):
         return []
     described = [
         f"{printable(str(classes[code]))} ({shares[code]:.1%} of the unlabelled rows, "
-        f"{of_labels[code]:.1%} of the labels)"
+        f"{label_share[code]:.1%} of the labels)"
         for code in collapsed
     ]
     return [

@@ -13,7 +13,7 @@ from measureprop.core.calibration import calibration_error
 from measureprop.core.dataset import Dataset
 from measureprop.core.holdout import Holdout
 from measureprop.core.posterior import Posterior, PosteriorView
-from measureprop.metrics.baseline import Baseline, supervised_baseline
+from measureprop.metrics.baseline import Baseline, score_supervised_baseline
 from measureprop.metrics.confusion import (
     MIN_UNITS_FOR_CALIBRATION_ERROR,
     Confusion,
@@ -53,9 +53,9 @@ class Report:
     findings : dict
         Among others, the number of `test_rows` and of `test_groups` (recordings, for speech),
         whether they were scored `out_of_fold`, the `chosen` method or settings, the `candidates` or
-        the `grid` that were compared, the health of the `graph`, and the `recall_by_class`.
+        the `grid` that were compared, the statistics of the `graph`, and the `recall_by_class`.
     confusion : (names, counts), or None
-        How often each class was taken for each other among the test rows.
+        The confusion matrix of the test rows, with a row for each true class.
     phones : dict of arrays, or None
         For speech, the columns of a table of each phone's recall, precision and errors.
     curve : list of Progress
@@ -72,7 +72,7 @@ class Report:
     phones: dict[str, np.ndarray] | None = field(default=None, repr=False)
     curve: list[Progress] = field(default_factory=list, repr=False)
     example: tuple[int, Any] | None = field(default=None, repr=False)  # a test recording to draw
-    # The counts behind the scores. Scoring a further fold adds to them.
+    # The counts behind the scores, which are pooled when several folds are scored.
     _ratios: dict[str, Ratio] = field(default_factory=dict, repr=False)
     phone_counts: pd.DataFrame | int = field(default=0, repr=False)
     _baseline: Baseline | None = field(default=None, repr=False)
@@ -90,7 +90,7 @@ class Report:
         `share_of_misses` is the share of all rows that could not be tested, and count as errors.
         """
         ratio = self._ratios[name] = (
-            self._ratios[name].joined(ratio) if name in self._ratios else ratio
+            self._ratios[name].merge(ratio) if name in self._ratios else ratio
         )
         n_units = ratio.n_units
         ratio = ratio.with_misses(share_of_misses) if share_of_misses else ratio
@@ -101,20 +101,23 @@ class Report:
         return n_units
 
     def _variance_factor(self, dataset: Dataset, n_tested: int) -> float:
-        """Return how much more the score's error varies than its test set alone would explain."""
+        """Return the factor by which the score's variance exceeds the test set's binomial one."""
         if not isinstance(dataset.holdout, Holdout):
             return 1.0
         # The fits on folds share most of their labels, so their errors are correlated.
         factor = 1 + 1 / (N_FOLDS - 1) if self.findings.get("out_of_fold") else 1.0
-        # The unlabelled rows are a sample too. Fewer of them than were tested widen it no further.
+        # The accuracy on the unlabelled rows has a sampling error of its own. Its variance is
+        # capped at the test set's.
         n_unlabelled = np.count_nonzero(dataset.labels < 0)
         return factor + (min(n_tested / n_unlabelled, 1) if n_unlabelled else 0)
 
     def score_rows(self, dataset: Dataset, tested: ScoredRows) -> None:
-        counted = confusion(dataset, tested.truth, tested.guess).joined(self.confusion)
+        counted = confusion(dataset, tested.truth, tested.predicted).merge(self.confusion)
         self.confusion, unseen = counted, share_of_unseen_classes(dataset)
         scored_as = scored_classes(dataset)[1].astype(np.int32)
-        accuracy = Ratio.of_rows(scored_as[tested.truth] == scored_as[tested.guess], tested.groups)
+        accuracy = Ratio.of_rows(
+            scored_as[tested.truth] == scored_as[tested.predicted], tested.groups
+        )
         factor = self._variance_factor(dataset, counted.n_rows)
         n_groups = self.add_ratio("test_accuracy", accuracy, unseen, factor)
         self.findings.update(test_rows=counted.n_rows, test_groups=n_groups)
@@ -129,9 +132,9 @@ class Report:
         self, task: Task, y: np.ndarray, folds: list[np.ndarray] | None = None
     ) -> None:
         with stage("baseline"):
-            baseline = supervised_baseline(task.dataset, y, task.seed, folds)
+            baseline = score_supervised_baseline(task.dataset, y, task.seed, folds)
         if baseline is not None:
-            tested = baseline.tested.joined(self._baseline and self._baseline.tested)
+            tested = baseline.tested.merge(self._baseline and self._baseline.tested)
             self._baseline = baseline._replace(tested=tested)
             unseen = share_of_unseen_classes(task.dataset)
             self.metrics["supervised_accuracy"] = tested.accuracy * (1 - unseen)
