@@ -26,7 +26,7 @@ from measureprop.model_selection.candidates import default_candidates
 from measureprop.runtime.storage import Entry
 from measureprop.storage.codecs import decode, encode
 from measureprop.storage.skops_archives import dump_archive, load_archive
-from measureprop.storage.upgrade import build_from_any_version
+from measureprop.storage.upgrade.model import build_from_any_version
 from measureprop.tables import read_table
 from tests.helpers import DATA
 

@@ -8,7 +8,7 @@ from measureprop import InputError, Labeller
 from measureprop.features.pretrained import exact_revision
 from measureprop.runtime.storage import digest, file_digest, write_entry
 from measureprop.storage.codecs import encode
-from measureprop.storage.upgrade import read_model
+from measureprop.storage.upgrade.model import read_model
 from tests.helpers import V1
 
 

@@ -1,1 +1,1 @@
-"""The format of saved models."""
+"""The format of saved models, and the upgrades of what earlier releases stored."""

@@ -2,7 +2,7 @@
 
 Each object is stored as a kind with named parts. Those names are the file format, and they are all
 spelt out here, so renaming a class or an attribute doesn't change it. Changing a stored name needs
-a new `MODEL_VERSION`, and a step in `upgrade.py` that translates the old name.
+a new `MODEL_VERSION`, and a step in `upgrade/model.py` that translates the old name.
 """
 
 import json

@@ -24,7 +24,7 @@ from measureprop.storage.disclosure import describe_contents
 from measureprop.storage.row_encoder import decode_row_encoder, encode_row_encoder
 from measureprop.storage.skops_archives import dump_archive
 from measureprop.storage.speech_encoder import decode_speech_encoder, encode_speech_encoder
-from measureprop.storage.upgrade import read_model
+from measureprop.storage.upgrade.model import read_model
 from measureprop.tables.predictions import RowOutput
 from measureprop.tables.row_encoder import RowEncoder
 from measureprop.utils.checks import InputError

@@ -13,6 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from measureprop.app.config import CONFIG_DIR
 from measureprop.app.tracking import record
+from measureprop.storage.upgrade.config import upgrade_config
 from measureprop.utils.checks import InputError
 
 if TYPE_CHECKING:
@@ -20,32 +21,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 SCORES = ("cv_accuracy", "dev_accuracy", "test_accuracy", "label_agreement")
-# This maps a key and value that an earlier release stored to their replacement, or to None.
-RENAMED_SETTINGS: dict[tuple[str, object], tuple[str, object] | None] = {
-    ("_target_", "measureprop.datasets.speech.Speech"): ("_target_", "measureprop.speech.Corpus"),
-    ("_target_", "measureprop.datasets.table.UserTable"): ("_target_", "measureprop.tables.Table"),
-    ("ordering", "rcm"): ("ordering", "multilevel"),
-    ("balance_classes", False): None,
-    ("balance_classes", True): ("class_proportions", "labels"),
-}
-
-
-def _upgrade(node: Any) -> Any:
-    """Translate a stored configuration, or a part of one, to the current keys and values."""
-    if not isinstance(node, dict):
-        return node
-    kept, replaced = {}, {}
-    for key, value in node.items():
-        choices = value if isinstance(value, list) else [value]  # A list is a grid's values.
-        former = [(key, one) for one in choices if isinstance(one, str | bool)]
-        if not any(pair in RENAMED_SETTINGS for pair in former):
-            kept[key] = _upgrade(value)
-            continue
-        pairs = [RENAMED_SETTINGS.get((key, one), (key, one)) for one in choices]
-        values = [pair and pair[1] for pair in pairs]
-        if new := next(filter(None, pairs), None):
-            replaced[new[0]] = values if isinstance(value, list) else values[0]
-    return kept | replaced
 
 
 def _escape_interpolations(value: Any) -> Any:
@@ -104,7 +79,7 @@ class PastRun:
         config: Any = OmegaConf.to_container(OmegaConf.load(CONFIG_DIR / "config.yaml"))
         hydra_overrides = [entry for entry in config["defaults"] if "override hydra/" in str(entry)]
         stores = [folder for folder in self.folder.parents if (folder / "mlflow.db").exists()]
-        settings = _upgrade(self.result["config"]) | {
+        settings = upgrade_config(self.result["config"]) | {
             "repeat": str(self.folder),
             "results_dir": str(stores[0] if stores else Path(config["results_dir"]).resolve()),
             "save_model": None,  # Saving would replace the first run's model.
