@@ -29,7 +29,7 @@ from measureprop.app.run import run
 from measureprop.app.tracking.store import Store
 from measureprop.core.dataset import POOL, draw_labelled, given_labels
 from measureprop.estimators.method import Method
-from measureprop.metrics.baseline import supervised_baseline
+from measureprop.metrics.baseline import score_supervised_baseline
 from measureprop.metrics.confusion import confusion_on_test
 from measureprop.utils.checks import import_extra
 
@@ -97,7 +97,7 @@ def one_draw(folder: Path, data: list[str], seed: int) -> dict[str, Any]:
         metrics = run(settings, folder / "run", Store(folder), with_pictures=False)["metrics"]
         scores[f"calibration {name}"] = metrics.get("calibration_error", np.nan)
     scores["auto"] = 100 * metrics["balanced_accuracy"]
-    baseline = supervised_baseline(job.dataset, y, seed)
+    baseline = score_supervised_baseline(job.dataset, y, seed)
     assert baseline is not None
     scores["baseline"] = 100 * baseline.tested.balanced_accuracy
     for candidate in settings.method.estimator.methods():
