@@ -87,6 +87,19 @@ def test_interrupted_work_in_parts_keeps_its_progress(tmp_path):
     assert starts == [0, 4, 8, 8] and len(list(tmp_path.rglob("*.npy"))) == 1
 
 
+def test_interrupted_work_resumes_with_blocks_of_another_size(tmp_path):
+    def count(block):
+        if block.start == 6:
+            raise KeyboardInterrupt
+        return {"a": np.arange(block.start, block.stop)}
+
+    with pytest.raises(KeyboardInterrupt):
+        Cache(tmp_path).get_by_rows("thing", 1, 10, 6, count)
+    # Two ranks make two blocks as well, but of five rows each.
+    entry = Cache(tmp_path, 0, 2).get_by_rows("thing", 1, 10, 6, count)
+    assert entry.arrays["a"].tolist() == list(range(10))
+
+
 def test_each_rank_builds_its_own_parts(tmp_path):
     built, together = [], Barrier(2, timeout=30)
 

@@ -19,7 +19,6 @@ from measureprop.graph.search.approximate import ApproximateSearch
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import draw_seed, search_rows, should_search_exactly
 from measureprop.graph.search.queries import QUERY_BLOCK
-from measureprop.graph.search.shards import search_in_shards
 from measureprop.graph.search.streaming import stream_search
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.stored import Geometry, StoredGraph
@@ -220,7 +219,7 @@ class Pipeline:
                 n_threads=n_threads,
                 seed=draw_seed(self.random_state),
             )
-            return search_in_shards(search, self.search_shard_rows, cache, self.neighbors_key)
+            return search.run_in_shards(self.search_shard_rows, cache, self.neighbors_key)
 
         def search_block(block: slice) -> dict[str, np.ndarray]:
             queries = self.space.embed(rows[block])

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -30,6 +29,8 @@ CACHE_VERSION = 1
 FILE_OVERHEAD_BYTES = 8192  # a file's overhead on disk: its last block, and its directory entry
 logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
+Arrays = dict[str, np.ndarray]
+Compute = Callable[[slice], Arrays]  # from a block of rows to arrays with a row for each
 
 
 @dataclass(frozen=True)
@@ -111,48 +112,45 @@ class Cache:
         self,
         kind: str,
         key: object,
-        n_parts: int,
-        build_part: Callable[[int, Writer], None],
-        merge: Callable[[Iterator[Entry], Writer], None],
+        blocks: list[slice],
+        compute: Compute,
+        finish: Callable[[Arrays, Writer], None] | None = None,
     ) -> Entry:
-        """Build an entry from parts that are cached too, so that interrupted work can resume."""
+        """Concatenate the arrays of consecutive blocks of rows. `finish` may add to the entry.
 
-        def get_part(number: int) -> Entry:
-            return self.get(f"{kind}-part", [key, number, n_parts], partial(build_part, number))
+        Each block is cached until the entry is complete, so that interrupted work can resume.
+        """
 
-        if self.root is None:  # Nothing is kept, so each part is built as the merge reaches it.
-            numbers = tracked(range(n_parts), f"{kind}, in parts", n_parts)
-            return self.get(kind, key, lambda writer: merge(map(get_part, numbers), writer))
-        own = self.share(range(n_parts))
-        for number in tracked(own, f"{kind}, in parts", len(own)):
+        def part_key(block: slice) -> list[object]:
+            return [key, block.start, block.stop]
+
+        def get_part(block: slice) -> Entry:
+            return self.get(f"{kind}-part", part_key(block), lambda to: to.save(**compute(block)))
+
+        def concatenate(writer: Writer) -> None:
+            arrays: Arrays = {}
+            # Without a root nothing is kept, so each part is computed only here.
+            for block in blocks if self.root else tracked(blocks, f"{kind}, in parts", len(blocks)):
+                for name, values in get_part(block).arrays.items():
+                    if name not in arrays:
+                        shape = (blocks[-1].stop, *values.shape[1:])
+                        arrays[name] = writer.allocate(name, shape, values.dtype)
+                    arrays[name][block] = values
+            if finish:
+                finish(arrays, writer)
+
+        own = self.share(blocks) if self.root else []
+        for block in tracked(own, f"{kind}, in parts", len(own)):
             if not self.has(kind, key):
-                get_part(number)
-        whole = self.get(kind, key, lambda writer: merge(map(get_part, range(n_parts)), writer))
-        for number in own:
-            self.discard(f"{kind}-part", [key, number, n_parts])
+                get_part(block)
+        whole = self.get(kind, key, concatenate)
+        for block in own:
+            self.discard(f"{kind}-part", part_key(block))
         return whole
 
     def get_by_rows(
-        self,
-        kind: str,
-        key: object,
-        n_rows: int,
-        max_rows: int,
-        compute: Callable[[slice], dict[str, np.ndarray]],
+        self, kind: str, key: object, n_rows: int, max_rows: int, compute: Compute
     ) -> Entry:
-        """Build arrays of `n_rows` rows, of which `compute` gives at most `max_rows` at a time."""
+        """Call `get_in_parts` with blocks of at most `max_rows`, and enough for all processes."""
         blocks = row_blocks(n_rows, min(max_rows, -(-n_rows // self.size)))
-
-        def merge(parts: Iterator[Entry], writer: Writer) -> None:
-            arrays: dict[str, np.ndarray] = {}
-            for block, part in zip(blocks, parts, strict=True):
-                for name, values in part.arrays.items():
-                    if name not in arrays:
-                        shape = (n_rows, *values.shape[1:])
-                        arrays[name] = writer.allocate(name, shape, values.dtype)
-                    arrays[name][block] = values
-
-        def build_part(number: int, writer: Writer) -> None:
-            writer.save(**compute(blocks[number]))
-
-        return self.get_in_parts(kind, key, len(blocks), build_part, merge)
+        return self.get_in_parts(kind, key, blocks, compute)

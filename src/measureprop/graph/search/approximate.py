@@ -8,6 +8,7 @@ the recall is about the same on any data and at any size. It also decides whethe
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache as memoise
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,7 @@ from measureprop.graph.search.ivf import BLOCK_ROWS, IvfBuilder, IvfIndex
 from measureprop.graph.search.rerank import detect_time_order, rerank
 from measureprop.graph.search.streaming import compute_recall, needs_float64, stream_search
 from measureprop.graph.space import Space
+from measureprop.runtime.cache import Arrays, Cache
 from measureprop.runtime.storage import Entry, Writer
 from measureprop.runtime.threads import Team, limit_threads, row_blocks
 
@@ -215,3 +217,22 @@ class ApproximateSearch:
         """Estimate the recall of `found`, which holds the neighbours of all rows."""
         farthest = prepared.arrays["truth"][:, -1:] * prepared.info["unit"]
         return compute_recall(found.distances[prepared.arrays["sample"]], farthest)
+
+    def run_in_shards(self, shard_rows: int, cache: Cache, key: str) -> Entry:
+        """Search all rows. Shards are cached, so ranks share them and an interruption loses one."""
+        n_rows = self.rows.shape[0]
+        n_shards = -(-n_rows // shard_rows)
+        shards = row_blocks(n_rows, -(-n_rows // n_shards))
+        prepared = memoise(lambda: cache.get("index", key, self.prepare))
+
+        def search_shard(shard: slice) -> Arrays:
+            return self.find_neighbors(prepared(), shard)._asdict()
+
+        def finish(found: Arrays, writer: Writer) -> None:
+            writer.info["recall"] = self.estimate_recall(prepared(), Neighbors(**found))
+            writer.save(pieces=prepared().arrays["homes"])
+
+        entry = cache.get_in_parts("neighbors", key, shards, search_shard, finish)
+        prepared.cache_clear()  # This unmaps the index, which Windows could not delete otherwise.
+        cache.discard("index", key)
+        return entry
