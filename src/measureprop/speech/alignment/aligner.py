@@ -12,6 +12,7 @@ from measureprop.estimators.network import Network
 from measureprop.hmm.lattice import N_STATES
 from measureprop.speech.alignment import boundaries
 from measureprop.speech.alignment.doubts import (
+    MAX_DOUBT,
     TOO_LONG,
     Doubt,
     flag_alignment,
@@ -67,8 +68,8 @@ class Aligner:
     stay: np.ndarray
     detector: Network | None = None
     confidence_weights: np.ndarray  # the logistic regression of correctness on the deficit
-    typical_ratio: float = Typical().ratio
-    typical_deficit: float = Typical().deficit
+    typical_ratio: float  # These two are the fields of `Typical`, which texts are judged against.
+    typical_deficit: float
 
     def build_search(self, recording: Recording) -> RecordingSearch:
         return RecordingSearch(
@@ -102,6 +103,7 @@ class Aligner:
     def _locate_phones(self, path: ViterbiPath, search: RecordingSearch) -> _Phones:
         codes = path.states // N_STATES
         is_pause = codes == self.lexicon.pause
+        # Consecutive pauses are merged into one.
         starts = np.flatnonzero(path.is_onset & ~(is_pause & np.append(False, is_pause[:-1])))
         expected = boundaries.expected_onsets(
             codes[starts], search.emissions(path.piece.frames), search.self_loop
@@ -118,7 +120,7 @@ class Aligner:
         For a recording of the training corpus, pass the `mismatch` that training measured.
         """
         if is_too_long(recording, self.lexicon):
-            return AlignedSpeech(doubts=[flag_transcript(recording, TOO_LONG, 200)])
+            return AlignedSpeech(doubts=[flag_transcript(recording, TOO_LONG, MAX_DOUBT)])
         search = self.build_search(recording)
         typical = Typical(self.typical_ratio, self.typical_deficit)
         measured = mismatch or measure_mismatch(search)

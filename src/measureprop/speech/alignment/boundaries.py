@@ -28,11 +28,11 @@ N_STEPS, BATCH_SIZE, INPUT_NOISE, MAX_LEARNING_RATE = 500, 256, 0.5, 3e-3
 
 
 def expected_onsets(
-    phones: np.ndarray, scores: np.ndarray, self_loop: np.ndarray
+    phones: np.ndarray, emissions: np.ndarray, self_loop: np.ndarray
 ) -> np.ndarray | None:
     """Return the expected first frame of each phone but the first, or None if no path fits."""
     bins = np.repeat(np.arange(len(phones)), N_STATES).reshape(len(phones), -1)
-    likelihoods = np.exp(ACOUSTIC_SCALE * np.maximum(scores, -300))
+    likelihoods = np.exp(ACOUSTIC_SCALE * np.maximum(emissions, -300))
     lattice = Lattice.from_phones(phones)
     durations = forward_backward(lattice, likelihoods, self_loop, bins, False).sum(axis=0)
     return np.cumsum(durations, dtype=float)[:-1] if durations.any() else None
@@ -71,9 +71,8 @@ def fit_detector(corpus: list[Recording], seed: int) -> Network | None:
         times = np.array([b.start for a, b in pairwise(recording.given) if b.start - a.end < 1e-3])
         times = times[: MAX_EXAMPLES - n_examples]
         if len(times):
-            examples.append(
-                Spectrum(recording.read_samples(SAMPLE_RATE)).describe_candidates(times)
-            )
+            spectrum = Spectrum(recording.read_samples(SAMPLE_RATE))
+            examples.append(spectrum.describe_candidates(times))
             n_examples += len(times)
     if n_examples < MIN_EXAMPLES:
         return None

@@ -20,7 +20,7 @@ DOUBT_COLUMNS = ["recording", "start", "end", "text", "problem", "doubt"]  # of 
 
 @dataclass(frozen=True)
 class AlignedCorpus:
-    """The aligned recordings by their index, and all that is doubtful in their transcripts."""
+    """The aligned recordings by index, and the doubts about their transcripts."""
 
     recordings: dict[int, AlignedSpeech]
     doubts: list[Doubt]

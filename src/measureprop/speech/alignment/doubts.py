@@ -42,6 +42,7 @@ UNCHECKED_ADVICE = (
 
 MAX_PHONES_PER_FRAME = 0.3  # A phone lasts at least 3 frames, so at most 1/3 can fit.
 MAX_LOCAL_DOUBT = 90  # Places score at most 90, so that whole transcripts are listed first.
+MAX_DOUBT = 200  # for a transcript that is unusable whatever the audio holds
 MIN_MEAN_DEFICIT, MIN_SUMMED_DEFICIT = 3.5, 70.0  # A word is listed if it exceeds both.
 MAX_SHOWN_WORDS = 12
 _UNTRANSCRIBED = -2  # the word index of speech that the filler absorbed; a pause has -1

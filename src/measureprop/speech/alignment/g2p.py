@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -86,10 +86,8 @@ def _add_expected_counts(
                     backward[j - n] += step * later[j] / scales[i]
                     counts[slots[letters[i], j, n]] += 0.0 if is_past_end else posterior
                 if posterior > max_posterior:
-                    max_posterior, best[i] = (
-                        posterior,
-                        UNSPOKEN if is_past_end else slots[letters[i], j, n],
-                    )
+                    max_posterior = posterior
+                    best[i] = UNSPOKEN if is_past_end else slots[letters[i], j, n]
         later = backward
     return np.log(scales).sum() + np.log(forward[-1, -1])
 
@@ -112,9 +110,8 @@ def _letter_contexts(word: str) -> Iterator[list[str]]:
     padded = " " * MAX_CONTEXT + word + " " * MAX_CONTEXT
     for i in range(MAX_CONTEXT, len(word) + MAX_CONTEXT):
         yield [
-            "\0" * (MAX_CONTEXT - left)
-            + padded[i - left : i + right + 1]
-            + "\0" * (MAX_CONTEXT - right)
+            padded[i - left : i + 1].rjust(MAX_CONTEXT + 1, "\0")
+            + padded[i + 1 : i + 1 + right].ljust(MAX_CONTEXT, "\0")
             for left, right in CONTEXTS
         ]
 
@@ -175,16 +172,10 @@ def _script(letter: str) -> str:
 def _forbid_silence(letters: list[Choices]) -> list[Choices] | None:
     """Remove the silent choice of the letter likeliest to sound, so the word can't vanish."""
     sounding = [[choice for choice in choices if choice[0]] for choices in letters]
-    likeliest_to_sound = int(np.argmax([sum(p for _, p in choices) for choices in sounding]))
-    return (
-        [
-            *letters[:likeliest_to_sound],
-            sounding[likeliest_to_sound],
-            *letters[likeliest_to_sound + 1 :],
-        ]
-        if any(sounding)
-        else None
-    )
+    if not any(sounding):
+        return None
+    index = int(np.argmax([sum(p for _, p in choices) for choices in sounding]))
+    return [*letters[:index], sounding[index], *letters[index + 1 :]]
 
 
 @dataclass(frozen=True)
@@ -204,10 +195,6 @@ class G2PModel:
     def sort_rows(self) -> Self:
         """Sort the rows. Their original order would let a saved model reveal the transcripts."""
         return replace(self, counts=np.unique(self.counts, axis=0))
-
-    def to_parts(self) -> dict[str, Any]:
-        """Return what a saved model stores."""
-        return {"counts": self.sort_rows().counts, "n_phones": self.n_phones}
 
     @cached_property
     def _by_context(self) -> dict[str, Counter[int]]:
@@ -254,12 +241,8 @@ class G2PModel:
             back_off_mass *= BACK_OFF * len(counts) / total
         if not (likeliest := probabilities.most_common(MAX_CHOICES)):
             return [((), 1.0)]
-        threshold = min(MIN_PROBABILITY, likeliest[0][1])
-        return [
-            (self._decode_choice(c), p / (1 - back_off_mass))
-            for c, p in likeliest
-            if p >= threshold
-        ]
+        threshold, kept_mass = min(MIN_PROBABILITY, likeliest[0][1]), 1 - back_off_mass
+        return [(self._decode_choice(c), p / kept_mass) for c, p in likeliest if p >= threshold]
 
     def guess(self, word: str, codes: Mapping[str, int]) -> list[Choices] | None:
         """Return the choices for each letter. An unseen letter, say q, becomes a phone named q.

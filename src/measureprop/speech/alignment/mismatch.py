@@ -99,8 +99,8 @@ def _measure_losses(path: ViterbiPath, lexicon: Lexicon) -> tuple[float, float, 
     n_skipped = len(piece.words) - len(np.unique(path.words[path.words >= 0]))
     n_fillers = np.sum(path.is_onset & (codes == lexicon.filler) & (path.words < 0))
     skips = n_skipped * path.skip_cost / ACOUSTIC_SCALE
-    totals = deficits.sum() + skips + n_fillers * FILLER_COST / ACOUSTIC_SCALE
-    return float(totals), float(deficits[is_text].sum() + skips), int(is_text.sum())
+    total = deficits.sum() + skips + n_fillers * FILLER_COST / ACOUSTIC_SCALE
+    return float(total), float(deficits[is_text].sum() + skips), int(is_text.sum())
 
 
 def _draw_substitution(lexicon: Lexicon, rng: np.random.Generator) -> np.ndarray:

@@ -47,9 +47,7 @@ class RecordingSearch:
     recording: Recording
     lexicon: Lexicon
     log_likelihoods: np.ndarray  # of each frame in each state that the model has
-    model_self_loop: (
-        np.ndarray
-    )  # the self-loop probabilities of those states, and of the filler's three
+    model_self_loop: np.ndarray  # for those states, and for the filler's three
 
     @property
     def _n_modelled(self) -> int:
@@ -74,9 +72,8 @@ class RecordingSearch:
     def _recognised(self) -> np.ndarray:
         """Each frame's state on the best path through a free phone loop, which ignores the text."""
         emissions = np.float32(PHONE_LOOP_SCALE) * self.log_likelihoods
-        return viterbi_without_lattice(
-            emissions, self.model_self_loop[:-N_STATES], -np.log(self._n_modelled)
-        )
+        self_loop = self.model_self_loop[:-N_STATES]
+        return viterbi_without_lattice(emissions, self_loop, -np.log(self._n_modelled))
 
     @property
     def is_speech(self) -> np.ndarray:
@@ -89,26 +86,19 @@ class RecordingSearch:
 
     def emissions(self, frames: slice) -> np.ndarray:
         """Return each frame's negative deficit in each state. The filler's states come last."""
-        likelihoods, recognised = self.log_likelihoods[frames], self._recognised[frames, None]
-        filler = np.full((len(likelihoods), N_STATES), -FILLER_DEFICIT, np.float32)
-        emissions = np.hstack(
-            [likelihoods - np.take_along_axis(likelihoods, recognised, axis=1), filler]
-        )
-        return (
-            emissions
-            if emissions.shape[1] == len(self._model_states)
-            else emissions.take(self._model_states, 1)
-        )
+        scores, states = self.log_likelihoods[frames], self._model_states
+        best = np.take_along_axis(scores, self._recognised[frames, None], axis=1)
+        filler = np.full((len(scores), N_STATES), -FILLER_DEFICIT, np.float32)
+        emissions = np.hstack([scores - best, filler])
+        return emissions if emissions.shape[1] == len(states) else emissions.take(states, 1)
 
     @cached_property
     def _lattices(self) -> list[tuple[Lattice, float]]:
         """Each piece's lattice, with the cost of leaving out a word."""
         lattices = []
         for piece in self.pieces:
-            n_phones = self.lexicon.count_phones([piece])
-            is_crowded = (
-                n_phones > CROWDED_PHONES_PER_FRAME * piece.n_frames and len(piece.words) > 10
-            )
+            max_phones = CROWDED_PHONES_PER_FRAME * piece.n_frames
+            is_crowded = len(piece.words) > 10 and self.lexicon.count_phones([piece]) > max_phones
             cost = CROWDED_SKIP_COST if is_crowded else SKIP_COST
             lattice = self.lexicon.lattice(
                 piece, outer_filler_cost=FILLER_COST, inner_filler_cost=FILLER_COST, skip_cost=cost
@@ -121,7 +111,8 @@ class RecordingSearch:
             empty = np.zeros(0, int)
             return ViterbiPath(piece, empty, empty, empty, empty, skip_cost)
         emissions, self_loop = self.emissions(piece.frames), self.self_loop
-        arcs, columns = viterbi(lattice, np.float32(ACOUSTIC_SCALE) * emissions, self_loop)
+        scale = np.float32(ACOUSTIC_SCALE)
+        arcs, columns = viterbi(lattice, scale * emissions, self_loop)
         is_untranscribed = (lattice.phone == self.lexicon.filler) & (lattice.word < 0)
         if is_untranscribed[arcs].sum() >= MIN_LONG_FILLER_FRAMES:
             # Pauses are otherwise allowed only between words, so the search would scatter words
@@ -131,14 +122,10 @@ class RecordingSearch:
             emissions = np.column_stack([emissions, *[long_filler] * N_STATES])
             with_long_filler = lattice._replace(phone=lattice.phone + is_untranscribed)
             self_loop = np.append(self_loop, self_loop[-N_STATES:])
-            arcs, columns = viterbi(
-                with_long_filler, np.float32(ACOUSTIC_SCALE) * emissions, self_loop
-            )
+            arcs, columns = viterbi(with_long_filler, scale * emissions, self_loop)
         states = np.where(columns < len(self.self_loop), columns, columns - N_STATES)
-        deficits, is_onset = (
-            -emissions[np.arange(len(arcs)), columns],
-            np.diff(arcs, prepend=-1) != 0,
-        )
+        deficits = -emissions[np.arange(len(arcs)), columns]
+        is_onset = np.diff(arcs, prepend=-1) != 0
         return ViterbiPath(piece, states, lattice.word[arcs], is_onset, deficits, skip_cost)
 
     def align_substituted(self, substitutes: np.ndarray) -> list[ViterbiPath]:
