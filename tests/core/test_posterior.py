@@ -25,7 +25,7 @@ def posteriors(request):
     return [model.posterior_, model.predict_posterior(X)]
 
 
-def test_all_ways_of_asking_agree_in_the_callers_order(posteriors):
+def test_the_methods_of_a_posterior_agree_for_any_selection_of_rows(posteriors):
     for posterior in posteriors:
         whole = posterior.probabilities()
         assert np.mean(posterior.labels == NAMES[TRUTH]) > 0.8 and posterior.reached.all()
@@ -53,7 +53,7 @@ def test_decoding_finds_the_best_labels_with_the_minimum_duration(seed, shortest
     assert_array_equal(decoded.probabilities(), p)
 
 
-def test_decisions_rest_on_scores_where_probabilities_round_to_uniform():
+def test_decoding_and_suggestions_use_scores_where_probabilities_round_to_uniform():
     by_class = np.argsort(TRUTH, kind="stable")
     model = MeasurePropagation(mu=1e-8, nu=0.1).fit(X[by_class], few_labels(TRUTH, 1)[by_class])
     posterior = model.posterior_

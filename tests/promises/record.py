@@ -44,17 +44,19 @@ def record(checkout, release, work):
         run(f"{overrides} hydra.{mode}.dir=results/runs/{name}")
 
 
-def keep(checkout, work, target):
+def copy_to_test_data(checkout, work, target):
     unwanted = (".*", "*.png", "*.lock", "*.yaml", "cache", "scratch")
     for name in ("models", "checkpoints", "results"):
         shutil.copytree(work / name, target / name, ignore=shutil.ignore_patterns(*unwanted))
-    # These two report on a run in words, and are not the model's answers.
+    # The JSON files and transcripts.csv describe a run in words, so they aren't compared.
     no_answers = shutil.ignore_patterns(*unwanted, "*.json", "transcripts.csv")
     shutil.copytree(work / "applied", target / "applied", ignore=no_answers)
     (target / "results/trials").mkdir()
     for path in checkout.glob("results/trials/theory.*"):
         shutil.copy(path, target / "results/trials")
-    shutil.make_archive(target / "results", "gztar", target, "results")  # mostly empty pages
+    shutil.make_archive(
+        target / "results", "gztar", target, "results"
+    )  # SQLite's empty pages compress well.
     shutil.rmtree(target / "results")
 
     pages = ["README.md", "data/README.md", *sorted(checkout.glob("docs/*.md"))]
@@ -69,4 +71,4 @@ if __name__ == "__main__":
     checkout, name = Path(sys.argv[1]).resolve(), sys.argv[2]
     with tempfile.TemporaryDirectory() as folder:
         record(checkout, RELEASES[name], Path(folder))
-        keep(checkout, Path(folder), DATA / name)
+        copy_to_test_data(checkout, Path(folder), DATA / name)

@@ -44,11 +44,11 @@ ENDLESS = f"{TABLE} export=false calibrate=false method.tol=0 method.max_iter=30
 INTERRUPTED = {name: f"{ENDLESS} method={name}" for name in ("mp", "sq_loss", "poisson")}
 
 
-def on_the_table(**methods):
+def table_models(**methods):
     return {name: (f"{TABLE} {method}", NEW_TABLE) for name, method in methods.items()}
 
 
-def on_speech(**methods):
+def speech_models(**methods):
     return {name: (f"{SPEECH} {method}", NEW_SPEECH) for name, method in methods.items()}
 
 
@@ -60,21 +60,21 @@ def only_candidate(name):
 
 FOREST_AND_LOGISTIC = only_candidate("forest_logistic")
 FOREST_AND_LOGISTIC += " +method.candidates.forest_logistic.estimators.0.1.n_estimators=5"
-BOTH = on_the_table(
+IN_V1_AND_V2 = table_models(
     **{name: f"method={name}" for name in ("sq_loss", "poisson", "bnsm", "s3pcm")},
     mlp="method=mlp method.hidden_units=16",
     mp_prior=SMALL_PRIOR,
     mp_logistic_prior="method=mp_prior "
     "method.prior._target_=sklearn.linear_model.LogisticRegression",
-) | on_speech(
+) | speech_models(
     plp="features=plp features.n_components=6 method=s3pcm",
     wav2vec2="features=wav2vec2 features.n_components=6 features.layer=1",
 )
 RELEASES = {
     "v1": Release(  # commit b1f966b
-        models=BOTH
-        | on_speech(mfcc="features=mfcc")
-        | on_the_table(
+        models=IN_V1_AND_V2
+        | speech_models(mfcc="features=mfcc")
+        | table_models(
             mp="method=mp",
             mp_no_entropy="method=mp_no_entropy",
             mp_int16_ordered="method=mp method.dtype=int16 graph.ordering=rcm "
@@ -84,9 +84,9 @@ RELEASES = {
         old_defaults="graph.one_sided=1",
     ),
     "v2": Release(  # commit 044a186
-        models=BOTH
-        | on_speech(speech="", self_trained=SMALL_NETWORK)
-        | on_the_table(mbo="method=mbo", local_basis="method=s3pcm method.basis=local")
+        models=IN_V1_AND_V2
+        | speech_models(speech="", self_trained=SMALL_NETWORK)
+        | table_models(mbo="method=mbo", local_basis="method=s3pcm method.basis=local")
         | {
             "mp": (f"{CATEGORIES} dataset.label_column=kind", CATEGORIES),
             "auto": (AUTO, MIXED),
@@ -112,7 +112,7 @@ RELEASES = {
             "letters": (WORDS, NEW_WORDS),
             "adapted": (f"{WORDS} dataset.transcripts=none {SMALL_NETWORK}", NEW_WORDS),
         }
-        | on_the_table(
+        | table_models(
             forest_logistic=f"{FOREST_AND_LOGISTIC} "
             "method.class_proportions={lower:0.4,upper:0.6}",
             smoothed="method=smoothed",

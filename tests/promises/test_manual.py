@@ -28,12 +28,12 @@ FILE_NAME = re.compile(r"# (lab/\S+)\n")
 COMMAND = re.compile(r"^(?:measureprop|python run\.py) (.*)", re.MULTILINE)
 # These need a corpus or a GPU. Other tests use stand-ins, so here they are only composed.
 ONLY_COMPOSED = ("dataset=librispeech", "dataset=switchboard", "device=cuda")
-# The same commands, with fewer repetitions.
+# These replacements make the commands run fewer repetitions.
 SHORTER = {"seed=0,1,2": "seed=0", "n_trials=20": "n_trials=2"}
 
 
-def distinct(extract):
-    """What `extract` finds on each page. What is the same in several manuals counts once."""
+def collect_distinct(extract):
+    """Return what `extract` finds on each page. Content that several manuals share counts once."""
     found = {}
     for manual, pages in MANUALS.items():
         for page, blocks in pages.items():
@@ -42,29 +42,36 @@ def distinct(extract):
     return list(found.values())
 
 
-def program_of(blocks):
+def extract_program(blocks):
+    """Join a page's Python examples, leaving out the blocks that show the content of a file."""
     return "".join(text for kind, text in blocks if kind == "python" and not FILE_NAME.match(text))
 
 
-@pytest.mark.parametrize("program", distinct(program_of))
-def test_the_python_examples_run(program, tmp_path, monkeypatch):
+@pytest.fixture
+def in_folder_with_corpus(tmp_path, monkeypatch):
+    """Change to a folder with the recordings and the dictionary that the examples name."""
+    shutil.copytree(DATA / "v4/inputs/train", tmp_path / "recordings")
+    shutil.copy(DATA / "v4/inputs/words.dict", tmp_path / "english.dict")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.usefixtures("in_folder_with_corpus")
+@pytest.mark.parametrize("program", collect_distinct(extract_program))
+def test_the_python_examples_run(program):
     assert "measureprop" in program
     exec(program, {})
 
 
-def test_the_released_example_of_transcripts_runs(tmp_path, monkeypatch, capsys):
-    """That manual fenced it as `py`, because it needs the user's files."""
+@pytest.mark.usefixtures("in_folder_with_corpus")
+def test_the_released_example_of_transcripts_runs(tmp_path, capsys):
+    """That manual fenced it as `py`, so the test above doesn't find it."""
     ((_, program),) = MANUALS["v4"]["docs/transcripts.md"]
-    shutil.copytree(DATA / "v4/inputs/train", tmp_path / "recordings")
-    shutil.copy(DATA / "v4/inputs/words.dict", tmp_path / "english.dict")
-    monkeypatch.chdir(tmp_path)
     exec(program, {})
     assert "mako" in capsys.readouterr().out and list(tmp_path.glob("out/*/*.TextGrid"))
 
 
-def commands_of(blocks):
-    """A page's files and command lines."""
+def extract_commands(blocks):
+    """Return the files that a page shows, and its command lines."""
     files = tuple((found[1], text) for _, text in blocks if (found := FILE_NAME.match(text)))
     lines = tuple(line for _, text in blocks for line in COMMAND.findall(text))
     return lines and (files, lines)
@@ -92,7 +99,7 @@ def user_folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("page", distinct(commands_of))
+@pytest.mark.parametrize("page", collect_distinct(extract_commands))
 @pytest.mark.slow
 def test_the_commands_run(page, user_folder, settings):
     files, lines = page

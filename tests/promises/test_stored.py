@@ -25,7 +25,7 @@ MODELS = [
 
 
 @pytest.fixture(autouse=True)
-def among_the_inputs(monkeypatch):
+def in_data_folder(monkeypatch):
     monkeypatch.chdir(DATA)
 
 
@@ -40,32 +40,30 @@ def assert_same_files(folder, expected):
         elif path.suffix == ".npy":
             assert_allclose(np.load(ours), np.load(path), atol=1e-3)
         elif path.suffix == ".ctm":
-            assert without_confidence(ours) == without_confidence(path)
+            assert read_without_confidence(ours) == read_without_confidence(path)
         elif path.suffix == ".TextGrid":
-            released, tiers = tiers_of(path), tiers_of(ours)
+            released, tiers = read_tiers(path), read_tiers(ours)
             for name in released.keys() & {"phones", "words"}:
                 assert tiers[name] == released[name]
         else:
             assert ours.exists()
 
 
-def tiers_of(path):
+def read_tiers(path):
     tiers = textgrid.openTextgrid(str(path), includeEmptyIntervals=False).tiers
     return {tier.name: list(tier.entries) for tier in tiers}
 
 
-def without_confidence(ctm):
+def read_without_confidence(ctm):
     return [line.split()[:-1] for line in ctm.read_text().splitlines()]
 
 
 @pytest.mark.parametrize(("version", "name"), MODELS)
-def test_a_saved_model_answers_as_it_did(run, settings, tmp_path, version, name):
+def test_a_released_model_gives_its_recorded_answers(run, settings, tmp_path, version, name):
     if name == "wav2vec2":
         pytest.importorskip("transformers")
-    applying, expected = (
-        RELEASES[version].models[name][1].split(),
-        DATA / version / "applied" / name,
-    )
+    applying = RELEASES[version].models[name][1].split()
+    expected = DATA / version / "applied" / name
     _, folder = run(*applying, f"load_model={version}/models/{name}")
     assert_same_files(folder, expected)
 
@@ -78,30 +76,30 @@ def test_a_saved_model_answers_as_it_did(run, settings, tmp_path, version, name)
 
 @pytest.mark.parametrize("version", RELEASES)
 @pytest.mark.parametrize("method", INTERRUPTED)
-def test_a_checkpoint_is_resumed(run, tmp_path, version, method, caplog):
+def test_a_released_checkpoint_is_resumed(run, tmp_path, version, method, caplog):
     shutil.copytree(DATA / version / "checkpoints" / method, tmp_path / "checkpoints")
     settings = f"{INTERRUPTED[method]} {RELEASES[version].old_defaults}"
     overrides = [*settings.split(), f"cache_dir={tmp_path}"]
     with caplog.at_level("INFO", "measureprop"):
         resumed = run(*overrides)[0]["metrics"]
     assert "Resuming from the checkpoint" in caplog.text
-    straight = run(*overrides)[0]["metrics"]
-    assert resumed["test_accuracy"] == straight["test_accuracy"]
-    assert resumed.get("objective", 0) == pytest.approx(straight.get("objective", 0), rel=1e-5)
+    uninterrupted = run(*overrides)[0]["metrics"]
+    assert resumed["test_accuracy"] == uninterrupted["test_accuracy"]
+    assert resumed.get("objective", 0) == pytest.approx(uninterrupted.get("objective", 0), rel=1e-5)
 
 
-def key_paths(node, prefix=""):
+def list_key_paths(node, prefix=""):
     paths = {prefix}
     if isinstance(node, dict):
         for name, value in node.items():
-            paths |= key_paths(value, f"{prefix}/{name}")
+            paths |= list_key_paths(value, f"{prefix}/{name}")
     return paths
 
 
-def test_the_main_job_reports_what_it_did(run):
+def test_the_main_job_reproduces_the_released_result(run):
     released = json.loads((V1 / "main-result.json").read_text())
     result, _ = run("method=mp", "dataset=timit", "fraction=0.05", with_pictures=True)
-    assert key_paths(released) <= key_paths(result)
+    assert list_key_paths(released) <= list_key_paths(result)
     for part in ("format_version", "labels", "test_rows"):
         assert result[part] == released[part]
     assert released["data"].items() <= result["data"].items()
@@ -117,7 +115,7 @@ def released(request, tmp_path_factory):
     return request.param, folder / "results"
 
 
-def test_a_store_keeps_its_records(released):
+def test_a_released_mlflow_store_keeps_its_records(released):
     store = Store(released[1])
     results = [json.loads(path.read_text()) for path in released[1].glob("runs/**/result.json")]
     assert len(results) > 2
@@ -128,11 +126,11 @@ def test_a_store_keeps_its_records(released):
 
 
 @pytest.mark.slow
-def test_every_kind_of_run_is_repeated_into_its_store(released, tmp_path):
+def test_every_released_run_can_be_repeated_into_its_store(released, tmp_path):
     version, folder = released
-    firsts = [path for path in folder.glob("runs/**/result.json") if path.parent.name != "1"]
-    assert len(firsts) == len(RELEASES[version].runs)
-    for number, path in enumerate(firsts):
+    first_jobs = [path for path in folder.glob("runs/**/result.json") if path.parent.name != "1"]
+    assert len(first_jobs) == len(RELEASES[version].runs)
+    for number, path in enumerate(first_jobs):
         first, again = json.loads(path.read_text()), tmp_path / str(number)
         cwd = V1 if version == "v1" else DATA  # where the release ran
         done = command(f"repeat={path.parent}", f"hydra.run.dir={again}", cwd=cwd)
@@ -144,36 +142,36 @@ def test_every_kind_of_run_is_repeated_into_its_store(released, tmp_path):
         assert Store(folder).get_tags(result["mlflow"]["run_id"])
 
 
-def test_exported_textgrids_give_only_their_corrections(tmp_path):
-    def fitted():
+def test_only_corrections_in_released_textgrids_become_labels(tmp_path):
+    def fit():
         dictionary = DATA / "v4/inputs/words.dict"
         return Labeller(calibrate=False).fit(read_corpus(root, dictionary=dictionary, holdout=0))
 
-    def labels_of(labeller):
+    def get_frame_labels(labeller):
         return np.append(labeller.dataset_.classes, "")[labeller.dataset_.labels]
 
     root = shutil.copytree(DATA / "v4/inputs/train", tmp_path / "train")
-    given = labels_of(fitted())
+    given = get_frame_labels(fit())
     shutil.unpack_archive(DATA / "v4/results.tar.gz", tmp_path)
     exports = tmp_path / "results/runs/aligned/predictions"
     grids = sorted(path.relative_to(exports) for path in exports.rglob("*.TextGrid"))
     assert len(grids) == 4
     for grid in grids:
-        assert "label source" in tiers_of(exports / grid)
+        assert "label source" in read_tiers(exports / grid)
         shutil.copy(exports / grid, root / grid)
-    assert_array_equal(labels_of(fitted()), given)
+    assert_array_equal(get_frame_labels(fit()), given)
 
     # The tier of phones comes first, so this corrects one of its intervals.
     corrected = root / grids[0]
     corrected.write_bytes(corrected.read_bytes().replace(b'text = "M"', b'text = "N"', 1))
-    (interval,) = (entry for entry in tiers_of(corrected)["phones"] if entry.label == "N")
-    labels = labels_of(fitted())
+    (interval,) = (entry for entry in read_tiers(corrected)["phones"] if entry.label == "N")
+    labels = get_frame_labels(fit())
     assert set(labels[labels != given]) == {"N"}
     assert (labels == "N").sum() == pytest.approx(100 * (interval.end - interval.start), abs=1)
 
 
 @pytest.mark.parametrize("version", ["v2", "v4"])
-def test_trial_files_open(tmp_path, version):
+def test_released_trial_files_open(tmp_path, version):
     shutil.unpack_archive(DATA / version / "results.tar.gz", tmp_path)
     record, rows = read_trials(tmp_path / "results", "theory")
     assert record["format_version"] == 1 and rows.iteration.max() == 60

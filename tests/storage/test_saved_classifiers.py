@@ -75,18 +75,18 @@ NEED_EDGES = {"concatenated"}  # A model on given edges can't be saved.
 FORMS = {"float64": np.float64, "float32": np.float32, "int": np.int64, "sparse": sp.csr_array}
 
 
-def counts(n_classes):
-    """Whole numbers, so that many new values lie exactly on a tree's thresholds."""
+def make_counts(n_classes):
+    """Make whole numbers, so that many new values lie exactly on a tree's thresholds."""
     X, y = make_classification(400, 8, n_informative=5, n_classes=n_classes, random_state=0)
     return np.maximum((6 * X).round(), 0), 2 * y + 1
 
 
-def stored_as_today(classifier):
+def round_trip(classifier):
     entry = Entry()
     return decode(json.loads(json.dumps(encode(classifier, entry))), entry)
 
 
-def stored_as_version_4(classifier):
+def round_trip_through_version_4(classifier):
     entry = Entry({"a": np.frombuffer(dump_archive(classifier), np.uint8)})
     encoded = {"kind": "skops", "parts": {"archive": {"kind": "array", "name": "a"}}}
     return decode(encoded, entry, build_from_any_version)
@@ -94,11 +94,11 @@ def stored_as_version_4(classifier):
 
 @pytest.mark.parametrize("name", CONVERTED)
 @pytest.mark.parametrize(("form", "n_classes"), [*((form, 3) for form in FORMS), ("float64", 2)])
-def test_arrays_answer_as_scikit_learn_does(name, form, n_classes):
-    X, y = counts(n_classes)
+def test_converted_classifiers_predict_as_scikit_learn_does(name, form, n_classes):
+    X, y = make_counts(n_classes)
     train, new = FORMS[form](X[:80]), FORMS[form](X[80:])
     fitted = CONVERTED[name]().fit(train, y[:80])
-    for loaded in (stored_as_today(fitted), stored_as_version_4(fitted)):
+    for loaded in (round_trip(fitted), round_trip_through_version_4(fitted)):
         assert type(loaded).__module__.startswith("measureprop.")
         tolerance = 1e-5 if form == "float32" else 1e-12
         assert_allclose(loaded.predict_proba(new), fitted.predict_proba(new), atol=tolerance)
@@ -114,10 +114,10 @@ def test_arrays_answer_as_scikit_learn_does(name, form, n_classes):
         VotingClassifier([("a", logistic(StandardScaler())), ("b", GaussianNB())], voting="soft"),
     ],
 )
-def test_other_classifiers_stay_what_they_are(classifier):
-    X, y = counts(3)
+def test_other_classifiers_are_loaded_as_their_own_type(classifier):
+    X, y = make_counts(3)
     classifier.fit(X, y)
-    for loaded in (stored_as_today(classifier), stored_as_version_4(classifier)):
+    for loaded in (round_trip(classifier), round_trip_through_version_4(classifier)):
         assert type(loaded) is type(classifier)
         assert_array_equal(loaded.predict_proba(X), classifier.predict_proba(X))
 
@@ -144,7 +144,7 @@ def test_the_releases_classifiers_open_without_skops(archive, monkeypatch, tmp_p
     assert not list(saved.glob("*archive*"))
 
 
-def from_another_version(archive, old, new):
+def fake_another_version(archive, old, new):
     """Edit an archive so that scikit-learn 0.99 seems to have saved it, with `new` for `old`."""
     edited = io.BytesIO()
     with zipfile.ZipFile(io.BytesIO(archive)) as source, zipfile.ZipFile(edited, "w") as target:
@@ -162,10 +162,10 @@ def from_another_version(archive, old, new):
     "change", [(b"sklearn.naive_bayes", b"sklearn.gone"), (b"var_", b"sigma_")]
 )
 def test_a_classifier_that_no_longer_works_names_the_version_that_saved_it(change):
-    X, y = counts(3)
+    X, y = make_counts(3)
     archive = dump_archive(GaussianNB().fit(X, y))
-    assert load_archive(from_another_version(archive, b"var_", b"var_")).score(X, y) > 0.5
+    assert load_archive(fake_another_version(archive, b"var_", b"var_")).score(X, y) > 0.5
     with pytest.raises(
         InputError, match=r"GaussianNB was saved with scikit-learn 0\.99, .*Install"
     ):
-        load_archive(from_another_version(archive, *change))
+        load_archive(fake_another_version(archive, *change))

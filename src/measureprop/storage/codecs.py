@@ -40,7 +40,7 @@ from measureprop.speech.alignment.g2p import G2PModel
 from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.storage import array_models
-from measureprop.storage.conversion import as_arrays
+from measureprop.storage.conversion import convert_to_arrays
 from measureprop.storage.skops_archives import dump_archive, load_archive
 
 MODEL_VERSION = 5
@@ -290,7 +290,7 @@ def encode(content: object, writer: Writer) -> Any:
                 return encode_parts(name, codec.split(value), path)
         if isinstance(value, LazyRows):
             return encode_value(value[:], path)
-        if converted := as_arrays(value):
+        if converted := convert_to_arrays(value):
             return encode_value(converted, path)
         archive = np.frombuffer(dump_archive(value), np.uint8)
         return encode_parts(ARCHIVE, {"archive": archive}, path)

@@ -27,7 +27,7 @@ class _Unsupported(Exception):
     """A model, or a part of it, has no exact counterpart in arrays."""
 
 
-def as_arrays(classifier: Any) -> ArrayClassifier | None:
+def convert_to_arrays(classifier: Any) -> ArrayClassifier | None:
     """Convert a fitted classifier. Returns None unless every part of it can be converted."""
     try:
         return _convert_classifier(classifier)

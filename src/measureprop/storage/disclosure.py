@@ -19,26 +19,24 @@ def describe_contents(info: dict[str, Any], has_dictionary: bool) -> str:
     """Return a sentence that lists the user's data in a model, given its manifest's `info`."""
     nodes = list(_walk_content(info["content"]))
     kinds = {kind for kind, _ in nodes}
-    dictionaries = [info["features"], *(parts for kind, parts in nodes if kind == "dict")]
-    learnt = info["content"]["parts"]["learnt"]["parts"]
-    columns = learnt.get("encoded_columns", [])
+    dicts = [info["features"], *(parts for kind, parts in nodes if kind == "dict")]
+    encoder = info["content"]["parts"]["learnt"]["parts"]
+    columns = encoder.get("encoded_columns", [])
     rows = "frames" if "_target_" in info["features"] else "rows"
-    encoders = [
-        parts["model"] for parts in dictionaries if "revision" in parts and "model" in parts
-    ]
+    pretrained = [parts["model"] for parts in dicts if "revision" in parts and "model" in parts]
     found = {
         f"the features of all training {rows}": "geometry" in kinds,
         f"the features of training {rows}, or of their cluster centres": (
             "geometry" not in kinds and bool(kinds & {"kernel_expansion", "local_expansion"})
         ),
         f"a scikit-learn classifier, which may hold training {rows}": ARCHIVE in kinds,
-        "the texts' vocabulary": any("terms" in parts for parts in dictionaries),
+        "the texts' vocabulary": any("terms" in parts for parts in dicts),
         "the categories": any(column.get("categories") for column in columns),
         "the pronunciation dictionary": has_dictionary,
         "counts of letters and their phones": "letter_model" in kinds,
-        "the path of the encoder's folder": any(Path(str(name)).is_dir() for name in encoders),
+        "the path of the encoder's folder": any(Path(str(name)).is_dir() for name in pretrained),
         "the columns' ranges": info["content"]["parts"]["coverage"] is not None,
-        "the column names": bool(learnt.get("columns")),
+        "the column names": bool(encoder.get("columns")),
     }
     held = [name for name, is_held in found.items() if is_held]
     listed = "; ".join([*held, "the class names"])

@@ -18,8 +18,8 @@ SCHEMA = "schema.json"  # the file in an archive that describes its objects
 SAVED_VERSION = re.compile(r'"_sklearn_version":\s*\{[^}]*"content":\s*"\\"([^\\]+)')
 
 
-def _types_of(archive: bytes) -> list[str]:
-    """List the types that skops asks us to trust. Any but scikit-learn's could run code."""
+def _check_types(archive: bytes) -> list[str]:
+    """Return the types that skops needs us to trust. Refuse others, which could run any code."""
     import skops.io  # slow to import
 
     types = skops.io.get_untrusted_types(data=archive)
@@ -33,7 +33,7 @@ def _types_of(archive: bytes) -> list[str]:
 
 
 def dump_archive(classifier: object) -> bytes:
-    """Store a scikit-learn classifier. Raises if it would not load again."""
+    """Serialise a scikit-learn classifier. Raises `InputError` if it would not load again."""
     import skops.io
     from skops.io.exceptions import UnsupportedTypeException
 
@@ -43,7 +43,7 @@ def dump_archive(classifier: object) -> bytes:
         raise InputError(
             f"A saved model can't hold {type(classifier).__name__}: {error}"
         ) from error
-    _types_of(archive)
+    _check_types(archive)
     return archive
 
 
@@ -51,7 +51,7 @@ def load_archive(archive: bytes) -> object:
     """Rebuild a classifier. On failure, the error names the scikit-learn version that saved it."""
     import skops.io
 
-    types = _types_of(archive)
+    types = _check_types(archive)
     with zipfile.ZipFile(io.BytesIO(archive)) as files:
         schema = files.read(SCHEMA).decode()
     found = SAVED_VERSION.search(schema)

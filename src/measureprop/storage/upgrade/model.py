@@ -21,7 +21,7 @@ from measureprop.runtime.storage import MANIFEST, digest, file_digest, read_entr
 from measureprop.speech.alignment.g2p import count_in_contexts
 from measureprop.storage import codecs
 from measureprop.storage.codecs import Parts
-from measureprop.storage.conversion import as_arrays
+from measureprop.storage.conversion import convert_to_arrays
 from measureprop.storage.skops_archives import load_archive, read_records
 from measureprop.tables.kinds import are_consecutive
 
@@ -62,7 +62,7 @@ def _upgrade_letter_model(parts: Parts) -> Parts:
 def _build_from_skops(parts: Parts) -> object:
     """Up to version 4, every scikit-learn classifier was stored as a skops archive."""
     archive = parts["archive"].tobytes()
-    return as_arrays(read_records(archive)) or load_archive(archive)
+    return convert_to_arrays(read_records(archive)) or load_archive(archive)
 
 
 def _build_from_two_layers(parts: Parts) -> Network:
