@@ -159,7 +159,7 @@ def read_model(folder: Path) -> tuple[Parts, Parts]:
     """Return a saved model's `info` and its decoded content, both in today's format."""
     entry = read_entry(folder, "model", codecs.MODEL_VERSION, detach=True)
     version = json.loads((folder / MANIFEST).read_text("utf-8-sig"))["format_version"]
-    info = {"features_code": None} | entry.info
+    info: Parts = {"features_code": None, **entry.info}
     content = ADDED_TO_CONTENT | codecs.decode(info["content"], entry, build_from_any_version)
     if "categories" in content["learnt"]:
         content["learnt"] = _upgrade_table_columns(content["learnt"])
