@@ -22,17 +22,17 @@ def validate(kind: type[Kind], values: Node, prefix: str = "") -> Kind:
     try:
         return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
-        fault = error.errors()[0]
-    cause = fault.get("ctx", {}).get("error")
+        problem = error.errors()[0]
+    cause = problem.get("ctx", {}).get("error")
     if isinstance(cause, InputError):
         raise InputError(f"{prefix}{cause}")
-    path = fault["loc"][:1] if prefix else fault["loc"]
+    path = problem["loc"][:1] if prefix else problem["loc"]
     key = (prefix + ".".join(map(str, path))).rstrip(".")
-    if fault["type"] == "missing":
+    if problem["type"] == "missing":
         raise InputError(f"{key} must be set.")
-    if fault["type"] == "extra_forbidden":
-        raise InputError(f"{key}={fault['input']!r} is not a setting.")
-    raise InputError(f"{key}={fault['input']!r} is refused: {fault['msg'].lower()}.")
+    if problem["type"] == "extra_forbidden":
+        raise InputError(f"{key}={problem['input']!r} is not a setting.")
+    raise InputError(f"{key}={problem['input']!r} is refused: {problem['msg'].lower()}.")
 
 
 def _find_root_cause(error: BaseException) -> BaseException:
@@ -60,9 +60,8 @@ def import_target(node: Node, key: str) -> Callable[..., Any]:
     try:
         return instantiate({"_target_": path, "_partial_": True}).func
     except InstantiationException as error:
-        raise InputError(
-            f"{key}._target_={path} {_explain_import_failure(path, _find_root_cause(error))}"
-        ) from None
+        reason = _explain_import_failure(path, _find_root_cause(error))
+        raise InputError(f"{key}._target_={path} {reason}") from None
 
 
 def drop_keys(node: Node, keys: Collection[str]) -> Node:

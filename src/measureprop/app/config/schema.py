@@ -34,6 +34,7 @@ WITHOUT_EFFECT_ON_RESULTS: tuple[str, ...] = ("threads", "results_dir", "cache_d
 WITHOUT_EFFECT_ON_RESULTS += ("checkpoint_seconds", "device", "repeat")
 # These keys only supply values to other keys, by interpolation, and are not recorded.
 INTERPOLATED_KEYS = {"paper_grid", "corpus_sample_rate", "corpus_nu_grid"}
+AUTO_IS_NOT_TUNED = f"method=auto can't go with tune. {NAME_A_METHOD}"
 
 
 def _flatten_grid(grid: object) -> object:
@@ -170,7 +171,7 @@ def _resolve(config: DictConfig) -> Any:
         return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         if "'paper_grid' not found" in str(error) and "candidates" in config.method:
-            raise InputError(f"method=auto can't go with tune. {NAME_A_METHOD}") from None
+            raise InputError(AUTO_IS_NOT_TUNED) from None
         if "'paper_grid' not found" in str(error):
             raise InputError(
                 "tune=paper needs a paper_grid in the method's file. Or give a grid here, "
@@ -203,7 +204,7 @@ def read_settings(config: DictConfig) -> Settings:
         user_code=_hash_user_code(options),
     )
     if settings.grid and isinstance(settings.method.estimator, BestOf):
-        raise InputError(f"method=auto can't go with tune. {NAME_A_METHOD}")
+        raise InputError(AUTO_IS_NOT_TUNED)
     settings.method.check()
     settings.grid.check(settings.method, settings.graph)
     settings.fit_options()
