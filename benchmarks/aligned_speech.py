@@ -12,7 +12,7 @@ from rapidfuzz.distance import Levenshtein
 from measureprop.speech.formats.audio import read_duration
 from measureprop.speech.formats.label_files import read_alignments
 from measureprop.speech.formats.phones import FOLD_48_TO_39, FOLD_61_TO_48, PAUSE_NAME
-from measureprop.speech.formats.segments import Segment, frame_labels
+from measureprop.speech.formats.segments import Segment, label_frames
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
 from measureprop.speech.formats.transcripts import parse_plain_transcript
 from measureprop.utils.checks import import_extra
@@ -104,7 +104,7 @@ def scores(pairs: Iterable[tuple[list[Segment], list[Segment]]]) -> list[float]:
         found = folded(unfolded)
         centres = np.arange(0.0125, truth[-1].end - 0.0125, 0.01)
         codes = {label: code for code, label in enumerate({s.label for s in truth})}
-        are_right.append(frame_labels(found, centres, codes) == frame_labels(truth, centres, codes))
+        are_right.append(label_frames(found, centres, codes) == label_frames(truth, centres, codes))
         edits = Levenshtein.editops([s.label for s in truth], [s.label for s in found])
         n_edits, n_phones = n_edits + len(edits), n_phones + len(truth)
         for run in edits.as_opcodes():

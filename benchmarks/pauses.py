@@ -19,7 +19,7 @@ from measureprop.features.framing import STEP_SECONDS
 from measureprop.speech.corpus.files import find_audio, list_files
 from measureprop.speech.formats.audio import read_audio
 from measureprop.speech.formats.label_files import ALIGNMENT_SUFFIXES, read_alignments
-from measureprop.speech.formats.segments import Segment, frame_labels
+from measureprop.speech.formats.segments import Segment, label_frames
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
 
 TIMIT_SAMPLE = Path(__file__).parents[1] / "data" / "timit-sample"
@@ -69,7 +69,7 @@ def frames_right(withheld: Corpus, predictions: Path) -> float:
             tiers = read_textgrid((predictions / grid).read_text("utf-8"), grid).tiers
             exported = [s._replace(label=s.label or "sil") for s in tiers[0].segments]
         are_right.append(
-            frame_labels(exported, centres, codes) == frame_labels(truth, centres, codes)
+            label_frames(exported, centres, codes) == label_frames(truth, centres, codes)
         )
     return 100 * float(np.concatenate(are_right).mean())
 

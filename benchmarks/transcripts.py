@@ -18,7 +18,7 @@ import soundfile
 from benchmarks import aligned_speech
 from benchmarks.aligned_speech import COLUMNS, Utterance, cmudict, write_tree
 from benchmarks.harness import Bench, Row, duration, figures, result, run_command
-from measureprop.speech.alignment.doubts import WHOLE
+from measureprop.speech.alignment.doubts import REJECTIONS
 from measureprop.speech.formats.audio import read_duration
 from measureprop.speech.formats.segments import Segment
 
@@ -51,7 +51,7 @@ def wrong_transcripts(folder: Path, corpus: list[Utterance]) -> Iterator[Row]:
     texts = {u.name: v.text for u, v in zip(by_length[::9], by_length[1::9], strict=False)}
     write_tree(folder / "tree", [u._replace(text=texts.get(u.name, u.text)) for u in corpus], [])
     doubts = pd.read_csv(run_on(folder)[1] / "transcripts.csv")
-    named = set(doubts.recording[doubts.problem.isin(WHOLE)])
+    named = set(doubts.recording[doubts.problem.isin(REJECTIONS)])
     yield result("wrong transcripts that are named", f"{len(named & set(texts))} of {len(texts)}")
     n_right = len(corpus) - len(texts)
     yield result("right ones that are named", f"{len(named - set(texts))} of {n_right}")

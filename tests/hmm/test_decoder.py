@@ -17,7 +17,7 @@ from measureprop.core.sequences import (
 )
 from measureprop.hmm import decoder as decoding
 from measureprop.hmm import phone_loop
-from measureprop.hmm.decoder import Phonotactics
+from measureprop.hmm.decoder import Decoder
 from measureprop.hmm.decoder_fitting import fit_decoder
 
 
@@ -65,10 +65,8 @@ def make_noisy_frames(sharpness=1.0, n_segments=900):
 def fit_and_decode(posterior, truth, min_frames=3):
     follows = np.arange(len(truth)) > 0
     part = np.arange(len(truth)) * 3 // len(truth)
-    phonotactics = Phonotactics.count(np.where(part == 0, truth, -1), follows, 6)
-    decoder = fit_decoder(
-        posterior, phonotactics, np.where(part == 1, truth, -1), follows, min_frames
-    )
+    untuned = Decoder.from_labels(np.where(part == 0, truth, -1), follows, 6)
+    decoder = fit_decoder(posterior, untuned, np.where(part == 1, truth, -1), follows, min_frames)
     return decoder.apply(posterior, [slice(0, len(truth))], min_frames), part == 2
 
 
@@ -106,8 +104,8 @@ def test_calibration_finds_the_temperature():
 
 def test_isolated_labels_give_a_uniform_bigram():
     labels = np.array([0, -1, 1, -1, 2, -1])
-    phonotactics = Phonotactics.count(labels, np.arange(6) > 0, 3)
-    assert_allclose(phonotactics.bigram, (1 - np.eye(3)) / 2)
+    untuned = Decoder.from_labels(labels, np.arange(6) > 0, 3)
+    assert_allclose(untuned.bigram, (1 - np.eye(3)) / 2)
 
 
 def test_edits_matched_boundaries_and_runs_are_counted():
@@ -119,10 +117,8 @@ def test_edits_matched_boundaries_and_runs_are_counted():
 
 def test_a_long_minimum_duration_holds_against_confident_frames():
     posterior, truth = make_noisy_frames(100, n_segments=200)
-    phonotactics = Phonotactics.count(truth, np.arange(len(truth)) > 0, 6)
-    decoded = decoding.Decoder(phonotactics=phonotactics).apply(
-        posterior, [slice(0, len(truth))], 150
-    )
+    untuned = Decoder.from_labels(truth, np.arange(len(truth)) > 0, 6)
+    decoded = untuned.apply(posterior, [slice(0, len(truth))], 150)
     assert np.isfinite(decoded.probabilities()).all()
     assert np.diff([0, *find_boundaries(decoded.labels), len(truth)]).min() >= 150
 
@@ -135,7 +131,7 @@ def test_wrong_held_out_labels_do_not_reverse_the_ranking_of_classes(n_segments)
     )
     follows = np.arange(len(answers)) > 0
     decoder = fit_decoder(
-        posterior, Phonotactics.count(answers, follows, 2), 1 - answers, follows, 3
+        posterior, Decoder.from_labels(answers, follows, 2), 1 - answers, follows, 3
     )
     assert np.mean(decoder.apply(posterior, [slice(0, len(answers))], 3).best() == answers) > 0.9
 

@@ -8,7 +8,7 @@ from measureprop import InputError
 from measureprop.features.framing import frame_centres
 from measureprop.speech.formats.label_files import read_alignments
 from measureprop.speech.formats.phones import PHONES_39, PHONES_48, PHONES_61
-from measureprop.speech.formats.segments import frame_labels, merge_frames
+from measureprop.speech.formats.segments import label_frames, merge_frames
 
 EXPECTED = [(0, 0.25, "sil"), (0.25, 0.5, "ax-h"), (0.5, 1, "é")]
 FORMATS = {
@@ -62,7 +62,7 @@ def test_five_real_formats_give_the_same_frames(shared):
     alignments = [read_alignments(path)[0].to_seconds(11.765, 16000) for path in paths]
     codes = {label: code for code, label in enumerate({segment.label for segment in alignments[0]})}
     frames = [
-        frame_labels(a, frame_centres(1175, 16000), codes | {"h#": codes["sil"]})
+        label_frames(a, frame_centres(1175, 16000), codes | {"h#": codes["sil"]})
         for a in alignments
     ]
     assert len(frames) == 5 and frames[0].min() >= 0
@@ -92,5 +92,5 @@ def test_merging_frames_into_segments_is_reversible():
     assert [segment.confidence for segment in segments] == [1, 4.5, 7, 9]
     codes = {"a": 0, "b": 1, "c": 2}
     assert_array_equal(
-        frame_labels([s[:3] for s in segments], centres, codes), [codes[x] for x in labels]
+        label_frames([s[:3] for s in segments], centres, codes), [codes[x] for x in labels]
     )

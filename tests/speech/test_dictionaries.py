@@ -145,7 +145,7 @@ def test_g2p_is_learnt_without_word_boundaries():
     texts = rng.choice(list(sounds), (40, 5, 4))
     examples = [Example(list(map("".join, text)), pronounce(text.ravel())) for text in texts]
     g2p = G2PModel.fit(examples, len(phones))
-    lexicon = Lexicon(phones=[*phones, "sil"], pause=len(phones), letters=g2p)
+    lexicon = Lexicon(phones=[*phones, "sil"], pause=len(phones), g2p=g2p)
     assert lexicon.likeliest_phones("Shaxité") == pronounce(["sh", "a", "x", "i", "t", "é"])
     assert lexicon.pronunciation("1984") is None and lexicon.pronunciation("слово") is None
 

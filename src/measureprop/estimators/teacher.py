@@ -1,6 +1,6 @@
 """The training data of self-training: batches of rows with their labels or pseudo-labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ from measureprop.core.calibration import floored_logs
 from measureprop.core.posterior import BLOCK_ROWS
 from measureprop.core.rows import Matrix, Rows, spread_over
 from measureprop.core.sequences import find_runs
-from measureprop.hmm.decoder import Decoder, Phonotactics
+from measureprop.hmm.decoder import Decoder
 from measureprop.runtime.threads import row_blocks
 
 BATCH_SIZE = 256
@@ -40,16 +40,16 @@ class Teacher:
         return np.flatnonzero(self.codes >= 0)
 
     @cached_property
-    def _phonotactics(self) -> Phonotactics:
-        return Phonotactics.count(self.codes, self.follows, self.n_classes)
+    def _decoder(self) -> Decoder:
+        decoder = Decoder.from_labels(self.codes, self.follows, self.n_classes)
+        return replace(decoder, acoustic_scale=self.frame_weight)
 
     def _smooth_over_time(self, scores: np.ndarray) -> None:
         """Replace each frame's scores by its log posterior given the whole sequence."""
-        decoder = Decoder(phonotactics=self._phonotactics, scale=self.frame_weight)
         for run in find_runs(self.follows, np.ones(len(scores), bool)):
             for block in row_blocks(run.stop - run.start, BLOCK_ROWS):
                 frames = scores[run][block]
-                frames[:] = decoder.sequence_views(floored_logs(frames), N_STATES)[0]
+                frames[:] = self._decoder.sequence_views(floored_logs(frames), N_STATES)[0]
 
     def _fit_class_offsets(self, scores: np.ndarray) -> np.ndarray:
         """Return shifts towards the labels' class shares, which grow with the number of labels."""
@@ -57,7 +57,7 @@ class Teacher:
         offsets = np.zeros(self.n_classes)
         for _ in range(BALANCING_STEPS):
             shares = softmax(sample + offsets, axis=1).mean(axis=0)
-            offsets += np.log(self._phonotactics.prior / (shares + 1e-9))
+            offsets += np.log(self._decoder.prior / (shares + 1e-9))
         continues_segment = self.follows & (self.codes == np.roll(self.codes, 1))
         n_segments = np.sum((self.codes >= 0) & ~continues_segment)
         return offsets * (n_segments / (n_segments + HALF_WEIGHT_SEGMENTS * self.n_classes))

@@ -1,7 +1,7 @@
 """Decoding a classifier's frame probabilities into a sequence of phones, as a hybrid HMM does."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Self
 
@@ -22,46 +22,11 @@ MIN_SELF_LOOP = 0.05  # Even the shortest phone must be able to exceed the minim
 
 
 @dataclass(frozen=True, kw_only=True)
-class Phonotactics:
-    """The prior probability and mean duration of each phone, and the phone bigram."""
-
-    prior: np.ndarray  # each phone's share of the frames
-    mean_frames: np.ndarray
-    bigram: np.ndarray  # P(column follows row); the diagonal is 0
-
-    @classmethod
-    def count(cls, labels: np.ndarray, follows: np.ndarray, n_classes: int) -> Self:
-        """Estimate from frame labels. Durations and bigrams need adjacent labelled frames."""
-        frames = np.bincount(labels[labels >= 0], minlength=n_classes) + 1.0
-        is_pair = follows[1:] & (labels[1:] >= 0) & (labels[:-1] >= 0)
-        pairs = np.zeros((n_classes, n_classes))
-        np.add.at(pairs, (labels[:-1][is_pair], labels[1:][is_pair]), 1)
-        n_paired = pairs.sum(axis=1)
-        np.fill_diagonal(pairs, 0)
-        n_ended = pairs.sum(axis=1)
-
-        overall_mean = (n_paired.sum() + DURATION_PSEUDO_COUNT * DEFAULT_PHONE_FRAMES) / (
-            n_ended.sum() + DURATION_PSEUDO_COUNT
-        )
-        mean_frames = (n_paired + DURATION_PSEUDO_COUNT * overall_mean) / (
-            n_ended + DURATION_PSEUDO_COUNT
-        )
-        n_segments = frames / mean_frames
-        bigram = pairs + BIGRAM_PSEUDO_COUNT * n_segments / n_segments.sum()
-        np.fill_diagonal(bigram, 0)
-        bigram /= np.maximum(bigram.sum(axis=1, keepdims=True), 1e-300)
-        return cls(prior=frames / frames.sum(), mean_frames=mean_frames, bigram=bigram)
-
-    def self_loop(self, n_states: int) -> np.ndarray:
-        """Return the self-loop probability with which a chain of states lasts `mean_frames`."""
-        return np.maximum(1 - n_states / self.mean_frames, MIN_SELF_LOOP)
-
-
-@dataclass(frozen=True, kw_only=True)
 class Decoder:
     """An HMM decoder with phone durations and a bigram, which a `Labeller` fits for speech.
 
-    A frame's emission score for a phone is (calibrated probability / prior^`balance`)^`scale`.
+    A frame's emission score for a phone is
+    (calibrated probability / `prior` ** `prior_exponent`) ** `acoustic_scale`.
 
     Examples
     --------
@@ -76,26 +41,55 @@ class Decoder:
     [0, 0, 0, 0, 0, 1, 1, 1, 1]
     """
 
-    phonotactics: Phonotactics
+    prior: np.ndarray  # each phone's share of the frames
+    mean_frames: np.ndarray
+    bigram: np.ndarray  # P(column follows row); the diagonal is 0
     # The defaults are used if too few labels are held out for tuning.
-    scale: float = 0.5
-    balance: float = 0.6
+    acoustic_scale: float = 0.5
+    prior_exponent: float = 0.6
     # These weight the inputs of the calibration before decoding, and of the one after it.
     frame_weights: np.ndarray = field(default_factory=lambda: np.array([1.0, 0, 0, 0]))
     sequence_weights: np.ndarray = field(default_factory=lambda: np.array([0.4, 0.4]))
 
     @classmethod
     def from_labels(cls, labels: np.ndarray, follows: np.ndarray, n_classes: int) -> Self:
-        """Return an untuned decoder. `follows` marks the frames that continue a recording."""
-        return cls(phonotactics=Phonotactics.count(labels, follows, n_classes))
+        """Estimate an untuned decoder from frame labels, which are -1 where unknown.
+
+        `follows` marks the frames that continue a recording. Only adjacent labelled frames inform
+        the durations and the bigram.
+        """
+        frames = np.bincount(labels[labels >= 0], minlength=n_classes) + 1.0
+        is_pair = follows[1:] & (labels[1:] >= 0) & (labels[:-1] >= 0)
+        pairs = np.zeros((n_classes, n_classes))
+        np.add.at(pairs, (labels[:-1][is_pair], labels[1:][is_pair]), 1)
+        n_paired = pairs.sum(axis=1)
+        np.fill_diagonal(pairs, 0)
+        n_ended = pairs.sum(axis=1)
+
+        weight = DURATION_PSEUDO_COUNT
+        overall_mean = (n_paired.sum() + weight * DEFAULT_PHONE_FRAMES) / (n_ended.sum() + weight)
+        mean_frames = (n_paired + weight * overall_mean) / (n_ended + weight)
+        n_segments = frames / mean_frames
+        bigram = pairs + BIGRAM_PSEUDO_COUNT * n_segments / n_segments.sum()
+        np.fill_diagonal(bigram, 0)
+        bigram /= np.maximum(bigram.sum(axis=1, keepdims=True), 1e-300)
+        return cls(prior=frames / frames.sum(), mean_frames=mean_frames, bigram=bigram)
+
+    def replace_statistics(self, other: Self) -> Self:
+        """Return this decoder's tuned settings with the other's priors, durations and bigram."""
+        return replace(self, prior=other.prior, mean_frames=other.mean_frames, bigram=other.bigram)
+
+    def _self_loop(self, n_states: int) -> np.ndarray:
+        """Return the self-loop probability with which a chain of states lasts `mean_frames`."""
+        return np.maximum(1 - n_states / self.mean_frames, MIN_SELF_LOOP)
 
     def calibrate(self, log_odds: np.ndarray) -> np.ndarray:
         """Return each frame's calibrated log probabilities, which ignore its neighbours."""
-        views = views_of(log_odds, np.log(self.phonotactics.prior))
+        views = views_of(log_odds, np.log(self.prior))
         return floored_logs(np.tensordot(self.frame_weights, views, 1))
 
     def _emissions(self, calibrated: np.ndarray) -> np.ndarray:
-        return self.scale * (calibrated - self.balance * np.log(self.phonotactics.prior))
+        return self.acoustic_scale * (calibrated - self.prior_exponent * np.log(self.prior))
 
     def viterbi(
         self, calibrated: np.ndarray, n_states: int, history: Sequence[int] = ()
@@ -104,15 +98,15 @@ class Decoder:
 
         To continue an earlier path, pass its last `n_states` classes as `history`.
         """
-        self_loop, bigram = self.phonotactics.self_loop(n_states), self.phonotactics.bigram
-        transitions = phone_loop.Transitions.from_probabilities(self_loop, bigram)
+        self_loop = self._self_loop(n_states)
+        transitions = phone_loop.Transitions.from_probabilities(self_loop, self.bigram)
         return phone_loop.viterbi(self._emissions(calibrated), transitions, n_states, history)
 
     def sequence_views(self, calibrated: np.ndarray, n_states: int) -> np.ndarray:
         """Stack the frames' log posteriors from forward-backward, and their `calibrated` ones."""
         likelihoods = np.exp(self._emissions(calibrated))
-        self_loop, bigram = self.phonotactics.self_loop(n_states), self.phonotactics.bigram
-        posteriors = phone_loop.forward_backward(likelihoods, self_loop, bigram, n_states)
+        self_loop = self._self_loop(n_states)
+        posteriors = phone_loop.forward_backward(likelihoods, self_loop, self.bigram, n_states)
         return np.stack([np.log(posteriors + POSTERIOR_FLOOR), calibrated])
 
     def apply(self, posterior: Posterior, sequences: Iterable[slice], min_frames: int) -> Posterior:

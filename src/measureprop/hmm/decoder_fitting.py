@@ -12,7 +12,7 @@ from measureprop.core.sequences import (
     find_runs,
     mark_segment_starts,
 )
-from measureprop.hmm.decoder import Decoder, Phonotactics
+from measureprop.hmm.decoder import Decoder
 
 # These are the candidate values of the decoder's two settings.
 ACOUSTIC_SCALES = (0.3, 0.5, 0.8, 1.3)
@@ -45,7 +45,7 @@ def _choose_runs(follows: np.ndarray, is_held_out: np.ndarray) -> list[slice]:
 
 
 def _fit_frame_weights(
-    posterior: Posterior, phonotactics: Phonotactics, held_out: np.ndarray, follows: np.ndarray
+    posterior: Posterior, prior: np.ndarray, held_out: np.ndarray, follows: np.ndarray
 ) -> np.ndarray:
     """Fit the calibration of single frames, shrunk towards the defaults if labels are few.
 
@@ -54,7 +54,7 @@ def _fit_frame_weights(
     rows = np.flatnonzero(held_out >= 0)
     n_segments = np.count_nonzero(mark_segment_starts(rows, held_out[rows], follows))
     rows = rows[_even_sample(len(rows), len(posterior.classes))]
-    views = views_of(posterior.log_odds(rows), np.log(phonotactics.prior))
+    views = views_of(posterior.log_odds(rows), np.log(prior))
     fitted = fit_weights(views, held_out[rows])
     if turns_against_the_method(views, fitted):
         return DEFAULT_WEIGHTS
@@ -64,15 +64,15 @@ def _fit_frame_weights(
 
 def fit_decoder(
     posterior: Posterior,
-    phonotactics: Phonotactics,
+    untuned: Decoder,
     held_out: np.ndarray,
     follows: np.ndarray,
     min_frames: int,
 ) -> Decoder:
     """Tune a decoder. `held_out` has each row's index in `posterior.classes`, or -1 if unused."""
     n_classes = len(posterior.classes)
-    weights = _fit_frame_weights(posterior, phonotactics, held_out, follows)
-    default = Decoder(phonotactics=phonotactics, frame_weights=weights)
+    weights = _fit_frame_weights(posterior, untuned.prior, held_out, follows)
+    default = replace(untuned, frame_weights=weights)
     runs = _choose_runs(follows, held_out >= 0)
     if not runs:
         return default
@@ -89,8 +89,8 @@ def fit_decoder(
         n_edits = sum(map(edit_distance, truths, paths))
         return np.mean(np.concatenate(paths) != truth) + n_edits / n_segments
 
-    best = min((replace(default, scale=scale) for scale in ACOUSTIC_SCALES), key=measure_error)
-    best = min((replace(best, balance=balance) for balance in PRIOR_EXPONENTS), key=measure_error)
+    best = min((replace(default, acoustic_scale=s) for s in ACOUSTIC_SCALES), key=measure_error)
+    best = min((replace(best, prior_exponent=e) for e in PRIOR_EXPONENTS), key=measure_error)
     views = np.concatenate([best.sequence_views(frames, n_states) for frames in calibrated], axis=1)
     sample = _even_sample(len(truth), n_classes)
     return replace(best, sequence_weights=fit_weights(views[:, sample], truth[sample]))

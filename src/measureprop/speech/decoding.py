@@ -8,7 +8,7 @@ import pandas as pd
 
 from measureprop.core.dataset import Dataset, given_labels, without_labels
 from measureprop.core.posterior import Posterior
-from measureprop.hmm.decoder import Decoder, Phonotactics, enforce_min_duration
+from measureprop.hmm.decoder import Decoder, enforce_min_duration
 from measureprop.hmm.decoder_fitting import fit_decoder
 from measureprop.model_selection.folds import folds_of
 from measureprop.model_selection.held_out import fit_without_each_fold
@@ -33,10 +33,10 @@ def _recode_labels(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> np.
     return np.append(codes, -1).astype(np.int32)[y]
 
 
-def _count_phonotactics(dataset: Dataset, y: np.ndarray, posterior: Posterior) -> Phonotactics:
+def _estimate_decoder(dataset: Dataset, y: np.ndarray, posterior: Posterior) -> Decoder:
     assert dataset.follows is not None
     labels = _recode_labels(posterior, dataset, y)
-    return Phonotactics.count(labels, dataset.follows, len(posterior.classes))
+    return Decoder.from_labels(labels, dataset.follows, len(posterior.classes))
 
 
 def fit_decoder_on_rows(
@@ -46,10 +46,10 @@ def fit_decoder_on_rows(
     origin = speech_origin(dataset)
     assert dataset.follows is not None
     with stage("decode"):
-        counted = _count_phonotactics(dataset, without_labels(y, rows), posterior)
+        counted = _estimate_decoder(dataset, without_labels(y, rows), posterior)
         held_out = _recode_labels(posterior, dataset, given_labels(dataset, rows))
         decoder = fit_decoder(posterior, counted, held_out, dataset.follows, origin.min_frames)
-        return replace(decoder, phonotactics=_count_phonotactics(dataset, y, posterior))
+        return decoder.replace_statistics(_estimate_decoder(dataset, y, posterior))
 
 
 def fit_decoder_out_of_fold(learner: Learner, y: np.ndarray) -> Decoder | None:
@@ -75,9 +75,9 @@ def recount_phonotactics(
     The decoder divides by each class's prior, so a class of a few frames can take over whole
     recordings. No held-out labels are left to reveal that, so the priors get a floor.
     """
-    counted = _count_phonotactics(dataset, y, posterior)
+    counted = _estimate_decoder(dataset, y, posterior)
     prior = np.maximum(counted.prior, MIN_RELATIVE_PRIOR / len(counted.prior))
-    return replace(decoder, phonotactics=replace(counted, prior=prior))
+    return decoder.replace_statistics(replace(counted, prior=prior))
 
 
 def decode(

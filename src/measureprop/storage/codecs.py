@@ -30,7 +30,7 @@ from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
 from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import Similarity
-from measureprop.hmm.decoder import Decoder, Phonotactics
+from measureprop.hmm.decoder import Decoder
 from measureprop.model_selection.blend_predictor import BlendPredictor
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout
@@ -134,32 +134,9 @@ def _build_vote(parts: Parts) -> NeighborVote:
     )
 
 
-def _split_decoder(decoder: Decoder) -> Parts:
-    return {
-        "prior": decoder.phonotactics.prior,
-        "mean_frames": decoder.phonotactics.mean_frames,
-        "bigram": decoder.phonotactics.bigram,
-        "scale": decoder.scale,
-        "balance": decoder.balance,
-        "frame_weights": decoder.frame_weights,
-        "sequence_weights": decoder.sequence_weights,
-    }
-
-
-def _build_decoder(parts: Parts) -> Decoder:
-    # The kernels are compiled for writable arrays, so the stored ones are copied.
-    phonotactics = Phonotactics(
-        prior=np.array(parts["prior"]),
-        mean_frames=np.array(parts["mean_frames"]),
-        bigram=np.array(parts["bigram"]),
-    )
-    return Decoder(
-        phonotactics=phonotactics,
-        scale=parts["scale"],
-        balance=parts["balance"],
-        frame_weights=parts["frame_weights"],
-        sequence_weights=parts["sequence_weights"],
-    )
+def _build_decoder(bigram: np.ndarray, **attributes: Any) -> Decoder:
+    # The kernels are compiled for writable arrays, so the stored one is copied.
+    return Decoder(bigram=np.array(bigram), **attributes)
 
 
 def _split_lexicon(lexicon: Lexicon) -> Parts:
@@ -167,7 +144,7 @@ def _split_lexicon(lexicon: Lexicon) -> Parts:
         "phones": lexicon.phones,
         "pause": lexicon.pause,
         "is_phonetic": lexicon.is_phonetic,
-        "letters": lexicon.letters,
+        "letters": lexicon.g2p,
         "dictionary": np.frombuffer(json.dumps(lexicon.dictionary).encode(), np.uint8),
     }
 
@@ -177,7 +154,7 @@ def _build_lexicon(parts: Parts) -> Lexicon:
         phones=parts["phones"],
         pause=parts["pause"],
         is_phonetic=parts["is_phonetic"],
-        letters=parts["letters"],
+        g2p=parts["letters"],
         dictionary=json.loads(parts["dictionary"].tobytes()),
     )
 
@@ -188,7 +165,13 @@ def _split_letter_model(model: G2PModel) -> Parts:
 
 
 # A model holds its decoder and its coverage as dictionaries of these parts.
-DECODER = Codec(Decoder, _split_decoder, _build_decoder)
+DECODER = attribute_codec(
+    Decoder,
+    "prior mean_frames bigram frame_weights sequence_weights",
+    _build_decoder,
+    scale="acoustic_scale",
+    balance="prior_exponent",
+)
 COVERAGE = attribute_codec(Coverage, "low high margin usual_size")
 
 # The first codec whose class matches a value is used. A list is written as plain JSON, so use a
@@ -251,7 +234,9 @@ CODECS = {
     ),
     # The aligner
     "aligner": attribute_codec(
-        Aligner, "lexicon gaussians stay detector confidence_weights typical_ratio typical_deficit"
+        Aligner,
+        "lexicon gaussians detector confidence_weights typical_ratio typical_deficit",
+        stay="self_loop",
     ),
     "lexicon": Codec(Lexicon, _split_lexicon, _build_lexicon),
     "letter_model": Codec(

@@ -65,16 +65,15 @@ class Aligner:
 
     lexicon: Lexicon
     gaussians: Gaussians
-    stay: np.ndarray
+    self_loop: np.ndarray  # each state's self-loop probability
     detector: Network | None = None
     confidence_weights: np.ndarray  # the logistic regression of correctness on the deficit
     typical_ratio: float  # These two are the fields of `Typical`, which texts are judged against.
     typical_deficit: float
 
     def build_search(self, recording: Recording) -> RecordingSearch:
-        return RecordingSearch(
-            recording, self.lexicon, self.gaussians.log_likelihoods(recording.cepstra), self.stay
-        )
+        scores = self.gaussians.log_likelihoods(recording.cepstra)
+        return RecordingSearch(recording, self.lexicon, scores, self.self_loop)
 
     def adapt_thresholds(self, mismatches: Collection[Mismatch]) -> Self:
         """Return an aligner with looser thresholds, if a batch of new recordings matches worse.

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import pandas as pd
 
 from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
-from measureprop.speech.alignment.doubts import DOUBTED, UNCHECKED, WHOLE, Doubt
+from measureprop.speech.alignment.doubts import DOUBTED, REJECTIONS, UNCHECKED, Doubt
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.mismatch import Mismatch, measure_mismatch
 from measureprop.speech.alignment.parallel import map_in_parallel
@@ -32,7 +32,7 @@ class AlignedCorpus:
         """
         problems = Counter(doubt.problem for doubt in self.doubts)
         whole = {
-            "not_used": sum(problems[problem] for problem in WHOLE),
+            "not_used": sum(problems[problem] for problem in REJECTIONS),
             "doubted": problems[DOUBTED],
             "unchecked": problems[UNCHECKED],
         }

@@ -18,7 +18,7 @@ NOT_ITS_OWN = "the text is not this recording's"
 TOO_LONG = "the text is far too long for the audio"
 EMPTY = "the text is empty"
 UNREADABLE = "the text can't be read"
-WHOLE = (NOT_ITS_OWN, TOO_LONG, EMPTY, UNREADABLE)
+REJECTIONS = (NOT_ITS_OWN, TOO_LONG, EMPTY, UNREADABLE)
 # Problems with a whole transcript, which is still aligned.
 DOUBTED = "the text may not be this recording's"
 UNCHECKED = "the texts don't fit the corpus"
@@ -155,7 +155,7 @@ def summarise_doubts(doubts: list[Doubt]) -> list[str]:
     lines = [
         f"{len(names):,} recording(s) are labelled without their transcript, as {problem}: "
         f"{listed(names)}."
-        for problem in WHOLE
+        for problem in REJECTIONS
         if (names := recordings[problem])
     ]
     if recordings[UNCHECKED]:

@@ -89,7 +89,7 @@ class Lexicon:
     pause: int
     is_phonetic: bool = False  # whether the texts are phones
     dictionary: dict[str, list[str]] = field(default_factory=dict)  # tab-separated phones
-    letters: G2PModel | None = None  # If None, G2P is trained on the dictionary when needed.
+    g2p: G2PModel | None = None  # If None, G2P is trained on the dictionary when needed.
     _cache: dict[str, Pronunciation | None] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -121,9 +121,9 @@ class Lexicon:
         return [tuple(self.codes[phone] for phone in phones.split("\t")) for phones in variants]
 
     @cached_property
-    def _g2p(self) -> G2PModel:
-        if self.letters:
-            return self.letters
+    def _g2p_model(self) -> G2PModel:
+        if self.g2p:
+            return self.g2p
         entries = list(self.dictionary)[:: len(self.dictionary) // MAX_G2P_EXAMPLES + 1]
         missing_letters = set(filter(str.isalpha, set("".join(self.dictionary)))) - set(
             "".join(entries)
@@ -146,7 +146,7 @@ class Lexicon:
         if not (len(entries) > 1 and clitic.startswith("'")):
             return self._look_up(entries)
         ending = self._look_up(entries[-1:])
-        if choices := self._g2p.guess(normalise_word(entries[-2]) + clitic, self.codes):
+        if choices := self._g2p_model.guess(normalise_word(entries[-2]) + clitic, self.codes):
             ending = _add_alternative(
                 ending, _build_pronunciation(choices[-len(clitic) :]), CLITIC_COST
             )
@@ -169,7 +169,7 @@ class Lexicon:
         if "-" in key:
             parts = [self.pronunciation(part) for part in key.split("-") if part]
             return _concatenate(list(filter(None, parts))) if parts and all(parts) else None
-        choices = self._g2p.guess(key, self.codes)
+        choices = self._g2p_model.guess(key, self.codes)
         guess = _build_pronunciation(choices)._replace(is_guessed=True) if choices else None
         if not (entries := self.vocabulary.split_compound(word)):
             return guess
@@ -195,7 +195,7 @@ class Lexicon:
         if self.vocabulary.split_at_joints(word):
             return []
         parts = [part for part in normalise_word(word).split("-") if not self.vocabulary.find(part)]
-        return [letter for part in parts for letter in self._g2p.unseen_letters(part)]
+        return [letter for part in parts for letter in self._g2p_model.unseen_letters(part)]
 
     def add_missing_phones(self, words: Collection[str]) -> Self:
         """Return a lexicon that also has the phones that these words need.
@@ -204,13 +204,13 @@ class Lexicon:
         """
         needed = set(words) if self.is_phonetic else set()
         for word in words:
-            if (letters := self.unseen_letters(word)) and self._g2p.knows_script(word):
+            if (letters := self.unseen_letters(word)) and self._g2p_model.knows_script(word):
                 needed.update(letter for letter in letters if not is_spoken_sign(letter[0]))
         added = sorted(needed - set(self.phones))
         if not added:
             return self
-        g2p = self.letters if self.is_phonetic else self._g2p
-        return replace(self, phones=[*self.phones, *added], letters=g2p)
+        g2p = self.g2p if self.is_phonetic else self._g2p_model
+        return replace(self, phones=[*self.phones, *added], g2p=g2p)
 
     def merge_entries(self, entries: dict[str, list[str]]) -> Self:
         """Return a lexicon in which these entries override its own. New phones are appended."""

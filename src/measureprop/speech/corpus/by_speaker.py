@@ -7,7 +7,7 @@ from measureprop.runtime.storage import digest
 from measureprop.speech.corpus.frames import FrameExtractor
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.corpus.parsed import ParsedCorpus, SpeakerSplit
-from measureprop.speech.formats.segments import frame_labels
+from measureprop.speech.formats.segments import label_frames
 
 
 def encode_by_speaker(
@@ -24,7 +24,7 @@ def encode_by_speaker(
     codes = {label: class_codes.get(corpus.rename(label), -1) for label in corpus.labels}
     labels = np.concatenate(
         [
-            frame_labels(r.convert_labels(protocol.label_rate), r.centres, codes)
+            label_frames(r.convert_labels(protocol.label_rate), r.centres, codes)
             for r in store.recordings
         ]
     )

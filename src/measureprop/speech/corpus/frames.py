@@ -23,7 +23,7 @@ from measureprop.runtime.storage import Entry, Writer, digest, file_digest
 from measureprop.runtime.threads import Team, limit_threads, row_blocks
 from measureprop.speech.corpus.files import report_faults
 from measureprop.speech.formats.audio import LOSSY_SUFFIXES, OGG_SUFFIXES, read_duration, resample
-from measureprop.speech.formats.loudness import Loudness, frame_decibels
+from measureprop.speech.formats.loudness import Loudness, compute_frame_decibels
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError
@@ -53,7 +53,9 @@ class FrameStore:
         def build(writer: Writer) -> None:
             samples = recording.read_samples(rate)
             pieces = (samples[chunk] for chunk in framing.chunks(len(samples), rate))
-            decibels = [frame_decibels(piece, *framing.window_and_step(rate)) for piece in pieces]
+            decibels = [
+                compute_frame_decibels(piece, *framing.window_and_step(rate)) for piece in pieces
+            ]
             writer.save(decibels=np.concatenate(decibels))
 
         decibels = self.cache.get("loudness", [recording.audio_key, rate], build).arrays["decibels"]

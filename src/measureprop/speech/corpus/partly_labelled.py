@@ -17,7 +17,7 @@ from measureprop.speech.corpus.frames import FrameExtractor
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.corpus.parsed import ParsedCorpus, PartlyLabelledSpeech
 from measureprop.speech.corpus.pauses import Pauses, total_seconds
-from measureprop.speech.formats.segments import frame_labels
+from measureprop.speech.formats.segments import label_frames
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import common_encoding, composed, warn_of_letter_case
@@ -151,9 +151,9 @@ def encode_partly_labelled(
     is_row = np.ones(len(store.frames), bool)
     for recording, own_silences in silences.items():
         centres = recording.centres
-        labels[recording.frames] = frame_labels(recording.given + own_silences, centres, codes)
+        labels[recording.frames] = label_frames(recording.given + own_silences, centres, codes)
         if own_silences:  # No person marked these, so they are never scored as truth.
-            is_silent = frame_labels(own_silences, centres, codes) >= 0
+            is_silent = label_frames(own_silences, centres, codes) >= 0
             for split in splits:
                 split[recording.frames][is_silent] = POOL
         for span in recording.excluded:

@@ -18,7 +18,7 @@ MIN_RANGE_DB = 12  # A recording whose level varies by under 12 dB has no pauses
 MAX_RANGE_DB = 50  # Digital silence would otherwise put the floor far below the room's noise.
 
 
-def frame_decibels(samples: np.ndarray, window: int, step: int) -> np.ndarray:
+def compute_frame_decibels(samples: np.ndarray, window: int, step: int) -> np.ndarray:
     """Compute the log energy of each frame, after pre-emphasis has removed hum and rumble."""
     emphasised = np.append(0, samples[1:] - PRE_EMPHASIS * samples[:-1])
     power = sliding_window_view(np.square(emphasised), window)[::step].mean(axis=1)

@@ -102,7 +102,7 @@ def merge_speakers(speakers: list[list[Segment]]) -> list[Segment]:
     ]
 
 
-def frame_labels(
+def label_frames(
     segments: Iterable[Segment], centres: np.ndarray, codes: dict[str, int]
 ) -> np.ndarray:
     """Return the class code of the label at each frame's centre, or -1."""
