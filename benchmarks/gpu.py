@@ -20,7 +20,7 @@ from measureprop.features import Mfcc, Wav2Vec2
 from measureprop.features.choice import Features
 from measureprop.features.loading import Context
 from measureprop.features.recipes import FrameFeatures
-from measureprop.features.texts import encoded_texts
+from measureprop.features.texts import SentenceEncoder, encode_texts
 from measureprop.graph import nearest_neighbors
 from measureprop.graph.search.exact import exact_search
 from measureprop.graph.space import Space
@@ -96,7 +96,7 @@ def time_sentence_encoder(n_texts: int, folder: Path) -> Row:
 
     def encode(device: str, rows: np.ndarray = texts) -> np.ndarray:
         context = Context(Cache(None), n_threads=thread_count(None), device=device)
-        return encoded_texts(rows, context, str(folder), None)[0]
+        return encode_texts(SentenceEncoder.named(str(folder)), rows, context)
 
     for device in CPU, GPU:
         encode(device, texts[:100])

@@ -60,10 +60,9 @@ def results_dir(tmp_path_factory):
 @pytest.fixture
 def context(results_dir):
     from measureprop.features.loading import Context
-    from measureprop.features.recipes import Mfcc
     from measureprop.runtime.cache import Cache
 
-    return Context(Cache(results_dir / "cache"), Mfcc(deltas=1, context=3), n_threads=2)
+    return Context(Cache(results_dir / "cache"), n_threads=2)
 
 
 class Lab:

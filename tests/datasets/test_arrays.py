@@ -2,10 +2,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from measureprop import InputError
+from measureprop import InputError, Labeller
 from measureprop.datasets.arrays import UserArrays
-from measureprop.features.loading import Context
-from measureprop.runtime.cache import Cache
 from tests.helpers import few_labels
 
 ROWS = np.arange(8.0).reshape(4, 2)
@@ -17,7 +15,7 @@ def load(tmp_path):
         np.save(tmp_path / "X.npy", rows)
         np.save(tmp_path / "y.npy", labels)
         source = UserArrays(path=str(tmp_path / "X.npy"), labels=str(tmp_path / "y.npy"), **options)
-        return source.load(Context(Cache(tmp_path)))
+        return Labeller().prepare(source)
 
     return load
 
@@ -34,7 +32,7 @@ def load(tmp_path):
         ([b"a", b"-1", b"b", b"b"], {}, ["a", "b"]),
     ],
 )
-def test_labels_as_people_save_them(load, labels, options, classes):
+def test_labels_may_be_numbers_or_text_with_any_marker(load, labels, options, classes):
     dataset = load(labels=labels, **options)
     assert dataset.classes.tolist() == classes and dataset.labels.tolist() == [0, -1, 1, 1]
 
@@ -50,7 +48,7 @@ def test_labels_as_people_save_them(load, labels, options, classes):
         ({"labels": ["a", None, "b", "b"]}, "astype"),
     ],
 )
-def test_faults_are_named(load, arguments, message):
+def test_an_unusable_array_gives_a_clear_error(load, arguments, message):
     with pytest.raises(InputError, match=message):
         load(**arguments)
 
@@ -58,13 +56,16 @@ def test_faults_are_named(load, arguments, message):
 @pytest.mark.parametrize(
     ("length", "message"), [(0, "not a .npy file"), (20, "cut short"), (-8, "cut short")]
 )
-def test_a_file_cut_short(load, tmp_path, length, message):
+def test_a_truncated_file_gives_a_clear_error(load, tmp_path, length, message):
     load()
     (tmp_path / "X.npy").write_bytes((tmp_path / "X.npy").read_bytes()[:length])
     with pytest.raises(InputError, match=message):
-        UserArrays(path=str(tmp_path / "X.npy"), labels=str(tmp_path / "y.npy")).load(
-            Context(Cache(tmp_path))
-        )
+        Labeller().prepare(UserArrays(path=str(tmp_path / "X.npy"), labels=str(tmp_path / "y.npy")))
+
+
+def test_fitting_asks_for_the_file_of_labels():
+    with pytest.raises(InputError, match=r"labels=.?y\.npy"):
+        Labeller().fit(UserArrays(path="X.npy"))
 
 
 @pytest.mark.parametrize(

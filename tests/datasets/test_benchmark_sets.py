@@ -1,18 +1,17 @@
 import gzip
 import struct
-from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
-from measureprop import InputError
+from measureprop import InputError, Labeller
 from measureprop.core.dataset import POOL
 from measureprop.datasets.chapelle import Chapelle
 from measureprop.datasets.mnist import read_mnist
 
 
-def test_idx_files(tmp_path):
+def test_idx_files_are_read_and_a_damaged_one_is_named(tmp_path):
     for part in ("train", "t10k"):
         (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(
             gzip.compress(struct.pack(">4I", 2051, 2, 2, 2) + bytes(range(8)))
@@ -27,7 +26,7 @@ def test_idx_files(tmp_path):
         read_mnist(str(tmp_path))
 
 
-def test_real_mnist(shared):
+def test_the_published_mnist_files_are_read(shared):
     X, y = read_mnist(str(shared / "data/mnist"))
     assert X.shape == (70_000, 784) and y[:5].tolist() == [5, 0, 4, 1, 9]
 
@@ -36,11 +35,9 @@ def test_real_mnist(shared):
 @pytest.mark.parametrize(
     ("subset", "n_classes"), [("USPS", 2), ("coil", 6), ("text", 2), ("secstr", 2)]
 )
-def test_chapelles_official_splits(context, subset, n_classes):
-    context = replace(context, features=None)
-    dataset = Chapelle(subset, 100, 3).load(context)
-    assert (dataset.split == POOL).sum() == 100 and len(
-        np.unique(dataset.labels[dataset.split == POOL])
-    ) == n_classes
+def test_chapelles_splits_label_every_class(subset, n_classes):
+    dataset = Labeller().prepare(Chapelle(subset, 100, 3))
+    assert (dataset.split == POOL).sum() == 100
+    assert len(np.unique(dataset.labels[dataset.split == POOL])) == n_classes
     with pytest.raises(InputError, match="n_labels"):
-        Chapelle(subset, 50).load(context)
+        Labeller().prepare(Chapelle(subset, 50))

@@ -62,7 +62,7 @@ DICTIONARIES = {
     "style": "tier spellings encoding",
 }
 ENCODERS = {
-    "table": "columns encoded_columns texts text_encoding has_typed_labels",
+    "table": "columns encoded_columns texts text_encoding",
     "column": "name kind unit date_order median filled_share categories other_category n_features",
     "tfidf": "terms weights components",
     "speech": "projection style phones pause is_phonetic",

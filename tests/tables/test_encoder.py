@@ -1,5 +1,6 @@
 """TableEncoder as a scikit-learn transformer, and the sentence encoders behind it."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from measureprop import InputError
 from measureprop.features.loading import Context
 from measureprop.features.pretrained import exact_revision
-from measureprop.features.texts import SentenceEncoder, encoded_texts
+from measureprop.features.texts import SentenceEncoder, encode_texts
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.storage import digest, file_digest
 from measureprop.tables import TableEncoder
@@ -20,7 +21,7 @@ LONG_TEXTS = np.array([PREAMBLE + "my card was stolen " * 30, PREAMBLE + "open a
 
 
 @parametrize_with_checks([TableEncoder()])
-def test_scikit_learn_conventions(estimator, check):
+def test_the_encoder_passes_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
@@ -88,10 +89,11 @@ def test_a_long_text_counts_whole_except_under_an_earlier_model(tmp_path):
     texts = np.array([*LONG_TEXTS.tolist(), "my card was stolen"], object)
     context, cut = Context(Cache(tmp_path)), network.encode(list(texts), normalize_embeddings=True)
 
-    rows, learnt = encoded_texts(texts, context, "all-MiniLM-L6-v2", None)
+    encoder = SentenceEncoder.named("all-MiniLM-L6-v2")
+    rows = encode_texts(encoder, texts, context)
     np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-5)
     np.testing.assert_allclose(rows[2], cut[2], atol=1e-5)
     assert rows[0] @ rows[2] > rows[1] @ rows[2] + 0.1
 
-    earlier = {"model": learnt["model"], "revision": learnt["revision"]}
-    np.testing.assert_allclose(encoded_texts(texts, context, None, earlier)[0], cut, atol=1e-5)
+    earlier = replace(encoder, whole_text=False)
+    np.testing.assert_allclose(encode_texts(earlier, texts, context), cut, atol=1e-5)

@@ -21,19 +21,19 @@ LONG_IDS = [1_600_000_000_000_000_001 + 7 * row for row in range(8)]
 
 
 @pytest.fixture
-def saved(tmp_path):
-    def saved(name, content):
+def save(tmp_path):
+    def save(name, content):
         (tmp_path / name).write_text(content, "utf-8")
         return tmp_path / name
 
-    return saved
+    return save
 
 
-def prepared(source, **options):
+def prepare(source, **options):
     return Labeller().prepare(read_table(source, "label", **{"holdout": 0} | options))
 
 
-def unquoted(texts, delimiter):
+def join_unquoted(texts, delimiter):
     rows = [("label", "text"), *zip(LABELS, texts, strict=True)]
     return "".join(delimiter.join(row) + "\n" for row in rows)
 
@@ -48,9 +48,9 @@ def unquoted(texts, delimiter):
         {2: '"one mark here', 3: '"and another one here'},
     ],
 )
-def test_a_stray_quotation_mark_is_part_of_its_text(saved, delimiter, changed):
+def test_a_stray_quotation_mark_is_part_of_its_text(save, delimiter, changed):
     texts = [changed.get(row, text) for row, text in enumerate(TEXTS)]
-    dataset = prepared(saved("rows.txt", unquoted(texts, delimiter)))
+    dataset = prepare(save("rows.txt", join_unquoted(texts, delimiter)))
     assert dataset.origin.ids["text"].tolist() == texts
     assert dataset.origin.given.tolist() == LABELS
 
@@ -58,10 +58,10 @@ def test_a_stray_quotation_mark_is_part_of_its_text(saved, delimiter, changed):
 @pytest.mark.parametrize(
     ("delimiter", "closing"), [("\t", 'a screen of 12"'), (",", 'a 12" screen'), (";", "no mark")]
 )
-def test_a_quotation_mark_that_would_swallow_rows_is_refused(saved, delimiter, closing):
+def test_a_quotation_mark_that_would_swallow_rows_is_refused(save, delimiter, closing):
     texts = [TEXTS[0], '"an opening mark', *TEXTS[2:5], closing, *TEXTS[6:]]
     with pytest.raises(InputError, match="row 3: a quotation mark"):
-        prepared(saved("rows.txt", unquoted(texts, delimiter)))
+        prepare(save("rows.txt", join_unquoted(texts, delimiter)))
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
@@ -76,19 +76,19 @@ def test_properly_quoted_cells_read_back(rows, delimiter, quoting):
     assert [row.cells for row in split_rows(file.getvalue(), delimiter)] == rows
 
 
-def test_a_markdown_fence_is_no_row(saved):
-    dataset = prepared(saved("rows.csv", f"```csv\n{unquoted(TEXTS, ',')}```\n"))
+def test_a_markdown_fence_is_ignored(save):
+    dataset = prepare(save("rows.csv", f"```csv\n{join_unquoted(TEXTS, ',')}```\n"))
     assert dataset.origin.given.tolist() == LABELS
 
 
 def test_a_text_may_be_very_long(tmp_path):
     texts = ["many, many words " * 10_000 + "end", *TEXTS[1:]]
     pd.DataFrame({"text": texts, "label": LABELS}).to_csv(tmp_path / "rows.csv", index=False)
-    assert prepared(tmp_path / "rows.csv").origin.ids["text"].tolist() == texts
+    assert prepare(tmp_path / "rows.csv").origin.ids["text"].tolist() == texts
 
 
 @pytest.mark.parametrize("name", ["rows.jsonl", "rows.ndjson", "rows.json"])
-def test_json_is_read_like_the_same_table(saved, name):
+def test_json_is_read_like_the_same_table(save, name):
     sizes = np.arange(8) / 3
     records = [
         {"id": LONG_IDS[row], "text": TEXTS[row], "meta": {"size": size}, "vector": [size, 0.5]}
@@ -96,9 +96,9 @@ def test_json_is_read_like_the_same_table(saved, name):
         for row, size in enumerate(sizes)
     ]
     lines = "\n\n".join(map(json.dumps, records))
-    found = prepared(saved(name, json.dumps(records, indent=1) if name == "rows.json" else lines))
+    found = prepare(save(name, json.dumps(records, indent=1) if name == "rows.json" else lines))
     columns = {"text": TEXTS, "meta.size": sizes, "vector_0": sizes, "vector_1": 0.5}
-    expected = prepared(pd.DataFrame(columns | {"label": LABELS}))
+    expected = prepare(pd.DataFrame(columns | {"label": LABELS}))
     np.testing.assert_array_equal(found.rows, expected.rows)
     assert found.details["feature_columns"] == list(columns)
     assert found.origin.given.tolist() == LABELS
@@ -106,9 +106,9 @@ def test_json_is_read_like_the_same_table(saved, name):
 
 
 @pytest.mark.parametrize(("line", "cause"), [('{"x": 2,', "line 3: "), ("[1]", "row 3: expected")])
-def test_a_broken_json_line_is_named(saved, line, cause):
+def test_a_broken_json_line_is_named(save, line, cause):
     with pytest.raises(InputError, match=cause):
-        prepared(saved("rows.jsonl", f'{{"x": 1, "label": "a"}}\n\n{line}\n{{"x": 3}}\n'))
+        prepare(save("rows.jsonl", f'{{"x": 1, "label": "a"}}\n\n{line}\n{{"x": 3}}\n'))
 
 
 @pytest.mark.parametrize("name", ["reply_id", "reply"])
@@ -116,7 +116,7 @@ def test_long_ids_with_gaps_stay_exact(tmp_path, name):
     arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     columns = {name: [None, *LONG_IDS[1:]], "x": np.arange(8) / 3, "label": LABELS}
     parquet.write_table(arrow.table(columns), tmp_path / "rows.parquet")
-    dataset = prepared(tmp_path / "rows.parquet")
+    dataset = prepare(tmp_path / "rows.parquet")
     assert dataset.origin.ids[name].tolist() == ["", *map(str, LONG_IDS[1:])]
     assert dataset.details["feature_columns"] == ["x"]
 
@@ -124,7 +124,7 @@ def test_long_ids_with_gaps_stay_exact(tmp_path, name):
 @pytest.mark.parametrize("dev", ["dev", "val", "Valid", "validation"])
 def test_the_usual_names_of_splits_are_read(dev):
     frame = pd.DataFrame({"x": [1, 2, 4], "label": list("aba"), "part": ["Training", dev, "test"]})
-    assert prepared(frame, split_column="part").split.tolist() == [POOL, DEV, TEST]
+    assert prepare(frame, split_column="part").split.tolist() == [POOL, DEV, TEST]
 
 
 @pytest.mark.parametrize("nodes", [["0", "1", "2", "3"], ["ann", "#bo", "cy", "di"]])
@@ -147,10 +147,10 @@ def test_the_usual_names_of_splits_are_read(dev):
         ("source,target,from,to\n", "{},{},May,June", 1),
     ],
 )
-def test_edge_lists_as_they_are_published(saved, nodes, heading, line, weight):
+def test_headers_and_comments_do_not_change_an_edge_list(save, nodes, heading, line, weight):
     lines = [line.format(*nodes[:2]), line.format(*nodes[2:])]
-    edges = saved("edges.txt", heading + "\n".join(lines) + "\n")
-    dataset = prepared(pd.DataFrame({"node": nodes, "label": LABELS[:4]}), edges=edges)
+    edges = save("edges.txt", heading + "\n".join(lines) + "\n")
+    dataset = prepare(pd.DataFrame({"node": nodes, "label": LABELS[:4]}), edges=edges)
     expected = weight * np.kron(np.eye(2), [[0, 1], [1, 0]])
     np.testing.assert_array_equal(dataset.weights.toarray(), expected)
 
@@ -160,16 +160,16 @@ def test_edge_lists_as_they_are_published(saved, nodes, heading, line, weight):
     [
         ("0 1 5\n2 3 7\n", "edge_weight='column3'"),
         ("0 1 {'weight': 5}\n2 3 {'weight': 7}\n", "may be weights"),
-        ("# a comment\n8 9\n0 1\n", "row 2: the source '8' is no row"),
-        ("0 1\n2\n", "row 2: the target '' is no row"),
+        ("# a comment\n8 9\n0 1\n", "row 2: the source '8' is not a row"),
+        ("0 1\n2\n", "row 2: the target '' is not a row"),
         ("user,item,time\n0,1,2\n", "must have the columns source and target"),
         ("# only a comment\n", "holds no edges"),
     ],
 )
-def test_an_unclear_edge_list_is_refused(saved, content, cause):
+def test_an_unclear_edge_list_is_refused(save, content, cause):
     nodes = pd.DataFrame({"node": range(4), "label": LABELS[:4]})
     with pytest.raises(InputError, match=cause):
-        prepared(nodes, edges=saved("edges.txt", content))
+        prepare(nodes, edges=save("edges.txt", content))
 
 
 @pytest.mark.parametrize("first", ["0.5", "5"])

@@ -1,10 +1,11 @@
+"""The column that says which rows are held out together."""
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from measureprop import Labeller
+from measureprop import InputError, Labeller
 from measureprop.tables import read_table
-from measureprop.utils.checks import InputError
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def visits():
     )
 
 
-def test_a_group_column_is_carried_and_is_no_feature(visits):
+def test_a_group_column_is_copied_to_the_output_and_is_not_a_feature(visits):
     labeller = Labeller("mp").fit(read_table(visits, "kind", group_column="patient"))
     assert labeller.dataset_.details["feature_columns"] == ["pulse"]
     assert labeller.dataset_.groups.tolist() == [*(np.arange(114) // 3), *range(38, 44)]

@@ -34,14 +34,14 @@ def test_the_command_exports_every_probability(flowers, run, tmp_path):
     np.testing.assert_allclose(own, found.confidence, atol=2e-6)
 
 
-@pytest.mark.parametrize("of_the_user", [[], ["probability_rain"]])
-def test_exported_probabilities_are_no_features(flowers, of_the_user):
+@pytest.mark.parametrize("users_columns", [[], ["probability_rain"]])
+def test_exported_probabilities_are_not_features(flowers, users_columns):
     table = read_table(flowers, "kind", probabilities=True)
     joined = flowers.join(Labeller("mp").fit(table).predict().to_frame())
-    for name in of_the_user:
+    for name in users_columns:
         joined[name] = np.random.default_rng(0).random(len(joined))
     features = Labeller().prepare(read_table(joined, "kind")).details["feature_columns"]
-    assert features == [*flowers.columns[:4], *of_the_user]
+    assert features == [*flowers.columns[:4], *users_columns]
 
 
 def test_writing_keeps_the_input_and_earlier_predictions(flowers, tmp_path):

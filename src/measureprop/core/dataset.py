@@ -245,7 +245,9 @@ class Dataset:
         counts = np.bincount(self.split, minlength=4)
         outside_labels = None if self.outside is None else self.outside.labels
         n_outside = 0 if outside_labels is None else len(outside_labels)
-        labels = (self.labels, self.split, outside_labels, self.classes.tolist())
+        # A table's classes are hashed as text, whatever the type of its cells.
+        names = list(self.details.get("rows_by_class", self.classes.tolist()))
+        labels = (self.labels, self.split, outside_labels, names)
         fingerprint = digest(self.fingerprint, *labels)
         return {
             "title": self.title,
@@ -255,7 +257,7 @@ class Dataset:
                 self.fingerprint,
                 self.labels,
                 outside_labels,
-                self.classes.tolist(),
+                names,
                 self.details.get("groups_fingerprint"),
             ),
             "graph_rows": int(self.rows.shape[0]),

@@ -25,7 +25,6 @@ class Origin:
     column_names: list[str] = field(default_factory=list)  # of the leading, numeric columns
     text_encoding: str = "utf-8"  # the user's text was read in it, and is written back in it
     scored_as: np.ndarray | None = None  # each class's name in scoring, as TIMIT folds 48 into 39
-    preprocessing: dict[str, Any] = field(default_factory=dict)
 
     def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Return the columns by which the user can find these rows in the input."""

@@ -1,29 +1,22 @@
-"""A user's own rows in a .npy file, which is mapped and so may be larger than memory."""
+"""A user's own rows in a .npy file, which is memory-mapped and so may be larger than memory."""
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile, is_zipfile
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
-from numpy.typing import ArrayLike
 
 from measureprop.core.dataset import Dataset, checked_groups, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.label_column import map_labels_to_classes
-from measureprop.core.labels import classes_and_codes, codes_of
+from measureprop.core.labels import codes_of
 from measureprop.core.rows import (
     Matrix,
-    MatrixLike,
-    Rows,
     blocks_of,
     checked_rows,
-    rows_digest,
-    snapshot_rows,
 )
 from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import file_digest
@@ -33,7 +26,7 @@ from measureprop.utils.checks import InputError, check_flag, phrase, setting
 from measureprop.utils.text import printable
 
 
-def _mapped(path: Path) -> np.ndarray:
+def _map_array(path: Path) -> np.ndarray:
     with path.open("rb") as file:
         if file.read(6) != np.lib.format.MAGIC_PREFIX:
             raise InputError(
@@ -49,15 +42,15 @@ def _mapped(path: Path) -> np.ndarray:
         raise InputError(f"Can't read {path}: {str(error).rstrip('.')}. {cause}") from error
 
 
-def _matrix(path: Path) -> Matrix:
+def _read_matrix(path: Path) -> Matrix:
     """Read a .npy file, or a sparse matrix that `scipy.sparse.save_npz` wrote."""
     if is_zipfile(path):
         with suppress(ValueError, KeyError, BadZipFile):
             return sp.csr_array(sp.load_npz(path))
-    return _mapped(path)
+    return _map_array(path)
 
 
-def _class_names(labels: np.ndarray, unlabeled: int | str | None) -> np.ndarray:
+def _read_text_labels(labels: np.ndarray, unlabeled: int | str | None) -> np.ndarray:
     """Read text labels as a table's are read, with "" for the unlabelled ones."""
     if labels.dtype.kind == "S":
         labels = np.char.decode(labels, errors="backslashreplace")
@@ -74,7 +67,7 @@ def _class_names(labels: np.ndarray, unlabeled: int | str | None) -> np.ndarray:
 
 
 def _read_rows(path: Path) -> Matrix:
-    rows = _matrix(path)
+    rows = _read_matrix(path)
     if sp.issparse(rows):
         return checked_rows(rows)
     if rows.ndim != 2 or not rows.size or rows.dtype.kind not in "fiub":
@@ -108,7 +101,7 @@ class UserArrays(Source):
 
     def _read_labels(self, path: Path, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the classes, and each row's class code or -1."""
-        given = _mapped(path)
+        given = _map_array(path)
         if given.shape not in ((n_rows,), (n_rows, 1)) or given.dtype.kind not in "fiubUS":
             raise InputError(
                 f"{path} must hold a number or text for each of {n_rows:,} rows; "
@@ -116,7 +109,7 @@ class UserArrays(Source):
             )
         given = given.reshape(n_rows)
         if given.dtype.kind in "US":
-            return codes_of(_class_names(given, self.unlabeled), None, n_rows)
+            return codes_of(_read_text_labels(given, self.unlabeled), None, n_rows)
         marker = self.unlabeled if isinstance(self.unlabeled, int) else None
         classes, labels = codes_of(given, marker, n_rows)
         if classes.dtype.kind == "f":
@@ -127,68 +120,38 @@ class UserArrays(Source):
             classes = classes.astype(np.int64)
         return classes, labels
 
-    def load(self, context: Context) -> Dataset:
-        context.refuse_features()
-        if not self.path or not (self.labels or context.preprocessing is not None):
+    def require_labels(self) -> None:
+        if not self.path or not self.labels:
             raise InputError(
                 f"Set {setting('dataset.path', 'X.npy')} and {setting('dataset.labels', 'y.npy')}."
             )
+
+    def load(self, context: Context) -> Dataset:
+        if not self.path:
+            raise InputError(f"Set {setting('dataset.path', 'X.npy')}.")
         path = Path(self.path).expanduser()
         rows = _read_rows(path)
-        classes, labels = codes_of(None, None, rows.shape[0])
+        n_rows, groups = rows.shape[0], None
+        classes, labels = codes_of(None, None, n_rows)
         if self.labels:
-            classes, labels = self._read_labels(Path(self.labels).expanduser(), rows.shape[0])
-        dataset = _to_label(rows, classes, labels, file_digest(path), printable(path.name))
+            classes, labels = self._read_labels(Path(self.labels).expanduser(), n_rows)
         if self.groups:
-            groups = _mapped(Path(self.groups).expanduser())
-            dataset = replace(dataset, groups=checked_groups(groups, len(labels), self.groups))
-        dataset = replace(dataset, holdout=Holdout(self.holdout, context.seed)).with_test_rows()
-        dataset = dataset.with_origin(probabilities=self.probabilities)
+            groups = checked_groups(_map_array(Path(self.groups).expanduser()), n_rows, self.groups)
+        title = printable(path.name)
+        dataset = Dataset(
+            rows=rows,
+            labels=labels,
+            classes=classes,
+            split=split_by_label(labels),
+            fingerprint=file_digest(path),
+            groups=groups,
+            holdout=Holdout(self.holdout, context.seed),
+            origin=ArrayOrigin(title=title, exports=True, probabilities=self.probabilities),
+        ).with_test_rows()
         if not self.edges:
             return dataset
         path = Path(self.edges).expanduser()
         if path.suffix.lower() in (".npy", ".npz"):
-            return dataset.with_edges(_matrix(path), str(path))
-        table = EdgeList.read(path)
-        return dataset.with_edges(table.weights(np.arange(len(labels)), None, "auto"))
-
-
-@dataclass(frozen=True)
-class Arrays(Source):
-    """A source for arrays in memory, with -1, None or NaN in `y` for an unlabelled row."""
-
-    X: MatrixLike
-    y: ArrayLike | None = None
-    unlabeled: object = -1
-
-    def load(self, context: Context) -> Dataset:
-        context.refuse_features()
-        rows = checked_rows(in_columns_of_model(self.X, context))
-        is_fitted = context.preprocessing is None
-        encode = classes_and_codes if is_fitted else codes_of
-        classes, labels = encode(self.y, self.unlabeled, rows.shape[0])
-        dataset = _to_label(snapshot_rows(rows), classes, labels, rows_digest(rows), "arrays")
-        holdout = Holdout(UserArrays.holdout, context.seed) if is_fitted else None
-        return replace(dataset, holdout=holdout).with_test_rows()
-
-
-def in_columns_of_model(X: Any, context: Context) -> Any:
-    """Put a data frame's columns in the order that the model to be applied was fitted on."""
-    columns = (context.preprocessing or {}).get("columns")
-    if not columns or not isinstance(X, pd.DataFrame):
-        return X
-    X = X.rename(columns=str)
-    if missing := [name for name in columns if name not in X.columns]:
-        raise InputError(f"The model needs the column {missing[0]!r}, which X lacks.")
-    return X[columns]
-
-
-def _to_label(rows: Rows, classes: np.ndarray, labels: np.ndarray, key: str, title: str) -> Dataset:
-    return Dataset(
-        rows=rows,
-        labels=labels,
-        classes=classes.astype(str) if classes.dtype == object else classes,
-        split=split_by_label(labels),
-        fingerprint=key,
-        origin=ArrayOrigin(title=title, exports=True),
-    )
+            return dataset.with_edges(_read_matrix(path), str(path))
+        edges = EdgeList.read(path)
+        return dataset.with_edges(edges.build_weights(np.arange(n_rows), None, "auto"))

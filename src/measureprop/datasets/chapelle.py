@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from scipy.io import loadmat
 
 from measureprop.core.dataset import POOL, TEST, Dataset
-from measureprop.datasets.small import fully_labelled
+from measureprop.datasets.small import make_benchmark
 from measureprop.features.loading import Context, Source
 from measureprop.utils.checks import InputError, check_choice, check_number, setting
 
@@ -62,7 +62,7 @@ class Chapelle(Source):
             data["X"] = is_code.reshape(len(is_code), -1).astype(np.uint8)
         X = sp.csr_array(data["X"]) if sp.issparse(data["X"]) else np.ascontiguousarray(data["X"])
         y = data["y"].ravel().astype(int)
-        dataset = fully_labelled(X, y, f"Chapelle's {self.subset}", context)
+        dataset = make_benchmark(X, y, f"Chapelle's {self.subset}")
         dataset.split[:] = TEST
         dataset.split[splits[split]] = POOL
         return dataset

@@ -10,13 +10,13 @@ from measureprop.core.dataset import Dataset
 from measureprop.core.holdout import HoldoutShare, check_holdout
 from measureprop.core.origin import Origin
 from measureprop.core.rows import LazyRows, rows_digest
-from measureprop.datasets.arrays import Arrays
 from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import digest
+from measureprop.tables.arrays import Arrays
 from measureprop.utils.checks import InputError
 
 
-def _keyed_afresh(dataset: Dataset, code: str) -> Dataset:
+def _extend_fingerprint(dataset: Dataset, code: str) -> Dataset:
     """Add the code and the content to a fingerprint, which the user may have left constant."""
     content = None if isinstance(dataset.rows, LazyRows) else rows_digest(dataset.rows)
     key = digest(dataset.fingerprint, code, content)
@@ -25,7 +25,7 @@ def _keyed_afresh(dataset: Dataset, code: str) -> Dataset:
 
 @dataclass(frozen=True, kw_only=True)
 class FunctionSource(Source):
-    """A source whose `function` returns (X, y) or a `Dataset`. `code` is a key for its code."""
+    """A source whose `function` returns (X, y) or a `Dataset`. `code` is a hash of its code."""
 
     function: Callable[[], Any]
     title: str
@@ -36,11 +36,10 @@ class FunctionSource(Source):
     def __post_init__(self) -> None:
         check_holdout(self.holdout)
 
-    def load(self, context: Context) -> Dataset:
-        context.refuse_features()
+    def load(self, context: Context) -> Arrays | Dataset:
         answer = self.function()
         if isinstance(answer, Dataset):
-            return _keyed_afresh(answer, self.code)
+            return _extend_fingerprint(answer, self.code)
         if isinstance(answer, Bunch):  # from scikit-learn's loaders
             answer = (answer.data, answer.target)
         if not isinstance(answer, tuple | list) or len(answer) != 2:
@@ -49,8 +48,4 @@ class FunctionSource(Source):
                 f"measureprop.datasets.Dataset; it returned {type(answer).__name__}."
             )
         X, y = answer
-        if context.preprocessing is not None:
-            rows = Arrays(X, y, self.unlabeled).load(context)
-            return replace(rows, origin=Origin(title=self.title, exports=True))
-        split: dict[str, Any] = {"holdout": self.holdout, "seed": context.seed}
-        return Dataset.from_arrays(X, y, unlabeled=self.unlabeled, title=self.title, **split)
+        return Arrays(X, y, self.unlabeled, self.holdout, Origin(title=self.title))

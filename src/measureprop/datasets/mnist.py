@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.datasets import fetch_openml
 
 from measureprop.core.dataset import Dataset
-from measureprop.datasets.small import fully_labelled
+from measureprop.datasets.small import make_benchmark
 from measureprop.features.loading import Context, Source, existing_folder
 from measureprop.utils.checks import InputError, check_number, setting
 
@@ -73,4 +73,4 @@ class Mnist(Source):
 
     def load(self, context: Context) -> Dataset:
         X, y = (array[: self.n_samples] for array in read_mnist(self.root))
-        return fully_labelled(X, y, f"MNIST ({len(y):,} images)", context)
+        return make_benchmark(X, y, f"MNIST ({len(y):,} images)")

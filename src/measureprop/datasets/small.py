@@ -17,7 +17,7 @@ class Digits(Source):
 
     def load(self, context: Context) -> Dataset:
         X, y = load_digits(return_X_y=True)
-        return fully_labelled(X, y, "UCI handwritten digits", context)
+        return make_benchmark(X, y, "UCI handwritten digits")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class BreastCancer(Source):
 
     def load(self, context: Context) -> Dataset:
         X, y = load_breast_cancer(return_X_y=True)
-        return fully_labelled(X, y, "Wisconsin breast cancer", context)
+        return make_benchmark(X, y, "Wisconsin breast cancer")
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,9 @@ class Moons(Source):
 
     def load(self, context: Context) -> Dataset:
         X, y = make_moons(self.n_samples, noise=self.noise, random_state=0)
-        return fully_labelled(X, y, "Two moons (generated)", context)
+        return make_benchmark(X, y, "Two moons (generated)")
 
 
-def fully_labelled(X: Matrix, y: np.ndarray, title: str, context: Context) -> Dataset:
+def make_benchmark(X: Matrix, y: np.ndarray, title: str) -> Dataset:
     """Make a benchmark set, in which any row may be drawn as a label and the rest are scored."""
-    context.refuse_features()
     return Dataset.from_arrays(X, y, unlabeled=None, title=title)

@@ -1,6 +1,6 @@
 """Encoding a column of texts, by TF-IDF or by a pretrained sentence encoder."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -99,16 +99,27 @@ def _fitted_tfidf(texts: np.ndarray, context: Context) -> Tfidf:
     return Tfidf(entry.info["terms"], **entry.arrays)
 
 
-def encoded_texts(
-    texts: np.ndarray, context: Context, model: str | None, learnt: dict[str, Any] | None
-) -> tuple[np.ndarray, dict[str, Any]]:
-    """Return the texts' features, and what a later call needs as `learnt` to give the same."""
-    # In the order of their length, a batch needs little padding, and the rows' order is moot.
-    distinct = np.array(sorted(set(texts), key=lambda text: (len(text), text)), object)
+TextEncoder = Tfidf | SentenceEncoder
+
+
+def _sort_distinct(texts: np.ndarray) -> np.ndarray:
+    """Sort the distinct texts by length, so that batches need little padding."""
+    return np.array(sorted(set(texts), key=lambda text: (len(text), text)), object)
+
+
+def fit_text_encoder(texts: np.ndarray, context: Context, model: str | None) -> TextEncoder:
+    """Return the sentence encoder that `model` names or, without one, fit TF-IDF on the texts."""
+    with stage("features"):
+        if model:
+            return SentenceEncoder.named(model)
+        return _fitted_tfidf(_sort_distinct(texts), context)
+
+
+def encode_texts(encoder: TextEncoder, texts: np.ndarray, context: Context) -> np.ndarray:
+    """Return a row of features for each text. Each distinct text is encoded only once."""
+    distinct = _sort_distinct(texts)
     rows = pd.Index(distinct).get_indexer(texts)
     with stage("features"):
-        if "model" in (learnt or {}) or (model and not learnt):
-            encoder = SentenceEncoder(**learnt) if learnt else SentenceEncoder.named(str(model))
-            return encoder.encode(distinct, context)[rows], asdict(encoder)
-        tfidf = Tfidf(**learnt) if learnt else _fitted_tfidf(distinct, context)
-        return tfidf.encode(distinct)[rows], vars(tfidf)
+        if isinstance(encoder, Tfidf):
+            return encoder.encode(distinct)[rows]
+        return encoder.encode(distinct, context)[rows]

@@ -8,7 +8,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from measureprop.core.dataset import Dataset
-from measureprop.datasets.arrays import Arrays
 from measureprop.estimators.kernel_base import KernelMachine
 from measureprop.estimators.method import Method
 from measureprop.features.choice import Features
@@ -19,6 +18,7 @@ from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Sizes
 from measureprop.runtime.settings import Runtime
 from measureprop.speech.workflow import SpeechWorkflow
+from measureprop.tables.arrays import Arrays
 from measureprop.tables.source import table_with_labels
 from measureprop.tables.workflow import RowWorkflow
 from measureprop.utils.checks import InputError

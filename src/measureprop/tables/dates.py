@@ -1,4 +1,4 @@
-"""Dates and times as numbers of days."""
+"""Parsing dates and times of day as numbers of days."""
 
 import re
 
@@ -19,16 +19,17 @@ MONTH_IN_WORDS = re.compile(
     r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?[-, ]*\d.{0,30}",
     re.IGNORECASE,
 )
+FORMATS = (YEAR_FIRST, YEAR_LAST, MONTH_IN_WORDS, CLOCK)  # All cells of a column must share one.
 EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("ms")
 
 
 def looks_like_date(cell: str) -> bool:
-    """Whether the text has the form of a date, of a time of day, or of both."""
-    return any(form.fullmatch(cell) for form in (YEAR_FIRST, YEAR_LAST, CLOCK, MONTH_IN_WORDS))
+    """Return whether the text has the format of a date, of a time of day, or of both."""
+    return any(pattern.fullmatch(cell) for pattern in FORMATS)
 
 
-def date_order(table: Cells, column: int, otherwise: str) -> str:
-    """Find from the cells whether day or month comes first. Returns `otherwise` if none shows."""
+def infer_date_order(table: Cells, column: int, default: str) -> str:
+    """Return "dmy" or "mdy" if a day above 12 shows the order, and otherwise `default`."""
     dates = list(filter(None, map(YEAR_LAST.fullmatch, np.unique(table.text(column)))))
     orders = {"dmy" for date in dates if int(date[1]) > 12}
     orders |= {"mdy" for date in dates if int(date[3]) > 12}
@@ -38,49 +39,45 @@ def date_order(table: Cells, column: int, otherwise: str) -> str:
     if orders:
         return orders.pop()
     ambiguous = [date[0] for date in dates if int(date[1]) != int(date[3])]
-    if ambiguous and otherwise == "auto":
+    if ambiguous and default == "auto":
         raise InputError(
             f"{where}: {ambiguous[0]} may start with the day or with the month. "
             f"Set {setting('dataset.date_order', 'dmy')} or {setting('dataset.date_order', 'mdy')}."
         )
-    return otherwise
+    return default
 
 
-def _share_of_day(cell: str) -> float:
-    """Parse a time of day or a duration as days, or return NaN."""
-    match = CLOCK.fullmatch(cell)
-    if not match:
-        return np.nan
+def _parse_clock(match: re.Match[str]) -> float:
+    """Convert a time of day, or a duration such as 36:15, to days."""
     hours, minutes, seconds = (float(part or 0) for part in match.groups()[:3])
     if match[4]:
         hours = hours % 12 + 12 * (match[4].lower() == "p")
     return (hours + minutes / 60 + seconds / 3600) / 24
 
 
-def _days(cells: np.ndarray, order: str) -> np.ndarray:
-    days = np.array([_share_of_day(cell) for cell in cells], float)
-    # pandas would apply `dayfirst` to 2024-01-02 as well, so each form is parsed on its own.
-    for form, options in (
-        (YEAR_FIRST, {"format": "ISO8601"}),
-        (YEAR_FIRST, {"format": "mixed"}),
-        (YEAR_LAST, {"format": "mixed", "dayfirst": order == "dmy"}),
-        (MONTH_IN_WORDS, {"format": "mixed"}),
-    ):
-        rows = [row for row in np.flatnonzero(np.isnan(days)) if form.fullmatch(cells[row])]
-        with filter_warnings("ignore"):
-            times = pd.to_datetime(cells[rows], errors="coerce", utc=True, **options)
-        days[rows] = (times.as_unit("ms") - EPOCH) / pd.Timedelta(days=1).as_unit("ms")
-    return days
+def _parse_days(cells: np.ndarray, order: str) -> np.ndarray:
+    """Parse the cells that have the format of the first date among them. The rest are NaN."""
+    pattern = next((p for cell in cells for p in FORMATS if p.fullmatch(cell)), YEAR_FIRST)
+    matches = [pattern.fullmatch(cell) for cell in cells]
+    if pattern is CLOCK:
+        return np.array([_parse_clock(match) if match else np.nan for match in matches])
+    # pandas can't infer a strptime format for usual dates such as 1/2/24, so "mixed" is needed.
+    # It would apply `dayfirst` to 2024-01-02 as well.
+    day_first = pattern is YEAR_LAST and order == "dmy"
+    dates = [match and match[0] for match in matches]
+    with filter_warnings("ignore"):
+        times = pd.to_datetime(dates, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
+    return np.asarray((times.as_unit("ms") - EPOCH) / pd.Timedelta(days=1).as_unit("ms"))
 
 
-def days_of(table: Cells, column: int, order: str, advice: str) -> np.ndarray:
+def parse_dates(table: Cells, column: int, order: str, advice: str) -> np.ndarray:
     """Return each cell's days since 1970, or since midnight, with NaN in the gaps."""
     codes, cells = pd.factorize(table.text(column))
-    days = _days(cells, order)
+    days = _parse_days(cells, order)
     for code in np.flatnonzero(np.isnan(days)):
         if not is_gap(cells[code]):
             raise InputError(
-                f"{table.path}: row {table.cells.index[np.argmax(codes == code)]}, column "
-                f"{table.names[column]!r} is {cells[code][:30]!r}, which is no date. {advice}"
+                f"{table.path}: {table.describe_cell(int(np.argmax(codes == code)), column)}, "
+                f"which is not a valid date in the format of the column's first date. {advice}"
             )
     return days[codes]

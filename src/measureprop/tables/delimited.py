@@ -1,4 +1,4 @@
-"""Splitting delimited text into cells.
+"""Splitting delimited text into cells, and keeping spreadsheets from running a cell as a formula.
 
 The csv module takes every quotation mark at the start of a cell for quoting, and then silently
 swallows the rows up to the next one. Here a cell is quoted only if it is also closed properly.
@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 DELIMITERS = (",", ";", "\t", "|")
 OFTEN_UNQUOTED = ("\t", "|")  # Many programs write files with these delimiters without quoting.
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+HARMLESS = re.compile(r"[-+]|[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")  # a lone sign, or a number
 
 
 class Row(NamedTuple):
@@ -41,7 +43,7 @@ def split_rows(text: str, delimiter: str) -> Iterator[Row]:
         yield Row(cells, has_open_quote)
 
 
-def quoting_fault(row: Row, delimiter: str, width: int) -> str | None:
+def find_quoting_fault(row: Row, delimiter: str, width: int) -> str | None:
     """Return an error message if a row's quoting is unclosed or ambiguous, or else None."""
     if delimiter not in OFTEN_UNQUOTED:
         return "a quotation mark is left open." if row.has_open_quote else None
@@ -52,3 +54,15 @@ def quoting_fault(row: Row, delimiter: str, width: int) -> str | None:
             "row. Remove the mark if they are rows, or else save the table as CSV."
         )
     return None
+
+
+def escape_formula(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
+    if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and not HARMLESS.fullmatch(cell):
+        return f"'{cell}"
+    return cell
+
+
+def unescape_formula(cell: str) -> str:
+    """Remove the apostrophe that `escape_formula` has added, if any."""
+    return cell[1:] if cell.startswith("'") and escape_formula(cell[1:]) == cell else cell

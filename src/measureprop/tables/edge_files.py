@@ -12,7 +12,7 @@ from measureprop.tables.files import (
     Cells,
     MissingHeaderError,
     is_delimited,
-    plain,
+    normalize_name,
     read_cells,
     read_table_text,
 )
@@ -27,25 +27,27 @@ END_NAMES = tuple(
 )
 WEIGHT_NAME = re.compile(r"(edge )?(weight|similarity|affinity|strength)s?|w")
 UNNAMED = "column"  # Without a header, the third column is named column3.
-COMMENT = re.compile(r"[#%]+(\s.*)?|%.*|sep=.")  # `#name` is no comment, as it may be a node.
+COMMENT = re.compile(r"[#%]+(\s.*)?|%.*|sep=.")  # `#name` is not a comment; it may be a node.
 
 
 def _find_ends_by_name(names: list[str]) -> list[int] | None:
     """Find the two columns that are named like the ends of an edge."""
     ends = []
     for usual, pattern in zip(ENDS, END_NAMES, strict=True):
-        found = [column for column, name in enumerate(names) if pattern.fullmatch(plain(name))]
-        found = [column for column in found if plain(names[column]) == usual] or found
+        found = [
+            column for column, name in enumerate(names) if pattern.fullmatch(normalize_name(name))
+        ]
+        found = [column for column in found if normalize_name(names[column]) == usual] or found
         if len(found) != 1:
             return None
         ends += found
     return ends
 
 
-def end_columns(table: Cells) -> list[int]:
+def find_end_columns(table: Cells) -> list[int]:
     """Return the two node columns: by their names, or else the only two that aren't weights."""
     columns = range(table.n_index_columns, len(table.names))
-    names = {column: plain(table.names[column]) for column in columns}
+    names = {column: normalize_name(table.names[column]) for column in columns}
     others = [column for column, name in names.items() if name and not WEIGHT_NAME.fullmatch(name)]
     ends = _find_ends_by_name(table.names) or others
     if len(ends) != 2:
@@ -56,13 +58,15 @@ def end_columns(table: Cells) -> list[int]:
 
 
 def _is_header(cells: list[str], nodes: Cells | None) -> bool:
+    """Return whether a first line is a header, and not an edge between two of the `nodes`."""
     if _find_ends_by_name(cells):
         return True
     if any(map(looks_numeric, cells[:2])):
         return False
-    names = {plain(cell) for cell in cells[:2] if cell}
+    names = {normalize_name(cell) for cell in cells[:2] if cell}
     return nodes is None or not any(
-        names.intersection(map(plain, nodes.text(column))) for column in range(len(nodes.names))
+        names.intersection(map(normalize_name, nodes.text(column)))
+        for column in range(len(nodes.names))
     )
 
 

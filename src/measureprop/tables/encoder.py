@@ -10,16 +10,19 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from measureprop.core.dataset import Dataset
 from measureprop.core.labels import codes_of
+from measureprop.core.rows import Rows
 from measureprop.features.loading import Context
 from measureprop.graph.space import Space
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.settings import Runtime
-from measureprop.tables.columns import saved_columns
-from measureprop.tables.kinds import CATEGORIES, FREE_TEXT
-from measureprop.tables.source import table_with_labels
+from measureprop.tables.row_encoder import RowEncoder
+from measureprop.tables.source import Table, table_with_labels
 from measureprop.utils.checks import InputError
+
+
+def _make_context() -> Context:
+    return Context(Cache(None), n_threads=Runtime().n_threads)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -60,7 +63,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.categorical = True
         return tags
 
-    def _frame(self, X: Any, *, fitting: bool) -> pd.DataFrame:
+    def _to_frame(self, X: Any, *, fitting: bool) -> pd.DataFrame:
         """Return X as a frame. A frame's columns are found by name, and an array's by position."""
         if isinstance(X, pd.DataFrame | pd.Series):
             frame = pd.DataFrame(X).reset_index(drop=True)
@@ -75,23 +78,22 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             raise TypeError("Each cell of the argument must be a string, a date or a number.")
         return pd.DataFrame(X)
 
-    def _load(
-        self, frame: pd.DataFrame, y: np.ndarray | None, learnt: dict[str, Any] | None
-    ) -> Dataset:
-        table = table_with_labels(frame, y, holdout=0, **self.get_params())
-        return table.load(Context(Cache(None), n_threads=Runtime().n_threads, preprocessing=learnt))
+    def _make_table(self, frame: pd.DataFrame, y: np.ndarray | None) -> Table:
+        return table_with_labels(frame, y, holdout=0, **self.get_params())
 
-    def _fit(self, X: Any, y: ArrayLike | None) -> Dataset:
-        frame = self._frame(X, fitting=True)
+    def _fit(self, X: Any, y: ArrayLike | None) -> Rows:
+        frame = self._to_frame(X, fitting=True)
         # Converting y to class codes lets regression targets pass the label checks.
-        dataset = self._load(frame, codes_of(y, -1, len(frame))[1], None)
+        table = self._make_table(frame, codes_of(y, -1, len(frame))[1])
+        encoder = RowEncoder()
+        dataset = encoder.fit_transform(table, _make_context())
         columns, scales = dataset.column_scales, None
         if columns is not None:
             irrelevant = [] if y is None else columns.find_irrelevant(dataset.rows, dataset.labels)
             scales = columns.exclude(irrelevant)
-        self.encoding_ = dataset.origin.preprocessing
+        self.encoder_ = encoder
         self.space_ = Space.fit(dataset.rows, covariance="diagonal", column_scales=scales)
-        return dataset
+        return dataset.rows
 
     def fit(self, X: pd.DataFrame, y: ArrayLike | None = None) -> Self:
         """Learn each column's kind, median, categories and scale."""
@@ -100,21 +102,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def fit_transform(self, X: pd.DataFrame, y: ArrayLike | None = None) -> np.ndarray:
         """Fit, and return the encoded rows. Each distinct text is encoded only once."""
-        rows = self._fit(X, y).rows
+        rows = self._fit(X, y)
         return self.space_.embed(rows)
 
     def transform(self, X: pd.DataFrame) -> np.ndarray:
         """Return the encoded rows, of shape (n_samples, n_features_out)."""
         check_is_fitted(self)
-        frame = self._frame(X, fitting=False)
-        return self.space_.embed(self._load(frame, None, self.encoding_).rows)
+        table = self._make_table(self._to_frame(X, fitting=False), None)
+        return self.space_.embed(self.encoder_.transform(table, _make_context()).rows)
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """Return the names of the numbers, then `column=category`, and then `text[0]` and so on."""
         check_is_fitted(self)
-        columns = saved_columns(self.encoding_)
-        names = [column.name for column in columns if column.kind not in (CATEGORIES, FREE_TEXT)]
-        names += [f"{c.name}={category}" for c in columns for category in c.categories or []]
-        texts = [column for column in columns if column.kind == FREE_TEXT]
-        names += [f"{text.name}[{number}]" for text in texts for number in range(text.width)]
-        return np.array(names, object)
+        columns = sorted(self.encoder_.columns, key=lambda column: column.sort_key)
+        return np.array([name for column in columns for name in column.feature_names], object)

@@ -12,13 +12,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from measureprop.tables.delimited import DELIMITERS, quoting_fault, split_rows
-from measureprop.tables.output import as_text_again
+from measureprop.tables.delimited import (
+    DELIMITERS,
+    find_quoting_fault,
+    split_rows,
+    unescape_formula,
+)
 from measureprop.tables.records import read_records
 from measureprop.utils.checks import InputError, import_extra, setting
 from measureprop.utils.text import composed, listed, read_text
 from measureprop.utils.warnings import filter_warnings
 
+# The header is looked for in the first 200 rows, and in a text file's first 4 million characters.
 HEADER_SEARCH_ROWS = 200
 HEADER_SEARCH_CHARACTERS = 1 << 22
 MAX_COLUMNS = 100_000
@@ -26,23 +31,24 @@ BINARY_SUFFIXES = (".xlsx", ".xlsm", ".parquet", ".pq", ".npz")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 FENCED = re.compile(r"```\w* *(\n.*\n)```\s*", re.DOTALL)
 
-Wanted = Sequence[str | re.Pattern[str]]  # the columns by which a header is recognised
+Wanted = Sequence[str | re.Pattern[str]]  # the column names that identify the header row
 
 
 class MissingHeaderError(InputError):
     """No row of a file names the wanted columns."""
 
 
-def plain(name: object) -> str:
+def normalize_name(name: object) -> str:
     """Normalise a column name's case, spacing and underscores."""
     return composed(" ".join(str(name).replace("_", " ").split())).casefold()
 
 
-def _as_text(cell: object) -> str:
+def cell_to_text(cell: object) -> str:
+    """Return a cell of any type as text: "" if it is missing, and "1" for the float 1.0."""
     if isinstance(cell, bytes):
         cell = cell.decode(errors="replace")
     if isinstance(cell, str):
-        return as_text_again(cell.strip())
+        return unescape_formula(cell.strip())
     if cell is None or pd.isna(cell) is True:
         return ""
     if isinstance(cell, float | np.floating) and cell.is_integer():
@@ -51,18 +57,18 @@ def _as_text(cell: object) -> str:
 
 
 def _is_blank(cell: object) -> bool:
-    return not (cell.strip() if isinstance(cell, str) else _as_text(cell))
+    return not (cell.strip() if isinstance(cell, str) else cell_to_text(cell))
 
 
 @dataclass
 class Cells:
-    """Cells under a header."""
+    """A table as it was read: its column names, and its cells before any parsing."""
 
     path: Path
     names: list[str]
     cells: pd.DataFrame  # columns by position; the index is the row number that the user sees
     delimiter: str | None = None  # of a text file
-    n_index_columns: int = 0  # the first ones, which were a data frame's index
+    n_index_columns: int = 0  # the number of leading columns that were a data frame's index
     encoding: str = "utf-8"
     frame_index: pd.Index | None = None  # of the data frame that the cells came from
 
@@ -73,15 +79,15 @@ class Cells:
     def _columns_by_name(self) -> dict[str, list[int]]:
         columns = defaultdict(list)
         for column, name in enumerate(self.names):
-            columns[plain(name)].append(column)
+            columns[normalize_name(name)].append(column)
         return columns
 
     def has(self, name: str) -> bool:
-        return plain(name) in self._columns_by_name
+        return normalize_name(name) in self._columns_by_name
 
     def find_all(self, name: str) -> list[int]:
-        """Find the columns of exactly this name or, failing that, of nearly this name."""
-        alike = self._columns_by_name.get(plain(name), [])
+        """Find the columns of this name. Without an exact match, case and spacing are ignored."""
+        alike = self._columns_by_name.get(normalize_name(name), [])
         found = [column for column in alike if self.names[column] == name] or alike
         if not found:
             known = listed([name[:40] for name in self.names])
@@ -95,37 +101,47 @@ class Cells:
         return first
 
     def text(self, column: int) -> np.ndarray:
-        return np.array([_as_text(cell) for cell in self.cells.iloc[:, column].tolist()], object)
+        return np.array(
+            [cell_to_text(cell) for cell in self.cells.iloc[:, column].tolist()], object
+        )
+
+    def describe_cell(self, row: int, column: int) -> str:
+        """Say where a cell is and what it holds, for an error message."""
+        cell = self.text(column)[row]
+        content = repr(cell[:30]) if cell else "empty"
+        return f"row {self.cells.index[row]}, column {self.names[column]!r} is {content}"
 
 
 class _Header(NamedTuple):
-    width: int  # up to its last name
+    width: int  # the number of cells up to the last filled one
     row: int
 
 
 def _find_header(rows: Iterable[Sequence[object]], wanted: Wanted) -> _Header | None:
-    """Find the first row that names the wanted columns and is as wide as any later one that does.
+    """Find the widest row that names the wanted columns, and the first of them in a tie.
 
-    A title is narrower. A row of data may hold a column's name, but comes later.
+    A title may contain a column's name, but is narrower. So may a row of data, but it comes later.
     """
-    patterns = [re.compile(re.escape(plain(w))) if isinstance(w, str) else w for w in wanted]
+    patterns = [
+        re.compile(re.escape(normalize_name(w))) if isinstance(w, str) else w for w in wanted
+    ]
     found = []
     for number, row in enumerate(islice(rows, HEADER_SEARCH_ROWS)):
-        texts = [_as_text(cell) for cell in row]
-        names = set(map(plain, texts))
+        texts = [cell_to_text(cell) for cell in row]
+        names = set(map(normalize_name, texts))
         if all(any(map(pattern.fullmatch, names)) for pattern in patterns):
             filled = [index for index, text in enumerate(texts) if text]
             found.append(_Header(filled[-1] + 1 if len(filled) > 1 else len(filled), number))
     return max(found, key=lambda header: header.width, default=None)
 
 
-def _no_header(path: Path, wanted: Wanted, first_row: object) -> InputError:
+def _missing_header_error(path: Path, wanted: Wanted, first_row: object) -> InputError:
     names = listed([repr(name) for name in wanted])
     start = str(first_row)[:120]
     return MissingHeaderError(f"{path} has no header row with {names}. It begins: {start}")
 
 
-def _too_many_cells(path: Path, row: int) -> InputError:
+def _too_many_cells_error(path: Path, row: int) -> InputError:
     return InputError(
         f"{path}, row {row}: it has more cells than the header. Is a delimiter in a cell unquoted?"
     )
@@ -139,15 +155,15 @@ def _check_width(path: Path, n_columns: int) -> None:
         )
 
 
-def _under_header(path: Path, grid: pd.DataFrame) -> Cells:
+def _split_off_header(path: Path, grid: pd.DataFrame) -> Cells:
     """Take the first row as the header, and drop blank rows and nameless blank columns."""
-    names = [_as_text(name) for name in grid.iloc[0]]
+    names = [cell_to_text(name) for name in grid.iloc[0]]
     cells = grid.iloc[1:]
     blank = np.frompyfunc(_is_blank, 1, 1)(cells.to_numpy()).astype(bool)
     width = max((column + 1 for column, name in enumerate(names) if name), default=0)
     overfull = np.flatnonzero(~blank[:, width:].all(axis=1))
     if len(overfull):
-        raise _too_many_cells(path, cells.index[overfull[0]])
+        raise _too_many_cells_error(path, cells.index[overfull[0]])
     kept = [column for column in range(width) if names[column] or not blank[:, column].all()]
     filled_rows = np.flatnonzero(~blank.all(axis=1))
     return Cells(path, [names[column] for column in kept], cells.iloc[filled_rows, kept])
@@ -160,7 +176,7 @@ def read_table_text(path: Path, encoding: str | None) -> tuple[str, str]:
     return (fenced[1] if fenced else text), encoding
 
 
-def _delimiter_and_header(text: str, wanted: Wanted, path: Path) -> tuple[str, _Header]:
+def _find_delimiter_and_header(text: str, wanted: Wanted, path: Path) -> tuple[str, _Header]:
     start = text[:HEADER_SEARCH_CHARACTERS]
     headers = {}
     for delimiter in DELIMITERS:
@@ -171,22 +187,22 @@ def _delimiter_and_header(text: str, wanted: Wanted, path: Path) -> tuple[str, _
         return max(headers.items(), key=lambda found: found[1].width)
     if len(text) > len(start) and "\n" not in start:
         raise InputError(f"{path} has a first line beyond the limit of {len(start):,} characters.")
-    raise _no_header(path, wanted, start.strip().partition("\n")[0])
+    raise _missing_header_error(path, wanted, start.strip().partition("\n")[0])
 
 
 def _read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Cells:
     text, encoding = read_table_text(path, encoding)
-    delimiter, header = _delimiter_and_header(text, wanted, path)
+    delimiter, header = _find_delimiter_and_header(text, wanted, path)
     _check_width(path, header.width)
     rows = []
     for number, row in islice(enumerate(split_rows(text, delimiter), 1), header.row, None):
-        if fault := quoting_fault(row, delimiter, header.width):
+        if fault := find_quoting_fault(row, delimiter, header.width):
             raise InputError(f"{path}, row {number}: {fault}")
         if any(cell.strip() for cell in row.cells[header.width :]):
-            raise _too_many_cells(path, number)
+            raise _too_many_cells_error(path, number)
         rows.append(row.cells[: header.width] + [""] * (header.width - len(row.cells)))
     numbers = np.arange(len(rows)) + header.row + 1
-    table = _under_header(path, pd.DataFrame(rows, index=numbers, dtype=object))
+    table = _split_off_header(path, pd.DataFrame(rows, index=numbers, dtype=object))
     table.delimiter, table.encoding = delimiter, encoding
     return table
 
@@ -200,7 +216,7 @@ def _read_json(path: Path, encoding: str | None) -> Cells:
 
 def _read_excel(path: Path, wanted: Wanted, sheet: str | None) -> Cells:
     openpyxl = import_extra("openpyxl", extra="tables", purpose=f"Reading {path.name}")
-    with filter_warnings("ignore"):  # about styles and the like, which hold no data
+    with filter_warnings("ignore"):  # openpyxl warns of styles that it doesn't support.
         workbook = openpyxl.load_workbook(path, data_only=True)
         sheets = pd.read_excel(
             workbook,
@@ -213,7 +229,9 @@ def _read_excel(path: Path, wanted: Wanted, sheet: str | None) -> Cells:
     found = {name: _find_header(grid.to_numpy(), wanted) for name, grid in sheets.items()}
     headers = {name: header for name, header in found.items() if header is not None}
     if not headers:
-        raise _no_header(path, wanted, next(iter(sheets.values())).head(1).to_numpy().tolist())
+        raise _missing_header_error(
+            path, wanted, next(iter(sheets.values())).head(1).to_numpy().tolist()
+        )
     if len(headers) > 1:
         raise InputError(
             f"{path} has several sheets that fit ({listed(list(headers))}); "
@@ -221,11 +239,11 @@ def _read_excel(path: Path, wanted: Wanted, sheet: str | None) -> Cells:
         )
     name, header = headers.popitem()
     grid = sheets[name]
-    for merged in workbook[name].merged_cells.ranges:  # the value is stored in the first cell alone
+    for merged in workbook[name].merged_cells.ranges:  # Only the first cell stores the value.
         row, column = merged.min_row - 1, merged.min_col - 1
         if header.row < row < len(grid) and column < grid.shape[1]:
             grid.iloc[row : merged.max_row, column] = grid.iloc[row, column]
-    return _under_header(path, grid.set_axis(grid.index + 1).iloc[header.row :])
+    return _split_off_header(path, grid.set_axis(grid.index + 1).iloc[header.row :])
 
 
 def _read_arrays(path: Path) -> pd.DataFrame:
@@ -233,7 +251,7 @@ def _read_arrays(path: Path) -> pd.DataFrame:
     columns = {}
     with np.load(path, allow_pickle=False) as arrays:
         for name, array in arrays.items():
-            if array.dtype.kind == "U":  # NumPy turns a NaN among strings into text
+            if array.dtype.kind == "U":  # NumPy turns a NaN among strings into text.
                 array = np.where(array == "nan", "", array)
             if array.ndim == 1 or array.shape[1:] == (1,):
                 columns[name] = array.ravel()
@@ -249,7 +267,7 @@ def _read_arrays(path: Path) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _from_frame(path: Path, frame: pd.DataFrame) -> Cells:
+def _convert_frame(path: Path, frame: pd.DataFrame) -> Cells:
     """Convert a data frame. An index that does more than count the rows becomes columns."""
     index = frame.index
     names = [str(name).strip() for name in frame.columns]
@@ -265,15 +283,15 @@ def _read_binary(path: Path, wanted: Wanted, sheet: str | None) -> Cells:
     suffix = path.suffix.lower()
     try:
         if suffix == ".npz":
-            return _from_frame(path, _read_arrays(path))
+            return _convert_frame(path, _read_arrays(path))
         if suffix in (".xlsx", ".xlsm"):
             return _read_excel(path, wanted, sheet)
         parquet = import_extra("pyarrow.parquet", extra="tables", purpose=f"Reading {path.name}")
         # By default a column of whole numbers with gaps becomes floats, which round long ids.
-        return _from_frame(path, parquet.read_table(path).to_pandas(integer_object_nulls=True))
+        return _convert_frame(path, parquet.read_table(path).to_pandas(integer_object_nulls=True))
     except InputError:
         raise
-    except Exception as error:  # each library raises whatever the damage makes it run into
+    except Exception as error:  # On a damaged file, these libraries raise errors of any type.
         cause = re.sub(r"\s+", " ", str(error)) or type(error).__name__
         raise InputError(f"Can't read {path}: {cause}") from error
 
@@ -304,10 +322,10 @@ def read_cells(
     encoding: str | None = None,
 ) -> Cells:
     """Read a table. The header of a text file or sheet is the row that names `wanted` columns."""
-    if isinstance(source, Cells):  # a copy, because encoding drops totals and strips units
+    if isinstance(source, Cells):  # Copy it, as encoding drops totals and strips units.
         return replace(source, cells=source.cells.copy(deep=False))
     if isinstance(source, pd.DataFrame):
-        table = replace(_from_frame(Path("DataFrame"), source.copy()), frame_index=source.index)
+        table = replace(_convert_frame(Path("DataFrame"), source.copy()), frame_index=source.index)
     elif isinstance(source, str | Path):
         table = _read_file(Path(source).expanduser(), wanted, sheet, encoding)
     else:

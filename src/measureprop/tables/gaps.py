@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from scipy.stats import chi2_contingency, fisher_exact
 
-from measureprop.tables.columns import Encoding
-from measureprop.tables.kinds import category_names
+from measureprop.tables.kinds import normalize_categories
 
+# A column is dropped, or some of its cells are masked, only at a p-value below these limits.
 SIGNIFICANCE_TO_DROP = 1e-3
-SIGNIFICANCE_TO_HIDE = 1e-2  # Hiding a few cells by mistake costs little.
+SIGNIFICANCE_TO_MASK = 1e-2  # Masking a few cells by mistake costs little.
 MIN_DIFFERENCE = 0.05  # Shares of filled cells that differ by less than this count as equal.
 # A column is dropped if a ratio of its shares of filled cells is below one of these limits.
 MIN_UNLABELLED_RATIO = 0.2  # unlabelled rows over labelled rows
@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 def _p_value(is_marked: np.ndarray, is_labelled: np.ndarray) -> float:
+    """Test whether the marked cells are equally frequent among labelled and unlabelled rows."""
     counts = np.bincount(2 * is_labelled + is_marked, minlength=4).reshape(2, 2)
     return float(fisher_exact(counts).pvalue)
 
@@ -70,16 +71,14 @@ def _is_usable(gaps: np.ndarray, classes: np.ndarray, labelled: float, others: f
 
 
 def find_uneven_columns(
-    encoding: Encoding, numbers: np.ndarray, given: np.ndarray, *, has_edges: bool
+    columns: dict[int, np.ndarray], given: np.ndarray, *, has_edges: bool
 ) -> dict[int, UnevenColumn]:
-    """Find the uneven columns, by their position. `given` holds each row's class, or ""."""
+    """Find the uneven columns among these parsed values. `given` holds each row's class, or ""."""
     if not 0 < np.count_nonzero(given != "") < len(given):
         return {}
-    columns = dict(zip(encoding.numeric, numbers.T, strict=True))
-    is_empty = {at: np.isnan(values) for at, values in columns.items()}
-    for at in encoding.categorical | encoding.textual:
-        columns[at] = category_names(encoding.table, at)
-        is_empty[at] = columns[at] == ""
+    texts = {at: normalize_categories(v) for at, v in columns.items() if v.dtype == object}
+    columns = columns | texts
+    is_empty = {at: v == "" if at in texts else np.isnan(v) for at, v in columns.items()}
     # A row without any feature is exported as not reached, so no score needs to hold for it.
     has_features = ~np.all([*is_empty.values(), np.ones(len(given), bool)], axis=0)
     is_compared = (given != "") | has_features
@@ -94,7 +93,7 @@ def find_uneven_columns(
         labelled, others = 1 - gaps[is_labelled].mean(), 1 - gaps[~is_labelled].mean()
         if labelled == others or (abs(labelled - others) < MIN_DIFFERENCE and labelled * others):
             continue
-        if (p_value := _p_value(gaps, is_labelled)) >= SIGNIFICANCE_TO_HIDE:
+        if (p_value := _p_value(gaps, is_labelled)) >= SIGNIFICANCE_TO_MASK:
             continue
         is_usable = p_value >= SIGNIFICANCE_TO_DROP or _is_usable(
             gaps[is_labelled], given[given != ""], labelled, others
@@ -115,22 +114,25 @@ def _draw_uniform_pairs(rows: np.ndarray) -> np.ndarray:
 
 
 def match_gaps(
-    encoding: Encoding, rows: np.ndarray, is_labelled: np.ndarray, uneven: dict[int, UnevenColumn]
+    rows: np.ndarray,
+    is_labelled: np.ndarray,
+    uneven: dict[int, UnevenColumn],
+    slices: dict[int, slice],
+    names: list[str],
 ) -> dict[str, int]:
     """Mask cells of the labelled `rows` in place, until their share of gaps matches the others'.
 
     Each labelled row takes its gaps from one unlabelled row, so that columns which are missing
-    together stay so. Returns the number of masked cells by column name.
+    together stay so. `slices` and `names` hold each column's features and name. Returns the number
+    of masked cells by column name.
     """
     fuller = {}
     for at, column in uneven.items():
-        if not column.is_usable:
-            continue
         if column.labelled_share > column.unlabelled_share:
             fuller[at] = column
         logger.warning(
             "The column %r is filled on %.0f%% of the labelled rows and %.0f%% of the others. %s",
-            encoding.columns[at].name,
+            names[at],
             100 * column.labelled_share,
             100 * column.unlabelled_share,
             "It is hidden on some labelled rows, so that the score holds for the others."
@@ -140,15 +142,14 @@ def match_gaps(
     if not fuller:
         return {}
     labelled = np.flatnonzero(is_labelled)
-    place, chance = _draw_uniform_pairs(rows[labelled])
+    quantile, chance = _draw_uniform_pairs(rows[labelled])
     by_gaps = np.lexsort([column.is_gap for column in fuller.values()])
-    donors = by_gaps[(place * len(by_gaps)).astype(int)]
+    donors = by_gaps[(quantile * len(by_gaps)).astype(int)]
     n_hidden = {}
     for at, column in fuller.items():
         # The labelled rows have gaps of their own, so copy only this share of the donors' gaps.
         needed = (1 - column.unlabelled_share / column.labelled_share) / column.is_gap.mean()
         hides = column.is_gap[donors] & (chance < needed)
-        features = encoding.features[at]
-        rows[labelled[hides], features] = rows[column.rows[donors[hides]], features]
-        n_hidden[encoding.columns[at].name] = int(hides.sum())
+        rows[labelled[hides], slices[at]] = rows[column.rows[donors[hides]], slices[at]]
+        n_hidden[names[at]] = int(hides.sum())
     return n_hidden

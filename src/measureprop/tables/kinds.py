@@ -1,4 +1,4 @@
-"""What a table's column holds: numbers, dates, categories, text, or nothing of use."""
+"""Inferring the kind of a column: numbers, dates, categories, text, or nothing usable."""
 
 import re
 from collections import Counter
@@ -9,14 +9,21 @@ import pandas as pd
 
 from measureprop.tables.dates import looks_like_date
 from measureprop.tables.files import Cells
-from measureprop.tables.numbers import MAX_UNITS, count_units, is_gap, looks_numeric, plain_numbers
+from measureprop.tables.numbers import (
+    MAX_UNITS,
+    count_units,
+    is_gap,
+    looks_numeric,
+    parse_plain_numbers,
+)
 from measureprop.utils.spelling import folded
 
-MAX_CATEGORIES = 50  # Only so many values of a column get a feature.
-MIN_CATEGORY_SHARE = 0.005
-MAX_GRADES = 12  # So few values, such as 1, 2, 3 and "4+", are taken for categories.
-ROWS_PER_GRADE = 5
-MIN_COUNTED_ROWS = 20
+MAX_CATEGORIES = 50  # Only the 50 commonest values of a column get a feature.
+MIN_CATEGORY_SHARE = 0.005  # A category that fills a smaller share of the rows gets no feature.
+# Up to 12 distinct values with 5 rows each on average, such as 1, 2, 3 and "4+", are categories.
+MAX_GRADES = 12
+MIN_ROWS_PER_GRADE = 5
+MIN_SERIAL_ROWS = 20  # Fewer numbers may be consecutive by chance.
 # The next three limits apply to the mean number of words in a column's distinct cells.
 MAX_WORDS_OF_A_NAME = 3
 MAX_WORDS_OF_A_CATEGORY = 5
@@ -28,6 +35,8 @@ MIN_COVERED_SHARE = 0.9
 UNSPACED = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 WORD = re.compile(r"\D*[^\W\d_]\D*")  # a token with a letter and no digit
 
+# Each of the FEATURE_KINDS has a class in columns.py. The other kinds are reasons, which the
+# summary shows, for leaving a column out.
 NUMBERS = "numbers"
 AMOUNTS = "numbers with a unit"
 DATES = "dates"
@@ -38,28 +47,28 @@ LIKE_AN_ID = "like an id"
 UNNAMED_TEXT = "text that was not named"
 
 
-def category_of(cell: str) -> str:
+def normalize_category(cell: str) -> str:
     """Return one name for all spellings of a category. Gaps are the category ""."""
     is_answer = cell.casefold() in ("none", "-")
     return "" if is_gap(cell) and not is_answer else folded(cell)
 
 
-def category_names(table: Cells, column: int) -> np.ndarray:
-    """Return the category of each row."""
-    codes, cells = pd.factorize(table.text(column))
-    return np.array([category_of(cell) for cell in cells], object)[codes]
+def normalize_categories(cells: np.ndarray) -> np.ndarray:
+    """Return the category of each cell."""
+    codes, distinct = pd.factorize(cells)
+    return np.array([normalize_category(cell) for cell in distinct], object)[codes]
 
 
-def common_categories(counts: Counter[str]) -> list[str]:
-    """Choose the categories that get a feature. Ties go by name, not by the order of the rows."""
-    least = max(2, MIN_CATEGORY_SHARE * counts.total())
+def choose_common_categories(counts: Counter[str]) -> list[str]:
+    """Choose the categories that get a feature. Ties are broken by name, not by row order."""
+    min_count = max(2, MIN_CATEGORY_SHARE * counts.total())
     by_count = sorted(counts, key=lambda name: (-counts[name], name))[:MAX_CATEGORIES]
-    return sorted(name for name in by_count if counts[name] >= least)
+    return sorted(name for name in by_count if counts[name] >= min_count)
 
 
 def are_consecutive(values: np.ndarray) -> bool:
-    """Whether they are successive numbers in some order, as row numbers or years are."""
-    return len(values) >= MIN_COUNTED_ROWS and bool((np.diff(np.sort(values)) == 1).all())
+    """Return whether the sorted values rise in steps of 1, as row numbers or years do."""
+    return len(values) >= MIN_SERIAL_ROWS and bool((np.diff(np.sort(values)) == 1).all())
 
 
 def holds_words(table: Cells, column: int) -> bool:
@@ -69,61 +78,64 @@ def holds_words(table: Cells, column: int) -> bool:
 
 
 def _repeat_enough(counts: Counter[str]) -> bool:
-    """Whether these values repeat often enough to be encoded as categories."""
-    n_common = sum(counts[name] for name in common_categories(counts))
+    """Return whether these values repeat often enough to be encoded as categories."""
+    n_common = sum(counts[name] for name in choose_common_categories(counts))
     return 2 * len(counts) <= counts.total() + 1 and 4 * n_common >= counts.total()
 
 
 def _could_be_categories(table: Cells, column: int) -> bool:
-    return _repeat_enough(Counter(name for name in category_names(table, column) if name))
+    return _repeat_enough(
+        Counter(name for name in normalize_categories(table.text(column)) if name)
+    )
 
 
 def _mean_words(cells: Iterable[str]) -> float:
+    """Return the mean number of words. In a script without spaces, two characters count as one."""
     return float(np.mean([len(cell.split()) + len(UNSPACED.findall(cell)) / 2 for cell in cells]))
 
 
-def holds_names(table: Cells, column: int) -> bool:
-    """Return whether a column's texts are as short as names are."""
-    return _mean_words(set(table.text(column)) - {""} or {""}) <= MAX_WORDS_OF_A_NAME
+def are_names(cells: np.ndarray) -> bool:
+    """Return whether these texts are as short as names are."""
+    return _mean_words(set(cells) - {""} or {""}) <= MAX_WORDS_OF_A_NAME
 
 
 def _have_vocabulary(cells: Collection[str]) -> bool:
-    """Whether most cells have words and the words vary, unlike "Sample no. 17" or "AB1 2CD"."""
+    """Return whether most cells have words and these vary, unlike "Sample 17" or "AB1 2CD"."""
     words = [[*filter(WORD.fullmatch, cell.casefold().split())] for cell in cells]
     n_distinct = len({word for own in words for word in own})
     return n_distinct >= MIN_VOCABULARY and 2 * sum(map(bool, words)) > len(words)
 
 
 def _are_fixed_choices(counts: Counter[str], n_words: float) -> bool:
-    """Whether cells of several words come from a short list, so that categories lose nothing.
+    """Return whether cells of several words come from a short list, as a survey's answers do.
 
     The commonest cell doesn't count, as a stock phrase such as "no comment" may fill most rows.
     """
     ((_, n_commonest),) = counts.most_common(1)
     n_others = counts.total() - n_commonest
-    n_covered = sum(counts[name] for name in common_categories(counts)) - n_commonest
-    are_short = n_words <= MAX_WORDS_OF_A_CATEGORY and n_others >= ROWS_PER_GRADE * len(counts)
+    n_covered = sum(counts[name] for name in choose_common_categories(counts)) - n_commonest
+    are_short = n_words <= MAX_WORDS_OF_A_CATEGORY and n_others >= MIN_ROWS_PER_GRADE * len(counts)
     return len(counts) <= MAX_GRADES or (are_short and n_covered >= MIN_COVERED_SHARE * n_others)
 
 
-def kind_without_text(table: Cells, column: int) -> str:
+def infer_kind_without_text(table: Cells, column: int) -> str:
     """Return the kind that a free-text column gets if it is not to be encoded as text."""
     return CATEGORIES if _could_be_categories(table, column) else UNNAMED_TEXT
 
 
 def _are_long_ids(table: Cells, column: int, values: np.ndarray) -> bool:
-    """Whether the column holds whole numbers with more digits than a float can keep."""
+    """Return whether the column holds whole numbers with more digits than a float can keep."""
     if table.cells.iloc[:, column].dtype.kind in "fm" or np.median(values) < 2**53:
         return False
     return all(cell.isdecimal() or is_gap(cell) for cell in table.text(column))
 
 
-def kind_of(table: Cells, column: int) -> str:
-    """Return one of FEATURE_KINDS, or in a word or two why the column can't be a feature."""
+def infer_kind(table: Cells, column: int) -> str:
+    """Return one of FEATURE_KINDS, or else the reason why the column can't be a feature."""
     typed = table.cells.iloc[:, column]
     if typed.dtype.kind == "M" and typed.notna().any():
         return DATES
-    values = plain_numbers(table, column)
+    values = parse_plain_numbers(table, column)
     is_number = np.isfinite(values)
     if is_number.any() and _are_long_ids(table, column, values[is_number]):
         return CATEGORIES if _could_be_categories(table, column) else LIKE_AN_ID
@@ -134,14 +146,14 @@ def kind_of(table: Cells, column: int) -> str:
     n_filled = cells.total()
     if not n_filled:
         return "empty"
-    # A slip among numbers or dates is to be reported, and not to turn them into categories.
+    # The majority decides, so that a typo among numbers or dates is reported by the parser.
     if 2 * sum(count for cell, count in cells.items() if looks_like_date(cell)) > n_filled:
         return DATES
     n_numeric = sum(count for cell, count in cells.items() if looks_numeric(cell.casefold()))
-    counts = Counter(name for name in category_names(table, column) if not is_gap(name))
-    are_grades = len(counts) <= min(MAX_GRADES, n_filled / ROWS_PER_GRADE)
+    counts = Counter(name for name in normalize_categories(table.text(column)) if not is_gap(name))
+    are_grades = len(counts) <= min(MAX_GRADES, n_filled / MIN_ROWS_PER_GRADE)
     units = count_units(cells)
-    are_codes = len(units) > 1 and all(map(str.isalnum, cells))  # as seats are: 12A, 7B
+    are_codes = len(units) > 1 and all(map(str.isalnum, cells))  # such as the seats 12A and 7B
     have_units = 2 * units.total() > n_filled and len(units) <= MAX_UNITS
     if have_units and not (are_codes or are_grades):
         return AMOUNTS

@@ -1,13 +1,15 @@
 """Reading a table's column of labels, and refusing regression or multi-label targets."""
 
+import json
 import re
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 
 from measureprop.core.label_column import Markers, map_labels_to_classes
 from measureprop.core.labels import check_class_count
-from measureprop.tables.files import Cells
+from measureprop.tables.files import Cells, cell_to_text
 from measureprop.tables.numbers import looks_numeric, split_unit
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.spelling import NUMBER, folded
@@ -22,7 +24,7 @@ MAX_WHOLE_CLASSES = 20
 MIN_SINGLETON_SHARE = 0.25
 
 
-def _list_items(cells: set[str]) -> dict[str, list[str]]:
+def _parse_lists(cells: set[str]) -> dict[str, list[str]]:
     """Return the items of each cell that is a list, as in ['sport'] or [3, 5]."""
     lists = {cell: LIST_ITEM.findall(cell) for cell in cells if LIST.fullmatch(cell)}
     are_quoted = any(item[0] in "'\"" for items in lists.values() for item in items)
@@ -54,6 +56,7 @@ def _find_combinations(classes: set[str]) -> list[str]:
 
 
 def _are_measurements(counts: Counter[str]) -> bool:
+    """Return whether the labels look like the targets of a regression."""
     numbers = [split_unit(name)[0] for name in counts]
     if not all(looks_numeric(number) and not re.match(r"0\d", number) for number in numbers):
         return False
@@ -69,9 +72,9 @@ def _are_measurements(counts: Counter[str]) -> bool:
 
 def read_labels(table: Cells, column: int, unlabeled: Markers, *, check: bool) -> np.ndarray:
     """Return each row's class, or "". `check` refuses measurements and multi-label rows."""
-    typed, name = table.text(column), table.names[column]
-    lists = _list_items(set(typed))
-    cells = [";".join(lists[cell]) if cell in lists else cell for cell in typed]
+    texts, name = table.text(column), table.names[column]
+    lists = _parse_lists(set(texts))
+    cells = [";".join(lists[cell]) if cell in lists else cell for cell in texts]
     meanings = map_labels_to_classes(Counter(cells), unlabeled)
     given = np.array([meanings[cell] for cell in cells], object)
     counts = Counter(given[given != ""])
@@ -81,7 +84,7 @@ def read_labels(table: Cells, column: int, unlabeled: Markers, *, check: bool) -
 
     advice = f"name the column in {setting('dataset.categorical_columns')}"
     combinations = set(_find_combinations(set(counts)))
-    for row, cell, label in zip(table.cells.index, typed, given, strict=True):
+    for row, cell, label in zip(table.cells.index, texts, given, strict=True):
         if label in combinations or len(lists.get(cell, ())) > 1:
             raise InputError(
                 f"{table.path}, row {row}: {cell[:60]!r} holds several labels, but multi-label "
@@ -95,3 +98,27 @@ def read_labels(table: Cells, column: int, unlabeled: Markers, *, check: bool) -
             f"supported. Divide them into a few ranges or, if they are codes of classes, {advice}."
         )
     return given
+
+
+def parse_class_names(names: np.ndarray) -> np.ndarray:
+    """Convert names such as "5" or "True" to numbers or booleans, if all of them are such."""
+    with suppress(ValueError):
+        classes = np.array([json.loads(name.lower()) for name in names])
+        if classes.dtype.kind in "biuf" and [*map(cell_to_text, classes)] == names.tolist():
+            return classes
+    return names
+
+
+def find_classes(
+    table: Cells, column: int | None, given: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes among the labels `given`: as text, and in the type of their cells."""
+    names = np.array(sorted(set(given) - {""}), str)
+    cells = [] if column is None else table.cells.iloc[given != "", column].tolist()
+    if not cells or not all(isinstance(cell, int | float | np.number | np.bool_) for cell in cells):
+        return names, names
+    classes = parse_class_names(names)
+    # The order of the classes affects the folds. A frame's are sorted as an array's are. A file's
+    # are sorted as text, so that Parquet and CSV give the same figures.
+    order = np.argsort(names if table.frame_index is None else classes)
+    return names[order], classes[order]

@@ -13,10 +13,10 @@ from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import listed
 
 DECIMAL_MARKS = {"auto": "auto", "point": ".", "comma": ","}
-_WORDS = {"true": 1.0, "false": 0.0}
+_BOOLEANS = {"true": 1.0, "false": 0.0}
 _GAPS = {"", "\u2013", *"na n/a #n/a n.a. nan null none missing ? . - --".split()}  # noqa: SIM905
 _CURRENCIES = " \u00a0\u202f$€£¥"
-_SPACERS = " '\u2019\u00a0\u202f"
+_GROUP_SEPARATORS = " '\u2019\u00a0\u202f"
 _DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 _NUMBER = r"(?P<number>[-+\u2212]?[.,]?\d(?:[\d.,' \u00a0\u202f]*\d)?)"
 UNIT_AFTER = re.compile(
@@ -24,18 +24,19 @@ UNIT_AFTER = re.compile(
 )
 # Without decimals, "INV 1001" is more likely a code than an amount.
 CURRENCY_BEFORE = re.compile(rf"(?P<unit>[A-Z]{{3}}(?= .*[.,])|[A-Z]{{1,2}}\$|[₹₩₽₺₪]) ?{_NUMBER}")
-MAX_UNITS = 3  # a column with more endings than this holds codes
+MAX_UNITS = 3  # A column with more distinct suffixes holds codes, not amounts.
 
 
-def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping}{_SPACERS}]\d{{3}})+"
+def _compile_pattern(mark: str, grouping: str) -> re.Pattern[str]:
+    """Match a number with this decimal mark, and optionally this thousands separator."""
+    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping}{_GROUP_SEPARATORS}]\d{{3}})+"
     return re.compile(rf"[-+]?(?:\d*|{grouped})(?:[{mark}]\d*)?(?:[eE][-+]?\d+)?")
 
 
-_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_PATTERNS = {".": _compile_pattern(".", ","), ",": _compile_pattern(",", ".")}
 
 
-def _parse(cell: object, mark: str) -> float:
+def _parse_cell(cell: object, mark: str) -> float:
     """Parse a cell with this decimal mark, or return NaN."""
     if isinstance(cell, int | float | np.integer | np.floating | np.bool_):
         return float(cell)
@@ -44,11 +45,11 @@ def _parse(cell: object, mark: str) -> float:
     cell = cell.strip().replace("\u2212", "-").strip(_CURRENCIES)
     cell = re.sub(r"^-[$€£¥]", "-", cell)
     if cell.endswith("%"):
-        return _parse(cell.rstrip("%"), mark) / 100
+        return _parse_cell(cell.rstrip("%"), mark) / 100
     if _PATTERNS[mark].fullmatch(cell):
         with suppress(ValueError):
             return float(re.sub(rf"[^\deE+\-{mark}]", "", cell).replace(mark, "."))
-    return _WORDS.get(cell.lower(), np.nan)
+    return _BOOLEANS.get(cell.lower(), np.nan)
 
 
 def is_gap(cell: str) -> bool:
@@ -59,45 +60,46 @@ def is_gap(cell: str) -> bool:
 def looks_numeric(cell: str) -> bool:
     """Return whether the cell is a number under either decimal mark."""
     is_infinite = cell.lstrip("+-") in ("inf", "infinity")
-    return is_infinite or not all(np.isnan(_parse(cell, mark)) for mark in ".,")
+    return is_infinite or not all(np.isnan(_parse_cell(cell, mark)) for mark in ".,")
 
 
-def plain_numbers(table: Cells, column: int) -> np.ndarray:
-    """Parse a column quickly, with NaN for any cell that is no number with a decimal point."""
-    return _column(table.cells.iloc[:, column], ".")
+def parse_plain_numbers(table: Cells, column: int) -> np.ndarray:
+    """Parse a column with the point as decimal mark. Any cell that is not a number gives NaN."""
+    return _parse_column(table.cells.iloc[:, column], ".")
 
 
-def _column(cells: pd.Series, mark: str) -> np.ndarray:
+def _parse_column(cells: pd.Series, mark: str) -> np.ndarray:
     if mark == "." or cells.dtype.kind in "biufmM":
         with suppress(ValueError, TypeError):
-            # As a number, a missing date would be the earliest there is.
+            # A missing date or duration would convert to the smallest integer, and not to NaN.
             return np.where(cells.isna(), np.nan, cells.to_numpy(dtype=float, na_value=np.nan))
-    return np.array([_parse(cell, mark) for cell in cells.tolist()])
+    return np.array([_parse_cell(cell, mark) for cell in cells.tolist()])
 
 
-def _read(table: Cells, columns: Sequence[int], mark: str) -> np.ndarray:
-    return np.column_stack([_column(table.cells.iloc[:, column], mark) for column in columns])
+def _parse_columns(table: Cells, columns: Sequence[int], mark: str) -> np.ndarray:
+    return np.column_stack([_parse_column(table.cells.iloc[:, column], mark) for column in columns])
 
 
-def _typed_cells(table: Cells, column: int) -> list[str]:
+def _get_text_cells(table: Cells, column: int) -> list[str]:
+    """Return the filled cells that are stored as text, without currency and percent signs."""
     cells = table.cells.iloc[:, column]
     if pd.api.types.is_numeric_dtype(cells):
         return []
-    typed = [cell.strip(_CURRENCIES + "%\t") for cell in cells.tolist() if isinstance(cell, str)]
-    return [cell for cell in typed if not is_gap(cell)]
+    texts = [cell.strip(_CURRENCIES + "%\t") for cell in cells.tolist() if isinstance(cell, str)]
+    return [cell for cell in texts if not is_gap(cell)]
 
 
 def _points_may_group(table: Cells, columns: Sequence[int]) -> bool:
     """Return whether a cell such as 1.200 may mean twelve hundred in this table.
 
-    That is likely if every point could separate thousands, and the file has semicolons or mixes
-    such cells with whole numbers, which a fixed count of decimals would not.
+    That is likely if every point could separate thousands, and if the file either has semicolons
+    or mixes such cells with whole numbers. A column with three decimals would have them throughout.
     """
     if table.delimiter == ",":
         return False
     is_likely = False
     for column in columns:
-        cells = _typed_cells(table, column)
+        cells = _get_text_cells(table, column)
         dotted = [cell for cell in cells if "." in cell]
         if not all(map(_DOTTED_THOUSANDS.fullmatch, dotted)):
             return False
@@ -106,23 +108,18 @@ def _points_may_group(table: Cells, columns: Sequence[int]) -> bool:
     return is_likely
 
 
-def _cell_in_words(table: Cells, row: int, column: int) -> str:
-    cell = table.text(column)[row]
-    content = repr(cell[:30]) if cell else "empty"
-    return f"row {table.cells.index[row]}, column {table.names[column]!r} is {content}"
-
-
-def _by_either_mark(table: Cells, columns: Sequence[int]) -> np.ndarray:
-    by_point = _read(table, columns, ".")
-    has_commas = any("," in cell for column in columns for cell in _typed_cells(table, column))
+def _parse_with_inferred_mark(table: Cells, columns: Sequence[int]) -> np.ndarray:
+    """Parse with the decimal mark that fits more cells. Raises if both fit, but disagree."""
+    by_point = _parse_columns(table, columns, ".")
+    has_commas = any("," in cell for column in columns for cell in _get_text_cells(table, column))
     if not has_commas and not _points_may_group(table, columns):
         return by_point
-    by_comma = _read(table, columns, ",")
+    by_comma = _parse_columns(table, columns, ",")
     differences = np.argwhere(np.isfinite(by_point) & (by_point != by_comma))
     if len(differences) and (np.isfinite(by_point) == np.isfinite(by_comma)).all():
         row, column = differences[0]
         raise InputError(
-            f"{table.path}: {_cell_in_words(table, row, columns[column])}, where the mark may "
+            f"{table.path}: {table.describe_cell(row, columns[column])}, where the mark may "
             "stand for decimals or for thousands. Name the decimal mark with "
             f"{setting('dataset.decimal', 'comma')} or {setting('dataset.decimal', 'point')}."
         )
@@ -134,19 +131,23 @@ def parse_numbers(
 ) -> np.ndarray:
     """Parse columns, by default with the only decimal mark that fits the whole table.
 
-    With `gaps`, a missing number is NaN, and no error.
+    With `gaps`, a missing number gives NaN instead of an error. `advice` ends any error message.
     """
     if not columns:
         return np.empty((len(table.cells), 0))
     mark = DECIMAL_MARKS[decimal]
-    values = _by_either_mark(table, columns) if mark == "auto" else _read(table, columns, mark)
+    values = (
+        _parse_with_inferred_mark(table, columns)
+        if mark == "auto"
+        else _parse_columns(table, columns, mark)
+    )
     is_bad = ~np.isfinite(values)
     if gaps:
         for index in np.flatnonzero(is_bad.any(axis=0)).tolist():
             is_bad[:, index] &= [not is_gap(cell) for cell in table.text(columns[index])]
     bad = np.argwhere(is_bad)
     if len(bad):
-        cells = [_cell_in_words(table, row, columns[column]) for row, column in bad[:5]]
+        cells = [table.describe_cell(row, columns[column]) for row, column in bad[:5]]
         if len(bad) > len(cells):
             cells.append("...")
         fault = "non-numeric" if gaps else "missing or non-numeric"
@@ -162,7 +163,7 @@ def split_unit(cell: str) -> tuple[str, str]:
     if not match or re.fullmatch("[eE][23]", match["unit"]):
         return cell, ""
     unit = match["unit"].rstrip(". ")
-    if len(unit) > 2:  # "day" and "Days" are one unit, but "m", "ms" and "M" are three
+    if len(unit) > 2:  # "day" and "Days" are one unit, but "m", "ms" and "M" are three.
         unit = unit.casefold().removesuffix("s")
     return match["number"], unit
 
@@ -176,15 +177,12 @@ def count_units(counts: Counter[str]) -> Counter[str]:
     return units
 
 
-def strip_unit(table: Cells, column: int, expected: str | None, advice: str) -> str | None:
-    """Leave only the numbers in the column, and return their unit, of which there must be one."""
-    cells = table.text(column)
-    units = sorted({*count_units(Counter(cells)), *filter(None, [expected])})
-    if len(units) > 1:
-        learnt = f" (the model's is {expected})" if expected else ""
+def strip_unit(table: Cells, column: int, unit: str, advice: str) -> None:
+    """Remove the unit from the column's cells, in place. Raises if any has another unit."""
+    numbers, units = zip(*map(split_unit, table.text(column)), strict=True)
+    if others := sorted(set(units) - {unit, ""}):
         raise InputError(
-            f"{table.path}, column {table.names[column]!r} has the units {listed(units)}{learnt}. "
-            f"{advice}"
+            f"{table.path}, column {table.names[column]!r} has cells in {listed(others)}, but the "
+            f"expected unit is {unit}. {advice}"
         )
-    table.cells.isetitem(column, [split_unit(cell)[0] for cell in cells])
-    return units[0] if units else None
+    table.cells.isetitem(column, list(numbers))

@@ -1,8 +1,5 @@
-"""Writing a model's labels for rows as CSV."""
+"""Writing a model's labels for rows: as CSV for a table, and as npz for an array."""
 
-import json
-import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,43 +10,25 @@ import pandas as pd
 from measureprop.core.origin import Origin
 from measureprop.core.posterior import BLOCK_ROWS, Posterior
 from measureprop.runtime.threads import row_blocks
+from measureprop.tables.delimited import escape_formula
+from measureprop.tables.files import cell_to_text
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import drafted, set_aside, write_text
 
 OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached", "given_probability")
 PROBABILITY_PREFIX = "probability_"
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-HARMLESS = re.compile(r"[-+]|[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")  # a lone sign, or a number
-
-
-def _defused(cell: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would otherwise run as a formula."""
-    if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and not HARMLESS.fullmatch(cell):
-        return f"'{cell}"
-    return cell
-
-
-def as_text_again(cell: str) -> str:
-    """Remove the apostrophe that `write_table` puts before text that starts like a formula."""
-    return cell[1:] if cell.startswith("'") and _defused(cell[1:]) == cell else cell
 
 
 def write_table(path: Path, columns: dict[str, np.ndarray], encoding: str = "utf-8") -> Path:
     """Write a CSV file in which text stays text."""
-    frame = pd.DataFrame({_defused(name): values for name, values in columns.items()})
+    frame = pd.DataFrame({escape_formula(name): values for name, values in columns.items()})
     for name in frame.columns:
         if not pd.api.types.is_numeric_dtype(frame[name]):
-            frame[name] = frame[name].map(_defused)
+            frame[name] = frame[name].map(escape_formula)
     return write_text(path, frame.to_csv(index=False, lineterminator="\n"), encoding)
 
 
-def _typed(label: str) -> object:
-    with suppress(ValueError):
-        return json.loads(label.lower())
-    return label
-
-
-def check_has_probabilities(posterior: Posterior) -> None:
+def _check_has_probabilities(posterior: Posterior) -> None:
     if not posterior.has_probabilities:
         raise InputError(
             "The probabilities can't be exported, because the method only names each row's class. "
@@ -57,7 +36,9 @@ def check_has_probabilities(posterior: Posterior) -> None:
         )
 
 
-def prediction_columns(posterior: Posterior, probabilities: bool = False) -> dict[str, np.ndarray]:
+def _make_prediction_columns(
+    posterior: Posterior, probabilities: bool = False
+) -> dict[str, np.ndarray]:
     """Return the model's answer for each row and, if asked, each class's probability."""
     columns = {
         "prediction": posterior.labels,
@@ -65,7 +46,7 @@ def prediction_columns(posterior: Posterior, probabilities: bool = False) -> dic
         "reached": posterior.reached,
     }
     if probabilities:
-        check_has_probabilities(posterior)
+        _check_has_probabilities(posterior)
         names = [f"{PROBABILITY_PREFIX}{name}" for name in posterior.classes]
         columns.update(zip(names, posterior.probabilities().astype(float).round(6).T, strict=True))
     return columns
@@ -80,15 +61,14 @@ class TableOrigin(Origin):
     ids: dict[str, np.ndarray]
     given: np.ndarray  # the name of each row's class, or ""
     frame_index: pd.Index | None = None
-    has_typed_labels: bool = False  # whether the labels were numbers or truth values, and not text
     probabilities: bool = False  # whether the output has a column for each class's probability
     lacks_features: np.ndarray | None = None  # rows whose features are all missing or unknown
 
     def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {name: values[rows] for name, values in self.ids.items()}
 
-    def _columns(self, posterior: Posterior) -> dict[str, np.ndarray]:
-        ours = {"given_label": self.given} | prediction_columns(posterior, self.probabilities)
+    def _make_columns(self, posterior: Posterior) -> dict[str, np.ndarray]:
+        ours = {"given_label": self.given} | _make_prediction_columns(posterior, self.probabilities)
         ids = {f"input_{name}" if name in ours else name: self.ids[name] for name in self.ids}
         return ids | ours
 
@@ -96,30 +76,30 @@ class TableOrigin(Origin):
         """Write predictions.csv. An existing one is renamed, as it may even be the input."""
         path = folder / "predictions.csv"
         with drafted(path) as draft:
-            write_table(draft, self._columns(posterior), self.text_encoding)
+            write_table(draft, self._make_columns(posterior), self.text_encoding)
             set_aside(path)
         return path
 
     def predictions_frame(self, posterior: Posterior) -> pd.DataFrame:
-        return self.like_input(pd.DataFrame(self._columns(posterior)))
+        # New data may hold as text the classes that the model knows as numbers, or the reverse.
+        classes = {cell_to_text(name): name for name in posterior.classes.tolist()}
+        given = np.array([classes.get(label, label) for label in self.given], object)
+        return self.like_input(pd.DataFrame(self._make_columns(posterior) | {"given_label": given}))
 
     def like_input(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Give a frame that is indexed by row number the input's index and type of labels."""
+        """Give a frame that is indexed by row number the input's index, and NaN for no label."""
         for name in frame.columns.intersection(["given_label", "prediction"]):
-            frame[name] = frame[name].astype(object).mask(frame[name] == "")
-            if self.has_typed_labels:
-                frame[name] = frame[name].map(_typed, na_action="ignore")
-            frame[name] = frame[name].infer_objects()
+            frame[name] = frame[name].astype(object).mask(frame[name] == "").infer_objects()
         if self.frame_index is None:
             return frame
-        # Without names, as pandas refuses to merge on a name that is both a level and a column.
+        # The names are removed, as pandas won't merge on a name of both a level and a column.
         index = self.frame_index[frame.index]
         return frame.set_axis(index.set_names([None] * index.nlevels))
 
 
-def _mapped_probabilities(posterior: Posterior, path: Path) -> np.ndarray:
+def _map_probabilities(posterior: Posterior, path: Path) -> np.ndarray:
     """Collect the probabilities in a mapped file, as rows x classes may exceed memory."""
-    check_has_probabilities(posterior)
+    _check_has_probabilities(posterior)
     table = np.memmap(path, np.float32, "w+", shape=(len(posterior), len(posterior.classes)))
     for rows in row_blocks(len(posterior), BLOCK_ROWS):
         table[rows] = posterior.probabilities(rows)
@@ -133,7 +113,7 @@ class ArrayOrigin(Origin):
     probabilities: bool = False  # whether the output holds each class's probability
 
     def predictions_frame(self, posterior: Posterior) -> pd.DataFrame:
-        return pd.DataFrame(prediction_columns(posterior, self.probabilities))
+        return pd.DataFrame(_make_prediction_columns(posterior, self.probabilities))
 
     def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
         """Write predictions.npz. An existing file is renamed first, as it could be the input."""
@@ -146,7 +126,7 @@ class ArrayOrigin(Origin):
         with drafted(path) as draft:
             if self.probabilities:
                 arrays["classes"] = posterior.classes
-                arrays["probabilities"] = _mapped_probabilities(posterior, draft.with_suffix(""))
+                arrays["probabilities"] = _map_probabilities(posterior, draft.with_suffix(""))
             np.savez(draft, **arrays)
             arrays.clear()  # Windows can't delete a file while it is mapped.
             set_aside(path)

@@ -80,5 +80,5 @@ def read_records(path: Path, text: str) -> pd.DataFrame:
         rows.append(dict(cell for key in record for cell in _flatten(key.strip(), record[key])))
     if vectors := _find_vector_columns(rows):
         rows = [dict(_spread_vectors(row, vectors)) for row in rows]
-    # With the type object, whole numbers stay exact in a column that has gaps.
+    # With dtype=object, whole numbers stay exact in a column that has gaps.
     return pd.DataFrame(rows, index=[number for number, _ in records], dtype=object)

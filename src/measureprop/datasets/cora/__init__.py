@@ -15,7 +15,6 @@ class Cora(Source):
     """The source of `dataset=cora`."""
 
     def load(self, context: Context) -> Dataset:
-        context.refuse_features()
         with np.load(Path(__file__).with_name("cora.npz")) as stored:
             words, topics = sp.csr_array(stored["X"]), stored["y"]
             dataset = Dataset.from_arrays(words, topics, edges=stored["e"], title="Cora")

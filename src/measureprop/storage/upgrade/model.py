@@ -24,6 +24,7 @@ from measureprop.storage.codecs import Parts
 from measureprop.storage.conversion import convert_to_arrays
 from measureprop.storage.skops_archives import load_archive, read_records
 from measureprop.tables.kinds import are_consecutive
+from measureprop.tables.labels import parse_class_names
 
 # The parts that each kind has gained since version 1, with the values that keep an older model's
 # answers as they were.
@@ -120,7 +121,6 @@ def _upgrade_table_columns(encoder: Parts) -> Parts:
         "encoded_columns": columns,
         "texts": {},
         "text_encoding": "ascii",
-        "has_typed_labels": False,
     }
 
 
@@ -167,6 +167,8 @@ def read_model(folder: Path) -> tuple[Parts, Parts]:
         info["features"] = _upgrade_revision(info["features"])
         texts = content["learnt"].get("texts", {})
         texts.update({number: _upgrade_text_encoder(parts) for number, parts in texts.items()})
+    if content["learnt"].get("has_typed_labels"):  # Version 4 kept a table's classes as text.
+        content["classes"] = parse_class_names(content["classes"])
     is_speech = "_target_" in info["features"]
     if content["coverage"] is None and not is_speech:
         content["coverage"] = _measure_coverage(content["predictor"], content["learnt"])

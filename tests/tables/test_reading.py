@@ -1,12 +1,13 @@
+"""One small table in many file formats, and the errors that name a bad cell."""
+
 import csv
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from measureprop import InputError
+from measureprop import InputError, Labeller
 from measureprop.tables import Table
 from measureprop.tables.output import write_table
 
@@ -16,26 +17,22 @@ ROWS, LABELS = [[1.5, 1200.25], [-2, 0.5], [0.3, 4], [4, 5]], ["NA", "", "None",
 
 
 @pytest.fixture
-def load(tmp_path, context):
+def load(tmp_path):
     def load(content, name="t.csv", encoding="utf-8", **options):
         if content is not None:
             (tmp_path / name).write_bytes(content.encode(encoding))
         usual = {"path": str(tmp_path / name), "label_column": "kind", "unlabeled": ""}
-        return Table(**usual | options).load(replace(context, features=None))
+        return Labeller().prepare(Table(**usual | options))
 
     return load
 
 
-def check(dataset):
+def assert_is_clean_table(dataset):
     assert_array_equal(dataset.rows, ROWS)
-    assert dataset.origin.given.tolist() == LABELS and dataset.classes.tolist() == [
-        "NA",
-        "None",
-        "café",
-    ]
-    assert [values.tolist() for values in dataset.origin.ids.values()] == [
-        ["007", "008", "009", "010"]
-    ]
+    assert dataset.origin.given.tolist() == LABELS
+    assert dataset.classes.tolist() == ["NA", "None", "café"]
+    (ids,) = dataset.origin.ids.values()
+    assert ids.tolist() == ["007", "008", "009", "010"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -56,12 +53,12 @@ def check(dataset):
         CLEAN.replace("0.5,\n", "0.5\n"),
     ],
 )
-def test_files_as_people_save_them(load, content, encoding):
-    check(load(content, encoding=encoding))
+def test_delimiters_titles_and_encodings_do_not_change_the_table(load, content, encoding):
+    assert_is_clean_table(load(content, encoding=encoding))
 
 
 @pytest.mark.parametrize("suffix", ["xlsx", "parquet", "npz"])
-def test_binary_formats(load, tmp_path, suffix):
+def test_a_binary_file_gives_the_same_table_or_a_clear_error(load, tmp_path, suffix):
     pytest.importorskip({"xlsx": "openpyxl", "parquet": "pyarrow", "npz": "numpy"}[suffix])
     path, ids = tmp_path / f"t.{suffix}", ["007", "008", "009", "010"]
     frame = pd.DataFrame(ROWS, columns=["a", "b"]).assign(
@@ -69,11 +66,11 @@ def test_binary_formats(load, tmp_path, suffix):
     )
     if suffix == "npz":
         np.savez(path, X=ROWS, id=ids, kind=LABELS)
+    elif suffix == "xlsx":
+        frame.to_excel(path, startrow=2, startcol=1, index=False)
     else:
-        frame.to_excel(
-            path, startrow=2, startcol=1, index=False
-        ) if suffix == "xlsx" else frame.set_index("id").to_parquet(path)
-    check(load(None, path.name))
+        frame.set_index("id").to_parquet(path)
+    assert_is_clean_table(load(None, path.name))
     with pytest.raises(InputError, match="Can't read"):
         load("junk", path.name)
 
@@ -93,18 +90,18 @@ def test_binary_formats(load, tmp_path, suffix):
         ("", "no header"),
     ],
 )
-def test_faults_are_located(load, content, cause):
+def test_an_error_names_the_bad_row_or_column(load, content, cause):
     with pytest.raises(InputError, match=cause):
         load(content)
 
 
-def test_an_ambiguous_comma_can_be_settled(load):
+def test_the_decimal_setting_resolves_an_ambiguous_comma(load):
     assert [
         load("a;kind\n1,234;x\n2;y\n", decimal=mark).rows[0, 0] for mark in ("comma", "point")
     ] == [1.234, 1234]
 
 
-def test_an_edge_list(load, tmp_path):
+def test_edges_name_rows_by_their_ids(load, tmp_path):
     edges = tmp_path / "edges.csv"
     edges.write_text("Source;Target;Weight\n007;008;0,5\n008;007;0,5\n010;009;2\n")
     assert_array_equal(
@@ -112,10 +109,10 @@ def test_an_edge_list(load, tmp_path):
         [[0, 0.5, 0, 0], [0.5, 0, 0, 0], [0, 0, 0, 2], [0, 0, 2, 0]],
     )
     edges.write_text("source,target\n007,11\n")
-    with pytest.raises(InputError, match="row 2: the target '11' is no row"):
+    with pytest.raises(InputError, match="row 2: the target '11' is not a row"):
         load(CLEAN, edges=str(edges))
 
 
-def test_formulas_stay_text(tmp_path):
+def test_text_that_starts_like_a_formula_is_escaped(tmp_path):
     with write_table(tmp_path / "out.csv", {"=a": ["=1+1", "@x", "-1", "-a", "ok"]}).open() as file:
         assert [row[0] for row in csv.reader(file)] == ["'=a", "'=1+1", "'@x", "-1", "'-a", "ok"]
