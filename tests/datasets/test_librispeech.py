@@ -1,4 +1,4 @@
-"""On noise that has the names and lengths of the corpus's files."""
+"""Mini LibriSpeech, tested on noise that has the names and lengths of the corpus's files."""
 
 import hashlib
 import shutil
@@ -24,30 +24,37 @@ TABLE = pd.read_csv(source.ALIGNMENTS, sep="\t")
 LENGTHS = TABLE.groupby("utterance").end_sample.max().sort_values()
 
 
-def shortest(speaker, count=1):
+def find_shortest(speaker, count=1):
     return LENGTHS[LENGTHS.index.str.startswith(f"{speaker}-")][:count].to_dict()
 
 
-def n_frames(lengths):
+def count_frames(lengths):
     return sum((length - 400) // 160 + 1 for length in lengths.values())
 
 
-TRAIN, TUNE, TRY = shortest(1088, 4), shortest(32), shortest(19)
+TRAIN_LENGTHS, DEV_LENGTHS, TEST_LENGTHS = (
+    find_shortest(1088, 4),
+    find_shortest(32),
+    find_shortest(19),
+)
 UNALIGNED = {"1088-1-0000": 16_000}
 
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     root, rng = tmp_path_factory.mktemp("corpus") / "LibriSpeech", np.random.default_rng(0)
-    others = {"19-1-0000": 16_000, "9999-1-0000": 16_000}  # of a test speaker, and of a stranger
-    for name, length in (TRAIN | TUNE | TRY | UNALIGNED | others).items():
+    others = {
+        "19-1-0000": 16_000,
+        "9999-1-0000": 16_000,
+    }  # of a test speaker, and of an unknown one
+    for name, length in (TRAIN_LENGTHS | DEV_LENGTHS | TEST_LENGTHS | UNALIGNED | others).items():
         folder = root.joinpath("train-clean-5", *name.split("-")[:2])
         folder.mkdir(parents=True, exist_ok=True)
         soundfile.write(folder / f"{name}.flac", rng.uniform(-0.1, 0.1, length), 16_000)
     return root
 
 
-def test_the_shipped_alignments():
+def test_the_shipped_alignments_are_complete():
     assert (len(LENGTHS), len(TABLE)) == (925, 114_047)
     assert sorted(set(TABLE.phone)) == source.PHONES
 
@@ -55,10 +62,14 @@ def test_the_shipped_alignments():
 def test_speakers_have_their_roles(root, context):
     dataset = encode(LibriSpeech(root=str(root)), context)
     counts = np.bincount(dataset.split)[[POOL, DEV, UNLABELED]]
-    assert counts.tolist() == [n_frames(TRAIN), n_frames(TUNE), n_frames(UNALIGNED)]
-    (name,) = TRY
+    assert counts.tolist() == [
+        count_frames(TRAIN_LENGTHS),
+        count_frames(DEV_LENGTHS),
+        count_frames(UNALIGNED),
+    ]
+    (name,) = TEST_LENGTHS
     phones = TABLE[TABLE.utterance == name]
-    centres = 200 + 160 * np.arange(n_frames(TRY))
+    centres = 200 + 160 * np.arange(count_frames(TEST_LENGTHS))
     expected = phones.phone.to_numpy()[phones.end_sample.searchsorted(centres)]
     assert dataset.classes[dataset.outside.labels].tolist() == expected.tolist()
     assert (
@@ -67,7 +78,7 @@ def test_speakers_have_their_roles(root, context):
     )
 
 
-def test_labelled_minutes_and_shares_of_the_rest(root, context):
+def test_the_labelled_minutes_and_the_unlabelled_share_limit_the_recordings(root, context):
     def load(**settings):
         return encode(LibriSpeechUtterances(root=str(root), holdout=0, **settings), context).details
 
@@ -92,7 +103,7 @@ def test_the_benchmarks_write_their_listed_subset(root, tmp_path, monkeypatch):
     for audio in list(corpus.rglob("*.flac")):
         with audio.with_name("chapter.trans.txt").open("a") as file:
             file.write(f"{audio.stem} SOME WORDS\n")
-    first, second = list(TRAIN)[:2]
+    first, second = list(TRAIN_LENGTHS)[:2]
     subset = tmp_path / "subset.tsv"
     subset.write_text(f"utterance\tpart\n{first}\tlabelled\n{second}\tunlabelled\n")
     monkeypatch.setattr("benchmarks.librispeech.SUBSET", subset)
@@ -132,7 +143,7 @@ def server(root, tmp_path):
         httpd.shutdown()
 
 
-def test_it_is_downloaded_once(server, cache, context, root, monkeypatch):
+def test_the_corpus_is_downloaded_once(server, cache, context, root, monkeypatch):
     url, archive = server
     monkeypatch.setattr(
         download, "CHECKSUM", f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}"
@@ -150,7 +161,7 @@ def test_it_is_downloaded_once(server, cache, context, root, monkeypatch):
     assert fetched.fingerprint == again.fingerprint == local.fingerprint
 
 
-def test_a_busy_server_and_a_cut_download_are_tried_again(server, cache, monkeypatch):
+def test_a_busy_server_and_a_truncated_download_are_retried(server, cache, monkeypatch):
     url, archive = server
     content = archive.read_bytes()
     monkeypatch.setattr(download, "CHECKSUM", f"md5:{hashlib.md5(content).hexdigest()}")
@@ -169,9 +180,9 @@ def test_a_busy_server_and_a_cut_download_are_tried_again(server, cache, monkeyp
 
 def test_a_failed_download_names_its_cause_and_leaves_nothing(server, cache):
     url, _ = server
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        offline = f"http://127.0.0.1:{unheard.getsockname()[1]}/a.tar.gz"
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        offline = f"http://127.0.0.1:{not_listening.getsockname()[1]}/a.tar.gz"
         for address, cause in (url, "checksum"), (f"{url}x", "404"), (offline, "no connection"):
             with pytest.raises(InputError, match=f"{cause}.*LIBRISPEECH_ROOT"):
                 download.download_corpus(address)

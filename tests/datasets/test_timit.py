@@ -1,3 +1,5 @@
+"""TIMIT in each of the folder layouts that it is distributed in."""
+
 import shutil
 
 import numpy as np
@@ -29,7 +31,7 @@ LAYOUTS = {
 }
 
 
-def lay_out(root, layout):
+def write_layout(root, layout):
     pattern, copies = LAYOUTS[layout]
     case = str.upper if pattern[0].isupper() else str.lower
     for (part, speaker), source in zip(
@@ -50,7 +52,7 @@ def lay_out(root, layout):
 
 def test_every_layout_gives_the_same_frames(tmp_path, context):
     first, *others = (
-        encode(Timit(lay_out(tmp_path / layout, layout)), context) for layout in LAYOUTS
+        encode(Timit(write_layout(tmp_path / layout, layout)), context) for layout in LAYOUTS
     )
     assert first.details == {"is_sample": False, "speakers": {"train": 2, "dev": 1, "test": 1}}
     assert first.title == "Part of TIMIT" and len(first.origin.recordings) == 8
@@ -64,7 +66,7 @@ def test_every_layout_gives_the_same_frames(tmp_path, context):
     )
 
 
-def test_the_sample_is_known_by_its_speakers(tmp_path, context, monkeypatch):
+def test_the_sample_is_recognised_by_its_speakers(tmp_path, context, monkeypatch):
     monkeypatch.setenv("TIMIT_ROOT", str(shutil.copytree(SAMPLE, tmp_path / "elsewhere")))
     dataset = encode(Timit(), context)
     assert dataset.details == {"is_sample": True, "speakers": {"train": 11, "dev": 2, "test": 3}}
@@ -79,21 +81,30 @@ def test_the_sample_is_known_by_its_speakers(tmp_path, context, monkeypatch):
     assert (len(timit.CORE_TEST), len(timit.STANDARD_DEV)) == (24, 50)
 
 
-def test_speaker_normalisation(context):
+def test_each_speakers_frames_are_standardised(context):
     store = encode(Timit(), context, Mfcc(normalize="speaker")).origin.store
     frames = store.frames[store.repeat_per_frame([r.speaker for r in store.recordings]) == "marc0"]
     assert_allclose([frames.mean(axis=0), frames.std(axis=0) - 1], 0, atol=1e-4)
 
 
-def test_a_wrong_root_is_an_error_and_never_the_sample(tmp_path, context, monkeypatch):
+def test_a_wrong_root_is_an_error_and_does_not_fall_back_on_the_sample(
+    tmp_path, context, monkeypatch
+):
     for root in (tmp_path, tmp_path / "absent"):
         with pytest.raises(InputError, match="TRAIN/DR1"):
             encode(Timit(str(root)), context)
     with pytest.raises(InputError, match="both TRAIN and TEST"):
-        encode(Timit(lay_out(tmp_path, "lower") + "/timit/train"), context)
+        encode(Timit(write_layout(tmp_path, "lower") + "/timit/train"), context)
     next(tmp_path.rglob("si1.phn")).unlink()
     with pytest.raises(InputError, match=r"si1\.wav has no \.phn"):
         encode(Timit(str(tmp_path)), context)
     monkeypatch.setattr(timit, "BUNDLED_SAMPLE", tmp_path / "absent")
     with pytest.raises(InputError, match="LDC93S1"):
         encode(Timit(), context)
+
+
+def test_a_label_that_is_not_a_timit_phone_is_named(tmp_path, context):
+    root = write_layout(tmp_path, "lower")
+    (tmp_path / "timit/train/dr1/fcjf0/si1.phn").write_text("0 8000 h#\n8000 16000 xx\n")
+    with pytest.raises(InputError, match=r"si1\.wav holds 'xx'"):
+        encode(Timit(root), context)

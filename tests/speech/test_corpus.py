@@ -1,3 +1,5 @@
+"""Splitting and encoding a corpus, and reading Switchboard."""
+
 import shutil
 from dataclasses import replace
 
@@ -8,11 +10,13 @@ from numpy.testing import assert_array_equal
 from scipy.signal import resample_poly
 
 from measureprop import InputError
-from measureprop.core.dataset import DEV, POOL, TEST
+from measureprop.core.dataset import DEV, POOL, TEST, UNLABELED
 from measureprop.datasets.switchboard import Switchboard
+from measureprop.features.choice import Features
 from measureprop.features.recipes import Mfcc, Plp
 from measureprop.runtime.cache import Cache
 from measureprop.speech import Corpus
+from measureprop.speech.encoder import SpeechEncoder
 from tests.helpers import SAMPLE, speech_tree
 from tests.speech.encoding import encode
 
@@ -20,10 +24,14 @@ from tests.speech.encoding import encode
 def test_whole_utterances_are_held_out_by_seed(tmp_path, context):
     source = Corpus(root=str(speech_tree(tmp_path)))
     first, second = encode(source, context), encode(source, replace(context, seed=1))
-    roles = [set(part) - {3} for part in np.split(first.split, first.origin.store.offsets[1:-1])]
+    roles = [set(first.split[r.frames]) - {UNLABELED} for r in first.origin.recordings]
     assert [roles.count({role}) for role in (POOL, DEV, TEST)] == [7, 1, 2]
     assert first.fingerprint == second.fingerprint and (first.split != second.split).any()
     assert not np.isin(encode(replace(source, holdout=0), context).split, (DEV, TEST)).any()
+
+
+def test_shares_of_the_unlabelled_recordings_are_nested(tmp_path, context):
+    source = Corpus(root=str(speech_tree(tmp_path)))
     shares = [
         {r.name for r in encode(replace(source, unlabeled_fraction=f), context).origin.recordings}
         for f in (0, 0.5, 1)
@@ -31,7 +39,7 @@ def test_whole_utterances_are_held_out_by_seed(tmp_path, context):
     assert shares[0] < shares[1] < shares[2]
 
 
-def test_stereo_at_44100_and_digital_silence(tmp_path, context):
+def test_a_resampled_stereo_file_matches_its_original_and_silence_stays_finite(tmp_path, context):
     root = speech_tree(tmp_path)
     samples = soundfile.read(SAMPLE / "dr1-fvmh0/si836.flac")[0]
     soundfile.write(root / "wide.wav", np.tile(resample_poly(samples, 441, 160)[:, None], 2), 44100)
@@ -40,13 +48,7 @@ def test_stereo_at_44100_and_digital_silence(tmp_path, context):
         encode(Corpus(root=str(root)), context)
     features = Mfcc(normalize="utterance")
     store = encode(Corpus(root=str(root), channel=0), context, features).origin.store
-    frames = dict(
-        zip(
-            (r.name for r in store.recordings),
-            np.split(store.frames, store.offsets[1:-1]),
-            strict=True,
-        )
-    )
+    frames = {recording.name: store.frames[recording.frames] for recording in store.recordings}
     assert np.corrcoef(frames["wide"].ravel(), frames["dr1-fvmh0/si836"].ravel())[0, 1] > 0.95
     assert np.isfinite(frames["zeros"]).all()
 
@@ -64,7 +66,7 @@ def test_a_bad_file_is_named_and_finished_features_are_kept(tmp_path, context, m
     assert len(dataset.origin.recordings) == 16 and "broken.wav" in dataset.details["skipped"][0]
 
 
-def test_alignments_in_another_folder_or_one_file(tmp_path, context):
+def test_labels_are_found_in_another_folder_and_in_a_shared_ctm(tmp_path, context):
     root = speech_tree(tmp_path / "a")
     expected = encode(Corpus(root=str(root)), context).labels
     lines = []
@@ -83,8 +85,8 @@ def test_alignments_in_another_folder_or_one_file(tmp_path, context):
     assert_array_equal(encode(Corpus(root=str(root)), context).labels, expected)
 
 
-def switchboard_tree(root, utterances):
-    """One conversation whose sides are runs of `utterances`; most of them are also STP segments."""
+def write_switchboard(root, utterances):
+    """Join `utterances` into one conversation, and make the first ten STP segments too."""
     (root / "stp").mkdir(parents=True)
     sides, table = [np.zeros(0), np.zeros(0)], ["segment\tconversation\tside\tstart\tend"]
     for number, audio in enumerate(utterances):
@@ -112,19 +114,21 @@ def switchboard_tree(root, utterances):
 
 
 @pytest.mark.parametrize("audio", ["timit", "librispeech"])
-def test_switchboard(tmp_path, context, request, run, audio):
+def test_switchboard_has_each_frame_once_and_labels_both_sides(
+    tmp_path, context, request, run, audio
+):
     folder = (
         SAMPLE
         if audio == "timit"
         else request.getfixturevalue("shared") / "data/librispeech-mini/labeled"
     )
-    n_frames = switchboard_tree(tmp_path, sorted(folder.rglob("*.flac"))[:13])
+    n_frames = write_switchboard(tmp_path, sorted(folder.rglob("*.flac"))[:13])
     plp = Plp(sample_rate=8000, deltas=2, context=3)
     with pytest.raises(InputError, match="has no audio of its own"):
         encode(Switchboard(root=str(tmp_path)), context, plp)
     source = Switchboard(root=str(tmp_path), segments=str(tmp_path / "segments.tsv"))
     dataset = encode(source, context, plp)
-    assert dataset.rows.shape == (pytest.approx(n_frames, abs=40), 273)  # no stretch twice
+    assert dataset.rows.shape == (pytest.approx(n_frames, abs=40), 273)  # No span counts twice.
     assert dataset.details["unknown_labels"] == {"?": 10}
     assert "sil" in dataset.classes and not any("_" in name for name in dataset.classes)
     assert any(
@@ -142,3 +146,15 @@ def test_switchboard(tmp_path, context, request, run, audio):
         "sw02001-A.TextGrid",
         "sw02001-B.TextGrid",
     ]
+
+
+def test_an_encoder_applies_the_projection_that_it_fitted(tmp_path, context):
+    encoder = SpeechEncoder(Features(Mfcc(n_components=5, normalize="utterance", context=0)))
+    training = encoder.fit_transform(Corpus(root=str(speech_tree(tmp_path / "all"))), context)
+    first = training.origin.recordings[0]
+    (tmp_path / "new").mkdir()
+    shutil.copy(first.path, tmp_path / "new")
+    new = encoder.transform(Corpus(root=str(tmp_path / "new")), context)
+    assert_array_equal(new.rows[:], training.rows[first.frames])
+    with pytest.raises(InputError, match="None of the 1 recordings"):
+        encoder.fit_transform(Corpus(root=str(tmp_path / "new")), context)

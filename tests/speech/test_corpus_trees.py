@@ -1,4 +1,4 @@
-"""Folders of speech as people keep them."""
+"""Matching audio and label files in the folder layouts that users have."""
 
 import os
 import shutil
@@ -19,7 +19,7 @@ from tests.speech.encoding import encode
 TREES = FAULTS / "trees"
 
 
-def exported_labels(path):
+def read_exported_labels(path):
     return [segment.label for segment in read_textgrid(path.read_text(), path).tiers[0].segments]
 
 
@@ -33,24 +33,24 @@ def details(context):
 
 @pytest.fixture
 def plain(tmp_path):
-    """a.wav with a.TextGrid, and u.wav."""
+    """A corpus of a.wav, which has a.TextGrid, and the unlabelled u.wav."""
     return shutil.copytree(TREES / "plain", tmp_path / "plain")
 
 
 @pytest.mark.parametrize(("options", "pause"), [([], ""), (["dataset.empty_label=sil"], "sil")])
-def test_empty_pauses(run, options, pause):
+def test_blank_pauses_are_exported_blank_unless_they_are_given_a_name(run, options, pause):
     result, folder = run("dataset=speech", f"dataset.root={TREES}/empty_pauses", *options)
     assert set(result["data"]["frames_by_class"]) == {"a", "i", "sil"}
-    assert exported_labels(folder / "predictions/u2.TextGrid") == [pause, "a", "i", pause]
+    assert read_exported_labels(folder / "predictions/u2.TextGrid") == [pause, "a", "i", pause]
 
 
-def test_transcripts_are_used_or_passed_over_with_one_note(details, caplog):
+def test_untimed_lab_files_are_transcripts_or_else_get_one_warning(details, caplog):
     assert details(TREES / "mfa")["transcribed_recordings"] == 2 and not caplog.text
     assert details(TREES / "mfa", transcripts="none")["labelled_recordings"] == 1
     assert caplog.text.count("transcripts without times") == 1
 
 
-def test_other_formats_are_read_or_counted(details, plain, caplog):
+def test_other_audio_formats_are_read_or_get_a_warning(details, plain, caplog):
     assert details(TREES / "with_mp3")["unlabelled_recordings"] == 2
     samples, rate = soundfile.read(plain / "u.wav")
     soundfile.write(plain / "b.aiff", samples, rate)
@@ -70,7 +70,7 @@ def test_labels_never_go_to_another_speaker(details, tmp_path):
     assert found["unused_alignments"] == {"match no audio": ["anna/s2.TextGrid"]}
 
 
-def test_labels_in_a_tree_of_their_own(details, plain):
+def test_a_separate_tree_of_labels_is_matched_by_speaker(details, plain):
     for speaker in ("anna", "bob"):
         (plain / "wav" / speaker).mkdir(parents=True)
         shutil.copy(plain / "a.wav", plain / "wav" / speaker / "s.wav")
@@ -88,7 +88,7 @@ def test_names_match_in_any_unicode_form(details, plain):
     assert details(plain)["labelled_recordings"] == 1
 
 
-def test_words_are_no_phones(details, plain, caplog):
+def test_a_tier_of_words_is_not_read_as_phones(details, plain, caplog):
     words = (plain / "a.TextGrid").read_text().replace("phones", "words").replace('"lo"', '"low"')
     (plain / "u.TextGrid").write_text(words)
     assert details(plain)["transcribed_recordings"] == 1
@@ -98,20 +98,20 @@ def test_words_are_no_phones(details, plain, caplog):
 
 
 @pytest.mark.parametrize(("tree", "rate"), [("wrong_rate", 16000), ("whole_seconds", 1)])
-def test_times_in_another_unit(details, tree, rate):
+def test_times_in_another_unit_need_a_label_rate(details, tree, rate):
     with pytest.raises(InputError, match=rf"fit at {rate:,} a second.*Set label_rate"):
         details(TREES / tree)
     found = details(TREES / tree, label_rate=rate)
     assert found["labelled_minutes"] == pytest.approx(found["minutes"] - 0.01, rel=0.05)
 
 
-def test_run_folders_are_no_input(run, details, plain):
+def test_run_folders_within_the_corpus_are_not_read(run, details, plain):
     _, folder = run("dataset=speech", f"dataset.root={plain}")
     shutil.copytree(folder, plain / "first/runs/1")
     assert not details(plain)["unused_alignments"]
 
 
-def test_audacitys_own_export_but_no_notes(details, plain):
+def test_a_txt_file_gives_labels_only_in_audacitys_format(details, plain):
     (plain / "u.txt").write_text("0.000000\t0.600000\tlong pause\n")
     (plain / "a.txt").write_text("Recorded in the kitchen.\n")
     frames = details(plain)["frames_by_class"]
@@ -124,13 +124,13 @@ def test_letter_case_is_kept_with_a_warning(details, caplog):
 
 
 @pytest.mark.parametrize("content", ["lo\tə\nhi\tn\n", "lo ə\nhi n\n", '"lo","ə"\r\n"hi","n"\r\n'])
-def test_a_label_map_in_a_file(details, plain, content):
+def test_a_label_map_is_read_from_a_file(details, plain, content):
     (plain / "map.tsv").write_text(content, "utf-8")
     assert set(details(plain, label_map=str(plain / "map.tsv"))["frames_by_class"]) == {"ə", "n"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
-def test_every_recording_gets_a_key_of_its_own(run, tmp_path):
+def test_every_recording_gets_a_distinct_key_in_the_ctm(run, tmp_path):
     root = shutil.copytree(TREES / "key_clash", tmp_path / "tree")
     shutil.copy(root / "a.wav", root / os.fsdecode(b"caf\xe9.wav"))
     (root / "a.TextGrid").write_text((root / "a.TextGrid").read_text().replace('"lo"', '"l\no"'))
@@ -145,5 +145,5 @@ def test_frames_that_no_label_reached_are_marked(run, plain):
     soundfile.write(plain / "noise.wav", noise, 16000)
     result, folder = run("dataset=speech", f"dataset.root={plain}", "graph.n_neighbors=3")
     assert result["graph"]["unreached"] > 100
-    assert UNREACHED in exported_labels(folder / "predictions/noise.TextGrid")
+    assert UNREACHED in read_exported_labels(folder / "predictions/noise.TextGrid")
     assert UNREACHED in (folder / "predictions/phones.ctm").read_text()

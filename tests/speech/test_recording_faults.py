@@ -22,7 +22,7 @@ RATE = 16000
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, RATE).astype(np.float32)
 
 
-def variable_rate_mp3(samples, **options):
+def encode_vbr_mp3(samples, **options):
     content = io.BytesIO()
     with av.open(content, "w", "mp3", options=options) as container:
         stream = container.add_stream("libmp3lame", RATE, {"abr": "1"}, layout="mono")
@@ -32,40 +32,40 @@ def variable_rate_mp3(samples, **options):
     return content.getvalue()
 
 
-def ogg(samples, subtype):
+def encode_ogg(samples, subtype):
     content = io.BytesIO()
     soundfile.write(content, samples, RATE, format="OGG", subtype=subtype)
     return content.getvalue()
 
 
 @pytest.mark.parametrize(
-    ("name", "encode"),
+    ("name", "make_bytes"),
     [
-        ("no_xing.mp3", lambda: variable_rate_mp3(np.append(NOISE, 0 * NOISE), write_xing="0")),
-        ("joined.mp3", lambda: variable_rate_mp3(NOISE) * 2),
-        ("padded.mp3", lambda: variable_rate_mp3(np.tile(NOISE, 2)) + bytes(300)),
-        ("chained.ogg", lambda: ogg(NOISE, "VORBIS") + ogg(NOISE, "VORBIS")),
-        ("chained.opus", lambda: ogg(NOISE, "OPUS") + ogg(NOISE, "OPUS")),
+        ("no_xing.mp3", lambda: encode_vbr_mp3(np.append(NOISE, 0 * NOISE), write_xing="0")),
+        ("joined.mp3", lambda: encode_vbr_mp3(NOISE) * 2),
+        ("padded.mp3", lambda: encode_vbr_mp3(np.tile(NOISE, 2)) + bytes(300)),
+        ("chained.ogg", lambda: encode_ogg(NOISE, "VORBIS") + encode_ogg(NOISE, "VORBIS")),
+        ("chained.opus", lambda: encode_ogg(NOISE, "OPUS") + encode_ogg(NOISE, "OPUS")),
     ],
 )
-def test_compressed_audio_is_read_to_its_end(tmp_path, name, encode):
-    (tmp_path / name).write_bytes(encode())
+def test_compressed_audio_is_read_to_its_end(tmp_path, name, make_bytes):
+    (tmp_path / name).write_bytes(make_bytes())
     samples, rate = read_audio(tmp_path / name)
     assert len(samples) / rate == pytest.approx(2.1, abs=0.12)
 
 
-def test_tags_need_not_be_utf8(tmp_path):
+def test_mp3_tags_need_not_be_utf8(tmp_path):
     tag = b"TAG" + "café".encode("latin-1").ljust(125, b"\0")
-    (tmp_path / "a.mp3").write_bytes(variable_rate_mp3(NOISE, id3v2_version="0") + tag)
+    (tmp_path / "a.mp3").write_bytes(encode_vbr_mp3(NOISE, id3v2_version="0") + tag)
     assert len(read_audio(tmp_path / "a.mp3")[0]) == pytest.approx(RATE, rel=0.1)
 
 
 @pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
 @pytest.mark.parametrize("n_channels", range(2, 11))
 def test_the_channels_of_an_ogg_file_keep_their_order(tmp_path, subtype, n_channels):
-    pitches = 60 + 10 * np.arange(n_channels)  # low, since a subwoofer's channel keeps no others
+    pitches = 60 + 10 * np.arange(n_channels)  # A subwoofer's channel keeps only low tones.
     tones = 0.3 * np.sin(2 * np.pi * np.outer(np.arange(RATE // 2) / RATE, pitches))
-    (tmp_path / "a.ogg").write_bytes(ogg(tones, subtype))
+    (tmp_path / "a.ogg").write_bytes(encode_ogg(tones, subtype))
     channels = [read_audio(tmp_path / "a.ogg", channel)[0] for channel in range(n_channels)]
     assert [np.abs(np.fft.rfft(own, RATE)).argmax() for own in channels] == list(pitches)
 
@@ -78,7 +78,7 @@ def test_channels_that_cancel_are_not_mixed(tmp_path):
 
 @pytest.fixture
 def tree(tmp_path):
-    """a.wav with a.TextGrid, and u.wav."""
+    """A corpus of a.wav, which has a.TextGrid, and the unlabelled u.wav."""
     return shutil.copytree(FAULTS / "trees" / "plain", tmp_path / "plain")
 
 
@@ -91,23 +91,23 @@ def labels(tree, context):
     return labels
 
 
-def phones_of(tree):
+def read_phones(tree):
     return read_alignments(tree / "a.TextGrid")[0].segments
 
 
-def save(path, tiers, span):
+def write_textgrid(path, tiers, span):
     path.write_text(format_textgrid(TextGrid(tiers, span)), "utf-8")
 
 
 @pytest.mark.parametrize("shift", [0.2, 12, -0.3])
 def test_preserved_times_are_read_and_written_as_they_are(tree, labels, run, shift):
-    expected, phones = labels(), phones_of(tree)
+    expected, phones = labels(), read_phones(tree)
     shifted = [Segment(s.start + shift, s.end + shift, s.label) for s in phones]
-    save(tree / "a.TextGrid", [Tier("phones", shifted)], (shift, shifted[-1].end))
+    write_textgrid(tree / "a.TextGrid", [Tier("phones", shifted)], (shift, shifted[-1].end))
     assert labels() == expected
 
     span = (shift, shift + soundfile.info(tree / "u.wav").duration)
-    save(tree / "u.TextGrid", [Tier("words", [Segment(*span, "word")])], span)
+    write_textgrid(tree / "u.TextGrid", [Tier("words", [Segment(*span, "word")])], span)
     _, folder = run("dataset=speech", f"dataset.root={tree}")
     grid = read_textgrid((folder / "predictions/u.TextGrid").read_text(), folder)
     words, filled, *_ = grid.tiers
@@ -116,21 +116,23 @@ def test_preserved_times_are_read_and_written_as_they_are(tree, labels, run, shi
 
 
 def test_a_speakers_tier_is_not_put_on_the_other_channel(tree, labels):
-    phones = phones_of(tree)
+    phones = read_phones(tree)
     samples, rate = soundfile.read(tree / "a.wav")
     soundfile.write(tree / "a.wav", np.column_stack([samples, samples[::-1]]), rate)
     other = [segment._replace(label="other") for segment in phones[:1]]
-    save(tree / "a.TextGrid", [Tier("A - phones", phones), Tier("B - phones", other)], (0, 0))
+    write_textgrid(
+        tree / "a.TextGrid", [Tier("A - phones", phones), Tier("B - phones", other)], (0, 0)
+    )
     with pytest.raises(InputError, match=r"as in tier='A - phones'"):
         labels(channel=0)
     assert set(labels(channel=0, tier="A - phones")) == {"", "hi", "lo"}
 
 
-def test_an_elan_file_gives_its_phones(tree, labels):
+def test_an_elan_file_gives_the_same_labels_as_a_textgrid(tree, labels):
     expected = labels()
     document = Eaf()
     document.add_tier("phones@A")
-    for start, end, label in phones_of(tree):
+    for start, end, label in read_phones(tree):
         document.add_annotation("phones@A", round(1000 * start), round(1000 * end), label)
     document.add_annotation("default", 0, 500, "a translation")
     document.to_file(str(tree / "a.eaf"))

@@ -40,7 +40,7 @@ def texts(load):
     """Return the words and the times that the aligner gets for the first recording."""
 
     def texts(**options):
-        pieces = load(**options).origin.text.recordings[0].pieces
+        pieces = load(**options).origin.recordings[0].pieces
         return [(" ".join(piece.words), *piece.span) for piece in pieces if piece.words]
 
     return texts
@@ -225,7 +225,7 @@ def test_a_transcript_that_is_not_read_is_named(root, load, caplog):
         "sox -t flac '/a b/talk.flac' -t wav - |",
     ],
 )
-def test_kaldi_text_with_and_without_segments(root, texts, source):
+def test_a_kaldi_text_is_read_with_and_without_segments(root, texts, source):
     recording = "rec1" if source else "talk"
     if source:
         write(root / "data/wav.scp", f"rec1 {source}\n")
@@ -305,7 +305,7 @@ def test_the_spoken_text_of_an_elan_file_is_found(root, texts, elan):
     assert texts() == TWO_CUES
 
 
-def test_a_speaker_of_single_words_is_kept(root, texts):
+def test_a_speaker_who_says_only_single_words_is_kept(root, texts):
     Elan().timed("Ann", TWO_CUES[:1]).timed("Bo", [("low", 2, 3)], PARTICIPANT="Bo").save(root)
     assert texts() == [TWO_CUES[0], ("low", 2, 3)]
 
@@ -322,7 +322,7 @@ def test_an_unclear_tier_must_be_named(root, texts):
         texts(transcript_tier="absent")
 
 
-def test_the_named_tier_of_a_textgrid_is_text_and_no_other_becomes_labels(root, load, texts):
+def test_naming_a_transcript_tier_does_not_turn_the_other_tier_into_labels(root, load, texts):
     write_textgrid(root, item=[("high", 1, 2)], meaning=[("up", 1, 2)])
     assert texts(transcript_tier="item") == [("high", 1, 2)]
     assert load(transcript_tier="item").details["labelled_recordings"] == 0
@@ -333,7 +333,7 @@ def test_utterances_that_are_not_divided_into_words_are_kept(root, texts):
     assert texts() == [("high", 0.6, 1), ("low", 1, 1.4), TWO_CUES[1]]
 
 
-def test_phones_without_times_are_no_labels(root, load, caplog):
+def test_phones_without_times_are_not_used_as_labels(root, load, caplog):
     Elan().timed("phones", [("h", 1, "a"), ("ai", "a", 2), ("l", 2, 3)]).save(root)
     assert load(dictionary=None).origin.recordings[0].given == [(2, 3, "l")]
     assert "labels without times" in caplog.text
@@ -347,7 +347,7 @@ def test_phones_without_times_are_no_labels(root, load, caplog):
         lambda root: write_textgrid(root, Ann=TWO_CUES[:1], Bo=TWO_CUES[1:]),
     ],
 )
-def test_sentences_alone_need_a_dictionary_and_are_no_phones(root, load, save):
+def test_sentences_alone_need_a_dictionary(root, load, save):
     save(root)
     with pytest.raises(InputError, match="To align their texts, give dictionary"):
         load(dictionary=None)
@@ -389,7 +389,7 @@ def test_only_speech_that_is_mostly_in_overlap_is_set_aside():
     assert overlapped == [aside, *both]
 
 
-def test_praat_trigraphs_are_letters(root, load, texts):
+def test_praat_trigraphs_are_read_as_letters(root, load, texts):
     write_textgrid(root, text=[("caf\\e' M\\u\"ller \\shi\\:f", 1, 2)])
     assert texts() == [("café Müller \u0283i\u02d0", 1, 2)]
     write_textgrid(root, phones=[("\\sh", 0, 1), ("\u0283", 1, 2), ("\\ng", 2, 3), ("r\\`", 3, 4)])

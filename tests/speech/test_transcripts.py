@@ -1,4 +1,4 @@
-"""Finding and reading transcripts and dictionaries, as people keep them."""
+"""Finding and reading transcripts and dictionaries."""
 
 import shutil
 import unicodedata
@@ -19,15 +19,15 @@ from tests.speech.encoding import encode
 
 @pytest.fixture
 def tree(tmp_path):
-    """a.wav with the labels lo and hi, and u.wav, which lasts 0.6 s."""
+    """A corpus of a.wav, with the labels lo and hi, and u.wav, which lasts 0.6 s."""
     return shutil.copytree(FAULTS / "trees/plain", tmp_path / "plain")
 
 
 @pytest.fixture
 def pieces(context, tree):
     def pieces(**options):
-        text = encode(Corpus(root=str(tree), holdout=0, **options), context).origin.text
-        found = text.recordings[1].pieces if text else []
+        dataset = encode(Corpus(root=str(tree), holdout=0, **options), context)
+        found = dataset.origin.recordings[1].pieces
         return [(" ".join(piece.words), *piece.span) for piece in found if piece.words]
 
     return pieces
@@ -44,11 +44,11 @@ def pieces(context, tree):
         ("so 👨\u200d💻 [clears throat] 42", ["so", "[clears throat]", "42"]),
     ],
 )
-def test_punctuation_is_no_part_of_a_word(text, words):
+def test_punctuation_is_not_part_of_a_word(text, words):
     assert split_words(text) == words
 
 
-def test_case_does_not_matter():
+def test_words_match_in_any_letter_case():
     assert normalise_word("STRASSE") == normalise_word("Straße")
 
 
@@ -65,20 +65,20 @@ def test_case_does_not_matter():
         ("texts/u.txt", b"high low"),
     ],
 )
-def test_a_text_beside_the_audio(tree, pieces, caplog, name, content):
+def test_a_text_beside_the_audio_is_its_transcript(tree, pieces, caplog, name, content):
     (tree / name).parent.mkdir(exist_ok=True)
     (tree / name).write_bytes(content)
     assert pieces() == [("high low", 0, 0.6)] and not caplog.text
     assert pieces(transcripts="none") == []
 
 
-def test_texts_of_no_recording_are_no_transcripts(tree, pieces):
+def test_texts_that_match_no_recording_are_ignored(tree, pieces):
     (tree / "README.txt").write_text("Recorded in the kitchen.")
     assert pieces() == []
 
 
 @pytest.mark.parametrize("tier", ["words", "Utterances", "Anna"])
-def test_a_tier_bounds_the_search_and_beats_a_text_file(tree, pieces, tier):
+def test_a_tier_gives_times_and_is_preferred_to_a_text_file(tree, pieces, tier):
     (tree / "u.txt").write_text("other words")
     translation = Tier("translation", [Segment(0, 0.6, "hoch tief")])
     grid = TextGrid([translation, Tier(tier, [Segment(0.1, 0.5, "high low")])], (0, 0.6))
@@ -107,7 +107,7 @@ def test_elan_texts_may_have_their_parents_times(tree, pieces):
         "read\t1\t0.1\t1.0\t1.0\tR IY1 D\nread\t0.4\t0.1\t1\t1\tR EH1 D\nit's\t0.99\tIH1 T S\n",
     ],
 )
-def test_dictionaries(tmp_path, content):
+def test_each_dictionary_format_gives_the_same_entries(tmp_path, content):
     (tmp_path / "words.dict").write_bytes(content.encode())
     entries = {
         normalise_word(w): own for w, own in read_dictionary(tmp_path / "words.dict").items()

@@ -1,1 +1,1 @@
-"""Reading a folder of recordings into a Dataset, and writing labels back for it."""
+"""Parsing a folder of recordings, making a data set of its frames, and writing its labels."""

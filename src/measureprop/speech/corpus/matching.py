@@ -159,6 +159,8 @@ class _TierClassifier:
     def __init__(
         self, alignments: list[Alignment], model_tiers: set[str | None], can_align: bool
     ) -> None:
+        # If some tier is named like phones, all other names are ruled out. Otherwise those named
+        # like longer units are, unless that would leave none. Tiers of sentences always are.
         tiers = {alignment.tier for alignment in alignments} | model_tiers
         self.other_tiers = {tier for tier in tiers if tier and not is_phone_tier_name(tier)}
         if not any(tier and is_phone_tier_name(tier) for tier in tiers):
@@ -201,7 +203,7 @@ def match_alignments(
     *,
     tier_is_given: bool,
     model_tiers: set[str | None],
-    can_align: bool = False,
+    can_align: bool,
 ) -> Matches:
     """Give each recording its alignment. Of several, the first in `ALIGNMENT_SUFFIXES` wins.
 
@@ -240,15 +242,16 @@ def match_alignments(
         if name is None:
             matches.mark_as_unused(alignment.path, "match no audio", where)
             continue
+        # A file without a clear tier of labels is an error if the corpus has no other labels, or if
+        # one of its tiers seems to hold phones. Otherwise it is only a template or a transcript.
         if tier_error:
             is_needed = not has_labels and (tier_is_given or not tier_error.only_text)
             if is_needed or (not tier_is_given and classifier.may_hold_labels(alignment)):
                 matches.faults.append(str(tier_error))
                 continue
         if tier_error or (not tier_is_given and classifier.is_other_tier(alignment)):
-            tiers = (
-                tier_error.tiers if tier_error else alignment.grid.tiers if alignment.grid else []
-            )
+            source = tier_error or alignment.grid
+            tiers = source.tiers if source else []
             shown = ", ".join(repr(tier.name) for tier in tiers) or "other tiers"
             keys = f"{setting('dataset.tier')} and {setting('dataset.transcript_tier')}"
             reason = f"lack the tier of phones, and supply no transcript either (see {keys})"
@@ -259,11 +262,8 @@ def match_alignments(
             if alignment.grid:
                 matches.templates.setdefault(name, alignment)
             elif not tier_error:
-                matches.mark_as_unused(
-                    alignment.path,
-                    "hold no labels with times" if alignment.n_untimed else "hold no labels",
-                    where,
-                )
+                reason = "hold no labels with times" if alignment.n_untimed else "hold no labels"
+                matches.mark_as_unused(alignment.path, reason, where)
         elif name in matches.alignments:
             matches.mark_as_unused(alignment.path, "duplicate another label file", where)
         elif alignment.is_unmarked_export and name in matches.templates:

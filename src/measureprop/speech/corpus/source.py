@@ -267,6 +267,8 @@ def read_corpus(root: str | Path, **options: Any) -> Corpus:
     Examples
     --------
     >>> corpus = read_corpus("data/timit-sample", label_map={"pau": "sil"}, holdout=0.1)
+    >>> corpus.holdout
+    0.1
     """
     corpus = Corpus(root=str(root), **options)
     return replace(corpus, root=str(corpus.find_files()[0]))
