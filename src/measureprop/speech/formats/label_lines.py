@@ -26,6 +26,12 @@ class Line(NamedTuple):
         fields = self.text.split()
         return fields + [""] * (count - len(fields))
 
+    def to_segment(self, path: Path, start: float, end: float, label: str, form: str) -> Segment:
+        """Check the times that were parsed from this line, which should have the given `form`."""
+        if not 0 <= start <= end < math.inf:
+            raise self.error(path, f"'{form}' with times in order")
+        return Segment(start, end, label)
+
     def error(self, path: Path, expected: str) -> InputError:
         return InputError(
             f"{path}, line {self.number}: expected {expected}; got {self.text[:60]!r}."
@@ -50,14 +56,6 @@ def looks_like_ctm(line: Line) -> bool:
 def has_decimal_times(lines: list[Line]) -> bool:
     timed = (line for line in lines if not line.text.startswith("\\"))
     return any(re.search("[.,]", field) for line in timed for field in line.fields(2)[:2])
-
-
-def _make_segment(
-    path: Path, line: Line, start: float, end: float, label: str, form: str
-) -> Segment:
-    if not 0 <= start <= end < math.inf:
-        raise line.error(path, f"'{form}' with times in order")
-    return Segment(start, end, label)
 
 
 def _unescape(name: str) -> str:
@@ -121,8 +119,8 @@ def parse_start_end_label(path: Path, lines: list[Line]) -> list[Segment]:
             labels = _states_to_models(rows) if rows and len(rows[0]) > 3 else labels
         labels = [re.sub(r"(?<=.)\[\d+\]$", "", _unescape(label)) for label in labels]
     return [
-        _make_segment(
-            path, line, _parse_time(fields[0]), _parse_time(fields[1]), label, "start end label"
+        line.to_segment(
+            path, _parse_time(fields[0]), _parse_time(fields[1]), label, "start end label"
         )
         for line, fields, label in zip(lines, rows, _strip_contexts(labels), strict=True)
     ]
@@ -156,9 +154,7 @@ def parse_xlabel(path: Path, lines: list[Line]) -> list[Segment]:
         end, _colour, text = [*line.text.split(None, 2), "", ""][:3]
         words = re.sub(r"[\x00-\x1f]", " ", text.split(";")[0]).split()
         label = re.sub(r"(?<=.)\+\d$", "", words[0]) if words else ""  # without a stress mark
-        segments.append(
-            _make_segment(path, line, start, _parse_time(end), label, "end colour label")
-        )
+        segments.append(line.to_segment(path, start, _parse_time(end), label, "end colour label"))
         start = segments[-1].end
     return segments
 
@@ -168,9 +164,7 @@ def parse_ctm(path: Path, lines: list[Line]) -> dict[str, dict[str, list[Segment
     recordings: dict[str, dict[str, list[Segment]]] = defaultdict(lambda: defaultdict(list))
     for line in lines:
         name, channel, start, duration, label, *_ = line.fields(5)
-        end = _parse_time(start) + _parse_time(duration)
-        segment = _make_segment(
-            path, line, _parse_time(start), end, label, "id channel start duration label"
-        )
+        times = _parse_time(start), _parse_time(start) + _parse_time(duration)
+        segment = line.to_segment(path, *times, label, "id channel start duration label")
         recordings[name][channel].append(segment)
     return recordings

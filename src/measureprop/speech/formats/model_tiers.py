@@ -21,6 +21,7 @@ WORD_SOURCE_TIER = "word source"  # It marks the words as "label source" marks t
 GIVEN = "given"
 MODEL = "model: "
 SUGGESTION = "suggestion "
+_Mark = tuple[tuple[float, float], str]  # an interval's rounded times, and the text of its mark
 
 
 def _format_mark(label: str) -> str:
@@ -35,19 +36,17 @@ def _all_match(tier: Tier, pattern: str) -> bool:
     return all(re.fullmatch(pattern, segment.label) for segment in tier.labelled)
 
 
-def _find_own_tiers(tiers: list[Tier], name: str, is_ours: Callable[[Tier], bool]) -> list[Tier]:
-    """Find the exported tiers of this name. `add_tier` appends apostrophes if a name is taken."""
-    named = (tier for tier in tiers if tier.name.rstrip("'") == name and not tier.has_points)
-    return list(filter(is_ours, named))
-
-
-def _read_marks(source: Tier) -> set[tuple[tuple[float, float], str]]:
+def _read_marks(source: Tier) -> set[_Mark]:
     return {(_round_times(mark), mark.label) for mark in source.segments}
 
 
-def _expected_marks(tier: Tier) -> set[tuple[tuple[float, float], str]]:
-    """Return the marks that the tier's labels would have if a model had written them."""
-    return {(_round_times(segment), _format_mark(segment.label)) for segment in tier.labelled}
+def _expected_mark(segment: Segment) -> _Mark:
+    """Return the mark that this label would have if a model had written it."""
+    return _round_times(segment), _format_mark(segment.label)
+
+
+def _expected_marks(tier: Tier) -> set[_Mark]:
+    return set(map(_expected_mark, tier.labelled))
 
 
 def _exclude(tiers: list[Tier], unwanted: list[Tier]) -> list[Tier]:
@@ -68,27 +67,26 @@ class Provenance:
 
     def __init__(self, grid: TextGrid) -> None:
         self._tiers = grid.tiers
-        self._sources = _find_own_tiers(grid.tiers, SOURCE_TIER, _holds_marks)
-        comparisons = _find_own_tiers(grid.tiers, COMPARISON_TIER, lambda _: bool(self._sources))
+        self._sources = self._find(SOURCE_TIER, _holds_marks)
+        comparisons = self._find(COMPARISON_TIER, lambda _: bool(self._sources))
         # If there is a comparison tier, the last source tier describes it, and not the user's tier.
         self._label_sources = self._sources[:-1] if comparisons else self._sources
         self._marks = set().union(*map(_read_marks, self._label_sources))
-        word_sources = _find_own_tiers(grid.tiers, WORD_SOURCE_TIER, _holds_marks)
-        word_marks = [
-            _read_marks(source._replace(segments=source.labelled)) for source in word_sources
-        ]
+        word_sources = self._find(WORD_SOURCE_TIER, _holds_marks)
+        word_marks = [_read_marks(tier._replace(segments=tier.labelled)) for tier in word_sources]
         self._exported = [
             *self._sources,
             *word_sources,
-            *_find_own_tiers(
-                grid.tiers, WORDS_TIER, lambda tier: _expected_marks(tier) in word_marks
-            )[-1:],
+            *self._find(WORDS_TIER, lambda tier: _expected_marks(tier) in word_marks)[-1:],
             *comparisons,
-            *_find_own_tiers(grid.tiers, CONFIDENCE_TIER, self._holds_our_confidences)[-1:],
-            *_find_own_tiers(
-                grid.tiers, SUGGESTION_TIER, lambda tier: _all_match(tier, SUGGESTION + ".*")
-            ),
+            *self._find(CONFIDENCE_TIER, self._holds_our_confidences)[-1:],
+            *self._find(SUGGESTION_TIER, lambda tier: _all_match(tier, SUGGESTION + ".*")),
         ]
+
+    def _find(self, name: str, is_exported: Callable[[Tier], bool]) -> list[Tier]:
+        """Find the exported tiers of this name, to which `add_tier` may have added apostrophes."""
+        named = (tier for tier in self._tiers if tier.name.rstrip("'") == name)
+        return [tier for tier in named if not tier.has_points and is_exported(tier)]
 
     def _holds_our_confidences(self, tier: Tier) -> bool:
         marks = (mark for source in self._sources for mark in source.segments)
@@ -110,9 +108,7 @@ class Provenance:
     def remove_model_labels(self, tier: Tier) -> Tier:
         """Unlabel the intervals that a model filled, unless a person changed or accepted them."""
         segments = [
-            s._replace(label=UNREACHED)
-            if (_round_times(s), _format_mark(s.label)) in self._marks
-            else s
+            s._replace(label=UNREACHED) if _expected_mark(s) in self._marks else s
             for s in tier.segments
         ]
         return tier._replace(segments=segments)
@@ -130,7 +126,7 @@ class Provenance:
             return bool(is_covered) and _all_match(tier, r"[01]\.\d{3}")
 
         has_phones = any(tier.name == "phones" for tier in self._tiers)
-        has_confidence = bool(_find_own_tiers(self._tiers, CONFIDENCE_TIER, is_old_confidence))
+        has_confidence = bool(self._find(CONFIDENCE_TIER, is_old_confidence))
         return has_phones and has_confidence and not self._sources
 
 

@@ -85,10 +85,8 @@ def separate_overlaps(passages: list[Passage]) -> tuple[list[Passage], list[Pass
     seconds = measure_overlaps([segment for segment, _ in timed], overlaps)
     alignable, overlapped = [], []
     for (segment, is_word), overlap in zip(timed, seconds, strict=True):
-        if (
-            overlap <= MAX_OVERLAP_SHARE * (segment.end - segment.start)
-            and segment.end > segment.start
-        ):
+        duration = segment.end - segment.start
+        if duration > 0 and overlap <= MAX_OVERLAP_SHARE * duration:
             alignable.append((segment, is_word))
         else:
             overlapped.append(Passage(segment.label, segment[:2], is_word))
