@@ -84,11 +84,6 @@ class PastRun:
             "results_dir": str(stores[0] if stores else Path(config["results_dir"]).resolve()),
             "save_model": None,  # Saving would replace the first run's model.
         }
-        settings["graph"] = {"one_sided": 1.0} | settings["graph"]  # Earlier runs had that graph.
-        if settings["dataset"].get("_target_") == "measureprop.tables.Table":
-            settings["dataset"].setdefault("text_columns", [])
-        if settings["dataset"].get("_target_") == "measureprop.speech.Corpus":
-            settings["dataset"].setdefault("transcripts", "none")  # Earlier runs didn't use them.
         if settings.get("cache_dir") and not Path(settings["cache_dir"]).is_dir():
             settings["cache_dir"] = None
         config |= _escape_interpolations(settings)
