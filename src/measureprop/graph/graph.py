@@ -100,6 +100,7 @@ class Graph:
             Multiplies the weight of an edge whose ends are not mutual neighbours. Such edges lead
             to hubs, which spread one class everywhere. 1 gives the paper's graph.
         search : {"auto", "exact", "approximate"}
+            "auto" searches small, sparse and low-dimensional inputs exactly.
         ordering : {"auto", "none", "multilevel", "overlap"}
             The order of the nodes in memory, for speed. "auto" is "multilevel" for large graphs.
         temporal_weight : float
