@@ -1,7 +1,8 @@
-"""The tables and pictures that a run leaves in its folder."""
+"""Writing a run's tables, pictures and predictions into its folder."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,16 @@ from measureprop.tables.output import TableOrigin, write_table
 from measureprop.workflow.predictions import Predictions
 from measureprop.workflow.report import Report
 
-MAX_DRAWN_ROWS = 100_000
+MAX_DRAWN_ROWS = 100_000  # Larger data gets no picture of its decision regions.
 
 
 @dataclass
 class RunFolder:
-    """A run's files. `artifacts` lists tables and pictures, and the summary names `outputs`."""
+    """A run's folder, and the files that have been written to it.
+
+    `artifacts` lists the tables and pictures, of which the shareable ones go to MLflow. `outputs`
+    maps a caption in the summary to a path.
+    """
 
     path: Path
     dataset: Dataset
@@ -38,13 +43,16 @@ class RunFolder:
     artifacts: list[Path] = field(default_factory=list)
     outputs: dict[str, str] = field(default_factory=dict)
 
-    def save_picture(self, name: str, title: str, draw: Callable[[], Figure]) -> None:
+    def save_picture(self, name: str, title: str, draw: Callable[..., Figure], *data: Any) -> None:
+        """Save `draw(*data)` as a PNG file, unless this run draws no pictures."""
         if self.with_pictures:
             with stage("plots"):
                 path, title = self.path / f"{name}.png", f"{title}, {self.dataset.title}"
-                self.artifacts.append(plots.save(draw(), path, title, self.dataset.origin.caveat))
+                plots.save(draw(*data), path, title, self.dataset.origin.caveat)
+            self.artifacts.append(path)
 
     def save_table(self, name: str, columns: Any, *, output: str | None = None) -> None:
+        """Save a CSV file. If `output` is given, the summary lists the file under that name."""
         path = write_table(
             self.path / f"{name}.csv", dict(columns), self.dataset.origin.text_encoding
         )
@@ -53,13 +61,13 @@ class RunFolder:
             self.outputs[output] = str(path)
 
     def _draw_utterance(
-        self, index: int, labelled: tuple[Any, np.ndarray], *, truth: bool
+        self, index: int, labelled: tuple[Any, np.ndarray], *, with_truth: bool = False
     ) -> Figure:
         dataset, origin = self.dataset, speech_origin(self.dataset)
         recording, (segments, probabilities) = origin.recordings[index], labelled
         samples, rate = recording.read_audio()
         centres, tiers = recording.centres, {"model": segments}
-        if truth:
+        if with_truth:
             phones = np.append(dataset.classes, "")[dataset.labels[dataset.groups == index]]
             span = (0, len(samples) / rate)
             tiers["true"] = merge_frames(phones, np.ones(len(phones)), centres, span)
@@ -68,21 +76,19 @@ class RunFolder:
         return plots.draw_utterance(samples, rate, tiers, centres, confidence)
 
     def write_report(self, report: Report) -> None:
-        """Write the details of a fit's scores."""
+        """Write the tables and pictures of a fit's scores."""
         if grid := report.findings["grid"]:
             cells = [{name: row[name] for name in report.findings["chosen"]} for row in grid]
             title = ("Cross-validated" if "cv_accuracy" in report.metrics else "Dev") + " accuracy"
             accuracies = [row["accuracy"] for row in grid]
-            self.save_picture("grid", title, lambda: plots.draw_grid(cells, accuracies))
-        if tested := report.confusion:
-            self.save_table("classes", tested.by_class())
+            self.save_picture("grid", title, plots.draw_grid, cells, accuracies)
+        if confusion := report.confusion:
+            self.save_table("classes", confusion.by_class())
             self.save_picture(
-                "confusion", "Test confusions", lambda: plots.draw_confusion_matrix(*tested)
+                "confusion", "Test confusions", plots.draw_confusion_matrix, *confusion
             )
         if report.curve:
-            self.save_picture(
-                "convergence", "Convergence", lambda: plots.draw_convergence(report.curve)
-            )
+            self.save_picture("convergence", "Convergence", plots.draw_convergence, report.curve)
         if report.phones:
             self.save_table("phones", report.phones)
         if example := report.example:
@@ -90,7 +96,7 @@ class RunFolder:
             name = origin.recordings[example[0]].printable_name
             title = f"Model-labelled and true phones of {name}"
             self.save_picture(
-                "test_utterance", title, lambda: self._draw_utterance(*example, truth=True)
+                "test_utterance", title, partial(self._draw_utterance, with_truth=True), *example
             )
 
     def draw_regions(self, fitted: Fitted, y: np.ndarray, threads: int | None) -> None:
@@ -106,19 +112,17 @@ class RunFolder:
                 fitted.posterior_of(plane, Runtime(threads=threads)), dataset, EVERY_ROW
             )
 
-        self.save_picture(
-            "contours", "Decision regions", lambda: plots.draw_regions(points, y, classify)
-        )
+        self.save_picture("contours", "Decision regions", plots.draw_regions, points, y, classify)
 
     def draw_overview(self, labeller: Labeller, suspects: pd.DataFrame | None) -> None:
-        """Draw a table's rows. Unless `suspects` were listed, calibration has found some."""
+        """Draw a table's rows, and mark `suspects`, or else those that calibration has found."""
         if isinstance(self.dataset.origin, TableOrigin):
             rows = (
                 labeller.output_.calibrations.contradicted
                 if suspects is None
                 else list(suspects.index)
             )
-            self.save_picture("rows", "Model-labelled rows", lambda: draw_overview(labeller, rows))
+            self.save_picture("rows", "Model-labelled rows", draw_overview, labeller, rows)
 
     def write_predictions(
         self, predictions: Predictions, suggestions: pd.DataFrame | None = None
@@ -133,6 +137,4 @@ class RunFolder:
             index = origin.wanted[0]
             title = f"Model-labelled {origin.recordings[index].printable_name}"
             labelled = origin.label_recording(index, predictions.posterior)
-            self.save_picture(
-                "utterance", title, lambda: self._draw_utterance(index, labelled, truth=False)
-            )
+            self.save_picture("utterance", title, self._draw_utterance, index, labelled)

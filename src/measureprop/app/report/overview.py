@@ -15,20 +15,23 @@ from measureprop.labelling.labeller import Labeller
 from measureprop.metrics.confusion import predicted_codes
 from measureprop.utils.text import printable
 
-MAX_ROWS, MAX_LABELS, MAX_SUSPECTS = 1200, 250, 30
-MAX_NAMED_CLASSES = 20
-N_PROBES, N_STEPS = 32, 12  # Noise that is smoothed over given edges shows their communities.
+MAX_ROWS = 1200  # This bounds the time that t-SNE takes.
+MAX_LABELS = 250  # More labelled rows are drawn only if there are too few unlabelled ones.
+MAX_SUSPECTS = 30  # At most this many labels are circled as suspect.
+MAX_NAMED_CLASSES = 20  # The legend names this many classes, as there are no more colours.
+# A given graph is embedded by smoothing N_PROBES columns of noise over N_STEPS of its edges.
+N_PROBES, N_STEPS = 32, 12
 
 
-def _shown_rows(y: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+def _sample_rows(y: np.ndarray, suspects: np.ndarray) -> np.ndarray:
     shuffled = np.random.default_rng(0).permutation(len(y))
     labelled = shuffled[y[shuffled] >= 0][: max(MAX_LABELS, MAX_ROWS - np.sum(y < 0))]
     unlabelled = shuffled[y[shuffled] < 0][: MAX_ROWS - len(labelled)]
     return np.unique(np.concatenate([suspects, labelled, unlabelled]))
 
 
-def _coordinates(labeller: Labeller, rows: np.ndarray) -> np.ndarray:
-    """Place the rows so that those which the graph would join are near one another."""
+def _embed_in_plane(labeller: Labeller, rows: np.ndarray) -> np.ndarray:
+    """Embed the rows in a plane, so that neighbours in the graph lie near one another."""
     task, graph = labeller.task_, labeller.choice_.learner.graph(labeller.y_)
     dataset = task.dataset
     if dataset.weights is not None:
@@ -43,7 +46,7 @@ def _coordinates(labeller: Labeller, rows: np.ndarray) -> np.ndarray:
             dataset.rows[rows], "euclidean", "diagonal", task.column_scales(labeller.y_)
         )
         points = space.embed(dataset.rows[rows])
-    from sklearn.manifold import TSNE  # slow to import
+    from sklearn.manifold import TSNE  # It is slow to import.
 
     points = points / (np.abs(points).max() or 1)
     start = "pca" if np.ptp(points, axis=0).any() else "random"
@@ -55,11 +58,11 @@ def _coordinates(labeller: Labeller, rows: np.ndarray) -> np.ndarray:
 def draw_overview(labeller: Labeller, suspects: Sequence[int]) -> Figure:
     """Draw a sample of the rows by t-SNE. `suspects` are the rows of doubtful labels."""
     dataset, marked = labeller.task_.dataset, np.array(suspects[:MAX_SUSPECTS], int)
-    rows = _shown_rows(labeller.y_, marked)
-    points, given = _coordinates(labeller, rows), labeller.y_[rows]
+    rows = _sample_rows(labeller.y_, marked)
+    points, given = _embed_in_plane(labeller, rows), labeller.y_[rows]
     predicted = predicted_codes(labeller.posterior_, dataset, rows)
     by_size = np.argsort(-np.bincount(predicted, minlength=len(dataset.classes)), kind="stable")
-    palette = np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))  # the strong colours first
+    palette = np.array(colormaps["tab20"](np.r_[0:20:2, 1:20:2]))  # Dark shades come first.
     colours = palette[np.argsort(by_size) % len(palette)]
 
     figure = Figure((10, 7), layout="constrained")
@@ -76,14 +79,8 @@ def draw_overview(labeller: Labeller, suspects: Sequence[int]) -> Figure:
 
     keys = [key(dataset.classes[c], 7, colours[c], "none") for c in by_size[:MAX_NAMED_CLASSES]]
     if len(by_size) > MAX_NAMED_CLASSES:
-        keys.append(
-            key(
-                f"and {len(by_size) - MAX_NAMED_CLASSES} smaller, in the same colours",
-                7,
-                "none",
-                "none",
-            )
-        )
+        rest = f"and {len(by_size) - MAX_NAMED_CLASSES} smaller, in the same colours"
+        keys.append(key(rest, 7, "none", "none"))
     keys += [key("given label", 7, "white", "black"), key("suspect label", 12, "none", "red")]
     figure.legend(handles=keys, loc="outside right center", frameon=False, fontsize=9)
     return figure

@@ -23,14 +23,13 @@ def escape_math(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def save(figure: Figure, path: Path, title: str, caveat: str = "") -> Path:
+def save(figure: Figure, path: Path, title: str, caveat: str = "") -> None:
     """Save a figure with the title above it and the caveat below."""
     figure.suptitle(escape_math(title))
     if caveat:
         figure.supxlabel(escape_math(caveat), fontsize=8, style="italic", wrap=True)
     with drafted(path) as draft:
         figure.savefig(draft, dpi=120)
-    return path
 
 
 def draw_confusion_matrix(names: np.ndarray, counts: np.ndarray) -> Figure:
