@@ -2,6 +2,7 @@
 
 A key's description is the comment on the line above it. Without one, it is the parameter's entry in
 the docstring of the file's `_target_`, or else its description in another file of the group.
+`COMMAND_DESCRIPTIONS` takes precedence over all of these.
 """
 
 import inspect
@@ -14,20 +15,37 @@ from pkgutil import resolve_name
 import yaml
 from numpydoc.docscrape import NumpyDocString
 
+from docs.config_files import NOTICE
 from measureprop.app.config import CONFIG_DIR
 from measureprop.graph import Graph
 
 # These files come first in their groups, and so explain the keys that several files have.
 FIRST = ("speech", "table", "arrays", "mfcc", "mp", "none")
 NOT_SETTINGS = ("name", "_target_", "defaults", "hydra")
+# For these keys, the docstrings describe the Python interface, from which the command differs.
+COMMAND_DESCRIPTIONS = {
+    "features.sample_rate": "Recordings are resampled to this rate. A data set may change it.",
+    "graph.covariance": "Leave the columns as they are (`none`), standardise them (`diagonal`), "
+    "whiten them (`full`), or standardise them and weigh each by how much of its variance the "
+    "labels explain (`weighted`).",
+    "graph.one_sided": "Multiplies the weight of an edge whose ends are not mutual neighbours. It "
+    "is 1, as in the paper, for speech, for the kernel machines and with `tune=paper`.",
+    "graph.temporal_weight": "The weight of an edge between consecutive frames of an utterance.",
+    "method.prior": "A list of class probabilities, or the `_target_` of a classifier that gives "
+    "each row its own. By default it is uniform.",
+    "method.random_state": "Seeds the method's own random choices.",
+    "method.candidates": "Each is written as in a method's file, and may have keys of the graph "
+    "too. The best three are blended. `null` leaves one out.",
+    "method.few_labels": "The candidate to take with under three labels a class. By default it is "
+    "`mp_smoothed` for text and for features beside edges, and otherwise `poisson`.",
+}
 INTRODUCTION = """\
 # Configuration keys
 
 Set a key on the command line, as in `method=mp method.nu=0.01`. The defaults below are those of
 each file in `conf/`; a variant such as `mp_prior` is listed only where it differs from `mp`.
-Features and data sets bring their own [tuned values](running.md#settings), so
-ask `--cfg job` for those of a whole command. `python -m docs` writes this page from the files and
-the docstrings.
+Features and data sets bring their own [tuned values](running.md#settings), and `--cfg job` shows
+the values of a whole command. `python -m docs` writes this page from the files and the docstrings.
 """
 
 
@@ -47,7 +65,7 @@ def _read_docstring(target: object) -> dict[str, str]:
 
 def _read_keys(path: Path, group: str) -> tuple[dict[str, object], dict[str, str]]:
     """Return a file's keys with their defaults, and the descriptions that it gives."""
-    text = path.read_text("utf-8")
+    text = path.read_text("utf-8").replace(NOTICE, "")
     node = yaml.load(text, yaml.BaseLoader)  # Values stay text, as they are written.
     if not group:
         node["method.supervised"] = node.pop("method")["supervised"]
@@ -84,7 +102,8 @@ def _format_table(group: str, paths: list[Path]) -> str:
             if key in NOT_SETTINGS or (keys is not first and value == first.get(key)):
                 continue
             name = key.rpartition(".")[2]
-            if not (meaning := meanings.get(name) or known.get(name)):
+            meaning = COMMAND_DESCRIPTIONS.get(f"{group}.{key}") or (known | meanings).get(name)
+            if not meaning:
                 raise SystemExit(f"Neither a docstring nor a comment describes {key} in {path}.")
             uses[key, meaning][_format_value(value)].append(path.stem)
     rows = ["| key | default | meaning |", "|---|---|---|"]
