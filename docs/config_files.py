@@ -1,6 +1,7 @@
 """Generate the command's files of methods, features, tuned settings and the graph.
 
-Their values come from the classes and from the tables in `measureprop.labelling.defaults`.
+Their values come from the classes and from the tables in `measureprop.labelling.defaults`. Only
+the command has grids for `tune=paper`, so those are listed here.
 """
 
 import inspect
@@ -16,7 +17,7 @@ from measureprop import Blend, PoissonMBO
 from measureprop.app.config import CONFIG_DIR, Node
 from measureprop.features import FrameFeatures, Wav2Vec2
 from measureprop.graph.settings import GraphSettings
-from measureprop.labelling.defaults import FEATURES, METHODS, NU_GRID, PAPER_GRIDS, TUNED
+from measureprop.labelling.defaults import FEATURES, METHODS, TUNED
 from measureprop.model_selection.candidates import default_candidates
 
 GENERATED_GROUPS = ("method", "features", "tuned", "graph")
@@ -25,6 +26,28 @@ GRAPH = asdict(GraphSettings())
 # The run sets these parameters itself, so they are not keys of the configuration.
 SET_BY_THE_RUN = ("affinity", "unlabeled", "n_jobs", "warm_start", "column_scales")
 SEED = "${seed}"
+
+# The values that `tune=paper` tries. Those of measure propagation and SQ-Loss are the paper's, and
+# the others are ours. NU_GRID falls, which suits warm starts.
+NU_GRID = [0.1, 0.01, 1e-4, 1e-6, 1e-8]
+_PROPAGATION_GRID = {"mu": [1e-8, 1e-4, 0.01, 0.1], "nu": NU_GRID}
+_KERNEL_GRID = {"sigma_factor": [0.2, 0.35, 0.7, 1.4], "deformation": [1e2, 1e4, 1e6]}
+PAPER_GRIDS: dict[str, dict[str, Any]] = {
+    "mp": _PROPAGATION_GRID,
+    "mp_no_entropy": _PROPAGATION_GRID | {"nu": [0.0]},
+    "mp_short": _PROPAGATION_GRID,
+    "mp_short_no_entropy": _PROPAGATION_GRID | {"nu": [0.0]},
+    "mp_prior": {"mu": [0.01], "nu": [0.03, 0.01, 3e-3, 1e-3, 1e-4]},
+    "mp_smoothed": {"mu": [0.01], "nu": ["auto", 0.1, 0.01, 1e-3]},
+    "sq_loss": _PROPAGATION_GRID,
+    "poisson": {"class_proportions": [None, "labels"]},
+    "mbo": {"n_steps": [4, 8, 16]},
+    "smoothed": {"n_steps": [2, 10], "C": [1.0, 10.0, 100.0]},
+    "self_trained": {"noise": [0.6, 1.0], "graph_weight": [0.6, 1.2]},
+    "bnsm": _KERNEL_GRID,
+    "s3pcm": {"basis": ["gaussian"], **_KERNEL_GRID},
+    "mlp": {"hidden_units": [128, 512], "l2": [0.1, 1.0, 3.0]},
+}
 
 
 class _Dumper(yaml.SafeDumper):

@@ -71,7 +71,7 @@ class SweepHook(Callback):
             sys.exit(traceback.format_exc())
 
 
-def _run_once(config: DictConfig, launch: HydraConf) -> float | None:
+def _run_once(config: DictConfig, launch: HydraConf) -> None:
     cluster = Cluster.join()
     folder = Path(launch.runtime.output_dir)
     with console.exit_on_user_error(), prepare_store(may_fork=cluster.size == 1) as open_store:
@@ -83,14 +83,13 @@ def _run_once(config: DictConfig, launch: HydraConf) -> float | None:
         if cluster.rank:
             take_part(settings, cluster)
             cluster.wait_for_all()
-            return None
+            return
         with showing_progress():
             result = run(settings, folder, open_store(settings.results_dir), cluster=cluster)
         cluster.wait_for_all()
     print_summary(result, folder)
     if "unrecorded" in result:
         sys.exit(f"Error: The results are kept in the run folder. {result['unrecorded']}")
-    return result["metrics"].get("dev_accuracy")
 
 
 def _run_job(config: DictConfig) -> float | None:
@@ -102,7 +101,8 @@ def _run_job(config: DictConfig) -> float | None:
     # The user's folders go last, so that a folder named like a library doesn't shadow it.
     sys.path += [folder for folder in list_user_folders(launch) if folder not in sys.path]
     if launch.mode != RunMode.MULTIRUN:
-        return _run_once(config, launch)
+        _run_once(config, launch)
+        return None
     with pause_gc():
         from measureprop.app.sweep_job import run_sweep_job
 

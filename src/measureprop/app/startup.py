@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 # Both processes need these modules, so they are imported once, before the fork.
 SHARED_IMPORTS = ("pandas", "pydantic.main", "scipy.sparse")
-_store: Store | None = None  # This is set only in the subprocess.
 
 
 @contextmanager
@@ -61,26 +61,22 @@ def _import_mlflow() -> None:
         import_module("mlflow.store.tracking.sqlalchemy_store")
 
 
-def _open_in_subprocess(results_dir: Path) -> None:
-    global _store
-    _store = open_store(results_dir)
+_open_once = cache(open_store)
 
 
-def _call_store(method: str, *arguments: Any, **options: Any) -> Any:
-    return getattr(_store, method)(*arguments, **options)
+def _call_store(results_dir: Path, method: str, *arguments: Any, **options: Any) -> Any:
+    return getattr(_open_once(results_dir), method)(*arguments, **options)
 
 
 class _StoreProxy:
     """Forwards each method call to the store in the subprocess."""
 
-    def __init__(self, executor: ProcessPoolExecutor) -> None:
-        self._executor = executor
+    def __init__(self, executor: ProcessPoolExecutor, results_dir: Path) -> None:
+        self._submit = partial(executor.submit, _call_store, results_dir)
+        self.get_address()  # This opens the store, so that a failure is reported at once.
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        def call(*arguments: Any, **options: Any) -> Any:
-            return self._executor.submit(_call_store, method, *arguments, **options).result()
-
-        return call
+        return lambda *arguments, **options: self._submit(method, *arguments, **options).result()
 
 
 @contextmanager
@@ -99,9 +95,4 @@ def prepare_store(*, may_fork: bool) -> Iterator[Callable[[Path], Store]]:
         1, multiprocessing.get_context("fork"), _set_up_subprocess
     ) as executor:
         executor.submit(_import_mlflow)
-
-        def open_proxy(results_dir: Path) -> Store:
-            executor.submit(_open_in_subprocess, results_dir).result()
-            return cast("Store", _StoreProxy(executor))
-
-        yield open_proxy
+        yield lambda results_dir: cast("Store", _StoreProxy(executor, results_dir))

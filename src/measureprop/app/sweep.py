@@ -13,7 +13,6 @@ from omegaconf import DictConfig
 
 from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS
 from measureprop.app.report import comparison, console
-from measureprop.app.startup import open_store
 from measureprop.app.sweep_job import OBJECTIVES, OUTCOME_FILE, PARENT_FILE, Outcome
 from measureprop.app.tracking import record
 from measureprop.app.tracking.store import Store
@@ -108,11 +107,8 @@ def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
     table = pd.concat([groups.runs.sum(), *columns], axis=1).reset_index(drop=not varied)
     if names and names[0] in OBJECTIVES:
         table["best"] = _mark_best(table, varied, f"{names[0]}_mean")
-    if names and len(
-        compared := _compare_entries(settings, scores[names], varied, groups.ngroup())
-    ):
-        table = table.join(compared)
-    return table
+    compared = _compare_entries(settings, scores[names], varied, groups.ngroup()) if names else []
+    return table.join(compared) if len(compared) else table
 
 
 def _list_outcome_files(folder: Path) -> set[tuple[Path, int]]:
@@ -132,7 +128,7 @@ class Sweep:
     @classmethod
     def start(cls, config: DictConfig) -> Self:
         """Open the sweep's MLflow run. A repeated sweep reuses the run of its first start."""
-        store = open_store(Path(str(config.results_dir)).expanduser().resolve())
+        store = Store(Path(str(config.results_dir)).expanduser().resolve())
         overrides = list(config.hydra.overrides.task)
         effective = [o for o in overrides if o.partition("=")[0] not in WITHOUT_EFFECT_ON_RESULTS]
         tags = {"sweep_key": digest(sorted(effective), record.hash_source())}

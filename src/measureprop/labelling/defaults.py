@@ -86,28 +86,6 @@ TUNED: dict[str, dict[str, dict[str, Any]]] = {
     },
 }
 
-# The values that `tune=paper` tries. Those of measure propagation and SQ-Loss are the paper's, and
-# the others are ours. NU_GRID falls, which suits warm starts.
-NU_GRID = [0.1, 0.01, 1e-4, 1e-6, 1e-8]
-_PROPAGATION_GRID = {"mu": [1e-8, 1e-4, 0.01, 0.1], "nu": NU_GRID}
-_KERNEL_GRID = {"sigma_factor": [0.2, 0.35, 0.7, 1.4], "deformation": [1e2, 1e4, 1e6]}
-PAPER_GRIDS: dict[str, dict[str, Any]] = {
-    "mp": _PROPAGATION_GRID,
-    "mp_no_entropy": _PROPAGATION_GRID | {"nu": [0.0]},
-    "mp_short": _PROPAGATION_GRID,
-    "mp_short_no_entropy": _PROPAGATION_GRID | {"nu": [0.0]},
-    "mp_prior": {"mu": [0.01], "nu": [0.03, 0.01, 3e-3, 1e-3, 1e-4]},
-    "mp_smoothed": {"mu": [0.01], "nu": ["auto", 0.1, 0.01, 1e-3]},
-    "sq_loss": _PROPAGATION_GRID,
-    "poisson": {"class_proportions": [None, "labels"]},
-    "mbo": {"n_steps": [4, 8, 16]},
-    "smoothed": {"n_steps": [2, 10], "C": [1.0, 10.0, 100.0]},
-    "self_trained": {"noise": [0.6, 1.0], "graph_weight": [0.6, 1.2]},
-    "bnsm": _KERNEL_GRID,
-    "s3pcm": {"basis": ["gaussian"], **_KERNEL_GRID},
-    "mlp": {"hidden_units": [128, 512], "l2": [0.1, 1.0, 3.0]},
-}
-
 
 def make_features(choice: object) -> Features:
     """Return the features for a name, a recipe or a function. The name "none" is for rows."""
