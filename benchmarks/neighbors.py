@@ -24,8 +24,7 @@ from experiments.timing import timed
 from measureprop import Runtime
 from measureprop.graph import nearest_neighbors
 from measureprop.graph.pipeline import Pipeline
-from measureprop.graph.search.exact import Neighbors, exact_search
-from measureprop.graph.search.streaming import compute_recall
+from measureprop.graph.search.exact import Neighbors, compute_recall, exact_search
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.space import Space
 from measureprop.runtime.cache import Cache

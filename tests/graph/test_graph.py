@@ -63,7 +63,7 @@ def test_the_beam_search_finds_the_neighbours_of_new_points(monkeypatch, in_memo
     exact = graph.nearest(queries, 10, Runtime())
     monkeypatch.setattr("measureprop.graph.search.queries.EXACT_QUERY_BUDGET", 0)
     monkeypatch.setattr("measureprop.graph.search.beam.N_ENTRY_POINTS", 40)
-    monkeypatch.setattr("measureprop.graph.search.streaming.STREAM_VALUES", 64 * 200)
+    monkeypatch.setattr("measureprop.graph.search.exact.STREAM_VALUES", 64 * 200)
     found = graph.nearest(queries, 10, Runtime(memory_limit=None if in_memory else "1MB"))
     assert ("points" in vars(graph._finder)) == in_memory
     assert (np.diff(np.sort(found.indices)) > 0).all()

@@ -52,7 +52,7 @@ def test_an_exact_search_stays_exact_from_disk_and_on_ranks(
 ):
     for module in ("pipeline", "search.queries"):
         monkeypatch.setattr(f"measureprop.graph.{module}.QUERY_BLOCK", 250)
-    monkeypatch.setattr("measureprop.graph.search.streaming.STREAM_VALUES", 64 * 700)
+    monkeypatch.setattr("measureprop.graph.search.exact.STREAM_VALUES", 64 * 700)
 
     def on_rank(rank):
         own = runtime(tmp_path, shard_rows, rank, ranks)

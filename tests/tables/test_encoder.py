@@ -13,7 +13,6 @@ from measureprop.features.loading import Context
 from measureprop.features.pretrained import exact_revision
 from measureprop.features.texts import SentenceEncoder, encode_texts
 from measureprop.runtime.cache import Cache
-from measureprop.runtime.storage import digest, file_digest
 from measureprop.tables import TableEncoder
 
 PREAMBLE = "thank you for writing to us today " * 45
@@ -54,15 +53,6 @@ def test_a_revision_covers_every_file_but_hidden_ones(folder):
         revision_of(folder, before)
 
 
-def test_the_revision_in_an_earlier_model_still_fits_its_folder(folder):
-    stored = digest([file_digest(folder / name) for name in (".gitattributes", "config.json")])
-    (folder / ".DS_Store").write_text("left by another program")
-    assert revision_of(folder, stored) == revision_of(folder)
-    (folder / "config.json").write_text("changed")
-    with pytest.raises(InputError, match="not those of revision"):
-        revision_of(folder, stored)
-
-
 def test_fit_transform_encodes_each_text_once(folder, monkeypatch):
     seen = []
 
@@ -89,7 +79,7 @@ def test_a_long_text_counts_whole_except_under_an_earlier_model(tmp_path):
     texts = np.array([*LONG_TEXTS.tolist(), "my card was stolen"], object)
     context, cut = Context(Cache(tmp_path)), network.encode(list(texts), normalize_embeddings=True)
 
-    encoder = SentenceEncoder.named("all-MiniLM-L6-v2")
+    encoder = SentenceEncoder.from_name("all-MiniLM-L6-v2")
     rows = encode_texts(encoder, texts, context)
     np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 1, atol=1e-5)
     np.testing.assert_allclose(rows[2], cut[2], atol=1e-5)

@@ -1,16 +1,12 @@
 """Pinning a pretrained model, so that cached features and saved models always match it."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from measureprop.runtime.storage import digest, file_digest, is_hidden
 from measureprop.utils.checks import InputError, import_extra
-
-# Files that file managers create. Other hidden files, such as .gitattributes, come with a model.
-FILE_MANAGER_FILE = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini")
 
 
 @contextmanager
@@ -34,23 +30,12 @@ def _hash_files(folder: Path) -> dict[str, str]:
     return digests
 
 
-def _earlier_revisions(folder: Path) -> list[str]:
-    """Return the revisions that a model of format 4 or below may have stored for this folder.
-
-    Those digests covered only the top-level files. They included a file manager's files if these
-    existed at the time, so both variants are returned.
-    """
-    files = {path.name: file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()}
-    own = [found for name, found in files.items() if not FILE_MANAGER_FILE.fullmatch(name)]
-    return [digest(own), digest(list(files.values()))]
-
-
 def exact_revision(model: str, revision: str | None, *, extra: str) -> str:
     """Return the commit of a model on the hub, or a digest of a folder's files."""
     folder = Path(model)
     if folder.is_dir():
         found = digest(sorted(_hash_files(folder).items()))
-        if revision not in (None, found) and revision not in _earlier_revisions(folder):
+        if revision not in (None, found):
             raise InputError(
                 f"The files in {folder} are not those of revision {revision}, so they "
                 "would give other features. Restore them, or fit the model again."

@@ -18,7 +18,7 @@ from measureprop.runtime.storage import Writer, digest
 from measureprop.utils.checks import import_extra
 
 TFIDF_VERSION = 1  # part of the cache's keys
-BATCH_TEXTS = 1024  # So many are encoded between two reports of progress, and cached together.
+BATCH_TEXTS = 1024  # the number of texts that are encoded and cached together
 # A piece of a long text fills at most this share of the encoder's token limit. The rest is room
 # for a prompt, and for the extra tokens of a word that is cut in two.
 MAX_PIECE_SHARE = 0.9
@@ -43,10 +43,10 @@ class SentenceEncoder:
 
     model: str
     revision: str
-    whole_text: bool = False  # If False, as in models of format 4, long texts are truncated.
+    whole_text: bool  # If False, long texts are truncated.
 
     @classmethod
-    def named(cls, model: str) -> Self:
+    def from_name(cls, model: str) -> Self:
         folder = Path(model).expanduser()
         if folder.is_dir():
             model = str(folder.resolve())
@@ -89,7 +89,7 @@ class SentenceEncoder:
         return entry.arrays["rows"] * (texts != "")[:, None]
 
 
-def _fitted_tfidf(texts: np.ndarray, context: Context) -> Tfidf:
+def _fit_tfidf(texts: np.ndarray, context: Context) -> Tfidf:
     def build(writer: Writer) -> None:
         fitted = Tfidf.fit(texts)
         writer.save(weights=fitted.weights, components=fitted.components)
@@ -111,8 +111,8 @@ def fit_text_encoder(texts: np.ndarray, context: Context, model: str | None) -> 
     """Return the sentence encoder that `model` names or, without one, fit TF-IDF on the texts."""
     with stage("features"):
         if model:
-            return SentenceEncoder.named(model)
-        return _fitted_tfidf(_sort_distinct(texts), context)
+            return SentenceEncoder.from_name(model)
+        return _fit_tfidf(_sort_distinct(texts), context)
 
 
 def encode_texts(encoder: TextEncoder, texts: np.ndarray, context: Context) -> np.ndarray:

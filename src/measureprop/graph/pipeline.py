@@ -16,10 +16,9 @@ from measureprop.graph.ordering import MIN_NODES_TO_ORDER, ORDERS, order_in_piec
 from measureprop.graph.partition import partitioned
 from measureprop.graph.points import Points, write_points
 from measureprop.graph.search.approximate import ApproximateSearch
-from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.exact import Neighbors, stream_search
 from measureprop.graph.search.neighbors import draw_seed, search_rows, should_search_exactly
 from measureprop.graph.search.queries import QUERY_BLOCK
-from measureprop.graph.search.streaming import stream_search
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.graph.weights import Similarity, TemporalEdges, symmetrise
@@ -79,10 +78,6 @@ class Arrangement:
         writer.save(component=components(edges))
 
 
-def _piece_rows(shard_rows: int | None) -> int | None:
-    return None if shard_rows is None else SHARDS_PER_PIECE * shard_rows
-
-
 def order_given_graph(
     edges: Csr, ordering: str, runtime: Runtime, n_parts: int, cache_key: str | None
 ) -> StoredGraph:
@@ -90,7 +85,8 @@ def order_given_graph(
     if ordering == "none":
         return StoredGraph.as_given(edges)
     shard_rows = make_plan(Demand(n_rows=edges.n_rows), runtime.memory_bytes).shard_rows
-    arrangement = Arrangement(ordering, n_parts, _piece_rows(shard_rows), runtime.n_threads)
+    piece_rows = shard_rows and SHARDS_PER_PIECE * shard_rows
+    arrangement = Arrangement(ordering, n_parts, piece_rows, runtime.n_threads)
     if cache_key is None and runtime.cache_dir is not None:
         cache_key = digest(*edges)
     with stage("graph"), Cache.opened(runtime, on_disk=shard_rows is not None) as cache:
@@ -242,7 +238,7 @@ class Pipeline:
     ) -> Entry:
         neighbors = Neighbors.from_entry(found)
         settings, copies = self.settings, self.points.copies
-        piece_rows = _piece_rows(self.shard_rows)
+        piece_rows = self.shard_rows and SHARDS_PER_PIECE * self.shard_rows
         arrangement = Arrangement(settings.ordering, n_parts, piece_rows, self.runtime.n_threads)
 
         def allocate_on_disk(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -16,8 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from measureprop.core.rows import Rows, dense, sample_rows, some_rows
 from measureprop.graph.copies import Copies, find_copies
 from measureprop.graph.csr import invert_permutation
-from measureprop.graph.search.exact import Neighbors
-from measureprop.graph.search.streaming import stream_search
+from measureprop.graph.search.exact import Neighbors, stream_search
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.space import Space
 from measureprop.runtime.storage import Entry, Writer

@@ -18,9 +18,8 @@ from measureprop.core.dataset import Dataset
 from measureprop.core.rows import RawRows, Rows, sample_rows, some_rows, spread_over
 from measureprop.graph.copies import find_copies
 from measureprop.graph.points import copy_radius, link_within
-from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.exact import Neighbors, stream_search
 from measureprop.graph.search.neighbors import search_rows
-from measureprop.graph.search.streaming import stream_search
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.space import Space
 from measureprop.runtime.storage import digest

@@ -48,11 +48,6 @@ class Footprint:
     other_row: int = 0  # the bytes in a row of priors and warm starts, which move with the arrays
     float64_row: int = 0  # `array_row`, if the solver turns out to need float64
 
-    @property
-    def certificate_row_bytes(self) -> int:
-        """The bytes for each row that computing the objective and the gap in float64 needs."""
-        return 2 * self.array_row + self.float64_row
-
 
 @dataclass(frozen=True, kw_only=True)
 class Demand:
@@ -135,8 +130,9 @@ class Plan:
 
     @property
     def certifies(self) -> bool:
-        """Whether there is room to compute the objective and the gap."""
-        needed = self.demand.n_rows * self.demand.footprint.certificate_row_bytes
+        """Whether there is room to compute the objective and the gap, in float64."""
+        footprint = self.demand.footprint
+        needed = self.demand.n_rows * (2 * footprint.array_row + footprint.float64_row)
         return needed <= self.free and not self.solves_on_disk
 
     @property

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -111,20 +111,9 @@ def scratch_zeros(folder: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.
     return np.frombuffer(mapping, dtype).reshape(shape)
 
 
-class Writer(Protocol):
-    """Receives the arrays and the JSON of an entry that is being built."""
-
-    info: dict[str, Any]
-
-    def save(self, **arrays: np.ndarray) -> None: ...
-
-    def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        """Add an array to the entry, and return it to be filled in place."""
-
-
 @dataclass
 class Entry:
-    """Named arrays, and JSON beside them. It is also the `Writer` of an entry in memory."""
+    """Named arrays, and JSON beside them. In memory, an entry is its own `Writer`."""
 
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     info: dict[str, Any] = field(default_factory=dict)
@@ -133,6 +122,7 @@ class Entry:
         self.arrays.update(arrays)
 
     def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """Add an array of zeros to the entry, and return it to be filled in place."""
         self.arrays[name] = np.zeros(shape, dtype)
         return self.arrays[name]
 
@@ -155,6 +145,9 @@ class FolderWriter:
 
     def allocate(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         return mapped_zeros(self.folder / f"{name}.npy", shape, dtype)
+
+
+Writer = Entry | FolderWriter  # receives the arrays and the JSON of an entry that is being built
 
 
 @contextmanager

@@ -16,10 +16,9 @@ from numpy.typing import DTypeLike
 
 from measureprop.core.rows import Rows
 from measureprop.graph.csr import frozen
-from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.exact import Neighbors, compute_recall, needs_float64, stream_search
 from measureprop.graph.search.ivf import BLOCK_ROWS, IvfBuilder, IvfIndex
 from measureprop.graph.search.rerank import detect_time_order, rerank
-from measureprop.graph.search.streaming import compute_recall, needs_float64, stream_search
 from measureprop.graph.space import Space
 from measureprop.runtime.cache import Arrays, Cache
 from measureprop.runtime.storage import Entry, Writer

@@ -6,8 +6,13 @@ import numpy as np
 
 from measureprop.core.rows import BLOCK_VALUES
 from measureprop.graph.csr import Csr
-from measureprop.graph.search.exact import Neighbors, exact_search, insert_sorted, squared_distance
-from measureprop.graph.search.streaming import compute_recall
+from measureprop.graph.search.exact import (
+    Neighbors,
+    compute_recall,
+    exact_search,
+    insert_sorted,
+    squared_distance,
+)
 from measureprop.runtime.threads import Team, compiled, limit_threads, row_blocks
 from measureprop.utils.checks import warn
 

@@ -1,4 +1,4 @@
-"""Exact neighbour search."""
+"""Exact neighbour search, and the checks that approximate searches make against its results."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 from sklearn.neighbors import NearestNeighbors
 
-from measureprop.core.rows import Matrix
+from measureprop.core.rows import Matrix, Rows
+from measureprop.graph.space import Space
 from measureprop.runtime.devices import CPU
 from measureprop.runtime.storage import Entry
 from measureprop.runtime.threads import Team, compiled, limit_threads, row_blocks
@@ -19,6 +20,11 @@ MANY_QUERIES = 2048  # More queries than this justify building a k-d tree, or us
 EXTRA_CANDIDATES = 6  # A shortlist has this many entries beyond k, to allow for rounding.
 SCAN_WIDTH = 64  # the number of points that one SIMD loop compares with a list's worst entry
 MAX_INSERTION_SIZE = 128  # For longer lists, partitioning is faster than insertion.
+STREAM_VALUES = 1 << 24  # the size of a block of rows that is embedded and searched at once
+# Float32 can't rank a point's neighbours if its norm exceeds MAX_FLOAT32_RATIO times their
+# distance. If that holds for MIN_FAR_SHARE of the points, the approximate searches use float64.
+MAX_FLOAT32_RATIO = 1000
+MIN_FAR_SHARE = 0.01
 
 
 class Neighbors(NamedTuple):
@@ -220,3 +226,34 @@ def exact_search(
         return Neighbors(indices.astype(np.int32), distances.astype(float))
     with limit_threads(1), Team(n_threads) as team:
         return _search_by_products(queries, points, k, team, np.float32, device)
+
+
+def split_into_blocks(rows: Rows, space: Space | None) -> list[slice]:
+    """Divide the rows into blocks that are small enough to embed at once."""
+    if space and space.sparse:
+        return [slice(0, rows.shape[0])]
+    return row_blocks(rows.shape[0], STREAM_VALUES // rows.shape[1] + 1)
+
+
+def stream_search(
+    queries: Matrix, rows: Rows, space: Space | None, k: int, n_threads: int, device: str = CPU
+) -> Neighbors:
+    """Search exactly, one block of `rows` at a time. Without a `space`, they are coordinates."""
+    best = Neighbors.empty(queries.shape[0], min(k, rows.shape[0]))
+    for block in split_into_blocks(rows, space):
+        points = space.embed(rows[block]) if space else rows[block]
+        found = exact_search(queries, points, k, n_threads, device)
+        best = best.merge(Neighbors(found.indices + block.start, found.distances))
+    return best
+
+
+def compute_recall(distances: np.ndarray, farthest: np.ndarray) -> float:
+    """Return the recall: the share of neighbours that are no farther than the true last one."""
+    return float(np.mean(distances <= farthest * (1 + 1e-4)))
+
+
+def needs_float64(points: np.ndarray, radii: np.ndarray) -> bool:
+    """Return whether float32 is too coarse for these points, given their k-th neighbour radii."""
+    is_far = np.linalg.norm(points, axis=1) > MAX_FLOAT32_RATIO * radii
+    # A radius of 0 means exact copies, which tie in any precision.
+    return bool(np.mean(is_far & (radii > 0)) >= MIN_FAR_SHARE)

@@ -7,9 +7,13 @@ import numpy as np
 
 from measureprop.core.rows import Index, Matrix, Rows, Subset, rows_digest, sample_rows, some_rows
 from measureprop.graph.search.beam import beam_search, beam_search_on_disk, tune_beam_width
-from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.exact import (
+    Neighbors,
+    needs_float64,
+    split_into_blocks,
+    stream_search,
+)
 from measureprop.graph.search.neighbors import is_exact_search_cheap
-from measureprop.graph.search.streaming import needs_float64, split_into_blocks, stream_search
 from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.runtime import Runtime
 from measureprop.runtime.cache import Cache
