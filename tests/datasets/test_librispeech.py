@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from threading import Thread
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -127,7 +128,7 @@ def test_a_wrong_root_is_named(root, context, tmp_path, monkeypatch):
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     monkeypatch.setattr(download.pooch, "os_cache", lambda name: tmp_path / name)
-    monkeypatch.setattr(download, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     return tmp_path / "measureprop"
 

@@ -3,7 +3,6 @@
 import logging
 import tarfile
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +13,12 @@ from filelock import FileLock
 from measureprop.runtime.progress import report_progress
 from measureprop.utils.checks import InputError, setting
 
-URL = "https://www.openslr.org/resources/31/train-clean-5.tar.gz"
+ARCHIVE = "train-clean-5.tar.gz"
+URL = f"https://www.openslr.org/resources/31/{ARCHIVE}"
 # The checksum is from PaddleSpeech's dataset/mini_librispeech/mini_librispeech.py.
 CHECKSUM = "md5:5df7d4e78065366204ca6845bb08f490"
 MEGABYTE = 1_000_000
-RETRY_DELAYS = (1, 4, 10)  # the seconds to wait before each further attempt
+N_RETRIES = 3  # pooch waits 1 s, 2 s and 3 s before them.
 logger = logging.getLogger(__name__)
 
 
@@ -40,33 +40,16 @@ class _ProgressBar:
         pass
 
 
-def _retrieve_with_retries(url: str, folder: str) -> str:
-    """Retry after a broken connection or a server error, but not after a refusal such as 404."""
-
-    def attempt() -> str:
-        downloader = pooch.HTTPDownloader(progressbar=_ProgressBar(), chunk_size=MEGABYTE)
-        return pooch.retrieve(url, CHECKSUM, path=folder, downloader=downloader)
-
-    for seconds in RETRY_DELAYS:
-        try:
-            return attempt()
-        except (requests.RequestException, ValueError) as error:  # ValueError: a bad checksum
-            status = getattr(getattr(error, "response", None), "status_code", None)
-            if status in range(400, 429):
-                raise
-        logger.info("The download failed. Trying again in %d s.", seconds)
-        time.sleep(seconds)
-    return attempt()
-
-
 def _download_archive(url: str, folder: str) -> str:
     advice = (
-        f"Fetch train-clean-5.tar.gz from openslr.org/31, unpack it, and set LIBRISPEECH_ROOT or "
+        f"Fetch {ARCHIVE} from openslr.org/31, unpack it, and set LIBRISPEECH_ROOT or "
         f"{setting('dataset.root')} to that folder; or name a mirror in {setting('dataset.url')}."
     )
     pooch.get_logger().setLevel(logging.WARNING)
+    files = pooch.Pooch(folder, "", {ARCHIVE: CHECKSUM}, {ARCHIVE: url}, retry_if_failed=N_RETRIES)
+    downloader = pooch.HTTPDownloader(progressbar=_ProgressBar(), chunk_size=MEGABYTE)
     try:
-        return _retrieve_with_retries(url, folder)
+        return files.fetch(ARCHIVE, downloader=downloader)
     except requests.RequestException as error:
         cause = "there is no connection"
         if not isinstance(error, requests.ConnectionError | requests.Timeout):
