@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from measureprop.core.dataset import Dataset
@@ -17,7 +18,6 @@ from measureprop.speech.aligning import AlignedPosterior, align_new_recordings, 
 from measureprop.speech.alignment.aligner import Aligner
 from measureprop.speech.alignment.corpus import AlignedCorpus
 from measureprop.speech.alignment.doubts import summarise_doubts
-from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.decoding import decode, speech_origin
 from measureprop.speech.scoring import count_transcripts, score_segments
 from measureprop.tables.predictions import RowPredictions
@@ -27,6 +27,14 @@ from measureprop.workflow.predictions import Predictions
 from measureprop.workflow.report import Report, score_new_data
 
 logger = logging.getLogger(__name__)
+
+
+def _refuse_probabilities(probabilities: bool) -> None:
+    if probabilities:
+        raise InputError(
+            "probabilities=True is for tables and arrays. For speech, write() saves each frame's "
+            "probabilities in the format that read_corpus(posteriors=...) names."
+        )
 
 
 class SpeechPredictions(Predictions):
@@ -47,19 +55,22 @@ class SpeechPredictions(Predictions):
     def undecoded(self) -> Posterior:
         return self._undecoded
 
-    def _writer(self, probabilities: bool) -> SpeechOrigin:
-        if probabilities:
-            raise InputError(
-                "probabilities=True is for tables and arrays. For speech, write() saves each "
-                "frame's probabilities in the format that read_corpus(posteriors=...) names."
-            )
-        return self.origin
-
     def to_frame(self, *, probabilities: bool = False) -> pd.DataFrame:
-        return self._writer(probabilities).predictions_frame(self.posterior)
+        _refuse_probabilities(probabilities)
+        rows = [
+            (self.origin.recordings[index].printable_name, *segment)
+            for index in self.origin.wanted
+            for segment in self.origin.label_recording(index, self.posterior)[0]
+        ]
+        return pd.DataFrame(rows, columns=["recording", "start", "end", "prediction", "confidence"])
 
     def words(self) -> pd.DataFrame:
-        return self.origin.words_frame()
+        rows = [
+            (self.origin.recordings[index].printable_name, *word)
+            for index in self.origin.wanted
+            for word in self.origin.get_aligned(index).words
+        ]
+        return pd.DataFrame(rows, columns=["recording", "start", "end", "word"])
 
     def doubts(self) -> pd.DataFrame:
         return (self._output.aligned or AlignedCorpus({}, [])).doubts_frame()
@@ -71,14 +82,13 @@ class SpeechPredictions(Predictions):
         suggestions: pd.DataFrame | None = None,
         probabilities: bool = False,
     ) -> Path | None:
-        origin = self._writer(probabilities)
-        if not origin.wanted:
+        _refuse_probabilities(probabilities)
+        if not self.origin.wanted:
             logger.warning("Every recording already has an alignment, so no labels are written.")
             return None
-        if suggestions is not None:
-            origin = replace(origin, suggested=suggestions.index.to_numpy())
+        rows = np.zeros(0, int) if suggestions is None else suggestions.index.to_numpy()
         with stage("export"):
-            return origin.write_predictions(Path(folder).expanduser(), self.posterior)
+            return self.origin.write_predictions(Path(folder).expanduser(), self.posterior, rows)
 
     def score(self) -> dict[str, float]:
         aligned = self._output.aligned

@@ -185,8 +185,8 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
     def suggest_recordings(
         self, dataset: Dataset, posterior: Posterior, suggestions: pd.DataFrame
     ) -> pd.DataFrame:
-        origin = replace(speech_origin(dataset), suggested=suggestions.index.to_numpy())
-        return pd.DataFrame(origin.describe_suggested_recordings(posterior))
+        rows = suggestions.index.to_numpy()
+        return pd.DataFrame(speech_origin(dataset).rank_recordings(rows, posterior))
 
     def _describe_suspects(
         self, dataset: Dataset, first_rows: np.ndarray, lengths: np.ndarray

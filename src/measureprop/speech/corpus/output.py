@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
 import numpy as np
-import pandas as pd
 
 from measureprop.core.origin import Origin
 from measureprop.core.posterior import Posterior
@@ -36,7 +35,7 @@ from measureprop.speech.formats.segments import (
 )
 from measureprop.speech.recording import Recording
 from measureprop.tables.output import write_table
-from measureprop.utils.checks import InputError, import_extra
+from measureprop.utils.checks import InputError
 from measureprop.utils.text import encoding_for, listed, set_aside, write_text
 
 SUGGESTED_SECONDS = 0.5  # the length of the span that is marked around a suggested frame
@@ -80,7 +79,6 @@ class SpeechOrigin(Origin):
     pause: str = DEFAULT_PAUSE  # the class of pauses
     text: CorpusText | None = None
     aligned: AlignedCorpus | None = None
-    suggested: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # rows to label next
     # For a small corpus, the other folds: splits that each test on different labelled recordings.
     further_splits: list[np.ndarray] = field(default_factory=list)
 
@@ -108,25 +106,16 @@ class SpeechOrigin(Origin):
             # A recording's first and last frames reach to its ends.
             head, tail = self.frames[[a, b - 1]] - offset
             start = round(float(centres[head]) - STEP_SECONDS / 2, 4) if head else 0.0
-            end = (
-                centres[tail] + STEP_SECONDS / 2 if tail < len(centres) - 1 else recording.duration
-            )
+            is_last = tail == len(centres) - 1
+            end = recording.duration if is_last else centres[tail] + STEP_SECONDS / 2
             yield slice(a, b), (start, float(end))
 
     def sequences(self) -> Iterator[slice]:
         """Yield the runs of rows that are consecutive frames to label."""
         return (rows for index in self.wanted for rows, _ in self._find_runs(index))
 
-    def _get_aligned(self, index: int) -> AlignedSpeech:
+    def get_aligned(self, index: int) -> AlignedSpeech:
         return (self.aligned and self.aligned.recordings.get(index)) or AlignedSpeech()
-
-    def words_frame(self) -> pd.DataFrame:
-        words = [
-            (self.recordings[index].printable_name, *word)
-            for index in self.wanted
-            for word in self._get_aligned(index).words
-        ]
-        return pd.DataFrame(words, columns=["recording", "start", "end", "word"])
 
     def label_recording(
         self, index: int, posterior: Posterior, *, whole: bool = False
@@ -148,7 +137,7 @@ class SpeechOrigin(Origin):
             reached = posterior.reached[rows]
             labels = np.where(reached, posterior.classes[best].astype(str), UNREACHED)
             merged = merge_frames(labels, confidence * reached, recording.centres[frames], span)
-            segments += overlay_segments(merged, [] if whole else self._get_aligned(index).phones)
+            segments += overlay_segments(merged, [] if whole else self.get_aligned(index).phones)
         return segments, probabilities
 
     def _choose_keys(self) -> list[str]:
@@ -160,35 +149,27 @@ class SpeechOrigin(Origin):
                 return keys
         return [quote(os.fsencode(name), safe="") for name in names]
 
-    def _group_suggestions(self) -> dict[int, list[Segment]]:
+    def _group_suggestions(self, suggested: np.ndarray) -> dict[int, list[Segment]]:
         """Group the suggested spans by recording, numbered as in suggestions.csv."""
-        spans = self.describe_rows(self.suggested)
-        indices = self.store.find_recordings(self.frames[self.suggested]).tolist()
+        spans = self.describe_rows(suggested)
+        indices = self.store.find_recordings(self.frames[suggested]).tolist()
         by_recording = defaultdict(list)
         for number, index in enumerate(indices):
             start, end = float(spans["start"][number]), float(spans["end"][number])
             by_recording[index].append(Segment(start, end, f"{SUGGESTION}{number + 1}"))
         return by_recording
 
-    def _write_posteriors(self, folder: Path, name: str, key: str, values: np.ndarray) -> None:
-        if self.posteriors == "npy":
-            np.save(folder / f"{name}.npy", values)
-        elif self.posteriors == "ark":
-            kaldiio = import_extra("kaldiio", extra="kaldi", purpose="Writing Kaldi archives")
-            kaldiio.save_ark(str(folder / "posteriors.ark"), {key: values}, append=True)
-
-    def _write_into(self, folder: Path, posterior: Posterior) -> None:
-        wanted = sorted(
-            zip(self._choose_keys(), self.wanted, strict=True)
-        )  # Kaldi needs sorted keys.
+    def _write_into(self, folder: Path, posterior: Posterior, suggested: np.ndarray) -> None:
+        keys = self._choose_keys()
         classes = "".join(" ".join(str(name).split()) + "\n" for name in posterior.classes)
-        encoding = encoding_for(classes + "".join(key for key, _ in wanted), self.style.encoding)
+        encoding = encoding_for(classes + "".join(keys), self.style.encoding)
         write_text(folder / "classes.txt", classes, encoding)
         if self.aligned:
             write_table(folder / "transcripts.csv", dict(self.aligned.doubts_frame()), encoding)
-        suggestions = self._group_suggestions()
+        suggestions = self._group_suggestions(suggested)
+        by_key = sorted(zip(keys, self.wanted, strict=True))  # Kaldi's tools need sorted keys.
         with (folder / "phones.ctm").open("w", encoding=encoding) as ctm:
-            for key, index in tracked(wanted, "writing labels", len(wanted)):
+            for key, index in tracked(by_key, "writing labels", len(keys)):
                 segments, probabilities = self.label_recording(index, posterior)
                 if not segments:
                     continue
@@ -196,38 +177,32 @@ class SpeechOrigin(Origin):
                 path = folder / f"{recording.name}.TextGrid"
                 path.parent.mkdir(parents=True, exist_ok=True)
                 # The aligned words are left out if they only repeat the user's own tier of words.
-                has_words = recording.textgrid and all(
-                    p.is_exact for p in recording.pieces if p.words
-                )
-                words = [] if has_words else self._get_aligned(index).words
+                are_timed = all(piece.is_exact for piece in recording.pieces if piece.words)
+                words = [] if recording.textgrid and are_timed else self.get_aligned(index).words
                 write_textgrid(path, recording, self.style, segments, words, suggestions[index])
                 channel = recording.channel if isinstance(recording.channel, int) else 0
                 ctm.write(format_ctm(key, segments, channel))
-                self._write_posteriors(folder, recording.name, key, probabilities)
+                if self.posteriors == "npy":
+                    np.save(folder / f"{recording.name}.npy", probabilities)
+                elif self.posteriors == "ark":
+                    from kaldiio import save_ark  # The source has checked that it is installed.
 
-    def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
-        """Write the files into `folder`, without replacing any that is there."""
+                    save_ark(str(folder / "posteriors.ark"), {key: probabilities}, append=True)
+
+    def write_predictions(self, folder: Path, posterior: Posterior, suggested: np.ndarray) -> Path:
+        """Write the files without replacing any, and mark the `suggested` rows in the TextGrids."""
         folder = folder.resolve()
         folder.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder.parent, prefix=".draft-") as parent:
             draft = Path(parent, "predictions")
             draft.mkdir()
-            self._write_into(draft, posterior)
+            self._write_into(draft, posterior, suggested)
             _move_into(draft, folder)
         return folder
 
-    def predictions_frame(self, posterior: Posterior) -> pd.DataFrame:
-        segments = [
-            (self.recordings[index].printable_name, *segment)
-            for index in self.wanted
-            for segment in self.label_recording(index, posterior)[0]
-        ]
-        columns = ["recording", "start", "end", "prediction", "confidence"]
-        return pd.DataFrame(segments, columns=columns)
-
-    def describe_suggested_recordings(self, posterior: Posterior) -> dict[str, np.ndarray]:
+    def rank_recordings(self, suggested: np.ndarray, posterior: Posterior) -> dict[str, np.ndarray]:
         """Rank the recordings by their number of suggested spans, and then by low confidence."""
-        recordings = self.store.find_recordings(self.frames[self.suggested])
+        recordings = self.store.find_recordings(self.frames[suggested])
         indices, counts = np.unique(recordings, return_counts=True)
         rows = [
             np.concatenate([np.arange(run.start, run.stop) for run, _ in self._find_runs(index)])
@@ -248,10 +223,9 @@ class SpeechOrigin(Origin):
     ) -> dict[str, np.ndarray]:
         """Describe the spans from `before` to `after` seconds around the centres of these rows."""
         frames = self.frames[rows]
-        owners = [self.recordings[index] for index in self.store.find_recordings(frames)]
-        centres = np.array(
-            [r.centres[f - r.frames.start] for r, f in zip(owners, frames, strict=True)]
-        )
+        indices = self.store.find_recordings(frames)
+        owners, within = [self.recordings[i] for i in indices], frames - self.store.offsets[indices]
+        centres = np.array([r.centres[frame] for r, frame in zip(owners, within, strict=True)])
         return {
             "recording": np.array([recording.printable_name for recording in owners], object),
             "start": np.maximum(centres - before, 0).round(3),
