@@ -58,21 +58,22 @@ class ContextRows(LazyRows):
     centres: np.ndarray  # the frame of each row
     context: int
     speakers: np.ndarray | None = None  # a number for each utterance, from 0
+    window: np.ndarray | None = None  # other distances of a row's frames from its centre frame
+
+    @property
+    def _distances(self) -> np.ndarray:
+        return np.arange(-self.context, self.context + 1) if self.window is None else self.window
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.centres), self.frames.shape[1] * (2 * self.context + 1)
+        return len(self.centres), self.frames.shape[1] * len(self._distances)
 
     def __getitem__(self, rows: Index) -> np.ndarray:
-        return self.around(rows, np.arange(-self.context, self.context + 1))
-
-    def around(self, rows: Index, distances: np.ndarray) -> np.ndarray:
-        """Stack the frames at these distances from each row's centre frame."""
         centres = self.centres[rows]
         utterance = utterances_of(centres, self.offsets)[:, None]
-        window = centres[:, None] + distances
-        window = np.clip(window, self.offsets[utterance], self.offsets[utterance + 1] - 1)
-        return self.frames[window].reshape(len(centres), len(distances) * self.frames.shape[1])
+        frames = centres[:, None] + self._distances
+        frames = np.clip(frames, self.offsets[utterance], self.offsets[utterance + 1] - 1)
+        return self.frames[frames].reshape(len(centres), self.shape[1])
 
 
 @dataclass

@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from measureprop.core.calibration import log_votes
 from measureprop.core.posterior import BLOCK_ROWS, Posterior, TablePosterior
-from measureprop.core.rows import ContextRows, Index, LazyRows, MatrixLike, Rows
+from measureprop.core.rows import ContextRows, MatrixLike, Rows
 from measureprop.estimators.adaptation import MAX_COEFFICIENTS, SpeakerAdaptation, can_adapt
 from measureprop.estimators.base import GRAPH_PARAMETERS, GraphClassifier
 from measureprop.estimators.network import Network, Trainer
@@ -36,28 +36,13 @@ ROWS_PER_ROUND_STEP = 400  # On large data, four rounds then show each row about
 N_TABLES = 5  # the number of float32 arrays of rows x classes that a round holds at its peak
 
 
-@dataclass
-class _FrameWindows(LazyRows):
-    """Each row is made of the frames at the offsets `window` from one frame of `rows`."""
-
-    rows: ContextRows
-    window: np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.rows.shape[0], self.rows.frames.shape[1] * len(self.window)
-
-    def __getitem__(self, rows: Index) -> np.ndarray:
-        return self.rows.around(rows, self.window)
-
-
 def _apply_window(X: Rows, window: np.ndarray | None) -> Rows:
     """Return the network's input, which is X itself unless the model is for speech."""
     if window is None:
         return X
     if not isinstance(X, ContextRows):
         raise InputError("This model was fitted on recordings, so it can label only recordings.")
-    return _FrameWindows(X, window)
+    return replace(X, window=window)
 
 
 @dataclass

@@ -106,7 +106,8 @@ class Decoder:
         """Stack the frames' log posteriors from forward-backward, and their `calibrated` ones."""
         likelihoods = np.exp(self._emissions(calibrated))
         self_loop = self._self_loop(n_states)
-        posteriors = phone_loop.forward_backward(likelihoods, self_loop, self.bigram, n_states)
+        bigram = self.bigram.copy()  # A loaded one is read-only, which numba would compile anew.
+        posteriors = phone_loop.forward_backward(likelihoods, self_loop, bigram, n_states)
         return np.stack([np.log(posteriors + POSTERIOR_FLOOR), calibrated])
 
     def apply(self, posterior: Posterior, sequences: Iterable[slice], min_frames: int) -> Posterior:

@@ -7,6 +7,7 @@ a new `MODEL_VERSION`, and a step in `upgrade/model.py` that translates the old 
 
 import json
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ from measureprop.storage.skops_archives import dump_archive, load_archive
 
 MODEL_VERSION = 5
 ARCHIVE = "classifier_archive"  # the kind of a classifier that has no codec
+VOTE_PARTS = "graph readout n_neighbors precomputed prior prior_share reached"
 Parts = dict[str, Any]
 
 
@@ -57,40 +59,31 @@ class Codec(NamedTuple):
 
 
 def attribute_codec(
-    cls: type, same: str = "", build: Callable[..., Any] | None = None, /, **renamed: str
+    cls: type,
+    same: str = "",
+    build: Callable[[Parts], Any] | None = None,
+    /,
+    **others: str | Callable[[Any], Any],
 ) -> Codec:
-    """Make the codec of a class whose constructor, or else `build`, takes its attributes.
+    """Make a codec that stores an object's attributes.
 
-    `same` lists the parts that are stored under their attribute's name, separated by spaces.
-    `renamed` maps the stored name of each other part to its attribute.
+    `same` lists the parts that are named as their attributes, separated by spaces. `others` maps
+    the name of each other part to its attribute, or to a function that gets it from the object.
+    Unless `build` is given, the attributes are passed back to the constructor as keywords.
     """
-    attributes = {name: name for name in same.split()} | renamed
+    sources = {name: name for name in same.split()} | others
+    getters = {part: attrgetter(s) if isinstance(s, str) else s for part, s in sources.items()}
+    keywords = {part: s if isinstance(s, str) else part for part, s in sources.items()}
     return Codec(
         cls,
-        lambda value: {part: getattr(value, name) for part, name in attributes.items()},
-        lambda parts: (build or cls)(**{name: parts[part] for part, name in attributes.items()}),
+        lambda value: {part: get(value) for part, get in getters.items()},
+        build or (lambda parts: cls(**{name: parts[part] for part, name in keywords.items()})),
     )
-
-
-def _split_sparse(matrix: sp.csr_array) -> Parts:
-    arrays = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
-    return arrays | {"shape": list(matrix.shape)}
 
 
 def _build_sparse(parts: Parts) -> sp.csr_array:
     arrays = (parts["data"], parts["indices"], parts["indptr"])
     return sp.csr_array(arrays, tuple(parts["shape"]), copy=True)
-
-
-def _split_graph(graph: Graph) -> Parts:
-    return {
-        "edges": graph.stored.edges,
-        "order": graph.stored.order.nodes,
-        "places": graph.stored.order.shared_positions,
-        "component": graph.stored.component,
-        "geometry": graph.geometry,
-        "notes": graph.notes,
-    }
 
 
 def _build_graph(parts: Parts) -> Graph:
@@ -99,54 +92,10 @@ def _build_graph(parts: Parts) -> Graph:
     return Graph(stored, parts["geometry"], parts["notes"])
 
 
-def _split_vote(vote: NeighborVote) -> Parts:
-    return {
-        "graph": vote.graph,
-        "readout": vote.readout,
-        "n_neighbors": vote.n_neighbors,
-        "precomputed": vote.precomputed,
-        "prior": vote.prior,
-        "prior_share": vote.prior_share,
-        "reached": vote.reached,
-        "rows": vote.values.tiles,
-        "layout": {"n_classes": vote.values.shape[1], "storage": vote.values.storage},
-    }
-
-
-def build_node_values(vote_parts: Parts) -> NodeValues:
-    """Rebuild the solution's values from the parts of a "neighbor_vote"."""
-    layout, order = vote_parts["layout"], vote_parts["graph"].stored.order
-    return NodeValues.from_saved(
-        vote_parts["rows"], order=order, n_classes=layout["n_classes"], storage=layout["storage"]
-    )
-
-
 def _build_vote(parts: Parts) -> NeighborVote:
-    return NeighborVote(
-        graph=parts["graph"],
-        values=build_node_values(parts),
-        readout=parts["readout"],
-        reached=parts["reached"],
-        n_neighbors=parts["n_neighbors"],
-        precomputed=parts["precomputed"],
-        prior=parts["prior"],
-        prior_share=parts["prior_share"],
-    )
-
-
-def _build_decoder(bigram: np.ndarray, **attributes: Any) -> Decoder:
-    # The kernels are compiled for writable arrays, so the stored one is copied.
-    return Decoder(bigram=np.array(bigram), **attributes)
-
-
-def _split_lexicon(lexicon: Lexicon) -> Parts:
-    return {
-        "phones": lexicon.phones,
-        "pause": lexicon.pause,
-        "is_phonetic": lexicon.is_phonetic,
-        "letters": lexicon.g2p,
-        "dictionary": np.frombuffer(json.dumps(lexicon.dictionary).encode(), np.uint8),
-    }
+    layout, order = parts["layout"], parts["graph"].stored.order
+    values = NodeValues.from_saved(parts["rows"], layout["n_classes"], layout["storage"], order)
+    return NeighborVote(values=values, **{name: parts[name] for name in VOTE_PARTS.split()})
 
 
 def _build_lexicon(parts: Parts) -> Lexicon:
@@ -159,16 +108,10 @@ def _build_lexicon(parts: Parts) -> Lexicon:
     )
 
 
-def _split_letter_model(model: G2PModel) -> Parts:
-    """Sort the counts, whose original order would let a saved model reveal the transcripts."""
-    return {"counts": model.sort_rows().counts, "n_phones": model.n_phones}
-
-
 # A model holds its decoder and its coverage as dictionaries of these parts.
 DECODER = attribute_codec(
     Decoder,
     "prior mean_frames bigram frame_weights sequence_weights",
-    _build_decoder,
     scale="acoustic_scale",
     balance="prior_exponent",
 )
@@ -179,21 +122,37 @@ COVERAGE = attribute_codec(Coverage, "low high margin usual_size")
 CODECS = {
     # Containers
     "dict": Codec(dict, dict, dict),
-    "sparse": Codec(sp.csr_array, _split_sparse, _build_sparse),
-    "edges": attribute_codec(Csr, "indptr indices data", Csr.of),
+    "sparse": attribute_codec(
+        sp.csr_array, "data indices indptr", _build_sparse, shape=lambda matrix: list(matrix.shape)
+    ),
+    "edges": attribute_codec(Csr, "indptr indices data", lambda parts: Csr.of(**parts)),
     "sequence": Codec(
         tuple,
         lambda items: {str(number): item for number, item in enumerate(items)},
         lambda parts: tuple(parts[str(number)] for number in range(len(parts))),
     ),
     # Graphs
-    "graph": Codec(Graph, _split_graph, _build_graph),
+    "graph": attribute_codec(
+        Graph,
+        "geometry notes",
+        _build_graph,
+        edges="stored.edges",
+        order="stored.order.nodes",
+        places="stored.order.shared_positions",
+        component="stored.component",
+    ),
     "geometry": attribute_codec(Geometry, "rows space similarity searched"),
     "context_rows": attribute_codec(ContextRows, "frames offsets centres context"),
     "space": attribute_codec(Space, "transform unit_length sparse", centre="origin"),
     "similarity": attribute_codec(Similarity, "bandwidth n_neighbors given"),
     # Predictors
-    "neighbor_vote": Codec(NeighborVote, _split_vote, _build_vote),
+    "neighbor_vote": attribute_codec(
+        NeighborVote,
+        VOTE_PARTS,
+        _build_vote,
+        rows="values.tiles",
+        layout=lambda vote: {"n_classes": vote.values.shape[1], "storage": vote.values.storage},
+    ),
     "readout": attribute_codec(Readout, "base gain exponential"),
     "classifier_prior": attribute_codec(ClassifierPrior, "classifier columns n_classes"),
     "kernel_expansion": attribute_codec(KernelExpansion, "space centres sigma weights intercepts"),
@@ -203,14 +162,8 @@ CODECS = {
     "speaker_adaptation": attribute_codec(SpeakerAdaptation, "centre scale means precisions"),
     "calibration": attribute_codec(Calibration, "weights log_prior"),
     "calibrated": attribute_codec(CalibratedPredictor, "source calibration"),
-    "blend": Codec(
-        BlendPredictor,
-        lambda blend: {
-            "members": tuple(blend.members),
-            "weights": blend.weights,
-            "offsets": blend.offsets,
-        },
-        lambda parts: BlendPredictor(parts["members"], parts["weights"], parts["offsets"]),
+    "blend": attribute_codec(
+        BlendPredictor, "weights offsets", members=lambda blend: tuple(blend.members)
     ),
     "outside_classifier": attribute_codec(
         ThirdPartyClassifier,
@@ -238,11 +191,16 @@ CODECS = {
         "lexicon gaussians detector confidence_weights typical_ratio typical_deficit",
         stay="self_loop",
     ),
-    "lexicon": Codec(Lexicon, _split_lexicon, _build_lexicon),
-    "letter_model": Codec(
-        G2PModel,
-        _split_letter_model,
-        lambda parts: G2PModel(parts["counts"], parts["n_phones"]),
+    "lexicon": attribute_codec(
+        Lexicon,
+        "phones pause is_phonetic",
+        _build_lexicon,
+        letters="g2p",
+        dictionary=lambda lexicon: np.frombuffer(json.dumps(lexicon.dictionary).encode(), np.uint8),
+    ),
+    # The counts are sorted, because their original order would reveal the transcripts.
+    "letter_model": attribute_codec(
+        G2PModel, "n_phones", counts=lambda model: model.sort_rows().counts
     ),
     "gaussians": attribute_codec(Gaussians, "means variances"),
 }

@@ -1,7 +1,7 @@
 """Converting fitted scikit-learn models into those of `array_models.py`.
 
 A model is recognised by the name of its class, and only its public attributes are read. So the
-same code converts the records that `skops_archives.py` reads from an earlier release's archive.
+same code converts the records that `upgrade/skops_records.py` reads from an older model.
 """
 
 from typing import Any

@@ -1,12 +1,10 @@
 """Reading a saved model of any version, by translating its content into today's format.
 
-No other module knows the earlier formats of a model. docs/development.md says what an older model
-can't do for lack of the parts that were added later.
+docs/development.md says what an older model can't do, for lack of the parts added later.
 """
 
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +20,9 @@ from measureprop.speech.alignment.g2p import count_in_contexts
 from measureprop.storage import codecs
 from measureprop.storage.codecs import Parts
 from measureprop.storage.conversion import convert_to_arrays
-from measureprop.storage.skops_archives import load_archive, read_records
+from measureprop.storage.row_encoder import COLUMN_PARTS
+from measureprop.storage.skops_archives import load_archive
+from measureprop.storage.upgrade.skops_records import read_records
 from measureprop.tables.kinds import are_consecutive
 from measureprop.tables.labels import parse_class_names
 
@@ -39,60 +39,27 @@ ADDED_TO_CONTENT = {"decoder": None, "calibration": None, "coverage": None, "ali
 FILE_MANAGER_FILE = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini")
 
 
-def _upgrade_graph(parts: Parts) -> Parts:
-    """Version 1 stored None for a graph without notes."""
-    return parts | {"notes": parts["notes"] or {}}
-
-
-def _upgrade_vote(parts: Parts) -> Parts:
-    """Version 1 marked an unreached node only by a row of zeros."""
-    if "reached" in parts:
-        return parts
-    values = codecs.build_node_values(parts)
-    reached = values.map_rows(lambda rows: np.count_nonzero(rows, axis=1) > 0, bool)
-    return parts | {"reached": reached}
-
-
-def _upgrade_letter_model(parts: Parts) -> Parts:
-    """Version 4 stored the words and the phones of each letter, instead of their counts."""
-    if "counts" in parts:
-        return parts
-    return parts | {"counts": count_in_contexts(parts["words"], parts["choices"])}
-
-
-def _build_from_skops(parts: Parts) -> object:
-    """Up to version 4, every scikit-learn classifier was stored as a skops archive."""
-    archive = parts["archive"].tobytes()
-    return convert_to_arrays(read_records(archive)) or load_archive(archive)
-
-
-def _build_from_two_layers(parts: Parts) -> Network:
-    """Up to version 4, the network of a `SupervisedMLP` had a kind of its own."""
-    hidden = (parts["hidden_weights"], parts["hidden_bias"])
-    return Network.from_layers([hidden, (parts["output_weights"], parts["output_bias"])])
-
-
-# For the kinds whose parts have changed, the function that returns today's parts.
-CHANGED_KINDS: dict[str, Callable[[Parts], Parts]] = {
-    "graph": _upgrade_graph,
-    "neighbor_vote": _upgrade_vote,
-    "letter_model": _upgrade_letter_model,
-}
-# For the kinds that are no longer written, the function that builds today's object.
-REMOVED_KINDS: dict[str, Callable[[Parts], object]] = {
-    "layout": dict,
-    "skops": _build_from_skops,
-    "network": _build_from_two_layers,
-}
-
-
 def build_from_any_version(kind: str, parts: Parts) -> Any:
     """Build today's object from a kind and its parts, as any version stored them."""
-    if kind in REMOVED_KINDS:
-        return REMOVED_KINDS[kind](parts)
     parts = ADDED_PARTS.get(kind, {}) | parts
-    if kind in CHANGED_KINDS:
-        parts = CHANGED_KINDS[kind](parts)
+    match kind:
+        case "layout":  # In version 1, this dictionary in a vote had a kind of its own.
+            return parts
+        case "graph":  # Version 1 stored None for a graph without notes.
+            parts["notes"] = parts["notes"] or {}
+        case "neighbor_vote" if "reached" not in parts:
+            # Version 1 marked an unreached node only by a row of zeros.
+            values = codecs.build_object(kind, parts | {"reached": None}).values
+            parts["reached"] = values.map_rows(lambda rows: np.any(rows, axis=1), bool)
+        case "letter_model" if "counts" not in parts:
+            # Version 4 stored the words and the phones of each letter, instead of their counts.
+            parts["counts"] = count_in_contexts(parts["words"], parts["choices"])
+        case "network":  # Up to version 4, a `SupervisedMLP` stored its two layers by name.
+            hidden = (parts["hidden_weights"], parts["hidden_bias"])
+            return Network.from_layers([hidden, (parts["output_weights"], parts["output_bias"])])
+        case "skops":  # Up to version 4, every scikit-learn classifier was a skops archive.
+            archive = parts["archive"].tobytes()
+            return convert_to_arrays(read_records(archive)) or load_archive(archive)
     return codecs.build_object(kind, parts)
 
 
@@ -101,27 +68,14 @@ def _upgrade_table_columns(encoder: Parts) -> Parts:
 
     Version 1 stored only the names, which is how a model of named numeric columns is stored today.
     """
-    medians = iter(encoder["medians"] or [])
-    columns = [
-        {
-            "name": name,
-            "kind": "numbers" if categories is None else "categories",
-            "unit": None,
-            "date_order": "auto",
-            "median": next(medians, None) if categories is None else None,
-            "filled_share": 1.0,
-            "categories": categories,
-            "other_category": None,
-            "n_features": 1,
-        }
-        for name, categories in zip(encoder["columns"], encoder["categories"], strict=True)
-    ]
-    return {
-        "columns": encoder["columns"],
-        "encoded_columns": columns,
-        "texts": {},
-        "text_encoding": "ascii",
-    }
+    medians, columns = iter(encoder["medians"] or []), []
+    for name, categories in zip(encoder["columns"], encoder["categories"], strict=True):
+        if categories is None:
+            column = {"name": name, "kind": "numbers", "median": next(medians, None)}
+        else:
+            column = {"name": name, "kind": "categories", "categories": categories}
+        columns.append(COLUMN_PARTS | column)
+    return {"columns": encoder["columns"], "encoded_columns": columns, "text_encoding": "ascii"}
 
 
 def _upgrade_revision(settings: Parts) -> Parts:
