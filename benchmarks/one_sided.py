@@ -50,7 +50,7 @@ def _on_speech(bench: Bench, factor: float) -> float:
     draws = [draw_labelled(dataset, fraction=0.05, labels_per_class=None, seed=s) for s in range(3)]
     for nu in (1e-3, 3e-4, 1e-4):
         method = job.settings.method.with_changes({"nu": nu})
-        answers = (job.fit(given_labels(dataset, rows), method).posterior.labels for rows in draws)
+        answers = (job.fit(given_labels(dataset, rows), method).transduction_ for rows in draws)
         are_right = np.array(list(answers)) == dataset.classes[dataset.labels]
         by_nu.append(100 * are_right[:, dataset.split == DEV].mean())
     return max(by_nu)

@@ -28,7 +28,7 @@ from measureprop import suspect_labels
 from measureprop.app.run import run
 from measureprop.app.tracking.store import Store
 from measureprop.core.dataset import POOL, draw_labelled, given_labels
-from measureprop.estimators.method import Method
+from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.metrics.baseline import score_supervised_baseline
 from measureprop.metrics.confusion import confusion_on_test
 from measureprop.utils.checks import import_extra
@@ -73,7 +73,7 @@ def flipped_among_suspects(job: Job, y: np.ndarray, seed: int) -> float:
     flipped = rng.choice(np.flatnonzero(y >= 0), N_FLIPPED, replace=False)
     y = y.copy()
     y[flipped] = (y[flipped] + rng.integers(1, n_classes, N_FLIPPED)) % n_classes
-    model = job.fit(y).estimator
+    model = job.fit(y)
     return float(np.isin(suspect_labels(model, job.dataset.rows, y, N_FLIPPED), flipped).mean())
 
 
@@ -86,9 +86,8 @@ def one_draw(folder: Path, data: list[str], seed: int) -> dict[str, Any]:
     y = given_labels(job.dataset, given)
     scores = {"suspects": flipped_among_suspects(job, y, seed)}
 
-    def balanced_accuracy(method: Method) -> float:
-        posterior = job.fit(y, method).posterior
-        tested = confusion_on_test(job.dataset, y, posterior, None)
+    def balanced_accuracy(fitted: PartlyLabelledClassifier) -> float:
+        tested = confusion_on_test(job.dataset, y, fitted.posterior_, None)
         assert tested is not None
         return 100 * tested.balanced_accuracy
 
@@ -100,11 +99,12 @@ def one_draw(folder: Path, data: list[str], seed: int) -> dict[str, Any]:
     baseline = score_supervised_baseline(job.dataset, y, seed)
     assert baseline is not None
     scores["baseline"] = 100 * baseline.tested.balanced_accuracy
-    for candidate in settings.method.estimator.methods():
-        scores[f"single {candidate.name} as a candidate"] = balanced_accuracy(candidate)
+    for trial in settings.method.estimator.make_trials(job.task, y):
+        fitted = job.task.fit(trial.estimator, y)
+        scores[f"single {trial.settings['method']} as a candidate"] = balanced_accuracy(fitted)
     for name in METHODS:
         method = compose_settings([*overrides, f"method={name}"]).method
-        scores[f"single {name}"] = balanced_accuracy(method)
+        scores[f"single {name}"] = balanced_accuracy(job.fit(y, method))
     return scores
 
 

@@ -29,7 +29,6 @@ from measureprop.core.dataset import POOL, Dataset, draw_labelled, given_labels
 from measureprop.graph import nearest_neighbors
 from measureprop.graph.space import Space
 from measureprop.metrics.confusion import confusion, held_out_rows
-from measureprop.model_selection.learner import Learner
 from measureprop.utils.checks import import_extra
 
 METHODS = ("mp", "sq_loss", "poisson", "mp_prior", "mlp", "s3pcm")
@@ -52,10 +51,8 @@ def _draws(
 
 
 def ours(job: Job, method: str, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
-    learner = Learner(job.task, job.settings.method)
     for row, y in _draws(job.dataset, amounts, n_seeds):
-        learner.method = job.settings.method.with_changes({"random_state": row["seed"]})
-        fitted = learner.fit(y)
+        fitted = job.fit(y, job.settings.method.with_changes({"random_state": row["seed"]}))
         yield {"method": method, **row, "accuracy": tested_accuracy(job, fitted, y)}
 
 
@@ -109,7 +106,7 @@ def suggestions(job: Job, amount: float, n_seeds: int) -> Iterator[Record]:
         free = (dataset.split == POOL) & (y < 0)
         count = row["labels"]
         suggested = suggest_labels(
-            job.fit(y).posterior, dataset.rows, count, candidates=free, graph=graph
+            job.fit(y).posterior_, dataset.rows, count, candidates=free, graph=graph
         )
         rng = np.random.default_rng([row["seed"], 3])
         random = rng.choice(np.flatnonzero(free), count, replace=False)

@@ -13,8 +13,8 @@ from experiments.findings import LABELS
 from experiments.job import Job
 from experiments.lab import Lab, Record
 from measureprop.core.dataset import DEV, draw_labelled, given_labels
+from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.metrics.confusion import accuracy_on, confusion_on_test
-from measureprop.model_selection.learner import Fitted
 
 Cell = dict[str, float]
 Ladders = dict[str, list[float]]
@@ -131,13 +131,13 @@ def _changes(cell: Cell) -> dict[str, Any]:
     return changes
 
 
-def tested_accuracy(job: Job, fitted: Fitted, y: np.ndarray) -> float:
+def tested_accuracy(job: Job, fitted: Estimator, y: np.ndarray) -> float:
     """In percent."""
     dataset = job.dataset
     outside = None
     if dataset.outside is not None:
-        outside = fitted.posterior_of(dataset.outside.rows, job.runtime)
-    tested = confusion_on_test(dataset, y, fitted.posterior, outside)
+        outside = fitted.predict_posterior(dataset.outside.rows, runtime=job.runtime)
+    tested = confusion_on_test(dataset, y, fitted.posterior_, outside)
     assert tested is not None
     return 100 * tested.accuracy
 
@@ -150,15 +150,15 @@ def trials(job: Job, search: Search) -> Iterator[Record]:
     )
     y, dev = given_labels(dataset, drawn), np.flatnonzero(dataset.split == DEV)
     rows: list[Record] = []
-    contenders: list[tuple[Record, Fitted]] = []
+    contenders: list[tuple[Record, Estimator]] = []
 
     def score(cell: Cell) -> float:
         method = job.settings.method.with_changes(_changes(cell))
         fitted = job.fit(y, method)
-        accuracy = 100 * accuracy_on(fitted.posterior, dataset, dev)
+        accuracy = 100 * accuracy_on(fitted.posterior_, dataset, dev)
         row = {"seed": options.seed, "nodes": len(y), "labels": len(drawn), **cell}
-        if fitted.solution:
-            row |= {"passes": fitted.solution.n_iter, "converged": int(fitted.solution.converged)}
+        if solution := getattr(fitted, "solution_", None):
+            row |= {"passes": solution.n_iter, "converged": int(solution.converged)}
         rows.append(row | {"dev_accuracy": accuracy})
         contenders.append((rows[-1], fitted))
         # A fit is large, and one that is clearly beaten can't win.

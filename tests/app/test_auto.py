@@ -56,7 +56,7 @@ def test_a_key_of_mp_says_to_name_that_method(tmp_path):
 
 
 def test_many_rows_are_compared_on_a_sample(run, arrays, monkeypatch):
-    monkeypatch.setattr("measureprop.model_selection.comparison.SAMPLE_ROWS", 2000)
+    monkeypatch.setattr("measureprop.model_selection.comparison.MAX_SAMPLE_ROWS", 2000)
     X, truth = make_blobs(5000, 4, centers=4, random_state=0)
     result, _ = run(*arrays(X, np.where(np.arange(5000) < 200, truth, -1)), *FEWER)
     assert result["chosen_on_rows"] == pytest.approx(2000, abs=50)
@@ -130,7 +130,7 @@ def test_a_table_leaves_a_picture_that_rings_a_wrong_label(run, tmp_path, monkey
     pd.DataFrame(X).add_prefix("x").assign(kind=labels).to_csv(tmp_path / "rows.csv", index=False)
     drawn = []
     monkeypatch.setattr(
-        files, "overview", lambda *given: drawn.append(draw_overview(*given)) or drawn[0]
+        files, "draw_overview", lambda *given: drawn.append(draw_overview(*given)) or drawn[0]
     )
     table = ["dataset=table", f"dataset.path={tmp_path}/rows.csv", "dataset.label_column=kind"]
     _, folder = run(*table, "method=mp", "dataset.holdout=0", *extra, with_pictures=True)

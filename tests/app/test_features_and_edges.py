@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from measureprop import BestOf, InputError, Labeller, MeasurePropagation, SmoothedFeatures
 from measureprop.core.dataset import DEV, POOL, TEST, Dataset
 from measureprop.datasets.cora import Cora
-from measureprop.estimators.smoothed import smoothed
+from measureprop.estimators.smoothed import smooth_over_graph
 from measureprop.features.loading import Context
 from measureprop.graph import Graph
 from measureprop.runtime.cache import Cache
@@ -32,7 +32,7 @@ def test_smoothing_tends_to_personalised_pagerank_at_any_scale_of_the_weights():
     A = W.toarray() + np.eye(40) * W.sum() / 40 / 4
     limit = np.linalg.solve(np.eye(40) - 0.8 * A / np.sqrt(np.outer(*[A.sum(axis=1)] * 2)), H)
     expected = limit / np.linalg.norm(limit, axis=1, keepdims=True)
-    assert_allclose(smoothed(1e-6 * W, H, 200, 0.2), expected, atol=1e-8)
+    assert_allclose(smooth_over_graph(1e-6 * W, H, 200, 0.2), expected, atol=1e-8)
 
 
 def test_auto_beats_plain_propagation_on_cora(run):

@@ -11,7 +11,7 @@ from praatio import textgrid
 from experiments.job import Job
 from measureprop import InputError
 from measureprop.core.dataset import POOL, draw_labelled
-from measureprop.model_selection.learner import Learner
+from measureprop.model_selection.task import Task
 from tests.helpers import SAMPLE, speech_tree
 
 SMALL_NETWORK = [
@@ -45,15 +45,15 @@ def test_decoding_is_scored_and_lowers_the_error_rate(run, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("options", [[], ["dataset.holdout=0"]])
 def test_no_fit_starts_while_another_holds_its_memory(run, tmp_path, monkeypatch, options):
-    fit, solutions = Learner.fit, []
+    fit, solutions = Task.fit, []
 
     def checked_fit(*arguments, **options):
         assert all(solution() is None for solution in solutions)
         fitted = fit(*arguments, **options)
-        solutions.append(weakref.ref(fitted.solution))
+        solutions.append(weakref.ref(fitted.solution_))
         return fitted
 
-    monkeypatch.setattr(Learner, "fit", checked_fit)
+    monkeypatch.setattr(Task, "fit", checked_fit)
     run("dataset=speech", f"dataset.root={speech_tree(tmp_path / 'speech')}", *options)
     assert len(solutions) >= 2
 

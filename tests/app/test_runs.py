@@ -12,7 +12,7 @@ from sklearn.datasets import make_moons
 
 from measureprop import InputError
 from measureprop.app.tracking.store import Store
-from measureprop.model_selection.learner import Learner
+from measureprop.model_selection.task import Task
 from measureprop.workflow import base as training
 from tests.helpers import SAMPLE, few_labels, speech_tree
 
@@ -96,7 +96,7 @@ def test_failed_and_interrupted_runs_are_marked(run, results_dir, monkeypatch, e
     def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(Learner, "fit", fail)
+    monkeypatch.setattr(Task, "fit", fail)
     with pytest.raises(error):
         run()
     store = Store(results_dir)

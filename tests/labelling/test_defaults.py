@@ -29,12 +29,14 @@ def test_a_methods_file_has_the_defaults_of_its_class(settings, method):
 
 def test_auto_has_the_defaults_of_blend(settings):
     command, library = settings("method=auto").method.estimator, Blend()
-    for theirs, ours in zip(command.methods(), library.methods(), strict=True):
-        assert theirs.name == ours.name and theirs.class_weight == ours.class_weight
-        assert described(theirs.estimator) == described(ours.estimator)
+    theirs, ours = command.make_candidates(), library.make_candidates()
+    assert list(theirs) == list(ours)
+    for name in ours:
+        pair = (getattr(one[name], "estimator", one[name]) for one in (theirs, ours))
+        assert described(next(pair)) == described(next(pair))
     assert list(command.quick) == list(library.quick)
     assert command.class_weight == library.class_weight
-    assert type(command) is type(with_defaults(Table(), None, None, None)[0].estimator)
+    assert type(command) is type(with_defaults(Table(), None, None)[0].estimator)
 
 
 def test_the_sources_and_recipes_have_the_defaults_of_their_classes(settings):
@@ -59,6 +61,8 @@ def test_the_sources_and_recipes_have_the_defaults_of_their_classes(settings):
 def test_a_name_means_what_it_does_in_the_command(settings, dataset, features, method):
     named = {"dataset": dataset, "features": features, "method": method}
     command = settings(*(f"{group}={name}" for group, name in named.items() if name))
-    ours = with_defaults(command.source, method, features, None)
-    assert described(ours[0].estimator) == described(command.method.estimator)
-    assert ours[1].recipe == command.features.recipe and ours[2] == command.graph
+    method, features = with_defaults(command.source, method, features)
+    assert described(method.estimator) == described(command.method.estimator)
+    assert features.recipe == command.features.recipe
+    defaults = (features.recipe or command.source).graph_defaults
+    assert method.estimator.resolve_graph_settings(defaults) == command.graph

@@ -16,6 +16,7 @@ from measureprop.app.report.files import RunFolder
 from measureprop.app.tracking import record
 from measureprop.app.tracking.record import Result
 from measureprop.core.dataset import Dataset
+from measureprop.estimators.method import as_estimator, require_probabilities
 from measureprop.labelling.labeller import Labeller
 from measureprop.model_selection.best_of import BestOf
 from measureprop.runtime.cluster import ALONE, Cluster
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 def refuse_the_impossible(settings: Settings, cluster: Cluster) -> None:
     """Raise if the settings alone show that the run could not give what they ask for."""
-    options, source, estimator = settings.options, settings.source, settings.method.estimator
+    options, source, estimator = settings.options, settings.source, as_estimator(settings.method)
     if options.load_model:
         cluster.refuse("load_model")
         if options.save_model or options.suggest or options.suspects or settings.grid:
@@ -43,20 +44,22 @@ def refuse_the_impossible(settings: Settings, cluster: Cluster) -> None:
                 "it can't go with save_model, suggest, suspects or tune."
             )
         return
-    if not settings.method.runs_on_ranks:
+    if not estimator.runs_on_ranks:
         cluster.refuse(f"method={settings.method.name}")
     if options.save_model:
         check_destination(options.save_model)
-        check_savable(settings.method)
+        check_savable(estimator)
     writes_posteriors = isinstance(source, PartlyLabelledSpeech) and source.posteriors != "none"
-    for method in estimator.methods() if isinstance(estimator, BestOf) else [settings.method]:
+    for method in (
+        estimator.make_candidates().values() if isinstance(estimator, BestOf) else [estimator]
+    ):
         for output in ("suggest", "suspects"):
             if getattr(options, output):
-                method.require_probabilities(output)
+                require_probabilities(method, output)
         if options.export and writes_posteriors:
-            method.require_probabilities("Writing posteriors (dataset.posteriors=none omits them)")
+            require_probabilities(method, "Writing posteriors (dataset.posteriors=none omits them)")
         if options.export and getattr(source, "probabilities", False):
-            method.require_probabilities("dataset.probabilities")
+            require_probabilities(method, "dataset.probabilities")
 
 
 def _fit(

@@ -1,5 +1,8 @@
 """Turning a user's partly missing labels into classes and class codes."""
 
+from dataclasses import dataclass
+from typing import TypeAlias
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -11,6 +14,28 @@ from measureprop.utils.checks import InputError, phrase
 MAX_CLASSES = 5000
 
 
+@dataclass(frozen=True)
+class CodedLabels:
+    """Labels that are already encoded, which every estimator accepts as y.
+
+    An array with a class name for each row would take gigabytes for a large corpus.
+    """
+
+    classes: np.ndarray
+    codes: np.ndarray  # each row's index in `classes`, or -1 if the row is unlabelled
+
+    def drop_unused_classes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the classes that have a label, and each row's index among them or -1."""
+        is_used = np.bincount(self.codes[self.codes >= 0], minlength=len(self.classes)) > 0
+        if is_used.all():
+            return self.classes, self.codes
+        new_codes = np.append(np.cumsum(is_used) - 1, -1).astype(np.int32)  # -1 stays -1.
+        return self.classes[is_used], new_codes[self.codes]
+
+
+Labels: TypeAlias = ArrayLike | CodedLabels
+
+
 def check_class_count(n_classes: int, what: str) -> None:
     """Refuse so many classes that rows x classes, or a confusion matrix, would be too large."""
     if n_classes > MAX_CLASSES:
@@ -20,8 +45,8 @@ def check_class_count(n_classes: int, what: str) -> None:
         )
 
 
-def _typed(labels: np.ndarray, unlabeled: object) -> np.ndarray:
-    """Convert an array of Python objects to one of texts or of numbers."""
+def _narrow_dtype(labels: np.ndarray, unlabeled: object) -> np.ndarray:
+    """Convert an array of Python objects to a numeric dtype, unless they are all strings."""
     n_texts = sum(isinstance(label, str) for label in labels)
     if 0 < n_texts < len(labels):
         raise InputError(
@@ -45,7 +70,7 @@ def _refuse_two_markers(labels: np.ndarray, unlabeled: object) -> None:
 
 
 def split_labels(y: ArrayLike, unlabeled: object, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mask of labelled rows, and their labels in the type they have without markers."""
+    """Return a mask of the labelled rows, and their labels in the dtype that suits those alone."""
     if isinstance(y, np.ma.MaskedArray):
         y = np.where(np.ma.getmaskarray(y), np.array(None), y.data.astype(object))
     given = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
@@ -56,7 +81,7 @@ def split_labels(y: ArrayLike, unlabeled: object, n_rows: int) -> tuple[np.ndarr
             f"X and y have inconsistent numbers of samples: {n_rows} and {len(given)}."
         )
     labelled = ~pd.isna(given)
-    if given.dtype.kind == "U":  # NumPy turns the markers in an array of strings into text
+    if given.dtype.kind == "U":  # NumPy converts NaN to "nan" in an array of strings.
         labelled &= given != "nan"
     if given.dtype.kind in "OU":
         labelled[labelled] = np.char.strip(given[labelled].astype(str)) != ""
@@ -70,7 +95,7 @@ def split_labels(y: ArrayLike, unlabeled: object, n_rows: int) -> tuple[np.ndarr
             _refuse_two_markers(given[labelled], unlabeled)
     labels = given[labelled]
     if labels.dtype == object:
-        labels = _typed(labels, unlabeled)
+        labels = _narrow_dtype(labels, unlabeled)
     if labels.dtype.kind == "f" and np.isinf(labels).any():
         raise InputError("Input y contains infinity.")
     return labelled, labels
@@ -87,15 +112,19 @@ def codes_of(y: ArrayLike | None, unlabeled: object, n_rows: int) -> tuple[np.nd
 
 
 def classes_and_codes(
-    y: ArrayLike | None, unlabeled: object, n_rows: int
+    y: Labels | None, unlabeled: object, n_rows: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sorted classes, and each row's class code or -1. Raises under two classes."""
+    """Return the classes, and each row's class code or -1. There must be at least two classes."""
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
-    classes, codes = codes_of(y, unlabeled, n_rows)
+    if isinstance(y, CodedLabels):
+        classes, codes = y.drop_unused_classes()
+    else:
+        classes, codes = codes_of(y, unlabeled, n_rows)
+        if len(classes):  # Repeated, as scikit-learn takes distinct labels for a regression target.
+            check_classification_targets(np.repeat(classes, 2))
     if not len(classes):
         raise InputError(f"There are no labelled rows: every y is {unlabeled!r}, None or NaN.")
-    check_classification_targets(np.repeat(classes, 2))  # one label a class is no regression here
     check_class_count(len(classes), "The labels in y")
     if len(classes) < 2:
         message = f"The labelled rows hold only one class, {classes[0]}."

@@ -1,24 +1,27 @@
-"""What all the estimators share: input checks, the graph, prediction and scoring."""
+"""The contract of our estimators, and the input checks, graph and prediction that they share."""
 
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
 from measureprop.core.column_scales import ColumnScales
-from measureprop.core.labels import split_labels
+from measureprop.core.labels import Labels, split_labels
 from measureprop.core.posterior import Posterior
 from measureprop.core.proportions import checked_proportions, warn_unless_kept
 from measureprop.core.rows import (
     LazyRows,
     MatrixLike,
+    RawRows,
     Rows,
     check_finite,
     refuse_damaged,
@@ -26,24 +29,46 @@ from measureprop.core.rows import (
 )
 from measureprop.estimators.labels import (
     check_class_weight,
-    class_codes,
-    encode_labels,
+    encode_distributions,
+    find_likeliest_classes,
     weigh_labels,
 )
 from measureprop.estimators.predictors import Predictor
 from measureprop.graph.graph import Graph
-from measureprop.graph.settings import WEIGHTED, GraphSettings
+from measureprop.graph.settings import (
+    AUTO,
+    GRAPH_PARAMETERS,
+    WEIGHTED,
+    GraphSettings,
+    check_graph_parameters,
+)
 from measureprop.propagation.problem import is_labelled
 from measureprop.runtime.plan import Demand, Footprint, Plan, Sizes, make_plan
 from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import thread_count
 from measureprop.utils.checks import InputError, Seed, UnreachedWarning, warn
 
-GRAPH_PARAMETERS = ("n_neighbors", "metric", "covariance", "bandwidth", "one_sided")
+
+def wrap_raw_rows(X: Any) -> Rows:
+    """Make X indexable by row numbers, without converting a data frame or texts to numbers."""
+    if isinstance(X, LazyRows):
+        return X
+    if isinstance(X, pd.DataFrame | pd.Series):
+        return RawRows(X)
+    if sp.issparse(X):
+        return sp.csr_array(X)
+    values = np.asarray(X)
+    return values if values.ndim == 2 else RawRows(values)
 
 
 class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
-    """The base of our estimators. `check_settings`, `footprint` and `predictor_` are internal."""
+    """The base of our estimators, and the only interface that model selection relies on.
+
+    A subclass implements `fit(X, y)`. Where its signature has them, `fit` is also given `graph`,
+    `runtime`, `sample_weight`, `groups`, `follows` and `callback`. It sets `classes_`, `posterior_`
+    for the rows of X, and `predictor_` for new rows. The properties tell a caller what it needs to
+    know before the fit. `Method` gives this interface to any other classifier.
+    """
 
     runs_on_ranks: ClassVar[bool] = False  # whether MPI ranks can share its fit
 
@@ -51,6 +76,7 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
     n_jobs: int | None
     classes_: np.ndarray
     labelled_: np.ndarray
+    posterior_: Posterior
     predictor_: Predictor
 
     def __sklearn_tags__(self) -> Tags:
@@ -61,6 +87,60 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "predictor_")
 
+    @property
+    def takes_graph(self) -> bool:
+        return has_fit_parameter(self, "graph")
+
+    @property
+    def takes_raw_rows(self) -> bool:
+        """Whether X may be a data frame or texts, which the estimator encodes itself."""
+        return False
+
+    @property
+    def needs_features(self) -> bool:
+        """Whether it can't be fitted on the edges of a given graph alone."""
+        return True
+
+    @property
+    def uses_unlabelled_rows(self) -> bool:
+        return self.takes_graph
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return True
+
+    @property
+    def supports_warm_start(self) -> bool:
+        """Whether a fit can start from the result of a fit with other parameters."""
+        return False
+
+    @property
+    def main_estimator(self) -> "PartlyLabelledClassifier":
+        """The estimator itself or, for a blend, its member with the largest weight."""
+        return self
+
+    def start_from(self, fitted: Self) -> Self:
+        """Return an estimator with these parameters, whose next fit continues from `fitted`."""
+        return fitted.set_params(**self.get_params(deep=False) | {"warm_start": True})
+
+    def get_graph_params(self) -> dict[str, Any]:
+        """Return the parameters of the graph that have a value other than "auto"."""
+        values = {name: getattr(self, name, AUTO) for name in GRAPH_PARAMETERS}
+        return {name: value for name, value in values.items() if value != AUTO}
+
+    def set_graph_params(self, **settings: Any) -> Self:
+        """Set parameters of the graph. An estimator that has no such parameters ignores them."""
+        check_graph_parameters(settings)
+        return self.set_params(**{k: v for k, v in settings.items() if hasattr(self, k)})
+
+    def fill_graph_params(self, defaults: Mapping[str, Any]) -> Self:
+        """Set those parameters of the graph that are "auto" to these defaults."""
+        return self.set_graph_params(**{**defaults, **self.get_graph_params()})
+
+    def resolve_graph_settings(self, defaults: Mapping[str, Any] | None = None) -> GraphSettings:
+        """Return the graph's settings, with `defaults` or else `Graph.build`'s for "auto"."""
+        return GraphSettings(**{**(defaults or {}), **self.get_graph_params()})
+
     def check_settings(self) -> None:
         """Raise `InputError` for a parameter that `fit` would refuse."""
         thread_count(self.n_jobs)
@@ -69,9 +149,9 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         """Estimate the memory of a fit. Raises `InputError` if the method refuses this size."""
         return Footprint()
 
-    def _checked_rows(self, X: MatrixLike, *, reset: bool) -> Rows:
-        if isinstance(X, LazyRows):
-            return validate_data(self, X, reset=reset, skip_check_array=True)
+    def _validate_rows(self, X: MatrixLike, *, reset: bool) -> Rows:
+        if isinstance(X, LazyRows) or self.takes_raw_rows:
+            return wrap_raw_rows(validate_data(self, X, reset=reset, skip_check_array=True))
         refuse_damaged(X, "X")
         rows = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
         if sp.issparse(rows):
@@ -80,13 +160,19 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         return rows
 
     def _encode(
-        self, y: ArrayLike, n_rows: int, soft_labels: MatrixLike | None = None
+        self, y: Labels, n_rows: int, soft_labels: MatrixLike | None = None
     ) -> sp.csr_array:
-        self.classes_, labels = encode_labels(y, self.unlabeled, n_rows, soft_labels)
+        """Set `classes_` and `labelled_`, and return each row's distribution over the classes."""
+        self.classes_, labels = encode_distributions(y, self.unlabeled, n_rows, soft_labels)
         self.labelled_ = is_labelled(labels)
-        for name in ("predictor_", "posterior_"):  # they belong to the old classes
+        for name in ("predictor_", "posterior_"):  # Those of an earlier fit have other classes.
             self.__dict__.pop(name, None)
         return labels
+
+    @property
+    def transduction_(self) -> np.ndarray:
+        """Each training row's class. The array is formed when it is first read."""
+        return self.posterior_.labels
 
     def predict_posterior(self, X: MatrixLike, *, runtime: Runtime | None = None) -> Posterior:
         """Return the classes, scores and probabilities of new rows, as a `Posterior`.
@@ -95,7 +181,7 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         cached if the graph was.
         """
         check_is_fitted(self)
-        rows = self._checked_rows(X, reset=False)
+        rows = self._validate_rows(X, reset=False)
         runtime = runtime_or_default(runtime, self.n_jobs)
         return self.predictor_.posterior(rows, self.classes_, runtime)
 
@@ -122,42 +208,48 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
 class GraphClassifier(PartlyLabelledClassifier):
     """A classifier that is fitted on a graph, and so has an answer for each training row."""
 
-    n_neighbors: int = 10
-    metric: str = "euclidean"
-    covariance: str = "none"
-    bandwidth: float | str = "local"
-    one_sided: float = 0.2
+    n_neighbors: int | str = AUTO
+    metric: str = AUTO
+    covariance: str = AUTO
+    bandwidth: float | str = AUTO
+    one_sided: float | str = AUTO
+    search: str = AUTO
+    ordering: str = AUTO
+    temporal_weight: float | str = AUTO
     unlabeled: object = -1
     n_jobs: int | None = None
     random_state: Seed = None
 
     graph_: Graph = field(init=False)
-    posterior_: Posterior = field(init=False)
     class_proportions_: Any = field(init=False)
     class_weight: Any = field(default=None, init=False)  # Some subclasses make these parameters.
     class_proportions: Any = field(default=None, init=False)
 
-    def _graph_settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in GRAPH_PARAMETERS}
+    @property
+    def uses_unlabelled_rows(self) -> bool:
+        return True
 
     def check_settings(self) -> None:
         super().check_settings()
-        GraphSettings(**self._graph_settings())
+        self.resolve_graph_settings()
         check_class_weight(self.class_weight)
 
-    def _class_weight(self) -> Any:
+    def _get_label_class_weight(self) -> Any:
+        """Return the part of `class_weight` that is applied by weighting the labels."""
         return self.class_weight
 
     def _weigh(
         self, labels: sp.csr_array, sample_weight: ArrayLike | None
     ) -> tuple[sp.csr_array, np.ndarray | None]:
-        labels, weights = weigh_labels(labels, self.classes_, self._class_weight(), sample_weight)
+        """Return the labels whose weight is above 0, and each row's weight if any were given."""
+        class_weight = self._get_label_class_weight()
+        labels, weights = weigh_labels(labels, self.classes_, class_weight, sample_weight)
         self.labelled_ = is_labelled(labels)
-        self.class_proportions_ = self._proportions_for(labels)
+        self.class_proportions_ = self._resolve_proportions(labels)
         return labels, weights
 
-    def _proportions_for(self, labels: sp.csr_array) -> np.ndarray | None:
-        """The shares of the rows that the classes must get, if any."""
+    def _resolve_proportions(self, labels: sp.csr_array) -> np.ndarray | None:
+        """Return the share of the rows that each class must get, if such shares are imposed."""
         return checked_proportions(self.class_proportions, self.classes_, labels.sum(axis=0))
 
     def _check_graph(self, X: Rows, graph: Graph | None) -> None:
@@ -188,16 +280,16 @@ class GraphClassifier(PartlyLabelledClassifier):
     def _build_graph(
         self, X: Rows, labels: sp.csr_array, runtime: Runtime, n_parts: int | None = None
     ) -> Graph:
-        settings: dict[str, Any] = self._graph_settings() | {"random_state": self.random_state}
+        settings = asdict(self.resolve_graph_settings().without_label_weights())
+        settings["random_state"] = self.random_state
         if self.covariance == WEIGHTED:
-            scales = ColumnScales.standard(X).weight_by_labels(X, class_codes(labels))
-            settings |= {"covariance": "diagonal", "column_scales": scales}
+            codes = find_likeliest_classes(labels)
+            settings["column_scales"] = ColumnScales.standard(X).weight_by_labels(X, codes)
         return Graph.build(X, **settings, runtime=runtime, n_parts=n_parts)
 
     def _set_answers(self, posterior: Posterior, predictor: Predictor) -> None:
         self.posterior_ = posterior
         self.predictor_ = predictor
-        self.transduction_ = posterior.labels
         self.unreached_ = ~posterior.reached
         if self.class_proportions is not None:
             warn_unless_kept(posterior.best(posterior.reached), self.class_proportions_)

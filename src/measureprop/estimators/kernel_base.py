@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
+from measureprop.core.labels import Labels
 from measureprop.core.posterior import TablePosterior
 from measureprop.core.proportions import SAMPLE_ROWS, offsets_for
 from measureprop.core.rows import Matrix, MatrixLike, Rows, some_rows
@@ -15,7 +16,6 @@ from measureprop.deformed.machine import Loss
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.predictors import Expansion, both_sides
 from measureprop.graph.graph import Graph
-from measureprop.graph.settings import GraphSettings
 from measureprop.graph.space import Space
 from measureprop.propagation.problem import is_labelled
 from measureprop.runtime.plan import Footprint, Sizes
@@ -23,12 +23,12 @@ from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import check_choice, check_number
 
-TWO_FLOATS = 16  # bytes
-LAPLACIAN_BYTES_PER_ROW = 1000  # with its copies
+BYTES_PER_VALUE = 16  # A dense matrix is held twice, in float64.
+LAPLACIAN_BYTES_PER_ROW = 1000  # the Laplacian and the temporary copies of it
 
 
 class PointLabels(NamedTuple):
-    """The distinct rows that have a label, and what a machine is to learn there."""
+    """The distinct rows that have a label, with the targets that a machine is trained on."""
 
     points: np.ndarray
     targets: np.ndarray  # in [-1, 1]; two classes share one column
@@ -37,7 +37,10 @@ class PointLabels(NamedTuple):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class KernelMachine(GraphClassifier):
-    """A new machine implements `_kernel_bytes` and `_fit_kernel`, on the distinct rows."""
+    """The base of the kernel machines.
+
+    A subclass implements `_estimate_kernel_bytes` and `_fit_kernel`, which gets the distinct rows.
+    """
 
     sigma: float | None = None
     sigma_factor: float = 0.35
@@ -50,9 +53,9 @@ class KernelMachine(GraphClassifier):
     ridge: float = 1e-3
     class_weight: Any = None
     class_proportions: Any = None
-    n_neighbors: int = 6
+    n_neighbors: int | str = 6
     bandwidth: float | str = "mean"
-    one_sided: float = 1.0
+    one_sided: float | str = 1.0
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -64,7 +67,7 @@ class KernelMachine(GraphClassifier):
         check_choice("laplacian", self.laplacian, ("unnormalized", "normalized"))
         check_choice("loss", self.loss, ("hinge", "squared"))
 
-    def _kernel_bytes(self, n_rows: int, n_labelled: int) -> int:
+    def _estimate_kernel_bytes(self, n_rows: int, n_labelled: int) -> int:
         raise NotImplementedError
 
     def _fit_kernel(
@@ -73,14 +76,14 @@ class KernelMachine(GraphClassifier):
         raise NotImplementedError
 
     def footprint(self, sizes: Sizes) -> Footprint:
-        per_row = TWO_FLOATS * sizes.n_columns + LAPLACIAN_BYTES_PER_ROW
-        kernel = self._kernel_bytes(sizes.n_rows, sizes.n_labelled)
+        per_row = BYTES_PER_VALUE * sizes.n_columns + LAPLACIAN_BYTES_PER_ROW
+        kernel = self._estimate_kernel_bytes(sizes.n_rows, sizes.n_labelled)
         return Footprint(fixed=sizes.n_rows * per_row + kernel)
 
     def fit(
         self,
         X: MatrixLike,
-        y: ArrayLike,
+        y: Labels,
         *,
         sample_weight: ArrayLike | None = None,
         graph: Graph | None = None,
@@ -95,37 +98,37 @@ class KernelMachine(GraphClassifier):
         """
         self.check_settings()
         runtime = runtime_or_default(runtime, self.n_jobs)
-        rows = self._checked_rows(X, reset=True)
+        rows = self._validate_rows(X, reset=True)
         labels, weights = self._weigh(self._encode(y, rows.shape[0], soft_labels), sample_weight)
         self._check_graph(rows, graph)
-        self._plan(rows, runtime, given_weights=False)  # refuses what would not fit
+        self._plan(rows, runtime, given_weights=False)  # This raises if memory is too small.
         with limit_threads(runtime.threads):
             self.graph_ = graph or self._build_graph(rows, labels, runtime)
             geometry = self.graph_.geometry
-            covariance = GraphSettings(covariance=self.covariance).resolved().covariance
-            space = geometry.space if geometry else Space.fit(rows, self.metric, covariance)
+            own = self.resolve_graph_settings().without_label_weights()
+            space = geometry.space if geometry else Space.fit(rows, own.metric, own.covariance)
             self._distinct_graph, self._copies = self.graph_.without_copies()
             rows = some_rows(rows, self._copies.first)
             points = space.embed(rows)
             self.sigma_ = float(self.sigma or self.sigma_factor * compute_total_std(points))
             edges, is_normalized = self._distinct_graph.weights, self.laplacian == "normalized"
             penalty = laplacian(edges, normalized=is_normalized, power=self.laplacian_power)
-            self.gamma_ = self._gamma_for(penalty, points)
-            of_points = self._of_points(labels, weights)
-            self._fit_kernel(rows, space, points, self.gamma_ * penalty, of_points)
+            self.gamma_ = self._choose_gamma(penalty, points)
+            point_labels = self._merge_labels(labels, weights)
+            self._fit_kernel(rows, space, points, self.gamma_ * penalty, point_labels)
         return self
 
-    def _gamma_for(self, penalty: sp.csr_array, points: Matrix) -> float:
+    def _choose_gamma(self, penalty: sp.csr_array, points: Matrix) -> float:
         if self.gamma is not None:
             return float(self.gamma)
         trace = compute_penalty_trace(penalty, points, self.sigma_)
-        is_noise = trace <= 1e-12 * penalty.diagonal().sum()
-        return 0.0 if is_noise else self.deformation / trace
+        is_rounding_error = trace <= 1e-12 * penalty.diagonal().sum()
+        return 0.0 if is_rounding_error else self.deformation / trace
 
-    def _loss(self) -> Loss:
+    def _make_loss(self) -> Loss:
         return Loss(self.loss, self.C, self.ridge)
 
-    def _of_points(self, labels: sp.csr_array, weights: np.ndarray | None) -> PointLabels:
+    def _merge_labels(self, labels: sp.csr_array, weights: np.ndarray | None) -> PointLabels:
         """Give identical rows the mean of their labels, and of those labels' weights."""
         if weights is not None:
             labels = sp.diags_array(weights) @ labels
@@ -142,7 +145,8 @@ class KernelMachine(GraphClassifier):
         if self.class_proportions_ is not None:
             sample = self._copies.of_row[:: len(self._copies.of_row) // SAMPLE_ROWS + 1]
             offsets = offsets_for(both_sides(decisions[sample]), self.class_proportions_)
-            offsets = offsets[-decisions.shape[1] :]  # they sum to 0, as the two sides do
+            # Two classes share one decision function, and their offsets are opposite.
+            offsets = offsets[-decisions.shape[1] :]
             predictor = replace(predictor, intercepts=predictor.intercepts + offsets)
             decisions = decisions + offsets
         scores = both_sides(decisions)[self._copies.of_row]

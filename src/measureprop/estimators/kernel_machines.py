@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from measureprop.core.labels import Labels
 from measureprop.core.rows import Matrix, MatrixLike, Rows
 from measureprop.deformed.basis import (
     choose_control_points,
@@ -24,15 +25,15 @@ from measureprop.deformed.local import (
     find_cluster_centres,
 )
 from measureprop.deformed.machine import fit_features, fit_gram
-from measureprop.estimators.kernel_base import TWO_FLOATS, KernelMachine, PointLabels
+from measureprop.estimators.kernel_base import BYTES_PER_VALUE, KernelMachine, PointLabels
 from measureprop.estimators.predictors import Expansion, KernelExpansion, LocalExpansion
 from measureprop.graph.space import Space
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, check_choice, check_number
 
 MAX_DEFAULT_CONTROLS = 2000
-FEW_COLUMNS = 10
-BUMP_BYTES_PER_ROW = 1000  # with their product by the Laplacian
+MAX_GAUSSIAN_COLUMNS = 10  # On dense rows with more columns, basis="auto" is the local basis.
+BUMP_BYTES_PER_ROW = 1000  # the values of the local basis, and their product with the Laplacian
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -40,27 +41,37 @@ class BNSM(KernelMachine):
     """A kernel machine whose Gaussian kernel is deformed by the graph (LapSVM or LapRLS).
 
     Time is cubic and memory quadratic in the number of rows. Its attributes are `sigma_`, `gamma_`
-    and those of `MeasurePropagation` that don't concern a solver.
+    and those of `MeasurePropagation`, except for `n_iter_` and `converged_`.
 
     Parameters
     ----------
     max_samples : int
         Larger inputs are refused; `S3PCM` takes them. The default needs about 2.3 GB.
-    sigma, sigma_factor : float
+    sigma : float, optional
         The kernel's width. By default it is `sigma_factor` times the root of the summed variances.
-    gamma, deformation : float
+    sigma_factor : float
+        The kernel's width relative to the spread of the rows, unless `sigma` is given.
+    gamma : float, optional
         The weight of the graph penalty M. By default it is `deformation / trace(M K)`, and 0 gives
         a supervised machine.
+    deformation : float
+        The weight of the graph penalty relative to the kernel K, unless `gamma` is given.
     laplacian : {"unnormalized", "normalized"}
+        The kind of graph Laplacian in the penalty.
     laplacian_power : int
+        The penalty is this power of the Laplacian.
     loss : {"hinge", "squared"}
         Several classes are learnt one against the rest.
-    C, ridge : float
-        The regularisation of each loss, on a kernel centred and scaled to a mean diagonal of 1.
+    C : float
+        The inverse regularisation of the hinge loss, on a kernel that is centred and scaled to a
+        mean diagonal of 1.
+    ridge : float
+        The regularisation of the squared loss, on the same kernel.
     class_weight : "balanced" or mapping from class to weight, optional
         Multiplies the loss of each class's labels.
     class_proportions, unlabeled, n_jobs, random_state, and the graph's parameters
-        As in `MeasurePropagation`. The kernel uses the same coordinates as the graph.
+        As in `MeasurePropagation`, but the defaults are the thesis's `n_neighbors=6`,
+        `bandwidth="mean"` and `one_sided=1`. The kernel uses the same coordinates as the graph.
 
     References
     ----------
@@ -83,8 +94,8 @@ class BNSM(KernelMachine):
         super().check_settings()
         check_number("max_samples", self.max_samples, at_least=2, whole=True)
 
-    def _kernel_bytes(self, n_rows: int, n_labelled: int) -> int:
-        n_bytes = TWO_FLOATS * n_rows**2
+    def _estimate_kernel_bytes(self, n_rows: int, n_labelled: int) -> int:
+        n_bytes = BYTES_PER_VALUE * n_rows**2
         if n_rows > self.max_samples:
             raise InputError(
                 f"BNSM needs two dense {n_rows:,} x {n_rows:,} matrices ({n_bytes / 1e9:,.1f} GB), "
@@ -98,7 +109,7 @@ class BNSM(KernelMachine):
     ) -> None:
         kernel = DeformedKernel(points, penalty, self.sigma_)
         gram = kernel.training_gram(labels.points)
-        coefficients, intercepts = fit_gram(gram, labels.targets, self._loss(), labels.weights)
+        coefficients, intercepts = fit_gram(gram, labels.targets, self._make_loss(), labels.weights)
         weights = kernel.expansion(labels.points, coefficients)
         predictor = KernelExpansion(
             space=space, centres=points, sigma=self.sigma_, weights=weights, intercepts=intercepts
@@ -128,7 +139,8 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
     ----------
     basis_ : str
     control_indices_ : ndarray of shape (n_controls,)
-        The training rows chosen as controls, or that belong most to each centre.
+        The training rows chosen as controls or, for the local basis, the row at which each bump
+        is highest.
 
     References
     ----------
@@ -153,40 +165,40 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         check_number("n_controls", self.n_controls, at_least=1, whole=True, optional=True)
         check_choice("basis", self.basis, ("auto", "gaussian", "local"))
 
-    def _n_controls_for(self, n_rows: int, basis: str) -> int:
+    def _count_controls(self, n_rows: int, basis: str) -> int:
         default = 4 * np.sqrt(n_rows)
         if basis != "gaussian":
             default = max(default, min(2 * default, n_rows / 2))
         return min(self.n_controls or min(MAX_DEFAULT_CONTROLS, int(np.ceil(default))), n_rows)
 
-    def _kernel_bytes(self, n_rows: int, n_labelled: int) -> int:
+    def _estimate_kernel_bytes(self, n_rows: int, n_labelled: int) -> int:
         bumps = 0 if self.basis == "gaussian" else BUMP_BYTES_PER_ROW * n_rows
-        return TWO_FLOATS * n_labelled * self._n_controls_for(n_rows, self.basis) + bumps
+        return BYTES_PER_VALUE * n_labelled * self._count_controls(n_rows, self.basis) + bumps
 
-    def _basis_for(self, points: Matrix) -> str:
+    def _choose_basis(self, points: Matrix) -> str:
         if self.basis != "auto":
             return self.basis
         n_points, n_columns = points.shape
         widths = (self.sigma, self.gamma, self.sigma_factor)
         shapes_gaussians = widths != (None, None, KernelMachine.sigma_factor)
-        is_exact = self._n_controls_for(n_points, "gaussian") == n_points
+        is_exact = self._count_controls(n_points, "gaussian") == n_points
         if shapes_gaussians or is_exact or sp.issparse(points):
             return "gaussian"
-        return "local" if n_columns > FEW_COLUMNS else "gaussian"
+        return "local" if n_columns > MAX_GAUSSIAN_COLUMNS else "gaussian"
 
     def _fit_kernel(
         self, X: Rows, space: Space, points: Matrix, penalty: sp.csr_array, labels: PointLabels
     ) -> None:
-        self.basis_ = self._basis_for(points)
+        self.basis_ = self._choose_basis(points)
         self._bumps: sp.csr_array | None = None  # at the training rows, for a local basis
-        build = self._local_features if self.basis_ == "local" else self._gaussian_features
+        build = self._fit_local_basis if self.basis_ == "local" else self._fit_gaussian_basis
         self._features = build(space, points, penalty)
         self._n_features_out = self._features.weights.shape[1]
         self._rows = X
         self._train(labels)
 
-    def _gaussian_features(self, space: Space, points: Matrix, penalty: sp.csr_array) -> Expansion:
-        chosen = choose_control_points(points, self._n_controls_for(points.shape[0], self.basis_))
+    def _fit_gaussian_basis(self, space: Space, points: Matrix, penalty: sp.csr_array) -> Expansion:
+        chosen = choose_control_points(points, self._count_controls(points.shape[0], self.basis_))
         self.control_indices_ = self._copies.first[chosen]
         controls = points[chosen]
         basis = compute_spectral_basis(controls, self.sigma_)
@@ -201,8 +213,8 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
             intercepts=np.zeros(mapping.shape[1]),
         )
 
-    def _local_features(self, space: Space, points: Matrix, penalty: sp.csr_array) -> Expansion:
-        centres = find_cluster_centres(points, self._n_controls_for(points.shape[0], self.basis_))
+    def _fit_local_basis(self, space: Space, points: Matrix, penalty: sp.csr_array) -> Expansion:
+        centres = find_cluster_centres(points, self._count_controls(points.shape[0], self.basis_))
         self._bumps = compute_memberships(points, centres)
         self.control_indices_ = self._copies.first[self._bumps.argmax(axis=0)]
         blocks = self._distinct_graph.compact_blocks(BLOCK_POINTS)
@@ -212,7 +224,9 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
 
     def _train(self, labels: PointLabels) -> None:
         features = self._features.values(self._rows[labels.points])
-        slopes, intercepts = fit_features(features, labels.targets, self._loss(), labels.weights)
+        slopes, intercepts = fit_features(
+            features, labels.targets, self._make_loss(), labels.weights
+        )
         weights = self._features.weights @ slopes
         predictor = replace(self._features, weights=weights, intercepts=intercepts)
         if self._bumps is None:
@@ -220,9 +234,17 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         else:
             self._set_decisions(predictor, self._bumps @ predictor.weights + intercepts)
 
+    def has_basis_for(self, other: object) -> bool:
+        """Return whether `relabel` can stand in for a fit of `other` on the same rows and graph."""
+        if type(other) is not type(self):
+            return False
+        unused_by_basis = dict.fromkeys(("class_weight", "class_proportions", "random_state"))
+        own, others = (one.get_params(deep=False) | unused_by_basis for one in (self, other))
+        return repr(own) == repr(others)
+
     def relabel(
         self,
-        y: ArrayLike,
+        y: Labels,
         *,
         sample_weight: ArrayLike | None = None,
         soft_labels: MatrixLike | None = None,
@@ -232,11 +254,11 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         self.check_settings()
         labels = self._encode(y, self.graph_.n_nodes, soft_labels)
         with limit_threads(self.n_jobs):
-            self._train(self._of_points(*self._weigh(labels, sample_weight)))
+            self._train(self._merge_labels(*self._weigh(labels, sample_weight)))
         return self
 
     def transform(self, X: MatrixLike) -> np.ndarray:
         """Return up to `n_controls` features, whose inner products are the deformed kernel."""
         check_is_fitted(self)
         with limit_threads(self.n_jobs):
-            return self._features.values(self._checked_rows(X, reset=False))
+            return self._features.values(self._validate_rows(X, reset=False))

@@ -7,20 +7,22 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from measureprop.core.labels import classes_and_codes
+from measureprop.core.labels import Labels, classes_and_codes
 from measureprop.core.rows import MatrixLike
 from measureprop.propagation.problem import check_labels, is_labelled
 from measureprop.utils.checks import InputError, check_number
 
-DOUBT = 0.01  # about the probability that a labelled node's neighbours leave for the other classes
+# Label smoothing for votes in log space. It is about the total probability that the neighbours of a
+# labelled node give to the other classes.
+LABEL_SMOOTHING = 0.01
 # "balanced" adds this to each class's number of labels. Otherwise a class's only label would
 # outvote dozens of others, and flood the graph around it.
 PSEUDO_COUNT = 5
-Mix = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+Interpolation = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
-def encode_labels(
-    y: ArrayLike | None, unlabeled: object, n_rows: int, soft_labels: MatrixLike | None = None
+def encode_distributions(
+    y: Labels | None, unlabeled: object, n_rows: int, soft_labels: MatrixLike | None = None
 ) -> tuple[np.ndarray, sp.csr_array]:
     """Return the sorted classes, and each row's distribution over them (zero if unlabelled)."""
     classes, codes = classes_and_codes(y, unlabeled, n_rows)
@@ -52,7 +54,8 @@ def check_class_weight(class_weight: Any) -> None:
         )
 
 
-def checked_sample_weight(sample_weight: ArrayLike | None, labelled: np.ndarray) -> np.ndarray:
+def validate_sample_weight(sample_weight: ArrayLike | None, labelled: np.ndarray) -> np.ndarray:
+    """Return a weight for each row, which is 0 for an unlabelled one."""
     if sample_weight is None:
         return labelled.astype(float)
     try:
@@ -66,17 +69,24 @@ def checked_sample_weight(sample_weight: ArrayLike | None, labelled: np.ndarray)
     weights = np.where(labelled, weights, 0)
     if not np.isfinite(weights).all() or weights.min() < 0:
         raise InputError("sample_weight must be finite and non-negative on the labelled rows.")
+    if not weights.any():
+        raise InputError("sample_weight is zero on every labelled row.")
     return weights
 
 
-def _weights_of_classes(class_weight: Any, classes: np.ndarray, masses: np.ndarray) -> np.ndarray:
-    """`masses` counts each class's labels. Balanced weights keep the total of all labels."""
+def _compute_class_weights(
+    class_weight: Any, classes: np.ndarray, masses: np.ndarray
+) -> np.ndarray:
+    """Return a weight for each class, whose numbers of labels are `masses`.
+
+    Balanced weights are scaled so that the total weight equals the number of labels.
+    """
     if class_weight == "balanced":
         shares = masses / (masses + PSEUDO_COUNT)
         return masses.sum() / (shares.sum() or 1) / (masses + PSEUDO_COUNT)
     names = classes.tolist()
     unknown = [name for name in class_weight if name not in names]
-    # As in scikit-learn: a fold may lack a class, but then no other class lacks a weight.
+    # A fold may lack a class. As in scikit-learn, extra keys pass if every class has a weight.
     if unknown and not all(name in class_weight for name in names):
         raise InputError(f"class_weight names {unknown}, but the classes are {names}.")
     return np.array([class_weight.get(name, 1) for name in names], float)
@@ -88,10 +98,10 @@ def weigh_labels(
     """Drop the labels of weight 0, and return each row's weight if any weighting was asked for."""
     if class_weight is None and sample_weight is None:
         return labels, None
-    weights = checked_sample_weight(sample_weight, is_labelled(labels))
+    weights = validate_sample_weight(sample_weight, is_labelled(labels))
     if class_weight is not None:
-        masses = weights @ labels / (weights[weights > 0].mean() if weights.any() else 1)
-        weights *= labels @ _weights_of_classes(class_weight, classes, masses)
+        masses = weights @ labels / weights[weights > 0].mean()
+        weights *= labels @ _compute_class_weights(class_weight, classes, masses)
     if np.count_nonzero(weights @ labels) < 2:
         raise InputError("The labels whose weight is above zero hold fewer than two classes.")
     kept = sp.csr_array(sp.diags_array((weights > 0).astype(float)) @ labels)
@@ -99,24 +109,25 @@ def weigh_labels(
     return kept, weights
 
 
-def mixed(labels: np.ndarray, neutral: np.ndarray, strength: np.ndarray) -> np.ndarray:
+def interpolate(labels: np.ndarray, neutral: np.ndarray, strength: np.ndarray) -> np.ndarray:
     """Interpolate between labels and a neutral vote, for a method that averages distributions."""
     return strength * labels + (1 - strength) * neutral
 
 
-def mixed_in_logs(labels: np.ndarray, neutral: np.ndarray, strength: np.ndarray) -> np.ndarray:
+def interpolate_logs(labels: np.ndarray, neutral: np.ndarray, strength: np.ndarray) -> np.ndarray:
     """Interpolate for a method that averages logarithms, in which a zero outvotes any weight."""
-    votes = neutral ** (1 - strength) * ((1 + labels / DOUBT) ** strength - strength)
+    votes = neutral ** (1 - strength) * ((1 + labels / LABEL_SMOOTHING) ** strength - strength)
     return votes / votes.sum(axis=1, keepdims=True)
 
 
-def weakened(
-    labels: sp.csr_array, weights: np.ndarray, neutral: np.ndarray, mix: Mix
+def weaken_labels(
+    labels: sp.csr_array, weights: np.ndarray, neutral: np.ndarray, mix: Interpolation
 ) -> sp.csr_array:
-    """Draw each label towards the distribution `neutral`, the further the lower its weight is.
+    """Move each label towards the distribution `neutral`. A lower weight moves it further.
 
-    Weighing the labels' term of the objective would do next to nothing, since it outweighs the
-    graph's so far that labels are as good as fixed. `neutral` is one row, or one for each label.
+    Weights on the objective's label term would have almost no effect, because that term is so much
+    larger than the graph term that labelled nodes are in effect clamped. `neutral` is a single
+    distribution, or one for each label.
     """
     rows = np.flatnonzero(is_labelled(labels))
     strength = weights[rows, None] / weights.max()
@@ -124,7 +135,7 @@ def weakened(
     return sp.csr_array((votes.data, (rows[votes.row], votes.col)), labels.shape)
 
 
-def mean_label_by_group(
+def average_labels_by_group(
     labels: sp.csr_array, weights: np.ndarray, groups: np.ndarray
 ) -> np.ndarray:
     """Return, for each label, the weighted mean of the labels in its group."""
@@ -134,7 +145,7 @@ def mean_label_by_group(
     return (sums / sums.sum(axis=1, keepdims=True))[group]
 
 
-def class_codes(labels: sp.csr_array) -> np.ndarray:
+def find_likeliest_classes(labels: sp.csr_array) -> np.ndarray:
     """Return each row's likeliest class, or -1 if it has no label."""
     rows, codes = np.flatnonzero(is_labelled(labels)), np.full(labels.shape[0], -1)
     codes[rows] = labels[rows].argmax(axis=1)

@@ -1,43 +1,47 @@
-"""The only module that inspects an estimator, to find out what it is and what it can do."""
+"""The adapter that gives a third-party classifier the contract of our estimators."""
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, ClassVar, Self
+from contextlib import nullcontext
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
-from measureprop.core.dataset import Dataset
-from measureprop.estimators.base import GRAPH_PARAMETERS, GraphClassifier, PartlyLabelledClassifier
-from measureprop.estimators.mlp import SupervisedMLP
-from measureprop.estimators.third_party import (
-    ThirdPartyClassifier,
-    estimators_in,
-    is_from_scikit_learn,
-    supervised_advice,
-)
+from measureprop.core.labels import Labels
+from measureprop.core.posterior import Posterior
+from measureprop.core.rows import MatrixLike, Rows, Subset
+from measureprop.estimators import third_party
+from measureprop.estimators.base import GraphClassifier, PartlyLabelledClassifier
+from measureprop.estimators.labels import validate_sample_weight
+from measureprop.estimators.third_party import advise_supervised, list_estimators
+from measureprop.estimators.vote import NeighborVote
+from measureprop.graph.graph import Graph
+from measureprop.graph.settings import AUTO, GRAPH_PARAMETERS
+from measureprop.propagation.cpu.layout import Layout
+from measureprop.propagation.cpu.values import NodeValues
+from measureprop.propagation.solution import Readout
 from measureprop.runtime.plan import Footprint, Sizes
+from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.utils.checks import InputError, check_flag, setting
+from measureprop.utils.warnings import filter_warnings
 
-BYTES_PER_PLAIN_VALUE = 16  # Our copy of the rows, and the copy that most classifiers make.
+BYTES_PER_VALUE = 16  # Our copy of the rows, and the copy that most classifiers make.
+INDUCTION_NEIGHBORS = 50  # the training rows that vote on a new row, as in `MeasurePropagation`
 
 
-def parameters_of(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def inspect_parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     try:
         return dict(inspect.signature(target).parameters)
     except ValueError:  # Compiled code may have no signature.
         return {"kwargs": inspect.Parameter("kwargs", inspect.Parameter.VAR_KEYWORD)}
 
 
-def settings_of(estimator: Any) -> dict[str, Any]:
-    """Return the parameters of an estimator and of those within it, if it can list them."""
-    return estimator.get_params() if hasattr(estimator, "get_params") else {}
-
-
 def set_nested(estimator: Any, changes: dict[str, Any]) -> Any:
-    """Set parameters. A name such as `prior.l2` or `prior__l2` reaches an estimator within."""
+    """Set parameters. A name such as `prior.l2` or `prior__l2` reaches a nested estimator."""
     try:
         if changes:
             estimator.set_params(**{name.replace(".", "__"): v for name, v in changes.items()})
@@ -46,18 +50,34 @@ def set_nested(estimator: Any, changes: dict[str, Any]) -> Any:
     return estimator
 
 
-def _is_semi_supervised(estimator: Any) -> bool:
-    modules = (kind.__module__ for kind in type(estimator).__mro__)
-    return any(name.startswith(("measureprop.", "sklearn.semi_supervised")) for name in modules)
+def _is_known_supervised(estimator: Any) -> bool:
+    """Return whether it consists of scikit-learn's classes, none of them semi-supervised."""
+    modules = (type(part).__module__ for part in list_estimators(estimator))
+    is_semi_supervised = any(name.startswith("sklearn.semi_supervised") for name in modules)
+    return third_party.is_from_scikit_learn(estimator) and not is_semi_supervised
 
 
-@dataclass(frozen=True)
-class Method:
-    """An unfitted classifier, with a name and a statement of which rows it is to be fitted on.
+def _make_vote(graph: Graph, posterior: Posterior) -> NeighborVote:
+    """Return the predictor that averages the answers for a new row's nearest training rows."""
+    n_classes, order = len(posterior.classes), graph.stored.order
+    layout = Layout(n_classes, "float32")
+    return NeighborVote(
+        graph=graph,
+        values=NodeValues(layout.packed(order.to_stored(posterior.probabilities())), layout, order),
+        readout=Readout(base=np.zeros(n_classes), gain=np.ones(n_classes)),
+        reached=posterior.reached,
+        n_neighbors=INDUCTION_NEIGHBORS,
+    )
 
-    Wherever this package takes a classifier, it also takes a `Method`. The classifier needs
-    `fit(X, y)` and `predict(X)`, and is copied for every fit. A third-party classifier is given
-    the classes as 0, 1, ... in sorted order.
+
+@dataclass(eq=False, repr=False)
+class Method(GraphClassifier):
+    """Any classifier as an estimator of this package, with a name for results.
+
+    Wherever this package takes a classifier, it wraps it in a `Method`, so you need one only to set
+    the parameters below. The classifier needs `fit(X, y)`, and either `predict(X)` or, after the
+    fit, `transduction_`. Without `predict`, a new row gets the vote of its nearest training rows.
+    The classifier is copied for every fit, and is given the classes as 0, 1, ... in sorted order.
 
     Parameters
     ----------
@@ -67,109 +87,129 @@ class Method:
         True fits it on the labelled rows alone. False gives it all rows, with -1 for the
         unlabelled ones. By default, scikit-learn's supervised classifiers get the labelled rows,
         and so does any other that turns out to learn -1 as a class.
+    class_proportions, unlabeled, n_jobs, random_state, and the graph's parameters
+        As in `MeasurePropagation`. There is a graph only if the classifier's `fit` takes a `graph`,
+        or if the classifier has no `predict`.
+    make, may_stop_early, use_decision_values
+        These serve the package, and may change.
+
+    Attributes
+    ----------
+    estimator_ : object
+        The fitted copy of the classifier.
+    supervised_ : bool
+        Whether it was fitted on the labelled rows alone.
+    classes_, transduction_, posterior_, labelled_
+        As in `MeasurePropagation`.
 
     Examples
     --------
     >>> from sklearn.svm import SVC
-    >>> Method(SVC()).uses_unlabelled_rows
-    False
+    >>> method = Method(SVC()).fit([[0], [1], [8], [9]], ["low", None, None, "high"])
+    >>> method.transduction_.tolist(), method.supervised_
+    (['low', 'low', 'high', 'high'], True)
     """
 
     estimator: Any
     name: str = ""
     supervised: bool | None = None
-    # The other fields serve the package, and may change.
-    changes: dict[str, Any] = field(default_factory=dict, repr=False)  # made by tuning
-    make: Callable[[dict[str, Any]], Any] | None = field(default=None, repr=False)  # with changes
-
-    may_stop_early: ClassVar[bool] = False  # If so, scikit-learn's warning of that is silenced.
+    _: KW_ONLY
+    class_proportions: Any = None
+    # This builds the classifier anew with some changed settings. It lets the command tune a class
+    # that has no `set_params`, and fit one that can't be copied.
+    make: Callable[[dict[str, Any]], Any] | None = None
+    may_stop_early: bool = False  # whether to silence scikit-learn's ConvergenceWarning
+    use_decision_values: bool = True  # whether their softmax may replace a missing predict_proba
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", self.name or type(self.estimator).__name__)
+        self.name = self.name or type(self.estimator).__name__
 
     @classmethod
-    def of(cls, estimator: Any) -> "Method":
+    def wrap(cls, estimator: Any) -> "Method":
         return estimator if isinstance(estimator, Method) else cls(estimator)
 
+    def __sklearn_clone__(self) -> Self:
+        try:
+            return replace(self, estimator=clone(self.estimator, safe=False))
+        except (AttributeError, RuntimeError, TypeError):
+            if self.make is None:
+                raise
+            return replace(self, estimator=self.make({}))
+
     def with_changes(self, changes: dict[str, Any]) -> Self:
-        changed = replace(self, changes=changes)
-        return replace(changed, estimator=changed.build())
+        """Return a copy whose classifier has these settings changed."""
+        if make := self.make:
+            return replace(self, estimator=make(changes), make=lambda more: make(changes | more))
+        changed = replace(self, estimator=set_nested(clone(self.estimator, safe=False), changes))
+        if isinstance(self.estimator, GraphClassifier):  # The change must not be overridden again.
+            changed.set_params(**{name: AUTO for name in changes if name in GRAPH_PARAMETERS})
+        return changed
 
-    def build(self) -> Any:
-        """Return a fresh copy of the estimator."""
-        if self.make:
-            return self.make(self.changes)
-        return set_nested(clone(self.estimator, safe=False), self.changes)
-
-    def fit_takes(self, name: str) -> bool:
-        return name in parameters_of(self.estimator.fit)
+    def _fit_takes(self, name: str) -> bool:
+        return name in inspect_parameters(self.estimator.fit)
 
     @property
-    def is_ours(self) -> bool:
-        return isinstance(self.estimator, PartlyLabelledClassifier)
-
-    @cached_property
     def is_supervised(self) -> bool:
-        """Whether it is fitted on the labelled rows alone."""
-        if self.supervised is not None:
-            return self.supervised
-        parts = estimators_in(self.estimator)
-        return is_from_scikit_learn(self.estimator) and not any(map(_is_semi_supervised, parts))
+        """Whether the classifier is given the labelled rows alone."""
+        return _is_known_supervised(self.estimator) if self.supervised is None else self.supervised
 
     @property
-    def uses_unlabelled_rows(self) -> bool:
-        return not (self.is_supervised or isinstance(self.estimator, SupervisedMLP))
+    def is_transductive(self) -> bool:
+        """Whether the classifier answers only for the rows that it was fitted on."""
+        return not hasattr(self.estimator, "predict")
 
     @property
     def takes_graph(self) -> bool:
-        return self.fit_takes("graph") and not self.is_supervised
+        return (self._fit_takes("graph") or self.is_transductive) and not self.is_supervised
 
     @property
-    def graph_changes(self) -> dict[str, Any]:
-        """The estimator's own graph parameters, where they are not its class's defaults."""
-        if not self.is_ours:
-            return {}
-        own, kind = self.estimator.get_params(deep=False), type(self.estimator)
-        names = [name for name in GRAPH_PARAMETERS if name in own]
-        return {name: own[name] for name in names if own[name] != getattr(kind, name, None)}
-
-    @property
-    def runs_on_ranks(self) -> bool:
-        return self.is_ours and self.estimator.runs_on_ranks
+    def takes_raw_rows(self) -> bool:
+        return not self.takes_graph
 
     @property
     def needs_features(self) -> bool:
-        if self.is_ours and hasattr(getattr(self.estimator, "prior", None), "fit"):
-            return True
-        return not (self.runs_on_ranks or (self.takes_graph and not self.is_ours))
+        return self.is_supervised or not self._fit_takes("graph")
+
+    @property
+    def uses_unlabelled_rows(self) -> bool:
+        return not self.is_supervised
 
     @property
     def gives_probabilities(self) -> bool:
-        return self.is_ours or hasattr(self.estimator, "predict_proba")
+        return hasattr(self.estimator, "predict_proba") or self.is_transductive
 
     @property
-    def starts_warm(self) -> bool:
-        """Whether it can start from its last fit. A forest's `warm_start` means something else."""
+    def supports_warm_start(self) -> bool:
+        """The classifier must declare this, as a forest's `warm_start` means something else."""
         return getattr(self.estimator, "supports_warm_start", False) is True
 
-    def check(self) -> None:
-        """Raise before any work if the estimator could not be fitted, or only wrongly."""
+    def start_from(self, fitted: Self) -> Self:
+        self._last_classifier = fitted.estimator_
+        return self
+
+    def check_settings(self) -> None:
+        """Raise before any work if the classifier could not be fitted, or only wrongly."""
+        super().check_settings()
         estimator, kind = self.estimator, type(self.estimator).__name__
         if inspect.isclass(estimator):
             raise InputError(f"A method must be an instance, such as {estimator.__name__}().")
         if self.supervised is not None:
             check_flag(setting("method.supervised"), self.supervised)
-        for needed in ("fit", "predict"):
-            if not hasattr(estimator, needed):
-                raise InputError(f"A method needs fit and predict, but {kind} has no {needed}.")
+        if not hasattr(estimator, "fit"):
+            raise InputError(f"A method needs fit, but {kind} has no fit.")
+        is_known_supervised = _is_known_supervised(estimator)
+        if self.is_transductive and (self.is_supervised or is_known_supervised):
+            raise InputError(f"A supervised method needs predict, but {kind} has no predict.")
         if self.is_supervised and isinstance(estimator, GraphClassifier):
             supervised = setting("method.supervised", True)
             raise InputError(f"{supervised} doesn't suit {kind}, which needs all rows.")
-        if not self.is_supervised and replace(self, supervised=None).is_supervised:
+        if is_known_supervised and not self.is_supervised:
             raise InputError(
-                f"{kind} would learn the unlabelled rows as a class. {supervised_advice()}"
+                f"{kind} would learn the unlabelled rows as a class. {advise_supervised()}"
             )
-        for part in estimators_in(estimator):
+        if self.class_proportions is not None and not hasattr(estimator, "predict_proba"):
+            raise InputError(f"class_proportions needs predict_proba, which {kind} lacks.")
+        for part in list_estimators(estimator):
             try:
                 if isinstance(part, PartlyLabelledClassifier):
                     part.check_settings()
@@ -178,24 +218,111 @@ class Method:
             except (ValueError, TypeError) as error:
                 raise InputError(f"method: {error}") from None
 
-    def require_probabilities(self, what: str) -> None:
-        if not self.gives_probabilities:
-            kind = type(self.estimator).__name__
-            raise InputError(f"{what} needs probabilities, but {kind} has no predict_proba.")
-
     def footprint(self, sizes: Sizes) -> Footprint:
-        """Estimate the memory that a fit takes beside the graph."""
-        if self.is_ours:
-            return self.estimator.footprint(sizes)
-        n_given = sizes.n_labelled if self.is_supervised else sizes.n_rows
-        return Footprint(fixed=BYTES_PER_PLAIN_VALUE * n_given * sizes.n_columns)
+        n_rows = sizes.n_labelled if self.is_supervised else sizes.n_rows
+        return Footprint(fixed=BYTES_PER_VALUE * n_rows * sizes.n_columns)
 
-    def prepared(self, estimator: Any, dataset: Dataset, y: np.ndarray) -> Any:
-        """Let a subclass adapt a fresh estimator to the data, before each fit."""
-        return estimator
+    def fit(
+        self,
+        X: MatrixLike,
+        y: Labels,
+        *,
+        sample_weight: ArrayLike | None = None,
+        graph: Graph | None = None,
+        runtime: Runtime | None = None,
+        groups: ArrayLike | None = None,
+        follows: ArrayLike | None = None,
+    ) -> Self:
+        """Fit a copy of the classifier, and pass it those keyword arguments that its `fit` names.
 
-    def adjust(
-        self, predictor: ThirdPartyClassifier, dataset: Dataset, y: np.ndarray
-    ) -> ThirdPartyClassifier:
-        """Let a subclass change the answers of a third-party classifier, after each fit."""
-        return predictor
+        X, y, `sample_weight`, `graph` and `runtime` are as in `MeasurePropagation.fit`. `groups`
+        gives each row's group, and `follows` marks the rows that are the next frame in time.
+        """
+        self.check_settings()
+        runtime = runtime_or_default(runtime, self.n_jobs)
+        rows = self._validate_rows(X, reset=True)
+        labels = self._encode(y, rows.shape[0])
+        codes = np.full(rows.shape[0], -1)
+        codes[self.labelled_] = labels.indices
+        if sample_weight is not None:
+            if not self._fit_takes("sample_weight"):
+                raise InputError(f"{self.name} takes no sample_weight.")
+            sample_weight = validate_sample_weight(sample_weight, self.labelled_)
+        if self.takes_graph:
+            self._check_graph(rows, graph)
+            self.graph_ = graph = graph or self._build_graph(rows, labels, runtime)
+
+        by_row = {"sample_weight": sample_weight, "groups": groups}
+        self.supervised_ = self.is_supervised
+        if not self.supervised_:
+            self._fit_copy(rows, codes, runtime=runtime, graph=graph, follows=follows, **by_row)
+            self.supervised_ = -1 in getattr(self.estimator_, "classes_", ())
+            if self.supervised_ and (self.supervised is not None or self.is_transductive):
+                kind = type(self.estimator).__name__
+                raise InputError(
+                    f"{kind} learnt the unlabelled rows as a class. {advise_supervised()}"
+                )
+        if self.supervised_:
+            given = np.flatnonzero(self.labelled_)
+            by_row = {k: np.asarray(v)[given] for k, v in by_row.items() if v is not None}
+            self._fit_copy(Subset(rows, given), codes[given], runtime=runtime, **by_row)
+        self._read_answers(rows, self._resolve_proportions(labels), runtime)
+        return self
+
+    def _fit_copy(self, X: Rows, codes: np.ndarray, **offered: Any) -> None:
+        """Set `estimator_` to a copy of the classifier that is fitted on class codes."""
+        classifier = clone(self).estimator
+        third_party.seed_unseeded(classifier, self.random_state)
+        third_party.use_class_codes(classifier, self.classes_)
+        if (last := self.__dict__.pop("_last_classifier", None)) is not None:
+            classifier = last.set_params(**classifier.get_params(deep=False) | {"warm_start": True})
+        extras = {k: v for k, v in offered.items() if v is not None and self._fit_takes(k)}
+        with (
+            third_party.refusals_as_input_errors(classifier),
+            third_party.allowing_many_classes(),
+            filter_warnings("ignore", ConvergenceWarning) if self.may_stop_early else nullcontext(),
+        ):
+            classifier.fit(third_party.copy_rows(X), codes, **extras)
+        self.estimator_ = classifier
+
+    def _read_answers(self, X: Rows, proportions: np.ndarray | None, runtime: Runtime) -> None:
+        """Set `posterior_` and `predictor_` from the fitted classifier."""
+        classes, posterior = self.classes_, None
+        model = third_party.make_predictor(self.estimator_, len(classes), self.use_decision_values)
+        if not self.is_transductive:
+            model.best(X[:1])  # A broken `predict` fails here, and not halfway through an export.
+        if proportions is not None:
+            model = model.with_proportions(X, proportions)
+        elif not self.supervised_:
+            posterior = third_party.read_transduction(model, classes, X.shape[0])
+        if not self.is_transductive:
+            self.predictor_ = model
+        elif posterior is not None:
+            self.predictor_ = _make_vote(self.graph_, posterior)
+        else:
+            raise InputError(
+                f"{type(self.estimator).__name__} has no predict, so its fit must set "
+                "transduction_ to a class of y for every row."
+            )
+        self.posterior_ = model.posterior(X, classes, runtime) if posterior is None else posterior
+
+
+def as_estimator(classifier: Any) -> PartlyLabelledClassifier:
+    """Return an unfitted copy that follows our contract. Only a third-party one needs a `Method`.
+
+    Every public function that accepts any classifier calls this first.
+    """
+    method = clone(Method.wrap(classifier))
+    if isinstance(method.estimator, PartlyLabelledClassifier):
+        return method.estimator.set_graph_params(**method.get_graph_params())
+    last = third_party.get_final_step(method.estimator)
+    if isinstance(last, PartlyLabelledClassifier):  # A pipeline takes its last step's settings.
+        method.set_params(unlabeled=last.unlabeled, n_jobs=last.n_jobs)
+        method.fill_graph_params(last.get_graph_params())
+    return method
+
+
+def require_probabilities(estimator: PartlyLabelledClassifier, purpose: str) -> None:
+    if not estimator.gives_probabilities:
+        kind = type(getattr(estimator, "estimator", estimator)).__name__
+        raise InputError(f"{purpose} needs probabilities, but {kind} has no predict_proba.")

@@ -103,7 +103,7 @@ class SupervisedMLP(PartlyLabelledClassifier):
     def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
         """Train on the labelled rows of X, which has the shape (n_samples, n_features)."""
         self.check_settings()
-        rows = self._checked_rows(X, reset=True)
+        rows = self._validate_rows(X, reset=True)
         labels = self._encode(y, rows.shape[0])
         training = rows[np.flatnonzero(self.labelled_)].astype(float)
         scaler = fit_scaler(training, self.standardize)

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
-from measureprop.estimators.labels import mean_label_by_group, mixed_in_logs
+from measureprop.estimators.labels import average_labels_by_group, interpolate_logs
 from measureprop.estimators.propagation_base import PropagationClassifier
 from measureprop.graph.graph import Graph
 from measureprop.propagation.cpu.workspace import Workspace
@@ -29,15 +29,16 @@ class MeasurePropagation(PropagationClassifier):
     Parameters
     ----------
     mu : float
-        The weight of the graph against the labels.
+        The weight of the graph term, relative to the label term.
     nu : float or "auto"
-        The pull towards the prior. With a uniform prior, this is the paper's entropy term. "auto"
+        The weight of the prior term. With a uniform prior, this is the paper's entropy term. "auto"
         is `mu` times the mean degree, so that a node's prior counts as much as its neighbours.
     alpha : float
         The weight that keeps each node's two distributions, p and q, close to one another.
     prior : array of shape (n_classes,) or (n_samples, n_classes), or a classifier, default uniform
-        A classifier is copied, fitted on the labelled rows (as `prior_`), and gives each row its
-        own prior. It matters only if `nu` is comparable to `mu` times a node's degree.
+        Class probabilities, or a classifier that gives each row its own. A classifier is copied and
+        fitted on the labelled rows, as `prior_`. The prior matters only if `nu` is comparable to
+        `mu` times a node's degree.
     momentum : bool
         Accelerate by momentum and a multilevel correction. A large graph may then stop at up to 100
         times `tol`, once its labels have settled. False gives the paper's plain iteration.
@@ -49,20 +50,28 @@ class MeasurePropagation(PropagationClassifier):
     class_proportions : mapping, array of shape (n_classes,) or "labels", optional
         Each class's known share of all rows, or its count. "labels" takes the labels' shares.
         Scores are shifted until the predictions have these shares, and new rows get that shift.
-    n_neighbors, metric, covariance, bandwidth, one_sided
-        As in `Graph.build`. They are unused when `fit` is given a graph.
+    n_neighbors, metric, covariance, bandwidth, one_sided, search, ordering, temporal_weight
+        As in `Graph.build`. "auto" is the default of `Graph.build` or, in a `Labeller`, the default
+        for the kind of data. They are unused when `fit` is given a graph. `temporal_weight` needs
+        a `Labeller` on speech.
     affinity : {"knn", "precomputed"}
         With "precomputed", `fit` takes a symmetric (n_samples, n_samples) matrix of weights, and
         `predict` a (n_queries, n_samples) one.
     induction_neighbors : int
         The number of training rows that vote on a new row.
-    tol, max_iter, dtype
-        As in `measure_propagation`.
+    tol : float
+        The solver stops when no node changes by more than this share of its deviation from the
+        prior.
+    max_iter : int
+        The maximum number of iterations.
+    dtype : {"float32", "float64", "int16"}
+        The type of the solver's arrays. "int16" halves the memory and stops at a coarser tolerance.
     unlabeled : object
         The value of y that marks an unlabelled row. None and NaN always do.
     n_jobs : int, default all cores
     random_state : int, RandomState or None
-        Seeds the approximate neighbour search of large inputs, and a classifier used as prior.
+        Seeds the method's random choices: the approximate neighbour search of a graph that it
+        builds itself, and a classifier used as prior.
 
     Attributes
     ----------
@@ -92,8 +101,7 @@ class MeasurePropagation(PropagationClassifier):
     True
     """
 
-    supports_warm_start = True
-    _mix = staticmethod(mixed_in_logs)
+    _interpolate = staticmethod(interpolate_logs)
 
     mu: float = 0.01
     nu: float | str = 1e-4
@@ -104,7 +112,7 @@ class MeasurePropagation(PropagationClassifier):
     class_weight: Any = None
     class_proportions: Any = None
 
-    def _settings(self, graph: Graph | None = None) -> MeasureSettings:
+    def _make_settings(self, graph: Graph | None = None) -> MeasureSettings:
         given = vars(self) | {"stop": "nodes"}
         if isinstance(self.nu, str) and self.nu == "auto":
             mu = MeasureSettings.from_parameters(given | {"nu": 0}).mu
@@ -112,11 +120,13 @@ class MeasurePropagation(PropagationClassifier):
         return MeasureSettings.from_parameters(given)
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
-        settings = self._settings(self.graph_)
-        return solve_measures(problem, settings, workspace, self._start(problem), callback)
+        settings = self._make_settings(self.graph_)
+        return solve_measures(
+            problem, settings, workspace, self._take_warm_start(problem), callback
+        )
 
-    def _prior_share(self) -> float:
-        settings = self._settings(self.graph_)
+    def _compute_prior_share(self) -> float:
+        settings = self._make_settings(self.graph_)
         return settings.nu / (settings.nu + settings.mu * self.graph_.stored.mean_degree)
 
     @property
@@ -159,8 +169,6 @@ class SquaredLossPropagation(PropagationClassifier):
     array([0, 1, 2, 3, 4])
     """
 
-    supports_warm_start = True
-
     mu: float = 0.01
     nu: float = 1e-4
     prior: Any = None
@@ -170,20 +178,20 @@ class SquaredLossPropagation(PropagationClassifier):
     class_weight: Any = None
     class_proportions: Any = None
 
-    def _settings(self) -> SquaredLossSettings:
+    def _make_settings(self) -> SquaredLossSettings:
         check_flag("class_mass_normalization", self.class_mass_normalization)
         return SquaredLossSettings.from_parameters(vars(self))
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
-        start = self._start(problem)
-        return solve_squared_loss(problem, self._settings(), workspace, start, callback)
+        start = self._take_warm_start(problem)
+        return solve_squared_loss(problem, self._make_settings(), workspace, start, callback)
 
-    def _adjusted(self, solution: Solution, labels: sp.csr_array) -> Solution:
+    def _adjust_class_sizes(self, solution: Solution, labels: sp.csr_array) -> Solution:
         if self.class_mass_normalization:
             solution = normalise_class_mass(solution, labels)
-        return super()._adjusted(solution, labels)
+        return super()._adjust_class_sizes(solution, labels)
 
-    def _prior_share(self) -> float:
+    def _compute_prior_share(self) -> float:
         return self.nu / (self.nu + self.mu * self.graph_.stored.mean_degree)
 
 
@@ -192,10 +200,12 @@ class PoissonLearning(PropagationClassifier):
     """Poisson learning, in which labels are sources of a potential. It suits very few labels.
 
     Its probabilities are a softmax of the potentials: they rank rows, but aren't calibrated. It has
-    the attributes of `MeasurePropagation`, and its parameters from `class_weight` on. Each class's
-    potential is divided by its number of labels, if more labels then agree with their neighbours,
-    or if a large class would otherwise get far fewer rows. With `class_weight="balanced"` it is
-    always divided.
+    the attributes of `MeasurePropagation`, and also its parameters, except for `mu`, `nu`, `alpha`,
+    `prior`, `momentum` and `warm_start`.
+
+    Each class's potential is divided by its number of labels if more labels then agree with their
+    neighbours, or if a large class would otherwise get far fewer rows. With
+    `class_weight="balanced"` it is always divided.
 
     References
     ----------
@@ -214,18 +224,18 @@ class PoissonLearning(PropagationClassifier):
     class_weight: Any = None
     class_proportions: Any = None
 
-    def _settings(self) -> PoissonSettings:
+    def _make_settings(self) -> PoissonSettings:
         return PoissonSettings.from_parameters(vars(self))
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
         balance: Balance = "always" if self.class_weight == "balanced" else "if_better"
-        return solve_poisson(problem, self._settings(), workspace, callback, balance=balance)
+        return solve_poisson(problem, self._make_settings(), workspace, callback, balance=balance)
 
-    def _class_weight(self) -> Any:
+    def _get_label_class_weight(self) -> Any:
         """Leave "balanced" to the solver, which weighs the potentials instead of the labels."""
         return None if self.class_weight == "balanced" else self.class_weight
 
-    def _neutral_label(
+    def _find_neutral_label(
         self, labels: sp.csr_array, weights: np.ndarray, graph: Graph, prior: object
     ) -> np.ndarray:
         if labels.shape[1] == 2 and isinstance(self.class_weight, Mapping):
@@ -235,7 +245,7 @@ class PoissonLearning(PropagationClassifier):
                     "On two classes, class_weight would have no effect on Poisson learning, whose "
                     "sources always balance. Use class_proportions, or measure propagation."
                 )
-        return mean_label_by_group(labels, weights, graph.components)
+        return average_labels_by_group(labels, weights, graph.components)
 
     @property
     def potentials_(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,16 +12,18 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from measureprop.core.labels import Labels
 from measureprop.core.rows import MatrixLike, Rows, Subset
 from measureprop.estimators.base import GraphClassifier
-from measureprop.estimators.labels import class_codes, mixed, weakened
+from measureprop.estimators.labels import find_likeliest_classes, interpolate, weaken_labels
 from measureprop.estimators.mlp import SupervisedMLP, training_bytes
 from measureprop.estimators.smoothed import SmoothedFeatures
 from measureprop.estimators.third_party import (
     allowing_many_classes,
-    plain_copy,
+    copy_rows,
     refusals_as_input_errors,
     seed_unseeded,
+    use_class_codes,
 )
 from measureprop.estimators.vote import ClassifierPrior, NeighborVote
 from measureprop.graph.graph import Graph
@@ -36,7 +38,7 @@ from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, check_choice, check_flag, check_number, warn
 
-Prior = np.ndarray | Callable[[np.ndarray], np.ndarray]  # the function takes row numbers
+Prior = np.ndarray | Callable[[np.ndarray], np.ndarray]  # The function takes row numbers.
 
 
 def is_classifier(prior: object) -> bool:
@@ -44,7 +46,7 @@ def is_classifier(prior: object) -> bool:
     return hasattr(prior, "fit")
 
 
-def check_classifier(prior: object) -> None:
+def _check_prior_classifier(prior: object) -> None:
     """Refuse a classifier that can't serve as a prior."""
     if not hasattr(prior, "predict_proba"):
         raise InputError(
@@ -57,11 +59,10 @@ def check_classifier(prior: object) -> None:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class PropagationClassifier(GraphClassifier):
-    """A new method implements `_settings` and `_solve`."""
+    """The base of the propagation methods. A subclass implements `_make_settings` and `_solve`."""
 
-    supports_warm_start: ClassVar[bool] = False  # a fit after `set_params` may start from the last
     runs_on_ranks = True
-    _mix = staticmethod(mixed)
+    _interpolate = staticmethod(interpolate)  # how a label of low weight is weakened
 
     affinity: str = "knn"
     induction_neighbors: int = 50
@@ -77,18 +78,27 @@ class PropagationClassifier(GraphClassifier):
         tags.input_tags.positive_only = self.affinity == "precomputed"
         return tags
 
-    def _settings(self) -> SolverSettings:
+    @property
+    def needs_features(self) -> bool:
+        return is_classifier(self.prior)
+
+    @property
+    def supports_warm_start(self) -> bool:
+        return "warm_start" in self.get_params(deep=False)
+
+    def _make_settings(self) -> SolverSettings:
+        """Return the solver's settings. Raises `InputError` if a parameter is invalid."""
         raise NotImplementedError
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
         raise NotImplementedError
 
-    def _adjusted(self, solution: Solution, labels: sp.csr_array) -> Solution:
+    def _adjust_class_sizes(self, solution: Solution, labels: sp.csr_array) -> Solution:
         if self.class_proportions_ is None:
             return solution
         return impose_proportions(solution, self.class_proportions_)
 
-    def _neutral_label(
+    def _find_neutral_label(
         self, labels: sp.csr_array, weights: np.ndarray, graph: Graph, prior: Prior
     ) -> np.ndarray:
         """Return the distribution that a label of weight 0 becomes: one row, or one per label."""
@@ -97,7 +107,7 @@ class PropagationClassifier(GraphClassifier):
             return prior if prior.ndim == 1 else prior[rows]
         return prior(rows)
 
-    def _prior_share(self) -> float:
+    def _compute_prior_share(self) -> float:
         """Return the weight of a new row's own prior, against its neighbours' vote."""
         return 0.0
 
@@ -106,9 +116,9 @@ class PropagationClassifier(GraphClassifier):
         check_choice("affinity", self.affinity, ("knn", "precomputed"))
         check_number("induction_neighbors", self.induction_neighbors, at_least=1, whole=True)
         check_flag("warm_start", self.warm_start)
-        self._settings()
+        self._make_settings()
         if is_classifier(self.prior):
-            check_classifier(self.prior)
+            _check_prior_classifier(self.prior)
             if self.affinity == "precomputed":
                 raise InputError(
                     "A classifier as prior needs features: "
@@ -118,7 +128,7 @@ class PropagationClassifier(GraphClassifier):
     def footprint(self, sizes: Sizes) -> Footprint:
         has_classifier = is_classifier(self.prior)
         extras = {"node_priors": has_classifier, "warm_start": self.warm_start}
-        footprint = estimate_footprint(self._settings(), sizes.n_classes, **extras)
+        footprint = estimate_footprint(self._make_settings(), sizes.n_classes, **extras)
         if isinstance(self.prior, SmoothedFeatures):
             return replace(footprint, fixed=self.prior.footprint(sizes).fixed)
         if has_classifier:
@@ -128,7 +138,7 @@ class PropagationClassifier(GraphClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: ArrayLike,
+        y: Labels,
         *,
         sample_weight: ArrayLike | None = None,
         graph: Graph | None = None,
@@ -144,8 +154,8 @@ class PropagationClassifier(GraphClassifier):
         y : array of shape (n_samples,)
             Classes, with `unlabeled`, None or NaN for the rest.
         sample_weight : array of shape (n_samples,), optional
-            The strength of each label's vote, against the heaviest. 0 makes a row unlabelled. The
-            graph is over all rows alike, so the weights of unlabelled rows play no part.
+            The strength of each label's vote, relative to the largest weight. 0 makes a row
+            unlabelled. The weights of unlabelled rows are ignored.
         graph : Graph, optional
             A graph already built over these rows.
         soft_labels : array or sparse matrix of shape (n_samples, n_classes), optional
@@ -157,7 +167,7 @@ class PropagationClassifier(GraphClassifier):
         """
         self.check_settings()
         runtime = runtime_or_default(runtime, self.n_jobs)
-        rows = self._checked_rows(X, reset=True)
+        rows = self._validate_rows(X, reset=True)
         labels, weights = self._weigh(self._encode(y, rows.shape[0], soft_labels), sample_weight)
         self._check_graph(rows, graph)
         precomputed = self.affinity == "precomputed"
@@ -167,27 +177,30 @@ class PropagationClassifier(GraphClassifier):
 
         with limit_threads(runtime.threads):
             if graph is None and precomputed:
-                graph = Graph.from_weights(rows, runtime=runtime, n_parts=plan.n_parts)
+                graph = Graph.from_weights(
+                    rows, ordering=self.ordering, runtime=runtime, n_parts=plan.n_parts
+                )
             elif graph is None:
                 graph = self._build_graph(rows, labels, runtime, plan.n_parts)
             self.graph_ = graph
             classifier = self._fit_classifier(rows, labels, weights, runtime)
-            prior = self._prior_of(rows, classifier)
+            prior = self._make_prior(rows, classifier)
             votes = labels
             if weights is not None:
-                neutral = self._neutral_label(labels, weights, graph, prior)
-                votes = weakened(labels, weights, neutral, self._mix)
-            problem = make_problem(graph.stored, votes, prior, self._settings(), workspace)
+                neutral = self._find_neutral_label(labels, weights, graph, prior)
+                votes = weaken_labels(labels, weights, neutral, self._interpolate)
+            problem = make_problem(graph.stored, votes, prior, self._make_settings(), workspace)
         self.__dict__.pop("_distributions", None)
         if not self.warm_start:
             self.__dict__.pop("solution_", None)  # This frees its memory for the new one.
         solution = self._solve(problem, workspace, callback)
 
-        self.solution_ = self._adjusted(solution, labels)
+        self.solution_ = self._adjust_class_sizes(solution, labels)
         self.n_iter_ = solution.n_iter
         self.converged_ = solution.converged
         self._distributions: list[np.ndarray] = []  # filled when first read
-        self._set_answers(SolutionPosterior(self.solution_, self.classes_), self._vote(classifier))
+        posterior = SolutionPosterior(self.solution_, self.classes_)
+        self._set_answers(posterior, self._make_predictor(classifier))
         self._warn_unless_converged()
         return self
 
@@ -199,37 +212,38 @@ class PropagationClassifier(GraphClassifier):
             return None
         self.prior_ = model = clone(self.prior, safe=False)
         seed_unseeded(model, self.random_state)
+        use_class_codes(model, self.classes_)
         rows = np.flatnonzero(is_labelled(labels))
         y, extras = labels[rows].argmax(axis=1), {}
         if weights is not None and has_fit_parameter(model, "sample_weight"):
             extras["sample_weight"] = weights[rows] / weights[rows].mean()
         if isinstance(model, SmoothedFeatures):
             options = {"sample_weight": weights, "graph": self.graph_, "runtime": runtime}
-            model.set_params(unlabeled=-1).fit(X, class_codes(labels), **options)
+            model.fit(X, find_likeliest_classes(labels), **options)
             model = model.classifier_
         elif isinstance(model, SupervisedMLP):
             model = model.set_params(n_jobs=runtime.threads).fit(X[rows], y).predictor_
         else:
             with refusals_as_input_errors(model), allowing_many_classes():
-                model.fit(plain_copy(Subset(X, rows)), y, **extras)
+                model.fit(copy_rows(Subset(X, rows)), y, **extras)
         columns = np.asarray(getattr(self.prior_, "classes_", np.unique(y)))
         return ClassifierPrior(model, columns, labels.shape[1])
 
-    def _prior_of(self, X: Rows, classifier: ClassifierPrior | None) -> Prior:
+    def _make_prior(self, X: Rows, classifier: ClassifierPrior | None) -> Prior:
         if classifier is None:
             return check_prior(self.prior, X.shape[0], len(self.classes_))
         if isinstance(self.prior_, SmoothedFeatures):
-            of_nodes = self.prior_.posterior_
+            node_posterior = self.prior_.posterior_
             classes = np.eye(len(self.classes_))[classifier.columns]
-            return lambda nodes: floor_probabilities(of_nodes.probabilities(nodes) @ classes)
+            return lambda nodes: floor_probabilities(node_posterior.probabilities(nodes) @ classes)
         return lambda nodes: classifier(Subset(X, nodes))
 
-    def _start(self, problem: Problem) -> Solution | None:
+    def _take_warm_start(self, problem: Problem) -> Solution | None:
         """Take the last solution as a warm start, if there is one of the right shape."""
         last = self.__dict__.pop("solution_", None)
         return last if last and last.values.has_same_nodes(problem) else None
 
-    def _vote(self, classifier: ClassifierPrior | None) -> NeighborVote:
+    def _make_predictor(self, classifier: ClassifierPrior | None) -> NeighborVote:
         return NeighborVote(
             graph=self.graph_,
             values=self.solution_.values,
@@ -238,7 +252,7 @@ class PropagationClassifier(GraphClassifier):
             n_neighbors=self.induction_neighbors,
             precomputed=self.affinity == "precomputed",
             prior=classifier,
-            prior_share=0.0 if classifier is None else self._prior_share(),
+            prior_share=0.0 if classifier is None else self._compute_prior_share(),
         )
 
     def _warn_unless_converged(self) -> None:
@@ -248,7 +262,10 @@ class PropagationClassifier(GraphClassifier):
         if self.solution_.underflowed:
             cause = "values underflowed far from the labels; lower nu or use float64"
         elif self.n_iter_ < self.max_iter:
-            cause = "rounding hides the flow along the weakest edges; raise nu or use float64"
+            cause = (
+                "parts of the graph are joined by edges too weak for this precision; "
+                "raise nu or use float64"
+            )
         warn(f"{type(self).__name__} did not converge: {cause}.", ConvergenceWarning)
 
     @property

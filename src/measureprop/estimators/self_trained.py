@@ -14,12 +14,13 @@ from measureprop.core.calibration import log_votes
 from measureprop.core.posterior import BLOCK_ROWS, Posterior, TablePosterior
 from measureprop.core.rows import ContextRows, MatrixLike, Rows
 from measureprop.estimators.adaptation import MAX_COEFFICIENTS, SpeakerAdaptation, can_adapt
-from measureprop.estimators.base import GRAPH_PARAMETERS, GraphClassifier
+from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.network import Network, Trainer
 from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.propagation import MeasurePropagation
 from measureprop.estimators.teacher import BATCH_SIZE, Teacher
 from measureprop.graph.graph import Graph
+from measureprop.graph.settings import GRAPH_PARAMETERS
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.progress import tracked
 from measureprop.runtime.settings import Runtime, runtime_or_default
@@ -113,7 +114,7 @@ class SelfTrained(GraphClassifier):
         already include their context need a higher weight.
     adapt : bool
         For a corpus of cepstra: fit a linear transform to each speaker, from unlabelled speech too.
-    mu, nu, n_neighbors, metric, covariance, bandwidth, one_sided, unlabeled, n_jobs, random_state
+    mu, nu, unlabeled, n_jobs, random_state, and the graph's parameters
         As in `MeasurePropagation`. So are the fitted attributes, except those of its solver.
 
     Examples
@@ -187,7 +188,7 @@ class SelfTrained(GraphClassifier):
         """
         self.check_settings()
         runtime = runtime_or_default(runtime, self.n_jobs)
-        rows = self._checked_rows(X, reset=True)
+        rows = self._validate_rows(X, reset=True)
         labels = self._encode(y, rows.shape[0])
         codes = np.full(rows.shape[0], -1)
         codes[self.labelled_] = labels.indices

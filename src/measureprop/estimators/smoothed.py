@@ -15,10 +15,11 @@ from sklearn.preprocessing import Normalizer, StandardScaler, normalize
 from sklearn.utils.validation import check_is_fitted
 
 from measureprop.core.feature_kinds import are_counts, have_unit_length, sample_of
+from measureprop.core.labels import Labels
 from measureprop.core.posterior import TablePosterior
 from measureprop.core.rows import MatrixLike, Rows, blocks_of, dense, some_rows
 from measureprop.estimators.base import GraphClassifier
-from measureprop.estimators.labels import class_codes
+from measureprop.estimators.labels import find_likeliest_classes
 from measureprop.estimators.third_party import ThirdPartyClassifier, allowing_many_classes
 from measureprop.graph.graph import Graph
 from measureprop.runtime.plan import Footprint, Sizes
@@ -26,13 +27,13 @@ from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, check_flag, check_number
 
-SELF_LOOP = 0.25  # of the mean degree, so that the scale of the weights doesn't matter
-MAX_VALUES = 1 << 25  # Wide features that would be more are reduced to `N_COMPONENTS` first.
+SELF_LOOP = 0.25  # The weight of each node's self-loop, as a share of the mean degree.
+MAX_VALUES = 1 << 25  # With more rows x columns, the columns are reduced to `N_COMPONENTS` first.
 N_COMPONENTS = 256
-MAX_ITERATIONS = 1000
+MAX_ITERATIONS = 1000  # of the logistic regression
 
 
-def smoothed(
+def smooth_over_graph(
     weights: sp.csr_array, features: np.ndarray, n_steps: int, restart: float
 ) -> np.ndarray:
     """Mix each row with its neighbours', as personalised PageRank does. Rows get unit length."""
@@ -47,14 +48,14 @@ def smoothed(
     return normalize(mixed)
 
 
-def neighbor_means(weights: sp.csr_array, features: np.ndarray) -> np.ndarray:
+def average_neighbors(weights: sp.csr_array, features: np.ndarray) -> np.ndarray:
     """Return the weighted mean of each node's neighbours' features, or zeros if it has none."""
     degrees = weights.sum(axis=1, dtype=float)
     averaging = sp.diags_array(1 / np.where(degrees > 0, degrees, 1)) @ weights
     return sp.csr_array(averaging, dtype=features.dtype) @ features
 
 
-def _without_neighbors(linear: LogisticRegression) -> LogisticRegression:
+def _drop_neighbor_columns(linear: LogisticRegression) -> LogisticRegression:
     """Drop the coefficients of the neighbours' features, which are zero for a new row."""
     own = copy(linear)
     own.n_features_in_ //= 2
@@ -74,9 +75,9 @@ class SmoothedFeatures(GraphClassifier):
     Parameters
     ----------
     n_steps : int
-        How many edges away a node's features reach.
+        The number of smoothing steps, and so the number of edges that a node's features travel.
     restart : float
-        The share of its own features that a node gets back in each step.
+        The restart probability: the share of its own features that a node gets back in each step.
     concatenate : bool
         Keep a node's features as they are, and put the mean of its neighbours' beside them. This
         suits a graph whose neighbours differ in class. `n_steps` and `restart` are then unused.
@@ -127,7 +128,7 @@ class SmoothedFeatures(GraphClassifier):
         width = min(sizes.n_columns, max(N_COMPONENTS, MAX_VALUES // sizes.n_rows))
         return Footprint(fixed=sizes.n_rows * (20 * width + 16 * sizes.n_classes))
 
-    def _scaler(self, X: Rows) -> Any:
+    def _fit_scaler(self, X: Rows) -> Any:
         sample = sample_of(X)
         if are_counts(X):
             return TfidfTransformer().fit(sample)
@@ -142,9 +143,9 @@ class SmoothedFeatures(GraphClassifier):
             scaler.scale_ = np.where(np.isnan(scales), scaler.scale_, given)
         return scaler
 
-    def _encoder(self, X: Rows) -> Pipeline:
-        """Fit the steps from a row to the features of unit length that are smoothed."""
-        steps = [self._scaler(X)]
+    def _fit_encoder(self, X: Rows) -> Pipeline:
+        """Fit the steps that scale, reduce and normalise the rows before they are smoothed."""
+        steps = [self._fit_scaler(X)]
         sample = steps[0].transform(sample_of(X))
         if min(sample.shape) > N_COMPONENTS and X.shape[0] * X.shape[1] > MAX_VALUES:
             steps.append(TruncatedSVD(N_COMPONENTS, n_iter=2, random_state=0).fit(sample))
@@ -154,7 +155,7 @@ class SmoothedFeatures(GraphClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: ArrayLike,
+        y: Labels,
         *,
         sample_weight: ArrayLike | None = None,
         graph: Graph | None = None,
@@ -163,30 +164,32 @@ class SmoothedFeatures(GraphClassifier):
         """Smooth and classify. The parameters are those of `MeasurePropagation.fit`."""
         self.check_settings()
         runtime = runtime_or_default(runtime, self.n_jobs)
-        rows = self._checked_rows(X, reset=True)
+        rows = self._validate_rows(X, reset=True)
         labels, weights = self._weigh(self._encode(y, rows.shape[0]), sample_weight)
         self._check_graph(rows, graph)
-        self._plan(rows, runtime, given_weights=graph is not None)  # refuses what would not fit
+        self._plan(
+            rows, runtime, given_weights=graph is not None
+        )  # This raises if memory is too small.
         with limit_threads(runtime.threads), allowing_many_classes():
             self.graph_ = graph or self._build_graph(rows, labels, runtime)
             distinct, copies = self.graph_.without_copies()
-            encoder, points = self._encoder(rows), some_rows(rows, copies.first)
+            encoder, points = self._fit_encoder(rows), some_rows(rows, copies.first)
             blocks = (dense(encoder.transform(block)) for _, block in blocks_of(points))
             features = np.vstack([block.astype(np.float32) for block in blocks])
             if self.concatenate:
-                features = np.hstack([features, neighbor_means(distinct.weights, features)])
+                features = np.hstack([features, average_neighbors(distinct.weights, features)])
             else:
-                features = smoothed(distinct.weights, features, self.n_steps, self.restart)
+                features = smooth_over_graph(distinct.weights, features, self.n_steps, self.restart)
 
             given = np.flatnonzero(self.labelled_)
             shares = np.ones(len(given)) if weights is None else weights[given]
             # Scaling the sample weights acts like `C`, which scikit-learn 1.10 has deprecated.
             linear = LogisticRegression(max_iter=MAX_ITERATIONS).fit(
                 features[copies.of_row[given]].astype(float),
-                class_codes(labels)[given],
+                find_likeliest_classes(labels)[given],
                 sample_weight=self.C * shares / shares.mean(),
             )
-            for_new_rows = _without_neighbors(linear) if self.concatenate else linear
+            for_new_rows = _drop_neighbor_columns(linear) if self.concatenate else linear
             self.classifier_ = Pipeline([*encoder.steps, ("logistic", for_new_rows)])
             of_nodes = ThirdPartyClassifier(linear, linear.classes_, len(self.classes_), True)
             if self.class_proportions_ is not None:

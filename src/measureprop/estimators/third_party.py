@@ -1,6 +1,6 @@
-"""A third-party classifier, fitted on the classes 0, 1, ..., as a predictor."""
+"""Calling third-party classifiers, which are fitted on the classes 0, 1, ..., and checking them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -12,44 +12,56 @@ from sklearn.pipeline import Pipeline
 from measureprop.core.posterior import Posterior, PosteriorView, TablePosterior
 from measureprop.core.proportions import SAMPLE_ROWS, offsets_for
 from measureprop.core.rows import EVERY_ROW, Index, Matrix, Rows, Subset, blocks_of, row_numbers
+from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.predictors import both_sides
 from measureprop.runtime import Runtime
 from measureprop.utils.checks import InputError, Seed, phrase
 from measureprop.utils.warnings import filter_warnings
 
-MIN_VOTE = 1e-3  # a forest gives exact zeros, which no offset could move
+# This is added to probabilities before an offset shifts their logarithms. A forest gives exact
+# zeros, which no offset could move.
+MIN_VOTE = 1e-3
+CLASS_SETTINGS = ("class_weight", "class_proportions")  # parameters that may be keyed by class
 
 
-def plain_copy(rows: Rows) -> Matrix:
+def copy_rows(rows: Rows) -> Matrix:
     """Copy rows into an ordinary array or sparse matrix, which third-party code may write to."""
     values = rows[:]
     return np.array(values) if isinstance(values, np.ndarray) else values.copy()
 
 
-def estimators_in(estimator: Any) -> list[Any]:
+def list_params(estimator: Any, *, deep: bool = True) -> dict[str, Any]:
+    """Return `get_params`, or nothing for a plain class that has no such method."""
+    if not hasattr(estimator, "get_params"):
+        return {}
+    params = estimator.get_params()  # A plain class's own `get_params` may take no argument.
+    return params if deep else {name: value for name, value in params.items() if "__" not in name}
+
+
+def list_estimators(estimator: Any) -> list[Any]:
     """Return the estimator, and every estimator inside it."""
-    values = estimator.get_params().values() if hasattr(estimator, "get_params") else ()
+    values = list_params(estimator).values()
     return [estimator, *(value for value in values if hasattr(value, "fit"))]
 
 
 def is_from_scikit_learn(estimator: Any) -> bool:
     """Return whether the estimator, and all estimators inside it, are scikit-learn's."""
-    return all(type(part).__module__.startswith("sklearn.") for part in estimators_in(estimator))
+    return all(type(part).__module__.startswith("sklearn.") for part in list_estimators(estimator))
 
 
-def final_step(estimator: Any) -> Any:
+def get_final_step(estimator: Any) -> Any:
     """Return the last step of a pipeline, or the estimator itself if it is no pipeline."""
-    return final_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+    return get_final_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
 
 
-def supervised_advice() -> str:
+def advise_supervised() -> str:
     how = phrase(python="pass Method(..., supervised=True)", command="set method.supervised=true")
     return f"To fit it on the labelled rows alone, {how}."
 
 
 @contextmanager
 def refusals_as_input_errors(estimator: Any) -> Iterator[None]:
-    """Turn scikit-learn's objections into messages. The user's own code keeps its traceback."""
+    """Turn scikit-learn's errors into `InputError`. The user's own code keeps its traceback."""
     try:
         yield
     except (ValueError, TypeError) as error:
@@ -60,23 +72,36 @@ def refusals_as_input_errors(estimator: Any) -> Iterator[None]:
 
 @contextmanager
 def allowing_many_classes() -> Iterator[None]:
-    """Silence scikit-learn's guess that one or two labels a class are meant for regression."""
+    """Silence scikit-learn's warning that y looks like a regression target, as few labels do."""
     with filter_warnings("ignore", message="The number of unique classes"):
         yield
 
 
 def seed_unseeded(classifier: Any, seed: Seed) -> None:
     """Set every `random_state` within a classifier that is still None."""
-    if hasattr(classifier, "get_params"):
-        for name, value in classifier.get_params().items():
-            if name.endswith("random_state") and value is None:
-                classifier.set_params(**{name: seed})
-    for part in estimators_in(classifier):  # A plain class has no set_params.
+    for name, value in list_params(classifier).items():
+        if name.endswith("random_state") and value is None:
+            classifier.set_params(**{name: seed})
+    for part in list_estimators(classifier):  # A plain class has no set_params.
         if getattr(part, "__dict__", {}).get("random_state", seed) is None:
             part.random_state = seed
 
 
-def as_distributions(masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def use_class_codes(classifier: Any, classes: np.ndarray) -> None:
+    """Prepare a classifier for a y that holds each row's index in `classes`, or -1.
+
+    Settings that are keyed by these classes are keyed by their indices instead.
+    """
+    codes = {label: code for code, label in enumerate(classes.tolist())}
+    for part in list_estimators(classifier):
+        for name, value in list_params(part, deep=False).items():
+            if name == "unlabeled" and isinstance(part, PartlyLabelledClassifier):
+                part.set_params(unlabeled=-1)
+            elif name in CLASS_SETTINGS and isinstance(value, Mapping) and {*value} <= {*codes}:
+                part.set_params(**{name: {codes[label]: value[label] for label in value}})
+
+
+def _normalize_rows(masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Normalise rows, and return which had any mass. The others become uniform."""
     totals = masses.sum(axis=1, keepdims=True)
     has_mass = np.isfinite(totals) & (totals > 0)
@@ -86,7 +111,7 @@ def as_distributions(masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass
 class ThirdPartyClassifier:
-    """A fitted classifier whose answers are checked. It has seen only the classes `columns`."""
+    """The predictor of a fitted classifier, which has seen only the classes in `columns`."""
 
     classifier: Any
     columns: np.ndarray
@@ -101,31 +126,31 @@ class ThirdPartyClassifier:
         logs = np.log(self.probabilities(sample) + MIN_VOTE)
         return replace(self, offsets=offsets_for(logs, wanted))
 
-    def _refusal(self, what: str) -> InputError:
+    def _make_error(self, what: str) -> InputError:
         return InputError(f"{type(self.classifier).__name__}.{what}")
 
-    def _ask(self, method: str, block: Matrix) -> np.ndarray:
+    def _call(self, method: str, block: Matrix) -> np.ndarray:
         with refusals_as_input_errors(self.classifier):
-            return np.asarray(getattr(self.classifier, method)(plain_copy(block)))
+            return np.asarray(getattr(self.classifier, method)(copy_rows(block)))
 
     def best(self, X: Rows) -> np.ndarray:
         if self.offsets is not None:
             return np.concatenate([self.probabilities(b).argmax(axis=1) for _, b in blocks_of(X)])
         best = np.empty(X.shape[0], np.int32)
         for where, block in blocks_of(X):
-            predicted = self._ask("predict", block)
+            predicted = self._call("predict", block)
             if predicted.shape not in ((block.shape[0],), (block.shape[0], 1)):
-                raise self._refusal(
+                raise self._make_error(
                     f"predict gave the shape {predicted.shape} for {block.shape[0]} rows; "
                     "expected one class for each."
                 )
             unknown = predicted[~np.isin(predicted, self.columns)]
             if len(unknown) and unknown[0] == -1:
-                raise self._refusal(
-                    f"predict gave -1, which marks the unlabelled rows. {supervised_advice()}"
+                raise self._make_error(
+                    f"predict gave -1, which marks the unlabelled rows. {advise_supervised()}"
                 )
             if len(unknown):
-                raise self._refusal(f"predict gave {unknown[0]}, which is no class of its y.")
+                raise self._make_error(f"predict gave {unknown[0]}, which is no class of its y.")
             best[where] = predicted.ravel()
         return best
 
@@ -135,21 +160,21 @@ class ThirdPartyClassifier:
         probabilities = np.zeros((X.shape[0], self.n_classes))
         for where, block in blocks_of(X):
             if self.from_decisions:
-                decisions = self._ask("decision_function", block).reshape(block.shape[0], -1)
+                decisions = self._call("decision_function", block).reshape(block.shape[0], -1)
                 given = softmax(both_sides(decisions), axis=1)
             else:
-                given = self._ask("predict_proba", block).astype(float)
+                given = self._call("predict_proba", block).astype(float)
             expected = (block.shape[0], len(self.columns))
             if given.shape != expected:
-                raise self._refusal(
+                raise self._make_error(
                     f"predict_proba gave the shape {given.shape}; expected {expected}, "
                     "a column for each class."
                 )
             if not np.isfinite(given).all():
-                raise self._refusal("predict_proba gave NaN or infinity.")
+                raise self._make_error("predict_proba gave NaN or infinity.")
             if (given < 0).any():
-                raise self._refusal("predict_proba gave a negative number.")
-            probabilities[where, self.columns] = as_distributions(given)[0]
+                raise self._make_error("predict_proba gave a negative number.")
+            probabilities[where, self.columns] = _normalize_rows(given)[0]
         if self.offsets is None:
             return probabilities
         return softmax(np.log(probabilities + MIN_VOTE) + self.offsets, axis=1)
@@ -158,9 +183,7 @@ class ThirdPartyClassifier:
         return _ThirdPartyPosterior(self, X, classes)
 
 
-def third_party_predictor(
-    classifier: Any, n_classes: int, use_decisions: bool
-) -> ThirdPartyClassifier:
+def make_predictor(classifier: Any, n_classes: int, use_decisions: bool) -> ThirdPartyClassifier:
     """Wrap a fitted classifier. With `use_decisions`, decision values can give probabilities."""
     columns = np.asarray(getattr(classifier, "classes_", np.arange(n_classes)), int)
     has_own = hasattr(classifier, "predict_proba")
@@ -188,15 +211,15 @@ class _ThirdPartyPosterior(Posterior):
         return self._model.best(self._subset(rows))
 
 
-def transduced_posterior(
+def read_transduction(
     model: ThirdPartyClassifier, classes: np.ndarray, n_rows: int
 ) -> Posterior | None:
-    """Return a classifier's own answer for its training rows, as LabelSpreading keeps one.
+    """Return the answers that a classifier stored for its training rows, as LabelSpreading does.
 
     `transduction_` without distributions is not used if there is a `predict_proba`, because
     SelfTrainingClassifier keeps its pseudo-labels under that name.
     """
-    last = final_step(model.classifier)
+    last = get_final_step(model.classifier)
     if isinstance(getattr(last, "posterior_", None), Posterior):
         return PosteriorView(last.posterior_, classes)
     labels = getattr(last, "transduction_", None)
@@ -211,7 +234,7 @@ def transduced_posterior(
         masses[np.arange(n_rows), best] = 1
     else:
         masses[:, model.columns] = distributions
-    probabilities, reached = as_distributions(masses)
+    probabilities, reached = _normalize_rows(masses)
     table = TablePosterior(classes, probabilities, np.asarray, reached)
     table.has_probabilities = distributions is not None
     return PosteriorView(table, classes, best)

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from sklearn.utils import check_random_state
 
 from measureprop.core.proportions import label_proportions
-from measureprop.estimators.labels import mean_label_by_group
+from measureprop.estimators.labels import average_labels_by_group
 from measureprop.estimators.propagation_base import PropagationClassifier
 from measureprop.graph.graph import Graph
 from measureprop.propagation.cpu.workspace import Workspace
@@ -32,13 +32,16 @@ class PoissonMBO(PropagationClassifier):
     Parameters
     ----------
     class_proportions : mapping from class to share, or array of shape (n_classes,), optional
-        Each class's share of all rows, or its count. By default its share of the labels, which
-        is only an estimate, and so may be missed by 15% of itself, and at most 1.5% of the rows.
+        Each class's share of all rows, or its count. The default is its share of the labels. As
+        that is only an estimate, a class's size may then differ from it by 15%, but by no more
+        than 1.5% of all rows.
     n_starts : int
-        Each start after the first perturbs the best partition so far, and replaces it if it ends
-        in a lower normalised cut.
-    n_rounds, n_steps : int
-        How often each start diffuses the classes and assigns them anew, and by how many steps.
+        The number of starts. Each one after the first perturbs the best partition so far, and
+        replaces it if it ends in a lower normalised cut.
+    n_rounds : int
+        The number of rounds in each start. A round diffuses the classes and assigns them anew.
+    n_steps : int
+        The number of diffusion steps in a round.
 
     References
     ----------
@@ -59,19 +62,19 @@ class PoissonMBO(PropagationClassifier):
     n_rounds: int = 20
     n_steps: int = 8
 
-    def _settings(self) -> PoissonSettings:
+    def _make_settings(self) -> PoissonSettings:
         for name in ("n_starts", "n_rounds", "n_steps"):
             check_number(name, getattr(self, name), at_least=1, whole=True)
         return PoissonSettings.from_parameters(vars(self))
 
-    def _proportions_for(self, labels: sp.csr_array) -> np.ndarray:
-        given = super()._proportions_for(labels)
+    def _resolve_proportions(self, labels: sp.csr_array) -> np.ndarray:
+        given = super()._resolve_proportions(labels)
         return label_proportions(labels) if given is None else given
 
-    def _neutral_label(
+    def _find_neutral_label(
         self, labels: sp.csr_array, weights: np.ndarray, graph: Graph, prior: object
     ) -> np.ndarray:
-        return mean_label_by_group(labels, weights, graph.components)
+        return average_labels_by_group(labels, weights, graph.components)
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
         assert self.class_proportions_ is not None
@@ -79,14 +82,14 @@ class PoissonMBO(PropagationClassifier):
         return solve_mbo(
             problem,
             # The class sizes take the place of balancing.
-            solve_poisson(problem, self._settings(), workspace, callback, balance="never"),
+            solve_poisson(problem, self._make_settings(), workspace, callback, balance="never"),
             proportions=self.class_proportions_,
             are_known=self.class_proportions is not None,
             schedule=Schedule(self.n_starts, self.n_rounds, self.n_steps),
             seed=workspace.allgather(seed)[0],
-            settings=self._settings(),
+            settings=self._make_settings(),
             workspace=workspace,
         )
 
-    def _adjusted(self, solution: Solution, labels: sp.csr_array) -> Solution:
-        return solution  # it has its sizes already
+    def _adjust_class_sizes(self, solution: Solution, labels: sp.csr_array) -> Solution:
+        return solution  # The threshold dynamics have already imposed the sizes.

@@ -1,8 +1,8 @@
 """The settings that define a graph."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from typing import Self
 
 from measureprop.graph.ordering import ORDERS
 from measureprop.graph.search.neighbors import SEARCHES
@@ -13,6 +13,7 @@ from measureprop.utils.text import listed
 
 MAX_NEIGHBORS = 10_000
 WEIGHTED = "weighted"  # This covariance depends on labels, so a fit resolves it to column scales.
+AUTO = "auto"  # An estimator's graph parameter with this value takes the default for the data.
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,17 @@ class GraphSettings:
         else:
             check_number("bandwidth", self.bandwidth, above=0)
 
-    def resolved(self) -> Self:
-        """Return the settings for `Graph.build`, once any weights are in its `column_scales`."""
+    def without_label_weights(self) -> Self:
+        """Return the settings for `Graph.build`, which takes the weights as `column_scales`."""
         return replace(self, covariance="diagonal") if self.covariance == WEIGHTED else self
 
-    def updated(self, changes: Mapping[str, Any]) -> Self:
-        """Return a copy with these settings changed, or raise if one of them doesn't exist."""
-        if unknown := [name for name in changes if name not in asdict(self)]:
-            raise InputError(
-                f"The graph has no setting {unknown[0]!r}; it has {listed([*asdict(self)])}."
-            )
-        return replace(self, **changes)
+
+GRAPH_PARAMETERS = tuple(field.name for field in fields(GraphSettings))
+
+
+def check_graph_parameters(names: Iterable[str]) -> None:
+    """Raise if one of the names is not a setting of the graph."""
+    if unknown := [name for name in names if name not in GRAPH_PARAMETERS]:
+        raise InputError(
+            f"The graph has no setting {unknown[0]!r}; it has {listed([*GRAPH_PARAMETERS])}."
+        )

@@ -1,4 +1,4 @@
-"""Resolving the arguments of a `Labeller` into a source, a method, features and a graph."""
+"""Resolving the arguments of a `Labeller` into a source, a method and features."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,13 +6,12 @@ from typing import Any
 
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 
 from measureprop.core.dataset import Dataset
-from measureprop.estimators.kernel_base import KernelMachine
 from measureprop.estimators.method import Method
 from measureprop.features.choice import Features
 from measureprop.features.loading import Context, Source
-from measureprop.graph.settings import GraphSettings
 from measureprop.labelling.defaults import make_features, make_method
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Sizes
@@ -54,13 +53,8 @@ def context_for(runtime: Runtime, seed: int, check_size: Callable[[Sizes, int], 
     )
 
 
-def with_defaults(
-    source: Source | Dataset, method: Any, features: Any, graph: Any
-) -> tuple[Method, Features, GraphSettings]:
+def with_defaults(source: Source | Dataset, method: Any, features: Any) -> tuple[Method, Features]:
     """Fill in what is None or only named, as the command does for this kind of data."""
-    is_given = isinstance(method, Method) and isinstance(features, Features)
-    if is_given and isinstance(graph, GraphSettings):
-        return method, features, graph
     workflow = WORKFLOWS[source.kind]
     if features is None and isinstance(source, Dataset):  # It may come from `Labeller.prepare`.
         features = getattr(source.origin.encoder, "features", None)
@@ -68,13 +62,4 @@ def with_defaults(
     method = workflow.default_method if method is None else method
     if isinstance(method, str):
         method = Method(make_method(method, features), method)
-    method, features = Method.of(method), make_features(features)
-    if not isinstance(graph, GraphSettings):
-        of_data = (features.recipe or source).graph_defaults
-        own = method.graph_changes
-        if isinstance(method.estimator, KernelMachine):  # Its class has defaults of its own.
-            own |= {
-                k: getattr(method.estimator, k) for k in ("n_neighbors", "bandwidth", "one_sided")
-            }
-        graph = GraphSettings(**of_data | own).updated(graph or {})
-    return method, features, graph
+    return clone(Method.wrap(method)), make_features(features)

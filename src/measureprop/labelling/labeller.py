@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,9 +17,10 @@ from sklearn.exceptions import NotFittedError
 
 from measureprop.core.dataset import UNLABELED, Dataset, given_labels
 from measureprop.core.posterior import Posterior
+from measureprop.estimators.method import as_estimator
 from measureprop.features.choice import RECIPES, Features
 from measureprop.features.loading import Source
-from measureprop.labelling.budget import Budget
+from measureprop.labelling.budget import check_ahead, plan_task
 from measureprop.labelling.inputs import (
     WORKFLOWS,
     context_for,
@@ -27,7 +28,6 @@ from measureprop.labelling.inputs import (
     with_defaults,
 )
 from measureprop.model_selection.best_of import BestOf
-from measureprop.model_selection.learner import Learner
 from measureprop.model_selection.task import Task
 from measureprop.model_selection.tuning import Grid
 from measureprop.runtime.plan import Sizes
@@ -57,15 +57,14 @@ class Labeller(BaseEstimator):
     ----------
     method : str, classifier, Pipeline or Method, optional
         A name is one of the command's, such as "self_trained", with the settings that are tuned
-        for the features. A classifier is used as it is. By default "mp" for speech, and "auto",
-        which is `Blend`, for tables and arrays.
+        for the features. A classifier is copied, and the copy is given the seed and the threads of
+        the fit. By default "mp" for speech, and "auto", which is `Blend`, for tables and arrays.
     features : str, FrameFeatures or function, optional
         For speech: a name such as "wav2vec2", a recipe, or a function from samples at 16 kHz to
         a row for each 10 ms. By default "mfcc".
     graph : dict, optional
-        Settings of `Graph.build`. The defaults suit the data: columns of a table are standardised,
-        and speech is compared by the cosine metric. Graph parameters that you changed on the
-        method itself apply too.
+        Graph parameters to set on the method, as in `Graph.build`. Those that are left at "auto"
+        suit the data: a table's columns are standardised, and speech uses the cosine metric.
     tune : dict of lists, optional
         Values to choose among, as in `{"nu": [1e-3, 1e-4], "graph.n_neighbors": [5, 10]}`.
     decoder : {"sequence", "min_duration"}
@@ -84,8 +83,8 @@ class Labeller(BaseEstimator):
     ----------
     classes_ : ndarray of shape (n_classes,)
     estimator_ : estimator
-        The fitted method or, of a blend, the one with the largest weight. It knows the classes by
-        their index in `dataset_.classes`.
+        The fitted method or, of a blend, the one with the largest weight. Its parameters are those
+        that the fit used. A third-party classifier is inside a `Method`, as its `estimator_`.
     dataset_ : Dataset
     report_ : Report
         The scores in detail, and what was chosen.
@@ -140,19 +139,21 @@ class Labeller(BaseEstimator):
         """Check the settings, and fill in the defaults for this kind of data."""
         check_choice("decoder", self.decoder, ("sequence", "min_duration"))
         check_number("random_state", self.random_state, at_least=0, whole=True)
-        grid = Grid.of(self.tune)
-        method, features, graph = with_defaults(source, self.method, self.features, self.graph)
-        method.check()
-        if grid and isinstance(method.estimator, BestOf):
+        method, features = with_defaults(source, self.method, self.features)
+        graph, grid = dict(self.graph or {}), Grid.parse(self.tune)
+        method.set_graph_params(**graph).check_settings()
+        estimator = as_estimator(method)
+        if grid and isinstance(estimator, BestOf):
             raise InputError("auto, the default for tables, can't be tuned. Name a method.")
-        if runtime_or_default(self.runtime, None).n_ranks > 1 and not method.runs_on_ranks:
+        if runtime_or_default(self.runtime, None).n_ranks > 1 and not estimator.runs_on_ranks:
             raise InputError(f"{method.name} can't be divided among MPI ranks.")
-        grid.check(method, graph)
         return WORKFLOWS[source.kind](
-            method=method,
+            method_name=method.name,
+            estimator=estimator,
             features=features,
-            graph=graph,
-            grid=grid,
+            # A method that has no graph is still searched for copies of rows with these settings.
+            graph_defaults={**(features.recipe or source).graph_defaults, **graph},
+            grid=grid.expand(method),
             options=options,
             calibrate=self.calibrate,
             decoder=self.decoder,
@@ -161,12 +162,12 @@ class Labeller(BaseEstimator):
     def _encode(self, workflow: Workflow, source: Source | Dataset, runtime: Runtime) -> Dataset:
         if isinstance(source, Dataset) and source.origin.encoder:  # It comes from `prepare`.
             return source
-        check_size = Budget(workflow, runtime, self._memory).check_ahead
+        check_size = partial(check_ahead, workflow, runtime, self._memory)
         return workflow.encode(source, context_for(runtime, self.random_state, check_size))
 
     def _make_task(self, workflow: Workflow, source: Source | Dataset, runtime: Runtime) -> Task:
         dataset = workflow.split(self._encode(workflow, source, runtime))
-        return Budget(workflow, runtime, self._memory).task_for(dataset, self.random_state)
+        return plan_task(workflow, runtime, self._memory, dataset, self.random_state)
 
     def prepare(self, data: Any, y: ArrayLike | None = None) -> Dataset:
         """Read the data and compute its features: for `fit` or, once fitted, for `predict`."""
@@ -182,18 +183,6 @@ class Labeller(BaseEstimator):
             with stage("data"):
                 context = context_for(runtime, self.random_state, check_size)
                 return self.model_.encoder.transform(source, context)
-
-    def learner(self, data: Any, y: ArrayLike | None = None, **options: Any) -> Learner:
-        """Return the method on its data and graph, for experiments that draw their own labels.
-
-        The arguments are those of `fit`. The result is internal, and may change.
-        """
-        source = source_of(data, y)
-        workflow = self._make_workflow(source, FitOptions(**options))
-        with self._working() as runtime:
-            dataset = self._encode(workflow, source, runtime)
-            task = Budget(workflow, runtime, self._memory).task_for(dataset, self.random_state)
-            return Learner(task, workflow.method)
 
     def fit(self, data: Any, y: ArrayLike | None = None, **options: Any) -> Self:
         """Learn from the labelled and the unlabelled rows of the data.
@@ -221,19 +210,14 @@ class Labeller(BaseEstimator):
                 del fitted  # This frees its memory for the next fit.
                 labelled = np.flatnonzero(given.dataset.split != UNLABELED)
                 task, labels = workflow.add_labels(given, given_labels(given.dataset, labelled))
-                choice.learner.task = replace(choice.learner.task, dataset=task.dataset)
                 with stage("refit"):
-                    fitted = choice.learner.fit(labels)
+                    fitted = task.fit(choice.estimator, labels)
                 output = workflow.update_output(output, task, fitted, labels)
             workflow.review(task, choice, fitted, output, labels)
 
-        self.dataset_, self.report_, self.estimator_ = (
-            given.dataset,
-            workflow.report,
-            fitted.estimator,
-        )
+        self.dataset_, self.report_ = given.dataset, workflow.report
         self.workflow_, self.task_, self.choice_, self.y_ = workflow, task, choice, labels
-        self.fitted_, self.output_ = fitted, output
+        self.fitted_, self.estimator_, self.output_ = fitted, fitted.main_estimator, output
         return self
 
     def _forget_fit(self) -> None:
@@ -256,9 +240,9 @@ class Labeller(BaseEstimator):
         self._require_training_data("applying or saving the model")
         check_takes_new_rows(self.dataset_)
         return Model(
-            method=self.workflow_.method.name,
+            method=self.workflow_.method_name,
             encoder=self.dataset_.origin.encoder,
-            predictor=self.fitted_.predictor,
+            predictor=self.fitted_.predictor_,
             output=self.workflow_.complete_output(self.output_, self.task_, self.choice_),
             classes=self.classes_,
             n_columns=int(self.dataset_.rows.shape[1]),
@@ -266,13 +250,13 @@ class Labeller(BaseEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
-        return (self.fitted_.posterior if "fitted_" in vars(self) else self.model_).classes
+        return self.fitted_.classes_ if "fitted_" in vars(self) else self.model_.classes
 
     @cached_property
     def posterior_(self) -> Posterior:
         """The calibrated posterior of the training rows, before any decoding."""
         return self.workflow_.calibrate_posterior(
-            self.dataset_, self.fitted_.posterior, self.output_
+            self.dataset_, self.fitted_.posterior_, self.output_
         )
 
     def predict(self, data: Any = None) -> Predictions:
@@ -280,7 +264,7 @@ class Labeller(BaseEstimator):
         with self._working() as runtime:
             if data is None:
                 self._require_training_data("predict() without data")
-                return self.output_.predict_training_rows(self.dataset_, self.fitted_.posterior)
+                return self.output_.predict_training_rows(self.dataset_, self.fitted_.posterior_)
             output = self.model_.output.with_settings(
                 calibrate=self.calibrate, decoder=self.decoder
             )

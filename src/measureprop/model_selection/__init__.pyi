@@ -4,7 +4,7 @@ from .calibration import Calibrated as Calibrated
 from .folds import LabelledKFold as LabelledKFold
 from .folds import labelled_scorer as labelled_scorer
 from .held_out import HeldOut as HeldOut
-from .held_out import out_of_fold as out_of_fold
+from .on_arrays import Method as Method
+from .on_arrays import out_of_fold as out_of_fold
 from .suggestions import suggest_labels as suggest_labels
 from .suspects import suspect_labels as suspect_labels
-from .task import Method as Method

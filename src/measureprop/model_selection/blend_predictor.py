@@ -19,7 +19,7 @@ MAX_BLOCK_VALUES = 1 << 20  # rows x classes. A calibration makes about ten arra
 class BlendPosterior(Posterior):
     """The weighted geometric mean of calibrated posteriors, whose scores are log probabilities.
 
-    A member has no say on the rows that it did not reach, unless no member reached them. Each
+    A member gets no weight on the rows that it did not reach, unless no member reached them. Each
     row's class is the one with the largest sum of its log probability and its entry in `offsets`.
     """
 
@@ -31,7 +31,7 @@ class BlendPosterior(Posterior):
         self._weights = weights
         self._offsets = offsets
 
-    def _blend(self, rows: np.ndarray) -> np.ndarray:
+    def _blend_scores(self, rows: np.ndarray) -> np.ndarray:
         reached = np.array([member.reached[rows] for member in self._members])
         weights = self._weights[:, None] * (reached | ~reached.any(axis=0))
         weights /= weights.sum(axis=0)
@@ -42,7 +42,7 @@ class BlendPosterior(Posterior):
         numbers = row_numbers(rows, len(self))
         scores = np.empty((len(numbers), len(self.classes)))
         for block in row_blocks(len(numbers), MAX_BLOCK_VALUES // len(self.classes) + 1):
-            scores[block] = self._blend(numbers[block])
+            scores[block] = self._blend_scores(numbers[block])
         return scores
 
     def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:

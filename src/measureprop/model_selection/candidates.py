@@ -1,49 +1,41 @@
-"""The methods that `BestOf` and `Blend` choose among."""
+"""The methods that `BestOf` and `Blend` choose among, and how they are adapted to the data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from measureprop.core.dataset import Dataset
 from measureprop.core.feature_kinds import hide_text_from, make_linear_scaler
-from measureprop.core.proportions import checked_proportions
 from measureprop.core.rows import Rows
-from measureprop.estimators.base import GRAPH_PARAMETERS
-from measureprop.estimators.method import Method, settings_of
+from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
+from measureprop.estimators.method import Method
 from measureprop.estimators.propagation import (
     MeasurePropagation,
     PoissonLearning,
     SquaredLossPropagation,
 )
 from measureprop.estimators.smoothed import SmoothedFeatures
-from measureprop.estimators.third_party import ThirdPartyClassifier, estimators_in
 from measureprop.estimators.threshold import PoissonMBO
-from measureprop.graph.settings import GraphSettings
-from measureprop.model_selection.learner import CLASS_SETTINGS, by_class_code
+from measureprop.graph.settings import GRAPH_PARAMETERS, GraphSettings
+from measureprop.model_selection.forests import bound_forests
 from measureprop.model_selection.task import Task
-from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.utils.checks import InputError
-
-TREE_WORK = 20_000  # A tree's rows, times the square root of the number of columns.
-MIN_TREE_ROWS = 500
-BYTES_PER_TREE_NODE = 64  # Each class adds 8.
 
 
 def default_candidates() -> dict[str, Any]:
-    """Return what `BestOf` tries by default. Those that share a graph stand together."""
+    """Return what `BestOf` tries by default. Those that share a graph are adjacent, to reuse it."""
     forest = RandomForestClassifier()
     logistic = make_pipeline(StandardScaler(), LogisticRegression(max_iter=200))
     return {
         "mp": MeasurePropagation(),
         "sq_loss": SquaredLossPropagation(),
         "poisson": PoissonLearning(),
-        "mbo": PoissonMBO(n_starts=1, n_rounds=10),  # Further starts pay only with very few labels.
+        "mbo": PoissonMBO(n_starts=1, n_rounds=10),  # More starts help only with very few labels.
         "mp_logistic": MeasurePropagation(nu="auto", prior=logistic),
         "mp_weighted": MeasurePropagation(covariance="weighted"),
         "mp_cosine": MeasurePropagation(metric="cosine"),
@@ -58,119 +50,86 @@ def default_candidates() -> dict[str, Any]:
     }
 
 
-def _tree_rows(n_labels: int, n_columns: int) -> int:
-    """Return how many labels each tree of a forest learns from, which bounds its cost."""
-    return min(n_labels, max(MIN_TREE_ROWS, int(TREE_WORK / n_columns**0.5)))
+def _find_unset(estimator: Estimator, parameter: str) -> list[str]:
+    """Return the full names of the parameters of this name that are None, nested ones included."""
+    params = estimator.get_params().items()
+    return [name for name, value in params if name.endswith(parameter) and value is None]
 
 
-def _unset(estimator: Any, parameter: str) -> list[str]:
-    """Return the parameters of this name, here or in an estimator within, that are still None."""
-    found = settings_of(estimator).items()
-    return [name for name, value in found if name.endswith(parameter) and value is None]
-
-
-def _forests(estimator: Any) -> list[RandomForestClassifier]:
-    forests = [p for p in estimators_in(estimator) if isinstance(p, RandomForestClassifier)]
-    return [forest for forest in forests if forest.bootstrap and forest.max_samples is None]
-
-
-def _suited_to_text(estimator: Any, rows: Rows, texts: list[slice]) -> Any:
+def _adapt_to_text(estimator: Any, rows: Rows, texts: list[slice]) -> Any:
     """Keep a pipeline from standardising text, and a forest from losing other columns among it."""
-    if isinstance(estimator, Pipeline) and repr(estimator[0]) == repr(StandardScaler()):
-        estimator.steps[0] = (estimator.steps[0][0], make_linear_scaler(rows, texts))
+    if isinstance(estimator, Pipeline):
+        name, first = estimator.steps[0]
+        if type(first) is StandardScaler and first.with_mean and first.with_std:
+            estimator.steps[0] = (name, make_linear_scaler(rows, texts))
     elif isinstance(estimator, RandomForestClassifier) and texts and texts[0].start:
         return hide_text_from(estimator, texts)
     elif isinstance(estimator, VotingClassifier):
         voters = estimator.estimators
-        estimator.estimators = [(name, _suited_to_text(one, rows, texts)) for name, one in voters]
+        estimator.estimators = [(name, _adapt_to_text(one, rows, texts)) for name, one in voters]
     elif isinstance(estimator, MeasurePropagation):
-        estimator.prior = _suited_to_text(estimator.prior, rows, texts)
+        estimator.prior = _adapt_to_text(estimator.prior, rows, texts)
+    elif isinstance(estimator, Method):
+        estimator.estimator = _adapt_to_text(estimator.estimator, rows, texts)
     return estimator
 
 
-@dataclass(frozen=True)
-class Candidate(Method):
-    """A method under the class settings of `BestOf`, which apply where it has none of its own."""
+def adapt_candidate(
+    candidate: Estimator, class_settings: dict[str, Any], rows: Rows, texts: list[slice]
+) -> Estimator:
+    """Return a copy that suits the data, with these class settings wherever it has none."""
+    candidate = clone(candidate)
+    for parameter, value in class_settings.items():
+        # A prior is fitted with the weights of the method that it serves.
+        names = [n for n in _find_unset(candidate, parameter) if not n.startswith("prior__")]
+        candidate.set_params(**dict.fromkeys(names, value))
+    if isinstance(candidate, Method):
+        candidate.set_params(may_stop_early=True)  # It is judged as it is, converged or not.
+    bound_forests(candidate)
+    return _adapt_to_text(candidate, rows, texts)
 
-    class_weight: Any = None
-    class_proportions: Any = None
-    may_stop_early: ClassVar[bool] = True  # It was judged as it is, converged or not.
 
-    def objection(self, task: Task, y: np.ndarray) -> str | None:
-        """Return the reason why this candidate can't be used here, if there is one."""
-        try:
-            task.planned_for(self)
-        except InputError:
-            return "It would exceed memory_limit."
-        if self.needs_features and not task.dataset.has_features:
-            return "It needs feature columns."
-        is_concatenated = (
-            isinstance(self.estimator, SmoothedFeatures) and self.estimator.concatenate
-        )
-        if is_concatenated and not task.has_given_edges:
-            return "It needs given edges."
-        if task.runtime.n_ranks > 1 and not self.runs_on_ranks:
-            return "It can't be divided among MPI ranks."
-        if isinstance(self.class_weight, Mapping):
-            if not _unset(self.estimator, "class_weight"):
-                return "It takes no class weights."
-            if isinstance(self.estimator, PoissonLearning) and len(np.unique(y[y >= 0])) == 2:
-                return "It takes no class weights on two classes."
-        if self.class_proportions is not None and not self.gives_probabilities:
-            return "Class proportions need probabilities."
+def find_objection(
+    candidate: Estimator, class_settings: dict[str, Any], task: Task, y: np.ndarray
+) -> str:
+    """Return the reason why a candidate can't be used on this task, or "" if it can."""
+    bounded = clone(candidate)
+    bound_forests(bounded)
+    try:
+        task.plan(bounded)
+    except InputError:
+        return "It would exceed memory_limit."
+    if candidate.needs_features and not task.dataset.has_features:
+        return "It needs feature columns."
+    is_concatenated = isinstance(candidate, SmoothedFeatures) and candidate.concatenate
+    if is_concatenated and not task.has_given_edges:
+        return "It needs given edges."
+    if task.runtime.n_ranks > 1 and not candidate.runs_on_ranks:
+        return "It can't be divided among MPI ranks."
+    if isinstance(class_settings["class_weight"], Mapping):
+        if not _find_unset(candidate, "class_weight"):
+            return "It takes no class weights."
+        if isinstance(candidate, PoissonLearning) and len(np.unique(y[y >= 0])) == 2:
+            return "It takes no class weights on two classes."
+    if class_settings["class_proportions"] is not None and not candidate.gives_probabilities:
+        return "Class proportions need probabilities."
+    return ""
+
+
+def find_own_graph(candidate: Estimator, task: Task) -> GraphSettings | None:
+    """Return the settings of the graph that is built for a candidate, if one is built."""
+    is_given = task.given_graph is not None or task.dataset.weights is not None
+    if is_given or not candidate.takes_graph:
         return None
+    return candidate.resolve_graph_settings(task.graph_defaults)
 
-    def graph_in(self, task: Task) -> GraphSettings | None:
-        """Return the settings of the graph that it would build, if it builds one."""
-        is_given = task.given_graph is not None or task.dataset.weights is not None
-        if is_given or not self.takes_graph:
-            return None
-        return task.graph_settings.updated(self.graph_changes)
 
-    def repeats(self, other: "Candidate", task: Task) -> bool:
-        """Return whether the two differ only in settings of the graph that have no effect here."""
-        if not self.graph_changes or type(self.estimator) is not type(other.estimator):
-            return False
-        own, others = (
-            {k: repr(v) for k, v in settings_of(one.estimator).items() if k not in GRAPH_PARAMETERS}
-            for one in (self, other)
-        )
-        return own == others and self.graph_in(task) == other.graph_in(task)
-
-    def footprint(self, sizes: Sizes) -> Footprint:
-        footprint = super().footprint(sizes)
-        n_trees = sum(forest.n_estimators for forest in _forests(self.estimator))
-        node_bytes = BYTES_PER_TREE_NODE + 8 * sizes.n_classes
-        tree_bytes = _tree_rows(sizes.n_labelled, sizes.n_columns) * node_bytes
-        return replace(footprint, fixed=footprint.fixed + n_trees * tree_bytes)
-
-    def _by_name(self, parameter: str, dataset: Dataset, y: np.ndarray) -> Any:
-        """Return a class setting under the exact names of the classes that occur in `y`."""
-        value = getattr(self, parameter)
-        if value is None or isinstance(value, str):
-            return value
-        by_code = by_class_code(parameter, value, dataset.classes, np.unique(y[y >= 0]))
-        return dict(zip(dataset.classes[list(by_code)].tolist(), by_code.values(), strict=True))
-
-    def prepared(self, estimator: Any, dataset: Dataset, y: np.ndarray) -> Any:
-        for parameter in CLASS_SETTINGS:
-            # A prior is fitted with the weights of the method that it serves.
-            for name in (n for n in _unset(estimator, parameter) if not n.startswith("prior__")):
-                estimator.set_params(**{name: self._by_name(parameter, dataset, y)})
-        n_labels = int(np.count_nonzero(y >= 0))
-        for forest in _forests(estimator):
-            if (per_tree := _tree_rows(n_labels, dataset.rows.shape[1])) < n_labels:
-                forest.set_params(max_samples=per_tree)
-        return _suited_to_text(estimator, dataset.rows, dataset.text_features)
-
-    def wanted_shares(self, dataset: Dataset, y: np.ndarray) -> np.ndarray | None:
-        """Return the share of the rows that `class_proportions` gives each class in `y`."""
-        given, counts = np.unique(y[y >= 0], return_counts=True)
-        shares = self._by_name("class_proportions", dataset, y)
-        return checked_proportions(shares, dataset.classes[given], counts)
-
-    def adjust(
-        self, predictor: ThirdPartyClassifier, dataset: Dataset, y: np.ndarray
-    ) -> ThirdPartyClassifier:
-        wanted = self.wanted_shares(dataset, y)
-        return predictor if wanted is None else predictor.with_proportions(dataset.rows, wanted)
+def is_duplicate(candidate: Estimator, other: Estimator, task: Task) -> bool:
+    """Return whether the two differ only in parameters of the graph that have no effect here."""
+    if not candidate.get_graph_params() or type(candidate) is not type(other):
+        return False
+    own, others = (
+        {name: repr(v) for name, v in one.get_params().items() if name not in GRAPH_PARAMETERS}
+        for one in (candidate, other)
+    )
+    return own == others and find_own_graph(candidate, task) == find_own_graph(other, task)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from measureprop.core.posterior import Posterior, TablePosterior
 from measureprop.core.rows import LazyRows, Matrix, Rows, checked_rows
-from measureprop.estimators.base import GraphClassifier, PartlyLabelledClassifier
+from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.predictors import both_sides
 from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
@@ -21,20 +21,22 @@ from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import InputError, Seed, check_number
 from measureprop.utils.warnings import filter_warnings
 
-SHORTLIST = 20  # rows for each suggestion
-MAX_SHORTLISTED = 50_000
+# The less certain half of the rows is clustered, within these bounds on their number.
+MIN_ROWS_PER_SUGGESTION = 20
+MAX_CLUSTERED_ROWS = 50_000
 
 
-def _margins(posterior: Posterior, rows: np.ndarray) -> np.ndarray:
-    def margin(block: np.ndarray) -> np.ndarray:
-        """Between the two highest probabilities, also where these round to the same."""
+def _compute_margins(posterior: Posterior, rows: np.ndarray) -> np.ndarray:
+    """Return the gap between each row's two highest probabilities, even if both round alike."""
+
+    def compute_margin(block: np.ndarray) -> np.ndarray:
         log_odds = np.sort(posterior.log_odds(block), axis=1)
         return -np.expm1(log_odds[:, -2]) / np.exp(log_odds).sum(axis=1)
 
-    return posterior.per_row(margin, rows)
+    return posterior.per_row(compute_margin, rows)
 
 
-def _typical_members(points: Matrix, count: int, rng: np.random.RandomState) -> np.ndarray:
+def _pick_representatives(points: Matrix, count: int, rng: np.random.RandomState) -> np.ndarray:
     """Return the sorted indices of `count` points, each the nearest to its cluster's centre."""
     with filter_warnings("ignore", ConvergenceWarning):  # Duplicates leave clusters empty.
         clusters = KMeans(count, n_init=1, max_iter=20, random_state=rng).fit(points)
@@ -48,23 +50,28 @@ def _typical_members(points: Matrix, count: int, rng: np.random.RandomState) -> 
 
 
 def _suggest(
-    posterior: Posterior, X: Rows, count: int, free: np.ndarray, graph: Graph | None, seed: Seed
+    posterior: Posterior,
+    X: Rows,
+    count: int,
+    is_candidate: np.ndarray,
+    graph: Graph | None,
+    seed: Seed,
 ) -> np.ndarray:
-    rows = np.flatnonzero(free)
-    by_doubt = rows[np.argsort(_margins(posterior, rows), kind="stable")]
+    rows = np.flatnonzero(is_candidate)
+    by_margin = rows[np.argsort(_compute_margins(posterior, rows), kind="stable")]
     if len(rows) <= count:
-        return by_doubt
-    unsure = by_doubt[: max(SHORTLIST * count, len(rows) // 2)]
+        return by_margin
+    unsure = by_margin[: max(MIN_ROWS_PER_SUGGESTION * count, len(rows) // 2)]
     rng = check_random_state(seed)
-    most = max(MAX_SHORTLISTED, 2 * count)
-    if len(unsure) > most:
-        unsure = unsure[np.sort(rng.choice(len(unsure), most, replace=False))]
+    max_rows = max(MAX_CLUSTERED_ROWS, 2 * count)
+    if len(unsure) > max_rows:
+        unsure = unsure[np.sort(rng.choice(len(unsure), max_rows, replace=False))]
     shortlist = X[unsure]
     space = graph.geometry.space if graph and graph.geometry else Space.fit(shortlist)
-    return unsure[_typical_members(space.embed(shortlist, np.float32), count, rng)]
+    return unsure[_pick_representatives(space.embed(shortlist, np.float32), count, rng)]
 
 
-def _posterior_of(model: Any, X: Any) -> Posterior:
+def _predict_posterior(model: Any, X: Any) -> Posterior:
     if isinstance(model, Posterior):
         return model
     if isinstance(model, PartlyLabelledClassifier):
@@ -122,22 +129,22 @@ def suggest_labels(
     check_number("n_suggestions", n_suggestions, at_least=1, whole=True)
     while isinstance(model, Pipeline):
         X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
-    posterior = _posterior_of(model, X)
+    posterior = _predict_posterior(model, X)
     if not posterior.has_probabilities:
         raise InputError("Suggestions need probabilities, which this model doesn't give.")
     try:
         rows = X if isinstance(X, LazyRows) else checked_rows(X)
     except InputError:  # Only the model can interpret X, so rows are grouped by its answers.
         rows = posterior.probabilities()
-    is_ours = isinstance(model, PartlyLabelledClassifier)
-    free = ~model.labelled_ if is_ours else np.ones(len(posterior), bool)
-    shape = free.shape if candidates is None else np.shape(candidates)
-    if rows.shape[0] != len(free) or shape != free.shape:
+    knows_rows = isinstance(model, PartlyLabelledClassifier)
+    is_candidate = ~model.labelled_ if knows_rows else np.ones(len(posterior), bool)
+    shape = is_candidate.shape if candidates is None else np.shape(candidates)
+    if rows.shape[0] != len(is_candidate) or shape != is_candidate.shape:
         raise InputError(
-            f"X and candidates must have the {len(free)} rows that the model was fitted on."
+            f"X and candidates must have the {len(is_candidate)} rows that the model was fitted on."
         )
     if candidates is not None:
-        free &= np.asarray(candidates, bool)
-    graph = graph or (model.graph_ if isinstance(model, GraphClassifier) else None)
-    with limit_threads(model.n_jobs if is_ours else None):
-        return _suggest(posterior, rows, n_suggestions, free, graph, random_state)
+        is_candidate &= np.asarray(candidates, bool)
+    graph = graph or (getattr(model, "graph_", None) if knows_rows else None)
+    with limit_threads(model.n_jobs if knows_rows else None):
+        return _suggest(posterior, rows, n_suggestions, is_candidate, graph, random_state)

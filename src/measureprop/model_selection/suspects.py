@@ -1,6 +1,6 @@
 """Finding the given labels that are most likely wrong."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,20 +9,19 @@ from scipy.special import log_softmax
 from measureprop.core.sequences import mark_segment_starts
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import WEIGHTED
-from measureprop.model_selection.held_out import HeldOut, out_of_fold
+from measureprop.model_selection.held_out import HeldOut
+from measureprop.model_selection.on_arrays import out_of_fold
 from measureprop.utils.checks import Seed, check_number
 
 
-class Suspects(NamedTuple):
-    """Doubtful labels, the most doubtful first. In speech, a label is a whole segment."""
+def rank_suspects(
+    held: HeldOut, count: int, follows: np.ndarray | None = None, min_lead: float = -np.inf
+) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    """Rank labels by how far the likeliest other class leads them in log odds, the worst first.
 
-    first_rows: np.ndarray
-    lengths: np.ndarray  # in rows
-    columns: dict[str, np.ndarray]  # the given label, the prediction, and the former's probability
-
-
-def rank_suspects(held: HeldOut, count: int, follows: np.ndarray | None = None) -> Suspects:
-    """Rank labels by how far the likeliest other class leads them, in log odds."""
+    With `follows`, a label is a whole segment of frames. Only leads above `min_lead` are listed.
+    Returns each label's first row, its number of rows, and the columns of a table of suspects.
+    """
     starts = np.arange(len(held.rows))
     if follows is not None:
         starts = np.flatnonzero(mark_segment_starts(held.rows, held.truth, follows))
@@ -31,21 +30,14 @@ def rank_suspects(held: HeldOut, count: int, follows: np.ndarray | None = None) 
     is_given = given[:, None] == np.arange(logs.shape[1])
     leads = np.where(is_given, -np.inf, logs).max(axis=1) - logs[is_given]
     # The mean over a longer segment is more reliable.
-    ranked = np.argsort(-leads * np.sqrt(lengths), kind="stable")[:count]
+    ranked = np.argsort(-leads * np.sqrt(lengths), kind="stable")
+    ranked = ranked[leads[ranked] > min_lead][:count]
     columns = {
         "given_label": held.classes[given[ranked]],
         "prediction": held.classes[logs[ranked].argmax(axis=1)],
         "given_probability": np.exp(logs[is_given][ranked]).round(6),
     }
-    return Suspects(held.rows[starts[ranked]], lengths[ranked], columns)
-
-
-def contradicted_rows(held: HeldOut) -> list[int]:
-    """Return the rows for which another class is over ten times as likely, worst first."""
-    logs = held.log_probabilities()
-    leads = logs.max(axis=1) - logs[np.arange(len(logs)), held.truth]
-    ranked = np.argsort(-leads, kind="stable")
-    return held.rows[ranked[leads[ranked] > np.log(10)]].tolist()
+    return held.rows[starts[ranked]], lengths[ranked], columns
 
 
 def suspect_labels(
@@ -76,7 +68,8 @@ def suspect_labels(
     """
     check_number("n", n, at_least=1, whole=True)
     graph = getattr(model, "graph_", None)
-    knows_labels = getattr(model, "covariance", None) == WEIGHTED
-    graph = graph if isinstance(graph, Graph) and not (knows_labels and graph.geometry) else None
+    is_weighted = getattr(model, "covariance", None) == WEIGHTED
+    if not isinstance(graph, Graph) or (is_weighted and graph.geometry):
+        graph = None  # A weighted graph has seen the labels that are to be judged.
     held = out_of_fold(model, X, y, graph=graph, random_state=random_state)
-    return rank_suspects(held, n).first_rows
+    return rank_suspects(held, n)[0]

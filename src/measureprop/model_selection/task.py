@@ -1,75 +1,93 @@
-"""A data set together with its graph settings, its runtime and its memory plan."""
+"""Fitting estimators on one data set, with one set of labels after another."""
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
-import scipy.sparse as sp
-from numpy.typing import ArrayLike
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
 
 from measureprop.core.column_scales import ColumnScales, TestedColumn
-from measureprop.core.dataset import Dataset, split_by_label
-from measureprop.core.labels import classes_and_codes
-from measureprop.core.origin import Origin
-from measureprop.core.rows import LazyRows, RawRows, Rows, checked_rows, values_per_row
-from measureprop.estimators.base import GRAPH_PARAMETERS, PartlyLabelledClassifier
-from measureprop.estimators.labels import checked_sample_weight
+from measureprop.core.dataset import Dataset, without_labels
+from measureprop.core.labels import CodedLabels
+from measureprop.core.proportions import NOT_KEPT
+from measureprop.core.rows import Subset, values_per_row
+from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
+from measureprop.estimators.kernel_machines import S3PCM
 from measureprop.estimators.method import Method
-from measureprop.estimators.third_party import final_step
-from measureprop.graph.csr import as_weights
+from measureprop.estimators.smoothed import SmoothedFeatures
+from measureprop.estimators.third_party import list_estimators, seed_unseeded
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import WEIGHTED, GraphSettings
-from measureprop.model_selection.copies import group_copies
+from measureprop.model_selection.class_settings import restrict_class_settings
+from measureprop.model_selection.forests import estimate_forest_bytes, resolve_forest_bounds
+from measureprop.model_selection.held_out import HeldOut
+from measureprop.propagation.driver import Callback
 from measureprop.runtime.plan import Demand, Plan, Sizes, make_plan
-from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.progress import report_progress
+from measureprop.runtime.settings import Runtime
 from measureprop.runtime.storage import digest
-from measureprop.utils.checks import InputError, Seed, setting
+from measureprop.utils.checks import InputError, UnreachedWarning, setting
+from measureprop.utils.warnings import filter_warnings
+
+Reading = TypeVar("Reading")
 
 
-def plan_for(
-    method: Method, graph: GraphSettings, runtime: Runtime, sizes: Sizes, n_edges: int | None = None
+@contextmanager
+def ignore_answer_warnings() -> Iterator[None]:
+    """Silence the warnings about unreached rows and class sizes, in a fit that is not final."""
+    with filter_warnings("ignore", UnreachedWarning), filter_warnings("ignore", message=NOT_KEPT):
+        yield
+
+
+def plan_fit(
+    estimator: Estimator,
+    graph_defaults: Mapping[str, Any],
+    runtime: Runtime,
+    sizes: Sizes,
+    n_edges: int | None = None,
 ) -> Plan:
     """Plan a fit within the runtime's memory limit. `n_edges` is for a graph that is given."""
-    searches = method.takes_graph and n_edges is None
+    searches = estimator.takes_graph and n_edges is None
+    graph, own = estimator.resolve_graph_settings(graph_defaults), estimator.footprint(sizes)
     demand = Demand(
         n_rows=sizes.n_rows,
         n_columns=sizes.n_columns,
         n_classes=sizes.n_classes,
         n_neighbors=min(graph.n_neighbors, sizes.n_rows) if searches else 0,
         n_given_edges=n_edges or 0,
-        stores_graph=searches or (method.takes_graph and graph.ordering != "none"),
-        footprint=method.footprint(sizes),
+        stores_graph=searches or (estimator.takes_graph and graph.ordering != "none"),
+        footprint=replace(own, fixed=own.fixed + estimate_forest_bytes(estimator, sizes)),
         n_ranks=runtime.n_ranks,
         checkpoints=runtime.checkpoint_seconds is not None,
     )
     return make_plan(demand, runtime.memory_bytes)
 
 
-def sizes_of(dataset: Dataset, n_labelled: int) -> tuple[Sizes, int | None]:
-    """Return the last two arguments of `plan_for`."""
-    rows, n_edges = dataset.rows, None if dataset.weights is None else dataset.weights.nnz
-    return Sizes(rows.shape[0], values_per_row(rows), len(dataset.classes), n_labelled), n_edges
-
-
 @dataclass(frozen=True)
 class Task:
-    """Everything that stays the same while methods are fitted on one set of labels after another.
+    """A data set, a runtime and a cache of the last graph, on which estimators are fitted.
 
-    Such a set of labels is always called `y`. It holds each row's index in `dataset.classes`,
-    or -1 for a row whose label the method is not given.
+    A set of labels is always called `y`. It holds each row's index in `dataset.classes`, or -1 for
+    a row whose label the estimator is not given. All MPI ranks must make the same calls in the
+    same order.
     """
 
     dataset: Dataset
     runtime: Runtime
-    graph_settings: GraphSettings
-    plan: Plan
-    seed: Any  # an int, or on arrays any random_state
-    most_labels: int  # that any fit will be given
+    seed: Any = 0  # any value of a `random_state`, for the folds and for estimators without a seed
+    # What "auto" means for this data, in an estimator's graph parameters.
+    graph_defaults: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    max_labels: int | None = None  # that any fit will be given; by default all of the data set's
+    shared_plan: Plan | None = None  # With one plan, all estimators can use one stored graph.
     given_graph: Graph | None = None
     sample_weight: np.ndarray | None = None
-    is_on_arrays: bool = False  # whether the caller gave X and y, and will see the fitted estimator
-    _last_graph: dict[str, Graph] = field(default_factory=dict)  # shared with copies of the task
+    use_decision_values: bool = False  # as in `Method`
+    _cache: dict[str, Any] = field(default_factory=dict)  # Copies of the task share it.
 
     @property
     def has_given_edges(self) -> bool:
@@ -77,113 +95,177 @@ class Task:
         graph = self.given_graph
         return self.dataset.weights is not None or (graph is not None and graph.geometry is None)
 
-    def planned_for(self, method: Method) -> Self:
-        """Return the task with a plan for another method. Raises if that exceeds the memory."""
-        sizes = sizes_of(self.dataset, self.most_labels)
-        return replace(self, plan=plan_for(method, self.graph_settings, self.runtime, *sizes))
+    def plan(self, estimator: Estimator) -> Plan:
+        """Decide which stages of a fit work from disk. Raises if it exceeds the memory even so."""
+        if self.shared_plan is not None:
+            return self.shared_plan
+        dataset, n_labels = self.dataset, self.max_labels
+        n_labels = np.count_nonzero(dataset.labels >= 0) if n_labels is None else n_labels
+        n_columns = values_per_row(dataset.rows)
+        sizes = Sizes(len(dataset.labels), n_columns, len(dataset.classes), int(n_labels))
+        n_edges = None if dataset.weights is None else dataset.weights.nnz
+        return plan_fit(estimator, self.graph_defaults, self.runtime, sizes, n_edges)
 
-    def irrelevant_columns(self, y: np.ndarray | None) -> list[TestedColumn]:
+    def find_irrelevant_columns(self, y: np.ndarray | None) -> list[TestedColumn]:
         """Return the table's columns that the graph leaves out when it is given these labels."""
         dataset = self.dataset
         if y is None or dataset.column_scales is None or dataset.weights is not None:
             return []
         return dataset.column_scales.find_irrelevant(dataset.rows, y)
 
-    def column_scales(self, y: np.ndarray | None) -> np.ndarray | None:
-        """Return how much each feature of a mixed table counts, in a fit on these labels."""
+    def compute_column_scales(self, y: np.ndarray | None) -> np.ndarray | None:
+        """Return the factor on each feature of a mixed table, in a fit on these labels."""
         columns = self.dataset.column_scales
-        return columns.exclude(self.irrelevant_columns(y)) if columns else None
+        return columns.exclude(self.find_irrelevant_columns(y)) if columns else None
 
-    def graph(self, y: np.ndarray | None = None, **changes: Any) -> Graph:
-        """Return the graph for a fit on `y`, with these changes to its settings.
+    def graph(self, estimator: Estimator, y: np.ndarray | None = None) -> Graph | None:
+        """Return the graph that the estimator is fitted on, or None if it takes no graph.
 
         The labels choose and weigh the columns, so `y` must hold none that will be scored.
         """
+        if not estimator.takes_graph:
+            return None
         if self.given_graph is not None:
             return self.given_graph
-        settings = replace(self.graph_settings, **changes)
-        scales = self.column_scales(y)
-        if settings.covariance == WEIGHTED and y is not None and self.dataset.weights is None:
-            columns = self.dataset.column_scales or ColumnScales.standard(self.dataset.rows)
-            scales = columns.weight_by_labels(self.dataset.rows, y)
-        settings = settings.resolved()
-        rows = [self.dataset.fingerprint, len(self.dataset.labels), self.plan.n_parts]
-        key = digest(asdict(settings), scales, rows)
-        if key not in self._last_graph:
-            self._last_graph.clear()
-            self._last_graph[key] = self._build_graph(settings, scales)
-        return self._last_graph[key]
+        dataset, scales = self.dataset, self.compute_column_scales(y)
+        settings = estimator.resolve_graph_settings(self.graph_defaults)
+        if settings.covariance == WEIGHTED and y is not None and dataset.weights is None:
+            columns = dataset.column_scales or ColumnScales.standard(dataset.rows)
+            scales = columns.weight_by_labels(dataset.rows, y)
+        settings, n_parts = settings.without_label_weights(), self.plan(estimator).n_parts
+        key = digest(asdict(settings), scales, [dataset.fingerprint, len(dataset.labels), n_parts])
+        if self._cache.get("key") != key:
+            self._cache.clear()  # This frees the last graph's memory for the new one.
+            self._cache.update(graph=self._build_graph(settings, scales, n_parts), key=key)
+        return self._cache["graph"]
 
-    def _build_graph(self, settings: GraphSettings, column_scales: np.ndarray | None) -> Graph:
+    def _build_graph(
+        self, settings: GraphSettings, column_scales: np.ndarray | None, n_parts: int
+    ) -> Graph:
         dataset = self.dataset
-        if settings.temporal_weight and not dataset.is_speech:
+        if settings.temporal_weight and dataset.follows is None:
             key = setting("graph.temporal_weight")
             raise InputError(f"{key} joins consecutive frames, so it needs a speech data set.")
-        where: dict[str, Any] = {
+        storage: dict[str, Any] = {
             "runtime": self.runtime,
             "cache_key": dataset.fingerprint or None,
-            "n_parts": self.plan.n_parts,
+            "n_parts": n_parts,
         }
         if dataset.weights is not None:
-            return Graph.from_weights(dataset.weights, ordering=settings.ordering, **where)
-        known: dict[str, Any] = {"column_scales": column_scales, "follows": dataset.follows}
-        return Graph.build(dataset.rows, **asdict(settings), **known, **where)
+            return Graph.from_weights(dataset.weights, ordering=settings.ordering, **storage)
+        from_data: dict[str, Any] = {"column_scales": column_scales, "follows": dataset.follows}
+        return Graph.build(dataset.rows, **asdict(settings), **from_data, **storage)
 
+    def _configure(self, estimator: Estimator, y: np.ndarray) -> Estimator:
+        """Return an unfitted copy whose parameters are those that a fit on `y` will really use."""
+        settings = estimator.resolve_graph_settings(self.graph_defaults)
+        estimator = clone(estimator).set_graph_params(**asdict(settings))
+        if self.runtime.threads and "n_jobs" in estimator.get_params(deep=False):
+            estimator.set_params(n_jobs=self.runtime.threads)
+        for part in list_estimators(estimator):
+            if isinstance(part, SmoothedFeatures) and part.column_scales is None:
+                part.set_params(column_scales=self.compute_column_scales(y))
+            elif isinstance(part, Method):
+                part.set_params(use_decision_values=self.use_decision_values)
+        seed_unseeded(estimator, self.seed)
+        restrict_class_settings(estimator, self.dataset.classes, y)
+        resolve_forest_bounds(estimator, int(np.count_nonzero(y >= 0)), self.dataset.rows.shape[1])
+        return estimator
 
-def rows_for(method: Method, X: Any) -> Rows:
-    """A third-party pipeline may take a data frame or texts, so it gets those as they are."""
-    if isinstance(X, LazyRows):
-        return X
-    if method.is_ours or method.takes_graph:
-        return checked_rows(X)
-    if isinstance(X, pd.DataFrame | pd.Series):
-        return RawRows(X)
-    if sp.issparse(X):
-        return sp.csr_array(X)
-    values = np.asarray(X)
-    return values if values.ndim == 2 else RawRows(values)
+    def fit(
+        self,
+        estimator: Estimator,
+        y: np.ndarray,
+        *,
+        callback: Callback | None = None,
+        start: Estimator | None = None,
+    ) -> Estimator:
+        """Return a copy of the estimator that is fitted on the labels `y`.
 
+        It continues from the fitted estimator `start` if one is given, and then replaces it.
+        """
+        if hasattr(estimator, "fit_members"):  # A blend fits each of its members on this task.
+            return estimator.fit_members(self, y, callback)
+        dataset, graph = self.dataset, self.graph(estimator, y)
+        labels, fitted = CodedLabels(dataset.classes, y), self._configure(estimator, y)
+        if self.sample_weight is not None and not has_fit_parameter(fitted, "sample_weight"):
+            raise InputError(f"{type(fitted).__name__} takes no sample_weight.")
+        offered = {
+            "graph": graph,
+            "runtime": self.runtime,
+            "sample_weight": self.sample_weight,
+            "groups": dataset.groups,
+            "follows": dataset.follows,
+            "callback": callback,
+        }
+        extras = {
+            k: v for k, v in offered.items() if v is not None and has_fit_parameter(fitted, k)
+        }
 
-def task_on_arrays(
-    method: Method,
-    X: Any,
-    y: ArrayLike,
-    *,
-    seed: Seed,
-    graph: Graph | None = None,
-    runtime: Runtime | None = None,
-    sample_weight: ArrayLike | None = None,
-) -> Task:
-    """Make the task of a scikit-learn style call. Its `dataset.labels` are the codes of y."""
-    method.check()
-    ours = final_step(method.estimator)
-    ours = ours if isinstance(ours, PartlyLabelledClassifier) else None
-    rows = rows_for(method, X)
-    classes, labels = classes_and_codes(y, ours.unlabeled if ours else -1, rows.shape[0])
-    is_precomputed = method.is_ours and getattr(ours, "affinity", None) == "precomputed"
-    dataset = Dataset(
-        rows=rows,
-        labels=labels,
-        classes=classes,
-        split=split_by_label(labels),
-        fingerprint="",
-        origin=Origin(title="X"),
-        weights=as_weights(rows, "The affinity matrix") if is_precomputed else None,
-    )
-    own = {name: getattr(ours, name) for name in GRAPH_PARAMETERS if hasattr(ours, name)}
-    settings, n_labelled = GraphSettings(**own), int(np.sum(labels >= 0))
-    runtime = runtime_or_default(runtime, ours.n_jobs if ours else None)
-    if graph is None and not is_precomputed:
-        dataset = group_copies(dataset, settings, runtime.threads)
-    weights = None if sample_weight is None else checked_sample_weight(sample_weight, labels >= 0)
-    return Task(
-        dataset=dataset,
-        runtime=runtime,
-        graph_settings=settings,
-        plan=plan_for(method, settings, runtime, *sizes_of(dataset, n_labelled)),
-        seed=seed,
-        most_labels=n_labelled,
-        given_graph=graph,
-        sample_weight=weights,
-        is_on_arrays=True,
-    )
+        # Most of S3PCM's fit doesn't depend on the labels, so its last basis is kept.
+        machine = self._cache.pop("machine", None)
+        if machine is not None and machine.graph_ is graph and machine.has_basis_for(fitted):
+            fitted = copy(machine).set_params(**fitted.get_params(deep=False))
+            fitted.relabel(labels, sample_weight=self.sample_weight)
+        else:
+            del machine
+            fitted = fitted if start is None else fitted.start_from(start)
+            fitted.fit(dataset.rows, labels, **extras)
+        if isinstance(fitted, S3PCM):
+            self._cache["machine"] = fitted
+        if isinstance(fitted, Method) and fitted.supervised_:
+            estimator.set_params(supervised=True)  # Later fits needn't try all rows first.
+        if not hasattr(fitted, "posterior_"):  # A supervised estimator keeps no training rows.
+            fitted.posterior_ = fitted.predict_posterior(dataset.rows, runtime=self.runtime)
+        return fitted
+
+    def fit_folds(
+        self,
+        estimators: Sequence[Estimator],
+        y: np.ndarray,
+        folds: Sequence[np.ndarray],
+        read: Callable[[Estimator, np.ndarray], Reading],
+    ) -> list[list[Reading]]:
+        """Fit without each fold's labels, and return `read(fitted, fold)` by estimator and fold.
+
+        Only one fit is in memory at a time. Within a fold, an estimator that supports it starts
+        from the fit of the one before it. A start from another fold would know the held-out labels.
+        """
+        readings: list[list[Reading]] = [[] for _ in estimators]
+        for number, fold in enumerate(folds):
+            fewer, fitted = without_labels(y, fold), None
+            for index, estimator in enumerate(estimators):
+                if not estimator.supports_warm_start or type(fitted) is not type(estimator):
+                    fitted = None
+                with ignore_answer_warnings():  # The fit on all labels gives them once.
+                    fitted = self.fit(estimator, fewer, start=fitted)
+                readings[index].append(read(fitted, fold))
+                n_done = number * len(estimators) + index + 1
+                report_progress("fits", n_done, len(folds) * len(estimators))
+        return readings
+
+    def read_held_out(self, fitted: Estimator, fold: np.ndarray, for_new_rows: bool) -> HeldOut:
+        """Read the answers for a fold and, with `for_new_rows`, also predict it as new rows."""
+        held = HeldOut.read(fitted.posterior_, self.dataset, fold)
+        if not for_new_rows:
+            return held
+        # A supervised classifier treats all rows as new, and given edges can't place new rows.
+        if not fitted.uses_unlabelled_rows or (fitted.takes_graph and self.has_given_edges):
+            return replace(held, new_row_log_odds=held.log_odds)
+        as_new = fitted.predict_posterior(Subset(self.dataset.rows, fold), runtime=self.runtime)
+        return held.with_new_row_answers(as_new)
+
+    def out_of_fold(
+        self,
+        estimator: Estimator,
+        y: np.ndarray,
+        folds: Sequence[np.ndarray],
+        *,
+        for_new_rows: bool = False,
+    ) -> HeldOut:
+        """Predict the rows of each fold, by a fit that is not given their labels."""
+
+        def read(fitted: Estimator, fold: np.ndarray) -> HeldOut:
+            return self.read_held_out(fitted, fold, for_new_rows)
+
+        return HeldOut.concatenate(self.fit_folds([estimator], y, folds, read)[0])

@@ -1,20 +1,26 @@
-"""Choosing settings on the dev rows, or by cross-validation among the given labels."""
+"""Choosing the estimator to fit: the best cell of a grid of settings, or the best candidate."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
 from measureprop.core.dataset import DEV
-from measureprop.estimators.method import Method
-from measureprop.graph.settings import GraphSettings
-from measureprop.metrics.confusion import accuracy_on
-from measureprop.model_selection.folds import folds_of
-from measureprop.model_selection.held_out import fit_without_each_fold
-from measureprop.model_selection.learner import Fitted, Learner
+from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
+from measureprop.estimators.method import Method, as_estimator
+from measureprop.model_selection.best_of import BestOf
+from measureprop.model_selection.calibration import (
+    MIN_TO_CALIBRATE,
+    Calibrations,
+    make_calibration_folds,
+)
+from measureprop.model_selection.comparison import Choice, Trial, compare
+from measureprop.model_selection.folds import make_folds
 from measureprop.model_selection.task import Task
+from measureprop.runtime.progress import stage
 from measureprop.utils.checks import InputError
 
 
@@ -25,9 +31,11 @@ class Grid:
     method: dict[str, list[Any]] = field(default_factory=dict)
     graph: dict[str, list[Any]] = field(default_factory=dict)
     folds: int = 3  # used where there are no dev rows
+    # `expand` fills in a trial for each cell. The cells that share a graph form one group.
+    cells: list[list[Trial]] = field(default_factory=list, repr=False)
 
     @classmethod
-    def of(cls, choices: Mapping[str, Any] | Self | None) -> Self:
+    def parse(cls, choices: Mapping[str, Any] | Self | None) -> Self:
         """Read a mapping in which names that start with "graph." are the graph's."""
         if isinstance(choices, cls):
             return choices
@@ -42,53 +50,75 @@ class Grid:
     def __bool__(self) -> bool:
         return bool(self.method or self.graph)
 
-    def check(self, method: Method, graph: GraphSettings) -> None:
-        """Raise before any work if a value of the grid is invalid."""
-        for name, values in self.method.items():
-            for value in values:
-                method.with_changes({name: value}).check()
-        for name, values in self.graph.items():
-            if not method.takes_graph:
-                raise InputError(f"Tuning graph.{name} has no effect: {method.name} has no graph.")
-            for value in values:
-                graph.updated({name: value})
+    def expand(self, method: Method) -> Self:
+        """Add an estimator for each cell, or raise if one is invalid. An empty grid has one."""
+        if self.graph and not as_estimator(method).takes_graph:
+            name = next(iter(self.graph))
+            raise InputError(f"Tuning graph.{name} has no effect: {method.name} has no graph.")
+
+        def make_trial(graph: dict[str, Any], changes: dict[str, Any]) -> Trial:
+            changed = method.with_changes(changes).set_graph_params(**graph)
+            changed.check_settings()
+            settings = {f"graph.{name}": value for name, value in graph.items()}
+            settings |= {f"method.{name}": value for name, value in changes.items()}
+            return Trial(settings, as_estimator(changed))
+
+        cells = [
+            [make_trial(graph, changes) for changes in ParameterGrid(self.method)]
+            for graph in ParameterGrid(self.graph)
+        ]
+        return replace(self, cells=cells)
+
+    def make_largest(self, estimator: Estimator) -> Estimator:
+        """Return a copy of the estimator with the settings that take most memory in tuning."""
+        largest = clone(estimator)
+        if "n_neighbors" in self.graph:
+            largest.set_graph_params(n_neighbors=max(self.graph["n_neighbors"]))
+        if self and "warm_start" in largest.get_params(deep=False):
+            largest.set_params(warm_start=True)
+        return largest
 
 
-class Trial(NamedTuple):
-    """One combination of the grid's values, and how it scored."""
+def choose(
+    task: Task,
+    estimator: Estimator,
+    grid: Grid,
+    y: np.ndarray,
+    *,
+    cross_validate: bool = False,
+    calibrates: bool = False,
+    for_new_rows: bool = False,
+) -> Choice:
+    """Choose among the candidates of a `BestOf`, or among the cells of an expanded grid.
 
-    learner: Learner
-    settings: dict[str, Any]
-    accuracy: float
-    iterations: int
-
-
-def try_grid(task: Task, method: Method, y: np.ndarray, grid: Grid) -> list[Trial]:
-    """Score every combination. An empty grid has one, which is the method as it is."""
+    They are scored on the dev rows or, without any, on folds of `y`. `cross_validate` scores even a
+    single estimator on folds. `calibrates` asks for the winner's calibration, if the held-out
+    answers can give it, and `for_new_rows` adds the calibration of rows outside the fit.
+    """
     dataset = task.dataset
+    if isinstance(estimator, BestOf):
+        # A blend needs its calibration for new rows to classify test rows outside the graph.
+        for_new_rows = for_new_rows or dataset.outside is not None
+        return estimator.choose(task, y, calibrates=calibrates, for_new_rows=for_new_rows)
     dev = np.flatnonzero(dataset.split == DEV)
-    folds = [dev] if len(dev) else folds_of(dataset, y, task.seed, grid.folds)
+    if not grid and (len(dev) or not cross_validate):
+        return Choice(estimator)
+    folds = [dev] if len(dev) else make_folds(dataset, y, task.seed, grid.folds)
     if not folds:
         raise InputError(
             "There is no dev set, and too few labels a class to cross-validate. "
             "Add labels, or don't tune."
         )
-
-    def read(fitted: Fitted, fold: np.ndarray) -> tuple[int, int]:
-        n_right = round(accuracy_on(fitted.posterior, dataset, fold) * len(fold))
-        return n_right, fitted.solution.n_iter if fitted.solution else 0
-
-    trials = []
-    for graph in ParameterGrid(grid.graph):
-        learners = [
-            Learner(task, method.with_changes(changes), graph, keeps_basis=False)
-            for changes in ParameterGrid(grid.method)
-        ]
-        readings = fit_without_each_fold(learners, y, folds, read)
-        for learner, own in zip(learners, readings, strict=True):
-            n_right, iterations = np.sum(own, axis=0).tolist()
-            settings = {f"graph.{name}": value for name, value in graph.items()}
-            settings |= {f"method.{name}": value for name, value in learner.method.changes.items()}
-            afresh = Learner(task, learner.method, graph)
-            trials.append(Trial(afresh, settings, n_right / sum(map(len, folds)), iterations))
-    return trials
+    # The answers are kept only if `calibrate` would make the very same fits. Warm starts end at
+    # other solutions than the final fit does, and fewer folds hide more labels from each fit.
+    keep = calibrates and estimator.gives_probabilities and not estimator.supports_warm_start
+    if keep:
+        wanted = make_calibration_folds(dataset, y, task.seed)
+        is_same = len(wanted) == len(folds) and all(map(np.array_equal, wanted, folds))
+        keep = is_same and sum(map(len, folds)) >= MIN_TO_CALIBRATE
+    with stage("tune"):
+        trials = compare(task, grid.cells, y, folds, keep_answers=keep, for_new_rows=for_new_rows)
+    best = max(trials, key=lambda trial: trial.accuracy)
+    table = [t.settings | {"accuracy": t.accuracy, "iterations": t.iterations} for t in trials]
+    calibrations = best.held_out and Calibrations.fit(best.held_out)
+    return Choice(best.estimator, best.settings, table, len(y), best.accuracy, calibrations)

@@ -8,11 +8,11 @@ import pandas as pd
 
 from measureprop.core.dataset import Dataset, given_labels, without_labels
 from measureprop.core.posterior import Posterior
+from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.hmm.decoder import Decoder, enforce_min_duration
 from measureprop.hmm.decoder_fitting import fit_decoder
-from measureprop.model_selection.folds import folds_of
-from measureprop.model_selection.held_out import fit_without_each_fold
-from measureprop.model_selection.learner import Fitted, Learner
+from measureprop.model_selection.folds import make_folds
+from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
 from measureprop.speech.corpus.output import SpeechOrigin
 
@@ -52,18 +52,17 @@ def fit_decoder_on_rows(
         return decoder.replace_statistics(_estimate_decoder(dataset, y, posterior))
 
 
-def fit_decoder_out_of_fold(learner: Learner, y: np.ndarray) -> Decoder | None:
+def fit_decoder_out_of_fold(task: Task, estimator: Estimator, y: np.ndarray) -> Decoder | None:
     """Fit the decoder on one held-out fold. Returns None if no label can be held out."""
-    task = learner.task
-    folds = folds_of(task.dataset, y, task.seed, DECODER_FOLDS)
+    folds = make_folds(task.dataset, y, task.seed, DECODER_FOLDS)
 
-    def read(fitted: Fitted, fold: np.ndarray) -> Decoder | None:
+    def read(fitted: Estimator, fold: np.ndarray) -> Decoder | None:
         if task.runtime.rank:
             return None
-        return fit_decoder_on_rows(fold, task.dataset, fitted.posterior, y)
+        return fit_decoder_on_rows(fold, task.dataset, fitted.posterior_, y)
 
     with stage("calibration fit"):
-        decoders = fit_without_each_fold([learner], y, folds[1:2] or folds, read)[0]
+        decoders = task.fit_folds([estimator], y, folds[1:2] or folds, read)[0]
     return decoders[0] if decoders else None
 
 

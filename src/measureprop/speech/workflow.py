@@ -7,11 +7,11 @@ import pandas as pd
 
 from measureprop.core.dataset import POOL, TEST, Dataset, given_labels
 from measureprop.core.posterior import Posterior
+from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.features.loading import Context, Source
 from measureprop.hmm.decoder import Decoder
-from measureprop.model_selection.best_of import Choice
-from measureprop.model_selection.folds import dev_rows
-from measureprop.model_selection.learner import Fitted
+from measureprop.model_selection.comparison import Choice
+from measureprop.model_selection.folds import find_dev_rows
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
 from measureprop.speech.aligning import TrainingAlignment, train_and_align
@@ -88,17 +88,19 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
             raise InputError(f"There are no labels, and no transcript could be used. {reasons}")
         return replace(task, dataset=dataset), y
 
-    def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Fitted, SpeechOutput]:
-        dataset, dev = task.dataset, dev_rows(task.dataset, y)
+    def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Estimator, SpeechOutput]:
+        dataset, dev = task.dataset, find_dev_rows(task.dataset, y)
         is_tested = dataset.outside is not None or (dataset.split == TEST).any()
         decodes = self.decoder == "sequence" and (
             is_tested or self.options.labels_the_rest(dataset)
         )
-        choice.learner.graph(y)  # It is built first, so that its time counts as no other stage's.
-        decoder = fit_decoder_out_of_fold(choice.learner, y) if decodes and not len(dev) else None
-        fitted = self._fit_method(choice, y)
+        task.graph(choice.estimator, y)  # Built first, so that its time counts as no other stage's.
+        decoder = None
+        if decodes and not len(dev):
+            decoder = fit_decoder_out_of_fold(task, choice.estimator, y)
+        fitted = self._fit_method(task, choice, y)
         if decodes and len(dev) and not task.runtime.rank:
-            decoder = fit_decoder_on_rows(dev, dataset, fitted.posterior, y)
+            decoder = fit_decoder_on_rows(dev, dataset, fitted.posterior_, y)
         return fitted, self._make_output(decoder)
 
     def _make_output(self, decoder: Decoder | None) -> SpeechOutput:
@@ -107,7 +109,7 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         return SpeechOutput(decoder, self._alignment.aligner, self._alignment.corpus)
 
     def score(
-        self, task: Task, choice: Choice, fitted: Fitted, output: SpeechOutput, y: np.ndarray
+        self, task: Task, choice: Choice, fitted: Estimator, output: SpeechOutput, y: np.ndarray
     ) -> None:
         super().score(task, choice, fitted, output, y)
         assert self._unaligned is not None
@@ -125,7 +127,7 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         fitted, output = fold.fit(task, fold.choose(task, y), y)
         if not task.runtime.rank:
             with stage("evaluate"):
-                self._score_test_rows(task, y, fitted.posterior, None, output)
+                self._score_test_rows(task, y, fitted.posterior_, None, output)
         self.report.findings["out_of_fold"] = True
 
     def _score_test_rows(
@@ -152,17 +154,17 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
             )
 
     def update_output(
-        self, output: SpeechOutput, task: Task, fitted: Fitted, y: np.ndarray
+        self, output: SpeechOutput, task: Task, fitted: Estimator, y: np.ndarray
     ) -> SpeechOutput:
         decoder = output.decoder and recount_phonotactics(
-            output.decoder, task.dataset, y, fitted.posterior
+            output.decoder, task.dataset, y, fitted.posterior_
         )
         return self._make_output(decoder)
 
     def review(
-        self, task: Task, choice: Choice, fitted: Fitted, output: SpeechOutput, y: np.ndarray
+        self, task: Task, choice: Choice, fitted: Estimator, output: SpeechOutput, y: np.ndarray
     ) -> None:
-        if choice.learner.method.takes_graph:
+        if choice.estimator.takes_graph:
             self.report.findings["irrelevant_columns"] = []
         # If every exported phone comes from the aligner, the method's weaknesses don't matter.
         if not self.report.findings.get("only_aligned"):

@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.method import Method
 from measureprop.estimators.mlp import SupervisedMLP
 from measureprop.estimators.propagation_base import is_classifier
@@ -57,15 +58,17 @@ def check_destination(path: str | Path) -> Path:
     return folder
 
 
-def check_savable(method: Method) -> None:
-    """Raise before any work if a model of this method, or of a candidate, could not be saved."""
-    estimator = method.estimator
+def check_savable(estimator: PartlyLabelledClassifier) -> None:
+    """Raise before any work if a model of this estimator, or of a candidate, could not be saved."""
     if isinstance(estimator, BestOf):
-        for candidate in estimator.methods():
+        for candidate in estimator.make_candidates().values():
             check_savable(candidate)
-    third_party = getattr(estimator, "prior", None) if method.is_ours else estimator
-    if is_classifier(third_party) and not isinstance(third_party, SupervisedMLP | SmoothedFeatures):
-        dump_archive(third_party)
+    # A transductive classifier is not saved itself, but only its answers.
+    if isinstance(estimator, Method) and not estimator.is_transductive:
+        dump_archive(estimator.estimator)
+    prior = getattr(estimator, "prior", None)
+    if is_classifier(prior) and not isinstance(prior, SupervisedMLP | SmoothedFeatures):
+        dump_archive(prior)
 
 
 def _split_stages(model: Model) -> dict[str, Any]:

@@ -72,7 +72,7 @@ class RowOutput(OutputStage):
 
     def calibrate(self, dataset: Dataset, posterior: Posterior) -> Posterior:
         """Return the calibrated posterior of the training rows."""
-        return _mark_empty_rows(self.calibrations.applied(posterior), dataset)
+        return _mark_empty_rows(self.calibrations.apply(posterior), dataset)
 
     def predict_training_rows(self, dataset: Dataset, posterior: Posterior) -> Predictions:
         return RowPredictions(dataset, self.calibrate(dataset, posterior))

@@ -11,15 +11,14 @@ from measureprop.core.coverage import Coverage
 from measureprop.core.dataset import DEV, Dataset, split_by_label
 from measureprop.core.holdout import MIN_TEST_ROWS, Holdout
 from measureprop.core.posterior import Posterior
+from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.features.loading import Context, Source
 from measureprop.metrics.confusion import ScoredRows, held_out_rows
 from measureprop.metrics.notes import note_shared_groups
-from measureprop.model_selection.best_of import Choice
 from measureprop.model_selection.calibration import Calibrations, calibrate
+from measureprop.model_selection.comparison import Choice
 from measureprop.model_selection.copies import group_copies
-from measureprop.model_selection.folds import first_folds, folds_of, validation_folds
-from measureprop.model_selection.held_out import held_out_answers
-from measureprop.model_selection.learner import Fitted
+from measureprop.model_selection.folds import make_folds
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
 from measureprop.tables.output import ArrayOrigin, TableOrigin
@@ -54,7 +53,8 @@ class RowWorkflow(Workflow[RowOutput]):
             dataset = RowEncoder().fit_transform(source, context)
         if not dataset.origin.exports:
             return dataset
-        return group_copies(dataset, self.graph, context.n_threads)
+        graph = self.estimator.resolve_graph_settings(self.graph_defaults)
+        return group_copies(dataset, graph, context.n_threads)
 
     def export_bytes(self, dataset: Dataset) -> int:
         is_array = isinstance(dataset.origin, ArrayOrigin)
@@ -82,42 +82,41 @@ class RowWorkflow(Workflow[RowOutput]):
         is_used = self.options.labels_the_rest(dataset) or self.options.for_new_rows
         return is_used or len(dataset.labels) <= MAX_ROWS_TO_CALIBRATE
 
-    def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Fitted, RowOutput]:
-        choice.learner.graph(y)  # It is built first, so that its time counts as no other stage's.
+    def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Estimator, RowOutput]:
+        task.graph(choice.estimator, y)  # Built first, so that its time counts as no other stage's.
         calibrations = choice.calibrations or self._fit_calibrations(task, choice, y)
         if calibrations.n_labels:
             self.report.findings["calibrated_on"] = calibrations.n_labels
         if self._scores_out_of_fold(task.dataset):
             self._score_out_of_fold(task, choice, calibrations, y)
-        return self._fit_method(choice, y), RowOutput(calibrations)
+        return self._fit_method(task, choice, y), RowOutput(calibrations)
 
     def _fit_calibrations(self, task: Task, choice: Choice, y: np.ndarray) -> Calibrations:
-        if not self._calibrates(task.dataset) or not choice.learner.method.gives_probabilities:
+        if not self._calibrates(task.dataset) or not choice.estimator.gives_probabilities:
             return Calibrations()
-        folds = first_folds(validation_folds(task.dataset, y, task.seed))
-        return calibrate(choice.learner, y, folds, for_new_rows=self.options.for_new_rows)
+        return calibrate(task, choice.estimator, y, for_new_rows=self.options.for_new_rows)
 
     def _score_out_of_fold(
         self, task: Task, choice: Choice, calibrations: Calibrations, y: np.ndarray
     ) -> None:
         """Score the out-of-fold answers, reusing those of the comparison or the calibration."""
         dataset, report = task.dataset, self.report
-        folds = folds_of(dataset, y, task.seed)
+        folds = make_folds(dataset, y, task.seed)
         if sum(map(len, folds)) < MIN_TEST_ROWS:
             return
         with stage("evaluate"):
             if choice.cross_fit:
                 held = choice.cross_fit()
-            elif calibrations.answers and calibrations.of_nodes:
-                held = calibrations.answers.calibrated_by(calibrations.of_nodes)
+            elif calibrations.held_out and calibrations.of_nodes:
+                held = calibrations.calibrate_held_out()
             else:
-                held = held_out_answers(choice.learner, y, folds)
+                held = task.out_of_fold(choice.estimator, y, folds)
         if task.runtime.rank:
             return
         report.findings["out_of_fold"] = True
         predicted = np.unique(y[y >= 0])[held.best]
         report.score_rows(dataset, ScoredRows.for_rows(dataset, held.rows, predicted))
-        if choice.learner.method.gives_probabilities:
+        if choice.estimator.gives_probabilities:
             report.score_probabilities(held)
         if self.options.supervised_baseline:
             report.score_baseline(task, y, [fold for fold in folds if fold[0] in held.rows])
@@ -134,22 +133,22 @@ class RowWorkflow(Workflow[RowOutput]):
         dataset, rows = task.dataset, held_out_rows(task.dataset, y)
         if dataset.groups is not None:
             self.report.notes += note_shared_groups(dataset.groups[rows], dataset.groups[y >= 0])
-        self.report.score_confidence(output.calibrations.applied(inside), dataset, rows)
+        self.report.score_confidence(output.calibrations.apply(inside), dataset, rows)
         holds_out = isinstance(dataset.holdout, Holdout) and dataset.holdout.share != 0
         if holds_out and self.report.confusion is None:
             message = "%d labels are too few to hold some out, so no accuracy is reported."
             logger.warning(message, np.count_nonzero(dataset.labels >= 0))
 
     def update_output(
-        self, output: RowOutput, task: Task, fitted: Fitted, y: np.ndarray
+        self, output: RowOutput, task: Task, fitted: Estimator, y: np.ndarray
     ) -> RowOutput:
-        return RowOutput(output.calibrations.recounted(y))
+        return RowOutput(output.calibrations.with_prior_of(y))
 
     def review(
-        self, task: Task, choice: Choice, fitted: Fitted, output: RowOutput, y: np.ndarray
+        self, task: Task, choice: Choice, fitted: Estimator, output: RowOutput, y: np.ndarray
     ) -> None:
-        if choice.learner.method.takes_graph:
-            irrelevant = task.irrelevant_columns(y)
+        if choice.estimator.takes_graph:
+            irrelevant = task.find_irrelevant_columns(y)
             self.report.findings["irrelevant_columns"] = [column.name for column in irrelevant]
         super().review(task, choice, fitted, output, y)
 
@@ -159,7 +158,7 @@ class RowWorkflow(Workflow[RowOutput]):
         return output.calibrate(dataset, posterior)
 
     def complete_output(self, output: RowOutput, task: Task, choice: Choice) -> RowOutput:
-        graph = task.graph_settings.updated(choice.learner.graph_changes)
+        graph = choice.estimator.resolve_graph_settings(task.graph_defaults)
         if graph.metric == "cosine":  # The length of a row has no effect, so any range will do.
             return output
         return replace(output, coverage=Coverage.fit(task.dataset.rows, task.dataset))

@@ -14,20 +14,18 @@ import pandas as pd
 
 from measureprop.core.dataset import DEV, POOL, UNLABELED, Dataset
 from measureprop.core.posterior import Posterior
-from measureprop.estimators.method import Method
+from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
+from measureprop.estimators.method import require_probabilities
 from measureprop.features.choice import Features
 from measureprop.features.loading import Context, Source
-from measureprop.graph.settings import GraphSettings
 from measureprop.metrics.confusion import accuracy_on, read_test_answers
 from measureprop.metrics.notes import note_prediction_problems
-from measureprop.model_selection.best_of import BestOf, Choice
-from measureprop.model_selection.folds import dev_rows, folds_of
-from measureprop.model_selection.held_out import held_out_answers
-from measureprop.model_selection.learner import Fitted, Learner
+from measureprop.model_selection.comparison import Choice
+from measureprop.model_selection.folds import find_dev_rows, make_folds
 from measureprop.model_selection.suggestions import suggest_labels
 from measureprop.model_selection.suspects import rank_suspects
 from measureprop.model_selection.task import Task
-from measureprop.model_selection.tuning import Grid, try_grid
+from measureprop.model_selection.tuning import Grid, choose
 from measureprop.propagation.driver import Progress
 from measureprop.runtime.progress import stage
 from measureprop.utils.checks import InputError, check_number
@@ -50,9 +48,10 @@ class Workflow(ABC, Generic[Output]):
     default_method: ClassVar[str]
     default_features: ClassVar[str]
 
-    method: Method
+    method_name: str
+    estimator: Estimator
     features: Features
-    graph: GraphSettings
+    graph_defaults: dict[str, Any]  # what "auto" means in the estimator's graph parameters
     grid: Grid
     options: FitOptions
     calibrate: bool | None
@@ -116,83 +115,69 @@ class Workflow(ABC, Generic[Output]):
 
     def choose(self, task: Task, y: np.ndarray) -> Choice:
         """Compare the candidates of `auto` or the cells of the grid, and record the outcome."""
-        if isinstance(self.method.estimator, BestOf):
-            return self._choose(self.method.estimator, task, y)
-        return Choice(self._tune(task, y))
-
-    def _choose(self, best_of: BestOf, task: Task, y: np.ndarray) -> Choice:
-        dataset, report = task.dataset, self.report
-        # A blend needs its calibration for new rows to classify test rows outside the graph.
-        for_new_rows = self.options.for_new_rows or dataset.outside is not None
-        calibrates = self._calibrates(dataset)
-        choice = best_of.choose(task, y, calibrates=calibrates, for_new_rows=for_new_rows)
-        name = choice.learner.method.name
-        report.findings["chosen"] = {"method": name}
-        if choice.accuracy is None:
+        report, options = self.report, self.options
+        choice = choose(
+            task,
+            self.estimator,
+            self.grid,
+            y,
+            cross_validate=options.cross_validate,
+            calibrates=self._calibrates(task.dataset),
+            for_new_rows=options.for_new_rows,
+        )
+        if choice.accuracy is not None and not len(find_dev_rows(task.dataset, y)):
+            report.metrics["cv_accuracy"] = choice.accuracy
+        if not choice.settings:
+            return choice
+        report.findings["chosen"] = choice.settings
+        if not choice.table:
             report.notes.append(
-                f"{np.sum(y >= 0)} labels are too few to compare methods on, so {name} was taken, "
-                "as the default for such data."
+                f"{np.sum(y >= 0)} labels are too few to compare methods on, so "
+                f"{choice.settings['method']} was taken, as the default for such data."
             )
             return choice
-        report.findings["candidates"] = choice.table
+        report.findings["grid" if self.grid else "candidates"] = choice.table
         if choice.n_rows < len(y):
             report.findings["chosen_on_rows"] = choice.n_rows
-        if not len(dev_rows(dataset, y)):
-            report.metrics["cv_accuracy"] = choice.accuracy
         return choice
 
-    def _tune(self, task: Task, y: np.ndarray) -> Learner:
-        has_dev = (task.dataset.split == DEV).any()
-        if not self.grid and (has_dev or not self.options.cross_validate):
-            return Learner(task, self.method)
-        with stage("tune"):
-            trials = try_grid(task, self.method, y, self.grid)
-        best = max(trials, key=lambda trial: trial.accuracy)
-        if not has_dev:
-            self.report.metrics["cv_accuracy"] = best.accuracy
-        if self.grid:
-            self.report.findings["chosen"] = best.settings
-            self.report.findings["grid"] = [
-                {**trial.settings, "accuracy": trial.accuracy, "iterations": trial.iterations}
-                for trial in trials
-            ]
-        return best.learner
-
     @abstractmethod
-    def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Fitted, Output]:
+    def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Estimator, Output]:
         """Fit the chosen method and its output stage.
 
         Any fits on folds come before the main one, as the memory plan has room for one at a time.
         """
 
-    def _fit_method(self, choice: Choice, y: np.ndarray) -> Fitted:
+    def _fit_method(self, task: Task, choice: Choice, y: np.ndarray) -> Estimator:
         history = self._history = []
+
+        def record(step: Progress) -> None:
+            history.append((step, time.perf_counter()))
+
         with stage("fit"):
-            return choice.learner.fit(
-                y, callback=lambda step: history.append((step, time.perf_counter()))
-            )
+            return task.fit(choice.estimator, y, callback=record)
 
     def score(
-        self, task: Task, choice: Choice, fitted: Fitted, output: Output, y: np.ndarray
+        self, task: Task, choice: Choice, fitted: Estimator, output: Output, y: np.ndarray
     ) -> None:
         """Score the fit on the dev and the test rows, and describe its graph and its solve."""
-        dataset, report, graph = task.dataset, self.report, choice.learner.graph(y)
-        if self.options.labels_the_rest(dataset) and not fitted.posterior.has_probabilities:
+        dataset, report, graph = task.dataset, self.report, task.graph(choice.estimator, y)
+        if self.options.labels_the_rest(dataset) and not fitted.posterior_.has_probabilities:
             logger.warning(
-                "%s has no predict_proba, so no confidence is written.", self.method.name
+                "%s has no predict_proba, so no confidence is written.", self.method_name
             )
         with stage("evaluate"):
             outside = None
             if dataset.outside is not None:
-                outside = fitted.posterior_of(dataset.outside.rows, task.runtime)
+                outside = fitted.predict_posterior(dataset.outside.rows, runtime=task.runtime)
             if task.runtime.rank:
                 return
             if len(dev := np.flatnonzero(dataset.split == DEV)):
-                report.metrics["dev_accuracy"] = accuracy_on(fitted.posterior, dataset, dev)
-            self._score_test_rows(task, y, fitted.posterior, outside, output)
+                report.metrics["dev_accuracy"] = accuracy_on(fitted.posterior_, dataset, dev)
+            self._score_test_rows(task, y, fitted.posterior_, outside, output)
             report.findings["graph"] = graph and graph.health(y >= 0)
-            if fitted.solution is not None:
-                report.describe_solve(fitted.solution, self._history, choice.learner.task)
+            if solution := getattr(fitted.main_estimator, "solution_", None):
+                report.describe_solve(solution, self._history, task.plan(choice.estimator))
 
     def _score_test_rows(
         self,
@@ -209,17 +194,17 @@ class Workflow(ABC, Generic[Output]):
                 self.report.score_baseline(task, y)
 
     @abstractmethod
-    def update_output(self, output: Output, task: Task, fitted: Fitted, y: np.ndarray) -> Output:
+    def update_output(self, output: Output, task: Task, fitted: Estimator, y: np.ndarray) -> Output:
         """Adapt the output stage of the scored fit to the final fit, which has more labels."""
 
     def review(
-        self, task: Task, choice: Choice, fitted: Fitted, output: Output, y: np.ndarray
+        self, task: Task, choice: Choice, fitted: Estimator, output: Output, y: np.ndarray
     ) -> None:
         """Add notes on what the scores could hide, and on the final fit's predictions."""
         if not task.runtime.rank:
-            self.report.note_weaknesses(choice.learner.method.uses_unlabelled_rows)
+            self.report.note_weaknesses(choice.estimator.uses_unlabelled_rows)
             if task.dataset.origin.exports:
-                posterior = self.calibrate_posterior(task.dataset, fitted.posterior, output)
+                posterior = self.calibrate_posterior(task.dataset, fitted.posterior_, output)
                 self.report.notes += note_prediction_problems(posterior, task.dataset, y)
 
     def calibrate_posterior(
@@ -245,7 +230,7 @@ class Workflow(ABC, Generic[Output]):
         self, task: Task, choice: Choice, posterior: Posterior, y: np.ndarray, n: int
     ) -> pd.DataFrame:
         """Return a table of `n` rows that are worth labelling next."""
-        dataset, graph = task.dataset, choice.learner.graph(y)
+        dataset, graph = task.dataset, task.graph(choice.estimator, y)
         candidates = self._find_candidates(dataset, y)
         with stage("export"):
             rows = suggest_labels(posterior, dataset.rows, n, candidates=candidates, graph=graph)
@@ -272,14 +257,14 @@ class Workflow(ABC, Generic[Output]):
     def suspects(self, task: Task, choice: Choice, y: np.ndarray, n: int) -> pd.DataFrame:
         """Return a table of the `n` labels that out-of-fold predictions contradict most."""
         check_number("n", n, at_least=1, whole=True)
-        choice.learner.method.require_probabilities("suspects")
+        require_probabilities(choice.estimator, "suspects")
         dataset, given = task.dataset, self._users_labels(y)
-        folds = folds_of(dataset, given, task.seed) if (given >= 0).any() else []
+        folds = make_folds(dataset, given, task.seed) if (given >= 0).any() else []
         if not folds:
             logger.warning("No class has more than one label, so there are no suspects to list.")
             return pd.DataFrame(columns=["given_label", "prediction", "given_probability"])
         with stage("suspects"):
-            held = held_out_answers(choice.learner, y, folds)
+            held = task.out_of_fold(choice.estimator, y, folds)
         rows, lengths, columns = rank_suspects(held, n, dataset.follows)
         where = self._describe_suspects(dataset, rows, lengths)
         return self._make_table(dataset, rows, where | columns)

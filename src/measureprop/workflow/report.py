@@ -32,6 +32,7 @@ from measureprop.model_selection.task import Task
 from measureprop.propagation.driver import Progress
 from measureprop.propagation.measure import MeasureSolution
 from measureprop.propagation.solution import Solution
+from measureprop.runtime.plan import Plan
 from measureprop.runtime.progress import stage
 from measureprop.utils.checks import InputError
 
@@ -165,18 +166,18 @@ class Report:
             self.metrics["calibration_error"] = error
 
     def describe_solve(
-        self, solution: Solution, history: list[tuple[Progress, float]], task: Task
+        self, solution: Solution, history: list[tuple[Progress, float]], plan: Plan
     ) -> None:
         """Record the solver's figures. `history` holds each iteration, and when it ended."""
         self.metrics.update(iterations=solution.n_iter, converged=int(solution.converged))
         steps, times = [step for step, _ in history], [time for _, time in history]
         if len(times) > 1:
             self.metrics["seconds_per_iteration"] = float(np.median(np.diff(times)))
-        if task.runtime.n_ranks > 1:
-            self.metrics.update(ranks=task.runtime.n_ranks)
+        if plan.demand.n_ranks > 1:
+            self.metrics.update(ranks=plan.demand.n_ranks)
             self.metrics.update(bytes_exchanged=solution.bytes_exchanged)
         if isinstance(solution, MeasureSolution):
-            if task.plan.certifies:
+            if plan.certifies:
                 self.metrics.update(objective=solution.objective, gap=solution.gap)
             # A solve that was repeated in float64 counts its iterations anew.
             restarts = np.flatnonzero(np.diff([step.iteration for step in steps]) <= 0)

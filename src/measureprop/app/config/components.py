@@ -10,7 +10,7 @@ from hydra.utils import instantiate
 from pydantic import TypeAdapter, ValidationError
 
 from measureprop.app.config import Node
-from measureprop.estimators.method import parameters_of
+from measureprop.estimators.method import inspect_parameters
 from measureprop.utils.checks import InputError
 
 Kind = TypeVar("Kind")
@@ -70,7 +70,7 @@ def drop_keys(node: Node, keys: Collection[str]) -> Node:
 
 def check_keys(target: Callable[..., Any], node: Node, key: str) -> None:
     """Raise if this node, or one nested in it, has a key that its target doesn't take."""
-    parameters = parameters_of(target)
+    parameters = inspect_parameters(target)
     takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
     for name, value in drop_keys(node, HYDRA_KEYS).items():
         if name not in parameters and not takes_any:
@@ -100,7 +100,7 @@ def add_seed(node: Any, seed: int) -> Any:
     if "_target_" in node and "_args_" not in node:
         with suppress(InputError):  # A wrong target is reported when the node is built.
             target = import_target(node, "method")
-            parameter = parameters_of(target).get("random_state")
+            parameter = inspect_parameters(target).get("random_state")
             if parameter and hasattr(target, "fit"):
                 value = node.get("random_state", parameter.default)
                 if value is None or value is parameter.empty:

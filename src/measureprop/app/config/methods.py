@@ -6,10 +6,11 @@ from typing import Any
 
 from measureprop.app.config import Node
 from measureprop.app.config.components import build, check_keys, drop_keys, import_target, validate
-from measureprop.estimators.base import GRAPH_PARAMETERS, PartlyLabelledClassifier
+from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.method import Method, set_nested
+from measureprop.estimators.third_party import CLASS_SETTINGS
+from measureprop.graph.settings import GRAPH_PARAMETERS
 from measureprop.model_selection.blend import Blend
-from measureprop.model_selection.learner import CLASS_SETTINGS
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import typed_mapping
 
@@ -73,7 +74,6 @@ def _build_blend(node: Node) -> Blend:
         for name, candidate in nodes.items()
         if candidate is not None
     }
-    settings["quick"] = node.get("quick") or ()
     return Blend(**settings)
 
 

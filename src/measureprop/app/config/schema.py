@@ -1,6 +1,6 @@
 """The types and ranges of the configuration, checked before any work."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -152,8 +152,9 @@ class Settings:
         }
         if model is not None:
             return Labeller.load(model, **common)
-        parts: dict[str, Any] = {"features": self.features, "graph": self.graph, "tune": self.grid}
-        return Labeller(self.method, **parts, **common)
+        return Labeller(
+            self.method, features=self.features, graph=asdict(self.graph), tune=self.grid, **common
+        )
 
     def as_dict(self) -> dict[str, Any]:
         return self.options.model_dump(mode="json", exclude=INTERPOLATED_KEYS)
@@ -205,7 +206,7 @@ def read_settings(config: DictConfig) -> Settings:
     )
     if settings.grid and isinstance(settings.method.estimator, BestOf):
         raise InputError(AUTO_IS_NOT_TUNED)
-    settings.method.check()
-    settings.grid.check(settings.method, settings.graph)
+    settings.method.check_settings()
+    settings.grid.expand(settings.method)
     settings.fit_options()
     return settings

@@ -9,7 +9,7 @@ from typing import Any
 from measureprop.app.config import Node, components
 from measureprop.app.config.user_code import hash_code, list_targets
 from measureprop.datasets.function import FunctionSource
-from measureprop.estimators.method import parameters_of
+from measureprop.estimators.method import inspect_parameters
 from measureprop.features.choice import PLAIN_FEATURES, Features
 from measureprop.features.function import FunctionFeatures
 from measureprop.features.loading import Source
@@ -31,7 +31,7 @@ def _split_settings(
     node: Node, keys: tuple[str, ...], target: Callable[..., Any]
 ) -> tuple[Node, Node]:
     """Separate our settings from the target's. A name that both know goes to the target."""
-    parameters = parameters_of(target)
+    parameters = inspect_parameters(target)
     ours = {name: node[name] for name in keys if name in node and name not in parameters}
     return ours, components.drop_keys(node, ours)
 
@@ -91,7 +91,7 @@ def build_features(node: Node) -> Features:
         )
 
     ours, theirs = _split_settings(settings, FEATURE_KEYS, target)
-    rate_name = next((name for name in RATE_NAMES if name in parameters_of(target)), None)
+    rate_name = next((name for name in RATE_NAMES if name in inspect_parameters(target)), None)
     if rate_name is not None:
         rate = theirs.setdefault(rate_name, settings.get("sample_rate", FrameFeatures.sample_rate))
         if ours.setdefault("sample_rate", rate) != rate:

@@ -14,9 +14,9 @@ from measureprop.app.report import plots
 from measureprop.app.report.overview import draw_overview
 from measureprop.core.dataset import Dataset
 from measureprop.core.rows import EVERY_ROW
+from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.labelling.labeller import Labeller
 from measureprop.metrics.confusion import predicted_codes
-from measureprop.model_selection.learner import Fitted
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.speech.decoding import speech_origin
@@ -99,7 +99,7 @@ class RunFolder:
                 "test_utterance", title, partial(self._draw_utterance, with_truth=True), *example
             )
 
-    def draw_regions(self, fitted: Fitted, y: np.ndarray, threads: int | None) -> None:
+    def draw_regions(self, fitted: Estimator, y: np.ndarray, threads: int | None) -> None:
         """Draw where each class is predicted, if the rows are points in a plane."""
         dataset, points = self.dataset, self.dataset.rows
         if not isinstance(points, np.ndarray) or points.shape[1] != 2:
@@ -108,21 +108,15 @@ class RunFolder:
             return
 
         def classify(plane: np.ndarray) -> np.ndarray:
-            return predicted_codes(
-                fitted.posterior_of(plane, Runtime(threads=threads)), dataset, EVERY_ROW
-            )
+            posterior = fitted.predict_posterior(plane, runtime=Runtime(threads=threads))
+            return predicted_codes(posterior, dataset, EVERY_ROW)
 
         self.save_picture("contours", "Decision regions", plots.draw_regions, points, y, classify)
 
     def draw_overview(self, labeller: Labeller, suspects: pd.DataFrame | None) -> None:
         """Draw a table's rows, and mark `suspects`, or else those that calibration has found."""
         if isinstance(self.dataset.origin, TableOrigin):
-            rows = (
-                labeller.output_.calibrations.contradicted
-                if suspects is None
-                else list(suspects.index)
-            )
-            self.save_picture("rows", "Model-labelled rows", draw_overview, labeller, rows)
+            self.save_picture("rows", "Model-labelled rows", draw_overview, labeller, suspects)
 
     def write_predictions(
         self, predictions: Predictions, suggestions: pd.DataFrame | None = None

@@ -1,23 +1,25 @@
 """A picture of a table's rows in two dimensions, with their predictions and given labels."""
 
-from collections.abc import Sequence
-
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from measureprop.app.report.plots import escape_math
 from measureprop.core.rows import dense
-from measureprop.estimators.smoothed import smoothed
+from measureprop.estimators.smoothed import smooth_over_graph
 from measureprop.graph.space import Space
 from measureprop.labelling.labeller import Labeller
 from measureprop.metrics.confusion import predicted_codes
+from measureprop.model_selection.suspects import rank_suspects
 from measureprop.utils.text import printable
 
 MAX_ROWS = 1200  # This bounds the time that t-SNE takes.
 MAX_LABELS = 250  # More labelled rows are drawn only if there are too few unlabelled ones.
 MAX_SUSPECTS = 30  # At most this many labels are circled as suspect.
+# Without a list of suspects, a label is circled if another class is ten times as likely.
+MIN_LEAD = np.log(10)
 MAX_NAMED_CLASSES = 20  # The legend names this many classes, as there are no more colours.
 # A given graph is embedded by smoothing N_PROBES columns of noise over N_STEPS of its edges.
 N_PROBES, N_STEPS = 32, 12
@@ -32,18 +34,18 @@ def _sample_rows(y: np.ndarray, suspects: np.ndarray) -> np.ndarray:
 
 def _embed_in_plane(labeller: Labeller, rows: np.ndarray) -> np.ndarray:
     """Embed the rows in a plane, so that neighbours in the graph lie near one another."""
-    task, graph = labeller.task_, labeller.choice_.learner.graph(labeller.y_)
-    dataset = task.dataset
+    task = labeller.task_
+    dataset, graph = task.dataset, task.graph(labeller.choice_.estimator, labeller.y_)
     if dataset.weights is not None:
         noise = np.random.default_rng(0).standard_normal((len(labeller.y_), N_PROBES), np.float32)
-        points = smoothed(dataset.weights, noise, N_STEPS, 0)[rows]
+        points = smooth_over_graph(dataset.weights, noise, N_STEPS, 0)[rows]
     elif dataset.rows.shape[1] <= 2:
         return np.pad(dense(dataset.rows[rows]), ((0, 0), (0, 2 - dataset.rows.shape[1])))
     elif graph and graph.geometry:
         points = graph.geometry.space.embed(dataset.rows[rows])
     else:
         space = Space.fit(
-            dataset.rows[rows], "euclidean", "diagonal", task.column_scales(labeller.y_)
+            dataset.rows[rows], "euclidean", "diagonal", task.compute_column_scales(labeller.y_)
         )
         points = space.embed(dataset.rows[rows])
     from sklearn.manifold import TSNE  # It is slow to import.
@@ -55,9 +57,13 @@ def _embed_in_plane(labeller: Labeller, rows: np.ndarray) -> np.ndarray:
     return layout.fit_transform(points)
 
 
-def draw_overview(labeller: Labeller, suspects: Sequence[int]) -> Figure:
-    """Draw a sample of the rows by t-SNE. `suspects` are the rows of doubtful labels."""
-    dataset, marked = labeller.task_.dataset, np.array(suspects[:MAX_SUSPECTS], int)
+def draw_overview(labeller: Labeller, suspects: pd.DataFrame | None) -> Figure:
+    """Draw a sample of the rows by t-SNE, and circle the labels that are likely wrong."""
+    dataset, marked = labeller.task_.dataset, np.zeros(0, int)
+    if suspects is not None:
+        marked = np.array(suspects.index[:MAX_SUSPECTS], int)
+    elif held := labeller.output_.calibrations.held_out:
+        marked = rank_suspects(held, MAX_SUSPECTS, min_lead=MIN_LEAD)[0]
     rows = _sample_rows(labeller.y_, marked)
     points, given = _embed_in_plane(labeller, rows), labeller.y_[rows]
     predicted = predicted_codes(labeller.posterior_, dataset, rows)
