@@ -1,9 +1,9 @@
 """How much each column of a mixed table counts in the distance between two rows.
 
 Numbers are standardised. Two rows of different categories are one unit apart, since standardising
-a rare category would make it outweigh every number. Even so, a column of categories or dates that
-has nothing to do with the classes cuts the graph into slices, so it is tested and left out. So is
-a column of text, which counts as much as all the others together.
+a rare category would make it outweigh every number. The texts together count as much as all the
+other columns. A column of categories, dates or text that is unrelated to the classes would split
+the graph along irrelevant lines, so each is tested, and left out if it fails.
 """
 
 from dataclasses import dataclass, field
@@ -20,15 +20,15 @@ from measureprop.core.rows import Rows
 from measureprop.utils.checks import InputError
 from measureprop.utils.warnings import filter_warnings
 
-MAX_TESTED_COLUMNS = 200  # among more, as among word counts, no single one decides the distances
-SAMPLE_ROWS = 2000
-N_BINS = 4  # Dates are divided into so many quantiles for the tests.
-N_CLUSTERS = 12
-N_NEARBY_LABELS = 5
-SIGNIFICANCE = 0.01  # the level of the test against the classes
-TEXT_SIGNIFICANCE = 0.05
-MIN_WEIGHT = 0.02  # of the heaviest column's, in squared distances
-FURTHER_SIGNIFICANCE = 0.001  # the level of the two tests against the other columns
+MAX_TESTED_COLUMNS = 200  # Among more, as among word counts, no single one decides the distances.
+MAX_SAMPLE_ROWS = 2000  # bounds the rows that each test uses
+N_BINS = 4  # Dates are divided into quartiles for the tests.
+N_CLUSTERS = 12  # the k-means clusters that stand for the structure of the other columns
+N_NEARBY_LABELS = 5  # the labelled neighbours that each labelled row is compared with
+SIGNIFICANCE = 0.01  # the level of the test of categories or dates against the classes
+TEXT_SIGNIFICANCE = 0.05  # the level of the test of a text against the classes
+STRUCTURE_SIGNIFICANCE = 0.001  # the level of the two tests against the other columns
+MIN_WEIGHT = 0.02  # a column's minimum weight in squared distances, relative to the largest
 
 
 class TestedColumn(NamedTuple):
@@ -39,7 +39,7 @@ class TestedColumn(NamedTuple):
     is_ordered: bool  # a date or a serial number, as opposed to categories
     is_name: bool = False  # whether it is a text of a few words, which may only identify its row
 
-    def codes(self, rows: np.ndarray) -> np.ndarray:
+    def discretize(self, rows: np.ndarray) -> np.ndarray:
         """Return a whole number for each row's category, or for its quantile."""
         values = rows[:, self.features]
         if self.is_ordered:
@@ -61,10 +61,10 @@ def _p_value(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _sample(rows: np.ndarray) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).permutation(rows)[:SAMPLE_ROWS])
+    return np.sort(np.random.default_rng(0).permutation(rows)[:MAX_SAMPLE_ROWS])
 
 
-def _nearby_pairs(points: np.ndarray) -> np.ndarray:
+def _find_nearby_pairs(points: np.ndarray) -> np.ndarray:
     """Pair each point with its nearest ones, in the shape (2, pairs). No pair occurs twice."""
     search = NearestNeighbors(n_neighbors=min(N_NEARBY_LABELS, len(points) - 1)).fit(points)
     graph = search.kneighbors_graph()
@@ -72,14 +72,14 @@ def _nearby_pairs(points: np.ndarray) -> np.ndarray:
     return pairs[:, pairs[0] < pairs[1]]
 
 
-def _fill_default_scales(scales: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def _fill_default_scales(scales: np.ndarray, std: np.ndarray) -> np.ndarray:
     """Replace each NaN among the scales by the factor that standardises its feature."""
-    return np.where(np.isnan(scales), 1 / np.where(spread > 0, spread, np.inf), scales)
+    return np.where(np.isnan(scales), 1 / np.where(std > 0, std, np.inf), scales)
 
 
 def _tells_classes_apart(text: TestedColumn, labelled: np.ndarray, classes: np.ndarray) -> bool:
     """Test whether labelled rows of similar texts share their class more often than by chance."""
-    near, far = _nearby_pairs(labelled[:, text.features])
+    near, far = _find_nearby_pairs(labelled[:, text.features])
     counts = np.bincount(classes)
     by_chance = (counts * (counts - 1)).sum() / (len(classes) * (len(classes) - 1))
     if by_chance == 0:  # With one label per class no test is possible, so keep all but names.
@@ -109,15 +109,15 @@ class ColumnScales:
         deviations = labelled - labelled.groupby(classes).transform("mean")
         within = np.square(deviations.to_numpy()).sum(axis=0)
         total = np.array(labelled.var())
-        n_free = len(given) - len(np.unique(classes))  # This corrects for chance.
-        within = within / n_free if n_free else total.copy()
+        degrees_of_freedom = len(given) - len(np.unique(classes))
+        within = within / degrees_of_freedom if degrees_of_freedom else total.copy()
         for column in (*self.tested, *self.texts):
             within[column.features] = within[column.features].sum()
             total[column.features] = total[column.features].sum()
         explained = np.maximum(total - within, 0) / np.where(total > 0, total, 1)
         weights = np.sqrt(explained / explained.max() + MIN_WEIGHT) if explained.any() else 1
-        spread = rows[_sample(np.arange(len(y)))].std(axis=0, dtype=float)
-        return weights * _fill_default_scales(self.scales, spread)
+        std = rows[_sample(np.arange(len(y)))].std(axis=0, dtype=float)
+        return weights * _fill_default_scales(self.scales, std)
 
     def exclude(self, columns: list[TestedColumn]) -> np.ndarray:
         """Return the scales, with 0 for the features of these columns."""
@@ -128,7 +128,7 @@ class ColumnScales:
 
     def find_irrelevant(self, rows: Rows, y: np.ndarray) -> list[TestedColumn]:
         """Find the columns that would only add noise to the distances, given the labels `y`."""
-        others = self._unrelated(rows, y)
+        others = self._find_unrelated(rows, y)
         if not self.texts:
             return others
         given = _sample(np.flatnonzero(y >= 0))
@@ -136,13 +136,13 @@ class ColumnScales:
         texts = [c for c in self.texts if not _tells_classes_apart(c, labelled, classes)]
         if not self.exclude(others + texts).any():  # No feature would be left.
             return others
-        spread = rows[_sample(np.arange(len(y)))].std(axis=0)
+        std = rows[_sample(np.arange(len(y)))].std(axis=0)
 
         def agreement(left_out: list[TestedColumn]) -> float:
             """Return the share of nearby labelled rows that have the same class."""
-            scales = _fill_default_scales(self.exclude(left_out), spread)
-            near, far = _nearby_pairs(labelled * scales)
-            return np.mean(classes[near] == classes[far]) if (scales * spread).any() else 0
+            scales = _fill_default_scales(self.exclude(left_out), std)
+            near, far = _find_nearby_pairs(labelled * scales)
+            return np.mean(classes[near] == classes[far]) if (scales * std).any() else 0
 
         # A text outweighs the other columns, so leave it out if neighbours agree more without it.
         for column in self.texts:
@@ -151,34 +151,37 @@ class ColumnScales:
                 texts.append(column)
         return others + texts
 
-    def _unrelated(self, rows: Rows, y: np.ndarray) -> list[TestedColumn]:
+    def _find_unrelated(self, rows: Rows, y: np.ndarray) -> list[TestedColumn]:
         """Find the columns that are related neither to the classes in `y` nor to the others."""
         if not 0 < len(self.tested) <= MAX_TESTED_COLUMNS:
             return []
         given = _sample(np.flatnonzero(y >= 0))
         labelled, classes = rows[given], y[given]
-        doubted = [c for c in self.tested if _p_value(c.codes(labelled), classes) > SIGNIFICANCE]
-        if not doubted:
+        suspect = [
+            c for c in self.tested if _p_value(c.discretize(labelled), classes) > SIGNIFICANCE
+        ]
+        if not suspect:
             return []
         sample = rows[_sample(np.arange(len(y)))]
-        spread = sample.std(axis=0)
-        scales = _fill_default_scales(self.exclude(doubted), spread)
-        if not (scales * spread).any():  # there is nothing else to go by
+        std = sample.std(axis=0)
+        scales = _fill_default_scales(self.exclude(suspect), std)
+        if not (scales * std).any():  # No other column would be left to compare with.
             return []
 
-        # A few labels can't show that a column matters, but many rows can show that it belongs to
-        # the structure of the rest.
-        with filter_warnings("ignore"):  # about fewer distinct rows than clusters
+        # A few labels may be too few to show that a column matters. The unlabelled rows can show
+        # that it is correlated with the clusters that the other columns form.
+        with filter_warnings("ignore"):  # KMeans warns if rows are fewer than clusters.
             k_means = KMeans(min(N_CLUSTERS, len(sample)), n_init=1, random_state=0)
             clusters = k_means.fit_predict((sample - sample.mean(axis=0)) * scales)
-        # It may also matter only together with others: then nearby labels agree where it does.
-        near, far = _nearby_pairs((labelled - sample.mean(axis=0)) * scales)
+        # It may also matter only in interaction with other columns. Then neighbours that agree on
+        # it agree on their class more often.
+        near, far = _find_nearby_pairs((labelled - sample.mean(axis=0)) * scales)
 
-        def least_p_value(column: TestedColumn) -> float:
-            codes = column.codes(labelled)
+        def min_p_value(column: TestedColumn) -> float:
+            codes = column.discretize(labelled)
             return min(
-                _p_value(column.codes(sample), clusters),
+                _p_value(column.discretize(sample), clusters),
                 _p_value(codes[near] == codes[far], classes[near] == classes[far]),
             )
 
-        return [column for column in doubted if least_p_value(column) > FURTHER_SIGNIFICANCE]
+        return [column for column in suspect if min_p_value(column) > STRUCTURE_SIGNIFICANCE]

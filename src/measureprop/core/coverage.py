@@ -9,21 +9,15 @@ from measureprop.core.dataset import Dataset
 from measureprop.core.rows import Rows, blocks_of, dense, sample_rows
 from measureprop.utils.checks import InputError
 
-SAMPLE_VALUES = 1 << 22
+MAX_SAMPLE_VALUES = 1 << 22  # bounds the sample that medians and quantiles are estimated on
 MARGIN = 0.5  # A value is far if it lies outside a column's range by this share of that range.
-MIN_ROWS_TO_REFUSE = 5  # fewer new rows may all be unusual by chance
-SHRUNKEN = 0.01  # Values that reach only this share of their usual size are in another unit.
+MIN_ROWS_TO_REFUSE = 5  # Fewer new rows may all be unusual by chance.
+MIN_SIZE_RATIO = 0.01  # A column that stays below this share of its usual size has another unit.
 
 
 def _sample(rows: Rows) -> np.ndarray:
-    n_rows, n_columns = rows.shape
-    return dense(rows[sample_rows(n_rows, max(SAMPLE_VALUES // n_columns, 100))]).astype(float)
-
-
-def _serial_columns(dataset: Dataset) -> list[int]:
-    """Find the dates and serial numbers, which are expected to leave their training range."""
-    tested = dataset.column_scales.tested if dataset.column_scales else []
-    return [column.features.start for column in tested if column.is_ordered]
+    n_rows, count = rows.shape[0], max(MAX_SAMPLE_VALUES // rows.shape[1], 100)
+    return dense(rows[sample_rows(n_rows, count)]).astype(float)
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,10 @@ class Coverage:
     @classmethod
     def fit(cls, rows: Rows, dataset: Dataset) -> Self:
         """Measure the training `rows`, whose columns `dataset` describes."""
-        return cls.measure(rows, len(dataset.origin.column_names), _serial_columns(dataset))
+        # Dates and serial numbers are expected to leave their training range.
+        tested = dataset.column_scales.tested if dataset.column_scales else []
+        serial_columns = [column.features.start for column in tested if column.is_ordered]
+        return cls.measure(rows, len(dataset.origin.column_names), serial_columns)
 
     @classmethod
     def measure(cls, rows: Rows, n_numeric: int, serial_columns: list[int]) -> Self:
@@ -55,7 +52,7 @@ class Coverage:
             margin[lower == upper] = np.inf
             margin[n_numeric:] = np.inf
             margin[serial_columns] = np.inf
-        else:  # the columns of an array share their unit
+        else:  # The columns of an array share one unit.
             margin[:] = margin.max()
         return cls(low, high, margin, np.median(np.abs(sample), axis=0))
 
@@ -65,14 +62,12 @@ class Coverage:
     def _refuse_other_units(self, dataset: Dataset) -> None:
         sample = _sample(dataset.rows)
         largest = np.abs(sample).max(axis=0)
-        is_shrunken = (largest > 0) & (largest < SHRUNKEN * self.usual_size)
-        is_wrong = (self._is_outside(sample).mean(axis=0) > 0.5) | is_shrunken
+        is_too_small = (largest > 0) & (largest < MIN_SIZE_RATIO * self.usual_size)
+        is_wrong = (self._is_outside(sample).mean(axis=0) > 0.5) | is_too_small
         is_wrong &= np.isfinite(self.margin)
         if len(sample) >= MIN_ROWS_TO_REFUSE and is_wrong.any():
-            column = int(is_wrong.argmax())
-            name = (
-                repr(dataset.origin.column_names[column]) if dataset.origin.column_names else column
-            )
+            column, names = int(is_wrong.argmax()), dataset.origin.column_names
+            name = repr(names[column]) if names else column
             raise InputError(
                 f"{dataset.title}: the column {name} runs from {sample[:, column].min():.4g} to "
                 f"{sample[:, column].max():.4g}, but the model was fitted on "

@@ -11,9 +11,9 @@ from sklearn.utils.extmath import row_norms
 
 from measureprop.core.rows import Matrix, Rows, sample_rows, values_per_row
 
-SAMPLE_VALUES = 1 << 22
-MIN_TEXT_COLUMNS = 50
-MAX_FILLED_SHARE = 0.1  # of word counts
+SAMPLE_VALUES = 1 << 22  # the default size of a sample, unless 500 rows hold more values
+MIN_TEXT_COLUMNS = 50  # Fewer features are never taken for word counts or embeddings.
+MAX_FILLED_SHARE = 0.1  # Word counts have a smaller share of non-zero values.
 TEXT_WEIGHT = 10  # Beside standardised numbers, rows of unit length would be regularised too much.
 
 

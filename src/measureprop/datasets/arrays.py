@@ -11,16 +11,12 @@ import scipy.sparse as sp
 
 from measureprop.core.dataset import Dataset, checked_groups, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
-from measureprop.core.label_column import map_labels_to_classes
 from measureprop.core.labels import codes_of
-from measureprop.core.rows import (
-    Matrix,
-    blocks_of,
-    checked_rows,
-)
+from measureprop.core.rows import Matrix, blocks_of, checked_rows
 from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import file_digest
 from measureprop.tables.edges import EdgeList
+from measureprop.tables.labels import map_labels_to_classes
 from measureprop.tables.output import ArrayOrigin
 from measureprop.utils.checks import InputError, check_flag, phrase, setting
 from measureprop.utils.text import printable
@@ -153,5 +149,4 @@ class UserArrays(Source):
         path = Path(self.edges).expanduser()
         if path.suffix.lower() in (".npy", ".npz"):
             return dataset.with_edges(_read_matrix(path), str(path))
-        edges = EdgeList.read(path)
-        return dataset.with_edges(edges.build_weights(np.arange(n_rows), None, "auto"))
+        return dataset.with_edges(EdgeList(path).build_weights(np.arange(n_rows), None, "auto"))

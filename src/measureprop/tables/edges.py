@@ -1,30 +1,107 @@
-"""A user's own graph over the rows of a table."""
+"""A user's own graph: a table of edges with a header, or headerless pairs of nodes as in SNAP."""
 
 import re
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Iterable
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
 from measureprop.core.edges import undirected
-from measureprop.tables.edge_files import (
-    ENDS,
-    UNNAMED,
-    WEIGHT_NAME,
-    find_end_columns,
-    read_edge_cells,
-)
+from measureprop.tables import files
+from measureprop.tables.delimited import DELIMITERS, split_rows
 from measureprop.tables.files import Cells, normalize_name
 from measureprop.tables.kinds import NUMBERS, infer_kind
-from measureprop.tables.numbers import parse_numbers
+from measureprop.tables.numbers import looks_numeric, parse_numbers
 from measureprop.tables.roles import find_id_columns
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.spelling import matching_names
 from measureprop.utils.text import listed
 
+ENDS = ("source", "target")
+END_NAMES = tuple(
+    re.compile(rf"({words}) ?(node|vertex)? ?(id|name)?|(node|vertex|id) ?({suffixes})")
+    for words, suffixes in (("source|from|src", "1|a|from"), ("target|to|dst|dest", "2|b|to"))
+)
+WEIGHT_NAME = re.compile(r"(edge )?(weight|similarity|affinity|strength)s?|w")
 NODE_NAME = re.compile(r"(node|vertex)( ?(id|name))?|id|name|key")
+UNNAMED = "column"  # Without a header, the third column is named column3.
+COMMENT = re.compile(r"[#%]+(\s.*)?|%.*|sep=.")  # `#name` is not a comment; it may be a node.
+
+
+def _match_names(
+    names: list[str], columns: Iterable[int], pattern: re.Pattern[str], preferred: str = ""
+) -> list[int]:
+    """Find the `columns` whose names match. If any has the `preferred` name, only those count."""
+    found = [column for column in columns if pattern.fullmatch(normalize_name(names[column]))]
+    return [column for column in found if normalize_name(names[column]) == preferred] or found
+
+
+def _find_ends_by_name(names: list[str]) -> list[int] | None:
+    """Find the two columns that are named like the ends of an edge."""
+    columns = range(len(names))
+    sources, targets = (
+        _match_names(names, columns, *end) for end in zip(END_NAMES, ENDS, strict=True)
+    )
+    return sources + targets if len(sources) == len(targets) == 1 else None
+
+
+def _find_end_columns(table: Cells) -> list[int]:
+    """Return the two node columns: by their names, or else the only two that aren't weights."""
+    columns = range(table.n_index_columns, len(table.names))
+    weights = _match_names(table.names, columns, WEIGHT_NAME)
+    others = [c for c in columns if normalize_name(table.names[c]) and c not in weights]
+    ends = _find_ends_by_name(table.names) or others
+    if len(ends) != 2:
+        raise InputError(
+            f"{table.path} must have the columns source and target, but has {listed(table.names)}."
+        )
+    return ends
+
+
+def _is_header(cells: list[str], nodes: Cells | None) -> bool:
+    """Return whether a first line is a header, and not an edge between two of the `nodes`."""
+    if _find_ends_by_name(cells):
+        return True
+    if any(map(looks_numeric, cells[:2])):
+        return False
+    names = {normalize_name(cell) for cell in cells[:2] if cell}
+    return nodes is None or not any(
+        names.intersection(map(normalize_name, nodes.text(column)))
+        for column in range(len(nodes.names))
+    )
+
+
+def _split(line: str, delimiter: str | None) -> list[str]:
+    cells = next(split_rows(line, delimiter)).cells if delimiter else line.split()
+    return [cell.strip() for cell in cells]
+
+
+def _read_pairs(path: Path, encoding: str | None, nodes: Cells | None) -> Cells:
+    """Read lines of two nodes and any further cells, with comments and perhaps a header."""
+    lines = dict(enumerate(files.read_table_text(path, encoding)[0].split("\n"), 1))
+    lines = {number: line for number, line in lines.items() if line.strip(' ,;|\t"')}
+    heading = list(takewhile(COMMENT.fullmatch, lines.values()))
+    lines = {number: line for number, line in lines.items() if not COMMENT.fullmatch(line)}
+    last_line = next(reversed(lines.values()), "").strip()
+    delimiter = next((mark for mark in ("\t", ";", *DELIMITERS) if mark in last_line), None)
+    rows = {number: _split(line, delimiter) for number, line in lines.items()}
+    width = max([2, *map(len, rows.values())])
+    names = [*ENDS, *(f"{UNNAMED}{number}" for number in range(3, width + 1))]
+    commented = re.split(r"[\s,;|]+", heading[-1].strip("#% \t")) if heading else []
+    if rows and _is_header(rows[min(rows)], nodes):
+        header = rows.pop(min(rows))
+        if all(header[:2]):  # A line that doesn't name both node columns is a title.
+            names[: len(header)] = [header[0].lstrip("#"), *header[1:]]
+    elif len(commented) == width and _find_ends_by_name(commented):
+        names = commented
+    if not rows:
+        raise InputError(f"{path} holds no edges.")
+    cells = [row + [""] * (width - len(row)) for row in rows.values()]
+    return Cells(path, names, pd.DataFrame(cells, index=list(rows), dtype=object), delimiter)
 
 
 def _may_be_weights(table: Cells, column: int) -> bool:
@@ -34,22 +111,23 @@ def _may_be_weights(table: Cells, column: int) -> bool:
     return infer_kind(table, column) == NUMBERS
 
 
-@dataclass
 class EdgeList:
     """A table of `source`, `target` and optionally a weight."""
 
-    table: Cells
-
-    def __post_init__(self) -> None:
-        self._end_columns = find_end_columns(self.table)
+    def __init__(
+        self, source: Any, encoding: str | None = None, nodes: Cells | None = None
+    ) -> None:
+        """Read a file or a data frame. The table of `nodes` helps to tell a header from an edge."""
+        try:
+            self.table = files.read_cells(source, END_NAMES, encoding=encoding)
+        except files.MissingHeaderError:
+            if not files.is_delimited(Path(source)):
+                raise InputError(f"{source} has no header row with source and target.") from None
+            self.table = _read_pairs(Path(source).expanduser(), encoding, nodes)
+        self._end_columns = _find_end_columns(self.table)
         self._ends = np.column_stack([self.table.text(column) for column in self._end_columns])
         codes, self._names = pd.factorize(self._ends.ravel())
         self._codes = codes.reshape(self._ends.shape)
-
-    @classmethod
-    def read(cls, source: Any, encoding: str | None = None, nodes: Cells | None = None) -> Self:
-        """Read a file or a data frame. `nodes` is the table whose rows the edges join, if any."""
-        return cls(read_edge_cells(source, encoding, nodes))
 
     def _find_rows(self, ids: np.ndarray) -> np.ndarray:
         """Return the row that each distinct name stands for, or -1. `ids` must be distinct."""
@@ -68,13 +146,8 @@ class EdgeList:
         rows_by_column: dict[int | None, np.ndarray] = {
             c: rows for c, names in distinct.items() if (rows := self._find_rows(names)).min() >= 0
         }
-        named = [
-            c
-            for c in candidates
-            if c is not None and NODE_NAME.fullmatch(normalize_name(nodes.names[c]))
-        ]
-        fitting = list(rows_by_column)
-        fitting = [column for column in fitting if column in named] or fitting
+        named = _match_names(nodes.names, [*ids, *others], NODE_NAME)
+        fitting = [column for column in rows_by_column if column in named] or list(rows_by_column)
         if not fitting:  # `build_weights` will report the first unknown node.
             return next(iter([*named, *ids]), None)
         if any((rows_by_column[column] != rows_by_column[fitting[0]]).any() for column in fitting):
@@ -91,14 +164,7 @@ class EdgeList:
             return None if name == "none" else table.find(name)
         taken = {*self._end_columns, *find_id_columns(table)}
         others = [column for column in range(len(table.names)) if column not in taken]
-        named = [
-            column
-            for column in others
-            if WEIGHT_NAME.fullmatch(normalize_name(table.names[column]))
-        ]
-        named = [
-            column for column in named if normalize_name(table.names[column]) == "weight"
-        ] or named
+        named = _match_names(table.names, others, WEIGHT_NAME, "weight")
         if len(named) == 1:
             return named[0]
         unclear = [table.names[column] for column in others if _may_be_weights(table, column)]

@@ -1,19 +1,27 @@
-"""Reading a table's column of labels, and refusing regression or multi-label targets."""
+"""Reading a column of labels: which cells are unlabelled, and which name the same class."""
 
 import json
+import logging
 import re
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
 
-from measureprop.core.label_column import Markers, map_labels_to_classes
 from measureprop.core.labels import check_class_count
 from measureprop.tables.files import Cells, cell_to_text
 from measureprop.tables.numbers import looks_numeric, split_unit
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.spelling import NUMBER, folded
+from measureprop.utils.spelling import NUMBER, class_names, folded
+from measureprop.utils.text import listed, warn_of_letter_case
 
+Markers = str | int | float | list[str | int | float] | None
+
+USUAL_MARKERS = frozenset(
+    """na n/a #n/a n.a <na> nan null \\n ? ?? . - -- \u2013 \u2014 -1
+    unknown missing unlabelled unlabeled""".split()  # noqa: SIM905
+)
 LIST_ITEM = re.compile(r"""'[^']*'|"[^"]*"|-?\d++""")
 LIST = re.compile(rf"[\[({{]\s*(?:(?:{LIST_ITEM.pattern})[,\s]*)*[\])}}]")
 SEPARATOR = re.compile("[;|,]")
@@ -22,6 +30,60 @@ SEPARATOR = re.compile("[;|,]")
 MAX_DECIMAL_CLASSES = 10
 MAX_WHOLE_CLASSES = 20
 MIN_SINGLETON_SHARE = 0.25
+
+logger = logging.getLogger(__name__)
+
+
+def _ambiguous_marker_error(marker: str, reason: str) -> InputError:
+    return InputError(
+        f"The label {marker!r} could be a class or could mean unlabelled, as {reason}. Set "
+        f"{setting('dataset.unlabeled', marker)} if it means unlabelled, or "
+        f"{setting('dataset.unlabeled', '')} if only empty cells do."
+    )
+
+
+def _detect_markers(labels: Collection[str], has_blanks: bool) -> list[str]:
+    """Find the labels that mean unlabelled. Raises if one of them could also be a class."""
+    # Na is sodium, and a minus beside a plus is a test's result.
+    classes = {"Na", "-"} if "+" in labels else {"Na"}
+    markers = sorted(x for x in labels if folded(x) in USUAL_MARKERS and x not in classes)
+    are_numbers = all(NUMBER.fullmatch(label) for label in labels if label not in markers)
+    for marker in markers:
+        if are_numbers and folded(marker) == "nan":
+            continue
+        if has_blanks:
+            raise _ambiguous_marker_error(marker, "other cells are empty")
+        if are_numbers and NUMBER.fullmatch(marker):
+            raise _ambiguous_marker_error(marker, "the other labels are numbers too")
+    if "None" in labels and not (markers or has_blanks):
+        raise _ambiguous_marker_error("None", "no cell is empty")
+    if markers:
+        logger.info("Rows labelled %s count as unlabelled.", listed(markers))
+    return markers
+
+
+def _find_named_markers(labels: Collection[str], unlabeled: Markers) -> list[str]:
+    """Find the labels that `unlabeled` names. Among numbers, "nan" is always a marker too."""
+    named = {folded(str(x)) for x in (unlabeled if isinstance(unlabeled, list) else [unlabeled])}
+    others = [label for label in labels if folded(label) not in named | {"nan"}]
+    if all(map(NUMBER.fullmatch, others)):
+        named.add("nan")
+    return [label for label in labels if folded(label) in named]
+
+
+def map_labels_to_classes(counts: Counter[str], unlabeled: Markers) -> dict[str, str]:
+    """Map each cell's text to the name of its class, or to "" if it is unlabelled.
+
+    `unlabeled` names the markers besides the empty cell. With None, the usual ones are detected.
+    """
+    labels = set(counts) - {""}
+    if unlabeled is None:
+        markers = _detect_markers(labels, has_blanks="" in counts)
+    else:
+        markers = _find_named_markers(labels, unlabeled)
+    names = class_names(Counter({label: counts[label] for label in labels - set(markers)}))
+    warn_of_letter_case(set(names.values()))
+    return dict.fromkeys(counts, "") | names
 
 
 def _parse_lists(cells: set[str]) -> dict[str, list[str]]:
@@ -75,8 +137,8 @@ def read_labels(table: Cells, column: int, unlabeled: Markers, *, check: bool) -
     texts, name = table.text(column), table.names[column]
     lists = _parse_lists(set(texts))
     cells = [";".join(lists[cell]) if cell in lists else cell for cell in texts]
-    meanings = map_labels_to_classes(Counter(cells), unlabeled)
-    given = np.array([meanings[cell] for cell in cells], object)
+    classes = map_labels_to_classes(Counter(cells), unlabeled)
+    given = np.array([classes[cell] for cell in cells], object)
     counts = Counter(given[given != ""])
     check_class_count(len(counts), f"The cells of the label column {name!r}")
     if not check:

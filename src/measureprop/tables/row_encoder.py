@@ -20,7 +20,7 @@ from measureprop.tables.columns import (
 from measureprop.tables.feature_columns import FeatureColumns
 from measureprop.tables.gaps import UnevenColumn, find_uneven_columns, match_gaps
 from measureprop.tables.kinds import FEATURE_KINDS
-from measureprop.tables.parsed import parse_table
+from measureprop.tables.parsed import ParsedTable
 from measureprop.tables.source import Table
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import common_encoding, listed
@@ -65,7 +65,7 @@ class RowEncoder:
         return RowEncoder().fit_transform(source, context).with_origin(encoder=self)
 
     def _fit_table(self, source: Table, context: Context) -> Dataset:
-        parsed = parse_table(source, str(source.label_column))
+        parsed = ParsedTable(source, str(source.label_column))
         table, kinds = parsed.table, parsed.kinds
         if source.group_column is not None:  # Only new data may lack it.
             table.find(str(source.group_column))
@@ -94,7 +94,7 @@ class RowEncoder:
         return split_dataset(dataset, parsed, context.seed)
 
     def _transform_table(self, source: Table, context: Context) -> Dataset:
-        parsed = parse_table(source, self.columns[0].name)
+        parsed = ParsedTable(source, self.columns[0].name)
         columns = {parsed.table.find(column.name): column for column in self.columns}
         fills_gaps = all(c.median is not None for c in self.columns if isinstance(c, NumberColumn))
         features = FeatureColumns(parsed, columns, allow_gaps=fills_gaps)

@@ -9,11 +9,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from measureprop.core.holdout import HoldoutShare, check_holdout
-from measureprop.core.label_column import Markers
 from measureprop.core.labels import codes_of
 from measureprop.features.loading import Source
 from measureprop.tables.dates import DATE_ORDERS
 from measureprop.tables.files import normalize_name, read_cells
+from measureprop.tables.labels import Markers
 from measureprop.tables.numbers import DECIMAL_MARKS
 from measureprop.tables.output import TableOrigin
 from measureprop.utils.checks import InputError, check_choice, check_flag, setting
