@@ -66,6 +66,8 @@ def test_data_sets_choose_their_features_unless_overridden():
         ("dataset=table method.nu=1", "method=auto has no setting method.nu"),
         ("method=auto method.supervised=true", "method.supervised"),
         ("method=auto method.class_weight=equal", "class_weight"),
+        ("method=auto method.class_proportions=3", "method.class_proportions"),
+        ("method=auto method.quick=mp", "method.quick"),
         ("method=auto method.candidates.mp=3", "method.candidates.mp=3"),
     ],
 )
