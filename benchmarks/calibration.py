@@ -22,7 +22,7 @@ METHODS = ("mp", "auto")
 def one_draw(folder: Path, data: list[str], method: str, seed: int) -> list[float]:
     overrides = [*data, f"results_dir={folder}", f"seed={seed}", f"method={method}"]
     settings = compose_settings([*overrides, "calibrate=true"])
-    labeller = settings.labeller()
+    labeller = settings.build_labeller()
     dataset = labeller.prepare(settings.source)
     pool = dataset.split == POOL
     labeller.fit(dataset, fraction=N_LABELS / pool.sum(), refit=False, for_new_rows=False)

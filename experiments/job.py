@@ -32,12 +32,12 @@ class Job:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        labeller, seed = settings.labeller(), settings.options.seed
+        labeller, seed = settings.build_labeller(), settings.options.seed
         dataset, runtime = labeller.prepare(settings.source), labeller.runtime
         assert runtime is not None
         memory = runtime.memory_limit or int(DEFAULT_MEMORY_SHARE * memory_per_rank(runtime))
         runtime = replace(runtime, memory_limit=memory)
-        max_labels = settings.fit_options().max_labels(dataset)
+        max_labels = settings.build_fit_options().max_labels(dataset)
         task = Task(dataset, runtime, seed, asdict(settings.graph), max_labels=max_labels)
         return cls(settings, task)
 

@@ -70,7 +70,7 @@ class Lab:
         self._is_timed = minutes < float("inf")
         self._deadline = time.monotonic() + 60 * minutes
         self.overrides = [f"{name}={value}" for name, value in keys.items()]
-        self.n_threads = self.settings().n_threads()
+        self.n_threads = self.settings().count_threads()
         self._parent: str | None = None
         self._notes: dict[str, list[str]] = {}
         self._skipped_parts: list[str] = []  # for MLflow, as the causes may name users' files
@@ -125,7 +125,7 @@ class Lab:
         `curves(row)` gives (name, value, step) points to log, and `varied` ends the run's name.
         """
         source = file_digest(Path(inspect.getfile(function)))
-        data = on and [on.dataset.description(), on.settings.key()]
+        data = on and [on.dataset.description(), on.settings.make_key()]
         key = digest(function.__name__, source, hash_source(), arguments, data, hardware())
         tags = {"measure_key": key}
         rows = None if self.force else self.store.read_latest_json("rows.json", tags)

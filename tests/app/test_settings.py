@@ -79,6 +79,6 @@ def test_invalid_settings_are_rejected_before_any_work(overrides, cause):
 def test_ranks_divide_the_cores_unless_omp_num_threads_is_set(settings, monkeypatch):
     monkeypatch.setattr("measureprop.runtime.threads._count_cores", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    assert settings().n_threads(2) == 4
+    assert settings().count_threads(2) == 4
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    assert settings().n_threads(2) == 2
+    assert settings().count_threads(2) == 2

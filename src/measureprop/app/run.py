@@ -69,7 +69,9 @@ def _fit(
     options = settings.options
     if options.save_model:
         check_takes_new_rows(dataset)
-    labeller.fit(dataset, **asdict(settings.fit_options()) | {"cross_validate": cross_validate})
+    labeller.fit(
+        dataset, **asdict(settings.build_fit_options()) | {"cross_validate": cross_validate}
+    )
     return labeller.suspects(options.suspects) if options.suspects else None
 
 
@@ -79,7 +81,7 @@ def _fit_and_write(
     options, dataset, suggestions = settings.options, folder.dataset, None
     suspects = _fit(labeller, dataset, settings, cross_validate)
     folder.write_report(labeller.report_)
-    folder.draw_regions(labeller.fitted_, labeller.y_, settings.n_threads())
+    folder.draw_regions(labeller.fitted_, labeller.y_, settings.count_threads())
     folder.draw_overview(labeller, suspects)
     if suspects is not None:
         folder.save_table("suspects", suspects, output="suspects")
@@ -107,7 +109,7 @@ def _apply_and_write(labeller: Labeller, folder: RunFolder) -> Report:
 def take_part(settings: Settings, cluster: Cluster) -> None:
     """Do the share of a run that falls to any rank but the first."""
     refuse_the_impossible(settings, cluster)
-    labeller = settings.labeller(cluster)
+    labeller = settings.build_labeller(cluster)
     _fit(labeller, labeller.prepare(settings.source), settings)
 
 
@@ -135,9 +137,9 @@ def run(
     refuse_the_impossible(settings, cluster)
     past = PastRun.read(options.repeat) if options.repeat else None
     model = read_model(options.load_model, options.features) if options.load_model else None
-    labeller = settings.labeller(cluster, model)
-    threads = settings.n_threads(cluster.ranks_on_cores)
-    key = record.make_run_key(settings.key(), needs_objective)
+    labeller = settings.build_labeller(cluster, model)
+    threads = settings.count_threads(cluster.ranks_on_cores)
+    key = record.make_run_key(settings.make_key(), needs_objective)
     load = cache(lambda: labeller.prepare(settings.source))
     path.mkdir(parents=True, exist_ok=True)
 

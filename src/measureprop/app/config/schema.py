@@ -110,7 +110,7 @@ class Settings:
         dataset = self.options.dataset
         return f"{self.method.name} on {dataset.get('name', dataset['_target_'])}"
 
-    def n_threads(self, sharing: int = 1) -> int:
+    def count_threads(self, sharing: int = 1) -> int:
         """Return this process's threads. `sharing` processes divide the cores among them.
 
         They don't if a launcher or a scheduler has granted each process its own threads.
@@ -119,7 +119,7 @@ class Settings:
             sharing = 1
         return self.options.threads or max(1, thread_count(None) // sharing)
 
-    def fit_options(self) -> FitOptions:
+    def build_fit_options(self) -> FitOptions:
         options = self.options
         return FitOptions(
             fraction=options.fraction,
@@ -131,11 +131,11 @@ class Settings:
             output_dir=self.results_dir,
         )
 
-    def labeller(self, cluster: Cluster = ALONE, model: Model | None = None) -> Labeller:
+    def build_labeller(self, cluster: Cluster = ALONE, model: Model | None = None) -> Labeller:
         """Build the Labeller that these settings describe, or one that applies a saved model."""
         options = self.options
         runtime = Runtime(
-            threads=self.n_threads(cluster.ranks_on_cores),
+            threads=self.count_threads(cluster.ranks_on_cores),
             memory_limit=options.memory_limit and int(options.memory_limit),
             cache_dir=Path(options.cache_dir or self.results_dir / "cache").expanduser().resolve(),
             scratch_dir=self.results_dir / "scratch",
@@ -159,12 +159,16 @@ class Settings:
     def as_dict(self) -> dict[str, Any]:
         return self.options.model_dump(mode="json", exclude=INTERPOLATED_KEYS)
 
-    def key(self) -> str:
-        """Return a hash that is equal for settings that give the same results on the same data."""
+    def make_key(self, needs_objective: bool = False) -> str:
+        """Return a hash that is equal for settings that give the same results on the same data.
+
+        A search can't reuse a run that reported no objective, so `needs_objective` changes it.
+        """
         settings = self.as_dict()
         for name in WITHOUT_EFFECT_ON_RESULTS:
             del settings[name]
-        return digest(settings, self.user_code)
+        key = digest(settings, self.user_code)
+        return digest(key, "objective") if needs_objective else key
 
 
 def _resolve(config: DictConfig) -> Any:
@@ -208,5 +212,5 @@ def read_settings(config: DictConfig) -> Settings:
         raise InputError(AUTO_IS_NOT_TUNED)
     settings.method.check_settings()
     settings.grid.expand(settings.method)
-    settings.fit_options()
+    settings.build_fit_options()
     return settings
