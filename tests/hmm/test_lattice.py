@@ -12,7 +12,6 @@ from measureprop.hmm.lattice import (
     Lattice,
     forward_backward,
     viterbi,
-    viterbi_without_lattice,
 )
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.recording import Piece
@@ -55,7 +54,7 @@ def test_viterbi_and_forward_backward_agree_with_an_enumeration_of_all_paths(see
     )
     paths, scores = enumerate_paths(lattice, emissions, self_loop)
 
-    assert_array_equal(viterbi(lattice, emissions, self_loop)[1], paths[scores.argmax()])
+    assert_array_equal(viterbi(lattice, emissions, self_loop, False)[1], paths[scores.argmax()])
     bins = 3 * lattice.phone[:, None] + np.arange(3)
     found = forward_backward(lattice, np.exp(emissions), self_loop, bins, False)
     assert_allclose(found, np.tensordot(softmax(scores), np.eye(9)[paths], 1), atol=1e-5)
@@ -67,11 +66,11 @@ def test_too_few_frames_give_no_path():
         np.ones((5, 6), np.float32),
         np.full(6, 0.5),
     )
-    assert not len(viterbi(lattice, emissions, self_loop)[0])
+    assert not len(viterbi(lattice, emissions, self_loop, False)[0])
     assert not forward_backward(lattice, emissions, self_loop, np.zeros((2, 3), int), False).any()
 
 
-def test_without_a_lattice_any_phone_may_follow_any_other():
-    states = np.repeat([6, 7, 8, 0, 1, 2, 6, 7, 8, 3, 4, 5], 2)
+def test_in_a_loop_any_phone_may_follow_any_other_and_the_ends_may_cut_phones():
+    states = np.repeat([7, 8, 0, 1, 2, 6, 7, 8, 3, 4], 2)
     emissions = 10 * np.eye(9, dtype=np.float32)[states]
-    assert_array_equal(viterbi_without_lattice(emissions, np.full(9, 0.5), -np.log(3)), states)
+    assert_array_equal(viterbi(Lattice.loop(3), emissions, np.full(9, 0.5), True)[1], states)

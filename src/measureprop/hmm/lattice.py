@@ -17,9 +17,10 @@ MIN_PROBABILITY = 1e-150  # Smaller probabilities are set to 0, because subnorma
 
 
 class Lattice(NamedTuple):
-    """An acyclic graph of phones, as arrays with one entry for each arc.
+    """A graph of phones, as arrays with one entry for each arc.
 
-    Arcs are sorted by source node, and each leads to a node with a higher number.
+    Arcs are sorted by source node, and an epsilon arc must lead to a node with a higher number. A
+    path runs from the first node to the last.
     """
 
     source: np.ndarray
@@ -34,21 +35,30 @@ class Lattice(NamedTuple):
         nodes = np.arange(len(phones), dtype=np.int32)
         return cls(nodes, nodes + 1, phones.astype(np.int32), np.zeros(len(nodes)), nodes)
 
+    @classmethod
+    def loop(cls, n_phones: int) -> Self:
+        """Build the lattice of a single node, in which any phone may follow any other."""
+        node, phones = np.zeros(n_phones, np.int32), np.arange(n_phones, dtype=np.int32)
+        return cls(node, node, phones, np.full(n_phones, -np.log(n_phones)), node - 1)
+
 
 @compiled
 def viterbi(
-    lattice: Lattice, emissions: np.ndarray, self_loop: np.ndarray
+    lattice: Lattice, emissions: np.ndarray, self_loop: np.ndarray, has_free_ends: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each frame's arc and state on the best path. Both are empty if no path fits."""
+    """Return each frame's arc and state on the best path. Both are empty if no path fits.
+
+    With `has_free_ends`, the path may start and end in any state.
+    """
     source, target, phone, log_weight, _ = lattice
     n_frames, n_nodes = len(emissions), target.max() + 1
     phone_arcs, epsilon_arcs = np.flatnonzero(phone != EPSILON), np.flatnonzero(phone == EPSILON)
     log_self_loop, log_move = np.log(self_loop), np.log1p(-self_loop)
-    score = np.full((len(phone), N_STATES), -np.inf)
+    score = np.full((len(phone), N_STATES), 0.0 if has_free_ends else -np.inf)
     node = np.full(n_nodes, -np.inf)
     has_moved = np.empty((n_frames, len(phone)), np.uint8)  # a back-pointer bit for each state
     best_arc = np.empty((n_frames + 1, n_nodes), np.int32)
-    node[0] = 0.0
+    node[0] = -np.inf if has_free_ends else 0.0
     for t in range(n_frames + 1):
         if t:
             node[:] = -np.inf
@@ -74,11 +84,14 @@ def viterbi(
 
     t = n_frames if node[-1] > -np.inf else 0
     arcs, states = np.empty(t, np.int32), np.empty(t, np.int32)
-    current_node = n_nodes - 1
+    current_node, arc, state = n_nodes - 1, 0, -1  # The state is -1 while the path is at a node.
+    if has_free_ends:
+        arc, state = divmod(np.argmax(score), N_STATES)
     while t:
-        arc = best_arc[t, current_node]
-        state = -1 if phone[arc] == EPSILON else N_STATES - 1
-        while state >= 0:
+        if state < 0:
+            arc = best_arc[t, current_node]
+            state = -1 if phone[arc] == EPSILON else N_STATES - 1
+        else:
             t -= 1
             arcs[t], states[t] = arc, N_STATES * phone[arc] + state
             state -= (has_moved[t, arc] >> state) & 1
@@ -151,37 +164,3 @@ def forward_backward(
                 is_kept = posterior > MIN_PROBABILITY
                 later[i, state] = is_kept * backward * likelihoods[t, N_STATES * phone[arc] + state]
     return posteriors
-
-
-@compiled
-def viterbi_without_lattice(
-    emissions: np.ndarray, self_loop: np.ndarray, log_entry: float
-) -> np.ndarray:
-    """Return each frame's state on the best path when any phone may follow any other.
-
-    `log_entry` is the log probability of entering a phone.
-    """
-    n_frames, n_states = emissions.shape
-    log_self_loop, log_move = np.log(self_loop), np.log1p(-self_loop)
-    score = np.zeros(n_states)
-    has_moved = np.empty((n_frames, n_states), np.bool_)
-    best_exit = np.empty(n_frames, np.int32)
-    for t in range(n_frames):
-        entering = -np.inf
-        for index in range(N_STATES - 1, n_states, N_STATES):
-            if score[index] + log_move[index] > entering:
-                entering, best_exit[t] = score[index] + log_move[index], index
-        for index in range(n_states - 1, -1, -1):
-            is_first = index % N_STATES == 0
-            moving = entering + log_entry if is_first else score[index - 1] + log_move[index - 1]
-            staying = score[index] + log_self_loop[index]
-            has_moved[t, index] = moving > staying
-            score[index] = max(moving, staying) + emissions[t, index]
-
-    states = np.empty(n_frames, np.int32)
-    index = int(np.argmax(score))
-    for t in range(n_frames - 1, -1, -1):
-        states[t] = index
-        if has_moved[t, index]:
-            index = index - 1 if index % N_STATES else best_exit[t]
-    return states

@@ -74,26 +74,16 @@ def _pass_tokens(
                         entry[new] = leaving + log_bigram[old, new]
                         predecessor[t, new] = old
         for c in range(n_classes):
-            for state in range(last, -1, -1):
-                moving = score[c, state - 1] + log_move[c] if state else entry[c]
-                staying = score[c, state] + log_self_loop[c]
-                if moving > staying:
-                    start[c, state] = start[c, state - 1] if state else t
+            moving, moving_start = entry[c], t
+            for state in range(last + 1):
+                old_score, old_start = score[c, state], start[c, state]
+                staying = old_score + log_self_loop[c]
+                start[c, state] = moving_start if moving > staying else old_start
                 # Scores are relative to the best, so tiny emissions still count after large ones.
                 score[c, state] = max(moving, staying) - best + emissions[t, c]
+                moving, moving_start = old_score + log_move[c], old_start
             segment_start[t, c] = start[c, last]
             entry[c] = -np.inf
-
-
-@compiled
-def _trace_back(back_pointers: tuple[np.ndarray, np.ndarray], c: int, path: np.ndarray) -> None:
-    segment_start, predecessor = back_pointers
-    start = segment_start[-1, c]
-    for t in range(len(path) - 1, -1, -1):
-        if t < start:
-            c = predecessor[start, c]
-            start = segment_start[t, c]
-        path[t] = c
 
 
 def viterbi(
@@ -112,10 +102,13 @@ def viterbi(
     entry = np.full(n_classes, -np.inf if history else 0.0)
     tokens = score, np.zeros(score.shape, np.int32)
     predecessor = np.zeros(emissions.shape, np.min_scalar_type(n_classes))
-    back_pointers = np.zeros(emissions.shape, np.int32), predecessor
-    _pass_tokens(emissions, transitions, entry, tokens, back_pointers)
-    path = np.empty(n_frames, np.int64)
-    _trace_back(back_pointers, int(score[:, -1].argmax()), path)
+    segment_start = np.zeros(emissions.shape, np.int32)
+    _pass_tokens(emissions, transitions, entry, tokens, (segment_start, predecessor))
+    path, stop, c = np.empty(n_frames, np.int64), n_frames, score[:, -1].argmax()
+    while stop:
+        start = segment_start[stop - 1, c]
+        path[start:stop] = c
+        stop, c = start, predecessor[start, c]
     return path
 
 

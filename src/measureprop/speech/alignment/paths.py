@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from measureprop.hmm.lattice import EPSILON, N_STATES, Lattice, viterbi, viterbi_without_lattice
+from measureprop.hmm.lattice import EPSILON, N_STATES, Lattice, viterbi
 from measureprop.speech.alignment.anchors import cut_at_anchors
 from measureprop.speech.alignment.lexicon import SKIP_COST, Lexicon
 from measureprop.speech.recording import Piece, Recording
@@ -72,8 +72,7 @@ class RecordingSearch:
     def _recognised(self) -> np.ndarray:
         """Each frame's state on the best path through a free phone loop, which ignores the text."""
         emissions = np.float32(PHONE_LOOP_SCALE) * self.log_likelihoods
-        self_loop = self.model_self_loop[:-N_STATES]
-        return viterbi_without_lattice(emissions, self_loop, -np.log(self._n_modelled))
+        return viterbi(Lattice.loop(self._n_modelled), emissions, self.model_self_loop, True)[1]
 
     @property
     def is_speech(self) -> np.ndarray:
@@ -112,7 +111,7 @@ class RecordingSearch:
             return ViterbiPath(piece, empty, empty, empty, empty, skip_cost)
         emissions, self_loop = self.emissions(piece.frames), self.self_loop
         scale = np.float32(ACOUSTIC_SCALE)
-        arcs, columns = viterbi(lattice, scale * emissions, self_loop)
+        arcs, columns = viterbi(lattice, scale * emissions, self_loop, False)
         is_untranscribed = (lattice.phone == self.lexicon.filler) & (lattice.word < 0)
         if is_untranscribed[arcs].sum() >= MIN_LONG_FILLER_FRAMES:
             # Pauses are otherwise allowed only between words, so the search would scatter words
@@ -122,7 +121,7 @@ class RecordingSearch:
             emissions = np.column_stack([emissions, *[long_filler] * N_STATES])
             with_long_filler = lattice._replace(phone=lattice.phone + is_untranscribed)
             self_loop = np.append(self_loop, self_loop[-N_STATES:])
-            arcs, columns = viterbi(with_long_filler, scale * emissions, self_loop)
+            arcs, columns = viterbi(with_long_filler, scale * emissions, self_loop, False)
         states = np.where(columns < len(self.self_loop), columns, columns - N_STATES)
         deficits = -emissions[np.arange(len(arcs)), columns]
         is_onset = np.diff(arcs, prepend=-1) != 0
