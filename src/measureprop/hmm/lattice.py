@@ -86,7 +86,7 @@ def viterbi(
     arcs, states = np.empty(t, np.int32), np.empty(t, np.int32)
     current_node, arc, state = n_nodes - 1, 0, -1  # The state is -1 while the path is at a node.
     if has_free_ends:
-        arc, state = divmod(np.argmax(score), N_STATES)
+        arc, state = divmod(int(np.argmax(score)), N_STATES)
     while t:
         if state < 0:
             arc = best_arc[t, current_node]
