@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
-from measureprop.core.calibration import calibration_error, combined, fit_weights
+from measureprop.core.calibration import calibration_error, combine_features, fit_weights
 from measureprop.core.posterior import TablePosterior
 from measureprop.core.sequences import (
     count_matched_boundaries,
@@ -98,7 +98,7 @@ def test_calibration_finds_the_temperature():
     truth = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
     views = np.stack([3 * logits, rng.normal(size=logits.shape)])
     assert_allclose(
-        np.exp(combined(views, fit_weights(views, truth))), softmax(logits, 1), atol=0.06
+        np.exp(combine_features(views, fit_weights(views, truth))), softmax(logits, 1), atol=0.06
     )
 
 

@@ -35,7 +35,6 @@ KINDS = {
     "kernel_expansion": "space centres sigma weights intercepts",
     "letter_model": "counts n_phones",
     "lexicon": "phones pause is_phonetic letters dictionary",
-    "local_expansion": "space centres weights intercepts",
     "logistic": "classes coefficients intercepts",
     "neighbor_vote": "graph readout n_neighbors precomputed prior prior_share reached rows layout",
     "noisy_network": "mean scale widths parameters",

@@ -17,12 +17,12 @@ MIN_LOG_PROBABILITY = -30.0
 MAX_FITTED_VALUES = 1 << 20  # A calibration is fitted on a sample of at most these rows x classes.
 
 
-def floored_logs(scores: np.ndarray) -> np.ndarray:
+def clip_log_softmax(scores: np.ndarray) -> np.ndarray:
     """Return log probabilities with a floor, so that no single row can rule a class out."""
     return np.maximum(log_softmax(np.asarray(scores, float), axis=1), MIN_LOG_PROBABILITY)
 
 
-def log_votes(log_odds: np.ndarray) -> np.ndarray:
+def compute_log_votes(log_odds: np.ndarray) -> np.ndarray:
     """Return the logarithm of each class's vote, relative to the mean vote in its row.
 
     A vote is the amount by which a class's probability exceeds the smallest in its row. Votes keep
@@ -34,7 +34,7 @@ def log_votes(log_odds: np.ndarray) -> np.ndarray:
     return np.log(votes / np.where(mean > 0, mean, 1) + VOTE_FLOOR)
 
 
-def views_of(log_odds: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
+def stack_features(log_odds: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
     """Return the four features of a calibration, in the shape (4, rows, classes).
 
     They are the log odds, the log odds standardised within their row, the log votes and the log
@@ -45,10 +45,10 @@ def views_of(log_odds: np.ndarray, log_prior: np.ndarray) -> np.ndarray:
     spread = log_odds.std(axis=1, keepdims=True)
     standardised = log_odds / np.where(spread > 0, spread, 1)
     prior = np.broadcast_to(log_prior, log_odds.shape)
-    return np.stack([log_odds, standardised, log_votes(log_odds), prior])
+    return np.stack([log_odds, standardised, compute_log_votes(log_odds), prior])
 
 
-def combined(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def combine_features(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return the log softmax of the weighted sum of the features."""
     return log_softmax(np.tensordot(weights, features, 1), axis=1)
 
@@ -60,7 +60,7 @@ def fit_weights(features: np.ndarray, truth: np.ndarray) -> np.ndarray:
     flat = features.reshape(len(features), -1)
 
     def evaluate(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = combined(features, weights)
+        logs = combine_features(features, weights)
         return RIDGE * (weights @ weights) / 2 - logs[rows, truth].sum(), logs
 
     weights = np.zeros(len(features))
@@ -80,7 +80,7 @@ def fit_weights(features: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return weights
 
 
-def turns_against_the_method(features: np.ndarray, weights: np.ndarray) -> bool:
+def reverses_ranking(features: np.ndarray, weights: np.ndarray) -> bool:
     """Return whether, in most rows, the weights rank the method's last class above its first.
 
     A few held-out labels that the method gets wrong can give such weights by chance.
@@ -97,7 +97,7 @@ def calibration_error(confidence: np.ndarray, is_right: np.ndarray) -> float:
     return float(np.abs(np.bincount(bins, confidence - is_right)).sum() / len(bins))
 
 
-def log_shares(classes: np.ndarray, n_classes: int) -> np.ndarray:
+def estimate_log_prior(classes: np.ndarray, n_classes: int) -> np.ndarray:
     """Return the logarithm of each class's share of these labels, with a pseudo-count of 1."""
     counts = np.bincount(classes, minlength=n_classes) + 1
     return np.log(counts / counts.sum())
@@ -113,11 +113,11 @@ class Calibration:
     @classmethod
     def fit(cls, log_odds: np.ndarray, truth: np.ndarray) -> Self:
         """Fit on rows whose labels the method did not see."""
-        log_prior = log_shares(truth, log_odds.shape[1])
+        log_prior = estimate_log_prior(truth, log_odds.shape[1])
         stride = log_odds.size // MAX_FITTED_VALUES + 1
-        features = views_of(log_odds[::stride], log_prior)
+        features = stack_features(log_odds[::stride], log_prior)
         weights = fit_weights(features, truth[::stride])
-        if turns_against_the_method(features, weights):
+        if reverses_ranking(features, weights):
             weights = np.array([0.0, 0, 0, 1])  # Only the prior is then used.
         return cls(weights, log_prior)
 
@@ -126,7 +126,7 @@ class Calibration:
         return replace(self, log_prior=np.zeros_like(self.log_prior))
 
     def log_probabilities(self, log_odds: np.ndarray) -> np.ndarray:
-        return combined(views_of(log_odds, self.log_prior), self.weights)
+        return combine_features(stack_features(log_odds, self.log_prior), self.weights)
 
     def apply(self, posterior: Posterior) -> Posterior:
         """Calibrate a posterior's probabilities. Each row keeps the class that it was given."""

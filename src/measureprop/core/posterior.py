@@ -70,7 +70,7 @@ class Posterior(ABC):
 
     def best(self, rows: Index = EVERY_ROW) -> np.ndarray:
         """Return the index in `classes` of each row's class."""
-        return self.per_row(lambda block: self.scores(block).argmax(axis=1), rows, np.int32)
+        return self.map_rows(lambda block: self.scores(block).argmax(axis=1), rows, np.int32)
 
     def confidence(self, rows: Index = EVERY_ROW) -> np.ndarray:
         """Return the probability of each row's class, or NaN if the model gives none."""
@@ -80,7 +80,7 @@ class Posterior(ABC):
         def select_best(block: np.ndarray) -> np.ndarray:
             return self.probabilities(block)[np.arange(len(block)), self.best(block)]
 
-        return self.per_row(select_best, rows)
+        return self.map_rows(select_best, rows)
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -90,7 +90,7 @@ class Posterior(ABC):
     def reached(self) -> np.ndarray:
         return np.ones(len(self), bool)
 
-    def per_row(self, function: Callable, rows: Index, dtype: type = float) -> np.ndarray:
+    def map_rows(self, function: Callable, rows: Index, dtype: type = float) -> np.ndarray:
         """Compute one number for each of `rows`, by calling `function` on a block at a time."""
         numbers = row_numbers(rows, len(self))
         values: np.ndarray = np.empty(len(numbers), dtype)
@@ -145,7 +145,7 @@ class _PartlyReached(PosteriorView):
         return np.where(self._is_unreached[rows, None], uniform, self._source.probabilities(rows))
 
 
-def without_answers(posterior: Posterior, is_unreached: np.ndarray | None) -> Posterior:
+def mark_unreached(posterior: Posterior, is_unreached: np.ndarray | None) -> Posterior:
     """Mark these rows of a posterior as not reached, and make their probabilities uniform."""
     if is_unreached is None or not is_unreached.any():
         return posterior

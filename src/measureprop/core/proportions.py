@@ -12,16 +12,16 @@ SAMPLE_ROWS = 100_000  # The offsets are fitted on a sample of at most this many
 MAX_STEPS = 200
 DAMPING = 0.5  # All offsets move at once, so full steps would overshoot.
 MAX_SHARE_ERROR = 0.02  # A class whose share is further than this from its target gets a warning.
-NOT_KEPT = "The class proportions could not be kept"
+PROPORTIONS_WARNING = "The class proportions could not be kept"
 
 
-def label_proportions(labels: sp.csr_array) -> np.ndarray:
+def count_proportions(labels: sp.csr_array) -> np.ndarray:
     """Return each class's share of a matrix of labels, of shape (n_rows, n_classes)."""
     counts = labels.sum(axis=0)
     return counts / counts.sum()
 
 
-def checked_proportions(given: Any, classes: np.ndarray, counts: np.ndarray) -> np.ndarray | None:
+def check_proportions(given: Any, classes: np.ndarray, counts: np.ndarray) -> np.ndarray | None:
     """Return the shares that `class_proportions` asks for. `counts` counts the labels."""
     if given is None:
         return None
@@ -46,7 +46,7 @@ def checked_proportions(given: Any, classes: np.ndarray, counts: np.ndarray) -> 
     return sizes / sizes.sum()
 
 
-def offsets_for(scores: np.ndarray, wanted: np.ndarray, most_steps: int = MAX_STEPS) -> np.ndarray:
+def fit_offsets(scores: np.ndarray, wanted: np.ndarray, max_steps: int = MAX_STEPS) -> np.ndarray:
     """Find an offset for each class's scores, so that it wins the share `wanted` of the rows.
 
     Each step moves every offset towards the value that would be right if the others stayed fixed.
@@ -60,7 +60,7 @@ def offsets_for(scores: np.ndarray, wanted: np.ndarray, most_steps: int = MAX_ST
         return offsets
     n_to_lose = np.clip(np.rint(n_rows * (1 - wanted)), 1, max(n_rows - 1, 1)).astype(int)
     best_offsets, min_error = offsets, np.inf
-    for _ in range(most_steps):
+    for _ in range(max_steps):
         shifted = by_class + offsets[:, None]
         top = shifted.max(axis=0)
         is_top = shifted == top
@@ -78,13 +78,13 @@ def offsets_for(scores: np.ndarray, wanted: np.ndarray, most_steps: int = MAX_ST
     return best_offsets - best_offsets.mean()
 
 
-def warn_unless_kept(best: np.ndarray, wanted: np.ndarray) -> None:
+def warn_if_proportions_missed(best: np.ndarray, wanted: np.ndarray) -> None:
     """Warn if the shares of the predicted class codes `best` are far from `wanted`."""
     shares = np.bincount(best, minlength=len(wanted)) / len(best)
     worst = np.abs(shares - wanted).argmax()
     if abs(shares[worst] - wanted[worst]) > MAX_SHARE_ERROR + 1 / len(best):
         warn(
-            f"{NOT_KEPT}: a class has {shares[worst]:.1%} of the rows "
+            f"{PROPORTIONS_WARNING}: a class has {shares[worst]:.1%} of the rows "
             f"instead of {wanted[worst]:.1%}. The graph can't tell enough rows apart, or the "
             "labels contradict them."
         )

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validat
 from measureprop.core.column_scales import ColumnScales
 from measureprop.core.labels import Labels, split_labels
 from measureprop.core.posterior import Posterior
-from measureprop.core.proportions import checked_proportions, warn_unless_kept
+from measureprop.core.proportions import check_proportions, warn_if_proportions_missed
 from measureprop.core.rows import (
     LazyRows,
     MatrixLike,
@@ -250,7 +250,7 @@ class GraphClassifier(PartlyLabelledClassifier):
 
     def _resolve_proportions(self, labels: sp.csr_array) -> np.ndarray | None:
         """Return the share of the rows that each class must get, if such shares are imposed."""
-        return checked_proportions(self.class_proportions, self.classes_, labels.sum(axis=0))
+        return check_proportions(self.class_proportions, self.classes_, labels.sum(axis=0))
 
     def _check_graph(self, X: Rows, graph: Graph | None) -> None:
         if graph is None:
@@ -292,7 +292,7 @@ class GraphClassifier(PartlyLabelledClassifier):
         self.predictor_ = predictor
         self.unreached_ = ~posterior.reached
         if self.class_proportions is not None:
-            warn_unless_kept(posterior.best(posterior.reached), self.class_proportions_)
+            warn_if_proportions_missed(posterior.best(posterior.reached), self.class_proportions_)
         if self.unreached_.any():
             warn(
                 f"{self.unreached_.sum()} of {len(posterior)} points were reached by no label; "

@@ -1,4 +1,4 @@
-"""The base class of the kernel machines."""
+"""The base class of the kernel machines, and their predictor."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -6,25 +6,63 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
+from scipy.special import softmax
 
 from measureprop.core.labels import Labels
 from measureprop.core.posterior import TablePosterior
-from measureprop.core.proportions import SAMPLE_ROWS, offsets_for
-from measureprop.core.rows import Matrix, MatrixLike, Rows, some_rows
-from measureprop.deformed.kernel import compute_penalty_trace, compute_total_std, laplacian
+from measureprop.core.proportions import SAMPLE_ROWS, fit_offsets
+from measureprop.core.rows import BLOCK_VALUES, Matrix, MatrixLike, Rows, some_rows
+from measureprop.deformed.kernel import (
+    compute_penalty_trace,
+    compute_total_std,
+    gaussian,
+    laplacian,
+)
+from measureprop.deformed.local import compute_memberships
 from measureprop.deformed.machine import Loss
 from measureprop.estimators.base import GraphClassifier
-from measureprop.estimators.predictors import Expansion, both_sides
+from measureprop.estimators.predictors import LazyPredictor, expand_binary_scores
 from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
 from measureprop.propagation.problem import is_labelled
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.settings import Runtime, runtime_or_default
-from measureprop.runtime.threads import limit_threads
+from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import check_choice, check_number
 
 BYTES_PER_VALUE = 16  # A dense matrix is held twice, in float64.
 LAPLACIAN_BYTES_PER_ROW = 1000  # the Laplacian and the temporary copies of it
+
+
+@dataclass(kw_only=True)
+class KernelExpansion(LazyPredictor):
+    """A weighted sum of basis functions, one for each centre."""
+
+    space: Space
+    centres: Matrix
+    # The width of Gaussian basis functions. If it is None, each is zero away from its centre.
+    sigma: float | None
+    weights: np.ndarray
+    intercepts: np.ndarray
+
+    def evaluate(self, X: Rows) -> np.ndarray:
+        values = np.empty((X.shape[0], self.weights.shape[1]))
+        widest = max(self.centres.shape[0], 0 if self.space.sparse else X.shape[1])
+        for block in row_blocks(X.shape[0], max(1, BLOCK_VALUES // widest)):
+            points = self.space.embed(X[block])
+            if self.sigma is None:
+                basis = compute_memberships(points, self.centres)
+            else:
+                basis = gaussian(points, self.centres, self.sigma)
+            values[block] = basis @ self.weights + self.intercepts
+        return values
+
+    def scores(self, X: Rows) -> np.ndarray:
+        return expand_binary_scores(self.evaluate(X))
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """Return a softmax of the scores, which ranks rows but is not calibrated."""
+        return softmax(2 * scores, axis=1)
 
 
 class PointLabels(NamedTuple):
@@ -141,15 +179,15 @@ class KernelMachine(GraphClassifier):
             weights = np.bincount(self._copies.of_row, weights)[points] / n_labels[points]
         return PointLabels(points, targets[:, 1:] if len(self.classes_) == 2 else targets, weights)
 
-    def _set_decisions(self, predictor: Expansion, decisions: np.ndarray) -> None:
+    def _set_decisions(self, predictor: KernelExpansion, decisions: np.ndarray) -> None:
         if self.class_proportions_ is not None:
             sample = self._copies.of_row[:: len(self._copies.of_row) // SAMPLE_ROWS + 1]
-            offsets = offsets_for(both_sides(decisions[sample]), self.class_proportions_)
+            offsets = fit_offsets(expand_binary_scores(decisions[sample]), self.class_proportions_)
             # Two classes share one decision function, and their offsets are opposite.
             offsets = offsets[-decisions.shape[1] :]
             predictor = replace(predictor, intercepts=predictor.intercepts + offsets)
             decisions = decisions + offsets
-        scores = both_sides(decisions)[self._copies.of_row]
+        scores = expand_binary_scores(decisions)[self._copies.of_row]
         reached = self.graph_.reached_from(self.labelled_)
         posterior = TablePosterior(self.classes_, scores, predictor.probabilities, reached)
         self._set_answers(posterior, predictor)

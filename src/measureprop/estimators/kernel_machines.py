@@ -25,8 +25,12 @@ from measureprop.deformed.local import (
     find_cluster_centres,
 )
 from measureprop.deformed.machine import fit_features, fit_gram
-from measureprop.estimators.kernel_base import BYTES_PER_VALUE, KernelMachine, PointLabels
-from measureprop.estimators.predictors import Expansion, KernelExpansion, LocalExpansion
+from measureprop.estimators.kernel_base import (
+    BYTES_PER_VALUE,
+    KernelExpansion,
+    KernelMachine,
+    PointLabels,
+)
 from measureprop.graph.space import Space
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, check_choice, check_number
@@ -197,7 +201,9 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         self._rows = X
         self._train(labels)
 
-    def _fit_gaussian_basis(self, space: Space, points: Matrix, penalty: sp.csr_array) -> Expansion:
+    def _fit_gaussian_basis(
+        self, space: Space, points: Matrix, penalty: sp.csr_array
+    ) -> KernelExpansion:
         chosen = choose_control_points(points, self._count_controls(points.shape[0], self.basis_))
         self.control_indices_ = self._copies.first[chosen]
         controls = points[chosen]
@@ -213,24 +219,28 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
             intercepts=np.zeros(mapping.shape[1]),
         )
 
-    def _fit_local_basis(self, space: Space, points: Matrix, penalty: sp.csr_array) -> Expansion:
+    def _fit_local_basis(
+        self, space: Space, points: Matrix, penalty: sp.csr_array
+    ) -> KernelExpansion:
         centres = find_cluster_centres(points, self._count_controls(points.shape[0], self.basis_))
         self._bumps = compute_memberships(points, centres)
         self.control_indices_ = self._copies.first[self._bumps.argmax(axis=0)]
         blocks = self._distinct_graph.compact_blocks(BLOCK_POINTS)
         mapping = compute_smooth_modes(self._bumps, penalty, self.deformation, blocks)
         zeros = np.zeros(mapping.shape[1])
-        return LocalExpansion(space=space, centres=centres, weights=mapping, intercepts=zeros)
+        return KernelExpansion(
+            space=space, centres=centres, sigma=None, weights=mapping, intercepts=zeros
+        )
 
     def _train(self, labels: PointLabels) -> None:
-        features = self._features.values(self._rows[labels.points])
+        features = self._features.evaluate(self._rows[labels.points])
         slopes, intercepts = fit_features(
             features, labels.targets, self._make_loss(), labels.weights
         )
         weights = self._features.weights @ slopes
         predictor = replace(self._features, weights=weights, intercepts=intercepts)
         if self._bumps is None:
-            self._set_decisions(predictor, predictor.values(self._rows))
+            self._set_decisions(predictor, predictor.evaluate(self._rows))
         else:
             self._set_decisions(predictor, self._bumps @ predictor.weights + intercepts)
 
@@ -261,4 +271,4 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         """Return up to `n_controls` features, whose inner products are the deformed kernel."""
         check_is_fitted(self)
         with limit_threads(self.n_jobs):
-            return self._features.values(self._validate_rows(X, reset=False))
+            return self._features.evaluate(self._validate_rows(X, reset=False))

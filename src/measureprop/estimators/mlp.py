@@ -22,7 +22,7 @@ BATCH_SIZE = 200
 MIN_EPOCHS = 10  # however many rows there are, and so however many updates that takes
 
 
-def training_bytes(n_labelled: int, n_columns: int) -> int:
+def estimate_training_bytes(n_labelled: int, n_columns: int) -> int:
     """Estimate the memory of the training set, which is held raw and scaled, in both precisions."""
     return 24 * n_labelled * n_columns
 
@@ -98,7 +98,7 @@ class SupervisedMLP(PartlyLabelledClassifier):
         check_flag("standardize", self.standardize)
 
     def footprint(self, sizes: Sizes) -> Footprint:
-        return Footprint(fixed=training_bytes(sizes.n_labelled, sizes.n_columns))
+        return Footprint(fixed=estimate_training_bytes(sizes.n_labelled, sizes.n_columns))
 
     def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
         """Train on the labelled rows of X, which has the shape (n_samples, n_features)."""

@@ -16,7 +16,7 @@ from measureprop.core.labels import Labels
 from measureprop.core.rows import MatrixLike, Rows, Subset
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.labels import find_likeliest_classes, interpolate, weaken_labels
-from measureprop.estimators.mlp import SupervisedMLP, training_bytes
+from measureprop.estimators.mlp import SupervisedMLP, estimate_training_bytes
 from measureprop.estimators.smoothed import SmoothedFeatures
 from measureprop.estimators.third_party import (
     allowing_many_classes,
@@ -132,7 +132,9 @@ class PropagationClassifier(GraphClassifier):
         if isinstance(self.prior, SmoothedFeatures):
             return replace(footprint, fixed=self.prior.footprint(sizes).fixed)
         if has_classifier:
-            return replace(footprint, fixed=training_bytes(sizes.n_labelled, sizes.n_columns))
+            return replace(
+                footprint, fixed=estimate_training_bytes(sizes.n_labelled, sizes.n_columns)
+            )
         return footprint
 
     def fit(

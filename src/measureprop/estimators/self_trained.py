@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from scipy.special import softmax
 from sklearn.utils import check_random_state
 
-from measureprop.core.calibration import log_votes
+from measureprop.core.calibration import compute_log_votes
 from measureprop.core.posterior import BLOCK_ROWS, Posterior, TablePosterior
 from measureprop.core.rows import ContextRows, MatrixLike, Rows
 from measureprop.estimators.adaptation import MAX_COEFFICIENTS, SpeakerAdaptation, can_adapt
@@ -60,7 +60,7 @@ class Fusion:
         """Score the rows X, for which `votes` is the graph's answer."""
         scores = self.network.scores(_apply_window(X, self.window), dtype)
         for block in row_blocks(len(scores), BLOCK_ROWS):
-            scores[block] += self.graph_weight * log_votes(votes.log_odds(block))
+            scores[block] += self.graph_weight * compute_log_votes(votes.log_odds(block))
         return scores
 
     def fuse(self, X: Rows, votes: Posterior, classes: np.ndarray) -> Posterior:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
-from measureprop.core.calibration import floored_logs
+from measureprop.core.calibration import clip_log_softmax
 from measureprop.core.posterior import BLOCK_ROWS
 from measureprop.core.rows import Matrix, Rows, spread_over
 from measureprop.core.sequences import find_runs
@@ -49,7 +49,7 @@ class Teacher:
         for run in find_runs(self.follows, np.ones(len(scores), bool)):
             for block in row_blocks(run.stop - run.start, BLOCK_ROWS):
                 frames = scores[run][block]
-                frames[:] = self._decoder.sequence_views(floored_logs(frames), N_STATES)[0]
+                frames[:] = self._decoder.sequence_views(clip_log_softmax(frames), N_STATES)[0]
 
     def _fit_class_offsets(self, scores: np.ndarray) -> np.ndarray:
         """Return shifts towards the labels' class shares, which grow with the number of labels."""

@@ -10,10 +10,10 @@ from scipy.special import softmax
 from sklearn.pipeline import Pipeline
 
 from measureprop.core.posterior import Posterior, PosteriorView, TablePosterior
-from measureprop.core.proportions import SAMPLE_ROWS, offsets_for
+from measureprop.core.proportions import SAMPLE_ROWS, fit_offsets
 from measureprop.core.rows import EVERY_ROW, Index, Matrix, Rows, Subset, blocks_of, row_numbers
 from measureprop.estimators.base import PartlyLabelledClassifier
-from measureprop.estimators.predictors import both_sides
+from measureprop.estimators.predictors import expand_binary_scores
 from measureprop.runtime import Runtime
 from measureprop.utils.checks import InputError, Seed, phrase
 from measureprop.utils.warnings import filter_warnings
@@ -124,7 +124,7 @@ class ThirdPartyClassifier:
         """Shift the classifier so that each class gets its share `wanted` of these rows."""
         sample = Subset(X, np.arange(0, X.shape[0], X.shape[0] // SAMPLE_ROWS + 1))
         logs = np.log(self.probabilities(sample) + MIN_VOTE)
-        return replace(self, offsets=offsets_for(logs, wanted))
+        return replace(self, offsets=fit_offsets(logs, wanted))
 
     def _make_error(self, what: str) -> InputError:
         return InputError(f"{type(self.classifier).__name__}.{what}")
@@ -161,7 +161,7 @@ class ThirdPartyClassifier:
         for where, block in blocks_of(X):
             if self.from_decisions:
                 decisions = self._call("decision_function", block).reshape(block.shape[0], -1)
-                given = softmax(both_sides(decisions), axis=1)
+                given = softmax(expand_binary_scores(decisions), axis=1)
             else:
                 given = self._call("predict_proba", block).astype(float)
             expected = (block.shape[0], len(self.columns))

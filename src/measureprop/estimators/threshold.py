@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_random_state
 
-from measureprop.core.proportions import label_proportions
+from measureprop.core.proportions import count_proportions
 from measureprop.estimators.labels import average_labels_by_group
 from measureprop.estimators.propagation_base import PropagationClassifier
 from measureprop.graph.graph import Graph
@@ -69,7 +69,7 @@ class PoissonMBO(PropagationClassifier):
 
     def _resolve_proportions(self, labels: sp.csr_array) -> np.ndarray:
         given = super()._resolve_proportions(labels)
-        return label_proportions(labels) if given is None else given
+        return count_proportions(labels) if given is None else given
 
     def _find_neutral_label(
         self, labels: sp.csr_array, weights: np.ndarray, graph: Graph, prior: object

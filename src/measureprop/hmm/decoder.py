@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from measureprop.core.calibration import combined, floored_logs, views_of
+from measureprop.core.calibration import clip_log_softmax, combine_features, stack_features
 from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.core.rows import EVERY_ROW, Index, row_numbers
 from measureprop.hmm import phone_loop
@@ -85,8 +85,8 @@ class Decoder:
 
     def calibrate(self, log_odds: np.ndarray) -> np.ndarray:
         """Return each frame's calibrated log probabilities, which ignore its neighbours."""
-        views = views_of(log_odds, np.log(self.prior))
-        return floored_logs(np.tensordot(self.frame_weights, views, 1))
+        views = stack_features(log_odds, np.log(self.prior))
+        return clip_log_softmax(np.tensordot(self.frame_weights, views, 1))
 
     def _emissions(self, calibrated: np.ndarray) -> np.ndarray:
         return self.acoustic_scale * (calibrated - self.prior_exponent * np.log(self.prior))
@@ -172,7 +172,7 @@ class _DecodedPosterior(Posterior):
 
     def _score_block(self, block: _Block) -> np.ndarray:
         views = self._decoder.sequence_views(self._calibrate(block.context), block.n_states)
-        return combined(views[:, block.inner], self._decoder.sequence_weights)
+        return combine_features(views[:, block.inner], self._decoder.sequence_weights)
 
     def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
         numbers = row_numbers(rows, len(self))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from measureprop.core.calibration import fit_weights, turns_against_the_method, views_of
+from measureprop.core.calibration import fit_weights, reverses_ranking, stack_features
 from measureprop.core.posterior import Posterior
 from measureprop.core.sequences import (
     collapse_repeats,
@@ -54,9 +54,9 @@ def _fit_frame_weights(
     rows = np.flatnonzero(held_out >= 0)
     n_segments = np.count_nonzero(mark_segment_starts(rows, held_out[rows], follows))
     rows = rows[_even_sample(len(rows), len(posterior.classes))]
-    views = views_of(posterior.log_odds(rows), np.log(prior))
+    views = stack_features(posterior.log_odds(rows), np.log(prior))
     fitted = fit_weights(views, held_out[rows])
-    if turns_against_the_method(views, fitted):
+    if reverses_ranking(views, fitted):
         return DEFAULT_WEIGHTS
     fitted_share = min(n_segments / FULL_WEIGHT_SEGMENTS, 1) ** 2
     return fitted_share * fitted + (1 - fitted_share) * DEFAULT_WEIGHTS

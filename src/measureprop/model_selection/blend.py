@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-from measureprop.core.calibration import log_shares
+from measureprop.core.calibration import estimate_log_prior
 from measureprop.core.posterior import Posterior, TablePosterior
 from measureprop.core.proportions import (
     SAMPLE_ROWS,
-    checked_proportions,
-    offsets_for,
-    warn_unless_kept,
+    check_proportions,
+    fit_offsets,
+    warn_if_proportions_missed,
 )
 from measureprop.core.rows import Subset, spread_over
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.estimators.labels import check_class_weight
-from measureprop.estimators.predictors import CalibratedPredictor
 from measureprop.metrics.confusion import confusion
 from measureprop.model_selection.best_of import (
     ENOUGH_TO_COMPARE,
@@ -27,7 +26,11 @@ from measureprop.model_selection.best_of import (
     tabulate_trials,
 )
 from measureprop.model_selection.blend_predictor import BlendPosterior, BlendPredictor
-from measureprop.model_selection.calibration import MIN_TO_CALIBRATE, Calibrations
+from measureprop.model_selection.calibration import (
+    MIN_TO_CALIBRATE,
+    CalibratedPredictor,
+    Calibrations,
+)
 from measureprop.model_selection.class_settings import list_class_weights, restrict_to_labels
 from measureprop.model_selection.comparison import Choice, Trial, cross_fit_choice
 from measureprop.model_selection.folds import find_dev_rows, take_enough_folds
@@ -52,7 +55,7 @@ def _compute_log_prior(task: Task, y: np.ndarray) -> np.ndarray:
     known, dev = y.copy(), find_dev_rows(task.dataset, y)
     known[dev] = task.dataset.labels[dev]
     classes, codes = np.unique(known[known >= 0], return_inverse=True)
-    return log_shares(codes, len(classes))
+    return estimate_log_prior(codes, len(classes))
 
 
 @dataclass(eq=False, repr=False)
@@ -91,14 +94,14 @@ class Ensemble(Estimator):
         classes = task.dataset.classes
         shares = restrict_to_labels("class_proportions", self.class_proportions, classes, y)
         present, counts = np.unique(y[y >= 0], return_counts=True)
-        return checked_proportions(shares, classes[present], counts)
+        return check_proportions(shares, classes[present], counts)
 
     def _compute_offsets(self, answers: list[Posterior], task: Task, y: np.ndarray) -> np.ndarray:
         """Return what to add to the blended log probabilities before a row's class is chosen."""
         if (wanted := self._resolve_proportions(task, y)) is not None:
             blend = BlendPosterior(answers, self.weights, np.zeros(len(wanted)))
             rows = spread_over(len(blend), SAMPLE_ROWS)
-            return offsets_for(blend.scores(rows[blend.reached[rows]]), wanted)
+            return fit_offsets(blend.scores(rows[blend.reached[rows]]), wanted)
         if isinstance(self.class_weight, str):
             return -PRIOR_EXPONENTS[self.class_weight] * _compute_log_prior(task, y)
         weights = list_class_weights(self.class_weight, task.dataset.classes, y)
@@ -131,7 +134,7 @@ class Ensemble(Estimator):
         if n_unreached := np.count_nonzero(~posterior.reached):
             warn(f"{n_unreached} of {len(y)} points were reached by no label.", UnreachedWarning)
         if (wanted := self._resolve_proportions(task, y)) is not None:
-            warn_unless_kept(posterior.best(posterior.reached), wanted)
+            warn_if_proportions_missed(posterior.best(posterior.reached), wanted)
             # New rows get flatter probabilities than the graph's nodes, so they need other offsets.
             if not task.has_given_edges:
                 rows = Subset(task.dataset.rows, spread_over(len(y), MAX_NEW_ROWS))

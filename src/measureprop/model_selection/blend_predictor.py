@@ -52,7 +52,7 @@ class BlendPosterior(Posterior):
         def decide(block: np.ndarray) -> np.ndarray:
             return (self.scores(block) + self._offsets).argmax(axis=1)
 
-        return self.per_row(decide, rows, np.int32)
+        return self.map_rows(decide, rows, np.int32)
 
     @cached_property
     def reached(self) -> np.ndarray:

@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from measureprop.core.calibration import Calibration, log_shares
+from measureprop.core.calibration import Calibration, estimate_log_prior
 from measureprop.core.dataset import Dataset
 from measureprop.core.labels import Labels
 from measureprop.core.posterior import Posterior
-from measureprop.core.rows import MatrixLike
+from measureprop.core.rows import MatrixLike, Rows
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.method import Method, as_estimator
-from measureprop.estimators.predictors import CalibratedPredictor
+from measureprop.estimators.predictors import Predictor
 from measureprop.graph.graph import Graph
 from measureprop.model_selection.folds import (
     N_FOLDS,
@@ -62,7 +62,7 @@ class Calibrations:
     def with_prior_of(self, y: np.ndarray) -> Self:
         """Keep the weights, but take the class prior from the labels of another fit."""
         classes, codes = np.unique(y[y >= 0], return_inverse=True)
-        log_prior = log_shares(codes, len(classes))
+        log_prior = estimate_log_prior(codes, len(classes))
         return replace(
             self,
             of_nodes=self.of_nodes and replace(self.of_nodes, log_prior=log_prior),
@@ -90,6 +90,17 @@ def calibrate(
         return Calibrations()
     with stage("calibrate"):
         return Calibrations.fit(task.out_of_fold(estimator, y, folds, for_new_rows=for_new_rows))
+
+
+@dataclass
+class CalibratedPredictor:
+    """Another predictor, with calibrated probabilities."""
+
+    source: Predictor
+    calibration: Calibration
+
+    def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
+        return self.calibration.apply(self.source.posterior(X, classes, runtime))
 
 
 class Calibrated(MetaEstimator):

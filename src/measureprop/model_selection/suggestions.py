@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from measureprop.core.posterior import Posterior, TablePosterior
 from measureprop.core.rows import LazyRows, Matrix, Rows, checked_rows
 from measureprop.estimators.base import PartlyLabelledClassifier
-from measureprop.estimators.predictors import both_sides
+from measureprop.estimators.predictors import expand_binary_scores
 from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
 from measureprop.runtime.threads import limit_threads, row_blocks
@@ -33,7 +33,7 @@ def _compute_margins(posterior: Posterior, rows: np.ndarray) -> np.ndarray:
         log_odds = np.sort(posterior.log_odds(block), axis=1)
         return -np.expm1(log_odds[:, -2]) / np.exp(log_odds).sum(axis=1)
 
-    return posterior.per_row(compute_margin, rows)
+    return posterior.map_rows(compute_margin, rows)
 
 
 def _pick_representatives(points: Matrix, count: int, rng: np.random.RandomState) -> np.ndarray:
@@ -81,7 +81,7 @@ def _predict_posterior(model: Any, X: Any) -> Posterior:
         probabilities = np.asarray(model.predict_proba(X), float)
     elif hasattr(model, "decision_function"):
         decisions = model.decision_function(X)
-        probabilities = softmax(both_sides(decisions.reshape(len(decisions), -1)), axis=1)
+        probabilities = softmax(expand_binary_scores(decisions.reshape(len(decisions), -1)), axis=1)
     else:
         raise InputError(f"Suggestions need probabilities, which {type(model).__name__} lacks.")
     reached = np.ones(len(probabilities), bool)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import has_fit_parameter
 from measureprop.core.column_scales import ColumnScales, TestedColumn
 from measureprop.core.dataset import Dataset, without_labels
 from measureprop.core.labels import CodedLabels
-from measureprop.core.proportions import NOT_KEPT
+from measureprop.core.proportions import PROPORTIONS_WARNING
 from measureprop.core.rows import Subset, values_per_row
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.estimators.kernel_machines import S3PCM
@@ -39,7 +39,10 @@ Reading = TypeVar("Reading")
 @contextmanager
 def ignore_answer_warnings() -> Iterator[None]:
     """Silence the warnings about unreached rows and class sizes, in a fit that is not final."""
-    with filter_warnings("ignore", UnreachedWarning), filter_warnings("ignore", message=NOT_KEPT):
+    with (
+        filter_warnings("ignore", UnreachedWarning),
+        filter_warnings("ignore", message=PROPORTIONS_WARNING),
+    ):
         yield
 
 

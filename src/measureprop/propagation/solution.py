@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from scipy.special import softmax
 
 from measureprop.core.posterior import BLOCK_ROWS, MIN_PROBABILITY, Posterior
-from measureprop.core.proportions import SAMPLE_ROWS, label_proportions, offsets_for
+from measureprop.core.proportions import SAMPLE_ROWS, count_proportions, fit_offsets
 from measureprop.core.rows import EVERY_ROW, Index
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.problem import is_labelled
@@ -136,7 +136,7 @@ def impose_proportions(solution: Solution, proportions: np.ndarray) -> Solution:
     values, readout = solution.values, solution.readout
     nodes = np.flatnonzero(~solution.unreached)
     sample = nodes[values.argsort_by_storage(nodes)[:: len(nodes) // SAMPLE_ROWS + 1]]
-    offsets = offsets_for(readout.scores(values[sample]), proportions)
+    offsets = fit_offsets(readout.scores(values[sample]), proportions)
     return replace(solution, readout=replace(readout, base=readout.base + offsets))
 
 
@@ -150,5 +150,5 @@ def normalise_class_mass(solution: Solution, labels: sp.csr_array) -> Solution:
         total += solution.values[unlabelled[block]].sum(axis=0, dtype=float)
     readout = solution.readout
     mass = readout.base + readout.gain * total / len(unlabelled)
-    factor = label_proportions(labels) / np.maximum(mass, MIN_MASS)
+    factor = count_proportions(labels) / np.maximum(mass, MIN_MASS)
     return replace(solution, readout=Readout(readout.base * factor, readout.gain * factor))

@@ -14,7 +14,7 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.preprocessing import normalize
 
 from measureprop.core.posterior import BLOCK_ROWS
-from measureprop.core.proportions import MAX_STEPS, SAMPLE_ROWS, offsets_for
+from measureprop.core.proportions import MAX_STEPS, SAMPLE_ROWS, fit_offsets
 from measureprop.propagation.cpu.linear_steps import LinearSteps
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.poisson import LabelledComponents
@@ -107,7 +107,7 @@ class _Dynamics:
         own = self.steps.read(self.values, np.flatnonzero(is_sampled))[:, self.contested]
         sample = np.concatenate(self.steps.workspace.allgather(own))
         offsets = np.zeros(self.n_classes, sample.dtype)
-        offsets[self.contested] = offsets_for(sample, self._clip_shares(sample), max_steps)
+        offsets[self.contested] = fit_offsets(sample, self._clip_shares(sample), max_steps)
         offsets[self.contested] -= offsets[self.contested].min()
         return offsets
 

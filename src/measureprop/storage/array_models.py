@@ -14,7 +14,7 @@ from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
 from measureprop.core.rows import Matrix, dense
-from measureprop.estimators.predictors import both_sides
+from measureprop.estimators.predictors import expand_binary_scores
 from measureprop.runtime.threads import compiled, inlined
 
 
@@ -112,7 +112,7 @@ class Logistic(ArrayClassifier):
 
     def predict_proba(self, X: Matrix) -> np.ndarray:
         logits = (X @ self.coefficients.T + self.intercepts).astype(float)
-        return softmax(both_sides(logits / 2) if logits.shape[1] == 1 else logits, axis=1)
+        return softmax(expand_binary_scores(logits / 2) if logits.shape[1] == 1 else logits, axis=1)
 
 
 Trees = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # a `Forest`'s last four fields

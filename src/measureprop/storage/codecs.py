@@ -17,12 +17,8 @@ from measureprop.core.calibration import Calibration
 from measureprop.core.coverage import Coverage
 from measureprop.core.rows import ContextRows, LazyRows
 from measureprop.estimators.adaptation import SpeakerAdaptation
+from measureprop.estimators.kernel_base import KernelExpansion
 from measureprop.estimators.network import Network
-from measureprop.estimators.predictors import (
-    CalibratedPredictor,
-    KernelExpansion,
-    LocalExpansion,
-)
 from measureprop.estimators.self_trained import Fusion
 from measureprop.estimators.third_party import ThirdPartyClassifier
 from measureprop.estimators.vote import ClassifierPrior, NeighborVote
@@ -33,6 +29,7 @@ from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import Similarity
 from measureprop.hmm.decoder import Decoder
 from measureprop.model_selection.blend_predictor import BlendPredictor
+from measureprop.model_selection.calibration import CalibratedPredictor
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout
 from measureprop.runtime.storage import Entry, Writer
@@ -156,7 +153,6 @@ CODECS = {
     "readout": attribute_codec(Readout, "base gain exponential"),
     "classifier_prior": attribute_codec(ClassifierPrior, "classifier columns n_classes"),
     "kernel_expansion": attribute_codec(KernelExpansion, "space centres sigma weights intercepts"),
-    "local_expansion": attribute_codec(LocalExpansion, "space centres weights intercepts"),
     "noisy_network": attribute_codec(Network, "mean scale widths parameters"),
     "fusion": attribute_codec(Fusion, "network window vote graph_weight adaptation"),
     "speaker_adaptation": attribute_codec(SpeakerAdaptation, "centre scale means precisions"),

@@ -27,7 +27,7 @@ def describe_contents(info: dict[str, Any], has_dictionary: bool) -> str:
     found = {
         f"the features of all training {rows}": "geometry" in kinds,
         f"the features of training {rows}, or of their cluster centres": (
-            "geometry" not in kinds and bool(kinds & {"kernel_expansion", "local_expansion"})
+            "geometry" not in kinds and "kernel_expansion" in kinds
         ),
         f"a scikit-learn classifier, which may hold training {rows}": ARCHIVE in kinds,
         "the texts' vocabulary": any("terms" in parts for parts in dicts),

@@ -10,7 +10,7 @@ import pandas as pd
 
 from measureprop.core.coverage import Coverage
 from measureprop.core.dataset import Dataset
-from measureprop.core.posterior import Posterior, without_answers
+from measureprop.core.posterior import Posterior, mark_unreached
 from measureprop.model_selection.calibration import Calibrations
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
@@ -55,7 +55,7 @@ class RowPredictions(Predictions):
 def _mark_empty_rows(posterior: Posterior, dataset: Dataset) -> Posterior:
     """Mark a table's rows that have no features as not reached."""
     origin = dataset.origin
-    return without_answers(
+    return mark_unreached(
         posterior, origin.lacks_features if isinstance(origin, TableOrigin) else None
     )
 
@@ -84,5 +84,5 @@ class RowOutput(OutputStage):
         posterior = classify()
         if self.calibrations.of_new_rows:
             posterior = self.calibrations.of_new_rows.apply(posterior)
-        posterior = _mark_empty_rows(without_answers(posterior, is_far), dataset)
+        posterior = _mark_empty_rows(mark_unreached(posterior, is_far), dataset)
         return RowPredictions(dataset, posterior)

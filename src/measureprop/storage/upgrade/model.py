@@ -54,6 +54,8 @@ def build_from_any_version(kind: str, parts: Parts) -> Any:
         case "letter_model" if "counts" not in parts:
             # Version 4 stored the words and the phones of each letter, instead of their counts.
             parts["counts"] = count_in_contexts(parts["words"], parts["choices"])
+        case "local_expansion":  # Up to version 4, a local basis had a kind of its own.
+            return codecs.build_object("kernel_expansion", parts | {"sigma": None})
         case "network":  # Up to version 4, a `SupervisedMLP` stored its two layers by name.
             hidden = (parts["hidden_weights"], parts["hidden_bias"])
             return Network.from_layers([hidden, (parts["output_weights"], parts["output_bias"])])
