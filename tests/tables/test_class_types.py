@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import make_blobs
 
 from measureprop import Labeller
+from measureprop.storage import model_folder
 from measureprop.tables import read_table
 
 X, BLOB = make_blobs(120, 3, centers=2, random_state=0)
@@ -61,6 +62,25 @@ def test_the_labels_of_a_text_file_take_the_type_of_the_models_classes(tmp_path)
     labeller = Labeller("mp").fit(read_table(frame, "kind"))
     found = labeller.predict(read_table(tmp_path / "rows.csv", "kind")).to_frame()
     assert found.given_label[:40].tolist() == truth[:40].tolist()
+
+
+def test_a_version_4_model_with_typed_labels_gives_numbers(tmp_path, monkeypatch):
+    """Such a model stored its classes as text, and a flag beside the columns."""
+    encode, flag = model_folder.encode_row_encoder, {"has_typed_labels": True}
+    monkeypatch.setattr(model_folder, "encode_row_encoder", lambda encoder: encode(encoder) | flag)
+    frame, truth = label(["5", "15"])
+    path = Labeller("mp").fit(read_table(frame, "kind")).save(tmp_path / "model")
+    assert_same(Labeller.load(path).predict(FRAME).labels, truth.astype(int))
+
+
+def test_the_default_method_takes_a_files_classes_in_their_order_as_text(tmp_path):
+    frame, truth = label([5, 15], "Int64")
+    frame.to_json(tmp_path / "rows.jsonl", orient="records", lines=True)
+    labeller = Labeller().fit(read_table(tmp_path / "rows.jsonl", "kind"))
+    assert labeller.classes_.tolist() == [15, 5] and labeller.score()["test_accuracy"] == 1
+    assert_same(labeller.predict().labels, truth)
+    assert_same(labeller.predict(FRAME).labels, truth)
+    assert labeller.suspects(3).given_label.isin([5, 15]).all()
 
 
 def test_parquet_gives_numbers_and_writes_the_same_files_as_csv(run, tmp_path):

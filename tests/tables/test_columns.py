@@ -41,6 +41,12 @@ def test_categories_ignore_case_and_an_unseen_one_is_none_of_them():
     assert_array_equal(labeller.prepare(new).rows, [[0, 0, 0], [0, 0, 1]])
 
 
+def test_a_third_value_in_a_column_of_two_categories_is_not_reached():
+    labeller = fit({"member": np.resize(["yes", "no"], N), "x": np.sin(np.arange(N))})
+    new = pd.DataFrame({"member": ["no", "lapsed", "yes"], "x": 0.5})
+    assert labeller.predict(new).reached.tolist() == [True, False, True]
+
+
 def test_a_column_has_one_unit_in_training_and_in_new_rows():
     masses = [f"{mass} kg" for mass in range(50, 50 + N)]
     with pytest.raises(InputError, match="cells in g, but the expected unit is kg"):

@@ -1,9 +1,7 @@
 """Rows of numbers in memory, as a source."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
-
-from numpy.typing import ArrayLike
+from typing import Any, Self
 
 from measureprop.core.dataset import Dataset, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare
@@ -19,7 +17,7 @@ class Arrays(Source):
     """The caller's X and y. `unlabeled`, None or NaN in `y` marks an unlabelled row."""
 
     X: MatrixLike
-    y: ArrayLike | None = None
+    y: Any = None
     unlabeled: object = -1
     holdout: HoldoutShare = "auto"
     origin: Origin = field(default_factory=lambda: ArrayOrigin(title="arrays", exports=True))

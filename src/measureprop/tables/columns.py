@@ -39,8 +39,10 @@ class Column:
     def feature_names(self) -> list[str]:
         return [self.name]
 
-    def fit_transform(self, values: np.ndarray, is_row: np.ndarray, context: Context) -> np.ndarray:
-        """Learn the encoding, and apply it. `is_row` is False for lines such as footnotes."""
+    def fit_transform(
+        self, values: np.ndarray, is_data: np.ndarray, context: Context
+    ) -> np.ndarray:
+        """Learn the encoding, and apply it. `is_data` is False for lines such as footnotes."""
         raise NotImplementedError
 
     def transform(self, values: np.ndarray, context: Context) -> np.ndarray:
@@ -70,7 +72,9 @@ class NumberColumn(Column):
     unit: str | None = None
     median: float | None = None  # The named columns of an array have none, and allow no gaps.
 
-    def fit_transform(self, values: np.ndarray, is_row: np.ndarray, context: Context) -> np.ndarray:
+    def fit_transform(
+        self, values: np.ndarray, is_data: np.ndarray, context: Context
+    ) -> np.ndarray:
         filled = values[~self.find_gaps(values)]
         self.median = float(np.median(filled)) if len(filled) else 0.0
         self.filled_share = len(filled) / len(values)
@@ -110,8 +114,10 @@ class CategoryColumn(Column):
     def feature_names(self) -> list[str]:
         return [f"{self.name}={category}" for category in self.categories]
 
-    def fit_transform(self, values: np.ndarray, is_row: np.ndarray, context: Context) -> np.ndarray:
-        counts = Counter(kinds.normalize_categories(values[is_row] if is_row.any() else values))
+    def fit_transform(
+        self, values: np.ndarray, is_data: np.ndarray, context: Context
+    ) -> np.ndarray:
+        counts = Counter(kinds.normalize_categories(values[is_data] if is_data.any() else values))
         self.filled_share = 1 - counts[""] / counts.total()
         self.categories = kinds.choose_common_categories(counts) or sorted(counts)[:1]
         if len(counts) == 2:  # One feature is enough to tell two values apart.
@@ -170,7 +176,9 @@ class TextColumn(Column):
     def feature_names(self) -> list[str]:
         return [f"{self.name}[{number}]" for number in range(self.n_features)]
 
-    def fit_transform(self, values: np.ndarray, is_row: np.ndarray, context: Context) -> np.ndarray:
+    def fit_transform(
+        self, values: np.ndarray, is_data: np.ndarray, context: Context
+    ) -> np.ndarray:
         is_empty = self.find_gaps(values)
         texts = np.where(is_empty, "", values)
         self.encoder = fit_text_encoder(texts, context, self.model)

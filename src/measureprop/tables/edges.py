@@ -147,7 +147,8 @@ class EdgeList:
             c: rows for c, names in distinct.items() if (rows := self._find_rows(names)).min() >= 0
         }
         named = _match_names(nodes.names, [*ids, *others], NODE_NAME)
-        fitting = [column for column in rows_by_column if column in named] or list(rows_by_column)
+        fitting = list(rows_by_column)
+        fitting = [column for column in fitting if column in named] or fitting
         if not fitting:  # `build_weights` will report the first unknown node.
             return next(iter([*named, *ids]), None)
         if any((rows_by_column[column] != rows_by_column[fitting[0]]).any() for column in fitting):

@@ -85,9 +85,9 @@ class RowEncoder:
             logger.warning("Left out of the features: %s.", listed(reasons))
 
         self.columns, self.text_encoding = list(columns.values()), table.encoding
-        is_row = ~features.find_blank_rows()
+        is_data = ~features.find_blank_rows()
         blocks = [
-            column.fit_transform(features.values[position], is_row, context)
+            column.fit_transform(features.values[position], is_data, context)
             for position, column in features.columns.items()
         ]
         dataset = self._join_blocks(features, blocks, given, left_out, uneven)
@@ -102,9 +102,7 @@ class RowEncoder:
         pairs = [(column, features.values[at]) for at, column in features.columns.items()]
         misread = [column.check_new_values(values, parsed.table) for column, values in pairs]
         blocks = [column.transform(values, context) for column, values in pairs]
-        dataset = self._join_blocks(features, blocks, given, {}, {})
-        lacks_features = np.any([dataset.origin.lacks_features, *misread], axis=0)
-        return dataset.with_origin(lacks_features=lacks_features)
+        return self._join_blocks(features, blocks, given, {}, {}, np.any(misread, axis=0))
 
     def _join_blocks(
         self,
@@ -113,6 +111,7 @@ class RowEncoder:
         given: np.ndarray,
         left_out: dict[str, str],
         uneven: dict[int, UnevenColumn],
+        is_misread: np.ndarray | bool = False,
     ) -> Dataset:
         """Make the data set from each column's block of features."""
         parsed, columns = features.parsed, features.columns
@@ -131,7 +130,7 @@ class RowEncoder:
         return replace(dataset, column_scales=features.choose_scales(rows, slices)).with_origin(
             encoder=self,
             column_names=[columns[position].name for position in features.find(NumberColumn)],
-            lacks_features=lacks_features,
+            lacks_features=lacks_features | is_misread,
             text_encoding=common_encoding([parsed.table.encoding, self.text_encoding]),
         )
 
