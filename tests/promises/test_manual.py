@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_moons
 
+from docs.api_page import list_public_names
 from tests.commands import command
 from tests.helpers import DATA, ROOT, SAMPLE, V1, code_blocks
 
@@ -26,6 +27,7 @@ MANUALS = {
 }
 FILE_NAME = re.compile(r"# (lab/\S+)\n")
 COMMAND = re.compile(r"^(?:measureprop|python run\.py) (.*)", re.MULTILINE)
+PYTHON_LINE = re.compile(r"^(>>> |from [\w.]+ import |import \w)", re.MULTILINE)
 # These need a corpus or a GPU. Other tests use stand-ins, so here they are only composed.
 ONLY_COMPOSED = ("dataset=librispeech", "dataset=switchboard", "device=cuda")
 # These replacements make the commands run fewer repetitions.
@@ -68,6 +70,12 @@ def test_the_released_example_of_transcripts_runs(tmp_path, capsys):
     ((_, program),) = MANUALS["v4"]["docs/transcripts.md"]
     exec(program, {})
     assert "mako" in capsys.readouterr().out and list(tmp_path.glob("out/*/*.TextGrid"))
+
+
+@pytest.mark.parametrize("page", MANUALS["today"])
+def test_all_python_in_the_manual_is_fenced_so_that_it_runs(page):
+    others = [(kind, text) for kind, text in MANUALS["today"][page] if kind != "python"]
+    assert not [text for kind, text in others if kind.startswith("py") or PYTHON_LINE.search(text)]
 
 
 def extract_commands(blocks):
@@ -138,3 +146,19 @@ def test_the_examples_in_the_docstrings_run(module, monkeypatch):
     monkeypatch.chdir(ROOT)
     outcome = doctest.testmod(import_module(module), optionflags=doctest.NORMALIZE_WHITESPACE)
     assert outcome.attempted and not outcome.failed
+
+
+def has_example_that_runs(public):
+    """Return whether the test above runs an example in this object's own docstring."""
+    examples = doctest.DocTestParser().get_examples(public.__doc__ or "")
+    is_skipped = [example.options.get(doctest.SKIP, False) for example in examples]
+    return public.__module__ in WITH_EXAMPLES and not all(is_skipped)
+
+
+def test_every_name_in_the_api_reference_has_an_example_that_runs():
+    public = {
+        name: found for names in list_public_names().values() for name, found in names.items()
+    }
+    listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
+    assert sorted(listed) == sorted(public)
+    assert not [name for name in listed if not has_example_that_runs(public[name])]
