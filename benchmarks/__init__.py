@@ -1,1 +1,1 @@
-"""Speed and memory beside the peers: python -m benchmarks"""
+"""Speed, memory and accuracy, compared with other libraries: python -m benchmarks"""

@@ -1,4 +1,4 @@
-"""Run the benchmarks and rewrite their rows of the one table."""
+"""Run benchmarks, and rewrite their sections of benchmarks.md and benchmarks.json."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from measureprop import InputError
 from measureprop.app.report import console
 from measureprop.app.tracking.record import make_provenance_tags
 
-USUAL = (
+DEFAULT_NAMES = (
     "solver",
     "threads",
     "mnist",
@@ -33,7 +33,7 @@ USUAL = (
     "first_run",
     "projection",
 )
-LONG = (
+LONG_NAMES = (
     "tables",
     "columns",
     "texts",
@@ -63,7 +63,7 @@ def render(sections: dict[str, dict]) -> str:
         "Written by `python -m benchmarks`. Each section's figures come from one run of that "
         "section, at the commit that it names.",
     ]
-    for name in (name for name in (*USUAL, *LONG) if name in sections):
+    for name in (name for name in (*DEFAULT_NAMES, *LONG_NAMES) if name in sections):
         section = sections[name]
         command = f"`python -m benchmarks {name}` at commit {section['commit']}"
         parts += [f"## {name}", section["about"], f"{command}, on {section['hardware']}."]
@@ -76,7 +76,9 @@ def render(sections: dict[str, dict]) -> str:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument(
-        "names", nargs="*", help=f"default: {' '.join(USUAL)}; on request: {' '.join(LONG)}"
+        "names",
+        nargs="*",
+        help=f"default: {' '.join(DEFAULT_NAMES)}; on request: {' '.join(LONG_NAMES)}",
     )
     parser.add_argument(
         "--results-dir", type=Path, help="default: results, or results/quick with --quick"
@@ -88,22 +90,20 @@ def main(arguments: list[str] | None = None) -> None:
     )
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
     parser.add_argument(
-        "--baseline", type=Path, help="another checkout to take turns with; only prints"
+        "--baseline", type=Path, help="another checkout to compare with; nothing is saved"
     )
     parser.add_argument("--giant-nodes", type=int, default=Bench.giant_nodes)
     options = parser.parse_args(arguments)
-    if unknown := set(options.names) - {*USUAL, *LONG}:
+    if unknown := set(options.names) - {*DEFAULT_NAMES, *LONG_NAMES}:
         parser.error(f"no benchmark is named {min(unknown)}")
     folder = (
         options.results_dir or Path("results/quick" if options.quick else "results")
     ).resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    bench, record = (
-        Bench(folder, options.speech_root, options.quick, options.baseline, options.giant_nodes),
-        folder / "benchmarks.json",
-    )
+    bench = Bench(folder, options.speech_root, options.quick, options.baseline, options.giant_nodes)
+    record = folder / "benchmarks.json"
     commit = short_commit(make_provenance_tags()["mlflow.source.git.commit"])
-    for name in options.names or USUAL:
+    for name in options.names or DEFAULT_NAMES:
         module, rows = import_module(f"benchmarks.{name}"), list[Row]()
         try:
             for row in module.measure(bench):

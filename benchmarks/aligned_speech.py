@@ -38,7 +38,7 @@ def cmudict() -> Path:
     return Path(sphinx.get_model_path("en-us/cmudict-en-us.dict"))
 
 
-def folded(segments: Iterable[Segment]) -> list[Segment]:
+def fold_phones(segments: Iterable[Segment]) -> list[Segment]:
     """Fold to TIMIT's 39 phones. A closure joins its stop, and `q` and `epi` join a neighbour."""
     segments = list(segments)
     names = [segment.label.lower().rstrip("012") for segment in segments]
@@ -51,9 +51,8 @@ def folded(segments: Iterable[Segment]) -> list[Segment]:
         elif not name or PAUSE_NAME.fullmatch(name):
             names[i] = "sil"
         else:
-            names[i] = FOLD_48_TO_39.get(
-                FOLD_61_TO_48.get(name, name), FOLD_61_TO_48.get(name, name)
-            )
+            of_48 = FOLD_61_TO_48.get(name, name)
+            names[i] = FOLD_48_TO_39.get(of_48, of_48)
     runs = groupby(zip(names, segments, strict=True), key=lambda pair: pair[0])
     members = [(name, [segment for _, segment in pairs]) for name, pairs in runs]
     return [Segment(own[0].start, own[-1].end, name) for name, own in members]
@@ -68,12 +67,14 @@ def utterances_under(root: Path) -> list[Utterance]:
         if labels.exists():
             segments = read_alignments(labels)[0].to_seconds(read_duration(audio), 16000)
         found.append(
-            Utterance(audio, parse_plain_transcript(text, audio).text.strip(), folded(segments))
+            Utterance(
+                audio, parse_plain_transcript(text, audio).text.strip(), fold_phones(segments)
+            )
         )
     return found
 
 
-def two_minutes_of(utterances: list[Utterance], seed: int) -> list[Utterance]:
+def draw_two_minutes(utterances: list[Utterance], seed: int) -> list[Utterance]:
     shuffled = [utterances[i] for i in np.random.default_rng(seed).permutation(len(utterances))]
     seconds = np.cumsum([utterance.phones[-1].end for utterance in shuffled])
     return shuffled[: int(np.searchsorted(seconds, LABELLED_SECONDS)) + 1]
@@ -98,10 +99,10 @@ def exported_phones(path: Path) -> list[Segment]:
 
 
 def scores(pairs: Iterable[tuple[list[Segment], list[Segment]]]) -> list[float]:
-    """Score true and found phones by `COLUMNS`. Onsets are paired by edit distance."""
+    """Compute the `COLUMNS` from true and aligned phones. Onsets are paired by edit distance."""
     are_right, n_edits, n_phones, errors = [], 0, 0, []
     for truth, unfolded in pairs:
-        found = folded(unfolded)
+        found = fold_phones(unfolded)
         centres = np.arange(0.0125, truth[-1].end - 0.0125, 0.01)
         codes = {label: code for code, label in enumerate({s.label for s in truth})}
         are_right.append(label_frames(found, centres, codes) == label_frames(truth, centres, codes))

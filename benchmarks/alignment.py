@@ -21,7 +21,7 @@ import soundfile
 
 from benchmarks import aligned_speech
 from benchmarks.aligned_speech import COLUMNS, Utterance, cmudict, write_tree
-from benchmarks.harness import Bench, Row, duration, figures, run_command
+from benchmarks.harness import Bench, Row, format_duration, numbers_row, run_command
 from benchmarks.pauses import TIMIT_SAMPLE
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.words import normalise_word, split_words
@@ -32,33 +32,33 @@ TEST_SPEAKERS = ("fvmh0", "maeb0", "fblv0", "mbma1", "fbcg1", "mbcg0")
 LABEL_MAP = "dataset.label_map={ao:aa,zh:sh}"  # The folded labels lack these two of CMUdict's.
 
 
-def of_speakers(utterances: list[Utterance], speakers: tuple[str, ...]) -> list[Utterance]:
+def select_speakers(utterances: list[Utterance], speakers: tuple[str, ...]) -> list[Utterance]:
     return [utterance for utterance in utterances if utterance.audio.parent.name.endswith(speakers)]
 
 
-def processor_seconds(work: Callable[[], object]) -> float:
-    """Return the processor time of the processes that `work` starts and waits for."""
+def measure_cpu_seconds(work: Callable[[], object]) -> float:
+    """Return the CPU time of the processes that `work` starts and waits for."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     work()
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def ours(
+def align_with_measureprop(
     bench: Bench, corpus: list[Utterance], labelled: list[Utterance], *overrides: str
 ) -> list[float]:
     with tempfile.TemporaryDirectory(dir=bench.folder) as name:
         folder = Path(name)
         data = ["dataset=speech", f"dataset.root={write_tree(folder / 'tree', corpus, labelled)}"]
-        seconds = processor_seconds(lambda: run_command(folder / "results", *data, *overrides))
-        tested = of_speakers(corpus, TEST_SPEAKERS)
+        seconds = measure_cpu_seconds(lambda: run_command(folder / "results", *data, *overrides))
+        tested = select_speakers(corpus, TEST_SPEAKERS)
         return [
             *aligned_speech.scores_of_exports(tested, folder / "results/run/predictions"),
             seconds,
         ]
 
 
-def by_pocketsphinx(utterance: Utterance) -> list[Segment]:
+def align_with_pocketsphinx(utterance: Utterance) -> list[Segment]:
     """Align the words, and then their phones. Words that its dictionary lacks are left out."""
     sphinx = import_extra("pocketsphinx", extra="benchmarks", purpose="This benchmark")
     decoder = sphinx.Decoder(lm=None, bestpath=False, loglevel="FATAL")
@@ -72,50 +72,54 @@ def by_pocketsphinx(utterance: Utterance) -> list[Segment]:
         decoder.process_raw(sound, full_utt=True)
         decoder.end_utt()
     phones = [(phone.start, phone.name) for word in decoder.get_alignment() for phone in word]
-    # Its frame k is centred on sample 160 k + 205, so the boundary before it lies 80 earlier.
+    # Its frame k is centred on sample 160 k + 205, and starts 80 samples before that.
     times = [0, *((160 * start + 125) / 16000 for start, _ in phones[1:]), utterance.phones[-1].end]
     return [Segment(times[i], times[i + 1], name) for i, (_, name) in enumerate(phones)]
 
 
-def by_mfa(bench: Bench, corpus: list[Utterance]) -> list[float]:
+def align_with_mfa(bench: Bench, corpus: list[Utterance]) -> list[float]:
     with tempfile.TemporaryDirectory(dir=bench.folder) as name:
         folder = Path(name)
         tree = write_tree(folder / "tree", corpus, [])
         line = ["mfa", "train", tree, shutil.copy(cmudict(), folder), folder / "model.zip"]
         line += ["--output_directory", folder / "aligned", "--num_jobs", "2", "--quiet"]
         environment = os.environ | {"MFA_ROOT_DIR": str(folder / "work")}
-        seconds = processor_seconds(
+        seconds = measure_cpu_seconds(
             lambda: subprocess.run(
                 list(map(str, line)), env=environment, check=True, capture_output=True
             )
         )
-        tested = of_speakers(corpus, TEST_SPEAKERS)
+        tested = select_speakers(corpus, TEST_SPEAKERS)
         return [*aligned_speech.scores_of_exports(tested, folder / "aligned"), seconds]
 
 
 def _row(what: str, values: list[float]) -> Row:
-    row = figures(what, COLUMNS, values[: len(COLUMNS)])
-    row.cells["processor time"] = duration(values[-1]) if len(values) > len(COLUMNS) else ""
+    row = numbers_row(what, COLUMNS, values[: len(COLUMNS)])
+    row.cells["processor time"] = format_duration(values[-1]) if len(values) > len(COLUMNS) else ""
     return row
 
 
 def measure(bench: Bench) -> Iterator[Row]:
     corpus = aligned_speech.utterances_under(TIMIT_SAMPLE)
-    held_out = of_speakers(corpus, DEV_SPEAKERS + TEST_SPEAKERS)
+    held_out = select_speakers(corpus, DEV_SPEAKERS + TEST_SPEAKERS)
     pool = [utterance for utterance in corpus if utterance not in held_out]
-    draws = [aligned_speech.two_minutes_of(pool, seed) for seed in range(1 if bench.quick else 3)]
+    draws = [aligned_speech.draw_two_minutes(pool, seed) for seed in range(1 if bench.quick else 3)]
     phonetic = [u._replace(text=" ".join(s.label for s in u.phones)) for u in corpus]
     dictionary = f"dataset.dictionary={cmudict()}"
 
     def labelled(utterances: list[Utterance], *overrides: str) -> list[float]:
-        return np.mean([ours(bench, utterances, draw, *overrides) for draw in draws], 0).tolist()
+        return np.mean(
+            [align_with_measureprop(bench, utterances, draw, *overrides) for draw in draws], 0
+        ).tolist()
 
-    yield _row("words and dictionary, no labels", ours(bench, corpus, [], dictionary))
+    yield _row(
+        "words and dictionary, no labels", align_with_measureprop(bench, corpus, [], dictionary)
+    )
     yield _row("the same with two labelled minutes", labelled(corpus, dictionary, LABEL_MAP))
     yield _row("phone strings, two minutes", labelled(phonetic, "dataset.transcripts=phones"))
     yield _row("words without a dictionary, two minutes", labelled(corpus))
     yield _row("no transcripts, two minutes", labelled(corpus, "dataset.transcripts=none"))
-    pairs = ((u.phones, by_pocketsphinx(u)) for u in of_speakers(corpus, TEST_SPEAKERS))
+    pairs = ((u.phones, align_with_pocketsphinx(u)) for u in select_speakers(corpus, TEST_SPEAKERS))
     yield _row("PocketSphinx: words and dictionary", aligned_speech.scores(pairs))
     if shutil.which("mfa"):
-        yield _row("`mfa train`: words and dictionary, no labels", by_mfa(bench, corpus))
+        yield _row("`mfa train`: words and dictionary, no labels", align_with_mfa(bench, corpus))

@@ -1,4 +1,4 @@
-"""Running a program on this checkout and, in turns with it, on the one that --baseline names."""
+"""Running a program alternately on this checkout and on the one that --baseline names."""
 
 from __future__ import annotations
 
@@ -12,23 +12,23 @@ from typing import Any
 from benchmarks.harness import Bench
 
 
-def checkouts(bench: Bench) -> dict[str, Path]:
+def list_checkouts(bench: Bench) -> dict[str, Path]:
     """Return the checkouts, each under the suffix that its rows get."""
     other = {" (baseline)": bench.baseline.resolve()} if bench.baseline else {}
     return {"": Path(__file__).parents[1]} | other
 
 
-def python_of(checkout: Path, folder: Path, *arguments: str) -> str:
+def run_python(checkout: Path, folder: Path, *arguments: str) -> str:
     environment = os.environ | {"PYTHONPATH": str(checkout / "src")}
     return subprocess.check_output(
         [sys.executable, *arguments], cwd=folder, env=environment, text=True
     )
 
 
-def quickest_turns(bench: Bench, folder: Path, program: str, n_turns: int) -> dict[str, Any]:
-    """Return each checkout's quickest turn. The program prints JSON that holds "seconds"."""
-    turns: dict[str, list[dict[str, Any]]] = {suffix: [] for suffix in checkouts(bench)}
+def time_on_each_checkout(bench: Bench, folder: Path, program: str, n_turns: int) -> dict[str, Any]:
+    """Return each checkout's fastest run. The program must print JSON with the key "seconds"."""
+    turns: dict[str, list[dict[str, Any]]] = {suffix: [] for suffix in list_checkouts(bench)}
     for _ in range(n_turns):
-        for suffix, checkout in checkouts(bench).items():
-            turns[suffix].append(json.loads(python_of(checkout, folder, "-c", program)))
+        for suffix, checkout in list_checkouts(bench).items():
+            turns[suffix].append(json.loads(run_python(checkout, folder, "-c", program)))
     return {suffix: min(own, key=lambda turn: turn["seconds"]) for suffix, own in turns.items()}

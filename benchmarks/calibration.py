@@ -12,14 +12,14 @@ import numpy as np
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
 from benchmarks.harness import Bench, Row
-from benchmarks.tables import N_LABELS, data_sets
+from benchmarks.tables import N_LABELS, prepare_data_sets
 from experiments.job import compose_settings
 from measureprop.core.dataset import POOL
 
 METHODS = ("mp", "auto")
 
 
-def one_draw(folder: Path, data: list[str], method: str, seed: int) -> list[float]:
+def score_draw(folder: Path, data: list[str], method: str, seed: int) -> list[float]:
     overrides = [*data, f"results_dir={folder}", f"seed={seed}", f"method={method}"]
     settings = compose_settings([*overrides, "calibrate=true"])
     labeller = settings.build_labeller()
@@ -41,11 +41,11 @@ def measure(bench: Bench) -> Iterator[Row]:
     folder = bench.folder / "cache" / "tables"
     folder.mkdir(parents=True, exist_ok=True)
     logging.getLogger("measureprop").setLevel(logging.ERROR)
-    for name, data in data_sets(folder).items():
+    for name, data in prepare_data_sets(folder).items():
         cells = {}
         for method in METHODS:
             seeds = range(100, 101 if bench.quick else 110)
-            means = np.mean([one_draw(folder, data, method, seed) for seed in seeds], axis=0)
+            means = np.mean([score_draw(folder, data, method, seed) for seed in seeds], axis=0)
             for choice, (balanced, plain) in zip(
                 ("kept", "anew"), means.reshape(2, 2), strict=True
             ):

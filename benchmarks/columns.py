@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 
-from benchmarks.harness import Bench, Row, figures
+from benchmarks.harness import Bench, Row, numbers_row
 from experiments.job import compose_settings
 from measureprop.app.run import run
 from measureprop.app.tracking.store import Store
@@ -25,7 +25,7 @@ TABLES = {
 }
 
 
-def extra_columns(n_rows: int, rng: np.random.Generator) -> list[dict[str, np.ndarray]]:
+def make_irrelevant_columns(n_rows: int, rng: np.random.Generator) -> list[dict[str, np.ndarray]]:
     days = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 1500, n_rows), "D")
     return [
         {},
@@ -35,8 +35,8 @@ def extra_columns(n_rows: int, rng: np.random.Generator) -> list[dict[str, np.nd
     ]
 
 
-def accuracy(table: pd.DataFrame, truth: np.ndarray, folder: Path) -> float:
-    """On the rows whose cell under "label" is empty."""
+def measure_accuracy(table: pd.DataFrame, truth: np.ndarray, folder: Path) -> float:
+    """Return the percentage of the unlabelled rows that are predicted correctly."""
     table.to_csv(folder / "rows.csv", index=False)
     overrides = [
         "dataset=table",
@@ -60,6 +60,8 @@ def measure(bench: Bench) -> Iterator[Row]:
             rng = np.random.default_rng(seed)
             label = np.where(rng.permutation(len(truth)) < n_labels, truth.astype(str), "")
             table = pd.DataFrame(rows).add_prefix("x").assign(label=label)
-            extras = extra_columns(len(truth), rng)
-            draws.append([accuracy(table.assign(**extra), truth, folder) for extra in extras])
-        yield figures(name, FORMS, np.mean(draws, axis=0))
+            extras = make_irrelevant_columns(len(truth), rng)
+            draws.append(
+                [measure_accuracy(table.assign(**extra), truth, folder) for extra in extras]
+            )
+        yield numbers_row(name, FORMS, np.mean(draws, axis=0))

@@ -14,16 +14,16 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks.baseline import quickest_turns
-from benchmarks.harness import Bench, Row, duration
-from benchmarks.mnist import task as mnist_task
-from experiments.graphs import problem_on, reordered, uniform_graph
+from benchmarks.baseline import time_on_each_checkout
+from benchmarks.harness import Bench, Row, format_duration
+from benchmarks.mnist import load_task as mnist_task
+from experiments.graphs import make_problem, reorder_problem, uniform_graph
 from experiments.job import Job, compose_settings
 from measureprop.graph import Graph
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation import measure_propagation
 
-# Through the public interface alone, so that it runs on either side.
+# This uses only the public interface, so that it also runs on the baseline checkout.
 SOLVE = """
 import json, time
 import numpy as np, psutil, scipy.sparse as sp
@@ -56,20 +56,19 @@ class Case(NamedTuple):
     cells: list[tuple[float, float]]  # mu and nu
 
 
-def _stored(graph: Graph, labels: np.ndarray, rows: np.ndarray) -> tuple[sp.csr_array, ...]:
-    """The weights, and the labels of these rows, in the order that the command solves them in."""
+def _to_stored_order(
+    graph: Graph, labels: np.ndarray, rows: np.ndarray
+) -> tuple[sp.csr_array, ...]:
+    """Return the weights, and the labels of these rows, in the graph's stored order."""
     R = sp.csr_array((np.ones(len(rows)), (rows, labels[rows])), (len(labels), labels.max() + 1))
     return graph.stored.edges.to_scipy(), graph.stored.order.to_stored(R)
 
 
-def _speech(job: Job, share: float) -> tuple[sp.csr_array, ...]:
+def _make_speech_problem(job: Job, share: float) -> tuple[sp.csr_array, ...]:
     labels, graph = job.dataset.labels, job.graph()
     known = np.flatnonzero(labels >= 0)
-    return _stored(
-        graph,
-        labels,
-        np.random.default_rng(0).choice(known, int(share * len(labels)), replace=False),
-    )
+    rows = np.random.default_rng(0).choice(known, int(share * len(labels)), replace=False)
+    return _to_stored_order(graph, labels, rows)
 
 
 def cases(bench: Bench) -> Iterator[Case]:
@@ -78,22 +77,24 @@ def cases(bench: Bench) -> Iterator[Case]:
 
     timit = job("dataset=timit")
     grid = timit.settings.options.paper_grid
-    W, R = _speech(timit, 0.05)
+    W, R = _make_speech_problem(timit, 0.05)
     name = f"{timit.dataset.title}, 5% labelled, the paper's grid"
     yield Case(name, W, R, list(product(grid["mu"], grid["nu"])))
 
     X, y, _ = mnist_task(bench.size(70_000), per_class=1)
-    W, R = _stored(Graph.build(X), y, np.flatnonzero(y >= 0))
+    W, R = _to_stored_order(Graph.build(X), y, np.flatnonzero(y >= 0))
     yield Case("MNIST, one label a class, nu = 1e-6", W, R, [(0.01, 1e-6)])
 
     root = bench.speech(whole=not bench.quick)
-    W, R = _speech(job("dataset=speech", "dataset.transcripts=none", f"dataset.root={root}"), 0.005)
+    W, R = _make_speech_problem(
+        job("dataset=speech", "dataset.transcripts=none", f"dataset.root={root}"), 0.005
+    )
     for nu in 1e-3, 1e-4:
         name = f"{root.name}, {W.shape[0]:,} frames, 0.5% labelled, nu = {nu:g}"
         yield Case(name, W, R, [(0.01, nu)])
 
-    problem = problem_on(*uniform_graph(bench.size(1_400_000), bench.cache), 48)
-    problem = reordered(problem, ORDERS["multilevel"](problem.edges))
+    problem = make_problem(*uniform_graph(bench.size(1_400_000), bench.cache), 48)
+    problem = reorder_problem(problem, ORDERS["multilevel"](problem.edges))
     name = f"the generated graph of `solver`, {problem.edges.n_rows:,} nodes"
     yield Case(name, problem.edges.to_scipy(), problem.labels, [(0.01, 1e-4)])
 
@@ -113,10 +114,10 @@ def measure(bench: Bench) -> Iterator[Row]:
     for case in cases(bench):
         with tempfile.TemporaryDirectory(dir=bench.folder) as name:
             _write(case, Path(name))
-            turns = quickest_turns(bench, Path(name), SOLVE, 2)
+            turns = time_on_each_checkout(bench, Path(name), SOLVE, 2)
         for suffix, turn in turns.items():
             cells = {
-                "time": duration(turn["seconds"]),
+                "time": format_duration(turn["seconds"]),
                 "passes": str(turn["passes"]),
                 "labels that differ": f"{turn['wrong']:.3%}",
                 "memory": f"{turn['memory'] / 1e6:.0f} MB",

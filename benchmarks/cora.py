@@ -13,8 +13,8 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.preprocessing import normalize
 
-from benchmarks.harness import Bench, Row, in_fresh_process, run_command
-from benchmarks.mnist import scored
+from benchmarks.harness import Bench, Row, run_command, run_in_fresh_process
+from benchmarks.mnist import score_row
 from experiments.timing import timed
 from measureprop.core.dataset import DEV, POOL, TEST
 from measureprop.datasets.cora import Cora
@@ -64,7 +64,7 @@ def measure(bench: Bench) -> Iterator[Row]:
                 run_command, Path(folder), "dataset=cora", f"method={method}"
             )
         chosen = "".join(f", which takes {name}" for name in outcome["chosen"].values())
-        yield scored(f"`method={method}`{chosen}", time, outcome["metrics"]["test_accuracy"])
-    time, first = timed(in_fresh_process, gcn_accuracy, 0)
+        yield score_row(f"`method={method}`{chosen}", time, outcome["metrics"]["test_accuracy"])
+    time, first = timed(run_in_fresh_process, gcn_accuracy, 0)
     others = map(gcn_accuracy, range(1, 1 if bench.quick else 5))
-    yield scored("a graph convolutional network", time, float(np.mean([first, *others])))
+    yield score_row("a graph convolutional network", time, float(np.mean([first, *others])))

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest.mock import patch
 
-from benchmarks.harness import Bench, Row, durations, run_command
+from benchmarks.harness import Bench, Row, run_command, times_row
 from experiments.timing import timed
 
 MAIN_JOB = "method=mp", "dataset=timit", "fraction=0.05"
 
 
-def turn(bench: Bench) -> list[float]:
+def time_both_runs(bench: Bench) -> list[float]:
     with (
         tempfile.TemporaryDirectory(dir=bench.folder) as folder,
         patch.dict(os.environ, NUMBA_CACHE_DIR=f"{folder}/compiled"),
@@ -22,5 +22,5 @@ def turn(bench: Bench) -> list[float]:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    times = map(min, turn(bench), turn(bench))
-    yield durations("the whole command", ("first run", "later run"), times)
+    times = map(min, time_both_runs(bench), time_both_runs(bench))
+    yield times_row("the whole command", ("first run", "later run"), times)

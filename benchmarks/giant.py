@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Bench, Row, result, run_command, seconds, stage_seconds
+from benchmarks.harness import Bench, Row, result_row, run_command, stage_rows, time_row
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -23,12 +23,12 @@ def measure(bench: Bench) -> Iterator[Row]:
             "checkpoint_seconds=null",
         )
     graph, metrics = outcome["graph"], outcome["metrics"]
-    yield result("nodes", f"{graph['nodes']:,}")
-    yield result("mean degree", graph["degree_mean"], 1)
+    yield result_row("nodes", f"{graph['nodes']:,}")
+    yield result_row("mean degree", graph["degree_mean"], 1)
     ending = "converged" if metrics["converged"] else "not converged"
-    yield result("iterations", f"{metrics['iterations']}, {ending}")
-    yield seconds("one iteration, median", metrics["seconds_per_iteration"])
-    yield from stage_seconds(outcome)
-    yield result("accuracy on the unlabelled nodes, %", 100 * metrics["test_accuracy"])
-    yield result("peak anonymous memory", f"{metrics['peak_anonymous_mb'] / 1000:.1f} GB")
-    yield result("peak disk", f"{disk / 1e9:.1f} GB")
+    yield result_row("iterations", f"{metrics['iterations']}, {ending}")
+    yield time_row("one iteration, median", metrics["seconds_per_iteration"])
+    yield from stage_rows(outcome)
+    yield result_row("accuracy on the unlabelled nodes, %", 100 * metrics["test_accuracy"])
+    yield result_row("peak anonymous memory", f"{metrics['peak_anonymous_mb'] / 1000:.1f} GB")
+    yield result_row("peak disk", f"{disk / 1e9:.1f} GB")

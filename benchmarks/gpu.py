@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import Bench, Row, duration, result, seconds
+from benchmarks.harness import Bench, Row, format_duration, result_row, time_row
 from benchmarks.texts import BANKING77
 from experiments.timing import timed
 from measureprop.core.rows import Rows
@@ -46,8 +46,8 @@ def compare(what: str, compute: Callable[[str], np.ndarray]) -> Row:
     (on_cpu, expected), (on_gpu, found) = timed(compute, CPU), timed(compute, GPU)
     difference = np.linalg.norm(found - expected) / np.linalg.norm(expected)
     cells = {
-        "processor": duration(on_cpu),
-        "GPU": duration(on_gpu),
+        "processor": format_duration(on_cpu),
+        "GPU": format_duration(on_gpu),
         "speed-up": f"{on_cpu / on_gpu:.1f}",
         "relative difference of the results": f"{difference:.1g}",
     }
@@ -96,7 +96,7 @@ def time_sentence_encoder(n_texts: int, folder: Path) -> Row:
 
     def encode(device: str, rows: np.ndarray = texts) -> np.ndarray:
         context = Context(Cache(None), n_threads=thread_count(None), device=device)
-        return encode_texts(SentenceEncoder.named(str(folder)), rows, context)
+        return encode_texts(SentenceEncoder.from_name(str(folder)), rows, context)
 
     for device in CPU, GPU:
         encode(device, texts[:100])
@@ -124,6 +124,6 @@ def measure(bench: Bench) -> Iterator[Row]:
         yield time_sentence_encoder(bench.size(N_TEXTS), Path(folder, "text"))
     nearest_neighbors(points[:20_000], search="approximate")
     approximate = timed(nearest_neighbors, points, search="approximate")[0]
-    yield seconds("approximate search of the same frames, on the processor", approximate)
-    yield result("peak GPU memory, GiB", torch.cuda.max_memory_allocated() / 2**30, 1)
-    yield result("the GPU", f"{torch.cuda.get_device_name()}, with torch {torch.__version__}")
+    yield time_row("approximate search of the same frames, on the processor", approximate)
+    yield result_row("peak GPU memory, GiB", torch.cuda.max_memory_allocated() / 2**30, 1)
+    yield result_row("the GPU", f"{torch.cuda.get_device_name()}, with torch {torch.__version__}")

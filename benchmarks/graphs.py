@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from experiments.graphs import problem_on
+from experiments.graphs import make_problem
 from measureprop.core.dataset import POOL, Dataset
 from measureprop.core.origin import Origin
 from measureprop.graph.csr import Allocate, Csr, in_memory
@@ -22,8 +22,8 @@ N_STRIDES = 12
 
 
 @compiled
-def _band_edges(n: int, strides: np.ndarray, indptr: Any, indices: Any, data: Any) -> None:
-    """Fills indptr, and the edges too where there is room for them."""
+def _fill_band_edges(n: int, strides: np.ndarray, indptr: Any, indices: Any, data: Any) -> None:
+    """Fill `indptr`, and also `indices` and `data` unless they are empty."""
     used = 0
     for i in range(n):
         for stride in strides:
@@ -40,26 +40,23 @@ def _band_edges(n: int, strides: np.ndarray, indptr: Any, indices: Any, data: An
 
 
 def band_graph(n: int, n_classes: int, allocate: Allocate = in_memory) -> tuple[Csr, np.ndarray]:
-    """A graph of any size in one pass, with the locality of an ordered one.
+    """Generate a banded graph, whose locality is that of an ordered one, and its true classes.
 
-    A node joins each of 24 others within 20,000 places with chance 0.45.
-    Also returns the true classes, which are equal stretches.
+    A node is joined to each of 24 others within 20,000 positions with probability 0.45. The classes
+    are contiguous ranges of equal size.
     """
     strides = 1 + np.random.default_rng(0).choice(min(BAND, n // 100), N_STRIDES, replace=False)
     strides, indptr = np.sort(np.append(strides, -strides)), allocate("indptr", (n + 1,), np.int64)
-    _band_edges(n, strides, indptr, np.zeros(0, np.int32), np.zeros(0, np.float32))
-    indices, data = (
-        allocate("indices", (indptr[-1],), np.int32),
-        allocate("data", (indptr[-1],), np.float32),
-    )
-    _band_edges(n, strides, indptr, indices, data)
-    return Csr.of(indptr, indices, data), np.repeat(
-        np.arange(n_classes, dtype=np.int32), -(-n // n_classes)
-    )[:n]
+    _fill_band_edges(n, strides, indptr, np.zeros(0, np.int32), np.zeros(0, np.float32))
+    indices = allocate("indices", (indptr[-1],), np.int32)
+    data = allocate("data", (indptr[-1],), np.float32)
+    _fill_band_edges(n, strides, indptr, indices, data)
+    classes = np.repeat(np.arange(n_classes, dtype=np.int32), -(-n // n_classes))[:n]
+    return Csr.of(indptr, indices, data), classes
 
 
 def band_problem(n: int, n_classes: int) -> Problem:
-    return problem_on(*band_graph(n, n_classes), n_classes)
+    return make_problem(*band_graph(n, n_classes), n_classes)
 
 
 def band_dataset(n_nodes: int, n_classes: int, cache_dir: str) -> Dataset:
@@ -69,7 +66,7 @@ def band_dataset(n_nodes: int, n_classes: int, cache_dir: str) -> Dataset:
         writer.save(classes=band_graph(n_nodes, n_classes, writer.allocate)[1])
 
     arrays = Cache(Path(cache_dir)).get("band_graph", [n_nodes, n_classes], build).arrays
-    # The offsets must be as narrow as the indices, or SciPy would widen those in memory.
+    # `indptr` must be int32 too, or SciPy would copy the indices into memory as int64.
     parts = arrays["data"], arrays["indices"], arrays["indptr"].astype(np.int32)
     return Dataset(
         rows=np.zeros((n_nodes, 1), np.float32),

@@ -1,4 +1,4 @@
-"""The rows of the tables, and running what they measure in a process of its own."""
+"""The rows of the benchmarks' tables, and running a function or the command in a new process."""
 
 from __future__ import annotations
 
@@ -25,28 +25,30 @@ class Row(NamedTuple):
     cells: dict[str, str]
 
 
-def result(what: str, value: str | float, digits: int = 2) -> Row:
+def result_row(what: str, value: str | float, digits: int = 2) -> Row:
     return Row(what, {"result": value if isinstance(value, str) else f"{value:.{digits}f}"})
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds < 1000 else f"{seconds:,.0f} s"
 
 
-def seconds(what: str, value: float) -> Row:
-    return result(what, duration(value))
+def time_row(what: str, value: float) -> Row:
+    return result_row(what, format_duration(value))
 
 
-def durations(what: str, columns: Iterable[str], values: Iterable[float]) -> Row:
-    return Row(what, dict(zip(columns, map(duration, values), strict=True)))
+def times_row(what: str, columns: Iterable[str], values: Iterable[float]) -> Row:
+    return Row(what, dict(zip(columns, map(format_duration, values), strict=True)))
 
 
-def figures(what: str, columns: Iterable[str], values: Iterable[float], digits: int = 1) -> Row:
+def numbers_row(what: str, columns: Iterable[str], values: Iterable[float], digits: int = 1) -> Row:
     return Row(what, {c: f"{v:.{digits}f}" for c, v in zip(columns, values, strict=True)})
 
 
 @dataclass
 class Bench:
+    """The options that every benchmark receives."""
+
     folder: Path
     speech_root: str | None
     quick: bool
@@ -72,27 +74,27 @@ class Bench:
         return root
 
 
-def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+def run_in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
 def run_command(results_dir: Path, *overrides: str) -> tuple[dict[str, Any], int]:
-    """result.json of the ordinary command, and the most bytes by which it filled the disk."""
+    """Run the command. Returns its result.json, and its peak disk usage in bytes."""
     folder, here = results_dir / "run", Path(__file__).parent
     results_dir.mkdir(exist_ok=True)
     line = [sys.executable, str(here.parent / "run.py"), f"--config-dir={here / 'conf'}"]
     line += [f"results_dir={results_dir}", f"hydra.run.dir={folder}", *overrides]
-    before = most = shutil.disk_usage(results_dir).used
+    before = peak = shutil.disk_usage(results_dir).used
     with subprocess.Popen(line, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
-            most = max(most, shutil.disk_usage(results_dir).used)
+            peak = max(peak, shutil.disk_usage(results_dir).used)
             time.sleep(0.2)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, line)
-    return json.loads((folder / "result.json").read_text("utf-8")), most - before
+    return json.loads((folder / "result.json").read_text("utf-8")), peak - before
 
 
-def stage_seconds(outcome: dict[str, Any]) -> Iterator[Row]:
+def stage_rows(outcome: dict[str, Any]) -> Iterator[Row]:
     """Yield the stages of a run that took a second or more."""
-    return (seconds(f"stage `{name}`", t) for name, t in outcome["seconds"].items() if t >= 1)
+    return (time_row(f"stage `{name}`", t) for name, t in outcome["seconds"].items() if t >= 1)

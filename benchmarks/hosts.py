@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Bench, Row, result
+from benchmarks.harness import Bench, Row, result_row
 from measureprop import InputError
 
 ROOT = Path(__file__).parents[1]
@@ -34,8 +34,8 @@ def ip(*words: str) -> str:
     return subprocess.check_output(["ip", *words], text=True)
 
 
-def cabled_hosts() -> ExitStack:
-    """Make the namespaces, which go when the result is closed."""
+def create_linked_hosts() -> ExitStack:
+    """Create the network namespaces. Closing the result deletes them."""
     with ExitStack() as stack:
         for host in HOSTS:
             ip("netns", "add", host)
@@ -52,7 +52,7 @@ def cabled_hosts() -> ExitStack:
         return stack.pop_all()
 
 
-def labels_of(launch: list[str], folder: Path) -> np.ndarray:
+def predict_labels(launch: list[str], folder: Path) -> np.ndarray:
     job = [*JOB, f"dataset.root={folder.parent}/speech"]
     job += [f"results_dir={folder}", f"hydra.run.dir={folder}/run"]
     command = [*launch, sys.executable, str(ROOT / "run.py"), *job]
@@ -66,7 +66,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     if not mpiexec or not shutil.which("ip") or os.geteuid() != 0:
         raise InputError("It needs root, iproute2, the 'mpi' extra and the package mpich.")
     first = next(iter(HOSTS))
-    with tempfile.TemporaryDirectory(dir=bench.folder) as name, cabled_hosts():
+    with tempfile.TemporaryDirectory(dir=bench.folder) as name, create_linked_hosts():
         speech = shutil.copytree(ROOT / "data/timit-sample", Path(name, "speech"))
         for labels in sorted(speech.glob("*/*.phn"))[20:]:
             labels.unlink()
@@ -74,11 +74,11 @@ def measure(bench: Bench) -> Iterator[Row]:
         launcher.chmod(0o755)
         launch = ["ip", "netns", "exec", first, "env", "FI_PROVIDER=tcp", "UCX_TLS=tcp,self"]
         launch += [mpiexec, "-launcher", "ssh", "-launcher-exec", str(launcher), "-iface", "cable"]
-        apart = labels_of([*launch, "-hosts", ",".join(HOSTS), "-n", "2"], Path(name, "two"))
+        apart = predict_labels([*launch, "-hosts", ",".join(HOSTS), "-n", "2"], Path(name, "two"))
         (link,) = json.loads(ip("-n", first, "-json", "-stats", "link", "show", "cable"))
-        alone = labels_of([], Path(name, "one"))
+        alone = predict_labels([], Path(name, "one"))
     n_bytes = link["stats64"]["rx"]["bytes"] + link["stats64"]["tx"]["bytes"]
-    yield result("sent over the cable", f"{n_bytes / 1e6:.0f} MB")
-    yield result(
+    yield result_row("sent over the cable", f"{n_bytes / 1e6:.0f} MB")
+    yield result_row(
         "frames that differ from one process's", f"{np.sum(apart != alone)} of {len(alone):,}"
     )

@@ -15,15 +15,15 @@ from sklearn.svm import SVC
 from benchmarks.harness import (
     Bench,
     Row,
-    duration,
-    durations,
-    in_fresh_process,
-    result,
-    seconds,
+    format_duration,
+    result_row,
+    run_in_fresh_process,
+    time_row,
+    times_row,
 )
-from benchmarks.mnist import hidden_accuracy, labels_drawn, task
-from experiments.thesis import STAGES, stage_times
-from experiments.timing import least, timed
+from benchmarks.mnist import draw_labels, load_task, unlabelled_accuracy
+from experiments.thesis import STAGES, time_stages
+from experiments.timing import time_fastest, timed
 from measureprop import BNSM, S3PCM
 from measureprop.graph import Graph
 from measureprop.runtime.resources import MemoryMeter
@@ -32,19 +32,19 @@ from measureprop.runtime.resources import MemoryMeter
 def mean_accuracy(
     fit: Callable[[np.ndarray], np.ndarray], truth: np.ndarray, n_draws: int
 ) -> float:
-    draws = [labels_drawn(truth, 10, seed) for seed in range(n_draws)]
-    return 100 * float(np.mean([hidden_accuracy(fit(y), y, truth) for y in draws]))
+    draws = [draw_labels(truth, 10, seed) for seed in range(n_draws)]
+    return 100 * float(np.mean([unlabelled_accuracy(fit(y), y, truth) for y in draws]))
 
 
 def svm_accuracy(X: np.ndarray, truth: np.ndarray, n_draws: int) -> float:
     return mean_accuracy(lambda y: SVC(C=100).fit(X[y >= 0], y[y >= 0]).predict(X), truth, n_draws)
 
 
-def on_few_images(n: int) -> Iterator[Row]:
-    X, y, truth = task(n)
-    yield durations(f"{n:,} MNIST images", STAGES, stage_times(X))
+def measure_few_images(n: int) -> Iterator[Row]:
+    X, y, truth = load_task(n)
+    yield times_row(f"{n:,} MNIST images", STAGES, time_stages(X))
     exact, local, gaussian = BNSM(), S3PCM(), S3PCM(basis="gaussian")
-    times = [least(4, model.fit, X, y) for model in (exact, local, gaussian)]
+    times = [time_fastest(4, model.fit, X, y) for model in (exact, local, gaussian)]
     scores = [
         mean_accuracy(lambda y: exact.fit(X, y, graph=exact.graph_).transduction_, truth, 10),
         mean_accuracy(lambda y: local.relabel(y).transduction_, truth, 10),
@@ -53,41 +53,43 @@ def on_few_images(n: int) -> Iterator[Row]:
     for name, time, score in zip(
         ("BNSM", "S3PCM", "S3PCM, Gaussian basis"), times, scores, strict=True
     ):
-        yield Row(f"{name}, {n:,} images", {"`fit`": duration(time), "accuracy, %": f"{score:.1f}"})
+        yield Row(
+            f"{name}, {n:,} images", {"`fit`": format_duration(time), "accuracy, %": f"{score:.1f}"}
+        )
     supervised = f"{svm_accuracy(X, truth, 10):.1f}"
     yield Row(f"a supervised SVM, {n:,} images", {"`fit`": "", "accuracy, %": supervised})
 
 
-def on_all_images(n: int) -> list[Row]:
-    X, y, truth = task(n)
+def measure_all_images(n: int) -> list[Row]:
+    X, y, truth = load_task(n)
     with MemoryMeter() as memory:
         fitting, model = timed(S3PCM(random_state=0).fit, X, y)
     relabelling, _ = timed(model.relabel, y)
     accuracy = mean_accuracy(lambda y: model.relabel(y).transduction_, truth, 3)
     return [
-        seconds(f"S3PCM on {n:,} images: `fit`", fitting),
-        seconds("`relabel`", relabelling),
-        result("peak memory", f"{memory.resident / 1e9:.2f} GB"),
-        result("accuracy, %", accuracy, 1),
-        result("accuracy of a supervised SVM, %", svm_accuracy(X, truth, 3), 1),
+        time_row(f"S3PCM on {n:,} images: `fit`", fitting),
+        time_row("`relabel`", relabelling),
+        result_row("peak memory", f"{memory.resident / 1e9:.2f} GB"),
+        result_row("accuracy, %", accuracy, 1),
+        result_row("accuracy of a supervised SVM, %", svm_accuracy(X, truth, 3), 1),
     ]
 
 
-def growth_of_time(bench: Bench) -> Iterator[Row]:
+def measure_scaling(bench: Bench) -> Iterator[Row]:
     times: dict[str, list[float]] = {"gaussian": [], "local": []}
     for n in (bench.size(100_000), bench.size(1_000_000)):
         X, truth = make_moons(n, noise=0.1, random_state=0)
         graph = Graph.build(X, n_neighbors=6, bandwidth="mean")
         y = np.where(np.arange(n) < 20, truth, -1)
         for basis, own in times.items():
-            own.append(least(2, S3PCM(n_controls=100, basis=basis).fit, X, y, graph=graph))
+            own.append(time_fastest(2, S3PCM(n_controls=100, basis=basis).fit, X, y, graph=graph))
     for basis, own in times.items():
         what = f"{basis} basis, 100 controls, generated two moons, after the graph"
-        yield durations(what, (f"{n // 10:,} points", f"{n:,} points"), own)
+        yield times_row(what, (f"{n // 10:,} points", f"{n:,} points"), own)
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    yield durations("breast cancer", STAGES, stage_times(scale(load_breast_cancer().data)))
-    yield from on_few_images(500 if bench.quick else 3000)
-    yield from in_fresh_process(on_all_images, bench.size(70_000))
-    yield from growth_of_time(bench)
+    yield times_row("breast cancer", STAGES, time_stages(scale(load_breast_cancer().data)))
+    yield from measure_few_images(500 if bench.quick else 3000)
+    yield from run_in_fresh_process(measure_all_images, bench.size(70_000))
+    yield from measure_scaling(bench)

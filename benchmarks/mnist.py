@@ -13,62 +13,64 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.semi_supervised import LabelSpreading
 
-from benchmarks.harness import Bench, Row, duration, in_fresh_process
-from experiments.timing import least, timed
+from benchmarks.harness import Bench, Row, format_duration, run_in_fresh_process
+from experiments.timing import time_fastest, timed
 from measureprop import MeasurePropagation, SquaredLossPropagation
 from measureprop.core.dataset import draw_per_class
 from measureprop.datasets.mnist import read_mnist
 from measureprop.utils.checks import import_extra
 
 
-def labels_drawn(truth: np.ndarray, per_class: int, seed: int) -> np.ndarray:
+def draw_labels(truth: np.ndarray, per_class: int, seed: int) -> np.ndarray:
     y = np.full(len(truth), -1)
     rows = draw_per_class(np.random.default_rng(seed).permutation(len(truth)), truth, per_class)
     y[rows] = truth[rows]
     return y
 
 
-def task(n: int, per_class: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def load_task(n: int, per_class: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     X, truth = (array[:n] for array in read_mnist(None))
-    return X.astype(np.float32) / 255, labels_drawn(truth, per_class, 0), truth
+    return X.astype(np.float32) / 255, draw_labels(truth, per_class, 0), truth
 
 
-def hidden_accuracy(guess: np.ndarray, y: np.ndarray, truth: np.ndarray) -> float:
+def unlabelled_accuracy(guess: np.ndarray, y: np.ndarray, truth: np.ndarray) -> float:
     return float(np.mean(guess[y < 0] == truth[y < 0]))
 
 
 def fit_from_pixels(ours: bool, n: int) -> tuple[float, float]:
-    X, y, truth = task(n)
+    X, y, truth = load_task(n)
     model = (
         MeasurePropagation(random_state=0)
         if ours
         else LabelSpreading(kernel="knn", n_neighbors=10, n_jobs=-1)
     )
-    return timed(model.fit, X, y)[0], hidden_accuracy(model.transduction_, y, truth)
+    return timed(model.fit, X, y)[0], unlabelled_accuracy(model.transduction_, y, truth)
 
 
-def scored(what: str, time: float, accuracy: float) -> Row:
-    return Row(what, {"time": duration(time), "accuracy, %": f"{100 * accuracy:.1f}"})
+def score_row(what: str, time: float, accuracy: float) -> Row:
+    return Row(what, {"time": format_duration(time), "accuracy, %": f"{100 * accuracy:.1f}"})
 
 
 def measure(bench: Bench) -> Iterator[Row]:
     graphlearning = import_extra("graphlearning", extra="benchmarks", purpose="This benchmark")
     n = bench.size(70_000)
-    X, y, truth = task(n)
+    X, y, truth = load_task(n)
     W = MeasurePropagation(random_state=0).fit(X, y).graph_.weights
     for name, is_ours in ("MeasurePropagation", True), ("scikit-learn's LabelSpreading", False):
-        yield scored(f"{name}, from pixels", *in_fresh_process(fit_from_pixels, is_ours, n))
+        yield score_row(f"{name}, from pixels", *run_in_fresh_process(fit_from_pixels, is_ours, n))
     model, rows, peer_weights = (
         SquaredLossPropagation(affinity="precomputed"),
         np.flatnonzero(y >= 0),
         sp.csr_matrix(W, dtype=float),
     )
-    ours = least(3, model.fit, W, y)
+    ours = time_fastest(3, model.fit, W, y)
     runs = [
         timed(lambda: graphlearning.ssl.laplace(peer_weights).fit_predict(rows, y[rows]))
         for _ in range(2)
     ]
     theirs, guess = min(runs, key=lambda run: run[0])
-    yield scored("SQ-Loss, on a given graph", ours, hidden_accuracy(model.transduction_, y, truth))
+    yield score_row(
+        "SQ-Loss, on a given graph", ours, unlabelled_accuracy(model.transduction_, y, truth)
+    )
     peer = "GraphLearning's Laplace learning, on the same graph"
-    yield scored(peer, theirs, hidden_accuracy(guess, y, truth))
+    yield score_row(peer, theirs, unlabelled_accuracy(guess, y, truth))

@@ -10,8 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.datasets import make_moons
 
-from benchmarks.harness import Bench, Row, duration
-from experiments.timing import DEFAULTS, least, timed
+from benchmarks.harness import Bench, Row, format_duration
+from experiments.timing import DEFAULTS, time_fastest, timed
 from measureprop.graph import Graph
 from measureprop.propagation import Solution, measure_propagation, squared_loss
 
@@ -19,7 +19,7 @@ SIZES = 30_000, 300_000, 3_000_000
 PEER_SIZE = 300_000
 
 
-def moons(n: int) -> tuple[sp.csr_array, sp.csr_array, np.ndarray]:
+def make_moons_problem(n: int) -> tuple[sp.csr_array, sp.csr_array, np.ndarray]:
     """Return the weights, the labels and the true classes, in stored order."""
     X, truth = make_moons(n, noise=0.07, random_state=0)
     rows = np.concatenate([np.flatnonzero(truth == moon)[:5] for moon in (0, 1)])
@@ -27,7 +27,7 @@ def moons(n: int) -> tuple[sp.csr_array, sp.csr_array, np.ndarray]:
     return graph.edges.to_scipy(), graph.order.to_stored(R), graph.order.to_stored(truth)
 
 
-def with_pyamg(W: sp.csr_array, R: sp.csr_array, tol: float) -> tuple[np.ndarray, int]:
+def solve_with_pyamg(W: sp.csr_array, R: sp.csr_array, tol: float) -> tuple[np.ndarray, int]:
     import pyamg
 
     laplacian = sp.csgraph.laplacian(W.astype(float))
@@ -37,34 +37,34 @@ def with_pyamg(W: sp.csr_array, R: sp.csr_array, tol: float) -> tuple[np.ndarray
     return (lead > 0).astype(int), len(residuals) - 1
 
 
-def row(what: str, passes: str, time: float, labels: np.ndarray, truth: np.ndarray) -> Row:
+def make_row(what: str, passes: str, time: float, labels: np.ndarray, truth: np.ndarray) -> Row:
     accuracy = f"{100 * np.mean(labels == truth):.2f}"
-    return Row(what, {"passes": passes, "time": duration(time), "accuracy, %": accuracy})
+    return Row(what, {"passes": passes, "time": format_duration(time), "accuracy, %": accuracy})
 
 
-def passes_of(solution: Solution) -> str:
+def describe_passes(solution: Solution) -> str:
     widened = ", in float64 after an underflow" * (solution.values.storage == "float64")
     return f"{solution.n_iter}{widened}{'' if solution.converged else ', unconverged'}"
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    W, R, _ = moons(3000)
+    W, R, _ = make_moons_problem(3000)
     for dtype in "float32", "float64":  # to load the compiled code
         measure_propagation(W, R, dtype=dtype)
     for size in SIZES:
-        W, R, truth = moons(bench.size(size))
+        W, R, truth = make_moons_problem(bench.size(size))
         nodes = f"{len(truth):,} nodes"
         time, solution = timed(measure_propagation, W, R)
-        yield row(
-            f"{nodes}, measure propagation", passes_of(solution), time, solution.labels, truth
+        yield make_row(
+            f"{nodes}, measure propagation", describe_passes(solution), time, solution.labels, truth
         )
         if size != PEER_SIZE:
             continue
-        solution, time = squared_loss(W, R), least(3, squared_loss, W, R)
-        yield row(f"{nodes}, SQ-Loss", passes_of(solution), time, solution.labels, truth)
+        solution, time = squared_loss(W, R), time_fastest(3, squared_loss, W, R)
+        yield make_row(f"{nodes}, SQ-Loss", describe_passes(solution), time, solution.labels, truth)
         for tol in 100.0 ** -np.arange(4, 11):
-            labels, n_cycles = with_pyamg(W, R, tol)
+            labels, n_cycles = solve_with_pyamg(W, R, tol)
             if np.mean(labels == solution.labels) >= 0.999:
                 break
-        time = least(3, with_pyamg, W, R, tol)
-        yield row(f"{nodes}, PyAMG to {tol:g}", str(n_cycles), time, labels, truth)
+        time = time_fastest(3, solve_with_pyamg, W, R, tol)
+        yield make_row(f"{nodes}, PyAMG to {tol:g}", str(n_cycles), time, labels, truth)

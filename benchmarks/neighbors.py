@@ -17,8 +17,8 @@ from unittest.mock import patch
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from benchmarks.harness import Bench, Row, duration, in_fresh_process
-from benchmarks.mnist import task as mnist_task
+from benchmarks.harness import Bench, Row, format_duration, run_in_fresh_process
+from benchmarks.mnist import load_task as mnist_task
 from experiments.job import Job, compose_settings
 from experiments.timing import timed
 from measureprop import Runtime
@@ -51,10 +51,10 @@ class Truth:
 
     def row(self, what: str, time: float, distances: np.ndarray) -> Row:
         recall = compute_recall(distances, self.farthest)
-        return Row(what, {"time": duration(time), "recall": f"{recall:.3f}"})
+        return Row(what, {"time": format_duration(time), "recall": f"{recall:.3f}"})
 
 
-def graphs_search(
+def time_graph_search(
     X: np.ndarray, memory_limit: int | None, bench: Bench
 ) -> tuple[float, np.ndarray]:
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
@@ -67,23 +67,23 @@ def graphs_search(
     return time, distances[pipeline.points.copies.first[pipeline.points.copies.of_row]]
 
 
-def on_speech(X: np.ndarray, bench: Bench) -> Iterator[Row]:
+def measure_speech(X: np.ndarray, bench: Bench) -> Iterator[Row]:
     tenth, whole = Truth(X[: len(X) // 10]), Truth(X)
-    graphs_search(X[:5000], None, bench)  # to load the compiled code
-    time, distances = graphs_search(X[: len(X) // 10], None, bench)
+    time_graph_search(X[:5000], None, bench)  # to load the compiled code
+    time, distances = time_graph_search(X[: len(X) // 10], None, bench)
     yield tenth.row(f"{len(distances):,} frames", time, distances[tenth.sample])
     for limit, how in (None, ""), (X.nbytes // 3, ", with memory for a third of them"):
-        time, distances = graphs_search(X, limit, bench)
+        time, distances = time_graph_search(X, limit, bench)
         yield whole.row(f"{len(X):,} frames{how}", time, distances[whole.sample])
 
 
-def timed_search(path: Path) -> tuple[float, np.ndarray]:
+def time_search_of_file(path: Path) -> tuple[float, np.ndarray]:
     X = np.load(path)
     time, (_, distances) = timed(nearest_neighbors, X, search="approximate")
     return time, distances
 
 
-def with_faiss(X: np.ndarray, truth: Truth, description: str) -> Row:
+def measure_faiss(X: np.ndarray, truth: Truth, description: str) -> Row:
     faiss = import_extra("faiss", extra="benchmarks", purpose="This benchmark")
     index = faiss.index_factory(X.shape[1], description)
     training, _ = timed(index.train, X[: len(X) // 5])
@@ -100,7 +100,7 @@ def with_faiss(X: np.ndarray, truth: Truth, description: str) -> Row:
     return truth.row(f"FAISS `{description}`, {tuning}={effort}", time, distances)
 
 
-def on_wide_rows(frames: np.ndarray, bench: Bench) -> Iterator[Row]:
+def measure_wide_rows(frames: np.ndarray, bench: Bench) -> Iterator[Row]:
     rows = np.random.default_rng(0).choice(len(frames) - 14, bench.size(200_000), replace=False)
     X = normalize(np.hstack([frames[rows], frames[rows + 7], frames[rows + 14, :20]]))
     truth = Truth(X)
@@ -109,19 +109,19 @@ def on_wide_rows(frames: np.ndarray, bench: Bench) -> Iterator[Row]:
         patch.dict(os.environ, NUMBA_CACHE_DIR=folder),
     ):
         np.save(path := Path(folder, "X.npy"), X)
-        time, distances = in_fresh_process(timed_search, path)
+        time, distances = run_in_fresh_process(time_search_of_file, path)
     what = f"{len(X):,} rows of {X.shape[1]} numbers in no order, first use"
     yield truth.row(what, time, distances[truth.sample])
     for description in FAISS_INDEXES[-1 if bench.quick else 0 :]:
-        yield with_faiss(X, truth, description)
+        yield measure_faiss(X, truth, description)
 
 
 def measure(bench: Bench) -> Iterator[Row]:
     job = ["dataset=librispeech", f"results_dir={bench.folder}"]
     rows = Job.of(compose_settings(job)).dataset.rows
     X = Space.fit(rows, "cosine", "diagonal").embed(rows, np.float32)[: bench.size(rows.shape[0])]
-    yield from on_speech(X, bench)
-    yield from on_wide_rows(X, bench)
+    yield from measure_speech(X, bench)
+    yield from measure_wide_rows(X, bench)
     images, _, _ = mnist_task(bench.size(70_000))
     time, (_, distances) = timed(nearest_neighbors, images, search="approximate")
     truth = Truth(images)

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from benchmarks.harness import Bench, Row
-from benchmarks.mnist import hidden_accuracy, labels_drawn
+from benchmarks.mnist import draw_labels, unlabelled_accuracy
 from experiments.job import Job, compose_settings
 from measureprop import MeasurePropagation, PoissonLearning, PoissonMBO, SquaredLossPropagation
 from measureprop.core.dataset import DEV, POOL, draw_labelled, given_labels
@@ -34,7 +34,7 @@ def _splits(bench: Bench, name: str, n_labels: int) -> tuple[Any, np.ndarray, li
     seeds = range(1 if bench.quick else 12)
     if name == "digits":
         X, truth = load_digits(return_X_y=True)
-        return X, truth, [labels_drawn(truth, n_labels // 10, seed) for seed in seeds]
+        return X, truth, [draw_labels(truth, n_labels // 10, seed) for seed in seeds]
     sets = [Chapelle(name, n_labels, seed).load(Context(bench.cache)) for seed in seeds]
     return sets[0].rows, sets[0].labels, [np.where(s.split == POOL, s.labels, -1) for s in sets]
 
@@ -43,7 +43,7 @@ def _row(what: str, pairs: dict[str, Any]) -> Row:
     return Row(what, {name: "{:.1f} to {:.1f}".format(*pair) for name, pair in pairs.items()})
 
 
-def _on_speech(bench: Bench, factor: float) -> float:
+def _measure_speech(bench: Bench, factor: float) -> float:
     overrides = ["dataset=timit", f"graph.one_sided={factor}", f"results_dir={bench.folder}"]
     job = Job.of(compose_settings(overrides))
     dataset, by_nu = job.dataset, []
@@ -64,7 +64,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             graphs = [Graph.build(X, one_sided=factor) for factor in FACTORS]
             with warnings.catch_warnings(action="ignore"):
                 accuracies = [
-                    hidden_accuracy(method.fit(X, y, graph=graph).transduction_, y, truth)
+                    unlabelled_accuracy(method.fit(X, y, graph=graph).transduction_, y, truth)
                     for method in METHODS.values()
                     for graph in graphs
                     for y in draws
@@ -72,4 +72,4 @@ def measure(bench: Bench) -> Iterator[Row]:
             table.append(100 * np.reshape(accuracies, (len(METHODS), len(graphs), -1)).mean(axis=2))
             yield _row(f"{name}, {n_labels} labels", dict(zip(METHODS, table[-1], strict=True)))
         yield _row(f"mean, {n_labels} labels", dict(zip(METHODS, np.mean(table, 0), strict=True)))
-    yield _row("speech", {"mp": [_on_speech(bench, factor) for factor in FACTORS]})
+    yield _row("speech", {"mp": [_measure_speech(bench, factor) for factor in FACTORS]})

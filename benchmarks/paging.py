@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.harness import Bench, Row, result, seconds
-from experiments.graphs import problem_on, uniform_graph
-from experiments.timing import iteration_times
+from benchmarks.harness import Bench, Row, result_row, time_row
+from experiments.graphs import make_problem, uniform_graph
+from experiments.timing import time_iterations
 from measureprop.graph.csr import Csr
 from measureprop.graph.pipeline import Arrangement
 from measureprop.propagation.cpu.layout import Layout
@@ -25,10 +25,10 @@ from measureprop.runtime.cache import Cache
 from measureprop.runtime.storage import Entry, Writer
 
 N_CLASSES, N_PIECES = 64, 8
-PATIENCE = 240  # seconds
+TIMEOUT_SECONDS = 240  # the seconds after which a case is given up
 
 
-def divided_graph(n: int, cache: Cache) -> Entry:
+def build_partitioned_graph(n: int, cache: Cache) -> Entry:
     def build(writer: Writer) -> None:
         edges, classes = uniform_graph(n, cache)
         Arrangement(method="multilevel", n_parts=N_PIECES).write(edges, writer)
@@ -39,10 +39,10 @@ def divided_graph(n: int, cache: Cache) -> Entry:
 
 def iterate(bench: Bench, n: int, n_pieces: int, room: int | None, report: Connection) -> None:
     with suppress(OSError):
-        # If memory does run out, this process goes.
+        # If memory does run out, the OOM killer should choose this process.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    arrays = divided_graph(n, bench.cache).arrays
-    problem = problem_on(
+    arrays = build_partitioned_graph(n, bench.cache).arrays
+    problem = make_problem(
         Csr.of(*(arrays[name] for name in Csr._fields)),
         arrays["classes"][arrays["order"]],
         N_CLASSES,
@@ -53,11 +53,11 @@ def iterate(bench: Bench, n: int, n_pieces: int, room: int | None, report: Conne
     report.send(None)
     workspace = Workspace(folder=bench.folder / "scratch", n_pieces=n_pieces)
     report.send(
-        (float(np.mean(iteration_times(problem, workspace, 2, momentum=False))), workspace.n_stored)
+        (float(np.mean(time_iterations(problem, workspace, 2, momentum=False))), workspace.n_stored)
     )
 
 
-def patiently(*arguments: object) -> tuple[float, int] | None:
+def run_with_timeout(*arguments: object) -> tuple[float, int] | None:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=iterate, args=(*arguments, theirs))
@@ -65,7 +65,7 @@ def patiently(*arguments: object) -> tuple[float, int] | None:
     theirs.close()
     try:
         ours.recv()
-        return ours.recv() if ours.poll(PATIENCE) else None
+        return ours.recv() if ours.poll(TIMEOUT_SECONDS) else None
     finally:
         process.kill()
         process.join()
@@ -73,20 +73,22 @@ def patiently(*arguments: object) -> tuple[float, int] | None:
 
 def measure(bench: Bench) -> Iterator[Row]:
     n = bench.size(5_600_000)
-    divided_graph(n, bench.cache)
+    build_partitioned_graph(n, bench.cache)
     array = n * Layout(N_CLASSES, "float32").row_bytes
     room = None if bench.quick else int(0.75 * array)
-    yield result("one array", f"{array / 1e9:.2f} GB")
-    yield result("room in memory", f"{(room or 0) / 1e9:.2f} GB")
+    yield result_row("one array", f"{array / 1e9:.2f} GB")
+    yield result_row("room in memory", f"{(room or 0) / 1e9:.2f} GB")
     cases = (
         ("with all memory free", 1, None),
         ("in that room, as one piece", 1, room),
         ("in pieces", N_PIECES, room),
     )
     for what, n_pieces, granted in cases:
-        if outcome := patiently(bench, n, n_pieces, granted):
-            yield seconds(f"one iteration {what}", outcome[0])
+        if outcome := run_with_timeout(bench, n, n_pieces, granted):
+            yield time_row(f"one iteration {what}", outcome[0])
         else:
-            yield result(f"one iteration {what}", f"given up: four take over {PATIENCE} s")
+            yield result_row(
+                f"one iteration {what}", f"given up: four take over {TIMEOUT_SECONDS} s"
+            )
     if outcome:
-        yield result(f"rows held in {N_PIECES} pieces, over nodes", f"{outcome[1] / n:.2f}")
+        yield result_row(f"rows held in {N_PIECES} pieces, over nodes", f"{outcome[1] / n:.2f}")

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Bench, Row, figures, run_command
+from benchmarks.harness import Bench, Row, numbers_row, run_command
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.speech.corpus.files import find_audio, list_files
 from measureprop.speech.formats.audio import read_audio
@@ -90,4 +90,4 @@ def measure(bench: Bench) -> Iterator[Row]:
         for form, share in (("whole", 1.0), ("half-labelled", 0.5)):
             for pauses, text in (("named", "sil"), ("blank", "")):
                 what = f"{len(corpus)} recordings of {root.name}, {form}, pauses {pauses}"
-                yield figures(what, ("exports", "summary"), scores(bench, corpus, text, share))
+                yield numbers_row(what, ("exports", "summary"), scores(bench, corpus, text, share))

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 from joblib import Parallel, delayed
 
-from benchmarks.harness import Bench, Row, figures, run_command
+from benchmarks.harness import Bench, Row, numbers_row, run_command
 
 SELF_TRAINED = "method=self_trained"
 FEW = "draw=utterances fraction=0.087"  # 10 of librispeech-mini's 115
@@ -19,7 +19,7 @@ CLASSIFIER_ALONE = f"{SELF_TRAINED} method.n_rounds=0 method.graph_weight=0 meth
 
 
 def mean_metrics(bench: Bench, *overrides: str) -> pd.Series:
-    """The seeds run side by side, a thread each."""
+    """Average the metrics over seeds, which run in parallel with one thread each."""
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
         shared = [*overrides, "export=false", "threads=1", f"cache_dir={bench.cache.root}"]
         runs = Parallel(-1, prefer="threads")(
@@ -31,7 +31,7 @@ def mean_metrics(bench: Bench, *overrides: str) -> pd.Series:
 
 def scores(what: str, metrics: pd.Series) -> Row:
     percentages = 100 * metrics[["decoded_accuracy", "segment_error_rate"]]  # with pauses
-    return figures(what, ("frames right, %", "phone error rate, %"), percentages)
+    return numbers_row(what, ("frames right, %", "phone error rate, %"), percentages)
 
 
 def measure(bench: Bench) -> Iterator[Row]:

@@ -13,7 +13,7 @@ import numpy as np
 import soundfile
 from scipy.signal import resample_poly
 
-from benchmarks.harness import Bench, Row, result, run_command, seconds, stage_seconds
+from benchmarks.harness import Bench, Row, result_row, run_command, stage_rows, time_row
 from experiments.timing import timed
 from measureprop.speech.corpus.files import find_audio, list_files
 from measureprop.speech.formats.audio import read_audio, read_duration
@@ -54,12 +54,12 @@ def measure(bench: Bench) -> Iterator[Row]:
             "dataset.holdout=0",
             "dataset.posteriors=none",
         )
-    yield result(f"frames, from {originals.name}", f"{outcome['data']['graph_rows']:,}")
-    yield seconds("the whole command", whole)
-    yield from stage_seconds(outcome)
-    yield result("passes of the final fit", f"{outcome['metrics']['iterations']:.0f}")
-    yield result("neighbour recall", outcome["graph"]["recall"], 3)
-    yield result("peak disk", f"{disk / 1e9:.1f} GB")
-    yield result(
+    yield result_row(f"frames, from {originals.name}", f"{outcome['data']['graph_rows']:,}")
+    yield time_row("the whole command", whole)
+    yield from stage_rows(outcome)
+    yield result_row("passes of the final fit", f"{outcome['metrics']['iterations']:.0f}")
+    yield result_row("neighbour recall", outcome["graph"]["recall"], 3)
+    yield result_row("peak disk", f"{disk / 1e9:.1f} GB")
+    yield result_row(
         "peak anonymous memory", f"{outcome['metrics']['peak_anonymous_mb'] / 1000:.2f} GB"
     )

@@ -8,7 +8,7 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks.harness import Bench, Row, figures, result
+from benchmarks.harness import Bench, Row, numbers_row, result_row
 from experiments.job import Job, compose_settings
 from measureprop import MeasurePropagation
 from measureprop.core.dataset import draw_labelled, given_labels
@@ -34,5 +34,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         stopped.append(all(model.converged_ for model in others))
     for dtype, own in zip(("float32", "int16"), np.transpose(differences), strict=True):
         what = f"{dtype} on the {dataset.title}"
-        yield figures(what, ("worst cell, %", "median cell, %"), (own.max(), np.median(own)), 2)
-    yield result("cells in which both stopped by themselves", f"{sum(stopped)} of {len(stopped)}")
+        yield numbers_row(what, ("worst cell, %", "median cell, %"), (own.max(), np.median(own)), 2)
+    yield result_row(
+        "cells in which both stopped by themselves", f"{sum(stopped)} of {len(stopped)}"
+    )

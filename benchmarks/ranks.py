@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Bench, Row, durations, result
-from experiments.graphs import problem_on, reordered, uniform_graph
-from experiments.timing import UNTIMED, iteration_times
+from benchmarks.harness import Bench, Row, result_row, times_row
+from experiments.graphs import make_problem, reorder_problem, uniform_graph
+from experiments.timing import N_WARM_UP, time_iterations
 from measureprop import InputError
 from measureprop.graph.ordering import ORDERS
 from measureprop.graph.partition import partitioned
@@ -39,8 +39,8 @@ def measure(bench: Bench) -> Iterator[Row]:
         subprocess.check_output([mpiexec, "-n", "2", *program, str(bench.size(1_400_000))])
     )
     for case, own in zip(CASES, times, strict=True):
-        yield durations(case, ("least", "median"), (min(own), float(np.median(own))))
-    yield result("exchanged in each iteration", f"{sent / 1e6:.1f} MB")
+        yield times_row(case, ("least", "median"), (min(own), float(np.median(own))))
+    yield result_row("exchanged in each iteration", f"{sent / 1e6:.1f} MB")
 
 
 class WithoutExchange(MpiWorkspace):
@@ -48,28 +48,29 @@ class WithoutExchange(MpiWorkspace):
         pass
 
 
-def take_turns(folder: Path, n: int) -> None:
+def time_cases(folder: Path, n: int) -> None:
     cache = Cache(folder / "cache")
-    cluster, shuffled = Cluster.join(), problem_on(*uniform_graph(n, cache), 48)
+    cluster, shuffled = Cluster.join(), make_problem(*uniform_graph(n, cache), 48)
     order = ORDERS["multilevel"](shuffled.edges)
     whole, divided = (
-        reordered(shuffled, partitioned(shuffled.edges, order, n_parts, 1)) for n_parts in (1, 2)
+        reorder_problem(shuffled, partitioned(shuffled.edges, order, n_parts, 1))
+        for n_parts in (1, 2)
     )
     together = MpiWorkspace(1, comm=cluster.comm, common=folder)
     times: list[list[float]] = [[], [], [], []]
     for _ in range(N_TURNS):
-        times[1] += iteration_times(divided, together, N_ITER)
-        times[2] += iteration_times(
+        times[1] += time_iterations(divided, together, N_ITER)
+        times[2] += time_iterations(
             divided, WithoutExchange(1, comm=cluster.comm, common=folder), N_ITER
         )
         if cluster.rank == 0:
-            times[0] += iteration_times(whole, Workspace(1), N_ITER)
-            times[3] += iteration_times(whole, Workspace(2), N_ITER)
+            times[0] += time_iterations(whole, Workspace(1), N_ITER)
+            times[3] += time_iterations(whole, Workspace(2), N_ITER)
         cluster.wait_for_all()
-    sent = sum(together.allgather(together.bytes_sent)) / (N_TURNS * (N_ITER + UNTIMED))
+    sent = sum(together.allgather(together.bytes_sent)) / (N_TURNS * (N_ITER + N_WARM_UP))
     if cluster.rank == 0:
         print(json.dumps([times, sent]))
 
 
 if __name__ == "__main__":
-    take_turns(Path(sys.argv[1]), int(sys.argv[2]))
+    time_cases(Path(sys.argv[1]), int(sys.argv[2]))

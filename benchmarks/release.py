@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.baseline import checkouts, python_of
-from benchmarks.harness import Bench, Row, seconds
+from benchmarks.baseline import list_checkouts, run_python
+from benchmarks.harness import Bench, Row, time_row
 from experiments.timing import timed
 
 N_TURNS = 11
@@ -16,11 +16,11 @@ JOB = ("method=mp", "dataset=timit", "fraction=0.05")
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    times: dict[str, list[float]] = {suffix: [] for suffix in checkouts(bench)}
+    times: dict[str, list[float]] = {suffix: [] for suffix in list_checkouts(bench)}
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
         for _ in range(N_TURNS + 1):
-            for side, (suffix, checkout) in enumerate(checkouts(bench).items()):
+            for side, (suffix, checkout) in enumerate(list_checkouts(bench).items()):
                 command = [str(checkout / "run.py"), *JOB, f"results_dir=side{side}"]
-                times[suffix].append(timed(python_of, checkout, Path(folder), *command)[0])
+                times[suffix].append(timed(run_python, checkout, Path(folder), *command)[0])
     for suffix, own in times.items():
-        yield seconds(f"the whole command{suffix}", float(np.median(own[1:])))
+        yield time_row(f"the whole command{suffix}", float(np.median(own[1:])))

@@ -14,13 +14,13 @@ import scipy.sparse as sp
 from benchmarks.harness import (
     Bench,
     Row,
-    durations,
-    in_fresh_process,
-    result,
-    seconds,
+    result_row,
+    run_in_fresh_process,
+    time_row,
+    times_row,
 )
-from experiments.graphs import problem_on, reordered, uniform_graph
-from experiments.timing import iteration_times, least, timed
+from experiments.graphs import make_problem, reorder_problem, uniform_graph
+from experiments.timing import time_fastest, time_iterations, timed
 from measureprop import MeasurePropagation
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation import Progress, measure_propagation, squared_loss
@@ -32,7 +32,7 @@ from measureprop.runtime.threads import Team, row_blocks
 MU, NU, N_CLASSES = 0.01, 1e-4, 48
 
 
-def scipy_iteration(problem: Problem) -> float:
+def time_scipy_iteration(problem: Problem) -> float:
     V = (
         problem.edges.to_scipy() + sp.eye_array(problem.edges.n_rows, dtype=np.float32)
     ) * np.float32(MU)
@@ -48,10 +48,10 @@ def scipy_iteration(problem: Problem) -> float:
         mixed[labels.row, labels.col] += labels.data
         np.divide(mixed, degree + problem.labelled[:, None], out=q)
 
-    return least(2, iterate)
+    return time_fastest(2, iterate)
 
 
-def streaming(problem: Problem) -> float:
+def time_memory_traffic(problem: Problem) -> float:
     """Read and write each of the three arrays once, and read the graph once."""
     arrays = [np.ones((problem.edges.n_rows, N_CLASSES), np.float32) for _ in range(3)]
     indptr, indices, data = problem.edges
@@ -63,10 +63,10 @@ def streaming(problem: Problem) -> float:
         indices[edges].max(), data[edges].max()
 
     with Team(None) as team:
-        return least(5, team.map, touch, row_blocks(problem.edges.n_rows, 32768))
+        return time_fastest(5, team.map, touch, row_blocks(problem.edges.n_rows, 32768))
 
 
-def plain_iterations_to(objective: float, problem: Problem, most: int) -> int:
+def count_plain_iterations(objective: float, problem: Problem, max_iter: int) -> int:
     steps: list[Progress] = []
 
     def note(step: Any) -> None:
@@ -82,14 +82,14 @@ def plain_iterations_to(objective: float, problem: Problem, most: int) -> int:
             nu=NU,
             momentum=False,
             tol=0,
-            max_iter=most,
+            max_iter=max_iter,
             callback=note,
         )
     return len(steps) - 1
 
 
-def peak_arrays(bench: Bench) -> float:
-    problem = problem_on(*uniform_graph(bench.size(1_400_000), bench.cache), N_CLASSES)
+def measure_peak_arrays(bench: Bench) -> float:
+    problem = make_problem(*uniform_graph(bench.size(1_400_000), bench.cache), N_CLASSES)
     W, R = problem.edges.to_scipy(), problem.labels
     small = measure_propagation(W[:2000][:, :2000], R[:2000], max_iter=1)
     small.labels, small.objective  # noqa: B018  loads the compiled code
@@ -102,43 +102,43 @@ def peak_arrays(bench: Bench) -> float:
 
 def measure(bench: Bench) -> Iterator[Row]:
     edges, classes = uniform_graph(bench.size(1_400_000), bench.cache)
-    shuffled = problem_on(edges, classes, N_CLASSES)
+    shuffled = make_problem(edges, classes, N_CLASSES)
 
     def iteration(problem: Problem, *where: Any, n: int = 6) -> float:
-        return min(iteration_times(problem, Workspace(*where), n))
+        return min(time_iterations(problem, Workspace(*where), n))
 
     for method in ("overlap", "multilevel"):
         ORDERS[method](uniform_graph(2000, bench.cache)[0])
         finding, order = timed(ORDERS[method], edges)
-        moving, ordered = timed(reordered, shuffled, order)
+        moving, ordered = timed(reorder_problem, shuffled, order)
         times = finding + moving, iteration(ordered)
-        yield durations(f"order `{method}`", ("ordering", "one iteration"), times)
-    orders, scipy_shuffled = ("ordered", "shuffled"), scipy_iteration(shuffled)
-    yield durations("our iteration", orders, (times[1], iteration(shuffled, n=3)))
-    plain = scipy_iteration(ordered), scipy_shuffled
-    yield durations("a plain iteration in float32 with SciPy", orders, plain)
-    yield seconds("our iteration with interleaved rows", iteration(ordered, None, "interleaved"))
+        yield times_row(f"order `{method}`", ("ordering", "one iteration"), times)
+    orders, scipy_shuffled = ("ordered", "shuffled"), time_scipy_iteration(shuffled)
+    yield times_row("our iteration", orders, (times[1], iteration(shuffled, n=3)))
+    plain = time_scipy_iteration(ordered), scipy_shuffled
+    yield times_row("a plain iteration in float32 with SciPy", orders, plain)
+    yield time_row("our iteration with interleaved rows", iteration(ordered, None, "interleaved"))
     for n in (2, 10):
-        fewer_classes = problem_on(ordered.edges, classes[order], n)
-        yield seconds(f"our iteration with {n} classes", iteration(fewer_classes))
-    yield seconds("only reading and writing the arrays once", streaming(ordered))
+        fewer_classes = make_problem(ordered.edges, classes[order], n)
+        yield time_row(f"our iteration with {n} classes", iteration(fewer_classes))
+    yield time_row("only reading and writing the arrays once", time_memory_traffic(ordered))
 
     y = np.where(shuffled.labelled, classes, -1)
     whole, model = timed(
         MeasurePropagation(mu=MU, nu=NU, affinity="precomputed").fit, edges.to_scipy(), y
     )
-    yield seconds(
+    yield time_row(
         f"`fit` from the shuffled graph, ordering included ({model.n_iter_} iterations, "
         f"converged: {model.converged_})",
         whole,
     )
-    # To a part in 10,000 only: float32 sums resolve no better. This flatters SciPy.
-    count = plain_iterations_to(model.objective_ * 1.0001, ordered, 1000)
+    # Float32 sums resolve the objective only to a relative 1e-4. This favours SciPy.
+    count = count_plain_iterations(model.objective_ * 1.0001, ordered, 1000)
     what = f"SciPy to within 1e-4 of that objective, extrapolated to {count} shuffled iterations"
-    yield seconds(what, count * scipy_shuffled)
+    yield time_row(what, count * scipy_shuffled)
     linear, solution = timed(squared_loss, ordered.edges.to_scipy(), ordered.labels, mu=MU, nu=NU)
-    yield seconds(f"SQ-Loss on the ordered graph ({solution.n_iter} iterations)", linear)
-    yield result(
+    yield time_row(f"SQ-Loss on the ordered graph ({solution.n_iter} iterations)", linear)
+    yield result_row(
         "peak memory beyond the graph, in float32 arrays of nodes x classes",
-        in_fresh_process(peak_arrays, bench),
+        run_in_fresh_process(measure_peak_arrays, bench),
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from praatio import textgrid
 
-from benchmarks.harness import Bench, Row, duration, run_command
+from benchmarks.harness import Bench, Row, format_duration, run_command
 
 JOBS = (("mfcc", "mp"), ("plp", "mp"), ("mfcc", "self_trained"))
 
@@ -33,8 +33,8 @@ def measure(bench: Bench) -> Iterator[Row]:
         metrics, data, seconds = result["metrics"], result["data"], result["seconds"]
         cells = {
             "accuracy, %": f"{100 * metrics['test_accuracy']:.1f}",
-            "time": duration(sum(seconds.values())),
-            "of which decoding and writing": duration(seconds["decode"] + seconds["export"]),
+            "time": format_duration(sum(seconds.values())),
+            "of which decoding and writing": format_duration(seconds["decode"] + seconds["export"]),
             "peak memory": f"{metrics['peak_memory_mb'] / 1000:.1f} GB",
             "TextGrids that praatio reads": str(len(grids)),
         }

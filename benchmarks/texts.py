@@ -15,8 +15,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_union
 
-from benchmarks.harness import Bench, Row, duration, figures, run_command
-from benchmarks.mnist import hidden_accuracy, labels_drawn
+from benchmarks.harness import Bench, Row, format_duration, numbers_row, run_command
+from benchmarks.mnist import draw_labels, unlabelled_accuracy
 from experiments.timing import timed
 from measureprop import Labeller, Runtime
 from measureprop.core.rows import Rows
@@ -29,27 +29,27 @@ COLUMNS = ("measureprop", "logistic regression on our features", "on scikit-lear
 def logistic_accuracy(rows: Rows, y: np.ndarray, truth: np.ndarray) -> float:
     weights = np.full(len(y[y >= 0]), 100)  # This equals C=100 in every version of scikit-learn.
     model = LogisticRegression(max_iter=1000).fit(rows[y >= 0], y[y >= 0], sample_weight=weights)
-    return hidden_accuracy(model.predict(rows), y, truth)
+    return unlabelled_accuracy(model.predict(rows), y, truth)
 
 
-def few_labels(bench: Bench, questions: pd.DataFrame, model: str | None) -> Row:
+def measure_few_labels(bench: Bench, questions: pd.DataFrame, model: str | None) -> Row:
     truth, draws = pd.factorize(questions.category)[0], []
     characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True)
     tfidf = make_union(TfidfVectorizer(sublinear_tf=True), characters).fit_transform(questions.text)
     for seed in range(1 if bench.quick else 10):
-        y = labels_drawn(truth, 3, seed)
+        y = draw_labels(truth, 3, seed)
         frame = questions.assign(category=pd.Series(truth).where(y >= 0))
         table = read_table(frame, label_column="category", text_model=model)
         labeller = Labeller(runtime=Runtime(cache_dir=bench.folder / "cache")).fit(table)
-        ours = hidden_accuracy(labeller.predict().to_frame().prediction.to_numpy(), y, truth)
+        ours = unlabelled_accuracy(labeller.predict().to_frame().prediction.to_numpy(), y, truth)
         features = [labeller.dataset_.rows] if model else [labeller.dataset_.rows, tfidf]
         draws.append([ours, *(logistic_accuracy(rows, y, truth) for rows in features)])
     means = 100 * np.mean(draws, axis=0)
-    row = figures(model or "TF-IDF", COLUMNS[: len(means)], means)
+    row = numbers_row(model or "TF-IDF", COLUMNS[: len(means)], means)
     return Row(row.what, dict.fromkeys(COLUMNS, "") | row.cells)
 
 
-def long_table(bench: Bench, questions: pd.DataFrame, n_rows: int) -> Row:
+def measure_long_table(bench: Bench, questions: pd.DataFrame, n_rows: int) -> Row:
     rng, words = np.random.default_rng(0), questions.text.str.split()
     members = questions.groupby("category").indices
     first = rng.integers(len(questions), size=n_rows)
@@ -63,7 +63,7 @@ def long_table(bench: Bench, questions: pd.DataFrame, n_rows: int) -> Row:
         data = ["dataset=table", f"dataset.path={path}", "dataset.label_column=intent"]
         time, (outcome, _) = timed(run_command, Path(name), *data)
     cells = {
-        "time": duration(time),
+        "time": format_duration(time),
         "peak memory": f"{outcome['metrics']['peak_memory_mb'] / 1000:.2f} GB",
         "method": outcome["chosen"]["method"],
     }
@@ -73,6 +73,6 @@ def long_table(bench: Bench, questions: pd.DataFrame, n_rows: int) -> Row:
 def measure(bench: Bench) -> Iterator[Row]:
     questions = pd.read_csv(BANKING77)
     for model in (None, "all-MiniLM-L6-v2"):
-        yield few_labels(bench, questions, model)
+        yield measure_few_labels(bench, questions, model)
     for n_rows in (2000,) if bench.quick else (10_000, 100_000):
-        yield long_table(bench, questions, n_rows)
+        yield measure_long_table(bench, questions, n_rows)

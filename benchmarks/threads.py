@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from benchmarks.harness import Bench, Row, durations, figures
-from experiments.graphs import problem_on, reordered, uniform_graph
-from experiments.timing import EvenParts, iteration_times, make_interleaved_workspace
+from benchmarks.harness import Bench, Row, numbers_row, times_row
+from experiments.graphs import make_problem, reorder_problem, uniform_graph
+from experiments.timing import EvenParts, make_interleaved_workspace, time_iterations
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.runtime.threads import thread_count
@@ -24,18 +24,18 @@ VARIANTS = {
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    shuffled = problem_on(*uniform_graph(bench.size(1_400_000), bench.cache), 48)
+    shuffled = make_problem(*uniform_graph(bench.size(1_400_000), bench.cache), 48)
     counts = [count for count in COUNTS if count <= max(thread_count(None), 2)]
     columns = [f"{count} thread(s)" for count in counts]
     for name, (order, schedule, momentum) in VARIANTS.items():
-        problem = reordered(shuffled, ORDERS[order](shuffled.edges)) if order else shuffled
+        problem = reorder_problem(shuffled, ORDERS[order](shuffled.edges)) if order else shuffled
         turns = [
             [
-                min(iteration_times(problem, schedule(count), 6, momentum=momentum))
+                min(time_iterations(problem, schedule(count), 6, momentum=momentum))
                 for count in counts
             ]
             for _ in range(2)
         ]
         times = np.min(turns, axis=0)
-        yield durations(name, columns, times)
-        yield figures("its speed-up", columns, times[0] / times, 2)
+        yield times_row(name, columns, times)
+        yield numbers_row("its speed-up", columns, times[0] / times, 2)

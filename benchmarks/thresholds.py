@@ -12,9 +12,9 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.datasets import load_digits
 
-from benchmarks.harness import Bench, Row, durations, figures
-from benchmarks.mnist import hidden_accuracy, labels_drawn
-from experiments.timing import least
+from benchmarks.harness import Bench, Row, numbers_row, times_row
+from benchmarks.mnist import draw_labels, unlabelled_accuracy
+from experiments.timing import time_fastest
 from measureprop import PoissonLearning, PoissonMBO
 from measureprop.datasets.mnist import read_mnist
 from measureprop.graph import Graph
@@ -23,8 +23,8 @@ from measureprop.utils.checks import import_extra
 Fit = Callable[[np.ndarray], np.ndarray]
 
 
-class Contest:
-    """A data set and its graph."""
+class Comparison:
+    """A data set and its graph, on which our Poisson MBO is compared with GraphLearning's."""
 
     def __init__(self, name: str, X: np.ndarray, truth: np.ndarray) -> None:
         self.name = name
@@ -47,15 +47,15 @@ class Contest:
         return model.fit_predict(rows, y[rows])
 
     def times(self, repeats: int) -> Row:
-        y = labels_drawn(self.truth, 1, 0)
-        times = (least(repeats, fit, y) for fit in (self.mbo(), self.peer))
-        return durations(f"{self.name}, the first draw", ("mbo", "GraphLearning's"), times)
+        y = draw_labels(self.truth, 1, 0)
+        times = (time_fastest(repeats, fit, y) for fit in (self.mbo(), self.peer))
+        return times_row(f"{self.name}, the first draw", ("mbo", "GraphLearning's"), times)
 
     def accuracies(self, n_draws: int) -> Row:
-        draws = [labels_drawn(self.truth, 1, seed) for seed in range(n_draws)]
+        draws = [draw_labels(self.truth, 1, seed) for seed in range(n_draws)]
 
         def mean(fit: Fit) -> float:
-            return 100 * float(np.mean([hidden_accuracy(fit(y), y, self.truth) for y in draws]))
+            return 100 * float(np.mean([unlabelled_accuracy(fit(y), y, self.truth) for y in draws]))
 
         fits = {
             "mbo": self.mbo(),
@@ -64,14 +64,14 @@ class Contest:
             "mbo with the true sizes": self.mbo(self.sizes),
             "with the first class's size doubled": self.mbo([2 * self.sizes[0], *self.sizes[1:]]),
         }
-        return figures(self.name, fits, map(mean, fits.values()))
+        return numbers_row(self.name, fits, map(mean, fits.values()))
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    digits = Contest("scikit-learn's digits", *load_digits(return_X_y=True))
+    digits = Comparison("scikit-learn's digits", *load_digits(return_X_y=True))
     X, truth = (array[: bench.size(70_000)] for array in read_mnist(None))
-    mnist = Contest("MNIST", X.astype(np.float32) / 255, truth)
+    mnist = Comparison("MNIST", X.astype(np.float32) / 255, truth)
     yield digits.times(repeats=2)  # the first also compiles
     yield mnist.times(repeats=1)
-    for contest in mnist, digits:
-        yield contest.accuracies(1 if bench.quick else 10)
+    for comparison in mnist, digits:
+        yield comparison.accuracies(1 if bench.quick else 10)

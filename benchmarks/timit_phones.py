@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from importlib.util import find_spec
 
-from benchmarks.harness import Bench, Row, result
+from benchmarks.harness import Bench, Row, result_row
 from benchmarks.phones import SELF_TRAINED, mean_metrics, scores
 
 
@@ -20,4 +20,4 @@ def measure(bench: Bench) -> Iterator[Row]:
         metrics = mean_metrics(bench, "dataset=timit", *overrides)
         calibration_errors.append(metrics.calibration_error)
         yield scores(f"{features}, {100 * fraction:g}% of the frames", metrics)
-    yield result("the largest calibration error of those", max(calibration_errors))
+    yield result_row("the largest calibration error of those", max(calibration_errors))

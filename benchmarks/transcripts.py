@@ -17,7 +17,7 @@ import soundfile
 
 from benchmarks import aligned_speech
 from benchmarks.aligned_speech import COLUMNS, Utterance, cmudict, write_tree
-from benchmarks.harness import Bench, Row, duration, figures, result, run_command
+from benchmarks.harness import Bench, Row, format_duration, numbers_row, result_row, run_command
 from measureprop.speech.alignment.doubts import REJECTIONS
 from measureprop.speech.formats.audio import read_duration
 from measureprop.speech.formats.segments import Segment
@@ -25,7 +25,7 @@ from measureprop.speech.formats.segments import Segment
 HOUR = 3600
 
 
-def run_on(folder: Path, *overrides: str) -> tuple[dict, Path]:
+def run_on_tree(folder: Path, *overrides: str) -> tuple[dict, Path]:
     """Run on the folder's tree. Returns result.json and the folder of the predictions."""
     data = ["dataset=speech", f"dataset.root={folder / 'tree'}"]
     if "dataset.transcripts=none" not in overrides:
@@ -33,31 +33,35 @@ def run_on(folder: Path, *overrides: str) -> tuple[dict, Path]:
     return run_command(folder / "results", *data, *overrides)[0], folder / "results/run/predictions"
 
 
-def without_their_transcripts(folder: Path, corpus: list[Utterance]) -> Iterator[Row]:
+def measure_untranscribed(folder: Path, corpus: list[Utterance]) -> Iterator[Row]:
     with_reference = [utterance for utterance in corpus if utterance.phones]
-    labelled = aligned_speech.two_minutes_of(with_reference, 0)
+    labelled = aligned_speech.draw_two_minutes(with_reference, 0)
     bare = [utterance for utterance in with_reference if utterance not in labelled][::5]
     write_tree(folder / "tree", [u._replace(text="") if u in bare else u for u in corpus], labelled)
     for method in ("mp", "self_trained"):
         for transcripts, others in (("none", "unused"), ("words", "aligned")):
             overrides = [f"method={method}", f"dataset.transcripts={transcripts}"]
-            _, exports = run_on(folder, *overrides, "dataset.label_map={ao:aa,zh:sh}")
+            _, exports = run_on_tree(folder, *overrides, "dataset.label_map={ao:aa,zh:sh}")
             scores = aligned_speech.scores_of_exports(bare, exports)
-            yield figures(f"{method}, the others' transcripts {others}", COLUMNS[:2], scores[:2])
+            yield numbers_row(
+                f"{method}, the others' transcripts {others}", COLUMNS[:2], scores[:2]
+            )
 
 
-def wrong_transcripts(folder: Path, corpus: list[Utterance]) -> Iterator[Row]:
+def measure_wrong_transcripts(folder: Path, corpus: list[Utterance]) -> Iterator[Row]:
     by_length = sorted(corpus, key=lambda utterance: read_duration(utterance.audio))
     texts = {u.name: v.text for u, v in zip(by_length[::9], by_length[1::9], strict=False)}
     write_tree(folder / "tree", [u._replace(text=texts.get(u.name, u.text)) for u in corpus], [])
-    doubts = pd.read_csv(run_on(folder)[1] / "transcripts.csv")
+    doubts = pd.read_csv(run_on_tree(folder)[1] / "transcripts.csv")
     named = set(doubts.recording[doubts.problem.isin(REJECTIONS)])
-    yield result("wrong transcripts that are named", f"{len(named & set(texts))} of {len(texts)}")
+    yield result_row(
+        "wrong transcripts that are named", f"{len(named & set(texts))} of {len(texts)}"
+    )
     n_right = len(corpus) - len(texts)
-    yield result("right ones that are named", f"{len(named - set(texts))} of {n_right}")
+    yield result_row("right ones that are named", f"{len(named - set(texts))} of {n_right}")
 
 
-def long_recording(folder: Path, corpus: list[Utterance], *, has_faults: bool) -> Row:
+def measure_long_recording(folder: Path, corpus: list[Utterance], *, has_faults: bool) -> Row:
     (folder / "tree").mkdir(parents=True)
     texts, references, now, read = [], [], 0.0, 0.0
     with soundfile.SoundFile(folder / "tree/long.flac", "w", 16000, 1) as file:
@@ -74,7 +78,7 @@ def long_recording(folder: Path, corpus: list[Utterance], *, has_faults: bool) -
             if now >= HOUR:
                 break
     (folder / "tree/long.txt").write_text("\n".join(texts), "utf-8")
-    outcome, exports = run_on(folder)
+    outcome, exports = run_on_tree(folder)
     found = aligned_speech.exported_phones(exports / "long.TextGrid")
     ends = np.array([segment.end for segment in found])
 
@@ -85,8 +89,8 @@ def long_recording(folder: Path, corpus: list[Utterance], *, has_faults: bool) -
     pairs = ((truth, within(start, truth[-1].end)) for start, truth in references)
     cells = {
         "frames that agree, %": f"{aligned_speech.scores(pairs)[0]:.1f}",
-        "time": duration(sum(outcome["seconds"].values())),
-        "of which aligning": duration(outcome["seconds"]["align"]),
+        "time": format_duration(sum(outcome["seconds"].values())),
+        "of which aligning": format_duration(outcome["seconds"]["align"]),
         "peak memory": f"{outcome['metrics']['peak_memory_mb'] / 1000:.2f} GB",
     }
     return Row(f"{now / 60:.0f} minutes in one file" + ", with both faults" * has_faults, cells)
@@ -95,7 +99,7 @@ def long_recording(folder: Path, corpus: list[Utterance], *, has_faults: bool) -
 def measure(bench: Bench) -> Iterator[Row]:
     corpus = aligned_speech.utterances_under(bench.speech())[:: 10 if bench.quick else 1]
     with tempfile.TemporaryDirectory(dir=bench.folder) as name:
-        yield from without_their_transcripts(Path(name, "bare"), corpus)
-        yield from wrong_transcripts(Path(name, "wrong"), corpus)
+        yield from measure_untranscribed(Path(name, "bare"), corpus)
+        yield from measure_wrong_transcripts(Path(name, "wrong"), corpus)
         for has_faults in (False, True):
-            yield long_recording(Path(name, str(has_faults)), corpus, has_faults=has_faults)
+            yield measure_long_recording(Path(name, str(has_faults)), corpus, has_faults=has_faults)

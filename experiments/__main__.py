@@ -52,7 +52,7 @@ def main(arguments: list[str]) -> None:
     modules = {name: import_module(f"experiments.{name}") for name in NAMES}
     for name in () if lab.draw_only else names or NAMES:
         console.out.print(f"== {name}", style="bold")
-        lab.conduct(name, modules[name].run)
+        lab.run_experiment(name, modules[name].run)
     for name in NAMES:
         lab.recover(name)
     for line in write_report(lab.folder, modules):

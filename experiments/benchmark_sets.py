@@ -25,9 +25,9 @@ from experiments.findings import (
     Findings,
     Verdict,
     draw_accuracy,
+    judge_paired_difference,
     mean_table,
-    paired,
-    published,
+    read_published,
 )
 from experiments.job import Job
 from experiments.lab import Lab, Record
@@ -40,7 +40,7 @@ from measureprop.graph import Graph
 from measureprop.runtime.cache import Cache
 
 Shape = tuple[int, str, str]  # neighbours, metric and bandwidth
-Cell = tuple[Shape, int]  # a graph, and a place in the method's list of settings
+Cell = tuple[Shape, int]  # a graph, and an index into the method's list of settings
 SETS = ("usps", "digit1", "bci", "text", "coil", "opt")
 PROPAGATION = [
     {"mu": mu, "nu": mu * ratio} for mu in (0.01, 1e-4, 1) for ratio in (1e-4, 1e-6, 1e-2, 1)
@@ -56,7 +56,7 @@ METHODS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
 IN_THE_ARTICLE = ["mp", "sq_loss", "laprls"]
 UNTUNED = "MP, untuned"
 LABEL_COUNTS = [10, 100]
-CLOSE = 2  # points
+TOLERANCE = 2  # A result within this many points of accuracy counts as reproduced.
 
 
 def label_splits(job: Job, n_labels: int, count: int) -> Iterator[np.ndarray]:
@@ -86,7 +86,7 @@ def _shapes(quick: bool) -> list[Shape]:
 
 
 def _scores(predicted: np.ndarray, truth: np.ndarray) -> Record:
-    """`skew` is the error that the predicted class proportions alone force."""
+    """Return the accuracy, and as `skew` the minimum error for the predicted class sizes."""
     excess = np.bincount(predicted, minlength=truth.max() + 1) - np.bincount(truth)
     return {
         "accuracy": 100 * np.mean(predicted == truth),
@@ -94,7 +94,9 @@ def _scores(predicted: np.ndarray, truth: np.ndarray) -> Record:
     }
 
 
-def _chosen(score: Callable[[Cell, int], Record], method: str, split: int, quick: bool) -> Cell:
+def _choose_cell(
+    score: Callable[[Cell, int], Record], method: str, split: int, quick: bool
+) -> Cell:
     """Rank the graphs at the first settings, and then try all settings on the best of them."""
 
     def ranked(cells: Iterable[Cell]) -> list[Cell]:
@@ -115,7 +117,7 @@ def tuned_on_each_split(
 
     @cache
     def graph(k: int, metric: str, bandwidth: Any) -> Graph:
-        # Near the article's: a third of a neighbour distance, under a root of two.
+        # This approximates the article's: sqrt(2) / 3 times a neighbour distance.
         if bandwidth == "narrow":
             bandwidth = 0.47 * graph(k, metric, "rms").geometry.similarity.bandwidth  # type: ignore[union-attr, operator]
         return Graph.build(X, n_neighbors=k, metric=metric, bandwidth=bandwidth, one_sided=1)
@@ -136,7 +138,7 @@ def tuned_on_each_split(
     for n_labels, method in product(label_counts, methods):
         score = partial(scores, method, n_labels)
         numbers = range(_n_splits(quick))
-        choices = [_chosen(score, method, split, quick) for split in numbers]
+        choices = [_choose_cell(score, method, split, quick) for split in numbers]
         runs = pd.DataFrame(
             {"tuned_on": tuned_on, "seed": split, **score(cell, split)}
             for (tuned_on, cell), split in product(enumerate(choices), numbers)
@@ -171,7 +173,7 @@ def run(lab: Lab) -> Iterator[Record]:
 
 
 def findings(frame: pd.DataFrame) -> Findings:
-    theirs = published("benchmark_sets")
+    theirs = read_published("benchmark_sets")
     figure, axes = make_panels(2, rows=2, height=2, sharey=True)
     tables = {}
     for pair, (labels, runs) in zip(axes.reshape(2, 2), frame.groupby("labels"), strict=True):
@@ -196,15 +198,15 @@ def findings(frame: pd.DataFrame) -> Findings:
     ours, printed = mp.accuracy.mean().sort_index(), printed.accuracy.mean()
     verdicts = [
         Verdict(
-            f"MP on {name} at {labels} labels, within {CLOSE} points",
-            abs(accuracy - printed[labels, name]) <= CLOSE,
+            f"MP on {name} at {labels} labels, within {TOLERANCE} points",
+            abs(accuracy - printed[labels, name]) <= TOLERANCE,
             f"{accuracy:.1f}",
             f"{printed[labels, name]}",
         )
         for (labels, name), accuracy in ours.items()
     ]
     verdicts += [
-        paired(
+        judge_paired_difference(
             f"MP beats {LABELS[other]}, over all sets", by.mp, by[other], means.mp - means[other]
         )
         for other in ("sq_loss", "laprls")

@@ -7,23 +7,30 @@ from typing import Any
 
 import pandas as pd
 
-from experiments.findings import LABELS, Findings, draw_accuracy, mean_table, paired, published
+from experiments.findings import (
+    LABELS,
+    Findings,
+    draw_accuracy,
+    judge_paired_difference,
+    mean_table,
+    read_published,
+)
 from experiments.lab import Lab, Record
 from experiments.search import CHOSEN, Tuner, chosen_settings
 from measureprop.app.report.paper_style import add_legend, make_panels
 
-ON_TIMIT = (0.005, 0.01, 0.05, 0.1, 0.25, 0.3)  # those of either paper
+ON_TIMIT = (0.005, 0.01, 0.05, 0.1, 0.25, 0.3)  # the fractions of both papers
 MAX_POINTS_SHOWN = 15  # A score further than this below MP's would flatten the other curves.
 
 
-def fractions_for(lab: Lab, data: list[str], on_stand_in: Sequence[float]) -> Sequence[float]:
+def choose_fractions(lab: Lab, data: list[str], on_stand_in: Sequence[float]) -> Sequence[float]:
     """Return the labelled fractions to run, which on TIMIT are all the published ones."""
     if lab.quick:
         return 0.005, 0.05
     return ON_TIMIT if "dataset=timit" in data else on_stand_in
 
 
-def curve(
+def run_curve(
     tuner: Tuner, method: str, overrides: list[str], fractions: Iterable[float]
 ) -> Iterator[Record]:
     for fraction in fractions:
@@ -34,7 +41,7 @@ def curve(
 
 
 def _draw(axes: Any, rows: pd.DataFrame, title: str) -> None:
-    """Draw the curves, and write the points that lie off the scale."""
+    """Draw the curves, and list the points that lie off the scale as text."""
     means = rows.groupby(["method", "fraction"]).accuracy.transform("mean")
     is_off = means < means[rows.method == "mp"].min() - MAX_POINTS_SHOWN
     draw_accuracy(axes, rows[~is_off], "fraction")
@@ -45,9 +52,11 @@ def _draw(axes: Any, rows: pd.DataFrame, title: str) -> None:
     axes.label_outer()
 
 
-def findings_of(frame: pd.DataFrame, name: str, claims: dict[str, tuple[str, str]]) -> Findings:
+def collect_findings(
+    frame: pd.DataFrame, name: str, claims: dict[str, tuple[str, str]]
+) -> Findings:
     """Draw the figure `name`, and judge each claim that one method beats another."""
-    tested, theirs = frame.dropna(subset="accuracy"), published("timit")
+    tested, theirs = frame.dropna(subset="accuracy"), read_published("timit")
     figure, (left, right) = make_panels(2, sharey=True)
     _draw(left, tested, "Ours")
     _draw(right, theirs, "Published, on TIMIT")
@@ -68,6 +77,6 @@ def findings_of(frame: pd.DataFrame, name: str, claims: dict[str, tuple[str, str
                 scores = ours.loc[fraction]
                 in_full = f"{claim}, {100 * fraction:g}% labelled"
                 found.verdicts.append(
-                    paired(in_full, scores[better], scores[worse], leads[fraction])
+                    judge_paired_difference(in_full, scores[better], scores[worse], leads[fraction])
                 )
     return found

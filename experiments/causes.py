@@ -20,11 +20,18 @@ import pandas as pd
 
 from experiments.benchmark_sets import tuned_on_each_split
 from experiments.corpora import PAPER_GRAPH
-from experiments.findings import LABELS, Findings, Verdict, mean_table, paired, published
+from experiments.findings import (
+    LABELS,
+    Findings,
+    Verdict,
+    judge_paired_difference,
+    mean_table,
+    read_published,
+)
 from experiments.lab import Lab, Record
 from experiments.search import Tuner
 
-CUT_SHORT = "method.max_iter=300"
+ITERATION_LIMIT = "method.max_iter=300"
 TEXT_METHODS = {
     "mp": "MP",
     "mp_proportions": "MP, held to the proportions",
@@ -37,7 +44,7 @@ def _for_both(*overrides: str) -> dict[str, list[str]]:
     return {"mp": [*overrides], "sq_loss": [*overrides]}
 
 
-def _stopped_after(n_hops: int) -> dict[str, list[str]]:
+def _stop_after(n_hops: int) -> dict[str, list[str]]:
     return {
         "mp": ["method.momentum=false", "method.tol=0", f"method.max_iter={n_hops // 2}"],
         "sq_loss": ["method.solver=jacobi", "method.tol=0", f"method.max_iter={n_hops}"],
@@ -56,13 +63,13 @@ def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
     assert bandwidth is not None
     conditions = {
         "as in Figure 2a": _for_both(),
-        "20 hops": _stopped_after(20),
-        "40 hops": _stopped_after(40),
+        "20 hops": _stop_after(20),
+        "40 hops": _stop_after(40),
         "a tenfold bandwidth": _for_both(f"graph.bandwidth={10 * bandwidth:.4g}"),
-        "half the bandwidth": _for_both(f"graph.bandwidth={bandwidth / 2:.4g}", CUT_SHORT),
+        "half the bandwidth": _for_both(f"graph.bandwidth={bandwidth / 2:.4g}", ITERATION_LIMIT),
         "full covariance": _for_both("graph.covariance=full"),
         "full covariance and no bandwidth, as printed": _for_both(
-            "graph.covariance=full", "graph.bandwidth=1", CUT_SHORT
+            "graph.covariance=full", "graph.bandwidth=1", ITERATION_LIMIT
         ),
     }
     for condition in list(conditions)[:2] if lab.quick else conditions:
@@ -83,28 +90,30 @@ def run(lab: Lab) -> Iterator[Record]:
         yield from list(_propagation(lab, n_seeds))
 
 
-def _on_perceptrons(rows: pd.DataFrame, found: Findings) -> None:
-    """Only the trials of version 0.1 have these."""
+def _report_mlp(rows: pd.DataFrame, found: Findings) -> None:
+    """Tabulate the MLP's trials, which only version 0.1 ran."""
     found.tables["The MLP, by labelled fraction"] = mean_table(rows, "condition", "fraction")
 
 
-def _on_propagation(rows: pd.DataFrame, found: Findings) -> None:
+def _report_propagation(rows: pd.DataFrame, found: Findings) -> None:
     table = mean_table(rows, "condition", "method").rename(columns=LABELS)
     found.tables["MP and SQ-Loss, by condition"] = table
-    printed = published("timit").query("fraction == 0.01").set_index("method").accuracy
+    printed = read_published("timit").query("fraction == 0.01").set_index("method").accuracy
     lead = printed.mp - printed.sq_loss
     for condition, runs in rows.groupby("condition", sort=False):
         by = runs.pivot_table("accuracy", "seed", "method")
-        found.verdicts.append(paired(f"MP beats SQ-Loss: {condition}", by.mp, by.sq_loss, lead))
+        found.verdicts.append(
+            judge_paired_difference(f"MP beats SQ-Loss: {condition}", by.mp, by.sq_loss, lead)
+        )
 
 
-def _on_text(rows: pd.DataFrame, found: Findings) -> None:
+def _report_text(rows: pd.DataFrame, found: Findings) -> None:
     found.tables["Text: accuracy, and the error that wrong class proportions alone force"] = (
         rows.groupby("method", sort=False)
         .agg(accuracy=("accuracy", "mean"), forced=("skew", "mean"))
         .rename(index=TEXT_METHODS)
     )
-    printed = published("benchmark_sets").set_index(["set", "labels", "method"]).accuracy
+    printed = read_published("benchmark_sets").set_index(["set", "labels", "method"]).accuracy
     theirs, ours = printed["text", 100, "mp"], rows.query("method == 'mp_proportions'").accuracy
     found.verdicts.append(
         Verdict(
@@ -118,7 +127,7 @@ def _on_text(rows: pd.DataFrame, found: Findings) -> None:
 
 def findings(frame: pd.DataFrame) -> Findings:
     found = Findings()
-    parts = {"mlp": _on_perceptrons, "sq_loss": _on_propagation, "text": _on_text}
+    parts = {"mlp": _report_mlp, "sq_loss": _report_propagation, "text": _report_text}
     for part, rows in frame.dropna(subset="accuracy").groupby("part", sort=False):
         parts[part](rows, found)
     return found.as_our_own()

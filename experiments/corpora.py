@@ -1,4 +1,4 @@
-"""Which speech an experiment runs on: the paper's own where it is to be had."""
+"""Choosing an experiment's corpus: the paper's if it is available, or else a substitute."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ OWN_TREE_CAVEAT = "Not Switchboard, and scored against its own alignments."
 SWITCHBOARD_OPTIONS = {"stp_root": "STP_ROOT", "segments": "STP_SEGMENTS"}
 
 
-def by_speaker(lab: Lab) -> list[str]:
-    """The TIMIT corpus, else the aligned part of Mini LibriSpeech, else the TIMIT sample."""
+def choose_timit_like_corpus(lab: Lab) -> list[str]:
+    """Return overrides for TIMIT, or else aligned Mini LibriSpeech, or else the TIMIT sample."""
     if not os.environ.get("TIMIT_ROOT"):
         lab.skip("the TIMIT corpus (LDC93S1). Set TIMIT_ROOT to it.")
         if not lab.quick:
@@ -24,8 +24,8 @@ def by_speaker(lab: Lab) -> list[str]:
     return ["dataset=timit"]
 
 
-def with_unlabelled_speech(lab: Lab) -> dict[str, list[str]]:
-    """Switchboard, else the tree `speech_root`, else Mini LibriSpeech; by how much is labelled."""
+def choose_switchboard_like_corpus(lab: Lab) -> dict[str, list[str]]:
+    """Return overrides for each amount of labels: Switchboard, `speech_root` or LibriSpeech."""
     if root := os.environ.get("SWITCHBOARD_ROOT"):
         data = ["dataset=switchboard", f"dataset.root='{root}'"]
         for key, name in SWITCHBOARD_OPTIONS.items():

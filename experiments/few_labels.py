@@ -19,7 +19,7 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.semi_supervised import LabelSpreading
 
-from experiments.findings import Findings, draw_accuracy, mean_table, paired
+from experiments.findings import Findings, draw_accuracy, judge_paired_difference, mean_table
 from experiments.job import Job
 from experiments.lab import Lab, Record
 from experiments.search import tested_accuracy
@@ -38,7 +38,7 @@ PEER = "GraphLearning Poisson"
 def _draws(
     dataset: Dataset, amounts: tuple[Any, ...], n_seeds: int
 ) -> Iterator[tuple[Record, np.ndarray]]:
-    """An amount is a fraction of the pool, or a whole number a class."""
+    """Yield draws of labels. An amount is a fraction of the pool, or a count for each class."""
     for amount in amounts:
         for seed in range(n_seeds):
             rows = draw_labelled(
@@ -72,7 +72,7 @@ def peers(job: Job, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
     indices, distances = nearest_neighbors(X, n_neighbors=10)
     indices, distances = np.c_[np.arange(len(X)), indices], np.c_[np.zeros(len(X)), distances]
     W = graphlearning.weightmatrix.knn(None, 10, knn_data=(indices, distances))
-    # As kernel="knn".
+    # This is the graph that LabelSpreading builds with kernel="knn".
     connectivity = sp.csr_matrix(
         (np.ones(10 * len(X)), indices[:, :10].ravel(), 10 * np.arange(len(X) + 1))
     )
@@ -164,7 +164,7 @@ def findings(frame: pd.DataFrame) -> Findings:
         )
         for labels in rows.labels.unique() if other in by else ():
             found.verdicts.append(
-                paired(
+                judge_paired_difference(
                     f"{task}, {labels:.0f} labels: {claim}",
                     by[our].loc[labels],
                     by[other].loc[labels],
@@ -175,6 +175,8 @@ def findings(frame: pd.DataFrame) -> Findings:
     for task, rows in choices.groupby("task"):
         by = rows.pivot_table("accuracy", "seed", "choice")
         found.verdicts.append(
-            paired(f"{task}: suggested labels beat random ones", by.suggested, by.random)
+            judge_paired_difference(
+                f"{task}: suggested labels beat random ones", by.suggested, by.random
+            )
         )
     return found.as_our_own()

@@ -27,22 +27,22 @@ class Verdict(NamedTuple):
 
 @dataclass
 class Findings:
-    # With its title and its data.
+    # Each figure comes with its title and its data.
     figures: dict[str, tuple[Figure, str, pd.DataFrame]] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
-    drawn_data: str = ""  # if the figures show only some of the experiment's
+    drawn_data: str = ""  # names the data in the figures, if they show only part of the experiment
 
     def as_our_own(self) -> Findings:
         """Mark every claim as our own conjecture."""
         return replace(self, verdicts=[one._replace(is_ours=True) for one in self.verdicts])
 
 
-def published(name: str) -> pd.DataFrame:
+def read_published(name: str) -> pd.DataFrame:
     return pd.read_csv(Path(__file__).parent / "published" / f"{name}.csv")
 
 
-def paired(
+def judge_paired_difference(
     claim: str, better: pd.Series, worse: pd.Series, published: float | None = None
 ) -> Verdict:
     """Judge a claim by the mean difference: by its 95% interval, and by the published size."""

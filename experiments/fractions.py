@@ -18,8 +18,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from experiments.by_fraction import curve, findings_of, fractions_for
-from experiments.corpora import PAPER_GRAPH, by_speaker
+from experiments.by_fraction import choose_fractions, collect_findings, run_curve
+from experiments.corpora import PAPER_GRAPH, choose_timit_like_corpus
 from experiments.findings import Findings
 from experiments.lab import Lab, Record
 from experiments.search import Tuner
@@ -28,16 +28,16 @@ FRACTIONS = (0.005, 0.05, 0.3)
 
 
 def run(lab: Lab) -> Iterator[Record]:
-    data = by_speaker(lab)
-    n_seeds, fractions = 2 if lab.quick else 3, fractions_for(lab, data, FRACTIONS)
+    data = choose_timit_like_corpus(lab)
+    n_seeds, fractions = 2 if lab.quick else 3, choose_fractions(lab, data, FRACTIONS)
     tuned, untuned = Tuner(lab, n_seeds), Tuner(lab, n_seeds, searches={})
     for method in ("mp", "sq_loss"):
-        yield from curve(tuned, method, [*data, *PAPER_GRAPH], fractions)
-    for row in curve(untuned, "mp", data, fractions):
+        yield from run_curve(tuned, method, [*data, *PAPER_GRAPH], fractions)
+    for row in run_curve(untuned, "mp", data, fractions):
         yield row | {"method": "MP, our speech defaults"}
     if not lab.quick:
-        yield from curve(untuned, "self_trained", data, fractions)
+        yield from run_curve(untuned, "self_trained", data, fractions)
 
 
 def findings(frame: pd.DataFrame) -> Findings:
-    return findings_of(frame, "fractions", {"MP beats SQ-Loss": ("mp", "sq_loss")})
+    return collect_findings(frame, "fractions", {"MP beats SQ-Loss": ("mp", "sq_loss")})

@@ -12,8 +12,8 @@ from measureprop.runtime.cache import Cache
 from measureprop.runtime.storage import Writer
 
 
-def problem_on(edges: Csr, classes: np.ndarray, n_classes: int, share: float = 0.01) -> Problem:
-    """A random share of the nodes is labelled."""
+def make_problem(edges: Csr, classes: np.ndarray, n_classes: int, share: float = 0.01) -> Problem:
+    """Make a solver problem in which a random `share` of the nodes is labelled."""
     rows = np.unique(
         np.random.default_rng(0).integers(0, edges.n_rows, int(share * edges.n_rows))
     ).astype(np.int32)
@@ -24,16 +24,13 @@ def problem_on(edges: Csr, classes: np.ndarray, n_classes: int, share: float = 0
 
 
 def uniform_graph(n: int, cache: Cache) -> tuple[Csr, np.ndarray]:
-    """The shuffled 10-NN graph of uniform points in six dimensions, and 48 Voronoi cells."""
+    """Return a shuffled 10-NN graph of uniform 6-D points, and 48 Voronoi cells as classes."""
 
     def build(writer: Writer) -> None:
         rng = np.random.default_rng(0)
         X = rng.random((n, 6))
-        # The search is quicker in the tree's order.
-        X, shuffle = (
-            X[KDTree(X).indices],
-            rng.permutation(n),
-        )
+        X = X[KDTree(X).indices]  # The search is quicker in the tree's order.
+        shuffle = rng.permutation(n)
         edges = permuted(Csr.from_scipy(knn_graph(X, bandwidth="rms", one_sided=1)), shuffle)
         writer.save(**edges._asdict(), classes=KDTree(rng.random((48, 6))).query(X[shuffle])[1])
 
@@ -41,6 +38,6 @@ def uniform_graph(n: int, cache: Cache) -> tuple[Csr, np.ndarray]:
     return Csr.of(*(np.array(arrays[name]) for name in Csr._fields)), arrays["classes"]
 
 
-def reordered(problem: Problem, order: np.ndarray) -> Problem:
+def reorder_problem(problem: Problem, order: np.ndarray) -> Problem:
     edges = permuted(problem.edges, order)
     return Problem(StoredGraph.as_given(edges), problem.labels[order], problem.prior)

@@ -39,7 +39,7 @@ Record = dict[str, Any]
 
 @contextmanager
 def _without_warnings() -> Iterator[None]:
-    """The records keep what was missed or unconverged."""
+    """Silence warnings. The trials record what was skipped or didn't converge."""
     logging.disable(logging.WARNING)
     try:
         with filter_warnings("ignore"):
@@ -54,6 +54,8 @@ ACCURACY_ALONE = ("export=false", "calibrate=false", "supervised_baseline=false"
 
 
 class Lab:
+    """The options of `python -m experiments`, and the store of the measurements."""
+
     def __init__(self, overrides: list[str]) -> None:
         keys = dict(override.split("=", 1) for override in overrides)
         flags = {name: keys.pop(name, "false").lower() for name in ("quick", "force", "draw_only")}
@@ -93,10 +95,10 @@ class Lab:
 
     def job(self, *overrides: str) -> Job:
         job = Job.of(self.settings(*overrides))
-        self.uses(job.dataset.title, job.dataset.origin.caveat)
+        self.note_data(job.dataset.title, job.dataset.origin.caveat)
         return job
 
-    def uses(self, title: str, caveat: str = "") -> None:
+    def note_data(self, title: str, caveat: str = "") -> None:
         if (line := f"{title}. {caveat}".strip()) not in self._notes["data"]:
             self._notes["data"].append(line)
 
@@ -106,7 +108,7 @@ class Lab:
 
     @contextmanager
     def if_available(self, what: str) -> Iterator[None]:
-        """For a part whose data or package may be missing, or for which no time is left."""
+        """Skip this block if its data or a package is missing, or if no time is left."""
         try:
             yield
         except InputError as error:
@@ -120,7 +122,7 @@ class Lab:
         curves: Any = None,
         varied: str = "",
     ) -> list[Record]:
-        """The rows that `function([on,] *arguments)` yields.
+        """Return the rows that `function([on,] *arguments)` yields, from MLflow if it has them.
 
         `curves(row)` gives (name, value, step) points to log, and `varied` ends the run's name.
         """
@@ -150,7 +152,7 @@ class Lab:
         console.out.print(f"{name}: {seconds:.0f} s")
         return rows
 
-    def conduct(self, name: str, experiment: Callable[[Lab], Iterable[Record]]) -> None:
+    def run_experiment(self, name: str, experiment: Callable[[Lab], Iterable[Record]]) -> None:
         self._notes, self._earlier_seconds = {"data": [], "skipped": []}, 0.0
         self._skipped_parts = []
         start = time.perf_counter()

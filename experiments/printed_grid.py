@@ -22,9 +22,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from experiments.by_fraction import curve, findings_of, fractions_for
-from experiments.corpora import PAPER_GRAPH, by_speaker
-from experiments.findings import Findings, mean_table, published
+from experiments.by_fraction import choose_fractions, collect_findings, run_curve
+from experiments.corpora import PAPER_GRAPH, choose_timit_like_corpus
+from experiments.findings import Findings, mean_table, read_published
 from experiments.lab import Lab, Record
 from experiments.search import CLIMBS, PRINTED_GRID, PRINTED_MU_ALONE, Search, Tuner
 
@@ -46,15 +46,15 @@ CLAIMS = {
 
 
 def run(lab: Lab) -> Iterator[Record]:
-    data = [*by_speaker(lab), *PAPER_GRAPH]
+    data = [*choose_timit_like_corpus(lab), *PAPER_GRAPH]
     tuner = Tuner(lab, 2 if lab.quick else 3, SEARCHES)
     for method in SEARCHES:
-        yield from curve(tuner, method, data, fractions_for(lab, data, FRACTIONS))
+        yield from run_curve(tuner, method, data, choose_fractions(lab, data, FRACTIONS))
 
 
 def findings(frame: pd.DataFrame) -> Findings:
-    found = findings_of(frame, "printed_grid", CLAIMS)
-    found.tables["Published, on TIMIT"] = mean_table(published("timit"), "method", "fraction")
+    found = collect_findings(frame, "printed_grid", CLAIMS)
+    found.tables["Published, on TIMIT"] = mean_table(read_published("timit"), "method", "fraction")
     shares = 100 * (frame.labels / frame.nodes).groupby(frame.fraction).mean()
     title = f"Labelled share of the graph's {frame.nodes.max():,} nodes, which include dev's, %"
     found.tables[title] = shares.round(2).to_frame("share")

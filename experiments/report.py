@@ -40,17 +40,17 @@ h2{margin-top:3rem}
 """
 
 
-def _text(text: str) -> str:
-    """Text that holds users' paths, escaped so that Markdown leaves it as it is."""
+def _escape_text(text: str) -> str:
+    """Escape text that may hold users' paths, so that Markdown leaves it as it is."""
     return re.sub(r"([\\`*_\[\]<>|&~])", r"\\\1", " ".join(text.split()))
 
 
-def _code(text: str) -> str:
+def _format_code(text: str) -> str:
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
-def _table(frame: pd.DataFrame) -> str:
+def _format_table(frame: pd.DataFrame) -> str:
     def cell(value: Any) -> str:
         parts = value if isinstance(value, tuple) else (value,)
         return " ".join(
@@ -67,28 +67,29 @@ def short_commit(commit: str) -> str:
     return re.sub(r"(?<=^\w{7})\w{33}", "", commit)
 
 
-def _making(record: dict[str, Any]) -> str:
+def _describe_run(record: dict[str, Any]) -> str:
     if "commit" not in record:
         return ""
     commit = short_commit(record["commit"])
     return f", took {record['seconds'] / 60:.1f} minutes at commit {commit}"
 
 
-def _in_words(verdict: Verdict) -> str:
+def _describe_verdict(verdict: Verdict) -> str:
     if verdict.size:
         return f"**in sign alone**: far {verdict.size}"
     words = FOR_OUR_CLAIMS if verdict.is_ours else WORDS
     return words[None if verdict.holds is None else bool(verdict.holds)]
 
 
-def _section(folder: Path, record: dict[str, Any], findings: Findings) -> list[str]:
+def _write_section(folder: Path, record: dict[str, Any], findings: Findings) -> list[str]:
     data = " ".join(record["data"])
     note = findings.drawn_data or data
     if "quick=true" in record["command"]:
         note += " Quick form."
     parts = [
-        f"**Data.** {_text(data)}",
-        f"**Command.** {_code(record['command'])}, on {record['hardware']}{_making(record)}.",
+        f"**Data.** {_escape_text(data)}",
+        f"**Command.** {_format_code(record['command'])}, "
+        f"on {record['hardware']}{_describe_run(record)}.",
     ]
     for name, (figure, title, frame) in findings.figures.items():
         for suffix in ("png", "pdf"):
@@ -98,21 +99,21 @@ def _section(folder: Path, record: dict[str, Any], findings: Findings) -> list[s
         )
         parts += [f"**{title}** ([PDF](figures/{name}.pdf))", f"![{title}](figures/{name}.png)"]
     for title, frame in findings.tables.items():
-        parts += [f"**{title}**", _table(frame)]
+        parts += [f"**{title}**", _format_table(frame)]
     verdicts = pd.DataFrame(
         {
             "claim": verdict.claim,
             "published": verdict.published or None,
             "ours": verdict.evidence,
-            "verdict": _in_words(verdict),
+            "verdict": _describe_verdict(verdict),
         }
         for verdict in findings.verdicts
     )
-    return parts + [_table(verdicts.dropna(axis=1, how="all"))] * bool(findings.verdicts)
+    return parts + [_format_table(verdicts.dropna(axis=1, how="all"))] * bool(findings.verdicts)
 
 
 def write_report(folder: Path, modules: dict[str, ModuleType]) -> list[str]:
-    """Returns what was skipped."""
+    """Write report.md, report.html and the figures. Returns the parts that were skipped."""
     figures, parts, skipped = folder / "figures", [INTRODUCTION], []
     figures.mkdir(parents=True, exist_ok=True)
     for name, module in modules.items():
@@ -125,8 +126,8 @@ def write_report(folder: Path, modules: dict[str, ModuleType]) -> list[str]:
         record, rows = trials
         if len(rows):
             with paper_style.use_paper_style():
-                parts += _section(figures, record, module.findings(rows))
-        parts += [f"*Skipped:* {_text(line)}" for line in record["skipped"]]
+                parts += _write_section(figures, record, module.findings(rows))
+        parts += [f"*Skipped:* {_escape_text(line)}" for line in record["skipped"]]
         skipped += [f"{name}: {line}" for line in record["skipped"]]
     text = "\n\n".join(parts) + "\n"
     (folder / "report.md").write_text(text, "utf-8")

@@ -1,4 +1,4 @@
-"""Choosing settings on the dev rows: in the paper's grid, or by a climb that may leave it."""
+"""Choosing settings on the dev rows: by the paper's grid search, or by hill climbing."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.metrics.confusion import accuracy_on, confusion_on_test
 
 Cell = dict[str, float]
-Ladders = dict[str, list[float]]
+Ladders = dict[str, list[float]]  # the ascending values of each setting
 Score = Callable[[Cell], float]
-MIN_GAIN = 0.1  # points of dev accuracy; less is noise
+MIN_GAIN = 0.1  # A smaller gain in points of dev accuracy is noise.
 MIN_MU_IN_FLOAT32 = 1e-32
 
 
-def _uphill(score: Score, ladders: Ladders, cell: Cell) -> Cell:
+def _climb(score: Score, ladders: Ladders, cell: Cell) -> Cell:
     moves = [(name, step) for name in ladders for step in (1, -1)]
     while True:
         to_beat = score(cell) + MIN_GAIN
@@ -34,7 +34,7 @@ def _uphill(score: Score, ladders: Ladders, cell: Cell) -> Cell:
             neighbour = cell | {name: ladders[name][place]}
             if score(neighbour) > to_beat:
                 cell = neighbour
-                # A move that paid is tried first next time.
+                # A move that improved the score is tried first next time.
                 moves.remove((name, step))
                 moves.insert(0, (name, step))
                 break
@@ -55,7 +55,7 @@ class Grid(NamedTuple):
 
 
 class Climb(NamedTuple):
-    """A search that steps along the ladders of settings for as long as the score rises."""
+    """Hill climbing over the listed values of each setting, with restarts from the `leaps`."""
 
     ladders: Ladders
     start: Cell
@@ -71,17 +71,17 @@ class Climb(NamedTuple):
                 scores[key] = score(cell)
             return scores[key]
 
-        best = _uphill(scored_once, self.ladders, self.start)
+        best = _climb(scored_once, self.ladders, self.start)
         while True:
             landings = []
             for leap in self.leaps:
                 # The other settings have their peak elsewhere beyond the valley.
                 others = {name: ladder for name, ladder in self.ladders.items() if name not in leap}
-                landings.append(_uphill(scored_once, others, best | leap))
+                landings.append(_climb(scored_once, others, best | leap))
             landing = max(landings, key=scored_once, default=best)
             if scored_once(landing) <= scored_once(best) + MIN_GAIN:
                 return best
-            best = _uphill(scored_once, self.ladders, landing)
+            best = _climb(scored_once, self.ladders, landing)
 
     def starting_at(self, cell: Cell) -> Climb:
         return self._replace(start=cell)
@@ -132,7 +132,7 @@ def _changes(cell: Cell) -> dict[str, Any]:
 
 
 def tested_accuracy(job: Job, fitted: Estimator, y: np.ndarray) -> float:
-    """In percent."""
+    """Return the accuracy on the test rows, in percent."""
     dataset = job.dataset
     outside = None
     if dataset.outside is not None:
@@ -143,7 +143,7 @@ def tested_accuracy(job: Job, fitted: Estimator, y: np.ndarray) -> float:
 
 
 def trials(job: Job, search: Search) -> Iterator[Record]:
-    """A row for each cell tried on the job's draw. Only the winner's has a test `accuracy`."""
+    """Yield a row for each cell that is tried. Only the winner's has a test `accuracy`."""
     dataset, options = job.dataset, job.settings.options
     drawn = draw_labelled(
         dataset, fraction=options.fraction, labels_per_class=None, seed=options.seed
@@ -174,7 +174,7 @@ def trials(job: Job, search: Search) -> Iterator[Record]:
 
 
 def _metrics(row: Record) -> list[tuple[str, float, int]]:
-    """The winner's, as an ordinary run logs them."""
+    """Return the winner's metrics under the names that an ordinary run logs."""
     if "accuracy" not in row:
         return []
     return [
@@ -210,7 +210,7 @@ class Tuner:
 def chosen_settings(frame: pd.DataFrame, by: Any) -> pd.DataFrame:
     """Tabulate the winners of the first draw."""
 
-    def described(row: pd.Series) -> str | None:
+    def describe(row: pd.Series) -> str | None:
         settings = row.reindex(SEARCHED).dropna()
         ladders = CLIMBS[row.method].ladders if row.method in CLIMBS else {}
         has_climbed = set(ladders) == set(settings.index)
@@ -221,6 +221,6 @@ def chosen_settings(frame: pd.DataFrame, by: Any) -> pd.DataFrame:
         return ", ".join(parts) or None
 
     winners = frame[frame.accuracy.notna() & (frame.seed == 0)]
-    winners = winners.assign(chosen=winners.apply(described, axis=1))
+    winners = winners.assign(chosen=winners.apply(describe, axis=1))
     table = winners.pivot_table("chosen", by, "method", aggfunc="first", sort=False)
     return table.rename(columns=LABELS)

@@ -58,10 +58,10 @@ def bounds(n: int) -> Iterator[Record]:
             yield {"problem": name, "iteration": iteration, **gaps}
 
 
-def alphas(n: int, most: int) -> Iterator[Record]:
+def alphas(n: int, max_alpha: int) -> Iterator[Record]:
     (W, R), mu, nu = digits(n), 0.1, 0.01
     edges = W.tocoo()
-    for alpha in (alpha for alpha in (1, 2, 10, 100, 1000) if alpha <= most):
+    for alpha in (alpha for alpha in (1, 2, 10, 100, 1000) if alpha <= max_alpha):
         s = measure_propagation(W, R, mu=mu, nu=nu, alpha=alpha, **TIGHT)
         c1 = (
             rel_entr(R, s.p).sum()
@@ -78,7 +78,9 @@ def alphas(n: int, most: int) -> Iterator[Record]:
 
 def run(lab: Lab) -> Iterator[Record]:
     n = 300 if lab.quick else 1500
-    lab.uses(f"The first {n:,} UCI handwritten digits, 3 labels a class; and a graph of two nodes")
+    lab.note_data(
+        f"The first {n:,} UCI handwritten digits, 3 labels a class; and a graph of two nodes"
+    )
     yield from lab.measure(bounds, n)
     yield from lab.measure(alphas, n, 100 if lab.quick else 1000)
 

@@ -16,7 +16,7 @@ import pandas as pd
 from scipy.linalg.blas import dgemm
 from sklearn.datasets import make_moons
 
-from experiments.findings import Findings, Verdict, published
+from experiments.findings import Findings, Verdict, read_published
 from experiments.job import Job
 from experiments.lab import Lab, Record
 from experiments.timing import timed
@@ -36,7 +36,7 @@ STAGES = ("neighbours", "Laplacian", "Riemann matrix", "spectral basis")
 POINT_STYLES = {-1: (".", 12, "k"), 0: ("s", 45, "w"), 1: ("^", 55, "w")}
 
 
-def plane_around(X: np.ndarray) -> np.ndarray:
+def make_plot_grid(X: np.ndarray) -> np.ndarray:
     margin = 0.15 * np.ptp(X, axis=0)
     axes = np.linspace(X.min(axis=0) - margin, X.max(axis=0) + margin, 40).T
     return np.column_stack([grid.ravel() for grid in np.meshgrid(*axes)])
@@ -64,7 +64,7 @@ def moons(n_seeds: int) -> Iterator[Record]:
                 "agreement": 100 * agreement,
             }
             if seed == 0 and "sqrt" not in name:
-                plane = plane_around(X)
+                plane = make_plot_grid(X)
                 for (a, b), value in zip(plane, model.decision_function(plane), strict=True):
                     yield {"part": "plane", "model": name, "x": a, "y": b, "value": value}
         if seed == 0:
@@ -74,8 +74,8 @@ def moons(n_seeds: int) -> Iterator[Record]:
             )
 
 
-def stage_times(X: np.ndarray) -> np.ndarray:
-    """The least of three, in the order of STAGES."""
+def time_stages(X: np.ndarray) -> np.ndarray:
+    """Return the seconds of each of the STAGES, as the minimum over three runs."""
     points = X - X.mean(axis=0, dtype=float)
     sigma, count = 0.35 * compute_total_std(points), int(np.ceil(4 * np.sqrt(len(X))))
 
@@ -107,7 +107,7 @@ def stage_table(job: Job, name: str) -> Iterator[Record]:
         "part": "stages",
         "data": name,
         "code": "ours",
-        **dict(zip(STAGES, stage_times(job.dataset.rows[:]), strict=True)),
+        **dict(zip(STAGES, time_stages(job.dataset.rows[:]), strict=True)),
     }
 
 
@@ -135,16 +135,16 @@ def micro_benchmarks() -> Iterator[Record]:
         "Hamming loop in Python / compiled": (lambda: hamming(a, b), lambda: fast_hamming(a, b)),
     }
     for contest, (first, second) in contests.items():
-        # They take turns, so that passing load can't slow all the runs of one side. On one thread,
-        # as NumPy and SciPy each have a BLAS, whose idle threads would slow the other's.
+        # The two alternate, so that a burst of load can't slow all the runs of one. They use one
+        # thread, as NumPy and SciPy each have a BLAS, whose idle threads would slow the other's.
         with limit_threads(1):
             turns = [(timed(first)[0], timed(second)[0]) for _ in range(20)]
-        least = np.min(turns, axis=0)
-        yield {"part": "micro", "contest": contest, "first": least[0], "second": least[1]}
+        fastest = np.min(turns, axis=0)
+        yield {"part": "micro", "contest": contest, "first": fastest[0], "second": fastest[1]}
 
 
 def run(lab: Lab) -> Iterator[Record]:
-    lab.uses("Two moons (generated)")
+    lab.note_data("Two moons (generated)")
     yield from lab.measure(moons, 2 if lab.quick else 10)
     yield from lab.measure(micro_benchmarks)
     yield from lab.measure(stage_table, "breast cancer", on=lab.job("dataset=breast_cancer"))
@@ -208,7 +208,9 @@ def findings(frame: pd.DataFrame) -> Findings:
         ),
         Verdict("Compiling speeds up the Hamming loop", loop > 1.1, f"ratio {loop:.0f}"),
     ]
-    stages = pd.concat([published("thesis"), part["stages"]]).sort_values("data", kind="stable")
+    stages = pd.concat([read_published("thesis"), part["stages"]]).sort_values(
+        "data", kind="stable"
+    )
     return Findings(
         figures,
         {

@@ -15,16 +15,16 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from experiments.corpora import PAPER_GRAPH, by_speaker
-from experiments.findings import Findings, Verdict, published
-from experiments.graphs import problem_on, reordered
+from experiments.corpora import PAPER_GRAPH, choose_timit_like_corpus
+from experiments.findings import Findings, Verdict, read_published
+from experiments.graphs import make_problem, reorder_problem
 from experiments.job import Job
 from experiments.lab import Lab, Record
 from experiments.timing import (
     EvenParts,
     count_physical_cores,
-    iteration_times,
     make_interleaved_workspace,
+    time_iterations,
     timed,
 )
 from measureprop.app.report.paper_style import add_legend, choose_styles, draw_curves, make_panels
@@ -52,7 +52,7 @@ def _time_ordering(problem: Problem, method: str) -> tuple[Problem, float]:
     """Return the problem in a new order, and the seconds to find that order and apply it."""
 
     def reorder() -> Problem:
-        return reordered(problem, ORDERS[method](problem.edges))
+        return reorder_problem(problem, ORDERS[method](problem.edges))
 
     reorder()  # This compiles the kernels.
     seconds, ordered = timed(reorder)
@@ -61,7 +61,7 @@ def _time_ordering(problem: Problem, method: str) -> tuple[Problem, float]:
 
 def _variants(problem: Problem) -> Iterator[Variant]:
     shuffle = np.random.default_rng(0).permutation(problem.edges.n_rows).astype(np.int32)
-    yield "shuffled", reordered(problem, shuffle), 0.0, EvenParts
+    yield "shuffled", reorder_problem(problem, shuffle), 0.0, EvenParts
     yield "time order", problem, 0.0, EvenParts
     by_overlap = _time_ordering(problem, "overlap")
     yield ORDERED, *by_overlap, make_interleaved_workspace
@@ -73,12 +73,12 @@ def _variants(problem: Problem) -> Iterator[Variant]:
 def speed_ups(job: Job, max_threads: int, repeats: int) -> Iterator[Record]:
     edges = job.graph().stored.edges
     # Which class a label has makes no difference to the time.
-    problem = problem_on(edges, np.arange(edges.n_rows), N_CLASSES, 0.05)
+    problem = make_problem(edges, np.arange(edges.n_rows), N_CLASSES, 0.05)
     for name, ordered, ordering_seconds, schedule in _variants(problem):
         on_one = 0.0
         for threads in sorted({max_threads, *(2**i for i in range(max_threads.bit_length()))}):
             workspace = schedule(threads)
-            times = iteration_times(ordered, workspace, N_ITERATIONS * repeats, momentum=False)
+            times = time_iterations(ordered, workspace, N_ITERATIONS * repeats, momentum=False)
             seconds = float(np.reshape(times, (repeats, N_ITERATIONS)).sum(axis=1).min())
             on_one = on_one or seconds
             yield {
@@ -98,7 +98,7 @@ def _curves(row: Record) -> list[tuple[str, float, int]]:
 
 
 def run(lab: Lab) -> Iterator[Record]:
-    job = lab.job(*by_speaker(lab), *PAPER_GRAPH, "graph.ordering=none")
+    job = lab.job(*choose_timit_like_corpus(lab), *PAPER_GRAPH, "graph.ordering=none")
     yield from lab.measure(speed_ups, lab.n_threads, N_RUNS, on=job, curves=_curves)
 
 
@@ -106,7 +106,7 @@ def _draw(runs: pd.DataFrame) -> Figure:
     """Draw speed-up and time: with the ordering time in the top row, and without it below."""
     figure, axes = make_panels(2, 2, height=2.3, sharex=True, sharey="col")
     counts, styles = sorted(set(runs.threads)), choose_styles(runs.order)
-    theirs = published("threads").replace({"ordered": ORDERED})
+    theirs = read_published("threads").replace({"ordered": ORDERED})
     for (gains, times), title, speed_up, seconds in (
         (axes[:2], "Ordering charged, as in the paper", "charged_speed_up", "charged"),
         (axes[2:], "The iterations alone", "speed_up", "seconds"),
@@ -135,10 +135,10 @@ def _draw(runs: pd.DataFrame) -> Figure:
 
 
 def _verdicts(runs: pd.DataFrame) -> list[Verdict]:
-    n_threads, theirs = min(runs.threads.max(), PAPER_THREADS), published("threads")
-    alone, most = (runs[runs.threads == n].set_index("order") for n in (1, n_threads))
-    unordered = [name for name in most.index if name in UNORDERED]
-    ordered, plain = most.loc[ORDERED], most.loc[unordered[-1]]
+    n_threads, theirs = min(runs.threads.max(), PAPER_THREADS), read_published("threads")
+    alone, parallel = (runs[runs.threads == n].set_index("order") for n in (1, n_threads))
+    unordered = [name for name in parallel.index if name in UNORDERED]
+    ordered, plain = parallel.loc[ORDERED], parallel.loc[unordered[-1]]
     cores = plain.get("cores", n_threads)  # Earlier releases never ran more threads than cores.
     where = f"on {n_threads} thread(s)" + (f" and {cores} core(s)" if cores < n_threads else "")
 
@@ -151,8 +151,8 @@ def _verdicts(runs: pd.DataFrame) -> list[Verdict]:
         *(
             Verdict(
                 f"Algorithm 1 makes iterations faster: against {name}",
-                ordered.seconds < most.seconds[name],
-                f"{ordered.seconds:.3g} s against {most.seconds[name]:.3g} s, {where}",
+                ordered.seconds < parallel.seconds[name],
+                f"{ordered.seconds:.3g} s against {parallel.seconds[name]:.3g} s, {where}",
             )
             for name in unordered
         ),

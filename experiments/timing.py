@@ -23,9 +23,7 @@ from measureprop.runtime.threads import Team, thread_count
 DEFAULTS = MeasureSettings(
     mu=0.01, nu=1e-4, alpha=1, tol=1e-5, max_iter=1000, dtype="float32", momentum=True, stop="nodes"
 )
-
-
-UNTIMED = INITIAL_PLAIN_PASSES + 1
+N_WARM_UP = INITIAL_PLAIN_PASSES + 1  # iterations that are not timed
 
 
 class EvenParts(Workspace):
@@ -64,14 +62,16 @@ def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tupl
     return time.perf_counter() - start, result
 
 
-def least(repeats: int, function: Callable[..., Any], *arguments: Any, **options: Any) -> float:
+def time_fastest(
+    repeats: int, function: Callable[..., Any], *arguments: Any, **options: Any
+) -> float:
     return min(timed(function, *arguments, **options)[0] for _ in range(repeats))
 
 
-def iteration_times(
+def time_iterations(
     problem: Problem, workspace: Workspace, n_iter: int, **changes: Any
 ) -> list[float]:
-    """Seconds for each iteration of the solver, after the opening ones, which compile it too."""
+    """Return the seconds of each solver iteration, after warm-up iterations that compile it."""
     settings = replace(DEFAULTS, **changes)
     with Team(workspace.n_threads) as team:
         hierarchy = (
@@ -79,4 +79,4 @@ def iteration_times(
         )
         steps = HalfSteps(problem, settings, workspace, team)
         state = Alternation(problem, steps, settings, hierarchy, with_objective=False)
-        return [timed(state.advance)[0] for _ in range(n_iter + UNTIMED)][UNTIMED:]
+        return [timed(state.advance)[0] for _ in range(n_iter + N_WARM_UP)][N_WARM_UP:]

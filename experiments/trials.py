@@ -14,7 +14,7 @@ TRIALS_VERSION = 1
 
 
 def write_trials(folder: Path, name: str, record: dict[str, Any]) -> None:
-    """`record` is the table.json of the experiment's MLflow run."""
+    """Write both files from `record`, which is the table.json of the experiment's MLflow run."""
     (folder / "trials").mkdir(exist_ok=True)
     about = {key: value for key, value in record.items() if key != "rows"}
     pd.DataFrame(record["rows"]).to_csv(

@@ -16,8 +16,15 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from experiments.corpora import PAPER_GRAPH, with_unlabelled_speech
-from experiments.findings import LABELS, Findings, draw_accuracy, mean_table, paired, published
+from experiments.corpora import PAPER_GRAPH, choose_switchboard_like_corpus
+from experiments.findings import (
+    LABELS,
+    Findings,
+    draw_accuracy,
+    judge_paired_difference,
+    mean_table,
+    read_published,
+)
 from experiments.lab import Lab, Record
 from experiments.search import CHOSEN, Tuner, chosen_settings
 from measureprop.app.report.paper_style import add_legend, make_panels
@@ -45,14 +52,14 @@ def _rows(lab: Lab, labelled: str, data: list[str]) -> Iterator[Record]:
 
 
 def run(lab: Lab) -> Iterator[Record]:
-    for labelled, data in with_unlabelled_speech(lab).items():
+    for labelled, data in choose_switchboard_like_corpus(lab).items():
         yield from ({"labelled": labelled, **row} for row in _rows(lab, labelled, data))
 
 
 def findings(frame: pd.DataFrame) -> Findings:
     if "labelled" not in frame:  # as the first release stored it
         frame = frame.assign(labelled="all labels")
-    tested, theirs = frame.dropna(subset="accuracy"), published("switchboard")
+    tested, theirs = frame.dropna(subset="accuracy"), read_published("switchboard")
     printed = theirs.pivot_table("accuracy", "share", "method")
     figure, axes = make_panels(tested.labelled.nunique() + 1)
     found = Findings(
@@ -66,12 +73,16 @@ def findings(frame: pd.DataFrame) -> Findings:
         gains = printed.loc[1] - printed.loc[0]
         for method in by:
             claim = f"Unlabelled speech improves {LABELS[method]}, {labelled}"
-            verdict = paired(claim, by[method][most], by[method][0], gains.get(method))
+            verdict = judge_paired_difference(
+                claim, by[method][most], by[method][0], gains.get(method)
+            )
             found.verdicts.append(verdict._replace(is_ours=method not in gains))
         if "sq_loss" in by:
             claim = f"MP beats SQ-Loss with all of it, {labelled}"
             lead = printed.mp[1] - printed.sq_loss[1]
-            found.verdicts.append(paired(claim, by.mp[most], by.sq_loss[most], lead))
+            found.verdicts.append(
+                judge_paired_difference(claim, by.mp[most], by.sq_loss[most], lead)
+            )
     draw_accuracy(axes[-1], theirs, "share")
     axes[-1].set_title("Published, on Switchboard\nup to 120 million nodes")
     for panel in axes:

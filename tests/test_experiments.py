@@ -1,3 +1,5 @@
+"""The experiments and the benchmarks in their small forms, and the search for settings."""
+
 import json
 import shutil
 from html import escape
@@ -12,7 +14,7 @@ from benchmarks.__main__ import main as benchmarks
 from experiments import report
 from experiments.__main__ import main as experiments
 from experiments.benchmark_sets import label_splits
-from experiments.findings import paired
+from experiments.findings import judge_paired_difference
 from experiments.job import Job, compose_settings
 from experiments.search import Climb, chosen_settings
 from measureprop import InputError
@@ -135,7 +137,7 @@ def test_a_star_marks_where_a_climb_ran_out_and_not_the_edge_of_the_printed_grid
     assert cells == {"l2 1, hidden_units 1024*", "mu 1e-08, nu 1e-08"}
 
 
-def test_an_unknown_experiment():
+def test_an_unknown_experiment_is_refused():
     with pytest.raises(InputError, match="Choose from"):
         experiments(["figure9"])
 
@@ -146,13 +148,13 @@ def test_an_unknown_experiment():
 )
 def test_verdicts_need_a_clear_paired_difference(gains, holds):
     base = pd.Series(range(0, 10 * len(gains), 10)).rename_axis("seed")
-    assert paired("claim", base + gains, base).holds is holds
+    assert judge_paired_difference("claim", base + gains, base).holds is holds
 
 
 @pytest.mark.parametrize(("published", "size"), [(1.5, ""), (7.0, "smaller"), (0.1, "larger")])
 def test_verdicts_judge_the_size_too(published, size):
     base = pd.Series([10.0, 20.0, 30.0]).rename_axis("seed")
-    assert paired("claim", base * 1.005 + 0.9, base, published).size == size
+    assert judge_paired_difference("claim", base * 1.005 + 0.9, base, published).size == size
 
 
 def test_the_benchmark_table_is_written(tmp_path, monkeypatch):
@@ -178,5 +180,5 @@ def test_the_benchmark_table_is_written(tmp_path, monkeypatch):
 
 def test_a_path_in_the_report_stays_text():
     path = "/data/*a*/[b](c)/`d`/<e>"
-    html = MarkdownIt().render(f"{report._text(path)} {report._code(path)}")
+    html = MarkdownIt().render(f"{report._escape_text(path)} {report._format_code(path)}")
     assert html == f"<p>{escape(path)} <code>{escape(path)}</code></p>\n"
