@@ -84,9 +84,10 @@ def viterbi(
 
     t = n_frames if node[-1] > -np.inf else 0
     arcs, states = np.empty(t, np.int32), np.empty(t, np.int32)
-    current_node, arc, state = n_nodes - 1, 0, -1  # The state is -1 while the path is at a node.
+    current_node, state = n_nodes - 1, -1  # The state is -1 while the path is at a node.
     if has_free_ends:
-        arc, state = divmod(int(np.argmax(score)), N_STATES)
+        best = np.argmax(score)
+        arc, state = best // N_STATES, int(best % N_STATES)
     while t:
         if state < 0:
             arc = best_arc[t, current_node]
