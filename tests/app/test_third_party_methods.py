@@ -152,7 +152,7 @@ def test_without_probabilities_labels_are_still_exported(run, name, caplog):
     ],
 )
 def test_what_cannot_work_is_refused_before_any_work(run, monkeypatch, overrides, cause):
-    monkeypatch.setattr("measureprop.labelling.labeller.context_for", None)
+    monkeypatch.setattr("measureprop.labelling.labeller.make_context", None)
     with pytest.raises(InputError, match=cause):
         run(*overrides.split())
 

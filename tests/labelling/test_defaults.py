@@ -5,7 +5,7 @@ import pytest
 from measureprop import Blend
 from measureprop.features import Mfcc, Plp, Wav2Vec2
 from measureprop.labelling.defaults import METHODS
-from measureprop.labelling.inputs import with_defaults
+from measureprop.labelling.inputs import resolve_method_and_features
 from measureprop.speech import Corpus
 from measureprop.tables import Table
 
@@ -36,7 +36,7 @@ def test_auto_has_the_defaults_of_blend(settings):
         assert described(next(pair)) == described(next(pair))
     assert list(command.quick) == list(library.quick)
     assert command.class_weight == library.class_weight
-    assert type(command) is type(with_defaults(Table(), None, None)[0].estimator)
+    assert type(command) is type(resolve_method_and_features(Table(), None, None)[0].estimator)
 
 
 def test_the_sources_and_recipes_have_the_defaults_of_their_classes(settings):
@@ -61,7 +61,7 @@ def test_the_sources_and_recipes_have_the_defaults_of_their_classes(settings):
 def test_a_name_means_what_it_does_in_the_command(settings, dataset, features, method):
     named = {"dataset": dataset, "features": features, "method": method}
     command = settings(*(f"{group}={name}" for group, name in named.items() if name))
-    method, features = with_defaults(command.source, method, features)
+    method, features = resolve_method_and_features(command.source, method, features)
     assert described(method.estimator) == described(command.method.estimator)
     assert features.recipe == command.features.recipe
     defaults = (features.recipe or command.source).graph_defaults

@@ -201,8 +201,8 @@ def test_pauses_do_not_lower_the_phone_error_rate():
     classes, truth = np.array(["a", "b", "sil"]), np.tile([2, 0, 2, 1], 5).repeat(5)
     answer = TablePosterior(classes, np.eye(3)[np.where(truth == 0, 1, truth)], np.copy, truth >= 0)
     dataset = Dataset.from_arrays(np.zeros((100, 1)), classes[truth])
-    follows, recordings = np.arange(100) > 0, np.zeros(100, int)
-    ratios = score_phones(answer, dataset, truth, follows, recordings, "sil").ratios
+    dataset = replace(dataset, follows=np.arange(100) > 0, groups=np.zeros(100, int))
+    ratios = score_phones(answer, dataset, truth, "sil").ratios
     assert (ratios["phone_error_rate"].value, ratios["segment_error_rate"].value) == (0.5, 0.25)
 
 

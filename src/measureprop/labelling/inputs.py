@@ -27,7 +27,7 @@ from measureprop.workflow.model import Model
 WORKFLOWS: dict[str, type[Workflow]] = {"rows": RowWorkflow, "speech": SpeechWorkflow}
 
 
-def source_of(data: Any, y: ArrayLike | None, model: Model | None = None) -> Source | Dataset:
+def as_source(data: Any, y: ArrayLike | None, model: Model | None = None) -> Source | Dataset:
     """Interpret what was passed as data. `model` is the one to be applied to it, if any."""
     if isinstance(data, Dataset) or (hasattr(data, "load") and not isinstance(data, pd.DataFrame)):
         if y is not None:
@@ -43,7 +43,7 @@ def source_of(data: Any, y: ArrayLike | None, model: Model | None = None) -> Sou
     return Arrays(data, y)
 
 
-def context_for(runtime: Runtime, seed: int, check_size: Callable[[Sizes, int], None]) -> Context:
+def make_context(runtime: Runtime, seed: int, check_size: Callable[[Sizes, int], None]) -> Context:
     return Context(
         cache=Cache.of(runtime),
         seed=seed,
@@ -53,7 +53,9 @@ def context_for(runtime: Runtime, seed: int, check_size: Callable[[Sizes, int], 
     )
 
 
-def with_defaults(source: Source | Dataset, method: Any, features: Any) -> tuple[Method, Features]:
+def resolve_method_and_features(
+    source: Source | Dataset, method: Any, features: Any
+) -> tuple[Method, Features]:
     """Fill in what is None or only named, as the command does for this kind of data."""
     workflow = WORKFLOWS[source.kind]
     if features is None and isinstance(source, Dataset):  # It may come from `Labeller.prepare`.

@@ -15,18 +15,18 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from measureprop.core.dataset import UNLABELED, Dataset, given_labels
+from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior
 from measureprop.estimators.method import as_estimator
 from measureprop.features.choice import RECIPES, Features
 from measureprop.features.loading import Source
-from measureprop.labelling.budget import check_ahead, plan_task
 from measureprop.labelling.inputs import (
     WORKFLOWS,
-    context_for,
-    source_of,
-    with_defaults,
+    as_source,
+    make_context,
+    resolve_method_and_features,
 )
+from measureprop.labelling.resources import check_before_features, plan_task
 from measureprop.model_selection.best_of import BestOf
 from measureprop.model_selection.task import Task
 from measureprop.model_selection.tuning import Grid
@@ -86,8 +86,9 @@ class Labeller(BaseEstimator):
         The fitted method or, of a blend, the one with the largest weight. Its parameters are those
         that the fit used. A third-party classifier is inside a `Method`, as its `estimator_`.
     dataset_ : Dataset
-    report_ : Report
-        The scores in detail, and what was chosen.
+    report_ : object
+        What the command writes to result.json: the dictionary `metrics`, their 95% `intervals`,
+        the `notes` on what they could hide, and `findings` such as the `chosen` method.
 
     Examples
     --------
@@ -123,12 +124,15 @@ class Labeller(BaseEstimator):
 
     @cached_property
     def _memory(self) -> int:
-        """The bytes of each rank. All ranks must ask together, and only the first one exports."""
+        """The bytes of memory for each MPI rank.
+
+        Computing it takes all ranks. It is cached, because only rank 0 goes on to export.
+        """
         return memory_per_rank(runtime_or_default(self.runtime, None))
 
     @contextmanager
-    def _working(self) -> Iterator[Runtime]:
-        """Bound the threads and show progress. Yields the runtime with its defaults filled in."""
+    def _use_runtime(self) -> Iterator[Runtime]:
+        """Limit the threads and show progress. Yields the runtime with its defaults filled in."""
         runtime = runtime_or_default(self.runtime, None)
         memory = runtime.memory_limit or int(DEFAULT_MEMORY_SHARE * self._memory)
         cache_dir = runtime.cache_dir or self._temporary_cache
@@ -139,7 +143,7 @@ class Labeller(BaseEstimator):
         """Check the settings, and fill in the defaults for this kind of data."""
         check_choice("decoder", self.decoder, ("sequence", "min_duration"))
         check_number("random_state", self.random_state, at_least=0, whole=True)
-        method, features = with_defaults(source, self.method, self.features)
+        method, features = resolve_method_and_features(source, self.method, self.features)
         graph, grid = dict(self.graph or {}), Grid.parse(self.tune)
         method.set_graph_params(**graph).check_settings()
         estimator = as_estimator(method)
@@ -162,8 +166,8 @@ class Labeller(BaseEstimator):
     def _encode(self, workflow: Workflow, source: Source | Dataset, runtime: Runtime) -> Dataset:
         if isinstance(source, Dataset) and source.origin.encoder:  # It comes from `prepare`.
             return source
-        check_size = partial(check_ahead, workflow, runtime, self._memory)
-        return workflow.encode(source, context_for(runtime, self.random_state, check_size))
+        check_size = partial(check_before_features, workflow, runtime, self._memory)
+        return workflow.encode(source, make_context(runtime, self.random_state, check_size))
 
     def _make_task(self, workflow: Workflow, source: Source | Dataset, runtime: Runtime) -> Task:
         dataset = workflow.split(self._encode(workflow, source, runtime))
@@ -171,17 +175,17 @@ class Labeller(BaseEstimator):
 
     def prepare(self, data: Any, y: ArrayLike | None = None) -> Dataset:
         """Read the data and compute its features: for `fit` or, once fitted, for `predict`."""
-        with self._working() as runtime:
+        with self._use_runtime() as runtime:
             if not self.__sklearn_is_fitted__():
-                source = source_of(data, y)
+                source = as_source(data, y)
                 return self._encode(self._make_workflow(source, FitOptions()), source, runtime)
 
             def check_size(sizes: Sizes, n_bytes: int) -> None:
                 check_disk((Path(runtime.cache_path or ""), n_bytes))
 
-            source = source_of(data, y, self.model_)
+            source = as_source(data, y, self.model_)
             with stage("data"):
-                context = context_for(runtime, self.random_state, check_size)
+                context = make_context(runtime, self.random_state, check_size)
                 return self.model_.encoder.transform(source, context)
 
     def fit(self, data: Any, y: ArrayLike | None = None, **options: Any) -> Self:
@@ -193,29 +197,33 @@ class Labeller(BaseEstimator):
         y : array of shape (n_samples,), optional
             The labels of a frame or a matrix, with -1, None or NaN for the unlabelled rows.
         **options
-            For experiments, the parameters of `FitOptions`, such as `fraction=0.05`.
+            These are for experiments. `fraction` or `labels_per_class` limits the labels that the
+            scored fit is given, and `draw="utterances"` draws whole recordings or groups. With
+            `refit=False` the method is not fitted again on all labels, and with
+            `supervised_baseline=False` no supervised model is scored beside it.
         """
-        source = source_of(data, y)
+        source = as_source(data, y)
         workflow = self._make_workflow(source, FitOptions(**options))
         self._forget_fit()
-        with self._working() as runtime:
-            given = self._make_task(workflow, source, runtime)
-            drawn = workflow.draw_labels(given)
-            task, labels = workflow.add_labels(given, drawn)
+        with self._use_runtime() as runtime:
+            original = self._make_task(workflow, source, runtime)
+            drawn = workflow.draw_labels(original)
+            task, labels = workflow.add_labels(original, drawn)
             choice = workflow.choose(task, labels)
             fitted, output = workflow.fit(task, choice, labels)
             workflow.score(task, choice, fitted, output, labels)
 
-            if workflow.options.needs_refit(given.dataset, drawn):
-                del fitted  # This frees its memory for the next fit.
-                labelled = np.flatnonzero(given.dataset.split != UNLABELED)
-                task, labels = workflow.add_labels(given, given_labels(given.dataset, labelled))
+            if needs_refit := workflow.options.needs_refit(original.dataset, drawn):
+                del fitted  # This frees its memory for the next fits.
+            workflow.score_further_splits(original)
+            if needs_refit:
+                task, labels = workflow.add_labels(original, original.dataset.labels)
                 with stage("refit"):
                     fitted = task.fit(choice.estimator, labels)
                 output = workflow.update_output(output, task, fitted, labels)
-            workflow.review(task, choice, fitted, output, labels)
+            workflow.add_notes(task, fitted, output, labels)
 
-        self.dataset_, self.report_ = given.dataset, workflow.report
+        self.dataset_, self.report_ = original.dataset, workflow.report
         self.workflow_, self.task_, self.choice_, self.y_ = workflow, task, choice, labels
         self.fitted_, self.estimator_, self.output_ = fitted, fitted.main_estimator, output
         return self
@@ -255,13 +263,11 @@ class Labeller(BaseEstimator):
     @cached_property
     def posterior_(self) -> Posterior:
         """The calibrated posterior of the training rows, before any decoding."""
-        return self.workflow_.calibrate_posterior(
-            self.dataset_, self.fitted_.posterior_, self.output_
-        )
+        return self.output_.calibrate(self.dataset_, self.fitted_.posterior_)
 
     def predict(self, data: Any = None) -> Predictions:
         """Label the data that was fitted or, if given, new data of the same kind."""
-        with self._working() as runtime:
+        with self._use_runtime() as runtime:
             if data is None:
                 self._require_training_data("predict() without data")
                 return self.output_.predict_training_rows(self.dataset_, self.fitted_.posterior_)
@@ -283,13 +289,13 @@ class Labeller(BaseEstimator):
             return self.report_.scores()
         if not self.__sklearn_is_fitted__():
             raise NotFittedError("Call fit before score.")
-        with self._working():
+        with self._use_runtime():
             return self.predict(self.prepare(data, y)).score()
 
     def suggest(self, n: int) -> pd.DataFrame:
         """Return `n` rows, or half-second spans of speech, that are worth labelling next."""
         self._require_training_data("suggest")
-        with self._working():
+        with self._use_runtime():
             return self.workflow_.suggest(self.task_, self.choice_, self.posterior_, self.y_, n)
 
     def suggest_recordings(self, suggestions: pd.DataFrame) -> pd.DataFrame:
@@ -300,7 +306,7 @@ class Labeller(BaseEstimator):
     def suspects(self, n: int) -> pd.DataFrame:
         """Return the `n` given labels that are most likely wrong. This takes five further fits."""
         self._require_training_data("suspects")
-        with self._working():
+        with self._use_runtime():
             return self.workflow_.suspects(self.task_, self.choice_, self.y_, n)
 
     def save(self, path: str | Path) -> Path:
@@ -312,7 +318,7 @@ class Labeller(BaseEstimator):
         an aligner holds its dictionary. No model holds ids, audio, transcripts or the names of
         your input files. What this model holds is logged at the level INFO.
         """
-        with self._working(), stage("export"):
+        with self._use_runtime(), stage("export"):
             return save_model(self.model_, path)
 
     @classmethod

@@ -46,9 +46,9 @@ def fit_decoder_on_rows(
     origin = speech_origin(dataset)
     assert dataset.follows is not None
     with stage("decode"):
-        counted = _estimate_decoder(dataset, without_labels(y, rows), posterior)
+        estimated = _estimate_decoder(dataset, without_labels(y, rows), posterior)
         held_out = _recode_labels(posterior, dataset, given_labels(dataset, rows))
-        decoder = fit_decoder(posterior, counted, held_out, dataset.follows, origin.min_frames)
+        decoder = fit_decoder(posterior, estimated, held_out, dataset.follows, origin.min_frames)
         return decoder.replace_statistics(_estimate_decoder(dataset, y, posterior))
 
 
@@ -66,7 +66,7 @@ def fit_decoder_out_of_fold(task: Task, estimator: Estimator, y: np.ndarray) -> 
     return decoders[0] if decoders else None
 
 
-def recount_phonotactics(
+def reestimate_decoder(
     decoder: Decoder, dataset: Dataset, y: np.ndarray, posterior: Posterior
 ) -> Decoder:
     """Keep the decoder's weights, but estimate its priors, durations and bigram anew from `y`.
@@ -74,9 +74,9 @@ def recount_phonotactics(
     The decoder divides by each class's prior, so a class of a few frames can take over whole
     recordings. No held-out labels are left to reveal that, so the priors get a floor.
     """
-    counted = _estimate_decoder(dataset, y, posterior)
-    prior = np.maximum(counted.prior, MIN_RELATIVE_PRIOR / len(counted.prior))
-    return decoder.replace_statistics(replace(counted, prior=prior))
+    estimated = _estimate_decoder(dataset, y, posterior)
+    prior = np.maximum(estimated.prior, MIN_RELATIVE_PRIOR / len(estimated.prior))
+    return decoder.replace_statistics(replace(estimated, prior=prior))
 
 
 def decode(

@@ -19,7 +19,7 @@ from measureprop.speech.alignment.doubts import summarise_doubts
 from measureprop.speech.decoding import (
     fit_decoder_on_rows,
     fit_decoder_out_of_fold,
-    recount_phonotactics,
+    reestimate_decoder,
     speech_origin,
 )
 from measureprop.speech.encoder import SpeechEncoder
@@ -40,7 +40,6 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
     default_features = "mfcc"
 
     _alignment: TrainingAlignment | None = None  # from the latest call of `add_labels`
-    _unaligned: Dataset | None = None  # the data set before that call
 
     def encode(self, source: Source | Dataset, context: Context) -> Dataset:
         with stage("data"):
@@ -51,6 +50,9 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         per_frame = EXPORT_BYTES_PER_FRAME + writes_posteriors * 4 * len(dataset.classes)
         return per_frame * len(dataset.labels)
 
+    def cached_bytes(self, dataset: Dataset) -> int:
+        return speech_origin(dataset).store.cache.used_bytes()
+
     def max_labels(self, dataset: Dataset) -> int:
         has_transcripts = speech_origin(dataset).text is not None
         return len(dataset.labels) if has_transcripts else super().max_labels(dataset)
@@ -60,12 +62,9 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         if speech_origin(dataset).text is None:
             return super().draw_labels(task)
         # The transcripts may be the only source of labels, and of some of the classes.
-        labelled_classes = np.unique(dataset.labels[dataset.labels >= 0])
-        y = (
-            self.options.draw_labels(dataset, task.seed)
-            if len(labelled_classes)
-            else dataset.labels
-        )
+        y, labelled_classes = dataset.labels, np.unique(dataset.labels[dataset.labels >= 0])
+        if len(labelled_classes):
+            y = self.options.draw_labels(dataset, task.seed)
         self._report_draw(dataset, y, labelled_classes)
         return y
 
@@ -74,7 +73,6 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         return self._align(task, y, is_final=not self.options.needs_refit(task.dataset, y))
 
     def _align(self, task: Task, y: np.ndarray, *, is_final: bool) -> tuple[Task, np.ndarray]:
-        self._unaligned = task.dataset
         self._alignment = train_and_align(task, y, is_final=is_final, previous=self._alignment)
         if self._alignment is None:
             return task, y
@@ -91,9 +89,8 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
     def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Estimator, SpeechOutput]:
         dataset, dev = task.dataset, find_dev_rows(task.dataset, y)
         is_tested = dataset.outside is not None or (dataset.split == TEST).any()
-        decodes = self.decoder == "sequence" and (
-            is_tested or self.options.labels_the_rest(dataset)
-        )
+        is_used = is_tested or self.options.labels_the_rest(dataset)
+        decodes = self.decoder == "sequence" and is_used
         task.graph(choice.estimator, y)  # Built first, so that its time counts as no other stage's.
         decoder = None
         if decodes and not len(dev):
@@ -108,27 +105,22 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
             return SpeechOutput(decoder)
         return SpeechOutput(decoder, self._alignment.aligner, self._alignment.corpus)
 
-    def score(
-        self, task: Task, choice: Choice, fitted: Estimator, output: SpeechOutput, y: np.ndarray
-    ) -> None:
-        super().score(task, choice, fitted, output, y)
-        assert self._unaligned is not None
+    def score_further_splits(self, task: Task) -> None:
+        """Let every labelled recording of a small corpus be tested once."""
         if self._may_test_on_all_labels:
             for split in speech_origin(task.dataset).further_splits:
-                self._score_further_split(
-                    replace(task, dataset=replace(self._unaligned, split=split))
-                )
+                self._score_split(replace(task, dataset=replace(task.dataset, split=split)))
+                self.report.findings["out_of_fold"] = True
 
-    def _score_further_split(self, task: Task) -> None:
-        """Fit anew on another fold of a small corpus, and pool its scores with the earlier ones."""
-        fold = replace(self, report=Report(), _alignment=None)
+    def _score_split(self, task: Task) -> None:
+        # A second workflow makes the fit, so that its choices and notes stay out of the report.
+        other = replace(self, report=Report(), _alignment=None)
         y = given_labels(task.dataset, np.flatnonzero(task.dataset.split == POOL))
-        task, y = fold._align(task, y, is_final=False)
-        fitted, output = fold.fit(task, fold.choose(task, y), y)
+        task, y = other._align(task, y, is_final=False)
+        fitted, output = other.fit(task, other.choose(task, y), y)
         if not task.runtime.rank:
             with stage("evaluate"):
                 self._score_test_rows(task, y, fitted.posterior_, None, output)
-        self.report.findings["out_of_fold"] = True
 
     def _score_test_rows(
         self,
@@ -148,27 +140,16 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         decoded = score_segments(report, inside, dataset, labels, output.decoder, output.aligned)
         if decoded is not None and dataset.groups is not None and report.example is None:
             index = int(dataset.groups[np.argmax(labels >= 0)])
-            report.example = (
-                index,
-                speech_origin(dataset).label_recording(index, decoded, whole=True),
-            )
+            example = speech_origin(dataset).label_recording(index, decoded, whole=True)
+            report.example = (index, example)
 
     def update_output(
         self, output: SpeechOutput, task: Task, fitted: Estimator, y: np.ndarray
     ) -> SpeechOutput:
-        decoder = output.decoder and recount_phonotactics(
-            output.decoder, task.dataset, y, fitted.posterior_
-        )
+        decoder = output.decoder
+        if decoder is not None:
+            decoder = reestimate_decoder(decoder, task.dataset, y, fitted.posterior_)
         return self._make_output(decoder)
-
-    def review(
-        self, task: Task, choice: Choice, fitted: Estimator, output: SpeechOutput, y: np.ndarray
-    ) -> None:
-        if choice.estimator.takes_graph:
-            self.report.findings["irrelevant_columns"] = []
-        # If every exported phone comes from the aligner, the method's weaknesses don't matter.
-        if not self.report.findings.get("only_aligned"):
-            super().review(task, choice, fitted, output, y)
 
     def _users_labels(self, y: np.ndarray) -> np.ndarray:
         return y if self._alignment is None else self._alignment.given

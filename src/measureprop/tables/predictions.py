@@ -71,7 +71,6 @@ class RowOutput(OutputStage):
         return replace(self, calibrations=Calibrations()) if calibrate is False else self
 
     def calibrate(self, dataset: Dataset, posterior: Posterior) -> Posterior:
-        """Return the calibrated posterior of the training rows."""
         return _mark_empty_rows(self.calibrations.apply(posterior), dataset)
 
     def predict_training_rows(self, dataset: Dataset, posterior: Posterior) -> Predictions:

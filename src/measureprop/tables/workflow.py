@@ -144,19 +144,6 @@ class RowWorkflow(Workflow[RowOutput]):
     ) -> RowOutput:
         return RowOutput(output.calibrations.with_prior_of(y))
 
-    def review(
-        self, task: Task, choice: Choice, fitted: Estimator, output: RowOutput, y: np.ndarray
-    ) -> None:
-        if choice.estimator.takes_graph:
-            irrelevant = task.find_irrelevant_columns(y)
-            self.report.findings["irrelevant_columns"] = [column.name for column in irrelevant]
-        super().review(task, choice, fitted, output, y)
-
-    def calibrate_posterior(
-        self, dataset: Dataset, posterior: Posterior, output: RowOutput
-    ) -> Posterior:
-        return output.calibrate(dataset, posterior)
-
     def complete_output(self, output: RowOutput, task: Task, choice: Choice) -> RowOutput:
         graph = choice.estimator.resolve_graph_settings(task.graph_defaults)
         if graph.metric == "cosine":  # The length of a row has no effect, so any range will do.

@@ -68,6 +68,10 @@ class Workflow(ABC, Generic[Output]):
     def export_bytes(self, dataset: Dataset) -> int:
         """Return an upper bound on the size of the exported predictions."""
 
+    def cached_bytes(self, dataset: Dataset) -> int:
+        """Return the disk space that the data's features take in the cache."""
+        return 0
+
     def max_labels(self, dataset: Dataset) -> int:
         """Return the largest number of labels that any fit will be given."""
         return self.options.max_labels(dataset)
@@ -193,25 +197,26 @@ class Workflow(ABC, Generic[Output]):
             if self.options.supervised_baseline:
                 self.report.score_baseline(task, y)
 
+    def score_further_splits(self, task: Task) -> None:
+        """Fit and score on any further splits of the data, and pool the scores."""
+
     @abstractmethod
     def update_output(self, output: Output, task: Task, fitted: Estimator, y: np.ndarray) -> Output:
         """Adapt the output stage of the scored fit to the final fit, which has more labels."""
 
-    def review(
-        self, task: Task, choice: Choice, fitted: Estimator, output: Output, y: np.ndarray
-    ) -> None:
+    def add_notes(self, task: Task, fitted: Estimator, output: Output, y: np.ndarray) -> None:
         """Add notes on what the scores could hide, and on the final fit's predictions."""
-        if not task.runtime.rank:
-            self.report.note_weaknesses(choice.estimator.uses_unlabelled_rows)
-            if task.dataset.origin.exports:
-                posterior = self.calibrate_posterior(task.dataset, fitted.posterior_, output)
-                self.report.notes += note_prediction_problems(posterior, task.dataset, y)
-
-    def calibrate_posterior(
-        self, dataset: Dataset, posterior: Posterior, output: Output
-    ) -> Posterior:
-        """Return the posterior of the training rows as the user sees it, before any decoding."""
-        return posterior
+        report, dataset = self.report, task.dataset
+        if fitted.takes_graph:
+            irrelevant = task.find_irrelevant_columns(y)
+            report.findings["irrelevant_columns"] = [column.name for column in irrelevant]
+        # If every exported label comes from an aligner, the method's weaknesses don't matter.
+        if task.runtime.rank or report.findings.get("only_aligned"):
+            return
+        report.note_weaknesses(fitted.uses_unlabelled_rows)
+        if dataset.origin.exports:
+            posterior = output.calibrate(dataset, fitted.posterior_)
+            report.notes += note_prediction_problems(posterior, dataset, y)
 
     def complete_output(self, output: Output, task: Task, choice: Choice) -> Output:
         """Add the parts of the output stage that only new data needs."""

@@ -24,6 +24,10 @@ class OutputStage(ABC):
     def with_settings(self, *, calibrate: bool | None, decoder: str) -> Self:
         """Return the stage without the parts that these settings of a `Labeller` switch off."""
 
+    def calibrate(self, dataset: Dataset, posterior: Posterior) -> Posterior:
+        """Return the posterior of the training rows as the user sees it, before any decoding."""
+        return posterior
+
     @abstractmethod
     def predict_training_rows(self, dataset: Dataset, posterior: Posterior) -> Predictions:
         """Return the predictions for the data that the method was fitted on."""

@@ -14,7 +14,7 @@ from measureprop.runtime.settings import Runtime
 from measureprop.utils.checks import InputError, setting
 from measureprop.workflow.base import Workflow
 
-ANNOUNCED_BYTES = 1e9  # A plan that takes more memory than this is logged.
+MIN_LOGGED_MEMORY = 1e9  # A plan that takes more bytes of memory than this is logged.
 RECORD_BYTES = 5_000_000  # an upper bound on a run's MLflow record and pictures
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def _check_disk(
     data_bytes: int = 0,
     output_bytes: int = 0,
 ) -> None:
-    """What an interrupted run has already stored is subtracted from the need."""
+    """Raise if a disk lacks space. What an interrupted run has stored counts as available."""
     cache, kept = Cache.of(runtime), data_bytes
     assert cache.root is not None
     if not has_graph:
@@ -53,7 +53,7 @@ def _check_disk(
     )
 
 
-def check_ahead(
+def check_before_features(
     workflow: Workflow, runtime: Runtime, memory: int, sizes: Sizes, data_bytes: int
 ) -> None:
     """Raise if data of about this size would not fit, before its features are computed.
@@ -96,6 +96,6 @@ def plan_task(
         has_graph = pipeline.has_neighbors()
     output_bytes = _estimate_output_bytes(workflow, dataset)
     _check_disk(workflow, runtime, plan, has_graph=has_graph, output_bytes=output_bytes)
-    if plan.shard_rows or plan.solves_on_disk or plan.memory > ANNOUNCED_BYTES:
-        logger.info("%s", plan.describe(output_bytes))
+    if plan.shard_rows or plan.solves_on_disk or plan.memory > MIN_LOGGED_MEMORY:
+        logger.info("%s", plan.describe(workflow.cached_bytes(dataset) + output_bytes))
     return replace(task, shared_plan=plan) if workflow.grid else task
