@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 from measureprop import Blend, PoissonMBO
 from measureprop.app.config import CONFIG_DIR, Node
 from measureprop.features import FrameFeatures, Wav2Vec2
-from measureprop.graph.settings import GraphSettings
+from measureprop.graph.settings import AUTO, GraphSettings
 from measureprop.labelling.defaults import FEATURES, METHODS, TUNED
 from measureprop.model_selection.candidates import default_candidates
 
@@ -116,7 +116,7 @@ def _describe_method(name: str, estimator: Any) -> Node:
 
     target = _find_public_path(type(estimator))
     content: Node = {"method": {"name": name, "_target_": target, **keys, "random_state": SEED}}
-    if graph := _select_graph_settings(parameters):
+    if graph := {key: parameters[key] for key in GRAPH if parameters.get(key, AUTO) != AUTO}:
         content["graph"] = graph
     if grid := PAPER_GRIDS.get(name):
         content["paper_grid"] = grid = dict(grid)
@@ -124,15 +124,6 @@ def _describe_method(name: str, estimator: Any) -> Node:
             grid["nu"] = "${corpus_nu_grid}" if grid["nu"] is NU_GRID else grid["nu"]
             content["corpus_nu_grid"] = NU_GRID
     return content
-
-
-def _select_graph_settings(parameters: Node) -> Node:
-    """Return the graph's settings that a method doesn't leave to the data."""
-    return {
-        key: value
-        for key, value in parameters.items()
-        if key in GRAPH and value not in ("auto", GRAPH[key])
-    }
 
 
 def _describe_features(name: str, recipe: FrameFeatures) -> Node:

@@ -20,7 +20,9 @@ def test_every_config_composes():
     cases += [[f"method={name}", "tune=paper"] for name in list_choices("method") if name != "auto"]
     cases += [["method=auto"]]
     for overrides in cases:
-        assert compose_settings(overrides).method.build() is not None
+        group, _, name = overrides[0].partition("=")
+        config = compose_settings(overrides).as_dict()
+        assert group == "tune" or config[group]["name"] == name
 
 
 def test_every_tuned_file_changes_the_settings():
@@ -37,8 +39,8 @@ def test_every_tuned_file_changes_the_settings():
 def test_data_sets_choose_their_features_unless_overridden():
     assert compose_settings(["dataset=switchboard"]).features.recipe.sample_rate == 8000
     assert compose_settings(["dataset=timit", "features=plp"]).features.recipe.deltas == 2
-    assert compose_settings(["dataset=timit", "method.mu=0.5"]).method.build().mu == 0.5
-    assert compose_settings(["dataset=timit", "method=mp_no_entropy"]).method.build().nu == 0
+    assert compose_settings(["dataset=timit", "method.mu=0.5"]).method.estimator.mu == 0.5
+    assert compose_settings(["dataset=timit", "method=mp_no_entropy"]).method.estimator.nu == 0
 
 
 @pytest.mark.parametrize(

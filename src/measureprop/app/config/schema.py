@@ -159,16 +159,12 @@ class Settings:
     def as_dict(self) -> dict[str, Any]:
         return self.options.model_dump(mode="json", exclude=INTERPOLATED_KEYS)
 
-    def make_key(self, needs_objective: bool = False) -> str:
-        """Return a hash that is equal for settings that give the same results on the same data.
-
-        A search can't reuse a run that reported no objective, so `needs_objective` changes it.
-        """
+    def make_key(self) -> str:
+        """Return a hash that is equal for settings that give the same results on the same data."""
         settings = self.as_dict()
         for name in WITHOUT_EFFECT_ON_RESULTS:
             del settings[name]
-        key = digest(settings, self.user_code)
-        return digest(key, "objective") if needs_objective else key
+        return digest(settings, self.user_code)
 
 
 def _resolve(config: DictConfig) -> Any:
