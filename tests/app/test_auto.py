@@ -84,11 +84,12 @@ def test_class_settings_act_on_whichever_is_chosen(run, arrays, only):
     overrides += [f"method.few_labels={only}", *(f"method.candidates.{n}=null" for n in others)]
 
     def share(*settings):
-        _, folder = run(*overrides, "dataset.holdout=0", "calibrate=false", *settings)
+        result, folder = run(*overrides, "dataset.holdout=0", "calibrate=false", *settings)
+        assert [row["method"] for row in result["candidates"]] == [only] == [*tried(result)]
         return np.load(folder / "predictions.npz")["prediction"].mean()
 
     assert share("method.class_proportions=[0.8,0.2]") == pytest.approx(0.2, abs=0.02)
-    assert share("method.class_weight={1:20}") != share("method.class_weight=null")
+    assert share("method.class_weight={1:20}") > share("method.class_weight=null") + 0.1
 
 
 @pytest.mark.parametrize(("name", "label"), [("umlauts.csv", "Föhre"), ("devanagari.csv", "नीम")])

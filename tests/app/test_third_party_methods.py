@@ -57,6 +57,16 @@ class Cold(Nearest, BaseEstimator):
 
 class Warm(Cold):
     supports_warm_start = True
+
+class Uncopyable(Nearest):
+    def __init__(self, n_columns=1):
+        self.module, self.n_columns = np, n_columns
+
+    def fit(self, X, y):
+        super().fit(X[:, : self.n_columns], y)
+
+    def predict(self, X):
+        return super().predict(X[:, : self.n_columns])
 """
 METHODS = {
     "forest": "_target_: sklearn.ensemble.RandomForestClassifier\n"
@@ -75,7 +85,7 @@ _args_:
   - _target_: sklearn.linear_model.LogisticRegression""",
     **{
         name.lower(): f"_target_: own.{name}"
-        for name in ("Nearest", "Naive", "Soft", "Broken", "Asking", "Cold", "Warm")
+        for name in ("Nearest", "Naive", "Soft", "Broken", "Asking", "Cold", "Warm", "Uncopyable")
     },
 }
 
@@ -203,6 +213,11 @@ def test_every_cell_of_a_grid_is_a_fit_of_its_own(run):
     result, _ = run("method=forest", "+method.warm_start=true", "+tune.method.max_depth=[1,20]")
     shallow, deep = (cell["accuracy"] for cell in result["grid"])
     assert deep > shallow + 0.1 and result["chosen"] == {"method.max_depth": 20}
+
+
+def test_a_class_that_has_no_set_params_and_cannot_be_copied_is_tuned(run):
+    result, _ = run("method=uncopyable", "+tune.method.n_columns=[8,64]")
+    assert result["chosen"] == {"method.n_columns": 64} and result["metrics"]["test_accuracy"] > 0.8
 
 
 @pytest.mark.parametrize(("name", "is_warm"), [("cold", False), ("warm", True)])
