@@ -12,7 +12,7 @@ from measureprop.core.column_scales import ColumnScales
 from measureprop.core.edges import weights_of
 from measureprop.core.feature_kinds import are_counts, have_unit_length
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
-from measureprop.core.labels import check_class_count, classes_and_codes
+from measureprop.core.labels import check_class_count, encode_training_labels
 from measureprop.core.origin import Origin
 from measureprop.core.rows import (
     LazyRows,
@@ -139,7 +139,7 @@ class Dataset:
         rows = checked_rows(X)
         columns = list(map(str, X.columns)) if isinstance(X, pd.DataFrame) else []
         try:
-            classes, labels = classes_and_codes(y, unlabeled, rows.shape[0])
+            classes, labels = encode_training_labels(y, unlabeled, rows.shape[0])
         except ValueError as error:
             raise InputError(str(error)) from error
         is_dev = _check_mask("dev", dev, labels)

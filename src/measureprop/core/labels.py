@@ -101,7 +101,9 @@ def split_labels(y: ArrayLike, unlabeled: object, n_rows: int) -> tuple[np.ndarr
     return labelled, labels
 
 
-def codes_of(y: ArrayLike | None, unlabeled: object, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def encode_labels(
+    y: ArrayLike | None, unlabeled: object, n_rows: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes, of which there may be none, and each row's class code or -1."""
     codes = np.full(n_rows, -1, np.int32)
     if y is None:
@@ -111,7 +113,7 @@ def codes_of(y: ArrayLike | None, unlabeled: object, n_rows: int) -> tuple[np.nd
     return classes, codes
 
 
-def classes_and_codes(
+def encode_training_labels(
     y: Labels | None, unlabeled: object, n_rows: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the classes, and each row's class code or -1. There must be at least two classes."""
@@ -120,7 +122,7 @@ def classes_and_codes(
     if isinstance(y, CodedLabels):
         classes, codes = y.drop_unused_classes()
     else:
-        classes, codes = codes_of(y, unlabeled, n_rows)
+        classes, codes = encode_labels(y, unlabeled, n_rows)
         if len(classes):  # Repeated, as scikit-learn takes distinct labels for a regression target.
             check_classification_targets(np.repeat(classes, 2))
     if not len(classes):

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from measureprop.core.dataset import Dataset, checked_groups, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
-from measureprop.core.labels import codes_of
+from measureprop.core.labels import encode_labels
 from measureprop.core.rows import Matrix, blocks_of, checked_rows
 from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import file_digest
@@ -105,9 +105,9 @@ class UserArrays(Source):
             )
         given = given.reshape(n_rows)
         if given.dtype.kind in "US":
-            return codes_of(_read_text_labels(given, self.unlabeled), None, n_rows)
+            return encode_labels(_read_text_labels(given, self.unlabeled), None, n_rows)
         marker = self.unlabeled if isinstance(self.unlabeled, int) else None
-        classes, labels = codes_of(given, marker, n_rows)
+        classes, labels = encode_labels(given, marker, n_rows)
         if classes.dtype.kind == "f":
             if (fractional := classes != np.round(classes)).any():
                 raise InputError(
@@ -128,7 +128,7 @@ class UserArrays(Source):
         path = Path(self.path).expanduser()
         rows = _read_rows(path)
         n_rows, groups = rows.shape[0], None
-        classes, labels = codes_of(None, None, n_rows)
+        classes, labels = encode_labels(None, None, n_rows)
         if self.labels:
             classes, labels = self._read_labels(Path(self.labels).expanduser(), n_rows)
         if self.groups:

@@ -174,6 +174,11 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         """Each training row's class. The array is formed when it is first read."""
         return self.posterior_.labels
 
+    @property
+    def label_distributions_(self) -> np.ndarray:
+        """Each training row's distribution, of shape (n_samples, n_classes)."""
+        return self.posterior_.probabilities()
+
     def predict_posterior(self, X: MatrixLike, *, runtime: Runtime | None = None) -> Posterior:
         """Return the classes, scores and probabilities of new rows, as a `Posterior`.
 
@@ -252,9 +257,23 @@ class GraphClassifier(PartlyLabelledClassifier):
         """Return the share of the rows that each class must get, if such shares are imposed."""
         return check_proportions(self.class_proportions, self.classes_, labels.sum(axis=0))
 
-    def _check_graph(self, X: Rows, graph: Graph | None) -> None:
-        if graph is None:
-            return
+    def _validate_inputs(
+        self,
+        X: MatrixLike,
+        y: Labels,
+        graph: Graph | None,
+        sample_weight: ArrayLike | None = None,
+        soft_labels: MatrixLike | None = None,
+    ) -> tuple[Rows, sp.csr_array, np.ndarray | None]:
+        """Check the parameters and the arguments of `fit`. Return the rows, labels and weights."""
+        self.check_settings()
+        rows = self._validate_rows(X, reset=True)
+        labels, weights = self._weigh(self._encode(y, rows.shape[0], soft_labels), sample_weight)
+        if graph is not None:
+            self._check_graph(rows, graph)
+        return rows, labels, weights
+
+    def _check_graph(self, X: Rows, graph: Graph) -> None:
         if not isinstance(graph, Graph):
             raise InputError(
                 f"graph must be a Graph, not {type(graph).__name__}; see Graph.from_weights."
@@ -266,7 +285,7 @@ class GraphClassifier(PartlyLabelledClassifier):
             )
 
     def _plan(self, X: Rows, runtime: Runtime, *, given_weights: bool) -> Plan:
-        """Plan the method's own memory. `Graph.build` plans the neighbour search."""
+        """Plan the method's own memory, or raise if it is too much. `Graph.build` plans its own."""
         sizes = Sizes(X.shape[0], values_per_row(X), len(self.classes_), int(self.labelled_.sum()))
         demand = Demand(
             n_rows=X.shape[0],

@@ -134,12 +134,9 @@ class KernelMachine(GraphClassifier):
         label's loss. The hinge loss takes a soft label as the class that holds more than half of
         it. Only the graph can work from disk.
         """
-        self.check_settings()
+        rows, labels, weights = self._validate_inputs(X, y, graph, sample_weight, soft_labels)
         runtime = runtime_or_default(runtime, self.n_jobs)
-        rows = self._validate_rows(X, reset=True)
-        labels, weights = self._weigh(self._encode(y, rows.shape[0], soft_labels), sample_weight)
-        self._check_graph(rows, graph)
-        self._plan(rows, runtime, given_weights=False)  # This raises if memory is too small.
+        self._plan(rows, runtime, given_weights=False)
         with limit_threads(runtime.threads):
             self.graph_ = graph or self._build_graph(rows, labels, runtime)
             geometry = self.graph_.geometry

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from measureprop.core.labels import Labels, classes_and_codes
+from measureprop.core.labels import Labels, encode_training_labels
 from measureprop.core.rows import MatrixLike
 from measureprop.propagation.problem import check_labels, is_labelled
 from measureprop.utils.checks import InputError, check_number
@@ -25,7 +25,7 @@ def encode_distributions(
     y: Labels | None, unlabeled: object, n_rows: int, soft_labels: MatrixLike | None = None
 ) -> tuple[np.ndarray, sp.csr_array]:
     """Return the sorted classes, and each row's distribution over them (zero if unlabelled)."""
-    classes, codes = classes_and_codes(y, unlabeled, n_rows)
+    classes, codes = encode_training_labels(y, unlabeled, n_rows)
     indptr = np.concatenate([np.zeros(1, np.int32), np.cumsum(codes >= 0, dtype=np.int32)])
     codes = codes[codes >= 0]
     distributions = sp.csr_array((np.ones(len(codes)), codes, indptr), (n_rows, len(classes)))

@@ -16,7 +16,7 @@ from measureprop.core.posterior import Posterior
 from measureprop.core.rows import MatrixLike, Rows, Subset
 from measureprop.estimators import third_party
 from measureprop.estimators.base import GraphClassifier, PartlyLabelledClassifier
-from measureprop.estimators.labels import validate_sample_weight
+from measureprop.estimators.labels import find_likeliest_classes, validate_sample_weight
 from measureprop.estimators.third_party import advise_supervised, list_estimators
 from measureprop.estimators.vote import NeighborVote
 from measureprop.graph.graph import Graph
@@ -63,7 +63,7 @@ def _make_vote(graph: Graph, posterior: Posterior) -> NeighborVote:
     layout = Layout(n_classes, "float32")
     return NeighborVote(
         graph=graph,
-        values=NodeValues(layout.packed(order.to_stored(posterior.probabilities())), layout, order),
+        values=NodeValues(layout.pack(order.to_stored(posterior.probabilities())), layout, order),
         readout=Readout(base=np.zeros(n_classes), gain=np.ones(n_classes)),
         reached=posterior.reached,
         n_neighbors=INDUCTION_NEIGHBORS,
@@ -99,7 +99,7 @@ class Method(GraphClassifier):
         The fitted copy of the classifier.
     supervised_ : bool
         Whether it was fitted on the labelled rows alone.
-    classes_, transduction_, posterior_, labelled_
+    classes_, transduction_, label_distributions_, posterior_, labelled_
         As in `MeasurePropagation`.
 
     Examples
@@ -238,18 +238,14 @@ class Method(GraphClassifier):
         X, y, `sample_weight`, `graph` and `runtime` are as in `MeasurePropagation.fit`. `groups`
         gives each row's group, and `follows` marks the rows that are the next frame in time.
         """
-        self.check_settings()
+        rows, labels, _ = self._validate_inputs(X, y, graph if self.takes_graph else None)
         runtime = runtime_or_default(runtime, self.n_jobs)
-        rows = self._validate_rows(X, reset=True)
-        labels = self._encode(y, rows.shape[0])
-        codes = np.full(rows.shape[0], -1)
-        codes[self.labelled_] = labels.indices
+        codes = find_likeliest_classes(labels)
         if sample_weight is not None:
             if not self._fit_takes("sample_weight"):
                 raise InputError(f"{self.name} takes no sample_weight.")
             sample_weight = validate_sample_weight(sample_weight, self.labelled_)
         if self.takes_graph:
-            self._check_graph(rows, graph)
             self.graph_ = graph = graph or self._build_graph(rows, labels, runtime)
 
         by_row = {"sample_weight": sample_weight, "groups": groups}
@@ -266,7 +262,7 @@ class Method(GraphClassifier):
             given = np.flatnonzero(self.labelled_)
             by_row = {k: np.asarray(v)[given] for k, v in by_row.items() if v is not None}
             self._fit_copy(Subset(rows, given), codes[given], runtime=runtime, **by_row)
-        self._read_answers(rows, self._resolve_proportions(labels), runtime)
+        self._read_answers(rows, runtime)
         return self
 
     def _fit_copy(self, X: Rows, codes: np.ndarray, **offered: Any) -> None:
@@ -285,14 +281,14 @@ class Method(GraphClassifier):
             classifier.fit(third_party.copy_rows(X), codes, **extras)
         self.estimator_ = classifier
 
-    def _read_answers(self, X: Rows, proportions: np.ndarray | None, runtime: Runtime) -> None:
+    def _read_answers(self, X: Rows, runtime: Runtime) -> None:
         """Set `posterior_` and `predictor_` from the fitted classifier."""
         classes, posterior = self.classes_, None
         model = third_party.make_predictor(self.estimator_, len(classes), self.use_decision_values)
         if not self.is_transductive:
             model.best(X[:1])  # A broken `predict` fails here, and not halfway through an export.
-        if proportions is not None:
-            model = model.with_proportions(X, proportions)
+        if self.class_proportions_ is not None:
+            model = model.with_proportions(X, self.class_proportions_)
         elif not self.supervised_:
             posterior = third_party.read_transduction(model, classes, X.shape[0])
         if not self.is_transductive:

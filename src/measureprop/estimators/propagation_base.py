@@ -167,11 +167,8 @@ class PropagationClassifier(GraphClassifier):
         runtime : Runtime, optional
             A cache, a memory limit, checkpoints or MPI ranks.
         """
-        self.check_settings()
+        rows, labels, weights = self._validate_inputs(X, y, graph, sample_weight, soft_labels)
         runtime = runtime_or_default(runtime, self.n_jobs)
-        rows = self._validate_rows(X, reset=True)
-        labels, weights = self._weigh(self._encode(y, rows.shape[0], soft_labels), sample_weight)
-        self._check_graph(rows, graph)
         precomputed = self.affinity == "precomputed"
         given_weights = precomputed if graph is None else graph.geometry is None
         plan = self._plan(rows, runtime, given_weights=given_weights)
@@ -192,7 +189,7 @@ class PropagationClassifier(GraphClassifier):
                 neutral = self._find_neutral_label(labels, weights, graph, prior)
                 votes = weaken_labels(labels, weights, neutral, self._interpolate)
             problem = make_problem(graph.stored, votes, prior, self._make_settings(), workspace)
-        self.__dict__.pop("_distributions", None)
+        self._distributions: list[np.ndarray] = []  # `label_distributions_`, once it has been read
         if not self.warm_start:
             self.__dict__.pop("solution_", None)  # This frees its memory for the new one.
         solution = self._solve(problem, workspace, callback)
@@ -200,7 +197,6 @@ class PropagationClassifier(GraphClassifier):
         self.solution_ = self._adjust_class_sizes(solution, labels)
         self.n_iter_ = solution.n_iter
         self.converged_ = solution.converged
-        self._distributions: list[np.ndarray] = []  # filled when first read
         posterior = SolutionPosterior(self.solution_, self.classes_)
         self._set_answers(posterior, self._make_predictor(classifier))
         self._warn_unless_converged()
@@ -220,8 +216,8 @@ class PropagationClassifier(GraphClassifier):
         if weights is not None and has_fit_parameter(model, "sample_weight"):
             extras["sample_weight"] = weights[rows] / weights[rows].mean()
         if isinstance(model, SmoothedFeatures):
-            options = {"sample_weight": weights, "graph": self.graph_, "runtime": runtime}
-            model.fit(X, find_likeliest_classes(labels), **options)
+            codes = find_likeliest_classes(labels)
+            model.fit(X, codes, sample_weight=weights, graph=self.graph_, runtime=runtime)
             model = model.classifier_
         elif isinstance(model, SupervisedMLP):
             model = model.set_params(n_jobs=runtime.threads).fit(X[rows], y).predictor_

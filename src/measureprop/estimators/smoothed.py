@@ -12,7 +12,6 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler, normalize
-from sklearn.utils.validation import check_is_fitted
 
 from measureprop.core.feature_kinds import are_counts, have_unit_length, sample_of
 from measureprop.core.labels import Labels
@@ -162,14 +161,9 @@ class SmoothedFeatures(GraphClassifier):
         runtime: Runtime | None = None,
     ) -> Self:
         """Smooth and classify. The parameters are those of `MeasurePropagation.fit`."""
-        self.check_settings()
+        rows, labels, weights = self._validate_inputs(X, y, graph, sample_weight)
         runtime = runtime_or_default(runtime, self.n_jobs)
-        rows = self._validate_rows(X, reset=True)
-        labels, weights = self._weigh(self._encode(y, rows.shape[0]), sample_weight)
-        self._check_graph(rows, graph)
-        self._plan(
-            rows, runtime, given_weights=graph is not None
-        )  # This raises if memory is too small.
+        self._plan(rows, runtime, given_weights=graph is not None)
         with limit_threads(runtime.threads), allowing_many_classes():
             self.graph_ = graph or self._build_graph(rows, labels, runtime)
             distinct, copies = self.graph_.without_copies()
@@ -199,9 +193,3 @@ class SmoothedFeatures(GraphClassifier):
         posterior = TablePosterior(self.classes_, table, np.asarray, has_features)
         self._set_answers(posterior, replace(of_nodes, classifier=self.classifier_))
         return self
-
-    @property
-    def label_distributions_(self) -> np.ndarray:
-        """Each training row's distribution, of shape (n_samples, n_classes)."""
-        check_is_fitted(self)
-        return self.posterior_.probabilities()

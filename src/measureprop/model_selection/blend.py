@@ -119,7 +119,8 @@ class Ensemble(Estimator):
     def fit_members(self, task: Task, y: np.ndarray, callback: Callback | None) -> "Ensemble":
         """Return a copy whose members are fitted, and which answers with their blend."""
         fitted, log_prior = replace(self, members=[]), _compute_log_prior(task, y)
-        answers, predictors = [], []
+        answers: list[Posterior] = []
+        predictors = []
         for member, calibrations in zip(self.members, self.calibrations, strict=True):
             with ignore_answer_warnings():  # The blend gives these warnings once, below.
                 member = task.fit(member, y, callback=None if answers else callback)

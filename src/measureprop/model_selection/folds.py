@@ -12,7 +12,7 @@ from sklearn.utils import _safe_indexing  # It is public, in spite of its name.
 
 from measureprop.core.dataset import DEV, Dataset, checked_groups, without_labels
 from measureprop.core.holdout import Holdout, LabelledGroups
-from measureprop.core.labels import classes_and_codes, split_labels
+from measureprop.core.labels import encode_training_labels, split_labels
 from measureprop.core.rows import MatrixLike
 from measureprop.core.sequences import mark_segment_starts
 from measureprop.utils.checks import InputError, Seed, check_number
@@ -138,7 +138,7 @@ class LabelledKFold(BaseCrossValidator):
         self.random_state = random_state
 
     def _make_folds(self, y: Any, groups: Any) -> list[np.ndarray]:
-        _, codes = classes_and_codes(y, self.unlabeled, 0 if y is None else len(y))
+        _, codes = encode_training_labels(y, self.unlabeled, 0 if y is None else len(y))
         groups = None if groups is None else checked_groups(groups, len(codes), "groups")
         return require_folds(make_stratified_folds(codes, self.n_splits, self.random_state, groups))
 

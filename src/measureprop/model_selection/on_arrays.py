@@ -5,10 +5,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MetaEstimatorMixin
-from sklearn.utils.validation import check_is_fitted
 
 from measureprop.core.dataset import Dataset, split_by_label
-from measureprop.core.labels import Labels, classes_and_codes
+from measureprop.core.labels import Labels, encode_training_labels
 from measureprop.core.origin import Origin
 from measureprop.core.rows import LazyRows, checked_rows
 from measureprop.estimators.base import PartlyLabelledClassifier, wrap_raw_rows
@@ -37,7 +36,7 @@ def make_task(
     """Return a task whose `dataset.labels` are the class codes of y."""
     is_raw = isinstance(X, LazyRows) or estimator.takes_raw_rows
     rows = wrap_raw_rows(X) if is_raw else checked_rows(X)
-    classes, labels = classes_and_codes(y, estimator.unlabeled, rows.shape[0])
+    classes, labels = encode_training_labels(y, estimator.unlabeled, rows.shape[0])
     is_precomputed = getattr(estimator, "affinity", None) == "precomputed"
     dataset = Dataset(
         rows=rows,
@@ -70,12 +69,6 @@ class MetaEstimator(MetaEstimatorMixin, PartlyLabelledClassifier):
         main = fitted.main_estimator
         self.estimator_ = main.estimator_ if isinstance(main, Method) else main
         return self
-
-    @property
-    def label_distributions_(self) -> np.ndarray:
-        """Each training row's distribution, of shape (n_samples, n_classes)."""
-        check_is_fitted(self)
-        return self.posterior_.probabilities()
 
 
 def out_of_fold(

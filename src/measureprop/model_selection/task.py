@@ -102,10 +102,9 @@ class Task:
         """Decide which stages of a fit work from disk. Raises if it exceeds the memory even so."""
         if self.shared_plan is not None:
             return self.shared_plan
-        dataset, n_labels = self.dataset, self.max_labels
-        n_labels = np.count_nonzero(dataset.labels >= 0) if n_labels is None else n_labels
-        n_columns = values_per_row(dataset.rows)
-        sizes = Sizes(len(dataset.labels), n_columns, len(dataset.classes), int(n_labels))
+        dataset, n_columns = self.dataset, values_per_row(self.dataset.rows)
+        n_labels = self.max_labels or int(np.count_nonzero(dataset.labels >= 0))
+        sizes = Sizes(len(dataset.labels), n_columns, len(dataset.classes), n_labels)
         n_edges = None if dataset.weights is None else dataset.weights.nnz
         return plan_fit(estimator, self.graph_defaults, self.runtime, sizes, n_edges)
 

@@ -120,5 +120,5 @@ def choose(
         trials = compare(task, grid.cells, y, folds, keep_answers=keep, for_new_rows=for_new_rows)
     best = max(trials, key=lambda trial: trial.accuracy)
     table = [t.settings | {"accuracy": t.accuracy, "iterations": t.iterations} for t in trials]
-    calibrations = best.held_out and Calibrations.fit(best.held_out)
+    calibrations = Calibrations.fit(best.answers) if keep else None
     return Choice(best.estimator, best.settings, table, len(y), best.accuracy, calibrations)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from measureprop.core.dataset import Dataset, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare
-from measureprop.core.labels import codes_of
+from measureprop.core.labels import encode_labels
 from measureprop.core.origin import Origin
 from measureprop.core.rows import MatrixLike, checked_rows, rows_digest, snapshot_rows
 from measureprop.features.loading import Context, Source
@@ -44,7 +44,7 @@ class Arrays(Source):
     def to_new_rows(self) -> Dataset:
         """Make a data set to apply a model to, which needs no labels and has no test rows."""
         rows = checked_rows(self.X)
-        classes, labels = codes_of(self.y, self.unlabeled, rows.shape[0])
+        classes, labels = encode_labels(self.y, self.unlabeled, rows.shape[0])
         return Dataset(
             rows=snapshot_rows(rows),
             labels=labels,

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from measureprop.core.labels import codes_of
+from measureprop.core.labels import encode_labels
 from measureprop.core.rows import Rows
 from measureprop.features.loading import Context
 from measureprop.graph.space import Space
@@ -84,7 +84,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _fit(self, X: Any, y: ArrayLike | None) -> Rows:
         frame = self._to_frame(X, fitting=True)
         # Converting y to class codes lets regression targets pass the label checks.
-        table = self._make_table(frame, codes_of(y, -1, len(frame))[1])
+        table = self._make_table(frame, encode_labels(y, -1, len(frame))[1])
         encoder = RowEncoder()
         dataset = encoder.fit_transform(table, _make_context())
         columns, scales = dataset.column_scales, None

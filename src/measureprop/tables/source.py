@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from measureprop.core.holdout import HoldoutShare, check_holdout
-from measureprop.core.labels import codes_of
+from measureprop.core.labels import encode_labels
 from measureprop.features.loading import Source
 from measureprop.tables.dates import DATE_ORDERS
 from measureprop.tables.files import normalize_name, read_cells
@@ -137,7 +137,7 @@ def table_with_labels(frame: pd.DataFrame, y: ArrayLike | None, **options: Any) 
     """Make a table from a frame and separate labels, in which -1, None and NaN mean unlabelled."""
     if y is None:
         return read_table(frame, **options)
-    classes, codes = codes_of(y, -1, len(frame))
+    classes, codes = encode_labels(y, -1, len(frame))
     name = "label"
     while name in map(normalize_name, frame.columns):
         name += "'"
