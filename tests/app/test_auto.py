@@ -37,7 +37,7 @@ def arrays(tmp_path):
     return arrays
 
 
-def tried(result):
+def list_tried(result):
     return {row["method"] for row in result["candidates"] if "skipped" not in row}
 
 
@@ -45,12 +45,12 @@ def tried(result):
     ("dataset", "method"),
     [("table", "auto"), ("arrays", "auto"), ("speech", "mp"), ("timit", "mp")],
 )
-def test_the_default_method(settings, dataset, method):
+def test_the_default_method_depends_on_the_data_set(settings, dataset, method):
     assert settings(f"dataset={dataset}").method.name == method
 
 
 @pytest.mark.slow
-def test_a_key_of_mp_says_to_name_that_method(tmp_path):
+def test_a_key_of_mp_under_auto_is_refused_with_advice(tmp_path):
     run = command(*table("base.csv"), "method.mu=0.1", cwd=tmp_path)
     assert run.returncode == 2 and "Add method=mp" in run.stderr
 
@@ -66,13 +66,13 @@ def test_many_rows_are_compared_on_a_sample(run, arrays, monkeypatch):
 def test_many_classes_leave_the_quick_candidates(run, arrays):
     X, truth = make_blobs(900, 8, centers=60, random_state=0)
     result, _ = run(*arrays(X, np.where(np.arange(900) < 400, truth, -1)), "export=false")
-    assert tried(result) == {"mp", "poisson", "mp_smoothed", "logistic"}
+    assert list_tried(result) == {"mp", "poisson", "mp_smoothed", "logistic"}
 
 
-def test_a_candidate_beyond_the_memory_limit_is_passed_over(run, arrays):
+def test_a_candidate_beyond_the_memory_limit_is_skipped(run, arrays):
     X, truth = make_blobs(900, 4, centers=4, random_state=0)
     result, _ = run(*arrays(X, np.where(np.arange(900) < 500, truth, -1)), "memory_limit=2MB")
-    assert "mp" in tried(result) and "forest" not in tried(result)
+    assert "mp" in list_tried(result) and "forest" not in list_tried(result)
 
 
 @pytest.mark.filterwarnings("error:The class proportions")  # The blend keeps them.
@@ -85,7 +85,7 @@ def test_class_settings_act_on_whichever_is_chosen(run, arrays, only):
 
     def share(*settings):
         result, folder = run(*overrides, "dataset.holdout=0", "calibrate=false", *settings)
-        assert [row["method"] for row in result["candidates"]] == [only] == [*tried(result)]
+        assert [row["method"] for row in result["candidates"]] == [only] == [*list_tried(result)]
         return np.load(folder / "predictions.npz")["prediction"].mean()
 
     assert share("method.class_proportions=[0.8,0.2]") == pytest.approx(0.2, abs=0.02)
@@ -110,7 +110,7 @@ def test_a_class_called_true_can_be_named(run, tmp_path):
         run(*overrides, "method.class_weight={false:2}")
 
 
-def test_a_class_that_swallows_the_rest_is_named_without_a_hold_out(run):
+def test_a_class_that_takes_most_rows_is_reported_without_a_hold_out(run):
     classes = sorted(set(pd.read_csv(TABLES / "base.csv").kind.dropna()) - {"cat"})
     shares = f"method.class_proportions={{cat:98,{classes[0]}:1,{classes[1]}:1}}"
     result, _ = run(*table("base.csv"), "dataset.holdout=0", "method=mp", shares)
@@ -124,7 +124,7 @@ def test_a_candidate_gains_nothing_by_being_always_wrong():
 
 
 @pytest.mark.parametrize("extra", [[], ["suspects=1"]])
-def test_a_table_leaves_a_picture_that_rings_a_wrong_label(run, tmp_path, monkeypatch, extra):
+def test_the_picture_of_a_table_circles_a_wrong_label(run, tmp_path, monkeypatch, extra):
     X, truth = make_blobs(120, 5, centers=3, random_state=0)
     labels = np.where(np.arange(120) < 60, np.array(["a", "$b$", "_c"])[truth], "")
     labels[7] = "a" if labels[7] != "a" else "_c"
@@ -135,6 +135,6 @@ def test_a_table_leaves_a_picture_that_rings_a_wrong_label(run, tmp_path, monkey
     )
     table = ["dataset=table", f"dataset.path={tmp_path}/rows.csv", "dataset.label_column=kind"]
     _, folder = run(*table, "method=mp", "dataset.holdout=0", *extra, with_pictures=True)
-    unlabelled, given, ringed = (dots.get_offsets() for dots in drawn[0].axes[0].collections)
-    assert (len(unlabelled), len(given)) == (60, 60) and ringed.tolist() == [given[7].tolist()]
+    unlabelled, given, circled = (dots.get_offsets() for dots in drawn[0].axes[0].collections)
+    assert (len(unlabelled), len(given)) == (60, 60) and circled.tolist() == [given[7].tolist()]
     assert (folder / "rows.png").exists()

@@ -1,4 +1,4 @@
-"""Classifiers that are not ours."""
+"""Third-party classifiers as the command's method."""
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ FITS = []
 class Nearest:
     def fit(self, X, y):
         self.X, self.y = X[y >= 0], y[y >= 0]
-        X[:] = 0  # what it is given is its own
+        X[:] = 0  # A classifier may overwrite its input.
 
     def predict(self, X):
         return self.y[np.linalg.norm(X[:, None] - self.X, axis=2).argmin(axis=1)]
@@ -110,7 +110,7 @@ def test_the_score_is_scikit_learns_own(run, settings, name):
 
 
 @pytest.mark.parametrize("name", ["forest", "neighbours", "spreading", "self_training", "pipeline"])
-def test_export_suggestions_and_a_saved_model(run, tmp_path, name):
+def test_a_classifier_can_export_suggest_and_be_saved(run, tmp_path, name):
     expected = pd.read_csv(run(*TABLE, "method=mp")[1] / "predictions.csv").prediction
     _, folder = run(*TABLE, f"method={name}", "suggest=3", f"save_model={tmp_path / 'model'}")
     _, applied = run(*TABLE, f"load_model={tmp_path / 'model'}")
@@ -121,7 +121,7 @@ def test_export_suggestions_and_a_saved_model(run, tmp_path, name):
     assert (pd.read_csv(folder / "suggestions.csv").id >= 30).sum() == 3
 
 
-def test_classes_that_a_draw_misses_keep_their_places(run):
+def test_classes_without_a_drawn_label_do_not_shift_the_others(run):
     result, _ = run("method=nearest", "fraction=0.006")
     assert result["labels"]["missed_classes"] and result["metrics"]["test_accuracy"] > 0.3
 
@@ -167,7 +167,7 @@ def test_what_cannot_work_is_refused_before_any_work(run, monkeypatch, overrides
         run(*overrides.split())
 
 
-def test_supervised_can_be_said_on_the_command_line(run):
+def test_supervised_can_be_set_on_the_command_line(run):
     for override in ("method.supervised=true", "+method.supervised=true"):
         assert run(*TABLE, "method=logistic", override)[0]["metrics"]["test_accuracy"] > 0.6
 
@@ -197,14 +197,14 @@ def test_a_refusal_by_scikit_learn_is_one_line(run):
 
 
 @pytest.mark.parametrize("name", ["soft", "forest"])
-def test_as_a_prior(run, name):
+def test_a_classifier_can_be_the_prior_of_mp(run, name):
     plain, _ = run(*TABLE, "method=mp", "method.nu=1")
     result, _ = run(*TABLE, "method=mp", "method.nu=1", f"+method@method.prior={name}")
     assert result["metrics"]["objective"] != plain["metrics"]["objective"]
     assert result["metrics"]["test_accuracy"] > 0.8
 
 
-def test_fit_gets_what_it_asks_for(run):
+def test_fit_gets_the_arguments_that_it_names(run):
     run(*TONES, "method=asking", "export=false", "threads=1")
     assert [(True, 1, {0, 1})] == __import__("own").FITS
 
@@ -221,7 +221,7 @@ def test_a_class_that_has_no_set_params_and_cannot_be_copied_is_tuned(run):
 
 
 @pytest.mark.parametrize(("name", "is_warm"), [("cold", False), ("warm", True)])
-def test_warm_starts_only_where_declared_and_never_across_folds(run, name, is_warm):
+def test_warm_starts_happen_only_where_declared_and_never_across_folds(run, name, is_warm):
     run(*TABLE, f"method={name}", "+tune.method.size=[1,2]", "export=false")
     assert_array_equal(
         __import__("own").FITS, [(False, False), (is_warm, is_warm)] * 3 + [(False, False)]
@@ -236,6 +236,6 @@ def test_warm_starts_only_where_declared_and_never_across_folds(run, name, is_wa
         ("method.nu=1 +method@method.prior=neighbours +tune.method.prior.n_neighbors=[15,1]", 1),
     ],
 )
-def test_a_grid_reaches_estimators_within(run, overrides, best):
+def test_a_grid_reaches_nested_estimators(run, overrides, best):
     result, _ = run(*TABLE, "method=mp", *overrides.split(), with_pictures=True)
     assert list(result["chosen"].values()) == [best]

@@ -1,4 +1,4 @@
-"""Changes to the rows that mean nothing must change no label."""
+"""Repeating, permuting or rescaling rows, or one extreme value, must not change the labels."""
 
 import numpy as np
 import pytest
@@ -22,24 +22,25 @@ from measureprop.propagation import measure_propagation
 from tests.helpers import few_labels
 
 DIGITS, TRUTH = (array[:300] for array in load_digits(return_X_y=True))
-X = DIGITS + np.random.default_rng(0).normal(scale=0.01, size=DIGITS.shape)  # no ties
+X = DIGITS + np.random.default_rng(0).normal(scale=0.01, size=DIGITS.shape)  # This breaks ties.
 Y = few_labels(TRUTH, 3)
 KINDS = [MeasurePropagation, SquaredLossPropagation, PoissonLearning, BNSM, S3PCM]
-everyone = pytest.mark.parametrize("kind", KINDS)
+for_all_estimators = pytest.mark.parametrize("kind", KINDS)
 pytestmark = pytest.mark.filterwarnings("ignore::measureprop.UnreachedWarning")
 
 
-@everyone
+@for_all_estimators
 @pytest.mark.parametrize("seed", range(3))
-def test_repeating_permuting_and_rescaling_rows(kind, seed):
+def test_repeating_permuting_and_rescaling_rows_changes_no_label(kind, seed):
     rng = np.random.default_rng(seed)
     options = [{}, {"covariance": "diagonal"}, {"metric": "cosine"}][seed]
     rows = rng.permutation(np.repeat(np.arange(300), rng.integers(1, 13, 300)))
     y = Y[rows]
     _, firsts = np.unique(rows, return_index=True)
-    y[np.setdiff1d(np.flatnonzero(rng.random(len(y)) < 0.5), firsts)] = -1  # some copies lack it
+    # Some copies of a labelled row are left unlabelled.
+    y[np.setdiff1d(np.flatnonzero(rng.random(len(y)) < 0.5), firsts)] = -1
     scale = 10.0 ** rng.integers(-20, 20)
-    if seed == 2:  # each row's own length means nothing either
+    if seed == 2:  # Under the cosine metric, a row's length must not matter either.
         scale = scale * 2.0 ** rng.integers(-9, 9, (len(rows), 1))
     plain, changed = kind(**options).fit(X, Y), kind(**options).fit(X[rows] * scale, y)
     assert_array_equal(changed.transduction_, plain.transduction_[rows])
@@ -67,7 +68,7 @@ def test_the_weights_of_repeated_rows_still_carry_labels():
 @pytest.mark.parametrize(
     "options", [{"search": "approximate"}, {"runtime": Runtime(memory_limit="1MB")}]
 )
-def test_a_crowd_of_identical_rows_is_no_island(options):
+def test_many_identical_rows_stay_connected_to_the_rest(options):
     rows = np.append(np.arange(300), np.full(3000, np.flatnonzero(Y < 0)[0]))
     model = MeasurePropagation().fit(X[rows], Y[rows], graph=Graph.build(X[rows], **options))
     assert np.mean(model.transduction_ == MeasurePropagation().fit(X, Y).transduction_[rows]) > 0.99
@@ -82,7 +83,7 @@ def test_temporal_edges_join_the_points_of_copies():
 
 @pytest.mark.parametrize("kind", KINDS[:3])
 @pytest.mark.parametrize("width", [384, 20_000])
-def test_rows_of_zeros_under_the_cosine(kind, width):
+def test_rows_of_zeros_do_not_disturb_the_cosine_metric(kind, width):
     rng = np.random.default_rng(0)
     truth = np.arange(600) % 3
     rows = np.zeros((612, width))
@@ -97,27 +98,27 @@ def test_rows_of_zeros_under_the_cosine(kind, width):
     assert_array_equal(answer.labels[12:], truth[:28])
 
 
-@everyone
-@pytest.mark.parametrize("wild", [1e13, -1e30, 1e300])
+@for_all_estimators
+@pytest.mark.parametrize("extreme", [1e13, -1e30, 1e300])
 @pytest.mark.parametrize("first", [False, True])
-def test_one_wild_cell(kind, wild, first):
-    spoilt = np.insert(X, 0 if first else 300, X[7], axis=0)
+def test_one_extreme_value_barely_changes_the_labels(kind, extreme, first):
+    corrupted = np.insert(X, 0 if first else 300, X[7], axis=0)
     row = 0 if first else 300
-    spoilt[row, 20] = wild
-    labels = kind().fit(spoilt, np.insert(Y, row, -1)).transduction_
+    corrupted[row, 20] = extreme
+    labels = kind().fit(corrupted, np.insert(Y, row, -1)).transduction_
     assert np.mean(np.delete(labels, row) == kind().fit(X, Y).transduction_) > 0.95
 
 
 @pytest.mark.parametrize(("search", "rtol"), [("exact", 1e-9), ("approximate", 0.1)])
-def test_a_wild_cell_costs_the_others_no_neighbours(search, rtol):
-    spoilt = np.vstack([X, np.eye(64)[3] * 1e30])
+def test_one_extreme_value_does_not_change_the_other_rows_neighbours(search, rtol):
+    corrupted = np.vstack([X, np.eye(64)[3] * 1e30])
     assert_allclose(
-        nearest_neighbors(spoilt, search=search)[1][:300], nearest_neighbors(X)[1], rtol=rtol
+        nearest_neighbors(corrupted, search=search)[1][:300], nearest_neighbors(X)[1], rtol=rtol
     )
 
 
 @pytest.mark.parametrize(("k", "offset"), [(7, 1e13), (200, 0), (599, 0)])
-def test_exact_means_exact(k, offset):
+def test_the_exact_search_agrees_with_brute_force(k, offset):
     points = np.vstack([np.round(X, 1), np.round(X[::-1] * 1.5, 1) + offset])
     expected = np.sort(cdist(points, points), axis=1)[:, 1 : k + 1]
     assert_allclose(
@@ -125,8 +126,8 @@ def test_exact_means_exact(k, offset):
     )
 
 
-@everyone
-def test_a_masked_label_is_none_and_a_masked_value_is_refused(kind):
+@for_all_estimators
+def test_a_masked_label_is_unlabelled_and_a_masked_value_is_refused(kind):
     masked = kind().fit(X, np.ma.array(TRUTH, mask=Y < 0))
     assert_array_equal(masked.transduction_, kind().fit(X, Y).transduction_)
     assert masked.classes_.dtype.kind == "i"
@@ -136,7 +137,7 @@ def test_a_masked_label_is_none_and_a_masked_value_is_refused(kind):
 
 @pytest.mark.parametrize("form", [sp.csr_array, sp.csc_array, sp.bsr_array])
 @pytest.mark.parametrize(("part", "value"), [("indptr", 10**9), ("indptr", -5), ("indices", 10**9)])
-def test_a_damaged_sparse_matrix(form, part, value):
+def test_a_damaged_sparse_matrix_is_refused(form, part, value):
     W = form(np.array([[0.0, 1], [1, 0]]))
     getattr(W, part)[-1 if form is sp.bsr_array else 1] = value
     for use in (

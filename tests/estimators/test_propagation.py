@@ -1,3 +1,5 @@
+"""The propagation estimators, against dense algebra and on small examples."""
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -57,7 +59,7 @@ def test_predict_breaks_ties_that_rounding_made():
     assert_array_equal(probabilities[np.arange(len(X)), predicted], probabilities.max(axis=1))
 
 
-def test_a_classifier_as_prior():
+def test_a_classifier_can_be_the_prior():
     classifier = LogisticRegression(max_iter=1000)
     model = MeasurePropagation(prior=classifier, nu=0.05).fit(X, Y)
     assert not hasattr(classifier, "coef_")
@@ -75,7 +77,7 @@ def test_the_mlp_ignores_unlabelled_rows():
     assert_array_equal(fit(X, Y).predict_proba(X), fit(X[Y >= 0], Y[Y >= 0]).predict_proba(X))
 
 
-def test_sq_loss_with_a_prior_for_each_node():
+def test_sq_loss_takes_a_prior_for_each_node():
     W, R = random_problem(0)
     prior = np.random.default_rng(0).dirichlet(np.ones(3), 40)
     system = np.diag(R.sum(axis=1) + 0.2 + 0.1 * W.sum(axis=1)) - 0.1 * W.toarray()
@@ -86,7 +88,7 @@ def test_sq_loss_with_a_prior_for_each_node():
     )
 
 
-def test_class_mass_normalisation():
+def test_class_mass_normalisation_rescales_the_classes():
     plain = SquaredLossPropagation().fit(X, Y).label_distributions_
     expected = plain / plain[Y < 0].sum(axis=0)
     model = SquaredLossPropagation(class_mass_normalization=True).fit(X, Y)
@@ -99,7 +101,7 @@ def test_class_mass_normalisation():
     ("dtype", "tol", "atol"), [("float64", 1e-12, 1e-9), ("float32", 1e-5, 1e-3)]
 )
 @pytest.mark.parametrize("weight", [None, "balanced"])
-def test_poisson_against_a_dense_solve_in_each_component(dtype, tol, atol, weight):
+def test_poisson_agrees_with_a_dense_solve_in_each_component(dtype, tol, atol, weight):
     parts = [random_problem(seed, density=0.4)[0] for seed in (0, 1)]
     y = np.full((2, 40), -1)
     y[0, :4], y[1, :2] = [0, 1, 2, 2], [0, 2]
@@ -117,7 +119,7 @@ def test_poisson_against_a_dense_solve_in_each_component(dtype, tol, atol, weigh
     assert_allclose(model.potentials_, np.vstack(expected), atol=atol)
 
 
-def test_poisson_against_graphlearning():
+def test_poisson_agrees_with_graphlearning():
     graphlearning = pytest.importorskip("graphlearning")
     model = PoissonLearning().fit(X, Y)
     peer = graphlearning.ssl.poisson(
@@ -136,7 +138,7 @@ def test_balancing_evens_out_the_classes():
 
 
 @pytest.mark.parametrize("kind", [MeasurePropagation, SquaredLossPropagation])
-def test_warm_start(kind):
+def test_a_warm_start_takes_fewer_iterations(kind):
     model = kind(warm_start=True).fit(X, Y)
     cold = model.n_iter_
     assert model.fit(X, Y, graph=model.graph_).n_iter_ < cold / 2

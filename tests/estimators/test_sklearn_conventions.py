@@ -1,9 +1,12 @@
+"""The estimators follow scikit-learn's conventions."""
+
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import make_moons
 from sklearn.linear_model import LogisticRegression
@@ -36,7 +39,7 @@ ESTIMATORS = [
     PoissonMBO(n_starts=3, n_rounds=5, random_state=0),
     Calibrated(MeasurePropagation(), n_folds=2),
     BestOf([MeasurePropagation()]),
-    Blend([MeasurePropagation()], class_weight=None),  # Under weights, predict is no argmax.
+    Blend([MeasurePropagation()], class_weight=None),  # Weights would move predict off the argmax.
     BNSM(),
     S3PCM(),
     S3PCM(basis="local"),
@@ -46,7 +49,7 @@ ESTIMATORS = [
 pytestmark = pytest.mark.filterwarnings("ignore::measureprop.UnreachedWarning")
 
 
-def expected_failures(estimator):
+def list_expected_failures(estimator):
     repeats = "Repeated rows are one point, and a row without weight stays in the graph."
     failures = {
         "check_classifiers_classes": "Its class -1 is the default unlabelled marker.",
@@ -60,33 +63,42 @@ def expected_failures(estimator):
     return failures
 
 
-def key_of(estimator, parameter):
+def get_parameter_path(estimator, parameter):
     return f"estimator__{parameter}" if isinstance(estimator, Calibrated) else parameter
 
 
-@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
-def test_scikit_learn_checks(estimator, check):
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=list_expected_failures)
+def test_it_passes_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
-def test_the_expected_failure_passes_with_another_marker(estimator):
+def test_minus_one_can_be_a_class_under_another_marker(estimator):
     from sklearn.utils.estimator_checks import check_classifiers_classes
 
-    unmarked = clone(estimator).set_params(**{key_of(estimator, "unlabeled"): None})
+    unmarked = clone(estimator).set_params(**{get_parameter_path(estimator, "unlabeled"): None})
     check_classifiers_classes(type(estimator).__name__, unmarked)
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
-def test_pipeline_search_pickle_pandas_and_sparse(estimator):
+def test_it_works_in_a_pipeline_and_a_search_on_frames_and_can_be_pickled(estimator):
     X, truth = make_moons(150, noise=0.05, random_state=0)
     frame = pd.DataFrame(X, columns=["a", "b"])
     y = pd.Series(np.where(np.arange(150) % 3, -1, truth))
     pipeline = make_pipeline(StandardScaler(), clone(estimator))
-    grid = {f"{pipeline.steps[-1][0]}__{key_of(estimator, 'n_jobs')}": [1, 2]}
+    grid = {f"{pipeline.steps[-1][0]}__{get_parameter_path(estimator, 'n_jobs')}": [1, 2]}
     search = GridSearchCV(pipeline, grid, cv=3).fit(frame, y)
     # Two thirds of the rows are unlabelled, and don't count as errors.
     assert search.best_score_ > 0.7
     assert (pickle.loads(pickle.dumps(search)).predict(frame) == search.predict(frame)).all()
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_sparse_input_gives_the_labels_of_dense_input(estimator):
+    X, truth = make_moons(150, noise=0.05, random_state=0)
+    y = np.where(np.arange(150) % 3, -1, truth)
+    # Some estimators centre only dense columns, by the mean of all rows or of the labelled ones.
+    for rows in y < 0, y >= 0:
+        X[rows] -= X[rows].mean(axis=0)
     from_sparse = clone(estimator).fit(sp.csr_matrix(X), y).predict(sp.csr_matrix(X))
-    assert np.mean(from_sparse == clone(estimator).fit(X, y).predict(X)) > 0.85
+    assert_array_equal(from_sparse, clone(estimator).fit(X, y).predict(X))

@@ -1,3 +1,5 @@
+"""`PoissonMBO`: its accuracy, its class sizes, and its independence of threads and disk."""
+
 import numpy as np
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
@@ -10,7 +12,7 @@ from tests.helpers import few_labels, path_graph
 X, TRUTH = load_digits(return_X_y=True)
 
 
-def test_it_beats_its_start_with_one_label_a_class():
+def test_mbo_beats_poisson_learning_with_one_label_for_each_class():
     graph = Graph.build(X)
     means = [
         np.mean(

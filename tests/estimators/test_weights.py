@@ -47,7 +47,7 @@ def test_a_class_weight_is_the_sample_weight_of_its_labels(estimator):
 
 
 @pytest.mark.parametrize("estimator", [*ESTIMATORS, PoissonMBO(random_state=0)], ids=repr)
-def test_a_label_without_weight_is_no_label(estimator):
+def test_a_label_of_weight_zero_counts_as_unlabelled(estimator):
     kept = np.arange(len(X)) % 8 == 0
     weighted = clone(estimator).fit(X, Y, sample_weight=kept)
     fewer = clone(estimator).fit(X, np.where(kept, Y, -1))
@@ -87,7 +87,7 @@ def test_known_proportions_are_kept_for_old_and_new_rows(estimator):
         ({}, Y == 0, "fewer than two classes"),
     ],
 )
-def test_bad_weights_are_named(settings, weights, message):
+def test_invalid_weights_are_refused_by_name(settings, weights, message):
     with pytest.raises(InputError, match=message):
         MeasurePropagation(**settings).fit(X, Y, sample_weight=weights)
 
@@ -107,7 +107,8 @@ def test_a_class_with_one_label_does_not_flood_the_rest():
 @pytest.mark.parametrize("estimator", [PoissonLearning(), BestOf()], ids=repr)
 @pytest.mark.parametrize("labelled", [[0, 55, 99, 112], [0, 1, 99, 112, 120]])
 def test_one_more_label_does_not_take_a_whole_cluster(estimator, labelled):
-    rows, truth = load_iris(return_X_y=True)  # Standardised, setosa hangs on by a few edges.
+    # Once the columns are standardised, only a few edges join setosa to the other classes.
+    rows, truth = load_iris(return_X_y=True)
     y = np.where(np.isin(np.arange(len(truth)), labelled), truth, -1)
     found = clone(estimator).fit(scale(rows), y).transduction_
     assert recall_score(truth, found, average=None).min() > 0.6

@@ -41,7 +41,7 @@ CANDIDATES = {
 ON_A_GRAPH = [MeasurePropagation(), SquaredLossPropagation(), PoissonLearning()]
 
 
-def weights_of(labeller):
+def get_weights(labeller):
     return {row["method"]: row.get("weight") for row in labeller.report_.findings["candidates"]}
 
 
@@ -83,7 +83,7 @@ def test_class_proportions_hold_for_the_fitted_rows_and_for_new_ones():
     assert model.predict(new).mean() == pytest.approx(0.3, abs=0.04)
 
 
-def test_a_member_has_no_say_on_rows_that_it_did_not_reach():
+def test_a_member_has_no_weight_on_rows_that_it_did_not_reach():
     def member(share, reached):
         logs = np.log(np.tile([share, 1 - share], (3, 1)))
         return TablePosterior(np.arange(2), logs, np.exp, np.array(reached))
@@ -123,7 +123,7 @@ def test_a_saved_blend_answers_as_the_fitted_one(tmp_path):
     candidates = [MeasurePropagation(), SquaredLossPropagation(), SmoothedFeatures()]
     rows, truth = make_blobs(400, 4, centers=3, cluster_std=3, random_state=0)
     labeller = Labeller(Blend(candidates)).fit(rows, np.where(np.arange(400) < 60, truth, -1))
-    assert all(weights_of(labeller).values())
+    assert all(get_weights(labeller).values())
     fitted, loaded = labeller, Labeller.load(labeller.save(tmp_path / "model"))
     pd.testing.assert_frame_equal(*(one.predict(rows + 0.1).to_frame() for one in (fitted, loaded)))
 
@@ -142,7 +142,7 @@ def test_suspects_and_suggestions_come_from_the_blend():
 def test_a_blend_holds_only_as_many_fits_as_the_memory_limit_allows():
     def n_members(limit):
         labeller = Labeller(Blend(ON_A_GRAPH), runtime=Runtime(memory_limit=limit)).fit(X, Y)
-        return np.count_nonzero(list(weights_of(labeller).values()))
+        return np.count_nonzero(list(get_weights(labeller).values()))
 
     assert n_members("3MB") == 1 < n_members("1GB")
 
@@ -183,7 +183,7 @@ def dissimilar_neighbors():
 def test_the_default_uses_neighbors_that_differ_in_class(dissimilar_neighbors):
     data, truth = dissimilar_neighbors
     labeller = Labeller().fit(data, supervised_baseline=False)
-    assert weights_of(labeller)["concatenated"] > 0.5
+    assert get_weights(labeller)["concatenated"] > 0.5
     assert np.mean(labeller.predict().labels.astype(int) == truth) > 0.88
 
 

@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 
 from measureprop import S3PCM, Calibrated, InputError, MeasurePropagation, suspect_labels
 from measureprop.core.calibration import calibration_error
-from measureprop.model_selection.folds import LabelledKFold, labelled_scorer
+from measureprop.model_selection import LabelledKFold, labelled_scorer
 from tests.helpers import few_labels
 
 ALL, ALL_TRUTH = load_digits(return_X_y=True)
@@ -18,16 +18,16 @@ NEW, NEW_TRUTH = ALL[order[1300:]], ALL_TRUTH[order[1300:]]
 Y = few_labels(TRUTH, 20)
 
 
-def error_of(probabilities, truth):
+def measure_error(probabilities, truth):
     return calibration_error(probabilities.max(axis=1), probabilities.argmax(axis=1) == truth)
 
 
 def test_flat_probabilities_are_calibrated_only_when_asked():
     model = Calibrated(MeasurePropagation(nu=0.01)).fit(X, Y)
     hidden = Y < 0
-    assert error_of(model.estimator_.label_distributions_[hidden], TRUTH[hidden]) > 0.3
-    assert error_of(model.label_distributions_[hidden], TRUTH[hidden]) < 0.05
-    assert error_of(model.predict_proba(NEW), NEW_TRUTH) < 0.05
+    assert measure_error(model.estimator_.label_distributions_[hidden], TRUTH[hidden]) > 0.3
+    assert measure_error(model.label_distributions_[hidden], TRUTH[hidden]) < 0.05
+    assert measure_error(model.predict_proba(NEW), NEW_TRUTH) < 0.05
     assert_array_equal(model.predict(NEW), model.predict_proba(NEW).argmax(axis=1))
 
 
@@ -41,12 +41,12 @@ def test_flipped_labels_are_the_suspects(model):
     assert_array_equal(model.transduction_, before)
 
 
-def test_what_cannot_be_held_out_is_refused():
+def test_calibration_is_refused_with_one_label_for_each_class():
     with pytest.raises(InputError, match="only one label"):
         Calibrated(MeasurePropagation()).fit(X, few_labels(TRUTH, 1))
 
 
-def test_folds_hold_out_each_spare_label_once_and_no_unlabelled_row():
+def test_folds_hold_out_every_label_once_except_a_lone_one():
     y = np.array(["a", "a", "a", "b", "b", "c", None, None], object)
     folds = list(LabelledKFold(5).split(y, y))
     assert len(folds) == LabelledKFold(5).get_n_splits(y=y) == 3
