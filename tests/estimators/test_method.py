@@ -8,7 +8,7 @@ from sklearn.datasets import make_moons
 from sklearn.linear_model import LogisticRegression
 from sklearn.semi_supervised import LabelSpreading
 
-from measureprop import InputError, Labeller
+from measureprop import InputError, Labeller, MeasurePropagation
 from measureprop.model_selection import Method, out_of_fold
 
 X, TRUTH = make_moons(300, noise=0.05, random_state=0)
@@ -91,3 +91,18 @@ def test_a_classifier_that_learns_the_marker_is_given_all_rows_only_once():
 
     out_of_fold(Counting(), X, Y, n_folds=3)
     assert sizes == [300, 20, 20, 20]
+
+
+def test_a_subclass_of_ours_gets_class_codes_and_answers_with_names():
+    seen = []
+
+    class Recording(MeasurePropagation):
+        def fit(self, X, y, graph=None):
+            seen.append(np.unique(y).tolist())
+            return super().fit(X, np.array(y), graph=graph)
+
+    fitted = Labeller(Recording(), calibrate=False).fit(X, Y).estimator_
+    assert seen[-1] == [-1, 0, 1]
+    assert np.mean(fitted.transduction_ == NAMES[TRUTH]) > 0.95
+    fitted.fit(X, np.where(np.arange(300) < 30, TRUTH + 5, -1))
+    assert set(fitted.transduction_) == {5, 6}

@@ -1,8 +1,5 @@
 """Turning a user's partly missing labels into classes and class codes."""
 
-from dataclasses import dataclass
-from typing import TypeAlias
-
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -12,28 +9,6 @@ from sklearn.utils.validation import column_or_1d
 from measureprop.utils.checks import InputError, phrase
 
 MAX_CLASSES = 5000
-
-
-@dataclass(frozen=True)
-class CodedLabels:
-    """Labels that are already encoded, which every estimator accepts as y.
-
-    An array with a class name for each row would take gigabytes for a large corpus.
-    """
-
-    classes: np.ndarray
-    codes: np.ndarray  # each row's index in `classes`, or -1 if the row is unlabelled
-
-    def drop_unused_classes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the classes that have a label, and each row's index among them or -1."""
-        is_used = np.bincount(self.codes[self.codes >= 0], minlength=len(self.classes)) > 0
-        if is_used.all():
-            return self.classes, self.codes
-        new_codes = np.append(np.cumsum(is_used) - 1, -1).astype(np.int32)  # -1 stays -1.
-        return self.classes[is_used], new_codes[self.codes]
-
-
-Labels: TypeAlias = ArrayLike | CodedLabels
 
 
 def check_class_count(n_classes: int, what: str) -> None:
@@ -113,14 +88,26 @@ def encode_labels(
     return classes, codes
 
 
+def _drop_unused_classes(classes: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes that have a label, and each row's index among them or -1."""
+    is_used = np.bincount(codes[codes >= 0], minlength=len(classes)) > 0
+    if is_used.all():
+        return classes, codes
+    new_codes = np.append(np.cumsum(is_used) - 1, -1).astype(np.int32)  # -1 stays -1.
+    return classes[is_used], new_codes[codes]
+
+
 def encode_training_labels(
-    y: Labels | None, unlabeled: object, n_rows: int
+    y: ArrayLike | None, unlabeled: object, n_rows: int, classes: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the classes, and each row's class code or -1. There must be at least two classes."""
+    """Return the classes, and each row's class code or -1. There must be at least two classes.
+
+    If `classes` is given, y already holds indices into it, with -1 for the unlabelled rows.
+    """
     if y is None:
         raise InputError("This estimator requires y to be passed, but the target y is None.")
-    if isinstance(y, CodedLabels):
-        classes, codes = y.drop_unused_classes()
+    if classes is not None:
+        classes, codes = _drop_unused_classes(classes, np.asarray(y))
     else:
         classes, codes = encode_labels(y, unlabeled, n_rows)
         if len(classes):  # Repeated, as scikit-learn takes distinct labels for a regression target.

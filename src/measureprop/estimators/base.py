@@ -1,7 +1,9 @@
 """The contract of our estimators, and the input checks, graph and prediction that they share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +17,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
 from measureprop.core.column_scales import ColumnScales
-from measureprop.core.labels import Labels, split_labels
+from measureprop.core.labels import encode_training_labels, split_labels
 from measureprop.core.posterior import Posterior
 from measureprop.core.proportions import check_proportions, warn_if_proportions_missed
 from measureprop.core.rows import (
@@ -78,6 +80,7 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
     labelled_: np.ndarray
     posterior_: Posterior
     predictor_: Predictor
+    _coded_classes: np.ndarray | None = None  # set by `taking_codes`
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -159,17 +162,31 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         check_finite(rows)
         return rows
 
+    @contextmanager
+    def taking_codes(self, classes: np.ndarray) -> Iterator[None]:
+        """Within this block, the y of a fit holds each row's index in `classes`, or -1.
+
+        `classes_` still gets the names. An array with a name for each row of a large corpus would
+        take gigabytes.
+        """
+        self._coded_classes = classes
+        try:
+            yield
+        finally:
+            del self._coded_classes
+
     def _encode(
-        self, y: Labels, n_rows: int, soft_labels: MatrixLike | None = None
+        self, y: ArrayLike, n_rows: int, soft_labels: MatrixLike | None = None
     ) -> sp.csr_array:
         """Set `classes_` and `labelled_`, and return each row's distribution over the classes."""
-        self.classes_, labels = encode_distributions(y, self.unlabeled, n_rows, soft_labels)
+        classes, codes = encode_training_labels(y, self.unlabeled, n_rows, self._coded_classes)
+        self.classes_, labels = classes, encode_distributions(codes, len(classes), soft_labels)
         self.labelled_ = is_labelled(labels)
-        for name in ("predictor_", "posterior_"):  # Those of an earlier fit have other classes.
+        for name in ("predictor_", "posterior_", "transduction_"):  # They are from an earlier fit.
             self.__dict__.pop(name, None)
         return labels
 
-    @property
+    @cached_property
     def transduction_(self) -> np.ndarray:
         """Each training row's class. The array is formed when it is first read."""
         return self.posterior_.labels
@@ -260,7 +277,7 @@ class GraphClassifier(PartlyLabelledClassifier):
     def _validate_inputs(
         self,
         X: MatrixLike,
-        y: Labels,
+        y: ArrayLike,
         graph: Graph | None,
         sample_weight: ArrayLike | None = None,
         soft_labels: MatrixLike | None = None,

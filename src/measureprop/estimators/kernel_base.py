@@ -8,7 +8,6 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 from scipy.special import softmax
 
-from measureprop.core.labels import Labels
 from measureprop.core.posterior import TablePosterior
 from measureprop.core.proportions import SAMPLE_ROWS, fit_offsets
 from measureprop.core.rows import BLOCK_VALUES, Matrix, MatrixLike, Rows, some_rows
@@ -121,7 +120,7 @@ class KernelMachine(GraphClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: Labels,
+        y: ArrayLike,
         *,
         sample_weight: ArrayLike | None = None,
         graph: Graph | None = None,

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from measureprop.core.labels import Labels
 from measureprop.core.rows import Matrix, MatrixLike, Rows
 from measureprop.deformed.basis import (
     choose_control_points,
@@ -254,7 +253,7 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
 
     def relabel(
         self,
-        y: Labels,
+        y: ArrayLike,
         *,
         sample_weight: ArrayLike | None = None,
         soft_labels: MatrixLike | None = None,

@@ -7,7 +7,6 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
-from measureprop.core.labels import Labels, encode_training_labels
 from measureprop.core.rows import MatrixLike
 from measureprop.propagation.problem import check_labels, is_labelled
 from measureprop.utils.checks import InputError, check_number
@@ -22,24 +21,22 @@ Interpolation = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def encode_distributions(
-    y: Labels | None, unlabeled: object, n_rows: int, soft_labels: MatrixLike | None = None
-) -> tuple[np.ndarray, sp.csr_array]:
-    """Return the sorted classes, and each row's distribution over them (zero if unlabelled)."""
-    classes, codes = encode_training_labels(y, unlabeled, n_rows)
+    codes: np.ndarray, n_classes: int, soft_labels: MatrixLike | None = None
+) -> sp.csr_array:
+    """Return each row's distribution over the classes, which is zero if its code is -1."""
+    n_rows = len(codes)
     indptr = np.concatenate([np.zeros(1, np.int32), np.cumsum(codes >= 0, dtype=np.int32)])
     codes = codes[codes >= 0]
-    distributions = sp.csr_array((np.ones(len(codes)), codes, indptr), (n_rows, len(classes)))
+    distributions = sp.csr_array((np.ones(len(codes)), codes, indptr), (n_rows, n_classes))
     if soft_labels is None:
-        return classes, distributions
+        return distributions
     soft = check_labels(soft_labels, n_rows, "soft_labels")
-    if soft.shape[1] != len(classes):
-        raise InputError(
-            f"soft_labels has {soft.shape[1]} columns, but y has {len(classes)} classes."
-        )
+    if soft.shape[1] != n_classes:
+        raise InputError(f"soft_labels has {soft.shape[1]} columns, but y has {n_classes} classes.")
     keeps_y = sp.diags_array((~is_labelled(soft)).astype(float))
     distributions = sp.csr_array(keeps_y @ distributions + soft)
     distributions.eliminate_zeros()
-    return classes, distributions
+    return distributions
 
 
 def check_class_weight(class_weight: Any) -> None:

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from measureprop.core.labels import Labels
 from measureprop.core.posterior import Posterior
 from measureprop.core.rows import MatrixLike, Rows, Subset
 from measureprop.estimators import third_party
@@ -225,7 +224,7 @@ class Method(GraphClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: Labels,
+        y: ArrayLike,
         *,
         sample_weight: ArrayLike | None = None,
         graph: Graph | None = None,

@@ -12,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
-from measureprop.core.labels import Labels
 from measureprop.core.rows import MatrixLike, Rows, Subset
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.labels import find_likeliest_classes, interpolate, weaken_labels
@@ -140,7 +139,7 @@ class PropagationClassifier(GraphClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: Labels,
+        y: ArrayLike,
         *,
         sample_weight: ArrayLike | None = None,
         graph: Graph | None = None,

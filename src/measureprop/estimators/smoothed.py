@@ -14,7 +14,6 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import Normalizer, StandardScaler, normalize
 
 from measureprop.core.feature_kinds import are_counts, have_unit_length, sample_of
-from measureprop.core.labels import Labels
 from measureprop.core.posterior import TablePosterior
 from measureprop.core.rows import MatrixLike, Rows, blocks_of, dense, some_rows
 from measureprop.estimators.base import GraphClassifier
@@ -154,7 +153,7 @@ class SmoothedFeatures(GraphClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: Labels,
+        y: ArrayLike,
         *,
         sample_weight: ArrayLike | None = None,
         graph: Graph | None = None,

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from measureprop.core.labels import Labels
 from measureprop.core.rows import MatrixLike
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
@@ -39,7 +39,7 @@ from measureprop.model_selection.folds import (
     take_enough_folds,
 )
 from measureprop.model_selection.held_out import HeldOut
-from measureprop.model_selection.on_arrays import MetaEstimator, make_task
+from measureprop.model_selection.on_arrays import MetaEstimator
 from measureprop.model_selection.task import Task
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.progress import stage
@@ -332,15 +332,14 @@ class BestOf(MetaEstimator, GraphClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: Labels,
+        y: ArrayLike,
         *,
         graph: Graph | None = None,
         runtime: Runtime | None = None,
     ) -> Self:
         """Choose a candidate and fit it. The parameters are those of `MeasurePropagation.fit`."""
         self.check_settings()
-        rows = self._validate_rows(X, reset=True)
-        task = make_task(self, rows, y, seed=self.random_state, graph=graph, runtime=runtime)
+        task = self._make_task(self, X, y, graph=graph, runtime=runtime)
         codes = task.dataset.labels
         choice = self.choose(task, codes, calibrates=self._calibrates, for_new_rows=True)
         self.best_name_ = choice.settings["method"]

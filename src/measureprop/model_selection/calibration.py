@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from measureprop.core.calibration import Calibration, estimate_log_prior
 from measureprop.core.dataset import Dataset
-from measureprop.core.labels import Labels
 from measureprop.core.posterior import Posterior
 from measureprop.core.rows import MatrixLike, Rows
 from measureprop.estimators.base import PartlyLabelledClassifier
@@ -24,7 +23,7 @@ from measureprop.model_selection.folds import (
     take_enough_folds,
 )
 from measureprop.model_selection.held_out import HeldOut
-from measureprop.model_selection.on_arrays import MetaEstimator, make_task
+from measureprop.model_selection.on_arrays import MetaEstimator
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
@@ -168,7 +167,7 @@ class Calibrated(MetaEstimator):
     def fit(
         self,
         X: MatrixLike,
-        y: Labels,
+        y: ArrayLike,
         *,
         sample_weight: ArrayLike | None = None,
         graph: Graph | None = None,
@@ -176,9 +175,9 @@ class Calibrated(MetaEstimator):
     ) -> Self:
         """Fit and calibrate. The parameters are those of `MeasurePropagation.fit`."""
         self.check_settings()
-        estimator, rows = as_estimator(self.estimator), self._validate_rows(X, reset=True)
-        options: dict[str, Any] = {"graph": graph, "runtime": runtime, "seed": self.random_state}
-        task = make_task(estimator, rows, y, sample_weight=sample_weight, **options)
+        estimator = as_estimator(self.estimator)
+        options = {"sample_weight": sample_weight, "graph": graph, "runtime": runtime}
+        task = self._make_task(estimator, X, y, **options)
         codes = task.dataset.labels
         weighted = codes if task.sample_weight is None else np.where(task.sample_weight, codes, -1)
         folds = require_folds(make_folds(task.dataset, weighted, self.random_state, self.n_folds))

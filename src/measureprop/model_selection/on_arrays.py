@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import MetaEstimatorMixin
 
 from measureprop.core.dataset import Dataset, split_by_label
-from measureprop.core.labels import Labels, encode_training_labels
+from measureprop.core.labels import encode_training_labels
 from measureprop.core.origin import Origin
 from measureprop.core.rows import LazyRows, checked_rows
 from measureprop.estimators.base import PartlyLabelledClassifier, wrap_raw_rows
@@ -26,17 +26,18 @@ from measureprop.utils.checks import Seed, check_number
 def make_task(
     estimator: PartlyLabelledClassifier,
     X: Any,
-    y: Labels,
+    y: ArrayLike,
     *,
     seed: Seed,
     graph: Graph | None = None,
     runtime: Runtime | None = None,
     sample_weight: ArrayLike | None = None,
+    classes: np.ndarray | None = None,
 ) -> Task:
-    """Return a task whose `dataset.labels` are the class codes of y."""
+    """Return a task on these rows and labels. If `classes` is given, y holds indices into it."""
     is_raw = isinstance(X, LazyRows) or estimator.takes_raw_rows
     rows = wrap_raw_rows(X) if is_raw else checked_rows(X)
-    classes, labels = encode_training_labels(y, estimator.unlabeled, rows.shape[0])
+    classes, labels = encode_training_labels(y, estimator.unlabeled, rows.shape[0], classes)
     is_precomputed = getattr(estimator, "affinity", None) == "precomputed"
     dataset = Dataset(
         rows=rows,
@@ -61,7 +62,18 @@ def make_task(
 class MetaEstimator(MetaEstimatorMixin, PartlyLabelledClassifier):
     """The base of the estimators that take their answers from another estimator's fit."""
 
+    random_state: Seed
+
+    def _make_task(
+        self, estimator: PartlyLabelledClassifier, X: Any, y: ArrayLike, **options: Any
+    ) -> Task:
+        rows = self._validate_rows(X, reset=True)
+        return make_task(
+            estimator, rows, y, seed=self.random_state, classes=self._coded_classes, **options
+        )
+
     def _adopt(self, fitted: PartlyLabelledClassifier, y: np.ndarray) -> Self:
+        self.__dict__.pop("transduction_", None)  # It is from an earlier fit.
         self.classes_ = fitted.classes_
         self.labelled_ = y >= 0
         self.posterior_ = fitted.posterior_

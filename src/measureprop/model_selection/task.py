@@ -12,7 +12,6 @@ from sklearn.utils.validation import has_fit_parameter
 
 from measureprop.core.column_scales import ColumnScales, TestedColumn
 from measureprop.core.dataset import Dataset, without_labels
-from measureprop.core.labels import CodedLabels
 from measureprop.core.proportions import PROPORTIONS_WARNING
 from measureprop.core.rows import Subset, values_per_row
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
@@ -189,7 +188,7 @@ class Task:
         if hasattr(estimator, "fit_members"):  # A blend fits each of its members on this task.
             return estimator.fit_members(self, y, callback)
         dataset, graph = self.dataset, self.graph(estimator, y)
-        labels, fitted = CodedLabels(dataset.classes, y), self._configure(estimator, y)
+        fitted = self._configure(estimator, y)
         if self.sample_weight is not None and not has_fit_parameter(fitted, "sample_weight"):
             raise InputError(f"{type(fitted).__name__} takes no sample_weight.")
         offered = {
@@ -208,11 +207,13 @@ class Task:
         machine = self._cache.pop("machine", None)
         if machine is not None and machine.graph_ is graph and machine.has_basis_for(fitted):
             fitted = copy(machine).set_params(**fitted.get_params(deep=False))
-            fitted.relabel(labels, sample_weight=self.sample_weight)
+            with fitted.taking_codes(dataset.classes):
+                fitted.relabel(y, sample_weight=self.sample_weight)
         else:
             del machine
             fitted = fitted if start is None else fitted.start_from(start)
-            fitted.fit(dataset.rows, labels, **extras)
+            with fitted.taking_codes(dataset.classes):
+                fitted.fit(dataset.rows, y, **extras)
         if isinstance(fitted, S3PCM):
             self._cache["machine"] = fitted
         if isinstance(fitted, Method) and fitted.supervised_:
