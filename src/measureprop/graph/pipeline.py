@@ -3,7 +3,7 @@
 Each step is cached if the runtime has a cache, and works out of core if the memory limit requires.
 """
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
 
@@ -254,7 +254,11 @@ class Pipeline:
             if clusters is not None:
                 clusters = np.pad(clusters, (0, edges.n_rows - len(clusters)))
             arrangement.write(edges, writer, clusters)
-            writer.info["similarity"] = asdict(similarity)
+            writer.info["similarity"] = {
+                "bandwidth": similarity.bandwidth,
+                "n_neighbors": similarity.n_neighbors,
+                "given": similarity.given,
+            }
 
         named = self._search_key | {"bandwidth": settings.bandwidth, "ordering": settings.ordering}
         if settings.one_sided != 1:  # Released checkpoints need their graphs under this key.
@@ -279,7 +283,8 @@ class Pipeline:
                 return again.run(temporal, n_parts)
             with stage("graph"):
                 entry = self._build_graph(cache, found, temporal, n_parts)
-        similarity = Similarity(**entry.info["similarity"])
+        kernel = entry.info["similarity"]
+        similarity = Similarity(kernel["bandwidth"], kernel["n_neighbors"], kernel["given"])
         _warn_if_weights_vanish(Neighbors.from_entry(found), similarity)
         cache_key = None if self.runtime.cache_dir is None else self.neighbors_key
         searched = None if self.searched is self.rows else self.points.searched

@@ -1,6 +1,6 @@
 """A checked graph with its labels and prior, as every solver takes them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -11,8 +11,6 @@ from numpy.typing import ArrayLike
 from measureprop.core.rows import MatrixLike
 from measureprop.graph.csr import Csr, as_weights, checked_graph, reached
 from measureprop.graph.stored import StoredGraph
-from measureprop.propagation.settings import SolverSettings
-from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError
 
 NODE_PRIOR_FLOOR = 1e-4  # This bounds how strongly a classifier's output can rule out a class.
@@ -116,7 +114,3 @@ class Problem:
     def cut_off(self) -> np.ndarray:
         """The mask of the nodes whose connected component has no label."""
         return ~reached(self.graph.component, self.labelled)
-
-    def key(self, settings: SolverSettings) -> str:
-        """Return the name of this solve's checkpoints."""
-        return digest(*self.edges, *Csr.from_scipy(self.labels), self.prior, asdict(settings))
