@@ -20,7 +20,6 @@ from measureprop.estimators.third_party import advise_supervised, list_estimator
 from measureprop.estimators.vote import NeighborVote
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import AUTO, GRAPH_PARAMETERS
-from measureprop.propagation.cpu.layout import Layout
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout
 from measureprop.runtime.plan import Footprint, Sizes
@@ -58,11 +57,10 @@ def _is_known_supervised(estimator: Any) -> bool:
 
 def _make_vote(graph: Graph, posterior: Posterior) -> NeighborVote:
     """Return the predictor that averages the answers for a new row's nearest training rows."""
-    n_classes, order = len(posterior.classes), graph.stored.order
-    layout = Layout(n_classes, "float32")
+    n_classes = len(posterior.classes)
     return NeighborVote(
         graph=graph,
-        values=NodeValues(layout.pack(order.to_stored(posterior.probabilities())), layout, order),
+        values=NodeValues.from_distributions(posterior.probabilities(), graph.stored.order),
         readout=Readout(base=np.zeros(n_classes), gain=np.ones(n_classes)),
         reached=posterior.reached,
         n_neighbors=INDUCTION_NEIGHBORS,

@@ -33,6 +33,12 @@ class NodeValues:
     def from_saved(cls, tiles: np.ndarray, n_classes: int, storage: str, order: NodeOrder) -> Self:
         return cls(tiles, Layout(n_classes, storage), order)
 
+    @classmethod
+    def from_distributions(cls, distributions: np.ndarray, order: NodeOrder) -> Self:
+        """Store a distribution for each of the caller's rows. Copies of a row get their mean."""
+        layout = Layout(distributions.shape[1], "float32")
+        return cls(layout.pack(order.to_stored(distributions)), layout, order)
+
     @property
     def tiles(self) -> np.ndarray:
         return self._tiles
