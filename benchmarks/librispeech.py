@@ -7,7 +7,7 @@ import pandas as pd
 
 from measureprop.datasets.librispeech.download import URL
 from measureprop.datasets.librispeech.source import find_recordings
-from measureprop.speech.formats.kaldi import read_table
+from measureprop.speech.formats.transcripts import read_table
 
 # The utterances of librispeech-mini, and which of them keep their alignments.
 SUBSET = Path(__file__).with_name("librispeech-mini.tsv")

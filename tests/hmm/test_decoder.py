@@ -17,8 +17,7 @@ from measureprop.core.sequences import (
 )
 from measureprop.hmm import decoder as decoding
 from measureprop.hmm import phone_loop
-from measureprop.hmm.decoder import Decoder
-from measureprop.hmm.decoder_fitting import fit_decoder
+from measureprop.hmm.decoder import Decoder, fit_decoder
 
 
 def transition_matrix(self_loop, bigram, n_states):

@@ -49,7 +49,9 @@ class Teacher:
         for run in find_runs(self.follows, np.ones(len(scores), bool)):
             for block in row_blocks(run.stop - run.start, BLOCK_ROWS):
                 frames = scores[run][block]
-                frames[:] = self._decoder.sequence_views(clip_log_softmax(frames), N_STATES)[0]
+                frames[:] = self._decoder.stack_sequence_features(
+                    clip_log_softmax(frames), N_STATES
+                )[0]
 
     def _fit_class_offsets(self, scores: np.ndarray) -> np.ndarray:
         """Return shifts towards the labels' class shares, which grow with the number of labels."""

@@ -13,10 +13,8 @@ from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.speech.alignment import training
-from measureprop.speech.alignment.aligner import Aligner
-from measureprop.speech.alignment.corpus import AlignedCorpus, CorpusText
-from measureprop.speech.alignment.g2p_training import fit_g2p
-from measureprop.speech.alignment.mismatch import Verdict
+from measureprop.speech.alignment.aligner import AlignedCorpus, Aligner, CorpusText
+from measureprop.speech.alignment.doubts import Verdict
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.decoding import speech_origin
 from measureprop.speech.recording import Recording
@@ -101,7 +99,7 @@ def train_and_align(
         text = origin.text.limit_timing(held_out - exported if is_final else held_out, exported)
         corpus = _keep_given_segments(y, origin, text)
         needs_g2p = not (text.lexicon.is_phonetic or text.lexicon.dictionary)
-        lexicon = fit_g2p(text.lexicon, corpus) if needs_g2p else text.lexicon
+        lexicon = training.fit_g2p(text.lexicon, corpus) if needs_g2p else text.lexicon
         if lexicon is None:
             if is_final:
                 logger.warning(

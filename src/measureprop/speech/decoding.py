@@ -9,8 +9,7 @@ import pandas as pd
 from measureprop.core.dataset import Dataset, given_labels, without_labels
 from measureprop.core.posterior import Posterior
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
-from measureprop.hmm.decoder import Decoder, enforce_min_duration
-from measureprop.hmm.decoder_fitting import fit_decoder
+from measureprop.hmm.decoder import Decoder, enforce_min_duration, fit_decoder
 from measureprop.model_selection.folds import make_folds
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage

@@ -15,7 +15,7 @@ from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.corpus.parsed import ParsedCorpus, SpeakerSplit, SpeechSource
 from measureprop.speech.corpus.partly_labelled import encode_partly_labelled
 from measureprop.speech.corpus.transcribed import add_transcripts
-from measureprop.speech.formats.trigraphs import unify_spellings
+from measureprop.speech.formats.words import unify_spellings
 from measureprop.utils.checks import InputError, phrase, setting
 
 

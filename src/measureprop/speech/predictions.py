@@ -15,8 +15,7 @@ from measureprop.hmm.decoder import Decoder
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.speech.aligning import AlignedPosterior, align_new_recordings, label_aligned_frames
-from measureprop.speech.alignment.aligner import Aligner
-from measureprop.speech.alignment.corpus import AlignedCorpus
+from measureprop.speech.alignment.aligner import AlignedCorpus, Aligner
 from measureprop.speech.alignment.doubts import summarise_doubts
 from measureprop.speech.decoding import decode, speech_origin
 from measureprop.speech.scoring import count_transcripts, score_segments

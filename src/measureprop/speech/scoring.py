@@ -10,7 +10,7 @@ from measureprop.core.sequences import find_runs_overlapping
 from measureprop.hmm.decoder import Decoder
 from measureprop.runtime.progress import stage
 from measureprop.speech.aligning import AlignedPosterior, mask_recordings
-from measureprop.speech.alignment.corpus import AlignedCorpus
+from measureprop.speech.alignment.aligner import AlignedCorpus
 from measureprop.speech.decoding import decode, speech_origin
 from measureprop.speech.phone_scores import make_phone_table, score_phones
 from measureprop.workflow.report import Report

@@ -9,7 +9,7 @@ import numpy as np
 
 from measureprop.speech.corpus.pauses import Pauses
 from measureprop.speech.formats import model_tiers
-from measureprop.speech.formats.praat_times import find_praat_axis
+from measureprop.speech.formats.alignments import find_praat_axis
 from measureprop.speech.formats.segments import UNREACHED, ScoredSegment, Segment, trim_overlaps
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
 from measureprop.speech.recording import Recording

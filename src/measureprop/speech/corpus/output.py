@@ -17,8 +17,7 @@ from measureprop.core.origin import Origin
 from measureprop.core.posterior import Posterior
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.runtime.progress import tracked
-from measureprop.speech.alignment.aligner import AlignedSpeech
-from measureprop.speech.alignment.corpus import AlignedCorpus, CorpusText
+from measureprop.speech.alignment.aligner import AlignedCorpus, AlignedSpeech, CorpusText
 from measureprop.speech.corpus.filling import TextGridStyle, write_textgrid
 from measureprop.speech.corpus.frames import FrameStore
 from measureprop.speech.corpus.matching import to_kaldi_key

@@ -19,10 +19,10 @@ from measureprop.speech.corpus.label_map import DEFAULT_MAP, read_label_map
 from measureprop.speech.corpus.matching import Matches, match_alignments
 from measureprop.speech.corpus.parsed import ParsedCorpus, PartlyLabelledSpeech
 from measureprop.speech.corpus.transcripts import TranscriptFinder
+from measureprop.speech.formats.alignments import find_praat_axis
 from measureprop.speech.formats.audio import AUDIO_SUFFIXES, read_header
 from measureprop.speech.formats.dictionary import read_dictionary
 from measureprop.speech.formats.label_files import ALIGNMENT_SUFFIXES, read_alignments
-from measureprop.speech.formats.praat_times import find_praat_axis
 from measureprop.speech.formats.text_tiers import holds_sentences
 from measureprop.speech.formats.textgrid import Tier
 from measureprop.speech.recording import Recording

@@ -13,7 +13,7 @@ from measureprop.features.loading import Context
 from measureprop.features.recipes import Mfcc
 from measureprop.runtime.storage import digest
 from measureprop.speech.alignment import doubts
-from measureprop.speech.alignment.corpus import CorpusText
+from measureprop.speech.alignment.aligner import CorpusText
 from measureprop.speech.alignment.doubts import Doubt
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.vocabulary import Vocabulary

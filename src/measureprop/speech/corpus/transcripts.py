@@ -8,21 +8,25 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from measureprop.speech.corpus.matching import Matches, RecordingIndex
-from measureprop.speech.formats import kaldi
 from measureprop.speech.formats.alignments import Alignment
 from measureprop.speech.formats.elan import read_elan_tiers
 from measureprop.speech.formats.label_files import is_audacity_export
-from measureprop.speech.formats.subtitles import SUBTITLE_SUFFIXES, has_cues, read_subtitles
 from measureprop.speech.formats.text_tiers import holds_text, is_named, split_name
 from measureprop.speech.formats.textgrid import Tier
 from measureprop.speech.formats.transcripts import (
+    SUBTITLE_SUFFIXES,
     Passage,
     extract_passages,
+    has_cues,
+    is_kaldi_text,
     parse_plain_transcript,
+    read_audio_paths,
+    read_kaldi_text,
+    read_subtitles,
     read_transcript,
     separate_overlaps,
 )
-from measureprop.speech.formats.trigraphs import decode_trigraphs
+from measureprop.speech.formats.words import decode_trigraphs
 from measureprop.speech.recording import Recording, Transcript
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import listed
@@ -36,7 +40,7 @@ logger = logging.getLogger(__name__)
 def _rank_file(path: Path) -> tuple[int, int, bool, int]:
     """Return a sort key that puts files with times first, except that a.txt precedes a.fr.srt."""
     suffix = path.suffix.lower()
-    if kaldi.is_kaldi_text(path):  # A data folder's own text precedes those of its split* folders.
+    if is_kaldi_text(path):  # A data folder's own text precedes those of its split* folders.
         return 1 if path.with_name("segments").is_file() else 3, len(path.parts), False, 0
     kind = 0 if suffix == ".eaf" else 2
     return kind, len(path.suffixes), suffix not in SUBTITLE_SUFFIXES, len(path.name)
@@ -46,7 +50,7 @@ def _may_be_transcript(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix == ".txt":
         return not is_audacity_export(path)
-    return suffix in (".eaf", *SUBTITLE_SUFFIXES) or kaldi.is_kaldi_text(path)
+    return suffix in (".eaf", *SUBTITLE_SUFFIXES) or is_kaldi_text(path)
 
 
 @dataclass
@@ -123,8 +127,8 @@ class TranscriptFinder:
 
     def _add_kaldi_text(self, path: Path, index: RecordingIndex) -> None:
         file = self._relative(path)
-        passages = kaldi.read_kaldi_text(path, self.encoding)
-        audio_paths = kaldi.read_audio_paths(path, self.encoding)
+        passages = read_kaldi_text(path, self.encoding)
+        audio_paths = read_audio_paths(path, self.encoding)
         ids_by_name = defaultdict(list)
         for own_id in passages:
             name = index.find(file, audio_paths.get(own_id, own_id), path)
@@ -178,7 +182,7 @@ class TranscriptFinder:
             files_by_name[owner].append(path)
         for path, owner in owners.items():
             try:
-                if kaldi.is_kaldi_text(path) and (not owner or len(path.suffixes) > 1):
+                if is_kaldi_text(path) and (not owner or len(path.suffixes) > 1):
                     self._add_kaldi_text(path, index)
                 elif owner:
                     self._add_own_file(owner, path, files_by_name[owner])

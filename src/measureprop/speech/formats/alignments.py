@@ -1,17 +1,27 @@
-"""The record that every label file is parsed into, and the conversion of its times to seconds."""
+"""The record that every label file is parsed into, and the conversion of its times to the audio's.
+
+An `Alignment` holds labels that were read from a file. The package `speech.alignment` is unrelated:
+it computes labels from a transcript.
+"""
 
 import re
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from measureprop.speech.formats import textgrid
-from measureprop.speech.formats.praat_times import PraatAxis
-from measureprop.speech.formats.segments import UNREACHED, Segment
+from measureprop.speech.formats.audio import open_with_ffmpeg, read_header
+from measureprop.speech.formats.segments import UNREACHED, Segment, Span
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed
+
+SKIPPED_SAMPLES = 625  # Praat's estimate of the encoder's and the decoder's delay
+MAX_FRAME_BYTES = 1441
+MAX_ROUNDING_SECONDS = 0.005  # Some programs save a TextGrid's times with two decimals.
+_HEADER_FRAME = re.compile(rb"\xff[\xe0-\xff].{11,36}(Xing|Info|VBRI)", re.DOTALL)
 
 HTK_RATE = 10_000_000  # HTK counts time in ticks of 100 ns.
 # If integer times fit the audio at one of these rates, the error message suggests it.
@@ -19,6 +29,48 @@ OTHER_RATES = (1, 100, 1000, 8000, 10_000, 11_025, 16_000, 20_000, 22_050, 32_00
 MAX_OVERRUN_SECONDS = 0.25  # Labels may end after the audio, because aligners pad the last frames.
 MAX_OVERLAP_SECONDS = 0.011  # Rounding in a CTM can make neighbours overlap by a frame.
 MIN_MEDIAN_SECONDS = 0.005  # A unit of time that makes the median segment shorter must be wrong.
+
+
+class PraatAxis(NamedTuple):
+    """The time axis that Praat gives an MP3 file, in seconds."""
+
+    offset: float  # Praat's time at the first sample that FFmpeg decodes, to the millisecond
+    duration: float
+    frame_seconds: float
+
+    def matches(self, span: Span, own_duration: float) -> bool:
+        """Return whether a TextGrid of this span was made on Praat's decoding rather than ours."""
+        difference = abs(span[1] - self.duration)
+        # Adding or removing a tag at the file's end changes Praat's length by one frame.
+        if abs(difference - self.frame_seconds) < 1e-6:
+            difference = 0
+        return span[0] == 0 and difference < min(MAX_ROUNDING_SECONDS, abs(span[1] - own_duration))
+
+
+def find_praat_axis(path: Path) -> PraatAxis | None:
+    """Compute Praat's time axis of an MP3 without decoding it. Returns None for other files."""
+    header = read_header(path)
+    if header.format != "MP3":
+        return None
+    import av
+
+    try:
+        with open_with_ffmpeg(path) as container:
+            stream = container.streams.audio[0]
+            packets = [(p.pos or 0, p.size, p.duration) for p in container.demux(stream) if p.size]
+            tick = float(stream.time_base or 0)
+            delay = (stream.start_time or 0) * tick
+        first, end = packets[0][0], packets[-1][0] + packets[-1][1]
+    except (av.FFmpegError, IndexError):  # The damage is reported when the samples are read.
+        return None
+    with path.open("rb") as file:
+        file.seek(max(first - MAX_FRAME_BYTES, 0))
+        has_header_frame = bool(_HEADER_FRAME.search(file.read(min(first, MAX_FRAME_BYTES))))
+    # Praat loses the last frame unless other bytes follow it.
+    n_frames = has_header_frame + len(packets) - (end == path.stat().st_size)
+    frame_seconds, skipped = (packets[0][2] or 0) * tick, SKIPPED_SAMPLES / header.sample_rate
+    offset = round(has_header_frame * frame_seconds + delay - skipped, 3)
+    return PraatAxis(offset, round(n_frames * frame_seconds - skipped, 9), frame_seconds)
 
 
 @dataclass

@@ -1,14 +1,21 @@
-"""Transcripts: the text of a recording, either untimed or in timed passages."""
+"""Reading transcripts from plain text, tiers, subtitles and Kaldi's tables.
 
+Subtitles are SubRip or WebVTT. pysubs2 is not used, because it takes WebVTT's cue names and
+comments for text. Kaldi's `text` and LibriSpeech's `.trans.txt` cover many recordings each.
+"""
+
+import html
+import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from measureprop.speech.formats.audio import read_header
-from measureprop.speech.formats.segments import Segment, Span
+from measureprop.speech.formats.audio import AUDIO_SUFFIXES, read_header
+from measureprop.speech.formats.segments import OPEN_END, Segment, Span
 from measureprop.speech.formats.text_tiers import (
     Role,
     choose_text_tiers,
@@ -17,6 +24,7 @@ from measureprop.speech.formats.text_tiers import (
     measure_overlaps,
 )
 from measureprop.speech.formats.textgrid import Tier
+from measureprop.utils.checks import InputError
 from measureprop.utils.text import read_text
 
 TIMIT_RATE = 16_000
@@ -26,6 +34,24 @@ MAX_OVERLAP_SHARE = 0.5  # A passage isn't aligned if others overlap over half o
 # This matches the ANSI colour codes of recognisers, and the byte-order marks in concatenated files.
 _UNPRINTED = re.compile(r"\x1b\[[0-9;]*[mK]|\ufeff")
 _TWO_NUMBERS = re.compile(r"\s*([0-9]{1,12})\s+([0-9]{1,12})(\s+|$)")
+
+SUBTITLE_SUFFIXES = (".srt", ".vtt")
+EXAMPLE_TIMING = "00:00:01,000 --> 00:00:02,500"
+_CUE_TIME = r"((?:\d+:)?\d+:\d\d(?:[.,]\d+)?)"
+_TIMING = re.compile(rf"{_CUE_TIME}\s*-->\s*{_CUE_TIME}(\s.*)?")
+_TIMING_LIKE = re.compile(r"\S*\d:\d.*(-->|[-\u2013\u2014]>|\u2192).*|.*-->\s*\d+:\d.*")
+_NON_CUE_BLOCK = re.compile(r"(NOTE|STYLE|REGION)(\s.*)?")
+_WORD_TIME = rf"<{_CUE_TIME}>"
+# Other text in angle brackets, such as <laughs>, is kept as a transcriber's note.
+_MARKUP = re.compile(
+    rf"<rt\b.*?(</rt>|(?=</ruby>))|</?([biusvc]|font|lang|ruby|span)([.\s][^<>]*)?>|{_WORD_TIME}"
+    r"|\{\\[^{}]*\}|\{/?[biu]\}|[\u200e\u200f\u202a-\u202e]",
+    re.IGNORECASE,
+)
+_SPEAKER = re.compile(r"\[?([^\W\d_][\w .'-]{1,40})\]?:\s+")
+
+_KALDI_FILE_NAME = re.compile(r"text(\.txt)?|.*\.trans\.txt|transcript(ion)?s?\.txt", re.IGNORECASE)
+_AUDIO_SUFFIX = f"(?i:{'|'.join(map(re.escape, AUDIO_SUFFIXES))})"
 
 
 class Passage(NamedTuple):
@@ -96,3 +122,127 @@ def separate_overlaps(passages: list[Passage]) -> tuple[list[Passage], list[Pass
         end = min(end, alignable[number + 1][0].start) if number + 1 < len(alignable) else end
         kept.append(Passage(text, (start, end), is_word))
     return kept, overlapped
+
+
+def has_cues(content: str) -> bool:
+    """Return whether a text holds subtitles, whatever its file is called."""
+    return "-->" in content and any(_TIMING.fullmatch(line.strip()) for line in content.split("\n"))
+
+
+def _parse_cue_time(time: str) -> float:
+    parts = reversed(time.replace(",", ".").split(":"))
+    return round(sum(float(part) * 60**power for power, part in enumerate(parts)), 6)
+
+
+def _extract_cue_text(lines: list[str], is_webvtt: bool, is_last: bool) -> list[str]:
+    """Return the text between two timing lines, without markup or the next cue's identifier."""
+    if is_webvtt:
+        blocks = "\n".join(lines).split("\n\n")
+        if not is_last and (len(blocks) > 1 or lines[:1] == [""]) and lines[-1]:
+            blocks.pop()
+        kept = (block.strip().split("\n") for block in blocks)
+        lines = [line for block in kept if not _NON_CUE_BLOCK.fullmatch(block[0]) for line in block]
+    else:
+        written = [number for number, line in enumerate(lines) if line]
+        # A number that stands right below the timing, and above a blank line, is the cue's text.
+        is_numbered = written and lines[written[-1]].isdecimal() and (len(written) > 1 or lines[-1])
+        if is_numbered and not is_last:
+            lines = lines[: written[-1]]
+    cleaned = (re.sub(r"<br ?/?>|\\[Nnh]", " ", _MARKUP.sub("", line)) for line in lines)
+    return [text for line in cleaned if (text := " ".join(html.unescape(line).split()))]
+
+
+def _strip_speakers(cues: list[Segment]) -> list[Segment]:
+    """Drop the "Name: " that meeting software and diarisers put before every cue."""
+    matches = [match for cue in cues if (match := _SPEAKER.match(cue.label))]
+    if len(cues) < 2 or len(matches) < len(cues) or not all(m[1][0].isupper() for m in matches):
+        return cues
+    return [cue._replace(label=cue.label[m.end() :]) for cue, m in zip(cues, matches, strict=True)]
+
+
+def read_subtitles(content: str, path: Path) -> list[Segment]:
+    """Parse the cues that hold text, without their markup. `path` is for messages."""
+    lines = [line.strip() for line in content.split("\n")]
+    if not any(lines[1::2]):  # Scripts on Windows often end lines with CR CR LF.
+        lines = lines[::2]
+    is_webvtt = content.lstrip().startswith("WEBVTT") or path.suffix.lower() == ".vtt"
+    starts = [number for number, line in enumerate(lines) if _TIMING_LIKE.fullmatch(line)]
+    # YouTube's automatic captions time each word, and repeat each line while it scrolls up.
+    scrolls = "<c>" in content and bool(re.search(_WORD_TIME, content))
+    cues, previous = [], None
+    for first, stop in zip(starts, [*starts[1:], len(lines)], strict=False):
+        timing = _TIMING.fullmatch(lines[first])
+        if not timing or _parse_cue_time(timing[1]) > _parse_cue_time(timing[2]):
+            raise InputError(
+                f"{path}, line {first + 1}: expected 'start --> end' with times in order; "
+                f"got {lines[first][:60]!r}."
+            )
+        texts = _extract_cue_text(lines[first + 1 : stop], is_webvtt, stop == len(lines))
+        new = texts[1:] if scrolls and texts[:1] == [previous] else texts
+        previous = texts[-1] if texts else None
+        if new:
+            cues.append(
+                Segment(_parse_cue_time(timing[1]), _parse_cue_time(timing[2]), " ".join(new))
+            )
+    if not cues:
+        raise InputError(f"{path} holds no cue with text and times, such as '{EXAMPLE_TIMING}'.")
+    return _strip_speakers(cues)
+
+
+def is_kaldi_text(path: Path) -> bool:
+    return bool(_KALDI_FILE_NAME.fullmatch(path.name))
+
+
+def read_table(path: Path, encoding: str | None) -> dict[str, str]:
+    """Read a Kaldi table, which has an id and its value on each line."""
+    table: dict[str, str] = {}
+    for number, line in enumerate(read_transcript(path, encoding).split("\n"), start=1):
+        if fields := line.split(None, 1):
+            value = "".join(fields[1:]).strip()
+            if table.setdefault(fields[0], value) != value:
+                raise InputError(f"{path}, line {number}: the id {fields[0]!r} is listed twice.")
+    return table
+
+
+def read_audio_paths(text_path: Path, encoding: str | None) -> dict[str, str]:
+    """Return the audio file of each recording in the `wav.scp` beside a text, if there is one.
+
+    An entry may be a command that writes the audio. It is never run, only searched for a file.
+    """
+    path = text_path.with_name("wav.scp")
+    paths = {}
+    for recording, source in (read_table(path, encoding) if path.is_file() else {}).items():
+        pattern = rf""""(.+?{_AUDIO_SUFFIX})"|'(.+?{_AUDIO_SUFFIX})'|(\S+{_AUDIO_SUFFIX})(?!\S)"""
+        match = re.search(pattern, source) if source.endswith("|") else None
+        paths[recording] = (match[match.lastindex or 0] if match else source).replace("\\", "/")
+    return paths
+
+
+def _parse_kaldi_segment(path: Path, utterance: str, value: str) -> tuple[str, tuple[float, float]]:
+    try:
+        recording, *times = value.split()[:3]
+        start, end = map(float, times)
+    except ValueError:
+        start = end = math.nan
+    end = OPEN_END if end == -1 else end  # Kaldi's mark for the end of the recording
+    if not 0 <= start < end:
+        raise InputError(
+            f"{path}: expected 'utterance recording start end' with times in order; "
+            f"got {f'{utterance} {value}'[:60]!r}."
+        )
+    return recording, (start, end)
+
+
+def read_kaldi_text(path: Path, encoding: str | None) -> dict[str, list[Passage]]:
+    """Read each recording's passages. A file `segments` beside the text gives their times."""
+    segments_path = path.with_name("segments")
+    segments = read_table(segments_path, encoding) if segments_path.is_file() else {}
+    passages = defaultdict(list)
+    for utterance, text in read_table(path, encoding).items():
+        recording, span = utterance, None
+        if utterance in segments:
+            recording, span = _parse_kaldi_segment(segments_path, utterance, segments[utterance])
+        passages[recording].append(Passage(text, span))
+    if not passages:
+        raise InputError(f"{path} is empty.")
+    return passages
