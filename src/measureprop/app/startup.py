@@ -72,11 +72,12 @@ class _StoreProxy:
     """Forwards each method call to the store in the subprocess."""
 
     def __init__(self, executor: ProcessPoolExecutor, results_dir: Path) -> None:
-        self._submit = partial(executor.submit, _call_store, results_dir)
+        self._executor, self._results_dir = executor, results_dir
         self.get_address()  # This opens the store, so that a failure is reported at once.
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        return lambda *arguments, **options: self._submit(method, *arguments, **options).result()
+        call = partial(_call_store, self._results_dir, method)
+        return lambda *args, **kwargs: self._executor.submit(call, *args, **kwargs).result()
 
 
 @contextmanager

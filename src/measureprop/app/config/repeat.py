@@ -84,7 +84,7 @@ class PastRun:
             "results_dir": str(stores[0] if stores else Path(config["results_dir"]).resolve()),
             "save_model": None,  # Saving would replace the first run's model.
         }
-        if settings.get("cache_dir") and not Path(settings["cache_dir"]).is_dir():
+        if (cache_dir := settings.get("cache_dir")) and not Path(cache_dir).is_dir():
             settings["cache_dir"] = None
         config |= _escape_interpolations(settings)
         return OmegaConf.create(config | {"defaults": ["_self_", *hydra_overrides]})
