@@ -9,8 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from experiments.graphs import make_problem
-from measureprop.core.dataset import POOL, Dataset
-from measureprop.core.origin import Origin
+from measureprop.core.dataset import POOL, Dataset, Origin
 from measureprop.graph.csr import Allocate, Csr, in_memory
 from measureprop.propagation.problem import Problem
 from measureprop.runtime.cache import Cache

@@ -18,4 +18,4 @@ from .model_selection import suspect_labels as suspect_labels
 from .runtime import Runtime as Runtime
 from .utils.checks import InputError as InputError
 from .utils.checks import UnreachedWarning as UnreachedWarning
-from .workflow.predictions import Predictions as Predictions
+from .workflow.model import Predictions as Predictions

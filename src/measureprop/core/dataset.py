@@ -1,7 +1,7 @@
 """The Dataset that every source produces, the split of its rows, and draws of its labels."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,6 @@ from measureprop.core.edges import weights_of
 from measureprop.core.feature_kinds import are_counts, have_unit_length
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.labels import check_class_count, encode_training_labels
-from measureprop.core.origin import Origin
 from measureprop.core.rows import (
     LazyRows,
     MatrixLike,
@@ -33,6 +32,39 @@ TEST = 2  # Its label is used to score the result.
 UNLABELED = 3
 # Only the final fit gets its label, because a fixed split omits it or its recording is a duplicate.
 SPARE = 4
+
+
+@dataclass(kw_only=True)
+class Origin:
+    """Where a data set came from.
+
+    The subclasses for tables, arrays and speech add what they need to write predictions in the
+    terms of their input, such as a table's id columns or a corpus's recordings.
+    """
+
+    kind: ClassVar[str] = "rows"  # chooses the workflow
+    graph_defaults: ClassVar[dict[str, Any]] = {}  # what the graph's "auto" settings mean here
+
+    title: str = ""
+    caveat: str = ""  # a sentence that must accompany every figure measured on this data
+    details: dict[str, Any] = field(default_factory=dict)  # goes into `data` in result.json
+    exports: bool = False  # True for a user's data that is to be labelled, False for a benchmark
+    encoder: Any = None  # the fitted `Encoder` that made the rows; None for a caller's own arrays
+    column_names: list[str] = field(default_factory=list)  # of the leading, numeric columns
+    text_encoding: str = "utf-8"  # the user's text was read in it, and is written back in it
+    scored_as: np.ndarray | None = None  # each class's name in scoring, as TIMIT folds 48 into 39
+
+    def describe_rows(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the columns by which the user can find these rows in the input."""
+        return {"row": rows}
+
+    def describe_segments(self, first: np.ndarray, lengths: np.ndarray) -> dict[str, np.ndarray]:
+        """Describe the runs that start at the rows `first`. Only speech has runs of several."""
+        return self.describe_rows(first)
+
+    def like_input(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Adapt a result that is indexed by row number to the input's index and missing values."""
+        return frame
 
 
 def split_by_label(labels: np.ndarray) -> np.ndarray:

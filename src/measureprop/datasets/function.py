@@ -6,9 +6,8 @@ from typing import Any
 
 from sklearn.utils import Bunch
 
-from measureprop.core.dataset import Dataset
+from measureprop.core.dataset import Dataset, Origin
 from measureprop.core.holdout import HoldoutShare, check_holdout
-from measureprop.core.origin import Origin
 from measureprop.core.rows import LazyRows, rows_digest
 from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import digest

@@ -39,9 +39,8 @@ from measureprop.runtime.threads import limit_threads
 from measureprop.storage.model_folder import load_model, save_model
 from measureprop.utils.checks import InputError, check_choice, check_number
 from measureprop.workflow.base import Workflow
-from measureprop.workflow.model import Model, check_takes_new_rows
+from measureprop.workflow.model import Model, Predictions, check_takes_new_rows
 from measureprop.workflow.options import FitOptions
-from measureprop.workflow.predictions import Predictions
 
 DEFAULT_MEMORY_SHARE = 0.75
 
@@ -209,9 +208,9 @@ class Labeller(BaseEstimator):
             original = self._make_task(workflow, source, runtime)
             drawn = workflow.draw_labels(original)
             task, labels = workflow.add_labels(original, drawn)
-            choice = workflow.choose(task, labels)
-            fitted, output = workflow.fit(task, choice, labels)
-            workflow.score(task, choice, fitted, output, labels)
+            workflow.choose(task, labels)
+            fitted, output = workflow.fit(task, labels)
+            workflow.score(task, fitted, output, labels)
 
             if needs_refit := workflow.options.needs_refit(original.dataset, drawn):
                 del fitted  # This frees its memory for the next fits.
@@ -219,12 +218,12 @@ class Labeller(BaseEstimator):
             if needs_refit:
                 task, labels = workflow.add_labels(original, original.dataset.labels)
                 with stage("refit"):
-                    fitted = task.fit(choice.estimator, labels)
+                    fitted = task.fit(workflow.choice.estimator, labels)
                 output = workflow.update_output(output, task, fitted, labels)
             workflow.add_notes(task, fitted, output, labels)
 
         self.dataset_, self.report_ = original.dataset, workflow.report
-        self.workflow_, self.task_, self.choice_, self.y_ = workflow, task, choice, labels
+        self.workflow_, self.task_, self.y_ = workflow, task, labels
         self.fitted_, self.estimator_, self.output_ = fitted, fitted.main_estimator, output
         return self
 
@@ -251,7 +250,7 @@ class Labeller(BaseEstimator):
             method=self.workflow_.method_name,
             encoder=self.dataset_.origin.encoder,
             predictor=self.fitted_.predictor_,
-            output=self.workflow_.complete_output(self.output_, self.task_, self.choice_),
+            output=self.workflow_.complete_output(self.output_, self.task_),
             classes=self.classes_,
             n_columns=int(self.dataset_.rows.shape[1]),
         )
@@ -296,7 +295,7 @@ class Labeller(BaseEstimator):
         """Return `n` rows, or half-second spans of speech, that are worth labelling next."""
         self._require_training_data("suggest")
         with self._use_runtime():
-            return self.workflow_.suggest(self.task_, self.choice_, self.posterior_, self.y_, n)
+            return self.workflow_.suggest(self.task_, self.posterior_, self.y_, n)
 
     def suggest_recordings(self, suggestions: pd.DataFrame) -> pd.DataFrame:
         """Rank whole recordings by how many of the spans from `suggest` they hold."""
@@ -307,7 +306,7 @@ class Labeller(BaseEstimator):
         """Return the `n` given labels that are most likely wrong. This takes five further fits."""
         self._require_training_data("suspects")
         with self._use_runtime():
-            return self.workflow_.suspects(self.task_, self.choice_, self.y_, n)
+            return self.workflow_.suspects(self.task_, self.y_, n)
 
     def save(self, path: str | Path) -> Path:
         """Save the model as a folder of arrays and JSON. Only an earlier model is replaced.

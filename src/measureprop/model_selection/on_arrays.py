@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MetaEstimatorMixin
 
-from measureprop.core.dataset import Dataset, split_by_label
+from measureprop.core.dataset import Dataset, Origin, split_by_label
 from measureprop.core.labels import encode_training_labels
-from measureprop.core.origin import Origin
 from measureprop.core.rows import LazyRows, checked_rows
 from measureprop.estimators.base import PartlyLabelledClassifier, wrap_raw_rows
 from measureprop.estimators.labels import validate_sample_weight

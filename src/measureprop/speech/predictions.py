@@ -21,8 +21,7 @@ from measureprop.speech.decoding import decode, speech_origin
 from measureprop.speech.scoring import count_transcripts, score_segments
 from measureprop.tables.predictions import RowPredictions
 from measureprop.utils.checks import InputError
-from measureprop.workflow.model import OutputStage
-from measureprop.workflow.predictions import Predictions
+from measureprop.workflow.model import OutputStage, Predictions
 from measureprop.workflow.report import Report, score_new_data
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,6 @@ from measureprop.core.posterior import Posterior
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.features.loading import Context, Source
 from measureprop.hmm.decoder import Decoder
-from measureprop.model_selection.comparison import Choice
 from measureprop.model_selection.folds import find_dev_rows
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
@@ -86,16 +85,17 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
             raise InputError(f"There are no labels, and no transcript could be used. {reasons}")
         return replace(task, dataset=dataset), y
 
-    def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Estimator, SpeechOutput]:
+    def fit(self, task: Task, y: np.ndarray) -> tuple[Estimator, SpeechOutput]:
         dataset, dev = task.dataset, find_dev_rows(task.dataset, y)
         is_tested = dataset.outside is not None or (dataset.split == TEST).any()
         is_used = is_tested or self.options.labels_the_rest(dataset)
         decodes = self.decoder == "sequence" and is_used
-        task.graph(choice.estimator, y)  # Built first, so that its time counts as no other stage's.
+        estimator = self.choice.estimator
+        task.graph(estimator, y)  # Built first, so that its time counts as no other stage's.
         decoder = None
         if decodes and not len(dev):
-            decoder = fit_decoder_out_of_fold(task, choice.estimator, y)
-        fitted = self._fit_method(task, choice, y)
+            decoder = fit_decoder_out_of_fold(task, estimator, y)
+        fitted = self._fit_method(task, y)
         if decodes and len(dev) and not task.runtime.rank:
             decoder = fit_decoder_on_rows(dev, dataset, fitted.posterior_, y)
         return fitted, self._make_output(decoder)
@@ -117,7 +117,8 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         other = replace(self, report=Report(), _alignment=None)
         y = given_labels(task.dataset, np.flatnonzero(task.dataset.split == POOL))
         task, y = other._align(task, y, is_final=False)
-        fitted, output = other.fit(task, other.choose(task, y), y)
+        other.choose(task, y)
+        fitted, output = other.fit(task, y)
         if not task.runtime.rank:
             with stage("evaluate"):
                 self._score_test_rows(task, y, fitted.posterior_, None, output)
@@ -170,8 +171,3 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
     ) -> pd.DataFrame:
         rows = suggestions.index.to_numpy()
         return pd.DataFrame(speech_origin(dataset).rank_recordings(rows, posterior))
-
-    def _describe_suspects(
-        self, dataset: Dataset, first_rows: np.ndarray, lengths: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        return speech_origin(dataset).describe_segments(first_rows, lengths)

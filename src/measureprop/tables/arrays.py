@@ -3,10 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from measureprop.core.dataset import Dataset, split_by_label
+from measureprop.core.dataset import Dataset, Origin, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare
 from measureprop.core.labels import encode_labels
-from measureprop.core.origin import Origin
 from measureprop.core.rows import MatrixLike, checked_rows, rows_digest, snapshot_rows
 from measureprop.features.loading import Context, Source
 from measureprop.tables.output import ArrayOrigin

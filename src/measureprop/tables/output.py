@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from measureprop.core.origin import Origin
+from measureprop.core.dataset import Origin
 from measureprop.core.posterior import BLOCK_ROWS, Posterior
 from measureprop.runtime.threads import row_blocks
 from measureprop.tables.delimited import escape_formula

@@ -15,8 +15,7 @@ from measureprop.model_selection.calibration import Calibrations
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.tables.output import ArrayOrigin, TableOrigin
-from measureprop.workflow.model import OutputStage
-from measureprop.workflow.predictions import Predictions
+from measureprop.workflow.model import OutputStage, Predictions
 from measureprop.workflow.report import score_new_data
 
 

@@ -2,10 +2,8 @@
 
 import logging
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from measureprop.core.coverage import Coverage
 from measureprop.core.dataset import DEV, Dataset, split_by_label
@@ -16,12 +14,11 @@ from measureprop.features.loading import Context, Source
 from measureprop.metrics.confusion import ScoredRows, held_out_rows
 from measureprop.metrics.notes import note_shared_groups
 from measureprop.model_selection.calibration import Calibrations, calibrate
-from measureprop.model_selection.comparison import Choice
 from measureprop.model_selection.copies import group_copies
 from measureprop.model_selection.folds import make_folds
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
-from measureprop.tables.output import ArrayOrigin, TableOrigin
+from measureprop.tables.output import ArrayOrigin
 from measureprop.tables.predictions import RowOutput
 from measureprop.tables.row_encoder import RowEncoder
 from measureprop.utils.checks import InputError, phrase
@@ -82,25 +79,21 @@ class RowWorkflow(Workflow[RowOutput]):
         is_used = self.options.labels_the_rest(dataset) or self.options.for_new_rows
         return is_used or len(dataset.labels) <= MAX_ROWS_TO_CALIBRATE
 
-    def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Estimator, RowOutput]:
-        task.graph(choice.estimator, y)  # Built first, so that its time counts as no other stage's.
-        calibrations = choice.calibrations or self._fit_calibrations(task, choice, y)
+    def fit(self, task: Task, y: np.ndarray) -> tuple[Estimator, RowOutput]:
+        estimator, calibrations = self.choice.estimator, self.choice.calibrations
+        task.graph(estimator, y)  # Built first, so that its time counts as no other stage's.
+        if not calibrations and self._calibrates(task.dataset) and estimator.gives_probabilities:
+            calibrations = calibrate(task, estimator, y, for_new_rows=self.options.for_new_rows)
+        calibrations = calibrations or Calibrations()
         if calibrations.n_labels:
             self.report.findings["calibrated_on"] = calibrations.n_labels
         if self._scores_out_of_fold(task.dataset):
-            self._score_out_of_fold(task, choice, calibrations, y)
-        return self._fit_method(task, choice, y), RowOutput(calibrations)
+            self._score_out_of_fold(task, calibrations, y)
+        return self._fit_method(task, y), RowOutput(calibrations)
 
-    def _fit_calibrations(self, task: Task, choice: Choice, y: np.ndarray) -> Calibrations:
-        if not self._calibrates(task.dataset) or not choice.estimator.gives_probabilities:
-            return Calibrations()
-        return calibrate(task, choice.estimator, y, for_new_rows=self.options.for_new_rows)
-
-    def _score_out_of_fold(
-        self, task: Task, choice: Choice, calibrations: Calibrations, y: np.ndarray
-    ) -> None:
+    def _score_out_of_fold(self, task: Task, calibrations: Calibrations, y: np.ndarray) -> None:
         """Score the out-of-fold answers, reusing those of the comparison or the calibration."""
-        dataset, report = task.dataset, self.report
+        dataset, choice, report = task.dataset, self.choice, self.report
         folds = make_folds(dataset, y, task.seed)
         if sum(map(len, folds)) < MIN_TEST_ROWS:
             return
@@ -144,14 +137,8 @@ class RowWorkflow(Workflow[RowOutput]):
     ) -> RowOutput:
         return RowOutput(output.calibrations.with_prior_of(y))
 
-    def complete_output(self, output: RowOutput, task: Task, choice: Choice) -> RowOutput:
-        graph = choice.estimator.resolve_graph_settings(task.graph_defaults)
+    def complete_output(self, output: RowOutput, task: Task) -> RowOutput:
+        graph = self.choice.estimator.resolve_graph_settings(task.graph_defaults)
         if graph.metric == "cosine":  # The length of a row has no effect, so any range will do.
             return output
         return replace(output, coverage=Coverage.fit(task.dataset.rows, task.dataset))
-
-    def _make_table(
-        self, dataset: Dataset, rows: np.ndarray, columns: dict[str, Any]
-    ) -> pd.DataFrame:
-        table, origin = super()._make_table(dataset, rows, columns), dataset.origin
-        return origin.like_input(table) if isinstance(origin, TableOrigin) else table

@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(kw_only=True)
 class Workflow(ABC, Generic[Output]):
-    """The settings of one fit, and its steps. It fills in `report` as they run.
+    """The settings of one fit, and its steps. It fills in `choice` and `report` as they run.
 
     `RowWorkflow` and `SpeechWorkflow` implement it. Throughout, `y` holds the labels that the
     method is given: each row's index in `dataset.classes`, or -1.
@@ -56,6 +56,7 @@ class Workflow(ABC, Generic[Output]):
     options: FitOptions
     calibrate: bool | None
     decoder: str
+    choice: Choice = field(init=False)  # the outcome of `choose`
     report: Report = field(default_factory=Report)
     # The solver's progress in the scored fit, with the time at which each iteration ended.
     _history: list[tuple[Progress, float]] = field(default_factory=list)
@@ -117,10 +118,10 @@ class Workflow(ABC, Generic[Output]):
         draws_all_labels = options.fraction == 1 and not options.labels_per_class
         return draws_all_labels and not self.grid and not options.cross_validate
 
-    def choose(self, task: Task, y: np.ndarray) -> Choice:
+    def choose(self, task: Task, y: np.ndarray) -> None:
         """Compare the candidates of `auto` or the cells of the grid, and record the outcome."""
         report, options = self.report, self.options
-        choice = choose(
+        self.choice = choice = choose(
             task,
             self.estimator,
             self.grid,
@@ -131,41 +132,36 @@ class Workflow(ABC, Generic[Output]):
         )
         if choice.accuracy is not None and not len(find_dev_rows(task.dataset, y)):
             report.metrics["cv_accuracy"] = choice.accuracy
-        if not choice.settings:
-            return choice
         report.findings["chosen"] = choice.settings
-        if not choice.table:
+        if choice.settings and choice.table:
+            report.findings["grid" if self.grid else "candidates"] = choice.table
+            if choice.n_rows < len(y):
+                report.findings["chosen_on_rows"] = choice.n_rows
+        elif choice.settings:
             report.notes.append(
                 f"{np.sum(y >= 0)} labels are too few to compare methods on, so "
                 f"{choice.settings['method']} was taken, as the default for such data."
             )
-            return choice
-        report.findings["grid" if self.grid else "candidates"] = choice.table
-        if choice.n_rows < len(y):
-            report.findings["chosen_on_rows"] = choice.n_rows
-        return choice
 
     @abstractmethod
-    def fit(self, task: Task, choice: Choice, y: np.ndarray) -> tuple[Estimator, Output]:
+    def fit(self, task: Task, y: np.ndarray) -> tuple[Estimator, Output]:
         """Fit the chosen method and its output stage.
 
         Any fits on folds come before the main one, as the memory plan has room for one at a time.
         """
 
-    def _fit_method(self, task: Task, choice: Choice, y: np.ndarray) -> Estimator:
+    def _fit_method(self, task: Task, y: np.ndarray) -> Estimator:
         history = self._history = []
 
         def record(step: Progress) -> None:
             history.append((step, time.perf_counter()))
 
         with stage("fit"):
-            return task.fit(choice.estimator, y, callback=record)
+            return task.fit(self.choice.estimator, y, callback=record)
 
-    def score(
-        self, task: Task, choice: Choice, fitted: Estimator, output: Output, y: np.ndarray
-    ) -> None:
+    def score(self, task: Task, fitted: Estimator, output: Output, y: np.ndarray) -> None:
         """Score the fit on the dev and the test rows, and describe its graph and its solve."""
-        dataset, report, graph = task.dataset, self.report, task.graph(choice.estimator, y)
+        dataset, report, graph = task.dataset, self.report, task.graph(self.choice.estimator, y)
         if self.options.labels_the_rest(dataset) and not fitted.posterior_.has_probabilities:
             logger.warning(
                 "%s has no predict_proba, so no confidence is written.", self.method_name
@@ -181,7 +177,7 @@ class Workflow(ABC, Generic[Output]):
             self._score_test_rows(task, y, fitted.posterior_, outside, output)
             report.findings["graph"] = graph and graph.health(y >= 0)
             if solution := getattr(fitted.main_estimator, "solution_", None):
-                report.describe_solve(solution, self._history, task.plan(choice.estimator))
+                report.describe_solve(solution, self._history, task.plan(self.choice.estimator))
 
     def _score_test_rows(
         self,
@@ -218,7 +214,7 @@ class Workflow(ABC, Generic[Output]):
             posterior = output.calibrate(dataset, fitted.posterior_)
             report.notes += note_prediction_problems(posterior, dataset, y)
 
-    def complete_output(self, output: Output, task: Task, choice: Choice) -> Output:
+    def complete_output(self, output: Output, task: Task) -> Output:
         """Add the parts of the output stage that only new data needs."""
         return output
 
@@ -226,23 +222,16 @@ class Workflow(ABC, Generic[Output]):
         """Return a mask of the rows that may be suggested for labelling."""
         return np.isin(dataset.split, (POOL, UNLABELED)) & (y < 0)
 
-    def _make_table(
-        self, dataset: Dataset, rows: np.ndarray, columns: dict[str, Any]
-    ) -> pd.DataFrame:
-        return pd.DataFrame(columns, index=rows)
-
-    def suggest(
-        self, task: Task, choice: Choice, posterior: Posterior, y: np.ndarray, n: int
-    ) -> pd.DataFrame:
+    def suggest(self, task: Task, posterior: Posterior, y: np.ndarray, n: int) -> pd.DataFrame:
         """Return a table of `n` rows that are worth labelling next."""
-        dataset, graph = task.dataset, task.graph(choice.estimator, y)
+        dataset, graph = task.dataset, task.graph(self.choice.estimator, y)
         candidates = self._find_candidates(dataset, y)
         with stage("export"):
             rows = suggest_labels(posterior, dataset.rows, n, candidates=candidates, graph=graph)
         columns = dataset.origin.describe_rows(rows)
         columns["prediction"] = posterior.classes[posterior.best(rows)]
         columns["confidence"] = posterior.confidence(rows).round(6)
-        return self._make_table(dataset, rows, columns)
+        return dataset.origin.like_input(pd.DataFrame(columns, index=rows))
 
     def suggest_recordings(
         self, dataset: Dataset, posterior: Posterior, suggestions: pd.DataFrame
@@ -254,22 +243,17 @@ class Workflow(ABC, Generic[Output]):
         """Return `y` without the labels that `add_labels` derived."""
         return y
 
-    def _describe_suspects(
-        self, dataset: Dataset, first_rows: np.ndarray, lengths: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        return dataset.origin.describe_rows(first_rows)
-
-    def suspects(self, task: Task, choice: Choice, y: np.ndarray, n: int) -> pd.DataFrame:
+    def suspects(self, task: Task, y: np.ndarray, n: int) -> pd.DataFrame:
         """Return a table of the `n` labels that out-of-fold predictions contradict most."""
         check_number("n", n, at_least=1, whole=True)
-        require_probabilities(choice.estimator, "suspects")
+        require_probabilities(self.choice.estimator, "suspects")
         dataset, given = task.dataset, self._users_labels(y)
         folds = make_folds(dataset, given, task.seed) if (given >= 0).any() else []
         if not folds:
             logger.warning("No class has more than one label, so there are no suspects to list.")
             return pd.DataFrame(columns=["given_label", "prediction", "given_probability"])
         with stage("suspects"):
-            held = task.out_of_fold(choice.estimator, y, folds)
+            held = task.out_of_fold(self.choice.estimator, y, folds)
         rows, lengths, columns = rank_suspects(held, n, dataset.follows)
-        where = self._describe_suspects(dataset, rows, lengths)
-        return self._make_table(dataset, rows, where | columns)
+        where = dataset.origin.describe_segments(rows, lengths)
+        return dataset.origin.like_input(pd.DataFrame(where | columns, index=rows))

@@ -23,7 +23,7 @@ from measureprop.speech.decoding import speech_origin
 from measureprop.speech.formats.segments import merge_frames
 from measureprop.speech.predictions import SpeechPredictions
 from measureprop.tables.output import TableOrigin, write_table
-from measureprop.workflow.predictions import Predictions
+from measureprop.workflow.model import Predictions
 from measureprop.workflow.report import Report
 
 MAX_DRAWN_ROWS = 100_000  # Larger data gets no picture of its decision regions.

@@ -35,7 +35,7 @@ def _sample_rows(y: np.ndarray, suspects: np.ndarray) -> np.ndarray:
 def _embed_in_plane(labeller: Labeller, rows: np.ndarray) -> np.ndarray:
     """Embed the rows in a plane, so that neighbours in the graph lie near one another."""
     task = labeller.task_
-    dataset, graph = task.dataset, task.graph(labeller.choice_.estimator, labeller.y_)
+    dataset, graph = task.dataset, task.graph(labeller.workflow_.choice.estimator, labeller.y_)
     if dataset.weights is not None:
         noise = np.random.default_rng(0).standard_normal((len(labeller.y_), N_PROBES), np.float32)
         points = smooth_over_graph(dataset.weights, noise, N_STEPS, 0)[rows]

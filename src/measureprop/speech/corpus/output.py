@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from measureprop.core.origin import Origin
+from measureprop.core.dataset import Origin
 from measureprop.core.posterior import Posterior
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.runtime.progress import tracked
