@@ -68,18 +68,13 @@ def make_folds(
     if dataset.follows is not None:
         return make_speech_folds(y, dataset.follows, n_folds)
     holdout, groups = dataset.holdout, dataset.groups
-    if (
-        isinstance(holdout, Holdout)
-        and holdout.share == "auto"
-        and np.array_equal(y, dataset.labels)
-    ):
+    divides_all_labels = n_folds == N_FOLDS and np.array_equal(y, dataset.labels)
+    if divides_all_labels and isinstance(holdout, Holdout) and holdout.share == "auto":
         # The first fold is the usual hold-out, so its fit shares checkpoints with a run on that.
         first = np.sort(holdout.draw(y, groups))
-        if len(first) and n_folds == N_FOLDS:
-            return [
-                first,
-                *make_stratified_folds(without_labels(y, first), n_folds - 1, seed, groups),
-            ]
+        if len(first):
+            rest = without_labels(y, first)
+            return [first, *make_stratified_folds(rest, n_folds - 1, seed, groups)]
     return make_stratified_folds(y, n_folds, seed, groups)
 
 
@@ -88,12 +83,10 @@ def find_dev_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:
     return np.flatnonzero((dataset.split == DEV) & np.isin(dataset.labels, np.unique(y[y >= 0])))
 
 
-def make_validation_folds(
-    dataset: Dataset, y: np.ndarray, seed: Seed, n_folds: int = N_FOLDS
-) -> list[np.ndarray]:
+def make_validation_folds(dataset: Dataset, y: np.ndarray, seed: Seed) -> list[np.ndarray]:
     """Return the dev rows as the only fold or, if there are none, folds of the labels in `y`."""
     dev = find_dev_rows(dataset, y)
-    return [dev] if len(dev) else make_folds(dataset, y, seed, n_folds)
+    return [dev] if len(dev) else make_folds(dataset, y, seed)
 
 
 def take_enough_folds(folds: list[np.ndarray], n_labels: int) -> list[np.ndarray]:

@@ -21,7 +21,7 @@ from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import InputError, Seed, check_number
 from measureprop.utils.warnings import filter_warnings
 
-# The less certain half of the rows is clustered, within these bounds on their number.
+# Suggestions come from clustering the less certain half of the rows, within these bounds.
 MIN_ROWS_PER_SUGGESTION = 20
 MAX_CLUSTERED_ROWS = 50_000
 
