@@ -1,10 +1,12 @@
 """Transcripts in plain text, subtitles, Kaldi's tables, TextGrids and ELAN files."""
 
+import shutil
+
 import numpy as np
 import pytest
 import soundfile
 
-from measureprop import InputError
+from measureprop import InputError, Labeller
 from measureprop.speech import read_corpus
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
@@ -400,3 +402,16 @@ def test_words_that_are_not_aligned_are_listed(root, load):
     Elan().timed("tx@A", [*TWO_CUES, ("late", 5, 6)]).timed("tx@B", [("yes", 1, 1.2)]).save(root)
     listed = {doubt.text: doubt.problem for doubt in load().origin.text.doubts}
     assert "overlap" in listed["yes"] and "outside the audio" in listed["late"]
+
+
+def test_unusable_transcripts_are_listed_if_there_are_no_labels_either(root):
+    write(root / "talk.txt", "high low " * 100)
+    shutil.copy(root / "talk.wav", root / "other.wav")
+    write(root / "other.txt", "...")
+    with pytest.raises(InputError, match="no transcript could be used") as raised:
+        Labeller().fit(read_corpus(root, dictionary=root.parent / "words.dict"))
+    assert set(str(raised.value).splitlines()[1:-1]) == {
+        "  talk: the text is far too long for the audio",
+        "  other: the text is empty",
+    }
+    assert "labelled without" not in str(raised.value) and "rely on" not in str(raised.value)

@@ -1,8 +1,8 @@
 """Aligning a corpus's transcripts, and using the aligned frames as labels and as answers."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,106 +13,113 @@ from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.speech.alignment import training
-from measureprop.speech.alignment.aligner import AlignedCorpus, Aligner, CorpusText
+from measureprop.speech.alignment.aligner import AlignedCorpus, AlignedSpeech, Aligner
 from measureprop.speech.alignment.doubts import Verdict
-from measureprop.speech.corpus.output import SpeechOrigin
+from measureprop.speech.corpus.files import format_file_list
 from measureprop.speech.decoding import speech_origin
 from measureprop.speech.recording import Recording
-from measureprop.utils.checks import setting
+from measureprop.utils.checks import InputError, setting
 
 logger = logging.getLogger(__name__)
 
 
-def _keep_given_segments(y: np.ndarray, origin: SpeechOrigin, text: CorpusText) -> list[Recording]:
-    """Keep only the labelled segments whose frames are all given in `y`."""
-    corpus = []
-    for speech, start in zip(text.recordings, origin.store.offsets, strict=False):
-        is_given = y[start : start + len(speech.centres)] >= 0
-        given = [s for s in speech.given if is_given[speech.frames_in(s)].all()]
-        corpus.append(replace(speech, given=given if is_given.any() else []))
-    return corpus
+def _keep_given_segments(recording: Recording, y: np.ndarray) -> Recording:
+    """Return the recording with only those labelled segments whose frames all have labels in y."""
+    is_given = y[recording.frames] >= 0
+    given = [s for s in recording.given if is_given[recording.frames_in(s)].all()]
+    return replace(recording, given=given if is_given.any() else [])
 
 
-def label_aligned_frames(aligned: AlignedCorpus, dataset: Dataset) -> tuple[np.ndarray, ...]:
-    """Return the aligned phones, each row's index among them or -1, and that phone's confidence."""
-    origin = speech_origin(dataset)
-    text = origin.text
-    assert text is not None
-    phones = sorted({phone.label for one in aligned.recordings.values() for phone in one.phones})
-    code_of = {phone: code for code, phone in enumerate(phones)}
+def _find_recordings(dataset: Dataset, rows: np.ndarray) -> set[int]:
+    """Return the indices of the recordings that hold any row of this mask."""
+    assert dataset.groups is not None
+    return set(np.unique(dataset.groups[rows]).tolist())
+
+
+def list_aligned_phones(aligned: AlignedCorpus) -> np.ndarray:
+    """Return the distinct phones that occur in the alignments, sorted."""
+    names = {phone.label for one in aligned.recordings.values() for phone in one.phones}
+    return np.array(sorted(names), str)
+
+
+def _label_frames(
+    alignments: dict[int, AlignedSpeech], dataset: Dataset, classes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the index in `classes` of each frame's aligned phone, or -1, and its confidence."""
+    code_of = {name: code for code, name in enumerate(classes.tolist())}
     codes = np.full(len(dataset.labels), -1, np.int32)
     confidence = np.zeros(len(codes), np.float32)
-    for index, recording in aligned.recordings.items():
-        start, speech = origin.store.offsets[index], text.recordings[index]
-        for phone in recording.phones:
-            frames = speech.frames_in((phone.start, phone.end))
-            codes[start:][frames], confidence[start:][frames] = code_of[phone.label], phone[3]
-    return np.array(phones, str), codes, confidence
+    for index, aligned in alignments.items():
+        recording = speech_origin(dataset).recordings[index]
+        for phone in aligned.phones:
+            frames = recording.frames_in((phone.start, phone.end))
+            # The phone that stands in for an unseen letter may not be among the classes.
+            codes[recording.frames][frames] = code_of.get(phone.label, -1)
+            confidence[recording.frames][frames] = phone.confidence
+    return codes, confidence
 
 
-@dataclass(frozen=True)
-class TrainingAlignment:
-    """An aligner that was trained on the labels `given`, and its alignment of the corpus."""
+def add_aligned_labels(
+    aligned: AlignedCorpus, dataset: Dataset, y: np.ndarray
+) -> tuple[Dataset, np.ndarray]:
+    """Return the data set and the labels `y`, with the aligned frames added to both.
 
-    aligner: Aligner
-    corpus: AlignedCorpus
-    given: np.ndarray
-
-    def add_labels(self, dataset: Dataset) -> tuple[Dataset, np.ndarray]:
-        """Return the data set and the labels with the aligned frames added to them.
-
-        Held-out recordings get none, so that the method is scored as on those without a text.
-        Doubted transcripts never give labels. Unchecked ones do only if no labels were given.
-        """
-        phones, codes, _ = label_aligned_frames(self.corpus, dataset)
-        held_out = _find_recordings(
-            dataset, np.isin(dataset.split, (DEV, TEST, SPARE)) & (self.given < 0)
+    Held-out recordings get no labels, so that the method is scored as it works on recordings
+    without a text. Doubted transcripts never give labels, and unchecked ones only if `y` has none.
+    """
+    held_out = _find_recordings(dataset, np.isin(dataset.split, (DEV, TEST, SPARE)) & (y < 0))
+    verdicts = {Verdict.TRUSTED} if (y >= 0).any() else {Verdict.TRUSTED, Verdict.UNCHECKED}
+    usable = {
+        index: one
+        for index, one in aligned.recordings.items()
+        if one.verdict in verdicts and index not in held_out
+    }
+    codes = _label_frames(usable, dataset, dataset.classes)[0]
+    is_added = (codes >= 0) & (y < 0)
+    if not (is_added | (y >= 0)).any():
+        worst = aligned.doubts_frame().drop_duplicates("recording")
+        problems = format_file_list(list(worst.recording + ": " + worst.problem))
+        raise InputError(
+            f"No recording has labels, and no transcript could be used:{problems}\n"
+            "Check that the texts belong to these recordings. If they do, mark the utterances in "
+            "a tier, or label a few recordings."
         )
-        usable = (
-            {Verdict.TRUSTED} if (self.given >= 0).any() else {Verdict.TRUSTED, Verdict.UNCHECKED}
-        )
-        doubted = {i for i, one in self.corpus.recordings.items() if one.verdict not in usable}
-        # The phone that stands for an unseen letter is not a class, so its frames get no label.
-        code_of = {name: code for code, name in enumerate(dataset.classes.tolist())}
-        codes = np.array([*(code_of.get(phone, -1) for phone in phones), -1], np.int32)[codes]
-        is_added = (codes >= 0) & (self.given < 0) & ~mask_recordings(dataset, held_out | doubted)
-        labels = np.where(is_added, codes, dataset.labels)
-        split = np.where(is_added, np.int8(POOL), dataset.split)
-        return replace(dataset, labels=labels, split=split), np.where(is_added, codes, self.given)
+    labels = np.where(is_added, codes, dataset.labels)
+    split = np.where(is_added, np.int8(POOL), dataset.split)
+    return replace(dataset, labels=labels, split=split), np.where(is_added, codes, y)
 
 
 def train_and_align(
-    task: Task, y: np.ndarray, *, is_final: bool, previous: TrainingAlignment | None
-) -> TrainingAlignment | None:
-    """Train an aligner on the labels `y` and the transcripts, and align the corpus.
+    task: Task, y: np.ndarray, *, is_final: bool, previous: AlignedCorpus | None
+) -> tuple[Aligner, AlignedCorpus] | tuple[None, None]:
+    """Train an aligner on the labels `y` and the transcripts, and align the corpus with it.
 
     The fit that is scored needs exact alignments only of the held-out recordings. The final fit
     also needs them of the recordings that are exported, and calibrates its confidences on the dev
-    recordings of the `previous` alignment. Returns None if there are no usable transcripts.
+    recordings of the `previous` alignment. Without usable transcripts, both results are None.
     """
     dataset, origin, n_threads = task.dataset, speech_origin(task.dataset), task.runtime.n_threads
     if origin.text is None:
-        return None
+        return None, None
     with stage("align"):
         held_out = _find_recordings(dataset, (dataset.labels >= 0) & (y < 0))
         exported = set(origin.wanted)
         text = origin.text.limit_timing(held_out - exported if is_final else held_out, exported)
-        corpus = _keep_given_segments(y, origin, text)
+        corpus = [_keep_given_segments(recording, y) for recording in text.recordings]
         needs_g2p = not (text.lexicon.is_phonetic or text.lexicon.dictionary)
         lexicon = training.fit_g2p(text.lexicon, corpus) if needs_g2p else text.lexicon
         if lexicon is None:
             if is_final:
                 logger.warning(
                     "The transcripts are not used, as no labelled recording shows how their "
-                    "letters sound. Transcribe a few of those, or give %s.",
+                    "letters sound. Transcribe a few of the labelled recordings, or give %s.",
                     setting("dataset.dictionary"),
                 )
-            return None
+            return None, None
         aligner, mismatches = training.train_aligner(corpus, lexicon, task.seed, n_threads)
         if previous is not None:
-            earlier = previous.corpus.recordings
-            dev = earlier.keys() & _find_recordings(dataset, dataset.split == DEV)
-            pairs = [(text.recordings[index], earlier[index]) for index in sorted(dev)]
+            dev = previous.recordings.keys() & _find_recordings(dataset, dataset.split == DEV)
+            pairs = [(text.recordings[index], previous.recordings[index]) for index in sorted(dev)]
             weights = training.fit_confidence_weights(aligner, pairs)
             aligner = replace(aligner, confidence_weights=weights)
         aligned = text.align(
@@ -123,20 +130,19 @@ def train_and_align(
             min_duration=origin.min_duration,
             n_threads=n_threads,
         )
-    comm = task.runtime.comm  # Ranks on different processors may round differently.
-    return TrainingAlignment(aligner, comm.bcast(aligned) if comm is not None else aligned, y)
+    comm = task.runtime.comm  # All ranks take rank 0's result, as processors may round differently.
+    return aligner, comm.bcast(aligned) if comm is not None else aligned
 
 
-def _find_recordings(dataset: Dataset, rows: np.ndarray) -> set[int]:
-    """Return the indices of the recordings that hold any row of this mask."""
-    assert dataset.groups is not None
-    return set(np.unique(dataset.groups[rows]).tolist())
-
-
-def mask_recordings(dataset: Dataset, recordings: Iterable[int]) -> np.ndarray:
-    """Return a mask of the rows that belong to these recordings."""
-    assert dataset.groups is not None
-    return np.isin(dataset.groups, list(recordings))
+def count_transcripts(aligned: AlignedCorpus, wanted: list[int]) -> dict[str, Any]:
+    """Count the transcripts by outcome. `wanted` lists the recordings that get labels."""
+    with_phones = {index for index, recording in aligned.recordings.items() if recording.phones}
+    n_aligned = len(with_phones & set(wanted))
+    return {
+        "transcripts": aligned.counts(),
+        "exported": {"aligned": n_aligned, "decoded": len(wanted) - n_aligned},
+        "only_aligned": 0 < n_aligned == len(wanted),
+    }
 
 
 def align_new_recordings(
@@ -166,12 +172,12 @@ class AlignedPosterior(PosteriorView):
     """A method's posterior, in which the phones of aligned transcripts replace its own."""
 
     def __init__(self, source: Posterior, aligned: AlignedCorpus, dataset: Dataset) -> None:
-        phones, codes, self._confidence = label_aligned_frames(aligned, dataset)
-        classes = np.append(source.classes, np.setdiff1d(phones, source.classes))
-        index = {name: code for code, name in enumerate(classes.tolist())}
-        self._codes = np.array([*map(index.get, phones.tolist()), -1], np.int32)[codes]
-        super().__init__(source, classes, np.where(codes >= 0, self._codes, source.best()))
-        self.reached = source.reached | (codes >= 0)
+        new_phones = np.setdiff1d(list_aligned_phones(aligned), source.classes)
+        classes = np.append(source.classes, new_phones)
+        self._codes, self._confidence = _label_frames(aligned.recordings, dataset, classes)
+        is_aligned = self._codes >= 0
+        super().__init__(source, classes, np.where(is_aligned, self._codes, source.best()))
+        self.reached = source.reached | is_aligned
 
     def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
         """Give an aligned phone its confidence, and divide the rest as the method would."""

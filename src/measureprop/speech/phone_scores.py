@@ -1,6 +1,6 @@
-"""Scoring decoded segments on test utterances."""
+"""Scoring the decoded and the aligned phones of test utterances."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,33 +10,30 @@ from measureprop.core import sequences
 from measureprop.core.calibration import calibration_error
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior
-from measureprop.features.framing import STEP_SECONDS
+from measureprop.hmm.decoder import Decoder
 from measureprop.metrics.confusion import (
     MIN_UNITS_FOR_CALIBRATION_ERROR,
     predicted_codes,
     scored_classes,
 )
 from measureprop.metrics.intervals import Ratio
+from measureprop.runtime.progress import stage
+from measureprop.speech.aligning import AlignedPosterior
+from measureprop.speech.alignment.aligner import AlignedCorpus
+from measureprop.speech.decoding import decode, speech_origin
 from measureprop.speech.formats.phones import PAUSE_NAME
+from measureprop.workflow.report import Report
 
-BOUNDARY_SECONDS = 0.02
+BOUNDARY_TOLERANCE_FRAMES = 2  # A boundary counts as found if it is within 20 ms of a true one.
 EDITS = {"replace": "substituted", "delete": "deleted", "insert": "inserted"}
 
 
-@dataclass(frozen=True)
-class PhoneScores:
+class PhoneScores(NamedTuple):
     """The scores over all phones, and counts of frames, segments and edits for each phone."""
 
     ratios: dict[str, Ratio]
     calibration_error: float | None
     counts: pd.DataFrame  # indexed by phone
-
-
-def _segment_confidence(posterior: Posterior, rows: np.ndarray, follows: np.ndarray) -> np.ndarray:
-    """Return, for each frame, the mean confidence of its segment."""
-    segment = np.cumsum(sequences.mark_segment_starts(rows, posterior.best(rows), follows))
-    sums = np.bincount(segment, posterior.confidence(rows))
-    return sums[segment] / np.bincount(segment)[segment]
 
 
 def _count_edits(
@@ -62,9 +59,7 @@ def _count_edits(
 def _count_boundaries(truth: np.ndarray, guess: np.ndarray) -> tuple[int, int]:
     """Return the numerator and denominator of boundary F1: matched boundaries, and all."""
     true, guessed = sequences.find_boundaries(truth), sequences.find_boundaries(guess)
-    n_pairs = sequences.count_matched_boundaries(
-        true, guessed, round(BOUNDARY_SECONDS / STEP_SECONDS)
-    )
+    n_pairs = sequences.count_matched_boundaries(true, guessed, BOUNDARY_TOLERANCE_FRAMES)
     return 2 * n_pairs, len(true) + len(guessed)
 
 
@@ -74,7 +69,7 @@ def score_phones(
     """Score the rows whose class code in `labels` is not -1. `pause` is the class of pauses."""
     follows, recordings = dataset.follows, dataset.groups
     assert follows is not None and recordings is not None
-    phones, folded = scored_classes(dataset)
+    phones, folded = scored_classes(dataset)  # TIMIT's 48 classes are folded into 39 phones.
     is_pause = np.array([name == pause or bool(PAUSE_NAME.fullmatch(name)) for name in phones])
     rows = np.flatnonzero(labels >= 0)
     truth = folded[labels[rows]]
@@ -94,16 +89,18 @@ def score_phones(
         ],
         "boundary_f1": [_count_boundaries(*pair) for pair in pairs],
     }
-    of_run = np.unique(recordings[[run.start for run in runs]], return_inverse=True)[1]
+    recording_of_run = np.unique(recordings[[run.start for run in runs]], return_inverse=True)[1]
     ratios = {"decoded_accuracy": Ratio.of_rows(is_right, recordings[rows])}
-    for name, counted in by_run.items():
-        ratio = Ratio(*(np.bincount(of_run, column) for column in zip(*counted, strict=True)))
+    for name, counted in by_run.items():  # The independent units of a score are the recordings.
+        ratio = Ratio(*(np.bincount(recording_of_run, part) for part in np.transpose(counted)))
         if ratio.totals.any():
             ratios[name] = ratio
 
     error = None
     if decoded.has_probabilities and by_phone["segments"].sum() >= MIN_UNITS_FOR_CALIBRATION_ERROR:
-        confidence = _segment_confidence(decoded, rows, follows)
+        segment = np.cumsum(sequences.mark_segment_starts(rows, decoded.best(rows), follows))
+        sums = np.bincount(segment, decoded.confidence(rows))
+        confidence = sums[segment] / np.bincount(segment)[segment]  # the mean over each segment
         # A confidence refers to the predicted class itself, and not to the class it is folded into.
         error = calibration_error(confidence, unfolded == labels[rows])
 
@@ -112,8 +109,32 @@ def score_phones(
     return PhoneScores(ratios, error, pd.DataFrame(by_phone, index=phones))
 
 
-def make_phone_table(counts: pd.DataFrame) -> dict[str, np.ndarray]:
-    """Return the columns of phones.csv, from the `counts` of `PhoneScores`."""
+def score_segments(
+    report: Report,
+    posterior: Posterior,
+    dataset: Dataset,
+    labels: np.ndarray,
+    decoder: Decoder | None,
+    aligned: AlignedCorpus | None = None,
+) -> Posterior | None:
+    """Decode the test utterances as an export would, score them, and return the decoded frames.
+
+    `labels` is -1 on all frames that are not tested. Recordings that have a transcript are scored
+    a second time, with their aligned phones.
+    """
+    if not (labels >= 0).any():
+        return None
+    assert dataset.follows is not None and dataset.groups is not None
+    origin = speech_origin(dataset)
+    utterances = sequences.find_runs_overlapping(dataset.follows, labels >= 0)
+    decoded = decode(posterior, decoder, origin, utterances)
+    with stage("decode"):
+        scores = score_phones(decoded, dataset, labels, origin.pause)
+    for name, ratio in scores.ratios.items():
+        report.add_ratio(name, ratio)
+    if scores.calibration_error is not None:
+        report.metrics.setdefault("calibration_error", scores.calibration_error)
+    counts = report.phone_counts = scores.counts + report.phone_counts
     columns = {
         "phone": counts.index,
         "frames": counts.frames,
@@ -121,4 +142,14 @@ def make_phone_table(counts: pd.DataFrame) -> dict[str, np.ndarray]:
         "precision": (counts.right / counts.guessed).round(4),
         **{name: counts[name] for name in ("segments", *EDITS.values())},
     }
-    return {name: column.to_numpy() for name, column in columns.items()}
+    report.phones = {name: column.to_numpy() for name, column in columns.items()}
+
+    if aligned is not None:
+        transcribed = np.where(np.isin(dataset.groups, list(aligned.recordings)), labels, -1)
+        if (transcribed >= 0).any():
+            answers = AlignedPosterior(decoded, aligned, dataset)
+            scores = score_phones(answers, dataset, transcribed, origin.pause)
+            for name, ratio in scores.ratios.items():
+                n_recordings = report.add_ratio(f"aligned_{name.removeprefix('decoded_')}", ratio)
+                report.findings["aligned_test_groups"] = n_recordings
+    return decoded

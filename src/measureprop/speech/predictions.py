@@ -14,11 +14,16 @@ from measureprop.core.posterior import Posterior
 from measureprop.hmm.decoder import Decoder
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
-from measureprop.speech.aligning import AlignedPosterior, align_new_recordings, label_aligned_frames
+from measureprop.speech.aligning import (
+    AlignedPosterior,
+    align_new_recordings,
+    count_transcripts,
+    list_aligned_phones,
+)
 from measureprop.speech.alignment.aligner import AlignedCorpus, Aligner
 from measureprop.speech.alignment.doubts import summarise_doubts
 from measureprop.speech.decoding import decode, speech_origin
-from measureprop.speech.scoring import count_transcripts, score_segments
+from measureprop.speech.phone_scores import score_segments
 from measureprop.tables.predictions import RowPredictions
 from measureprop.utils.checks import InputError
 from measureprop.workflow.model import OutputStage, Predictions
@@ -90,7 +95,7 @@ class SpeechPredictions(Predictions):
 
     def score(self) -> dict[str, float]:
         aligned = self._output.aligned
-        phones = label_aligned_frames(aligned, self.dataset)[0] if aligned else ()
+        phones = list_aligned_phones(aligned) if aligned else ()
         report, dataset, posterior = score_new_data(self.dataset, self.undecoded, phones)
         score_segments(report, posterior, dataset, dataset.labels, self._output.decoder, aligned)
         return report.metrics
@@ -106,7 +111,7 @@ class SpeechPredictions(Predictions):
 class SpeechOutput(OutputStage):
     """Decodes frames into phones, and aligns transcripts."""
 
-    decoder: Decoder | None  # Without one, only the minimum duration is enforced.
+    decoder: Decoder | None = None  # Without one, only the minimum duration is enforced.
     aligner: Aligner | None = None
     aligned: AlignedCorpus | None = None  # the alignment of the corpus at hand; never saved
 

@@ -1,7 +1,6 @@
-"""The one type for a recording: its audio, labels, transcript and frames."""
+"""A recording, with its audio, labels, transcript and frames."""
 
 from dataclasses import dataclass, field, replace
-from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -38,14 +37,6 @@ class Piece(NamedTuple):
         return self.frames.stop - self.frames.start
 
 
-class Timing(IntEnum):
-    """The smallest units for which a transcript gives times."""
-
-    NOTHING = 0
-    UTTERANCES = 1
-    WORDS = 2
-
-
 @dataclass(eq=False)
 class Recording:
     """An audio file, or one channel or span of it, with its labels, transcript and frames.
@@ -62,7 +53,7 @@ class Recording:
     alignment: Alignment | None = None  # its label file
     template: Alignment | None = None  # the user's TextGrid, if that holds no labels
     transcript: Transcript | None = None
-    excluded: list[Segment] = field(default_factory=list)  # spans that are other recordings too
+    excluded: list[Segment] = field(default_factory=list)  # spans that other recordings repeat
 
     # These are set when the features are computed.
     audio_key: list[object] = field(default_factory=list)  # identifies its samples in the cache
@@ -72,9 +63,10 @@ class Recording:
     centres: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the time of each frame
 
     # These are set when the label file is checked against the audio.
-    segments: list[Segment] = field(default_factory=list)  # as the user spelled their labels
-    given: list[Segment] = field(default_factory=list)  # by class, including blank pauses
-    gaps: list[Segment] = field(default_factory=list)  # to be labelled; with none, all of it is
+    segments: list[Segment] = field(default_factory=list)  # in seconds, with the file's spelling
+    given: list[Segment] = field(default_factory=list)  # with class names, and with blank pauses
+    # The spans that a model is to label. If there are none, a model labels the whole recording.
+    gaps: list[Segment] = field(default_factory=list)
     spellings: dict[str, str] = field(default_factory=dict)  # how its TextGrid writes pauses
 
     # These are set if the corpus has transcripts. The aligner works on them.
@@ -97,11 +89,11 @@ class Recording:
         return self.alignment if self.alignment and self.alignment.grid else self.template
 
     @property
-    def timing(self) -> Timing:
+    def timing(self) -> int:
+        """How finely the transcript is timed: 0 for not at all, 1 by utterance and 2 by word."""
         if any(piece.is_exact for piece in self.pieces):
-            return Timing.WORDS
-        is_whole = all(piece.span == (0, self.duration) for piece in self.pieces)
-        return Timing.NOTHING if is_whole else Timing.UTTERANCES
+            return 2
+        return int(any(piece.span != (0, self.duration) for piece in self.pieces))
 
     def read_audio(self) -> tuple[np.ndarray, int]:
         """Return the samples at the file's own rate, and that rate."""
@@ -129,10 +121,11 @@ class Recording:
         return replace(self, pieces=[Piece(self.frames_in(span), words, span)])
 
     def time_before(self, frames: np.ndarray | int) -> np.ndarray:
-        """Return the time at which each of these frames begins. They may be fractions."""
+        """Return the time at which each of these frames begins. Indices may be fractional."""
         step = np.ptp(self.centres) / max(len(self.centres) - 1, 1)
         return self.centres[0] + step * (np.asarray(frames) - 0.5)
 
     def frames_in(self, span: Segment | Span) -> slice:
         """Return the frames whose centres lie in the span, counted from the recording's start."""
+        # As in `label_frames`, the offset decides the side of a boundary that lies on a centre.
         return slice(*np.searchsorted(self.centres + 1e-5, span[:2]).tolist())

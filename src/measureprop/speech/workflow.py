@@ -1,6 +1,6 @@
 """The workflow for speech."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,10 @@ from measureprop.core.dataset import POOL, TEST, Dataset, given_labels
 from measureprop.core.posterior import Posterior
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.features.loading import Context, Source
-from measureprop.hmm.decoder import Decoder
 from measureprop.model_selection.folds import find_dev_rows
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
-from measureprop.speech.aligning import TrainingAlignment, train_and_align
+from measureprop.speech.aligning import add_aligned_labels, count_transcripts, train_and_align
 from measureprop.speech.alignment.doubts import summarise_doubts
 from measureprop.speech.decoding import (
     fit_decoder_on_rows,
@@ -22,9 +21,8 @@ from measureprop.speech.decoding import (
     speech_origin,
 )
 from measureprop.speech.encoder import SpeechEncoder
+from measureprop.speech.phone_scores import score_segments
 from measureprop.speech.predictions import SpeechOutput
-from measureprop.speech.scoring import count_transcripts, score_segments
-from measureprop.utils.checks import InputError
 from measureprop.workflow.base import Workflow
 from measureprop.workflow.report import Report
 
@@ -38,7 +36,10 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
     default_method = "mp"
     default_features = "mfcc"
 
-    _alignment: TrainingAlignment | None = None  # from the latest call of `add_labels`
+    # The latest call of `add_labels` sets these: the output stage without its decoder, and the
+    # labels before the aligner's were added. Without an aligner, those are None.
+    _output: SpeechOutput = field(default_factory=SpeechOutput)
+    _given: np.ndarray | None = None
 
     def encode(self, source: Source | Dataset, context: Context) -> Dataset:
         with stage("data"):
@@ -72,38 +73,32 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         return self._align(task, y, is_final=not self.options.needs_refit(task.dataset, y))
 
     def _align(self, task: Task, y: np.ndarray, *, is_final: bool) -> tuple[Task, np.ndarray]:
-        self._alignment = train_and_align(task, y, is_final=is_final, previous=self._alignment)
-        if self._alignment is None:
+        aligner, aligned = train_and_align(
+            task, y, is_final=is_final, previous=self._output.aligned
+        )
+        self._output, self._given = SpeechOutput(None, aligner, aligned), y if aligned else None
+        if aligned is None:
             return task, y
-        dataset, y = self._alignment.add_labels(task.dataset)
-        aligned = self._alignment.corpus
+        dataset, y = add_aligned_labels(aligned, task.dataset, y)
         if is_final:
             self.report.findings |= count_transcripts(aligned, speech_origin(dataset).wanted)
             self.report.notes += summarise_doubts(aligned.doubts)
-        if not (y >= 0).any():
-            reasons = " ".join(summarise_doubts(aligned.doubts))
-            raise InputError(f"There are no labels, and no transcript could be used. {reasons}")
         return replace(task, dataset=dataset), y
 
     def fit(self, task: Task, y: np.ndarray) -> tuple[Estimator, SpeechOutput]:
         dataset, dev = task.dataset, find_dev_rows(task.dataset, y)
         is_tested = dataset.outside is not None or (dataset.split == TEST).any()
-        is_used = is_tested or self.options.labels_the_rest(dataset)
-        decodes = self.decoder == "sequence" and is_used
+        has_output = is_tested or self.options.labels_the_rest(dataset)
+        decodes = self.decoder == "sequence" and has_output
         estimator = self.choice.estimator
-        task.graph(estimator, y)  # Built first, so that its time counts as no other stage's.
+        task.graph(estimator, y)  # Build it now, so that no other stage is charged for it.
         decoder = None
         if decodes and not len(dev):
             decoder = fit_decoder_out_of_fold(task, estimator, y)
         fitted = self._fit_method(task, y)
         if decodes and len(dev) and not task.runtime.rank:
             decoder = fit_decoder_on_rows(dev, dataset, fitted.posterior_, y)
-        return fitted, self._make_output(decoder)
-
-    def _make_output(self, decoder: Decoder | None) -> SpeechOutput:
-        if self._alignment is None:
-            return SpeechOutput(decoder)
-        return SpeechOutput(decoder, self._alignment.aligner, self._alignment.corpus)
+        return fitted, replace(self._output, decoder=decoder)
 
     def score_further_splits(self, task: Task) -> None:
         """Let every labelled recording of a small corpus be tested once."""
@@ -114,7 +109,7 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
 
     def _score_split(self, task: Task) -> None:
         # A second workflow makes the fit, so that its choices and notes stay out of the report.
-        other = replace(self, report=Report(), _alignment=None)
+        other = replace(self, report=Report(), _output=SpeechOutput())
         y = given_labels(task.dataset, np.flatnonzero(task.dataset.split == POOL))
         task, y = other._align(task, y, is_final=False)
         other.choose(task, y)
@@ -150,10 +145,10 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         decoder = output.decoder
         if decoder is not None:
             decoder = reestimate_decoder(decoder, task.dataset, y, fitted.posterior_)
-        return self._make_output(decoder)
+        return replace(self._output, decoder=decoder)
 
     def _users_labels(self, y: np.ndarray) -> np.ndarray:
-        return y if self._alignment is None else self._alignment.given
+        return y if self._given is None else self._given
 
     def _find_candidates(self, dataset: Dataset, y: np.ndarray) -> np.ndarray:
         candidates, origin = super()._find_candidates(dataset, y), speech_origin(dataset)
@@ -162,9 +157,9 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         is_exported = np.zeros(len(y), bool)
         for run in origin.sequences():
             is_exported[run] = True
-        if (candidates & is_exported).any() or self._alignment is None:
+        if (candidates & is_exported).any() or self._given is None:
             return candidates & is_exported
-        return is_exported & (self._users_labels(y) < 0)  # Every recording has a transcript.
+        return is_exported & (self._given < 0)  # Every recording has a transcript.
 
     def suggest_recordings(
         self, dataset: Dataset, posterior: Posterior, suggestions: pd.DataFrame
