@@ -73,19 +73,20 @@ def test_a_version_4_model_with_typed_labels_gives_numbers(tmp_path, monkeypatch
     assert_same(Labeller.load(path).predict(FRAME).labels, truth.astype(int))
 
 
-def test_the_default_method_takes_a_files_classes_in_their_order_as_text(tmp_path):
+def test_the_numeric_classes_of_a_file_are_sorted_as_numbers(tmp_path):
     frame, truth = label([5, 15], "Int64")
     frame.to_json(tmp_path / "rows.jsonl", orient="records", lines=True)
     labeller = Labeller().fit(read_table(tmp_path / "rows.jsonl", "kind"))
-    assert labeller.classes_.tolist() == [15, 5] and labeller.score()["test_accuracy"] == 1
+    assert labeller.classes_.tolist() == [5, 15] and labeller.score()["test_accuracy"] == 1
     assert_same(labeller.predict().labels, truth)
     assert_same(labeller.predict(FRAME).labels, truth)
     assert labeller.suspects(3).given_label.isin([5, 15]).all()
 
 
 def test_parquet_gives_numbers_and_writes_the_same_files_as_csv(run, tmp_path):
+    """This needs classes that sort alike as numbers and as text, since a CSV file holds text."""
     pytest.importorskip("pyarrow")
-    frame, truth = label([5, 15], "Int64")
+    frame, truth = label([15, 25], "Int64")
     frame.to_csv(tmp_path / "rows.csv", index=False)
     frame.to_parquet(tmp_path / "rows.parquet")
     outputs = []

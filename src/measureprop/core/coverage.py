@@ -30,12 +30,11 @@ class Coverage:
     usual_size: np.ndarray  # the median magnitude
 
     @classmethod
-    def fit(cls, rows: Rows, dataset: Dataset) -> Self:
-        """Measure the training `rows`, whose columns `dataset` describes."""
+    def fit(cls, dataset: Dataset) -> Self:
         # Dates and serial numbers are expected to leave their training range.
         tested = dataset.column_scales.tested if dataset.column_scales else []
         serial_columns = [column.features.start for column in tested if column.is_ordered]
-        return cls.measure(rows, len(dataset.origin.column_names), serial_columns)
+        return cls.measure(dataset.rows, len(dataset.origin.column_names), serial_columns)
 
     @classmethod
     def measure(cls, rows: Rows, n_numeric: int, serial_columns: list[int]) -> Self:

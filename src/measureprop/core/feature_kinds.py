@@ -11,17 +11,15 @@ from sklearn.utils.extmath import row_norms
 
 from measureprop.core.rows import Matrix, Rows, sample_rows, values_per_row
 
-SAMPLE_VALUES = 1 << 22  # the default size of a sample, unless 500 rows hold more values
+SAMPLE_VALUES = 1 << 22  # the default size of a sample
 MIN_TEXT_COLUMNS = 50  # Fewer features are never taken for word counts or embeddings.
 MAX_FILLED_SHARE = 0.1  # Word counts have a smaller share of non-zero values.
 TEXT_WEIGHT = 10  # Beside standardised numbers, rows of unit length would be regularised too much.
 
 
 def sample_of(rows: Rows, n_values: int = SAMPLE_VALUES) -> Matrix:
-    """Return a seeded random sample of the rows, as floats."""
+    """Return a seeded sample as floats: about `n_values` values, but at least 500 rows."""
     count = max(n_values // values_per_row(rows), 500)
-    if count >= rows.shape[0]:
-        return rows[:].astype(float)
     return rows[sample_rows(rows.shape[0], count)].astype(float)
 
 

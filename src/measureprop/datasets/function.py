@@ -11,15 +11,8 @@ from measureprop.core.holdout import HoldoutShare, check_holdout
 from measureprop.core.rows import LazyRows, rows_digest
 from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import digest
-from measureprop.tables.arrays import Arrays
+from measureprop.tables.source import Arrays
 from measureprop.utils.checks import InputError
-
-
-def _extend_fingerprint(dataset: Dataset, code: str) -> Dataset:
-    """Add the code and the content to a fingerprint, which the user may have left constant."""
-    content = None if isinstance(dataset.rows, LazyRows) else rows_digest(dataset.rows)
-    key = digest(dataset.fingerprint, code, content)
-    return replace(dataset, fingerprint=key)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +31,9 @@ class FunctionSource(Source):
     def load(self, context: Context) -> Arrays | Dataset:
         answer = self.function()
         if isinstance(answer, Dataset):
-            return _extend_fingerprint(answer, self.code)
+            # The user may have left the fingerprint constant, so the code and the rows are added.
+            content = None if isinstance(answer.rows, LazyRows) else rows_digest(answer.rows)
+            return replace(answer, fingerprint=digest(answer.fingerprint, self.code, content))
         if isinstance(answer, Bunch):  # from scikit-learn's loaders
             answer = (answer.data, answer.target)
         if not isinstance(answer, tuple | list) or len(answer) != 2:

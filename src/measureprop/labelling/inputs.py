@@ -17,8 +17,7 @@ from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Sizes
 from measureprop.runtime.settings import Runtime
 from measureprop.speech.workflow import SpeechWorkflow
-from measureprop.tables.arrays import Arrays
-from measureprop.tables.source import table_with_labels
+from measureprop.tables.source import Arrays, table_with_labels
 from measureprop.tables.workflow import RowWorkflow
 from measureprop.utils.checks import InputError
 from measureprop.workflow.base import Workflow

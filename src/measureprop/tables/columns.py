@@ -42,7 +42,7 @@ class Column:
     def fit_transform(
         self, values: np.ndarray, is_data: np.ndarray, context: Context
     ) -> np.ndarray:
-        """Learn the encoding, and apply it. `is_data` is False for lines such as footnotes."""
+        """Learn the encoding, and apply it. `is_data` is False for rows such as footnotes."""
         raise NotImplementedError
 
     def transform(self, values: np.ndarray, context: Context) -> np.ndarray:
@@ -94,11 +94,6 @@ class DateColumn(NumberColumn):
     """Dates or times of day, which are parsed into numbers of days."""
 
     order: str = "auto"  # "dmy" or "mdy", if the training data showed it or the user set it
-
-    def parse(self, table: Cells, position: int, order: str, advice: str) -> np.ndarray:
-        """Parse in the order that the cells show, or else the given one, or else the fitted one."""
-        order = infer_date_order(table, position, self.order if order == "auto" else order)
-        return parse_dates(table, position, order, advice)
 
 
 @dataclass(kw_only=True)
@@ -220,7 +215,10 @@ def parse_columns(
     values, numeric = {}, []
     for position, column in columns.items():
         if isinstance(column, DateColumn):
-            values[position] = column.parse(table, position, source.date_order, advice)
+            # An order that the cells show overrides the setting, which overrides the fitted one.
+            default = column.order if source.date_order == "auto" else source.date_order
+            order = infer_date_order(table, position, default)
+            values[position] = parse_dates(table, position, order, advice)
         elif isinstance(column, NumberColumn):
             numeric.append(position)
             if column.unit:

@@ -14,9 +14,8 @@ from measureprop.core.edges import undirected
 from measureprop.tables import files
 from measureprop.tables.delimited import DELIMITERS, split_rows
 from measureprop.tables.files import Cells, normalize_name
-from measureprop.tables.kinds import NUMBERS, infer_kind
+from measureprop.tables.kinds import NUMBERS, find_id_columns, infer_kind
 from measureprop.tables.numbers import looks_numeric, parse_numbers
-from measureprop.tables.roles import find_id_columns
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.spelling import matching_names
 from measureprop.utils.text import listed
@@ -121,7 +120,7 @@ class EdgeList:
         try:
             self.table = files.read_cells(source, END_NAMES, encoding=encoding)
         except files.MissingHeaderError:
-            if not files.is_delimited(Path(source)):
+            if Path(source).suffix.lower() in files.BINARY_SUFFIXES:
                 raise InputError(f"{source} has no header row with source and target.") from None
             self.table = _read_pairs(Path(source).expanduser(), encoding, nodes)
         self._end_columns = _find_end_columns(self.table)

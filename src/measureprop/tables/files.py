@@ -29,9 +29,9 @@ HEADER_SEARCH_CHARACTERS = 1 << 22
 MAX_COLUMNS = 100_000
 BINARY_SUFFIXES = (".xlsx", ".xlsm", ".parquet", ".pq", ".npz")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-FENCED = re.compile(r"```\w* *(\n.*\n)```\s*", re.DOTALL)
+CODE_FENCE = re.compile(r"```\w* *(\n.*\n)```\s*", re.DOTALL)
 
-Wanted = Sequence[str | re.Pattern[str]]  # the column names that identify the header row
+HeaderNames = Sequence[str | re.Pattern[str]]  # the column names that identify the header row
 
 
 class MissingHeaderError(InputError):
@@ -117,7 +117,7 @@ class _Header(NamedTuple):
     row: int
 
 
-def _find_header(rows: Iterable[Sequence[object]], wanted: Wanted) -> _Header | None:
+def _find_header(rows: Iterable[Sequence[object]], wanted: HeaderNames) -> _Header | None:
     """Find the widest row that names the wanted columns, and the first of them in a tie.
 
     A title may contain a column's name, but is narrower. So may a row of data, but it comes later.
@@ -135,7 +135,7 @@ def _find_header(rows: Iterable[Sequence[object]], wanted: Wanted) -> _Header | 
     return max(found, key=lambda header: header.width, default=None)
 
 
-def _missing_header_error(path: Path, wanted: Wanted, first_row: object) -> InputError:
+def _missing_header_error(path: Path, wanted: HeaderNames, first_row: object) -> InputError:
     names = listed([repr(name) for name in wanted])
     start = str(first_row)[:120]
     return MissingHeaderError(f"{path} has no header row with {names}. It begins: {start}")
@@ -172,11 +172,11 @@ def _split_off_header(path: Path, grid: pd.DataFrame) -> Cells:
 def read_table_text(path: Path, encoding: str | None) -> tuple[str, str]:
     """Return a file's text and encoding, without any Markdown code fence around the table."""
     text, encoding = read_text(path, encoding)
-    fenced = FENCED.fullmatch(text)
+    fenced = CODE_FENCE.fullmatch(text)
     return (fenced[1] if fenced else text), encoding
 
 
-def _find_delimiter_and_header(text: str, wanted: Wanted, path: Path) -> tuple[str, _Header]:
+def _find_delimiter_and_header(text: str, wanted: HeaderNames, path: Path) -> tuple[str, _Header]:
     start = text[:HEADER_SEARCH_CHARACTERS]
     headers = {}
     for delimiter in DELIMITERS:
@@ -190,7 +190,7 @@ def _find_delimiter_and_header(text: str, wanted: Wanted, path: Path) -> tuple[s
     raise _missing_header_error(path, wanted, start.strip().partition("\n")[0])
 
 
-def _read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Cells:
+def _read_delimited(path: Path, wanted: HeaderNames, encoding: str | None) -> Cells:
     text, encoding = read_table_text(path, encoding)
     delimiter, header = _find_delimiter_and_header(text, wanted, path)
     _check_width(path, header.width)
@@ -207,14 +207,7 @@ def _read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Cells:
     return table
 
 
-def _read_json(path: Path, encoding: str | None) -> Cells:
-    text, encoding = read_table_text(path, encoding)
-    records = read_records(path, text)
-    _check_width(path, records.shape[1])
-    return Cells(path, list(records.columns), records, encoding=encoding)
-
-
-def _read_excel(path: Path, wanted: Wanted, sheet: str | None) -> Cells:
+def _read_excel(path: Path, wanted: HeaderNames, sheet: str | None) -> Cells:
     openpyxl = import_extra("openpyxl", extra="tables", purpose=f"Reading {path.name}")
     with filter_warnings("ignore"):  # openpyxl warns of styles that it doesn't support.
         workbook = openpyxl.load_workbook(path, data_only=True)
@@ -246,7 +239,7 @@ def _read_excel(path: Path, wanted: Wanted, sheet: str | None) -> Cells:
     return _split_off_header(path, grid.set_axis(grid.index + 1).iloc[header.row :])
 
 
-def _read_arrays(path: Path) -> pd.DataFrame:
+def _read_npz(path: Path) -> pd.DataFrame:
     """Read an npz file: a 1-D array is a column, and a 2-D array X gives X_0, X_1, ..."""
     columns = {}
     with np.load(path, allow_pickle=False) as arrays:
@@ -279,11 +272,11 @@ def _convert_frame(path: Path, frame: pd.DataFrame) -> Cells:
     return Cells(path, index_names + names, cells, n_index_columns=len(index_names))
 
 
-def _read_binary(path: Path, wanted: Wanted, sheet: str | None) -> Cells:
+def _read_binary(path: Path, wanted: HeaderNames, sheet: str | None) -> Cells:
     suffix = path.suffix.lower()
     try:
         if suffix == ".npz":
-            return _convert_frame(path, _read_arrays(path))
+            return _convert_frame(path, _read_npz(path))
         if suffix in (".xlsx", ".xlsm"):
             return _read_excel(path, wanted, sheet)
         parquet = import_extra("pyarrow.parquet", extra="tables", purpose=f"Reading {path.name}")
@@ -296,11 +289,7 @@ def _read_binary(path: Path, wanted: Wanted, sheet: str | None) -> Cells:
         raise InputError(f"Can't read {path}: {cause}") from error
 
 
-def is_delimited(path: Path) -> bool:
-    return path.suffix.lower() not in BINARY_SUFFIXES + JSON_SUFFIXES
-
-
-def _read_file(path: Path, wanted: Wanted, sheet: str | None, encoding: str | None) -> Cells:
+def _read_file(path: Path, wanted: HeaderNames, sheet: str | None, encoding: str | None) -> Cells:
     if not path.is_file():
         raise InputError(f"{path} is not a file. Expected CSV, TSV, JSON, Parquet, xlsx or npz.")
     suffix = path.suffix.lower()
@@ -309,7 +298,10 @@ def _read_file(path: Path, wanted: Wanted, sheet: str | None, encoding: str | No
     if suffix in (".gz", ".bz2", ".xz", ".zip"):
         raise InputError(f"{path} is compressed. Unpack it first.")
     if suffix in JSON_SUFFIXES:
-        return _read_json(path, encoding)
+        text, encoding = read_table_text(path, encoding)
+        records = read_records(path, text)
+        _check_width(path, records.shape[1])
+        return Cells(path, list(records.columns), records, encoding=encoding)
     if suffix in BINARY_SUFFIXES:
         return _read_binary(path, wanted, sheet)
     return _read_delimited(path, wanted, encoding)
@@ -317,7 +309,7 @@ def _read_file(path: Path, wanted: Wanted, sheet: str | None, encoding: str | No
 
 def read_cells(
     source: str | Path | pd.DataFrame | Cells,
-    wanted: Wanted,
+    wanted: HeaderNames,
     sheet: str | None = None,
     encoding: str | None = None,
 ) -> Cells:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from measureprop.tables.dates import looks_like_date
-from measureprop.tables.files import Cells
+from measureprop.tables.files import Cells, normalize_name
 from measureprop.tables.numbers import (
     MAX_UNITS,
     count_units,
@@ -34,6 +34,10 @@ MIN_COVERED_SHARE = 0.9
 # The scripts that put no spaces between words: Thai and Lao, Tibetan, Burmese, Khmer, kana and Han.
 UNSPACED = re.compile("[\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
 WORD = re.compile(r"\D*[^\W\d_]\D*")  # a token with a letter and no digit
+# The names of id columns. An empty name and "Unnamed: 0" come from an index that pandas has saved.
+ID_NAME = re.compile(r"|(.*[ .-])?(id|uuid)(\.\d+)?|unnamed: 0(\.\d+)?")
+CAMEL_CASE_ID = re.compile(r".*[a-z](Id|ID)")
+ROW_NUMBER_NAME = re.compile(r"index|idx|level \d|row( ?(number|num|no\.?|names?))?|no\.?|nr\.?|#")
 
 # Each of the FEATURE_KINDS has a class in columns.py. The other kinds are reasons, which the
 # summary shows, for leaving a column out.
@@ -69,6 +73,22 @@ def choose_common_categories(counts: Counter[str]) -> list[str]:
 def are_consecutive(values: np.ndarray) -> bool:
     """Return whether the sorted values rise in steps of 1, as row numbers or years do."""
     return len(values) >= MIN_SERIAL_ROWS and bool((np.diff(np.sort(values)) == 1).all())
+
+
+def _holds_row_numbers(table: Cells, column: int) -> bool:
+    cells = table.text(column)
+    return all(cell.isdecimal() for cell in cells) and len(set(cells)) == len(cells)
+
+
+def find_id_columns(table: Cells) -> list[int]:
+    """Find the columns named like an id, or like a row number if they hold one."""
+    return [
+        column
+        for column, name in enumerate(table.names)
+        if ID_NAME.fullmatch(normalize_name(name))
+        or CAMEL_CASE_ID.fullmatch(name)
+        or (ROW_NUMBER_NAME.fullmatch(normalize_name(name)) and _holds_row_numbers(table, column))
+    ]
 
 
 def holds_words(table: Cells, column: int) -> bool:

@@ -174,13 +174,11 @@ def parse_class_names(names: np.ndarray) -> np.ndarray:
 def find_classes(
     table: Cells, column: int | None, given: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the classes among the labels `given`: as text, and in the type of their cells."""
+    """Return the sorted classes of the labels `given`: as text, and in the type of their cells."""
     names = np.array(sorted(set(given) - {""}), str)
     cells = [] if column is None else table.cells.iloc[given != "", column].tolist()
     if not cells or not all(isinstance(cell, int | float | np.number | np.bool_) for cell in cells):
         return names, names
     classes = parse_class_names(names)
-    # The order of the classes affects the folds. A frame's are sorted as an array's are. A file's
-    # are sorted as text, so that Parquet and CSV give the same figures.
-    order = np.argsort(names if table.frame_index is None else classes)
+    order = np.argsort(classes)
     return names[order], classes[order]

@@ -1,18 +1,104 @@
-"""Reading a `Table`'s files, and giving each of its columns a role."""
+"""Reading a `Table`'s files, and finding its labels, ids, groups, split, features and totals."""
 
 import logging
+import re
 
 import numpy as np
+import pandas as pd
 
-from measureprop.tables import kinds, roles
+from measureprop.core.dataset import DEV, POOL, SPARE, TEST, UNLABELED
+from measureprop.tables import kinds
 from measureprop.tables.edges import EdgeList
-from measureprop.tables.files import read_cells
+from measureprop.tables.files import Cells, normalize_name, read_cells
 from measureprop.tables.labels import read_labels
 from measureprop.tables.numbers import parse_plain_numbers
+from measureprop.tables.output import OUR_COLUMNS, PROBABILITY_PREFIX
 from measureprop.tables.source import Table
 from measureprop.utils.checks import InputError, setting
 
+SUMMARY_NAME = re.compile(r"(grand |sub)?(total|sum|mean|average|avg)s?\b")
+MAX_SUMMARY_ROWS = 3  # If more of the last rows are named like totals, they are data.
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), POOL),
+    **dict.fromkeys(("dev", "development", "val", "valid", "validate", "validation"), DEV),
+    **dict.fromkeys(("test", "testing"), TEST),
+    "": SPARE,
+}
+
 logger = logging.getLogger(__name__)
+
+
+def _is_named_like_totals(table: Cells, row: int) -> bool:
+    """Look for a word such as "total" that no earlier row has. A rating "average" would recur."""
+    return any(
+        SUMMARY_NAME.match(normalize_name(cell))
+        and cell not in table.cells.iloc[:row, column].tolist()
+        for column, cell in enumerate(table.cells.iloc[row])
+    )
+
+
+def _count_summary_rows(table: Cells, numbers: list[np.ndarray]) -> int:
+    """Count the last rows that are named like totals, and hold the sums or means of `numbers`."""
+    n_rows, count = len(table.cells), 0
+    while count < n_rows - 2 and _is_named_like_totals(table, n_rows - 1 - count):
+        count += 1
+        if count > MAX_SUMMARY_ROWS:
+            return 0
+    for n_last in range(count, 0, -1):
+        rows = np.reshape(numbers, (len(numbers), n_rows)).T
+        data, last = pd.DataFrame(rows[:-n_last]), rows[-n_last:]
+        is_sum = np.isclose(last, data.sum(), rtol=1e-3)
+        is_mean = np.isclose(last, data.mean(), rtol=0.01, atol=0.01 * data.std(ddof=0).fillna(0))
+        is_total = is_sum | is_mean
+        if (is_total | np.isnan(last)).all() and is_total.any(axis=1).all():
+            return n_last
+    return 0
+
+
+def _find_probability_columns(table: Cells) -> list[int]:
+    """Find the exported probabilities, but not a column of the user's such as probability_rain."""
+    names = {at: name for at, name in enumerate(table.names) if name.startswith(PROBABILITY_PREFIX)}
+    totals = np.sum([parse_plain_numbers(table, at) for at in names], axis=0)
+    if np.isclose(totals, 1, atol=0.01).mean() > 0.5:
+        return list(names)
+    labels = (at for at, name in enumerate(table.names) if name in ("prediction", "given_label"))
+    classes = {label for at in labels for label in table.text(at)}
+    return [at for at, name in names.items() if name.removeprefix(PROBABILITY_PREFIX) in classes]
+
+
+def _find_model_output_columns(table: Cells) -> list[int]:
+    """Find the columns of a predictions.csv that has been joined to the table."""
+    if "prediction" not in table.names:
+        return []
+    found = [column for column, name in enumerate(table.names) if name in OUR_COLUMNS]
+    found += _find_probability_columns(table)
+    return found if len(found) > 1 else []
+
+
+def _identifies_rows(table: Cells, column: int, kind: str) -> bool:
+    """Return whether the user could find a row by this column."""
+    if kind == kinds.DATES:
+        return len(set(table.text(column))) == len(table.cells)
+    if kind == kinds.NUMBERS:
+        return kinds.are_consecutive(parse_plain_numbers(table, column))
+    return kind in (kinds.LIKE_AN_ID, kinds.FREE_TEXT, kinds.UNNAMED_TEXT)
+
+
+def read_split(table: Cells, column: int, labels: np.ndarray) -> np.ndarray:
+    """Parse a column of train, dev and test. A row without a label is UNLABELED in any case."""
+    cells, where = table.text(column), f"the column {table.names[column]!r}"
+    split = np.array([SPLIT_NAMES.get(n, -1) for n in kinds.normalize_categories(cells)], np.int8)
+    is_unknown = (split < 0) & (labels >= 0)
+    if is_unknown.any():
+        row = int(is_unknown.argmax())
+        raise InputError(
+            f"{table.path}, row {table.cells.index[row]}: {where} holds "
+            f"{cells[row]!r}; expected train, dev, validation, test or nothing."
+        )
+    split[labels < 0] = UNLABELED
+    if POOL not in split:
+        raise InputError(f"{table.path}: no labelled row has train in {where}.")
+    return split
 
 
 class ParsedTable:
@@ -51,7 +137,7 @@ class ParsedTable:
         """Choose the id columns. With edges, the one that names their nodes comes first."""
         table, named = self.table, self.source.id_columns
         if named is None:
-            ids = [column for column in roles.find_id_columns(table) if column != self.group_column]
+            ids = [column for column in kinds.find_id_columns(table) if column != self.group_column]
         else:
             ids = self._find_all(named)
         taken = [self.label_column, *self._find_all(self.source.text_columns)]
@@ -67,7 +153,7 @@ class ParsedTable:
         taken = {self.label_column, self.split_column, self.group_column, *self.id_columns}
         columns = [column for column in range(len(table.names)) if column not in taken]
         categorical = self._find_all(source.categorical_columns)
-        model_output = roles.find_model_output_columns(table)
+        model_output = _find_model_output_columns(table)
         found = {}
         for column in columns:
             kind = kinds.CATEGORIES if column in categorical else kinds.infer_kind(table, column)
@@ -105,7 +191,7 @@ class ParsedTable:
         table = self.table
         if table.frame_index is None:  # The caller expects an answer for every row of a frame.
             numbers = [column for column in values.values() if column.dtype == float]
-            self.n_totals = roles.count_summary_rows(table, numbers)
+            self.n_totals = _count_summary_rows(table, numbers)
         n_kept = len(table.cells) - self.n_totals
         for row in table.cells.index[n_kept:]:
             logger.warning("Row %d holds the columns' totals, and is left out.", row)
@@ -118,3 +204,28 @@ class ParsedTable:
             return np.full(len(self.table.cells), "", object)
         check = check and self.label_column not in self._find_all(self.source.categorical_columns)
         return read_labels(self.table, self.label_column, self.source.unlabeled, check=check)
+
+    def read_ids(self) -> dict[str, np.ndarray]:
+        """Return the columns that are copied to the output, under distinct names."""
+        table, columns = self.table, list(self.id_columns)
+        ids = {} if columns else {"row": np.arange(len(table.cells))}
+        if self.group_column is not None and self.group_column not in columns:
+            columns.append(self.group_column)
+        columns += [c for c, kind in self.kinds.items() if _identifies_rows(table, c, kind)]
+        for column in columns:
+            base = table.names[column] or "id"
+            if base in OUR_COLUMNS:
+                base = f"input_{base}"
+            name = base
+            while name in ids:
+                name = f"{base}_{len(ids) + 1}" if name == base else f"{name}_"
+            cells = table.cells.iloc[:, column].to_numpy()
+            ids[name] = cells if cells.dtype.kind in "iu" else table.text(column)
+        return ids
+
+    def read_groups(self) -> np.ndarray | None:
+        """Return each row's group number. A row with a gap in the column is a group of its own."""
+        if self.group_column is None:
+            return None
+        names = kinds.normalize_categories(self.table.text(self.group_column))
+        return pd.factorize(np.where(names == "", np.arange(len(names)), names))[0]

@@ -1,21 +1,23 @@
-"""The settings of a user's own table, whose column of labels is mostly empty."""
+"""The sources of a user's own rows: a table with its settings, and arrays in memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from measureprop.core.holdout import HoldoutShare, check_holdout
+from measureprop.core.dataset import Dataset, Origin, split_by_label
+from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.labels import encode_labels
-from measureprop.features.loading import Source
+from measureprop.core.rows import MatrixLike, checked_rows, rows_digest, snapshot_rows
+from measureprop.features.loading import Context, Source
 from measureprop.tables.dates import DATE_ORDERS
 from measureprop.tables.files import normalize_name, read_cells
 from measureprop.tables.labels import Markers
 from measureprop.tables.numbers import DECIMAL_MARKS
-from measureprop.tables.output import TableOrigin
+from measureprop.tables.output import ArrayOrigin, TableOrigin
 from measureprop.utils.checks import InputError, check_choice, check_flag, setting
 from measureprop.utils.text import check_encoding
 
@@ -143,3 +145,46 @@ def table_with_labels(frame: pd.DataFrame, y: ArrayLike | None, **options: Any) 
         name += "'"
     labels = np.append(classes.astype(object), np.array(None))[codes]
     return read_table(frame.assign(**{name: labels}), name, unlabeled="", **options)
+
+
+@dataclass(frozen=True)
+class Arrays(Source):
+    """The caller's X and y. `unlabeled`, None or NaN in `y` marks an unlabelled row."""
+
+    X: MatrixLike
+    y: Any = None
+    unlabeled: object = -1
+    holdout: HoldoutShare = "auto"
+    origin: Origin = field(default_factory=lambda: ArrayOrigin(title="arrays", exports=True))
+
+    def load(self, context: Context) -> Self:
+        return self
+
+    def to_training_set(self, seed: int) -> Dataset:
+        """Make a data set to fit on, which needs labels of at least two classes."""
+        dataset = Dataset.from_arrays(
+            self.X,
+            self.y,
+            unlabeled=self.unlabeled,
+            holdout=self.holdout,
+            seed=seed,
+            title=self.origin.title,
+        )
+        if not self.origin.exports:
+            return dataset
+        # `from_arrays` treats fully labelled rows as a benchmark, but these are the user's own.
+        rows, holdout = snapshot_rows(dataset.rows), Holdout(self.holdout, seed)
+        return replace(dataset, rows=rows, holdout=holdout, origin=self.origin).with_test_rows()
+
+    def to_new_rows(self) -> Dataset:
+        """Make a data set to apply a model to, which needs no labels and has no test rows."""
+        rows = checked_rows(self.X)
+        classes, labels = encode_labels(self.y, self.unlabeled, rows.shape[0])
+        return Dataset(
+            rows=snapshot_rows(rows),
+            labels=labels,
+            classes=classes.astype(str) if classes.dtype == object else classes,
+            split=split_by_label(labels),
+            fingerprint=rows_digest(rows),
+            origin=replace(self.origin, exports=True),
+        )

@@ -141,4 +141,4 @@ class RowWorkflow(Workflow[RowOutput]):
         graph = self.choice.estimator.resolve_graph_settings(task.graph_defaults)
         if graph.metric == "cosine":  # The length of a row has no effect, so any range will do.
             return output
-        return replace(output, coverage=Coverage.fit(task.dataset.rows, task.dataset))
+        return replace(output, coverage=Coverage.fit(task.dataset))
