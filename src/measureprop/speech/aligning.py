@@ -16,7 +16,7 @@ from measureprop.speech.alignment import training
 from measureprop.speech.alignment.aligner import AlignedCorpus, AlignedSpeech, Aligner
 from measureprop.speech.alignment.doubts import Verdict
 from measureprop.speech.corpus.files import format_file_list
-from measureprop.speech.decoding import speech_origin
+from measureprop.speech.corpus.output import speech_origin
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, setting
 

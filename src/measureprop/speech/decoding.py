@@ -13,17 +13,11 @@ from measureprop.hmm.decoder import Decoder, enforce_min_duration, fit_decoder
 from measureprop.model_selection.folds import make_folds
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
-from measureprop.speech.corpus.output import SpeechOrigin
+from measureprop.speech.corpus.output import SpeechOrigin, speech_origin
 
 # Without dev rows, the labels are divided into this many folds, and one of them tunes the decoder.
 DECODER_FOLDS = 4
 MIN_RELATIVE_PRIOR = 0.1  # The final decoder's class priors are at least this share of their mean.
-
-
-def speech_origin(dataset: Dataset) -> SpeechOrigin:
-    """Return the recordings behind a speech data set."""
-    assert isinstance(dataset.origin, SpeechOrigin)
-    return dataset.origin
 
 
 def _recode_labels(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> np.ndarray:

@@ -20,7 +20,8 @@ from measureprop.metrics.intervals import Ratio
 from measureprop.runtime.progress import stage
 from measureprop.speech.aligning import AlignedPosterior
 from measureprop.speech.alignment.aligner import AlignedCorpus
-from measureprop.speech.decoding import decode, speech_origin
+from measureprop.speech.corpus.output import speech_origin
+from measureprop.speech.decoding import decode
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.workflow.report import Report
 

@@ -22,7 +22,8 @@ from measureprop.speech.aligning import (
 )
 from measureprop.speech.alignment.aligner import AlignedCorpus, Aligner
 from measureprop.speech.alignment.doubts import summarise_doubts
-from measureprop.speech.decoding import decode, speech_origin
+from measureprop.speech.corpus.output import speech_origin
+from measureprop.speech.decoding import decode
 from measureprop.speech.phone_scores import score_segments
 from measureprop.tables.predictions import RowPredictions
 from measureprop.utils.checks import InputError

@@ -14,11 +14,11 @@ from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
 from measureprop.speech.aligning import add_aligned_labels, count_transcripts, train_and_align
 from measureprop.speech.alignment.doubts import summarise_doubts
+from measureprop.speech.corpus.output import speech_origin
 from measureprop.speech.decoding import (
     fit_decoder_on_rows,
     fit_decoder_out_of_fold,
     reestimate_decoder,
-    speech_origin,
 )
 from measureprop.speech.encoder import SpeechEncoder
 from measureprop.speech.phone_scores import score_segments
@@ -164,5 +164,4 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
     def suggest_recordings(
         self, dataset: Dataset, posterior: Posterior, suggestions: pd.DataFrame
     ) -> pd.DataFrame:
-        rows = suggestions.index.to_numpy()
-        return pd.DataFrame(speech_origin(dataset).rank_recordings(rows, posterior))
+        return speech_origin(dataset).rank_recordings(suggestions.index.to_numpy(), posterior)

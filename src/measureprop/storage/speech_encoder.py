@@ -3,7 +3,7 @@
 from typing import Any
 
 from measureprop.features.choice import Features
-from measureprop.speech.corpus.filling import TextGridStyle
+from measureprop.speech.corpus.output import TextGridStyle
 from measureprop.speech.encoder import SpeechEncoder
 from measureprop.storage.codecs import attribute_codec
 

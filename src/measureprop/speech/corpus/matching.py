@@ -4,8 +4,9 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
@@ -39,11 +40,13 @@ def to_kaldi_key(name: str) -> str:
 class RecordingIndex:
     """Finds the recording that a label file, an MLF entry or a CTM id refers to."""
 
-    def __init__(self, names: list[str], label_files: Iterable[PurePosixPath]) -> None:
-        self.by_stem: dict[str, list[str]] = defaultdict(list)
-        self.by_key: dict[str, list[str]] = defaultdict(list)
+    def __init__(self, root: Path, names: Collection[str], label_files: Iterable[Path]) -> None:
+        self.root = root
         self.folder_of = {name: _fold_case(name).parent for name in names}
+        # A part is the name of one folder in a path. A key is a name as our CTM files spell it.
+        self.by_stem: dict[str, list[str]] = defaultdict(list)
         self.by_stem_and_part: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self.by_key: dict[str, list[str]] = defaultdict(list)
         for name in names:
             for part in set(self.folder_of[name].parts):
                 self.by_stem_and_part[_fold_case(name).name, part].append(name)
@@ -54,8 +57,11 @@ class RecordingIndex:
         audio_folders = set(self.folder_of.values())
         self.audio_parts = {part for folder in audio_folders for part in folder.parts}
         # A mirror is a folder such as lab/, whose subfolders (lab/anna) repeat those of wav/.
-        label_folders = {_fold_case(path).parent for path in label_files} - audio_folders
-        self.mirrors = {f.parent for f in label_folders if f.name in self.audio_parts}
+        folders = {_fold_case(self.relative(path)).parent for path in label_files} - audio_folders
+        self.mirrors = {folder.parent for folder in folders if folder.name in self.audio_parts}
+
+    def relative(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
 
     def _contradicts(self, folder: PurePosixPath, name: str) -> bool:
         """Return whether a label file's folder belongs to recordings other than `name`."""
@@ -68,8 +74,9 @@ class RecordingIndex:
         narrowed = (self.by_stem_and_part.get((stem, part)) for part in folder.parts)
         return min(filter(None, narrowed), key=len, default=self.by_stem.get(stem, []))
 
-    def find(self, file: PurePosixPath, entry: str | None, source: Path) -> str | None:
-        """Return the recording that `file`, or its `entry`, is for. Errors name it as `source`."""
+    def find(self, path: Path, entry: str | None = None) -> str | None:
+        """Return the name of the recording that a file, or a named `entry` in it, is for."""
+        file = PurePosixPath(self.relative(path))
         exact = file.parent / entry if entry else file
         wanted = _fold_case(exact)
         stem = wanted.name
@@ -89,7 +96,7 @@ class RecordingIndex:
         best, *others = sorted(candidates, key=rank, reverse=True)
         if others and rank(others[0]) == rank(best):
             raise InputError(
-                f"{source}: its labels for {stem!r} could belong to {best} or to {others[0]}."
+                f"{path}: its labels for {stem!r} could belong to {best} or to {others[0]}."
             )
         return best
 
@@ -103,23 +110,15 @@ class Matches:
     unmarked_exports: list[str] = field(default_factory=list)  # alignments that a model wrote
     faults: list[str] = field(default_factory=list)
     untimed: list[Path] = field(default_factory=list)  # .lab files that hold transcripts
-    _unused: list[tuple[Path, str, str]] = field(default_factory=list)  # path, reason, shown name
-    _transcripts: set[Path] = field(default_factory=set)
-
-    def mark_as_unused(self, path: Path, reason: str, shown: str) -> None:
-        self._unused.append((path, reason, shown))
-
-    def mark_as_used(self, path: Path) -> None:
-        """Record that a file without labels is used as a transcript."""
-        self._transcripts.add(path)
+    # Each file's unused alignments, as pairs of a reason and a name to show. A file is removed from
+    # here if it turns out to hold a transcript.
+    unused: dict[Path, list[tuple[str, str]]] = field(default_factory=lambda: defaultdict(list))
 
     @property
-    def unused(self) -> dict[str, list[str]]:
-        """The label files that are ignored, by reason."""
-        by_reason = defaultdict(list)
-        for path, reason, shown in self._unused:
-            if path not in self._transcripts:
-                by_reason[reason].append(shown)
+    def unused_by_reason(self) -> dict[str, list[str]]:
+        by_reason: dict[str, list[str]] = {}
+        for reason, shown in chain.from_iterable(self.unused.values()):
+            by_reason.setdefault(reason, []).append(shown)
         return by_reason
 
     @property
@@ -134,8 +133,8 @@ class Matches:
         return None if commonest is None or is_phone_tier_name(commonest) else commonest
 
     def warn(self) -> None:
-        for reason, files in self.unused.items():
-            shown = format_file_list(files) if "tier" in reason else f" such as {files[0]}."
+        for reason, files in self.unused_by_reason.items():
+            shown = format_file_list(files)
             logger.warning("%d label file(s) are ignored, as they %s:%s", len(files), reason, shown)
         if untimed := [str(one.path) for one in self.alignments.values() if one.n_untimed]:
             logger.warning(
@@ -159,8 +158,9 @@ class _TierClassifier:
     def __init__(
         self, alignments: list[Alignment], model_tiers: set[str | None], can_align: bool
     ) -> None:
-        # If some tier is named like phones, all other names are ruled out. Otherwise those named
-        # like longer units are, unless that would leave none. Tiers of sentences always are.
+        # `other_tiers` are the names of tiers that don't hold phones. If any tier is named like
+        # phones, they are all the other names. Otherwise they are the names of longer units, unless
+        # that would leave no tier for the phones. Tiers of sentences are always among them.
         tiers = {alignment.tier for alignment in alignments} | model_tiers
         self.other_tiers = {tier for tier in tiers if tier and not is_phone_tier_name(tier)}
         if not any(tier and is_phone_tier_name(tier) for tier in tiers):
@@ -189,6 +189,7 @@ class _TierClassifier:
         return tier in self.other_tiers and not self.holds_phones(tier, alignment.labels)
 
     def may_hold_labels(self, template: Alignment) -> bool:
+        """Return whether any tier of a TextGrid without a clear label tier seems to hold phones."""
         return any(
             self.holds_phones(tier.name, [segment.label for segment in tier.labelled])
             for tier in (template.grid.tiers if template.grid else [])
@@ -198,7 +199,7 @@ class _TierClassifier:
 def match_alignments(
     files: list[Path],
     root: Path,
-    names: list[str],
+    names: Collection[str],
     read: Callable[[Path], list[Alignment]],
     *,
     tier_is_given: bool,
@@ -210,25 +211,22 @@ def match_alignments(
     `model_tiers` holds the tier that a saved model was fitted on, if one is being applied.
     With `can_align`, the aligner supplies phones, so a tier of words is never read as labels.
     """
-    paths = filter(_is_label_file, files)
-    relative = {
-        path: PurePosixPath(path.relative_to(root).as_posix())
-        for path in sorted(paths, key=lambda path: ALIGNMENT_SUFFIXES.index(path.suffix.lower()))
-    }
-    index = RecordingIndex(names, relative.values())
+    paths = list(filter(_is_label_file, files))
+    paths.sort(key=lambda path: ALIGNMENT_SUFFIXES.index(path.suffix.lower()))
+    index = RecordingIndex(root, names, paths)
     matches = Matches()
     found = []
     tier_errors: dict[Path, NoLabelTier] = {}  # why no tier of a file was chosen
-    for path, file in relative.items():
+    for path in paths:
         try:
             try:
                 alignments = read(path)
             except NoLabelTier as error:
                 alignments, tier_errors[path] = [error.template], error
-            found += [(index.find(file, one.name, path), one) for one in alignments]
+            found += [(index.find(path, one.name), one) for one in alignments]
         except UntimedTranscript:
             matches.untimed.append(path)
-            matches.mark_as_unused(path, "are transcripts without times", str(file))
+            matches.unused[path].append(("are transcripts without times", index.relative(path)))
         except InputError as error:
             matches.faults.append(str(error))
 
@@ -237,10 +235,10 @@ def match_alignments(
     )
     has_labels = bool(classifier.phones or model_tiers or can_align)
     for name, alignment in found:
-        where = str(relative[alignment.path]) + (f" ({alignment.name})" if alignment.name else "")
-        tier_error = tier_errors.get(alignment.path)
+        where = index.relative(alignment.path) + (f" ({alignment.name})" if alignment.name else "")
+        tier_error, unused = tier_errors.get(alignment.path), matches.unused[alignment.path]
         if name is None:
-            matches.mark_as_unused(alignment.path, "match no audio", where)
+            unused.append(("match no audio", where))
             continue
         # A file without a clear tier of labels is an error if the corpus has no other labels, or if
         # one of its tiers seems to hold phones. Otherwise it is only a template or a transcript.
@@ -255,7 +253,7 @@ def match_alignments(
             shown = ", ".join(repr(tier.name) for tier in tiers) or "other tiers"
             keys = f"{setting('dataset.tier')} and {setting('dataset.transcript_tier')}"
             reason = f"lack the tier of phones, and supply no transcript either (see {keys})"
-            matches.mark_as_unused(alignment.path, reason, f"{where} has only {shown}")
+            unused.append((reason, f"{where} has only {shown}"))
             alignment = replace(alignment, segments=[], tier=None, tier_names=[])
 
         if not alignment.labels:
@@ -263,11 +261,11 @@ def match_alignments(
                 matches.templates.setdefault(name, alignment)
             elif not tier_error:
                 reason = "hold no labels with times" if alignment.n_untimed else "hold no labels"
-                matches.mark_as_unused(alignment.path, reason, where)
+                unused.append((reason, where))
         elif name in matches.alignments:
-            matches.mark_as_unused(alignment.path, "duplicate another label file", where)
+            unused.append(("duplicate another label file", where))
         elif alignment.is_unmarked_export and name in matches.templates:
-            matches.mark_as_unused(alignment.path, "repeat a model's labels in a TextGrid", where)
+            unused.append(("repeat a model's labels in a TextGrid", where))
         else:
             matches.alignments[name] = alignment
             if alignment.is_unmarked_export:

@@ -1,10 +1,10 @@
-"""Writing a model's labels for recordings: TextGrids, CTM lines and posteriors."""
+"""Mapping rows back to their recordings, and writing TextGrids, CTM lines and posteriors."""
 
 import os
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -12,17 +12,18 @@ from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
 import numpy as np
+import pandas as pd
 
-from measureprop.core.dataset import Origin
+from measureprop.core.dataset import Dataset, Origin
 from measureprop.core.posterior import Posterior
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.runtime.progress import tracked
 from measureprop.speech.alignment.aligner import AlignedCorpus, AlignedSpeech, CorpusText
-from measureprop.speech.corpus.filling import TextGridStyle, write_textgrid
 from measureprop.speech.corpus.frames import FrameStore
 from measureprop.speech.corpus.matching import to_kaldi_key
 from measureprop.speech.corpus.pauses import DEFAULT_PAUSE
-from measureprop.speech.formats.model_tiers import SUGGESTION
+from measureprop.speech.formats import model_tiers
+from measureprop.speech.formats.alignments import find_praat_axis
 from measureprop.speech.formats.segments import (
     UNREACHED,
     ScoredSegment,
@@ -31,16 +32,100 @@ from measureprop.speech.formats.segments import (
     format_ctm,
     merge_frames,
     overlay_segments,
+    trim_overlaps,
 )
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
 from measureprop.speech.recording import Recording
 from measureprop.tables.output import write_table
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import encoding_for, listed, set_aside, write_text
+from measureprop.utils.text import common_encoding, encoding_for, listed, set_aside, write_text
 
 SUGGESTED_SECONDS = 0.5  # the length of the span that is marked around a suggested frame
+MAX_END_MISMATCH_SECONDS = 0.02  # A TextGrid that ends this near its audio's end keeps its length.
 EXPORTED_FILE = re.compile(
     r".*\.(TextGrid|npy)|classes\.txt|phones\.ctm|posteriors\.ark|transcripts\.csv"
 )
+
+
+@dataclass(frozen=True)
+class TextGridStyle:
+    """The conventions of a corpus, which the TextGrids written for it follow."""
+
+    tier: str = "phones"
+    spellings: dict[str, str] = field(default_factory=dict)  # of classes not written by their names
+    encoding: str = "utf-8"
+
+
+def _open_textgrid(recording: Recording) -> tuple[TextGrid, Callable[[float], float]]:
+    """Return the recording's TextGrid or an empty one, and a function that converts times.
+
+    The function maps a time in the audio, as we decode it, to the time in the TextGrid. A new
+    TextGrid for an MP3 follows Praat's decoding, so that it lines up with the sound in Praat.
+    """
+    source, duration = recording.textgrid, recording.duration
+    if source and source.grid:
+        grid, shift = source.grid, source.start_time(duration)
+        is_on_praat_axis = source.is_on_praat_axis(duration)
+    else:
+        axis = find_praat_axis(recording.path)
+        grid = TextGrid([], (0.0, axis.duration if axis else duration))
+        shift, is_on_praat_axis = (axis.offset if axis else 0.0), axis is not None
+    # Shifting there and back must not move a boundary by a rounding error.
+    own_times = {round(t, 7): t for tier in grid.tiers for s in tier.segments for t in s[:2]}
+
+    # Praat's decoding may start earlier or end later than ours. The first and the last label are
+    # extended over that time, up to the user's nearest boundary.
+    first = max((time for time in own_times.values() if time <= shift), default=0.0)
+    last = min((t for t in own_times.values() if t >= duration + shift), default=grid.span[1])
+
+    def to_grid_time(time: float) -> float:
+        if is_on_praat_axis:  # The span must not change: it identifies Praat's time axis.
+            if time <= 0 or time + shift <= 0:
+                return first
+            if time >= duration or time + shift >= last:
+                return last
+        if time == duration and abs(time + shift - grid.span[1]) < MAX_END_MISMATCH_SECONDS:
+            return grid.span[1]
+        return own_times.get(round(time + shift, 7), round(time + shift, 9))
+
+    return grid, to_grid_time
+
+
+def _write_textgrid(
+    path: Path,
+    recording: Recording,
+    style: TextGridStyle,
+    phones: list[ScoredSegment],
+    words: list[Segment],
+    suggestions: list[Segment],
+) -> None:
+    """Write a copy of the user's TextGrid, or a new one, with `phones` marked as a model's."""
+    grid, to_grid_time = _open_textgrid(recording)
+
+    def convert(segments: list[Segment]) -> list[Segment]:
+        return [Segment(to_grid_time(s.start), to_grid_time(s.end), s.label) for s in segments]
+
+    source, target = recording.textgrid, style.tier
+    if source and source.tier_names:
+        target = source.tier_names[0] if len(source.tier_names) == 1 else str(source.tier)
+    if source and source is recording.alignment:  # With no gaps, the model's labels get a new tier.
+        target = target if recording.gaps else model_tiers.COMPARISON_TIER
+    elif recording.gaps and recording.labelled:  # The labels are copied in from another format.
+        others = [tier for tier in grid.tiers if tier.name != target or tier.has_points]
+        given = Tier(target, trim_overlaps(convert(recording.labelled)))
+        grid = grid._replace(tiers=[*others, given])
+
+    spellings = recording.spellings
+    phones = [
+        ScoredSegment(to_grid_time(start), to_grid_time(end), spellings.get(name, name), confidence)
+        for start, end, name, confidence in phones
+    ]
+    phones = [phone for phone in phones if phone.end > phone.start] or phones
+    grid = model_tiers.add_model_labels(grid, target, phones, convert(words))
+    if suggestions:
+        grid = model_tiers.add_tier(grid, model_tiers.SUGGESTION_TIER, convert(suggestions))
+    encoding = common_encoding([style.encoding, source.encoding if source else "ascii"])
+    write_text(path, format_textgrid(grid), encoding)
 
 
 def _list_relative(folder: Path) -> list[Path]:
@@ -76,8 +161,8 @@ class SpeechOrigin(Origin):
     posteriors: str = "npy"
     style: TextGridStyle = field(default_factory=TextGridStyle)
     pause: str = DEFAULT_PAUSE  # the class of pauses
-    text: CorpusText | None = None
-    aligned: AlignedCorpus | None = None
+    text: CorpusText | None = None  # the transcripts and the lexicon, if the corpus has them
+    aligned: AlignedCorpus | None = None  # set only on the origin of predictions
     # For a small corpus, the other folds: splits that each test on different labelled recordings.
     further_splits: list[np.ndarray] = field(default_factory=list)
 
@@ -90,7 +175,10 @@ class SpeechOrigin(Origin):
         return int(np.ceil(self.min_duration / STEP_SECONDS - 1e-6))
 
     def _find_runs(self, index: int, *, whole: bool = False) -> Iterator[tuple[slice, Span]]:
-        """Yield a recording's runs of consecutive rows that are to be labelled, and their times."""
+        """Yield a recording's runs of consecutive rows that are to be labelled, and their times.
+
+        These are its gaps if it has any, unless the `whole` recording is asked for.
+        """
         recording = self.recordings[index]
         centres, offset = recording.centres, recording.frames.start
         if recording.gaps and not whole:
@@ -110,7 +198,7 @@ class SpeechOrigin(Origin):
             yield slice(a, b), (start, float(end))
 
     def sequences(self) -> Iterator[slice]:
-        """Yield the runs of rows that are consecutive frames to label."""
+        """Yield the runs of consecutive rows that are to be labelled, in all wanted recordings."""
         return (rows for index in self.wanted for rows, _ in self._find_runs(index))
 
     def get_aligned(self, index: int) -> AlignedSpeech:
@@ -121,7 +209,7 @@ class SpeechOrigin(Origin):
     ) -> tuple[list[ScoredSegment], np.ndarray]:
         """Return a recording's predicted segments, and each frame's class probabilities.
 
-        Frames that a person labelled have zeros and no segment, unless the `whole` is asked for.
+        Frames outside its gaps have zeros and no segment, unless `whole` is set.
         """
         recording = self.recordings[index]
         probabilities = np.zeros((len(recording.centres), len(posterior.classes)), np.float32)
@@ -148,16 +236,6 @@ class SpeechOrigin(Origin):
                 return keys
         return [quote(os.fsencode(name), safe="") for name in names]
 
-    def _group_suggestions(self, suggested: np.ndarray) -> dict[int, list[Segment]]:
-        """Group the suggested spans by recording, numbered as in suggestions.csv."""
-        spans = self.describe_rows(suggested)
-        indices = self.store.find_recordings(self.frames[suggested]).tolist()
-        by_recording = defaultdict(list)
-        for number, index in enumerate(indices):
-            start, end = float(spans["start"][number]), float(spans["end"][number])
-            by_recording[index].append(Segment(start, end, f"{SUGGESTION}{number + 1}"))
-        return by_recording
-
     def _write_into(self, folder: Path, posterior: Posterior, suggested: np.ndarray) -> None:
         keys = self._choose_keys()
         classes = "".join(" ".join(str(name).split()) + "\n" for name in posterior.classes)
@@ -165,7 +243,10 @@ class SpeechOrigin(Origin):
         write_text(folder / "classes.txt", classes, encoding)
         if self.aligned:
             write_table(folder / "transcripts.csv", dict(self.aligned.doubts_frame()), encoding)
-        suggestions = self._group_suggestions(suggested)
+        spans, suggestions = self.describe_rows(suggested), defaultdict(list)
+        for number, index in enumerate(self.store.find_recordings(self.frames[suggested]).tolist()):
+            start, end = float(spans["start"][number]), float(spans["end"][number])
+            suggestions[index].append(Segment(start, end, f"{model_tiers.SUGGESTION}{number + 1}"))
         by_key = sorted(zip(keys, self.wanted, strict=True))  # Kaldi's tools need sorted keys.
         with (folder / "phones.ctm").open("w", encoding=encoding) as ctm:
             for key, index in tracked(by_key, "writing labels", len(keys)):
@@ -178,7 +259,7 @@ class SpeechOrigin(Origin):
                 # The aligned words are left out if they only repeat the user's own tier of words.
                 are_timed = all(piece.is_exact for piece in recording.pieces if piece.words)
                 words = [] if recording.textgrid and are_timed else self.get_aligned(index).words
-                write_textgrid(path, recording, self.style, segments, words, suggestions[index])
+                _write_textgrid(path, recording, self.style, segments, words, suggestions[index])
                 channel = recording.channel if isinstance(recording.channel, int) else 0
                 ctm.write(format_ctm(key, segments, channel))
                 if self.posteriors == "npy":
@@ -199,23 +280,19 @@ class SpeechOrigin(Origin):
             _move_into(draft, folder)
         return folder
 
-    def rank_recordings(self, suggested: np.ndarray, posterior: Posterior) -> dict[str, np.ndarray]:
+    def rank_recordings(self, suggested: np.ndarray, posterior: Posterior) -> pd.DataFrame:
         """Rank the recordings by their number of suggested spans, and then by low confidence."""
         recordings = self.store.find_recordings(self.frames[suggested])
         indices, counts = np.unique(recordings, return_counts=True)
-        rows = [
-            np.concatenate([np.arange(run.start, run.stop) for run, _ in self._find_runs(index)])
-            for index in indices
-        ]
+        rows = [np.r_[tuple(run for run, _ in self._find_runs(index))] for index in indices]
         confidence = np.array([posterior.confidence(own).mean() for own in rows])
-        order = np.lexsort((confidence, -counts))
-        names = [self.recordings[index].printable_name for index in indices]
-        return {
-            "recording": np.array(names, object)[order],
-            "suggestions": counts[order],
-            "unlabelled_seconds": (np.array(list(map(len, rows))) * STEP_SECONDS).round(2)[order],
-            "confidence": confidence.round(6)[order],
+        columns = {
+            "recording": [self.recordings[index].printable_name for index in indices],
+            "suggestions": counts,
+            "unlabelled_seconds": np.round([len(own) * STEP_SECONDS for own in rows], 2),
+            "confidence": confidence.round(6),
         }
+        return pd.DataFrame(columns).iloc[np.lexsort((confidence, -counts))].reset_index(drop=True)
 
     def _describe_spans(
         self, rows: np.ndarray, before: float, after: float | np.ndarray
@@ -237,3 +314,9 @@ class SpeechOrigin(Origin):
     def describe_segments(self, first: np.ndarray, lengths: np.ndarray) -> dict[str, np.ndarray]:
         """Describe the segments that start at the rows `first` and have these lengths."""
         return self._describe_spans(first, STEP_SECONDS / 2, STEP_SECONDS * (lengths - 0.5))
+
+
+def speech_origin(dataset: Dataset) -> SpeechOrigin:
+    """Return the recordings behind a speech data set."""
+    assert isinstance(dataset.origin, SpeechOrigin)
+    return dataset.origin

@@ -1,4 +1,4 @@
-"""Deciding which blanks in the alignments are pauses, and which are yet to be labelled.
+"""Deciding which blanks between labels are pauses, and which are gaps for a model to label.
 
 Praat users and many aligners leave pauses blank. So does someone who has labelled only part of a
 recording. The loudness of a blank tells the two cases apart.
@@ -6,13 +6,14 @@ recording. The loudness of a blank tells the two cases apart.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 
 import numpy as np
 
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.speech.corpus.frames import FrameStore
 from measureprop.speech.formats.phones import PAUSE_NAME
-from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.segments import UNREACHED, Segment
 from measureprop.speech.recording import Recording
 
 DEFAULT_PAUSE = "sil"
@@ -24,9 +25,11 @@ MIN_QUIET_SHARE = 0.9
 MAX_MEASURED_RECORDINGS = 20
 # A corpus counts as labelling its pauses if those labels last over 25% as long as its quiet blanks.
 MIN_LABELLED_SHARE = 0.25
-MIN_PAUSE_SHARE = (
-    0.05  # Pauses are too few to learn from if they are under 5% of the labelled time.
-)
+# There are too few pauses to learn from if they make up under 5% of the labelled time.
+MIN_PAUSE_SHARE = 0.05
+# A recording is partly labelled if it has a quiet gap of 0.5 s, or any other gap of 0.1 s.
+MIN_QUIET_GAP_SECONDS = 0.5
+MIN_GAP_SECONDS = 0.1
 
 
 def total_seconds(segments: Iterable[Segment]) -> float:
@@ -57,9 +60,9 @@ class Pauses:
 
         names = {segment.label for recording in recordings for segment in recording.labelled}
         is_pause = PAUSE_NAME.fullmatch
-        self._labels = {name for name in names if is_pause(name) or is_pause(rename(name))}
-        if not self._labels and any(blanks.values()):
-            self._labels = self._find_quiet_labels(recordings)
+        self._pause_labels = {name for name in names if is_pause(name) or is_pause(rename(name))}
+        if not self._pause_labels and any(blanks.values()):
+            self._pause_labels = self._find_quiet_labels(recordings)
         self._seconds = self._sum_seconds_by_label(recordings)
         commonest = max(self._seconds, key=self._seconds.__getitem__, default="")
         self.name = empty_label or rename(commonest) or DEFAULT_PAUSE  # the class of pauses
@@ -67,7 +70,7 @@ class Pauses:
         labelled_seconds = sum(self._seconds.values())
         blank_seconds = sum(map(total_seconds, self.quiet_blanks.values()))
         has_pause_labels = labelled_seconds > MIN_LABELLED_SHARE * blank_seconds
-        self._are_blank = self._has_empty_label or not has_pause_labels
+        self._blanks_are_pauses = self._has_empty_label or not has_pause_labels
         all_seconds = sum(total_seconds(recording.labelled) for recording in recordings)
         self._has_examples = labelled_seconds + blank_seconds > MIN_PAUSE_SHARE * all_seconds
 
@@ -92,13 +95,13 @@ class Pauses:
         seconds: dict[str, float] = defaultdict(float)
         for recording in recordings:
             for start, end, label in recording.labelled:
-                if label in self._labels:
+                if label in self._pause_labels:
                     seconds[label] += end - start
         return seconds
 
     def find_blank_pauses(self, recording: Recording) -> list[Segment]:
         """Return the blanks that the user left for pauses, labelled as pauses."""
-        blanks = self.quiet_blanks[recording] if self._are_blank else []
+        blanks = self.quiet_blanks[recording] if self._blanks_are_pauses else []
         return [blank._replace(label=self.name) for blank in blanks]
 
     def find_gaps(self, recording: Recording) -> list[Segment]:
@@ -115,16 +118,55 @@ class Pauses:
 
     @property
     def default_spellings(self) -> dict[str, str]:
-        """How a new TextGrid writes the class of pauses, unless it uses that class's name."""
-        return {self.name: ""} if self._are_blank and not self._has_empty_label else {}
+        """The text that a new TextGrid has for the class of pauses, if not that class's name."""
+        return {self.name: ""} if self._blanks_are_pauses and not self._has_empty_label else {}
 
     def find_spellings(self, recording: Recording) -> dict[str, str]:
         """Return how the user writes each class of pauses, in this recording or else overall."""
         own = self._sum_seconds_by_label([recording])
-        if not own and (self._are_blank or self.quiet_blanks[recording]):
-            return dict.fromkeys([self.name, *map(self._rename, self._labels)], "")
+        if not own and (self._blanks_are_pauses or self.quiet_blanks[recording]):
+            return dict.fromkeys([self.name, *map(self._rename, self._pause_labels)], "")
         by_use = sorted(self._seconds, key=lambda label: (own.get(label, 0), self._seconds[label]))
-        spellings = {self._rename(label): label for label in by_use}
+        spellings = {self._rename(label): label for label in by_use}  # The most used one wins.
         if total_seconds(self.find_blank_pauses(recording)) > sum(own.values()):
             spellings[self.name] = ""
         return {self.name: ""} | spellings
+
+
+def _split_at_boundaries(
+    gaps: list[Segment], segments: list[Segment], centres: np.ndarray
+) -> list[Segment]:
+    """Split the gaps at the boundaries that the user drew within them, so that these are kept."""
+    times = np.array([segment.start for segment in segments[1:]])
+    # Boundaries that an earlier run exported are not the user's. They separate two model labels,
+    # which read back as UNREACHED. The decoder's lie midway between two frames, unless an editor
+    # has rounded them to milliseconds, and the aligner's lie on half a millisecond.
+    is_filled = np.array([a.label == b.label == UNREACHED for a, b in pairwise(segments)], bool)
+    midpoints = ((centres[1:] + centres[:-1]) / 2).round(4)
+    ours = np.concatenate([midpoints + rounding for rounding in (0, -5e-4, 5e-4)]).round(6)
+    is_aligned = np.round(1e6 * times) % 1000 == 500
+    times = times[~(is_filled & (np.isin(times.round(6), ours) | is_aligned))]
+    cuts = ([gap.start, *times[(times > gap.start) & (times < gap.end)], gap.end] for gap in gaps)
+    return [Segment(float(start), float(end), "") for own in cuts for start, end in pairwise(own)]
+
+
+def find_gaps_to_fill(recording: Recording, pauses: Pauses) -> list[Segment]:
+    """Return the spans that a model is to label, one by one.
+
+    There are none if the recording is labelled throughout, or has neither labels nor boundaries.
+    """
+    if not recording.labelled:
+        template = recording.template
+        if template is None or not template.segments:
+            return []
+        shift = template.start_time(recording.duration)
+        intervals = [Segment(s.start - shift, s.end - shift, s.label) for s in template.segments]
+        whole = Segment(0.0, recording.duration, "")
+        return _split_at_boundaries([whole], intervals, recording.centres)
+    gaps, quiet = pauses.find_gaps(recording), set(pauses.quiet_blanks[recording])
+    minima = {gap: MIN_QUIET_GAP_SECONDS if gap in quiet else MIN_GAP_SECONDS for gap in gaps}
+    if all(gap.end - gap.start < minima[gap] for gap in gaps):
+        return []
+    if recording.textgrid is recording.alignment:
+        return _split_at_boundaries(gaps, recording.segments, recording.centres)
+    return gaps

@@ -195,7 +195,7 @@ class Corpus(PartlyLabelledSpeech):
         matches = match_alignments(
             files,
             root,
-            list(audio),
+            audio,
             read_file,
             tier_is_given=bool(self.tier),
             model_tiers=set(model_tiers),
@@ -221,7 +221,7 @@ class Corpus(PartlyLabelledSpeech):
             details={
                 "tiers": dict(matches.tiers),
                 "left_out_media": unused_media,
-                "unused_alignments": dict(matches.unused),
+                "unused_alignments": matches.unused_by_reason,
             },
             label_map=label_map,
             tier=self.tier or matches.custom_tier,

@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -14,11 +13,11 @@ from measureprop.features.recipes import Mfcc
 from measureprop.runtime.storage import digest
 from measureprop.speech.alignment import doubts
 from measureprop.speech.alignment.aligner import CorpusText
-from measureprop.speech.alignment.doubts import Doubt
+from measureprop.speech.alignment.doubts import MAX_DOUBT, Doubt
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.vocabulary import Vocabulary
 from measureprop.speech.corpus.frames import FrameExtractor, FrameStore
-from measureprop.speech.corpus.output import SpeechOrigin
+from measureprop.speech.corpus.output import speech_origin
 from measureprop.speech.corpus.parsed import ParsedCorpus
 from measureprop.speech.corpus.pauses import find_blanks
 from measureprop.speech.formats.dictionary import match_label_spelling
@@ -49,18 +48,19 @@ def _merge_repeats(segments: list[Segment]) -> list[Segment]:
 
 def _compare_phones(written: Counter[str], labels: Counter[str], source: str) -> None:
     """Refuse texts whose phones are not the labels', and warn if they differ in part."""
-    sides = ((written, labels), (labels, written))
-    foreign = [Counter({p: n for p, n in own.items() if p not in other}) for own, other in sides]
-    shares = [f.total() / max(own.total(), 1) for f, (own, _) in zip(foreign, sides, strict=True)]
+    only_written = Counter({phone: n for phone, n in written.items() if phone not in labels})
+    only_labels = Counter({phone: n for phone, n in labels.items() if phone not in written})
+    sides = ((only_written, written), (only_labels, labels))
+    shares = [foreign.total() / max(whole.total(), 1) for foreign, whole in sides]
     if not labels or not written or max(shares) < MIN_FOREIGN_SHARE_TO_WARN:
         return
-    only_written, only_labels = (listed([p for p, _ in f.most_common()]) or "none" for f in foreign)
-    message = (
-        f"The phones of {source} differ from the labels'. Only in {source}: {only_written}. Only "
-        f"in the labels: {only_labels}. {setting('dataset.label_map')} renames either."
-    )
     if labels.total() < MIN_PHONES_TO_COMPARE and min(shares) < 2 * MAX_FOREIGN_SHARE:
-        return
+        return  # Few labels prove nothing, unless each side lacks half of the other's phones.
+    lists = [listed([p for p, _ in own.most_common()]) or "none" for own, _ in sides]
+    message = (
+        f"The phones of {source} differ from the labels'. Only in {source}: {lists[0]}. Only "
+        f"in the labels: {lists[1]}. {setting('dataset.label_map')} renames either."
+    )
     if shares[0] > MAX_FOREIGN_SHARE:
         raise InputError(message)
     logger.warning("%s", message)
@@ -79,7 +79,8 @@ def _list_unusable_passages(recording: Recording) -> list[Doubt]:
     if recording.transcript is None:
         return []
     name, (passages, overlapped, _) = recording.printable_name, recording.transcript
-    found = [] if recording.pieces else [Doubt(name, 0, recording.duration, "", doubts.EMPTY, 200)]
+    empty = Doubt(name, 0, recording.duration, "", doubts.EMPTY, MAX_DOUBT)
+    found = [] if recording.pieces else [empty]
     for passage in (*passages, *overlapped):
         start, end = _find_span(passage, recording)
         if end <= start or passage in overlapped:
@@ -124,7 +125,7 @@ class _Texts:
 
     def check_phones(self, min_count: int) -> None:
         """Compare the texts' phones with the labels', if the texts have at least `min_count`."""
-        written: Counter[str] = Counter()
+        written: Counter[str] = Counter()  # A word counts with its first pronunciation.
         for token, count in self._tokens.items():
             entries = [] if self._is_phonetic else self._vocabulary.find(token)
             variants = (phones for entry in entries for phones in self.dictionary.get(entry, []))
@@ -133,6 +134,7 @@ class _Texts:
         labels = self._labels.copy()
         for silent in ("", self._pause, *filter(PAUSE_NAME.fullmatch, self._labels)):
             del written[silent], labels[silent]
+        # A phone that is only in unused dictionary entries is still known to the texts.
         written.update(dict.fromkeys(set(self.class_of.values()) - {"", self._pause}, 0))
         if written.total() >= min_count:
             source = "the transcripts" if self._is_phonetic else "the dictionary"
@@ -158,14 +160,14 @@ def add_transcripts(
     dataset: Dataset,
     corpus: ParsedCorpus,
     context: Context,
-    model_phones: list[str] | None = None,
-    model_pause: str | None = None,
+    model_phones: list[str] | None,
+    model_pause: str | None,
 ) -> Dataset:
     """Return the data set with its texts, and with their phones among its classes.
 
     The phones are named like the corpus's labels or, if a model is applied, like the model's.
     """
-    origin = cast(SpeechOrigin, dataset.origin)
+    origin = speech_origin(dataset)
     store, pause = origin.store, model_pause or origin.pause
     for recording in store.recordings:
         recording.given = _merge_repeats(recording.given)
@@ -178,8 +180,10 @@ def add_transcripts(
     recipe = Mfcc(sample_rate=store.features.sample_rate, deltas=2, context=0)
     plain_context = Context(context.cache, n_threads=context.n_threads)
     cepstra = FrameExtractor(Features(recipe), plain_context).load(store.recordings)
-    errors = corpus.transcript_errors.items()
-    unusable = [Doubt(printable(n), 0, 0, error, doubts.UNREADABLE, 200) for n, error in errors]
+    unusable = [
+        Doubt(printable(name), 0, 0, error, doubts.UNREADABLE, MAX_DOUBT)
+        for name, error in corpus.transcript_errors.items()
+    ]
     for recording, in_cepstra in zip(store.recordings, cepstra.recordings, strict=True):
         recording.cepstra = np.asarray(cepstra.frames[in_cepstra.frames])
         recording.pieces = texts.make_pieces(recording, store)

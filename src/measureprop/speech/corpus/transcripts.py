@@ -53,6 +53,12 @@ def _may_be_transcript(path: Path) -> bool:
     return suffix in (".eaf", *SUBTITLE_SUFFIXES) or is_kaldi_text(path)
 
 
+def _find_owner(path: Path, index: RecordingIndex) -> str | None:
+    with suppress(InputError):  # A file that fits two recordings equally is ignored.
+        return index.find(path)
+    return None
+
+
 @dataclass
 class TranscriptFinder:
     """Sets the `transcript` of each recording of a corpus that has one."""
@@ -66,14 +72,11 @@ class TranscriptFinder:
     _faults: dict[str, str] = field(default_factory=dict)
     _tiers_seen: dict[str, Tier] = field(default_factory=dict)
 
-    def _relative(self, path: Path) -> PurePosixPath:
-        return PurePosixPath(path.relative_to(self.root).as_posix())
-
     def _add(
         self, name: str, passages: list[Passage], path: Path, *, in_textgrid: bool = False
     ) -> None:
         if passages:
-            self.matches.mark_as_used(path)
+            self.matches.unused.pop(path, None)
         if passages and not self.recordings[name].transcript:
             self.recordings[name].transcript = Transcript(*separate_overlaps(passages), in_textgrid)
             self._faults.pop(name, None)
@@ -126,13 +129,12 @@ class TranscriptFinder:
         self._add(name, self._read_own_file(name, path), path)
 
     def _add_kaldi_text(self, path: Path, index: RecordingIndex) -> None:
-        file = self._relative(path)
         passages = read_kaldi_text(path, self.encoding)
         audio_paths = read_audio_paths(path, self.encoding)
         ids_by_name = defaultdict(list)
         for own_id in passages:
-            name = index.find(file, audio_paths.get(own_id, own_id), path)
-            ids_by_name[name or index.find(file, own_id, path) or ""].append(own_id)
+            name = index.find(path, audio_paths.get(own_id, own_id))
+            ids_by_name[name or index.find(path, own_id) or ""].append(own_id)
         unmatched = ids_by_name.pop("", [])
         if 2 * len(unmatched) > len(passages):
             message = "%d of the %d recordings in %s match no audio, such as %s."
@@ -142,13 +144,11 @@ class TranscriptFinder:
                 self._add(name, passages[ids[0]], path)
             elif not self.recordings[name].transcript:
                 audio = self.recordings[name].path
-                self._faults[name] = (
-                    f"{path}: {listed(ids)} all stand for {audio}. Keep one of them."
-                )
+                self._faults[name] = f"{path}: {listed(ids)} all stand for {audio}. Keep one."
 
     def _warn_of_unread(self, files: list[Path], index: RecordingIndex) -> None:
         paths = (path for path in files if path.suffix.lower() in UNREAD_TRANSCRIPTS)
-        owners = {path: self._find_owner(path, index) for path in paths}
+        owners = {path: _find_owner(path, index) for path in paths}
         unread = [p for p, name in owners.items() if name and not self.recordings[name].transcript]
         if unread:
             logger.warning(
@@ -157,11 +157,6 @@ class TranscriptFinder:
                 len(unread),
                 unread[0],
             )
-
-    def _find_owner(self, path: Path, index: RecordingIndex) -> str | None:
-        with suppress(InputError):  # A file that fits two recordings equally is ignored.
-            return index.find(self._relative(path), None, path)
-        return None
 
     def find(self, files: list[Path]) -> dict[str, str]:
         """Read the transcripts among the files. One with times is preferred to one without.
@@ -175,8 +170,8 @@ class TranscriptFinder:
                 self._faults[name] = str(error)
 
         paths = sorted([*self.matches.untimed, *filter(_may_be_transcript, files)], key=_rank_file)
-        index = RecordingIndex(list(self.recordings), map(self._relative, paths))
-        owners = {path: self._find_owner(path, index) for path in paths}
+        index = RecordingIndex(self.root, self.recordings, paths)
+        owners = {path: _find_owner(path, index) for path in paths}
         files_by_name = defaultdict(list)
         for path, owner in owners.items():
             files_by_name[owner].append(path)
@@ -187,9 +182,9 @@ class TranscriptFinder:
                 elif owner:
                     self._add_own_file(owner, path, files_by_name[owner])
                 elif path.suffix.lower() in SUBTITLE_SUFFIXES:
-                    self.matches.mark_as_unused(path, "match no audio", str(self._relative(path)))
+                    self.matches.unused[path].append(("match no audio", index.relative(path)))
             except InputError as error:
-                self._faults.setdefault(owner or str(self._relative(path)), str(error))
+                self._faults.setdefault(owner or index.relative(path), str(error))
 
         self._warn_of_unread(files, index)
         wanted = self.transcript_tiers
