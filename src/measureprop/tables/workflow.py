@@ -138,7 +138,8 @@ class RowWorkflow(Workflow[RowOutput]):
         return RowOutput(output.calibrations.with_prior_of(y))
 
     def complete_output(self, output: RowOutput, task: Task) -> RowOutput:
-        graph = self.choice.estimator.resolve_graph_settings(task.graph_defaults)
-        if graph.metric == "cosine":  # The length of a row has no effect, so any range will do.
+        """Add the ranges of the columns, unless the user asked for a metric that ignores scale."""
+        estimator = self.choice.estimator if self.grid else self.estimator
+        if estimator.resolve_graph_settings(task.graph_defaults).metric == "cosine":
             return output
         return replace(output, coverage=Coverage.fit(task.dataset))
