@@ -89,7 +89,7 @@ def test_a_dictionary_aligns_without_labels_and_bad_transcripts_affect_no_other_
 
     table = pd.read_csv(out / "transcripts.csv", encoding="utf-8-sig")
     assert table.doubt.is_monotonic_decreasing and len(table) == len(predictions.doubts())
-    whole = {1: doubts.NOT_ITS_OWN, 3: doubts.EMPTY, 5: doubts.TOO_LONG}
+    whole = {1: doubts.WRONG_TEXT, 3: doubts.EMPTY, 5: doubts.TOO_LONG}
     named = table[table.doubt >= 100].set_index("recording").problem.to_dict()
     assert named == {corpus[i].name: problem for i, problem in whole.items()}
     notes = " ".join(predictions.notes)
@@ -97,21 +97,34 @@ def test_a_dictionary_aligns_without_labels_and_bad_transcripts_affect_no_other_
 
 
 def test_g2p_is_learnt_from_the_labelled_recordings(corpus, tmp_path):
-    root, frames = write_tree(tmp_path / "in", corpus, corpus[6:]), {}
-    for transcripts in ("words", "none"):
-        out = fit(root, transcripts=transcripts).predict().write(tmp_path / transcripts)
-        frames[transcripts] = scores_of_exports(corpus[:6], out)[0]
-    assert frames["words"] > frames["none"] + 10
+    predictions = fit(write_tree(tmp_path / "in", corpus, corpus[6:])).predict()
+    assert predictions.words().word.tolist() == [w for u in corpus[:6] for w in split_words(u.text)]
+    out = predictions.write(tmp_path / "out")
+    frames, error_rate, _, within_20_ms = scores_of_exports(corpus[:6], out)
+    assert frames > 60 and error_rate < 40 and within_20_ms > 68
 
 
-def test_aligned_frames_improve_the_labels_of_untranscribed_recordings(corpus, tmp_path):
-    bare, frames = [u._replace(text="") for u in corpus[::6]], {}
-    texts = as_phones([u for u in corpus if u not in corpus[::6]])
-    root = write_tree(tmp_path / "in", texts + bare, corpus[1:3])
-    for transcripts in ("phones", "none"):
-        out = fit(root, transcripts=transcripts).predict().write(tmp_path / transcripts)
-        frames[transcripts] = scores_of_exports(bare, out)[0]
-    assert frames["phones"] > frames["none"] + 10
+def test_the_method_learns_from_accurately_aligned_frames(corpus, tmp_path):
+    seen = []
+
+    class Recorder(MeasurePropagation):
+        def fit(self, X, y, **options):
+            seen.append(np.array(y))
+            return super().fit(X, y, **options)
+
+    def fit_and_record(root):
+        """Return the phone of each frame as the method saw it, or "" if it had no label."""
+        source = read_corpus(root, transcripts="phones", holdout=0)
+        dataset = Labeller(Recorder(), calibrate=False).fit(source).dataset_
+        return np.append(dataset.classes, "")[seen[-1]], dataset.groups
+
+    texts = [u._replace(text="") if i % 6 == 0 else u for i, u in enumerate(as_phones(corpus))]
+    truth, _ = fit_and_record(write_tree(tmp_path / "labelled", texts, corpus))
+    found, recordings = fit_and_record(write_tree(tmp_path / "in", texts, corpus[1:3]))
+    has_text = recordings % 6 != 0
+    is_aligned = has_text & ~np.isin(recordings, (1, 2)) & (truth != "")
+    assert (found[~has_text] == "").all()
+    assert np.mean(found[is_aligned] == truth[is_aligned]) > 0.83
 
 
 def test_transcripts_are_ignored_if_no_labelled_recording_can_train_g2p(corpus, tmp_path, caplog):

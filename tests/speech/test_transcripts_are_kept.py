@@ -180,7 +180,7 @@ def test_transcripts_that_are_all_shifted_by_one_recording_are_reported(sentence
     shifted = [u._replace(text=text) for u, text in zip(sentences, texts, strict=True)]
     predictions = fit(write_tree(tmp_path, shifted, []), transcripts="phones").predict()
     assert doubts.UNCHECKED_ADVICE in predictions.notes
-    assert (predictions.doubts().problem == doubts.UNCHECKED).sum() == len(shifted)
+    assert (predictions.doubts().problem == doubts.ALL_TEXTS_POOR).sum() == len(shifted)
     assert predictions.confidence.mean() < 0.5
 
 

@@ -3,17 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from measureprop.core.calibration import (
-    clip_log_softmax,
-    combine_features,
-    fit_weights,
-    reverses_ranking,
-    stack_features,
-)
+from measureprop.core import calibration
 from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.core.rows import EVERY_ROW, Index, row_numbers
 from measureprop.core.sequences import (
@@ -37,7 +31,7 @@ ACOUSTIC_SCALES = (0.3, 0.5, 0.8, 1.3)
 PRIOR_EXPONENTS = (0.0, 0.3, 0.6, 0.9)
 # These calibration weights keep the classifier's ranking of the classes, whatever the scale of its
 # scores. The fitted weights are shrunk towards them if under 100 segments are held out.
-DEFAULT_WEIGHTS = np.array([0, 0.4, 0.9, 0])
+DEFAULT_FRAME_WEIGHTS = np.array([0, 0.4, 0.9, 0])
 FULL_WEIGHT_SEGMENTS = 100
 # The settings are tuned by decoding runs of 20 to 2,000 held-out frames, which total at most about
 # 20,000 frames. If they total under 500, the defaults are kept.
@@ -67,12 +61,12 @@ class Decoder:
     """
 
     prior: np.ndarray  # each phone's share of the frames
-    mean_frames: np.ndarray
+    mean_frames: np.ndarray  # each phone's mean duration
     bigram: np.ndarray  # P(column follows row); the diagonal is 0
     # The defaults are used if too few labels are held out for tuning.
     acoustic_scale: float = 0.5
     prior_exponent: float = 0.6
-    # These weight the inputs of the calibration before decoding, and of the one after it.
+    # Two log-linear calibrations: of single frames before decoding, and of the decoded posteriors.
     frame_weights: np.ndarray = field(default_factory=lambda: np.array([1.0, 0, 0, 0]))
     sequence_weights: np.ndarray = field(default_factory=lambda: np.array([0.4, 0.4]))
 
@@ -110,8 +104,8 @@ class Decoder:
 
     def calibrate(self, log_odds: np.ndarray) -> np.ndarray:
         """Return each frame's calibrated log probabilities, which ignore its neighbours."""
-        views = stack_features(log_odds, np.log(self.prior))
-        return clip_log_softmax(np.tensordot(self.frame_weights, views, 1))
+        features = calibration.stack_features(log_odds, np.log(self.prior))
+        return calibration.clip_log_softmax(np.tensordot(self.frame_weights, features, 1))
 
     def _emissions(self, calibrated: np.ndarray) -> np.ndarray:
         return self.acoustic_scale * (calibrated - self.prior_exponent * np.log(self.prior))
@@ -140,16 +134,10 @@ class Decoder:
         return _DecodedPosterior(posterior, self, list(sequences), min_frames)
 
 
-@dataclass(frozen=True)
-class _Block:
+class _Block(NamedTuple):
     rows: slice
     context: slice  # the rows and the margins around them
     n_states: int
-
-    @property
-    def inner(self) -> slice:
-        """The position of `rows` within `context`."""
-        return slice(self.rows.start - self.context.start, self.rows.stop - self.context.start)
 
 
 def _split_into_blocks(sequence: slice, min_frames: int) -> list[_Block]:
@@ -178,15 +166,13 @@ class _DecodedPosterior(Posterior):
         self.reached = source.reached
         self._source = source
         self._decoder = decoder
-        self._blocks = [
-            block for rows in sequences for block in _split_into_blocks(rows, min_frames)
-        ]
+        self._blocks = [b for rows in sequences for b in _split_into_blocks(rows, min_frames)]
         self._block_numbers = np.full(len(source), -1, np.int32)
         self._best = np.full(len(source), -1, np.int32)
         for number, block in enumerate(self._blocks):
             start, stop = block.rows.start, block.rows.stop
             # Continuing the previous block's path keeps the minimum duration across the seam.
-            history = self._best[start - min(block.n_states, block.inner.start) : start].tolist()
+            history = self._best[max(start - block.n_states, block.context.start) : start].tolist()
             calibrated = self._calibrate(slice(start, block.context.stop))
             path = decoder.viterbi(calibrated, block.n_states, history)
             self._best[block.rows] = path[: stop - start]
@@ -196,10 +182,10 @@ class _DecodedPosterior(Posterior):
         return self._decoder.calibrate(self._source.log_odds(rows))
 
     def _score_block(self, block: _Block) -> np.ndarray:
-        views = self._decoder.stack_sequence_features(
-            self._calibrate(block.context), block.n_states
-        )
-        return combine_features(views[:, block.inner], self._decoder.sequence_weights)
+        calibrated, offset = self._calibrate(block.context), block.context.start
+        features = self._decoder.stack_sequence_features(calibrated, block.n_states)
+        inner = features[:, block.rows.start - offset : block.rows.stop - offset]
+        return calibration.combine_features(inner, self._decoder.sequence_weights)
 
     def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
         numbers = row_numbers(rows, len(self))
@@ -233,15 +219,14 @@ def enforce_min_duration(
     transitions = phone_loop.Transitions.flat(len(posterior.classes))
     for rows in sequences:
         log_odds = np.asarray(posterior.log_odds(rows), float)
-        best[rows] = phone_loop.viterbi(
-            log_odds, transitions, max(1, min(min_frames, len(log_odds)))
-        )
+        n_states = max(1, min(min_frames, len(log_odds)))
+        best[rows] = phone_loop.viterbi(log_odds, transitions, n_states)
     others = np.flatnonzero(best < 0)
     best[others] = posterior.best(others)
     return PosteriorView(posterior, posterior.classes, best)
 
 
-def _even_sample(n_rows: int, n_classes: int) -> slice:
+def _sample_evenly(n_rows: int, n_classes: int) -> slice:
     """Return a slice of evenly spaced rows, which are enough to fit a few weights."""
     return slice(None, None, max(1, n_rows // max(MAX_SAMPLE_VALUES // n_classes, 500)))
 
@@ -266,13 +251,13 @@ def _fit_frame_weights(
     """
     rows = np.flatnonzero(held_out >= 0)
     n_segments = np.count_nonzero(mark_segment_starts(rows, held_out[rows], follows))
-    rows = rows[_even_sample(len(rows), len(posterior.classes))]
-    views = stack_features(posterior.log_odds(rows), np.log(prior))
-    fitted = fit_weights(views, held_out[rows])
-    if reverses_ranking(views, fitted):
-        return DEFAULT_WEIGHTS
+    rows = rows[_sample_evenly(len(rows), len(posterior.classes))]
+    features = calibration.stack_features(posterior.log_odds(rows), np.log(prior))
+    fitted = calibration.fit_weights(features, held_out[rows])
+    if calibration.reverses_ranking(features, fitted):
+        return DEFAULT_FRAME_WEIGHTS
     fitted_share = min(n_segments / FULL_WEIGHT_SEGMENTS, 1) ** 2
-    return fitted_share * fitted + (1 - fitted_share) * DEFAULT_WEIGHTS
+    return fitted_share * fitted + (1 - fitted_share) * DEFAULT_FRAME_WEIGHTS
 
 
 def fit_decoder(
@@ -282,8 +267,10 @@ def fit_decoder(
     follows: np.ndarray,
     min_frames: int,
 ) -> Decoder:
-    """Tune a decoder. `held_out` has each row's index in `posterior.classes`, or -1 if unused."""
-    n_classes = len(posterior.classes)
+    """Tune a decoder on labels that the classifier was not trained on.
+
+    `held_out` has each row's index in `posterior.classes`, or -1 if it is not held out.
+    """
     weights = _fit_frame_weights(posterior, untuned.prior, held_out, follows)
     default = replace(untuned, frame_weights=weights)
     runs = _choose_runs(follows, held_out >= 0)
@@ -304,8 +291,10 @@ def fit_decoder(
 
     best = min((replace(default, acoustic_scale=s) for s in ACOUSTIC_SCALES), key=measure_error)
     best = min((replace(best, prior_exponent=e) for e in PRIOR_EXPONENTS), key=measure_error)
-    views = np.concatenate(
+    features = np.concatenate(
         [best.stack_sequence_features(frames, n_states) for frames in calibrated], axis=1
     )
-    sample = _even_sample(len(truth), n_classes)
-    return replace(best, sequence_weights=fit_weights(views[:, sample], truth[sample]))
+    sample = _sample_evenly(len(truth), len(posterior.classes))
+    return replace(
+        best, sequence_weights=calibration.fit_weights(features[:, sample], truth[sample])
+    )

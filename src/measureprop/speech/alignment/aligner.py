@@ -3,34 +3,18 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from measureprop.core.sequences import find_boundaries
 from measureprop.estimators.network import Network
 from measureprop.hmm.lattice import N_STATES
-from measureprop.speech.alignment import boundaries
-from measureprop.speech.alignment.doubts import (
-    DOUBTED,
-    FAILING_RATIO,
-    MAX_DOUBT,
-    REJECTIONS,
-    TOO_LONG,
-    UNCHECKED,
-    Doubt,
-    Mismatch,
-    Typical,
-    Verdict,
-    flag_alignment,
-    flag_pronunciations,
-    flag_transcript,
-    flag_verdict,
-    is_too_long,
-    measure_mismatch,
-)
+from measureprop.speech.alignment import boundaries, doubts
+from measureprop.speech.alignment.doubts import FAILING_RATIO, Baseline, Doubt, Mismatch, Verdict
 from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.parallel import map_in_parallel
@@ -43,8 +27,6 @@ MIN_FRAMES_TO_NORMALISE = 100  # Renormalising a recording needs 1 s of speech.
 MIN_TEXTS_TO_COMPARE = 8  # A smaller batch of new recordings never loosens the thresholds.
 UNCHECKED_FACTOR = 0.5  # All confidences are halved if the texts don't fit the corpus.
 
-DOUBT_COLUMNS = ["recording", "start", "end", "text", "problem", "doubt"]  # of transcripts.csv
-
 
 @dataclass
 class AlignedSpeech:
@@ -52,18 +34,18 @@ class AlignedSpeech:
 
     phones: list[ScoredSegment] = field(default_factory=list)
     words: list[Segment] = field(default_factory=list)
-    deficits: list[float] = field(default_factory=list)  # the root of each phone's mean deficit
+    deficits: list[float] = field(default_factory=list)  # each phone's root mean deficit
     doubts: list[Doubt] = field(default_factory=list)
     verdict: Verdict = Verdict.REJECTED
 
 
 class _Phones(NamedTuple):
-    """The phones of one piece. `onsets` are the inner boundaries, in frames from its start."""
+    """The aligned phones of one piece."""
 
     codes: np.ndarray
-    words: np.ndarray
-    onsets: np.ndarray
-    deficits: np.ndarray
+    words: np.ndarray  # each phone's index into the piece's words, or -1
+    onsets: np.ndarray  # the inner boundaries, in frames from the piece's start
+    deficits: np.ndarray  # the mean over each phone's frames
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,14 +55,17 @@ class Aligner:
     lexicon: Lexicon
     gaussians: Gaussians
     self_loop: np.ndarray  # each state's self-loop probability
-    detector: Network | None = None
-    confidence_weights: np.ndarray  # the logistic regression of correctness on the deficit
-    typical_ratio: float  # These two are the fields of `Typical`, which texts are judged against.
+    detector: Network | None = None  # refines boundaries, if there were labels to train it on
+    confidence_weights: np.ndarray  # the slope and intercept of a phone's log odds of being right
+    typical_ratio: float  # These two are the fields of `Baseline`, which texts are judged against.
     typical_deficit: float
 
-    def build_search(self, recording: Recording) -> RecordingSearch:
+    def _build_search(self, recording: Recording) -> RecordingSearch:
         scores = self.gaussians.log_likelihoods(recording.cepstra)
         return RecordingSearch(recording, self.lexicon, scores, self.self_loop)
+
+    def measure_mismatch(self, recording: Recording) -> Mismatch:
+        return doubts.measure_mismatch(self._build_search(recording))
 
     def adapt_thresholds(self, mismatches: Collection[Mismatch]) -> Self:
         """Return an aligner with looser thresholds, if a batch of new recordings matches worse.
@@ -92,11 +77,11 @@ class Aligner:
         if len(mismatches) < MIN_TEXTS_TO_COMPARE:
             return self
         better = sorted(mismatches, key=lambda mismatch: mismatch.ratio)[: len(mismatches) // 2]
-        typical = Typical.estimate(better, has_labels=False)
-        if not self.typical_ratio < typical.ratio <= FAILING_RATIO:
+        baseline = Baseline.estimate(better, has_labels=False)
+        if not self.typical_ratio < baseline.ratio <= FAILING_RATIO:
             return self
-        deficit = max(self.typical_deficit, typical.deficit)
-        return replace(self, typical_ratio=typical.ratio, typical_deficit=deficit)
+        deficit = max(self.typical_deficit, baseline.deficit)
+        return replace(self, typical_ratio=baseline.ratio, typical_deficit=deficit)
 
     def _spread_evenly(self, path: ViterbiPath) -> _Phones:
         """Divide a piece evenly among its phones, for when it is too short for any path."""
@@ -111,7 +96,7 @@ class Aligner:
         is_pause = codes == self.lexicon.pause
         # Consecutive pauses are merged into one.
         starts = np.flatnonzero(path.is_onset & ~(is_pause & np.append(False, is_pause[:-1])))
-        expected = boundaries.expected_onsets(
+        expected = boundaries.compute_expected_onsets(
             codes[starts], search.emissions(path.piece.frames), search.self_loop
         )
         deficits = np.add.reduceat(path.deficits, starts) / np.diff(starts, append=len(codes))
@@ -125,22 +110,23 @@ class Aligner:
 
         For a recording of the training corpus, pass the `mismatch` that training measured.
         """
-        if is_too_long(recording, self.lexicon):
-            return AlignedSpeech(doubts=[flag_transcript(recording, TOO_LONG, MAX_DOUBT)])
-        search = self.build_search(recording)
-        typical = Typical(self.typical_ratio, self.typical_deficit)
-        measured = mismatch or measure_mismatch(search)
-        verdict = typical.judge(measured)
+        if doubts.is_too_long(recording, self.lexicon):
+            too_long = doubts.flag_transcript(recording, doubts.TOO_LONG, doubts.MAX_DOUBT)
+            return AlignedSpeech(doubts=[too_long])
+        search = self._build_search(recording)
+        baseline = Baseline(self.typical_ratio, self.typical_deficit)
+        measured = mismatch or doubts.measure_mismatch(search)
+        verdict = baseline.judge(measured)
         if verdict is Verdict.REJECTED and search.is_speech.sum() >= MIN_FRAMES_TO_NORMALISE:
             # Noise or long pauses skew a speaker's normalisation, and then no text matches. So
             # renormalise the features, and give the text a second chance before it is dropped.
             pause = self.lexicon.pause
             features = self.gaussians.renormalise(recording.cepstra, search.is_speech, pause)
-            renormalised = self.build_search(replace(recording, cepstra=features))
-            if measure_mismatch(renormalised).ratio <= FAILING_RATIO:
+            renormalised = self._build_search(replace(recording, cepstra=features))
+            if doubts.measure_mismatch(renormalised).ratio <= FAILING_RATIO:
                 search, verdict = renormalised, Verdict.DOUBTED
-        doubts = flag_verdict(recording, verdict, typical.suspicion(measured))
-        aligned = AlignedSpeech(doubts=doubts, verdict=verdict)
+        aligned = AlignedSpeech(verdict=verdict)
+        aligned.doubts += doubts.flag_verdict(recording, verdict, baseline.suspicion(measured))
         if verdict is Verdict.REJECTED:
             return aligned
         rate = boundaries.SAMPLE_RATE
@@ -150,7 +136,7 @@ class Aligner:
             if not len(path.states) and (piece.is_exact or not piece.words):
                 phones = self._spread_evenly(path)
             else:
-                aligned.doubts += flag_alignment(path, recording, self.lexicon)
+                aligned.doubts += doubts.flag_alignment(path, recording, self.lexicon)
                 if not len(path.states):
                     continue
                 phones = self._locate_phones(path, search)
@@ -160,7 +146,9 @@ class Aligner:
             inner = boundaries.space_boundaries(times, piece.span, min_duration)
             self._append_piece(aligned, phones, [piece.span[0], *inner, piece.span[1]], piece.words)
         n_modelled = len(self.gaussians.means) // N_STATES
-        aligned.doubts += flag_pronunciations(aligned.words, recording, self.lexicon, n_modelled)
+        aligned.doubts += doubts.flag_pronunciations(
+            aligned.words, recording, self.lexicon, n_modelled
+        )
         if self.lexicon.is_phonetic:
             aligned.words.clear()
         return aligned
@@ -176,12 +164,10 @@ class Aligner:
                 label = self.lexicon.phones[phones.codes[i]]
                 aligned.phones.append(ScoredSegment(start, end, label, confidences[i]))
                 aligned.deficits.append(float(deficits[i]))
-        for word, group in groupby(range(len(phones.words)), phones.words.__getitem__):
-            members = list(group)
-            if word >= 0:
-                aligned.words.append(
-                    Segment(times[members[0]], times[members[-1] + 1], words[word])
-                )
+        edges = [0, *find_boundaries(phones.words), len(phones.words)]
+        for first, stop in pairwise(edges):
+            if (word := phones.words[first]) >= 0:
+                aligned.words.append(Segment(times[first], times[stop], words[word]))
 
 
 @dataclass(frozen=True)
@@ -198,9 +184,9 @@ class AlignedCorpus:
         """
         problems = Counter(doubt.problem for doubt in self.doubts)
         whole = {
-            "not_used": sum(problems[problem] for problem in REJECTIONS),
-            "doubted": problems[DOUBTED],
-            "unchecked": problems[UNCHECKED],
+            "not_used": sum(problems[problem] for problem in doubts.REJECTIONS),
+            "doubted": problems[Verdict.DOUBTED.value],
+            "unchecked": problems[Verdict.UNCHECKED.value],
         }
         n_aligned = sum(bool(one.phones) for one in self.recordings.values())
         n_places = len(self.doubts) - sum(whole.values())
@@ -209,7 +195,7 @@ class AlignedCorpus:
     def doubts_frame(self) -> pd.DataFrame:
         """Return the columns of transcripts.csv, with the most doubtful row first."""
         ranked = sorted(self.doubts, key=lambda doubt: -doubt.doubt)
-        frame = pd.DataFrame(ranked, columns=DOUBT_COLUMNS)
+        frame = pd.DataFrame(ranked, columns=list(Doubt._fields))
         return frame.astype(dict.fromkeys(("start", "end", "doubt"), float)).round(3)
 
 
@@ -224,10 +210,8 @@ class CorpusText(NamedTuple):
         """Split the texts into words again, according to the entries of another dictionary."""
 
         def split(recording: Recording) -> Recording:
-            pieces = [
-                p._replace(words=vocabulary.split_words(p.text) or p.words)
-                for p in recording.pieces
-            ]
+            words = (vocabulary.split_words(p.text) or p.words for p in recording.pieces)
+            pieces = [p._replace(words=w) for p, w in zip(recording.pieces, words, strict=True)]
             return replace(recording, pieces=pieces)
 
         return self._replace(recordings=list(map(split, self.recordings)))
@@ -265,16 +249,12 @@ class CorpusText(NamedTuple):
         """
         indices = [index for index in sorted({*wanted, *roughly}) if self.recordings[index].pieces]
         words = {w for index in indices for p in self.recordings[index].pieces for w in p.words}
-        aligner = extended = replace(aligner, lexicon=aligner.lexicon.add_missing_phones(words))
+        aligner = replace(aligner, lexicon=aligner.lexicon.add_missing_phones(words))
         if mismatches is None:
             texts = [self.recordings[index] for index in indices]
-            measured = map_in_parallel(
-                lambda one: measure_mismatch(extended.build_search(one)), texts, n_threads
-            )
-            mismatches = {
-                recording.name: one for recording, one in zip(texts, measured, strict=True)
-            }
-            aligner = extended.adapt_thresholds(measured)
+            measured = map_in_parallel(aligner.measure_mismatch, texts, n_threads)
+            mismatches = dict(zip((text.name for text in texts), measured, strict=True))
+            aligner = aligner.adapt_thresholds(measured)
         rough = replace(aligner, detector=None)
 
         def align(index: int) -> AlignedSpeech:
@@ -282,5 +262,5 @@ class CorpusText(NamedTuple):
             return chosen.align(recording, min_duration, mismatches.get(recording.name))
 
         aligned = dict(zip(indices, map_in_parallel(align, indices, n_threads), strict=True))
-        doubts = [doubt for one in aligned.values() for doubt in one.doubts]
-        return AlignedCorpus(aligned, [*self.doubts, *doubts])
+        found = [doubt for speech in aligned.values() for doubt in speech.doubts]
+        return AlignedCorpus(aligned, [*self.doubts, *found])

@@ -24,10 +24,10 @@ CANDIDATE_STEPS = np.arange(-12, 13)  # It can move a boundary by up to 30 ms.
 TARGET_STD = 0.005  # in seconds; its training target is a Gaussian around each labelled boundary
 PRIOR_STD = 0.012  # in seconds; its output is weighted by a Gaussian around the HMM's boundary
 MIN_EXAMPLES, MAX_EXAMPLES = 100, 4000  # the number of labelled boundaries that it is trained on
-N_STEPS, BATCH_SIZE, INPUT_NOISE, MAX_LEARNING_RATE = 500, 256, 0.5, 3e-3
+N_STEPS, BATCH_SIZE, INPUT_NOISE, MAX_LEARNING_RATE = 500, 256, 0.5, 3e-3  # for its training
 
 
-def expected_onsets(
+def compute_expected_onsets(
     phones: np.ndarray, emissions: np.ndarray, self_loop: np.ndarray
 ) -> np.ndarray | None:
     """Return the expected first frame of each phone but the first, or None if no path fits."""
@@ -50,7 +50,7 @@ class Spectrum:
             self._bands[block] = np.log(power @ filters + 1e-9)
         self._bands -= self._bands.mean(axis=0, dtype=float)
 
-    def describe_candidates(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def compute_candidate_features(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the offsets in seconds of the candidates near each time, and their features."""
         steps = np.round(times * SAMPLE_RATE / STEP).astype(int)[:, None] + CANDIDATE_STEPS
         around = self._bands[np.clip(steps.reshape(-1, 1) + CONTEXT_STEPS, 0, len(self._bands) - 1)]
@@ -72,7 +72,7 @@ def fit_detector(corpus: list[Recording], seed: int) -> Network | None:
         times = times[: MAX_EXAMPLES - n_examples]
         if len(times):
             spectrum = Spectrum(recording.read_samples(SAMPLE_RATE))
-            examples.append(spectrum.describe_candidates(times))
+            examples.append(spectrum.compute_candidate_features(times))
             n_examples += len(times)
     if n_examples < MIN_EXAMPLES:
         return None
@@ -93,7 +93,7 @@ def refine_boundaries(times: np.ndarray, spectrum: Spectrum, detector: Network) 
     """Move each boundary to the mean of its candidates, weighted by the detector's output."""
     moved = times.copy()
     for block in row_blocks(len(times), 512):
-        distances, rows = spectrum.describe_candidates(times[block])
+        distances, rows = spectrum.compute_candidate_features(times[block])
         probabilities = expit(np.diff(detector.scores(rows).astype(float))).reshape(distances.shape)
         weights = (probabilities**2 + 1e-12) * _gaussian(distances, PRIOR_STD)
         moved[block] += np.average(distances, axis=1, weights=weights)
@@ -110,6 +110,7 @@ def space_boundaries(times: np.ndarray, span: Span, min_duration: float) -> list
     min_gap = min(max(np.ceil(1000 * min_duration - 1e-6), 1), (last - first) // (len(times) + 1))
     if min_gap < 1 or not len(times):
         return np.linspace(*span, len(times) + 2)[1:-1].tolist()
+    # With the minimum gaps subtracted, the times need only be in order.
     offsets = min_gap * np.arange(1, len(times) + 1)
     slack = isotonic_regression(1000 * times - 0.5 - offsets).x.round()
     milliseconds = np.clip(slack, first, last - offsets[-1] - min_gap) + offsets + 0.5

@@ -6,13 +6,12 @@ divided by the loss of rival texts, which are copies of it with other phones sub
 
 from collections import defaultdict
 from collections.abc import Sequence
-from enum import Enum, auto
+from enum import Enum
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from measureprop.hmm.lattice import N_STATES
-from measureprop.speech.alignment.broad_classes import VOWEL, classify_phones
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.paths import (
     ACOUSTIC_SCALE,
@@ -21,6 +20,7 @@ from measureprop.speech.alignment.paths import (
     RecordingSearch,
     ViterbiPath,
 )
+from measureprop.speech.formats.phones import VOWEL
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.recording import Recording
 from measureprop.utils.text import listed
@@ -30,7 +30,7 @@ RIVAL_PHONES, MAX_RIVALS = 40, 8
 PSEUDO_LOSS = 10.0  # It is added to the ratio's denominator, which could otherwise be zero.
 # Most right texts have a ratio below 0.35, and most wrong ones a ratio above 0.55.
 MATCHING_RATIO, FAILING_RATIO = 0.35, 0.55
-MAX_SUSPICION = 0.8  # A text is doubted if `Typical.suspicion` exceeds this.
+MAX_SUSPICION = 0.8  # A text is doubted if `Baseline.suspicion` exceeds this.
 MIN_TYPICAL_DEFICIT = 1.0  # This floor keeps the thresholds from tightening on a very clean corpus.
 # A text is rejected if its ratio is over both 0.6 and twice the typical ratio, and its loss exceeds
 # twice the typical loss for its length by over 150. A single word rarely loses that much.
@@ -38,15 +38,15 @@ REJECT_FACTOR, MIN_REJECT_RATIO, MIN_EXCESS_LOSS = 2.0, 0.6, 150.0
 MIN_PASSAGE_FRAMES = 300  # A text is not rejected if a passage of at least 3 s matches well.
 
 # Problems with a whole transcript, which is then not used.
-NOT_ITS_OWN = "the text is not this recording's"
+WRONG_TEXT = "the text is not this recording's"
 TOO_LONG = "the text is far too long for the audio"
 EMPTY = "the text is empty"
 UNREADABLE = "the text can't be read"
-REJECTIONS = (NOT_ITS_OWN, TOO_LONG, EMPTY, UNREADABLE)
+REJECTIONS = (WRONG_TEXT, TOO_LONG, EMPTY, UNREADABLE)
 # Problems with a whole transcript, which is still aligned.
-DOUBTED = "the text may not be this recording's"
-UNCHECKED = "the texts don't fit the corpus"
-# Problems with a place.
+MAYBE_WRONG_TEXT = "the text may not be this recording's"
+ALL_TEXTS_POOR = "the texts don't fit the corpus"
+# Problems at one place within a transcript.
 NOT_ALIGNED = "the text doesn't match here"
 NOT_SPOKEN = "these words are not spoken"
 NOT_WRITTEN = "this speech is not in the text"
@@ -67,13 +67,13 @@ UNCHECKED_ADVICE = (
 MAX_PHONES_PER_FRAME = 0.3  # A phone lasts at least 3 frames, so at most 1/3 can fit.
 MAX_LOCAL_DOUBT = 90  # Places score at most 90, so that whole transcripts are listed first.
 MAX_DOUBT = 200  # for a transcript that is unusable whatever the audio holds
-MIN_MEAN_DEFICIT, MIN_SUMMED_DEFICIT = 3.5, 70.0  # A word is listed if it exceeds both.
+MIN_MEAN_DEFICIT, MIN_SUMMED_DEFICIT = 3.5, 70.0  # A word fits poorly if it exceeds both.
 MAX_SHOWN_WORDS = 12
 _UNTRANSCRIBED = -2  # the word index of speech that the filler absorbed; a pause has -1
 
 
 class Mismatch(NamedTuple):
-    """The evidence against a transcript. Speech around the text doesn't count."""
+    """How poorly a transcript matches the audio. Untranscribed speech around it doesn't count."""
 
     loss: float  # the summed deficits of its phones, and the cost of the words that were left out
     n_frames: int  # the number of frames that its phones cover
@@ -82,15 +82,15 @@ class Mismatch(NamedTuple):
 
 
 class Verdict(Enum):
-    """What is done with a transcript."""
+    """What is done with a transcript. The value is the problem that transcripts.csv lists."""
 
-    TRUSTED = auto()  # It is aligned, and used in training.
-    DOUBTED = auto()  # It is aligned, but kept out of training.
-    REJECTED = auto()  # The recording is labelled without it.
-    UNCHECKED = auto()  # Most texts match poorly, so right and wrong ones can't be told apart.
+    TRUSTED = ""  # It is aligned, and used in training.
+    DOUBTED = MAYBE_WRONG_TEXT  # It is aligned, but kept out of training.
+    REJECTED = WRONG_TEXT  # The recording is labelled without it.
+    UNCHECKED = ALL_TEXTS_POOR  # It is aligned. Most texts match too poorly to single any out.
 
 
-class Typical(NamedTuple):
+class Baseline(NamedTuple):
     """The ratio and the deficit of a typical right text, against which each text is judged."""
 
     ratio: float = MATCHING_RATIO
@@ -144,7 +144,7 @@ def _measure_losses(path: ViterbiPath, lexicon: Lexicon) -> tuple[float, float, 
 def _draw_substitution(lexicon: Lexicon, rng: np.random.Generator) -> np.ndarray:
     """Map each vowel to another vowel, and each consonant to another consonant."""
     families = lexicon.families
-    is_vowel = classify_phones(lexicon.phones, lexicon.pause) == VOWEL
+    is_vowel = lexicon.broad_classes == VOWEL
     substitutes = np.arange(len(families))
     for members in (is_vowel, ~is_vowel):
         cycle = rng.permutation(np.setdiff1d(families[:-1][members], families[lexicon.pause]))
@@ -203,11 +203,8 @@ def flag_verdict(recording: Recording, verdict: Verdict, suspicion: float) -> li
     """Return the row for a transcript that is not trusted. Suspicion adds up to 9 to its doubt."""
     if verdict is Verdict.TRUSTED:
         return []
-    rank = 9 * suspicion / (1 + suspicion)
-    if verdict is Verdict.REJECTED:
-        return [flag_transcript(recording, NOT_ITS_OWN, 100 + rank)]
-    problem = DOUBTED if verdict is Verdict.DOUBTED else UNCHECKED
-    return [flag_transcript(recording, problem, MAX_LOCAL_DOUBT + 1 + rank)]
+    min_doubt = 100 if verdict is Verdict.REJECTED else MAX_LOCAL_DOUBT + 1
+    return [flag_transcript(recording, verdict.value, min_doubt + 9 * suspicion / (1 + suspicion))]
 
 
 def flag_alignment(path: ViterbiPath, recording: Recording, lexicon: Lexicon) -> list[Doubt]:
@@ -217,22 +214,22 @@ def flag_alignment(path: ViterbiPath, recording: Recording, lexicon: Lexicon) ->
     def add(first: int, stop: int, words: list[str], problem: str, doubt: float) -> None:
         times = recording.time_before(piece.frames.start + np.array([first, stop]))
         start, end = np.clip(times, *piece.span).tolist()
-        doubt = min(doubt, MAX_LOCAL_DOUBT)
-        found.append(
-            Doubt(recording.printable_name, start, end, _abbreviate(words), problem, doubt)
-        )
+        text, doubt = _abbreviate(words), min(doubt, MAX_LOCAL_DOUBT)
+        found.append(Doubt(recording.printable_name, start, end, text, problem, doubt))
 
     if not len(path.states):
         if piece.words:
             add(0, piece.n_frames, piece.words, NOT_ALIGNED, MAX_LOCAL_DOUBT)
         return found
     is_filler = path.states // N_STATES == lexicon.filler
-    owners = np.where(is_filler & (path.words < 0), _UNTRANSCRIBED, path.words)
-    starts = np.flatnonzero(np.diff(owners, prepend=-3)).tolist()
+    frame_words = np.where(is_filler & (path.words < 0), _UNTRANSCRIBED, path.words)
+    starts = np.flatnonzero(np.diff(frame_words, prepend=-3)).tolist()
     n_spoken = 0
     # The loop ends with an empty run, which reports the words that were skipped at the end.
-    for first, stop in zip([*starts, len(owners)], [*starts[1:], len(owners), 0], strict=True):
-        word = owners[first] if stop else len(piece.words)
+    for first, stop in zip(
+        [*starts, len(frame_words)], [*starts[1:], len(frame_words), 0], strict=True
+    ):
+        word = frame_words[first] if stop else len(piece.words)
         if word == _UNTRANSCRIBED:
             add(first, stop, [], NOT_WRITTEN, FILLER_DEFICIT + (stop - first) / 20)
         if word < 0:
@@ -284,9 +281,9 @@ def summarise_doubts(doubts: list[Doubt]) -> list[str]:
         for problem in REJECTIONS
         if (names := recordings[problem])
     ]
-    if recordings[UNCHECKED]:
+    if recordings[ALL_TEXTS_POOR]:
         lines.insert(0, UNCHECKED_ADVICE)
-    if names := recordings[DOUBTED]:
+    if names := recordings[MAYBE_WRONG_TEXT]:
         lines.append(
             f"{len(names):,} transcript(s) match their recording poorly. They are aligned, but "
             f"kept out of training: {listed(names)}."

@@ -1,4 +1,8 @@
-"""The flat start: estimating the first Gaussians from transcripts alone, by Baum-Welch."""
+"""The flat start: estimating the first Gaussians from transcripts alone, by Baum-Welch.
+
+A truly flat start only converges on many short utterances, whose ends constrain the alignment. One
+long recording needs a first guess at how pauses, sibilants, vowels and all other phones sound.
+"""
 
 from functools import partial
 from typing import NamedTuple
@@ -6,16 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from measureprop.hmm.lattice import N_STATES, Lattice, forward_backward
-from measureprop.speech.alignment.broad_classes import classify_phones, guess_class_statistics
-from measureprop.speech.alignment.gaussians import (
-    Gaussians,
-    expand_features,
-    pool_by_phone,
-    smooth_statistics,
-)
+from measureprop.speech.alignment.gaussians import Gaussians, expand_features, pool_by_phone
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.parallel import map_in_parallel
 from measureprop.speech.alignment.paths import MAX_CELLS
+from measureprop.speech.formats.phones import OTHER, PAUSE, SIBILANT, VOWEL
 from measureprop.speech.recording import Piece, Recording
 
 # These are the acoustic scales of the ten iterations. They rise, as in deterministic annealing. In
@@ -31,6 +30,9 @@ SLACK_FRAMES = 7500  # A window's words may be spoken up to 75 s earlier or late
 N_WINDOWS = 8  # at each end of a long piece
 # If the filler is allowed, it has this cost for each use and this bonus for each frame, in nats.
 FILLER_COST, FILLER_BONUS = 3.0, 2.0
+MIN_PAUSE_SHARE = 0.15  # At least the quietest 15% of the frames are taken for pauses.
+SIBILANT_SHARE = 0.1  # The 10% with the most high-frequency energy are taken for sibilants.
+VOWEL_SHARE = 0.47  # The loudest 47% of the frames outside pauses are taken for vowels.
 
 
 class _Utterance(NamedTuple):
@@ -40,9 +42,10 @@ class _Utterance(NamedTuple):
 
 
 def _needs_windows(piece: Piece, lexicon: Lexicon) -> bool:
-    if piece.n_frames <= WINDOW_FRAMES or piece.n_frames > MAX_WHOLE_FRAMES:
-        return piece.n_frames > MAX_WHOLE_FRAMES
-    return piece.n_frames * len(lexicon.lattice(piece).phone) >= MAX_WHOLE_CELLS
+    if piece.n_frames <= WINDOW_FRAMES:
+        return False
+    is_long = piece.n_frames > MAX_WHOLE_FRAMES
+    return is_long or piece.n_frames * len(lexicon.lattice(piece).phone) >= MAX_WHOLE_CELLS
 
 
 def _split_into_windows(piece: Piece) -> list[Piece]:
@@ -84,6 +87,30 @@ def _sample_utterances(
     return utterances
 
 
+def _measure_quiet_share(loudness: np.ndarray) -> float:
+    """Return the share of the frames that lie below Otsu's threshold on the loudness."""
+    sums = np.cumsum(np.sort(loudness - loudness.mean()), dtype=float)[:-1]
+    shares = np.arange(1, len(loudness)) / len(loudness)
+    return float(shares[np.argmax(sums**2 / (shares * (1 - shares)))]) if len(shares) else 0.0
+
+
+def _guess_statistics(frames: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return for each state the mean statistics of the frames that sound like its broad class."""
+    loudness, tilt = frames[:, 0], frames[:, 1]  # the first two cepstra
+    pause_share = max(_measure_quiet_share(loudness), MIN_PAUSE_SHARE)
+    frame_classes = np.select(
+        [
+            loudness <= np.quantile(loudness, pause_share),
+            tilt <= np.quantile(tilt, SIBILANT_SHARE),
+            loudness >= np.quantile(loudness, 1 - VOWEL_SHARE * (1 - pause_share)),
+        ],
+        [PAUSE, SIBILANT, VOWEL],
+        default=OTHER,
+    )
+    sums = np.eye(4, dtype=np.float32)[frame_classes].T @ expand_features(frames)
+    return np.repeat((sums / np.maximum(sums[:, :1], 1))[classes], N_STATES, axis=0)
+
+
 def flat_start(
     corpus: list[Recording],
     lexicon: Lexicon,
@@ -100,14 +127,14 @@ def flat_start(
     utterances = _sample_utterances(corpus, lexicon, allows_filler)
     if not utterances:
         return None
-    classes = classify_phones(lexicon.phones, lexicon.pause)
-    guess = guess_class_statistics(np.vstack([one.frames for one in utterances]), classes)
+    guess = _guess_statistics(np.vstack([u.frames for u in utterances]), lexicon.broad_classes)
     gaussians = Gaussians.fit(labelled + 100 * guess, VARIANCE_PSEUDO_COUNT)
     prior = labelled + GUESS_PSEUDO_COUNT * guess
 
-    def expect_statistics(gaussians: Gaussians, scale: float, utterance: _Utterance) -> np.ndarray:
+    def run_e_step(gaussians: Gaussians, scale: float, utterance: _Utterance) -> np.ndarray:
         frames, lattice, is_window = utterance
         likelihoods = np.exp(scale * np.maximum(gaussians.log_likelihoods(frames), -100))
+        # The filler's likelihood is the mean over all states.
         filler = likelihoods.mean(axis=1, keepdims=True).repeat(N_STATES, axis=1)
         filler *= np.exp(scale * FILLER_BONUS * allows_filler)
         bins = N_STATES * lattice.phone[:, None] + np.arange(N_STATES)
@@ -118,10 +145,9 @@ def flat_start(
         return sums
 
     for iteration, scale in enumerate([*TIED_SCALES, *UNTIED_SCALES]):
-        e_step = partial(expect_statistics, gaussians, scale)
+        e_step = partial(run_e_step, gaussians, scale)
         statistics = sum(map_in_parallel(e_step, utterances, n_threads), prior)
         if iteration < len(TIED_SCALES):
             statistics = pool_by_phone(statistics)
-        statistics = smooth_statistics(statistics, lexicon.families[:-1], classes)
-        gaussians = Gaussians.fit(statistics, VARIANCE_PSEUDO_COUNT)
+        gaussians = Gaussians.fit_smoothed(statistics, lexicon, VARIANCE_PSEUDO_COUNT)
     return gaussians

@@ -136,21 +136,20 @@ def _align_letters(examples: list[Example], n_phones: int) -> tuple[list[str], n
     """
     words = [[_decompose(word) for word in example.words] for example in examples]
     n_choices = 1 + n_phones + n_phones**2
-    letters, pairs = [], []
-    for own, example in zip(words, examples, strict=True):
-        alphabet, indices = np.unique([ord(c) for c in "".join(own)], return_inverse=True)
+    letters, pairs = [], []  # A pair codes a letter and a choice as one integer.
+    for spelling, example in zip(map("".join, words), examples, strict=True):
+        alphabet, indices = np.unique([ord(c) for c in spelling], return_inverse=True)
         letters.append(indices)
-        pairs.append(
-            alphabet[:, None, None] * n_choices + _encode_choices(example.phones, n_phones)
-        )
-    parameters = np.unique(np.concatenate([own.ravel() for own in pairs]))
-    slots = [parameters.searchsorted(own) for own in pairs]
+        choices = _encode_choices(example.phones, n_phones)
+        pairs.append(alphabet[:, None, None] * n_choices + choices)
+    parameters = np.unique(np.concatenate([codes.ravel() for codes in pairs]))
+    slots = [parameters.searchsorted(codes) for codes in pairs]
     parameter_letters, parameter_choices = np.divmod(parameters, n_choices)
     lengths = np.digitize(parameter_choices, (1, 1 + n_phones))
     by_chance = float(n_phones) ** -lengths
     initial = np.take(INITIAL_LENGTH_PROBABILITIES, lengths) * by_chance
     odds, fits = initial / by_chance, np.zeros(len(examples))
-    best = [np.full(len(own), UNSPOKEN) for own in letters]
+    best = [np.full(len(indices), UNSPOKEN) for indices in letters]
     for _ in range(N_EM_ITERATIONS):
         counts = np.zeros(len(parameters))
         for i, example in enumerate(examples):

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from measureprop.hmm.lattice import N_STATES
 from measureprop.runtime.threads import row_blocks
+from measureprop.speech.alignment.lexicon import Lexicon
 
 MEAN_PSEUDO_COUNT = 3.0  # A state's mean is smoothed with 3 frames at the mean of its phone.
 MIN_VARIANCE = 0.01  # This is the variance floor, for features that have been standardised.
@@ -46,14 +47,6 @@ def _group_prior(statistics: np.ndarray, groups: np.ndarray, max_frames: float) 
     return others * np.minimum(max_frames / np.maximum(others[:, :1], 1), 1)
 
 
-def smooth_statistics(
-    statistics: np.ndarray, families: np.ndarray, broad_classes: np.ndarray
-) -> np.ndarray:
-    """Add pseudo-counts from related phones, so that rare phones get usable estimates."""
-    smoothed = statistics + _group_prior(statistics, families, FAMILY_PSEUDO_COUNT)
-    return smoothed + _group_prior(statistics, broad_classes, BROAD_CLASS_PSEUDO_COUNT)
-
-
 @dataclass(frozen=True)
 class Gaussians:
     """The means and variances of all states, each of shape (n_states, n_features)."""
@@ -72,6 +65,13 @@ class Gaussians:
         pooled = (scatter.sum(axis=0) + 1) / (counts.sum() + 1)
         variances = (scatter + variance_pseudo_count * pooled) / (counts + variance_pseudo_count)
         return cls(means, np.maximum(variances, MIN_VARIANCE))
+
+    @classmethod
+    def fit_smoothed(cls, statistics: np.ndarray, lexicon: Lexicon, pseudo_count: float) -> Self:
+        """Fit with pseudo-counts from related phones, so that rare phones get usable estimates."""
+        smoothed = statistics + _group_prior(statistics, lexicon.families[:-1], FAMILY_PSEUDO_COUNT)
+        smoothed += _group_prior(statistics, lexicon.broad_classes, BROAD_CLASS_PSEUDO_COUNT)
+        return cls.fit(smoothed, pseudo_count)
 
     def renormalise(self, frames: np.ndarray, is_speech: np.ndarray, pause: int) -> np.ndarray:
         """Shift and scale the frames so that their speech has the model's mean and variance."""

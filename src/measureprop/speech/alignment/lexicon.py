@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from measureprop.hmm.lattice import EPSILON, Lattice
-from measureprop.speech.alignment.broad_classes import strip_stress_and_tone
 from measureprop.speech.alignment.g2p import Choices, Example, G2PModel
 from measureprop.speech.alignment.vocabulary import Vocabulary
+from measureprop.speech.formats.phones import PAUSE, classify_phone, strip_stress_and_tone
 from measureprop.speech.formats.words import NOTE, is_spelled_out, is_spoken_sign, normalise_word
 from measureprop.speech.recording import Piece
 
@@ -50,6 +50,10 @@ def _build_pronunciation(parts: list[Choices]) -> Pronunciation:
     return Pronunciation(np.array(sorted(arcs), float), likeliest)
 
 
+def _pronounce_as_phone(phone: int) -> Pronunciation:
+    return Pronunciation(np.array([(0, 1, phone, 0)], float), [phone])
+
+
 def _concatenate(parts: list[Pronunciation]) -> Pronunciation:
     starts = np.cumsum([0, *(part.arcs[-1, 1] for part in parts[:-1])])
     arcs = [part.arcs + start * _NODE_COLUMNS for part, start in zip(parts, starts, strict=True)]
@@ -86,9 +90,10 @@ class Lexicon:
     """
 
     phones: list[str]
-    pause: int
+    pause: int  # the pause's code. A phone's code is its index in `phones`.
     is_phonetic: bool = False  # whether the texts are phones
-    dictionary: dict[str, list[str]] = field(default_factory=dict)  # tab-separated phones
+    # Each of a word's pronunciations is one string of tab-separated phones, to save memory.
+    dictionary: dict[str, list[str]] = field(default_factory=dict)
     g2p: G2PModel | None = None  # If None, G2P is trained on the dictionary when needed.
     _cache: dict[str, Pronunciation | None] = field(default_factory=dict, init=False, repr=False)
 
@@ -111,10 +116,14 @@ class Lexicon:
         A family is the phones that differ only in stress or tone, such as AH0 and AH1.
         """
         first: dict[str, int] = {}
-        codes = [
-            first.setdefault(strip_stress_and_tone(phone), i) for i, phone in enumerate(self.phones)
-        ]
-        return np.array([*codes, self.filler])
+        bases = enumerate(map(strip_stress_and_tone, self.phones))
+        return np.array([*(first.setdefault(base, code) for code, base in bases), self.filler])
+
+    @cached_property
+    def broad_classes(self) -> np.ndarray:
+        """Whether each phone is a pause, a sibilant, a vowel or another phone."""
+        phones = enumerate(self.phones)
+        return np.array([PAUSE if code == self.pause else classify_phone(p) for code, p in phones])
 
     def _variants(self, entries: list[str]) -> list[tuple[int, ...]]:
         variants = dict.fromkeys(phones for entry in entries for phones in self.dictionary[entry])
@@ -125,9 +134,8 @@ class Lexicon:
         if self.g2p:
             return self.g2p
         entries = list(self.dictionary)[:: len(self.dictionary) // MAX_G2P_EXAMPLES + 1]
-        missing_letters = set(filter(str.isalpha, set("".join(self.dictionary)))) - set(
-            "".join(entries)
-        )
+        unsampled = set("".join(self.dictionary)) - set("".join(entries))
+        missing_letters = set(filter(str.isalpha, unsampled))
         for entry in self.dictionary if missing_letters else ():  # Every letter needs an example.
             if not missing_letters.isdisjoint(entry):
                 entries.append(entry)
@@ -138,7 +146,7 @@ class Lexicon:
 
     def _look_up(self, words: list[str]) -> Pronunciation:
         variants = (self._variants(self.vocabulary.find(word)) for word in words)
-        return _build_pronunciation([[(phones, 1.0) for phones in own] for own in variants])
+        return _build_pronunciation([[(phones, 1.0) for phones in word] for word in variants])
 
     def _join_entries(self, entries: list[str]) -> Pronunciation:
         """Concatenate entries. G2P may replace a clitic such as 's, which varies with the stem."""
@@ -147,22 +155,19 @@ class Lexicon:
             return self._look_up(entries)
         ending = self._look_up(entries[-1:])
         if choices := self._g2p_model.guess(normalise_word(entries[-2]) + clitic, self.codes):
-            ending = _add_alternative(
-                ending, _build_pronunciation(choices[-len(clitic) :]), CLITIC_COST
-            )
+            guess = _build_pronunciation(choices[-len(clitic) :])
+            ending = _add_alternative(ending, guess, CLITIC_COST)
         return _concatenate([self._look_up(entries[:-1]), ending])
 
     def _pronounce(self, word: str) -> Pronunciation | None:
         if self.is_phonetic:
-            return (
-                _build_pronunciation([[((self.codes[word],), 1.0)]]) if word in self.codes else None
-            )
+            return _pronounce_as_phone(self.codes[word]) if word in self.codes else None
         if self.vocabulary.find(word):
             return self._look_up([word])
         if NOTE.fullmatch(word):
             return None
         key = normalise_word(word)
-        if entries := self.vocabulary.split_at_joints(word):
+        if entries := self.vocabulary.split_at_joiners(word):
             return self._join_entries(entries)
         if not is_spelled_out(key):
             return None
@@ -192,7 +197,7 @@ class Lexicon:
         """Return the letters of an out-of-vocabulary word that G2P has never seen."""
         if self.is_phonetic or self.vocabulary.find(word) or not is_spelled_out(word):
             return []
-        if self.vocabulary.split_at_joints(word):
+        if self.vocabulary.split_at_joiners(word):
             return []
         parts = [part for part in normalise_word(word).split("-") if not self.vocabulary.find(part)]
         return [letter for part in parts for letter in self._g2p_model.unseen_letters(part)]
@@ -221,7 +226,7 @@ class Lexicon:
             for word, variants in self.dictionary.items()
             if word not in in_capitals and not (word.isupper() and word.lower() in entries)
         }
-        phones = {p for variants in entries.values() for own in variants for p in own.split("\t")}
+        phones = {p for variants in entries.values() for one in variants for p in one.split("\t")}
         added = sorted(phones - set(self.phones))
         return replace(self, phones=[*self.phones, *added], dictionary=kept | entries)
 
@@ -234,7 +239,7 @@ class Lexicon:
 
     def _word_arcs(self, word: str, skip_cost: float) -> np.ndarray:
         """Return a word's arcs, with an epsilon arc that skips it."""
-        arcs = (self.pronunciation(word) or _build_pronunciation([[((self.filler,), 1.0)]])).arcs
+        arcs = (self.pronunciation(word) or _pronounce_as_phone(self.filler)).arcs
         return np.vstack([(0, arcs[-1, 1], EPSILON, -skip_cost), arcs])
 
     def lattice(
@@ -251,13 +256,12 @@ class Lexicon:
         (outer) or between its words (inner).
         """
         words = piece.words
+        word_arcs = [self._word_arcs(word, skip_cost) for word in words]
         if piece.is_exact:
-            return _build_lattice(
-                [self._word_arcs(word, skip_cost) for word in words], [*range(len(words))]
-            )
+            return _build_lattice(word_arcs, list(range(len(words))))
         cost = PHONETIC_PAUSE_COST if self.is_phonetic else PAUSE_COST
-        has_pauses = self.is_phonetic and self.phones[self.pause] in words
-        between = [_optional_arcs(self.pause, cost)] * (not has_pauses)
+        text_marks_pauses = self.is_phonetic and self.phones[self.pause] in words
+        between = [] if text_marks_pauses else [_optional_arcs(self.pause, cost)]
         if inner_filler_cost is not None:
             between.append(_optional_arcs(self.filler, inner_filler_cost))
         before = after = _optional_arcs(self.pause, 0)
@@ -272,8 +276,8 @@ class Lexicon:
             arcs += [(1, 2, self.filler, -outer_filler_cost)]
             after = np.vstack([arcs, after + 2 * _NODE_COLUMNS])
         parts, indices = [before], [-1]
-        for index, word in enumerate(words):
+        for index, block in enumerate(word_arcs):
             gap_arcs = between if index else []
-            parts += [*gap_arcs, self._word_arcs(word, skip_cost)]
+            parts += [*gap_arcs, block]
             indices += [-1] * len(gap_arcs) + [index]
         return _build_lattice([*parts, after], [*indices, -1])

@@ -64,7 +64,7 @@ def _find_anchors(
     return anchors
 
 
-def cut_at_anchors(recording: Recording, recognised: np.ndarray, lexicon: Lexicon) -> list[Piece]:
+def _cut_at_anchors(recording: Recording, recognised: np.ndarray, lexicon: Lexicon) -> list[Piece]:
     """Split long pieces where the text agrees with the `recognised` states of the phone loop.
 
     The cost of alignment is then linear in the length, and a passage that is missing from the text
@@ -72,14 +72,11 @@ def cut_at_anchors(recording: Recording, recognised: np.ndarray, lexicon: Lexico
     """
 
     def cut(piece: Piece, min_run: int) -> list[Piece]:
-        anchors = (
-            _find_anchors(piece, recognised, lexicon, min_run)
-            if piece.n_frames > MAX_PIECE_FRAMES
-            else []
-        )
+        is_long = piece.n_frames > MAX_PIECE_FRAMES
+        anchors = _find_anchors(piece, recognised, lexicon, min_run) if is_long else []
         if not anchors:
             return [piece]
-        # Times end in half a millisecond, as all of the aligner's do (see `space_boundaries`).
+        # A cut is a frame, a word's index and a time. `space_boundaries` explains the added 0.5 ms.
         cuts = [
             (frame, word, (int(1000 * recording.time_before(frame)) + 0.5) / 1000)
             for frame, word in anchors
@@ -149,7 +146,7 @@ class RecordingSearch:
 
     @cached_property
     def pieces(self) -> list[Piece]:
-        return cut_at_anchors(self.recording, self._recognised, self.lexicon)
+        return _cut_at_anchors(self.recording, self._recognised, self.lexicon)
 
     def emissions(self, frames: slice) -> np.ndarray:
         """Return each frame's negative deficit in each state. The filler's states come last."""

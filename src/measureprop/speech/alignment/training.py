@@ -7,25 +7,13 @@ from sklearn.linear_model import LogisticRegression
 
 from measureprop.hmm.lattice import N_STATES
 from measureprop.runtime.threads import row_blocks
+from measureprop.speech.alignment import doubts
 from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
 from measureprop.speech.alignment.boundaries import fit_detector
-from measureprop.speech.alignment.broad_classes import classify_phones
-from measureprop.speech.alignment.doubts import (
-    MATCHING_RATIO,
-    Mismatch,
-    Typical,
-    Verdict,
-    is_too_long,
-    measure_mismatch,
-)
+from measureprop.speech.alignment.doubts import MATCHING_RATIO, Baseline, Mismatch, Verdict
 from measureprop.speech.alignment.flat_start import flat_start
 from measureprop.speech.alignment.g2p import Example, G2PModel
-from measureprop.speech.alignment.gaussians import (
-    Gaussians,
-    accumulate_statistics,
-    pool_by_phone,
-    smooth_statistics,
-)
+from measureprop.speech.alignment.gaussians import Gaussians, accumulate_statistics, pool_by_phone
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.parallel import map_in_parallel
 from measureprop.speech.alignment.paths import RecordingSearch
@@ -40,17 +28,17 @@ SELF_LOOP, PAUSE_SELF_LOOP = 0.65, 0.93  # the default self-loop probabilities o
 SELF_LOOP_PSEUDO_COUNT = 3  # Those defaults count as 3 labelled segments of each phone.
 VARIANCE_PSEUDO_COUNT = 100  # frames with the pooled variance, for each state
 MIN_LABELLED_FRAMES = 2000  # With under 20 s of labels, training begins with a flat start.
-MIN_LABELLED_SHARE = 0.15  # Labelled frames are weighted up to 15% of the statistics.
+MIN_LABELLED_SHARE = 0.15  # Labelled frames are weighted so as to make up at least 15% of all.
 MIN_UNLABELLED_SHARE = 0.1  # A recording that is 90% labelled is not aligned in training.
 N_VITERBI_ROUNDS = 2
-MAX_HELD_OUT_SHARE = 1 / 8  # A longer recording is left out of the model one block at a time.
+MAX_HELD_OUT_SHARE = 1 / 8  # `_realign` leaves at most this share of all frames out at a time.
 MIN_PHONES_TO_CALIBRATE = 100  # With fewer correct phones, the default confidence weights stay.
 # These are the default slope and intercept of a phone's confidence, by the source of the phones.
 # They were fitted on the dev speakers of the TIMIT sample.
 CONFIDENCE_WEIGHTS = {"phones": (-0.2, 2.3), "dictionary": (-0.7, 2.1), "g2p": (-0.6, 1.6)}
 
 
-def _make_example(piece: Piece, recording: Recording, lexicon: Lexicon) -> Example | None:
+def _make_g2p_example(piece: Piece, recording: Recording, lexicon: Lexicon) -> Example | None:
     """Pair a piece's words with its labelled phones, up to the first gap of over 0.5 s."""
     last_end, phones = piece.span[0], list[int]()
     for start, end, label in recording.given:
@@ -70,24 +58,19 @@ def _make_example(piece: Piece, recording: Recording, lexicon: Lexicon) -> Examp
 
 def fit_g2p(lexicon: Lexicon, corpus: list[Recording]) -> Lexicon | None:
     """Return the lexicon with G2P trained on the labelled recordings, or None if none is usable."""
-    labelled = (recording for recording in corpus if recording.given)
-    found = [
-        _make_example(piece, recording, lexicon)
-        for recording in labelled
-        for piece in recording.pieces
-    ]
+    found = (_make_g2p_example(p, rec, lexicon) for rec in corpus if rec.given for p in rec.pieces)
     examples = [example for example in found if example]
     g2p = G2PModel.fit(examples, len(lexicon.phones)).sort_rows()
     return replace(lexicon, g2p=g2p) if len(g2p.counts) else None
 
 
-def _labelled_states(recording: Recording, lexicon: Lexicon) -> np.ndarray:
+def _assign_labelled_states(recording: Recording, lexicon: Lexicon) -> np.ndarray:
     """Split each labelled phone evenly among its three states. Unlabelled frames get -1."""
     states = np.full(len(recording.cepstra), -1)
     for segment in recording.given:
-        own = states[recording.frames_in(segment)]
-        thirds = (np.arange(len(own)) + 0.5) * N_STATES // max(len(own), 1)
-        own[:] = N_STATES * lexicon.codes[segment.label] + thirds
+        in_phone = states[recording.frames_in(segment)]
+        thirds = (np.arange(len(in_phone)) + 0.5) * N_STATES // max(len(in_phone), 1)
+        in_phone[:] = N_STATES * lexicon.codes[segment.label] + thirds
     return states
 
 
@@ -104,12 +87,6 @@ def _estimate_self_loops(
     return np.repeat(np.clip(1 - n_visits / n_frames, 0.1, 0.98), N_STATES)
 
 
-def _combine_statistics(labelled: np.ndarray, aligned: np.ndarray) -> np.ndarray:
-    """Add the two, with enough weight on the labels that their boundary conventions prevail."""
-    min_frames = MIN_LABELLED_SHARE / (1 - MIN_LABELLED_SHARE) * aligned[:, 0].sum()
-    return aligned + labelled * np.clip(min_frames / max(labelled[:, 0].sum(), 1), 1, 30)
-
-
 class _ViterbiTraining:
     """Alternates between aligning the transcripts and re-estimating the Gaussians."""
 
@@ -119,26 +96,31 @@ class _ViterbiTraining:
         self.labelled = np.zeros((self.n_states, 1 + 2 * corpus[0].cepstra.shape[1]))
         self.transcribed = []
         for recording in corpus:
-            states = _labelled_states(recording, lexicon)
+            states = _assign_labelled_states(recording, lexicon)
             if recording.given:
                 self.labelled += accumulate_statistics(recording.cepstra, states, self.n_states)
             needs_aligning = recording.pieces and np.mean(states < 0) > MIN_UNLABELLED_SHARE
-            if needs_aligning and not is_too_long(recording, lexicon):
+            if needs_aligning and not doubts.is_too_long(recording, lexicon):
                 self.transcribed.append(recording)
         self.self_loop = _estimate_self_loops(corpus, lexicon, self.labelled)
         self.has_labels = bool(self.labelled[:, 0].sum() >= MIN_LABELLED_FRAMES)
-        self.classes = classify_phones(lexicon.phones, lexicon.pause)
 
-    def _fit(self, statistics: np.ndarray) -> Gaussians:
-        smoothed = smooth_statistics(statistics, self.lexicon.families[:-1], self.classes)
-        return Gaussians.fit(smoothed, VARIANCE_PSEUDO_COUNT)
+    def _fit(self, aligned: np.ndarray) -> Gaussians:
+        """Fit to the statistics of the `aligned` frames and of the labelled ones.
+
+        The labels get enough weight, up to 30-fold, for their boundary conventions to prevail.
+        """
+        min_frames = MIN_LABELLED_SHARE / (1 - MIN_LABELLED_SHARE) * aligned[:, 0].sum()
+        weight = np.clip(min_frames / max(self.labelled[:, 0].sum(), 1), 1, 30)
+        statistics = aligned + self.labelled * weight
+        return Gaussians.fit_smoothed(statistics, self.lexicon, VARIANCE_PSEUDO_COUNT)
 
     def _aligned_states(self, search: RecordingSearch) -> np.ndarray:
         """Return each frame's aligned state, or -1 if the frame is labelled or not aligned."""
         states = np.full(len(search.recording.cepstra), -1, np.int32)
         for path in search.paths:
             states[path.piece.frames][: len(path.states)] = path.states
-        states[_labelled_states(search.recording, self.lexicon) >= 0] = -1
+        states[_assign_labelled_states(search.recording, self.lexicon) >= 0] = -1
         return states
 
     def _initial_states(self, allows_filler: bool) -> list[np.ndarray]:
@@ -157,8 +139,8 @@ class _ViterbiTraining:
 
     def _sum_statistics(self, states: list[np.ndarray]) -> np.ndarray:
         total = np.zeros_like(self.labelled)
-        for recording, own in zip(self.transcribed, states, strict=True):
-            total += accumulate_statistics(recording.cepstra, own, self.n_states)
+        for recording, aligned in zip(self.transcribed, states, strict=True):
+            total += accumulate_statistics(recording.cepstra, aligned, self.n_states)
         return total
 
     def _realign(self, states: list[np.ndarray]) -> list[tuple[np.ndarray, Mismatch]]:
@@ -174,14 +156,13 @@ class _ViterbiTraining:
             for block in row_blocks(len(recording.cepstra), max_block):
                 frames = recording.cepstra[block]
                 others = total - accumulate_statistics(frames, states[index][block], self.n_states)
-                gaussians = self._fit(_combine_statistics(self.labelled, others))
-                scores.append(gaussians.log_likelihoods(frames))
+                scores.append(self._fit(others).log_likelihoods(frames))
             search = RecordingSearch(recording, self.lexicon, np.vstack(scores), self.self_loop)
-            return self._aligned_states(search), measure_mismatch(search)
+            return self._aligned_states(search), doubts.measure_mismatch(search)
 
         return map_in_parallel(align, range(len(states)), self.n_threads)
 
-    def run(self, *, allows_filler: bool = False) -> tuple[Gaussians, Typical, list[Mismatch]]:
+    def run(self, *, allows_filler: bool) -> tuple[Gaussians, Baseline, list[Mismatch]]:
         """Estimate the Gaussians on the labels and on the transcripts that are not in doubt.
 
         With `allows_filler`, the flat start allows untranscribed speech around each text.
@@ -190,13 +171,12 @@ class _ViterbiTraining:
         for _ in range(N_VITERBI_ROUNDS):
             realigned = self._realign(states)
             mismatches = [mismatch for _, mismatch in realigned]
-            typical = Typical.estimate(mismatches, has_labels=self.has_labels)
-            states = [own for own, _ in realigned]
-            for own, mismatch in realigned:
-                if typical.judge(mismatch) in (Verdict.DOUBTED, Verdict.REJECTED):
-                    own[:] = -1
-        statistics = _combine_statistics(self.labelled, self._sum_statistics(states))
-        return self._fit(statistics), typical, mismatches
+            baseline = Baseline.estimate(mismatches, has_labels=self.has_labels)
+            states = [aligned for aligned, _ in realigned]
+            for aligned, mismatch in realigned:
+                if baseline.judge(mismatch) in (Verdict.DOUBTED, Verdict.REJECTED):
+                    aligned[:] = -1
+        return self._fit(self._sum_statistics(states)), baseline, mismatches
 
 
 def train_aligner(
@@ -208,10 +188,12 @@ def train_aligner(
     too long or the recording is almost fully labelled.
     """
     training = _ViterbiTraining(corpus, lexicon, n_threads)
-    outcomes = [training.run()]
-    if not training.has_labels and outcomes[0][1].ratio > MATCHING_RATIO:
-        outcomes.append(training.run(allows_filler=True))
-    gaussians, typical, mismatches = min(outcomes, key=lambda outcome: outcome[1].ratio)
+    gaussians, baseline, mismatches = training.run(allows_filler=False)
+    if not training.has_labels and baseline.ratio > MATCHING_RATIO:
+        # The texts may match poorly because they omit speech, such as a prompt before each.
+        with_filler = training.run(allows_filler=True)
+        if with_filler[1].ratio < baseline.ratio:
+            gaussians, baseline, mismatches = with_filler
     source = "phones" if lexicon.is_phonetic else "g2p" if lexicon.g2p else "dictionary"
     aligner = Aligner(
         lexicon=lexicon,
@@ -219,8 +201,8 @@ def train_aligner(
         self_loop=training.self_loop,
         detector=fit_detector(corpus, seed),
         confidence_weights=np.array(CONFIDENCE_WEIGHTS[source]),
-        typical_ratio=typical.ratio,
-        typical_deficit=typical.deficit,
+        typical_ratio=baseline.ratio,
+        typical_deficit=baseline.deficit,
     )
     names = (recording.name for recording in training.transcribed)
     return aligner, dict(zip(names, mismatches, strict=True))
@@ -232,12 +214,12 @@ def fit_confidence_weights(
     """Fit the logistic regression for confidences, on recordings whose labels were held out."""
     deficits, n_right, n_wrong = [], [], []
     for recording, aligned in held_out:
-        truth = _labelled_states(recording, aligner.lexicon) // N_STATES
+        truth = _assign_labelled_states(recording, aligner.lexicon) // N_STATES
         for phone, deficit in zip(aligned.phones, aligned.deficits, strict=True):
-            own = truth[recording.frames_in((phone.start, phone.end))]
+            codes = truth[recording.frames_in((phone.start, phone.end))]
             deficits.append([deficit])
-            n_right.append(np.sum(own == aligner.lexicon.codes.get(phone.label, -2)))
-            n_wrong.append(np.sum(own >= 0) - n_right[-1])
+            n_right.append(np.sum(codes == aligner.lexicon.codes.get(phone.label, -2)))
+            n_wrong.append(np.sum(codes >= 0) - n_right[-1])
     if np.count_nonzero(n_right) < MIN_PHONES_TO_CALIBRATE or not any(n_wrong):
         return aligner.confidence_weights
     is_right = np.repeat([True, False], len(deficits))

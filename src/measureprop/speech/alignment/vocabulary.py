@@ -35,7 +35,7 @@ def _lookup_keys(word: str) -> set[str]:
     return {normalise_word(word), normalise_word(word.replace("I", "\u0131"))}
 
 
-def _is_mark(character: str) -> bool:
+def _is_combining(character: str) -> bool:
     return unicodedata.category(character)[0] == "M"
 
 
@@ -119,7 +119,7 @@ class Vocabulary:
             end = start
         return parts[::-1]
 
-    def split_at_joints(self, word: str) -> list[str] | None:
+    def split_at_joiners(self, word: str) -> list[str] | None:
         """Split a word into entries at hyphens and apostrophes. Returns None if that fails."""
         cuts = [i for i in range(1, len(word)) if word[i - 1] in JOINERS or word[i] in JOINERS]
         parts = [part for part in self._best_split(word, cuts) if normalise_word(part) != "-"]
@@ -127,27 +127,23 @@ class Vocabulary:
 
     def split_compound(self, word: str) -> list[str] | None:
         """Split a word into entries at any letters. Returns None if that fails."""
-        cuts = [i for i in range(1, len(word)) if not _is_mark(word[i])]
+        cuts = [i for i in range(1, len(word)) if not _is_combining(word[i])]
         parts = [p for p in self._best_split(word, cuts, MIN_COMPOUND_PART) if p not in PUNCTUATION]
         lengths = [len(unicodedata.normalize("NFD", part)) for part in parts]
-        is_spelled = all(map(self.find, parts)) and min(lengths, default=0) >= MIN_COMPOUND_PART
-        return parts if is_spelled else None
+        is_complete = all(map(self.find, parts)) and min(lengths, default=0) >= MIN_COMPOUND_PART
+        return parts if is_complete else None
 
     def _split_unspaced(self, run: str) -> list[str]:
         """Split text in a script without spaces into entries. Each unlisted stretch is one word."""
-        cuts = [
-            i
-            for i in range(1, len(run))
-            if UNSPACED.search(run[i - 1 : i + 1]) and not _is_mark(run[i])
-        ]
+        inner = (i for i in range(1, len(run)) if not _is_combining(run[i]))
+        cuts = [i for i in inner if UNSPACED.search(run[i - 1 : i + 1])]
         if not (cuts and self._entries) or NOTE.fullmatch(run):
             return [run]
-        groups = groupby(self._best_split(run, cuts), lambda part: bool(self.find(part)))
-        return [
-            word
-            for is_listed, group in groups
-            for word in (group if is_listed else ["".join(group)])
-        ]
+        words: list[str] = []
+        for is_listed, group in groupby(self._best_split(run, cuts), lambda p: bool(self.find(p))):
+            parts = list(group)
+            words += parts if is_listed else ["".join(parts)]
+        return words
 
     def split_words(self, text: str) -> list[str]:
         """Split a text into words as typed. They keep only the punctuation that their entry has."""
@@ -162,8 +158,7 @@ class Vocabulary:
             else:
                 runs = split_words(token[0], self._letter_signs)
                 parts = (part for run in runs for part in self._split_unspaced(run))
-                words += filter(
-                    None, (self._strip_to_entry(p) or p.strip(PUNCTUATION) for p in parts)
-                )
+                stripped = (self._strip_to_entry(p) or p.strip(PUNCTUATION) for p in parts)
+                words += filter(None, stripped)
                 position = token.end()
         return words

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from measureprop.speech.formats import textgrid
 from measureprop.speech.formats.audio import open_with_ffmpeg, read_header
-from measureprop.speech.formats.segments import UNREACHED, Segment, Span
+from measureprop.speech.formats.segments import UNREACHED, Segment
+from measureprop.speech.formats.textgrid import TextGrid
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import composed
 
-SKIPPED_SAMPLES = 625  # Praat's estimate of the encoder's and the decoder's delay
-MAX_FRAME_BYTES = 1441
+PRAAT_SKIPPED_SAMPLES = 625  # Praat's estimate of the encoder's and the decoder's delay
+MAX_FRAME_BYTES = 1441  # the size of the largest MP3 frame
 MAX_ROUNDING_SECONDS = 0.005  # Some programs save a TextGrid's times with two decimals.
 _HEADER_FRAME = re.compile(rb"\xff[\xe0-\xff].{11,36}(Xing|Info|VBRI)", re.DOTALL)
 
@@ -32,19 +32,16 @@ MIN_MEDIAN_SECONDS = 0.005  # A unit of time that makes the median segment short
 
 
 class PraatAxis(NamedTuple):
-    """The time axis that Praat gives an MP3 file, in seconds."""
+    """The time axis that Praat gives an MP3 file, in seconds.
+
+    FFmpeg, like most decoders, drops an MP3's header frame and the delay that it declares. Praat
+    decodes every frame and drops a fixed number of samples. So the two show one event at different
+    times, and give the file different lengths.
+    """
 
     offset: float  # Praat's time at the first sample that FFmpeg decodes, to the millisecond
     duration: float
     frame_seconds: float
-
-    def matches(self, span: Span, own_duration: float) -> bool:
-        """Return whether a TextGrid of this span was made on Praat's decoding rather than ours."""
-        difference = abs(span[1] - self.duration)
-        # Adding or removing a tag at the file's end changes Praat's length by one frame.
-        if abs(difference - self.frame_seconds) < 1e-6:
-            difference = 0
-        return span[0] == 0 and difference < min(MAX_ROUNDING_SECONDS, abs(span[1] - own_duration))
 
 
 def find_praat_axis(path: Path) -> PraatAxis | None:
@@ -68,7 +65,7 @@ def find_praat_axis(path: Path) -> PraatAxis | None:
         has_header_frame = bool(_HEADER_FRAME.search(file.read(min(first, MAX_FRAME_BYTES))))
     # Praat loses the last frame unless other bytes follow it.
     n_frames = has_header_frame + len(packets) - (end == path.stat().st_size)
-    frame_seconds, skipped = (packets[0][2] or 0) * tick, SKIPPED_SAMPLES / header.sample_rate
+    frame_seconds, skipped = (packets[0][2] or 0) * tick, PRAAT_SKIPPED_SAMPLES / header.sample_rate
     offset = round(has_header_frame * frame_seconds + delay - skipped, 3)
     return PraatAxis(offset, round(n_frames * frame_seconds - skipped, 9), frame_seconds)
 
@@ -82,17 +79,19 @@ class Alignment:
     rate: float | None  # ticks per second; None for integer times, whose unit must be inferred
     name: str | None = None  # the recording's name, in a file that covers several recordings
     tier: str | None = None  # the label tier's name, without any speaker prefix
-    grid: textgrid.TextGrid | None = None  # the user's TextGrid, with any model output removed
+    grid: TextGrid | None = None  # the user's TextGrid, with any model output removed
     tier_names: list[str] = field(default_factory=list)  # each speaker's label tier
-    # An export without provenance marks holds a model's labels, which a person may have corrected.
+    # whether we exported this file without marking its labels as a model's, as in every CTM
     is_unmarked_export: bool = False
     encoding: str = "ascii"
     praat_axis: PraatAxis | None = None  # set only for the TextGrid of an MP3 file
     n_untimed: int = 0  # the number of ELAN annotations that were dropped for having no times
 
     def __post_init__(self) -> None:
+        """Normalise each label's spaces and Unicode form, and drop Kaldi's word-position mark."""
         self.segments = [
-            Segment(start, end, _normalise_label(label)) for start, end, label in self.segments
+            Segment(start, end, re.sub(r"(?<=.)_[BIES]$", "", composed(" ".join(label.split()))))
+            for start, end, label in self.segments
         ]
 
     @property
@@ -102,8 +101,14 @@ class Alignment:
 
     def is_on_praat_axis(self, duration: float) -> bool:
         """Return whether this TextGrid was made on Praat's decoding of an MP3."""
-        axis = self.praat_axis
-        return bool(self.grid and axis and axis.matches(self.grid.span, duration))
+        if not (self.grid and self.praat_axis):
+            return False
+        start, end = self.grid.span
+        difference = abs(end - self.praat_axis.duration)
+        # Adding or removing a tag at the file's end changes Praat's length by one frame.
+        if abs(difference - self.praat_axis.frame_seconds) < 1e-6:
+            difference = 0
+        return start == 0 and difference < min(MAX_ROUNDING_SECONDS, abs(end - duration))
 
     def start_time(self, duration: float) -> float:
         """Return the time in the label file that corresponds to the audio's first sample.
@@ -117,11 +122,12 @@ class Alignment:
         misfit = abs(end - start - duration)
         return start if misfit < min(abs(end - duration), MAX_OVERRUN_SECONDS) else 0.0
 
+    @property
     def _location(self) -> str:
         return f"{self.path} ({self.name})" if self.name else str(self.path)
 
     def _infer_rate(self, last: float, duration: float, sample_rate: float) -> float:
-        """Take integer times as samples, unless only HTK's ticks fit. Raises if neither does."""
+        """Infer whether integer times, which end at `last`, count samples or HTK's ticks."""
         median = np.median([segment.end - segment.start for segment in self.segments])
         overruns = last / sample_rate > duration + MAX_OVERRUN_SECONDS
         if overruns and median / HTK_RATE >= MIN_MEDIAN_SECONDS:
@@ -134,7 +140,7 @@ class Alignment:
         if fits or median / sample_rate < MIN_MEDIAN_SECONDS:
             guess = f"They fit at {best_rate:,} a second. " if fits else ""
             raise InputError(
-                f"{self._location()}: as samples, its times end at {last / sample_rate:.3g} s, but "
+                f"{self._location}: as samples, its times end at {last / sample_rate:.3g} s, but "
                 f"its audio ends at {duration:.2f} s. {guess}Set {setting('dataset.label_rate')} "
                 f"to the steps in a second: {sample_rate:g} for its samples, or 1 for seconds."
             )
@@ -155,7 +161,7 @@ class Alignment:
         unit = 1 / rate
         if last * unit > duration + MAX_OVERRUN_SECONDS:
             raise InputError(
-                f"{self._location()} has labels up to {last * unit:.2f} s, but its audio ends at "
+                f"{self._location} has labels up to {last * unit:.2f} s, but its audio ends at "
                 f"{duration:.2f} s. Was it made for another file or sample rate?"
             )
         segments = sorted(
@@ -163,7 +169,7 @@ class Alignment:
             for start, end, label in self.segments
         )
         if self.grid and self.is_on_praat_axis(duration):
-            segments = _fit_to_audio(segments, -shift, self.grid.span[1] - shift, duration)
+            segments = _clip_to_audio(segments, -shift, self.grid.span[1] - shift, duration)
         for earlier, later in pairwise(s for s in segments if s.end > s.start):
             if later.start < earlier.end - MAX_OVERLAP_SECONDS:
                 raise InputError(
@@ -173,7 +179,7 @@ class Alignment:
         return segments
 
 
-def _fit_to_audio(
+def _clip_to_audio(
     segments: list[Segment], first: float, last: float, duration: float
 ) -> list[Segment]:
     """Clip or extend segments from Praat's span of an MP3, `first` to `last`, to the audio's."""
@@ -183,8 +189,3 @@ def _fit_to_audio(
 
     fitted = (Segment(fit(start), fit(end), label) for start, end, label in segments)
     return [segment for segment in fitted if segment.end > segment.start]
-
-
-def _normalise_label(label: str) -> str:
-    """Put a label on one line and in one Unicode form, without Kaldi's word-position mark."""
-    return re.sub(r"(?<=.)_[BIES]$", "", composed(" ".join(label.split())))

@@ -31,9 +31,9 @@ HEADER_BYTES = 1 << 16
 BLOCK_SAMPLES = 1 << 18
 # Channels cancel if their mix keeps under 10% of their power. Two uncorrelated ones keep 50%.
 MIN_MIXED_POWER = 0.1
-# A program that writes to a pipe can't go back to fill in the length. It leaves a WAV's size at 0
-# or at least the first number. For a FLAC file, libsndfile then reports at least the second.
-STREAMED_WAV_BYTES, STREAMED_FLAC_SAMPLES = 0x7FFF0000, 1 << 62
+# A program that writes to a pipe can't go back to fill in the length, so it leaves a placeholder.
+STREAMED_WAV_BYTES = 0x7FFF0000  # A WAV's placeholder is 0, or at least this size.
+STREAMED_FLAC_SAMPLES = 1 << 62  # For a FLAC file's, libsndfile reports at least this length.
 
 
 class _UnseekableFile(soundfile.SoundFile):
@@ -76,19 +76,15 @@ def _check_size(path: Path, n_samples: int, rate: int) -> None:
         raise InputError(f"{path} claims {hours:,.0f} hours of audio; its header must be damaged.")
 
 
-def _decompress_shorten(path: Path) -> io.BytesIO:
-    purpose = f"{path} is compressed with shorten, which"
-    desphere = import_extra("desphere", extra="shorten", purpose=purpose)
-    try:
-        return io.BytesIO(desphere.transcode_bytes(path.read_bytes()))
-    except (desphere.DesphereError, IndexError, ValueError) as error:
-        raise InputError(f"Can't decompress {path}: {error}") from error
-
-
 def _prepare_source(path: Path, head: bytes) -> io.BytesIO | bytes | str:
     """Return the file in a form that libsndfile can open."""
     if "shorten" in _parse_sphere_header(path, head).get("sample_coding", ""):
-        return _decompress_shorten(path)
+        purpose = f"{path} is compressed with shorten, which"
+        desphere = import_extra("desphere", extra="shorten", purpose=purpose)
+        try:
+            return io.BytesIO(desphere.transcode_bytes(path.read_bytes()))
+        except (desphere.DesphereError, IndexError, ValueError) as error:
+            raise InputError(f"Can't decompress {path}: {error}") from error
     if head.startswith(b"RIFF") and b"data\0\0\0\0" in head[:4096]:
         first = head.index(b"data\0\0\0\0") + 8
         ends_there = int.from_bytes(head[4:8], "little") + 8 <= first
@@ -113,11 +109,9 @@ def read_header(path: Path) -> AudioHeader:
     try:
         head = _read_head(path)
         if fields := _parse_sphere_header(path, head):  # This avoids decompressing the samples.
-            n_channels, rate = fields.get("channel_count", ""), int(fields["sample_rate"])
-            seconds = int(fields.get("sample_count", 0)) / rate
-            return AudioHeader(
-                "NIST", rate, int(n_channels) if n_channels.isdecimal() else 1, seconds
-            )
+            channels, rate = fields.get("channel_count", ""), int(fields["sample_rate"])
+            n_channels = int(channels) if channels.isdecimal() else 1
+            return AudioHeader("NIST", rate, n_channels, int(fields.get("sample_count", 0)) / rate)
         with _UnseekableFile(_prepare_source(path, head)) as file:
             seconds = file.frames / file.samplerate
             seconds = seconds if seconds <= MAX_SECONDS else 0.0
@@ -157,7 +151,7 @@ def open_with_ffmpeg(path: Path) -> Iterator["av.container.InputContainer"]:
         yield container
 
 
-def _samples_in_file_order(frame: "av.AudioFrame") -> np.ndarray:
+def _restore_channel_order(frame: "av.AudioFrame") -> np.ndarray:
     """Return a column for each channel. FFmpeg reorders an Ogg file's, which this undoes."""
     names = [channel.name for channel in frame.layout.channels]
     samples = frame.to_ndarray().reshape(-1, len(names))
@@ -182,8 +176,8 @@ def _decode_lossy(path: Path, rate: int) -> Iterator[np.ndarray]:
                         raise
                     continue
                 for frame in frames:
-                    yield from map(_samples_in_file_order, resampler.resample(frame))
-            yield from map(_samples_in_file_order, resampler.resample(None))
+                    yield from map(_restore_channel_order, resampler.resample(frame))
+            yield from map(_restore_channel_order, resampler.resample(None))
     except (av.FFmpegError, ValueError, IndexError) as error:
         raise InputError(
             f"Can't read {path} to its end: it is damaged, or joins streams of different formats."
@@ -213,13 +207,12 @@ def _mix_channels(blocks: Iterator[np.ndarray], path: Path) -> Iterator[np.ndarr
         )
 
 
-def _declared_length(file: soundfile.SoundFile, path: Path, head: bytes) -> int | None:
+def _read_declared_length(file: soundfile.SoundFile, path: Path, head: bytes) -> int | None:
     """Return the number of samples that the header declares, or None if it is unknown.
 
     For a truncated file, libsndfile reports the actual length and only logs the declared one.
     """
-    header = _parse_sphere_header(path, head)
-    if header:
+    if header := _parse_sphere_header(path, head):
         return int(header.get("sample_count", 0)) or None
     if _is_lossy(file) or file.frames >= STREAMED_FLAC_SAMPLES:
         return None
@@ -263,7 +256,7 @@ def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.n
     try:
         with _UnseekableFile(_prepare_source(path, head)) as file:
             rate = file.samplerate
-            declared = _declared_length(file, path, head)
+            declared = _read_declared_length(file, path, head)
             _check_size(path, declared or 0, rate)
             _check_channel(path, channel, file.channels)
             if isinstance(channel, str):

@@ -36,10 +36,10 @@ def _read_value(annotation: Element) -> str:
 
 def _follow_links(annotations: list[Element], before: str, after: str) -> Iterator[Element]:
     """Order a linked list: an annotation follows the one whose `after` equals its `before`."""
-    following = {one.get(before): one for one in annotations}
-    ends = {one.get(after) for one in annotations}
+    following = {element.get(before): element for element in annotations}
+    ends = {element.get(after) for element in annotations}
     seen = set()
-    for first in sorted(annotations, key=lambda one: one.get(before) in ends):
+    for first in sorted(annotations, key=lambda element: element.get(before) in ends):
         current: Element | None = first
         while current is not None and current not in seen:
             seen.add(current)
@@ -47,14 +47,14 @@ def _follow_links(annotations: list[Element], before: str, after: str) -> Iterat
             current = following.get(current.get(after))
 
 
-def _time_origin(root: Element, path: Path) -> float:
+def _read_time_origin(root: Element, path: Path) -> float:
     """Return the audio's TIME_ORIGIN. Prefer media named like this file, and then audio."""
     origins = defaultdict(set)
     for medium in root.iterfind("{*}HEADER/{*}MEDIA_DESCRIPTOR"):
         stem = PureWindowsPath(unquote(medium.get("MEDIA_URL", ""))).stem
-        has_our_name = composed(stem).casefold() == composed(path.stem).casefold()
+        has_same_name = composed(stem).casefold() == composed(path.stem).casefold()
         is_audio = medium.get("MIME_TYPE", "").startswith("audio")
-        origins[has_our_name, is_audio].add(float(medium.get("TIME_ORIGIN") or 0))
+        origins[has_same_name, is_audio].add(float(medium.get("TIME_ORIGIN") or 0))
     likeliest = origins[max(origins)] if origins else {0.0}
     if len(likeliest) > 1:
         raise ValueError("its media have different offsets. Unlink those that are not its audio")
@@ -68,7 +68,7 @@ class _Document:
             raise ValueError(f"its root element is {root.tag}")
         header = root.find("{*}HEADER[@TIME_UNITS]")
         unit = 1.0 if header is None else MILLISECONDS_PER_UNIT[header.attrib["TIME_UNITS"]]
-        origin = _time_origin(root, path)
+        origin = _read_time_origin(root, path)
         self.times: dict[str | None, float | None] = {}
         for slot in root.iterfind("{*}TIME_ORDER/{*}TIME_SLOT"):
             value = slot.get("TIME_VALUE")
@@ -76,23 +76,24 @@ class _Document:
             self.times[slot.get("TIME_SLOT_ID")] = time
         self.tiers = root.findall("{*}TIER")
         self.runs = {tier: self._find_runs(tier) for tier in self.tiers}
-        # Each annotation's run, and its position within each of its ancestors, from the top down.
+        # An annotation's place is its run, and its position at each level below that run.
         self.places: dict[str | None, tuple[_Run, list[int]]] = {}
-        self.references: dict[str | None, tuple[str | None, int]] = {}
+        self.references: dict[str | None, tuple[str | None, int]] = {}  # parent and position
         for tier, runs in self.runs.items():
-            self.places |= {own: (run, [i]) for run in runs for i, own in enumerate(run.ids)}
+            self.places |= {key: (run, [i]) for run in runs for i, key in enumerate(run.ids)}
             references = tier.findall("{*}ANNOTATION/{*}REF_ANNOTATION")
             ordered = _follow_links(references, "PREVIOUS_ANNOTATION", "ANNOTATION_ID")
-            for position, one in enumerate(ordered):
-                self.references[one.get("ANNOTATION_ID")] = one.get("ANNOTATION_REF"), position
+            for position, element in enumerate(ordered):
+                parent = element.get("ANNOTATION_REF")
+                self.references[element.get("ANNOTATION_ID")] = parent, position
 
     def _find_runs(self, tier: Element) -> list[_Run]:
         """Group a tier's alignable annotations into runs. Neighbours supply any missing times."""
         annotations = tier.findall("{*}ANNOTATION/{*}ALIGNABLE_ANNOTATION")
         runs: list[_Run] = []
-        for one in _follow_links(annotations, "TIME_SLOT_REF1", "TIME_SLOT_REF2"):
-            start, end = (self.times[one.get(f"TIME_SLOT_REF{n}")] for n in (1, 2))
-            ids, is_exact = [one.attrib["ANNOTATION_ID"]], None not in (start, end)
+        for element in _follow_links(annotations, "TIME_SLOT_REF1", "TIME_SLOT_REF2"):
+            start, end = (self.times[element.get(f"TIME_SLOT_REF{n}")] for n in (1, 2))
+            ids, is_exact = [element.attrib["ANNOTATION_ID"]], None not in (start, end)
             if runs and runs[-1].end == OPEN_END:
                 if start is None:
                     start, _, earlier, _ = runs.pop()
@@ -103,7 +104,7 @@ class _Document:
             if start is None:
                 start = runs[-1].end if runs and runs[-1].end < end else 0.0
             if not start <= end:
-                raise ValueError(f"the annotation {_read_value(one)!r} ends before it starts")
+                raise ValueError(f"the annotation {_read_value(element)!r} ends before it starts")
             runs.append(_Run(start, end, ids, is_exact))
         return runs
 
@@ -117,13 +118,13 @@ class _Document:
     def read_tier(self, tier: Element) -> Tier:
         """Make one segment for each run, whose label joins the texts of the annotations in it."""
         annotations = tier.findall("{*}ANNOTATION/*")
-        placed = [(*self._find_place(one.get("ANNOTATION_ID")), one) for one in annotations]
+        placed = [(*self._find_place(a.get("ANNOTATION_ID")), a) for a in annotations]
         texts, exact = defaultdict(list), {}
         for run, _, annotation in sorted(placed, key=lambda item: item[1]):
             key = run.start, run.end, run.ids[0]
             texts[key].append(_read_value(annotation))
             exact[key] = run.is_exact and len(texts[key]) == 1
-        segments = {key: Segment(*key[:2], " ".join(own)) for key, own in texts.items()}
+        segments = {key: Segment(*key[:2], " ".join(parts)) for key, parts in texts.items()}
         return Tier(
             tier.attrib["TIER_ID"],
             sorted(segments.values()),

@@ -7,32 +7,37 @@ passes TextGrids and ELAN files on to `label_tiers`.
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from measureprop.speech.formats import textgrid
 from measureprop.speech.formats.alignments import HTK_RATE, Alignment
 from measureprop.speech.formats.label_tiers import read_elan_labels, read_textgrid_labels
-from measureprop.speech.formats.segments import OUR_CTM_LINE, Segment, merge_speakers
+from measureprop.speech.formats.segments import EXPORTED_CTM_LINE, Segment, merge_speakers
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.text import Text, read_text
+from measureprop.utils.text import read_text
 
+# If a recording has several label files, the one whose suffix comes first here is used.
+ALIGNMENT_SUFFIXES = tuple(".textgrid .eaf .phn .lab .xlabel .rec .ctm .mlf .phones .txt".split())  # noqa: SIM905
 _TIME = re.compile(r"(-0|\+?\d+(?:[.,]\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _FULL_CONTEXT = re.compile(r"[^\^~]+[\^~][^-]+-([^+]+)\+[^=]+=.*")  # HTS: ll^l-c+r=rr@...
 _TRIPHONE = re.compile(r"(?:(ax-h|[^-+]+)-)??(ax-h|[^-+]+)(?:\+(ax-h|[^-+]+))?")  # HTK: l-c+r
 _OCTAL_BYTES = re.compile(r"(?:\\[0-3][0-7][0-7])+")
-
 # If a file's only line starts with two integers that differ by under 1,000, they are spoken numbers
 # and not times.
 MIN_SINGLE_LABEL_TICKS = 1000
 
 
-class Line(NamedTuple):
-    """A line without surrounding spaces, and its number, counted from 1."""
+class UntimedTranscript(InputError):
+    """A .lab file holds a transcript without times, such as forced aligners take as input."""
 
+
+class _Line(NamedTuple):
+    """A line without surrounding spaces. Its file and number are for error messages."""
+
+    path: Path
     number: int
     text: str
 
@@ -41,16 +46,14 @@ class Line(NamedTuple):
         fields = self.text.split()
         return fields + [""] * (count - len(fields))
 
-    def to_segment(self, path: Path, start: float, end: float, label: str, form: str) -> Segment:
+    def to_segment(self, start: float, end: float, label: str, form: str) -> Segment:
         """Check the times that were parsed from this line, which should have the given `form`."""
         if not 0 <= start <= end < math.inf:
-            raise self.error(path, f"'{form}' with times in order")
+            raise self.error(f"expected '{form}' with times in order; got {self.text[:60]!r}")
         return Segment(start, end, label)
 
-    def error(self, path: Path, expected: str) -> InputError:
-        return InputError(
-            f"{path}, line {self.number}: expected {expected}; got {self.text[:60]!r}."
-        )
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.path}, line {self.number}: {problem}.")
 
 
 def _parse_time(field: str) -> float:
@@ -58,17 +61,12 @@ def _parse_time(field: str) -> float:
     return float(field.replace(",", ".")) if _TIME.fullmatch(field) else math.nan
 
 
-def starts_with_times(line: Line) -> bool:
-    start, end, *_ = line.fields(2)
-    return _parse_time(start) <= _parse_time(end)
-
-
-def looks_like_ctm(line: Line) -> bool:
+def _looks_like_ctm(line: _Line) -> bool:
     fields = line.text.split()
     return len(fields) >= 5 and not math.isnan(_parse_time(fields[2]) + _parse_time(fields[3]))
 
 
-def has_decimal_times(lines: list[Line]) -> bool:
+def _has_decimal_times(lines: list[_Line]) -> bool:
     timed = (line for line in lines if not line.text.startswith("\\"))
     return any(re.search("[.,]", field) for line in timed for field in line.fields(2)[:2])
 
@@ -85,16 +83,14 @@ def _unescape(name: str) -> str:
     return re.sub(r"^\\(?=['\"])", "", _OCTAL_BYTES.sub(decode, name))
 
 
-def _states_to_models(rows: list[list[str]]) -> list[str]:
-    """Label each state with its model. HVite names a model only on its first state's line."""
-    models = []
-    model = ""
+def _label_states_by_phone(rows: list[list[str]]) -> list[str]:
+    """Label each HMM state with its phone, which HVite names only on the first state's line."""
+    labels, phone = [], ""
     for fields in rows:
-        names = [field for field in fields[3:] if math.isnan(_parse_time(field.removeprefix("-")))]
-        if names:
-            model = names[0]
-        models.append(model or fields[2])
-    return models
+        names = (field for field in fields[3:] if math.isnan(_parse_time(field.removeprefix("-"))))
+        phone = next(names, phone)
+        labels.append(phone or fields[2])
+    return labels
 
 
 def _strip_contexts(labels: list[str]) -> list[str]:
@@ -107,15 +103,14 @@ def _strip_contexts(labels: list[str]) -> list[str]:
     phones = []
     for index, (left, centre, right) in enumerate(parts):
         agrees = (left and left == centres[index]) or (right and right == centres[index + 2])
-        full = _FULL_CONTEXT.fullmatch(labels[index])
-        if full:
+        if full := _FULL_CONTEXT.fullmatch(labels[index]):
             phones.append(full[1])
         else:
             phones.append(str(centre) if has_triphones or agrees else labels[index])
     return phones
 
 
-def parse_start_end_label(path: Path, lines: list[Line]) -> list[Segment]:
+def _parse_start_end_label(lines: list[_Line]) -> list[Segment]:
     """Parse lines of `start end label`, with any extra columns from HTK or Audacity."""
     texts = [line.text for line in lines]
     if "///" in texts:  # HTK separates N-best alternatives like this. The first is the best.
@@ -124,78 +119,59 @@ def parse_start_end_label(path: Path, lines: list[Line]) -> list[Segment]:
     lines = [line for line in lines if not line.text.startswith("\\")]
     rows = [line.fields(3) for line in lines]
     labels = [fields[2] for fields in rows]
-    if has_decimal_times(lines):
+    if _has_decimal_times(lines):  # Audacity separates fields by tabs, so a label may hold spaces.
         for index, line in enumerate(lines):
             cells = line.text.split("\t")
             if len(cells) > 2 and cells[1].strip() == rows[index][1]:
                 labels[index] = cells[2]
     else:
-        if all(re.fullmatch(r"s\d+", label) for label in labels):
-            labels = _states_to_models(rows) if rows and len(rows[0]) > 3 else labels
+        if rows and len(rows[0]) > 3 and all(re.fullmatch(r"s\d+", label) for label in labels):
+            labels = _label_states_by_phone(rows)
         labels = [re.sub(r"(?<=.)\[\d+\]$", "", _unescape(label)) for label in labels]
     return [
-        line.to_segment(
-            path, _parse_time(fields[0]), _parse_time(fields[1]), label, "start end label"
-        )
+        line.to_segment(_parse_time(fields[0]), _parse_time(fields[1]), label, "start end label")
         for line, fields, label in zip(lines, rows, _strip_contexts(labels), strict=True)
     ]
 
 
-def parse_mlf(path: Path, lines: list[Line]) -> dict[str, list[Segment]]:
+def _parse_mlf(lines: list[_Line]) -> dict[str, list[Segment]]:
     """Parse the lines after an MLF's header into the segments of each file pattern."""
-    entries: dict[str, list[Line]] = {}
+    entries: dict[str, list[_Line]] = {}
     for line in lines:
         if "->" in line.text or "=>" in line.text:
-            raise InputError(
-                f"{path}, line {line.number}: entries that point to a folder aren't read; "
-                "list the labels."
-            )
+            raise line.error("entries that point to a folder aren't read; list the labels")
         if line.text.startswith('"'):
             entry = entries.setdefault(_unescape(line.text).replace("\\", "/"), [])
         elif not entries:
-            raise line.error(path, "a quoted file name")
+            raise line.error(f"expected a quoted file name; got {line.text[:60]!r}")
         elif line.text != ".":
             entry.append(line)
-    return {name: parse_start_end_label(path, entry) for name, entry in entries.items()}
+    return {name: _parse_start_end_label(entry) for name, entry in entries.items()}
 
 
-def parse_xlabel(path: Path, lines: list[Line]) -> list[Segment]:
+def _parse_xlabel(lines: list[_Line]) -> list[Segment]:
     """Parse the lines of `end colour label` that follow an xlabel header."""
-    segments = []
-    start = 0.0
+    segments, start = [], 0.0
     for line in lines:
         if line.text.startswith("#"):
             continue
         end, _colour, text = [*line.text.split(None, 2), "", ""][:3]
         words = re.sub(r"[\x00-\x1f]", " ", text.split(";")[0]).split()
         label = re.sub(r"(?<=.)\+\d$", "", words[0]) if words else ""  # without a stress mark
-        segments.append(line.to_segment(path, start, _parse_time(end), label, "end colour label"))
+        segments.append(line.to_segment(start, _parse_time(end), label, "end colour label"))
         start = segments[-1].end
     return segments
 
 
-def parse_ctm(path: Path, lines: list[Line]) -> dict[str, dict[str, list[Segment]]]:
+def _parse_ctm(lines: list[_Line]) -> dict[str, dict[str, list[Segment]]]:
     """Parse a CTM's lines into segments, by recording and then by channel."""
     recordings: dict[str, dict[str, list[Segment]]] = defaultdict(lambda: defaultdict(list))
     for line in lines:
         name, channel, start, duration, label, *_ = line.fields(5)
         times = _parse_time(start), _parse_time(start) + _parse_time(duration)
-        segment = line.to_segment(path, *times, label, "id channel start duration label")
+        segment = line.to_segment(*times, label, "id channel start duration label")
         recordings[name][channel].append(segment)
     return recordings
-
-
-class UntimedTranscript(InputError):
-    """A .lab file holds a transcript without times, such as forced aligners take as input."""
-
-
-class ReadOptions(NamedTuple):
-    """The user's settings that say which part of a label file to read, and how."""
-
-    tier: str | None
-    transcript_tiers: Sequence[str]
-    channel: int | str | None
-    encoding: str | None
 
 
 def _select_channel(
@@ -212,13 +188,7 @@ def _select_channel(
             f"{setting('dataset.channel')}: 0 for A or 1, 1 for B or 2, or mix."
         )
     name = chr(ord("a") + wanted) if is_lettered else str(wanted if "0" in names else wanted + 1)
-    return [segment for own in names if own.lower() == name for segment in channels[own]]
-
-
-def _reject_binary_textgrid(path: Path) -> None:
-    with suppress(OSError), path.open("rb") as file:
-        if file.read(12) == b"ooBinaryFile":
-            raise InputError(f"{path} is a binary TextGrid. In Praat, save it as a text file.")
+    return [segment for key in names if key.lower() == name for segment in channels[key]]
 
 
 def is_audacity_export(path: Path) -> bool:
@@ -229,7 +199,7 @@ def is_audacity_export(path: Path) -> bool:
     return False
 
 
-def _is_transcript(lines: list[Line]) -> bool:
+def _is_transcript(lines: list[_Line]) -> bool:
     """Return whether a .lab file holds words and not labels. Words may start with two numbers."""
     if len(lines) == 1 and (
         numbers := re.fullmatch(r"(\d{1,18})\s+(\d{1,18})(\s.*)?", lines[0].text)
@@ -239,72 +209,35 @@ def _is_transcript(lines: list[Line]) -> bool:
         is_one_label = start == 0 and n_words == len(rest) == 1
         return n_words > 1 or not (is_one_label or end - start >= MIN_SINGLE_LABEL_TICKS)
     n_timed = sum(bool(re.match(r"-?\d\S*\s+-?\d", line.text)) for line in lines)
-    is_ctm = all(looks_like_ctm(line) and re.search(r"\d\.\d", line.text) for line in lines)
+    is_ctm = all(_looks_like_ctm(line) and re.search(r"\d\.\d", line.text) for line in lines)
     return not (2 * n_timed >= len(lines) or is_ctm)
 
 
-def _parse_text(text: Text, path: Path, options: ReadOptions) -> list[Alignment]:
-    numbered = enumerate(text.content.split("\n"), start=1)
-    lines = [Line(number, line.strip()) for number, line in numbered]
-    lines = [line for line in lines if line.text and not line.text.startswith(";;")]
-    texts = [line.text for line in lines]
-    suffix = path.suffix.lower()
+def _parse_lines(path: Path, lines: list[_Line], channel: int | str | None) -> list[Alignment]:
+    """Detect the format from the content, because tools use the suffixes loosely, and parse it."""
+    texts, suffix = [line.text for line in lines], path.suffix.lower()
     if not lines:
         return [Alignment(path, [], 1)]
-    if textgrid.is_textgrid(texts[0]):
-        return [read_textgrid_labels(text, path, options.tier, options.transcript_tiers)]
     if texts[0] == "#!MLF!#":
-        entries = parse_mlf(path, lines[1:])
-        return [Alignment(path, segments, HTK_RATE, name) for name, segments in entries.items()]
-    if suffix == ".lab" and "#" not in texts and _is_transcript(lines):
+        return [Alignment(path, s, HTK_RATE, name) for name, s in _parse_mlf(lines[1:]).items()]
+    if "#" in texts:
+        return [Alignment(path, _parse_xlabel(lines[texts.index("#") :]), 1)]
+    if suffix == ".lab" and _is_transcript(lines):
         raise UntimedTranscript(
             f"{path} has no times: expected 'start end label' on line {lines[0].number}."
         )
-    if "#" in texts:
-        return [Alignment(path, parse_xlabel(path, lines[texts.index("#") :]), 1)]
     # A CTM's id and channel can be numbers, and so can an HTK label and its score.
-    could_be_htk = suffix != ".ctm" and all(map(starts_with_times, lines))
-    if looks_like_ctm(lines[0]) and not could_be_htk:
-        is_ours = path.name == "phones.ctm" and all(map(OUR_CTM_LINE.fullmatch, texts))
-        entries = {
-            name: _select_channel(channels, options.channel, f"{path} ({name})")
-            for name, channels in parse_ctm(path, lines).items()
-        }
-        return [
-            Alignment(path, s, 1, name, is_unmarked_export=is_ours) for name, s in entries.items()
-        ]
-    rate = 1 if has_decimal_times(lines) else None
-    return [Alignment(path, parse_start_end_label(path, lines), rate)]
-
-
-def _read_by_content(path: Path, options: ReadOptions) -> list[Alignment]:
-    """Read any plain-text format. Tools use these suffixes so loosely that the content decides."""
-    _reject_binary_textgrid(path)
-    text = read_text(path, options.encoding)
-    alignments = _parse_text(text, path, options)
-    for alignment in alignments:
-        alignment.encoding = text.encoding
+    times = (map(_parse_time, line.fields(2)[:2]) for line in lines)
+    could_be_htk = suffix != ".ctm" and all(start <= end for start, end in times)
+    if could_be_htk or not _looks_like_ctm(lines[0]):
+        rate = 1 if _has_decimal_times(lines) else None
+        return [Alignment(path, _parse_start_end_label(lines), rate)]
+    is_export = path.name == "phones.ctm" and all(map(EXPORTED_CTM_LINE.fullmatch, texts))
+    alignments = []
+    for name, channels in _parse_ctm(lines).items():
+        segments = _select_channel(channels, channel, f"{path} ({name})")
+        alignments.append(Alignment(path, segments, 1, name, is_unmarked_export=is_export))
     return alignments
-
-
-def _read_elan(path: Path, options: ReadOptions) -> list[Alignment]:
-    return [read_elan_labels(path, options.tier, options.transcript_tiers)]
-
-
-# If a recording has several label files, the one whose suffix comes first here is used.
-LABEL_READERS: dict[str, Callable[[Path, ReadOptions], list[Alignment]]] = {
-    ".textgrid": _read_by_content,  # Praat
-    ".eaf": _read_elan,  # ELAN
-    ".phn": _read_by_content,  # TIMIT
-    ".lab": _read_by_content,  # HTK, HTS and Festival
-    ".xlabel": _read_by_content,  # ESPS
-    ".rec": _read_by_content,  # HTK's recogniser
-    ".ctm": _read_by_content,  # NIST and Kaldi
-    ".mlf": _read_by_content,  # HTK's master label file
-    ".phones": _read_by_content,  # Buckeye
-    ".txt": _read_by_content,  # Audacity
-}
-ALIGNMENT_SUFFIXES = tuple(LABEL_READERS)
 
 
 def read_alignments(
@@ -319,5 +252,17 @@ def read_alignments(
 
     The `transcript_tiers` are never taken for the labels.
     """
-    read = LABEL_READERS.get(path.suffix.lower(), _read_by_content)
-    return read(path, ReadOptions(tier, transcript_tiers, channel, encoding))
+    if path.suffix.lower() == ".eaf":
+        return [read_elan_labels(path, tier, transcript_tiers)]
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(12) == b"ooBinaryFile":
+            raise InputError(f"{path} is a binary TextGrid. In Praat, save it as a text file.")
+    text = read_text(path, encoding)
+    numbered = enumerate(map(str.strip, text.content.split("\n")), start=1)
+    lines = [_Line(path, n, line) for n, line in numbered if line and not line.startswith(";;")]
+    if lines and re.search("ooTextFile|Praat chronological TextGrid", lines[0].text):
+        return [read_textgrid_labels(text, path, tier, transcript_tiers)]
+    alignments = _parse_lines(path, lines, channel)
+    for alignment in alignments:
+        alignment.encoding = text.encoding
+    return alignments

@@ -1,10 +1,9 @@
 """Choosing the tier that holds the labels, in a TextGrid or an ELAN file."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from measureprop.speech.formats import textgrid
 from measureprop.speech.formats.alignments import Alignment
 from measureprop.speech.formats.elan import read_elan_tiers
 from measureprop.speech.formats.model_tiers import Provenance
@@ -17,7 +16,7 @@ from measureprop.speech.formats.text_tiers import (
     is_phone_tier_name,
     split_name,
 )
-from measureprop.speech.formats.textgrid import Tier
+from measureprop.speech.formats.textgrid import Tier, read_textgrid
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import Text
 
@@ -38,7 +37,7 @@ class NoLabelTier(InputError):
         self.only_text = only_text
 
 
-def _ask_for_tier(tiers: list[Tier], path: Path) -> str:
+def _format_tier_question(tiers: list[Tier], path: Path) -> str:
     names = [tier.name for tier in tiers if not tier.has_points]
     key = setting("dataset.tier")
     return f"{path} has the interval tiers {names}; name the one to use with {key}."
@@ -66,13 +65,15 @@ def _choose_tiers(tiers: list[Tier], wanted: str | None, path: Path) -> list[Tie
         duplicate = max(names, key=names.count)
         raise InputError(f"{path} has several tiers named {duplicate!r}. Rename all but one.")
     if not has_one_kind and any(map(is_phone_tier_name, names)):
-        raise InputError(_ask_for_tier(tiers, path))
+        raise InputError(_format_tier_question(tiers, path))
     return chosen if has_one_kind else []
 
 
-def _merge_tiers(path: Path, chosen: list[Tier]) -> Alignment:
+def _merge_tiers(path: Path, chosen: list[Tier], **fields: Any) -> Alignment:
+    """Merge the speakers' label tiers into one alignment, which also gets the given `fields`."""
     segments, names = merge_speakers([t.segments for t in chosen]), [t.name for t in chosen]
-    return Alignment(path, segments, 1, tier=names[0].rpartition(" - ")[2], tier_names=names)
+    tier = names[0].rpartition(" - ")[2]
+    return Alignment(path, segments, 1, tier=tier, tier_names=names, **fields)
 
 
 def _label_candidates(
@@ -100,7 +101,8 @@ def _has_only_text(tiers: list[Tier], text_tiers: Sequence[str]) -> bool:
 def read_textgrid_labels(
     text: Text, path: Path, wanted: str | None, text_tiers: Sequence[str]
 ) -> Alignment:
-    grid = textgrid.read_textgrid(text.content, path)
+    """Read a TextGrid's labels, without those that an earlier export wrote into it."""
+    grid = read_textgrid(text.content, path)
     provenance = Provenance(grid)
     candidates = _label_candidates(provenance.user_tiers(), wanted, text_tiers)
     chosen = _choose_tiers(candidates, wanted, path)
@@ -108,15 +110,17 @@ def read_textgrid_labels(
     if not chosen:
         template = Alignment(path, [], 1, grid=grid._replace(tiers=tiers), encoding=text.encoding)
         only_text = _has_only_text(tiers, text_tiers)
-        raise NoLabelTier(_ask_for_tier(candidates, path), template, tiers, only_text)
+        raise NoLabelTier(_format_tier_question(candidates, path), template, tiers, only_text)
     given = [provenance.remove_model_labels(tier) for tier in chosen]
     kept = [given[chosen.index(tier)] if tier in chosen else tier for tier in tiers]
-    alignment = replace(_merge_tiers(path, given), grid=grid._replace(tiers=kept))
-    return replace(alignment, is_unmarked_export=provenance.is_unmarked_export)
+    grid, is_export = grid._replace(tiers=kept), provenance.is_unmarked_export
+    return _merge_tiers(
+        path, given, grid=grid, encoding=text.encoding, is_unmarked_export=is_export
+    )
 
 
 def read_elan_labels(path: Path, wanted: str | None, text_tiers: Sequence[str]) -> Alignment:
-    """Read the phone tier. Even a file's only tier needs that name, as most hold text."""
+    """Read the `wanted` tier, or else one named like "phones". Most other ELAN tiers hold text."""
     tiers = read_elan_tiers(path)
     named, n_untimed = [], 0
     for tier in _label_candidates(tiers, wanted, text_tiers):
@@ -136,4 +140,4 @@ def read_elan_labels(path: Path, wanted: str | None, text_tiers: Sequence[str]) 
         )
         only_text = _has_only_text(tiers, text_tiers)
         raise NoLabelTier(message, Alignment(path, [], 1), tiers, only_text)
-    return replace(_merge_tiers(path, chosen), encoding="utf-8", n_untimed=n_untimed)
+    return _merge_tiers(path, chosen, encoding="utf-8", n_untimed=n_untimed)

@@ -18,9 +18,9 @@ SUGGESTION_TIER = "label next"
 COMPARISON_TIER = "model labels"  # It holds the predictions if the user's tier is fully labelled.
 WORDS_TIER = "words"
 WORD_SOURCE_TIER = "word source"  # It marks the words as "label source" marks the phones.
-GIVEN = "given"
-MODEL = "model: "
-SUGGESTION = "suggestion "
+GIVEN = "given"  # the mark of a person's label
+MODEL = "model: "  # The mark of a model's label is this prefix and the label.
+SUGGESTION = "suggestion "  # the prefix of every text in the tier "label next"
 _Mark = tuple[tuple[float, float], str]  # an interval's rounded times, and the text of its mark
 
 
@@ -50,6 +50,7 @@ def _expected_marks(tier: Tier) -> set[_Mark]:
 
 
 def _exclude(tiers: list[Tier], unwanted: list[Tier]) -> list[Tier]:
+    """Compare by identity, because two tiers of a file may be equal."""
     return [tier for tier in tiers if not any(tier is other for other in unwanted)]
 
 
@@ -79,7 +80,7 @@ class Provenance:
             *word_sources,
             *self._find(WORDS_TIER, lambda tier: _expected_marks(tier) in word_marks)[-1:],
             *comparisons,
-            *self._find(CONFIDENCE_TIER, self._holds_our_confidences)[-1:],
+            *self._find(CONFIDENCE_TIER, self._holds_exported_confidences)[-1:],
             *self._find(SUGGESTION_TIER, lambda tier: _all_match(tier, SUGGESTION + ".*")),
         ]
 
@@ -88,7 +89,7 @@ class Provenance:
         named = (tier for tier in self._tiers if tier.name.rstrip("'") == name)
         return [tier for tier in named if not tier.has_points and is_exported(tier)]
 
-    def _holds_our_confidences(self, tier: Tier) -> bool:
+    def _holds_exported_confidences(self, tier: Tier) -> bool:
         marks = (mark for source in self._sources for mark in source.segments)
         filled = {_round_times(mark) for mark in marks if mark.label != GIVEN}
         n_filled = sum(_round_times(segment) in filled for segment in tier.labelled)
@@ -99,7 +100,7 @@ class Provenance:
         return _exclude(self._tiers, self._exported)
 
     def tiers_to_keep(self, refilled: list[Tier]) -> list[Tier]:
-        """Return the user's tiers, plus the marks of any model labels outside `refilled`."""
+        """Return the user's tiers, and the marks of model labels in any that isn't `refilled`."""
         others = _exclude(self.user_tiers(), refilled)
         labels = set().union(*map(_expected_marks, others))
         needed = [source for source in self._label_sources if _read_marks(source) & labels]
@@ -140,7 +141,7 @@ def add_tier(grid: TextGrid, name: str, segments: list[Segment]) -> TextGrid:
 def add_model_labels(
     grid: TextGrid, target: str, predicted: list[ScoredSegment], words: Sequence[Segment] = ()
 ) -> TextGrid:
-    """Put `predicted` into the tier `target`, creating it if needed. Add the companion tiers."""
+    """Put `predicted` into the tier `target`, creating it if needed. Also add their marks."""
     if not any(tier.name == target and not tier.has_points for tier in grid.tiers):
         grid = add_tier(grid, target, [])
         target = grid.tiers[-1].name
@@ -161,11 +162,10 @@ def add_model_labels(
     marks = [segment._replace(label=GIVEN) for segment in given]
     marks += [segment._replace(label=_format_mark(segment.label)) for segment in added]
     scored = (segment for segment in predicted if not np.isnan(segment.confidence))
-    extra_tiers = {
-        WORDS_TIER: list(words),
-        CONFIDENCE_TIER: [Segment(s.start, s.end, f"{s.confidence:.4f}") for s in scored],
-        WORD_SOURCE_TIER: [word._replace(label=_format_mark(word.label)) for word in words],
-    }
-    for name, segments in extra_tiers.items():
+    for name, segments in (
+        (WORDS_TIER, list(words)),
+        (CONFIDENCE_TIER, [Segment(s.start, s.end, f"{s.confidence:.4f}") for s in scored]),
+        (WORD_SOURCE_TIER, [word._replace(label=_format_mark(word.label)) for word in words]),
+    ):
         grid = add_tier(grid, name, segments) if segments else grid
     return add_tier(grid, SOURCE_TIER, marks)

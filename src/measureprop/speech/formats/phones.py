@@ -1,8 +1,16 @@
-"""The usual names of pauses, and TIMIT's phones."""
+"""What a phone's name says about its sound, and TIMIT's sets of phones."""
 
 import re
+import unicodedata
 
 PAUSE_NAME = re.compile(r"\W*(sil|silence|sp|pau|pause|h#|<p:?>|<eps>|#|_)\W*", re.IGNORECASE)
+PAUSE, SIBILANT, VOWEL, OTHER = range(4)  # the broad phonetic classes
+_VOWEL = re.compile("[aeiou@æøœɐ-ɒɔɘ-ɞɤɨɪɯɵʉʊʌʏ]", re.IGNORECASE)
+_SIBILANT = re.compile("[szɕʂʃʐʑʒ]", re.IGNORECASE)
+_STRESS_AND_TONE = re.compile(
+    '[0-9¹²³⁰-⁹\u02c8\u02cc\u02e5-\u02e9\u0300-\u0302\u0304\u030b\u030f\u1dc4-\u1dc9"]'
+    "|(?<=[aeiouæøœɐ-ɒɔɘ-ɞɤɨɪɯɵʉʊʌʏ])\u030c"  # On a consonant, a caron is not a tone mark.
+)
 
 # Lee and Hon (1989) fold the 61 transcribed phones to 48 for learning, and to 39 for scoring.
 _PHONES_39 = """aa ae ah aw ay b ch d dh dx eh er ey f g hh ih iy jh k
@@ -19,3 +27,14 @@ FOLD_61_TO_48 = (
     | dict.fromkeys(("h#", "pau"), "sil")
 )
 PHONES_61 = tuple(sorted([*FOLD_61_TO_48, "q"]))  # The glottal stop q belongs to no class.
+
+
+def strip_stress_and_tone(phone: str) -> str:
+    """Remove the marks of stress and tone, which MFCCs barely reflect."""
+    return _STRESS_AND_TONE.sub("", unicodedata.normalize("NFD", phone)) or phone
+
+
+def classify_phone(phone: str) -> int:
+    """Infer the broad class of a phone, other than a pause, from its name."""
+    base = strip_stress_and_tone(phone)
+    return SIBILANT if _SIBILANT.match(base) else VOWEL if _VOWEL.match(base) else OTHER

@@ -10,9 +10,10 @@ import numpy as np
 
 from measureprop.core.sequences import find_boundaries
 
-# This is written for frames that no label reaches through the graph. It is read back as unlabelled.
+# This label marks frames that the graph connects to no labelled frame. It is read back as no label.
 UNREACHED = "<unreached>"
-OUR_CTM_LINE = re.compile(r"\S+ \d+ \d+\.\d{4} \d+\.\d{4} \S+( [01]\.\d{3})?")  # from `format_ctm`
+# This matches the lines that `format_ctm` writes, so that they aren't taken for a person's labels.
+EXPORTED_CTM_LINE = re.compile(r"\S+ \d+ \d+\.\d{4} \d+\.\d{4} \S+( [01]\.\d{3})?")
 SLIVER_SECONDS = 0.009  # An overlay drops any remnant of a segment that is shorter than a frame.
 OPEN_END = 1e9  # in seconds; it stands for the end of a recording whose length isn't known yet
 Span = tuple[float, float]  # a start and an end, in seconds

@@ -71,8 +71,8 @@ def _base_name(tier: Tier) -> str:
 
 def is_named(tier: Tier, names: Sequence[str]) -> bool:
     """Return whether one of the names is the tier's, with or without its speaker."""
-    own = (tier.name, split_name(tier.name, tier.participant)[1], _base_name(tier))
-    return any(composed(a).casefold() == composed(b).casefold() for a in own for b in names)
+    forms = (tier.name, split_name(tier.name, tier.participant)[1], _base_name(tier))
+    return any(composed(a).casefold() == composed(b).casefold() for a in forms for b in names)
 
 
 def drop_pauses(tier: Tier) -> list[Segment]:
@@ -145,6 +145,7 @@ def _cover_same_speech(first: Tier, second: Tier) -> bool:
     own, others = drop_pauses(first), drop_pauses(second)
     shorter, longer = sorted(sum(s.end - s.start for s in tier) for tier in (own, others))
     shared = float(measure_overlaps(own, others).sum())
+    # If the tiers name different speakers, one must be nearly a copy of the other.
     return shared > (0.9 * longer if _is_same_speaker(first, second) is False else shorter / 2)
 
 
@@ -152,7 +153,7 @@ def _could_be_a_speaker(tier: Tier, parent: Tier | None, chosen: list[Tier]) -> 
     """Return whether a tier whose name doesn't suggest text could be another speaker's text."""
     if parent and parent.labelled and infer_role(parent) not in (Role.NUMBERS, Role.NOT_SPEECH):
         return False
-    if any(_is_same_speaker(tier, own) and infer_role(own) < Role.PHRASES for own in chosen):
+    if any(_is_same_speaker(tier, other) and infer_role(other) < Role.PHRASES for other in chosen):
         return False
     if infer_role(tier) == Role.PHRASES:
         return True
@@ -188,15 +189,12 @@ def choose_text_tiers(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Tie
         return role, is_unusual, role == Role.TIMED_WORDS and _has_phrases(tier), bool(tier.parent)
 
     chosen: list[Tier] = []
-    for tier in sorted(tiers, key=rank):
+    for tier in sorted((t for t in tiers if infer_role(t) != Role.NOT_SPEECH), key=rank):
         role = rank(tier)[0]
-        competitors = [other for other in chosen if _cover_same_speech(tier, other)]
-        is_unnamed = role in (Role.PHRASES, Role.UNKNOWN)
         parent = by_name.get(tier.parent or "")
-        if role == Role.NOT_SPEECH or (
-            is_unnamed and not _could_be_a_speaker(tier, parent, chosen)
-        ):
+        if role in (Role.PHRASES, Role.UNKNOWN) and not _could_be_a_speaker(tier, parent, chosen):
             continue
+        competitors = [other for other in chosen if _cover_same_speech(tier, other)]
         for competitor in competitors:
             is_tied = rank(competitor) == rank(tier) and role != Role.UNKNOWN
             if is_tied and _list_words(competitor) != _list_words(tier):
@@ -204,9 +202,8 @@ def choose_text_tiers(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Tie
                     f"Both {competitor.name!r} and {tier.name!r} could be the transcript. Name the "
                     f"tier, or a list with each speaker's, in {setting('dataset.transcript_tier')}."
                 )
-        if not competitors or (
-            role == Role.UTTERANCES and all(rank(r)[0] < role for r in competitors)
-        ):
+        adds_to_words = role == Role.UTTERANCES and all(rank(t)[0] < role for t in competitors)
+        if not competitors or adds_to_words:
             chosen.append(tier)
     words = [tier for tier in chosen if infer_role(tier) == Role.TIMED_WORDS]
     return [tier if tier in words else _drop_covered_utterances(tier, words) for tier in chosen]
@@ -214,9 +211,7 @@ def choose_text_tiers(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Tie
 
 def _drop_covered_utterances(utterances: Tier, word_tiers: list[Tier]) -> Tier:
     """Leave out the utterances that a tier of words already covers."""
-    own = (tier for tier in word_tiers if _cover_same_speech(utterances, tier))
-    shared = measure_overlaps(utterances.segments, [s for t in own for s in drop_pauses(t)])
-    pairs = zip(utterances.segments, shared, strict=True)
-    return utterances._replace(
-        segments=[s for s, seconds in pairs if seconds < MIN_OVERLAP_SECONDS]
-    )
+    covering = (tier for tier in word_tiers if _cover_same_speech(utterances, tier))
+    words = [word for tier in covering for word in drop_pauses(tier)]
+    pairs = zip(utterances.segments, measure_overlaps(utterances.segments, words), strict=True)
+    return utterances._replace(segments=[s for s, shared in pairs if shared < MIN_OVERLAP_SECONDS])

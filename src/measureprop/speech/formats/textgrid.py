@@ -22,8 +22,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
-INTERVAL = (float, float, str)
-POINT = (float, str)
+INTERVAL, POINT = (float, float, str), (float, str)  # the types of their tokens
 
 
 class Tier(NamedTuple):
@@ -69,16 +68,15 @@ class _Tokens:
         return InputError(f"{self.path} is a TextGrid that is {cause}.")
 
     def has(self, *kinds: type) -> bool:
-        if len(self.queue) < len(kinds):
-            return False
-        return all(isinstance(self.queue[index], kind) for index, kind in enumerate(kinds))
+        """Return whether the next tokens have these types."""
+        return len(self.queue) >= len(kinds) and all(map(isinstance, self.queue, kinds))
 
     def take(self, *kinds: type) -> list:
         if not self.has(*kinds):
             raise self.error()
         return [self.queue.popleft() for _ in kinds]
 
-    def read_segment(self, tier: Tier) -> None:
+    def move_segment_to(self, tier: Tier) -> None:
         if tier.has_points:
             time, label = self.take(*POINT)
             tier.segments.append(Segment(time, time, label))
@@ -97,7 +95,7 @@ def _parse_tier_by_tier(tokens: _Tokens) -> TextGrid:
         kind, name, _, _, size = tokens.take(str, str, float, float, float)
         tier = Tier(name, [], kind != "IntervalTier")
         while tokens.has(*(POINT if tier.has_points else INTERVAL)):
-            tokens.read_segment(tier)
+            tokens.move_segment_to(tier)
         if len(tier.segments) < size or kind not in ("IntervalTier", "TextTier"):
             raise tokens.error()
         tiers.append(tier)
@@ -114,29 +112,20 @@ def _parse_chronological(tokens: _Tokens) -> TextGrid:
         (number,) = tokens.take(float)
         if number not in tiers:
             raise tokens.error()
-        tokens.read_segment(tiers[number])
+        tokens.move_segment_to(tiers[number])
     return TextGrid(list(tiers.values()), (start, end))
-
-
-def is_textgrid(first_line: str) -> bool:
-    return "ooTextFile" in first_line or "Praat chronological TextGrid" in first_line
 
 
 def read_textgrid(text: str, path: Path) -> TextGrid:
     """Parse the content of a TextGrid in any of its text forms. `path` is for messages."""
     tokens = _Tokens(text, path)
-    if tokens.has(str) and "chronological" in str(tokens.queue[0]):
-        grid = _parse_chronological(tokens)
-    else:
-        grid = _parse_tier_by_tier(tokens)
+    is_chronological = tokens.has(str) and "chronological" in str(tokens.queue[0])
+    grid = _parse_chronological(tokens) if is_chronological else _parse_tier_by_tier(tokens)
     if not -1e9 < grid.span[0] <= grid.span[1] < 1e9:
         raise InputError(f"{path} runs from {grid.span[0]:g} to {grid.span[1]:g} s.")
-    for tier in grid.tiers:
-        for start, end, label in tier.segments:
-            if not -1e9 < start <= end < 1e9:
-                raise InputError(
-                    f"{path}: the interval {label!r} runs from {start:g} to {end:g} s."
-                )
+    for start, end, label in (segment for tier in grid.tiers for segment in tier.segments):
+        if not -1e9 < start <= end < 1e9:
+            raise InputError(f"{path}: the interval {label!r} runs from {start:g} to {end:g} s.")
     return grid
 
 

@@ -12,8 +12,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from measureprop.speech.formats.audio import AUDIO_SUFFIXES, read_header
 from measureprop.speech.formats.segments import OPEN_END, Segment, Span
 from measureprop.speech.formats.text_tiers import (
@@ -28,15 +26,12 @@ from measureprop.utils.checks import InputError
 from measureprop.utils.text import read_text
 
 TIMIT_RATE = 16_000
-# Leading numbers are sample numbers if they span between 70% and 110% of the audio's length.
-SAMPLE_SPAN_SHARES = (0.7, 1.1)
 MAX_OVERLAP_SHARE = 0.5  # A passage isn't aligned if others overlap over half of it.
-# This matches the ANSI colour codes of recognisers, and the byte-order marks in concatenated files.
-_UNPRINTED = re.compile(r"\x1b\[[0-9;]*[mK]|\ufeff")
+# Recognisers leave ANSI colour codes in their output, and concatenation leaves byte-order marks.
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*[mK]|\ufeff")
 _TWO_NUMBERS = re.compile(r"\s*([0-9]{1,12})\s+([0-9]{1,12})(\s+|$)")
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt")
-EXAMPLE_TIMING = "00:00:01,000 --> 00:00:02,500"
 _CUE_TIME = r"((?:\d+:)?\d+:\d\d(?:[.,]\d+)?)"
 _TIMING = re.compile(rf"{_CUE_TIME}\s*-->\s*{_CUE_TIME}(\s.*)?")
 _TIMING_LIKE = re.compile(r"\S*\d:\d.*(-->|[-\u2013\u2014]>|\u2192).*|.*-->\s*\d+:\d.*")
@@ -63,22 +58,21 @@ class Passage(NamedTuple):
 
 
 def read_transcript(path: Path, encoding: str | None) -> str:
-    """Read a text file, without the invisible codes in `_UNPRINTED`."""
-    return _UNPRINTED.sub("", read_text(path, encoding).content)
+    """Read a text file, without colour codes and byte-order marks."""
+    return _INVISIBLE.sub("", read_text(path, encoding).content)
 
 
 def _are_sample_numbers(spans: list[tuple[int, int]], audio: Path) -> bool:
-    """Return whether these pairs span the audio as samples, at its own rate or at TIMIT's."""
+    """Return whether the pairs span 70% to 110% of the audio, at its sample rate or TIMIT's."""
     if not spans or any(start > end for start, end in spans):
         return False
-    (first, _), (_, last), (min_share, max_share) = spans[0], spans[-1], SAMPLE_SPAN_SHARES
-    header = read_header(audio)
-    lengths = header.seconds * np.array([header.sample_rate, TIMIT_RATE])
-    return bool(((last - first >= min_share * lengths) & (last <= max_share * lengths)).any())
+    first, last, header = spans[0][0], spans[-1][1], read_header(audio)
+    lengths = (header.seconds * rate for rate in (header.sample_rate, TIMIT_RATE))
+    return any(last - first >= 0.7 * length and last <= 1.1 * length for length in lengths)
 
 
 def parse_plain_transcript(content: str, audio: Path) -> Passage:
-    """Read a text, without the first and last sample that TIMIT puts before each line."""
+    """Join a text's lines, without the two sample numbers that TIMIT puts before each."""
     lines = [line for line in content.split("\n") if line.strip()]
     matches = [match for line in lines if (match := _TWO_NUMBERS.match(line))]
     spans = [(int(match[1]), int(match[2])) for match in matches]
@@ -92,10 +86,8 @@ def extract_passages(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Pass
     passages = []
     for tier in choose_text_tiers(tiers, wanted):
         is_word = infer_role(tier) == Role.TIMED_WORDS
-        passages += [(segment, is_word) for segment in drop_pauses(tier)]
-    return [
-        Passage(text, (start, end), is_word) for (start, end, text), is_word in sorted(passages)
-    ]
+        passages += [Passage(s.label, s[:2], is_word) for s in drop_pauses(tier)]
+    return sorted(passages, key=lambda passage: (passage.span, passage))
 
 
 def separate_overlaps(passages: list[Passage]) -> tuple[list[Passage], list[Passage]]:
@@ -104,7 +96,7 @@ def separate_overlaps(passages: list[Passage]) -> tuple[list[Passage], list[Pass
     Where two passages to align overlap at their ends, both are trimmed to exclude the overlap.
     """
     timed = sorted((Segment(*p.span, p.text), p.is_word) for p in passages if p.span)
-    overlaps, last_end = [], float("-inf")
+    overlaps, last_end = [], -math.inf  # the part of each passage that earlier ones overlap
     for segment, _ in timed:
         overlaps.append(segment._replace(end=min(segment.end, last_end)))
         last_end = max(last_end, segment.end)
@@ -185,7 +177,8 @@ def read_subtitles(content: str, path: Path) -> list[Segment]:
                 Segment(_parse_cue_time(timing[1]), _parse_cue_time(timing[2]), " ".join(new))
             )
     if not cues:
-        raise InputError(f"{path} holds no cue with text and times, such as '{EXAMPLE_TIMING}'.")
+        example = "00:00:01,000 --> 00:00:02,500"
+        raise InputError(f"{path} holds no cue with text and times, such as '{example}'.")
     return _strip_speakers(cues)
 
 
@@ -218,7 +211,7 @@ def read_audio_paths(text_path: Path, encoding: str | None) -> dict[str, str]:
     return paths
 
 
-def _parse_kaldi_segment(path: Path, utterance: str, value: str) -> tuple[str, tuple[float, float]]:
+def _parse_kaldi_segment(path: Path, utterance: str, value: str) -> tuple[str, Span]:
     try:
         recording, *times = value.split()[:3]
         start, end = map(float, times)

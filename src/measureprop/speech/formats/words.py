@@ -23,7 +23,7 @@ def is_spoken_sign(character: str) -> bool:
 
 @cache
 def is_word_character(character: str) -> bool:
-    """Return whether it is a letter, a mark, a digit, a tone letter or a sign that is spoken."""
+    """Return whether a character is a letter, mark, digit, tone letter or spoken sign."""
     is_letter = unicodedata.category(character)[0] in "LMN" or character in "\u200c\u200d"
     return is_letter or is_spoken_sign(character) or bool(_TONE_LETTERS.match(character))
 
@@ -57,14 +57,14 @@ def is_spelled_out(word: str) -> bool:
 
 
 @cache
-def _read_table() -> dict[str, str]:
+def _read_trigraphs() -> dict[str, str]:
     lines = files(__package__).joinpath("trigraphs.txt").read_text("utf-8").splitlines()
     return dict(line.split() for line in lines if line.startswith("\\"))
 
 
 def decode_trigraphs(text: str) -> str:
-    """Return the text as Praat shows it."""
-    return re.sub(r"\\[^\\\s]{2}", lambda match: _read_table().get(match[0], match[0]), text)
+    r"""Replace Praat's backslash trigraphs, such as \sh, by the characters that it shows."""
+    return re.sub(r"\\[^\\\s]{2}", lambda match: _read_trigraphs().get(match[0], match[0]), text)
 
 
 def unify_spellings(labels: set[str]) -> dict[str, str]:
