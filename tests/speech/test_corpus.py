@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from scipy.signal import resample_poly
 
 from measureprop import InputError
-from measureprop.core.dataset import DEV, POOL, TEST, UNLABELED
+from measureprop.core.dataset import DEV, POOL, TEST, UNLABELED, Dataset
 from measureprop.datasets.switchboard import Switchboard
 from measureprop.features.choice import Features
 from measureprop.features.recipes import Mfcc, Plp
@@ -158,3 +158,9 @@ def test_an_encoder_applies_the_projection_that_it_fitted(tmp_path, context):
     assert_array_equal(new.rows[:], training.rows[first.frames])
     with pytest.raises(InputError, match="None of the 1 recordings"):
         encoder.fit_transform(Corpus(root=str(tmp_path / "new")), context)
+
+
+def test_an_encoder_refuses_a_data_set_that_is_not_speech(context):
+    rows = Dataset.from_arrays(np.eye(4), ["b", "a", None, "a"], holdout=0)
+    with pytest.raises(InputError, match="The model is for speech"):
+        SpeechEncoder(Features(Mfcc())).transform(rows, context)

@@ -129,6 +129,12 @@ def test_a_label_map_is_read_from_a_file(details, plain, content):
     assert set(details(plain, label_map=str(plain / "map.tsv"))["frames_by_class"]) == {"ə", "n"}
 
 
+@pytest.mark.parametrize("label_map", [{"lo": None}, {1: "lo"}, ["lo"], None])
+def test_a_label_map_that_does_not_map_text_to_text_is_refused(details, plain, label_map):
+    with pytest.raises(InputError, match="label_map must map each old label to a new one"):
+        details(plain, label_map=label_map)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 def test_every_recording_gets_a_distinct_key_in_the_ctm(run, tmp_path):
     root = shutil.copytree(TREES / "key_clash", tmp_path / "tree")

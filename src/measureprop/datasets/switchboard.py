@@ -34,6 +34,7 @@ def _name_side(conversation: str, channel: int) -> str:
 
 
 def _read_locations(path: Path) -> dict[str, Location]:
+    """Read the table of where each STP segment lies in its conversation."""
     table = read_cells(path, ["segment", "conversation", "side", "start", "end"])
     times = parse_numbers(table, [table.find("start"), table.find("end")], "auto")
     columns = (table.text(table.find(name)) for name in ("segment", "conversation", "side"))
@@ -125,16 +126,14 @@ class Switchboard(PartlyLabelledSpeech):
             for number, path in sorted(conversations.items())
             for channel in (0, 1)
         }
+        # The frames of an STP segment are left out of its conversation, which would repeat them.
         located = [where for r in labelled if (where := locations.get(r.name.casefold()))]
         for number, channel, start, end in located:
             if side := sides.get(_name_side(number, channel)):
                 side.excluded.append(Segment(start, end, ""))
         if self.unlabeled_fraction and len(located) < len(labelled):
-            logger.warning(
-                "The table of segments doesn't place %d STP segment(s), "
-                "so they may be in the graph twice.",
-                len(labelled) - len(located),
-            )
+            message = "%d STP segment(s) are missing from %s, so they may be in the graph twice."
+            logger.warning(message, len(labelled) - len(located), setting("dataset.segments"))
         labels = Counter(s.label for r in labelled if r.alignment for s in r.alignment.segments)
         unknown = Counter({label: n for label, n in labels.items() if not self._is_known(label)})
         if unknown:

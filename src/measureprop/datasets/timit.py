@@ -19,24 +19,19 @@ from measureprop.speech.formats.phones import FOLD_48_TO_39, FOLD_61_TO_48, PHON
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, setting
 
-
-def _split_names(names: str) -> frozenset[str]:
-    return frozenset(names.split())
-
-
 # The core test set is from the corpus's testset.doc; the dev set is that of Kaldi's TIMIT recipe.
-CORE_TEST = _split_names(
+CORE_TEST = frozenset(
     """mdab0 mwbt0 felc0 mtas1 mwew0 fpas0 mjmp0 mlnt0 fpkt0 mlll0 mtls0 fjlm0
-    mbpm0 mklt0 fnlp0 mcmj0 mjdh0 fmgd0 mgrt0 mnjm0 fdhc0 mjln0 mpam0 fmld0"""
+    mbpm0 mklt0 fnlp0 mcmj0 mjdh0 fmgd0 mgrt0 mnjm0 fdhc0 mjln0 mpam0 fmld0""".split()  # noqa: SIM905
 )
-STANDARD_DEV = _split_names(
+STANDARD_DEV = frozenset(
     """faks0 fdac1 fjem0 mgwt0 mjar0 mmdb1 mmdm2 mpdf0 fcmh0 fkms0 mbdg0 mbwm0 mcsh0
     fadg0 fdms0 fedw0 mgjf0 mglb0 mrtk0 mtaa0 mtdt0 mthc0 mwjg0 fnmr0 frew0 fsem0
     mbns0 mmjr0 mdls0 mdlf0 mdvc0 mers0 fmah0 fdrw0 mrcs0 mrjm4 fcal1 mmwh0 fjsj0
-    majc0 mjsw0 mreb0 fgjd0 fjmg0 mroa0 mteb0 mjfc0 mrjr0 fmml0 mrws1"""
+    majc0 mjsw0 mreb0 fgjd0 fjmg0 mroa0 mteb0 mjfc0 mrjr0 fmml0 mrws1""".split()  # noqa: SIM905
 )
-SAMPLE_TRAIN = _split_names("mcpm0 faem0 falk0 madc0 falr0 mbgt0 fapb0 mbma1 madd0 fbcg1 mbcg0")
-SAMPLE_ROLES = dict.fromkeys(SAMPLE_TRAIN, POOL) | dict.fromkeys(("marc0", "ftlg0"), DEV)
+SAMPLE_TRAIN = "mcpm0 faem0 falk0 madc0 falr0 mbgt0 fapb0 mbma1 madd0 fbcg1 mbcg0"
+SAMPLE_ROLES = dict.fromkeys(SAMPLE_TRAIN.split(), POOL) | dict.fromkeys(("marc0", "ftlg0"), DEV)
 SAMPLE_ROLES |= dict.fromkeys(("fvmh0", "maeb0", "fblv0"), TEST)
 FULL_SPEAKER_COUNTS = [462, 50, 24]  # train, dev and test
 BUNDLED_SAMPLE = Path(__file__).resolve().parents[3] / "data" / "timit-sample"
@@ -78,10 +73,10 @@ class Timit(SpeechSource):
                 found.setdefault((speaker[1], sentence), path)
         if not audio:
             raise InputError(f"{root} holds no TIMIT utterances. Expected {EXPECTED}.")
-        if audio.keys() - labels.keys():
-            raise InputError(f"{audio[min(audio.keys() - labels.keys())]} has no .phn file.")
-        if labels.keys() - audio.keys():
-            raise InputError(f"{labels[min(labels.keys() - audio.keys())]} has no audio file.")
+        if unpaired := audio.keys() - labels.keys():
+            raise InputError(f"{audio[min(unpaired)]} has no .phn file.")
+        if unpaired := labels.keys() - audio.keys():
+            raise InputError(f"{labels[min(unpaired)]} has no audio file.")
         return [
             Recording("/".join(key), audio[key], key[0], alignment=read_alignments(labels[key])[0])
             for key in sorted(audio)
@@ -131,13 +126,14 @@ def _choose_title_and_caveat(is_sample: bool, counts: list[int]) -> tuple[str, s
 
 
 def _get_role(recording: Recording, is_sample: bool) -> int | None:
+    """Return POOL, DEV or TEST, or None for the test speakers that no standard set includes."""
     if is_sample:
         return SAMPLE_ROLES[recording.speaker]
     if recording.speaker in CORE_TEST | STANDARD_DEV:
         return TEST if recording.speaker in CORE_TEST else DEV
     above = recording.path.parents[1]
     part = above.parent if re.fullmatch(r"dr\d", above.name.lower()) else above
-    return None if part.name.lower() == "test" else POOL  # The other test speakers aren't used.
+    return None if part.name.lower() == "test" else POOL
 
 
 def _check_phones(recording: Recording) -> None:

@@ -49,13 +49,13 @@ def fit_decoder_out_of_fold(task: Task, estimator: Estimator, y: np.ndarray) -> 
     """Fit the decoder on one held-out fold. Returns None if no label can be held out."""
     folds = make_folds(task.dataset, y, task.seed, DECODER_FOLDS)
 
-    def read(fitted: Estimator, fold: np.ndarray) -> Decoder | None:
+    def fit_on_fold(fitted: Estimator, fold: np.ndarray) -> Decoder | None:
         if task.runtime.rank:
             return None
         return fit_decoder_on_rows(fold, task.dataset, fitted.posterior_, y)
 
     with stage("calibration fit"):
-        decoders = task.fit_folds([estimator], y, folds[1:2] or folds, read)[0]
+        decoders = task.fit_folds([estimator], y, folds[1:2] or folds, fit_on_fold)[0]
     return decoders[0] if decoders else None
 
 

@@ -70,7 +70,7 @@ class SpeechEncoder:
         return dataset.with_origin(encoder=self)
 
     def transform(self, source: Source | Dataset, context: Context) -> Dataset:
-        if isinstance(source, Dataset):
+        if isinstance(source, Dataset) and source.kind == "speech":  # It is already encoded.
             return source.with_origin(encoder=self)
         if not isinstance(source, SpeechSource):
             speech = phrase(python="read_corpus(FOLDER)", command="dataset=speech dataset.root=DIR")

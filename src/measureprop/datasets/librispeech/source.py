@@ -29,9 +29,8 @@ ALIGNMENTS = Path(__file__).with_name("train-clean-5.tsv.gz")
 SAMPLE_RATE = 16_000
 N_UTTERANCES = 1519
 PHONES = sorted({*PHONES_39, "ao", "zh"} - {"dx"})  # the phones of ARPAbet, and silence
-HELD_OUT_SPEAKERS = dict.fromkeys(("19", "1867", "4680", "7312"), TEST) | dict.fromkeys(
-    ("32", "669", "2136", "3664"), DEV
-)
+HELD_OUT_SPEAKERS = dict.fromkeys(("19", "1867", "4680", "7312"), TEST)
+HELD_OUT_SPEAKERS |= dict.fromkeys(("32", "669", "2136", "3664"), DEV)
 CAVEAT = "Scored against forced alignments, not human labels; not the paper's corpus."
 EXPECTED = "the unpacked train-clean-5 of Mini LibriSpeech, with files like 19/198/19-198-0000.flac"
 

@@ -24,15 +24,6 @@ MAX_PADDING_SECONDS = 0.25
 logger = logging.getLogger(__name__)
 
 
-def _find_output_folders(subfolders: list[str], names: list[str]) -> set[str]:
-    """Return the subfolders that a run wrote. They are recognised by the files beside them."""
-    if "mlflow.db" in names:
-        return {"artifacts", "cache", "scratch", "predictions"}
-    if ".hydra" in subfolders or "result.json" in names:
-        return {name for name in subfolders if name.partition("-")[0] == "predictions"}
-    return set()
-
-
 def list_files(root: Path) -> list[Path]:
     """List a tree's files, following links. Our own output and hidden files are left out."""
     files = []
@@ -43,7 +34,11 @@ def list_files(root: Path) -> list[Path]:
             subfolders.clear()
             continue
         seen.add(real)
-        ours = _find_output_folders(subfolders, names)
+        ours = set()  # The folders that a run wrote are recognised by the files beside them.
+        if "mlflow.db" in names:
+            ours = {"artifacts", "cache", "scratch", "predictions"}
+        elif ".hydra" in subfolders or "result.json" in names:
+            ours = {name for name in subfolders if name.partition("-")[0] == "predictions"}
         subfolders[:] = sorted(name for name in subfolders if name[0] != "." and name not in ours)
         files += [Path(folder, name) for name in names if name[0] != "."]
     return sorted(files)
@@ -54,7 +49,7 @@ def _check_same_length(first: Path, second: Path) -> None:
     if abs(read_duration(first) - read_duration(second)) <= MAX_PADDING_SECONDS:
         return
     seconds = []
-    for path in (first, second):  # an MP3's header may only estimate its length
+    for path in (first, second):  # An MP3's header may only estimate its length, so decode it.
         with suppress(InputError):
             samples, rate = read_audio(path, 0)
             seconds.append(len(samples) / rate)
@@ -90,21 +85,13 @@ def warn_of_unused_media(files: list[Path], audio: dict[str, Path]) -> list[str]
     """Warn of the media files that are not among `audio`, and return their paths."""
     used = set(audio.values())
     copies = [path for path in files if path.suffix.lower() in AUDIO_SUFFIXES and path not in used]
-    if copies:
-        logger.warning(
-            "%d audio file(s) differ from another only in their suffix, and are ignored as copies, "
-            "such as %s.",
-            len(copies),
-            copies[0],
-        )
     unread = [path for path in files if path.suffix.lower() in UNREAD_MEDIA]
+    if copies:
+        message = "%d audio file(s) are ignored as copies with another suffix, such as %s."
+        logger.warning(message, len(copies), copies[0])
     if unread:
-        logger.warning(
-            "%d media file(s) are in formats that aren't read, and are left out, such as %s. "
-            "Convert them to WAV or FLAC.",
-            len(unread),
-            unread[0],
-        )
+        message = "%d media file(s), such as %s, can't be read. Convert them to WAV or FLAC."
+        logger.warning(message, len(unread), unread[0])
     return [str(path) for path in (*copies, *unread)]
 
 

@@ -30,7 +30,7 @@ from measureprop.utils.checks import InputError
 
 # The cache holds each value in float32, and about half as much again in the entries for each file.
 STORED_BYTES_PER_VALUE = 6
-FILES_PER_THREAD = 8  # Progress is reported each time that every thread has done 8 files.
+FILES_PER_THREAD = 8  # Progress is reported after each batch of 8 files per thread.
 
 
 @dataclass
@@ -147,10 +147,10 @@ class FrameExtractor:
             self.recipe.prepare()
             self.recipe.move_to(self.context.device)
         n_threads = self.context.n_threads
-        n_at_once = 1 if self.recipe.threads_itself else n_threads
+        n_workers = 1 if self.recipe.threads_itself else n_threads
         outcomes = []
-        with limit_threads(n_threads // n_at_once), Team(n_at_once) as team:
-            batches = row_blocks(len(recordings), FILES_PER_THREAD * n_at_once)
+        with limit_threads(n_threads // n_workers), Team(n_workers) as team:
+            batches = row_blocks(len(recordings), FILES_PER_THREAD * n_workers)
             for batch in tracked(batches, "features", len(batches)):
                 outcomes += team.map(try_to_extract, recordings[batch])
         return outcomes
@@ -162,6 +162,7 @@ class FrameExtractor:
         )
         n_frames = int(seconds / framing.STEP_SECONDS)
         width = self.recipe.expected_width
+        # The entries for each file are a third of the total, and some may exist already.
         cached_share = np.mean(list(map(self._is_cached, recordings)))
         stored_bytes = int(STORED_BYTES_PER_VALUE * (1 - cached_share / 3) * n_frames * width)
         n_columns = width * (2 * self.recipe.context + 1)
@@ -174,7 +175,8 @@ class FrameExtractor:
         outcomes = self._extract_all(recordings)
         faults = [outcome for outcome in outcomes if isinstance(outcome, str)]
         kept = {index: info for index, info in enumerate(outcomes) if isinstance(info, dict)}
-        report_faults([] if skip and kept else faults, skip=False)
+        if not (skip and kept):  # Raise before the entry is cached. `load` warns of skipped files.
+            report_faults(faults, skip=False)
 
         def read_frames(index: int) -> np.ndarray:
             frames = self._extract(recordings[index]).arrays["frames"].astype(np.float32)
@@ -233,7 +235,7 @@ class FrameExtractor:
         key = digest(keys, self._recipe_key, steps, groups, n_fitted, self.projection, skip)
         if not cache.has("frames", key):
             self._check_size(recordings, n_classes)
-            if cache.size > 1:
+            if cache.size > 1:  # Each MPI rank extracts its share of the files.
                 self._extract_all(cache.share(recordings))
         entry = cache.get("frames", key, lambda w: self._assemble(w, recordings, n_fitted, skip))
         report_faults(entry.info["faults"], skip)

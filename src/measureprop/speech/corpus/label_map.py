@@ -1,7 +1,9 @@
 """Reading a label map from a mapping, from text on the command line, or from a file."""
 
 import csv
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -12,24 +14,20 @@ DEFAULT_MAP = {"h#": "sil"}
 MAX_LINE_LENGTH = 10_000  # Longer lines are cut, to stay under the csv module's limit for a field.
 
 
-def _parse_yaml(text: str, path: Path) -> dict[str, str]:
+def _parse_yaml(text: str, path: Path) -> object:
     try:
-        mapping = yaml.load(text, yaml.BaseLoader)  # This loader keeps "n" and "no" as text.
+        return yaml.load(text, yaml.BaseLoader)  # This loader keeps "n" and "no" as text.
     except yaml.YAMLError as error:
         raise InputError(f"Can't read {path}: {' '.join(str(error).split())}") from error
-    if not isinstance(mapping, dict) or not all(isinstance(v, str) for v in mapping.values()):
-        raise InputError(f"{path} must map each old label to a new one.")
-    return mapping
 
 
 def _parse_lines(text: str, path: Path) -> dict[str, str]:
-    delimiter = max("\t;, ", key=lambda mark: sum(mark in line for line in text.split("\n")))
+    lines = text.split("\n")
+    delimiter = max("\t;, ", key=lambda mark: sum(mark in line for line in lines))
     mapping = {}
-    for number, line in enumerate(text.split("\n"), start=1):
-        cells = next(
-            csv.reader([line[:MAX_LINE_LENGTH]], delimiter=delimiter, skipinitialspace=True)
-        )
-        names = [name.strip() for name in cells]
+    for number, line in enumerate(lines, start=1):
+        reader = csv.reader([line[:MAX_LINE_LENGTH]], delimiter=delimiter, skipinitialspace=True)
+        names = [name.strip() for name in next(reader)]
         if not any(names):
             continue
         if len(names) < 2 or any(names[2:]):
@@ -38,15 +36,17 @@ def _parse_lines(text: str, path: Path) -> dict[str, str]:
     return mapping
 
 
-def read_label_map(given: dict[str, str] | str, encoding: str | None) -> dict[str, str]:
+def read_label_map(given: Any, encoding: str | None) -> dict[str, str]:
     """Return the default map, extended by the given one."""
-    if isinstance(given, dict):
-        mapping = DEFAULT_MAP | given
-    elif isinstance(given, str) and given.startswith("{") and given.endswith("}"):
-        key = setting("dataset.label_map")
-        mapping = DEFAULT_MAP | typed_mapping(given, key, "{old:new,old:new}")
-    else:
+    mapping, name = given, setting("dataset.label_map")
+    if isinstance(given, str) and given.startswith("{") and given.endswith("}"):
+        mapping = typed_mapping(given, name, "{old:new,old:new}")
+    elif isinstance(given, str | Path):
         path = Path(given).expanduser()
         parse = _parse_yaml if path.suffix.lower() in (".yaml", ".yml", ".json") else _parse_lines
-        mapping = DEFAULT_MAP | parse(read_text(path, encoding).content, path)
+        mapping, name = parse(read_text(path, encoding).content, path), str(path)
+    is_text = isinstance(mapping, dict) and all(isinstance(s, str) for s in chain(*mapping.items()))
+    if not is_text:
+        raise InputError(f"{name} must map each old label to a new one, or to '' to drop it.")
+    mapping = DEFAULT_MAP | mapping
     return {composed(old): composed(" ".join(new.split())) for old, new in mapping.items()}

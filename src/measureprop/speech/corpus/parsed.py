@@ -29,7 +29,7 @@ class ParsedCorpus:
     """A corpus as its files describe it, before any features are computed."""
 
     recordings: list[Recording]
-    protocol: "SpeakerSplit | PartlyLabelledSpeech"  # how it is split, and what is labelled
+    protocol: "SpeakerSplit | PartlyLabelledSpeech"  # how it is split for scoring
     title: str
     caveat: str = ""
     details: dict[str, Any] = field(default_factory=dict)  # for result.json
@@ -63,8 +63,9 @@ class SpeechSource(Source):
     def read(self, model_tiers: Collection[str | None], expects_phones: bool) -> ParsedCorpus:
         """Find and parse the files.
 
-        If a model is being applied, the arguments settle what the files leave open: the tier that
-        held its labels, and whether its transcripts held phones.
+        The arguments describe the training corpus of a model that is being applied. `model_tiers`
+        holds the tier of its labels (None for labels without tiers), and is empty during training.
+        `expects_phones` says whether its transcripts held phones.
         """
         raise NotImplementedError
 

@@ -46,7 +46,7 @@ class Corpus(PartlyLabelledSpeech):
     tier : str, optional
         The tier that holds the labels. By default the one named like "phones".
     transcripts : {"words", "phones", "none"}
-        What the text beside a recording, or in a tier of words or utterances, holds.
+        Whether the transcripts are written in words or in phones, or are to be ignored.
     transcript_tier : str or list of str, optional
         The tier that holds the text, or one for each speaker. A name without its speaker, such as
         "tx" for "tx@A", stands for every speaker's. By default the tiers are recognised by their
@@ -57,11 +57,12 @@ class Corpus(PartlyLabelledSpeech):
     speakers : {"folder", "file"}
         What counts as one speaker when the features are normalised.
     label_map : mapping or path
-        Renames labels, besides `h#` to `sil`. An empty name drops a label.
+        New names for labels. `h#` becomes `sil` by default, and an empty name drops a label.
     empty_label : str, optional
-        The class of quiet blanks. By default `sil`, unless the corpus has a label for pauses.
+        The class of quiet intervals without a label. By default `sil`, unless the corpus has a
+        label for pauses.
     label_rate : float, optional
-        Steps in a second, for whole-number times that are neither samples nor HTK's 100 ns.
+        Ticks per second, for integer times that are neither samples nor HTK's units of 100 ns.
     encoding : str, optional
         The encoding of labels, transcripts and the dictionary. By default UTF-8, UTF-16 or
         Windows-1252.
@@ -178,6 +179,7 @@ class Corpus(PartlyLabelledSpeech):
         dictionary = {}
         if self.dictionary:
             dictionary = read_dictionary(Path(self.dictionary).expanduser(), self.encoding)
+        # "words" is only the default, so a model that was fitted on phones overrides it.
         expects_phones = expects_phones and self.transcripts == "words" and not dictionary
         is_phonetic = self.transcripts == "phones" or expects_phones
         can_align = is_phonetic or bool(dictionary)
