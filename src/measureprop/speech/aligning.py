@@ -90,7 +90,7 @@ def add_aligned_labels(
 
 
 def train_and_align(
-    task: Task, y: np.ndarray, *, is_final: bool, previous: AlignedCorpus | None
+    task: Task, y: np.ndarray, previous: AlignedCorpus | None, *, is_final: bool
 ) -> tuple[Aligner, AlignedCorpus] | tuple[None, None]:
     """Train an aligner on the labels `y` and the transcripts, and align the corpus with it.
 

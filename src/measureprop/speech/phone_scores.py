@@ -21,7 +21,6 @@ from measureprop.runtime.progress import stage
 from measureprop.speech.aligning import AlignedPosterior
 from measureprop.speech.alignment.aligner import AlignedCorpus
 from measureprop.speech.corpus.output import speech_origin
-from measureprop.speech.decoding import decode
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.workflow.report import Report
 
@@ -128,7 +127,7 @@ def score_segments(
     assert dataset.follows is not None and dataset.groups is not None
     origin = speech_origin(dataset)
     utterances = sequences.find_runs_overlapping(dataset.follows, labels >= 0)
-    decoded = decode(posterior, decoder, origin, utterances)
+    decoded = origin.decode(posterior, decoder, utterances)
     with stage("decode"):
         scores = score_phones(decoded, dataset, labels, origin.pause)
     for name, ratio in scores.ratios.items():

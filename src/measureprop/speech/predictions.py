@@ -23,7 +23,6 @@ from measureprop.speech.aligning import (
 from measureprop.speech.alignment.aligner import AlignedCorpus, Aligner
 from measureprop.speech.alignment.doubts import summarise_doubts
 from measureprop.speech.corpus.output import speech_origin
-from measureprop.speech.decoding import decode
 from measureprop.speech.phone_scores import score_segments
 from measureprop.tables.predictions import RowPredictions
 from measureprop.utils.checks import InputError
@@ -48,7 +47,7 @@ class SpeechPredictions(Predictions):
         self._undecoded, self._output = posterior, output
         self.origin = origin = speech_origin(dataset)
         if origin.wanted:
-            posterior = decode(posterior, output.decoder, origin, origin.sequences())
+            posterior = origin.decode(posterior, output.decoder, origin.sequences())
             if output.aligned is not None:
                 posterior = AlignedPosterior(posterior, output.aligned, dataset)
                 self.origin = replace(origin, aligned=output.aligned)

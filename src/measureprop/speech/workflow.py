@@ -1,25 +1,21 @@
-"""The workflow for speech."""
+"""The steps of a fit that are particular to speech, and the fitting of its decoder."""
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from measureprop.core.dataset import POOL, TEST, Dataset, given_labels
+from measureprop.core.dataset import POOL, TEST, Dataset, given_labels, without_labels
 from measureprop.core.posterior import Posterior
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.features.loading import Context, Source
-from measureprop.model_selection.folds import find_dev_rows
+from measureprop.hmm.decoder import Decoder, fit_decoder
+from measureprop.model_selection.folds import find_dev_rows, make_folds
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
 from measureprop.speech.aligning import add_aligned_labels, count_transcripts, train_and_align
 from measureprop.speech.alignment.doubts import summarise_doubts
 from measureprop.speech.corpus.output import speech_origin
-from measureprop.speech.decoding import (
-    fit_decoder_on_rows,
-    fit_decoder_out_of_fold,
-    reestimate_decoder,
-)
 from measureprop.speech.encoder import SpeechEncoder
 from measureprop.speech.phone_scores import score_segments
 from measureprop.speech.predictions import SpeechOutput
@@ -27,6 +23,48 @@ from measureprop.workflow.base import Workflow
 from measureprop.workflow.report import Report
 
 EXPORT_BYTES_PER_FRAME = 200  # an upper bound on a frame's part of a TextGrid and of a CTM file
+# Without dev rows, the labels are divided into 4 folds, and one of them tunes the decoder.
+DECODER_FOLDS = 4
+MIN_RELATIVE_PRIOR = 0.1  # The final decoder's class priors are at least a tenth of their mean.
+
+
+def _recode_labels(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> np.ndarray:
+    """Translate class codes from the data set's to the posterior's, or to -1."""
+    codes = pd.Index(posterior.classes).get_indexer(dataset.classes)
+    return np.append(codes, -1).astype(np.int32)[y]
+
+
+def _estimate_decoder(dataset: Dataset, y: np.ndarray, posterior: Posterior) -> Decoder:
+    assert dataset.follows is not None
+    labels = _recode_labels(posterior, dataset, y)
+    return Decoder.from_labels(labels, dataset.follows, len(posterior.classes))
+
+
+def _fit_decoder_on_rows(
+    rows: np.ndarray, dataset: Dataset, posterior: Posterior, y: np.ndarray
+) -> Decoder:
+    """Choose the decoder's settings on `rows`, whose labels the fit of `posterior` did not see."""
+    min_frames = speech_origin(dataset).min_frames
+    assert dataset.follows is not None
+    with stage("decode"):
+        estimated = _estimate_decoder(dataset, without_labels(y, rows), posterior)
+        held_out = _recode_labels(posterior, dataset, given_labels(dataset, rows))
+        decoder = fit_decoder(posterior, estimated, held_out, dataset.follows, min_frames)
+        return decoder.replace_statistics(_estimate_decoder(dataset, y, posterior))
+
+
+def _fit_decoder_out_of_fold(task: Task, estimator: Estimator, y: np.ndarray) -> Decoder | None:
+    """Fit the decoder on one held-out fold. Returns None if no label can be held out."""
+    folds = make_folds(task.dataset, y, task.seed, DECODER_FOLDS)
+
+    def fit_on_fold(fitted: Estimator, fold: np.ndarray) -> Decoder | None:
+        if task.runtime.rank:
+            return None
+        return _fit_decoder_on_rows(fold, task.dataset, fitted.posterior_, y)
+
+    with stage("calibration fit"):
+        decoders = task.fit_folds([estimator], y, folds[1:2] or folds, fit_on_fold)[0]
+    return decoders[0] if decoders else None
 
 
 @dataclass(kw_only=True)
@@ -73,9 +111,7 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         return self._align(task, y, is_final=not self.options.needs_refit(task.dataset, y))
 
     def _align(self, task: Task, y: np.ndarray, *, is_final: bool) -> tuple[Task, np.ndarray]:
-        aligner, aligned = train_and_align(
-            task, y, is_final=is_final, previous=self._output.aligned
-        )
+        aligner, aligned = train_and_align(task, y, self._output.aligned, is_final=is_final)
         self._output, self._given = SpeechOutput(None, aligner, aligned), y if aligned else None
         if aligned is None:
             return task, y
@@ -94,10 +130,10 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         task.graph(estimator, y)  # Build it now, so that no other stage is charged for it.
         decoder = None
         if decodes and not len(dev):
-            decoder = fit_decoder_out_of_fold(task, estimator, y)
+            decoder = _fit_decoder_out_of_fold(task, estimator, y)
         fitted = self._fit_method(task, y)
         if decodes and len(dev) and not task.runtime.rank:
-            decoder = fit_decoder_on_rows(dev, dataset, fitted.posterior_, y)
+            decoder = _fit_decoder_on_rows(dev, dataset, fitted.posterior_, y)
         return fitted, replace(self._output, decoder=decoder)
 
     def score_further_splits(self, task: Task) -> None:
@@ -142,9 +178,16 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
     def update_output(
         self, output: SpeechOutput, task: Task, fitted: Estimator, y: np.ndarray
     ) -> SpeechOutput:
-        decoder = output.decoder
-        if decoder is not None:
-            decoder = reestimate_decoder(decoder, task.dataset, y, fitted.posterior_)
+        """Keep the decoder's weights, but estimate its priors, durations and bigram anew from `y`.
+
+        The decoder divides by each class's prior, so a class of a few frames can take over whole
+        recordings. No held-out labels are left to reveal that, so the priors get a floor.
+        """
+        if output.decoder is None:
+            return self._output
+        estimated = _estimate_decoder(task.dataset, y, fitted.posterior_)
+        prior = np.maximum(estimated.prior, MIN_RELATIVE_PRIOR / len(estimated.prior))
+        decoder = output.decoder.replace_statistics(replace(estimated, prior=prior))
         return replace(self._output, decoder=decoder)
 
     def _users_labels(self, y: np.ndarray) -> np.ndarray:
@@ -159,7 +202,7 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
             is_exported[run] = True
         if (candidates & is_exported).any() or self._given is None:
             return candidates & is_exported
-        return is_exported & (self._given < 0)  # Every recording has a transcript.
+        return is_exported & (self._given < 0)  # The aligner has labelled all that is exported.
 
     def suggest_recordings(
         self, dataset: Dataset, posterior: Posterior, suggestions: pd.DataFrame

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -17,7 +17,8 @@ import pandas as pd
 from measureprop.core.dataset import Dataset, Origin
 from measureprop.core.posterior import Posterior
 from measureprop.features.framing import STEP_SECONDS
-from measureprop.runtime.progress import tracked
+from measureprop.hmm.decoder import Decoder, enforce_min_duration
+from measureprop.runtime.progress import stage, tracked
 from measureprop.speech.alignment.aligner import AlignedCorpus, AlignedSpeech, CorpusText
 from measureprop.speech.corpus.frames import FrameStore
 from measureprop.speech.corpus.matching import to_kaldi_key
@@ -200,6 +201,14 @@ class SpeechOrigin(Origin):
     def sequences(self) -> Iterator[slice]:
         """Yield the runs of consecutive rows that are to be labelled, in all wanted recordings."""
         return (rows for index in self.wanted for rows, _ in self._find_runs(index))
+
+    def decode(
+        self, posterior: Posterior, decoder: Decoder | None, runs: Iterable[slice]
+    ) -> Posterior:
+        """Decode these runs of rows. Without a decoder, only the minimum duration is imposed."""
+        with stage("decode"):
+            apply = enforce_min_duration if decoder is None else decoder.apply
+            return apply(posterior, runs, self.min_frames)
 
     def get_aligned(self, index: int) -> AlignedSpeech:
         return (self.aligned and self.aligned.recordings.get(index)) or AlignedSpeech()
