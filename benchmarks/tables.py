@@ -30,7 +30,7 @@ from measureprop.app.tracking.store import Store
 from measureprop.core.dataset import POOL, draw_labelled, given_labels
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.metrics.baseline import score_supervised_baseline
-from measureprop.metrics.confusion import confusion_on_test
+from measureprop.metrics.confusion import compute_confusion, find_test_rows
 from measureprop.utils.checks import import_extra
 
 N_LABELS = 200
@@ -87,8 +87,7 @@ def score_draw(folder: Path, data: list[str], seed: int) -> dict[str, Any]:
     scores = {"suspects": measure_suspect_precision(job, y, seed)}
 
     def balanced_accuracy(fitted: PartlyLabelledClassifier) -> float:
-        tested = confusion_on_test(job.dataset, y, fitted.posterior_, None)
-        assert tested is not None
+        tested = compute_confusion(fitted.posterior_, *find_test_rows(job.dataset, y))
         return 100 * tested.balanced_accuracy
 
     for name in ("mp", "auto"):

@@ -14,7 +14,7 @@ from experiments.job import Job
 from experiments.lab import Lab, Record
 from measureprop.core.dataset import DEV, draw_labelled, given_labels
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
-from measureprop.metrics.confusion import accuracy_on, confusion_on_test
+from measureprop.metrics.confusion import compute_confusion, find_test_rows
 
 Cell = dict[str, float]
 Ladders = dict[str, list[float]]  # the ascending values of each setting
@@ -133,13 +133,11 @@ def _changes(cell: Cell) -> dict[str, Any]:
 
 def tested_accuracy(job: Job, fitted: Estimator, y: np.ndarray) -> float:
     """Return the accuracy on the test rows, in percent."""
-    dataset = job.dataset
-    outside = None
-    if dataset.outside is not None:
-        outside = fitted.predict_posterior(dataset.outside.rows, runtime=job.runtime)
-    tested = confusion_on_test(dataset, y, fitted.posterior_, outside)
-    assert tested is not None
-    return 100 * tested.accuracy
+    tested, rows = find_test_rows(job.dataset, y)
+    posterior = fitted.posterior_
+    if job.dataset.outside is not None:
+        posterior = fitted.predict_posterior(tested.rows, runtime=job.runtime)
+    return 100 * compute_confusion(posterior, tested, rows).accuracy
 
 
 def trials(job: Job, search: Search) -> Iterator[Record]:
@@ -155,7 +153,7 @@ def trials(job: Job, search: Search) -> Iterator[Record]:
     def score(cell: Cell) -> float:
         method = job.settings.method.with_changes(_changes(cell))
         fitted = job.fit(y, method)
-        accuracy = 100 * accuracy_on(fitted.posterior_, dataset, dev)
+        accuracy = 100 * compute_confusion(fitted.posterior_, dataset, dev).accuracy
         row = {"seed": options.seed, "nodes": len(y), "labels": len(drawn), **cell}
         if solution := getattr(fitted, "solution_", None):
             row |= {"passes": solution.n_iter, "converged": int(solution.converged)}

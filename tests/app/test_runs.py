@@ -13,7 +13,7 @@ from sklearn.datasets import make_moons
 from measureprop import InputError
 from measureprop.app.tracking.store import Store
 from measureprop.model_selection.task import Task
-from measureprop.workflow import base as training
+from measureprop.workflow.base import Workflow
 from tests.helpers import SAMPLE, few_labels, speech_tree
 
 METHODS = ["mp", "mp_no_entropy", "mp_prior", "sq_loss", "poisson", "mbo", "mlp", "bnsm", "s3pcm"]
@@ -63,13 +63,13 @@ def test_dev_and_test_labels_change_no_prediction(run, tmp_path, monkeypatch):
             path.write_text(
                 "".join(f"{a} {b} {label if label == 'q' else 'oy'}\n" for a, b, label in rows)
             )
-    guesses, score = [], training.read_test_answers
+    guesses, score = [], Workflow._score_test_rows
 
-    def spy(dataset, y, inside, outside):
+    def spy(workflow, task, y, inside, outside, output):
         guesses.append(np.append(inside.labels, outside.labels))
-        return score(dataset, y, inside, outside)
+        score(workflow, task, y, inside, outside, output)
 
-    monkeypatch.setattr(training, "read_test_answers", spy)
+    monkeypatch.setattr(Workflow, "_score_test_rows", spy)
     true, scrambled = run("dataset=timit")[0], run("dataset=timit", f"dataset.root={root}")[0]
     assert scrambled["metrics"]["test_accuracy"] < 0.05 < true["metrics"]["test_accuracy"]
     assert_array_equal(*guesses)

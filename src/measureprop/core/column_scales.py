@@ -20,7 +20,7 @@ from measureprop.core.rows import Rows
 from measureprop.utils.checks import InputError
 from measureprop.utils.warnings import filter_warnings
 
-MAX_TESTED_COLUMNS = 200  # Among more, as among word counts, no single one decides the distances.
+MAX_TESTED_COLUMNS = 200  # With more, no single column decides the distances, so none is tested.
 MAX_SAMPLE_ROWS = 2000  # bounds the rows that each test uses
 N_BINS = 4  # Dates are divided into quartiles for the tests.
 N_CLUSTERS = 12  # the k-means clusters that stand for the structure of the other columns
@@ -98,6 +98,7 @@ class ColumnScales:
 
     @classmethod
     def standard(cls, rows: Rows) -> Self:
+        """Return the scales that standardise every feature."""
         return cls(np.full(rows.shape[1], np.nan), [])
 
     def weight_by_labels(self, rows: Rows, y: np.ndarray) -> np.ndarray:

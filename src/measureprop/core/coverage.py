@@ -12,7 +12,7 @@ from measureprop.utils.checks import InputError
 MAX_SAMPLE_VALUES = 1 << 22  # bounds the sample that medians and quantiles are estimated on
 MARGIN = 0.5  # A value is far if it lies outside a column's range by this share of that range.
 MIN_ROWS_TO_REFUSE = 5  # Fewer new rows may all be unusual by chance.
-MIN_SIZE_RATIO = 0.01  # A column that stays below this share of its usual size has another unit.
+MIN_SIZE_RATIO = 0.01  # A column that stays below 1% of its training median is in another unit.
 
 
 def _sample(rows: Rows) -> np.ndarray:

@@ -229,7 +229,7 @@ class Dataset:
 
     @property
     def kind(self) -> str:
-        """ "rows" or "speech", as for a source."""
+        """Either "rows" or "speech". With it, a data set can stand in for a `Source`."""
         return self.origin.kind
 
     @property
@@ -328,7 +328,7 @@ def draw_labelled(
     seed: int,
     whole_groups: bool = False,
 ) -> np.ndarray:
-    """Return the sorted rows that keep their labels. For one seed, draws of any size are nested."""
+    """Return the sorted rows that keep their labels. For one seed, a draw holds smaller ones."""
     pool = np.random.default_rng(seed).permutation(np.flatnonzero(dataset.split == POOL))
     if not len(pool):
         raise InputError(f"{dataset.title} has no labelled rows to learn from.")
@@ -354,6 +354,7 @@ def given_labels(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
 
 def without_labels(y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return a copy of `y` in which these rows are unlabelled."""
     fewer = y.copy()
     fewer[rows] = -1
     return fewer

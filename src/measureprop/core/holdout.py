@@ -9,7 +9,7 @@ from measureprop.utils.checks import check_choice, check_number
 
 HoldoutShare: TypeAlias = float | Literal["auto"]
 AUTO_SHARE = 0.2
-MIN_TEST_ROWS = 5
+MIN_TEST_ROWS = 5  # With fewer, nothing is held out and no score is reported.
 
 
 def check_holdout(share: HoldoutShare, at_most: float = 0.9) -> None:
@@ -37,7 +37,7 @@ class LabelledGroups:
         self.classes = label[rarest_first[first_of_group]]
 
     def hold_out(self, chosen: np.ndarray) -> np.ndarray:
-        """Return the rows of the `chosen` groups, except any that a class needs to train on."""
+        """Return the rows of the `chosen` groups, but leave each class a group to train on."""
         is_held = np.isin(self._group, chosen)
         while len(lost := np.setdiff1d(self._y[is_held], self._y[~is_held])):
             is_held &= self._group != self._group[np.argmax(self._y == lost[0])]

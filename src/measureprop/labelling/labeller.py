@@ -28,7 +28,6 @@ from measureprop.labelling.inputs import (
 )
 from measureprop.labelling.resources import check_before_features, plan_task
 from measureprop.model_selection.best_of import BestOf
-from measureprop.model_selection.task import Task
 from measureprop.model_selection.tuning import Grid
 from measureprop.runtime.plan import Sizes
 from measureprop.runtime.progress import showing_progress, stage
@@ -42,7 +41,7 @@ from measureprop.workflow.base import Workflow
 from measureprop.workflow.model import Model, Predictions, check_takes_new_rows
 from measureprop.workflow.options import FitOptions
 
-DEFAULT_MEMORY_SHARE = 0.75
+DEFAULT_MEMORY_SHARE = 0.75  # of the machine's memory, if no `memory_limit` is set
 
 
 @dataclass(eq=False, repr=False)
@@ -154,7 +153,8 @@ class Labeller(BaseEstimator):
             method_name=method.name,
             estimator=estimator,
             features=features,
-            # A method that has no graph is still searched for copies of rows with these settings.
+            # `graph` is repeated here, as it also guides the search for copies among the rows,
+            # which is made even for a method that has no graph.
             graph_defaults={**(features.recipe or source).graph_defaults, **graph},
             grid=grid.expand(method),
             options=options,
@@ -167,10 +167,6 @@ class Labeller(BaseEstimator):
             return source
         check_size = partial(check_before_features, workflow, runtime, self._memory)
         return workflow.encode(source, make_context(runtime, self.random_state, check_size))
-
-    def _make_task(self, workflow: Workflow, source: Source | Dataset, runtime: Runtime) -> Task:
-        dataset = workflow.split(self._encode(workflow, source, runtime))
-        return plan_task(workflow, runtime, self._memory, dataset, self.random_state)
 
     def prepare(self, data: Any, y: ArrayLike | None = None) -> Dataset:
         """Read the data and compute its features: for `fit` or, once fitted, for `predict`."""
@@ -205,24 +201,25 @@ class Labeller(BaseEstimator):
         workflow = self._make_workflow(source, FitOptions(**options))
         self._forget_fit()
         with self._use_runtime() as runtime:
-            original = self._make_task(workflow, source, runtime)
+            dataset = workflow.adjust_split(self._encode(workflow, source, runtime))
+            original = plan_task(workflow, runtime, self._memory, dataset, self.random_state)
             drawn = workflow.draw_labels(original)
             task, labels = workflow.add_labels(original, drawn)
             workflow.choose(task, labels)
             fitted, output = workflow.fit(task, labels)
             workflow.score(task, fitted, output, labels)
 
-            if needs_refit := workflow.options.needs_refit(original.dataset, drawn):
+            if needs_refit := workflow.options.needs_refit(dataset, drawn):
                 del fitted  # This frees its memory for the next fits.
             workflow.score_further_splits(original)
             if needs_refit:
-                task, labels = workflow.add_labels(original, original.dataset.labels)
+                task, labels = workflow.add_labels(original, dataset.labels)
                 with stage("refit"):
                     fitted = task.fit(workflow.choice.estimator, labels)
                 output = workflow.update_output(output, task, fitted, labels)
             workflow.add_notes(task, fitted, output, labels)
 
-        self.dataset_, self.report_ = original.dataset, workflow.report
+        self.dataset_, self.report_ = dataset, workflow.report
         self.workflow_, self.task_, self.y_ = workflow, task, labels
         self.fitted_, self.estimator_, self.output_ = fitted, fitted.main_estimator, output
         return self

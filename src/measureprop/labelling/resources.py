@@ -37,7 +37,7 @@ def _check_disk(
     output_bytes: int = 0,
 ) -> None:
     """Raise if a disk lacks space. What an interrupted run has stored counts as available."""
-    cache, kept = Cache.of(runtime), data_bytes
+    cache, kept = Cache.of(runtime), data_bytes  # `kept` stays in the cache after the run.
     assert cache.root is not None
     if not has_graph:
         kept += plan.graph_disk

@@ -13,7 +13,7 @@ from measureprop.core.dataset import Dataset, without_labels
 from measureprop.core.feature_kinds import hide_text_from, make_linear_scaler
 from measureprop.core.rows import Matrix, Subset, blocks_of, values_per_row
 from measureprop.estimators.third_party import allowing_many_classes
-from measureprop.metrics.confusion import Confusion, confusion, held_out_rows
+from measureprop.metrics.confusion import Confusion, confusion, find_test_rows
 from measureprop.utils.warnings import filter_warnings
 
 # These limits keep the baseline's time to a small part of the run's.
@@ -23,7 +23,7 @@ MAX_VALUES = 1 << 23  # bounds its training rows times their columns
 # takes a few tenths of a second. Beyond either, the baseline is logistic regression.
 MAX_FOREST_VALUES = 300_000
 MAX_FOREST_WORK = 2_000_000
-MAX_ROWS_PER_TREE = 4000
+MAX_ROWS_PER_TREE = 4000  # bounds each tree's bootstrap sample
 MAX_LOGISTIC_ITERATIONS = 30
 MAX_MAGNITUDE = 1e30  # Values are clipped to it, because a forest works in float32.
 
@@ -80,21 +80,17 @@ def score_supervised_baseline(
     dataset: Dataset, y: np.ndarray, seed: int, folds: list[np.ndarray] | None = None
 ) -> Baseline | None:
     """Score the baseline on each of `folds` or else on the test rows, if it can be fitted."""
-    X, truth, is_outside = dataset.rows, dataset.labels, False
-    if dataset.outside is not None:
-        X, truth, is_outside = dataset.outside.rows, dataset.outside.labels, True
     if folds is None:
-        tested = np.arange(len(truth)) if is_outside else held_out_rows(dataset, y)
-        splits = [(y, _sample(tested, MAX_ROWS, seed))]
+        tested, rows = find_test_rows(dataset, y)
+        splits = [(y, _sample(rows, MAX_ROWS, seed))]
     else:
-        splits = [(without_labels(y, fold), fold) for fold in folds]
+        tested, splits = dataset, [(without_labels(y, fold), fold) for fold in folds]
     predicted = []
     for given, scored in splits:
         if (fitted := _fit(dataset, given, seed)) is None:
             return None
         name, model = fitted
-        predicted += [
-            model.predict(_to_float32(block)) for _, block in blocks_of(Subset(X, scored))
-        ]
+        blocks = blocks_of(Subset(tested.rows, scored))
+        predicted += [model.predict(_to_float32(block)) for _, block in blocks]
     scored = np.concatenate([rows for _, rows in splits])
-    return Baseline(name, confusion(dataset, truth[scored], np.concatenate(predicted)))
+    return Baseline(name, confusion(dataset, tested.labels[scored], np.concatenate(predicted)))

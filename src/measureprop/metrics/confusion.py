@@ -1,4 +1,4 @@
-"""Accuracy on rows whose labels the method did not see."""
+"""Finding the test rows, and counting the confusion matrix of their predictions."""
 
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -74,6 +74,13 @@ def held_out_rows(dataset: Dataset, y: np.ndarray) -> np.ndarray:
     return np.flatnonzero(held_out)
 
 
+def find_test_rows(dataset: Dataset, y: np.ndarray) -> tuple[Dataset, np.ndarray]:
+    """Return the data set that holds the test rows, which may be `outside`, and their numbers."""
+    if dataset.outside is None:
+        return dataset, held_out_rows(dataset, y)
+    return replace(dataset.outside, origin=dataset.origin), np.arange(len(dataset.outside.labels))
+
+
 def predicted_codes(posterior: Posterior, dataset: Dataset, rows: np.ndarray | slice) -> np.ndarray:
     """Return predictions as indices into `dataset.classes`, which may hold unseen classes too."""
     codes = pd.Index(dataset.classes).get_indexer(posterior.classes).astype(np.int32)
@@ -96,62 +103,25 @@ def confusion(dataset: Dataset, truth: np.ndarray, predicted: np.ndarray) -> Con
     return Confusion(names, counts.reshape(len(names), -1))
 
 
-def accuracy_on(posterior: Posterior, dataset: Dataset, rows: np.ndarray) -> float:
-    """Return the accuracy on some of the data set's own rows."""
-    return confusion(
-        dataset, dataset.labels[rows], predicted_codes(posterior, dataset, rows)
-    ).accuracy
-
-
-class ScoredRows(NamedTuple):
-    """The true and the predicted class of some rows, as indices into the data set's classes."""
-
-    truth: np.ndarray
-    predicted: np.ndarray
-    groups: np.ndarray | None
-
-    @classmethod
-    def for_rows(cls, dataset: Dataset, rows: np.ndarray, predicted: np.ndarray) -> Self:
-        groups = None if dataset.groups is None else dataset.groups[rows]
-        return cls(dataset.labels[rows], predicted, groups)
-
-
-def read_test_answers(
-    dataset: Dataset, y: np.ndarray, inside: Posterior, outside: Posterior | None
-) -> ScoredRows | None:
-    """Read the answers for the test rows, if any. `outside` answers for those outside the graph."""
-    if outside is not None and dataset.outside is not None:
-        predicted = predicted_codes(outside, dataset, slice(None))
-        return ScoredRows(dataset.outside.labels, predicted, dataset.outside.groups)
-    rows = held_out_rows(dataset, y)
-    return (
-        ScoredRows.for_rows(dataset, rows, predicted_codes(inside, dataset, rows))
-        if len(rows)
-        else None
-    )
-
-
-def confusion_on_test(
-    dataset: Dataset, y: np.ndarray, inside: Posterior, outside: Posterior | None
-) -> Confusion | None:
-    tested = read_test_answers(dataset, y, inside, outside)
-    return tested and confusion(dataset, tested.truth, tested.predicted)
+def compute_confusion(posterior: Posterior, dataset: Dataset, rows: np.ndarray) -> Confusion:
+    """Count the confusion matrix of the posterior's predictions for some rows of the data set."""
+    return confusion(dataset, dataset.labels[rows], predicted_codes(posterior, dataset, rows))
 
 
 def share_of_unseen_classes(dataset: Dataset) -> float:
-    """Estimate the share of the rows whose classes have no label, which a hold-out can't show.
+    """Estimate the share of all rows that belong to classes without any label.
 
-    It is the share of the labels that are their class's only one (the Good-Turing estimate). Such a
-    label is never held out, and any method would get it wrong if it were.
+    It is the share of the labels that are their class's only one, or in its only group (the
+    Good-Turing estimate). Such a label is never held out, so the test rows can't show these errors.
     """
     if not isinstance(dataset.holdout, Holdout):
         return 0.0
-    labels = dataset.labels
+    labels = dataset.labels[dataset.labels >= 0]
     if dataset.groups is None:
-        counts = np.bincount(labels[labels >= 0])
-        return float(np.sum(counts == 1) / counts.sum())
-    n_groups = LabelledGroups(labels, dataset.groups).n_groups_by_class
-    return float(np.mean(n_groups[labels[labels >= 0]] == 1))
+        counts = np.bincount(labels)
+    else:
+        counts = LabelledGroups(dataset.labels, dataset.groups).n_groups_by_class
+    return float(np.mean(counts[labels] == 1))
 
 
 def merge_classes(dataset: Dataset, classes: np.ndarray) -> Dataset:

@@ -16,7 +16,7 @@ class Ratio(NamedTuple):
 
     @classmethod
     def of_rows(cls, is_counted: np.ndarray, groups: np.ndarray | None) -> Self:
-        """Count the rows in a mask. Without groups, each row is a unit."""
+        """Return the share of the rows that are in a mask. Without groups, each row is a unit."""
         if groups is None:
             return cls(is_counted, np.ones(len(is_counted), np.int8))
         units = np.unique(groups, return_inverse=True)[1]

@@ -19,7 +19,7 @@ MAX_REMAINDER_RATIO = 1 / 3
 # and a binomial test at this level finds that it has too many labels for so small a share.
 MAX_COLLAPSED_RATIO = 0.25
 COLLAPSE_SIGNIFICANCE = 0.01
-MIN_EXPECTED_ROWS = 10  # A class whose labels promise fewer rows than this is not tested.
+MIN_EXPECTED_ROWS = 10  # A class is tested only if its share of the labels implies 10 rows.
 MAX_COUNTED_ROWS = 100_000  # The predictions of more rows are sampled.
 
 
@@ -36,14 +36,6 @@ def note_missed_classes(tested: Confusion) -> list[str]:
     if tested.accuracy <= tested.majority_accuracy:
         notes.append("Always naming the commonest class would be as accurate.")
     return notes
-
-
-def note_unseen_classes(share: float) -> list[str]:
-    return [
-        f"{share:.1%} of the labels are the only example of their class, which suggests that as "
-        "large a share of the rows belongs to classes without any label. The test accuracy counts "
-        "that share as errors."
-    ]
 
 
 def note_shared_groups(test_groups: np.ndarray, training_groups: np.ndarray) -> list[str]:

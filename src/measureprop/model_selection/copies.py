@@ -27,10 +27,10 @@ from measureprop.runtime.threads import limit_threads
 
 MAX_PROBES = 512  # This many labelled rows, and as many unlabelled, are sampled as probes.
 MAX_SCALING_ROWS = 4096  # The columns' scales are estimated from this many rows.
-MAX_ROWS_FOR_JUMP = 50_000  # Beyond this, `copy_radius` looks only at the labelled rows.
-N_PROBED_NEIGHBORS = 64
+MAX_ROWS_FOR_JUMP = 50_000  # Beyond this, only the labelled rows are searched for a distance jump.
+N_PROBED_NEIGHBORS = 64  # the nearest labelled rows that are found for each probe
 N_LINKS = 24  # A row is linked to at most this many near copies, and through them to the others.
-MAX_ROUNDS = 8
+MAX_ROUNDS = 8  # bounds how often the radius of the groups is widened
 MIN_Z_SCORE = 4.0  # An excess of close labelled rows must be this many standard errors.
 # Labels from one batch or one source are a little closer together too. Copies are close this many
 # times as often as unlabelled rows are, and grouping mere neighbours would understate the accuracy.
@@ -99,12 +99,6 @@ def _radius_of_excess(labelled: np.ndarray, unlabelled: np.ndarray, max_radius: 
     return float(radii[excess.argmax()]) if excess.any() else 0.0
 
 
-def _link(first: np.ndarray, second: np.ndarray, n_nodes: int) -> np.ndarray:
-    """Return each node's connected component, given the two ends of each link."""
-    links = sp.coo_array((np.ones(len(first), bool), (first, second)), (n_nodes, n_nodes))
-    return connected_components(links, directed=False)[1]
-
-
 def _mean_class_share(groups: np.ndarray, classes: np.ndarray) -> float:
     """Return the mean share of a row's class that lies in the row's own group."""
     (_, label), counts = np.unique([groups, classes], axis=1, return_counts=True)
@@ -139,8 +133,8 @@ def _jump_radius(rows: Rows, distinct_labelled: Rows, space: Space, n_threads: i
 def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.ndarray:
     """Return a group number for each labelled row.
 
-    Two signs reveal near copies: a jump in the distances around a row, and labelled rows that are
-    closer to one another than the unlabelled rows are to them.
+    Two signs reveal near copies. The sorted distances from a row jump from its copies to all other
+    rows. Or labelled rows are closer to one another than the unlabelled rows are to them.
     """
     labelled, unlabelled = np.flatnonzero(y >= 0), np.flatnonzero(y < 0)
     unlabelled = unlabelled[sample_rows(len(unlabelled), MAX_PROBES)]
@@ -151,18 +145,16 @@ def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.
     points, probes = some_rows(rows, distinct), sample_rows(len(distinct), MAX_PROBES)
     queries = space.embed(rows[np.append(distinct[probes], unlabelled)])
     found = stream_search(queries, points, space, N_PROBED_NEIGHBORS, n_threads)
-    of_labelled, of_unlabelled = (
-        found.rows(slice(len(probes))),
-        found.rows(slice(len(probes), None)),
-    )
-    to_label = of_unlabelled.distances[:, 0]
+    near_labelled = found.rows(slice(len(probes)))
+    near_unlabelled = found.rows(slice(len(probes), None))
+    to_label = near_unlabelled.distances[:, 0]
 
     @cache
     def neighbors() -> Neighbors:
         return search_rows(points, space, N_LINKS, "auto", n_threads, 0)[0]
 
     # A sparse search rounds the distance between equal rows to a little over 0.
-    radius = 1e-6 * np.median(of_labelled.distances[:, 1])
+    radius = 1e-6 * np.median(near_labelled.distances[:, 1])
     groups = np.arange(len(distinct))
     if jump_radius := _jump_radius(rows, points, space, n_threads):
         linked = link_within(neighbors(), jump_radius)
@@ -171,10 +163,10 @@ def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.
             groups, radius = linked, jump_radius
     is_copy = to_label <= radius
 
-    max_radius = _max_copy_radius(of_labelled.distances[:, 1], to_label[~is_copy])
+    max_radius = _max_copy_radius(near_labelled.distances[:, 1], to_label[~is_copy])
     for _ in range(MAX_ROUNDS):  # Each round merges groups that are still unusually close.
-        is_outside = groups[of_labelled.indices] != groups[probes, None]
-        to_other_group = np.where(is_outside, of_labelled.distances, np.inf).min(axis=1)
+        is_outside = groups[near_labelled.indices] != groups[probes, None]
+        to_other_group = np.where(is_outside, near_labelled.distances, np.inf).min(axis=1)
         wider = _radius_of_excess(to_other_group, to_label[to_label > radius], max_radius)
         while wider > to_other_group.min():
             linked = link_within(neighbors(), wider)
@@ -184,7 +176,7 @@ def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.
             wider *= 0.9
         if radius != wider:
             break
-    hits = groups[of_unlabelled.indices[is_copy, 0]]
+    hits = groups[near_unlabelled.indices[is_copy, 0]]
     return _dissolve_groups(groups[exact.of_row], hits, len(unlabelled))
 
 
@@ -209,7 +201,10 @@ def group_copies(dataset: Dataset, graph: GraphSettings, threads: int | None) ->
     n_rows = len(dataset.labels)
     groups = np.arange(n_rows, dtype=np.int32) if dataset.groups is None else dataset.groups.copy()
     names, given = np.unique(groups[labelled], return_inverse=True)
-    merged = _link(given, len(names) + copies, len(names) + copies.max() + 1)[given]
+    # Each labelled row links its given group to its group of copies, in a bipartite graph.
+    n_nodes = len(names) + copies.max() + 1
+    links = sp.coo_array((np.ones(len(given), bool), (given, len(names) + copies)), (n_nodes,) * 2)
+    merged = connected_components(links, directed=False)[1][given]
     _, first, number = np.unique(merged, return_index=True, return_inverse=True)
     groups[labelled] = groups[labelled[first]][number]
     return replace(dataset, groups=groups).with_test_rows()

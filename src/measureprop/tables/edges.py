@@ -21,13 +21,14 @@ from measureprop.utils.spelling import matching_names
 from measureprop.utils.text import listed
 
 ENDS = ("source", "target")
+# The patterns of the two columns' names, such as "from", "source id" or "node 1".
 END_NAMES = tuple(
     re.compile(rf"({words}) ?(node|vertex)? ?(id|name)?|(node|vertex|id) ?({suffixes})")
     for words, suffixes in (("source|from|src", "1|a|from"), ("target|to|dst|dest", "2|b|to"))
 )
 WEIGHT_NAME = re.compile(r"(edge )?(weight|similarity|affinity|strength)s?|w")
 NODE_NAME = re.compile(r"(node|vertex)( ?(id|name))?|id|name|key")
-UNNAMED = "column"  # Without a header, the third column is named column3.
+UNNAMED_PREFIX = "column"  # Without a header, the third column is named column3.
 COMMENT = re.compile(r"[#%]+(\s.*)?|%.*|sep=.")  # `#name` is not a comment; it may be a node.
 
 
@@ -89,7 +90,7 @@ def _read_pairs(path: Path, encoding: str | None, nodes: Cells | None) -> Cells:
     delimiter = next((mark for mark in ("\t", ";", *DELIMITERS) if mark in last_line), None)
     rows = {number: _split(line, delimiter) for number, line in lines.items()}
     width = max([2, *map(len, rows.values())])
-    names = [*ENDS, *(f"{UNNAMED}{number}" for number in range(3, width + 1))]
+    names = [*ENDS, *(f"{UNNAMED_PREFIX}{number}" for number in range(3, width + 1))]
     commented = re.split(r"[\s,;|]+", heading[-1].strip("#% \t")) if heading else []
     if rows and _is_header(rows[min(rows)], nodes):
         header = rows.pop(min(rows))
@@ -105,7 +106,7 @@ def _read_pairs(path: Path, encoding: str | None, nodes: Cells | None) -> Cells:
 
 def _may_be_weights(table: Cells, column: int) -> bool:
     # Without a header, networkx writes a weight as {'weight': 0.5}, which must not be overlooked.
-    if table.names[column].startswith(UNNAMED):
+    if table.names[column].startswith(UNNAMED_PREFIX):
         return any(re.search(r"\d", cell) for cell in table.text(column))
     return infer_kind(table, column) == NUMBERS
 

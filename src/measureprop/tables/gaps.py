@@ -126,27 +126,27 @@ def match_gaps(
     together stay so. `slices` and `names` hold each column's features and name. Returns the number
     of masked cells by column name.
     """
-    fuller = {}
+    to_mask = {}
     for at, column in uneven.items():
         if column.labelled_share > column.unlabelled_share:
-            fuller[at] = column
+            to_mask[at] = column
         logger.warning(
             "The column %r is filled on %.0f%% of the labelled rows and %.0f%% of the others. %s",
             names[at],
             100 * column.labelled_share,
             100 * column.unlabelled_share,
             "It is hidden on some labelled rows, so that the score holds for the others."
-            if at in fuller
+            if at in to_mask
             else "The others may therefore be labelled better than the score says.",
         )
-    if not fuller:
+    if not to_mask:
         return {}
     labelled = np.flatnonzero(is_labelled)
     quantile, chance = _draw_uniform_pairs(rows[labelled])
-    by_gaps = np.lexsort([column.is_gap for column in fuller.values()])
+    by_gaps = np.lexsort([column.is_gap for column in to_mask.values()])
     donors = by_gaps[(quantile * len(by_gaps)).astype(int)]
     n_hidden = {}
-    for at, column in fuller.items():
+    for at, column in to_mask.items():
         # The labelled rows have gaps of their own, so copy only this share of the donors' gaps.
         needed = (1 - column.unlabelled_share / column.labelled_share) / column.is_gap.mean()
         hides = column.is_gap[donors] & (chance < needed)

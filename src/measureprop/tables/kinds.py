@@ -21,13 +21,13 @@ from measureprop.utils.spelling import folded
 MAX_CATEGORIES = 50  # Only the 50 commonest values of a column get a feature.
 MIN_CATEGORY_SHARE = 0.005  # A category that fills a smaller share of the rows gets no feature.
 # Up to 12 distinct values with 5 rows each on average, such as 1, 2, 3 and "4+", are categories.
-MAX_GRADES = 12
-MIN_ROWS_PER_GRADE = 5
+MAX_LEVELS = 12
+MIN_ROWS_PER_LEVEL = 5
 MIN_SERIAL_ROWS = 20  # Fewer numbers may be consecutive by chance.
 # The next three limits apply to the mean number of words in a column's distinct cells.
 MAX_WORDS_OF_A_NAME = 3
 MAX_WORDS_OF_A_CATEGORY = 5
-MIN_WORDS = 1.5  # A column with fewer is not free text.
+MIN_WORDS_OF_A_TEXT = 1.5
 MIN_VOCABULARY = 5  # the number of distinct words that a column of short texts needs
 # Cells of several words are categories if the common values fill this share of the rows.
 MIN_COVERED_SHARE = 0.9
@@ -53,7 +53,7 @@ UNNAMED_TEXT = "text that was not named"
 
 def normalize_category(cell: str) -> str:
     """Return one name for all spellings of a category. Gaps are the category ""."""
-    is_answer = cell.casefold() in ("none", "-")
+    is_answer = cell.casefold() in ("none", "-")  # Among categories, these mean "none of them".
     return "" if is_gap(cell) and not is_answer else folded(cell)
 
 
@@ -134,8 +134,8 @@ def _are_fixed_choices(counts: Counter[str], n_words: float) -> bool:
     ((_, n_commonest),) = counts.most_common(1)
     n_others = counts.total() - n_commonest
     n_covered = sum(counts[name] for name in choose_common_categories(counts)) - n_commonest
-    are_short = n_words <= MAX_WORDS_OF_A_CATEGORY and n_others >= MIN_ROWS_PER_GRADE * len(counts)
-    return len(counts) <= MAX_GRADES or (are_short and n_covered >= MIN_COVERED_SHARE * n_others)
+    are_short = n_words <= MAX_WORDS_OF_A_CATEGORY and n_others >= MIN_ROWS_PER_LEVEL * len(counts)
+    return len(counts) <= MAX_LEVELS or (are_short and n_covered >= MIN_COVERED_SHARE * n_others)
 
 
 def infer_kind_without_text(table: Cells, column: int) -> str:
@@ -171,16 +171,18 @@ def infer_kind(table: Cells, column: int) -> str:
         return DATES
     n_numeric = sum(count for cell, count in cells.items() if looks_numeric(cell.casefold()))
     counts = Counter(name for name in normalize_categories(table.text(column)) if not is_gap(name))
-    are_grades = len(counts) <= min(MAX_GRADES, n_filled / MIN_ROWS_PER_GRADE)
+    has_few_levels = len(counts) <= min(MAX_LEVELS, n_filled / MIN_ROWS_PER_LEVEL)
     units = count_units(cells)
     are_codes = len(units) > 1 and all(map(str.isalnum, cells))  # such as the seats 12A and 7B
     have_units = 2 * units.total() > n_filled and len(units) <= MAX_UNITS
-    if have_units and not (are_codes or are_grades):
+    if have_units and not (are_codes or has_few_levels):
         return AMOUNTS
-    if n_numeric == n_filled or (2 * n_numeric >= n_filled and not are_grades):
+    if n_numeric == n_filled or (2 * n_numeric >= n_filled and not has_few_levels):
         return NUMBERS
     n_words = _mean_words(cells)
-    is_text = n_words > MAX_WORDS_OF_A_NAME or (n_words >= MIN_WORDS and _have_vocabulary(cells))
+    is_text = n_words > MAX_WORDS_OF_A_NAME or (
+        n_words >= MIN_WORDS_OF_A_TEXT and _have_vocabulary(cells)
+    )
     if _repeat_enough(counts) and (not is_text or _are_fixed_choices(counts, n_words)):
         return CATEGORIES
     return FREE_TEXT if is_text else LIKE_AN_ID

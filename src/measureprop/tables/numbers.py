@@ -89,7 +89,7 @@ def _get_text_cells(table: Cells, column: int) -> list[str]:
     return [cell for cell in texts if not is_gap(cell)]
 
 
-def _points_may_group(table: Cells, columns: Sequence[int]) -> bool:
+def _points_may_separate_thousands(table: Cells, columns: Sequence[int]) -> bool:
     """Return whether a cell such as 1.200 may mean twelve hundred in this table.
 
     That is likely if every point could separate thousands, and if the file either has semicolons
@@ -112,7 +112,7 @@ def _parse_with_inferred_mark(table: Cells, columns: Sequence[int]) -> np.ndarra
     """Parse with the decimal mark that fits more cells. Raises if both fit, but disagree."""
     by_point = _parse_columns(table, columns, ".")
     has_commas = any("," in cell for column in columns for cell in _get_text_cells(table, column))
-    if not has_commas and not _points_may_group(table, columns):
+    if not has_commas and not _points_may_separate_thousands(table, columns):
         return by_point
     by_comma = _parse_columns(table, columns, ",")
     differences = np.argwhere(np.isfinite(by_point) & (by_point != by_comma))

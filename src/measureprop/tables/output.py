@@ -15,6 +15,7 @@ from measureprop.tables.files import cell_to_text
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import drafted, set_aside, write_text
 
+# The columns that the exported tables add to the user's own.
 OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached", "given_probability")
 PROBABILITY_PREFIX = "probability_"
 

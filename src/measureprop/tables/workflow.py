@@ -11,7 +11,7 @@ from measureprop.core.holdout import MIN_TEST_ROWS, Holdout
 from measureprop.core.posterior import Posterior
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.features.loading import Context, Source
-from measureprop.metrics.confusion import ScoredRows, held_out_rows
+from measureprop.metrics.confusion import held_out_rows
 from measureprop.metrics.notes import note_shared_groups
 from measureprop.model_selection.calibration import Calibrations, calibrate
 from measureprop.model_selection.copies import group_copies
@@ -68,7 +68,7 @@ class RowWorkflow(Workflow[RowOutput]):
         is_few = n_groups <= MAX_OUT_OF_FOLD_GROUPS and n_rows <= MAX_OUT_OF_FOLD_ROWS
         return bool(is_few) and not (dataset.split == DEV).any()
 
-    def split(self, dataset: Dataset) -> Dataset:
+    def adjust_split(self, dataset: Dataset) -> Dataset:
         if self._scores_out_of_fold(dataset):
             return replace(dataset, split=split_by_label(dataset.labels))
         return dataset
@@ -108,7 +108,7 @@ class RowWorkflow(Workflow[RowOutput]):
             return
         report.findings["out_of_fold"] = True
         predicted = np.unique(y[y >= 0])[held.best]
-        report.score_rows(dataset, ScoredRows.for_rows(dataset, held.rows, predicted))
+        report.score_rows(dataset, held.rows, predicted)
         if choice.estimator.gives_probabilities:
             report.score_probabilities(held)
         if self.options.supervised_baseline:

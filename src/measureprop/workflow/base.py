@@ -18,7 +18,7 @@ from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.estimators.method import require_probabilities
 from measureprop.features.choice import Features
 from measureprop.features.loading import Context, Source
-from measureprop.metrics.confusion import accuracy_on, read_test_answers
+from measureprop.metrics.confusion import compute_confusion, find_test_rows, predicted_codes
 from measureprop.metrics.notes import note_prediction_problems
 from measureprop.model_selection.comparison import Choice
 from measureprop.model_selection.folds import find_dev_rows, make_folds
@@ -43,6 +43,9 @@ class Workflow(ABC, Generic[Output]):
 
     `RowWorkflow` and `SpeechWorkflow` implement it. Throughout, `y` holds the labels that the
     method is given: each row's index in `dataset.classes`, or -1.
+
+    The "scored fit" lacks the test labels. If the user has rows to label, a "final fit" on all
+    labels follows it, and gives the predictions.
     """
 
     default_method: ClassVar[str]
@@ -77,8 +80,8 @@ class Workflow(ABC, Generic[Output]):
         """Return the largest number of labels that any fit will be given."""
         return self.options.max_labels(dataset)
 
-    def split(self, dataset: Dataset) -> Dataset:
-        """Return the data set with the split that it is to be scored on."""
+    def adjust_split(self, dataset: Dataset) -> Dataset:
+        """Return the data set without its test rows, if cross-validation is to replace them."""
         return dataset
 
     def draw_labels(self, task: Task) -> np.ndarray:
@@ -151,6 +154,7 @@ class Workflow(ABC, Generic[Output]):
         """
 
     def _fit_method(self, task: Task, y: np.ndarray) -> Estimator:
+        """Make the scored fit, and record the solver's progress for the report."""
         history = self._history = []
 
         def record(step: Progress) -> None:
@@ -173,7 +177,8 @@ class Workflow(ABC, Generic[Output]):
             if task.runtime.rank:
                 return
             if len(dev := np.flatnonzero(dataset.split == DEV)):
-                report.metrics["dev_accuracy"] = accuracy_on(fitted.posterior_, dataset, dev)
+                on_dev = compute_confusion(fitted.posterior_, dataset, dev)
+                report.metrics["dev_accuracy"] = on_dev.accuracy
             self._score_test_rows(task, y, fitted.posterior_, outside, output)
             report.findings["graph"] = graph and graph.health(y >= 0)
             if solution := getattr(fitted.main_estimator, "solution_", None):
@@ -188,8 +193,10 @@ class Workflow(ABC, Generic[Output]):
         output: Output,
     ) -> None:
         """Score the answers for the graph's rows, or `outside` for test rows outside the graph."""
-        if tested := read_test_answers(task.dataset, y, inside, outside):
-            self.report.score_rows(task.dataset, tested)
+        tested, rows = find_test_rows(task.dataset, y)
+        if len(rows):
+            posterior = inside if outside is None else outside
+            self.report.score_rows(tested, rows, predicted_codes(posterior, tested, rows))
             if self.options.supervised_baseline:
                 self.report.score_baseline(task, y)
 

@@ -1,4 +1,4 @@
-"""Which of the labels a fit is given, and what it is for."""
+"""The options of `Labeller.fit`, such as how many of the labels the method is given."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ class FitOptions:
     labels_per_class : int, optional
         The number of labels to draw for each class, in place of `fraction`.
     draw : {"rows", "utterances"}
-        What `fraction` is a share of.
+        Whether `fraction` draws single rows, or whole recordings or groups.
     supervised_baseline : bool
         Whether to score a quick supervised model on the same labels.
     cross_validate : bool

@@ -17,7 +17,6 @@ from measureprop.metrics.baseline import Baseline, score_supervised_baseline
 from measureprop.metrics.confusion import (
     MIN_UNITS_FOR_CALIBRATION_ERROR,
     Confusion,
-    ScoredRows,
     confusion,
     merge_classes,
     predicted_codes,
@@ -25,7 +24,7 @@ from measureprop.metrics.confusion import (
     share_of_unseen_classes,
 )
 from measureprop.metrics.intervals import Ratio
-from measureprop.metrics.notes import note_baseline, note_missed_classes, note_unseen_classes
+from measureprop.metrics.notes import note_baseline, note_missed_classes
 from measureprop.model_selection.folds import N_FOLDS
 from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.task import Task
@@ -90,10 +89,9 @@ class Report:
 
         `share_of_misses` is the share of all rows that could not be tested, and count as errors.
         """
-        ratio = self._ratios[name] = (
-            self._ratios[name].merge(ratio) if name in self._ratios else ratio
-        )
-        n_units = ratio.n_units
+        if name in self._ratios:
+            ratio = self._ratios[name].merge(ratio)
+        self._ratios[name], n_units = ratio, ratio.n_units
         ratio = ratio.with_misses(share_of_misses) if share_of_misses else ratio
         self.metrics[name] = ratio.value
         self.intervals.pop(name, None)
@@ -112,26 +110,30 @@ class Report:
         n_unlabelled = np.count_nonzero(dataset.labels < 0)
         return factor + (min(n_tested / n_unlabelled, 1) if n_unlabelled else 0)
 
-    def score_rows(self, dataset: Dataset, tested: ScoredRows) -> None:
-        counted = confusion(dataset, tested.truth, tested.predicted).merge(self.confusion)
-        self.confusion, unseen = counted, share_of_unseen_classes(dataset)
+    def score_rows(self, dataset: Dataset, rows: np.ndarray, predicted: np.ndarray) -> None:
+        """Score the `predicted` class codes of these rows, pooled with any earlier folds."""
+        truth, unseen = dataset.labels[rows], share_of_unseen_classes(dataset)
+        self.confusion = counted = confusion(dataset, truth, predicted).merge(self.confusion)
         scored_as = scored_classes(dataset)[1].astype(np.int32)
-        accuracy = Ratio.of_rows(
-            scored_as[tested.truth] == scored_as[tested.predicted], tested.groups
-        )
+        groups = None if dataset.groups is None else dataset.groups[rows]
+        accuracy = Ratio.of_rows(scored_as[truth] == scored_as[predicted], groups)
         factor = self._variance_factor(dataset, counted.n_rows)
         n_groups = self.add_ratio("test_accuracy", accuracy, unseen, factor)
         self.findings.update(test_rows=counted.n_rows, test_groups=n_groups)
         self.findings["recall_by_class"] = counted.recall_by_class
-        for name in ("balanced_accuracy", "macro_f1"):
-            self.metrics[name] = getattr(counted, name)
+        self.metrics.update(balanced_accuracy=counted.balanced_accuracy, macro_f1=counted.macro_f1)
         self.metrics["majority_accuracy"] = counted.majority_accuracy * (1 - unseen)
         if unseen:
-            self.notes += note_unseen_classes(unseen)
+            self.notes.append(
+                f"{unseen:.1%} of the labels are the only example of their class, which suggests "
+                "that as large a share of the rows belongs to classes without any label. The test "
+                "accuracy counts that share as errors."
+            )
 
     def score_baseline(
         self, task: Task, y: np.ndarray, folds: list[np.ndarray] | None = None
     ) -> None:
+        """Score a supervised model on the test rows or, if given, on each of the `folds`."""
         with stage("baseline"):
             baseline = score_supervised_baseline(task.dataset, y, task.seed, folds)
         if baseline is not None:
@@ -156,6 +158,7 @@ class Report:
             self.score_probabilities(HeldOut.read(posterior, dataset, rows))
 
     def score_probabilities(self, held: HeldOut) -> None:
+        """Add the ROC AUC of two classes, and the calibration error. Call `score_rows` first."""
         if len(held.classes) == 2 and np.array_equal(np.unique(held.truth), [0, 1]):
             log_odds = held.log_odds[:, 1] - held.log_odds[:, 0]
             self.metrics["roc_auc"] = float(roc_auc_score(held.truth, log_odds))
@@ -198,6 +201,6 @@ def score_new_data(
     posterior = PosteriorView(posterior, posterior.classes.astype(str))
     dataset = merge_classes(dataset, np.union1d(posterior.classes, np.array(further_classes, str)))
     dataset = replace(dataset, holdout=None)  # All its labels are scored, rare classes too.
-    report, predicted = Report(), predicted_codes(posterior, dataset, rows)
-    report.score_rows(dataset, ScoredRows.for_rows(dataset, rows, predicted))
+    report = Report()
+    report.score_rows(dataset, rows, predicted_codes(posterior, dataset, rows))
     return report, dataset, posterior
