@@ -51,6 +51,16 @@ def test_a_repeat_gives_the_same_predictions_and_reports_changes(tmp_path):
     assert "test_accuracy was" in changed.stdout
 
 
+def test_a_repeat_keeps_names_in_a_list_that_look_like_interpolations(tmp_path):
+    rows = "".join(f"row{i},{i},{'ab'[i >= 10]}\n" for i in range(20))
+    (tmp_path / "train.csv").write_text("${id},x,kind\n" + rows)
+    options = ["method=mp", r"dataset.id_columns=['\${id}']", "hydra.run.dir=first"]
+    assert command(*TABLE, *options, cwd=tmp_path).returncode == 0
+    outcome = command("repeat=first", "hydra.run.dir=again", cwd=tmp_path)
+    assert outcome.returncode == 0, outcome
+    assert read_result(tmp_path / "again")["data"]["id_columns"] == ["${id}"]
+
+
 def test_a_run_of_the_first_release_can_be_repeated(tmp_path):
     shutil.unpack_archive(V1 / "results.tar.gz", tmp_path)
     sweep = tmp_path / "results/runs/sweep"

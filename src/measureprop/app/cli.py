@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 MIN_FREE_BYTES = 1 << 20  # This is ample for the files that Hydra writes before a job starts.
 
+# conf/config.yaml uses this to expand a ~ in results_dir.
 OmegaConf.register_new_resolver(
     "measureprop.expanduser", lambda path: str(Path(str(path)).expanduser()), replace=True
 )
@@ -51,7 +52,7 @@ def _check_free_space(config: DictConfig) -> None:
 class SweepHook(Callback):
     """The callbacks that Hydra calls before a single run, and before a multirun's first job."""
 
-    sweep: Sweep | None = None
+    sweep: Sweep | None = None  # Hydra owns the instance, so `main` finds the sweep here.
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         with console.exit_on_user_error():
@@ -72,6 +73,7 @@ class SweepHook(Callback):
 
 
 def _run_once(config: DictConfig, launch: HydraConf) -> None:
+    """Do a single run, on all MPI ranks if there are several, and print its summary."""
     cluster = Cluster.join()
     folder = Path(launch.runtime.output_dir)
     with console.exit_on_user_error(), prepare_store(may_fork=cluster.size == 1) as open_store:
@@ -104,13 +106,13 @@ def _run_job(config: DictConfig) -> float | None:
         _run_once(config, launch)
         return None
     with pause_gc():
-        from measureprop.app.sweep_job import run_sweep_job
+        from measureprop.app.sweep import run_sweep_job
 
     return run_sweep_job(config, launch)
 
 
 def _add_overrides(*added: str) -> None:
-    """Insert overrides next to the user's own, as the parser takes no options between them."""
+    """Insert overrides before the user's first, as Hydra allows no --option between overrides."""
     positions = [i for i, word in enumerate(sys.argv) if i and "=" in word and word[0] != "-"]
     position = positions[0] if positions else len(sys.argv)
     sys.argv[position:position] = added
@@ -126,14 +128,14 @@ def _select_primary_config() -> str:
     past = PastRun.read(repeats[-1].removeprefix("repeat="))
     sys.argv = [argument for argument in sys.argv if argument not in repeats]
     ConfigStore.instance().store("repeat", past.build_config())
-    has_config_dir = any(argument.startswith(("--config-dir", "-cd")) for argument in sys.argv)
-    if not has_config_dir and (config_dir := past.find_config_dir()):
+    working_dir, config_dir = past.find_folders()
+    if config_dir and not any(word.startswith(("--config-dir", "-cd")) for word in sys.argv):
         sys.argv.insert(1, f"--config-dir={config_dir}")
-    os.chdir(past.find_working_dir() or ".")
+    os.chdir(working_dir or ".")
     return "repeat"
 
 
-def _accept_lazy_help() -> None:
+def _patch_argparse_for_hydra() -> None:
     """Let Hydra 1.3 pass a lazy object as a help text, which argparse rejects in Python 3.14."""
     add_argument = argparse.ArgumentParser.add_argument
 
@@ -148,27 +150,22 @@ def _accept_lazy_help() -> None:
     argparse.ArgumentParser.add_argument = add_then_set_help  # type: ignore[method-assign]
 
 
-def _draw_figure(arguments: list[str]) -> None:
-    with pause_gc():
-        from measureprop.app.report import figure
-
-    console.set_up_logging()
-    with console.exit_on_user_error():
-        figure.main(arguments)
-
-
 def main() -> None:
-    """Run the command line."""
     console.escape_unencodable()  # Hydra may print before logging is set up.
     if sys.argv[1:2] == ["figure"]:
-        _draw_figure(sys.argv[2:])
+        with pause_gc():
+            from measureprop.app.report import figure
+
+        console.set_up_logging()
+        with console.exit_on_user_error():
+            figure.main(sys.argv[2:])
         return
     # A scheduler's SIGTERM raises KeyboardInterrupt, so that the run is recorded as killed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with console.exit_on_user_error():
         cluster = Cluster.join()
-    if cluster.rank:
-        console.silence()
+    if cluster.rank:  # Only the first MPI rank prints messages and has a run folder.
+        console.out.quiet = console.err.quiet = True
         _add_overrides("hydra.run.dir=.", "hydra.output_subdir=null")
     has_direction = any("hydra.sweeper.direction=" in word for word in sys.argv)
     if "hydra/sweeper=optuna" in sys.argv and not has_direction:
@@ -177,11 +174,9 @@ def main() -> None:
         try:
             primary = _select_primary_config()
             is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))
-            sys.argv[1:] = [
-                quote_override(argument, is_sweep=is_sweep) for argument in sys.argv[1:]
-            ]
+            sys.argv[1:] = [quote_override(word, is_sweep=is_sweep) for word in sys.argv[1:]]
             check_auto_keys(sys.argv[1:])
-            _accept_lazy_help()
+            _patch_argparse_for_hydra()
             hydra.main(str(CONFIG_DIR), primary, version_base="1.3")(_run_job)()
         except BaseException:
             if SweepHook.sweep:

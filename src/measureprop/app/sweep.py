@@ -1,32 +1,46 @@
-"""A Hydra multirun as a whole: its parent run in MLflow, and the table of its jobs' scores."""
+"""A Hydra multirun: its jobs, its parent run in MLflow, and the table of its jobs' scores."""
 
 import json
 import logging
 import os
+import time
+import traceback
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import pandas as pd
+from filelock import FileLock, Timeout
+from hydra.conf import HydraConf
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
-from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS
+from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS, read_settings
 from measureprop.app.report import comparison, console
-from measureprop.app.sweep_job import OBJECTIVES, OUTCOME_FILE, PARENT_FILE, Outcome
+from measureprop.app.run import run
 from measureprop.app.tracking import record
 from measureprop.app.tracking.store import Store
 from measureprop.app.tracking.store_location import StoreError
+from measureprop.runtime.progress import showing_progress
 from measureprop.runtime.storage import digest
+from measureprop.runtime.threads import thread_count
+from measureprop.utils.checks import InputError
 from measureprop.utils.text import write_text
 
-# Settings with these prefixes are hyperparameters, which validation accuracy chooses among.
-HYPERPARAMETER_PREFIXES = ("method.", "graph", "features", "tune")
+# What a job leaves in OUTCOME_FILE: its overrides, its metrics or its error, and hashes of its
+# configuration, code and data. Jobs may run in other processes, so they report through files.
+Outcome = dict[str, Any]
+OUTCOME_FILE = "outcome.json"
+PARENT_FILE = "parent.json"  # It gives the jobs the sweep's MLflow run, and the keys not swept.
+# The best setting is chosen by the first of these metrics that the jobs have.
+OBJECTIVES = ("dev_accuracy", "cv_accuracy")
 logger = logging.getLogger(__name__)
 
 
 def _is_hyperparameter(name: str) -> bool:
-    return name.lstrip("+").startswith(HYPERPARAMETER_PREFIXES)
+    """Return whether a key tunes a method. Other keys choose the method, or define its task."""
+    return name.lstrip("+").startswith(("method.", "graph", "features", "tune"))
 
 
 def _number_groups(settings: pd.DataFrame, names: list[str]) -> pd.Series:
@@ -45,10 +59,10 @@ def _mark_best(table: pd.DataFrame, varied: list[str], criterion: str) -> pd.Ser
     return (table[criterion] == best).map({True: "*", False: ""})
 
 
-def _compare_entries(
+def _pair_jobs(
     settings: pd.DataFrame, scores: pd.DataFrame, varied: list[str], entries: pd.Series
 ) -> pd.DataFrame:
-    """Compare the methods and hyperparameters that ran on the same data and labels.
+    """Describe the jobs for `add_comparison`. Those with the same data and labels form a group.
 
     `entries` gives each job's row in the table. Differences are taken in the last column of
     `scores`. The best entry is chosen by the first column that all the compared entries have.
@@ -64,7 +78,7 @@ def _compare_entries(
         "criterion": criteria.bfill(axis="columns").iloc[:, 0].fillna(scores.iloc[:, -1]),
         "value": scores.iloc[:, -1],
     }
-    return comparison.compare_with_best(pd.DataFrame(runs), scores.columns[-1])
+    return pd.DataFrame(runs)
 
 
 def _list_accuracies(outcomes: list[Outcome]) -> list[str]:
@@ -105,10 +119,12 @@ def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
     groups = scores[names].assign(runs=1).groupby(keys, sort=False)
     columns = [groups[name].agg(["mean", "std"]).add_prefix(f"{name}_") for name in names]
     table = pd.concat([groups.runs.sum(), *columns], axis=1).reset_index(drop=not varied)
-    if names and names[0] in OBJECTIVES:
+    if not names:
+        return table
+    if names[0] in OBJECTIVES:
         table["best"] = _mark_best(table, varied, f"{names[0]}_mean")
-    compared = _compare_entries(settings, scores[names], varied, groups.ngroup()) if names else []
-    return table.join(compared) if len(compared) else table
+    runs = _pair_jobs(settings, scores[names], varied, groups.ngroup())
+    return comparison.add_comparison(table, runs, names[-1])
 
 
 def _list_outcome_files(folder: Path) -> set[tuple[Path, int]]:
@@ -169,19 +185,18 @@ class Sweep:
             console.out.print(caveat, style="yellow")
 
     def finish(self, interrupted: bool = False) -> bool:
-        """Print the table. Returns whether every job succeeded."""
+        """Print the table and close the MLflow run. Returns whether everything succeeded."""
         own = _list_outcome_files(self.folder) - self.earlier_outcomes
+        # Shorter paths come first, so that job 2 precedes job 10.
         paths = sorted((path for path, _ in own), key=lambda path: (len(str(path)), path))
         outcomes = [json.loads(path.read_text("utf-8")) for path in paths]
         finished = [outcome for outcome in outcomes if "error" not in outcome]
         if finished:
             self._print_table(finished)
-        status = "FINISHED"
-        n_failed = len(outcomes) - len(finished)
-        if n_failed:
-            status = "FAILED"
+        if n_failed := len(outcomes) - len(finished):
             message = f"{n_failed} of {len(outcomes)} jobs failed; their causes are above."
             console.out.print(message, style="red")
+        status = "FAILED" if n_failed else "FINISHED"
         self.store.set_status(self.run_id, "KILLED" if interrupted else status)
         console.out.print(f"Folder: {self.folder}")
         console.out.print(f"MLflow: {console.format_ui_command(self.store.get_address())}")
@@ -190,3 +205,104 @@ class Sweep:
         if unrecorded:
             console.err.print(f"Error: The results are kept in the folder. {unrecorded}")
         return not (n_failed or unrecorded)
+
+
+def _wait_for_slot(folder: Path, n_slots: int) -> AbstractContextManager[object]:
+    """Take one of `n_slots` locks, because submitit's local launcher starts all jobs at once."""
+    while True:
+        for slot in range(n_slots):
+            with suppress(Timeout):
+                return FileLock(folder / f".slot-{slot}.lock").acquire(blocking=False)
+        time.sleep(0.2)
+
+
+def _is_search(launch: HydraConf) -> bool:
+    """Return whether the sweeper chooses its jobs by what they return, as Optuna's does."""
+    return not launch.sweeper["_target_"].endswith("BasicSweeper")
+
+
+def _claim_model_folder(wanted: str, sweep_folder: Path, job_number: int) -> str:
+    """Return the folder for a job's model. All but the first job to ask get a numbered one."""
+    folder = Path(wanted).expanduser().resolve()
+    claim = sweep_folder / f".model-{digest(str(folder))}"
+    with FileLock(f"{claim}.lock"):
+        if not claim.exists():
+            claim.write_text(str(job_number))
+        if claim.read_text() == str(job_number):
+            return wanted
+    numbered = f"{folder}-{job_number}"
+    logger.warning("Another job saves its model in %s, so this one uses %s.", wanted, numbered)
+    return numbered
+
+
+def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
+    """Call `run` as a child of the sweep's MLflow run, with the launcher's share of the cores."""
+    settings = read_settings(config)
+    options = settings.options
+    if _is_search(launch) and options.load_model:
+        raise InputError("load_model fits nothing, so a search has nothing to optimise.")
+    sweep_folder = Path(launch.runtime.cwd, launch.sweep.dir)
+    if options.save_model:
+        options.save_model = _claim_model_folder(options.save_model, sweep_folder, launch.job.num)
+    parent = json.loads((sweep_folder / PARENT_FILE).read_text("utf-8"))
+    varied = [one for one in launch.overrides.task if one.partition("=")[0] not in parent["fixed"]]
+    launcher = launch.launcher["_target_"]
+    with ExitStack() as stack:
+        if "submitit" in launcher and launcher.endswith("LocalLauncher"):
+            options.threads = options.threads or launch.launcher.cpus_per_task or 1
+            n_slots = thread_count(None) // options.threads or 1
+            stack.enter_context(_wait_for_slot(sweep_folder, n_slots))
+        if launcher.endswith("BasicLauncher"):
+            stack.enter_context(showing_progress())
+        return run(
+            settings,
+            Path(launch.runtime.output_dir),
+            Store(settings.results_dir),
+            parent=parent["run_id"],
+            name=_format_run_name(varied),
+            skip_finished=not options.force,
+            needs_objective=_is_search(launch),
+        )
+
+
+def _format_run_name(varied: list[str]) -> str:
+    """Return a name such as "mp 0.05 (method, fraction)", as MLflow shows only a name's start."""
+    if not varied:
+        return ""
+    keys, _, values = zip(*(override.partition("=") for override in varied), strict=True)
+    return f"{' '.join(values)} ({', '.join(keys)})"
+
+
+def run_sweep_job(config: DictConfig, launch: HydraConf) -> float:
+    """Run one job and write its outcome to its folder. If it fails, the other jobs go on.
+
+    Returns the validation accuracy, which is 0 after a failure, or the error if the sweeper
+    minimises.
+    """
+    overrides = dict(override.partition("=")[::2] for override in launch.overrides.task)
+    # The hash of the settings reveals a YAML file that is edited during the sweep.
+    names = [str(name) for name in config if name not in ("seed", *WITHOUT_EFFECT_ON_RESULTS)]
+    settings = OmegaConf.to_yaml(OmegaConf.masked_copy(config, names))
+    outcome: Outcome = {"overrides": overrides, "config": digest(settings)}
+    try:
+        result = _run_job(config, launch)
+    except Exception as error:
+        outcome["error"] = console.explain_error(error) or traceback.format_exc()
+        line = f"failed: {outcome['error']}"
+    else:
+        outcome.update(metrics=result["metrics"], caveat=result["data"]["caveat"])
+        outcome["user_code"] = result["user_code"]
+        # Data that is generated from the seed differs between jobs without any edit.
+        if "${seed}" not in OmegaConf.to_yaml(config.dataset):
+            outcome["data"] = record.hash_data(result)
+        scores = {k: v for k, v in result["metrics"].items() if k.endswith("accuracy")}
+        line = ", ".join(f"{name} {value:.4f}" for name, value in scores.items()) or "done"
+        if "unrecorded" in result:
+            outcome["unrecorded"] = result["unrecorded"]
+        if result.get("skipped"):
+            line = f"skipped, as it has finished before: {line}"
+    console.out.print(f"#{launch.job.num} {' '.join(launch.overrides.task)}: {line}")
+    (Path(launch.runtime.output_dir) / OUTCOME_FILE).write_text(json.dumps(outcome), "utf-8")
+    metrics = outcome.get("metrics", {})
+    accuracy = next((metrics[name] for name in OBJECTIVES if name in metrics), 0.0)
+    return 1 - accuracy if "minimize" in str(launch.sweeper.get("direction")) else accuracy

@@ -1,7 +1,7 @@
 """The methods and features that have names, and the settings that are tuned for pairs of them.
 
 `python -m docs` generates the command's files in conf/ from these tables and from the classes. The
-graph's defaults depend on the data, so a recipe or a source states them as its `graph_defaults`.
+graph's defaults depend on the data, so each class of features or data has `graph_defaults`.
 """
 
 from dataclasses import replace
@@ -25,8 +25,8 @@ from measureprop.features.choice import Features
 from measureprop.model_selection import Blend
 from measureprop.utils.checks import check_choice
 
-# The plain iteration, with the smallest number of iterations that the authors' program runs.
-# Stopping early keeps labels from spreading far, as the entropy term does.
+# The "short" methods run the paper's iteration without momentum, for the minimum number of
+# iterations in its authors' program. Like the entropy term, this keeps labels from spreading far.
 _SHORT: dict[str, Any] = {"momentum": False, "tol": 0.0, "max_iter": 20}
 METHODS: dict[str, BaseEstimator] = {
     "auto": Blend(),
@@ -88,7 +88,7 @@ TUNED: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def make_features(choice: object) -> Features:
-    """Return the features for a name, a recipe or a function. The name "none" is for rows."""
+    """Return the features for a name, a `FrameFeatures` or a function. "none" is for tables."""
     if not isinstance(choice, str):
         return Features.of(choice)
     check_choice("features", choice, sorted([*FEATURES, "none"]))
@@ -102,8 +102,8 @@ def make_features(choice: object) -> Features:
 def make_method(name: str, features: object = None) -> BaseEstimator:
     """Return a new estimator for a method's name, with any settings tuned for the features.
 
-    `features` is a name or a recipe. A recipe gets the settings of the first entry in `FEATURES`
-    whose class it is an instance of.
+    `features` is a name or a `FrameFeatures`. The latter gets the settings of the first entry in
+    `FEATURES` whose class it is an instance of.
     """
     check_choice("method", name, sorted(METHODS))
     if not isinstance(features, str):

@@ -23,10 +23,9 @@ TEXT_KEYS = (
     *("dataset.edge_weight", "dataset.split_column", "dataset.group_column", "dataset.text_model"),
     *("dataset.caveat", "dataset.encoding", "features.model", "hydra.run.dir", "hydra.sweep.dir"),
 )
-TEXT_OR_LIST_KEYS = ("dataset.transcript_tier",)
 LABEL_MAP = "dataset.label_map"
 WINDOWS_PATH = re.compile(r"\\\\[^\\]+\\|[A-Za-z]:\\|\.\.?\\")  # \\server\, C:\, .\ or ..\
-NAME_A_METHOD = "Add method=mp, or another method. Tables and arrays use auto by default."
+METHOD_ADVICE = "Add method=mp, or another method. Tables and arrays use auto by default."
 
 
 def _parse(argument: str) -> Override | None:
@@ -83,7 +82,7 @@ def quote_override(argument: str, *, is_sweep: bool = False) -> str:
     if name.startswith("method.class_") and value.startswith("{"):
         mappings = re.split(r"(?<=\}),(?=\{)|,(?![^{]*\})", value) if is_sweep else [value]
         return f"{key}={','.join(map(_quote_class_mapping, mappings))}"
-    is_text = name in TEXT_KEYS or (name in TEXT_OR_LIST_KEYS and not value.startswith("["))
+    is_text = name in TEXT_KEYS or (name == "dataset.transcript_tier" and not value.startswith("["))
     if _is_parsed_as_meant(parsed, is_text=is_text, is_sweep=is_sweep):
         return argument
     if not is_text and value.startswith("[") and value.endswith("]"):
@@ -93,28 +92,24 @@ def quote_override(argument: str, *, is_sweep: bool = False) -> str:
     return f"{key}={_quote_text(value)}"
 
 
-def _find_default_method(dataset: str | None) -> str | None:
-    """Return the method that a built-in data set's file chooses, if it chooses one."""
-    for path in CONFIG_DIR.glob("dataset/*.yaml"):
-        if path.stem == dataset:
-            return OmegaConf.select(OmegaConf.load(path), "defaults.0.override /method")
-    return None
-
-
 def check_auto_keys(arguments: list[str]) -> None:
     """Reject a key such as method.nu under method=auto, for which Hydra would advise a `+`."""
     given = dict(argument.partition("=")[::2] for argument in arguments)
-    if given.get("method", _find_default_method(given.get("dataset"))) != "auto":
+    method = given.get("method")
+    for path in CONFIG_DIR.glob("dataset/*.yaml"):  # A data set's file may choose the method.
+        if method is None and path.stem == given.get("dataset"):
+            method = OmegaConf.select(OmegaConf.load(path), "defaults.0.override /method")
+    if method != "auto":
         return
     known = OmegaConf.load(CONFIG_DIR / "method" / "auto.yaml").method
     for key in given:
         group, _, name = key.lstrip("+").partition(".")
         if group == "method" and name and name.partition(".")[0] not in known:
-            raise InputError(f"method=auto has no setting {key.lstrip('+')}. {NAME_A_METHOD}")
+            raise InputError(f"method=auto has no setting {key.lstrip('+')}. {METHOD_ADVICE}")
 
 
 def make_paths_absolute(config: DictConfig, start: str) -> None:
-    """Make paths absolute, from the folder `start` that hydra.job.chdir=true has left."""
+    """Resolve relative paths against `start`, the folder that hydra.job.chdir=true leaves."""
     for key in (*PATH_KEYS, LABEL_MAP):
         value = OmegaConf.select(config, key, throw_on_resolution_failure=False)
         if isinstance(value, str) and not value.startswith("{"):

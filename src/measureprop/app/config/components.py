@@ -10,6 +10,7 @@ from hydra.utils import instantiate
 from pydantic import TypeAdapter, ValidationError
 
 from measureprop.app.config import Node
+from measureprop.app.config.user_code import list_targets
 from measureprop.estimators.method import inspect_parameters
 from measureprop.utils.checks import InputError
 
@@ -110,10 +111,9 @@ def add_seed(node: Any, seed: int) -> Any:
 
 def build_arguments(node: Node, key: str) -> Node:
     """Return the node's settings, with any nested nodes instantiated."""
-    settings = drop_keys(node, HYDRA_KEYS)
     return {
-        name: build({name: value}, key)[name] if isinstance(value, dict | list) else value
-        for name, value in settings.items()
+        name: build({name: value}, key)[name] if list_targets(value) else value
+        for name, value in drop_keys(node, HYDRA_KEYS).items()
     }
 
 

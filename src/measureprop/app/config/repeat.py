@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,6 +26,8 @@ def _escape_interpolations(value: Any) -> Any:
     """Escape "${". A stored configuration is already resolved, so this is the user's text."""
     if isinstance(value, dict):
         return {name: _escape_interpolations(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_escape_interpolations(item) for item in value]
     return value.replace("${", r"\${") if isinstance(value, str) else value
 
 
@@ -42,37 +43,29 @@ class PastRun:
         folder = Path(path).expanduser().resolve()
         if folder.is_file():
             folder = folder.parent
-        if not (folder / "result.json").is_file():
+        if not (folder / record.RESULT_FILE).is_file():
             jobs = sorted(folder.glob("*/result.json"))
             advice = f"Name one, such as {jobs[0].parent}." if jobs else "Name such a folder."
             raise InputError(f"repeat={path} is not the folder of one finished run. {advice}")
         try:
-            result = json.loads((folder / "result.json").read_text("utf-8-sig"))
+            result = json.loads((folder / record.RESULT_FILE).read_text("utf-8-sig"))
             if result["format_version"] > record.RESULT_VERSION:
                 raise ValueError("it needs a newer measureprop")
             for part in ("config", "data", "metrics"):
-                dict(result[part])
+                dict(result[part])  # This raises unless the part is a mapping.
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"Can't read {folder / 'result.json'}: {error}.") from error
+            raise InputError(f"Can't read {folder / record.RESULT_FILE}: {error}.") from error
         return cls(folder, result)
 
-    def _read_launch(self) -> dict[str, Any]:
-        """Read what Hydra recorded about the run's start. It is empty if the file is gone."""
-        with suppress(OSError):
-            return dict(OmegaConf.load(self.folder / ".hydra" / "hydra.yaml").hydra.runtime)
-        return {}
-
-    def find_working_dir(self) -> Path | None:
-        """Return the run's working directory, if it still exists."""
-        folder = self._read_launch().get("cwd")
-        return Path(folder) if folder and Path(folder).is_dir() else None
-
-    def find_config_dir(self) -> Path | None:
-        """Return the run's --config-dir, if it still exists."""
-        for source in self._read_launch().get("config_sources", ()):
-            if source.provider == "command-line" and Path(source.path).is_dir():
-                return Path(source.path)
-        return None
+    def find_folders(self) -> tuple[str | None, str | None]:
+        """Return the run's working directory and its --config-dir, or None for one that is gone."""
+        try:
+            launch = OmegaConf.load(self.folder / ".hydra" / "hydra.yaml").hydra.runtime
+        except OSError:
+            return None, None
+        given = [one.path for one in launch.config_sources if one.provider == "command-line"]
+        config_dir = next((path for path in given if Path(path).is_dir()), None)
+        return launch.cwd if Path(launch.cwd).is_dir() else None, config_dir
 
     def build_config(self) -> DictConfig:
         """Return the run's settings, with the current defaults for any that it lacked."""
@@ -91,8 +84,10 @@ class PastRun:
 
     def _describe_version_changes(self, store: Store) -> list[str]:
         then = self.result.get("versions")
-        if then is None:
-            then = record.parse_version_tags(store.get_tags(self.result["mlflow"]["run_id"]))
+        if then is None:  # Earlier releases recorded the versions only as MLflow tags.
+            tags = store.get_tags(self.result["mlflow"]["run_id"])
+            tags = {name.replace("code_version", "version.source"): tags[name] for name in tags}
+            then = {n.removeprefix("version."): tags[n] for n in tags if n.startswith("version.")}
         if not then:
             return ["the first run's versions are unknown, as this MLflow store lacks its record"]
         now = record.find_versions()

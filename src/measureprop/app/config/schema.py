@@ -9,8 +9,8 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
 
 from measureprop.app.config import Node
-from measureprop.app.config.arguments import NAME_A_METHOD
-from measureprop.app.config.components import add_seed, build_dataclass, validate
+from measureprop.app.config.arguments import METHOD_ADVICE
+from measureprop.app.config.components import add_seed, build_dataclass, drop_keys, validate
 from measureprop.app.config.methods import build_method, parse_class_mappings
 from measureprop.app.config.sources import build_features, build_source
 from measureprop.app.config.user_code import hash_code
@@ -32,9 +32,7 @@ from measureprop.workflow.options import FitOptions
 
 WITHOUT_EFFECT_ON_RESULTS: tuple[str, ...] = ("threads", "results_dir", "cache_dir", "force")
 WITHOUT_EFFECT_ON_RESULTS += ("checkpoint_seconds", "device", "repeat")
-# These keys only supply values to other keys, by interpolation, and are not recorded.
-INTERPOLATED_KEYS = {"paper_grid", "corpus_sample_rate", "corpus_nu_grid"}
-AUTO_IS_NOT_TUNED = f"method=auto can't go with tune. {NAME_A_METHOD}"
+AUTO_IS_NOT_TUNED = f"method=auto can't go with tune. {METHOD_ADVICE}"
 
 
 def _flatten_grid(grid: object) -> object:
@@ -43,15 +41,15 @@ def _flatten_grid(grid: object) -> object:
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Choices = Annotated[list[Any], Field(min_length=1)]
-Values = Annotated[dict[str, Choices], BeforeValidator(_flatten_grid)]
+GridValues = Annotated[dict[str, Choices], BeforeValidator(_flatten_grid)]
 
 
 class Tune(BaseModel):
     """The `tune` group."""
 
     model_config = ConfigDict(extra="forbid")
-    method: Values
-    graph: Values
+    method: GridValues
+    graph: GridValues
     folds: Annotated[int, Field(ge=2)]
 
 
@@ -64,9 +62,10 @@ class Options(BaseModel):
     graph: Node
     method: Node
     tune: Tune
-    paper_grid: Values = {}
-    corpus_sample_rate: int | None = None
-    corpus_nu_grid: list[float] | None = None
+    # These three only supply values to other keys, by interpolation, and are not recorded.
+    paper_grid: GridValues = Field({}, exclude=True)
+    corpus_sample_rate: int | None = Field(None, exclude=True)
+    corpus_nu_grid: list[float] | None = Field(None, exclude=True)
     fraction: Annotated[float, Field(gt=0, le=1, strict=True)]
     labels_per_class: Count | None
     draw: Literal["rows", "utterances"]
@@ -91,7 +90,7 @@ class Options(BaseModel):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The options, and the parts of a run that they name."""
+    """The checked configuration, and the library's objects that were built from it."""
 
     options: Options
     source: Source
@@ -110,14 +109,11 @@ class Settings:
         dataset = self.options.dataset
         return f"{self.method.name} on {dataset.get('name', dataset['_target_'])}"
 
-    def count_threads(self, sharing: int = 1) -> int:
-        """Return this process's threads. `sharing` processes divide the cores among them.
-
-        They don't if a launcher or a scheduler has granted each process its own threads.
-        """
-        if granted_threads():
-            sharing = 1
-        return self.options.threads or max(1, thread_count(None) // sharing)
+    def count_threads(self, n_processes: int = 1) -> int:
+        """Return the number of threads for one of `n_processes` that share the cores."""
+        if granted_threads():  # A launcher or a scheduler has already divided the cores.
+            n_processes = 1
+        return self.options.threads or max(1, thread_count(None) // n_processes)
 
     def build_fit_options(self) -> FitOptions:
         options = self.options
@@ -157,37 +153,26 @@ class Settings:
         )
 
     def as_dict(self) -> dict[str, Any]:
-        return self.options.model_dump(mode="json", exclude=INTERPOLATED_KEYS)
+        return self.options.model_dump(mode="json")
 
     def make_key(self) -> str:
         """Return a hash that is equal for settings that give the same results on the same data."""
-        settings = self.as_dict()
-        for name in WITHOUT_EFFECT_ON_RESULTS:
-            del settings[name]
-        return digest(settings, self.user_code)
+        return digest(drop_keys(self.as_dict(), WITHOUT_EFFECT_ON_RESULTS), self.user_code)
 
 
 def _resolve(config: DictConfig) -> Any:
+    """Return the configuration as plain values, with its interpolations filled in."""
     try:
         return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
-        if "'paper_grid' not found" in str(error) and "candidates" in config.method:
-            raise InputError(AUTO_IS_NOT_TUNED) from None
-        if "'paper_grid' not found" in str(error):
-            raise InputError(
-                "tune=paper needs a paper_grid in the method's file. Or give a grid here, "
-                "as in '+tune.method.C=[0.1,1,10]'."
-            ) from None
-        raise InputError(str(error).splitlines()[0]) from None
-
-
-def _hash_user_code(options: Options) -> dict[str, str]:
-    keys = {
-        "dataset": hash_code(options.dataset, with_files=False),
-        "features": hash_code(options.features),
-        "method": hash_code([options.method, options.tune.method]),
-    }
-    return {group: key for group, key in keys.items() if key is not None}
+        if "'paper_grid' not found" not in str(error):
+            raise InputError(str(error).splitlines()[0]) from None
+    if "candidates" in config.method:
+        raise InputError(AUTO_IS_NOT_TUNED)
+    raise InputError(
+        "tune=paper needs a paper_grid in the method's file. Or give a grid here, "
+        "as in '+tune.method.C=[0.1,1,10]'."
+    )
 
 
 @naming_configuration_keys()
@@ -195,6 +180,11 @@ def read_settings(config: DictConfig) -> Settings:
     """Check the configuration and every value of its grid, and build the parts that it names."""
     options = validate(Options, _resolve(config))
     options.method = parse_class_mappings(options.method)
+    user_code = {
+        "dataset": hash_code(options.dataset, with_files=False),
+        "features": hash_code(options.features),
+        "method": hash_code([options.method, options.tune.method]),
+    }
     settings = Settings(
         options=options,
         source=build_source(options.dataset),
@@ -202,11 +192,11 @@ def read_settings(config: DictConfig) -> Settings:
         graph=build_dataclass(GraphSettings, options.graph, "graph"),
         method=build_method(add_seed(options.method, options.seed)),
         grid=Grid(options.tune.method, options.tune.graph, options.tune.folds),
-        user_code=_hash_user_code(options),
+        user_code={group: code for group, code in user_code.items() if code is not None},
     )
     if settings.grid and isinstance(settings.method.estimator, BestOf):
         raise InputError(AUTO_IS_NOT_TUNED)
     settings.method.check_settings()
-    settings.grid.expand(settings.method)
+    settings.grid.expand(settings.method)  # This call and the next only check their values.
     settings.build_fit_options()
     return settings

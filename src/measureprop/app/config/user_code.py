@@ -14,7 +14,7 @@ from pathlib import Path
 
 from hydra.conf import HydraConf
 
-from measureprop.app.config import CONFIG_DIR
+from measureprop.app.config import CONFIG_DIR, Node
 from measureprop.runtime.storage import digest, file_digest
 
 PACKAGE = "measureprop"
@@ -62,12 +62,7 @@ def _list_imports(path: Path) -> Iterator[str]:
                 yield statement.module.partition(".")[0]
 
 
-_distributions = cache(metadata.packages_distributions)  # It reads every installed package.
-
-
-def _get_versions(modules: set[str]) -> dict[str, str]:
-    names = (name for module in modules for name in _distributions().get(module, []))
-    return {name: metadata.version(name) for name in names}
+_find_distributions = cache(metadata.packages_distributions)  # It reads every installed package.
 
 
 @cache  # A process keeps running the code that it imported, even if the files are edited.
@@ -86,11 +81,14 @@ def _hash_module(module: str) -> str:
             imported = {other for path in paths for other in _list_imports(path)}
             libraries |= set(filter(_is_installed, imported))
             pending += imported - libraries
-    versions = _get_versions(libraries - {PACKAGE, *sys.stdlib_module_names})
+    libraries -= {PACKAGE, *sys.stdlib_module_names}
+    distributions = (name for one in libraries for name in _find_distributions().get(one, []))
+    versions = {name: metadata.version(name) for name in distributions}
     return digest(files, versions) if versions else digest(files)
 
 
-def _walk_nodes(value: object) -> Iterator[dict[str, object]]:
+def _walk_nodes(value: object) -> Iterator[Node]:
+    """Yield every mapping that has a `_target_`, at any depth."""
     if isinstance(value, dict):
         if "_target_" in value:
             yield value
@@ -100,7 +98,7 @@ def _walk_nodes(value: object) -> Iterator[dict[str, object]]:
             yield from _walk_nodes(item)
 
 
-def _get_target(node: dict[str, object]) -> str:
+def _get_target(node: Node) -> str:
     """Return the code that a node names, also through Hydra's `get_class` and the like."""
     target = str(node["_target_"])
     return str(node.get("path")) if target.startswith("hydra.utils.get_") else target
@@ -111,7 +109,7 @@ def list_targets(config: object) -> list[str]:
     return [_get_target(node) for node in _walk_nodes(config)]
 
 
-def _find_named_files(node: dict[str, object]) -> Iterator[Path]:
+def _find_named_files(node: Node) -> Iterator[Path]:
     """Yield the existing files whose paths are among a node's values."""
     for name, value in node.items():
         with suppress(OSError, RuntimeError, ValueError):

@@ -10,9 +10,9 @@ from scipy import stats
 
 MIN_SEEDS = 3  # Two seeds that happen to agree would give an interval of zero width.
 LOWER_IS_BETTER = re.compile(r"seconds|error|_mb$|^iterations$|^objective$|^gap$")
+# These are verdicts, besides "better" and "worse".
 BEST, TOO_FEW, UNCLEAR = "best", "too few seeds", "no clear difference"
 CONSTANT = "no variation"
-RELATIVE_TOLERANCE = 1e-9  # Values with a smaller relative difference count as equal.
 
 
 def compute_margin(values: pd.Series) -> float:
@@ -21,8 +21,8 @@ def compute_margin(values: pd.Series) -> float:
 
 
 def varies(values: pd.Series) -> bool:
-    """Return whether the seeds gave different values. If not, there is no interval."""
-    return bool(values.max() - values.min() > RELATIVE_TOLERANCE * values.abs().max())
+    """Return whether the values differ by more than rounding. If not, there is no interval."""
+    return bool(values.max() - values.min() > 1e-9 * values.abs().max())
 
 
 class Difference(NamedTuple):
@@ -39,9 +39,7 @@ class Difference(NamedTuple):
         pairs = pd.DataFrame({"one": first, "other": second}).dropna().groupby("seed").mean()
         differences = pairs.one - pairs.other
         has_variation = varies(pairs.one) or varies(pairs.other)
-        return cls(
-            float(differences.mean()), compute_margin(differences), len(pairs), has_variation
-        )
+        return cls(differences.mean(), compute_margin(differences), len(pairs), has_variation)
 
     def verdict(self, metric: str) -> str:
         if self.n_seeds < MIN_SEEDS:
@@ -58,36 +56,31 @@ def get_sign(metric: str) -> int:
     return -1 if LOWER_IS_BETTER.search(metric) else 1
 
 
-def compare_with_best(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """Compare each entry of a table with the best entry of its group.
+def add_comparison(table: pd.DataFrame, runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Add columns that compare each row of a table with the best row of its group.
 
-    A run has a `seed` and a `value` of the metric. Runs of one `entry` are averaged, and entries of
-    one `group` are compared. The best is the one with the highest mean `criterion`. An entry that
-    is alone in its group is left out.
+    `runs` has the columns `entry` (the run's row in `table`), `group`, `seed`, `value` (of the
+    metric) and `criterion`. The best row has the highest mean criterion. A row that is alone in its
+    group is not compared, and if all are, no columns are added.
     """
     rows: dict[Hashable, tuple[float, float, int, str]] = {}
     for _, group_runs in runs.dropna(subset=["value", "criterion"]).groupby("group"):
         scores = group_runs.pivot_table("value", "seed", "entry")
         best = group_runs.groupby("entry").criterion.mean().idxmax()
         for entry in scores if scores.shape[1] > 1 else ():
-            difference = Difference.between(scores[entry], scores[best])
+            paired = Difference.between(scores[entry], scores[best])
             if entry == best:
-                rows[entry] = np.nan, np.nan, difference.n_seeds, BEST
+                rows[entry] = np.nan, np.nan, paired.n_seeds, BEST
             else:
-                margin = difference.margin if difference.has_variation else np.nan
-                rows[entry] = (
-                    difference.mean,
-                    margin,
-                    difference.n_seeds,
-                    difference.verdict(metric),
-                )
+                margin = paired.margin if paired.has_variation else np.nan
+                rows[entry] = paired.mean, margin, paired.n_seeds, paired.verdict(metric)
     columns = ["difference", "difference_margin", "shared_seeds", "verdict"]
-    table = pd.DataFrame(rows.values(), list(rows), columns)
-    return table.astype({"shared_seeds": "Int64"})
+    compared = pd.DataFrame(rows.values(), list(rows), columns).astype({"shared_seeds": "Int64"})
+    return table.join(compared) if rows else table
 
 
 def explain_comparison(table: pd.DataFrame, metric: str, best: str) -> str:
-    """Explain the columns that `compare_with_best` has added to a table."""
+    """Explain the columns that `add_comparison` adds. `best` says how the best row was chosen."""
     text = (
         f"The difference is in {metric}, from {best}, paired by seed. "
         "Its margin is half the 95% interval, with no correction for the number of comparisons."

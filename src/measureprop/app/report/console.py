@@ -47,11 +47,6 @@ def set_up_logging() -> None:
     warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
 
 
-def silence() -> None:
-    """Print nothing more. Only the first MPI rank reports on a run."""
-    out.quiet = err.quiet = True
-
-
 def explain_error(error: BaseException) -> str | None:
     """Return a one-line message for an error that the user can fix, or None for any other."""
     if isinstance(error, InputError):

@@ -27,7 +27,6 @@ from measureprop.app.tracking.store import Store
 from measureprop.tables.output import write_table
 from measureprop.utils.checks import InputError
 
-RULES = ("toprule", "midrule", "bottomrule")
 MAX_DECIMALS = 8
 SUFFIXES = (".pdf", ".png", ".csv", ".tex")
 # pandas escapes LaTeX's other special characters. At the start of a row, [ and * would be read as
@@ -45,41 +44,29 @@ def _count_decimals(means: pd.Series) -> int:
     return int(np.clip(2 - np.floor(np.log10(sizes.min())), 0, MAX_DECIMALS)) if len(sizes) else 0
 
 
-def _add_comparisons(table: pd.DataFrame, runs: pd.DataFrame, metric: str) -> pd.DataFrame:
-    entries = runs.groupby(["series", "x"], sort=False).ngroup()
-    criteria = comparison.get_sign(metric) * runs.value
-    grouped = runs.assign(group=runs.x, entry=entries, criterion=criteria)
-    compared = comparison.compare_with_best(grouped, metric)
-    return table.join(compared) if len(compared) else table
-
-
-def format_latex_table(table: pd.DataFrame, corner: str, note: str) -> str:
-    """Return a table with a row for each series and a column for each x. It needs no package."""
-    form = f".{_count_decimals(table['mean'])}f"
+def _format_latex_table(table: pd.DataFrame, first_heading: str, note: str) -> str:
+    """Return LaTeX with a row for each series, a column for each x, and `note` as a comment."""
+    float_format = f".{_count_decimals(table['mean'])}f"
     cells = [
-        f"${mean:{form}}$" if pd.isna(margin) else rf"${mean:{form}} \pm {margin:{form}}$"
+        f"${mean:{float_format}}$"
+        if pd.isna(margin)
+        else rf"${mean:{float_format}} \pm {margin:{float_format}}$"
         for mean, margin in zip(table["mean"], table.margin, strict=True)
     ]
     wide = table.assign(cell=cells).pivot_table("cell", "series", "x", aggfunc="first", sort=False)
     wide = wide.sort_index(axis="columns").rename(columns=_format_heading)
-    wide.insert(
-        0, corner, [style.label for style in paper_style.choose_styles(wide.index).values()]
-    )
+    styles = paper_style.choose_styles(wide.index).values()
+    wide.insert(0, first_heading, [style.label for style in styles])
 
     def as_text(escaped: str) -> str:
         return " ".join(escaped.split()).translate(LATEX_TEXT)
 
-    styled = wide.fillna("--").style.hide().format(as_text, corner, escape="latex")
+    styled = wide.fillna("--").style.hide().format(as_text, first_heading, escape="latex")
     styled.format_index(as_text, axis="columns", escape="latex")
-    styled.set_table_styles([{"selector": rule, "props": ":hline;"} for rule in RULES])
+    rules = ("toprule", "midrule", "bottomrule")  # These would need the package booktabs.
+    styled.set_table_styles([{"selector": rule, "props": ":hline;"} for rule in rules])
     columns = "l" + "r" * table.x.nunique()
     return f"% {' '.join(note.split())}\n{styled.to_latex(column_format=columns)}"
-
-
-def _open_store(results_dir: Path) -> Store:
-    if not store_location.read_tracking_uri() and not (results_dir / "mlflow.db").exists():
-        raise InputError(f"{results_dir} holds no runs. Run a sweep first, or set results_dir.")
-    return Store(results_dir)
 
 
 def main(arguments: list[str]) -> None:
@@ -99,10 +86,12 @@ def main(arguments: list[str]) -> None:
     out = Path(keys.pop("out", results_dir / "figures" / name)).expanduser()
     out = out.with_suffix("") if out.suffix in SUFFIXES else out
 
-    runs = select_runs(_open_store(results_dir), x=x, series=series, metric=metric, wanted=keys)
+    if not store_location.read_tracking_uri() and not (results_dir / "mlflow.db").exists():
+        raise InputError(f"{results_dir} holds no runs. Run a sweep first, or set results_dir.")
+    runs = select_runs(Store(results_dir), x=x, series=series, metric=metric, wanted=keys)
+    points = runs.groupby(["series", "x"], sort=False)
     table = paper_style.tabulate_means(runs, ["series", "x"], "value")
-    varies = runs.groupby(["series", "x"], sort=False).value.agg(comparison.varies)
-    table["margin"] = table.margin.where(varies.to_numpy(bool))
+    table["margin"] = table.margin.where(points.value.agg(comparison.varies).to_numpy(bool))
     note = " ".join(["Mean and 95% interval over seeds.", *runs.data.unique()])
 
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -115,17 +104,17 @@ def main(arguments: list[str]) -> None:
             figure.legends[0].set_title(escape_math(series))
         for suffix in (".pdf", ".png"):
             paper_style.save(figure, Path(f"{out}{suffix}"), note)
-    latex = format_latex_table(table, f"{series} / {x}", f"{metric}. {note}")
+    latex = _format_latex_table(table, f"{series} / {x}", f"{metric}. {note}")
     Path(f"{out}.tex").write_text(latex, "utf-8")
-    form = f".{min(_count_decimals(table['mean']) + 1, MAX_DECIMALS)}f"
+    float_format = f".{min(_count_decimals(table['mean']) + 1, MAX_DECIMALS)}f"
     table.columns = [series, x, "runs", f"{metric}_mean", f"{metric}_margin"]
-    table = _add_comparisons(table, runs, metric)
+    criteria = comparison.get_sign(metric) * runs.value
+    runs = runs.assign(group=runs.x, entry=points.ngroup(), criterion=criteria)
+    table = comparison.add_comparison(table, runs, metric)
     write_table(Path(f"{out}.csv"), dict(table.items()))
-    console.out.print(
-        comparison.format_table(table.assign(**{x: table[x].map(_format_heading)}), form)
-    )
+    table[x] = table[x].map(_format_heading)
+    console.out.print(comparison.format_table(table, float_format))
     if "verdict" in table:
-        console.out.print(
-            comparison.explain_comparison(table, metric, f"the best mean at the same {x}")
-        )
+        best = f"the best mean at the same {x}"
+        console.out.print(comparison.explain_comparison(table, metric, best))
     console.out.print(f"{note}\nWritten: {out}{', '.join(SUFFIXES)}")

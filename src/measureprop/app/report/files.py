@@ -53,9 +53,8 @@ class RunFolder:
 
     def save_table(self, name: str, columns: Any, *, output: str | None = None) -> None:
         """Save a CSV file. If `output` is given, the summary lists the file under that name."""
-        path = write_table(
-            self.path / f"{name}.csv", dict(columns), self.dataset.origin.text_encoding
-        )
+        encoding = self.dataset.origin.text_encoding
+        path = write_table(self.path / f"{name}.csv", dict(columns), encoding)
         self.artifacts.append(path)
         if output:
             self.outputs[output] = str(path)
@@ -63,6 +62,7 @@ class RunFolder:
     def _draw_utterance(
         self, index: int, labelled: tuple[Any, np.ndarray], *, with_truth: bool = False
     ) -> Figure:
+        """Draw recording `index`. `labelled` holds its segments and its frames' probabilities."""
         dataset, origin = self.dataset, speech_origin(self.dataset)
         recording, (segments, probabilities) = origin.recordings[index], labelled
         samples, rate = recording.read_audio()

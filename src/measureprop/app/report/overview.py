@@ -16,10 +16,10 @@ from measureprop.model_selection.suspects import rank_suspects
 from measureprop.utils.text import printable
 
 MAX_ROWS = 1200  # This bounds the time that t-SNE takes.
-MAX_LABELS = 250  # More labelled rows are drawn only if there are too few unlabelled ones.
+MAX_LABELS = 250  # The sample has more labelled rows only if the unlabelled ones run out.
 MAX_SUSPECTS = 30  # At most this many labels are circled as suspect.
 # Without a list of suspects, a label is circled if another class is ten times as likely.
-MIN_LEAD = np.log(10)
+MIN_LOG_ODDS = np.log(10)
 MAX_NAMED_CLASSES = 20  # The legend names this many classes, as there are no more colours.
 # A given graph is embedded by smoothing N_PROBES columns of noise over N_STEPS of its edges.
 N_PROBES, N_STEPS = 32, 12
@@ -63,7 +63,7 @@ def draw_overview(labeller: Labeller, suspects: pd.DataFrame | None) -> Figure:
     if suspects is not None:
         marked = np.array(suspects.index[:MAX_SUSPECTS], int)
     elif held := labeller.output_.calibrations.held_out:
-        marked = rank_suspects(held, MAX_SUSPECTS, min_lead=MIN_LEAD)[0]
+        marked = rank_suspects(held, MAX_SUSPECTS, min_lead=MIN_LOG_ODDS)[0]
     rows = _sample_rows(labeller.y_, marked)
     points, given = _embed_in_plane(labeller, rows), labeller.y_[rows]
     predicted = predicted_codes(labeller.posterior_, dataset, rows)
@@ -79,14 +79,19 @@ def draw_overview(labeller: Labeller, suspects: pd.DataFrame | None) -> Figure:
     shown = f"{len(rows):,} of {len(labeller.y_):,} rows. Similar rows lie near one another."
     axes.set(xticks=[], yticks=[], xlabel=shown)
 
-    def key(label: object, size: int, face: object, edge: str) -> Line2D:
+    def legend_entry(label: object, size: int, face: object, edge: str) -> Line2D:
         name = escape_math(printable(str(label))[:32])
         return Line2D([], [], ls="", marker="o", ms=size, mfc=face, mec=edge, label=f" {name}")
 
-    keys = [key(dataset.classes[c], 7, colours[c], "none") for c in by_size[:MAX_NAMED_CLASSES]]
+    entries = [
+        legend_entry(dataset.classes[c], 7, colours[c], "none") for c in by_size[:MAX_NAMED_CLASSES]
+    ]
     if len(by_size) > MAX_NAMED_CLASSES:
         rest = f"and {len(by_size) - MAX_NAMED_CLASSES} smaller, in the same colours"
-        keys.append(key(rest, 7, "none", "none"))
-    keys += [key("given label", 7, "white", "black"), key("suspect label", 12, "none", "red")]
-    figure.legend(handles=keys, loc="outside right center", frameon=False, fontsize=9)
+        entries.append(legend_entry(rest, 7, "none", "none"))
+    entries += [
+        legend_entry("given label", 7, "white", "black"),
+        legend_entry("suspect label", 12, "none", "red"),
+    ]
+    figure.legend(handles=entries, loc="outside right center", frameon=False, fontsize=9)
     return figure

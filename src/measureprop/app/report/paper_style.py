@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from itertools import count
+from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from measureprop.app.report.plots import escape_math
 
 COLUMN_INCHES = 3.3
 PAGE_INCHES = 6.8
-NOTE_LETTERS_PER_INCH = 21
+NOTE_LETTERS_PER_INCH = 21  # The note below a figure is wrapped by this.
 MAX_TICKS = 8  # A logarithmic axis with at most this many values gets a tick at each.
 SETTINGS = {
     "font.size": 8,
@@ -59,6 +59,7 @@ METHODS = {
     "laprls": Style("LapRLS", "#999933", ">", ":"),
     "auto": Style("Auto", "#44AA99", "p", "-"),
 }
+# Other curves take these in turn. The lengths share no factor, so combinations rarely repeat.
 OTHER_COLOURS = ("#333333", "#999999", "#661100", "#117733", "#CC6677")
 OTHER_MARKERS = ("+", "h", "1", "8", "2", "H", "3")
 OTHER_LINES = ("--", ":", "-", "-.")
@@ -71,10 +72,7 @@ def use_paper_style() -> AbstractContextManager[None]:
 
 def choose_styles(names: Iterable[str]) -> dict[str, Style]:
     """Choose a style for each curve. A built-in method has the same style in every figure."""
-    others = (
-        [options[number % len(options)] for options in (OTHER_COLOURS, OTHER_MARKERS, OTHER_LINES)]
-        for number in count()
-    )
+    others = zip(cycle(OTHER_COLOURS), cycle(OTHER_MARKERS), cycle(OTHER_LINES))
     return {name: METHODS.get(name) or Style(name, *next(others)) for name in dict.fromkeys(names)}
 
 

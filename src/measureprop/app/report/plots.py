@@ -33,7 +33,7 @@ def save(figure: Figure, path: Path, title: str, caveat: str = "") -> None:
 
 
 def draw_confusion_matrix(names: np.ndarray, counts: np.ndarray) -> Figure:
-    """Draw the confusions, with each true class's row summing to 1."""
+    """Draw the confusion matrix, with each true class's row scaled to sum to 1."""
     figure = Figure((7.5, 7))
     axes = figure.subplots(gridspec_kw={"left": 0.12, "right": 1.0, "top": 0.94, "bottom": 0.15})
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -52,7 +52,7 @@ def draw_confusion_matrix(names: np.ndarray, counts: np.ndarray) -> Figure:
 
 
 def draw_convergence(history: Sequence[Progress]) -> Figure:
-    """Draw the objective and the gap at each iteration."""
+    """Draw the objective, and the bound on its distance from the minimum, at each iteration."""
     figure = Figure((7, 4))
     axes = figure.subplots(gridspec_kw={"bottom": 0.18})
     iterations, objectives, gaps = np.array(history, float).reshape(-1, 3).T

@@ -1,4 +1,7 @@
-"""The summary that the command prints at the end of a run."""
+"""The summary that the command prints at the end of a run, from the content of result.json.
+
+Its lines are collected as {caption: text}, and those with an empty text are not printed.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -6,8 +9,119 @@ from typing import Any
 import pandas as pd
 
 from measureprop.app.report.console import format_ui_command, out
-from measureprop.app.report.score_lines import format_headline_scores, format_method_scores
 from measureprop.utils.text import listed
+
+MAX_INTERVAL_WIDTH = 0.5  # A secondary score with a wider interval is noise, and is not printed.
+MIN_GROUPS_FOR_CLASS_SCORES = 30  # Scores by class need at least this many test rows or groups.
+# Other metrics are printed under their own names.
+CAPTIONS = {
+    "macro_f1": "macro F1",
+    "roc_auc": "ROC AUC",
+    "boundary_f1": "boundary F1",
+    "decoded_accuracy": "accuracy",
+    "segment_error_rate": "error rate with pauses",
+    "majority_accuracy": "the commonest class",
+}
+
+
+def _format_count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _format_with_interval(result: dict[str, Any], metric: str) -> str:
+    text = f"{result['metrics'][metric]:.1%}"
+    if interval := result["intervals"].get(metric):
+        text += f" (95% interval {100 * interval[0]:.1f} to {100 * interval[1]:.1f})"
+    return text
+
+
+def _format_scores(result: dict[str, Any], *metrics: str) -> str:
+    """Format those of the metrics that were measured, except any whose interval is too wide."""
+    captions = CAPTIONS | {"supervised_accuracy": result.get("supervised_model")}
+    shown = []
+    for metric in metrics:
+        low, high = result["intervals"].get(metric, (0, 0))
+        if metric in result["metrics"] and high - low <= MAX_INTERVAL_WIDTH:
+            name = metric.removeprefix("aligned_")
+            caption = captions.get(name) or name.replace("_", " ")
+            shown.append(f"{caption} {_format_with_interval(result, metric)}")
+    return ", ".join(shown)
+
+
+def _format_row_scores(result: dict[str, Any]) -> dict[str, str]:
+    n_rows, n_groups = result["test_rows"], result["test_groups"]
+    tested = _format_count(n_rows, "labelled row" if result.get("out_of_fold") else "held-out row")
+    if n_groups < n_rows:
+        tested += f" in {_format_count(n_groups, 'group')}"
+    if result.get("out_of_fold"):
+        tested += ", each held out in turn"
+    lines = {"test accuracy": f"{_format_with_interval(result, 'test_accuracy')} on {tested}"}
+    if n_groups >= MIN_GROUPS_FOR_CLASS_SCORES:
+        metrics = ("balanced_accuracy", "macro_f1", "roc_auc", "calibration_error")
+        lines["test scores"] = _format_scores(result, *metrics)
+    return lines
+
+
+def _format_frame_accuracy(result: dict[str, Any], metric: str, n_recordings: int) -> str:
+    tested = _format_count(n_recordings, "held-out recording")
+    return f"{_format_with_interval(result, metric)} of the frames in {tested}"
+
+
+def _format_exported_speech_scores(result: dict[str, Any]) -> dict[str, str]:
+    """Format the scores of aligned and of decoded recordings, the more numerous kind first."""
+    metrics, exported = result["metrics"], result.get("exported", {"aligned": 0, "decoded": 0})
+    decoded, aligned = {}, {}
+    if not result.get("only_aligned"):
+        line = _format_frame_accuracy(result, "decoded_accuracy", result["test_groups"])
+        decoded["test accuracy"] = line + (", without a transcript" if "exported" in result else "")
+        decoded["test segments"] = _format_scores(
+            result, "phone_error_rate", "boundary_f1", "calibration_error"
+        )
+    if "aligned_accuracy" in metrics and (exported["aligned"] or not exported["decoded"]):
+        line = _format_frame_accuracy(result, "aligned_accuracy", result["aligned_test_groups"])
+        aligned["test aligned"] = f"{line}, aligned to a transcript"
+        aligned["aligned phones"] = _format_scores(
+            result, "aligned_phone_error_rate", "aligned_boundary_f1"
+        )
+    elif exported["aligned"]:
+        aligned["test aligned"] = "not measured, as no held-out recording has a transcript"
+    return aligned | decoded if exported["aligned"] > exported["decoded"] else decoded | aligned
+
+
+def _format_headline_scores(result: dict[str, Any]) -> dict[str, str]:
+    """Return the lines that open the summary. The first estimates the output's accuracy."""
+    metrics = result["metrics"]
+    if "label_agreement" in metrics:
+        return {"label agreement": f"{metrics['label_agreement']:.1%} of the given labels"}
+    if "test_accuracy" not in metrics:
+        is_fitted = not result["config"].get("load_model")
+        return {"accuracy": "not measured, as no labels were held out"} if is_fitted else {}
+    if "decoded_accuracy" not in metrics:
+        return _format_row_scores(result)
+    if "frames_by_class" in result["data"]:
+        return _format_exported_speech_scores(result)
+    return {  # A speech benchmark opens with the paper's score, the accuracy before decoding.
+        "test accuracy": _format_frame_accuracy(result, "test_accuracy", result["test_groups"]),
+        "test segments": _format_scores(result, "decoded_accuracy", "segment_error_rate"),
+    }
+
+
+def _format_method_scores(result: dict[str, Any]) -> dict[str, str]:
+    """Return the lines that help to compare the method with others and to choose its settings."""
+    metrics, lines = result["metrics"], {}
+    if "dev_accuracy" in metrics:
+        lines["dev accuracy"] = f"{metrics['dev_accuracy']:.1%}"
+    if "cv_accuracy" in metrics and not result.get("out_of_fold"):
+        lines["cv accuracy"] = f"{metrics['cv_accuracy']:.1%}"
+    if "test_accuracy" not in metrics:
+        return lines
+    lines["baselines"] = _format_scores(result, "majority_accuracy", "supervised_accuracy")
+    if "frames_by_class" in result["data"]:
+        lines["baselines"] += f"; the method before decoding {metrics['test_accuracy']:.1%}"
+    if "decoded_accuracy" in metrics or result["test_groups"] >= MIN_GROUPS_FOR_CLASS_SCORES:
+        recalls = sorted(result["recall_by_class"].items(), key=lambda item: item[1])
+        lines["recall"] = listed([f"{name} {recall:.0%}" for name, recall in recalls])
+    return lines
 
 
 def _describe_corpus(data: dict[str, Any]) -> dict[str, str]:
@@ -50,13 +164,6 @@ def _describe_table(data: dict[str, Any]) -> dict[str, str]:
     if data["rows_by_class"]:
         lines["classes"] = f"{data['classes']:,}: {listed(list(data['rows_by_class']))}"
     return lines
-
-
-def _describe_input(data: dict[str, Any]) -> dict[str, str]:
-    """Describe how the user's files were read, so that the user can notice a misreading."""
-    if "frames_by_class" in data:
-        return _describe_corpus(data)
-    return _describe_table(data) if "rows_by_class" in data else {}
 
 
 def _describe_transcripts(counts: dict[str, int]) -> str:
@@ -131,18 +238,21 @@ def _describe_fit(result: dict[str, Any]) -> dict[str, str]:
     lines["chosen"] = _describe_choice(result)
     if "iterations" in metrics:
         lines["solver"] = _describe_solver(metrics)
-    return lines | format_method_scores(result)
+    return lines | _format_method_scores(result)
 
 
 def print_summary(result: dict[str, Any], folder: Path) -> None:
-    """Print the summary of a run, from the content of its result.json."""
     data, seconds, uses_method = result["data"], result["seconds"], not result.get("only_aligned")
-    out.print(
-        f"{result['method'] if uses_method else 'alignment'} on {data['title']}", style="bold"
-    )
+    method = result["method"] if uses_method else "alignment"
+    out.print(f"{method} on {data['title']}", style="bold")
     if data["caveat"]:
         out.print(data["caveat"], style="yellow")
-    lines = format_headline_scores(result) | _describe_input(data)
+    lines = _format_headline_scores(result)
+    # Say how the user's files were read, so that the user can notice a misreading.
+    if "frames_by_class" in data:
+        lines |= _describe_corpus(data)
+    elif "rows_by_class" in data:
+        lines |= _describe_table(data)
     if counts := result.get("transcripts"):
         lines["transcripts"] = _describe_transcripts(counts)
     if uses_method:

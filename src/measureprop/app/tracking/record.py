@@ -19,7 +19,6 @@ from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 
 from measureprop.app.config.user_code import list_user_folders
-from measureprop.app.tracking.shareable import SHAREABLE_FILES, filter_data, filter_result
 from measureprop.runtime.storage import digest, file_digest
 from measureprop.utils.text import write_text
 
@@ -29,8 +28,8 @@ if TYPE_CHECKING:
 
 Result = dict[str, Any]
 RESULT_FILE = "result.json"
-RESULT_VERSION = 1
-RECORD_VERSION = 1
+RESULT_VERSION = 1  # This is the format of result.json.
+RECORD_VERSION = 1  # This is the format of an MLflow run.
 PACKAGE = Path(__file__).resolve().parents[2]
 COMMIT_TAGS = {"measureprop": "mlflow.source.git.commit", "user": "user_commit"}
 PLAIN_KEY = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -38,6 +37,17 @@ LIBRARIES = (
     *("measureprop", "numpy", "scipy", "scikit-learn", "numba"),
     *("hydra-core", "mlflow", "torch", "transformers"),
 )
+# Other people may read the MLflow store, so it gets only settings, scores, counts and the names of
+# classes. Whatever shows or names single rows or recordings stays in the run folder. A new file or
+# a new key of result.json stays private until it is listed here.
+SHAREABLE_FILES = ("classes.csv", "phones.csv", "confusion.png", "convergence.png", "grid.png")
+SHAREABLE_KEYS = (
+    *("format_version", "method", "metrics", "seconds", "graph", "labels", "test_rows"),
+    *("intervals", "test_groups", "aligned_test_groups", "out_of_fold", "exported", "only_aligned"),
+    *("chosen", "grid", "candidates", "recall_by_class", "supervised_model"),
+    *("outputs", "results_dir", "config", "versions", "commits", "user_code", "mlflow"),
+)
+SHAREABLE_DATA_SUFFIXES = ("title", "caveat", "fingerprint")
 
 
 @cache
@@ -86,15 +96,6 @@ def find_versions() -> dict[str, str]:
     return found
 
 
-def parse_version_tags(tags: dict[str, str]) -> dict[str, str]:
-    """Read the result of `find_versions` back from an MLflow record's tags."""
-    prefix = "version."
-    found = {name.removeprefix(prefix): tags[name] for name in tags if name.startswith(prefix)}
-    if "code_version" in tags:
-        found["source"] = tags["code_version"]
-    return found
-
-
 def make_provenance_tags(launch: HydraConf | None = None) -> dict[str, str]:
     """Return the tags that every record gets."""
     tags = {f"version.{name}": value for name, value in find_versions().items() if name != "source"}
@@ -140,14 +141,11 @@ def record_run(store: Store, name: str, parent: str | None = None, **tags: str) 
     store.set_status(run_id, "FAILED" if store.get_failure() else "FINISHED")
 
 
-def _make_data_tags(data: dict[str, Any], *names: str) -> dict[str, str]:
-    return {f"data.{name}": data[name] for name in names if name in data}
-
-
 def log_data(store: Store, run_id: str, data: dict[str, Any]) -> None:
     """Record a data set's description as the run's tags, and as its input."""
-    texts = [name for name, value in filter_data(data).items() if isinstance(value, str)]
-    store.log_values(run_id, tags=_make_data_tags(data, *texts))
+    shared = _filter_data(data).items()
+    tags = {f"data.{name}": value for name, value in shared if isinstance(value, str)}
+    store.log_values(run_id, tags=tags)
     sizes = {"num_rows": data["graph_rows"], "num_columns": data["columns"]}
     store.log_input(run_id, data["title"], data["fingerprint"], sizes)
 
@@ -161,7 +159,6 @@ def hash_data(result: Result) -> str:
 
 
 def write_result(folder: Path, result: Result) -> Path:
-    """Write result.json atomically."""
     return write_text(folder / RESULT_FILE, json.dumps(result, indent=1))
 
 
@@ -187,7 +184,7 @@ def log_result(
     for path in files:
         if path.name == RESULT_FILE:
             location = {"run_folder": str(path.parent.resolve())}
-            store.log_json(run_id, RESULT_FILE, filter_result(result) | location)
+            store.log_json(run_id, RESULT_FILE, _filter_result(result) | location)
         elif path.name in SHAREABLE_FILES:
             store.log_file(run_id, path)
 
@@ -212,12 +209,17 @@ def _read_full_result(logged: Result, results_dir: Path) -> Result | None:
 def find_finished_result(
     store: Store, key: str, describe_data: Callable[[], dict[str, Any]], results_dir: Path
 ) -> Result | None:
-    """Find an earlier run with this key, code and data whose outputs are still there."""
+    """Find an earlier run with this key, code and data whose outputs are still there.
+
+    `describe_data` loads the data, so it is called only if some run has the same key and code.
+    """
     tags = {"config_key": key, "code_version": hash_source()}
     if store.find(tags) is None:
         return None
     data = describe_data()
-    tags |= _make_data_tags(data, "fingerprint", "names_fingerprint")
+    tags |= {
+        f"data.{key}": data[key] for key in ("fingerprint", "names_fingerprint") if key in data
+    }
     logged = store.read_latest_json(RESULT_FILE, tags)
     if logged is None:
         return None
@@ -232,3 +234,20 @@ def find_finished_result(
         return None
     earlier["mlflow"]["uri"] = store.get_address()
     return earlier | {"outputs": outputs, "results_dir": str(results_dir)}
+
+
+def _filter_data(description: dict[str, Any]) -> dict[str, Any]:
+    """Return a data set's sizes, title and fingerprints, without its lists of names."""
+    return {
+        name: value
+        for name, value in description.items()
+        if isinstance(value, int | float) or name.endswith(SHAREABLE_DATA_SUFFIXES)
+    }
+
+
+def _filter_result(result: dict[str, Any]) -> dict[str, Any]:
+    """Return the part of result.json for the store. The notes are left out, as they quote data."""
+    shared = {name: result[name] for name in SHAREABLE_KEYS if name in result}
+    if "candidates" in shared:  # The reason for skipping a candidate may quote a cell.
+        shared["candidates"] = [row for row in shared["candidates"] if "skipped" not in row]
+    return shared | {"data": _filter_data(result["data"])}

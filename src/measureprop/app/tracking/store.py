@@ -111,9 +111,8 @@ class Store:
     def _open_experiment(self, results_dir: Path) -> str:
         """Return the id of the MLflow experiment, and create it if it doesn't exist."""
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME")
-        number = os.environ.get("MLFLOW_EXPERIMENT_ID")
-        if number and not name:
-            found = self.client.get_experiment(number)
+        if not name and (experiment_id := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+            found = self.client.get_experiment(experiment_id)
         else:
             found = self.client.get_experiment_by_name(name or EXPERIMENT)
         if found is None:
@@ -142,10 +141,8 @@ class Store:
         """Create a run, and return its id."""
         self._failure, self._is_down = None, False
         with self._wrap_errors("Can't write to"):
-            run = self.client.create_run(
-                self.experiment, tags=tags, run_name=name[:MAX_NAME_LENGTH]
-            )
-        return run.info.run_id
+            name = name[:MAX_NAME_LENGTH]
+            return self.client.create_run(self.experiment, tags=tags, run_name=name).info.run_id
 
     def set_status(self, run_id: str, status: str) -> None:
         if status == "RUNNING":
@@ -159,17 +156,11 @@ class Store:
         params: Mapping[str, object] | None = None,
         tags: Mapping[str, object] | None = None,
     ) -> None:
-        """Log parameters and tags."""
-        self._write(
-            self.client.log_batch,
-            run_id,
-            params=[
-                Param(name, str(value)[:MAX_PARAM_LENGTH]) for name, value in (params or {}).items()
-            ],
-            tags=[
-                RunTag(name, str(value)[:MAX_TAG_LENGTH]) for name, value in (tags or {}).items()
-            ],
-        )
+        batch = {
+            "params": [Param(k, str(v)[:MAX_PARAM_LENGTH]) for k, v in (params or {}).items()],
+            "tags": [RunTag(k, str(v)[:MAX_TAG_LENGTH]) for k, v in (tags or {}).items()],
+        }
+        self._write(self.client.log_batch, run_id, **batch)
 
     def log_input(self, run_id: str, name: str, fingerprint: str, profile: dict[str, int]) -> None:
         """Log a data set as the run's input, which MLflow shows in its list of runs."""
