@@ -54,6 +54,15 @@ def test_the_solver_functions_give_the_same_result_from_disk(solver, tmp_path):
     assert (tmp_path / "scratch").exists()
 
 
+@pytest.mark.parametrize("limit", [1.5e6, np.int64(1_500_000)])
+def test_a_memory_limit_may_be_any_kind_of_number(limit, tmp_path):
+    found, expected = (
+        Graph.build(X, runtime=Runtime(memory_limit=each, scratch_dir=tmp_path)).weights
+        for each in (limit, "1.5MB")
+    )
+    assert (found != expected).nnz == 0
+
+
 def test_an_interrupted_fit_resumes(tmp_path):
     def interrupt(progress):
         if progress.iteration == 5:

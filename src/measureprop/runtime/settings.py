@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -61,7 +62,8 @@ class Runtime:
     def __post_init__(self) -> None:
         thread_count(self.threads)
         check_device(str(self.device))
-        check_number("memory_limit", self.memory_bytes, above=0, optional=True)
+        limit = self.memory_bytes if isinstance(self.memory_limit, str) else self.memory_limit
+        check_number("memory_limit", limit, above=0, optional=True)
         check_number("checkpoint_seconds", self.checkpoint_seconds, at_least=0, optional=True)
         if self.cache_dir is None and self.checkpoint_seconds is not None:
             raise InputError("checkpoint_seconds needs a cache_dir to keep the checkpoints in.")
@@ -82,8 +84,10 @@ class Runtime:
 
     @property
     def memory_bytes(self) -> int | None:
+        if self.memory_limit is None:
+            return None
         if not isinstance(self.memory_limit, str):
-            return self.memory_limit
+            return math.ceil(self.memory_limit)  # It may be a float such as 8e9, or a NumPy number.
         from pydantic import ByteSize, TypeAdapter  # slow to import
 
         try:
