@@ -69,9 +69,8 @@ def time_speech_encoder(root: Path, folder: Path) -> Row:
     transformers.Wav2Vec2Model(transformers.Wav2Vec2Config()).save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
     features = Wav2Vec2(model=str(folder), n_components=None)
-    features.prepare()
     for device in CPU, GPU:
-        features.move_to(device)
+        features.prepare(device)
         features.extract(np.random.default_rng(0).uniform(-1, 1, 160_000), thread_count(None))
 
     def encode(device: str) -> np.ndarray:

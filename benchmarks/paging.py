@@ -18,7 +18,7 @@ from benchmarks.harness import Bench, Row, result_row, time_row
 from experiments.graphs import make_problem, uniform_graph
 from experiments.timing import time_iterations
 from measureprop.graph.csr import Csr
-from measureprop.graph.pipeline import Arrangement
+from measureprop.graph.ordering import write_ordered_graph
 from measureprop.propagation.cpu.layout import Layout
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.runtime.cache import Cache
@@ -31,7 +31,7 @@ TIMEOUT_SECONDS = 240  # the seconds after which a case is given up
 def build_partitioned_graph(n: int, cache: Cache) -> Entry:
     def build(writer: Writer) -> None:
         edges, classes = uniform_graph(n, cache)
-        Arrangement(method="multilevel", n_parts=N_PIECES).write(edges, writer)
+        write_ordered_graph(edges, writer, "multilevel", N_PIECES)
         writer.save(classes=classes)
 
     return cache.get("arranged_graph", [n, N_PIECES], build)

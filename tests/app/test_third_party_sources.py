@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from experiments.job import Job
 from measureprop import InputError
 from measureprop.app.config import user_code
-from measureprop.features.function import FunctionFeatures
+from measureprop.features.recipes import FunctionFeatures
 from tests.commands import command
 from tests.helpers import V1
 

@@ -10,8 +10,8 @@ from sklearn.datasets import load_digits
 
 from measureprop import MeasurePropagation, Runtime
 from measureprop.graph import Graph, knn_graph, nearest_neighbors, order_nodes
-from measureprop.graph.search.beam import tune_beam_width
 from measureprop.graph.search.exact import Neighbors
+from measureprop.graph.search.queries import tune_beam_width
 from tests.helpers import few_labels, random_problem
 
 DIGITS, TRUTH = load_digits(return_X_y=True)
@@ -62,7 +62,7 @@ def test_the_beam_search_finds_the_neighbours_of_new_points(monkeypatch, in_memo
     graph, queries = Graph.build(DIGITS[:1500], ordering="multilevel"), DIGITS[1500:]
     exact = graph.nearest(queries, 10, Runtime())
     monkeypatch.setattr("measureprop.graph.search.queries.EXACT_QUERY_BUDGET", 0)
-    monkeypatch.setattr("measureprop.graph.search.beam.N_ENTRY_POINTS", 40)
+    monkeypatch.setattr("measureprop.graph.search.queries.N_ENTRY_POINTS", 40)
     monkeypatch.setattr("measureprop.graph.search.exact.STREAM_VALUES", 64 * 200)
     found = graph.nearest(queries, 10, Runtime(memory_limit=None if in_memory else "1MB"))
     assert ("points" in vars(graph._finder)) == in_memory

@@ -128,16 +128,16 @@ def encoder(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_an_encoder_gives_the_same_features(monkeypatch, device, encoder):
-    moves, move_to = [], Wav2Vec2.move_to
+    devices, prepare = [], Wav2Vec2.prepare
     monkeypatch.setattr(
-        Wav2Vec2, "move_to", lambda *given: moves.append(given[1]) or move_to(*given)
+        Wav2Vec2, "prepare", lambda *given: devices.append(given[1]) or prepare(*given)
     )
     corpus = read_corpus(FAULTS / "trees/plain")
     usual, moved = (
         encode(corpus, Context(Cache(None), device=name), encoder).rows[:]
         for name in ("cpu", device)
     )
-    assert moves[-1] == device
+    assert devices[-1] == device
     np.testing.assert_allclose(moved, usual, atol=0.05)
 
 

@@ -11,7 +11,7 @@ from measureprop.utils.checks import InputError
 
 
 def undirected(ends: np.ndarray, weights: np.ndarray, n_nodes: int) -> sp.csr_array:
-    """Build the symmetric matrix without self-loops. A repeated edge keeps its top weight."""
+    """Build a symmetric matrix without self-loops. A repeated edge keeps its largest weight."""
     edges = pd.DataFrame({"low": ends.min(axis=1), "high": ends.max(axis=1), "weight": weights})
     edges = edges[edges.low != edges.high].groupby(["low", "high"], as_index=False).max()
     upper = sp.csr_array((edges.weight, (edges.low, edges.high)), shape=(n_nodes, n_nodes))
@@ -24,6 +24,7 @@ def _to_edge_list(edges: MatrixLike, n_nodes: int, name: str) -> np.ndarray:
     given: Any = edges if sp.issparse(edges) else np.asarray(edges)
     shape = given.shape
     if len(shape) == 2 and given.dtype.kind in "fiub":
+        # With up to 3 nodes, a square array could also be a list of edges, and is read as one.
         if shape == (n_nodes, n_nodes) and (sp.issparse(given) or n_nodes > 3):
             matrix = sp.coo_array(given)
             return np.column_stack([*matrix.coords, matrix.data]).astype(float)

@@ -1,7 +1,6 @@
 """Feature rows that are read a block at a time: arrays, sparse matrices, or stacked frames."""
 
 import mmap
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -33,15 +32,8 @@ class Rows(Protocol):
 MatrixLike: TypeAlias = ArrayLike | Rows  # what users pass, before it is checked
 
 
-class LazyRows(ABC):
+class LazyRows(Rows):
     """Rows that are already validated, and are computed or read only when they are indexed."""
-
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, int]: ...
-
-    @abstractmethod
-    def __getitem__(self, rows: Index) -> Matrix: ...
 
 
 def utterances_of(frames: np.ndarray, offsets: np.ndarray) -> np.ndarray:
@@ -57,8 +49,8 @@ class ContextRows(LazyRows):
     offsets: np.ndarray  # where each utterance starts, and the end
     centres: np.ndarray  # the frame of each row
     context: int
-    speakers: np.ndarray | None = None  # a number for each utterance, from 0
-    window: np.ndarray | None = None  # other distances of a row's frames from its centre frame
+    speakers: np.ndarray | None = None  # each utterance's speaker, numbered from 0
+    window: np.ndarray | None = None  # the frames' distances from the centre, in place of `context`
 
     @property
     def _distances(self) -> np.ndarray:
@@ -193,7 +185,10 @@ def in_source_order(sources: np.ndarray, window: int) -> Iterator[np.ndarray]:
 
 
 class ReadAhead:
-    """A read-ahead buffer for consecutive slices of rows that lie at `sources` in a file."""
+    """Serves consecutive slices of rows, where row i lies at the position `sources[i]` of a file.
+
+    It reads `window` rows at a time, in the file's order.
+    """
 
     def __init__(self, sources: np.ndarray, window: int) -> None:
         self._sources = sources
@@ -206,16 +201,13 @@ class ReadAhead:
         start, stop, _ = rows.indices(len(self._sources))
         is_hit = self._start <= start <= stop <= self._start + len(self._buffer)
         if not is_hit or not self._buffer.size:
-            self._fill(start, max(stop, start + self._window), read)
+            positions = np.argsort(self._sources[start : max(stop, start + self._window)])
+            self._start = start
+            self._buffer = read(np.zeros(1, int))  # frees the buffer, and gives the width and dtype
+            self._buffer = np.empty((len(positions), self._buffer.shape[1]), self._buffer.dtype)
+            for block in row_blocks(len(positions), 16384):
+                self._buffer[positions[block]] = read(start + positions[block])
         return self._buffer[start - self._start : stop - self._start].copy()
-
-    def _fill(self, start: int, stop: int, read: Callable[[np.ndarray], np.ndarray]) -> None:
-        positions = np.argsort(self._sources[start:stop])
-        self._start = start
-        self._buffer = read(np.zeros(1, int))  # frees the buffer, and gives the width and dtype
-        self._buffer = np.empty((len(positions), self._buffer.shape[1]), self._buffer.dtype)
-        for block in row_blocks(len(positions), 16384):
-            self._buffer[positions[block]] = read(start + positions[block])
 
 
 def checked_rows(X: MatrixLike) -> Matrix:

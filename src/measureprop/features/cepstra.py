@@ -9,7 +9,7 @@ from measureprop.features.framing import check_samples, chunks, window_and_step
 N_CEPSTRA = 13
 N_BANDS = 23
 PRE_EMPHASIS = 0.97
-INT16_SCALE = 32768.0
+INT16_SCALE = 32768.0  # The reference implementations take samples in the range of int16.
 
 
 def _fft_size(sample_rate: float) -> int:

@@ -1,28 +1,28 @@
-"""The speech features of a model, in the three forms that it needs them in."""
+"""The choice of speech features, as a Labeller holds it and a saved model records it."""
 
 import uuid
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
-from measureprop.features.function import FunctionFeatures
-from measureprop.features.recipes import FrameFeatures, Mfcc, Plp
+from measureprop.features.recipes import FrameFeatures, FunctionFeatures, Mfcc, Plp
 from measureprop.features.wav2vec2 import Wav2Vec2
 from measureprop.utils.checks import InputError
 
 RECIPES: dict[str, type[FrameFeatures]] = {
     f"{kind.__module__}.{kind.__name__}": kind for kind in (Mfcc, Plp, Wav2Vec2)
 }
-# What a configuration gets for the keys that it leaves out, whatever its recipe's class.
+# A key that a configuration or a saved model omits takes the base class's default, and not that of
+# the recipe's own class.
 PLAIN_FEATURES = asdict(FrameFeatures())
 
 
 @dataclass(frozen=True)
 class Features:
-    """A recipe, its settings as a saved model records them, and a key for its user's code."""
+    """A recipe for speech features, with its description."""
 
     recipe: FrameFeatures | None = None  # None unless the data is speech
-    settings: dict[str, Any] = field(default_factory=lambda: {"name": "none"})
-    code: str | None = None
+    settings: dict[str, Any] = field(default_factory=lambda: {"name": "none"})  # as they are saved
+    code: str | None = None  # a hash of the recipe's source code, if that is the user's
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
@@ -56,6 +56,6 @@ class Features:
         return cls(recipe, settings | {name: getattr(recipe, name) for name in names})
 
     def cache_key(self) -> str | None:
-        """Code that has no key may have been edited, so its features are never reused."""
+        """Return a key for a user's code. Without a hash it is random, so nothing is reused."""
         is_ours = self.recipe is None or type(self.recipe) in RECIPES.values()
         return self.code or (None if is_ours else uuid.uuid4().hex)

@@ -1,5 +1,6 @@
 """Encoding a column of texts, by TF-IDF or by a pretrained sentence encoder."""
 
+import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -7,21 +8,97 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
 
 from measureprop.features.loading import Context
 from measureprop.features.pretrained import exact_revision, loading
-from measureprop.features.tfidf import Tfidf
 from measureprop.runtime.devices import annotate_gpu_memory_errors
 from measureprop.runtime.progress import stage
 from measureprop.runtime.storage import Writer, digest
+from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import import_extra
 
-TFIDF_VERSION = 1  # part of the cache's keys
-BATCH_TEXTS = 1024  # the number of texts that are encoded and cached together
+N_COMPONENTS = 256
+MAX_TERMS = 30_000
+SAMPLE_CHARACTERS = 2_000_000  # the size of the sample that the vocabulary and SVD are fitted on
+MIN_SAMPLE_TEXTS = 3000  # The sample has at least this many texts, however long they are.
+WORD_WEIGHT = 2.2  # multiplies the weights of whole words, which their n-grams would outnumber
+WORD_MARK = "="  # a prefix that distinguishes a whole word from an n-gram
+TFIDF_BLOCK_TEXTS = 10_000  # the number of texts whose terms are counted at once
+TFIDF_VERSION = 1  # Part of a cache key. Raise it when a change gives another encoding.
+
+BATCH_TEXTS = 1024  # the number of texts whose embeddings are computed and cached together
 # A piece of a long text fills at most this share of the encoder's token limit. The rest is room
 # for a prompt, and for the extra tokens of a word that is cut in two.
 MAX_PIECE_SHARE = 0.9
+
+
+@cache
+def _map_character(character: str) -> str:
+    """Keep the letters, marks and digits of any script. An emoji becomes a word."""
+    category = unicodedata.category(character)
+    return character if category[0] in "LMN" else f" {character} " if category == "So" else " "
+
+
+def _tokenise(text: str) -> list[str]:
+    return "".join(map(_map_character, unicodedata.normalize("NFKC", text).casefold())).split()
+
+
+def _split_into_terms(word: str) -> list[str]:
+    """Return the word and its character n-grams. East Asian scripts get shorter n-grams."""
+    is_wide = any(unicodedata.east_asian_width(character) == "W" for character in word)
+    text, sizes = (word, (1, 2, 3)) if is_wide else (f" {word} ", (3, 4, 5))
+    return [WORD_MARK + word, *(text[i : i + n] for n in sizes for i in range(len(text) - n + 1))]
+
+
+def _count_terms(texts: np.ndarray, terms: list[str] | None) -> tuple[sp.csr_array, np.ndarray]:
+    """Count the terms in each text. Each distinct word is split into n-grams only once."""
+    by_word = CountVectorizer(analyzer=_tokenise, dtype=np.float32)
+    by_term = CountVectorizer(analyzer=_split_into_terms, dtype=np.float32, vocabulary=terms)
+    words = by_word.fit_transform([*texts, "a"])[:-1]  # "a" avoids an empty vocabulary.
+    counts = words @ by_term.fit_transform(by_word.get_feature_names_out())
+    return sp.csr_array(counts), by_term.get_feature_names_out()
+
+
+def _apply_weights(counts: sp.csr_array, weights: np.ndarray) -> sp.csr_array:
+    counts.data = (1 + np.log(counts.data)) * weights[counts.indices]
+    return normalize(counts)
+
+
+@dataclass(frozen=True)
+class Tfidf:
+    """Latent semantic analysis: the truncated SVD of TF-IDF over words and character n-grams."""
+
+    terms: list[str]
+    weights: np.ndarray  # of the terms
+    components: np.ndarray  # of shape (n_terms, n_features)
+
+    @classmethod
+    def fit(cls, texts: np.ndarray) -> Self:
+        """Fit on distinct texts. A term that occurs in only one text is dropped."""
+        texts = np.random.default_rng(0).permutation(texts)
+        n_fitting = np.searchsorted(np.cumsum(list(map(len, texts))), SAMPLE_CHARACTERS)
+        counts, terms = _count_terms(texts[: max(int(n_fitting), MIN_SAMPLE_TEXTS)], None)
+        n_texts = np.bincount(counts.indices, minlength=len(terms))
+        kept = np.argsort(-n_texts, kind="stable")[:MAX_TERMS]
+        kept = np.sort(kept[n_texts[kept] >= min(2, n_texts.max())])
+        weights = (1 + np.log((1 + counts.shape[0]) / (1 + n_texts[kept]))).astype(np.float32)
+        weights[[term.startswith(WORD_MARK) for term in terms[kept]]] *= WORD_WEIGHT
+        tfidf = _apply_weights(counts[:, kept], weights)
+        axes = randomized_svd(tfidf, min(N_COMPONENTS, *tfidf.shape), n_iter=3, random_state=0)[2]
+        return cls(terms[kept].tolist(), weights, np.ascontiguousarray(axes.T, np.float16))
+
+    def encode(self, texts: np.ndarray) -> np.ndarray:
+        """Return rows of unit length, or of zeros for a text without any known term."""
+        components = self.components.astype(np.float32)
+        rows = []
+        for block in row_blocks(len(texts), TFIDF_BLOCK_TEXTS):
+            counts, _ = _count_terms(texts[block], self.terms)
+            rows.append(_apply_weights(counts, self.weights) @ components)
+        return normalize(np.vstack(rows))
 
 
 def _split_to_fit(network: Any, text: str) -> list[str]:
@@ -39,7 +116,7 @@ def _split_to_fit(network: Any, text: str) -> list[str]:
 
 @dataclass(frozen=True)
 class SentenceEncoder:
-    """A model of the sentence-transformers library. These names are part of a saved model."""
+    """A model of the sentence-transformers library."""
 
     model: str
     revision: str
@@ -89,16 +166,6 @@ class SentenceEncoder:
         return entry.arrays["rows"] * (texts != "")[:, None]
 
 
-def _fit_tfidf(texts: np.ndarray, context: Context) -> Tfidf:
-    def build(writer: Writer) -> None:
-        fitted = Tfidf.fit(texts)
-        writer.save(weights=fitted.weights, components=fitted.components)
-        writer.info["terms"] = fitted.terms
-
-    entry = context.cache.get("tfidf", [TFIDF_VERSION, digest(texts.tolist())], build)
-    return Tfidf(entry.info["terms"], **entry.arrays)
-
-
 TextEncoder = Tfidf | SentenceEncoder
 
 
@@ -112,7 +179,15 @@ def fit_text_encoder(texts: np.ndarray, context: Context, model: str | None) -> 
     with stage("features"):
         if model:
             return SentenceEncoder.from_name(model)
-        return _fit_tfidf(_sort_distinct(texts), context)
+        distinct = _sort_distinct(texts)
+
+        def build(writer: Writer) -> None:
+            fitted = Tfidf.fit(distinct)
+            writer.save(weights=fitted.weights, components=fitted.components)
+            writer.info["terms"] = fitted.terms
+
+        entry = context.cache.get("tfidf", [TFIDF_VERSION, digest(distinct.tolist())], build)
+    return Tfidf(entry.info["terms"], **entry.arrays)
 
 
 def encode_texts(encoder: TextEncoder, texts: np.ndarray, context: Context) -> np.ndarray:

@@ -16,7 +16,6 @@ from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import InputError, check_number, import_extra, setting
 
 PROBE_SECONDS = 4  # the length of the noise on which the encoder's stride is measured
-DEFAULT_MODEL = "facebook/wav2vec2-base-960h"
 MARGIN_FRAMES = 100  # the context that is encoded on each side of a chunk, and then dropped
 
 
@@ -44,7 +43,7 @@ class Wav2Vec2(FrameFeatures):
     >>> labeller = Labeller(features=Wav2Vec2(layer=[4, 8], n_components=128))
     """
 
-    model: str = DEFAULT_MODEL
+    model: str = "facebook/wav2vec2-base-960h"
     revision: str | None = None
     layer: int | list[int] = 4
     chunk_seconds: float = 15.0
@@ -87,8 +86,7 @@ class Wav2Vec2(FrameFeatures):
         with loading(self.model):
             preprocess = transformers.AutoFeatureExtractor.from_pretrained(self.model, **options)
             network = transformers.AutoModel.from_pretrained(self.model, **options).float().eval()
-        if getattr(preprocess, "sampling_rate", None) != self.sample_rate:
-            rate = getattr(preprocess, "sampling_rate", None)
+        if (rate := getattr(preprocess, "sampling_rate", None)) != self.sample_rate:
             raise InputError(f"{self.model} needs {setting('features.sample_rate', rate)}.")
         network = network.get_encoder() if network.config.is_encoder_decoder else network
         stack = getattr(network, "encoder", network)
@@ -101,11 +99,8 @@ class Wav2Vec2(FrameFeatures):
             stack.layers = stack.layers[: max(self._layers) + 1]
         return preprocess, network
 
-    def prepare(self) -> None:
-        _ = self._network
-
     @annotate_gpu_memory_errors()
-    def move_to(self, device: str) -> None:
+    def prepare(self, device: str) -> None:
         self._network[1].to(device)
 
     @annotate_gpu_memory_errors()
@@ -120,12 +115,12 @@ class Wav2Vec2(FrameFeatures):
 
     @cached_property
     def _timing(self) -> tuple[float, float]:
-        """The first state's centre and the stride in samples, measured as configs may be wrong."""
+        """The first state's centre and the stride, in samples. A config may misstate the stride."""
         preprocess, network = self._network
         window, step = window_and_step(self.sample_rate)
         noise = np.random.default_rng(0).uniform(-0.1, 0.1, PROBE_SECONDS * self.sample_rate)
         n_states = len(self._compute_states(noise.astype(np.float32)))
-        # Whisper pads to that length, and centres its first window on 0.
+        # Whisper pads its input to `n_samples`, and centres its first window on sample 0.
         if hasattr(preprocess, "n_samples"):
             return 0.0, preprocess.n_samples / n_states
         finest = math.prod(getattr(network.config, "conv_stride", [step]))
@@ -145,13 +140,11 @@ class Wav2Vec2(FrameFeatures):
         return (1 - share) * states[before] + share * states[after]
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
-        self.prepare()
-        import torch
-
-        torch.set_num_threads(n_threads)
+        import_extra("torch", extra="wav2vec2", purpose="wav2vec2").set_num_threads(n_threads)
         samples = check_samples(samples, self.sample_rate)
         window, step = window_and_step(self.sample_rate)
         chunks = []
+        # An even number, so that every chunk starts on the encoder's 20 ms grid.
         chunk_frames = 2 * int(self.chunk_seconds / STEP_SECONDS / 2)
         for frames in row_blocks(count_frames(len(samples), self.sample_rate), chunk_frames):
             first = max(0, frames.start - MARGIN_FRAMES)

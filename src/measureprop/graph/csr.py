@@ -12,6 +12,7 @@ from measureprop.core.rows import MatrixLike, in_source_order, refuse_damaged
 from measureprop.runtime.threads import Team, compiled, row_blocks
 from measureprop.utils.checks import InputError
 
+# From an array's name, shape and dtype to zeros, which may be in memory or in a mapped file.
 Allocate = Callable[[str, tuple[int, ...], DTypeLike], np.ndarray]
 MAX_NODES = 2**31 - 1
 
@@ -64,6 +65,7 @@ def _sum_rows(edges: Csr, total: np.ndarray) -> None:
 
 
 def degrees(edges: Csr) -> np.ndarray:
+    """Return each node's weighted degree, summed in float64."""
     total = np.zeros(edges.n_rows)
     _sum_rows(edges, total)
     return total

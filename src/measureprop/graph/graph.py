@@ -56,7 +56,7 @@ class Graph:
 
     stored: StoredGraph
     geometry: Geometry | None = None  # None if the weights were given
-    notes: dict[str, float] = field(default_factory=dict)
+    notes: dict[str, float] = field(default_factory=dict)  # figures from the search, for `health`
 
     @classmethod
     def build(
@@ -189,7 +189,7 @@ class Graph:
     def _expand_weights_to_copies(self) -> sp.csr_array:
         distinct, copies = self.without_copies()
         among_points = distinct.weights.tocoo()
-        firsts = copies.first[copies.of_row]
+        firsts = copies.first[copies.of_row]  # each row's first copy
         others = np.flatnonzero(firsts != np.arange(len(firsts))).astype(np.int32)
         sources = np.concatenate([copies.first[among_points.row], others, firsts[others]])
         targets = np.concatenate([copies.first[among_points.col], firsts[others], others])
@@ -235,7 +235,7 @@ class Graph:
 
     @property
     def components(self) -> np.ndarray:
-        """The number of each node's connected component."""
+        """For each node, a number that identifies its connected component."""
         return self.stored.order.from_stored(self.stored.component)
 
     def reached_from(self, labelled: np.ndarray) -> np.ndarray:
@@ -244,7 +244,7 @@ class Graph:
         return order.from_stored(reached(self.stored.component, order.to_stored(labelled)))
 
     def compact_blocks(self, size: int) -> list[np.ndarray]:
-        """Divide the nodes into blocks that share most of their neighbours."""
+        """Divide the nodes into blocks of `size` that are consecutive in storage, and so nearby."""
         positions = np.arange(self.stored.edges.n_rows)
         blocks = row_blocks(len(positions), size)
         return [self.stored.order.nodes_at(positions[block]) for block in blocks]

@@ -14,6 +14,7 @@ def group_nodes(
 ) -> int:
     """Aggregate the nodes greedily, write each one's group to `group`, and count the groups.
 
+    A neighbour is strong if the edge to it reaches its `min_weight`, or the highest in its group.
     With `whole_stars`, a node takes all its strong ungrouped neighbours, if at least half of its
     strong neighbours are ungrouped. Otherwise it joins the neighbour with the highest edge weight
     per `size`. An edge lighter than `min_weight` at both ends joins nothing, and a node of infinite
@@ -71,7 +72,7 @@ def _group_nodes(
 
 
 def counting_sort(key: np.ndarray, n_keys: int) -> tuple[np.ndarray, np.ndarray]:
-    """Do a stable counting sort that drops negative keys. Returns the order and keys' offsets."""
+    """Sort stably, dropping negative keys. Returns the order, and where each key starts in it."""
     starts = np.append(0, np.cumsum(np.bincount(key[key >= 0], minlength=n_keys)))
     order = np.empty(starts[-1], np.int32)
     _scatter(np.asarray(key, np.int32), starts.copy(), order)
@@ -123,10 +124,8 @@ def contracted(
     """Contract each group to one node. Parallel edges are summed, and multiplied by `scale`."""
     capacity = (edges.n_edges + 1,)
     indptr = np.zeros(n_groups + 1, np.int64)
-    indices, weights = (
-        allocate("indices", capacity, np.int32),
-        allocate("data", capacity, np.float32),
-    )
+    indices = allocate("indices", capacity, np.int32)
+    weights = allocate("data", capacity, np.float32)
     members = counting_sort(group, n_groups)
     _contract(edges, group, members, scale, np.zeros(n_groups), (indptr, indices, weights))
     return Csr.of(indptr, indices[: indptr[-1]], weights[: indptr[-1]])

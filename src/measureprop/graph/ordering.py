@@ -3,8 +3,10 @@
 import numpy as np
 
 from measureprop.core.rows import MatrixLike
-from measureprop.graph.csr import Csr, checked_graph
+from measureprop.graph.csr import Csr, checked_graph, components, invert_permutation, permuted
 from measureprop.graph.merging import contracted, counting_sort, group_nodes
+from measureprop.graph.partition import partitioned
+from measureprop.runtime.storage import Writer
 from measureprop.runtime.threads import compiled
 from measureprop.utils.checks import check_choice
 
@@ -48,7 +50,7 @@ def _order_by_overlap(edges: Csr) -> np.ndarray:
 def _order_by_coarsening(edges: Csr) -> np.ndarray:
     """Coarsen the graph level by level, then list the leaves of the merge tree depth first.
 
-    Every range of the result is a compact region, so it suits any cache size, and MPI ranks.
+    Every range of the result is a compact region of the graph, which suits a cache of any size.
     """
     edges = Csr.of(edges.indptr, edges.indices, np.ones(len(edges.indices), np.float32))
     size: np.ndarray = np.ones(edges.n_rows)
@@ -108,14 +110,47 @@ def _extract_subgraph(
     return indptr, indices[:n_edges], np.ones(n_edges, np.float32)
 
 
-def order_in_pieces(edges: Csr, piece: np.ndarray, method: str) -> np.ndarray:
-    """Order each piece on its own, so that only one piece's edges are in memory at a time."""
-    order, starts = counting_sort(np.array(piece, np.int32), int(piece.max()) + 1)
+def _order_in_pieces(
+    edges: Csr, method: str, piece_rows: int, clusters: np.ndarray | None
+) -> np.ndarray:
+    """Order `piece_rows` nodes at a time, so that only their edges are in memory."""
+    rank = np.arange(edges.n_rows, dtype=np.int32)
+    if clusters is not None:  # Keep nearby nodes in the same piece.
+        rank = invert_permutation(np.argsort(clusters, kind="stable"))
+    order, starts = counting_sort(rank // piece_rows, -(-edges.n_rows // piece_rows))
     local = np.full(edges.n_rows, -1, np.int32)
     for members in np.split(order, starts[1:-1]):
-        if len(members):
-            local[members] = np.arange(len(members))
-            within = ORDERS[method](Csr.of(*_extract_subgraph(edges, members, local)))
-            local[members] = -1
-            members[:] = members[within]
+        local[members] = np.arange(len(members))
+        within = ORDERS[method](Csr.of(*_extract_subgraph(edges, members, local)))
+        local[members] = -1
+        members[:] = members[within]
     return order
+
+
+def write_ordered_graph(
+    edges: Csr,
+    writer: Writer,
+    method: str,
+    n_parts: int,
+    piece_rows: int | None = None,
+    n_threads: int | None = None,
+    clusters: np.ndarray | None = None,
+) -> None:
+    """Order the nodes, partition them into `n_parts`, and write the arrays of a `StoredGraph`.
+
+    For a graph on disk, `piece_rows` is the number of rows whose edges fit in memory, and
+    `clusters` may label groups of nearby nodes.
+    """
+    if method == "auto":
+        method = "multilevel" if edges.n_rows >= MIN_NODES_TO_ORDER or n_parts > 1 else "none"
+    if method == "none":
+        writer.save(**edges._asdict(), component=components(edges))
+        return
+    if piece_rows is None:
+        order = ORDERS[method](edges)
+    else:
+        order = _order_in_pieces(edges, method, piece_rows, clusters)
+    if n_parts > 1:
+        order = partitioned(edges, order, n_parts, n_threads)
+    edges = permuted(edges, order, writer.allocate, n_threads, piece_rows)
+    writer.save(order=order, component=components(edges))

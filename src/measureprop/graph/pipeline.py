@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from measureprop.core.rows import Rows, rows_digest, some_rows, values_per_row
-from measureprop.graph.csr import Csr, components, in_memory, invert_permutation, permuted
-from measureprop.graph.ordering import MIN_NODES_TO_ORDER, ORDERS, order_in_pieces
-from measureprop.graph.partition import partitioned
-from measureprop.graph.points import Points, write_points
+from measureprop.graph.copies import Points, write_points
+from measureprop.graph.csr import Csr, in_memory
+from measureprop.graph.ordering import write_ordered_graph
 from measureprop.graph.search.approximate import ApproximateSearch
 from measureprop.graph.search.exact import Neighbors, stream_search
 from measureprop.graph.search.neighbors import draw_seed, search_rows, should_search_exactly
@@ -33,49 +32,9 @@ from measureprop.utils.checks import Seed, UnreachedWarning, warn
 SEARCH_VERSION = 4  # Part of a cache key. Raise it when a change gives other neighbours.
 POINTS_VERSION = 3  # Part of a cache key. Raise it when a change gives other distinct points.
 MIN_RECALL = 0.7  # A lower recall causes a warning.
-# The memory that is needed to search one shard of rows also holds:
-SHARDS_PER_PIECE = 4  # the edges of this many shards
-SHARDS_PER_WINDOW = 3  # or the coordinates of this many shards
-
-
-@dataclass(frozen=True)
-class Arrangement:
-    """Orders and partitions a graph's nodes, and writes the graph in that order."""
-
-    method: str
-    n_parts: int = 1  # the number of parts that the solver works in
-    piece_rows: int | None = None  # how many rows' edges may be in memory at once
-    n_threads: int | None = None
-
-    def _find_order(self, edges: Csr, clusters: np.ndarray | None) -> np.ndarray | None:
-        method = self.method
-        if method == "auto":
-            method = (
-                "multilevel" if edges.n_rows >= MIN_NODES_TO_ORDER or self.n_parts > 1 else "none"
-            )
-        if method == "none":
-            return None
-        if self.piece_rows is None:
-            order = ORDERS[method](edges)
-        else:
-            # Each piece costs a pass over the edges, so it takes as many clusters as fit.
-            rank = np.arange(edges.n_rows, dtype=np.int32)
-            if clusters is not None:
-                rank = invert_permutation(np.argsort(clusters, kind="stable"))
-            order = order_in_pieces(edges, rank // self.piece_rows, method)
-        if self.n_parts > 1:
-            order = partitioned(edges, order, self.n_parts, self.n_threads)
-        return order
-
-    def write(self, edges: Csr, writer: Writer, clusters: np.ndarray | None = None) -> None:
-        """Write the arrays of a `StoredGraph`. `clusters` are groups of nearby nodes, if known."""
-        order = self._find_order(edges, clusters)
-        if order is None:
-            writer.save(**edges._asdict())
-        else:
-            edges = permuted(edges, order, writer.allocate, self.n_threads, self.piece_rows)
-            writer.save(order=order)
-        writer.save(component=components(edges))
+# A shard is the number of rows whose search fits in memory. Later steps need less for each row:
+SHARDS_PER_PIECE = 4  # The edges of this many shards are symmetrised and ordered at once.
+SHARDS_PER_WINDOW = 3  # The coordinates of this many shards are read at random at once.
 
 
 def order_given_graph(
@@ -86,28 +45,27 @@ def order_given_graph(
         return StoredGraph.as_given(edges)
     shard_rows = make_plan(Demand(n_rows=edges.n_rows), runtime.memory_bytes).shard_rows
     piece_rows = shard_rows and SHARDS_PER_PIECE * shard_rows
-    arrangement = Arrangement(ordering, n_parts, piece_rows, runtime.n_threads)
     if cache_key is None and runtime.cache_dir is not None:
         cache_key = digest(*edges)
+
+    def build(writer: Writer) -> None:
+        write_ordered_graph(edges, writer, ordering, n_parts, piece_rows, runtime.n_threads)
+
     with stage("graph"), Cache.opened(runtime, on_disk=shard_rows is not None) as cache:
-        key = [cache_key, ordering, shard_rows, n_parts]
-        entry = cache.get("graph", key, lambda writer: arrangement.write(edges, writer))
+        entry = cache.get("graph", [cache_key, ordering, shard_rows, n_parts], build)
     return StoredGraph.from_entry(entry)
 
 
-def _warn_if_weights_vanish(neighbors: Neighbors, similarity: Similarity) -> None:
-    if not similarity.given:
-        return
-    sample = neighbors.distances[:: max(1, len(neighbors.distances) // 10_000)]
-    median = np.median(similarity.weights(sample))
-    if median < 1e-6:
-        warn(
-            f"With bandwidth={similarity.bandwidth:g} the median weight is {median:.1e}, so labels "
-            "will barely spread. bandwidth='local' or 'rms' takes it from the data."
-        )
-
-
-def _warn_if_neighbors_are_missing(notes: dict[str, float]) -> None:
+def _warn_of_problems(
+    distances: np.ndarray, similarity: Similarity, notes: dict[str, float]
+) -> None:
+    if similarity.given:
+        median = np.median(similarity.weights(distances[:: max(1, len(distances) // 10_000)]))
+        if median < 1e-6:
+            warn(
+                f"With bandwidth={similarity.bandwidth:g} the median weight is {median:.1e}, so "
+                "labels will barely spread. bandwidth='local' or 'rms' takes it from the data."
+            )
     if notes["zero_rows"]:
         warn(
             f"{notes['zero_rows']} row(s) are all zero, which has no direction for "
@@ -123,7 +81,10 @@ def _warn_if_neighbors_are_missing(notes: dict[str, float]) -> None:
 
 @dataclass
 class Pipeline:
-    """Builds the neighbour graph of `rows`. The runtime's ranks share the search."""
+    """Builds the neighbour graph of `rows`. The runtime's ranks share the search.
+
+    The constructor already finds the distinct points, and `run` does the other steps.
+    """
 
     rows: Rows
     settings: GraphSettings
@@ -152,10 +113,10 @@ class Pipeline:
         self.k = min(self.settings.n_neighbors, self.searched.shape[0] - 1)
 
     def _find_distinct_points(self) -> Points:
-        settings = self.settings
-        threads = self.runtime.n_threads
-        write = partial(write_points, self.rows, settings, self.column_scales, threads)
-        key = [POINTS_VERSION, self.cache_key, settings.metric, settings.covariance]
+        metric, covariance = self.settings.metric, self.settings.covariance
+        scales, n_threads = self.column_scales, self.runtime.n_threads
+        write = partial(write_points, self.rows, metric, covariance, scales, n_threads)
+        key = [POINTS_VERSION, self.cache_key, metric, covariance]
         with stage("neighbors"), limit_threads(self.runtime.threads):
             return Points.from_entry(Cache.of(self.runtime).get("points", key, write))
 
@@ -191,7 +152,8 @@ class Pipeline:
         cache, folder = Cache.of(self.runtime), self.runtime.checkpoint_path
         if cache.has("neighbors", key) or folder is None or not any(folder.glob("*/[0-9]*")):
             return key
-        # A release's checkpoint resumes only on the neighbours that the same release found.
+        # There is a checkpoint, perhaps of an earlier release. It resumes only on the neighbours
+        # that that release found, so look for them under the earlier keys.
         released = [digest(version, *parts) for version in (3, 2)]
         if self.searched is self.rows:  # The first key had no version or seed, and merged no rows.
             released.append(digest(self.cache_key, self._search_key, in_shards))
@@ -204,7 +166,7 @@ class Pipeline:
         """Find the neighbours of the distinct points."""
         rows = self.searched
         n_threads, device = self.runtime.n_threads, self.runtime.device
-        if self.k == 0:
+        if self.k == 0:  # All rows are copies of one point.
             return Entry(Neighbors.empty(1, 1)._asdict())
         if self.search_shard_rows:
             search = ApproximateSearch(
@@ -239,7 +201,7 @@ class Pipeline:
         neighbors = Neighbors.from_entry(found)
         settings, copies = self.settings, self.points.copies
         piece_rows = self.shard_rows and SHARDS_PER_PIECE * self.shard_rows
-        arrangement = Arrangement(settings.ordering, n_parts, piece_rows, self.runtime.n_threads)
+        ordering, n_threads = settings.ordering, self.runtime.n_threads
 
         def allocate_on_disk(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
             return scratch_zeros(self.runtime.scratch_path, shape, dtype)
@@ -250,10 +212,10 @@ class Pipeline:
             edges = symmetrise(
                 neighbors, similarity, copies, allocate, piece_rows, temporal, settings.one_sided
             )
-            clusters = found.arrays.get("pieces")
-            if clusters is not None:
+            clusters = found.arrays.get("pieces")  # the IVF cells of a search in shards
+            if clusters is not None:  # The points that were not searched have no cell.
                 clusters = np.pad(clusters, (0, edges.n_rows - len(clusters)))
-            arrangement.write(edges, writer, clusters)
+            write_ordered_graph(edges, writer, ordering, n_parts, piece_rows, n_threads, clusters)
             writer.info["similarity"] = {
                 "bandwidth": similarity.bandwidth,
                 "n_neighbors": similarity.n_neighbors,
@@ -261,7 +223,7 @@ class Pipeline:
             }
 
         named = self._search_key | {"bandwidth": settings.bandwidth, "ordering": settings.ordering}
-        if settings.one_sided != 1:  # Released checkpoints need their graphs under this key.
+        if settings.one_sided != 1:  # Earlier releases had no such setting in the key.
             named["one_sided"] = settings.one_sided
         key = [self.neighbors_key, named, temporal and digest(*temporal), n_parts]
         return cache.get("graph", key, build)
@@ -269,14 +231,14 @@ class Pipeline:
     def run(
         self, temporal: TemporalEdges | None, n_parts: int
     ) -> tuple[StoredGraph, Geometry, dict[str, float]]:
-        """Return the graph, what it was built from, and notes on the search."""
+        """Return the graph, what it was built from, and figures for `Graph.health`."""
         with (
             limit_threads(self.runtime.threads),
             Cache.opened(self.runtime, on_disk=self.shard_rows is not None) as cache,
         ):
             with stage("neighbors"):
                 found = self.search(cache)
-            if self.points.copy_radius:
+            if self.points.copy_radius:  # There are near copies. Merge them, and start again.
                 merged = self.points.merge_near_copies(Neighbors.from_entry(found))
                 key = digest(self.neighbors_key, "merged")
                 again = replace(self, cache_key=key, merged_points=merged)
@@ -285,13 +247,12 @@ class Pipeline:
                 entry = self._build_graph(cache, found, temporal, n_parts)
         kernel = entry.info["similarity"]
         similarity = Similarity(kernel["bandwidth"], kernel["n_neighbors"], kernel["given"])
-        _warn_if_weights_vanish(Neighbors.from_entry(found), similarity)
         cache_key = None if self.runtime.cache_dir is None else self.neighbors_key
         searched = None if self.searched is self.rows else self.points.searched
         geometry = Geometry(self.rows, self.space, similarity, searched, cache_key)
         # An exact search in blocks stores no recall.
         notes = self.points.notes | {"recall": found.info.get("recall", 1.0)}
-        _warn_if_neighbors_are_missing(notes)
+        _warn_of_problems(found.arrays["distances"], similarity, notes)
         stored = StoredGraph.from_entry(entry)
         order = stored.order.expand_to_rows(self.points.copies)
         return replace(stored, order=order), geometry, notes

@@ -38,7 +38,7 @@ def unit_rows(block: Matrix) -> Matrix:
 
 
 def is_ordinary(sizes: np.ndarray) -> np.ndarray:
-    """Return a mask of the sizes that aren't outliers, which would dominate a mean."""
+    """Return a mask of the values that are not so large that they would dominate a mean."""
     positive = sizes[sizes > 0]
     typical = np.quantile(positive, 0.9, method="lower") if len(positive) else 0
     return sizes <= OUTLIER_FACTOR * typical
@@ -87,7 +87,7 @@ class Space:
     origin: np.ndarray | None
     transform: np.ndarray | None  # a factor for each column, or a matrix
     unit_length: bool
-    sparse: bool
+    sparse: bool  # whether the coordinates are a sparse matrix
 
     @classmethod
     def fit(
@@ -109,8 +109,8 @@ class Space:
             )
         if covariance == "none" and (sparse or unit_length):
             return cls(None, mask, unit_length, sparse)
-        first_row = dense(rows[:1]).astype(float)[0]
-        if covariance == "none":  # distances don't depend on the origin
+        first_row = dense(rows[:1]).astype(float)[0]  # Sums relative to it lose fewer digits.
+        if covariance == "none":  # Centring changes no distance, but keeps float32 precise.
             blocks = blocks_of(rows, CACHED_VALUES)
             total = sum((dense(block) - first_row).sum(axis=0) for _, block in blocks)
             origin = _choose_origin(first_row + total / rows.shape[0], rows)

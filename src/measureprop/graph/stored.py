@@ -25,6 +25,7 @@ class NodeOrder:
 
     @cached_property
     def positions(self) -> np.ndarray | None:
+        """Each row's position, or None if every row is stored at its own number."""
         if self.shared_positions is not None:
             return self.shared_positions
         return None if self.nodes is None else invert_permutation(self.nodes)
@@ -61,7 +62,7 @@ class NodeOrder:
 
 @dataclass(frozen=True, eq=False)
 class StoredGraph:
-    """A graph whose `edges` and `component` are indexed by position in storage."""
+    """A graph's edges and each node's connected component, both by position in storage."""
 
     edges: Csr
     order: NodeOrder

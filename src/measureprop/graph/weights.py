@@ -18,6 +18,7 @@ BLOCK_ROWS = 1 << 18
 
 
 def _mean_power(distances: np.ndarray, power: int) -> float:
+    """Return the mean of distance ** power, without missing neighbours and outliers."""
     total = 0.0
     count = 0
     for block in row_blocks(len(distances), BLOCK_ROWS):
@@ -51,6 +52,7 @@ class Similarity:
         return cls(float(bandwidth) or 1.0, k, given=False)
 
     def exponents(self, distances: np.ndarray) -> np.ndarray:
+        """Return the logarithms of the weights, for lists of distances to neighbours."""
         if self.bandwidth is not None:
             return -((distances.astype(float) / self.bandwidth) ** 2)
         nearest = distances[:, : self.n_neighbors].astype(float)

@@ -16,8 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from measureprop.core.dataset import Dataset
 from measureprop.core.rows import RawRows, Rows, sample_rows, some_rows, spread_over
-from measureprop.graph.copies import find_copies
-from measureprop.graph.points import copy_radius, link_within
+from measureprop.graph.copies import copy_radius, find_copies, link_within
 from measureprop.graph.search.exact import Neighbors, stream_search
 from measureprop.graph.search.neighbors import search_rows
 from measureprop.graph.settings import GraphSettings

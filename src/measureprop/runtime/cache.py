@@ -37,7 +37,8 @@ Compute = Callable[[slice], Arrays]  # from a block of rows to arrays with a row
 class Cache:
     """A store of entries by key. Without a `root`, they are built in memory and not kept.
 
-    Each of `size` processes builds its own share of the parts first, and then any that are missing.
+    `size` processes may build an entry in parts. Each builds its own share first, and then any
+    parts that are still missing.
     """
 
     root: Path | None

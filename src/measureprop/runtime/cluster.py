@@ -53,6 +53,7 @@ class Cluster:
         return Cluster(world, world.rank, world.size, n_sharing)
 
     def refuse(self, what: str) -> None:
+        """Raise if there are several ranks, because `what` runs only in a single process."""
         if self.size > 1:
             raise InputError(f"{what} can't be divided among MPI ranks. Run it without mpiexec.")
 
@@ -69,7 +70,7 @@ class Cluster:
         try:
             yield
         except BaseException as error:
-            if self.comm and getattr(error, "code", 1) not in (0, None):
+            if self.comm and getattr(error, "code", 1) not in (0, None):  # not a clean SystemExit
                 if not isinstance(error, SystemExit):
                     traceback.print_exc()
                 sys.stderr.flush()

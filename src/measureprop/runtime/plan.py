@@ -1,4 +1,9 @@
-"""Deciding, before the work, what stays in memory and how much disk the rest takes."""
+"""Deciding, before the work, what stays in memory and how much disk the rest takes.
+
+Work that doesn't fit is divided. The search goes over *shards* of rows. For the solver, the graph
+is cut into *parts*: each MPI rank has one, or several *pieces* if even its share doesn't fit. A
+part's *halo* holds copies of the rows of its neighbours in other parts.
+"""
 
 import sys
 from dataclasses import dataclass
@@ -69,7 +74,7 @@ class Demand:
 
     @property
     def array_bytes_with_halo(self) -> int:
-        """The bytes of an array with its halo: copies of other parts' rows, which double it."""
+        """The bytes of an array with its halos, which at most double it in a neighbour graph."""
         return 2 * self.array_bytes if self.n_neighbors else self.array_bytes
 
     @property
@@ -130,13 +135,14 @@ class Plan:
 
     @property
     def certifies(self) -> bool:
-        """Whether there is room to compute the objective and the gap, in float64."""
+        """Whether there is room to compute the objective and its optimality gap, in float64."""
         footprint = self.demand.footprint
         needed = self.demand.n_rows * (2 * footprint.array_row + footprint.float64_row)
         return needed <= self.free and not self.solves_on_disk
 
     @property
     def memory(self) -> int:
+        """The peak number of bytes on each rank."""
         demand = self.demand
         searching = 0
         if demand.n_neighbors:
@@ -207,23 +213,21 @@ class Plan:
         )
 
 
-def _free_memory(demand: Demand, limit: int) -> int:
+def make_plan(demand: Demand, limit: int | None) -> Plan:
+    """Plan a job within `limit` bytes for each rank. Without one, all stays in memory."""
+    limit = limit or sys.maxsize
     resident = demand.n_rows * RESIDENT_BYTES_PER_ROW
+    free = limit - resident
     min_bytes = resident + max(MIN_SHARD_ROWS * demand.search_row_bytes, demand.footprint.fixed)
     if min_bytes > limit:
         advice = "Raise it, or use less data."
-        if demand.footprint.fixed > limit - resident > 0:
+        if demand.footprint.fixed > free > 0:
             advice += " Measure propagation, SQ-Loss and Poisson learning need less."
         raise InputError(
             f"{demand.n_rows:,} rows need at least {size_text(min_bytes)} of memory even when "
             f"working from disk, but memory_limit is {size_text(limit)}. {advice}"
         )
-    return limit - resident
 
-
-def make_plan(demand: Demand, limit: int | None) -> Plan:
-    """Plan a job within `limit` bytes for each rank. Without one, all stays in memory."""
-    free = _free_memory(demand, limit or sys.maxsize)
     shard_rows = None
     if demand.n_rows * demand.search_row_bytes > free:
         power_of_two = 1 << ((free // demand.search_row_bytes).bit_length() - 1)
@@ -235,6 +239,6 @@ def make_plan(demand: Demand, limit: int | None) -> Plan:
     if demand.n_ranks > 1:
         one_array = demand.array_bytes_with_halo // demand.n_ranks
     n_pieces = 1
-    if on_disk and one_array > free:
+    if on_disk and one_array > free:  # Use a power of two with which a piece and its halo fit.
         n_pieces = 1 << (2 * demand.array_bytes // (demand.n_ranks * free)).bit_length()
     return Plan(demand, free, shard_rows, on_disk, n_pieces)

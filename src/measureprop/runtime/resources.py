@@ -4,7 +4,6 @@ import shutil
 import socket
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -50,25 +49,20 @@ class MemoryMeter:
         self._thread.join()
 
 
-def _read_cgroup_limits(memberships: Path, root: Path) -> Iterator[int]:
-    """Yield the memory limits of this process's control groups, in cgroup version 1 or 2."""
-    if not memberships.exists():
-        return
-    for line in memberships.read_text().splitlines():
+def machine_memory(
+    memberships: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
+) -> int:
+    """Return the machine's memory in bytes, or less if a cgroup (version 1 or 2) grants less."""
+    limits = [psutil.virtual_memory().total]
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
         _, controller, group = line.split(":", 2)
         if controller not in ("", "memory"):
             continue
         name = "memory.limit_in_bytes" if controller else "memory.max"
         for folder in (Path(group[1:]), *Path(group[1:]).parents):
-            with suppress(OSError, ValueError):
-                yield int((root / controller / folder / name).read_text())
-
-
-def machine_memory(
-    memberships: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
-) -> int:
-    """Return the machine's memory in bytes, or less if a container or scheduler grants less."""
-    return min([psutil.virtual_memory().total, *_read_cgroup_limits(memberships, root)])
+            with suppress(OSError, ValueError):  # The file is missing, or says "max".
+                limits.append(int((root / controller / folder / name).read_text()))
+    return min(limits)
 
 
 def bytes_under(folder: Path | None) -> int:

@@ -21,8 +21,7 @@ from measureprop.utils.checks import InputError
 
 MANIFEST = "manifest.json"
 HIDDEN_ON_WINDOWS = ("thumbs.db", "desktop.ini")
-# `read_entry(detach=True)` reads arrays up to this size into memory, and maps larger ones. Windows
-# can't replace a mapped file, so there it reads all of them.
+# See `read_entry`. Windows can't replace a mapped file, so it has no limit.
 MAX_DETACHED_BYTES = float("inf") if os.name == "nt" else 1 << 26
 _pending_removals: set[Path] = set()  # temporary paths that could not be removed yet
 
@@ -113,7 +112,7 @@ def scratch_zeros(folder: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.
 
 @dataclass
 class Entry:
-    """Named arrays, and JSON beside them. In memory, an entry is its own `Writer`."""
+    """Named arrays with JSON metadata. An entry that is built in memory is its own `Writer`."""
 
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     info: dict[str, Any] = field(default_factory=dict)
@@ -136,7 +135,7 @@ class FolderWriter:
 
     def save(self, **arrays: np.ndarray) -> None:
         for name, array in arrays.items():
-            # Not np.save: its error on a full disk doesn't say so.
+            # np.save is avoided, because its error on a full disk doesn't name the cause.
             array = np.require(array, requirements="C")
             header = np.lib.format.header_data_from_array_1_0(array)
             with (self.folder / f"{name}.npy").open("wb") as file:
@@ -195,7 +194,8 @@ def _read_array(path: Path, detach: bool) -> np.ndarray:
 def read_entry(folder: Path, kind: str, newest_version: int, *, detach: bool = False) -> Entry:
     """Verify an entry's checksums, and memory-map its arrays.
 
-    With `detach`, the folder can be replaced while the arrays are in use; see MAX_DETACHED_BYTES.
+    With `detach`, arrays up to MAX_DETACHED_BYTES are read into memory instead, so that the folder
+    can be replaced while they are in use.
     """
     try:
         manifest = json.loads((folder / MANIFEST).read_text("utf-8-sig"))

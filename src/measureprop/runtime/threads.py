@@ -16,6 +16,7 @@ from measureprop.utils.checks import InputError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_count_cores = cache(joblib.cpu_count)
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
@@ -23,7 +24,7 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
     try:
         return numba.njit(cache=True, **options)(function)
-    except RuntimeError:
+    except RuntimeError:  # No folder for the cache is writable.
         return numba.njit(**options)(function)
 
 
@@ -53,13 +54,8 @@ def granted_threads() -> int | None:
     return int(granted) if granted.isdecimal() and int(granted) > 0 else None
 
 
-@cache
-def _count_cores() -> int:
-    return joblib.cpu_count()
-
-
 def thread_count(requested: int | None) -> int:
-    """Resolve `n_jobs`. None means all cores, but no more than OMP_NUM_THREADS."""
+    """Resolve `n_jobs`. None means all cores up to OMP_NUM_THREADS, -1 all, and -2 all but one."""
     if requested is None:
         return min(_count_cores(), granted_threads() or _count_cores())
     if not isinstance(requested, Integral) or requested == 0:

@@ -1,7 +1,6 @@
 """The stored form of a fitted `RowEncoder`, which is the part `learnt` of a saved model."""
 
-from measureprop.features.texts import SentenceEncoder
-from measureprop.features.tfidf import Tfidf
+from measureprop.features.texts import SentenceEncoder, Tfidf
 from measureprop.storage.codecs import Parts, attribute_codec
 from measureprop.tables.columns import CategoryColumn, Column, DateColumn, NumberColumn, TextColumn
 from measureprop.tables.row_encoder import RowEncoder

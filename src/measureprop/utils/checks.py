@@ -82,8 +82,8 @@ def check_number(
         return
     limits = {"above": above, "at least": at_least, "at most": at_most}
     phrases = (f"{word} {limit:g}" for word, limit in limits.items() if limit is not None)
-    wanted = " and ".join(phrases)
-    raise InputError(f"{name} must be a {'whole ' if whole else ''}number {wanted}; got {value!r}.")
+    wanted = f"{'whole ' if whole else ''}number {' and '.join(phrases)}".rstrip()
+    raise InputError(f"{name} must be a {wanted}; got {value!r}.")
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -26,7 +26,11 @@ def folded(text: str) -> str:
 
 
 def _are_same_word(spellings: Collection[str], among_words: bool) -> bool:
-    """Return whether spellings that differ only in case are one word, and not phone symbols."""
+    """Return whether spellings that differ only in case are one word, and not phone symbols.
+
+    "Yes" and "yes" are one word, but "tS" and "ts" are not, nor "A" and "a". "No" and "no" are one
+    word only `among_words`, which means that some label has more than two letters.
+    """
     n_letters = max(sum(map(str.isalpha, spelling)) for spelling in spellings)
     if n_letters > MAX_SYMBOL_LETTERS:
         return True
@@ -57,7 +61,7 @@ def class_names(counts: Counter[str]) -> dict[str, str]:
 
 
 def matching_names(wanted: Iterable[str], names: Iterable[str]) -> dict[str, str]:
-    """Map each wanted name to the same one in `names` or else to its only other spelling."""
+    """Find each wanted name in `names`, exactly or else in another spelling that is unique."""
     alike = defaultdict(list)
     for name in names:
         alike[folded(name)].append(name)

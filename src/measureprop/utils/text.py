@@ -1,4 +1,4 @@
-"""Reading and writing text files, and the text in them."""
+"""Reading and writing files of text, and formatting names for messages."""
 
 import codecs
 import logging

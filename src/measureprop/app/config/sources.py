@@ -11,9 +11,8 @@ from measureprop.app.config.user_code import hash_code, list_targets
 from measureprop.datasets.function import FunctionSource
 from measureprop.estimators.method import inspect_parameters
 from measureprop.features.choice import PLAIN_FEATURES, Features
-from measureprop.features.function import FunctionFeatures
 from measureprop.features.loading import Source
-from measureprop.features.recipes import FrameFeatures
+from measureprop.features.recipes import FrameFeatures, FunctionFeatures
 from measureprop.runtime.storage import digest
 from measureprop.storage.model_folder import load_model
 from measureprop.utils.checks import InputError

@@ -180,23 +180,25 @@ def _search_by_products(
     half_norms = np.einsum("ij,ij->i", scaled, scaled) / 2
     best = Neighbors.empty(len(queries), k)
     is_uncertain = np.zeros(len(queries), bool)
-    n_candidates, from_device = k + EXTRA_CANDIDATES, None
+    n_candidates, shortlists = k + EXTRA_CANDIDATES, None
+
+    def narrow_queries(rows: slice) -> np.ndarray:
+        return scaled[rows] if queries is points else narrowed(queries[rows], unit, dtype)
+
     if device != CPU:
         from measureprop.graph.search.on_device import find_shortlists  # imports torch
 
-        scaled_queries = scaled if queries is points else narrowed(queries, unit, dtype)
-        from_device = Neighbors(
-            *find_shortlists(device, scaled_queries, scaled, half_norms, n_candidates)
-        )
+        all_queries = narrow_queries(slice(None))
+        shortlists = find_shortlists(device, all_queries, scaled, half_norms, n_candidates)
 
     def search(rows: slice) -> None:
-        block = scaled[rows] if queries is points else narrowed(queries[rows], unit, dtype)
-        indices, keys = (
-            from_device.rows(rows)
-            if from_device
-            else _find_shortlist(block, scaled, half_norms, n_candidates)
-        )
+        block = narrow_queries(rows)
+        if shortlists is None:
+            indices, keys = _find_shortlist(block, scaled, half_norms, n_candidates)
+        else:
+            indices, keys = (array[rows] for array in shortlists)
         best.indices[rows], best.distances[rows] = _rerank(queries[rows], points, indices, k)
+        # The result is certain if the last candidate's key exceeds the k-th by more than rounding.
         size = np.einsum("ij,ij->i", block, block) + half_norms[indices[:, k - 1]]
         error = 16 * np.finfo(dtype).eps * size + np.finfo(dtype).tiny
         is_uncertain[rows] = ~(keys[:, -1] - keys[:, k - 1] > error)

@@ -1,13 +1,15 @@
 """An inverted file (IVF) index: points are stored by k-means cell, and a query probes a few cells.
 
 The cells have a fixed mean size, so their centres are many. The coarse quantiser, which finds a
-query's nearest centres, is therefore an IVF index too, recursively.
+query's nearest centres, is therefore an IVF index too, recursively. The points of a cell are packed
+into panels, which a SIMD kernel scans as a BLAS matrix product does.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,9 +17,14 @@ import scipy.sparse as sp
 from measureprop.core.rows import in_source_order
 from measureprop.graph.csr import Allocate, frozen, in_memory
 from measureprop.graph.merging import counting_sort
-from measureprop.graph.search.exact import Neighbors
-from measureprop.graph.search.panels import WIDTH, Panels, pack_points, scan_cells
-from measureprop.runtime.threads import Team, row_blocks
+from measureprop.graph.search.exact import Neighbors, insert_sorted
+from measureprop.runtime.lanes import aligned_zeros, largest, load, store, times_plus
+from measureprop.runtime.threads import Team, compiled, inlined, row_blocks
+
+# The dot products of N_QUERIES queries with the points of one panel just fill the SIMD registers.
+N_QUERIES = 4
+PANEL_WIDTH = 24
+TILE_TYPE = (np.float32(0),) * PANEL_WIDTH
 
 CENTRES_PER_CELL = 48  # the mean size of a cell in a quantiser
 MAX_FLAT_CENTRES = 600  # Up to this many centres are searched by brute force.
@@ -30,6 +37,118 @@ BLOCK_ROWS = 8192  # fixed, so that the result doesn't depend on the number of t
 Read = Callable[[np.ndarray], np.ndarray]  # from row numbers to their coordinates
 
 
+class Panels(NamedTuple):
+    """Each cell's points, as residuals from its centre, so that float32 is usually precise enough.
+
+    A panel holds PANEL_WIDTH points as columns. It has a row for each coordinate, and a last row
+    with minus half their squared norms.
+    """
+
+    centres: np.ndarray  # (cells, dimensions)
+    starts: np.ndarray  # each cell's first panel, and the end
+    members: np.ndarray  # the point in each slot of each panel, or -1
+    values: np.ndarray  # (panels, dimensions + 1, PANEL_WIDTH)
+
+
+@inlined
+def _update_list(
+    scores: Any,
+    members: np.ndarray,
+    row: int,
+    half_norm: float,
+    best: Neighbors,
+    buffer: np.ndarray,
+) -> None:
+    """Update one query's list from a panel. Most panels fail the first test, and are skipped."""
+    if half_norm - largest(scores) < best.distances[row, -1]:
+        store(scores, buffer, 0, 0)
+        for lane in range(PANEL_WIDTH):
+            key = half_norm - buffer[0, 0, lane]
+            if key < best.distances[row, -1] and members[lane] >= 0:
+                insert_sorted(best.indices[row], best.distances[row], members[lane], key)
+
+
+def _scan(
+    tile_type: tuple[np.floating, ...],
+    panels: Panels,
+    queries: np.ndarray,
+    probes: tuple[np.ndarray, np.ndarray],
+    best: Neighbors,
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
+) -> None:
+    """Compare N_QUERIES queries with one panel at a time. a, b, c and d hold their scores."""
+    rows, bounds = probes
+    residuals, half_norms, buffer = scratch
+    n_dimensions, values = queries.shape[1], panels.values
+    for cell in range(len(bounds) - 1):
+        for first in range(bounds[cell], bounds[cell + 1], N_QUERIES):
+            n_queries = min(N_QUERIES, bounds[cell + 1] - first)
+            for query in range(n_queries):
+                row, total = rows[first + query], np.float32(0)
+                for column in range(n_dimensions):
+                    residual = queries[row, column] - panels.centres[cell, column]
+                    residuals[query, column] = residual
+                    total += residual * residual
+                half_norms[query] = total / 2
+            for panel in range(panels.starts[cell], panels.starts[cell + 1]):
+                a = b = c = d = load(tile_type, values, panel, n_dimensions)
+                for column in range(np.uint64(n_dimensions)):
+                    points = load(tile_type, values, panel, column)
+                    a = times_plus(points, residuals[0, column], a)
+                    b = times_plus(points, residuals[1, column], b)
+                    c = times_plus(points, residuals[2, column], c)
+                    d = times_plus(points, residuals[3, column], d)
+                members = panels.members[panel * PANEL_WIDTH :]
+                for query in range(n_queries):
+                    scores = a if query == 0 else b if query == 1 else c if query == 2 else d
+                    _update_list(
+                        scores, members, rows[first + query], half_norms[query], best, buffer
+                    )
+
+
+_scan = compiled(_scan, _nrt=False, fastmath={"reassoc", "contract"})
+
+
+@compiled
+def _scan_by_differences(
+    panels: Panels, queries: np.ndarray, probes: tuple[np.ndarray, np.ndarray], best: Neighbors
+) -> None:
+    """Like `_scan`, but in float64 and by differences, which are free of cancellation."""
+    rows, bounds = probes
+    squares = np.zeros(PANEL_WIDTH)
+    for cell in range(len(bounds) - 1):
+        for row in rows[bounds[cell] : bounds[cell + 1]]:
+            for panel in range(panels.starts[cell], panels.starts[cell + 1]):
+                squares[:] = 0
+                for column in range(queries.shape[1]):
+                    residual = queries[row, column] - panels.centres[cell, column]
+                    for lane in range(PANEL_WIDTH):
+                        squares[lane] += (panels.values[panel, column, lane] - residual) ** 2
+                for lane in range(PANEL_WIDTH):
+                    member, key = panels.members[panel * PANEL_WIDTH + lane], squares[lane] / 2
+                    if key < best.distances[row, -1] and member >= 0:
+                        insert_sorted(best.indices[row], best.distances[row], member, key)
+
+
+def _scan_cells(
+    panels: Panels, queries: np.ndarray, probes: tuple[np.ndarray, np.ndarray], best: Neighbors
+) -> None:
+    """Update `best` from the cells that each query probes. Its keys are half squared distances.
+
+    `probes` holds the queries' row numbers, grouped by probed cell, and the offset of each group.
+    """
+    if panels.values.dtype == np.float64:
+        _scan_by_differences(panels, queries, probes, best)
+        return
+    residuals = np.zeros((N_QUERIES, queries.shape[1]), np.float32)
+    scratch = (
+        residuals,
+        np.zeros(N_QUERIES, np.float32),
+        aligned_zeros((1, 1, PANEL_WIDTH), np.float32),
+    )
+    _scan(TILE_TYPE, panels, queries, probes, best, scratch)
+
+
 @dataclass(frozen=True)
 class IvfIndex:
     """An IVF index. Without a `quantiser` it is flat, which means that it has a single cell."""
@@ -37,23 +156,21 @@ class IvfIndex:
     panels: Panels
     quantiser: IvfIndex | None
 
-    @property
-    def n_cells(self) -> int:
-        return len(self.panels.centres)
-
     def nearest(self, queries: np.ndarray, k: int, n_probes: int) -> np.ndarray:
         """Find each query's `k` nearest points in the probed cells, padded with -1."""
+        n_cells = len(self.panels.centres)
         probes = np.zeros((len(queries), 1), np.int32)
         if self.quantiser is not None:
-            probes = self.quantiser.nearest_centres(queries, min(n_probes, self.n_cells))
+            probes = self.quantiser.nearest_centres(queries, min(n_probes, n_cells))
         best = Neighbors.empty(len(queries), k, np.float32)
         # Scan the nearest cell first, so that the other cells cause fewer insertions.
         for probed in filter(np.size, (probes[:, :1], probes[:, 1:])):
-            order, bounds = counting_sort(probed.ravel(), self.n_cells)
-            scan_cells(self.panels, queries, (order // probed.shape[1], bounds), best)
+            order, bounds = counting_sort(probed.ravel(), n_cells)
+            _scan_cells(self.panels, queries, (order // probed.shape[1], bounds), best)
         return best.indices
 
     def nearest_centres(self, queries: np.ndarray, k: int) -> np.ndarray:
+        """Search an index that serves as a quantiser, whose points are another's centres."""
         return self.nearest(queries, k, MIN_PROBES + int(PROBES_PER_CENTRE * k))
 
     def to_arrays(self, level: int = 0) -> dict[str, np.ndarray]:
@@ -109,16 +226,21 @@ class IvfBuilder:
         self, read: Read, cells: np.ndarray, centres: np.ndarray, allocate: Allocate
     ) -> Panels:
         order, bounds = counting_sort(cells, len(centres))
-        starts = np.append(0, np.cumsum(-(-np.diff(bounds) // WIDTH)))
-        shifts = WIDTH * starts[:-1] - bounds[:-1]
-        members = np.full(WIDTH * starts[-1], -1, np.int32)
-        values = allocate("values0", (int(starts[-1]), centres.shape[1] + 1, WIDTH), centres.dtype)
+        starts = np.append(0, np.cumsum(-(-np.diff(bounds) // PANEL_WIDTH)))
+        shifts = PANEL_WIDTH * starts[:-1] - bounds[:-1]
+        members = np.full(PANEL_WIDTH * starts[-1], -1, np.int32)
+        values = allocate(
+            "values0", (int(starts[-1]), centres.shape[1] + 1, PANEL_WIDTH), centres.dtype
+        )
 
         def write(positions: np.ndarray) -> None:
             rows = order[positions]
             slots = positions + shifts[cells[rows]]
             members[slots] = rows
-            pack_points(values, slots, read(rows) - centres[cells[rows]])
+            residuals = read(rows) - centres[cells[rows]]
+            half_norms = np.einsum("ij,ij->i", residuals, residuals) / 2
+            panel, lane = np.divmod(slots, PANEL_WIDTH)
+            values[panel, :, lane] = np.column_stack([residuals, -half_norms])
 
         for positions in in_source_order(order, self.window):
             blocks = row_blocks(len(positions), BLOCK_ROWS)

@@ -17,7 +17,9 @@ SEARCHES = ("auto", "exact", "approximate")
 # few seconds, and is preferred. `python -m benchmarks crossover` measures this.
 EXACT_BUDGET = 3e11
 PAIR_COST = 30
-NEIGHBORS_PER_BUDGET = 32  # The budget grows with k, which slows the approximate search more.
+# A large k slows the approximate search more than the exact one, so the budget is multiplied by
+# k / NEIGHBORS_PER_BUDGET if that exceeds 1.
+NEIGHBORS_PER_BUDGET = 32
 
 
 def is_exact_search_cheap(n_queries: int, rows: Rows, space: Space, budget: float) -> bool:
@@ -30,6 +32,7 @@ def is_exact_search_cheap(n_queries: int, rows: Rows, space: Space, budget: floa
 def should_search_exactly(
     rows: Rows, space: Space, k: int, search: str, in_memory: bool = True
 ) -> bool:
+    """Resolve the setting `search`. Sparse and tiny inputs have no approximate search."""
     n_rows = rows.shape[0]
     if search == "exact" or space.sparse or n_rows < 10 * k + 20:
         return True

@@ -144,8 +144,7 @@ class FrameExtractor:
                 return str(error)
 
         if not all(map(self._is_cached, recordings)):
-            self.recipe.prepare()
-            self.recipe.move_to(self.context.device)
+            self.recipe.prepare(self.context.device)
         n_threads = self.context.n_threads
         n_workers = 1 if self.recipe.threads_itself else n_threads
         outcomes = []
