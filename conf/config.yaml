@@ -12,11 +12,11 @@ defaults:
 
 # A comment on the line above a key becomes its description in docs/configuration.md.
 
-# The share of the label pool that the method is given. It is 1 for your own data and for fixed splits.
+# The share of the available training labels that the method is given. It is 1 for your own data and for fixed splits.
 fraction: 0.05
 # The number of labels to draw from each class, in place of `fraction`.
 labels_per_class: null
-# Whether to draw single `rows`, as in the paper, or whole `utterances`, as people label them. Single frames give every method a higher score.
+# Whether to draw single `rows`, as in the paper, or whole `utterances`, as people label them. Labels on single frames give every method a higher score.
 draw: rows
 # Seeds the draw of the labels and any split. It never changes the graph, so seeds share one.
 seed: 0

@@ -30,6 +30,7 @@ def _summarise(documented: object) -> str:
 
 
 def format_api_page(*, for_site: bool = False) -> str:
+    """Return the page. The site's version adds the whole docstrings, by Sphinx's autodoc."""
     parts = [INTRODUCTION]
     for module, names in list_public_names().items():
         parts.append(f"## `{module}`\n\n{_summarise(import_module(module))}\n")

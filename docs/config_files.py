@@ -28,7 +28,7 @@ SET_BY_THE_RUN = ("affinity", "unlabeled", "n_jobs", "warm_start", "column_scale
 SEED = "${seed}"
 
 # The values that `tune=paper` tries. Those of measure propagation and SQ-Loss are the paper's, and
-# the others are ours. NU_GRID falls, which suits warm starts.
+# the others are ours. NU_GRID is in descending order, which suits warm starts.
 NU_GRID = [0.1, 0.01, 1e-4, 1e-6, 1e-8]
 _PROPAGATION_GRID = {"mu": [1e-8, 1e-4, 0.01, 0.1], "nu": NU_GRID}
 _KERNEL_GRID = {"sigma_factor": [0.2, 0.35, 0.7, 1.4], "deformation": [1e2, 1e4, 1e6]}
@@ -70,7 +70,7 @@ def _find_public_path(kind: type) -> str:
 
 
 def _to_node(value: Any) -> Any:
-    """Describe an estimator for Hydra's `instantiate`, without the parameters it leaves alone."""
+    """Describe an estimator for Hydra's `instantiate`, omitting parameters at their defaults."""
     if isinstance(value, list | tuple):
         return [_to_node(item) for item in value]
     if isinstance(value, Pipeline):
@@ -86,6 +86,7 @@ def _to_node(value: Any) -> Any:
 
 
 def _describe_candidate(estimator: Any) -> Node:
+    """Return the node of one candidate of method=auto."""
     node = _to_node(estimator)
     if not node["_target_"].startswith("measureprop."):
         node["supervised"] = True
@@ -94,16 +95,12 @@ def _describe_candidate(estimator: Any) -> Node:
     return node
 
 
-def _list_parameters(estimator: Any) -> Node:
-    """Return the parameters that the class declares itself, and then those that it inherits."""
-    values = estimator.get_params(deep=False)
-    declared = (key for kind in type(estimator).__mro__ for key in inspect.get_annotations(kind))
-    return {key: values[key] for key in declared if key in values} | values
-
-
 def _describe_method(name: str, estimator: Any) -> Node:
-    """List every parameter, so that each can be overridden without a plus sign."""
-    parameters = _list_parameters(estimator)
+    """Return a method's file. It lists every parameter, so that overrides need no plus sign."""
+    values = estimator.get_params(deep=False)
+    # The class's own parameters come before those that it inherits.
+    declared = (key for kind in type(estimator).__mro__ for key in inspect.get_annotations(kind))
+    parameters = {key: values[key] for key in declared if key in values} | values
     keys = {
         key: _to_node(value)
         for key, value in parameters.items()
@@ -131,7 +128,7 @@ def _describe_features(name: str, recipe: FrameFeatures) -> Node:
     keys = asdict(recipe)
     if not isinstance(recipe, Wav2Vec2):  # A pretrained encoder works at one sample rate only.
         keys["sample_rate"] = f"${{oc.select:corpus_sample_rate,{recipe.sample_rate}}}"
-    # The files of the speech data sets hold the settings that apply to any features.
+    # The graph's defaults that all features share are in the files of the speech data sets.
     graph = {
         k: v for k, v in recipe.graph_defaults.items() if k not in FrameFeatures.graph_defaults
     }

@@ -7,7 +7,7 @@ the docstring of the file's `_target_`, or else its description in another file 
 
 import inspect
 import re
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from itertools import chain
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,8 +19,8 @@ from docs.config_files import NOTICE
 from measureprop.app.config import CONFIG_DIR
 from measureprop.graph import Graph
 
-# These files come first in their groups, and so explain the keys that several files have.
-FIRST = ("speech", "table", "arrays", "mfcc", "mp", "none")
+# These files come first in their groups, and so describe the keys that other files leave bare.
+FIRST_FILES = ("speech", "table", "arrays", "mfcc", "mp", "none")
 NOT_SETTINGS = ("name", "_target_", "defaults", "hydra")
 # For these keys, the docstrings describe the Python interface, from which the command differs.
 COMMAND_DESCRIPTIONS = {
@@ -55,32 +55,35 @@ def _read_docstring(target: object) -> dict[str, str]:
     owners = reversed(target.__mro__) if inspect.isclass(target) else [target]
     ours = [owner for owner in owners if getattr(owner, "__module__", "").startswith("measureprop")]
     sections = [NumpyDocString(inspect.getdoc(owner) or "")["Parameters"] for owner in ours]
-    meanings = {}
+    descriptions = {}
     for names, kind, lines in chain(*sections):
         if lines and not lines[0].startswith("As in"):
             choices = re.fullmatch(r"{(.*)}", kind)
-            meaning = " ".join([f"One of {choices[1]}." if choices else "", *lines]).strip()
-            meanings |= dict.fromkeys(names.split(", "), re.sub(r'"(\w+)"', r"`\1`", meaning))
-    return meanings
+            description = " ".join([f"One of {choices[1]}." if choices else "", *lines]).strip()
+            descriptions |= dict.fromkeys(
+                names.split(", "), re.sub(r'"(\w+)"', r"`\1`", description)
+            )
+    return descriptions
 
 
 def _read_keys(path: Path, group: str) -> tuple[dict[str, object], dict[str, str]]:
     """Return a file's keys with their defaults, and the descriptions that it gives."""
     text = path.read_text("utf-8").replace(NOTICE, "")
     node = yaml.load(text, yaml.BaseLoader)  # Values stay text, as they are written.
-    if not group:
+    if not group:  # This is config.yaml. It alone describes method.supervised.
         node["method.supervised"] = node.pop("method")["supervised"]
     elif "@package _global_" in text:
         node = node[group]
         node.pop("supervised", None)
     target = Graph.build if group == "graph" else node.get("_target_")
     target = "measureprop.Blend" if "candidates" in node else target
-    meanings = _read_docstring(resolve_name(target) if isinstance(target, str) else target)
-    meanings |= {key: line for line, key in re.findall(r"^ *# (.*\.)\n *(\w+):", text, re.M)}
-    return node, meanings
+    descriptions = _read_docstring(resolve_name(target) if isinstance(target, str) else target)
+    descriptions |= {key: line for line, key in re.findall(r"^ *# (.*\.)\n *(\w+):", text, re.M)}
+    return node, descriptions
 
 
 def _format_value(value: object) -> str:
+    """Format a default value. A nested node is shortened to its keys, or to its class's name."""
     if isinstance(value, dict) and any(isinstance(part, dict) for part in value.values()):
         value = list(value)
     if isinstance(value, dict) and "_target_" in value:
@@ -90,30 +93,32 @@ def _format_value(value: object) -> str:
 
 
 def _format_table(group: str, paths: list[Path]) -> str:
-    known: dict[str, str] = {}
-    uses: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    """Return a table with a row for each key and description, and its defaults in these files."""
     contents = {path: _read_keys(path, group) for path in paths}
-    for _, meanings in contents.values():
-        known = meanings | known
+    shared = ChainMap(*(descriptions for _, descriptions in contents.values()))
+    # This maps a key and its description to its default values, and each value to its files.
+    uses: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     first_by_target: dict[object, dict[str, object]] = {}
-    for path, (keys, meanings) in contents.items():
+    for path, (keys, descriptions) in contents.items():
         first = first_by_target.setdefault(keys.get("_target_"), keys)
         for key, value in keys.items():
             # A variant, such as mp_prior, is listed only where it differs from the first file.
             if key in NOT_SETTINGS or (keys is not first and value == first.get(key)):
                 continue
             name = key.rpartition(".")[2]
-            meaning = COMMAND_DESCRIPTIONS.get(f"{group}.{key}") or (known | meanings).get(name)
-            if not meaning:
+            description = descriptions.get(name) or shared.get(name)
+            description = COMMAND_DESCRIPTIONS.get(f"{group}.{key}", description)
+            if not description:
                 raise SystemExit(f"Neither a docstring nor a comment describes {key} in {path}.")
-            uses[key, meaning][_format_value(value)].append(path.stem)
+            uses[key, description][_format_value(value)].append(path.stem)
     rows = ["| key | default | meaning |", "|---|---|---|"]
-    for (key, meaning), files in uses.items():
+    for (key, description), files in uses.items():
         defaults = [
             f"{value} in {', '.join(names)}" if len(paths) > 1 else value
             for value, names in files.items()
         ]
-        rows.append(f"| `{f'{group}.{key}'.lstrip('.')}` | {'; '.join(defaults)} | {meaning} |")
+        full_key = f"{group}.{key}".lstrip(".")
+        rows.append(f"| `{full_key}` | {'; '.join(defaults)} | {description} |")
     return "\n".join(rows) + "\n"
 
 
@@ -122,7 +127,7 @@ def format_configuration_page() -> str:
     for group in ("dataset", "features", "graph", "method", "tune"):
         paths = sorted((CONFIG_DIR / group).glob("*.yaml"))
         choices = ", ".join(f"`{path.stem}`" for path in paths)
-        paths.sort(key=lambda path: (*FIRST, path.stem).index(path.stem))
+        paths.sort(key=lambda path: (*FIRST_FILES, path.stem).index(path.stem))
         parts += [f"## {group}\n", f"`{group}=` takes {choices}.\n"]
         parts.append(_format_table(group, paths[:1] if group == "tune" else paths))
     return "\n".join(parts)
