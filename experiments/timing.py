@@ -78,5 +78,5 @@ def time_iterations(
             build_measure_hierarchy(problem, settings, workspace) if settings.momentum else None
         )
         steps = HalfSteps(problem, settings, workspace, team)
-        state = Alternation(problem, steps, settings, hierarchy, with_objective=False)
+        state = Alternation(steps, hierarchy, with_objective=False)
         return [timed(state.advance)[0] for _ in range(n_iter + N_WARM_UP)][N_WARM_UP:]

@@ -1,3 +1,5 @@
+"""BNSM and S3PCM against dense formulas, and against each other."""
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -12,7 +14,7 @@ from tests.helpers import few_labels, weights_of
 
 
 @pytest.mark.parametrize("number", range(2))
-def test_oracle(oracle, number):
+def test_kernels_and_machines_match_the_oracle(oracle, number):
     problem = oracle["kernel_problems"][number]
     X, Z, sigma = np.array(problem["X"]), np.array(problem["Z"]), problem["sigma"]
     normalized, everyone = problem["laplacian_kind"] == "normalised", np.arange(len(X))
@@ -78,7 +80,7 @@ def test_every_point_as_a_control_gives_bnsm(options):
 
 @pytest.mark.parametrize("kind", [BNSM, S3PCM])
 @pytest.mark.parametrize(("n", "seed"), [(100, 0), (100, 1), (100, 2), (2000, 0)])
-def test_two_moons_from_one_label_a_class(kind, n, seed):
+def test_one_label_per_class_separates_two_moons(kind, n, seed):
     X, truth = make_moons(n, noise=0.05, random_state=seed)
     assert_array_equal(kind().fit(X, few_labels(truth, 1, seed)).transduction_, truth)
 

@@ -1,4 +1,4 @@
-"""Awkward graphs, and the optima on them by dense algebra."""
+"""Ill-conditioned test graphs, and reference solutions by dense linear algebra."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,17 +9,17 @@ from tests.helpers import path_graph
 N = 240
 
 
-def joined(first, second, weights, n=N):
+def connect(first, second, weights, n=N):
     upper = sp.csr_array((weights * (first != second), (first, second)), (n, n))
     return upper + upper.T
 
 
 def chain(rng):
-    return joined(np.arange(N - 1), np.arange(1, N), rng.uniform(0.2, 1, N - 1))
+    return connect(np.arange(N - 1), np.arange(1, N), rng.uniform(0.2, 1, N - 1))
 
 
 def uneven_chain(rng):
-    return joined(np.arange(N - 1), np.arange(1, N), 10 ** rng.uniform(-2, 2, N - 1))
+    return connect(np.arange(N - 1), np.arange(1, N), 10 ** rng.uniform(-2, 2, N - 1))
 
 
 def heavy_chain(rng):
@@ -27,22 +27,22 @@ def heavy_chain(rng):
 
 
 def light_band(rng):
-    return (chain(rng) + joined(np.arange(N - 2), np.arange(2, N), rng.random(N - 2))) * 1e-3
+    return (chain(rng) + connect(np.arange(N - 2), np.arange(2, N), rng.random(N - 2))) * 1e-3
 
 
 def tree_with_hubs(rng):
     parents = (np.arange(1, N) * rng.random(N - 1) ** 3).astype(int)
-    return joined(np.arange(1, N), parents, 10 ** rng.uniform(-2, 1, N - 1))
+    return connect(np.arange(1, N), parents, 10 ** rng.uniform(-2, 1, N - 1))
 
 
 def islands(rng):
     first = np.repeat(np.arange(N), 4)
-    return joined(first, first // 30 * 30 + rng.integers(30, size=len(first)), np.ones(len(first)))
+    return connect(first, first // 30 * 30 + rng.integers(30, size=len(first)), np.ones(len(first)))
 
 
 def bridged_islands(rng):
     ends = np.arange(29, N - 1, 30)
-    return islands(rng) + joined(ends, ends + 1, 10 ** rng.uniform(-7, -1, len(ends)))
+    return islands(rng) + connect(ends, ends + 1, 10 ** rng.uniform(-7, -1, len(ends)))
 
 
 def shuffled_grid(rng):
@@ -60,6 +60,42 @@ def scaled_nodes(rng):
     return scale @ (islands(rng) + chain(rng)) @ scale
 
 
+def unit_chain(rng):
+    return path_graph(N)
+
+
+def star(rng):
+    return connect(np.arange(1, N), np.zeros(N - 1, int), rng.uniform(0.2, 1, N - 1))
+
+
+def expander(rng):
+    first = np.repeat(np.arange(N), 4)
+    return connect(first, rng.integers(N, size=len(first)), rng.uniform(0.2, 1, len(first)))
+
+
+def with_isolated(rng):
+    scale = sp.diags_array((rng.random(N) > 0.05).astype(float))
+    return scale @ (islands(rng) + chain(rng)) @ scale
+
+
+def extreme_nodes(rng):
+    scale = sp.diags_array(10 ** rng.uniform(-10, 10, N))
+    return scale @ (islands(rng) + chain(rng)) @ scale
+
+
+def vanishing_bridges(rng):
+    ends = np.arange(29, N - 1, 30)
+    return islands(rng) + connect(ends, ends + 1, 10 ** rng.uniform(-60, -30, len(ends)))
+
+
+def draw_problem(graph, seed, n_labels):
+    """Return a graph's dense weights, and labels of three classes with -1 for the other nodes."""
+    rng = np.random.default_rng(seed)
+    y = np.full(N, -1)
+    y[rng.choice(N, n_labels, replace=False)] = np.arange(n_labels) % 3
+    return graph(rng).toarray(), y
+
+
 ODD_GRAPHS = [
     chain,
     uneven_chain,
@@ -74,43 +110,43 @@ ODD_GRAPHS = [
 ]
 
 
-def one_hot(y):
-    return np.eye(y.max() + 1)[y] * (y >= 0)[:, None]
+def one_hot(y, n_classes=None):
+    return np.eye(n_classes or y.max() + 1)[y] * (y >= 0)[:, None]
 
 
-def grounded_solve(W, ground, source):
-    """Solve (diag(ground) + L) x = source. Eliminating without subtraction keeps every digit."""
-    W, ground, source = W.copy(), ground.astype(float), source.copy()
+def solve_by_elimination(W, diagonal_term, rhs):
+    """Solve (diag(diagonal_term) + L) x = rhs. No step subtracts, so no digit is lost."""
+    W, diagonal_term, rhs = W.copy(), diagonal_term.astype(float), rhs.copy()
     pivots = np.empty(len(W))
     for i in range(len(W)):
         later = slice(i + 1, None)
-        pivots[i] = ground[i] + W[i, later].sum() or 1.0
+        pivots[i] = diagonal_term[i] + W[i, later].sum() or 1.0
         shares = W[later, i] / pivots[i]
         W[later, later] += np.outer(shares, W[i, later])
-        ground[later] += shares * ground[i]
-        source[later] += np.outer(shares, source[i])
+        diagonal_term[later] += shares * diagonal_term[i]
+        rhs[later] += np.outer(shares, rhs[i])
     for i in reversed(range(len(W))):
-        source[i] = (source[i] + W[i, i + 1 :] @ source[i + 1 :]) / pivots[i]
-    return source
+        rhs[i] = (rhs[i] + W[i, i + 1 :] @ rhs[i + 1 :]) / pivots[i]
+    return rhs
 
 
-def dense_squared_loss(W, y, mu, nu):
+def solve_dense_squared_loss(W, y, mu, nu):
     R = one_hot(y)
-    return grounded_solve(mu * W, (y >= 0) + nu, R - (y >= 0)[:, None] / R.shape[1])
+    return solve_by_elimination(mu * W, (y >= 0) + nu, R - (y >= 0)[:, None] / R.shape[1])
 
 
-def dense_poisson(W, y):
+def solve_dense_poisson(W, y):
     R, degree = one_hot(y), W.sum(axis=1)
     u = np.zeros(R.shape)
     _, component = sp.csgraph.connected_components(sp.csr_array(W))
     for nodes in (np.flatnonzero(component == c) for c in np.unique(component[y >= 0])):
-        source = R[nodes] - (y[nodes, None] >= 0) * R[nodes].sum(axis=0) / R[nodes].sum()
-        u[nodes] = grounded_solve(W[np.ix_(nodes, nodes)], np.zeros(len(nodes)), source)
+        rhs = R[nodes] - (y[nodes, None] >= 0) * R[nodes].sum(axis=0) / R[nodes].sum()
+        u[nodes] = solve_by_elimination(W[np.ix_(nodes, nodes)], np.zeros(len(nodes)), rhs)
         u[nodes] -= degree[nodes] @ u[nodes] / degree[nodes].sum()
     return u
 
 
-def newton_measures(W, y, mu, nu, alpha, start):
+def solve_dense_measures(W, y, mu, nu, alpha, start):
     """Return p at the optimum, by Newton's method on the plain step from q = `start`.
 
     The optimum is unique, so it doesn't matter where the start comes from. Nodes without any

@@ -1,3 +1,5 @@
+"""The accuracy and the machine code of the kernels' vector operations."""
+
 import platform
 import re
 
@@ -13,9 +15,9 @@ from tests.helpers import path_graph
 
 
 @numba.njit
-def apply_both(like, rows, expm1, log1p):
+def apply_both(tile_type, rows, expm1, log1p):
     for i in range(len(rows)):
-        x = load(like, rows, i, 0)
+        x = load(tile_type, rows, i, 0)
         store(exp_minus(x, 1), expm1, i, 0)
         store(log(x + 1, x), log1p, i, 0)
 
@@ -33,8 +35,8 @@ def test_polynomials_are_accurate_to_a_few_units_in_the_last_place(dtype):
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="reads x86 assembly")
 def test_a_48_class_row_stays_in_vector_registers():
     @numba.njit
-    def kernel(like, edges, rows, i):
-        store(sum_neighbors(like, edges, rows, i, 0, 0.5, 1), rows, i, 0)
+    def kernel(tile_type, edges, rows, i):
+        store(sum_neighbors(tile_type, edges, rows, i, 0, 0.5, 1), rows, i, 0)
 
     kernel((np.float32(0),) * 48, Csr.from_scipy(path_graph(3)), np.ones((3, 1, 48), np.float32), 1)
     assembly = kernel.inspect_asm(kernel.signatures[0]).split(".Lfunc_end0")[0]

@@ -1,3 +1,5 @@
+"""The solvers' functions against oracles, and the properties that their mathematics promises."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -33,7 +35,7 @@ problems = given(
 
 @pytest.mark.parametrize("momentum", [True, False])
 @pytest.mark.parametrize("number", range(8))
-def test_oracle_optima(oracle, number, momentum):
+def test_the_optima_match_a_convex_solvers(oracle, number, momentum):
     problem = oracle["graph_problems"][number]
     n, n_classes, limits = problem["n_nodes"], problem["n_classes"], problem["accuracy"]
     W, R = weights_of(problem["edges"], n), np.zeros((n, n_classes))
@@ -110,7 +112,7 @@ def test_permuting_nodes_permutes_the_answer(seed, mu, nu):
     [(3, "float64", 1e-13), (10, "float32", 2e-6), (70, "float32", 2e-6), (10, "int16", 1e-3)],
 )
 @pytest.mark.parametrize("per_node", [False, True])
-def test_plain_iteration_is_the_papers(n_classes, dtype, atol, per_node):
+def test_plain_iteration_matches_the_papers_formulas(n_classes, dtype, atol, per_node):
     W, R = random_problem(1, n=90, n_classes=n_classes)
     prior = (
         np.random.default_rng(0).dirichlet(np.ones(n_classes), 90)
@@ -136,7 +138,7 @@ def test_plain_iteration_is_the_papers(n_classes, dtype, atol, per_node):
 
 
 @pytest.mark.parametrize("solver", [measure_propagation, squared_loss])
-def test_same_bits_at_any_thread_count_and_from_concurrent_callers(solver):
+def test_results_are_identical_at_any_thread_count_and_from_concurrent_callers(solver):
     W, R = random_problem(0, n=20_000, density=4e-4)
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda n: solver(W, R, n_threads=n, max_iter=40).p, (1, 2, 3, 16)))
@@ -148,7 +150,7 @@ def test_same_bits_at_any_thread_count_and_from_concurrent_callers(solver):
 
 
 @pytest.mark.parametrize("data", ["digits", "timit"])
-def test_float32_stops_by_itself_with_float64s_labels_on_the_papers_grid(data, context):
+def test_float32_converges_to_float64s_labels_on_the_papers_grid(data, context):
     if data == "digits":
         X, truth = load_digits(return_X_y=True)
         W, rows = knn_graph(X), np.flatnonzero(few_labels(truth, 3) >= 0)
@@ -173,7 +175,7 @@ def test_a_signal_that_underflows_is_recovered_or_reported(solver):
         return solver(path_graph(n), R, mu=1e-8, nu=0.1)
 
     short, long = solve(41), solve(400)
-    assert short.converged and not short.unreached.any()  # the middle node is a tie, not a loss
+    assert short.converged and not short.unreached.any()  # The middle node is a tie.
     assert_array_equal(np.delete(short.labels, 20), np.repeat([0, 1], 20))
     assert not long.converged and long.unreached[200] and not long.unreached[5]
 
@@ -199,12 +201,12 @@ def test_a_warm_start_saves_iterations_and_forgets_old_labels():
     assert_allclose(moved.p[:40], 1 / 3)
 
 
-def test_the_gap_as_a_stopping_rule():
+def test_stopping_on_the_gap_gives_a_small_gap():
     s = measure_propagation(*random_problem(0), stop="gap", dtype="float64", tol=1e-8)
     assert s.converged and s.gap < 1e-7 * s.objective
 
 
-def test_weights_far_below_float32s_range():
+def test_weights_far_below_float32s_range_give_the_same_answer():
     W, R = random_problem(2)
     assert_allclose(
         measure_propagation(W * 1e-60, R, mu=1e59, alpha=1e-60).p,
@@ -228,7 +230,7 @@ def test_weights_far_below_float32s_range():
         ({"R": np.eye(3)}, "3 rows"),
     ],
 )
-def test_bad_input_is_named(change, cause):
+def test_bad_input_raises_an_error_that_names_the_cause(change, cause):
     W, R = random_problem(0)
     with pytest.raises(InputError, match=cause):
         measure_propagation(**{"W": W, "R": R, **change})

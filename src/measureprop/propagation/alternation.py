@@ -10,8 +10,6 @@ from measureprop.propagation.cpu.half_steps import HalfSteps, StepStatistics
 from measureprop.propagation.cpu.measure_correction import CoarseCorrection
 from measureprop.propagation.cpu.measure_model import ACCELERATED, PLAIN, StepOptions
 from measureprop.propagation.hierarchy import Hierarchy
-from measureprop.propagation.problem import Problem
-from measureprop.propagation.settings import MeasureSettings
 from measureprop.propagation.state import Iteration, Outcome
 
 INITIAL_PLAIN_PASSES = 2  # The first steps are too far from linear to be extrapolated.
@@ -70,14 +68,8 @@ class Alternation(Iteration):
         "pace": "chebyshev",
     }
 
-    def __init__(
-        self,
-        problem: Problem,
-        steps: HalfSteps,
-        settings: MeasureSettings,
-        hierarchy: Hierarchy | None,
-        with_objective: bool,
-    ) -> None:
+    def __init__(self, steps: HalfSteps, hierarchy: Hierarchy | None, with_objective: bool) -> None:
+        problem, settings = steps.problem, steps.settings
         self.steps = steps
         self.settings = settings
         self.with_objective = with_objective or settings.stop == "gap"
@@ -191,7 +183,7 @@ class Alternation(Iteration):
     def finish(self) -> tuple[np.ndarray, np.ndarray]:
         """Return `p_offset` and `log_q`, and free the other arrays."""
         log_q = self.arrays["logs"]
-        if self.was_accelerated:  # Redo the last q-step as a plain one, whose gap is far smaller.
+        if self.was_accelerated:  # Redo the last q-step as a plain one, whose gap is often smaller.
             log_q = self.arrays["previous"]
             self.steps.update_q((log_q, self.p_offset, log_q[:0]), StepOptions(PLAIN))
         self.arrays.clear()

@@ -19,7 +19,6 @@ AGGREGATE_COEFFICIENT = 0.6  # divided by the mean number of nodes in an aggrega
 PRIOR_COEFFICIENT = 0.6  # times the prior's share of a typical node's weight
 LABEL_COEFFICIENT = 0.15  # times the share of the nodes that are labelled
 MAX_FIRST_ESTIMATE = 0.7  # This keeps that estimate well below the largest eigenvalue.
-EIGENVALUE_FLOOR = 1e-4  # No estimate falls below this, which bounds the momentum away from 1.
 MAX_ESTIMATE_DROP = 8  # One review lowers the estimate by at most this factor.
 COARSE_WEIGHT = 0.3  # the weight of the coarse correction, where the plain step has the weight 1
 SMALL_AGGREGATE = (
@@ -56,7 +55,7 @@ class Chebyshev(Checkpointed):
         from_graph = BASE_EIGENVALUE + AGGREGATE_COEFFICIENT / aggregate_size
         from_diagonal = PRIOR_COEFFICIENT * prior_share + LABEL_COEFFICIENT * labelled_share
         self.min_eigenvalue = min(from_graph + from_diagonal, MAX_FIRST_ESTIMATE)
-        self.eigenvalue_floor = max(prior_share / 2, EIGENVALUE_FLOOR)
+        self.eigenvalue_floor = prior_share / 2  # The prior alone removes this share of any error.
         self.coarse_weight = 0.0
         if aggregate_size < math.inf:
             self.coarse_weight = COARSE_WEIGHT * (2 if aggregate_size <= SMALL_AGGREGATE else 1)

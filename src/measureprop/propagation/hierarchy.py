@@ -128,7 +128,7 @@ def _build_next_level(
 
     Returns each node's aggregate, and the level of the aggregates.
     """
-    weight = np.maximum(level.degree + level.diagonal_term, np.finfo(float).tiny)
+    weight = level.degree + level.diagonal_term
     merged = np.where(is_included, np.int32(UNASSIGNED), np.int32(EXCLUDED))
     aggregate, min_conductance = None, MIN_CONDUCTANCE
     while True:

@@ -84,7 +84,7 @@ def solve_measures(
     def solve(settings: MeasureSettings, hierarchy: Hierarchy | None) -> MeasureSolution:
         with Team(workspace.n_threads) as team:
             steps = HalfSteps(problem, settings, workspace, team)
-            state = Alternation(problem, steps, settings, hierarchy, callback is not None)
+            state = Alternation(steps, hierarchy, with_objective=callback is not None)
             if isinstance(init, MeasureSolution):
                 start = init.values.log_q
                 start.copy_into(state.arrays["logs"], problem, steps.layout, workspace.own)

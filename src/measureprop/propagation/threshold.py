@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 from sklearn.preprocessing import normalize
 
@@ -52,7 +53,7 @@ class Schedule(NamedTuple):
     n_steps: int
 
 
-class _Dynamics:
+class Dynamics:
     """The rounds, on one process's nodes. A partition is an array of their classes."""
 
     def __init__(self, steps: LinearSteps, proportions: np.ndarray) -> None:
@@ -93,7 +94,7 @@ class _Dynamics:
     def _clip_shares(self, sample: np.ndarray) -> np.ndarray:
         """Return the class shares that the values would give, clipped to within the slack."""
         counts = np.bincount(sample.argmax(axis=1), minlength=len(self.target_shares))
-        shares = counts / max(len(sample), 1)
+        shares = counts / len(sample)
         for _ in range(N_CLIPPINGS):
             shares = np.clip(
                 shares, self.target_shares - self.slack, self.target_shares + self.slack
@@ -119,13 +120,13 @@ class _Dynamics:
         partition[self.is_fixed] = self.fixed_class
         return partition
 
-    def diffuse(self, partition: np.ndarray, weights: np.ndarray, n_steps: int) -> None:
-        """Give each node its value from `weights` in its own class, and take random-walk steps."""
-        weights = np.where(self.cut_off, 0, weights)
+    def diffuse(self, partition: np.ndarray, n_steps: int, weights: ArrayLike = 1.0) -> None:
+        """Give each node its weight in its own class, and take `n_steps` random-walk steps."""
+        values = np.where(self.cut_off, 0, weights)
 
         def indicators(nodes: np.ndarray) -> np.ndarray:
             rows = np.zeros((len(nodes), self.n_classes), np.float32)
-            rows[np.arange(len(nodes)), partition[nodes]] = weights[nodes]
+            rows[np.arange(len(nodes)), partition[nodes]] = values[nodes]
             return rows
 
         self.steps.write(self.values, np.arange(len(partition)), indicators)
@@ -164,7 +165,7 @@ class _Dynamics:
 
     def compute_cuts(self, partition: np.ndarray) -> np.ndarray:
         """Return the share of each class's edges that ends in each other class."""
-        self.diffuse(partition, np.ones(len(partition)), 1)
+        self.diffuse(partition, 1)
         shares = normalize(self._sum_over_parts(partition), "l1")
         np.fill_diagonal(shares, 0)
         return shares
@@ -183,7 +184,7 @@ class _Dynamics:
 
     def match_to_labels(self, partition: np.ndarray) -> np.ndarray:
         """Give each part the class of the labels nearest to it, since parts can drift and swap."""
-        self.diffuse(partition, np.zeros(len(partition)), MATCHING_STEPS)
+        self.diffuse(partition, MATCHING_STEPS, weights=0.0)
         evidence = np.log(
             normalize(self._sum_over_parts(partition), "l1", axis=0) + MIN_LABEL_SHARE
         )
@@ -196,10 +197,9 @@ class _Dynamics:
         return np.where(self.is_free, new_class[partition], partition)
 
 
-def _search_partitions(dynamics: _Dynamics, schedule: Schedule, seed: int) -> np.ndarray:
+def _search_partitions(dynamics: Dynamics, schedule: Schedule, seed: int) -> np.ndarray:
     rng = np.random.default_rng(seed)
     best = dynamics.threshold(dynamics.find_offsets())
-    all_ones = np.ones(len(best))
     n_seeded_rounds = max(schedule.n_rounds - FINAL_ROUNDS, 0)
     shares = np.geomspace(FIRST_SEED_SHARE, LAST_SEED_SHARE, n_seeded_rounds)
     best_cuts = np.array(np.inf)
@@ -207,10 +207,10 @@ def _search_partitions(dynamics: _Dynamics, schedule: Schedule, seed: int) -> np
         resplits = start >= FIRST_RESPLIT_START
         partition = dynamics.resplit_worst_pair(best, best_cuts, rng) if resplits else best
         for round_ in range(schedule.n_rounds):
-            weights = all_ones
+            weights: ArrayLike = 1.0
             if start > 0 and round_ < n_seeded_rounds:
                 weights = dynamics.draw_seeds(partition, shares[round_], rng)
-            dynamics.diffuse(partition, weights, schedule.n_steps)
+            dynamics.diffuse(partition, schedule.n_steps, weights)
             partition = dynamics.threshold(
                 dynamics.find_offsets(ROUND_SAMPLE_ROWS, ROUND_OFFSET_STEPS)
             )
@@ -240,7 +240,7 @@ def solve_mbo(
     """
     with Team(workspace.n_threads) as team:
         steps = LinearSteps(problem, settings, workspace, team)
-        dynamics = _Dynamics(steps, proportions)
+        dynamics = Dynamics(steps, proportions)
         if not dynamics.n_free:
             return poisson
         nodes = np.arange(workspace.n_own)
@@ -250,9 +250,9 @@ def solve_mbo(
         if are_known:
             dynamics.slack[:] = 0
             for _ in range(FINAL_ROUNDS):
-                dynamics.diffuse(partition, np.ones(len(partition)), schedule.n_steps)
+                dynamics.diffuse(partition, schedule.n_steps)
                 partition = dynamics.threshold(dynamics.find_offsets())
-        dynamics.diffuse(partition, np.ones(len(partition)), schedule.n_steps)
+        dynamics.diffuse(partition, schedule.n_steps)
         offsets = dynamics.find_offsets().astype(float)
     gain = np.full(problem.n_classes, float(SHARPNESS))
     readout = Readout(base=gain * offsets, gain=gain, exponential=True)

@@ -139,6 +139,7 @@ class ConjugateGradients(Iteration):
         steps, direction = self.steps, self.arrays["direction"]
         steps.workspace.exchange_halo(direction)
         (curvature,) = steps.sweep(kernels.multiply, steps.system, direction, self.product)
+        # Rounding can make the curvature non-positive, which is a breakdown and forces a restart.
         n_unconverged = self._step(self.rho / curvature, self.rho) if curvature > 0 else 0
         has_shrunk = self.rho < MIN_REDUCTION**2 * self.rho_at_restart
         if n_unconverged <= has_shrunk * MAX_UNCONVERGED_SHARE * steps.problem.edges.n_rows:

@@ -58,6 +58,8 @@ def _pack_node_priors(problem: Problem, layout: Layout, workspace: Workspace) ->
 class HalfSteps(Passes):
     """The updates of `log_q`, which is log(q / baseline), and `p_offset`, p / baseline - 1."""
 
+    settings: MeasureSettings
+
     def __init__(
         self, problem: Problem, settings: MeasureSettings, workspace: Workspace, team: Team
     ) -> None:

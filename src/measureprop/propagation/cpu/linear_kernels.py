@@ -1,7 +1,6 @@
 """Row kernels for (diag(diagonal_term) + mu L) x = rhs, the system of SQ-Loss and Poisson learning.
 
-Residuals and products with the matrix are stored divided by the matrix's diagonal. Comparisons with
-a tolerance are negated, so that NaN fails them.
+Residuals and products with the matrix are stored divided by the matrix's diagonal.
 """
 
 from typing import NamedTuple

@@ -176,10 +176,10 @@ def q_step(
                 lanes.store(lanes.load(tile_type, scratch, NEW_LOG_Q, tile), log_q, i, tile)
         if options.with_objective:
             # Momentum leaves q unnormalised. That doesn't affect p, but it does affect these sums.
-            normaliser = math.log1p(max(mass, model.resolution - 1))
+            normaliser = math.log1p(mass)
             objective += weight * normaliser
             gap += weight * max(max_increase + normaliser, 0.0)
-        # The convergence test. Each comparison is negated so that NaN fails it.
+        # The convergence test is needed only if this row could raise `max_change`.
         if not change <= max_change:
             min_tol = min(options.tol, STEP_ROUNDING * model.resolution)
             tol = max(options.tol / compute_node_step_size(model, i), min_tol)

@@ -40,7 +40,9 @@ RARE_RATIO = 0.01
 # degree / (degree + alpha) of any error.
 DEGREE_FACTOR = 3.0
 MAX_AMPLIFIED_ROUNDING = 1e-3  # This bounds a node's step size times the storage's resolution.
-MAX_WEIGHT = 1e30  # Weights are clipped to this and to its inverse, to stay in float32's range.
+# These keep a labelled node's weight, and a node's volume, within the range of float32.
+MIN_WEIGHT = 1e-30
+MAX_VOLUME = 1e30
 
 
 @inlined
@@ -65,8 +67,7 @@ def _compute_label_factors(
     tile_type: TileType, model: Model, i: int, scratch: np.ndarray, tile: int
 ) -> Any:
     """Return the prolongator's factor for each class of a labelled node: less for the label's."""
-    weight = min(max(model.mu * (model.degree[i] + model.alpha), 1 / MAX_WEIGHT), MAX_WEIGHT)
-    graph_weight = filled(tile_type, weight)
+    graph_weight = filled(tile_type, max(model.mu * (model.degree[i] + model.alpha), MIN_WEIGHT))
     label = load(tile_type, scratch, LABEL, tile) * load(tile_type, model.prior, COPY_PADDED, tile)
     return graph_weight / (label + graph_weight)
 
@@ -110,7 +111,7 @@ def accelerate_row(
     log_q, _, previous = iterates
     labelled = is_labelled(model, i)
     weight = labelled + model.mu * (model.degree[i] + model.alpha)
-    volume = min(weight * sums.scale, MAX_WEIGHT) * _compute_prolongator_weight(model, i)
+    volume = min(weight * sums.scale, MAX_VOLUME) * _compute_prolongator_weight(model, i)
     node_step_size = compute_node_step_size(model, i)
     momentum = 0.0 if stays_plain else options.momentum
     extra_step = 0.0 if stays_plain else options.step_size * node_step_size - 1

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -34,11 +34,6 @@ class MpiWorkspace(Workspace):
 
     comm: Intracomm
     common: Path
-
-    @classmethod
-    def from_workspace(cls, workspace: Workspace, *, comm: Intracomm, common: Path) -> Self:
-        settings = {f.name: getattr(workspace, f.name) for f in fields(workspace) if f.init}
-        return cls(comm=comm, common=common, **settings)
 
     def find_own_nodes(self, edges: Csr) -> slice:
         return equal_parts(edges, self.comm.size)[self.comm.rank]

@@ -1,6 +1,7 @@
 """Preparing a solver's problem and workspace, from a graph and labels in the caller's order."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
@@ -39,7 +40,10 @@ def estimate_footprint(
 
 def make_workspace(runtime: Runtime, plan: Plan, schedule: str = "blocked") -> Workspace:
     """Make the workspace in which a solver follows this plan."""
-    workspace = Workspace(
+    make: Callable[..., Workspace] = Workspace
+    if runtime.comm is not None:
+        make = partial(MpiWorkspace, comm=runtime.comm, common=runtime.scratch_path)
+    return make(
         n_threads=runtime.threads,
         schedule=schedule,
         folder=runtime.scratch_path if plan.solves_on_disk else None,
@@ -50,9 +54,6 @@ def make_workspace(runtime: Runtime, plan: Plan, schedule: str = "blocked") -> W
         checkpoints=runtime.checkpoint_path,
         checkpoint_seconds=runtime.checkpoint_seconds or 0.0,
     )
-    if runtime.comm is None:
-        return workspace
-    return MpiWorkspace.from_workspace(workspace, comm=runtime.comm, common=runtime.scratch_path)
 
 
 def _compute_node_priors(

@@ -90,6 +90,7 @@ class Workspace:
         return Csr.of(edges.indptr, targets, edges.data)
 
     def _extract_own_edges(self, edges: Csr) -> Csr:
+        """Return the own rows' edges. A single process owns them all."""
         return edges
 
     def exchange_halo(self, rows: np.ndarray) -> None:
