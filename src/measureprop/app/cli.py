@@ -79,11 +79,11 @@ def _run_once(config: DictConfig, launch: HydraConf) -> None:
     with console.exit_on_user_error(), prepare_store(may_fork=cluster.size == 1) as open_store:
         with pause_gc():
             from measureprop.app.config.schema import read_settings
-            from measureprop.app.run import run, take_part
+            from measureprop.app.run import run, run_other_rank
 
             settings = read_settings(config)
         if cluster.rank:
-            take_part(settings, cluster)
+            run_other_rank(settings, cluster)
             cluster.wait_for_all()
             return
         with showing_progress():

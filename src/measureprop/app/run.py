@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from measureprop.app.config.components import read_model
 from measureprop.app.config.repeat import PastRun
 from measureprop.app.config.schema import Settings
-from measureprop.app.config.sources import read_model
 from measureprop.app.report.files import RunFolder
 from measureprop.app.tracking import record
 from measureprop.app.tracking.record import Result
@@ -22,6 +22,7 @@ from measureprop.model_selection.best_of import BestOf
 from measureprop.runtime.cluster import ALONE, Cluster
 from measureprop.runtime.progress import stage, timing_stages
 from measureprop.runtime.resources import MemoryMeter
+from measureprop.runtime.storage import digest
 from measureprop.runtime.threads import limit_threads
 from measureprop.speech.corpus.parsed import PartlyLabelledSpeech
 from measureprop.storage.model_folder import check_destination, check_savable
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from measureprop.app.tracking.store import Store
 
 
-def refuse_the_impossible(settings: Settings, cluster: Cluster) -> None:
+def _check_feasible(settings: Settings, cluster: Cluster) -> None:
     """Raise if the settings alone show that the run could not give what they ask for."""
     options, source, estimator = settings.options, settings.source, as_estimator(settings.method)
     if options.load_model:
@@ -106,9 +107,9 @@ def _apply_and_write(labeller: Labeller, folder: RunFolder) -> Report:
 
 
 @naming_configuration_keys()
-def take_part(settings: Settings, cluster: Cluster) -> None:
-    """Do the share of a run that falls to any rank but the first."""
-    refuse_the_impossible(settings, cluster)
+def run_other_rank(settings: Settings, cluster: Cluster) -> None:
+    """Join in the fits on an MPI rank other than the first, which alone writes and records."""
+    _check_feasible(settings, cluster)
     labeller = settings.build_labeller(cluster)
     _fit(labeller, labeller.prepare(settings.source), settings)
 
@@ -134,12 +135,13 @@ def run(
     the run has started, the run goes on, and the result gives the cause under "unrecorded".
     """
     options = settings.options
-    refuse_the_impossible(settings, cluster)
+    _check_feasible(settings, cluster)
     past = PastRun.read(options.repeat) if options.repeat else None
     model = read_model(options.load_model, options.features) if options.load_model else None
     labeller = settings.build_labeller(cluster, model)
     threads = settings.count_threads(cluster.ranks_on_cores)
-    key = record.make_run_key(settings.make_key(), needs_objective)
+    # A search can't reuse a run that reported no objective, so its runs have other keys.
+    key = digest(settings.make_key(), "objective") if needs_objective else settings.make_key()
     load = cache(lambda: labeller.prepare(settings.source))
     path.mkdir(parents=True, exist_ok=True)
 

@@ -10,9 +10,16 @@ from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
 
 from measureprop.app.config import Node
 from measureprop.app.config.arguments import METHOD_ADVICE
-from measureprop.app.config.components import add_seed, build_dataclass, drop_keys, validate
-from measureprop.app.config.methods import build_method, parse_class_mappings
-from measureprop.app.config.sources import build_features, build_source
+from measureprop.app.config.components import (
+    add_seed,
+    build_dataclass,
+    build_features,
+    build_method,
+    build_source,
+    drop_keys,
+    parse_class_mappings,
+    validate,
+)
 from measureprop.app.config.user_code import hash_code
 from measureprop.app.tracking.record import flatten
 from measureprop.estimators.method import Method

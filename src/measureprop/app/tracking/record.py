@@ -120,11 +120,6 @@ def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def make_run_key(settings_key: str, needs_objective: bool) -> str:
-    """Return a run's key. A search can't reuse a run that reported no objective."""
-    return digest(settings_key, "objective") if needs_objective else settings_key
-
-
 @contextmanager
 def record_run(store: Store, name: str, parent: str | None = None, **tags: str) -> Iterator[str]:
     """Yield the id of a new MLflow run, and mark it as finished only if all was logged."""
