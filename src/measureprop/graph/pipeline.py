@@ -32,7 +32,7 @@ from measureprop.utils.checks import Seed, UnreachedWarning, warn
 SEARCH_VERSION = 4  # Part of a cache key. Raise it when a change gives other neighbours.
 POINTS_VERSION = 3  # Part of a cache key. Raise it when a change gives other distinct points.
 MIN_RECALL = 0.7  # A lower recall causes a warning.
-# A shard is the number of rows whose search fits in memory. Later steps need less for each row:
+# A shard has as many rows as can be searched in memory. Later steps need less for each row:
 SHARDS_PER_PIECE = 4  # The edges of this many shards are symmetrised and ordered at once.
 SHARDS_PER_WINDOW = 3  # The coordinates of this many shards are read at random at once.
 

@@ -9,11 +9,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 
-class _Rule(NamedTuple):
+@dataclass(frozen=True)
+class _Rule:
     action: str
     category: type[Warning]
     message: str
