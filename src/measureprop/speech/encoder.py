@@ -211,7 +211,7 @@ def _encode_partly_labelled(
 ) -> Dataset:
     """Compute and label the frames, hold out recordings, and find what is left to label.
 
-    For new data, which is not `is_training`, every recording is to be labelled. Only training data
+    When a model is applied to new data, every recording is to be labelled. Only training data
     is searched for copies of recordings, and for silences that can serve as examples of pauses.
     """
     context, rename = extractor.context, corpus.rename
@@ -246,7 +246,7 @@ def _encode_partly_labelled(
 
     codes = {name: code for code, name in enumerate(classes)}
     labels = np.empty(len(store.frames), np.int32)
-    is_row = np.ones(len(store.frames), bool)
+    is_row = np.ones(len(store.frames), bool)  # Excluded spans get no rows in the data set.
     for recording, own_silences in silences.items():
         centres = recording.centres
         labels[recording.frames] = label_frames(recording.given + own_silences, centres, codes)

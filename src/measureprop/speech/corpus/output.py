@@ -53,7 +53,7 @@ class TextGridStyle:
     """The conventions of a corpus, which the TextGrids written for it follow."""
 
     tier: str = "phones"
-    spellings: dict[str, str] = field(default_factory=dict)  # of classes not written by their names
+    spellings: dict[str, str] = field(default_factory=dict)  # by class, such as "" for "sil"
     encoding: str = "utf-8"
 
 
@@ -106,7 +106,7 @@ def _write_textgrid(
     def convert(segments: list[Segment]) -> list[Segment]:
         return [Segment(to_grid_time(s.start), to_grid_time(s.end), s.label) for s in segments]
 
-    source, target = recording.textgrid, style.tier
+    source, target = recording.textgrid, style.tier  # `target` names the tier that gets the phones.
     if source and source.tier_names:
         target = source.tier_names[0] if len(source.tier_names) == 1 else str(source.tier)
     if source and source is recording.alignment:  # With no gaps, the model's labels get a new tier.
@@ -121,6 +121,7 @@ def _write_textgrid(
         ScoredSegment(to_grid_time(start), to_grid_time(end), spellings.get(name, name), confidence)
         for start, end, name, confidence in phones
     ]
+    # A phone that lies outside Praat's decoding of an MP3 now has no length.
     phones = [phone for phone in phones if phone.end > phone.start] or phones
     grid = model_tiers.add_model_labels(grid, target, phones, convert(words))
     if suggestions:
