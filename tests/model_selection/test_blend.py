@@ -26,7 +26,7 @@ from measureprop.core.posterior import TablePosterior
 from measureprop.datasets import Dataset
 from measureprop.graph import Graph
 from measureprop.model_selection import Method
-from measureprop.model_selection.blend_predictor import BlendPosterior
+from measureprop.model_selection.blend import BlendPosterior
 
 X, TRUTH = make_blobs([1380, 120], centers=[[0, 0], [2, 0]], random_state=0)
 Y = np.where(np.arange(len(X)) < 300, TRUTH, -1)

@@ -1,6 +1,6 @@
 """Calibrating a method's probabilities, by a logistic regression on held-out labels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -120,10 +120,6 @@ class Calibration:
         if reverses_ranking(features, weights):
             weights = np.array([0.0, 0, 0, 1])  # Only the prior is then used.
         return cls(weights, log_prior)
-
-    def without_prior(self) -> Self:
-        """Return the calibration for classes that are equally frequent."""
-        return replace(self, log_prior=np.zeros_like(self.log_prior))
 
     def log_probabilities(self, log_odds: np.ndarray) -> np.ndarray:
         return combine_features(stack_features(log_odds, self.log_prior), self.weights)

@@ -3,7 +3,7 @@ from .kernel_machines import S3PCM as S3PCM
 from .mlp import SupervisedMLP as SupervisedMLP
 from .propagation import MeasurePropagation as MeasurePropagation
 from .propagation import PoissonLearning as PoissonLearning
+from .propagation import PoissonMBO as PoissonMBO
 from .propagation import SquaredLossPropagation as SquaredLossPropagation
 from .self_trained import SelfTrained as SelfTrained
 from .smoothed import SmoothedFeatures as SmoothedFeatures
-from .threshold import PoissonMBO as PoissonMBO

@@ -63,6 +63,18 @@ def wrap_raw_rows(X: Any) -> Rows:
     return values if values.ndim == 2 else RawRows(values)
 
 
+def _check_graph(X: Rows, graph: Graph) -> None:
+    if not isinstance(graph, Graph):
+        raise InputError(
+            f"graph must be a Graph, not {type(graph).__name__}; see Graph.from_weights."
+        )
+    expected = graph.geometry.rows.shape if graph.geometry else (graph.n_nodes, X.shape[1])
+    if tuple(X.shape) != tuple(expected):
+        raise InputError(
+            f"The graph was built for rows of shape {expected}, but X has the shape {X.shape}."
+        )
+
+
 class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
     """The base of our estimators, and the only interface that model selection relies on.
 
@@ -175,15 +187,15 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         finally:
             del self._coded_classes
 
-    def _encode(
+    def _encode_labels(
         self, y: ArrayLike, n_rows: int, soft_labels: MatrixLike | None = None
     ) -> sp.csr_array:
         """Set `classes_` and `labelled_`, and return each row's distribution over the classes."""
         classes, codes = encode_training_labels(y, self.unlabeled, n_rows, self._coded_classes)
         self.classes_, labels = classes, encode_distributions(codes, len(classes), soft_labels)
         self.labelled_ = is_labelled(labels)
-        for name in ("predictor_", "posterior_", "transduction_"):  # They are from an earlier fit.
-            self.__dict__.pop(name, None)
+        for name in ("predictor_", "posterior_", "transduction_", "label_distributions_"):
+            self.__dict__.pop(name, None)  # It is from an earlier fit.
         return labels
 
     @cached_property
@@ -230,6 +242,8 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
 class GraphClassifier(PartlyLabelledClassifier):
     """A classifier that is fitted on a graph, and so has an answer for each training row."""
 
+    _class_weight_rules: ClassVar[tuple[str, ...]] = ("balanced",)  # valid values of class_weight
+
     n_neighbors: int | str = AUTO
     metric: str = AUTO
     covariance: str = AUTO
@@ -254,16 +268,19 @@ class GraphClassifier(PartlyLabelledClassifier):
     def check_settings(self) -> None:
         super().check_settings()
         self.resolve_graph_settings()
-        check_class_weight(self.class_weight)
+        check_class_weight(self.class_weight, self._class_weight_rules)
 
     def _get_label_class_weight(self) -> Any:
         """Return the part of `class_weight` that is applied by weighting the labels."""
         return self.class_weight
 
-    def _weigh(
+    def _apply_weights(
         self, labels: sp.csr_array, sample_weight: ArrayLike | None
     ) -> tuple[sp.csr_array, np.ndarray | None]:
-        """Return the labels whose weight is above 0, and each row's weight if any were given."""
+        """Return the labels whose weight is above 0, and each row's weight if any were given.
+
+        It also sets `labelled_` and `class_proportions_`, which depend on the labels that remain.
+        """
         class_weight = self._get_label_class_weight()
         labels, weights = weigh_labels(labels, self.classes_, class_weight, sample_weight)
         self.labelled_ = is_labelled(labels)
@@ -285,24 +302,14 @@ class GraphClassifier(PartlyLabelledClassifier):
         """Check the parameters and the arguments of `fit`. Return the rows, labels and weights."""
         self.check_settings()
         rows = self._validate_rows(X, reset=True)
-        labels, weights = self._weigh(self._encode(y, rows.shape[0], soft_labels), sample_weight)
+        labels = self._encode_labels(y, rows.shape[0], soft_labels)
+        labels, weights = self._apply_weights(labels, sample_weight)
         if graph is not None:
-            self._check_graph(rows, graph)
+            _check_graph(rows, graph)
         return rows, labels, weights
 
-    def _check_graph(self, X: Rows, graph: Graph) -> None:
-        if not isinstance(graph, Graph):
-            raise InputError(
-                f"graph must be a Graph, not {type(graph).__name__}; see Graph.from_weights."
-            )
-        expected = graph.geometry.rows.shape if graph.geometry else (graph.n_nodes, X.shape[1])
-        if tuple(X.shape) != tuple(expected):
-            raise InputError(
-                f"The graph was built for rows of shape {expected}, but X has the shape {X.shape}."
-            )
-
-    def _plan(self, X: Rows, runtime: Runtime, *, given_weights: bool) -> Plan:
-        """Plan the method's own memory, or raise if it is too much. `Graph.build` plans its own."""
+    def _plan_memory(self, X: Rows, runtime: Runtime, *, given_weights: bool) -> Plan:
+        """Plan the method's memory, or raise if it is too much. The graph is planned apart."""
         sizes = Sizes(X.shape[0], values_per_row(X), len(self.classes_), int(self.labelled_.sum()))
         demand = Demand(
             n_rows=X.shape[0],
@@ -323,7 +330,8 @@ class GraphClassifier(PartlyLabelledClassifier):
             settings["column_scales"] = ColumnScales.standard(X).weight_by_labels(X, codes)
         return Graph.build(X, **settings, runtime=runtime, n_parts=n_parts)
 
-    def _set_answers(self, posterior: Posterior, predictor: Predictor) -> None:
+    def _set_results(self, posterior: Posterior, predictor: Predictor) -> None:
+        """Store the results of a fit, and warn of unreached rows and of missed proportions."""
         self.posterior_ = posterior
         self.predictor_ = predictor
         self.unreached_ = ~posterior.reached

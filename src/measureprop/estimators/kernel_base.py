@@ -33,14 +33,13 @@ BYTES_PER_VALUE = 16  # A dense matrix is held twice, in float64.
 LAPLACIAN_BYTES_PER_ROW = 1000  # the Laplacian and the temporary copies of it
 
 
-@dataclass(kw_only=True)
+@dataclass
 class KernelExpansion(LazyPredictor):
     """A weighted sum of basis functions, one for each centre."""
 
     space: Space
     centres: Matrix
-    # The width of Gaussian basis functions. If it is None, each is zero away from its centre.
-    sigma: float | None
+    sigma: float | None  # the width of Gaussian basis functions, or None for the local basis
     weights: np.ndarray
     intercepts: np.ndarray
 
@@ -135,7 +134,7 @@ class KernelMachine(GraphClassifier):
         """
         rows, labels, weights = self._validate_inputs(X, y, graph, sample_weight, soft_labels)
         runtime = runtime_or_default(runtime, self.n_jobs)
-        self._plan(rows, runtime, given_weights=False)
+        self._plan_memory(rows, runtime, given_weights=False)
         with limit_threads(runtime.threads):
             self.graph_ = graph or self._build_graph(rows, labels, runtime)
             geometry = self.graph_.geometry
@@ -176,6 +175,7 @@ class KernelMachine(GraphClassifier):
         return PointLabels(points, targets[:, 1:] if len(self.classes_) == 2 else targets, weights)
 
     def _set_decisions(self, predictor: KernelExpansion, decisions: np.ndarray) -> None:
+        """Set the results from the distinct rows' decision values, shifted to any proportions."""
         if self.class_proportions_ is not None:
             sample = self._copies.of_row[:: len(self._copies.of_row) // SAMPLE_ROWS + 1]
             offsets = fit_offsets(expand_binary_scores(decisions[sample]), self.class_proportions_)
@@ -186,7 +186,7 @@ class KernelMachine(GraphClassifier):
         scores = expand_binary_scores(decisions)[self._copies.of_row]
         reached = self.graph_.reached_from(self.labelled_)
         posterior = TablePosterior(self.classes_, scores, predictor.probabilities, reached)
-        self._set_answers(posterior, predictor)
+        self._set_results(posterior, predictor)
 
     def decision_function(self, X: MatrixLike) -> np.ndarray:
         """Return a column for each class or, for two, a number that is positive for the second."""

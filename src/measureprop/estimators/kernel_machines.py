@@ -114,9 +114,7 @@ class BNSM(KernelMachine):
         gram = kernel.training_gram(labels.points)
         coefficients, intercepts = fit_gram(gram, labels.targets, self._make_loss(), labels.weights)
         weights = kernel.expansion(labels.points, coefficients)
-        predictor = KernelExpansion(
-            space=space, centres=points, sigma=self.sigma_, weights=weights, intercepts=intercepts
-        )
+        predictor = KernelExpansion(space, points, self.sigma_, weights, intercepts)
         self._set_decisions(predictor, kernel.gram @ weights + intercepts)
 
 
@@ -193,45 +191,28 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         self, X: Rows, space: Space, points: Matrix, penalty: sp.csr_array, labels: PointLabels
     ) -> None:
         self.basis_ = self._choose_basis(points)
-        self._bumps: sp.csr_array | None = None  # at the training rows, for a local basis
-        build = self._fit_local_basis if self.basis_ == "local" else self._fit_gaussian_basis
-        self._features = build(space, points, penalty)
-        self._n_features_out = self._features.weights.shape[1]
+        self._bumps: sp.csr_array | None = None  # the local basis's values at the training rows
+        n_controls = self._count_controls(points.shape[0], self.basis_)
+        split_nodes = self._distinct_graph.compact_blocks
+        if self.basis_ == "local":
+            centres, sigma = find_cluster_centres(points, n_controls), None
+            self._bumps = compute_memberships(points, centres)
+            chosen, blocks = self._bumps.argmax(axis=0), split_nodes(BLOCK_POINTS)
+            mapping = compute_smooth_modes(self._bumps, penalty, self.deformation, blocks)
+        else:
+            chosen = choose_control_points(points, n_controls)
+            centres, sigma = points[chosen], self.sigma_
+            basis = compute_spectral_basis(centres, sigma)
+            galerkin = compute_galerkin_matrix(points, penalty, centres, sigma, basis, split_nodes)
+            mapping = compute_feature_map(basis, galerkin)
+        self.control_indices_ = self._copies.first[chosen]
+        self._n_features_out = mapping.shape[1]
+        self._features = KernelExpansion(space, centres, sigma, mapping, np.zeros(mapping.shape[1]))
         self._rows = X
         self._train(labels)
 
-    def _fit_gaussian_basis(
-        self, space: Space, points: Matrix, penalty: sp.csr_array
-    ) -> KernelExpansion:
-        chosen = choose_control_points(points, self._count_controls(points.shape[0], self.basis_))
-        self.control_indices_ = self._copies.first[chosen]
-        controls = points[chosen]
-        basis = compute_spectral_basis(controls, self.sigma_)
-        blocks = self._distinct_graph.compact_blocks
-        galerkin = compute_galerkin_matrix(points, penalty, controls, self.sigma_, basis, blocks)
-        mapping = compute_feature_map(basis, galerkin)
-        return KernelExpansion(
-            space=space,
-            centres=controls,
-            sigma=self.sigma_,
-            weights=mapping,
-            intercepts=np.zeros(mapping.shape[1]),
-        )
-
-    def _fit_local_basis(
-        self, space: Space, points: Matrix, penalty: sp.csr_array
-    ) -> KernelExpansion:
-        centres = find_cluster_centres(points, self._count_controls(points.shape[0], self.basis_))
-        self._bumps = compute_memberships(points, centres)
-        self.control_indices_ = self._copies.first[self._bumps.argmax(axis=0)]
-        blocks = self._distinct_graph.compact_blocks(BLOCK_POINTS)
-        mapping = compute_smooth_modes(self._bumps, penalty, self.deformation, blocks)
-        zeros = np.zeros(mapping.shape[1])
-        return KernelExpansion(
-            space=space, centres=centres, sigma=None, weights=mapping, intercepts=zeros
-        )
-
     def _train(self, labels: PointLabels) -> None:
+        """Fit a linear machine on the basis's features. No other step depends on the labels."""
         features = self._features.evaluate(self._rows[labels.points])
         slopes, intercepts = fit_features(
             features, labels.targets, self._make_loss(), labels.weights
@@ -261,9 +242,9 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         """Train on new labels for the same rows, keeping the graph, the controls and the basis."""
         check_is_fitted(self)
         self.check_settings()
-        labels = self._encode(y, self.graph_.n_nodes, soft_labels)
+        labels = self._encode_labels(y, self.graph_.n_nodes, soft_labels)
         with limit_threads(self.n_jobs):
-            self._train(self._merge_labels(*self._weigh(labels, sample_weight)))
+            self._train(self._merge_labels(*self._apply_weights(labels, sample_weight)))
         return self
 
     def transform(self, X: MatrixLike) -> np.ndarray:

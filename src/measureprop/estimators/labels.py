@@ -1,6 +1,6 @@
 """Turning labels and their weights into the distributions that the solvers take."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,15 +39,15 @@ def encode_distributions(
     return distributions
 
 
-def check_class_weight(class_weight: Any) -> None:
+def check_class_weight(class_weight: Any, rules: Sequence[str]) -> None:
+    """Raise unless it is None, a mapping from class to weight, or the name of one of the rules."""
     if isinstance(class_weight, Mapping):
         for name, weight in class_weight.items():
             check_number(f"class_weight of {name!r}", weight, at_least=0)
-    elif class_weight is not None and not (
-        isinstance(class_weight, str) and class_weight == "balanced"
-    ):
+    elif class_weight is not None and not (isinstance(class_weight, str) and class_weight in rules):
+        names = " or ".join(map(repr, rules))
         raise InputError(
-            f"class_weight must be 'balanced' or map classes to weights; got {class_weight!r}."
+            f"class_weight must be {names} or map classes to weights; got {class_weight!r}."
         )
 
 
@@ -130,16 +130,6 @@ def weaken_labels(
     strength = weights[rows, None] / weights.max()
     votes = sp.coo_array(mix(labels[rows].toarray(), neutral, strength))
     return sp.csr_array((votes.data, (rows[votes.row], votes.col)), labels.shape)
-
-
-def average_labels_by_group(
-    labels: sp.csr_array, weights: np.ndarray, groups: np.ndarray
-) -> np.ndarray:
-    """Return, for each label, the weighted mean of the labels in its group."""
-    rows = np.flatnonzero(is_labelled(labels))
-    _, group = np.unique(groups[rows], return_inverse=True)
-    sums = (sp.csr_array((weights[rows], (group, np.arange(len(rows))))) @ labels[rows]).toarray()
-    return (sums / sums.sum(axis=1, keepdims=True))[group]
 
 
 def find_likeliest_classes(labels: sp.csr_array) -> np.ndarray:

@@ -16,7 +16,11 @@ from measureprop.core.rows import MatrixLike, Rows, Subset
 from measureprop.estimators import third_party
 from measureprop.estimators.base import GraphClassifier, PartlyLabelledClassifier
 from measureprop.estimators.labels import find_likeliest_classes, validate_sample_weight
-from measureprop.estimators.third_party import advise_supervised, list_estimators
+from measureprop.estimators.third_party import (
+    ThirdPartyClassifier,
+    advise_supervised,
+    list_estimators,
+)
 from measureprop.estimators.vote import NeighborVote
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import AUTO, GRAPH_PARAMETERS
@@ -88,7 +92,7 @@ class Method(GraphClassifier):
         As in `MeasurePropagation`. There is a graph only if the classifier's `fit` takes a `graph`,
         or if the classifier has no `predict`.
     make, may_stop_early, use_decision_values
-        These serve the package, and may change.
+        These are for the package's internal use, and may change.
 
     Attributes
     ----------
@@ -138,7 +142,8 @@ class Method(GraphClassifier):
         if make := self.make:
             return replace(self, estimator=make(changes), make=lambda more: make(changes | more))
         changed = replace(self, estimator=set_nested(clone(self.estimator, safe=False), changes))
-        if isinstance(self.estimator, GraphClassifier):  # The change must not be overridden again.
+        if isinstance(self.estimator, GraphClassifier):
+            # `as_estimator` copies our graph parameters onto it, which would undo these changes.
             changed.set_params(**{name: AUTO for name in changes if name in GRAPH_PARAMETERS})
         return changed
 
@@ -181,7 +186,7 @@ class Method(GraphClassifier):
         return getattr(self.estimator, "supports_warm_start", False) is True
 
     def start_from(self, fitted: Self) -> Self:
-        self._last_classifier = fitted.estimator_
+        self._warm_start_from = fitted.estimator_
         return self
 
     def check_settings(self) -> None:
@@ -249,6 +254,7 @@ class Method(GraphClassifier):
         self.supervised_ = self.is_supervised
         if not self.supervised_:
             self._fit_copy(rows, codes, runtime=runtime, graph=graph, follows=follows, **by_row)
+            # A classifier that has learnt -1 as a class is supervised, so it is fitted again.
             self.supervised_ = -1 in getattr(self.estimator_, "classes_", ())
             if self.supervised_ and (self.supervised is not None or self.is_transductive):
                 kind = type(self.estimator).__name__
@@ -267,7 +273,7 @@ class Method(GraphClassifier):
         classifier = clone(self).estimator
         third_party.seed_unseeded(classifier, self.random_state)
         third_party.use_class_codes(classifier, self.classes_)
-        if (last := self.__dict__.pop("_last_classifier", None)) is not None:
+        if (last := self.__dict__.pop("_warm_start_from", None)) is not None:
             classifier = last.set_params(**classifier.get_params(deep=False) | {"warm_start": True})
         extras = {k: v for k, v in offered.items() if v is not None and self._fit_takes(k)}
         with (
@@ -280,8 +286,14 @@ class Method(GraphClassifier):
 
     def _read_answers(self, X: Rows, runtime: Runtime) -> None:
         """Set `posterior_` and `predictor_` from the fitted classifier."""
-        classes, posterior = self.classes_, None
-        model = third_party.make_predictor(self.estimator_, len(classes), self.use_decision_values)
+        classifier, classes, posterior = self.estimator_, self.classes_, None
+        columns = np.asarray(getattr(classifier, "classes_", np.arange(len(classes))), int)
+        model = ThirdPartyClassifier(
+            classifier, columns, len(classes), hasattr(classifier, "predict_proba")
+        )
+        may_use_decisions = self.use_decision_values and hasattr(classifier, "decision_function")
+        if may_use_decisions and not model.has_probabilities:
+            model = replace(model, has_probabilities=True, from_decisions=True)
         if not self.is_transductive:
             model.best(X[:1])  # A broken `predict` fails here, and not halfway through an export.
         if self.class_proportions_ is not None:
@@ -301,9 +313,9 @@ class Method(GraphClassifier):
 
 
 def as_estimator(classifier: Any) -> PartlyLabelledClassifier:
-    """Return an unfitted copy that follows our contract. Only a third-party one needs a `Method`.
+    """Return an unfitted copy that follows our contract. Public functions call this first.
 
-    Every public function that accepts any classifier calls this first.
+    One of our own estimators is returned without a `Method`.
     """
     method = clone(Method.wrap(classifier))
     if isinstance(method.estimator, PartlyLabelledClassifier):

@@ -104,7 +104,7 @@ class SupervisedMLP(PartlyLabelledClassifier):
         """Train on the labelled rows of X, which has the shape (n_samples, n_features)."""
         self.check_settings()
         rows = self._validate_rows(X, reset=True)
-        labels = self._encode(y, rows.shape[0])
+        labels = self._encode_labels(y, rows.shape[0])
         training = rows[np.flatnonzero(self.labelled_)].astype(float)
         scaler = fit_scaler(training, self.standardize)
         n_batches = -(-training.shape[0] // BATCH_SIZE)

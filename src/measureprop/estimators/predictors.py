@@ -6,13 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from measureprop.core.posterior import Posterior
-from measureprop.core.rows import (
-    EVERY_ROW,
-    Index,
-    Rows,
-    Subset,
-    row_numbers,
-)
+from measureprop.core.rows import EVERY_ROW, Index, Rows, Subset, row_numbers
 from measureprop.runtime import Runtime
 from measureprop.runtime.threads import limit_threads
 

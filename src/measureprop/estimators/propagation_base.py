@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -29,7 +30,7 @@ from measureprop.graph.graph import Graph
 from measureprop.propagation.cpu.preparing import estimate_footprint, make_problem, make_workspace
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.driver import Callback
-from measureprop.propagation.problem import Problem, check_prior, floor_probabilities, is_labelled
+from measureprop.propagation.problem import Problem, check_prior, floor_probabilities
 from measureprop.propagation.settings import SolverSettings
 from measureprop.propagation.solution import Solution, SolutionPosterior, impose_proportions
 from measureprop.runtime.plan import Footprint, Sizes
@@ -45,22 +46,12 @@ def is_classifier(prior: object) -> bool:
     return hasattr(prior, "fit")
 
 
-def _check_prior_classifier(prior: object) -> None:
-    """Refuse a classifier that can't serve as a prior."""
-    if not hasattr(prior, "predict_proba"):
-        raise InputError(
-            "A classifier used as prior must give probabilities, "
-            f"but {type(prior).__name__} has no predict_proba."
-        )
-    if isinstance(prior, SupervisedMLP | SmoothedFeatures):
-        prior.check_settings()
-
-
 @dataclass(kw_only=True, eq=False, repr=False)
 class PropagationClassifier(GraphClassifier):
     """The base of the propagation methods. A subclass implements `_make_settings` and `_solve`."""
 
     runs_on_ranks = True
+    _has_prior = True  # whether the objective has a prior term
     _interpolate = staticmethod(interpolate)  # how a label of low weight is weakened
 
     affinity: str = "knn"
@@ -98,10 +89,18 @@ class PropagationClassifier(GraphClassifier):
         return impose_proportions(solution, self.class_proportions_)
 
     def _find_neutral_label(
-        self, labels: sp.csr_array, weights: np.ndarray, graph: Graph, prior: Prior
+        self, labels: sp.csr_array, weights: np.ndarray, prior: Prior
     ) -> np.ndarray:
-        """Return the distribution that a label of weight 0 becomes: one row, or one per label."""
+        """Return the distribution that a label of weight 0 becomes: one row, or one per label.
+
+        It is the prior or, for a method that has none, the mean label of the connected component.
+        """
         rows = np.flatnonzero(self.labelled_)
+        if not self._has_prior:
+            _, group = np.unique(self.graph_.components[rows], return_inverse=True)
+            members = sp.csr_array((weights[rows], (group, np.arange(len(rows)))))
+            sums = (members @ labels[rows]).toarray()
+            return (sums / sums.sum(axis=1, keepdims=True))[group]
         if isinstance(prior, np.ndarray):
             return prior if prior.ndim == 1 else prior[rows]
         return prior(rows)
@@ -116,13 +115,19 @@ class PropagationClassifier(GraphClassifier):
         check_number("induction_neighbors", self.induction_neighbors, at_least=1, whole=True)
         check_flag("warm_start", self.warm_start)
         self._make_settings()
-        if is_classifier(self.prior):
-            _check_prior_classifier(self.prior)
-            if self.affinity == "precomputed":
-                raise InputError(
-                    "A classifier as prior needs features: "
-                    "use fit(X, y, graph=Graph.from_weights(W))."
-                )
+        if not is_classifier(self.prior):
+            return
+        if not hasattr(self.prior, "predict_proba"):
+            raise InputError(
+                "A classifier used as prior must give probabilities, "
+                f"but {type(self.prior).__name__} has no predict_proba."
+            )
+        if isinstance(self.prior, SupervisedMLP | SmoothedFeatures):
+            self.prior.check_settings()
+        if self.affinity == "precomputed":
+            raise InputError(
+                "A classifier as prior needs features: use fit(X, y, graph=Graph.from_weights(W))."
+            )
 
     def footprint(self, sizes: Sizes) -> Footprint:
         has_classifier = is_classifier(self.prior)
@@ -131,9 +136,8 @@ class PropagationClassifier(GraphClassifier):
         if isinstance(self.prior, SmoothedFeatures):
             return replace(footprint, fixed=self.prior.footprint(sizes).fixed)
         if has_classifier:
-            return replace(
-                footprint, fixed=estimate_training_bytes(sizes.n_labelled, sizes.n_columns)
-            )
+            training = estimate_training_bytes(sizes.n_labelled, sizes.n_columns)
+            return replace(footprint, fixed=training)
         return footprint
 
     def fit(
@@ -170,7 +174,7 @@ class PropagationClassifier(GraphClassifier):
         runtime = runtime_or_default(runtime, self.n_jobs)
         precomputed = self.affinity == "precomputed"
         given_weights = precomputed if graph is None else graph.geometry is None
-        plan = self._plan(rows, runtime, given_weights=given_weights)
+        plan = self._plan_memory(rows, runtime, given_weights=given_weights)
         workspace = make_workspace(runtime, plan)
 
         with limit_threads(runtime.threads):
@@ -181,14 +185,13 @@ class PropagationClassifier(GraphClassifier):
             elif graph is None:
                 graph = self._build_graph(rows, labels, runtime, plan.n_parts)
             self.graph_ = graph
-            classifier = self._fit_classifier(rows, labels, weights, runtime)
+            classifier = self._fit_prior_classifier(rows, labels, weights, runtime)
             prior = self._make_prior(rows, classifier)
             votes = labels
             if weights is not None:
-                neutral = self._find_neutral_label(labels, weights, graph, prior)
+                neutral = self._find_neutral_label(labels, weights, prior)
                 votes = weaken_labels(labels, weights, neutral, self._interpolate)
             problem = make_problem(graph.stored, votes, prior, self._make_settings(), workspace)
-        self._distributions: list[np.ndarray] = []  # `label_distributions_`, once it has been read
         if not self.warm_start:
             self.__dict__.pop("solution_", None)  # This frees its memory for the new one.
         solution = self._solve(problem, workspace, callback)
@@ -196,12 +199,21 @@ class PropagationClassifier(GraphClassifier):
         self.solution_ = self._adjust_class_sizes(solution, labels)
         self.n_iter_ = solution.n_iter
         self.converged_ = solution.converged
-        posterior = SolutionPosterior(self.solution_, self.classes_)
-        self._set_answers(posterior, self._make_predictor(classifier))
+        predictor = NeighborVote(
+            graph=self.graph_,
+            values=self.solution_.values,
+            readout=self.solution_.readout,
+            reached=~self.solution_.unreached,
+            n_neighbors=self.induction_neighbors,
+            precomputed=precomputed,
+            prior=classifier,
+            prior_share=0.0 if classifier is None else self._compute_prior_share(),
+        )
+        self._set_results(SolutionPosterior(self.solution_, self.classes_), predictor)
         self._warn_unless_converged()
         return self
 
-    def _fit_classifier(
+    def _fit_prior_classifier(
         self, X: Rows, labels: sp.csr_array, weights: np.ndarray | None, runtime: Runtime
     ) -> ClassifierPrior | None:
         """Fit a copy of the prior's classifier on the labelled rows, weighted if it allows."""
@@ -210,7 +222,7 @@ class PropagationClassifier(GraphClassifier):
         self.prior_ = model = clone(self.prior, safe=False)
         seed_unseeded(model, self.random_state)
         use_class_codes(model, self.classes_)
-        rows = np.flatnonzero(is_labelled(labels))
+        rows = np.flatnonzero(self.labelled_)
         y, extras = labels[rows].argmax(axis=1), {}
         if weights is not None and has_fit_parameter(model, "sample_weight"):
             extras["sample_weight"] = weights[rows] / weights[rows].mean()
@@ -231,6 +243,7 @@ class PropagationClassifier(GraphClassifier):
             return check_prior(self.prior, X.shape[0], len(self.classes_))
         if isinstance(self.prior_, SmoothedFeatures):
             node_posterior = self.prior_.posterior_
+            # This one-hot matrix places the classes that the prior has seen among all classes.
             classes = np.eye(len(self.classes_))[classifier.columns]
             return lambda nodes: floor_probabilities(node_posterior.probabilities(nodes) @ classes)
         return lambda nodes: classifier(Subset(X, nodes))
@@ -239,18 +252,6 @@ class PropagationClassifier(GraphClassifier):
         """Take the last solution as a warm start, if there is one of the right shape."""
         last = self.__dict__.pop("solution_", None)
         return last if last and last.values.has_same_nodes(problem) else None
-
-    def _make_predictor(self, classifier: ClassifierPrior | None) -> NeighborVote:
-        return NeighborVote(
-            graph=self.graph_,
-            values=self.solution_.values,
-            readout=self.solution_.readout,
-            reached=~self.solution_.unreached,
-            n_neighbors=self.induction_neighbors,
-            precomputed=self.affinity == "precomputed",
-            prior=classifier,
-            prior_share=0.0 if classifier is None else self._compute_prior_share(),
-        )
 
     def _warn_unless_converged(self) -> None:
         if self.converged_ or self.tol == 0:
@@ -265,10 +266,8 @@ class PropagationClassifier(GraphClassifier):
             )
         warn(f"{type(self).__name__} did not converge: {cause}.", ConvergenceWarning)
 
-    @property
+    @cached_property
     def label_distributions_(self) -> np.ndarray:
         """Each training row's distribution, of shape (n_samples, n_classes)."""
         check_is_fitted(self)
-        if not self._distributions:
-            self._distributions.append(self.solution_.distributions(np.float64))
-        return self._distributions[0]
+        return self.solution_.distributions(np.float64)

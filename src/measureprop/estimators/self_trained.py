@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -10,17 +10,19 @@ from numpy.typing import ArrayLike, DTypeLike
 from scipy.special import softmax
 from sklearn.utils import check_random_state
 
-from measureprop.core.calibration import compute_log_votes
+from measureprop.core.calibration import clip_log_softmax, compute_log_votes
 from measureprop.core.posterior import BLOCK_ROWS, Posterior, TablePosterior
-from measureprop.core.rows import ContextRows, MatrixLike, Rows
+from measureprop.core.rows import ContextRows, Matrix, MatrixLike, Rows, spread_over
+from measureprop.core.sequences import find_runs
 from measureprop.estimators.adaptation import MAX_COEFFICIENTS, SpeakerAdaptation, can_adapt
 from measureprop.estimators.base import GraphClassifier
+from measureprop.estimators.labels import find_likeliest_classes
 from measureprop.estimators.network import Network, Trainer
 from measureprop.estimators.predictors import Predictor
 from measureprop.estimators.propagation import MeasurePropagation
-from measureprop.estimators.teacher import BATCH_SIZE, Teacher
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import GRAPH_PARAMETERS
+from measureprop.hmm.decoder import Decoder
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.progress import tracked
 from measureprop.runtime.settings import Runtime, runtime_or_default
@@ -35,6 +37,81 @@ ROUND_EPOCHS = 3  # A round passes over the rows this often, unless `round_steps
 DEFAULT_ROUND_STEPS = 1000
 ROWS_PER_ROUND_STEP = 400  # On large data, four rounds then show each row about twice.
 N_TABLES = 5  # the number of float32 arrays of rows x classes that a round holds at its peak
+BATCH_SIZE = 256
+# The labelled rows make up the share n_labels / LABELS_FOR_FULL_BATCH of a batch, clipped to these
+# bounds, so that a huge number of unlabelled rows can't swamp many labels. They never get less than
+# their share of all rows.
+MIN_LABELLED_SHARE = 0.15
+MAX_LABELLED_SHARE = 0.7
+LABELS_FOR_FULL_BATCH = 450_000
+SHARPENING = 2  # the inverse temperature of the pseudo-labels
+BALANCING_STEPS = 10  # the iterations that fit the pseudo-labels' class shares to the labels'
+HALF_WEIGHT_SEGMENTS = 30  # With this many labelled segments per class, that shift is halved.
+N_STATES = 3  # for each phone, in the HMM that smooths the pseudo-labels over time
+
+
+@dataclass
+class Teacher:
+    """Makes pseudo-labels that follow the labels' class shares and, in speech, their sequences."""
+
+    codes: np.ndarray  # each labelled row's class, and -1 for the other rows
+    follows: np.ndarray  # whether each row is the frame after the previous row
+    n_classes: int
+    frame_weight: float
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        return np.flatnonzero(self.codes >= 0)
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        decoder = Decoder.from_labels(self.codes, self.follows, self.n_classes)
+        return replace(decoder, acoustic_scale=self.frame_weight)
+
+    def _smooth_over_time(self, scores: np.ndarray) -> None:
+        """Replace each frame's scores by its log posterior given the whole sequence."""
+        for run in find_runs(self.follows, np.ones(len(scores), bool)):
+            for block in row_blocks(run.stop - run.start, BLOCK_ROWS):
+                frames = scores[run][block]
+                frames[:] = self._decoder.stack_sequence_features(
+                    clip_log_softmax(frames), N_STATES
+                )[0]
+
+    def _fit_class_offsets(self, scores: np.ndarray) -> np.ndarray:
+        """Return shifts towards the labels' class shares, which grow with the number of labels."""
+        sample = SHARPENING * scores[spread_over(len(scores), BLOCK_ROWS)].astype(float)
+        offsets = np.zeros(self.n_classes)
+        for _ in range(BALANCING_STEPS):
+            shares = softmax(sample + offsets, axis=1).mean(axis=0)
+            offsets += np.log(self._decoder.prior / (shares + 1e-9))
+        continues_segment = self.follows & (self.codes == np.roll(self.codes, 1))
+        n_segments = np.sum((self.codes >= 0) & ~continues_segment)
+        return offsets * (n_segments / (n_segments + HALF_WEIGHT_SEGMENTS * self.n_classes))
+
+    def make_targets(self, scores: np.ndarray) -> np.ndarray:
+        """Turn scores, in place, into sharpened probabilities. Labelled rows keep their label."""
+        if self.follows.any() and self.n_classes > 1:
+            self._smooth_over_time(scores)
+        offsets = self._fit_class_offsets(scores)
+        for block in row_blocks(len(scores), BLOCK_ROWS):
+            scores[block] = softmax(SHARPENING * scores[block] + offsets, axis=1)
+        scores[self.labelled] = 0
+        scores[self.labelled, self.codes[self.labelled]] = 1
+        return scores
+
+    def draw_batch(
+        self, X: Rows, rng: np.random.Generator, targets: np.ndarray | None = None
+    ) -> tuple[Matrix, np.ndarray]:
+        """Draw labelled rows with their labels and, given `targets`, any rows with those."""
+        n_labelled, n_rows = len(self.labelled), len(self.codes)
+        by_count = min(n_labelled / LABELS_FOR_FULL_BATCH, MAX_LABELLED_SHARE)
+        share = 1 if targets is None else max(MIN_LABELLED_SHARE, by_count, n_labelled / n_rows)
+        rows = self.labelled[rng.integers(n_labelled, size=round(share * BATCH_SIZE))]
+        labels = (self.codes[rows, None] == np.arange(self.n_classes)).astype(np.float32)
+        if targets is None:
+            return X[rows], labels
+        others = rng.integers(n_rows, size=BATCH_SIZE - len(rows))
+        return X[np.concatenate([rows, others])], np.concatenate([labels, targets[others]])
 
 
 def _apply_window(X: Rows, window: np.ndarray | None) -> Rows:
@@ -141,16 +218,15 @@ class SelfTrained(GraphClassifier):
     mu: float = 0.01
     nu: float = 1e-3
 
-    def _propagation(self) -> MeasurePropagation:
+    def _make_propagation(self) -> MeasurePropagation:
         shared = ("mu", "nu", "n_jobs", "random_state", *GRAPH_PARAMETERS)
         return MeasurePropagation(**{name: getattr(self, name) for name in shared})
 
     def check_settings(self) -> None:
-        self._propagation().check_settings()
+        self._make_propagation().check_settings()
         for name in ("hidden_units", "n_epochs", "n_steps"):
             check_number(name, getattr(self, name), at_least=1, whole=True)
-        if self.round_steps is not None:
-            check_number("round_steps", self.round_steps, at_least=1, whole=True)
+        check_number("round_steps", self.round_steps, at_least=1, whole=True, optional=True)
         check_flag("adapt", self.adapt)
         check_number("noise", self.noise, at_least=0)
         check_flag("standardize", self.standardize)
@@ -162,7 +238,7 @@ class SelfTrained(GraphClassifier):
             raise InputError(f"window must be a list of whole numbers; got {self.window!r}.")
 
     def footprint(self, sizes: Sizes) -> Footprint:
-        footprint = self._propagation().footprint(sizes)
+        footprint = self._make_propagation().footprint(sizes)
         adapted_width = self.adapt * min(sizes.n_columns, MAX_COEFFICIENTS)
         tables = 4 * sizes.n_rows * (N_TABLES * sizes.n_classes + adapted_width)
         return replace(footprint, fixed=footprint.fixed + tables)
@@ -186,22 +262,18 @@ class SelfTrained(GraphClassifier):
             For speech: whether each row is the frame after the previous row. The pseudo-labels are
             then smoothed over time.
         """
-        self.check_settings()
+        rows, labels, _ = self._validate_inputs(X, y, graph)
         runtime = runtime_or_default(runtime, self.n_jobs)
-        rows = self._validate_rows(X, reset=True)
-        labels = self._encode(y, rows.shape[0])
-        codes = np.full(rows.shape[0], -1)
-        codes[self.labelled_] = labels.indices
+        codes = find_likeliest_classes(labels)
         follows = np.zeros(len(codes), bool) if follows is None else np.asarray(follows)
         if follows.shape != codes.shape or follows.dtype != bool:
             raise InputError(f"follows must be a boolean mask of {len(codes)} rows.")
         with filter_warnings("ignore", UnreachedWarning):
-            propagation = self._propagation().fit(rows, codes, graph=graph, runtime=runtime)
+            propagation = self._make_propagation().fit(rows, codes, graph=graph, runtime=runtime)
         self.graph_ = propagation.graph_
         teacher = Teacher(codes, follows, len(self.classes_), self.frame_weight)
         with limit_threads(runtime.threads):
-            posterior, fusion = self._self_train(rows, teacher, propagation)
-        self._set_answers(posterior, fusion)
+            self._set_results(*self._self_train(rows, teacher, propagation))
         return self
 
     def _train_on_labels(self, X: Rows, teacher: Teacher, rng: np.random.Generator) -> Trainer:

@@ -162,7 +162,7 @@ class SmoothedFeatures(GraphClassifier):
         """Smooth and classify. The parameters are those of `MeasurePropagation.fit`."""
         rows, labels, weights = self._validate_inputs(X, y, graph, sample_weight)
         runtime = runtime_or_default(runtime, self.n_jobs)
-        self._plan(rows, runtime, given_weights=graph is not None)
+        self._plan_memory(rows, runtime, given_weights=graph is not None)
         with limit_threads(runtime.threads), allowing_many_classes():
             self.graph_ = graph or self._build_graph(rows, labels, runtime)
             distinct, copies = self.graph_.without_copies()
@@ -190,5 +190,5 @@ class SmoothedFeatures(GraphClassifier):
             table = of_nodes.probabilities(features)[copies.of_row]
         has_features = np.count_nonzero(features, axis=1)[copies.of_row] > 0
         posterior = TablePosterior(self.classes_, table, np.asarray, has_features)
-        self._set_answers(posterior, replace(of_nodes, classifier=self.classifier_))
+        self._set_results(posterior, replace(of_nodes, classifier=self.classifier_))
         return self

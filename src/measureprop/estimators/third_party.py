@@ -1,7 +1,7 @@
-"""Calling third-party classifiers, which are fitted on the classes 0, 1, ..., and checking them."""
+"""Calling third-party classifiers, which are fitted on class codes, and checking their output."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -20,7 +20,7 @@ from measureprop.utils.warnings import filter_warnings
 
 # This is added to probabilities before an offset shifts their logarithms. A forest gives exact
 # zeros, which no offset could move.
-MIN_VOTE = 1e-3
+PROBABILITY_FLOOR = 1e-3
 CLASS_SETTINGS = ("class_weight", "class_proportions")  # parameters that may be keyed by class
 
 
@@ -70,11 +70,9 @@ def refusals_as_input_errors(estimator: Any) -> Iterator[None]:
         raise InputError(f"{type(estimator).__name__}: {error}") from error
 
 
-@contextmanager
-def allowing_many_classes() -> Iterator[None]:
-    """Silence scikit-learn's warning that y looks like a regression target, as few labels do."""
-    with filter_warnings("ignore", message="The number of unique classes"):
-        yield
+def allowing_many_classes() -> AbstractContextManager[None]:
+    """Silence the warning that y looks like a regression target, which few labels can cause."""
+    return filter_warnings("ignore", message="The number of unique classes")
 
 
 def seed_unseeded(classifier: Any, seed: Seed) -> None:
@@ -123,7 +121,7 @@ class ThirdPartyClassifier:
     def with_proportions(self, X: Rows, wanted: np.ndarray) -> Self:
         """Shift the classifier so that each class gets its share `wanted` of these rows."""
         sample = Subset(X, np.arange(0, X.shape[0], X.shape[0] // SAMPLE_ROWS + 1))
-        logs = np.log(self.probabilities(sample) + MIN_VOTE)
+        logs = np.log(self.probabilities(sample) + PROBABILITY_FLOOR)
         return replace(self, offsets=fit_offsets(logs, wanted))
 
     def _make_error(self, what: str) -> InputError:
@@ -177,18 +175,10 @@ class ThirdPartyClassifier:
             probabilities[where, self.columns] = _normalize_rows(given)[0]
         if self.offsets is None:
             return probabilities
-        return softmax(np.log(probabilities + MIN_VOTE) + self.offsets, axis=1)
+        return softmax(np.log(probabilities + PROBABILITY_FLOOR) + self.offsets, axis=1)
 
     def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
         return _ThirdPartyPosterior(self, X, classes)
-
-
-def make_predictor(classifier: Any, n_classes: int, use_decisions: bool) -> ThirdPartyClassifier:
-    """Wrap a fitted classifier. With `use_decisions`, decision values can give probabilities."""
-    columns = np.asarray(getattr(classifier, "classes_", np.arange(n_classes)), int)
-    has_own = hasattr(classifier, "predict_proba")
-    decides = use_decisions and not has_own and hasattr(classifier, "decision_function")
-    return ThirdPartyClassifier(classifier, columns, n_classes, has_own or decides, None, decides)
 
 
 class _ThirdPartyPosterior(Posterior):

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from measureprop.core.rows import MatrixLike
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
-from measureprop.estimators.labels import PSEUDO_COUNT, check_class_weight
+from measureprop.estimators.labels import PSEUDO_COUNT
 from measureprop.estimators.method import Method, as_estimator
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import WEIGHTED
@@ -21,8 +21,8 @@ from measureprop.model_selection.calibration import MIN_TO_CALIBRATE, Calibratio
 from measureprop.model_selection.candidates import (
     adapt_candidate,
     default_candidates,
-    find_objection,
     find_own_graph,
+    find_skip_reason,
     is_duplicate,
 )
 from measureprop.model_selection.class_settings import list_class_weights, match_classes
@@ -162,13 +162,12 @@ class BestOf(MetaEstimator, GraphClassifier):
         preferred = [self.few_labels, "poisson"]
         if task is not None and (task.has_given_edges or task.dataset.is_mainly_text):
             preferred.insert(1, "mp_smoothed")
+        # False sorts before True, so an earlier entry of `preferred` comes first.
         return sorted(names, key=lambda name: [name != one for one in preferred])
 
     def _get_candidate_class_weight(self) -> Any:
+        """Return the `class_weight` for the candidates that have none of their own."""
         return self.class_weight
-
-    def _check_class_weight(self) -> None:
-        check_class_weight(self.class_weight)
 
     def _check_class_proportions(self) -> None:
         shares, name = self.class_proportions, setting("method.class_proportions")
@@ -181,9 +180,7 @@ class BestOf(MetaEstimator, GraphClassifier):
             )
 
     def check_settings(self) -> None:
-        Estimator.check_settings(self)
-        self.resolve_graph_settings()
-        self._check_class_weight()
+        super().check_settings()
         self._check_class_proportions()
         if self.quick is not None and np.ndim(self.quick) != 1:
             name = setting("method.quick")
@@ -203,7 +200,7 @@ class BestOf(MetaEstimator, GraphClassifier):
     def footprint(self, sizes: Sizes) -> Footprint:
         """Return the footprint of a graph method. Each candidate is planned again when chosen."""
         candidates = self.make_candidates()
-        preferred = map(candidates.__getitem__, self._sort_by_preference([*candidates]))
+        preferred = [candidates[name] for name in self._sort_by_preference([*candidates])]
         return max(preferred, key=lambda candidate: candidate.takes_graph).footprint(sizes)
 
     def _make_folds(self, task: Task, y: np.ndarray) -> list[np.ndarray]:
@@ -226,7 +223,7 @@ class BestOf(MetaEstimator, GraphClassifier):
         class_settings = {k: match_classes(k, v, dataset.classes) for k, v in given.items()}
         trials, usable = [], dict[str, Estimator]()
         for name, candidate in self.make_candidates().items():
-            skipped = find_objection(candidate, class_settings, task, y)
+            skipped = find_skip_reason(candidate, class_settings, task, y)
             if not skipped:
                 same = [key for key, one in usable.items() if is_duplicate(candidate, one, task)]
                 skipped = f"It is the same as {same[0]} here." if same else ""
@@ -238,8 +235,7 @@ class BestOf(MetaEstimator, GraphClassifier):
             trials.append(Trial({"method": name, "graph": graph}, adapted, skipped))
         return trials
 
-    def _guess(self, task: Task, y: np.ndarray) -> Choice:
-        """Choose a candidate without a comparison."""
+    def _choose_without_comparison(self, task: Task, y: np.ndarray) -> Choice:
         trials = {trial.settings["method"]: trial for trial in self.make_trials(task, y)}
         names = self._sort_by_preference([*trials], task)
         for name in names:
@@ -248,18 +244,18 @@ class BestOf(MetaEstimator, GraphClassifier):
         raise InputError(f"No candidate suits this data. {trials[names[0]].skipped}")
 
     def _skip_slow(self, trials: list[Trial], task: Task, y: np.ndarray) -> list[Trial]:
-        """Skip the candidates that take too long here. `y` holds the labels of any sample."""
+        """Skip the candidates that take too long here. `y` is for the sample, if there is one."""
         quick = self.quick or ()
         is_costly = len(np.unique(y[y >= 0])) > MAX_CLASSES_FOR_ALL or len(y) > MAX_ROWS_FOR_ALL
         is_costly &= any(t.settings["method"] in quick and not t.skipped for t in trials)
         is_sampled = len(y) < len(task.dataset.labels)
-        own_covariance = self.resolve_graph_settings(task.graph_defaults).covariance
+        is_weighted = self.resolve_graph_settings(task.graph_defaults).covariance == WEIGHTED
 
         def find_reason(trial: Trial) -> str:
             if is_costly and trial.settings["method"] not in quick:
                 return f"It is not in {setting('method.quick')}."
             graph = find_own_graph(trial.estimator, task)
-            if is_sampled and graph and graph.covariance == WEIGHTED != own_covariance:
+            if is_sampled and graph and graph.covariance == WEIGHTED and not is_weighted:
                 return "A graph for each fold would take too long."
             return ""
 
@@ -312,7 +308,7 @@ class BestOf(MetaEstimator, GraphClassifier):
         a sample of the rows. `for_new_rows` adds the calibration of rows outside the fit.
         """
         if not (folds := self._make_folds(task, y)):
-            return self._guess(task, y)
+            return self._choose_without_comparison(task, y)
         loss = partial(self._compute_loss, task, y)
         trials, sample, folds = self._compare(task, y, folds, loss, calibrates and for_new_rows)
         ranking, is_whole = rank_trials(trials), sample.dataset is task.dataset
@@ -344,4 +340,4 @@ class BestOf(MetaEstimator, GraphClassifier):
         choice = self.choose(task, codes, calibrates=self._calibrates, for_new_rows=True)
         self.best_name_ = choice.settings["method"]
         self.results_ = pd.DataFrame(choice.table)
-        return self._adopt(task.fit(choice.estimator, codes), codes)
+        return self._copy_results(task.fit(choice.estimator, codes), codes)

@@ -1,13 +1,13 @@
 """Blending the methods that do best on labels that they did not see."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
-from measureprop.core.calibration import estimate_log_prior
 from measureprop.core.posterior import Posterior, TablePosterior
 from measureprop.core.proportions import (
     SAMPLE_ROWS,
@@ -15,9 +15,9 @@ from measureprop.core.proportions import (
     fit_offsets,
     warn_if_proportions_missed,
 )
-from measureprop.core.rows import Subset, spread_over
+from measureprop.core.rows import EVERY_ROW, Index, Rows, Subset, row_numbers, spread_over
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
-from measureprop.estimators.labels import check_class_weight
+from measureprop.estimators.predictors import Predictor
 from measureprop.metrics.confusion import confusion
 from measureprop.model_selection.best_of import (
     ENOUGH_TO_COMPARE,
@@ -25,11 +25,11 @@ from measureprop.model_selection.best_of import (
     rank_trials,
     tabulate_trials,
 )
-from measureprop.model_selection.blend_predictor import BlendPosterior, BlendPredictor
 from measureprop.model_selection.calibration import (
     MIN_TO_CALIBRATE,
     CalibratedPredictor,
     Calibrations,
+    compute_label_prior,
 )
 from measureprop.model_selection.class_settings import list_class_weights, restrict_to_labels
 from measureprop.model_selection.comparison import Choice, Trial, cross_fit_choice
@@ -37,9 +37,11 @@ from measureprop.model_selection.folds import find_dev_rows, take_enough_folds
 from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.task import Task, ignore_answer_warnings
 from measureprop.propagation.driver import Callback
+from measureprop.runtime import Runtime
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.progress import stage
-from measureprop.utils.checks import InputError, UnreachedWarning, warn
+from measureprop.runtime.threads import row_blocks
+from measureprop.utils.checks import UnreachedWarning, warn
 
 MAX_MEMBERS = 3
 SHARPNESS = 2  # On n held-out labels, the weights are softmax(-SHARPNESS * sqrt(n) * log loss).
@@ -48,21 +50,82 @@ MIN_WEIGHT = 0.01  # A candidate with less weight is not worth its fit.
 PRIOR_EXPONENTS = {"sqrt_balanced": 0.5, "balanced": 1.0}
 # This many rows are predicted as if they were new, to fit the offsets for class proportions.
 MAX_NEW_ROWS = 5000
+# The rows x classes that are blended at once. A calibration makes about ten arrays of this size.
+MAX_BLOCK_VALUES = 1 << 20
+
+
+class BlendPosterior(Posterior):
+    """The weighted geometric mean of calibrated posteriors, whose scores are log probabilities.
+
+    A member gets no weight on the rows that it did not reach, unless no member reached them. Each
+    row's class is the one with the largest sum of its log probability and its entry in `offsets`.
+    """
+
+    def __init__(
+        self, members: Sequence[Posterior], weights: np.ndarray, offsets: np.ndarray
+    ) -> None:
+        super().__init__(members[0].classes, len(members[0]))
+        self._members = members
+        self._weights = weights
+        self._offsets = offsets
+
+    def _blend_scores(self, rows: np.ndarray) -> np.ndarray:
+        reached = np.array([member.reached[rows] for member in self._members])
+        weights = self._weights[:, None] * (reached | ~reached.any(axis=0))
+        weights /= weights.sum(axis=0)
+        logs = np.array([member.scores(rows) for member in self._members])
+        return log_softmax((weights[:, :, None] * logs).sum(axis=0), axis=1)
+
+    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        numbers = row_numbers(rows, len(self))
+        scores = np.empty((len(numbers), len(self.classes)))
+        for block in row_blocks(len(numbers), MAX_BLOCK_VALUES // len(self.classes) + 1):
+            scores[block] = self._blend_scores(numbers[block])
+        return scores
+
+    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        return np.exp(self.scores(rows))
+
+    def best(self, rows: Index = EVERY_ROW) -> np.ndarray:
+        def decide(block: np.ndarray) -> np.ndarray:
+            return (self.scores(block) + self._offsets).argmax(axis=1)
+
+        return self.map_rows(decide, rows, np.int32)
+
+    @cached_property
+    def reached(self) -> np.ndarray:
+        return np.any([member.reached for member in self._members], axis=0)
+
+    def _blocks_to_read(self, rows: np.ndarray) -> Iterator[Index]:
+        return self._members[0]._blocks_to_read(rows)
+
+
+@dataclass
+class BlendPredictor:
+    """Calibrated predictors, with the weights and offsets of a `BlendPosterior`."""
+
+    members: Sequence[Predictor]
+    weights: np.ndarray
+    offsets: np.ndarray
+
+    def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
+        answers = [member.posterior(X, classes, runtime) for member in self.members]
+        return BlendPosterior(answers, self.weights, self.offsets)
 
 
 def _compute_log_prior(task: Task, y: np.ndarray) -> np.ndarray:
     """Return the log of each class's smoothed share of the labels in `y` and the dev rows."""
     known, dev = y.copy(), find_dev_rows(task.dataset, y)
     known[dev] = task.dataset.labels[dev]
-    classes, codes = np.unique(known[known >= 0], return_inverse=True)
-    return estimate_log_prior(codes, len(classes))
+    return compute_label_prior(known)
 
 
 @dataclass(eq=False, repr=False)
 class Ensemble(Estimator):
     """The candidates that a `Blend` chose, with their weights and calibrations.
 
-    Only a `Task` can fit it. Its graph and its plan are those of its first member.
+    It has no `fit`: `Task.fit` calls `fit_members`. It reports the graph and the memory footprint
+    of its first member as its own.
     """
 
     members: list[Estimator]  # the largest weight first
@@ -222,19 +285,11 @@ class Blend(BestOf):
     class_weight: Any = field(default="sqrt_balanced", kw_only=True)
 
     _calibrates = True
+    _class_weight_rules = tuple(PRIOR_EXPONENTS)
 
     def _get_candidate_class_weight(self) -> Any:
         """A mapping is not passed on to the candidates, because the blend applies it itself."""
         return "balanced" if isinstance(self.class_weight, str) else None
-
-    def _check_class_weight(self) -> None:
-        if not isinstance(self.class_weight, str):
-            check_class_weight(self.class_weight)
-        elif self.class_weight not in PRIOR_EXPONENTS:
-            raise InputError(
-                "class_weight must be 'sqrt_balanced' or 'balanced', or map classes to weights; "
-                f"got {self.class_weight!r}."
-            )
 
     def choose(
         self, task: Task, y: np.ndarray, *, calibrates: bool = False, for_new_rows: bool = False

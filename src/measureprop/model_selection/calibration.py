@@ -34,6 +34,12 @@ ENOUGH_TO_CALIBRATE = 2000  # More held-out labels than this would hardly change
 logger = logging.getLogger(__name__)
 
 
+def compute_label_prior(y: np.ndarray) -> np.ndarray:
+    """Return the log of the smoothed share of the labels in `y`, for each class that has any."""
+    classes, codes = np.unique(y[y >= 0], return_inverse=True)
+    return estimate_log_prior(codes, len(classes))
+
+
 @dataclass(frozen=True)
 class Calibrations:
     """One calibration for the rows of the fit and one for new rows, whose answers are flatter."""
@@ -60,8 +66,7 @@ class Calibrations:
 
     def with_prior_of(self, y: np.ndarray) -> Self:
         """Keep the weights, but take the class prior from the labels of another fit."""
-        classes, codes = np.unique(y[y >= 0], return_inverse=True)
-        log_prior = estimate_log_prior(codes, len(classes))
+        log_prior = compute_label_prior(y)
         return replace(
             self,
             of_nodes=self.of_nodes and replace(self.of_nodes, log_prior=log_prior),
@@ -183,7 +188,7 @@ class Calibrated(MetaEstimator):
         folds = require_folds(make_folds(task.dataset, weighted, self.random_state, self.n_folds))
         folds = take_enough_folds(folds, ENOUGH_TO_CALIBRATE)
         calibrations = calibrate(task, estimator, codes, folds, for_new_rows=True)
-        self._adopt(task.fit(estimator, codes), weighted)
+        self._copy_results(task.fit(estimator, codes), weighted)
         self.posterior_ = calibrations.apply(self.posterior_)
         if calibrations.of_new_rows:
             self.predictor_ = CalibratedPredictor(self.predictor_, calibrations.of_new_rows)

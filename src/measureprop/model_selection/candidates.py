@@ -17,10 +17,10 @@ from measureprop.estimators.method import Method
 from measureprop.estimators.propagation import (
     MeasurePropagation,
     PoissonLearning,
+    PoissonMBO,
     SquaredLossPropagation,
 )
 from measureprop.estimators.smoothed import SmoothedFeatures
-from measureprop.estimators.threshold import PoissonMBO
 from measureprop.graph.settings import GRAPH_PARAMETERS, GraphSettings
 from measureprop.model_selection.forests import bound_forests
 from measureprop.model_selection.task import Task
@@ -89,7 +89,7 @@ def adapt_candidate(
     return _adapt_to_text(candidate, rows, texts)
 
 
-def find_objection(
+def find_skip_reason(
     candidate: Estimator, class_settings: dict[str, Any], task: Task, y: np.ndarray
 ) -> str:
     """Return the reason why a candidate can't be used on this task, or "" if it can."""

@@ -29,7 +29,7 @@ MAX_SAMPLE_LABELS = 5000
 class Trial:
     """An estimator in a comparison. `compare` fills in the fields after `skipped`."""
 
-    settings: dict[str, Any]  # what tells it from the others, as columns of the comparison's table
+    settings: dict[str, Any]  # the columns that identify it in the comparison's table
     estimator: Estimator
     skipped: str = ""  # the reason why it was not scored, if it wasn't
     accuracy: float = np.nan
@@ -148,7 +148,7 @@ def _take_stratified(rows: np.ndarray, labels: np.ndarray, count: int) -> np.nda
 def sample_task(
     task: Task, y: np.ndarray, folds: list[np.ndarray]
 ) -> tuple[Task, np.ndarray, list[np.ndarray]]:
-    """Return the arguments for a sample of the rows, unless they are few or the graph is given."""
+    """Restrict all three to a sample of the rows, unless these are few or the graph is given."""
     dataset = task.dataset
     n_rows = MAX_SAMPLE_VALUES // values_per_row(dataset.rows)
     n_rows = int(np.clip(n_rows, MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS))

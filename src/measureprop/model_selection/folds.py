@@ -1,11 +1,10 @@
 """Dividing the labels into folds. A fold is an array of the row numbers that it holds out."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import BaseCrossValidator, StratifiedKFold
 from sklearn.utils import _safe_indexing  # It is public, in spite of its name.
@@ -64,7 +63,7 @@ def make_speech_folds(y: np.ndarray, follows: np.ndarray, n_folds: int) -> list[
 def make_folds(
     dataset: Dataset, y: np.ndarray, seed: Seed, n_folds: int = N_FOLDS
 ) -> list[np.ndarray]:
-    """Divide the labels in `y` so that every class keeps a label without any one fold."""
+    """Divide the labels in `y` so that every class keeps a label whichever fold is held out."""
     if dataset.follows is not None:
         return make_speech_folds(y, dataset.follows, n_folds)
     holdout, groups = dataset.holdout, dataset.groups
@@ -147,20 +146,15 @@ class LabelledKFold(BaseCrossValidator):
         return self.n_splits if y is None else len(self._make_folds(y, groups))
 
 
-@dataclass(frozen=True)
-class _LabelledScorer:
-    scorer: Callable[..., float]
-    unlabeled: object
-
-    def __call__(
-        self, estimator: Any, X: MatrixLike, y: Any, sample_weight: ArrayLike | None = None
-    ) -> float:
-        labelled, labels = split_labels(y, self.unlabeled, len(y))
-        if not len(labels):
-            raise InputError("There are no labelled rows to score; split with LabelledKFold.")
-        rows = np.flatnonzero(labelled)
-        extras = {} if sample_weight is None else {"sample_weight": np.asarray(sample_weight)[rows]}
-        return self.scorer(estimator, _safe_indexing(X, rows), labels, **extras)
+def _score_labelled_rows(
+    scorer: Any, unlabeled: object, estimator: Any, X: Any, y: Any, sample_weight: Any = None
+) -> float:
+    labelled, labels = split_labels(y, unlabeled, len(y))
+    if not len(labels):
+        raise InputError("There are no labelled rows to score; split with LabelledKFold.")
+    rows = np.flatnonzero(labelled)
+    extras = {} if sample_weight is None else {"sample_weight": np.asarray(sample_weight)[rows]}
+    return scorer(estimator, _safe_indexing(X, rows), labels, **extras)
 
 
 def labelled_scorer(
@@ -175,4 +169,4 @@ def labelled_scorer(
     >>> labelled_scorer("accuracy")(always_one, [[0], [0], [0], [0]], [1, 0, -1, -1])
     0.5
     """
-    return _LabelledScorer(get_scorer(scoring), unlabeled)
+    return partial(_score_labelled_rows, get_scorer(scoring), unlabeled)

@@ -55,6 +55,7 @@ class HeldOut:
 
     @classmethod
     def read(cls, posterior: Posterior, dataset: Dataset, fold: np.ndarray) -> Self:
+        """Read the answers for the rows `fold` from a posterior over all rows of the data set."""
         truth = pd.Index(posterior.classes).get_indexer(dataset.classes)[dataset.labels[fold]]
         log_odds = _read_log_odds(posterior, fold)
         return cls(posterior.classes, fold, truth, posterior.best(fold), log_odds)
@@ -87,7 +88,8 @@ class HeldOut:
     def log_probabilities(self, *, with_prior: bool = True) -> np.ndarray:
         """Return each row's calibrated log probabilities, of shape (n_held_out, n_classes)."""
         calibration = self.fit_calibration()
-        calibration = calibration if with_prior else calibration.without_prior()
+        if not with_prior:
+            calibration = replace(calibration, log_prior=np.zeros(len(self.classes)))
         blocks = row_blocks(len(self.rows), BLOCK_ROWS)
         return np.concatenate([calibration.log_probabilities(self.log_odds[b]) for b in blocks])
 

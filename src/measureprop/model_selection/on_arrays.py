@@ -71,7 +71,7 @@ class MetaEstimator(MetaEstimatorMixin, PartlyLabelledClassifier):
             estimator, rows, y, seed=self.random_state, classes=self._coded_classes, **options
         )
 
-    def _adopt(self, fitted: PartlyLabelledClassifier, y: np.ndarray) -> Self:
+    def _copy_results(self, fitted: PartlyLabelledClassifier, y: np.ndarray) -> Self:
         self.__dict__.pop("transduction_", None)  # It is from an earlier fit.
         self.classes_ = fitted.classes_
         self.labelled_ = y >= 0

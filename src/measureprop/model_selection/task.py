@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -84,7 +85,8 @@ class Task:
     # What "auto" means for this data, in an estimator's graph parameters.
     graph_defaults: Mapping[str, Any] = field(default_factory=dict)
     _: KW_ONLY
-    max_labels: int | None = None  # that any fit will be given; by default all of the data set's
+    # The largest number of labels that a fit will be given. By default it is all of the data set's.
+    max_labels: int | None = None
     shared_plan: Plan | None = None  # With one plan, all estimators can use one stored graph.
     given_graph: Graph | None = None
     sample_weight: np.ndarray | None = None
@@ -183,7 +185,7 @@ class Task:
     ) -> Estimator:
         """Return a copy of the estimator that is fitted on the labels `y`.
 
-        It continues from the fitted estimator `start` if one is given, and then replaces it.
+        A fitted estimator `start` gives a warm start. It is refitted in place, so don't reuse it.
         """
         if hasattr(estimator, "fit_members"):  # A blend fits each of its members on this task.
             return estimator.fit_members(self, y, callback)
@@ -210,14 +212,14 @@ class Task:
             with fitted.taking_codes(dataset.classes):
                 fitted.relabel(y, sample_weight=self.sample_weight)
         else:
-            del machine
+            del machine  # This frees its memory for the new fit.
             fitted = fitted if start is None else fitted.start_from(start)
             with fitted.taking_codes(dataset.classes):
                 fitted.fit(dataset.rows, y, **extras)
         if isinstance(fitted, S3PCM):
             self._cache["machine"] = fitted
         if isinstance(fitted, Method) and fitted.supervised_:
-            estimator.set_params(supervised=True)  # Later fits needn't try all rows first.
+            estimator.set_params(supervised=True)  # This saves later fits the try on all rows.
         if not hasattr(fitted, "posterior_"):  # A supervised estimator keeps no training rows.
             fitted.posterior_ = fitted.predict_posterior(dataset.rows, runtime=self.runtime)
         return fitted
@@ -236,12 +238,12 @@ class Task:
         """
         readings: list[list[Reading]] = [[] for _ in estimators]
         for number, fold in enumerate(folds):
-            fewer, fitted = without_labels(y, fold), None
+            training_labels, fitted = without_labels(y, fold), None
             for index, estimator in enumerate(estimators):
                 if not estimator.supports_warm_start or type(fitted) is not type(estimator):
                     fitted = None
                 with ignore_answer_warnings():  # The fit on all labels gives them once.
-                    fitted = self.fit(estimator, fewer, start=fitted)
+                    fitted = self.fit(estimator, training_labels, start=fitted)
                 readings[index].append(read(fitted, fold))
                 n_done = number * len(estimators) + index + 1
                 report_progress("fits", n_done, len(folds) * len(estimators))
@@ -267,8 +269,5 @@ class Task:
         for_new_rows: bool = False,
     ) -> HeldOut:
         """Predict the rows of each fold, by a fit that is not given their labels."""
-
-        def read(fitted: Estimator, fold: np.ndarray) -> HeldOut:
-            return self.read_held_out(fitted, fold, for_new_rows)
-
+        read = partial(self.read_held_out, for_new_rows=for_new_rows)
         return HeldOut.concatenate(self.fit_folds([estimator], y, folds, read)[0])

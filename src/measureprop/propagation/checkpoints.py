@@ -50,7 +50,7 @@ def _compute_key(problem: Problem, settings: SolverSettings) -> str:
 class Checkpoints:
     """One rank's saved states. A state is deleted only after every rank has saved a later one.
 
-    `former` lists other settings under which a checkpoint of the same solve may have been saved.
+    `former()` lists other settings under which a checkpoint of the same solve may have been saved.
     """
 
     def __init__(

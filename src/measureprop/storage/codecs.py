@@ -28,7 +28,7 @@ from measureprop.graph.space import Space
 from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import Similarity
 from measureprop.hmm.decoder import Decoder
-from measureprop.model_selection.blend_predictor import BlendPredictor
+from measureprop.model_selection.blend import BlendPredictor
 from measureprop.model_selection.calibration import CalibratedPredictor
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout
@@ -38,7 +38,6 @@ from measureprop.speech.alignment.g2p import G2PModel
 from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.storage import array_models
-from measureprop.storage.conversion import convert_to_arrays
 from measureprop.storage.skops_archives import dump_archive, load_archive
 
 MODEL_VERSION = 5
@@ -229,7 +228,7 @@ def encode(content: object, writer: Writer) -> Any:
                 return encode_parts(name, codec.split(value), path)
         if isinstance(value, LazyRows):
             return encode_value(value[:], path)
-        if converted := convert_to_arrays(value):
+        if converted := array_models.convert_to_arrays(value):
             return encode_value(converted, path)
         archive = np.frombuffer(dump_archive(value), np.uint8)
         return encode_parts(ARCHIVE, {"archive": archive}, path)

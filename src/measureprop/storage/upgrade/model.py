@@ -3,9 +3,12 @@
 docs/development.md says what an older model can't do, for lack of the parts added later.
 """
 
+import io
 import json
 import re
+import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,11 +21,10 @@ from measureprop.features.pretrained import exact_revision
 from measureprop.runtime.storage import MANIFEST, digest, file_digest, read_entry
 from measureprop.speech.alignment.g2p import count_in_contexts
 from measureprop.storage import codecs
+from measureprop.storage.array_models import convert_to_arrays
 from measureprop.storage.codecs import Parts
-from measureprop.storage.conversion import convert_to_arrays
 from measureprop.storage.row_encoder import COLUMN_PARTS
-from measureprop.storage.skops_archives import load_archive
-from measureprop.storage.upgrade.skops_records import read_records
+from measureprop.storage.skops_archives import SCHEMA, load_archive
 from measureprop.tables.kinds import are_consecutive
 from measureprop.tables.labels import parse_class_names
 
@@ -37,6 +39,44 @@ ADDED_PARTS: dict[str, Parts] = {
 }
 ADDED_TO_CONTENT = {"decoder": None, "calibration": None, "coverage": None, "aligner": None}
 FILE_MANAGER_FILE = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini")
+
+
+def _read_skops_records(archive: bytes) -> Any:
+    """Read an archive's numbers and attributes, without importing or running any class in it.
+
+    Each object becomes a record whose type has the name and the module of the object's class.
+    """
+
+    def read(node: dict[str, Any]) -> Any:
+        content: Any = node.get("content")
+        match node["__loader__"]:
+            case "JsonNode":
+                return json.loads(content)
+            case "ListNode" | "TupleNode":
+                return [read(item) for item in content]
+            case "DictNode":
+                return {name: read(item) for name, item in content.items()}
+            case "SliceNode":
+                return slice(content["start"], content["stop"], content["step"])
+            case "NdArrayNode" if node["type"] == "numpy":
+                return np.load(io.BytesIO(files.read(node["file"])), allow_pickle=False)[()]
+            case "TreeNode":
+                state = read(content)
+                nodes = state["nodes"]
+                return SimpleNamespace(
+                    children_left=nodes["left_child"],
+                    children_right=nodes["right_child"],
+                    feature=nodes["feature"],
+                    threshold=nodes["threshold"],
+                    value=state["values"],
+                )
+            case "ObjectNode" if content and content["__loader__"] == "DictNode":
+                module = {"__module__": node["__module__"]}
+                return type(node["__class__"], (SimpleNamespace,), module)(**read(content))
+        return object()  # a function, a random generator or the like
+
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        return read(json.loads(files.read(SCHEMA)))
 
 
 def build_from_any_version(kind: str, parts: Parts) -> Any:
@@ -61,7 +101,7 @@ def build_from_any_version(kind: str, parts: Parts) -> Any:
             return Network.from_layers([hidden, (parts["output_weights"], parts["output_bias"])])
         case "skops":  # Up to version 4, every scikit-learn classifier was a skops archive.
             archive = parts["archive"].tobytes()
-            return convert_to_arrays(read_records(archive)) or load_archive(archive)
+            return convert_to_arrays(_read_skops_records(archive)) or load_archive(archive)
     return codecs.build_object(kind, parts)
 
 
