@@ -106,3 +106,9 @@ def test_a_subclass_of_ours_gets_class_codes_and_answers_with_names():
     assert np.mean(fitted.transduction_ == NAMES[TRUTH]) > 0.95
     fitted.fit(X, np.where(np.arange(300) < 30, TRUTH + 5, -1))
     assert set(fitted.transduction_) == {5, 6}
+
+
+def test_class_proportions_of_a_method_also_apply_to_our_own_estimator():
+    method = Method(MeasurePropagation(), class_proportions={"upper": 0.8, "lower": 0.2})
+    held = out_of_fold(method, X, np.where(np.arange(300) < 200, NAMES[TRUTH], None))
+    assert np.mean(held.classes[held.best] == "upper") == pytest.approx(0.8, abs=0.1)

@@ -315,10 +315,10 @@ class Method(GraphClassifier):
 def as_estimator(classifier: Any) -> PartlyLabelledClassifier:
     """Return an unfitted copy that follows our contract. Public functions call this first.
 
-    One of our own estimators is returned without a `Method`.
+    One of our own estimators is returned without a `Method`, unless that imposes class proportions.
     """
     method = clone(Method.wrap(classifier))
-    if isinstance(method.estimator, PartlyLabelledClassifier):
+    if isinstance(method.estimator, PartlyLabelledClassifier) and method.class_proportions is None:
         return method.estimator.set_graph_params(**method.get_graph_params())
     last = third_party.get_final_step(method.estimator)
     if isinstance(last, PartlyLabelledClassifier):  # A pipeline takes its last step's settings.
