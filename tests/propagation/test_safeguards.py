@@ -448,14 +448,18 @@ def test_a_step_of_norm_zero_is_damped_without_a_division_by_zero():
     assert chebyshev.damping > 1
 
 
-@pytest.mark.parametrize("max_iter", [1, 1000])
-def test_neither_the_objective_nor_the_bound_on_its_minimum_is_negative(max_iter):
-    for n_nodes in range(2, 12):  # With a single label and nu = 0, the minimum is 0.
+def test_rounding_does_not_make_an_objective_of_zero_negative():
+    for n_nodes in range(2, 12):
+        R = np.tile([0.5, 0.5, 0], (n_nodes, 1))
+        solution = measure_propagation(path_graph(n_nodes), R, nu=0, dtype="float64", tol=1e-13)
+        assert 0 <= solution.objective < 1e-12
+
+
+def test_the_gap_of_an_unfinished_solve_does_not_exceed_the_objective():
+    for n_nodes in range(2, 12):
         R = np.pad([[0.7, 0.2, 0.1]], [(0, n_nodes - 1), (0, 0)])
-        solution = measure_propagation(
-            path_graph(n_nodes), R, nu=0, dtype="float64", tol=1e-13, max_iter=max_iter
-        )
-        assert 0 <= solution.gap <= solution.objective
+        solution = measure_propagation(path_graph(n_nodes), R, nu=0, max_iter=1)
+        assert 0 < solution.gap <= solution.objective
 
 
 def test_a_warm_start_in_int16_allows_rows_of_zeros():
