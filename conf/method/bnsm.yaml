@@ -5,7 +5,7 @@ method:
   _target_: measureprop.BNSM
   max_samples: 12000
   sigma: null
-  sigma_factor: 0.35
+  sigma_factor: null
   gamma: null
   deformation: 1000000.0
   laplacian: unnormalized

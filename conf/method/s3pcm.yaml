@@ -6,7 +6,7 @@ method:
   n_controls: null
   basis: auto
   sigma: null
-  sigma_factor: 0.35
+  sigma_factor: null
   gamma: null
   deformation: 1000000.0
   laplacian: unnormalized

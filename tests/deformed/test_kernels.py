@@ -135,4 +135,4 @@ def test_the_local_basis_follows_the_graph_in_many_dimensions():
     assert models[1].basis_ == "local"
     assert local > gaussian + 0.03 and local > exact - 0.03
     assert_array_equal(models[1].predict(X), models[1].transduction_)
-    assert S3PCM(sigma_factor=0.5).fit(X, few_labels(truth, 2)).basis_ == "gaussian"
+    assert S3PCM(sigma_factor=0.35).fit(X, few_labels(truth, 2)).basis_ == "gaussian"

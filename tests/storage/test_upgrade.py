@@ -8,6 +8,7 @@ from measureprop import InputError, Labeller
 from measureprop.features.pretrained import exact_revision
 from measureprop.runtime.storage import digest, file_digest, write_entry
 from measureprop.storage.codecs import encode
+from measureprop.storage.upgrade.config import upgrade_config
 from measureprop.storage.upgrade.model import read_model
 from tests.helpers import V1
 
@@ -53,3 +54,27 @@ def test_a_model_without_stored_ranges_refuses_another_unit_also_when_saved_agai
     for labeller in (earlier, Labeller.load(earlier.save(tmp_path / "model"))):
         with pytest.raises(InputError, match="Convert its unit"):
             labeller.predict(rows)
+
+
+def test_only_a_released_run_loses_the_sigma_factor_that_was_the_default(run):
+    result, _ = run("dataset=moons", "method=s3pcm", "method.sigma_factor=0.35")
+    assert upgrade_config(result)["method"]["sigma_factor"] == 0.35
+    del result["commits"]  # as in a release
+    assert upgrade_config(result)["method"]["sigma_factor"] is None
+
+
+@pytest.mark.parametrize(("basis", "expected"), [("auto", None), ("gaussian", 0.35)])
+def test_each_cell_of_a_released_grid_keeps_its_basis(basis, expected):
+    method = {"_target_": "measureprop.S3PCM", "basis": "auto", "sigma_factor": 0.7}
+    tune = {"method": {"basis": [basis], "sigma_factor": [0.35, 0.7]}}
+    stored = {"dataset": {}, "graph": {}, "method": method, "tune": tune}
+    config = upgrade_config({"config": stored})
+    assert config["tune"]["method"]["sigma_factor"] == [expected, 0.7]
+    assert config["method"] == method
+
+
+def test_a_released_candidate_loses_its_sigma_factor_only_if_it_is_an_s3pcm():
+    names = ("measureprop.S3PCM", "mine.Kernel")
+    method = {"candidates": {name: {"_target_": name, "sigma_factor": 0.35} for name in names}}
+    config = upgrade_config({"config": {"dataset": {}, "graph": {}, "method": method, "tune": {}}})
+    assert [one["sigma_factor"] for one in config["method"]["candidates"].values()] == [None, 0.35]

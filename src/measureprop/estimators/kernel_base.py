@@ -29,6 +29,7 @@ from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import check_choice, check_number
 
+DEFAULT_SIGMA_FACTOR = 0.35
 BYTES_PER_VALUE = 16  # A dense matrix is held twice, in float64.
 LAPLACIAN_BYTES_PER_ROW = 1000  # the Laplacian and the temporary copies of it
 
@@ -79,7 +80,7 @@ class KernelMachine(GraphClassifier):
     """
 
     sigma: float | None = None
-    sigma_factor: float = 0.35
+    sigma_factor: float | None = None
     gamma: float | None = None
     deformation: float = 1e6
     laplacian: str = "unnormalized"
@@ -96,7 +97,7 @@ class KernelMachine(GraphClassifier):
     def check_settings(self) -> None:
         super().check_settings()
         for name in ("sigma", "sigma_factor", "C", "ridge"):
-            check_number(name, getattr(self, name), above=0, optional=name == "sigma")
+            check_number(name, getattr(self, name), above=0, optional=name.startswith("sigma"))
         check_number("gamma", self.gamma, at_least=0, optional=True)
         check_number("deformation", self.deformation, at_least=0)
         check_number("laplacian_power", self.laplacian_power, at_least=1, whole=True)
@@ -143,7 +144,8 @@ class KernelMachine(GraphClassifier):
             self._distinct_graph, self._copies = self.graph_.without_copies()
             rows = some_rows(rows, self._copies.first)
             points = space.embed(rows)
-            self.sigma_ = float(self.sigma or self.sigma_factor * compute_total_std(points))
+            factor = self.sigma_factor or DEFAULT_SIGMA_FACTOR
+            self.sigma_ = float(self.sigma or factor * compute_total_std(points))
             edges, is_normalized = self._distinct_graph.weights, self.laplacian == "normalized"
             penalty = laplacian(edges, normalized=is_normalized, power=self.laplacian_power)
             self.gamma_ = self._choose_gamma(penalty, points)

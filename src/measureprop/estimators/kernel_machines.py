@@ -52,8 +52,9 @@ class BNSM(KernelMachine):
         Larger inputs are refused; `S3PCM` takes them. The default needs about 2.3 GB.
     sigma : float, optional
         The kernel's width. By default it is `sigma_factor` times the root of the summed variances.
-    sigma_factor : float
-        The kernel's width relative to the spread of the rows, unless `sigma` is given.
+    sigma_factor : float, optional
+        The kernel's width relative to the spread of the rows, unless `sigma` is given. By default
+        it is 0.35.
     gamma : float, optional
         The weight of the graph penalty M. By default it is `deformation / trace(M K)`, and 0 gives
         a supervised machine.
@@ -180,10 +181,9 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         if self.basis != "auto":
             return self.basis
         n_points, n_columns = points.shape
-        widths = (self.sigma, self.gamma, self.sigma_factor)
-        shapes_gaussians = widths != (None, None, KernelMachine.sigma_factor)
+        sets_gaussians = any(v is not None for v in (self.sigma, self.sigma_factor, self.gamma))
         is_exact = self._count_controls(n_points, "gaussian") == n_points
-        if shapes_gaussians or is_exact or sp.issparse(points):
+        if sets_gaussians or is_exact or sp.issparse(points):
             return "gaussian"
         return "local" if n_columns > MAX_GAUSSIAN_COLUMNS else "gaussian"
 

@@ -72,7 +72,7 @@ class PastRun:
         config: Any = OmegaConf.to_container(OmegaConf.load(CONFIG_DIR / "config.yaml"))
         hydra_overrides = [entry for entry in config["defaults"] if "override hydra/" in str(entry)]
         stores = [folder for folder in self.folder.parents if (folder / "mlflow.db").exists()]
-        settings = upgrade_config(self.result["config"]) | {
+        settings = upgrade_config(self.result) | {
             "repeat": str(self.folder),
             "results_dir": str(stores[0] if stores else Path(config["results_dir"]).resolve()),
             "save_model": None,  # Saving would replace the first run's model.

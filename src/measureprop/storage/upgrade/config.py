@@ -16,6 +16,9 @@ ADDED_TO_DATASETS: dict[str, dict[str, Any]] = {
     "measureprop.tables.Table": {"text_columns": []},
     "measureprop.speech.Corpus": {"transcripts": "none"},
 }
+# Up to release 0.2, this was S3PCM's default `sigma_factor`, and it left the basis to the data.
+# Today None does that, and any number selects the Gaussian basis.
+FORMER_SIGMA_FACTOR = 0.35
 
 
 def _rename_settings(node: Any) -> Any:
@@ -36,9 +39,38 @@ def _rename_settings(node: Any) -> Any:
     return kept | replaced
 
 
-def upgrade_config(stored: dict[str, Any]) -> dict[str, Any]:
-    """Return the configuration that makes today's command do what a stored run did."""
-    config = _rename_settings(stored)
+def _is_s3pcm(node: dict[str, Any]) -> bool:
+    target = str(node.get("_target_"))
+    return target.startswith("measureprop.") and target.endswith(".S3PCM")
+
+
+def _unset_sigma_factor(node: Any) -> Any:
+    """Replace the former default by None in every S3PCM within a method's settings."""
+    if isinstance(node, list):
+        return [_unset_sigma_factor(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if _is_s3pcm(node) and node.get("sigma_factor") == FORMER_SIGMA_FACTOR:
+        return node | {"sigma_factor": None}
+    return {key: _unset_sigma_factor(value) for key, value in node.items()}
+
+
+def _upgrade_sigma_factor(config: dict[str, Any]) -> dict[str, Any]:
+    """Keep the basis that S3PCM chose, as the method, within it, or in each cell of a grid."""
+    method, grid = config["method"], config["tune"].get("method") or {}
+    config = config | {"method": _unset_sigma_factor(method)}
+    chooses_basis = _is_s3pcm(method) and "auto" in grid.get("basis", [method.get("basis", "auto")])
+    if chooses_basis and "sigma_factor" in grid:
+        factors = [None if one == FORMER_SIGMA_FACTOR else one for one in grid["sigma_factor"]]
+        config["tune"] = config["tune"] | {"method": grid | {"sigma_factor": factors}}
+    return config
+
+
+def upgrade_config(result: dict[str, Any]) -> dict[str, Any]:
+    """Return the configuration that makes today's command do what the run of a result.json did."""
+    config = _rename_settings(result["config"])
+    if "commits" not in result:  # Only the results of releases after 0.2 have this key.
+        config = _upgrade_sigma_factor(config)
     added_to_dataset = ADDED_TO_DATASETS.get(config["dataset"].get("_target_"), {})
     return config | {
         "graph": ADDED_TO_GRAPH | config["graph"],
