@@ -135,7 +135,7 @@ def solve_dense_squared_loss(W, y, mu, nu):
     return solve_by_elimination(mu * W, (y >= 0) + nu, R - (y >= 0)[:, None] / R.shape[1])
 
 
-def solve_dense_poisson(W, y):
+def solve_dense_poisson(W, y, balance=False):
     R, degree = one_hot(y), W.sum(axis=1)
     u = np.zeros(R.shape)
     _, component = sp.csgraph.connected_components(sp.csr_array(W))
@@ -143,6 +143,8 @@ def solve_dense_poisson(W, y):
         rhs = R[nodes] - (y[nodes, None] >= 0) * R[nodes].sum(axis=0) / R[nodes].sum()
         u[nodes] = solve_by_elimination(W[np.ix_(nodes, nodes)], np.zeros(len(nodes)), rhs)
         u[nodes] -= degree[nodes] @ u[nodes] / degree[nodes].sum()
+        if balance:
+            u[nodes] /= R[nodes].sum(axis=0).clip(1)
     return u
 
 

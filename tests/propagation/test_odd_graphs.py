@@ -52,7 +52,9 @@ def assert_labels(model, scores, min_lead=1e-13):
 @for_odd_graphs(6)
 def test_poisson_learning_finds_the_optimums_labels(graph, seed, n_labels):
     W, y = draw_problem(graph, seed, n_labels)
-    assert_labels(fit_converged(PoissonLearning(), W, y), solve_dense_poisson(W, y), 1e-12)
+    # By default each component decides whether to balance, which the dense solve can't imitate.
+    model = fit_converged(PoissonLearning(class_weight="balanced"), W, y)
+    assert_labels(model, solve_dense_poisson(W, y, balance=True), 1e-12)
 
 
 @for_odd_graphs(8, weights=st.sampled_from(WEIGHTS))
@@ -70,7 +72,7 @@ def test_jacobi_claims_convergence_only_at_the_optimum(graph, seed, n_labels, we
     if model.fit(W, y).converged_:
         assert_labels(model, solve_dense_squared_loss(W, y, mu, nu))
     else:
-        assert nu < mu  # Under a strong prior it must get there.
+        assert nu < 0.1 * mu * W.sum(axis=1).max()  # Under a strong prior it must converge.
 
 
 @for_odd_graphs(6, weights=st.sampled_from(WEIGHTS), alpha=st.sampled_from([1, 0.01, 0]))
