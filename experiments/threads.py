@@ -1,10 +1,10 @@
 """Threads and ordering (2009, Figure 1).
 
-The wall time of three plain iterations on the graph of Figure 2a, with TIMIT's 48 classes, on 1, 2,
-4, ... threads. Each time is the minimum of five runs. As in the paper, each thread takes an even
-part of an unordered graph, and after Algorithm 1 the threads take rows in turn. Our default has its
-own order, and distributes blocks of rows. The paper charges the time to find the order to every
-run. `charged` does so, and `seconds` leaves it out.
+Wall time of three plain iterations on the graph of Figure 2a, with TIMIT's 48 classes, the least of
+two runs, on 1, 2, 4, ... threads. As in the paper, each thread takes an even part of an unordered
+graph, and after Algorithm 1 the threads take rows in turn. Our default has its own order, and deals
+out blocks of rows. The paper charges the time to find the order to every run. `charged` does so,
+and `seconds` leaves it out.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ from measureprop.propagation.problem import Problem
 
 N_CLASSES = 48
 N_ITERATIONS = 3
-N_RUNS = 5
+N_RUNS = 2
 PAPER_THREADS = 16
 NEAR_LINEAR = 0.85  # the share of the ideal speed-up that counts as near linear
 # Trials that the first release stored have only the curve "unordered".

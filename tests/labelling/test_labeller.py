@@ -165,6 +165,8 @@ def test_progress_is_shown_on_request(progress, capsys, monkeypatch):
         (lambda: Labeller().fit(read_table(MIXED)), "label_column"),
         (lambda: read_table(MIXED, label_column="knid"), "kind"),
         (lambda: read_corpus("nowhere"), "nowhere"),
+        (lambda: read_corpus(TONES, tier=1), "tier must be text"),
+        (lambda: read_corpus(TONES, empty_label=1), "empty_label must be text"),
         (lambda: Labeller.load(V1 / "models" / "mp").suspects(3), "doesn't hold its data"),
     ],
 )

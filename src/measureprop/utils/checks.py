@@ -92,6 +92,11 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
+def check_text(name: str, value: object) -> None:
+    if value is not None and not isinstance(value, str):
+        raise InputError(f"{name} must be text, in quotes; got {value!r}.")
+
+
 def check_flag(name: str, value: object) -> None:
     """Refuse anything but a boolean."""
     if isinstance(value, str) or value not in (True, False):

@@ -9,7 +9,7 @@ import numpy as np
 from measureprop.core.holdout import HoldoutShare, check_holdout
 from measureprop.features.loading import Source
 from measureprop.speech.recording import Recording
-from measureprop.utils.checks import check_choice, check_number, import_extra
+from measureprop.utils.checks import check_choice, check_number, check_text, import_extra
 from measureprop.utils.text import check_encoding
 
 
@@ -93,5 +93,6 @@ class PartlyLabelledSpeech(SpeechSource):
         check_number("label_rate", self.label_rate, above=0, optional=True)
         check_choice("posteriors", self.posteriors, ("npy", "ark", "none"))
         check_encoding(self.encoding)
+        check_text("empty_label", self.empty_label)
         if self.posteriors == "ark":
             import_extra("kaldiio", extra="kaldi", purpose="Writing Kaldi archives")

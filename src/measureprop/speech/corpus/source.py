@@ -26,7 +26,7 @@ from measureprop.speech.formats.label_files import ALIGNMENT_SUFFIXES, read_alig
 from measureprop.speech.formats.text_tiers import holds_sentences
 from measureprop.speech.formats.textgrid import Tier
 from measureprop.speech.recording import Recording
-from measureprop.utils.checks import InputError, check_choice, phrase, setting
+from measureprop.utils.checks import InputError, check_choice, check_text, phrase, setting
 from measureprop.utils.text import printable
 
 EXPECTED = "a folder of audio files, some of them with alignments of the same name"
@@ -103,6 +103,7 @@ class Corpus(PartlyLabelledSpeech):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_text("tier", self.tier)
         check_choice("speakers", self.speakers, ("folder", "file"))
         check_choice("transcripts", self.transcripts, ("words", "phones", "none"))
         if self.dictionary and self.transcripts != "words":
