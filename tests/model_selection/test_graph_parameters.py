@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_wine, make_moons
 
 from measureprop import S3PCM, BestOf, Calibrated, InputError, Labeller, MeasurePropagation
 from measureprop.graph import Graph
@@ -85,3 +85,12 @@ def test_a_labellers_estimator_keeps_the_users_class_names():
     assert fitted.classes_.tolist() == ["red", "rose", "white"]
     assert fitted.class_weight == {"red": 1, "rose": 2, "white": 1}
     assert_array_equal(fitted.transduction_, labeller.predict().labels)
+
+
+def test_candidates_that_differ_only_within_a_large_prior_are_both_compared():
+    X, y = make_moons(600, noise=0.05, random_state=0)
+    y[30:] = -1
+    priors = np.full((2, 600, 2), 0.5)
+    priors[1, 300] = 0.9, 0.1
+    candidates = [MeasurePropagation(prior=one, n_neighbors=8) for one in priors[[0, 1, 1]]]
+    assert BestOf(candidates).fit(X, y).results_["skipped"].notna().tolist() == [False, False, True]

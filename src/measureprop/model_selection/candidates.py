@@ -24,6 +24,7 @@ from measureprop.estimators.smoothed import SmoothedFeatures
 from measureprop.graph.settings import GRAPH_PARAMETERS, GraphSettings
 from measureprop.model_selection.forests import bound_forests
 from measureprop.model_selection.task import Task
+from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError
 
 
@@ -128,8 +129,13 @@ def is_duplicate(candidate: Estimator, other: Estimator, task: Task) -> bool:
     """Return whether the two differ only in parameters of the graph that have no effect here."""
     if not candidate.get_graph_params() or type(candidate) is not type(other):
         return False
-    own, others = (
-        {name: repr(v) for name, v in one.get_params().items() if name not in GRAPH_PARAMETERS}
-        for one in (candidate, other)
-    )
-    return own == others and find_own_graph(candidate, task) == find_own_graph(other, task)
+
+    def describe(estimator: Estimator) -> tuple[dict[str, str], GraphSettings | None]:
+        params = {
+            name: digest(v) if isinstance(v, np.ndarray) else repr(v)  # repr abbreviates an array.
+            for name, v in estimator.get_params().items()
+            if name not in GRAPH_PARAMETERS
+        }
+        return params, find_own_graph(estimator, task)
+
+    return describe(candidate) == describe(other)
