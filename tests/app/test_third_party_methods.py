@@ -172,7 +172,7 @@ def test_supervised_can_be_set_on_the_command_line(run):
         assert run(*TABLE, "method=logistic", override)[0]["metrics"]["test_accuracy"] > 0.6
 
 
-def test_a_class_that_learns_the_marker_is_caught(run):
+def test_a_classifier_that_learns_minus_one_as_a_class_is_refused(run):
     with pytest.raises(InputError, match=r"predict gave -1.*method\.supervised=true"):
         run(*TABLE, "method=naive")
 

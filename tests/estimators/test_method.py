@@ -81,7 +81,7 @@ def test_a_classifier_without_any_answers_is_refused():
         Method(NearestLabel(), supervised=True).fit(X, Y)
 
 
-def test_a_classifier_that_learns_the_marker_is_given_all_rows_only_once():
+def test_a_classifier_that_learns_minus_one_is_given_all_rows_only_once():
     sizes = []
 
     class Counting(LogisticRegression):

@@ -50,7 +50,7 @@ def test_no_answer_comes_from_a_fit_that_saw_its_label():
     assert held.rows.tolist() == list(range(len(X))) and np.mean(held.best == held.truth) < 0.65
 
 
-def test_best_of_follows_the_data_and_names_classes_as_given():
+def test_best_of_chooses_the_method_that_suits_the_data_and_keeps_the_class_names():
     candidates = {"graph": MeasurePropagation(), "linear": LogisticRegression()}
     moons, moon = make_moons(300, noise=0.05, random_state=0)
     wide = np.random.default_rng(0).normal(size=(300, 30))

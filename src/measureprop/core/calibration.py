@@ -14,7 +14,7 @@ VOTE_FLOOR = 0.3  # This share of a row's mean vote is added to each vote before
 RIDGE = 2.0  # The L2 penalty keeps the weights finite if all held-out rows are classified right.
 MAX_NEWTON_STEPS = 30
 MIN_LOG_PROBABILITY = -30.0
-MAX_FITTED_VALUES = 1 << 20  # A calibration is fitted on a sample of at most these rows x classes.
+MAX_FITTED_VALUES = 1 << 20  # the maximum rows x classes of the sample that a calibration uses
 
 
 def clip_log_softmax(scores: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ MAX_CLASSES = 5000
 
 
 def check_class_count(n_classes: int, what: str) -> None:
-    """Refuse so many classes that rows x classes, or a confusion matrix, would be too large."""
+    """Raise above `MAX_CLASSES`, where rows x classes, or a confusion matrix, gets too large."""
     if n_classes > MAX_CLASSES:
         raise InputError(
             f"{what} have {n_classes:,} different values, but the limit is {MAX_CLASSES:,} "

@@ -64,7 +64,7 @@ class Posterior(ABC):
         """Return each row's distribution over `classes`."""
 
     def log_odds(self, rows: Index = EVERY_ROW) -> np.ndarray:
-        """Return the log ratio of each probability to its row's largest, as exactly as `scores`."""
+        """Return the log of each probability over its row's largest, as precisely as `scores`."""
         logs = np.log(np.maximum(self.probabilities(rows), MIN_PROBABILITY))
         return logs - logs.max(axis=1, keepdims=True)
 

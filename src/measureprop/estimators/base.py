@@ -37,18 +37,13 @@ from measureprop.estimators.labels import (
 )
 from measureprop.estimators.predictors import Predictor
 from measureprop.graph.graph import Graph
-from measureprop.graph.settings import (
-    AUTO,
-    GRAPH_PARAMETERS,
-    WEIGHTED,
-    GraphSettings,
-    check_graph_parameters,
-)
+from measureprop.graph.settings import AUTO, GRAPH_PARAMETERS, WEIGHTED, GraphSettings
 from measureprop.propagation.problem import is_labelled
 from measureprop.runtime.plan import Demand, Footprint, Plan, Sizes, make_plan
 from measureprop.runtime.settings import Runtime, runtime_or_default
 from measureprop.runtime.threads import thread_count
 from measureprop.utils.checks import InputError, Seed, UnreachedWarning, warn
+from measureprop.utils.text import listed
 
 
 def wrap_raw_rows(X: Any) -> Rows:
@@ -145,7 +140,9 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
 
     def set_graph_params(self, **settings: Any) -> Self:
         """Set parameters of the graph. An estimator that has no such parameters ignores them."""
-        check_graph_parameters(settings)
+        if unknown := [name for name in settings if name not in GRAPH_PARAMETERS]:
+            known = listed([*GRAPH_PARAMETERS])
+            raise InputError(f"The graph has no setting {unknown[0]!r}; it has {known}.")
         return self.set_params(**{k: v for k, v in settings.items() if hasattr(self, k)})
 
     def fill_graph_params(self, defaults: Mapping[str, Any]) -> Self:

@@ -12,7 +12,6 @@ from measureprop.estimators.network import Network
 from measureprop.estimators.third_party import ThirdPartyClassifier
 from measureprop.graph.csr import as_weights
 from measureprop.graph.graph import Graph
-from measureprop.graph.search.exact import Neighbors
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.problem import floor_probabilities
 from measureprop.propagation.solution import Readout
@@ -67,14 +66,6 @@ class NeighborVote:
     prior: ClassifierPrior | None = None
     prior_share: float = 0.0  # the prior's weight in its geometric mean with the vote
 
-    def _weigh_neighbors(self, neighbors: Neighbors) -> sp.csr_array:
-        assert self.graph.geometry is not None
-        n_rows, k = neighbors.indices.shape
-        exponents = self.graph.geometry.similarity.exponents(neighbors.distances)
-        weights = np.exp(exponents - exponents.max(axis=1, keepdims=True))
-        parts = (weights.ravel(), neighbors.indices.flatten(), np.arange(n_rows + 1) * k)
-        return sp.csr_array(parts, shape=(n_rows, self.graph.n_nodes))
-
     def _average(self, votes: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """Return the neighbours' mean values, and whether reached nodes hold half the weight."""
         nodes, local = np.unique(votes.indices, return_inverse=True)
@@ -91,14 +82,19 @@ class NeighborVote:
         from_graph = np.log(np.maximum(self.readout.probabilities(scores), 1e-12))
         return (1 - self.prior_share) * from_graph + self.prior_share * np.log(self.prior(X))
 
-    def _collect_votes(self, X: Rows, runtime: Runtime) -> sp.csr_array:
+    def _weigh_neighbors(self, X: Rows, runtime: Runtime) -> sp.csr_array:
+        """Return each new row's weights to the nodes, of shape (n_rows, n_nodes)."""
         if self.precomputed:
             return as_weights(X[:], "The affinity matrix").astype(float)
-        votes = self._weigh_neighbors(self.graph.nearest(X, self.n_neighbors, runtime))
-        assert self.graph.geometry is not None
-        has_direction = self.graph.geometry.space.has_direction(X)
-        votes.data *= np.repeat(has_direction, np.diff(votes.indptr))
-        return votes
+        neighbors, geometry = self.graph.nearest(X, self.n_neighbors, runtime), self.graph.geometry
+        assert geometry is not None
+        n_rows, k = neighbors.indices.shape
+        exponents = geometry.similarity.exponents(neighbors.distances)
+        weights = np.exp(exponents - exponents.max(axis=1, keepdims=True)).ravel()
+        # Under the cosine metric, a row of zeros is similar to no node.
+        weights *= np.repeat(geometry.space.has_direction(X), k)
+        parts = (weights, neighbors.indices.flatten(), np.arange(n_rows + 1) * k)
+        return sp.csr_array(parts, shape=(n_rows, self.graph.n_nodes))
 
     def posterior(self, X: Rows, classes: np.ndarray, runtime: Runtime) -> Posterior:
         shape = (X.shape[0], len(classes))
@@ -111,7 +107,7 @@ class NeighborVote:
         with limit_threads(runtime.threads):
             for part in row_blocks(len(scores), MAX_VOTES // self.n_neighbors + 1):
                 rows = Subset(X, np.arange(part.start, part.stop))
-                votes = self._collect_votes(rows, runtime)
+                votes = self._weigh_neighbors(rows, runtime)
                 for block in row_blocks(rows.shape[0], BLOCK_ROWS):
                     values, reached[part][block] = self._average(votes[block])
                     scores[part][block] = self._score(values, Subset(X, rows.members[block]))

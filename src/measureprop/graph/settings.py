@@ -1,6 +1,5 @@
 """The settings that define a graph."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -8,8 +7,7 @@ from measureprop.graph.ordering import ORDERS
 from measureprop.graph.search.neighbors import SEARCHES
 from measureprop.graph.space import COVARIANCES, METRICS
 from measureprop.graph.weights import BANDWIDTH_RULES
-from measureprop.utils.checks import InputError, check_choice, check_number
-from measureprop.utils.text import listed
+from measureprop.utils.checks import check_choice, check_number
 
 MAX_NEIGHBORS = 10_000
 WEIGHTED = "weighted"  # This covariance depends on labels, so a fit resolves it to column scales.
@@ -48,11 +46,3 @@ class GraphSettings:
 
 
 GRAPH_PARAMETERS = tuple(field.name for field in fields(GraphSettings))
-
-
-def check_graph_parameters(names: Iterable[str]) -> None:
-    """Raise if one of the names is not a setting of the graph."""
-    if unknown := [name for name in names if name not in GRAPH_PARAMETERS]:
-        raise InputError(
-            f"The graph has no setting {unknown[0]!r}; it has {listed([*GRAPH_PARAMETERS])}."
-        )

@@ -1,4 +1,4 @@
-"""Model selection on the X and y of a scikit-learn style call, instead of on a data set."""
+"""Making a `Task` from the X and y of a scikit-learn style call, to select models on it."""
 
 from typing import Any, Self
 

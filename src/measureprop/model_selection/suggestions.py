@@ -27,7 +27,7 @@ MAX_CLUSTERED_ROWS = 50_000
 
 
 def _compute_margins(posterior: Posterior, rows: np.ndarray) -> np.ndarray:
-    """Return the gap between each row's two highest probabilities, even if both round alike."""
+    """Return the gap between each row's two highest probabilities, without rounding it to 0."""
 
     def compute_margin(block: np.ndarray) -> np.ndarray:
         log_odds = np.sort(posterior.log_odds(block), axis=1)
@@ -57,6 +57,7 @@ def _suggest(
     graph: Graph | None,
     seed: Seed,
 ) -> np.ndarray:
+    """Cluster the candidates with the smallest margins, and return one row of each cluster."""
     rows = np.flatnonzero(is_candidate)
     by_margin = rows[np.argsort(_compute_margins(posterior, rows), kind="stable")]
     if len(rows) <= count:

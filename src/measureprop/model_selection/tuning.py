@@ -106,7 +106,7 @@ def choose(
     folds = [dev] if len(dev) else make_folds(dataset, y, task.seed, grid.folds)
     if not folds:
         raise InputError(
-            "There is no dev set, and too few labels a class to cross-validate. "
+            "There is no dev set, and too few labels in each class to cross-validate. "
             "Add labels, or don't tune."
         )
     # The answers are kept only if `calibrate` would make the very same fits. Warm starts end at
