@@ -118,7 +118,7 @@ class LabelledKFold(BaseCrossValidator):
     --------
     >>> y = [0, 0, 1, 1, -1]
     >>> [(train.tolist(), test.tolist()) for train, test in LabelledKFold(2).split(y, y)]
-    [([1, 2, 4], [0, 3]), ([0, 3, 4], [1, 2])]
+    [([0, 3, 4], [1, 2]), ([1, 2, 4], [0, 3])]
     """
 
     def __init__(
