@@ -58,7 +58,7 @@ def fold_phones(segments: Iterable[Segment]) -> list[Segment]:
     return [Segment(own[0].start, own[-1].end, name) for name, own in members]
 
 
-def utterances_under(root: Path) -> list[Utterance]:
+def read_utterances(root: Path) -> list[Utterance]:
     """Read a tree of FLAC files with TIMIT's .txt files, and its .phn files where there are any."""
     found = []
     for audio in sorted(root.rglob("*.flac")):
@@ -98,7 +98,7 @@ def exported_phones(path: Path) -> list[Segment]:
     return next((tier.segments for tier in tiers if tier.name == "phones"), [])
 
 
-def scores(pairs: Iterable[tuple[list[Segment], list[Segment]]]) -> list[float]:
+def score_alignments(pairs: Iterable[tuple[list[Segment], list[Segment]]]) -> list[float]:
     """Compute the `COLUMNS` from true and aligned phones. Onsets are paired by edit distance."""
     are_right, n_edits, n_phones, errors = [], 0, 0, []
     for truth, unfolded in pairs:
@@ -116,5 +116,7 @@ def scores(pairs: Iterable[tuple[list[Segment], list[Segment]]]) -> list[float]:
     return [100 * float(x) for x in (np.concatenate(are_right).mean(), n_edits / n_phones, *within)]
 
 
-def scores_of_exports(utterances: list[Utterance], folder: Path) -> list[float]:
-    return scores((u.phones, exported_phones(folder / f"{u.name}.TextGrid")) for u in utterances)
+def score_exports(utterances: list[Utterance], folder: Path) -> list[float]:
+    return score_alignments(
+        (u.phones, exported_phones(folder / f"{u.name}.TextGrid")) for u in utterances
+    )

@@ -53,7 +53,7 @@ def align_with_measureprop(
         seconds = measure_cpu_seconds(lambda: run_command(folder / "results", *data, *overrides))
         tested = select_speakers(corpus, TEST_SPEAKERS)
         return [
-            *aligned_speech.scores_of_exports(tested, folder / "results/run/predictions"),
+            *aligned_speech.score_exports(tested, folder / "results/run/predictions"),
             seconds,
         ]
 
@@ -90,7 +90,7 @@ def align_with_mfa(bench: Bench, corpus: list[Utterance]) -> list[float]:
             )
         )
         tested = select_speakers(corpus, TEST_SPEAKERS)
-        return [*aligned_speech.scores_of_exports(tested, folder / "aligned"), seconds]
+        return [*aligned_speech.score_exports(tested, folder / "aligned"), seconds]
 
 
 def _row(what: str, values: list[float]) -> Row:
@@ -100,7 +100,7 @@ def _row(what: str, values: list[float]) -> Row:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    corpus = aligned_speech.utterances_under(TIMIT_SAMPLE)
+    corpus = aligned_speech.read_utterances(TIMIT_SAMPLE)
     held_out = select_speakers(corpus, DEV_SPEAKERS + TEST_SPEAKERS)
     pool = [utterance for utterance in corpus if utterance not in held_out]
     draws = [aligned_speech.draw_two_minutes(pool, seed) for seed in range(1 if bench.quick else 3)]
@@ -120,6 +120,6 @@ def measure(bench: Bench) -> Iterator[Row]:
     yield _row("words without a dictionary, two minutes", labelled(corpus))
     yield _row("no transcripts, two minutes", labelled(corpus, "dataset.transcripts=none"))
     pairs = ((u.phones, align_with_pocketsphinx(u)) for u in select_speakers(corpus, TEST_SPEAKERS))
-    yield _row("PocketSphinx: words and dictionary", aligned_speech.scores(pairs))
+    yield _row("PocketSphinx: words and dictionary", aligned_speech.score_alignments(pairs))
     if shutil.which("mfa"):
         yield _row("`mfa train`: words and dictionary, no labels", align_with_mfa(bench, corpus))

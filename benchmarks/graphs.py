@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from experiments.graphs import make_problem
 from measureprop.core.dataset import POOL, Dataset, Origin
-from measureprop.graph.csr import Allocate, Csr, in_memory
+from measureprop.graph.csr import Allocate, Csr, allocate_in_memory
 from measureprop.propagation.problem import Problem
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.storage import Writer, digest
@@ -38,7 +38,9 @@ def _fill_band_edges(n: int, strides: np.ndarray, indptr: Any, indices: Any, dat
         indptr[i + 1] = used
 
 
-def band_graph(n: int, n_classes: int, allocate: Allocate = in_memory) -> tuple[Csr, np.ndarray]:
+def band_graph(
+    n: int, n_classes: int, allocate: Allocate = allocate_in_memory
+) -> tuple[Csr, np.ndarray]:
     """Generate a banded graph, whose locality is that of an ordered one, and its true classes.
 
     A node is joined to each of 24 others within 20,000 positions with probability 0.45. The classes
@@ -51,7 +53,7 @@ def band_graph(n: int, n_classes: int, allocate: Allocate = in_memory) -> tuple[
     data = allocate("data", (indptr[-1],), np.float32)
     _fill_band_edges(n, strides, indptr, indices, data)
     classes = np.repeat(np.arange(n_classes, dtype=np.int32), -(-n // n_classes))[:n]
-    return Csr.of(indptr, indices, data), classes
+    return Csr.from_arrays(indptr, indices, data), classes
 
 
 def band_problem(n: int, n_classes: int) -> Problem:

@@ -60,7 +60,7 @@ def time_graph_search(
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
         runtime = Runtime(memory_limit=memory_limit, scratch_dir=folder)
         pipeline = Pipeline(X, GraphSettings(search="approximate"), runtime)
-        with Cache.opened(runtime, on_disk=memory_limit is not None) as cache:
+        with Cache.open(runtime, on_disk=memory_limit is not None) as cache:
             time, entry = timed(pipeline.search, cache)
         distances = np.zeros((len(X), 10))
         distances[pipeline.points.searched] = Neighbors.from_entry(entry).distances

@@ -43,7 +43,7 @@ def iterate(bench: Bench, n: int, n_pieces: int, room: int | None, report: Conne
         Path("/proc/self/oom_score_adj").write_text("1000")
     arrays = build_partitioned_graph(n, bench.cache).arrays
     problem = make_problem(
-        Csr.of(*(arrays[name] for name in Csr._fields)),
+        Csr.from_arrays(*(arrays[name] for name in Csr._fields)),
         arrays["classes"][arrays["order"]],
         N_CLASSES,
     )

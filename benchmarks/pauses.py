@@ -28,7 +28,7 @@ WITHHELD = 4  # one recording in so many
 Corpus = dict[Path, list[Segment]]
 
 
-def labelled_recordings(root: Path) -> Corpus:
+def read_labelled_recordings(root: Path) -> Corpus:
     """The recordings that have an alignment beside them, with all their pauses called sil."""
     files = list_files(root)
     labels = {p.with_suffix(""): p for p in files if p.suffix.lower() in ALIGNMENT_SUFFIXES[:-1]}
@@ -58,7 +58,7 @@ def write_tree(corpus: Corpus, root: Path, pause: str, share: float) -> Corpus:
     return withheld
 
 
-def frames_right(withheld: Corpus, predictions: Path) -> float:
+def score_withheld_frames(withheld: Corpus, predictions: Path) -> float:
     """A recording without an export has none right."""
     are_right = []
     for grid, truth in withheld.items():
@@ -80,13 +80,13 @@ def scores(bench: Bench, corpus: Corpus, pause: str, share: float) -> list[float
         withheld = write_tree(corpus, folder / "tree", pause, share)
         overrides = [f"dataset.root={folder / 'tree'}", f"cache_dir={bench.cache.root}"]
         result, _ = run_command(folder / "results", "dataset=speech", *overrides)
-        exports = frames_right(withheld, Path(result["outputs"]["predictions"]))
+        exports = score_withheld_frames(withheld, Path(result["outputs"]["predictions"]))
     return [exports, 100 * result["metrics"]["decoded_accuracy"]]
 
 
 def measure(bench: Bench) -> Iterator[Row]:
     for root in [TIMIT_SAMPLE, bench.speech()]:
-        corpus = labelled_recordings(root)
+        corpus = read_labelled_recordings(root)
         for form, share in (("whole", 1.0), ("half-labelled", 0.5)):
             for pauses, text in (("named", "sil"), ("blank", "")):
                 what = f"{len(corpus)} recordings of {root.name}, {form}, pauses {pauses}"

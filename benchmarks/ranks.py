@@ -20,7 +20,7 @@ from experiments.graphs import make_problem, reorder_problem, uniform_graph
 from experiments.timing import N_WARM_UP, time_iterations
 from measureprop import InputError
 from measureprop.graph.ordering import ORDERS
-from measureprop.graph.partition import partitioned
+from measureprop.graph.partition import partition_graph
 from measureprop.propagation.cpu.mpi import MpiWorkspace
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.runtime.cache import Cache
@@ -53,7 +53,7 @@ def time_cases(folder: Path, n: int) -> None:
     cluster, shuffled = Cluster.join(), make_problem(*uniform_graph(n, cache), 48)
     order = ORDERS["multilevel"](shuffled.edges)
     whole, divided = (
-        reorder_problem(shuffled, partitioned(shuffled.edges, order, n_parts, 1))
+        reorder_problem(shuffled, partition_graph(shuffled.edges, order, n_parts, 1))
         for n_parts in (1, 2)
     )
     together = MpiWorkspace(1, comm=cluster.comm, common=folder)

@@ -42,7 +42,7 @@ def measure_untranscribed(folder: Path, corpus: list[Utterance]) -> Iterator[Row
         for transcripts, others in (("none", "unused"), ("words", "aligned")):
             overrides = [f"method={method}", f"dataset.transcripts={transcripts}"]
             _, exports = run_on_tree(folder, *overrides, "dataset.label_map={ao:aa,zh:sh}")
-            scores = aligned_speech.scores_of_exports(bare, exports)
+            scores = aligned_speech.score_exports(bare, exports)
             yield numbers_row(
                 f"{method}, the others' transcripts {others}", COLUMNS[:2], scores[:2]
             )
@@ -88,7 +88,7 @@ def measure_long_recording(folder: Path, corpus: list[Utterance], *, has_faults:
 
     pairs = ((truth, within(start, truth[-1].end)) for start, truth in references)
     cells = {
-        "frames that agree, %": f"{aligned_speech.scores(pairs)[0]:.1f}",
+        "frames that agree, %": f"{aligned_speech.score_alignments(pairs)[0]:.1f}",
         "time": format_duration(sum(outcome["seconds"].values())),
         "of which aligning": format_duration(outcome["seconds"]["align"]),
         "peak memory": f"{outcome['metrics']['peak_memory_mb'] / 1000:.2f} GB",
@@ -97,7 +97,7 @@ def measure_long_recording(folder: Path, corpus: list[Utterance], *, has_faults:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    corpus = aligned_speech.utterances_under(bench.speech())[:: 10 if bench.quick else 1]
+    corpus = aligned_speech.read_utterances(bench.speech())[:: 10 if bench.quick else 1]
     with tempfile.TemporaryDirectory(dir=bench.folder) as name:
         yield from measure_untranscribed(Path(name, "bare"), corpus)
         yield from measure_wrong_transcripts(Path(name, "wrong"), corpus)

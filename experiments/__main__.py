@@ -21,7 +21,7 @@ from importlib import import_module
 
 from measureprop import InputError
 from measureprop.app.report import console
-from measureprop.runtime.progress import showing_progress
+from measureprop.runtime.progress import show_progress
 
 NAMES = (
     "threads",
@@ -64,5 +64,5 @@ def main(arguments: list[str]) -> None:
 
 if __name__ == "__main__":
     console.set_up_logging()
-    with console.exit_on_user_error(), showing_progress():
+    with console.exit_on_user_error(), show_progress():
         main(sys.argv[1:])

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.spatial import KDTree
 
-from measureprop.graph.csr import Csr, permuted
+from measureprop.graph.csr import Csr, permute_graph
 from measureprop.graph.graph import knn_graph
 from measureprop.graph.stored import StoredGraph
 from measureprop.propagation.problem import Problem, check_prior
@@ -20,7 +20,7 @@ def make_problem(edges: Csr, classes: np.ndarray, n_classes: int, share: float =
     labels = sp.csr_array(
         (np.ones(len(rows)), (rows, classes[rows] % n_classes)), shape=(edges.n_rows, n_classes)
     )
-    return Problem(StoredGraph.as_given(edges), labels, check_prior(None, *labels.shape))
+    return Problem(StoredGraph.without_reordering(edges), labels, check_prior(None, *labels.shape))
 
 
 def uniform_graph(n: int, cache: Cache) -> tuple[Csr, np.ndarray]:
@@ -31,13 +31,13 @@ def uniform_graph(n: int, cache: Cache) -> tuple[Csr, np.ndarray]:
         X = rng.random((n, 6))
         X = X[KDTree(X).indices]  # The search is quicker in the tree's order.
         shuffle = rng.permutation(n)
-        edges = permuted(Csr.from_scipy(knn_graph(X, bandwidth="rms", one_sided=1)), shuffle)
+        edges = permute_graph(Csr.from_scipy(knn_graph(X, bandwidth="rms", one_sided=1)), shuffle)
         writer.save(**edges._asdict(), classes=KDTree(rng.random((48, 6))).query(X[shuffle])[1])
 
     arrays = cache.get("uniform_graph", n, build).arrays
-    return Csr.of(*(np.array(arrays[name]) for name in Csr._fields)), arrays["classes"]
+    return Csr.from_arrays(*(np.array(arrays[name]) for name in Csr._fields)), arrays["classes"]
 
 
 def reorder_problem(problem: Problem, order: np.ndarray) -> Problem:
-    edges = permuted(problem.edges, order)
-    return Problem(StoredGraph.as_given(edges), problem.labels[order], problem.prior)
+    edges = permute_graph(problem.edges, order)
+    return Problem(StoredGraph.without_reordering(edges), problem.labels[order], problem.prior)

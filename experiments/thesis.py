@@ -94,7 +94,7 @@ def time_stages(X: np.ndarray) -> np.ndarray:
                 points[chosen],
                 sigma,
                 basis,
-                graph.compact_blocks,
+                graph.split_into_compact_blocks,
             )[0],
             choosing + decomposing,
         ]

@@ -55,7 +55,7 @@ def test_only_the_application_knows_its_libraries():
 
 def test_the_layout_and_the_stored_order_stay_inside():
     inside = ("graph/", "propagation/cpu/")
-    words = {"Layout", "to_stored", "from_stored", "positions_of", "nodes_at"}
+    words = {"Layout", "to_stored", "from_stored", "to_positions", "to_nodes"}
     for path, tree in MODULES.items():
         used = {getattr(node, "id", getattr(node, "attr", None)) for node in ast.walk(tree)}
         assert path.startswith(inside) or not used & words, path

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.pauses import frames_right, labelled_recordings, write_tree
+from benchmarks.pauses import read_labelled_recordings, score_withheld_frames, write_tree
 from measureprop import InputError
 from measureprop.speech import Corpus
 from measureprop.speech.formats.segments import Segment
@@ -29,7 +29,9 @@ def save(path, tiers):
 
 @pytest.fixture(scope="module")
 def corpus():
-    return labelled_recordings(SAMPLE / "dr1-fvmh0") | labelled_recordings(SAMPLE / "dr1-mcpm0")
+    return read_labelled_recordings(SAMPLE / "dr1-fvmh0") | read_labelled_recordings(
+        SAMPLE / "dr1-mcpm0"
+    )
 
 
 @pytest.fixture
@@ -62,7 +64,7 @@ def test_blank_pauses_do_as_well_as_named_ones(corpus, label, tmp_path, share, m
     for pause in ("sil", ""):
         withheld = write_tree(corpus, tmp_path / f"tree{pause}", pause, share)
         result, predictions = label(root=tmp_path / f"tree{pause}")
-        exported[pause] = frames_right(withheld, predictions)
+        exported[pause] = score_withheld_frames(withheld, predictions)
         reported[pause] = 100 * result["metrics"]["decoded_accuracy"]
         written = {
             s.label for grid in withheld for s in read_grid(predictions / grid).tiers[0].segments
@@ -74,7 +76,7 @@ def test_blank_pauses_do_as_well_as_named_ones(corpus, label, tmp_path, share, m
 
 def test_speech_in_a_blank_is_filled_even_with_an_empty_label(corpus, label, tmp_path):
     withheld = write_tree(corpus, tmp_path, "", 0.5)
-    assert frames_right(withheld, label("dataset.empty_label=sil")[1]) > 25
+    assert score_withheld_frames(withheld, label("dataset.empty_label=sil")[1]) > 25
 
 
 def test_pauses_are_learnt_where_only_running_speech_is_labelled(corpus, label, tmp_path):
@@ -204,7 +206,10 @@ def test_model_labels_stay_marked_after_another_tier_is_filled(
 
 
 def test_a_class_of_a_few_frames_does_not_take_over_the_exports(label, tmp_path):
-    withheld = write_tree(labelled_recordings(SAMPLE), tmp_path, "", 1)
+    withheld = write_tree(read_labelled_recordings(SAMPLE), tmp_path, "", 1)
     result, predictions = label()
     assert result["data"]["frames_by_class"]["eng"] < 10
-    assert frames_right(withheld, predictions) > 100 * result["metrics"]["decoded_accuracy"] - 3
+    assert (
+        score_withheld_frames(withheld, predictions)
+        > 100 * result["metrics"]["decoded_accuracy"] - 3
+    )

@@ -16,7 +16,7 @@ SWITCHBOARD = Demand(
     n_rows=120_000_000,
     n_columns=273,
     n_neighbors=10,
-    footprint=Footprint(n_arrays=3, array_row=56 * 4),
+    footprint=Footprint(n_arrays=3, array_row_bytes=56 * 4),
 )
 ARRAY = 120_000_000 * 56 * 4
 

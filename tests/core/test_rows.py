@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from measureprop.core.rows import ReadAhead, in_source_order, sample_rows
+from measureprop.core.rows import ReadAhead, iter_sorted_windows, sample_rows
 
 SOURCES = np.random.default_rng(0).permutation(100)
 
@@ -16,7 +16,7 @@ def test_a_sample_of_rows_is_sorted_distinct_and_repeatable():
 
 
 def test_each_window_is_visited_in_the_order_of_its_sources():
-    windows = list(in_source_order(SOURCES, 30))
+    windows = list(iter_sorted_windows(SOURCES, 30))
     assert [sorted(positions) for positions in windows] == [
         list(range(a, min(a + 30, 100))) for a in range(0, 100, 30)
     ]

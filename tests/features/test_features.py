@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from measureprop import InputError
 from measureprop.core.rows import ContextRows
 from measureprop.features import mfcc, plp
-from measureprop.features.framing import with_deltas
+from measureprop.features.framing import append_deltas
 from measureprop.features.wav2vec2 import Wav2Vec2
 from measureprop.speech import read_audio
 from tests.helpers import SAMPLE
@@ -25,7 +25,9 @@ def test_mfcc_and_deltas_of_a_long_recording_match_the_library():
         python_speech_features.mfcc(samples.astype(float) * 32768, winfunc=np.hamming)[: len(ours)],
         atol=1e-8,
     )
-    assert_allclose(with_deltas(ours, 1)[:, 13:], python_speech_features.delta(ours, 2), atol=1e-10)
+    assert_allclose(
+        append_deltas(ours, 1)[:, 13:], python_speech_features.delta(ours, 2), atol=1e-10
+    )
 
 
 @pytest.mark.parametrize(("name", "channel"), [("pcm16_ref", None), ("ulaw_2ch_8k_ref", 1)])

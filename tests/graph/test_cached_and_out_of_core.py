@@ -11,8 +11,8 @@ from sklearn.datasets import load_digits
 
 from measureprop import Runtime
 from measureprop.graph import Graph, knn_graph, nearest_neighbors, order_nodes
-from measureprop.graph.csr import checked_graph, permuted
-from measureprop.graph.partition import equal_parts, partitioned
+from measureprop.graph.csr import check_graph, permute_graph
+from measureprop.graph.partition import partition_graph, split_by_work
 from measureprop.graph.pipeline import Pipeline
 from measureprop.graph.settings import GraphSettings
 from measureprop.runtime.cache import Cache
@@ -42,8 +42,8 @@ def test_a_graph_built_in_shards_nearly_equals_one_built_in_memory(tmp_path, ban
     assert abs(graph.weights - graph.weights.T).max() == 0
     assert abs(graph.weights - whole).sum() < 0.06 * whole.sum()
     assert not [*tmp_path.glob("*/*-part/*/*.npy"), *tmp_path.glob("*/index/*/*.npy")]
-    assert Pipeline(X, GraphSettings(), runtime(tmp_path, 256)).has_neighbors()
-    assert not Pipeline(X, GraphSettings(), runtime(tmp_path)).has_neighbors()
+    assert Pipeline(X, GraphSettings(), runtime(tmp_path, 256)).has_cached_neighbors()
+    assert not Pipeline(X, GraphSettings(), runtime(tmp_path)).has_cached_neighbors()
 
 
 @pytest.mark.parametrize(("search", "shard_rows", "ranks"), [("exact", 256, 1), ("auto", None, 3)])
@@ -93,7 +93,7 @@ def test_given_weights_survive_ordering_in_pieces(tmp_path, ordering):
 
 def crossing_edges(edges, n_parts):
     part = np.repeat(
-        np.arange(n_parts), [rows.stop - rows.start for rows in equal_parts(edges, n_parts)]
+        np.arange(n_parts), [rows.stop - rows.start for rows in split_by_work(edges, n_parts)]
     )
     return np.sum(part.repeat(np.diff(edges.indptr)) != part[edges.indices])
 
@@ -101,11 +101,11 @@ def crossing_edges(edges, n_parts):
 @pytest.mark.parametrize("n_parts", [2, 3, 8])
 def test_parts_have_few_edges_between_them(n_parts):
     weights = knn_graph(np.random.default_rng(0).random((20_000, 4)))
-    edges, order = checked_graph(weights), order_nodes(weights)
-    divided = partitioned(edges, order, n_parts)
+    edges, order = check_graph(weights), order_nodes(weights)
+    divided = partition_graph(edges, order, n_parts)
     assert_array_equal(np.sort(divided), np.arange(20_000))
     before, after = (
-        crossing_edges(permuted(edges, chosen), n_parts) for chosen in (order, divided)
+        crossing_edges(permute_graph(edges, chosen), n_parts) for chosen in (order, divided)
     )
     assert after < 0.7 * before
 
@@ -115,7 +115,7 @@ def test_parts_have_few_edges_between_them(n_parts):
 )
 def test_degenerate_graphs_can_be_partitioned(weights):
     n = weights.shape[0]
-    assert sorted(partitioned(checked_graph(weights), np.arange(n), 4)) == list(range(n))
+    assert sorted(partition_graph(check_graph(weights), np.arange(n), 4)) == list(range(n))
 
 
 @pytest.mark.parametrize("version", [(), (2,), (3,)])
@@ -135,7 +135,7 @@ def test_a_releases_cached_neighbours_are_used_only_if_there_is_a_checkpoint(tmp
             cache_key="rows",
         )
 
-    assert not pipeline().has_neighbors()
+    assert not pipeline().has_cached_neighbors()
     (tmp_path / "checkpoints/a-solve/7").mkdir(parents=True)
     graph, _, _ = pipeline().run(None, 1)
     assert (graph.edges.to_scipy() != knn_graph(X[::-1])).nnz == 0

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from measureprop.graph.csr import Csr
-from measureprop.graph.partition import equal_parts
+from measureprop.graph.partition import split_by_work
 from measureprop.propagation import measure_propagation
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.linear import solve_squared_loss
@@ -55,7 +55,7 @@ def test_a_piece_reads_only_its_own_rows_and_its_own_halo(tmp_path):
     edges = Problem.from_matrices(*random_problem(0), None).edges
     workspace = Workspace(folder=tmp_path, n_pieces=3)
     local, last_copy = workspace.partition(edges), edges.n_rows - 1
-    for piece in equal_parts(edges, 3):
+    for piece in split_by_work(edges, 3):
         targets = np.unique(local.indices[local.indptr[piece.start] : local.indptr[piece.stop]])
         copies = targets[(targets < piece.start) | (targets >= piece.stop)]
         assert_array_equal(copies, last_copy + 1 + np.arange(len(copies)))
@@ -103,7 +103,9 @@ def test_edge_offsets_may_exceed_32_bits(tmp_path):
         # The file is sparse, so it takes no room.
         arrays.append(np.memmap(tmp_path / name, values.dtype, "w+", shape=skipped + len(values)))
         arrays[-1][skipped:] = values
-    problem.graph = replace(problem.graph, edges=Csr.of(problem.edges.indptr + skipped, *arrays))
+    problem.graph = replace(
+        problem.graph, edges=Csr.from_arrays(problem.edges.indptr + skipped, *arrays)
+    )
     assert_array_equal(
         solve_measures(problem, MEASURE, Workspace()).p, measure_propagation(W, R, mu=0.1).p
     )

@@ -4,7 +4,7 @@ import io
 import threading
 from contextlib import redirect_stderr
 
-from measureprop.runtime.progress import showing_progress, stage
+from measureprop.runtime.progress import show_progress, stage
 
 
 def test_a_step_is_drawn_while_it_reports_nothing(monkeypatch):
@@ -17,5 +17,5 @@ def test_a_step_is_drawn_while_it_reports_nothing(monkeypatch):
                 drawn.set()
             return super().write(text)
 
-    with redirect_stderr(Terminal()), showing_progress(True), stage("graph"):
+    with redirect_stderr(Terminal()), show_progress(True), stage("graph"):
         assert drawn.wait(timeout=60)

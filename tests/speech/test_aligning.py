@@ -12,9 +12,9 @@ from numpy.testing import assert_array_equal
 from benchmarks.aligned_speech import (
     cmudict,
     exported_phones,
-    scores,
-    scores_of_exports,
-    utterances_under,
+    read_utterances,
+    score_alignments,
+    score_exports,
     write_tree,
 )
 from measureprop import InputError, Labeller, MeasurePropagation
@@ -32,7 +32,7 @@ SPEAKERS = ("dr1-fvmh0", "dr1-mcpm0", "dr2-faem0")
 
 @pytest.fixture(scope="module")
 def corpus():
-    return [utterance for name in SPEAKERS for utterance in utterances_under(SAMPLE / name)]
+    return [utterance for name in SPEAKERS for utterance in read_utterances(SAMPLE / name)]
 
 
 @pytest.fixture(scope="module")
@@ -78,9 +78,9 @@ def test_a_dictionary_aligns_without_labels_and_bad_transcripts_affect_no_other_
     predictions = fit(write_tree(tmp_path / "in", faulty, []), dictionary=dictionary).predict()
     out = predictions.write(tmp_path / "out")
 
-    frames, error_rate, _, within_20_ms = scores_of_exports(corpus[7:], out)
+    frames, error_rate, _, within_20_ms = score_exports(corpus[7:], out)
     assert frames > 72 and error_rate < 22 and within_20_ms > 72
-    assert scores_of_exports([corpus[i] for i in (1, 3, 5, 6)], out)[0] > 35
+    assert score_exports([corpus[i] for i in (1, 3, 5, 6)], out)[0] > 35
     tiers = read_tiers(out / f"{corpus[0].name}.TextGrid")
     assert list(tiers) == ["phones", "words", "confidence", "word source", "label source"]
     assert [s.label for s in tiers["words"].labelled] == split_words(corpus[0].text)
@@ -100,7 +100,7 @@ def test_g2p_is_learnt_from_the_labelled_recordings(corpus, tmp_path):
     predictions = fit(write_tree(tmp_path / "in", corpus, corpus[6:])).predict()
     assert predictions.words().word.tolist() == [w for u in corpus[:6] for w in split_words(u.text)]
     out = predictions.write(tmp_path / "out")
-    frames, error_rate, _, within_20_ms = scores_of_exports(corpus[:6], out)
+    frames, error_rate, _, within_20_ms = score_exports(corpus[:6], out)
     assert frames > 60 and error_rate < 40 and within_20_ms > 68
 
 
@@ -173,7 +173,7 @@ def test_the_command_scores_with_and_without_the_transcripts(corpus, run, tmp_pa
     # The transcripts are the true phones, so only a score that ignores them has further errors.
     assert metrics["phone_error_rate"] > metrics["aligned_phone_error_rate"]
     assert result["transcripts"]["not_used"] == 0
-    assert scores_of_exports(corpus[16:], folder / "predictions")[0] > 80
+    assert score_exports(corpus[16:], folder / "predictions")[0] > 80
 
 
 def test_a_saved_model_aligns_new_recordings(corpus, dictionary, tmp_path):
@@ -183,7 +183,7 @@ def test_a_saved_model_aligns_new_recordings(corpus, dictionary, tmp_path):
     new = read_corpus(write_tree(tmp_path / "new", corpus[16:], []))
     predictions = Labeller.load(tmp_path / "model").predict(new)
     pd.testing.assert_frame_equal(predictions.to_frame(), labeller.predict(new).to_frame())
-    assert scores_of_exports(corpus[16:], predictions.write(tmp_path / "out"))[0] > 68
+    assert score_exports(corpus[16:], predictions.write(tmp_path / "out"))[0] > 68
     assert predictions.words().word.tolist() == [
         w for u in corpus[16:] for w in split_words(u.text)
     ]
@@ -231,8 +231,8 @@ def test_boundaries_keep_their_order_and_the_minimum_duration(seed):
 def test_a_long_recording_is_aligned_despite_untranscribed_and_unspoken_passages(
     dictionary, tmp_path
 ):
-    said = [u for speaker in sorted(SAMPLE.glob("dr*-m*"))[:6] for u in utterances_under(speaker)]
-    written = said[:10] + said[15:30] + utterances_under(SAMPLE / SPEAKERS[0])[:5] + said[30:]
+    said = [u for speaker in sorted(SAMPLE.glob("dr*-m*"))[:6] for u in read_utterances(speaker)]
+    written = said[:10] + said[15:30] + read_utterances(SAMPLE / SPEAKERS[0])[:5] + said[30:]
     sounds = [soundfile.read(utterance.audio)[0] for utterance in said]
     soundfile.write(tmp_path / "long.wav", np.concatenate(sounds), 16000)
     (tmp_path / "long.txt").write_text("\n".join(u.text for u in written), "utf-8")
@@ -245,7 +245,7 @@ def test_a_long_recording_is_aligned_despite_untranscribed_and_unspoken_passages
         for u, start in zip(said, starts, strict=False)
         if u in written
     ]
-    assert scores(pairs)[0] > 68
+    assert score_alignments(pairs)[0] > 68
     places = predictions.doubts().groupby("problem").start
     assert places.get_group(doubts.NOT_WRITTEN).between(starts[10] - 1, starts[15]).any()
     assert places.get_group(doubts.NOT_SPOKEN).between(starts[29], starts[31]).any()

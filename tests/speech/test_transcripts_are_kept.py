@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from benchmarks.aligned_speech import utterances_under, write_tree
+from benchmarks.aligned_speech import read_utterances, write_tree
 from measureprop import Labeller, MeasurePropagation
 from measureprop.speech import read_corpus
 from measureprop.speech.alignment import doubts
@@ -47,7 +47,7 @@ def voice(tmp_path):
 def sentences():
     """Real sentences, with their phones as their texts."""
     speakers = ("dr1-fvmh0", "dr1-mcpm0", "dr2-faem0", "dr2-marc0")
-    utterances = [u for name in speakers for u in utterances_under(SAMPLE / name)]
+    utterances = [u for name in speakers for u in read_utterances(SAMPLE / name)]
     spoken = ([s.label for s in u.phones if s.label != "sil"] for u in utterances)
     return [u._replace(text=" ".join(own)) for u, own in zip(utterances, spoken, strict=True)]
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from measureprop import InputError, Labeller
-from measureprop.features.pretrained import exact_revision
+from measureprop.features.pretrained import resolve_revision
 from measureprop.runtime.storage import digest, file_digest, write_entry
 from measureprop.storage.codecs import encode
 from measureprop.storage.upgrade.config import upgrade_config
@@ -39,7 +39,7 @@ def test_an_earlier_revision_is_translated_only_if_its_files_are_unchanged(
     if has_changed:
         (pretrained / "config.json").write_text("changed")
     info, content = read_model(tmp_path / "model")
-    expected = stored if has_changed else exact_revision(str(pretrained), None, extra="text")
+    expected = stored if has_changed else resolve_revision(str(pretrained), None, extra="text")
     assert info["features"]["revision"] == expected
     assert content["learnt"]["texts"]["0"] == {
         "model": str(pretrained),

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from measureprop import InputError
 from measureprop.features.loading import Context
-from measureprop.features.pretrained import exact_revision
+from measureprop.features.pretrained import resolve_revision
 from measureprop.features.texts import SentenceEncoder, encode_texts
 from measureprop.runtime.cache import Cache
 from measureprop.tables import TableEncoder
@@ -38,7 +38,7 @@ def folder(tmp_path):
 
 
 def revision_of(folder, stored=None):
-    return exact_revision(str(folder), stored, extra="text")
+    return resolve_revision(str(folder), stored, extra="text")
 
 
 def test_a_revision_covers_every_file_but_hidden_ones(folder):

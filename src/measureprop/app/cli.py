@@ -26,7 +26,7 @@ from measureprop.app.report import console
 from measureprop.app.report.summary import print_summary
 from measureprop.app.startup import pause_gc, prepare_store
 from measureprop.runtime.cluster import Cluster
-from measureprop.runtime.progress import showing_progress
+from measureprop.runtime.progress import show_progress
 
 if TYPE_CHECKING:
     from measureprop.app.sweep import Sweep
@@ -86,7 +86,7 @@ def _run_once(config: DictConfig, launch: HydraConf) -> None:
             run_other_rank(settings, cluster)
             cluster.wait_for_all()
             return
-        with showing_progress():
+        with show_progress():
             result = run(settings, folder, open_store(settings.results_dir), cluster=cluster)
         cluster.wait_for_all()
     print_summary(result, folder)
@@ -170,7 +170,7 @@ def main() -> None:
     has_direction = any("hydra.sweeper.direction=" in word for word in sys.argv)
     if "hydra/sweeper=optuna" in sys.argv and not has_direction:
         _add_overrides("hydra.sweeper.direction=maximize")  # A job returns an accuracy.
-    with cluster.ending_together(), console.exit_on_user_error():
+    with cluster.abort_all_on_error(), console.exit_on_user_error():
         try:
             primary = _select_primary_config()
             is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))

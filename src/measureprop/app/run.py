@@ -19,14 +19,14 @@ from measureprop.core.dataset import Dataset
 from measureprop.estimators.method import as_estimator, require_probabilities
 from measureprop.labelling.labeller import Labeller
 from measureprop.model_selection.best_of import BestOf
-from measureprop.runtime.cluster import ALONE, Cluster
-from measureprop.runtime.progress import stage, timing_stages
+from measureprop.runtime.cluster import SINGLE_PROCESS, Cluster
+from measureprop.runtime.progress import stage, time_stages
 from measureprop.runtime.resources import MemoryMeter
 from measureprop.runtime.storage import digest
 from measureprop.runtime.threads import limit_threads
 from measureprop.speech.corpus.parsed import PartlyLabelledSpeech
 from measureprop.storage.model_folder import check_destination, check_savable
-from measureprop.utils.checks import InputError, naming_configuration_keys
+from measureprop.utils.checks import InputError, use_command_line_names
 from measureprop.workflow.model import check_takes_new_rows
 from measureprop.workflow.report import Report
 
@@ -106,7 +106,7 @@ def _apply_and_write(labeller: Labeller, folder: RunFolder) -> Report:
     return predictions.make_report()
 
 
-@naming_configuration_keys()
+@use_command_line_names()
 def run_other_rank(settings: Settings, cluster: Cluster) -> None:
     """Join in the fits on an MPI rank other than the first, which alone writes and records."""
     _check_feasible(settings, cluster)
@@ -114,13 +114,13 @@ def run_other_rank(settings: Settings, cluster: Cluster) -> None:
     _fit(labeller, labeller.prepare(settings.source), settings)
 
 
-@naming_configuration_keys()
+@use_command_line_names()
 def run(
     settings: Settings,
     path: Path,
     store: Store,
     *,
-    cluster: Cluster = ALONE,
+    cluster: Cluster = SINGLE_PROCESS,
     parent: str | None = None,
     name: str = "",
     skip_finished: bool = False,
@@ -139,13 +139,13 @@ def run(
     past = PastRun.read(options.repeat) if options.repeat else None
     model = read_model(options.load_model, options.features) if options.load_model else None
     labeller = settings.build_labeller(cluster, model)
-    threads = settings.count_threads(cluster.ranks_on_cores)
+    threads = settings.count_threads(cluster.ranks_sharing_cores)
     # A search can't reuse a run that reported no objective, so its runs have other keys.
     key = digest(settings.make_key(), "objective") if needs_objective else settings.make_key()
     load = cache(lambda: labeller.prepare(settings.source))
     path.mkdir(parents=True, exist_ok=True)
 
-    with limit_threads(threads), MemoryMeter() as memory, timing_stages() as seconds:
+    with limit_threads(threads), MemoryMeter() as memory, time_stages() as seconds:
         if skip_finished and model is None:  # A model can change under the same name.
             earlier = record.find_finished_result(
                 store, key, lambda: load().description(), settings.results_dir

@@ -22,7 +22,7 @@ from measureprop.app.run import run
 from measureprop.app.tracking import record
 from measureprop.app.tracking.store import Store
 from measureprop.app.tracking.store_location import StoreError
-from measureprop.runtime.progress import showing_progress
+from measureprop.runtime.progress import show_progress
 from measureprop.runtime.storage import digest
 from measureprop.runtime.threads import thread_count
 from measureprop.utils.checks import InputError
@@ -253,7 +253,7 @@ def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
             n_slots = thread_count(None) // options.threads or 1
             stack.enter_context(_wait_for_slot(sweep_folder, n_slots))
         if launcher.endswith("BasicLauncher"):
-            stack.enter_context(showing_progress())
+            stack.enter_context(show_progress())
         return run(
             settings,
             Path(launch.runtime.output_dir),

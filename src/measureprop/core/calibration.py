@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from measureprop.core.posterior import Posterior, PosteriorView
-from measureprop.core.rows import EVERY_ROW, Index
+from measureprop.core.rows import ALL_ROWS, Index
 
 CONFIDENCE_BINS = 10
 VOTE_FLOOR = 0.3  # This share of a row's mean vote is added to each vote before the logarithm.
@@ -135,12 +135,12 @@ class _CalibratedPosterior(PosteriorView):
         self.has_probabilities = True
         self._calibration = calibration
 
-    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._calibration.log_probabilities(self._source.log_odds(rows))
 
-    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return np.exp(self.scores(rows))
 
-    def log_odds(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def log_odds(self, rows: Index = ALL_ROWS) -> np.ndarray:
         # These come from the calibrated probabilities, and not from the source's.
         return Posterior.log_odds(self, rows)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from measureprop.core.dataset import Dataset
-from measureprop.core.rows import Rows, blocks_of, dense, sample_rows
+from measureprop.core.rows import Rows, iter_blocks, sample_rows, to_dense
 from measureprop.utils.checks import InputError
 
 MAX_SAMPLE_VALUES = 1 << 22  # bounds the sample that medians and quantiles are estimated on
@@ -17,7 +17,7 @@ MIN_SIZE_RATIO = 0.01  # A column that stays below 1% of its training median is 
 
 def _sample(rows: Rows) -> np.ndarray:
     n_rows, count = rows.shape[0], max(MAX_SAMPLE_VALUES // rows.shape[1], 100)
-    return dense(rows[sample_rows(n_rows, count)]).astype(float)
+    return to_dense(rows[sample_rows(n_rows, count)]).astype(float)
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class Coverage:
         """Measure a table's first `n_numeric` columns or, if that is 0, all columns of an array."""
         sample = _sample(rows)
         low, high = sample.min(axis=0), sample.max(axis=0)
-        for _, block in blocks_of(rows):
-            low = np.minimum(low, dense(block.min(axis=0)).ravel())
-            high = np.maximum(high, dense(block.max(axis=0)).ravel())
+        for _, block in iter_blocks(rows):
+            low = np.minimum(low, to_dense(block.min(axis=0)).ravel())
+            high = np.maximum(high, to_dense(block.max(axis=0)).ravel())
         margin = MARGIN * (high - low)
         if n_numeric:
             # The range of a column that is nearly constant says little about its next value.
@@ -77,5 +77,7 @@ class Coverage:
     def find_far_rows(self, dataset: Dataset) -> np.ndarray:
         """Mark the rows far outside the range. Raises if a column seems to be in another unit."""
         self._refuse_other_units(dataset)
-        blocks = blocks_of(dataset.rows)
-        return np.concatenate([self._is_outside(dense(block)).any(axis=1) for _, block in blocks])
+        blocks = iter_blocks(dataset.rows)
+        return np.concatenate(
+            [self._is_outside(to_dense(block)).any(axis=1) for _, block in blocks]
+        )

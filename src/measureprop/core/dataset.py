@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from measureprop.core.column_scales import ColumnScales
-from measureprop.core.edges import weights_of
+from measureprop.core.edges import edges_to_matrix
 from measureprop.core.feature_kinds import are_counts, have_unit_length
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.labels import check_class_count, encode_training_labels
@@ -18,8 +18,8 @@ from measureprop.core.rows import (
     MatrixLike,
     RawRows,
     Rows,
-    checked_rows,
-    rows_digest,
+    check_rows,
+    hash_rows,
     snapshot_rows,
 )
 from measureprop.runtime.storage import digest
@@ -168,7 +168,7 @@ class Dataset:
             Names the data in every result.
         """
         check_holdout(holdout)
-        rows = checked_rows(X)
+        rows = check_rows(X)
         columns = list(map(str, X.columns)) if isinstance(X, pd.DataFrame) else []
         try:
             classes, labels = encode_training_labels(y, unlabeled, rows.shape[0])
@@ -191,7 +191,7 @@ class Dataset:
             labels=labels,
             classes=classes.astype(str) if classes.dtype == object else classes,
             split=split,
-            fingerprint=rows_digest(rows),
+            fingerprint=hash_rows(rows),
             origin=Origin(title=title, exports=not is_complete, column_names=columns),
             holdout=None if test is not None else drawn_holdout,
             groups=None if groups is None else checked_groups(groups, len(labels), "groups"),
@@ -210,17 +210,17 @@ class Dataset:
         """Copy the rows, which the caller may change later, and hash their present values."""
         if isinstance(self.rows, LazyRows):
             return self
-        rows = snapshot_rows(checked_rows(self.rows))
-        key = rows_digest(rows)
-        key = key if self.weights is None else digest(key, rows_digest(self.weights))
+        rows = snapshot_rows(check_rows(self.rows))
+        key = hash_rows(rows)
+        key = key if self.weights is None else digest(key, hash_rows(self.weights))
         return replace(self, rows=rows, fingerprint=key)
 
     def with_edges(self, edges: MatrixLike | None, name: str = "edges") -> Self:
         """Return the data set with a graph as `from_arrays` takes it, which errors call `name`."""
         if edges is None:
             return self
-        weights = weights_of(edges, len(self.labels), name)
-        key = digest(self.fingerprint, rows_digest(weights))
+        weights = edges_to_matrix(edges, len(self.labels), name)
+        key = digest(self.fingerprint, hash_rows(weights))
         return replace(self, weights=weights, fingerprint=key)
 
     def with_origin(self, **changes: Any) -> Self:

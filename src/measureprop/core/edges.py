@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from measureprop.core.rows import MatrixLike, refuse_damaged
+from measureprop.core.rows import MatrixLike, check_well_formed
 from measureprop.utils.checks import InputError
 
 
-def undirected(ends: np.ndarray, weights: np.ndarray, n_nodes: int) -> sp.csr_array:
+def build_undirected(ends: np.ndarray, weights: np.ndarray, n_nodes: int) -> sp.csr_array:
     """Build a symmetric matrix without self-loops. A repeated edge keeps its largest weight."""
     edges = pd.DataFrame({"low": ends.min(axis=1), "high": ends.max(axis=1), "weight": weights})
     edges = edges[edges.low != edges.high].groupby(["low", "high"], as_index=False).max()
@@ -20,7 +20,7 @@ def undirected(ends: np.ndarray, weights: np.ndarray, n_nodes: int) -> sp.csr_ar
 
 def _to_edge_list(edges: MatrixLike, n_nodes: int, name: str) -> np.ndarray:
     """Return a row of source, target and weight for each edge."""
-    refuse_damaged(edges, name)
+    check_well_formed(edges, name)
     given: Any = edges if sp.issparse(edges) else np.asarray(edges)
     shape = given.shape
     if len(shape) == 2 and given.dtype.kind in "fiub":
@@ -37,7 +37,7 @@ def _to_edge_list(edges: MatrixLike, n_nodes: int, name: str) -> np.ndarray:
     )
 
 
-def weights_of(edges: MatrixLike, n_nodes: int, name: str) -> sp.csr_array:
+def edges_to_matrix(edges: MatrixLike, n_nodes: int, name: str) -> sp.csr_array:
     """Check the edges, and return their symmetric matrix."""
     table = _to_edge_list(edges, n_nodes, name)
     ends, weights = table[:, :2], table[:, 2]
@@ -53,4 +53,4 @@ def weights_of(edges: MatrixLike, n_nodes: int, name: str) -> sp.csr_array:
     if not (is_valid := np.isfinite(weights) & (weights >= 0)).all():
         edge = is_valid.argmin()
         raise InputError(f"{name}: edge {edge} has the weight {weights[edge]}; expected 0 or more.")
-    return undirected(ends.astype(np.int64), weights, n_nodes)
+    return build_undirected(ends.astype(np.int64), weights, n_nodes)

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from measureprop.utils.checks import InputError, phrase
+from measureprop.utils.checks import InputError, choose_wording
 
 MAX_CLASSES = 5000
 
@@ -34,7 +34,7 @@ def _narrow_dtype(labels: np.ndarray, unlabeled: object) -> np.ndarray:
 def _refuse_two_markers(labels: np.ndarray, unlabeled: object) -> None:
     """Raise for numeric labels that have both missing values and -1, as -1 could be a class."""
     if unlabeled == -1 and len(labels) and pd.notna(pd.to_numeric(labels, errors="coerce")).all():
-        keep_it = phrase(
+        keep_it = choose_wording(
             python="unlabeled=None, on the estimator or in Dataset.from_arrays",
             command="dataset.unlabeled=null",
         )

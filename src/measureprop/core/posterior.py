@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from measureprop.core.rows import EVERY_ROW, Index, row_numbers
+from measureprop.core.rows import ALL_ROWS, Index, to_row_numbers
 from measureprop.runtime.threads import row_blocks
 
 BLOCK_ROWS = 16384
@@ -56,26 +56,26 @@ class Posterior(ABC):
         return f"<Posterior of {len(self):,} rows over {len(self.classes)} classes>"
 
     @abstractmethod
-    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
         """Return scores that rank the classes as the probabilities do, with less rounding."""
 
     @abstractmethod
-    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         """Return each row's distribution over `classes`."""
 
-    def log_odds(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def log_odds(self, rows: Index = ALL_ROWS) -> np.ndarray:
         """Return the log of each probability over its row's largest, as precisely as `scores`."""
         logs = np.log(np.maximum(self.probabilities(rows), MIN_PROBABILITY))
         return logs - logs.max(axis=1, keepdims=True)
 
-    def best(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
         """Return the index in `classes` of each row's class."""
         return self.map_rows(lambda block: self.scores(block).argmax(axis=1), rows, np.int32)
 
-    def confidence(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def confidence(self, rows: Index = ALL_ROWS) -> np.ndarray:
         """Return the probability of each row's class, or NaN if the model gives none."""
         if not self.has_probabilities:
-            return np.full(len(row_numbers(rows, len(self))), np.nan)
+            return np.full(len(to_row_numbers(rows, len(self))), np.nan)
 
         def select_best(block: np.ndarray) -> np.ndarray:
             return self.probabilities(block)[np.arange(len(block)), self.best(block)]
@@ -92,7 +92,7 @@ class Posterior(ABC):
 
     def map_rows(self, function: Callable, rows: Index, dtype: type = float) -> np.ndarray:
         """Compute one number for each of `rows`, by calling `function` on a block at a time."""
-        numbers = row_numbers(rows, len(self))
+        numbers = to_row_numbers(rows, len(self))
         values: np.ndarray = np.empty(len(numbers), dtype)
         for positions in self._blocks_to_read(numbers):
             values[positions] = function(numbers[positions])
@@ -114,16 +114,16 @@ class PosteriorView(Posterior):
         self._source = source
         self._best = best
 
-    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._source.scores(rows)
 
-    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._source.probabilities(rows)
 
-    def log_odds(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def log_odds(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._source.log_odds(rows)
 
-    def best(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._source.best(rows) if self._best is None else self._best[rows]
 
     @cached_property
@@ -140,7 +140,7 @@ class _PartlyReached(PosteriorView):
         self.reached = source.reached & ~is_unreached
         self._is_unreached = is_unreached
 
-    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         uniform = 1 / len(self.classes)
         return np.where(self._is_unreached[rows, None], uniform, self._source.probabilities(rows))
 
@@ -167,8 +167,8 @@ class TablePosterior(Posterior):
         self._scores = scores
         self._to_probabilities = to_probabilities
 
-    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._scores[rows]
 
-    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._to_probabilities(self._scores[rows])

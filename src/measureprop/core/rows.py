@@ -16,7 +16,7 @@ from measureprop.utils.checks import InputError
 
 Index: TypeAlias = slice | np.ndarray
 Matrix: TypeAlias = np.ndarray | sp.csr_array
-EVERY_ROW = slice(None)
+ALL_ROWS = slice(None)
 BLOCK_VALUES = 1 << 22  # the default number of values in a block of rows
 
 
@@ -36,7 +36,7 @@ class LazyRows(Rows):
     """Rows that are already validated, and are computed or read only when they are indexed."""
 
 
-def utterances_of(frames: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+def find_utterances(frames: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Return the number of each frame's utterance, given where the utterances start."""
     return np.searchsorted(offsets, frames, side="right") - 1
 
@@ -62,7 +62,7 @@ class ContextRows(LazyRows):
 
     def __getitem__(self, rows: Index) -> np.ndarray:
         centres = self.centres[rows]
-        utterance = utterances_of(centres, self.offsets)[:, None]
+        utterance = find_utterances(centres, self.offsets)[:, None]
         frames = centres[:, None] + self._distances
         frames = np.clip(frames, self.offsets[utterance], self.offsets[utterance + 1] - 1)
         return self.frames[frames].reshape(len(centres), self.shape[1])
@@ -83,14 +83,14 @@ class Subset(LazyRows):
         return self.rows[self.members[rows]]
 
 
-def some_rows(rows: Rows, members: np.ndarray) -> Rows:
+def select_rows(rows: Rows, members: np.ndarray) -> Rows:
     """Select the ascending rows `members`, without a copy unless they are sparse."""
     if len(members) == rows.shape[0]:
         return rows
     return rows[members] if sp.issparse(rows) else Subset(rows, members)
 
 
-def refuse_damaged(matrix: Any, name: str) -> None:
+def check_well_formed(matrix: Any, name: str) -> None:
     """Refuse bad sparse indices and masked values, which SciPy and NumPy would use unchecked."""
     if np.ma.is_masked(matrix):
         raise InputError(f"{name} has masked values. Fill them, or drop their rows.")
@@ -115,7 +115,7 @@ def refuse_damaged(matrix: Any, name: str) -> None:
             raise InputError(f"{name} is a damaged sparse matrix: an index is out of range.")
 
 
-def row_numbers(rows: Index, n_rows: int) -> np.ndarray:
+def to_row_numbers(rows: Index, n_rows: int) -> np.ndarray:
     """Convert a slice, a mask or a list to an array of row numbers."""
     if isinstance(rows, slice):
         return np.arange(*rows.indices(n_rows))
@@ -128,16 +128,16 @@ def sample_rows(n_rows: int, max_rows: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).choice(n_rows, min(max_rows, n_rows), replace=False))
 
 
-def spread_over(n_rows: int, max_rows: int) -> np.ndarray:
+def sample_evenly(n_rows: int, max_rows: int) -> np.ndarray:
     """Return the numbers of at most `max_rows` evenly spaced rows."""
     return np.arange(0, n_rows, -(-n_rows // max_rows))
 
 
-def dense(block: Any) -> np.ndarray:
+def to_dense(block: Any) -> np.ndarray:
     return block.toarray() if sp.issparse(block) else block
 
 
-def blocks_of(rows: Rows, n_values: int = BLOCK_VALUES) -> Iterator[tuple[slice, Matrix]]:
+def iter_blocks(rows: Rows, n_values: int = BLOCK_VALUES) -> Iterator[tuple[slice, Matrix]]:
     """Yield each block's slice and its values."""
     for block in row_blocks(rows.shape[0], max(1, n_values // rows.shape[1])):
         yield block, rows[block]
@@ -164,17 +164,17 @@ def check_finite(X: Matrix) -> None:
         )
 
 
-def rows_digest(rows: Any) -> str:
+def hash_rows(rows: Any) -> str:
     """Return a cache key for the content of rows."""
     if sp.issparse(rows):
         return digest(rows.indptr, rows.indices, rows.data)
     if isinstance(rows, np.ndarray) and (rows.flags.c_contiguous or rows.size <= BLOCK_VALUES):
         return digest(rows)
-    blocks = (block for _, block in blocks_of(rows))
-    return digest([rows_digest(b) if sp.issparse(b) else digest(b) for b in blocks])
+    blocks = (block for _, block in iter_blocks(rows))
+    return digest([hash_rows(b) if sp.issparse(b) else digest(b) for b in blocks])
 
 
-def in_source_order(sources: np.ndarray, window: int) -> Iterator[np.ndarray]:
+def iter_sorted_windows(sources: np.ndarray, window: int) -> Iterator[np.ndarray]:
     """Yield indices into `sources` a window at a time, each sorted by the values of `sources`.
 
     Reading a file larger than memory at random costs a disk access for each row. In this order it
@@ -210,9 +210,9 @@ class ReadAhead:
         return self._buffer[start - self._start : stop - self._start].copy()
 
 
-def checked_rows(X: MatrixLike) -> Matrix:
+def check_rows(X: MatrixLike) -> Matrix:
     """Convert X to an array or a sparse matrix of finite numbers, or raise."""
-    refuse_damaged(X, "X")
+    check_well_formed(X, "X")
     try:
         rows = check_array(X, accept_sparse="csr", ensure_all_finite=False)
     except (ValueError, TypeError) as error:

@@ -12,14 +12,14 @@ import scipy.sparse as sp
 from measureprop.core.dataset import Dataset, checked_groups, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.labels import encode_labels
-from measureprop.core.rows import Matrix, blocks_of, checked_rows
+from measureprop.core.rows import Matrix, check_rows, iter_blocks
 from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import file_digest
 from measureprop.tables.edges import EdgeList
 from measureprop.tables.labels import map_labels_to_classes
 from measureprop.tables.output import ArrayOrigin
-from measureprop.utils.checks import InputError, check_flag, phrase, setting
-from measureprop.utils.text import printable
+from measureprop.utils.checks import InputError, check_flag, choose_wording, setting
+from measureprop.utils.text import escape_name
 
 
 def _map_array(path: Path) -> np.ndarray:
@@ -28,7 +28,7 @@ def _map_array(path: Path) -> np.ndarray:
             raise InputError(
                 f"{path} is not a .npy file from numpy.save, or a sparse matrix from "
                 "scipy.sparse.save_npz. Read other npz files, CSV and Parquet with "
-                f"{phrase(python='read_table', command='dataset=table')}."
+                f"{choose_wording(python='read_table', command='dataset=table')}."
             )
     try:
         return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
@@ -65,12 +65,12 @@ def _read_text_labels(labels: np.ndarray, unlabeled: int | str | None) -> np.nda
 def _read_rows(path: Path) -> Matrix:
     rows = _read_matrix(path)
     if sp.issparse(rows):
-        return checked_rows(rows)
+        return check_rows(rows)
     if rows.ndim != 2 or not rows.size or rows.dtype.kind not in "fiub":
         raise InputError(
             f"{path} must hold real numbers as rows x features; it holds {rows.dtype} {rows.shape}."
         )
-    for where, block in blocks_of(rows):
+    for where, block in iter_blocks(rows):
         if not np.isfinite(block).all():
             row, column = np.argwhere(~np.isfinite(block))[0]
             raise InputError(
@@ -133,7 +133,7 @@ class UserArrays(Source):
             classes, labels = self._read_labels(Path(self.labels).expanduser(), n_rows)
         if self.groups:
             groups = checked_groups(_map_array(Path(self.groups).expanduser()), n_rows, self.groups)
-        title = printable(path.name)
+        title = escape_name(path.name)
         dataset = Dataset(
             rows=rows,
             labels=labels,

@@ -8,7 +8,7 @@ from sklearn.utils import Bunch
 
 from measureprop.core.dataset import Dataset, Origin
 from measureprop.core.holdout import HoldoutShare, check_holdout
-from measureprop.core.rows import LazyRows, rows_digest
+from measureprop.core.rows import LazyRows, hash_rows
 from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import digest
 from measureprop.tables.source import Arrays
@@ -32,7 +32,7 @@ class FunctionSource(Source):
         answer = self.function()
         if isinstance(answer, Dataset):
             # The user may have left the fingerprint constant, so the code and the rows are added.
-            content = None if isinstance(answer.rows, LazyRows) else rows_digest(answer.rows)
+            content = None if isinstance(answer.rows, LazyRows) else hash_rows(answer.rows)
             return replace(answer, fingerprint=digest(answer.fingerprint, self.code, content))
         if isinstance(answer, Bunch):  # from scikit-learn's loaders
             answer = (answer.data, answer.target)

@@ -17,7 +17,7 @@ from measureprop.speech.recording import Recording
 from measureprop.tables.files import read_cells
 from measureprop.tables.numbers import parse_numbers
 from measureprop.utils.checks import InputError, check_choice, setting
-from measureprop.utils.text import printable
+from measureprop.utils.text import escape_name
 
 CONVERSATION = re.compile(r"(?:sw)?0*(\d{4})", re.IGNORECASE)
 STP_SEGMENT = re.compile(r"sw0?(\d{4})([ab])-.+", re.IGNORECASE)
@@ -144,7 +144,7 @@ class Switchboard(PartlyLabelledSpeech):
         return ParsedCorpus(
             recordings=[*labelled, *sides.values()],
             protocol=self,
-            title=f"Switchboard layout at {printable(root.name)}",
+            title=f"Switchboard layout at {escape_name(root.name)}",
             details={"unknown_labels": dict(unknown.most_common())},
             label_map={label: self._to_phone(label) for label in labels} | dropped,
             skipped=faults,

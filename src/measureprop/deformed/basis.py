@@ -6,10 +6,10 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.extmath import row_norms
 
-from measureprop.core.rows import Matrix, dense
+from measureprop.core.rows import Matrix, to_dense
 from measureprop.deformed.kernel import gaussian
-from measureprop.graph.search.exact import narrowed, narrowing_unit
-from measureprop.graph.space import is_ordinary
+from measureprop.graph.search.exact import find_float32_scale, rescale
+from measureprop.graph.space import is_inlier
 
 # Eigenvalues under this share of the largest are dropped. Dividing by them would amplify rounding.
 EIGENVALUE_CUTOFF = 1e-10
@@ -23,18 +23,18 @@ def choose_control_points(points: Matrix, count: int) -> np.ndarray:
     """Choose by farthest-point sampling from the point nearest the mean, skipping duplicates."""
     if count >= points.shape[0]:
         return np.arange(points.shape[0])
-    ordinary = np.flatnonzero(is_ordinary(row_norms(points)))
+    ordinary = np.flatnonzero(is_inlier(row_norms(points)))
     if len(ordinary) < points.shape[0]:  # Beside an outlier, the others would round to zero.
         return ordinary[choose_control_points(points[ordinary], count)]
     if not sp.issparse(points) and points.shape[1] > MAX_FLOAT64_COLUMNS:
-        points = narrowed(points, narrowing_unit(points), np.float32)
+        points = rescale(points, find_float32_scale(points), np.float32)
     norms = row_norms(points, squared=True)
     chosen = [int(np.argmin(norms - 2 * (points @ np.asarray(points.mean(axis=0)).ravel())))]
     nearest = np.full(len(norms), np.inf, norms.dtype)
     noise = DISTANCE_ROUNDING * np.finfo(norms.dtype).eps
     while len(chosen) < count:
         last = chosen[-1]
-        squares = norms + norms[last] - 2 * (points @ dense(points[last : last + 1])[0])
+        squares = norms + norms[last] - 2 * (points @ to_dense(points[last : last + 1])[0])
         np.minimum(nearest, squares, out=nearest)
         nearest[last] = 0
         farthest = int(nearest.argmax())

@@ -8,7 +8,7 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from measureprop.core.rows import Matrix
 from measureprop.graph.search.exact import squared_distance
-from measureprop.graph.space import is_ordinary
+from measureprop.graph.space import is_inlier
 from measureprop.runtime.threads import compiled, row_blocks
 
 MIN_EXPONENT = -200  # This keeps products of kernel values from being subnormal, which is slow.
@@ -27,7 +27,7 @@ def gaussian(left: Matrix, right: Matrix, sigma: float) -> np.ndarray:
 
 def compute_total_std(points: Matrix) -> float:
     """Return the square root of the summed feature variances, leaving out extreme outliers."""
-    ordinary = is_ordinary(row_norms(points))
+    ordinary = is_inlier(row_norms(points))
     if not ordinary.all():
         points = points[ordinary]
     mean = np.asarray(points.mean(axis=0)).ravel()

@@ -10,9 +10,9 @@ from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
-from measureprop.core.rows import Matrix, dense
+from measureprop.core.rows import Matrix, to_dense
 from measureprop.deformed.basis import BLOCK_VALUES, orthonormalise
-from measureprop.graph.space import is_ordinary
+from measureprop.graph.space import is_inlier
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.warnings import filter_warnings
 
@@ -33,14 +33,14 @@ def _take_evenly(items: np.ndarray, count: int) -> np.ndarray:
 def find_cluster_centres(points: Matrix, count: int) -> np.ndarray:
     """Run a few steps of k-means, from a start that doesn't depend on the order of the points."""
     norms = row_norms(points)
-    ordinary = np.flatnonzero(is_ordinary(norms))
+    ordinary = np.flatnonzero(is_inlier(norms))
     projection = points @ np.random.default_rng(0).normal(size=points.shape[1])
     sample = _take_evenly(ordinary[np.argsort(projection[ordinary])], POINTS_PER_CENTRE * count)
     unit = norms[sample].max() or 1.0
     points = points[sample]
     points /= unit
     points = points.astype(np.float32)  # This is twice as fast, and `unit` keeps it in range.
-    start = dense(points[_take_evenly(np.arange(len(sample)), count)])
+    start = to_dense(points[_take_evenly(np.arange(len(sample)), count)])
     clusters = KMeans(len(start), init=start, n_init=1, max_iter=LLOYD_STEPS, tol=0, copy_x=False)
     with filter_warnings("ignore", ConvergenceWarning):
         return clusters.fit(points).cluster_centers_.astype(float) * unit

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.preprocessing import StandardScaler
 
-from measureprop.core.rows import ContextRows, Rows, spread_over, utterances_of
+from measureprop.core.rows import ContextRows, Rows, find_utterances, sample_evenly
 
 # Wider frames aren't adapted. The time grows with the cube of the width, and the speech that a
 # transform needs with its square.
@@ -37,7 +37,7 @@ def can_adapt(X: Rows) -> TypeGuard[ContextRows]:
 def _group_by_speaker(X: ContextRows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield each speaker's rows, and the utterances that contain them."""
     assert X.speakers is not None
-    utterances = utterances_of(X.centres, X.offsets)
+    utterances = find_utterances(X.centres, X.offsets)
     for rows in pd.Series(utterances).groupby(X.speakers[utterances]).indices.values():
         yield rows, np.unique(utterances[rows])
 
@@ -54,7 +54,7 @@ class SpeakerAdaptation:
     @classmethod
     def fit(cls, X: ContextRows, probabilities: np.ndarray) -> Self:
         """Estimate the Gaussians from each row's probabilities of the classes."""
-        rows = spread_over(X.shape[0], MAX_FITTED_FRAMES)
+        rows = sample_evenly(X.shape[0], MAX_FITTED_FRAMES)
         scaler = StandardScaler()
         frames = scaler.fit_transform(X.frames[X.centres[rows]].astype(float))
         # A pseudo-count of one frame with mean 0 and variance 1 keeps an empty class finite.
@@ -92,7 +92,7 @@ class SpeakerAdaptation:
 
         result = np.zeros(X.frames.shape, np.float32)
         for rows, utterances in _group_by_speaker(X):
-            sample = rows[spread_over(len(rows), MAX_SPEAKER_FRAMES)]
+            sample = rows[sample_evenly(len(rows), MAX_SPEAKER_FRAMES)]
             transform = self._fit_speaker(standardize(X.centres[sample]), probabilities[sample])
             for frames in map(slice, X.offsets[utterances], X.offsets[utterances + 1]):
                 moved = standardize(frames) @ transform[:, :-1].T + transform[:, -1]

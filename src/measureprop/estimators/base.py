@@ -26,7 +26,7 @@ from measureprop.core.rows import (
     RawRows,
     Rows,
     check_finite,
-    refuse_damaged,
+    check_well_formed,
     values_per_row,
 )
 from measureprop.estimators.labels import (
@@ -40,10 +40,10 @@ from measureprop.graph.graph import Graph
 from measureprop.graph.settings import AUTO, GRAPH_PARAMETERS, WEIGHTED, GraphSettings
 from measureprop.propagation.problem import is_labelled
 from measureprop.runtime.plan import Demand, Footprint, Plan, Sizes, make_plan
-from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.settings import Runtime, resolve_runtime
 from measureprop.runtime.threads import thread_count
 from measureprop.utils.checks import InputError, Seed, UnreachedWarning, warn
-from measureprop.utils.text import listed
+from measureprop.utils.text import join_names
 
 
 def wrap_raw_rows(X: Any) -> Rows:
@@ -141,7 +141,7 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
     def set_graph_params(self, **settings: Any) -> Self:
         """Set parameters of the graph. An estimator that has no such parameters ignores them."""
         if unknown := [name for name in settings if name not in GRAPH_PARAMETERS]:
-            known = listed([*GRAPH_PARAMETERS])
+            known = join_names([*GRAPH_PARAMETERS])
             raise InputError(f"The graph has no setting {unknown[0]!r}; it has {known}.")
         return self.set_params(**{k: v for k, v in settings.items() if hasattr(self, k)})
 
@@ -164,7 +164,7 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
     def _validate_rows(self, X: MatrixLike, *, reset: bool) -> Rows:
         if isinstance(X, LazyRows) or self.takes_raw_rows:
             return wrap_raw_rows(validate_data(self, X, reset=reset, skip_check_array=True))
-        refuse_damaged(X, "X")
+        check_well_formed(X, "X")
         rows = validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
         if sp.issparse(rows):
             rows = sp.csr_array(rows)
@@ -213,7 +213,7 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         rows = self._validate_rows(X, reset=False)
-        runtime = runtime_or_default(runtime, self.n_jobs)
+        runtime = resolve_runtime(runtime, self.n_jobs)
         return self.predictor_.posterior(rows, self.classes_, runtime)
 
     def predict(self, X: MatrixLike) -> np.ndarray:

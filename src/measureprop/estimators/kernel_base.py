@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from measureprop.core.posterior import TablePosterior
 from measureprop.core.proportions import SAMPLE_ROWS, fit_offsets
-from measureprop.core.rows import BLOCK_VALUES, Matrix, MatrixLike, Rows, some_rows
+from measureprop.core.rows import BLOCK_VALUES, Matrix, MatrixLike, Rows, select_rows
 from measureprop.deformed.kernel import (
     compute_penalty_trace,
     compute_total_std,
@@ -25,7 +25,7 @@ from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
 from measureprop.propagation.problem import is_labelled
 from measureprop.runtime.plan import Footprint, Sizes
-from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.settings import Runtime, resolve_runtime
 from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import check_choice, check_number
 
@@ -134,7 +134,7 @@ class KernelMachine(GraphClassifier):
         it. Only the graph can work from disk.
         """
         rows, labels, weights = self._validate_inputs(X, y, graph, sample_weight, soft_labels)
-        runtime = runtime_or_default(runtime, self.n_jobs)
+        runtime = resolve_runtime(runtime, self.n_jobs)
         self._plan_memory(rows, runtime, given_weights=False)
         with limit_threads(runtime.threads):
             self.graph_ = graph or self._build_graph(rows, labels, runtime)
@@ -142,7 +142,7 @@ class KernelMachine(GraphClassifier):
             own = self.resolve_graph_settings().without_label_weights()
             space = geometry.space if geometry else Space.fit(rows, own.metric, own.covariance)
             self._distinct_graph, self._copies = self.graph_.without_copies()
-            rows = some_rows(rows, self._copies.first)
+            rows = select_rows(rows, self._copies.first)
             points = space.embed(rows)
             factor = self.sigma_factor or DEFAULT_SIGMA_FACTOR
             self.sigma_ = float(self.sigma or factor * compute_total_std(points))
@@ -167,7 +167,7 @@ class KernelMachine(GraphClassifier):
         """Give identical rows the mean of their labels, and of those labels' weights."""
         if weights is not None:
             labels = sp.diags_array(weights) @ labels
-        merged = sp.csr_array(self._copies.merged(labels))
+        merged = sp.csr_array(self._copies.merge(labels))
         points = np.flatnonzero(is_labelled(merged))
         targets = merged[points].toarray()
         targets = 2 * targets / targets.sum(axis=1, keepdims=True) - 1
@@ -186,7 +186,7 @@ class KernelMachine(GraphClassifier):
             predictor = replace(predictor, intercepts=predictor.intercepts + offsets)
             decisions = decisions + offsets
         scores = expand_binary_scores(decisions)[self._copies.of_row]
-        reached = self.graph_.reached_from(self.labelled_)
+        reached = self.graph_.find_reached_nodes(self.labelled_)
         posterior = TablePosterior(self.classes_, scores, predictor.probabilities, reached)
         self._set_results(posterior, predictor)
 

@@ -193,7 +193,7 @@ class S3PCM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelMachine):
         self.basis_ = self._choose_basis(points)
         self._bumps: sp.csr_array | None = None  # the local basis's values at the training rows
         n_controls = self._count_controls(points.shape[0], self.basis_)
-        split_nodes = self._distinct_graph.compact_blocks
+        split_nodes = self._distinct_graph.split_into_compact_blocks
         if self.basis_ == "local":
             centres, sigma = find_cluster_centres(points, n_controls), None
             self._bumps = compute_memberships(points, centres)

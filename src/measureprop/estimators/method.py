@@ -27,7 +27,7 @@ from measureprop.graph.settings import AUTO, GRAPH_PARAMETERS
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout
 from measureprop.runtime.plan import Footprint, Sizes
-from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.settings import Runtime, resolve_runtime
 from measureprop.utils.checks import InputError, check_flag, setting
 from measureprop.utils.warnings import filter_warnings
 
@@ -90,7 +90,8 @@ class Method(GraphClassifier):
         and so does any other that turns out to learn -1 as a class.
     class_proportions, unlabeled, n_jobs, random_state, and the graph's parameters
         As in `MeasurePropagation`. There is a graph only if the classifier's `fit` takes a `graph`,
-        or if the classifier has no `predict`.
+        or if the classifier has no `predict`. For one of our own estimators, set `unlabeled`,
+        `n_jobs` and `random_state` on the estimator itself.
     make, may_stop_early, use_decision_values
         These are for the package's internal use, and may change.
 
@@ -241,7 +242,7 @@ class Method(GraphClassifier):
         gives each row's group, and `follows` marks the rows that are the next frame in time.
         """
         rows, labels, _ = self._validate_inputs(X, y, graph if self.takes_graph else None)
-        runtime = runtime_or_default(runtime, self.n_jobs)
+        runtime = resolve_runtime(runtime, self.n_jobs)
         codes = find_likeliest_classes(labels)
         if sample_weight is not None:
             if not self._fit_takes("sample_weight"):

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from scipy.special import softmax
 from sklearn.preprocessing import StandardScaler
 
-from measureprop.core.rows import Matrix, Rows, blocks_of, dense, spread_over
+from measureprop.core.rows import Matrix, Rows, iter_blocks, sample_evenly, to_dense
 from measureprop.estimators.predictors import LazyPredictor
 from measureprop.runtime.threads import compiled
 
@@ -56,7 +56,7 @@ class Network(LazyPredictor):
         cls, X: Rows, widths: list[int], standardize: bool, rng: np.random.Generator
     ) -> Self:
         """Make a network with random weights, whose input scaling is fitted on a sample of X."""
-        sample = dense(X[spread_over(X.shape[0], MAX_SCALER_ROWS)])
+        sample = to_dense(X[sample_evenly(X.shape[0], MAX_SCALER_ROWS)])
         scaler = fit_scaler(sample.astype(float), standardize)
         dtype = np.float32 if sample.dtype == np.float32 else float
         size = sum((n_in + 1) * n_out for n_in, n_out in pairwise(widths))
@@ -80,14 +80,14 @@ class Network(LazyPredictor):
         """Return the first layer's input. Scaled inputs are rounded to float32, as in training."""
         if self.mean is None:
             return block
-        scaled = (dense(block) - self.mean) / self.scale
+        scaled = (to_dense(block) - self.mean) / self.scale
         return scaled.astype(np.float32, copy=False).astype(dtype, copy=False)
 
     def scores(self, X: Rows, dtype: DTypeLike = np.float64) -> np.ndarray:
         """Return the logits. float32 is faster, but a row's result then depends on its batch."""
         *hidden_layers, (output_weights, output_biases) = self.split_layers(self.parameters)
         logits = np.empty((X.shape[0], len(output_biases)), self.parameters.dtype)
-        for where, block in blocks_of(X):
+        for where, block in iter_blocks(X):
             values = self.scale_inputs(block, dtype)
             for weights, biases in hidden_layers:
                 values = np.maximum(values @ weights + biases, 0)

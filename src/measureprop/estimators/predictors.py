@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from measureprop.core.posterior import Posterior
-from measureprop.core.rows import EVERY_ROW, Index, Rows, Subset, row_numbers
+from measureprop.core.rows import ALL_ROWS, Index, Rows, Subset, to_row_numbers
 from measureprop.runtime import Runtime
 from measureprop.runtime.threads import limit_threads
 
@@ -40,11 +40,11 @@ class _LazyPosterior(Posterior):
         self._X = X
         self._threads = threads
 
-    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
         with limit_threads(self._threads):
-            return self._predictor.scores(Subset(self._X, row_numbers(rows, len(self))))
+            return self._predictor.scores(Subset(self._X, to_row_numbers(rows, len(self))))
 
-    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._predictor.probabilities(self.scores(rows))
 
 

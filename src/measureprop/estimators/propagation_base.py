@@ -34,7 +34,7 @@ from measureprop.propagation.problem import Problem, check_prior, floor_probabil
 from measureprop.propagation.settings import SolverSettings
 from measureprop.propagation.solution import Solution, SolutionPosterior, impose_proportions
 from measureprop.runtime.plan import Footprint, Sizes
-from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.settings import Runtime, resolve_runtime
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, check_choice, check_flag, check_number, warn
 
@@ -171,7 +171,7 @@ class PropagationClassifier(GraphClassifier):
             A cache, a memory limit, checkpoints or MPI ranks.
         """
         rows, labels, weights = self._validate_inputs(X, y, graph, sample_weight, soft_labels)
-        runtime = runtime_or_default(runtime, self.n_jobs)
+        runtime = resolve_runtime(runtime, self.n_jobs)
         precomputed = self.affinity == "precomputed"
         given_weights = precomputed if graph is None else graph.geometry is None
         plan = self._plan_memory(rows, runtime, given_weights=given_weights)

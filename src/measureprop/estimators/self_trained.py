@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from measureprop.core.calibration import clip_log_softmax, compute_log_votes
 from measureprop.core.posterior import BLOCK_ROWS, Posterior, TablePosterior
-from measureprop.core.rows import ContextRows, Matrix, MatrixLike, Rows, spread_over
+from measureprop.core.rows import ContextRows, Matrix, MatrixLike, Rows, sample_evenly
 from measureprop.core.sequences import find_runs
 from measureprop.estimators.adaptation import MAX_COEFFICIENTS, SpeakerAdaptation, can_adapt
 from measureprop.estimators.base import GraphClassifier
@@ -24,8 +24,8 @@ from measureprop.graph.graph import Graph
 from measureprop.graph.settings import GRAPH_PARAMETERS
 from measureprop.hmm.decoder import Decoder
 from measureprop.runtime.plan import Footprint, Sizes
-from measureprop.runtime.progress import tracked
-from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.progress import track_progress
+from measureprop.runtime.settings import Runtime, resolve_runtime
 from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import InputError, UnreachedWarning, check_flag, check_number
 from measureprop.utils.warnings import filter_warnings
@@ -79,7 +79,7 @@ class Teacher:
 
     def _fit_class_offsets(self, scores: np.ndarray) -> np.ndarray:
         """Return shifts towards the labels' class shares, which grow with the number of labels."""
-        sample = SHARPENING * scores[spread_over(len(scores), BLOCK_ROWS)].astype(float)
+        sample = SHARPENING * scores[sample_evenly(len(scores), BLOCK_ROWS)].astype(float)
         offsets = np.zeros(self.n_classes)
         for _ in range(BALANCING_STEPS):
             shares = softmax(sample + offsets, axis=1).mean(axis=0)
@@ -263,7 +263,7 @@ class SelfTrained(GraphClassifier):
             then smoothed over time.
         """
         rows, labels, _ = self._validate_inputs(X, y, graph)
-        runtime = runtime_or_default(runtime, self.n_jobs)
+        runtime = resolve_runtime(runtime, self.n_jobs)
         codes = find_likeliest_classes(labels)
         follows = np.zeros(len(codes), bool) if follows is None else np.asarray(follows)
         if follows.shape != codes.shape or follows.dtype != bool:
@@ -304,7 +304,7 @@ class SelfTrained(GraphClassifier):
         draw_batch = partial(teacher.draw_batch, _apply_window(X, window), rng)
         max_steps = self.round_steps or max(DEFAULT_ROUND_STEPS, X.shape[0] // ROWS_PER_ROUND_STEP)
         n_steps = _count_steps(X.shape[0], ROUND_EPOCHS, max_steps)
-        for _ in tracked(range(self.n_rounds), "self-training", self.n_rounds):
+        for _ in track_progress(range(self.n_rounds), "self-training", self.n_rounds):
             targets = teacher.make_targets(fusion.scores(X, votes, np.float32))
             trainer.train(partial(draw_batch, targets), n_steps, ROUND_RATE)
         return fusion.fuse(X, votes, self.classes_), fusion

@@ -15,13 +15,13 @@ from sklearn.preprocessing import Normalizer, StandardScaler, normalize
 
 from measureprop.core.feature_kinds import are_counts, have_unit_length, sample_of
 from measureprop.core.posterior import TablePosterior
-from measureprop.core.rows import MatrixLike, Rows, blocks_of, dense, some_rows
+from measureprop.core.rows import MatrixLike, Rows, iter_blocks, select_rows, to_dense
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.labels import find_likeliest_classes
 from measureprop.estimators.third_party import ThirdPartyClassifier, allowing_many_classes
 from measureprop.graph.graph import Graph
 from measureprop.runtime.plan import Footprint, Sizes
-from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.settings import Runtime, resolve_runtime
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, check_flag, check_number
 
@@ -161,13 +161,13 @@ class SmoothedFeatures(GraphClassifier):
     ) -> Self:
         """Smooth and classify. The parameters are those of `MeasurePropagation.fit`."""
         rows, labels, weights = self._validate_inputs(X, y, graph, sample_weight)
-        runtime = runtime_or_default(runtime, self.n_jobs)
+        runtime = resolve_runtime(runtime, self.n_jobs)
         self._plan_memory(rows, runtime, given_weights=graph is not None)
         with limit_threads(runtime.threads), allowing_many_classes():
             self.graph_ = graph or self._build_graph(rows, labels, runtime)
             distinct, copies = self.graph_.without_copies()
-            encoder, points = self._fit_encoder(rows), some_rows(rows, copies.first)
-            blocks = (dense(encoder.transform(block)) for _, block in blocks_of(points))
+            encoder, points = self._fit_encoder(rows), select_rows(rows, copies.first)
+            blocks = (to_dense(encoder.transform(block)) for _, block in iter_blocks(points))
             features = np.vstack([block.astype(np.float32) for block in blocks])
             if self.concatenate:
                 features = np.hstack([features, average_neighbors(distinct.weights, features)])

@@ -11,11 +11,11 @@ from sklearn.pipeline import Pipeline
 
 from measureprop.core.posterior import Posterior, PosteriorView, TablePosterior
 from measureprop.core.proportions import SAMPLE_ROWS, fit_offsets
-from measureprop.core.rows import EVERY_ROW, Index, Matrix, Rows, Subset, blocks_of, row_numbers
+from measureprop.core.rows import ALL_ROWS, Index, Matrix, Rows, Subset, iter_blocks, to_row_numbers
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.predictors import expand_binary_scores
 from measureprop.runtime import Runtime
-from measureprop.utils.checks import InputError, Seed, phrase
+from measureprop.utils.checks import InputError, Seed, choose_wording
 from measureprop.utils.warnings import filter_warnings
 
 # This is added to probabilities before an offset shifts their logarithms. A forest gives exact
@@ -55,7 +55,9 @@ def get_final_step(estimator: Any) -> Any:
 
 
 def advise_supervised() -> str:
-    how = phrase(python="pass Method(..., supervised=True)", command="set method.supervised=true")
+    how = choose_wording(
+        python="pass Method(..., supervised=True)", command="set method.supervised=true"
+    )
     return f"To fit it on the labelled rows alone, {how}."
 
 
@@ -133,9 +135,9 @@ class ThirdPartyClassifier:
 
     def best(self, X: Rows) -> np.ndarray:
         if self.offsets is not None:
-            return np.concatenate([self.probabilities(b).argmax(axis=1) for _, b in blocks_of(X)])
+            return np.concatenate([self.probabilities(b).argmax(axis=1) for _, b in iter_blocks(X)])
         best = np.empty(X.shape[0], np.int32)
-        for where, block in blocks_of(X):
+        for where, block in iter_blocks(X):
             predicted = self._call("predict", block)
             if predicted.shape not in ((block.shape[0],), (block.shape[0], 1)):
                 raise self._make_error(
@@ -156,7 +158,7 @@ class ThirdPartyClassifier:
         if not self.has_probabilities:
             return np.eye(self.n_classes)[self.best(X)]
         probabilities = np.zeros((X.shape[0], self.n_classes))
-        for where, block in blocks_of(X):
+        for where, block in iter_blocks(X):
             if self.from_decisions:
                 decisions = self._call("decision_function", block).reshape(block.shape[0], -1)
                 given = softmax(expand_binary_scores(decisions), axis=1)
@@ -189,15 +191,15 @@ class _ThirdPartyPosterior(Posterior):
         self._X = X
 
     def _subset(self, rows: Index) -> Subset:
-        return Subset(self._X, row_numbers(rows, len(self)))
+        return Subset(self._X, to_row_numbers(rows, len(self)))
 
-    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self.probabilities(rows)
 
-    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._model.probabilities(self._subset(rows))
 
-    def best(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._model.best(self._subset(rows))
 
 

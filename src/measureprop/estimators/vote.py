@@ -7,10 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from measureprop.core.posterior import Posterior, TablePosterior
-from measureprop.core.rows import EVERY_ROW, Index, Rows, Subset
+from measureprop.core.rows import ALL_ROWS, Index, Rows, Subset
 from measureprop.estimators.network import Network
 from measureprop.estimators.third_party import ThirdPartyClassifier
-from measureprop.graph.csr import as_weights
+from measureprop.graph.csr import check_weights
 from measureprop.graph.graph import Graph
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.problem import floor_probabilities
@@ -49,7 +49,7 @@ class _VotePosterior(TablePosterior):
         super().__init__(classes, scores, readout.probabilities, reached)
         self._readout = readout
 
-    def log_odds(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def log_odds(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._readout.log_odds(self.scores(rows))
 
 
@@ -85,7 +85,7 @@ class NeighborVote:
     def _weigh_neighbors(self, X: Rows, runtime: Runtime) -> sp.csr_array:
         """Return each new row's weights to the nodes, of shape (n_rows, n_nodes)."""
         if self.precomputed:
-            return as_weights(X[:], "The affinity matrix").astype(float)
+            return check_weights(X[:], "The affinity matrix").astype(float)
         neighbors, geometry = self.graph.nearest(X, self.n_neighbors, runtime), self.graph.geometry
         assert geometry is not None
         n_rows, k = neighbors.indices.shape

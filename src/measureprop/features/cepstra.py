@@ -4,7 +4,7 @@ import numpy as np
 import python_speech_features
 from numpy.typing import ArrayLike
 
-from measureprop.features.framing import check_samples, chunks, window_and_step
+from measureprop.features.framing import check_samples, iter_chunks, window_and_step
 
 N_CEPSTRA = 13
 N_BANDS = 23
@@ -28,7 +28,7 @@ def mfcc(samples: ArrayLike, sample_rate: int) -> np.ndarray:
     """
     samples = check_samples(samples, sample_rate)
     blocks = []
-    for chunk in chunks(len(samples), sample_rate):
+    for chunk in iter_chunks(len(samples), sample_rate):
         signal = samples[chunk].astype(float)
         before = samples[chunk.start - 1] if chunk.start else 0
         signal -= PRE_EMPHASIS * np.append(before, signal[:-1])
@@ -78,7 +78,7 @@ def plp(samples: ArrayLike, sample_rate: int) -> np.ndarray:
     window, step = window_and_step(sample_rate)
     filters = _loudness_filters(sample_rate)
     blocks = []
-    for chunk in chunks(len(samples), sample_rate):
+    for chunk in iter_chunks(len(samples), sample_rate):
         signal = samples[chunk].astype(float) * INT16_SCALE
         frames = np.lib.stride_tricks.sliding_window_view(signal, window)[::step]
         frames = frames - frames.mean(axis=1, keepdims=True)

@@ -13,7 +13,7 @@ RECIPES: dict[str, type[FrameFeatures]] = {
 }
 # A key that a configuration or a saved model omits takes the base class's default, and not that of
 # the recipe's own class.
-PLAIN_FEATURES = asdict(FrameFeatures())
+BASE_RECIPE_DEFAULTS = asdict(FrameFeatures())
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,10 @@ class Features:
                 "Labeller.load, as features=."
             )
         own = {name: value for name, value in settings.items() if name not in ("name", "_target_")}
-        return cls(RECIPES[target](**(PLAIN_FEATURES | own)), settings)
+        return cls(RECIPES[target](**(BASE_RECIPE_DEFAULTS | own)), settings)
 
     @classmethod
-    def of(cls, recipe: Any) -> Self:
+    def from_recipe(cls, recipe: Any) -> Self:
         """Describe a recipe, or a function from samples to frames."""
         if isinstance(recipe, cls):
             return recipe

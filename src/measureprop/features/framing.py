@@ -48,14 +48,14 @@ def check_samples(samples: ArrayLike, sample_rate: float) -> np.ndarray:
     return samples
 
 
-def chunks(n_samples: int, sample_rate: float) -> Iterator[slice]:
+def iter_chunks(n_samples: int, sample_rate: float) -> Iterator[slice]:
     """Yield overlapping slices of the samples, each for at most CHUNK_FRAMES frames."""
     window, step = window_and_step(sample_rate)
     for frames in row_blocks(count_frames(n_samples, sample_rate), CHUNK_FRAMES):
         yield slice(frames.start * step, (frames.stop - 1) * step + window)
 
 
-def with_deltas(frames: np.ndarray, order: int) -> np.ndarray:
+def append_deltas(frames: np.ndarray, order: int) -> np.ndarray:
     """Append `order` orders of deltas, each a regression over five frames."""
     parts = [frames]
     for _ in range(order):
@@ -67,12 +67,12 @@ def _safe_std(scaler: StandardScaler) -> np.ndarray:
     return np.where(scaler.scale_ > MIN_STD, scaler.scale_, 1)
 
 
-def standardised(frames: np.ndarray, scaler: StandardScaler) -> np.ndarray:
+def standardise(frames: np.ndarray, scaler: StandardScaler) -> np.ndarray:
     """Standardise in float64, and return float32."""
     return ((frames - scaler.mean_) / _safe_std(scaler)).astype(np.float32)
 
 
-def principal_components(recordings: Iterable[np.ndarray], n_components: int) -> np.ndarray:
+def fit_pca(recordings: Iterable[np.ndarray], n_components: int) -> np.ndarray:
     """Fit a matrix for `project` that standardises the frames and then applies PCA."""
     scaler = StandardScaler()
     products = np.zeros(())

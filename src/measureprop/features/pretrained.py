@@ -10,7 +10,7 @@ from measureprop.utils.checks import InputError, import_extra
 
 
 @contextmanager
-def loading(model: str) -> Iterator[None]:
+def explain_load_errors(model: str) -> Iterator[None]:
     """Turn a failure to find or read the model into a message."""
     try:
         yield
@@ -30,7 +30,7 @@ def _hash_files(folder: Path) -> dict[str, str]:
     return digests
 
 
-def exact_revision(model: str, revision: str | None, *, extra: str) -> str:
+def resolve_revision(model: str, revision: str | None, *, extra: str) -> str:
     """Return the commit of a model on the hub, or a digest of a folder's files."""
     folder = Path(model)
     if folder.is_dir():
@@ -42,7 +42,7 @@ def exact_revision(model: str, revision: str | None, *, extra: str) -> str:
             )
         return found
     hub = import_extra("huggingface_hub", extra=extra, purpose="A pretrained encoder")
-    with loading(model):
+    with explain_load_errors(model):
         config = hub.try_to_load_from_cache(model, "config.json", revision=revision)
         if not isinstance(config, str):
             config = hub.hf_hub_download(model, "config.json", revision=revision)

@@ -50,7 +50,7 @@ class FrameFeatures:
     n_components: int | None = None
     context: int = 0
 
-    threads_itself: ClassVar[bool] = False  # If true, recordings are processed one at a time.
+    manages_threads: ClassVar[bool] = False  # If true, recordings are processed one at a time.
     # What the graph's "auto" settings mean for these features.
     graph_defaults: ClassVar[dict[str, Any]] = SPEECH_GRAPH
 
@@ -140,7 +140,7 @@ class FunctionFeatures(FrameFeatures):
     title: str = "The feature function"
     frame_step: float = STEP_SECONDS
 
-    threads_itself: ClassVar[bool] = True  # The user's function may not be thread-safe.
+    manages_threads: ClassVar[bool] = True  # The user's function may not be thread-safe.
 
     def __post_init__(self) -> None:
         super().__post_init__()

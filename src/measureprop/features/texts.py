@@ -14,7 +14,7 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
 from measureprop.features.loading import Context
-from measureprop.features.pretrained import exact_revision, loading
+from measureprop.features.pretrained import explain_load_errors, resolve_revision
 from measureprop.runtime.devices import annotate_gpu_memory_errors
 from measureprop.runtime.progress import stage
 from measureprop.runtime.storage import Writer, digest
@@ -129,7 +129,7 @@ class SentenceEncoder:
             model = str(folder.resolve())
         elif "/" not in model:
             model = f"sentence-transformers/{model}"
-        return cls(model, exact_revision(model, None, extra="text"), whole_text=True)
+        return cls(model, resolve_revision(model, None, extra="text"), whole_text=True)
 
     def _load(self, context: Context) -> Any:
         library = import_extra("sentence_transformers", extra="text", purpose="A sentence encoder")
@@ -138,7 +138,7 @@ class SentenceEncoder:
 
         torch.set_num_threads(context.n_threads)
         transformers.logging.disable_progress_bar()
-        with loading(self.model):
+        with explain_load_errors(self.model):
             return library.SentenceTransformer(
                 self.model, revision=self.revision, device=context.device
             )
@@ -160,7 +160,7 @@ class SentenceEncoder:
         def batch(rows: slice) -> dict[str, np.ndarray]:
             return {"rows": self._embed(network(), texts[rows].tolist())}
 
-        revision = exact_revision(self.model, self.revision, extra="text")
+        revision = resolve_revision(self.model, self.revision, extra="text")
         key = [revision, self.whole_text, digest(texts.tolist())]
         entry = context.cache.get_by_rows("embeddings", key, len(texts), BATCH_TEXTS, batch)
         return entry.arrays["rows"] * (texts != "")[:, None]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from measureprop.features.framing import STEP_SECONDS, check_samples, count_frames, window_and_step
-from measureprop.features.pretrained import exact_revision, loading
+from measureprop.features.pretrained import explain_load_errors, resolve_revision
 from measureprop.features.recipes import SPEECH_GRAPH, FrameFeatures
 from measureprop.runtime.devices import annotate_gpu_memory_errors
 from measureprop.runtime.threads import row_blocks
@@ -50,7 +50,7 @@ class Wav2Vec2(FrameFeatures):
     normalize: str = "speaker"
     n_components: int | None = 96
 
-    threads_itself: ClassVar[bool] = True
+    manages_threads: ClassVar[bool] = True
     # The columns are not standardised, so that principal components are weighted by their variance.
     graph_defaults = SPEECH_GRAPH | {"metric": "cosine", "covariance": "none", "bandwidth": "rms"}
 
@@ -68,7 +68,7 @@ class Wav2Vec2(FrameFeatures):
 
     @cached_property
     def _exact_revision(self) -> str:
-        return exact_revision(self.model, self.revision, extra="wav2vec2")
+        return resolve_revision(self.model, self.revision, extra="wav2vec2")
 
     def pinned_settings(self) -> dict[str, str]:
         return {"revision": self._exact_revision}
@@ -83,7 +83,7 @@ class Wav2Vec2(FrameFeatures):
         transformers.logging.set_verbosity_error()  # hides a warning about the unused output layer
         transformers.logging.disable_progress_bar()
         options = {} if Path(self.model).is_dir() else self.pinned_settings()
-        with loading(self.model):
+        with explain_load_errors(self.model):
             preprocess = transformers.AutoFeatureExtractor.from_pretrained(self.model, **options)
             network = transformers.AutoModel.from_pretrained(self.model, **options).float().eval()
         if (rate := getattr(preprocess, "sampling_rate", None)) != self.sample_rate:

@@ -14,10 +14,10 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from measureprop.core.rows import Matrix, Rows, blocks_of, dense, sample_rows, some_rows
+from measureprop.core.rows import Matrix, Rows, iter_blocks, sample_rows, select_rows, to_dense
 from measureprop.graph.csr import invert_permutation
 from measureprop.graph.search.exact import Neighbors, stream_search
-from measureprop.graph.space import Space, unit_rows
+from measureprop.graph.space import Space, normalise_rows
 from measureprop.runtime.storage import Entry, Writer
 from measureprop.runtime.threads import compiled
 
@@ -41,7 +41,7 @@ class Copies(NamedTuple):
         counts = np.bincount(self.of_row)
         return int(counts[counts > 1].sum())
 
-    def merged(self, values: Matrix) -> Matrix:
+    def merge(self, values: Matrix) -> Matrix:
         """Combine the rows of each point: masks by OR, and non-zero distributions by their mean."""
         n_rows = len(self.of_row)
         if len(self.first) == n_rows:
@@ -105,7 +105,7 @@ def _hash_rows(rows: Rows, by_direction: bool, columns: np.ndarray | None) -> np
     def normalise(block: Matrix) -> Matrix:
         block = (block if columns is None else block[:, columns]).astype(float)
         if by_direction:  # Round to float32, because scaling leaves noise in the last digits.
-            block = unit_rows(block).astype(np.float32).astype(float)
+            block = normalise_rows(block).astype(np.float32).astype(float)
         return block
 
     hashes = np.empty(rows.shape[0], np.uint64)
@@ -115,7 +115,7 @@ def _hash_rows(rows: Rows, by_direction: bool, columns: np.ndarray | None) -> np
         matrix.eliminate_zeros()
         _hash_sparse(matrix.indptr, matrix.indices, matrix.data.view(np.uint64), hashes)
         return hashes
-    for span, block in blocks_of(rows):
+    for span, block in iter_blocks(rows):
         values = np.ascontiguousarray(normalise(block))
         values += 0.0  # turns -0.0 into 0.0
         _hash_dense(values.view(np.uint64), hashes[span])
@@ -158,7 +158,7 @@ def _estimate_noisy_radius(inner: np.ndarray, outer: np.ndarray, median_distance
     return float(np.sqrt(radius * spacing)) if radius < spacing else 0.0
 
 
-def copy_radius(points: Rows, space: Space, n_threads: int) -> float:
+def estimate_copy_radius(points: Rows, space: Space, n_threads: int) -> float:
     """Estimate the distance within which points are near copies, or return 0 if none are.
 
     A point has near copies if the distances to its neighbours start tiny, and then jump.
@@ -172,7 +172,7 @@ def copy_radius(points: Rows, space: Space, n_threads: int) -> float:
     found = stream_search(queries, points, space, max(max_size, SPACING_RANK) + 1, n_threads)
     distances = found.distances[:, 1:]
     squares = (queries[1:] - queries[:-1]) ** 2  # between random pairs of points
-    median_distance = np.sqrt(np.median(dense(squares.sum(axis=1))))
+    median_distance = np.sqrt(np.median(to_dense(squares.sum(axis=1))))
 
     inner, outer = distances[:, : max_size - 1], distances[:, 1:max_size]
     is_gap = (outer > MIN_GAP * inner) & (inner < MAX_RADIUS * median_distance)
@@ -214,7 +214,7 @@ def write_points(
         by_direction=metric == "cosine" and covariance == "none",
         columns=None if column_scales is None else np.flatnonzero(column_scales),
     )
-    distinct = some_rows(rows, copies.first)
+    distinct = select_rows(rows, copies.first)
     space = Space.fit(distinct, metric, covariance, column_scales)
     has_direction = space.has_direction(distinct)
     order = np.argsort(~has_direction, kind="stable")
@@ -227,7 +227,9 @@ def write_points(
         n_searched=max(int(has_direction.sum()), 1),
         duplicates=copies.n_repeated,
         zero_rows=int(np.sum(~has_direction[copies.of_row])),
-        copy_radius=copy_radius(some_rows(rows, copies.first[has_direction]), space, n_threads),
+        copy_radius=estimate_copy_radius(
+            select_rows(rows, copies.first[has_direction]), space, n_threads
+        ),
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from measureprop.core.rows import MatrixLike, in_source_order, refuse_damaged
+from measureprop.core.rows import MatrixLike, check_well_formed, iter_sorted_windows
 from measureprop.runtime.threads import Team, compiled, row_blocks
 from measureprop.utils.checks import InputError
 
@@ -17,11 +17,11 @@ Allocate = Callable[[str, tuple[int, ...], DTypeLike], np.ndarray]
 MAX_NODES = 2**31 - 1
 
 
-def in_memory(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+def allocate_in_memory(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return np.zeros(shape, dtype)
 
 
-def frozen(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
+def read_only(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
     """Return a read-only view, so that numba compiles one kernel for RAM and memory maps."""
     view = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
@@ -36,13 +36,15 @@ class Csr(NamedTuple):
     data: np.ndarray  # float32 or float64
 
     @classmethod
-    def of(cls, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray) -> Self:
+    def from_arrays(cls, indptr: np.ndarray, indices: np.ndarray, data: np.ndarray) -> Self:
         precision = np.float32 if data.dtype == np.float32 else np.float64
-        return cls(frozen(indptr, np.int64), frozen(indices, np.int32), frozen(data, precision))
+        return cls(
+            read_only(indptr, np.int64), read_only(indices, np.int32), read_only(data, precision)
+        )
 
     @classmethod
     def from_scipy(cls, matrix: sp.csr_array) -> Self:
-        return cls.of(matrix.indptr, matrix.indices, matrix.data)
+        return cls.from_arrays(matrix.indptr, matrix.indices, matrix.data)
 
     @property
     def n_rows(self) -> int:
@@ -88,14 +90,14 @@ def _union_find(edges: Csr, parent: np.ndarray) -> None:
         parent[i] = parent[parent[i]]
 
 
-def components(edges: Csr) -> np.ndarray:
+def find_components(edges: Csr) -> np.ndarray:
     """Label each node with the lowest node of its connected component, in one pass."""
     parent = np.arange(edges.n_rows, dtype=np.int32)
     _union_find(edges, parent)
     return parent
 
 
-def reached(component: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+def find_reached(component: np.ndarray, labelled: np.ndarray) -> np.ndarray:
     """Return a mask of the nodes whose component contains a labelled node."""
     has_label = np.zeros(len(component), bool)
     has_label[component[labelled]] = True
@@ -117,12 +119,12 @@ def _find_asymmetric_node(edges: Csr, x: np.ndarray) -> int:
     return -1
 
 
-def as_weights(given: MatrixLike, name: str) -> sp.csr_array:
+def check_weights(given: MatrixLike, name: str) -> sp.csr_array:
     """Check a matrix for finite, non-negative numbers, and return it as CSR."""
     n_dimensions = np.ndim(given)  # type: ignore[arg-type]
     if n_dimensions != 2:
         raise InputError(f"{name} must be a matrix; got {n_dimensions} dimensions.")
-    refuse_damaged(given, name)
+    check_well_formed(given, name)
     matrix = sp.csr_array(given)
     if matrix.nnz and not np.isfinite([matrix.data.min(), matrix.data.max()]).all():
         raise InputError(f"{name} contains NaN or infinity.")
@@ -133,9 +135,9 @@ def as_weights(given: MatrixLike, name: str) -> sp.csr_array:
     return matrix
 
 
-def checked_graph(matrix: MatrixLike) -> Csr:
+def check_graph(matrix: MatrixLike) -> Csr:
     """Convert an affinity matrix to `Csr`, or raise unless it is symmetric and non-negative."""
-    weights = as_weights(matrix, "The affinity matrix")
+    weights = check_weights(matrix, "The affinity matrix")
     if weights.shape[0] != weights.shape[1]:
         raise InputError(f"The affinity matrix must be square; its shape is {weights.shape}.")
     if not 0 < weights.shape[0] <= MAX_NODES:
@@ -172,10 +174,10 @@ def _copy_rows(
             data[edge] = source.data[edge + shift]
 
 
-def permuted(
+def permute_graph(
     edges: Csr,
     order: np.ndarray,
-    allocate: Allocate = in_memory,
+    allocate: Allocate = allocate_in_memory,
     n_threads: int | None = None,
     window: int | None = None,
 ) -> Csr:
@@ -188,8 +190,8 @@ def permuted(
     indices = allocate("indices", edges.indices.shape, np.int32)
     data = allocate("data", edges.data.shape, edges.data.dtype)
     target = (indptr, indices, data)
-    copy = partial(_copy_rows, edges, frozen(order, np.int32), invert_permutation(order), target)
+    copy = partial(_copy_rows, edges, read_only(order, np.int32), invert_permutation(order), target)
     with Team(n_threads) as team:
-        for rows in in_source_order(order, window) if window else [np.arange(edges.n_rows)]:
+        for rows in iter_sorted_windows(order, window) if window else [np.arange(edges.n_rows)]:
             team.map(copy, [rows[block] for block in row_blocks(len(rows), 65536)])
-    return Csr.of(indptr, indices, data)
+    return Csr.from_arrays(indptr, indices, data)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from measureprop.core.rows import LazyRows, MatrixLike, Rows, snapshot_rows
 from measureprop.graph.copies import Copies
-from measureprop.graph.csr import checked_graph, permuted, reached
+from measureprop.graph.csr import check_graph, find_reached, permute_graph
 from measureprop.graph.pipeline import Pipeline, order_given_graph
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import check_points
@@ -20,7 +20,7 @@ from measureprop.graph.search.queries import NodeFinder
 from measureprop.graph.settings import WEIGHTED, GraphSettings
 from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import TemporalEdges
-from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.settings import Runtime, resolve_runtime
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import InputError, Seed, check_number
 
@@ -126,7 +126,7 @@ class Graph:
         )
         if covariance == WEIGHTED:
             raise InputError("covariance='weighted' needs labels, so set it on an estimator.")
-        runtime = runtime_or_default(runtime, n_jobs)
+        runtime = resolve_runtime(runtime, n_jobs)
         rows = X if isinstance(X, LazyRows) else check_points(X)
         if cache_key is None:  # The graph keeps the rows, to find the neighbours of new ones.
             rows = snapshot_rows(rows)
@@ -156,9 +156,9 @@ class Graph:
         The other parameters are those of `build`.
         """
         GraphSettings(ordering=ordering)  # validates the name
-        runtime = runtime_or_default(runtime, n_jobs)
+        runtime = resolve_runtime(runtime, n_jobs)
         n_parts = _resolve_n_parts(n_parts, runtime)
-        return cls(order_given_graph(checked_graph(W), ordering, runtime, n_parts, cache_key))
+        return cls(order_given_graph(check_graph(W), ordering, runtime, n_parts, cache_key))
 
     def __repr__(self) -> str:
         n_edges = len(self.stored.edges.indices) // 2
@@ -181,7 +181,7 @@ class Graph:
             return self._expand_weights_to_copies()
         edges = self.stored.edges
         if order.positions is not None:
-            edges = permuted(edges, order.positions)
+            edges = permute_graph(edges, order.positions)
         weights = edges.to_scipy()
         weights.sort_indices()
         return weights
@@ -230,7 +230,7 @@ class Graph:
         }
         if labelled is not None:
             labelled = _check_mask("labelled", labelled, self.n_nodes)
-            report["unreached"] = int(np.sum(~self.reached_from(labelled)))
+            report["unreached"] = int(np.sum(~self.find_reached_nodes(labelled)))
         return report | self.notes
 
     @property
@@ -238,16 +238,16 @@ class Graph:
         """For each node, a number that identifies its connected component."""
         return self.stored.order.from_stored(self.stored.component)
 
-    def reached_from(self, labelled: np.ndarray) -> np.ndarray:
+    def find_reached_nodes(self, labelled: np.ndarray) -> np.ndarray:
         """Return a mask of the nodes that have a path to a `labelled` node."""
         order = self.stored.order
-        return order.from_stored(reached(self.stored.component, order.to_stored(labelled)))
+        return order.from_stored(find_reached(self.stored.component, order.to_stored(labelled)))
 
-    def compact_blocks(self, size: int) -> list[np.ndarray]:
+    def split_into_compact_blocks(self, size: int) -> list[np.ndarray]:
         """Divide the nodes into blocks of `size` that are consecutive in storage, and so nearby."""
         positions = np.arange(self.stored.edges.n_rows)
         blocks = row_blocks(len(positions), size)
-        return [self.stored.order.nodes_at(positions[block]) for block in blocks]
+        return [self.stored.order.to_nodes(positions[block]) for block in blocks]
 
     @cached_property
     def _finder(self) -> NodeFinder:

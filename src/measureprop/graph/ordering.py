@@ -3,9 +3,15 @@
 import numpy as np
 
 from measureprop.core.rows import MatrixLike
-from measureprop.graph.csr import Csr, checked_graph, components, invert_permutation, permuted
-from measureprop.graph.merging import contracted, counting_sort, group_nodes
-from measureprop.graph.partition import partitioned
+from measureprop.graph.aggregation import contract_graph, counting_sort, group_nodes
+from measureprop.graph.csr import (
+    Csr,
+    check_graph,
+    find_components,
+    invert_permutation,
+    permute_graph,
+)
+from measureprop.graph.partition import partition_graph
 from measureprop.runtime.storage import Writer
 from measureprop.runtime.threads import compiled
 from measureprop.utils.checks import check_choice
@@ -52,13 +58,13 @@ def _order_by_coarsening(edges: Csr) -> np.ndarray:
 
     Every range of the result is a compact region of the graph, which suits a cache of any size.
     """
-    edges = Csr.of(edges.indptr, edges.indices, np.ones(len(edges.indices), np.float32))
+    edges = Csr.from_arrays(edges.indptr, edges.indices, np.ones(len(edges.indices), np.float32))
     size: np.ndarray = np.ones(edges.n_rows)
     levels: list[np.ndarray] = []
     while len(edges.indices):
         group = np.full(edges.n_rows, -1, np.int32)
         n_groups = group_nodes(edges, size, np.zeros(edges.n_rows), not levels, group)
-        edges = contracted(edges, group, n_groups)
+        edges = contract_graph(edges, group, n_groups)
         size = np.bincount(group, size).astype(float)
         levels.append(group)
     order = np.arange(edges.n_rows, dtype=np.int32)
@@ -90,7 +96,7 @@ def order_nodes(W: MatrixLike, *, method: str = "multilevel") -> np.ndarray:
     [0, 2, 1, 3]
     """
     check_choice("method", method, ORDERS)
-    return ORDERS[method](checked_graph(W))
+    return ORDERS[method](check_graph(W))
 
 
 @compiled
@@ -121,7 +127,7 @@ def _order_in_pieces(
     local = np.full(edges.n_rows, -1, np.int32)
     for members in np.split(order, starts[1:-1]):
         local[members] = np.arange(len(members))
-        within = ORDERS[method](Csr.of(*_extract_subgraph(edges, members, local)))
+        within = ORDERS[method](Csr.from_arrays(*_extract_subgraph(edges, members, local)))
         local[members] = -1
         members[:] = members[within]
     return order
@@ -144,13 +150,13 @@ def write_ordered_graph(
     if method == "auto":
         method = "multilevel" if edges.n_rows >= MIN_NODES_TO_ORDER or n_parts > 1 else "none"
     if method == "none":
-        writer.save(**edges._asdict(), component=components(edges))
+        writer.save(**edges._asdict(), component=find_components(edges))
         return
     if piece_rows is None:
         order = ORDERS[method](edges)
     else:
         order = _order_in_pieces(edges, method, piece_rows, clusters)
     if n_parts > 1:
-        order = partitioned(edges, order, n_parts, n_threads)
-    edges = permuted(edges, order, writer.allocate, n_threads, piece_rows)
-    writer.save(order=order, component=components(edges))
+        order = partition_graph(edges, order, n_parts, n_threads)
+    edges = permute_graph(edges, order, writer.allocate, n_threads, piece_rows)
+    writer.save(order=order, component=find_components(edges))

@@ -12,7 +12,7 @@ N_CHUNKS = 512  # the nodes of the coarse graph, whose dense eigenproblem is sol
 SMOOTHING_STEPS = 12  # rounds of averaging the Fiedler vector over neighbours
 
 
-def equal_parts(edges: Csr, count: int) -> list[slice]:
+def split_by_work(edges: Csr, count: int) -> list[slice]:
     """Divide the rows into `count` consecutive parts of equal work."""
     positions = np.unique(np.linspace(0, edges.n_rows, 100_001).astype(np.int64))
     work = edges.indptr[positions] - edges.indptr[0] + ROW_COST * positions
@@ -79,7 +79,7 @@ def _bisect(edges: Csr, members: np.ndarray, share: float, team: Team) -> int:
     return int(in_front.sum())
 
 
-def partitioned(
+def partition_graph(
     edges: Csr, order: np.ndarray, n_parts: int, n_threads: int | None = None
 ) -> np.ndarray:
     """Rearrange a cache-aware `order` so that few edges join its `n_parts` parts.

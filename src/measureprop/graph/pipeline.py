@@ -10,9 +10,9 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import DTypeLike
 
-from measureprop.core.rows import Rows, rows_digest, some_rows, values_per_row
+from measureprop.core.rows import Rows, hash_rows, select_rows, values_per_row
 from measureprop.graph.copies import Points, write_points
-from measureprop.graph.csr import Csr, in_memory
+from measureprop.graph.csr import Csr, allocate_in_memory
 from measureprop.graph.ordering import write_ordered_graph
 from measureprop.graph.search.approximate import ApproximateSearch
 from measureprop.graph.search.exact import Neighbors, stream_search
@@ -42,7 +42,7 @@ def order_given_graph(
 ) -> StoredGraph:
     """Order and store a graph whose weights are given."""
     if ordering == "none":
-        return StoredGraph.as_given(edges)
+        return StoredGraph.without_reordering(edges)
     shard_rows = make_plan(Demand(n_rows=edges.n_rows), runtime.memory_bytes).shard_rows
     piece_rows = shard_rows and SHARDS_PER_PIECE * shard_rows
     if cache_key is None and runtime.cache_dir is not None:
@@ -51,7 +51,7 @@ def order_given_graph(
     def build(writer: Writer) -> None:
         write_ordered_graph(edges, writer, ordering, n_parts, piece_rows, runtime.n_threads)
 
-    with stage("graph"), Cache.opened(runtime, on_disk=shard_rows is not None) as cache:
+    with stage("graph"), Cache.open(runtime, on_disk=shard_rows is not None) as cache:
         entry = cache.get("graph", [cache_key, ordering, shard_rows, n_parts], build)
     return StoredGraph.from_entry(entry)
 
@@ -100,7 +100,7 @@ class Pipeline:
         demand = Demand(n_rows=n_rows, n_columns=values_per_row(self.rows), n_neighbors=k)
         self.shard_rows = make_plan(demand, self.runtime.memory_bytes).shard_rows
         if self.runtime.cache_dir is not None:
-            self.cache_key = self.cache_key or rows_digest(self.rows)
+            self.cache_key = self.cache_key or hash_rows(self.rows)
             if self.column_scales is not None:
                 self.cache_key = digest(self.cache_key, self.column_scales)
             # A cache key needs a whole number for the seed.
@@ -109,7 +109,7 @@ class Pipeline:
 
         self.points = self.merged_points or self._find_distinct_points()
         self.space = self.points.space
-        self.searched = some_rows(self.rows, self.points.searched)
+        self.searched = select_rows(self.rows, self.points.searched)
         self.k = min(self.settings.n_neighbors, self.searched.shape[0] - 1)
 
     def _find_distinct_points(self) -> Points:
@@ -118,7 +118,7 @@ class Pipeline:
         write = partial(write_points, self.rows, metric, covariance, scales, n_threads)
         key = [POINTS_VERSION, self.cache_key, metric, covariance]
         with stage("neighbors"), limit_threads(self.runtime.threads):
-            return Points.from_entry(Cache.of(self.runtime).get("points", key, write))
+            return Points.from_entry(Cache.from_runtime(self.runtime).get("points", key, write))
 
     @cached_property
     def search_shard_rows(self) -> int | None:
@@ -149,7 +149,7 @@ class Pipeline:
         seed = {"random_state": self.random_state} if self.random_state else {}
         parts = (self.cache_key, self._search_key | seed, in_shards)
         key = digest(SEARCH_VERSION, *parts)
-        cache, folder = Cache.of(self.runtime), self.runtime.checkpoint_path
+        cache, folder = Cache.from_runtime(self.runtime), self.runtime.checkpoint_path
         if cache.has("neighbors", key) or folder is None or not any(folder.glob("*/[0-9]*")):
             return key
         # There is a checkpoint, perhaps of an earlier release. It resumes only on the neighbours
@@ -159,8 +159,8 @@ class Pipeline:
             released.append(digest(self.cache_key, self._search_key, in_shards))
         return next((old for old in released if cache.has("neighbors", old)), key)
 
-    def has_neighbors(self) -> bool:
-        return Cache.of(self.runtime).has("neighbors", self.neighbors_key)
+    def has_cached_neighbors(self) -> bool:
+        return Cache.from_runtime(self.runtime).has("neighbors", self.neighbors_key)
 
     def search(self, cache: Cache) -> Entry:
         """Find the neighbours of the distinct points."""
@@ -208,7 +208,7 @@ class Pipeline:
 
         def build(writer: Writer) -> None:
             similarity = Similarity.fit(neighbors.distances, settings.bandwidth)
-            allocate = allocate_on_disk if self.shard_rows else in_memory
+            allocate = allocate_on_disk if self.shard_rows else allocate_in_memory
             edges = symmetrise(
                 neighbors, similarity, copies, allocate, piece_rows, temporal, settings.one_sided
             )
@@ -234,7 +234,7 @@ class Pipeline:
         """Return the graph, what it was built from, and figures for `Graph.health`."""
         with (
             limit_threads(self.runtime.threads),
-            Cache.opened(self.runtime, on_disk=self.shard_rows is not None) as cache,
+            Cache.open(self.runtime, on_disk=self.shard_rows is not None) as cache,
         ):
             with stage("neighbors"):
                 found = self.search(cache)

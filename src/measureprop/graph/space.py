@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import row_norms
 
-from measureprop.core.rows import BLOCK_VALUES, Matrix, Rows, blocks_of, dense, values_per_row
+from measureprop.core.rows import BLOCK_VALUES, Matrix, Rows, iter_blocks, to_dense, values_per_row
 from measureprop.utils.checks import InputError, warn
 
 METRICS = ("euclidean", "cosine")
@@ -21,7 +21,7 @@ MAX_COORDINATE = 1e100  # Coordinates are clipped to this, so that their squares
 OUTLIER_FACTOR = 1000  # An outlier is more than this many times as large as a typical value.
 
 
-def unit_rows(block: Matrix) -> Matrix:
+def normalise_rows(block: Matrix) -> Matrix:
     """Scale float rows to length 1, however large or small. A row of zeros stays as it is."""
 
     def divide(by: np.ndarray) -> Matrix:
@@ -32,12 +32,12 @@ def unit_rows(block: Matrix) -> Matrix:
     # The squares of extreme rows may underflow or overflow, so these are scaled twice.
     extreme = (lengths < 1 / MAX_COORDINATE) | (lengths > MAX_COORDINATE)
     if extreme.any():
-        block = divide(np.where(extreme, dense(abs(block).max(axis=1)).ravel(), 1))
+        block = divide(np.where(extreme, to_dense(abs(block).max(axis=1)).ravel(), 1))
         lengths = row_norms(block)
     return divide(lengths)
 
 
-def is_ordinary(sizes: np.ndarray) -> np.ndarray:
+def is_inlier(sizes: np.ndarray) -> np.ndarray:
     """Return a mask of the values that are not so large that they would dominate a mean."""
     positive = sizes[sizes > 0]
     typical = np.quantile(positive, 0.9, method="lower") if len(positive) else 0
@@ -48,7 +48,7 @@ def _choose_origin(mean: np.ndarray, rows: Rows) -> np.ndarray:
     """Return the mean, or the median where an outlier would make centring lose digits."""
     n_rows, n_columns = rows.shape
     n_sampled = np.clip(DENSE_VALUES // n_columns, 16, 256)
-    sample = dense(rows[np.arange(0, n_rows, max(1, n_rows // n_sampled))]).astype(float)
+    sample = to_dense(rows[np.arange(0, n_rows, max(1, n_rows // n_sampled))]).astype(float)
     median = np.median(sample, axis=0)
     spread = np.median(np.abs(sample - median).max(axis=1))
     return np.where(np.abs(mean - median) <= OUTLIER_FACTOR * spread, mean, median)
@@ -62,8 +62,8 @@ def _stays_sparse(rows: Rows) -> bool:
 
 def _fit_whitening(rows: Rows, mean: np.ndarray, is_used: np.ndarray) -> np.ndarray:
     covariance = np.zeros((len(mean), len(mean)))
-    for _, block in blocks_of(rows):
-        centred = (dense(block) - mean) * is_used
+    for _, block in iter_blocks(rows):
+        centred = (to_dense(block) - mean) * is_used
         covariance += centred.T @ centred
     covariance /= rows.shape[0]
     spread = np.sqrt(np.diag(covariance))
@@ -109,15 +109,15 @@ class Space:
             )
         if covariance == "none" and (sparse or unit_length):
             return cls(None, mask, unit_length, sparse)
-        first_row = dense(rows[:1]).astype(float)[0]  # Sums relative to it lose fewer digits.
+        first_row = to_dense(rows[:1]).astype(float)[0]  # Sums relative to it lose fewer digits.
         if covariance == "none":  # Centring changes no distance, but keeps float32 precise.
-            blocks = blocks_of(rows, CACHED_VALUES)
-            total = sum((dense(block) - first_row).sum(axis=0) for _, block in blocks)
+            blocks = iter_blocks(rows, CACHED_VALUES)
+            total = sum((to_dense(block) - first_row).sum(axis=0) for _, block in blocks)
             origin = _choose_origin(first_row + total / rows.shape[0], rows)
             return cls(origin, mask, unit_length, sparse)
         scaler = StandardScaler(with_std=covariance == "diagonal")
-        for _, block in blocks_of(rows):
-            scaler.partial_fit(dense(block) - first_row)  # a constant column becomes exactly 0
+        for _, block in iter_blocks(rows):
+            scaler.partial_fit(to_dense(block) - first_row)  # a constant column becomes exactly 0
         mean = first_row + scaler.mean_
         if covariance == "diagonal":
             transform = np.where(np.isnan(scales), 1 / scaler.scale_, scales)
@@ -132,13 +132,13 @@ class Space:
                 block = block @ sp.diags_array(self.transform)
         else:
             origin = 0 if self.origin is None else self.origin
-            block = np.subtract(dense(block), origin, dtype=float)
+            block = np.subtract(to_dense(block), origin, dtype=float)
             if self.transform is not None and self.transform.ndim == 1:
                 block *= self.transform
             elif self.transform is not None:
                 block = block @ self.transform
         if self.unit_length:
-            return unit_rows(block)
+            return normalise_rows(block)
         if not self.sparse:
             np.clip(block, -MAX_COORDINATE, MAX_COORDINATE, out=block)
         return block
@@ -152,7 +152,7 @@ class Space:
         largest = np.finfo(points.dtype).max
         # A matrix product is faster on large blocks.
         whitens = self.transform is not None and self.transform.ndim == 2
-        for span, block in blocks_of(rows, BLOCK_VALUES if whitens else CACHED_VALUES):
+        for span, block in iter_blocks(rows, BLOCK_VALUES if whitens else CACHED_VALUES):
             np.clip(self._embed_block(block), -largest, largest, out=points[span])
         return points
 
@@ -161,7 +161,7 @@ class Space:
         has_direction = np.ones(rows.shape[0], bool)
         if not self.unit_length:
             return has_direction
-        for span, block in [(slice(None), rows[:])] if self.sparse else blocks_of(rows):
-            differs = block != 0 if self.origin is None else dense(block) != self.origin
+        for span, block in [(slice(None), rows[:])] if self.sparse else iter_blocks(rows):
+            differs = block != 0 if self.origin is None else to_dense(block) != self.origin
             has_direction[span] = differs.sum(axis=1) > 0
         return has_direction

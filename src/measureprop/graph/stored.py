@@ -10,7 +10,7 @@ import numpy as np
 
 from measureprop.core.rows import Index, Matrix, Rows
 from measureprop.graph.copies import Copies
-from measureprop.graph.csr import Csr, components, degrees, invert_permutation
+from measureprop.graph.csr import Csr, degrees, find_components, invert_permutation
 from measureprop.graph.space import Space
 from measureprop.graph.weights import Similarity
 from measureprop.runtime.storage import Entry
@@ -34,27 +34,27 @@ class NodeOrder:
         """Extend this order of the distinct points to all rows."""
         nodes = self.to_stored(copies.first)
         if len(nodes) < len(copies.of_row):
-            return NodeOrder(nodes, np.asarray(self.positions_of(copies.of_row)))
+            return NodeOrder(nodes, np.asarray(self.to_positions(copies.of_row)))
         return NodeOrder(None if (np.diff(nodes) == 1).all() else nodes)
 
-    def positions_of(self, nodes: Index) -> Index:
+    def to_positions(self, nodes: Index) -> Index:
         return nodes if self.positions is None else self.positions[nodes]
 
-    def nodes_at(self, positions: np.ndarray) -> np.ndarray:
+    def to_nodes(self, positions: np.ndarray) -> np.ndarray:
         return positions if self.nodes is None else self.nodes[positions]
 
     def to_stored(self, values: Matrix) -> Matrix:
-        """Put values in stored order. If rows have copies, `Copies.merged` combines theirs."""
+        """Put values in stored order. If rows have copies, `Copies.merge` combines theirs."""
         if self.nodes is None:
             return values
         if self.shared_positions is None:
             return values[self.nodes]
-        return Copies(self.nodes, self.shared_positions).merged(values)
+        return Copies(self.nodes, self.shared_positions).merge(values)
 
     def from_stored(self, values: np.ndarray) -> np.ndarray:
         return values if self.positions is None else values[self.positions]
 
-    def same_as(self, other: NodeOrder) -> bool:
+    def equals(self, other: NodeOrder) -> bool:
         if self.positions is None or other.positions is None:
             return self.positions is other.positions
         return np.array_equal(self.positions, other.positions)
@@ -73,13 +73,13 @@ class StoredGraph:
         return float(degrees(self.edges).mean())
 
     @classmethod
-    def as_given(cls, edges: Csr) -> Self:
-        return cls(edges, NodeOrder(), components(edges))
+    def without_reordering(cls, edges: Csr) -> Self:
+        return cls(edges, NodeOrder(), find_components(edges))
 
     @classmethod
     def from_entry(cls, entry: Entry) -> Self:
         arrays = entry.arrays
-        edges = Csr.of(arrays["indptr"], arrays["indices"], arrays["data"])
+        edges = Csr.from_arrays(arrays["indptr"], arrays["indices"], arrays["data"])
         return cls(edges, NodeOrder(arrays.get("order")), arrays["component"])
 
 

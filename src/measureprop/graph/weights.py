@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from measureprop.graph.copies import Copies
 from measureprop.graph.csr import Allocate, Csr
 from measureprop.graph.search.exact import Neighbors
-from measureprop.graph.space import is_ordinary
+from measureprop.graph.space import is_inlier
 from measureprop.runtime.threads import row_blocks
 
 BANDWIDTH_RULES = ("local", "rms", "mean")
@@ -24,7 +24,7 @@ def _mean_power(distances: np.ndarray, power: int) -> float:
     for block in row_blocks(len(distances), BLOCK_ROWS):
         values = distances[block].astype(float)
         values = values[np.isfinite(values)]
-        values = values[is_ordinary(values)]
+        values = values[is_inlier(values)]
         total += np.sum(values**power)
         count += len(values)
     return total / max(count, 1)
@@ -155,4 +155,4 @@ def symmetrise(
         indptr[rows.start : rows.stop + 1] = start + piece.indptr.astype(np.int64)
         indices[start : start + piece.nnz] = piece.indices
         data[start : start + piece.nnz] = piece.data
-    return Csr.of(indptr, indices[: indptr[-1]], data[: indptr[-1]])
+    return Csr.from_arrays(indptr, indices[: indptr[-1]], data[: indptr[-1]])

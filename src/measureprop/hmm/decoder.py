@@ -9,7 +9,7 @@ import numpy as np
 
 from measureprop.core import calibration
 from measureprop.core.posterior import Posterior, PosteriorView
-from measureprop.core.rows import EVERY_ROW, Index, row_numbers
+from measureprop.core.rows import ALL_ROWS, Index, to_row_numbers
 from measureprop.core.sequences import (
     collapse_repeats,
     edit_distance,
@@ -187,8 +187,8 @@ class _DecodedPosterior(Posterior):
         inner = features[:, block.rows.start - offset : block.rows.stop - offset]
         return calibration.combine_features(inner, self._decoder.sequence_weights)
 
-    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
-        numbers = row_numbers(rows, len(self))
+    def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
+        numbers = to_row_numbers(rows, len(self))
         scores = np.empty((len(numbers), len(self.classes)), np.float32)
         block_numbers = self._block_numbers[numbers]
         for number in np.unique(block_numbers):
@@ -200,11 +200,11 @@ class _DecodedPosterior(Posterior):
                 scores[positions] = self._score_block(block)[numbers[positions] - block.rows.start]
         return scores
 
-    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return np.exp(self.scores(rows))
 
-    def best(self, rows: Index = EVERY_ROW) -> np.ndarray:
-        numbers = row_numbers(rows, len(self))
+    def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
+        numbers = to_row_numbers(rows, len(self))
         best = self._best[numbers]
         outside = best < 0
         best[outside] = super().best(numbers[outside])

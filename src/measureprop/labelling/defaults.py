@@ -90,12 +90,12 @@ TUNED: dict[str, dict[str, dict[str, Any]]] = {
 def make_features(choice: object) -> Features:
     """Return the features for a name, a `FrameFeatures` or a function. "none" is for tables."""
     if not isinstance(choice, str):
-        return Features.of(choice)
+        return Features.from_recipe(choice)
     check_choice("features", choice, sorted([*FEATURES, "none"]))
     if choice == "none":
         return Features()
     # The recipe is copied, since it holds on to any pretrained encoder that it loads.
-    features = Features.of(replace(FEATURES[choice]))
+    features = Features.from_recipe(replace(FEATURES[choice]))
     return replace(features, settings=features.settings | {"name": choice})
 
 

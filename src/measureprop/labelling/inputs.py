@@ -44,7 +44,7 @@ def as_source(data: Any, y: ArrayLike | None, model: Model | None = None) -> Sou
 
 def make_context(runtime: Runtime, seed: int, check_size: Callable[[Sizes, int], None]) -> Context:
     return Context(
-        cache=Cache.of(runtime),
+        cache=Cache.from_runtime(runtime),
         seed=seed,
         n_threads=runtime.n_threads,
         device=runtime.device,

@@ -30,9 +30,9 @@ from measureprop.labelling.resources import check_before_features, plan_task
 from measureprop.model_selection.best_of import BestOf
 from measureprop.model_selection.tuning import Grid
 from measureprop.runtime.plan import Sizes
-from measureprop.runtime.progress import showing_progress, stage
+from measureprop.runtime.progress import show_progress, stage
 from measureprop.runtime.resources import check_disk, memory_per_rank
-from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.settings import Runtime, resolve_runtime
 from measureprop.runtime.storage import remove_temporary
 from measureprop.runtime.threads import limit_threads
 from measureprop.storage.model_folder import load_model, save_model
@@ -114,7 +114,7 @@ class Labeller(BaseEstimator):
 
     @cached_property
     def _temporary_cache(self) -> str:
-        parent = runtime_or_default(self.runtime, None).scratch_path
+        parent = resolve_runtime(self.runtime, None).scratch_path
         parent.mkdir(parents=True, exist_ok=True)
         folder = tempfile.mkdtemp(prefix="measureprop-", dir=parent)
         weakref.finalize(self, remove_temporary, Path(folder))
@@ -126,15 +126,15 @@ class Labeller(BaseEstimator):
 
         Computing it takes all ranks. It is cached, because only rank 0 goes on to export.
         """
-        return memory_per_rank(runtime_or_default(self.runtime, None))
+        return memory_per_rank(resolve_runtime(self.runtime, None))
 
     @contextmanager
     def _use_runtime(self) -> Iterator[Runtime]:
         """Limit the threads and show progress. Yields the runtime with its defaults filled in."""
-        runtime = runtime_or_default(self.runtime, None)
+        runtime = resolve_runtime(self.runtime, None)
         memory = runtime.memory_limit or int(DEFAULT_MEMORY_SHARE * self._memory)
         cache_dir = runtime.cache_dir or self._temporary_cache
-        with limit_threads(runtime.threads), showing_progress(not runtime.rank and self.progress):
+        with limit_threads(runtime.threads), show_progress(not runtime.rank and self.progress):
             yield replace(runtime, memory_limit=memory, cache_dir=cache_dir)
 
     def _make_workflow(self, source: Source | Dataset, options: FitOptions) -> Workflow:
@@ -147,7 +147,7 @@ class Labeller(BaseEstimator):
         estimator = as_estimator(method)
         if grid and isinstance(estimator, BestOf):
             raise InputError("auto, the default for tables, can't be tuned. Name a method.")
-        if runtime_or_default(self.runtime, None).n_ranks > 1 and not estimator.runs_on_ranks:
+        if resolve_runtime(self.runtime, None).n_ranks > 1 and not estimator.runs_on_ranks:
             raise InputError(f"{method.name} can't be divided among MPI ranks.")
         return WORKFLOWS[source.kind](
             method_name=method.name,
@@ -327,7 +327,7 @@ class Labeller(BaseEstimator):
 
         def build_features(stored: dict[str, Any]) -> Features:
             is_own = features is not None and stored.get("_target_") not in (None, *RECIPES)
-            return Features.of(features) if is_own else Features.from_settings(stored)
+            return Features.from_recipe(features) if is_own else Features.from_settings(stored)
 
         model = path if isinstance(path, Model) else load_model(path, build_features)
         labeller = cls(**settings)

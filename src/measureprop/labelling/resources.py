@@ -8,8 +8,8 @@ from measureprop.core.rows import values_per_row
 from measureprop.graph.pipeline import Pipeline
 from measureprop.model_selection.task import Task, plan_fit
 from measureprop.runtime.cache import Cache
-from measureprop.runtime.plan import Plan, Sizes, size_text
-from measureprop.runtime.resources import bytes_under, check_disk
+from measureprop.runtime.plan import Plan, Sizes, format_size
+from measureprop.runtime.resources import check_disk, count_stored_bytes
 from measureprop.runtime.settings import Runtime
 from measureprop.utils.checks import InputError, setting
 from measureprop.workflow.base import Workflow
@@ -22,8 +22,8 @@ logger = logging.getLogger(__name__)
 def _check_memory(plan: Plan, memory: int) -> None:
     if plan.memory > memory:
         raise InputError(
-            f"This run would take about {size_text(plan.memory)} of memory, but there is only "
-            f"{size_text(memory)}. Lower memory_limit, so that it works from disk."
+            f"This run would take about {format_size(plan.memory)} of memory, but there is only "
+            f"{format_size(memory)}. Lower memory_limit, so that it works from disk."
         )
 
 
@@ -37,13 +37,16 @@ def _check_disk(
     output_bytes: int = 0,
 ) -> None:
     """Raise if a disk lacks space. What an interrupted run has stored counts as available."""
-    cache, kept = Cache.of(runtime), data_bytes  # `kept` stays in the cache after the run.
+    cache, kept = (
+        Cache.from_runtime(runtime),
+        data_bytes,
+    )  # `kept` stays in the cache after the run.
     assert cache.root is not None
     if not has_graph:
         kept += plan.graph_disk
-        building = plan.building_disk - bytes_under(cache.parts_folder("neighbors"))
+        building = plan.building_disk - count_stored_bytes(cache.parts_folder("neighbors"))
         check_disk((cache.root, kept + building))
-    checkpoints = plan.checkpoint_disk - bytes_under(runtime.checkpoint_path)
+    checkpoints = plan.checkpoint_disk - count_stored_bytes(runtime.checkpoint_path)
     check_disk(
         (cache.root, kept + checkpoints),
         (runtime.scratch_path, plan.solver_disk),
@@ -93,7 +96,7 @@ def plan_task(
         graph = estimator.resolve_graph_settings(defaults).without_label_weights()
         scales = dataset.column_scales.scales if dataset.column_scales else None
         pipeline = Pipeline(dataset.rows, graph, runtime, dataset.fingerprint, column_scales=scales)
-        has_graph = pipeline.has_neighbors()
+        has_graph = pipeline.has_cached_neighbors()
     output_bytes = _estimate_output_bytes(workflow, dataset)
     _check_disk(workflow, runtime, plan, has_graph=has_graph, output_bytes=output_bytes)
     if plan.shard_rows or plan.solves_on_disk or plan.memory > MIN_LOGGED_MEMORY:

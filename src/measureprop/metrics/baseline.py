@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 from measureprop.core.dataset import Dataset, without_labels
 from measureprop.core.feature_kinds import hide_text_from, make_linear_scaler
-from measureprop.core.rows import Matrix, Subset, blocks_of, values_per_row
+from measureprop.core.rows import Matrix, Subset, iter_blocks, values_per_row
 from measureprop.estimators.third_party import allowing_many_classes
 from measureprop.metrics.confusion import Confusion, confusion, find_test_rows
 from measureprop.utils.warnings import filter_warnings
@@ -90,7 +90,7 @@ def score_supervised_baseline(
         if (fitted := _fit(dataset, given, seed)) is None:
             return None
         name, model = fitted
-        blocks = blocks_of(Subset(tested.rows, scored))
+        blocks = iter_blocks(Subset(tested.rows, scored))
         predicted += [model.predict(_to_float32(block)) for _, block in blocks]
     scored = np.concatenate([rows for _, rows in splits])
     return Baseline(name, confusion(dataset, tested.labels[scored], np.concatenate(predicted)))

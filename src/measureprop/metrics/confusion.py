@@ -10,7 +10,7 @@ from measureprop.core.dataset import POOL, TEST, Dataset
 from measureprop.core.holdout import Holdout, LabelledGroups
 from measureprop.core.posterior import Posterior
 from measureprop.runtime.threads import row_blocks
-from measureprop.utils.spelling import matching_names
+from measureprop.utils.spelling import match_names
 
 # On fewer independent rows or segments, the binned calibration error is mostly sampling noise.
 MIN_UNITS_FOR_CALIBRATION_ERROR = 500
@@ -127,7 +127,7 @@ def share_of_unseen_classes(dataset: Dataset) -> float:
 def merge_classes(dataset: Dataset, classes: np.ndarray) -> Dataset:
     """Add a model's classes to a data set's, and spell those that both have as the model does."""
     own, of_model = dataset.classes.astype(str), classes.astype(str)
-    spelling = {} if dataset.is_speech else matching_names(own, of_model)  # Phones keep their case.
+    spelling = {} if dataset.is_speech else match_names(own, of_model)  # Phones keep their case.
     own = np.array([spelling.get(name, name) for name in own], str)
     names = np.union1d(own, of_model)
     labels = np.append(np.searchsorted(names, own), -1)[dataset.labels]

@@ -8,7 +8,7 @@ from measureprop.core.posterior import Posterior
 from measureprop.metrics.baseline import Baseline
 from measureprop.metrics.confusion import Confusion, predicted_codes
 from measureprop.utils.checks import setting
-from measureprop.utils.text import listed, printable
+from measureprop.utils.text import escape_name, join_names
 
 LOW_RECALL = 0.1
 # A class dominates if it gets at least this share of the unlabelled rows, and the other classes
@@ -25,14 +25,16 @@ MAX_COUNTED_ROWS = 100_000  # The predictions of more rows are sampled.
 
 def note_missed_classes(tested: Confusion) -> list[str]:
     """Note the classes with little or no recall, and an accuracy at the majority baseline."""
-    recalls = {printable(name): recall for name, recall in tested.recall_by_class.items()}
+    recalls = {escape_name(name): recall for name, recall in tested.recall_by_class.items()}
     never = [name for name, recall in recalls.items() if recall == 0]
     rarely = [name for name, recall in recalls.items() if 0 < recall < LOW_RECALL]
     notes = []
     if never:
-        notes.append(f"Never found among the test rows: class {listed(never)}.")
+        notes.append(f"Never found among the test rows: class {join_names(never)}.")
     if rarely:
-        notes.append(f"Found in under {LOW_RECALL:.0%} of its test rows: class {listed(rarely)}.")
+        notes.append(
+            f"Found in under {LOW_RECALL:.0%} of its test rows: class {join_names(rarely)}."
+        )
     if tested.accuracy <= tested.majority_accuracy:
         notes.append("Always naming the commonest class would be as accurate.")
     return notes
@@ -85,7 +87,7 @@ def note_prediction_problems(posterior: Posterior, dataset: Dataset, y: np.ndarr
     share, label_share = counts[largest] / counts.sum(), np.mean(y[y >= 0] == largest)
     if share >= MIN_DOMINANT_SHARE and 1 - share < MAX_REMAINDER_RATIO * (1 - label_share):
         notes.append(
-            f"The class {printable(str(dataset.classes[largest]))} took {share:.0%} of the "
+            f"The class {escape_name(str(dataset.classes[largest]))} took {share:.0%} of the "
             f"unlabelled rows, but has {label_share:.0%} of the labels. If that is too many, label "
             f"more of the others, or give their shares in {setting('method.class_proportions')}."
         )
@@ -107,11 +109,11 @@ def _note_collapsed_classes(
     if not len(collapsed):
         return []
     described = [
-        f"{printable(str(classes[code]))} ({shares[code]:.1%} of the unlabelled rows, "
+        f"{escape_name(str(classes[code]))} ({shares[code]:.1%} of the unlabelled rows, "
         f"{label_share[code]:.1%} of the labels)"
         for code in collapsed
     ]
     return [
-        f"Nearly no rows went to the class {listed(described)}. Unless it is that rare, it has "
+        f"Nearly no rows went to the class {join_names(described)}. Unless it is that rare, it has "
         f"collapsed: set {setting('method.class_proportions', 'labels')}, or give the true shares."
     ]

@@ -15,7 +15,7 @@ from measureprop.core.proportions import (
     fit_offsets,
     warn_if_proportions_missed,
 )
-from measureprop.core.rows import EVERY_ROW, Index, Rows, Subset, row_numbers, spread_over
+from measureprop.core.rows import ALL_ROWS, Index, Rows, Subset, sample_evenly, to_row_numbers
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.estimators.predictors import Predictor
 from measureprop.metrics.confusion import confusion
@@ -76,17 +76,17 @@ class BlendPosterior(Posterior):
         logs = np.array([member.scores(rows) for member in self._members])
         return log_softmax((weights[:, :, None] * logs).sum(axis=0), axis=1)
 
-    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
-        numbers = row_numbers(rows, len(self))
+    def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
+        numbers = to_row_numbers(rows, len(self))
         scores = np.empty((len(numbers), len(self.classes)))
         for block in row_blocks(len(numbers), MAX_BLOCK_VALUES // len(self.classes) + 1):
             scores[block] = self._blend_scores(numbers[block])
         return scores
 
-    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return np.exp(self.scores(rows))
 
-    def best(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
         def decide(block: np.ndarray) -> np.ndarray:
             return (self.scores(block) + self._offsets).argmax(axis=1)
 
@@ -163,7 +163,7 @@ class Ensemble(Estimator):
         """Return what to add to the blended log probabilities before a row's class is chosen."""
         if (wanted := self._resolve_proportions(task, y)) is not None:
             blend = BlendPosterior(answers, self.weights, np.zeros(len(wanted)))
-            rows = spread_over(len(blend), SAMPLE_ROWS)
+            rows = sample_evenly(len(blend), SAMPLE_ROWS)
             return fit_offsets(blend.scores(rows[blend.reached[rows]]), wanted)
         if isinstance(self.class_weight, str):
             return -PRIOR_EXPONENTS[self.class_weight] * _compute_log_prior(task, y)
@@ -201,7 +201,7 @@ class Ensemble(Estimator):
             warn_if_proportions_missed(posterior.best(posterior.reached), wanted)
             # New rows get flatter probabilities than the graph's nodes, so they need other offsets.
             if not task.has_given_edges:
-                rows = Subset(task.dataset.rows, spread_over(len(y), MAX_NEW_ROWS))
+                rows = Subset(task.dataset.rows, sample_evenly(len(y), MAX_NEW_ROWS))
                 as_new = [p.posterior(rows, posterior.classes, task.runtime) for p in predictors]
                 offsets = self._compute_offsets(as_new, task, y)
         fitted.classes_, fitted.n_jobs = posterior.classes, task.runtime.threads

@@ -10,8 +10,8 @@ import yaml
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.third_party import CLASS_SETTINGS, list_estimators, list_params
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.spelling import matching_names
-from measureprop.utils.text import listed
+from measureprop.utils.spelling import match_names
+from measureprop.utils.text import join_names
 
 
 def _recover_name(key: object, classes: np.ndarray, what: str) -> str:
@@ -25,7 +25,7 @@ def _recover_name(key: object, classes: np.ndarray, what: str) -> str:
             if label == key or (value == key and type(value) is type(key)):
                 alike.append(str(label))
     if len(alike) > 1:
-        raise InputError(f"In {what}, {key} may be {listed(alike)}. Put it in quotes.")
+        raise InputError(f"In {what}, {key} may be {join_names(alike)}. Put it in quotes.")
     return alike[0] if alike else str(key)
 
 
@@ -37,15 +37,15 @@ def match_classes(name: str, values: Any, classes: np.ndarray) -> Any:
     if not isinstance(values, Mapping) and np.ndim(values) != 1:
         return values
     what, by_text = setting(f"method.{name}"), {str(label): label for label in classes.tolist()}
-    known = f"the classes are {listed([*by_text])}"
+    known = f"the classes are {join_names([*by_text])}"
     if not isinstance(values, Mapping):
         if len(values) != len(classes):
             raise InputError(f"{what} has {len(values)} values, but {known}.")
         return dict(zip(classes.tolist(), values, strict=True))
     written = {_recover_name(key, classes, what): value for key, value in values.items()}
-    matches = matching_names(written, by_text)
+    matches = match_names(written, by_text)
     if unknown := [text for text in written if text not in matches]:
-        raise InputError(f"{what} names {listed(unknown)}, but {known}.")
+        raise InputError(f"{what} names {join_names(unknown)}, but {known}.")
     return {by_text[matches[text]]: value for text, value in written.items()}
 
 
@@ -57,7 +57,7 @@ def restrict_to_labels(name: str, values: Any, classes: np.ndarray, y: np.ndarra
     present = classes[np.unique(y[y >= 0])].tolist()
     missing = [str(label) for label in present if label not in values]
     if missing and name == "class_proportions":
-        raise InputError(f"{setting(f'method.{name}')} lacks {listed(missing)}.")
+        raise InputError(f"{setting(f'method.{name}')} lacks {join_names(missing)}.")
     return {label: values.get(label, 1) for label in present}
 
 

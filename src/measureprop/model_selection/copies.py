@@ -15,8 +15,8 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 from measureprop.core.dataset import Dataset
-from measureprop.core.rows import RawRows, Rows, sample_rows, some_rows, spread_over
-from measureprop.graph.copies import copy_radius, find_copies, link_within
+from measureprop.core.rows import RawRows, Rows, sample_evenly, sample_rows, select_rows
+from measureprop.graph.copies import estimate_copy_radius, find_copies, link_within
 from measureprop.graph.search.exact import Neighbors, stream_search
 from measureprop.graph.search.neighbors import search_rows
 from measureprop.graph.settings import GraphSettings
@@ -50,7 +50,7 @@ def _fit_space(dataset: Dataset, graph: GraphSettings) -> Space:
     """Return coordinates that compare rows as the graph does, though without whitening."""
     rows, scales = dataset.rows, dataset.column_scales.scales if dataset.column_scales else None
     if not sp.issparse(rows):
-        rows = some_rows(rows, spread_over(rows.shape[0], MAX_SCALING_ROWS))
+        rows = select_rows(rows, sample_evenly(rows.shape[0], MAX_SCALING_ROWS))
     covariance = "none" if graph.covariance == "none" else "diagonal"
     return Space.fit(rows, "euclidean", covariance, scales)
 
@@ -124,9 +124,9 @@ def _dissolve_groups(groups: np.ndarray, hits: np.ndarray, n_probes: int) -> np.
 def _jump_radius(rows: Rows, distinct_labelled: Rows, space: Space, n_threads: int) -> float:
     """Return the radius within which the graph would merge near copies, or 0."""
     if rows.shape[0] > MAX_ROWS_FOR_JUMP:
-        return copy_radius(distinct_labelled, space, n_threads)
-    distinct = some_rows(rows, find_copies(rows, by_direction=False).first)
-    return copy_radius(distinct, space, n_threads)
+        return estimate_copy_radius(distinct_labelled, space, n_threads)
+    distinct = select_rows(rows, find_copies(rows, by_direction=False).first)
+    return estimate_copy_radius(distinct, space, n_threads)
 
 
 def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.ndarray:
@@ -137,11 +137,11 @@ def _find_groups(rows: Rows, y: np.ndarray, space: Space, n_threads: int) -> np.
     """
     labelled, unlabelled = np.flatnonzero(y >= 0), np.flatnonzero(y < 0)
     unlabelled = unlabelled[sample_rows(len(unlabelled), MAX_PROBES)]
-    exact = find_copies(some_rows(rows, labelled), by_direction=False)
+    exact = find_copies(select_rows(rows, labelled), by_direction=False)
     distinct = labelled[exact.first]
     if len(distinct) < 2:
         return np.arange(len(labelled))
-    points, probes = some_rows(rows, distinct), sample_rows(len(distinct), MAX_PROBES)
+    points, probes = select_rows(rows, distinct), sample_rows(len(distinct), MAX_PROBES)
     queries = space.embed(rows[np.append(distinct[probes], unlabelled)])
     found = stream_search(queries, points, space, N_PROBED_NEIGHBORS, n_threads)
     near_labelled = found.rows(slice(len(probes)))

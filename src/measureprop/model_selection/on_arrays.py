@@ -8,17 +8,17 @@ from sklearn.base import MetaEstimatorMixin
 
 from measureprop.core.dataset import Dataset, Origin, split_by_label
 from measureprop.core.labels import encode_training_labels
-from measureprop.core.rows import LazyRows, checked_rows
+from measureprop.core.rows import LazyRows, check_rows
 from measureprop.estimators.base import PartlyLabelledClassifier, wrap_raw_rows
 from measureprop.estimators.labels import validate_sample_weight
 from measureprop.estimators.method import Method, as_estimator
-from measureprop.graph.csr import as_weights
+from measureprop.graph.csr import check_weights
 from measureprop.graph.graph import Graph
 from measureprop.model_selection.copies import group_copies
 from measureprop.model_selection.folds import N_FOLDS, make_folds, require_folds
 from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.task import Task
-from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.settings import Runtime, resolve_runtime
 from measureprop.utils.checks import Seed, check_number
 
 
@@ -35,7 +35,7 @@ def make_task(
 ) -> Task:
     """Return a task on these rows and labels. If `classes` is given, y holds indices into it."""
     is_raw = isinstance(X, LazyRows) or estimator.takes_raw_rows
-    rows = wrap_raw_rows(X) if is_raw else checked_rows(X)
+    rows = wrap_raw_rows(X) if is_raw else check_rows(X)
     classes, labels = encode_training_labels(y, estimator.unlabeled, rows.shape[0], classes)
     is_precomputed = getattr(estimator, "affinity", None) == "precomputed"
     dataset = Dataset(
@@ -45,9 +45,9 @@ def make_task(
         split=split_by_label(labels),
         fingerprint="",
         origin=Origin(title="X"),
-        weights=as_weights(rows, "The affinity matrix") if is_precomputed else None,
+        weights=check_weights(rows, "The affinity matrix") if is_precomputed else None,
     )
-    runtime = runtime_or_default(runtime, estimator.n_jobs)
+    runtime = resolve_runtime(runtime, estimator.n_jobs)
     if graph is None and not is_precomputed:
         dataset = group_copies(dataset, estimator.resolve_graph_settings(), runtime.threads)
     weights = None if sample_weight is None else validate_sample_weight(sample_weight, labels >= 0)

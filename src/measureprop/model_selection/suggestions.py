@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from measureprop.core.posterior import Posterior, TablePosterior
-from measureprop.core.rows import LazyRows, Matrix, Rows, checked_rows
+from measureprop.core.rows import LazyRows, Matrix, Rows, check_rows
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.predictors import expand_binary_scores
 from measureprop.graph.graph import Graph
@@ -134,7 +134,7 @@ def suggest_labels(
     if not posterior.has_probabilities:
         raise InputError("Suggestions need probabilities, which this model doesn't give.")
     try:
-        rows = X if isinstance(X, LazyRows) else checked_rows(X)
+        rows = X if isinstance(X, LazyRows) else check_rows(X)
     except InputError:  # Only the model can interpret X, so rows are grouped by its answers.
         rows = posterior.probabilities()
     knows_rows = isinstance(model, PartlyLabelledClassifier)

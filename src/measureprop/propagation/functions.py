@@ -12,7 +12,7 @@ from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings, SolverSettings, SquaredLossSettings
 from measureprop.propagation.solution import Solution
 from measureprop.runtime.plan import Demand, make_plan
-from measureprop.runtime.settings import Runtime, runtime_or_default
+from measureprop.runtime.settings import Runtime, resolve_runtime
 
 
 def _plan_workspace(
@@ -87,7 +87,7 @@ def measure_propagation(
     """
     settings = MeasureSettings.from_parameters(locals())
     problem = Problem.from_matrices(W, R, prior)
-    workspace = _plan_workspace(problem, settings, runtime_or_default(runtime, n_threads), schedule)
+    workspace = _plan_workspace(problem, settings, resolve_runtime(runtime, n_threads), schedule)
     return solve_measures(problem, settings, workspace, init, callback)
 
 
@@ -121,5 +121,5 @@ def squared_loss(
     """
     settings = SquaredLossSettings.from_parameters(locals())
     problem = Problem.from_matrices(W, R, prior)
-    workspace = _plan_workspace(problem, settings, runtime_or_default(runtime, n_threads), schedule)
+    workspace = _plan_workspace(problem, settings, resolve_runtime(runtime, n_threads), schedule)
     return solve_squared_loss(problem, settings, workspace, init, callback)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from measureprop.graph.aggregation import contract_graph, group_nodes
 from measureprop.graph.csr import Allocate, Csr, degrees
-from measureprop.graph.merging import contracted, group_nodes
 from measureprop.runtime.threads import compiled
 
 # Strength of connection: a strong edge has at least this share of the weight of the heaviest edge
@@ -64,7 +64,7 @@ class Level(NamedTuple):
 
     def coarsen(self, aggregate: np.ndarray, size: int, scale: float, allocate: Allocate) -> Level:
         """Return the Galerkin operator on `size` aggregates, multiplied by `scale`."""
-        edges = contracted(self.edges, aggregate, size, scale, allocate)
+        edges = contract_graph(self.edges, aggregate, size, scale, allocate)
         diagonal_term = scale * _restrict(self.diagonal_term, aggregate, size)
         volume = scale * _restrict(self.volume, aggregate, size)
         return Level(edges, degrees(edges), diagonal_term, volume)
@@ -150,7 +150,7 @@ def _concatenate_edges(levels: list[Level], starts: list[int]) -> Csr:
     counts = np.concatenate([np.diff(level.edges.indptr) for level in levels])
     indices = [level.edges.indices + start for level, start in zip(levels, starts, strict=False)]
     weights = np.concatenate([level.edges.data for level in levels])
-    return Csr.of(np.append(0, np.cumsum(counts)), np.concatenate(indices), weights)
+    return Csr.from_arrays(np.append(0, np.cumsum(counts)), np.concatenate(indices), weights)
 
 
 def build_hierarchy(
@@ -217,4 +217,4 @@ def build_double_cover(edges: Csr, loop_weight: float, allocate: Allocate) -> Cs
     indices = allocate("indices", (n_edges,), np.int32)
     weights = allocate("data", (n_edges,), edges.data.dtype)
     _fill_double_cover(edges, float(loop_weight), (indptr, indices, weights))
-    return Csr.of(indptr, indices, weights)
+    return Csr.from_arrays(indptr, indices, weights)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy.typing import ArrayLike
 
 from measureprop.core.rows import MatrixLike
-from measureprop.graph.csr import Csr, as_weights, checked_graph, reached
+from measureprop.graph.csr import Csr, check_graph, check_weights, find_reached
 from measureprop.graph.stored import StoredGraph
 from measureprop.utils.checks import InputError
 
@@ -21,7 +21,7 @@ SUM_TOLERANCE = 1e-3  # A label's probabilities may miss a sum of 1 by this much
 
 def check_labels(R: MatrixLike, n_nodes: int, name: str = "R") -> sp.csr_array:
     """Check and normalise a distribution for each labelled node. The other rows are zero."""
-    labels = as_weights(R, name).astype(np.float64)
+    labels = check_weights(R, name).astype(np.float64)
     labels.sum_duplicates()
     labels.eliminate_zeros()
     if labels.shape[0] != n_nodes:
@@ -83,11 +83,11 @@ class Problem:
 
     @classmethod
     def from_matrices(cls, W: MatrixLike, R: MatrixLike, prior: ArrayLike | None) -> Self:
-        edges = checked_graph(W)
+        edges = check_graph(W)
         labels = check_labels(R, edges.n_rows)
         if not labels.nnz:
             raise InputError("There are no labelled nodes: every row of R is zero.")
-        return cls(StoredGraph.as_given(edges), labels, check_prior(prior, *labels.shape))
+        return cls(StoredGraph.without_reordering(edges), labels, check_prior(prior, *labels.shape))
 
     @property
     def edges(self) -> Csr:
@@ -113,4 +113,4 @@ class Problem:
     @cached_property
     def cut_off(self) -> np.ndarray:
         """The mask of the nodes whose connected component has no label."""
-        return ~reached(self.graph.component, self.labelled)
+        return ~find_reached(self.graph.component, self.labelled)

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from measureprop.core.posterior import BLOCK_ROWS, MIN_PROBABILITY, Posterior
 from measureprop.core.proportions import SAMPLE_ROWS, count_proportions, fit_offsets
-from measureprop.core.rows import EVERY_ROW, Index
+from measureprop.core.rows import ALL_ROWS, Index
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.problem import is_labelled
 from measureprop.runtime.threads import row_blocks
@@ -115,16 +115,16 @@ class SolutionPosterior(Posterior):
         self.reached = ~solution.unreached
         self._solution = solution
 
-    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._solution.readout.scores(self._solution.values[rows])
 
-    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._solution.readout.probabilities(self.scores(rows))
 
-    def log_odds(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def log_odds(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._solution.readout.log_odds(self.scores(rows))
 
-    def best(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._solution.labels[rows]
 
     def _blocks_to_read(self, rows: np.ndarray) -> Iterator[Index]:

@@ -13,7 +13,7 @@ import numpy as np
 from filelock import FileLock
 
 from measureprop.runtime import Runtime
-from measureprop.runtime.progress import tracked
+from measureprop.runtime.progress import track_progress
 from measureprop.runtime.storage import (
     DamagedEntry,
     Entry,
@@ -47,15 +47,15 @@ class Cache:
     _used: set[Path] = field(default_factory=set, compare=False)
 
     @classmethod
-    def of(cls, runtime: Runtime) -> Self:
+    def from_runtime(cls, runtime: Runtime) -> Self:
         return cls(runtime.cache_path, runtime.rank, runtime.n_ranks)
 
     @classmethod
     @contextmanager
-    def opened(cls, runtime: Runtime, *, on_disk: bool) -> Iterator[Self]:
+    def open(cls, runtime: Runtime, *, on_disk: bool) -> Iterator[Self]:
         """Yield the runtime's cache, or a temporary one if it has none and files are needed."""
         if runtime.cache_dir is not None or not on_disk:
-            yield cls.of(runtime)
+            yield cls.from_runtime(runtime)
             return
         runtime.scratch_path.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(dir=runtime.scratch_path))
@@ -131,7 +131,9 @@ class Cache:
         def concatenate(writer: Writer) -> None:
             arrays: Arrays = {}
             # Without a root nothing is kept, so each part is computed only here.
-            for block in blocks if self.root else tracked(blocks, f"{kind}, in parts", len(blocks)):
+            for block in (
+                blocks if self.root else track_progress(blocks, f"{kind}, in parts", len(blocks))
+            ):
                 for name, values in get_part(block).arrays.items():
                     if name not in arrays:
                         shape = (blocks[-1].stop, *values.shape[1:])
@@ -141,7 +143,7 @@ class Cache:
                 finish(arrays, writer)
 
         own = self.share(blocks) if self.root else []
-        for block in tracked(own, f"{kind}, in parts", len(own)):
+        for block in track_progress(own, f"{kind}, in parts", len(own)):
             if not self.has(kind, key):
                 get_part(block)
         whole = self.get(kind, key, concatenate)

@@ -32,7 +32,9 @@ class Cluster:
     comm: Intracomm | None = None
     rank: int = 0
     size: int = 1
-    ranks_on_cores: int = 1  # the number of ranks that share this rank's cores, itself included
+    ranks_sharing_cores: int = (
+        1  # the number of ranks that share this rank's cores, itself included
+    )
 
     @staticmethod
     @cache
@@ -65,7 +67,7 @@ class Cluster:
                 time.sleep(0.02)
 
     @contextmanager
-    def ending_together(self) -> Iterator[None]:
+    def abort_all_on_error(self) -> Iterator[None]:
         """Abort all ranks if this one fails, since they would otherwise wait for it for ever."""
         try:
             yield
@@ -80,4 +82,4 @@ class Cluster:
             raise
 
 
-ALONE = Cluster()
+SINGLE_PROCESS = Cluster()

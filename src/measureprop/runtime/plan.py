@@ -30,7 +30,7 @@ SHARD_BYTES_PER_ROW = 24
 LOCAL_INDEX_BYTES_PER_EDGE = 4  # an edge's target, renumbered within a rank or a piece
 
 
-def size_text(n_bytes: float) -> str:
+def format_size(n_bytes: float) -> str:
     return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.1f} MB"
 
 
@@ -49,9 +49,11 @@ class Footprint:
 
     fixed: int = 0  # the bytes that can't move to disk
     n_arrays: int = 0  # the number of arrays of rows x classes that the solver keeps
-    array_row: int = 0  # the bytes in a row of such an array
-    other_row: int = 0  # the bytes in a row of priors and warm starts, which move with the arrays
-    float64_row: int = 0  # `array_row`, if the solver turns out to need float64
+    array_row_bytes: int = 0  # the bytes in a row of such an array
+    other_row_bytes: int = (
+        0  # the bytes in a row of priors and warm starts, which move with the arrays
+    )
+    float64_row_bytes: int = 0  # `array_row_bytes`, if the solver turns out to need float64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +72,7 @@ class Demand:
 
     @property
     def array_bytes(self) -> int:
-        return self.n_rows * self.footprint.array_row
+        return self.n_rows * self.footprint.array_row_bytes
 
     @property
     def array_bytes_with_halo(self) -> int:
@@ -98,7 +100,7 @@ class Demand:
         held = self.array_bytes_with_halo if self.n_ranks > 1 else self.array_bytes
         if n_pieces > 1:
             held += self.array_bytes_with_halo - self.array_bytes
-        return self.footprint.n_arrays * held + self.n_rows * self.footprint.other_row
+        return self.footprint.n_arrays * held + self.n_rows * self.footprint.other_row_bytes
 
 
 @dataclass(frozen=True)
@@ -122,10 +124,14 @@ class Plan:
         return self.solves_on_disk or self.demand.coarsening_bytes > self.free
 
     @property
-    def may_widen(self) -> bool:
+    def has_room_for_float64(self) -> bool:
         """Whether the solver's arrays would also fit in memory in float64."""
         demand, footprint = self.demand, self.demand.footprint
-        wider = demand.solver_bytes(1) * footprint.float64_row // max(footprint.array_row, 1)
+        wider = (
+            demand.solver_bytes(1)
+            * footprint.float64_row_bytes
+            // max(footprint.array_row_bytes, 1)
+        )
         return not self.solves_on_disk and wider // demand.n_ranks + footprint.fixed <= self.free
 
     @property
@@ -134,10 +140,10 @@ class Plan:
         return max(self.free // (8 * self.demand.n_classes + WINDOW_BYTES_PER_ROW), 1)
 
     @property
-    def certifies(self) -> bool:
+    def can_certify(self) -> bool:
         """Whether there is room to compute the objective and its optimality gap, in float64."""
         footprint = self.demand.footprint
-        needed = self.demand.n_rows * (2 * footprint.array_row + footprint.float64_row)
+        needed = self.demand.n_rows * (2 * footprint.array_row_bytes + footprint.float64_row_bytes)
         return needed <= self.free and not self.solves_on_disk
 
     @property
@@ -208,8 +214,8 @@ class Plan:
         if self.building_disk:
             subject = f"Graph in shards of {self.shard_rows:,} rows, solver"
         return (
-            f"{subject} {self.solver_location}: about {size_text(self.memory)} of memory "
-            f"and at most {size_text(self.disk + other_disk)} of disk."
+            f"{subject} {self.solver_location}: about {format_size(self.memory)} of memory "
+            f"and at most {format_size(self.disk + other_disk)} of disk."
         )
 
 
@@ -224,8 +230,8 @@ def make_plan(demand: Demand, limit: int | None) -> Plan:
         if demand.footprint.fixed > free > 0:
             advice += " Measure propagation, SQ-Loss and Poisson learning need less."
         raise InputError(
-            f"{demand.n_rows:,} rows need at least {size_text(min_bytes)} of memory even when "
-            f"working from disk, but memory_limit is {size_text(limit)}. {advice}"
+            f"{demand.n_rows:,} rows need at least {format_size(min_bytes)} of memory even when "
+            f"working from disk, but memory_limit is {format_size(limit)}. {advice}"
         )
 
     shard_rows = None

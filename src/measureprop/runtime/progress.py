@@ -24,7 +24,7 @@ def report_progress(what: str, done: int, total: int) -> None:
         report(what, done, total)
 
 
-def tracked(items: Iterable[Item], what: str, total: int) -> Iterator[Item]:
+def track_progress(items: Iterable[Item], what: str, total: int) -> Iterator[Item]:
     """Yield the items, and report progress after each one."""
     for done, item in enumerate(items, start=1):
         yield item
@@ -32,7 +32,7 @@ def tracked(items: Iterable[Item], what: str, total: int) -> Iterator[Item]:
 
 
 @contextmanager
-def showing_progress(enabled: bool | None = None) -> Iterator[None]:
+def show_progress(enabled: bool | None = None) -> Iterator[None]:
     """Show the running steps on standard error: by default in a terminal or a notebook."""
     if enabled is None:
         enabled = sys.stderr.isatty() or "ipykernel" in sys.modules
@@ -65,7 +65,7 @@ def showing_progress(enabled: bool | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def timing_stages() -> Iterator[dict[str, float]]:
+def time_stages() -> Iterator[dict[str, float]]:
     """Yield a dictionary that receives the seconds of each `stage` within this block."""
     seconds: dict[str, float] = {}
     token = _stage_seconds.set(seconds)

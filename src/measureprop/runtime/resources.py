@@ -10,9 +10,9 @@ from typing import Self
 
 import psutil
 
-from measureprop.runtime.plan import size_text
+from measureprop.runtime.plan import format_size
 from measureprop.runtime.settings import Runtime
-from measureprop.utils.checks import InputError, phrase
+from measureprop.utils.checks import InputError, choose_wording
 
 SAMPLE_SECONDS = 0.02
 
@@ -65,7 +65,7 @@ def machine_memory(
     return min(limits)
 
 
-def bytes_under(folder: Path | None) -> int:
+def count_stored_bytes(folder: Path | None) -> int:
     """Return the size of the stored arrays in a folder and its subfolders."""
     total = 0
     for path in folder.rglob("*.npy") if folder else ():
@@ -84,10 +84,10 @@ def check_disk(*needs: tuple[Path, int], advice: str = "") -> None:
         needed = by_device[folder.stat().st_dev]
         free = shutil.disk_usage(folder).free
         if needed > free:
-            folders = phrase(python="the runtime's cache_dir", command="results_dir")
+            folders = choose_wording(python="the runtime's cache_dir", command="results_dir")
             raise InputError(
-                f"This run needs about {size_text(needed)} of disk, but {folder} has "
-                f"{size_text(free)} free. Free some, or move {folders}. {advice}".strip()
+                f"This run needs about {format_size(needed)} of disk, but {folder} has "
+                f"{format_size(free)} free. Free some, or move {folders}. {advice}".strip()
             )
 
 

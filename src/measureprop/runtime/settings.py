@@ -116,7 +116,7 @@ class Runtime:
         return Path(tempfile.gettempdir())
 
 
-def runtime_or_default(runtime: Runtime | None, n_jobs: int | None) -> Runtime:
+def resolve_runtime(runtime: Runtime | None, n_jobs: int | None) -> Runtime:
     """Return a public function's `runtime`, using `n_jobs` if it has no thread count."""
     if runtime is None:
         return Runtime(threads=n_jobs)

@@ -35,7 +35,7 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 
 @contextmanager
-def importing_compiled(purpose: str) -> Iterator[None]:
+def explain_numba_cache_errors(purpose: str) -> Iterator[None]:
     """Explain the failure to import another library's numba code without a writable cache."""
     try:
         yield
@@ -48,7 +48,7 @@ def importing_compiled(purpose: str) -> Iterator[None]:
         ) from error
 
 
-def granted_threads() -> int | None:
+def read_thread_limit() -> int | None:
     """Return the threads that joblib or a scheduler granted through OMP_NUM_THREADS."""
     granted = os.environ.get("OMP_NUM_THREADS", "")
     return int(granted) if granted.isdecimal() and int(granted) > 0 else None
@@ -57,7 +57,7 @@ def granted_threads() -> int | None:
 def thread_count(requested: int | None) -> int:
     """Resolve `n_jobs`. None means all cores up to OMP_NUM_THREADS, -1 all, and -2 all but one."""
     if requested is None:
-        return min(_count_cores(), granted_threads() or _count_cores())
+        return min(_count_cores(), read_thread_limit() or _count_cores())
     if not isinstance(requested, Integral) or requested == 0:
         raise InputError(
             "The number of threads (n_jobs, n_threads) must be a non-zero whole number; "

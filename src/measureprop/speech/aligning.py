@@ -8,7 +8,7 @@ import numpy as np
 
 from measureprop.core.dataset import DEV, POOL, SPARE, TEST, Dataset
 from measureprop.core.posterior import Posterior, PosteriorView
-from measureprop.core.rows import EVERY_ROW, Index, row_numbers
+from measureprop.core.rows import ALL_ROWS, Index, to_row_numbers
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
@@ -179,9 +179,9 @@ class AlignedPosterior(PosteriorView):
         super().__init__(source, classes, np.where(is_aligned, self._codes, source.best()))
         self.reached = source.reached | is_aligned
 
-    def probabilities(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         """Give an aligned phone its confidence, and divide the rest as the method would."""
-        numbers = row_numbers(rows, len(self))
+        numbers = to_row_numbers(rows, len(self))
         table = self._source.probabilities(numbers)
         table = np.pad(table, ((0, 0), (0, len(self.classes) - table.shape[1])))
         at = np.flatnonzero(self._codes[numbers] >= 0)
@@ -191,8 +191,8 @@ class AlignedPosterior(PosteriorView):
         table[at, codes] = confidence
         return table
 
-    def scores(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self.probabilities(rows)
 
-    def log_odds(self, rows: Index = EVERY_ROW) -> np.ndarray:
+    def log_odds(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return Posterior.log_odds(self, rows)

@@ -27,8 +27,8 @@ from measureprop.speech.corpus.transcribed import add_transcripts
 from measureprop.speech.formats.segments import label_frames
 from measureprop.speech.formats.words import unify_spellings
 from measureprop.speech.recording import Recording
-from measureprop.utils.checks import InputError, phrase, setting
-from measureprop.utils.text import common_encoding, composed, warn_of_letter_case
+from measureprop.utils.checks import InputError, choose_wording, setting
+from measureprop.utils.text import common_encoding, to_nfc, warn_if_only_case_differs
 
 # With under five test recordings, a corpus of up to three minutes is scored on all of its
 # labelled recordings, by four further fits. On a longer corpus, those fits would take too long.
@@ -73,7 +73,9 @@ class SpeechEncoder:
         if isinstance(source, Dataset) and source.kind == "speech":  # It is already encoded.
             return source.with_origin(encoder=self)
         if not isinstance(source, SpeechSource):
-            speech = phrase(python="read_corpus(FOLDER)", command="dataset=speech dataset.root=DIR")
+            speech = choose_wording(
+                python="read_corpus(FOLDER)", command="dataset=speech dataset.root=DIR"
+            )
             raise InputError(f"The model is for speech, but this is not. Apply it to {speech}.")
         corpus = source.read([self.style.tier if self.style else None], self.is_phonetic)
         return self._encode(corpus, context, is_training=False).with_origin(encoder=self)
@@ -222,7 +224,7 @@ def _encode_partly_labelled(
     recordings = store.recordings
     faults = _set_segments(recordings, settings)
 
-    pauses = Pauses(store, rename, composed(settings.empty_label or ""))
+    pauses = Pauses(store, rename, to_nfc(settings.empty_label or ""))
     style = _choose_style(recordings, pauses, corpus.tier, default_style)
     for recording in recordings:
         renamed = (s._replace(label=rename(s.label)) for s in recording.labelled)
@@ -232,7 +234,7 @@ def _encode_partly_labelled(
         recording.spellings = pauses.find_spellings(recording) if is_partial else style.spellings
     silences = {r: pauses.find_silences(r) if is_training else [] for r in recordings}
     classes = sorted({s.label for r in recordings for s in r.given + silences[r]})
-    warn_of_letter_case(set(classes))
+    warn_if_only_case_differs(set(classes))
 
     is_labelled = np.array([bool(recording.given) for recording in recordings])
     seconds = np.array([total_seconds(r.given) if is_training else 0 for r in recordings], float)

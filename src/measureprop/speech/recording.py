@@ -12,7 +12,7 @@ from measureprop.speech.formats.audio import read_audio, resample
 from measureprop.speech.formats.segments import UNREACHED, Segment, Span
 from measureprop.speech.formats.transcripts import Passage
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import printable
+from measureprop.utils.text import escape_name
 
 
 class Transcript(NamedTuple):
@@ -81,7 +81,7 @@ class Recording:
     @property
     def printable_name(self) -> str:
         """The name for tables and messages, in which bytes that aren't text are escaped."""
-        return printable(self.name)
+        return escape_name(self.name)
 
     @property
     def textgrid(self) -> Alignment | None:

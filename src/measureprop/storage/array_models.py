@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
-from measureprop.core.rows import Matrix, dense
+from measureprop.core.rows import Matrix, to_dense
 from measureprop.estimators.predictors import expand_binary_scores
 from measureprop.runtime.threads import compiled, inlined
 
@@ -36,7 +36,7 @@ class ScaleColumns:
             scaled = sp.csr_array(X, dtype=dtype, copy=True)
             scaled.data *= (1 / self.scale)[scaled.indices]
             return scaled
-        centred = dense(X) if self.mean is None else dense(X) - self.mean.astype(dtype)
+        centred = to_dense(X) if self.mean is None else to_dense(X) - self.mean.astype(dtype)
         return np.divide(centred, self.scale, dtype=dtype)
 
 

@@ -121,7 +121,7 @@ CODECS = {
     "sparse": attribute_codec(
         sp.csr_array, "data indices indptr", _build_sparse, shape=lambda matrix: list(matrix.shape)
     ),
-    "edges": attribute_codec(Csr, "indptr indices data", lambda parts: Csr.of(**parts)),
+    "edges": attribute_codec(Csr, "indptr indices data", lambda parts: Csr.from_arrays(**parts)),
     "sequence": Codec(
         tuple,
         lambda items: {str(number): item for number, item in enumerate(items)},

@@ -29,7 +29,7 @@ from measureprop.storage.upgrade.model import read_model
 from measureprop.tables.predictions import RowOutput
 from measureprop.tables.row_encoder import RowEncoder
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import printable
+from measureprop.utils.text import escape_name
 from measureprop.workflow.model import Model
 
 logger = logging.getLogger(__name__)
@@ -52,8 +52,8 @@ def check_destination(path: str | Path) -> Path:
     others = {file.name for file in folder.glob("*") if not is_hidden(file)}
     if others := others - _files_of_model(folder):
         raise InputError(
-            f"{path} holds other files, such as {printable(min(others))}. To save a model, name a "
-            "new folder or an earlier model."
+            f"{path} holds other files, such as {escape_name(min(others))}. To save a model, name "
+            "a new folder or an earlier model."
         )
     return folder
 

@@ -21,7 +21,7 @@ from measureprop.tables.files import Cells
 from measureprop.tables.numbers import count_units, is_gap, parse_numbers, strip_unit
 from measureprop.tables.source import Table
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.text import composed, listed
+from measureprop.utils.text import join_names, to_nfc
 
 logger = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ class CategoryColumn(Column):
         similar = {kinds.normalize_category(name): code for name, code in exact.items()}
         rows, cells = pd.factorize(values)
         codes = [
-            exact.get(composed(cell).casefold(), similar.get(kinds.normalize_category(cell), -1))
+            exact.get(to_nfc(cell).casefold(), similar.get(kinds.normalize_category(cell), -1))
             for cell in cells
         ]
         return np.array(codes)[rows]
@@ -149,10 +149,10 @@ class CategoryColumn(Column):
         if is_new.sum() >= MIN_ROWS_TO_REFUSE and (is_new | (names == "")).all():
             raise InputError(
                 f"{table.path}: the model knows none of the categories in the column "
-                f"{self.name!r}. They are {listed(new)}; it knows "
-                f"{listed(sorted(filter(None, known)))}."
+                f"{self.name!r}. They are {join_names(new)}; it knows "
+                f"{join_names(sorted(filter(None, known)))}."
             )
-        logger.warning("The model doesn't know %s in the column %r.", listed(new), self.name)
+        logger.warning("The model doesn't know %s in the column %r.", join_names(new), self.name)
         # A new category is encoded as zeros, and so would be mistaken for `other_category`.
         return is_misread if self.other_category is None else is_new
 

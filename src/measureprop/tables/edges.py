@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from measureprop.core.edges import undirected
+from measureprop.core.edges import build_undirected
 from measureprop.tables import files
 from measureprop.tables.delimited import DELIMITERS, split_rows
 from measureprop.tables.files import Cells, normalize_name
 from measureprop.tables.kinds import NUMBERS, find_id_columns, infer_kind
 from measureprop.tables.numbers import looks_numeric, parse_numbers
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.spelling import matching_names
-from measureprop.utils.text import listed
+from measureprop.utils.spelling import match_names
+from measureprop.utils.text import join_names
 
 ENDS = ("source", "target")
 # The patterns of the two columns' names, such as "from", "source id" or "node 1".
@@ -57,7 +57,8 @@ def _find_end_columns(table: Cells) -> list[int]:
     ends = _find_ends_by_name(table.names) or others
     if len(ends) != 2:
         raise InputError(
-            f"{table.path} must have the columns source and target, but has {listed(table.names)}."
+            f"{table.path} must have the columns source and target, but has "
+            f"{join_names(table.names)}."
         )
     return ends
 
@@ -131,7 +132,7 @@ class EdgeList:
 
     def _find_rows(self, ids: np.ndarray) -> np.ndarray:
         """Return the row that each distinct name stands for, or -1. `ids` must be distinct."""
-        matches = matching_names(self._names, ids)
+        matches = match_names(self._names, ids)
         return pd.Index(ids).get_indexer([matches.get(name) for name in self._names])
 
     def find_node_column(self, nodes: Cells, ids: list[int], others: list[int]) -> int | None:
@@ -171,7 +172,7 @@ class EdgeList:
         unclear = [table.names[column] for column in others if _may_be_weights(table, column)]
         if unclear:
             raise InputError(
-                f"{table.path} has numbers under {listed(unclear)}, which may be weights. "
+                f"{table.path} has numbers under {join_names(unclear)}, which may be weights. "
                 f"Set {setting('dataset.edge_weight', unclear[0])} if a larger one joins two "
                 f"nodes more strongly, or else {setting('dataset.edge_weight', 'none')}."
             )
@@ -201,4 +202,4 @@ class EdgeList:
             row = table.cells.index[weights.argmin()]
             raise InputError(f"{table.path}, row {row}: a weight must not be negative.")
 
-        return undirected(ends, weights, len(nodes))
+        return build_undirected(ends, weights, len(nodes))

@@ -20,7 +20,7 @@ from measureprop.tables.delimited import (
 )
 from measureprop.tables.records import read_records
 from measureprop.utils.checks import InputError, import_extra, setting
-from measureprop.utils.text import composed, listed, read_text
+from measureprop.utils.text import join_names, read_text, to_nfc
 from measureprop.utils.warnings import filter_warnings
 
 # The header is looked for in the first 200 rows, and in a text file's first 4 million characters.
@@ -40,7 +40,7 @@ class MissingHeaderError(InputError):
 
 def normalize_name(name: object) -> str:
     """Normalise a column name's case, spacing and underscores."""
-    return composed(" ".join(str(name).replace("_", " ").split())).casefold()
+    return to_nfc(" ".join(str(name).replace("_", " ").split())).casefold()
 
 
 def cell_to_text(cell: object) -> str:
@@ -90,7 +90,7 @@ class Cells:
         alike = self._columns_by_name.get(normalize_name(name), [])
         found = [column for column in alike if self.names[column] == name] or alike
         if not found:
-            known = listed([name[:40] for name in self.names])
+            known = join_names([name[:40] for name in self.names])
             raise InputError(f"{self.path} has no column named {name!r}. Its columns: {known}.")
         return found
 
@@ -136,7 +136,7 @@ def _find_header(rows: Iterable[Sequence[object]], wanted: HeaderNames) -> _Head
 
 
 def _missing_header_error(path: Path, wanted: HeaderNames, first_row: object) -> InputError:
-    names = listed([repr(name) for name in wanted])
+    names = join_names([repr(name) for name in wanted])
     start = str(first_row)[:120]
     return MissingHeaderError(f"{path} has no header row with {names}. It begins: {start}")
 
@@ -227,7 +227,7 @@ def _read_excel(path: Path, wanted: HeaderNames, sheet: str | None) -> Cells:
         )
     if len(headers) > 1:
         raise InputError(
-            f"{path} has several sheets that fit ({listed(list(headers))}); "
+            f"{path} has several sheets that fit ({join_names(list(headers))}); "
             f"choose one with {setting('dataset.sheet')}."
         )
     name, header = headers.popitem()

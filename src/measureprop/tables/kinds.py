@@ -16,7 +16,7 @@ from measureprop.tables.numbers import (
     looks_numeric,
     parse_plain_numbers,
 )
-from measureprop.utils.spelling import folded
+from measureprop.utils.spelling import fold_spelling
 
 MAX_CATEGORIES = 50  # Only the 50 commonest values of a column get a feature.
 MIN_CATEGORY_SHARE = 0.005  # A category that fills a smaller share of the rows gets no feature.
@@ -54,7 +54,7 @@ UNNAMED_TEXT = "text that was not named"
 def normalize_category(cell: str) -> str:
     """Return one name for all spellings of a category. Gaps are the category ""."""
     is_answer = cell.casefold() in ("none", "-")  # Among categories, these mean "none of them".
-    return "" if is_gap(cell) and not is_answer else folded(cell)
+    return "" if is_gap(cell) and not is_answer else fold_spelling(cell)
 
 
 def normalize_categories(cells: np.ndarray) -> np.ndarray:

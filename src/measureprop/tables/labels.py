@@ -13,8 +13,8 @@ from measureprop.core.labels import check_class_count
 from measureprop.tables.files import Cells, cell_to_text
 from measureprop.tables.numbers import looks_numeric, split_unit
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.spelling import NUMBER, class_names, folded
-from measureprop.utils.text import listed, warn_of_letter_case
+from measureprop.utils.spelling import NUMBER, choose_class_names, fold_spelling
+from measureprop.utils.text import join_names, warn_if_only_case_differs
 
 Markers = str | int | float | list[str | int | float] | None
 
@@ -46,10 +46,10 @@ def _detect_markers(labels: Collection[str], has_blanks: bool) -> list[str]:
     """Find the labels that mean unlabelled. Raises if one of them could also be a class."""
     # Na is sodium, and a minus beside a plus is a test's result.
     classes = {"Na", "-"} if "+" in labels else {"Na"}
-    markers = sorted(x for x in labels if folded(x) in USUAL_MARKERS and x not in classes)
+    markers = sorted(x for x in labels if fold_spelling(x) in USUAL_MARKERS and x not in classes)
     are_numbers = all(NUMBER.fullmatch(label) for label in labels if label not in markers)
     for marker in markers:
-        if are_numbers and folded(marker) == "nan":
+        if are_numbers and fold_spelling(marker) == "nan":
             continue
         if has_blanks:
             raise _ambiguous_marker_error(marker, "other cells are empty")
@@ -58,17 +58,19 @@ def _detect_markers(labels: Collection[str], has_blanks: bool) -> list[str]:
     if "None" in labels and not (markers or has_blanks):
         raise _ambiguous_marker_error("None", "no cell is empty")
     if markers:
-        logger.info("Rows labelled %s count as unlabelled.", listed(markers))
+        logger.info("Rows labelled %s count as unlabelled.", join_names(markers))
     return markers
 
 
 def _find_named_markers(labels: Collection[str], unlabeled: Markers) -> list[str]:
     """Find the labels that `unlabeled` names. Among numbers, "nan" is always a marker too."""
-    named = {folded(str(x)) for x in (unlabeled if isinstance(unlabeled, list) else [unlabeled])}
-    others = [label for label in labels if folded(label) not in named | {"nan"}]
+    named = {
+        fold_spelling(str(x)) for x in (unlabeled if isinstance(unlabeled, list) else [unlabeled])
+    }
+    others = [label for label in labels if fold_spelling(label) not in named | {"nan"}]
     if all(map(NUMBER.fullmatch, others)):
         named.add("nan")
-    return [label for label in labels if folded(label) in named]
+    return [label for label in labels if fold_spelling(label) in named]
 
 
 def map_labels_to_classes(counts: Counter[str], unlabeled: Markers) -> dict[str, str]:
@@ -81,8 +83,8 @@ def map_labels_to_classes(counts: Counter[str], unlabeled: Markers) -> dict[str,
         markers = _detect_markers(labels, has_blanks="" in counts)
     else:
         markers = _find_named_markers(labels, unlabeled)
-    names = class_names(Counter({label: counts[label] for label in labels - set(markers)}))
-    warn_of_letter_case(set(names.values()))
+    names = choose_class_names(Counter({label: counts[label] for label in labels - set(markers)}))
+    warn_if_only_case_differs(set(names.values()))
     return dict.fromkeys(counts, "") | names
 
 
@@ -108,7 +110,9 @@ def _find_combinations(classes: set[str]) -> list[str]:
     for a single class that contains a separator, such as a category path or an address.
     """
     parts = {
-        name: [name] if NUMBER.fullmatch(name) else [*filter(None, SEPARATOR.split(folded(name)))]
+        name: [name]
+        if NUMBER.fullmatch(name)
+        else [*filter(None, SEPARATOR.split(fold_spelling(name)))]
         for name in classes
     }
     first = {own[0] for own in parts.values() if own}

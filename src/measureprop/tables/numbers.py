@@ -10,7 +10,7 @@ import pandas as pd
 
 from measureprop.tables.files import Cells
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.text import listed
+from measureprop.utils.text import join_names
 
 DECIMAL_MARKS = {"auto": "auto", "point": ".", "comma": ","}
 _BOOLEANS = {"true": 1.0, "false": 0.0}
@@ -182,7 +182,7 @@ def strip_unit(table: Cells, column: int, unit: str, advice: str) -> None:
     numbers, units = zip(*map(split_unit, table.text(column)), strict=True)
     if others := sorted(set(units) - {unit, ""}):
         raise InputError(
-            f"{table.path}, column {table.names[column]!r} has cells in {listed(others)}, but the "
-            f"expected unit is {unit}. {advice}"
+            f"{table.path}, column {table.names[column]!r} has cells in {join_names(others)}, but "
+            f"the expected unit is {unit}. {advice}"
         )
     table.cells.isetitem(column, list(numbers))

@@ -13,7 +13,7 @@ from measureprop.runtime.threads import row_blocks
 from measureprop.tables.delimited import escape_formula
 from measureprop.tables.files import cell_to_text
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import drafted, set_aside, write_text
+from measureprop.utils.text import atomic_write, rename_if_exists, write_text
 
 # The columns that the exported tables add to the user's own.
 OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached", "given_probability")
@@ -76,9 +76,9 @@ class TableOrigin(Origin):
     def write_predictions(self, folder: Path, posterior: Posterior) -> Path:
         """Write predictions.csv. An existing one is renamed, as it may even be the input."""
         path = folder / "predictions.csv"
-        with drafted(path) as draft:
+        with atomic_write(path) as draft:
             write_table(draft, self._make_columns(posterior), self.text_encoding)
-            set_aside(path)
+            rename_if_exists(path)
         return path
 
     def predictions_frame(self, posterior: Posterior) -> pd.DataFrame:
@@ -124,11 +124,11 @@ class ArrayOrigin(Origin):
             "confidence": posterior.confidence().astype(np.float32),
             "reached": posterior.reached,
         }
-        with drafted(path) as draft:
+        with atomic_write(path) as draft:
             if self.probabilities:
                 arrays["classes"] = posterior.classes
                 arrays["probabilities"] = _map_probabilities(posterior, draft.with_suffix(""))
             np.savez(draft, **arrays)
             arrays.clear()  # Windows can't delete a file while it is mapped.
-            set_aside(path)
+            rename_if_exists(path)
         return path

@@ -11,7 +11,7 @@ import pandas as pd
 from measureprop.core.column_scales import ColumnScales, TestedColumn
 from measureprop.core.dataset import Dataset, split_by_label
 from measureprop.core.holdout import Holdout
-from measureprop.core.rows import rows_digest
+from measureprop.core.rows import hash_rows
 from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import digest
 from measureprop.tables.columns import (
@@ -30,7 +30,7 @@ from measureprop.tables.output import TableOrigin
 from measureprop.tables.parsed import ParsedTable, read_split
 from measureprop.tables.source import Arrays, Table
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.text import common_encoding, listed, printable
+from measureprop.utils.text import common_encoding, escape_name, join_names
 
 logger = logging.getLogger(__name__)
 
@@ -171,7 +171,7 @@ class RowEncoder:
         left_out = {table.names[at]: kind for at, kind in kinds.items() if at not in columns}
         if left_out:
             reasons = [f"{name!r} ({reason})" for name, reason in left_out.items()]
-            logger.warning("Left out of the features: %s.", listed(reasons))
+            logger.warning("Left out of the features: %s.", join_names(reasons))
 
         self.columns, self.text_encoding = list(columns.values()), table.encoding
         is_data = ~features.find_blank_rows()
@@ -244,7 +244,7 @@ class RowEncoder:
             frame_index=table.frame_index,
             probabilities=source.probabilities,
             lacks_features=lacks_features | is_misread,
-            title=printable(table.path.name),
+            title=escape_name(table.path.name),
             details=details,
             exports=True,
             encoder=self,
@@ -257,7 +257,7 @@ class RowEncoder:
             labels=labels,
             classes=classes,
             split=split_by_label(labels),
-            fingerprint=digest(rows, None if weights is None else rows_digest(weights)),
+            fingerprint=digest(rows, None if weights is None else hash_rows(weights)),
             groups=parsed.read_groups(),
             weights=weights,
             column_scales=features.choose_scales(rows, slices),

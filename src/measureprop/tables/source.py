@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from measureprop.core.dataset import Dataset, Origin, split_by_label
 from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.labels import encode_labels
-from measureprop.core.rows import MatrixLike, checked_rows, rows_digest, snapshot_rows
+from measureprop.core.rows import MatrixLike, check_rows, hash_rows, snapshot_rows
 from measureprop.features.loading import Context, Source
 from measureprop.tables.dates import DATE_ORDERS
 from measureprop.tables.files import normalize_name, read_cells
@@ -178,13 +178,13 @@ class Arrays(Source):
 
     def to_new_rows(self) -> Dataset:
         """Make a data set to apply a model to, which needs no labels and has no test rows."""
-        rows = checked_rows(self.X)
+        rows = check_rows(self.X)
         classes, labels = encode_labels(self.y, self.unlabeled, rows.shape[0])
         return Dataset(
             rows=snapshot_rows(rows),
             labels=labels,
             classes=classes.astype(str) if classes.dtype == object else classes,
             split=split_by_label(labels),
-            fingerprint=rows_digest(rows),
+            fingerprint=hash_rows(rows),
             origin=replace(self.origin, exports=True),
         )

@@ -21,7 +21,7 @@ from measureprop.runtime.progress import stage
 from measureprop.tables.output import ArrayOrigin
 from measureprop.tables.predictions import RowOutput
 from measureprop.tables.row_encoder import RowEncoder
-from measureprop.utils.checks import InputError, phrase
+from measureprop.utils.checks import InputError, choose_wording
 from measureprop.workflow.base import Workflow
 
 # On more rows than this, calibrating only to report a calibration error costs too many fits.
@@ -44,7 +44,7 @@ class RowWorkflow(Workflow[RowOutput]):
 
     def encode(self, source: Source | Dataset, context: Context) -> Dataset:
         if self.features.recipe is not None:
-            none = phrase(python="features=None", command="features=none")
+            none = choose_wording(python="features=None", command="features=none")
             raise InputError(f"This data set is not audio, so it needs {none}.")
         with stage("data"):
             dataset = RowEncoder().fit_transform(source, context)

@@ -115,7 +115,7 @@ def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
 
 
 @contextmanager
-def naming_configuration_keys() -> Iterator[None]:
+def use_command_line_names() -> Iterator[None]:
     """Within this block, messages name the command's keys instead of Python's arguments."""
     global _on_command_line
     before, _on_command_line = _on_command_line, True
@@ -125,7 +125,7 @@ def naming_configuration_keys() -> Iterator[None]:
         _on_command_line = before
 
 
-def phrase(*, python: str, command: str) -> str:
+def choose_wording(*, python: str, command: str) -> str:
     """Return `command` if measureprop was called from the command line, and else `python`."""
     return command if _on_command_line else python
 
@@ -134,7 +134,9 @@ def setting(key: str, value: object = ...) -> str:
     """Format a setting for a message: `tier='words'` in Python, or `dataset.tier=words`."""
     argument = key.rpartition(".")[2]
     if value is ...:
-        return phrase(python=argument, command=key)
+        return choose_wording(python=argument, command=key)
     typed = f"{key}={value if isinstance(value, str) else json.dumps(value)}"
     needs_quotes = any(character in typed for character in " ?#<[{")
-    return phrase(python=f"{argument}={value!r}", command=f"'{typed}'" if needs_quotes else typed)
+    return choose_wording(
+        python=f"{argument}={value!r}", command=f"'{typed}'" if needs_quotes else typed
+    )

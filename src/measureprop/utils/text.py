@@ -79,7 +79,7 @@ def common_encoding(encodings: Iterable[str]) -> str:
     return used.pop() if len(used) == 1 else "utf-8"
 
 
-def encoding_for(text: str, preferred: str) -> str:
+def choose_encoding(text: str, preferred: str) -> str:
     """Return the preferred encoding, or UTF-8 if that lacks one of the text's characters."""
     try:
         text.encode(preferred)
@@ -90,12 +90,12 @@ def encoding_for(text: str, preferred: str) -> str:
 
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> Path:
     """Write the file atomically, in UTF-8 if `encoding` lacks one of its characters."""
-    with drafted(path) as draft:
-        draft.write_bytes(text.encode(encoding_for(text, encoding)))
+    with atomic_write(path) as draft:
+        draft.write_bytes(text.encode(choose_encoding(text, encoding)))
     return path
 
 
-def typed_mapping(text: str, setting: str, example: str) -> dict[str, str]:
+def parse_mapping(text: str, setting: str, example: str) -> dict[str, str]:
     """Parse "{a:b,c:d}", whose names may hold any character, unlike those in Hydra's grammar."""
 
     def unquote(name: str) -> str:
@@ -108,23 +108,23 @@ def typed_mapping(text: str, setting: str, example: str) -> dict[str, str]:
     return {unquote(key): unquote(value) for key, value in _PAIR.findall(body)}
 
 
-def composed(text: str) -> str:
+def to_nfc(text: str) -> str:
     """Normalise to Unicode NFC. macOS, for example, writes é as an e and a combining accent."""
     return unicodedata.normalize("NFC", text)
 
 
-def printable(name: str) -> str:
+def escape_name(name: str) -> str:
     """Return a file's name as text, with backslash escapes for bytes that aren't UTF-8."""
     return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
-def listed(names: Sequence[str]) -> str:
+def join_names(names: Sequence[str]) -> str:
     """Join the first few names for a message, and count the rest."""
     shown = ", ".join(names[:MAX_LISTED])
     return f"{shown} and {len(names) - MAX_LISTED:,} more" if len(names) > MAX_LISTED else shown
 
 
-def warn_of_letter_case(labels: set[str]) -> None:
+def warn_if_only_case_differs(labels: set[str]) -> None:
     """Warn of labels that differ only in case. They stay distinct, as SAMPA requires."""
     spellings: dict[str, list[str]] = {}
     for label in sorted(labels):
@@ -137,14 +137,14 @@ def warn_of_letter_case(labels: set[str]) -> None:
 
 
 @contextmanager
-def drafted(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path for a file or folder, and rename it to `path` if all goes well."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as folder:
         yield Path(folder, path.name)
         Path(folder, path.name).replace(path)
 
 
-def set_aside(path: Path) -> None:
+def rename_if_exists(path: Path) -> None:
     """If `path` exists, rename it with the first unused number, as in predictions-1.csv."""
     if not path.exists():
         return

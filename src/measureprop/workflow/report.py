@@ -180,7 +180,7 @@ class Report:
             self.metrics.update(ranks=plan.demand.n_ranks)
             self.metrics.update(bytes_exchanged=solution.bytes_exchanged)
         if isinstance(solution, MeasureSolution):
-            if plan.certifies:
+            if plan.can_certify:
                 self.metrics.update(objective=solution.objective, gap=solution.gap)
             # A solve that was repeated in float64 counts its iterations anew.
             restarts = np.flatnonzero(np.diff([step.iteration for step in steps]) <= 0)

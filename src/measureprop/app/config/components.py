@@ -23,7 +23,7 @@ from measureprop.datasets.function import FunctionSource
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.method import Method, inspect_parameters, set_nested
 from measureprop.estimators.third_party import CLASS_SETTINGS
-from measureprop.features.choice import PLAIN_FEATURES, Features
+from measureprop.features.choice import BASE_RECIPE_DEFAULTS, Features
 from measureprop.features.loading import Source
 from measureprop.features.recipes import FrameFeatures, FunctionFeatures
 from measureprop.graph.settings import GRAPH_PARAMETERS
@@ -31,7 +31,7 @@ from measureprop.model_selection.blend import Blend
 from measureprop.runtime.storage import digest
 from measureprop.storage.model_folder import load_model
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import typed_mapping
+from measureprop.utils.text import parse_mapping
 from measureprop.workflow.model import Model
 
 Kind = TypeVar("Kind")
@@ -153,7 +153,7 @@ def parse_class_mappings(node: Node) -> Node:
     for name in CLASS_SETTINGS:
         text = node.get(name)
         if isinstance(text, str) and text.startswith("{"):
-            pairs = typed_mapping(text, f"method.{name}", "{rare:5,common:1}")
+            pairs = parse_mapping(text, f"method.{name}", "{rare:5,common:1}")
             try:
                 parsed[name] = {label: float(value) for label, value in pairs.items()}
             except ValueError:
@@ -277,7 +277,7 @@ def build_features(node: Node) -> Features:
     settings = drop_keys(node, ["name"])
     code = hash_code(node)
     if inspect.isclass(target) and issubclass(target, FrameFeatures):
-        recipe = build_dataclass(target, PLAIN_FEATURES | settings, "features")
+        recipe = build_dataclass(target, BASE_RECIPE_DEFAULTS | settings, "features")
         return Features(recipe, node, code and digest(code, drop_keys(settings, AFTER_EXTRACTION)))
 
     ours, theirs = _split_settings(settings, FEATURE_KEYS, target)

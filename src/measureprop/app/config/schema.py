@@ -29,11 +29,11 @@ from measureprop.graph.settings import GraphSettings
 from measureprop.labelling.labeller import Labeller
 from measureprop.model_selection.best_of import BestOf
 from measureprop.model_selection.tuning import Grid
-from measureprop.runtime.cluster import ALONE, Cluster
+from measureprop.runtime.cluster import SINGLE_PROCESS, Cluster
 from measureprop.runtime.settings import Runtime
 from measureprop.runtime.storage import digest
-from measureprop.runtime.threads import granted_threads, thread_count
-from measureprop.utils.checks import InputError, naming_configuration_keys
+from measureprop.runtime.threads import read_thread_limit, thread_count
+from measureprop.utils.checks import InputError, use_command_line_names
 from measureprop.workflow.model import Model
 from measureprop.workflow.options import FitOptions
 
@@ -118,7 +118,7 @@ class Settings:
 
     def count_threads(self, n_processes: int = 1) -> int:
         """Return the number of threads for one of `n_processes` that share the cores."""
-        if granted_threads():  # A launcher or a scheduler has already divided the cores.
+        if read_thread_limit():  # A launcher or a scheduler has already divided the cores.
             n_processes = 1
         return self.options.threads or max(1, thread_count(None) // n_processes)
 
@@ -134,11 +134,13 @@ class Settings:
             output_dir=self.results_dir,
         )
 
-    def build_labeller(self, cluster: Cluster = ALONE, model: Model | None = None) -> Labeller:
+    def build_labeller(
+        self, cluster: Cluster = SINGLE_PROCESS, model: Model | None = None
+    ) -> Labeller:
         """Build the Labeller that these settings describe, or one that applies a saved model."""
         options = self.options
         runtime = Runtime(
-            threads=self.count_threads(cluster.ranks_on_cores),
+            threads=self.count_threads(cluster.ranks_sharing_cores),
             memory_limit=options.memory_limit and int(options.memory_limit),
             cache_dir=Path(options.cache_dir or self.results_dir / "cache").expanduser().resolve(),
             scratch_dir=self.results_dir / "scratch",
@@ -182,7 +184,7 @@ def _resolve(config: DictConfig) -> Any:
     )
 
 
-@naming_configuration_keys()
+@use_command_line_names()
 def read_settings(config: DictConfig) -> Settings:
     """Check the configuration and every value of its grid, and build the parts that it names."""
     options = validate(Options, _resolve(config))

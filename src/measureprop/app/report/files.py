@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from measureprop.app.report import plots
 from measureprop.app.report.overview import draw_overview
 from measureprop.core.dataset import Dataset
-from measureprop.core.rows import EVERY_ROW
+from measureprop.core.rows import ALL_ROWS
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.labelling.labeller import Labeller
 from measureprop.metrics.confusion import predicted_codes
@@ -109,7 +109,7 @@ class RunFolder:
 
         def classify(plane: np.ndarray) -> np.ndarray:
             posterior = fitted.predict_posterior(plane, runtime=Runtime(threads=threads))
-            return predicted_codes(posterior, dataset, EVERY_ROW)
+            return predicted_codes(posterior, dataset, ALL_ROWS)
 
         self.save_picture("contours", "Decision regions", plots.draw_regions, points, y, classify)
 

@@ -7,13 +7,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from measureprop.app.report.plots import escape_math
-from measureprop.core.rows import dense
+from measureprop.core.rows import to_dense
 from measureprop.estimators.smoothed import smooth_over_graph
 from measureprop.graph.space import Space
 from measureprop.labelling.labeller import Labeller
 from measureprop.metrics.confusion import predicted_codes
 from measureprop.model_selection.suspects import rank_suspects
-from measureprop.utils.text import printable
+from measureprop.utils.text import escape_name
 
 MAX_ROWS = 1200  # This bounds the time that t-SNE takes.
 MAX_LABELS = 250  # The sample has more labelled rows only if the unlabelled ones run out.
@@ -40,7 +40,7 @@ def _embed_in_plane(labeller: Labeller, rows: np.ndarray) -> np.ndarray:
         noise = np.random.default_rng(0).standard_normal((len(labeller.y_), N_PROBES), np.float32)
         points = smooth_over_graph(dataset.weights, noise, N_STEPS, 0)[rows]
     elif dataset.rows.shape[1] <= 2:
-        return np.pad(dense(dataset.rows[rows]), ((0, 0), (0, 2 - dataset.rows.shape[1])))
+        return np.pad(to_dense(dataset.rows[rows]), ((0, 0), (0, 2 - dataset.rows.shape[1])))
     elif graph and graph.geometry:
         points = graph.geometry.space.embed(dataset.rows[rows])
     else:
@@ -80,7 +80,7 @@ def draw_overview(labeller: Labeller, suspects: pd.DataFrame | None) -> Figure:
     axes.set(xticks=[], yticks=[], xlabel=shown)
 
     def legend_entry(label: object, size: int, face: object, edge: str) -> Line2D:
-        name = escape_math(printable(str(label))[:32])
+        name = escape_math(escape_name(str(label))[:32])
         return Line2D([], [], ls="", marker="o", ms=size, mfc=face, mec=edge, label=f" {name}")
 
     entries = [

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from measureprop.propagation import Progress
 from measureprop.speech.formats.segments import ScoredSegment
-from measureprop.utils.text import drafted
+from measureprop.utils.text import atomic_write
 
 PICTURE_SECONDS = 4.0  # The picture of an utterance shows at most this much of it.
 MAX_NAMED_CLASSES = 64  # A larger confusion matrix has no room for the names of its classes.
@@ -28,7 +28,7 @@ def save(figure: Figure, path: Path, title: str, caveat: str = "") -> None:
     figure.suptitle(escape_math(title))
     if caveat:
         figure.supxlabel(escape_math(caveat), fontsize=8, style="italic", wrap=True)
-    with drafted(path) as draft:
+    with atomic_write(path) as draft:
         figure.savefig(draft, dpi=120)
 
 

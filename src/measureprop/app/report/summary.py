@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from measureprop.app.report.console import format_ui_command, out
-from measureprop.utils.text import listed
+from measureprop.utils.text import join_names
 
 MAX_INTERVAL_WIDTH = 0.5  # A secondary score with a wider interval is noise, and is not printed.
 MIN_GROUPS_FOR_CLASS_SCORES = 30  # Scores by class need at least this many test rows or groups.
@@ -120,7 +120,7 @@ def _format_method_scores(result: dict[str, Any]) -> dict[str, str]:
         lines["baselines"] += f"; the method before decoding {metrics['test_accuracy']:.1%}"
     if "decoded_accuracy" in metrics or result["test_groups"] >= MIN_GROUPS_FOR_CLASS_SCORES:
         recalls = sorted(result["recall_by_class"].items(), key=lambda item: item[1])
-        lines["recall"] = listed([f"{name} {recall:.0%}" for name, recall in recalls])
+        lines["recall"] = join_names([f"{name} {recall:.0%}" for name, recall in recalls])
     return lines
 
 
@@ -129,7 +129,7 @@ def _describe_corpus(data: dict[str, Any]) -> dict[str, str]:
     n_found = data["recordings_found"] + len(data.get("left_out_media", []))
     alignments = f"{data['labelled_minutes']:.1f} of {data['minutes']:.1f} minutes labelled"
     if data.get("tiers"):
-        alignments += f", tier {listed(list(data['tiers']))}"
+        alignments += f", tier {join_names(list(data['tiers']))}"
     n_unused = sum(map(len, data.get("unused_alignments", {}).values()))
     if n_unused:
         alignments += f", {n_unused:,} unused"
@@ -141,7 +141,7 @@ def _describe_corpus(data: dict[str, Any]) -> dict[str, str]:
         "recordings": f"{n_found:,} found: {labelled:,} labelled, {unlabelled:,} unlabelled, "
         f"{n_found - labelled - unlabelled:,} left out",
         "alignments": alignments,
-        "classes": f"{data['classes']:,}: {listed(list(data['frames_by_class']))}",
+        "classes": f"{data['classes']:,}: {join_names(list(data['frames_by_class']))}",
     }
 
 
@@ -156,13 +156,15 @@ def _describe_table(data: dict[str, Any]) -> dict[str, str]:
         "unused": data["unused_columns"],
     }
     lines = {
-        "columns": "; ".join(f"{role} {listed(names)}" for role, names in roles.items() if names)
+        "columns": "; ".join(
+            f"{role} {join_names(names)}" for role, names in roles.items() if names
+        )
     }
     if data["missing_values"]:
         gaps = [f"{name} {count:,}" for name, count in data["missing_values"].items()]
-        lines["gaps filled"] = listed(gaps)
+        lines["gaps filled"] = join_names(gaps)
     if data["rows_by_class"]:
-        lines["classes"] = f"{data['classes']:,}: {listed(list(data['rows_by_class']))}"
+        lines["classes"] = f"{data['classes']:,}: {join_names(list(data['rows_by_class']))}"
     return lines
 
 
@@ -234,7 +236,9 @@ def _describe_fit(result: dict[str, Any]) -> dict[str, str]:
     if result["graph"]:
         lines["graph"] = _describe_graph(result["graph"])
     if result.get("irrelevant_columns"):
-        lines["not in graph"] = f"{listed(result['irrelevant_columns'])}: unrelated to the classes"
+        lines["not in graph"] = (
+            f"{join_names(result['irrelevant_columns'])}: unrelated to the classes"
+        )
     lines["chosen"] = _describe_choice(result)
     if "iterations" in metrics:
         lines["solver"] = _describe_solver(metrics)

@@ -18,7 +18,7 @@ from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS
 from measureprop.app.tracking.record import RESULT_FILE
 from measureprop.app.tracking.store import Store
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import listed
+from measureprop.utils.text import join_names
 
 ABSENT = "absent"  # This stands for the value of a key that a run's configuration lacks.
 VERSION = "version"  # This setting is the fingerprint of measureprop's own source.
@@ -94,7 +94,7 @@ def _make_error(runs: pd.DataFrame, name: str, *, in_one_point: bool) -> InputEr
     values = runs[name].dropna()
     distinct = sorted(values.unique())
     subject = "Runs of one point" if in_one_point else "The points of this figure"
-    message = f"{subject} differ in {name} ({listed(distinct)}). "
+    message = f"{subject} differ in {name} ({join_names(distinct)}). "
     if name in FINGERPRINTS:
         message += (
             f"{FINGERPRINTS[name]} between them. Run the earlier ones again, or choose the latest "
@@ -169,7 +169,7 @@ def _read_settings(record: dict[str, Any], store: Store) -> dict[str, str]:
 def _check_known(name: str, known: Sequence[str], kind: str) -> None:
     if name not in known:
         close = get_close_matches(name, known)
-        hint = f"Did you mean {' or '.join(close)}?" if close else f"There are {listed(known)}."
+        hint = f"Did you mean {' or '.join(close)}?" if close else f"There are {join_names(known)}."
         raise InputError(f"No finished run has the {kind} {name!r}. {hint}")
 
 
@@ -187,7 +187,7 @@ def _filter_runs(settings: pd.DataFrame, wanted: dict[str, str]) -> pd.DataFrame
         run_values = settings[name].fillna(ABSENT)
         is_wanted = run_values.map(_normalise_value).isin(allowed)
         if not is_wanted.any():
-            found = listed(sorted(run_values.unique()))
+            found = join_names(sorted(run_values.unique()))
             raise InputError(f"No run has {name}={values}. The selected runs have {found}.")
         settings = settings[is_wanted]
     return settings

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from measureprop.core.rows import Rows
-from measureprop.graph.csr import frozen
+from measureprop.graph.csr import read_only
 from measureprop.graph.search.exact import (
     Neighbors,
     compute_recall,
@@ -29,7 +29,7 @@ from measureprop.graph.search.exact import (
 from measureprop.graph.search.ivf import BLOCK_ROWS, IvfBuilder, IvfIndex
 from measureprop.graph.space import Space
 from measureprop.runtime.cache import Arrays, Cache
-from measureprop.runtime.lanes import CACHE_LINE, prefetch
+from measureprop.runtime.simd import CACHE_LINE, prefetch
 from measureprop.runtime.storage import Entry, Writer
 from measureprop.runtime.threads import Team, compiled, inlined, limit_threads, row_blocks
 
@@ -202,7 +202,7 @@ def _write_points(
         np.clip(space.embed(rows[block]) / unit, -MAX_COORDINATE, MAX_COORDINATE, out=points[block])
 
     team.map(write, row_blocks(n_rows, max(EMBED_BLOCK_VALUES // rows.shape[1], 64)))
-    return frozen(points)
+    return read_only(points)
 
 
 def _fit_pca(points: np.ndarray, offsets: np.ndarray) -> np.ndarray | None:
@@ -286,7 +286,7 @@ class ApproximateSearch:
 
     def find_neighbors(self, prepared: Entry, rows: slice) -> Neighbors:
         arrays, info = prepared.arrays, prepared.info
-        points, axes = frozen(arrays["points"]), arrays.get("axes")
+        points, axes = read_only(arrays["points"]), arrays.get("axes")
         index = IvfIndex.from_arrays(arrays)
         searcher = IndexSearcher(
             points, axes, index, arrays["homes"], self.k + 1, info["follows_time"], self.window

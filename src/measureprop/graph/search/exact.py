@@ -156,13 +156,13 @@ def _search_by_differences(
     return best
 
 
-def narrowing_unit(*arrays: np.ndarray) -> float:
+def find_float32_scale(*arrays: np.ndarray) -> float:
     """Return the divisor that keeps the squares of these values within float32's range."""
     radius = max(max(float(array.max()), -float(array.min())) for array in arrays)
     return 1.0 if radius == 0 or 1e-6 < radius < 1e6 else radius
 
 
-def narrowed(points: np.ndarray, unit: float, dtype: DTypeLike) -> np.ndarray:
+def rescale(points: np.ndarray, unit: float, dtype: DTypeLike) -> np.ndarray:
     return np.ascontiguousarray(points if unit == 1 else points / unit, dtype)
 
 
@@ -175,15 +175,15 @@ def _search_by_products(
     device: str = CPU,
 ) -> Neighbors:
     """Shortlist by matrix products in `dtype`, then rank the shortlist by true distances."""
-    unit = narrowing_unit(points) if queries is points else narrowing_unit(points, queries)
-    scaled = narrowed(points, unit, dtype)
+    unit = find_float32_scale(points) if queries is points else find_float32_scale(points, queries)
+    scaled = rescale(points, unit, dtype)
     half_norms = np.einsum("ij,ij->i", scaled, scaled) / 2
     best = Neighbors.empty(len(queries), k)
     is_uncertain = np.zeros(len(queries), bool)
     n_candidates, shortlists = k + EXTRA_CANDIDATES, None
 
     def narrow_queries(rows: slice) -> np.ndarray:
-        return scaled[rows] if queries is points else narrowed(queries[rows], unit, dtype)
+        return scaled[rows] if queries is points else rescale(queries[rows], unit, dtype)
 
     if device != CPU:
         from measureprop.graph.search.on_device import find_shortlists  # imports torch

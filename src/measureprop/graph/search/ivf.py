@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop.core.rows import in_source_order
-from measureprop.graph.csr import Allocate, frozen, in_memory
-from measureprop.graph.merging import counting_sort
+from measureprop.core.rows import iter_sorted_windows
+from measureprop.graph.aggregation import counting_sort
+from measureprop.graph.csr import Allocate, allocate_in_memory, read_only
 from measureprop.graph.search.exact import Neighbors, insert_sorted
-from measureprop.runtime.lanes import aligned_zeros, largest, load, store, times_plus
+from measureprop.runtime.simd import aligned_zeros, load, multiply_add, reduce_max, store
 from measureprop.runtime.threads import Team, compiled, inlined, row_blocks
 
 # The dot products of N_QUERIES queries with the points of one panel just fill the SIMD registers.
@@ -60,7 +60,7 @@ def _update_list(
     buffer: np.ndarray,
 ) -> None:
     """Update one query's list from a panel. Most panels fail the first test, and are skipped."""
-    if half_norm - largest(scores) < best.distances[row, -1]:
+    if half_norm - reduce_max(scores) < best.distances[row, -1]:
         store(scores, buffer, 0, 0)
         for lane in range(PANEL_WIDTH):
             key = half_norm - buffer[0, 0, lane]
@@ -94,10 +94,10 @@ def _scan(
                 a = b = c = d = load(tile_type, values, panel, n_dimensions)
                 for column in range(np.uint64(n_dimensions)):
                     points = load(tile_type, values, panel, column)
-                    a = times_plus(points, residuals[0, column], a)
-                    b = times_plus(points, residuals[1, column], b)
-                    c = times_plus(points, residuals[2, column], c)
-                    d = times_plus(points, residuals[3, column], d)
+                    a = multiply_add(points, residuals[0, column], a)
+                    b = multiply_add(points, residuals[1, column], b)
+                    c = multiply_add(points, residuals[2, column], c)
+                    d = multiply_add(points, residuals[3, column], d)
                 members = panels.members[panel * PANEL_WIDTH :]
                 for query in range(n_queries):
                     scores = a if query == 0 else b if query == 1 else c if query == 2 else d
@@ -179,7 +179,7 @@ class IvfIndex:
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], level: int = 0) -> IvfIndex:
-        panels = Panels(*(frozen(arrays[f"{name}{level}"]) for name in Panels._fields))
+        panels = Panels(*(read_only(arrays[f"{name}{level}"]) for name in Panels._fields))
         has_quantiser = f"values{level + 1}" in arrays
         return cls(panels, cls.from_arrays(arrays, level + 1) if has_quantiser else None)
 
@@ -203,7 +203,7 @@ class IvfBuilder:
         if len(centres) > MAX_FLAT_CENTRES:
             return self.build(centres.__getitem__, len(centres), CENTRES_PER_CELL)
         cells, median = np.zeros(len(centres), np.int32), np.median(centres, axis=0, keepdims=True)
-        panels = self._pack_panels(centres.__getitem__, cells, median, in_memory)
+        panels = self._pack_panels(centres.__getitem__, cells, median, allocate_in_memory)
         return IvfIndex(panels, None), cells
 
     def _fit_centres(self, read: Read, n_points: int, n_cells: int) -> np.ndarray:
@@ -242,13 +242,13 @@ class IvfBuilder:
             panel, lane = np.divmod(slots, PANEL_WIDTH)
             values[panel, :, lane] = np.column_stack([residuals, -half_norms])
 
-        for positions in in_source_order(order, self.window):
+        for positions in iter_sorted_windows(order, self.window):
             blocks = row_blocks(len(positions), BLOCK_ROWS)
             self.team.map(write, [positions[block] for block in blocks])
-        return Panels(*map(frozen, (centres, starts, members, values)))
+        return Panels(*map(read_only, (centres, starts, members, values)))
 
     def build(
-        self, read: Read, n_points: int, cell_size: int, allocate: Allocate = in_memory
+        self, read: Read, n_points: int, cell_size: int, allocate: Allocate = allocate_in_memory
     ) -> tuple[IvfIndex, np.ndarray]:
         """Index the points. Returns the index, and each point's cell."""
         centres = self._fit_centres(read, n_points, -(-n_points // cell_size))

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.utils import check_random_state
 
-from measureprop.core.rows import Matrix, MatrixLike, Rows, checked_rows
+from measureprop.core.rows import Matrix, MatrixLike, Rows, check_rows
 from measureprop.graph.search.approximate import ApproximateSearch
 from measureprop.graph.search.exact import MAX_TREE_DIMENSIONS, Neighbors, exact_search
 from measureprop.graph.space import Space
@@ -70,7 +70,7 @@ def search_rows(
 
 
 def check_points(X: MatrixLike) -> Matrix:
-    points = checked_rows(X)
+    points = check_rows(X)
     if points.shape[0] < 2:
         raise InputError("A neighbour graph needs at least 2 points; got 1 sample.")
     return points

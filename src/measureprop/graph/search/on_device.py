@@ -5,7 +5,7 @@ import torch
 from torch.nn.functional import pad
 
 from measureprop.runtime.devices import annotate_gpu_memory_errors
-from measureprop.runtime.progress import tracked
+from measureprop.runtime.progress import track_progress
 from measureprop.runtime.threads import row_blocks
 
 MAX_POINT_VALUES = 1 << 26  # limits the size of a block of points or of queries on the device
@@ -64,7 +64,7 @@ def find_shortlists(
     keys = np.full((len(queries), size), np.inf, queries.dtype)
     max_rows = max(MAX_POINT_VALUES // (points.shape[1] + 4 * size), 1)
     point_blocks, query_blocks = (row_blocks(len(each), max_rows) for each in (points, queries))
-    for rows in tracked(query_blocks, "neighbours", len(query_blocks)):
+    for rows in track_progress(query_blocks, "neighbours", len(query_blocks)):
         # The product of (-q, 1) and (p, |p|^2 / 2) is the key, so no second pass adds the norms.
         query_block = _upload(-queries[rows], np.ones_like(queries[rows, 0]), device).to(dtype)
         best_indices = torch.tensor(indices[rows], device=device)

@@ -10,9 +10,9 @@ from measureprop.core.rows import (
     Matrix,
     Rows,
     Subset,
-    rows_digest,
+    hash_rows,
     sample_rows,
-    some_rows,
+    select_rows,
 )
 from measureprop.graph.csr import Csr
 from measureprop.graph.search.exact import (
@@ -30,7 +30,7 @@ from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.runtime import Runtime
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import SEARCH_BYTES_PER_VALUE
-from measureprop.runtime.progress import stage, tracked
+from measureprop.runtime.progress import stage, track_progress
 from measureprop.runtime.threads import Team, compiled, limit_threads, row_blocks
 from measureprop.utils.checks import warn
 
@@ -198,7 +198,7 @@ class NodeFinder:
         self.geometry = geometry
         self.searched = geometry.rows
         if geometry.searched is not None:
-            self.searched = some_rows(geometry.rows, geometry.searched)
+            self.searched = select_rows(geometry.rows, geometry.searched)
 
     def _embed(self, rows: Rows, dtype: type = np.float64) -> np.ndarray:
         points = self.geometry.space.embed(rows, dtype)
@@ -209,11 +209,11 @@ class NodeFinder:
     @cached_property
     def points(self) -> np.ndarray:
         """Every node's coordinates, in stored order."""
-        nodes = self.graph.order.nodes_at(np.arange(self.graph.edges.n_rows))
+        nodes = self.graph.order.to_nodes(np.arange(self.graph.edges.n_rows))
         return self._embed(Subset(self.geometry.rows, nodes), np.float32)
 
     def _read_points(self, positions: np.ndarray) -> np.ndarray:
-        return self._embed(self.geometry.rows[self.graph.order.nodes_at(positions)])
+        return self._embed(self.geometry.rows[self.graph.order.to_nodes(positions)])
 
     def _search_graph(
         self, queries: np.ndarray, width: int, *, k: int, runtime: Runtime, in_float64: bool
@@ -227,7 +227,7 @@ class NodeFinder:
             beams = _beam_search(queries, self.points, edges, k, n_threads, width)
         else:
             beams = _beam_search_on_disk(queries, self._read_points, edges, k, n_threads, width)
-        return Neighbors(self.graph.order.nodes_at(beams.indices[:, :k]), beams.distances[:, :k])
+        return Neighbors(self.graph.order.to_nodes(beams.indices[:, :k]), beams.distances[:, :k])
 
     def _search(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
         """Search exactly if that is cheap, and otherwise with a beam that is tuned on a sample."""
@@ -248,7 +248,7 @@ class NodeFinder:
             search = partial(on_graph, width=tune_beam_width(partial(on_graph, sample), truth))
         found = Neighbors.empty(X.shape[0], k)
         blocks = split_into_blocks(X, space)
-        for block in tracked(blocks, "neighbours of new rows", len(blocks)):
+        for block in track_progress(blocks, "neighbours of new rows", len(blocks)):
             found.indices[block], found.distances[block] = search(space.embed(X[block]))
         return found
 
@@ -262,7 +262,7 @@ class NodeFinder:
             return self._search(X[block], k, runtime)._asdict()
 
         with stage("neighbors"):
-            key = [self.geometry.cache_key, k, rows_digest(X)]
-            cache = Cache.of(runtime)
+            key = [self.geometry.cache_key, k, hash_rows(X)]
+            cache = Cache.from_runtime(runtime)
             entry = cache.get_by_rows("queries", key, X.shape[0], QUERY_BLOCK, search_block)
         return Neighbors.from_entry(entry)

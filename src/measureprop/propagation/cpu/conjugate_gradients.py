@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop.graph.csr import degrees, frozen
+from measureprop.graph.csr import degrees, read_only
 from measureprop.propagation.cpu import linear_kernels as kernels
 from measureprop.propagation.cpu.linear_steps import LinearSteps
 from measureprop.propagation.cpu.multilevel import CoarseSolver, build_shared_hierarchy
@@ -73,7 +73,7 @@ class ConjugateGradients(Iteration):
         self.rounding = RESIDUAL_ROUNDING * steps.layout.resolution
         self.tol = max(steps.settings.node_tol, self.rounding)
         self.coarse = self.means = None
-        no_nodes = frozen(np.zeros(0, np.int32))
+        no_nodes = read_only(np.zeros(0, np.int32))
         self.transfer = kernels.Transfer(no_nodes, no_nodes, self.product[:0], 0.0)
         if hierarchy:
             self.coarse = coarse = CoarseSolver(hierarchy, steps, steps.system.mu)

@@ -11,7 +11,7 @@ import numpy as np
 from measureprop.graph.csr import Csr
 from measureprop.propagation.cpu.gather import TileType, add_to, row_kernel
 from measureprop.propagation.hierarchy import Hierarchy
-from measureprop.runtime.lanes import filled, load, maximum, minimum, store, times_plus
+from measureprop.runtime.simd import broadcast, load, maximum, minimum, multiply_add, store
 from measureprop.runtime.threads import inlined
 
 # A piecewise constant correction underestimates a smooth error, so it is multiplied by this. The
@@ -71,7 +71,7 @@ def _compute_residual(
     for edge in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
         j = indices[edge]
         weight = (density + load(tile_type, densities, j, 0)) * (np.float32(0.5) * weights[edge])
-        residual = times_plus(weight, load(tile_type, solution, j, 0) - own, residual)
+        residual = multiply_add(weight, load(tile_type, solution, j, 0) - own, residual)
         diagonal = diagonal + weight
     return residual, diagonal
 
@@ -89,8 +89,8 @@ def _relax(tile_type: TileType, cycle: Cycle, arrays: CycleArrays, i: int, tiny:
 def _restrict(tile_type: TileType, cycle: Cycle, arrays: CycleArrays, level: int) -> None:
     rhs, _, solution = arrays
     for node in range(cycle.starts[level + 1], cycle.starts[level + 2]):
-        store(filled(tile_type, 0), rhs, node, 0)
-        store(filled(tile_type, 0), solution, node, 0)
+        store(broadcast(tile_type, 0), rhs, node, 0)
+        store(broadcast(tile_type, 0), solution, node, 0)
     for i in range(cycle.starts[level], cycle.starts[level + 1]):
         parent = cycle.parent[i]
         if parent >= 0:

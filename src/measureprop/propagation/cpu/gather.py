@@ -6,7 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from measureprop.graph.csr import Csr
-from measureprop.runtime.lanes import filled, largest, load, magnitude, prefetch, store, times_plus
+from measureprop.runtime.simd import (
+    absolute,
+    broadcast,
+    load,
+    multiply_add,
+    prefetch,
+    reduce_max,
+    store,
+)
 from measureprop.runtime.threads import compiled, inlined
 
 TileType: TypeAlias = tuple[np.floating, ...]  # see lanes.py
@@ -74,16 +82,16 @@ def _sum_edges(
     # Unsigned, so that numba leaves out its test for negative indices.
     start, end, last_edge = np.uint64(indptr[i]), np.uint64(indptr[i + 1]), len(indices) - 1
     is_hub = end - start > CHUNK_EDGES
-    total = error = filled(tile_type, 0)
+    total = error = broadcast(tile_type, 0)
     while True:
         stop = min(start + CHUNK_EDGES, end)
-        chunk = filled(tile_type, 0)
+        chunk = broadcast(tile_type, 0)
         for edge in range(start, stop):
             prefetch(tile_type, rows, indices[min(edge + ahead, np.uint64(last_edge))], tile)
             row = load(tile_type, rows, indices[edge], tile)
             if origin is not None:
                 row = row - origin
-            chunk = times_plus(row, weights[edge] * scale, chunk)
+            chunk = multiply_add(row, weights[edge] * scale, chunk)
         if not is_hub:
             return chunk
         chunk = chunk - error
@@ -115,7 +123,7 @@ def compute_row_norm(tile_type: TileType, rows: np.ndarray, i: int) -> float:
     """Return the maximum norm of a row."""
     norm = 0.0
     for tile in range(rows.shape[1]):
-        norm = max(norm, largest(magnitude(load(tile_type, rows, i, tile))))
+        norm = max(norm, reduce_max(absolute(load(tile_type, rows, i, tile))))
     return norm
 
 

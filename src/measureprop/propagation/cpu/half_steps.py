@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop.graph.csr import Csr, frozen
+from measureprop.graph.csr import Csr, read_only
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.cpu.measure_kernels import p_step, q_step
 from measureprop.propagation.cpu.measure_model import (
@@ -86,7 +86,9 @@ class HalfSteps(Passes):
             max_log=layout.max_log,
         )
         no_rows = np.zeros((0, layout.tiles, layout.width), layout.arithmetic)
-        self.no_sums = CoarseSums(frozen(np.zeros(0, np.int32)), no_rows, no_rows, np.zeros(0), 0.0)
+        self.no_sums = CoarseSums(
+            read_only(np.zeros(0, np.int32)), no_rows, no_rows, np.zeros(0), 0.0
+        )
 
     def update_p(
         self, log_q: np.ndarray, p_offset: np.ndarray, with_objective: bool = False

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from measureprop.runtime.lanes import INT16_RANGE, VECTOR_WIDTH, aligned_zeros
+from measureprop.runtime.simd import INT16_RANGE, VECTOR_WIDTH, aligned_zeros
 
 BLOCK_ROWS = 16384  # NumPy converts this many rows at a time, which bounds its temporary arrays.
 MAX_TILE_WIDTH = 64  # A tile of up to this many lanes stays in vector registers.

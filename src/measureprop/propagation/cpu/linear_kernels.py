@@ -18,15 +18,15 @@ from measureprop.propagation.cpu.gather import (
     sum_neighbor_norms,
     sum_neighbors,
 )
-from measureprop.runtime.lanes import (
-    filled,
-    largest,
+from measureprop.runtime.simd import (
+    absolute,
+    broadcast,
     load,
-    magnitude,
     maximum,
+    multiply_add,
+    reduce_max,
+    reduce_sum,
     store,
-    times_plus,
-    total,
 )
 from measureprop.runtime.threads import inlined
 
@@ -91,8 +91,8 @@ def jacobi_step(
                 value = value + load(tile_type, system.rhs, system.rhs_row[i], tile)
             store(value, new, i, tile)
             if not exceeds_tol:
-                change = max(change, largest(magnitude(value - load(tile_type, old, i, tile))))
-                signal = max(signal, largest(magnitude(value)))
+                change = max(change, reduce_max(absolute(value - load(tile_type, old, i, tile))))
+                signal = max(signal, reduce_max(absolute(value)))
         if not exceeds_tol and not change <= tol * signal + system.tiny:
             nearby = scale * sum_neighbor_norms(tile_type, system.edges, old, i)
             if not change <= tol * (signal + nearby):
@@ -122,11 +122,11 @@ def compute_residual(
         signal = _compute_local_signal(tile_type, system, values, i)
         for tile in range(values.shape[1]):
             row = sum_neighbor_differences(tile_type, edges, values, i, tile, scale, rows[2])
-            row = times_plus(load(tile_type, values, i, tile), -term_share, row)
+            row = multiply_add(load(tile_type, values, i, tile), -term_share, row)
             if system.rhs_row[i] >= 0:
                 row = row + load(tile_type, system.rhs, system.rhs_row[i], tile)
-            if not largest(magnitude(row)) <= tol * signal + system.tiny:
-                max_residual = max(max_residual, largest(magnitude(row)))
+            if not reduce_max(absolute(row)) <= tol * signal + system.tiny:
+                max_residual = max(max_residual, reduce_max(absolute(row)))
             store(row * (signal <= max_signal), residual, i, tile)
     return (max_residual,)
 
@@ -150,7 +150,7 @@ def multiply(
             inflow = sum_neighbor_differences(tile_type, edges, direction, i, tile, scale, rows[2])
             value = own * term_share - inflow
             store(value, product, i, tile)
-            curvature += system.diagonal[i] * total(own * value)
+            curvature += system.diagonal[i] * reduce_sum(own * value)
     return (curvature,)
 
 
@@ -176,15 +176,15 @@ def update_solution(
         volume = (system.diagonal[i] - system.diagonal_term[i]) * transfer.scale
         for tile in range(values.shape[1]):
             value = load(tile_type, values, i, tile)
-            value = times_plus(load(tile_type, direction, i, tile), step_size * unit, value)
+            value = multiply_add(load(tile_type, direction, i, tile), step_size * unit, value)
             row = load(tile_type, residual, i, tile)
-            row = times_plus(load(tile_type, product, i, tile), -step_size, row)
+            row = multiply_add(load(tile_type, product, i, tile), -step_size, row)
             store(value, values, i, tile)
             store(row, residual, i, tile)
-            squared_norm += system.diagonal[i] * total(row * row)
+            squared_norm += system.diagonal[i] * reduce_sum(row * row)
             if len(transfer.slot):
                 so_far = load(tile_type, transfer.residuals, transfer.slot[i], tile)
-                store(times_plus(row, volume, so_far), transfer.residuals, transfer.slot[i], tile)
+                store(multiply_add(row, volume, so_far), transfer.residuals, transfer.slot[i], tile)
     return (squared_norm,)
 
 
@@ -208,18 +208,20 @@ def update_direction(
     beta, unit, tol = factors
     n_unconverged = 0.0
     for i in range(*rows):
-        errors = filled(tile_type, 0)
+        errors = broadcast(tile_type, 0)
         prolongator_weight = 1 - _compute_term_share(system, i)
         for tile in range(direction.shape[1]):
             error = load(tile_type, residual, i, tile)
             if len(transfer.slot):
                 correction = load(tile_type, corrections, transfer.aggregate[i], tile)
-                error = times_plus(correction, prolongator_weight, error)
-            store(times_plus(load(tile_type, direction, i, tile), beta, error), direction, i, tile)
-            errors = maximum(errors, magnitude(error))
+                error = multiply_add(correction, prolongator_weight, error)
+            store(
+                multiply_add(load(tile_type, direction, i, tile), beta, error), direction, i, tile
+            )
+            errors = maximum(errors, absolute(error))
         if is_halo_current:
             signal = _compute_local_signal(tile_type, system, values, i)
         else:
             signal = compute_row_norm(tile_type, values, i)
-        n_unconverged += not unit * largest(errors) <= tol * signal + system.tiny
+        n_unconverged += not unit * reduce_max(errors) <= tol * signal + system.tiny
     return (n_unconverged,)

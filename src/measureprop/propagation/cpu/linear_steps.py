@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from measureprop.core.rows import Index
-from measureprop.graph.csr import frozen
+from measureprop.graph.csr import read_only
 from measureprop.propagation.cpu.gather import MIN_DIVISOR
 from measureprop.propagation.cpu.layout import BLOCK_ROWS
 from measureprop.propagation.cpu.linear_kernels import System, jacobi_step
@@ -30,7 +30,7 @@ class LinearSteps(Passes):
         rhs = self.allocate_tiles(len(nodes))
         for block in row_blocks(len(nodes), BLOCK_ROWS):
             rhs[block] = self.layout.pad(compute_rhs(nodes[block]) / diagonal[nodes[block], None])
-        arrays = frozen(diagonal_term, float), frozen(diagonal), rhs_row, rhs
+        arrays = read_only(diagonal_term, float), read_only(diagonal), rhs_row, rhs
         self.system = System(self.edges, *arrays, float(mu), self.layout.tiny)
 
     def take_jacobi_step(self, old: np.ndarray, new: np.ndarray, tol: float = 0.0) -> bool:

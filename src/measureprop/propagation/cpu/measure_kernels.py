@@ -38,7 +38,7 @@ from measureprop.propagation.cpu.momentum_kernels import (
     compute_node_step_size,
     measure_last_move,
 )
-from measureprop.runtime import lanes
+from measureprop.runtime import simd as lanes
 from measureprop.runtime.threads import inlined
 
 # The rounding error of a plain step, in units of the resolution. A node's step size tightens its
@@ -55,7 +55,7 @@ def _average_neighbors(
     scale = 1 / degree if degree > MIN_DIVISOR else 0.0
     own_share = model.alpha * scale if degree > MIN_DIVISOR else 1.0
     neighbors = sum_neighbors(tile_type, model.edges, rows, i, tile, scale, step)
-    return lanes.times_plus(lanes.load(tile_type, rows, i, tile), own_share, neighbors)
+    return lanes.multiply_add(lanes.load(tile_type, rows, i, tile), own_share, neighbors)
 
 
 @row_kernel
@@ -73,24 +73,24 @@ def p_step(
     for i in range(*rows):
         graph_weight = model.mu * (model.degree[i] + model.alpha)
         graph_share = graph_weight / (graph_weight + model.nu) if model.nu > 0 else 1.0
-        signals = lanes.filled(tile_type, 0)
+        signals = lanes.broadcast(tile_type, 0)
         for tile in range(log_q.shape[1]):
             exponent = _average_neighbors(tile_type, model, log_q, i, tile, rows[2]) * graph_share
             if len(model.node_prior):
                 own_prior = lanes.load(tile_type, model.node_prior, i, tile)
-                exponent = lanes.times_plus(own_prior, 1 - graph_share, exponent)
-            signals = lanes.maximum(signals, lanes.magnitude(exponent))
+                exponent = lanes.multiply_add(own_prior, 1 - graph_share, exponent)
+            signals = lanes.maximum(signals, lanes.absolute(exponent))
             lanes.store(exponent, scratch, 0, tile)
-        signal = lanes.largest(signals)
+        signal = lanes.reduce_max(signals)
         # expm1 is accurate for a row near the prior, and exp for the normaliser of a peaked row.
         shift = 1.0 if signal < 1 else 0.0
-        masses = lanes.filled(tile_type, 0)
+        masses = lanes.broadcast(tile_type, 0)
         for tile in range(log_q.shape[1]):
             value = lanes.exp_minus(lanes.load(tile_type, scratch, 0, tile), shift)
             prior = lanes.load(tile_type, model.prior, ZERO_PADDED, tile)
-            masses = lanes.times_plus(value, prior, masses)
+            masses = lanes.multiply_add(value, prior, masses)
             lanes.store(value, scratch, 0, tile)
-        mass = np.float64(lanes.total(masses))
+        mass = np.float64(lanes.reduce_sum(masses))
         scale = 1 / (mass + shift) if signal > model.tiny else 0.0  # Subnormal numbers are slow.
         for tile in range(log_q.shape[1]):
             lanes.store((lanes.load(tile_type, scratch, 0, tile) - mass) * scale, p_offset, i, tile)
@@ -125,7 +125,7 @@ def q_step(
         if labelled:
             load_label(tile_type, model.labels, i, scratch)
         max_increase = mass = 0.0
-        mean_steps = changes = signals = lanes.filled(tile_type, 0)
+        mean_steps = changes = signals = lanes.broadcast(tile_type, 0)
         for tile in range(log_q.shape[1]):
             # `ratio` is the new q / prior, which must stay positive, and `offset` is that minus 1.
             offset = _average_neighbors(tile_type, model, p_offset, i, tile, rows[2])
@@ -135,25 +135,28 @@ def q_step(
             if labelled:
                 label = lanes.load(tile_type, scratch, LABEL, tile)
                 # Computing ratio - 1 instead would lose a weak label's whole effect to rounding.
-                offset = lanes.times_plus(label - 1, 1 / weight, offset * graph_share)
-                ratio = lanes.times_plus(label, 1 / weight, ratio * graph_share)
+                offset = lanes.multiply_add(label - 1, 1 / weight, offset * graph_share)
+                ratio = lanes.multiply_add(label, 1 / weight, ratio * graph_share)
                 ratio = lanes.maximum(ratio, min_ratio)
             new = lanes.log(ratio, offset)
             old = lanes.load(tile_type, log_q, i, tile)
             move = (new - old) * ratio  # the change of q / prior, to first order
-            mean_steps = lanes.times_plus(move, prior, mean_steps)
-            changes = lanes.maximum(changes, lanes.magnitude(move))
-            signals = lanes.maximum(signals, lanes.magnitude(offset))
+            mean_steps = lanes.multiply_add(move, prior, mean_steps)
+            changes = lanes.maximum(changes, lanes.absolute(move))
+            signals = lanes.maximum(signals, lanes.absolute(offset))
             lanes.store(new, scratch, NEW_LOG_Q, tile)
             lanes.store(ratio, scratch, RATIO, tile)
             if options.with_objective:
-                increase = lanes.largest(new - old)
+                increase = lanes.reduce_max(new - old)
                 max_increase = increase if tile == 0 else max(max_increase, increase)
-                mass += lanes.total(lanes.exp_minus(old, 1) * prior)
+                mass += lanes.reduce_sum(lanes.exp_minus(old, 1) * prior)
                 if labelled:
                     label = lanes.load(tile_type, scratch, LABEL, tile)
-                    objective -= lanes.total(label * prior * old)
-        change, signal = np.float64(lanes.largest(changes)), np.float64(lanes.largest(signals))
+                    objective -= lanes.reduce_sum(label * prior * old)
+        change, signal = (
+            np.float64(lanes.reduce_max(changes)),
+            np.float64(lanes.reduce_max(signals)),
+        )
         if sums is None:
             pass
         elif options.kind == ACCELERATED:
@@ -162,7 +165,7 @@ def q_step(
                 change <= noise and measure_last_move(tile_type, iterates, scratch, i) <= noise
             )
             stays_plain = is_noise | (signal > options.max_signal)
-            mean_step = lanes.total(mean_steps)
+            mean_step = lanes.reduce_sum(mean_steps)
             products = accelerate_row(
                 tile_type, model, iterates, options, sums, scratch, i, mean_step, stays_plain
             )

@@ -8,7 +8,7 @@ import numpy as np
 from measureprop.graph.csr import Csr
 from measureprop.propagation.cpu.gather import TileType
 from measureprop.propagation.cpu.layout import SCRATCH_ROWS
-from measureprop.runtime.lanes import filled, store
+from measureprop.runtime.simd import broadcast, store
 from measureprop.runtime.threads import inlined
 
 # The kinds of q-step. With u for log q, and v for the plain iteration's next value of it:
@@ -72,7 +72,7 @@ def is_labelled(model: Model, i: int) -> bool:
 def load_label(tile_type: TileType, labels: Csr, i: int, scratch: np.ndarray) -> None:
     """Expand a node's sparse label into the scratch row LABEL."""
     for tile in range(scratch.shape[1]):
-        store(filled(tile_type, 0), scratch, LABEL, tile)
+        store(broadcast(tile_type, 0), scratch, LABEL, tile)
     for entry in range(labels.indptr[i], labels.indptr[i + 1]):
         lane = labels.indices[entry]
         scratch[LABEL, lane // len(tile_type), lane % len(tile_type)] = labels.data[entry]

@@ -18,16 +18,16 @@ from measureprop.propagation.cpu.measure_model import (
     is_labelled,
     load_label,
 )
-from measureprop.runtime.lanes import (
-    filled,
-    largest,
+from measureprop.runtime.simd import (
+    absolute,
+    broadcast,
     load,
-    magnitude,
     maximum,
     minimum,
+    multiply_add,
+    reduce_max,
+    reduce_sum,
     store,
-    times_plus,
-    total,
 )
 from measureprop.runtime.threads import inlined
 
@@ -67,7 +67,7 @@ def _compute_label_factors(
     tile_type: TileType, model: Model, i: int, scratch: np.ndarray, tile: int
 ) -> Any:
     """Return the prolongator's factor for each class of a labelled node: less for the label's."""
-    graph_weight = filled(tile_type, max(model.mu * (model.degree[i] + model.alpha), MIN_WEIGHT))
+    graph_weight = broadcast(tile_type, max(model.mu * (model.degree[i] + model.alpha), MIN_WEIGHT))
     label = load(tile_type, scratch, LABEL, tile) * load(tile_type, model.prior, COPY_PADDED, tile)
     return graph_weight / (label + graph_weight)
 
@@ -83,11 +83,11 @@ def measure_last_move(
 ) -> float:
     """Return the largest change of q / prior that the previous iteration made in a row."""
     log_q, _, previous = iterates
-    changes = filled(tile_type, 0)
+    changes = broadcast(tile_type, 0)
     for tile in range(log_q.shape[1]):
         last_move = load(tile_type, log_q, i, tile) - load(tile_type, previous, i, tile)
-        changes = maximum(changes, magnitude(last_move) * load(tile_type, scratch, RATIO, tile))
-    return largest(changes)
+        changes = maximum(changes, absolute(last_move) * load(tile_type, scratch, RATIO, tile))
+    return reduce_max(changes)
 
 
 @inlined
@@ -115,19 +115,19 @@ def accelerate_row(
     node_step_size = compute_node_step_size(model, i)
     momentum = 0.0 if stays_plain else options.momentum
     extra_step = 0.0 if stays_plain else options.step_size * node_step_size - 1
-    alignment = squared_norm = filled(tile_type, 0)
+    alignment = squared_norm = broadcast(tile_type, 0)
     for tile in range(log_q.shape[1]):
         old = load(tile_type, log_q, i, tile)
         new = load(tile_type, scratch, NEW_LOG_Q, tile)
         last_move = old - load(tile_type, previous, i, tile)
         residual = new - old - mean_step
-        extra = _clip(times_plus(last_move, momentum, residual * extra_step), MAX_EXTRAPOLATION)
+        extra = _clip(multiply_add(last_move, momentum, residual * extra_step), MAX_EXTRAPOLATION)
         store(_clip(new + extra, model.max_log), previous, i, tile)
         ratio = load(tile_type, scratch, RATIO, tile)
         prior = load(tile_type, model.prior, ZERO_PADDED, tile)
         weighted = residual * ratio * minimum(ratio * (1 / RARE_RATIO), 1) * prior
-        alignment = times_plus(weighted, last_move, alignment)
-        squared_norm = times_plus(weighted, residual, squared_norm)
+        alignment = multiply_add(weighted, last_move, alignment)
+        squared_norm = multiply_add(weighted, residual, squared_norm)
         if len(sums.slot):
             mass = ratio * volume
             if labelled:
@@ -135,7 +135,7 @@ def accelerate_row(
             add_to(tile_type, mass * residual, sums.residuals, sums.slot[i], tile)
             add_to(tile_type, mass, sums.masses, sums.slot[i], tile)
     weight *= not stays_plain
-    return weight * total(alignment), weight * node_step_size * total(squared_norm)
+    return weight * reduce_sum(alignment), weight * node_step_size * reduce_sum(squared_norm)
 
 
 @row_kernel
@@ -174,13 +174,13 @@ def count_undecided_rows(
     """Count the rows whose best class would change if the last move were made `n_moves` times."""
     n_undecided = 0.0
     for i in range(*rows):
-        max_now = max_later = max_sum = filled(tile_type, -np.inf)
+        max_now = max_later = max_sum = broadcast(tile_type, -np.inf)
         for tile in range(log_q.shape[1]):
             now = load(tile_type, log_q, i, tile)
-            later = times_plus(now - load(tile_type, previous, i, tile), n_moves, now)
+            later = multiply_add(now - load(tile_type, previous, i, tile), n_moves, now)
             max_now = maximum(max_now, now)
             max_later = maximum(max_later, later)
             max_sum = maximum(max_sum, now + later)
         # The two sides are equal only if one class has both maxima.
-        n_undecided += largest(max_sum) < largest(max_now) + largest(max_later)
+        n_undecided += reduce_max(max_sum) < reduce_max(max_now) + reduce_max(max_later)
     return (n_undecided,)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from measureprop.graph.csr import Csr
-from measureprop.graph.partition import equal_parts
+from measureprop.graph.partition import split_by_work
 from measureprop.propagation.cpu.halo import copy_rows, find_edge_range, renumber_locally
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.runtime.storage import map_array, mapped_zeros, remove_temporary
@@ -36,7 +36,7 @@ class MpiWorkspace(Workspace):
     common: Path
 
     def find_own_nodes(self, edges: Csr) -> slice:
-        return equal_parts(edges, self.comm.size)[self.comm.rank]
+        return split_by_work(edges, self.comm.size)[self.comm.rank]
 
     def _extract_own_edges(self, edges: Csr) -> Csr:
         span = find_edge_range(edges, self.own)
@@ -51,7 +51,7 @@ class MpiWorkspace(Workspace):
         requested = self.comm.alltoall(np.split(halo, cuts))
         self._outgoing = [nodes - self.own.start for nodes in requested]
         indptr = edges.indptr[self.own.start : self.own.stop + 1] - span.start
-        return Csr.of(indptr, targets, edges.data[span])
+        return Csr.from_arrays(indptr, targets, edges.data[span])
 
     def exchange_halo(self, rows: np.ndarray) -> None:
         from mpi4py import MPI

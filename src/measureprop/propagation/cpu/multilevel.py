@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop.graph.csr import frozen
+from measureprop.graph.csr import read_only
 from measureprop.graph.partition import ROW_COST
 from measureprop.propagation.cpu.cycle import plan_cycle, run_cycle
 from measureprop.propagation.cpu.layout import Layout
@@ -13,7 +13,7 @@ from measureprop.propagation.cpu.passes import Passes
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.hierarchy import Hierarchy, Level, LevelBudget, build_hierarchy
 from measureprop.propagation.problem import Problem
-from measureprop.runtime.lanes import VECTOR_WIDTH, aligned_zeros
+from measureprop.runtime.simd import VECTOR_WIDTH, aligned_zeros
 
 # These bound the time of a cycle: the first level has 16 to 100 times fewer edges than a pass has
 # units of work. With few classes a row's fixed cost dominates a pass, so a finer level pays off.
@@ -74,7 +74,7 @@ class CoarseSolver:
         self.scale = 1 / (mu * hierarchy.unit)  # converts mu times a weight to the levels' unit
         workspace, n_aggregates = passes.workspace, hierarchy.n_aggregates
         aggregate = hierarchy.aggregate[workspace.own]
-        self.aggregate = frozen(np.where(aggregate < 0, np.int32(n_aggregates), aggregate))
+        self.aggregate = read_only(np.where(aggregate < 0, np.int32(n_aggregates), aggregate))
         touched = self._find_touched_aggregates()
         slot = np.empty(len(aggregate), np.int32)
         slot_by_aggregate, n_slots = np.empty(n_aggregates + 1, np.int32), 0
@@ -83,7 +83,7 @@ class CoarseSolver:
             slot_by_aggregate[aggregates] = n_slots + np.arange(len(aggregates))
             slot[rows] = slot_by_aggregate[self.aggregate[rows]]
             n_slots += len(aggregates)
-        self.slot, self.n_slots = frozen(slot), n_slots
+        self.slot, self.n_slots = read_only(slot), n_slots
         owners = np.concatenate(workspace.allgather(np.concatenate(touched)))
         ones = np.ones(len(owners), passes.layout.arithmetic)
         shape = (n_aggregates + 1, len(owners))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from measureprop.graph.csr import degrees, frozen
+from measureprop.graph.csr import degrees, read_only
 from measureprop.propagation.cpu.layout import Layout
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
@@ -24,7 +24,7 @@ class Passes:
         self.team = team
         self.layout = Layout(problem.n_classes, settings.dtype)
         self.edges = workspace.partition(problem.edges)
-        self.degree = frozen(degrees(self.edges))
+        self.degree = read_only(degrees(self.edges))
 
     def allocate_rows(self) -> np.ndarray:
         """Return zeros in the storage type, with a row for each own node and each halo node."""

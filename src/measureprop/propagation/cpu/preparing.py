@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop.core.rows import in_source_order
+from measureprop.core.rows import iter_sorted_windows
 from measureprop.graph.stored import StoredGraph
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.cpu.mpi import MpiWorkspace
@@ -25,16 +25,18 @@ def estimate_footprint(
 ) -> Footprint:
     """Return the bytes that a solver with these settings needs for each node."""
     layout = Layout(max(n_classes, 2), settings.dtype)
-    other_row = 0
+    other_row_bytes = 0
     if node_priors:
-        other_row += 2 * layout.n_classes * layout.arithmetic.itemsize  # as given, and in tiles
+        other_row_bytes += (
+            2 * layout.n_classes * layout.arithmetic.itemsize
+        )  # as given, and in tiles
     if warm_start:
-        other_row += 2 * layout.row_bytes
+        other_row_bytes += 2 * layout.row_bytes
     return Footprint(
         n_arrays=settings.n_arrays,
-        array_row=layout.row_bytes,
-        other_row=other_row,
-        float64_row=Layout(layout.n_classes, "float64").row_bytes,
+        array_row_bytes=layout.row_bytes,
+        other_row_bytes=other_row_bytes,
+        float64_row_bytes=Layout(layout.n_classes, "float64").row_bytes,
     )
 
 
@@ -48,7 +50,7 @@ def make_workspace(runtime: Runtime, plan: Plan, schedule: str = "blocked") -> W
         schedule=schedule,
         folder=runtime.scratch_path if plan.solves_on_disk else None,
         graph_folder=runtime.scratch_path if plan.coarsens_on_disk else None,
-        has_room_for_float64=plan.may_widen,
+        has_room_for_float64=plan.has_room_for_float64,
         n_pieces=plan.n_pieces,
         window_rows=plan.window_rows if plan.n_pieces > 1 else None,
         checkpoints=runtime.checkpoint_path,
@@ -64,9 +66,9 @@ def _compute_node_priors(
 ) -> np.ndarray:
     """Compute the priors of this process's own nodes in row order, and assemble them."""
     own = workspace.find_own_nodes(graph.edges)
-    nodes = graph.order.nodes_at(np.arange(own.start, own.stop, dtype=np.int32))
+    nodes = graph.order.to_nodes(np.arange(own.start, own.stop, dtype=np.int32))
     prior = workspace.allocate((len(nodes), layout.n_classes), layout.arithmetic)
-    for window in in_source_order(nodes, PRIOR_WINDOW):
+    for window in iter_sorted_windows(nodes, PRIOR_WINDOW):
         for block in row_blocks(len(window), BLOCK_ROWS):
             prior[window[block]] = compute_priors(nodes[window[block]])
     return workspace.assemble(prior)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from measureprop.core.rows import Index, ReadAhead, row_numbers
+from measureprop.core.rows import Index, ReadAhead, to_row_numbers
 from measureprop.graph.stored import NodeOrder
 from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.problem import Problem
@@ -62,7 +62,7 @@ class NodeValues:
         return self.layout.unpack(self.tiles[positions])
 
     def _read(self, nodes: Index) -> np.ndarray:
-        return self.at(self.order.positions_of(nodes))
+        return self.at(self.order.to_positions(nodes))
 
     def __getitem__(self, nodes: Index) -> np.ndarray:
         if self._ahead and isinstance(nodes, slice) and nodes.step is None:
@@ -78,7 +78,7 @@ class NodeValues:
 
     def argsort_by_storage(self, nodes: np.ndarray) -> np.ndarray:
         """Return the order in which `nodes` are quickest to read."""
-        return np.argsort(row_numbers(self.order.positions_of(nodes), self.n_nodes))
+        return np.argsort(to_row_numbers(self.order.to_positions(nodes), self.n_nodes))
 
     def iter_blocks(self, nodes: np.ndarray) -> Iterator[np.ndarray]:
         """Yield indices into `nodes` in the order of storage, a block at a time."""
@@ -88,7 +88,7 @@ class NodeValues:
     def has_same_nodes(self, problem: Problem) -> bool:
         """Return whether the problem has the same nodes and classes, as a warm start requires."""
         stored_shape = (self.n_nodes, self.layout.n_classes)
-        return stored_shape == problem.labels.shape and self.order.same_as(problem.graph.order)
+        return stored_shape == problem.labels.shape and self.order.equals(problem.graph.order)
 
     def copy_into(self, target: np.ndarray, problem: Problem, layout: Layout, own: slice) -> None:
         """Copy the `own` rows as a warm start, but reset the components that now have no label."""

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from measureprop.graph.csr import Csr
-from measureprop.graph.partition import equal_parts
+from measureprop.graph.partition import split_by_work
 from measureprop.propagation.cpu.halo import copy_rows, find_edge_range, renumber_locally
-from measureprop.runtime.lanes import aligned_zeros
+from measureprop.runtime.simd import aligned_zeros
 from measureprop.runtime.storage import scratch_zeros
 from measureprop.runtime.threads import Team, row_blocks
 from measureprop.utils.checks import check_choice
@@ -80,14 +80,14 @@ class Workspace:
         if self.n_pieces == 1:
             return edges
         targets = self.allocate(edges.indices.shape, np.int32)
-        for piece in equal_parts(edges, self.n_pieces):
+        for piece in split_by_work(edges, self.n_pieces):
             own = targets[find_edge_range(edges, piece)]
             halo = renumber_locally(
                 edges, piece, first_own=piece.start, first_copy=self.n_stored, renumbered=own
             )
             self._halos.append(halo)
             self.n_stored += len(halo)
-        return Csr.of(edges.indptr, targets, edges.data)
+        return Csr.from_arrays(edges.indptr, targets, edges.data)
 
     def _extract_own_edges(self, edges: Csr) -> Csr:
         """Return the own rows' edges. A single process owns them all."""

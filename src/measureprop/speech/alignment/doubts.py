@@ -23,7 +23,7 @@ from measureprop.speech.alignment.paths import (
 from measureprop.speech.formats.phones import VOWEL
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.recording import Recording
-from measureprop.utils.text import listed
+from measureprop.utils.text import join_names
 
 # A short text is compared with up to 8 rivals, so that they have about 40 phones in all.
 RIVAL_PHONES, MAX_RIVALS = 40, 8
@@ -277,7 +277,7 @@ def summarise_doubts(doubts: list[Doubt]) -> list[str]:
         symbols[problem] += named.split()
     lines = [
         f"{len(names):,} recording(s) are labelled without their transcript, as {problem}: "
-        f"{listed(names)}."
+        f"{join_names(names)}."
         for problem in REJECTIONS
         if (names := recordings[problem])
     ]
@@ -286,23 +286,23 @@ def summarise_doubts(doubts: list[Doubt]) -> list[str]:
     if names := recordings[MAYBE_WRONG_TEXT]:
         lines.append(
             f"{len(names):,} transcript(s) match their recording poorly. They are aligned, but "
-            f"kept out of training: {listed(names)}."
+            f"kept out of training: {join_names(names)}."
         )
     for problem in (UNSEEN_LETTERS, UNSEEN_PHONES):
         if named_symbols := sorted(set(symbols[problem])):
             lines.append(
-                f"{problem.capitalize()}: {listed(named_symbols)}. Check their alignment in "
-                f"{listed(sorted(set(recordings[problem])))}."
+                f"{problem.capitalize()}: {join_names(named_symbols)}. Check their alignment in "
+                f"{join_names(sorted(set(recordings[problem])))}."
             )
     if unspoken := sorted(set(words[NO_PHONES])):
         lines.append(
             f"Digits and signs have no pronunciation, so their phones are labelled without the "
-            f"text: {listed(unspoken)}, in {listed(sorted(set(recordings[NO_PHONES])))}. Spell "
-            "them out."
+            f"text: {join_names(unspoken)}, in {join_names(sorted(set(recordings[NO_PHONES])))}. "
+            "Spell them out."
         )
     if guessed := sorted({word.casefold() for word in words[GUESSED]}):
         lines.append(
             f"{len(guessed):,} word(s) are not in the dictionary, and were guessed from their "
-            f"parts or letters: {listed(guessed)}."
+            f"parts or letters: {join_names(guessed)}."
         )
     return lines

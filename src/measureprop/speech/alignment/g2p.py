@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from measureprop.runtime.threads import compiled
-from measureprop.utils.text import composed
+from measureprop.utils.text import to_nfc
 
 N_EM_ITERATIONS = 15
 INITIAL_LENGTH_PROBABILITIES = (0.2, 0.75, 0.05)  # that a letter yields 0, 1 or 2 phones
@@ -220,7 +220,7 @@ class G2PModel:
 
     def unseen_letters(self, word: str) -> list[str]:
         letters = _decompose(word)
-        return [composed(letters[start:stop]) for start, stop in self._unseen_spans(letters)]
+        return [to_nfc(letters[start:stop]) for start, stop in self._unseen_spans(letters)]
 
     def knows_script(self, word: str) -> bool:
         """Return whether the word is in an alphabet that the examples used."""
@@ -251,7 +251,7 @@ class G2PModel:
         letters = _decompose(word)
         guessed = list(map(self._predict_letter, _letter_contexts(letters)))
         for start, stop in reversed(list(self._unseen_spans(letters))):
-            if (code := codes.get(composed(letters[start:stop]))) is None:
+            if (code := codes.get(to_nfc(letters[start:stop]))) is None:
                 return None
             guessed[start:stop] = [[((code,), 1.0)]]
         return _forbid_silence(guessed) if guessed else None

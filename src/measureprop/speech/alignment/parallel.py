@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from measureprop.runtime.progress import tracked
+from measureprop.runtime.progress import track_progress
 from measureprop.runtime.threads import Team, limit_threads, row_blocks
 
 Item = TypeVar("Item")
@@ -17,6 +17,6 @@ def map_in_parallel(
     results = []
     with limit_threads(1), Team(n_threads) as team:
         batches = row_blocks(len(items), 8 * n_threads)
-        for batch in tracked(batches, "recordings", len(batches)):
+        for batch in track_progress(batches, "recordings", len(batches)):
             results += team.map(function, items[batch])
     return results

@@ -14,7 +14,7 @@ from measureprop.speech.formats.words import (
     normalise_word,
     split_words,
 )
-from measureprop.utils.text import composed
+from measureprop.utils.text import to_nfc
 
 # At the edge of a word these may be punctuation, even if an orthography uses them as letters.
 PUNCTUATION = '.,;:!?"()' + JOINERS
@@ -147,7 +147,7 @@ class Vocabulary:
 
     def split_words(self, text: str) -> list[str]:
         """Split a text into words as typed. They keep only the punctuation that their entry has."""
-        text, words, position = " ".join(composed(text).split()), [], 0
+        text, words, position = " ".join(to_nfc(text).split()), [], 0
         while token := _TOKEN.search(text, position):
             for pattern in self._phrase_patterns:
                 phrase = pattern.match(text, token.start())

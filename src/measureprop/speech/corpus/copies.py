@@ -13,7 +13,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from measureprop.graph.search.neighbors import nearest_neighbors
-from measureprop.graph.space import unit_rows
+from measureprop.graph.space import normalise_rows
 from measureprop.speech.corpus.frames import FrameStore
 
 N_COEFFICIENTS = 13  # Only the first 13 coefficients of a frame are compared.
@@ -46,7 +46,7 @@ def _describe(smooth: np.ndarray, times: np.ndarray) -> np.ndarray:
     # Centring and scaling each coefficient cancels the gain and any normalisation by speaker.
     windows -= windows.mean(axis=1, keepdims=True)
     windows /= np.maximum(windows.std(axis=1, keepdims=True), 1e-9)
-    return unit_rows(windows.reshape(len(times), -1))
+    return normalise_rows(windows.reshape(len(times), -1))
 
 
 def _find_landmarks(frames: np.ndarray) -> _Landmarks:

@@ -11,14 +11,14 @@ from numpy.typing import ArrayLike
 from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.dataset import Dataset
-from measureprop.core.rows import ContextRows, utterances_of
+from measureprop.core.rows import ContextRows, find_utterances
 from measureprop.features import framing
 from measureprop.features.choice import Features
 from measureprop.features.loading import Context
 from measureprop.features.recipes import FrameFeatures
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Sizes
-from measureprop.runtime.progress import tracked
+from measureprop.runtime.progress import track_progress
 from measureprop.runtime.storage import Entry, Writer, digest, file_digest
 from measureprop.runtime.threads import Team, limit_threads, row_blocks
 from measureprop.speech.corpus.files import report_faults
@@ -52,7 +52,7 @@ class FrameStore:
 
         def build(writer: Writer) -> None:
             samples = recording.read_samples(rate)
-            pieces = (samples[chunk] for chunk in framing.chunks(len(samples), rate))
+            pieces = (samples[chunk] for chunk in framing.iter_chunks(len(samples), rate))
             decibels = [
                 compute_frame_decibels(piece, *framing.window_and_step(rate)) for piece in pieces
             ]
@@ -67,7 +67,7 @@ class FrameStore:
 
     def find_recordings(self, frames: np.ndarray) -> np.ndarray:
         """Return the index of each frame's recording."""
-        return utterances_of(frames, self.offsets).astype(np.int32)
+        return find_utterances(frames, self.offsets).astype(np.int32)
 
     def make_dataset(
         self, frames: np.ndarray, labels: np.ndarray, split: np.ndarray, **fields: Any
@@ -146,11 +146,11 @@ class FrameExtractor:
         if not all(map(self._is_cached, recordings)):
             self.recipe.prepare(self.context.device)
         n_threads = self.context.n_threads
-        n_workers = 1 if self.recipe.threads_itself else n_threads
+        n_workers = 1 if self.recipe.manages_threads else n_threads
         outcomes = []
         with limit_threads(n_threads // n_workers), Team(n_workers) as team:
             batches = row_blocks(len(recordings), FILES_PER_THREAD * n_workers)
-            for batch in tracked(batches, "features", len(batches)):
+            for batch in track_progress(batches, "features", len(batches)):
                 outcomes += team.map(try_to_extract, recordings[batch])
         return outcomes
 
@@ -179,7 +179,7 @@ class FrameExtractor:
 
         def read_frames(index: int) -> np.ndarray:
             frames = self._extract(recordings[index]).arrays["frames"].astype(np.float32)
-            return framing.with_deltas(frames, self.recipe.deltas)
+            return framing.append_deltas(frames, self.recipe.deltas)
 
         groups = _number_groups(recordings, self.recipe.normalize)
         scalers: dict[int, StandardScaler] = defaultdict(StandardScaler)
@@ -189,12 +189,12 @@ class FrameExtractor:
 
         def read_normalised(index: int) -> np.ndarray:
             frames = read_frames(index)
-            return framing.standardised(frames, scalers[groups[index]]) if scalers else frames
+            return framing.standardise(frames, scalers[groups[index]]) if scalers else frames
 
         projection = self.projection
         if self.recipe.n_components and projection is None:
             fitted_on = (read_normalised(index) for index in kept if index < n_fitted)
-            projection = framing.principal_components(fitted_on, self.recipe.n_components)
+            projection = framing.fit_pca(fitted_on, self.recipe.n_components)
         if projection is not None:
             writer.save(projection=projection)
 

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.text import composed, read_text, typed_mapping
+from measureprop.utils.text import parse_mapping, read_text, to_nfc
 
 DEFAULT_MAP = {"h#": "sil"}
 MAX_LINE_LENGTH = 10_000  # Longer lines are cut, to stay under the csv module's limit for a field.
@@ -40,7 +40,7 @@ def read_label_map(given: Any, encoding: str | None) -> dict[str, str]:
     """Return the default map, extended by the given one."""
     mapping, name = given, setting("dataset.label_map")
     if isinstance(given, str) and given.startswith("{") and given.endswith("}"):
-        mapping = typed_mapping(given, name, "{old:new,old:new}")
+        mapping = parse_mapping(given, name, "{old:new,old:new}")
     elif isinstance(given, str | Path):
         path = Path(given).expanduser()
         parse = _parse_yaml if path.suffix.lower() in (".yaml", ".yml", ".json") else _parse_lines
@@ -49,4 +49,4 @@ def read_label_map(given: Any, encoding: str | None) -> dict[str, str]:
     if not is_text:
         raise InputError(f"{name} must map each old label to a new one, or to '' to drop it.")
     mapping = DEFAULT_MAP | mapping
-    return {composed(old): composed(" ".join(new.split())) for old, new in mapping.items()}
+    return {to_nfc(old): to_nfc(" ".join(new.split())) for old, new in mapping.items()}

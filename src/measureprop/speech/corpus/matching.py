@@ -21,7 +21,7 @@ from measureprop.speech.formats.label_tiers import NoLabelTier
 from measureprop.speech.formats.text_tiers import holds_sentences, holds_text, is_phone_tier_name
 from measureprop.speech.formats.textgrid import Tier
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.text import composed, printable
+from measureprop.utils.text import escape_name, to_nfc
 
 # This matches the names of tiers whose units are longer than phones.
 LONGER_UNITS = re.compile(r"word|wort|^mots?$|^ort|syll|sentence|utter|text|transcr", re.IGNORECASE)
@@ -29,12 +29,12 @@ logger = logging.getLogger(__name__)
 
 
 def _fold_case(name: str | PurePosixPath) -> PurePosixPath:
-    return PurePosixPath(composed(str(name)).casefold())
+    return PurePosixPath(to_nfc(str(name)).casefold())
 
 
 def to_kaldi_key(name: str) -> str:
     """Spell a recording's name without spaces or slashes, for a CTM or a Kaldi archive."""
-    return "_".join(printable(name).replace("/", " ").split())
+    return "_".join(escape_name(name).replace("/", " ").split())
 
 
 class RecordingIndex:

@@ -18,7 +18,7 @@ from measureprop.core.dataset import Dataset, Origin
 from measureprop.core.posterior import Posterior
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.hmm.decoder import Decoder, enforce_min_duration
-from measureprop.runtime.progress import stage, tracked
+from measureprop.runtime.progress import stage, track_progress
 from measureprop.speech.alignment.aligner import AlignedCorpus, AlignedSpeech, CorpusText
 from measureprop.speech.corpus.frames import FrameStore
 from measureprop.speech.corpus.matching import to_kaldi_key
@@ -39,7 +39,13 @@ from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
 from measureprop.speech.recording import Recording
 from measureprop.tables.output import write_table
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import common_encoding, encoding_for, listed, set_aside, write_text
+from measureprop.utils.text import (
+    choose_encoding,
+    common_encoding,
+    join_names,
+    rename_if_exists,
+    write_text,
+)
 
 SUGGESTED_SECONDS = 0.5  # the length of the span that is marked around a suggested frame
 MAX_END_MISMATCH_SECONDS = 0.02  # A TextGrid that ends this near its audio's end keeps its length.
@@ -138,13 +144,13 @@ def _move_into(draft: Path, folder: Path) -> None:
     """Move the draft's files. An earlier export is set aside, as it may hold corrections."""
     present = _list_relative(folder)
     if Path("phones.ctm") in present and all(map(EXPORTED_FILE.fullmatch, map(str, present))):
-        set_aside(folder)
+        rename_if_exists(folder)
     if not folder.exists():
         draft.rename(folder)
         return
     names = _list_relative(draft)
     if taken := [str(name) for name in names if (folder / name).exists()]:
-        raise InputError(f"{folder} already holds {listed(taken)}. Write to another folder.")
+        raise InputError(f"{folder} already holds {join_names(taken)}. Write to another folder.")
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(draft / name, folder / name)
@@ -249,7 +255,7 @@ class SpeechOrigin(Origin):
     def _write_into(self, folder: Path, posterior: Posterior, suggested: np.ndarray) -> None:
         keys = self._choose_keys()
         classes = "".join(" ".join(str(name).split()) + "\n" for name in posterior.classes)
-        encoding = encoding_for(classes + "".join(keys), self.style.encoding)
+        encoding = choose_encoding(classes + "".join(keys), self.style.encoding)
         write_text(folder / "classes.txt", classes, encoding)
         if self.aligned:
             write_table(folder / "transcripts.csv", dict(self.aligned.doubts_frame()), encoding)
@@ -259,7 +265,7 @@ class SpeechOrigin(Origin):
             suggestions[index].append(Segment(start, end, f"{model_tiers.SUGGESTION}{number + 1}"))
         by_key = sorted(zip(keys, self.wanted, strict=True))  # Kaldi's tools need sorted keys.
         with (folder / "phones.ctm").open("w", encoding=encoding) as ctm:
-            for key, index in tracked(by_key, "writing labels", len(keys)):
+            for key, index in track_progress(by_key, "writing labels", len(keys)):
                 segments, probabilities = self.label_recording(index, posterior)
                 if not segments:
                     continue

@@ -26,8 +26,8 @@ from measureprop.speech.formats.label_files import ALIGNMENT_SUFFIXES, read_alig
 from measureprop.speech.formats.text_tiers import holds_sentences
 from measureprop.speech.formats.textgrid import Tier
 from measureprop.speech.recording import Recording
-from measureprop.utils.checks import InputError, check_choice, check_text, phrase, setting
-from measureprop.utils.text import printable
+from measureprop.utils.checks import InputError, check_choice, check_text, choose_wording, setting
+from measureprop.utils.text import escape_name
 
 EXPECTED = "a folder of audio files, some of them with alignments of the same name"
 logger = logging.getLogger(__name__)
@@ -219,7 +219,7 @@ class Corpus(PartlyLabelledSpeech):
         corpus = ParsedCorpus(
             recordings=list(recordings.values()),
             protocol=self,
-            title=printable(root.name),
+            title=escape_name(root.name),
             caveat=self.caveat,
             details={
                 "tiers": dict(matches.tiers),
@@ -257,7 +257,7 @@ def _explain_missing_labels(corpus: ParsedCorpus, root: Path, can_align: bool) -
     return (
         f"None of the {len(corpus.recordings)} recordings under {root} has an alignment "
         f"({', '.join(ALIGNMENT_SUFFIXES)}). {advice}, or apply a saved model with "
-        f"{phrase(python='Labeller.load', command='load_model=')}."
+        f"{choose_wording(python='Labeller.load', command='load_model=')}."
     )
 
 

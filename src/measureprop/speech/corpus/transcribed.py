@@ -26,7 +26,7 @@ from measureprop.speech.formats.segments import Segment, Span
 from measureprop.speech.formats.transcripts import Passage
 from measureprop.speech.recording import Piece, Recording
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.text import composed, listed, printable
+from measureprop.utils.text import escape_name, join_names, to_nfc
 
 # These shares count occurrences. It is an error if the labels lack over 25% of the texts' phones,
 # and there is a warning if either side lacks 5% of the other's.
@@ -56,7 +56,7 @@ def _compare_phones(written: Counter[str], labels: Counter[str], source: str) ->
         return
     if labels.total() < MIN_PHONES_TO_COMPARE and min(shares) < 2 * MAX_FOREIGN_SHARE:
         return  # Few labels prove nothing, unless each side lacks half of the other's phones.
-    lists = [listed([p for p, _ in own.most_common()]) or "none" for own, _ in sides]
+    lists = [join_names([p for p, _ in own.most_common()]) or "none" for own, _ in sides]
     message = (
         f"The phones of {source} differ from the labels'. Only in {source}: {lists[0]}. Only "
         f"in the labels: {lists[1]}. {setting('dataset.label_map')} renames either."
@@ -117,7 +117,7 @@ class _Texts:
 
     def _split(self, passage: Passage) -> list[str]:
         if self._is_phonetic:
-            return composed(passage.text).split()
+            return to_nfc(passage.text).split()
         return self._vocabulary.split_words(passage.text)
 
     def _to_classes(self, phones: list[str]) -> list[str]:
@@ -181,7 +181,7 @@ def add_transcripts(
     plain_context = Context(context.cache, n_threads=context.n_threads)
     cepstra = FrameExtractor(Features(recipe), plain_context).load(store.recordings)
     unusable = [
-        Doubt(printable(name), 0, 0, error, doubts.UNREADABLE, MAX_DOUBT)
+        Doubt(escape_name(name), 0, 0, error, doubts.UNREADABLE, MAX_DOUBT)
         for name, error in corpus.transcript_errors.items()
     ]
     for recording, in_cepstra in zip(store.recordings, cepstra.recordings, strict=True):

@@ -29,7 +29,7 @@ from measureprop.speech.formats.transcripts import (
 from measureprop.speech.formats.words import decode_trigraphs
 from measureprop.speech.recording import Recording, Transcript
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.text import listed
+from measureprop.utils.text import join_names
 
 UNREAD_TRANSCRIPTS = frozenset(
     ".ass .cha .doc .docx .exb .flextext .odt .rtf .sbv .ssa .stm .trs .ttml".split()  # noqa: SIM905
@@ -90,7 +90,7 @@ class TranscriptFinder:
             tiers = [t for t in tiers if not speaker or speaker in (t.name, split_name(t.name)[0])]
         if wanted and any(map(holds_text, tiers)) and not any(is_named(t, wanted) for t in tiers):
             raise InputError(
-                f"{path} has no tier {listed(wanted)}, only {[t.name for t in tiers]}."
+                f"{path} has no tier {join_names(wanted)}, only {[t.name for t in tiers]}."
             )
         try:
             return extract_passages(tiers, wanted)
@@ -123,7 +123,7 @@ class TranscriptFinder:
             versions = [p for p in files_of_name if _rank_file(p)[:3] == _rank_file(path)[:3]]
             if len({version.stem for version in versions}) > 1:
                 raise InputError(
-                    f"{listed(list(map(str, versions)))} may be in different languages. "
+                    f"{join_names(list(map(str, versions)))} may be in different languages. "
                     f"Rename the spoken one to {PurePosixPath(name).name}{path.suffix}."
                 )
         self._add(name, self._read_own_file(name, path), path)
@@ -144,7 +144,7 @@ class TranscriptFinder:
                 self._add(name, passages[ids[0]], path)
             elif not self.recordings[name].transcript:
                 audio = self.recordings[name].path
-                self._faults[name] = f"{path}: {listed(ids)} all stand for {audio}. Keep one."
+                self._faults[name] = f"{path}: {join_names(ids)} all stand for {audio}. Keep one."
 
     def _warn_of_unread(self, files: list[Path], index: RecordingIndex) -> None:
         paths = (path for path in files if path.suffix.lower() in UNREAD_TRANSCRIPTS)
@@ -190,8 +190,8 @@ class TranscriptFinder:
         wanted = self.transcript_tiers
         if wanted and not any(is_named(tier, wanted) for tier in self._tiers_seen.values()):
             raise InputError(
-                f"No TextGrid or ELAN file under {self.root} has the tier {listed(wanted)} that "
-                f"{setting('dataset.transcript_tier')} names. "
-                f"They have: {listed(list(self._tiers_seen)) or 'none'}."
+                f"No TextGrid or ELAN file under {self.root} has the tier {join_names(wanted)} "
+                f"that {setting('dataset.transcript_tier')} names. "
+                f"They have: {join_names(list(self._tiers_seen)) or 'none'}."
             )
         return self._faults

@@ -16,7 +16,7 @@ from measureprop.speech.formats.audio import open_with_ffmpeg, read_header
 from measureprop.speech.formats.segments import UNREACHED, Segment
 from measureprop.speech.formats.textgrid import TextGrid
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.text import composed
+from measureprop.utils.text import to_nfc
 
 PRAAT_SKIPPED_SAMPLES = 625  # Praat's estimate of the encoder's and the decoder's delay
 MAX_FRAME_BYTES = 1441  # the size of the largest MP3 frame
@@ -90,7 +90,7 @@ class Alignment:
     def __post_init__(self) -> None:
         """Normalise each label's spaces and Unicode form, and drop Kaldi's word-position mark."""
         self.segments = [
-            Segment(start, end, re.sub(r"(?<=.)_[BIES]$", "", composed(" ".join(label.split()))))
+            Segment(start, end, re.sub(r"(?<=.)_[BIES]$", "", to_nfc(" ".join(label.split()))))
             for start, end, label in self.segments
         ]
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import soundfile
 
-from measureprop.runtime.threads import importing_compiled
+from measureprop.runtime.threads import explain_numba_cache_errors
 from measureprop.utils.checks import InputError, import_extra, setting
 
 if TYPE_CHECKING:
@@ -281,7 +281,7 @@ def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.n
 def resample(samples: np.ndarray, rate: int, target_rate: int) -> np.ndarray:
     if rate == target_rate:
         return samples
-    with importing_compiled("Resampling"):
+    with explain_numba_cache_errors("Resampling"):
         from librosa import resample as librosa_resample  # This import is slow.
 
     return librosa_resample(samples, orig_sr=rate, target_sr=target_rate)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import composed, listed, read_text
+from measureprop.utils.text import join_names, read_text, to_nfc
 
 N_MFA_COLUMNS = 4  # a pronunciation's probability, and three numbers about the pauses around it
 _NUMBER = re.compile(r"(\d*[.,]\d+|\d+\.?)([eE][-+]?\d+)?")
@@ -81,7 +81,7 @@ def _read_lines(path: Path, encoding: str | None) -> list[_Line]:
     # A published dictionary is in UTF-8, whatever the corpus's own files are in.
     if encoding and text.encoding != "utf-8":
         text = read_text(path, encoding)
-    typed = composed(text.content).replace("\ufeff", "").split("\n")
+    typed = to_nfc(text.content).replace("\ufeff", "").split("\n")
     tabbed = _convert_to_tabs([_COMMENT.sub("", line.strip()).strip() for line in typed])
     lines = [_parse_line(number, line) for number, line in enumerate(tabbed, start=1) if line]
     return _drop_headings(lines, path)
@@ -186,7 +186,7 @@ def match_label_spelling(phones: Collection[str], labels: Counter[str]) -> dict[
             logger.warning(
                 "The labels have no stress or tone digits, so these phones are written without "
                 "theirs: %s. To keep the digits, add them to the labels.",
-                listed(marked),
+                join_names(marked),
             )
         return {phone: _FINAL_DIGIT.sub("", name) for phone, name in spellings.items()}
     if label_digits <= set("012") and not phone_digits:

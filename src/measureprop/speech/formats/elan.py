@@ -16,7 +16,7 @@ from xml.etree.ElementTree import Element
 from measureprop.speech.formats.segments import OPEN_END, Segment
 from measureprop.speech.formats.textgrid import Tier
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import composed
+from measureprop.utils.text import to_nfc
 
 MILLISECONDS_PER_UNIT = {"milliseconds": 1.0, "PAL-frames": 40.0, "NTSC-frames": 1001 / 30}
 
@@ -52,7 +52,7 @@ def _read_time_origin(root: Element, path: Path) -> float:
     origins = defaultdict(set)
     for medium in root.iterfind("{*}HEADER/{*}MEDIA_DESCRIPTOR"):
         stem = PureWindowsPath(unquote(medium.get("MEDIA_URL", ""))).stem
-        has_same_name = composed(stem).casefold() == composed(path.stem).casefold()
+        has_same_name = to_nfc(stem).casefold() == to_nfc(path.stem).casefold()
         is_audio = medium.get("MIME_TYPE", "").startswith("audio")
         origins[has_same_name, is_audio].add(float(medium.get("TIME_ORIGIN") or 0))
     likeliest = origins[max(origins)] if origins else {0.0}

@@ -10,7 +10,7 @@ from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.textgrid import Tier
 from measureprop.utils.checks import InputError, setting
-from measureprop.utils.text import composed
+from measureprop.utils.text import to_nfc
 
 MIN_OVERLAP_SECONDS = 0.05  # Words cover an utterance only if they overlap it by 50 ms or more.
 _WORDS = re.compile(r"word|w[oö]rt|^mots?$|^ort|palabra|parole", re.IGNORECASE)
@@ -72,7 +72,7 @@ def _base_name(tier: Tier) -> str:
 def is_named(tier: Tier, names: Sequence[str]) -> bool:
     """Return whether one of the names is the tier's, with or without its speaker."""
     forms = (tier.name, split_name(tier.name, tier.participant)[1], _base_name(tier))
-    return any(composed(a).casefold() == composed(b).casefold() for a in forms for b in names)
+    return any(to_nfc(a).casefold() == to_nfc(b).casefold() for a in forms for b in names)
 
 
 def drop_pauses(tier: Tier) -> list[Segment]:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import cache
 from importlib.resources import files
 
-from measureprop.utils.text import composed
+from measureprop.utils.text import to_nfc
 
 NOTE = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\{[^{}]*\}")  # a transcriber's note, such as [laughs]
 SPOKEN_SIGNS = "%&@°§"  # These are read aloud, as currency signs are.
@@ -40,7 +40,7 @@ def split_words(text: str, letters: Collection[str] = ()) -> list[str]:
         return "j" if character in JOINERS else " "
 
     words: list[str] = []
-    for number, part in enumerate(re.split(f"({NOTE.pattern})", composed(text))):
+    for number, part in enumerate(re.split(f"({NOTE.pattern})", to_nfc(text))):
         found = _WORD.finditer("".join(map(role, part)))
         words += [part] if number % 2 else [part[match.start() : match.end()] for match in found]
     return [word for word in words if any(c.isalnum() or is_spoken_sign(c) for c in word)]
@@ -71,7 +71,7 @@ def unify_spellings(labels: set[str]) -> dict[str, str]:
     """Map labels that look the same in Praat to one spelling, preferably one without trigraphs."""
     spellings: dict[str, str] = {}
     for label in sorted(labels):
-        shown = composed(decode_trigraphs(label))
+        shown = to_nfc(decode_trigraphs(label))
         if shown != label:
             spellings[label] = spellings.setdefault(shown, shown if shown in labels else label)
     return spellings

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from measureprop.core.coverage import Coverage
-from measureprop.core.rows import dense
+from measureprop.core.rows import to_dense
 from measureprop.estimators.network import Network
 from measureprop.estimators.vote import NeighborVote
-from measureprop.features.pretrained import exact_revision
+from measureprop.features.pretrained import resolve_revision
 from measureprop.runtime.storage import MANIFEST, digest, file_digest, read_entry
 from measureprop.speech.alignment.g2p import count_in_contexts
 from measureprop.storage import codecs
@@ -131,7 +131,7 @@ def _upgrade_revision(settings: Parts) -> Parts:
     own = [found for name, found in files.items() if not FILE_MANAGER_FILE.fullmatch(name)]
     if settings["revision"] not in (digest(own), digest(list(files.values()))):
         return settings
-    return settings | {"revision": exact_revision(str(folder), None, extra="text")}
+    return settings | {"revision": resolve_revision(str(folder), None, extra="text")}
 
 
 def _upgrade_text_encoder(parts: Parts) -> Parts:
@@ -147,7 +147,7 @@ def _measure_coverage(predictor: object, encoder: Parts) -> Parts | None:
     rows = geometry.rows
     n_categorical = sum(c["kind"] == "categories" for c in encoder.get("encoded_columns", []))
     n_numeric = len(encoder.get("columns") or []) - n_categorical
-    serial = [at for at in range(n_numeric) if are_consecutive(dense(rows[:][:, [at]]).ravel())]
+    serial = [at for at in range(n_numeric) if are_consecutive(to_dense(rows[:][:, [at]]).ravel())]
     return codecs.COVERAGE.split(Coverage.measure(rows, n_numeric, serial))
 
 

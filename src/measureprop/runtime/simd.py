@@ -78,7 +78,7 @@ class Vector:
     def __abs__(self) -> Vector:
         return self.wrap(self._call("fabs", self.value.type, self.value))
 
-    def times_plus(self, factor: Vector | float, term: Vector | float) -> Vector:
+    def multiply_add(self, factor: Vector | float, term: Vector | float) -> Vector:
         operands = self._operand(factor), self._operand(term)
         return self.wrap(self._call("fmuladd", self.value.type, self.value, *operands))
 
@@ -113,9 +113,9 @@ class Vector:
         return ir.Constant(ir.VectorType(ir.IntType(self.bits), self.width), [value] * self.width)
 
     def _polynomial(self, coefficients: Sequence[float]) -> Vector:
-        value = self.times_plus(coefficients[-1], coefficients[-2])
+        value = self.multiply_add(coefficients[-1], coefficients[-2])
         for coefficient in reversed(coefficients[:-2]):
-            value = value.times_plus(self, coefficient)
+            value = value.multiply_add(self, coefficient)
         return value
 
     def exp_minus(self, shift: Vector | float) -> Vector:
@@ -123,15 +123,15 @@ class Vector:
         builder = self.builder
         # Adding this rounds x / ln 2, and leaves it with the exponent bias in the low bits.
         rounder = 1.5 * 2.0**self.mantissa_bits + (127 if self.bits == 32 else 1023)
-        biased = self.times_plus(1 / math.log(2), rounder)
+        biased = self.multiply_add(1 / math.log(2), rounder)
         power = biased - rounder
         ln2_high, ln2_low = 0.693145751953125, 1.42860682030941723212e-6
-        remainder = power.times_plus(-ln2_low, power.times_plus(-ln2_high, self))
+        remainder = power.multiply_add(-ln2_low, power.multiply_add(-ln2_high, self))
         terms = [1 / math.factorial(k) for k in range(1, 8 if self.bits == 32 else 14)]
         n_bits = self._integers(self.mantissa_bits)
         exponent = builder.shl(builder.bitcast(biased.value, n_bits.type), n_bits)
         scale = self.wrap(builder.bitcast(exponent, self.value.type))
-        return (remainder * remainder._polynomial(terms)).times_plus(scale, scale - shift)
+        return (remainder * remainder._polynomial(terms)).multiply_add(scale, scale - shift)
 
     def log(self, minus_one: Vector) -> Vector:
         """Return log(x) for positive, normal x. Near 1 it uses `minus_one`, the unrounded x - 1."""
@@ -145,12 +145,12 @@ class Vector:
         near_one = builder.icmp_signed("==", power, self._integers(0))
         remainder = self.wrap(builder.select(near_one, minus_one.value, (mantissa - 1.0).value))
         ratio = remainder / (remainder + 2.0)
-        square = ratio.times_plus(ratio, 1e-30)  # the addend keeps it clear of slow denormals
+        square = ratio.multiply_add(ratio, 1e-30)  # the addend keeps it clear of slow denormals
         n_terms = 5 if self.bits == 32 else 11
         series = ratio * square._polynomial([2 / (2 * k + 1) for k in range(n_terms)])
         if self.bits == 64:
             power = builder.trunc(power, ir.VectorType(INT32, self.width))
-        return self.wrap(builder.sitofp(power, self.value.type)).times_plus(math.log(2), series)
+        return self.wrap(builder.sitofp(power, self.value.type)).multiply_add(math.log(2), series)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -222,18 +222,18 @@ def _register_operation(
 
 for _operator in (operator.add, operator.sub, operator.mul, operator.truediv):
     _register_operation(_operator, 2, name=_operator)
-magnitude = _register_operation(abs, 1)
+absolute = _register_operation(abs, 1)
 maximum = _register_operation(Vector.maximum, 2)
 minimum = _register_operation(Vector.minimum, 2)
-times_plus = _register_operation(Vector.times_plus, 3)
+multiply_add = _register_operation(Vector.multiply_add, 3)
 exp_minus = _register_operation(Vector.exp_minus, 2)
 log = _register_operation(Vector.log, 2)
-total = _register_operation(lambda parts: reduce(operator.add, parts).total(), 1, reduces=True)
-largest = _register_operation(_largest, 1, reduces=True)
+reduce_sum = _register_operation(lambda parts: reduce(operator.add, parts).total(), 1, reduces=True)
+reduce_max = _register_operation(_largest, 1, reduces=True)
 
 
 @intrinsic
-def filled(typing: Any, tile_type: Any, value: Any) -> Any:
+def broadcast(typing: Any, tile_type: Any, value: Any) -> Any:
     lanes = Lanes(tile_type.dtype, tile_type.count)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:

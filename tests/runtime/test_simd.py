@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from measureprop.graph.csr import Csr
 from measureprop.propagation.cpu.gather import sum_neighbors
-from measureprop.runtime.lanes import exp_minus, load, log, store
+from measureprop.runtime.simd import exp_minus, load, log, store
 from tests.helpers import path_graph
 
 

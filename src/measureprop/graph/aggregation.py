@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from measureprop.graph.csr import Allocate, Csr, in_memory
+from measureprop.graph.csr import Allocate, Csr, allocate_in_memory
 from measureprop.runtime.threads import compiled
 
 # Scales the score of a neighbour that is already in a group, so that no group absorbs the rest.
@@ -118,8 +118,12 @@ def _contract(
         new_indptr[g + 1] = n_edges
 
 
-def contracted(
-    edges: Csr, group: np.ndarray, n_groups: int, scale: float = 1.0, allocate: Allocate = in_memory
+def contract_graph(
+    edges: Csr,
+    group: np.ndarray,
+    n_groups: int,
+    scale: float = 1.0,
+    allocate: Allocate = allocate_in_memory,
 ) -> Csr:
     """Contract each group to one node. Parallel edges are summed, and multiplied by `scale`."""
     capacity = (edges.n_edges + 1,)
@@ -128,4 +132,4 @@ def contracted(
     weights = allocate("data", capacity, np.float32)
     members = counting_sort(group, n_groups)
     _contract(edges, group, members, scale, np.zeros(n_groups), (indptr, indices, weights))
-    return Csr.of(indptr, indices[: indptr[-1]], weights[: indptr[-1]])
+    return Csr.from_arrays(indptr, indices[: indptr[-1]], weights[: indptr[-1]])
