@@ -24,7 +24,7 @@ from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid,
 
 TIMIT_SAMPLE = Path(__file__).parents[1] / "data" / "timit-sample"
 PAUSES = ("h#", "pau", "sil", "sp", "")
-WITHHELD = 4  # one recording in so many
+WITHHELD = 4  # The labels of every fourth recording are withheld.
 Corpus = dict[Path, list[Segment]]
 
 

@@ -24,7 +24,8 @@ def choose_control_points(points: Matrix, count: int) -> np.ndarray:
     if count >= points.shape[0]:
         return np.arange(points.shape[0])
     ordinary = np.flatnonzero(is_inlier(row_norms(points)))
-    if len(ordinary) < points.shape[0]:  # Beside an outlier, the others would round to zero.
+    # Outliers are skipped, as on their scale the other points' distances would round to zero.
+    if len(ordinary) < points.shape[0]:
         return ordinary[choose_control_points(points[ordinary], count)]
     if not sp.issparse(points) and points.shape[1] > MAX_FLOAT64_COLUMNS:
         points = rescale(points, find_float32_scale(points), np.float32)

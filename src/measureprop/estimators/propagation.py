@@ -116,6 +116,7 @@ class MeasurePropagation(PropagationClassifier):
     class_proportions: Any = None
 
     def _make_settings(self, graph: Graph | None = None) -> MeasureSettings:
+        # The solver stops on each node's change, and not on the objective's gap.
         given = vars(self) | {"stop": "nodes"}
         if isinstance(self.nu, str) and self.nu == "auto":
             mu = MeasureSettings.from_parameters(given | {"nu": 0}).mu

@@ -202,6 +202,7 @@ class Labeller(BaseEstimator):
         self._forget_fit()
         with self._use_runtime() as runtime:
             dataset = workflow.adjust_split(self._encode(workflow, source, runtime))
+            # `original` is the task without the labels that an aligner adds.
             original = plan_task(workflow, runtime, self._memory, dataset, self.random_state)
             drawn = workflow.draw_labels(original)
             task, labels = workflow.add_labels(original, drawn)

@@ -70,6 +70,6 @@ def suspect_labels(
     graph = getattr(model, "graph_", None)
     is_weighted = getattr(model, "covariance", None) == WEIGHTED
     if not isinstance(graph, Graph) or (is_weighted and graph.geometry):
-        graph = None  # A weighted graph has seen the labels that are to be judged.
+        graph = None  # Its column weights were learnt from the labels that are to be judged.
     held = out_of_fold(model, X, y, graph=graph, random_state=random_state)
     return rank_suspects(held, n)[0]

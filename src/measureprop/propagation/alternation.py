@@ -107,6 +107,7 @@ class Alternation(Iteration):
         else:
             log_q = self.arrays["logs"]
             options = StepOptions(PLAIN, self.settings.node_tol, self.with_objective)
+            # A plain step needs no previous iterate, so an empty array stands in for it.
             statistics = self.steps.update_both((log_q, self.p_offset, log_q[:0]), options)
             # A small initial step doesn't show that the coarse correction would be small too.
             met_tol = not statistics.max_change and (is_plain or self.correction is None)

@@ -21,9 +21,8 @@ LABEL_COEFFICIENT = 0.15  # times the share of the nodes that are labelled
 MAX_FIRST_ESTIMATE = 0.7  # This keeps that estimate well below the largest eigenvalue.
 MAX_ESTIMATE_DROP = 8  # One review lowers the estimate by at most this factor.
 COARSE_WEIGHT = 0.3  # the weight of the coarse correction, where the plain step has the weight 1
-SMALL_AGGREGATE = (
-    16  # Aggregates of up to this many nodes are accurate enough for twice the weight.
-)
+# COARSE_WEIGHT is doubled if the mean aggregate has at most this many nodes.
+SMALL_AGGREGATE = 16
 # Progress is reviewed when the log of the step's norm should have fallen by REVIEW_DECAY, but no
 # sooner than after MIN_REVIEW_PASSES, because the norm doesn't fall monotonically.
 REVIEW_DECAY = 2.0
@@ -31,9 +30,8 @@ MIN_REVIEW_PASSES = 6
 GOOD_PROGRESS = 0.7  # A review changes nothing if this share of the predicted decay was achieved.
 POOR_PROGRESS = 0.3  # Steps that oscillate, and achieve less than this share, are damped.
 MAX_GROWTH = 4.0  # Steps are damped at once if their norm grows by this factor between reviews.
-DAMPING_INCREASE = (
-    1.25  # Each damping raises the estimate of the largest eigenvalue by this factor.
-)
+# Each damping raises the estimate of the largest eigenvalue by this factor.
+DAMPING_INCREASE = 1.25
 
 
 class Chebyshev(Checkpointed):
@@ -55,7 +53,8 @@ class Chebyshev(Checkpointed):
         from_graph = BASE_EIGENVALUE + AGGREGATE_COEFFICIENT / aggregate_size
         from_diagonal = PRIOR_COEFFICIENT * prior_share + LABEL_COEFFICIENT * labelled_share
         self.min_eigenvalue = min(from_graph + from_diagonal, MAX_FIRST_ESTIMATE)
-        self.eigenvalue_floor = prior_share / 2  # The prior alone removes this share of any error.
+        # The prior alone removes about `prior_share` of any error. Halving it leaves a margin.
+        self.eigenvalue_floor = prior_share / 2
         self.coarse_weight = 0.0
         if aggregate_size < math.inf:
             self.coarse_weight = COARSE_WEIGHT * (2 if aggregate_size <= SMALL_AGGREGATE else 1)

@@ -82,7 +82,8 @@ def _count_changed_labels(
     for block in row_blocks(len(labelled), BLOCK_ROWS):
         nodes = labelled[block]
         ids, sources = component[nodes], compute_rhs(nodes)
-        # This equals the neighbours' mean. The node's own value always favours its label.
+        # As L u = sources, this is the neighbours' weighted mean. The node's own value can't
+        # serve as the test, because its source biases it towards its label.
         nearby = steps.read(potentials, nodes) - sources / steps.degree[nodes, None]
         before, after = (
             u.argmax(axis=1) == sources.argmax(axis=1) for u in (nearby, nearby * factors[ids])

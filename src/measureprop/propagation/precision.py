@@ -61,7 +61,8 @@ def cap_mu(problem: Problem, settings: Regularised) -> Regularised:
         return settings
     lightest = float(weights.min(initial=np.inf, where=weights > 0))
     changes: dict[str, Any] = {"mu": min(settings.mu, MAX_EDGE_TO_LABEL / lightest)}
-    if isinstance(settings, MeasureSettings):  # Self-loops keep their weight, up to the same bound.
+    # alpha is raised so that the self-loops keep their weight mu alpha, up to the same bound.
+    if isinstance(settings, MeasureSettings):
         changes["alpha"] = min(settings.mu * settings.alpha, MAX_EDGE_TO_LABEL) / changes["mu"]
     return replace(settings, **changes)
 

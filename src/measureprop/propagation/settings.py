@@ -10,9 +10,8 @@ from numpy.typing import DTypeLike
 from measureprop.utils.checks import InputError, check_choice, check_flag, check_number
 
 STORAGE_TYPES = ("float32", "float64", "int16")
-MIN_INT16_TOL = (
-    5e-4  # Rounding to int16 changes rows by nearly this much, so `tol` is at least this.
-)
+# Rounding to int16 changes rows by nearly this much, so `tol` is at least this.
+MIN_INT16_TOL = 5e-4
 
 
 def _check_dtype(dtype: DTypeLike | None) -> str:

@@ -32,9 +32,8 @@ class Cluster:
     comm: Intracomm | None = None
     rank: int = 0
     size: int = 1
-    ranks_sharing_cores: int = (
-        1  # the number of ranks that share this rank's cores, itself included
-    )
+    # the number of ranks that share this rank's cores, itself included
+    ranks_sharing_cores: int = 1
 
     @staticmethod
     @cache

@@ -50,9 +50,8 @@ class Footprint:
     fixed: int = 0  # the bytes that can't move to disk
     n_arrays: int = 0  # the number of arrays of rows x classes that the solver keeps
     array_row_bytes: int = 0  # the bytes in a row of such an array
-    other_row_bytes: int = (
-        0  # the bytes in a row of priors and warm starts, which move with the arrays
-    )
+    # the bytes in a row of priors and warm starts, which move with the arrays
+    other_row_bytes: int = 0
     float64_row_bytes: int = 0  # `array_row_bytes`, if the solver turns out to need float64
 
 

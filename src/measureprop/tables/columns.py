@@ -1,7 +1,8 @@
 """One class for each kind of feature column. Each learns from its cells, and encodes them.
 
-To add a kind, recognise it in `kinds.infer_kind`, write its class here and name that in
-`make_column`, and list what it learns in storage/row_encoder.py.
+To add a kind, list it in `kinds.FEATURE_KINDS` and recognise it in `kinds.infer_kind`. Write its
+class here, and add it to `make_column` and `parse_columns`. Then give `_FeatureColumns` in
+tables/row_encoder.py its gaps and scales, and list what it learns in storage/row_encoder.py.
 """
 
 import logging

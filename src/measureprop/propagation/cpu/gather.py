@@ -17,7 +17,7 @@ from measureprop.runtime.simd import (
 )
 from measureprop.runtime.threads import compiled, inlined
 
-TileType: TypeAlias = tuple[np.floating, ...]  # see lanes.py
+TileType: TypeAlias = tuple[np.floating, ...]  # see runtime/simd.py
 RowRange: TypeAlias = tuple[int, int, int]  # the start, the stop and the step
 EDGES_AHEAD = 24  # the prefetch distance, in edges, for a thread that takes consecutive rows
 ROWS_AHEAD = 2  # the prefetch distance for interleaved rows, counted in the thread's own rows

@@ -12,7 +12,7 @@ from measureprop.propagation.cpu.measure_model import (
     EVALUATE,
     CoarseSums,
     Iterates,
-    Model,
+    KernelInputs,
     StepOptions,
 )
 from measureprop.propagation.cpu.momentum_kernels import DEGREE_FACTOR, count_undecided_rows
@@ -72,7 +72,7 @@ class HalfSteps(Passes):
         volume = min(mean_degree + settings.alpha, DEGREE_FACTOR * mean_degree)
         # The prior's share of a typical node's weight. A step removes at least that of any error.
         self.prior_share = float(settings.nu / (settings.nu + settings.mu * volume or 1.0))
-        self.model = Model(
+        self.model = KernelInputs(
             edges=self.edges,
             degree=self.degree,
             labels=_compute_label_ratios(labels[workspace.own], problem.baseline, layout),

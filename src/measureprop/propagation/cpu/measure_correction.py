@@ -31,7 +31,9 @@ MIN_LOOP_SHARE = 0.01
 # this floor bounds how far rounding errors in a vanishing class are amplified.
 MIN_DENSITY = 1e-4
 MAX_CORRECTION = 0.5  # This bounds the change of log q, as the linearisation fails beyond it.
-LABEL_WEIGHT = 0.7  # A label fixes only its own class, so its diagonal term is scaled by this.
+# All classes share one coarse matrix, but a label constrains only its own class. The label's
+# diagonal term is therefore scaled down by this factor.
+LABEL_WEIGHT = 0.7
 
 
 def build_measure_hierarchy(

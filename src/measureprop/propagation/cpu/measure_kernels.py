@@ -1,7 +1,8 @@
 """The two half-steps of measure propagation over a range of rows. docs/methods.md derives them.
 
 `log_q` holds log(q / prior) and `p_offset` holds p / prior - 1, so that tiny deviations from the
-prior survive rounding. A row's signal is the largest magnitude of such a deviation.
+prior survive rounding. A row's signal is the largest magnitude of such a deviation. Here the prior
+is `Problem.baseline`, which is uniform if each node has a prior of its own.
 """
 
 import math
@@ -28,7 +29,7 @@ from measureprop.propagation.cpu.measure_model import (
     ZERO_PADDED,
     CoarseSums,
     Iterates,
-    Model,
+    KernelInputs,
     StepOptions,
     is_labelled,
     load_label,
@@ -38,7 +39,7 @@ from measureprop.propagation.cpu.momentum_kernels import (
     compute_node_step_size,
     measure_last_move,
 )
-from measureprop.runtime import simd as lanes
+from measureprop.runtime import simd
 from measureprop.runtime.threads import inlined
 
 # The rounding error of a plain step, in units of the resolution. A node's step size tightens its
@@ -48,20 +49,20 @@ STEP_ROUNDING = 2
 
 @inlined
 def _average_neighbors(
-    tile_type: TileType, model: Model, rows: np.ndarray, i: int, tile: int, step: int
+    tile_type: TileType, model: KernelInputs, rows: np.ndarray, i: int, tile: int, step: int
 ) -> Any:
     """Return the mean of the rows under W + alpha I. A node without any weight keeps its own."""
     degree = model.degree[i] + model.alpha
     scale = 1 / degree if degree > MIN_DIVISOR else 0.0
     own_share = model.alpha * scale if degree > MIN_DIVISOR else 1.0
     neighbors = sum_neighbors(tile_type, model.edges, rows, i, tile, scale, step)
-    return lanes.multiply_add(lanes.load(tile_type, rows, i, tile), own_share, neighbors)
+    return simd.multiply_add(simd.load(tile_type, rows, i, tile), own_share, neighbors)
 
 
 @row_kernel
 def p_step(
     tile_type: TileType,
-    model: Model,
+    model: KernelInputs,
     log_q: np.ndarray,
     p_offset: np.ndarray,
     with_objective: bool,
@@ -73,27 +74,27 @@ def p_step(
     for i in range(*rows):
         graph_weight = model.mu * (model.degree[i] + model.alpha)
         graph_share = graph_weight / (graph_weight + model.nu) if model.nu > 0 else 1.0
-        signals = lanes.broadcast(tile_type, 0)
+        signals = simd.broadcast(tile_type, 0)
         for tile in range(log_q.shape[1]):
             exponent = _average_neighbors(tile_type, model, log_q, i, tile, rows[2]) * graph_share
             if len(model.node_prior):
-                own_prior = lanes.load(tile_type, model.node_prior, i, tile)
-                exponent = lanes.multiply_add(own_prior, 1 - graph_share, exponent)
-            signals = lanes.maximum(signals, lanes.absolute(exponent))
-            lanes.store(exponent, scratch, 0, tile)
-        signal = lanes.reduce_max(signals)
+                own_prior = simd.load(tile_type, model.node_prior, i, tile)
+                exponent = simd.multiply_add(own_prior, 1 - graph_share, exponent)
+            signals = simd.maximum(signals, simd.absolute(exponent))
+            simd.store(exponent, scratch, 0, tile)
+        signal = simd.reduce_max(signals)
         # expm1 is accurate for a row near the prior, and exp for the normaliser of a peaked row.
         shift = 1.0 if signal < 1 else 0.0
-        masses = lanes.broadcast(tile_type, 0)
+        masses = simd.broadcast(tile_type, 0)
         for tile in range(log_q.shape[1]):
-            value = lanes.exp_minus(lanes.load(tile_type, scratch, 0, tile), shift)
-            prior = lanes.load(tile_type, model.prior, ZERO_PADDED, tile)
-            masses = lanes.multiply_add(value, prior, masses)
-            lanes.store(value, scratch, 0, tile)
-        mass = np.float64(lanes.reduce_sum(masses))
+            value = simd.exp_minus(simd.load(tile_type, scratch, 0, tile), shift)
+            prior = simd.load(tile_type, model.prior, ZERO_PADDED, tile)
+            masses = simd.multiply_add(value, prior, masses)
+            simd.store(value, scratch, 0, tile)
+        mass = np.float64(simd.reduce_sum(masses))
         scale = 1 / (mass + shift) if signal > model.tiny else 0.0  # Subnormal numbers are slow.
         for tile in range(log_q.shape[1]):
-            lanes.store((lanes.load(tile_type, scratch, 0, tile) - mass) * scale, p_offset, i, tile)
+            simd.store((simd.load(tile_type, scratch, 0, tile) - mass) * scale, p_offset, i, tile)
         if with_objective:
             objective -= (graph_weight + model.nu) * (math.log1p(mass) if shift else math.log(mass))
     return (objective,)
@@ -102,7 +103,7 @@ def p_step(
 @row_kernel
 def q_step(
     tile_type: TileType,
-    model: Model,
+    model: KernelInputs,
     iterates: Iterates,
     options: StepOptions,
     sums: CoarseSums | None,
@@ -125,37 +126,37 @@ def q_step(
         if labelled:
             load_label(tile_type, model.labels, i, scratch)
         max_increase = mass = 0.0
-        mean_steps = changes = signals = lanes.broadcast(tile_type, 0)
+        mean_steps = changes = signals = simd.broadcast(tile_type, 0)
         for tile in range(log_q.shape[1]):
             # `ratio` is the new q / prior, which must stay positive, and `offset` is that minus 1.
             offset = _average_neighbors(tile_type, model, p_offset, i, tile, rows[2])
-            offset = lanes.maximum(offset, model.resolution - 1)
+            offset = simd.maximum(offset, model.resolution - 1)
             ratio = offset + 1
-            prior = lanes.load(tile_type, model.prior, ZERO_PADDED, tile)
+            prior = simd.load(tile_type, model.prior, ZERO_PADDED, tile)
             if labelled:
-                label = lanes.load(tile_type, scratch, LABEL, tile)
+                label = simd.load(tile_type, scratch, LABEL, tile)
                 # Computing ratio - 1 instead would lose a weak label's whole effect to rounding.
-                offset = lanes.multiply_add(label - 1, 1 / weight, offset * graph_share)
-                ratio = lanes.multiply_add(label, 1 / weight, ratio * graph_share)
-                ratio = lanes.maximum(ratio, min_ratio)
-            new = lanes.log(ratio, offset)
-            old = lanes.load(tile_type, log_q, i, tile)
+                offset = simd.multiply_add(label - 1, 1 / weight, offset * graph_share)
+                ratio = simd.multiply_add(label, 1 / weight, ratio * graph_share)
+                ratio = simd.maximum(ratio, min_ratio)
+            new = simd.log(ratio, offset)
+            old = simd.load(tile_type, log_q, i, tile)
             move = (new - old) * ratio  # the change of q / prior, to first order
-            mean_steps = lanes.multiply_add(move, prior, mean_steps)
-            changes = lanes.maximum(changes, lanes.absolute(move))
-            signals = lanes.maximum(signals, lanes.absolute(offset))
-            lanes.store(new, scratch, NEW_LOG_Q, tile)
-            lanes.store(ratio, scratch, RATIO, tile)
+            mean_steps = simd.multiply_add(move, prior, mean_steps)
+            changes = simd.maximum(changes, simd.absolute(move))
+            signals = simd.maximum(signals, simd.absolute(offset))
+            simd.store(new, scratch, NEW_LOG_Q, tile)
+            simd.store(ratio, scratch, RATIO, tile)
             if options.with_objective:
-                increase = lanes.reduce_max(new - old)
+                increase = simd.reduce_max(new - old)
                 max_increase = increase if tile == 0 else max(max_increase, increase)
-                mass += lanes.reduce_sum(lanes.exp_minus(old, 1) * prior)
+                mass += simd.reduce_sum(simd.exp_minus(old, 1) * prior)
                 if labelled:
-                    label = lanes.load(tile_type, scratch, LABEL, tile)
-                    objective -= lanes.reduce_sum(label * prior * old)
+                    label = simd.load(tile_type, scratch, LABEL, tile)
+                    objective -= simd.reduce_sum(label * prior * old)
         change, signal = (
-            np.float64(lanes.reduce_max(changes)),
-            np.float64(lanes.reduce_max(signals)),
+            np.float64(simd.reduce_max(changes)),
+            np.float64(simd.reduce_max(signals)),
         )
         if sums is None:
             pass
@@ -165,7 +166,7 @@ def q_step(
                 change <= noise and measure_last_move(tile_type, iterates, scratch, i) <= noise
             )
             stays_plain = is_noise | (signal > options.max_signal)
-            mean_step = lanes.reduce_sum(mean_steps)
+            mean_step = simd.reduce_sum(mean_steps)
             products = accelerate_row(
                 tile_type, model, iterates, options, sums, scratch, i, mean_step, stays_plain
             )
@@ -176,7 +177,7 @@ def q_step(
                 sums.signals[sums.slot[i]] += signal * model.mu * degree * sums.scale
         elif options.kind == PLAIN:
             for tile in range(log_q.shape[1]):
-                lanes.store(lanes.load(tile_type, scratch, NEW_LOG_Q, tile), log_q, i, tile)
+                simd.store(simd.load(tile_type, scratch, NEW_LOG_Q, tile), log_q, i, tile)
         if options.with_objective:
             # Momentum leaves q unnormalised. That doesn't affect p, but it does affect these sums.
             normaliser = math.log1p(mass)

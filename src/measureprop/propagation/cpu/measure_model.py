@@ -16,20 +16,20 @@ EVALUATE = 0  # writes nothing
 PLAIN = 1  # writes v to `log_q`
 ACCELERATED = 2  # writes u + step_size (v - u) + momentum (u - previous) to `previous`
 LABEL, NEW_LOG_Q, RATIO = range(SCRATCH_ROWS)  # the scratch rows: r / prior, v and exp(v)
-ZERO_PADDED, COPY_PADDED = range(2)  # the rows of `Model.prior`
+ZERO_PADDED, COPY_PADDED = range(2)  # the rows of `KernelInputs.prior`
 # A row below `tiny` is flushed to zero, which makes its neighbours jump by about as much. So a
 # change of up to this many times `tiny` counts as converged.
 UNDERFLOW_MARGIN = 10
 Iterates = tuple[np.ndarray, np.ndarray, np.ndarray]  # log_q, p_offset and the previous log_q
 
 
-class Model(NamedTuple):
+class KernelInputs(NamedTuple):
     """The graph, the labels and the constants of a solve. `Layout` explains the last three."""
 
     edges: Csr
     degree: np.ndarray
     labels: Csr  # r / prior; the padding lanes repeat class 0
-    prior: np.ndarray  # in two rows, whose padding lanes hold zeros and copies of class 0
+    prior: np.ndarray  # `Problem.baseline` twice: padded with zeros, and with copies of class 0
     node_prior: np.ndarray  # log(classes * prior) for each node, or no rows
     mu: float
     nu: float
@@ -64,7 +64,7 @@ class CoarseSums(NamedTuple):
 
 
 @inlined
-def is_labelled(model: Model, i: int) -> bool:
+def is_labelled(model: KernelInputs, i: int) -> bool:
     return model.labels.indptr[i + 1] > model.labels.indptr[i]
 
 

@@ -13,7 +13,7 @@ from measureprop.propagation.cpu.measure_model import (
     ZERO_PADDED,
     CoarseSums,
     Iterates,
-    Model,
+    KernelInputs,
     StepOptions,
     is_labelled,
     load_label,
@@ -46,7 +46,7 @@ MAX_VOLUME = 1e30
 
 
 @inlined
-def compute_node_step_size(model: Model, i: int) -> float:
+def compute_node_step_size(model: KernelInputs, i: int) -> float:
     """Return a node's step size. It exceeds 1 where the self-loop weight dominates the degree."""
     coupling = DEGREE_FACTOR * model.degree[i] + model.nu / model.mu
     if is_labelled(model, i) or not coupling > 0:
@@ -56,7 +56,7 @@ def compute_node_step_size(model: Model, i: int) -> float:
 
 
 @inlined
-def _compute_prolongator_weight(model: Model, i: int) -> float:
+def _compute_prolongator_weight(model: KernelInputs, i: int) -> float:
     """Return the share of a coarse correction that a node takes: less where the prior dominates."""
     graph_weight = 2 * model.mu * model.degree[i]
     return graph_weight / (graph_weight + model.nu) if graph_weight > 0 else 0.0
@@ -64,7 +64,7 @@ def _compute_prolongator_weight(model: Model, i: int) -> float:
 
 @inlined
 def _compute_label_factors(
-    tile_type: TileType, model: Model, i: int, scratch: np.ndarray, tile: int
+    tile_type: TileType, model: KernelInputs, i: int, scratch: np.ndarray, tile: int
 ) -> Any:
     """Return the prolongator's factor for each class of a labelled node: less for the label's."""
     graph_weight = broadcast(tile_type, max(model.mu * (model.degree[i] + model.alpha), MIN_WEIGHT))
@@ -93,7 +93,7 @@ def measure_last_move(
 @inlined
 def accelerate_row(
     tile_type: TileType,
-    model: Model,
+    model: KernelInputs,
     iterates: Iterates,
     options: StepOptions,
     sums: CoarseSums,
@@ -141,7 +141,7 @@ def accelerate_row(
 @row_kernel
 def prolong_correction(
     tile_type: TileType,
-    model: Model,
+    model: KernelInputs,
     log_q: np.ndarray,
     aggregate: np.ndarray,
     corrections: np.ndarray,

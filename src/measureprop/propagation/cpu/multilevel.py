@@ -20,8 +20,8 @@ from measureprop.runtime.simd import VECTOR_WIDTH, aligned_zeros
 MIN_COARSENING = 16
 COARSENING_PER_CLASS = 2
 MAX_COARSENING = 100
-# These bound the memory: the aggregates, and also their partial sums, may take the largest of a
-# share of one nodes x classes array, a number of bytes for each node, and a fixed number of bytes.
+# The aggregates and their partial sums each have a memory budget. It is the largest of
+# MEMORY_SHARE of a nodes x classes array, BYTES_PER_NODE for each node, and MIN_MEMORY bytes.
 MEMORY_SHARE = 0.1
 BYTES_PER_NODE = 12
 MIN_MEMORY = 1 << 24

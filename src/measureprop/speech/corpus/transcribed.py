@@ -124,7 +124,10 @@ class _Texts:
         return [self.class_of[phone] for phone in phones if self.class_of[phone]]
 
     def check_phones(self, min_count: int) -> None:
-        """Compare the texts' phones with the labels', if the texts have at least `min_count`."""
+        """Raise or warn if the transcripts and the labels use different sets of phones.
+
+        Transcripts of fewer than `min_count` phones in all are not checked.
+        """
         written: Counter[str] = Counter()  # A word counts with its first pronunciation.
         for token, count in self._tokens.items():
             entries = [] if self._is_phonetic else self._vocabulary.find(token)
