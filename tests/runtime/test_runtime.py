@@ -1,6 +1,8 @@
 """Cache, disk and checkpoints through the library's public arguments."""
 
 import mmap
+import sys
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from sklearn.datasets import load_digits
 from measureprop import S3PCM, InputError, MeasurePropagation, PoissonLearning, Runtime
 from measureprop.graph import Graph
 from measureprop.propagation import measure_propagation, squared_loss
+from measureprop.runtime.threads import _checksum_source
 from tests.helpers import few_labels, random_problem
 
 X, TRUTH = load_digits(return_X_y=True)
@@ -91,3 +94,22 @@ def test_an_interrupted_fit_resumes(tmp_path):
 def test_bad_settings_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         Runtime(**options)
+
+
+def test_a_cached_kernel_survives_the_renaming_of_its_argument_type(tmp_path, monkeypatch):
+    source = """
+from typing import NamedTuple
+from measureprop.runtime.threads import compiled
+class {name}(NamedTuple):
+    value: int
+@compiled
+def double(pair):
+    return 2 * pair.value
+result = double({name}(21))
+"""
+    monkeypatch.syspath_prepend(tmp_path)
+    for name in ("Old", "Renamed"):
+        (tmp_path / "edited_kernel.py").write_text(source.format(name=name))
+        assert import_module("edited_kernel").result == 42
+        del sys.modules["edited_kernel"]
+        _checksum_source.cache_clear()  # An upgrade is followed by a new process.

@@ -1,11 +1,13 @@
 """Compiling with numba, and running compiled code on several threads."""
 
 import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import joblib
@@ -19,9 +21,17 @@ Result = TypeVar("Result")
 _count_cores = cache(joblib.cpu_count)
 
 
+@cache
+def _checksum_source(path: str) -> int:
+    return zlib.crc32(Path(path).read_bytes()) if Path(path).is_file() else 0
+
+
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
     """Compile to run without the GIL, and cache the machine code on disk if possible."""
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
+    # numba unpickles a cached kernel's argument types before it checks that the entry is current,
+    # which fails after an upgrade has renamed one. So each version of a file gets its own entries.
+    function.__qualname__ += f"_{_checksum_source(function.__code__.co_filename):08x}"
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # No folder for the cache is writable.
