@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.harness import Bench, Row, numbers_row, times_row
 from experiments.graphs import make_problem, reorder_problem, uniform_graph
-from experiments.timing import EvenParts, make_interleaved_workspace, time_iterations
+from experiments.timing import time_iterations
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.runtime.threads import thread_count
@@ -17,9 +17,9 @@ from measureprop.runtime.threads import thread_count
 COUNTS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64)
 # The order, the schedule, and whether the pass is accelerated.
 VARIANTS = {
-    "the paper's iteration, shuffled": (None, EvenParts, False),
-    "the paper's iteration, Algorithm 1": ("overlap", make_interleaved_workspace, False),
-    "our default": ("multilevel", Workspace, True),
+    "the paper's iteration, shuffled": (None, "even", False),
+    "the paper's iteration, Algorithm 1": ("overlap", "interleaved", False),
+    "our default": ("multilevel", "blocked", True),
 }
 
 
@@ -31,7 +31,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         problem = reorder_problem(shuffled, ORDERS[order](shuffled.edges)) if order else shuffled
         turns = [
             [
-                min(time_iterations(problem, schedule(count), 6, momentum=momentum))
+                min(time_iterations(problem, Workspace(count, schedule), 6, momentum=momentum))
                 for count in counts
             ]
             for _ in range(2)

@@ -9,7 +9,7 @@ and `seconds` leaves it out.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -21,9 +21,7 @@ from experiments.graphs import make_problem, reorder_problem
 from experiments.job import Job
 from experiments.lab import Lab, Record
 from experiments.timing import (
-    EvenParts,
     count_physical_cores,
-    make_interleaved_workspace,
     time_iterations,
     timed,
 )
@@ -45,7 +43,7 @@ OLD_TRIALS_TITLE = (
     "the unordered rows were taken in turn too, and the prefetch slowed that schedule"
 )
 # A curve's name, its problem, the seconds that ordering took, and its schedule.
-Variant = tuple[str, Problem, float, Callable[[int], Workspace]]
+Variant = tuple[str, Problem, float, str]
 
 
 def _time_ordering(problem: Problem, method: str) -> tuple[Problem, float]:
@@ -61,13 +59,13 @@ def _time_ordering(problem: Problem, method: str) -> tuple[Problem, float]:
 
 def _variants(problem: Problem) -> Iterator[Variant]:
     shuffle = np.random.default_rng(0).permutation(problem.edges.n_rows).astype(np.int32)
-    yield "shuffled", reorder_problem(problem, shuffle), 0.0, EvenParts
-    yield "time order", problem, 0.0, EvenParts
+    yield "shuffled", reorder_problem(problem, shuffle), 0.0, "even"
+    yield "time order", problem, 0.0, "even"
     by_overlap = _time_ordering(problem, "overlap")
-    yield ORDERED, *by_overlap, make_interleaved_workspace
+    yield ORDERED, *by_overlap, "interleaved"
     # This curve separates the effect of the order from that of the schedule.
-    yield f"{ORDERED} in even parts", *by_overlap, EvenParts
-    yield "our default", *_time_ordering(problem, "multilevel"), Workspace
+    yield f"{ORDERED} in even parts", *by_overlap, "even"
+    yield "our default", *_time_ordering(problem, "multilevel"), "blocked"
 
 
 def speed_ups(job: Job, max_threads: int, repeats: int) -> Iterator[Record]:
@@ -77,7 +75,7 @@ def speed_ups(job: Job, max_threads: int, repeats: int) -> Iterator[Record]:
     for name, ordered, ordering_seconds, schedule in _variants(problem):
         on_one = 0.0
         for threads in sorted({max_threads, *(2**i for i in range(max_threads.bit_length()))}):
-            workspace = schedule(threads)
+            workspace = Workspace(threads, schedule)
             times = time_iterations(ordered, workspace, N_ITERATIONS * repeats, momentum=False)
             seconds = float(np.reshape(times, (repeats, N_ITERATIONS)).sum(axis=1).min())
             on_one = on_one or seconds

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,19 +23,6 @@ DEFAULTS = MeasureSettings(
     mu=0.01, nu=1e-4, alpha=1, tol=1e-5, max_iter=1000, dtype="float32", momentum=True, stop="nodes"
 )
 N_WARM_UP = INITIAL_PLAIN_PASSES + 1  # iterations that are not timed
-
-
-class EvenParts(Workspace):
-    """The paper's schedule for an unordered graph: one contiguous, equal part for each thread."""
-
-    def tasks(self, n_threads: int) -> list[range]:
-        bounds = [self.n_own * thread // n_threads for thread in range(n_threads + 1)]
-        return [range(start, stop) for start, stop in pairwise(bounds)]
-
-
-def make_interleaved_workspace(n_threads: int) -> Workspace:
-    """Return the paper's schedule for an ordered graph: thread t takes rows t, t + T, ..."""
-    return Workspace(n_threads, "interleaved")
 
 
 def count_physical_cores(n_threads: int) -> int:

@@ -8,6 +8,7 @@ method:
   alpha: 1.0
   prior: null
   momentum: true
+  schedule: blocked
   class_weight: null
   class_proportions: null
   induction_neighbors: 50

@@ -9,6 +9,7 @@ method:
   prior:
     _target_: measureprop.estimators.SupervisedMLP
   momentum: true
+  schedule: blocked
   class_weight: null
   class_proportions: null
   induction_neighbors: 50

@@ -12,6 +12,7 @@ from measureprop import MeasurePropagation, PoissonLearning, SquaredLossPropagat
 from measureprop.estimators import SupervisedMLP
 from measureprop.graph import Graph
 from measureprop.propagation import measure_propagation, squared_loss
+from measureprop.propagation.cpu.workspace import Workspace
 from tests.helpers import few_labels, random_problem
 
 X, TRUTH = load_digits(return_X_y=True)
@@ -166,3 +167,26 @@ def test_suggestions_are_new_distinct_rows_that_beat_random_ones():
             )
         gains.append(scores[0] - scores[1])
     assert np.mean(gains) > 0.01
+
+
+@pytest.mark.parametrize("kind", [MeasurePropagation, SquaredLossPropagation])
+@pytest.mark.parametrize(
+    ("schedule", "shares"),
+    [
+        ("blocked", [range(1797)]),
+        ("even", [range(898), range(898, 1797)]),
+        ("interleaved", [range(0, 1797, 2), range(1, 1797, 2)]),
+    ],
+)
+def test_the_schedule_divides_the_rows_and_keeps_the_answer(kind, schedule, shares, monkeypatch):
+    expected, seen, divide = kind().fit(X, Y).transduction_, [], Workspace.tasks
+
+    def record(workspace, n_threads):
+        seen.append(divide(workspace, n_threads))
+        return seen[-1]
+
+    monkeypatch.setattr(Workspace, "tasks", record)
+    assert_array_equal(kind(schedule=schedule, n_jobs=2).fit(X, Y).transduction_, expected)
+    assert seen[-1] == shares
+    with pytest.raises(ValueError, match="schedule must be"):
+        kind(schedule="rows").check_settings()

@@ -160,7 +160,7 @@ def test_the_default_order_keeps_neighbours_close():
     assert np.median(np.abs(np.subtract(*W[order][:, order].nonzero()))) < 40
 
 
-@pytest.mark.parametrize("ordering", ["multilevel", "overlap"])
+@pytest.mark.parametrize("ordering", ["multilevel", "overlap", "shuffled"])
 def test_the_stored_order_does_not_change_the_results(ordering):
     y = few_labels(TRUTH, 3)
     prior = np.random.default_rng(0).dirichlet(np.full(10, 50.0), len(TRUTH))
@@ -173,3 +173,10 @@ def test_the_stored_order_does_not_change_the_results(ordering):
     assert_allclose(
         ordered.predict_proba(DIGITS[:50] + 1), plain.predict_proba(DIGITS[:50] + 1), atol=2e-4
     )
+
+
+def test_the_shuffled_order_is_fixed_and_scatters_neighbours():
+    W = knn_graph(np.arange(1000.0)[:, None], n_neighbors=2)
+    order = order_nodes(W, method="shuffled")
+    assert_array_equal(order, order_nodes(W, method="shuffled"))
+    assert np.median(np.abs(np.subtract(*W[order][:, order].nonzero()))) > 200

@@ -144,9 +144,9 @@ def test_results_are_identical_at_any_thread_count_and_from_concurrent_callers(s
         answers = list(pool.map(lambda n: solver(W, R, n_threads=n, max_iter=40).p, (1, 2, 3, 16)))
     for answer in answers[1:]:
         assert_array_equal(answer, answers[0])
-    assert_allclose(
-        solver(W, R, n_threads=3, max_iter=40, schedule="interleaved").p, answers[0], atol=1e-6
-    )
+    for schedule in ("even", "interleaved"):
+        solution = solver(W, R, n_threads=3, max_iter=40, schedule=schedule)
+        assert_allclose(solution.p, answers[0], atol=1e-6)
 
 
 @pytest.mark.parametrize("data", ["digits", "timit"])

@@ -45,6 +45,10 @@ class MeasurePropagation(PropagationClassifier):
     momentum : bool
         Accelerate by momentum and a multilevel correction. A large graph may then stop at up to 100
         times `tol`, once its labels have settled. False gives the paper's plain iteration.
+    schedule : {"blocked", "even", "interleaved"}
+        How threads share the rows: each takes the next free block, one even part, or single rows
+        in turn. The last two are the paper's. Only "blocked" gives identical results at every
+        thread count.
     warm_start : bool
         Start from the last solution when the rows and classes are the same.
     class_weight : "balanced" or mapping from class to weight, optional
@@ -111,6 +115,7 @@ class MeasurePropagation(PropagationClassifier):
     alpha: float = 1.0
     prior: Any = None
     momentum: bool = True
+    schedule: str = "blocked"
     warm_start: bool = False
     class_weight: Any = None
     class_proportions: Any = None
@@ -178,6 +183,7 @@ class SquaredLossPropagation(PropagationClassifier):
     prior: Any = None
     solver: str = "cg"
     class_mass_normalization: bool = False
+    schedule: str = "blocked"
     warm_start: bool = False
     class_weight: Any = None
     class_proportions: Any = None
@@ -205,7 +211,7 @@ class PoissonLearning(PropagationClassifier):
 
     Its probabilities are a softmax of the potentials: they rank rows, but aren't calibrated. It has
     the attributes of `MeasurePropagation`, and also its parameters, except for `mu`, `nu`, `alpha`,
-    `prior`, `momentum` and `warm_start`.
+    `prior`, `momentum`, `schedule` and `warm_start`.
 
     Each class's potential is divided by its number of labels if more labels then agree with their
     neighbours, or if a large class would otherwise get far fewer rows. With

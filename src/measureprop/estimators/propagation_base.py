@@ -28,7 +28,7 @@ from measureprop.estimators.third_party import (
 from measureprop.estimators.vote import ClassifierPrior, NeighborVote
 from measureprop.graph.graph import Graph
 from measureprop.propagation.cpu.preparing import estimate_footprint, make_problem, make_workspace
-from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.propagation.cpu.workspace import SCHEDULES, Workspace
 from measureprop.propagation.driver import Callback
 from measureprop.propagation.problem import Problem, check_prior, floor_probabilities
 from measureprop.propagation.settings import SolverSettings
@@ -61,6 +61,7 @@ class PropagationClassifier(GraphClassifier):
     dtype: DTypeLike = "float32"
     prior: Any = field(default=None, init=False)  # Some subclasses make these parameters.
     warm_start: bool = field(default=False, init=False)
+    schedule: str = field(default="blocked", init=False)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -113,6 +114,7 @@ class PropagationClassifier(GraphClassifier):
         super().check_settings()
         check_choice("affinity", self.affinity, ("knn", "precomputed"))
         check_number("induction_neighbors", self.induction_neighbors, at_least=1, whole=True)
+        check_choice("schedule", self.schedule, SCHEDULES)
         check_flag("warm_start", self.warm_start)
         self._make_settings()
         if not is_classifier(self.prior):
@@ -175,7 +177,7 @@ class PropagationClassifier(GraphClassifier):
         precomputed = self.affinity == "precomputed"
         given_weights = precomputed if graph is None else graph.geometry is None
         plan = self._plan_memory(rows, runtime, given_weights=given_weights)
-        workspace = make_workspace(runtime, plan)
+        workspace = make_workspace(runtime, plan, self.schedule)
 
         with limit_threads(runtime.threads):
             if graph is None and precomputed:

@@ -101,7 +101,7 @@ class Graph:
             to hubs, which spread one class everywhere. 1 gives the paper's graph.
         search : {"auto", "exact", "approximate"}
             "auto" searches small, sparse and low-dimensional inputs exactly.
-        ordering : {"auto", "none", "multilevel", "overlap"}
+        ordering : {"auto", "none", "multilevel", "overlap", "shuffled"}
             The order of the nodes in memory, for speed. "auto" is "multilevel" for large graphs.
         temporal_weight : float
             The weight added between a row and the one before it, wherever `follows` is true.

@@ -73,7 +73,18 @@ def _order_by_coarsening(edges: Csr) -> np.ndarray:
     return order
 
 
-ORDERS = {"multilevel": _order_by_coarsening, "overlap": _order_by_overlap}
+def _shuffle(edges: Csr) -> np.ndarray:
+    return np.random.default_rng(0).permutation(edges.n_rows).astype(np.int32)
+
+
+ORDERS = {"multilevel": _order_by_coarsening, "overlap": _order_by_overlap, "shuffled": _shuffle}
+
+
+def resolve_ordering(method: str, n_nodes: int, n_parts: int) -> str:
+    """Replace "auto" by "none" or by a key of `ORDERS`."""
+    if method != "auto":
+        return method
+    return "multilevel" if n_nodes >= MIN_NODES_TO_ORDER or n_parts > 1 else "none"
 
 
 def order_nodes(W: MatrixLike, *, method: str = "multilevel") -> np.ndarray:
@@ -82,9 +93,9 @@ def order_nodes(W: MatrixLike, *, method: str = "multilevel") -> np.ndarray:
     Parameters
     ----------
     W : symmetric sparse matrix of shape (n_nodes, n_nodes)
-    method : {"multilevel", "overlap"}
+    method : {"multilevel", "overlap", "shuffled"}
         "multilevel" is the faster end to end. "overlap" is Algorithm 1 of Subramanya and Bilmes
-        (2009).
+        (2009). "shuffled" is a fixed random order, as a baseline for timings.
 
     Returns
     -------
@@ -147,8 +158,7 @@ def write_ordered_graph(
     For a graph on disk, `piece_rows` is the number of rows whose edges fit in memory, and
     `clusters` may label groups of nearby nodes.
     """
-    if method == "auto":
-        method = "multilevel" if edges.n_rows >= MIN_NODES_TO_ORDER or n_parts > 1 else "none"
+    method = resolve_ordering(method, edges.n_rows, n_parts)
     if method == "none":
         writer.save(**edges._asdict(), component=find_components(edges))
         return

@@ -69,9 +69,8 @@ def measure_propagation(
     stop : {"nodes", "gap"}
         "gap" is the paper's test, gap <= tol * objective. It needs float64, and doesn't certify
         labels.
-    schedule : {"blocked", "interleaved"}
-        Threads take blocks of rows, or single rows in turn as in the paper. Only "blocked"
-        gives identical results at every thread count.
+    schedule : {"blocked", "even", "interleaved"}
+        How threads share the rows, as in `MeasurePropagation`.
     init : MeasureSolution, optional
         A solution on the same nodes to start from.
     callback : callable, optional

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +22,7 @@ COPY_WINDOW = 1 << 20  # A halo exchange on disk reads this many rows at a time.
 N_TASKS = 128
 MIN_TASK_ROWS = 4096  # A smaller task would cost more to dispatch than to run.
 MAX_TASK_ROWS = 65536  # This bounds how long threads wait for the last task of a pass.
+SCHEDULES = ("blocked", "even", "interleaved")
 Value = TypeVar("Value")
 
 
@@ -56,7 +57,7 @@ class Workspace:
     _backwards: bool = field(init=False, default=False)
 
     def __post_init__(self) -> None:
-        check_choice("schedule", self.schedule, ("blocked", "interleaved"))
+        check_choice("schedule", self.schedule, SCHEDULES)
 
     @property
     def n_own(self) -> int:
@@ -137,6 +138,9 @@ class Workspace:
         n, size = self.n_own, self.task_rows
         if self.schedule == "interleaved":
             return [range(thread, n, n_threads) for thread in range(n_threads)]
+        if self.schedule == "even":
+            bounds = (n * thread // n_threads for thread in range(n_threads + 1))
+            return [range(start, stop) for start, stop in pairwise(bounds)]
         return [range(start, min(start + size, n)) for start in range(0, max(n, 1), size)]
 
     def run_tasks(self, team: Team, function: Callable[[range], Value]) -> list[Value]:
