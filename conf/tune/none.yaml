@@ -4,3 +4,9 @@ method: {}
 graph: {}
 # The number of cross-validation folds, if the data has no dev rows.
 folds: 3
+# A list of cells to try in place of `method`, as in `[{mu:0.1,nu:0.1},{mu:0.01,nu:0.001}]`.
+cells: []
+# A cell from which a hill climb searches the lists in `method`, in place of trying every cell.
+start: {}
+# Changes to the climb's best cell, from each of which it climbs again.
+restarts: []

@@ -49,6 +49,7 @@ def _flatten_grid(grid: object) -> object:
 Count = Annotated[int, Field(ge=1, strict=True)]
 Choices = Annotated[list[Any], Field(min_length=1)]
 GridValues = Annotated[dict[str, Choices], BeforeValidator(_flatten_grid)]
+Cell = Annotated[dict[str, Any], BeforeValidator(_flatten_grid)]
 
 
 class Tune(BaseModel):
@@ -58,6 +59,9 @@ class Tune(BaseModel):
     method: GridValues
     graph: GridValues
     folds: Annotated[int, Field(ge=2)]
+    cells: list[Cell] = []
+    start: Cell = {}
+    restarts: list[Cell] = []
 
 
 class Options(BaseModel):
@@ -192,7 +196,7 @@ def read_settings(config: DictConfig) -> Settings:
     user_code = {
         "dataset": hash_code(options.dataset, with_files=False),
         "features": hash_code(options.features),
-        "method": hash_code([options.method, options.tune.method]),
+        "method": hash_code([options.method, options.tune.method, options.tune.cells]),
     }
     settings = Settings(
         options=options,
@@ -200,7 +204,7 @@ def read_settings(config: DictConfig) -> Settings:
         features=build_features(options.features),
         graph=build_dataclass(GraphSettings, options.graph, "graph"),
         method=build_method(add_seed(options.method, options.seed)),
-        grid=Grid(options.tune.method, options.tune.graph, options.tune.folds),
+        grid=Grid(**dict(options.tune)),
         user_code={group: code for group, code in user_code.items() if code is not None},
     )
     if settings.grid and isinstance(settings.method.estimator, BestOf):

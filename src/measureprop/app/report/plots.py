@@ -68,22 +68,21 @@ def draw_convergence(history: Sequence[Progress]) -> Figure:
 def draw_grid(cells: Sequence[dict[str, object]], accuracies: Sequence[float]) -> Figure:
     """Draw a grid's accuracies, with the last setting along the columns."""
     *others, last = cells[0]
-    n_columns = sum(all(cell[name] == cells[0][name] for name in others) for cell in cells)
-    if len(cells) % n_columns:  # Some value occurs twice in the grid.
-        n_columns = len(cells)
-    table = np.reshape(accuracies, (-1, n_columns))
-    figure = Figure((3.5 + 0.9 * n_columns, min(1.8 + 0.4 * len(table), 40)), layout="constrained")
-    axes = figure.subplots()
-    axes.imshow(table, cmap="YlGn", aspect="auto", vmax=table.max() + 0.4 * np.ptp(table))
+    row_names = [", ".join(f"{n.partition('.')[2]}={cell[n]}" for n in others) for cell in cells]
+    column_names = [f"{cell[last]}" for cell in cells]
+    rows, columns = list(dict.fromkeys(row_names)), list(dict.fromkeys(column_names))
+    table = np.full((len(rows), len(columns)), np.nan)  # A search may leave cells untried.
+    figure = Figure(
+        (3.5 + 0.9 * len(columns), min(1.8 + 0.4 * len(rows), 40)), layout="constrained"
+    )
+    axes, best = figure.subplots(), max(accuracies)
+    table[list(map(rows.index, row_names)), list(map(columns.index, column_names))] = accuracies
+    axes.imshow(table, cmap="YlGn", aspect="auto", vmax=best + 0.4 * np.ptp(accuracies))
     for (row, column), value in np.ndenumerate(table):
-        weight = "bold" if value == table.max() else None
-        axes.text(column, row, f"{value:.3f}", ha="center", va="center", weight=weight)
-    row_names = [
-        ", ".join(f"{name.partition('.')[2]}={cell[name]}" for name in others)
-        for cell in cells[::n_columns]
-    ]
-    axes.set_yticks(range(len(table)), map(escape_math, row_names))
-    axes.set_xticks(range(n_columns), [escape_math(cell[last]) for cell in cells[:n_columns]])
+        text, weight = "" if np.isnan(value) else f"{value:.3f}", "bold" if value == best else None
+        axes.text(column, row, text, ha="center", va="center", weight=weight)
+    axes.set_yticks(range(len(rows)), map(escape_math, rows))
+    axes.set_xticks(range(len(columns)), map(escape_math, columns))
     axes.set_xlabel(last)
     return figure
 
