@@ -1,6 +1,5 @@
 """Comparing methods by their paired differences over the seeds that they share."""
 
-import re
 from collections.abc import Hashable
 from typing import NamedTuple, Self
 
@@ -8,11 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from measureprop.app.report.units import get_sign
+
 MIN_SEEDS = 3  # Two seeds that happen to agree would give an interval of zero width.
-LOWER_IS_BETTER = re.compile(r"seconds|error|_mb$|^iterations$|^objective$|^gap$")
 # These are verdicts, besides "better" and "worse".
 BEST, TOO_FEW, UNCLEAR = "best", "too few seeds", "no clear difference"
-CONSTANT = "no variation"
+CONSTANT, REFERENCE = "no variation", "reference"
+COMPARISON_COLUMNS = ["difference", "difference_margin", "shared_seeds", "verdict"]
 
 
 def compute_margin(values: pd.Series) -> float:
@@ -51,9 +52,36 @@ class Difference(NamedTuple):
         return "better" if self.mean * get_sign(metric) > 0 else "worse"
 
 
-def get_sign(metric: str) -> int:
-    """Return 1 for a metric such as accuracy, and -1 for one such as time."""
-    return -1 if LOWER_IS_BETTER.search(metric) else 1
+def compare_cells(runs: pd.DataFrame, metric: str, reference: Hashable = None) -> pd.DataFrame:
+    """Summarise the runs of each cell of a table, and compare the cells of each column.
+
+    `runs` has the columns `row`, `column`, `seed` and `value`, which is NaN if the job gave none.
+    A cell with such a job has no mean and takes part in no comparison. Cells are compared with the
+    row `reference`. Without one, they are compared with the row whose mean is best, or whose mean
+    `criterion` is highest if the runs have that column.
+    """
+    runs = runs.assign(criterion=runs.get("criterion", get_sign(metric) * runs.value))
+    values = runs.groupby(["row", "column"], sort=False).value
+    cells = values.agg(planned="size", runs="count", mean="mean", std="std")
+    margins = stats.t.ppf(0.975, cells.runs - 1) * values.sem()
+    cells["margin"] = margins.where(values.agg(varies).astype(bool))
+    cells.loc[cells.runs < cells.planned, ["mean", "std", "margin"]] = np.nan
+    complete = runs[values.transform("count") == values.transform("size")]
+    found: dict[Hashable, tuple[float, float, int, str]] = {}
+    for column, rivals in complete.groupby("column"):
+        scores = rivals.groupby(["seed", "row"]).value.mean().unstack()
+        base = rivals.groupby("row").criterion.mean().idxmax() if reference is None else reference
+        for row in scores if base in scores and scores.shape[1] > 1 else ():
+            paired = Difference.between(scores[row], scores[base])
+            if row == base:
+                verdict = BEST if reference is None else REFERENCE
+                found[row, column] = np.nan, np.nan, paired.n_seeds, verdict
+            else:
+                margin = paired.margin if paired.has_variation else np.nan
+                found[row, column] = paired.mean, margin, paired.n_seeds, paired.verdict(metric)
+    compared = [found.get(cell, (np.nan, np.nan, None, "")) for cell in cells.index]
+    cells[COMPARISON_COLUMNS] = pd.DataFrame(compared, cells.index, COMPARISON_COLUMNS)
+    return cells.astype({"shared_seeds": "Int64"}).reset_index()
 
 
 def add_comparison(table: pd.DataFrame, runs: pd.DataFrame, metric: str) -> pd.DataFrame:
@@ -92,12 +120,25 @@ def explain_comparison(table: pd.DataFrame, metric: str, best: str) -> str:
     return text
 
 
+def format_numbers(table: pd.DataFrame, float_format: str) -> pd.DataFrame:
+    """Turn a table's numbers into text, with its differences and their margins in one column."""
+
+    def format_column(column: pd.Series, form: str = "{}", empty: str = "-") -> list[str]:
+        form = form.format(f"{{:{float_format}}}") if column.dtype.kind == "f" else "{}"
+        return [empty if pd.isna(value) else form.format(value) for value in column]
+
+    text = pd.DataFrame({name: format_column(column) for name, column in table.items()})
+    if "verdict" not in table:
+        return text
+    text["difference"] = [
+        "" if pd.isna(mean) else f"{mean:+{float_format}}{margin}"
+        for mean, margin in zip(
+            table.difference, format_column(table.difference_margin, " ± {}", ""), strict=True
+        )
+    ]
+    return text.drop(columns=["difference_margin", "shared_seeds"])
+
+
 def format_table(table: pd.DataFrame, float_format: str) -> str:
-    """Lay out a table, with its differences and their margins in one column."""
-    if "verdict" in table:
-        means = table.difference.map(f"{{:+{float_format}}}".format, na_action="ignore")
-        margins = table.difference_margin.map(f" ± {{:{float_format}}}".format, na_action="ignore")
-        cells = means.astype("string").fillna("") + margins.astype("string").fillna("")
-        table = table.assign(difference=cells, verdict=table.verdict.fillna(""))
-        table = table.drop(columns=["difference_margin", "shared_seeds"])
-    return table.to_string(index=False, float_format=f"%{float_format}", na_rep="-")
+    """Lay out a table for the console."""
+    return format_numbers(table, float_format).to_string(index=False)

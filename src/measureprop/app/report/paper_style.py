@@ -19,7 +19,7 @@ from measureprop.app.report.plots import escape_math
 COLUMN_INCHES = 3.3
 PAGE_INCHES = 6.8
 NOTE_LETTERS_PER_INCH = 21  # The note below a figure is wrapped by this.
-MAX_TICKS = 8  # A logarithmic axis with at most this many values gets a tick at each.
+MAX_TICKS = 8  # An axis with at most this many values gets a tick at each.
 SETTINGS = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -65,9 +65,9 @@ OTHER_MARKERS = ("+", "h", "1", "8", "2", "H", "3")
 OTHER_LINES = ("--", ":", "-", "-.")
 
 
-def use_paper_style() -> AbstractContextManager[None]:
+def use_paper_style(further: dict[str, Any] | None = None) -> AbstractContextManager[None]:
     """Return a context within which figures are to be made and saved."""
-    return matplotlib.rc_context(SETTINGS)
+    return matplotlib.rc_context(SETTINGS | (further or {}))
 
 
 def choose_styles(names: Iterable[str]) -> dict[str, Style]:
@@ -91,15 +91,23 @@ def tabulate_means(frame: pd.DataFrame, by: list[str], value: str) -> pd.DataFra
     return groups.agg(runs="count", mean="mean", margin=compute_margin).reset_index()
 
 
-def _scale_numeric_axis(axes: Axes, values: np.ndarray) -> None:
-    """Make the axis logarithmic if the values span a decade and would crowd at the left."""
-    if values[0] > 0 and values[-1] >= 10 * values[0] and np.median(values) <= 0.55 * values[-1]:
+def scale_numeric_axis(axes: Axes, values: np.ndarray, *, is_linear: bool = False) -> None:
+    """Make the axis logarithmic if its values span a decade and would crowd at the left.
+
+    The values get a tick each, unless they are many or lie close together.
+    """
+    spans_decade = values[0] > 0 and values[-1] >= 10 * values[0]
+    places = values
+    if spans_decade and np.median(values) <= 0.55 * values[-1] and not is_linear:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
-        logs = np.log(values)
-        if len(values) <= MAX_TICKS and np.diff(logs).min() > np.ptp(logs) / 12:
-            axes.set_xticks(values, [f"{value:g}" for value in values])
-            axes.minorticks_off()
+        axes.xaxis.set_minor_formatter("")
+        places = np.log(values)
+    if 1 < len(values) <= MAX_TICKS and np.diff(places).min() > np.ptp(places) / 16:
+        axes.set_xticks(values, [f"{value:g}" for value in values])
+        axes.minorticks_off()
+    elif places is values and (values % 1 == 0).all():
+        axes.locator_params("x", integer=True)
 
 
 def draw_curves(axes: Axes, frame: pd.DataFrame, x: str, series: str, value: str) -> None:
@@ -125,7 +133,7 @@ def draw_curves(axes: Axes, frame: pd.DataFrame, x: str, series: str, value: str
             label=escape_math(style.label),
         )
     if is_numeric:
-        _scale_numeric_axis(axes, np.sort(names.to_numpy(float)))
+        scale_numeric_axis(axes, np.sort(names.to_numpy(float)))
     else:
         axes.set_xticks(range(len(names)), [escape_math(name) for name in names])
     axes.grid(axis="y", alpha=0.25, linewidth=0.5)
