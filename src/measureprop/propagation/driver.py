@@ -1,5 +1,6 @@
 """The loop that every solver runs in, with its checkpoints and its fallback to float64."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -69,7 +70,9 @@ def iterate(
     may_give_up = settings.dtype == "float32" and settings.tol > 0 and workspace.may_use_float64
     met_tol = has_stalled = False
     while n_iter < settings.max_iter and not met_tol and not (has_stalled and may_give_up):
+        start = time.perf_counter()
         met_tol, objective, gap, has_stalled = state.advance()
+        workspace.seconds_iterating += time.perf_counter() - start
         met_tol = met_tol and settings.tol > 0
         n_iter += 1
         if checkpoints and not met_tol:
@@ -101,6 +104,7 @@ def make_solution(
         lacks_signal=lacks_signal,
         precision=values.precision,
         bytes_exchanged=sum(passes.workspace.allgather(passes.workspace.bytes_sent)),
+        seconds_iterating=passes.workspace.seconds_iterating,
     )
 
 

@@ -82,6 +82,7 @@ class Solution:
     lacks_signal: bool  # whether some unreached node has a path to a label
     precision: np.dtype
     bytes_exchanged: int
+    seconds_iterating: float = 0.0  # the time in the iterations, without setting up and finishing
     unit: float = 1.0  # The true values are the stored ones times this.
 
     @property

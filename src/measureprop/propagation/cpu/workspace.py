@@ -53,6 +53,7 @@ class Workspace:
     n_stored: int = field(init=False)  # the number of own rows plus halo rows
     task_rows: int = field(init=False)  # the number of rows in one task of a pass
     bytes_sent: int = field(init=False, default=0)
+    seconds_iterating: float = field(init=False, default=0.0)
     _halos: list[np.ndarray] = field(init=False, default_factory=list)
     _backwards: bool = field(init=False, default=False)
 
