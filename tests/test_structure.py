@@ -58,6 +58,8 @@ def test_the_layout_and_the_stored_order_stay_inside():
     words = {"Layout", "to_stored", "from_stored", "to_positions", "to_nodes"}
     for path, tree in MODULES.items():
         used = {getattr(node, "id", getattr(node, "attr", None)) for node in ast.walk(tree)}
+        if any(name.startswith("measureprop.app.report.layout") for name in imports(tree)):
+            used.discard("Layout")  # This is the layout of a study's table, not that of a graph.
         assert path.startswith(inside) or not used & words, path
 
 
