@@ -1,1 +1,1 @@
-"""Speed, memory and accuracy, compared with other libraries: python -m benchmarks"""
+"""Time and memory, compared with other libraries, and scores of exports: python -m benchmarks"""

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.commands import BANKING77
 from benchmarks.harness import Bench, Row, format_duration, result_row, time_row
-from benchmarks.texts import BANKING77
 from experiments.timing import timed
 from measureprop.core.rows import Rows
 from measureprop.features import Mfcc, Wav2Vec2

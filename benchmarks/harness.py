@@ -17,6 +17,9 @@ from typing import Any, NamedTuple
 from benchmarks.librispeech import write_librispeech
 from measureprop.runtime.cache import Cache
 
+HERE = Path(__file__).parent
+COMMAND = (sys.executable, str(HERE.parent / "run.py"), f"--config-dir={HERE / 'conf'}")
+
 
 class Row(NamedTuple):
     """A line of a table. Consecutive rows with the same column names share a table."""
@@ -81,10 +84,9 @@ def run_in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def run_command(results_dir: Path, *overrides: str) -> tuple[dict[str, Any], int]:
     """Run the command. Returns its result.json, and its peak disk usage in bytes."""
-    folder, here = results_dir / "run", Path(__file__).parent
+    folder = results_dir / "run"
     results_dir.mkdir(exist_ok=True)
-    line = [sys.executable, str(here.parent / "run.py"), f"--config-dir={here / 'conf'}"]
-    line += [f"results_dir={results_dir}", f"hydra.run.dir={folder}", *overrides]
+    line = [*COMMAND, f"results_dir={results_dir}", f"hydra.run.dir={folder}", *overrides]
     before = peak = shutil.disk_usage(results_dir).used
     with subprocess.Popen(line, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:

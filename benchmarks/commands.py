@@ -1,0 +1,49 @@
+"""The time of the whole command on tables, texts and a given graph, from an empty cache. MNIST has
+200 labels. The texts are generated: each joins halves of two questions of one intent in BANKING77,
+and 1,000 are labelled."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import Bench, Row, format_duration, run_command
+from experiments.timing import timed
+
+BANKING77 = Path(__file__).parents[1] / "data" / "banking77" / "test.csv"
+JOBS = {
+    "5,000 MNIST images": ("dataset=mnist dataset.n_samples=5000 fraction=0.04", "mp auto"),
+    "computing jobs": ("dataset=modeldata dataset.table=jobs fraction=0.0462", "mp auto"),
+    "Cora": ("dataset=cora", "mp smoothed mp_smoothed auto gcn"),
+}
+
+
+def generate_texts(n_rows: int) -> pd.DataFrame:
+    questions = pd.read_csv(BANKING77)
+    rng, words = np.random.default_rng(0), questions.text.str.split()
+    members = questions.groupby("category").indices
+    first = rng.integers(len(questions), size=n_rows)
+    truth = questions.category.to_numpy()[first]
+    pairs = ((words[i], words[rng.choice(members[c])]) for i, c in zip(first, truth, strict=True))
+    texts = [" ".join(a[: len(a) // 2 + 1] + b[len(b) // 2 :]) for a, b in pairs]
+    return pd.DataFrame({"text": texts, "intent": np.where(np.arange(n_rows) < 1000, truth, "")})
+
+
+def time_command(bench: Bench, what: str, *overrides: str) -> Row:
+    with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
+        time, (result, _) = timed(run_command, Path(folder), *overrides)
+    memory = f"{result['metrics']['peak_memory_mb'] / 1000:.2f} GB"
+    return Row(what, {"time": format_duration(time), "peak memory": memory})
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    for name, (data, methods) in JOBS.items():
+        for method in methods.split():
+            yield time_command(bench, f"{name}, {method}", *data.split(), f"method={method}")
+    for n_rows in (2000,) if bench.quick else (10_000, 100_000):
+        with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
+            generate_texts(n_rows).to_csv(path := Path(folder, "texts.csv"))
+            table = ["dataset=table", f"dataset.path={path}", "dataset.label_column=intent"]
+            yield time_command(bench, f"{n_rows:,} generated texts, auto", *table)

@@ -1,0 +1,2 @@
+name: usps
+_target_: table_sets.load_usps

@@ -1,0 +1,2 @@
+name: graphlearning_mbo
+_target_: peers.GraphLearningMBO

@@ -1,0 +1,4 @@
+name: svm
+_target_: sklearn.svm.SVC
+supervised: true
+C: 100
