@@ -116,3 +116,15 @@ def test_jobs_before_and_after_an_edit_of_the_settings_are_not_averaged():
         for seed, (config, score) in enumerate([("a", 0.5), ("a", 0.7), ("b", 0.9)])
     ]
     assert summarise(outcomes).test_accuracy_mean.tolist() == pytest.approx([0.6, 0.9])
+
+
+def test_a_row_with_a_failed_job_has_no_scores_and_leaves_the_choice_to_dev():
+    dev = {"a": 0.7, "b": 0.6, "broken": 0.9, "flaky": 0.9}
+    outcomes = make_outcomes(dict.fromkeys(dev, SCORES) | {"b": SCORES + 0.05}, dev)
+    finished = [one | {"user_code": {}, "data": "same"} for one in outcomes]
+    failed = [{"overrides": one["overrides"], "error": "It broke."} for one in outcomes]
+    table = summarise(finished[:8] + failed[8:13] + finished[13:])
+    assert table.runs.tolist() == [4, 4, 0, 3] and table.failed.tolist() == [0, 0, 4, 1]
+    assert table.test_accuracy_mean.isna().tolist() == [False, False, True, True]
+    assert table.verdict.tolist() == ["best", "better", "", ""]
+    assert table.best.tolist() == ["*", "", "", ""]

@@ -44,9 +44,9 @@ def test_the_files_hold_means_and_intervals_and_escape_special_characters(folder
     assert table.difference[0] == pytest.approx(0.6 - 0.7)  # They share only seed 0.
     assert table.iloc[2, 1:5].tolist() == pytest.approx([0.1, 3, 0.8, 4.3027 * 0.1 / 3**0.5], 1e-4)
     latex = (tmp_path / "my v1.2.tex").read_text()
-    assert r"method / fraction & 0.02 & 0.1 \\" in latex
-    assert r"MP & $0.500$ & $0.800 \pm 0.248$ \\" in latex
-    assert r"=\_50\%\_of\_\$x\$ \& {[}y]\textasciicircum \textbackslash z & -- & $0.600$" in latex
+    assert r"labelled fraction & \multicolumn{1}{c}{0.02} & \multicolumn{1}{c}{0.1} &" in latex
+    assert r"MP & 50.0\textsuperscript{n=1} & \textbf{80.0}{\scriptsize\,$\pm$\,24.8} &" in latex
+    assert r"=\_50\%\_of\_\$x\$ \& {[}y]\textasciicircum{}\textbackslash{}z & -- & 60.0" in latex
     pdf = (tmp_path / "my v1.2.pdf").read_bytes()
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
 

@@ -59,31 +59,19 @@ def _mark_best(table: pd.DataFrame, varied: list[str], criterion: str) -> pd.Ser
     return (table[criterion] == best).map({True: "*", False: ""})
 
 
-def _pair_jobs(
-    settings: pd.DataFrame, scores: pd.DataFrame, varied: list[str], entries: pd.Series
-) -> pd.DataFrame:
-    """Describe the jobs for `add_comparison`. Those with the same data and labels form a group.
-
-    `entries` gives each job's row in the table. Differences are taken in the last column of
-    `scores`. The best entry is chosen by the first column that all the compared entries have.
-    """
-    task = [name for name in varied if name != "method" and not _is_hyperparameter(name)]
-    task_numbers = _number_groups(settings, task)
-    has_score = scores.notna().groupby(entries).transform("any")
-    criteria = scores.where(has_score.groupby(task_numbers).transform("all"))
-    runs = {
-        "group": task_numbers,
-        "entry": entries,
-        "seed": settings.get("seed", ""),
-        "criterion": criteria.bfill(axis="columns").iloc[:, 0].fillna(scores.iloc[:, -1]),
-        "value": scores.iloc[:, -1],
-    }
-    return pd.DataFrame(runs)
+def _choose_criterion(scores: pd.DataFrame, tasks: pd.Series, rows: pd.Series) -> pd.Series:
+    """Return each job's value in the first column of `scores` that all rows of its task have."""
+    is_scored = scores.notna().any(axis="columns")
+    has_score = scores[is_scored].notna().groupby(rows).transform("any")
+    criteria = scores[is_scored].where(has_score.groupby(tasks).transform("all"))
+    return (
+        criteria.bfill(axis="columns").iloc[:, 0].reindex(scores.index).fillna(scores.iloc[:, -1])
+    )
 
 
 def _list_accuracies(outcomes: list[Outcome]) -> list[str]:
     """List the accuracies that any job has, with the validation accuracies first."""
-    measured = {name for outcome in outcomes for name in outcome["metrics"]}
+    measured = {name for outcome in outcomes for name in outcome.get("metrics", {})}
     return [name for name in (*OBJECTIVES, "test_accuracy") if name in measured]
 
 
@@ -94,14 +82,20 @@ def _number_edits(outcomes: list[Outcome], settings: pd.DataFrame, varied: list[
     ]
     states = pd.DataFrame()
     for part, names in {"config": varied, "user_code": varied, "data": data_settings}.items():
-        keys = pd.Series([str(outcome.get(part)) for outcome in outcomes])
+        # A failed job has no hash of its code or data, and counts with the job before it.
+        keys = pd.Series(
+            [str(one[part]) if part in one else None for one in outcomes], dtype="string"
+        )
         same_command = keys.groupby(_number_groups(settings, names))
-        states[part] = same_command.transform(lambda own: pd.factorize(own)[0])
+        states[part] = same_command.transform(lambda own: pd.factorize(own.ffill())[0].clip(0))
     return _number_groups(states, list(states))
 
 
 def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
-    """Tabulate the mean and standard deviation over seeds. `best` ignores the test scores."""
+    """Tabulate the mean and standard deviation over seeds. `best` ignores the test scores.
+
+    A row with a failed job has no scores, and `failed` counts such jobs.
+    """
     settings = pd.DataFrame([outcome["overrides"] for outcome in outcomes]).fillna("")
     settings = settings.rename(columns={"++seed": "seed"})
     varied = [name for name in settings if name != "seed" and settings[name].nunique() > 1]
@@ -113,18 +107,27 @@ def summarise(outcomes: list[Outcome]) -> pd.DataFrame:
         )
         varied.append("edit")
     settings = settings.drop_duplicates()  # A job that the sweep names twice counts once.
-    scores = pd.DataFrame([outcome["metrics"] for outcome in outcomes]).loc[settings.index]
     names = _list_accuracies(outcomes)
-    keys = [settings[name] for name in varied] or [0] * len(scores)
-    groups = scores[names].assign(runs=1).groupby(keys, sort=False)
-    columns = [groups[name].agg(["mean", "std"]).add_prefix(f"{name}_") for name in names]
-    table = pd.concat([groups.runs.sum(), *columns], axis=1).reset_index(drop=not varied)
+    scores = pd.DataFrame([one.get("metrics", {}) for one in outcomes], columns=names, dtype=float)
+    scores = scores.reindex(settings.index)
+    failed = pd.Series(["error" in outcome for outcome in outcomes])[settings.index]
+    rows = _number_groups(settings, varied)
+    table = settings[varied].groupby(rows).first().assign(runs=(~failed).groupby(rows).sum())
+    if failed.any():
+        table["failed"] = failed.groupby(rows).sum()
     if not names:
         return table
+    # Jobs are compared if they had the same data and labels.
+    task = [name for name in varied if name != "method" and not _is_hyperparameter(name)]
+    tasks = _number_groups(settings, task)
+    runs = pd.DataFrame({"row": rows, "column": tasks, "seed": settings.get("seed", "")})
+    runs["criterion"] = _choose_criterion(scores, tasks, rows)
+    for name in names:
+        cells = comparison.compare_cells(runs.assign(value=scores[name]), name).set_index("row")
+        table[[f"{name}_mean", f"{name}_std"]] = cells[["mean", "std"]]
     if names[0] in OBJECTIVES:
         table["best"] = _mark_best(table, varied, f"{names[0]}_mean")
-    runs = _pair_jobs(settings, scores[names], varied, groups.ngroup())
-    return comparison.add_comparison(table, runs, names[-1])
+    return comparison.add_comparison(table, cells)
 
 
 def _list_outcome_files(folder: Path) -> set[tuple[Path, int]]:
@@ -175,13 +178,15 @@ class Sweep:
             console.out.print("* the best in cross-validation among the given labels")
         else:
             console.out.print("There is no dev set, so no setting is chosen.")
+        if "failed" in table:
+            console.out.print("A row with a failed job has no scores, and is not compared.")
         if "verdict" in table:
             metric = _list_accuracies(outcomes)[-1]
             best = "the highest mean"
             if "best" in table:
                 best = "the best in validation or, where there is none, the highest mean"
             console.out.print(comparison.explain_comparison(table, metric, best))
-        for caveat in sorted({outcome["caveat"] for outcome in outcomes} - {""}):
+        for caveat in sorted({outcome.get("caveat", "") for outcome in outcomes} - {""}):
             console.out.print(caveat, style="yellow")
 
     def finish(self, interrupted: bool = False) -> bool:
@@ -192,7 +197,7 @@ class Sweep:
         outcomes = [json.loads(path.read_text("utf-8")) for path in paths]
         finished = [outcome for outcome in outcomes if "error" not in outcome]
         if finished:
-            self._print_table(finished)
+            self._print_table(outcomes)
         if n_failed := len(outcomes) - len(finished):
             message = f"{n_failed} of {len(outcomes)} jobs failed; their causes are above."
             console.out.print(message, style="red")

@@ -84,31 +84,13 @@ def compare_cells(runs: pd.DataFrame, metric: str, reference: Hashable = None) -
     return cells.astype({"shared_seeds": "Int64"}).reset_index()
 
 
-def add_comparison(table: pd.DataFrame, runs: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """Add columns that compare each row of a table with the best row of its group.
-
-    `runs` has the columns `entry` (the run's row in `table`), `group`, `seed`, `value` (of the
-    metric) and `criterion`. The best row has the highest mean criterion. A row that is alone in its
-    group is not compared, and if all are, no columns are added.
-    """
-    rows: dict[Hashable, tuple[float, float, int, str]] = {}
-    for _, group_runs in runs.dropna(subset=["value", "criterion"]).groupby("group"):
-        scores = group_runs.pivot_table("value", "seed", "entry")
-        best = group_runs.groupby("entry").criterion.mean().idxmax()
-        for entry in scores if scores.shape[1] > 1 else ():
-            paired = Difference.between(scores[entry], scores[best])
-            if entry == best:
-                rows[entry] = np.nan, np.nan, paired.n_seeds, BEST
-            else:
-                margin = paired.margin if paired.has_variation else np.nan
-                rows[entry] = paired.mean, margin, paired.n_seeds, paired.verdict(metric)
-    columns = ["difference", "difference_margin", "shared_seeds", "verdict"]
-    compared = pd.DataFrame(rows.values(), list(rows), columns).astype({"shared_seeds": "Int64"})
-    return table.join(compared) if rows else table
+def add_comparison(table: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
+    """Add the comparison to a table with a line for each cell, if any cells were compared."""
+    return table.join(cells[COMPARISON_COLUMNS]) if (cells.verdict != "").any() else table
 
 
 def explain_comparison(table: pd.DataFrame, metric: str, best: str) -> str:
-    """Explain the columns that `add_comparison` adds. `best` says how the best row was chosen."""
+    """Explain the columns of the comparison. `best` names the row that others are compared with."""
     text = (
         f"The difference is in {metric}, from {best}, paired by seed. "
         "Its margin is half the 95% interval, with no correction for the number of comparisons."

@@ -16,57 +16,36 @@ those that lack the key. Runs that differ in more than x, series and seed are re
 import re
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from measureprop.app.report import comparison, console, paper_style
-from measureprop.app.report.plots import escape_math
+from measureprop.app.report import comparison, console, paper_style, units
+from measureprop.app.report.layout import Layout
+from measureprop.app.report.score_figure import write_figure
+from measureprop.app.report.score_table import format_latex
+from measureprop.app.report.scores import Scores, format_name
 from measureprop.app.tracking import store_location
 from measureprop.app.tracking.run_table import select_runs
 from measureprop.app.tracking.store import Store
 from measureprop.tables.output import write_table
 from measureprop.utils.checks import InputError
+from measureprop.utils.text import write_text
 
-MAX_DECIMALS = 8
 SUFFIXES = (".pdf", ".png", ".csv", ".tex")
-# pandas escapes LaTeX's other special characters. At the start of a row, [ and * would be read as
-# options of the preceding line break.
-LATEX_TEXT = str.maketrans({"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "*": "{*}"})
 
 
-def _format_heading(x: object) -> str:
-    return f"{x:g}" if isinstance(x, float) else str(x)
-
-
-def _count_decimals(means: pd.Series) -> int:
-    """Return the number of decimals that gives the smallest mean three significant digits."""
-    sizes = means[np.isfinite(means) & (means != 0)].abs()
-    return int(np.clip(2 - np.floor(np.log10(sizes.min())), 0, MAX_DECIMALS)) if len(sizes) else 0
-
-
-def _format_latex_table(table: pd.DataFrame, first_heading: str, note: str) -> str:
-    """Return LaTeX with a row for each series, a column for each x, and `note` as a comment."""
-    float_format = f".{_count_decimals(table['mean'])}f"
-    cells = [
-        f"${mean:{float_format}}$"
-        if pd.isna(margin)
-        else rf"${mean:{float_format}} \pm {margin:{float_format}}$"
-        for mean, margin in zip(table["mean"], table.margin, strict=True)
-    ]
-    wide = table.assign(cell=cells).pivot_table("cell", "series", "x", aggfunc="first", sort=False)
-    wide = wide.sort_index(axis="columns").rename(columns=_format_heading)
-    styles = paper_style.choose_styles(wide.index).values()
-    wide.insert(0, first_heading, [style.label for style in styles])
-
-    def as_text(escaped: str) -> str:
-        return " ".join(escaped.split()).translate(LATEX_TEXT)
-
-    styled = wide.fillna("--").style.hide().format(as_text, first_heading, escape="latex")
-    styled.format_index(as_text, axis="columns", escape="latex")
-    rules = ("toprule", "midrule", "bottomrule")  # These would need the package booktabs.
-    styled.set_table_styles([{"selector": rule, "props": ":hline;"} for rule in rules])
-    columns = "l" + "r" * table.x.nunique()
-    return f"% {' '.join(note.split())}\n{styled.to_latex(column_format=columns)}"
+def _arrange(runs: pd.DataFrame, x: str, series: str, metric: str) -> Scores:
+    """Arrange the runs as a study of one data set, whose methods are the series."""
+    if series == "method":
+        styles = paper_style.choose_styles(runs.series)
+        names = [styles[name].label for name in runs.series]
+    else:
+        names = [format_name("", [(series, value)]) for value in runs.series]
+    title = runs.title.iloc[0] if runs.title.nunique() == 1 else ""
+    key = f"{x}.name" if x in ("dataset", "method") else x
+    trials = runs.assign(dataset=title, method=names, **{key: runs.x, metric: runs.value})
+    methods = list(dict.fromkeys(names))
+    layout = Layout(metric=metric, x=key, swept=[key], datasets=[title], methods=methods)
+    return Scores(trials, layout, spread="margin")
 
 
 def main(arguments: list[str]) -> None:
@@ -89,31 +68,22 @@ def main(arguments: list[str]) -> None:
     if not store_location.read_tracking_uri() and not (results_dir / "mlflow.db").exists():
         raise InputError(f"{results_dir} holds no runs. Run a sweep first, or set results_dir.")
     runs = select_runs(Store(results_dir), x=x, series=series, metric=metric, wanted=keys)
-    points = runs.groupby(["series", "x"], sort=False)
-    table = paper_style.tabulate_means(runs, ["series", "x"], "value")
-    table["margin"] = table.margin.where(points.value.agg(comparison.varies).to_numpy(bool))
-    note = " ".join(["Mean and 95% interval over seeds.", *runs.data.unique()])
-
+    data = list((runs.title + ". " + runs.caveat).str.strip().unique())
+    note = " ".join(["Mean and 95% interval over seeds.", *data])
     out.parent.mkdir(parents=True, exist_ok=True)
-    with paper_style.use_paper_style():
-        figure, (axes,) = paper_style.make_panels()
-        paper_style.draw_curves(axes, runs, "x", "series", "value")
-        axes.set(xlabel=escape_math(x), ylabel=escape_math(metric.replace("_", " ")))
-        paper_style.add_legend(figure)
-        if series != "method":
-            figure.legends[0].set_title(escape_math(series))
-        for suffix in (".pdf", ".png"):
-            paper_style.save(figure, Path(f"{out}{suffix}"), note)
-    latex = _format_latex_table(table, f"{series} / {x}", f"{metric}. {note}")
-    Path(f"{out}.tex").write_text(latex, "utf-8")
-    float_format = f".{min(_count_decimals(table['mean']) + 1, MAX_DECIMALS)}f"
+    scores = _arrange(runs, x, series, metric)
+    write_figure(scores, out, note)
+    write_text(Path(f"{out}.tex"), format_latex(scores, data))
+
+    cells = comparison.compare_cells(runs.assign(row=runs.series, column=runs.x), metric)
+    table = cells[["row", "column", "runs", "mean", "margin"]]
     table.columns = [series, x, "runs", f"{metric}_mean", f"{metric}_margin"]
-    criteria = comparison.get_sign(metric) * runs.value
-    runs = runs.assign(group=runs.x, entry=points.ngroup(), criterion=criteria)
-    table = comparison.add_comparison(table, runs, metric)
+    table = comparison.add_comparison(table, cells)
     write_table(Path(f"{out}.csv"), dict(table.items()))
-    table[x] = table[x].map(_format_heading)
-    console.out.print(comparison.format_table(table, float_format))
+    shown = table.assign(**{x: table[x].map(units.format_value)})
+    console.out.print(
+        comparison.format_table(shown, f".{units.count_decimals(cells['mean']) + 1}f")
+    )
     if "verdict" in table:
         best = f"the best mean at the same {x}"
         console.out.print(comparison.explain_comparison(table, metric, best))

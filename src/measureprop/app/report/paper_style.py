@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
 from itertools import cycle
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,8 +64,8 @@ OTHER_MARKERS = ("+", "h", "1", "8", "2", "H", "3")
 OTHER_LINES = ("--", ":", "-", "-.")
 
 
-def use_paper_style(further: dict[str, Any] | None = None) -> AbstractContextManager[None]:
-    """Return a context within which figures are to be made and saved."""
+def use_paper_style(further: dict[str, Any] | None = None) -> Any:
+    """Return a context, or decorator, within which figures are to be made and saved."""
     return matplotlib.rc_context(SETTINGS | (further or {}))
 
 

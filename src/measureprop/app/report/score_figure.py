@@ -24,6 +24,7 @@ LINES = ("-", "--", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
 PUBLISHED_STYLE = {"ls": ":", "lw": 1.0, "mfc": "white", "mew": 0.8, "ms": 4, "zorder": 1.5}
 GAP_STYLE = {"marker": "x", "ls": "", "ms": 5, "mew": 1.3, "clip_on": False, "zorder": 5}
 IDEAL_STYLE = {"color": "0.6", "lw": 0.8, "zorder": 1}
+PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False}  # A name may hold dollar signs.
 MIN_COLLAPSE = 15  # A score leaves the axis only if it trails by at least this many points.
 MIN_LOG_RATIO = 30  # Other metrics get a logarithmic axis if their means span this factor.
 MAX_NAME_LETTERS = 34  # Longer names are wrapped.
@@ -78,8 +79,8 @@ def _choose_styles(points: pd.DataFrame, scores: Scores) -> dict[str, dict[str, 
 def _find_collapsed(points: pd.DataFrame, metric: str) -> pd.Series:
     """Mark the scores that trail so far that an axis which held them would flatten the others."""
     merit = units.get_sign(metric) * points["mean"]
-    levels = np.sort(merit.dropna().unique())[::-1] if units.get_scale(metric) == 100 else []
-    for lowest, below in pairwise(levels):
+    levels = np.sort(merit.dropna().unique())[::-1]
+    for lowest, below in pairwise(levels if units.get_scale(metric) == 100 else []):
         kept = points[merit >= lowest]
         is_far = lowest - below > max(levels[0] - lowest, MIN_COLLAPSE)
         # At least half of the scores stay, and at each x there is one to compare with.
@@ -91,16 +92,25 @@ def _find_collapsed(points: pd.DataFrame, metric: str) -> pd.Series:
 
 def _choose_limits(points: pd.DataFrame, metric: str) -> tuple[float, float, str]:
     """Return the ends and the scale of an axis that holds the points and their error bars."""
-    means, spreads = points["mean"].dropna(), points.spread.fillna(0)
+    means, spreads = points["mean"][~points.is_collapsed].dropna(), points.spread.fillna(0)
     is_share = units.get_scale(metric) == 100
     if means.empty:
         return 0, 100 if is_share else 1, "linear"
-    if not is_share and metric != "speed_up" and 0 < MIN_LOG_RATIO * means.min() < means.max():
+    if (
+        not is_share
+        and not units.is_speed_up(metric)
+        and 0 < MIN_LOG_RATIO * means.min() < means.max()
+    ):
         return means.min() / 2, means.max() * 2, "log"
     low, high = (means - spreads).min(), (means + spreads).max()
     room = 0.1 * (high - low) or 0.02 * abs(high) or 1
-    low = max(low - room, 0) if means.min() >= 0 else low - room
-    return low, min(high + room, 100) if is_share and means.max() <= 100 else high + room, "linear"
+    # The marks of gaps and of collapsed scores need more room at the worse end.
+    extra = room * (len(means) < len(points))
+    low -= room + extra * (units.get_sign(metric) > 0)
+    high += room + extra * (units.get_sign(metric) < 0)
+    if is_share and means.max() <= 100:
+        high = min(high, 100)
+    return max(low, 0) if means.min() >= 0 else low, high, "linear"
 
 
 def _place_points(axes: Axes, points: pd.DataFrame) -> pd.Series:
@@ -128,7 +138,8 @@ def _draw_curves(axes: Axes, points: pd.DataFrame, styles: dict[str, Any], score
     edge, inwards = (0, 1) if units.get_sign(metric) > 0 else (1, -1)
     at_edge = {"transform": axes.get_xaxis_transform(), "clip_on": False}
     n_marks: dict[float, int] = {}
-    for name, curve in points.sort_values("position").groupby("curve", sort=False):
+    for name, unordered in points.groupby("curve", sort=False):
+        curve = unordered.sort_values("position")
         style = styles[name] | ({} if is_numeric else {"ls": ""})
         if curve.position.isna().all() or (is_numeric and curve.is_repeated.all()):
             axes.axhline(curve["mean"].iloc[0], **style | {"marker": ""})
@@ -157,9 +168,11 @@ def _draw_curves(axes: Axes, points: pd.DataFrame, styles: dict[str, Any], score
                     color=style["color"],
                     fontsize=6.5,
                 )
-    if metric == "speed_up" and max(points.key) == "threads" and is_numeric:
-        ends = [points.position.min(), points.position.max()]
-        axes.plot(ends, ends, label="ideal", **IDEAL_STYLE)
+    if units.is_speed_up(metric) and max(points.key) == "threads" and is_numeric:
+        # Our speed-ups are over the fewest threads that were timed, and published ones over one.
+        fewest = 1 if points.is_published.all() else points.position[~points.is_published].min()
+        ends = np.array([fewest, points.position.max()])
+        axes.plot(ends, ends / fewest, label="ideal", **IDEAL_STYLE)
     axes.grid(axis="y", alpha=0.25, linewidth=0.5)
 
 
@@ -214,50 +227,63 @@ def _add_legend(figure: Figure, curves: pd.DataFrame, styles: dict[str, Any]) ->
     figure.set_figheight(figure.get_figheight() + 0.15 * n_rows)
 
 
-def _draw_figure(scores: Scores) -> Figure:
+def _draw_panel(axes: Axes, points: pd.DataFrame, styles: dict[str, Any], scores: Scores) -> None:
+    """Draw one panel's points, and label it."""
+    metric, first = scores.layout.metric, points.iloc[0]
+    (low, high, scale), title = first.limits, first.panel
+    label = units.describe_metric(metric)
+    if first.is_curve:
+        _draw_curves(axes, points, styles, scores)
+        if axes.lines[-1].get_label() == "ideal":
+            low, high = 0, max(high, 1.05 * axes.lines[-1].get_ydata()[-1])
+        axes.set(yscale=scale, ylim=(low, high), ylabel=label)
+    else:
+        _draw_dots(axes, points, styles, scores)
+        axes.set(xscale=scale, xlim=(low, high), xlabel=label)
+        title = format_name(title, [(first.key, first.x)])
+    if scale == "log":
+        (axes.yaxis if first.is_curve else axes.xaxis).set_major_formatter("{x:g}")
+    axes.set_title(_wrap(title))
+
+
+@paper_style.use_paper_style(PLAIN_TEXT)
+def draw_figure(scores: Scores) -> Figure:
+    """Draw the scores, and any published ones. The figure has no title or caption."""
     points, metric = _list_points(scores), scores.layout.metric
     styles = _choose_styles(points, scores)
-    by_panel = points.groupby("panel", sort=False)
-    points["is_curve"] = by_panel.x.transform("nunique") > 1
+    points["is_curve"] = points.groupby("panel").x.transform("nunique") > 1
+    points["is_curve"] |= (
+        points.groupby("panel").key.transform("max") == "threads"
+    ) & units.is_speed_up(metric)
     # A panel of published scores has the same axis as ours, if we have only one.
-    has_one_axis = points.panel[~points.is_published].nunique() == 1
-    points["axis"] = "" if has_one_axis else points.panel
-    by_axis = points.groupby("axis")
-    points["is_collapsed"] = pd.concat([_find_collapsed(own, metric) for _, own in by_axis])
+    has_one_axis = points.panel[~points.is_published].nunique() == 1 and not units.is_speed_up(
+        metric
+    )
+    axis = points.panel.where(np.full(len(points), not has_one_axis), "")
+    points["is_collapsed"] = pd.concat(
+        [_find_collapsed(own, metric) for _, own in points.groupby(axis)]
+    )
+    points["limits"] = axis.map(
+        {name: _choose_limits(own, metric) for name, own in points.groupby(axis)}
+    )
 
-    n_panels, dots = by_panel.ngroups, points[~points.is_curve]
-    n_columns = min(n_panels, 2 if n_panels == 4 or len(dots) else 3)
-    n_names = dots.groupby("panel").size().max() if len(dots) else 0
-    height = max(0.6 + 0.2 * n_names, 2.1 if points.is_curve.any() else 0)
-    figure, panels = paper_style.make_panels(n_columns, math.ceil(n_panels / n_columns), height)
-    for number, (title, own) in enumerate(points.groupby("panel", sort=False)):
-        axes, is_curve = panels[number], own.is_curve.iloc[0]
-        shown = points[(points.axis == own.axis.iloc[0]) & ~points.is_collapsed]
-        low, high, scale = _choose_limits(shown, metric)
-        if is_curve:
-            _draw_curves(axes, own, styles, scores)
-            if axes.lines[-1].get_label() == "ideal":
-                low, high = 0, max(high, 1.05 * pd.to_numeric(shown.x, errors="coerce").max())
-            elif scale == "linear" and (own.is_collapsed | own["mean"].isna()).any():
-                room = 0.1 * (high - low)  # The marks at the edge need it.
-                low, high = (
-                    (max(low - room, 0), high) if units.get_sign(metric) > 0 else (low, high)
-                )
-            label = units.describe_metric(metric) if number % n_columns == 0 or len(dots) else ""
-            axes.set(yscale=scale, ylim=(low, high), ylabel=label)
-        else:
-            _draw_dots(axes, own, styles, scores)
-            axes.set(xscale=scale, xlim=(low, high), xlabel=units.describe_metric(metric))
-            title = format_name(title, [(own.key.iloc[0], own.x.iloc[0])])
-        if scale == "log":
-            (axes.yaxis if is_curve else axes.xaxis).set_major_formatter("{x:g}")
-        axes.set_title(_wrap(title))
-    for axes in panels[n_panels:]:
+    panels = [own for _, own in points.groupby("panel", sort=False)]
+    # Panels side by side share what stands at their left, if it is the same for all.
+    sides = {() if own.is_curve.iloc[0] else tuple(own.curve) for own in panels}
+    n_columns = min(len(panels), 2 if len(panels) == 4 or len(sides) > 1 else 3)
+    height = max(0.6 + 0.2 * len(side) if side else 2.1 for side in sides)
+    figure, grid = paper_style.make_panels(n_columns, math.ceil(len(panels) / n_columns), height)
+    for number, (axes, own) in enumerate(zip(grid, panels, strict=False)):
+        _draw_panel(axes, own, styles, scores)
+        if len(sides) == 1 and number % n_columns:
+            axes.set_ylabel("")
+            axes.tick_params(labelleft=bool(own.is_curve.iloc[0]))
+    for axes in grid[len(panels) :]:
         axes.remove()
     if points.is_curve.any():
         _add_legend(figure, points[points.is_curve], styles)
     if scores.reference is not None:
-        names = [text for axes in figure.axes for text in axes.get_yticklabels()]
+        names = [text for axes in grid[: len(panels)] for text in axes.get_yticklabels()]
         for text in names + [text for legend in figure.legends for text in legend.get_texts()]:
             if text.get_text() == _wrap(scores.rows[scores.reference]):
                 text.set_fontweight("bold")
@@ -266,8 +292,8 @@ def _draw_figure(scores: Scores) -> Figure:
 
 def write_figure(scores: Scores, stem: Path, description: str) -> None:
     """Write the figure as STEM.pdf and STEM.png. `description` goes only into their metadata."""
-    with paper_style.use_paper_style({"text.parse_math": False, "text.usetex": False}):
-        figure = _draw_figure(scores)
+    figure = draw_figure(scores)
+    with paper_style.use_paper_style(PLAIN_TEXT):
         for suffix, metadata in (
             ("png", {"Description": description}),
             ("pdf", {"Subject": description, "CreationDate": None}),

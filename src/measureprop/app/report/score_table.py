@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import pandas as pd
+from tabulate import tabulate
 
 from measureprop.app.report import comparison, units
 from measureprop.app.report.markup import escape_latex, escape_markdown
@@ -15,7 +16,7 @@ NOT_PLANNED = "\N{EN DASH}"
 MAX_LATEX_COLUMNS = 8  # A table with more columns of scores continues below itself.
 LATEX_START = r"""% \input this file, usually within a table environment that has your caption.
 % It needs no package. With booktabs it has better rules, and with graphicx it shrinks to fit.
-\begingroup\centering\small\setlength{\tabcolsep}{4pt}
+\begingroup\centering\small\setlength{\tabcolsep}{5pt}
 \ifdefined\toprule\else
   \let\toprule\hline \let\midrule\hline \let\bottomrule\hline \def\cmidrule(#1){\cline}
 \fi"""
@@ -81,6 +82,8 @@ def explain_table(scores: Scores, best: str = "Bold") -> list[str]:
             )
         if (cells.verdict == comparison.TOO_FEW).any():
             notes.append(f"A verdict takes at least {comparison.MIN_SEEDS} seeds.")
+        if cells.gap[cells.row == scores.reference].any():
+            notes.append(f"There is no verdict where {scores.rows[scores.reference]} has a gap.")
         if (cells.verdict == comparison.CONSTANT).any():
             notes.append("There is no verdict where every seed gives the same scores.")
     if 0 < scores.n_ranked_columns < len(scores.columns):
@@ -102,6 +105,13 @@ def explain_table(scores: Scores, best: str = "Bold") -> list[str]:
     return notes
 
 
+def _list_headings(columns: list[Column]) -> tuple[list[str], list[tuple[str, ...]]]:
+    """List the swept keys and, for each column, its data set and its values of those keys."""
+    keys = list(dict.fromkeys(key for column in columns for key, _ in column.settings))
+    paths = [(c.dataset, *(dict(c.settings).get(key, "") for key in keys)) for c in columns]
+    return [units.describe_key(key) for key in keys], paths
+
+
 def _format_grid(scores: Scores, escape: Callable[[str], str], best: str, style: str) -> str:
     """Lay out the table in a style of the package tabulate. `best` formats the best means."""
 
@@ -110,17 +120,14 @@ def _format_grid(scores: Scores, escape: Callable[[str], str], best: str, style:
         return text + f" ± {cell.spread}" * bool(cell.spread) + f" ({cell.mark})" * bool(cell.mark)
 
     grid = _make_grid(scores)
-    headings = [escape(str(column)) for column in scores.columns]
-    if style == "simple":  # The console is narrow, and has room for a heading of several lines.
-        headings = [
-            "\n".join([c.dataset, *(f"{key}={value}" for key, value in c.settings)])
-            for c in scores.columns
-        ]
+    headings = ["Method", *(escape(str(column)) for column in scores.columns), "Mean rank"]
+    if style == "simple":  # The console is narrow, but has room for headings of several lines.
+        keys, paths = _list_headings(scores.columns)
+        headings[:-1] = map("\n".join, [("Method", *keys), *paths])
     rows = [
         [escape(name), *map(format_cell, row)] for name, row in zip(scores.rows, grid, strict=True)
     ]
-    table = pd.DataFrame(rows, columns=["Method", *headings, "Mean rank"][: len(rows[0])])
-    return str(table.to_markdown(index=False, tablefmt=style, disable_numparse=True))
+    return tabulate(rows, headings[: len(rows[0])], style, disable_numparse=True)
 
 
 def format_text(scores: Scores, notes: Sequence[str]) -> str:
@@ -146,12 +153,11 @@ def _format_latex_cell(cell: Cell) -> str:
     return text + rf"\textsuperscript{{{escape_latex(cell.mark)}}}" * bool(cell.mark)
 
 
-def _format_latex_headings(columns: list[Column], corner: str, last: list[str]) -> list[str]:
+def _format_latex_headings(columns: list[Column], last: list[str]) -> list[str]:
     """Return a row of headings for the data sets, and one for each key that is swept on them."""
-    keys = list(dict.fromkeys(key for column in columns for key, _ in column.settings))
-    paths = [(c.dataset, *(dict(c.settings).get(key, "") for key in keys)) for c in columns]
+    keys, paths = _list_headings(columns)
     lines = []
-    for level, name in enumerate(["" if keys else corner, *map(units.describe_key, keys)]):
+    for level, name in enumerate(["" if keys else "Method", *keys]):
         cells, rules, start = [escape_latex(name)], "", 2
         for path, group in groupby(path[: level + 1] for path in paths):
             width = len(list(group))
@@ -185,7 +191,7 @@ def format_latex(scores: Scores, notes: Sequence[str]) -> str:
         last = ["Mean rank"] if block is blocks[-1] and scores.n_ranked_columns else []
         shown = block + [-1] * len(last)
         lines += [rf"\sbox0{{\begin{{tabular}}{{l{'c' * len(shown)}}}", r"\toprule"]
-        lines += _format_latex_headings([scores.columns[c] for c in block], "Method", last)
+        lines += _format_latex_headings([scores.columns[c] for c in block], last)
         lines.append(r"\midrule")
         for name, row in zip(scores.rows, grid, strict=True):
             cells = [escape_latex(name), *(_format_latex_cell(row[c]) for c in shown)]

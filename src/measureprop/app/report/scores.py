@@ -113,7 +113,9 @@ class Scores:
         )
         self.cells["gap"] = np.where(self.cells["mean"].isna(), gaps, "")
         self.cells["is_repeated"] = by_cell.is_repeated.any().to_numpy()
-        self.decimals = units.count_decimals(self.cells["mean"], metric)
+        self.decimals = (
+            1 if units.get_scale(metric) == 100 else units.count_decimals(self.cells["mean"])
+        )
         self._rank()
 
     def _rank(self) -> None:
@@ -122,13 +124,14 @@ class Scores:
         merit = sign * cells["mean"].map(self.format_number).astype(float)
         rivals = merit.groupby(cells.column)
         cells["is_best"] = (merit == rivals.transform("max")) & (merit > rivals.transform("min"))
-        # Only columns that were planned for every row count, and only rows without a gap in them.
-        is_shared = rivals.transform("size") == len(self.rows)
+        # A column counts if it was planned for every row and has scores. A row counts if it has
+        # no gap in those columns.
+        is_shared = (rivals.transform("size") == len(self.rows)) & (rivals.transform("count") > 0)
         shared = cells.assign(merit=merit)[is_shared]
         wide = shared.pivot(index="row", columns="column", values="merit")
         self.n_ranked_columns = wide.shape[1] if len(self.rows) > 1 else 0
         ranks = wide.dropna().rank(ascending=False).mean(axis="columns")
-        self.ranks = ranks.reindex(range(len(self.rows)))
+        self.ranks = (ranks if len(ranks) > 1 else ranks * np.nan).reindex(range(len(self.rows)))
 
     def format_number(self, number: float) -> str:
         return f"{number:.{self.decimals}f}"

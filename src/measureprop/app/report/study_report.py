@@ -49,7 +49,6 @@ def _summarise(scores: Scores, trials: pd.DataFrame) -> list[str]:
             f"Of {len(trials)} jobs, {counts.get(FAILED, 0)} failed and {counts.get(MISSING, 0)} "
             "are missing."
         )
-    metric = units.describe_metric(scores.layout.metric)
     if len(scores.columns) > 1 and scores.n_ranked_columns and scores.ranks.count() > 1:
         leaders = [
             scores.rows[row] for row in scores.ranks.index[scores.ranks == scores.ranks.min()]
@@ -58,17 +57,19 @@ def _summarise(scores: Scores, trials: pd.DataFrame) -> list[str]:
             f"The best mean rank among {scores.ranks.count()} methods is "
             f"{scores.ranks.min():.2f}, for {' and '.join(leaders)}."
         )
-    scored = cells.dropna(subset="mean")
-    merit = units.get_sign(scores.layout.metric) * scored["mean"]
-    datasets = [scores.columns[column].dataset for column in scored.column]
-    for _, own in merit.groupby(pd.Series(datasets, merit.index, object), sort=False):
-        best = scored.loc[own.idxmax()]
-        lines.append(
-            f"{metric} on {scores.columns[best.column]} is best with {scores.rows[best.row]}, "
-            f"at {scores.format_number(best['mean'])}."
-        )
-    for row, own in cells.groupby("row") if scores.reference is not None else ():
-        if row != scores.reference and own.verdict.isin(score_table.MARKS).any():
+    merit = units.get_sign(scores.layout.metric) * cells["mean"]
+    bests: dict[str, list[str]] = {}
+    for number, own in cells[merit == merit.groupby(cells.column).transform("max")].groupby(
+        "column"
+    ):
+        column, names = scores.columns[number], " and ".join(scores.rows[row] for row in own.row)
+        where = f" at {format_name('', column.settings)}" * bool(column.settings)
+        text = f"{scores.format_number(own['mean'].iloc[0])} ({names}){where}"
+        bests.setdefault(column.dataset, []).append(text)
+    metric = units.describe_metric(scores.layout.metric)
+    lines += [f"{metric}, the best on {name}: {'; '.join(own)}." for name, own in bests.items()]
+    for row, own in cells.groupby("row"):
+        if scores.reference is not None and own.verdict.isin(score_table.MARKS).any():
             verdicts = own.verdict.where(own.verdict.isin(score_table.MARKS), "without a verdict")
             tally = verdicts.replace(comparison.UNCLEAR, "not clearly different").value_counts()
             parts = [f"{verdict} in {count}" for verdict, count in tally.items()]
@@ -118,7 +119,7 @@ def _list_details(scores: Scores, trials: pd.DataFrame, about: dict[str, Any]) -
     errors = _tabulate_jobs(trials, layout, "error")
     errors["error"] = [error.strip().rpartition("\n")[2] for error in errors.error]
     chosen = _tabulate_jobs(trials, layout, "chosen")
-    chosen["chosen"] = [_format_fact_values(text) for text in chosen.chosen]
+    chosen["chosen"] = [_format_choice(text) for text in chosen.chosen]
     names = [name for name in ("command", "hardware", "commits", "versions") if about.get(name)]
     facts = pd.DataFrame({"": names, " ": [_format_fact(about[name]) for name in names]})
     base = "the best mean" if scores.reference is None else scores.rows[scores.reference]
@@ -140,7 +141,7 @@ def _list_details(scores: Scores, trials: pd.DataFrame, about: dict[str, Any]) -
     ]
 
 
-def _format_fact_values(text: str) -> str:
+def _format_choice(text: str) -> str:
     return ", ".join(f"{key} = {value}" for key, value in json.loads(text).items())
 
 

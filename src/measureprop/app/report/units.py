@@ -10,6 +10,8 @@ SHARE = re.compile(r"(accuracy|f1|auc|error_rate|calibration_error|agreement|pre
 MAX_DECIMALS = 8
 LABELS = {
     "speed_up": "speed-up",
+    "solver_speed_up": "speed-up of the solver",
+    "charged_speed_up": "speed-up, ordering charged",
     "macro_f1": "macro F1",
     "boundary_f1": "boundary F1",
     "roc_auc": "ROC AUC",
@@ -21,6 +23,10 @@ LABELS = {
 def get_sign(metric: str) -> int:
     """Return 1 for a metric such as accuracy, and -1 for one such as time."""
     return -1 if LOWER_IS_BETTER.search(metric) else 1
+
+
+def is_speed_up(metric: str) -> bool:
+    return metric.endswith("speed_up")
 
 
 def get_scale(metric: str) -> int:
@@ -35,8 +41,8 @@ def describe_key(key: str) -> str:
 
 def describe_metric(metric: str) -> str:
     """Return the words for a metric with its unit, such as "Test accuracy (%)"."""
-    if metric.startswith("seconds."):
-        text = f"{describe_key(metric.removeprefix('seconds.'))} time (s)"
+    if metric.startswith("seconds.") or metric.endswith("_seconds"):
+        text = f"{describe_key(metric.removeprefix('seconds.').removesuffix('_seconds'))} time (s)"
     elif metric.endswith("_mb"):
         text = f"{describe_key(metric.removesuffix('_mb'))} (MB)"
     else:
@@ -44,10 +50,8 @@ def describe_metric(metric: str) -> str:
     return text[0].upper() + text[1:]
 
 
-def count_decimals(means: pd.Series, metric: str) -> int:
-    """Return 1 for percentages, or else enough to give the smallest mean 3 significant digits."""
-    if SHARE.search(metric):
-        return 1
+def count_decimals(means: pd.Series) -> int:
+    """Return the number of decimals that gives the smallest mean three significant digits."""
     sizes = means[np.isfinite(means) & (means != 0)].abs()
     return int(np.clip(2 - np.floor(np.log10(sizes.min())), 0, MAX_DECIMALS)) if len(sizes) else 0
 

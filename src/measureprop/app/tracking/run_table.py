@@ -265,7 +265,8 @@ def select_runs(
 ) -> pd.DataFrame:
     """Return the finished runs that have the `wanted` settings, sorted by series and x.
 
-    The columns are `series`, `x`, `seed`, `value` (of the metric) and `data` (title and caveat).
+    The columns are `series`, `x`, `seed`, `value` (of the metric) and the data's `title` and
+    `caveat`.
     """
     if x == series:
         raise InputError(f"x and series are both {x!r}. Choose another series, such as dataset.")
@@ -292,7 +293,8 @@ def select_runs(
             "x": _parse_if_numeric(settings[x]),
             "seed": settings.seed,
             "value": metrics[metric][settings.index],
-            "data": (tags["data.title"] + ". " + tags["data.caveat"].fillna("")).str.strip(),
+            "title": tags["data.title"],
+            "caveat": tags["data.caveat"].fillna(""),
         }
     )
     order = runs.assign(series=_parse_if_numeric(runs.series)).sort_values(["series", "x"])
