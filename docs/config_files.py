@@ -47,6 +47,13 @@ PAPER_GRIDS: dict[str, dict[str, Any]] = {
     "bnsm": _KERNEL_GRID,
     "s3pcm": {"basis": ["gaussian"], **_KERNEL_GRID},
     "mlp": {"hidden_units": [128, 512], "l2": [0.1, 1.0, 3.0]},
+    "logistic": {"C": [0.01, 0.1, 1.0, 10.0, 100.0]},
+    "forest": {"max_features": ["sqrt", 0.3], "min_samples_leaf": [1, 3]},
+    "nearest_neighbor": {"k": [1, 3, 5, 10]},
+    "pseudo_label": {"C": [0.1, 1.0, 10.0], "threshold": [0.5, 0.75, 0.95]},
+    "label_spreading": {"alpha": [0.2, 0.5, 0.9, 0.99]},
+    "laplace": {"class_mass_normalization": [False, True]},
+    "gcn": {"hidden_units": [16, 64], "weight_decay": [5e-5, 5e-4, 5e-3]},
 }
 
 

@@ -12,6 +12,7 @@ MODULES = {
 OF_OTHER_LIBRARIES = {
     "_asdict",
     "_fields",
+    "_find_object_source",
     "_replace",
     "_exit",
     "_validate_params",

@@ -10,6 +10,7 @@ from measureprop.speech import Corpus
 from measureprop.tables import Table
 
 VARIANTS = ("auto", "mp_no_entropy", "mp_short", "mp_short_no_entropy", "mp_prior", "mp_smoothed")
+VARIANTS += ("laplace",)
 
 
 def described(estimator):

@@ -1,3 +1,9 @@
+from .baselines import Forest as Forest
+from .baselines import Logistic as Logistic
+from .baselines import NearestNeighbor as NearestNeighbor
+from .baselines import PseudoLabel as PseudoLabel
+from .graph_baselines import GCN as GCN
+from .graph_baselines import LabelSpreading as LabelSpreading
 from .kernel_machines import BNSM as BNSM
 from .kernel_machines import S3PCM as S3PCM
 from .mlp import SupervisedMLP as SupervisedMLP

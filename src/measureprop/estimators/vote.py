@@ -20,6 +20,7 @@ from measureprop.runtime.storage import scratch_zeros
 from measureprop.runtime.threads import limit_threads, row_blocks
 
 BLOCK_ROWS = 2048  # The neighbours' values are averaged for this many new rows at a time.
+INDUCTION_NEIGHBORS = 50  # the training rows that vote on a new row, as in `MeasurePropagation`
 MAX_VOTES = 1 << 23  # the maximum number of (new row, neighbour) pairs in memory at once
 
 
@@ -115,3 +116,15 @@ class NeighborVote:
         if self.prior is not None:  # The scores are then logarithms.
             readout = replace(readout, exponential=True)
         return _VotePosterior(classes, scores, readout, reached)
+
+
+def make_vote(graph: Graph, posterior: Posterior) -> NeighborVote:
+    """Return the predictor that averages the answers for a new row's nearest training rows."""
+    n_classes = len(posterior.classes)
+    return NeighborVote(
+        graph=graph,
+        values=NodeValues.from_distributions(posterior.probabilities(), graph.stored.order),
+        readout=Readout(base=np.zeros(n_classes), gain=np.ones(n_classes)),
+        reached=posterior.reached,
+        n_neighbors=INDUCTION_NEIGHBORS,
+    )

@@ -11,10 +11,16 @@ from sklearn.base import BaseEstimator, clone
 
 from measureprop.estimators import (
     BNSM,
+    GCN,
     S3PCM,
+    Forest,
+    LabelSpreading,
+    Logistic,
     MeasurePropagation,
+    NearestNeighbor,
     PoissonLearning,
     PoissonMBO,
+    PseudoLabel,
     SelfTrained,
     SmoothedFeatures,
     SquaredLossPropagation,
@@ -44,6 +50,15 @@ METHODS: dict[str, BaseEstimator] = {
     "bnsm": BNSM(),
     "s3pcm": S3PCM(),
     "mlp": SupervisedMLP(),
+    "logistic": Logistic(),
+    "forest": Forest(),
+    "nearest_neighbor": NearestNeighbor(),
+    "pseudo_label": PseudoLabel(),
+    "label_spreading": LabelSpreading(),
+    # Without a prior term, and as mu tends to 0, SQ-Loss keeps the labels fixed and gives every
+    # other node the mean of its neighbours. That is Laplace learning, the harmonic solution.
+    "laplace": SquaredLossPropagation(mu=1e-6, nu=0.0),
+    "gcn": GCN(),
 }
 FEATURES: dict[str, FrameFeatures] = {
     "mfcc": Mfcc(),

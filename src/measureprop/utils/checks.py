@@ -63,6 +63,7 @@ def check_number(
     *,
     above: float | None = None,
     at_least: float | None = None,
+    below: float | None = None,
     at_most: float | None = None,
     whole: bool = False,
     optional: bool = False,
@@ -77,10 +78,11 @@ def check_number(
         and math.isfinite(number)
         and (above is None or number > above)
         and (at_least is None or number >= at_least)
+        and (below is None or number < below)
         and (at_most is None or number <= at_most)
     ):
         return
-    limits = {"above": above, "at least": at_least, "at most": at_most}
+    limits = {"above": above, "at least": at_least, "below": below, "at most": at_most}
     phrases = (f"{word} {limit:g}" for word, limit in limits.items() if limit is not None)
     wanted = f"{'whole ' if whole else ''}number {' and '.join(phrases)}".rstrip()
     raise InputError(f"{name} must be a {wanted}; got {value!r}.")

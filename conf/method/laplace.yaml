@@ -1,0 +1,19 @@
+# @package _global_
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
+method:
+  name: laplace
+  _target_: measureprop.SquaredLossPropagation
+  mu: 1.0e-06
+  nu: 0.0
+  prior: null
+  solver: cg
+  class_mass_normalization: false
+  class_weight: null
+  class_proportions: null
+  induction_neighbors: 50
+  tol: 1.0e-05
+  max_iter: 1000
+  dtype: float32
+  random_state: ${seed}
+paper_grid:
+  class_mass_normalization: [false, true]
