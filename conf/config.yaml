@@ -18,6 +18,10 @@ fraction: 0.05
 labels_per_class: null
 # Whether to draw single `rows`, as in the paper, or whole `utterances`, as people label them. Labels on single frames give every method a higher score.
 draw: rows
+# A file of the rows to label, in place of a random draw and of `fraction`: an npz with an array `seed_N` for each seed, or text with a line for each seed. Rows count from 0.
+draws: null
+# The share of the drawn labels that are changed to another class. Dev and test labels and the exported predictions never get this noise.
+label_noise: 0.0
 # Seeds the draw of the labels and any split. It never changes the graph, so seeds share one.
 seed: 0
 # The maximum number of threads for the solver, BLAS, torch and the neighbour search. By default all cores.

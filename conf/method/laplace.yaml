@@ -8,6 +8,7 @@ method:
   prior: null
   solver: cg
   class_mass_normalization: false
+  schedule: blocked
   class_weight: null
   class_proportions: null
   induction_neighbors: 50

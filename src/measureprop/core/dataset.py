@@ -223,6 +223,16 @@ class Dataset:
         key = digest(self.fingerprint, hash_rows(weights))
         return replace(self, weights=weights, fingerprint=key)
 
+    def with_given_labels(self, y: np.ndarray) -> Self:
+        """Return the data set with the labels in `y` as the truth of their rows, even if wrong.
+
+        Folds are scored against `labels`, so tuning would otherwise see through any label noise.
+        """
+        rows = np.flatnonzero(y >= 0)
+        if np.array_equal(y[rows], self.labels[rows]):
+            return self
+        return replace(self, labels=np.where(y >= 0, y, self.labels))
+
     def with_origin(self, **changes: Any) -> Self:
         """Return the data set with these fields of its origin replaced."""
         return replace(self, origin=replace(self.origin, **changes))

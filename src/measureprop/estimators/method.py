@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from measureprop.core.posterior import Posterior
 from measureprop.core.rows import MatrixLike, Rows, Subset
 from measureprop.estimators import third_party
 from measureprop.estimators.base import GraphClassifier, PartlyLabelledClassifier
@@ -21,18 +20,15 @@ from measureprop.estimators.third_party import (
     advise_supervised,
     list_estimators,
 )
-from measureprop.estimators.vote import NeighborVote
+from measureprop.estimators.vote import make_vote
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import AUTO, GRAPH_PARAMETERS
-from measureprop.propagation.cpu.values import NodeValues
-from measureprop.propagation.solution import Readout
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.settings import Runtime, resolve_runtime
 from measureprop.utils.checks import InputError, check_flag, setting
 from measureprop.utils.warnings import filter_warnings
 
 BYTES_PER_VALUE = 16  # Our copy of the rows, and the copy that most classifiers make.
-INDUCTION_NEIGHBORS = 50  # the training rows that vote on a new row, as in `MeasurePropagation`
 
 
 def inspect_parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -57,18 +53,6 @@ def _is_known_supervised(estimator: Any) -> bool:
     modules = (type(part).__module__ for part in list_estimators(estimator))
     is_semi_supervised = any(name.startswith("sklearn.semi_supervised") for name in modules)
     return third_party.is_from_scikit_learn(estimator) and not is_semi_supervised
-
-
-def _make_vote(graph: Graph, posterior: Posterior) -> NeighborVote:
-    """Return the predictor that averages the answers for a new row's nearest training rows."""
-    n_classes = len(posterior.classes)
-    return NeighborVote(
-        graph=graph,
-        values=NodeValues.from_distributions(posterior.probabilities(), graph.stored.order),
-        readout=Readout(base=np.zeros(n_classes), gain=np.ones(n_classes)),
-        reached=posterior.reached,
-        n_neighbors=INDUCTION_NEIGHBORS,
-    )
 
 
 @dataclass(eq=False, repr=False)
@@ -304,7 +288,7 @@ class Method(GraphClassifier):
         if not self.is_transductive:
             self.predictor_ = model
         elif posterior is not None:
-            self.predictor_ = _make_vote(self.graph_, posterior)
+            self.predictor_ = make_vote(self.graph_, posterior)
         else:
             raise InputError(
                 f"{type(self.estimator).__name__} has no predict, so its fit must set "

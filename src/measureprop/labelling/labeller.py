@@ -193,7 +193,9 @@ class Labeller(BaseEstimator):
             The labels of a frame or a matrix, with -1, None or NaN for the unlabelled rows.
         **options
             These are for experiments. `fraction` or `labels_per_class` limits the labels that the
-            scored fit is given, and `draw="utterances"` draws whole recordings or groups. With
+            scored fit is given, and `draw="utterances"` draws whole recordings or groups. `draws`
+            names a file that lists the rows to draw for each `random_state`, and `label_noise` is
+            the share of the drawn labels that are changed to another class. With
             `refit=False` the method is not fitted again on all labels, and with
             `supervised_baseline=False` no supervised model is scored beside it.
         """
@@ -205,7 +207,8 @@ class Labeller(BaseEstimator):
             # `original` is the task without the labels that an aligner adds.
             original = plan_task(workflow, runtime, self._memory, dataset, self.random_state)
             drawn = workflow.draw_labels(original)
-            task, labels = workflow.add_labels(original, drawn)
+            task = replace(original, dataset=dataset.with_given_labels(drawn))
+            task, labels = workflow.add_labels(task, drawn)
             workflow.choose(task, labels)
             fitted, output = workflow.fit(task, labels)
             workflow.score(task, fitted, output, labels)

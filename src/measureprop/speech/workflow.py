@@ -19,6 +19,7 @@ from measureprop.speech.corpus.output import speech_origin
 from measureprop.speech.encoder import SpeechEncoder
 from measureprop.speech.phone_scores import score_segments
 from measureprop.speech.predictions import SpeechOutput
+from measureprop.utils.checks import InputError, setting
 from measureprop.workflow.base import Workflow
 from measureprop.workflow.report import Report
 
@@ -99,6 +100,9 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         dataset = task.dataset
         if speech_origin(dataset).text is None:
             return super().draw_labels(task)
+        if self.options.label_noise:  # The aligner learns from the segments in the label files.
+            without = setting("dataset.transcripts", "none")
+            raise InputError(f"label_noise can't go with transcripts. Set {without}.")
         # The transcripts may be the only source of labels, and of some of the classes.
         y, labelled_classes = dataset.labels, np.unique(dataset.labels[dataset.labels >= 0])
         if len(labelled_classes):

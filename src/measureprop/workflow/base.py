@@ -117,9 +117,7 @@ class Workflow(ABC, Generic[Output]):
 
         Tuning, or a search that reads `cv_accuracy`, needs test rows that its own folds never saw.
         """
-        options = self.options
-        draws_all_labels = options.fraction == 1 and not options.labels_per_class
-        return draws_all_labels and not self.grid and not options.cross_validate
+        return self.options.gives_all_labels and not self.grid and not self.options.cross_validate
 
     def choose(self, task: Task, y: np.ndarray) -> None:
         """Compare the candidates of `auto` or the cells of the grid, and record the outcome."""

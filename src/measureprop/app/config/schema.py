@@ -80,6 +80,8 @@ class Options(BaseModel):
     fraction: Annotated[float, Field(gt=0, le=1, strict=True)]
     labels_per_class: Count | None
     draw: Literal["rows", "utterances"]
+    draws: str | None
+    label_noise: Annotated[float, Field(ge=0, le=1, strict=True)]
     decoder: Literal["sequence", "min_duration"]
     seed: Annotated[int, Field(ge=0, lt=2**32, strict=True)]
     threads: Count | None
@@ -132,6 +134,8 @@ class Settings:
             fraction=options.fraction,
             labels_per_class=options.labels_per_class,
             draw=options.draw,
+            draws=options.draws,
+            label_noise=options.label_noise,
             supervised_baseline=options.supervised_baseline,
             refit=any((options.export, options.save_model, options.suggest, options.suspects)),
             for_new_rows=bool(options.save_model),
@@ -170,7 +174,10 @@ class Settings:
 
     def make_key(self) -> str:
         """Return a hash that is equal for settings that give the same results on the same data."""
-        return digest(drop_keys(self.as_dict(), WITHOUT_EFFECT_ON_RESULTS), self.user_code)
+        settings = drop_keys(self.as_dict(), WITHOUT_EFFECT_ON_RESULTS)
+        if self.options.draws:  # Only this seed's rows count, so a file may move or gain seeds.
+            settings["draws"] = self.build_fit_options().get_listed_rows(self.options.seed).tolist()
+        return digest(settings, self.user_code)
 
 
 def _resolve(config: DictConfig) -> Any:
@@ -210,6 +217,7 @@ def read_settings(config: DictConfig) -> Settings:
     if settings.grid and isinstance(settings.method.estimator, BestOf):
         raise InputError(AUTO_IS_NOT_TUNED)
     settings.method.check_settings()
-    settings.grid.expand(settings.method)  # This call and the next only check their values.
+    settings.grid.expand(settings.method)  # This call and the next two only check their values.
     settings.build_fit_options()
+    settings.make_key()
     return settings

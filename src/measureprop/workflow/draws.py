@@ -1,0 +1,78 @@
+"""Label draws that come from a file, and noise in the drawn labels."""
+
+import re
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from measureprop.core.dataset import DEV, POOL, SPARE, TEST, UNLABELED, Dataset
+from measureprop.utils.checks import InputError
+
+FORMATS = (
+    "an npz file with an array of row numbers named seed_N for each seed, or a text file with a "
+    "line of row numbers for each seed"
+)
+NOISE_STREAM = 1  # It is added to the seed, so that the noise is independent of the draw.
+
+
+def read_draws(path: str | Path) -> dict[int, np.ndarray]:
+    """Return the row numbers for each seed. The first line of a text file is that of seed 0."""
+    file = Path(path).expanduser()
+    try:
+        if zipfile.is_zipfile(file):
+            with np.load(file, allow_pickle=False) as stored:
+                names = (name for name in stored.files if re.fullmatch(r"seed_[0-9]+", name))
+                draws = {
+                    int(name.removeprefix("seed_")): np.asarray(stored[name]) for name in names
+                }
+        else:
+            lines = file.read_text("utf-8-sig").rstrip().replace(",", " ").splitlines()
+            draws = {seed: np.array(line.split(), np.int64) for seed, line in enumerate(lines)}
+    except (OSError, ValueError, OverflowError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"Can't read the draws in {path}: {error}. Expected {FORMATS}.") from None
+    if not draws:
+        raise InputError(f"{path} holds no draws. Expected {FORMATS}.")
+    for seed, rows in draws.items():
+        if rows.ndim != 1 or rows.dtype.kind not in "iu" or not len(rows):
+            raise InputError(f"The draw of seed {seed} in {path} is not a list of row numbers.")
+    return {seed: np.sort(rows) for seed, rows in draws.items()}
+
+
+def check_draw(dataset: Dataset, rows: np.ndarray, labels_per_class: int | None, name: str) -> None:
+    """Raise unless the labels of these sorted rows may be given. Errors call the draw `name`."""
+
+    def refuse(is_wrong: np.ndarray, reason: str) -> None:
+        if is_wrong.any():
+            raise InputError(f"{name} has row {rows[is_wrong][0]}, which {reason}.")
+
+    last = len(dataset.labels) - 1
+    refuse((rows < 0) | (rows > last), f"is not among the rows 0 to {last} of {dataset.title}")
+    refuse(np.append(False, rows[1:] == rows[:-1]), "is listed twice")
+    roles, labels = dataset.split[rows], dataset.labels[rows]
+    refuse(roles == DEV, "is a dev row")
+    refuse(roles == TEST, "is a test row")
+    refuse((roles == UNLABELED) | (labels < 0), "has no label")
+    refuse((roles == SPARE) & dataset.is_speech, "is in a duplicate of another recording")
+    if labels_per_class:  # Otherwise a sweep over it would show one draw under several budgets.
+        counts = np.bincount(labels, minlength=len(dataset.classes))
+        in_pool = np.bincount(dataset.labels[dataset.split == POOL], minlength=len(counts))
+        if (counts > labels_per_class).any() or (counts < in_pool.clip(max=labels_per_class)).any():
+            raise InputError(
+                f"{name} has {counts.min()} to {counts.max()} labels in each class, but "
+                f"labels_per_class is {labels_per_class}."
+            )
+
+
+def add_label_noise(y: np.ndarray, share: float, n_classes: int, seed: int) -> np.ndarray:
+    """Change this share of the labels in `y`, each to one of the other classes at random.
+
+    For one seed and draw, a larger share makes the same changes as a smaller one, and more.
+    """
+    rng = np.random.default_rng([seed, NOISE_STREAM])
+    rows = rng.permutation(np.flatnonzero(y >= 0))
+    shifts = rng.integers(1, n_classes, len(rows))
+    count, noisy = round(share * len(rows)), y.copy()
+    noisy[rows[:count]] = (y[rows[:count]] + shifts[:count]) % n_classes
+    return noisy
