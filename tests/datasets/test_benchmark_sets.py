@@ -41,3 +41,10 @@ def test_chapelles_splits_label_every_class(subset, n_classes):
     assert len(np.unique(dataset.labels[dataset.split == POOL])) == n_classes
     with pytest.raises(InputError, match="n_labels"):
         Labeller().prepare(Chapelle(subset, 50))
+
+
+def test_banking77_scores_the_hidden_labels_and_says_that_it_is_the_test_part(run):
+    result, _ = run("dataset=banking77", "method=logistic", "labels_per_class=3", "calibrate=false")
+    assert (result["labels"]["count"], result["test_rows"]) == (3 * 77, 3080 - 3 * 77)
+    assert result["metrics"]["test_accuracy"] > 0.5
+    assert "test part of BANKING77 (Casanueva et al., 2020)" in result["data"]["caveat"]

@@ -6,15 +6,15 @@ import pytest
 from sklearn.datasets import load_wine
 
 from measureprop import InputError, Labeller
+from measureprop.datasets.banking77 import QUESTIONS
 from measureprop.features import texts
 from measureprop.tables import TableEncoder, read_table
-from tests.helpers import ROOT
 
 
 @pytest.fixture(scope="module")
 def questions():
     """320 questions of eight intents."""
-    every = pd.read_csv(ROOT / "data/banking77/test.csv")
+    every = pd.read_csv(QUESTIONS)
     return every[every.category.isin(every.category.unique()[::10])].reset_index(drop=True)
 
 

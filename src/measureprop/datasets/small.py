@@ -1,13 +1,15 @@
 """The small sets that come with scikit-learn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from sklearn.datasets import load_breast_cancer, load_digits, make_moons
 
-from measureprop.core.dataset import Dataset
+from measureprop.core.dataset import Dataset, split_by_label
 from measureprop.core.rows import Matrix
 from measureprop.features.loading import Context, Source
+from measureprop.tables.row_encoder import RowEncoder
+from measureprop.tables.source import Table
 from measureprop.utils.checks import check_number
 
 
@@ -48,3 +50,9 @@ class Moons(Source):
 def make_benchmark(X: Matrix, y: np.ndarray, title: str) -> Dataset:
     """Make a benchmark set, in which any row may be drawn as a label and the rest are scored."""
     return Dataset.from_arrays(X, y, unlabeled=None, title=title)
+
+
+def encode_benchmark(table: Table, context: Context, title: str) -> Dataset:
+    """Make a benchmark set, as `make_benchmark` does, from a table of mixed columns."""
+    dataset = RowEncoder().fit_transform(table, context).with_origin(title=title, exports=False)
+    return replace(dataset, split=split_by_label(dataset.labels), holdout="hidden")

@@ -1,0 +1,58 @@
+"""A classification data set of OpenML, which scikit-learn downloads and keeps in its cache."""
+
+from dataclasses import dataclass
+from http.client import HTTPException
+from typing import Any
+
+import pandas as pd
+from sklearn.datasets import fetch_openml
+
+from measureprop.core.dataset import Dataset
+from measureprop.datasets.small import encode_benchmark, make_benchmark
+from measureprop.features.loading import Context, Source
+from measureprop.tables.source import Table
+from measureprop.utils.checks import InputError, setting
+
+
+@dataclass(frozen=True)
+class OpenML(Source):
+    """The source of `dataset=openml`."""
+
+    id: int | str | None = None
+    version: int | None = None
+    target: str | None = None
+
+    graph_defaults = Table.graph_defaults
+
+    def _fetch(self) -> Any:
+        if not self.id:
+            key = setting("dataset.id")
+            raise InputError(f"Set {key} to a data set's number or name, such as 31 or credit-g.")
+        which = {"data_id" if isinstance(self.id, int) else "name": self.id}
+        try:
+            return fetch_openml(
+                **which,
+                version=self.version or "active",
+                target_column=self.target or "default-target",
+                n_retries=1,
+            )
+        except (OSError, ValueError, KeyError, HTTPException) as error:
+            raise InputError(f"Can't fetch {self.id} from OpenML: {error}") from error
+
+    def load(self, context: Context) -> Dataset:
+        fetched = self._fetch()
+        X, y = fetched.data, fetched.target
+        title = "{name} (OpenML {id})".format(**fetched.details)
+        # The fetcher gives a nominal column as categories or as text, even if it looks numeric.
+        if y is None or y.ndim != 1 or pd.api.types.is_float_dtype(y):
+            key = setting("dataset.target")
+            raise InputError(f"The target of {title} is not one column of classes. Set {key}.")
+        if not isinstance(X, pd.DataFrame):  # It is a sparse matrix.
+            return make_benchmark(X, y, title)
+        table = Table(
+            path=X.assign(**{y.name: y}),
+            label_column=y.name,
+            categorical_columns=[*X.select_dtypes("category"), y.name],
+            unlabeled="",  # Only a missing value marks an unlabelled row; -1 is often a class.
+        )
+        return encode_benchmark(table, context, title)
