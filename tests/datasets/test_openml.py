@@ -54,9 +54,7 @@ def test_a_sparse_data_set_stays_sparse(fetch):
     assert sp.issparse(dataset.rows) and dataset.classes.tolist() == ["a", "b"]
 
 
-@pytest.mark.parametrize(
-    "target", [None, pd.Series([0.5, 1.5]), pd.DataFrame(np.eye(2, dtype=int))]
-)
+@pytest.mark.parametrize("target", [None, pd.Series([15, 17]), pd.DataFrame(np.eye(2, dtype=int))])
 def test_a_target_that_is_not_one_column_of_classes_is_refused(fetch, target):
     fetch.return_value.target = target
     with pytest.raises(InputError, match="not one column of classes"):
@@ -69,3 +67,14 @@ def test_a_missing_id_and_a_failed_download_are_explained(run, fetch):
     fetch.side_effect = URLError("no network")
     with pytest.raises(InputError, match=r"Can't fetch 31 from OpenML.*no network"):
         run("dataset=openml", "dataset.id=31")
+
+
+def test_strings_of_which_most_are_numbers_are_categories(fetch):
+    fetch.return_value.data["boat"] = np.resize([*"123456789", "D"], 200).astype(object)
+    assert "boat" in Labeller().prepare(openml.OpenML(31)).details["categorical_columns"]
+
+
+def test_the_slow_parser_takes_over_if_the_fast_one_fails(fetch):
+    fetch.side_effect = [TypeError("expected string or bytes-like object"), fetch.return_value]
+    assert len(Labeller().prepare(openml.OpenML(31)).labels) == 200
+    assert fetch.call_args.kwargs["parser"] == "liac-arff"

@@ -18,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 from measureprop import InputError, Labeller
 from measureprop.datasets.cora import Cora
+from measureprop.datasets.small import Digits
 from measureprop.estimators import GCN, LabelSpreading
 from measureprop.graph import Graph
 from measureprop.labelling.defaults import make_method
@@ -67,6 +68,17 @@ def test_laplace_learning_gives_the_harmonic_solution():
     assert_allclose(ours.label_distributions_[40:], harmonic, atol=1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("labels_per_class", [1, 3, 10])
+def test_laplace_learning_is_within_half_a_point_of_graphlearnings(labels_per_class):
+    graphlearning = pytest.importorskip("graphlearning")
+    labeller = Labeller("laplace", calibrate=False).fit(Digits(), labels_per_class=labels_per_class)
+    y, truth = labeller.y_, labeller.dataset_.labels
+    peer = graphlearning.ssl.laplace(sp.csr_matrix(labeller.estimator_.graph_.weights, dtype=float))
+    is_right = peer.fit_predict(np.flatnonzero(y >= 0), y[y >= 0]) == truth
+    assert labeller.score()["test_accuracy"] == pytest.approx(is_right[y < 0].mean(), abs=0.005)
+
+
 @pytest.mark.parametrize("name", BASELINES)
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 def test_a_saved_baseline_labels_new_rows(name, form, tmp_path):
@@ -89,9 +101,10 @@ def test_a_baseline_has_a_grid(settings, name):
     assert settings(f"method={name}", "tune=paper").grid
 
 
-@pytest.mark.parametrize("name", [pytest.param("gcn", marks=NEEDS_TORCH)])
-def test_the_gcn_is_within_a_point_of_the_published_accuracy_on_cora(name):
-    fits = [Labeller(name, calibrate=False, random_state=seed).fit(Cora()) for seed in range(5)]
+@pytest.mark.slow
+def test_the_gcn_is_within_a_point_of_the_published_accuracy_on_cora():
+    pytest.importorskip("torch")
+    fits = [Labeller("gcn", calibrate=False, random_state=seed).fit(Cora()) for seed in range(5)]
     assert np.mean([fit.score()["test_accuracy"] for fit in fits]) == pytest.approx(0.815, abs=0.01)
 
 

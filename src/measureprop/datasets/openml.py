@@ -1,6 +1,8 @@
 """A classification data set of OpenML, which scikit-learn downloads and keeps in its cache."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from http.client import HTTPException
 from typing import Any
 
@@ -28,14 +30,18 @@ class OpenML(Source):
         if not self.id:
             key = setting("dataset.id")
             raise InputError(f"Set {key} to a data set's number or name, such as 31 or credit-g.")
-        which = {"data_id" if isinstance(self.id, int) else "name": self.id}
+        fetch = partial(
+            fetch_openml,
+            **{"data_id" if isinstance(self.id, int) else "name": self.id},
+            version=self.version or "active",
+            target_column=self.target or "default-target",
+            n_retries=1,
+        )
         try:
-            return fetch_openml(
-                **which,
-                version=self.version or "active",
-                target_column=self.target or "default-target",
-                n_retries=1,
-            )
+            # With pandas 3.1, the fast parser of scikit-learn 1.9 fails on numbers as categories.
+            with suppress(TypeError):
+                return fetch()
+            return fetch(parser="liac-arff")
         except (OSError, ValueError, KeyError, HTTPException) as error:
             raise InputError(f"Can't fetch {self.id} from OpenML: {error}") from error
 
@@ -44,15 +50,18 @@ class OpenML(Source):
         X, y = fetched.data, fetched.target
         title = "{name} (OpenML {id})".format(**fetched.details)
         # The fetcher gives a nominal column as categories or as text, even if it looks numeric.
-        if y is None or y.ndim != 1 or pd.api.types.is_float_dtype(y):
+        if y is None or y.ndim != 1 or (pd.api.types.is_numeric_dtype(y) and not self.target):
             key = setting("dataset.target")
             raise InputError(f"The target of {title} is not one column of classes. Set {key}.")
         if not isinstance(X, pd.DataFrame):  # It is a sparse matrix.
             return make_benchmark(X, y, title)
+        # Strings of which some are numbers, such as ticket numbers, are codes, not typos.
+        strings = X.select_dtypes(exclude=["number", "category"])
+        codes = [name for name in strings if pd.to_numeric(X[name], "coerce").notna().any()]
         table = Table(
             path=X.assign(**{y.name: y}),
             label_column=y.name,
-            categorical_columns=[*X.select_dtypes("category"), y.name],
+            categorical_columns=[*X.select_dtypes("category"), *codes, y.name],
             unlabeled="",  # Only a missing value marks an unlabelled row; -1 is often a class.
         )
         return encode_benchmark(table, context, title)
