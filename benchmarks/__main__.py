@@ -17,10 +17,10 @@ from filelock import FileLock
 
 from benchmarks.harness import COMMAND, Bench, Row
 from experiments.report import short_commit
-from experiments.timing import hardware
 from measureprop import InputError
 from measureprop.app.report import console
 from measureprop.app.tracking.record import make_provenance_tags
+from measureprop.runtime.resources import describe_hardware
 
 DEFAULT_NAMES = (
     "solver",
@@ -144,7 +144,7 @@ def main(arguments: list[str] | None = None) -> None:
             sections = json.loads(record.read_text("utf-8")) if record.exists() else {}
             sections[name] = {
                 "about": about,
-                "hardware": hardware(),
+                "hardware": describe_hardware(),
                 "commit": commit,
                 "rows": rows,
             }

@@ -81,5 +81,6 @@ hydra:
         measureprop dataset=table dataset.path=rows.csv dataset.label_column=species
         measureprop -m method=mp,sq_loss seed=0,1,2
         measureprop --config-dir my_conf method=my_method
+        measureprop study=my_study.yaml
         measureprop repeat=results/runs/FOLDER
         measureprop figure x=fraction series=method

@@ -49,7 +49,7 @@ def judge_paired_difference(
     found = Difference.between(better, worse)
     if found.n_seeds < 2:
         return Verdict(claim, None, "fewer than two paired runs")
-    holds = found.mean > found.margin
+    holds = bool(found.mean > found.margin)
     evidence = f"{found.mean:+.2f} ± {found.margin:.2f} points over {found.n_seeds} draws"
     if published is None:
         return Verdict(claim, holds, evidence)

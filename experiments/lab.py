@@ -15,7 +15,6 @@ from typing import Any
 import pandas as pd
 
 from experiments.job import Job, compose_settings
-from experiments.timing import hardware
 from experiments.trials import TRIALS_VERSION, read_trials, write_trials
 from measureprop import InputError
 from measureprop.app.config.schema import Settings
@@ -29,6 +28,7 @@ from measureprop.app.tracking.record import (
 )
 from measureprop.app.tracking.store import Store
 from measureprop.app.tracking.store_location import StoreError, read_tracking_uri
+from measureprop.runtime.resources import describe_hardware
 from measureprop.runtime.storage import digest, file_digest
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import check_number
@@ -128,7 +128,7 @@ class Lab:
         """
         source = file_digest(Path(inspect.getfile(function)))
         data = on and [on.dataset.description(), on.settings.make_key()]
-        key = digest(function.__name__, source, hash_source(), arguments, data, hardware())
+        key = digest(function.__name__, source, hash_source(), arguments, data, describe_hardware())
         tags = {"measure_key": key}
         rows = None if self.force else self.store.read_latest_json("rows.json", tags)
         if rows is not None:
@@ -172,7 +172,7 @@ class Lab:
                 "format_version": TRIALS_VERSION,
                 "rows": rows,
                 "command": " ".join(command),
-                "hardware": hardware(),
+                "hardware": describe_hardware(),
                 "seconds": round(self._earlier_seconds + time.perf_counter() - start),
                 "commit": make_provenance_tags()["mlflow.source.git.commit"],
                 "versions": find_versions(),

@@ -20,15 +20,12 @@ from experiments.findings import Findings, Verdict, read_published
 from experiments.graphs import make_problem, reorder_problem
 from experiments.job import Job
 from experiments.lab import Lab, Record
-from experiments.timing import (
-    count_physical_cores,
-    time_iterations,
-    timed,
-)
+from experiments.timing import time_iterations, timed
 from measureprop.app.report.paper_style import add_legend, choose_styles, draw_curves, make_panels
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
+from measureprop.runtime.resources import count_physical_cores
 
 N_CLASSES = 48
 N_ITERATIONS = 3

@@ -1,15 +1,9 @@
 """Timing functions and the solver's iterations, and naming the machine."""
 
-import platform
-import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
-
-import joblib
-import psutil
 
 from measureprop.propagation.alternation import INITIAL_PLAIN_PASSES, Alternation
 from measureprop.propagation.cpu.half_steps import HalfSteps
@@ -17,29 +11,12 @@ from measureprop.propagation.cpu.measure_correction import build_measure_hierarc
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
-from measureprop.runtime.threads import Team, thread_count
+from measureprop.runtime.threads import Team
 
 DEFAULTS = MeasureSettings(
     mu=0.01, nu=1e-4, alpha=1, tol=1e-5, max_iter=1000, dtype="float32", momentum=True, stop="nodes"
 )
 N_WARM_UP = INITIAL_PLAIN_PASSES + 1  # iterations that are not timed
-
-
-def count_physical_cores(n_threads: int) -> int:
-    """Return the number of physical cores that `n_threads` threads can use."""
-    return min(n_threads, joblib.cpu_count(only_physical_cores=True))
-
-
-def hardware() -> str:
-    info = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    memory = psutil.virtual_memory().total / 2**30
-    n_threads = thread_count(None)
-    n_cores = count_physical_cores(n_threads)
-    cores = "1 core" if n_cores == 1 else f"{n_cores} cores"
-    if n_threads > n_cores:
-        cores += f" ({n_threads} hardware threads)"
-    return f"{cores} of {name[1] if name else platform.machine()} with {memory:.0f} GiB"
 
 
 def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import signal
 import sys
@@ -20,7 +19,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from measureprop.app.config import CONFIG_DIR
-from measureprop.app.config.arguments import check_auto_keys, make_paths_absolute, quote_override
+from measureprop.app.config.arguments import (
+    check_auto_keys,
+    make_paths_absolute,
+    patch_argparse_for_hydra,
+    quote_override,
+)
 from measureprop.app.config.user_code import list_user_folders
 from measureprop.app.report import console
 from measureprop.app.report.summary import print_summary
@@ -135,19 +139,27 @@ def _select_primary_config() -> str:
     return "repeat"
 
 
-def _patch_argparse_for_hydra() -> None:
-    """Let Hydra 1.3 pass a lazy object as a help text, which argparse rejects in Python 3.14."""
-    add_argument = argparse.ArgumentParser.add_argument
+def _names_a_study(arguments: list[str]) -> bool:
+    """Return whether the command runs a study, or repeats the one in a folder."""
+    keys = dict(argument.lstrip("+").partition("=")[::2] for argument in arguments)
+    is_repeated = Path(keys.get("repeat", "."), "study.json").expanduser().is_file()
+    return not {"-h", "--help"} & set(keys) and (
+        "study" in keys or ("repeat" in keys and is_repeated)
+    )
 
-    def add_then_set_help(*arguments: Any, **options: Any) -> argparse.Action:
-        if isinstance(options.get("help"), str | None):
-            return add_argument(*arguments, **options)
-        lazy_help = options.pop("help")
-        action = add_argument(*arguments, **options)
-        action.help = lazy_help
-        return action
 
-    argparse.ArgumentParser.add_argument = add_then_set_help  # type: ignore[method-assign]
+def _run_study(arguments: list[str]) -> None:
+    console.set_up_logging()
+    with pause_gc():
+        from measureprop.app.study.command import run_study
+        from measureprop.app.study.results import IncompleteStudy
+
+    with console.exit_on_user_error():
+        Cluster.join().refuse("A study")
+        try:
+            run_study(arguments)
+        except IncompleteStudy as error:
+            sys.exit(f"Error: {error}")
 
 
 def main() -> None:
@@ -162,6 +174,9 @@ def main() -> None:
         return
     # A scheduler's SIGTERM raises KeyboardInterrupt, so that the run is recorded as killed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if _names_a_study(sys.argv[1:]):
+        _run_study(sys.argv[1:])
+        return
     with console.exit_on_user_error():
         cluster = Cluster.join()
     if cluster.rank:  # Only the first MPI rank prints messages and has a run folder.
@@ -176,7 +191,7 @@ def main() -> None:
             is_sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))
             sys.argv[1:] = [quote_override(word, is_sweep=is_sweep) for word in sys.argv[1:]]
             check_auto_keys(sys.argv[1:])
-            _patch_argparse_for_hydra()
+            patch_argparse_for_hydra()
             hydra.main(str(CONFIG_DIR), primary, version_base="1.3")(_run_job)()
         except BaseException:
             if SweepHook.sweep:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -64,23 +65,21 @@ def _check_feasible(settings: Settings, cluster: Cluster) -> None:
 
 
 def _fit(
-    labeller: Labeller, dataset: Dataset, settings: Settings, cross_validate: bool = False
+    labeller: Labeller, dataset: Dataset, settings: Settings, **changes: bool
 ) -> pd.DataFrame | None:
     """Do the work in which all ranks take part. Returns the suspects, if any were asked for."""
     options = settings.options
     if options.save_model:
         check_takes_new_rows(dataset)
-    labeller.fit(
-        dataset, **asdict(settings.build_fit_options()) | {"cross_validate": cross_validate}
-    )
+    labeller.fit(dataset, **asdict(settings.build_fit_options()) | changes)
     return labeller.suspects(options.suspects) if options.suspects else None
 
 
 def _fit_and_write(
-    labeller: Labeller, settings: Settings, folder: RunFolder, cross_validate: bool
+    labeller: Labeller, settings: Settings, folder: RunFolder, **changes: bool
 ) -> Report:
     options, dataset, suggestions = settings.options, folder.dataset, None
-    suspects = _fit(labeller, dataset, settings, cross_validate)
+    suspects = _fit(labeller, dataset, settings, **changes)
     folder.write_report(labeller.report_)
     folder.draw_regions(labeller.fitted_, labeller.y_, settings.count_threads())
     folder.draw_overview(labeller, suspects)
@@ -126,6 +125,7 @@ def run(
     skip_finished: bool = False,
     needs_objective: bool = False,
     with_pictures: bool = True,
+    after_fit: Callable[[Labeller], None] | None = None,
 ) -> Result:
     """Run into the folder `path`, record it in `store`, and return the content of result.json.
 
@@ -133,6 +133,9 @@ def run(
     an earlier run of the same settings, code and data stands in for it. With `needs_objective`, it
     reports an accuracy that a search may optimise, even without dev rows. If the store fails once
     the run has started, the run goes on, and the result gives the cause under "unrecorded".
+
+    A study passes `after_fit`, which may read the fit and add to its metrics. Its runs are scored
+    on one test set even if they have few labels, so that tuned and untuned methods share it.
     """
     options = settings.options
     _check_feasible(settings, cluster)
@@ -162,7 +165,10 @@ def run(
             repeats = past.compare(store, data, settings.user_code) if past else {}
 
             if model is None:
-                report = _fit_and_write(labeller, settings, folder, needs_objective)
+                changes = {"cross_validate": needs_objective, "one_test_set": bool(after_fit)}
+                report = _fit_and_write(labeller, settings, folder, **changes)
+                if after_fit:
+                    after_fit(labeller)
             else:
                 report = _apply_and_write(labeller, folder)
 

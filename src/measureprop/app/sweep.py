@@ -16,7 +16,7 @@ from hydra.conf import HydraConf
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
-from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS, read_settings
+from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS, Options, read_settings
 from measureprop.app.report import comparison, console
 from measureprop.app.run import run
 from measureprop.app.tracking import record
@@ -221,6 +221,16 @@ def _wait_for_slot(folder: Path, n_slots: int) -> AbstractContextManager[object]
         time.sleep(0.2)
 
 
+def share_cores(stack: ExitStack, launch: HydraConf, options: Options, folder: Path) -> None:
+    """Give a job its launcher's share of the cores, or show its progress if it runs alone."""
+    launcher = launch.launcher["_target_"]
+    if "submitit" in launcher and launcher.endswith("LocalLauncher"):
+        options.threads = options.threads or launch.launcher.cpus_per_task or 1
+        stack.enter_context(_wait_for_slot(folder, thread_count(None) // options.threads or 1))
+    if launcher.endswith("BasicLauncher"):
+        stack.enter_context(show_progress())
+
+
 def _is_search(launch: HydraConf) -> bool:
     """Return whether the sweeper chooses its jobs by what they return, as Optuna's does."""
     return not launch.sweeper["_target_"].endswith("BasicSweeper")
@@ -251,14 +261,8 @@ def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
         options.save_model = _claim_model_folder(options.save_model, sweep_folder, launch.job.num)
     parent = json.loads((sweep_folder / PARENT_FILE).read_text("utf-8"))
     varied = [one for one in launch.overrides.task if one.partition("=")[0] not in parent["fixed"]]
-    launcher = launch.launcher["_target_"]
     with ExitStack() as stack:
-        if "submitit" in launcher and launcher.endswith("LocalLauncher"):
-            options.threads = options.threads or launch.launcher.cpus_per_task or 1
-            n_slots = thread_count(None) // options.threads or 1
-            stack.enter_context(_wait_for_slot(sweep_folder, n_slots))
-        if launcher.endswith("BasicLauncher"):
-            stack.enter_context(show_progress())
+        share_cores(stack, launch, options, sweep_folder)
         return run(
             settings,
             Path(launch.runtime.output_dir),

@@ -1,5 +1,7 @@
 """The memory and the disk space that a machine has, and the memory that a job takes."""
 
+import platform
+import re
 import shutil
 import socket
 import threading
@@ -8,10 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+import joblib
 import psutil
 
 from measureprop.runtime.plan import format_size
 from measureprop.runtime.settings import Runtime
+from measureprop.runtime.threads import thread_count
 from measureprop.utils.checks import InputError, choose_wording
 
 SAMPLE_SECONDS = 0.02
@@ -98,3 +102,21 @@ def memory_per_rank(runtime: Runtime) -> int:
     host = socket.gethostname()
     own = machine_memory() // runtime.comm.allgather(host).count(host)
     return min(runtime.comm.allgather(own))
+
+
+def count_physical_cores(n_threads: int) -> int:
+    """Return the number of physical cores that `n_threads` threads can use."""
+    return min(n_threads, joblib.cpu_count(only_physical_cores=True))
+
+
+def describe_hardware() -> str:
+    """Name the processor, and give the number of its cores and the size of the memory."""
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    memory = psutil.virtual_memory().total / 2**30
+    n_threads = thread_count(None)
+    n_cores = count_physical_cores(n_threads)
+    cores = "1 core" if n_cores == 1 else f"{n_cores} cores"
+    if n_threads > n_cores:
+        cores += f" ({n_threads} hardware threads)"
+    return f"{cores} of {name[1] if name else platform.machine()} with {memory:.0f} GiB"

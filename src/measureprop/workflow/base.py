@@ -101,6 +101,7 @@ class Workflow(ABC, Generic[Output]):
                     "has: %s"
                 )
             logger.warning(message, len(missed), " ".join(map(str, missed)))
+        self.report.labelled_rows = np.flatnonzero(y >= 0)
         self.report.findings["labels"] = {"count": int(np.sum(y >= 0)), "missed_classes": missed}
 
     def add_labels(self, task: Task, y: np.ndarray) -> tuple[Task, np.ndarray]:
@@ -117,7 +118,9 @@ class Workflow(ABC, Generic[Output]):
 
         Tuning, or a search that reads `cv_accuracy`, needs test rows that its own folds never saw.
         """
-        return self.options.gives_all_labels and not self.grid and not self.options.cross_validate
+        options = self.options
+        needs_test_set = self.grid or options.cross_validate or options.one_test_set
+        return options.gives_all_labels and not needs_test_set
 
     def choose(self, task: Task, y: np.ndarray) -> None:
         """Compare the candidates of `auto` or the cells of the grid, and record the outcome."""

@@ -31,6 +31,8 @@ class FitOptions:
         Whether to score a quick supervised model on the same labels.
     cross_validate : bool
         Whether to report `cv_accuracy` for data that has no dev rows.
+    one_test_set : bool
+        Whether to score on one held-out set, even where few labels would be cross-validated.
     refit : bool
         Whether to fit again on all labels after scoring, if the data has rows to label.
     for_new_rows : bool
@@ -46,6 +48,7 @@ class FitOptions:
     label_noise: float = 0.0
     supervised_baseline: bool = True
     cross_validate: bool = False
+    one_test_set: bool = False
     refit: bool = True
     for_new_rows: bool = True
     output_dir: Path | None = None

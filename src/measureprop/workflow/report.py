@@ -72,6 +72,12 @@ class Report:
     phones: dict[str, np.ndarray] | None = field(default=None, repr=False)
     curve: list[Progress] = field(default_factory=list, repr=False)
     example: tuple[int, Any] | None = field(default=None, repr=False)  # a test recording to draw
+    # A study saves the rows whose labels were drawn, and the test rows with their true and their
+    # predicted class codes.
+    labelled_rows: np.ndarray | None = field(default=None, repr=False)
+    test_predictions: tuple[np.ndarray, np.ndarray, np.ndarray] | None = field(
+        default=None, repr=False
+    )
     # The counts behind the scores, which are pooled when several folds are scored.
     _ratios: dict[str, Ratio] = field(default_factory=dict, repr=False)
     phone_counts: pd.DataFrame | int = field(default=0, repr=False)
@@ -113,6 +119,7 @@ class Report:
     def score_rows(self, dataset: Dataset, rows: np.ndarray, predicted: np.ndarray) -> None:
         """Score the `predicted` class codes of these rows, pooled with any earlier folds."""
         truth, unseen = dataset.labels[rows], share_of_unseen_classes(dataset)
+        self.test_predictions = (rows, truth, predicted)
         self.confusion = counted = confusion(dataset, truth, predicted).merge(self.confusion)
         scored_as = scored_classes(dataset)[1].astype(np.int32)
         groups = None if dataset.groups is None else dataset.groups[rows]

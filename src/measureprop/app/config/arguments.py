@@ -1,7 +1,10 @@
 """Converting overrides, as people type them, into the form that Hydra's grammar needs."""
 
+import argparse
 import re
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
@@ -114,3 +117,19 @@ def make_paths_absolute(config: DictConfig, start: str) -> None:
         value = OmegaConf.select(config, key, throw_on_resolution_failure=False)
         if isinstance(value, str) and not value.startswith("{"):
             OmegaConf.update(config, key, str(start / Path(value).expanduser()))
+
+
+@cache
+def patch_argparse_for_hydra() -> None:
+    """Let Hydra 1.3 pass a lazy object as a help text, which argparse rejects in Python 3.14."""
+    add_argument = argparse.ArgumentParser.add_argument
+
+    def add_then_set_help(*arguments: Any, **options: Any) -> argparse.Action:
+        if isinstance(options.get("help"), str | None):
+            return add_argument(*arguments, **options)
+        lazy_help = options.pop("help")
+        action = add_argument(*arguments, **options)
+        action.help = lazy_help
+        return action
+
+    argparse.ArgumentParser.add_argument = add_then_set_help  # type: ignore[method-assign]

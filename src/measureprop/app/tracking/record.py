@@ -74,14 +74,13 @@ def _find_own_commit() -> str:
     return origin.get("vcs_info", {}).get("commit_id", "unknown")
 
 
-def find_commits(launch: HydraConf | None = None) -> dict[str, str]:
-    """Return our commit and, if the user's folders are in a git repository, the user's.
+def find_commits(folders: list[str] | None = None) -> dict[str, str]:
+    """Return our commit and, if one of the user's `folders` is in a git repository, the user's.
 
-    `launch` is Hydra's part of the configuration, by default that of the running job.
+    The folders are by default those of the running Hydra job.
     """
-    if launch is None and HydraConfig.initialized():
-        launch = HydraConfig.get()
-    folders = list_user_folders(launch) if launch else []
+    if folders is None:
+        folders = list_user_folders(HydraConfig.get()) if HydraConfig.initialized() else []
     user_commit = next(filter(None, map(_find_commit, folders)), None)
     return {"measureprop": _find_own_commit()} | ({"user": user_commit} if user_commit else {})
 
@@ -99,7 +98,8 @@ def find_versions() -> dict[str, str]:
 def make_provenance_tags(launch: HydraConf | None = None) -> dict[str, str]:
     """Return the tags that every record gets."""
     tags = {f"version.{name}": value for name, value in find_versions().items() if name != "source"}
-    tags |= {COMMIT_TAGS[owner]: commit for owner, commit in find_commits(launch).items()}
+    commits = find_commits(list_user_folders(launch) if launch else None)
+    tags |= {COMMIT_TAGS[owner]: commit for owner, commit in commits.items()}
     return tags | {
         "code_version": hash_source(),
         "record_version": str(RECORD_VERSION),

@@ -1,0 +1,96 @@
+"""`measureprop study=NAME`: run or resume a study, and write its table, figure and report."""
+
+import re
+from contextlib import chdir
+from pathlib import Path
+
+from filelock import Timeout
+
+from measureprop.app.config import CONFIG_DIR
+from measureprop.app.startup import pause_gc
+from measureprop.app.study import folder as files
+from measureprop.app.study.results import (
+    draw_recorded,
+    redraw,
+)
+from measureprop.app.study.spec import Request, find_study, read_study
+from measureprop.utils.checks import InputError
+
+OWN_KEYS = ("study", "repeat", "results_dir", "force", "draw_only")
+
+
+def _parse_arguments(arguments: list[str]) -> Request:
+    request, words = Request(arguments, {}, [], [], []), iter(arguments)
+    for word in words:
+        key, equals, value = word.partition("=")
+        if key in ("--config-dir", "-cd"):
+            folder = Path(value if equals else next(words, "")).expanduser().resolve()
+            if not folder.is_dir():
+                raise InputError(f"--config-dir is {folder}, which is not a folder.")
+            request.config_dirs.append(folder)
+        elif key.lstrip("+") in OWN_KEYS:
+            request.keys[key.lstrip("+")] = value
+        elif key.lstrip("+~").startswith(("hydra.", "hydra/")):
+            request.hydra_overrides.append(word)
+        elif word not in ("-m", "--multirun"):
+            request.overrides.append(word)
+    return request
+
+
+def run_study(arguments: list[str]) -> Path:
+    """Do what `measureprop` does with these arguments, and return the study's folder.
+
+    One of the arguments is study=NAME, or repeat= with the folder of a study.
+    """
+    request = _parse_arguments(arguments)
+    studies = Path(request.keys.get("results_dir", "results")).expanduser().resolve() / "studies"
+    named = Path(request.keys.get("repeat") or request.keys["study"]).expanduser().resolve()
+    if (named / files.ABOUT_FILE).is_file():
+        if request.is_set("draw_only"):
+            redraw(named, request.overrides)
+            return named
+        if "repeat" not in request.keys:
+            raise InputError(
+                f"{named} holds a study's results. Add draw_only=true to draw them, or run the "
+                "study again with repeat=."
+            )
+        about = files.read_json(named / files.ABOUT_FILE)
+        study = read_study(
+            named / files.STUDY_FILE, [], [f"study.name={about['name']}_repeat", *request.overrides]
+        )
+        request.config_dirs.extend(
+            path for path in map(Path, about["config_dirs"]) if path.is_dir()
+        )
+        path, past = study.path, named
+        working_dir = about["working_dir"] if Path(about["working_dir"]).is_dir() else "."
+    else:
+        path, past, working_dir = find_study(request.keys["study"], request.config_dirs), None, "."
+        # The folder that holds a study file, or its folder study/, also holds the user's methods.
+        home = path.parents[1] if path.parent.name == "study" else path.parent
+        if home not in (CONFIG_DIR, *request.config_dirs):
+            request.config_dirs.append(home)
+        study = read_study(path, request.config_dirs, request.overrides)
+
+    if not re.fullmatch(r"\w[^/\\]*", study.name):
+        raise InputError(f"study.name={study.name} can't be the name of a folder.")
+    folder = studies / study.name
+    owner = Path(files.read_json(folder / files.ABOUT_FILE).get("file", path))
+    if owner != path and owner.is_file():
+        raise InputError(
+            f"{folder} holds the results of {owner}. Choose another folder for {path} with "
+            "study.name=NAME."
+        )
+    if not request.is_set("draw_only"):
+        with pause_gc():  # Only this branch imports MLflow.
+            from measureprop.app.study.runner import run_trials
+
+        try:
+            with chdir(working_dir):
+                run_trials(study, request, folder, past)
+        except Timeout:
+            raise InputError(f"Another process is running the study in {folder}.") from None
+    elif (folder / files.ABOUT_FILE).is_file():
+        redraw(folder, [word for word in request.overrides if not word.startswith("study.name=")])
+    else:
+        draw_recorded(study, folder)
+    return folder
