@@ -37,7 +37,7 @@ def test_the_top_level_keys_have_the_defaults_of_the_library(settings):
     assert (options.decoder, options.calibrate) == (labeller.decoder, labeller.calibrate)
     assert options.device == Runtime().device
     assert options.tune.folds == Grid().folds
-    for name in ("labels_per_class", "draw", "supervised_baseline"):
+    for name in ("labels_per_class", "draw", "draws", "label_noise", "supervised_baseline"):
         assert getattr(options, name) == getattr(fit_options, name)
 
 

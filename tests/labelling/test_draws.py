@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import load_iris
 
 from measureprop import InputError, Labeller
+from measureprop.app.config.repeat import PastRun
 from measureprop.datasets import Dataset
 from measureprop.tables import read_table
 
@@ -112,3 +113,11 @@ def test_the_commands_key_depends_on_the_rows_of_its_seed(settings, run, tmp_pat
     assert keys[0] == keys[1] != keys[2]
     result, _ = run("method=nearest_neighbor", f"draws={path}", "label_noise=0.25")
     assert result["labels"]["count"] == 4
+    assert result["notes"][0].startswith("label_noise changed 1 of the 4 labels")
+
+
+def test_a_run_from_before_these_keys_repeats_without_noise(run):
+    result, folder = run("method=nearest_neighbor")
+    del result["config"]["draws"], result["config"]["label_noise"]
+    config = PastRun(folder, result).build_config()
+    assert (config.draws, config.label_noise) == (None, 0)

@@ -49,7 +49,7 @@ class _GraphBaseline(GraphClassifier):
         with limit_threads(runtime.threads) as n_threads, allowing_many_classes():
             self.graph_ = graph or self._build_graph(rows, labels, runtime)
             table = self._classify_nodes(rows, codes, self.graph_.weights.astype(float), n_threads)
-        reached = table.any(axis=1)
+        reached = table.sum(axis=1) > 0
         table[~reached] = 1 / table.shape[1]
         posterior = TablePosterior(self.classes_, table, np.asarray, reached)
         self._set_results(posterior, make_vote(self.graph_, posterior))

@@ -88,6 +88,11 @@ class Workflow(ABC, Generic[Output]):
         """Draw the labels of the scored fit."""
         y = self.options.draw_labels(task.dataset, task.seed)
         self._report_draw(task.dataset, y, np.arange(len(task.dataset.classes)))
+        if self.options.label_noise:
+            self.report.notes.append(
+                f"label_noise changed {np.sum((y >= 0) & (y != task.dataset.labels)):,} of the "
+                f"{np.sum(y >= 0):,} labels of the scored fit to another class."
+            )
         return y
 
     def _report_draw(self, dataset: Dataset, y: np.ndarray, expected: np.ndarray) -> None:
