@@ -21,6 +21,7 @@ body{font:16px/1.5 system-ui,sans-serif;max-width:62rem;margin:2rem auto;padding
 img{max-width:100%}
 table{border-collapse:collapse;display:block;overflow-x:auto;margin:1rem 0;font-size:14px}
 td,th{border-bottom:1px solid #ccc;padding:.25rem .6rem;text-align:left}
+.scores td{white-space:nowrap}
 th{background:#f3f3f3}
 h2{margin-top:2.5rem}
 """
@@ -45,9 +46,8 @@ def _summarise(scores: Scores, trials: pd.DataFrame) -> list[str]:
     cells, counts, lines = scores.cells, trials.status.value_counts(), []
     if n_gaps := (cells.gap != "").sum():
         lines.append(
-            f"The results are incomplete: {n_gaps} of {len(cells)} cells have no mean. "
-            f"Of {len(trials)} jobs, {counts.get(FAILED, 0)} failed and {counts.get(MISSING, 0)} "
-            "are missing."
+            f"The results are incomplete, with a gap in {n_gaps} of {len(cells)} cells. Failed "
+            f"jobs: {counts.get(FAILED, 0)}. Missing jobs: {counts.get(MISSING, 0)}."
         )
     if len(scores.columns) > 1 and scores.n_ranked_columns and scores.ranks.count() > 1:
         leaders = [
@@ -70,11 +70,11 @@ def _summarise(scores: Scores, trials: pd.DataFrame) -> list[str]:
     lines += [f"{metric}, the best on {name}: {'; '.join(own)}." for name, own in bests.items()]
     for row, own in cells.groupby("row"):
         if scores.reference is not None and own.verdict.isin(score_table.MARKS).any():
-            verdicts = own.verdict.where(own.verdict.isin(score_table.MARKS), "without a verdict")
-            tally = verdicts.replace(comparison.UNCLEAR, "not clearly different").value_counts()
+            verdicts = own.verdict.where(own.verdict.isin(score_table.MARKS), "no verdict")
+            tally = verdicts.value_counts()
             parts = [f"{verdict} in {count}" for verdict, count in tally.items()]
             lines.append(
-                f"Against {scores.rows[scores.reference]}, {scores.rows[row]} is "
+                f"{scores.rows[row]} against {scores.rows[scores.reference]}: "
                 f"{', '.join(parts)} of {len(own)} column{'s' * (len(own) > 1)}."
             )
     if n_recorded := counts.get("recorded", 0):
@@ -123,9 +123,7 @@ def _list_details(scores: Scores, trials: pd.DataFrame, about: dict[str, Any]) -
     names = [name for name in ("command", "hardware", "commits", "versions") if about.get(name)]
     facts = pd.DataFrame({"": names, " ": [_format_fact(about[name]) for name in names]})
     base = "the best mean" if scores.reference is None else scores.rows[scores.reference]
-    explanation = comparison.explain_comparison(
-        scores.cells, units.describe_metric(layout.metric), base
-    )
+    explanation = comparison.explain_comparison(scores.cells, "the table's unit", base)
     published = pd.DataFrame() if layout.published is None else layout.published
     sections = {
         "Failed jobs": (errors, ""),
@@ -180,7 +178,7 @@ def write_report(folder: Path, trials: pd.DataFrame, layout: Layout, about: dict
         f"<title>{title}</title><style>{STYLE}</style></head><body>\n<h1>{title}</h1>",
         render(f"## Summary\n\n{summary}"),
         render(f"## About the study\n\n{layout.description}") if layout.description else "",
-        render(f"## Table\n\n{table}\n\n## Figure"),
+        f'<h2>Table</h2><div class="scores">{render(table)}</div><h2>Figure</h2>',
         f'<img alt="The figure of the scores in the table" width="{width:.0f}" '
         f'src="data:image/png;base64,{base64.b64encode(picture).decode()}">',
         render(escape_markdown(_explain_figure(scores))),

@@ -36,7 +36,7 @@ def get_scale(metric: str) -> int:
 
 def describe_key(key: str) -> str:
     """Return the words for a setting or a metric. A dotted key stays as the user types it."""
-    return key if "." in key else LABELS.get(key, key.replace("_", " "))
+    return key.removesuffix(".name") if "." in key else LABELS.get(key, key.replace("_", " "))
 
 
 def describe_metric(metric: str) -> str:
