@@ -14,7 +14,7 @@ from measureprop.app.study import folder as files
 from measureprop.app.study import plan
 from measureprop.app.study.folder import Row
 from measureprop.app.study.spec import Job, Study, read_study
-from measureprop.app.study.timing import add_speed_ups, is_timed
+from measureprop.app.study.timing import SPEED_UPS, add_speed_ups, is_timed
 from measureprop.utils.checks import InputError
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def make_layout(study: Study, jobs: list[Job]) -> Layout:
     x = keys.x or (
         "threads" if is_timed(keys.metric) and "threads" in swept else next(iter(swept), None)
     )
-    if keys.metric.startswith("speed_up") and "threads" not in swept:
+    if keys.metric in SPEED_UPS and "threads" not in swept:
         raise InputError(
             f"{study.path}: the metric {keys.metric} needs a sweep such as threads=1,2,4."
         )

@@ -25,7 +25,7 @@ from measureprop.app.study.results import (
     tabulate_trials,
 )
 from measureprop.app.study.spec import DRAW_KEYS, Request, Study
-from measureprop.app.study.timing import is_timed
+from measureprop.app.study.timing import is_timed, note_timing_problems
 from measureprop.app.tracking import record
 from measureprop.app.tracking.store import Store
 from measureprop.runtime.resources import describe_hardware
@@ -79,7 +79,7 @@ def _write_folder(
     """Write the study's files from its trials as they now stand, and return trials.csv."""
     table = tabulate_trials([(t.job, t.seed, _read_row(folder, t)) for t in trials], layout.swept)
     budgets = [key for key in layout.swept if key.partition(".")[0] in DRAW_KEYS]
-    about["notes"] += note_other_draws(table, budgets)
+    about["notes"] += note_other_draws(table, budgets) + note_timing_problems(table)
     files.write_study(folder, study, about)
     files.write_trials(folder, table)
     files.write_draws(folder, table, budgets)
