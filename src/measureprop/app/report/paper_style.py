@@ -102,7 +102,7 @@ def scale_numeric_axis(axes: Axes, values: np.ndarray, *, is_linear: bool = Fals
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
         places = np.log(values)
-    if 1 < len(values) <= MAX_TICKS and np.diff(places).min() > np.ptp(places) / 16:
+    if len(values) <= MAX_TICKS and (np.diff(places) > np.ptp(places) / 16).all():
         axes.set_xticks(values, [f"{value:g}" for value in values])
         axes.minorticks_off()
     elif places is values and (values % 1 == 0).all():

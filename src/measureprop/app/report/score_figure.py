@@ -16,8 +16,9 @@ from measureprop.app.report import paper_style, units
 from measureprop.app.report.scores import Scores, format_name, order_values
 from measureprop.utils.text import atomic_write
 
-# The reference alone is red. The lengths share no factor, so that curves differ in grey too.
-REFERENCE_STYLE = {"color": "#D1201F", "marker": "o", "ls": "-", "lw": 2.2, "ms": 5, "zorder": 4}
+# The reference alone is red and thick. It lies below the other curves, so that it hides none.
+REFERENCE_STYLE = {"color": "#D1201F", "marker": "o", "ls": "-", "lw": 2.4, "ms": 6, "zorder": 1.8}
+# The lengths of these share no factor, so that combinations rarely repeat, even in grey.
 COLOURS = ("#0072B2", "#009E73", "#E69F00", "#332288", "#AA4499", "#333333", "#56B4E9", "#8C6D31")
 MARKERS = ("s", "^", "D", "P", "o", "p", "*", "h", "d")
 LINES = ("-", "--", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
@@ -117,11 +118,12 @@ def _place_points(axes: Axes, points: pd.DataFrame) -> pd.Series:
     """Set up the axis of x, and return the position of each point on it."""
     axes.set_xlabel(units.describe_key(max(points.key)))
     numbers = pd.to_numeric(points.x, errors="coerce")
-    if np.isfinite(numbers[points.x != ""]).all():
+    is_threads = max(points.key) == "threads"
+    if np.isfinite(numbers[points.x != ""]).all() and (numbers.nunique() > 1 or is_threads):
         values = np.sort(numbers.dropna().unique()).astype(float)
-        paper_style.scale_numeric_axis(axes, values, is_linear=max(points.key) == "threads")
+        paper_style.scale_numeric_axis(axes, values, is_linear=is_threads)
         return numbers
-    names = order_values(points.x)
+    names = order_values(points.x) or [""]
     slant = {"rotation": 30, "ha": "right"} if len("".join(names)) > MAX_NAME_LETTERS else {}
     axes.set_xticks(range(len(names)), map(_wrap, names), **slant)
     axes.set_xlim(-0.5, len(names) - 0.5)
@@ -177,7 +179,7 @@ def _draw_curves(axes: Axes, points: pd.DataFrame, styles: dict[str, Any], score
 
 
 def _draw_dots(axes: Axes, points: pd.DataFrame, styles: dict[str, Any], scores: Scores) -> None:
-    """Draw a panel in which nothing is swept, with the methods' names down its side."""
+    """Draw a panel of a figure in which nothing is swept, with the methods' names down its side."""
     for place, point in enumerate(points.itertuples()):
         style = styles[point.curve] | {"ls": "", "clip_on": False}
         if np.isnan(point.mean) or point.is_collapsed:
@@ -207,7 +209,6 @@ def _add_legend(figure: Figure, curves: pd.DataFrame, styles: dict[str, Any]) ->
     entries = [
         (_wrap(name), style | ({"marker": ""} if is_flat[name] else {}))
         for name, style in styles.items()
-        if name in is_flat
     ]
     if any(line.get_label() == "ideal" for axes in figure.axes for line in axes.lines):
         entries.append(("ideal", IDEAL_STYLE))
@@ -227,12 +228,14 @@ def _add_legend(figure: Figure, curves: pd.DataFrame, styles: dict[str, Any]) ->
     figure.set_figheight(figure.get_figheight() + 0.15 * n_rows)
 
 
-def _draw_panel(axes: Axes, points: pd.DataFrame, styles: dict[str, Any], scores: Scores) -> None:
-    """Draw one panel's points, and label it."""
+def _draw_panel(
+    axes: Axes, points: pd.DataFrame, styles: dict[str, Any], scores: Scores, has_curves: bool
+) -> None:
+    """Draw one panel. A figure without curves has no legend, so its panels name the methods."""
     metric, first = scores.layout.metric, points.iloc[0]
     (low, high, scale), title = first.limits, first.panel
     label = units.describe_metric(metric)
-    if first.is_curve:
+    if has_curves:
         _draw_curves(axes, points, styles, scores)
         if axes.lines[-1].get_label() == "ideal":
             low, high = 0, max(high, 1.05 * axes.lines[-1].get_ydata()[-1])
@@ -242,7 +245,7 @@ def _draw_panel(axes: Axes, points: pd.DataFrame, styles: dict[str, Any], scores
         axes.set(xscale=scale, xlim=(low, high), xlabel=label)
         title = format_name(title, [(first.key, first.x)])
     if scale == "log":
-        (axes.yaxis if first.is_curve else axes.xaxis).set_major_formatter("{x:g}")
+        (axes.yaxis if has_curves else axes.xaxis).set_major_formatter("{x:g}")
     axes.set_title(_wrap(title))
 
 
@@ -251,10 +254,7 @@ def draw_figure(scores: Scores) -> Figure:
     """Draw the scores, and any published ones. The figure has no title or caption."""
     points, metric = _list_points(scores), scores.layout.metric
     styles = _choose_styles(points, scores)
-    points["is_curve"] = points.groupby("panel").x.transform("nunique") > 1
-    points["is_curve"] |= (
-        points.groupby("panel").key.transform("max") == "threads"
-    ) & units.is_speed_up(metric)
+    has_curves = points.groupby("panel").x.nunique().max() > 1
     # A panel of published scores has the same axis as ours, if we have only one.
     has_one_axis = points.panel[~points.is_published].nunique() == 1 and not units.is_speed_up(
         metric
@@ -269,19 +269,19 @@ def draw_figure(scores: Scores) -> Figure:
 
     panels = [own for _, own in points.groupby("panel", sort=False)]
     # Panels side by side share what stands at their left, if it is the same for all.
-    sides = {() if own.is_curve.iloc[0] else tuple(own.curve) for own in panels}
+    sides = {() if has_curves else tuple(own.curve) for own in panels}
     n_columns = min(len(panels), 2 if len(panels) == 4 or len(sides) > 1 else 3)
     height = max(0.6 + 0.2 * len(side) if side else 2.1 for side in sides)
     figure, grid = paper_style.make_panels(n_columns, math.ceil(len(panels) / n_columns), height)
     for number, (axes, own) in enumerate(zip(grid, panels, strict=False)):
-        _draw_panel(axes, own, styles, scores)
+        _draw_panel(axes, own, styles, scores, has_curves)
         if len(sides) == 1 and number % n_columns:
             axes.set_ylabel("")
-            axes.tick_params(labelleft=bool(own.is_curve.iloc[0]))
+            axes.tick_params(labelleft=has_curves)
     for axes in grid[len(panels) :]:
         axes.remove()
-    if points.is_curve.any():
-        _add_legend(figure, points[points.is_curve], styles)
+    if has_curves:
+        _add_legend(figure, points, styles)
     if scores.reference is not None:
         names = [text for axes in grid[: len(panels)] for text in axes.get_yticklabels()]
         for text in names + [text for legend in figure.legends for text in legend.get_texts()]:

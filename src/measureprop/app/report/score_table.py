@@ -16,7 +16,7 @@ NOT_PLANNED = "\N{EN DASH}"
 MAX_LATEX_COLUMNS = 8  # A table with more columns of scores continues below itself.
 LATEX_START = r"""% \input this file, usually within a table environment that has your caption.
 % It needs no package. With booktabs it has better rules, and with graphicx it shrinks to fit.
-\begingroup\centering\small\setlength{\tabcolsep}{5pt}
+\par\smallskip\begingroup\centering\small
 \ifdefined\toprule\else
   \let\toprule\hline \let\midrule\hline \let\bottomrule\hline \def\cmidrule(#1){\cline}
 \fi"""
@@ -66,7 +66,7 @@ def explain_table(scores: Scores, best: str = "Bold") -> list[str]:
     cells, metric = scores.cells, scores.layout.metric
     n_seeds = cells.planned.max()
     spread = "standard deviation" if scores.spread == "std" else "half the 95% interval"
-    over = f": mean ± {spread} over {n_seeds} seeds" if n_seeds > 1 else " for one seed"
+    over = f": mean ± {spread} over {n_seeds} seeds" if n_seeds > 1 else ", for one seed"
     direction = "Higher" if units.get_sign(metric) > 0 else "Lower"
     notes = [f"{units.describe_metric(metric)}{over}. {direction} is better."]
     if (cells.planned < n_seeds).any():

@@ -36,8 +36,9 @@ def _describe_data(trials: pd.DataFrame, layout: Layout) -> list[str]:
         own = data[(data.dataset == name) & (data.title != "")]
         titles = "; ".join(own.title.astype(str).unique())
         caveats = " ".join(own.caveat.unique()).strip()
-        if caveats or titles.casefold() not in ("", name.casefold()):
-            notes.append(f"{name}: {titles.rstrip('.')}. {caveats}".strip())
+        title = "" if titles.casefold() in ("", name.casefold()) else f"{titles.rstrip('.')}."
+        if text := f"{title} {caveats}".strip():
+            notes.append(f"{name}: {text}")
     return notes
 
 
