@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from measureprop.datasets.banking77 import QUESTIONS
 
 from benchmarks.harness import Bench, Row, format_duration, run_command
 from experiments.timing import timed
 
-BANKING77 = Path(__file__).parents[1] / "data" / "banking77" / "test.csv"
 JOBS = {
     "5,000 MNIST images": ("dataset=mnist dataset.n_samples=5000 fraction=0.04", "mp auto"),
     "computing jobs": ("dataset=modeldata dataset.table=jobs fraction=0.0462", "mp auto"),
@@ -21,7 +21,7 @@ JOBS = {
 
 
 def generate_texts(n_rows: int) -> pd.DataFrame:
-    questions = pd.read_csv(BANKING77)
+    questions = pd.read_csv(QUESTIONS)
     rng, words = np.random.default_rng(0), questions.text.str.split()
     members = questions.groupby("category").indices
     first = rng.integers(len(questions), size=n_rows)

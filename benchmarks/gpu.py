@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from measureprop.datasets.banking77 import QUESTIONS
 
-from benchmarks.commands import BANKING77
 from benchmarks.harness import Bench, Row, format_duration, result_row, time_row
 from experiments.timing import timed
 from measureprop.core.rows import Rows
@@ -84,7 +84,7 @@ def time_speech_encoder(root: Path, folder: Path) -> Row:
 def time_sentence_encoder(n_texts: int, folder: Path) -> Row:
     import transformers
 
-    questions = pd.read_csv(BANKING77).text
+    questions = pd.read_csv(QUESTIONS).text
     words = sorted(set(questions.str.lower().str.findall(r"\w+|[^\w\s]").explode()))
     transformers.BertModel(transformers.BertConfig(**MINILM)).save_pretrained(folder)
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]

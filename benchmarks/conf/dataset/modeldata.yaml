@@ -1,3 +1,3 @@
 # @package _global_
-dataset: {name: modeldata, _target_: table_sets.load_modeldata, table: credit}
+dataset: {name: modeldata, _target_: extra_datasets.load_modeldata, table: credit}
 graph: {covariance: diagonal}

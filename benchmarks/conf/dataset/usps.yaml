@@ -1,2 +1,2 @@
 name: usps
-_target_: table_sets.load_usps
+_target_: extra_datasets.load_usps

@@ -1,2 +1,2 @@
 name: graphlearning_mbo
-_target_: peers.GraphLearningMBO
+_target_: extra_methods.GraphLearningMBO

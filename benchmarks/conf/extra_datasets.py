@@ -1,14 +1,18 @@
 """The data sets of the studies in study/ that the package doesn't have."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 import sklearn.datasets
+from measureprop.datasets.banking77 import QUESTIONS
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_union
 
-from measureprop import Labeller
 from measureprop.datasets import Dataset
 from measureprop.datasets.chapelle import Chapelle
+from measureprop.datasets.small import encode_benchmark
+from measureprop.features.loading import Context
+from measureprop.runtime.cache import Cache
 from measureprop.tables import read_table
 from measureprop.utils.checks import import_extra
 
@@ -16,9 +20,7 @@ MODELDATA = {"credit": ("credit_data", "Status"), "jobs": ("hpc_data", "class")}
 
 
 def _encode(frame: pd.DataFrame, label_column: str, title: str) -> Dataset:
-    """Encode a table as `dataset=table` does, but score all labels that a run doesn't draw."""
-    dataset = Labeller().prepare(read_table(frame, label_column, holdout=0))
-    return replace(dataset, holdout="hidden").with_origin(exports=False, title=title)
+    return encode_benchmark(read_table(frame, label_column), Context(Cache(None)), title)
 
 
 def load_modeldata(table: str) -> Dataset:
@@ -30,7 +32,7 @@ def load_modeldata(table: str) -> Dataset:
 
 def load_usps() -> tuple[np.ndarray, np.ndarray]:
     """Return Chapelle's USPS without its official splits, so that any row may be drawn."""
-    dataset = Labeller().prepare(Chapelle("usps"))
+    dataset = Chapelle("usps").load(Context(Cache(None)))
     return dataset.rows[:], dataset.labels
 
 
@@ -47,3 +49,11 @@ def load_with_irrelevant_column(table: str, column: str | None, seed: int) -> Da
         random = {"month": days.month_name(), "town": towns, "date": days.strftime("%Y-%m-%d")}
         frame[column] = random[column]
     return _encode(frame, "label", f"scikit-learn's {table}")
+
+
+def load_banking77_tfidf() -> tuple[sp.csr_matrix, pd.Series]:
+    """Return scikit-learn's TF-IDF of the questions' words, and of their 3 to 5 characters."""
+    questions = pd.read_csv(QUESTIONS)
+    characters = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True)
+    both = make_union(TfidfVectorizer(sublinear_tf=True), characters)
+    return both.fit_transform(questions.text), questions.category

@@ -1,0 +1,2 @@
+name: suspects
+_target_: extra_methods.Suspects
