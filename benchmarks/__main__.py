@@ -1,24 +1,26 @@
 """Run benchmarks, and rewrite their sections of benchmarks.md and benchmarks.json.
 
-A comparison of accuracy runs as a study, and writes to studies/ in the results folder."""
+A comparison of accuracy is a study, and its section is a copy of the study's table."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import os
-import subprocess
 from importlib import import_module
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+import yaml
 from filelock import FileLock
 
-from benchmarks.harness import COMMAND, Bench, Row
+from benchmarks.harness import CONFIG_DIR_OPTION, Bench
 from experiments.report import short_commit
 from measureprop import InputError
 from measureprop.app.report import console
+from measureprop.app.study.command import run_study
 from measureprop.app.tracking.record import make_provenance_tags
 from measureprop.runtime.resources import describe_hardware
 
@@ -50,14 +52,18 @@ LONG_NAMES = (
     "pipeline",
     "giant",
 )
-# The studies that each of these names runs. They are in conf/study here, or in the package's.
+# The studies of each section. After a colon comes a metric to show, in place of the study's own.
 STUDIES = {
-    **{name: [name] for name in ("tables", "columns", "texts", "cora", "calibration")},
-    "one_sided": ["one_sided", "one_sided_speech"],
-    "thresholds": ["thresholds", "thresholds_digits"],
-    "kernels": ["kernels", "kernels_all_images"],
-    "phones": ["phones"],
-    "timit_phones": ["timit_phones"],
+    "tables": "tables tables:calibration_error tables:fit.suspect_precision",
+    "columns": "columns",
+    "texts": "texts",
+    "cora": "cora",
+    "one_sided": "one_sided one_sided_speech",
+    "calibration": "calibration calibration:test_accuracy",
+    "thresholds": "thresholds thresholds_digits",
+    "kernels": "kernels kernels_all_images",
+    "phones": "phones phones:segment_error_rate",
+    "timit_phones": "timit_phones timit_phones:segment_error_rate",
 }
 NAMES = (*DEFAULT_NAMES, *LONG_NAMES, *STUDIES)
 
@@ -72,22 +78,38 @@ def render(sections: dict[str, dict]) -> str:
         section = sections[name]
         command = f"`python -m benchmarks {name}` at commit {section['commit']}"
         parts += [f"## {name}", section["about"], f"{command}, on {section['hardware']}."]
-        if name in STUDIES:
-            studies = " and ".join(f"`study={study}`" for study in STUDIES[name])
-            parts.append(f"That command now runs {studies}, whose protocol may differ in details.")
+        if name in STUDIES and section["rows"]:
+            studies = " and ".join(f"`{s}`" for s in STUDIES[name].split() if ":" not in s)
+            parts.append(f"It has since become a study ({studies}), whose protocol may differ.")
+        parts += section.get("tables", [])
         for _, rows in groupby(section["rows"], key=lambda row: list(row[1])):
             table = pd.DataFrame([{"": what, **cells} for what, cells in rows])
             parts.append(table.to_markdown(index=False, disable_numparse=True))
     return "\n\n".join(parts) + "\n"
 
 
-def run_studies(bench: Bench, name: str) -> None:
-    options = [f"results_dir={bench.folder}", *["study.seeds=1"] * bench.quick]
+def run_studies(bench: Bench, name: str) -> dict[str, Any]:
+    """Run a section's studies, and return their descriptions and their tables."""
+    options = [CONFIG_DIR_OPTION, f"results_dir={bench.folder}", *["study.seeds=1"] * bench.quick]
     if name == "phones":
         options.append(f"dataset.root={bench.speech()}")
-    for study in STUDIES[name]:
-        if status := subprocess.run([*COMMAND, f"study={study}", *options]).returncode:
-            raise SystemExit(status)
+    descriptions, tables = {}, []
+    for entry in STUDIES[name].split():
+        folder = run_study([*options, *f"study={entry}".replace(":", " study.metric=").split()])
+        study = yaml.safe_load((folder / "study.yaml").read_text("utf-8"))
+        descriptions[study["title"]] = f"{study['title']}. {study['description']}"
+        tables.append((folder / "table.md").read_text("utf-8").strip())
+    return {"about": " ".join(descriptions.values()), "rows": [], "tables": tables}
+
+
+def run_module(bench: Bench, name: str) -> dict[str, Any]:
+    """Run the module of a section, and return its description and its rows."""
+    module, rows = import_module(f"benchmarks.{name}"), []
+    for row in module.measure(bench):
+        cells = ", ".join(f"{column} {cell}" for column, cell in row.cells.items())
+        console.out.print(f"{name}: {row.what}: {cells}")
+        rows.append(row)
+    return {"about": module.__doc__, "rows": rows}
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -122,32 +144,20 @@ def main(arguments: list[str] | None = None) -> None:
     record = folder / "benchmarks.json"
     commit = short_commit(make_provenance_tags()["mlflow.source.git.commit"])
     for name in options.names or DEFAULT_NAMES:
-        rows = list[Row]()
         try:
-            if name in STUDIES:
-                run_studies(bench, name)
-                continue
-            module = import_module(f"benchmarks.{name}")
-            for row in module.measure(bench):
-                cells = ", ".join(f"{column} {cell}" for column, cell in row.cells.items())
-                console.out.print(f"{name}: {row.what}: {cells}")
-                rows.append(row)
+            section = (run_studies if name in STUDIES else run_module)(bench, name)
         except InputError as error:
             console.out.print(f"{name}: skipped. {error}")
             continue
         if options.baseline:
             continue
-        about = " ".join(str(module.__doc__).split())
+        about = " ".join(section["about"].split())
         if options.quick:
             about = f"**At reduced sizes (--quick).** {about}"
         with FileLock(folder / "benchmarks.lock"):
             sections = json.loads(record.read_text("utf-8")) if record.exists() else {}
-            sections[name] = {
-                "about": about,
-                "hardware": describe_hardware(),
-                "commit": commit,
-                "rows": rows,
-            }
+            where = {"hardware": describe_hardware(), "commit": commit}
+            sections[name] = section | {"about": about} | where
             record.write_text(json.dumps(sections, indent=1) + "\n", "utf-8")
             (folder / "benchmarks.md").write_text(render(sections), "utf-8")
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measureprop.datasets.banking77 import QUESTIONS
 
 from benchmarks.harness import Bench, Row, format_duration, run_command
 from experiments.timing import timed
+from measureprop.datasets.banking77 import QUESTIONS
 
 JOBS = {
     "5,000 MNIST images": ("dataset=mnist dataset.n_samples=5000 fraction=0.04", "mp auto"),

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measureprop.datasets.banking77 import QUESTIONS
 
 from benchmarks.harness import Bench, Row, format_duration, result_row, time_row
 from experiments.timing import timed
 from measureprop.core.rows import Rows
+from measureprop.datasets.banking77 import QUESTIONS
 from measureprop.features import Mfcc, Wav2Vec2
 from measureprop.features.choice import Features
 from measureprop.features.loading import Context

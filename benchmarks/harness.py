@@ -18,7 +18,7 @@ from benchmarks.librispeech import write_librispeech
 from measureprop.runtime.cache import Cache
 
 HERE = Path(__file__).parent
-COMMAND = (sys.executable, str(HERE.parent / "run.py"), f"--config-dir={HERE / 'conf'}")
+CONFIG_DIR_OPTION = f"--config-dir={HERE / 'conf'}"
 
 
 class Row(NamedTuple):
@@ -86,7 +86,8 @@ def run_command(results_dir: Path, *overrides: str) -> tuple[dict[str, Any], int
     """Run the command. Returns its result.json, and its peak disk usage in bytes."""
     folder = results_dir / "run"
     results_dir.mkdir(exist_ok=True)
-    line = [*COMMAND, f"results_dir={results_dir}", f"hydra.run.dir={folder}", *overrides]
+    line = [sys.executable, str(HERE.parent / "run.py"), CONFIG_DIR_OPTION]
+    line += [f"results_dir={results_dir}", f"hydra.run.dir={folder}", *overrides]
     before = peak = shutil.disk_usage(results_dir).used
     with subprocess.Popen(line, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import sklearn.datasets
-from measureprop.datasets.banking77 import QUESTIONS
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_union
 
 from measureprop.datasets import Dataset
+from measureprop.datasets.banking77 import QUESTIONS
 from measureprop.datasets.chapelle import Chapelle
 from measureprop.datasets.small import encode_benchmark
 from measureprop.features.loading import Context
