@@ -1,6 +1,7 @@
 """What a timed study measures. No test here depends on how long anything really takes."""
 
 import os
+import warnings
 from importlib import import_module
 from types import SimpleNamespace
 
@@ -107,20 +108,23 @@ def test_n_jobs_reaches_every_step_but_does_not_multiply():
     [([*[0.5] * 8, 0.25, 0.5], 0.25), ([9, 7, 8], 7)],
     ids=["ten short fits", "three long fits"],
 )
-def test_the_time_is_the_minimum_of_repeated_fits(clock, durations, expected):
+def test_the_time_is_the_minimum_of_repeated_fits(clock, durations, expected, recwarn):
     remaining = []
 
     class Slow(BaseEstimator):
         def fit(self, X, y):
             clock.now += remaining.pop(0) if remaining else 0
+            warnings.warn("slow", stacklevel=1)
 
         def predict(self, X):
             return np.zeros(len(X), int)
 
-    labeller = fit(Slow())
+    with pytest.warns(UserWarning, match="slow"):
+        labeller = fit(Slow())
+    recwarn.clear()
     remaining += [*durations, 0.125]
     metrics = timing.time_fit(labeller)
-    assert remaining == [0.125]
+    assert remaining == [0.125] and not recwarn
     assert metrics["fit_seconds"] == metrics["charged_seconds"] == expected
 
 
@@ -164,6 +168,8 @@ def test_times_that_would_mislead_get_a_note():
     assert "2 physical core(s)" in crowded and "4 or more threads" in crowded
     assert "Quick took under" in short and "Greedy used more cores" in greedy
     assert not timing.note_timing_problems(trials[:1])
+    (busy,) = timing.note_timing_problems(trials[:1].assign(threads=1, busy_cores=0.4))
+    assert "did not get a whole core" in busy
 
 
 @pytest.mark.parametrize(

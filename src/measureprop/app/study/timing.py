@@ -21,6 +21,7 @@ from measureprop.graph.ordering import ORDERS, resolve_ordering
 from measureprop.labelling.labeller import Labeller
 from measureprop.model_selection.task import Task
 from measureprop.runtime.threads import thread_count
+from measureprop.utils.warnings import filter_warnings
 
 # Each speed-up is a ratio of these times. docs/speed-up.md says what they include.
 SPEED_UPS = {
@@ -32,6 +33,7 @@ MIN_REPEATS, MAX_REPEATS = 3, 10
 ENOUGH_SECONDS = 5.0  # After this much time, MIN_REPEATS are enough.
 MIN_RELIABLE_SECONDS = 0.01  # A shorter time is mostly overhead and noise.
 MAX_EXTRA_CORES = 0.5  # A fit may keep this many cores busy beyond its threads without a note.
+MIN_BUSY_CORES = 0.8  # A fit on one thread that got less than this had to wait.
 
 
 def is_timed(metric: str) -> bool:
@@ -127,13 +129,13 @@ def time_fit(labeller: Labeller) -> dict[str, float]:
         return None
 
     n_cores = joblib.cpu_count(only_physical_cores=True)
-    with _use_threads(n_threads):
+    with _use_threads(n_threads), filter_warnings("ignore"):  # The scored fit has warned.
         fits, ordering = _time_repeatedly(fit), _time_ordering(task, estimator.main_estimator, y)
     metrics = {
         "fit_seconds": float(fits.wall.min()),
         "solver_seconds": float(fits.part.min()),
         "cores": min(n_threads, n_cores),
-        "busy_cores": float((fits.processor / fits.wall).min()),
+        "busy_cores": float((fits.processor / fits.wall)[fits.wall.idxmin()]),
     }
     if ordering is None:
         return metrics
@@ -165,6 +167,11 @@ def note_timing_problems(trials: pd.DataFrame) -> list[str]:
         notes.append(
             f"The machine has {trials.cores.max():.0f} physical core(s), so the times on "
             f"{threads[crowded].min():.0f} or more threads don't show what more cores would gain."
+        )
+    if ((threads == 1) & (trials.busy_cores < MIN_BUSY_CORES)).any():
+        notes.append(
+            "Some fits on one thread did not get a whole core. If other work was running, the "
+            "times are unreliable, and force=true measures them again."
         )
     is_short = trials.fit_seconds < MIN_RELIABLE_SECONDS
     uses_more = ~is_short & (trials.busy_cores > threads + MAX_EXTRA_CORES)
