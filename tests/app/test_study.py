@@ -224,6 +224,9 @@ def test_an_extension_takes_recorded_trials_only_for_the_same_data_and_settings(
     assert trials.status.tolist() == ["finished", *["recorded"] * 3, *["finished"] * 8]
     assert trials.test_accuracy[:4].tolist() == pytest.approx(first.test_accuracy[:4].tolist())
 
+    lab.write("method/mp.yaml", "name: mp\n_target_: measureprop.PoissonLearning")
+    assert set(study(name="more")[0].query("method == 'MP'").status) == {"finished"}
+
 
 def test_names_stay_text_and_a_method_may_narrow_a_sweep(study, lab):
     text = STUDY.replace("MP: method=mp", "No: method=mp labels_per_class=6\n  -1.10: method=mp")

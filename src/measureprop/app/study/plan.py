@@ -42,6 +42,7 @@ class Trial:
     config: Node  # Its interpolations are left for `read_settings` to resolve.
     settings: Settings
     run: str  # its folder within the study's, which is named by all that decides its result
+    has_replaced_file: bool  # whether a file of the user's has replaced one that the job names
     recorded: Row | None = None  # the row of a recorded trial that stands in for it
 
 
@@ -77,6 +78,13 @@ def compose_trials(
     with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
         for job in study.list_jobs():
             composed = None
+            names = (
+                f"{text.lstrip('+').replace('=', '/', 1)}.yaml" for text in job.overrides.values()
+            )
+            ours = {path.relative_to(CONFIG_DIR).as_posix() for path in CONFIG_DIR.glob("*/*.yaml")}
+            is_replaced = any(
+                (one / name).is_file() for name in ours & set(names) for one in folders
+            )
             for seed in study.seeds:
                 try:
                     config = past and _read_past_config(past, job, seed, past_trials)
@@ -97,7 +105,9 @@ def compose_trials(
                     else None,
                 )
                 content: Node = OmegaConf.to_container(config)  # type: ignore[assignment]
-                trials.append(Trial(job, seed, content, settings, f"{files.RUNS}/{key}"))
+                trials.append(
+                    Trial(job, seed, content, settings, f"{files.RUNS}/{key}", is_replaced)
+                )
     return trials
 
 
@@ -161,6 +171,8 @@ def find_missing(
                 if folder != folders[0]:
                     shutil.copytree(folder / trial.run, folders[0] / trial.run, dirs_exist_ok=True)
                 return True
+        if trial.has_replaced_file:
+            return False
         found = (find_recorded(rows, trial.job, trial.seed, jobs) for rows, jobs in recorded)
         trial.recorded = next((row for row in found if row and data.is_current(trial, row)), None)
         return trial.recorded is not None
