@@ -16,6 +16,7 @@ from sklearn.pipeline import Pipeline
 from measureprop import Blend, PoissonMBO
 from measureprop.app.config import CONFIG_DIR, Node
 from measureprop.features import FrameFeatures, Wav2Vec2
+from measureprop.graph.functions import GRAPH_FUNCTIONS
 from measureprop.graph.settings import AUTO, GraphSettings
 from measureprop.labelling.defaults import FEATURES, METHODS, TUNED
 from measureprop.model_selection.candidates import default_candidates
@@ -142,6 +143,13 @@ def _describe_features(name: str, recipe: FrameFeatures) -> Node:
     return {"features": {"name": name, "_target_": target, **keys}, "graph": graph}
 
 
+def _describe_graph(name: str, function: Any) -> Node:
+    parameters = inspect.signature(function).parameters
+    keys = {key: one.default for key, one in parameters.items() if key not in ("X", "n_jobs")}
+    shared = {key: GRAPH[key] for key in ("metric", "covariance", "ordering", "temporal_weight")}
+    return {"name": name, "_target_": _find_public_path(function), **keys, **shared}
+
+
 def _describe_tuned_settings(parameters: Node) -> Node:
     """Nest the arguments of `set_params`, so that `prior__l2` becomes the key `method.prior.l2`."""
     keys: Node = {}
@@ -161,10 +169,13 @@ def _to_yaml(content: Node, *, is_global: bool = True) -> str:
 
 def generate_config_files() -> dict[Path, str]:
     """Return the text of each generated file."""
+    knn = {key: value for key, value in GRAPH.items() if key != "graph_function"}
     texts = {
-        "graph/knn": _to_yaml(GRAPH, is_global=False),
+        "graph/knn": _to_yaml(knn, is_global=False),
         "features/none": _to_yaml({"name": "none"}, is_global=False),
     }
+    for name, function in GRAPH_FUNCTIONS.items():
+        texts[f"graph/{name}"] = _to_yaml(_describe_graph(name, function), is_global=False)
     for name, estimator in METHODS.items():
         texts[f"method/{name}"] = _to_yaml(_describe_method(name, estimator))
     for features, recipe in FEATURES.items():

@@ -75,7 +75,7 @@ def _read_keys(path: Path, group: str) -> tuple[dict[str, object], dict[str, str
     elif "@package _global_" in text:
         node = node[group]
         node.pop("supervised", None)
-    target = Graph.build if group == "graph" else node.get("_target_")
+    target = node.get("_target_", Graph.build if group == "graph" else None)
     target = "measureprop.Blend" if "candidates" in node else target
     descriptions = _read_docstring(resolve_name(target) if isinstance(target, str) else target)
     descriptions |= {key: line for line, key in re.findall(r"^ *# (.*\.)\n *(\w+):", text, re.M)}

@@ -12,7 +12,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
 from measureprop import Blend, Labeller, Runtime
-from measureprop.graph import Graph
+from measureprop.graph import Graph, knn_graph
 from measureprop.storage.codecs import CODECS
 from tests.helpers import DATA
 from tests.promises.releases import INTERRUPTED
@@ -27,6 +27,7 @@ KINDS = {
     "classifier_prior": "classifier columns n_classes",
     "context_rows": "frames offsets centres context",
     "edges": "indptr indices data",
+    "exact_geometry": "rows space similarity searched",
     "forest": "classes roots features thresholds children leaves",
     "fusion": "network window vote graph_weight adaptation",
     "gaussians": "means variances",
@@ -91,6 +92,7 @@ def manifests(tmp_path_factory):
     labellers = {name: Labeller.load(DATA / name) for name in RELEASED}
     members = {"bayes": GaussianNB(), "svd": make_pipeline(TruncatedSVD(1), LogisticRegression())}
     labellers["blend"] = Labeller(Blend(members)).fit(X, Y)
+    labellers["function"] = Labeller("mp", graph=knn_graph, calibrate=False).fit(X, Y)
     labellers["sparse"] = Labeller("mp", calibrate=False).fit(sp.csr_array(X), Y)
     return {
         name: read_manifest(labeller.save(tmp_path_factory.mktemp("model")))

@@ -249,6 +249,7 @@ class GraphClassifier(PartlyLabelledClassifier):
     search: str = AUTO
     ordering: str = AUTO
     temporal_weight: float | str = AUTO
+    graph_function: Any = AUTO
     unlabeled: object = -1
     n_jobs: int | None = None
     random_state: Seed = None

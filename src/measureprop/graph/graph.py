@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 from measureprop.core.rows import LazyRows, MatrixLike, Rows, snapshot_rows
 from measureprop.graph.copies import Copies
 from measureprop.graph.csr import check_graph, find_reached, permute_graph
-from measureprop.graph.pipeline import Pipeline, order_given_graph
+from measureprop.graph.pipeline import Pipeline, build_from_function, order_given_graph
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import check_points
 from measureprop.graph.search.queries import NodeFinder
@@ -71,6 +72,7 @@ class Graph:
         search: str = "auto",
         ordering: str = "auto",
         temporal_weight: float = 0.0,
+        graph_function: Callable[..., Any] | None = None,
         follows: ArrayLike | None = None,
         n_jobs: int | None = None,
         random_state: Seed = 0,
@@ -105,6 +107,9 @@ class Graph:
             The order of the nodes in memory, for speed. "auto" is "multilevel" for large graphs.
         temporal_weight : float
             The weight added between a row and the one before it, wherever `follows` is true.
+        graph_function : callable, optional
+            A function from the rows to symmetric, non-negative weights, which replace those of the
+            nearest neighbours. It gets the rows as `metric` and `covariance` have scaled them.
         follows : bool array of shape (n_samples,), optional
             Whether each row is the next in time after the row before it.
         n_jobs : int, default all cores
@@ -122,7 +127,15 @@ class Graph:
             multiplies its column instead of standardising it. NaN changes nothing.
         """
         settings = GraphSettings(
-            n_neighbors, metric, covariance, bandwidth, search, ordering, temporal_weight, one_sided
+            n_neighbors,
+            metric,
+            covariance,
+            bandwidth,
+            search,
+            ordering,
+            temporal_weight,
+            one_sided,
+            graph_function,
         )
         if covariance == WEIGHTED:
             raise InputError("covariance='weighted' needs labels, so set it on an estimator.")
@@ -137,8 +150,13 @@ class Graph:
         scales = None if column_scales is None else np.asarray(column_scales, float)
         if scales is not None and (scales.shape != rows.shape[1:] or np.isinf(scales).any()):
             raise InputError(f"column_scales must be {rows.shape[1]} numbers, one for each column.")
+        n_parts = _resolve_n_parts(n_parts, runtime)
+        if graph_function is not None:
+            return cls(
+                *build_from_function(rows, settings, runtime, cache_key, scales, temporal, n_parts)
+            )
         pipeline = Pipeline(rows, settings, runtime, cache_key, random_state, scales)
-        return cls(*pipeline.run(temporal, _resolve_n_parts(n_parts, runtime)))
+        return cls(*pipeline.run(temporal, n_parts))
 
     @classmethod
     def from_weights(

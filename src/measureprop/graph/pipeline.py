@@ -13,13 +13,15 @@ from numpy.typing import DTypeLike
 from measureprop.core.rows import Rows, hash_rows, select_rows, values_per_row
 from measureprop.graph.copies import Points, write_points
 from measureprop.graph.csr import Csr, allocate_in_memory
+from measureprop.graph.functions import GraphFunction
 from measureprop.graph.ordering import write_ordered_graph
 from measureprop.graph.search.approximate import ApproximateSearch
 from measureprop.graph.search.exact import Neighbors, stream_search
 from measureprop.graph.search.neighbors import draw_seed, search_rows, should_search_exactly
 from measureprop.graph.search.queries import QUERY_BLOCK
 from measureprop.graph.settings import GraphSettings
-from measureprop.graph.stored import Geometry, StoredGraph
+from measureprop.graph.space import Space
+from measureprop.graph.stored import ExactGeometry, Geometry, StoredGraph
 from measureprop.graph.weights import Similarity, TemporalEdges, symmetrise
 from measureprop.runtime import Runtime
 from measureprop.runtime.cache import Cache
@@ -54,6 +56,37 @@ def order_given_graph(
     with stage("graph"), Cache.open(runtime, on_disk=shard_rows is not None) as cache:
         entry = cache.get("graph", [cache_key, ordering, shard_rows, n_parts], build)
     return StoredGraph.from_entry(entry)
+
+
+def build_from_function(
+    rows: Rows,
+    settings: GraphSettings,
+    runtime: Runtime,
+    cache_key: str | None,
+    column_scales: np.ndarray | None,
+    temporal: TemporalEdges | None,
+    n_parts: int,
+) -> tuple[StoredGraph, Geometry]:
+    """Build the graph that `settings.graph_function` defines. Identical rows are not merged."""
+    function, key = GraphFunction.wrap(settings.graph_function), None
+    if runtime.cache_dir is not None:
+        key = digest(
+            cache_key or hash_rows(rows), column_scales, settings.metric, settings.covariance
+        )
+    is_plain = (settings.metric, settings.covariance) == ("euclidean", "none")
+
+    def compute(writer: Writer) -> None:
+        used = None if is_plain and column_scales is None else space  # It would only centre them.
+        writer.save(**function.compute_edges(rows, used, temporal, runtime.n_threads)._asdict())
+
+    cache = Cache.from_runtime(runtime) if function.code else Cache(None)
+    with stage("graph"), limit_threads(runtime.threads):
+        space = Space.fit(rows, settings.metric, settings.covariance, column_scales)
+        parts = [key, function.code, function.arguments, temporal and digest(*temporal)]
+        edges = Csr.from_arrays(**cache.get("weights", parts, compute).arrays)
+    stored = order_given_graph(edges, settings.ordering, runtime, n_parts, None)
+    similarity = Similarity(None, settings.n_neighbors, given=False)
+    return stored, ExactGeometry(rows, space, similarity, cache_key=key)
 
 
 def _warn_of_problems(

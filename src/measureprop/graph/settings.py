@@ -1,13 +1,13 @@
 """The settings that define a graph."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import Any, Self
 
 from measureprop.graph.ordering import ORDERS
 from measureprop.graph.search.neighbors import SEARCHES
 from measureprop.graph.space import COVARIANCES, METRICS
 from measureprop.graph.weights import BANDWIDTH_RULES
-from measureprop.utils.checks import check_choice, check_number
+from measureprop.utils.checks import InputError, check_choice, check_number
 
 MAX_NEIGHBORS = 10_000
 WEIGHTED = "weighted"  # This covariance depends on labels, so a fit resolves it to column scales.
@@ -26,6 +26,7 @@ class GraphSettings:
     ordering: str = "auto"
     temporal_weight: float = 0.0
     one_sided: float = 0.2
+    graph_function: Any = None
 
     def __post_init__(self) -> None:
         check_number("n_neighbors", self.n_neighbors, at_least=1, at_most=MAX_NEIGHBORS, whole=True)
@@ -35,6 +36,8 @@ class GraphSettings:
         check_choice("ordering", self.ordering, ("auto", "none", *ORDERS))
         check_number("temporal_weight", self.temporal_weight, at_least=0)
         check_number("one_sided", self.one_sided, above=0, at_most=1)
+        if not (self.graph_function is None or callable(self.graph_function)):
+            raise InputError(f"graph_function must be a function; got {self.graph_function!r}.")
         if isinstance(self.bandwidth, str):
             check_choice("bandwidth, unless a number,", self.bandwidth, BANDWIDTH_RULES)
         else:

@@ -92,3 +92,7 @@ class Geometry:
     similarity: Similarity
     searched: np.ndarray | None = None  # the rows that can be a neighbour, if not all can
     cache_key: str | None = None  # the key of the neighbour lists, if they are cached
+
+
+class ExactGeometry(Geometry):
+    """The geometry of a graph whose edges may not lead to near rows, so no search follows them."""

@@ -20,6 +20,7 @@ from measureprop.core.posterior import Posterior
 from measureprop.estimators.method import as_estimator
 from measureprop.features.choice import RECIPES, Features
 from measureprop.features.loading import Source
+from measureprop.graph.functions import parse_graph
 from measureprop.labelling.inputs import (
     WORKFLOWS,
     as_source,
@@ -60,9 +61,11 @@ class Labeller(BaseEstimator):
     features : str, FrameFeatures or function, optional
         For speech: a name such as "wav2vec2", a recipe, or a function from samples at 16 kHz to
         a row for each 10 ms. By default "mfcc".
-    graph : dict, optional
+    graph : dict, str or function, optional
         Graph parameters to set on the method, as in `Graph.build`. Those that are left at "auto"
         suit the data: a table's columns are standardised, and speech uses the cosine metric.
+        "mutual_knn", "radius" or a function from rows to weights gives another kind of graph. In a
+        dict it is the `graph_function`, and its arguments are further keys.
     tune : dict of lists, optional
         Values to choose among, as in `{"nu": [1e-3, 1e-4], "graph.n_neighbors": [5, 10]}`.
     decoder : {"sequence", "min_duration"}
@@ -142,7 +145,7 @@ class Labeller(BaseEstimator):
         check_choice("decoder", self.decoder, ("sequence", "min_duration"))
         check_number("random_state", self.random_state, at_least=0, whole=True)
         method, features = resolve_method_and_features(source, self.method, self.features)
-        graph, grid = dict(self.graph or {}), Grid.parse(self.tune)
+        graph, grid = parse_graph(self.graph), Grid.parse(self.tune)
         method.set_graph_params(**graph).check_settings()
         estimator = as_estimator(method)
         if grid and isinstance(estimator, BestOf):

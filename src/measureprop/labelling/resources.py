@@ -92,8 +92,8 @@ def plan_task(
     plan = task.plan(workflow.grid.make_largest(estimator))
     _check_memory(plan, memory)
     has_graph = not plan.graph_disk
-    if plan.demand.n_neighbors:
-        graph = estimator.resolve_graph_settings(defaults).without_label_weights()
+    graph = estimator.resolve_graph_settings(defaults).without_label_weights()
+    if plan.demand.n_neighbors and graph.graph_function is None:
         scales = dataset.column_scales.scales if dataset.column_scales else None
         pipeline = Pipeline(dataset.rows, graph, runtime, dataset.fingerprint, column_scales=scales)
         has_graph = pipeline.has_cached_neighbors()

@@ -20,6 +20,7 @@ from measureprop.estimators.kernel_machines import S3PCM
 from measureprop.estimators.method import Method
 from measureprop.estimators.smoothed import SmoothedFeatures
 from measureprop.estimators.third_party import list_estimators, seed_unseeded
+from measureprop.graph.functions import GraphFunction
 from measureprop.graph.graph import Graph
 from measureprop.graph.settings import WEIGHTED, GraphSettings
 from measureprop.model_selection.class_settings import restrict_class_settings
@@ -136,10 +137,14 @@ class Task:
             columns = dataset.column_scales or ColumnScales.standard(dataset.rows)
             scales = columns.weight_by_labels(dataset.rows, y)
         settings, n_parts = settings.without_label_weights(), self.plan(estimator).n_parts
-        key = digest(asdict(settings), scales, [dataset.fingerprint, len(dataset.labels), n_parts])
+        function = settings.graph_function and GraphFunction.wrap(settings.graph_function)
+        # An id() is unique only while its object lives, so the cache holds on to the settings.
+        named = vars(settings) | {"graph_function": function and function.list_ids()}
+        key = digest(named, scales, [dataset.fingerprint, len(dataset.labels), n_parts])
         if self._cache.get("key") != key:
             self._cache.clear()  # This frees the last graph's memory for the new one.
-            self._cache.update(graph=self._build_graph(settings, scales, n_parts), key=key)
+            graph = self._build_graph(settings, scales, n_parts)
+            self._cache.update(graph=graph, key=key, settings=settings)
         return self._cache["graph"]
 
     def _build_graph(
@@ -155,6 +160,8 @@ class Task:
             "n_parts": n_parts,
         }
         if dataset.weights is not None:
+            if settings.graph_function is not None:
+                raise InputError(f"{dataset.title} has its own edges, so it takes no other graph.")
             return Graph.from_weights(dataset.weights, ordering=settings.ordering, **storage)
         from_data: dict[str, Any] = {"column_scales": column_scales, "follows": dataset.follows}
         return Graph.build(dataset.rows, **asdict(settings), **from_data, **storage)

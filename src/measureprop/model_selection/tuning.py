@@ -13,6 +13,7 @@ from sklearn.model_selection import ParameterGrid
 from measureprop.core.dataset import DEV
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.estimators.method import Method, as_estimator
+from measureprop.graph.functions import parse_graph
 from measureprop.model_selection.best_of import BestOf
 from measureprop.model_selection.calibration import (
     MIN_TO_CALIBRATE,
@@ -36,7 +37,11 @@ def _make_trial(method: Method, graph: Cell, cell: Cell) -> Trial:
         if "mu" not in changes or "nu" in changes:
             raise InputError("Tuning nu_per_mu needs values for mu, and none for nu.")
         changes["nu"] = float(f"{changes.pop('nu_per_mu') * changes['mu']:.12g}")  # 3 * 0.1 is 0.3.
-    changed = method.with_changes(changes).set_graph_params(**graph)
+    function = as_estimator(method).get_graph_params().get("graph_function") if graph else None
+    params = parse_graph(graph, function)
+    if function and (unused := params.keys() & {"bandwidth", "one_sided", "search"}):
+        raise InputError(f"Tuning graph.{min(unused)} has no effect on this kind of graph.")
+    changed = method.with_changes(changes).set_graph_params(**params)
     changed.check_settings()
     settings = {f"graph.{name}": value for name, value in graph.items()}
     settings |= {f"method.{name}": value for name, value in changes.items()}

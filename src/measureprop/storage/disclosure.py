@@ -18,7 +18,7 @@ def _walk_content(encoded: Any) -> Iterator[tuple[str, dict[str, Any]]]:
 def describe_contents(info: dict[str, Any], has_dictionary: bool) -> str:
     """Return a sentence that lists the user's data in a model, given its manifest's `info`."""
     nodes = list(_walk_content(info["content"]))
-    kinds = {kind for kind, _ in nodes}
+    kinds = {kind.removeprefix("exact_") for kind, _ in nodes}
     dicts = [info["features"], *(parts for kind, parts in nodes if kind == "dict")]
     encoder = info["content"]["parts"]["learnt"]["parts"]
     columns = encoder.get("encoded_columns", [])

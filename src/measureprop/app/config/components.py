@@ -1,4 +1,4 @@
-"""Building the method, the data set and the features that the configuration names.
+"""Building the method, the graph, the data set and the features that the configuration names.
 
 Each is ours or the user's own. The argument `key` is a node's place in the configuration, such as
 "method.prior", by which an error names the setting at fault.
@@ -19,6 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from measureprop.app.config import Node
 from measureprop.app.config.user_code import hash_code, list_targets
+from measureprop.app.tracking.record import hash_source
 from measureprop.datasets.function import FunctionSource
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.method import Method, inspect_parameters, set_nested
@@ -26,7 +27,8 @@ from measureprop.estimators.third_party import CLASS_SETTINGS
 from measureprop.features.choice import BASE_RECIPE_DEFAULTS, Features
 from measureprop.features.loading import Source
 from measureprop.features.recipes import FrameFeatures, FunctionFeatures
-from measureprop.graph.settings import GRAPH_PARAMETERS
+from measureprop.graph.functions import GraphFunction
+from measureprop.graph.settings import GRAPH_PARAMETERS, GraphSettings
 from measureprop.model_selection.blend import Blend
 from measureprop.runtime.storage import digest
 from measureprop.storage.model_folder import load_model
@@ -255,6 +257,18 @@ def build_source(node: Node) -> Source:
     ours["title"] = str(node.get("name", target.__name__))
     ours["code"] = digest(code, theirs)
     return validate(FunctionSource, ours, "dataset.")
+
+
+def build_graph(node: Node) -> GraphSettings:
+    """Build the settings of our kNN graph or, with a `_target_`, of a function's graph."""
+    if "_target_" not in node:
+        return build_dataclass(GraphSettings, node, "graph")
+    target = _import_target(node, "graph")
+    ours, theirs = _split_settings(drop_keys(node, ["name"]), GRAPH_PARAMETERS, target)
+    arguments = _bind_settings(target, theirs, "graph", "rows").keywords
+    code = digest(hash_code(node) or hash_source(), theirs)
+    ours["graph_function"] = GraphFunction(target, arguments, code)
+    return validate(GraphSettings, ours, "graph.")
 
 
 def _build_extractor(target: Callable[..., Any], node: Node) -> Callable[..., Any]:

@@ -12,8 +12,8 @@ from measureprop.app.config import Node
 from measureprop.app.config.arguments import METHOD_ADVICE
 from measureprop.app.config.components import (
     add_seed,
-    build_dataclass,
     build_features,
+    build_graph,
     build_method,
     build_source,
     drop_keys,
@@ -203,13 +203,14 @@ def read_settings(config: DictConfig) -> Settings:
     user_code = {
         "dataset": hash_code(options.dataset, with_files=False),
         "features": hash_code(options.features),
+        "graph": hash_code([options.graph, options.tune.graph]),
         "method": hash_code([options.method, options.tune.method, options.tune.cells]),
     }
     settings = Settings(
         options=options,
         source=build_source(options.dataset),
         features=build_features(options.features),
-        graph=build_dataclass(GraphSettings, options.graph, "graph"),
+        graph=build_graph(options.graph),
         method=build_method(add_seed(options.method, options.seed)),
         grid=Grid(**dict(options.tune)),
         user_code={group: code for group, code in user_code.items() if code is not None},

@@ -27,6 +27,7 @@ DATA = "data_content"  # This setting is the fingerprint of the rows, labels and
 FINGERPRINTS = {
     "dataset_code": "The code of the data set has changed",
     "features_code": "The code of the features, or a file that they name, has changed",
+    "graph_code": "The code of the graph, or a file that it names, has changed",
     "method_code": "The code of the method, or a file that it names, has changed",
     DATA: "The data has changed",
 }
@@ -42,6 +43,7 @@ AFFECTED_METRICS = {
 }
 # A choice in a Hydra config group also sets the keys with these prefixes.
 SET_BY_GROUP = {
+    "graph": ("graph.", "graph_code"),
     "method": ("method.", "method_code", "graph.", "tune."),
     "features": ("features.", "features_code", DATA, "method.", "graph.", "tune."),
     "dataset": ("dataset", DATA, "features", "fraction", "method.", "graph.", "tune."),

@@ -26,7 +26,7 @@ from measureprop.graph.search.exact import (
     stream_search,
 )
 from measureprop.graph.search.neighbors import is_exact_search_cheap
-from measureprop.graph.stored import Geometry, StoredGraph
+from measureprop.graph.stored import ExactGeometry, Geometry, StoredGraph
 from measureprop.runtime import Runtime
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import SEARCH_BYTES_PER_VALUE
@@ -240,7 +240,8 @@ class NodeFinder:
             return Neighbors(indices if searched is None else searched[indices], distances)
 
         search: Callable[[Matrix], Neighbors] = search_exactly
-        if not is_exact_search_cheap(X.shape[0], self.searched, space, EXACT_QUERY_BUDGET):
+        is_cheap = is_exact_search_cheap(X.shape[0], self.searched, space, EXACT_QUERY_BUDGET)
+        if not is_cheap and not isinstance(self.geometry, ExactGeometry):
             sample = space.embed(X[sample_rows(X.shape[0], SAMPLE_ROWS)])
             truth = search_exactly(sample)
             in_float64 = needs_float64(sample, truth.distances[:, -1])

@@ -73,6 +73,6 @@ def upgrade_config(result: dict[str, Any]) -> dict[str, Any]:
         config = _upgrade_sigma_factor(config)
     added_to_dataset = ADDED_TO_DATASETS.get(config["dataset"].get("_target_"), {})
     return config | {
-        "graph": ADDED_TO_GRAPH | config["graph"],
+        "graph": ({} if "_target_" in config["graph"] else ADDED_TO_GRAPH) | config["graph"],
         "dataset": added_to_dataset | config["dataset"],
     }
