@@ -50,7 +50,7 @@ def _check_feasible(settings: Settings, cluster: Cluster) -> None:
         cluster.refuse(f"method={settings.method.name}")
     if options.save_model:
         check_destination(options.save_model)
-        check_savable(estimator)
+        check_savable(estimator, settings.features.transformer)
     writes_posteriors = isinstance(source, PartlyLabelledSpeech) and source.posteriors != "none"
     for method in (
         estimator.make_candidates().values() if isinstance(estimator, BestOf) else [estimator]

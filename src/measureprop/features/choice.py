@@ -1,4 +1,4 @@
-"""The choice of speech features, as a Labeller holds it and a saved model records it."""
+"""The choice of features, as a Labeller holds it and a saved model records it."""
 
 import uuid
 from dataclasses import asdict, dataclass, field, fields
@@ -18,11 +18,12 @@ BASE_RECIPE_DEFAULTS = asdict(FrameFeatures())
 
 @dataclass(frozen=True)
 class Features:
-    """A recipe for speech features, with its description."""
+    """A recipe for speech features with its description, or a transformer of rows."""
 
     recipe: FrameFeatures | None = None  # None unless the data is speech
     settings: dict[str, Any] = field(default_factory=lambda: {"name": "none"})  # as they are saved
     code: str | None = None  # a hash of the recipe's source code, if that is the user's
+    transformer: Any = None  # an unfitted scikit-learn transformer, for a table or an array
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
@@ -40,13 +41,17 @@ class Features:
 
     @classmethod
     def from_recipe(cls, recipe: Any) -> Self:
-        """Describe a recipe, or a function from samples to frames."""
+        """Describe a recipe, a function from samples to frames, or a transformer of rows."""
         if isinstance(recipe, cls):
             return recipe
+        if hasattr(recipe, "fit") and (isinstance(recipe, type) or not callable(recipe)):
+            return cls.from_transformer(recipe)
         if callable(recipe):
             recipe = FunctionFeatures(function=recipe)
         if not isinstance(recipe, FrameFeatures):
-            raise InputError(f"features must be a name, a recipe or a function; got {recipe!r}.")
+            raise InputError(
+                f"features must be a name, a recipe, a function or a transformer; got {recipe!r}."
+            )
         code = recipe.function if isinstance(recipe, FunctionFeatures) else type(recipe)
         target = f"{code.__module__}.{getattr(code, '__name__', type(code).__name__)}"
         is_ours = target in RECIPES
@@ -54,6 +59,16 @@ class Features:
         names += ["frame_step"] * isinstance(recipe, FunctionFeatures)
         settings = {"name": target.rpartition(".")[2].lower(), "_target_": target}
         return cls(recipe, settings | {name: getattr(recipe, name) for name in names})
+
+    @classmethod
+    def from_transformer(cls, transformer: Any) -> Self:
+        if isinstance(transformer, type):
+            raise InputError(f"features must be an instance, such as {transformer.__name__}().")
+        transforms = hasattr(transformer, "transform") or hasattr(transformer, "fit_transform")
+        if not transforms or not hasattr(transformer, "fit"):
+            name = type(transformer).__name__
+            raise InputError(f"Features for rows need fit and transform, but {name} lacks one.")
+        return cls(transformer=transformer)
 
     def cache_key(self) -> str | None:
         """Return a key for a user's code. Without a hash it is random, so nothing is reused."""

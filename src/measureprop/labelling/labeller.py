@@ -58,9 +58,10 @@ class Labeller(BaseEstimator):
         A name is one of the command's, such as "self_trained", with the settings that are tuned
         for the features. A classifier is copied, and the copy is given the seed and the threads of
         the fit. By default "mp" for speech, and "auto", which is `Blend`, for tables and arrays.
-    features : str, FrameFeatures or function, optional
+    features : str, FrameFeatures, function or transformer, optional
         For speech: a name such as "wav2vec2", a recipe, or a function from samples at 16 kHz to
-        a row for each 10 ms. By default "mfcc".
+        a row for each 10 ms. By default "mfcc". For tables and arrays: a scikit-learn transformer,
+        of which a copy is fitted on all rows, without their labels.
     graph : dict, str or function, optional
         Graph parameters to set on the method, as in `Graph.build`. Those that are left at "auto"
         suit the data: a table's columns are standardised, and speech uses the cosine metric.
@@ -167,9 +168,10 @@ class Labeller(BaseEstimator):
 
     def _encode(self, workflow: Workflow, source: Source | Dataset, runtime: Runtime) -> Dataset:
         if isinstance(source, Dataset) and source.origin.encoder:  # It comes from `prepare`.
-            return source
+            return workflow.add_features(source)
         check_size = partial(check_before_features, workflow, runtime, self._memory)
-        return workflow.encode(source, make_context(runtime, self.random_state, check_size))
+        context = make_context(runtime, self.random_state, check_size)
+        return workflow.add_features(workflow.encode(source, context))
 
     def prepare(self, data: Any, y: ArrayLike | None = None) -> Dataset:
         """Read the data and compute its features: for `fit` or, once fitted, for `predict`."""

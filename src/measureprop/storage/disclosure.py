@@ -29,7 +29,10 @@ def describe_contents(info: dict[str, Any], has_dictionary: bool) -> str:
         f"the features of training {rows}, or of their cluster centres": (
             "geometry" not in kinds and "kernel_expansion" in kinds
         ),
-        f"a scikit-learn classifier, which may hold training {rows}": ARCHIVE in kinds,
+        f"a scikit-learn classifier, which may hold training {rows}": any(
+            kind == ARCHIVE for kind, _ in _walk_content(info["content"]["parts"]["predictor"])
+        ),
+        "a scikit-learn transformer, which may hold training rows": "transformer" in encoder,
         "the texts' vocabulary": any("terms" in parts for parts in dicts),
         "the categories": any(column.get("categories") for column in columns),
         "the pronunciation dictionary": has_dictionary,

@@ -58,8 +58,10 @@ def check_destination(path: str | Path) -> Path:
     return folder
 
 
-def check_savable(estimator: PartlyLabelledClassifier) -> None:
-    """Raise before any work if a model of this estimator, or of a candidate, could not be saved."""
+def check_savable(estimator: PartlyLabelledClassifier, transformer: Any = None) -> None:
+    """Raise before any work if this estimator, a candidate or the features could not be saved."""
+    if transformer is not None:
+        dump_archive(transformer)
     if isinstance(estimator, BestOf):
         for candidate in estimator.make_candidates().values():
             check_savable(candidate)

@@ -37,7 +37,9 @@ def _split_column(column: Column) -> Parts:
 
 def encode_row_encoder(encoder: RowEncoder) -> Parts:
     columns = encoder.columns
-    names = {"columns": [column.name for column in columns]} if columns else {}
+    names: Parts = {"columns": [column.name for column in columns]} if columns else {}
+    if encoder.transformer is not None:
+        names["transformer"] = encoder.transformer
     if all(isinstance(column, NumberColumn) and column.median is None for column in columns):
         return names  # An array's columns have learnt nothing, and may not even have names.
     texts = [column.encoder for column in columns if isinstance(column, TextColumn)]
@@ -53,9 +55,10 @@ def encode_row_encoder(encoder: RowEncoder) -> Parts:
 
 def decode_row_encoder(parts: Parts) -> RowEncoder:
     if "encoded_columns" not in parts:
-        return RowEncoder([NumberColumn(name=name) for name in parts.get("columns", [])])
+        numbers: list[Column] = [NumberColumn(name=name) for name in parts.get("columns", [])]
+        return RowEncoder(numbers, transformer=parts.get("transformer"))
     columns = [COLUMN_CODECS[column["kind"]].build(column) for column in parts["encoded_columns"]]
     for number, column in enumerate(c for c in columns if isinstance(c, TextColumn)):
         text = parts["texts"][str(number)]
         column.encoder = (SENTENCE_ENCODER if "model" in text else TFIDF).build(text)
-    return RowEncoder(columns, parts["text_encoding"])
+    return RowEncoder(columns, parts["text_encoding"], parts.get("transformer"))

@@ -1,4 +1,4 @@
-"""Storing a user's own scikit-learn classifier with skops, which needs no pickle."""
+"""Storing a user's own scikit-learn classifier or transformer with skops, which needs no pickle."""
 
 import io
 import json
@@ -25,7 +25,7 @@ def _check_types(archive: bytes) -> list[str]:
     if unknown:
         raise InputError(
             f"A saved model can't hold {', '.join(unknown)}: it holds no code, and so no "
-            "classifiers but measureprop's and scikit-learn's."
+            "classifiers or transformers but measureprop's and scikit-learn's."
         )
     return types
 
@@ -59,7 +59,8 @@ def load_archive(archive: bytes) -> object:
         if saved_with != sklearn.__version__ and hasattr(classifier, "n_features_in_"):
             # Another version's state often loads, and fails only when it is used.
             with suppress(ValueError):  # A ValueError only means that the test row is invalid.
-                classifier.predict(np.zeros((1, classifier.n_features_in_)))
+                apply = getattr(classifier, "predict", None) or classifier.transform
+                apply(np.zeros((1, classifier.n_features_in_)))
     except Exception as error:  # A class's own __setstate__ can raise anything.
         raise InputError(
             f"The model's {json.loads(schema)['__class__']} was saved with scikit-learn "

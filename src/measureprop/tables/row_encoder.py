@@ -29,6 +29,7 @@ from measureprop.tables.labels import find_classes
 from measureprop.tables.output import TableOrigin
 from measureprop.tables.parsed import ParsedTable, read_split
 from measureprop.tables.source import Arrays, Table
+from measureprop.tables.transformer import transform_rows
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import common_encoding, escape_name, join_names
 
@@ -126,6 +127,7 @@ class RowEncoder:
 
     columns: list[Column] = field(default_factory=list)  # in the order of the training data
     text_encoding: str = "ascii"  # of the training file, and so of the names of the classes
+    transformer: Any = None  # the user's fitted features, which `fit_transformer` adds afterwards
 
     @property
     def takes_tables(self) -> bool:
@@ -144,6 +146,18 @@ class RowEncoder:
         return self._attach(dataset)
 
     def transform(self, source: Source | Dataset, context: Context) -> Dataset:
+        earlier = source.origin.encoder if isinstance(source, Dataset) else None
+        applied = getattr(earlier, "transformer", None)
+        if isinstance(source, Dataset) and applied is not None:
+            if applied is not self.transformer:
+                raise InputError("These rows hold another fit's features. Pass the data itself.")
+            return source
+        dataset = self._encode_new_rows(source, context)
+        if self.transformer is None:
+            return dataset
+        return transform_rows(dataset, self.transformer)
+
+    def _encode_new_rows(self, source: Source | Dataset, context: Context) -> Dataset:
         if source.kind == "speech":
             raise InputError("The model is for rows of a table or an array, but this is speech.")
         if not isinstance(source, Table):

@@ -21,6 +21,7 @@ from measureprop.runtime.progress import stage
 from measureprop.tables.output import ArrayOrigin
 from measureprop.tables.predictions import RowOutput
 from measureprop.tables.row_encoder import RowEncoder
+from measureprop.tables.transformer import fit_transformer
 from measureprop.utils.checks import InputError, choose_wording
 from measureprop.workflow.base import Workflow
 
@@ -45,13 +46,20 @@ class RowWorkflow(Workflow[RowOutput]):
     def encode(self, source: Source | Dataset, context: Context) -> Dataset:
         if self.features.recipe is not None:
             none = choose_wording(python="features=None", command="features=none")
-            raise InputError(f"This data set is not audio, so it needs {none}.")
+            raise InputError(
+                f"This data set is not audio, so it needs {none}, or a transformer of rows."
+            )
         with stage("data"):
             dataset = RowEncoder().fit_transform(source, context)
         if not dataset.origin.exports:
             return dataset
         graph = self.estimator.resolve_graph_settings(self.graph_defaults)
         return group_copies(dataset, graph, context.n_threads)
+
+    def add_features(self, dataset: Dataset) -> Dataset:
+        if self.features.transformer is None or dataset.origin.encoder.transformer is not None:
+            return dataset
+        return fit_transformer(dataset, self.features.transformer)
 
     def export_bytes(self, dataset: Dataset) -> int:
         is_array = isinstance(dataset.origin, ArrayOrigin)

@@ -68,6 +68,10 @@ class Workflow(ABC, Generic[Output]):
     def encode(self, source: Source | Dataset, context: Context) -> Dataset:
         """Fit this kind of data's encoder. The data set holds it, as `origin.encoder`."""
 
+    def add_features(self, dataset: Dataset) -> Dataset:
+        """Apply the features that follow the encoder, unless the data set already has them."""
+        return dataset
+
     @abstractmethod
     def export_bytes(self, dataset: Dataset) -> int:
         """Return an upper bound on the size of the exported predictions."""

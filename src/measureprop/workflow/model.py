@@ -171,3 +171,9 @@ def check_takes_new_rows(dataset: Dataset) -> None:
             "A model on given edges can't find the neighbours of new rows, so it can't be saved "
             "or applied to other data."
         )
+    transformer = getattr(dataset.origin.encoder, "transformer", None)
+    if transformer is not None and not hasattr(transformer, "transform"):
+        raise InputError(
+            f"{type(transformer).__name__} has no transform, so a model on its features can't be "
+            "saved or applied to other data."
+        )

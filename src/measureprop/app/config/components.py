@@ -283,12 +283,23 @@ def _build_extractor(target: Callable[..., Any], node: Node) -> Callable[..., An
     return function
 
 
-def build_features(node: Node) -> Features:
-    """Build one of our recipes, or wrap a function or transformer from samples to frames."""
+def _builds_transformer(target: Callable[..., Any], node: Node) -> bool:
+    """Return whether it is a class with `fit`, or a function that needs no samples to be called."""
+    if inspect.isclass(target):
+        return hasattr(target, "fit")
+    first = next(iter(inspect_parameters(target).values()), None)
+    return not first or first.default is not first.empty or bool({first.name, "_args_"} & {*node})
+
+
+def build_features(node: Node, kind: str = "speech") -> Features:
+    """Build one of our recipes, a user's features for speech, or a transformer of rows."""
     if "_target_" not in node:
         return Features(settings=node)
     target = _import_target(node, "features")
     settings = drop_keys(node, ["name"])
+    if kind == "rows" and _builds_transformer(target, settings):
+        _check_keys(target, settings, "features")
+        return Features.from_transformer(_instantiate(settings, "features"))
     code = hash_code(node)
     if inspect.isclass(target) and issubclass(target, FrameFeatures):
         recipe = build_dataclass(target, BASE_RECIPE_DEFAULTS | settings, "features")

@@ -206,10 +206,11 @@ def read_settings(config: DictConfig) -> Settings:
         "graph": hash_code([options.graph, options.tune.graph]),
         "method": hash_code([options.method, options.tune.method, options.tune.cells]),
     }
+    source = build_source(options.dataset)
     settings = Settings(
         options=options,
-        source=build_source(options.dataset),
-        features=build_features(options.features),
+        source=source,
+        features=build_features(options.features, source.kind),
         graph=build_graph(options.graph),
         method=build_method(add_seed(options.method, options.seed)),
         grid=Grid(**dict(options.tune)),
