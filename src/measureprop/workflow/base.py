@@ -31,6 +31,7 @@ from measureprop.runtime.progress import stage
 from measureprop.utils.checks import InputError, check_number
 from measureprop.workflow.model import OutputStage
 from measureprop.workflow.options import FitOptions
+from measureprop.workflow.own_metrics import read_own_metrics
 from measureprop.workflow.report import Report
 
 Output = TypeVar("Output", bound=OutputStage)
@@ -193,6 +194,9 @@ class Workflow(ABC, Generic[Output]):
             report.findings["graph"] = graph and graph.health(y >= 0)
             if solution := getattr(fitted.main_estimator, "solution_", None):
                 report.describe_solve(solution, self._history, task.plan(self.choice.estimator))
+            metrics, curves = read_own_metrics(fitted.main_estimator)
+            report.metrics.update(metrics)
+            report.findings.update({"curves": curves} if curves else {})
 
     def _score_test_rows(
         self,

@@ -34,6 +34,7 @@ from measureprop.propagation.solution import Solution
 from measureprop.runtime.plan import Plan
 from measureprop.runtime.progress import stage
 from measureprop.utils.checks import InputError
+from measureprop.workflow.own_metrics import OWN_PREFIX
 
 MAX_SCORED_PROBABILITIES = 1 << 21  # rows x classes; more test rows are sampled
 
@@ -45,7 +46,8 @@ class Report:
     Attributes
     ----------
     metrics : dict
-        The scores, and the solver's iterations and objective.
+        The scores, the solver's iterations and objective, and the method's own `metrics_`, whose
+        names are prefixed with "fit.". Its `curves_` are among the findings, as `curves`.
     intervals : dict
         The 95% confidence interval of each main score, as (low, high).
     notes : list of str
@@ -84,9 +86,10 @@ class Report:
     _baseline: Baseline | None = field(default=None, repr=False)
 
     def scores(self) -> dict[str, float]:
-        """Return the metrics without those that describe the solver."""
+        """Return the metrics without those that describe the solver, or are the method's own."""
         endings = ("accuracy", "f1", "error", "error_rate", "auc")
-        return {name: value for name, value in self.metrics.items() if name.endswith(endings)}
+        ours = (name for name in self.metrics if not name.startswith(OWN_PREFIX))
+        return {name: self.metrics[name] for name in ours if name.endswith(endings)}
 
     def add_ratio(
         self, name: str, ratio: Ratio, share_of_misses: float = 0, variance_factor: float = 1

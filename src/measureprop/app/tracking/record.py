@@ -44,7 +44,7 @@ SHAREABLE_FILES = ("classes.csv", "phones.csv", "confusion.png", "convergence.pn
 SHAREABLE_KEYS = (
     *("format_version", "method", "metrics", "seconds", "graph", "labels", "test_rows"),
     *("intervals", "test_groups", "aligned_test_groups", "out_of_fold", "exported", "only_aligned"),
-    *("chosen", "grid", "candidates", "recall_by_class", "supervised_model"),
+    *("chosen", "grid", "candidates", "recall_by_class", "supervised_model", "curves"),
     *("outputs", "results_dir", "config", "versions", "commits", "user_code", "mlflow"),
 )
 SHAREABLE_DATA_SUFFIXES = ("title", "caveat", "fingerprint")
@@ -166,10 +166,15 @@ def log_result(
         if step.objective is not None and step.gap is not None:
             points.append(("objective", step.objective, step.iteration))
             points.append(("gap", step.gap, step.iteration))
-    # The final objective and gap get the last step, as MLflow lists a metric's last value.
-    end = result["metrics"].get("iterations", 0) + 1
+    # A metric that also has a curve gets the last step, as MLflow lists a metric's last value.
+    ends = dict.fromkeys(("objective", "gap"), result["metrics"].get("iterations", 0) + 1)
+    curves = result.get("curves", {})
+    for name, values in curves.items():
+        points += [(name, value, step) for step, value in enumerate(values) if value is not None]
+        ends[name] = len(values)
     for name, value in result["metrics"].items():
-        points.append((name, value, end if name in ("objective", "gap") else 0))
+        if curves.get(name, [None])[-1] != value:
+            points.append((name, value, ends.get(name, 0)))
     for part in ("seconds", "graph"):
         points += [(f"{part}.{name}", value, 0) for name, value in (result[part] or {}).items()]
     store.log_points(run_id, points)
