@@ -162,6 +162,12 @@ def test_a_users_graph_is_cached_until_its_arguments_or_its_code_change(lab, run
         run(*line, "+graph.size=1")
 
 
+def test_the_command_tunes_an_argument_of_the_function(run):
+    result, _ = run("dataset=moons", "graph=radius", "+tune.graph.radius=[0.2,9]")
+    assert [row["graph.radius"] for row in result["grid"]] == [0.2, 9]
+    assert result["chosen"] == {"graph.radius": 0.2}
+
+
 @pytest.mark.slow
 def test_a_built_in_graph_labels_the_test_speakers_of_timit(run):
     result, _ = run("dataset=timit", "graph=mutual_knn", "fraction=0.2", "calibrate=false")

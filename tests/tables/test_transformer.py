@@ -128,3 +128,9 @@ def test_the_command_applies_a_model_without_the_file_of_its_features(lab, run, 
     applied, _ = run("dataset=breast_cancer", f"load_model={tmp_path / 'm'}")
     assert fitted["data"]["columns"] == applied["data"]["columns"] == 3
     assert applied["metrics"]["label_agreement"] > 0.9
+
+
+def test_a_transformer_of_rows_is_refused_for_speech(lab, settings):
+    lab.write("features/pca.yaml", "_target_: sklearn.decomposition.PCA\n")
+    with pytest.raises(InputError, match="PCA must be fitted, so it suits only tables"):
+        settings("dataset=timit", "features=pca")

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from pydantic import TypeAdapter, ValidationError
+from sklearn.utils import get_tags
 
 from measureprop.app.config import Node
 from measureprop.app.config.user_code import hash_code, list_targets
@@ -23,7 +24,7 @@ from measureprop.app.tracking.record import hash_source
 from measureprop.datasets.function import FunctionSource
 from measureprop.estimators.base import PartlyLabelledClassifier
 from measureprop.estimators.method import Method, inspect_parameters, set_nested
-from measureprop.estimators.third_party import CLASS_SETTINGS
+from measureprop.estimators.third_party import CLASS_SETTINGS, is_from_scikit_learn
 from measureprop.features.choice import BASE_RECIPE_DEFAULTS, Features
 from measureprop.features.loading import Source
 from measureprop.features.recipes import FrameFeatures, FunctionFeatures
@@ -277,6 +278,11 @@ def _build_extractor(target: Callable[..., Any], node: Node) -> Callable[..., An
         return _bind_settings(target, node, "features", "samples")
     _check_keys(target, node, "features")
     transformer = _instantiate(drop_keys(node, ["_partial_"]), "features")
+    if is_from_scikit_learn(transformer) and get_tags(transformer).requires_fit:
+        raise InputError(
+            f"{target.__name__} must be fitted, so it suits only tables and arrays. For speech, "
+            "features.n_components keeps the principal components of other features."
+        )
     function = getattr(transformer, "transform", transformer)
     if not callable(function):
         raise InputError(f"features._target_={node['_target_']} has no transform(samples).")

@@ -1,6 +1,6 @@
 """The types and ranges of the configuration, checked before any work."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -219,7 +219,8 @@ def read_settings(config: DictConfig) -> Settings:
     if settings.grid and isinstance(settings.method.estimator, BestOf):
         raise InputError(AUTO_IS_NOT_TUNED)
     settings.method.check_settings()
-    settings.grid.expand(settings.method)  # This call and the next two only check their values.
+    # These three calls only check values. A graph's function decides which keys can be tuned.
+    settings.grid.expand(replace(settings.method, graph_function=settings.graph.graph_function))
     settings.build_fit_options()
     settings.make_key()
     return settings

@@ -242,6 +242,8 @@ def _describe_fit(result: dict[str, Any]) -> dict[str, str]:
     lines["chosen"] = _describe_choice(result)
     if "iterations" in metrics:
         lines["solver"] = _describe_solver(metrics)
+    own = (name for name in metrics if name.startswith("fit."))
+    lines["own metrics"] = join_names([f"{name} {metrics[name]:.4g}" for name in own])
     return lines | _format_method_scores(result)
 
 
