@@ -70,7 +70,7 @@ def tabulate_trials(rows: list[tuple[Job, int, Row]], swept: list[str]) -> pd.Da
     trials = trials.reindex(
         columns=[*first, *(n for n in trials if n not in (*first, *last)), *last]
     )
-    return trials.replace("", None)
+    return trials.astype(dict.fromkeys(files.TEXT_COLUMNS, object)).replace("", None)
 
 
 def note_other_draws(trials: pd.DataFrame, budgets: list[str]) -> list[str]:
