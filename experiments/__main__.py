@@ -1,7 +1,7 @@
 """python -m experiments [NAME ...] [KEY=VALUE ...]
 
-Runs what the MLflow store lacks and writes the trials, then draws the figures and the report from
-the trials. After an interruption, the same command goes on where it stopped.
+Runs the papers' studies and other experiments, as far as they have not run yet, then draws the
+figures and judges the claims. After an interruption, the same command goes on where it stopped.
 
 names:  {names}
 keys:   quick=true         a small form, written to results/quick unless results_dir is given
@@ -17,7 +17,6 @@ TIMIT_ROOT, SWITCHBOARD_ROOT, LIBRISPEECH_ROOT and MNIST_ROOT name the corpora.
 from __future__ import annotations
 
 import sys
-from importlib import import_module
 
 from measureprop import InputError
 from measureprop.app.report import console
@@ -40,6 +39,7 @@ def main(arguments: list[str]) -> None:
     if {"-h", "--help"} & set(arguments):
         console.out.print(str(__doc__).format(names=" ".join(NAMES)))
         return
+    from experiments.catalogue import EXPERIMENTS
     from experiments.lab import Lab
     from experiments.report import write_report
 
@@ -49,13 +49,12 @@ def main(arguments: list[str]) -> None:
             f"No experiment is named {min(unknown)!r}. Choose from {', '.join(NAMES)}."
         )
     lab = Lab([argument for argument in arguments if "=" in argument])
-    modules = {name: import_module(f"experiments.{name}") for name in NAMES}
     for name in () if lab.draw_only else names or NAMES:
         console.out.print(f"== {name}", style="bold")
-        lab.run_experiment(name, modules[name].run)
+        lab.run_experiment(name, EXPERIMENTS[name].run)
     for name in NAMES:
         lab.recover(name)
-    for line in write_report(lab.folder, modules):
+    for line in write_report(lab.folder, EXPERIMENTS):
         console.out.print(f"Skipped in {line}", style="yellow")
     console.out.print(f"Report: {lab.folder / 'report.html'}")
     if not lab.draw_only:

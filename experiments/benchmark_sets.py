@@ -5,7 +5,7 @@ result depends much on that split, so here each takes its turn, and a split's sc
 the eleven others' choices. The splits are the book's twelve (for OPT, twelve random draws), where
 the authors drew their own. Our search is coarser: 5, 10, 50 or 100 neighbours, two metrics, three
 bandwidths, and then mu and nu on the three best graphs. SQ-Loss has class mass normalisation;
-LapRLS is `BNSM(loss="squared")`. The untuned row is `MeasurePropagation()`, with our own graph.
+LapRLS is `BNSM(loss="squared")`. The untuned row is the study `table_4`, with our own graph.
 """
 
 from __future__ import annotations
@@ -21,19 +21,17 @@ import pandas as pd
 from sklearn.base import clone
 
 from experiments.findings import (
-    LABELS,
     Findings,
     Verdict,
-    draw_accuracy,
     judge_paired_difference,
     mean_table,
     read_published,
 )
 from experiments.job import Job
 from experiments.lab import Lab, Record
+from experiments.studies import read_builtin, run_study
 from measureprop import BNSM, MeasurePropagation, SquaredLossPropagation
-from measureprop.app.report.paper_style import add_legend, make_panels
-from measureprop.core.dataset import POOL, draw_per_class, given_labels
+from measureprop.core.dataset import POOL, draw_labelled, given_labels
 from measureprop.datasets.chapelle import Chapelle
 from measureprop.features.loading import Context
 from measureprop.graph import Graph
@@ -41,20 +39,21 @@ from measureprop.runtime.cache import Cache
 
 Shape = tuple[int, str, str]  # neighbours, metric and bandwidth
 Cell = tuple[Shape, int]  # a graph, and an index into the method's list of settings
-SETS = ("usps", "digit1", "bci", "text", "coil", "opt")
+OPT = "Digits (OPT)"
+QUICK_FORM = [f"study.datasets.{name}=null" for name in ("USPS", "Digit1", "Text", "COIL")]
+QUICK_FORM += ["study.seeds=3"]
 PROPAGATION = [
     {"mu": mu, "nu": mu * ratio} for mu in (0.01, 1e-4, 1) for ratio in (1e-4, 1e-6, 1e-2, 1)
 ]
 KERNELS = [{"sigma_factor": s, "deformation": d} for s in (0.7, 0.35, 2) for d in (1e4, 1e2, 1e6)]
 METHODS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
-    "mp": (MeasurePropagation(), PROPAGATION),
-    "sq_loss": (SquaredLossPropagation(class_mass_normalization=True), PROPAGATION),
-    "laprls": (BNSM(loss="squared", laplacian="normalized"), KERNELS),
-    "mp_proportions": (MeasurePropagation(), PROPAGATION),
-    "sq_loss_plain": (SquaredLossPropagation(), PROPAGATION),
+    "MP": (MeasurePropagation(), PROPAGATION),
+    "SQ-Loss": (SquaredLossPropagation(class_mass_normalization=True), PROPAGATION),
+    "LapRLS": (BNSM(loss="squared", laplacian="normalized"), KERNELS),
+    "MP, held to the proportions": (MeasurePropagation(), PROPAGATION),
+    "SQ-Loss, without normalisation": (SquaredLossPropagation(), PROPAGATION),
 }
-IN_THE_ARTICLE = ["mp", "sq_loss", "laprls"]
-UNTUNED = "MP, untuned"
+IN_THE_ARTICLE = ["MP", "SQ-Loss", "LapRLS"]
 LABEL_COUNTS = [10, 100]
 TOLERANCE = 2  # A result within this many points of accuracy counts as reproduced.
 
@@ -62,17 +61,11 @@ TOLERANCE = 2  # A result within this many points of accuracy counts as reproduc
 def label_splits(job: Job, n_labels: int, count: int) -> Iterator[np.ndarray]:
     dataset, source = job.dataset, job.settings.source
     for split in range(count):
-        if not isinstance(source, Chapelle):
-            rows = draw_per_class(
-                np.random.default_rng(split).permutation(len(dataset.labels)),
-                dataset.labels,
-                n_labels // 10,
-            )
+        if isinstance(source, Chapelle):
+            official = replace(source, n_labels=n_labels, split=split).load(Context(Cache(None)))
+            rows = np.flatnonzero(official.split == POOL)
         else:
-            rows = np.flatnonzero(
-                replace(source, n_labels=n_labels, split=split).load(Context(Cache(None))).split
-                == POOL
-            )
+            rows = draw_labelled(dataset, fraction=1, labels_per_class=n_labels // 10, seed=split)
         yield given_labels(dataset, rows)
 
 
@@ -103,7 +96,7 @@ def _choose_cell(
         return sorted(cells, key=lambda cell: -score(cell, split)["accuracy"])
 
     shapes, n_kept = _shapes(quick), 3
-    if quick or method == "laprls":
+    if quick or method == "LapRLS":
         shapes, n_kept = shapes[::3], 1
     kept = [shape for shape, _ in ranked(product(shapes, [0]))[:n_kept]]
     return ranked(product(kept, range(0, len(METHODS[method][1]), 4 if quick else 1)))[0]
@@ -131,7 +124,7 @@ def tuned_on_each_split(
         (shape, number), y = cell, splits(n_labels)[split]
         estimator, grid = METHODS[method]
         model = clone(estimator).set_params(**grid[number])
-        if method == "mp_proportions":
+        if method == "MP, held to the proportions":
             model.set_params(class_proportions=np.bincount(y[y >= 0]))
         return _scores(model.fit(X, y, graph=graph(*shape)).transduction_[y < 0], truth[y < 0])
 
@@ -147,70 +140,50 @@ def tuned_on_each_split(
         by_choice = runs.groupby("tuned_on").accuracy.mean()
         about = {"least": by_choice.min(), "most": by_choice.max()}
         for split, means in runs.groupby("seed")[["accuracy", "skew"]].mean().iterrows():
-            yield {"labels": n_labels, "method": method, "seed": split, **means, **about}
-
-
-def untuned(job: Job, label_counts: list[int], quick: bool) -> Iterator[Record]:
-    X, truth = job.dataset.rows, job.dataset.labels
-    graph = Graph.build(X)
-    for n_labels in label_counts:
-        for split, y in enumerate(label_splits(job, n_labels, _n_splits(quick))):
-            found = MeasurePropagation().fit(X, y, graph=graph).transduction_
-            row = {"labels": n_labels, "method": UNTUNED, "seed": split}
-            yield row | _scores(found[y < 0], truth[y < 0])
+            found = {"test_accuracy": means.accuracy / 100, "skew": means["skew"]}
+            yield {"labels": n_labels, "method": method, "seed": split, **found, **about}
 
 
 def run(lab: Lab) -> Iterator[Record]:
-    for name in ("bci", "opt") if lab.quick else SETS:
-        data = (
-            ["dataset=digits"] if name == "opt" else ["dataset=chapelle", f"dataset.subset={name}"]
-        )
-        with lab.if_available(name):
-            job = lab.job(*data)
-            rows = lab.measure(tuned_on_each_split, LABEL_COUNTS, IN_THE_ARTICLE, lab.quick, on=job)
-            rows += lab.measure(untuned, LABEL_COUNTS, lab.quick, on=job)
-            yield from ({"set": name, **row} for row in rows)
+    untuned = run_study(lab, "table_4", *(QUICK_FORM if lab.quick else ())) or []
+    yield from untuned
+    jobs = {job.dataset: job for job in read_builtin("table_4").list_jobs()}
+    for dataset in dict.fromkeys(row["dataset"] for row in untuned):
+        job = lab.job(*jobs[dataset].overrides.values())
+        rows = lab.measure(tuned_on_each_split, LABEL_COUNTS, IN_THE_ARTICLE, lab.quick, on=job)
+        yield from ({"dataset": dataset, **row} for row in rows)
 
 
 def findings(frame: pd.DataFrame) -> Findings:
-    theirs = read_published("benchmark_sets")
-    figure, axes = make_panels(2, rows=2, height=2, sharey=True)
-    tables = {}
-    for pair, (labels, runs) in zip(axes.reshape(2, 2), frame.groupby("labels"), strict=True):
-        printed = theirs[theirs.labels == labels].set_index("set").loc[runs.set.unique()]
-        sides = {"Ours": runs, "Published": printed.reset_index()}
-        for panel, (side, rows) in zip(pair, sides.items(), strict=True):
-            draw_accuracy(panel, rows, "set")
-            panel.set_title(f"{side}, {labels} labels")
-        ours, printed = (mean_table(rows, "method", "set") for rows in sides.values())
-        tables[f"{labels} labels: ours (published)"] = ours + (
-            " (" + printed.reindex_like(ours) + ")"
-        ).fillna("")
-    add_legend(figure)
-    mp, printed = (
-        rows[rows.method == "mp"].groupby(["labels", "set"], sort=False) for rows in (frame, theirs)
+    theirs = read_published("table_4").rename(columns={"dataset.n_labels": "labels"})
+    theirs = theirs.replace({"OPT": OPT}).query("dataset in @frame.dataset")
+    frame, found = (
+        frame.sort_values("method", key=lambda m: m == "MP, untuned", kind="stable"),
+        Findings(),
     )
+    found.add_figure(
+        "benchmark_sets", "Accuracy on the unlabelled rows", frame, x="labels", published=theirs
+    )
+    for labels, runs in frame.groupby("labels"):
+        sides = runs, theirs[theirs.labels == labels]
+        ours, printed = (mean_table(rows, "method", "dataset") for rows in sides)
+        in_brackets = (" (" + printed + ")").reindex_like(ours).fillna("")
+        found.tables[f"{labels:.0f} labels: ours (published)"] = ours + in_brackets
+    if not set(IN_THE_ARTICLE) <= set(frame.method):  # The time ran out before any was tuned.
+        return found
+    mp = frame[frame.method == "MP"].groupby(["labels", "dataset"], sort=False)
     if "least" in frame:  # Earlier trials were tuned on one split.
         ranges = mp[["least", "most"]].first().map("{:.1f}".format).agg(" to ".join, axis=1)
-        tables["MP's mean, by the split that it is tuned on"] = ranges.unstack(sort=False)
-    by = frame.pivot_table("accuracy", ["set", "labels", "seed"], "method")
+        found.tables["MP's mean, by the split that it is tuned on"] = ranges.unstack(sort=False)
+    published = theirs[theirs.method == "MP"].set_index(["labels", "dataset"]).accuracy
+    for (labels, name), accuracy in mp.accuracy.mean().sort_index().items():
+        claim = f"MP on {name} at {labels:.0f} labels, within {TOLERANCE} points"
+        target = published[labels, name]
+        holds = abs(accuracy - target) <= TOLERANCE
+        found.verdicts.append(Verdict(claim, holds, f"{accuracy:.1f}", f"{target}"))
+    by = frame.pivot_table("accuracy", ["dataset", "labels", "seed"], "method")
     means = theirs.groupby("method").accuracy.mean()
-    ours, printed = mp.accuracy.mean().sort_index(), printed.accuracy.mean()
-    verdicts = [
-        Verdict(
-            f"MP on {name} at {labels} labels, within {TOLERANCE} points",
-            abs(accuracy - printed[labels, name]) <= TOLERANCE,
-            f"{accuracy:.1f}",
-            f"{printed[labels, name]}",
-        )
-        for (labels, name), accuracy in ours.items()
-    ]
-    verdicts += [
-        judge_paired_difference(
-            f"MP beats {LABELS[other]}, over all sets", by.mp, by[other], means.mp - means[other]
-        )
-        for other in ("sq_loss", "laprls")
-    ]
-    return Findings(
-        {"benchmark_sets": (figure, "Accuracy on the unlabelled rows", frame)}, tables, verdicts
-    )
+    for other in IN_THE_ARTICLE[1:]:
+        claim, lead = f"MP beats {other}, over all sets", means.MP - means[other]
+        found.verdicts.append(judge_paired_difference(claim, by.MP, by[other], published=lead))
+    return found

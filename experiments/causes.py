@@ -1,15 +1,6 @@
-"""Why some claims are not reproduced.
-
-**SQ-Loss.** We found no cause for MP's published lead. On 30 minutes of aligned speech, with MFCCs
-and 1% of the training frames labelled, one thing is changed at a time from the graph of Figure 2a:
-the similarity, its bandwidth, or how far the plain iteration gets. An iteration of MP crosses two
-edges and one of SQ-Loss one, so they are stopped after equally many hops. Both methods are tuned
-anew on dev each time. The two sharpest similarities nearly cut the graph apart, so that
-convergence can take very long; there, both methods stop after 300 accelerated passes.
-
-**Text.** Table 4's protocol at 100 labels. The article gives SQ-Loss class mass normalisation and
-MP nothing of the kind, so here each runs with and without a correction of the class proportions,
-which come from the labels.
+"""A second question is why MP falls short on Text, under Table 4's protocol at 100 labels. The
+article gives SQ-Loss class mass normalisation and MP nothing of the kind, so here each runs with
+and without a correction of the class proportions, which come from the labels.
 """
 
 from __future__ import annotations
@@ -19,9 +10,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from experiments.benchmark_sets import tuned_on_each_split
-from experiments.corpora import PAPER_GRAPH
 from experiments.findings import (
-    LABELS,
     Findings,
     Verdict,
     judge_paired_difference,
@@ -29,92 +18,45 @@ from experiments.findings import (
     read_published,
 )
 from experiments.lab import Lab, Record
-from experiments.search import Tuner
+from experiments.studies import run_study
 
-ITERATION_LIMIT = "method.max_iter=300"
-TEXT_METHODS = {
-    "mp": "MP",
-    "mp_proportions": "MP, held to the proportions",
-    "sq_loss_plain": "SQ-Loss, without normalisation",
-    "sq_loss": "SQ-Loss, with it",
-}
-
-
-def _for_both(*overrides: str) -> dict[str, list[str]]:
-    return {"mp": [*overrides], "sq_loss": [*overrides]}
-
-
-def _stop_after(n_hops: int) -> dict[str, list[str]]:
-    return {
-        "mp": ["method.momentum=false", "method.tol=0", f"method.max_iter={n_hops // 2}"],
-        "sq_loss": ["method.solver=jacobi", "method.tol=0", f"method.max_iter={n_hops}"],
-    }
-
-
-def _propagation(lab: Lab, n_seeds: int) -> Iterator[Record]:
-    data = ["dataset=timit"]
-    if not lab.quick:
-        data = ["dataset=librispeech_utterances", "features=mfcc", "dataset.labelled_minutes=30"]
-        data += ["dataset.unlabeled_fraction=0", "dataset.test_seed=0"]
-    data += [*PAPER_GRAPH, "fraction=0.01"]
-    graph = lab.job(*data).graph()
-    assert graph.geometry is not None
-    bandwidth = graph.geometry.similarity.bandwidth
-    assert bandwidth is not None
-    conditions = {
-        "as in Figure 2a": _for_both(),
-        "20 hops": _stop_after(20),
-        "40 hops": _stop_after(40),
-        "a tenfold bandwidth": _for_both(f"graph.bandwidth={10 * bandwidth:.4g}"),
-        "half the bandwidth": _for_both(f"graph.bandwidth={bandwidth / 2:.4g}", ITERATION_LIMIT),
-        "full covariance": _for_both("graph.covariance=full"),
-        "full covariance and no bandwidth, as printed": _for_both(
-            "graph.covariance=full", "graph.bandwidth=1", ITERATION_LIMIT
-        ),
-    }
-    for condition in list(conditions)[:2] if lab.quick else conditions:
-        tuner, rows = Tuner(lab, n_seeds), list[Record]()
-        with lab.if_available(f"SQ-Loss with {condition}"):
-            for method, overrides in conditions[condition].items():
-                rows += tuner.rows(method, [*data, *overrides], condition)
-            yield from ({"part": "sq_loss", "condition": condition, **row} for row in rows)
+HELD = "MP, held to the proportions"
+TEXT_METHODS = ["MP", HELD, "SQ-Loss, without normalisation", "SQ-Loss"]
 
 
 def run(lab: Lab) -> Iterator[Record]:
-    n_seeds = 2 if lab.quick else 3
     with lab.if_available("the question of Text"):
         text = lab.job("dataset=chapelle", "dataset.subset=text")
-        for row in lab.measure(tuned_on_each_split, [100], list(TEXT_METHODS), lab.quick, on=text):
-            yield {"part": "text", **row}
-    with lab.if_available("the question of SQ-Loss"):
-        yield from list(_propagation(lab, n_seeds))
+        for row in lab.measure(tuned_on_each_split, [100], TEXT_METHODS, lab.quick, on=text):
+            yield {"part": "text", "dataset": "Text", **row}
+    yield from run_study(lab, "causes_sample" if lab.quick else "causes") or ()
 
 
 def _report_mlp(rows: pd.DataFrame, found: Findings) -> None:
     """Tabulate the MLP's trials, which only version 0.1 ran."""
-    found.tables["The MLP, by labelled fraction"] = mean_table(rows, "condition", "fraction")
+    found.tables["The MLP, by labelled fraction"] = mean_table(rows, "method", "fraction")
 
 
 def _report_propagation(rows: pd.DataFrame, found: Findings) -> None:
-    table = mean_table(rows, "condition", "method").rename(columns=LABELS)
-    found.tables["MP and SQ-Loss, by condition"] = table
-    printed = read_published("timit").query("fraction == 0.01").set_index("method").accuracy
-    lead = printed.mp - printed.sq_loss
+    names = rows.method.str.partition(", ")
+    rows = rows.assign(method=names[0], condition=names[2])
+    found.tables["MP and SQ-Loss, by condition"] = mean_table(rows, "condition", "method")
+    printed = read_published("figure_2a").query("fraction == 0.01").set_index("method").accuracy
+    lead = printed.MP - printed["SQ-Loss"]
     for condition, runs in rows.groupby("condition", sort=False):
-        by = runs.pivot_table("accuracy", "seed", "method")
-        found.verdicts.append(
-            judge_paired_difference(f"MP beats SQ-Loss: {condition}", by.mp, by.sq_loss, lead)
-        )
+        by = runs.pivot_table("accuracy", "seed", "method").reindex(columns=["MP", "SQ-Loss"])
+        claim = f"MP beats SQ-Loss: {condition}"
+        found.verdicts.append(judge_paired_difference(claim, by.MP, by["SQ-Loss"], published=lead))
 
 
 def _report_text(rows: pd.DataFrame, found: Findings) -> None:
     found.tables["Text: accuracy, and the error that wrong class proportions alone force"] = (
-        rows.groupby("method", sort=False)
-        .agg(accuracy=("accuracy", "mean"), forced=("skew", "mean"))
-        .rename(index=TEXT_METHODS)
+        rows.groupby("method", sort=False).agg(
+            accuracy=("accuracy", "mean"), forced=("skew", "mean")
+        )
     )
-    printed = read_published("benchmark_sets").set_index(["set", "labels", "method"]).accuracy
-    theirs, ours = printed["text", 100, "mp"], rows.query("method == 'mp_proportions'").accuracy
+    printed = read_published("table_4").set_index(["dataset", "dataset.n_labels", "method"])
+    theirs, ours = printed.accuracy["Text", 100, "MP"], rows.accuracy[rows.method == HELD]
     found.verdicts.append(
         Verdict(
             "Held to the proportions, MP on Text is within 2 points of the article",
@@ -128,6 +70,7 @@ def _report_text(rows: pd.DataFrame, found: Findings) -> None:
 def findings(frame: pd.DataFrame) -> Findings:
     found = Findings()
     parts = {"mlp": _report_mlp, "sq_loss": _report_propagation, "text": _report_text}
-    for part, rows in frame.dropna(subset="accuracy").groupby("part", sort=False):
+    in_part = frame.reindex(columns=["part"]).part.fillna("sq_loss")  # The study's rows name none.
+    for part, rows in frame.groupby(in_part, sort=False):
         parts[part](rows, found)
     return found.as_our_own()

@@ -1,12 +1,6 @@
-"""Beyond the papers: accuracy against the number of labels.
-
-Every method has the same five label draws, and the settings that the command gives it for that data
-set, except that one-sided edges keep their full weight, as in the paper. Settings were chosen on
-TIMIT's dev speakers, and for MNIST on other draws. BNSM can't take these sizes. The peers keep
-their own weights and defaults; on TIMIT they can't label new rows, so their graph includes the test
-frames. wav2vec2-base-960h was trained on 960 hours of transcribed speech, so its rows rest on far
-more supervision than the labels counted here. For suggestions, a first draw is doubled with rows
-from `suggest_labels` or with random ones.
+"""Two peers are measured outside the study, on the same draws. They keep their own weights and
+defaults; on TIMIT they can't label new rows, so their graph includes the test frames. For
+suggestions, a first draw is doubled with rows from `suggest_labels` or with random ones.
 """
 
 from __future__ import annotations
@@ -19,20 +13,24 @@ import pandas as pd
 import scipy.sparse as sp
 from sklearn.semi_supervised import LabelSpreading
 
-from experiments.findings import Findings, draw_accuracy, judge_paired_difference, mean_table
+from experiments.findings import Findings, judge_paired_difference, mean_table
 from experiments.job import Job
 from experiments.lab import Lab, Record
-from experiments.search import tested_accuracy
+from experiments.studies import read_builtin, run_study
 from measureprop import suggest_labels
-from measureprop.app.report.paper_style import add_legend, make_panels
 from measureprop.core.dataset import POOL, Dataset, draw_labelled, given_labels
 from measureprop.graph import nearest_neighbors
 from measureprop.graph.space import Space
-from measureprop.metrics.confusion import confusion, held_out_rows
+from measureprop.metrics.confusion import (
+    compute_confusion,
+    confusion,
+    find_test_rows,
+    held_out_rows,
+)
 from measureprop.utils.checks import import_extra
 
-METHODS = ("mp", "sq_loss", "poisson", "mp_prior", "mlp", "s3pcm")
 PEER = "GraphLearning Poisson"
+QUICK_FORM = [f"study.datasets.TIMIT sample, {name}=null" for name in ("PLP", "wav2vec2")]
 
 
 def _draws(
@@ -48,12 +46,6 @@ def _draws(
                 seed=seed,
             )
             yield {"labels": len(rows), "seed": seed}, given_labels(dataset, rows)
-
-
-def ours(job: Job, method: str, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
-    for row, y in _draws(job.dataset, amounts, n_seeds):
-        fitted = job.fit(y, job.settings.method.with_changes({"random_state": row["seed"]}))
-        yield {"method": method, **row, "accuracy": tested_accuracy(job, fitted, y)}
 
 
 def peers(job: Job, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
@@ -92,11 +84,8 @@ def peers(job: Job, amounts: tuple[Any, ...], n_seeds: int) -> Iterator[Record]:
         test = held_out_rows(dataset, y) if len(y) == len(X) else np.arange(len(y), len(X))
         for name, solve in solvers.items():
             guess = solve(np.pad(y, (0, len(X) - len(y)), constant_values=-1))
-            yield {
-                "method": name,
-                **row,
-                "accuracy": 100 * confusion(dataset, truth[test], guess[test]).accuracy,
-            }
+            accuracy = confusion(dataset, truth[test], guess[test]).accuracy
+            yield {"method": name, **row, "test_accuracy": accuracy}
 
 
 def suggestions(job: Job, amount: float, n_seeds: int) -> Iterator[Record]:
@@ -112,71 +101,53 @@ def suggestions(job: Job, amount: float, n_seeds: int) -> Iterator[Record]:
         random = rng.choice(np.flatnonzero(free), count, replace=False)
         for name, rows in (("suggested", suggested), ("random", random)):
             more = given_labels(dataset, np.append(np.flatnonzero(y >= 0), rows))
-            accuracy = tested_accuracy(job, job.fit(more), more)
-            yield {"choice": name, "seed": row["seed"], "labels": 2 * count, "accuracy": accuracy}
+            fitted, (tested, test_rows) = job.fit(more), find_test_rows(dataset, more)
+            posterior = fitted.posterior_
+            if dataset.outside is not None:
+                posterior = fitted.predict_posterior(tested.rows, runtime=job.runtime)
+            accuracy = compute_confusion(posterior, tested, test_rows).accuracy
+            yield row | {"choice": name, "labels": 2 * count, "test_accuracy": accuracy}
 
 
 def run(lab: Lab) -> Iterator[Record]:
-    n_seeds, fractions = (2, (0.005, 0.01)) if lab.quick else (5, (0.005, 0.05))
-    tasks: dict[str, tuple[list[str], tuple[Any, ...]]] = {
-        "TIMIT, MFCC": (["dataset=timit"], fractions)
-    }
-    if not lab.quick:
-        tasks |= {"TIMIT, PLP": (["dataset=timit", "features=plp"], fractions)}
-        tasks |= {
-            "TIMIT, wav2vec2": (["dataset=timit", "features=wav2vec2"], fractions),
-            "MNIST": (["dataset=mnist"], (1, 3, 10)),
-        }
-    for task, (data, amounts) in tasks.items():
-        with lab.if_available(task):
-            for method in METHODS:
-                rows = lab.measure(
-                    ours, method, amounts, n_seeds, on=lab.job(*data, f"method={method}")
-                )
-                yield from ({"task": task, **row} for row in rows)
-            with lab.if_available(f"the peers on {task}"):
-                yield from (
-                    {"task": task, **row}
-                    for row in lab.measure(peers, amounts, n_seeds, on=lab.job(*data))
-                )
-    for task, amount in (("digits", 2), ("timit", 0.01)):
-        yield from (
-            {"task": task, **row}
-            for row in lab.measure(suggestions, amount, n_seeds, on=lab.job(f"dataset={task}"))
+    n_seeds, arguments = (2, [*QUICK_FORM, "fraction=0.005,0.01"]) if lab.quick else (5, [])
+    for study in ["few_labels"] if lab.quick else ["few_labels", "few_labels_mnist"]:
+        trials, jobs = (
+            run_study(lab, study, *arguments) or [],
+            read_builtin(study, *arguments).list_jobs(),
         )
+        yield from trials
+        for dataset in dict.fromkeys(row["dataset"] for row in trials):
+            own = [job for job in jobs if (job.dataset, job.method) == (dataset, "MP")]
+            amounts = tuple(value for job in own for value in job.point.values())
+            with lab.if_available(f"the peers on {dataset}"):
+                rows = lab.measure(peers, amounts, n_seeds, on=lab.job(*own[0].overrides.values()))
+                yield from ({"dataset": dataset, **row} for row in rows)
+    for dataset, amount in (("digits", 2), ("timit", 0.01)):
+        rows = lab.measure(suggestions, amount, n_seeds, on=lab.job(f"dataset={dataset}"))
+        yield from ({"dataset": dataset, **row} for row in rows)
 
 
 def findings(frame: pd.DataFrame) -> Findings:
-    runs, choices = frame.dropna(subset="method"), frame.dropna(subset="choice")
-    figure, axes = make_panels(2, rows=-(-runs.task.nunique() // 2), height=2.7)
-    found = Findings({"few_labels": (figure, "Accuracy against the number of labels", runs)})
-    for panel in axes[runs.task.nunique() :]:
-        panel.remove()
-    for panel, (task, rows) in zip(axes, runs.groupby("task", sort=False), strict=False):
-        draw_accuracy(panel, rows.astype({"labels": int}), "labels")
-        panel.set(title=task, xlabel="labels")
-        found.tables[f"{task}, by number of labels"] = mean_table(rows, "method", "labels")
+    frame = frame.reindex(columns=frame.columns.union(["method", "choice"], sort=False))
+    runs, choices, found = frame.dropna(subset="method"), frame.dropna(subset="choice"), Findings()
+    if len(runs):
+        found.add_figure("few_labels", "Accuracy against the number of labels", runs, x="labels")
+    for dataset, rows in runs.groupby("dataset", sort=False):
+        found.tables[f"{dataset}, by number of labels"] = mean_table(rows, "method", "labels")
         by = rows.pivot_table("accuracy", ["labels", "seed"], "method")
-        our, other, claim = (
-            ("poisson", PEER, "our Poisson learning beats GraphLearning's")
-            if task == "MNIST"
-            else ("mp_prior", "mlp", "MP with the MLP as prior beats the MLP")
-        )
-        for labels in rows.labels.unique() if other in by else ():
-            found.verdicts.append(
-                judge_paired_difference(
-                    f"{task}, {labels:.0f} labels: {claim}",
-                    by[our].loc[labels],
-                    by[other].loc[labels],
-                )
-            )
-    add_legend(figure)
-    found.tables["MP after doubling the labels"] = mean_table(choices, ["task", "labels"], "choice")
-    for task, rows in choices.groupby("task"):
+        claim, pair = "MP with the MLP as prior beats the MLP", ("MP with MLP prior", "MLP")
+        if dataset == "MNIST":
+            claim, pair = "our Poisson learning beats GraphLearning's", ("Poisson", PEER)
+        for labels in rows.labels.unique() if set(pair) <= set(by) else ():
+            scores = (by[method].loc[labels] for method in pair)
+            in_full = f"{dataset}, {labels:.0f} labels: {claim}"
+            found.verdicts.append(judge_paired_difference(in_full, *scores))
+    if len(choices):
+        table = mean_table(choices, ["dataset", "labels"], "choice")
+        found.tables["MP after doubling the labels"] = table
+    for dataset, rows in choices.groupby("dataset"):
         by = rows.pivot_table("accuracy", "seed", "choice")
-        found.verdicts.append(
-            judge_paired_difference(
-                f"{task}: suggested labels beat random ones", by.suggested, by.random
-            )
-        )
+        claim = f"{dataset}: suggested labels beat random ones"
+        found.verdicts.append(judge_paired_difference(claim, by.suggested, by.random))
     return found.as_our_own()

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from measureprop.app.config import CONFIG_DIR
 from measureprop.app.report.comparison import Difference
-from measureprop.app.report.paper_style import METHODS, draw_curves
+from measureprop.app.report.layout import Layout
 
-LABELS = {name: style.label for name, style in METHODS.items()}
 SIZE_FACTOR = 2  # A difference has the published size if it is within this factor of it.
 
 
@@ -27,23 +26,36 @@ class Verdict(NamedTuple):
 
 @dataclass
 class Findings:
-    # Each figure comes with its title and its data.
-    figures: dict[str, tuple[Figure, str, pd.DataFrame]] = field(default_factory=dict)
+    # Each figure comes with its title and its data. A Layout has it drawn as a study's figure is.
+    figures: dict[str, tuple[Figure | Layout, str, pd.DataFrame]] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
     drawn_data: str = ""  # names the data in the figures, if they show only part of the experiment
+
+    def add_figure(self, name: str, title: str, trials: pd.DataFrame, **shown: Any) -> None:
+        """Add a figure of trials. `shown` holds fields of its Layout, such as x."""
+        datasets, methods = list(trials.dataset.unique()), list(trials.method.unique())
+        layout = Layout(datasets=datasets, methods=methods, **{"reference": "MP"} | shown)
+        self.figures[name] = layout, title, trials
 
     def as_our_own(self) -> Findings:
         """Mark every claim as our own conjecture."""
         return replace(self, verdicts=[one._replace(is_ours=True) for one in self.verdicts])
 
 
+def add_percentages(trials: pd.DataFrame) -> pd.DataFrame:
+    """Add the column `accuracy`, in percent, in which the claims are stated."""
+    if "test_accuracy" not in trials:
+        return trials
+    return trials.assign(accuracy=(100 * trials.test_accuracy).round(10))
+
+
 def read_published(name: str) -> pd.DataFrame:
-    return pd.read_csv(Path(__file__).parent / "published" / f"{name}.csv")
+    return add_percentages(pd.read_csv(CONFIG_DIR / "study" / "published" / f"{name}.csv"))
 
 
 def judge_paired_difference(
-    claim: str, better: pd.Series, worse: pd.Series, published: float | None = None
+    claim: str, better: pd.Series, worse: pd.Series, *, published: float | None = None
 ) -> Verdict:
     """Judge a claim by the mean difference: by its 95% interval, and by the published size."""
     found = Difference.between(better, worse)
@@ -66,9 +78,4 @@ def mean_table(frame: pd.DataFrame, rows: Any, columns: Any) -> pd.DataFrame:
     table = frame.pivot_table("accuracy", rows, columns, aggfunc=cell, sort=False)
     if pd.api.types.is_numeric_dtype(table.columns):
         table = table.sort_index(axis=1)
-    return table.rename(index=LABELS)
-
-
-def draw_accuracy(axes: Any, frame: pd.DataFrame, x: str) -> None:
-    draw_curves(axes, frame, x, "method", "accuracy")
-    axes.set_ylabel("accuracy, %")
+    return table

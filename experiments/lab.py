@@ -69,14 +69,14 @@ class Lab:
         self.speech_root = keys.pop("speech_root", os.environ.get("SPEECH_ROOT"))
         minutes = pd.to_numeric(keys.pop("minutes", "inf"), errors="coerce")
         check_number("minutes", min(minutes, 1e9), at_least=0)
-        self._is_timed = minutes < float("inf")
+        self._is_timed = bool(minutes < float("inf"))
         self._deadline = time.monotonic() + 60 * minutes
         self.overrides = [f"{name}={value}" for name, value in keys.items()]
         self.n_threads = self.settings().count_threads()
         self._parent: str | None = None
         self._notes: dict[str, list[str]] = {}
         self._skipped_parts: list[str] = []  # for MLflow, as the causes may name users' files
-        self._earlier_seconds = 0.0  # of the parts that an earlier command finished
+        self._seconds = 0.0  # of all parts, including those that an earlier command finished
 
     @cached_property
     def store(self) -> Store:
@@ -93,6 +93,14 @@ class Lab:
             ]
         )
 
+    def list_study_arguments(self) -> list[str]:
+        minutes = max(self._deadline - time.monotonic(), 0) / 60
+        own = [f"results_dir={self.folder}", f"force={self.force}"]
+        return own + [f"minutes={minutes}"] * self._is_timed + self.overrides
+
+    def count_seconds(self, seconds: float) -> None:
+        self._seconds += seconds
+
     def job(self, *overrides: str) -> Job:
         job = Job.of(self.settings(*overrides))
         self.note_data(job.dataset.title, job.dataset.origin.caveat)
@@ -102,7 +110,7 @@ class Lab:
         if (line := f"{title}. {caveat}".strip()) not in self._notes["data"]:
             self._notes["data"].append(line)
 
-    def skip(self, what: str, cause: InputError | None = None) -> None:
+    def skip(self, what: str, cause: InputError | str | None = None) -> None:
         self._notes["skipped"].append(f"{what}. {cause}" if cause else what)
         self._skipped_parts.append(what)
 
@@ -115,28 +123,20 @@ class Lab:
             self.skip(what, error)
 
     def measure(
-        self,
-        function: Callable[..., Iterable[Record]],
-        *arguments: Any,
-        on: Job | None = None,
-        curves: Any = None,
-        varied: str = "",
+        self, function: Callable[..., Iterable[Record]], *arguments: Any, on: Job | None = None
     ) -> list[Record]:
-        """Return the rows that `function([on,] *arguments)` yields, from MLflow if it has them.
-
-        `curves(row)` gives (name, value, step) points to log, and `varied` ends the run's name.
-        """
+        """Return the rows that `function([on,] *arguments)` yields, from MLflow if it has them."""
         source = file_digest(Path(inspect.getfile(function)))
         data = on and [on.dataset.description(), on.settings.make_key()]
         key = digest(function.__name__, source, hash_source(), arguments, data, describe_hardware())
         tags = {"measure_key": key}
         rows = None if self.force else self.store.read_latest_json("rows.json", tags)
         if rows is not None:
-            self._earlier_seconds += self.store.read_latest_json("seconds.json", tags) or 0
+            self._seconds += self.store.read_latest_json("seconds.json", tags) or 0
             return rows
         if time.monotonic() > self._deadline:
             raise InputError("The time given by minutes= ran out; run the command again to add it.")
-        name = " ".join([function.__name__, *([on.settings.title] if on else []), varied]).strip()
+        name = f"{function.__name__} {on.settings.title}" if on else function.__name__
         with record_run(self.store, name, self._parent, **tags) as run_id:
             if on:
                 log_data(self.store, run_id, on.dataset.description())
@@ -145,17 +145,14 @@ class Lab:
             seconds = time.perf_counter() - start
             self.store.log_json(run_id, "rows.json", rows)
             self.store.log_json(run_id, "seconds.json", seconds)
-            if curves:
-                self.store.log_points(run_id, [point for row in rows for point in curves(row)])
+            self._seconds += seconds
         if failure := self.store.get_failure():  # the record is what lets an experiment be resumed
             raise StoreError(failure)
         console.out.print(f"{name}: {seconds:.0f} s")
         return rows
 
     def run_experiment(self, name: str, experiment: Callable[[Lab], Iterable[Record]]) -> None:
-        self._notes, self._earlier_seconds = {"data": [], "skipped": []}, 0.0
-        self._skipped_parts = []
-        start = time.perf_counter()
+        self._notes, self._skipped_parts, self._seconds = {"data": [], "skipped": []}, [], 0.0
         with (
             record_run(self.store, f"experiment {name}", experiment=name) as run_id,
             _without_warnings(),
@@ -173,7 +170,7 @@ class Lab:
                 "rows": rows,
                 "command": " ".join(command),
                 "hardware": describe_hardware(),
-                "seconds": round(self._earlier_seconds + time.perf_counter() - start),
+                "seconds": round(self._seconds),
                 "commit": make_provenance_tags()["mlflow.source.git.commit"],
                 "versions": find_versions(),
                 **self._notes,

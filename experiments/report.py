@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import base64
 import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from markdown_it import MarkdownIt
 
-from experiments.findings import Findings, Verdict
+from experiments.findings import Findings, Verdict, add_percentages
 from experiments.trials import read_trials
 from measureprop.app.report import paper_style
+from measureprop.app.report.layout import Layout
+from measureprop.app.report.markup import escape_markdown
+from measureprop.app.report.score_figure import write_figure
+from measureprop.app.report.scores import Scores
+from measureprop.app.report.study_report import STYLE
 
 WORDS = {True: "reproduced", False: "**not reproduced**", None: "not testable on this data"}
 FOR_OUR_CLAIMS = WORDS | {True: "yes", False: "**no**"}
 INTRODUCTION = """# Reproduction report
 
-Written by `python -m experiments` from the files in `trials/`. Accuracies are in percent: in
-tables the mean ± the standard deviation over label draws, in figures the mean and its 95% interval.
+Written by `python -m experiments` from the files in `trials/`, and the studies' recorded trials
+that they name. Accuracies are in percent, as the mean ± the standard deviation over label draws.
 A claim that one method beats another counts as reproduced when the 95% interval of the paired
 difference lies above zero, and the difference is between half and twice the published one.
 
@@ -28,21 +33,14 @@ Where settings are searched on dev, each point of a curve has its own search. It
 the first draw, so the intervals leave out its variation.
 
 A verdict speaks for the data named in its section. Published figures are from Subramanya and Bilmes
-(JMLR, 2011) and from Malone, Zhang and Nehama (2019); the folder `experiments/published` gives the
+(JMLR, 2011) and from Malone, Zhang and Nehama (2019); `conf/study/published/README.md` gives the
 place of each."""
-STYLE = """
-body{font:16px/1.5 system-ui,sans-serif;max-width:62rem;margin:2rem auto;padding:0 1rem;color:#222}
-img{max-width:100%}
-table{border-collapse:collapse;display:block;overflow-x:auto;margin:1rem 0;font-size:14px}
-td,th{border:1px solid #ccc;padding:.25rem .6rem;text-align:left}
-th{background:#f3f3f3}
-h2{margin-top:3rem}
-"""
 
 
-def _escape_text(text: str) -> str:
-    """Escape text that may hold users' paths, so that Markdown leaves it as it is."""
-    return re.sub(r"([\\`*_\[\]<>|&~])", r"\\\1", " ".join(text.split()))
+class Experiment(NamedTuple):
+    about: str  # its title, an empty line, and its description in Markdown
+    run: Callable[[Any], Iterable[dict[str, Any]]]  # It takes the Lab, and yields the trials.
+    judge: Callable[[pd.DataFrame], Findings]
 
 
 def _format_code(text: str) -> str:
@@ -87,13 +85,17 @@ def _write_section(folder: Path, record: dict[str, Any], findings: Findings) -> 
     if "quick=true" in record["command"]:
         note += " Quick form."
     parts = [
-        f"**Data.** {_escape_text(data)}",
+        f"**Data.** {escape_markdown(data)}",
         f"**Command.** {_format_code(record['command'])}, "
         f"on {record['hardware']}{_describe_run(record)}.",
+        *map(escape_markdown, record.get("notes", ())),
     ]
     for name, (figure, title, frame) in findings.figures.items():
-        for suffix in ("png", "pdf"):
-            paper_style.save(figure, folder / f"{name}.{suffix}", note)
+        if isinstance(figure, Layout):
+            write_figure(Scores(frame, figure), folder / name, note)
+        else:
+            for suffix in ("png", "pdf"):
+                paper_style.save(figure, folder / f"{name}.{suffix}", note)
         frame.dropna(axis=1, how="all").to_csv(
             folder / f"{name}.csv", index=False, float_format="%.6g"
         )
@@ -112,12 +114,12 @@ def _write_section(folder: Path, record: dict[str, Any], findings: Findings) -> 
     return parts + [_format_table(verdicts.dropna(axis=1, how="all"))] * bool(findings.verdicts)
 
 
-def write_report(folder: Path, modules: dict[str, ModuleType]) -> list[str]:
+def write_report(folder: Path, experiments: dict[str, Experiment]) -> list[str]:
     """Write report.md, report.html and the figures. Returns the parts that were skipped."""
     figures, parts, skipped = folder / "figures", [INTRODUCTION], []
     figures.mkdir(parents=True, exist_ok=True)
-    for name, module in modules.items():
-        title, _, about = str(module.__doc__).partition("\n\n")
+    for name, experiment in experiments.items():
+        title, _, about = experiment.about.partition("\n\n")
         parts += [f"## {title.rstrip('.')}", about.strip()]
         trials = read_trials(folder, name)
         if trials is None:
@@ -126,8 +128,8 @@ def write_report(folder: Path, modules: dict[str, ModuleType]) -> list[str]:
         record, rows = trials
         if len(rows):
             with paper_style.use_paper_style():
-                parts += _write_section(figures, record, module.findings(rows))
-        parts += [f"*Skipped:* {_escape_text(line)}" for line in record["skipped"]]
+                parts += _write_section(figures, record, experiment.judge(add_percentages(rows)))
+        parts += [f"*Skipped:* {escape_markdown(line)}" for line in record["skipped"]]
         skipped += [f"{name}: {line}" for line in record["skipped"]]
     text = "\n\n".join(parts) + "\n"
     (folder / "report.md").write_text(text, "utf-8")

@@ -2,12 +2,13 @@
 
 Two moons with 67 points to train on, one a class labelled, and 33 to test; the thesis's two
 timing tables, in seconds; and its three micro-benchmarks, on one thread and with numba in Cython's
-place. Its times are from the authors' machine.
+place. Its times are those of S3PCM in its tables, from the authors' machine.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -16,7 +17,7 @@ import pandas as pd
 from scipy.linalg.blas import dgemm
 from sklearn.datasets import make_moons
 
-from experiments.findings import Findings, Verdict, read_published
+from experiments.findings import Findings, Verdict
 from experiments.job import Job
 from experiments.lab import Lab, Record
 from experiments.timing import timed
@@ -208,9 +209,9 @@ def findings(frame: pd.DataFrame) -> Findings:
         ),
         Verdict("Compiling speeds up the Hamming loop", loop > 1.1, f"ratio {loop:.0f}"),
     ]
-    stages = pd.concat([read_published("thesis"), part["stages"]]).sort_values(
-        "data", kind="stable"
-    )
+    stages = pd.concat(
+        [pd.read_csv(Path(__file__).with_name("thesis.csv")), part["stages"]]
+    ).sort_values("data", kind="stable")
     return Findings(
         figures,
         {

@@ -1,16 +1,24 @@
-"""An experiment's trials as files: the rows in NAME.csv, and how they were made in NAME.json."""
+"""An experiment's trials as files: the rows in NAME.csv, and how they were made in NAME.json.
+
+A comparison of methods has the columns of a study's trials. If NAME.json lists studies under
+"recorded", their recorded trials in conf/study/recorded/ belong to the experiment too.
+"""
 
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from experiments.upgrade import upgrade_trials
 from measureprop import InputError
+from measureprop.app.config import CONFIG_DIR
+from measureprop.app.study.folder import read_json
 
-TRIALS_VERSION = 1
+TRIALS_VERSION = 2
 
 
 def write_trials(folder: Path, name: str, record: dict[str, Any]) -> None:
@@ -30,7 +38,15 @@ def read_trials(folder: Path, name: str) -> tuple[dict[str, Any], pd.DataFrame] 
     about = json.loads(path.read_text("utf-8"))
     if about["format_version"] > TRIALS_VERSION:
         raise InputError(f"{path} was written by a later release of measureprop.")
-    try:
-        return about, pd.read_csv(path.with_suffix(".csv"))
-    except pd.errors.EmptyDataError:  # all of it was skipped
-        return about, pd.DataFrame()
+    parts, own = [], path.with_suffix(".csv")
+    for study in about.get("recorded", ()):
+        recorded = CONFIG_DIR / "study" / "recorded" / f"{study}.csv"
+        parts.append(pd.read_csv(recorded))
+        about["notes"] = about.get("notes", []) + read_json(recorded.with_suffix(".json")).get(
+            "notes", []
+        )
+    if own.exists() or not parts:
+        with suppress(pd.errors.EmptyDataError):  # All of the experiment was skipped.
+            parts.append(pd.read_csv(own))
+    rows = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+    return about, upgrade_trials(name, about, rows) if about["format_version"] == 1 else rows

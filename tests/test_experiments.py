@@ -1,4 +1,4 @@
-"""The experiments and the benchmarks in their small forms, and the search for settings."""
+"""The experiments and the benchmarks in their small forms, and the recorded trials."""
 
 import json
 import shutil
@@ -16,13 +16,19 @@ from experiments.__main__ import main as experiments
 from experiments.benchmark_sets import label_splits
 from experiments.findings import judge_paired_difference
 from experiments.job import Job, compose_settings
-from experiments.search import Climb, chosen_settings
+from experiments.studies import read_builtin
+from experiments.trials import read_trials, write_trials
 from measureprop import InputError
+from measureprop.app.config import CONFIG_DIR
+from measureprop.app.study.command import run_study
+from measureprop.app.study.folder import find_row, read_recorded
+from measureprop.app.study.folder import read_trials as read_study_trials
 from measureprop.app.tracking.record import record_run
 from measureprop.app.tracking.store import Store
 from tests.helpers import ROOT, speech_tree
 
 pytestmark = pytest.mark.slow
+RECORDED = sorted(path.stem for path in CONFIG_DIR.glob("study/recorded/*.csv"))
 
 
 def test_a_small_form_runs_once_and_draws_from_the_store(tmp_path, capsys):
@@ -84,40 +90,6 @@ def test_tables_that_the_first_release_stored_are_still_drawn(tmp_path):
     assert (tmp_path / "report.md").read_text("utf-8").count("41.5 ± 0.7") == 12
 
 
-def test_the_search_leaps_a_valley_and_climbs_on_from_there():
-    heights = [3, 4, 1, 0, 5, 6, 2]
-    ladders = {"a": list(range(len(heights)))}
-
-    def score(cell):
-        return heights[cell["a"]]
-
-    assert Climb(ladders, {"a": 0}).best(score) == {"a": 1}
-    assert Climb(ladders, {"a": 0}, leaps=[{"a": 6}]).best(score) == {"a": 1}
-    assert Climb(ladders, {"a": 0}, leaps=[{"a": 4}, {"a": 6}]).best(score) == {"a": 5}
-
-
-def test_a_leap_is_judged_at_its_own_peak_of_the_other_settings():
-    heights = [[5, 4, 3], [0, 0, 0], [1, 2, 7]]
-    ladders = {"a": [0, 1, 2], "b": [0, 1, 2]}
-
-    def score(cell):
-        return heights[cell["a"]][cell["b"]]
-
-    assert Climb(ladders, {"a": 0, "b": 0}, leaps=[{"a": 2}]).best(score) == {"a": 2, "b": 2}
-
-
-def test_the_search_leaves_its_start_and_stops_past_the_peak():
-    tried = []
-
-    def score(cell):
-        tried.append(tuple(cell.values()))
-        return -abs(cell["a"] - 5) - abs(cell["b"] - 1)
-
-    ladders = {"a": list(range(9)), "b": list(range(4))}
-    assert Climb(ladders, {"a": 1, "b": 3}).best(score) == {"a": 5, "b": 1}
-    assert {(4, 1), (6, 1), (5, 0), (5, 2)} <= set(tried) and len(set(tried)) == len(tried)
-
-
 @pytest.mark.parametrize("data", [["dataset=digits"], ["dataset=chapelle", "dataset.subset=bci"]])
 @pytest.mark.parametrize("n_labels", [10, 100])
 def test_benchmark_splits_hold_the_stated_number_of_labels(tmp_path, data, n_labels):
@@ -127,14 +99,49 @@ def test_benchmark_splits_hold_the_stated_number_of_labels(tmp_path, data, n_lab
     assert [(y >= 0).sum() for y in splits] == [n_labels] * 3
 
 
-def test_a_star_marks_where_a_climb_ran_out_and_not_the_edge_of_the_printed_grid():
-    winners = [
-        {"method": "mlp", "l2": 1, "hidden_units": 1024},
-        {"method": "sq_loss", "mu": 1e-8, "nu": 1e-8},
-    ]
-    frame = pd.DataFrame(winners).assign(fraction=0.1, seed=0, accuracy=50.0)
-    cells = set(chosen_settings(frame, "fraction").loc[0.1])
-    assert cells == {"l2 1, hidden_units 1024*", "mu 1e-08, nu 1e-08"}
+def test_trial_files_of_format_1_are_upgraded(tmp_path):
+    """A search left a row for each cell that it tried, with percentages and with nu as a ratio."""
+    tried = {"fraction": 0.05, "method": "sq_loss", "seed": 0, "mu": 0.1, "passes": 7}
+    rows = [tried | {"nu/mu": 1}, tried | {"nu/mu": 3, "accuracy": 41.5}]
+    about = {"format_version": 1, "data": ["TIMIT sample. Not the corpus."]}
+    write_trials(tmp_path, "fractions", about | {"rows": rows})
+    (row,) = read_trials(tmp_path, "fractions")[1].to_dict("records")
+    assert json.loads(row.pop("chosen")) == {"method.mu": 0.1, "method.nu": 0.3}
+    assert row == {
+        **{"dataset": "TIMIT sample", "method": "SQ-Loss", "fraction": 0.05, "seed": 0},
+        **{"iterations": 7, "test_accuracy": 0.415},
+    }
+
+
+def test_a_time_limit_leaves_a_report_of_what_is_done(tmp_path):
+    experiments(["printed_grid", "quick=true", "minutes=0", f"results_dir={tmp_path}"])
+    assert "4 trial(s) of MP. It was not started" in (tmp_path / "report.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_recorded_trials_are_those_that_their_study_plans(name):
+    study = read_builtin(name)
+    trials, _ = read_recorded(study)
+    rows = [find_row(trials, job, seed) for job in study.list_jobs() for seed in study.seeds]
+    assert all(rows) and len(rows) == len(trials)
+
+
+@pytest.mark.parametrize(
+    ("name", "dataset", "method"),
+    [
+        ("table_4", "Digits (OPT)", "MP, untuned"),
+        ("few_labels", "TIMIT sample, MFCC", "SQ-Loss"),
+    ],
+)
+def test_a_recorded_trial_comes_out_again(tmp_path, name, dataset, method):
+    study = read_builtin(name)
+    others = [f"study.datasets.{one}=null" for one in study.keys.datasets if one != dataset]
+    others += [f"study.methods.{one}=null" for one in study.keys.methods if one != method]
+    arguments = [f"study={name}", "study.seeds=[1]", "study.reference=null", *others]
+    ours = read_study_trials(run_study([*arguments, f"results_dir={tmp_path}"]))
+    theirs = read_recorded(study)[0].query("dataset == @dataset & method == @method & seed == 1")
+    assert ours[["data", "labels"]].values.tolist() == theirs[["data", "labels"]].values.tolist()
+    assert list(ours.test_accuracy) == pytest.approx(list(theirs.test_accuracy), abs=0.002)
 
 
 def test_an_unknown_experiment_is_refused():
@@ -154,7 +161,9 @@ def test_verdicts_need_a_clear_paired_difference(gains, holds):
 @pytest.mark.parametrize(("published", "size"), [(1.5, ""), (7.0, "smaller"), (0.1, "larger")])
 def test_verdicts_judge_the_size_too(published, size):
     base = pd.Series([10.0, 20.0, 30.0]).rename_axis("seed")
-    assert judge_paired_difference("claim", base * 1.005 + 0.9, base, published).size == size
+    assert (
+        judge_paired_difference("claim", base * 1.005 + 0.9, base, published=published).size == size
+    )
 
 
 def test_the_benchmark_table_is_written(tmp_path, monkeypatch):
@@ -180,5 +189,5 @@ def test_the_benchmark_table_is_written(tmp_path, monkeypatch):
 
 def test_a_path_in_the_report_stays_text():
     path = "/data/*a*/[b](c)/`d`/<e>"
-    html = MarkdownIt().render(f"{report._escape_text(path)} {report._format_code(path)}")
+    html = MarkdownIt().render(f"{report.escape_markdown(path)} {report._format_code(path)}")
     assert html == f"<p>{escape(path)} <code>{escape(path)}</code></p>\n"

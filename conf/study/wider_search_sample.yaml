@@ -1,0 +1,7 @@
+# The wider search on the 16 speakers of the bundled TIMIT sample.
+extends: wider_search
+datasets:
+  Mini LibriSpeech: null
+  TIMIT sample: dataset=timit fraction=0.005,0.05
+methods:
+  Self-trained: null
