@@ -1,9 +1,11 @@
 """`measureprop study=NAME`: run or resume a study, and write its table, figure and report."""
 
 import re
+import time
 from contextlib import chdir
 from pathlib import Path
 
+import pandas as pd
 from filelock import Timeout
 
 from measureprop.app.config import CONFIG_DIR
@@ -14,7 +16,7 @@ from measureprop.app.study.results import (
     redraw,
 )
 from measureprop.app.study.spec import Request, find_study, read_study
-from measureprop.utils.checks import InputError
+from measureprop.utils.checks import InputError, check_number
 
 OWN_KEYS = ("study", "repeat", "results_dir", "force", "draw_only")
 
@@ -30,6 +32,10 @@ def _parse_arguments(arguments: list[str]) -> Request:
             request.config_dirs.append(folder)
         elif key.lstrip("+") in OWN_KEYS:
             request.keys[key.lstrip("+")] = value
+        elif key == "minutes":  # No trial starts after this time.
+            minutes = pd.to_numeric(value, errors="coerce")
+            check_number("minutes", minutes, at_least=0)
+            request.hydra_overrides.append(f"deadline={time.time() + 60 * minutes}")
         elif key.lstrip("+~").startswith(("hydra.", "hydra/")):
             request.hydra_overrides.append(word)
         elif word not in ("-m", "--multirun"):

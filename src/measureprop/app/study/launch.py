@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 import traceback
 from contextlib import ExitStack
 from dataclasses import replace
@@ -103,6 +104,8 @@ def run_job(config: DictConfig) -> None:
     sys.path += [folder for folder in plan["code_folders"] if folder not in sys.path]
     open_store = cache(Store)
     for trial in plan["jobs"][config.job]:
+        if config.deadline is not None and time.time() > config.deadline:
+            return
         path, metric = Path(plan["folder"], trial["run"]), plan["metric"]
         path.mkdir(parents=True, exist_ok=True)
         try:
@@ -173,7 +176,7 @@ def launch_trials(
             Path(scratch, "plan.json").write_text(json.dumps(plan), "utf-8")
             config = {"defaults": ["_self_", *silent], "job": 0, "plan": f"{scratch}/plan.json"}
             own = {"sweep": {"dir": str(folder / "launcher")}, "output_subdir": None}
-            ConfigStore.instance().store("study_job", config | {"hydra": own})
+            ConfigStore.instance().store("study_job", config | {"deadline": None, "hydra": own})
             patch_argparse_for_hydra()
             hydra.main(None, "study_job", version_base="1.3")(run_job)()
     finally:
