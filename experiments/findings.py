@@ -35,7 +35,8 @@ class Findings:
     def add_figure(self, name: str, title: str, trials: pd.DataFrame, **shown: Any) -> None:
         """Add a figure of trials. `shown` holds fields of its Layout, such as x."""
         datasets, methods = list(trials.dataset.unique()), list(trials.method.unique())
-        layout = Layout(datasets=datasets, methods=methods, **{"reference": "MP"} | shown)
+        shown.setdefault("reference", "MP")
+        layout = Layout(datasets=datasets, methods=methods, **shown)
         self.figures[name] = layout, title, trials
 
     def as_our_own(self) -> Findings:

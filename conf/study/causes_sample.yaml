@@ -1,4 +1,5 @@
 # The first two comparisons of `causes`, on the 16 speakers of the bundled TIMIT sample.
+# With TIMIT_ROOT set, dataset=timit reads that corpus instead, and the table's notes say so.
 extends: causes
 datasets:
   Mini LibriSpeech, 30 minutes: null

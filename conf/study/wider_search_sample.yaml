@@ -1,4 +1,5 @@
 # The wider search on the 16 speakers of the bundled TIMIT sample.
+# With TIMIT_ROOT set, dataset=timit reads that corpus instead, and the table's notes say so.
 extends: wider_search
 datasets:
   Mini LibriSpeech: null
