@@ -29,6 +29,7 @@ PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False}  # A name may hold
 MIN_COLLAPSE = 15  # A score leaves the axis only if it trails by at least this many points.
 MIN_LOG_RATIO = 30  # Other metrics get a logarithmic axis if their means span this factor.
 MAX_NAME_LETTERS = 34  # Longer names are wrapped.
+MAX_LETTERS_BESIDE_COLUMN = 22  # With longer names down its side, one panel is a page wide.
 
 
 def _wrap(name: str) -> str:
@@ -271,8 +272,12 @@ def draw_figure(scores: Scores) -> Figure:
     # Panels side by side share what stands at their left, if it is the same for all.
     sides = {() if has_curves else tuple(own.curve) for own in panels}
     n_columns = min(len(panels), 2 if len(panels) == 4 or len(sides) > 1 else 3)
-    height = max(0.6 + 0.2 * len(side) if side else 2.1 for side in sides)
+    longest = max((len(name) for side in sides for name in side), default=0)
+    line_height = 0.3 if longest > MAX_NAME_LETTERS else 0.2
+    height = max(0.6 + line_height * len(side) if side else 2.1 for side in sides)
     figure, grid = paper_style.make_panels(n_columns, math.ceil(len(panels) / n_columns), height)
+    if longest > MAX_LETTERS_BESIDE_COLUMN:
+        figure.set_figwidth(paper_style.PAGE_INCHES)
     for number, (axes, own) in enumerate(zip(grid, panels, strict=False)):
         _draw_panel(axes, own, styles, scores, has_curves)
         if len(sides) == 1 and number % n_columns:

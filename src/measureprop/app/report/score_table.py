@@ -1,7 +1,7 @@
 """The table of methods against data sets and budgets, as LaTeX, Markdown and plain text."""
 
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from itertools import chain, groupby, repeat
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -123,7 +123,11 @@ def _format_grid(scores: Scores, escape: Callable[[str], str], best: str, style:
     headings = ["Method", *(escape(str(column)) for column in scores.columns), "Mean rank"]
     if style == "simple":  # The console is narrow, but has room for headings of several lines.
         keys, paths = _list_headings(scores.columns)
-        headings[:-1] = map("\n".join, [("Method", *keys), *paths])
+        headings = ["\n".join(["Method", *keys])]
+        for dataset, group in groupby(paths, lambda path: path[0]):
+            names = chain([dataset], repeat(""))
+            headings += ["\n".join([next(names), *path[1:]]) for path in group]
+        headings.append("Mean rank")
     rows = [
         [escape(name), *map(format_cell, row)] for name, row in zip(scores.rows, grid, strict=True)
     ]

@@ -17,6 +17,8 @@ LABELS = {
     "roc_auc": "ROC AUC",
     "cv_accuracy": "cross-validated accuracy",
     "fraction": "labelled fraction",
+    "dataset.n_labels": "labels",
+    "dataset.unlabeled_fraction": "share of the unlabelled data",
 }
 
 
@@ -36,7 +38,7 @@ def get_scale(metric: str) -> int:
 
 def describe_key(key: str) -> str:
     """Return the words for a setting or a metric. A dotted key stays as the user types it."""
-    return key.removesuffix(".name") if "." in key else LABELS.get(key, key.replace("_", " "))
+    return LABELS.get(key, key.removesuffix(".name") if "." in key else key.replace("_", " "))
 
 
 def describe_metric(metric: str) -> str:
