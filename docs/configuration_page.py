@@ -25,7 +25,8 @@ NOT_SETTINGS = ("name", "_target_", "defaults", "hydra")
 # For these keys, the docstrings describe the Python interface, from which the command differs.
 COMMAND_DESCRIPTIONS = {
     "features.sample_rate": "Recordings are resampled to this rate. A data set may change it.",
-    "graph.n_neighbors": "Two rows are joined if either is among this many nearest of the other.",
+    "graph.n_neighbors": "Two rows are joined if either is among this many nearest of the other "
+    "or, with `mutual_knn`, if both are. With `radius`, it only sets the default radius.",
     "graph.covariance": "Leave the columns as they are (`none`), standardise them (`diagonal`), "
     "whiten them (`full`), or standardise them and weigh each by how much of its variance the "
     "labels explain (`weighted`).",
