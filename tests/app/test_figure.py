@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from measureprop import InputError
-from measureprop.app.report import figure, paper_style
+from measureprop.app.report import figure
 from measureprop.app.tracking.record import record_run
 from measureprop.app.tracking.store import Store
 from tests.commands import command
@@ -66,11 +66,6 @@ def test_the_files_hold_means_and_intervals_and_escape_special_characters(folder
 def test_invalid_arguments_raise_a_specific_error(folder, arguments, cause):
     with pytest.raises(InputError, match=cause):
         figure.main([f"results_dir={folder}", *arguments.split()])
-
-
-def test_no_two_curves_look_alike_in_grey():
-    styles = paper_style.choose_styles([*paper_style.METHODS, *"abcdefgh"]).values()
-    assert len({(style.marker, style.line) for style in styles}) == len(styles)
 
 
 def test_a_sweep_becomes_a_figure(tmp_path):

@@ -136,6 +136,12 @@ def test_each_data_set_has_a_panel_and_the_reference_stands_out(trials):
     assert ours > max(others) and not figure.texts
 
 
+def test_no_two_curves_look_alike_in_grey():
+    trials = make_trials({f"M{number}": {1: 0.5, 3: 0.6} for number in range(22)})
+    lines = draw(trials, reference="M0").legends[0].legend_handles
+    assert len({(one.get_marker(), one.get_linestyle(), one.get_lw()) for one in lines}) == 22
+
+
 def test_published_scores_on_other_data_have_their_own_marked_panel():
     trials = make_trials({"MP": {2: 1.0, 4: 1.8}}, key="threads", metric="speed_up")
     published = pd.DataFrame([{"dataset": "TIMIT", "method": "MP", "threads": 16, "speed_up": 15}])

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from measureprop.app.report import comparison, console, paper_style, units
+from measureprop.app.report import comparison, console, units
 from measureprop.app.report.layout import Layout
 from measureprop.app.report.score_figure import write_figure
 from measureprop.app.report.score_table import format_latex
@@ -31,13 +31,24 @@ from measureprop.utils.checks import InputError
 from measureprop.utils.text import write_text
 
 SUFFIXES = (".pdf", ".png", ".csv", ".tex")
+METHOD_NAMES = {  # Other methods are shown under the names that the command takes.
+    "mp": "MP",
+    "mp_prior": "MP with MLP prior",
+    "sq_loss": "SQ-Loss",
+    "mlp": "MLP",
+    "self_trained": "Self-trained",
+    "poisson": "Poisson",
+    "mbo": "Poisson MBO",
+    "s3pcm": "S3PCM",
+    "bnsm": "BNSM",
+    "auto": "Auto",
+}
 
 
 def _arrange(runs: pd.DataFrame, x: str, series: str, metric: str) -> Scores:
     """Arrange the runs as a study of one data set, whose methods are the series."""
     if series == "method":
-        styles = paper_style.choose_styles(runs.series)
-        names = [styles[name].label for name in runs.series]
+        names = [METHOD_NAMES.get(name, name) for name in runs.series]
     else:
         names = [format_name("", [(series, value)]) for value in runs.series]
     title = runs.title.iloc[0] if runs.title.nunique() == 1 else ""

@@ -20,8 +20,8 @@ from measureprop.utils.text import atomic_write
 REFERENCE_STYLE = {"color": "#D1201F", "marker": "o", "ls": "-", "lw": 2.4, "ms": 6, "zorder": 1.8}
 # The lengths of these share no factor, so that combinations rarely repeat, even in grey.
 COLOURS = ("#0072B2", "#009E73", "#E69F00", "#332288", "#AA4499", "#333333", "#56B4E9", "#8C6D31")
-MARKERS = ("s", "^", "D", "P", "o", "p", "*", "h", "d")
-LINES = ("-", "--", "-.", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)))
+MARKERS = ("s", "^", "D", "P", "o", "*", "d")
+LINES = ("-", "--", "-.")
 PUBLISHED_STYLE = {"ls": ":", "lw": 1.0, "mfc": "white", "mew": 0.8, "ms": 4, "zorder": 1.5}
 GAP_STYLE = {"marker": "x", "ls": "", "ms": 5, "mew": 1.3, "clip_on": False, "zorder": 5}
 IDEAL_STYLE = {"color": "0.6", "lw": 0.8, "zorder": 1}
