@@ -1,4 +1,4 @@
-"""Timing functions and the solver's iterations, and naming the machine."""
+"""Timing functions, and the iterations of the solver."""
 
 import time
 from collections.abc import Callable
