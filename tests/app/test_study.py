@@ -143,6 +143,19 @@ def test_tune_once_gives_later_seeds_the_first_ones_choice(study):
     assert trials.chosen[0] == trials.chosen[1]
 
 
+def test_further_seeds_take_the_choice_of_a_recorded_first_seed(study, lab):
+    tuned = STUDY.replace("method=nearest", "method=nearest +tune.method.k=[3]")
+    lab.write("study/few.yaml", tuned.replace("seeds: 2", "seeds: 1\ntune_once: true"))
+    _, folder = study()
+    (lab.folder / "study" / "recorded").mkdir()
+    shutil.move(folder / "trials.csv", lab.folder / "study" / "recorded" / "few.csv")
+    shutil.rmtree(folder)
+    take_fits()
+    lab.write("study/more.yaml", "extends: few\nseeds: 2")
+    assert study(name="more")[0].status.tolist() == ["recorded", "finished"] * 4
+    assert take_fits() == [(3, 1), (3, 1)]
+
+
 def test_a_failed_trial_is_marked_and_tried_again(study, tmp_path):
     failing = "study.methods.Ours=method=nearest +method.fail_on=1"
     for n_fits in (2, 0):

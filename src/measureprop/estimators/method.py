@@ -124,6 +124,8 @@ class Method(GraphClassifier):
 
     def with_changes(self, changes: dict[str, Any]) -> Self:
         """Return a copy whose classifier has these settings changed."""
+        if not changes:
+            return clone(self)
         if make := self.make:
             return replace(self, estimator=make(changes), make=lambda more: make(changes | more))
         changed = replace(self, estimator=set_nested(clone(self.estimator, safe=False), changes))

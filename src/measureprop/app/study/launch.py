@@ -4,10 +4,10 @@ import json
 import sys
 import time
 import traceback
+from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
-from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -31,6 +31,7 @@ from measureprop.app.study.timing import is_timed, time_fit
 from measureprop.app.sweep import share_cores
 from measureprop.app.tracking import record
 from measureprop.app.tracking.store import Store
+from measureprop.graph.functions import parse_graph
 from measureprop.labelling.labeller import Labeller
 from measureprop.model_selection.tuning import Grid
 from measureprop.runtime.storage import digest
@@ -44,7 +45,7 @@ def _apply_choice(settings: Settings, chosen: dict[str, Any]) -> Settings:
         return {k.removeprefix(group): v for k, v in chosen.items() if k.startswith(group)}
 
     method = settings.method.with_changes(select("method."))
-    graph = replace(settings.graph, **select("graph."))
+    graph = replace(settings.graph, **parse_graph(select("graph."), settings.graph.graph_function))
     return replace(settings, method=method, graph=graph, grid=Grid())
 
 
@@ -65,8 +66,10 @@ def _run_trial(trial: Node, plan: Node, settings: Settings, store: Store) -> Row
     """Run one trial as a child of the study's MLflow run, and return its part of trials.csv."""
     path, found, chosen = Path(plan["folder"], trial["run"]), {}, None
     if plan["tune_once"] and settings.grid and trial["run"] != trial["first_run"]:
-        first = files.read_json(Path(plan["folder"], trial["first_run"], files.TRIAL_FILE))
-        if first.get("status") != "finished":
+        first = trial["first_row"] or files.read_json(
+            Path(plan["folder"], trial["first_run"], files.TRIAL_FILE)
+        )
+        if first.get("status") not in files.DONE or not first.get("chosen"):
             raise InputError("The first seed, whose tuning this one needs, has not finished.")
         chosen = json.loads(first["chosen"])
         settings = _apply_choice(settings, chosen)
@@ -97,12 +100,17 @@ def _run_trial(trial: Node, plan: Node, settings: Settings, store: Store) -> Row
     }
 
 
+@cache
+def _open_store(results_dir: Path, parent_run: str) -> Store:
+    """Open the store once for each process and study."""
+    return Store(results_dir)
+
+
 def run_job(config: DictConfig) -> None:
     """Run the missing seeds of one job. If a trial fails, the others go on."""
     console.set_up_logging()
     plan, launch = json.loads(Path(config.plan).read_text("utf-8")), HydraConfig.get()
     sys.path += [folder for folder in plan["code_folders"] if folder not in sys.path]
-    open_store = cache(Store)
     for trial in plan["jobs"][config.job]:
         if config.deadline is not None and time.time() > config.deadline:
             return
@@ -110,7 +118,7 @@ def run_job(config: DictConfig) -> None:
         path.mkdir(parents=True, exist_ok=True)
         try:
             settings = read_settings(OmegaConf.create(trial["config"]))
-            store = open_store(settings.results_dir)
+            store = _open_store(settings.results_dir, plan["run_id"])
             with ExitStack() as stack:
                 share_cores(stack, launch, settings.options, Path(config.plan).parent)
                 row = _run_trial(trial, plan, settings, store)
@@ -128,6 +136,10 @@ def run_job(config: DictConfig) -> None:
         console.out.print(f"{trial['name']}: {outcome}")
 
 
+def names_launcher(hydra_overrides: list[str]) -> bool:
+    return any("hydra/launcher" in override for override in hydra_overrides)
+
+
 def launch_trials(
     study: Study,
     trials: list[Trial],
@@ -138,26 +150,26 @@ def launch_trials(
     hydra_overrides: list[str],
 ) -> None:
     """Launch a Hydra job for each of the study's jobs that has `missing` trials."""
-    first_runs = {t.job.describe(): t.run for t in trials if t.seed == study.seeds[0]}
+    firsts = {t.job.describe(): t for t in trials if t.seed == study.seeds[0]}
     for trial in missing:  # An earlier result must not pass for the new one, if this is cut short.
         (folder / trial.run / files.TRIAL_FILE).unlink(missing_ok=True)
     distinct = {trial.run: trial for trial in reversed(missing)}  # Entries may be the same.
-    jobs = [
-        [
+    jobs: dict[str, list[Node]] = defaultdict(list)
+    for trial in (one for one in missing if distinct[one.run] is one):
+        name = trial.job.describe()
+        recorded = firsts[name].recorded
+        # The default launcher runs one job at a time, so more jobs would only add Hydra's start-up.
+        jobs[name if names_launcher(hydra_overrides) else ""].append(
             {
-                "name": f"{name}, seed {t.seed}",
-                "run": t.run,
-                "config": t.config,
-                "first_run": first_runs[name],
+                "name": f"{name}, seed {trial.seed}",
+                "run": trial.run,
+                "config": trial.config,
+                "first_run": firsts[name].run,
+                "first_row": recorded and {"status": "recorded", "chosen": recorded.get("chosen")},
             }
-            for t in own
-        ]
-        for name, own in groupby(
-            (t for t in missing if distinct[t.run] is t), lambda t: t.job.describe()
         )
-    ]
     plan = {
-        "jobs": jobs,
+        "jobs": list(jobs.values()),
         "folder": str(folder),
         "run_id": run_id,
         "metric": study.keys.metric,
@@ -165,11 +177,9 @@ def launch_trials(
         "code_folders": code_folders,
     }
     silent = [{f"override hydra/{log}_logging": "none"} for log in ("job", "hydra")]
-    arguments, sys.argv = (
-        sys.argv,
-        [sys.argv[0], "--multirun", *hydra_overrides, f"job=range({len(jobs)})"],
-    )
-    sys.argv.insert(1, f"--config-dir={code_folders[0]}")
+    arguments = sys.argv
+    options = ["--multirun", f"--config-dir={code_folders[0]}"]
+    sys.argv = [arguments[0], *options, *hydra_overrides, f"job=range({len(jobs)})"]
     try:
         # The plan lies in the study's folder, which the nodes of a cluster can read too.
         with TemporaryDirectory(prefix=".launch-", dir=folder) as scratch:

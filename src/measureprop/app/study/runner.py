@@ -16,7 +16,7 @@ from measureprop.app.report.layout import Layout
 from measureprop.app.study import folder as files
 from measureprop.app.study import plan
 from measureprop.app.study.folder import Row
-from measureprop.app.study.launch import launch_trials
+from measureprop.app.study.launch import launch_trials, names_launcher
 from measureprop.app.study.results import (
     IncompleteStudy,
     make_layout,
@@ -104,7 +104,7 @@ def run_trials(study: Study, request: Request, folder: Path, past: Path | None) 
     layout, results_dir = make_layout(study, study.list_jobs()), folder.parents[1]
     code_folders = [*map(str, request.config_dirs), str(Path.cwd())]
     sys.path += [path for path in code_folders if path not in sys.path]
-    if is_timed(layout.metric) and any("launcher" in word for word in request.hydra_overrides):
+    if is_timed(layout.metric) and names_launcher(request.hydra_overrides):
         raise InputError(f"{layout.metric} needs the machine to itself, so it takes no launcher.")
     trials = plan.compose_trials(study, request.config_dirs, results_dir, past)
     # Times from another machine can't be compared with this one's.
