@@ -54,7 +54,7 @@ LONG_NAMES = (
 )
 # The studies of each section. After a colon comes a metric to show, in place of the study's own.
 STUDIES = {
-    "tables": "tables tables:calibration_error tables:fit.suspect_precision",
+    "tables": "tables tables:calibration_error suspects",
     "columns": "columns",
     "texts": "texts",
     "cora": "cora",

@@ -1,7 +1,7 @@
 title: Weakening the edges that only one end lists, on speech
 description: >
-  Measure propagation with 5% of the frames labelled, scored on the dev speakers. The best nu depends on the factor, so each factor
-  has three values. Without `TIMIT_ROOT` the data is the sample, which is not the corpus.
+  Measure propagation with 5% of the frames labelled, scored on the dev speakers with the phones folded to 39. Each factor
+  has three values of nu. Without `TIMIT_ROOT` the data is the sample, which is not the corpus.
 datasets:
   TIMIT: dataset=timit fraction=0.05
 methods:

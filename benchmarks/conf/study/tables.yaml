@@ -2,8 +2,7 @@ title: Six data sets with 200 labels
 description: >
   The labels are drawn at random, and all other rows are scored. USPS is that of Chapelle, Schölkopf and Zien's benchmark.
   Credit scoring (with gaps) and computing jobs are tables with categories, from R's modeldata package.
-  `study.metric=calibration_error` shows the error of the confidences, and `fit.suspect_precision` the share of changed
-  labels among the ten suspects.
+  `study.metric=calibration_error` shows the error of the confidences.
 overrides: calibrate=true
 datasets:
   Digits: dataset=digits fraction=0.1113
@@ -16,7 +15,6 @@ methods:
   Auto: method=auto
   MP: method=mp
   MP, balanced: method=mp method.class_weight=balanced
-  MP, ten labels changed: method=suspects calibrate=false
   SQ-Loss: method=sq_loss
   Poisson: method=poisson
   MBO: method=mbo
