@@ -88,7 +88,7 @@ def _write_section(folder: Path, record: dict[str, Any], findings: Findings) -> 
         f"**Data.** {escape_markdown(data)}",
         f"**Command.** {_format_code(record['command'])}, "
         f"on {record['hardware']}{_describe_run(record)}.",
-        *map(escape_markdown, record.get("notes", ())),
+        *map(escape_markdown, dict.fromkeys(record.get("notes", ()))),
     ]
     for name, (figure, title, frame) in findings.figures.items():
         if isinstance(figure, Layout):
