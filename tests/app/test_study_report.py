@@ -118,7 +118,7 @@ def test_a_key_that_one_method_sweeps_gives_it_rows_unless_it_is_x(trials):
     assert table["Ours"][:2] == ["*70.0 ± 1.0"] * 2
 
 
-def test_the_axis_ends_at_100_and_leaves_out_a_collapsed_method():
+def test_the_axis_ends_at_100_and_leaves_out_a_method_far_behind():
     means = {"A": {1: 0.9, 3: 0.99}, "B": {1: 0.88, 3: 0.97}, "Chance": {1: 0.1, 3: 0.11}}
     (axes,) = draw(make_trials(means)).axes
     low, high = axes.get_ylim()

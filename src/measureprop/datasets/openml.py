@@ -55,7 +55,7 @@ class OpenML(Source):
             raise InputError(f"The target of {title} is not one column of classes. Set {key}.")
         if not isinstance(X, pd.DataFrame):  # It is a sparse matrix.
             return make_benchmark(X, y, title)
-        # Strings of which some are numbers, such as ticket numbers, are codes, not typos.
+        # A text column with some numbers, such as ticket IDs, is categorical, not mistyped numbers.
         strings = X.select_dtypes(exclude=["number", "category"])
         codes = [name for name in strings if pd.to_numeric(X[name], "coerce").notna().any()]
         table = Table(

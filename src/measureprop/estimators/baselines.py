@@ -1,4 +1,4 @@
-"""The usual baselines that need no graph. scikit-learn fits them, and we scale the rows to suit."""
+"""The usual baselines that need no graph. Each scales the rows and calls scikit-learn."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -70,7 +70,7 @@ class Logistic(_Baseline):
     C : float
         The inverse strength of the logistic regression's L2 penalty.
     standardize : bool
-        Standardise the columns or, for word counts and embeddings, give all rows one length.
+        Standardise the columns. Word counts and embeddings get rows of equal length instead.
     max_iter : int
         The maximum number of iterations.
     unlabeled, n_jobs, random_state
@@ -155,7 +155,7 @@ class Forest(_Baseline):
     max_features : "sqrt", "log2", int or float
         The number of columns that a split chooses among, or their share.
     min_samples_leaf : int
-        The minimum number of labels in a leaf.
+        The minimum number of labelled rows in a leaf.
     unlabeled, n_jobs, random_state
         As in `MeasurePropagation`.
 
@@ -178,7 +178,7 @@ class Forest(_Baseline):
             check_number("max_features", self.max_features, above=0)
 
     def footprint(self, sizes: Sizes) -> Footprint:
-        # A tree has about one node for each label, of 64 bytes and 8 more for each class.
+        # A tree has about one node per labelled row. A node takes 64 bytes, plus 8 per class.
         n_nodes = self.n_estimators * sizes.n_labelled // self.min_samples_leaf
         return Footprint(
             fixed=super().footprint(sizes).fixed + n_nodes * (64 + 8 * sizes.n_classes)
@@ -199,7 +199,7 @@ class Forest(_Baseline):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NearestNeighbor(_Baseline):
-    """scikit-learn's vote of the nearest labelled rows.
+    """scikit-learn's k-nearest-neighbour classifier, fitted on the labelled rows alone.
 
     Parameters
     ----------

@@ -99,7 +99,7 @@ class LabelSpreading(_GraphBaseline):
         check_number("tol", self.tol, at_least=0)
 
     def footprint(self, sizes: Sizes) -> Footprint:
-        # It holds five tables in float64, and copies of the edges.
+        # Five float64 arrays of rows by classes, and 1,000 bytes per row for copies of the edges.
         return Footprint(fixed=sizes.n_rows * (40 * sizes.n_classes + 1000))
 
     def _classify_nodes(
@@ -178,7 +178,7 @@ class GCN(_GraphBaseline):
     ) -> np.ndarray:
         torch = import_extra("torch", extra="gcn", purpose="The graph convolutional network")
         torch.set_num_threads(n_threads)
-        # A generator of its own leaves the state of the user's torch alone.
+        # A separate generator leaves torch's global random state unchanged.
         seed = check_random_state(self.random_state).randint(2**31)
         generator = torch.Generator().manual_seed(seed)
 
@@ -189,7 +189,7 @@ class GCN(_GraphBaseline):
             parts = (np.array(entries.coords), entries.data, entries.shape)
             return torch.sparse_coo_tensor(*parts, check_invariants=True).coalesce()
 
-        def drop(inputs: Any) -> Any:
+        def apply_dropout(inputs: Any) -> Any:
             dropped = inputs.clone()
             values = dropped.values() if dropped.is_sparse else dropped
             is_kept = torch.rand(values.shape, generator=generator) >= self.dropout
@@ -198,7 +198,8 @@ class GCN(_GraphBaseline):
 
         adjacency = weights + (weights.data.mean() if weights.nnz else 1) * sp.eye_array(len(codes))
         scaling = sp.diags_array(adjacency.sum(axis=1) ** -0.5)
-        step, features = sp.csr_array(scaling @ adjacency @ scaling), _scale_features(X[:])
+        # a_hat is Kipf and Welling's symmetrically normalised adjacency matrix.
+        a_hat, features = sp.csr_array(scaling @ adjacency @ scaling), _scale_features(X[:])
         first = torch.empty(X.shape[1], self.hidden_units, requires_grad=True)
         second = torch.empty(self.hidden_units, len(self.classes_), requires_grad=True)
         for layer in (first, second):
@@ -208,17 +209,18 @@ class GCN(_GraphBaseline):
 
         # The loss depends only on the nodes within two edges of a label, so training uses those.
         labelled = np.flatnonzero(codes >= 0)
-        one_hop = np.unique(step[labelled].indices)
-        two_hops = np.unique(step[one_hop].indices)
+        one_hop = np.unique(a_hat[labelled].indices)
+        two_hops = np.unique(a_hat[one_hop].indices)
         to_output, to_hidden, inputs = map(
-            to_tensor, (step[labelled][:, one_hop], step[one_hop][:, two_hops], features[two_hops])
+            to_tensor,
+            (a_hat[labelled][:, one_hop], a_hat[one_hop][:, two_hops], features[two_hops]),
         )
         truth = torch.tensor(codes[labelled]).long()
         for _ in range(self.n_epochs):
             optimizer.zero_grad()
-            hidden = (to_hidden @ (drop(inputs) @ first)).relu()
-            logits = to_output @ (drop(hidden) @ second)
+            hidden = (to_hidden @ (apply_dropout(inputs) @ first)).relu()
+            logits = to_output @ (apply_dropout(hidden) @ second)
             torch.nn.functional.cross_entropy(logits, truth).backward()
             optimizer.step()
-        hidden = np.maximum(step @ (features @ first.detach().numpy()), 0)
-        return softmax(step @ (hidden @ second.detach().numpy()), axis=1)
+        hidden = np.maximum(a_hat @ (features @ first.detach().numpy()), 0)
+        return softmax(a_hat @ (hidden @ second.detach().numpy()), axis=1)

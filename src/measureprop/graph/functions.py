@@ -1,4 +1,4 @@
-"""Graphs that a function from rows to weights defines: the user's own, mutual kNN and radius."""
+"""Graph functions, which map rows to edge weights: mutual kNN, radius, and the user's own."""
 
 from collections.abc import Callable, Mapping
 from inspect import signature
@@ -17,7 +17,7 @@ from measureprop.graph.space import Space
 from measureprop.graph.weights import Similarity, TemporalEdges
 from measureprop.utils.checks import InputError, check_choice, check_number
 
-N_SAMPLED = 1000  # the number of rows from which a radius and its number of edges are estimated
+N_SAMPLED = 1000  # These rows estimate the default radius, and a tenth of them the mean degree.
 MAX_RADIUS_EDGES = 200_000_000  # The search for this many edges takes about 8 GB of memory.
 
 
@@ -61,6 +61,7 @@ def radius_graph(
         Rows within this distance are joined. By default, about half of the rows have `n_neighbors`
         others within it.
     n_neighbors : int
+        It sets the default radius, and has no effect if `radius` is given.
     n_jobs : int, default all cores
 
     Examples
@@ -98,7 +99,7 @@ GRAPH_FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class GraphFunction:
-    """A function from rows to weights, with its arguments. It never changes, so copies share it.
+    """A function from rows to weights, with its arguments. It is immutable, and never copied.
 
     `code` is a hash of the function's source. Without one, its weights are not cached on disk.
     """
@@ -135,19 +136,20 @@ class GraphFunction:
         return self.function(X, **threads | self.arguments)
 
     def list_ids(self) -> list[object]:
-        """Return a key that is equal for the very same function and arguments, in one process."""
+        """Return the `id` of the function and of each argument, as a key for an in-memory cache."""
         return [id(self.function), {name: id(value) for name, value in self.arguments.items()}]
 
     def bind(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Return graph parameters in which the function has taken the settings that are its own.
+        """Split `settings` into an estimator's graph parameters and this function's arguments.
 
-        A name that both we and the function know goes to the function.
+        Returns the parameters, with the function and its arguments under "graph_function". A name
+        that is both a graph parameter and an argument goes to the function.
         """
-        is_ours = set(GRAPH_PARAMETERS).difference(self.parameters).__contains__
-        ours = {name: value for name, value in settings.items() if is_ours(name)}
-        theirs = {name: value for name, value in settings.items() if not is_ours(name)}
-        bound = GraphFunction(self.function, self.arguments | theirs, self.code)
-        return ours | {"graph_function": bound}
+        is_parameter = set(GRAPH_PARAMETERS).difference(self.parameters).__contains__
+        parameters = {name: value for name, value in settings.items() if is_parameter(name)}
+        arguments = {name: value for name, value in settings.items() if not is_parameter(name)}
+        bound = GraphFunction(self.function, self.arguments | arguments, self.code)
+        return parameters | {"graph_function": bound}
 
     def compute_edges(
         self, rows: Rows, space: Space | None, temporal: TemporalEdges | None, n_threads: int
@@ -179,11 +181,12 @@ class GraphFunction:
 def parse_graph(graph: Any, current: Any = None) -> dict[str, Any]:
     """Convert a name, a function or a mapping of settings to an estimator's graph parameters.
 
-    Settings may be arguments of the mapping's `graph_function` or, without one, of `current`.
+    The mapping may hold arguments for its `graph_function`. If it names none, they go to
+    `current`, the function that the estimator already has.
     """
     settings = dict(graph) if isinstance(graph, Mapping) else {"graph_function": graph}
     function = settings.pop("graph_function", None)
-    if isinstance(function, GraphFunction):  # It has already taken its arguments.
+    if isinstance(function, GraphFunction):  # Its arguments are already bound.
         return settings | {"graph_function": function}
     if function == "knn":
         return settings | {"graph_function": None}

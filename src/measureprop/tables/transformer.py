@@ -60,9 +60,9 @@ def fit_transformer(dataset: Dataset, transformer: Any) -> Dataset:
                 fitted.fit(rows)
                 output = fitted.transform(third_party.copy_rows(dataset.rows))
         except (TypeError, ValueError, AttributeError) as error:
-            # This is asked only now, as a step may give its own targets to a model inside it.
+            # Checking before the fit would refuse steps that make targets for an inner model.
             part = next(filter(_needs_labels, third_party.list_estimators(fitted)), None)
-            if part is not None or "requires y" in str(error):  # SelectKBest says so only now.
+            if part is not None or "requires y" in str(error):  # as SelectKBest's error does
                 name = type(fitted if part is None else part).__name__
                 raise InputError(
                     f"{name} needs labels, but features are fitted without them, "

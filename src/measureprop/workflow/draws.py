@@ -14,7 +14,7 @@ FORMATS = (
     "an npz file with an array of row numbers named seed_N for each seed, or a text file with a "
     "line of row numbers for each seed"
 )
-NOISE_STREAM = 1  # It is added to the seed, so that the noise is independent of the draw.
+NOISE_STREAM = 1  # This second seed makes the noise independent of the label draw.
 
 
 def read_draws(path: str | Path) -> dict[int, np.ndarray]:
@@ -41,7 +41,7 @@ def read_draws(path: str | Path) -> dict[int, np.ndarray]:
 
 
 def check_draw(dataset: Dataset, rows: np.ndarray, labels_per_class: int | None, name: str) -> None:
-    """Raise unless the labels of these sorted rows may be given. Errors call the draw `name`."""
+    """Raise unless these sorted rows may be training labels. `name` starts each message."""
 
     def refuse(is_wrong: np.ndarray, reason: str) -> None:
         if is_wrong.any():
@@ -68,7 +68,7 @@ def check_draw(dataset: Dataset, rows: np.ndarray, labels_per_class: int | None,
 def add_label_noise(y: np.ndarray, share: float, n_classes: int, seed: int) -> np.ndarray:
     """Change this share of the labels in `y`, each to one of the other classes at random.
 
-    For one seed and draw, a larger share makes the same changes as a smaller one, and more.
+    For one seed and draw, a larger share includes all the changes of a smaller one.
     """
     rng = np.random.default_rng([seed, NOISE_STREAM])
     rows = rng.permutation(np.flatnonzero(y >= 0))

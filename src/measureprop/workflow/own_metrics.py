@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def _read(method: Any, attribute: str, n_dimensions: int) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield an attribute's entries. A faulty one causes a warning, as the fit itself is sound."""
+    """Yield an attribute's valid entries. An invalid one logs a warning and stops nothing."""
     entries, where = getattr(method, attribute, None), f"{type(method).__name__}.{attribute}"
     if not isinstance(entries, Mapping):
         if entries is not None:
@@ -25,7 +25,7 @@ def _read(method: Any, attribute: str, n_dimensions: int) -> Iterator[tuple[str,
         return
     for name, value in entries.items():
         values = None
-        with suppress(TypeError, ValueError, RuntimeError):  # A tensor may raise the last.
+        with suppress(TypeError, ValueError, RuntimeError):  # torch raises RuntimeError.
             values = np.asarray(value, float)
         if not (isinstance(name, str) and len(name) <= MAX_NAME_LENGTH and NAME.fullmatch(name)):
             logger.warning(

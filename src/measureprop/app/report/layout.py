@@ -12,8 +12,8 @@ class Layout:
     title: str = ""
     description: str = ""  # This is Markdown. All other text is shown as it is.
     metric: str = "test_accuracy"
-    x: str | None = None
-    swept: list[str] = field(default_factory=list)  # These are all the swept keys, x among them.
+    x: str | None = None  # the key on the figure's horizontal axis
+    swept: list[str] = field(default_factory=list)  # all swept keys, including x
     datasets: list[str]
     methods: list[str]
     reference: str | None = None

@@ -18,7 +18,7 @@ from measureprop.utils.text import atomic_write
 
 # The reference alone is red and thick. It lies below the other curves, so that it hides none.
 REFERENCE_STYLE = {"color": "#D1201F", "marker": "o", "ls": "-", "lw": 2.4, "ms": 6, "zorder": 1.8}
-# The lengths of these share no factor, so that combinations rarely repeat, even in grey.
+# These cycles have coprime lengths, so that a marker and line rarely repeat, even in greyscale.
 COLOURS = ("#0072B2", "#009E73", "#E69F00", "#332288", "#AA4499", "#333333", "#56B4E9", "#8C6D31")
 MARKERS = ("s", "^", "D", "P", "o", "*", "d")
 LINES = ("-", "--", "-.")
@@ -26,18 +26,18 @@ PUBLISHED_STYLE = {"ls": ":", "lw": 1.0, "mfc": "white", "mew": 0.8, "ms": 4, "z
 GAP_STYLE = {"marker": "x", "ls": "", "ms": 5, "mew": 1.3, "clip_on": False, "zorder": 5}
 IDEAL_STYLE = {"color": "0.6", "lw": 0.8, "zorder": 1}
 PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False}  # A name may hold dollar signs.
-MIN_COLLAPSE = 15  # A score leaves the axis only if it trails by at least this many points.
+MIN_OUTLIER_GAP = 15  # An outlier trails by more than this many percentage points.
 MIN_LOG_RATIO = 30  # Other metrics get a logarithmic axis if their means span this factor.
-MAX_NAME_LETTERS = 34  # Longer names are wrapped.
-MAX_LETTERS_BESIDE_COLUMN = 22  # With longer names down its side, one panel is a page wide.
+MAX_NAME_LENGTH = 34  # Longer names are wrapped.
+MAX_NARROW_NAME_LENGTH = 22  # With longer method names, a single panel is a page wide.
 
 
 def _wrap(name: str) -> str:
-    return textwrap.fill(name, MAX_NAME_LETTERS)
+    return textwrap.fill(name, MAX_NAME_LENGTH)
 
 
 def _list_points(scores: Scores) -> pd.DataFrame:
-    """List our cells and the published scores, each with its panel, its curve and its place."""
+    """List the measured and the published scores, each with its panel, its curve and its x."""
     layout, points = scores.layout, []
     for cell in scores.cells.itertuples():
         column = scores.columns[cell.column]
@@ -78,23 +78,28 @@ def _choose_styles(points: pd.DataFrame, scores: Scores) -> dict[str, dict[str, 
     }
 
 
-def _find_collapsed(points: pd.DataFrame, metric: str) -> pd.Series:
-    """Mark the scores that trail so far that an axis which held them would flatten the others."""
-    merit = units.get_sign(metric) * points["mean"]
-    levels = np.sort(merit.dropna().unique())[::-1]
+def _find_outliers(points: pd.DataFrame, metric: str) -> pd.Series:
+    """Find the percentages so far behind that including them in the axis would flatten the rest."""
+    signed_mean = units.get_sign(metric) * points["mean"]
+    levels = np.sort(signed_mean.dropna().unique())[::-1]
     for lowest, below in pairwise(levels if units.get_scale(metric) == 100 else []):
-        kept = points[merit >= lowest]
-        is_far = lowest - below > max(levels[0] - lowest, MIN_COLLAPSE)
+        kept = points[signed_mean >= lowest]
+        is_far = lowest - below > max(levels[0] - lowest, MIN_OUTLIER_GAP)
         # At least half of the scores stay, and at each x there is one to compare with.
-        covers_x = set(kept.x) == set(points.x[merit.notna()])
-        if is_far and covers_x and kept.curve.nunique() > 1 and 2 * len(kept) >= merit.count():
-            return merit < lowest
+        covers_x = set(kept.x) == set(points.x[signed_mean.notna()])
+        if (
+            is_far
+            and covers_x
+            and kept.curve.nunique() > 1
+            and 2 * len(kept) >= signed_mean.count()
+        ):
+            return signed_mean < lowest
     return pd.Series(False, points.index)
 
 
 def _choose_limits(points: pd.DataFrame, metric: str) -> tuple[float, float, str]:
     """Return the ends and the scale of an axis that holds the points and their error bars."""
-    means, spreads = points["mean"][~points.is_collapsed].dropna(), points.spread.fillna(0)
+    means, spreads = points["mean"][~points.is_outlier].dropna(), points.spread.fillna(0)
     is_share = units.get_scale(metric) == 100
     if means.empty:
         return 0, 100 if is_share else 1, "linear"
@@ -106,7 +111,7 @@ def _choose_limits(points: pd.DataFrame, metric: str) -> tuple[float, float, str
         return means.min() / 2, means.max() * 2, "log"
     low, high = (means - spreads).min(), (means + spreads).max()
     room = 0.1 * (high - low) or 0.02 * abs(high) or 1
-    # The marks of gaps and of collapsed scores need more room at the worse end.
+    # The marks of gaps and of outliers need more room at the worse end.
     extra = room * (len(means) < len(points))
     low -= room + extra * (units.get_sign(metric) > 0)
     high += room + extra * (units.get_sign(metric) < 0)
@@ -125,7 +130,7 @@ def _place_points(axes: Axes, points: pd.DataFrame) -> pd.Series:
         paper_style.scale_numeric_axis(axes, values, is_linear=is_threads)
         return numbers
     names = order_values(points.x) or [""]
-    slant = {"rotation": 30, "ha": "right"} if len("".join(names)) > MAX_NAME_LETTERS else {}
+    slant = {"rotation": 30, "ha": "right"} if len("".join(names)) > MAX_NAME_LENGTH else {}
     axes.set_xticks(range(len(names)), map(_wrap, names), **slant)
     axes.set_xlim(-0.5, len(names) - 0.5)
     curves, distinct = pd.factorize(points.curve)
@@ -134,7 +139,7 @@ def _place_points(axes: Axes, points: pd.DataFrame) -> pd.Series:
 
 
 def _draw_curves(axes: Axes, points: pd.DataFrame, styles: dict[str, Any], scores: Scores) -> None:
-    """Draw scores against x. Gaps and collapsed scores are marked at the edge of the panel."""
+    """Draw scores against x. Gaps and outliers are marked at the edge of the panel."""
     metric = scores.layout.metric
     points = points.assign(position=_place_points(axes, points))
     is_numeric = points.position.equals(pd.to_numeric(points.x, errors="coerce"))
@@ -147,18 +152,18 @@ def _draw_curves(axes: Axes, points: pd.DataFrame, styles: dict[str, Any], score
         if curve.position.isna().all() or (is_numeric and curve.is_repeated.all()):
             axes.axhline(curve["mean"].iloc[0], **style | {"marker": ""})
         else:
-            spread = curve.spread.mask(curve.is_collapsed)
+            spread = curve.spread.mask(curve.is_outlier)
             bars = {"yerr": spread, "elinewidth": 0.6, "capsize": 1.5} if spread.any() else {}
             line = axes.errorbar(curve.position, curve["mean"], **bars, **style | {"marker": ""})[0]
             marks = style | {"ls": "", "clip_on": False, "zorder": line.get_zorder() + 0.1}
-            axes.plot(curve.position, curve["mean"].mask(curve.is_collapsed), **marks)
-        for point in curve[curve.is_collapsed | curve["mean"].isna()].itertuples():
+            axes.plot(curve.position, curve["mean"].mask(curve.is_outlier), **marks)
+        for point in curve[curve.is_outlier | curve["mean"].isna()].itertuples():
             n_marks[point.position] = n_marks.get(point.position, 0) + 1
             height = edge + inwards * (0.065 * n_marks[point.position] - 0.03)
             arrow = {"marker": "v" if inwards > 0 else "^", "mfc": style.get("mfc"), "mew": 0.8}
-            mark = GAP_STYLE | at_edge | (arrow if point.is_collapsed else {})
+            mark = GAP_STYLE | at_edge | (arrow if point.is_outlier else {})
             axes.plot(point.position, height, color=style["color"], **mark)
-            if point.is_collapsed:
+            if point.is_outlier:
                 side = -1 if point.position == points.position.max() else 1
                 axes.annotate(
                     scores.format_number(point.mean),
@@ -180,16 +185,16 @@ def _draw_curves(axes: Axes, points: pd.DataFrame, styles: dict[str, Any], score
 
 
 def _draw_dots(axes: Axes, points: pd.DataFrame, styles: dict[str, Any], scores: Scores) -> None:
-    """Draw a panel of a figure in which nothing is swept, with the methods' names down its side."""
+    """Draw a dot plot with a row for each method, for a figure in which nothing is swept."""
     for place, point in enumerate(points.itertuples()):
         style = styles[point.curve] | {"ls": "", "clip_on": False}
-        if np.isnan(point.mean) or point.is_collapsed:
+        if np.isnan(point.mean) or point.is_outlier:
             is_left = units.get_sign(scores.layout.metric) > 0
             text = ("← {}" if is_left else "{} →").format(scores.format_number(point.mean))
             axes.text(
                 0.02 if is_left else 0.98,
                 place,
-                text if point.is_collapsed else "failed or missing",
+                text if point.is_outlier else "failed or missing",
                 transform=axes.get_yaxis_transform(),
                 ha="left" if is_left else "right",
                 va="center",
@@ -215,7 +220,7 @@ def _add_legend(figure: Figure, curves: pd.DataFrame, styles: dict[str, Any]) ->
         entries.append(("ideal", IDEAL_STYLE))
     if curves["mean"].isna().any():
         entries.append(("failed or missing", GAP_STYLE | {"color": "0.3"}))
-    inches = 0.55 + 0.058 * max(min(len(name), MAX_NAME_LETTERS) for name, _ in entries)
+    inches = 0.55 + 0.058 * max(min(len(name), MAX_NAME_LENGTH) for name, _ in entries)
     n_rows = math.ceil(len(entries) / max(figure.get_figwidth() // inches, 1))
     legend = figure.legend(
         [Line2D([], [], **style) for _, style in entries],
@@ -256,31 +261,31 @@ def draw_figure(scores: Scores) -> Figure:
     points, metric = _list_points(scores), scores.layout.metric
     styles = _choose_styles(points, scores)
     has_curves = points.groupby("panel").x.nunique().max() > 1
-    # A panel of published scores has the same axis as ours, if we have only one.
+    # If only one panel has measured scores, the panels of published scores share its limits.
     has_one_axis = points.panel[~points.is_published].nunique() == 1 and not units.is_speed_up(
         metric
     )
     axis = points.panel.where(np.full(len(points), not has_one_axis), "")
-    points["is_collapsed"] = pd.concat(
-        [_find_collapsed(own, metric) for _, own in points.groupby(axis)]
+    points["is_outlier"] = pd.concat(
+        [_find_outliers(own, metric) for _, own in points.groupby(axis)]
     )
     points["limits"] = axis.map(
         {name: _choose_limits(own, metric) for name, own in points.groupby(axis)}
     )
 
     panels = [own for _, own in points.groupby("panel", sort=False)]
-    # Panels side by side share what stands at their left, if it is the same for all.
-    sides = {() if has_curves else tuple(own.curve) for own in panels}
-    n_columns = min(len(panels), 2 if len(panels) == 4 or len(sides) > 1 else 3)
-    longest = max((len(name) for side in sides for name in side), default=0)
-    line_height = 0.3 if longest > MAX_NAME_LETTERS else 0.2
-    height = max(0.6 + line_height * len(side) if side else 2.1 for side in sides)
+    # If all panels have the same labels on the vertical axis, only the leftmost show them.
+    label_sets = {() if has_curves else tuple(own.curve) for own in panels}
+    n_columns = min(len(panels), 2 if len(panels) == 4 or len(label_sets) > 1 else 3)
+    longest = max((len(name) for labels in label_sets for name in labels), default=0)
+    line_height = 0.3 if longest > MAX_NAME_LENGTH else 0.2
+    height = max(0.6 + line_height * len(labels) if labels else 2.1 for labels in label_sets)
     figure, grid = paper_style.make_panels(n_columns, math.ceil(len(panels) / n_columns), height)
-    if longest > MAX_LETTERS_BESIDE_COLUMN:
+    if longest > MAX_NARROW_NAME_LENGTH:
         figure.set_figwidth(paper_style.PAGE_INCHES)
     for number, (axes, own) in enumerate(zip(grid, panels, strict=False)):
         _draw_panel(axes, own, styles, scores, has_curves)
-        if len(sides) == 1 and number % n_columns:
+        if len(label_sets) == 1 and number % n_columns:
             axes.set_ylabel("")
             axes.tick_params(labelleft=has_curves)
     for axes in grid[len(panels) :]:
@@ -305,4 +310,4 @@ def write_figure(scores: Scores, stem: Path, description: str) -> None:
         ):
             with atomic_write(Path(f"{stem}.{suffix}")) as draft:
                 figure.savefig(draft, dpi=200, metadata=metadata)
-            figure.set_layout_engine("none")  # The first file has settled the layout.
+            figure.set_layout_engine("none")  # The PDF keeps the layout of the PNG.

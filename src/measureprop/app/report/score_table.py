@@ -32,7 +32,7 @@ class Cell(NamedTuple):
 
     text: str
     spread: str = ""
-    mark: str = ""  # This is the verdict, or the number of seeds if it is lower than elsewhere.
+    mark: str = ""  # the t-test's verdict, and the number of seeds if other cells have more
     is_best: bool = False
 
 
@@ -81,11 +81,11 @@ def explain_table(scores: Scores, best: str = "Bold") -> list[str]:
                 "that is paired by seed and not corrected for the number of comparisons."
             )
         if (cells.verdict == comparison.TOO_FEW).any():
-            notes.append(f"A verdict takes at least {comparison.MIN_SEEDS} seeds.")
+            notes.append(f"The t-test needs at least {comparison.MIN_SEEDS} seeds.")
         if cells.gap[cells.row == scores.reference].any():
-            notes.append(f"There is no verdict where {scores.rows[scores.reference]} has a gap.")
+            notes.append(f"There is no t-test where {scores.rows[scores.reference]} has no mean.")
         if (cells.verdict == comparison.CONSTANT).any():
-            notes.append("There is no verdict where every seed gives the same scores.")
+            notes.append("There is no t-test where every seed gives the same scores.")
     if 0 < scores.n_ranked_columns < len(scores.columns):
         notes.append(
             f"The mean rank is over the {scores.n_ranked_columns} of {len(scores.columns)} "
@@ -99,8 +99,8 @@ def explain_table(scores: Scores, best: str = "Bold") -> list[str]:
         )
     if cells.gap.any():
         notes.append(
-            "A gap gives the number of seeds that have no score, out of those planned. It has no "
-            "mean or verdict, and the methods are ranked without the one that has it."
+            "An incomplete cell gives the number of seeds without a score, out of those planned. "
+            "It has no mean or t-test, and its method is left out of the ranking."
         )
     return notes
 

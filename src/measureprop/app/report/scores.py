@@ -10,7 +10,7 @@ from measureprop.app.report import units
 from measureprop.app.report.comparison import compare_cells
 from measureprop.app.report.layout import Layout
 
-METHOD_KEYS = ("method", "graph", "tune")  # Keys that start so change a method, and not its task.
+METHOD_KEYS = ("method", "graph", "tune")  # Keys with these prefixes configure a method.
 # These are the reasons why a cell has no mean. If several apply, the first is shown.
 FAILED, MISSING, NO_VALUE = "failed", "missing", "no value"
 
@@ -41,14 +41,14 @@ def order_values(values: Iterable[str]) -> list[str]:
 
 
 def _belongs_to_methods(trials: pd.DataFrame, key: str) -> bool:
-    """Return whether a swept key gives methods several rows, and not data sets several columns."""
+    """Return whether a swept key adds rows to the table. Otherwise it adds columns."""
     has_key = (trials[key] != "").groupby(trials.dataset)
     if (has_key.any() != has_key.all()).any():
         return True
     return key.startswith(METHOD_KEYS) and bool(has_key.all().all())
 
 
-def _repeat_along(trials: pd.DataFrame, x: str) -> pd.DataFrame:
+def _repeat_for_each_x(trials: pd.DataFrame, x: str) -> pd.DataFrame:
     """Copy the trials of the methods that lack the setting x to each value that others give it."""
     values = trials[trials[x] != ""].groupby("dataset")[x].unique()
     is_repeated = (trials[x] == "") & trials.dataset.isin(values.index)
@@ -66,8 +66,8 @@ class Scores:
     """The scores of trials, with a row for each method and a column for each data set and budget.
 
     `cells` is the result of `compare_cells`, in the unit that is shown. Its `row` and `column` are
-    positions in `rows` and `columns`, and `gap` says why a cell has no mean. `spread` is the cells'
-    column that follows a mean: "std", or "margin" for half the 95% interval.
+    positions in `rows` and `columns`, and `gap` says why a cell has no mean. `spread` names the
+    column that is shown after "±": "std", or "margin" for half the 95% interval.
     """
 
     def __init__(self, trials: pd.DataFrame, layout: Layout, spread: str = "std") -> None:
@@ -83,7 +83,7 @@ class Scores:
         trials["value"] = values.where(is_done & np.isfinite(values))
         trials = trials.reset_index(drop=True)
         if x and x.startswith(METHOD_KEYS):
-            trials = _repeat_along(trials, x)
+            trials = _repeat_for_each_x(trials, x)
 
         row_keys = [key for key in keys if key != x and _belongs_to_methods(trials, key)]
         column_keys = [key for key in keys if key not in row_keys]
@@ -101,7 +101,7 @@ class Scores:
             Column(c["dataset"], tuple((key, c[key]) for key in column_keys if c[key]))
             for c in columns
         ]
-        # If the reference has several rows, the first stands for it.
+        # If the reference has several rows, the others are compared with the first.
         methods = [row["method"] for row in rows]
         self.reference = methods.index(layout.reference) if layout.reference in methods else None
 
@@ -119,16 +119,20 @@ class Scores:
         self._rank()
 
     def _rank(self) -> None:
-        """Find each column's best cells and each row's mean rank. Means that print alike tie."""
+        """Find each column's best cells and each row's mean rank, from the rounded means."""
         cells, sign = self.cells, units.get_sign(self.layout.metric)
-        merit = sign * cells["mean"].map(self.format_number).astype(float)
-        rivals = merit.groupby(cells.column)
-        cells["is_best"] = (merit == rivals.transform("max")) & (merit > rivals.transform("min"))
+        signed_mean = sign * cells["mean"].map(self.format_number).astype(float)
+        by_column = signed_mean.groupby(cells.column)
+        cells["is_best"] = (signed_mean == by_column.transform("max")) & (
+            signed_mean > by_column.transform("min")
+        )
         # A column counts if it was planned for every row and has scores. A row counts if it has
         # no gap in those columns.
-        is_shared = (rivals.transform("size") == len(self.rows)) & (rivals.transform("count") > 0)
-        shared = cells.assign(merit=merit)[is_shared]
-        wide = shared.pivot(index="row", columns="column", values="merit")
+        is_shared = (by_column.transform("size") == len(self.rows)) & (
+            by_column.transform("count") > 0
+        )
+        shared = cells.assign(signed_mean=signed_mean)[is_shared]
+        wide = shared.pivot(index="row", columns="column", values="signed_mean")
         self.n_ranked_columns = wide.shape[1] if len(self.rows) > 1 else 0
         ranks = wide.dropna().rank(ascending=False).mean(axis="columns")
         self.ranks = (ranks if len(ranks) > 1 else ranks * np.nan).reindex(range(len(self.rows)))

@@ -25,7 +25,7 @@ td,th{border-bottom:1px solid #ccc;padding:.25rem .6rem;text-align:left}
 th{background:#f3f3f3}
 h2{margin-top:2.5rem}
 """
-PIXELS_PER_SHOWN_PIXEL = 1.5  # The report shrinks the figure by this factor, to keep it sharp.
+PIXEL_RATIO = 1.5  # The figure has this many pixels for each CSS pixel, so that it looks sharp.
 
 
 def _describe_data(trials: pd.DataFrame, layout: Layout) -> list[str]:
@@ -48,7 +48,7 @@ def _summarise(scores: Scores, trials: pd.DataFrame) -> list[str]:
     if n_gaps := (cells.gap != "").sum():
         lines.append(
             f"The results are incomplete, with a gap in {n_gaps} of {len(cells)} cells. Failed "
-            f"jobs: {counts.get(FAILED, 0)}. Missing jobs: {counts.get(MISSING, 0)}."
+            f"trials: {counts.get(FAILED, 0)}. Missing trials: {counts.get(MISSING, 0)}."
         )
     if len(scores.columns) > 1 and scores.n_ranked_columns and scores.ranks.count() > 1:
         leaders = [
@@ -58,11 +58,11 @@ def _summarise(scores: Scores, trials: pd.DataFrame) -> list[str]:
             f"The best mean rank among {scores.ranks.count()} methods is "
             f"{scores.ranks.min():.2f}, for {' and '.join(leaders)}."
         )
-    merit = units.get_sign(scores.layout.metric) * cells["mean"]
+    signed_mean = units.get_sign(scores.layout.metric) * cells["mean"]
     bests: dict[str, list[str]] = {}
-    for number, own in cells[merit == merit.groupby(cells.column).transform("max")].groupby(
-        "column"
-    ):
+    for number, own in cells[
+        signed_mean == signed_mean.groupby(cells.column).transform("max")
+    ].groupby("column"):
         column, names = scores.columns[number], " and ".join(scores.rows[row] for row in own.row)
         where = f" at {format_name('', column.settings)}" * bool(column.settings)
         text = f"{scores.format_number(own['mean'].iloc[0])} ({names}){where}"
@@ -94,8 +94,8 @@ def _tabulate_differences(scores: Scores) -> pd.DataFrame:
     return comparison.format_numbers(table, f".{scores.decimals + 1}f")
 
 
-def _tabulate_jobs(trials: pd.DataFrame, layout: Layout, column: str) -> pd.DataFrame:
-    """Tabulate the jobs that have text in a column. Seeds with the same text share a line."""
+def _tabulate_text(trials: pd.DataFrame, layout: Layout, column: str) -> pd.DataFrame:
+    """Tabulate the trials that have text in a column. Seeds with the same text share a line."""
     jobs = trials.reindex(columns=["dataset", "method", *layout.swept, "seed", column])
     jobs = jobs.loc[:, ~jobs.columns.duplicated()].astype(object).map(units.format_value)
     jobs = jobs[~jobs[column].isin(["", "{}", "null"])]
@@ -108,30 +108,32 @@ def _tabulate_jobs(trials: pd.DataFrame, layout: Layout, column: str) -> pd.Data
     return seeds.reset_index(name="seeds")[["data", "method", "seeds", column]]
 
 
-def _format_fact(value: Any) -> str:
+def _format_provenance(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name} {_format_fact(part)}" for name, part in value.items() if part)
+        return ", ".join(
+            f"{name} {_format_provenance(part)}" for name, part in value.items() if part
+        )
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _list_details(scores: Scores, trials: pd.DataFrame, about: dict[str, Any]) -> list[str]:
     """Return the sections of the report that follow the figure, in Markdown."""
     layout = scores.layout
-    errors = _tabulate_jobs(trials, layout, "error")
+    errors = _tabulate_text(trials, layout, "error")
     errors["error"] = [error.strip().rpartition("\n")[2] for error in errors.error]
-    chosen = _tabulate_jobs(trials, layout, "chosen")
+    chosen = _tabulate_text(trials, layout, "chosen")
     chosen["chosen"] = [_format_choice(text) for text in chosen.chosen]
     names = [name for name in ("command", "hardware", "commits", "versions") if about.get(name)]
-    facts = pd.DataFrame({"": names, " ": [_format_fact(about[name]) for name in names]})
+    provenance = pd.DataFrame({"": names, " ": [_format_provenance(about[name]) for name in names]})
     base = "the best mean" if scores.reference is None else scores.rows[scores.reference]
     explanation = comparison.explain_comparison(scores.cells, "the table's unit", base)
     published = pd.DataFrame() if layout.published is None else layout.published
     sections = {
-        "Failed jobs": (errors, ""),
+        "Failed trials": (errors, ""),
         "Paired differences": (_tabulate_differences(scores), explanation),
         "Settings chosen by tuning": (chosen, ""),
         "Published scores": (published.astype(object).map(units.format_value), ""),
-        "How it was made": (facts, ""),
+        "How it was made": (provenance, ""),
     }
     return [
         f"## {title}\n\n{escape_markdown(text)}\n\n{format_markdown_table(table)}"
@@ -172,7 +174,7 @@ def write_report(folder: Path, trials: pd.DataFrame, layout: Layout, about: dict
     title = html.escape(layout.title or folder.name)
     summary = "\n".join(f"- {escape_markdown(line)}" for line in _summarise(scores, trials) + notes)
     picture = (folder / "figure.png").read_bytes()
-    width = int.from_bytes(picture[16:20]) / PIXELS_PER_SHOWN_PIXEL  # PNG stores it at that place.
+    width = int.from_bytes(picture[16:20]) / PIXEL_RATIO  # These bytes of a PNG are its width.
     parts = [
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width">',

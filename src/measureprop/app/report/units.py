@@ -1,4 +1,4 @@
-"""What the name of a metric or of a setting says about how to show it."""
+"""The label, the unit and the better direction of a metric or a setting, found from its name."""
 
 import re
 
@@ -11,7 +11,7 @@ MAX_DECIMALS = 8
 LABELS = {
     "speed_up": "speed-up",
     "solver_speed_up": "speed-up of the solver",
-    "charged_speed_up": "speed-up, ordering charged",
+    "charged_speed_up": "speed-up, including ordering time",
     "macro_f1": "macro F1",
     "boundary_f1": "boundary F1",
     "roc_auc": "ROC AUC",

@@ -30,10 +30,10 @@ SPEED_UPS = {
     "charged_speed_up": "charged_seconds",
 }
 MIN_REPEATS, MAX_REPEATS = 3, 10
-ENOUGH_SECONDS = 5.0  # After this much time, MIN_REPEATS are enough.
+ENOUGH_SECONDS = 5.0  # Once the repeats have taken this long, MIN_REPEATS of them suffice.
 MIN_RELIABLE_SECONDS = 0.01  # A shorter time is mostly overhead and noise.
 MAX_EXTRA_CORES = 0.5  # A fit may keep this many cores busy beyond its threads without a note.
-MIN_BUSY_CORES = 0.8  # A fit on one thread that got less than this had to wait.
+MIN_BUSY_CORES = 0.8  # A fit on one thread with a smaller share of a core gets a note.
 
 
 def is_timed(metric: str) -> bool:
@@ -46,7 +46,7 @@ def _use_threads(n_threads: int) -> Iterator[None]:
 
     Unlike `limit_threads`, it finds the libraries anew, as a method may have loaded its own.
     """
-    thread_count(None)  # This caches the true number of cores, before it is hidden.
+    thread_count(None)  # Cache the number of cores before the variables below limit it.
     with ExitStack() as stack:
         # These bound our own functions, n_jobs=-1, and the BLAS threads of joblib's workers.
         for name in ("OMP_NUM_THREADS", "LOKY_MAX_CPU_COUNT"):
@@ -68,7 +68,7 @@ def _use_threads(n_threads: int) -> Iterator[None]:
 
 
 def _set_n_jobs(estimator: Estimator, n_threads: int) -> None:
-    """Set every `n_jobs` in an estimator. Within a parallel one it is 1, as they would multiply."""
+    """Set every `n_jobs` in an estimator. Nested ones get 1, or the threads would multiply."""
     parts = [part for part in list_estimators(estimator) if "n_jobs" in vars(part)]
     parallel = (part for part in parts if not isinstance(part, Estimator))
     nested = {id(inner) for part in parallel for inner in list_estimators(part)[1:]}
@@ -79,7 +79,10 @@ def _set_n_jobs(estimator: Estimator, n_threads: int) -> None:
 
 
 def _time_repeatedly(work: Callable[[], float | None]) -> pd.DataFrame:
-    """Return the wall and processor seconds of each repeat, and any seconds that `work` returns."""
+    """Call `work` repeatedly, and return the `wall` and `processor` seconds of each call.
+
+    The column `part` has the seconds that `work` returns for a part of itself, or else `wall`.
+    """
     rows: list[tuple[float, float, float]] = []
     while len(rows) < (MIN_REPEATS if sum(r[0] for r in rows) > ENOUGH_SECONDS else MAX_REPEATS):
         start, processor_start = time.perf_counter(), time.process_time()
@@ -90,9 +93,9 @@ def _time_repeatedly(work: Callable[[], float | None]) -> pd.DataFrame:
 
 
 def _time_ordering(task: Task, estimator: Estimator, y: np.ndarray) -> float | None:
-    """Time finding the graph's order and applying it. Returns None for a graph on disk.
+    """Time finding the graph's order and applying it. Returns None for a graph in pieces.
 
-    The job's graph usually comes from the cache, so its edges are put back and ordered anew.
+    The job's graph usually comes from the cache, so this orders a copy of its edges again.
     """
     graph, plan = task.graph(estimator, y), task.plan(estimator)
     if graph is None:
@@ -112,7 +115,7 @@ def _time_ordering(task: Task, estimator: Estimator, y: np.ndarray) -> float | N
 
 
 def time_fit(labeller: Labeller) -> dict[str, float]:
-    """Return the minimum times of further fits. The scored fit was their warm-up."""
+    """Refit several times, and return the minimum times. The scored fit was the warm-up."""
     task, estimator, y = labeller.task_, labeller.workflow_.choice.estimator, labeller.y_
     n_threads, members = task.runtime.n_threads, getattr(estimator, "members", [estimator])
     for member in members:
@@ -121,15 +124,15 @@ def time_fit(labeller: Labeller) -> dict[str, float]:
     runtime = replace(task.runtime, checkpoint_seconds=None)
 
     def fit() -> float | None:
-        # The task's cache is left out, as it would hand S3PCM most of its last fit.
+        # The cache is empty, because S3PCM would otherwise reuse most of its previous fit.
         fitted = replace(task, runtime=runtime, given_graph=graph, _cache={}).fit(estimator, y)
         is_solver = isinstance(fitted, MeasurePropagation | SquaredLossPropagation)
-        if is_solver and not fitted.needs_features:  # A classifier as prior is further work.
+        if is_solver and not fitted.needs_features:  # A classifier prior counts as solver time.
             return fitted.solution_.seconds_iterating
         return None
 
     n_cores = joblib.cpu_count(only_physical_cores=True)
-    with _use_threads(n_threads), filter_warnings("ignore"):  # The scored fit has warned.
+    with _use_threads(n_threads), filter_warnings("ignore"):  # The scored fit gave them.
         fits, ordering = _time_repeatedly(fit), _time_ordering(task, estimator.main_estimator, y)
     metrics = {
         "fit_seconds": float(fits.wall.min()),
@@ -144,7 +147,7 @@ def time_fit(labeller: Labeller) -> dict[str, float]:
 
 
 def add_speed_ups(trials: pd.DataFrame, swept: list[str]) -> pd.DataFrame:
-    """Add each speed-up, over the same trial with the fewest threads. If that failed, it is NaN."""
+    """Add the speed-ups over the same trial on the fewest threads, or NaN if that one failed."""
     if "threads" not in swept:
         return trials
     others = ["dataset", "method", "seed", *(key for key in swept if key != "threads")]
@@ -163,10 +166,10 @@ def note_timing_problems(trials: pd.DataFrame) -> list[str]:
         return []
     threads = pd.to_numeric(trials.threads, errors="coerce")
     notes = []
-    if (crowded := threads > trials.cores).any():
+    if (excess := threads > trials.cores).any():
         notes.append(
             f"The machine has {trials.cores.max():.0f} physical core(s), so the times on "
-            f"{threads[crowded].min():.0f} or more threads don't show what more cores would gain."
+            f"{threads[excess].min():.0f} or more threads don't show what more cores would gain."
         )
     if ((threads == 1) & (trials.busy_cores < MIN_BUSY_CORES)).any():
         notes.append(
