@@ -18,7 +18,8 @@ from measureprop.app.study.results import (
 from measureprop.app.study.spec import Request, find_study, read_study
 from measureprop.utils.checks import InputError, check_number
 
-OWN_KEYS = ("study", "repeat", "results_dir", "force", "draw_only")
+# The command reads these keys itself, and does not pass them to the jobs.
+COMMAND_KEYS = ("study", "repeat", "results_dir", "force", "draw_only")
 
 
 def _parse_arguments(arguments: list[str]) -> Request:
@@ -30,9 +31,9 @@ def _parse_arguments(arguments: list[str]) -> Request:
             if not folder.is_dir():
                 raise InputError(f"--config-dir is {folder}, which is not a folder.")
             request.config_dirs.append(folder)
-        elif key.lstrip("+") in OWN_KEYS:
+        elif key.lstrip("+") in COMMAND_KEYS:
             request.keys[key.lstrip("+")] = value
-        elif key == "minutes":  # No trial starts after this time.
+        elif key == "minutes":  # It becomes the deadline after which no trial starts.
             minutes = pd.to_numeric(value, errors="coerce")
             check_number("minutes", minutes, at_least=0)
             request.hydra_overrides.append(f"deadline={time.time() + 60 * minutes}")
@@ -50,40 +51,42 @@ def run_study(arguments: list[str]) -> Path:
     """
     request = _parse_arguments(arguments)
     studies = Path(request.keys.get("results_dir", "results")).expanduser().resolve() / "studies"
-    named = Path(request.keys.get("repeat") or request.keys["study"]).expanduser().resolve()
-    if (named / files.ABOUT_FILE).is_file():
+    given_path = Path(request.keys.get("repeat") or request.keys["study"]).expanduser().resolve()
+    if (given_path / files.ABOUT_FILE).is_file():
         if request.is_set("draw_only"):
-            redraw(named, request.overrides)
-            return named
+            redraw(given_path, request.overrides)
+            return given_path
         if "repeat" not in request.keys:
             raise InputError(
-                f"{named} holds a study's results. Add draw_only=true to draw them, or run the "
-                "study again with repeat=."
+                f"{given_path} holds a study's results. Add draw_only=true to draw them, or run "
+                "the study again with repeat=."
             )
-        about = files.read_json(named / files.ABOUT_FILE)
+        about = files.read_json(given_path / files.ABOUT_FILE)
         study = read_study(
-            named / files.STUDY_FILE, [], [f"study.name={about['name']}_repeat", *request.overrides]
+            given_path / files.STUDY_FILE,
+            [],
+            [f"study.name={about['name']}_repeat", *request.overrides],
         )
         request.config_dirs.extend(
             path for path in map(Path, about["config_dirs"]) if path.is_dir()
         )
-        path, past = study.path, named
+        path, past = study.path, given_path
         working_dir = about["working_dir"] if Path(about["working_dir"]).is_dir() else "."
     else:
         path, past, working_dir = find_study(request.keys["study"], request.config_dirs), None, "."
-        # The folder that holds a study file, or its folder study/, also holds the user's methods.
-        home = path.parents[1] if path.parent.name == "study" else path.parent
-        if home not in (CONFIG_DIR, *request.config_dirs):
-            request.config_dirs.append(home)
+        # The user's methods lie beside the study file or, if that is in study/, one level up.
+        config_dir = path.parents[1] if path.parent.name == "study" else path.parent
+        if config_dir not in (CONFIG_DIR, *request.config_dirs):
+            request.config_dirs.append(config_dir)
         study = read_study(path, request.config_dirs, request.overrides)
 
     if not re.fullmatch(r"\w[^/\\]*", study.name):
         raise InputError(f"study.name={study.name} can't be the name of a folder.")
     folder = studies / study.name
-    owner = Path(files.read_json(folder / files.ABOUT_FILE).get("file", path))
-    if owner != path and owner.is_file():
+    previous_file = Path(files.read_json(folder / files.ABOUT_FILE).get("file", path))
+    if previous_file != path and previous_file.is_file():
         raise InputError(
-            f"{folder} holds the results of {owner}. Choose another folder for {path} with "
+            f"{folder} holds the results of {previous_file}. Choose another folder for {path} with "
             "study.name=NAME."
         )
     if not request.is_set("draw_only"):

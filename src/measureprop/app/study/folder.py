@@ -1,4 +1,4 @@
-"""The files in a study's folder, and the trials that a study file comes with."""
+"""The files in a study's folder, and the recorded trials that ship with a study file."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from measureprop.tables.output import write_table
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import atomic_write, write_text
 
-STUDY_VERSION = 1  # This is the format of study.json, trial.json and trials.csv.
+STUDY_VERSION = 1  # the format version of study.json, trial.json and trials.csv
 STUDY_FILE, ABOUT_FILE, TRIALS_FILE = "study.yaml", "study.json", "trials.csv"
 # Each trial has a folder within RUNS, with these files beside those of an ordinary run.
 RUNS, TRIAL_FILE, ROWS_FILE = "runs", "trial.json", "predictions.npz"
@@ -57,7 +57,7 @@ def read_trials(path: Path) -> pd.DataFrame:
 
 
 def read_recorded(study: Study) -> tuple[pd.DataFrame, dict[str, Any]] | None:
-    """Return the trials in the folder `recorded` beside a study's file, and how they were made."""
+    """Return the trials in the folder `recorded` beside a study's file, and their provenance."""
     path = study.path.parent / "recorded" / f"{study.path.stem}.csv"
     return (read_trials(path), read_json(path.with_suffix(".json"))) if path.is_file() else None
 
@@ -74,7 +74,7 @@ def find_row(trials: pd.DataFrame, job: Job, seed: int) -> Row | None:
 
 
 def write_study(folder: Path, study: Study, about: dict[str, Any]) -> None:
-    """Write the resolved study file, a copy of its published curves, and how it was run."""
+    """Write the resolved study file, a copy of its published scores, and study.json."""
     content = study.resolve()
     if study.keys.published:
         (folder / "published.csv").write_bytes(Path(study.keys.published).read_bytes())
@@ -87,14 +87,17 @@ def write_trials(folder: Path, trials: pd.DataFrame) -> None:
     write_table(folder / TRIALS_FILE, dict(trials.items()))
 
 
-def write_draws(folder: Path, trials: pd.DataFrame, budgets: list[str]) -> None:
-    """Collect the labelled rows of each data set and budget, in the form that `draws=` reads."""
+def write_draws(folder: Path, trials: pd.DataFrame, draw_keys: list[str]) -> None:
+    """Write the labelled rows of each data set and label budget, in the form that `draws=` reads.
+
+    `draw_keys` are the swept keys that decide which rows are labelled, such as `fraction`.
+    """
     finished = trials[trials.status == "finished"]
     written = set()
-    for values, rows in finished.groupby(["dataset", *budgets], sort=False, dropna=False):
+    for values, rows in finished.groupby(["dataset", *draw_keys], sort=False, dropna=False):
         swept = [
             f"{key}_{value}"
-            for key, value in zip(budgets, values[1:], strict=True)
+            for key, value in zip(draw_keys, values[1:], strict=True)
             if pd.notna(value)
         ]
         stem = re.sub(r"[^\w.-]+", "_", "_".join([values[0], *swept]))[:150]

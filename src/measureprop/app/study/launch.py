@@ -39,7 +39,7 @@ from measureprop.utils.checks import InputError
 
 
 def _apply_choice(settings: Settings, chosen: dict[str, Any]) -> Settings:
-    """Replace the settings' grid by the cell that tuning chose at another seed."""
+    """Return the settings without a grid, and with the values that tuning chose at another seed."""
 
     def select(group: str) -> dict[str, Any]:
         return {k.removeprefix(group): v for k, v in chosen.items() if k.startswith(group)}
@@ -49,7 +49,7 @@ def _apply_choice(settings: Settings, chosen: dict[str, Any]) -> Settings:
     return replace(settings, method=method, graph=graph, grid=Grid())
 
 
-def _save_rows(labeller: Labeller, path: Path) -> str:
+def _save_predictions(labeller: Labeller, path: Path) -> str:
     """Save the labelled rows and the test predictions. Returns a hash of the draw and the split."""
     report, classes = labeller.report_, labeller.dataset_.classes
     arrays: dict[str, Any] = {"labelled_rows": report.labelled_rows, "test_rows": np.zeros(0, int)}
@@ -70,12 +70,12 @@ def _run_trial(trial: Node, plan: Node, settings: Settings, store: Store) -> Row
             Path(plan["folder"], trial["first_run"], files.TRIAL_FILE)
         )
         if first.get("status") not in files.DONE or not first.get("chosen"):
-            raise InputError("The first seed, whose tuning this one needs, has not finished.")
+            raise InputError("tune_once needs the trial of the first seed, which has not finished.")
         chosen = json.loads(first["chosen"])
         settings = _apply_choice(settings, chosen)
 
     def after_fit(labeller: Labeller) -> None:
-        found["draw"] = _save_rows(labeller, path / files.ROWS_FILE)
+        found["draw"] = _save_predictions(labeller, path / files.ROWS_FILE)
         if is_timed(plan["metric"]):
             labeller.report_.metrics.update(time_fit(labeller))
 
@@ -102,12 +102,12 @@ def _run_trial(trial: Node, plan: Node, settings: Settings, store: Store) -> Row
 
 @cache
 def _open_store(results_dir: Path, parent_run: str) -> Store:
-    """Open the store once for each process and study."""
+    """Open the store once for each process and study. `parent_run` only serves as a cache key."""
     return Store(results_dir)
 
 
 def run_job(config: DictConfig) -> None:
-    """Run the missing seeds of one job. If a trial fails, the others go on."""
+    """Run the trials of one Hydra job. If a trial fails, the others go on."""
     console.set_up_logging()
     plan, launch = json.loads(Path(config.plan).read_text("utf-8")), HydraConfig.get()
     sys.path += [folder for folder in plan["code_folders"] if folder not in sys.path]
@@ -136,7 +136,7 @@ def run_job(config: DictConfig) -> None:
         console.out.print(f"{trial['name']}: {outcome}")
 
 
-def names_launcher(hydra_overrides: list[str]) -> bool:
+def has_launcher(hydra_overrides: list[str]) -> bool:
     return any("hydra/launcher" in override for override in hydra_overrides)
 
 
@@ -149,22 +149,23 @@ def launch_trials(
     code_folders: list[str],
     hydra_overrides: list[str],
 ) -> None:
-    """Launch a Hydra job for each of the study's jobs that has `missing` trials."""
-    firsts = {t.job.describe(): t for t in trials if t.seed == study.seeds[0]}
-    for trial in missing:  # An earlier result must not pass for the new one, if this is cut short.
+    """Run the `missing` trials. A launcher gets a Hydra job for each of the study's jobs."""
+    first_seed_trials = {t.job.describe(): t for t in trials if t.seed == study.seeds[0]}
+    for trial in missing:  # After an interruption, an old result must not look like a new one.
         (folder / trial.run / files.TRIAL_FILE).unlink(missing_ok=True)
-    distinct = {trial.run: trial for trial in reversed(missing)}  # Entries may be the same.
+    # Two entries with the same settings share a folder, and only the first of them runs.
+    distinct = {trial.run: trial for trial in reversed(missing)}
     jobs: dict[str, list[Node]] = defaultdict(list)
     for trial in (one for one in missing if distinct[one.run] is one):
         name = trial.job.describe()
-        recorded = firsts[name].recorded
-        # The default launcher runs one job at a time, so more jobs would only add Hydra's start-up.
-        jobs[name if names_launcher(hydra_overrides) else ""].append(
+        recorded = first_seed_trials[name].recorded
+        # Without a launcher, all trials share one Hydra job, as each job takes time to start.
+        jobs[name if has_launcher(hydra_overrides) else ""].append(
             {
                 "name": f"{name}, seed {trial.seed}",
                 "run": trial.run,
                 "config": trial.config,
-                "first_run": firsts[name].run,
+                "first_run": first_seed_trials[name].run,
                 "first_row": recorded and {"status": "recorded", "chosen": recorded.get("chosen")},
             }
         )
@@ -185,8 +186,10 @@ def launch_trials(
         with TemporaryDirectory(prefix=".launch-", dir=folder) as scratch:
             Path(scratch, "plan.json").write_text(json.dumps(plan), "utf-8")
             config = {"defaults": ["_self_", *silent], "job": 0, "plan": f"{scratch}/plan.json"}
-            own = {"sweep": {"dir": str(folder / "launcher")}, "output_subdir": None}
-            ConfigStore.instance().store("study_job", config | {"deadline": None, "hydra": own})
+            hydra_config = {"sweep": {"dir": str(folder / "launcher")}, "output_subdir": None}
+            ConfigStore.instance().store(
+                "study_job", config | {"deadline": None, "hydra": hydra_config}
+            )
             patch_argparse_for_hydra()
             hydra.main(None, "study_job", version_base="1.3")(run_job)()
     finally:

@@ -24,7 +24,7 @@ from measureprop.runtime.resources import describe_hardware
 from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError, use_command_line_names
 
-# A study skips this work, unless an entry asks for it or the metric needs it.
+# A study turns these settings off, unless an entry sets one or its value here is the metric.
 SKIPPED_WORK = {
     "export": None,
     "calibrate": "calibration_error",
@@ -41,8 +41,10 @@ class Trial:
     seed: int
     config: Node  # Its interpolations are left for `read_settings` to resolve.
     settings: Settings
-    run: str  # its folder within the study's, which is named by all that decides its result
-    has_replaced_file: bool  # whether a file of the user's has replaced one that the job names
+    run: str  # its folder within the study's, named by a hash of its settings and code
+    # Whether a --config-dir has a file with the name of a built-in one that the job selects.
+    # A recorded trial with the same overrides may then have had other settings.
+    has_replaced_file: bool
     recorded: Row | None = None  # the row of a recorded trial that stands in for it
 
 
@@ -81,9 +83,11 @@ def compose_trials(
             names = (
                 f"{text.lstrip('+').replace('=', '/', 1)}.yaml" for text in job.overrides.values()
             )
-            ours = {path.relative_to(CONFIG_DIR).as_posix() for path in CONFIG_DIR.glob("*/*.yaml")}
+            built_in = {
+                path.relative_to(CONFIG_DIR).as_posix() for path in CONFIG_DIR.glob("*/*.yaml")
+            }
             is_replaced = any(
-                (one / name).is_file() for name in ours & set(names) for one in folders
+                (one / name).is_file() for name in built_in & set(names) for one in folders
             )
             for seed in study.seeds:
                 try:
@@ -116,20 +120,25 @@ def _list_effective_overrides(job: Job) -> set[str]:
 
 
 def find_recorded(recorded: pd.DataFrame, job: Job, seed: int, jobs: list[Job]) -> Row | None:
-    """Return the row with the same overrides that another study recorded for its `jobs`."""
-    for theirs in jobs:
-        is_same = _list_effective_overrides(theirs) == _list_effective_overrides(job)
-        if is_same and theirs.point.get("threads") == job.point.get("threads"):
-            row = files.find_row(recorded, theirs, seed)
+    """Return the recorded trial with this job's overrides and seed, if there is one.
+
+    `jobs` are those of the study that made the recording, whose display names may differ.
+    """
+    for recorded_job in jobs:
+        is_same = _list_effective_overrides(recorded_job) == _list_effective_overrides(job)
+        if is_same and recorded_job.point.get("threads") == job.point.get("threads"):
+            row = files.find_row(recorded, recorded_job, seed)
             if row and row["status"] in files.DONE:
                 return {
-                    key: value for key, value in row.items() if key not in ("run", *theirs.point)
+                    key: value
+                    for key, value in row.items()
+                    if key not in ("run", *recorded_job.point)
                 }
     return None
 
 
 class DataChecker:
-    """Tells whether an earlier trial ran on today's data. Each data set is loaded only once."""
+    """Checks that a trial's data has not changed since it ran. It loads each data set once."""
 
     def __init__(self) -> None:
         self._hashes: dict[str, str | None] = {}
@@ -141,7 +150,9 @@ class DataChecker:
             dataset = settings.build_labeller().prepare(settings.source)
         except InputError as error:
             logger.warning(
-                "The earlier trials on %s are kept unchecked. %s", trial.job.dataset, error
+                "Can't load %s, so its earlier trials are kept without checking their data. %s",
+                trial.job.dataset,
+                error,
             )
             return None
         return record.hash_data({"data": dataset.description(), "config": settings.as_dict()})
@@ -158,8 +169,8 @@ def find_missing(
 ) -> list[Trial]:
     """Return the trials that must run.
 
-    The others have finished in one of the `folders`, and are copied to the first of these. Or one
-    of the `sources` has recorded them, and they then get that row.
+    A trial that has finished in one of the `folders` is copied to the first folder. A trial that
+    one of the `sources` has recorded gets that row as its `recorded`. Neither has to run.
     """
     data = DataChecker()
     recorded = [(rows, source.list_jobs()) for source, rows in sources]

@@ -56,7 +56,7 @@ def make_layout(study: Study, jobs: list[Job]) -> Layout:
 
 
 def tabulate_trials(rows: list[tuple[Job, int, Row]], swept: list[str]) -> pd.DataFrame:
-    """Return trials.csv, with the columns that name a trial first and those of provenance last."""
+    """Return the table of trials.csv: each trial's keys, then its metrics, then its provenance."""
     names = [
         {"dataset": job.dataset, "method": job.method, "seed": seed, **job.point}
         for job, seed, _ in rows
@@ -73,12 +73,12 @@ def tabulate_trials(rows: list[tuple[Job, int, Row]], swept: list[str]) -> pd.Da
     return trials.astype(dict.fromkeys(files.TEXT_COLUMNS, object)).replace("", None)
 
 
-def note_other_draws(trials: pd.DataFrame, budgets: list[str]) -> list[str]:
-    """Name the data sets on which the methods did not all get the same labels and test rows."""
-    n_draws = trials.groupby(["dataset", *budgets, "seed"], dropna=False).draw.nunique()
+def describe_unequal_draws(trials: pd.DataFrame, draw_keys: list[str]) -> list[str]:
+    """Return a note for each data set on which the methods got different labels or test rows."""
+    n_draws = trials.groupby(["dataset", *draw_keys, "seed"], dropna=False).draw.nunique()
     return [
         f"On {dataset}, the methods had different labelled rows or test rows, because their "
-        "settings change the data or the copies that are held out together."
+        "settings change the data, or which rows count as duplicates and are held out together."
         for dataset in n_draws[n_draws > 1].index.unique("dataset")
     ]
 
@@ -86,7 +86,7 @@ def note_other_draws(trials: pd.DataFrame, budgets: list[str]) -> list[str]:
 def report_trials(
     folder: Path, trials: pd.DataFrame, layout: Layout, about: dict[str, Any]
 ) -> None:
-    """Write and print the table. Raises if any trial is missing from it."""
+    """Write the report and print its table. Raises if any trial failed or did not run."""
     is_done = trials.status.isin(files.DONE)
     if is_done.any() and layout.metric not in trials:
         measured = ", ".join(
@@ -106,7 +106,7 @@ def report_trials(
 
 
 def draw_recorded(study: Study, folder: Path) -> None:
-    """Draw a study that has not run here, from the trials that come with it."""
+    """Draw a study that has not run here, from its recorded trials and its ancestors'."""
     jobs, rows, about = study.list_jobs(), [], None
     sources = []
     for source in (replace(study, extra=()), *study.list_ancestors()):

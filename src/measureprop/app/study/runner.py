@@ -16,11 +16,11 @@ from measureprop.app.report.layout import Layout
 from measureprop.app.study import folder as files
 from measureprop.app.study import plan
 from measureprop.app.study.folder import Row
-from measureprop.app.study.launch import launch_trials, names_launcher
+from measureprop.app.study.launch import has_launcher, launch_trials
 from measureprop.app.study.results import (
     IncompleteStudy,
+    describe_unequal_draws,
     make_layout,
-    note_other_draws,
     report_trials,
     tabulate_trials,
 )
@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 
 def _log_scores(store: Store, run_id: str, trials: pd.DataFrame, layout: Layout) -> None:
-    """Log each curve's mean scores. A step is the value of x if that is whole, or else its rank."""
+    """Log each curve's mean scores. The step is x if every x is an integer, else x's position."""
     if layout.metric not in trials:
         return
     others = [key for key in layout.swept if key != layout.x]
@@ -54,7 +54,7 @@ def _log_scores(store: Store, run_id: str, trials: pd.DataFrame, layout: Layout)
     store.log_points(run_id, points)
 
 
-def _list_sources(study: Study, past: Path | None) -> dict[str, tuple[Study, pd.DataFrame]]:
+def _find_recordings(study: Study, past: Path | None) -> dict[str, tuple[Study, pd.DataFrame]]:
     """Return the recorded trials that may stand in for the study's, by a name for the report."""
     if past is not None:
         earlier = files.read_trials(past)
@@ -76,13 +76,13 @@ def _read_row(folder: Path, trial: plan.Trial) -> Row:
 def _write_folder(
     folder: Path, study: Study, trials: list[plan.Trial], layout: Layout, about: dict[str, Any]
 ) -> pd.DataFrame:
-    """Write the study's files from its trials as they now stand, and return trials.csv."""
+    """Write the study's files from its trials as they now stand, and return their table."""
     table = tabulate_trials([(t.job, t.seed, _read_row(folder, t)) for t in trials], layout.swept)
-    budgets = [key for key in layout.swept if key.partition(".")[0] in DRAW_KEYS]
-    about["notes"] += note_other_draws(table, budgets) + note_timing_problems(table)
+    draw_keys = [key for key in layout.swept if key.partition(".")[0] in DRAW_KEYS]
+    about["notes"] += describe_unequal_draws(table, draw_keys) + note_timing_problems(table)
     files.write_study(folder, study, about)
     files.write_trials(folder, table)
-    files.write_draws(folder, table, budgets)
+    files.write_draws(folder, table, draw_keys)
     return table
 
 
@@ -104,18 +104,23 @@ def run_trials(study: Study, request: Request, folder: Path, past: Path | None) 
     layout, results_dir = make_layout(study, study.list_jobs()), folder.parents[1]
     code_folders = [*map(str, request.config_dirs), str(Path.cwd())]
     sys.path += [path for path in code_folders if path not in sys.path]
-    if is_timed(layout.metric) and names_launcher(request.hydra_overrides):
+    if is_timed(layout.metric) and has_launcher(request.hydra_overrides):
         raise InputError(f"{layout.metric} needs the machine to itself, so it takes no launcher.")
     trials = plan.compose_trials(study, request.config_dirs, results_dir, past)
     # Times from another machine can't be compared with this one's.
-    takes_recorded = not (request.is_set("force") or is_timed(layout.metric))
-    sources = _list_sources(study, past) if takes_recorded else {}
-    is_fresh = request.is_set("force") or past is not None
-    places = [folder, *(folder.with_name(ancestor.name) for ancestor in study.list_ancestors())]
+    uses_recordings = not (request.is_set("force") or is_timed(layout.metric))
+    sources = _find_recordings(study, past) if uses_recordings else {}
+    reruns_all = request.is_set("force") or past is not None
+    result_folders = [
+        folder,
+        *(folder.with_name(ancestor.name) for ancestor in study.list_ancestors()),
+    ]
 
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock", blocking=False):
-        missing = plan.find_missing(trials, [] if is_fresh else places, list(sources.values()))
+        missing = plan.find_missing(
+            trials, [] if reruns_all else result_folders, list(sources.values())
+        )
         console.out.print(f"{study.name}: {len(missing)} of {len(trials)} trials to run")
         store = Store(results_dir)
         about = _describe_run(study, request, code_folders, store.get_address())

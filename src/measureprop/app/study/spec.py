@@ -91,8 +91,11 @@ def split_overrides(entry: Overrides) -> list[str]:
     return [word[1:-1] if re.fullmatch(_QUOTED, word) else word for word in words if word]
 
 
-def _expand(entry: Overrides, place: str) -> dict[str, dict[str, Any]]:
-    """Map each key to its overrides, and each of those to its value. A swept key has several."""
+def _expand_sweeps(entry: Overrides, place: str) -> dict[str, dict[str, Any]]:
+    """Expand an entry's sweeps, so that "k=1,2" gives {"k": {"k=1": 1, "k=2": 2}}.
+
+    `place` says in error messages where the entry is.
+    """
     choices: dict[str, dict[str, Any]] = {}
     for word in split_overrides(entry):
         try:
@@ -110,7 +113,7 @@ def _expand(entry: Overrides, place: str) -> dict[str, dict[str, Any]]:
             advice = "Set `seeds` instead." if key == "seed" else "Remove it."
             raise InputError(f"{place}: a study's jobs can't set {key}. {advice}")
         if key in ("dataset", "method") and len(values) > 1:
-            raise InputError(f"{place}: give each {key} an entry, and so a name, of its own.")
+            raise InputError(f"{place}: give each {key} an entry of its own; {key} can't be swept.")
         choices[key] = {
             text: value if isinstance(value, int | float | str) else text.partition("=")[2]
             for text, value in values.items()
@@ -120,13 +123,13 @@ def _expand(entry: Overrides, place: str) -> dict[str, dict[str, Any]]:
 
 @dataclass(frozen=True)
 class Study:
-    """A study file with all that it inherits."""
+    """A study file, merged with the studies that it extends."""
 
     name: str
     path: Path
     keys: StudyFile
     parent: "Study | None" = None  # the study that it extends
-    extra: tuple[str, ...] = ()  # The command line's overrides, which apply to all jobs.
+    extra: tuple[str, ...] = ()  # the command line's overrides, which apply to all jobs
 
     @property
     def seeds(self) -> list[int]:
@@ -136,18 +139,18 @@ class Study:
     def list_ancestors(self) -> list["Study"]:
         return [self.parent, *self.parent.list_ancestors()] if self.parent else []
 
-    def _list_jobs_of(self, dataset: str, method: str) -> Iterator[Job]:
+    def _list_pair_jobs(self, dataset: str, method: str) -> Iterator[Job]:
         place = f"{self.path}: methods: {method}"
-        shared = _expand(self.keys.overrides, f"{self.path}: overrides")
-        shared |= _expand(self.keys.datasets[dataset], f"{self.path}: datasets: {dataset}")
-        own = _expand(self.keys.methods[method], place)
+        shared = _expand_sweeps(self.keys.overrides, f"{self.path}: overrides")
+        shared |= _expand_sweeps(self.keys.datasets[dataset], f"{self.path}: datasets: {dataset}")
+        own = _expand_sweeps(self.keys.methods[method], place)
         for key in set(own) & set(DRAW_KEYS):
             if not set(own[key].values()) <= set(shared.get(key, {}).values()):
                 raise InputError(
                     f"{place}: all methods get the same labels, so {key} belongs under datasets. "
                     "A method may only narrow a data set's sweep."
                 )
-        extra = _expand(list(self.extra), "The command line")
+        extra = _expand_sweeps(list(self.extra), "The command line")
         choices = shared | own | extra
         swept = [
             key
@@ -161,7 +164,7 @@ class Study:
     def list_jobs(self) -> list[Job]:
         """List the jobs in the file's order. Raises for an entry that can't be parsed."""
         pairs = product(self.keys.datasets, self.keys.methods)
-        jobs = [job for dataset, method in pairs for job in self._list_jobs_of(dataset, method)]
+        jobs = [job for dataset, method in pairs for job in self._list_pair_jobs(dataset, method)]
         x = self.keys.x
         if x is not None and not any(x in job.overrides for job in jobs):
             raise InputError(f"{self.path}: x is {x}, but no entry sets that key.")
@@ -169,17 +172,19 @@ class Study:
             return jobs
         for job in jobs:  # A job that fixes x is a single point of the figure.
             if x in job.overrides:
-                (job.point[x],) = _expand([job.overrides[x]], "x")[x].values()
+                (job.point[x],) = _expand_sweeps([job.overrides[x]], "x")[x].values()
         return jobs
 
     def resolve(self) -> Node:
         """Return the content of a study file that has the same jobs, and extends no other."""
         content: Node = self.keys.model_dump(exclude_defaults=True) | {"seeds": self.seeds}
-        keys = _expand(list(self.extra), "The command line").keys()
+        keys = _expand_sweeps(list(self.extra), "The command line").keys()
 
         def drop_overridden(entry: Overrides) -> list[str]:
             return [
-                word for word in split_overrides(entry) if not _expand([word], "").keys() & keys
+                word
+                for word in split_overrides(entry)
+                if not _expand_sweeps([word], "").keys() & keys
             ]
 
         if self.extra:
@@ -199,7 +204,7 @@ class Request:
     keys: dict[str, str]  # the values of study, repeat, results_dir, force and draw_only
     config_dirs: list[Path]
     hydra_overrides: list[str]
-    overrides: list[str]  # of the study's keys, and for all of its jobs
+    overrides: list[str]  # study.KEY=VALUE, and the overrides for all jobs
 
     def is_set(self, flag: str) -> bool:
         value = self.keys.get(flag, "false").lower()
@@ -248,7 +253,7 @@ def _merge(base: Node, changes: Node, path: Path) -> Node:
 
 def _read_file(path: Path, folders: list[Path], changes: Node, children: list[Path]) -> Study:
     if path in children:
-        raise InputError(f"{path}: extends: the studies extend each other in a circle.")
+        raise InputError(f"{path}: extends: the studies extend each other in a cycle.")
     content = _parse_yaml(read_text(path).content, path)
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys such as `datasets` and `methods`.")
