@@ -2,7 +2,7 @@ title: MP against SQ-Loss, with one thing changed at a time
 description: |
   We found no cause for MP's published lead over SQ-Loss. On 30 minutes of aligned speech, with MFCCs
   and 1% of the training frames labelled, one thing is changed at a time from the graph of Figure 2a:
-  the similarity, its bandwidth, or how far the plain iteration gets. An iteration of MP crosses two
+  the similarity, its bandwidth, or the number of unaccelerated iterations. An iteration of MP crosses two
   edges and one of SQ-Loss one, so they are stopped after equally many hops. Both methods are tuned
   anew on dev each time. The two sharpest similarities nearly cut the graph apart, so that
   convergence can take very long; there, both methods stop after 300 accelerated passes.

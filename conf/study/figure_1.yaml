@@ -1,11 +1,12 @@
 title: Speed-up with threads (Subramanya and Bilmes, 2009, Figure 1)
 description: |
-  Three plain iterations of measure propagation on the graph of Figure 2a, by wall time. As in the
-  paper, each thread takes an even part of an unordered graph, and after Algorithm 1 the threads take
+  The wall time of three iterations of measure propagation, without acceleration, on the graph of
+  Figure 2a. As in the paper, each thread takes an equal, contiguous part of
+  an unordered graph, and after Algorithm 1 the threads take
   rows in turn. "Algorithm 1 in even parts" separates the effect of the order from that of the
   schedule. Our default has its own order, and deals out blocks of rows.
 
-  The paper charges the time to find the order to every run, and so does `charged_speed_up`.
+  The paper adds the time to find the order to every run, and so does `charged_speed_up`.
   `study.metric=solver_speed_up` leaves it out, and `study.metric=charged_seconds` gives the paper's
   second panel. For a method other than measure propagation or SQ-Loss, these time its whole fit.
 

@@ -4,9 +4,9 @@ description: |
   frames of the training and dev speakers, labelled frames drawn at random, and test speakers labelled
   by their 50 nearest nodes. Columns are standardised, with one bandwidth from the data.
 
-  At each fraction, mu and nu are chosen on the dev speakers of the first draw. Of the 20 printed
-  cells we try the eight whose nu / mu is between 0.01 and 10. The others let a label reach nowhere,
-  or so far that they act like nu = 0, which has its own curve. The paper prints no grid for the MLP,
+  At each fraction, mu and nu are chosen on the dev speakers of the first draw. Of the 20 points
+  of the paper's grid we try the eight whose nu / mu is between 0.01 and 10. With the others, labels
+  hardly spread, or spread as they do with nu = 0, which has its own curve. The paper prints no grid for the MLP,
   so its L2 weight and its width, of up to 1,024 units, are found by a hill climb.
 
   MP runs both to convergence and for 20 plain iterations (`method=mp_short`), the fewest that the

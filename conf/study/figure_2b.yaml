@@ -5,8 +5,8 @@ description: |
   dev. All are in the graph, to which nested shares of the other speech are added. Settings are
   searched by a hill climb on the first draw's dev part, afresh for each share.
   Switchboard has 75 labelled minutes, and 256 times as much to add; Mini LibriSpeech adds 3 times as
-  much to 75 minutes, or 31 times to 10. Self-training is in neither paper. It runs at the two
-  ends, untuned, with our own speech defaults: MFCCs normalised by speaker, on a cosine graph. Its
+  much to 75 minutes, or 31 times to 10. Self-training is in neither paper. It runs with none
+  and with all of the added speech, untuned, with our own speech defaults: MFCCs normalised by speaker, on a cosine graph. Its
   rounds grow with the data, so its gain includes that of training for longer.
 
   The published curves are on Switchboard, with up to 120 million nodes, from Subramanya and Bilmes

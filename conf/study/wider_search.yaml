@@ -1,9 +1,9 @@
 title: Figure 2a with a wider search, and with our own defaults
 description: |
-  The protocol is that of Figure 2a, but the search for mu and nu steps on, beyond the paper's
+  The protocol is that of Figure 2a, but the search for mu and nu is a hill climb that continues, beyond the paper's
   grid if need be, until no neighbouring setting gains a tenth of a point on dev. It moves nu by
-  factors of three and is made once, so a lead of half a point may be owed to it. We revised it three
-  times after seeing test scores. Its restarts in mu serve MP alone, so any bias is unlikely to favour
+  factors of three and runs on one seed, so a lead of half a point may be due to the search. We revised it three
+  times after seeing test scores. Only MP gets restarts at other values of mu, so any bias is unlikely to favour
   SQ-Loss.
 
   Two curves are untuned, and have our own speech defaults: MFCCs normalised by speaker, on a cosine
