@@ -2,8 +2,6 @@
 
 A comparison of accuracy is a study, and its section is a copy of the study's table."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

@@ -1,7 +1,5 @@
 """Running a program alternately on this checkout and on the one that --baseline names."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -2,8 +2,6 @@
 with compiled code loaded: the least of two runs. Labels are compared with a float64 solve at tol =
 1e-9; on the grid, the worst cell's count. Memory is the peak that the solve adds to its process."""
 
-from __future__ import annotations
-
 import json
 import tempfile
 from collections.abc import Iterator
@@ -16,11 +14,12 @@ import scipy.sparse as sp
 
 from benchmarks.baseline import time_on_each_checkout
 from benchmarks.harness import Bench, Row, format_duration
-from benchmarks.mnist import load_task as mnist_task
-from experiments.graphs import make_problem, reorder_problem, uniform_graph
-from experiments.job import Job, compose_settings
+from benchmarks.mnist import load_mnist
+from benchmarks.problems import make_problem, reorder_problem, uniform_graph
+from experiments.job import compose_settings, load_graph, load_task
 from measureprop.graph import Graph
 from measureprop.graph.ordering import ORDERS
+from measureprop.model_selection.task import Task
 from measureprop.propagation import measure_propagation
 
 # This uses only the public interface, so that it also runs on the baseline checkout.
@@ -64,31 +63,28 @@ def _to_stored_order(
     return graph.stored.edges.to_scipy(), graph.stored.order.to_stored(R)
 
 
-def _make_speech_problem(job: Job, share: float) -> tuple[sp.csr_array, ...]:
-    labels, graph = job.dataset.labels, job.graph()
+def _make_speech_problem(task: Task, share: float) -> tuple[sp.csr_array, ...]:
+    labels, graph = task.dataset.labels, load_graph(task)
     known = np.flatnonzero(labels >= 0)
     rows = np.random.default_rng(0).choice(known, int(share * len(labels)), replace=False)
     return _to_stored_order(graph, labels, rows)
 
 
 def cases(bench: Bench) -> Iterator[Case]:
-    def job(*overrides: str) -> Job:
-        return Job.of(compose_settings([*overrides, f"results_dir={bench.folder}"]))
-
-    timit = job("dataset=timit")
-    grid = timit.settings.options.paper_grid
+    settings = compose_settings(["dataset=timit", f"results_dir={bench.folder}"])
+    timit, grid = load_task(settings), settings.options.paper_grid
     W, R = _make_speech_problem(timit, 0.05)
     name = f"{timit.dataset.title}, 5% labelled, the paper's grid"
     yield Case(name, W, R, list(product(grid["mu"], grid["nu"])))
 
-    X, y, _ = mnist_task(bench.size(70_000), per_class=1)
+    X, y, _ = load_mnist(bench.size(70_000), per_class=1)
     W, R = _to_stored_order(Graph.build(X), y, np.flatnonzero(y >= 0))
     yield Case("MNIST, one label a class, nu = 1e-6", W, R, [(0.01, 1e-6)])
 
     root = bench.speech(whole=not bench.quick)
-    W, R = _make_speech_problem(
-        job("dataset=speech", "dataset.transcripts=none", f"dataset.root={root}"), 0.005
-    )
+    speech = ["dataset=speech", "dataset.transcripts=none", f"dataset.root={root}"]
+    settings = compose_settings([*speech, f"results_dir={bench.folder}"])
+    W, R = _make_speech_problem(load_task(settings), 0.005)
     for nu in 1e-3, 1e-4:
         name = f"{root.name}, {W.shape[0]:,} frames, 0.5% labelled, nu = {nu:g}"
         yield Case(name, W, R, [(0.01, nu)])

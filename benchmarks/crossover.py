@@ -2,8 +2,6 @@
 generated points of 182 numbers near a 12-dimensional subspace, at the size where `search="auto"`
 changes over."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -4,8 +4,6 @@ is easier than speech: its degree is lower, its edges stay within 20,000 positio
 clusters that labels are slow to enter. `--giant-nodes` sets the size; the paper's is 120
 million."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path

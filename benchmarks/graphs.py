@@ -1,14 +1,12 @@
 """A generated band graph, which can be made at any size in one pass."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from experiments.graphs import make_problem
+from benchmarks.problems import make_problem
 from measureprop.core.dataset import POOL, Dataset, Origin
 from measureprop.graph.csr import Allocate, Csr, allocate_in_memory
 from measureprop.propagation.problem import Problem

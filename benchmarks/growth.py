@@ -1,13 +1,11 @@
 """Measure propagation in memory on generated band graphs (mean degree 10.8, 48 classes), each
 size in a fresh process. Memory includes the graph."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from benchmarks.graphs import band_problem
 from benchmarks.harness import Bench, Row, format_duration, run_in_fresh_process
-from experiments.timing import time_iterations
+from benchmarks.problems import time_iterations
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.runtime.resources import MemoryMeter
 

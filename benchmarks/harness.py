@@ -1,7 +1,5 @@
 """The rows of the benchmarks' tables, and running a function or the command in a new process."""
 
-from __future__ import annotations
-
 import json
 import multiprocessing
 import shutil

@@ -8,7 +8,7 @@ from sklearn.datasets import load_breast_cancer, make_moons
 from sklearn.preprocessing import scale
 
 from benchmarks.harness import Bench, Row, result_row, run_in_fresh_process, time_row, times_row
-from benchmarks.mnist import load_task
+from benchmarks.mnist import load_mnist
 from experiments.thesis import STAGES, time_stages
 from experiments.timing import time_fastest, timed
 from measureprop import BNSM, S3PCM
@@ -17,7 +17,7 @@ from measureprop.runtime.resources import MemoryMeter
 
 
 def measure_few_images(n: int) -> Iterator[Row]:
-    X, y, _ = load_task(n)
+    X, y, _ = load_mnist(n)
     yield times_row(f"{n:,} MNIST images", STAGES, time_stages(X))
     models = {"BNSM": BNSM(), "S3PCM": S3PCM(), "S3PCM, Gaussian basis": S3PCM(basis="gaussian")}
     for name, model in models.items():
@@ -25,7 +25,7 @@ def measure_few_images(n: int) -> Iterator[Row]:
 
 
 def measure_all_images(n: int) -> list[Row]:
-    X, y, _ = load_task(n)
+    X, y, _ = load_mnist(n)
     with MemoryMeter() as memory:
         fitting, model = timed(S3PCM(random_state=0).fit, X, y)
     relabelling, _ = timed(model.relabel, y)

@@ -5,8 +5,6 @@ the times are for comparable answers. The figures to quote are the
 [report's](report.md#beyond-the-papers-accuracy-against-the-number-of-labels), which are means of
 five draws on the cosine graph that the command gives MNIST."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np
@@ -21,16 +19,13 @@ from measureprop.datasets.mnist import read_mnist
 from measureprop.utils.checks import import_extra
 
 
-def draw_labels(truth: np.ndarray, per_class: int, seed: int) -> np.ndarray:
-    y = np.full(len(truth), -1)
-    rows = draw_per_class(np.random.default_rng(seed).permutation(len(truth)), truth, per_class)
-    y[rows] = truth[rows]
-    return y
-
-
-def load_task(n: int, per_class: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def load_mnist(n: int, per_class: int = 10) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the first n images, a draw of their labels, and their true classes."""
     X, truth = (array[:n] for array in read_mnist(None))
-    return X.astype(np.float32) / 255, draw_labels(truth, per_class, 0), truth
+    y = np.full(len(truth), -1)
+    rows = draw_per_class(np.random.default_rng(0).permutation(len(truth)), truth, per_class)
+    y[rows] = truth[rows]
+    return X.astype(np.float32) / 255, y, truth
 
 
 def unlabelled_accuracy(guess: np.ndarray, y: np.ndarray, truth: np.ndarray) -> float:
@@ -38,7 +33,7 @@ def unlabelled_accuracy(guess: np.ndarray, y: np.ndarray, truth: np.ndarray) -> 
 
 
 def fit_from_pixels(ours: bool, n: int) -> tuple[float, float]:
-    X, y, truth = load_task(n)
+    X, y, truth = load_mnist(n)
     model = (
         MeasurePropagation(random_state=0)
         if ours
@@ -54,15 +49,12 @@ def score_row(what: str, time: float, accuracy: float) -> Row:
 def measure(bench: Bench) -> Iterator[Row]:
     graphlearning = import_extra("graphlearning", extra="benchmarks", purpose="This benchmark")
     n = bench.size(70_000)
-    X, y, truth = load_task(n)
+    X, y, truth = load_mnist(n)
     W = MeasurePropagation(random_state=0).fit(X, y).graph_.weights
     for name, is_ours in ("MeasurePropagation", True), ("scikit-learn's LabelSpreading", False):
         yield score_row(f"{name}, from pixels", *run_in_fresh_process(fit_from_pixels, is_ours, n))
-    model, rows, peer_weights = (
-        SquaredLossPropagation(affinity="precomputed"),
-        np.flatnonzero(y >= 0),
-        sp.csr_matrix(W, dtype=float),
-    )
+    model = SquaredLossPropagation(affinity="precomputed")
+    rows, peer_weights = np.flatnonzero(y >= 0), sp.csr_matrix(W, dtype=float)
     ours = time_fastest(3, model.fit, W, y)
     runs = [
         timed(lambda: graphlearning.ssl.laplace(peer_weights).fit_predict(rows, y[rows]))

@@ -11,7 +11,8 @@ import scipy.sparse as sp
 from sklearn.datasets import make_moons
 
 from benchmarks.harness import Bench, Row, format_duration
-from experiments.timing import DEFAULTS, time_fastest, timed
+from benchmarks.problems import DEFAULTS
+from experiments.timing import time_fastest, timed
 from measureprop.graph import Graph
 from measureprop.propagation import Solution, measure_propagation, squared_loss
 

@@ -6,8 +6,6 @@ our time is that of a new process with nothing compiled. Each of FAISS's indexes
 the least effort that reaches a recall of 0.95; its time is that of training and adding all rows,
 plus ten times that of searching for a tenth of them."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Iterator
@@ -18,8 +16,8 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from benchmarks.harness import Bench, Row, format_duration, run_in_fresh_process
-from benchmarks.mnist import load_task as mnist_task
-from experiments.job import Job, compose_settings
+from benchmarks.mnist import load_mnist
+from experiments.job import compose_settings, load_dataset
 from experiments.timing import timed
 from measureprop import Runtime
 from measureprop.graph import nearest_neighbors
@@ -117,12 +115,12 @@ def measure_wide_rows(frames: np.ndarray, bench: Bench) -> Iterator[Row]:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    job = ["dataset=librispeech", f"results_dir={bench.folder}"]
-    rows = Job.of(compose_settings(job)).dataset.rows
+    settings = compose_settings(["dataset=librispeech", f"results_dir={bench.folder}"])
+    rows = load_dataset(settings).rows
     X = Space.fit(rows, "cosine", "diagonal").embed(rows, np.float32)[: bench.size(rows.shape[0])]
     yield from measure_speech(X, bench)
     yield from measure_wide_rows(X, bench)
-    images, _, _ = mnist_task(bench.size(70_000))
+    images, _, _ = load_mnist(bench.size(70_000))
     time, (_, distances) = timed(nearest_neighbors, images, search="approximate")
     truth = Truth(images)
     yield truth.row(f"{len(images):,} MNIST images", time, distances[truth.sample])

@@ -3,8 +3,6 @@ of 5.6 million generated uniform points in six dimensions, 64 classes, with all 
 memory occupied but for the room shown. The graph is ordered and divided the same way
 throughout."""
 
-from __future__ import annotations
-
 import multiprocessing
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,8 +13,7 @@ import numpy as np
 import psutil
 
 from benchmarks.harness import Bench, Row, result_row, time_row
-from experiments.graphs import make_problem, uniform_graph
-from experiments.timing import time_iterations
+from benchmarks.problems import make_problem, time_iterations, uniform_graph
 from measureprop.graph.csr import Csr
 from measureprop.graph.ordering import write_ordered_graph
 from measureprop.propagation.cpu.layout import Layout

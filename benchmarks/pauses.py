@@ -5,8 +5,6 @@ of the withheld frames that are right in the TextGrids of a run with default set
 "summary" is the `decoded_accuracy` that it reports. The alignments of librispeech-mini are forced
 alignments, not human labels."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections.abc import Iterator

@@ -2,8 +2,6 @@
 with the 32 labelled minutes of librispeech-mini, plus unlabelled, perturbed copies of it (speed and
 noise) up to 20 million frames. Copies are not new speech, so this shows cost and not accuracy."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections.abc import Iterator

@@ -1,24 +1,21 @@
 """Labels that differ from a float64 solve at tol = 1e-9, over the paper's grid of mu and nu, on the
 default graph of `dataset=timit` with 5% of the labels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
 
 from benchmarks.harness import Bench, Row, numbers_row, result_row
-from experiments.job import Job, compose_settings
+from experiments.job import compose_settings, load_graph, load_task
 from measureprop import MeasurePropagation
 from measureprop.core.dataset import draw_labelled, given_labels
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    job = Job.of(compose_settings(["dataset=timit", f"results_dir={bench.folder}"]))
-    dataset = job.dataset
-    graph = job.graph()
-    grid = job.settings.options.paper_grid
+    settings = compose_settings(["dataset=timit", f"results_dir={bench.folder}"])
+    task = load_task(settings)
+    dataset, graph, grid = task.dataset, load_graph(task), settings.options.paper_grid
     y = given_labels(dataset, draw_labelled(dataset, fraction=0.05, labels_per_class=None, seed=0))
     differences, stopped = [], []
     for mu, nu in list(product(grid["mu"], grid["nu"]))[:: 7 if bench.quick else 1]:

@@ -3,13 +3,11 @@
 `memory_limit`. Memory is for each machine; disk is shared, and includes checkpoints and the
 frames."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 
 from benchmarks.harness import Bench, Row
-from experiments.timing import DEFAULTS
+from benchmarks.problems import DEFAULTS
 from measureprop.propagation.cpu.preparing import estimate_footprint
 from measureprop.runtime.plan import Demand, make_plan
 from measureprop.speech.corpus.frames import STORED_BYTES_PER_VALUE

@@ -4,8 +4,6 @@ they meet the same load; the times are those of one iteration, among 96. Ranks w
 core, where threads share out their work as they go: leaving out the exchange, which gives wrong
 answers, shows how much of the loss is the machine's."""
 
-from __future__ import annotations
-
 import json
 import shutil
 import subprocess
@@ -16,8 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Bench, Row, result_row, times_row
-from experiments.graphs import make_problem, reorder_problem, uniform_graph
-from experiments.timing import N_WARM_UP, time_iterations
+from benchmarks.problems import (
+    N_WARM_UP,
+    make_problem,
+    reorder_problem,
+    time_iterations,
+    uniform_graph,
+)
 from measureprop import InputError
 from measureprop.graph.ordering import ORDERS
 from measureprop.graph.partition import partition_graph

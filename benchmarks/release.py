@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.baseline import list_checkouts, run_python
+from benchmarks.first_run import MAIN_JOB
 from benchmarks.harness import Bench, Row, time_row
 from experiments.timing import timed
 
 N_TURNS = 11
-JOB = ("method=mp", "dataset=timit", "fraction=0.05")
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -20,7 +20,7 @@ def measure(bench: Bench) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
         for _ in range(N_TURNS + 1):
             for side, (suffix, checkout) in enumerate(list_checkouts(bench).items()):
-                command = [str(checkout / "run.py"), *JOB, f"results_dir=side{side}"]
+                command = [str(checkout / "run.py"), *MAIN_JOB, f"results_dir=side{side}"]
                 times[suffix].append(timed(run_python, checkout, Path(folder), *command)[0])
     for suffix, own in times.items():
         yield time_row(f"the whole command{suffix}", float(np.median(own[1:])))

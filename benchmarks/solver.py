@@ -2,8 +2,6 @@
 of 1.4 million generated uniform points in six dimensions: 48 classes, 1% labelled, mu = 0.01, nu
 = 1e-4. An iteration's time is the least of several."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -11,16 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from benchmarks.harness import (
-    Bench,
-    Row,
-    result_row,
-    run_in_fresh_process,
-    time_row,
-    times_row,
-)
-from experiments.graphs import make_problem, reorder_problem, uniform_graph
-from experiments.timing import time_fastest, time_iterations, timed
+from benchmarks.harness import Bench, Row, result_row, run_in_fresh_process, time_row, times_row
+from benchmarks.problems import make_problem, reorder_problem, time_iterations, uniform_graph
+from experiments.timing import time_fastest, timed
 from measureprop import MeasurePropagation
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation import Progress, measure_propagation, squared_loss

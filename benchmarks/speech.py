@@ -2,8 +2,6 @@
 frames of held-out utterances before decoding, against the tree's own alignments; those of
 librispeech-mini are forced alignments, not human labels."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,15 +1,12 @@
 """The speed-up of one pass of measure propagation with the number of threads, on the generated
 graph of `solver`: the least of 12 passes, in two turns."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np
 
 from benchmarks.harness import Bench, Row, numbers_row, times_row
-from experiments.graphs import make_problem, reorder_problem, uniform_graph
-from experiments.timing import time_iterations
+from benchmarks.problems import make_problem, reorder_problem, time_iterations, uniform_graph
 from measureprop.graph.ordering import ORDERS
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.runtime.threads import thread_count

@@ -14,45 +14,30 @@ Any other key, such as threads=4, goes to every job.
 TIMIT_ROOT, SWITCHBOARD_ROOT, LIBRISPEECH_ROOT and MNIST_ROOT name the corpora.
 """
 
-from __future__ import annotations
-
 import sys
 
+from experiments.catalogue import EXPERIMENTS
+from experiments.lab import Lab
+from experiments.report import write_report
 from measureprop import InputError
 from measureprop.app.report import console
 from measureprop.runtime.progress import show_progress
 
-NAMES = (
-    "threads",
-    "printed_grid",
-    "fractions",
-    "unlabelled_speech",
-    "benchmark_sets",
-    "causes",
-    "theory",
-    "thesis",
-    "few_labels",
-)
-
 
 def main(arguments: list[str]) -> None:
     if {"-h", "--help"} & set(arguments):
-        console.out.print(str(__doc__).format(names=" ".join(NAMES)))
+        console.out.print(str(__doc__).format(names=" ".join(EXPERIMENTS)))
         return
-    from experiments.catalogue import EXPERIMENTS
-    from experiments.lab import Lab
-    from experiments.report import write_report
-
     names = [argument for argument in arguments if "=" not in argument]
-    if unknown := set(names) - set(NAMES):
+    if unknown := set(names) - set(EXPERIMENTS):
         raise InputError(
-            f"No experiment is named {min(unknown)!r}. Choose from {', '.join(NAMES)}."
+            f"No experiment is named {min(unknown)!r}. Choose from {', '.join(EXPERIMENTS)}."
         )
     lab = Lab([argument for argument in arguments if "=" in argument])
-    for name in () if lab.draw_only else names or NAMES:
+    for name in () if lab.draw_only else names or EXPERIMENTS:
         console.out.print(f"== {name}", style="bold")
         lab.run_experiment(name, EXPERIMENTS[name].run)
-    for name in NAMES:
+    for name in EXPERIMENTS:
         lab.recover(name)
     for line in write_report(lab.folder, EXPERIMENTS):
         console.out.print(f"Skipped in {line}", style="yellow")

@@ -8,8 +8,6 @@ bandwidths, and then mu and nu on the three best graphs. SQ-Loss has class mass 
 LapRLS is `BNSM(loss="squared")`. The untuned row is the study `table_4`, with our own graph.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -24,42 +22,45 @@ from experiments.findings import (
     Findings,
     Verdict,
     judge_paired_difference,
-    mean_table,
     read_published,
+    tabulate_means,
 )
-from experiments.job import Job
+from experiments.job import load_dataset
 from experiments.lab import Lab, Record
 from experiments.studies import read_builtin, run_study
 from measureprop import BNSM, MeasurePropagation, SquaredLossPropagation
-from measureprop.core.dataset import POOL, draw_labelled, given_labels
+from measureprop.app.config.schema import Settings
+from measureprop.core.dataset import POOL, Dataset, draw_labelled, given_labels
 from measureprop.datasets.chapelle import Chapelle
 from measureprop.features.loading import Context
 from measureprop.graph import Graph
 from measureprop.runtime.cache import Cache
 
-Shape = tuple[int, str, str]  # neighbours, metric and bandwidth
-Cell = tuple[Shape, int]  # a graph, and an index into the method's list of settings
+GraphChoice = tuple[int, str, str]  # neighbours, metric and bandwidth
+Cell = tuple[GraphChoice, int]  # a graph, and an index into the method's list of settings
 OPT = "Digits (OPT)"
 QUICK_FORM = [f"study.datasets.{name}=null" for name in ("USPS", "Digit1", "Text", "COIL")]
 QUICK_FORM += ["study.seeds=3"]
-PROPAGATION = [
+PROPAGATION_GRID = [
     {"mu": mu, "nu": mu * ratio} for mu in (0.01, 1e-4, 1) for ratio in (1e-4, 1e-6, 1e-2, 1)
 ]
-KERNELS = [{"sigma_factor": s, "deformation": d} for s in (0.7, 0.35, 2) for d in (1e4, 1e2, 1e6)]
+KERNEL_GRID = [
+    {"sigma_factor": s, "deformation": d} for s in (0.7, 0.35, 2) for d in (1e4, 1e2, 1e6)
+]
 METHODS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
-    "MP": (MeasurePropagation(), PROPAGATION),
-    "SQ-Loss": (SquaredLossPropagation(class_mass_normalization=True), PROPAGATION),
-    "LapRLS": (BNSM(loss="squared", laplacian="normalized"), KERNELS),
-    "MP, held to the proportions": (MeasurePropagation(), PROPAGATION),
-    "SQ-Loss, without normalisation": (SquaredLossPropagation(), PROPAGATION),
+    "MP": (MeasurePropagation(), PROPAGATION_GRID),
+    "SQ-Loss": (SquaredLossPropagation(class_mass_normalization=True), PROPAGATION_GRID),
+    "LapRLS": (BNSM(loss="squared", laplacian="normalized"), KERNEL_GRID),
+    "MP, held to the proportions": (MeasurePropagation(), PROPAGATION_GRID),
+    "SQ-Loss, without normalisation": (SquaredLossPropagation(), PROPAGATION_GRID),
 }
 IN_THE_ARTICLE = ["MP", "SQ-Loss", "LapRLS"]
 LABEL_COUNTS = [10, 100]
 TOLERANCE = 2  # A result within this many points of accuracy counts as reproduced.
 
 
-def label_splits(job: Job, n_labels: int, count: int) -> Iterator[np.ndarray]:
-    dataset, source = job.dataset, job.settings.source
+def draw_splits(source: Any, dataset: Dataset, n_labels: int, count: int) -> Iterator[np.ndarray]:
+    """Yield the labels of the book's splits or, for other data, of random draws."""
     for split in range(count):
         if isinstance(source, Chapelle):
             official = replace(source, n_labels=n_labels, split=split).load(Context(Cache(None)))
@@ -69,17 +70,8 @@ def label_splits(job: Job, n_labels: int, count: int) -> Iterator[np.ndarray]:
         yield given_labels(dataset, rows)
 
 
-def _n_splits(quick: bool) -> int:
-    return 3 if quick else 12
-
-
-def _shapes(quick: bool) -> list[Shape]:
-    n_neighbors = (10,) if quick else (5, 10, 50, 100)
-    return list(product(n_neighbors, ("euclidean", "cosine"), ("local", "rms", "narrow")))
-
-
-def _scores(predicted: np.ndarray, truth: np.ndarray) -> Record:
-    """Return the accuracy, and as `skew` the minimum error for the predicted class sizes."""
+def _score(predicted: np.ndarray, truth: np.ndarray) -> Record:
+    """Return the accuracy, and as `skew` the error that the predicted class sizes force."""
     excess = np.bincount(predicted, minlength=truth.max() + 1) - np.bincount(truth)
     return {
         "accuracy": 100 * np.mean(predicted == truth),
@@ -92,49 +84,50 @@ def _choose_cell(
 ) -> Cell:
     """Rank the graphs at the first settings, and then try all settings on the best of them."""
 
-    def ranked(cells: Iterable[Cell]) -> list[Cell]:
+    def rank(cells: Iterable[Cell]) -> list[Cell]:
         return sorted(cells, key=lambda cell: -score(cell, split)["accuracy"])
 
-    shapes, n_kept = _shapes(quick), 3
+    n_neighbors, n_kept = (10,) if quick else (5, 10, 50, 100), 3
+    graphs = list(product(n_neighbors, ("euclidean", "cosine"), ("local", "rms", "narrow")))
     if quick or method == "LapRLS":
-        shapes, n_kept = shapes[::3], 1
-    kept = [shape for shape, _ in ranked(product(shapes, [0]))[:n_kept]]
-    return ranked(product(kept, range(0, len(METHODS[method][1]), 4 if quick else 1)))[0]
+        graphs, n_kept = graphs[::3], 1  # These are the graphs with local bandwidths.
+    kept = [graph for graph, _ in rank(product(graphs, [0]))[:n_kept]]
+    return rank(product(kept, range(0, len(METHODS[method][1]), 4 if quick else 1)))[0]
 
 
-def tuned_on_each_split(
-    job: Job, label_counts: list[int], methods: list[str], quick: bool
+def tune_on_each_split(
+    settings: Settings, label_counts: list[int], methods: list[str], quick: bool
 ) -> Iterator[Record]:
     """Yield a row for each split. `least` and `most` are the means at the worst and best choice."""
-    X, truth = job.dataset.rows, job.dataset.labels
+    dataset, n_splits = load_dataset(settings), 3 if quick else 12
+    X, truth = dataset.rows, dataset.labels
 
     @cache
     def graph(k: int, metric: str, bandwidth: Any) -> Graph:
-        # This approximates the article's: sqrt(2) / 3 times a neighbour distance.
+        # The article's bandwidth is about sqrt(2) / 3 times the distance to a neighbour.
         if bandwidth == "narrow":
             bandwidth = 0.47 * graph(k, metric, "rms").geometry.similarity.bandwidth  # type: ignore[union-attr, operator]
         return Graph.build(X, n_neighbors=k, metric=metric, bandwidth=bandwidth, one_sided=1)
 
     @cache
     def splits(n_labels: int) -> list[np.ndarray]:
-        return list(label_splits(job, n_labels, _n_splits(quick)))
+        return list(draw_splits(settings.source, dataset, n_labels, n_splits))
 
     @cache
     def scores(method: str, n_labels: int, cell: Cell, split: int) -> Record:
-        (shape, number), y = cell, splits(n_labels)[split]
+        (choice, number), y = cell, splits(n_labels)[split]
         estimator, grid = METHODS[method]
         model = clone(estimator).set_params(**grid[number])
         if method == "MP, held to the proportions":
             model.set_params(class_proportions=np.bincount(y[y >= 0]))
-        return _scores(model.fit(X, y, graph=graph(*shape)).transduction_[y < 0], truth[y < 0])
+        return _score(model.fit(X, y, graph=graph(*choice)).transduction_[y < 0], truth[y < 0])
 
     for n_labels, method in product(label_counts, methods):
         score = partial(scores, method, n_labels)
-        numbers = range(_n_splits(quick))
-        choices = [_choose_cell(score, method, split, quick) for split in numbers]
+        choices = [_choose_cell(score, method, split, quick) for split in range(n_splits)]
         runs = pd.DataFrame(
             {"tuned_on": tuned_on, "seed": split, **score(cell, split)}
-            for (tuned_on, cell), split in product(enumerate(choices), numbers)
+            for (tuned_on, cell), split in product(enumerate(choices), range(n_splits))
             if split != tuned_on
         )
         by_choice = runs.groupby("tuned_on").accuracy.mean()
@@ -149,24 +142,22 @@ def run(lab: Lab) -> Iterator[Record]:
     yield from untuned
     jobs = {job.dataset: job for job in read_builtin("table_4").list_jobs()}
     for dataset in dict.fromkeys(row["dataset"] for row in untuned):
-        job = lab.job(*jobs[dataset].overrides.values())
-        rows = lab.measure(tuned_on_each_split, LABEL_COUNTS, IN_THE_ARTICLE, lab.quick, on=job)
+        data = lab.compose(*jobs[dataset].overrides.values())
+        rows = lab.run_part(tune_on_each_split, LABEL_COUNTS, IN_THE_ARTICLE, lab.quick, on=data)
         yield from ({"dataset": dataset, **row} for row in rows)
 
 
-def findings(frame: pd.DataFrame) -> Findings:
+def judge(frame: pd.DataFrame) -> Findings:
     theirs = read_published("table_4").rename(columns={"dataset.n_labels": "labels"})
     theirs = theirs.replace({"OPT": OPT}).query("dataset in @frame.dataset")
-    frame, found = (
-        frame.sort_values("method", key=lambda m: m == "MP, untuned", kind="stable"),
-        Findings(),
-    )
+    frame = frame.sort_values("method", key=lambda names: names == "MP, untuned", kind="stable")
+    found = Findings()
     found.add_figure(
         "benchmark_sets", "Accuracy on the unlabelled rows", frame, x="labels", published=theirs
     )
     for labels, runs in frame.groupby("labels"):
         sides = runs, theirs[theirs.labels == labels]
-        ours, printed = (mean_table(rows, "method", "dataset") for rows in sides)
+        ours, printed = (tabulate_means(rows, "method", "dataset") for rows in sides)
         in_brackets = (" (" + printed + ")").reindex_like(ours).fillna("")
         found.tables[f"{labels:.0f} labels: ours (published)"] = ours + in_brackets
     if not set(IN_THE_ARTICLE) <= set(frame.method):  # The time ran out before any was tuned.

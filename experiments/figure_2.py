@@ -1,12 +1,10 @@
 """The claims of the paper's Figure 2, judged on the trials of its studies."""
 
-from __future__ import annotations
-
 import json
 
 import pandas as pd
 
-from experiments.findings import Findings, judge_paired_difference, mean_table, read_published
+from experiments.findings import Findings, judge_paired_difference, read_published, tabulate_means
 
 SHARE = "dataset.unlabeled_fraction"
 # Each claim names the method that should be the better one, and the other.
@@ -33,9 +31,9 @@ def judge_fractions(trials: pd.DataFrame, name: str) -> Findings:
         name, "Phone accuracy on the test speakers", trials, x="fraction", published=theirs
     )
     found.tables = {
-        "Ours": mean_table(trials, "method", "fraction"),
+        "Ours": tabulate_means(trials, "method", "fraction"),
         "Chosen on dev": _tabulate_chosen(trials, ["fraction"]),
-        "Published, on TIMIT": mean_table(theirs, "method", "fraction"),
+        "Published, on TIMIT": tabulate_means(theirs, "method", "fraction"),
     }
     if "labels" in trials:
         shares = 100 * (trials.labels / trials.nodes).groupby(trials.fraction).mean()
@@ -62,7 +60,7 @@ def judge_unlabelled_speech(trials: pd.DataFrame) -> Findings:
     gains = printed.loc[1] - printed.loc[0]
     for dataset, rows in trials.groupby("dataset", sort=False):
         title = f"Ours on {dataset}: {rows.nodes.min():,.0f} to {rows.nodes.max():,.0f} nodes"
-        found.tables[title] = mean_table(rows, "method", SHARE)
+        found.tables[title] = tabulate_means(rows, "method", SHARE)
         by = rows.pivot_table("accuracy", [SHARE, "seed"], "method")
         without, with_all = by.loc[rows[SHARE].min()], by.loc[rows[SHARE].max()]
         for method in by if rows[SHARE].nunique() > 1 else ():
@@ -74,6 +72,6 @@ def judge_unlabelled_speech(trials: pd.DataFrame) -> Findings:
             claim = f"MP beats SQ-Loss with all of it: {dataset}"
             pair, lead = (with_all.MP, with_all["SQ-Loss"]), printed.MP[1] - printed["SQ-Loss"][1]
             found.verdicts.append(judge_paired_difference(claim, *pair, published=lead))
-    found.tables["Published, on Switchboard"] = mean_table(theirs, "method", SHARE)
+    found.tables["Published, on Switchboard"] = tabulate_means(theirs, "method", SHARE)
     found.tables["Chosen on dev"] = _tabulate_chosen(trials, ["dataset", SHARE])
     return found

@@ -1,9 +1,7 @@
 """What an experiment hands to the report, and how claims are judged."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -39,7 +37,7 @@ class Findings:
         layout = Layout(datasets=datasets, methods=methods, **shown)
         self.figures[name] = layout, title, trials
 
-    def as_our_own(self) -> Findings:
+    def mark_as_ours(self) -> Self:
         """Mark every claim as our own conjecture."""
         return replace(self, verdicts=[one._replace(is_ours=True) for one in self.verdicts])
 
@@ -72,7 +70,7 @@ def judge_paired_difference(
     return Verdict(claim, holds, evidence, f"{published:+.1f}", size)
 
 
-def mean_table(frame: pd.DataFrame, rows: Any, columns: Any) -> pd.DataFrame:
+def tabulate_means(frame: pd.DataFrame, rows: Any, columns: Any) -> pd.DataFrame:
     def cell(values: pd.Series) -> str:
         return f"{values.mean():.1f}" + (f" ± {values.std():.1f}" if len(values) > 1 else "")
 

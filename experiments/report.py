@@ -1,7 +1,5 @@
 """The figures and the report, drawn from the trials alone."""
 
-from __future__ import annotations
-
 import base64
 import re
 from collections.abc import Callable, Iterable
@@ -65,13 +63,6 @@ def short_commit(commit: str) -> str:
     return re.sub(r"(?<=^\w{7})\w{33}", "", commit)
 
 
-def _describe_run(record: dict[str, Any]) -> str:
-    if "commit" not in record:
-        return ""
-    commit = short_commit(record["commit"])
-    return f", took {record['seconds'] / 60:.1f} minutes at commit {commit}"
-
-
 def _describe_verdict(verdict: Verdict) -> str:
     if verdict.size:
         return f"**in sign alone**: far {verdict.size}"
@@ -84,10 +75,13 @@ def _write_section(folder: Path, record: dict[str, Any], findings: Findings) -> 
     note = findings.drawn_data or data
     if "quick=true" in record["command"]:
         note += " Quick form."
+    command = f"{_format_code(record['command'])}, on {record['hardware']}"
+    if "commit" in record:  # The first release recorded neither the commit nor the time.
+        minutes, commit = record["seconds"] / 60, short_commit(record["commit"])
+        command += f", took {minutes:.1f} minutes at commit {commit}"
     parts = [
         f"**Data.** {escape_markdown(data)}",
-        f"**Command.** {_format_code(record['command'])}, "
-        f"on {record['hardware']}{_describe_run(record)}.",
+        f"**Command.** {command}.",
         *map(escape_markdown, dict.fromkeys(record.get("notes", ()))),
     ]
     for name, (figure, title, frame) in findings.figures.items():

@@ -1,7 +1,5 @@
 """Running the studies in conf/study/, on the paper's corpus or else on a stand-in."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 
@@ -25,7 +23,8 @@ def run_study(lab: Lab, name: str, *arguments: str) -> list[Record] | None:
     jobs, missing = study.list_jobs(), list(study.keys.datasets)
     for dataset in study.keys.datasets:
         with lab.if_available(dataset):
-            lab.job(*next(job for job in jobs if job.dataset == dataset).overrides.values())
+            first = next(job for job in jobs if job.dataset == dataset)
+            lab.load_dataset(lab.compose(*first.overrides.values()))
             missing.remove(dataset)
     if len(missing) == len(study.keys.datasets):
         return None
@@ -38,12 +37,12 @@ def run_study(lab: Lab, name: str, *arguments: str) -> list[Record] | None:
     causes = trials.error.fillna("It was not started; run the command again to add it.")
     for (method, cause), gaps in trials[~is_done].groupby(["method", causes], sort=False):
         lab.skip(f"{len(gaps)} trial(s) of {method}", cause)
-    lab.count_seconds(trials.filter(like="seconds.").sum().sum())
+    lab.seconds += trials.filter(like="seconds.").sum().sum()
     done = trials[is_done].drop(columns=LOCAL_COLUMNS, errors="ignore")
     return done.astype(object).where(done.notna(), None).to_dict("records")  # JSON has no NaN.
 
 
-def run_like_timit(lab: Lab, name: str, *arguments: str) -> list[Record]:
+def run_on_timit_or_stand_in(lab: Lab, name: str, *arguments: str) -> list[Record]:
     """Run a study on TIMIT, or else on aligned Mini LibriSpeech, or else on the TIMIT sample."""
     if os.environ.get("TIMIT_ROOT"):
         name += "_timit"
@@ -55,15 +54,15 @@ def run_like_timit(lab: Lab, name: str, *arguments: str) -> list[Record]:
     return rows or []
 
 
-def run_like_switchboard(lab: Lab) -> list[Record]:
+def run_on_switchboard_or_stand_in(lab: Lab) -> list[Record]:
     """Run Figure 2b on Switchboard, or else on `speech_root`, or else on Mini LibriSpeech."""
-    name, arguments, first_shares = "figure_2b_switchboard", [], "0,0.02"
+    name, arguments, quick_shares = "figure_2b_switchboard", [], "0,0.02"
     if not os.environ.get("SWITCHBOARD_ROOT"):
         lab.skip(
             "Switchboard (LDC97S62, with STP labels). Set SWITCHBOARD_ROOT, "
             "and STP_ROOT if the labels lie elsewhere."
         )
-        name, first_shares = "figure_2b", "0,0.25"
+        name, quick_shares = "figure_2b", "0,0.25"
         if lab.speech_root:
             name, arguments = "figure_2b_speech", [f"dataset.root='{lab.speech_root}'"]
         elif lab.quick:
@@ -72,6 +71,6 @@ def run_like_switchboard(lab: Lab) -> list[Record]:
     if lab.quick:
         arguments += [
             "study.methods.Self-trained=null",
-            f"dataset.unlabeled_fraction={first_shares}",
+            f"dataset.unlabeled_fraction={quick_shares}",
         ]
     return run_study(lab, name, *arguments) or []

@@ -5,8 +5,6 @@ corrected; then p against q, and the minimum of C2 against C1 at that p, as alph
 float64, with objectives in their non-negative form.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,27 +21,25 @@ from measureprop.core.dataset import draw_per_class
 from measureprop.graph import knn_graph
 from measureprop.propagation import measure_propagation
 
-TIGHT: dict[str, Any] = {"dtype": "float64", "tol": 1e-11, "max_iter": 100_000}
+TO_CONVERGENCE: dict[str, Any] = {"dtype": "float64", "tol": 1e-11, "max_iter": 100_000}
 
 
-def digits(n: int) -> tuple[sp.csr_array, np.ndarray]:
+def make_digits_problem(n: int) -> tuple[sp.csr_array, np.ndarray]:
+    """Return the graph of the first n digits, and a label matrix with three labels a class."""
     X, truth = (array[:n] for array in load_digits(return_X_y=True))
     R, rows = np.zeros((n, 10)), draw_per_class(np.arange(n), truth, 3)
     R[rows, truth[rows]] = 1
     return knn_graph(X, bandwidth="rms", one_sided=1), R
 
 
-def bounds(n: int) -> Iterator[Record]:
+def trace_bounds(n: int) -> Iterator[Record]:
     pair = sp.csr_array([[0.0, 1], [1, 0]]), np.array([[1.0, 0], [0, 0]])
     for name, (W, R), mu, nu in (
-        ("digits, mu = 0.1", digits(n), 0.1, 0.01),
+        ("digits, mu = 0.1", make_digits_problem(n), 0.1, 0.01),
         ("two nodes, mu = 10", pair, 10, 0),
     ):
-        minimum, labelled, degree = (
-            measure_propagation(W, R, mu=mu, nu=nu, **TIGHT).objective,
-            R.sum(axis=1),
-            W.sum(axis=1) + 1,
-        )
+        minimum = measure_propagation(W, R, mu=mu, nu=nu, **TO_CONVERGENCE).objective
+        labelled, degree = R.sum(axis=1), W.sum(axis=1) + 1
         last, before = None, np.full(R.shape, 1 / R.shape[1])
         for iteration in range(1, 61):
             last = measure_propagation(
@@ -58,11 +54,11 @@ def bounds(n: int) -> Iterator[Record]:
             yield {"problem": name, "iteration": iteration, **gaps}
 
 
-def alphas(n: int, max_alpha: int) -> Iterator[Record]:
-    (W, R), mu, nu = digits(n), 0.1, 0.01
+def sweep_alpha(n: int, max_alpha: int) -> Iterator[Record]:
+    (W, R), mu, nu = make_digits_problem(n), 0.1, 0.01
     edges = W.tocoo()
     for alpha in (alpha for alpha in (1, 2, 10, 100, 1000) if alpha <= max_alpha):
-        s = measure_propagation(W, R, mu=mu, nu=nu, alpha=alpha, **TIGHT)
+        s = measure_propagation(W, R, mu=mu, nu=nu, alpha=alpha, **TO_CONVERGENCE)
         c1 = (
             rel_entr(R, s.p).sum()
             + mu * edges.data @ rel_entr(s.p[edges.row], s.p[edges.col]).sum(axis=1)
@@ -81,11 +77,11 @@ def run(lab: Lab) -> Iterator[Record]:
     lab.note_data(
         f"The first {n:,} UCI handwritten digits, 3 labels a class; and a graph of two nodes"
     )
-    yield from lab.measure(bounds, n)
-    yield from lab.measure(alphas, n, 100 if lab.quick else 1000)
+    yield from lab.run_part(trace_bounds, n)
+    yield from lab.run_part(sweep_alpha, n, 100 if lab.quick else 1000)
 
 
-def findings(frame: pd.DataFrame) -> Findings:
+def judge(frame: pd.DataFrame) -> Findings:
     gaps, sweep = frame.dropna(subset="problem"), frame.dropna(subset="alpha").dropna(axis=1)
     first, axes = make_panels(2, height=2)
     for panel, (problem, steps) in zip(axes, gaps.groupby("problem", sort=False), strict=True):
@@ -102,26 +98,26 @@ def findings(frame: pd.DataFrame) -> Findings:
     second, (left, right) = make_panels(2, height=2)
     sweep.plot(x="alpha", y="largest p - q", ax=left, loglog=True, style="ko-")
     sweep.plot(x="alpha", y=["min C2", "C1 at p"], ax=right, logx=True, style=["ko-", "ks--"])
-    broken = {
+    n_violations = {
         name: int((gaps[name] < gaps.true - 1e-10).sum()) for name in ("printed", "corrected")
     }
     apart, excess = sweep["largest p - q"], sweep["C1 at p"] - sweep["min C2"]
-    rises = int((gaps.groupby("problem").true.diff() > 1e-12).sum())
+    n_rises = int((gaps.groupby("problem").true.diff() > 1e-12).sum())
     verdicts = [
         Verdict(
             "Alternating minimisation descends monotonically (3.1)",
-            not rises,
-            f"{rises} rises in {len(gaps)} iterations",
+            not n_rises,
+            f"{n_rises} rises in {len(gaps)} iterations",
         ),
         Verdict(
             "The printed bound holds (3.2)",
-            not broken["printed"],
-            f"violated at {broken['printed']} of {len(gaps)} iterates",
+            not n_violations["printed"],
+            f"violated at {n_violations['printed']} of {len(gaps)} iterates",
         ),
         Verdict(
             "The bound holds once its weights include mu",
-            not broken["corrected"],
-            f"violated at {broken['corrected']}",
+            not n_violations["corrected"],
+            f"violated at {n_violations['corrected']}",
         ),
         Verdict(
             "min C2 never exceeds C1 (3.3)",

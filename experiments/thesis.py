@@ -5,8 +5,6 @@ timing tables, in seconds; and its three micro-benchmarks, on one thread and wit
 place. Its times are those of S3PCM in its tables, from the authors' machine.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,10 +16,11 @@ from scipy.linalg.blas import dgemm
 from sklearn.datasets import make_moons
 
 from experiments.findings import Findings, Verdict
-from experiments.job import Job
+from experiments.job import load_dataset
 from experiments.lab import Lab, Record
 from experiments.timing import timed
 from measureprop import BNSM, S3PCM
+from measureprop.app.config.schema import Settings
 from measureprop.app.report.paper_style import make_panels
 from measureprop.core.dataset import draw_per_class
 from measureprop.deformed.basis import (
@@ -37,13 +36,7 @@ STAGES = ("neighbours", "Laplacian", "Riemann matrix", "spectral basis")
 POINT_STYLES = {-1: (".", 12, "k"), 0: ("s", 45, "w"), 1: ("^", 55, "w")}
 
 
-def make_plot_grid(X: np.ndarray) -> np.ndarray:
-    margin = 0.15 * np.ptp(X, axis=0)
-    axes = np.linspace(X.min(axis=0) - margin, X.max(axis=0) + margin, 40).T
-    return np.column_stack([grid.ravel() for grid in np.meshgrid(*axes)])
-
-
-def moons(n_seeds: int) -> Iterator[Record]:
+def score_moons(n_seeds: int) -> Iterator[Record]:
     models = {
         "supervised": BNSM(gamma=0),
         "BNSM": BNSM(),
@@ -54,6 +47,9 @@ def moons(n_seeds: int) -> Iterator[Record]:
         X, truth = make_moons(100, noise=0.05, random_state=seed)
         y, rows = np.full(67, -1), draw_per_class(np.arange(67), truth, 1)
         y[rows] = truth[rows]
+        margin = 0.15 * np.ptp(X, axis=0)
+        axes = np.linspace(X.min(axis=0) - margin, X.max(axis=0) + margin, 40).T
+        plane = np.column_stack([grid.ravel() for grid in np.meshgrid(*axes)])  # for the figures
         for name, model in models.items():
             guess = model.fit(X[:67], y).predict(X[67:])
             agreement = np.mean(guess == BNSM().fit(X[:67], y).predict(X[67:]))
@@ -65,7 +61,6 @@ def moons(n_seeds: int) -> Iterator[Record]:
                 "agreement": 100 * agreement,
             }
             if seed == 0 and "sqrt" not in name:
-                plane = make_plot_grid(X)
                 for (a, b), value in zip(plane, model.decision_function(plane), strict=True):
                     yield {"part": "plane", "model": name, "x": a, "y": b, "value": value}
         if seed == 0:
@@ -80,52 +75,36 @@ def time_stages(X: np.ndarray) -> np.ndarray:
     points = X - X.mean(axis=0, dtype=float)
     sigma, count = 0.35 * compute_total_std(points), int(np.ceil(4 * np.sqrt(len(X))))
 
-    def once() -> list[float]:
+    def time_once() -> list[float]:
         searching, graph = timed(Graph.build, X, n_neighbors=6, bandwidth="mean", one_sided=1)
         summing, penalty = timed(laplacian, graph.weights)
         choosing, chosen = timed(choose_control_points, points, count)
         decomposing, basis = timed(compute_spectral_basis, points[chosen], sigma)
-        return [
-            searching,
-            summing,
-            timed(
-                compute_galerkin_matrix,
-                points,
-                penalty,
-                points[chosen],
-                sigma,
-                basis,
-                graph.split_into_compact_blocks,
-            )[0],
-            choosing + decomposing,
-        ]
+        make_blocks = graph.split_into_compact_blocks
+        projecting, _ = timed(
+            compute_galerkin_matrix, points, penalty, points[chosen], sigma, basis, make_blocks
+        )
+        return [searching, summing, projecting, choosing + decomposing]
 
-    return np.min([once() for _ in range(3)], axis=0)
+    return np.min([time_once() for _ in range(3)], axis=0)
 
 
-def stage_table(job: Job, name: str) -> Iterator[Record]:
-    yield {
-        "part": "stages",
-        "data": name,
-        "code": "ours",
-        **dict(zip(STAGES, time_stages(job.dataset.rows[:]), strict=True)),
-    }
+def tabulate_stages(settings: Settings, name: str) -> Iterator[Record]:
+    seconds = time_stages(load_dataset(settings).rows[:])
+    yield {"part": "stages", "data": name, "code": "ours"} | dict(zip(STAGES, seconds, strict=True))
 
 
-def hamming(a: Any, b: Any) -> int:
+def count_differences(a: Any, b: Any) -> int:
     count = 0
     for i in range(len(a)):
         count += a[i] != b[i]
     return count
 
 
-def micro_benchmarks() -> Iterator[Record]:
-    rng, fast_hamming = np.random.default_rng(0), numba.njit(hamming)
-    A, tall, row = (
-        np.asfortranarray(rng.random((800, 800))),
-        rng.random((20_000, 30)),
-        rng.random(30),
-    )
+def time_micro_benchmarks() -> Iterator[Record]:
+    rng, compiled = np.random.default_rng(0), numba.njit(count_differences)
+    A = np.asfortranarray(rng.random((800, 800)))
+    tall, row = rng.random((20_000, 30)), rng.random(30)
     a, b = rng.bytes(200_000), rng.bytes(200_000)
     contests = {
         "BLAS dgemm / numpy.dot": (lambda: dgemm(1.0, A, A), lambda: np.dot(A, A)),
@@ -133,7 +112,10 @@ def micro_benchmarks() -> Iterator[Record]:
             lambda: np.apply_along_axis(np.add, 1, tall, row),
             lambda: tall + row,
         ),
-        "Hamming loop in Python / compiled": (lambda: hamming(a, b), lambda: fast_hamming(a, b)),
+        "Hamming loop in Python / compiled": (
+            lambda: count_differences(a, b),
+            lambda: compiled(a, b),
+        ),
     }
     for contest, (first, second) in contests.items():
         # The two alternate, so that a burst of load can't slow all the runs of one. They use one
@@ -146,24 +128,24 @@ def micro_benchmarks() -> Iterator[Record]:
 
 def run(lab: Lab) -> Iterator[Record]:
     lab.note_data("Two moons (generated)")
-    yield from lab.measure(moons, 2 if lab.quick else 10)
-    yield from lab.measure(micro_benchmarks)
-    yield from lab.measure(stage_table, "breast cancer", on=lab.job("dataset=breast_cancer"))
+    yield from lab.run_part(score_moons, 2 if lab.quick else 10)
+    yield from lab.run_part(time_micro_benchmarks)
+    yield from lab.run_part(
+        tabulate_stages, "breast cancer", on=lab.compose("dataset=breast_cancer")
+    )
     with lab.if_available("the MNIST timings"):
-        yield from lab.measure(
-            stage_table, "MNIST", on=lab.job("dataset=mnist", "dataset.n_samples=3000")
+        yield from lab.run_part(
+            tabulate_stages, "MNIST", on=lab.compose("dataset=mnist", "dataset.n_samples=3000")
         )
 
 
-def findings(frame: pd.DataFrame) -> Findings:
+def judge(frame: pd.DataFrame) -> Findings:
     part = {
         name: rows.dropna(axis=1, how="all").drop(columns="part")
         for name, rows in frame.groupby("part")
     }
-    scores, figures = (
-        part["scores"].groupby("model", sort=False)[["accuracy", "agreement"]].mean(),
-        {},
-    )
+    scores = part["scores"].groupby("model", sort=False)[["accuracy", "agreement"]].mean()
+    figures = {}
     for name, title, models in (
         ("thesis_supervised", "What the unlabelled points add", ["supervised", "BNSM"]),
         ("thesis_contours", "Decision functions on two moons", ["BNSM", "S3PCM"]),
@@ -177,14 +159,11 @@ def findings(frame: pd.DataFrame) -> Findings:
                 points = part["points"][part["points"].value == label]
                 panel.scatter(points.x, points.y, size, face, marker=marker, edgecolors="k")
             panel.set_title(model)
-        figures[name] = (
-            figure,
-            title,
-            pd.concat([part["points"], part["plane"][part["plane"].model.isin(models)]]),
-        )
+        planes = part["plane"][part["plane"].model.isin(models)]
+        figures[name] = figure, title, pd.concat([part["points"], planes])
     micro = part["micro"].assign(ratio=lambda rows: rows["first"] / rows["second"])
-    blas, expansion, loop = micro.ratio
-    both, small = scores.accuracy[["BNSM", "S3PCM"]], scores.agreement.iloc[-1]
+    blas, along_axis, loop = micro.ratio
+    both, agreement = scores.accuracy[["BNSM", "S3PCM"]], scores.agreement.iloc[-1]
     verdicts = [
         Verdict(
             "Unlabelled points improve the decision",
@@ -198,27 +177,24 @@ def findings(frame: pd.DataFrame) -> Findings:
         ),
         Verdict(
             "S3PCM gives BNSM's output with at most sqrt(n) controls",
-            small == 100,
-            f"{small:.1f}% of predictions agree",
+            agreement == 100,
+            f"{agreement:.1f}% of predictions agree",
         ),
         Verdict("numpy.dot beats calling BLAS (by over 10%)", blas > 1.1, f"ratio {blas:.2f}"),
         Verdict(
             "apply_along_axis is about as fast as broadcasting (within 2 times)",
-            expansion < 2,
-            f"ratio {expansion:.0f}",
+            along_axis < 2,
+            f"ratio {along_axis:.0f}",
         ),
         Verdict("Compiling speeds up the Hamming loop", loop > 1.1, f"ratio {loop:.0f}"),
     ]
     stages = pd.concat(
         [pd.read_csv(Path(__file__).with_name("thesis.csv")), part["stages"]]
     ).sort_values("data", kind="stable")
-    return Findings(
-        figures,
-        {
-            "Two moons: test accuracy, and agreement with BNSM": scores,
-            "Stages": stages,
-            "Micro-benchmarks": micro,
-        },
-        verdicts,
-        drawn_data="Two moons (generated). The square and the triangle are the two labels.",
-    )
+    tables = {
+        "Two moons: test accuracy, and agreement with BNSM": scores,
+        "Stages": stages,
+        "Micro-benchmarks": micro,
+    }
+    drawn_data = "Two moons (generated). The square and the triangle are the two labels."
+    return Findings(figures, tables, verdicts, drawn_data)

@@ -1,13 +1,11 @@
 """The claims of the paper's Figure 1, judged on the trials of its study."""
 
-from __future__ import annotations
-
 import pandas as pd
 
 from experiments.findings import Findings, Verdict, read_published
 
 PAPER_THREADS = 16
-NEAR_LINEAR = 0.85  # the share of the ideal speed-up that counts as near linear
+MIN_EFFICIENCY = 0.85  # A speed-up above this share of the ideal one counts as near linear.
 # Trials that the first release stored have only the curve "unordered".
 UNORDERED = ("shuffled", "time order", "unordered")
 ORDERED = "Algorithm 1"
@@ -29,8 +27,8 @@ def _judge_claims(runs: pd.DataFrame) -> list[Verdict]:
     cores = int(plain.get("cores", n_threads))
     where = f"on {n_threads} thread(s)" + (f" and {cores} core(s)" if cores < n_threads else "")
 
-    def near_linear(claim: str, column: str, printed: str) -> Verdict:
-        holds = ordered[column] > max(NEAR_LINEAR * n_threads, plain[column])
+    def judge_near_linear(claim: str, column: str, printed: str) -> Verdict:
+        holds = ordered[column] > max(MIN_EFFICIENCY * n_threads, plain[column])
         evidence = f"{ordered[column]:.2f} against {plain[column]:.2f} in {plain.name}, {where}"
         return Verdict(claim, holds if cores >= PAPER_THREADS else None, evidence, printed)
 
@@ -51,16 +49,16 @@ def _judge_claims(runs: pd.DataFrame) -> list[Verdict]:
             f"{alone.solver_seconds[plain.name]:.3g} s in {plain.name}, on one thread",
             "539 s against 565 s on one thread",
         ),
-        near_linear(
+        judge_near_linear(
             "It keeps the speed-up near linear up to 16 threads",
             "charged_speed_up",
             f"{theirs[ORDERED]} against {theirs['time order']} on 16",
         ),
-        near_linear("The same, if the ordering is not charged", "solver_speed_up", ""),
+        judge_near_linear("The same, if the ordering is not charged", "solver_speed_up", ""),
     ]
 
 
-def findings(frame: pd.DataFrame) -> Findings:
+def judge(frame: pd.DataFrame) -> Findings:
     found, theirs = Findings(), read_published("figure_1")
     for name, title, metric, published in (
         ("threads", "Speed-up with the ordering charged, as in the paper", "charged", theirs),
@@ -70,6 +68,7 @@ def findings(frame: pd.DataFrame) -> Findings:
         found.add_figure(name, title, frame, x="threads", **shown)
     by_point = frame.filter(COLUMNS).groupby(["dataset", "method", "threads"], sort=False)
     frame = by_point.mean().reset_index()
+    # The table lists the powers of two, and the largest number of threads.
     is_listed = (frame.threads & (frame.threads - 1) == 0) | (frame.threads == frame.threads.max())
     found.tables["Ours" if "cores" in frame else OLD_TRIALS_TITLE] = frame[is_listed]
     found.verdicts = _judge_claims(frame[frame.dataset == frame.dataset.iloc[-1]])

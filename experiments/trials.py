@@ -4,8 +4,6 @@ A comparison of methods has the columns of a study's trials. If NAME.json lists 
 "recorded", their recorded trials in conf/study/recorded/ belong to the experiment too.
 """
 
-from __future__ import annotations
-
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -42,9 +40,8 @@ def read_trials(folder: Path, name: str) -> tuple[dict[str, Any], pd.DataFrame] 
     for study in about.get("recorded", ()):
         recorded = CONFIG_DIR / "study" / "recorded" / f"{study}.csv"
         parts.append(pd.read_csv(recorded))
-        about["notes"] = about.get("notes", []) + read_json(recorded.with_suffix(".json")).get(
-            "notes", []
-        )
+        notes = read_json(recorded.with_suffix(".json")).get("notes", [])
+        about["notes"] = about.get("notes", []) + notes
     if own.exists() or not parts:
         with suppress(pd.errors.EmptyDataError):  # All of the experiment was skipped.
             parts.append(pd.read_csv(own))

@@ -1,7 +1,5 @@
 """Translating trials of format 1, which had short names and percentages, to a study's columns."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

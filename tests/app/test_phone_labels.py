@@ -8,7 +8,7 @@ import pytest
 import soundfile
 from praatio import textgrid
 
-from experiments.job import Job
+from experiments.job import load_dataset
 from measureprop import InputError
 from measureprop.core.dataset import POOL, draw_labelled
 from measureprop.model_selection.task import Task
@@ -69,7 +69,7 @@ def test_self_trained_is_saved_with_its_decoder(run, tmp_path):
 
 
 def test_draw_utterances_labels_whole_utterances(settings, run):
-    dataset = Job.of(settings("dataset=timit")).dataset
+    dataset = load_dataset(settings("dataset=timit"))
     small, large = (
         draw_labelled(dataset, fraction=share, labels_per_class=None, seed=0, whole_groups=True)
         for share in (0.05, 0.2)

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.semi_supervised import LabelSpreading
 
-from experiments.job import Job
+from experiments.job import load_dataset
 from measureprop import InputError
 from measureprop.core.dataset import draw_labelled, given_labels
 from tests.helpers import V1
@@ -100,7 +100,7 @@ def methods(lab):
 @pytest.mark.parametrize("name", ["forest", "spreading"])
 def test_the_score_is_scikit_learns_own(run, settings, name):
     X, truth = load_digits(return_X_y=True)
-    dataset = Job.of(settings()).dataset
+    dataset = load_dataset(settings())
     y = given_labels(dataset, draw_labelled(dataset, fraction=0.05, labels_per_class=None, seed=0))
     if name == "forest":
         guess = RandomForestClassifier(20, random_state=0).fit(X[y >= 0], y[y >= 0]).predict(X)

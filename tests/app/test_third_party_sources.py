@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from experiments.job import Job
+from experiments.job import load_dataset
 from measureprop import InputError
 from measureprop.app.config import user_code
 from measureprop.features.recipes import FunctionFeatures
@@ -60,9 +60,9 @@ def features(lab):
 @pytest.mark.parametrize("target", ["mine.cepstra", "mine.Cepstra", "measureprop.features.mfcc"])
 @pytest.mark.parametrize("rate", [16000, 8000])
 def test_a_function_or_transformer_gives_what_our_recipe_does(features, settings, target, rate):
-    ours = Job.of(settings(*TONES, f"features.sample_rate={rate}")).dataset
+    ours = load_dataset(settings(*TONES, f"features.sample_rate={rate}"))
     overrides = ["features=mine", f"features._target_={target}", f"+features.sample_rate={rate}"]
-    assert_array_equal(Job.of(settings(*TONES, *overrides)).dataset.rows[:], ours.rows[:])
+    assert_array_equal(load_dataset(settings(*TONES, *overrides)).rows[:], ours.rows[:])
 
 
 @pytest.mark.parametrize(
@@ -159,9 +159,9 @@ def test_a_dataset_keeps_its_splits(dataset_overrides, run):
 def test_the_fingerprint_follows_the_rows_even_if_the_user_sets_it(dataset_overrides, settings):
     made = "Dataset(rows={}, labels=TRUTH, classes=np.arange(2), split=0 * TRUTH, fingerprint='x')"
     source = settings(*dataset_overrides(made.format("X")))
-    before = Job.of(source).dataset.fingerprint
+    before = load_dataset(source).fingerprint
     __import__("mydata").X[0] += 1
-    assert Job.of(source).dataset.fingerprint != before
+    assert load_dataset(source).fingerprint != before
 
 
 def test_a_scikit_learn_loader_serves_as_a_data_set(lab, run):

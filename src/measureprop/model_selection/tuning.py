@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 
 
 def _make_trial(method: Method, graph: Cell, cell: Cell) -> Trial:
-    """Make the trial of one cell, or raise if its settings are invalid."""
+    """Make the trial with these graph and method settings, or raise if they are invalid."""
     changes = dict(cell)
     if "nu_per_mu" in changes:  # This ratio sets how far a label reaches, whatever mu is.
         if "mu" not in changes or "nu" in changes:
@@ -55,9 +55,9 @@ class Grid:
     method: dict[str, list[Any]] = field(default_factory=dict)
     graph: dict[str, list[Any]] = field(default_factory=dict)
     folds: int = 3  # used where there are no dev rows
-    cells: list[Cell] = field(default_factory=list)  # These take the place of `method`.
+    cells: list[Cell] = field(default_factory=list)  # If given, only these settings are tried.
     start: Cell = field(default_factory=dict)  # If it is given, a hill climb searches `method`.
-    restarts: list[Cell] = field(default_factory=list)
+    restarts: list[Cell] = field(default_factory=list)  # The climb also sets out from these.
     # `expand` fills in these two. The trials of one group share a graph and warm starts.
     groups: list[list[Trial]] = field(default_factory=list, repr=False)
     make_trial: Callable[[Cell, Cell], Trial] | None = field(default=None, repr=False)
