@@ -70,15 +70,6 @@ def draw_splits(source: Any, dataset: Dataset, n_labels: int, count: int) -> Ite
         yield given_labels(dataset, rows)
 
 
-def _score(predicted: np.ndarray, truth: np.ndarray) -> Record:
-    """Return the accuracy, and as `skew` the error that the predicted class sizes force."""
-    excess = np.bincount(predicted, minlength=truth.max() + 1) - np.bincount(truth)
-    return {
-        "accuracy": 100 * np.mean(predicted == truth),
-        "skew": 100 * np.abs(excess).sum() / 2 / len(truth),
-    }
-
-
 def _choose_cell(
     score: Callable[[Cell, int], Record], method: str, split: int, quick: bool
 ) -> Cell:
@@ -115,12 +106,16 @@ def tune_on_each_split(
 
     @cache
     def scores(method: str, n_labels: int, cell: Cell, split: int) -> Record:
+        """Return the accuracy, and as `skew` the error that the predicted class sizes force."""
         (choice, number), y = cell, splits(n_labels)[split]
         estimator, grid = METHODS[method]
         model = clone(estimator).set_params(**grid[number])
         if method == "MP, held to the proportions":
             model.set_params(class_proportions=np.bincount(y[y >= 0]))
-        return _score(model.fit(X, y, graph=graph(*choice)).transduction_[y < 0], truth[y < 0])
+        guess, true = model.fit(X, y, graph=graph(*choice)).transduction_[y < 0], truth[y < 0]
+        excess = np.bincount(guess, minlength=true.max() + 1) - np.bincount(true)
+        skew = 100 * np.abs(excess).sum() / 2 / len(true)
+        return {"accuracy": 100 * np.mean(guess == true), "skew": skew}
 
     for n_labels, method in product(label_counts, methods):
         score = partial(scores, method, n_labels)

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -38,17 +38,6 @@ from measureprop.utils.warnings import filter_warnings
 Record = dict[str, Any]
 FORMER_NAMES = {"fractions": ["timit_fractions"]}  # as the first release tagged its MLflow runs
 PAPERS_GRAPH = "graph.one_sided=1"  # The papers don't weaken an edge that only one end lists.
-
-
-@contextmanager
-def _without_warnings() -> Iterator[None]:
-    """Silence warnings. The trials record what was skipped or didn't converge."""
-    logging.disable(logging.WARNING)
-    try:
-        with filter_warnings("ignore"):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 class Lab:
@@ -137,9 +126,12 @@ class Lab:
         self._notes, self._skipped_parts, self.seconds = {"data": [], "skipped": []}, [], 0.0
         with (
             record_run(self.store, f"experiment {name}", experiment=name) as run_id,
-            _without_warnings(),
+            filter_warnings("ignore"),  # The trials record what was skipped or didn't converge.
+            ExitStack() as stack,
             limit_threads(self.n_threads),
         ):
+            logging.disable(logging.WARNING)
+            stack.callback(logging.disable, logging.NOTSET)
             rows = []
             with self.if_available("the rest") if self._is_timed else nullcontext():
                 for row in experiment(self):
