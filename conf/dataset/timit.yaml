@@ -10,5 +10,7 @@ dataset:
   include_sa: false
   # Set 16000 if the audio was resampled, but its .phn files weren't.
   label_rate: null
+  # Whether to read only the 16 speakers of the sample, even from the whole corpus.
+  sample_only: false
 graph:
   one_sided: 1.0

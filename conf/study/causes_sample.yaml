@@ -1,10 +1,9 @@
 # The first two comparisons of `causes`, on the 16 speakers of the bundled TIMIT sample.
-# With TIMIT_ROOT set, dataset=timit reads that corpus instead, and the table's notes say so.
 extends: causes
 datasets:
   Mini LibriSpeech, 30 minutes: null
   TIMIT sample: >-
-    dataset=timit fraction=0.01
+    dataset=timit dataset.sample_only=true fraction=0.01
     ~tuned features.normalize=none graph.metric=euclidean graph.bandwidth=rms
 methods:
   MP, 40 hops: null

@@ -6,9 +6,9 @@ description: |
   was trained on 960 hours of transcribed speech, so its rows rest on far more supervision than the
   labels counted here.
 datasets:
-  TIMIT sample, MFCC: dataset=timit fraction=0.005,0.05
-  TIMIT sample, PLP: dataset=timit features=plp fraction=0.005,0.05
-  TIMIT sample, wav2vec2: dataset=timit features=wav2vec2 fraction=0.005,0.05
+  TIMIT sample, MFCC: dataset=timit dataset.sample_only=true fraction=0.005,0.05
+  TIMIT sample, PLP: dataset=timit dataset.sample_only=true features=plp fraction=0.005,0.05
+  TIMIT sample, wav2vec2: dataset=timit dataset.sample_only=true features=wav2vec2 fraction=0.005,0.05
 methods:
   MP: method=mp
   SQ-Loss: method=sq_loss

@@ -4,5 +4,5 @@ overrides: threads=1,2 decoder=min_duration
 datasets:
   Mini LibriSpeech: null
   TIMIT sample: >-
-    dataset=timit fraction=0.05
+    dataset=timit dataset.sample_only=true fraction=0.05
     ~tuned features.normalize=none graph.metric=euclidean graph.bandwidth=rms

@@ -66,6 +66,16 @@ def test_every_layout_gives_the_same_frames(tmp_path, context):
     )
 
 
+def test_sample_only_leaves_out_the_other_speakers_of_the_corpus(tmp_path, context, monkeypatch):
+    monkeypatch.setenv("TIMIT_ROOT", write_layout(tmp_path, "lower"))
+    for speaker in SAMPLE.glob("dr*"):
+        shutil.copytree(speaker, tmp_path / "timit" / "train" / speaker.name.replace("-", "/"))
+    assert encode(Timit(), context).title == "Part of TIMIT"
+    ours, sample = encode(Timit(sample_only=True), context), encode(Timit(str(SAMPLE)), context)
+    assert ours.title == "TIMIT sample"
+    assert_array_equal(ours.rows[:], sample.rows[:])
+
+
 def test_the_sample_is_recognised_by_its_speakers(tmp_path, context, monkeypatch):
     monkeypatch.setenv("TIMIT_ROOT", str(shutil.copytree(SAMPLE, tmp_path / "elsewhere")))
     dataset = encode(Timit(), context)

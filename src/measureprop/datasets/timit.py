@@ -48,6 +48,7 @@ class Timit(SpeechSource):
     root: str | None = None
     include_sa: bool = False
     label_rate: PositiveFloat | None = None
+    sample_only: bool = False
 
     def _find_root(self) -> Path:
         if given := self.root or os.environ.get("TIMIT_ROOT"):
@@ -85,6 +86,8 @@ class Timit(SpeechSource):
     def read(self, model_tiers: Collection[str | None], expects_phones: bool) -> ParsedCorpus:
         root = self._find_root()
         recordings = self._find_recordings(root)
+        if self.sample_only:
+            recordings = [one for one in recordings if one.speaker in SAMPLE_ROLES]
         is_sample = {recording.speaker for recording in recordings} <= SAMPLE_ROLES.keys()
         roles = {
             r.speaker: role for r in recordings if (role := _get_role(r, is_sample)) is not None
