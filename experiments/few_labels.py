@@ -110,8 +110,8 @@ def run(lab: Lab) -> Iterator[Record]:
                 settings = lab.compose(*own[0].overrides.values())
                 rows = lab.run_part(score_peers, amounts, n_seeds, on=settings)
                 yield from ({"dataset": dataset, **row} for row in rows)
-    for dataset, amount in (("digits", 2), ("timit", 0.01)):
-        settings = lab.compose(f"dataset={dataset}")
+    for dataset, amount, *more in (("digits", 2), ("timit", 0.01, "dataset.sample_only=true")):
+        settings = lab.compose(f"dataset={dataset}", *more)
         rows = lab.run_part(score_suggestions, amount, n_seeds, on=settings)
         yield from ({"dataset": dataset, **row} for row in rows)
 
