@@ -16,7 +16,7 @@ from benchmarks.baseline import time_on_each_checkout
 from benchmarks.harness import Bench, Row, format_duration
 from benchmarks.mnist import load_mnist
 from benchmarks.problems import make_problem, reorder_problem, uniform_graph
-from experiments.job import compose_settings, load_graph, load_task
+from experiments.settings import compose_settings, load_graph, load_task
 from measureprop.graph import Graph
 from measureprop.graph.ordering import ORDERS
 from measureprop.model_selection.task import Task

@@ -17,7 +17,7 @@ from sklearn.preprocessing import normalize
 
 from benchmarks.harness import Bench, Row, format_duration, run_in_fresh_process
 from benchmarks.mnist import load_mnist
-from experiments.job import compose_settings, load_dataset
+from experiments.settings import compose_settings, load_dataset
 from experiments.timing import timed
 from measureprop import Runtime
 from measureprop.graph import nearest_neighbors

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from benchmarks.harness import Bench, Row, numbers_row, result_row
-from experiments.job import compose_settings, load_graph, load_task
+from experiments.settings import compose_settings, load_graph, load_task
 from measureprop import MeasurePropagation
 from measureprop.core.dataset import draw_labelled, given_labels
 

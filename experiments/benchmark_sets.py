@@ -25,8 +25,8 @@ from experiments.findings import (
     read_published,
     tabulate_means,
 )
-from experiments.job import load_dataset
 from experiments.lab import Lab, Record
+from experiments.settings import load_dataset
 from experiments.studies import read_builtin, run_study
 from measureprop import BNSM, MeasurePropagation, SquaredLossPropagation
 from measureprop.app.config.schema import Settings

@@ -12,8 +12,8 @@ import scipy.sparse as sp
 from sklearn.semi_supervised import LabelSpreading
 
 from experiments.findings import Findings, judge_paired_difference, tabulate_means
-from experiments.job import load_dataset, load_task
 from experiments.lab import Lab, Record
+from experiments.settings import load_dataset, load_task
 from experiments.studies import read_builtin, run_study
 from measureprop import suggest_labels
 from measureprop.app.config.schema import Settings

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from experiments.job import compose_settings, load_dataset
+from experiments.settings import compose_settings, load_dataset
 from experiments.timing import timed
 from experiments.trials import TRIALS_VERSION, read_trials, write_trials
 from measureprop import InputError

@@ -16,8 +16,8 @@ from scipy.linalg.blas import dgemm
 from sklearn.datasets import make_moons
 
 from experiments.findings import Findings, Verdict
-from experiments.job import load_dataset
 from experiments.lab import Lab, Record
+from experiments.settings import load_dataset
 from experiments.timing import timed
 from measureprop import BNSM, S3PCM
 from measureprop.app.config.schema import Settings

@@ -91,7 +91,7 @@ def lab(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def settings(results_dir, request):
-    from experiments.job import compose_settings
+    from experiments.settings import compose_settings
 
     folder = request.getfixturevalue("lab").folder if "lab" in request.fixturenames else None
     return lambda *overrides: compose_settings([f"results_dir={results_dir}", *overrides], folder)

@@ -15,7 +15,7 @@ from experiments import report
 from experiments.__main__ import main as experiments
 from experiments.benchmark_sets import draw_splits
 from experiments.findings import judge_paired_difference
-from experiments.job import compose_settings, load_dataset
+from experiments.settings import compose_settings, load_dataset
 from experiments.studies import read_builtin
 from experiments.trials import read_trials, write_trials
 from measureprop import InputError

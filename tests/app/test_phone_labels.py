@@ -8,7 +8,7 @@ import pytest
 import soundfile
 from praatio import textgrid
 
-from experiments.job import load_dataset
+from experiments.settings import load_dataset
 from measureprop import InputError
 from measureprop.core.dataset import POOL, draw_labelled
 from measureprop.model_selection.task import Task

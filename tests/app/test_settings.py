@@ -2,7 +2,7 @@
 
 import pytest
 
-from experiments.job import compose_settings
+from experiments.settings import compose_settings
 from measureprop import InputError
 from measureprop.app.config import CONFIG_DIR
 

@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.semi_supervised import LabelSpreading
 
-from experiments.job import load_dataset
+from experiments.settings import load_dataset
 from measureprop import InputError
 from measureprop.core.dataset import draw_labelled, given_labels
 from tests.helpers import V1

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from experiments.job import load_dataset
+from experiments.settings import load_dataset
 from measureprop import InputError
 from measureprop.app.config import user_code
 from measureprop.features.recipes import FunctionFeatures
