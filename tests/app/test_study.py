@@ -237,6 +237,11 @@ def test_an_extension_takes_recorded_trials_only_for_the_same_data_and_settings(
     assert trials.status.tolist() == ["finished", *["recorded"] * 3, *["finished"] * 8]
     assert trials.test_accuracy[:4].tolist() == pytest.approx(first.test_accuracy[:4].tolist())
 
+    for metric in ("seconds.fit", "supervised_accuracy"):  # Neither can come from the recording.
+        assert set(study(f"study.metric={metric}", "study.seeds=1", name="more")[0].status) == {
+            "finished"
+        }
+
     lab.write("method/mp.yaml", "name: mp\n_target_: measureprop.PoissonLearning")
     assert set(study(name="more")[0].query("method == 'MP'").status) == {"finished"}
 

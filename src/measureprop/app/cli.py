@@ -139,27 +139,27 @@ def _select_primary_config() -> str:
     return "repeat"
 
 
-def _names_a_study(arguments: list[str]) -> bool:
+def _names_a_study(keys: dict[str, str]) -> bool:
     """Return whether the command runs a study, or repeats the one in a folder."""
-    keys = dict(argument.lstrip("+").partition("=")[::2] for argument in arguments)
-    is_repeated = Path(keys.get("repeat", "."), "study.json").expanduser().is_file()
-    return not {"-h", "--help"} & set(keys) and (
-        "study" in keys or ("repeat" in keys and is_repeated)
-    )
+    is_repeated = "repeat" in keys and Path(keys["repeat"], "study.json").expanduser().is_file()
+    return not {"-h", "--help"} & set(keys) and ("study" in keys or is_repeated)
 
 
-def _run_study(arguments: list[str]) -> None:
+def _run_study(arguments: list[str], keys: dict[str, str]) -> None:
     console.set_up_logging()
-    with pause_gc():
-        from measureprop.app.study.command import run_study
-        from measureprop.app.study.results import IncompleteStudy
-
+    results_dir = Path(keys.get("results_dir", "results")).expanduser().resolve()
+    needs_store = keys.get("draw_only", "false").lower() == "false"
     with console.exit_on_user_error():
         Cluster.join().refuse("A study")
-        try:
-            run_study(arguments)
-        except IncompleteStudy as error:
-            sys.exit(f"Error: {error}")
+        with prepare_store(may_fork=needs_store, results_dir=results_dir) as open_store:
+            with pause_gc():
+                from measureprop.app.study.command import run_study
+                from measureprop.app.study.results import IncompleteStudy
+
+            try:
+                run_study(arguments, open_store)
+            except IncompleteStudy as error:
+                sys.exit(f"Error: {error}")
 
 
 def main() -> None:
@@ -174,8 +174,9 @@ def main() -> None:
         return
     # A scheduler's SIGTERM raises KeyboardInterrupt, so that the run is recorded as killed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if _names_a_study(sys.argv[1:]):
-        _run_study(sys.argv[1:])
+    keys = dict(argument.lstrip("+").partition("=")[::2] for argument in sys.argv[1:])
+    if _names_a_study(keys):
+        _run_study(sys.argv[1:], keys)
         return
     with console.exit_on_user_error():
         cluster = Cluster.join()

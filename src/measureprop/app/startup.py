@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
@@ -69,22 +69,34 @@ def _call_store(results_dir: Path, method: str, *arguments: Any, **options: Any)
 
 
 class _StoreProxy:
-    """Forwards each method call to the store in the subprocess."""
+    """Forwards each method call to the store in the subprocess, which handles them in order."""
 
     def __init__(self, executor: ProcessPoolExecutor, results_dir: Path) -> None:
         self._executor, self._results_dir = executor, results_dir
+        self._pending: list[Future[Any]] = []
         self.get_address()  # This opens the store, so that a failure is reported at once.
 
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        call = partial(_call_store, self._results_dir, method, *arguments, **options)
+        self._pending.append(self._executor.submit(call))
+        if method.startswith("log_"):  # These return nothing, so the run goes on meanwhile.
+            return None
+        pending, self._pending = self._pending, []
+        *_, result = (future.result() for future in pending)
+        return result
+
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        call = partial(_call_store, self._results_dir, method)
-        return lambda *args, **kwargs: self._executor.submit(call, *args, **kwargs).result()
+        return partial(self._call, method)
 
 
 @contextmanager
-def prepare_store(*, may_fork: bool) -> Iterator[Callable[[Path], Store]]:
+def prepare_store(
+    *, may_fork: bool, results_dir: Path | None = None
+) -> Iterator[Callable[[Path], Store]]:
     """Yield a function that opens the store. On Linux, the store lives in a subprocess.
 
     MLflow's import then runs in parallel with ours, which shortens a small run by about a fifth.
+    If `results_dir` is already known, the store is opened or created in parallel too.
     """
     if not (may_fork and sys.platform == "linux" and threading.active_count() == 1):
         yield open_store
@@ -96,4 +108,6 @@ def prepare_store(*, may_fork: bool) -> Iterator[Callable[[Path], Store]]:
         1, multiprocessing.get_context("fork"), _set_up_subprocess
     ) as executor:
         executor.submit(_import_mlflow)
-        yield lambda results_dir: cast("Store", _StoreProxy(executor, results_dir))
+        if results_dir is not None:  # Any error is raised again when the store is first used.
+            executor.submit(_call_store, results_dir, "get_address")
+        yield lambda folder: cast("Store", _StoreProxy(executor, folder))

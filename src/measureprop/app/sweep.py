@@ -3,28 +3,26 @@
 import json
 import logging
 import os
-import time
 import traceback
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from hydra.conf import HydraConf
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
-from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS, Options, read_settings
+from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS, read_settings
+from measureprop.app.launchers import share_cores
 from measureprop.app.report import comparison, console
 from measureprop.app.run import run
 from measureprop.app.tracking import record
 from measureprop.app.tracking.store import Store
 from measureprop.app.tracking.store_location import StoreError
-from measureprop.runtime.progress import show_progress
 from measureprop.runtime.storage import digest
-from measureprop.runtime.threads import thread_count
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import write_text
 
@@ -210,25 +208,6 @@ class Sweep:
         if unrecorded:
             console.err.print(f"Error: The results are kept in the folder. {unrecorded}")
         return not (n_failed or unrecorded)
-
-
-def _wait_for_slot(folder: Path, n_slots: int) -> AbstractContextManager[object]:
-    """Take one of `n_slots` locks, because submitit's local launcher starts all jobs at once."""
-    while True:
-        for slot in range(n_slots):
-            with suppress(Timeout):
-                return FileLock(folder / f".slot-{slot}.lock").acquire(blocking=False)
-        time.sleep(0.2)
-
-
-def share_cores(stack: ExitStack, launch: HydraConf, options: Options, folder: Path) -> None:
-    """Give a job its launcher's share of the cores, or show its progress if it runs alone."""
-    launcher = launch.launcher["_target_"]
-    if "submitit" in launcher and launcher.endswith("LocalLauncher"):
-        options.threads = options.threads or launch.launcher.cpus_per_task or 1
-        stack.enter_context(_wait_for_slot(folder, thread_count(None) // options.threads or 1))
-    if launcher.endswith("BasicLauncher"):
-        stack.enter_context(show_progress())
 
 
 def _is_search(launch: HydraConf) -> bool:

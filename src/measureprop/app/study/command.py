@@ -2,24 +2,30 @@
 
 import re
 import time
+from collections.abc import Callable
 from contextlib import chdir
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from filelock import Timeout
 
+from measureprop.app import startup
 from measureprop.app.config import CONFIG_DIR
-from measureprop.app.startup import pause_gc
 from measureprop.app.study import folder as files
 from measureprop.app.study.results import (
     draw_recorded,
     redraw,
 )
+from measureprop.app.study.runner import run_trials
 from measureprop.app.study.spec import Request, find_study, read_study
 from measureprop.utils.checks import InputError, check_number
 
 # The command reads these keys itself, and does not pass them to the jobs.
 COMMAND_KEYS = ("study", "repeat", "results_dir", "force", "draw_only")
+
+if TYPE_CHECKING:
+    from measureprop.app.tracking.store import Store
 
 
 def _parse_arguments(arguments: list[str]) -> Request:
@@ -44,7 +50,9 @@ def _parse_arguments(arguments: list[str]) -> Request:
     return request
 
 
-def run_study(arguments: list[str]) -> Path:
+def run_study(
+    arguments: list[str], open_store: "Callable[[Path], Store]" = startup.open_store
+) -> Path:
     """Do what `measureprop` does with these arguments, and return the study's folder.
 
     One of the arguments is study=NAME, or repeat= with the folder of a study.
@@ -90,12 +98,9 @@ def run_study(arguments: list[str]) -> Path:
             "study.name=NAME."
         )
     if not request.is_set("draw_only"):
-        with pause_gc():  # Only this branch imports MLflow.
-            from measureprop.app.study.runner import run_trials
-
         try:
             with chdir(working_dir):
-                run_trials(study, request, folder, past)
+                run_trials(study, request, folder, past, open_store)
         except Timeout:
             raise InputError(f"Another process is running the study in {folder}.") from None
     elif (folder / files.ABOUT_FILE).is_file():

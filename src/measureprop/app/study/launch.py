@@ -1,5 +1,7 @@
 """Running a study's missing trials through one of Hydra's launchers."""
 
+from __future__ import annotations
+
 import json
 import sys
 import time
@@ -7,10 +9,9 @@ import traceback
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hydra
 import numpy as np
@@ -21,21 +22,27 @@ from omegaconf import DictConfig, OmegaConf
 from measureprop.app.config import Node
 from measureprop.app.config.arguments import patch_argparse_for_hydra
 from measureprop.app.config.schema import Settings, read_settings
+from measureprop.app.launchers import share_cores
 from measureprop.app.report import console
 from measureprop.app.run import run
+from measureprop.app.startup import open_store
 from measureprop.app.study import folder as files
 from measureprop.app.study.folder import Row
 from measureprop.app.study.plan import Trial
 from measureprop.app.study.spec import Study
 from measureprop.app.study.timing import is_timed, time_fit
-from measureprop.app.sweep import share_cores
 from measureprop.app.tracking import record
-from measureprop.app.tracking.store import Store
 from measureprop.graph.functions import parse_graph
 from measureprop.labelling.labeller import Labeller
 from measureprop.model_selection.tuning import Grid
 from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError
+
+if TYPE_CHECKING:
+    from measureprop.app.tracking.store import Store
+
+# Each process opens the store once for a study. The keys are the ids of the studies' MLflow runs.
+OPEN_STORES: dict[str, Store] = {}
 
 
 def _apply_choice(settings: Settings, chosen: dict[str, Any]) -> Settings:
@@ -100,12 +107,6 @@ def _run_trial(trial: Node, plan: Node, settings: Settings, store: Store) -> Row
     }
 
 
-@cache
-def _open_store(results_dir: Path, parent_run: str) -> Store:
-    """Open the store once for each process and study. `parent_run` only serves as a cache key."""
-    return Store(results_dir)
-
-
 def run_job(config: DictConfig) -> None:
     """Run the trials of one Hydra job. If a trial fails, the others go on."""
     console.set_up_logging()
@@ -118,7 +119,8 @@ def run_job(config: DictConfig) -> None:
         path.mkdir(parents=True, exist_ok=True)
         try:
             settings = read_settings(OmegaConf.create(trial["config"]))
-            store = _open_store(settings.results_dir, plan["run_id"])
+            store = OPEN_STORES.get(plan["run_id"]) or open_store(settings.results_dir)
+            OPEN_STORES[plan["run_id"]] = store
             with ExitStack() as stack:
                 share_cores(stack, launch, settings.options, Path(config.plan).parent)
                 row = _run_trial(trial, plan, settings, store)

@@ -1,12 +1,15 @@
 """Running the trials that a study's folder lacks, under one parent run in MLflow."""
 
+from __future__ import annotations
+
 import logging
 import re
 import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from filelock import FileLock
@@ -16,7 +19,7 @@ from measureprop.app.report.layout import Layout
 from measureprop.app.study import folder as files
 from measureprop.app.study import plan
 from measureprop.app.study.folder import Row
-from measureprop.app.study.launch import has_launcher, launch_trials
+from measureprop.app.study.launch import OPEN_STORES, has_launcher, launch_trials
 from measureprop.app.study.results import (
     IncompleteStudy,
     describe_unequal_draws,
@@ -27,10 +30,12 @@ from measureprop.app.study.results import (
 from measureprop.app.study.spec import DRAW_KEYS, Request, Study
 from measureprop.app.study.timing import is_timed, note_timing_problems
 from measureprop.app.tracking import record
-from measureprop.app.tracking.store import Store
 from measureprop.runtime.resources import describe_hardware
 from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError
+
+if TYPE_CHECKING:
+    from measureprop.app.tracking.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +66,8 @@ def _find_recordings(study: Study, past: Path | None) -> dict[str, tuple[Study, 
         return {"the first run": (replace(study, extra=()), earlier[earlier.status == "recorded"])}
     sources = {}
     for ancestor in study.list_ancestors():
-        if recorded := files.read_recorded(ancestor):
+        recorded = files.read_recorded(ancestor)
+        if recorded and study.keys.metric in recorded[0]:
             commit = recorded[1].get("commit", "unknown")[:7]
             sources[f"{ancestor.name}, at commit {commit}"] = (ancestor, recorded[0])
     return sources
@@ -96,7 +102,13 @@ def _open_parent_run(store: Store, study: Study, folder: Path, about: dict[str, 
     return run_id
 
 
-def run_trials(study: Study, request: Request, folder: Path, past: Path | None) -> None:
+def run_trials(
+    study: Study,
+    request: Request,
+    folder: Path,
+    past: Path | None,
+    open_store: Callable[[Path], Store],
+) -> None:
     """Run the trials that the folder lacks, and rewrite its files.
 
     `past` is the folder of an earlier run of the study, if that is being repeated.
@@ -108,7 +120,8 @@ def run_trials(study: Study, request: Request, folder: Path, past: Path | None) 
         raise InputError(f"{layout.metric} needs the machine to itself, so it takes no launcher.")
     trials = plan.compose_trials(study, request.config_dirs, results_dir, past)
     # Times from another machine can't be compared with this one's.
-    uses_recordings = not (request.is_set("force") or is_timed(layout.metric))
+    is_time = is_timed(layout.metric) or "seconds" in layout.metric
+    uses_recordings = not (request.is_set("force") or is_time)
     sources = _find_recordings(study, past) if uses_recordings else {}
     reruns_all = request.is_set("force") or past is not None
     result_folders = [
@@ -122,7 +135,7 @@ def run_trials(study: Study, request: Request, folder: Path, past: Path | None) 
             trials, [] if reruns_all else result_folders, list(sources.values())
         )
         console.out.print(f"{study.name}: {len(missing)} of {len(trials)} trials to run")
-        store = Store(results_dir)
+        store = open_store(results_dir)
         about = _describe_run(study, request, code_folders, store.get_address())
         if n_recorded := sum(trial.recorded is not None for trial in trials):
             about["notes"].append(
@@ -132,6 +145,7 @@ def run_trials(study: Study, request: Request, folder: Path, past: Path | None) 
         run_id = _open_parent_run(store, study, folder, about)
         try:
             if missing:
+                OPEN_STORES[run_id] = store
                 launch_trials(
                     study, trials, missing, folder, run_id, code_folders, request.hydra_overrides
                 )
