@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import soundfile
 from rapidfuzz.distance import Levenshtein
 
 from measureprop.speech.formats.audio import read_duration
@@ -78,6 +79,15 @@ def draw_two_minutes(utterances: list[Utterance], seed: int) -> list[Utterance]:
     shuffled = [utterances[i] for i in np.random.default_rng(seed).permutation(len(utterances))]
     seconds = np.cumsum([utterance.phones[-1].end for utterance in shuffled])
     return shuffled[: int(np.searchsorted(seconds, LABELLED_SECONDS)) + 1]
+
+
+def add_pink_noise(audio: Path, decibels: float, seed: int) -> None:
+    """Add noise to a file, at this ratio of the whole recording's power to the noise's."""
+    samples, rate = soundfile.read(audio)
+    white = np.fft.rfft(np.random.default_rng(seed).normal(size=len(samples)))
+    noise = np.fft.irfft(white / np.sqrt(np.arange(1, len(white) + 1)), len(samples))
+    noise *= samples.std() / noise.std() * 10 ** (-decibels / 20)
+    soundfile.write(audio, np.clip(samples + noise, -1, 1), rate)
 
 
 def write_tree(root: Path, utterances: list[Utterance], labelled: list[Utterance]) -> Path:
