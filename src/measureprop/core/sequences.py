@@ -54,3 +54,15 @@ def count_matched_boundaries(first: np.ndarray, second: np.ndarray, tolerance: i
 def mark_segment_starts(rows: np.ndarray, labels: np.ndarray, follows: np.ndarray) -> np.ndarray:
     """Return a mask of those `rows` that begin a segment. `labels` has one label for each row."""
     return ~follows[rows] | (np.diff(rows, prepend=-2) > 1) | (np.diff(labels, prepend=-1) != 0)
+
+
+def split_into_states(labels: np.ndarray, follows: np.ndarray, n_states: int) -> np.ndarray:
+    """Divide each segment evenly, and return `label * n_states + part`, or -1 without a label."""
+    rows = np.flatnonzero(labels >= 0)
+    starts = np.flatnonzero(mark_segment_starts(rows, labels[rows], follows))
+    lengths = np.diff(starts, append=len(rows))
+    centres = np.arange(len(rows)) - np.repeat(starts, lengths) + 0.5
+    parts = (n_states * centres / np.repeat(lengths, lengths)).astype(np.int32)
+    states = np.full(len(labels), -1, np.int32)
+    states[rows] = n_states * labels[rows].astype(np.int32) + parts
+    return states
