@@ -19,8 +19,9 @@ from tests.promises.releases import INTERRUPTED
 
 # The parts of each kind of object in a saved model.
 KINDS = {
-    "aligner": "lexicon gaussians stay detector confidence_weights typical_ratio typical_deficit",
+    "aligner": "lexicon gaussians stay boundaries confidence_weights typical_ratio typical_deficit",
     "blend": "members weights offsets",
+    "boundaries": "detector",
     "calibrated": "source calibration",
     "calibration": "weights log_prior",
     "classifier_archive": "archive",

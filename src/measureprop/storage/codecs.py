@@ -34,6 +34,7 @@ from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.solution import Readout
 from measureprop.runtime.storage import Entry, Writer
 from measureprop.speech.alignment.aligner import Aligner
+from measureprop.speech.alignment.boundaries import BoundaryModel
 from measureprop.speech.alignment.g2p import G2PModel
 from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.lexicon import Lexicon
@@ -184,7 +185,7 @@ CODECS = {
     # The aligner
     "aligner": attribute_codec(
         Aligner,
-        "lexicon gaussians detector confidence_weights typical_ratio typical_deficit",
+        "lexicon gaussians boundaries confidence_weights typical_ratio typical_deficit",
         stay="self_loop",
     ),
     "lexicon": attribute_codec(
@@ -198,6 +199,7 @@ CODECS = {
     "letter_model": attribute_codec(
         G2PModel, "n_phones", counts=lambda model: model.sort_rows().counts
     ),
+    "boundaries": attribute_codec(BoundaryModel, "detector"),
     "gaussians": attribute_codec(Gaussians, "means variances"),
 }
 

@@ -11,9 +11,9 @@ import pandas as pd
 from scipy.special import expit
 
 from measureprop.core.sequences import find_boundaries
-from measureprop.estimators.network import Network
 from measureprop.hmm.lattice import N_STATES
-from measureprop.speech.alignment import boundaries, doubts
+from measureprop.speech.alignment import doubts
+from measureprop.speech.alignment.boundaries import BoundaryModel, BoundaryPlacer
 from measureprop.speech.alignment.doubts import FAILING_RATIO, Baseline, Doubt, Mismatch, Verdict
 from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.lexicon import Lexicon
@@ -55,7 +55,7 @@ class Aligner:
     lexicon: Lexicon
     gaussians: Gaussians
     self_loop: np.ndarray  # each state's self-loop probability
-    detector: Network | None = None  # refines boundaries, if there were labels to train it on
+    boundaries: BoundaryModel
     confidence_weights: np.ndarray  # the slope and intercept of a phone's log odds of being right
     typical_ratio: float  # These two are the fields of `Baseline`, which texts are judged against.
     typical_deficit: float
@@ -91,17 +91,13 @@ class Aligner:
         onsets = np.linspace(0, path.piece.n_frames, len(words) + 1)[1:-1]
         return _Phones(phones, words, onsets, np.full(len(words), FILLER_DEFICIT))
 
-    def _locate_phones(self, path: ViterbiPath, search: RecordingSearch) -> _Phones:
+    def _locate_phones(self, path: ViterbiPath) -> _Phones:
         codes = path.states // N_STATES
         is_pause = codes == self.lexicon.pause
         # Consecutive pauses are merged into one.
         starts = np.flatnonzero(path.is_onset & ~(is_pause & np.append(False, is_pause[:-1])))
-        expected = boundaries.compute_expected_onsets(
-            codes[starts], search.emissions(path.piece.frames), search.self_loop
-        )
         deficits = np.add.reduceat(path.deficits, starts) / np.diff(starts, append=len(codes))
-        onsets = starts[1:] if expected is None else expected
-        return _Phones(codes[starts], path.words[starts], onsets, deficits)
+        return _Phones(codes[starts], path.words[starts], starts[1:], deficits)
 
     def align(
         self, recording: Recording, min_duration: float, mismatch: Mismatch | None = None
@@ -129,8 +125,7 @@ class Aligner:
         aligned.doubts += doubts.flag_verdict(recording, verdict, baseline.suspicion(measured))
         if verdict is Verdict.REJECTED:
             return aligned
-        rate = boundaries.SAMPLE_RATE
-        spectrum = boundaries.Spectrum(recording.read_samples(rate)) if self.detector else None
+        placer = BoundaryPlacer(self.boundaries, recording, min_duration)
         for path in search.paths:
             piece = path.piece
             if not len(path.states) and (piece.is_exact or not piece.words):
@@ -139,12 +134,10 @@ class Aligner:
                 aligned.doubts += doubts.flag_alignment(path, recording, self.lexicon)
                 if not len(path.states):
                     continue
-                phones = self._locate_phones(path, search)
-            times = recording.time_before(piece.frames.start + phones.onsets)
-            if self.detector and spectrum:
-                times = boundaries.refine_boundaries(times, spectrum, self.detector)
-            inner = boundaries.space_boundaries(times, piece.span, min_duration)
-            self._append_piece(aligned, phones, [piece.span[0], *inner, piece.span[1]], piece.words)
+                phones = self._locate_phones(path)
+            emissions = search.emissions(piece.frames)
+            times = placer.place(piece, phones.codes, phones.onsets, emissions, search.self_loop)
+            self._append_piece(aligned, phones, times, piece.words)
         n_modelled = len(self.gaussians.means) // N_STATES
         aligned.doubts += doubts.flag_pronunciations(
             aligned.words, recording, self.lexicon, n_modelled
@@ -255,7 +248,7 @@ class CorpusText(NamedTuple):
             measured = map_in_parallel(aligner.measure_mismatch, texts, n_threads)
             mismatches = dict(zip((text.name for text in texts), measured, strict=True))
             aligner = aligner.adapt_thresholds(measured)
-        rough = replace(aligner, detector=None)
+        rough = replace(aligner, boundaries=aligner.boundaries.without_refinement())
 
         def align(index: int) -> AlignedSpeech:
             chosen, recording = aligner if index in wanted else rough, self.recordings[index]

@@ -1,6 +1,10 @@
 """Refining phone boundaries to less than a frame, and to where the corpus's labels put them."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 import python_speech_features
@@ -11,8 +15,9 @@ from scipy.special import expit
 from measureprop.estimators.network import Network, Trainer
 from measureprop.hmm.lattice import N_STATES, Lattice, forward_backward
 from measureprop.runtime.threads import row_blocks
+from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.formats.segments import Span
-from measureprop.speech.recording import Recording
+from measureprop.speech.recording import Piece, Recording
 
 ACOUSTIC_SCALE = 0.1  # It flattens the posteriors, so that a boundary's mean falls between frames.
 # The boundary detector is a small network that looks at a short-window spectrum.
@@ -115,3 +120,56 @@ def space_boundaries(times: np.ndarray, span: Span, min_duration: float) -> list
     slack = isotonic_regression(1000 * times - 0.5 - offsets).x.round()
     milliseconds = np.clip(slack, first, last - offsets[-1] - min_gap) + offsets + 0.5
     return (milliseconds / 1000).round(4).tolist()
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoundaryModel:
+    """What a corpus has shown about where the boundaries between its phones lie."""
+
+    detector: Network | None = None
+
+    def without_refinement(self) -> Self:
+        """Return a quicker model, which stops at the expected onsets and reads no audio."""
+        return replace(self, detector=None)
+
+
+def fit_boundaries(
+    corpus: list[Recording], states: Mapping[str, np.ndarray], lexicon: Lexicon, seed: int
+) -> BoundaryModel:
+    """Learn from the `given` labels, and from the aligned `states` of the recordings by name."""
+    return BoundaryModel(detector=fit_detector(corpus, seed))
+
+
+@dataclass(frozen=True)
+class BoundaryPlacer:
+    """Places the boundaries of fixed sequences of phones in one recording."""
+
+    model: BoundaryModel
+    recording: Recording
+    min_duration: float
+
+    @cached_property
+    def _spectrum(self) -> Spectrum:
+        return Spectrum(self.recording.read_samples(SAMPLE_RATE))
+
+    def place(
+        self,
+        piece: Piece,
+        phones: np.ndarray,
+        onsets: np.ndarray,
+        emissions: np.ndarray,
+        self_loop: np.ndarray,
+        probe_scores: np.ndarray | None = None,
+    ) -> list[float]:
+        """Return the times of all boundaries in a piece, including its two ends.
+
+        `onsets` are the rough inner boundaries, in frames from the piece's start, and `emissions`
+        are the log likelihoods of its cepstra. With an encoder, `probe_scores` has the same shape.
+        """
+        expected = compute_expected_onsets(phones, emissions, self_loop)
+        onsets = onsets if expected is None else expected
+        times = self.recording.time_before(piece.frames.start + onsets)
+        if self.model.detector:
+            times = refine_boundaries(times, self._spectrum, self.model.detector)
+        inner = space_boundaries(times, piece.span, self.min_duration)
+        return [piece.span[0], *inner, piece.span[1]]

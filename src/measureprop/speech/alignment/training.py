@@ -9,7 +9,7 @@ from measureprop.hmm.lattice import N_STATES
 from measureprop.runtime.threads import row_blocks
 from measureprop.speech.alignment import doubts
 from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
-from measureprop.speech.alignment.boundaries import fit_detector
+from measureprop.speech.alignment.boundaries import fit_boundaries
 from measureprop.speech.alignment.doubts import MATCHING_RATIO, Baseline, Mismatch, Verdict
 from measureprop.speech.alignment.flat_start import flat_start
 from measureprop.speech.alignment.g2p import Example, G2PModel
@@ -162,7 +162,9 @@ class _ViterbiTraining:
 
         return map_in_parallel(align, range(len(states)), self.n_threads)
 
-    def run(self, *, allows_filler: bool) -> tuple[Gaussians, Baseline, list[Mismatch]]:
+    def run(
+        self, *, allows_filler: bool
+    ) -> tuple[Gaussians, Baseline, list[Mismatch], list[np.ndarray]]:
         """Estimate the Gaussians on the labels and on the transcripts that are not in doubt.
 
         With `allows_filler`, the flat start allows untranscribed speech around each text.
@@ -176,7 +178,7 @@ class _ViterbiTraining:
             for aligned, mismatch in realigned:
                 if baseline.judge(mismatch) in (Verdict.DOUBTED, Verdict.REJECTED):
                     aligned[:] = -1
-        return self._fit(self._sum_statistics(states)), baseline, mismatches
+        return self._fit(self._sum_statistics(states)), baseline, mismatches, states
 
 
 def train_aligner(
@@ -188,23 +190,23 @@ def train_aligner(
     too long or the recording is almost fully labelled.
     """
     training = _ViterbiTraining(corpus, lexicon, n_threads)
-    gaussians, baseline, mismatches = training.run(allows_filler=False)
+    gaussians, baseline, mismatches, states = training.run(allows_filler=False)
     if not training.has_labels and baseline.ratio > MATCHING_RATIO:
         # The texts may match poorly because they omit speech, such as a prompt before each.
         with_filler = training.run(allows_filler=True)
         if with_filler[1].ratio < baseline.ratio:
-            gaussians, baseline, mismatches = with_filler
+            gaussians, baseline, mismatches, states = with_filler
     source = "phones" if lexicon.is_phonetic else "g2p" if lexicon.g2p else "dictionary"
+    names = [recording.name for recording in training.transcribed]
     aligner = Aligner(
         lexicon=lexicon,
         gaussians=gaussians,
         self_loop=training.self_loop,
-        detector=fit_detector(corpus, seed),
+        boundaries=fit_boundaries(corpus, dict(zip(names, states, strict=True)), lexicon, seed),
         confidence_weights=np.array(CONFIDENCE_WEIGHTS[source]),
         typical_ratio=baseline.ratio,
         typical_deficit=baseline.deficit,
     )
-    names = (recording.name for recording in training.transcribed)
     return aligner, dict(zip(names, mismatches, strict=True))
 
 

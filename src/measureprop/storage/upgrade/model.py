@@ -19,6 +19,7 @@ from measureprop.estimators.network import Network
 from measureprop.estimators.vote import NeighborVote
 from measureprop.features.pretrained import resolve_revision
 from measureprop.runtime.storage import MANIFEST, digest, file_digest, read_entry
+from measureprop.speech.alignment.boundaries import BoundaryModel
 from measureprop.speech.alignment.g2p import count_in_contexts
 from measureprop.storage import codecs
 from measureprop.storage.array_models import convert_to_arrays
@@ -94,6 +95,8 @@ def build_from_any_version(kind: str, parts: Parts) -> Any:
         case "letter_model" if "counts" not in parts:
             # Version 4 stored the words and the phones of each letter, instead of their counts.
             parts["counts"] = count_in_contexts(parts["words"], parts["choices"])
+        case "aligner" if "boundaries" not in parts:  # Version 4 had only a detector, or None.
+            parts["boundaries"] = BoundaryModel(detector=parts["detector"])
         case "local_expansion":  # Up to version 4, a local basis had a kind of its own.
             return codecs.build_object("kernel_expansion", parts | {"sigma": None})
         case "network":  # Up to version 4, a `SupervisedMLP` stored its two layers by name.
