@@ -15,7 +15,8 @@ from sklearn.pipeline import Pipeline
 
 from measureprop import Blend, PoissonMBO
 from measureprop.app.config import CONFIG_DIR, Node
-from measureprop.features import FrameFeatures, Wav2Vec2
+from measureprop.features import FrameFeatures
+from measureprop.features.networks import PretrainedFeatures
 from measureprop.graph.functions import GRAPH_FUNCTIONS
 from measureprop.graph.settings import AUTO, GraphSettings
 from measureprop.labelling.defaults import FEATURES, METHODS, TUNED
@@ -134,7 +135,7 @@ def _describe_method(name: str, estimator: Any) -> Node:
 def _describe_features(name: str, recipe: FrameFeatures) -> Node:
     target = f"{type(recipe).__module__}.{type(recipe).__name__}"  # Saved models store this path.
     keys = asdict(recipe)
-    if not isinstance(recipe, Wav2Vec2):  # A pretrained encoder works at one sample rate only.
+    if not isinstance(recipe, PretrainedFeatures):  # An encoder works at one sample rate only.
         keys["sample_rate"] = f"${{oc.select:corpus_sample_rate,{recipe.sample_rate}}}"
     # The graph's defaults that all features share are in the files of the speech data sets.
     graph = {

@@ -6,10 +6,11 @@ from typing import Any, Self
 
 from measureprop.features.recipes import FrameFeatures, FunctionFeatures, Mfcc, Plp
 from measureprop.features.wav2vec2 import Wav2Vec2
+from measureprop.features.whisper import Whisper
 from measureprop.utils.checks import InputError
 
 RECIPES: dict[str, type[FrameFeatures]] = {
-    f"{kind.__module__}.{kind.__name__}": kind for kind in (Mfcc, Plp, Wav2Vec2)
+    f"{kind.__module__}.{kind.__name__}": kind for kind in (Mfcc, Plp, Wav2Vec2, Whisper)
 }
 # A key that a configuration or a saved model omits takes the base class's default, and not that of
 # the recipe's own class.

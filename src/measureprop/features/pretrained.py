@@ -30,6 +30,18 @@ def _hash_files(folder: Path) -> dict[str, str]:
     return digests
 
 
+def find_config(model: str, revision: str | None, *, extra: str) -> Path:
+    """Return the path of a model's config.json, which is downloaded if it is missing."""
+    if Path(model).is_dir():
+        return Path(model, "config.json")
+    hub = import_extra("huggingface_hub", extra=extra, purpose="A pretrained encoder")
+    with explain_load_errors(model):
+        config = hub.try_to_load_from_cache(model, "config.json", revision=revision)
+        if not isinstance(config, str):
+            config = hub.hf_hub_download(model, "config.json", revision=revision)
+    return Path(config)
+
+
 def resolve_revision(model: str, revision: str | None, *, extra: str) -> str:
     """Return the commit of a model on the hub, or a digest of a folder's files."""
     folder = Path(model)
@@ -41,9 +53,5 @@ def resolve_revision(model: str, revision: str | None, *, extra: str) -> str:
                 "would give other features. Restore them, or fit the model again."
             )
         return found
-    hub = import_extra("huggingface_hub", extra=extra, purpose="A pretrained encoder")
-    with explain_load_errors(model):
-        config = hub.try_to_load_from_cache(model, "config.json", revision=revision)
-        if not isinstance(config, str):
-            config = hub.hf_hub_download(model, "config.json", revision=revision)
-    return Path(config).parent.name  # the hub's cache has a folder for each commit
+    # The hub's cache has a folder for each commit.
+    return find_config(model, revision, extra=extra).parent.name

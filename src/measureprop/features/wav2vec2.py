@@ -3,24 +3,22 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from measureprop.features.framing import STEP_SECONDS, check_samples, count_frames, window_and_step
-from measureprop.features.pretrained import explain_load_errors, resolve_revision
-from measureprop.features.recipes import SPEECH_GRAPH, FrameFeatures
+from measureprop.features.networks import PretrainedFeatures, check_layers, interpolate
 from measureprop.runtime.devices import annotate_gpu_memory_errors
 from measureprop.runtime.threads import row_blocks
-from measureprop.utils.checks import InputError, check_number, import_extra, setting
+from measureprop.utils.checks import check_number, import_extra
 
 PROBE_SECONDS = 4  # the length of the noise on which the encoder's stride is measured
 MARGIN_FRAMES = 100  # the context that is encoded on each side of a chunk, and then dropped
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wav2Vec2(FrameFeatures):
+class Wav2Vec2(PretrainedFeatures):
     """The hidden states of a Hugging Face `model` after a `layer`, or after several side by side.
 
     The default model is by Baevski et al. (2020). Further parameters are those of `FrameFeatures`.
@@ -44,64 +42,24 @@ class Wav2Vec2(FrameFeatures):
     """
 
     model: str = "facebook/wav2vec2-base-960h"
-    revision: str | None = None
     layer: int | list[int] = 4
     chunk_seconds: float = 15.0
-    normalize: str = "speaker"
     n_components: int | None = 96
 
     manages_threads: ClassVar[bool] = True
-    # The columns are not standardised, so that principal components are weighted by their variance.
-    graph_defaults = SPEECH_GRAPH | {"metric": "cosine", "covariance": "none", "bandwidth": "rms"}
+    extra: ClassVar[str] = "wav2vec2"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self._layers:
-            raise InputError("layer must name at least one layer.")
-        for layer in self._layers:
-            check_number("layer", layer, at_least=0, whole=True)
+        check_layers("layer", self.state_layers)
         check_number("chunk_seconds", self.chunk_seconds, at_least=1, at_most=28)
 
     @property
-    def _layers(self) -> list[int]:
+    def state_layers(self) -> list[int]:
         return self.layer if isinstance(self.layer, list) else [self.layer]
-
-    @cached_property
-    def _exact_revision(self) -> str:
-        return resolve_revision(self.model, self.revision, extra="wav2vec2")
-
-    def pinned_settings(self) -> dict[str, str]:
-        return {"revision": self._exact_revision}
 
     def extraction_key(self) -> list[object]:
         return [*super().extraction_key(), self._exact_revision, self.layer, self.chunk_seconds]
-
-    @cached_property
-    def _network(self) -> tuple[Any, Any]:
-        import_extra("torch", extra="wav2vec2", purpose="wav2vec2")
-        transformers = import_extra("transformers", extra="wav2vec2", purpose="wav2vec2")
-        transformers.logging.set_verbosity_error()  # hides a warning about the unused output layer
-        transformers.logging.disable_progress_bar()
-        options = {} if Path(self.model).is_dir() else self.pinned_settings()
-        with explain_load_errors(self.model):
-            preprocess = transformers.AutoFeatureExtractor.from_pretrained(self.model, **options)
-            network = transformers.AutoModel.from_pretrained(self.model, **options).float().eval()
-        if (rate := getattr(preprocess, "sampling_rate", None)) != self.sample_rate:
-            raise InputError(f"{self.model} needs {setting('features.sample_rate', rate)}.")
-        network = network.get_encoder() if network.config.is_encoder_decoder else network
-        stack = getattr(network, "encoder", network)
-        if hasattr(stack, "layers"):
-            if max(self._layers) > len(stack.layers):
-                raise InputError(
-                    f"layer must be at most {len(stack.layers)} for {self.model}; got {self.layer}."
-                )
-            # Keep one extra layer, because some encoders normalise their last layer's output.
-            stack.layers = stack.layers[: max(self._layers) + 1]
-        return preprocess, network
-
-    @annotate_gpu_memory_errors()
-    def prepare(self, device: str) -> None:
-        self._network[1].to(device)
 
     @annotate_gpu_memory_errors()
     def _compute_states(self, samples: np.ndarray) -> np.ndarray:
@@ -111,7 +69,7 @@ class Wav2Vec2(FrameFeatures):
         inputs = preprocess(samples, sampling_rate=self.sample_rate, return_tensors="pt")
         with torch.inference_mode():
             states = network(**inputs.to(network.device), output_hidden_states=True).hidden_states
-        return np.hstack([states[layer][0].cpu().numpy() for layer in self._layers])
+        return np.hstack([states[layer][0].cpu().numpy() for layer in self.state_layers])
 
     @cached_property
     def _timing(self) -> tuple[float, float]:
@@ -133,11 +91,7 @@ class Wav2Vec2(FrameFeatures):
         first_centre, stride = self._timing
         window, step = window_and_step(self.sample_rate)
         centres = np.arange(count_frames(len(samples), self.sample_rate)) * step + window / 2
-        positions = np.clip((centres - first_centre) / stride, 0, len(states) - 1)
-        before = positions.astype(int)
-        after = np.minimum(before + 1, len(states) - 1)
-        share = (positions - before)[:, None]
-        return (1 - share) * states[before] + share * states[after]
+        return interpolate(states, (centres - first_centre) / stride)
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         import_extra("torch", extra="wav2vec2", purpose="wav2vec2").set_num_threads(n_threads)

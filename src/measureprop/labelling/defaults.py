@@ -26,7 +26,7 @@ from measureprop.estimators import (
     SquaredLossPropagation,
     SupervisedMLP,
 )
-from measureprop.features import FrameFeatures, Mfcc, Plp, Wav2Vec2
+from measureprop.features import FrameFeatures, Mfcc, Plp, Wav2Vec2, Whisper
 from measureprop.features.choice import Features
 from measureprop.model_selection import Blend
 from measureprop.utils.checks import check_choice
@@ -65,6 +65,7 @@ FEATURES: dict[str, FrameFeatures] = {
     "plp": Plp(),
     "wav2vec2": Wav2Vec2(),
     "wav2vec2_layers": Wav2Vec2(layer=[1, 2, 3, 4, 5, 6, 7, 8], n_components=256),
+    "whisper": Whisper(),
 }
 
 _S3PCM_ON_SPEECH = {"sigma_factor": 0.7, "loss": "squared", "ridge": 1.0}

@@ -11,10 +11,11 @@ from measureprop.core.labels import check_class_count
 from measureprop.features.choice import Features
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.features.loading import Context, Source
+from measureprop.features.whisper import Whisper
 from measureprop.runtime.storage import digest
 from measureprop.speech.corpus.copies import find_copies
 from measureprop.speech.corpus.files import format_file_list, report_faults
-from measureprop.speech.corpus.frames import FrameExtractor
+from measureprop.speech.corpus.frames import FrameExtractor, Projection
 from measureprop.speech.corpus.output import SpeechOrigin, TextGridStyle, speech_origin
 from measureprop.speech.corpus.parsed import (
     ParsedCorpus,
@@ -24,6 +25,7 @@ from measureprop.speech.corpus.parsed import (
 )
 from measureprop.speech.corpus.pauses import Pauses, find_gaps_to_fill, total_seconds
 from measureprop.speech.corpus.transcribed import add_transcripts
+from measureprop.speech.corpus.windows import WindowExtractor
 from measureprop.speech.formats.segments import label_frames
 from measureprop.speech.formats.words import unify_spellings
 from measureprop.speech.recording import Recording
@@ -43,7 +45,7 @@ class SpeechEncoder:
     """Computes the frames of recordings, and learns the conventions of the training corpus."""
 
     features: Features
-    projection: np.ndarray | None = None  # onto the principal components, if the recipe keeps any
+    projection: Projection = None
     style: TextGridStyle | None = None  # A benchmark that exports nothing has none.
     # These are learnt only from a corpus with transcripts or a dictionary.
     phones: list[str] | None = None
@@ -86,7 +88,8 @@ class SpeechEncoder:
         unified = {label: corpus.rename(spelling) for label, spelling in spellings.items()}
         corpus = replace(corpus, label_map=unified | corpus.label_map)
 
-        extractor = FrameExtractor(self.features, context, self.projection)
+        kind = WindowExtractor if isinstance(self.features.recipe, Whisper) else FrameExtractor
+        extractor = kind(self.features, context, self.projection)
         if isinstance(corpus.protocol, SpeakerSplit):
             dataset = _encode_by_speaker(corpus, corpus.protocol, extractor)
         else:

@@ -61,6 +61,9 @@ class Recording:
     sample_rate: int = 0  # the file's own
     frames: slice = field(default_factory=lambda: slice(0))  # its range among the corpus's frames
     centres: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the time of each frame
+    # Only `Whisper` gives these. They have a row for each frame, and the second is in float16.
+    phone_features: np.ndarray | None = None
+    boundary_features: np.ndarray | None = None
 
     # These are set when the label file is checked against the audio.
     segments: list[Segment] = field(default_factory=list)  # in seconds, with the file's spelling
@@ -71,6 +74,7 @@ class Recording:
 
     # These are set if the corpus has transcripts. The aligner works on them.
     pieces: list[Piece] = field(default_factory=list)
+    # With `Whisper`, the cepstra are set even without transcripts.
     cepstra: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # a row for each frame
 
     @property

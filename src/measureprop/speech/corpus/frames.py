@@ -14,8 +14,9 @@ from measureprop.core.dataset import Dataset
 from measureprop.core.rows import ContextRows, find_utterances
 from measureprop.features import framing
 from measureprop.features.choice import Features
+from measureprop.features.layer_axes import LayerAxes
 from measureprop.features.loading import Context
-from measureprop.features.recipes import FrameFeatures
+from measureprop.features.recipes import FrameFeatures, Mfcc
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Sizes
 from measureprop.runtime.progress import track_progress
@@ -31,6 +32,7 @@ from measureprop.utils.checks import InputError
 # The cache holds each value in float32, and about half as much again in the entries for each file.
 STORED_BYTES_PER_VALUE = 6
 FILES_PER_THREAD = 8  # Progress is reported after each batch of 8 files per thread.
+Projection = np.ndarray | LayerAxes | None  # onto the principal components, if any are kept
 
 
 @dataclass
@@ -41,7 +43,7 @@ class FrameStore:
     frames: np.ndarray
     offsets: np.ndarray  # each recording's first frame, and then the number of frames
     features: FrameFeatures
-    projection: np.ndarray | None  # onto the principal components
+    projection: Projection
     key: str
     skipped: list[str]  # the error of each recording that could not be read
     cache: Cache
@@ -61,6 +63,16 @@ class FrameStore:
         decibels = self.cache.get("loudness", [recording.audio_key, rate], build).arrays["decibels"]
         return Loudness(decibels, framing.frame_centres(len(decibels), rate), labelled)
 
+    def add_cepstra(self, n_threads: int) -> None:
+        """Give each recording the MFCCs that the aligner works on, unless it has them."""
+        if len(self.recordings[0].cepstra):
+            return
+        recipe = Mfcc(sample_rate=self.features.sample_rate, deltas=2, context=0)
+        extractor = FrameExtractor(Features(recipe), Context(self.cache, n_threads=n_threads))
+        cepstra = extractor.load(self.recordings).frames
+        for recording in self.recordings:
+            recording.cepstra = cepstra[recording.frames]
+
     def repeat_per_frame(self, values: ArrayLike) -> np.ndarray:
         """Expand a value for each recording into a value for each frame."""
         return np.repeat(values, np.diff(self.offsets))
@@ -73,7 +85,7 @@ class FrameStore:
         self, frames: np.ndarray, labels: np.ndarray, split: np.ndarray, **fields: Any
     ) -> Dataset:
         """Make a data set of these frames. `labels` and `split` cover all the store's frames."""
-        speakers = np.array(_number_groups(self.recordings, self.features.normalize))
+        speakers = np.array(number_groups(self.recordings, self.features.normalize))
         return Dataset(
             rows=ContextRows(self.frames, self.offsets, frames, self.features.context, speakers),
             labels=labels[frames],
@@ -97,7 +109,7 @@ def _hash_audio(recording: Recording) -> list[object]:
         return [str(error)]  # The error is reported when the file is read.
 
 
-def _number_groups(recordings: list[Recording], normalize: str) -> list[int]:
+def number_groups(recordings: list[Recording], normalize: str) -> list[int]:
     """Give the same number to the recordings that are normalised together."""
     numbers: dict[str, int] = {}
     names = [r.speaker if normalize == "speaker" else r.name for r in recordings]
@@ -110,9 +122,7 @@ class FrameExtractor:
     If the recipe keeps principal components, they are fitted unless a `projection` is given.
     """
 
-    def __init__(
-        self, features: Features, context: Context, projection: np.ndarray | None = None
-    ) -> None:
+    def __init__(self, features: Features, context: Context, projection: Projection = None) -> None:
         assert features.recipe is not None
         self.recipe, self.context, self.projection = features.recipe, context, projection
         code_key = features.cache_key()
@@ -121,23 +131,28 @@ class FrameExtractor:
     def _is_cached(self, recording: Recording) -> bool:
         return self.context.cache.has("features", [recording.audio_key, self._recipe_key])
 
+    def _compute(self, samples: np.ndarray) -> tuple[np.ndarray, int]:
+        """Return the array that is cached for a recording, and its number of frames."""
+        frames = self.recipe.extract(samples, self.context.n_threads)
+        return frames, len(frames)
+
     def _extract(self, recording: Recording) -> Entry:
         def build(writer: Writer) -> None:
             samples, rate = recording.read_audio()
             at_our_rate = resample(samples, rate, self.recipe.sample_rate)
             try:
-                frames = self.recipe.extract(at_our_rate, self.context.n_threads)
+                frames, n_frames = self._compute(at_our_rate)
             except InputError as error:
                 raise InputError(f"{recording.path}: {error}") from error
             writer.save(frames=frames)
-            writer.info.update(duration=len(samples) / rate, sample_rate=rate, n_frames=len(frames))
+            writer.info.update(duration=len(samples) / rate, sample_rate=rate, n_frames=n_frames)
 
         return self.context.cache.get("features", [recording.audio_key, self._recipe_key], build)
 
-    def _extract_all(self, recordings: Sequence[Recording]) -> list[dict[str, float] | str]:
+    def _extract_all(self, recordings: Sequence[Recording]) -> list[dict[str, Any] | str]:
         """Extract features, and return each recording's duration and size, or its error message."""
 
-        def try_to_extract(recording: Recording) -> dict[str, float] | str:
+        def try_to_extract(recording: Recording) -> dict[str, Any] | str:
             try:
                 return self._extract(recording).info
             except InputError as error:
@@ -154,56 +169,41 @@ class FrameExtractor:
                 outcomes += team.map(try_to_extract, recordings[batch])
         return outcomes
 
+    def _extract_share(self, recordings: list[Recording]) -> None:
+        """Do this MPI rank's share of the work that is cached in parts."""
+        self._extract_all(self.context.cache.share(recordings))
+
+    def _estimate_bytes(self, cached_share: float) -> float:
+        """Return the bytes that the cache will gain for each frame, if some files are in it."""
+        # The entries for each file are a third of the total.
+        return STORED_BYTES_PER_VALUE * (1 - cached_share / 3) * self.recipe.expected_width
+
     def _check_size(self, recordings: list[Recording], n_classes: int) -> None:
         """Check memory and disk from the audio headers alone, before hours go into features."""
         seconds = sum(
             r.span[1] - r.span[0] if r.span else read_duration(r.path) for r in recordings
         )
         n_frames = int(seconds / framing.STEP_SECONDS)
-        width = self.recipe.expected_width
-        # The entries for each file are a third of the total, and some may exist already.
-        cached_share = np.mean(list(map(self._is_cached, recordings)))
-        stored_bytes = int(STORED_BYTES_PER_VALUE * (1 - cached_share / 3) * n_frames * width)
-        n_columns = width * (2 * self.recipe.context + 1)
+        cached_share = float(np.mean(list(map(self._is_cached, recordings))))
+        stored_bytes = int(n_frames * self._estimate_bytes(cached_share))
+        n_columns = self.recipe.expected_width * (2 * self.recipe.context + 1)
         self.context.check_size(Sizes(n_frames, n_columns, n_classes, 0), stored_bytes)
 
     def _assemble(
         self, writer: Writer, recordings: list[Recording], n_fitted: int, skip: bool
     ) -> None:
-        """Add deltas to each file's frames, normalise and project them, and write one array."""
+        """Write the frames of all readable recordings as one array, with their offsets."""
         outcomes = self._extract_all(recordings)
         faults = [outcome for outcome in outcomes if isinstance(outcome, str)]
         kept = {index: info for index, info in enumerate(outcomes) if isinstance(info, dict)}
         if not (skip and kept):  # Raise before the entry is cached. `load` warns of skipped files.
             report_faults(faults, skip=False)
-
-        def read_frames(index: int) -> np.ndarray:
-            frames = self._extract(recordings[index]).arrays["frames"].astype(np.float32)
-            return framing.append_deltas(frames, self.recipe.deltas)
-
-        groups = _number_groups(recordings, self.recipe.normalize)
-        scalers: dict[int, StandardScaler] = defaultdict(StandardScaler)
-        if self.recipe.normalize != "none":
-            for index in kept:
-                scalers[groups[index]].partial_fit(read_frames(index).astype(float))
-
-        def read_normalised(index: int) -> np.ndarray:
-            frames = read_frames(index)
-            return framing.standardise(frames, scalers[groups[index]]) if scalers else frames
-
-        projection = self.projection
-        if self.recipe.n_components and projection is None:
-            fitted_on = (read_normalised(index) for index in kept if index < n_fitted)
-            projection = framing.fit_pca(fitted_on, self.recipe.n_components)
-        if projection is not None:
-            writer.save(projection=projection)
-
-        width = (read_frames(min(kept)) if projection is None else projection).shape[1]
         offsets = np.cumsum([0, *(info["n_frames"] for info in kept.values())])
-        frames = writer.allocate("frames", (offsets[-1], width), np.float32)
-        for index, (first, stop) in zip(kept, pairwise(offsets), strict=True):
-            own = read_normalised(index)
-            frames[first:stop] = own if projection is None else framing.project(own, projection)
+        places = {
+            index: slice(*ends)
+            for index, ends in zip(kept, pairwise(offsets.tolist()), strict=True)
+        }
+        self._write_frames(writer, recordings, places, n_fitted)
         writer.save(
             offsets=offsets,
             kept=np.array(list(kept)),
@@ -211,6 +211,50 @@ class FrameExtractor:
             sample_rate=np.array([info["sample_rate"] for info in kept.values()]),
         )
         writer.info.update(faults=faults)
+
+    def _write_frames(
+        self, writer: Writer, recordings: list[Recording], places: dict[int, slice], n_fitted: int
+    ) -> None:
+        """Add deltas to each file's frames, normalise and project them, and write them in place.
+
+        `places` maps the index of each readable recording to its range among all frames.
+        """
+
+        def read_frames(index: int) -> np.ndarray:
+            frames = self._extract(recordings[index]).arrays["frames"].astype(np.float32)
+            return framing.append_deltas(frames, self.recipe.deltas)
+
+        groups = number_groups(recordings, self.recipe.normalize)
+        scalers: dict[int, StandardScaler] = defaultdict(StandardScaler)
+        if self.recipe.normalize != "none":
+            for index in places:
+                scalers[groups[index]].partial_fit(read_frames(index).astype(float))
+
+        def read_normalised(index: int) -> np.ndarray:
+            frames = read_frames(index)
+            return framing.standardise(frames, scalers[groups[index]]) if scalers else frames
+
+        projection = self.projection
+        assert not isinstance(projection, LayerAxes)
+        if self.recipe.n_components and projection is None:
+            fitted_on = (read_normalised(index) for index in places if index < n_fitted)
+            projection = framing.fit_pca(fitted_on, self.recipe.n_components)
+        if projection is not None:
+            writer.save(projection=projection)
+
+        width = (read_frames(min(places)) if projection is None else projection).shape[1]
+        frames = writer.allocate("frames", (places[max(places)].stop, width), np.float32)
+        for index, place in places.items():
+            own = read_normalised(index)
+            frames[place] = own if projection is None else framing.project(own, projection)
+
+    def _assembly_key(self, recordings: list[Recording]) -> list[object]:
+        """Return what `_write_frames` depends on, besides the keys of `FrameFeatures`."""
+        return [self.projection]
+
+    def _finish(self, store: FrameStore, entry: Entry) -> None:
+        """Add to the store what `_write_frames` wrote besides the frames."""
+        store.projection = entry.arrays.get("projection")
 
     def load(
         self,
@@ -230,12 +274,13 @@ class FrameExtractor:
             keys = team.map(_hash_audio, recordings)
         recordings = [replace(r, audio_key=key) for r, key in zip(recordings, keys, strict=True)]
         steps = {name: getattr(recipe, name) for name in ("deltas", "normalize", "n_components")}
-        groups = _number_groups(recordings, recipe.normalize)
-        key = digest(keys, self._recipe_key, steps, groups, n_fitted, self.projection, skip)
+        groups = number_groups(recordings, recipe.normalize)
+        assembly = self._assembly_key(recordings)
+        key = digest(keys, self._recipe_key, steps, groups, n_fitted, *assembly, skip)
         if not cache.has("frames", key):
             self._check_size(recordings, n_classes)
-            if cache.size > 1:  # Each MPI rank extracts its share of the files.
-                self._extract_all(cache.share(recordings))
+            if cache.size > 1:
+                self._extract_share(recordings)
         entry = cache.get("frames", key, lambda w: self._assemble(w, recordings, n_fitted, skip))
         report_faults(entry.info["faults"], skip)
 
@@ -248,13 +293,15 @@ class FrameExtractor:
             recording.frames, recording.centres = slice(first, stop), centres[: stop - first]
             recording.duration = float(arrays["duration"][number])
             recording.sample_rate = int(arrays["sample_rate"][number])
-        return FrameStore(
+        store = FrameStore(
             recordings=kept,
             frames=arrays["frames"],
             offsets=offsets,
             features=recipe,
-            projection=arrays.get("projection"),
+            projection=None,
             key=digest(key, recipe.context),
             skipped=entry.info["faults"],
             cache=cache,
         )
+        self._finish(store, entry)
+        return store

@@ -1,0 +1,150 @@
+"""The lower layers of Whisper's encoder, and the windows of 30 s in which it sees recordings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from measureprop.features.framing import (
+    STEP_SECONDS,
+    WINDOW_SECONDS,
+    check_samples,
+    count_frames,
+)
+from measureprop.features.networks import (
+    MELS_PER_STATE,
+    PretrainedFeatures,
+    check_layers,
+    interpolate,
+)
+from measureprop.runtime.threads import row_blocks
+from measureprop.utils.checks import InputError, setting
+
+WINDOW_MELS = 3000  # Whisper sees at most 30 s at once.
+MARGIN_MELS = 50  # the context that is encoded on each side of a cut, and then dropped
+VERSION = 1  # Part of a cache key. Raise it when a change gives other states.
+
+
+class Excerpt(NamedTuple):
+    """A whole recording, or a part of one that is too long for a window."""
+
+    recording: int
+    frames: slice  # those of the 10 ms grid that it provides
+    mels: slice  # It starts at an even number, and may end one past the recording's last.
+
+    @property
+    def n_states(self) -> int:
+        return (self.mels.stop - self.mels.start) // MELS_PER_STATE
+
+    def to_frames(self, states: np.ndarray) -> np.ndarray:
+        """Interpolate a row for each of its states at the centres of its frames."""
+        frames = np.arange(self.frames.start, self.frames.stop)
+        centres = frames + WINDOW_SECONDS / STEP_SECONDS / 2
+        return interpolate(states, (centres - self.mels.start) / MELS_PER_STATE)
+
+
+def cut_recording(recording: int, n_frames: int) -> list[Excerpt]:
+    """Cut a recording into the fewest excerpts of equal length that fit into a window."""
+    n_mels = n_frames + 2 + n_frames % 2  # The mels reach to the end of the last frame.
+    n_excerpts = 1 if n_mels <= WINDOW_MELS else -(-n_frames // (WINDOW_MELS - 2 * MARGIN_MELS))
+    excerpts = []
+    for frames in row_blocks(n_frames, 2 * -(-n_frames // (2 * n_excerpts))):
+        mels = slice(max(frames.start - MARGIN_MELS, 0), min(frames.stop + MARGIN_MELS, n_mels))
+        excerpts.append(Excerpt(recording, frames, mels))
+    return excerpts
+
+
+def pack_windows(excerpts: Sequence[Excerpt]) -> list[list[Excerpt]]:
+    """Group consecutive excerpts into windows."""
+    windows: list[list[Excerpt]] = []
+    room = 0
+    for excerpt in excerpts:
+        if excerpt.n_states > room:
+            windows.append([])
+            room = WINDOW_MELS // MELS_PER_STATE
+        windows[-1].append(excerpt)
+        room -= excerpt.n_states
+    return windows
+
+
+@dataclass(frozen=True, kw_only=True)
+class Whisper(PretrainedFeatures):
+    """Principal components of the lower layers of Whisper's encoder (Radford et al., 2023).
+
+    It needs the extra `speech`. Further parameters are those of `FrameFeatures`.
+
+    Parameters
+    ----------
+    model : str
+        The Hugging Face name of a Whisper model, or a folder.
+    revision : str, optional
+        A branch, tag or commit, which a saved model is pinned to. By default it is the one that is
+        already downloaded, or else the latest.
+    layers : list of int
+        The layers that tell phones apart. Their components are the rows that a method gets.
+    boundary_layers : list of int
+        The layers whose components help to place the boundaries.
+
+    Examples
+    --------
+    >>> from measureprop import Labeller
+    >>> labeller = Labeller(features=Whisper(model="openai/whisper-small", layers=[4, 6, 8]))
+    """
+
+    model: str = "openai/whisper-base"
+    layers: list[int] = field(default_factory=lambda: [2, 3, 4, 5])
+    boundary_layers: list[int] = field(default_factory=lambda: [1, 2])
+    n_components: int | None = 256
+
+    extra: ClassVar[str] = "speech"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_layers("layers", self.layers)
+        check_layers("boundary_layers", self.boundary_layers)
+        if self.deltas:
+            raise InputError(f"Whisper's states take no deltas. Set {setting('features.context')}.")
+
+    @property
+    def state_layers(self) -> list[int]:
+        return sorted({*self.layers, *self.boundary_layers})
+
+    @property
+    def layer_width(self) -> int:
+        return self._config["d_model"]
+
+    @property
+    def expected_width(self) -> int:
+        return min(self.n_components or np.inf, len(self.find_columns(self.layers)))
+
+    def find_columns(self, layers: list[int]) -> np.ndarray:
+        """Return the columns of the states that belong to these layers."""
+        return np.flatnonzero(np.isin(self.state_layers, layers).repeat(self.layer_width))
+
+    def extraction_key(self) -> list[object]:
+        if not self._is_whisper:
+            raise InputError(
+                f"{self.model} is not a Whisper model. For other encoders, set "
+                f"{setting('features', 'wav2vec2')}."
+            )
+        return [*super().extraction_key(), self._exact_revision, VERSION]
+
+    def encode_window(self, window: Sequence[Excerpt], mels: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the excerpts' states one after the other, from their recordings' `mels`."""
+        parts = [
+            own.take(np.arange(excerpt.mels.start, excerpt.mels.stop), axis=0, mode="clip")
+            for excerpt, own in zip(window, mels, strict=True)
+        ]
+        joined = np.concatenate(parts)
+        filling = ((0, WINDOW_MELS - len(joined)), (0, 0))
+        states = self.encode_mels(np.pad(joined, filling, constant_values=joined.min()))
+        return states[: len(joined) // MELS_PER_STATE]
+
+    def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
+        """Return the states of `layers` for a recording by itself. A corpus shares windows."""
+        mels = self.compute_mels(check_samples(samples, self.sample_rate))
+        excerpts = cut_recording(0, count_frames(len(samples), self.sample_rate))
+        columns = self.find_columns(self.layers)
+        parts = (e.to_frames(self.encode_window([e], [mels])[:, columns]) for e in excerpts)
+        return np.concatenate([part.astype(np.float16) for part in parts])
