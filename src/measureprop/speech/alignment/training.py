@@ -12,6 +12,7 @@ from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
 from measureprop.speech.alignment.boundaries import fit_boundaries
 from measureprop.speech.alignment.doubts import MATCHING_RATIO, Baseline, Mismatch, Verdict
 from measureprop.speech.alignment.flat_start import flat_start
+from measureprop.speech.alignment.folded_probe import assign_labelled_states
 from measureprop.speech.alignment.g2p import Example, G2PModel
 from measureprop.speech.alignment.gaussians import Gaussians, accumulate_statistics, pool_by_phone
 from measureprop.speech.alignment.lexicon import Lexicon
@@ -64,16 +65,6 @@ def fit_g2p(lexicon: Lexicon, corpus: list[Recording]) -> Lexicon | None:
     return replace(lexicon, g2p=g2p) if len(g2p.counts) else None
 
 
-def _assign_labelled_states(recording: Recording, lexicon: Lexicon) -> np.ndarray:
-    """Split each labelled phone evenly among its three states. Unlabelled frames get -1."""
-    states = np.full(len(recording.cepstra), -1)
-    for segment in recording.given:
-        in_phone = states[recording.frames_in(segment)]
-        thirds = (np.arange(len(in_phone)) + 0.5) * N_STATES // max(len(in_phone), 1)
-        in_phone[:] = N_STATES * lexicon.codes[segment.label] + thirds
-    return states
-
-
 def _estimate_self_loops(
     corpus: list[Recording], lexicon: Lexicon, labelled: np.ndarray
 ) -> np.ndarray:
@@ -96,7 +87,7 @@ class _ViterbiTraining:
         self.labelled = np.zeros((self.n_states, 1 + 2 * corpus[0].cepstra.shape[1]))
         self.transcribed = []
         for recording in corpus:
-            states = _assign_labelled_states(recording, lexicon)
+            states = assign_labelled_states(recording, lexicon)
             if recording.given:
                 self.labelled += accumulate_statistics(recording.cepstra, states, self.n_states)
             needs_aligning = recording.pieces and np.mean(states < 0) > MIN_UNLABELLED_SHARE
@@ -120,7 +111,7 @@ class _ViterbiTraining:
         states = np.full(len(search.recording.cepstra), -1, np.int32)
         for path in search.paths:
             states[path.piece.frames][: len(path.states)] = path.states
-        states[_assign_labelled_states(search.recording, self.lexicon) >= 0] = -1
+        states[assign_labelled_states(search.recording, self.lexicon) >= 0] = -1
         return states
 
     def _initial_states(self, allows_filler: bool) -> list[np.ndarray]:
@@ -216,7 +207,7 @@ def fit_confidence_weights(
     """Fit the logistic regression for confidences, on recordings whose labels were held out."""
     deficits, n_right, n_wrong = [], [], []
     for recording, aligned in held_out:
-        truth = _assign_labelled_states(recording, aligner.lexicon) // N_STATES
+        truth = assign_labelled_states(recording, aligner.lexicon) // N_STATES
         for phone, deficit in zip(aligned.phones, aligned.deficits, strict=True):
             codes = truth[recording.frames_in((phone.start, phone.end))]
             deficits.append([deficit])
