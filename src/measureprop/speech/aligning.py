@@ -75,6 +75,8 @@ def add_aligned_labels(
         if one.verdict in verdicts and index not in held_out
     }
     codes = _label_frames(usable, dataset, dataset.classes)[0]
+    for recording in speech_origin(dataset).recordings:
+        codes[recording.frames][recording.mark_overlaps()] = -1
     is_added = (codes >= 0) & (y < 0)
     if not (is_added | (y >= 0)).any():
         worst = aligned.doubts_frame().drop_duplicates("recording")

@@ -19,7 +19,7 @@ class Transcript(NamedTuple):
     """A recording's text, as its file gives it."""
 
     passages: list[Passage]
-    overlapped: list[Passage]  # These aren't aligned, because several people speak at once.
+    overlapped: list[Passage]  # These aren't aligned, as they overlap others of the same speaker.
     is_in_textgrid: bool  # If so, its times are on the TextGrid's time axis.
 
 
@@ -31,6 +31,7 @@ class Piece(NamedTuple):
     span: Span
     is_exact: bool = False  # whether a person drew its boundaries tightly around one word
     text: str = ""  # the text as typed, which a saved model splits again by its own dictionary
+    speaker: str = ""  # as the transcript names them. The pieces of two speakers may overlap.
 
     @property
     def n_frames(self) -> int:
@@ -74,6 +75,7 @@ class Recording:
 
     # These are set if the corpus has transcripts. The aligner works on them.
     pieces: list[Piece] = field(default_factory=list)
+    overlaps: list[Span] = field(default_factory=list)  # where several people speak at once
     # With `Whisper`, the cepstra are set even without transcripts.
     cepstra: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # a row for each frame
 
@@ -98,6 +100,13 @@ class Recording:
         if any(piece.is_exact for piece in self.pieces):
             return 2
         return int(any(piece.span != (0, self.duration) for piece in self.pieces))
+
+    def mark_overlaps(self) -> np.ndarray:
+        """Return a mask of the frames in which several people speak. These must train nothing."""
+        is_overlapped = np.zeros(len(self.centres), bool)
+        for span in self.overlaps:
+            is_overlapped[self.frames_in(span)] = True
+        return is_overlapped
 
     def read_audio(self) -> tuple[np.ndarray, int]:
         """Return the samples at the file's own rate, and that rate."""

@@ -21,7 +21,7 @@ from measureprop.speech.alignment.parallel import map_in_parallel
 from measureprop.speech.alignment.paths import FILLER_DEFICIT, RecordingSearch, ViterbiPath
 from measureprop.speech.alignment.vocabulary import Vocabulary
 from measureprop.speech.formats.segments import ScoredSegment, Segment
-from measureprop.speech.recording import Recording
+from measureprop.speech.recording import Piece, Recording
 
 MIN_FRAMES_TO_NORMALISE = 100  # Renormalising a recording needs 1 s of speech.
 MIN_TEXTS_TO_COMPARE = 8  # A smaller batch of new recordings never loosens the thresholds.
@@ -34,6 +34,9 @@ class AlignedSpeech:
 
     phones: list[ScoredSegment] = field(default_factory=list)
     words: list[Segment] = field(default_factory=list)
+    # Each speaker's phones and words are in order of time, but those of two may overlap.
+    phone_speakers: list[str] = field(default_factory=list)
+    word_speakers: list[str] = field(default_factory=list)
     deficits: list[float] = field(default_factory=list)  # each phone's root mean deficit
     doubts: list[Doubt] = field(default_factory=list)
     verdict: Verdict = Verdict.REJECTED
@@ -137,17 +140,17 @@ class Aligner:
                 phones = self._locate_phones(path)
             emissions = search.emissions(piece.frames)
             times = placer.place(piece, phones.codes, phones.onsets, emissions, search.self_loop)
-            self._append_piece(aligned, phones, times, piece.words)
+            self._append_piece(aligned, phones, times, piece)
         n_modelled = len(self.gaussians.means) // N_STATES
         aligned.doubts += doubts.flag_pronunciations(
             aligned.words, recording, self.lexicon, n_modelled
         )
         if self.lexicon.is_phonetic:
-            aligned.words.clear()
+            aligned.words, aligned.word_speakers = [], []
         return aligned
 
     def _append_piece(
-        self, aligned: AlignedSpeech, phones: _Phones, times: list[float], words: list[str]
+        self, aligned: AlignedSpeech, phones: _Phones, times: list[float], piece: Piece
     ) -> None:
         deficits = np.sqrt(np.maximum(phones.deficits, 0))
         factor = UNCHECKED_FACTOR if aligned.verdict is Verdict.UNCHECKED else 1.0
@@ -156,11 +159,13 @@ class Aligner:
             if phones.codes[i] != self.lexicon.filler:
                 label = self.lexicon.phones[phones.codes[i]]
                 aligned.phones.append(ScoredSegment(start, end, label, confidences[i]))
+                aligned.phone_speakers.append(piece.speaker)
                 aligned.deficits.append(float(deficits[i]))
         edges = [0, *find_boundaries(phones.words), len(phones.words)]
         for first, stop in pairwise(edges):
             if (word := phones.words[first]) >= 0:
-                aligned.words.append(Segment(times[first], times[stop], words[word]))
+                aligned.words.append(Segment(times[first], times[stop], piece.words[word]))
+                aligned.word_speakers.append(piece.speaker)
 
 
 @dataclass(frozen=True)

@@ -214,7 +214,7 @@ def flag_alignment(path: ViterbiPath, recording: Recording, lexicon: Lexicon) ->
     def add(first: int, stop: int, words: list[str], problem: str, doubt: float) -> None:
         times = recording.time_before(piece.frames.start + np.array([first, stop]))
         start, end = np.clip(times, *piece.span).tolist()
-        text, doubt = _abbreviate(words), min(doubt, MAX_LOCAL_DOUBT)
+        text, doubt = " ".join(words), min(doubt, MAX_LOCAL_DOUBT)
         found.append(Doubt(recording.printable_name, start, end, text, problem, doubt))
 
     if not len(path.states):

@@ -34,6 +34,9 @@ MIN_LONG_FILLER_FRAMES = 200
 LONG_FILLER_DEFICIT, LONG_FILLER_PAUSE_DEFICIT = 4.5, 0.5
 # A text of over 20 phones a second can't all have been spoken, so its words are cheaper to skip.
 CROWDED_PHONES_PER_FRAME, CROWDED_SKIP_COST = 0.2, 3.0
+# Where two people speak, neither's phones fit well. Deficits are scaled by 0.3 there, so that the
+# search keeps the words, and the text is not taken for a wrong one.
+OVERLAP_SCALE = 0.3
 MAX_CELLS = 30_000_000  # This bounds frames x arcs in a search. A larger piece is not aligned.
 
 
@@ -84,7 +87,7 @@ def _cut_at_anchors(recording: Recording, recognised: np.ndarray, lexicon: Lexic
         first = (piece.frames.start, 0, piece.span[0])
         last = (piece.frames.stop, len(piece.words), piece.span[1])
         return [
-            Piece(slice(a[0], b[0]), piece.words[a[1] : b[1]], (a[2], b[2]))
+            Piece(slice(a[0], b[0]), piece.words[a[1] : b[1]], (a[2], b[2]), speaker=piece.speaker)
             for a, b in pairwise([first, *cuts, last])
         ]
 
@@ -148,12 +151,18 @@ class RecordingSearch:
     def pieces(self) -> list[Piece]:
         return _cut_at_anchors(self.recording, self._recognised, self.lexicon)
 
+    @cached_property
+    def _frame_scales(self) -> np.ndarray:
+        return np.where(self.recording.mark_overlaps(), OVERLAP_SCALE, 1).astype(np.float32)
+
     def emissions(self, frames: slice) -> np.ndarray:
         """Return each frame's negative deficit in each state. The filler's states come last."""
         scores, states = self.log_likelihoods[frames], self._model_states
         best = np.take_along_axis(scores, self._recognised[frames, None], axis=1)
         filler = np.full((len(scores), N_STATES), -FILLER_DEFICIT, np.float32)
         emissions = np.hstack([scores - best, filler])
+        if self.recording.overlaps:
+            emissions[:, :-N_STATES] *= self._frame_scales[frames, None]
         return emissions if emissions.shape[1] == len(states) else emissions.take(states, 1)
 
     @cached_property

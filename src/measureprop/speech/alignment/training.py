@@ -107,11 +107,12 @@ class _ViterbiTraining:
         return Gaussians.fit_smoothed(statistics, self.lexicon, VARIANCE_PSEUDO_COUNT)
 
     def _aligned_states(self, search: RecordingSearch) -> np.ndarray:
-        """Return each frame's aligned state, or -1 if the frame is labelled or not aligned."""
+        """Return each frame's aligned state, or -1 if it is labelled, overlapped or unaligned."""
         states = np.full(len(search.recording.cepstra), -1, np.int32)
         for path in search.paths:
             states[path.piece.frames][: len(path.states)] = path.states
         states[assign_labelled_states(search.recording, self.lexicon) >= 0] = -1
+        states[search.recording.mark_overlaps()] = -1
         return states
 
     def _initial_states(self, allows_filler: bool) -> list[np.ndarray]:
