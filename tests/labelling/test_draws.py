@@ -62,10 +62,11 @@ def test_a_tables_test_rows_and_predictions_get_no_noise():
     )  # Noisy test labels would agree about half the time.
 
 
-def test_both_kinds_of_file_give_each_seed_its_rows(tmp_path):
+def test_every_kind_of_file_gives_each_seed_its_rows(tmp_path):
     np.savez(tmp_path / "draws.npz", seed_0=[0, 50], seed_1=[100, 1, 51])
     (tmp_path / "draws.txt").write_text("0 50\r\n100, 1, 51\n\n")
-    for name in ("draws.npz", "draws.txt"):
+    np.savetxt(tmp_path / "draws.csv", [[0, 50, 101], [100, 1, 51]], delimiter=";")
+    for name in ("draws.npz", "draws.txt", "draws.csv"):
         y = fit(SPLIT, seed=1, draws=tmp_path / name, labels_per_class=1).y_
         assert np.flatnonzero(y >= 0).tolist() == [1, 51, 100]
         with pytest.raises(InputError, match="no draw for seed 2"):
@@ -84,8 +85,9 @@ def test_both_kinds_of_file_give_each_seed_its_rows(tmp_path):
         ("0 -1", "row -1, which is not among"),
         ("0 50 50", "row 50, which is listed twice"),
         ("0 1", "all of one class"),
-        ("0 50.5", "Can't read the draws"),
-        ("0 " + "9" * 30, "Can't read the draws"),
+        ("0 fifty", "Can't read the draws"),
+        ("0 50.5", "seed 0 .* is not a list of row numbers"),
+        ("0 " + "9" * 30, "seed 0 .* is not a list of row numbers"),
         ("\n0 50", "seed 0 .* is not a list of row numbers"),
         ("", "holds no draws"),
     ],
@@ -96,7 +98,7 @@ def test_a_wrong_draw_is_refused(tmp_path, text, message):
         fit(SPLIT, draws=tmp_path / "draws.txt")
 
 
-@pytest.mark.parametrize("rows", [np.array([0, 50], object), ROWS < 60, [[0, 50]], [0.0, 50.0]])
+@pytest.mark.parametrize("rows", [np.array([0, 50], object), ROWS < 60, [[0, 50]], [0.0, 50.5]])
 def test_an_array_of_anything_but_row_numbers_is_refused(tmp_path, rows):
     np.savez(tmp_path / "draws.npz", seed_0=rows)
     with pytest.raises(InputError, match="row numbers"):

@@ -28,16 +28,18 @@ def read_draws(path: str | Path) -> dict[int, np.ndarray]:
                     int(name.removeprefix("seed_")): np.asarray(stored[name]) for name in names
                 }
         else:
-            lines = file.read_text("utf-8-sig").rstrip().replace(",", " ").splitlines()
-            draws = {seed: np.array(line.split(), np.int64) for seed, line in enumerate(lines)}
+            lines = re.sub(r"[,;]", " ", file.read_text("utf-8-sig")).rstrip().splitlines()
+            # The numbers are parsed as floats, since np.savetxt writes 5 as 5.0e+00.
+            draws = {seed: np.array(line.split(), float) for seed, line in enumerate(lines)}
     except (OSError, ValueError, OverflowError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Can't read the draws in {path}: {error}. Expected {FORMATS}.") from None
     if not draws:
         raise InputError(f"{path} holds no draws. Expected {FORMATS}.")
     for seed, rows in draws.items():
-        if rows.ndim != 1 or rows.dtype.kind not in "iu" or not len(rows):
+        is_list = rows.ndim == 1 and len(rows) and rows.dtype.kind in "iuf"
+        if not (is_list and (np.abs(rows) < 2**53).all() and (rows == rows.round()).all()):
             raise InputError(f"The draw of seed {seed} in {path} is not a list of row numbers.")
-    return {seed: np.sort(rows) for seed, rows in draws.items()}
+    return {seed: np.sort(rows).astype(np.int64) for seed, rows in draws.items()}
 
 
 def check_draw(dataset: Dataset, rows: np.ndarray, labels_per_class: int | None, name: str) -> None:
