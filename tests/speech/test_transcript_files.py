@@ -349,10 +349,9 @@ def test_phones_without_times_are_not_used_as_labels(root, load, caplog):
         lambda root: write_textgrid(root, Ann=TWO_CUES[:1], Bo=TWO_CUES[1:]),
     ],
 )
-def test_sentences_alone_need_a_dictionary(root, load, save):
+def test_sentences_alone_are_a_transcript_in_letters(root, load, save):
     save(root)
-    with pytest.raises(InputError, match="To align their texts, give dictionary"):
-        load(dictionary=None)
+    assert load(dictionary=None).origin.text.lexicon.letters_are_phones
 
 
 def test_classes_may_have_names_of_several_words(root, load):

@@ -140,9 +140,7 @@ def test_phones_are_spelled_as_the_labels_spell_them(phones, labels, spelled):
     assert [spellings[phone] for phone in phones.split()] == spelled.split()
 
 
-def test_texts_alone_are_refused_with_advice(tree, pieces):
+def test_texts_alone_are_read_as_letters_or_as_phones(tree, pieces):
     (tree / "a.TextGrid").unlink()
     (tree / "u.txt").write_text("hi lo")
-    with pytest.raises(InputError, match="To align their texts, give dictionary"):
-        pieces()
-    assert pieces(transcripts="phones") == [("hi lo", 0, 0.6)]
+    assert pieces() == pieces(transcripts="phones") == [("hi lo", 0, 0.6)]

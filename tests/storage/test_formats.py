@@ -36,7 +36,7 @@ KINDS = {
     "graph": "edges order places component geometry notes",
     "kernel_expansion": "space centres sigma weights intercepts",
     "letter_model": "counts n_phones",
-    "lexicon": "phones pause is_phonetic letters dictionary",
+    "lexicon": "phones pause is_phonetic letters_are_phones letters dictionary table",
     "logistic": "classes coefficients intercepts",
     "neighbor_vote": "graph readout n_neighbors precomputed prior prior_share reached rows layout",
     "noisy_network": "mean scale widths parameters",

@@ -15,6 +15,7 @@ from measureprop.runtime.settings import Runtime
 from measureprop.speech.alignment import training
 from measureprop.speech.alignment.aligner import AlignedCorpus, AlignedSpeech, Aligner
 from measureprop.speech.alignment.doubts import Verdict
+from measureprop.speech.alignment.spelling import explain_letters
 from measureprop.speech.corpus.files import format_file_list
 from measureprop.speech.corpus.output import speech_origin
 from measureprop.speech.recording import Recording
@@ -108,7 +109,7 @@ def train_and_align(
         exported = set(origin.wanted)
         text = origin.text.limit_timing(held_out - exported if is_final else held_out, exported)
         corpus = [_keep_given_segments(recording, y) for recording in text.recordings]
-        needs_g2p = not (text.lexicon.is_phonetic or text.lexicon.dictionary)
+        needs_g2p = not (text.lexicon.is_phonetic or text.lexicon.dictionary or text.lexicon.table)
         lexicon = training.fit_g2p(text.lexicon, corpus) if needs_g2p else text.lexicon
         if lexicon is None:
             if is_final:
@@ -157,8 +158,9 @@ def align_new_recordings(
     if aligner is None:
         logger.warning("The model was fitted without transcripts, so it doesn't use these.")
         return None
-    lexicon = aligner.lexicon.merge_entries(text.lexicon.dictionary)
-    lexicon = replace(lexicon, is_phonetic=text.lexicon.is_phonetic)
+    lexicon = aligner.lexicon.merge(text.lexicon)
+    if lexicon.letters_are_phones:
+        logger.warning("%s", explain_letters())
     if not lexicon.is_phonetic:
         text = text.retokenise(lexicon.vocabulary)
     with stage("align"):

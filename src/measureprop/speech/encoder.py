@@ -98,7 +98,9 @@ class SpeechEncoder:
                 corpus, corpus.protocol, extractor, style, is_training=is_training
             )
         if corpus.has_transcripts or (corpus.dictionary and is_training):
-            dataset = add_transcripts(dataset, corpus, context, self.phones, self.pause)
+            dataset = add_transcripts(
+                dataset, corpus, context, self.phones, self.pause, is_training=is_training
+            )
         details = dataset.origin.details | corpus.details
         return dataset.with_origin(title=corpus.title, caveat=corpus.caveat, details=details)
 

@@ -21,7 +21,6 @@ from measureprop.speech.aligning import (
     list_aligned_phones,
 )
 from measureprop.speech.alignment.aligner import AlignedCorpus, Aligner
-from measureprop.speech.alignment.doubts import summarise_doubts
 from measureprop.speech.corpus.output import speech_origin
 from measureprop.speech.phone_scores import score_segments
 from measureprop.tables.predictions import RowPredictions
@@ -52,7 +51,7 @@ class SpeechPredictions(Predictions):
                 posterior = AlignedPosterior(posterior, output.aligned, dataset)
                 self.origin = replace(origin, aligned=output.aligned)
         super().__init__(dataset, posterior)
-        self.notes += summarise_doubts(output.aligned.doubts if output.aligned else [])
+        self.notes += output.aligned.summarise() if output.aligned else []
 
     @property
     def undecoded(self) -> Posterior:

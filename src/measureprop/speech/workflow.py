@@ -14,7 +14,6 @@ from measureprop.model_selection.folds import find_dev_rows, make_folds
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
 from measureprop.speech.aligning import add_aligned_labels, count_transcripts, train_and_align
-from measureprop.speech.alignment.doubts import summarise_doubts
 from measureprop.speech.corpus.output import speech_origin
 from measureprop.speech.encoder import SpeechEncoder
 from measureprop.speech.phone_scores import score_segments
@@ -122,7 +121,7 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         dataset, y = add_aligned_labels(aligned, task.dataset, y)
         if is_final:
             self.report.findings |= count_transcripts(aligned, speech_origin(dataset).wanted)
-            self.report.notes += summarise_doubts(aligned.doubts)
+            self.report.notes += aligned.summarise()
         return replace(task, dataset=dataset), y
 
     def fit(self, task: Task, y: np.ndarray) -> tuple[Estimator, SpeechOutput]:

@@ -101,6 +101,8 @@ def _build_lexicon(parts: Parts) -> Lexicon:
         pause=parts["pause"],
         is_phonetic=parts["is_phonetic"],
         g2p=parts["letters"],
+        table=json.loads(parts["table"].tobytes()),
+        letters_are_phones=parts["letters_are_phones"],
         dictionary=json.loads(parts["dictionary"].tobytes()),
     )
 
@@ -190,10 +192,11 @@ CODECS = {
     ),
     "lexicon": attribute_codec(
         Lexicon,
-        "phones pause is_phonetic",
+        "phones pause is_phonetic letters_are_phones",
         _build_lexicon,
         letters="g2p",
         dictionary=lambda lexicon: np.frombuffer(json.dumps(lexicon.dictionary).encode(), np.uint8),
+        table=lambda lexicon: np.frombuffer(json.dumps(lexicon.table).encode(), np.uint8),
     ),
     # The counts are sorted, because their original order would reveal the transcripts.
     "letter_model": attribute_codec(

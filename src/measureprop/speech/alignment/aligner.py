@@ -19,6 +19,7 @@ from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.parallel import map_in_parallel
 from measureprop.speech.alignment.paths import FILLER_DEFICIT, RecordingSearch, ViterbiPath
+from measureprop.speech.alignment.spelling import explain_letters
 from measureprop.speech.alignment.vocabulary import Vocabulary
 from measureprop.speech.formats.segments import ScoredSegment, Segment
 from measureprop.speech.recording import Piece, Recording
@@ -174,6 +175,11 @@ class AlignedCorpus:
 
     recordings: dict[int, AlignedSpeech]
     doubts: list[Doubt]
+    letters_are_phones: bool = False
+
+    def summarise(self) -> list[str]:
+        """Return the notes for the summary."""
+        return [explain_letters()] * self.letters_are_phones + doubts.summarise_doubts(self.doubts)
 
     def counts(self) -> dict[str, int]:
         """Count the transcripts by outcome, and the doubtful places within them.
@@ -261,4 +267,4 @@ class CorpusText(NamedTuple):
 
         aligned = dict(zip(indices, map_in_parallel(align, indices, n_threads), strict=True))
         found = [doubt for speech in aligned.values() for doubt in speech.doubts]
-        return AlignedCorpus(aligned, [*self.doubts, *found])
+        return AlignedCorpus(aligned, [*self.doubts, *found], aligner.lexicon.letters_are_phones)

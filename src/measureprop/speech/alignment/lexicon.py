@@ -9,7 +9,14 @@ import numpy as np
 
 from measureprop.hmm.lattice import EPSILON, Lattice
 from measureprop.speech.alignment.g2p import Choices, Example, G2PModel
+from measureprop.speech.alignment.spelling import SpelledVocabulary, make_vocabulary
 from measureprop.speech.alignment.vocabulary import Vocabulary
+from measureprop.speech.formats.letters import (
+    MAX_DIGRAPH_LENGTH,
+    can_be_phone,
+    is_silent,
+    name_letter,
+)
 from measureprop.speech.formats.phones import PAUSE, classify_phone, strip_stress_and_tone
 from measureprop.speech.formats.words import NOTE, is_spelled_out, is_spoken_sign, normalise_word
 from measureprop.speech.recording import Piece
@@ -84,7 +91,7 @@ def _build_lattice(parts: list[np.ndarray], words: list[int]) -> Lattice:
 
 @dataclass(frozen=True, kw_only=True)
 class Lexicon:
-    """Pronunciations from a dictionary and from G2P, or none if the texts are already phones.
+    """Pronunciations from a dictionary, and from a table or G2P. Texts in phones need none.
 
     The code after the last phone's is the filler, a garbage model that matches any speech.
     """
@@ -95,6 +102,9 @@ class Lexicon:
     # Each of a word's pronunciations is one string of tab-separated phones, to save memory.
     dictionary: dict[str, list[str]] = field(default_factory=dict)
     g2p: G2PModel | None = None  # If None, G2P is trained on the dictionary when needed.
+    # A table of letters has the dictionary's form, with "" for a silent letter. It replaces G2P.
+    table: dict[str, list[str]] = field(default_factory=dict)
+    letters_are_phones: bool = False  # whether the table only gives each letter its own name
     _cache: dict[str, Pronunciation | None] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -107,7 +117,7 @@ class Lexicon:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.dictionary)
+        return make_vocabulary(self.dictionary, self.table)
 
     @cached_property
     def families(self) -> np.ndarray:
@@ -125,9 +135,12 @@ class Lexicon:
         phones = enumerate(self.phones)
         return np.array([PAUSE if code == self.pause else classify_phone(p) for code, p in phones])
 
+    def _encode(self, variants: Iterable[str]) -> list[tuple[int, ...]]:
+        split = (filter(None, phones.split("\t")) for phones in dict.fromkeys(variants))
+        return [tuple(self.codes[phone] for phone in phones) for phones in split]
+
     def _variants(self, entries: list[str]) -> list[tuple[int, ...]]:
-        variants = dict.fromkeys(phones for entry in entries for phones in self.dictionary[entry])
-        return [tuple(self.codes[phone] for phone in phones.split("\t")) for phones in variants]
+        return self._encode(phones for entry in entries for phones in self.dictionary[entry])
 
     @cached_property
     def _g2p_model(self) -> G2PModel:
@@ -159,13 +172,47 @@ class Lexicon:
             ending = _add_alternative(ending, guess, CLITIC_COST)
         return _concatenate([self._look_up(entries[:-1]), ending])
 
+    @cached_property
+    def _words_in_table(self) -> set[str]:
+        """The table's entries that may be whole words, and so may not apply within other words."""
+        long = (entry for entry in self.table if len(entry) > MAX_DIGRAPH_LENGTH)
+        return {entry for entry in long if "\t" in self.table[entry][0]}
+
+    def _join_rules(self, parts: list[tuple[str, list[str]]]) -> Pronunciation | None:
+        """Concatenate a table's entries. A letter that has none becomes a phone of its name."""
+        choices = []
+        for letter, rules in parts:
+            if rules:
+                variants = self._encode(phones for rule in rules for phones in self.table[rule])
+                choices.append([(phones, 1.0) for phones in variants])
+            elif can_be_phone(letter) and name_letter(letter) in self.codes:
+                choices.append([((self.codes[name_letter(letter)],), 1.0)])
+            elif not is_silent(letter):
+                return None
+        is_audible = any(phones for part in choices for phones, _ in part)
+        return _build_pronunciation(choices) if is_audible else None
+
+    def _spell(self, word: str, vocabulary: SpelledVocabulary) -> Pronunciation | None:
+        """Pronounce a word by the table's longest entries, or else by its letters and digraphs."""
+        longest, short = vocabulary.spell(word), vocabulary.spell(word, self._words_in_table)
+        preferred = self._join_rules(longest)
+        if preferred and len(longest) > 1 and short != longest:
+            other = self._join_rules(short)
+            return _add_alternative(preferred, other, GUESS_COST) if other else preferred
+        return preferred
+
     def _pronounce(self, word: str) -> Pronunciation | None:
         if self.is_phonetic:
             return _pronounce_as_phone(self.codes[word]) if word in self.codes else None
         if self.vocabulary.find(word):
-            return self._look_up([word])
+            found = self._look_up([word])
+            return (
+                found if found.arcs[:, 2].max() != EPSILON else None
+            )  # It may be a silent letter.
         if NOTE.fullmatch(word):
             return None
+        if isinstance(self.vocabulary, SpelledVocabulary):
+            return self._spell(word, self.vocabulary)
         key = normalise_word(word)
         if entries := self.vocabulary.split_at_joiners(word):
             return self._join_entries(entries)
@@ -194,10 +241,13 @@ class Lexicon:
         return bool(self.dictionary and pronunciation and pronunciation.is_guessed)
 
     def unseen_letters(self, word: str) -> list[str]:
-        """Return the letters of an out-of-vocabulary word that G2P has never seen."""
-        if self.is_phonetic or self.vocabulary.find(word) or not is_spelled_out(word):
+        """Return the letters of an out-of-vocabulary word that the table or G2P lacks."""
+        if self.is_phonetic or self.vocabulary.find(word) or NOTE.fullmatch(word):
             return []
-        if self.vocabulary.split_at_joiners(word):
+        if isinstance(self.vocabulary, SpelledVocabulary):
+            unlisted = (letter for letter, rules in self.vocabulary.spell(word) if not rules)
+            return list(map(name_letter, filter(can_be_phone, unlisted)))
+        if not is_spelled_out(word) or self.vocabulary.split_at_joiners(word):
             return []
         parts = [part for part in normalise_word(word).split("-") if not self.vocabulary.find(part)]
         return [letter for part in parts for letter in self._g2p_model.unseen_letters(part)]
@@ -209,16 +259,18 @@ class Lexicon:
         """
         needed = set(words) if self.is_phonetic else set()
         for word in words:
-            if (letters := self.unseen_letters(word)) and self._g2p_model.knows_script(word):
+            letters = self.unseen_letters(word)
+            if letters and (self.table or self._g2p_model.knows_script(word)):
                 needed.update(letter for letter in letters if not is_spoken_sign(letter[0]))
         added = sorted(needed - set(self.phones))
         if not added:
             return self
-        g2p = self.g2p if self.is_phonetic else self._g2p_model
+        g2p = self.g2p if self.is_phonetic or self.table else self._g2p_model
         return replace(self, phones=[*self.phones, *added], g2p=g2p)
 
-    def merge_entries(self, entries: dict[str, list[str]]) -> Self:
-        """Return a lexicon in which these entries override its own. New phones are appended."""
+    def merge(self, other: "Lexicon") -> Self:
+        """Return a lexicon in which the other's entries override its own. New phones come last."""
+        entries = other.dictionary
         # CMUdict comes in capitals and in lower case, and either may replace the other.
         in_capitals = {word.lower() for word in entries if word.isupper()}
         kept = {
@@ -227,8 +279,14 @@ class Lexicon:
             if word not in in_capitals and not (word.isupper() and word.lower() in entries)
         }
         phones = {p for variants in entries.values() for one in variants for p in one.split("\t")}
-        added = sorted(phones - set(self.phones))
-        return replace(self, phones=[*self.phones, *added], dictionary=kept | entries)
+        return replace(
+            self,
+            phones=[*self.phones, *sorted(phones - {"", *self.phones})],
+            is_phonetic=other.is_phonetic,
+            dictionary=kept | entries,
+            table=self.table | other.table,
+            letters_are_phones=self.letters_are_phones and not other.is_phonetic,
+        )
 
     def likeliest_phones(self, word: str) -> list[int]:
         pronunciation = self.pronunciation(word)

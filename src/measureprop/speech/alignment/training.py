@@ -188,7 +188,9 @@ def train_aligner(
         with_filler = training.run(allows_filler=True)
         if with_filler[1].ratio < baseline.ratio:
             gaussians, baseline, mismatches, states = with_filler
-    source = "phones" if lexicon.is_phonetic else "g2p" if lexicon.g2p else "dictionary"
+    source = (
+        "phones" if lexicon.is_phonetic else "g2p" if lexicon.g2p or lexicon.table else "dictionary"
+    )
     names = [recording.name for recording in training.transcribed]
     aligner = Aligner(
         lexicon=lexicon,

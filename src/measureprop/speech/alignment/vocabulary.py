@@ -79,6 +79,10 @@ class Vocabulary:
         found = [key for key in keys if key in self._entries]
         return list(dict.fromkeys(found + [e for key in keys for e in self._by_key.get(key, [])]))
 
+    def cover(self, word: str) -> list[str]:
+        """Return the entries that give a word its first pronunciation, one after the other."""
+        return self.find(word)[:1]
+
     def _is_punctuation(self, character: str) -> bool:
         is_letter = is_word_character(character) or character in self._letter_signs
         return character in PUNCTUATION or not is_letter
@@ -145,6 +149,12 @@ class Vocabulary:
             words += parts if is_listed else ["".join(parts)]
         return words
 
+    def _split_token(self, token: str) -> list[str]:
+        """Split text between two spaces, which is not an entry, into words."""
+        runs = split_words(token, self._letter_signs)
+        parts = (part for run in runs for part in self._split_unspaced(run))
+        return list(filter(None, (self._strip_to_entry(p) or p.strip(PUNCTUATION) for p in parts)))
+
     def split_words(self, text: str) -> list[str]:
         """Split a text into words as typed. They keep only the punctuation that their entry has."""
         text, words, position = " ".join(to_nfc(text).split()), [], 0
@@ -156,9 +166,6 @@ class Vocabulary:
                     position = phrase.end()
                     break
             else:
-                runs = split_words(token[0], self._letter_signs)
-                parts = (part for run in runs for part in self._split_unspaced(run))
-                stripped = (self._strip_to_entry(p) or p.strip(PUNCTUATION) for p in parts)
-                words += filter(None, stripped)
+                words += self._split_token(token[0])
                 position = token.end()
         return words

@@ -52,8 +52,9 @@ class Corpus(PartlyLabelledSpeech):
         "tx" for "tx@A", stands for every speaker's. By default the tiers are recognised by their
         names and their content.
     dictionary : str or Path, optional
-        Pronunciations in CMUdict's or the Montreal Forced Aligner's format. Without one, they are
-        learnt from the recordings that have both labels and a transcript.
+        Pronunciations in CMUdict's or the Montreal Forced Aligner's format, or a table from letters
+        and digraphs to phones. Without one, they are learnt from the recordings that have both
+        labels and a transcript. Without labels too, letters stand for phones.
     speakers : {"folder", "file"}
         What counts as one speaker when the features are normalised.
     label_map : mapping or path
@@ -243,17 +244,14 @@ class Corpus(PartlyLabelledSpeech):
 def _explain_missing_labels(corpus: ParsedCorpus, root: Path, can_align: bool) -> str:
     """Return why the corpus has nothing to learn from, or "" if it has."""
     has_text = any(recording.transcript for recording in corpus.recordings)
-    if any(recording.alignment for recording in corpus.recordings) or (can_align and has_text):
+    if any(recording.alignment for recording in corpus.recordings) or has_text:
         return ""
-    if corpus.transcript_errors and not has_text:
+    if corpus.transcript_errors:
         errors = format_file_list(list(corpus.transcript_errors.values()))
         return f"No recording under {root} has labels or a usable transcript:{errors}"
     advice = "Label a few"
     if can_align:
         advice = "No recording has a transcript either. Add transcripts, label a few"
-    elif has_text:
-        dictionary, phones = setting("dataset.dictionary"), setting("dataset.transcripts", "phones")
-        advice = f"To align their texts, give {dictionary}, or {phones}. Or label a few"
     return (
         f"None of the {len(corpus.recordings)} recordings under {root} has an alignment "
         f"({', '.join(ALIGNMENT_SUFFIXES)}). {advice}, or apply a saved model with "

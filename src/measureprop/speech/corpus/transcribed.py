@@ -15,12 +15,13 @@ from measureprop.speech.alignment import doubts
 from measureprop.speech.alignment.aligner import CorpusText
 from measureprop.speech.alignment.doubts import MAX_DOUBT, Doubt
 from measureprop.speech.alignment.lexicon import Lexicon
-from measureprop.speech.alignment.vocabulary import Vocabulary
+from measureprop.speech.alignment.spelling import choose_letters, explain_letters, make_vocabulary
 from measureprop.speech.corpus.frames import FrameExtractor, FrameStore
 from measureprop.speech.corpus.output import speech_origin
 from measureprop.speech.corpus.parsed import ParsedCorpus
 from measureprop.speech.corpus.pauses import find_blanks
 from measureprop.speech.formats.dictionary import match_label_spelling
+from measureprop.speech.formats.letters import is_letter_table
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.formats.segments import Segment, Span
 from measureprop.speech.formats.transcripts import Passage
@@ -92,14 +93,25 @@ def _list_unusable_passages(recording: Recording) -> list[Doubt]:
 class _Texts:
     """A corpus's transcripts and dictionary, with their phones named as the classes are."""
 
-    def __init__(self, corpus: ParsedCorpus, labels: Counter[str], pause: str) -> None:
+    def __init__(
+        self, corpus: ParsedCorpus, labels: Counter[str], pause: str, training: list[Recording]
+    ) -> None:
+        """`training` holds the recordings with their labels, or none if a model is applied."""
         self._is_phonetic, self._labels, self._pause = corpus.is_phonetic, labels, pause
-        self._vocabulary = Vocabulary(corpus.dictionary)
+        table = corpus.dictionary if is_letter_table(corpus.dictionary) else {}
+        self._vocabulary = make_vocabulary(corpus.dictionary, table)
         self.passages = {r.name: r.transcript.passages for r in corpus.recordings if r.transcript}
         passages = (passage for own in self.passages.values() for passage in own)
         self._tokens = Counter(token for passage in passages for token in self._split(passage))
 
-        in_dictionary = (p for own in corpus.dictionary.values() for phones in own for p in phones)
+        self.letters_are_phones = False
+        if training and not (corpus.is_phonetic or corpus.dictionary):
+            letters = choose_letters(self._tokens, training, pause, corpus.rename)
+            table = {letter: [[letter]] for letter in letters}
+            self.letters_are_phones = bool(table)
+
+        entries = corpus.dictionary or table
+        in_dictionary = (p for own in entries.values() for phones in own for p in phones)
         phones = set(self._tokens if self._is_phonetic else in_dictionary)
         # The label map may name a phone as it is written, or as the labels would spell it.
         spelled = match_label_spelling(set(map(corpus.rename, phones)) - {""}, labels)
@@ -109,11 +121,20 @@ class _Texts:
             name = name if name in labels else corpus.rename(name)
             self.class_of[phone] = pause if PAUSE_NAME.fullmatch(name) else name
 
-        self.dictionary: dict[str, list[str]] = {}  # A pronunciation is classes joined by tabs.
-        for word, variants in corpus.dictionary.items():
-            joined = ("\t".join(self._to_classes(variant)) for variant in variants)
-            if distinct := list(filter(None, dict.fromkeys(joined))):
-                self.dictionary[word] = distinct
+        renamed: dict[str, list[str]] = {}  # A pronunciation is classes joined by tabs.
+        for word, variants in entries.items():
+            joined = dict.fromkeys("\t".join(self._to_classes(variant)) for variant in variants)
+            if distinct := [phones for phones in joined if phones or table]:  # or a silent letter
+                renamed[word] = distinct
+        self.dictionary, self.table = renamed if corpus.dictionary else {}, renamed if table else {}
+
+    def list_phones(self) -> set[str]:
+        """Return the phones of the texts or the dictionary, and the letters that a table lacks."""
+        phones = set(self.class_of.values())
+        if self.table:
+            lexicon = Lexicon(phones=[], pause=0, dictionary=self.dictionary, table=self.table)
+            phones.update(*map(lexicon.unseen_letters, self._tokens))
+        return phones
 
     def _split(self, passage: Passage) -> list[str]:
         if self._is_phonetic:
@@ -130,9 +151,9 @@ class _Texts:
         """
         written: Counter[str] = Counter()  # A word counts with its first pronunciation.
         for token, count in self._tokens.items():
-            entries = [] if self._is_phonetic else self._vocabulary.find(token)
-            variants = (phones for entry in entries for phones in self.dictionary.get(entry, []))
-            phones = self.class_of[token] if self._is_phonetic else next(variants, "")
+            entries = [] if self._is_phonetic else self._vocabulary.cover(token)
+            spoken = (self.dictionary[entry][0] for entry in entries if entry in self.dictionary)
+            phones = self.class_of[token] if self._is_phonetic else "\t".join(spoken)
             written.update(dict.fromkeys(phones.split("\t"), count))
         labels = self._labels.copy()
         for silent in ("", self._pause, *filter(PAUSE_NAME.fullmatch, self._labels)):
@@ -165,6 +186,8 @@ def add_transcripts(
     context: Context,
     model_phones: list[str] | None,
     model_pause: str | None,
+    *,
+    is_training: bool,
 ) -> Dataset:
     """Return the data set with its texts, and with their phones among its classes.
 
@@ -175,7 +198,9 @@ def add_transcripts(
     for recording in store.recordings:
         recording.given = _merge_repeats(recording.given)
     labels = Counter(model_phones or [s.label for r in store.recordings for s in r.given])
-    texts = _Texts(corpus, labels, pause)
+    texts = _Texts(corpus, labels, pause, store.recordings if is_training else [])
+    if texts.letters_are_phones:
+        logger.warning("%s", explain_letters())
     # Short texts for a saved model need no check, as transcripts.csv lists the phones it lacks.
     texts.check_phones(min_count=MIN_PHONES_TO_COMPARE if model_phones else 0)
 
@@ -192,12 +217,14 @@ def add_transcripts(
         recording.pieces = texts.make_pieces(recording, store)
         unusable += _list_unusable_passages(recording)
 
-    classes = sorted({*dataset.classes.tolist(), *texts.class_of.values(), pause} - {""})
+    classes = sorted({*dataset.classes.tolist(), *texts.list_phones(), pause} - {""})
     lexicon = Lexicon(
         phones=classes,
         pause=classes.index(pause),
         is_phonetic=corpus.is_phonetic,
         dictionary=texts.dictionary,
+        table=texts.table,
+        letters_are_phones=texts.letters_are_phones,
     )
     fingerprint = digest(texts.passages, texts.dictionary, corpus.is_phonetic)
     details = origin.details | {

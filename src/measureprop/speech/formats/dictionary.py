@@ -1,4 +1,4 @@
-"""Pronunciation dictionaries in CMUdict's or the Montreal Forced Aligner's format."""
+"""Pronunciation dictionaries in CMUdict's or the Montreal Forced Aligner's format, and tables."""
 
 import csv
 import logging
@@ -10,6 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from measureprop.speech.formats.letters import MAX_DIGRAPH_LENGTH, is_letter_table
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import join_names, read_text, to_nfc
@@ -24,6 +25,9 @@ _QUOTED_CELL = re.compile(r'(?<![^\t])"((?:[^"\t]|"")*)"(?![^\t])')
 _HEADING_WORD = re.compile(r"[a-z]{4}|^ipa$", re.IGNORECASE)
 _FINAL_DIGIT = re.compile(r"(?<=\D)[012]$")
 _ARPABET_VOWEL = re.compile(r"(A[AEHOWXY]|AXR|E[HRY]|I[HXY]|O[WY]|U[HWX])[012]", re.IGNORECASE)
+_ARROW = re.compile(r"\s+(-+>|=>?|>|\u2192)(\s+|$)")  # as in "sh -> ʃ"
+_SILENCE = re.compile(r"[-\u2013\u2014\u2205]?|NULL|\(?(?i:silent)\)?")  # a silent letter's cell
+_ENCLOSED = re.compile(r"/(.*)/|\[(.*)\]")
 logger = logging.getLogger(__name__)
 
 
@@ -48,10 +52,12 @@ def _parse_line(number: int, text: str) -> _Line:
 
 def _convert_to_tabs(lines: list[str]) -> list[str]:
     """Turn a spreadsheet's CSV into tab-separated lines, and remove the quotes around cells."""
+    if all(_ARROW.search(line) for line in lines if line):
+        return [_ARROW.sub("\t", line, count=1) for line in lines]
     # The pattern doesn't mistake the decimal comma of a probability for a delimiter.
     for delimiter in ";,":
         has_cells = re.compile(
-            rf'"[^"]+"{delimiter}|[^\t{delimiter}]+(?<!\s\d){delimiter}[^\t]+$'
+            rf'"[^"]+"{delimiter}|[^\t{delimiter}]+(?<!\s\d){delimiter}[^\t]*$'
         ).match
         if all(has_cells(line) for line in lines if line.strip(delimiter)):
             return ["\t".join(cells).strip() for cells in csv.reader(lines, delimiter=delimiter)]
@@ -62,15 +68,24 @@ def _convert_to_tabs(lines: list[str]) -> list[str]:
 def _drop_headings(lines: list[_Line], path: Path) -> list[_Line]:
     """Drop a title or a header: first lines that have ordinary words where the phones belong."""
 
+    def has_words(line: _Line) -> bool:
+        return any(_HEADING_WORD.search(f) and not _SILENCE.fullmatch(f) for f in line.fields)
+
     def is_heading(line: _Line) -> bool:
-        return any(map(_HEADING_WORD.search, line.fields)) and not _FRACTION.search(line.text)
+        return has_words(line) and not _FRACTION.search(line.text)
 
     headings = list(takewhile(is_heading, lines))
     entries = lines[len(headings) :]
     if not headings or not entries:
         return lines
-    phones = {field for line in entries for field in line.fields}
-    if any(map(_HEADING_WORD.search, phones)):
+    # A third column continues the phones only if it is headed as the second is, as "phone 2".
+    titles = headings[-1].text.lower().split("\t")
+    if len({title[:3] for title in titles[1:]}) > 1 and not entries[0].n_numbers:
+        raise InputError(
+            f"{path}, line {headings[-1].number}: expected two columns, a word or letter and its "
+            f"phones; got {headings[-1].text[:60]!r}. Delete the other columns."
+        )
+    if any(map(has_words, entries)):
         return lines
     logger.warning("%s starts with a heading, which is skipped: %r.", path, headings[0].text[:60])
     return entries
@@ -136,25 +151,46 @@ def _has_stray_column(line: _Line, phones: list[str]) -> bool:
     return bool(_FRACTION.search(" ".join(phones)))
 
 
+def _clean_table(entries: dict[str, list[list[str]]]) -> dict[str, list[list[str]]]:
+    """Remove the slashes or brackets around phones, and the signs that mark silent letters."""
+
+    def clean(phones: list[str]) -> list[str]:
+        cell = " ".join(phones)
+        if enclosed := _ENCLOSED.fullmatch(cell):
+            cell = enclosed[enclosed.lastindex or 0].replace("/ /", " ").replace("] [", " ")
+        return [] if _SILENCE.fullmatch(cell) else cell.split()
+
+    return {letters: list(map(clean, variants)) for letters, variants in entries.items()}
+
+
 def read_dictionary(path: Path, encoding: str | None = None) -> dict[str, list[list[str]]]:
-    """Return each word's pronunciations, keyed by the word as typed, without probabilities."""
+    """Return each word's pronunciations, keyed by the word as typed, without probabilities.
+
+    Only in a table of letters may a pronunciation be empty.
+    """
     lines = _read_lines(path, encoding)
     if 2 * sum(" " in line.word and len(line.fields) == 1 for line in lines) > len(lines):
         raise InputError(
             f"{path} seems to have the phones first. Each line must start with a word."
         )
     entries: dict[str, list[list[str]]] = {}
-    for line, n_probabilities in zip(lines, _count_probabilities(lines, path), strict=True):
+    counted = list(zip(lines, _count_probabilities(lines, path), strict=True))
+    for line, n_probabilities in counted:
+        entries.setdefault(line.word, []).append(line.fields[n_probabilities:])
+    is_table = is_letter_table(entries)
+    has_cells = any("\t" in line.text for line in lines)
+    for line, n_probabilities in counted:
         phones = line.fields[n_probabilities:]
-        if not phones or _has_stray_column(line, phones):
+        is_short = len(line.word) <= MAX_DIGRAPH_LENGTH
+        is_silent = is_table and has_cells and is_short and not line.fields  # It has an empty cell.
+        if not (phones or is_silent) or _has_stray_column(line, phones):
             raise InputError(
                 f"{path}, line {line.number}: expected a word and its phones, with at most "
                 f"probabilities between them; got {line.text[:60]!r}."
             )
-        entries.setdefault(line.word, []).append(phones)
     if not entries:
         raise InputError(f"{path} holds no words. Expected a word and its phones on each line.")
-    return entries
+    return _clean_table(entries) if is_table else entries
 
 
 def _has_one_case(phones: Collection[str]) -> bool:

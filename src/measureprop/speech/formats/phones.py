@@ -7,6 +7,14 @@ PAUSE_NAME = re.compile(r"\W*(sil|silence|sp|pau|pause|h#|<p:?>|<eps>|#|_)\W*", 
 PAUSE, SIBILANT, VOWEL, OTHER = range(4)  # the broad phonetic classes
 _VOWEL = re.compile("[aeiou@æøœɐ-ɒɔɘ-ɞɤɨɪɯɵʉʊʌʏ]", re.IGNORECASE)
 _SIBILANT = re.compile("[szɕʂʃʐʑʒ]", re.IGNORECASE)
+# Letters of other scripts, which may stand for phones, are classified by their Unicode names.
+_VOWEL_NAME = re.compile(
+    r"VOWEL|SARA|(LETTER|GANA|KANA) (Y?[AEIOU]+|Y?EO|YERU|YI|ALPHA|EPSILON|ETA|IOTA|OMICRON"
+    r"|UPSILON|OMEGA)$|ARABIC (FATHA|DAMMA|KASRA|LETTER ALEF)"
+)
+_SIBILANT_NAME = re.compile(
+    r"LETTER (ES|[SZ]H?[AE]|SSA|SHCHA|SIGMA|ZETA|SH?EEN|SHIN|SAMEKH|SIOS)$|CHARACTER SO "
+)
 _STRESS_AND_TONE = re.compile(
     '[0-9¹²³⁰-⁹\u02c8\u02cc\u02e5-\u02e9\u0300-\u0302\u0304\u030b\u030f\u1dc4-\u1dc9"]'
     "|(?<=[aeiouæøœɐ-ɒɔɘ-ɞɤɨɪɯɵʉʊʌʏ])\u030c"  # On a consonant, a caron is not a tone mark.
@@ -37,4 +45,9 @@ def strip_stress_and_tone(phone: str) -> str:
 def classify_phone(phone: str) -> int:
     """Infer the broad class of a phone, other than a pause, from its name."""
     base = strip_stress_and_tone(phone)
+    if not (name := unicodedata.name(base[0], "")).startswith("LATIN"):
+        if _VOWEL_NAME.search(name):
+            return VOWEL
+        if _SIBILANT_NAME.search(name):
+            return SIBILANT
     return SIBILANT if _SIBILANT.match(base) else VOWEL if _VOWEL.match(base) else OTHER

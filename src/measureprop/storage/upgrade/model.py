@@ -32,6 +32,7 @@ from measureprop.tables.labels import parse_class_names
 # The parts that each kind has gained since version 1, with the values that keep an older model's
 # answers as they were.
 ADDED_PARTS: dict[str, Parts] = {
+    "lexicon": {"table": np.frombuffer(b"{}", np.uint8), "letters_are_phones": False},
     "graph": {"places": None},
     "geometry": {"searched": None},
     "outside_classifier": {"offsets": None, "from_decisions": False},
