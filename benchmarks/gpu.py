@@ -1,9 +1,9 @@
 """This compares `device=cuda` with all the CPU cores of the same machine. The search finds 10
 neighbours of every MFCC frame of librispeech-mini, with the columns standardised. The speech
-encoder is timed from that corpus's audio files to its cached features, with the default settings.
-The sentence encoder gets 30,000 texts that each join two questions of BANKING77. Both encoders have
-random weights, in the shapes of wav2vec2-base and all-MiniLM-L6-v2, so that nothing is downloaded.
-Every stage is warmed up on a small input, and then timed once."""
+encoders are timed from that corpus's audio files to its cached features. The sentence encoder gets
+30,000 texts that each join two questions of BANKING77. The encoders have random weights, in the
+shapes of wav2vec2-base, whisper-base and all-MiniLM-L6-v2, so that nothing is downloaded. Every
+stage is warmed up on a small input, and then timed once."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from benchmarks.harness import Bench, Row, format_duration, result_row, time_row
 from experiments.timing import timed
 from measureprop.core.rows import Rows
 from measureprop.datasets.banking77 import QUESTIONS
-from measureprop.features import Mfcc, Wav2Vec2
+from measureprop.features import Mfcc, Wav2Vec2, Whisper
 from measureprop.features.choice import Features
 from measureprop.features.loading import Context
 from measureprop.features.recipes import FrameFeatures
@@ -38,6 +38,13 @@ MINILM = {
     "intermediate_size": 1536,
     "num_hidden_layers": 6,
     "num_attention_heads": 12,
+}
+WHISPER_BASE = {
+    "d_model": 512,
+    "encoder_ffn_dim": 2048,
+    "encoder_layers": 6,
+    "encoder_attention_heads": 8,
+    "decoder_attention_heads": 8,
 }
 
 
@@ -63,22 +70,34 @@ def time_search(points: np.ndarray) -> Row:
     return compare(f"exact search, {len(points):,} frames of {points.shape[1]} numbers", search)
 
 
-def time_speech_encoder(root: Path, folder: Path) -> Row:
+def make_wav2vec2(folder: Path) -> Wav2Vec2:
     import transformers
 
     transformers.Wav2Vec2Model(transformers.Wav2Vec2Config()).save_pretrained(folder)
     transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
-    features = Wav2Vec2(model=str(folder), n_components=None)
+    return Wav2Vec2(model=str(folder), n_components=None)
+
+
+def make_whisper(folder: Path) -> Whisper:
+    import transformers
+
+    transformers.WhisperModel(transformers.WhisperConfig(**WHISPER_BASE)).save_pretrained(folder)
+    transformers.WhisperFeatureExtractor().save_pretrained(folder)
+    return Whisper(model=str(folder))
+
+
+def time_speech_encoder(what: str, features: Wav2Vec2 | Whisper, root: Path) -> Row:
     for device in CPU, GPU:
         features.prepare(device)
         features.extract(np.random.default_rng(0).uniform(-1, 1, 160_000), thread_count(None))
 
     def encode(device: str) -> np.ndarray:
-        cache = Cache(folder.with_name(f"cache-{device}"))
+        cache = Cache(Path(f"{features.model}-cache-{device}"))
         context = Context(cache, n_threads=thread_count(None), device=device)
-        return encode_corpus(root, features, context)[:10_000]
+        rows = encode_corpus(root, features, context)[:2000]
+        return rows @ rows.T  # Rounding can rotate principal components, but not these products.
 
-    return compare("speech encoder", encode)
+    return compare(what, encode)
 
 
 def time_sentence_encoder(n_texts: int, folder: Path) -> Row:
@@ -119,7 +138,8 @@ def measure(bench: Bench) -> Iterator[Row]:
     points = Space.fit(frames, covariance="diagonal").embed(frames[: bench.size(frames.shape[0])])
     yield time_search(points)
     with tempfile.TemporaryDirectory(dir=bench.folder, ignore_cleanup_errors=True) as folder:
-        yield time_speech_encoder(root, Path(folder, "speech"))
+        yield time_speech_encoder("speech encoder", make_wav2vec2(Path(folder, "wav2vec2")), root)
+        yield time_speech_encoder("Whisper", make_whisper(Path(folder, "whisper")), root)
         yield time_sentence_encoder(bench.size(N_TEXTS), Path(folder, "text"))
     nearest_neighbors(points[:20_000], search="approximate")
     approximate = timed(nearest_neighbors, points, search="approximate")[0]

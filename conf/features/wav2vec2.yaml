@@ -12,6 +12,7 @@ features:
   revision: null
   layer: 4
   chunk_seconds: 15.0
+  full_window: false
 graph:
   metric: cosine
   covariance: none

@@ -12,6 +12,7 @@ features:
   revision: null
   layer: [1, 2, 3, 4, 5, 6, 7, 8]
   chunk_seconds: 15.0
+  full_window: false
 graph:
   metric: cosine
   covariance: none

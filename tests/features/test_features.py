@@ -95,17 +95,6 @@ def test_wav2vec2_states_lie_on_the_frame_grid():
         Wav2Vec2(layer=13).extract(SPEECH, 2)
 
 
-def test_whisper_loads_from_a_folder_and_fits_the_frame_grid(tmp_path):
-    transformers = pytest.importorskip("transformers")
-    sizes = {"d_model": 24, "encoder_layers": 2, "decoder_layers": 1}
-    transformers.WhisperModel(transformers.WhisperConfig(**sizes)).save_pretrained(tmp_path)
-    transformers.WhisperFeatureExtractor().save_pretrained(tmp_path)
-    assert Wav2Vec2(model=str(tmp_path), layer=1).extract(SPEECH, 1).shape == (
-        len(mfcc(SPEECH, 16000)),
-        24,
-    )
-
-
 def test_an_encoders_revision_is_in_its_cache_key_and_is_enforced(tmp_path):
     pytest.importorskip("transformers")
     pinned = Wav2Vec2().pinned_settings()

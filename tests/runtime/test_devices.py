@@ -16,7 +16,7 @@ from measureprop.graph.search.exact import exact_search
 from measureprop.runtime.cache import Cache
 from measureprop.speech import read_corpus
 from tests.helpers import FAULTS
-from tests.speech.encoding import encode
+from tests.speech.encoding import encode, tiny_whisper
 
 torch = pytest.importorskip("torch")
 on_device = pytest.importorskip("measureprop.graph.search.on_device")
@@ -114,9 +114,11 @@ def test_an_encoder_without_gpu_memory_gets_a_message(full_device, encoder):
         encode(read_corpus(FAULTS / "trees/plain", skip_unreadable=True), context, encoder)
 
 
-@pytest.fixture
-def encoder(tmp_path):
-    """Return the features of a small wav2vec2 with random weights, which needs no download."""
+@pytest.fixture(params=["wav2vec2", "whisper"])
+def encoder(request, tmp_path):
+    """Return the features of a small encoder with random weights, which needs no download."""
+    if request.param == "whisper":
+        return tiny_whisper(tmp_path)
     transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)
     sizes = {"hidden_size": 96, "intermediate_size": 192, "num_hidden_layers": 2}
@@ -128,17 +130,16 @@ def encoder(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_an_encoder_gives_the_same_features(monkeypatch, device, encoder):
-    devices, prepare = [], Wav2Vec2.prepare
+    devices, prepare = [], type(encoder).prepare
     monkeypatch.setattr(
-        Wav2Vec2, "prepare", lambda *given: devices.append(given[1]) or prepare(*given)
+        type(encoder), "prepare", lambda *given: devices.append(given[1]) or prepare(*given)
     )
     corpus = read_corpus(FAULTS / "trees/plain")
-    usual, moved = (
-        encode(corpus, Context(Cache(None), device=name), encoder).rows[:]
-        for name in ("cpu", device)
-    )
+    fitted = encode(corpus, Context(Cache(None)), encoder)
+    # The principal components are kept, since rounding can rotate those of similar variance.
+    moved = fitted.origin.encoder.transform(corpus, Context(Cache(None), device=device))
     assert devices[-1] == device
-    np.testing.assert_allclose(moved, usual, atol=0.05)
+    np.testing.assert_allclose(moved.rows[:], fitted.rows[:], atol=0.05)
 
 
 @pytest.mark.parametrize("device", ["cuda:99", "gpu", "meta"])

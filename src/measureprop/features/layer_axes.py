@@ -1,7 +1,6 @@
 """Standardising an encoder's states, and finding their principal components."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from scipy.linalg import eigh
@@ -9,34 +8,32 @@ from scipy.linalg import eigh
 from measureprop.features.framing import MIN_STD
 from measureprop.runtime.threads import limit_threads
 
-
-@dataclass(frozen=True)
-class Moments:
-    """The number of some states, and the sums of their columns and of their squares."""
-
-    count: float
-    sums: np.ndarray  # of shape (2, n_columns)
-
-    @classmethod
-    def measure(cls, states: np.ndarray) -> Self:
-        states = states.astype(float)
-        return cls(len(states), np.array([states.sum(axis=0), np.square(states).sum(axis=0)]))
-
-    def __add__(self, other: Self) -> Self:
-        return type(self)(self.count + other.count, self.sums + other.sums)
-
-    def standardise(self, states: np.ndarray) -> np.ndarray:
-        mean, mean_square = self.sums / self.count
-        std = np.sqrt(np.maximum(mean_square - mean**2, 0)) + MIN_STD
-        return (states - mean.astype(np.float32)) / std.astype(np.float32)
+# A speaker's mean and variance are drawn towards the corpus's, with the weight of 500 states, which
+# are 10 s. Otherwise, standardising a single word would remove much of what its phones share.
+PRIOR_STATES = 500
 
 
 @dataclass(frozen=True)
 class LayerAxes:
-    """What `Whisper` learns from a corpus: the principal axes of its two sets of layers."""
+    """What `Whisper` learns from a corpus."""
 
-    phones: np.ndarray  # of shape (n_columns, n_components)
+    moments: np.ndarray  # the mean of each column of the states, and below it the mean square
+    # The principal axes of the two sets of layers, of shape (n_columns, n_components).
+    phones: np.ndarray
     boundaries: np.ndarray
+
+
+def sum_powers(states: np.ndarray) -> np.ndarray:
+    """Return the sum of each column, and below it the sum of its squares."""
+    states = states.astype(float)
+    return np.array([states.sum(axis=0), np.einsum("ij,ij->j", states, states)])
+
+
+def standardise(states: np.ndarray, sums: np.ndarray, count: int, prior: np.ndarray) -> np.ndarray:
+    """Standardise by the `sum_powers` of a speaker's `count` states, and the corpus's moments."""
+    mean, mean_square = (sums + PRIOR_STATES * prior) / (count + PRIOR_STATES)
+    std = np.sqrt(np.maximum(mean_square - mean**2, 0)) + MIN_STD
+    return (states - mean.astype(np.float32)) / std.astype(np.float32)
 
 
 def fit_axes(sample: np.ndarray, columns: np.ndarray, n_components: int | None) -> np.ndarray:

@@ -21,6 +21,7 @@ class Context:
     n_threads: int = 1
     check_size: Callable[[Sizes, int], None] = lambda sizes, stored_bytes: None
     device: str = CPU  # for pretrained encoders
+    memory_limit: int | None = None  # in bytes
 
 
 class Source:

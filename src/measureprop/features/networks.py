@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.fft import rfft
 
 from measureprop.features.framing import window_and_step
 from measureprop.features.pretrained import explain_load_errors, find_config, resolve_revision
@@ -18,10 +19,14 @@ from measureprop.utils.checks import InputError, check_number, import_extra, set
 MEL_BLOCK_FRAMES = 3000  # the number of frames whose spectra are computed at once
 MEL_RANGE = 8.0  # Whisper's log mels are clipped 8 powers of ten below the recording's maximum.
 MELS_PER_STATE = 2
+WINDOW_MELS = 3000  # Whisper sees at most 30 s at once.
+# Whisper was trained on speech that silence follows, so up to 5 s of silence are appended. A full
+# window of it gains little more, and a short input would cost as much as 30 s of speech.
+SILENT_MELS = 500
 
 
 def check_layers(name: str, layers: list[int]) -> None:
-    if not isinstance(layers, list) or not layers:
+    if not isinstance(layers, list | tuple) or not layers:
         raise InputError(f"{name} must name at least one layer, in a list; got {layers!r}.")
     for layer in layers:
         check_number(name, layer, at_least=0, whole=True)
@@ -36,6 +41,32 @@ def interpolate(states: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return (1 - share) * states[before] + share * states[after]
 
 
+def _apply_linear(linear: Any, rows: Any) -> Any:
+    """Apply a torch layer. On AMD's processors, oneDNN is twice as fast as torch's default."""
+    import torch
+
+    if rows.is_cpu and torch.backends.mkldnn.is_available():
+        return linear(rows.to_mkldnn()).to_dense()
+    return linear(rows)
+
+
+def _apply_whisper_layer(layer: Any, state: Any) -> Any:
+    """Return the state, of shape (n_states, width), after one layer of Whisper's encoder."""
+    from torch.nn.functional import scaled_dot_product_attention
+
+    attention, normalised = layer.self_attn, layer.self_attn_layer_norm(state)
+    by_head = (
+        _apply_linear(linear, normalised)
+        .view(1, len(state), attention.num_heads, -1)
+        .swapaxes(1, 2)
+        for linear in (attention.q_proj, attention.k_proj, attention.v_proj)
+    )
+    attended = scaled_dot_product_attention(*by_head).swapaxes(1, 2).reshape(state.shape)
+    state = state + _apply_linear(attention.out_proj, attended)
+    hidden = layer.activation_fn(_apply_linear(layer.fc1, layer.final_layer_norm(state)))
+    return state + _apply_linear(layer.fc2, hidden)
+
+
 @dataclass(frozen=True, kw_only=True)
 class PretrainedFeatures(FrameFeatures):
     """The base of the recipes that read the hidden states of a Hugging Face model."""
@@ -45,6 +76,7 @@ class PretrainedFeatures(FrameFeatures):
     normalize: str = "speaker"
 
     extra: ClassVar[str]  # the extra that installs what the recipe needs
+    spare_layers: ClassVar[int] = 0  # the layers that are loaded above the last of `state_layers`
     # The columns are not standardised, so that principal components are weighted by their variance.
     graph_defaults = SPEECH_GRAPH | {"metric": "cosine", "covariance": "none", "bandwidth": "rms"}
 
@@ -58,9 +90,13 @@ class PretrainedFeatures(FrameFeatures):
         return resolve_revision(self.model, self.revision, extra=self.extra)
 
     @cached_property
+    def _config_path(self) -> Path:
+        return find_config(self.model, self._exact_revision, extra=self.extra)
+
+    @cached_property
     def _config(self) -> dict[str, Any]:
         """The model's config.json, which is read without importing torch."""
-        path = find_config(self.model, self._exact_revision, extra=self.extra)
+        path = self._config_path
         with explain_load_errors(self.model):
             return json.loads(path.read_text("utf-8"))
 
@@ -98,10 +134,12 @@ class PretrainedFeatures(FrameFeatures):
         import_extra("torch", extra=self.extra, purpose="A pretrained encoder")
         library = import_extra("transformers", extra=self.extra, purpose="A pretrained encoder")
         library.logging.set_verbosity_error()  # hides a warning about the unused layers
-        library.logging.disable_progress_bar()
+        if any(
+            path.suffix in (".safetensors", ".bin") for path in self._config_path.parent.iterdir()
+        ):
+            library.logging.disable_progress_bar()  # Only a download takes long enough for one.
         options = {} if Path(self.model).is_dir() else self.pinned_settings()
-        # Keep one extra layer, because some encoders normalise their last layer's output.
-        n_layers = max(self.state_layers) + 1
+        n_layers = max(self.state_layers) + self.spare_layers
         with explain_load_errors(self.model):
             if self._is_whisper:
                 preprocess = library.WhisperFeatureExtractor.from_pretrained(self.model, **options)
@@ -127,8 +165,6 @@ class PretrainedFeatures(FrameFeatures):
 
         The library's own function would hold the spectra of the whole recording at once.
         """
-        from scipy.fft import rfft
-
         filters = self._network[0].mel_filters.astype(np.float32)
         window, step = window_and_step(self.sample_rate)
         padded = np.pad(samples.astype(np.float32, copy=False), window // 2, "reflect")
@@ -150,13 +186,13 @@ class PretrainedFeatures(FrameFeatures):
         from torch.nn.functional import gelu
 
         network = self._network[1]
+        silence = ((0, min(SILENT_MELS, WINDOW_MELS - len(mels))), (0, 0))
+        padded = np.pad(mels, silence, constant_values=mels.min())
         with torch.inference_mode():
-            inputs = torch.tensor(mels.T[None], dtype=torch.float32, device=network.device)
-            state = gelu(network.conv2(gelu(network.conv1(inputs)))).mT.contiguous()
-            states = [state + network.embed_positions.weight[: state.shape[1]]]
+            inputs = torch.tensor(padded.T[None], dtype=torch.float32, device=network.device)
+            state = gelu(network.conv2(gelu(network.conv1(inputs))))[0].T.contiguous()
+            states = [state + network.embed_positions.weight[: len(state)]]
             for layer in network.layers[: max(self.state_layers)]:
-                state = states[-1] + layer.self_attn(layer.self_attn_layer_norm(states[-1]))[0]
-                hidden = layer.activation_fn(layer.fc1(layer.final_layer_norm(state)))
-                states.append(state + layer.fc2(hidden))
-            kept = torch.hstack([states[number][0] for number in self.state_layers])
-            return kept.half().cpu().numpy()
+                states.append(_apply_whisper_layer(layer, states[-1]))
+            kept = torch.hstack([states[number].half() for number in self.state_layers])
+            return kept[: -(-len(mels) // MELS_PER_STATE)].cpu().numpy()

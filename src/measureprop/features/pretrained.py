@@ -8,15 +8,26 @@ from pathlib import Path
 from measureprop.runtime.storage import digest, file_digest, is_hidden
 from measureprop.utils.checks import InputError, import_extra
 
+DOWNLOAD_ADVICE = (
+    "A name is downloaded from Hugging Face once. Without a network, copy the model's folder to "
+    "this computer, and give its path in place of the name."
+)
+
 
 @contextmanager
 def explain_load_errors(model: str) -> Iterator[None]:
     """Turn a failure to find or read the model into a message."""
     try:
         yield
-    except (OSError, ValueError) as error:
+    except Exception as error:
+        is_damaged = type(error).__name__ == "SafetensorError"  # Its package is optional.
+        if not (is_damaged or isinstance(error, OSError | ValueError)):
+            raise
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"Can't load the encoder {model!r}: {cause}") from error
+        advice = "" if Path(model).is_dir() else f" {DOWNLOAD_ADVICE}"
+        raise InputError(
+            f"Can't load the encoder {model!r}: {cause.rstrip('.')}.{advice}"
+        ) from error
 
 
 def _hash_files(folder: Path) -> dict[str, str]:

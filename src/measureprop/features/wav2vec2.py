@@ -8,7 +8,12 @@ from typing import ClassVar
 import numpy as np
 
 from measureprop.features.framing import STEP_SECONDS, check_samples, count_frames, window_and_step
-from measureprop.features.networks import PretrainedFeatures, check_layers, interpolate
+from measureprop.features.networks import (
+    MELS_PER_STATE,
+    PretrainedFeatures,
+    check_layers,
+    interpolate,
+)
 from measureprop.runtime.devices import annotate_gpu_memory_errors
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import check_number, import_extra
@@ -34,6 +39,9 @@ class Wav2Vec2(PretrainedFeatures):
         A layer, or a list of them. Eight layers cache 4.4 GB for an hour of speech.
     chunk_seconds : float
         Long recordings are encoded in chunks of this length.
+    full_window : bool
+        Whether a Whisper model gets every chunk padded to 30 s, which is much slower. `Whisper`
+        makes better use of such a model.
 
     Examples
     --------
@@ -44,10 +52,12 @@ class Wav2Vec2(PretrainedFeatures):
     model: str = "facebook/wav2vec2-base-960h"
     layer: int | list[int] = 4
     chunk_seconds: float = 15.0
+    full_window: bool = False
     n_components: int | None = 96
 
     manages_threads: ClassVar[bool] = True
     extra: ClassVar[str] = "wav2vec2"
+    spare_layers: ClassVar[int] = 1  # Some encoders normalise the output of their last layer.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,13 +68,20 @@ class Wav2Vec2(PretrainedFeatures):
     def state_layers(self) -> list[int]:
         return self.layer if isinstance(self.layer, list) else [self.layer]
 
+    @property
+    def _skips_padding(self) -> bool:
+        return self._is_whisper and not self.full_window
+
     def extraction_key(self) -> list[object]:
-        return [*super().extraction_key(), self._exact_revision, self.layer, self.chunk_seconds]
+        key = [*super().extraction_key(), self._exact_revision, self.layer, self.chunk_seconds]
+        return [*key, "without padding"] if self._skips_padding else key
 
     @annotate_gpu_memory_errors()
     def _compute_states(self, samples: np.ndarray) -> np.ndarray:
         import torch
 
+        if self._skips_padding:
+            return self.encode_mels(self.compute_mels(samples))
         preprocess, network = self._network
         inputs = preprocess(samples, sampling_rate=self.sample_rate, return_tensors="pt")
         with torch.inference_mode():
@@ -74,13 +91,12 @@ class Wav2Vec2(PretrainedFeatures):
     @cached_property
     def _timing(self) -> tuple[float, float]:
         """The first state's centre and the stride, in samples. A config may misstate the stride."""
-        preprocess, network = self._network
+        network = self._network[1]
         window, step = window_and_step(self.sample_rate)
+        if self._is_whisper:
+            return 0.0, MELS_PER_STATE * step
         noise = np.random.default_rng(0).uniform(-0.1, 0.1, PROBE_SECONDS * self.sample_rate)
         n_states = len(self._compute_states(noise.astype(np.float32)))
-        # Whisper pads its input to `n_samples`, and centres its first window on sample 0.
-        if hasattr(preprocess, "n_samples"):
-            return 0.0, preprocess.n_samples / n_states
         finest = math.prod(getattr(network.config, "conv_stride", [step]))
         stride = finest * max(1, round(len(noise) / n_states / finest))
         return window / 2 + (stride - finest) / 2, stride  # a wider stride pools finer states

@@ -14,16 +14,18 @@ from measureprop.features.framing import (
 )
 from measureprop.features.networks import (
     MELS_PER_STATE,
+    WINDOW_MELS,
     PretrainedFeatures,
     check_layers,
     interpolate,
 )
+from measureprop.runtime.storage import digest
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import InputError, setting
 
-WINDOW_MELS = 3000  # Whisper sees at most 30 s at once.
 MARGIN_MELS = 50  # the context that is encoded on each side of a cut, and then dropped
-VERSION = 1  # Part of a cache key. Raise it when a change gives other states.
+RESTART_MELS = 30_000  # Packing starts afresh about every five minutes; see `pack_windows`.
+VERSION = 2  # Part of a cache key. Raise it when a change gives other states.
 
 
 class Excerpt(NamedTuple):
@@ -55,12 +57,17 @@ def cut_recording(recording: int, n_frames: int) -> list[Excerpt]:
     return excerpts
 
 
-def pack_windows(excerpts: Sequence[Excerpt]) -> list[list[Excerpt]]:
-    """Group consecutive excerpts into windows."""
+def pack_windows(excerpts: Sequence[Excerpt], keys: Sequence[object]) -> list[list[Excerpt]]:
+    """Group consecutive excerpts into windows. `keys` identify the sound of each recording.
+
+    A few recordings, chosen by a hash of their key, always start a window. So adding or removing a
+    recording changes only the windows up to the next of those, and the others stay in the cache.
+    """
     windows: list[list[Excerpt]] = []
     room = 0
     for excerpt in excerpts:
-        if excerpt.n_states > room:
+        lot = int(digest(keys[excerpt.recording]), 16) % RESTART_MELS
+        if excerpt.n_states > room or lot < MELS_PER_STATE * excerpt.n_states:
             windows.append([])
             room = WINDOW_MELS // MELS_PER_STATE
         windows[-1].append(excerpt)
@@ -111,16 +118,17 @@ class Whisper(PretrainedFeatures):
         return sorted({*self.layers, *self.boundary_layers})
 
     @property
-    def layer_width(self) -> int:
-        return self._config["d_model"]
+    def state_width(self) -> int:
+        return len(self.state_layers) * self._config["d_model"]
 
     @property
     def expected_width(self) -> int:
-        return min(self.n_components or np.inf, len(self.find_columns(self.layers)))
+        n_columns = len(self.find_columns(self.layers))
+        return min(self.n_components or n_columns, n_columns)
 
     def find_columns(self, layers: list[int]) -> np.ndarray:
         """Return the columns of the states that belong to these layers."""
-        return np.flatnonzero(np.isin(self.state_layers, layers).repeat(self.layer_width))
+        return np.flatnonzero(np.isin(self.state_layers, layers).repeat(self._config["d_model"]))
 
     def extraction_key(self) -> list[object]:
         if not self._is_whisper:
@@ -136,10 +144,7 @@ class Whisper(PretrainedFeatures):
             own.take(np.arange(excerpt.mels.start, excerpt.mels.stop), axis=0, mode="clip")
             for excerpt, own in zip(window, mels, strict=True)
         ]
-        joined = np.concatenate(parts)
-        filling = ((0, WINDOW_MELS - len(joined)), (0, 0))
-        states = self.encode_mels(np.pad(joined, filling, constant_values=joined.min()))
-        return states[: len(joined) // MELS_PER_STATE]
+        return self.encode_mels(np.concatenate(parts))
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         """Return the states of `layers` for a recording by itself. A corpus shares windows."""

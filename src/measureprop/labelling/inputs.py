@@ -48,6 +48,7 @@ def make_context(runtime: Runtime, seed: int, check_size: Callable[[Sizes, int],
         seed=seed,
         n_threads=runtime.n_threads,
         device=runtime.device,
+        memory_limit=runtime.memory_bytes,
         check_size=check_size,
     )
 

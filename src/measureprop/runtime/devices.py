@@ -33,8 +33,8 @@ def explain_device_memory(error: BaseException) -> str | None:
         return None
     return (
         "The GPU ran out of memory. Close other programs that use it, choose another GPU as in "
-        f"{setting('device', 'cuda:1')}, or set {setting('device', CPU)}. A speech encoder needs "
-        f"less memory with a lower {setting('features.chunk_seconds')}."
+        f"{setting('device', 'cuda:1')}, or set {setting('device', CPU)}. Whisper needs less "
+        f"memory with fewer threads, and wav2vec2 with a lower {setting('features.chunk_seconds')}."
     )
 
 

@@ -9,7 +9,7 @@ from measureprop.speech.encoder import SpeechEncoder
 from measureprop.storage.codecs import attribute_codec
 
 STYLE = attribute_codec(TextGridStyle, "tier spellings encoding")
-LAYER_AXES = attribute_codec(LayerAxes, "phones boundaries")
+LAYER_AXES = attribute_codec(LayerAxes, "moments phones boundaries")
 
 
 def encode_speech_encoder(encoder: SpeechEncoder) -> dict[str, Any]:

@@ -7,8 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from measureprop.core.rows import sample_evenly
 from measureprop.features.framing import check_samples, count_frames
-from measureprop.features.layer_axes import LayerAxes, Moments, fit_axes
+from measureprop.features.layer_axes import LayerAxes, fit_axes, standardise, sum_powers
 from measureprop.features.networks import MELS_PER_STATE
 from measureprop.features.whisper import Excerpt, Whisper, cut_recording, pack_windows
 from measureprop.runtime.progress import track_progress
@@ -17,7 +18,10 @@ from measureprop.runtime.threads import Team, limit_threads, row_blocks
 from measureprop.speech.corpus.frames import FrameExtractor, FrameStore, number_groups
 from measureprop.speech.recording import Recording
 
-MAX_PCA_STATES = 16_000  # Principal components are fitted on an even sample of at most this size.
+# Principal components are fitted on about 16,000 states, which are drawn from up to 500 windows.
+MAX_PCA_STATES = 16_000
+MAX_PCA_WINDOWS = 500
+THREAD_BYTES_PER_COLUMN = 50_000  # the memory that a thread needs for each column of a window
 Result = TypeVar("Result")
 Window = list[Excerpt]
 
@@ -38,15 +42,22 @@ class WindowExtractor(FrameExtractor):
 
     def _estimate_bytes(self, cached_share: float) -> float:
         recipe = self.recipe
-        states = 2 * len(recipe.state_layers) * recipe.layer_width / MELS_PER_STATE
+        states = 2 * recipe.state_width / MELS_PER_STATE
         # A tenth is added for the log mels, the cepstra and the margins of long recordings.
         return 1.1 * states * (1 - cached_share) + (4 + 2) * recipe.expected_width
+
+    def _count_threads(self) -> int:
+        """Return the number of windows to work on at once, within half of the memory limit."""
+        n_threads, limit = self.context.n_threads, self.context.memory_limit
+        per_thread = THREAD_BYTES_PER_COLUMN * self.recipe.state_width
+        return min(n_threads, max(1, limit // (2 * per_thread))) if limit else n_threads
 
     def _plan_windows(self, recordings: list[Recording], n_frames: dict[int, int]) -> list[Window]:
         by_speaker = defaultdict(list)
         for index, count in n_frames.items():
             by_speaker[recordings[index].speaker] += cut_recording(index, count)
-        return [window for own in by_speaker.values() for window in pack_windows(own)]
+        keys = [recording.audio_key for recording in recordings]
+        return [window for own in by_speaker.values() for window in pack_windows(own, keys)]
 
     def _window_key(self, recordings: list[Recording], window: Window) -> list[object]:
         parts = [[recordings[e.recording].audio_key, e.mels.start, e.mels.stop] for e in window]
@@ -79,7 +90,7 @@ class WindowExtractor(FrameExtractor):
             import torch
 
             torch.set_num_threads(1)
-        with limit_threads(1), Team(self.context.n_threads) as team:
+        with limit_threads(1), Team(self._count_threads()) as team:
             batches = row_blocks(len(windows), team.size)
             for batch in track_progress(batches, what, len(batches)):
                 for results in team.map(apply, windows[batch]):
@@ -92,38 +103,57 @@ class WindowExtractor(FrameExtractor):
         own = self.context.cache.share(self._plan_windows(recordings, n_frames))
         list(self._map_windows(recordings, own, "encoder", lambda *_: None))
 
+    def _fit_axes(
+        self,
+        recordings: list[Recording],
+        windows: list[Window],
+        normalise: Callable[[Excerpt, np.ndarray], np.ndarray],
+    ) -> list[np.ndarray]:
+        """Return the principal axes of `layers` and of `boundary_layers`."""
+        recipe = self.recipe
+        windows = [windows[number] for number in sample_evenly(len(windows), MAX_PCA_WINDOWS)]
+        share = MAX_PCA_STATES / sum(excerpt.n_states for window in windows for excerpt in window)
+
+        def draw(excerpt: Excerpt, states: np.ndarray) -> np.ndarray:
+            rng = np.random.default_rng([excerpt.recording, excerpt.frames.start])
+            return normalise(excerpt, states[rng.random(len(states)) < share])
+
+        sample = np.vstack(list(self._map_windows(recordings, windows, "components", draw)))
+        return [
+            fit_axes(sample, recipe.find_columns(layers), recipe.n_components)
+            for layers in (recipe.layers, recipe.boundary_layers)
+        ]
+
     def _write_frames(
         self, writer: Writer, recordings: list[Recording], places: dict[int, slice], n_fitted: int
     ) -> None:
-        recipe = self.recipe
+        recipe, axes = self.recipe, self.projection
         n_frames = {index: place.stop - place.start for index, place in places.items()}
         windows = self._plan_windows(recordings, n_frames)
+
+        # The sums are on disk, because each of very many files may be a speaker of its own.
         groups = number_groups(recordings, recipe.normalize)
+        counts = np.zeros(max(groups) + 1, int)
+        sums = writer.allocate("sums", (len(counts), 2, recipe.state_width), float)
+        measured = self._map_windows(
+            recordings, windows, "encoder", lambda e, s: (e, sum_powers(s))
+        )
+        for excerpt, own in measured:
+            counts[groups[excerpt.recording]] += excerpt.n_states
+            sums[groups[excerpt.recording]] += own
+        fitted = slice(max(groups[:n_fitted]) + 1)
+        prior = sums[fitted].sum(axis=0) / counts[fitted].sum()
+        prior = axes.moments if isinstance(axes, LayerAxes) else prior
 
-        def measure(excerpt: Excerpt, states: np.ndarray) -> tuple[int, Moments]:
-            return groups[excerpt.recording], Moments.measure(states)
+        def normalise(excerpt: Excerpt, states: np.ndarray) -> np.ndarray:
+            if recipe.normalize == "none":  # Only the corpus's moments are used.
+                return standardise(states, np.zeros(()), 0, prior)
+            group = groups[excerpt.recording]
+            return standardise(states, sums[group], counts[group], prior)
 
-        moments: dict[int, Moments] = {}
-        for group, own in self._map_windows(recordings, windows, "encoder", measure):
-            moments[group] = moments[group] + own if group in moments else own
-
-        def standardise(excerpt: Excerpt, states: np.ndarray) -> np.ndarray:
-            if recipe.normalize == "none":
-                return states.astype(np.float32)
-            return moments[groups[excerpt.recording]].standardise(states)
-
-        axes = self.projection
         if not isinstance(axes, LayerAxes):
-            fitted = [window for window in windows if window[0].recording < n_fitted]
-            step = -(-sum(e.n_states for window in fitted for e in window) // MAX_PCA_STATES)
-            parts = self._map_windows(
-                recordings, fitted, "principal components", lambda e, s: standardise(e, s[::step])
-            )
-            sample = np.concatenate(list(parts))
-            axes = LayerAxes(
-                fit_axes(sample, recipe.find_columns(recipe.layers), recipe.n_components),
-                fit_axes(sample, recipe.find_columns(recipe.boundary_layers), recipe.n_components),
-            )
+            training = [window for window in windows if window[0].recording < n_fitted]
+            axes = LayerAxes(prior, *self._fit_axes(recordings, training, normalise))
         writer.save(**asdict(axes))
 
         n_rows = sum(n_frames.values())
@@ -135,7 +165,7 @@ class WindowExtractor(FrameExtractor):
         )
 
         def project(excerpt: Excerpt, states: np.ndarray) -> None:
-            states = standardise(excerpt, states)
+            states = normalise(excerpt, states)
             for frames, columns, matrix in outputs:
                 components = states.take(columns, axis=1) @ matrix
                 frames[places[excerpt.recording]][excerpt.frames] = excerpt.to_frames(components)
@@ -144,7 +174,7 @@ class WindowExtractor(FrameExtractor):
 
     def _finish(self, store: FrameStore, entry: Entry) -> None:
         arrays = entry.arrays
-        store.projection = LayerAxes(arrays["phones"], arrays["boundaries"])
+        store.projection = LayerAxes(arrays["moments"], arrays["phones"], arrays["boundaries"])
         store.add_cepstra(self.context.n_threads)
         for recording in store.recordings:
             recording.phone_features = arrays["frames"][recording.frames]

@@ -66,6 +66,13 @@ def _upgrade_sigma_factor(config: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
+def upgrade_features(settings: dict[str, Any]) -> dict[str, Any]:
+    """Up to release 0.2, `Wav2Vec2` padded the input of a Whisper model to 30 s."""
+    target = str(settings.get("_target_"))
+    is_ours = target.startswith("measureprop.") and target.endswith(".Wav2Vec2")
+    return {"full_window": True} | settings if is_ours else settings
+
+
 def upgrade_config(result: dict[str, Any]) -> dict[str, Any]:
     """Return the configuration that makes today's command do what the run of a result.json did."""
     config = _rename_settings(result["config"])
@@ -74,5 +81,6 @@ def upgrade_config(result: dict[str, Any]) -> dict[str, Any]:
     added_to_dataset = ADDED_TO_DATASETS.get(config["dataset"].get("_target_"), {})
     return config | {
         "graph": ({} if "_target_" in config["graph"] else ADDED_TO_GRAPH) | config["graph"],
+        "features": upgrade_features(config["features"]),
         "dataset": added_to_dataset | config["dataset"],
     }

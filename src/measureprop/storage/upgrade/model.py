@@ -26,6 +26,7 @@ from measureprop.storage.array_models import convert_to_arrays
 from measureprop.storage.codecs import Parts
 from measureprop.storage.row_encoder import COLUMN_PARTS
 from measureprop.storage.skops_archives import SCHEMA, load_archive
+from measureprop.storage.upgrade.config import upgrade_features
 from measureprop.tables.kinds import are_consecutive
 from measureprop.tables.labels import parse_class_names
 
@@ -164,7 +165,7 @@ def read_model(folder: Path) -> tuple[Parts, Parts]:
     if "categories" in content["learnt"]:
         content["learnt"] = _upgrade_table_columns(content["learnt"])
     if version < 5:
-        info["features"] = _upgrade_revision(info["features"])
+        info["features"] = upgrade_features(_upgrade_revision(info["features"]))
         texts = content["learnt"].get("texts", {})
         texts.update({number: _upgrade_text_encoder(parts) for number, parts in texts.items()})
     if content["learnt"].get("has_typed_labels"):  # Version 4 kept a table's classes as text.
