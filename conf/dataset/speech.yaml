@@ -11,6 +11,7 @@ dataset:
   # The tier of a TextGrid or an ELAN file that holds the text, or a list with each speaker's. With `null`, tiers are recognised by their names and content.
   transcript_tier: null
   dictionary: null
+  canonical_phones: false
   tier: null
   # With `folder`, files in folders of one name are normalised as one speaker. With `file`, each file is a speaker.
   speakers: folder

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,14 +13,19 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
 from measureprop import Blend, Labeller, Runtime
+from measureprop.core.probe import Probe
 from measureprop.graph import Graph, knn_graph
+from measureprop.speech.alignment.departures import Departures
+from measureprop.speech.alignment.folded_probe import FoldedProbe
+from measureprop.speech.alignment.second_search import SecondSearch
 from measureprop.storage.codecs import CODECS
 from tests.helpers import DATA
 from tests.promises.releases import INTERRUPTED
 
 # The parts of each kind of object in a saved model.
 KINDS = {
-    "aligner": "lexicon gaussians stay boundaries confidence_weights typical_ratio typical_deficit",
+    "aligner": "lexicon gaussians stay boundaries confidence_weights typical_ratio typical_deficit "
+    "second_search",
     "blend": "members weights offsets",
     "boundaries": "detector",
     "calibrated": "source calibration",
@@ -27,8 +33,10 @@ KINDS = {
     "classifier_archive": "archive",
     "classifier_prior": "classifier columns n_classes",
     "context_rows": "frames offsets centres context",
+    "departures": "logits keys weights",
     "edges": "indptr indices data",
     "exact_geometry": "rows space similarity searched",
+    "folded_probe": "features probe",
     "forest": "classes roots features thresholds children leaves",
     "fusion": "network window vote graph_weight adaptation",
     "gaussians": "means variances",
@@ -43,9 +51,11 @@ KINDS = {
     "normalize_rows": "norm",
     "outside_classifier": "classifier columns n_classes has_probabilities offsets from_decisions",
     "pipeline": "classes transformer classifier",
+    "probe": "means whitening is_seen",
     "project": "components",
     "readout": "base gain exponential",
     "scale_columns": "mean scale",
+    "second_search": "probe departures",
     "similarity": "bandwidth n_neighbors given",
     "soft_vote": "classes voters weights",
     "space": "transform unit_length sparse centre",
@@ -87,10 +97,18 @@ def read_manifest(folder):
     return json.loads((folder / "manifest.json").read_text("utf-8"))
 
 
+def add_second_search(labeller):
+    """Give an aligner the parts that no release has fitted, without needing an encoder."""
+    model, probe = labeller.model_, FoldedProbe("phone_features", Probe(X, X, Y >= 0))
+    aligner = model.output.aligner.with_second_search(SecondSearch(probe, Departures(X, Y, X)))
+    labeller.model_ = replace(model, output=replace(model.output, aligner=aligner))
+
+
 @pytest.fixture(scope="module")
 def manifests(tmp_path_factory):
     """The manifests of models in today's format, which hold every kind between them."""
     labellers = {name: Labeller.load(DATA / name) for name in RELEASED}
+    add_second_search(labellers["v4/models/letters"])
     members = {"bayes": GaussianNB(), "svd": make_pipeline(TruncatedSVD(1), LogisticRegression())}
     labellers["blend"] = Labeller(Blend(members)).fit(X, Y)
     labellers["function"] = Labeller("mp", graph=knn_graph, calibrate=False).fit(X, Y)

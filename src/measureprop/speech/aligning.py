@@ -119,7 +119,9 @@ def train_and_align(
                     setting("dataset.dictionary"),
                 )
             return None, None
-        aligner, mismatches = training.train_aligner(corpus, lexicon, task.seed, n_threads)
+        aligner, mismatches = training.train_aligner(
+            corpus, lexicon, task.seed, n_threads, text.is_canonical
+        )
         if previous is not None:
             dev = previous.recordings.keys() & _find_recordings(dataset, dataset.split == DEV)
             pairs = [(text.recordings[index], previous.recordings[index]) for index in sorted(dev)]
@@ -134,7 +136,7 @@ def train_and_align(
             n_threads=n_threads,
         )
     comm = task.runtime.comm  # All ranks take rank 0's result, as processors may round differently.
-    return aligner, comm.bcast(aligned) if comm is not None else aligned
+    return aligner.without_folds(), comm.bcast(aligned) if comm is not None else aligned
 
 
 def count_transcripts(aligned: AlignedCorpus, wanted: list[int]) -> dict[str, Any]:
@@ -158,6 +160,8 @@ def align_new_recordings(
     if aligner is None:
         logger.warning("The model was fitted without transcripts, so it doesn't use these.")
         return None
+    if text.is_canonical and aligner.second_search.departures:
+        aligner = aligner.with_second_search(replace(aligner.second_search, departures=None))
     lexicon = aligner.lexicon.merge(text.lexicon)
     if lexicon.letters_are_phones:
         logger.warning("%s", explain_letters())

@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 from measureprop.core.calibration import Calibration
 from measureprop.core.coverage import Coverage
+from measureprop.core.probe import Probe
 from measureprop.core.rows import ContextRows, LazyRows
 from measureprop.estimators.adaptation import SpeakerAdaptation
 from measureprop.estimators.kernel_base import KernelExpansion
@@ -35,9 +36,12 @@ from measureprop.propagation.solution import Readout
 from measureprop.runtime.storage import Entry, Writer
 from measureprop.speech.alignment.aligner import Aligner
 from measureprop.speech.alignment.boundaries import BoundaryModel
+from measureprop.speech.alignment.departures import Departures
+from measureprop.speech.alignment.folded_probe import FoldedProbe
 from measureprop.speech.alignment.g2p import G2PModel
 from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.lexicon import Lexicon
+from measureprop.speech.alignment.second_search import SecondSearch
 from measureprop.storage import array_models
 from measureprop.storage.skops_archives import dump_archive, load_archive
 
@@ -188,6 +192,7 @@ CODECS = {
     "aligner": attribute_codec(
         Aligner,
         "lexicon gaussians boundaries confidence_weights typical_ratio typical_deficit",
+        second_search="second_search",
         stay="self_loop",
     ),
     "lexicon": attribute_codec(
@@ -203,6 +208,10 @@ CODECS = {
         G2PModel, "n_phones", counts=lambda model: model.sort_rows().counts
     ),
     "boundaries": attribute_codec(BoundaryModel, "detector"),
+    "second_search": attribute_codec(SecondSearch, "probe departures"),
+    "departures": attribute_codec(Departures, "logits keys weights"),
+    "folded_probe": attribute_codec(FoldedProbe, "features probe"),
+    "probe": attribute_codec(Probe, "means whitening is_seen"),
     "gaussians": attribute_codec(Gaussians, "means variances"),
 }
 

@@ -37,6 +37,7 @@ def describe_contents(info: dict[str, Any], has_dictionary: bool) -> str:
         "the categories": any(column.get("categories") for column in columns),
         "the pronunciation dictionary": has_dictionary,
         "counts of letters and their phones": "letter_model" in kinds,
+        "hashes of the words in the labelled recordings": "departures" in kinds,
         "the path of the encoder's folder": any(Path(str(name)).is_dir() for name in pretrained),
         "the columns' ranges": info["content"]["parts"]["coverage"] is not None,
         "the column names": bool(encoder.get("columns")),

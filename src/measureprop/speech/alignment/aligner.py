@@ -18,7 +18,8 @@ from measureprop.speech.alignment.doubts import FAILING_RATIO, Baseline, Doubt, 
 from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.parallel import map_in_parallel
-from measureprop.speech.alignment.paths import FILLER_DEFICIT, RecordingSearch, ViterbiPath
+from measureprop.speech.alignment.paths import RecordingSearch
+from measureprop.speech.alignment.second_search import Phones, SecondSearch
 from measureprop.speech.alignment.spelling import explain_letters
 from measureprop.speech.alignment.vocabulary import Vocabulary
 from measureprop.speech.formats.segments import ScoredSegment, Segment
@@ -27,6 +28,14 @@ from measureprop.speech.recording import Piece, Recording
 MIN_FRAMES_TO_NORMALISE = 100  # Renormalising a recording needs 1 s of speech.
 MIN_TEXTS_TO_COMPARE = 8  # A smaller batch of new recordings never loosens the thresholds.
 UNCHECKED_FACTOR = 0.5  # All confidences are halved if the texts don't fit the corpus.
+# These are the default slope and intercept of a phone's log odds of being right, by the source of
+# the phones: without a probe, and with one. They were fitted on the TIMIT sample's dev speakers.
+CONFIDENCE_WEIGHTS = {
+    "phones": ((-0.2, 2.3), (-0.2, 2.3)),
+    "dictionary": ((-0.7, 2.1), (-0.7, 2.1)),
+    "departures": ((-0.4, 2.4), (-0.2, 2.8)),
+    "g2p": ((-0.6, 1.6), (-0.2, 2.4)),
+}
 
 
 @dataclass
@@ -38,18 +47,9 @@ class AlignedSpeech:
     # Each speaker's phones and words are in order of time, but those of two may overlap.
     phone_speakers: list[str] = field(default_factory=list)
     word_speakers: list[str] = field(default_factory=list)
-    deficits: list[float] = field(default_factory=list)  # each phone's root mean deficit
+    misfits: list[float] = field(default_factory=list)  # what each phone's confidence comes from
     doubts: list[Doubt] = field(default_factory=list)
     verdict: Verdict = Verdict.REJECTED
-
-
-class _Phones(NamedTuple):
-    """The aligned phones of one piece."""
-
-    codes: np.ndarray
-    words: np.ndarray  # each phone's index into the piece's words, or -1
-    onsets: np.ndarray  # the inner boundaries, in frames from the piece's start
-    deficits: np.ndarray  # the mean over each phone's frames
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,17 +59,30 @@ class Aligner:
     lexicon: Lexicon
     gaussians: Gaussians
     self_loop: np.ndarray  # each state's self-loop probability
+    second_search: SecondSearch = field(default_factory=SecondSearch)
     boundaries: BoundaryModel
-    confidence_weights: np.ndarray  # the slope and intercept of a phone's log odds of being right
+    confidence_weights: np.ndarray  # as in `CONFIDENCE_WEIGHTS`, or as calibrated on the corpus
     typical_ratio: float  # These two are the fields of `Baseline`, which texts are judged against.
     typical_deficit: float
 
-    def _build_search(self, recording: Recording) -> RecordingSearch:
+    def build_search(self, recording: Recording) -> RecordingSearch:
         scores = self.gaussians.log_likelihoods(recording.cepstra)
         return RecordingSearch(recording, self.lexicon, scores, self.self_loop)
 
+    def with_second_search(self, second: SecondSearch) -> Self:
+        """Return an aligner with this second search, and with its default confidences."""
+        is_spelled = self.lexicon.g2p or self.lexicon.table
+        source = "g2p" if is_spelled else "departures" if second.departures else "dictionary"
+        by_probe = CONFIDENCE_WEIGHTS["phones" if self.lexicon.is_phonetic else source]
+        weights = np.array(by_probe[second.probe is not None])
+        return replace(self, second_search=second, confidence_weights=weights)
+
+    def without_folds(self) -> Self:
+        """Return the aligner for recordings that it was not trained on."""
+        return replace(self, second_search=self.second_search.without_folds())
+
     def measure_mismatch(self, recording: Recording) -> Mismatch:
-        return doubts.measure_mismatch(self._build_search(recording))
+        return doubts.measure_mismatch(self.build_search(recording))
 
     def adapt_thresholds(self, mismatches: Collection[Mismatch]) -> Self:
         """Return an aligner with looser thresholds, if a batch of new recordings matches worse.
@@ -87,22 +100,6 @@ class Aligner:
         deficit = max(self.typical_deficit, baseline.deficit)
         return replace(self, typical_ratio=baseline.ratio, typical_deficit=deficit)
 
-    def _spread_evenly(self, path: ViterbiPath) -> _Phones:
-        """Divide a piece evenly among its phones, for when it is too short for any path."""
-        spoken = enumerate(map(self.lexicon.likeliest_phones, path.piece.words))
-        pairs = [(phone, word) for word, phones in spoken for phone in phones]
-        phones, words = np.array(pairs or [(self.lexicon.pause, -1)]).T
-        onsets = np.linspace(0, path.piece.n_frames, len(words) + 1)[1:-1]
-        return _Phones(phones, words, onsets, np.full(len(words), FILLER_DEFICIT))
-
-    def _locate_phones(self, path: ViterbiPath) -> _Phones:
-        codes = path.states // N_STATES
-        is_pause = codes == self.lexicon.pause
-        # Consecutive pauses are merged into one.
-        starts = np.flatnonzero(path.is_onset & ~(is_pause & np.append(False, is_pause[:-1])))
-        deficits = np.add.reduceat(path.deficits, starts) / np.diff(starts, append=len(codes))
-        return _Phones(codes[starts], path.words[starts], starts[1:], deficits)
-
     def align(
         self, recording: Recording, min_duration: float, mismatch: Mismatch | None = None
     ) -> AlignedSpeech:
@@ -113,7 +110,7 @@ class Aligner:
         if doubts.is_too_long(recording, self.lexicon):
             too_long = doubts.flag_transcript(recording, doubts.TOO_LONG, doubts.MAX_DOUBT)
             return AlignedSpeech(doubts=[too_long])
-        search = self._build_search(recording)
+        search = self.build_search(recording)
         baseline = Baseline(self.typical_ratio, self.typical_deficit)
         measured = mismatch or doubts.measure_mismatch(search)
         verdict = baseline.judge(measured)
@@ -122,7 +119,7 @@ class Aligner:
             # renormalise the features, and give the text a second chance before it is dropped.
             pause = self.lexicon.pause
             features = self.gaussians.renormalise(recording.cepstra, search.is_speech, pause)
-            renormalised = self._build_search(replace(recording, cepstra=features))
+            renormalised = self.build_search(replace(recording, cepstra=features))
             if doubts.measure_mismatch(renormalised).ratio <= FAILING_RATIO:
                 search, verdict = renormalised, Verdict.DOUBTED
         aligned = AlignedSpeech(verdict=verdict)
@@ -132,15 +129,14 @@ class Aligner:
         placer = BoundaryPlacer(self.boundaries, recording, min_duration)
         for path in search.paths:
             piece = path.piece
-            if not len(path.states) and (piece.is_exact or not piece.words):
-                phones = self._spread_evenly(path)
-            else:
+            if len(path.states) or (piece.words and not piece.is_exact):
                 aligned.doubts += doubts.flag_alignment(path, recording, self.lexicon)
                 if not len(path.states):
                     continue
-                phones = self._locate_phones(path)
-            emissions = search.emissions(piece.frames)
-            times = placer.place(piece, phones.codes, phones.onsets, emissions, search.self_loop)
+            refined = self.second_search.refine(search, path)
+            phones = refined.locate_phones()
+            scores = refined.emissions, search.self_loop, refined.probe_scores
+            times = placer.place(piece, phones.codes, phones.onsets, *scores)
             self._append_piece(aligned, phones, times, piece)
         n_modelled = len(self.gaussians.means) // N_STATES
         aligned.doubts += doubts.flag_pronunciations(
@@ -151,17 +147,16 @@ class Aligner:
         return aligned
 
     def _append_piece(
-        self, aligned: AlignedSpeech, phones: _Phones, times: list[float], piece: Piece
+        self, aligned: AlignedSpeech, phones: Phones, times: list[float], piece: Piece
     ) -> None:
-        deficits = np.sqrt(np.maximum(phones.deficits, 0))
         factor = UNCHECKED_FACTOR if aligned.verdict is Verdict.UNCHECKED else 1.0
-        confidences = (factor * expit(np.polyval(self.confidence_weights, deficits))).tolist()
+        confidences = (factor * expit(np.polyval(self.confidence_weights, phones.misfits))).tolist()
         for i, (start, end) in enumerate(pairwise(times)):
             if phones.codes[i] != self.lexicon.filler:
                 label = self.lexicon.phones[phones.codes[i]]
                 aligned.phones.append(ScoredSegment(start, end, label, confidences[i]))
                 aligned.phone_speakers.append(piece.speaker)
-                aligned.deficits.append(float(deficits[i]))
+                aligned.misfits.append(float(phones.misfits[i]))
         edges = [0, *find_boundaries(phones.words), len(phones.words)]
         for first, stop in pairwise(edges):
             if (word := phones.words[first]) >= 0:
@@ -209,6 +204,7 @@ class CorpusText(NamedTuple):
     recordings: list[Recording]
     lexicon: Lexicon
     doubts: list[Doubt]  # the problems found while reading the transcripts
+    is_canonical: bool = False  # whether the phones must be the dictionary's own
 
     def retokenise(self, vocabulary: Vocabulary) -> Self:
         """Split the texts into words again, according to the entries of another dictionary."""

@@ -157,10 +157,14 @@ class RecordingSearch:
 
     def emissions(self, frames: slice) -> np.ndarray:
         """Return each frame's negative deficit in each state. The filler's states come last."""
-        scores, states = self.log_likelihoods[frames], self._model_states
+        scores = self.log_likelihoods[frames]
         best = np.take_along_axis(scores, self._recognised[frames, None], axis=1)
+        return self.to_emissions(scores - best, frames)
+
+    def to_emissions(self, scores: np.ndarray, frames: slice) -> np.ndarray:
+        """Extend these frames' scores in the model's states to all states of the lexicon."""
         filler = np.full((len(scores), N_STATES), -FILLER_DEFICIT, np.float32)
-        emissions = np.hstack([scores - best, filler])
+        emissions, states = np.hstack([scores, filler]), self._model_states
         if self.recording.overlaps:
             emissions[:, :-N_STATES] *= self._frame_scales[frames, None]
         return emissions if emissions.shape[1] == len(states) else emissions.take(states, 1)

@@ -18,6 +18,7 @@ from measureprop.speech.alignment.gaussians import Gaussians, accumulate_statist
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.parallel import map_in_parallel
 from measureprop.speech.alignment.paths import RecordingSearch
+from measureprop.speech.alignment.second_training import fit_second_search
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.formats.words import is_spelled_out, normalise_word
 from measureprop.speech.recording import Piece, Recording
@@ -34,9 +35,6 @@ MIN_UNLABELLED_SHARE = 0.1  # A recording that is 90% labelled is not aligned in
 N_VITERBI_ROUNDS = 2
 MAX_HELD_OUT_SHARE = 1 / 8  # `_realign` leaves at most this share of all frames out at a time.
 MIN_PHONES_TO_CALIBRATE = 100  # With fewer correct phones, the default confidence weights stay.
-# These are the default slope and intercept of a phone's confidence, by the source of the phones.
-# They were fitted on the dev speakers of the TIMIT sample.
-CONFIDENCE_WEIGHTS = {"phones": (-0.2, 2.3), "dictionary": (-0.7, 2.1), "g2p": (-0.6, 1.6)}
 
 
 def _make_g2p_example(piece: Piece, recording: Recording, lexicon: Lexicon) -> Example | None:
@@ -174,12 +172,13 @@ class _ViterbiTraining:
 
 
 def train_aligner(
-    corpus: list[Recording], lexicon: Lexicon, seed: int, n_threads: int
+    corpus: list[Recording], lexicon: Lexicon, seed: int, n_threads: int, is_canonical: bool = False
 ) -> tuple[Aligner, dict[str, Mismatch]]:
     """Train on the recordings' `given` labels and on their transcripts.
 
     Also returns each transcript's mismatch by the recording's name, except where the text is far
-    too long or the recording is almost fully labelled.
+    too long or the recording is almost fully labelled. With `is_canonical`, the aligner never
+    departs from the dictionary.
     """
     training = _ViterbiTraining(corpus, lexicon, n_threads)
     gaussians, baseline, mismatches, states = training.run(allows_filler=False)
@@ -188,36 +187,35 @@ def train_aligner(
         with_filler = training.run(allows_filler=True)
         if with_filler[1].ratio < baseline.ratio:
             gaussians, baseline, mismatches, states = with_filler
-    source = (
-        "phones" if lexicon.is_phonetic else "g2p" if lexicon.g2p or lexicon.table else "dictionary"
-    )
     names = [recording.name for recording in training.transcribed]
+    aligned = dict(zip(names, states, strict=True))
     aligner = Aligner(
         lexicon=lexicon,
         gaussians=gaussians,
         self_loop=training.self_loop,
-        boundaries=fit_boundaries(corpus, dict(zip(names, states, strict=True)), lexicon, seed),
-        confidence_weights=np.array(CONFIDENCE_WEIGHTS[source]),
+        boundaries=fit_boundaries(corpus, aligned, lexicon, seed),
+        confidence_weights=np.zeros(2),  # These depend on the second search.
         typical_ratio=baseline.ratio,
         typical_deficit=baseline.deficit,
     )
-    return aligner, dict(zip(names, mismatches, strict=True))
+    second = fit_second_search(aligner, corpus, aligned, n_threads, is_canonical)
+    return aligner.with_second_search(second), dict(zip(names, mismatches, strict=True))
 
 
 def fit_confidence_weights(
     aligner: Aligner, held_out: list[tuple[Recording, AlignedSpeech]]
 ) -> np.ndarray:
     """Fit the logistic regression for confidences, on recordings whose labels were held out."""
-    deficits, n_right, n_wrong = [], [], []
+    misfits, n_right, n_wrong = [], [], []
     for recording, aligned in held_out:
         truth = assign_labelled_states(recording, aligner.lexicon) // N_STATES
-        for phone, deficit in zip(aligned.phones, aligned.deficits, strict=True):
+        for phone, misfit in zip(aligned.phones, aligned.misfits, strict=True):
             codes = truth[recording.frames_in((phone.start, phone.end))]
-            deficits.append([deficit])
+            misfits.append([misfit])
             n_right.append(np.sum(codes == aligner.lexicon.codes.get(phone.label, -2)))
             n_wrong.append(np.sum(codes >= 0) - n_right[-1])
     if np.count_nonzero(n_right) < MIN_PHONES_TO_CALIBRATE or not any(n_wrong):
         return aligner.confidence_weights
-    is_right = np.repeat([True, False], len(deficits))
-    fitted = LogisticRegression().fit(2 * deficits, is_right, sample_weight=n_right + n_wrong)
+    is_right = np.repeat([True, False], len(misfits))
+    fitted = LogisticRegression().fit(2 * misfits, is_right, sample_weight=n_right + n_wrong)
     return np.append(fitted.coef_, fitted.intercept_)

@@ -40,6 +40,7 @@ class ParsedCorpus:
 
     dictionary: dict[str, list[list[str]]] = field(default_factory=dict)  # pronunciations by word
     is_phonetic: bool = False  # whether the transcripts hold phones instead of words
+    is_canonical: bool = False  # whether the aligner must keep the dictionary's own phones
     transcript_errors: dict[str, str] = field(default_factory=dict)  # by recording or file
 
     @property

@@ -26,7 +26,14 @@ from measureprop.speech.formats.label_files import ALIGNMENT_SUFFIXES, read_alig
 from measureprop.speech.formats.text_tiers import holds_sentences
 from measureprop.speech.formats.textgrid import Tier
 from measureprop.speech.recording import Recording
-from measureprop.utils.checks import InputError, check_choice, check_text, choose_wording, setting
+from measureprop.utils.checks import (
+    InputError,
+    check_choice,
+    check_flag,
+    check_text,
+    choose_wording,
+    setting,
+)
 from measureprop.utils.text import escape_name
 
 EXPECTED = "a folder of audio files, some of them with alignments of the same name"
@@ -55,6 +62,9 @@ class Corpus(PartlyLabelledSpeech):
         Pronunciations in CMUdict's or the Montreal Forced Aligner's format, or a table from letters
         and digraphs to phones. Without one, they are learnt from the recordings that have both
         labels and a transcript. Without labels too, letters stand for phones.
+    canonical_phones : bool
+        Whether to write only the dictionary's own phones. By default the aligner learns from the
+        labels how speakers replace and drop phones, and writes what it takes them to have said.
     speakers : {"folder", "file"}
         What counts as one speaker when the features are normalised.
     label_map : mapping or path
@@ -97,6 +107,7 @@ class Corpus(PartlyLabelledSpeech):
     transcripts: str = "words"
     transcript_tier: str | Sequence[str] | None = None
     dictionary: str | Path | None = None
+    canonical_phones: bool = False
     speakers: str = "folder"
     label_map: dict[str, str] | str = field(default_factory=DEFAULT_MAP.copy)
     accept_exports: bool = False
@@ -105,6 +116,7 @@ class Corpus(PartlyLabelledSpeech):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_text("tier", self.tier)
+        check_flag("canonical_phones", self.canonical_phones)
         check_choice("speakers", self.speakers, ("folder", "file"))
         check_choice("transcripts", self.transcripts, ("words", "phones", "none"))
         if self.dictionary and self.transcripts != "words":
@@ -232,6 +244,7 @@ class Corpus(PartlyLabelledSpeech):
             skipped=matches.faults,
             dictionary=dictionary,
             is_phonetic=is_phonetic,
+            is_canonical=self.canonical_phones,
             transcript_errors=transcript_errors,
         )
         labels, renamed = corpus.labels, set(label_map) - set(DEFAULT_MAP)

@@ -234,7 +234,8 @@ def add_transcripts(
         "names_fingerprint": digest(origin.details["names_fingerprint"], fingerprint),
     }
     new_codes = np.append(np.searchsorted(classes, dataset.classes), -1).astype(np.int32)
-    origin = replace(origin, text=CorpusText(store.recordings, lexicon, unusable), details=details)
+    text = CorpusText(store.recordings, lexicon, unusable, corpus.is_canonical)
+    origin = replace(origin, text=text, details=details)
     return replace(
         dataset, classes=np.array(classes), labels=new_codes[dataset.labels], origin=origin
     )

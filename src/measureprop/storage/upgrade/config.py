@@ -14,7 +14,7 @@ RENAMED_SETTINGS: dict[tuple[str, object], tuple[str, object] | None] = {
 ADDED_TO_GRAPH = {"one_sided": 1.0}
 ADDED_TO_DATASETS: dict[str, dict[str, Any]] = {
     "measureprop.tables.Table": {"text_columns": []},
-    "measureprop.speech.Corpus": {"transcripts": "none"},
+    "measureprop.speech.Corpus": {"transcripts": "none", "canonical_phones": True},
 }
 # Up to release 0.2, this was S3PCM's default `sigma_factor`, and it left the basis to the data.
 # Today None does that, and any number selects the Gaussian basis.

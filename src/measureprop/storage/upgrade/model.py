@@ -21,6 +21,7 @@ from measureprop.features.pretrained import resolve_revision
 from measureprop.runtime.storage import MANIFEST, digest, file_digest, read_entry
 from measureprop.speech.alignment.boundaries import BoundaryModel
 from measureprop.speech.alignment.g2p import count_in_contexts
+from measureprop.speech.alignment.second_search import SecondSearch
 from measureprop.storage import codecs
 from measureprop.storage.array_models import convert_to_arrays
 from measureprop.storage.codecs import Parts
@@ -38,7 +39,7 @@ ADDED_PARTS: dict[str, Parts] = {
     "geometry": {"searched": None},
     "outside_classifier": {"offsets": None, "from_decisions": False},
     "fusion": {"adaptation": None},
-    "aligner": {"typical_ratio": 0.35, "typical_deficit": 1.5},
+    "aligner": {"typical_ratio": 0.35, "typical_deficit": 1.5, "second_search": SecondSearch()},
 }
 ADDED_TO_CONTENT = {"decoder": None, "calibration": None, "coverage": None, "aligner": None}
 FILE_MANAGER_FILE = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini")

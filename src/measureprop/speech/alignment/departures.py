@@ -1,0 +1,205 @@
+"""Learning from the labels how speakers depart from the dictionary.
+
+A log-linear model gives the probability of each outcome of a dictionary phone: the phone itself,
+another phone or a deletion. It starts from acoustic distances, and learns from the phone's context.
+"""
+
+import zlib
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from measureprop.hmm.lattice import EPSILON, Lattice
+from measureprop.runtime.threads import compiled, limit_threads
+from measureprop.speech.alignment.lexicon import PAUSE_COST, Lexicon
+from measureprop.speech.formats.phones import VOWEL
+from measureprop.speech.formats.words import normalise_word
+
+# When the dictionary's phones are paired with the labelled ones, a phone without a partner costs
+# 0.8. A pair costs its acoustic distance, plus 0.1 for each frame that lies between the two.
+GAP_COST, COST_PER_FRAME_APART = 0.8, 0.1
+# The weights for keeping a phone, for a substitute's distance and for a deletion start at these
+# values, and their L2 penalty draws them back there.
+PRIOR_WEIGHTS = np.array([2.0, -5.0, -3.0])
+PHONE_FEATURE_VALUE = np.sqrt(3)  # It cuts the penalty on the phone's own weights to a third.
+N_ITERATIONS = 30  # of L-BFGS
+MAX_OUTCOMES = 8  # The search tries this many phones for each of the dictionary's.
+MIN_LOG_PROBABILITY = -7.0  # It doesn't try less likely outcomes.
+
+
+class Canonical(NamedTuple):
+    """The dictionary's phones for a stretch of speech, without the pauses between its words."""
+
+    codes: np.ndarray
+    words: np.ndarray  # each phone's index into `text`, ascending
+    text: list[str]
+
+
+class Examples(NamedTuple):
+    """Dictionary phones, with their contexts and with what the labels say was spoken."""
+
+    codes: np.ndarray
+    contexts: np.ndarray
+    outcomes: np.ndarray  # a phone's code, or -1 for a deletion
+
+
+def describe_contexts(canonical: Canonical, lexicon: Lexicon) -> np.ndarray:
+    """Return a row of feature keys for each phone. Saved models store these keys."""
+    codes, words = canonical.codes.astype(np.int64), canonical.words
+    # Phones and their vowel flags count from 1 here, so that 0 is the edge of the stretch.
+    phones, vowels = np.zeros((2, len(codes) + 2), np.int64)
+    phones[1:-1], vowels[1:-1] = codes + 1, (lexicon.broad_classes[codes] == VOWEL) + 1
+    phone, is_vowel, around = phones[1:-1], vowels[1:-1], 3 * vowels[:-2] + vowels[2:]
+    is_edge = np.diff(words, prepend=-1, append=-1) != 0
+    position = 2 * is_edge[:-1] + is_edge[1:]
+    hashes = np.array([zlib.crc32(normalise_word(word).encode()) for word in canonical.text])
+    zeros = np.zeros_like(phone)
+    pairs = [
+        (phone, zeros),
+        (zeros, zeros),
+        (phone, phones[:-2]),
+        (phone, phones[2:]),
+        (phone, hashes[words]),
+        (phone, around),
+        (phone, position),
+        (is_vowel, around),
+        (is_vowel, position),
+        (zeros, phone == phones[2:]),
+    ]
+    first, second = np.array(pairs).transpose(1, 2, 0)
+    return np.arange(len(pairs)) << 56 | first << 32 | second
+
+
+@compiled
+def _pair_by_edit_distance(costs: np.ndarray) -> np.ndarray:
+    """Return the column that each row is paired with, or -1, given the costs of all pairs."""
+    n_rows, n_columns = costs.shape
+    # This is what the best pairing of two prefixes saves, compared with leaving all unpaired.
+    saved = np.zeros((n_rows + 1, n_columns + 1))
+    for i in range(n_rows):
+        for j in range(n_columns):
+            paired = saved[i, j] + 2 * GAP_COST - costs[i, j]
+            saved[i + 1, j + 1] = max(paired, saved[i, j + 1], saved[i + 1, j])
+    partners, i, j = np.full(n_rows, -1), n_rows, n_columns
+    while i and j:
+        if saved[i, j] == saved[i - 1, j]:
+            i -= 1
+        elif saved[i, j] == saved[i, j - 1]:
+            j -= 1
+        else:
+            i, j = i - 1, j - 1
+            partners[i] = j
+    return partners
+
+
+def find_outcomes(written: np.ndarray, said: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """Return the phone that was said for each written one, or -1.
+
+    Both arrays have a row for each phone, with its code, its first frame and its stop frame.
+    """
+    apart = np.maximum(written[:, 1, None] - said[:, 2], said[:, 1] - written[:, 2, None])
+    costs = distances[written[:, 0, None], said[:, 0]] + COST_PER_FRAME_APART * np.maximum(apart, 0)
+    return np.append(said[:, 0], -1)[_pair_by_edit_distance(costs)]
+
+
+def _encode_contexts(contexts: np.ndarray, keys: np.ndarray) -> sp.csr_array:
+    """Return the design matrix, with a column for each of the sorted `keys`."""
+    columns = np.minimum(keys.searchsorted(contexts), len(keys) - 1)
+    values = (keys[columns] == contexts).astype(float)
+    values[:, 0] *= PHONE_FEATURE_VALUE
+    starts = np.arange(len(contexts) + 1) * contexts.shape[1]
+    return sp.csr_array((values.ravel(), columns.ravel(), starts), (len(contexts), len(keys)))
+
+
+@dataclass(frozen=True)
+class Departures:
+    """The probabilities of the outcomes, which are all phones and then a deletion."""
+
+    logits: np.ndarray  # of each phone's outcomes without context; -inf forbids an outcome
+    keys: np.ndarray  # the features that the labels had, sorted
+    weights: np.ndarray  # each feature's weight for each outcome, and then for keeping the phone
+
+    @classmethod
+    def fit(cls, examples: Examples, distances: np.ndarray, is_free: np.ndarray) -> Self | None:
+        """Fit by penalised maximum likelihood, or return None if no example is usable.
+
+        Only the phones in the mask `is_free` are ever replaced or deleted, or replace another.
+        """
+        n_phones = len(distances)
+        is_kept = np.eye(n_phones, n_phones + 1, dtype=bool)
+        is_allowed = is_kept | np.outer(is_free, np.append(is_free, True))
+        is_usable = is_free[examples.codes] & is_allowed[examples.codes, examples.outcomes]
+        if not is_usable.any():
+            return None
+        codes, contexts, outcomes = (column[is_usable] for column in examples)
+        keys, rows = np.unique(contexts), np.arange(len(codes))
+        design = _encode_contexts(contexts, keys)
+        # These three tables are the features that `PRIOR_WEIGHTS` multiply.
+        tables = np.zeros((len(PRIOR_WEIGHTS), *is_kept.shape))
+        tables[0], tables[1, :, :-1], tables[2, :, -1] = is_kept, distances, 1
+
+        def build(parameters: np.ndarray) -> Self:
+            shifts, weights = np.split(parameters, [len(tables)])
+            logits = np.where(is_allowed, np.tensordot(PRIOR_WEIGHTS + shifts, tables, 1), -np.inf)
+            return cls(logits, keys, weights.reshape(len(keys), -1))
+
+        def compute_loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            log_probabilities = build(parameters)._predict(codes, design)
+            errors = np.exp(log_probabilities)
+            errors[rows, outcomes] -= 1
+            of_tables = np.tensordot(tables[:, codes], errors, 2)
+            of_weights = design.T @ np.column_stack([errors, errors[rows, codes]])
+            loss = parameters @ parameters / 2 - log_probabilities[rows, outcomes].sum()
+            return loss, np.append(of_tables, of_weights) + parameters
+
+        start = np.zeros(len(tables) + len(keys) * (n_phones + 2))
+        options = {"maxiter": N_ITERATIONS, "maxcor": 4}
+        with limit_threads(1):
+            return build(
+                minimize(compute_loss, start, jac=True, method="L-BFGS-B", options=options).x
+            )
+
+    def _predict(self, codes: np.ndarray, design: sp.csr_array) -> np.ndarray:
+        scores = design @ self.weights
+        logits = self.logits[codes] + scores[:, :-1]
+        logits[np.arange(len(codes)), codes] += scores[:, -1]
+        return log_softmax(logits, axis=1)
+
+    def _list_outcomes(self, canonical: Canonical, lexicon: Lexicon) -> np.ndarray:
+        """Return the log probabilities of each phone's outcomes among all phones of the lexicon."""
+        codes, words, n_known = canonical.codes, canonical.words, len(self.logits)
+        # A doubled phone within a word is a long one, and is kept. So is a phone the model lacks.
+        is_doubled = (np.diff(codes) == 0) & (np.diff(words) == 0)
+        is_fixed = np.append(is_doubled, False) | np.append(False, is_doubled) | (codes >= n_known)
+        contexts = describe_contexts(canonical, lexicon)[~is_fixed]
+        table = np.full((len(codes), lexicon.filler + 1), -np.inf)
+        table[is_fixed, codes[is_fixed]] = 0
+        known = self._predict(codes[~is_fixed], _encode_contexts(contexts, self.keys))
+        table[~is_fixed, :n_known], table[~is_fixed, -1] = known[:, :-1], known[:, -1]
+        # No word may vanish, so its phone that is least often deleted can't be.
+        by_word = np.lexsort((table[:, -1], words))
+        table[by_word[np.diff(words, prepend=-1) != 0], -1] = -np.inf
+        return table
+
+    def build_lattice(self, canonical: Canonical, lexicon: Lexicon, has_pauses: bool) -> Lattice:
+        """Chain each phone's likeliest outcomes, with optional pauses around the words."""
+        table, n_phones = self._list_outcomes(canonical, lexicon), len(canonical.codes)
+        likeliest = np.argsort(-table[:, :-1], axis=1, kind="stable")[:, :MAX_OUTCOMES]
+        # Each row is a set of parallel arcs, whose last is an epsilon arc. Even rows are the gaps.
+        phones = np.full((2 * n_phones + 1, likeliest.shape[1] + 1), EPSILON)
+        weights, words = np.full(phones.shape, -np.inf), np.full(len(phones), -1)
+        phones[1::2, :-1], words[1::2] = likeliest, canonical.words
+        weights[1::2] = np.column_stack([np.take_along_axis(table, likeliest, 1), table[:, -1]])
+        gaps = 2 * np.flatnonzero(np.diff(canonical.words, prepend=-1, append=-1) * has_pauses)
+        phones[gaps, 0], weights[gaps, -1], weights[gaps, 0] = lexicon.pause, 0, -PAUSE_COST
+        weights[[*gaps[:1], *gaps[-1:]], 0] = 0
+        is_tried = weights > MIN_LOG_PROBABILITY
+        is_tried[1::2, 0] = True
+        rows = np.nonzero(is_tried)[0]
+        sources = np.unique(rows, return_inverse=True)[1]  # A gap without a pause needs no node.
+        arcs = np.array([sources, sources + 1, phones[is_tried], words[rows]], np.int32)
+        return Lattice(arcs[0], arcs[1], arcs[2], weights[is_tried], arcs[3])

@@ -1,0 +1,123 @@
+"""Fitting the second search's probe and its departures, once the Gaussians are trained."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from measureprop.core.sequences import find_runs
+from measureprop.hmm.lattice import N_STATES
+from measureprop.speech.alignment import doubts
+from measureprop.speech.alignment.aligner import Aligner
+from measureprop.speech.alignment.departures import (
+    Departures,
+    Examples,
+    describe_contexts,
+    find_outcomes,
+)
+from measureprop.speech.alignment.folded_probe import FoldedProbe, assign_labelled_states
+from measureprop.speech.alignment.gaussians import Gaussians
+from measureprop.speech.alignment.lexicon import Lexicon
+from measureprop.speech.alignment.parallel import map_in_parallel
+from measureprop.speech.alignment.second_search import SecondSearch
+from measureprop.speech.formats.phones import PAUSE_NAME
+from measureprop.speech.recording import Recording
+
+LABEL_WEIGHT = 5.0  # For the probe, a labelled frame counts as 5 aligned ones.
+# Departures are learnt only from whole recordings, or from runs of labels of at least 1 s. Lone
+# labels are likely to be corrections, which would suggest that the dictionary is always wrong.
+MIN_LABELLED_RUN = 100
+MIN_KEPT_SHARE = 0.4  # If the labels have less of a stretch's phones, its text must be wrong.
+MIN_EXAMPLES, MAX_EXAMPLES = 100, 10_000  # the number of labelled phones that they are learnt from
+# A phone with fewer frames in all is modelled too poorly to be told from others, so it is kept.
+MIN_PHONE_FRAMES = 50
+
+
+def _measure_distances(gaussians: Gaussians) -> np.ndarray:
+    """Return the Mahalanobis distances between the phones' middle states, with a median of 1."""
+    means = gaussians.means[1::N_STATES] / np.sqrt(gaussians.variances.mean(axis=0))
+    distances = cdist(means, means)
+    return distances / (np.median(distances) or 1.0)
+
+
+def _mark_pauses(lexicon: Lexicon) -> np.ndarray:
+    is_pause = np.array([bool(PAUSE_NAME.fullmatch(phone)) for phone in lexicon.phones])
+    is_pause[lexicon.pause] = True
+    return is_pause
+
+
+def _mark_teaching_frames(recording: Recording, lexicon: Lexicon) -> np.ndarray:
+    """Return a mask of the frames whose labels show how speakers depart from the dictionary."""
+    is_teaching = assign_labelled_states(recording, lexicon) >= 0
+    for run in find_runs(np.ones_like(is_teaching), is_teaching.copy()):
+        is_teaching[run] = run.stop - run.start >= min(MIN_LABELLED_RUN, 0.9 * len(is_teaching))
+    return is_teaching & ~recording.mark_overlaps()
+
+
+def _collect_examples(
+    recording: Recording, aligner: Aligner, distances: np.ndarray
+) -> list[Examples]:
+    """Align a labelled recording's text, and pair the dictionary's phones with its labels."""
+    lexicon, examples = aligner.lexicon, list[Examples]()
+    is_teaching = _mark_teaching_frames(recording, lexicon)
+    if not is_teaching.any() or doubts.is_too_long(recording, lexicon):
+        return examples
+    codes = [lexicon.codes[segment.label] for segment in recording.given]
+    spans = recording.centres.searchsorted([segment[:2] for segment in recording.given])
+    said = np.column_stack([codes, spans])[~_mark_pauses(lexicon)[codes]]
+    search = aligner.build_search(recording)
+    for first in (path for path in search.paths if is_teaching[path.piece.frames].any()):
+        refined, offset = aligner.second_search.refine(search, first), first.piece.frames.start
+        for stretch in refined.find_stretches():
+            canonical, spans = refined.list_phones(stretch)
+            written = np.column_stack([canonical.codes, offset + spans])
+            is_near = (said[:, 2] > offset + stretch.start) & (said[:, 1] < offset + stretch.stop)
+            outcomes = find_outcomes(written, said[is_near], distances)
+            used = is_teaching[written[:, 1:].sum(axis=1) // 2]
+            if np.sum((outcomes == canonical.codes)[used]) > MIN_KEPT_SHARE * used.sum():
+                contexts = describe_contexts(canonical, lexicon)
+                examples.append(Examples(canonical.codes[used], contexts[used], outcomes[used]))
+    return examples
+
+
+def _fit_departures(
+    aligner: Aligner, corpus: list[Recording], states: Mapping[str, np.ndarray], n_threads: int
+) -> Departures | None:
+    lexicon, distances = aligner.lexicon, _measure_distances(aligner.gaussians)
+    labelled = [recording for recording in corpus if recording.given and recording.pieces]
+    sample = labelled[:: sum(len(recording.given) for recording in labelled) // MAX_EXAMPLES + 1]
+    found = map_in_parallel(lambda r: _collect_examples(r, aligner, distances), sample, n_threads)
+    parts = [part for examples in found for part in examples]
+    if (n_examples := sum(len(part.codes) for part in parts)) < MIN_EXAMPLES:
+        return None
+    step = n_examples // MAX_EXAMPLES + 1
+    examples = Examples(*(np.concatenate(column)[::step] for column in zip(*parts, strict=True)))
+    labels = (assign_labelled_states(recording, lexicon) for recording in corpus if recording.given)
+    used = np.concatenate([*labels, *states.values()])
+    n_frames = np.bincount(used[used >= 0] // N_STATES, minlength=lexicon.filler)[: lexicon.filler]
+    is_free = (n_frames >= MIN_PHONE_FRAMES) & ~_mark_pauses(lexicon)
+    return Departures.fit(examples, distances, is_free)
+
+
+def fit_second_search(
+    aligner: Aligner,
+    corpus: list[Recording],
+    states: Mapping[str, np.ndarray],
+    n_threads: int,
+    is_canonical: bool,
+) -> SecondSearch:
+    """Fit on the `given` labels, and on the aligned `states` of the recordings by name.
+
+    With `is_canonical`, no departures are learnt.
+    """
+    lexicon, second = aligner.lexicon, SecondSearch()
+    if corpus[0].phone_features is not None:
+        # Phones that were guessed from letters are too often wrong to teach the probe.
+        aligned = {} if lexicon.g2p else states
+        probe = FoldedProbe.fit(corpus, aligned, lexicon, "phone_features", LABEL_WEIGHT, n_threads)
+        second = SecondSearch(probe)
+    if is_canonical or lexicon.table or not lexicon.dictionary:
+        return second
+    departures = _fit_departures(replace(aligner, second_search=second), corpus, states, n_threads)
+    return replace(second, departures=departures)
