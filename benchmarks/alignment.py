@@ -31,6 +31,8 @@ DEV_SPEAKERS = ("marc0", "ftlg0", "madd0", "fapb0")
 TEST_SPEAKERS = ("fvmh0", "maeb0", "fblv0", "mbma1", "fbcg1", "mbcg0")
 LABEL_MAP = "dataset.label_map={ao:aa,zh:sh}"  # The folded labels lack these two of CMUdict's.
 
+SIGNAL_TO_NOISE_DB = 10
+
 
 def select_speakers(utterances: list[Utterance], speakers: tuple[str, ...]) -> list[Utterance]:
     return [utterance for utterance in utterances if utterance.audio.parent.name.endswith(speakers)]
@@ -56,6 +58,15 @@ def align_with_measureprop(
             *aligned_speech.score_exports(tested, folder / "results/run/predictions"),
             seconds,
         ]
+
+
+def copy_with_noise(utterance: Utterance, folder: Path, seed: int) -> Utterance:
+    """Return the utterance with pink noise, as a new file under `folder`."""
+    copy = folder / f"{utterance.name}.flac"
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(utterance.audio, copy)
+    aligned_speech.add_pink_noise(copy, SIGNAL_TO_NOISE_DB, seed)
+    return utterance._replace(audio=copy)
 
 
 def align_with_pocketsphinx(utterance: Utterance) -> list[Segment]:
@@ -112,13 +123,20 @@ def measure(bench: Bench) -> Iterator[Row]:
             [align_with_measureprop(bench, utterances, draw, *overrides) for draw in draws], 0
         ).tolist()
 
-    yield _row(
-        "words and dictionary, no labels", align_with_measureprop(bench, corpus, [], dictionary)
-    )
-    yield _row("the same with two labelled minutes", labelled(corpus, dictionary, LABEL_MAP))
-    yield _row("phone strings, two minutes", labelled(phonetic, "dataset.transcripts=phones"))
-    yield _row("words without a dictionary, two minutes", labelled(corpus))
-    yield _row("no transcripts, two minutes", labelled(corpus, "dataset.transcripts=none"))
+    noisy = [copy_with_noise(u, bench.folder / "noisy", seed) for seed, u in enumerate(corpus)]
+    no_text = "dataset.transcripts=none"
+    cases = {
+        "words and dictionary, two minutes": (corpus, dictionary, LABEL_MAP),
+        "phone strings, two minutes": (phonetic, "dataset.transcripts=phones"),
+        "words without a dictionary, two minutes": (corpus,),
+        "no transcripts, two minutes": (corpus, no_text),
+        f"the same with pink noise at {SIGNAL_TO_NOISE_DB} dB": (noisy, no_text),
+    }
+    for title, features in (("MFCCs", "features=mfcc"), ("Whisper", "features=whisper")):
+        unlabelled = align_with_measureprop(bench, corpus, [], dictionary, features)
+        yield _row(f"{title}: words and dictionary, no labels", unlabelled)
+        for what, (utterances, *overrides) in cases.items():
+            yield _row(f"{title}: {what}", labelled(utterances, features, *overrides))
     pairs = ((u.phones, align_with_pocketsphinx(u)) for u in select_speakers(corpus, TEST_SPEAKERS))
     yield _row("PocketSphinx: words and dictionary", aligned_speech.score_alignments(pairs))
     if shutil.which("mfa"):
