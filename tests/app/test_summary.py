@@ -34,6 +34,14 @@ def test_speech_without_transcripts_opens_with_the_decoded_accuracy(run, capsys)
     assert re.search(r"in \d+ held-out recordings", first)
 
 
+def test_only_a_users_corpus_on_mfccs_is_pointed_to_whisper(run, capsys):
+    result, folder = run("dataset=speech", f"dataset.root={INPUTS / 'train'}", "method=logistic")
+    changes = [{}, {"features": {"name": "whisper"}}, {"dataset": {"name": "timit"}}]
+    for change in [*changes, {"load_model": "model"}]:
+        print_summary(result | {"config": result["config"] | change}, folder)
+        assert capsys.readouterr().out.count("features=whisper") == (not change)
+
+
 def test_a_run_that_only_aligns_says_nothing_of_the_method(run, capsys, tmp_path):
     root = shutil.copytree(INPUTS / "train", tmp_path / "train")
     (root / "bob/bob3.flac").unlink()  # It is the only recording without a transcript.

@@ -161,6 +161,14 @@ def test_a_saved_model_gives_the_features_of_its_fit(recipe, root, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_copy_elsewhere_in_a_window_is_found(recipe, root, context):
+    original = min((root / "dr1-fvmh0").glob("*.flac"))
+    for suffix in (".flac", ".phn"):
+        shutil.copy(original.with_suffix(suffix), original.with_name(f"z{suffix}"))
+    assert encode(read_corpus(root), context, recipe).origin.details["repeated_recordings"] == 1
+
+
+@pytest.mark.slow
 def test_a_warm_cache_needs_no_torch(recipe, root, tmp_path):
     encode(read_corpus(root), Context(Cache(tmp_path / "cache")), recipe)
     script = f"""

@@ -59,7 +59,7 @@ class Labeller(BaseEstimator):
         for the features. A classifier is copied, and the copy is given the seed and the threads of
         the fit. By default "mp" for speech, and "auto", which is `Blend`, for tables and arrays.
     features : str, FrameFeatures, function or transformer, optional
-        For speech: a name such as "wav2vec2", a recipe, or a function from samples at 16 kHz to
+        For speech: a name such as "whisper", a recipe, or a function from samples at 16 kHz to
         a row for each 10 ms. By default "mfcc". For tables and arrays: a scikit-learn transformer,
         of which a copy is fitted on all rows, without their labels.
     graph : dict, str or function, optional

@@ -22,6 +22,10 @@ CAPTIONS = {
     "segment_error_rate": "error rate with pauses",
     "majority_accuracy": "the commonest class",
 }
+WHISPER_HINT = (  # `python -m benchmarks alignment` measures this.
+    "features=whisper, with the extra 'speech', gives better phones and boundaries than these "
+    "MFCCs: on the TIMIT sample without transcripts, it makes under half as many phone errors."
+)
 
 
 def _format_count(number: int, noun: str) -> str:
@@ -247,6 +251,11 @@ def _describe_fit(result: dict[str, Any]) -> dict[str, str]:
     return lines | _format_method_scores(result)
 
 
+def _labels_own_speech_by_mfcc(config: dict[str, Any]) -> bool:
+    names = config["dataset"].get("name"), config["features"].get("name")
+    return names == ("speech", "mfcc") and not config.get("load_model")
+
+
 def print_summary(result: dict[str, Any], folder: Path) -> None:
     data, seconds, uses_method = result["data"], result["seconds"], not result.get("only_aligned")
     method = result["method"] if uses_method else "alignment"
@@ -278,3 +287,5 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
         _print_candidates(result)
     for note in result.get("notes", []):
         out.print(note, style="yellow")
+    if _labels_own_speech_by_mfcc(result["config"]):
+        out.print(WHISPER_HINT)

@@ -91,7 +91,11 @@ def find_copies(store: FrameStore, labelled_seconds: np.ndarray, n_threads: int)
     if len(labelled) < 2:
         return is_copy
     labelled = labelled[np.argsort(-labelled_seconds[labelled].round(2), kind="stable")]
-    recordings = [store.frames[store.recordings[index].frames] for index in labelled]
+    # Whisper's states depend on a recording's place in its window, so its cepstra are compared.
+    recordings = [
+        store.frames[recording.frames] if recording.phone_features is None else recording.cepstra
+        for recording in (store.recordings[index] for index in labelled)
+    ]
     landmarks = list(map(_find_landmarks, recordings))
     for (first, second), offset in _suggest_offsets(landmarks, n_threads).items():
         if _lies_within(landmarks[first], recordings[second], offset):

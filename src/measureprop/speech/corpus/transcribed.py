@@ -7,16 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from measureprop.core.dataset import Dataset
-from measureprop.features.choice import Features
 from measureprop.features.loading import Context
-from measureprop.features.recipes import Mfcc
 from measureprop.runtime.storage import digest
 from measureprop.speech.alignment import doubts
 from measureprop.speech.alignment.aligner import CorpusText
 from measureprop.speech.alignment.doubts import MAX_DOUBT, Doubt
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.spelling import choose_letters, explain_letters, make_vocabulary
-from measureprop.speech.corpus.frames import FrameExtractor, FrameStore
+from measureprop.speech.corpus.frames import FrameStore
 from measureprop.speech.corpus.output import speech_origin
 from measureprop.speech.corpus.parsed import ParsedCorpus
 from measureprop.speech.corpus.pauses import find_blanks
@@ -204,16 +202,12 @@ def add_transcripts(
     # Short texts for a saved model need no check, as transcripts.csv lists the phones it lacks.
     texts.check_phones(min_count=MIN_PHONES_TO_COMPARE if model_phones else 0)
 
-    # The aligner has features of its own, whichever the method uses.
-    recipe = Mfcc(sample_rate=store.features.sample_rate, deltas=2, context=0)
-    plain_context = Context(context.cache, n_threads=context.n_threads)
-    cepstra = FrameExtractor(Features(recipe), plain_context).load(store.recordings)
+    store.add_cepstra(context.n_threads)  # The aligner has these, whatever the method uses.
     unusable = [
         Doubt(escape_name(name), 0, 0, error, doubts.UNREADABLE, MAX_DOUBT)
         for name, error in corpus.transcript_errors.items()
     ]
-    for recording, in_cepstra in zip(store.recordings, cepstra.recordings, strict=True):
-        recording.cepstra = np.asarray(cepstra.frames[in_cepstra.frames])
+    for recording in store.recordings:
         recording.pieces = texts.make_pieces(recording, store)
         unusable += _list_unusable_passages(recording)
 
