@@ -7,3 +7,4 @@ search: auto
 ordering: auto
 temporal_weight: 0.0
 one_sided: 0.2
+discriminant_axes: 0

@@ -8,3 +8,4 @@ metric: euclidean
 covariance: none
 ordering: auto
 temporal_weight: 0.0
+discriminant_axes: 0

@@ -15,7 +15,9 @@ from scipy.spatial.distance import cdist
 
 from measureprop.core.rows import BLOCK_VALUES, Rows, iter_blocks, to_dense
 from measureprop.runtime.threads import limit_threads, row_blocks
+from measureprop.utils.checks import InputError
 
+MAX_FEATURES = 4096  # The time of a fit grows with the cube of the features.
 SHRINKAGE = 0.3  # The covariance is drawn this far towards a multiple of the identity.
 STATE_PSEUDO_COUNT = 3.0  # A state's mean is smoothed with 3 rows at the mean of its class.
 GROUP_PSEUDO_COUNT = 10.0  # A class's mean is smoothed with 10 rows at the mean of its group.
@@ -33,6 +35,11 @@ class ProbeStatistics:
 
     @classmethod
     def zeros(cls, total_states: int, n_features: int) -> Self:
+        if n_features > MAX_FEATURES:
+            raise InputError(
+                f"Discriminant analysis takes at most {MAX_FEATURES:,} columns, but there are "
+                f"{n_features:,}. Reduce them first, such as to principal components."
+            )
         sums = np.zeros((total_states, n_features))
         return cls(np.zeros(total_states), sums, np.zeros((n_features, n_features)))
 

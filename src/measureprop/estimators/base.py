@@ -250,6 +250,7 @@ class GraphClassifier(PartlyLabelledClassifier):
     ordering: str = AUTO
     temporal_weight: float | str = AUTO
     graph_function: Any = AUTO
+    discriminant_axes: int | str = AUTO
     unlabeled: object = -1
     n_jobs: int | None = None
     random_state: Seed = None
@@ -323,8 +324,9 @@ class GraphClassifier(PartlyLabelledClassifier):
     ) -> Graph:
         settings = asdict(self.resolve_graph_settings().without_label_weights())
         settings["random_state"] = self.random_state
+        if self.resolve_graph_settings().depends_on_labels:
+            codes = settings["labels"] = find_likeliest_classes(labels)
         if self.covariance == WEIGHTED:
-            codes = find_likeliest_classes(labels)
             settings["column_scales"] = ColumnScales.standard(X).weight_by_labels(X, codes)
         return Graph.build(X, **settings, runtime=runtime, n_parts=n_parts)
 

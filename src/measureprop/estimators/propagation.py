@@ -61,6 +61,8 @@ class MeasurePropagation(PropagationClassifier):
         As in `Graph.build`. "auto" is the default of `Graph.build` or, in a `Labeller`, the default
         for the kind of data. They are unused when `fit` is given a graph. `temporal_weight` needs
         a `Labeller` on speech.
+    discriminant_axes : int or "auto"
+        As in `Graph.build`. The axes are learnt from the labels of each fit.
     affinity : {"knn", "precomputed"}
         With "precomputed", `fit` takes a symmetric (n_samples, n_samples) matrix of weights, and
         `predict` a (n_queries, n_samples) one.

@@ -205,17 +205,21 @@ def write_points(
     metric: str,
     covariance: str,
     column_scales: np.ndarray | None,
+    learnt: Space | None,
     n_threads: int,
     writer: Writer,
 ) -> None:
-    """Find the distinct points, and write the entry that `Points.from_entry` reads."""
+    """Find the distinct points, and write the entry that `Points.from_entry` reads.
+
+    A space that was `learnt` from labels replaces the one that the settings would give.
+    """
     copies = find_copies(
         rows,
-        by_direction=metric == "cosine" and covariance == "none",
+        by_direction=metric == "cosine" and covariance == "none" and learnt is None,
         columns=None if column_scales is None else np.flatnonzero(column_scales),
     )
     distinct = select_rows(rows, copies.first)
-    space = Space.fit(distinct, metric, covariance, column_scales)
+    space = learnt or Space.fit(distinct, metric, covariance, column_scales)
     has_direction = space.has_direction(distinct)
     order = np.argsort(~has_direction, kind="stable")
     arrays = {"origin": space.origin, "transform": space.transform}

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from measureprop.core.rows import LazyRows, MatrixLike, Rows, snapshot_rows
 from measureprop.graph.copies import Copies
 from measureprop.graph.csr import check_graph, find_reached, permute_graph
+from measureprop.graph.discriminant import fit_discriminant_space
 from measureprop.graph.pipeline import Pipeline, build_from_function, order_given_graph
 from measureprop.graph.search.exact import Neighbors
 from measureprop.graph.search.neighbors import check_points
@@ -73,7 +74,9 @@ class Graph:
         ordering: str = "auto",
         temporal_weight: float = 0.0,
         graph_function: Callable[..., Any] | None = None,
+        discriminant_axes: int = 0,
         follows: ArrayLike | None = None,
+        labels: ArrayLike | None = None,
         n_jobs: int | None = None,
         random_state: Seed = 0,
         runtime: Runtime | None = None,
@@ -110,8 +113,14 @@ class Graph:
         graph_function : callable, optional
             A function from the rows to symmetric, non-negative weights, which replace those of the
             nearest neighbours. It gets the rows as `metric` and `covariance` have scaled them.
+        discriminant_axes : int
+            If above 0, project the scaled rows on at most this many axes that best separate the
+            labelled classes. Of c classes there are c - 1 such axes.
         follows : bool array of shape (n_samples,), optional
             Whether each row is the next in time after the row before it.
+        labels : int array of shape (n_samples,), optional
+            For `discriminant_axes`: the number of each row's class, or -1. Give no label that will
+            be scored. An estimator that builds its own graph passes its labels.
         n_jobs : int, default all cores
         random_state : int, RandomState or None
             Seeds the approximate search.
@@ -136,6 +145,7 @@ class Graph:
             temporal_weight,
             one_sided,
             graph_function,
+            discriminant_axes,
         )
         if covariance == WEIGHTED:
             raise InputError("covariance='weighted' needs labels, so set it on an estimator.")
@@ -151,11 +161,16 @@ class Graph:
         if scales is not None and (scales.shape != rows.shape[1:] or np.isinf(scales).any()):
             raise InputError(f"column_scales must be {rows.shape[1]} numbers, one for each column.")
         n_parts = _resolve_n_parts(n_parts, runtime)
+        learnt = None
+        if discriminant_axes:
+            codes = np.asarray(labels)
+            if codes.shape != rows.shape[:1] or codes.dtype.kind not in "iu":
+                raise InputError(f"discriminant_axes needs labels: {rows.shape[0]} whole numbers.")
+            learnt = fit_discriminant_space(rows, codes, settings, scales)
         if graph_function is not None:
-            return cls(
-                *build_from_function(rows, settings, runtime, cache_key, scales, temporal, n_parts)
-            )
-        pipeline = Pipeline(rows, settings, runtime, cache_key, random_state, scales)
+            parts = (rows, settings, runtime, cache_key, scales, learnt, temporal, n_parts)
+            return cls(*build_from_function(*parts))
+        pipeline = Pipeline(rows, settings, runtime, cache_key, random_state, scales, learnt)
         return cls(*pipeline.run(temporal, n_parts))
 
     @classmethod

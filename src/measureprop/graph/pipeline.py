@@ -58,12 +58,17 @@ def order_given_graph(
     return StoredGraph.from_entry(entry)
 
 
+def _add_space_to_key(key: str, learnt: Space | None) -> str:
+    return key if learnt is None else digest(key, learnt.origin, learnt.transform)
+
+
 def build_from_function(
     rows: Rows,
     settings: GraphSettings,
     runtime: Runtime,
     cache_key: str | None,
     column_scales: np.ndarray | None,
+    learnt: Space | None,
     temporal: TemporalEdges | None,
     n_parts: int,
 ) -> tuple[StoredGraph, Geometry]:
@@ -73,7 +78,8 @@ def build_from_function(
         key = digest(
             cache_key or hash_rows(rows), column_scales, settings.metric, settings.covariance
         )
-    is_plain = (settings.metric, settings.covariance) == ("euclidean", "none")
+        key = _add_space_to_key(key, learnt)
+    is_plain = (settings.metric, settings.covariance) == ("euclidean", "none") and learnt is None
 
     def compute(writer: Writer) -> None:
         used = None if is_plain and column_scales is None else space  # It would only centre them.
@@ -81,7 +87,7 @@ def build_from_function(
 
     cache = Cache.from_runtime(runtime) if function.code else Cache(None)
     with stage("graph"), limit_threads(runtime.threads):
-        space = Space.fit(rows, settings.metric, settings.covariance, column_scales)
+        space = learnt or Space.fit(rows, settings.metric, settings.covariance, column_scales)
         parts = [key, function.code, function.arguments, temporal and digest(*temporal)]
         edges = Csr.from_arrays(**cache.get("weights", parts, compute).arrays)
     stored = order_given_graph(edges, settings.ordering, runtime, n_parts, None)
@@ -125,6 +131,7 @@ class Pipeline:
     cache_key: str | None = None  # identifies the content of the rows
     random_state: Seed = 0
     column_scales: np.ndarray | None = None
+    learnt: Space | None = None  # the coordinates, if they were learnt from labels
     merged_points: Points | None = None  # for a second search, once near copies are merged
 
     def __post_init__(self) -> None:
@@ -136,6 +143,7 @@ class Pipeline:
             self.cache_key = self.cache_key or hash_rows(self.rows)
             if self.column_scales is not None:
                 self.cache_key = digest(self.cache_key, self.column_scales)
+            self.cache_key = _add_space_to_key(self.cache_key, self.learnt)
             # A cache key needs a whole number for the seed.
             seed = self.random_state or 0
             self.random_state = int(seed) if isinstance(seed, Integral) else draw_seed(seed)
@@ -148,7 +156,7 @@ class Pipeline:
     def _find_distinct_points(self) -> Points:
         metric, covariance = self.settings.metric, self.settings.covariance
         scales, n_threads = self.column_scales, self.runtime.n_threads
-        write = partial(write_points, self.rows, metric, covariance, scales, n_threads)
+        write = partial(write_points, self.rows, metric, covariance, scales, self.learnt, n_threads)
         key = [POINTS_VERSION, self.cache_key, metric, covariance]
         with stage("neighbors"), limit_threads(self.runtime.threads):
             return Points.from_entry(Cache.from_runtime(self.runtime).get("points", key, write))

@@ -27,6 +27,7 @@ class GraphSettings:
     temporal_weight: float = 0.0
     one_sided: float = 0.2
     graph_function: Any = None
+    discriminant_axes: int = 0
 
     def __post_init__(self) -> None:
         check_number("n_neighbors", self.n_neighbors, at_least=1, at_most=MAX_NEIGHBORS, whole=True)
@@ -36,12 +37,18 @@ class GraphSettings:
         check_choice("ordering", self.ordering, ("auto", "none", *ORDERS))
         check_number("temporal_weight", self.temporal_weight, at_least=0)
         check_number("one_sided", self.one_sided, above=0, at_most=1)
+        check_number("discriminant_axes", self.discriminant_axes, at_least=0, whole=True)
         if not (self.graph_function is None or callable(self.graph_function)):
             raise InputError(f"graph_function must be a function; got {self.graph_function!r}.")
         if isinstance(self.bandwidth, str):
             check_choice("bandwidth, unless a number,", self.bandwidth, BANDWIDTH_RULES)
         else:
             check_number("bandwidth", self.bandwidth, above=0)
+
+    @property
+    def depends_on_labels(self) -> bool:
+        """Whether each set of labels gives another graph, so that folds can't share one."""
+        return self.covariance == WEIGHTED or self.discriminant_axes > 0
 
     def without_label_weights(self) -> Self:
         """Return the settings for `Graph.build`, which takes the weights as `column_scales`."""

@@ -93,7 +93,7 @@ def plan_task(
     _check_memory(plan, memory)
     has_graph = not plan.graph_disk
     graph = estimator.resolve_graph_settings(defaults).without_label_weights()
-    if plan.demand.n_neighbors and graph.graph_function is None:
+    if plan.demand.n_neighbors and graph.graph_function is None and not graph.discriminant_axes:
         scales = dataset.column_scales.scales if dataset.column_scales else None
         pipeline = Pipeline(dataset.rows, graph, runtime, dataset.fingerprint, column_scales=scales)
         has_graph = pipeline.has_cached_neighbors()

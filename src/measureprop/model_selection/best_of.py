@@ -16,7 +16,6 @@ from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.estimators.labels import PSEUDO_COUNT
 from measureprop.estimators.method import Method, as_estimator
 from measureprop.graph.graph import Graph
-from measureprop.graph.settings import WEIGHTED
 from measureprop.model_selection.calibration import MIN_TO_CALIBRATE, Calibrations
 from measureprop.model_selection.candidates import (
     adapt_candidate,
@@ -249,13 +248,13 @@ class BestOf(MetaEstimator, GraphClassifier):
         is_costly = len(np.unique(y[y >= 0])) > MAX_CLASSES_FOR_ALL or len(y) > MAX_ROWS_FOR_ALL
         is_costly &= any(t.settings["method"] in quick and not t.skipped for t in trials)
         is_sampled = len(y) < len(task.dataset.labels)
-        is_weighted = self.resolve_graph_settings(task.graph_defaults).covariance == WEIGHTED
+        is_learnt = self.resolve_graph_settings(task.graph_defaults).depends_on_labels
 
         def find_reason(trial: Trial) -> str:
             if is_costly and trial.settings["method"] not in quick:
                 return f"It is not in {setting('method.quick')}."
             graph = find_own_graph(trial.estimator, task)
-            if is_sampled and graph and graph.covariance == WEIGHTED and not is_weighted:
+            if is_sampled and graph and graph.depends_on_labels and not is_learnt:
                 return "A graph for each fold would take too long."
             return ""
 

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.special import log_softmax
 
 from measureprop.core.sequences import mark_segment_starts
+from measureprop.estimators.method import as_estimator
 from measureprop.graph.graph import Graph
-from measureprop.graph.settings import WEIGHTED
 from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.on_arrays import out_of_fold
 from measureprop.utils.checks import Seed, check_number
@@ -68,8 +68,8 @@ def suspect_labels(
     """
     check_number("n", n, at_least=1, whole=True)
     graph = getattr(model, "graph_", None)
-    is_weighted = getattr(model, "covariance", None) == WEIGHTED
-    if not isinstance(graph, Graph) or (is_weighted and graph.geometry):
-        graph = None  # Its column weights were learnt from the labels that are to be judged.
+    is_learnt = as_estimator(model).resolve_graph_settings().depends_on_labels
+    if not isinstance(graph, Graph) or (is_learnt and graph.geometry):
+        graph = None  # Its coordinates were learnt from the labels that are to be judged.
     held = out_of_fold(model, X, y, graph=graph, random_state=random_state)
     return rank_suspects(held, n)[0]

@@ -125,7 +125,7 @@ class Task:
     def graph(self, estimator: Estimator, y: np.ndarray | None = None) -> Graph | None:
         """Return the graph that the estimator is fitted on, or None if it takes no graph.
 
-        The labels choose and weigh the columns, so `y` must hold none that will be scored.
+        The labels choose, weigh and project the columns, so `y` must hold none that will be scored.
         """
         if not estimator.takes_graph:
             return None
@@ -140,15 +140,20 @@ class Task:
         function = settings.graph_function and GraphFunction.wrap(settings.graph_function)
         # An id() is unique only while its object lives, so the cache holds on to the settings.
         named = vars(settings) | {"graph_function": function and function.list_ids()}
-        key = digest(named, scales, [dataset.fingerprint, len(dataset.labels), n_parts])
+        labels = y if settings.discriminant_axes and dataset.weights is None else None
+        key = digest(named, scales, labels, [dataset.fingerprint, len(dataset.labels), n_parts])
         if self._cache.get("key") != key:
             self._cache.clear()  # This frees the last graph's memory for the new one.
-            graph = self._build_graph(settings, scales, n_parts)
+            graph = self._build_graph(settings, scales, labels, n_parts)
             self._cache.update(graph=graph, key=key, settings=settings)
         return self._cache["graph"]
 
     def _build_graph(
-        self, settings: GraphSettings, column_scales: np.ndarray | None, n_parts: int
+        self,
+        settings: GraphSettings,
+        column_scales: np.ndarray | None,
+        labels: np.ndarray | None,
+        n_parts: int,
     ) -> Graph:
         dataset = self.dataset
         if settings.temporal_weight and dataset.follows is None:
@@ -160,11 +165,11 @@ class Task:
             "n_parts": n_parts,
         }
         if dataset.weights is not None:
-            if settings.graph_function is not None:
+            if settings.graph_function is not None or settings.discriminant_axes:
                 raise InputError(f"{dataset.title} has its own edges, so it takes no other graph.")
             return Graph.from_weights(dataset.weights, ordering=settings.ordering, **storage)
         from_data: dict[str, Any] = {"column_scales": column_scales, "follows": dataset.follows}
-        return Graph.build(dataset.rows, **asdict(settings), **from_data, **storage)
+        return Graph.build(dataset.rows, **asdict(settings), labels=labels, **from_data, **storage)
 
     def _configure(self, estimator: Estimator, y: np.ndarray) -> Estimator:
         """Return an unfitted copy whose parameters are those that a fit on `y` will really use."""

@@ -11,7 +11,7 @@ RENAMED_SETTINGS: dict[tuple[str, object], tuple[str, object] | None] = {
     ("balance_classes", True): ("class_proportions", "labels"),
 }
 # A run that lacks one of these keys behaved as if it had this value, which is not today's default.
-ADDED_TO_GRAPH = {"one_sided": 1.0}
+ADDED_TO_GRAPH = {"one_sided": 1.0, "discriminant_axes": 0}
 ADDED_TO_DATASETS: dict[str, dict[str, Any]] = {
     "measureprop.tables.Table": {"text_columns": []},
     "measureprop.speech.Corpus": {"transcripts": "none", "canonical_phones": True},
