@@ -2,10 +2,11 @@ defaults:
   - _self_
   - graph: knn
   - features: none
-  - method: mp
+  # A file of features may name a `default_method`. It can't override this group, which follows it.
+  - method: ${oc.select:default_method,mp}
   - dataset: digits
-  - optional tuned: ${features}_${method}
-  - optional tuned/datasets: ${dataset}_${method}
+  - optional tuned: ${features}_${oc.select:method,${oc.select:default_method,mp}}
+  - optional tuned/datasets: ${dataset}_${oc.select:method,${oc.select:default_method,mp}}
   - tune: none
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

@@ -19,7 +19,7 @@ from measureprop.features import FrameFeatures
 from measureprop.features.networks import PretrainedFeatures
 from measureprop.graph.functions import GRAPH_FUNCTIONS
 from measureprop.graph.settings import AUTO, GraphSettings
-from measureprop.labelling.defaults import FEATURES, METHODS, TUNED
+from measureprop.labelling.defaults import DEFAULT_METHODS, FEATURES, METHODS, TUNED
 from measureprop.model_selection.candidates import default_candidates
 
 GENERATED_GROUPS = ("method", "features", "tuned", "graph")
@@ -46,6 +46,8 @@ PAPER_GRIDS: dict[str, dict[str, Any]] = {
     "mbo": {"n_steps": [4, 8, 16]},
     "smoothed": {"n_steps": [2, 10], "C": [1.0, 10.0, 100.0]},
     "self_trained": {"noise": [0.6, 1.0], "graph_weight": [0.6, 1.2]},
+    "probe": {"probe_weight": [0.1, 0.15, 0.2], "graph_weight": [0.25, 0.5]},
+    "probe_alone": {"probe_weight": [0.1, 0.2, 0.3]},
     "bnsm": _KERNEL_GRID,
     "s3pcm": {"basis": ["gaussian"], **_KERNEL_GRID},
     "mlp": {"hidden_units": [128, 512], "l2": [0.1, 1.0, 3.0]},
@@ -141,14 +143,18 @@ def _describe_features(name: str, recipe: FrameFeatures) -> Node:
     graph = {
         k: v for k, v in recipe.graph_defaults.items() if k not in FrameFeatures.graph_defaults
     }
-    return {"features": {"name": name, "_target_": target, **keys}, "graph": graph}
+    content = {"features": {"name": name, "_target_": target, **keys}, "graph": graph}
+    if name not in DEFAULT_METHODS:
+        return content
+    return {"defaults": [{"optional /default_method": DEFAULT_METHODS[name]}], **content}
 
 
 def _describe_graph(name: str, function: Any) -> Node:
     parameters = inspect.signature(function).parameters
     keys = {key: one.default for key, one in parameters.items() if key not in ("X", "n_jobs")}
-    shared = {key: GRAPH[key] for key in ("metric", "covariance", "ordering", "temporal_weight")}
-    return {"name": name, "_target_": _find_public_path(function), **keys, **shared}
+    shared = ("metric", "covariance", "ordering", "temporal_weight", "discriminant_axes")
+    keys |= {key: GRAPH[key] for key in shared}
+    return {"name": name, "_target_": _find_public_path(function), **keys}
 
 
 def _describe_tuned_settings(parameters: Node) -> Node:

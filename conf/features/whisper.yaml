@@ -1,5 +1,7 @@
 # @package _global_
 # `python -m docs` generates this file. docs/configuration.md explains the keys.
+defaults:
+- optional /default_method: probe
 features:
   name: whisper
   _target_: measureprop.features.whisper.Whisper
@@ -16,3 +18,4 @@ graph:
   metric: cosine
   covariance: none
   bandwidth: rms
+  discriminant_axes: 48

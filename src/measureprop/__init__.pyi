@@ -4,6 +4,7 @@ from .estimators import S3PCM as S3PCM
 from .estimators import MeasurePropagation as MeasurePropagation
 from .estimators import PoissonLearning as PoissonLearning
 from .estimators import PoissonMBO as PoissonMBO
+from .estimators import ProbePropagation as ProbePropagation
 from .estimators import SelfTrained as SelfTrained
 from .estimators import SmoothedFeatures as SmoothedFeatures
 from .estimators import SquaredLossPropagation as SquaredLossPropagation

@@ -44,6 +44,7 @@ class Posterior(ABC):
     """
 
     has_probabilities = True
+    has_states = False  # whether it has `state_scores`
 
     def __init__(self, classes: np.ndarray, n_rows: int) -> None:
         self.classes = classes
@@ -67,6 +68,10 @@ class Posterior(ABC):
         """Return the log of each probability over its row's largest, as precisely as `scores`."""
         logs = np.log(np.maximum(self.probabilities(rows), MIN_PROBABILITY))
         return logs - logs.max(axis=1, keepdims=True)
+
+    def state_scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
+        """Return log emission scores for a decoder, in the shape (rows, classes, states)."""
+        raise NotImplementedError
 
     def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
         """Return the index in `classes` of each row's class."""
@@ -110,7 +115,7 @@ class PosteriorView(Posterior):
         self, source: Posterior, classes: np.ndarray, best: np.ndarray | None = None
     ) -> None:
         super().__init__(classes, len(source))
-        self.has_probabilities = source.has_probabilities
+        self.has_probabilities, self.has_states = source.has_probabilities, source.has_states
         self._source = source
         self._best = best
 
@@ -122,6 +127,9 @@ class PosteriorView(Posterior):
 
     def log_odds(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._source.log_odds(rows)
+
+    def state_scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
+        return self._source.state_scores(rows)
 
     def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return self._source.best(rows) if self._best is None else self._best[rows]

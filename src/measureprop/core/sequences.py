@@ -7,7 +7,18 @@ run of frames with one label.
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import ArrayLike
 from rapidfuzz.distance import Levenshtein
+
+from measureprop.utils.checks import InputError
+
+
+def check_follows(follows: ArrayLike | None, n_rows: int) -> np.ndarray:
+    """Validate a caller's mask. Without one, no row follows another."""
+    follows = np.zeros(n_rows, bool) if follows is None else np.asarray(follows)
+    if follows.shape != (n_rows,) or follows.dtype != bool:
+        raise InputError(f"follows must be a boolean mask of {n_rows} rows.")
+    return follows
 
 
 def find_runs(follows: np.ndarray, within: np.ndarray) -> list[slice]:

@@ -7,6 +7,7 @@ from .graph_baselines import LabelSpreading as LabelSpreading
 from .kernel_machines import BNSM as BNSM
 from .kernel_machines import S3PCM as S3PCM
 from .mlp import SupervisedMLP as SupervisedMLP
+from .probe import ProbePropagation as ProbePropagation
 from .propagation import MeasurePropagation as MeasurePropagation
 from .propagation import PoissonLearning as PoissonLearning
 from .propagation import PoissonMBO as PoissonMBO

@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from measureprop.core.calibration import clip_log_softmax, compute_log_votes
 from measureprop.core.posterior import BLOCK_ROWS, Posterior, TablePosterior
 from measureprop.core.rows import ContextRows, Matrix, MatrixLike, Rows, sample_evenly
-from measureprop.core.sequences import find_runs
+from measureprop.core.sequences import check_follows, find_runs
 from measureprop.estimators.adaptation import MAX_COEFFICIENTS, SpeakerAdaptation, can_adapt
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.labels import find_likeliest_classes
@@ -265,9 +265,7 @@ class SelfTrained(GraphClassifier):
         rows, labels, _ = self._validate_inputs(X, y, graph)
         runtime = resolve_runtime(runtime, self.n_jobs)
         codes = find_likeliest_classes(labels)
-        follows = np.zeros(len(codes), bool) if follows is None else np.asarray(follows)
-        if follows.shape != codes.shape or follows.dtype != bool:
-            raise InputError(f"follows must be a boolean mask of {len(codes)} rows.")
+        follows = check_follows(follows, len(codes))
         with filter_warnings("ignore", UnreachedWarning):
             propagation = self._make_propagation().fit(rows, codes, graph=graph, runtime=runtime)
         self.graph_ = propagation.graph_

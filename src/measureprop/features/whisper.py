@@ -105,6 +105,8 @@ class Whisper(PretrainedFeatures):
     n_components: int | None = 256
 
     extra: ClassVar[str] = "speech"
+    # The leading principal components mostly tell other things apart than phones.
+    graph_defaults = PretrainedFeatures.graph_defaults | {"discriminant_axes": 48}
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -40,12 +40,18 @@ MIN_TOTAL_FRAMES, MAX_TOTAL_FRAMES = 500, 20_000
 MAX_SAMPLE_VALUES = 100_000  # This bounds rows x classes in the sample that weights are fitted on.
 
 
+def _merge_states(calibrated: np.ndarray) -> np.ndarray:
+    """Return each phone's log probability, which is the sum over any states that it has."""
+    return calibrated if calibrated.ndim == 2 else np.log(np.einsum("tcs->tc", np.exp(calibrated)))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Decoder:
     """An HMM decoder with phone durations and a bigram, which a `Labeller` fits for speech.
 
     A frame's emission score for a phone is
-    (calibrated probability / `prior` ** `prior_exponent`) ** `acoustic_scale`.
+    (calibrated probability / `prior` ** `prior_exponent`) ** `acoustic_scale`. A method that scores
+    the states of each phone, as `ProbePropagation` does, gives the emission scores itself.
 
     Examples
     --------
@@ -107,7 +113,16 @@ class Decoder:
         features = calibration.stack_features(log_odds, np.log(self.prior))
         return calibration.clip_log_softmax(np.tensordot(self.frame_weights, features, 1))
 
+    def read_frames(self, posterior: Posterior, rows: Index) -> np.ndarray:
+        """Return the log probabilities to decode: of each phone, or of each of its states."""
+        if not posterior.has_states:
+            return self.calibrate(posterior.log_odds(rows))
+        scores = posterior.state_scores(rows)
+        return calibration.clip_log_softmax(scores.reshape(len(scores), -1)).reshape(scores.shape)
+
     def _emissions(self, calibrated: np.ndarray) -> np.ndarray:
+        if calibrated.ndim == 3:
+            return calibrated
         return self.acoustic_scale * (calibrated - self.prior_exponent * np.log(self.prior))
 
     def viterbi(
@@ -127,7 +142,7 @@ class Decoder:
         self_loop = self._self_loop(n_states)
         bigram = self.bigram.copy()  # A loaded one is read-only, which numba would compile anew.
         posteriors = phone_loop.forward_backward(likelihoods, self_loop, bigram, n_states)
-        return np.stack([np.log(posteriors + POSTERIOR_FLOOR), calibrated])
+        return np.stack([np.log(posteriors + POSTERIOR_FLOOR), _merge_states(calibrated)])
 
     def apply(self, posterior: Posterior, sequences: Iterable[slice], min_frames: int) -> Posterior:
         """Decode each run of frames, in ascending order, into segments of at least `min_frames`."""
@@ -179,7 +194,7 @@ class _DecodedPosterior(Posterior):
             self._block_numbers[block.rows] = number
 
     def _calibrate(self, rows: Index) -> np.ndarray:
-        return self._decoder.calibrate(self._source.log_odds(rows))
+        return self._decoder.read_frames(self._source, rows)
 
     def _score_block(self, block: _Block) -> np.ndarray:
         calibrated, offset = self._calibrate(block.context), block.context.start
@@ -194,7 +209,7 @@ class _DecodedPosterior(Posterior):
         for number in np.unique(block_numbers):
             positions = np.flatnonzero(block_numbers == number)
             if number < 0:
-                scores[positions] = self._calibrate(numbers[positions])
+                scores[positions] = _merge_states(self._calibrate(numbers[positions]))
             else:
                 block = self._blocks[number]
                 scores[positions] = self._score_block(block)[numbers[positions] - block.rows.start]
@@ -271,14 +286,16 @@ def fit_decoder(
 
     `held_out` has each row's index in `posterior.classes`, or -1 if it is not held out.
     """
-    weights = _fit_frame_weights(posterior, untuned.prior, held_out, follows)
-    default = replace(untuned, frame_weights=weights)
+    default = untuned
+    if not posterior.has_states:
+        weights = _fit_frame_weights(posterior, untuned.prior, held_out, follows)
+        default = replace(untuned, frame_weights=weights)
     runs = _choose_runs(follows, held_out >= 0)
     if not runs:
         return default
 
     n_states = int(np.clip(min_frames, 1, MIN_RUN_FRAMES))
-    calibrated = [default.calibrate(posterior.log_odds(run)) for run in runs]
+    calibrated = [default.read_frames(posterior, run) for run in runs]
     truths = [held_out[run] for run in runs]
     truth = np.concatenate(truths)
     n_segments = sum(len(collapse_repeats(labels)) for labels in truths)
@@ -289,8 +306,10 @@ def fit_decoder(
         n_edits = sum(map(edit_distance, truths, paths))
         return np.mean(np.concatenate(paths) != truth) + n_edits / n_segments
 
-    best = min((replace(default, acoustic_scale=s) for s in ACOUSTIC_SCALES), key=measure_error)
-    best = min((replace(best, prior_exponent=e) for e in PRIOR_EXPONENTS), key=measure_error)
+    best = default
+    if not posterior.has_states:
+        best = min((replace(best, acoustic_scale=s) for s in ACOUSTIC_SCALES), key=measure_error)
+        best = min((replace(best, prior_exponent=e) for e in PRIOR_EXPONENTS), key=measure_error)
     features = np.concatenate(
         [best.stack_sequence_features(frames, n_states) for frames in calibrated], axis=1
     )

@@ -1,9 +1,11 @@
 """Viterbi and forward-backward over a phone loop, in which any class may follow any other.
 
-Each class is a left-to-right chain of `n_states` states that share one emission score, so a segment
-lasts at least `n_states` frames. A state repeats with its class's `self_loop` probability.
-Otherwise it moves to the next state or, from the last, to another class's first state with the
-probability in `bigram`.
+Each class is a left-to-right chain of `n_states` states, so a segment lasts at least `n_states`
+frames. A state repeats with its class's `self_loop` probability. Otherwise it moves to the next
+state or, from the last, to another class's first state with the probability in `bigram`.
+
+Emissions of the shape (frames, classes) are shared by all states of a class. Those of the shape
+(frames, classes, parts) score the successive parts of a class, which are spread over its states.
 """
 
 from collections.abc import Sequence
@@ -41,6 +43,18 @@ class Transitions(NamedTuple):
         return cls(np.zeros(n_classes), np.zeros(n_classes), np.zeros((n_classes, n_classes)), 0.0)
 
 
+def _spread_over_states(emissions: np.ndarray, n_states: int) -> np.ndarray:
+    """Give each state the score of the best part that it overlaps. Shared scores stay single."""
+    if emissions.ndim == 2:
+        return emissions[:, :, None]
+    n_parts = emissions.shape[2]
+    spread = np.empty((*emissions.shape[:2], n_states))
+    for state in range(n_states):
+        parts = slice(state * n_parts // n_states, -(-(state + 1) * n_parts // n_states))
+        spread[:, :, state] = emissions[:, :, parts].max(axis=2)
+    return spread
+
+
 # The kernels use plain loops, because array expressions take several times as long to compile.
 
 
@@ -61,6 +75,7 @@ def _pass_tokens(
     log_self_loop, log_move, log_bigram, beam = transitions
     (score, start), (segment_start, predecessor) = tokens, back_pointers
     n_classes, last = score.shape[0], score.shape[1] - 1
+    stride = emissions.shape[2] > 1
     for t in range(len(emissions)):
         best = -np.inf
         for c in range(n_classes):
@@ -80,7 +95,7 @@ def _pass_tokens(
                 staying = old_score + log_self_loop[c]
                 start[c, state] = moving_start if moving > staying else old_start
                 # Scores are relative to the best, so tiny emissions still count after large ones.
-                score[c, state] = max(moving, staying) - best + emissions[t, c]
+                score[c, state] = max(moving, staying) - best + emissions[t, c, state * stride]
                 moving, moving_start = old_score + log_move[c], old_start
             segment_start[t, c] = start[c, last]
             entry[c] = -np.inf
@@ -94,15 +109,17 @@ def viterbi(
     `emissions` are log scores. `history` holds the classes of the `n_states` frames before these,
     if the path continues an earlier one.
     """
-    n_frames, n_classes = emissions.shape
+    n_frames, n_classes = shape = emissions.shape[:2]
     score = np.full((n_classes, n_states), -np.inf)
     if history:
         n_repeats = len(list(takewhile(lambda c: c == history[-1], reversed(history))))
-        score[history[-1], n_repeats - 1] = 0.0
+        # Where the states differ, the path may be in any that it has had the time to reach.
+        score[history[-1], n_repeats - 1 if emissions.ndim == 2 else 0 : n_repeats] = 0.0
     entry = np.full(n_classes, -np.inf if history else 0.0)
     tokens = score, np.zeros(score.shape, np.int32)
-    predecessor = np.zeros(emissions.shape, np.min_scalar_type(n_classes))
-    segment_start = np.zeros(emissions.shape, np.int32)
+    predecessor = np.zeros(shape, np.min_scalar_type(n_classes))
+    segment_start = np.zeros(shape, np.int32)
+    emissions = _spread_over_states(emissions, n_states)
     _pass_tokens(emissions, transitions, entry, tokens, (segment_start, predecessor))
     path, stop, c = np.empty(n_frames, np.int64), n_frames, score[:, -1].argmax()
     while stop:
@@ -142,7 +159,7 @@ def _forward_backward(
 ) -> None:
     forward, backward, ends, entering = scratch
     n_classes, n_states = backward.shape
-    last = n_states - 1
+    last, stride = n_states - 1, likelihoods.shape[2] > 1
     for t in range(len(likelihoods)):
         old, new, total = forward[t], forward[t + 1], 0.0
         for c in range(n_classes):
@@ -151,7 +168,8 @@ def _forward_backward(
         for c in range(n_classes):
             for state in range(n_states):
                 moving = old[c, state - 1] * (1 - self_loop[c]) if state else entering[c]
-                new[c, state] = (moving + old[c, state] * self_loop[c]) * likelihoods[t, c]
+                staying = old[c, state] * self_loop[c]
+                new[c, state] = (moving + staying) * likelihoods[t, c, state * stride]
                 total += new[c, state]
         _normalise(new, total)
 
@@ -159,7 +177,7 @@ def _forward_backward(
         for c in range(n_classes):
             for state in range(n_states):
                 posteriors[t, c] += forward[t + 1, c, state] * backward[c, state]
-                backward[c, state] *= likelihoods[t, c]
+                backward[c, state] *= likelihoods[t, c, state * stride]
             ends[c] = backward[c, 0]
         _pruned_product(ends, bigrams[1], entering)
         total = 0.0
@@ -175,7 +193,8 @@ def forward_backward(
     likelihoods: np.ndarray, self_loop: np.ndarray, bigram: np.ndarray, n_states: int
 ) -> np.ndarray:
     """Return each frame's posterior over the classes. The first and last segment may be partial."""
-    n_frames, n_classes = likelihoods.shape
+    n_frames, n_classes = likelihoods.shape[:2]
+    likelihoods = _spread_over_states(likelihoods, n_states)
     forward, backward = np.ones((n_frames + 1, n_classes, n_states)), np.ones((n_classes, n_states))
     scratch = forward, backward, np.empty(n_classes), np.empty(n_classes)
     posteriors = np.zeros((n_frames, n_classes))

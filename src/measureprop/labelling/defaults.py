@@ -20,6 +20,7 @@ from measureprop.estimators import (
     NearestNeighbor,
     PoissonLearning,
     PoissonMBO,
+    ProbePropagation,
     PseudoLabel,
     SelfTrained,
     SmoothedFeatures,
@@ -47,6 +48,8 @@ METHODS: dict[str, BaseEstimator] = {
     "mbo": PoissonMBO(),
     "smoothed": SmoothedFeatures(metric="cosine"),
     "self_trained": SelfTrained(),
+    "probe": ProbePropagation(),
+    "probe_alone": ProbePropagation(probe_weight=0.2, graph_weight=0.0),
     "bnsm": BNSM(),
     "s3pcm": S3PCM(),
     "mlp": SupervisedMLP(),
@@ -67,6 +70,7 @@ FEATURES: dict[str, FrameFeatures] = {
     "wav2vec2_layers": Wav2Vec2(layer=[1, 2, 3, 4, 5, 6, 7, 8], n_components=256),
     "whisper": Whisper(),
 }
+DEFAULT_METHODS = {"whisper": "probe"}  # by features; others leave the choice to the kind of data
 
 _S3PCM_ON_SPEECH = {"sigma_factor": 0.7, "loss": "squared", "ridge": 1.0}
 _ON_CEPSTRA: dict[str, dict[str, Any]] = {
@@ -115,14 +119,26 @@ def make_features(choice: object) -> Features:
     return replace(features, settings=features.settings | {"name": choice})
 
 
-def make_method(name: str, features: object = None) -> BaseEstimator:
-    """Return a new estimator for a method's name, with any settings tuned for the features.
+def _name_features(features: object) -> str:
+    """Return the key of these features in the tables above.
 
-    `features` is a name or a `FrameFeatures`. The latter gets the settings of the first entry in
-    `FEATURES` whose class it is an instance of.
+    A recipe has the key of the first entry in `FEATURES` whose class it is an instance of.
     """
+    if isinstance(features, Features):
+        name = features.settings.get("name")
+        features = name if name in FEATURES else features.recipe
+    if isinstance(features, str):
+        return features
+    kinds = (key for key, recipe in FEATURES.items() if isinstance(features, type(recipe)))
+    return next(kinds, "none")
+
+
+def find_default_method(features: object) -> str | None:
+    """Return the name of the features' own default method, if they have one."""
+    return DEFAULT_METHODS.get(_name_features(features))
+
+
+def make_method(name: str, features: object = None) -> BaseEstimator:
+    """Return a new estimator for a method's name, with any settings tuned for the features."""
     check_choice("method", name, sorted(METHODS))
-    if not isinstance(features, str):
-        kinds = (key for key, recipe in FEATURES.items() if isinstance(features, type(recipe)))
-        features = next(kinds, "none")
-    return clone(METHODS[name]).set_params(**TUNED.get(features, {}).get(name, {}))
+    return clone(METHODS[name]).set_params(**TUNED.get(_name_features(features), {}).get(name, {}))

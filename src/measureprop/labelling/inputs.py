@@ -12,7 +12,7 @@ from measureprop.core.dataset import Dataset
 from measureprop.estimators.method import Method
 from measureprop.features.choice import Features
 from measureprop.features.loading import Context, Source
-from measureprop.labelling.defaults import make_features, make_method
+from measureprop.labelling.defaults import find_default_method, make_features, make_method
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Sizes
 from measureprop.runtime.settings import Runtime
@@ -61,7 +61,8 @@ def resolve_method_and_features(
     if features is None and isinstance(source, Dataset):  # It may come from `Labeller.prepare`.
         features = getattr(source.origin.encoder, "features", None)
     features = workflow.default_features if features is None else features
-    method = workflow.default_method if method is None else method
+    if method is None:
+        method = find_default_method(features) or workflow.default_method
     if isinstance(method, str):
         method = Method(make_method(method, features), method)
     return clone(Method.wrap(method)), make_features(features)

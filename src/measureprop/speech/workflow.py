@@ -8,6 +8,7 @@ import pandas as pd
 from measureprop.core.dataset import POOL, TEST, Dataset, given_labels, without_labels
 from measureprop.core.posterior import Posterior
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
+from measureprop.estimators.probe import ProbePropagation
 from measureprop.features.loading import Context, Source
 from measureprop.hmm.decoder import Decoder, fit_decoder
 from measureprop.model_selection.folds import find_dev_rows, make_folds
@@ -138,6 +139,11 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         if decodes and len(dev) and not task.runtime.rank:
             decoder = _fit_decoder_on_rows(dev, dataset, fitted.posterior_, y)
         return fitted, replace(self._output, decoder=decoder)
+
+    def score(self, task: Task, fitted: Estimator, output: SpeechOutput, y: np.ndarray) -> None:
+        super().score(task, fitted, output, y)
+        if isinstance(fitted, ProbePropagation) and (inner := fitted.propagation_):
+            self.report.findings["graph"] = inner.graph_.health(inner.labelled_)
 
     def score_further_splits(self, task: Task) -> None:
         """Let every labelled recording of a small corpus be tested once."""

@@ -20,6 +20,7 @@ from measureprop.core.rows import ContextRows, LazyRows
 from measureprop.estimators.adaptation import SpeakerAdaptation
 from measureprop.estimators.kernel_base import KernelExpansion
 from measureprop.estimators.network import Network
+from measureprop.estimators.probe import ProbePredictor
 from measureprop.estimators.self_trained import Fusion
 from measureprop.estimators.third_party import ThirdPartyClassifier
 from measureprop.estimators.vote import ClassifierPrior, NeighborVote
@@ -162,6 +163,10 @@ CODECS = {
     "kernel_expansion": attribute_codec(KernelExpansion, "space centres sigma weights intercepts"),
     "noisy_network": attribute_codec(Network, "mean scale widths parameters"),
     "fusion": attribute_codec(Fusion, "network window vote graph_weight adaptation"),
+    "probe": attribute_codec(Probe, "means whitening is_seen"),
+    "probe_predictor": attribute_codec(
+        ProbePredictor, "probe probe_weight log_prior graph_weight space vote"
+    ),
     "speaker_adaptation": attribute_codec(SpeakerAdaptation, "centre scale means precisions"),
     "calibration": attribute_codec(Calibration, "weights log_prior"),
     "calibrated": attribute_codec(CalibratedPredictor, "source calibration"),
