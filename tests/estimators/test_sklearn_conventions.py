@@ -24,6 +24,7 @@ from measureprop import (
     MeasurePropagation,
     PoissonLearning,
     PoissonMBO,
+    ProbePropagation,
     SelfTrained,
     SmoothedFeatures,
     SquaredLossPropagation,
@@ -40,6 +41,8 @@ ESTIMATORS = [
     Calibrated(MeasurePropagation(), n_folds=2),
     BestOf([MeasurePropagation()]),
     Blend([MeasurePropagation()], class_weight=None),  # Weights would move predict off the argmax.
+    MeasurePropagation(discriminant_axes=2),
+    ProbePropagation(),
     BNSM(),
     S3PCM(),
     S3PCM(basis="local"),

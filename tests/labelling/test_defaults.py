@@ -10,7 +10,7 @@ from measureprop.speech import Corpus
 from measureprop.tables import Table
 
 VARIANTS = ("auto", "mp_no_entropy", "mp_short", "mp_short_no_entropy", "mp_prior", "mp_smoothed")
-VARIANTS += ("laplace",)
+VARIANTS += ("laplace", "probe_alone")
 
 
 def described(estimator):
@@ -57,6 +57,10 @@ def test_the_sources_and_recipes_have_the_defaults_of_their_classes(settings):
         ("table", None, "bnsm"),
         ("speech", "wav2vec2", "bnsm"),
         ("speech", None, "mp_no_entropy"),
+        ("speech", "whisper", None),
+        ("timit", "whisper", None),
+        ("speech", "whisper", "self_trained"),
+        ("speech", None, "probe"),
     ],
 )
 def test_a_name_means_what_it_does_in_the_command(settings, dataset, features, method):

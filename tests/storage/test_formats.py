@@ -52,6 +52,7 @@ KINDS = {
     "outside_classifier": "classifier columns n_classes has_probabilities offsets from_decisions",
     "pipeline": "classes transformer classifier",
     "probe": "means whitening is_seen",
+    "probe_predictor": "probe probe_weight log_prior graph_weight space vote",
     "project": "components",
     "readout": "base gain exponential",
     "scale_columns": "mean scale",
@@ -112,6 +113,7 @@ def manifests(tmp_path_factory):
     members = {"bayes": GaussianNB(), "svd": make_pipeline(TruncatedSVD(1), LogisticRegression())}
     labellers["blend"] = Labeller(Blend(members)).fit(X, Y)
     labellers["function"] = Labeller("mp", graph=knn_graph, calibrate=False).fit(X, Y)
+    labellers["probe"] = Labeller("probe", calibrate=False).fit(X, Y)
     labellers["sparse"] = Labeller("mp", calibrate=False).fit(sp.csr_array(X), Y)
     return {
         name: read_manifest(labeller.save(tmp_path_factory.mktemp("model")))

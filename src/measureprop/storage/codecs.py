@@ -216,7 +216,6 @@ CODECS = {
     "second_search": attribute_codec(SecondSearch, "probe departures"),
     "departures": attribute_codec(Departures, "logits keys weights"),
     "folded_probe": attribute_codec(FoldedProbe, "features probe"),
-    "probe": attribute_codec(Probe, "means whitening is_seen"),
     "gaussians": attribute_codec(Gaussians, "means variances"),
 }
 
