@@ -14,7 +14,9 @@ from sklearn.pipeline import make_pipeline
 
 from measureprop import Blend, Labeller, Runtime
 from measureprop.core.probe import Probe
+from measureprop.estimators.network import Network
 from measureprop.graph import Graph, knn_graph
+from measureprop.speech.alignment.boundary_detector import Detector
 from measureprop.speech.alignment.departures import Departures
 from measureprop.speech.alignment.folded_probe import FoldedProbe
 from measureprop.speech.alignment.second_search import SecondSearch
@@ -27,7 +29,8 @@ KINDS = {
     "aligner": "lexicon gaussians stay boundaries confidence_weights typical_ratio typical_deficit "
     "second_search",
     "blend": "members weights offsets",
-    "boundaries": "detector",
+    "boundaries": "phones detector durations offsets prior_std",
+    "boundary_detector": "network phone_coordinates probe",
     "calibrated": "source calibration",
     "calibration": "weights log_prior",
     "classifier_archive": "archive",
@@ -102,6 +105,8 @@ def add_second_search(labeller):
     """Give an aligner the parts that no release has fitted, without needing an encoder."""
     model, probe = labeller.model_, FoldedProbe("phone_features", Probe(X, X, Y >= 0))
     aligner = model.output.aligner.with_second_search(SecondSearch(probe, Departures(X, Y, X)))
+    detector = Detector(Network(Y, Y), X)
+    aligner = replace(aligner, boundaries=replace(aligner.boundaries, detector=detector))
     labeller.model_ = replace(model, output=replace(model.output, aligner=aligner))
 
 

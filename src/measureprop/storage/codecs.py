@@ -37,6 +37,7 @@ from measureprop.propagation.solution import Readout
 from measureprop.runtime.storage import Entry, Writer
 from measureprop.speech.alignment.aligner import Aligner
 from measureprop.speech.alignment.boundaries import BoundaryModel
+from measureprop.speech.alignment.boundary_detector import Detector
 from measureprop.speech.alignment.departures import Departures
 from measureprop.speech.alignment.folded_probe import FoldedProbe
 from measureprop.speech.alignment.g2p import G2PModel
@@ -212,10 +213,11 @@ CODECS = {
     "letter_model": attribute_codec(
         G2PModel, "n_phones", counts=lambda model: model.sort_rows().counts
     ),
-    "boundaries": attribute_codec(BoundaryModel, "detector"),
     "second_search": attribute_codec(SecondSearch, "probe departures"),
     "departures": attribute_codec(Departures, "logits keys weights"),
     "folded_probe": attribute_codec(FoldedProbe, "features probe"),
+    "boundaries": attribute_codec(BoundaryModel, "phones detector durations offsets prior_std"),
+    "boundary_detector": attribute_codec(Detector, "network phone_coordinates probe"),
     "gaussians": attribute_codec(Gaussians, "means variances"),
 }
 

@@ -1,108 +1,105 @@
-"""Refining phone boundaries to less than a frame, and to where the corpus's labels put them."""
+"""Placing the boundaries of a fixed sequence of phones, to less than a frame.
 
-from collections.abc import Mapping
+Each boundary starts from a rough time, and moves to the weighted mean of the candidates around it.
+A candidate's weight comes from the sound there, from its distance, and from the durations that it
+would give the phones.
+"""
+
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
-import python_speech_features
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy.optimize import isotonic_regression
-from scipy.special import expit
 
-from measureprop.estimators.network import Network, Trainer
 from measureprop.hmm.lattice import N_STATES, Lattice, forward_backward
 from measureprop.runtime.threads import row_blocks
+from measureprop.speech.alignment.boundary_detector import (
+    STEPS_PER_SECOND,
+    Acoustics,
+    Detector,
+    find_candidates,
+    weigh_by_distance,
+)
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.formats.segments import Span
 from measureprop.speech.recording import Piece, Recording
 
-ACOUSTIC_SCALE = 0.1  # It flattens the posteriors, so that a boundary's mean falls between frames.
-# The boundary detector is a small network that looks at a short-window spectrum.
-SAMPLE_RATE = 16_000
-WINDOW, STEP = 128, 40  # in samples: 8 ms every 2.5 ms
-N_BANDS = 16
-CONTEXT_STEPS = np.array([-16, -12, -8, -5, -3, -1, 0, 1, 3, 5, 8, 12, 16])  # the windows it sees
-CANDIDATE_STEPS = np.arange(-12, 13)  # It can move a boundary by up to 30 ms.
-TARGET_STD = 0.005  # in seconds; its training target is a Gaussian around each labelled boundary
-PRIOR_STD = 0.012  # in seconds; its output is weighted by a Gaussian around the HMM's boundary
-MIN_EXAMPLES, MAX_EXAMPLES = 100, 4000  # the number of labelled boundaries that it is trained on
-N_STEPS, BATCH_SIZE, INPUT_NOISE, MAX_LEARNING_RATE = 500, 256, 0.5, 3e-3  # for its training
+# Small scales flatten the posteriors, so that an expected onset falls between frames. The first is
+# for the cepstra's scores alone, and the others for their sum with those of an encoder's probe.
+ACOUSTIC_SCALE, SHARED_ACOUSTIC_SCALE, PROBE_SCALE = 0.1, 0.05, 0.03
+CANDIDATE_OFFSETS = np.arange(-24, 25, 2)  # in steps: every 5 ms, up to 60 ms from the rough time
+# A candidate's weight is the detector's output squared or, without a detector, the spectral change
+# cubed, times a Gaussian around the rough time with this standard deviation in seconds.
+DETECTOR_EXPONENT, DETECTOR_STD = 2, 0.02
+CHANGE_EXPONENT, CHANGE_STD = 3, 0.012
+DURATION_EXPONENT = 0.5  # It weakens the durations' say against the detector's.
+# A phone's mean log duration is smoothed with 3 average phones, and its variance with 10.
+MEAN_PSEUDO_COUNT, VARIANCE_PSEUDO_COUNT = 3, 10
+MIN_LOG_STD = 0.1  # Even if all labels are equally long, a phone's duration may vary by 10%.
+OPEN_LOG_STD = 2.0  # Pauses and unknown sounds may have almost any duration.
+MIN_SECONDS = 0.009  # Candidates that leave a phone less time than this are all but forbidden.
 
 
 def compute_expected_onsets(
-    phones: np.ndarray, emissions: np.ndarray, self_loop: np.ndarray
+    phones: np.ndarray, scores: np.ndarray, self_loop: np.ndarray
 ) -> np.ndarray | None:
     """Return the expected first frame of each phone but the first, or None if no path fits."""
     bins = np.repeat(np.arange(len(phones)), N_STATES).reshape(len(phones), -1)
-    likelihoods = np.exp(ACOUSTIC_SCALE * np.maximum(emissions, -300))
+    likelihoods = np.exp(np.maximum(scores, -30))
     lattice = Lattice.from_phones(phones)
     durations = forward_backward(lattice, likelihoods, self_loop, bins, False).sum(axis=0)
     return np.cumsum(durations, dtype=float)[:-1] if durations.any() else None
 
 
-class Spectrum:
-    """A recording's log mel energies, in windows short enough to resolve the burst of a stop."""
+def _fit_durations(corpus: list[Recording], lexicon: Lexicon) -> np.ndarray:
+    """Return the mean and the standard deviation of each phone's log duration, and the filler's."""
+    given = [segment for recording in corpus for segment in recording.given]
+    codes = np.array([lexicon.codes[segment.label] for segment in given])
+    logs = np.log([max(segment.end - segment.start, MIN_SECONDS) for segment in given])
+    counts = np.bincount(codes, minlength=lexicon.filler + 1)
+    speech_weights = (codes != lexicon.pause) + 1e-9  # The pauses count only if all are pauses.
 
-    def __init__(self, samples: np.ndarray) -> None:
-        windows = sliding_window_view(np.pad(samples, WINDOW // 2), WINDOW)[::STEP]
-        filters = python_speech_features.get_filterbanks(N_BANDS, 2 * WINDOW, SAMPLE_RATE).T
-        self._bands = np.empty((len(windows), N_BANDS), np.float32)
-        for block in row_blocks(len(windows), 8192):
-            power = np.abs(np.fft.rfft(windows[block] * np.hanning(WINDOW), 2 * WINDOW)) ** 2
-            self._bands[block] = np.log(power @ filters + 1e-9)
-        self._bands -= self._bands.mean(axis=0, dtype=float)
+    def average_by_phone(values: np.ndarray, pseudo_count: int) -> np.ndarray:
+        prior = pseudo_count * np.average(values, weights=speech_weights)
+        return (np.bincount(codes, values, len(counts)) + prior) / (counts + pseudo_count)
 
-    def compute_candidate_features(self, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the offsets in seconds of the candidates near each time, and their features."""
-        steps = np.round(times * SAMPLE_RATE / STEP).astype(int)[:, None] + CANDIDATE_STEPS
-        around = self._bands[np.clip(steps.reshape(-1, 1) + CONTEXT_STEPS, 0, len(self._bands) - 1)]
-        mean = around.mean(axis=1)
-        rows = np.hstack([(around - mean[:, None]).reshape(len(mean), -1), mean])
-        return steps * STEP / SAMPLE_RATE - times[:, None], rows
+    means = average_by_phone(logs, MEAN_PSEUDO_COUNT)
+    stds = np.sqrt(average_by_phone((logs - means[codes]) ** 2, VARIANCE_PSEUDO_COUNT))
+    stds[[lexicon.pause, lexicon.filler]] = OPEN_LOG_STD
+    return np.column_stack([means, np.maximum(stds, MIN_LOG_STD)])
 
 
-def _gaussian(seconds: np.ndarray, std: float) -> np.ndarray:
-    return np.exp(-0.5 * (seconds / std) ** 2)
+def _weigh_durations(seconds: np.ndarray, durations: np.ndarray) -> np.ndarray:
+    """Weigh each phone's row of possible durations by its row of `_fit_durations`."""
+    deviations = (np.log(np.maximum(seconds, MIN_SECONDS)) - durations[:, :1]) / durations[:, 1:]
+    weights = np.exp(-0.5 * DURATION_EXPONENT * deviations**2) + 1e-9
+    return np.where(seconds > MIN_SECONDS, weights, 1e-15)
 
 
-def fit_detector(corpus: list[Recording], seed: int) -> Network | None:
-    """Train the boundary detector on the labelled boundaries. Returns None if they are too few."""
-    rng = np.random.default_rng(seed)
-    examples, n_examples = [], 0
-    for recording in (corpus[index] for index in rng.permutation(len(corpus))):
-        times = np.array([b.start for a, b in pairwise(recording.given) if b.start - a.end < 1e-3])
-        times = times[: MAX_EXAMPLES - n_examples]
-        if len(times):
-            spectrum = Spectrum(recording.read_samples(SAMPLE_RATE))
-            examples.append(spectrum.compute_candidate_features(times))
-            n_examples += len(times)
-    if n_examples < MIN_EXAMPLES:
-        return None
-    distances, rows = map(np.concatenate, zip(*examples, strict=True))
-    closeness = _gaussian(distances.ravel(), TARGET_STD).astype(np.float32)
-    targets = np.column_stack([1 - closeness, closeness])
+def weigh_jointly(
+    times: np.ndarray, weights: np.ndarray, durations: np.ndarray, span: Span
+) -> np.ndarray:
+    """Run forward-backward over the candidates, and return their unnormalised posteriors.
 
-    def draw_batch() -> tuple[np.ndarray, np.ndarray]:
-        chosen = rng.integers(len(rows), size=BATCH_SIZE)
-        return rows[chosen], targets[chosen]
-
-    network = Network.initialize(rows, [rows.shape[1], 128, 128, 2], True, rng)
-    Trainer(network, INPUT_NOISE, rng).train(draw_batch, N_STEPS, MAX_LEARNING_RATE)
-    return network
-
-
-def refine_boundaries(times: np.ndarray, spectrum: Spectrum, detector: Network) -> np.ndarray:
-    """Move each boundary to the mean of its candidates, weighted by the detector's output."""
-    moved = times.copy()
-    for block in row_blocks(len(times), 512):
-        distances, rows = spectrum.compute_candidate_features(times[block])
-        probabilities = expit(np.diff(detector.scores(rows).astype(float))).reshape(distances.shape)
-        weights = (probabilities**2 + 1e-12) * _gaussian(distances, PRIOR_STD)
-        moved[block] += np.average(distances, axis=1, weights=weights)
-    return moved
+    `times` and `weights` have a row of evenly spaced candidates for each boundary within `span`,
+    and `durations` has a row for each phone.
+    """
+    weights = weights.copy()
+    weights[:1] *= _weigh_durations(times[:1] - span[0], durations[:1])
+    weights[-1:] *= _weigh_durations(span[1] - times[-1:], durations[-1:])
+    # A duration depends only on the difference of two candidates' ranks, so each step of the
+    # recursions is a convolution.
+    lags = np.append(times[0, 0] - times[0, :0:-1], times[0] - times[0, 0])
+    kernels = _weigh_durations(np.diff(times[:, :1], axis=0) + lags, durations[1:-1])
+    forward, backward = np.ones((2, *times.shape))
+    for i, kernel in enumerate(kernels):
+        message = forward[i] * weights[i]
+        forward[i + 1] = np.convolve(kernel, message / message.sum(), "valid")
+    for i in reversed(range(len(kernels))):
+        message = backward[i + 1] * weights[i + 1]
+        backward[i] = np.convolve(kernels[i, ::-1], message / message.sum(), "valid")
+    return forward * weights * backward
 
 
 def space_boundaries(times: np.ndarray, span: Span, min_duration: float) -> list[float]:
@@ -124,20 +121,29 @@ def space_boundaries(times: np.ndarray, span: Span, min_duration: float) -> list
 
 @dataclass(frozen=True, kw_only=True)
 class BoundaryModel:
-    """What a corpus has shown about where the boundaries between its phones lie."""
+    """What a corpus's labels have shown about where the boundaries between phones lie."""
 
-    detector: Network | None = None
+    phones: list[str]  # by code. Any higher code stands for an unknown sound.
+    detector: Detector | None = None  # If None, boundaries move towards spectral change.
+    durations: np.ndarray | None = None  # If None, each boundary moves independently.
+    offsets: np.ndarray  # of the candidates from a rough time, in steps. If empty, nothing moves.
+    prior_std: float
 
     def without_refinement(self) -> Self:
-        """Return a quicker model, which stops at the expected onsets and reads no audio."""
-        return replace(self, detector=None)
+        """Return a quicker model, which keeps the rough times and reads no audio."""
+        return replace(self, offsets=self.offsets[:0])
 
 
-def fit_boundaries(
-    corpus: list[Recording], states: Mapping[str, np.ndarray], lexicon: Lexicon, seed: int
-) -> BoundaryModel:
-    """Learn from the `given` labels, and from the aligned `states` of the recordings by name."""
-    return BoundaryModel(detector=fit_detector(corpus, seed))
+def fit_boundaries(corpus: list[Recording], lexicon: Lexicon, seed: int) -> BoundaryModel:
+    """Learn from the recordings' `given` labels, if they have enough boundaries."""
+    detector = Detector.fit(corpus, lexicon, seed)
+    return BoundaryModel(
+        phones=lexicon.phones,
+        detector=detector,
+        durations=_fit_durations(corpus, lexicon) if detector else None,
+        offsets=CANDIDATE_OFFSETS,
+        prior_std=DETECTOR_STD if detector else CHANGE_STD,
+    )
 
 
 @dataclass(frozen=True)
@@ -149,8 +155,32 @@ class BoundaryPlacer:
     min_duration: float
 
     @cached_property
-    def _spectrum(self) -> Spectrum:
-        return Spectrum(self.recording.read_samples(SAMPLE_RATE))
+    def _acoustics(self) -> Acoustics:
+        return Acoustics(self.recording, self.model.detector and self.model.detector.probe)
+
+    def _weigh_by_sound(self, steps: np.ndarray, phones: np.ndarray) -> np.ndarray:
+        weights, sides = np.empty(steps.shape), np.column_stack([phones[:-1], phones[1:]])
+        for block in row_blocks(len(steps), 64):
+            if self.model.detector:
+                detected = self.model.detector.detect(self._acoustics, steps[block], sides[block])
+                weights[block] = detected**DETECTOR_EXPONENT + 1e-12
+            else:
+                change = self._acoustics.measure_change(steps[block])
+                weights[block] = (1 + change) ** CHANGE_EXPONENT
+        return weights
+
+    def refine(self, phones: np.ndarray, times: np.ndarray, span: Span) -> list[float]:
+        """Return the boundaries between the phones that fill a span, given their rough `times`."""
+        model, phones = self.model, np.minimum(phones, len(self.model.phones))
+        if len(times) and len(model.offsets):
+            steps = find_candidates(times, model.offsets)
+            candidates = steps / STEPS_PER_SECOND
+            weights = self._weigh_by_sound(steps, phones)
+            weights *= weigh_by_distance(steps, times, model.prior_std)
+            if model.durations is not None:
+                weights = weigh_jointly(candidates, weights, model.durations[phones], span)
+            times = np.average(candidates, axis=1, weights=weights)
+        return space_boundaries(times, span, self.min_duration)
 
     def place(
         self,
@@ -161,15 +191,16 @@ class BoundaryPlacer:
         self_loop: np.ndarray,
         probe_scores: np.ndarray | None = None,
     ) -> list[float]:
-        """Return the times of all boundaries in a piece, including its two ends.
+        """Return the times of all boundaries in an aligned piece, including its two ends.
 
-        `onsets` are the rough inner boundaries, in frames from the piece's start, and `emissions`
-        are the log likelihoods of its cepstra. With an encoder, `probe_scores` has the same shape.
+        `emissions` are the log likelihoods of its cepstra, and `probe_scores` those of an encoder's
+        features. The search's `onsets`, in frames from the piece's start, serve if no path fits.
         """
-        expected = compute_expected_onsets(phones, emissions, self_loop)
-        onsets = onsets if expected is None else expected
-        times = self.recording.time_before(piece.frames.start + onsets)
-        if self.model.detector:
-            times = refine_boundaries(times, self._spectrum, self.model.detector)
-        inner = space_boundaries(times, piece.span, self.min_duration)
+        if probe_scores is None:
+            scores = ACOUSTIC_SCALE * emissions
+        else:
+            scores = SHARED_ACOUSTIC_SCALE * emissions + PROBE_SCALE * probe_scores
+        expected = compute_expected_onsets(phones, scores, self_loop)
+        frames = piece.frames.start + (onsets if expected is None else expected)
+        inner = self.refine(phones, self.recording.time_before(frames), piece.span)
         return [piece.span[0], *inner, piece.span[1]]

@@ -193,7 +193,7 @@ def train_aligner(
         lexicon=lexicon,
         gaussians=gaussians,
         self_loop=training.self_loop,
-        boundaries=fit_boundaries(corpus, aligned, lexicon, seed),
+        boundaries=fit_boundaries(corpus, lexicon, seed),
         confidence_weights=np.zeros(2),  # These depend on the second search.
         typical_ratio=baseline.ratio,
         typical_deficit=baseline.deficit,

@@ -20,6 +20,7 @@ from measureprop.estimators.vote import NeighborVote
 from measureprop.features.pretrained import resolve_revision
 from measureprop.runtime.storage import MANIFEST, digest, file_digest, read_entry
 from measureprop.speech.alignment.boundaries import BoundaryModel
+from measureprop.speech.alignment.boundary_detector import Detector
 from measureprop.speech.alignment.g2p import count_in_contexts
 from measureprop.speech.alignment.second_search import SecondSearch
 from measureprop.storage import codecs
@@ -83,6 +84,16 @@ def _read_skops_records(archive: bytes) -> Any:
         return read(json.loads(files.read(SCHEMA)))
 
 
+def _upgrade_detector(network: Network | None) -> BoundaryModel:
+    """Version 4's detector knew no phones, and moved each boundary by itself, by up to 30 ms.
+
+    Without one, the boundaries stayed at their expected onsets.
+    """
+    detector = network and Detector(network, phone_coordinates=np.zeros((1, 0)))
+    offsets = np.arange(-12, 13) if detector else np.zeros(0, int)
+    return BoundaryModel(phones=[], detector=detector, offsets=offsets, prior_std=0.012)
+
+
 def build_from_any_version(kind: str, parts: Parts) -> Any:
     """Build today's object from a kind and its parts, as any version stored them."""
     parts = ADDED_PARTS.get(kind, {}) | parts
@@ -99,7 +110,7 @@ def build_from_any_version(kind: str, parts: Parts) -> Any:
             # Version 4 stored the words and the phones of each letter, instead of their counts.
             parts["counts"] = count_in_contexts(parts["words"], parts["choices"])
         case "aligner" if "boundaries" not in parts:  # Version 4 had only a detector, or None.
-            parts["boundaries"] = BoundaryModel(detector=parts["detector"])
+            parts["boundaries"] = _upgrade_detector(parts["detector"])
         case "local_expansion":  # Up to version 4, a local basis had a kind of its own.
             return codecs.build_object("kernel_expansion", parts | {"sigma": None})
         case "network":  # Up to version 4, a `SupervisedMLP` stored its two layers by name.
