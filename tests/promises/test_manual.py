@@ -28,8 +28,8 @@ MANUALS = {
 FILE_NAME = re.compile(r"# (lab/\S+)\n")
 COMMAND = re.compile(r"^(?:measureprop|python run\.py) (.*)", re.MULTILINE)
 PYTHON_LINE = re.compile(r"^(>>> |from [\w.]+ import |import \w)", re.MULTILINE)
-# These need a corpus or a GPU. Other tests use stand-ins, so here they are only composed.
-ONLY_COMPOSED = ("dataset=librispeech", "dataset=switchboard", "device=cuda")
+# These need a corpus, a download or a GPU. Other tests use stand-ins, so they are only composed.
+ONLY_COMPOSED = ("dataset=librispeech", "dataset=switchboard", "features=whisper", "device=cuda")
 # These replacements make the commands run fewer repetitions.
 SHORTER = {"seed=0,1,2": "seed=0", "n_trials=20": "n_trials=2"}
 
