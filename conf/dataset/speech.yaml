@@ -29,6 +29,8 @@ dataset:
   min_duration: 0.03
   # The format of each frame's probabilities: `npy`, `ark` (with the `kaldi` extra) or `none`.
   posteriors: npy
+  # `full` keeps your tiers and adds confidences and marks. `plain` has only words and then phones for each speaker, with blank pauses, as MFA writes them.
+  textgrids: full
 fraction: 1.0
 graph:
   one_sided: 1.0

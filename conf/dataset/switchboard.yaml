@@ -23,6 +23,8 @@ dataset:
   skip_unreadable: false
   min_duration: 0.03
   posteriors: npy
+  # `full` keeps your tiers and adds confidences and marks. `plain` has only words and then phones for each speaker, with blank pauses, as MFA writes them.
+  textgrids: full
 fraction: 1.0
 corpus_sample_rate: 8000
 corpus_nu_grid: [0.1, 0.01, 1e-4, 1e-8]

@@ -8,7 +8,8 @@ from measureprop import InputError
 from measureprop.features.framing import frame_centres
 from measureprop.speech.formats.label_files import read_alignments
 from measureprop.speech.formats.phones import PHONES_39, PHONES_48, PHONES_61
-from measureprop.speech.formats.segments import label_frames, merge_frames
+from measureprop.speech.formats.segment_arrays import merge_frames
+from measureprop.speech.formats.segments import label_frames
 
 EXPECTED = [(0, 0.25, "sil"), (0.25, 0.5, "ax-h"), (0.5, 1, "é")]
 FORMATS = {
@@ -87,7 +88,7 @@ def test_timit_phone_sets_have_their_standard_sizes():
 
 def test_merging_frames_into_segments_is_reversible():
     labels, centres = np.array(list("aaabbbbaccc")), frame_centres(11, 16000)
-    segments = merge_frames(labels, np.arange(11.0), centres, (0, 0.125))
+    segments = merge_frames(labels, np.arange(11.0), centres, (0, 0.125)).to_rows()
     assert (segments[0].start, segments[-1].end) == (0, 0.125)
     assert [segment.confidence for segment in segments] == [1, 4.5, 7, 9]
     codes = {"a": 0, "b": 1, "c": 2}

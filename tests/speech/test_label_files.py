@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from measureprop import InputError
 from measureprop.speech.formats.audio import read_audio
 from measureprop.speech.formats.label_files import read_alignments
-from measureprop.speech.formats.segments import ScoredSegment, Segment, format_ctm
+from measureprop.speech.formats.segment_arrays import Segments, format_ctm
+from measureprop.speech.formats.segments import ScoredSegment, Segment
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
 from tests.helpers import FAULTS, damaged_copies
 
@@ -101,7 +102,7 @@ def test_written_textgrids_and_ctms_are_read_back_unchanged(tmp_path_factory, in
     folder = tmp_path_factory.getbasetemp()
     tier = Tier("phones", [Segment(*segment[:3]) for segment in written])
     (folder / "ours.TextGrid").write_text(format_textgrid(TextGrid([tier], (0, 0))), "utf-8")
-    (folder / "ours.ctm").write_text(format_ctm("a", written), "utf-8")
+    (folder / "ours.ctm").write_text(format_ctm("a", Segments.from_rows(written)), "utf-8")
     for name in ("ours.TextGrid", "ours.ctm"):
         segments = read_alignments(folder / name)[0].segments
         assert [segment.label for segment in segments] == [label for _, label in intervals]

@@ -274,6 +274,8 @@ def _encode_partly_labelled(
         wanted=[i for i, r in enumerate(recordings) if r.gaps or not (r.given and is_training)],
         min_duration=settings.min_duration,
         posteriors=settings.posteriors,
+        textgrids=settings.textgrids,
+        label_map=corpus.label_map,
         style=style,
         pause=pauses.name,
         further_splits=[split[frames] for split in splits[1:]],

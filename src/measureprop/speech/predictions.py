@@ -20,8 +20,12 @@ from measureprop.speech.aligning import (
     count_transcripts,
     list_aligned_phones,
 )
-from measureprop.speech.alignment.aligner import AlignedCorpus, Aligner
+from measureprop.speech.alignment.aligner import AlignedCorpus, AlignedSpeech, Aligner
 from measureprop.speech.corpus.output import speech_origin
+from measureprop.speech.export.folder import order_recordings, write_predictions
+from measureprop.speech.export.speakers import LabelledRecording
+from measureprop.speech.export.table import list_segments, make_table
+from measureprop.speech.formats.segment_arrays import Segments
 from measureprop.speech.phone_scores import score_segments
 from measureprop.tables.predictions import RowPredictions
 from measureprop.utils.checks import InputError
@@ -45,6 +49,7 @@ class SpeechPredictions(Predictions):
     def __init__(self, dataset: Dataset, posterior: Posterior, output: "SpeechOutput") -> None:
         self._undecoded, self._output = posterior, output
         self.origin = origin = speech_origin(dataset)
+        self._wanted = set(origin.wanted)
         if origin.wanted:
             posterior = origin.decode(posterior, output.decoder, origin.sequences())
             if output.aligned is not None:
@@ -57,14 +62,33 @@ class SpeechPredictions(Predictions):
     def undecoded(self) -> Posterior:
         return self._undecoded
 
+    def _decode(self, index: int) -> tuple[list[Segments], np.ndarray]:
+        """Return the decoded phones of each span to label, and the frames' probabilities."""
+        return self.origin.label_recording(index, self.posterior)
+
+    def label_recording(self, index: int) -> tuple[LabelledRecording, np.ndarray]:
+        """Return a recording's phones and words, and its frames' probabilities if it is labelled.
+
+        Every table and file takes its segments from here.
+        """
+        origin, aligner = self.origin, self._output.aligner
+        runs, probabilities = self._decode(index) if index in self._wanted else ([], np.zeros(0))
+        recording, lexicon = origin.recordings[index], aligner.lexicon if aligner else None
+        aligned = origin.get_aligned(index) if runs else AlignedSpeech()
+        return LabelledRecording(recording, origin, runs, aligned, lexicon), probabilities
+
     def to_frame(self, *, probabilities: bool = False) -> pd.DataFrame:
         _refuse_probabilities(probabilities)
         rows = [
             (self.origin.recordings[index].printable_name, *segment)
             for index in self.origin.wanted
-            for segment in self.origin.label_recording(index, self.posterior)[0]
+            for segment in self.label_recording(index)[0].predicted.to_rows()
         ]
         return pd.DataFrame(rows, columns=["recording", "start", "end", "prediction", "confidence"])
+
+    def segments(self) -> pd.DataFrame:
+        labelled = (self.label_recording(index)[0] for index in order_recordings(self.origin))
+        return make_table([part for one in labelled for part in list_segments(one)])
 
     def words(self) -> pd.DataFrame:
         rows = [
@@ -83,14 +107,14 @@ class SpeechPredictions(Predictions):
         *,
         suggestions: pd.DataFrame | None = None,
         probabilities: bool = False,
-    ) -> Path | None:
+    ) -> Path:
         _refuse_probabilities(probabilities)
         if not self.origin.wanted:
-            logger.warning("Every recording already has an alignment, so no labels are written.")
-            return None
+            logger.warning("Every recording already has labels, so only segments.csv is written.")
         rows = np.zeros(0, int) if suggestions is None else suggestions.index.to_numpy()
         with stage("export"):
-            return self.origin.write_predictions(Path(folder).expanduser(), self.posterior, rows)
+            path, classes = Path(folder).expanduser(), self.posterior.classes
+            return write_predictions(path, self.origin, classes, self.label_recording, rows)
 
     def score(self) -> dict[str, float]:
         aligned = self._output.aligned

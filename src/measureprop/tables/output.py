@@ -1,5 +1,6 @@
 """Writing a model's labels for rows: as CSV for a table, and as npz for an array."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,13 +21,21 @@ OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached", "given_prob
 PROBABILITY_PREFIX = "probability_"
 
 
-def write_table(path: Path, columns: dict[str, np.ndarray], encoding: str = "utf-8") -> Path:
-    """Write a CSV file in which text stays text."""
+def format_table(columns: Mapping[str, np.ndarray] | pd.DataFrame, *, header: bool = True) -> str:
+    """Format a table as CSV in which text stays text."""
     frame = pd.DataFrame({escape_formula(name): values for name, values in columns.items()})
     for name in frame.columns:
-        if not pd.api.types.is_numeric_dtype(frame[name]):
-            frame[name] = frame[name].map(escape_formula)
-    return write_text(path, frame.to_csv(index=False, lineterminator="\n"), encoding)
+        cells = frame[name]
+        if not pd.api.types.is_numeric_dtype(cells) and any(
+            escape_formula(cell) is not cell for cell in cells.unique()
+        ):
+            frame[name] = cells.map(escape_formula)
+    return frame.to_csv(index=False, header=header, lineterminator="\n")
+
+
+def write_table(path: Path, columns: dict[str, np.ndarray], encoding: str = "utf-8") -> Path:
+    """Write a CSV file in which text stays text."""
+    return write_text(path, format_table(columns), encoding)
 
 
 def _check_has_probabilities(posterior: Posterior) -> None:

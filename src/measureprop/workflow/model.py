@@ -23,7 +23,7 @@ from measureprop.workflow.report import Report
 
 
 class Predictions(ABC):
-    """The result of `Labeller.predict`. Everything in it is model-labelled.
+    """The result of `Labeller.predict`. It is model-labelled, except where it says `given`.
 
     Attributes
     ----------
@@ -79,6 +79,10 @@ class Predictions(ABC):
         `probabilities` adds a column `probability_<class>` for each class of a table or an array.
         """
 
+    def segments(self) -> pd.DataFrame:
+        """Return the columns of segments.csv: every phone of every recording, yours included."""
+        raise InputError("Only speech has segments.")
+
     def words(self) -> pd.DataFrame:
         """Return the aligned words of the recordings that were labelled, with their times."""
         raise InputError("Only speech has words.")
@@ -98,9 +102,10 @@ class Predictions(ABC):
         """Write the files that the command writes, and return their path.
 
         A table gives predictions.csv in `folder`, and an array predictions.npz. Speech gives
-        TextGrids, posteriors, phones.ctm and, with transcripts, transcripts.csv. No file is ever
-        replaced: an earlier export is first renamed. The `suggestions` of `Labeller.suggest` are
-        marked in a tier. `probabilities` adds each class's probability for a table or an array.
+        TextGrids, posteriors, segments.csv, phones.ctm and, with transcripts, transcripts.csv. No
+        file is ever replaced: an earlier export is first renamed. The `suggestions` of
+        `Labeller.suggest` are marked in a tier. `probabilities` adds each class's probability for
+        a table or an array.
         """
 
     @abstractmethod

@@ -20,7 +20,7 @@ from measureprop.metrics.confusion import predicted_codes
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.speech.corpus.output import speech_origin
-from measureprop.speech.formats.segments import merge_frames
+from measureprop.speech.formats.segment_arrays import Segments, merge_frames
 from measureprop.speech.predictions import SpeechPredictions
 from measureprop.tables.output import TableOrigin, write_table
 from measureprop.workflow.model import Predictions
@@ -60,17 +60,18 @@ class RunFolder:
             self.outputs[output] = str(path)
 
     def _draw_utterance(
-        self, index: int, labelled: tuple[Any, np.ndarray], *, with_truth: bool = False
+        self, index: int, labelled: tuple[list[Segments], np.ndarray], *, with_truth: bool = False
     ) -> Figure:
         """Draw recording `index`. `labelled` holds its segments and its frames' probabilities."""
         dataset, origin = self.dataset, speech_origin(self.dataset)
-        recording, (segments, probabilities) = origin.recordings[index], labelled
+        recording, (parts, probabilities) = origin.recordings[index], labelled
+        segments = Segments.join(parts).to_rows()
         samples, rate = recording.read_audio()
         centres, tiers = recording.centres, {"model": segments}
         if with_truth:
             phones = np.append(dataset.classes, "")[dataset.labels[dataset.groups == index]]
             span = (0, len(samples) / rate)
-            tiers["true"] = merge_frames(phones, np.ones(len(phones)), centres, span)
+            tiers["true"] = merge_frames(phones, np.ones(len(phones)), centres, span).to_rows()
         has_confidence = not np.isnan([segment.confidence for segment in segments]).any()
         confidence = probabilities.max(axis=1) if has_confidence else None
         return plots.draw_utterance(samples, rate, tiers, centres, confidence)
@@ -121,14 +122,16 @@ class RunFolder:
     def write_predictions(
         self, predictions: Predictions, suggestions: pd.DataFrame | None = None
     ) -> None:
-        origin = predictions.origin if isinstance(predictions, SpeechPredictions) else None
-        folder = self.path / "predictions" if origin else self.path
+        is_speech = isinstance(predictions, SpeechPredictions)
+        folder = self.path / "predictions" if is_speech else self.path
         if written := predictions.write(folder, suggestions=suggestions):
             self.outputs["predictions"] = str(written)
-        if written and origin:
-            if origin.aligned:
-                self.outputs["doubts"] = str(written / "transcripts.csv")
-            index = origin.wanted[0]
-            title = f"Model-labelled {origin.recordings[index].printable_name}"
-            labelled = origin.label_recording(index, predictions.posterior)
-            self.save_picture("utterance", title, self._draw_utterance, index, labelled)
+        if not (written and isinstance(predictions, SpeechPredictions)):
+            return
+        if predictions.origin.aligned:
+            self.outputs["doubts"] = str(written / "transcripts.csv")
+        for index in predictions.origin.wanted[:1]:
+            labelled, probabilities = predictions.label_recording(index)
+            title = f"Model-labelled {labelled.recording.printable_name}"
+            drawn = [labelled.predicted], probabilities
+            self.save_picture("utterance", title, self._draw_utterance, index, drawn)

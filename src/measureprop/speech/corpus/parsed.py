@@ -82,6 +82,7 @@ class PartlyLabelledSpeech(SpeechSource):
     skip_unreadable: bool = False
     min_duration: float = 0.03
     posteriors: str = "npy"
+    textgrids: str = "full"
     empty_label: str | None = None
     label_rate: float | None = None
     encoding: str | None = None
@@ -93,6 +94,7 @@ class PartlyLabelledSpeech(SpeechSource):
         check_number("min_duration", self.min_duration, at_least=0)
         check_number("label_rate", self.label_rate, above=0, optional=True)
         check_choice("posteriors", self.posteriors, ("npy", "ark", "none"))
+        check_choice("textgrids", self.textgrids, ("full", "plain"))
         check_encoding(self.encoding)
         check_text("empty_label", self.empty_label)
         if self.posteriors == "ark":

@@ -93,6 +93,9 @@ class Corpus(PartlyLabelledSpeech):
         The length of the shortest segment, in seconds.
     posteriors : {"npy", "ark", "none"}
         The format in which each frame's probabilities are written.
+    textgrids : {"full", "plain"}
+        "full" keeps your tiers, and adds confidences and the marks of the model's labels. "plain"
+        writes only words and then phones for each speaker, with blank pauses, as MFA does.
     caveat : str
         A sentence that is printed with every result.
 
@@ -143,7 +146,8 @@ class Corpus(PartlyLabelledSpeech):
                 f"{len(matches.unmarked_exports)} alignment(s) hold a model's labels, and don't "
                 f"show which a person has checked:{format_file_list(matches.unmarked_exports)}\n"
                 "Remove those that nobody has checked. To accept a TextGrid as truth, delete "
-                f"its tier 'confidence'; {setting('dataset.accept_exports', True)} accepts all."
+                "its tier 'confidence' or, if it is a plain one, add an empty tier 'label source'. "
+                f"{setting('dataset.accept_exports', True)} accepts all."
             )
 
     def _refuse_speakers_on_one_channel(self, matches: Matches, audio: dict[str, Path]) -> None:

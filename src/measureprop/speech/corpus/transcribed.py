@@ -21,8 +21,9 @@ from measureprop.speech.corpus.pauses import find_blanks
 from measureprop.speech.formats.dictionary import match_label_spelling
 from measureprop.speech.formats.letters import is_letter_table
 from measureprop.speech.formats.phones import PAUSE_NAME
+from measureprop.speech.formats.segment_arrays import Segments
 from measureprop.speech.formats.segments import Segment, Span
-from measureprop.speech.formats.transcripts import Passage
+from measureprop.speech.formats.transcripts import Passage, find_overlaps
 from measureprop.speech.recording import Piece, Recording
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import escape_name, join_names, to_nfc
@@ -72,6 +73,13 @@ def _find_span(passage: Passage, recording: Recording) -> Span:
     shift = source.start_time(duration) if source and is_in_textgrid else 0.0
     times = np.clip(np.array(passage.span or (0, duration)) - shift, 0, duration).round(9)
     return float(times[0]), float(times[1]) if times[1] < duration - 1e-8 else duration
+
+
+def _find_overlaps(recording: Recording) -> list[Span]:
+    """Return where two pieces overlap, or a piece and a passage that isn't aligned."""
+    set_aside = recording.transcript.overlapped if recording.transcript else []
+    spans = [piece.span for piece in recording.pieces if piece.words]
+    return find_overlaps([*spans, *(_find_span(passage, recording) for passage in set_aside)])
 
 
 def _list_unusable_passages(recording: Recording) -> list[Doubt]:
@@ -170,8 +178,10 @@ class _Texts:
             words = self._to_classes(words) if self._is_phonetic else words
             if words and span[1] > span[0]:
                 is_exact = passage.is_word and (self._is_phonetic or len(passage.text.split()) == 1)
-                pieces.append(Piece(recording.frames_in(span), words, span, is_exact, passage.text))
-        gaps = find_blanks([Segment(*piece.span, "text") for piece in pieces], recording.duration)
+                frames = recording.frames_in(span)
+                pieces.append(Piece(frames, words, span, is_exact, passage.text, passage.speaker))
+        spoken = Segments.from_rows(sorted(piece.span for piece in pieces)).merge().to_rows()
+        gaps = find_blanks([Segment(s.start, s.end, "text") for s in spoken], recording.duration)
         if pieces and gaps:  # Quiet gaps are pauses. The method labels the others.
             quiet = filter(store.measure_loudness(recording, []).is_quiet, gaps)
             pieces += [Piece(recording.frames_in(gap), [], (gap.start, gap.end)) for gap in quiet]
@@ -209,6 +219,7 @@ def add_transcripts(
     ]
     for recording in store.recordings:
         recording.pieces = texts.make_pieces(recording, store)
+        recording.overlaps = _find_overlaps(recording)
         unusable += _list_unusable_passages(recording)
 
     classes = sorted({*dataset.classes.tolist(), *texts.list_phones(), pause} - {""})

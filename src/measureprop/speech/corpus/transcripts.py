@@ -111,9 +111,7 @@ class TranscriptFinder:
             return self._read_tiers(read_elan_tiers(path), path)
         content = read_transcript(path, self.encoding)
         if path.suffix.lower() in SUBTITLE_SUFFIXES or has_cues(content):
-            return [
-                Passage(text, (start, end)) for start, end, text in read_subtitles(content, path)
-            ]
+            return read_subtitles(content, path)
         return [parse_plain_transcript(content, self.recordings[name].path)]
 
     def _add_own_file(self, name: str, path: Path, files_of_name: list[Path]) -> None:

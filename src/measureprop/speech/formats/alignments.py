@@ -5,7 +5,8 @@ it computes labels from a transcript.
 """
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -81,6 +82,9 @@ class Alignment:
     tier: str | None = None  # the label tier's name, without any speaker prefix
     grid: TextGrid | None = None  # the user's TextGrid, with any model output removed
     tier_names: list[str] = field(default_factory=list)  # each speaker's label tier
+    speakers: dict[str, list[Segment]] = field(default_factory=dict)  # those tiers' segments
+    # For an exported TextGrid, the seconds of each label that a model wrote and no one changed.
+    model_seconds: Mapping[str, float] = field(default_factory=dict)
     # whether we exported this file without marking its labels as a model's, as in every CTM
     is_unmarked_export: bool = False
     encoding: str = "ascii"
@@ -177,6 +181,14 @@ class Alignment:
                     f"at {later.start:.2f} s."
                 )
         return segments
+
+    def convert_speakers(self, duration: float) -> dict[str, list[Segment]]:
+        """Return what a person has labelled in each speaker's tier, in the audio's times."""
+        converted = {}
+        for speaker, own in self.speakers.items():
+            segments = replace(self, segments=own).to_seconds(duration, sample_rate=1)
+            converted[speaker] = [s for s in segments if s.label not in ("", UNREACHED)]
+        return converted
 
 
 def _clip_to_audio(

@@ -73,7 +73,8 @@ def _merge_tiers(path: Path, chosen: list[Tier], **fields: Any) -> Alignment:
     """Merge the speakers' label tiers into one alignment, which also gets the given `fields`."""
     segments, names = merge_speakers([t.segments for t in chosen]), [t.name for t in chosen]
     tier = names[0].rpartition(" - ")[2]
-    return Alignment(path, segments, 1, tier=tier, tier_names=names, **fields)
+    speakers = {one.name.rpartition(" - ")[0]: one.segments for one in chosen}
+    return Alignment(path, segments, 1, tier=tier, tier_names=names, speakers=speakers, **fields)
 
 
 def _label_candidates(
@@ -113,9 +114,14 @@ def read_textgrid_labels(
         raise NoLabelTier(_format_tier_question(candidates, path), template, tiers, only_text)
     given = [provenance.remove_model_labels(tier) for tier in chosen]
     kept = [given[chosen.index(tier)] if tier in chosen else tier for tier in tiers]
-    grid, is_export = grid._replace(tiers=kept), provenance.is_unmarked_export
+    grid, is_export = grid._replace(tiers=kept), provenance.is_unmarked_export(chosen)
     return _merge_tiers(
-        path, given, grid=grid, encoding=text.encoding, is_unmarked_export=is_export
+        path,
+        given,
+        grid=grid,
+        encoding=text.encoding,
+        is_unmarked_export=is_export,
+        model_seconds=provenance.measure_model_labels(chosen),
     )
 
 

@@ -5,12 +5,15 @@ the label, so an interval whose text or times differ from its mark has been corr
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from measureprop.speech.formats.segments import UNREACHED, ScoredSegment, Segment, trim_overlaps
-from measureprop.speech.formats.textgrid import TextGrid, Tier
+from measureprop.speech.formats.segment_arrays import Segments, format_rows
+from measureprop.speech.formats.segments import UNREACHED, Segment
+from measureprop.speech.formats.textgrid import ArrayTier, TextGrid, Tier
 
 SOURCE_TIER = "label source"
 CONFIDENCE_TIER = "confidence"
@@ -21,6 +24,9 @@ WORD_SOURCE_TIER = "word source"  # It marks the words as "label source" marks t
 GIVEN = "given"  # the mark of a person's label
 MODEL = "model: "  # The mark of a model's label is this prefix and the label.
 SUGGESTION = "suggestion "  # the prefix of every text in the tier "label next"
+# A plain TextGrid has no tier for marks. There a model's boundaries lie 1 ns after a multiple of
+# 0.1 ms, which Praat keeps when it saves the file, and which no person or other program produces.
+TIME_MARK = 1e-9
 _Mark = tuple[tuple[float, float], str]  # an interval's rounded times, and the text of its mark
 
 
@@ -54,6 +60,15 @@ def _exclude(tiers: list[Tier], unwanted: list[Tier]) -> list[Tier]:
     return [tier for tier in tiers if not any(tier is other for other in unwanted)]
 
 
+def _get_speaker(tier: Tier) -> str:
+    return tier.name.rpartition(" - ")[0]
+
+
+def _keep_last(tiers: list[Tier]) -> list[Tier]:
+    """Keep each speaker's last tier."""
+    return list({_get_speaker(tier): tier for tier in tiers}.values())
+
+
 def _holds_marks(tier: Tier) -> bool:
     texts = [segment.label for segment in tier.labelled]
     return not texts or any(text == GIVEN or text.startswith(MODEL) for text in texts)
@@ -70,23 +85,25 @@ class Provenance:
         self._tiers = grid.tiers
         self._sources = self._find(SOURCE_TIER, _holds_marks)
         comparisons = self._find(COMPARISON_TIER, lambda _: bool(self._sources))
-        # If there is a comparison tier, the last source tier describes it, and not the user's tier.
-        self._label_sources = self._sources[:-1] if comparisons else self._sources
+        # A speaker's last source tier describes their comparison tier if they have one.
+        compared = set(map(_get_speaker, comparisons))
+        of_comparisons = [t for t in _keep_last(self._sources) if _get_speaker(t) in compared]
+        self._label_sources = _exclude(self._sources, of_comparisons)
         self._marks = set().union(*map(_read_marks, self._label_sources))
         word_sources = self._find(WORD_SOURCE_TIER, _holds_marks)
         word_marks = [_read_marks(tier._replace(segments=tier.labelled)) for tier in word_sources]
         self._exported = [
             *self._sources,
             *word_sources,
-            *self._find(WORDS_TIER, lambda tier: _expected_marks(tier) in word_marks)[-1:],
+            *_keep_last(self._find(WORDS_TIER, lambda tier: _expected_marks(tier) in word_marks)),
             *comparisons,
-            *self._find(CONFIDENCE_TIER, self._holds_exported_confidences)[-1:],
+            *_keep_last(self._find(CONFIDENCE_TIER, self._holds_exported_confidences)),
             *self._find(SUGGESTION_TIER, lambda tier: _all_match(tier, SUGGESTION + ".*")),
         ]
 
     def _find(self, name: str, is_exported: Callable[[Tier], bool]) -> list[Tier]:
-        """Find the exported tiers of this name, to which `add_tier` may have added apostrophes."""
-        named = (tier for tier in self._tiers if tier.name.rstrip("'") == name)
+        """Find the exported tiers of this name, with any speaker, and any added apostrophes."""
+        named = (t for t in self._tiers if t.name.rpartition(" - ")[2].rstrip("'") == name)
         return [tier for tier in named if not tier.has_points and is_exported(tier)]
 
     def _holds_exported_confidences(self, tier: Tier) -> bool:
@@ -114,12 +131,19 @@ class Provenance:
         ]
         return tier._replace(segments=segments)
 
-    @property
-    def is_unmarked_export(self) -> bool:
-        """Whether this file was exported by an early release, which wrote no provenance marks.
+    def measure_model_labels(self, tiers: list[Tier]) -> Counter[str]:
+        """Return the seconds of each label that a model wrote in these tiers, also of blanks."""
+        seconds: Counter[str] = Counter()
+        for segment in (segment for tier in tiers for segment in tier.segments):
+            if _expected_mark(segment) in self._marks:
+                seconds[segment.label.strip()] += segment.end - segment.start
+        return seconds
 
-        Such a file has confidences with three decimals throughout. Later exports have four, so a
-        user can still accept their labels by deleting the marks.
+    def is_unmarked_export(self, label_tiers: list[Tier]) -> bool:
+        """Return whether a model wrote labels in this file, but no tier says which they are.
+
+        A plain export is known by its times. One by an early release has confidences with three
+        decimals throughout. Later exports have four, so deleting their marks accepts them.
         """
 
         def is_old_confidence(tier: Tier) -> bool:
@@ -128,44 +152,56 @@ class Provenance:
 
         has_phones = any(tier.name == "phones" for tier in self._tiers)
         has_confidence = bool(self._find(CONFIDENCE_TIER, is_old_confidence))
-        return has_phones and has_confidence and not self._sources
+        is_export = (has_phones and has_confidence) or any(map(_has_marked_times, label_tiers))
+        return is_export and not self._sources
 
 
-def add_tier(grid: TextGrid, name: str, segments: list[Segment]) -> TextGrid:
-    """Return the grid with a new tier. Apostrophes are appended to its name until it is unique."""
-    while any(tier.name == name for tier in grid.tiers):
+def mark_times(times: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    """Mark the times as a model's, for a plain TextGrid. Those among the `fixed` ones stay."""
+    return np.where(np.isin(times, fixed), times, (times.round(4) + TIME_MARK).round(9))
+
+
+def _has_marked_times(tier: Tier) -> bool:
+    """Return whether both ends of any interval are as `mark_times` leaves them."""
+    times = np.stack(Segments.from_rows(tier.segments).columns[:2])
+    return bool((mark_times(times, np.zeros(0)) == times).all(axis=0).any())
+
+
+def add_tier(tiers: list[ArrayTier], name: str, segments: Segments) -> None:
+    """Append a tier. Apostrophes are appended to its name until it is unique."""
+    while any(tier.name == name for tier in tiers):
         name += "'"
-    return grid._replace(tiers=[*grid.tiers, Tier(name, trim_overlaps(segments))])
+    tiers.append(ArrayTier(name, segments.trim_overlaps()))
 
 
 def add_model_labels(
-    grid: TextGrid, target: str, predicted: list[ScoredSegment], words: Sequence[Segment] = ()
-) -> TextGrid:
-    """Put `predicted` into the tier `target`, creating it if needed. Also add their marks."""
-    if not any(tier.name == target and not tier.has_points for tier in grid.tiers):
-        grid = add_tier(grid, target, [])
-        target = grid.tiers[-1].name
-    index = next(i for i, t in enumerate(grid.tiers) if t.name == target and not t.has_points)
-    tier = grid.tiers[index]
-    starts = np.array([segment.start for segment in predicted])
-    ends = np.array([segment.end for segment in predicted])
+    tiers: list[ArrayTier], prefix: str, target: str, predicted: Segments, words: Segments
+) -> None:
+    """Put `predicted` into the tier `target`, creating it if needed, and append their marks.
 
-    def is_filled(blank: Segment) -> bool:
-        return bool(ends.searchsorted(blank.start, "right") < starts.searchsorted(blank.end))
+    The names of the appended tiers start with `prefix`, which names the speaker if needed.
+    """
+    index = next((i for i, t in enumerate(tiers) if t.name == target and not t.has_points), -1)
+    if index < 0:
+        add_tier(tiers, target, Segments.from_rows([]))
+    own = tiers[index].segments
+    texts = own.map_labels(str.strip)
+    given, blanks = own[(texts != "") & (texts != UNREACHED)], own[texts == ""]
+    n_before = predicted.ends.searchsorted(blanks.starts, "right")
+    unfilled = blanks[n_before >= predicted.starts.searchsorted(blanks.ends)]
+    tiers[index] = tiers[index]._replace(segments=Segments.join([given, unfilled, predicted]))
 
-    given = [segment for segment in tier.labelled if segment.label.strip() != UNREACHED]
-    blanks = [s for s in tier.segments if not s.label.strip() and not is_filled(s)]
-    added = [Segment(s.start, s.end, s.label) for s in predicted]
-    filled = Tier(target, sorted(given + blanks + added))
-    grid = grid._replace(tiers=[*grid.tiers[:index], filled, *grid.tiers[index + 1 :]])
+    def mark(segments: Segments) -> Segments:
+        return replace(segments, labels=segments.map_labels(_format_mark))
 
-    marks = [segment._replace(label=GIVEN) for segment in given]
-    marks += [segment._replace(label=_format_mark(segment.label)) for segment in added]
-    scored = (segment for segment in predicted if not np.isnan(segment.confidence))
+    scored = predicted[~np.isnan(predicted.confidences)]
+    confidences = np.array(format_rows("%.4f ", scored.confidences).split(), object)
+    given = replace(given, labels=np.full(len(given), GIVEN, object))
     for name, segments in (
-        (WORDS_TIER, list(words)),
-        (CONFIDENCE_TIER, [Segment(s.start, s.end, f"{s.confidence:.4f}") for s in scored]),
-        (WORD_SOURCE_TIER, [word._replace(label=_format_mark(word.label)) for word in words]),
+        (WORDS_TIER, words),
+        (CONFIDENCE_TIER, replace(scored, labels=confidences)),
+        (WORD_SOURCE_TIER, mark(words)),
+        (SOURCE_TIER, Segments.join([given, mark(predicted)])),
     ):
-        grid = add_tier(grid, name, segments) if segments else grid
-    return add_tier(grid, SOURCE_TIER, marks)
+        if len(segments):
+            add_tier(tiers, prefix + name, segments)

@@ -166,17 +166,37 @@ def _list_words(tier: Tier) -> list[str]:
     return re.findall(r"\w+", " ".join(s.label for s in drop_pauses(tier)).casefold())
 
 
+def _name_speakers(tiers: list[Tier]) -> list[Tier]:
+    """Set each tier's participant: the speaker it states or, among several, else its own name."""
+    words = [tier for tier in tiers if infer_role(tier) == Role.TIMED_WORDS]
+
+    def find_owner(tier: Tier) -> Tier:
+        """Utterances that add to a tier of words belong to that tier's speaker."""
+        candidates = (t for t in words if _is_same_speaker(tier, t) is not False)
+        owners = (t for t in candidates if tier not in words and _cover_same_speech(tier, t))
+        return next(owners, tier)
+
+    owners = list(map(find_owner, tiers))
+    has_several = len({owner.name for owner in owners}) > 1
+    stated = (split_name(t.name, t.participant)[0] or t.participant for t in owners)
+    return [
+        tier._replace(participant=name or (owner.name if has_several else ""))
+        for tier, owner, name in zip(tiers, owners, stated, strict=True)
+    ]
+
+
 def choose_text_tiers(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Tier]:
     """Choose the `wanted` tiers, or the best tier of each speaker. Raises if two are tied.
 
     Where only some utterances are divided into words, the others are kept beside the words.
+    Each tier is returned with the name of its speaker as its `participant`.
     """
     by_name = {tier.name: tier for tier in tiers}
     tiers = [tier for tier in tiers if drop_pauses(tier)]
     if wanted:
         exact = {tier.name for tier in tiers} & set(wanted)
         loose = [name for name in wanted if name not in exact]
-        return [tier for tier in tiers if tier.name in exact or is_named(tier, loose)]
+        return _name_speakers([t for t in tiers if t.name in exact or is_named(t, loose)])
 
     word_roles = (Role.TIMED_WORDS, Role.UNTIMED_WORDS)
     parents_of_words = {tier.parent for tier in tiers if infer_role(tier) in word_roles}
@@ -205,6 +225,7 @@ def choose_text_tiers(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Tie
         adds_to_words = role == Role.UTTERANCES and all(rank(t)[0] < role for t in competitors)
         if not competitors or adds_to_words:
             chosen.append(tier)
+    chosen = _name_speakers(chosen)
     words = [tier for tier in chosen if infer_role(tier) == Role.TIMED_WORDS]
     return [tier if tier in words else _drop_covered_utterances(tier, words) for tier in chosen]
 

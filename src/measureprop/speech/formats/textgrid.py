@@ -8,8 +8,11 @@ misreads signs and exponents, drops tiers of one name, and merges empty interval
 import re
 from collections import deque
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import numpy as np
+
+from measureprop.speech.formats.segment_arrays import Segments, format_rows
 from measureprop.speech.formats.segments import Segment, Span
 from measureprop.utils.checks import InputError
 
@@ -23,6 +26,26 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 INTERVAL, POINT = (float, float, str), (float, str)  # the types of their tokens
+# These are the parts of the long form. Praat ends most lines with a space.
+_HEADER_LINES = (
+    'File type = "ooTextFile"\nObject class = "TextGrid"\n\n'
+    "xmin = %r \nxmax = %r \ntiers? <exists> \nsize = %d \nitem []: \n"
+)
+_TIER_LINES = (
+    "    item [%d]:\n"
+    '        class = "%s" \n'
+    '        name = "%s" \n'
+    "        xmin = %r \n"
+    "        xmax = %r \n"
+    "        %s: size = %d \n"
+)
+_INTERVAL_LINES = (
+    "        intervals [%d]:\n"
+    "            xmin = %r \n"
+    "            xmax = %r \n"
+    '            text = "%s" \n'
+)
+_POINT_LINES = '        points [%d]:\n            number = %r \n            mark = "%s" \n'
 
 
 class Tier(NamedTuple):
@@ -129,43 +152,44 @@ def read_textgrid(text: str, path: Path) -> TextGrid:
     return grid
 
 
-def _quote(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"'
+class ArrayTier(NamedTuple):
+    """A tier that is to be written. It need not hold its empty intervals."""
+
+    name: str
+    segments: Segments
+    has_points: bool = False
+
+    @classmethod
+    def from_tier(cls, tier: Tier) -> Self:
+        rows = tier.segments if tier.has_points else sorted(tier.segments)
+        return cls(tier.name, Segments.from_rows(rows), tier.has_points)
 
 
-def _fill_gaps(segments: list[Segment], span: Span) -> list[Segment]:
-    """Add the empty intervals that Praat needs between the segments, and around them."""
-    intervals = []
-    last_end = span[0]
-    for segment in sorted(segments):
-        if segment.start > last_end:
-            intervals.append(Segment(last_end, segment.start, ""))
-        intervals.append(segment)
-        last_end = max(last_end, segment.end)
-    return [*intervals, Segment(last_end, span[1], "")] if last_end < span[1] else intervals
+def _escape(text: str) -> str:
+    return text.replace('"', '""')
+
+
+def _format_tier(number: int, tier: ArrayTier, span: Span) -> str:
+    segments = tier.segments
+    if tier.has_points:
+        kind, part, template, times = "TextTier", "points", _POINT_LINES, [segments.starts]
+    else:  # Praat needs empty intervals between the segments, and around them.
+        segments = Segments.join([segments, segments.find_gaps().clip(Segments.from_rows([span]))])
+        kind, part, template = "IntervalTier", "intervals", _INTERVAL_LINES
+        times = [segments.starts, segments.ends]
+    head = _TIER_LINES % (number, kind, _escape(tier.name), *span, part, len(segments))
+    labels = segments.map_labels(_escape) if '"' in "".join(segments.labels) else segments.labels
+    return head + format_rows(template, np.arange(1, len(segments) + 1), *times, labels)
+
+
+def format_tiers(tiers: list[ArrayTier], span: Span) -> str:
+    """Format a TextGrid in Praat's long form. Its span grows to hold every segment."""
+    times = np.concatenate([span, *(times for t in tiers for times in t.segments.columns[:2])])
+    span = float(times.min()), float(times.max())
+    texts = (_format_tier(number, tier, span) for number, tier in enumerate(tiers, start=1))
+    return _HEADER_LINES % (*span, len(tiers)) + "".join(texts)
 
 
 def format_textgrid(grid: TextGrid) -> str:
-    """Format a TextGrid in Praat's long form. Its span grows to hold every segment."""
-    times = [*grid.span, *(time for t in grid.tiers for s in t.segments for time in s[:2])]
-    span = min(times), max(times)
-
-    def format_limits(start: float, end: float, depth: int) -> list[str]:
-        return [f"{' ' * depth}xmin = {float(start)} ", f"{' ' * depth}xmax = {float(end)} "]
-
-    lines = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", *format_limits(*span, 0)]
-    lines += ["tiers? <exists> ", f"size = {len(grid.tiers)} ", "item []: "]
-    for number, tier in enumerate(grid.tiers, start=1):
-        kind, parts = ("TextTier", "points") if tier.has_points else ("IntervalTier", "intervals")
-        segments = tier.segments if tier.has_points else _fill_gaps(tier.segments, span)
-        lines += [f"    item [{number}]:", f'        class = "{kind}" ']
-        lines += [f"        name = {_quote(tier.name)} ", *format_limits(*span, 8)]
-        lines.append(f"        {parts}: size = {len(segments)} ")
-        for index, (start, end, label) in enumerate(segments, start=1):
-            lines.append(f"        {parts} [{index}]:")
-            if tier.has_points:
-                lines.append(f"            number = {float(start)} ")
-                lines.append(f"            mark = {_quote(label)} ")
-            else:
-                lines += [*format_limits(start, end, 12), f"            text = {_quote(label)} "]
-    return "\n".join(lines) + "\n"
+    """Format tiers that hold lists of segments, as `format_tiers` does."""
+    return format_tiers(list(map(ArrayTier.from_tier, grid.tiers)), grid.span)

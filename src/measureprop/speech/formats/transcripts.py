@@ -8,11 +8,14 @@ import html
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from measureprop.speech.formats.audio import AUDIO_SUFFIXES, read_header
+from measureprop.speech.formats.segment_arrays import Segments
 from measureprop.speech.formats.segments import OPEN_END, Segment, Span
 from measureprop.speech.formats.text_tiers import (
     Role,
@@ -26,7 +29,7 @@ from measureprop.utils.checks import InputError
 from measureprop.utils.text import read_text
 
 TIMIT_RATE = 16_000
-MAX_OVERLAP_SHARE = 0.5  # A passage isn't aligned if others overlap over half of it.
+MAX_OVERLAP_SHARE = 0.5  # A passage isn't aligned if its speaker's others cover over half of it.
 # Recognisers leave ANSI colour codes in their output, and concatenation leaves byte-order marks.
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*[mK]|\ufeff")
 _TWO_NUMBERS = re.compile(r"\s*([0-9]{1,12})\s+([0-9]{1,12})(\s+|$)")
@@ -44,6 +47,7 @@ _MARKUP = re.compile(
     re.IGNORECASE,
 )
 _SPEAKER = re.compile(r"\[?([^\W\d_][\w .'-]{1,40})\]?:\s+")
+_VOICE = re.compile(r"<v(?:\.\S+)?\s([^<>]+)>")  # WebVTT's tag for a speaker
 
 _KALDI_FILE_NAME = re.compile(r"text(\.txt)?|.*\.trans\.txt|transcript(ion)?s?\.txt", re.IGNORECASE)
 _AUDIO_SUFFIX = f"(?i:{'|'.join(map(re.escape, AUDIO_SUFFIXES))})"
@@ -55,6 +59,7 @@ class Passage(NamedTuple):
     text: str
     span: Span | None = None
     is_word: bool = False  # whether it is from a word tier, whose times are exact
+    speaker: str = ""  # empty if the transcript names none
 
 
 def read_transcript(path: Path, encoding: str | None) -> str:
@@ -86,34 +91,43 @@ def extract_passages(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Pass
     passages = []
     for tier in choose_text_tiers(tiers, wanted):
         is_word = infer_role(tier) == Role.TIMED_WORDS
-        passages += [Passage(s.label, s[:2], is_word) for s in drop_pauses(tier)]
+        passages += [Passage(s.label, s[:2], is_word, tier.participant) for s in drop_pauses(tier)]
     return sorted(passages, key=lambda passage: (passage.span, passage))
 
 
-def separate_overlaps(passages: list[Passage]) -> tuple[list[Passage], list[Passage]]:
-    """Split passages into those to align, and those spoken mostly at the same time as others.
+def find_overlaps(spans: Iterable[Span]) -> list[Span]:
+    """Return the spans in which two or more of these overlap."""
+    ordered = Segments.from_rows(sorted(spans))
+    earlier_ends = np.maximum.accumulate(ordered.ends)[:-1]
+    shared = Segments.from_times(ordered.starts[1:], np.minimum(ordered.ends[1:], earlier_ends))
+    merged = shared.drop_shorter(0).merge()
+    return list(zip(merged.starts.tolist(), merged.ends.tolist(), strict=True))
 
-    Where two passages to align overlap at their ends, both are trimmed to exclude the overlap.
+
+def separate_overlaps(passages: list[Passage]) -> tuple[list[Passage], list[Passage]]:
+    """Split passages into those to align, and those that mostly overlap their own speaker's.
+
+    One tier can't hold two passages at once. So where two of one speaker, or of unnamed speakers,
+    overlap at their ends, both are trimmed to exclude the overlap.
     """
-    timed = sorted((Segment(*p.span, p.text), p.is_word) for p in passages if p.span)
-    overlaps, last_end = [], -math.inf  # the part of each passage that earlier ones overlap
-    for segment, _ in timed:
-        overlaps.append(segment._replace(end=min(segment.end, last_end)))
-        last_end = max(last_end, segment.end)
-    seconds = measure_overlaps([segment for segment, _ in timed], overlaps)
-    alignable, overlapped = [], []
-    for (segment, is_word), overlap in zip(timed, seconds, strict=True):
-        duration = segment.end - segment.start
-        if duration > 0 and overlap <= MAX_OVERLAP_SHARE * duration:
-            alignable.append((segment, is_word))
-        else:
-            overlapped.append(Passage(segment.label, segment[:2], is_word))
-    kept = [passage for passage in passages if not passage.span]
-    for number, ((start, end, text), is_word) in enumerate(alignable):
-        start = max(start, alignable[number - 1][0].end) if number else start
-        end = min(end, alignable[number + 1][0].start) if number + 1 < len(alignable) else end
-        kept.append(Passage(text, (start, end), is_word))
-    return kept, overlapped
+    kept, overlapped = [passage for passage in passages if not passage.span], []
+    by_speaker = defaultdict(list)
+    for span, passage in sorted((p.span, p) for p in passages if p.span):
+        by_speaker[passage.speaker].append((span, passage))
+    for timed in by_speaker.values():
+        shared = [Segment(*span, "") for span in find_overlaps(span for span, _ in timed)]
+        seconds = measure_overlaps([Segment(*span, "") for span, _ in timed], shared)
+        alignable = []
+        for ((start, end), passage), overlap in zip(timed, seconds, strict=True):
+            if end > start and overlap <= MAX_OVERLAP_SHARE * (end - start):
+                alignable.append((start, end, passage))
+            else:
+                overlapped.append(passage)
+        for number, (start, end, passage) in enumerate(alignable):
+            start = max(start, alignable[number - 1][1]) if number else start
+            end = min(end, alignable[number + 1][0]) if number + 1 < len(alignable) else end
+            kept.append(passage._replace(span=(start, end)))
+    return sorted(kept, key=lambda passage: passage.span or (0, 0)), overlapped
 
 
 def has_cues(content: str) -> bool:
@@ -144,15 +158,16 @@ def _extract_cue_text(lines: list[str], is_webvtt: bool, is_last: bool) -> list[
     return [text for line in cleaned if (text := " ".join(html.unescape(line).split()))]
 
 
-def _strip_speakers(cues: list[Segment]) -> list[Segment]:
-    """Drop the "Name: " that meeting software and diarisers put before every cue."""
-    matches = [match for cue in cues if (match := _SPEAKER.match(cue.label))]
+def _extract_speakers(cues: list[Passage]) -> list[Passage]:
+    """Take the speakers from the "Name: " that meeting software puts before every cue."""
+    matches = [match for cue in cues if (match := _SPEAKER.match(cue.text))]
     if len(cues) < 2 or len(matches) < len(cues) or not all(m[1][0].isupper() for m in matches):
         return cues
-    return [cue._replace(label=cue.label[m.end() :]) for cue, m in zip(cues, matches, strict=True)]
+    pairs = zip(cues, matches, strict=True)
+    return [cue._replace(text=cue.text[m.end() :], speaker=m[1].strip()) for cue, m in pairs]
 
 
-def read_subtitles(content: str, path: Path) -> list[Segment]:
+def read_subtitles(content: str, path: Path) -> list[Passage]:
     """Parse the cues that hold text, without their markup. `path` is for messages."""
     lines = [line.strip() for line in content.split("\n")]
     if not any(lines[1::2]):  # Scripts on Windows often end lines with CR CR LF.
@@ -173,13 +188,14 @@ def read_subtitles(content: str, path: Path) -> list[Segment]:
         new = texts[1:] if scrolls and texts[:1] == [previous] else texts
         previous = texts[-1] if texts else None
         if new:
-            cues.append(
-                Segment(_parse_cue_time(timing[1]), _parse_cue_time(timing[2]), " ".join(new))
-            )
+            span = _parse_cue_time(timing[1]), _parse_cue_time(timing[2])
+            voices = set(_VOICE.findall("\n".join(lines[first + 1 : stop])))
+            speaker = html.unescape(voices.pop()).strip() if len(voices) == 1 else ""
+            cues.append(Passage(" ".join(new), span, speaker=speaker))
     if not cues:
         example = "00:00:01,000 --> 00:00:02,500"
         raise InputError(f"{path} holds no cue with text and times, such as '{example}'.")
-    return _strip_speakers(cues)
+    return _extract_speakers(cues)
 
 
 def is_kaldi_text(path: Path) -> bool:
@@ -227,15 +243,17 @@ def _parse_kaldi_segment(path: Path, utterance: str, value: str) -> tuple[str, S
 
 
 def read_kaldi_text(path: Path, encoding: str | None) -> dict[str, list[Passage]]:
-    """Read each recording's passages. A file `segments` beside the text gives their times."""
-    segments_path = path.with_name("segments")
+    """Read each recording's passages, with times from `segments` and speakers from `utt2spk`."""
+    segments_path, speakers_path = path.with_name("segments"), path.with_name("utt2spk")
+    speakers = read_table(speakers_path, encoding) if speakers_path.is_file() else {}
     segments = read_table(segments_path, encoding) if segments_path.is_file() else {}
     passages = defaultdict(list)
     for utterance, text in read_table(path, encoding).items():
         recording, span = utterance, None
         if utterance in segments:
             recording, span = _parse_kaldi_segment(segments_path, utterance, segments[utterance])
-        passages[recording].append(Passage(text, span))
+        speaker = speakers.get(utterance, "")  # Kaldi uses the utterance's id for an unknown one.
+        passages[recording].append(Passage(text, span, speaker=speaker * (speaker != utterance)))
     if not passages:
         raise InputError(f"{path} is empty.")
     return passages

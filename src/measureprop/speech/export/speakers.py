@@ -1,0 +1,160 @@
+"""Dividing a recording's phones and words, the user's and the model's, among its speakers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+
+from measureprop.speech.alignment.aligner import AlignedSpeech
+from measureprop.speech.alignment.lexicon import Lexicon
+from measureprop.speech.corpus.output import SpeechOrigin
+from measureprop.speech.formats.phones import PAUSE_NAME
+from measureprop.speech.formats.segment_arrays import SLIVER_SECONDS, Segments, overlay
+from measureprop.speech.formats.segments import Segment
+from measureprop.speech.recording import Piece, Recording
+
+OVERLAP_FACTOR = 0.5  # A phone's confidence is halved where another person speaks too.
+MAX_EDIT_SHARE = 0.7  # A text whose phones differ more from the user's gives them no words.
+
+
+@dataclass(frozen=True)
+class Track:
+    """What one speaker says in a recording, in the audio's times."""
+
+    speaker: str  # empty for speech that no tier or transcript gives to a speaker
+    typed: Segments  # the phones that a person has labelled, spelled as in their file
+    given: Segments  # the same with the classes' names, and with the pauses that were left blank
+    predicted: Segments
+    words: Segments
+    has_new_words: bool  # whether the aligner found the words' times, and not a person
+
+
+def mark_pauses(phones: Segments, pause: str) -> np.ndarray:
+    """Return a mask of the segments that have the class `pause`, or another name for a pause."""
+    return phones.map_labels(lambda name: name == pause or bool(PAUSE_NAME.fullmatch(name)), bool)
+
+
+def _to_tier(segments: list[Segment]) -> Segments:
+    return Segments.from_rows(sorted(segments)).trim_overlaps()
+
+
+def _match_words(piece: Piece, phones: Segments, lexicon: Lexicon) -> Iterator[Segment]:
+    """Time a piece's words by pairing their pronunciations with a person's phones, by edits."""
+    pronunciations = list(map(lexicon.likeliest_phones, piece.words))
+    expected = lexicon.families[np.concatenate(pronunciations)].tolist()
+    labelled = lexicon.families[phones.map_labels(lambda name: lexicon.codes.get(name, -1), int)]
+    edits = Levenshtein.editops(expected, labelled.tolist())
+    if len(edits) > MAX_EDIT_SHARE * max(len(expected), len(labelled)):
+        return
+    # A word starts where its first phone would be, once the edits before that have been made.
+    firsts = np.cumsum([0, *map(len, pronunciations)])
+    inserted = np.array([edit.src_pos for edit in edits if edit.tag == "insert"])
+    deleted = np.array([edit.src_pos for edit in edits if edit.tag == "delete"])
+    edges = firsts + inserted.searchsorted(firsts, "right") - deleted.searchsorted(firsts)
+    edges[0] = 0
+    for word, first, stop in zip(piece.words, edges, edges[1:], strict=False):
+        if stop > first:
+            yield Segment(phones.starts[first], phones.ends[stop - 1], word)
+
+
+@dataclass(frozen=True)
+class LabelledRecording:
+    """A recording, with all that is known of its phones and words."""
+
+    recording: Recording
+    origin: SpeechOrigin
+    runs: list[Segments]  # the decoded phones of each span that a model was to label
+    aligned: AlignedSpeech
+    lexicon: Lexicon | None
+
+    @cached_property
+    def _pieces(self) -> dict[str, list[Piece]]:
+        by_speaker: dict[str, list[Piece]] = {}
+        for piece in self.recording.pieces:
+            if piece.words:
+                by_speaker.setdefault(piece.speaker, []).append(piece)
+        return by_speaker
+
+    @cached_property
+    def speakers(self) -> list[str]:
+        """The names that the transcript and the label file give, in alphabetical order."""
+        alignment = self.recording.alignment
+        return sorted({*self._pieces, *(alignment.speakers if alignment else ())} - {""})
+
+    def _get_turns(self, speaker: str) -> Segments:
+        return Segments.from_rows(piece.span for piece in self._pieces.get(speaker, []))
+
+    def _name_classes(self, typed: Segments) -> Segments:
+        given = typed.rename(self.origin.label_map)
+        given = given[given.labels != ""]
+        if self.speakers[1:]:
+            return given
+        blanks = _to_tier([s for s in self.recording.given if s.label == self.origin.pause])
+        return Segments.join([given, blanks.clip(typed.find_gaps()).drop_shorter(SLIVER_SECONDS)])
+
+    def _divide_labels(self) -> dict[str, Segments]:
+        """Divide the user's phones by their tiers or, if there is only one, by the turns."""
+        if self.recording.alignment and len(self.recording.alignment.speakers) > 1:
+            by_tier = self.recording.alignment.convert_speakers(self.recording.duration)
+            return {speaker: _to_tier(labelled) for speaker, labelled in by_tier.items()}
+        rest, by_turn = _to_tier(self.recording.labelled), {}
+        for speaker in self.speakers:
+            is_own = self._get_turns(speaker).locate(rest.midpoints) >= 0
+            by_turn[speaker], rest = rest[is_own], rest[~is_own]
+        return by_turn | {"": rest}
+
+    def _make_track(
+        self, speaker: str, typed: Segments, predicted: Segments, words: Segments
+    ) -> Track:
+        """Without aligned `words`, take their times from the user's tier, or from their phones."""
+        pieces, given = self._pieces.get(speaker, []), self._name_classes(typed)
+        if len(words) or not self.origin.text or self.origin.text.lexicon.is_phonetic:
+            are_new = not all(piece.is_exact for piece in pieces)
+            return Track(speaker, typed, given, predicted, words, are_new)
+        spoken, found = given[~mark_pauses(given, self.origin.pause)], []
+        midpoints = spoken.midpoints
+        for piece in pieces:
+            if piece.is_exact and len(piece.words) == 1:
+                found.append(Segment(*piece.span, piece.words[0]))
+            elif self.lexicon and len(own := spoken[slice(*midpoints.searchsorted(piece.span))]):
+                found += _match_words(piece, own, self.lexicon)
+        return Track(speaker, typed, given, predicted, _to_tier(found), False)
+
+    @cached_property
+    def tracks(self) -> list[Track]:
+        """One track or, if several people speak, one for each and a last for all other speech."""
+        recording, aligned = self.recording, self.aligned
+        decoded = Segments.join(self.runs)
+        spans = Segments.from_rows((run.starts[0], run.ends[-1]) for run in self.runs)
+        phones, words = Segments.from_rows(aligned.phones), Segments.from_rows(aligned.words)
+        if len(self.speakers) < 2:
+            speaker = next(iter(self._pieces or self.speakers), "")
+            typed, predicted = _to_tier(recording.labelled), overlay(decoded, phones, spans)
+            return [self._make_track(speaker, typed, predicted, words)]
+
+        overlaps = Segments.from_rows(recording.overlaps)
+        in_overlap = np.where(overlaps.locate(phones.midpoints) >= 0, OVERLAP_FACTOR, 1)
+        phones = replace(phones, confidences=phones.confidences * in_overlap)
+        # Where the user has labelled one of two who overlap, the other still needs phones.
+        spans = Segments.join([spans, overlaps.clip(spans.find_gaps())]) if len(spans) else spans
+        turns = {speaker: self._get_turns(speaker).merge() for speaker in self.speakers}
+        turns[""] = Segments.join(turns.values()).find_gaps()
+        divided, tracks = self._divide_labels(), []
+        for speaker, own_turns in turns.items():
+            typed = divided.get(speaker, Segments.from_rows([]))
+            own_spans = spans.clip(own_turns)
+            if recording.gaps:
+                own_spans = own_spans.clip(typed.find_gaps())
+            own_phones = phones[np.array(aligned.phone_speakers, object) == speaker]
+            own_words = words[np.array(aligned.word_speakers, object) == speaker]
+            predicted = overlay(decoded, own_phones, own_spans.drop_shorter(SLIVER_SECONDS))
+            tracks.append(self._make_track(speaker, typed, predicted, own_words))
+        rest = Segments.join([tracks[-1].given, tracks[-1].predicted])
+        return tracks[:-1] if mark_pauses(rest, self.origin.pause).all() else tracks
+
+    @property
+    def predicted(self) -> Segments:
+        """The model's phones of all speakers, which may overlap."""
+        return Segments.join(track.predicted for track in self.tracks)

@@ -1,0 +1,309 @@
+"""The files that a user takes away: speakers' tiers, segments.csv and plain TextGrids."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+
+from measureprop import InputError, Labeller
+from measureprop.speech import Corpus, read_corpus
+from measureprop.speech.aligning import add_aligned_labels
+from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
+from tests.speech.encoding import encode
+from tests.voice import PHONE_SECONDS, RATE, Voice
+
+WORDS = ["fa", "si", "xu", "sefa", "fuxi", "xasu", "sa", "xe"]
+# The speaker, the start and the text of each turn. Bo interrupts Ann, and speaks within her turn.
+TURNS = [
+    ("Ann", 0.3, "fa sefa xu si"),
+    ("Bo", 1.26, "fuxi sa xe"),
+    ("Ann", 3.0, "xasu si fuxi fa"),
+    ("Bo", 3.6, "xe"),
+]
+COLUMNS = "recording speaker word phone start end duration previous next confidence source"
+
+
+def read_tiers(path):
+    return {tier.name: tier for tier in read_textgrid(path.read_text("utf-8"), path).tiers}
+
+
+def save(path, tiers):
+    path.write_text(format_textgrid(TextGrid(list(tiers), (0, 0))), "utf-8")
+
+
+def texts(tier):
+    return " ".join(s.label for s in tier.labelled if s.label != "sil")
+
+
+def said_by(speaker):
+    return " ".join(text for name, _, text in TURNS if name == speaker)
+
+
+def list_turns():
+    for speaker, start, text in TURNS:
+        yield speaker, Segment(start, start + PHONE_SECONDS * len(text.replace(" ", "")), text)
+
+
+def write_textgrid(root):
+    tiers = [Tier(name, [s for who, s in list_turns() if who == name]) for name in ("Ann", "Bo")]
+    save(root / "talk.TextGrid", tiers)
+
+
+def write_elan(root):
+    document = pytest.importorskip("pympi").Eaf()
+    for speaker in ("Ann", "Bo"):
+        document.add_tier(f"tx@{speaker}")
+    for speaker, (start, end, text) in list_turns():
+        document.add_annotation(f"tx@{speaker}", round(1000 * start), round(1000 * end), text)
+    document.to_file(root / "talk.eaf")
+
+
+def write_subtitles(root, template="{}: {}"):
+    cues = (
+        f"00:00:{s.start:06.3f} --> 00:00:{s.end:06.3f}\n{template.format(speaker, s.label)}"
+        for speaker, s in list_turns()
+    )
+    (root / "talk.vtt").write_text("\n\n".join(["WEBVTT", *cues]))
+
+
+def write_voice_tags(root):
+    write_subtitles(root, "<v {}>{}")
+
+
+def write_kaldi(root):
+    for name, line in (("text", "{3}"), ("segments", "talk {1} {2}"), ("utt2spk", "{0}")):
+        lines = (f"u{i} " + line.format(who, *s) for i, (who, s) in enumerate(list_turns()))
+        (root / name).write_text("\n".join(lines))
+
+
+def write_corpus(root, n_labelled):
+    """Write 12 transcribed recordings, one without words, and the audio of a conversation."""
+    voice = Voice(root)
+    for number in range(12):
+        words = voice.rng.choice(WORDS, 8)
+        voice.say(f"u{number}", "".join(words), " ".join(words), is_labelled=number < n_labelled)
+    voice.say("bare", "fasixu", "")
+    samples = 3e-4 * voice.rng.normal(size=5 * RATE)
+    for _, start, text in TURNS:
+        voice.say("talk", text.replace(" ", ""), "")
+        turn = soundfile.read(root / "talk.wav")[0]
+        samples[round((start - PHONE_SECONDS) * RATE) :][: len(turn)] += turn
+    soundfile.write(root / "talk.wav", samples, RATE)
+    for name in ("bare", "talk"):
+        (root / f"{name}.txt").unlink()
+    (root / "words.dict").write_text("".join(f"{word} {' '.join(word)}\n" for word in WORDS))
+    write_textgrid(root)
+    return root
+
+
+def open_corpus(root, **options):
+    return read_corpus(root, **{"dictionary": root / "words.dict", "holdout": 0} | options)
+
+
+def fit(root, **options):
+    return Labeller(progress=False).fit(open_corpus(root, **options), supervised_baseline=False)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return write_corpus(tmp_path_factory.mktemp("original") / "anna", n_labelled=6)
+
+
+@pytest.fixture(scope="module")
+def labeller(original):
+    return fit(original)
+
+
+@pytest.fixture(scope="module")
+def full(labeller, tmp_path_factory):
+    return labeller.predict().write(tmp_path_factory.mktemp("full"))
+
+
+@pytest.fixture(scope="module")
+def plain(original, tmp_path_factory):
+    return fit(original, textgrids="plain").predict().write(tmp_path_factory.mktemp("plain"))
+
+
+@pytest.fixture
+def root(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "anna")
+
+
+@pytest.fixture
+def count_labels(root, context):
+    return lambda **options: np.sum(encode(open_corpus(root, **options), context).labels >= 0)
+
+
+@pytest.mark.parametrize(
+    "write", [write_textgrid, write_elan, write_subtitles, write_voice_tags, write_kaldi]
+)
+def test_each_speaker_keeps_their_words_and_phones_in_overlap(labeller, original, tmp_path, write):
+    (tmp_path / "new").mkdir()
+    shutil.copy(original / "talk.wav", tmp_path / "new")
+    write(tmp_path / "new")
+    folder = labeller.predict(read_corpus(tmp_path / "new")).write(tmp_path / "out")
+    tiers = read_tiers(folder / "talk.TextGrid")
+    assert "words" not in tiers
+    for speaker in ("Ann", "Bo"):
+        assert texts(tiers[f"{speaker} - words"]) == said_by(speaker)
+        assert texts(tiers[f"{speaker} - phones"]).split() == list(
+            said_by(speaker).replace(" ", "")
+        )
+    assert tiers["Bo - words"].labelled[-1][:2] == pytest.approx((3.6, 3.84), abs=0.05)
+
+
+def test_frames_in_overlap_give_no_labels(labeller):
+    predictions = labeller.predict()
+    dataset, origin = predictions.dataset, predictions.origin
+    talk = next(recording for recording in origin.recordings if recording.name == "talk")
+    assert np.ravel(talk.overlaps) == pytest.approx([1.26, 1.5, 3.6, 3.84])
+    y = add_aligned_labels(origin.aligned, dataset, np.full(len(dataset.labels), -1))[1]
+    assert (y[talk.frames][talk.mark_overlaps()] < 0).all()
+    assert (y[talk.frames][talk.frames_in((0.3, 1.2))] >= 0).all()
+
+
+def test_every_word_is_either_placed_or_listed(labeller, root):
+    unspoken = Segment(4.8, 4.9, " ".join(WORDS * 2))
+    ann, bo = read_tiers(root / "talk.TextGrid").values()
+    save(root / "talk.TextGrid", [ann, Tier("Bo", [*bo.labelled, unspoken])])
+    predictions = labeller.predict(open_corpus(root))
+    placed = predictions.words().query("recording == 'talk' and start > 4.7").word
+    listed = predictions.doubts().query("recording == 'talk' and start > 4.7").text
+    assert set(" ".join(listed).split()) <= set(WORDS)
+    assert len(placed) + len(" ".join(listed).split()) >= 2 * len(WORDS)
+
+
+def test_a_speakers_tiers_give_only_their_corrections(root, full, count_labels, tmp_path):
+    before, tiers = count_labels(), read_tiers(full / "talk.TextGrid")
+    shutil.copy(full / "talk.TextGrid", root)
+    assert count_labels() == before
+
+    phones = tiers["Bo - phones"].labelled
+    alone, in_overlap = phones[-4]._replace(label="e"), phones[-1]._replace(label="a")
+    corrected = Tier("Bo - phones", [*phones[:-4], alone, *phones[-3:-1], in_overlap])
+    save(root / "talk.TextGrid", (tiers | {corrected.name: corrected}).values())
+    assert count_labels() - before == pytest.approx(100 * (alone.end - alone.start), abs=1)
+
+    predictions = fit(root).predict()
+    again = read_tiers(predictions.write(tmp_path / "again") / "talk.TextGrid")
+    assert sorted(again) == sorted(tiers)
+    assert {alone, in_overlap} <= set(again["Bo - phones"].segments)
+    assert texts(again["Ann - phones"]) == texts(tiers["Ann - phones"])
+    for tier in again.values():
+        assert [s.start for s in tier.segments[1:]] == [s.end for s in tier.segments[:-1]]
+    given = predictions.segments().query("recording == 'talk' and source == 'given'")
+    assert given[["speaker", "phone"]].to_numpy().tolist() == [["Bo", "e"], ["Bo", "a"]]
+
+
+def test_the_table_holds_every_recording(labeller, original, full):
+    table = labeller.predict().segments()
+    written = pd.read_csv(
+        full / "segments.csv", keep_default_na=False, na_values={"confidence": ""}
+    )
+    pd.testing.assert_frame_equal(written, table, check_dtype=False)
+    assert list(table) == COLUMNS.split()
+    assert set(table.recording) == {path.stem for path in original.glob("*.wav")}
+    assert table.duration.tolist() == pytest.approx((table.end - table.start).tolist())
+    assert table.confidence.isna().tolist() == (table.source == "given").tolist()
+
+    for name, source in (("u0", "given"), ("u11", "model")):
+        own, words = table[table.recording == name], (original / f"{name}.txt").read_text().split()
+        assert (set(own.source), set(own.speaker)) == ({source}, {"anna"})
+        assert own.phone.tolist() == ["sil", *"".join(words), "sil"]
+        assert own.word.tolist() == ["", *(word for word in words for _ in word), ""]
+        assert own.previous.tolist() == ["", *own.phone[:-1]]
+        assert own.next.tolist() == [*own.phone[1:], ""]
+    bo = table.query("speaker == 'Bo' and phone != 'sil'")
+    assert "".join(bo.phone) == said_by("Bo").replace(" ", "")
+    assert bo.next.tolist()[-3:] == ["", "e", ""]  # A neighbour is in the same turn.
+
+
+def test_the_table_is_written_when_every_recording_is_labelled(tmp_path):
+    voice = Voice(tmp_path / "corpus")
+    for name in ("a", "=b"):
+        voice.say(name, "fassi", "", is_labelled=True)
+    predictions = Labeller().fit(read_corpus(voice.folder, transcripts="none")).predict()
+    for _ in range(2):
+        assert [path.name for path in predictions.write(tmp_path / "out").iterdir()] == [
+            "segments.csv"
+        ]
+    table = pd.read_csv(tmp_path / "out" / "segments.csv")
+    assert table.recording.unique().tolist() == ["'=b", "a"]
+    assert table.phone.tolist() == 2 * ["sil", *"fassi", "sil"]
+
+
+def test_plain_files_hold_words_and_then_phones_with_blank_pauses(plain, full):
+    names = ["Ann - words", "Ann - phones", "Bo - words", "Bo - phones"]
+    assert list(read_tiers(plain / "talk.TextGrid")) == names
+    for name in ("u11", "bare"):
+        tiers, usual = (read_tiers(folder / f"{name}.TextGrid") for folder in (plain, full))
+        assert list(tiers) == ["words", "phones"]
+        spoken = [s for s in usual["phones"].labelled if s.label != "sil"]
+        assert [s.label for s in tiers["phones"].labelled] == [s.label for s in spoken]
+        assert [s.end for s in tiers["phones"].labelled] == pytest.approx([s.end for s in spoken])
+        assert {s.end for s in tiers["words"].segments} <= {s.end for s in tiers["phones"].segments}
+        assert bool(tiers["words"].labelled) == (name != "bare")
+
+
+def test_plain_files_never_pass_for_a_persons_labels(root, plain, count_labels):
+    before = count_labels()
+    shutil.copy(plain / "u11.TextGrid", root)
+    with pytest.raises(InputError, match=r"(?s)a model's labels.*u11.*empty tier 'label source'"):
+        count_labels()
+    accepted = count_labels(accept_exports=True)
+    assert accepted > before + 100
+    tiers = read_tiers(root / "u11.TextGrid")
+    save(root / "u11.TextGrid", [*tiers.values(), Tier("label source", [])])
+    assert count_labels() == accepted
+
+
+def test_aligned_textgrid_finds_each_words_phones(plain):
+    theirs = pytest.importorskip("aligned_textgrid")
+    for name, n_speakers in (("talk", 2), ("u11", 1), ("bare", 1)):
+        path, classes = str(plain / f"{name}.TextGrid"), [theirs.Word, theirs.Phone]
+        groups = theirs.AlignedTextGrid(textgrid_path=path, entry_classes=classes)
+        assert len(groups) == n_speakers
+        words = [word for group in groups for word in group[0] if word.label]
+        assert bool(words) == (name != "bare")
+        assert all("".join(word.sub_labels) == word.label for word in words)
+
+
+def test_praat_reads_plain_files_and_saves_them_with_their_marks(root, plain, count_labels):
+    parselmouth = pytest.importorskip("parselmouth")
+    call, grid = parselmouth.praat.call, parselmouth.read(str(plain / "talk.TextGrid"))
+    assert [call(grid, "Get tier name", n) for n in (3, 4)] == ["Bo - words", "Bo - phones"]
+    assert (
+        call(grid, "Get label of interval", 3, call(grid, "Get interval at time", 3, 3.7)) == "xe"
+    )
+    call(grid, "Set interval text", 2, 2, "s")
+    grid.save_as_short_text_file(str(root / "talk.TextGrid"))
+    with pytest.raises(InputError, match="a model's labels"):
+        count_labels()
+
+
+def test_an_unknown_form_of_textgrids_is_refused():
+    with pytest.raises(InputError, match=r"textgrids.*plain"):
+        Corpus(root=".", textgrids="mfa")
+
+
+@pytest.mark.parametrize(("name", "tier"), [("u11", "phones"), ("talk", "Ann - phones")])
+@pytest.mark.parametrize("pause", ["sil", ""])
+def test_one_corrected_boundary_changes_no_files_pauses(tmp_path, pause, name, tier):
+    root = write_corpus(tmp_path / "corpus", n_labelled=0 if pause else 6)
+    for path in root.glob("*.phn"):  # Without labels, pauses are named. These leave them blank.
+        path.write_text("\n".join(path.read_text().splitlines()[1:-1]))
+
+    def export(folder):
+        fit(root).predict().write(folder)
+        return {read_tiers(path)["phones"].segments[0].label for path in folder.glob("u*.TextGrid")}
+
+    assert export(tmp_path / "first") == {pause}
+    tiers = read_tiers(tmp_path / "first" / f"{name}.TextGrid")
+    phones = tiers[tier].segments
+    time = phones[3].start + 0.004
+    phones[2:4] = phones[2]._replace(end=time), phones[3]._replace(start=time)
+    save(root / f"{name}.TextGrid", tiers.values())
+    assert export(tmp_path / "second") == {pause}
