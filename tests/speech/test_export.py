@@ -307,3 +307,6 @@ def test_one_corrected_boundary_changes_no_files_pauses(tmp_path, pause, name, t
     phones[2:4] = phones[2]._replace(end=time), phones[3]._replace(start=time)
     save(root / f"{name}.TextGrid", tiers.values())
     assert export(tmp_path / "second") == {pause}
+    if not pause:
+        again = read_tiers(tmp_path / "second" / f"{name}.TextGrid")
+        assert "sil" not in {s.label for s in again[tier].segments}

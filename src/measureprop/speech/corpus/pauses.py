@@ -45,6 +45,12 @@ def find_blanks(segments: list[Segment], duration: float) -> list[Segment]:
     return [blank for blank in blanks if blank.end - blank.start > STEP_SECONDS + 1e-3]
 
 
+def _is_divided_export(recording: Recording) -> bool:
+    """Return whether its labels are in exported speakers' tiers, which are blank between turns."""
+    alignment = recording.alignment
+    return bool(alignment and alignment.model_seconds and any(alignment.speakers))
+
+
 class Pauses:
     """How a corpus marks its pauses.
 
@@ -69,10 +75,33 @@ class Pauses:
 
         labelled_seconds = sum(self._seconds.values())
         blank_seconds = sum(map(total_seconds, self.quiet_blanks.values()))
-        has_pause_labels = labelled_seconds > MIN_LABELLED_SHARE * blank_seconds
-        self._blanks_are_pauses = self._has_empty_label or not has_pause_labels
+        self._blanks_are_pauses = self._has_empty_label or self._prefers_blanks(recordings)
         all_seconds = sum(total_seconds(recording.labelled) for recording in recordings)
         self._has_examples = labelled_seconds + blank_seconds > MIN_PAUSE_SHARE * all_seconds
+
+    def _find_exported_pauses(self, recording: Recording) -> dict[str, float]:
+        """Return the seconds of each spelling of a pause that a model wrote in the label file."""
+        written = recording.alignment.model_seconds if recording.alignment else {}
+        own = {"", self.name, *self._pause_labels}
+        return {
+            text: written[text] for text in written if text in own or PAUSE_NAME.fullmatch(text)
+        }
+
+    def _prefers_blanks(self, recordings: list[Recording]) -> bool:
+        """Return whether the labelled recordings leave their pauses blank, or show none.
+
+        A corrected export has few labels of the user's. Its other pauses count too, so that it
+        confirms the convention that it was written in.
+        """
+        named, blank, has_original = sum(self._seconds.values()), 0.0, False
+        for recording in recordings:
+            has_original |= not (recording.alignment and recording.alignment.model_seconds)
+            exported = self._find_exported_pauses(recording)
+            blank += exported.pop("", 0)
+            named += sum(exported.values())
+            if not _is_divided_export(recording):
+                blank += total_seconds(self.quiet_blanks[recording])
+        return named <= MIN_LABELLED_SHARE * blank and (blank > 0 or has_original or not recordings)
 
     def _keep_quiet(self, recording: Recording, blanks: list[Segment]) -> list[Segment]:
         short = [blank for blank in blanks if blank.end - blank.start <= MAX_PAUSE_SECONDS]
@@ -124,13 +153,16 @@ class Pauses:
     def find_spellings(self, recording: Recording) -> dict[str, str]:
         """Return how the user writes each class of pauses, in this recording or else overall."""
         own = self._sum_seconds_by_label([recording])
-        if not own and (self._blanks_are_pauses or self.quiet_blanks[recording]):
+        if (exported := self._find_exported_pauses(recording)) and "" not in exported:
+            return {self._rename(text): text for text in sorted(exported, key=exported.__getitem__)}
+        has_blanks = self.quiet_blanks[recording] and not _is_divided_export(recording)
+        if "" in exported or (not own and (self._blanks_are_pauses or has_blanks)):
             return dict.fromkeys([self.name, *map(self._rename, self._pause_labels)], "")
         by_use = sorted(self._seconds, key=lambda label: (own.get(label, 0), self._seconds[label]))
         spellings = {self._rename(label): label for label in by_use}  # The most used one wins.
         if total_seconds(self.find_blank_pauses(recording)) > sum(own.values()):
             spellings[self.name] = ""
-        return {self.name: ""} | spellings
+        return {self.name: ""} | spellings if self._blanks_are_pauses else spellings
 
 
 def _split_at_boundaries(
