@@ -398,7 +398,8 @@ def test_praat_trigraphs_are_read_as_letters(root, load, texts):
 
 
 def test_words_that_are_not_aligned_are_listed(root, load):
-    Elan().timed("tx@A", [*TWO_CUES, ("late", 5, 6)]).timed("tx@B", [("yes", 1, 1.2)]).save(root)
+    cues = [*TWO_CUES, ("late", 5, 6), ("yes", 1, 1.2)]  # These name no speakers.
+    write(root / "talk.srt", "".join(f"0:{a:06.3f} --> 0:{b:06.3f}\n{t}\n\n" for t, a, b in cues))
     listed = {doubt.text: doubt.problem for doubt in load().origin.text.doubts}
     assert "overlap" in listed["yes"] and "outside the audio" in listed["late"]
 

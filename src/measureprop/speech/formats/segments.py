@@ -35,7 +35,7 @@ class ScoredSegment(NamedTuple):
 
 
 def merge_speakers(speakers: list[list[Segment]]) -> list[Segment]:
-    """Merge the speakers' segments into one list. Where two speak at once, it is unlabelled."""
+    """Merge the speakers' segments into one list. Two phones at once become unlabelled."""
     if len(speakers) == 1:
         return speakers[0]
     spoken = [segment for segments in speakers for segment in segments if segment.label.strip()]
@@ -47,7 +47,7 @@ def merge_speakers(speakers: list[list[Segment]]) -> list[Segment]:
 
     def choose(labels: list[str]) -> str:
         phones = [label for label in labels if not PAUSE_NAME.fullmatch(label.strip())]
-        return UNREACHED if len(phones) > 1 else (phones or labels)[0]
+        return UNREACHED if len(set(phones)) > 1 else (phones or labels)[0]
 
     return [
         Segment(float(start), float(end), choose(labels))
