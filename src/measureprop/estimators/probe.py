@@ -43,7 +43,9 @@ from measureprop.utils.checks import InputError, UnreachedWarning, check_number
 from measureprop.utils.warnings import filter_warnings
 
 VOTE_PRIOR_EXPONENT = 0.5  # Votes favour frequent classes, so they are divided by the prior's root.
-FRAME_PRIOR_EXPONENT = 0.5  # the weight of the log prior in the probabilities of an undecoded row
+# The scores that decode best are overconfident as probabilities. Those of an undecoded row weigh
+# the scores and the log prior with these factors.
+FRAME_WEIGHT, FRAME_PRIOR_WEIGHT = 0.5, 0.25
 # The solver stops early, as further iterations barely change the votes.
 SOLVER_SETTINGS: dict[str, Any] = {"tol": 1e-2, "max_iter": 25}
 WORKING_BYTES_PER_ROW = 64  # the arrays of states, segments and nodes
@@ -112,8 +114,8 @@ class _ProbePosterior(Posterior):
         return scores
 
     def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
-        prior = FRAME_PRIOR_EXPONENT * self._predictor.log_prior
-        return logsumexp(self.state_scores(rows), axis=2) + prior
+        prior = FRAME_PRIOR_WEIGHT * self._predictor.log_prior
+        return FRAME_WEIGHT * logsumexp(self.state_scores(rows), axis=2) + prior
 
     def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return softmax(self.scores(rows), axis=1)

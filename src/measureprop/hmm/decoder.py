@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from measureprop.core import calibration
 from measureprop.core.posterior import Posterior, PosteriorView
@@ -33,6 +34,9 @@ PRIOR_EXPONENTS = (0.0, 0.3, 0.6, 0.9)
 # scores. The fitted weights are shrunk towards them if under 100 segments are held out.
 DEFAULT_FRAME_WEIGHTS = np.array([0, 0.4, 0.9, 0])
 FULL_WEIGHT_SEGMENTS = 100
+# For a method that scores states, the `sequence_weights` are these times one of the factors.
+STATE_WEIGHTS = np.array([0.12, 0.36])
+STATE_FACTORS = np.geomspace(0.3, 2, 25)
 # The settings are tuned by decoding runs of 20 to 2,000 held-out frames, which total at most about
 # 20,000 frames. If they total under 500, the defaults are kept.
 MIN_RUN_FRAMES, MAX_RUN_FRAMES = 20, 2000
@@ -246,7 +250,7 @@ def _sample_evenly(n_rows: int, n_classes: int) -> slice:
     return slice(None, None, max(1, n_rows // max(MAX_SAMPLE_VALUES // n_classes, 500)))
 
 
-def _choose_runs(follows: np.ndarray, is_held_out: np.ndarray) -> list[slice]:
+def _choose_runs(follows: np.ndarray, is_held_out: np.ndarray, min_total: int) -> list[slice]:
     """Choose runs of frames to decode, spread over all the held-out recordings."""
     chunks = [
         slice(start, min(start + MAX_RUN_FRAMES, run.stop))
@@ -254,7 +258,7 @@ def _choose_runs(follows: np.ndarray, is_held_out: np.ndarray) -> list[slice]:
         for start in range(run.start, run.stop - MIN_RUN_FRAMES + 1, MAX_RUN_FRAMES)
     ]
     n_frames = sum(chunk.stop - chunk.start for chunk in chunks)
-    return chunks[:: -(-n_frames // MAX_TOTAL_FRAMES)] if n_frames >= MIN_TOTAL_FRAMES else []
+    return chunks[:: -(-n_frames // MAX_TOTAL_FRAMES)] if n_frames >= min_total else []
 
 
 def _fit_frame_weights(
@@ -275,6 +279,33 @@ def _fit_frame_weights(
     return fitted_share * fitted + (1 - fitted_share) * DEFAULT_FRAME_WEIGHTS
 
 
+def _fit_state_weights(
+    posterior: Posterior, decoder: Decoder, held_out: np.ndarray, follows: np.ndarray, n_states: int
+) -> np.ndarray:
+    """Return the multiple of `STATE_WEIGHTS` with the least Brier score of the decoded phones.
+
+    With few labels, a log loss would be ruled by a few gross errors, and give far too little
+    confidence. Held-out frames may be single ones, so they are decoded with some context.
+    """
+    is_near = maximum_filter1d(held_out >= 0, 2 * MIN_RUN_FRAMES + 1)
+    runs = [run for run in _choose_runs(follows, is_near, 1) if (held_out[run] >= 0).any()]
+    if not runs:
+        return STATE_WEIGHTS
+    frames = [decoder.read_frames(posterior, run) for run in runs]
+    truth = np.concatenate([held_out[run] for run in runs])
+    rows = np.flatnonzero(truth >= 0)
+    rows = rows[_sample_evenly(len(rows), len(posterior.classes))]
+    path = np.concatenate([decoder.viterbi(one, n_states) for one in frames])[rows]
+    features = np.hstack([decoder.stack_sequence_features(one, n_states) for one in frames])
+    features, is_right = features[:, rows], path == truth[rows]
+
+    def measure_brier_score(factor: float) -> float:
+        logs = calibration.combine_features(features, factor * STATE_WEIGHTS)
+        return np.mean((np.exp(logs[np.arange(len(rows)), path]) - is_right) ** 2)
+
+    return min(STATE_FACTORS, key=measure_brier_score) * STATE_WEIGHTS
+
+
 def fit_decoder(
     posterior: Posterior,
     untuned: Decoder,
@@ -286,16 +317,17 @@ def fit_decoder(
 
     `held_out` has each row's index in `posterior.classes`, or -1 if it is not held out.
     """
-    default = untuned
-    if not posterior.has_states:
-        weights = _fit_frame_weights(posterior, untuned.prior, held_out, follows)
-        default = replace(untuned, frame_weights=weights)
-    runs = _choose_runs(follows, held_out >= 0)
+    n_states = int(np.clip(min_frames, 1, MIN_RUN_FRAMES))
+    if posterior.has_states:  # Only the confidences are left to fit.
+        weights = _fit_state_weights(posterior, untuned, held_out, follows, n_states)
+        return replace(untuned, sequence_weights=weights)
+    weights = _fit_frame_weights(posterior, untuned.prior, held_out, follows)
+    default = replace(untuned, frame_weights=weights)
+    runs = _choose_runs(follows, held_out >= 0, MIN_TOTAL_FRAMES)
     if not runs:
         return default
 
-    n_states = int(np.clip(min_frames, 1, MIN_RUN_FRAMES))
-    calibrated = [default.read_frames(posterior, run) for run in runs]
+    calibrated = [default.calibrate(posterior.log_odds(run)) for run in runs]
     truths = [held_out[run] for run in runs]
     truth = np.concatenate(truths)
     n_segments = sum(len(collapse_repeats(labels)) for labels in truths)
@@ -306,10 +338,8 @@ def fit_decoder(
         n_edits = sum(map(edit_distance, truths, paths))
         return np.mean(np.concatenate(paths) != truth) + n_edits / n_segments
 
-    best = default
-    if not posterior.has_states:
-        best = min((replace(best, acoustic_scale=s) for s in ACOUSTIC_SCALES), key=measure_error)
-        best = min((replace(best, prior_exponent=e) for e in PRIOR_EXPONENTS), key=measure_error)
+    best = min((replace(default, acoustic_scale=s) for s in ACOUSTIC_SCALES), key=measure_error)
+    best = min((replace(best, prior_exponent=e) for e in PRIOR_EXPONENTS), key=measure_error)
     features = np.concatenate(
         [best.stack_sequence_features(frames, n_states) for frames in calibrated], axis=1
     )
