@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import soundfile
 from numpy.testing import assert_array_equal
+from rapidfuzz.distance import Levenshtein
 
 from benchmarks.aligned_speech import (
     cmudict,
@@ -22,10 +23,12 @@ from measureprop.core.dataset import TEST
 from measureprop.speech import read_corpus
 from measureprop.speech.alignment import doubts
 from measureprop.speech.alignment.boundaries import space_boundaries
+from measureprop.speech.formats.dictionary import read_dictionary
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid, read_textgrid
 from measureprop.speech.formats.words import normalise_word, split_words
 from tests.helpers import SAMPLE
+from tests.speech.encoding import tiny_whisper
 
 SPEAKERS = ("dr1-fvmh0", "dr1-mcpm0", "dr2-faem0")
 
@@ -187,6 +190,67 @@ def test_a_saved_model_aligns_new_recordings(corpus, dictionary, tmp_path):
     assert predictions.words().word.tolist() == [
         w for u in corpus[16:] for w in split_words(u.text)
     ]
+
+
+def find_departed_words(predictions, dictionary):
+    """Return the words of the dictionary that were aligned with other phones than its own."""
+    entries, phones, departed = read_dictionary(dictionary), predictions.to_frame(), []
+    for recording, start, end, word in predictions.words().itertuples(index=False):
+        own = phones[(phones.recording == recording) & phones.start.between(start, end - 1e-3)]
+        said = [phone.upper() for phone in own.prediction]
+        if said not in entries.get(normalise_word(word), [said]):
+            departed.append(word)
+    return departed
+
+
+def test_departures_are_learnt_from_labels_unless_canonical_phones_are_asked_for(
+    corpus, dictionary, tmp_path
+):
+    texts = [u._replace(text=corpus[5].text) if u is corpus[-1] else u for u in corpus]
+    root = write_tree(tmp_path / "in", texts, corpus[:14])
+    labeller = fit(root, dictionary=dictionary)
+    spoken = labeller.predict()
+    canonical = fit(root, dictionary=dictionary, canonical_phones=True).predict()
+    applied = labeller.predict(read_corpus(root, canonical_phones=True))
+
+    assert len(find_departed_words(spoken, dictionary)) > 10
+    assert find_departed_words(canonical, dictionary) == []
+    assert find_departed_words(applied, dictionary) == []
+    assert "canonical_phones" in " ".join(spoken.notes)
+    assert "canonical_phones" not in " ".join(canonical.notes + applied.notes)
+    pd.testing.assert_frame_equal(spoken.doubts(), canonical.doubts())
+    assert spoken.words().word.tolist() == canonical.words().word.tolist()
+    with_departures, without = (
+        score_exports(corpus[14:-1], predictions.write(tmp_path / name))[1]
+        for name, predictions in (("spoken", spoken), ("canonical", canonical))
+    )
+    assert with_departures < without
+
+
+def test_lone_labels_teach_no_departures(corpus, dictionary, tmp_path):
+    """Someone who corrects an export labels only the phones that the dictionary got wrong."""
+    root = write_tree(tmp_path, corpus[:14], [])
+    for utterance in corpus[:12]:
+        write_tiers(root / f"{utterance.name}.TextGrid", [Tier("phones", utterance.phones[1::3])])
+    assert fit(root, dictionary=dictionary).model_.output.aligner.second_search.departures is None
+
+
+@pytest.mark.slow
+def test_an_encoders_second_search_keeps_every_written_phone_and_is_saved(corpus, tmp_path):
+    """The encoder's weights are random, so that its probe is often wrong."""
+    texts = [u._replace(text=u.text.replace(" s ", " s s ")) for u in as_phones(corpus[:10])]
+    root, features = write_tree(tmp_path / "in", texts, corpus[:4]), tiny_whisper(tmp_path / "tiny")
+    source = read_corpus(root, transcripts="phones", holdout=0)
+    labeller = Labeller(features=features, calibrate=False).fit(source)
+    found = labeller.predict().to_frame().groupby("recording").prediction.agg(list)
+    for utterance in texts[4:]:  # The method may add phones where it finds untranscribed speech.
+        edits = Levenshtein.editops(utterance.text.split(), found[utterance.name])
+        assert {edit.tag for edit in edits} <= {"insert"}
+
+    loaded = Labeller.load(labeller.save(tmp_path / "model"))
+    assert loaded.model_.output.aligner.second_search.probe is not None
+    new = read_corpus(write_tree(tmp_path / "new", texts[4:7], []))
+    pd.testing.assert_frame_equal(loaded.predict(new).to_frame(), labeller.predict(new).to_frame())
 
 
 def test_a_dictionary_with_other_phones_than_the_labels_is_an_error(corpus, tmp_path):

@@ -24,6 +24,7 @@ from measureprop.speech.alignment.spelling import explain_letters
 from measureprop.speech.alignment.vocabulary import Vocabulary
 from measureprop.speech.formats.segments import ScoredSegment, Segment
 from measureprop.speech.recording import Piece, Recording
+from measureprop.utils.checks import setting
 
 MIN_FRAMES_TO_NORMALISE = 100  # Renormalising a recording needs 1 s of speech.
 MIN_TEXTS_TO_COMPARE = 8  # A smaller batch of new recordings never loosens the thresholds.
@@ -31,10 +32,10 @@ UNCHECKED_FACTOR = 0.5  # All confidences are halved if the texts don't fit the 
 # These are the default slope and intercept of a phone's log odds of being right, by the source of
 # the phones: without a probe, and with one. They were fitted on the TIMIT sample's dev speakers.
 CONFIDENCE_WEIGHTS = {
-    "phones": ((-0.2, 2.3), (-0.2, 2.3)),
-    "dictionary": ((-0.7, 2.1), (-0.7, 2.1)),
-    "departures": ((-0.4, 2.4), (-0.2, 2.8)),
-    "g2p": ((-0.6, 1.6), (-0.2, 2.4)),
+    "phones": ((-0.2, 2.3), (-0.1, 2.6)),
+    "dictionary": ((-0.7, 2.1), (-0.25, 2.5)),
+    "departures": ((-0.35, 2.3), (-0.22, 2.9)),
+    "g2p": ((-0.6, 1.6), (-0.23, 2.4)),
 }
 
 
@@ -80,6 +81,15 @@ class Aligner:
     def without_folds(self) -> Self:
         """Return the aligner for recordings that it was not trained on."""
         return replace(self, second_search=self.second_search.without_folds())
+
+    def explain_phones(self) -> list[str]:
+        """Return a note for the summary if the phones may not be the ones that the user expects."""
+        if self.second_search.departures and not self.lexicon.is_phonetic:
+            return [
+                "The aligned phones depart from the dictionary where the sound and the labels "
+                f"suggest it. {setting('dataset.canonical_phones', True)} keeps the dictionary's."
+            ]
+        return [explain_letters()] if self.lexicon.letters_are_phones else []
 
     def measure_mismatch(self, recording: Recording) -> Mismatch:
         return doubts.measure_mismatch(self.build_search(recording))
@@ -170,11 +180,11 @@ class AlignedCorpus:
 
     recordings: dict[int, AlignedSpeech]
     doubts: list[Doubt]
-    letters_are_phones: bool = False
+    notes: list[str] = field(default_factory=list)  # on where the phones come from
 
     def summarise(self) -> list[str]:
         """Return the notes for the summary."""
-        return [explain_letters()] * self.letters_are_phones + doubts.summarise_doubts(self.doubts)
+        return self.notes + doubts.summarise_doubts(self.doubts)
 
     def counts(self) -> dict[str, int]:
         """Count the transcripts by outcome, and the doubtful places within them.
@@ -263,4 +273,4 @@ class CorpusText(NamedTuple):
 
         aligned = dict(zip(indices, map_in_parallel(align, indices, n_threads), strict=True))
         found = [doubt for speech in aligned.values() for doubt in speech.doubts]
-        return AlignedCorpus(aligned, [*self.doubts, *found], aligner.lexicon.letters_are_phones)
+        return AlignedCorpus(aligned, [*self.doubts, *found], aligner.explain_phones())

@@ -26,6 +26,9 @@ GAP_COST, COST_PER_FRAME_APART = 0.8, 0.1
 # values, and their L2 penalty draws them back there.
 PRIOR_WEIGHTS = np.array([2.0, -5.0, -3.0])
 PHONE_FEATURE_VALUE = np.sqrt(3)  # It cuts the penalty on the phone's own weights to a third.
+# If the labels show fewer than 20 departures, or under 5% of the phones depart, the model would
+# introduce more errors than it mends.
+MIN_DEPARTURES, MIN_DEPARTED_SHARE = 20, 0.05
 N_ITERATIONS = 30  # of L-BFGS
 MAX_OUTCOMES = 8  # The search tries this many phones for each of the dictionary's.
 MIN_LOG_PROBABILITY = -7.0  # It doesn't try less likely outcomes.
@@ -125,7 +128,7 @@ class Departures:
 
     @classmethod
     def fit(cls, examples: Examples, distances: np.ndarray, is_free: np.ndarray) -> Self | None:
-        """Fit by penalised maximum likelihood, or return None if no example is usable.
+        """Fit by penalised maximum likelihood, or return None if the labels hardly depart.
 
         Only the phones in the mask `is_free` are ever replaced or deleted, or replace another.
         """
@@ -133,9 +136,9 @@ class Departures:
         is_kept = np.eye(n_phones, n_phones + 1, dtype=bool)
         is_allowed = is_kept | np.outer(is_free, np.append(is_free, True))
         is_usable = is_free[examples.codes] & is_allowed[examples.codes, examples.outcomes]
-        if not is_usable.any():
-            return None
         codes, contexts, outcomes = (column[is_usable] for column in examples)
+        if np.sum(outcomes != codes) < max(MIN_DEPARTURES, MIN_DEPARTED_SHARE * len(codes)):
+            return None
         keys, rows = np.unique(contexts), np.arange(len(codes))
         design = _encode_contexts(contexts, keys)
         # These three tables are the features that `PRIOR_WEIGHTS` multiply.

@@ -33,7 +33,7 @@ class Scales(NamedTuple):
 
 VARIANT_SCALES = Scales(0.1, 0.05)  # for choosing among a word's pronunciations
 # Departures need lower scales. Otherwise any slight acoustic difference would replace a phone.
-DEPARTURE_SCALES = Scales(0.04, 0.02)
+DEPARTURE_SCALES = Scales(0.02, 0.02)
 DEPARTURE_SCALE_WITHOUT_PROBE = 0.07
 # A phone's misfit is a weighted sum of three square roots: of its mean deficit under the Gaussians,
 # of that under the probe, and of its cost under the departures.

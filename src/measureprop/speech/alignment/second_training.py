@@ -24,12 +24,13 @@ from measureprop.speech.alignment.second_search import SecondSearch
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.recording import Recording
 
-LABEL_WEIGHT = 5.0  # For the probe, a labelled frame counts as 5 aligned ones.
+# For the probe, a labelled frame counts as 5 aligned ones, or as 30 if G2P guessed all the phones.
+LABEL_WEIGHT, LABEL_WEIGHT_WITH_G2P = 5.0, 30.0
 # Departures are learnt only from whole recordings, or from runs of labels of at least 1 s. Lone
 # labels are likely to be corrections, which would suggest that the dictionary is always wrong.
 MIN_LABELLED_RUN = 100
 MIN_KEPT_SHARE = 0.4  # If the labels have less of a stretch's phones, its text must be wrong.
-MIN_EXAMPLES, MAX_EXAMPLES = 100, 10_000  # the number of labelled phones that they are learnt from
+MAX_EXAMPLES = 10_000  # This bounds the number of labelled phones that they are learnt from.
 # A phone with fewer frames in all is modelled too poorly to be told from others, so it is kept.
 MIN_PHONE_FRAMES = 50
 
@@ -89,9 +90,9 @@ def _fit_departures(
     sample = labelled[:: sum(len(recording.given) for recording in labelled) // MAX_EXAMPLES + 1]
     found = map_in_parallel(lambda r: _collect_examples(r, aligner, distances), sample, n_threads)
     parts = [part for examples in found for part in examples]
-    if (n_examples := sum(len(part.codes) for part in parts)) < MIN_EXAMPLES:
+    if not parts:
         return None
-    step = n_examples // MAX_EXAMPLES + 1
+    step = sum(len(part.codes) for part in parts) // MAX_EXAMPLES + 1
     examples = Examples(*(np.concatenate(column)[::step] for column in zip(*parts, strict=True)))
     labels = (assign_labelled_states(recording, lexicon) for recording in corpus if recording.given)
     used = np.concatenate([*labels, *states.values()])
@@ -113,9 +114,8 @@ def fit_second_search(
     """
     lexicon, second = aligner.lexicon, SecondSearch()
     if corpus[0].phone_features is not None:
-        # Phones that were guessed from letters are too often wrong to teach the probe.
-        aligned = {} if lexicon.g2p else states
-        probe = FoldedProbe.fit(corpus, aligned, lexicon, "phone_features", LABEL_WEIGHT, n_threads)
+        weight = LABEL_WEIGHT_WITH_G2P if lexicon.g2p else LABEL_WEIGHT
+        probe = FoldedProbe.fit(corpus, states, lexicon, "phone_features", weight, n_threads)
         second = SecondSearch(probe)
     if is_canonical or lexicon.table or not lexicon.dictionary:
         return second
