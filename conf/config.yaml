@@ -29,6 +29,8 @@ seed: 0
 threads: null
 # The folder of the runs and of the MLflow store.
 results_dir: results
+# The folder of a single run, which must be new or empty, or hold an earlier run. That is renamed first. By default a dated folder in `results_dir/runs`.
+out: null
 # The folder of cached features and graphs. By default `cache` within `results_dir`.
 cache_dir: null
 # A torch device, such as `cuda`, for pretrained encoders and the exact search.
@@ -66,7 +68,7 @@ hydra:
     name: measureprop
     chdir: false
   run:
-    dir: ${measureprop.expanduser:${results_dir}}/runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+    dir: ${measureprop.expanduser:${out},${results_dir}/runs/${now:%Y-%m-%d_%H-%M-%S_%f}}
   sweep:
     dir: ${measureprop.expanduser:${results_dir}}/runs/${now:%Y-%m-%d_%H-%M-%S_%f}_sweep
     subdir: ${hydra.job.num}

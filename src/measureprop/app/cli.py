@@ -25,21 +25,25 @@ from measureprop.app.config.arguments import (
     patch_argparse_for_hydra,
     quote_override,
 )
+from measureprop.app.config.out import clear_out_folder
 from measureprop.app.config.user_code import list_user_folders
 from measureprop.app.report import console
 from measureprop.app.report.summary import print_summary
 from measureprop.app.startup import pause_gc, prepare_store
 from measureprop.runtime.cluster import Cluster
 from measureprop.runtime.progress import show_progress
+from measureprop.utils.checks import InputError
 
 if TYPE_CHECKING:
     from measureprop.app.sweep import Sweep
 
 MIN_FREE_BYTES = 1 << 20  # This is ample for the files that Hydra writes before a job starts.
 
-# conf/config.yaml uses this to expand a ~ in results_dir.
+# conf/config.yaml uses this to expand a ~ in a folder's name. A second argument is the default.
 OmegaConf.register_new_resolver(
-    "measureprop.expanduser", lambda path: str(Path(str(path)).expanduser()), replace=True
+    "measureprop.expanduser",
+    lambda path, default=None: str(Path(str(path or default)).expanduser()),
+    replace=True,
 )
 
 
@@ -60,6 +64,8 @@ class SweepHook(Callback):
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         with console.exit_on_user_error():
+            if not Cluster.join().rank:
+                clear_out_folder(config)
             _check_free_space(config)
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
@@ -68,6 +74,8 @@ class SweepHook(Callback):
 
         with console.exit_on_user_error():
             Cluster.join().refuse("A sweep")
+            if any(word.lstrip("+").startswith("out=") for word in sys.argv) or config.get("out"):
+                raise InputError("out names one run's folder. For a sweep, set hydra.sweep.dir.")
             _check_free_space(config)
         try:
             with console.exit_on_user_error(status=1):

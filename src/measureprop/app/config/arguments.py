@@ -15,7 +15,7 @@ from measureprop.app.config import CONFIG_DIR
 from measureprop.utils.checks import InputError
 
 PATH_KEYS = (
-    *("results_dir", "cache_dir", "save_model", "load_model", "draws"),
+    *("results_dir", "out", "cache_dir", "save_model", "load_model", "draws"),
     *("dataset.path", "dataset.root", "dataset.labels", "dataset.edges"),
     *("dataset.segments", "dataset.stp_root", "dataset.dictionary", "dataset.groups"),
 )

@@ -71,11 +71,14 @@ class PastRun:
         """Return the run's settings, with the current defaults for any that it lacked."""
         config: Any = OmegaConf.to_container(OmegaConf.load(CONFIG_DIR / "config.yaml"))
         hydra_overrides = [entry for entry in config["defaults"] if "override hydra/" in str(entry)]
-        stores = [folder for folder in self.folder.parents if (folder / "mlflow.db").exists()]
+        # A folder that `out` named lies outside the results_dir that has its store.
+        folders = [*self.folder.parents, Path(self.result.get("results_dir", self.folder))]
+        stores = [folder for folder in folders if (folder / "mlflow.db").exists()]
         settings = upgrade_config(self.result) | {
             "repeat": str(self.folder),
             "results_dir": str(stores[0] if stores else Path(config["results_dir"]).resolve()),
             "save_model": None,  # Saving would replace the first run's model.
+            "out": None,
         }
         if (cache_dir := settings.get("cache_dir")) and not Path(cache_dir).is_dir():
             settings["cache_dir"] = None

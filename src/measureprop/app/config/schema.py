@@ -38,7 +38,7 @@ from measureprop.workflow.model import Model
 from measureprop.workflow.options import FitOptions
 
 WITHOUT_EFFECT_ON_RESULTS: tuple[str, ...] = ("threads", "results_dir", "cache_dir", "force")
-WITHOUT_EFFECT_ON_RESULTS += ("checkpoint_seconds", "device", "repeat")
+WITHOUT_EFFECT_ON_RESULTS += ("checkpoint_seconds", "device", "repeat", "out")
 AUTO_IS_NOT_TUNED = f"method=auto can't go with tune. {METHOD_ADVICE}"
 
 
@@ -87,6 +87,7 @@ class Options(BaseModel):
     threads: Count | None
     device: str
     results_dir: str
+    out: str | None
     cache_dir: str | None
     memory_limit: Annotated[ByteSize, Field(gt=0)] | None
     checkpoint_seconds: Annotated[float, Field(ge=0)] | None
@@ -139,7 +140,7 @@ class Settings:
             supervised_baseline=options.supervised_baseline,
             refit=any((options.export, options.save_model, options.suggest, options.suspects)),
             for_new_rows=bool(options.save_model),
-            output_dir=self.results_dir,
+            output_dir=Path(options.out or self.results_dir).expanduser().resolve(),
         )
 
     def build_labeller(

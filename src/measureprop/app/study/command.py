@@ -39,6 +39,11 @@ def _parse_arguments(arguments: list[str]) -> Request:
             request.config_dirs.append(folder)
         elif key.lstrip("+") in COMMAND_KEYS:
             request.keys[key.lstrip("+")] = value
+        elif key.lstrip("+") == "out":
+            raise InputError(
+                "out names one run's folder. A study writes to results_dir/studies/NAME, so set "
+                "results_dir or study.name."
+            )
         elif key == "minutes":  # It becomes the deadline after which no trial starts.
             minutes = pd.to_numeric(value, errors="coerce")
             check_number("minutes", minutes, at_least=0)

@@ -22,7 +22,8 @@ NULLS = ("", "~", "null")
 # These keys decide which labels a method is given, so they must be the same for all methods.
 DRAW_KEYS = ("dataset", "fraction", "labels_per_class", "draw", "draws", "label_noise")
 # The study sets these itself, or they have no meaning for one of many jobs.
-RESERVED_KEYS = ("seed", "results_dir", "force", "repeat", "study", "save_model", "load_model")
+RESERVED_KEYS: tuple[str, ...] = ("seed", "results_dir", "force", "repeat", "study")
+RESERVED_KEYS += ("out", "save_model", "load_model")
 _QUOTED = r"""(?<![^\s=,:\[{])(?:'[^']*'|"[^"]*")"""
 _TOKEN = re.compile(rf"{_QUOTED}|\S|\s+")
 
