@@ -20,6 +20,7 @@ from measureprop.speech.alignment.boundary_detector import Detector
 from measureprop.speech.alignment.departures import Departures
 from measureprop.speech.alignment.folded_probe import FoldedProbe
 from measureprop.speech.alignment.second_search import SecondSearch
+from measureprop.speech.retiming import Retimer
 from measureprop.storage.codecs import CODECS
 from tests.helpers import DATA
 from tests.promises.releases import INTERRUPTED
@@ -58,6 +59,7 @@ KINDS = {
     "probe_predictor": "probe probe_weight log_prior graph_weight space vote",
     "project": "components",
     "readout": "base gain exponential",
+    "retimer": "boundaries",
     "scale_columns": "mean scale",
     "second_search": "probe departures",
     "similarity": "bandwidth n_neighbors given",
@@ -70,7 +72,7 @@ KINDS = {
 }
 # The keys of the plain dictionaries, by the name of the part that each is stored as.
 DICTIONARIES = {
-    "content": "predictor classes learnt decoder calibration coverage aligner",
+    "content": "predictor classes learnt decoder calibration coverage aligner retimer",
     "coverage": "low high margin usual_size",
     "decoder": "prior mean_frames bigram scale balance frame_weights sequence_weights",
     "layout": "n_classes storage",
@@ -107,7 +109,8 @@ def add_second_search(labeller):
     aligner = model.output.aligner.with_second_search(SecondSearch(probe, Departures(X, Y, X)))
     detector = Detector(Network(Y, Y), X)
     aligner = replace(aligner, boundaries=replace(aligner.boundaries, detector=detector))
-    labeller.model_ = replace(model, output=replace(model.output, aligner=aligner))
+    output = replace(model.output, aligner=aligner, retimer=Retimer(aligner.boundaries))
+    labeller.model_ = replace(model, output=output)
 
 
 @pytest.fixture(scope="module")

@@ -18,17 +18,9 @@ from measureprop.speech.alignment.doubts import Verdict
 from measureprop.speech.alignment.spelling import explain_letters
 from measureprop.speech.corpus.files import format_file_list
 from measureprop.speech.corpus.output import speech_origin
-from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, setting
 
 logger = logging.getLogger(__name__)
-
-
-def _keep_given_segments(recording: Recording, y: np.ndarray) -> Recording:
-    """Return the recording with only those labelled segments whose frames all have labels in y."""
-    is_given = y[recording.frames] >= 0
-    given = [s for s in recording.given if is_given[recording.frames_in(s)].all()]
-    return replace(recording, given=given if is_given.any() else [])
 
 
 def _find_recordings(dataset: Dataset, rows: np.ndarray) -> set[int]:
@@ -108,7 +100,7 @@ def train_and_align(
         held_out = _find_recordings(dataset, (dataset.labels >= 0) & (y < 0))
         exported = set(origin.wanted)
         text = origin.text.limit_timing(held_out - exported if is_final else held_out, exported)
-        corpus = [_keep_given_segments(recording, y) for recording in text.recordings]
+        corpus = origin.keep_given_segments(text.recordings, y)
         needs_g2p = not (text.lexicon.is_phonetic or text.lexicon.dictionary or text.lexicon.table)
         lexicon = training.fit_g2p(text.lexicon, corpus) if needs_g2p else text.lexicon
         if lexicon is None:

@@ -26,7 +26,7 @@ from measureprop.speech.corpus.parsed import (
 from measureprop.speech.corpus.pauses import Pauses, find_gaps_to_fill, total_seconds
 from measureprop.speech.corpus.transcribed import add_transcripts
 from measureprop.speech.corpus.windows import WindowExtractor
-from measureprop.speech.formats.segments import label_frames
+from measureprop.speech.formats.segments import Segment, label_frames
 from measureprop.speech.formats.words import unify_spellings
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, choose_wording, setting
@@ -118,10 +118,12 @@ def _encode_by_speaker(
     classes = np.array(protocol.classes)
     store = extractor.load(recordings, n_classes=len(classes), n_fitted=int(sum(roles != TEST)))
 
-    class_codes = {name: code for code, name in enumerate(protocol.classes)}
-    codes = {label: class_codes.get(corpus.rename(label), -1) for label in corpus.labels}
-    segments = ((r.convert_labels(protocol.label_rate), r.centres) for r in store.recordings)
-    labels = np.concatenate([label_frames(own, centres, codes) for own, centres in segments])
+    codes = {name: code for code, name in enumerate(protocol.classes)}
+    for recording in store.recordings:
+        own = recording.convert_labels(protocol.label_rate)
+        renamed = (Segment(start, end, corpus.rename(label)) for start, end, label in own)
+        recording.given = [segment for segment in renamed if segment.label in codes]
+    labels = np.concatenate([label_frames(r.given, r.centres, codes) for r in store.recordings])
     roles = store.repeat_per_frame(roles)
     inside = np.flatnonzero(((labels >= 0) | protocol.keeps_unlabelled) & (roles != TEST))
     outside = np.flatnonzero((labels >= 0) & (roles == TEST))

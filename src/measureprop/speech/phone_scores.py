@@ -22,6 +22,7 @@ from measureprop.speech.aligning import AlignedPosterior
 from measureprop.speech.alignment.aligner import AlignedCorpus
 from measureprop.speech.corpus.output import speech_origin
 from measureprop.speech.formats.phones import PAUSE_NAME
+from measureprop.speech.retiming import Retimer
 from measureprop.workflow.report import Report
 
 BOUNDARY_TOLERANCE_FRAMES = 2  # A boundary counts as found if it is within 20 ms of a true one.
@@ -115,6 +116,7 @@ def score_segments(
     dataset: Dataset,
     labels: np.ndarray,
     decoder: Decoder | None,
+    retimer: Retimer | None,
     aligned: AlignedCorpus | None = None,
 ) -> Posterior | None:
     """Decode the test utterances as an export would, score them, and return the decoded frames.
@@ -128,6 +130,9 @@ def score_segments(
     origin = speech_origin(dataset)
     utterances = sequences.find_runs_overlapping(dataset.follows, labels >= 0)
     decoded = origin.decode(posterior, decoder, utterances)
+    if retimer:
+        tested = np.unique(dataset.groups[labels >= 0]).tolist()
+        decoded = retimer.apply(decoded, origin, tested, whole=True)[0]
     with stage("decode"):
         scores = score_phones(decoded, dataset, labels, origin.pause)
     for name, ratio in scores.ratios.items():

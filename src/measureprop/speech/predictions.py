@@ -27,6 +27,7 @@ from measureprop.speech.export.speakers import LabelledRecording
 from measureprop.speech.export.table import list_segments, make_table
 from measureprop.speech.formats.segment_arrays import Segments
 from measureprop.speech.phone_scores import score_segments
+from measureprop.speech.retiming import Retimer, find_unaligned
 from measureprop.tables.predictions import RowPredictions
 from measureprop.utils.checks import InputError
 from measureprop.workflow.model import OutputStage, Predictions
@@ -52,9 +53,12 @@ class SpeechPredictions(Predictions):
         self._wanted = set(origin.wanted)
         if origin.wanted:
             posterior = origin.decode(posterior, output.decoder, origin.sequences())
+            if output.retimer:
+                unaligned = find_unaligned(origin, output.aligned)
+                posterior, self.origin = output.retimer.apply(posterior, origin, unaligned)
             if output.aligned is not None:
                 posterior = AlignedPosterior(posterior, output.aligned, dataset)
-                self.origin = replace(origin, aligned=output.aligned)
+                self.origin = replace(self.origin, aligned=output.aligned)
         super().__init__(dataset, posterior)
         self.notes += output.aligned.summarise() if output.aligned else []
 
@@ -62,17 +66,15 @@ class SpeechPredictions(Predictions):
     def undecoded(self) -> Posterior:
         return self._undecoded
 
-    def _decode(self, index: int) -> tuple[list[Segments], np.ndarray]:
-        """Return the decoded phones of each span to label, and the frames' probabilities."""
-        return self.origin.label_recording(index, self.posterior)
-
     def label_recording(self, index: int) -> tuple[LabelledRecording, np.ndarray]:
         """Return a recording's phones and words, and its frames' probabilities if it is labelled.
 
         Every table and file takes its segments from here.
         """
         origin, aligner = self.origin, self._output.aligner
-        runs, probabilities = self._decode(index) if index in self._wanted else ([], np.zeros(0))
+        runs, probabilities = list[Segments](), np.zeros(0)
+        if index in self._wanted:
+            runs, probabilities = origin.label_recording(index, self.posterior)
         recording, lexicon = origin.recordings[index], aligner.lexicon if aligner else None
         aligned = origin.get_aligned(index) if runs else AlignedSpeech()
         return LabelledRecording(recording, origin, runs, aligned, lexicon), probabilities
@@ -117,10 +119,10 @@ class SpeechPredictions(Predictions):
             return write_predictions(path, self.origin, classes, self.label_recording, rows)
 
     def score(self) -> dict[str, float]:
-        aligned = self._output.aligned
+        decoder, aligned, retimer = self._output.decoder, self._output.aligned, self._output.retimer
         phones = list_aligned_phones(aligned) if aligned else ()
         report, dataset, posterior = score_new_data(self.dataset, self.undecoded, phones)
-        score_segments(report, posterior, dataset, dataset.labels, self._output.decoder, aligned)
+        score_segments(report, posterior, dataset, dataset.labels, decoder, retimer, aligned)
         return report.metrics
 
     def make_report(self) -> Report:
@@ -137,9 +139,10 @@ class SpeechOutput(OutputStage):
     decoder: Decoder | None = None  # Without one, only the minimum duration is enforced.
     aligner: Aligner | None = None
     aligned: AlignedCorpus | None = None  # the alignment of the corpus at hand; never saved
+    retimer: Retimer | None = None  # Without one, decoded boundaries lie between two frames.
 
     def with_settings(self, *, calibrate: bool | None, decoder: str) -> Self:
-        return self if decoder == "sequence" else replace(self, decoder=None)
+        return self if decoder == "sequence" else replace(self, decoder=None, retimer=None)
 
     def predict_training_rows(self, dataset: Dataset, posterior: Posterior) -> Predictions:
         if not dataset.origin.exports:  # A benchmark such as TIMIT has no recordings to label.
@@ -151,4 +154,6 @@ class SpeechOutput(OutputStage):
     ) -> Predictions:
         posterior = classify()
         aligned = align_new_recordings(self.aligner, dataset, runtime)
-        return replace(self, aligned=aligned).predict_training_rows(dataset, posterior)
+        retimer = self.retimer and replace(self.retimer, n_threads=runtime.n_threads)
+        output = replace(self, aligned=aligned, retimer=retimer)
+        return output.predict_training_rows(dataset, posterior)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from measureprop.core.dataset import POOL, TEST, Dataset, given_labels, without_labels
 from measureprop.core.posterior import Posterior
+from measureprop.core.rows import ContextRows
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.estimators.probe import ProbePropagation
 from measureprop.features.loading import Context, Source
@@ -19,6 +20,7 @@ from measureprop.speech.corpus.output import speech_origin
 from measureprop.speech.encoder import SpeechEncoder
 from measureprop.speech.phone_scores import score_segments
 from measureprop.speech.predictions import SpeechOutput
+from measureprop.speech.retiming import fit_retimer
 from measureprop.utils.checks import InputError, setting
 from measureprop.workflow.base import Workflow
 from measureprop.workflow.report import Report
@@ -116,7 +118,11 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
 
     def _align(self, task: Task, y: np.ndarray, *, is_final: bool) -> tuple[Task, np.ndarray]:
         aligner, aligned = train_and_align(task, y, self._output.aligned, is_final=is_final)
-        self._output, self._given = SpeechOutput(None, aligner, aligned), y if aligned else None
+        # The retimer would learn from the true segments, and not from labels with noise.
+        retimes = self.decoder == "sequence" and not self.options.label_noise
+        retimer = fit_retimer(task, y, aligner) if retimes else None
+        self._output = SpeechOutput(None, aligner, aligned, retimer)
+        self._given = y if aligned else None
         if aligned is None:
             return task, y
         dataset, y = add_aligned_labels(aligned, task.dataset, y)
@@ -174,11 +180,15 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         super()._score_test_rows(task, y, inside, outside, output)
         dataset, report = task.dataset, self.report
         if dataset.outside is not None and outside is not None:
-            tested = replace(dataset.outside, origin=dataset.origin)
-            score_segments(report, outside, tested, tested.labels, output.decoder)
+            assert isinstance(dataset.outside.rows, ContextRows)
+            origin = replace(speech_origin(dataset), frames=dataset.outside.rows.centres)
+            tested = replace(dataset.outside, origin=origin)
+            score_segments(report, outside, tested, tested.labels, output.decoder, output.retimer)
             return
         labels = np.where(dataset.split == TEST, dataset.labels, -1)
-        decoded = score_segments(report, inside, dataset, labels, output.decoder, output.aligned)
+        decoded = score_segments(
+            report, inside, dataset, labels, output.decoder, output.retimer, output.aligned
+        )
         if decoded is not None and dataset.groups is not None and report.example is None:
             index = int(dataset.groups[np.argmax(labels >= 0)])
             example = speech_origin(dataset).label_recording(index, decoded, whole=True)

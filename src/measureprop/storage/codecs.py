@@ -44,6 +44,7 @@ from measureprop.speech.alignment.g2p import G2PModel
 from measureprop.speech.alignment.gaussians import Gaussians
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.second_search import SecondSearch
+from measureprop.speech.retiming import Retimer
 from measureprop.storage import array_models
 from measureprop.storage.skops_archives import dump_archive, load_archive
 
@@ -217,6 +218,7 @@ CODECS = {
     "departures": attribute_codec(Departures, "logits keys weights"),
     "folded_probe": attribute_codec(FoldedProbe, "features probe"),
     "boundaries": attribute_codec(BoundaryModel, "phones detector durations offsets prior_std"),
+    "retimer": attribute_codec(Retimer, boundaries="model"),
     "boundary_detector": attribute_codec(Detector, "network phone_coordinates probe"),
     "gaussians": attribute_codec(Gaussians, "means variances"),
 }

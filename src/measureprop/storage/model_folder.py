@@ -77,13 +77,14 @@ def _split_stages(model: Model) -> dict[str, Any]:
     """Return the stored parts of the model's encoder and output stage. Unused parts are None."""
     encoder, output = model.encoder, model.output
     parts: dict[str, Any] = dict.fromkeys(
-        ("learnt", "decoder", "calibration", "coverage", "aligner")
+        ("learnt", "decoder", "calibration", "coverage", "aligner", "retimer")
     )
     if isinstance(encoder, SpeechEncoder) and isinstance(output, SpeechOutput):
         return parts | {
             "learnt": encode_speech_encoder(encoder),
             "decoder": output.decoder and DECODER.split(output.decoder),
             "aligner": output.aligner,
+            "retimer": output.retimer,
         }
     assert isinstance(encoder, RowEncoder) and isinstance(output, RowOutput)
     return parts | {
@@ -99,7 +100,7 @@ def _build_stages(content: dict[str, Any], features: Features) -> dict[str, Any]
         decoder = content["decoder"] and DECODER.build(content["decoder"])
         return {
             "encoder": decode_speech_encoder(content["learnt"], features),
-            "output": SpeechOutput(decoder, content["aligner"]),
+            "output": SpeechOutput(decoder, content["aligner"], retimer=content["retimer"]),
         }
     coverage = content["coverage"] and COVERAGE.build(content["coverage"])
     return {

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from measureprop.hmm.lattice import N_STATES, Lattice, forward_backward
-from measureprop.runtime.threads import row_blocks
+from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.speech.alignment.boundary_detector import (
     STEPS_PER_SECOND,
     Acoustics,
@@ -136,7 +136,8 @@ class BoundaryModel:
 
 def fit_boundaries(corpus: list[Recording], lexicon: Lexicon, seed: int) -> BoundaryModel:
     """Learn from the recordings' `given` labels, if they have enough boundaries."""
-    detector = Detector.fit(corpus, lexicon, seed)
+    with limit_threads(1):
+        detector = Detector.fit(corpus, lexicon, seed)
     return BoundaryModel(
         phones=lexicon.phones,
         detector=detector,

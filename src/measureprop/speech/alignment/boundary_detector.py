@@ -116,7 +116,7 @@ def _sample_labelled_boundaries(
     """Yield recordings, with times at which two labelled phones meet and the codes of those two."""
     n_wanted = MAX_EXAMPLES
     for recording in (corpus[index] for index in rng.permutation(len(corpus))):
-        pairs = [(a, b) for a, b in pairwise(sorted(recording.given)) if b.start - a.end < 1e-3]
+        pairs = [(a, b) for a, b in pairwise(recording.given) if b.start - a.end < 1e-3]
         pairs = [pairs[index] for index in rng.permutation(len(pairs))[:n_wanted]]
         if pairs:
             sides = [[lexicon.codes[phone.label] for phone in pair] for pair in pairs]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from measureprop.core.dataset import Dataset, Origin
 from measureprop.core.posterior import Posterior
+from measureprop.core.sequences import find_boundaries
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.hmm.decoder import Decoder, enforce_min_duration
 from measureprop.runtime.progress import stage
@@ -16,7 +17,7 @@ from measureprop.speech.alignment.aligner import AlignedCorpus, AlignedSpeech, C
 from measureprop.speech.corpus.frames import FrameStore
 from measureprop.speech.corpus.pauses import DEFAULT_PAUSE
 from measureprop.speech.formats.segment_arrays import Segments, merge_frames
-from measureprop.speech.formats.segments import UNREACHED, Span
+from measureprop.speech.formats.segments import UNREACHED, Span, merge_repeats
 from measureprop.speech.recording import Recording
 
 SUGGESTED_SECONDS = 0.5  # the length of the span that is marked around a suggested frame
@@ -48,6 +49,8 @@ class SpeechOrigin(Origin):
     pause: str = DEFAULT_PAUSE  # the class of pauses
     text: CorpusText | None = None  # the transcripts and the lexicon, if the corpus has them
     aligned: AlignedCorpus | None = None  # set only on the origin of predictions
+    # If decoded boundaries were moved, the time of the one before each row, or else NaN.
+    onsets: np.ndarray | None = None
     # For a small corpus, the other folds: splits that each test on different labelled recordings.
     further_splits: list[np.ndarray] = field(default_factory=list)
 
@@ -59,7 +62,7 @@ class SpeechOrigin(Origin):
     def min_frames(self) -> int:
         return int(np.ceil(self.min_duration / STEP_SECONDS - 1e-6))
 
-    def _find_runs(self, index: int, *, whole: bool = False) -> Iterator[tuple[slice, Span]]:
+    def find_runs(self, index: int, *, whole: bool = False) -> Iterator[tuple[slice, Span]]:
         """Yield a recording's runs of consecutive rows that are to be labelled, and their times.
 
         These are its gaps if it has any, unless the `whole` recording is asked for.
@@ -84,7 +87,7 @@ class SpeechOrigin(Origin):
 
     def sequences(self) -> Iterator[slice]:
         """Yield the runs of consecutive rows that are to be labelled, in all wanted recordings."""
-        return (rows for index in self.wanted for rows, _ in self._find_runs(index))
+        return (rows for index in self.wanted for rows, _ in self.find_runs(index))
 
     def decode(
         self, posterior: Posterior, decoder: Decoder | None, runs: Iterable[slice]
@@ -93,6 +96,19 @@ class SpeechOrigin(Origin):
         with stage("decode"):
             apply = enforce_min_duration if decoder is None else decoder.apply
             return apply(posterior, runs, self.min_frames)
+
+    def keep_given_segments(self, recordings: list[Recording], y: np.ndarray) -> list[Recording]:
+        """Return copies with only those labelled segments whose frames all have labels in `y`."""
+        has_label = np.zeros(len(self.store.frames), bool)
+        has_label[self.frames] = y >= 0
+
+        def keep(recording: Recording) -> Recording:
+            is_given = has_label[recording.frames]
+            given = recording.given if is_given.any() else []
+            kept = [segment for segment in given if is_given[recording.frames_in(segment)].all()]
+            return replace(recording, given=merge_repeats(kept))
+
+        return list(map(keep, recordings))
 
     def get_aligned(self, index: int) -> AlignedSpeech:
         return (self.aligned and self.aligned.recordings.get(index)) or AlignedSpeech()
@@ -107,7 +123,7 @@ class SpeechOrigin(Origin):
         recording, runs = self.recordings[index], []
         probabilities = np.zeros((len(recording.centres), len(posterior.classes)), np.float32)
         names = np.array([*map(str, posterior.classes), UNREACHED], object)
-        for rows, span in self._find_runs(index, whole=whole):
+        for rows, span in self.find_runs(index, whole=whole):
             frames = self.frames[rows] - recording.frames.start
             probabilities[frames] = posterior.probabilities(rows)
             best, reached = posterior.best(rows), posterior.reached[rows]
@@ -116,6 +132,9 @@ class SpeechOrigin(Origin):
                 confidence[:] = np.nan
             codes = np.where(reached, best.astype(int), -1)
             run = merge_frames(codes, confidence, recording.centres[frames], span)
+            if self.onsets is not None:
+                moved = self.onsets[rows][find_boundaries(codes)]
+                run = run.with_boundaries(np.where(np.isnan(moved), run.starts[1:], moved))
             runs.append(replace(run, labels=names[run.labels.astype(int)]))
         return runs, probabilities
 
@@ -123,7 +142,7 @@ class SpeechOrigin(Origin):
         """Rank the recordings by their number of suggested spans, and then by low confidence."""
         recordings = self.store.find_recordings(self.frames[suggested])
         indices, counts = np.unique(recordings, return_counts=True)
-        rows = [np.r_[tuple(run for run, _ in self._find_runs(index))] for index in indices]
+        rows = [np.r_[tuple(run for run, _ in self.find_runs(index))] for index in indices]
         confidence = np.array([posterior.confidence(own).mean() for own in rows])
         columns = {
             "recording": [self.recordings[index].printable_name for index in indices],

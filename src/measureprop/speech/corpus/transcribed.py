@@ -22,7 +22,7 @@ from measureprop.speech.formats.dictionary import match_label_spelling
 from measureprop.speech.formats.letters import is_letter_table
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.formats.segment_arrays import Segments
-from measureprop.speech.formats.segments import Segment, Span
+from measureprop.speech.formats.segments import Segment, Span, merge_repeats
 from measureprop.speech.formats.transcripts import Passage, find_overlaps
 from measureprop.speech.recording import Piece, Recording
 from measureprop.utils.checks import InputError, setting
@@ -34,16 +34,6 @@ MAX_FOREIGN_SHARE = 0.25
 MIN_FOREIGN_SHARE_TO_WARN = 0.05
 MIN_PHONES_TO_COMPARE = 100  # A smaller sample may lack a common phone by chance.
 logger = logging.getLogger(__name__)
-
-
-def _merge_repeats(segments: list[Segment]) -> list[Segment]:
-    """Join adjacent segments of one class, such as a closure and a stop that are renamed alike."""
-    merged: list[Segment] = []
-    for segment in sorted(segments):
-        if merged and merged[-1].label == segment.label and segment.start - merged[-1].end < 1e-3:
-            segment = segment._replace(start=merged.pop().start)
-        merged.append(segment)
-    return merged
 
 
 def _compare_phones(written: Counter[str], labels: Counter[str], source: str) -> None:
@@ -204,7 +194,7 @@ def add_transcripts(
     origin = speech_origin(dataset)
     store, pause = origin.store, model_pause or origin.pause
     for recording in store.recordings:
-        recording.given = _merge_repeats(recording.given)
+        recording.given = merge_repeats(recording.given)
     labels = Counter(model_phones or [s.label for r in store.recordings for s in r.given])
     texts = _Texts(corpus, labels, pause, store.recordings if is_training else [])
     if texts.letters_are_phones:

@@ -56,6 +56,16 @@ def merge_speakers(speakers: list[list[Segment]]) -> list[Segment]:
     ]
 
 
+def merge_repeats(segments: list[Segment]) -> list[Segment]:
+    """Join adjacent segments of one class, such as a closure and a stop that are renamed alike."""
+    merged: list[Segment] = []
+    for segment in sorted(segments):
+        if merged and merged[-1].label == segment.label and segment.start - merged[-1].end < 1e-3:
+            segment = segment._replace(start=merged.pop().start)
+        merged.append(segment)
+    return merged
+
+
 def label_frames(
     segments: Iterable[Segment], centres: np.ndarray, codes: dict[str, int]
 ) -> np.ndarray:

@@ -42,7 +42,7 @@ ADDED_PARTS: dict[str, Parts] = {
     "fusion": {"adaptation": None},
     "aligner": {"typical_ratio": 0.35, "typical_deficit": 1.5, "second_search": SecondSearch()},
 }
-ADDED_TO_CONTENT = {"decoder": None, "calibration": None, "coverage": None, "aligner": None}
+ADDED_TO_CONTENT = dict.fromkeys(("decoder", "calibration", "coverage", "aligner", "retimer"))
 FILE_MANAGER_FILE = re.compile(r"\.DS_Store|\._.*|\.directory|Thumbs\.db|desktop\.ini")
 
 
