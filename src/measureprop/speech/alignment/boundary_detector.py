@@ -5,8 +5,9 @@ Times are counted in steps of 2.5 ms. An array of `steps` has a row of candidate
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
+from operator import add
 from typing import Self
 
 import numpy as np
@@ -15,11 +16,11 @@ import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit
 
-from measureprop.core.probe import Probe
+from measureprop.core.probe import Probe, ProbeStatistics
 from measureprop.estimators.network import Network, Trainer
 from measureprop.hmm.lattice import N_STATES
 from measureprop.runtime.threads import row_blocks
-from measureprop.speech.alignment.folded_probe import FoldedProbe
+from measureprop.speech.alignment.folded_probe import assign_labelled_states
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.recording import Recording
 
@@ -126,6 +127,18 @@ def _sample_labelled_boundaries(
             return
 
 
+def _fit_probe(labelled: list[Recording], lexicon: Lexicon) -> Probe:
+    """Fit a probe on the labelled frames' boundary features or, without those, their cepstra."""
+
+    def accumulate(recording: Recording) -> ProbeStatistics:
+        features = recording.boundary_features
+        rows = recording.cepstra if features is None else features
+        states = assign_labelled_states(recording, lexicon)
+        return ProbeStatistics.accumulate(rows, states, N_STATES * len(lexicon.phones))
+
+    return Probe.fit(reduce(add, map(accumulate, labelled)), N_STATES, lexicon.broad_classes)
+
+
 def _compute_phone_coordinates(probe: Probe) -> np.ndarray:
     """Return each phone's mean on the first discriminant axes, and zeros for an unknown sound."""
     states = probe.project(probe.means, N_PHONE_AXES)
@@ -147,12 +160,9 @@ class Detector:
         examples = list(_sample_labelled_boundaries(corpus, lexicon, rng))
         if sum(len(times) for _, times, _ in examples) < MIN_EXAMPLES:
             return None
-        recordings = [recording for recording, _, _ in examples]
-        has_encoder = recordings[0].boundary_features is not None
-        features = "boundary_features" if has_encoder else "cepstra"
-        probe = FoldedProbe.fit(recordings, {}, lexicon, features, label_weight=1).probe
+        probe = _fit_probe([recording for recording, _, _ in examples], lexicon)
         coordinates = _compute_phone_coordinates(probe)
-        encoder_probe = probe if has_encoder else None
+        encoder_probe = None if corpus[0].boundary_features is None else probe
 
         inputs, closeness = [], []
         for recording, times, sides in examples:
