@@ -86,6 +86,12 @@ _SELF_TRAINED_ON_WAV2VEC2 = {
     "window": [-1, 0, 1],
     "n_epochs": 1000,
 }
+_SELF_TRAINED_ON_COMPONENTS = _SELF_TRAINED_ON_WAV2VEC2 | {
+    "noise": 2.0,
+    "n_steps": 1000,
+    "n_rounds": 2,
+    "frame_weight": 1.0,
+}
 # TUNED[features][method] holds arguments of `set_params`. They were chosen on held-out speakers of
 # the TIMIT sample, none of whom are its test speakers.
 TUNED: dict[str, dict[str, dict[str, Any]]] = {
@@ -99,11 +105,8 @@ TUNED: dict[str, dict[str, dict[str, Any]]] = {
         "s3pcm": _S3PCM_ON_SPEECH,
         "self_trained": _SELF_TRAINED_ON_WAV2VEC2 | {"noise": 2.5, "n_steps": 1500, "n_rounds": 1},
     },
-    "wav2vec2_layers": {
-        "mp": {"nu": 0.01},
-        "self_trained": _SELF_TRAINED_ON_WAV2VEC2
-        | {"noise": 2.0, "n_steps": 1000, "n_rounds": 2, "frame_weight": 1.0},
-    },
+    "wav2vec2_layers": {"mp": {"nu": 0.01}, "self_trained": _SELF_TRAINED_ON_COMPONENTS},
+    "whisper": {"mp": {"nu": 1e-3}, "self_trained": _SELF_TRAINED_ON_COMPONENTS},
 }
 
 

@@ -1,0 +1,4 @@
+# @package _global_
+# `python -m docs` generates this file. docs/configuration.md explains the keys.
+method:
+  nu: 0.001
