@@ -252,7 +252,7 @@ def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.n
     """
     path = Path(path)
     head = _read_head(path)
-    blocks = [np.zeros(0, np.float32)]
+    buffer = bytearray()  # It grows in place, whereas joining the blocks would double the memory.
     try:
         with _UnseekableFile(_prepare_source(path, head)) as file:
             rate = file.samplerate
@@ -260,20 +260,22 @@ def read_audio(path: str | Path, channel: int | str | None = None) -> tuple[np.n
             _check_size(path, declared or 0, rate)
             _check_channel(path, channel, file.channels)
             if isinstance(channel, str):
-                blocks += _mix_channels(_read_blocks(file, path), path)
+                blocks = _mix_channels(_read_blocks(file, path), path)
             else:
-                blocks += (block[:, channel or 0].copy() for block in _read_blocks(file, path))
+                blocks = (block[:, channel or 0] for block in _read_blocks(file, path))
+            for block in blocks:
+                buffer += block.astype(np.float32, copy=False).tobytes()
     except soundfile.SoundFileError as error:
         cause = getattr(error, "error_string", error)
         if "does not exist" in str(cause):  # The MP3 decoder says this for any failure.
             cause = "it is damaged."
         raise InputError(f"Can't read {path} as audio: {cause}") from error
-    samples = np.concatenate(blocks)[:declared]
+    samples = np.frombuffer(buffer, np.float32)[:declared]
     if declared and len(samples) < declared:
         raise InputError(f"{path} is cut short: it holds {len(samples):,} of {declared:,} samples.")
     if not len(samples):
         raise InputError(f"{path} is empty: it holds no samples.")
-    if not np.isfinite(samples).all():
+    if not np.isfinite([samples.min(), samples.max()]).all():
         raise InputError(f"{path} contains NaN or infinite samples.")
     return samples, rate
 
