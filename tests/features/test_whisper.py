@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -209,6 +210,11 @@ def test_another_kind_of_encoder_is_refused(tmp_path):
 def test_bad_settings_are_refused(bad):
     with pytest.raises(InputError, match=next(iter(bad))):
         Whisper(**bad)
+
+
+def test_a_folder_may_be_a_path_or_lie_in_the_home_folder(tmp_path):
+    assert Whisper(model=tmp_path).model == str(tmp_path)
+    assert Whisper(model="~/whisper").model == str(Path.home() / "whisper")
 
 
 def test_a_missing_extra_is_named(monkeypatch):

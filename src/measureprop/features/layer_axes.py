@@ -38,7 +38,7 @@ def standardise(states: np.ndarray, sums: np.ndarray, count: int, prior: np.ndar
 
 def fit_axes(sample: np.ndarray, columns: np.ndarray, n_components: int | None) -> np.ndarray:
     """Return the principal axes of these columns, scaled to give components of mean variance 1."""
-    sample = sample.take(columns, axis=1)
+    sample = sample.take(columns, axis=1).astype(np.float32)
     sample -= sample.mean(axis=0)
     first = max(len(columns) - (n_components or len(columns)), 0)
     with limit_threads(1):  # LAPACK's last bits depend on the number of threads.

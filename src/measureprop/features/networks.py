@@ -80,6 +80,11 @@ class PretrainedFeatures(FrameFeatures):
     # The columns are not standardised, so that principal components are weighted by their variance.
     graph_defaults = SPEECH_GRAPH | {"metric": "cosine", "covariance": "none", "bandwidth": "rms"}
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.model, Path) or str(self.model).startswith("~"):
+            object.__setattr__(self, "model", str(Path(self.model).expanduser()))
+
     @property
     def state_layers(self) -> list[int]:
         """The layers whose states are computed, in the order in which they stand side by side."""

@@ -116,7 +116,7 @@ class WindowExtractor(FrameExtractor):
 
         def draw(excerpt: Excerpt, states: np.ndarray) -> np.ndarray:
             rng = np.random.default_rng([excerpt.recording, excerpt.frames.start])
-            return normalise(excerpt, states[rng.random(len(states)) < share])
+            return normalise(excerpt, states[rng.random(len(states)) < share]).astype(np.float16)
 
         sample = np.vstack(list(self._map_windows(recordings, windows, "components", draw)))
         return [
